@@ -45,6 +45,14 @@ KERF_OP u32 pack_bf16(float x0, float x1) {
   return d0;
 }
 
+KERF_OP u32 finite_f16(u32 x0) {
+  u32 d0;
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
+  return d0;
+}
+
 KERF_OP void barrier() { __syncthreads(); }
 
 template <int Imm = 0>
@@ -321,39 +329,27 @@ extern "C" __global__ void __launch_bounds__(256, 1) append_d128_f16_f16_p16(
         const u32 v127 = ((member >> 2) & 1) * 8;
         const u32 v128 = ((member >> 3) & 1) * 512;
         const u32 v129 = (member & 1) * 16 + ((member >> 1) & 1) * 32 + v127 + v128;
-        const float v130 = fminf(fmaxf(v117, -65504.0f), 65504.0f);
-        const float v131 = fminf(fmaxf(v119, -65504.0f), 65504.0f);
         char* slot = page_2 + u64(v126 + v129);
-        store2(slot, pack_f16(fminf(fmaxf(v116, -65504.0f), 65504.0f), v130),
-            pack_f16(fminf(fmaxf(v118, -65504.0f), 65504.0f), v131));
-        const float v132 = fminf(fmaxf(v121, -65504.0f), 65504.0f);
-        const float v133 = fminf(fmaxf(v123, -65504.0f), 65504.0f);
-        store2<1024>(slot, pack_f16(fminf(fmaxf(v120, -65504.0f), 65504.0f), v132),
-            pack_f16(fminf(fmaxf(v122, -65504.0f), 65504.0f), v133));
+        store2(slot, finite_f16(pack_f16(v116, v117)), finite_f16(pack_f16(v118, v119)));
+        store2<1024>(slot, finite_f16(pack_f16(v120, v121)), finite_f16(pack_f16(v122, v123)));
       }
     } else {
       if (v6) {
-        const float v134 = fminf(fmaxf(v117, -65504.0f), 65504.0f);
-        const float v135 = fminf(fmaxf(v119, -65504.0f), 65504.0f);
-        char* v136 = queries + u64(index) * 256 + u64(member) * 8;
-        store2(v136, pack_f16(fminf(fmaxf(v116, -65504.0f), 65504.0f), v134),
-            pack_f16(fminf(fmaxf(v118, -65504.0f), 65504.0f), v135));
-        const float v137 = fminf(fmaxf(v121, -65504.0f), 65504.0f);
-        const float v138 = fminf(fmaxf(v123, -65504.0f), 65504.0f);
-        store2<128>(v136, pack_f16(fminf(fmaxf(v120, -65504.0f), 65504.0f), v137),
-            pack_f16(fminf(fmaxf(v122, -65504.0f), 65504.0f), v138));
+        char* v130 = queries + u64(index) * 256 + u64(member) * 8;
+        store2(v130, finite_f16(pack_f16(v116, v117)), finite_f16(pack_f16(v118, v119)));
+        store2<128>(v130, finite_f16(pack_f16(v120, v121)), finite_f16(pack_f16(v122, v123)));
       }
       if (v6 && int(page) < 0) {
-        const u32 v139 = pack_bf16(0.0f, 0.0f);
-        char* v140 = out + u64(row) * out_row_bytes + u64(head) * 256 + u64(member) * 8;
-        store2(v140, v139, v139);
-        store2<128>(v140, v139, v139);
+        const u32 v131 = pack_bf16(0.0f, 0.0f);
+        char* v132 = out + u64(row) * out_row_bytes + u64(head) * 256 + u64(member) * 8;
+        store2(v132, v131, v131);
+        store2<128>(v132, v131, v131);
       }
     }
   } else {
     // Values.
-    const u32 v141 = (blockIdx.x - values_start) * 16 + team;
-    const u32 index = imin(v141, v2 - 1);
+    const u32 v133 = (blockIdx.x - values_start) * 16 + team;
+    const u32 index = imin(v133, v2 - 1);
     const u32 row = index / kv_heads;
     const u32 head = index - row * kv_heads;
     u32 position, page;
@@ -361,30 +357,26 @@ extern "C" __global__ void __launch_bounds__(256, 1) append_d128_f16_f16_p16(
     char* source = source_values + u64(row) * source_row_bytes + u64(head) * 512;
     await_earlier();
     const u32 member = thread & 15;
-    char* v142 = source + u64(member) * 16;
-    u32 v143, v144, v145, v146;
-    load4(v143, v144, v145, v146, v142);
-    u32 v147, v148, v149, v150;
-    load4<256>(v147, v148, v149, v150, v142);
-    if (int(v141) < int(v2) && 0 <= int(page)) {
+    char* v134 = source + u64(member) * 16;
+    u32 v135, v136, v137, v138;
+    load4(v135, v136, v137, v138, v134);
+    u32 v139, v140, v141, v142;
+    load4<256>(v139, v140, v141, v142, v134);
+    if (int(v133) < int(v2) && 0 <= int(page)) {
       char* exact_first = exact + u64(head) * exact_page_bytes;
       const u32 exact_stride = exact_page_bytes * kv_heads;
       char* page_2 = exact_first + u64(page) * exact_stride;
-      const u32 v151 = ((position >> 2) & 1) * 32;
-      const u32 v152 = ((position >> 3) & 1) * 2048;
-      const u32 v153 = (position & 1) * 8 + ((position >> 1) & 1) * 16 + v151 + v152;
-      const u32 v154 = ((member >> 2) & 1) * 256;
-      const u32 v155 = ((member >> 3) & 1) * 512;
-      const u32 v156 = (member & 1) * 64 + ((member >> 1) & 1) * 128 + v154 + v155;
-      const float v157 = fminf(fmaxf(as_float(v144), -65504.0f), 65504.0f);
-      const float v158 = fminf(fmaxf(as_float(v146), -65504.0f), 65504.0f);
-      char* slot = page_2 + u64(v153 + v156);
-      store2<4096>(slot, pack_f16(fminf(fmaxf(as_float(v143), -65504.0f), 65504.0f), v157),
-          pack_f16(fminf(fmaxf(as_float(v145), -65504.0f), 65504.0f), v158));
-      const float v159 = fminf(fmaxf(as_float(v148), -65504.0f), 65504.0f);
-      const float v160 = fminf(fmaxf(as_float(v150), -65504.0f), 65504.0f);
-      store2<5120>(slot, pack_f16(fminf(fmaxf(as_float(v147), -65504.0f), 65504.0f), v159),
-          pack_f16(fminf(fmaxf(as_float(v149), -65504.0f), 65504.0f), v160));
+      const u32 v143 = ((position >> 2) & 1) * 32;
+      const u32 v144 = ((position >> 3) & 1) * 2048;
+      const u32 v145 = (position & 1) * 8 + ((position >> 1) & 1) * 16 + v143 + v144;
+      const u32 v146 = ((member >> 2) & 1) * 256;
+      const u32 v147 = ((member >> 3) & 1) * 512;
+      const u32 v148 = (member & 1) * 64 + ((member >> 1) & 1) * 128 + v146 + v147;
+      char* slot = page_2 + u64(v145 + v148);
+      store2<4096>(slot, finite_f16(pack_f16(as_float(v135), as_float(v136))),
+          finite_f16(pack_f16(as_float(v137), as_float(v138))));
+      store2<5120>(slot, finite_f16(pack_f16(as_float(v139), as_float(v140))),
+          finite_f16(pack_f16(as_float(v141), as_float(v142))));
     }
   }
 }

@@ -45,6 +45,14 @@ KERF_OP u32 pack_bf16(float x0, float x1) {
   return d0;
 }
 
+KERF_OP u32 finite_f16(u32 x0) {
+  u32 d0;
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
+  return d0;
+}
+
 KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   u32 d0;
   asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
@@ -327,39 +335,27 @@ extern "C" __global__ void __launch_bounds__(256, 1) append_d128_f16_f16r1_p16(
         const u32 v127 = ((member >> 2) & 1) * 8;
         const u32 v128 = ((member >> 3) & 1) * 512;
         const u32 v129 = (member & 1) * 16 + ((member >> 1) & 1) * 32 + v127 + v128;
-        const float v130 = fminf(fmaxf(v117, -65504.0f), 65504.0f);
-        const float v131 = fminf(fmaxf(v119, -65504.0f), 65504.0f);
         char* slot = page_2 + u64(v126 + v129);
-        store2(slot, pack_f16(fminf(fmaxf(v116, -65504.0f), 65504.0f), v130),
-            pack_f16(fminf(fmaxf(v118, -65504.0f), 65504.0f), v131));
-        const float v132 = fminf(fmaxf(v121, -65504.0f), 65504.0f);
-        const float v133 = fminf(fmaxf(v123, -65504.0f), 65504.0f);
-        store2<1024>(slot, pack_f16(fminf(fmaxf(v120, -65504.0f), 65504.0f), v132),
-            pack_f16(fminf(fmaxf(v122, -65504.0f), 65504.0f), v133));
+        store2(slot, finite_f16(pack_f16(v116, v117)), finite_f16(pack_f16(v118, v119)));
+        store2<1024>(slot, finite_f16(pack_f16(v120, v121)), finite_f16(pack_f16(v122, v123)));
       }
     } else {
       if (v6) {
-        const float v134 = fminf(fmaxf(v117, -65504.0f), 65504.0f);
-        const float v135 = fminf(fmaxf(v119, -65504.0f), 65504.0f);
-        char* v136 = queries + u64(index) * 256 + u64(member) * 8;
-        store2(v136, pack_f16(fminf(fmaxf(v116, -65504.0f), 65504.0f), v134),
-            pack_f16(fminf(fmaxf(v118, -65504.0f), 65504.0f), v135));
-        const float v137 = fminf(fmaxf(v121, -65504.0f), 65504.0f);
-        const float v138 = fminf(fmaxf(v123, -65504.0f), 65504.0f);
-        store2<128>(v136, pack_f16(fminf(fmaxf(v120, -65504.0f), 65504.0f), v137),
-            pack_f16(fminf(fmaxf(v122, -65504.0f), 65504.0f), v138));
+        char* v130 = queries + u64(index) * 256 + u64(member) * 8;
+        store2(v130, finite_f16(pack_f16(v116, v117)), finite_f16(pack_f16(v118, v119)));
+        store2<128>(v130, finite_f16(pack_f16(v120, v121)), finite_f16(pack_f16(v122, v123)));
       }
       if (v6 && int(page) < 0) {
-        const u32 v139 = pack_bf16(0.0f, 0.0f);
-        char* v140 = out + u64(row) * out_row_bytes + u64(head) * 256 + u64(member) * 8;
-        store2(v140, v139, v139);
-        store2<128>(v140, v139, v139);
+        const u32 v131 = pack_bf16(0.0f, 0.0f);
+        char* v132 = out + u64(row) * out_row_bytes + u64(head) * 256 + u64(member) * 8;
+        store2(v132, v131, v131);
+        store2<128>(v132, v131, v131);
       }
     }
   } else {
     // Values.
-    const u32 v141 = (blockIdx.x - values_start) * 16 + team;
-    const u32 index = imin(v141, v2 - 1);
+    const u32 v133 = (blockIdx.x - values_start) * 16 + team;
+    const u32 index = imin(v133, v2 - 1);
     const u32 row = index / kv_heads;
     const u32 head = index - row * kv_heads;
     u32 position, page;
@@ -367,64 +363,72 @@ extern "C" __global__ void __launch_bounds__(256, 1) append_d128_f16_f16r1_p16(
     char* source = source_values + u64(row) * source_row_bytes + u64(head) * 512;
     await_earlier();
     const u32 member = thread & 15;
-    char* v142 = source + u64(member) * 16;
-    u32 v143, v144, v145, v146;
-    load4(v143, v144, v145, v146, v142);
-    u32 v147, v148, v149, v150;
-    load4<256>(v147, v148, v149, v150, v142);
+    char* v134 = source + u64(member) * 16;
+    u32 v135, v136, v137, v138;
+    load4(v135, v136, v137, v138, v134);
+    u32 v139, v140, v141, v142;
+    load4<256>(v139, v140, v141, v142, v134);
 
     // Rotate.
-    const u32 v151 = as_int(as_float(v143) * 0.0078125f) ^ ((50249u >> member) << 31);
-    const u32 v152 = as_int(as_float(v144) * 0.0078125f) ^ ((6672u >> member) << 31);
-    const u32 v153 = as_int(as_float(v145) * 0.0078125f) ^ ((1806u >> member) << 31);
-    const u32 v154 = as_int(as_float(v146) * 0.0078125f) ^ ((38854u >> member) << 31);
-    const u32 v155 = as_int(as_float(v147) * 0.0078125f) ^ ((38209u >> member) << 31);
-    const u32 v156 = as_int(as_float(v148) * 0.0078125f) ^ ((62107u >> member) << 31);
-    const u32 v157 = as_int(as_float(v149) * 0.0078125f) ^ ((25823u >> member) << 31);
-    const u32 v158 = as_int(as_float(v150) * 0.0078125f) ^ ((65084u >> member) << 31);
-    const float v159 = as_float(v151) + as_float(v152);
-    const float v160 = as_float(v151) - as_float(v152);
-    const float v161 = as_float(v153) + as_float(v154);
-    const float v162 = as_float(v153) - as_float(v154);
-    const float v163 = as_float(v155) + as_float(v156);
-    const float v164 = as_float(v155) - as_float(v156);
-    const float v165 = as_float(v157) + as_float(v158);
-    const float v166 = as_float(v157) - as_float(v158);
-    const float v167 = v159 + v161;
-    const float v168 = v159 - v161;
-    const float v169 = v160 + v162;
-    const float v170 = v160 - v162;
-    const float v171 = v163 + v165;
-    const float v172 = v163 - v165;
-    const float v173 = v164 + v166;
-    const float v174 = v164 - v166;
-    const float v175 = v167 + v171;
-    const float v176 = v167 - v171;
-    const float v177 = v169 + v173;
-    const float v178 = v169 - v173;
-    const float v179 = v168 + v172;
-    const float v180 = v168 - v172;
-    const float v181 = v170 + v174;
-    const float v182 = v170 - v174;
-    const u32 v183 = member & 1;
-    const float sign = v183 == 0 ? 1.0f : -1.0f;
-    const u32 v184 = shfl_xor(as_int(v175), 1);
-    const float v185 = fmaf(v175, sign, as_float(v184));
-    const u32 v186 = shfl_xor(as_int(v177), 1);
-    const float v187 = fmaf(v177, sign, as_float(v186));
-    const u32 v188 = shfl_xor(as_int(v179), 1);
-    const float v189 = fmaf(v179, sign, as_float(v188));
-    const u32 v190 = shfl_xor(as_int(v181), 1);
-    const float v191 = fmaf(v181, sign, as_float(v190));
-    const u32 v192 = shfl_xor(as_int(v176), 1);
-    const float v193 = fmaf(v176, sign, as_float(v192));
-    const u32 v194 = shfl_xor(as_int(v178), 1);
-    const float v195 = fmaf(v178, sign, as_float(v194));
-    const u32 v196 = shfl_xor(as_int(v180), 1);
-    const float v197 = fmaf(v180, sign, as_float(v196));
-    const u32 v198 = shfl_xor(as_int(v182), 1);
-    const float v199 = fmaf(v182, sign, as_float(v198));
+    const u32 v143 = as_int(as_float(v135) * 0.0078125f) ^ ((50249u >> member) << 31);
+    const u32 v144 = as_int(as_float(v136) * 0.0078125f) ^ ((6672u >> member) << 31);
+    const u32 v145 = as_int(as_float(v137) * 0.0078125f) ^ ((1806u >> member) << 31);
+    const u32 v146 = as_int(as_float(v138) * 0.0078125f) ^ ((38854u >> member) << 31);
+    const u32 v147 = as_int(as_float(v139) * 0.0078125f) ^ ((38209u >> member) << 31);
+    const u32 v148 = as_int(as_float(v140) * 0.0078125f) ^ ((62107u >> member) << 31);
+    const u32 v149 = as_int(as_float(v141) * 0.0078125f) ^ ((25823u >> member) << 31);
+    const u32 v150 = as_int(as_float(v142) * 0.0078125f) ^ ((65084u >> member) << 31);
+    const float v151 = as_float(v143) + as_float(v144);
+    const float v152 = as_float(v143) - as_float(v144);
+    const float v153 = as_float(v145) + as_float(v146);
+    const float v154 = as_float(v145) - as_float(v146);
+    const float v155 = as_float(v147) + as_float(v148);
+    const float v156 = as_float(v147) - as_float(v148);
+    const float v157 = as_float(v149) + as_float(v150);
+    const float v158 = as_float(v149) - as_float(v150);
+    const float v159 = v151 + v153;
+    const float v160 = v151 - v153;
+    const float v161 = v152 + v154;
+    const float v162 = v152 - v154;
+    const float v163 = v155 + v157;
+    const float v164 = v155 - v157;
+    const float v165 = v156 + v158;
+    const float v166 = v156 - v158;
+    const float v167 = v159 + v163;
+    const float v168 = v159 - v163;
+    const float v169 = v161 + v165;
+    const float v170 = v161 - v165;
+    const float v171 = v160 + v164;
+    const float v172 = v160 - v164;
+    const float v173 = v162 + v166;
+    const float v174 = v162 - v166;
+    const u32 v175 = member & 1;
+    const float sign = v175 == 0 ? 1.0f : -1.0f;
+    const u32 v176 = shfl_xor(as_int(v167), 1);
+    const float v177 = fmaf(v167, sign, as_float(v176));
+    const u32 v178 = shfl_xor(as_int(v169), 1);
+    const float v179 = fmaf(v169, sign, as_float(v178));
+    const u32 v180 = shfl_xor(as_int(v171), 1);
+    const float v181 = fmaf(v171, sign, as_float(v180));
+    const u32 v182 = shfl_xor(as_int(v173), 1);
+    const float v183 = fmaf(v173, sign, as_float(v182));
+    const u32 v184 = shfl_xor(as_int(v168), 1);
+    const float v185 = fmaf(v168, sign, as_float(v184));
+    const u32 v186 = shfl_xor(as_int(v170), 1);
+    const float v187 = fmaf(v170, sign, as_float(v186));
+    const u32 v188 = shfl_xor(as_int(v172), 1);
+    const float v189 = fmaf(v172, sign, as_float(v188));
+    const u32 v190 = shfl_xor(as_int(v174), 1);
+    const float v191 = fmaf(v174, sign, as_float(v190));
     const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
+    const u32 v192 = shfl_xor(as_int(v177), 2);
+    const float v193 = fmaf(v177, sign_2, as_float(v192));
+    const u32 v194 = shfl_xor(as_int(v179), 2);
+    const float v195 = fmaf(v179, sign_2, as_float(v194));
+    const u32 v196 = shfl_xor(as_int(v181), 2);
+    const float v197 = fmaf(v181, sign_2, as_float(v196));
+    const u32 v198 = shfl_xor(as_int(v183), 2);
+    const float v199 = fmaf(v183, sign_2, as_float(v198));
     const u32 v200 = shfl_xor(as_int(v185), 2);
     const float v201 = fmaf(v185, sign_2, as_float(v200));
     const u32 v202 = shfl_xor(as_int(v187), 2);
@@ -433,15 +437,15 @@ extern "C" __global__ void __launch_bounds__(256, 1) append_d128_f16_f16r1_p16(
     const float v205 = fmaf(v189, sign_2, as_float(v204));
     const u32 v206 = shfl_xor(as_int(v191), 2);
     const float v207 = fmaf(v191, sign_2, as_float(v206));
-    const u32 v208 = shfl_xor(as_int(v193), 2);
-    const float v209 = fmaf(v193, sign_2, as_float(v208));
-    const u32 v210 = shfl_xor(as_int(v195), 2);
-    const float v211 = fmaf(v195, sign_2, as_float(v210));
-    const u32 v212 = shfl_xor(as_int(v197), 2);
-    const float v213 = fmaf(v197, sign_2, as_float(v212));
-    const u32 v214 = shfl_xor(as_int(v199), 2);
-    const float v215 = fmaf(v199, sign_2, as_float(v214));
     const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
+    const u32 v208 = shfl_xor(as_int(v193), 4);
+    const float v209 = fmaf(v193, sign_3, as_float(v208));
+    const u32 v210 = shfl_xor(as_int(v195), 4);
+    const float v211 = fmaf(v195, sign_3, as_float(v210));
+    const u32 v212 = shfl_xor(as_int(v197), 4);
+    const float v213 = fmaf(v197, sign_3, as_float(v212));
+    const u32 v214 = shfl_xor(as_int(v199), 4);
+    const float v215 = fmaf(v199, sign_3, as_float(v214));
     const u32 v216 = shfl_xor(as_int(v201), 4);
     const float v217 = fmaf(v201, sign_3, as_float(v216));
     const u32 v218 = shfl_xor(as_int(v203), 4);
@@ -450,15 +454,15 @@ extern "C" __global__ void __launch_bounds__(256, 1) append_d128_f16_f16r1_p16(
     const float v221 = fmaf(v205, sign_3, as_float(v220));
     const u32 v222 = shfl_xor(as_int(v207), 4);
     const float v223 = fmaf(v207, sign_3, as_float(v222));
-    const u32 v224 = shfl_xor(as_int(v209), 4);
-    const float v225 = fmaf(v209, sign_3, as_float(v224));
-    const u32 v226 = shfl_xor(as_int(v211), 4);
-    const float v227 = fmaf(v211, sign_3, as_float(v226));
-    const u32 v228 = shfl_xor(as_int(v213), 4);
-    const float v229 = fmaf(v213, sign_3, as_float(v228));
-    const u32 v230 = shfl_xor(as_int(v215), 4);
-    const float v231 = fmaf(v215, sign_3, as_float(v230));
     const float sign_4 = (member & 8) == 0 ? 1.0f : -1.0f;
+    const u32 v224 = shfl_xor(as_int(v209), 8);
+    const float v225 = fmaf(v209, sign_4, as_float(v224));
+    const u32 v226 = shfl_xor(as_int(v211), 8);
+    const float v227 = fmaf(v211, sign_4, as_float(v226));
+    const u32 v228 = shfl_xor(as_int(v213), 8);
+    const float v229 = fmaf(v213, sign_4, as_float(v228));
+    const u32 v230 = shfl_xor(as_int(v215), 8);
+    const float v231 = fmaf(v215, sign_4, as_float(v230));
     const u32 v232 = shfl_xor(as_int(v217), 8);
     const float v233 = fmaf(v217, sign_4, as_float(v232));
     const u32 v234 = shfl_xor(as_int(v219), 8);
@@ -467,33 +471,19 @@ extern "C" __global__ void __launch_bounds__(256, 1) append_d128_f16_f16r1_p16(
     const float v237 = fmaf(v221, sign_4, as_float(v236));
     const u32 v238 = shfl_xor(as_int(v223), 8);
     const float v239 = fmaf(v223, sign_4, as_float(v238));
-    const u32 v240 = shfl_xor(as_int(v225), 8);
-    const float v241 = fmaf(v225, sign_4, as_float(v240));
-    const u32 v242 = shfl_xor(as_int(v227), 8);
-    const float v243 = fmaf(v227, sign_4, as_float(v242));
-    const u32 v244 = shfl_xor(as_int(v229), 8);
-    const float v245 = fmaf(v229, sign_4, as_float(v244));
-    const u32 v246 = shfl_xor(as_int(v231), 8);
-    const float v247 = fmaf(v231, sign_4, as_float(v246));
-    if (int(v141) < int(v2) && 0 <= int(page)) {
+    if (int(v133) < int(v2) && 0 <= int(page)) {
       char* exact_first = exact + u64(head) * exact_page_bytes;
       const u32 exact_stride = exact_page_bytes * kv_heads;
       char* page_2 = exact_first + u64(page) * exact_stride;
-      const u32 v248 = ((position >> 2) & 1) * 32;
-      const u32 v249 = ((position >> 3) & 1) * 2048;
-      const u32 v250 = (position & 1) * 8 + ((position >> 1) & 1) * 16 + v248 + v249;
-      const u32 v251 = ((member >> 2) & 1) * 256;
-      const u32 v252 = ((member >> 3) & 1) * 512;
-      const float v253 = fminf(fmaxf(v235, -65504.0f), 65504.0f);
-      const float v254 = fminf(fmaxf(v239, -65504.0f), 65504.0f);
-      const u32 v255 = v250 + (v183 * 64 + ((member >> 1) & 1) * 128 + v251 + v252);
-      char* slot = page_2 + u64(v255);
-      store2<4096>(slot, pack_f16(fminf(fmaxf(v233, -65504.0f), 65504.0f), v253),
-          pack_f16(fminf(fmaxf(v237, -65504.0f), 65504.0f), v254));
-      const float v256 = fminf(fmaxf(v243, -65504.0f), 65504.0f);
-      const float v257 = fminf(fmaxf(v247, -65504.0f), 65504.0f);
-      store2<5120>(slot, pack_f16(fminf(fmaxf(v241, -65504.0f), 65504.0f), v256),
-          pack_f16(fminf(fmaxf(v245, -65504.0f), 65504.0f), v257));
+      const u32 v240 = ((position >> 2) & 1) * 32;
+      const u32 v241 = ((position >> 3) & 1) * 2048;
+      const u32 v242 = (position & 1) * 8 + ((position >> 1) & 1) * 16 + v240 + v241;
+      const u32 v243 = ((member >> 2) & 1) * 256;
+      const u32 v244 = ((member >> 3) & 1) * 512;
+      const u32 v245 = v242 + (v175 * 64 + ((member >> 1) & 1) * 128 + v243 + v244);
+      char* slot = page_2 + u64(v245);
+      store2<4096>(slot, finite_f16(pack_f16(v225, v227)), finite_f16(pack_f16(v229, v231)));
+      store2<5120>(slot, finite_f16(pack_f16(v233, v235)), finite_f16(pack_f16(v237, v239)));
     }
   }
 }

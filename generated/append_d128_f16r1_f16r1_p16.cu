@@ -45,6 +45,14 @@ KERF_OP u32 pack_bf16(float x0, float x1) {
   return d0;
 }
 
+KERF_OP u32 finite_f16(u32 x0) {
+  u32 d0;
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
+  return d0;
+}
+
 KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   u32 d0;
   asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
@@ -420,39 +428,27 @@ extern "C" __global__ void __launch_bounds__(256, 1) append_d128_f16r1_f16r1_p16
         const u32 v214 = ((position >> 3) & 1) * 2048;
         const u32 v215 = (position & 1) * 64 + ((position >> 1) & 1) * 128 + v213 + v214;
         const u32 v216 = v148 * 16 + ((member >> 1) & 1) * 32 + ((member >> 2) & 1) * 8;
-        const float v217 = fminf(fmaxf(v200, -65504.0f), 65504.0f);
-        const float v218 = fminf(fmaxf(v204, -65504.0f), 65504.0f);
         char* slot = page_2 + u64(v215 + (v216 + ((member >> 3) & 1) * 512));
-        store2(slot, pack_f16(fminf(fmaxf(v198, -65504.0f), 65504.0f), v217),
-            pack_f16(fminf(fmaxf(v202, -65504.0f), 65504.0f), v218));
-        const float v219 = fminf(fmaxf(v208, -65504.0f), 65504.0f);
-        const float v220 = fminf(fmaxf(v212, -65504.0f), 65504.0f);
-        store2<1024>(slot, pack_f16(fminf(fmaxf(v206, -65504.0f), 65504.0f), v219),
-            pack_f16(fminf(fmaxf(v210, -65504.0f), 65504.0f), v220));
+        store2(slot, finite_f16(pack_f16(v198, v200)), finite_f16(pack_f16(v202, v204)));
+        store2<1024>(slot, finite_f16(pack_f16(v206, v208)), finite_f16(pack_f16(v210, v212)));
       }
     } else {
       if (v6) {
-        const float v221 = fminf(fmaxf(v200, -65504.0f), 65504.0f);
-        const float v222 = fminf(fmaxf(v204, -65504.0f), 65504.0f);
-        char* v223 = queries + u64(index) * 256 + u64(member) * 8;
-        store2(v223, pack_f16(fminf(fmaxf(v198, -65504.0f), 65504.0f), v221),
-            pack_f16(fminf(fmaxf(v202, -65504.0f), 65504.0f), v222));
-        const float v224 = fminf(fmaxf(v208, -65504.0f), 65504.0f);
-        const float v225 = fminf(fmaxf(v212, -65504.0f), 65504.0f);
-        store2<128>(v223, pack_f16(fminf(fmaxf(v206, -65504.0f), 65504.0f), v224),
-            pack_f16(fminf(fmaxf(v210, -65504.0f), 65504.0f), v225));
+        char* v217 = queries + u64(index) * 256 + u64(member) * 8;
+        store2(v217, finite_f16(pack_f16(v198, v200)), finite_f16(pack_f16(v202, v204)));
+        store2<128>(v217, finite_f16(pack_f16(v206, v208)), finite_f16(pack_f16(v210, v212)));
       }
       if (v6 && int(page) < 0) {
-        const u32 v226 = pack_bf16(0.0f, 0.0f);
-        char* v227 = out + u64(row) * out_row_bytes + u64(head) * 256 + u64(member) * 8;
-        store2(v227, v226, v226);
-        store2<128>(v227, v226, v226);
+        const u32 v218 = pack_bf16(0.0f, 0.0f);
+        char* v219 = out + u64(row) * out_row_bytes + u64(head) * 256 + u64(member) * 8;
+        store2(v219, v218, v218);
+        store2<128>(v219, v218, v218);
       }
     }
   } else {
     // Values.
-    const u32 v228 = (blockIdx.x - values_start) * 16 + team;
-    const u32 index = imin(v228, v2 - 1);
+    const u32 v220 = (blockIdx.x - values_start) * 16 + team;
+    const u32 index = imin(v220, v2 - 1);
     const u32 row = index / kv_heads;
     const u32 head = index - row * kv_heads;
     u32 position, page;
@@ -460,64 +456,72 @@ extern "C" __global__ void __launch_bounds__(256, 1) append_d128_f16r1_f16r1_p16
     char* source = source_values + u64(row) * source_row_bytes + u64(head) * 512;
     await_earlier();
     const u32 member = thread & 15;
-    char* v229 = source + u64(member) * 16;
-    u32 v230, v231, v232, v233;
-    load4(v230, v231, v232, v233, v229);
-    u32 v234, v235, v236, v237;
-    load4<256>(v234, v235, v236, v237, v229);
+    char* v221 = source + u64(member) * 16;
+    u32 v222, v223, v224, v225;
+    load4(v222, v223, v224, v225, v221);
+    u32 v226, v227, v228, v229;
+    load4<256>(v226, v227, v228, v229, v221);
 
     // Rotate.
-    const u32 v238 = as_int(as_float(v230) * 0.0078125f) ^ ((50249u >> member) << 31);
-    const u32 v239 = as_int(as_float(v231) * 0.0078125f) ^ ((6672u >> member) << 31);
-    const u32 v240 = as_int(as_float(v232) * 0.0078125f) ^ ((1806u >> member) << 31);
-    const u32 v241 = as_int(as_float(v233) * 0.0078125f) ^ ((38854u >> member) << 31);
-    const u32 v242 = as_int(as_float(v234) * 0.0078125f) ^ ((38209u >> member) << 31);
-    const u32 v243 = as_int(as_float(v235) * 0.0078125f) ^ ((62107u >> member) << 31);
-    const u32 v244 = as_int(as_float(v236) * 0.0078125f) ^ ((25823u >> member) << 31);
-    const u32 v245 = as_int(as_float(v237) * 0.0078125f) ^ ((65084u >> member) << 31);
-    const float v246 = as_float(v238) + as_float(v239);
-    const float v247 = as_float(v238) - as_float(v239);
-    const float v248 = as_float(v240) + as_float(v241);
-    const float v249 = as_float(v240) - as_float(v241);
-    const float v250 = as_float(v242) + as_float(v243);
-    const float v251 = as_float(v242) - as_float(v243);
-    const float v252 = as_float(v244) + as_float(v245);
-    const float v253 = as_float(v244) - as_float(v245);
-    const float v254 = v246 + v248;
-    const float v255 = v246 - v248;
-    const float v256 = v247 + v249;
-    const float v257 = v247 - v249;
-    const float v258 = v250 + v252;
-    const float v259 = v250 - v252;
-    const float v260 = v251 + v253;
-    const float v261 = v251 - v253;
-    const float v262 = v254 + v258;
-    const float v263 = v254 - v258;
-    const float v264 = v256 + v260;
-    const float v265 = v256 - v260;
-    const float v266 = v255 + v259;
-    const float v267 = v255 - v259;
-    const float v268 = v257 + v261;
-    const float v269 = v257 - v261;
-    const u32 v270 = member & 1;
-    const float sign = v270 == 0 ? 1.0f : -1.0f;
-    const u32 v271 = shfl_xor(as_int(v262), 1);
-    const float v272 = fmaf(v262, sign, as_float(v271));
-    const u32 v273 = shfl_xor(as_int(v264), 1);
-    const float v274 = fmaf(v264, sign, as_float(v273));
-    const u32 v275 = shfl_xor(as_int(v266), 1);
-    const float v276 = fmaf(v266, sign, as_float(v275));
-    const u32 v277 = shfl_xor(as_int(v268), 1);
-    const float v278 = fmaf(v268, sign, as_float(v277));
-    const u32 v279 = shfl_xor(as_int(v263), 1);
-    const float v280 = fmaf(v263, sign, as_float(v279));
-    const u32 v281 = shfl_xor(as_int(v265), 1);
-    const float v282 = fmaf(v265, sign, as_float(v281));
-    const u32 v283 = shfl_xor(as_int(v267), 1);
-    const float v284 = fmaf(v267, sign, as_float(v283));
-    const u32 v285 = shfl_xor(as_int(v269), 1);
-    const float v286 = fmaf(v269, sign, as_float(v285));
+    const u32 v230 = as_int(as_float(v222) * 0.0078125f) ^ ((50249u >> member) << 31);
+    const u32 v231 = as_int(as_float(v223) * 0.0078125f) ^ ((6672u >> member) << 31);
+    const u32 v232 = as_int(as_float(v224) * 0.0078125f) ^ ((1806u >> member) << 31);
+    const u32 v233 = as_int(as_float(v225) * 0.0078125f) ^ ((38854u >> member) << 31);
+    const u32 v234 = as_int(as_float(v226) * 0.0078125f) ^ ((38209u >> member) << 31);
+    const u32 v235 = as_int(as_float(v227) * 0.0078125f) ^ ((62107u >> member) << 31);
+    const u32 v236 = as_int(as_float(v228) * 0.0078125f) ^ ((25823u >> member) << 31);
+    const u32 v237 = as_int(as_float(v229) * 0.0078125f) ^ ((65084u >> member) << 31);
+    const float v238 = as_float(v230) + as_float(v231);
+    const float v239 = as_float(v230) - as_float(v231);
+    const float v240 = as_float(v232) + as_float(v233);
+    const float v241 = as_float(v232) - as_float(v233);
+    const float v242 = as_float(v234) + as_float(v235);
+    const float v243 = as_float(v234) - as_float(v235);
+    const float v244 = as_float(v236) + as_float(v237);
+    const float v245 = as_float(v236) - as_float(v237);
+    const float v246 = v238 + v240;
+    const float v247 = v238 - v240;
+    const float v248 = v239 + v241;
+    const float v249 = v239 - v241;
+    const float v250 = v242 + v244;
+    const float v251 = v242 - v244;
+    const float v252 = v243 + v245;
+    const float v253 = v243 - v245;
+    const float v254 = v246 + v250;
+    const float v255 = v246 - v250;
+    const float v256 = v248 + v252;
+    const float v257 = v248 - v252;
+    const float v258 = v247 + v251;
+    const float v259 = v247 - v251;
+    const float v260 = v249 + v253;
+    const float v261 = v249 - v253;
+    const u32 v262 = member & 1;
+    const float sign = v262 == 0 ? 1.0f : -1.0f;
+    const u32 v263 = shfl_xor(as_int(v254), 1);
+    const float v264 = fmaf(v254, sign, as_float(v263));
+    const u32 v265 = shfl_xor(as_int(v256), 1);
+    const float v266 = fmaf(v256, sign, as_float(v265));
+    const u32 v267 = shfl_xor(as_int(v258), 1);
+    const float v268 = fmaf(v258, sign, as_float(v267));
+    const u32 v269 = shfl_xor(as_int(v260), 1);
+    const float v270 = fmaf(v260, sign, as_float(v269));
+    const u32 v271 = shfl_xor(as_int(v255), 1);
+    const float v272 = fmaf(v255, sign, as_float(v271));
+    const u32 v273 = shfl_xor(as_int(v257), 1);
+    const float v274 = fmaf(v257, sign, as_float(v273));
+    const u32 v275 = shfl_xor(as_int(v259), 1);
+    const float v276 = fmaf(v259, sign, as_float(v275));
+    const u32 v277 = shfl_xor(as_int(v261), 1);
+    const float v278 = fmaf(v261, sign, as_float(v277));
     const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
+    const u32 v279 = shfl_xor(as_int(v264), 2);
+    const float v280 = fmaf(v264, sign_2, as_float(v279));
+    const u32 v281 = shfl_xor(as_int(v266), 2);
+    const float v282 = fmaf(v266, sign_2, as_float(v281));
+    const u32 v283 = shfl_xor(as_int(v268), 2);
+    const float v284 = fmaf(v268, sign_2, as_float(v283));
+    const u32 v285 = shfl_xor(as_int(v270), 2);
+    const float v286 = fmaf(v270, sign_2, as_float(v285));
     const u32 v287 = shfl_xor(as_int(v272), 2);
     const float v288 = fmaf(v272, sign_2, as_float(v287));
     const u32 v289 = shfl_xor(as_int(v274), 2);
@@ -526,15 +530,15 @@ extern "C" __global__ void __launch_bounds__(256, 1) append_d128_f16r1_f16r1_p16
     const float v292 = fmaf(v276, sign_2, as_float(v291));
     const u32 v293 = shfl_xor(as_int(v278), 2);
     const float v294 = fmaf(v278, sign_2, as_float(v293));
-    const u32 v295 = shfl_xor(as_int(v280), 2);
-    const float v296 = fmaf(v280, sign_2, as_float(v295));
-    const u32 v297 = shfl_xor(as_int(v282), 2);
-    const float v298 = fmaf(v282, sign_2, as_float(v297));
-    const u32 v299 = shfl_xor(as_int(v284), 2);
-    const float v300 = fmaf(v284, sign_2, as_float(v299));
-    const u32 v301 = shfl_xor(as_int(v286), 2);
-    const float v302 = fmaf(v286, sign_2, as_float(v301));
     const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
+    const u32 v295 = shfl_xor(as_int(v280), 4);
+    const float v296 = fmaf(v280, sign_3, as_float(v295));
+    const u32 v297 = shfl_xor(as_int(v282), 4);
+    const float v298 = fmaf(v282, sign_3, as_float(v297));
+    const u32 v299 = shfl_xor(as_int(v284), 4);
+    const float v300 = fmaf(v284, sign_3, as_float(v299));
+    const u32 v301 = shfl_xor(as_int(v286), 4);
+    const float v302 = fmaf(v286, sign_3, as_float(v301));
     const u32 v303 = shfl_xor(as_int(v288), 4);
     const float v304 = fmaf(v288, sign_3, as_float(v303));
     const u32 v305 = shfl_xor(as_int(v290), 4);
@@ -543,15 +547,15 @@ extern "C" __global__ void __launch_bounds__(256, 1) append_d128_f16r1_f16r1_p16
     const float v308 = fmaf(v292, sign_3, as_float(v307));
     const u32 v309 = shfl_xor(as_int(v294), 4);
     const float v310 = fmaf(v294, sign_3, as_float(v309));
-    const u32 v311 = shfl_xor(as_int(v296), 4);
-    const float v312 = fmaf(v296, sign_3, as_float(v311));
-    const u32 v313 = shfl_xor(as_int(v298), 4);
-    const float v314 = fmaf(v298, sign_3, as_float(v313));
-    const u32 v315 = shfl_xor(as_int(v300), 4);
-    const float v316 = fmaf(v300, sign_3, as_float(v315));
-    const u32 v317 = shfl_xor(as_int(v302), 4);
-    const float v318 = fmaf(v302, sign_3, as_float(v317));
     const float sign_4 = (member & 8) == 0 ? 1.0f : -1.0f;
+    const u32 v311 = shfl_xor(as_int(v296), 8);
+    const float v312 = fmaf(v296, sign_4, as_float(v311));
+    const u32 v313 = shfl_xor(as_int(v298), 8);
+    const float v314 = fmaf(v298, sign_4, as_float(v313));
+    const u32 v315 = shfl_xor(as_int(v300), 8);
+    const float v316 = fmaf(v300, sign_4, as_float(v315));
+    const u32 v317 = shfl_xor(as_int(v302), 8);
+    const float v318 = fmaf(v302, sign_4, as_float(v317));
     const u32 v319 = shfl_xor(as_int(v304), 8);
     const float v320 = fmaf(v304, sign_4, as_float(v319));
     const u32 v321 = shfl_xor(as_int(v306), 8);
@@ -560,33 +564,19 @@ extern "C" __global__ void __launch_bounds__(256, 1) append_d128_f16r1_f16r1_p16
     const float v324 = fmaf(v308, sign_4, as_float(v323));
     const u32 v325 = shfl_xor(as_int(v310), 8);
     const float v326 = fmaf(v310, sign_4, as_float(v325));
-    const u32 v327 = shfl_xor(as_int(v312), 8);
-    const float v328 = fmaf(v312, sign_4, as_float(v327));
-    const u32 v329 = shfl_xor(as_int(v314), 8);
-    const float v330 = fmaf(v314, sign_4, as_float(v329));
-    const u32 v331 = shfl_xor(as_int(v316), 8);
-    const float v332 = fmaf(v316, sign_4, as_float(v331));
-    const u32 v333 = shfl_xor(as_int(v318), 8);
-    const float v334 = fmaf(v318, sign_4, as_float(v333));
-    if (int(v228) < int(v2) && 0 <= int(page)) {
+    if (int(v220) < int(v2) && 0 <= int(page)) {
       char* exact_first = exact + u64(head) * exact_page_bytes;
       const u32 exact_stride = exact_page_bytes * kv_heads;
       char* page_2 = exact_first + u64(page) * exact_stride;
-      const u32 v335 = ((position >> 2) & 1) * 32;
-      const u32 v336 = ((position >> 3) & 1) * 2048;
-      const u32 v337 = (position & 1) * 8 + ((position >> 1) & 1) * 16 + v335 + v336;
-      const u32 v338 = ((member >> 2) & 1) * 256;
-      const u32 v339 = ((member >> 3) & 1) * 512;
-      const float v340 = fminf(fmaxf(v322, -65504.0f), 65504.0f);
-      const float v341 = fminf(fmaxf(v326, -65504.0f), 65504.0f);
-      const u32 v342 = v337 + (v270 * 64 + ((member >> 1) & 1) * 128 + v338 + v339);
-      char* slot = page_2 + u64(v342);
-      store2<4096>(slot, pack_f16(fminf(fmaxf(v320, -65504.0f), 65504.0f), v340),
-          pack_f16(fminf(fmaxf(v324, -65504.0f), 65504.0f), v341));
-      const float v343 = fminf(fmaxf(v330, -65504.0f), 65504.0f);
-      const float v344 = fminf(fmaxf(v334, -65504.0f), 65504.0f);
-      store2<5120>(slot, pack_f16(fminf(fmaxf(v328, -65504.0f), 65504.0f), v343),
-          pack_f16(fminf(fmaxf(v332, -65504.0f), 65504.0f), v344));
+      const u32 v327 = ((position >> 2) & 1) * 32;
+      const u32 v328 = ((position >> 3) & 1) * 2048;
+      const u32 v329 = (position & 1) * 8 + ((position >> 1) & 1) * 16 + v327 + v328;
+      const u32 v330 = ((member >> 2) & 1) * 256;
+      const u32 v331 = ((member >> 3) & 1) * 512;
+      const u32 v332 = v329 + (v262 * 64 + ((member >> 1) & 1) * 128 + v330 + v331);
+      char* slot = page_2 + u64(v332);
+      store2<4096>(slot, finite_f16(pack_f16(v312, v314)), finite_f16(pack_f16(v316, v318)));
+      store2<5120>(slot, finite_f16(pack_f16(v320, v322)), finite_f16(pack_f16(v324, v326)));
     }
   }
 }

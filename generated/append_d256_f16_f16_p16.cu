@@ -45,6 +45,14 @@ KERF_OP u32 pack_bf16(float x0, float x1) {
   return d0;
 }
 
+KERF_OP u32 finite_f16(u32 x0) {
+  u32 d0;
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
+  return d0;
+}
+
 KERF_OP void barrier() { __syncthreads(); }
 
 template <int Imm = 0>
@@ -450,57 +458,33 @@ extern "C" __global__ void __launch_bounds__(256, 1) append_d256_f16_f16_p16(
         const u32 v227 = ((member >> 2) & 1) * 8;
         const u32 v228 = ((member >> 3) & 1) * 512;
         const u32 v229 = (member & 1) * 16 + ((member >> 1) & 1) * 32 + v227 + v228;
-        const float v230 = fminf(fmaxf(v209, -65504.0f), 65504.0f);
-        const float v231 = fminf(fmaxf(v211, -65504.0f), 65504.0f);
         char* slot = page_2 + u64(v226 + v229);
-        store2(slot, pack_f16(fminf(fmaxf(v208, -65504.0f), 65504.0f), v230),
-            pack_f16(fminf(fmaxf(v210, -65504.0f), 65504.0f), v231));
-        const float v232 = fminf(fmaxf(v213, -65504.0f), 65504.0f);
-        const float v233 = fminf(fmaxf(v215, -65504.0f), 65504.0f);
-        store2<1024>(slot, pack_f16(fminf(fmaxf(v212, -65504.0f), 65504.0f), v232),
-            pack_f16(fminf(fmaxf(v214, -65504.0f), 65504.0f), v233));
-        const float v234 = fminf(fmaxf(v217, -65504.0f), 65504.0f);
-        const float v235 = fminf(fmaxf(v219, -65504.0f), 65504.0f);
-        store2<2048>(slot, pack_f16(fminf(fmaxf(v216, -65504.0f), 65504.0f), v234),
-            pack_f16(fminf(fmaxf(v218, -65504.0f), 65504.0f), v235));
-        const float v236 = fminf(fmaxf(v221, -65504.0f), 65504.0f);
-        const float v237 = fminf(fmaxf(v223, -65504.0f), 65504.0f);
-        store2<3072>(slot, pack_f16(fminf(fmaxf(v220, -65504.0f), 65504.0f), v236),
-            pack_f16(fminf(fmaxf(v222, -65504.0f), 65504.0f), v237));
+        store2(slot, finite_f16(pack_f16(v208, v209)), finite_f16(pack_f16(v210, v211)));
+        store2<1024>(slot, finite_f16(pack_f16(v212, v213)), finite_f16(pack_f16(v214, v215)));
+        store2<2048>(slot, finite_f16(pack_f16(v216, v217)), finite_f16(pack_f16(v218, v219)));
+        store2<3072>(slot, finite_f16(pack_f16(v220, v221)), finite_f16(pack_f16(v222, v223)));
       }
     } else {
       if (v6) {
-        const float v238 = fminf(fmaxf(v209, -65504.0f), 65504.0f);
-        const float v239 = fminf(fmaxf(v211, -65504.0f), 65504.0f);
-        char* v240 = queries + u64(index) * 512 + u64(member) * 8;
-        store2(v240, pack_f16(fminf(fmaxf(v208, -65504.0f), 65504.0f), v238),
-            pack_f16(fminf(fmaxf(v210, -65504.0f), 65504.0f), v239));
-        const float v241 = fminf(fmaxf(v213, -65504.0f), 65504.0f);
-        const float v242 = fminf(fmaxf(v215, -65504.0f), 65504.0f);
-        store2<128>(v240, pack_f16(fminf(fmaxf(v212, -65504.0f), 65504.0f), v241),
-            pack_f16(fminf(fmaxf(v214, -65504.0f), 65504.0f), v242));
-        const float v243 = fminf(fmaxf(v217, -65504.0f), 65504.0f);
-        const float v244 = fminf(fmaxf(v219, -65504.0f), 65504.0f);
-        store2<256>(v240, pack_f16(fminf(fmaxf(v216, -65504.0f), 65504.0f), v243),
-            pack_f16(fminf(fmaxf(v218, -65504.0f), 65504.0f), v244));
-        const float v245 = fminf(fmaxf(v221, -65504.0f), 65504.0f);
-        const float v246 = fminf(fmaxf(v223, -65504.0f), 65504.0f);
-        store2<384>(v240, pack_f16(fminf(fmaxf(v220, -65504.0f), 65504.0f), v245),
-            pack_f16(fminf(fmaxf(v222, -65504.0f), 65504.0f), v246));
+        char* v230 = queries + u64(index) * 512 + u64(member) * 8;
+        store2(v230, finite_f16(pack_f16(v208, v209)), finite_f16(pack_f16(v210, v211)));
+        store2<128>(v230, finite_f16(pack_f16(v212, v213)), finite_f16(pack_f16(v214, v215)));
+        store2<256>(v230, finite_f16(pack_f16(v216, v217)), finite_f16(pack_f16(v218, v219)));
+        store2<384>(v230, finite_f16(pack_f16(v220, v221)), finite_f16(pack_f16(v222, v223)));
       }
       if (v6 && int(page) < 0) {
-        const u32 v247 = pack_bf16(0.0f, 0.0f);
-        char* v248 = out + u64(row) * out_row_bytes + u64(head) * 512 + u64(member) * 8;
-        store2(v248, v247, v247);
-        store2<128>(v248, v247, v247);
-        store2<256>(v248, v247, v247);
-        store2<384>(v248, v247, v247);
+        const u32 v231 = pack_bf16(0.0f, 0.0f);
+        char* v232 = out + u64(row) * out_row_bytes + u64(head) * 512 + u64(member) * 8;
+        store2(v232, v231, v231);
+        store2<128>(v232, v231, v231);
+        store2<256>(v232, v231, v231);
+        store2<384>(v232, v231, v231);
       }
     }
   } else {
     // Values.
-    const u32 v249 = (blockIdx.x - values_start) * 16 + team;
-    const u32 index = imin(v249, v2 - 1);
+    const u32 v233 = (blockIdx.x - values_start) * 16 + team;
+    const u32 index = imin(v233, v2 - 1);
     const u32 row = index / kv_heads;
     const u32 head = index - row * kv_heads;
     u32 position, page;
@@ -508,42 +492,34 @@ extern "C" __global__ void __launch_bounds__(256, 1) append_d256_f16_f16_p16(
     char* source = source_values + u64(row) * source_row_bytes + u64(head) * 1024;
     await_earlier();
     const u32 member = thread & 15;
-    char* v250 = source + u64(member) * 16;
-    u32 v251, v252, v253, v254;
-    load4(v251, v252, v253, v254, v250);
-    u32 v255, v256, v257, v258;
-    load4<256>(v255, v256, v257, v258, v250);
-    u32 v259, v260, v261, v262;
-    load4<512>(v259, v260, v261, v262, v250);
-    u32 v263, v264, v265, v266;
-    load4<768>(v263, v264, v265, v266, v250);
-    if (int(v249) < int(v2) && 0 <= int(page)) {
+    char* v234 = source + u64(member) * 16;
+    u32 v235, v236, v237, v238;
+    load4(v235, v236, v237, v238, v234);
+    u32 v239, v240, v241, v242;
+    load4<256>(v239, v240, v241, v242, v234);
+    u32 v243, v244, v245, v246;
+    load4<512>(v243, v244, v245, v246, v234);
+    u32 v247, v248, v249, v250;
+    load4<768>(v247, v248, v249, v250, v234);
+    if (int(v233) < int(v2) && 0 <= int(page)) {
       char* exact_first = exact + u64(head) * exact_page_bytes;
       const u32 exact_stride = exact_page_bytes * kv_heads;
       char* page_2 = exact_first + u64(page) * exact_stride;
-      const u32 v267 = ((position >> 2) & 1) * 32;
-      const u32 v268 = ((position >> 3) & 1) * 4096;
-      const u32 v269 = (position & 1) * 8 + ((position >> 1) & 1) * 16 + v267 + v268;
-      const u32 v270 = ((member >> 2) & 1) * 256;
-      const u32 v271 = ((member >> 3) & 1) * 512;
-      const u32 v272 = (member & 1) * 64 + ((member >> 1) & 1) * 128 + v270 + v271;
-      const float v273 = fminf(fmaxf(as_float(v252), -65504.0f), 65504.0f);
-      const float v274 = fminf(fmaxf(as_float(v254), -65504.0f), 65504.0f);
-      char* slot = page_2 + u64(v269 + v272);
-      store2<8192>(slot, pack_f16(fminf(fmaxf(as_float(v251), -65504.0f), 65504.0f), v273),
-          pack_f16(fminf(fmaxf(as_float(v253), -65504.0f), 65504.0f), v274));
-      const float v275 = fminf(fmaxf(as_float(v256), -65504.0f), 65504.0f);
-      const float v276 = fminf(fmaxf(as_float(v258), -65504.0f), 65504.0f);
-      store2<9216>(slot, pack_f16(fminf(fmaxf(as_float(v255), -65504.0f), 65504.0f), v275),
-          pack_f16(fminf(fmaxf(as_float(v257), -65504.0f), 65504.0f), v276));
-      const float v277 = fminf(fmaxf(as_float(v260), -65504.0f), 65504.0f);
-      const float v278 = fminf(fmaxf(as_float(v262), -65504.0f), 65504.0f);
-      store2<10240>(slot, pack_f16(fminf(fmaxf(as_float(v259), -65504.0f), 65504.0f), v277),
-          pack_f16(fminf(fmaxf(as_float(v261), -65504.0f), 65504.0f), v278));
-      const float v279 = fminf(fmaxf(as_float(v264), -65504.0f), 65504.0f);
-      const float v280 = fminf(fmaxf(as_float(v266), -65504.0f), 65504.0f);
-      store2<11264>(slot, pack_f16(fminf(fmaxf(as_float(v263), -65504.0f), 65504.0f), v279),
-          pack_f16(fminf(fmaxf(as_float(v265), -65504.0f), 65504.0f), v280));
+      const u32 v251 = ((position >> 2) & 1) * 32;
+      const u32 v252 = ((position >> 3) & 1) * 4096;
+      const u32 v253 = (position & 1) * 8 + ((position >> 1) & 1) * 16 + v251 + v252;
+      const u32 v254 = ((member >> 2) & 1) * 256;
+      const u32 v255 = ((member >> 3) & 1) * 512;
+      const u32 v256 = (member & 1) * 64 + ((member >> 1) & 1) * 128 + v254 + v255;
+      char* slot = page_2 + u64(v253 + v256);
+      store2<8192>(slot, finite_f16(pack_f16(as_float(v235), as_float(v236))),
+          finite_f16(pack_f16(as_float(v237), as_float(v238))));
+      store2<9216>(slot, finite_f16(pack_f16(as_float(v239), as_float(v240))),
+          finite_f16(pack_f16(as_float(v241), as_float(v242))));
+      store2<10240>(slot, finite_f16(pack_f16(as_float(v243), as_float(v244))),
+          finite_f16(pack_f16(as_float(v245), as_float(v246))));
+      store2<11264>(slot, finite_f16(pack_f16(as_float(v247), as_float(v248))),
+          finite_f16(pack_f16(as_float(v249), as_float(v250))));
     }
   }
 }

@@ -45,6 +45,14 @@ KERF_OP u32 pack_bf16(float x0, float x1) {
   return d0;
 }
 
+KERF_OP u32 finite_f16(u32 x0) {
+  u32 d0;
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
+  return d0;
+}
+
 KERF_OP void barrier() { __syncthreads(); }
 
 template <int Imm = 0>
@@ -251,28 +259,23 @@ extern "C" __global__ void __launch_bounds__(256, 1) append_d64_f16_f16_p16(
         const u32 v70 = ((member >> 2) & 1) * 8;
         const u32 v71 = ((member >> 3) & 1) * 512;
         const u32 v72 = (member & 1) * 16 + ((member >> 1) & 1) * 32 + v70 + v71;
-        const float v73 = fminf(fmaxf(v64, -65504.0f), 65504.0f);
-        const float v74 = fminf(fmaxf(v66, -65504.0f), 65504.0f);
         char* slot = page_2 + u64(v69 + v72);
-        store2(slot, pack_f16(fminf(fmaxf(v63, -65504.0f), 65504.0f), v73),
-            pack_f16(fminf(fmaxf(v65, -65504.0f), 65504.0f), v74));
+        store2(slot, finite_f16(pack_f16(v63, v64)), finite_f16(pack_f16(v65, v66)));
       }
     } else {
       if (v6) {
-        const float v75 = fminf(fmaxf(v64, -65504.0f), 65504.0f);
-        const float v76 = fminf(fmaxf(v66, -65504.0f), 65504.0f);
-        store2(queries + u64(index) * 128 + u64(member) * 8, pack_f16(fminf(fmaxf(v63, -65504.0f), 65504.0f), v75),
-            pack_f16(fminf(fmaxf(v65, -65504.0f), 65504.0f), v76));
+        store2(queries + u64(index) * 128 + u64(member) * 8, finite_f16(pack_f16(v63, v64)),
+            finite_f16(pack_f16(v65, v66)));
       }
       if (v6 && int(page) < 0) {
-        const u32 v77 = pack_bf16(0.0f, 0.0f);
-        store2(out + u64(row) * out_row_bytes + u64(head) * 128 + u64(member) * 8, v77, v77);
+        const u32 v73 = pack_bf16(0.0f, 0.0f);
+        store2(out + u64(row) * out_row_bytes + u64(head) * 128 + u64(member) * 8, v73, v73);
       }
     }
   } else {
     // Values.
-    const u32 v78 = (blockIdx.x - values_start) * 16 + team;
-    const u32 index = imin(v78, v2 - 1);
+    const u32 v74 = (blockIdx.x - values_start) * 16 + team;
+    const u32 index = imin(v74, v2 - 1);
     const u32 row = index / kv_heads;
     const u32 head = index - row * kv_heads;
     u32 position, page;
@@ -280,23 +283,21 @@ extern "C" __global__ void __launch_bounds__(256, 1) append_d64_f16_f16_p16(
     char* source = source_values + u64(row) * source_row_bytes + u64(head) * 256;
     await_earlier();
     const u32 member = thread & 15;
-    u32 v79, v80, v81, v82;
-    load4(v79, v80, v81, v82, source + u64(member) * 16);
-    if (int(v78) < int(v2) && 0 <= int(page)) {
+    u32 v75, v76, v77, v78;
+    load4(v75, v76, v77, v78, source + u64(member) * 16);
+    if (int(v74) < int(v2) && 0 <= int(page)) {
       char* exact_first = exact + u64(head) * exact_page_bytes;
       const u32 exact_stride = exact_page_bytes * kv_heads;
       char* page_2 = exact_first + u64(page) * exact_stride;
-      const u32 v83 = ((position >> 2) & 1) * 32;
-      const u32 v84 = ((position >> 3) & 1) * 1024;
-      const u32 v85 = (position & 1) * 8 + ((position >> 1) & 1) * 16 + v83 + v84;
-      const u32 v86 = ((member >> 2) & 1) * 256;
-      const u32 v87 = ((member >> 3) & 1) * 512;
-      const u32 v88 = (member & 1) * 64 + ((member >> 1) & 1) * 128 + v86 + v87;
-      const float v89 = fminf(fmaxf(as_float(v80), -65504.0f), 65504.0f);
-      const float v90 = fminf(fmaxf(as_float(v82), -65504.0f), 65504.0f);
-      char* slot = page_2 + u64(v85 + v88);
-      store2<2048>(slot, pack_f16(fminf(fmaxf(as_float(v79), -65504.0f), 65504.0f), v89),
-          pack_f16(fminf(fmaxf(as_float(v81), -65504.0f), 65504.0f), v90));
+      const u32 v79 = ((position >> 2) & 1) * 32;
+      const u32 v80 = ((position >> 3) & 1) * 1024;
+      const u32 v81 = (position & 1) * 8 + ((position >> 1) & 1) * 16 + v79 + v80;
+      const u32 v82 = ((member >> 2) & 1) * 256;
+      const u32 v83 = ((member >> 3) & 1) * 512;
+      const u32 v84 = (member & 1) * 64 + ((member >> 1) & 1) * 128 + v82 + v83;
+      char* slot = page_2 + u64(v81 + v84);
+      store2<2048>(slot, finite_f16(pack_f16(as_float(v75), as_float(v76))),
+          finite_f16(pack_f16(as_float(v77), as_float(v78))));
     }
   }
 }

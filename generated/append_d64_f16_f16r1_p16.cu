@@ -45,6 +45,14 @@ KERF_OP u32 pack_bf16(float x0, float x1) {
   return d0;
 }
 
+KERF_OP u32 finite_f16(u32 x0) {
+  u32 d0;
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
+  return d0;
+}
+
 KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   u32 d0;
   asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
@@ -257,28 +265,23 @@ extern "C" __global__ void __launch_bounds__(256, 1) append_d64_f16_f16r1_p16(
         const u32 v70 = ((member >> 2) & 1) * 8;
         const u32 v71 = ((member >> 3) & 1) * 512;
         const u32 v72 = (member & 1) * 16 + ((member >> 1) & 1) * 32 + v70 + v71;
-        const float v73 = fminf(fmaxf(v64, -65504.0f), 65504.0f);
-        const float v74 = fminf(fmaxf(v66, -65504.0f), 65504.0f);
         char* slot = page_2 + u64(v69 + v72);
-        store2(slot, pack_f16(fminf(fmaxf(v63, -65504.0f), 65504.0f), v73),
-            pack_f16(fminf(fmaxf(v65, -65504.0f), 65504.0f), v74));
+        store2(slot, finite_f16(pack_f16(v63, v64)), finite_f16(pack_f16(v65, v66)));
       }
     } else {
       if (v6) {
-        const float v75 = fminf(fmaxf(v64, -65504.0f), 65504.0f);
-        const float v76 = fminf(fmaxf(v66, -65504.0f), 65504.0f);
-        store2(queries + u64(index) * 128 + u64(member) * 8, pack_f16(fminf(fmaxf(v63, -65504.0f), 65504.0f), v75),
-            pack_f16(fminf(fmaxf(v65, -65504.0f), 65504.0f), v76));
+        store2(queries + u64(index) * 128 + u64(member) * 8, finite_f16(pack_f16(v63, v64)),
+            finite_f16(pack_f16(v65, v66)));
       }
       if (v6 && int(page) < 0) {
-        const u32 v77 = pack_bf16(0.0f, 0.0f);
-        store2(out + u64(row) * out_row_bytes + u64(head) * 128 + u64(member) * 8, v77, v77);
+        const u32 v73 = pack_bf16(0.0f, 0.0f);
+        store2(out + u64(row) * out_row_bytes + u64(head) * 128 + u64(member) * 8, v73, v73);
       }
     }
   } else {
     // Values.
-    const u32 v78 = (blockIdx.x - values_start) * 16 + team;
-    const u32 index = imin(v78, v2 - 1);
+    const u32 v74 = (blockIdx.x - values_start) * 16 + team;
+    const u32 index = imin(v74, v2 - 1);
     const u32 row = index / kv_heads;
     const u32 head = index - row * kv_heads;
     u32 position, page;
@@ -286,74 +289,71 @@ extern "C" __global__ void __launch_bounds__(256, 1) append_d64_f16_f16r1_p16(
     char* source = source_values + u64(row) * source_row_bytes + u64(head) * 256;
     await_earlier();
     const u32 member = thread & 15;
-    u32 v79, v80, v81, v82;
-    load4(v79, v80, v81, v82, source + u64(member) * 16);
+    u32 v75, v76, v77, v78;
+    load4(v75, v76, v77, v78, source + u64(member) * 16);
 
     // Rotate.
-    const u32 v83 = as_int(as_float(v79) * 0.015625f) ^ ((50249u >> member) << 31);
-    const u32 v84 = as_int(as_float(v80) * 0.015625f) ^ ((6672u >> member) << 31);
-    const u32 v85 = as_int(as_float(v81) * 0.015625f) ^ ((1806u >> member) << 31);
-    const u32 v86 = as_int(as_float(v82) * 0.015625f) ^ ((38854u >> member) << 31);
-    const float v87 = as_float(v83) + as_float(v84);
-    const float v88 = as_float(v83) - as_float(v84);
-    const float v89 = as_float(v85) + as_float(v86);
-    const float v90 = as_float(v85) - as_float(v86);
-    const float v91 = v87 + v89;
-    const float v92 = v87 - v89;
-    const float v93 = v88 + v90;
-    const float v94 = v88 - v90;
-    const u32 v95 = member & 1;
-    const float sign = v95 == 0 ? 1.0f : -1.0f;
-    const u32 v96 = shfl_xor(as_int(v91), 1);
-    const float v97 = fmaf(v91, sign, as_float(v96));
-    const u32 v98 = shfl_xor(as_int(v93), 1);
-    const float v99 = fmaf(v93, sign, as_float(v98));
-    const u32 v100 = shfl_xor(as_int(v92), 1);
-    const float v101 = fmaf(v92, sign, as_float(v100));
-    const u32 v102 = shfl_xor(as_int(v94), 1);
-    const float v103 = fmaf(v94, sign, as_float(v102));
+    const u32 v79 = as_int(as_float(v75) * 0.015625f) ^ ((50249u >> member) << 31);
+    const u32 v80 = as_int(as_float(v76) * 0.015625f) ^ ((6672u >> member) << 31);
+    const u32 v81 = as_int(as_float(v77) * 0.015625f) ^ ((1806u >> member) << 31);
+    const u32 v82 = as_int(as_float(v78) * 0.015625f) ^ ((38854u >> member) << 31);
+    const float v83 = as_float(v79) + as_float(v80);
+    const float v84 = as_float(v79) - as_float(v80);
+    const float v85 = as_float(v81) + as_float(v82);
+    const float v86 = as_float(v81) - as_float(v82);
+    const float v87 = v83 + v85;
+    const float v88 = v83 - v85;
+    const float v89 = v84 + v86;
+    const float v90 = v84 - v86;
+    const u32 v91 = member & 1;
+    const float sign = v91 == 0 ? 1.0f : -1.0f;
+    const u32 v92 = shfl_xor(as_int(v87), 1);
+    const float v93 = fmaf(v87, sign, as_float(v92));
+    const u32 v94 = shfl_xor(as_int(v89), 1);
+    const float v95 = fmaf(v89, sign, as_float(v94));
+    const u32 v96 = shfl_xor(as_int(v88), 1);
+    const float v97 = fmaf(v88, sign, as_float(v96));
+    const u32 v98 = shfl_xor(as_int(v90), 1);
+    const float v99 = fmaf(v90, sign, as_float(v98));
     const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
+    const u32 v100 = shfl_xor(as_int(v93), 2);
+    const float v101 = fmaf(v93, sign_2, as_float(v100));
+    const u32 v102 = shfl_xor(as_int(v95), 2);
+    const float v103 = fmaf(v95, sign_2, as_float(v102));
     const u32 v104 = shfl_xor(as_int(v97), 2);
     const float v105 = fmaf(v97, sign_2, as_float(v104));
     const u32 v106 = shfl_xor(as_int(v99), 2);
     const float v107 = fmaf(v99, sign_2, as_float(v106));
-    const u32 v108 = shfl_xor(as_int(v101), 2);
-    const float v109 = fmaf(v101, sign_2, as_float(v108));
-    const u32 v110 = shfl_xor(as_int(v103), 2);
-    const float v111 = fmaf(v103, sign_2, as_float(v110));
     const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
+    const u32 v108 = shfl_xor(as_int(v101), 4);
+    const float v109 = fmaf(v101, sign_3, as_float(v108));
+    const u32 v110 = shfl_xor(as_int(v103), 4);
+    const float v111 = fmaf(v103, sign_3, as_float(v110));
     const u32 v112 = shfl_xor(as_int(v105), 4);
     const float v113 = fmaf(v105, sign_3, as_float(v112));
     const u32 v114 = shfl_xor(as_int(v107), 4);
     const float v115 = fmaf(v107, sign_3, as_float(v114));
-    const u32 v116 = shfl_xor(as_int(v109), 4);
-    const float v117 = fmaf(v109, sign_3, as_float(v116));
-    const u32 v118 = shfl_xor(as_int(v111), 4);
-    const float v119 = fmaf(v111, sign_3, as_float(v118));
     const float sign_4 = (member & 8) == 0 ? 1.0f : -1.0f;
+    const u32 v116 = shfl_xor(as_int(v109), 8);
+    const float v117 = fmaf(v109, sign_4, as_float(v116));
+    const u32 v118 = shfl_xor(as_int(v111), 8);
+    const float v119 = fmaf(v111, sign_4, as_float(v118));
     const u32 v120 = shfl_xor(as_int(v113), 8);
     const float v121 = fmaf(v113, sign_4, as_float(v120));
     const u32 v122 = shfl_xor(as_int(v115), 8);
     const float v123 = fmaf(v115, sign_4, as_float(v122));
-    const u32 v124 = shfl_xor(as_int(v117), 8);
-    const float v125 = fmaf(v117, sign_4, as_float(v124));
-    const u32 v126 = shfl_xor(as_int(v119), 8);
-    const float v127 = fmaf(v119, sign_4, as_float(v126));
-    if (int(v78) < int(v2) && 0 <= int(page)) {
+    if (int(v74) < int(v2) && 0 <= int(page)) {
       char* exact_first = exact + u64(head) * exact_page_bytes;
       const u32 exact_stride = exact_page_bytes * kv_heads;
       char* page_2 = exact_first + u64(page) * exact_stride;
-      const u32 v128 = ((position >> 2) & 1) * 32;
-      const u32 v129 = ((position >> 3) & 1) * 1024;
-      const u32 v130 = (position & 1) * 8 + ((position >> 1) & 1) * 16 + v128 + v129;
-      const u32 v131 = ((member >> 2) & 1) * 256;
-      const u32 v132 = ((member >> 3) & 1) * 512;
-      const float v133 = fminf(fmaxf(v123, -65504.0f), 65504.0f);
-      const float v134 = fminf(fmaxf(v127, -65504.0f), 65504.0f);
-      const u32 v135 = v130 + (v95 * 64 + ((member >> 1) & 1) * 128 + v131 + v132);
-      char* slot = page_2 + u64(v135);
-      store2<2048>(slot, pack_f16(fminf(fmaxf(v121, -65504.0f), 65504.0f), v133),
-          pack_f16(fminf(fmaxf(v125, -65504.0f), 65504.0f), v134));
+      const u32 v124 = ((position >> 2) & 1) * 32;
+      const u32 v125 = ((position >> 3) & 1) * 1024;
+      const u32 v126 = (position & 1) * 8 + ((position >> 1) & 1) * 16 + v124 + v125;
+      const u32 v127 = ((member >> 2) & 1) * 256;
+      const u32 v128 = ((member >> 3) & 1) * 512;
+      const u32 v129 = v126 + (v91 * 64 + ((member >> 1) & 1) * 128 + v127 + v128);
+      char* slot = page_2 + u64(v129);
+      store2<2048>(slot, finite_f16(pack_f16(v117, v119)), finite_f16(pack_f16(v121, v123)));
     }
   }
 }

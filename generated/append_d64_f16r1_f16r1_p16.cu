@@ -45,6 +45,14 @@ KERF_OP u32 pack_bf16(float x0, float x1) {
   return d0;
 }
 
+KERF_OP u32 finite_f16(u32 x0) {
+  u32 d0;
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
+  return d0;
+}
+
 KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   u32 d0;
   asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
@@ -302,28 +310,23 @@ extern "C" __global__ void __launch_bounds__(256, 1) append_d64_f16r1_f16r1_p16(
         const u32 v109 = ((position >> 3) & 1) * 1024;
         const u32 v110 = (position & 1) * 64 + ((position >> 1) & 1) * 128 + v108 + v109;
         const u32 v111 = v75 * 16 + ((member >> 1) & 1) * 32 + ((member >> 2) & 1) * 8;
-        const float v112 = fminf(fmaxf(v103, -65504.0f), 65504.0f);
-        const float v113 = fminf(fmaxf(v107, -65504.0f), 65504.0f);
         char* slot = page_2 + u64(v110 + (v111 + ((member >> 3) & 1) * 512));
-        store2(slot, pack_f16(fminf(fmaxf(v101, -65504.0f), 65504.0f), v112),
-            pack_f16(fminf(fmaxf(v105, -65504.0f), 65504.0f), v113));
+        store2(slot, finite_f16(pack_f16(v101, v103)), finite_f16(pack_f16(v105, v107)));
       }
     } else {
       if (v6) {
-        const float v114 = fminf(fmaxf(v103, -65504.0f), 65504.0f);
-        const float v115 = fminf(fmaxf(v107, -65504.0f), 65504.0f);
-        store2(queries + u64(index) * 128 + u64(member) * 8, pack_f16(fminf(fmaxf(v101, -65504.0f), 65504.0f), v114),
-            pack_f16(fminf(fmaxf(v105, -65504.0f), 65504.0f), v115));
+        store2(queries + u64(index) * 128 + u64(member) * 8, finite_f16(pack_f16(v101, v103)),
+            finite_f16(pack_f16(v105, v107)));
       }
       if (v6 && int(page) < 0) {
-        const u32 v116 = pack_bf16(0.0f, 0.0f);
-        store2(out + u64(row) * out_row_bytes + u64(head) * 128 + u64(member) * 8, v116, v116);
+        const u32 v112 = pack_bf16(0.0f, 0.0f);
+        store2(out + u64(row) * out_row_bytes + u64(head) * 128 + u64(member) * 8, v112, v112);
       }
     }
   } else {
     // Values.
-    const u32 v117 = (blockIdx.x - values_start) * 16 + team;
-    const u32 index = imin(v117, v2 - 1);
+    const u32 v113 = (blockIdx.x - values_start) * 16 + team;
+    const u32 index = imin(v113, v2 - 1);
     const u32 row = index / kv_heads;
     const u32 head = index - row * kv_heads;
     u32 position, page;
@@ -331,74 +334,71 @@ extern "C" __global__ void __launch_bounds__(256, 1) append_d64_f16r1_f16r1_p16(
     char* source = source_values + u64(row) * source_row_bytes + u64(head) * 256;
     await_earlier();
     const u32 member = thread & 15;
-    u32 v118, v119, v120, v121;
-    load4(v118, v119, v120, v121, source + u64(member) * 16);
+    u32 v114, v115, v116, v117;
+    load4(v114, v115, v116, v117, source + u64(member) * 16);
 
     // Rotate.
-    const u32 v122 = as_int(as_float(v118) * 0.015625f) ^ ((50249u >> member) << 31);
-    const u32 v123 = as_int(as_float(v119) * 0.015625f) ^ ((6672u >> member) << 31);
-    const u32 v124 = as_int(as_float(v120) * 0.015625f) ^ ((1806u >> member) << 31);
-    const u32 v125 = as_int(as_float(v121) * 0.015625f) ^ ((38854u >> member) << 31);
-    const float v126 = as_float(v122) + as_float(v123);
-    const float v127 = as_float(v122) - as_float(v123);
-    const float v128 = as_float(v124) + as_float(v125);
-    const float v129 = as_float(v124) - as_float(v125);
-    const float v130 = v126 + v128;
-    const float v131 = v126 - v128;
-    const float v132 = v127 + v129;
-    const float v133 = v127 - v129;
-    const u32 v134 = member & 1;
-    const float sign = v134 == 0 ? 1.0f : -1.0f;
-    const u32 v135 = shfl_xor(as_int(v130), 1);
-    const float v136 = fmaf(v130, sign, as_float(v135));
-    const u32 v137 = shfl_xor(as_int(v132), 1);
-    const float v138 = fmaf(v132, sign, as_float(v137));
-    const u32 v139 = shfl_xor(as_int(v131), 1);
-    const float v140 = fmaf(v131, sign, as_float(v139));
-    const u32 v141 = shfl_xor(as_int(v133), 1);
-    const float v142 = fmaf(v133, sign, as_float(v141));
+    const u32 v118 = as_int(as_float(v114) * 0.015625f) ^ ((50249u >> member) << 31);
+    const u32 v119 = as_int(as_float(v115) * 0.015625f) ^ ((6672u >> member) << 31);
+    const u32 v120 = as_int(as_float(v116) * 0.015625f) ^ ((1806u >> member) << 31);
+    const u32 v121 = as_int(as_float(v117) * 0.015625f) ^ ((38854u >> member) << 31);
+    const float v122 = as_float(v118) + as_float(v119);
+    const float v123 = as_float(v118) - as_float(v119);
+    const float v124 = as_float(v120) + as_float(v121);
+    const float v125 = as_float(v120) - as_float(v121);
+    const float v126 = v122 + v124;
+    const float v127 = v122 - v124;
+    const float v128 = v123 + v125;
+    const float v129 = v123 - v125;
+    const u32 v130 = member & 1;
+    const float sign = v130 == 0 ? 1.0f : -1.0f;
+    const u32 v131 = shfl_xor(as_int(v126), 1);
+    const float v132 = fmaf(v126, sign, as_float(v131));
+    const u32 v133 = shfl_xor(as_int(v128), 1);
+    const float v134 = fmaf(v128, sign, as_float(v133));
+    const u32 v135 = shfl_xor(as_int(v127), 1);
+    const float v136 = fmaf(v127, sign, as_float(v135));
+    const u32 v137 = shfl_xor(as_int(v129), 1);
+    const float v138 = fmaf(v129, sign, as_float(v137));
     const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
+    const u32 v139 = shfl_xor(as_int(v132), 2);
+    const float v140 = fmaf(v132, sign_2, as_float(v139));
+    const u32 v141 = shfl_xor(as_int(v134), 2);
+    const float v142 = fmaf(v134, sign_2, as_float(v141));
     const u32 v143 = shfl_xor(as_int(v136), 2);
     const float v144 = fmaf(v136, sign_2, as_float(v143));
     const u32 v145 = shfl_xor(as_int(v138), 2);
     const float v146 = fmaf(v138, sign_2, as_float(v145));
-    const u32 v147 = shfl_xor(as_int(v140), 2);
-    const float v148 = fmaf(v140, sign_2, as_float(v147));
-    const u32 v149 = shfl_xor(as_int(v142), 2);
-    const float v150 = fmaf(v142, sign_2, as_float(v149));
     const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
+    const u32 v147 = shfl_xor(as_int(v140), 4);
+    const float v148 = fmaf(v140, sign_3, as_float(v147));
+    const u32 v149 = shfl_xor(as_int(v142), 4);
+    const float v150 = fmaf(v142, sign_3, as_float(v149));
     const u32 v151 = shfl_xor(as_int(v144), 4);
     const float v152 = fmaf(v144, sign_3, as_float(v151));
     const u32 v153 = shfl_xor(as_int(v146), 4);
     const float v154 = fmaf(v146, sign_3, as_float(v153));
-    const u32 v155 = shfl_xor(as_int(v148), 4);
-    const float v156 = fmaf(v148, sign_3, as_float(v155));
-    const u32 v157 = shfl_xor(as_int(v150), 4);
-    const float v158 = fmaf(v150, sign_3, as_float(v157));
     const float sign_4 = (member & 8) == 0 ? 1.0f : -1.0f;
+    const u32 v155 = shfl_xor(as_int(v148), 8);
+    const float v156 = fmaf(v148, sign_4, as_float(v155));
+    const u32 v157 = shfl_xor(as_int(v150), 8);
+    const float v158 = fmaf(v150, sign_4, as_float(v157));
     const u32 v159 = shfl_xor(as_int(v152), 8);
     const float v160 = fmaf(v152, sign_4, as_float(v159));
     const u32 v161 = shfl_xor(as_int(v154), 8);
     const float v162 = fmaf(v154, sign_4, as_float(v161));
-    const u32 v163 = shfl_xor(as_int(v156), 8);
-    const float v164 = fmaf(v156, sign_4, as_float(v163));
-    const u32 v165 = shfl_xor(as_int(v158), 8);
-    const float v166 = fmaf(v158, sign_4, as_float(v165));
-    if (int(v117) < int(v2) && 0 <= int(page)) {
+    if (int(v113) < int(v2) && 0 <= int(page)) {
       char* exact_first = exact + u64(head) * exact_page_bytes;
       const u32 exact_stride = exact_page_bytes * kv_heads;
       char* page_2 = exact_first + u64(page) * exact_stride;
-      const u32 v167 = ((position >> 2) & 1) * 32;
-      const u32 v168 = ((position >> 3) & 1) * 1024;
-      const u32 v169 = (position & 1) * 8 + ((position >> 1) & 1) * 16 + v167 + v168;
-      const u32 v170 = ((member >> 2) & 1) * 256;
-      const u32 v171 = ((member >> 3) & 1) * 512;
-      const float v172 = fminf(fmaxf(v162, -65504.0f), 65504.0f);
-      const float v173 = fminf(fmaxf(v166, -65504.0f), 65504.0f);
-      const u32 v174 = v169 + (v134 * 64 + ((member >> 1) & 1) * 128 + v170 + v171);
-      char* slot = page_2 + u64(v174);
-      store2<2048>(slot, pack_f16(fminf(fmaxf(v160, -65504.0f), 65504.0f), v172),
-          pack_f16(fminf(fmaxf(v164, -65504.0f), 65504.0f), v173));
+      const u32 v163 = ((position >> 2) & 1) * 32;
+      const u32 v164 = ((position >> 3) & 1) * 1024;
+      const u32 v165 = (position & 1) * 8 + ((position >> 1) & 1) * 16 + v163 + v164;
+      const u32 v166 = ((member >> 2) & 1) * 256;
+      const u32 v167 = ((member >> 3) & 1) * 512;
+      const u32 v168 = v165 + (v130 * 64 + ((member >> 1) & 1) * 128 + v166 + v167);
+      char* slot = page_2 + u64(v168);
+      store2<2048>(slot, finite_f16(pack_f16(v156, v158)), finite_f16(pack_f16(v160, v162)));
     }
   }
 }

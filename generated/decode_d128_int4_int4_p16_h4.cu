@@ -164,121 +164,64 @@ KERF_OP void admit_next() {
   #endif
 }
 
-static __device__ const __align__(16) u32 codebooks_table[1024] = {
-  0xc800c800, 0xc800c800, 0xc100c100, 0xc100c100, 0xc800c700, 0xc800c700, 0xc100c0e0, 0xc100c0e0, 0xc800c600,
-  0xc800c600, 0xc100c0c0, 0xc100c0c0, 0xc800c500, 0xc800c500, 0xc100c0a0, 0xc100c0a0, 0xc800c400, 0xc800c400,
-  0xc100c080, 0xc100c080, 0xc800c200, 0xc800c200, 0xc100c040, 0xc100c040, 0xc800c000, 0xc800c000, 0xc100c000,
-  0xc100c000, 0xc800bc00, 0xc800bc00, 0xc100bf80, 0xc100bf80, 0xc8000000, 0xc8000000, 0xc1000000, 0xc1000000,
-  0xc8003c00, 0xc8003c00, 0xc1003f80, 0xc1003f80, 0xc8004000, 0xc8004000, 0xc1004000, 0xc1004000, 0xc8004200,
-  0xc8004200, 0xc1004040, 0xc1004040, 0xc8004400, 0xc8004400, 0xc1004080, 0xc1004080, 0xc8004500, 0xc8004500,
-  0xc10040a0, 0xc10040a0, 0xc8004600, 0xc8004600, 0xc10040c0, 0xc10040c0, 0xc8004700, 0xc8004700, 0xc10040e0,
-  0xc10040e0, 0xc700c800, 0xc700c800, 0xc0e0c100, 0xc0e0c100, 0xc700c700, 0xc700c700, 0xc0e0c0e0, 0xc0e0c0e0,
-  0xc700c600, 0xc700c600, 0xc0e0c0c0, 0xc0e0c0c0, 0xc700c500, 0xc700c500, 0xc0e0c0a0, 0xc0e0c0a0, 0xc700c400,
-  0xc700c400, 0xc0e0c080, 0xc0e0c080, 0xc700c200, 0xc700c200, 0xc0e0c040, 0xc0e0c040, 0xc700c000, 0xc700c000,
-  0xc0e0c000, 0xc0e0c000, 0xc700bc00, 0xc700bc00, 0xc0e0bf80, 0xc0e0bf80, 0xc7000000, 0xc7000000, 0xc0e00000,
-  0xc0e00000, 0xc7003c00, 0xc7003c00, 0xc0e03f80, 0xc0e03f80, 0xc7004000, 0xc7004000, 0xc0e04000, 0xc0e04000,
-  0xc7004200, 0xc7004200, 0xc0e04040, 0xc0e04040, 0xc7004400, 0xc7004400, 0xc0e04080, 0xc0e04080, 0xc7004500,
-  0xc7004500, 0xc0e040a0, 0xc0e040a0, 0xc7004600, 0xc7004600, 0xc0e040c0, 0xc0e040c0, 0xc7004700, 0xc7004700,
-  0xc0e040e0, 0xc0e040e0, 0xc600c800, 0xc600c800, 0xc0c0c100, 0xc0c0c100, 0xc600c700, 0xc600c700, 0xc0c0c0e0,
-  0xc0c0c0e0, 0xc600c600, 0xc600c600, 0xc0c0c0c0, 0xc0c0c0c0, 0xc600c500, 0xc600c500, 0xc0c0c0a0, 0xc0c0c0a0,
-  0xc600c400, 0xc600c400, 0xc0c0c080, 0xc0c0c080, 0xc600c200, 0xc600c200, 0xc0c0c040, 0xc0c0c040, 0xc600c000,
-  0xc600c000, 0xc0c0c000, 0xc0c0c000, 0xc600bc00, 0xc600bc00, 0xc0c0bf80, 0xc0c0bf80, 0xc6000000, 0xc6000000,
-  0xc0c00000, 0xc0c00000, 0xc6003c00, 0xc6003c00, 0xc0c03f80, 0xc0c03f80, 0xc6004000, 0xc6004000, 0xc0c04000,
-  0xc0c04000, 0xc6004200, 0xc6004200, 0xc0c04040, 0xc0c04040, 0xc6004400, 0xc6004400, 0xc0c04080, 0xc0c04080,
-  0xc6004500, 0xc6004500, 0xc0c040a0, 0xc0c040a0, 0xc6004600, 0xc6004600, 0xc0c040c0, 0xc0c040c0, 0xc6004700,
-  0xc6004700, 0xc0c040e0, 0xc0c040e0, 0xc500c800, 0xc500c800, 0xc0a0c100, 0xc0a0c100, 0xc500c700, 0xc500c700,
-  0xc0a0c0e0, 0xc0a0c0e0, 0xc500c600, 0xc500c600, 0xc0a0c0c0, 0xc0a0c0c0, 0xc500c500, 0xc500c500, 0xc0a0c0a0,
-  0xc0a0c0a0, 0xc500c400, 0xc500c400, 0xc0a0c080, 0xc0a0c080, 0xc500c200, 0xc500c200, 0xc0a0c040, 0xc0a0c040,
-  0xc500c000, 0xc500c000, 0xc0a0c000, 0xc0a0c000, 0xc500bc00, 0xc500bc00, 0xc0a0bf80, 0xc0a0bf80, 0xc5000000,
-  0xc5000000, 0xc0a00000, 0xc0a00000, 0xc5003c00, 0xc5003c00, 0xc0a03f80, 0xc0a03f80, 0xc5004000, 0xc5004000,
-  0xc0a04000, 0xc0a04000, 0xc5004200, 0xc5004200, 0xc0a04040, 0xc0a04040, 0xc5004400, 0xc5004400, 0xc0a04080,
-  0xc0a04080, 0xc5004500, 0xc5004500, 0xc0a040a0, 0xc0a040a0, 0xc5004600, 0xc5004600, 0xc0a040c0, 0xc0a040c0,
-  0xc5004700, 0xc5004700, 0xc0a040e0, 0xc0a040e0, 0xc400c800, 0xc400c800, 0xc080c100, 0xc080c100, 0xc400c700,
-  0xc400c700, 0xc080c0e0, 0xc080c0e0, 0xc400c600, 0xc400c600, 0xc080c0c0, 0xc080c0c0, 0xc400c500, 0xc400c500,
-  0xc080c0a0, 0xc080c0a0, 0xc400c400, 0xc400c400, 0xc080c080, 0xc080c080, 0xc400c200, 0xc400c200, 0xc080c040,
-  0xc080c040, 0xc400c000, 0xc400c000, 0xc080c000, 0xc080c000, 0xc400bc00, 0xc400bc00, 0xc080bf80, 0xc080bf80,
-  0xc4000000, 0xc4000000, 0xc0800000, 0xc0800000, 0xc4003c00, 0xc4003c00, 0xc0803f80, 0xc0803f80, 0xc4004000,
-  0xc4004000, 0xc0804000, 0xc0804000, 0xc4004200, 0xc4004200, 0xc0804040, 0xc0804040, 0xc4004400, 0xc4004400,
-  0xc0804080, 0xc0804080, 0xc4004500, 0xc4004500, 0xc08040a0, 0xc08040a0, 0xc4004600, 0xc4004600, 0xc08040c0,
-  0xc08040c0, 0xc4004700, 0xc4004700, 0xc08040e0, 0xc08040e0, 0xc200c800, 0xc200c800, 0xc040c100, 0xc040c100,
-  0xc200c700, 0xc200c700, 0xc040c0e0, 0xc040c0e0, 0xc200c600, 0xc200c600, 0xc040c0c0, 0xc040c0c0, 0xc200c500,
-  0xc200c500, 0xc040c0a0, 0xc040c0a0, 0xc200c400, 0xc200c400, 0xc040c080, 0xc040c080, 0xc200c200, 0xc200c200,
-  0xc040c040, 0xc040c040, 0xc200c000, 0xc200c000, 0xc040c000, 0xc040c000, 0xc200bc00, 0xc200bc00, 0xc040bf80,
-  0xc040bf80, 0xc2000000, 0xc2000000, 0xc0400000, 0xc0400000, 0xc2003c00, 0xc2003c00, 0xc0403f80, 0xc0403f80,
-  0xc2004000, 0xc2004000, 0xc0404000, 0xc0404000, 0xc2004200, 0xc2004200, 0xc0404040, 0xc0404040, 0xc2004400,
-  0xc2004400, 0xc0404080, 0xc0404080, 0xc2004500, 0xc2004500, 0xc04040a0, 0xc04040a0, 0xc2004600, 0xc2004600,
-  0xc04040c0, 0xc04040c0, 0xc2004700, 0xc2004700, 0xc04040e0, 0xc04040e0, 0xc000c800, 0xc000c800, 0xc000c100,
-  0xc000c100, 0xc000c700, 0xc000c700, 0xc000c0e0, 0xc000c0e0, 0xc000c600, 0xc000c600, 0xc000c0c0, 0xc000c0c0,
-  0xc000c500, 0xc000c500, 0xc000c0a0, 0xc000c0a0, 0xc000c400, 0xc000c400, 0xc000c080, 0xc000c080, 0xc000c200,
-  0xc000c200, 0xc000c040, 0xc000c040, 0xc000c000, 0xc000c000, 0xc000c000, 0xc000c000, 0xc000bc00, 0xc000bc00,
-  0xc000bf80, 0xc000bf80, 0xc0000000, 0xc0000000, 0xc0000000, 0xc0000000, 0xc0003c00, 0xc0003c00, 0xc0003f80,
-  0xc0003f80, 0xc0004000, 0xc0004000, 0xc0004000, 0xc0004000, 0xc0004200, 0xc0004200, 0xc0004040, 0xc0004040,
-  0xc0004400, 0xc0004400, 0xc0004080, 0xc0004080, 0xc0004500, 0xc0004500, 0xc00040a0, 0xc00040a0, 0xc0004600,
-  0xc0004600, 0xc00040c0, 0xc00040c0, 0xc0004700, 0xc0004700, 0xc00040e0, 0xc00040e0, 0xbc00c800, 0xbc00c800,
-  0xbf80c100, 0xbf80c100, 0xbc00c700, 0xbc00c700, 0xbf80c0e0, 0xbf80c0e0, 0xbc00c600, 0xbc00c600, 0xbf80c0c0,
-  0xbf80c0c0, 0xbc00c500, 0xbc00c500, 0xbf80c0a0, 0xbf80c0a0, 0xbc00c400, 0xbc00c400, 0xbf80c080, 0xbf80c080,
-  0xbc00c200, 0xbc00c200, 0xbf80c040, 0xbf80c040, 0xbc00c000, 0xbc00c000, 0xbf80c000, 0xbf80c000, 0xbc00bc00,
-  0xbc00bc00, 0xbf80bf80, 0xbf80bf80, 0xbc000000, 0xbc000000, 0xbf800000, 0xbf800000, 0xbc003c00, 0xbc003c00,
-  0xbf803f80, 0xbf803f80, 0xbc004000, 0xbc004000, 0xbf804000, 0xbf804000, 0xbc004200, 0xbc004200, 0xbf804040,
-  0xbf804040, 0xbc004400, 0xbc004400, 0xbf804080, 0xbf804080, 0xbc004500, 0xbc004500, 0xbf8040a0, 0xbf8040a0,
-  0xbc004600, 0xbc004600, 0xbf8040c0, 0xbf8040c0, 0xbc004700, 0xbc004700, 0xbf8040e0, 0xbf8040e0, 0x0000c800,
-  0x0000c800, 0x0000c100, 0x0000c100, 0x0000c700, 0x0000c700, 0x0000c0e0, 0x0000c0e0, 0x0000c600, 0x0000c600,
-  0x0000c0c0, 0x0000c0c0, 0x0000c500, 0x0000c500, 0x0000c0a0, 0x0000c0a0, 0x0000c400, 0x0000c400, 0x0000c080,
-  0x0000c080, 0x0000c200, 0x0000c200, 0x0000c040, 0x0000c040, 0x0000c000, 0x0000c000, 0x0000c000, 0x0000c000,
-  0x0000bc00, 0x0000bc00, 0x0000bf80, 0x0000bf80, 0x00000000, 0x00000000, 0x00000000, 0x00000000, 0x00003c00,
-  0x00003c00, 0x00003f80, 0x00003f80, 0x00004000, 0x00004000, 0x00004000, 0x00004000, 0x00004200, 0x00004200,
-  0x00004040, 0x00004040, 0x00004400, 0x00004400, 0x00004080, 0x00004080, 0x00004500, 0x00004500, 0x000040a0,
-  0x000040a0, 0x00004600, 0x00004600, 0x000040c0, 0x000040c0, 0x00004700, 0x00004700, 0x000040e0, 0x000040e0,
-  0x3c00c800, 0x3c00c800, 0x3f80c100, 0x3f80c100, 0x3c00c700, 0x3c00c700, 0x3f80c0e0, 0x3f80c0e0, 0x3c00c600,
-  0x3c00c600, 0x3f80c0c0, 0x3f80c0c0, 0x3c00c500, 0x3c00c500, 0x3f80c0a0, 0x3f80c0a0, 0x3c00c400, 0x3c00c400,
-  0x3f80c080, 0x3f80c080, 0x3c00c200, 0x3c00c200, 0x3f80c040, 0x3f80c040, 0x3c00c000, 0x3c00c000, 0x3f80c000,
-  0x3f80c000, 0x3c00bc00, 0x3c00bc00, 0x3f80bf80, 0x3f80bf80, 0x3c000000, 0x3c000000, 0x3f800000, 0x3f800000,
-  0x3c003c00, 0x3c003c00, 0x3f803f80, 0x3f803f80, 0x3c004000, 0x3c004000, 0x3f804000, 0x3f804000, 0x3c004200,
-  0x3c004200, 0x3f804040, 0x3f804040, 0x3c004400, 0x3c004400, 0x3f804080, 0x3f804080, 0x3c004500, 0x3c004500,
-  0x3f8040a0, 0x3f8040a0, 0x3c004600, 0x3c004600, 0x3f8040c0, 0x3f8040c0, 0x3c004700, 0x3c004700, 0x3f8040e0,
-  0x3f8040e0, 0x4000c800, 0x4000c800, 0x4000c100, 0x4000c100, 0x4000c700, 0x4000c700, 0x4000c0e0, 0x4000c0e0,
-  0x4000c600, 0x4000c600, 0x4000c0c0, 0x4000c0c0, 0x4000c500, 0x4000c500, 0x4000c0a0, 0x4000c0a0, 0x4000c400,
-  0x4000c400, 0x4000c080, 0x4000c080, 0x4000c200, 0x4000c200, 0x4000c040, 0x4000c040, 0x4000c000, 0x4000c000,
-  0x4000c000, 0x4000c000, 0x4000bc00, 0x4000bc00, 0x4000bf80, 0x4000bf80, 0x40000000, 0x40000000, 0x40000000,
-  0x40000000, 0x40003c00, 0x40003c00, 0x40003f80, 0x40003f80, 0x40004000, 0x40004000, 0x40004000, 0x40004000,
-  0x40004200, 0x40004200, 0x40004040, 0x40004040, 0x40004400, 0x40004400, 0x40004080, 0x40004080, 0x40004500,
-  0x40004500, 0x400040a0, 0x400040a0, 0x40004600, 0x40004600, 0x400040c0, 0x400040c0, 0x40004700, 0x40004700,
-  0x400040e0, 0x400040e0, 0x4200c800, 0x4200c800, 0x4040c100, 0x4040c100, 0x4200c700, 0x4200c700, 0x4040c0e0,
-  0x4040c0e0, 0x4200c600, 0x4200c600, 0x4040c0c0, 0x4040c0c0, 0x4200c500, 0x4200c500, 0x4040c0a0, 0x4040c0a0,
-  0x4200c400, 0x4200c400, 0x4040c080, 0x4040c080, 0x4200c200, 0x4200c200, 0x4040c040, 0x4040c040, 0x4200c000,
-  0x4200c000, 0x4040c000, 0x4040c000, 0x4200bc00, 0x4200bc00, 0x4040bf80, 0x4040bf80, 0x42000000, 0x42000000,
-  0x40400000, 0x40400000, 0x42003c00, 0x42003c00, 0x40403f80, 0x40403f80, 0x42004000, 0x42004000, 0x40404000,
-  0x40404000, 0x42004200, 0x42004200, 0x40404040, 0x40404040, 0x42004400, 0x42004400, 0x40404080, 0x40404080,
-  0x42004500, 0x42004500, 0x404040a0, 0x404040a0, 0x42004600, 0x42004600, 0x404040c0, 0x404040c0, 0x42004700,
-  0x42004700, 0x404040e0, 0x404040e0, 0x4400c800, 0x4400c800, 0x4080c100, 0x4080c100, 0x4400c700, 0x4400c700,
-  0x4080c0e0, 0x4080c0e0, 0x4400c600, 0x4400c600, 0x4080c0c0, 0x4080c0c0, 0x4400c500, 0x4400c500, 0x4080c0a0,
-  0x4080c0a0, 0x4400c400, 0x4400c400, 0x4080c080, 0x4080c080, 0x4400c200, 0x4400c200, 0x4080c040, 0x4080c040,
-  0x4400c000, 0x4400c000, 0x4080c000, 0x4080c000, 0x4400bc00, 0x4400bc00, 0x4080bf80, 0x4080bf80, 0x44000000,
-  0x44000000, 0x40800000, 0x40800000, 0x44003c00, 0x44003c00, 0x40803f80, 0x40803f80, 0x44004000, 0x44004000,
-  0x40804000, 0x40804000, 0x44004200, 0x44004200, 0x40804040, 0x40804040, 0x44004400, 0x44004400, 0x40804080,
-  0x40804080, 0x44004500, 0x44004500, 0x408040a0, 0x408040a0, 0x44004600, 0x44004600, 0x408040c0, 0x408040c0,
-  0x44004700, 0x44004700, 0x408040e0, 0x408040e0, 0x4500c800, 0x4500c800, 0x40a0c100, 0x40a0c100, 0x4500c700,
-  0x4500c700, 0x40a0c0e0, 0x40a0c0e0, 0x4500c600, 0x4500c600, 0x40a0c0c0, 0x40a0c0c0, 0x4500c500, 0x4500c500,
-  0x40a0c0a0, 0x40a0c0a0, 0x4500c400, 0x4500c400, 0x40a0c080, 0x40a0c080, 0x4500c200, 0x4500c200, 0x40a0c040,
-  0x40a0c040, 0x4500c000, 0x4500c000, 0x40a0c000, 0x40a0c000, 0x4500bc00, 0x4500bc00, 0x40a0bf80, 0x40a0bf80,
-  0x45000000, 0x45000000, 0x40a00000, 0x40a00000, 0x45003c00, 0x45003c00, 0x40a03f80, 0x40a03f80, 0x45004000,
-  0x45004000, 0x40a04000, 0x40a04000, 0x45004200, 0x45004200, 0x40a04040, 0x40a04040, 0x45004400, 0x45004400,
-  0x40a04080, 0x40a04080, 0x45004500, 0x45004500, 0x40a040a0, 0x40a040a0, 0x45004600, 0x45004600, 0x40a040c0,
-  0x40a040c0, 0x45004700, 0x45004700, 0x40a040e0, 0x40a040e0, 0x4600c800, 0x4600c800, 0x40c0c100, 0x40c0c100,
-  0x4600c700, 0x4600c700, 0x40c0c0e0, 0x40c0c0e0, 0x4600c600, 0x4600c600, 0x40c0c0c0, 0x40c0c0c0, 0x4600c500,
-  0x4600c500, 0x40c0c0a0, 0x40c0c0a0, 0x4600c400, 0x4600c400, 0x40c0c080, 0x40c0c080, 0x4600c200, 0x4600c200,
-  0x40c0c040, 0x40c0c040, 0x4600c000, 0x4600c000, 0x40c0c000, 0x40c0c000, 0x4600bc00, 0x4600bc00, 0x40c0bf80,
-  0x40c0bf80, 0x46000000, 0x46000000, 0x40c00000, 0x40c00000, 0x46003c00, 0x46003c00, 0x40c03f80, 0x40c03f80,
-  0x46004000, 0x46004000, 0x40c04000, 0x40c04000, 0x46004200, 0x46004200, 0x40c04040, 0x40c04040, 0x46004400,
-  0x46004400, 0x40c04080, 0x40c04080, 0x46004500, 0x46004500, 0x40c040a0, 0x40c040a0, 0x46004600, 0x46004600,
-  0x40c040c0, 0x40c040c0, 0x46004700, 0x46004700, 0x40c040e0, 0x40c040e0, 0x4700c800, 0x4700c800, 0x40e0c100,
-  0x40e0c100, 0x4700c700, 0x4700c700, 0x40e0c0e0, 0x40e0c0e0, 0x4700c600, 0x4700c600, 0x40e0c0c0, 0x40e0c0c0,
-  0x4700c500, 0x4700c500, 0x40e0c0a0, 0x40e0c0a0, 0x4700c400, 0x4700c400, 0x40e0c080, 0x40e0c080, 0x4700c200,
-  0x4700c200, 0x40e0c040, 0x40e0c040, 0x4700c000, 0x4700c000, 0x40e0c000, 0x40e0c000, 0x4700bc00, 0x4700bc00,
-  0x40e0bf80, 0x40e0bf80, 0x47000000, 0x47000000, 0x40e00000, 0x40e00000, 0x47003c00, 0x47003c00, 0x40e03f80,
-  0x40e03f80, 0x47004000, 0x47004000, 0x40e04000, 0x40e04000, 0x47004200, 0x47004200, 0x40e04040, 0x40e04040,
-  0x47004400, 0x47004400, 0x40e04080, 0x40e04080, 0x47004500, 0x47004500, 0x40e040a0, 0x40e040a0, 0x47004600,
-  0x47004600, 0x40e040c0, 0x40e040c0, 0x47004700, 0x47004700, 0x40e040e0, 0x40e040e0,
+static __device__ const __align__(16) u32 codebooks_table[512] = {
+  0xc800c800, 0xc100c100, 0xc800c700, 0xc100c0e0, 0xc800c600, 0xc100c0c0, 0xc800c500, 0xc100c0a0, 0xc800c400,
+  0xc100c080, 0xc800c200, 0xc100c040, 0xc800c000, 0xc100c000, 0xc800bc00, 0xc100bf80, 0xc8000000, 0xc1000000,
+  0xc8003c00, 0xc1003f80, 0xc8004000, 0xc1004000, 0xc8004200, 0xc1004040, 0xc8004400, 0xc1004080, 0xc8004500,
+  0xc10040a0, 0xc8004600, 0xc10040c0, 0xc8004700, 0xc10040e0, 0xc700c800, 0xc0e0c100, 0xc700c700, 0xc0e0c0e0,
+  0xc700c600, 0xc0e0c0c0, 0xc700c500, 0xc0e0c0a0, 0xc700c400, 0xc0e0c080, 0xc700c200, 0xc0e0c040, 0xc700c000,
+  0xc0e0c000, 0xc700bc00, 0xc0e0bf80, 0xc7000000, 0xc0e00000, 0xc7003c00, 0xc0e03f80, 0xc7004000, 0xc0e04000,
+  0xc7004200, 0xc0e04040, 0xc7004400, 0xc0e04080, 0xc7004500, 0xc0e040a0, 0xc7004600, 0xc0e040c0, 0xc7004700,
+  0xc0e040e0, 0xc600c800, 0xc0c0c100, 0xc600c700, 0xc0c0c0e0, 0xc600c600, 0xc0c0c0c0, 0xc600c500, 0xc0c0c0a0,
+  0xc600c400, 0xc0c0c080, 0xc600c200, 0xc0c0c040, 0xc600c000, 0xc0c0c000, 0xc600bc00, 0xc0c0bf80, 0xc6000000,
+  0xc0c00000, 0xc6003c00, 0xc0c03f80, 0xc6004000, 0xc0c04000, 0xc6004200, 0xc0c04040, 0xc6004400, 0xc0c04080,
+  0xc6004500, 0xc0c040a0, 0xc6004600, 0xc0c040c0, 0xc6004700, 0xc0c040e0, 0xc500c800, 0xc0a0c100, 0xc500c700,
+  0xc0a0c0e0, 0xc500c600, 0xc0a0c0c0, 0xc500c500, 0xc0a0c0a0, 0xc500c400, 0xc0a0c080, 0xc500c200, 0xc0a0c040,
+  0xc500c000, 0xc0a0c000, 0xc500bc00, 0xc0a0bf80, 0xc5000000, 0xc0a00000, 0xc5003c00, 0xc0a03f80, 0xc5004000,
+  0xc0a04000, 0xc5004200, 0xc0a04040, 0xc5004400, 0xc0a04080, 0xc5004500, 0xc0a040a0, 0xc5004600, 0xc0a040c0,
+  0xc5004700, 0xc0a040e0, 0xc400c800, 0xc080c100, 0xc400c700, 0xc080c0e0, 0xc400c600, 0xc080c0c0, 0xc400c500,
+  0xc080c0a0, 0xc400c400, 0xc080c080, 0xc400c200, 0xc080c040, 0xc400c000, 0xc080c000, 0xc400bc00, 0xc080bf80,
+  0xc4000000, 0xc0800000, 0xc4003c00, 0xc0803f80, 0xc4004000, 0xc0804000, 0xc4004200, 0xc0804040, 0xc4004400,
+  0xc0804080, 0xc4004500, 0xc08040a0, 0xc4004600, 0xc08040c0, 0xc4004700, 0xc08040e0, 0xc200c800, 0xc040c100,
+  0xc200c700, 0xc040c0e0, 0xc200c600, 0xc040c0c0, 0xc200c500, 0xc040c0a0, 0xc200c400, 0xc040c080, 0xc200c200,
+  0xc040c040, 0xc200c000, 0xc040c000, 0xc200bc00, 0xc040bf80, 0xc2000000, 0xc0400000, 0xc2003c00, 0xc0403f80,
+  0xc2004000, 0xc0404000, 0xc2004200, 0xc0404040, 0xc2004400, 0xc0404080, 0xc2004500, 0xc04040a0, 0xc2004600,
+  0xc04040c0, 0xc2004700, 0xc04040e0, 0xc000c800, 0xc000c100, 0xc000c700, 0xc000c0e0, 0xc000c600, 0xc000c0c0,
+  0xc000c500, 0xc000c0a0, 0xc000c400, 0xc000c080, 0xc000c200, 0xc000c040, 0xc000c000, 0xc000c000, 0xc000bc00,
+  0xc000bf80, 0xc0000000, 0xc0000000, 0xc0003c00, 0xc0003f80, 0xc0004000, 0xc0004000, 0xc0004200, 0xc0004040,
+  0xc0004400, 0xc0004080, 0xc0004500, 0xc00040a0, 0xc0004600, 0xc00040c0, 0xc0004700, 0xc00040e0, 0xbc00c800,
+  0xbf80c100, 0xbc00c700, 0xbf80c0e0, 0xbc00c600, 0xbf80c0c0, 0xbc00c500, 0xbf80c0a0, 0xbc00c400, 0xbf80c080,
+  0xbc00c200, 0xbf80c040, 0xbc00c000, 0xbf80c000, 0xbc00bc00, 0xbf80bf80, 0xbc000000, 0xbf800000, 0xbc003c00,
+  0xbf803f80, 0xbc004000, 0xbf804000, 0xbc004200, 0xbf804040, 0xbc004400, 0xbf804080, 0xbc004500, 0xbf8040a0,
+  0xbc004600, 0xbf8040c0, 0xbc004700, 0xbf8040e0, 0x0000c800, 0x0000c100, 0x0000c700, 0x0000c0e0, 0x0000c600,
+  0x0000c0c0, 0x0000c500, 0x0000c0a0, 0x0000c400, 0x0000c080, 0x0000c200, 0x0000c040, 0x0000c000, 0x0000c000,
+  0x0000bc00, 0x0000bf80, 0x00000000, 0x00000000, 0x00003c00, 0x00003f80, 0x00004000, 0x00004000, 0x00004200,
+  0x00004040, 0x00004400, 0x00004080, 0x00004500, 0x000040a0, 0x00004600, 0x000040c0, 0x00004700, 0x000040e0,
+  0x3c00c800, 0x3f80c100, 0x3c00c700, 0x3f80c0e0, 0x3c00c600, 0x3f80c0c0, 0x3c00c500, 0x3f80c0a0, 0x3c00c400,
+  0x3f80c080, 0x3c00c200, 0x3f80c040, 0x3c00c000, 0x3f80c000, 0x3c00bc00, 0x3f80bf80, 0x3c000000, 0x3f800000,
+  0x3c003c00, 0x3f803f80, 0x3c004000, 0x3f804000, 0x3c004200, 0x3f804040, 0x3c004400, 0x3f804080, 0x3c004500,
+  0x3f8040a0, 0x3c004600, 0x3f8040c0, 0x3c004700, 0x3f8040e0, 0x4000c800, 0x4000c100, 0x4000c700, 0x4000c0e0,
+  0x4000c600, 0x4000c0c0, 0x4000c500, 0x4000c0a0, 0x4000c400, 0x4000c080, 0x4000c200, 0x4000c040, 0x4000c000,
+  0x4000c000, 0x4000bc00, 0x4000bf80, 0x40000000, 0x40000000, 0x40003c00, 0x40003f80, 0x40004000, 0x40004000,
+  0x40004200, 0x40004040, 0x40004400, 0x40004080, 0x40004500, 0x400040a0, 0x40004600, 0x400040c0, 0x40004700,
+  0x400040e0, 0x4200c800, 0x4040c100, 0x4200c700, 0x4040c0e0, 0x4200c600, 0x4040c0c0, 0x4200c500, 0x4040c0a0,
+  0x4200c400, 0x4040c080, 0x4200c200, 0x4040c040, 0x4200c000, 0x4040c000, 0x4200bc00, 0x4040bf80, 0x42000000,
+  0x40400000, 0x42003c00, 0x40403f80, 0x42004000, 0x40404000, 0x42004200, 0x40404040, 0x42004400, 0x40404080,
+  0x42004500, 0x404040a0, 0x42004600, 0x404040c0, 0x42004700, 0x404040e0, 0x4400c800, 0x4080c100, 0x4400c700,
+  0x4080c0e0, 0x4400c600, 0x4080c0c0, 0x4400c500, 0x4080c0a0, 0x4400c400, 0x4080c080, 0x4400c200, 0x4080c040,
+  0x4400c000, 0x4080c000, 0x4400bc00, 0x4080bf80, 0x44000000, 0x40800000, 0x44003c00, 0x40803f80, 0x44004000,
+  0x40804000, 0x44004200, 0x40804040, 0x44004400, 0x40804080, 0x44004500, 0x408040a0, 0x44004600, 0x408040c0,
+  0x44004700, 0x408040e0, 0x4500c800, 0x40a0c100, 0x4500c700, 0x40a0c0e0, 0x4500c600, 0x40a0c0c0, 0x4500c500,
+  0x40a0c0a0, 0x4500c400, 0x40a0c080, 0x4500c200, 0x40a0c040, 0x4500c000, 0x40a0c000, 0x4500bc00, 0x40a0bf80,
+  0x45000000, 0x40a00000, 0x45003c00, 0x40a03f80, 0x45004000, 0x40a04000, 0x45004200, 0x40a04040, 0x45004400,
+  0x40a04080, 0x45004500, 0x40a040a0, 0x45004600, 0x40a040c0, 0x45004700, 0x40a040e0, 0x4600c800, 0x40c0c100,
+  0x4600c700, 0x40c0c0e0, 0x4600c600, 0x40c0c0c0, 0x4600c500, 0x40c0c0a0, 0x4600c400, 0x40c0c080, 0x4600c200,
+  0x40c0c040, 0x4600c000, 0x40c0c000, 0x4600bc00, 0x40c0bf80, 0x46000000, 0x40c00000, 0x46003c00, 0x40c03f80,
+  0x46004000, 0x40c04000, 0x46004200, 0x40c04040, 0x46004400, 0x40c04080, 0x46004500, 0x40c040a0, 0x46004600,
+  0x40c040c0, 0x46004700, 0x40c040e0, 0x4700c800, 0x40e0c100, 0x4700c700, 0x40e0c0e0, 0x4700c600, 0x40e0c0c0,
+  0x4700c500, 0x40e0c0a0, 0x4700c400, 0x40e0c080, 0x4700c200, 0x40e0c040, 0x4700c000, 0x40e0c000, 0x4700bc00,
+  0x40e0bf80, 0x47000000, 0x40e00000, 0x47003c00, 0x40e03f80, 0x47004000, 0x40e04000, 0x47004200, 0x40e04040,
+  0x47004400, 0x40e04080, 0x47004500, 0x40e040a0, 0x47004600, 0x40e040c0, 0x47004700, 0x40e040e0,
 };
 
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
@@ -351,31 +294,23 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_int4_int4_p16_h
 
     // Copy each codebook entry into every bank of shared memory.
     char* v9 = table_addr(codebooks_table);
-    u32 v10, v11;
-    load2(v10, v11, v9 + u64(thread >> 3) * 8);
-    u32 v12, v13;
-    load2(v12, v13, v9 + u64((thread + 512) >> 3) * 8);
-    u32 v14, v15;
-    load2(v14, v15, v9 + u64((thread + 1024) >> 3) * 8);
-    u32 v16, v17;
-    load2(v16, v17, v9 + u64((thread + 1536) >> 3) * 8);
-    u32 v18, v19;
-    load2(v18, v19, v9 + u64((thread + 2048) >> 3) * 8);
-    u32 v20, v21;
-    load2(v20, v21, v9 + u64((thread + 2560) >> 3) * 8);
-    u32 v22, v23;
-    load2(v22, v23, v9 + u64((thread + 3072) >> 3) * 8);
-    u32 v24, v25;
-    load2(v24, v25, v9 + u64((thread + 3584) >> 3) * 8);
-    const u32 v26 = thread * 16;
-    store_shared4(v26, v10, v11, v10, v11);
-    store_shared4<8192>(v26, v12, v13, v12, v13);
-    store_shared4<16384>(v26, v14, v15, v14, v15);
-    store_shared4<24576>(v26, v16, v17, v16, v17);
-    store_shared4<32768>(v26, v18, v19, v18, v19);
-    store_shared4<40960>(v26, v20, v21, v20, v21);
-    store_shared4<49152>(v26, v22, v23, v22, v23);
-    store_shared4<57344>(v26, v24, v25, v24, v25);
+    const u32 v10 = load1(v9 + u64(thread >> 3) * 4);
+    const u32 v11 = load1(v9 + u64((thread + 512) >> 3) * 4);
+    const u32 v12 = load1(v9 + u64((thread + 1024) >> 3) * 4);
+    const u32 v13 = load1(v9 + u64((thread + 1536) >> 3) * 4);
+    const u32 v14 = load1(v9 + u64((thread + 2048) >> 3) * 4);
+    const u32 v15 = load1(v9 + u64((thread + 2560) >> 3) * 4);
+    const u32 v16 = load1(v9 + u64((thread + 3072) >> 3) * 4);
+    const u32 v17 = load1(v9 + u64((thread + 3584) >> 3) * 4);
+    const u32 v18 = (thread >> 4) * 256 + (thread & 15) * 16;
+    store_shared4(v18, v10, v10, v10, v10);
+    store_shared4<8192>(v18, v11, v11, v11, v11);
+    store_shared4<16384>(v18, v12, v12, v12, v12);
+    store_shared4<24576>(v18, v13, v13, v13, v13);
+    store_shared4<32768>(v18, v14, v14, v14, v14);
+    store_shared4<40960>(v18, v15, v15, v15, v15);
+    store_shared4<49152>(v18, v16, v16, v16, v16);
+    store_shared4<57344>(v18, v17, v17, v17, v17);
     barrier();
     char* exact_first = exact + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
@@ -383,35 +318,35 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_int4_int4_p16_h
     const u32 cold_stride = cold_page_bytes * kv_heads;
     #pragma unroll 1
     for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
-      const bool v27 = segment + 1 == share_end;
-      char* v28 = segments + u64(segment) * 32;
+      const bool v19 = segment + 1 == share_end;
+      char* v20 = segments + u64(segment) * 32;
       u32 row, slot, cold_first_2, cold_end;
-      load4(row, slot, cold_first_2, cold_end, v28);
+      load4(row, slot, cold_first_2, cold_end, v20);
       u32 exact_first_2, exact_end, row_slot, row_slots;
-      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v28);
-      const bool v29 = v27 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
-      if (v29) {
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v20);
+      const bool v21 = v19 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v21) {
         admit_next();
       }
-      const bool v30 = int(cold_first_2) < int(cold_end);
-      const u32 v31 = cold_first_2 >> 4;
-      const u32 v32 = exact_first_2 >> 4;
-      u32 page_number = load1(tables + u64(v30 ? v31 : v32) * 4);
-      const u32 v33 = v31 + (lane >> 4);
-      if (int(v33 * 16) < int(cold_end)) {
+      const bool v22 = int(cold_first_2) < int(cold_end);
+      const u32 v23 = cold_first_2 >> 4;
+      const u32 v24 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v22 ? v23 : v24) * 4);
+      const u32 v25 = v23 + (lane >> 4);
+      if (int(v25 * 16) < int(cold_end)) {
         // Prefetch the first cold tiles.
-        const u32 v34 = load1(tables + u64(v33) * 4);
-        char* page = cold_first + u64(v34) * cold_stride;
+        const u32 v26 = load1(tables + u64(v25) * 4);
+        char* page = cold_first + u64(v26) * cold_stride;
         #pragma unroll 1
         for (u32 line = (lane & 15) * 128; int(line) < 2560; line += 2048) {
           prefetch_l2(page + u64(line));
         }
       }
-      const u32 v35 = v32 + (lane >> 5);
-      if (int(v35 * 16) < int(exact_end)) {
+      const u32 v27 = v24 + (lane >> 5);
+      if (int(v27 * 16) < int(exact_end)) {
         // Prefetch the first exact tiles.
-        const u32 v36 = load1(tables + u64(v35) * 4);
-        char* page = exact_first + u64(v36) * exact_stride;
+        const u32 v28 = load1(tables + u64(v27) * 4);
+        char* page = exact_first + u64(v28) * exact_stride;
         #pragma unroll 1
         for (u32 line = (lane & 31) * 128; int(line) < 8192; line += 4096) {
           prefetch_l2(page + u64(line));
@@ -421,13 +356,13 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_int4_int4_p16_h
 
       // Column g of the query is head g/2, channel pairs of parity g%2.
       const u32 g = lane >> 2;
-      const u32 v37 = g >> 1;
-      const u32 v38 = kv_head * group;
-      const u32 v39 = group - 1;
+      const u32 v29 = g >> 1;
+      const u32 v30 = kv_head * group;
+      const u32 v31 = group - 1;
       const u32 t = lane & 3;
-      const u64 v40 = u64(row * heads + (v38 + imin(first_head + v37, v39))) * 256;
-      const u32 v41 = g & 1;
-      char* query = queries + v40 + u64(t * 4 + v41 * 2) * 2;
+      const u64 v32 = u64(row * heads + (v30 + imin(first_head + v29, v31))) * 256;
+      const u32 v33 = g & 1;
+      char* query = queries + v32 + u64(t * 4 + v33 * 2) * 2;
       const u32 q0 = load1(query);
       const u32 q1 = load1<32>(query);
       const u32 q2 = load1<64>(query);
@@ -438,43 +373,43 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_int4_int4_p16_h
       const u32 q7 = load1<224>(query);
       float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1,
           out0_2_2, out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum;
-      if (v30) {
+      if (v22) {
         // The cold tiles.
+        float v34, v35, v36, v37;
+        mma_f16(v34, v35, v36, v37, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        float v38, v39, v40, v41;
+        mma_f16(v38, v39, v40, v41, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q2, q3, 0.0f, 0.0f, 0.0f, 0.0f);
         float v42, v43, v44, v45;
-        mma_f16(v42, v43, v44, v45, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        mma_f16(v42, v43, v44, v45, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q4, q5, 0.0f, 0.0f, 0.0f, 0.0f);
         float v46, v47, v48, v49;
-        mma_f16(v46, v47, v48, v49, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q2, q3, 0.0f, 0.0f, 0.0f, 0.0f);
-        float v50, v51, v52, v53;
-        mma_f16(v50, v51, v52, v53, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q4, q5, 0.0f, 0.0f, 0.0f, 0.0f);
-        float v54, v55, v56, v57;
-        mma_f16(v54, v55, v56, v57, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q6, q7, 0.0f, 0.0f, 0.0f, 0.0f);
-        const float query_sum = v42 + v45;
-        const float query_sum_2 = v46 + v49;
-        const float query_sum_3 = v50 + v53;
-        const float query_sum_4 = v54 + v57;
+        mma_f16(v46, v47, v48, v49, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q6, q7, 0.0f, 0.0f, 0.0f, 0.0f);
+        const float query_sum = v34 + v37;
+        const float query_sum_2 = v38 + v41;
+        const float query_sum_3 = v42 + v45;
+        const float query_sum_4 = v46 + v49;
         const u32 last = (cold_end - 1) >> 4;
         char* page = cold_first + u64(page_number) * cold_stride;
-        const u64 v58 = u64(lane) * 16;
-        char* v59 = page + v58;
+        const u64 v50 = u64(lane) * 16;
+        char* v51 = page + v50;
         u32 keys0, keys1, keys2, keys3;
-        stream4(keys0, keys1, keys2, keys3, v59);
+        stream4(keys0, keys1, keys2, keys3, v51);
         u32 keys4, keys5, keys6, keys7;
-        stream4<512>(keys4, keys5, keys6, keys7, v59);
-        const u64 v60 = u64(g) * 16;
-        char* v61 = page + v60;
+        stream4<512>(keys4, keys5, keys6, keys7, v51);
+        const u64 v52 = u64(g) * 16;
+        char* v53 = page + v52;
         u32 keys8, keys9, keys10, keys11;
-        stream4<2048>(keys8, keys9, keys10, keys11, v61);
+        stream4<2048>(keys8, keys9, keys10, keys11, v53);
         u32 keys12, keys13, keys14, keys15;
-        stream4<2176>(keys12, keys13, keys14, keys15, v61);
+        stream4<2176>(keys12, keys13, keys14, keys15, v53);
         u32 values0, values1, values2, values3;
-        stream4<1024>(values0, values1, values2, values3, v59);
+        stream4<1024>(values0, values1, values2, values3, v51);
         u32 values4, values5, values6, values7;
-        stream4<1536>(values4, values5, values6, values7, v59);
+        stream4<1536>(values4, values5, values6, values7, v51);
         u32 values8, values9, values10, values11;
-        stream4<2304>(values8, values9, values10, values11, v61);
+        stream4<2304>(values8, values9, values10, values11, v53);
         u32 values12, values13, values14, values15;
-        stream4<2432>(values12, values13, values14, values15, v61);
-        const u32 v62 = last + 1;
+        stream4<2432>(values12, values13, values14, values15, v53);
+        const u32 v54 = last + 1;
         float out0_0_0_2 = 0.0f, out0_0_1_2 = 0.0f, out0_0_2_2 = 0.0f, out0_0_3_2 = 0.0f, out0_1_0_2 = 0.0f,
             out0_1_1_2 = 0.0f, out0_1_2_2 = 0.0f, out0_1_3_2 = 0.0f, out0_2_0_2 = 0.0f, out0_2_1_2 = 0.0f,
             out0_2_2_2 = 0.0f, out0_2_3_2 = 0.0f, out0_3_0_2 = 0.0f, out0_3_1_2 = 0.0f, out0_3_2_2 = 0.0f,
@@ -482,109 +417,109 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_int4_int4_p16_h
         maximum = -3.4028235e+38f;
         sum = 0.0f;
         #pragma unroll 1
-        for (u32 tile = v31; int(tile) < int(v62); ++tile) {
+        for (u32 tile = v23; int(tile) < int(v54); ++tile) {
           const bool more = int(tile) < int(last);
-          const u32 v63 = load1(tables + u64(imin(tile + 1, last)) * 4);
-          char* page_2 = cold_first + u64(v63) * cold_stride;
+          const u32 v55 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v55) * cold_stride;
 
           // Scores: keys times queries.
-          const u32 v64 = load_shared1(prmt(keys0, column, 0x5504));
-          const u32 v65 = load_shared1(prmt(keys0, column, 0x5514));
-          const u32 v66 = load_shared1(prmt(keys0, column, 0x5524));
-          const u32 v67 = load_shared1(prmt(keys0, column, 0x5534));
+          const u32 v56 = load_shared1(prmt(keys0, column, 0x5504));
+          const u32 v57 = load_shared1(prmt(keys0, column, 0x5514));
+          const u32 v58 = load_shared1(prmt(keys0, column, 0x5524));
+          const u32 v59 = load_shared1(prmt(keys0, column, 0x5534));
+          float v60, v61, v62, v63;
+          mma_f16(v60, v61, v62, v63, v56, v57, v58, v59, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v64 = load_shared1(prmt(keys1, column, 0x5504));
+          const u32 v65 = load_shared1(prmt(keys1, column, 0x5514));
+          const u32 v66 = load_shared1(prmt(keys1, column, 0x5524));
+          const u32 v67 = load_shared1(prmt(keys1, column, 0x5534));
           float v68, v69, v70, v71;
-          mma_f16(v68, v69, v70, v71, v64, v65, v66, v67, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v72 = load_shared1(prmt(keys1, column, 0x5504));
-          const u32 v73 = load_shared1(prmt(keys1, column, 0x5514));
-          const u32 v74 = load_shared1(prmt(keys1, column, 0x5524));
-          const u32 v75 = load_shared1(prmt(keys1, column, 0x5534));
+          mma_f16(v68, v69, v70, v71, v64, v65, v66, v67, q2, q3, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v72 = load_shared1(prmt(keys2, column, 0x5504));
+          const u32 v73 = load_shared1(prmt(keys2, column, 0x5514));
+          const u32 v74 = load_shared1(prmt(keys2, column, 0x5524));
+          const u32 v75 = load_shared1(prmt(keys2, column, 0x5534));
           float v76, v77, v78, v79;
-          mma_f16(v76, v77, v78, v79, v72, v73, v74, v75, q2, q3, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v80 = load_shared1(prmt(keys2, column, 0x5504));
-          const u32 v81 = load_shared1(prmt(keys2, column, 0x5514));
-          const u32 v82 = load_shared1(prmt(keys2, column, 0x5524));
-          const u32 v83 = load_shared1(prmt(keys2, column, 0x5534));
+          mma_f16(v76, v77, v78, v79, v72, v73, v74, v75, q4, q5, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v80 = load_shared1(prmt(keys3, column, 0x5504));
+          const u32 v81 = load_shared1(prmt(keys3, column, 0x5514));
+          const u32 v82 = load_shared1(prmt(keys3, column, 0x5524));
+          const u32 v83 = load_shared1(prmt(keys3, column, 0x5534));
           float v84, v85, v86, v87;
-          mma_f16(v84, v85, v86, v87, v80, v81, v82, v83, q4, q5, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v88 = load_shared1(prmt(keys3, column, 0x5504));
-          const u32 v89 = load_shared1(prmt(keys3, column, 0x5514));
-          const u32 v90 = load_shared1(prmt(keys3, column, 0x5524));
-          const u32 v91 = load_shared1(prmt(keys3, column, 0x5534));
+          mma_f16(v84, v85, v86, v87, v80, v81, v82, v83, q6, q7, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v88 = load_shared1(prmt(keys4, column, 0x5504));
+          const u32 v89 = load_shared1(prmt(keys4, column, 0x5514));
+          const u32 v90 = load_shared1(prmt(keys4, column, 0x5524));
+          const u32 v91 = load_shared1(prmt(keys4, column, 0x5534));
           float v92, v93, v94, v95;
-          mma_f16(v92, v93, v94, v95, v88, v89, v90, v91, q6, q7, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v96 = load_shared1(prmt(keys4, column, 0x5504));
-          const u32 v97 = load_shared1(prmt(keys4, column, 0x5514));
-          const u32 v98 = load_shared1(prmt(keys4, column, 0x5524));
-          const u32 v99 = load_shared1(prmt(keys4, column, 0x5534));
+          mma_f16(v92, v93, v94, v95, v88, v89, v90, v91, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v96 = load_shared1(prmt(keys5, column, 0x5504));
+          const u32 v97 = load_shared1(prmt(keys5, column, 0x5514));
+          const u32 v98 = load_shared1(prmt(keys5, column, 0x5524));
+          const u32 v99 = load_shared1(prmt(keys5, column, 0x5534));
           float v100, v101, v102, v103;
-          mma_f16(v100, v101, v102, v103, v96, v97, v98, v99, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v104 = load_shared1(prmt(keys5, column, 0x5504));
-          const u32 v105 = load_shared1(prmt(keys5, column, 0x5514));
-          const u32 v106 = load_shared1(prmt(keys5, column, 0x5524));
-          const u32 v107 = load_shared1(prmt(keys5, column, 0x5534));
+          mma_f16(v100, v101, v102, v103, v96, v97, v98, v99, q2, q3, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v104 = load_shared1(prmt(keys6, column, 0x5504));
+          const u32 v105 = load_shared1(prmt(keys6, column, 0x5514));
+          const u32 v106 = load_shared1(prmt(keys6, column, 0x5524));
+          const u32 v107 = load_shared1(prmt(keys6, column, 0x5534));
           float v108, v109, v110, v111;
-          mma_f16(v108, v109, v110, v111, v104, v105, v106, v107, q2, q3, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v112 = load_shared1(prmt(keys6, column, 0x5504));
-          const u32 v113 = load_shared1(prmt(keys6, column, 0x5514));
-          const u32 v114 = load_shared1(prmt(keys6, column, 0x5524));
-          const u32 v115 = load_shared1(prmt(keys6, column, 0x5534));
+          mma_f16(v108, v109, v110, v111, v104, v105, v106, v107, q4, q5, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v112 = load_shared1(prmt(keys7, column, 0x5504));
+          const u32 v113 = load_shared1(prmt(keys7, column, 0x5514));
+          const u32 v114 = load_shared1(prmt(keys7, column, 0x5524));
+          const u32 v115 = load_shared1(prmt(keys7, column, 0x5534));
           float v116, v117, v118, v119;
-          mma_f16(v116, v117, v118, v119, v112, v113, v114, v115, q4, q5, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v120 = load_shared1(prmt(keys7, column, 0x5504));
-          const u32 v121 = load_shared1(prmt(keys7, column, 0x5514));
-          const u32 v122 = load_shared1(prmt(keys7, column, 0x5524));
-          const u32 v123 = load_shared1(prmt(keys7, column, 0x5534));
-          float v124, v125, v126, v127;
-          mma_f16(v124, v125, v126, v127, v120, v121, v122, v123, q6, q7, 0.0f, 0.0f, 0.0f, 0.0f);
-          const float v128 = (v68 + v71) * as_float(keys8 << 16);
-          const float v129 = (v100 + v103) * as_float(keys8 & 0xffff0000);
-          const float v130 = (v76 + v79) * as_float(keys10 << 16);
-          const float v131 = fmaf(query_sum_2, as_float(keys11 << 16), v130);
-          const float v132 = (v108 + v111) * as_float(keys10 & 0xffff0000);
-          const float v133 = fmaf(query_sum_2, as_float(keys11 & 0xffff0000), v132);
-          const float v134 = (v84 + v87) * as_float(keys12 << 16);
-          const float v135 = fmaf(query_sum_3, as_float(keys13 << 16), v134);
-          const float v136 = (v116 + v119) * as_float(keys12 & 0xffff0000);
-          const float v137 = (v92 + v95) * as_float(keys14 << 16);
-          const float v138 = (v124 + v127) * as_float(keys14 & 0xffff0000);
-          const float v139 = fmaf(query_sum, as_float(keys9 << 16), v128) + v131 + v135;
-          const float score = v139 + fmaf(query_sum_4, as_float(keys15 << 16), v137);
-          const float v140 = fmaf(query_sum, as_float(keys9 & 0xffff0000), v129) + v133;
-          const float v141 = v140 + fmaf(query_sum_3, as_float(keys13 & 0xffff0000), v136);
-          const float score_2 = v141 + fmaf(query_sum_4, as_float(keys15 & 0xffff0000), v138);
+          mma_f16(v116, v117, v118, v119, v112, v113, v114, v115, q6, q7, 0.0f, 0.0f, 0.0f, 0.0f);
+          const float v120 = (v60 + v63) * as_float(keys8 << 16);
+          const float v121 = (v92 + v95) * as_float(keys8 & 0xffff0000);
+          const float v122 = (v68 + v71) * as_float(keys10 << 16);
+          const float v123 = fmaf(query_sum_2, as_float(keys11 << 16), v122);
+          const float v124 = (v100 + v103) * as_float(keys10 & 0xffff0000);
+          const float v125 = fmaf(query_sum_2, as_float(keys11 & 0xffff0000), v124);
+          const float v126 = (v76 + v79) * as_float(keys12 << 16);
+          const float v127 = fmaf(query_sum_3, as_float(keys13 << 16), v126);
+          const float v128 = (v108 + v111) * as_float(keys12 & 0xffff0000);
+          const float v129 = (v84 + v87) * as_float(keys14 << 16);
+          const float v130 = (v116 + v119) * as_float(keys14 & 0xffff0000);
+          const float v131 = fmaf(query_sum, as_float(keys9 << 16), v120) + v123 + v127;
+          const float score = v131 + fmaf(query_sum_4, as_float(keys15 << 16), v129);
+          const float v132 = fmaf(query_sum, as_float(keys9 & 0xffff0000), v121) + v125;
+          const float v133 = v132 + fmaf(query_sum_3, as_float(keys13 & 0xffff0000), v128);
+          const float score_2 = v133 + fmaf(query_sum_4, as_float(keys15 & 0xffff0000), v130);
           if (more) {
-            char* v142 = page_2 + v58;
-            stream4(keys0, keys1, keys2, keys3, v142);
-            stream4<512>(keys4, keys5, keys6, keys7, v142);
-            char* v143 = page_2 + v60;
-            stream4<2048>(keys8, keys9, keys10, keys11, v143);
-            stream4<2176>(keys12, keys13, keys14, keys15, v143);
+            char* v134 = page_2 + v50;
+            stream4(keys0, keys1, keys2, keys3, v134);
+            stream4<512>(keys4, keys5, keys6, keys7, v134);
+            char* v135 = page_2 + v52;
+            stream4<2048>(keys8, keys9, keys10, keys11, v135);
+            stream4<2176>(keys12, keys13, keys14, keys15, v135);
           }
-          const u32 v144 = cold_first_2 - tile * 16;
+          const u32 v136 = cold_first_2 - tile * 16;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v145 = rcp(softcap) * 2.88539f;
-            const float v146 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v145) + 1.0f), v146, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v145) + 1.0f), v146, softcap);
+            const float v137 = rcp(softcap) * 2.88539f;
+            const float v138 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v137) + 1.0f), v138, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v137) + 1.0f), v138, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v144) <= int(g) ? score0 : -INFINITY;
-          const float seen_2 = int(v144) <= int(g + 8) ? score1 : -INFINITY;
+          const float seen = int(v136) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v136) <= int(g + 8) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v147 = any_lane(6.0f < highest - maximum);
-          if (v147) {
-            const u32 v148 = shfl_xor(as_int(highest), 4);
-            const float v149 = fmaxf(highest, as_float(v148));
-            const u32 v150 = shfl_xor(as_int(v149), 8);
-            const float v151 = fmaxf(v149, as_float(v150));
-            const u32 v152 = shfl_xor(as_int(v151), 16);
-            const float raised = fmaxf(fmaxf(v151, as_float(v152)), maximum);
+          const bool v139 = any_lane(6.0f < highest - maximum);
+          if (v139) {
+            const u32 v140 = shfl_xor(as_int(highest), 4);
+            const float v141 = fmaxf(highest, as_float(v140));
+            const u32 v142 = shfl_xor(as_int(v141), 8);
+            const float v143 = fmaxf(v141, as_float(v142));
+            const u32 v144 = shfl_xor(as_int(v143), 16);
+            const float raised = fmaxf(fmaxf(v143, as_float(v144)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0_2 *= factor;
             out0_0_1_2 *= factor;
@@ -614,134 +549,134 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_int4_int4_p16_h
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const float v153 = weight_2 * as_float(values8 & 0xffff0000);
+          const float v145 = weight_2 * as_float(values8 & 0xffff0000);
           offsets0 = fmaf(weight, as_float(values9 << 16), offsets0);
           offsets0 = fmaf(weight_2, as_float(values9 & 0xffff0000), offsets0);
-          const u32 v154 = pack_bf16(weight * as_float(values8 << 16), v153);
-          const bool v155 = v41 == 0;
-          const u32 v156 = t * 2;
-          const u32 v157 = v156 * 4 + v37;
-          const u32 v158 = shfl(v154, v157);
-          const u32 v159 = v155 ? 17424u : 4164;
-          const u32 v160 = v155 ? 17458u : 12868;
-          const u32 v161 = (v156 + 1) * 4 + v37;
-          const u32 v162 = shfl(v154, v161);
-          const float v163 = weight_2 * as_float(values10 & 0xffff0000);
+          const u32 v146 = pack_bf16(weight * as_float(values8 << 16), v145);
+          const bool v147 = v33 == 0;
+          const u32 v148 = t * 2;
+          const u32 v149 = v148 * 4 + v29;
+          const u32 v150 = shfl(v146, v149);
+          const u32 v151 = v147 ? 17424u : 4164;
+          const u32 v152 = v147 ? 17458u : 12868;
+          const u32 v153 = (v148 + 1) * 4 + v29;
+          const u32 v154 = shfl(v146, v153);
+          const float v155 = weight_2 * as_float(values10 & 0xffff0000);
           offsets1 = fmaf(weight, as_float(values11 << 16), offsets1);
           offsets1 = fmaf(weight_2, as_float(values11 & 0xffff0000), offsets1);
-          const u32 v164 = pack_bf16(weight * as_float(values10 << 16), v163);
-          const u32 v165 = shfl(v164, v157);
-          const u32 v166 = shfl(v164, v161);
-          const float v167 = weight_2 * as_float(values12 & 0xffff0000);
+          const u32 v156 = pack_bf16(weight * as_float(values10 << 16), v155);
+          const u32 v157 = shfl(v156, v149);
+          const u32 v158 = shfl(v156, v153);
+          const float v159 = weight_2 * as_float(values12 & 0xffff0000);
           offsets2 = fmaf(weight, as_float(values13 << 16), offsets2);
           offsets2 = fmaf(weight_2, as_float(values13 & 0xffff0000), offsets2);
-          const u32 v168 = pack_bf16(weight * as_float(values12 << 16), v167);
-          const u32 v169 = shfl(v168, v157);
-          const u32 v170 = shfl(v168, v161);
-          const float v171 = weight_2 * as_float(values14 & 0xffff0000);
+          const u32 v160 = pack_bf16(weight * as_float(values12 << 16), v159);
+          const u32 v161 = shfl(v160, v149);
+          const u32 v162 = shfl(v160, v153);
+          const float v163 = weight_2 * as_float(values14 & 0xffff0000);
           offsets3 = fmaf(weight, as_float(values15 << 16), offsets3);
           offsets3 = fmaf(weight_2, as_float(values15 & 0xffff0000), offsets3);
-          const u32 v172 = pack_bf16(weight * as_float(values14 << 16), v171);
-          const u32 v173 = shfl(v172, v157);
-          const u32 v174 = shfl(v172, v161);
-          const u32 v175 = load_shared1<128>(prmt(values0, column, 0x5504));
-          const u32 v176 = load_shared1<128>(prmt(values0, column, 0x5514));
-          const u32 v177 = load_shared1<128>(prmt(values0, column, 0x5524));
-          const u32 v178 = load_shared1<128>(prmt(values0, column, 0x5534));
-          mma_bf16(out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2, v175, v176, v177, v178, prmt(v158, 0, v159),
-              prmt(v162, 0, v159), out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2);
-          const u32 v179 = load_shared1<128>(prmt(values1, column, 0x5504));
-          const u32 v180 = load_shared1<128>(prmt(values1, column, 0x5514));
-          const u32 v181 = load_shared1<128>(prmt(values1, column, 0x5524));
-          const u32 v182 = load_shared1<128>(prmt(values1, column, 0x5534));
-          mma_bf16(out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2, v179, v180, v181, v182, prmt(v165, 0, v159),
-              prmt(v166, 0, v159), out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2);
-          const u32 v183 = load_shared1<128>(prmt(values2, column, 0x5504));
-          const u32 v184 = load_shared1<128>(prmt(values2, column, 0x5514));
-          const u32 v185 = load_shared1<128>(prmt(values2, column, 0x5524));
-          const u32 v186 = load_shared1<128>(prmt(values2, column, 0x5534));
-          mma_bf16(out0_2_0_2, out0_2_1_2, out0_2_2_2, out0_2_3_2, v183, v184, v185, v186, prmt(v169, 0, v159),
-              prmt(v170, 0, v159), out0_2_0_2, out0_2_1_2, out0_2_2_2, out0_2_3_2);
-          const u32 v187 = load_shared1<128>(prmt(values3, column, 0x5504));
-          const u32 v188 = load_shared1<128>(prmt(values3, column, 0x5514));
-          const u32 v189 = load_shared1<128>(prmt(values3, column, 0x5524));
-          const u32 v190 = load_shared1<128>(prmt(values3, column, 0x5534));
-          mma_bf16(out0_3_0_2, out0_3_1_2, out0_3_2_2, out0_3_3_2, v187, v188, v189, v190, prmt(v173, 0, v159),
-              prmt(v174, 0, v159), out0_3_0_2, out0_3_1_2, out0_3_2_2, out0_3_3_2);
-          const u32 v191 = load_shared1<128>(prmt(values4, column, 0x5504));
-          const u32 v192 = load_shared1<128>(prmt(values4, column, 0x5514));
-          const u32 v193 = load_shared1<128>(prmt(values4, column, 0x5524));
-          const u32 v194 = load_shared1<128>(prmt(values4, column, 0x5534));
-          mma_bf16(out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2, v191, v192, v193, v194, prmt(v158, 0, v160),
-              prmt(v162, 0, v160), out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2);
-          const u32 v195 = load_shared1<128>(prmt(values5, column, 0x5504));
-          const u32 v196 = load_shared1<128>(prmt(values5, column, 0x5514));
-          const u32 v197 = load_shared1<128>(prmt(values5, column, 0x5524));
-          const u32 v198 = load_shared1<128>(prmt(values5, column, 0x5534));
-          mma_bf16(out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2, v195, v196, v197, v198, prmt(v165, 0, v160),
-              prmt(v166, 0, v160), out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2);
-          const u32 v199 = load_shared1<128>(prmt(values6, column, 0x5504));
-          const u32 v200 = load_shared1<128>(prmt(values6, column, 0x5514));
-          const u32 v201 = load_shared1<128>(prmt(values6, column, 0x5524));
-          const u32 v202 = load_shared1<128>(prmt(values6, column, 0x5534));
-          mma_bf16(out0_2_0_2, out0_2_1_2, out0_2_2_2, out0_2_3_2, v199, v200, v201, v202, prmt(v169, 0, v160),
-              prmt(v170, 0, v160), out0_2_0_2, out0_2_1_2, out0_2_2_2, out0_2_3_2);
-          const u32 v203 = load_shared1<128>(prmt(values7, column, 0x5504));
-          const u32 v204 = load_shared1<128>(prmt(values7, column, 0x5514));
-          const u32 v205 = load_shared1<128>(prmt(values7, column, 0x5524));
-          const u32 v206 = load_shared1<128>(prmt(values7, column, 0x5534));
-          mma_bf16(out0_3_0_2, out0_3_1_2, out0_3_2_2, out0_3_3_2, v203, v204, v205, v206, prmt(v173, 0, v160),
-              prmt(v174, 0, v160), out0_3_0_2, out0_3_1_2, out0_3_2_2, out0_3_3_2);
+          const u32 v164 = pack_bf16(weight * as_float(values14 << 16), v163);
+          const u32 v165 = shfl(v164, v149);
+          const u32 v166 = shfl(v164, v153);
+          const u32 v167 = load_shared1<128>(prmt(values0, column, 0x5504));
+          const u32 v168 = load_shared1<128>(prmt(values0, column, 0x5514));
+          const u32 v169 = load_shared1<128>(prmt(values0, column, 0x5524));
+          const u32 v170 = load_shared1<128>(prmt(values0, column, 0x5534));
+          mma_bf16(out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2, v167, v168, v169, v170, prmt(v150, 0, v151),
+              prmt(v154, 0, v151), out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2);
+          const u32 v171 = load_shared1<128>(prmt(values1, column, 0x5504));
+          const u32 v172 = load_shared1<128>(prmt(values1, column, 0x5514));
+          const u32 v173 = load_shared1<128>(prmt(values1, column, 0x5524));
+          const u32 v174 = load_shared1<128>(prmt(values1, column, 0x5534));
+          mma_bf16(out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2, v171, v172, v173, v174, prmt(v157, 0, v151),
+              prmt(v158, 0, v151), out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2);
+          const u32 v175 = load_shared1<128>(prmt(values2, column, 0x5504));
+          const u32 v176 = load_shared1<128>(prmt(values2, column, 0x5514));
+          const u32 v177 = load_shared1<128>(prmt(values2, column, 0x5524));
+          const u32 v178 = load_shared1<128>(prmt(values2, column, 0x5534));
+          mma_bf16(out0_2_0_2, out0_2_1_2, out0_2_2_2, out0_2_3_2, v175, v176, v177, v178, prmt(v161, 0, v151),
+              prmt(v162, 0, v151), out0_2_0_2, out0_2_1_2, out0_2_2_2, out0_2_3_2);
+          const u32 v179 = load_shared1<128>(prmt(values3, column, 0x5504));
+          const u32 v180 = load_shared1<128>(prmt(values3, column, 0x5514));
+          const u32 v181 = load_shared1<128>(prmt(values3, column, 0x5524));
+          const u32 v182 = load_shared1<128>(prmt(values3, column, 0x5534));
+          mma_bf16(out0_3_0_2, out0_3_1_2, out0_3_2_2, out0_3_3_2, v179, v180, v181, v182, prmt(v165, 0, v151),
+              prmt(v166, 0, v151), out0_3_0_2, out0_3_1_2, out0_3_2_2, out0_3_3_2);
+          const u32 v183 = load_shared1<128>(prmt(values4, column, 0x5504));
+          const u32 v184 = load_shared1<128>(prmt(values4, column, 0x5514));
+          const u32 v185 = load_shared1<128>(prmt(values4, column, 0x5524));
+          const u32 v186 = load_shared1<128>(prmt(values4, column, 0x5534));
+          mma_bf16(out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2, v183, v184, v185, v186, prmt(v150, 0, v152),
+              prmt(v154, 0, v152), out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2);
+          const u32 v187 = load_shared1<128>(prmt(values5, column, 0x5504));
+          const u32 v188 = load_shared1<128>(prmt(values5, column, 0x5514));
+          const u32 v189 = load_shared1<128>(prmt(values5, column, 0x5524));
+          const u32 v190 = load_shared1<128>(prmt(values5, column, 0x5534));
+          mma_bf16(out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2, v187, v188, v189, v190, prmt(v157, 0, v152),
+              prmt(v158, 0, v152), out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2);
+          const u32 v191 = load_shared1<128>(prmt(values6, column, 0x5504));
+          const u32 v192 = load_shared1<128>(prmt(values6, column, 0x5514));
+          const u32 v193 = load_shared1<128>(prmt(values6, column, 0x5524));
+          const u32 v194 = load_shared1<128>(prmt(values6, column, 0x5534));
+          mma_bf16(out0_2_0_2, out0_2_1_2, out0_2_2_2, out0_2_3_2, v191, v192, v193, v194, prmt(v161, 0, v152),
+              prmt(v162, 0, v152), out0_2_0_2, out0_2_1_2, out0_2_2_2, out0_2_3_2);
+          const u32 v195 = load_shared1<128>(prmt(values7, column, 0x5504));
+          const u32 v196 = load_shared1<128>(prmt(values7, column, 0x5514));
+          const u32 v197 = load_shared1<128>(prmt(values7, column, 0x5524));
+          const u32 v198 = load_shared1<128>(prmt(values7, column, 0x5534));
+          mma_bf16(out0_3_0_2, out0_3_1_2, out0_3_2_2, out0_3_3_2, v195, v196, v197, v198, prmt(v165, 0, v152),
+              prmt(v166, 0, v152), out0_3_0_2, out0_3_1_2, out0_3_2_2, out0_3_3_2);
           if (more) {
-            char* v207 = page_2 + v58;
-            stream4<1024>(values0, values1, values2, values3, v207);
-            stream4<1536>(values4, values5, values6, values7, v207);
-            char* v208 = page_2 + v60;
-            stream4<2304>(values8, values9, values10, values11, v208);
-            stream4<2432>(values12, values13, values14, values15, v208);
+            char* v199 = page_2 + v50;
+            stream4<1024>(values0, values1, values2, values3, v199);
+            stream4<1536>(values4, values5, values6, values7, v199);
+            char* v200 = page_2 + v52;
+            stream4<2304>(values8, values9, values10, values11, v200);
+            stream4<2432>(values12, values13, values14, values15, v200);
           }
         }
-        const u32 v209 = shfl_xor(as_int(offsets0), 4);
-        const float v210 = offsets0 + as_float(v209);
-        const u32 v211 = shfl_xor(as_int(v210), 8);
+        const u32 v201 = shfl_xor(as_int(offsets0), 4);
+        const float v202 = offsets0 + as_float(v201);
+        const u32 v203 = shfl_xor(as_int(v202), 8);
+        const float v204 = v202 + as_float(v203);
+        const u32 v205 = shfl_xor(as_int(v204), 16);
+        const float v206 = v204 + as_float(v205);
+        const u32 v207 = shfl_xor(as_int(offsets1), 4);
+        const float v208 = offsets1 + as_float(v207);
+        const u32 v209 = shfl_xor(as_int(v208), 8);
+        const float v210 = v208 + as_float(v209);
+        const u32 v211 = shfl_xor(as_int(v210), 16);
         const float v212 = v210 + as_float(v211);
-        const u32 v213 = shfl_xor(as_int(v212), 16);
-        const float v214 = v212 + as_float(v213);
-        const u32 v215 = shfl_xor(as_int(offsets1), 4);
-        const float v216 = offsets1 + as_float(v215);
-        const u32 v217 = shfl_xor(as_int(v216), 8);
+        const u32 v213 = shfl_xor(as_int(offsets2), 4);
+        const float v214 = offsets2 + as_float(v213);
+        const u32 v215 = shfl_xor(as_int(v214), 8);
+        const float v216 = v214 + as_float(v215);
+        const u32 v217 = shfl_xor(as_int(v216), 16);
         const float v218 = v216 + as_float(v217);
-        const u32 v219 = shfl_xor(as_int(v218), 16);
-        const float v220 = v218 + as_float(v219);
-        const u32 v221 = shfl_xor(as_int(offsets2), 4);
-        const float v222 = offsets2 + as_float(v221);
-        const u32 v223 = shfl_xor(as_int(v222), 8);
+        const u32 v219 = shfl_xor(as_int(offsets3), 4);
+        const float v220 = offsets3 + as_float(v219);
+        const u32 v221 = shfl_xor(as_int(v220), 8);
+        const float v222 = v220 + as_float(v221);
+        const u32 v223 = shfl_xor(as_int(v222), 16);
         const float v224 = v222 + as_float(v223);
-        const u32 v225 = shfl_xor(as_int(v224), 16);
-        const float v226 = v224 + as_float(v225);
-        const u32 v227 = shfl_xor(as_int(offsets3), 4);
-        const float v228 = offsets3 + as_float(v227);
-        const u32 v229 = shfl_xor(as_int(v228), 8);
-        const float v230 = v228 + as_float(v229);
-        const u32 v231 = shfl_xor(as_int(v230), 16);
-        const float v232 = v230 + as_float(v231);
-        out0_0_0 = out0_0_0_2 + v214;
-        out0_0_1 = out0_0_1_2 + v214;
-        out0_0_2 = out0_0_2_2 + v214;
-        out0_0_3 = out0_0_3_2 + v214;
-        out0_1_0 = out0_1_0_2 + v220;
-        out0_1_1 = out0_1_1_2 + v220;
-        out0_1_2 = out0_1_2_2 + v220;
-        out0_1_3 = out0_1_3_2 + v220;
-        out0_2_0 = out0_2_0_2 + v226;
-        out0_2_1 = out0_2_1_2 + v226;
-        out0_2_2 = out0_2_2_2 + v226;
-        out0_2_3 = out0_2_3_2 + v226;
-        out0_3_0 = out0_3_0_2 + v232;
-        out0_3_1 = out0_3_1_2 + v232;
-        out0_3_2 = out0_3_2_2 + v232;
-        out0_3_3 = out0_3_3_2 + v232;
-        page_number = load1(tables + u64(v32) * 4);
+        out0_0_0 = out0_0_0_2 + v206;
+        out0_0_1 = out0_0_1_2 + v206;
+        out0_0_2 = out0_0_2_2 + v206;
+        out0_0_3 = out0_0_3_2 + v206;
+        out0_1_0 = out0_1_0_2 + v212;
+        out0_1_1 = out0_1_1_2 + v212;
+        out0_1_2 = out0_1_2_2 + v212;
+        out0_1_3 = out0_1_3_2 + v212;
+        out0_2_0 = out0_2_0_2 + v218;
+        out0_2_1 = out0_2_1_2 + v218;
+        out0_2_2 = out0_2_2_2 + v218;
+        out0_2_3 = out0_2_3_2 + v218;
+        out0_3_0 = out0_3_0_2 + v224;
+        out0_3_1 = out0_3_1_2 + v224;
+        out0_3_2 = out0_3_2_2 + v224;
+        out0_3_3 = out0_3_3_2 + v224;
+        page_number = load1(tables + u64(v24) * 4);
       } else {
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
@@ -766,99 +701,99 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_int4_int4_p16_h
         // The exact tiles.
         const u32 last = (exact_end - 1) >> 4;
         char* page = exact_first + u64(page_number) * exact_stride;
-        const u64 v233 = u64(lane) * 16;
-        char* v234 = page + v233;
+        const u64 v225 = u64(lane) * 16;
+        char* v226 = page + v225;
         u32 keys0, keys1, keys2, keys3;
-        stream4(keys0, keys1, keys2, keys3, v234);
+        stream4(keys0, keys1, keys2, keys3, v226);
         u32 keys4, keys5, keys6, keys7;
-        stream4<512>(keys4, keys5, keys6, keys7, v234);
+        stream4<512>(keys4, keys5, keys6, keys7, v226);
         u32 keys8, keys9, keys10, keys11;
-        stream4<1024>(keys8, keys9, keys10, keys11, v234);
+        stream4<1024>(keys8, keys9, keys10, keys11, v226);
         u32 keys12, keys13, keys14, keys15;
-        stream4<1536>(keys12, keys13, keys14, keys15, v234);
+        stream4<1536>(keys12, keys13, keys14, keys15, v226);
         u32 keys16, keys17, keys18, keys19;
-        stream4<2048>(keys16, keys17, keys18, keys19, v234);
+        stream4<2048>(keys16, keys17, keys18, keys19, v226);
         u32 keys20, keys21, keys22, keys23;
-        stream4<2560>(keys20, keys21, keys22, keys23, v234);
+        stream4<2560>(keys20, keys21, keys22, keys23, v226);
         u32 keys24, keys25, keys26, keys27;
-        stream4<3072>(keys24, keys25, keys26, keys27, v234);
+        stream4<3072>(keys24, keys25, keys26, keys27, v226);
         u32 keys28, keys29, keys30, keys31;
-        stream4<3584>(keys28, keys29, keys30, keys31, v234);
+        stream4<3584>(keys28, keys29, keys30, keys31, v226);
         u32 values0, values1, values2, values3;
-        stream4<4096>(values0, values1, values2, values3, v234);
+        stream4<4096>(values0, values1, values2, values3, v226);
         u32 values4, values5, values6, values7;
-        stream4<4608>(values4, values5, values6, values7, v234);
+        stream4<4608>(values4, values5, values6, values7, v226);
         u32 values8, values9, values10, values11;
-        stream4<5120>(values8, values9, values10, values11, v234);
+        stream4<5120>(values8, values9, values10, values11, v226);
         u32 values12, values13, values14, values15;
-        stream4<5632>(values12, values13, values14, values15, v234);
+        stream4<5632>(values12, values13, values14, values15, v226);
         u32 values16, values17, values18, values19;
-        stream4<6144>(values16, values17, values18, values19, v234);
+        stream4<6144>(values16, values17, values18, values19, v226);
         u32 values20, values21, values22, values23;
-        stream4<6656>(values20, values21, values22, values23, v234);
+        stream4<6656>(values20, values21, values22, values23, v226);
         u32 values24, values25, values26, values27;
-        stream4<7168>(values24, values25, values26, values27, v234);
+        stream4<7168>(values24, values25, values26, values27, v226);
         u32 values28, values29, values30, values31;
-        stream4<7680>(values28, values29, values30, values31, v234);
-        const u32 v235 = last + 1;
+        stream4<7680>(values28, values29, values30, values31, v226);
+        const u32 v227 = last + 1;
         #pragma unroll 1
-        for (u32 tile = v32; int(tile) < int(v235); ++tile) {
+        for (u32 tile = v24; int(tile) < int(v227); ++tile) {
           const bool more = int(tile) < int(last);
-          const u32 v236 = load1(tables + u64(imin(tile + 1, last)) * 4);
-          char* page_2 = exact_first + u64(v236) * exact_stride;
+          const u32 v228 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = exact_first + u64(v228) * exact_stride;
 
           // Scores: keys times queries.
-          float v237, v238, v239, v240;
-          mma_f16(v237, v238, v239, v240, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          mma_f16(v237, v238, v239, v240, keys4, keys5, keys6, keys7, q2, q3, v237, v238, v239, v240);
-          mma_f16(v237, v238, v239, v240, keys8, keys9, keys10, keys11, q4, q5, v237, v238, v239, v240);
-          mma_f16(v237, v238, v239, v240, keys12, keys13, keys14, keys15, q6, q7, v237, v238, v239, v240);
-          float v241, v242, v243, v244;
-          mma_f16(v241, v242, v243, v244, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          mma_f16(v241, v242, v243, v244, keys20, keys21, keys22, keys23, q2, q3, v241, v242, v243, v244);
-          mma_f16(v241, v242, v243, v244, keys24, keys25, keys26, keys27, q4, q5, v241, v242, v243, v244);
-          mma_f16(v241, v242, v243, v244, keys28, keys29, keys30, keys31, q6, q7, v241, v242, v243, v244);
-          const float score = v237 + v240;
-          const float score_2 = v241 + v244;
+          float v229, v230, v231, v232;
+          mma_f16(v229, v230, v231, v232, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v229, v230, v231, v232, keys4, keys5, keys6, keys7, q2, q3, v229, v230, v231, v232);
+          mma_f16(v229, v230, v231, v232, keys8, keys9, keys10, keys11, q4, q5, v229, v230, v231, v232);
+          mma_f16(v229, v230, v231, v232, keys12, keys13, keys14, keys15, q6, q7, v229, v230, v231, v232);
+          float v233, v234, v235, v236;
+          mma_f16(v233, v234, v235, v236, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v233, v234, v235, v236, keys20, keys21, keys22, keys23, q2, q3, v233, v234, v235, v236);
+          mma_f16(v233, v234, v235, v236, keys24, keys25, keys26, keys27, q4, q5, v233, v234, v235, v236);
+          mma_f16(v233, v234, v235, v236, keys28, keys29, keys30, keys31, q6, q7, v233, v234, v235, v236);
+          const float score = v229 + v232;
+          const float score_2 = v233 + v236;
           if (more) {
-            char* v245 = page_2 + v233;
-            stream4(keys0, keys1, keys2, keys3, v245);
-            stream4<512>(keys4, keys5, keys6, keys7, v245);
-            stream4<1024>(keys8, keys9, keys10, keys11, v245);
-            stream4<1536>(keys12, keys13, keys14, keys15, v245);
-            stream4<2048>(keys16, keys17, keys18, keys19, v245);
-            stream4<2560>(keys20, keys21, keys22, keys23, v245);
-            stream4<3072>(keys24, keys25, keys26, keys27, v245);
-            stream4<3584>(keys28, keys29, keys30, keys31, v245);
+            char* v237 = page_2 + v225;
+            stream4(keys0, keys1, keys2, keys3, v237);
+            stream4<512>(keys4, keys5, keys6, keys7, v237);
+            stream4<1024>(keys8, keys9, keys10, keys11, v237);
+            stream4<1536>(keys12, keys13, keys14, keys15, v237);
+            stream4<2048>(keys16, keys17, keys18, keys19, v237);
+            stream4<2560>(keys20, keys21, keys22, keys23, v237);
+            stream4<3072>(keys24, keys25, keys26, keys27, v237);
+            stream4<3584>(keys28, keys29, keys30, keys31, v237);
           }
-          const u32 v246 = tile * 16;
-          const u32 v247 = exact_first_2 - v246;
-          const u32 v248 = exact_end - v246;
+          const u32 v238 = tile * 16;
+          const u32 v239 = exact_first_2 - v238;
+          const u32 v240 = exact_end - v238;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v249 = rcp(softcap) * 2.88539f;
-            const float v250 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v249) + 1.0f), v250, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v249) + 1.0f), v250, softcap);
+            const float v241 = rcp(softcap) * 2.88539f;
+            const float v242 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v241) + 1.0f), v242, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v241) + 1.0f), v242, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v247) <= int(g) && int(g) < int(v248) ? score0 : -INFINITY;
-          const u32 v251 = g + 8;
-          const float seen_2 = int(v247) <= int(v251) && int(v251) < int(v248) ? score1 : -INFINITY;
+          const float seen = int(v239) <= int(g) && int(g) < int(v240) ? score0 : -INFINITY;
+          const u32 v243 = g + 8;
+          const float seen_2 = int(v239) <= int(v243) && int(v243) < int(v240) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v252 = any_lane(6.0f < highest - maximum);
-          if (v252) {
-            const u32 v253 = shfl_xor(as_int(highest), 4);
-            const float v254 = fmaxf(highest, as_float(v253));
-            const u32 v255 = shfl_xor(as_int(v254), 8);
-            const float v256 = fmaxf(v254, as_float(v255));
-            const u32 v257 = shfl_xor(as_int(v256), 16);
-            const float raised = fmaxf(fmaxf(v256, as_float(v257)), maximum);
+          const bool v244 = any_lane(6.0f < highest - maximum);
+          if (v244) {
+            const u32 v245 = shfl_xor(as_int(highest), 4);
+            const float v246 = fmaxf(highest, as_float(v245));
+            const u32 v247 = shfl_xor(as_int(v246), 8);
+            const float v248 = fmaxf(v246, as_float(v247));
+            const u32 v249 = shfl_xor(as_int(v248), 16);
+            const float raised = fmaxf(fmaxf(v248, as_float(v249)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -879,78 +814,78 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_int4_int4_p16_h
             sum = __fmul_rn(sum, factor);
             maximum = raised;
           }
-          const u32 v258 = t * 2;
-          const bool v259 = int(v258) < int(v248);
-          const u32 v260 = v258 + 1;
-          const bool v261 = int(v260) < int(v248);
-          const bool v262 = int(v258 + 8) < int(v248);
-          const bool v263 = int(v258 + 9) < int(v248);
+          const u32 v250 = t * 2;
+          const bool v251 = int(v250) < int(v240);
+          const u32 v252 = v250 + 1;
+          const bool v253 = int(v252) < int(v240);
+          const bool v254 = int(v250 + 8) < int(v240);
+          const bool v255 = int(v250 + 9) < int(v240);
 
           // Outputs: values times weights.
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const u32 v264 = pack_f16(weight, weight_2);
-          const bool v265 = v41 == 0;
-          const u32 v266 = shfl(v264, v258 * 4 + v37);
-          const u32 v267 = v265 ? 17424u : 4164;
-          const u32 v268 = prmt(v266, 0, v267);
-          const u32 v269 = v265 ? 17458u : 12868;
-          const u32 v270 = prmt(v266, 0, v269);
-          const u32 v271 = shfl(v264, v260 * 4 + v37);
-          const u32 v272 = prmt(v271, 0, v267);
-          const u32 v273 = prmt(v271, 0, v269);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v259 ? values0 : 0, v259 ? values1 : 0, v261 ? values2 : 0,
-              v261 ? values3 : 0, v268, v272, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v259 ? values4 : 0, v259 ? values5 : 0, v261 ? values6 : 0,
-              v261 ? values7 : 0, v268, v272, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v259 ? values8 : 0, v259 ? values9 : 0, v261 ? values10 : 0,
-              v261 ? values11 : 0, v268, v272, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v259 ? values12 : 0, v259 ? values13 : 0,
-              v261 ? values14 : 0, v261 ? values15 : 0, v268, v272, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v262 ? values16 : 0, v262 ? values17 : 0,
-              v263 ? values18 : 0, v263 ? values19 : 0, v270, v273, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v262 ? values20 : 0, v262 ? values21 : 0,
-              v263 ? values22 : 0, v263 ? values23 : 0, v270, v273, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v262 ? values24 : 0, v262 ? values25 : 0,
-              v263 ? values26 : 0, v263 ? values27 : 0, v270, v273, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v262 ? values28 : 0, v262 ? values29 : 0,
-              v263 ? values30 : 0, v263 ? values31 : 0, v270, v273, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          const u32 v256 = pack_f16(weight, weight_2);
+          const bool v257 = v33 == 0;
+          const u32 v258 = shfl(v256, v250 * 4 + v29);
+          const u32 v259 = v257 ? 17424u : 4164;
+          const u32 v260 = prmt(v258, 0, v259);
+          const u32 v261 = v257 ? 17458u : 12868;
+          const u32 v262 = prmt(v258, 0, v261);
+          const u32 v263 = shfl(v256, v252 * 4 + v29);
+          const u32 v264 = prmt(v263, 0, v259);
+          const u32 v265 = prmt(v263, 0, v261);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v251 ? values0 : 0, v251 ? values1 : 0, v253 ? values2 : 0,
+              v253 ? values3 : 0, v260, v264, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v251 ? values4 : 0, v251 ? values5 : 0, v253 ? values6 : 0,
+              v253 ? values7 : 0, v260, v264, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v251 ? values8 : 0, v251 ? values9 : 0, v253 ? values10 : 0,
+              v253 ? values11 : 0, v260, v264, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v251 ? values12 : 0, v251 ? values13 : 0,
+              v253 ? values14 : 0, v253 ? values15 : 0, v260, v264, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v254 ? values16 : 0, v254 ? values17 : 0,
+              v255 ? values18 : 0, v255 ? values19 : 0, v262, v265, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v254 ? values20 : 0, v254 ? values21 : 0,
+              v255 ? values22 : 0, v255 ? values23 : 0, v262, v265, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v254 ? values24 : 0, v254 ? values25 : 0,
+              v255 ? values26 : 0, v255 ? values27 : 0, v262, v265, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v254 ? values28 : 0, v254 ? values29 : 0,
+              v255 ? values30 : 0, v255 ? values31 : 0, v262, v265, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
           if (more) {
-            char* v274 = page_2 + v233;
-            stream4<4096>(values0, values1, values2, values3, v274);
-            stream4<4608>(values4, values5, values6, values7, v274);
-            stream4<5120>(values8, values9, values10, values11, v274);
-            stream4<5632>(values12, values13, values14, values15, v274);
-            stream4<6144>(values16, values17, values18, values19, v274);
-            stream4<6656>(values20, values21, values22, values23, v274);
-            stream4<7168>(values24, values25, values26, values27, v274);
-            stream4<7680>(values28, values29, values30, values31, v274);
+            char* v266 = page_2 + v225;
+            stream4<4096>(values0, values1, values2, values3, v266);
+            stream4<4608>(values4, values5, values6, values7, v266);
+            stream4<5120>(values8, values9, values10, values11, v266);
+            stream4<5632>(values12, values13, values14, values15, v266);
+            stream4<6144>(values16, values17, values18, values19, v266);
+            stream4<6656>(values20, values21, values22, values23, v266);
+            stream4<7168>(values24, values25, values26, values27, v266);
+            stream4<7680>(values28, values29, values30, values31, v266);
           }
         }
       }
-      if (v27) {
+      if (v19) {
         admit_next();
       }
 
       // Leave the partial result.
-      const u32 v275 = shfl_xor(as_int(sum), 4);
-      const float v276 = sum + as_float(v275);
-      const u32 v277 = shfl_xor(as_int(v276), 8);
-      const float v278 = v276 + as_float(v277);
-      const u32 v279 = shfl_xor(as_int(v278), 16);
-      const float v280 = v278 + as_float(v279);
-      const u32 v281 = first_head + t;
-      const u32 v282 = v38 + imin(v281, v39);
-      if (int(v281) < int(group)) {
-        const u32 result = slot * heads + v282;
-        char* v283 = partials + u64(result) * 512 + u64(g) * 16;
-        store4(v283, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-        store4<128>(v283, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-        store4<256>(v283, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
-        store4<384>(v283, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
+      const u32 v267 = shfl_xor(as_int(sum), 4);
+      const float v268 = sum + as_float(v267);
+      const u32 v269 = shfl_xor(as_int(v268), 8);
+      const float v270 = v268 + as_float(v269);
+      const u32 v271 = shfl_xor(as_int(v270), 16);
+      const float v272 = v270 + as_float(v271);
+      const u32 v273 = first_head + t;
+      const u32 v274 = v30 + imin(v273, v31);
+      if (int(v273) < int(group)) {
+        const u32 result = slot * heads + v274;
+        char* v275 = partials + u64(result) * 512 + u64(g) * 16;
+        store4(v275, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v275, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+        store4<256>(v275, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
+        store4<384>(v275, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
         if (g == 0) {
-          store2(stats + u64(result) * 8, as_int(maximum), as_int(v280));
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v272));
         }
       }
       u32 levels = join_levels;
@@ -958,13 +893,13 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_int4_int4_p16_h
       for (u32 level = 0; int(level) < int(join_levels); ++level) {
         if (int(level) < int(levels)) {
           u32 row_2, slot_2, cold_first_3, cold_end_2;
-          load4(row_2, slot_2, cold_first_3, cold_end_2, v28);
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v20);
           u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
-          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v28);
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v20);
           const u32 shift = level * 4;
           const u32 width = 16u << shift;
           const u32 start = (slot_2 - row_slot_2) & (0 - width);
-          const u32 v284 = row_slot_2 + start;
+          const u32 v276 = row_slot_2 + start;
           const bool root = int(row_slots_2) <= int(width);
           const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
@@ -972,157 +907,157 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_int4_int4_p16_h
           u32 awaited = children - 1;
           warp_barrier();
           if (lane == 0 && 0 < int(awaited)) {
-            const u32 v285 = (v284 + (1u << shift)) * heads + (v38 + imin(first_head, v39));
-            char* counter = arrivals + u64(v285) * 4;
-            const u32 v286 = atomic_add(counter, 1);
-            awaited -= v286;
+            const u32 v277 = (v276 + (1u << shift)) * heads + (v30 + imin(first_head, v31));
+            char* counter = arrivals + u64(v277) * 4;
+            const u32 v278 = atomic_add(counter, 1);
+            awaited -= v278;
             if (awaited == 0) {
               store1(counter, 0);
             }
           }
           warp_barrier();
-          const u32 v287 = shfl(awaited, 0);
-          const bool came_last = v287 == 0;
+          const u32 v279 = shfl(awaited, 0);
+          const bool came_last = v279 == 0;
           if (came_last) {
             // Join the children.
             #pragma unroll 1
             for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
-              const u32 v288 = heads_done + (lane >> 3);
-              const u32 v289 = first_head + imin(v288, 3);
-              const u32 v290 = v38 + imin(v289, v39);
+              const u32 v280 = heads_done + (lane >> 3);
+              const u32 v281 = first_head + imin(v280, 3);
+              const u32 v282 = v30 + imin(v281, v31);
               float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
                   total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f, total8 = 0.0f,
                   total9 = 0.0f, total10 = 0.0f, total11 = 0.0f, total12 = 0.0f, total13 = 0.0f, total14 = 0.0f,
                   total15 = 0.0f;
               #pragma unroll 1
               for (u32 batch = 0; int(batch) < int(children); batch += 3) {
-                const bool v291 = int(batch) < int(children);
-                const u32 v292 = (v284 + ((v291 ? batch : batch) << shift)) * heads + v290;
-                u32 v293, v294;
-                fresh2(v293, v294, stats + u64(v292) * 8);
-                const float v295 = v291 ? as_float(v294) : 0.0f;
+                const bool v283 = int(batch) < int(children);
+                const u32 v284 = (v276 + ((v283 ? batch : batch) << shift)) * heads + v282;
+                u32 v285, v286;
+                fresh2(v285, v286, stats + u64(v284) * 8);
+                const float v287 = v283 ? as_float(v286) : 0.0f;
                 const u32 member = thread & 7;
-                const u64 v296 = u64(member) * 16;
-                char* v297 = partials + u64(v292) * 512 + v296;
+                const u64 v288 = u64(member) * 16;
+                char* v289 = partials + u64(v284) * 512 + v288;
+                u32 v290, v291, v292, v293;
+                fresh4(v290, v291, v292, v293, v289);
+                u32 v294, v295, v296, v297;
+                fresh4<128>(v294, v295, v296, v297, v289);
                 u32 v298, v299, v300, v301;
-                fresh4(v298, v299, v300, v301, v297);
+                fresh4<256>(v298, v299, v300, v301, v289);
                 u32 v302, v303, v304, v305;
-                fresh4<128>(v302, v303, v304, v305, v297);
-                u32 v306, v307, v308, v309;
-                fresh4<256>(v306, v307, v308, v309, v297);
-                u32 v310, v311, v312, v313;
-                fresh4<384>(v310, v311, v312, v313, v297);
-                const u32 v314 = batch + 1;
-                const bool v315 = int(v314) < int(children);
-                const u32 v316 = (v284 + ((v315 ? v314 : batch) << shift)) * heads + v290;
-                u32 v317, v318;
-                fresh2(v317, v318, stats + u64(v316) * 8);
-                const float v319 = v315 ? as_float(v318) : 0.0f;
-                char* v320 = partials + u64(v316) * 512 + v296;
+                fresh4<384>(v302, v303, v304, v305, v289);
+                const u32 v306 = batch + 1;
+                const bool v307 = int(v306) < int(children);
+                const u32 v308 = (v276 + ((v307 ? v306 : batch) << shift)) * heads + v282;
+                u32 v309, v310;
+                fresh2(v309, v310, stats + u64(v308) * 8);
+                const float v311 = v307 ? as_float(v310) : 0.0f;
+                char* v312 = partials + u64(v308) * 512 + v288;
+                u32 v313, v314, v315, v316;
+                fresh4(v313, v314, v315, v316, v312);
+                u32 v317, v318, v319, v320;
+                fresh4<128>(v317, v318, v319, v320, v312);
                 u32 v321, v322, v323, v324;
-                fresh4(v321, v322, v323, v324, v320);
+                fresh4<256>(v321, v322, v323, v324, v312);
                 u32 v325, v326, v327, v328;
-                fresh4<128>(v325, v326, v327, v328, v320);
-                u32 v329, v330, v331, v332;
-                fresh4<256>(v329, v330, v331, v332, v320);
-                u32 v333, v334, v335, v336;
-                fresh4<384>(v333, v334, v335, v336, v320);
-                const u32 v337 = batch + 2;
-                const bool v338 = int(v337) < int(children);
-                const u32 v339 = (v284 + ((v338 ? v337 : batch) << shift)) * heads + v290;
-                u32 v340, v341;
-                fresh2(v340, v341, stats + u64(v339) * 8);
-                const float v342 = v338 ? as_float(v341) : 0.0f;
-                char* v343 = partials + u64(v339) * 512 + v296;
+                fresh4<384>(v325, v326, v327, v328, v312);
+                const u32 v329 = batch + 2;
+                const bool v330 = int(v329) < int(children);
+                const u32 v331 = (v276 + ((v330 ? v329 : batch) << shift)) * heads + v282;
+                u32 v332, v333;
+                fresh2(v332, v333, stats + u64(v331) * 8);
+                const float v334 = v330 ? as_float(v333) : 0.0f;
+                char* v335 = partials + u64(v331) * 512 + v288;
+                u32 v336, v337, v338, v339;
+                fresh4(v336, v337, v338, v339, v335);
+                u32 v340, v341, v342, v343;
+                fresh4<128>(v340, v341, v342, v343, v335);
                 u32 v344, v345, v346, v347;
-                fresh4(v344, v345, v346, v347, v343);
+                fresh4<256>(v344, v345, v346, v347, v335);
                 u32 v348, v349, v350, v351;
-                fresh4<128>(v348, v349, v350, v351, v343);
-                u32 v352, v353, v354, v355;
-                fresh4<256>(v352, v353, v354, v355, v343);
-                u32 v356, v357, v358, v359;
-                fresh4<384>(v356, v357, v358, v359, v343);
-                const float v360 = fmaxf(fmaxf(maximum_2, as_float(v293)), as_float(v317));
-                const float raised = fmaxf(v360, as_float(v340));
+                fresh4<384>(v348, v349, v350, v351, v335);
+                const float v352 = fmaxf(fmaxf(maximum_2, as_float(v285)), as_float(v309));
+                const float raised = fmaxf(v352, as_float(v332));
                 const float factor = ex2(maximum_2 - raised);
-                const float weight = 0.0f < v295 ? ex2(as_float(v293) - raised) : 0.0f;
-                total0 = fmaf(as_float(v298), weight, total0 * factor);
-                total1 = fmaf(as_float(v299), weight, total1 * factor);
-                total2 = fmaf(as_float(v300), weight, total2 * factor);
-                total3 = fmaf(as_float(v301), weight, total3 * factor);
-                total4 = fmaf(as_float(v302), weight, total4 * factor);
-                total5 = fmaf(as_float(v303), weight, total5 * factor);
-                total6 = fmaf(as_float(v304), weight, total6 * factor);
-                total7 = fmaf(as_float(v305), weight, total7 * factor);
-                total8 = fmaf(as_float(v306), weight, total8 * factor);
-                total9 = fmaf(as_float(v307), weight, total9 * factor);
-                total10 = fmaf(as_float(v308), weight, total10 * factor);
-                total11 = fmaf(as_float(v309), weight, total11 * factor);
-                total12 = fmaf(as_float(v310), weight, total12 * factor);
-                total13 = fmaf(as_float(v311), weight, total13 * factor);
-                total14 = fmaf(as_float(v312), weight, total14 * factor);
-                total15 = fmaf(as_float(v313), weight, total15 * factor);
-                const float weight_2 = 0.0f < v319 ? ex2(as_float(v317) - raised) : 0.0f;
-                sum_2 = fmaf(v319, weight_2, fmaf(v295, weight, sum_2 * factor));
-                const float weight_3 = 0.0f < v342 ? ex2(as_float(v340) - raised) : 0.0f;
-                sum_2 = fmaf(v342, weight_3, sum_2);
-                total0 = fmaf(as_float(v344), weight_3, fmaf(as_float(v321), weight_2, total0));
-                total1 = fmaf(as_float(v345), weight_3, fmaf(as_float(v322), weight_2, total1));
-                total2 = fmaf(as_float(v346), weight_3, fmaf(as_float(v323), weight_2, total2));
-                total3 = fmaf(as_float(v347), weight_3, fmaf(as_float(v324), weight_2, total3));
-                total4 = fmaf(as_float(v348), weight_3, fmaf(as_float(v325), weight_2, total4));
-                total5 = fmaf(as_float(v349), weight_3, fmaf(as_float(v326), weight_2, total5));
-                total6 = fmaf(as_float(v350), weight_3, fmaf(as_float(v327), weight_2, total6));
-                total7 = fmaf(as_float(v351), weight_3, fmaf(as_float(v328), weight_2, total7));
-                total8 = fmaf(as_float(v352), weight_3, fmaf(as_float(v329), weight_2, total8));
-                total9 = fmaf(as_float(v353), weight_3, fmaf(as_float(v330), weight_2, total9));
-                total10 = fmaf(as_float(v354), weight_3, fmaf(as_float(v331), weight_2, total10));
-                total11 = fmaf(as_float(v355), weight_3, fmaf(as_float(v332), weight_2, total11));
-                total12 = fmaf(as_float(v356), weight_3, fmaf(as_float(v333), weight_2, total12));
-                total13 = fmaf(as_float(v357), weight_3, fmaf(as_float(v334), weight_2, total13));
-                total14 = fmaf(as_float(v358), weight_3, fmaf(as_float(v335), weight_2, total14));
-                total15 = fmaf(as_float(v359), weight_3, fmaf(as_float(v336), weight_2, total15));
+                const float weight = 0.0f < v287 ? ex2(as_float(v285) - raised) : 0.0f;
+                total0 = fmaf(as_float(v290), weight, total0 * factor);
+                total1 = fmaf(as_float(v291), weight, total1 * factor);
+                total2 = fmaf(as_float(v292), weight, total2 * factor);
+                total3 = fmaf(as_float(v293), weight, total3 * factor);
+                total4 = fmaf(as_float(v294), weight, total4 * factor);
+                total5 = fmaf(as_float(v295), weight, total5 * factor);
+                total6 = fmaf(as_float(v296), weight, total6 * factor);
+                total7 = fmaf(as_float(v297), weight, total7 * factor);
+                total8 = fmaf(as_float(v298), weight, total8 * factor);
+                total9 = fmaf(as_float(v299), weight, total9 * factor);
+                total10 = fmaf(as_float(v300), weight, total10 * factor);
+                total11 = fmaf(as_float(v301), weight, total11 * factor);
+                total12 = fmaf(as_float(v302), weight, total12 * factor);
+                total13 = fmaf(as_float(v303), weight, total13 * factor);
+                total14 = fmaf(as_float(v304), weight, total14 * factor);
+                total15 = fmaf(as_float(v305), weight, total15 * factor);
+                const float weight_2 = 0.0f < v311 ? ex2(as_float(v309) - raised) : 0.0f;
+                sum_2 = fmaf(v311, weight_2, fmaf(v287, weight, sum_2 * factor));
+                const float weight_3 = 0.0f < v334 ? ex2(as_float(v332) - raised) : 0.0f;
+                sum_2 = fmaf(v334, weight_3, sum_2);
+                total0 = fmaf(as_float(v336), weight_3, fmaf(as_float(v313), weight_2, total0));
+                total1 = fmaf(as_float(v337), weight_3, fmaf(as_float(v314), weight_2, total1));
+                total2 = fmaf(as_float(v338), weight_3, fmaf(as_float(v315), weight_2, total2));
+                total3 = fmaf(as_float(v339), weight_3, fmaf(as_float(v316), weight_2, total3));
+                total4 = fmaf(as_float(v340), weight_3, fmaf(as_float(v317), weight_2, total4));
+                total5 = fmaf(as_float(v341), weight_3, fmaf(as_float(v318), weight_2, total5));
+                total6 = fmaf(as_float(v342), weight_3, fmaf(as_float(v319), weight_2, total6));
+                total7 = fmaf(as_float(v343), weight_3, fmaf(as_float(v320), weight_2, total7));
+                total8 = fmaf(as_float(v344), weight_3, fmaf(as_float(v321), weight_2, total8));
+                total9 = fmaf(as_float(v345), weight_3, fmaf(as_float(v322), weight_2, total9));
+                total10 = fmaf(as_float(v346), weight_3, fmaf(as_float(v323), weight_2, total10));
+                total11 = fmaf(as_float(v347), weight_3, fmaf(as_float(v324), weight_2, total11));
+                total12 = fmaf(as_float(v348), weight_3, fmaf(as_float(v325), weight_2, total12));
+                total13 = fmaf(as_float(v349), weight_3, fmaf(as_float(v326), weight_2, total13));
+                total14 = fmaf(as_float(v350), weight_3, fmaf(as_float(v327), weight_2, total14));
+                total15 = fmaf(as_float(v351), weight_3, fmaf(as_float(v328), weight_2, total15));
                 maximum_2 = raised;
               }
-              const bool v361 = int(v289) < int(group) && int(v288) < 4;
+              const bool v353 = int(v281) < int(group) && int(v280) < 4;
               if (root) {
-                const float v362 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
-                const float v363 = total0 * v362;
-                const float v364 = total1 * v362;
-                const float v365 = total2 * v362;
-                const float v366 = total3 * v362;
-                const float v367 = total4 * v362;
-                const float v368 = total5 * v362;
-                const float v369 = total6 * v362;
-                const float v370 = total7 * v362;
-                const float v371 = total8 * v362;
-                const float v372 = total9 * v362;
-                const float v373 = total10 * v362;
-                const float v374 = total11 * v362;
-                const float v375 = total12 * v362;
-                const float v376 = total13 * v362;
-                const float v377 = total14 * v362;
-                const float v378 = total15 * v362;
-                if (v361) {
+                const float v354 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v355 = total0 * v354;
+                const float v356 = total1 * v354;
+                const float v357 = total2 * v354;
+                const float v358 = total3 * v354;
+                const float v359 = total4 * v354;
+                const float v360 = total5 * v354;
+                const float v361 = total6 * v354;
+                const float v362 = total7 * v354;
+                const float v363 = total8 * v354;
+                const float v364 = total9 * v354;
+                const float v365 = total10 * v354;
+                const float v366 = total11 * v354;
+                const float v367 = total12 * v354;
+                const float v368 = total13 * v354;
+                const float v369 = total14 * v354;
+                const float v370 = total15 * v354;
+                if (v353) {
                   const u32 member = thread & 7;
-                  char* v379 = out + u64(row_2) * out_row_bytes + u64(v290) * 256 + u64(member) * 8;
-                  store2(v379, pack_bf16(v363, v364), pack_bf16(v365, v366));
-                  store2<64>(v379, pack_bf16(v367, v368), pack_bf16(v369, v370));
-                  store2<128>(v379, pack_bf16(v371, v372), pack_bf16(v373, v374));
-                  store2<192>(v379, pack_bf16(v375, v376), pack_bf16(v377, v378));
+                  char* v371 = out + u64(row_2) * out_row_bytes + u64(v282) * 256 + u64(member) * 8;
+                  store2(v371, pack_bf16(v355, v356), pack_bf16(v357, v358));
+                  store2<64>(v371, pack_bf16(v359, v360), pack_bf16(v361, v362));
+                  store2<128>(v371, pack_bf16(v363, v364), pack_bf16(v365, v366));
+                  store2<192>(v371, pack_bf16(v367, v368), pack_bf16(v369, v370));
                 }
               } else {
                 warp_barrier();
-                if (v361) {
-                  const u32 v380 = (v284 + (0u << shift)) * heads + v290;
+                if (v353) {
+                  const u32 v372 = (v276 + (0u << shift)) * heads + v282;
                   const u32 member = thread & 7;
-                  char* v381 = partials + u64(v380) * 512 + u64(member) * 16;
-                  store4(v381, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
-                  store4<128>(v381, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
-                  store4<256>(v381, as_int(total8), as_int(total9), as_int(total10), as_int(total11));
-                  store4<384>(v381, as_int(total12), as_int(total13), as_int(total14), as_int(total15));
+                  char* v373 = partials + u64(v372) * 512 + u64(member) * 16;
+                  store4(v373, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v373, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  store4<256>(v373, as_int(total8), as_int(total9), as_int(total10), as_int(total11));
+                  store4<384>(v373, as_int(total12), as_int(total13), as_int(total14), as_int(total15));
                   if (member == 0) {
-                    store2(stats + u64(v380) * 8, as_int(maximum_2), as_int(sum_2));
+                    store2(stats + u64(v372) * 8, as_int(maximum_2), as_int(sum_2));
                   }
                 }
               }

@@ -177,121 +177,36 @@ KERF_OP void admit_next() {
   #endif
 }
 
-static __device__ const __align__(16) u32 codebooks_table[1024] = {
-  0xbc8fc056, 0xbc8fc056, 0x00000000, 0x00000000, 0xbf80c04e, 0xbf80c04e, 0x00000000, 0x00000000, 0x3f5ec046,
-  0x3f5ec046, 0x00000000, 0x00000000, 0x3fe9c037, 0x3fe9c037, 0x00000000, 0x00000000, 0xbfebc02f, 0xbfebc02f,
-  0x00000000, 0x00000000, 0xbee7c02e, 0xbee7c02e, 0x00000000, 0x00000000, 0x3e36c02c, 0x3e36c02c, 0x00000000,
-  0x00000000, 0xbf87c022, 0xbf87c022, 0x00000000, 0x00000000, 0x3f2bc01e, 0x3f2bc01e, 0x00000000, 0x00000000,
-  0x3fa3c01c, 0x3fa3c01c, 0x00000000, 0x00000000, 0xbe36c013, 0xbe36c013, 0x00000000, 0x00000000, 0xbf2ac00e,
-  0xbf2ac00e, 0x00000000, 0x00000000, 0x3e8bc00d, 0x3e8bc00d, 0x00000000, 0x00000000, 0xbfbdc00c, 0xbfbdc00c,
-  0x00000000, 0x00000000, 0x4022c00a, 0x4022c00a, 0x00000000, 0x00000000, 0xc023c009, 0xc023c009, 0x00000000,
-  0x00000000, 0x3f74c006, 0x3f74c006, 0x00000000, 0x00000000, 0x3fe5c005, 0x3fe5c005, 0x00000000, 0x00000000,
-  0xbf88bffe, 0xbf88bffe, 0x00000000, 0x00000000, 0x3f1abffb, 0x3f1abffb, 0x00000000, 0x00000000, 0xbed0bff8,
-  0xbed0bff8, 0x00000000, 0x00000000, 0xbc1cbff7, 0xbc1cbff7, 0x00000000, 0x00000000, 0xbff6bff3, 0xbff6bff3,
-  0x00000000, 0x00000000, 0x3fa9bff1, 0x3fa9bff1, 0x00000000, 0x00000000, 0xbf3fbfe4, 0xbf3fbfe4, 0x00000000,
-  0x00000000, 0x3e9cbfe3, 0x3e9cbfe3, 0x00000000, 0x00000000, 0xbfb7bfdc, 0xbfb7bfdc, 0x00000000, 0x00000000,
-  0x3f6ebfdb, 0x3f6ebfdb, 0x00000000, 0x00000000, 0xbe60bfd7, 0xbe60bfd7, 0x00000000, 0x00000000, 0x3f19bfcc,
-  0x3f19bfcc, 0x00000000, 0x00000000, 0x400abfcb, 0x400abfcb, 0x00000000, 0x00000000, 0xbf88bfca, 0xbf88bfca,
-  0x00000000, 0x00000000, 0x3d4fbfc9, 0x3d4fbfc9, 0x00000000, 0x00000000, 0x3fd0bfc9, 0x3fd0bfc9, 0x00000000,
-  0x00000000, 0xbefdbfc8, 0xbefdbfc8, 0x00000000, 0x00000000, 0x3f9cbfbd, 0x3f9cbfbd, 0x00000000, 0x00000000,
-  0xc013bfb8, 0xc013bfb8, 0x00000000, 0x00000000, 0x3ea0bfb8, 0x3ea0bfb8, 0x00000000, 0x00000000, 0xbfe3bfb7,
-  0xbfe3bfb7, 0x00000000, 0x00000000, 0xbf43bfb4, 0xbf43bfb4, 0x00000000, 0x00000000, 0xbe65bfb2, 0xbe65bfb2,
-  0x00000000, 0x00000000, 0x3f5ebfb0, 0x3f5ebfb0, 0x00000000, 0x00000000, 0xc044bfae, 0xc044bfae, 0x00000000,
-  0x00000000, 0x403abfad, 0x403abfad, 0x00000000, 0x00000000, 0xbfaebfab, 0xbfaebfab, 0x00000000, 0x00000000,
-  0x3f10bfa4, 0x3f10bfa4, 0x00000000, 0x00000000, 0x3d14bfa3, 0x3d14bfa3, 0x00000000, 0x00000000, 0xbef7bfa0,
-  0xbef7bfa0, 0x00000000, 0x00000000, 0xbf82bf9d, 0xbf82bf9d, 0x00000000, 0x00000000, 0x3feabf9b, 0x3feabf9b,
-  0x00000000, 0x00000000, 0x3fb8bf98, 0x3fb8bf98, 0x00000000, 0x00000000, 0x3e8fbf93, 0x3e8fbf93, 0x00000000,
-  0x00000000, 0x3f8cbf92, 0x3f8cbf92, 0x00000000, 0x00000000, 0xbe63bf8f, 0xbe63bf8f, 0x00000000, 0x00000000,
-  0xbf39bf8c, 0xbf39bf8c, 0x00000000, 0x00000000, 0x3f4bbf8b, 0x3f4bbf8b, 0x00000000, 0x00000000, 0x4014bf89,
-  0x4014bf89, 0x00000000, 0x00000000, 0xbfcfbf88, 0xbfcfbf88, 0x00000000, 0x00000000, 0xc000bf85, 0xc000bf85,
-  0x00000000, 0x00000000, 0xbf9fbf82, 0xbf9fbf82, 0x00000000, 0x00000000, 0x3f02bf82, 0x3f02bf82, 0x00000000,
-  0x00000000, 0x3ca9bf81, 0x3ca9bf81, 0x00000000, 0x00000000, 0xbeeabf79, 0xbeeabf79, 0x00000000, 0x00000000,
-  0xbf72bf6c, 0xbf72bf6c, 0x00000000, 0x00000000, 0xc024bf68, 0xc024bf68, 0x00000000, 0x00000000, 0x3e7abf63,
-  0x3e7abf63, 0x00000000, 0x00000000, 0x3fcbbf5f, 0x3fcbbf5f, 0x00000000, 0x00000000, 0x3fa2bf5e, 0x3fa2bf5e,
-  0x00000000, 0x00000000, 0xbe53bf5b, 0xbe53bf5b, 0x00000000, 0x00000000, 0x3f7abf5a, 0x3f7abf5a, 0x00000000,
-  0x00000000, 0x3ff8bf59, 0x3ff8bf59, 0x00000000, 0x00000000, 0x3f34bf52, 0x3f34bf52, 0x00000000, 0x00000000,
-  0xbf2dbf50, 0xbf2dbf50, 0x00000000, 0x00000000, 0xbfbabf4b, 0xbfbabf4b, 0x00000000, 0x00000000, 0x3ee7bf47,
-  0x3ee7bf47, 0x00000000, 0x00000000, 0x3d03bf3f, 0x3d03bf3f, 0x00000000, 0x00000000, 0xbf94bf39, 0xbf94bf39,
-  0x00000000, 0x00000000, 0xbedbbf36, 0xbedbbf36, 0x00000000, 0x00000000, 0xbfe1bf2c, 0xbfe1bf2c, 0x00000000,
-  0x00000000, 0xc00abf2a, 0xc00abf2a, 0x00000000, 0x00000000, 0x4028bf25, 0x4028bf25, 0x00000000, 0x00000000,
-  0xbf62bf23, 0xbf62bf23, 0x00000000, 0x00000000, 0x3e8bbf20, 0x3e8bbf20, 0x00000000, 0x00000000, 0xbe49bf1c,
-  0xbe49bf1c, 0x00000000, 0x00000000, 0x3f57bf18, 0x3f57bf18, 0x00000000, 0x00000000, 0x3f8fbf18, 0x3f8fbf18,
-  0x00000000, 0x00000000, 0x3f13bf16, 0x3f13bf16, 0x00000000, 0x00000000, 0x3fb5bf14, 0x3fb5bf14, 0x00000000,
-  0x00000000, 0xbf21bf0c, 0xbf21bf0c, 0x00000000, 0x00000000, 0x3fdfbf0a, 0x3fdfbf0a, 0x00000000, 0x00000000,
-  0x400abf0a, 0x400abf0a, 0x00000000, 0x00000000, 0xbfb3bf05, 0xbfb3bf05, 0x00000000, 0x00000000, 0x4057bf04,
-  0x4057bf04, 0x00000000, 0x00000000, 0x3ca8bf03, 0x3ca8bf03, 0x00000000, 0x00000000, 0xbec9bee9, 0xbec9bee9,
-  0x00000000, 0x00000000, 0xc04ebee8, 0xc04ebee8, 0x00000000, 0x00000000, 0xbf8cbee7, 0xbf8cbee7, 0x00000000,
-  0x00000000, 0x3e5bbed2, 0x3e5bbed2, 0x00000000, 0x00000000, 0x3edfbed0, 0x3edfbed0, 0x00000000, 0x00000000,
-  0xbf52bec1, 0xbf52bec1, 0x00000000, 0x00000000, 0x3f31bebf, 0x3f31bebf, 0x00000000, 0x00000000, 0xbe2dbeb9,
-  0xbe2dbeb9, 0x00000000, 0x00000000, 0xc021beb7, 0xc021beb7, 0x00000000, 0x00000000, 0x3f74beb5, 0x3f74beb5,
-  0x00000000, 0x00000000, 0xbfd3beac, 0xbfd3beac, 0x00000000, 0x00000000, 0xc000bea9, 0xc000bea9, 0x00000000,
-  0x00000000, 0x3f9dbea8, 0x3f9dbea8, 0x00000000, 0x00000000, 0xbf14be95, 0xbf14be95, 0x00000000, 0x00000000,
-  0x3fc5be8e, 0x3fc5be8e, 0x00000000, 0x00000000, 0x3d39be88, 0x3d39be88, 0x00000000, 0x00000000, 0xbfa7be86,
-  0xbfa7be86, 0x00000000, 0x00000000, 0x3ff2be5e, 0x3ff2be5e, 0x00000000, 0x00000000, 0xbeb2be51, 0xbeb2be51,
-  0x00000000, 0x00000000, 0x3e93be4f, 0x3e93be4f, 0x00000000, 0x00000000, 0xbf81be4d, 0xbf81be4d, 0x00000000,
-  0x00000000, 0x3f07be38, 0x3f07be38, 0x00000000, 0x00000000, 0x4013be1a, 0x4013be1a, 0x00000000, 0x00000000,
-  0x3f48be12, 0x3f48be12, 0x00000000, 0x00000000, 0xbf42bdf8, 0xbf42bdf8, 0x00000000, 0x00000000, 0xbdffbded,
-  0xbdffbded, 0x00000000, 0x00000000, 0x3f86bdd9, 0x3f86bdd9, 0x00000000, 0x00000000, 0x4031bdaf, 0x4031bdaf,
-  0x00000000, 0x00000000, 0x3faabd70, 0x3faabd70, 0x00000000, 0x00000000, 0xbfc2bd64, 0xbfc2bd64, 0x00000000,
-  0x00000000, 0x3de4bd39, 0x3de4bd39, 0x00000000, 0x00000000, 0xbf05bd1e, 0xbf05bd1e, 0x00000000, 0x00000000,
-  0xbf9abc8a, 0xbf9abc8a, 0x00000000, 0x00000000, 0xbfebbbf5, 0xbfebbbf5, 0x00000000, 0x00000000, 0xc00f3be2,
-  0xc00f3be2, 0x00000000, 0x00000000, 0x3eb73c19, 0x3eb73c19, 0x00000000, 0x00000000, 0x3fd43cea, 0x3fd43cea,
-  0x00000000, 0x00000000, 0xbe963d2d, 0xbe963d2d, 0x00000000, 0x00000000, 0x3f1b3d42, 0x3f1b3d42, 0x00000000,
-  0x00000000, 0xbf703d67, 0xbf703d67, 0x00000000, 0x00000000, 0x3f5c3dc3, 0x3f5c3dc3, 0x00000000, 0x00000000,
-  0xbd7d3ded, 0xbd7d3ded, 0x00000000, 0x00000000, 0xc0323e05, 0xc0323e05, 0x00000000, 0x00000000, 0xbf333e08,
-  0xbf333e08, 0x00000000, 0x00000000, 0x3f903e19, 0x3f903e19, 0x00000000, 0x00000000, 0x40013e1c, 0x40013e1c,
-  0x00000000, 0x00000000, 0x3e343e32, 0x3e343e32, 0x00000000, 0x00000000, 0xbfb13e39, 0xbfb13e39, 0x00000000,
-  0x00000000, 0xbeed3e56, 0xbeed3e56, 0x00000000, 0x00000000, 0x3fb53e5d, 0x3fb53e5d, 0x00000000, 0x00000000,
-  0x3ed83e69, 0x3ed83e69, 0x00000000, 0x00000000, 0xbf913e7e, 0xbf913e7e, 0x00000000, 0x00000000, 0xbfd43e8f,
-  0xbfd43e8f, 0x00000000, 0x00000000, 0x3f2c3e8f, 0x3f2c3e8f, 0x00000000, 0x00000000, 0xbe6d3e91, 0xbe6d3e91,
-  0x00000000, 0x00000000, 0xbf623ea0, 0xbf623ea0, 0x00000000, 0x00000000, 0x401c3ea7, 0x401c3ea7, 0x00000000,
-  0x00000000, 0x3a8b3eb1, 0x3a8b3eb1, 0x00000000, 0x00000000, 0x3f6d3eb1, 0x3f6d3eb1, 0x00000000, 0x00000000,
-  0xbffc3eb7, 0xbffc3eb7, 0x00000000, 0x00000000, 0x3fde3eba, 0x3fde3eba, 0x00000000, 0x00000000, 0xbf243ec4,
-  0xbf243ec4, 0x00000000, 0x00000000, 0x3e743eca, 0x3e743eca, 0x00000000, 0x00000000, 0xc0193ecf, 0xc0193ecf,
-  0x00000000, 0x00000000, 0x3f983ed7, 0x3f983ed7, 0x00000000, 0x00000000, 0x3efa3ee8, 0x3efa3ee8, 0x00000000,
-  0x00000000, 0xbfb33ee9, 0xbfb33ee9, 0x00000000, 0x00000000, 0xbece3ee9, 0xbece3ee9, 0x00000000, 0x00000000,
-  0x404a3eea, 0x404a3eea, 0x00000000, 0x00000000, 0xbf8e3f00, 0xbf8e3f00, 0x00000000, 0x00000000, 0x3fbb3f00,
-  0x3fbb3f00, 0x00000000, 0x00000000, 0xbe2f3f06, 0xbe2f3f06, 0x00000000, 0x00000000, 0x3f3e3f07, 0x3f3e3f07,
-  0x00000000, 0x00000000, 0xbf563f10, 0xbf563f10, 0x00000000, 0x00000000, 0x40033f13, 0x40033f13, 0x00000000,
-  0x00000000, 0x3d7a3f15, 0x3d7a3f15, 0x00000000, 0x00000000, 0xc0573f1d, 0xc0573f1d, 0x00000000, 0x00000000,
-  0x3e993f1e, 0x3e993f1e, 0x00000000, 0x00000000, 0x3f7f3f1e, 0x3f7f3f1e, 0x00000000, 0x00000000, 0xbf143f22,
-  0xbf143f22, 0x00000000, 0x00000000, 0xbfd93f24, 0xbfd93f24, 0x00000000, 0x00000000, 0x3f0d3f31, 0x3f0d3f31,
-  0x00000000, 0x00000000, 0xbeb03f36, 0xbeb03f36, 0x00000000, 0x00000000, 0x3fa43f36, 0x3fa43f36, 0x00000000,
-  0x00000000, 0xbfad3f3b, 0xbfad3f3b, 0x00000000, 0x00000000, 0xc0083f3c, 0xc0083f3c, 0x00000000, 0x00000000,
-  0x3fd53f3d, 0x3fd53f3d, 0x00000000, 0x00000000, 0xbf863f40, 0xbf863f40, 0x00000000, 0x00000000, 0xbddd3f47,
-  0xbddd3f47, 0x00000000, 0x00000000, 0x3f4a3f4c, 0x3f4a3f4c, 0x00000000, 0x00000000, 0xbf433f50, 0xbf433f50,
-  0x00000000, 0x00000000, 0x40203f52, 0x40203f52, 0x00000000, 0x00000000, 0x3e013f54, 0x3e013f54, 0x00000000,
-  0x00000000, 0xc02a3f59, 0xc02a3f59, 0x00000000, 0x00000000, 0x3eb73f59, 0x3eb73f59, 0x00000000, 0x00000000,
-  0xbf043f68, 0xbf043f68, 0x00000000, 0x00000000, 0x3f863f68, 0x3f863f68, 0x00000000, 0x00000000, 0x3f103f77,
-  0x3f103f77, 0x00000000, 0x00000000, 0xbe8a3f7c, 0xbe8a3f7c, 0x00000000, 0x00000000, 0x40023f7c, 0x40023f7c,
-  0x00000000, 0x00000000, 0xbfef3f7d, 0xbfef3f7d, 0x00000000, 0x00000000, 0xbf733f7e, 0xbf733f7e, 0x00000000,
-  0x00000000, 0x3fad3f7e, 0x3fad3f7e, 0x00000000, 0x00000000, 0xbfc53f80, 0xbfc53f80, 0x00000000, 0x00000000,
-  0xbf9d3f82, 0xbf9d3f82, 0x00000000, 0x00000000, 0xbc593f85, 0xbc593f85, 0x00000000, 0x00000000, 0x3e893f8a,
-  0x3e893f8a, 0x00000000, 0x00000000, 0x3fd53f8a, 0x3fd53f8a, 0x00000000, 0x00000000, 0x3f513f8b, 0x3f513f8b,
-  0x00000000, 0x00000000, 0xbf383f8d, 0xbf383f8d, 0x00000000, 0x00000000, 0xbef23f99, 0xbef23f99, 0x00000000,
-  0x00000000, 0x3f8b3f9c, 0x3f8b3f9c, 0x00000000, 0x00000000, 0x3f0d3f9d, 0x3f0d3f9d, 0x00000000, 0x00000000,
-  0xc0103fa0, 0xc0103fa0, 0x00000000, 0x00000000, 0xbf823fa2, 0xbf823fa2, 0x00000000, 0x00000000, 0xbe5b3fa2,
-  0xbe5b3fa2, 0x00000000, 0x00000000, 0x40433fa2, 0x40433fa2, 0x00000000, 0x00000000, 0x3d533fa7, 0x3d533fa7,
-  0x00000000, 0x00000000, 0xbfad3faa, 0xbfad3faa, 0x00000000, 0x00000000, 0x3e9f3fac, 0x3e9f3fac, 0x00000000,
-  0x00000000, 0x3fb33fac, 0x3fb33fac, 0x00000000, 0x00000000, 0xbfe03faf, 0xbfe03faf, 0x00000000, 0x00000000,
-  0x40153fb2, 0x40153fb2, 0x00000000, 0x00000000, 0xbf3c3fb3, 0xbf3c3fb3, 0x00000000, 0x00000000, 0x3f4e3fb3,
-  0x3f4e3fb3, 0x00000000, 0x00000000, 0x3fe93fb7, 0x3fe93fb7, 0x00000000, 0x00000000, 0xbee23fbf, 0xbee23fbf,
-  0x00000000, 0x00000000, 0x3f043fc6, 0x3f043fc6, 0x00000000, 0x00000000, 0xbe0a3fc8, 0xbe0a3fc8, 0x00000000,
-  0x00000000, 0x3f8c3fc9, 0x3f8c3fc9, 0x00000000, 0x00000000, 0xc0363fca, 0xc0363fca, 0x00000000, 0x00000000,
-  0xbf893fcb, 0xbf893fcb, 0x00000000, 0x00000000, 0x3e383fcd, 0x3e383fcd, 0x00000000, 0x00000000, 0xbfbd3fdb,
-  0xbfbd3fdb, 0x00000000, 0x00000000, 0xbf3a3fdd, 0xbf3a3fdd, 0x00000000, 0x00000000, 0x3fbc3fdd, 0x3fbc3fdd,
-  0x00000000, 0x00000000, 0xc0023fe1, 0xc0023fe1, 0x00000000, 0x00000000, 0x3f423fe1, 0x3f423fe1, 0x00000000,
-  0x00000000, 0xbebd3fea, 0xbebd3fea, 0x00000000, 0x00000000, 0x3ec63ff0, 0x3ec63ff0, 0x00000000, 0x00000000,
-  0x3a863ff2, 0x3a863ff2, 0x00000000, 0x00000000, 0x3ffc3ff4, 0x3ffc3ff4, 0x00000000, 0x00000000, 0xbf8d3ffd,
-  0xbf8d3ffd, 0x00000000, 0x00000000, 0x3f8a3ffd, 0x3f8a3ffd, 0x00000000, 0x00000000, 0x40284005, 0x40284005,
-  0x00000000, 0x00000000, 0xbf2d4007, 0xbf2d4007, 0x00000000, 0x00000000, 0x3f29400b, 0x3f29400b, 0x00000000,
-  0x00000000, 0xbfcd400c, 0xbfcd400c, 0x00000000, 0x00000000, 0x3fc0400c, 0x3fc0400c, 0x00000000, 0x00000000,
-  0xbe72400d, 0xbe72400d, 0x00000000, 0x00000000, 0x3e56400f, 0x3e56400f, 0x00000000, 0x00000000, 0xc0164017,
-  0xc0164017, 0x00000000, 0x00000000, 0xbf89401e, 0xbf89401e, 0x00000000, 0x00000000, 0x3f88401f, 0x3f88401f,
-  0x00000000, 0x00000000, 0xbf0f4023, 0xbf0f4023, 0x00000000, 0x00000000, 0x3f03402a, 0x3f03402a, 0x00000000,
-  0x00000000, 0xbd70402b, 0xbd70402b, 0x00000000, 0x00000000, 0x3ff1402d, 0x3ff1402d, 0x00000000, 0x00000000,
-  0xbfcc403b, 0xbfcc403b, 0x00000000, 0x00000000, 0x3f89404a, 0x3f89404a, 0x00000000, 0x00000000, 0xbf36404b,
-  0xbf36404b, 0x00000000, 0x00000000, 0x3e274054, 0x3e274054, 0x00000000, 0x00000000,
+static __device__ const __align__(16) u32 codebooks_table[256] = {
+  0xbc8fc056, 0xbf80c04e, 0x3f5ec046, 0x3fe9c037, 0xbfebc02f, 0xbee7c02e, 0x3e36c02c, 0xbf87c022, 0x3f2bc01e,
+  0x3fa3c01c, 0xbe36c013, 0xbf2ac00e, 0x3e8bc00d, 0xbfbdc00c, 0x4022c00a, 0xc023c009, 0x3f74c006, 0x3fe5c005,
+  0xbf88bffe, 0x3f1abffb, 0xbed0bff8, 0xbc1cbff7, 0xbff6bff3, 0x3fa9bff1, 0xbf3fbfe4, 0x3e9cbfe3, 0xbfb7bfdc,
+  0x3f6ebfdb, 0xbe60bfd7, 0x3f19bfcc, 0x400abfcb, 0xbf88bfca, 0x3d4fbfc9, 0x3fd0bfc9, 0xbefdbfc8, 0x3f9cbfbd,
+  0xc013bfb8, 0x3ea0bfb8, 0xbfe3bfb7, 0xbf43bfb4, 0xbe65bfb2, 0x3f5ebfb0, 0xc044bfae, 0x403abfad, 0xbfaebfab,
+  0x3f10bfa4, 0x3d14bfa3, 0xbef7bfa0, 0xbf82bf9d, 0x3feabf9b, 0x3fb8bf98, 0x3e8fbf93, 0x3f8cbf92, 0xbe63bf8f,
+  0xbf39bf8c, 0x3f4bbf8b, 0x4014bf89, 0xbfcfbf88, 0xc000bf85, 0xbf9fbf82, 0x3f02bf82, 0x3ca9bf81, 0xbeeabf79,
+  0xbf72bf6c, 0xc024bf68, 0x3e7abf63, 0x3fcbbf5f, 0x3fa2bf5e, 0xbe53bf5b, 0x3f7abf5a, 0x3ff8bf59, 0x3f34bf52,
+  0xbf2dbf50, 0xbfbabf4b, 0x3ee7bf47, 0x3d03bf3f, 0xbf94bf39, 0xbedbbf36, 0xbfe1bf2c, 0xc00abf2a, 0x4028bf25,
+  0xbf62bf23, 0x3e8bbf20, 0xbe49bf1c, 0x3f57bf18, 0x3f8fbf18, 0x3f13bf16, 0x3fb5bf14, 0xbf21bf0c, 0x3fdfbf0a,
+  0x400abf0a, 0xbfb3bf05, 0x4057bf04, 0x3ca8bf03, 0xbec9bee9, 0xc04ebee8, 0xbf8cbee7, 0x3e5bbed2, 0x3edfbed0,
+  0xbf52bec1, 0x3f31bebf, 0xbe2dbeb9, 0xc021beb7, 0x3f74beb5, 0xbfd3beac, 0xc000bea9, 0x3f9dbea8, 0xbf14be95,
+  0x3fc5be8e, 0x3d39be88, 0xbfa7be86, 0x3ff2be5e, 0xbeb2be51, 0x3e93be4f, 0xbf81be4d, 0x3f07be38, 0x4013be1a,
+  0x3f48be12, 0xbf42bdf8, 0xbdffbded, 0x3f86bdd9, 0x4031bdaf, 0x3faabd70, 0xbfc2bd64, 0x3de4bd39, 0xbf05bd1e,
+  0xbf9abc8a, 0xbfebbbf5, 0xc00f3be2, 0x3eb73c19, 0x3fd43cea, 0xbe963d2d, 0x3f1b3d42, 0xbf703d67, 0x3f5c3dc3,
+  0xbd7d3ded, 0xc0323e05, 0xbf333e08, 0x3f903e19, 0x40013e1c, 0x3e343e32, 0xbfb13e39, 0xbeed3e56, 0x3fb53e5d,
+  0x3ed83e69, 0xbf913e7e, 0xbfd43e8f, 0x3f2c3e8f, 0xbe6d3e91, 0xbf623ea0, 0x401c3ea7, 0x3a8b3eb1, 0x3f6d3eb1,
+  0xbffc3eb7, 0x3fde3eba, 0xbf243ec4, 0x3e743eca, 0xc0193ecf, 0x3f983ed7, 0x3efa3ee8, 0xbfb33ee9, 0xbece3ee9,
+  0x404a3eea, 0xbf8e3f00, 0x3fbb3f00, 0xbe2f3f06, 0x3f3e3f07, 0xbf563f10, 0x40033f13, 0x3d7a3f15, 0xc0573f1d,
+  0x3e993f1e, 0x3f7f3f1e, 0xbf143f22, 0xbfd93f24, 0x3f0d3f31, 0xbeb03f36, 0x3fa43f36, 0xbfad3f3b, 0xc0083f3c,
+  0x3fd53f3d, 0xbf863f40, 0xbddd3f47, 0x3f4a3f4c, 0xbf433f50, 0x40203f52, 0x3e013f54, 0xc02a3f59, 0x3eb73f59,
+  0xbf043f68, 0x3f863f68, 0x3f103f77, 0xbe8a3f7c, 0x40023f7c, 0xbfef3f7d, 0xbf733f7e, 0x3fad3f7e, 0xbfc53f80,
+  0xbf9d3f82, 0xbc593f85, 0x3e893f8a, 0x3fd53f8a, 0x3f513f8b, 0xbf383f8d, 0xbef23f99, 0x3f8b3f9c, 0x3f0d3f9d,
+  0xc0103fa0, 0xbf823fa2, 0xbe5b3fa2, 0x40433fa2, 0x3d533fa7, 0xbfad3faa, 0x3e9f3fac, 0x3fb33fac, 0xbfe03faf,
+  0x40153fb2, 0xbf3c3fb3, 0x3f4e3fb3, 0x3fe93fb7, 0xbee23fbf, 0x3f043fc6, 0xbe0a3fc8, 0x3f8c3fc9, 0xc0363fca,
+  0xbf893fcb, 0x3e383fcd, 0xbfbd3fdb, 0xbf3a3fdd, 0x3fbc3fdd, 0xc0023fe1, 0x3f423fe1, 0xbebd3fea, 0x3ec63ff0,
+  0x3a863ff2, 0x3ffc3ff4, 0xbf8d3ffd, 0x3f8a3ffd, 0x40284005, 0xbf2d4007, 0x3f29400b, 0xbfcd400c, 0x3fc0400c,
+  0xbe72400d, 0x3e56400f, 0xc0164017, 0xbf89401e, 0x3f88401f, 0xbf0f4023, 0x3f03402a, 0xbd70402b, 0x3ff1402d,
+  0xbfcc403b, 0x3f89404a, 0xbf36404b, 0x3e274054,
 };
 
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
@@ -364,31 +279,17 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_int8_vq4_p16_h4
 
     // Copy each codebook entry into every bank of shared memory.
     char* v9 = table_addr(codebooks_table);
-    u32 v10, v11;
-    load2(v10, v11, v9 + u64(thread >> 3) * 8);
-    u32 v12, v13;
-    load2(v12, v13, v9 + u64((thread + 512) >> 3) * 8);
-    u32 v14, v15;
-    load2(v14, v15, v9 + u64((thread + 1024) >> 3) * 8);
-    u32 v16, v17;
-    load2(v16, v17, v9 + u64((thread + 1536) >> 3) * 8);
-    u32 v18, v19;
-    load2(v18, v19, v9 + u64((thread + 2048) >> 3) * 8);
-    u32 v20, v21;
-    load2(v20, v21, v9 + u64((thread + 2560) >> 3) * 8);
-    u32 v22, v23;
-    load2(v22, v23, v9 + u64((thread + 3072) >> 3) * 8);
-    u32 v24, v25;
-    load2(v24, v25, v9 + u64((thread + 3584) >> 3) * 8);
-    const u32 v26 = thread * 16;
-    store_shared4(v26, v10, v11, v10, v11);
-    store_shared4<8192>(v26, v12, v13, v12, v13);
-    store_shared4<16384>(v26, v14, v15, v14, v15);
-    store_shared4<24576>(v26, v16, v17, v16, v17);
-    store_shared4<32768>(v26, v18, v19, v18, v19);
-    store_shared4<40960>(v26, v20, v21, v20, v21);
-    store_shared4<49152>(v26, v22, v23, v22, v23);
-    store_shared4<57344>(v26, v24, v25, v24, v25);
+    const u32 v10 = thread >> 3;
+    const u32 v11 = load1(v9 + u64(v10) * 4);
+    const u32 v12 = load1(v9 + u64((thread + 512) >> 3) * 4);
+    const u32 v13 = load1(v9 + u64((thread + 1024) >> 3) * 4);
+    const u32 v14 = load1(v9 + u64((thread + 1536) >> 3) * 4);
+    const u32 member = thread & 7;
+    const u32 v15 = v10 * 256 + member * 16;
+    store_shared4(v15, v11, v11, v11, v11);
+    store_shared4<16384>(v15, v12, v12, v12, v12);
+    store_shared4<32768>(v15, v13, v13, v13, v13);
+    store_shared4<49152>(v15, v14, v14, v14, v14);
     barrier();
     char* exact_first = exact + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
@@ -396,35 +297,35 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_int8_vq4_p16_h4
     const u32 cold_stride = cold_page_bytes * kv_heads;
     #pragma unroll 1
     for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
-      const bool v27 = segment + 1 == share_end;
-      char* v28 = segments + u64(segment) * 32;
+      const bool v16 = segment + 1 == share_end;
+      char* v17 = segments + u64(segment) * 32;
       u32 row, slot, cold_first_2, cold_end;
-      load4(row, slot, cold_first_2, cold_end, v28);
+      load4(row, slot, cold_first_2, cold_end, v17);
       u32 exact_first_2, exact_end, row_slot, row_slots;
-      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v28);
-      const bool v29 = v27 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
-      if (v29) {
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v17);
+      const bool v18 = v16 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v18) {
         admit_next();
       }
-      const bool v30 = int(cold_first_2) < int(cold_end);
-      const u32 v31 = cold_first_2 >> 4;
-      const u32 v32 = exact_first_2 >> 4;
-      u32 page_number = load1(tables + u64(v30 ? v31 : v32) * 4);
-      const u32 v33 = v31 + (lane >> 4);
-      if (int(v33 * 16) < int(cold_end)) {
+      const bool v19 = int(cold_first_2) < int(cold_end);
+      const u32 v20 = cold_first_2 >> 4;
+      const u32 v21 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v19 ? v20 : v21) * 4);
+      const u32 v22 = v20 + (lane >> 4);
+      if (int(v22 * 16) < int(cold_end)) {
         // Prefetch the first cold tiles.
-        const u32 v34 = load1(tables + u64(v33) * 4);
-        char* page = cold_first + u64(v34) * cold_stride;
+        const u32 v23 = load1(tables + u64(v22) * 4);
+        char* page = cold_first + u64(v23) * cold_stride;
         #pragma unroll 1
         for (u32 line = (lane & 15) * 128; int(line) < 3360; line += 2048) {
           prefetch_l2(page + u64(line));
         }
       }
-      const u32 v35 = v32 + (lane >> 5);
-      if (int(v35 * 16) < int(exact_end)) {
+      const u32 v24 = v21 + (lane >> 5);
+      if (int(v24 * 16) < int(exact_end)) {
         // Prefetch the first exact tiles.
-        const u32 v36 = load1(tables + u64(v35) * 4);
-        char* page = exact_first + u64(v36) * exact_stride;
+        const u32 v25 = load1(tables + u64(v24) * 4);
+        char* page = exact_first + u64(v25) * exact_stride;
         #pragma unroll 1
         for (u32 line = (lane & 31) * 128; int(line) < 8192; line += 4096) {
           prefetch_l2(page + u64(line));
@@ -434,13 +335,13 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_int8_vq4_p16_h4
 
       // Column g of the query is head g/2, channel pairs of parity g%2.
       const u32 g = lane >> 2;
-      const u32 v37 = g >> 1;
-      const u32 v38 = kv_head * group;
-      const u32 v39 = group - 1;
+      const u32 v26 = g >> 1;
+      const u32 v27 = kv_head * group;
+      const u32 v28 = group - 1;
       const u32 t = lane & 3;
-      const u64 v40 = u64(row * heads + (v38 + imin(first_head + v37, v39))) * 256;
-      const u32 v41 = g & 1;
-      char* query = queries + v40 + u64(t * 4 + v41 * 2) * 2;
+      const u64 v29 = u64(row * heads + (v27 + imin(first_head + v26, v28))) * 256;
+      const u32 v30 = g & 1;
+      char* query = queries + v29 + u64(t * 4 + v30 * 2) * 2;
       const u32 q0 = load1(query);
       const u32 q1 = load1<32>(query);
       const u32 q2 = load1<64>(query);
@@ -451,45 +352,45 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_int8_vq4_p16_h4
       const u32 q7 = load1<224>(query);
       float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1,
           out0_2_2, out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum;
-      if (v30) {
+      if (v19) {
         // The cold tiles.
-        float v42, v43, v44, v45;
-        mma_f16(v42, v43, v44, v45, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        float v46, v47, v48, v49;
-        mma_f16(v46, v47, v48, v49, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q2, q3, 0.0f, 0.0f, 0.0f, 0.0f);
-        float v50, v51, v52, v53;
-        mma_f16(v50, v51, v52, v53, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q4, q5, 0.0f, 0.0f, 0.0f, 0.0f);
-        float v54, v55, v56, v57;
-        mma_f16(v54, v55, v56, v57, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q6, q7, 0.0f, 0.0f, 0.0f, 0.0f);
-        const float query_sum = v42 + v45;
-        const float query_sum_2 = v46 + v49;
-        const float query_sum_3 = v50 + v53;
-        const float query_sum_4 = v54 + v57;
+        float v31, v32, v33, v34;
+        mma_f16(v31, v32, v33, v34, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        float v35, v36, v37, v38;
+        mma_f16(v35, v36, v37, v38, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q2, q3, 0.0f, 0.0f, 0.0f, 0.0f);
+        float v39, v40, v41, v42;
+        mma_f16(v39, v40, v41, v42, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q4, q5, 0.0f, 0.0f, 0.0f, 0.0f);
+        float v43, v44, v45, v46;
+        mma_f16(v43, v44, v45, v46, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q6, q7, 0.0f, 0.0f, 0.0f, 0.0f);
+        const float query_sum = v31 + v34;
+        const float query_sum_2 = v35 + v38;
+        const float query_sum_3 = v39 + v42;
+        const float query_sum_4 = v43 + v46;
         const u32 last = (cold_end - 1) >> 4;
         char* page = cold_first + u64(page_number) * cold_stride;
-        const u64 v58 = u64(lane) * 16;
-        char* v59 = page + v58;
+        const u64 v47 = u64(lane) * 16;
+        char* v48 = page + v47;
         u32 keys0, keys1, keys2, keys3;
-        stream4(keys0, keys1, keys2, keys3, v59);
+        stream4(keys0, keys1, keys2, keys3, v48);
         u32 keys4, keys5, keys6, keys7;
-        stream4<512>(keys4, keys5, keys6, keys7, v59);
+        stream4<512>(keys4, keys5, keys6, keys7, v48);
         u32 keys8, keys9, keys10, keys11;
-        stream4<1024>(keys8, keys9, keys10, keys11, v59);
+        stream4<1024>(keys8, keys9, keys10, keys11, v48);
         u32 keys12, keys13, keys14, keys15;
-        stream4<1536>(keys12, keys13, keys14, keys15, v59);
-        const u64 v60 = u64(g) * 16;
-        char* v61 = page + v60;
+        stream4<1536>(keys12, keys13, keys14, keys15, v48);
+        const u64 v49 = u64(g) * 16;
+        char* v50 = page + v49;
         u32 keys16, keys17, keys18, keys19;
-        stream4<3072>(keys16, keys17, keys18, keys19, v61);
+        stream4<3072>(keys16, keys17, keys18, keys19, v50);
         u32 keys20, keys21, keys22, keys23;
-        stream4<3200>(keys20, keys21, keys22, keys23, v61);
+        stream4<3200>(keys20, keys21, keys22, keys23, v50);
         u32 values0, values1, values2, values3;
-        stream4<2048>(values0, values1, values2, values3, v59);
+        stream4<2048>(values0, values1, values2, values3, v48);
         u32 values4, values5, values6, values7;
-        stream4<2560>(values4, values5, values6, values7, v59);
-        const u64 v62 = u64(g) * 4;
-        u32 values8 = stream1<3328>(page + v62);
-        const u32 v63 = last + 1;
+        stream4<2560>(values4, values5, values6, values7, v48);
+        const u64 v51 = u64(g) * 4;
+        u32 values8 = stream1<3328>(page + v51);
+        const u32 v52 = last + 1;
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
         out0_0_2 = 0.0f;
@@ -509,127 +410,127 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_int8_vq4_p16_h4
         maximum = -3.4028235e+38f;
         sum = 0.0f;
         #pragma unroll 1
-        for (u32 tile = v31; int(tile) < int(v63); ++tile) {
+        for (u32 tile = v20; int(tile) < int(v52); ++tile) {
           const bool more = int(tile) < int(last);
-          const u32 v64 = load1(tables + u64(imin(tile + 1, last)) * 4);
-          char* page_2 = cold_first + u64(v64) * cold_stride;
+          const u32 v53 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v53) * cold_stride;
 
           // Scores: keys times queries.
-          const u32 v65 = prmt(keys0, 0, 0x4140) | 0x64006400;
-          const u32 v66 = prmt(keys0, 0, 0x4342) | 0x64006400;
-          const u32 v67 = prmt(keys1, 0, 0x4140) | 0x64006400;
-          const u32 v68 = prmt(keys1, 0, 0x4342) | 0x64006400;
-          float v69, v70, v71, v72;
-          mma_f16(v69, v70, v71, v72, fma_f16(v65, 0x3c003c00u, 0xe480e480u), fma_f16(v66, 0x3c003c00u, 0xe480e480u),
-              fma_f16(v67, 0x3c003c00u, 0xe480e480u), fma_f16(v68, 0x3c003c00u, 0xe480e480u), q0, q1, 0.0f, 0.0f, 0.0f,
+          const u32 v54 = prmt(keys0, 0, 0x4140) | 0x64006400;
+          const u32 v55 = prmt(keys0, 0, 0x4342) | 0x64006400;
+          const u32 v56 = prmt(keys1, 0, 0x4140) | 0x64006400;
+          const u32 v57 = prmt(keys1, 0, 0x4342) | 0x64006400;
+          float v58, v59, v60, v61;
+          mma_f16(v58, v59, v60, v61, fma_f16(v54, 0x3c003c00u, 0xe480e480u), fma_f16(v55, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v56, 0x3c003c00u, 0xe480e480u), fma_f16(v57, 0x3c003c00u, 0xe480e480u), q0, q1, 0.0f, 0.0f, 0.0f,
               0.0f);
-          const u32 v73 = prmt(keys2, 0, 0x4140) | 0x64006400;
-          const u32 v74 = prmt(keys2, 0, 0x4342) | 0x64006400;
-          const u32 v75 = prmt(keys3, 0, 0x4140) | 0x64006400;
-          const u32 v76 = prmt(keys3, 0, 0x4342) | 0x64006400;
-          float v77, v78, v79, v80;
-          mma_f16(v77, v78, v79, v80, fma_f16(v73, 0x3c003c00u, 0xe480e480u), fma_f16(v74, 0x3c003c00u, 0xe480e480u),
-              fma_f16(v75, 0x3c003c00u, 0xe480e480u), fma_f16(v76, 0x3c003c00u, 0xe480e480u), q2, q3, 0.0f, 0.0f, 0.0f,
+          const u32 v62 = prmt(keys2, 0, 0x4140) | 0x64006400;
+          const u32 v63 = prmt(keys2, 0, 0x4342) | 0x64006400;
+          const u32 v64 = prmt(keys3, 0, 0x4140) | 0x64006400;
+          const u32 v65 = prmt(keys3, 0, 0x4342) | 0x64006400;
+          float v66, v67, v68, v69;
+          mma_f16(v66, v67, v68, v69, fma_f16(v62, 0x3c003c00u, 0xe480e480u), fma_f16(v63, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v64, 0x3c003c00u, 0xe480e480u), fma_f16(v65, 0x3c003c00u, 0xe480e480u), q2, q3, 0.0f, 0.0f, 0.0f,
               0.0f);
-          const u32 v81 = prmt(keys4, 0, 0x4140) | 0x64006400;
-          const u32 v82 = prmt(keys4, 0, 0x4342) | 0x64006400;
-          const u32 v83 = prmt(keys5, 0, 0x4140) | 0x64006400;
-          const u32 v84 = prmt(keys5, 0, 0x4342) | 0x64006400;
-          float v85, v86, v87, v88;
-          mma_f16(v85, v86, v87, v88, fma_f16(v81, 0x3c003c00u, 0xe480e480u), fma_f16(v82, 0x3c003c00u, 0xe480e480u),
-              fma_f16(v83, 0x3c003c00u, 0xe480e480u), fma_f16(v84, 0x3c003c00u, 0xe480e480u), q4, q5, 0.0f, 0.0f, 0.0f,
+          const u32 v70 = prmt(keys4, 0, 0x4140) | 0x64006400;
+          const u32 v71 = prmt(keys4, 0, 0x4342) | 0x64006400;
+          const u32 v72 = prmt(keys5, 0, 0x4140) | 0x64006400;
+          const u32 v73 = prmt(keys5, 0, 0x4342) | 0x64006400;
+          float v74, v75, v76, v77;
+          mma_f16(v74, v75, v76, v77, fma_f16(v70, 0x3c003c00u, 0xe480e480u), fma_f16(v71, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v72, 0x3c003c00u, 0xe480e480u), fma_f16(v73, 0x3c003c00u, 0xe480e480u), q4, q5, 0.0f, 0.0f, 0.0f,
               0.0f);
-          const u32 v89 = prmt(keys6, 0, 0x4140) | 0x64006400;
-          const u32 v90 = prmt(keys6, 0, 0x4342) | 0x64006400;
-          const u32 v91 = prmt(keys7, 0, 0x4140) | 0x64006400;
-          const u32 v92 = prmt(keys7, 0, 0x4342) | 0x64006400;
-          float v93, v94, v95, v96;
-          mma_f16(v93, v94, v95, v96, fma_f16(v89, 0x3c003c00u, 0xe480e480u), fma_f16(v90, 0x3c003c00u, 0xe480e480u),
-              fma_f16(v91, 0x3c003c00u, 0xe480e480u), fma_f16(v92, 0x3c003c00u, 0xe480e480u), q6, q7, 0.0f, 0.0f, 0.0f,
+          const u32 v78 = prmt(keys6, 0, 0x4140) | 0x64006400;
+          const u32 v79 = prmt(keys6, 0, 0x4342) | 0x64006400;
+          const u32 v80 = prmt(keys7, 0, 0x4140) | 0x64006400;
+          const u32 v81 = prmt(keys7, 0, 0x4342) | 0x64006400;
+          float v82, v83, v84, v85;
+          mma_f16(v82, v83, v84, v85, fma_f16(v78, 0x3c003c00u, 0xe480e480u), fma_f16(v79, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v80, 0x3c003c00u, 0xe480e480u), fma_f16(v81, 0x3c003c00u, 0xe480e480u), q6, q7, 0.0f, 0.0f, 0.0f,
               0.0f);
-          const u32 v97 = prmt(keys8, 0, 0x4140) | 0x64006400;
-          const u32 v98 = prmt(keys8, 0, 0x4342) | 0x64006400;
-          const u32 v99 = prmt(keys9, 0, 0x4140) | 0x64006400;
-          const u32 v100 = prmt(keys9, 0, 0x4342) | 0x64006400;
-          float v101, v102, v103, v104;
-          mma_f16(v101, v102, v103, v104, fma_f16(v97, 0x3c003c00u, 0xe480e480u),
-              fma_f16(v98, 0x3c003c00u, 0xe480e480u), fma_f16(v99, 0x3c003c00u, 0xe480e480u),
-              fma_f16(v100, 0x3c003c00u, 0xe480e480u), q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v105 = prmt(keys10, 0, 0x4140) | 0x64006400;
-          const u32 v106 = prmt(keys10, 0, 0x4342) | 0x64006400;
-          const u32 v107 = prmt(keys11, 0, 0x4140) | 0x64006400;
-          const u32 v108 = prmt(keys11, 0, 0x4342) | 0x64006400;
-          float v109, v110, v111, v112;
-          mma_f16(v109, v110, v111, v112, fma_f16(v105, 0x3c003c00u, 0xe480e480u),
-              fma_f16(v106, 0x3c003c00u, 0xe480e480u), fma_f16(v107, 0x3c003c00u, 0xe480e480u),
-              fma_f16(v108, 0x3c003c00u, 0xe480e480u), q2, q3, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v113 = prmt(keys12, 0, 0x4140) | 0x64006400;
-          const u32 v114 = prmt(keys12, 0, 0x4342) | 0x64006400;
-          const u32 v115 = prmt(keys13, 0, 0x4140) | 0x64006400;
-          const u32 v116 = prmt(keys13, 0, 0x4342) | 0x64006400;
-          float v117, v118, v119, v120;
-          mma_f16(v117, v118, v119, v120, fma_f16(v113, 0x3c003c00u, 0xe480e480u),
-              fma_f16(v114, 0x3c003c00u, 0xe480e480u), fma_f16(v115, 0x3c003c00u, 0xe480e480u),
-              fma_f16(v116, 0x3c003c00u, 0xe480e480u), q4, q5, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v121 = prmt(keys14, 0, 0x4140) | 0x64006400;
-          const u32 v122 = prmt(keys14, 0, 0x4342) | 0x64006400;
-          const u32 v123 = prmt(keys15, 0, 0x4140) | 0x64006400;
-          const u32 v124 = prmt(keys15, 0, 0x4342) | 0x64006400;
-          float v125, v126, v127, v128;
-          mma_f16(v125, v126, v127, v128, fma_f16(v121, 0x3c003c00u, 0xe480e480u),
-              fma_f16(v122, 0x3c003c00u, 0xe480e480u), fma_f16(v123, 0x3c003c00u, 0xe480e480u),
-              fma_f16(v124, 0x3c003c00u, 0xe480e480u), q6, q7, 0.0f, 0.0f, 0.0f, 0.0f);
-          const float v129 = (v69 + v72) * as_float(keys16 << 16);
-          const float v130 = (v101 + v104) * as_float(keys16 & 0xffff0000);
-          const float v131 = (v77 + v80) * as_float(keys18 << 16);
-          const float v132 = fmaf(query_sum_2, as_float(keys19 << 16), v131);
-          const float v133 = (v109 + v112) * as_float(keys18 & 0xffff0000);
-          const float v134 = fmaf(query_sum_2, as_float(keys19 & 0xffff0000), v133);
-          const float v135 = (v85 + v88) * as_float(keys20 << 16);
-          const float v136 = fmaf(query_sum_3, as_float(keys21 << 16), v135);
-          const float v137 = (v117 + v120) * as_float(keys20 & 0xffff0000);
-          const float v138 = (v93 + v96) * as_float(keys22 << 16);
-          const float v139 = (v125 + v128) * as_float(keys22 & 0xffff0000);
-          const float v140 = fmaf(query_sum, as_float(keys17 << 16), v129) + v132 + v136;
-          const float score = v140 + fmaf(query_sum_4, as_float(keys23 << 16), v138);
-          const float v141 = fmaf(query_sum, as_float(keys17 & 0xffff0000), v130) + v134;
-          const float v142 = v141 + fmaf(query_sum_3, as_float(keys21 & 0xffff0000), v137);
-          const float score_2 = v142 + fmaf(query_sum_4, as_float(keys23 & 0xffff0000), v139);
+          const u32 v86 = prmt(keys8, 0, 0x4140) | 0x64006400;
+          const u32 v87 = prmt(keys8, 0, 0x4342) | 0x64006400;
+          const u32 v88 = prmt(keys9, 0, 0x4140) | 0x64006400;
+          const u32 v89 = prmt(keys9, 0, 0x4342) | 0x64006400;
+          float v90, v91, v92, v93;
+          mma_f16(v90, v91, v92, v93, fma_f16(v86, 0x3c003c00u, 0xe480e480u), fma_f16(v87, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v88, 0x3c003c00u, 0xe480e480u), fma_f16(v89, 0x3c003c00u, 0xe480e480u), q0, q1, 0.0f, 0.0f, 0.0f,
+              0.0f);
+          const u32 v94 = prmt(keys10, 0, 0x4140) | 0x64006400;
+          const u32 v95 = prmt(keys10, 0, 0x4342) | 0x64006400;
+          const u32 v96 = prmt(keys11, 0, 0x4140) | 0x64006400;
+          const u32 v97 = prmt(keys11, 0, 0x4342) | 0x64006400;
+          float v98, v99, v100, v101;
+          mma_f16(v98, v99, v100, v101, fma_f16(v94, 0x3c003c00u, 0xe480e480u), fma_f16(v95, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v96, 0x3c003c00u, 0xe480e480u), fma_f16(v97, 0x3c003c00u, 0xe480e480u), q2, q3, 0.0f, 0.0f, 0.0f,
+              0.0f);
+          const u32 v102 = prmt(keys12, 0, 0x4140) | 0x64006400;
+          const u32 v103 = prmt(keys12, 0, 0x4342) | 0x64006400;
+          const u32 v104 = prmt(keys13, 0, 0x4140) | 0x64006400;
+          const u32 v105 = prmt(keys13, 0, 0x4342) | 0x64006400;
+          float v106, v107, v108, v109;
+          mma_f16(v106, v107, v108, v109, fma_f16(v102, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v103, 0x3c003c00u, 0xe480e480u), fma_f16(v104, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v105, 0x3c003c00u, 0xe480e480u), q4, q5, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v110 = prmt(keys14, 0, 0x4140) | 0x64006400;
+          const u32 v111 = prmt(keys14, 0, 0x4342) | 0x64006400;
+          const u32 v112 = prmt(keys15, 0, 0x4140) | 0x64006400;
+          const u32 v113 = prmt(keys15, 0, 0x4342) | 0x64006400;
+          float v114, v115, v116, v117;
+          mma_f16(v114, v115, v116, v117, fma_f16(v110, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v111, 0x3c003c00u, 0xe480e480u), fma_f16(v112, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v113, 0x3c003c00u, 0xe480e480u), q6, q7, 0.0f, 0.0f, 0.0f, 0.0f);
+          const float v118 = (v58 + v61) * as_float(keys16 << 16);
+          const float v119 = (v90 + v93) * as_float(keys16 & 0xffff0000);
+          const float v120 = (v66 + v69) * as_float(keys18 << 16);
+          const float v121 = fmaf(query_sum_2, as_float(keys19 << 16), v120);
+          const float v122 = (v98 + v101) * as_float(keys18 & 0xffff0000);
+          const float v123 = fmaf(query_sum_2, as_float(keys19 & 0xffff0000), v122);
+          const float v124 = (v74 + v77) * as_float(keys20 << 16);
+          const float v125 = fmaf(query_sum_3, as_float(keys21 << 16), v124);
+          const float v126 = (v106 + v109) * as_float(keys20 & 0xffff0000);
+          const float v127 = (v82 + v85) * as_float(keys22 << 16);
+          const float v128 = (v114 + v117) * as_float(keys22 & 0xffff0000);
+          const float v129 = fmaf(query_sum, as_float(keys17 << 16), v118) + v121 + v125;
+          const float score = v129 + fmaf(query_sum_4, as_float(keys23 << 16), v127);
+          const float v130 = fmaf(query_sum, as_float(keys17 & 0xffff0000), v119) + v123;
+          const float v131 = v130 + fmaf(query_sum_3, as_float(keys21 & 0xffff0000), v126);
+          const float score_2 = v131 + fmaf(query_sum_4, as_float(keys23 & 0xffff0000), v128);
           if (more) {
-            char* v143 = page_2 + v58;
-            stream4(keys0, keys1, keys2, keys3, v143);
-            stream4<512>(keys4, keys5, keys6, keys7, v143);
-            stream4<1024>(keys8, keys9, keys10, keys11, v143);
-            stream4<1536>(keys12, keys13, keys14, keys15, v143);
-            char* v144 = page_2 + v60;
-            stream4<3072>(keys16, keys17, keys18, keys19, v144);
-            stream4<3200>(keys20, keys21, keys22, keys23, v144);
+            char* v132 = page_2 + v47;
+            stream4(keys0, keys1, keys2, keys3, v132);
+            stream4<512>(keys4, keys5, keys6, keys7, v132);
+            stream4<1024>(keys8, keys9, keys10, keys11, v132);
+            stream4<1536>(keys12, keys13, keys14, keys15, v132);
+            char* v133 = page_2 + v49;
+            stream4<3072>(keys16, keys17, keys18, keys19, v133);
+            stream4<3200>(keys20, keys21, keys22, keys23, v133);
           }
-          const u32 v145 = cold_first_2 - tile * 16;
+          const u32 v134 = cold_first_2 - tile * 16;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v146 = rcp(softcap) * 2.88539f;
-            const float v147 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v146) + 1.0f), v147, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v146) + 1.0f), v147, softcap);
+            const float v135 = rcp(softcap) * 2.88539f;
+            const float v136 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v135) + 1.0f), v136, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v135) + 1.0f), v136, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v145) <= int(g) ? score0 : -INFINITY;
-          const float seen_2 = int(v145) <= int(g + 8) ? score1 : -INFINITY;
+          const float seen = int(v134) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v134) <= int(g + 8) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v148 = any_lane(6.0f < highest - maximum);
-          if (v148) {
-            const u32 v149 = shfl_xor(as_int(highest), 4);
-            const float v150 = fmaxf(highest, as_float(v149));
-            const u32 v151 = shfl_xor(as_int(v150), 8);
-            const float v152 = fmaxf(v150, as_float(v151));
-            const u32 v153 = shfl_xor(as_int(v152), 16);
-            const float raised = fmaxf(fmaxf(v152, as_float(v153)), maximum);
+          const bool v137 = any_lane(6.0f < highest - maximum);
+          if (v137) {
+            const u32 v138 = shfl_xor(as_int(highest), 4);
+            const float v139 = fmaxf(highest, as_float(v138));
+            const u32 v140 = shfl_xor(as_int(v139), 8);
+            const float v141 = fmaxf(v139, as_float(v140));
+            const u32 v142 = shfl_xor(as_int(v141), 16);
+            const float raised = fmaxf(fmaxf(v141, as_float(v142)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -655,74 +556,74 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_int8_vq4_p16_h4
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const float v154 = weight_2 * as_float(values8 & 0xffff0000);
-          const u32 v155 = pack_bf16(weight * as_float(values8 << 16), v154);
-          const bool v156 = v41 == 0;
-          const u32 v157 = t * 2;
-          const u32 v158 = shfl(v155, v157 * 4 + v37);
-          const u32 v159 = v156 ? 17424u : 4164;
-          const u32 v160 = prmt(v158, 0, v159);
-          const u32 v161 = v156 ? 17458u : 12868;
-          const u32 v162 = prmt(v158, 0, v161);
-          const u32 v163 = shfl(v155, (v157 + 1) * 4 + v37);
-          const u32 v164 = prmt(v163, 0, v159);
-          const u32 v165 = prmt(v163, 0, v161);
-          const u32 v166 = load_shared1(prmt(values0, column, 0x5504));
-          const u32 v167 = load_shared1(prmt(values0, column, 0x5514));
-          const u32 v168 = load_shared1(prmt(values0, column, 0x5524));
-          const u32 v169 = load_shared1(prmt(values0, column, 0x5534));
-          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v166, v167, v168, v169, v160, v164, out0_0_0, out0_0_1,
+          const float v143 = weight_2 * as_float(values8 & 0xffff0000);
+          const u32 v144 = pack_bf16(weight * as_float(values8 << 16), v143);
+          const bool v145 = v30 == 0;
+          const u32 v146 = t * 2;
+          const u32 v147 = shfl(v144, v146 * 4 + v26);
+          const u32 v148 = v145 ? 17424u : 4164;
+          const u32 v149 = prmt(v147, 0, v148);
+          const u32 v150 = v145 ? 17458u : 12868;
+          const u32 v151 = prmt(v147, 0, v150);
+          const u32 v152 = shfl(v144, (v146 + 1) * 4 + v26);
+          const u32 v153 = prmt(v152, 0, v148);
+          const u32 v154 = prmt(v152, 0, v150);
+          const u32 v155 = load_shared1(prmt(values0, column, 0x5504));
+          const u32 v156 = load_shared1(prmt(values0, column, 0x5514));
+          const u32 v157 = load_shared1(prmt(values0, column, 0x5524));
+          const u32 v158 = load_shared1(prmt(values0, column, 0x5534));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v155, v156, v157, v158, v149, v153, out0_0_0, out0_0_1,
               out0_0_2, out0_0_3);
-          const u32 v170 = load_shared1(prmt(values1, column, 0x5504));
-          const u32 v171 = load_shared1(prmt(values1, column, 0x5514));
-          const u32 v172 = load_shared1(prmt(values1, column, 0x5524));
-          const u32 v173 = load_shared1(prmt(values1, column, 0x5534));
-          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v170, v171, v172, v173, v160, v164, out0_1_0, out0_1_1,
+          const u32 v159 = load_shared1(prmt(values1, column, 0x5504));
+          const u32 v160 = load_shared1(prmt(values1, column, 0x5514));
+          const u32 v161 = load_shared1(prmt(values1, column, 0x5524));
+          const u32 v162 = load_shared1(prmt(values1, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v159, v160, v161, v162, v149, v153, out0_1_0, out0_1_1,
               out0_1_2, out0_1_3);
-          const u32 v174 = load_shared1(prmt(values2, column, 0x5504));
-          const u32 v175 = load_shared1(prmt(values2, column, 0x5514));
-          const u32 v176 = load_shared1(prmt(values2, column, 0x5524));
-          const u32 v177 = load_shared1(prmt(values2, column, 0x5534));
-          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v174, v175, v176, v177, v160, v164, out0_2_0, out0_2_1,
+          const u32 v163 = load_shared1(prmt(values2, column, 0x5504));
+          const u32 v164 = load_shared1(prmt(values2, column, 0x5514));
+          const u32 v165 = load_shared1(prmt(values2, column, 0x5524));
+          const u32 v166 = load_shared1(prmt(values2, column, 0x5534));
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v163, v164, v165, v166, v149, v153, out0_2_0, out0_2_1,
               out0_2_2, out0_2_3);
-          const u32 v178 = load_shared1(prmt(values3, column, 0x5504));
-          const u32 v179 = load_shared1(prmt(values3, column, 0x5514));
-          const u32 v180 = load_shared1(prmt(values3, column, 0x5524));
-          const u32 v181 = load_shared1(prmt(values3, column, 0x5534));
-          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v178, v179, v180, v181, v160, v164, out0_3_0, out0_3_1,
+          const u32 v167 = load_shared1(prmt(values3, column, 0x5504));
+          const u32 v168 = load_shared1(prmt(values3, column, 0x5514));
+          const u32 v169 = load_shared1(prmt(values3, column, 0x5524));
+          const u32 v170 = load_shared1(prmt(values3, column, 0x5534));
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v167, v168, v169, v170, v149, v153, out0_3_0, out0_3_1,
               out0_3_2, out0_3_3);
-          const u32 v182 = load_shared1(prmt(values4, column, 0x5504));
-          const u32 v183 = load_shared1(prmt(values4, column, 0x5514));
-          const u32 v184 = load_shared1(prmt(values4, column, 0x5524));
-          const u32 v185 = load_shared1(prmt(values4, column, 0x5534));
-          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v182, v183, v184, v185, v162, v165, out0_0_0, out0_0_1,
+          const u32 v171 = load_shared1(prmt(values4, column, 0x5504));
+          const u32 v172 = load_shared1(prmt(values4, column, 0x5514));
+          const u32 v173 = load_shared1(prmt(values4, column, 0x5524));
+          const u32 v174 = load_shared1(prmt(values4, column, 0x5534));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v171, v172, v173, v174, v151, v154, out0_0_0, out0_0_1,
               out0_0_2, out0_0_3);
-          const u32 v186 = load_shared1(prmt(values5, column, 0x5504));
-          const u32 v187 = load_shared1(prmt(values5, column, 0x5514));
-          const u32 v188 = load_shared1(prmt(values5, column, 0x5524));
-          const u32 v189 = load_shared1(prmt(values5, column, 0x5534));
-          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v186, v187, v188, v189, v162, v165, out0_1_0, out0_1_1,
+          const u32 v175 = load_shared1(prmt(values5, column, 0x5504));
+          const u32 v176 = load_shared1(prmt(values5, column, 0x5514));
+          const u32 v177 = load_shared1(prmt(values5, column, 0x5524));
+          const u32 v178 = load_shared1(prmt(values5, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v175, v176, v177, v178, v151, v154, out0_1_0, out0_1_1,
               out0_1_2, out0_1_3);
-          const u32 v190 = load_shared1(prmt(values6, column, 0x5504));
-          const u32 v191 = load_shared1(prmt(values6, column, 0x5514));
-          const u32 v192 = load_shared1(prmt(values6, column, 0x5524));
-          const u32 v193 = load_shared1(prmt(values6, column, 0x5534));
-          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v190, v191, v192, v193, v162, v165, out0_2_0, out0_2_1,
+          const u32 v179 = load_shared1(prmt(values6, column, 0x5504));
+          const u32 v180 = load_shared1(prmt(values6, column, 0x5514));
+          const u32 v181 = load_shared1(prmt(values6, column, 0x5524));
+          const u32 v182 = load_shared1(prmt(values6, column, 0x5534));
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v179, v180, v181, v182, v151, v154, out0_2_0, out0_2_1,
               out0_2_2, out0_2_3);
-          const u32 v194 = load_shared1(prmt(values7, column, 0x5504));
-          const u32 v195 = load_shared1(prmt(values7, column, 0x5514));
-          const u32 v196 = load_shared1(prmt(values7, column, 0x5524));
-          const u32 v197 = load_shared1(prmt(values7, column, 0x5534));
-          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v194, v195, v196, v197, v162, v165, out0_3_0, out0_3_1,
+          const u32 v183 = load_shared1(prmt(values7, column, 0x5504));
+          const u32 v184 = load_shared1(prmt(values7, column, 0x5514));
+          const u32 v185 = load_shared1(prmt(values7, column, 0x5524));
+          const u32 v186 = load_shared1(prmt(values7, column, 0x5534));
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v183, v184, v185, v186, v151, v154, out0_3_0, out0_3_1,
               out0_3_2, out0_3_3);
           if (more) {
-            char* v198 = page_2 + v58;
-            stream4<2048>(values0, values1, values2, values3, v198);
-            stream4<2560>(values4, values5, values6, values7, v198);
-            values8 = stream1<3328>(page_2 + v62);
+            char* v187 = page_2 + v47;
+            stream4<2048>(values0, values1, values2, values3, v187);
+            stream4<2560>(values4, values5, values6, values7, v187);
+            values8 = stream1<3328>(page_2 + v51);
           }
         }
-        page_number = load1(tables + u64(v32) * 4);
+        page_number = load1(tables + u64(v21) * 4);
       } else {
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
@@ -747,99 +648,99 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_int8_vq4_p16_h4
         // The exact tiles.
         const u32 last = (exact_end - 1) >> 4;
         char* page = exact_first + u64(page_number) * exact_stride;
-        const u64 v199 = u64(lane) * 16;
-        char* v200 = page + v199;
+        const u64 v188 = u64(lane) * 16;
+        char* v189 = page + v188;
         u32 keys0, keys1, keys2, keys3;
-        stream4(keys0, keys1, keys2, keys3, v200);
+        stream4(keys0, keys1, keys2, keys3, v189);
         u32 keys4, keys5, keys6, keys7;
-        stream4<512>(keys4, keys5, keys6, keys7, v200);
+        stream4<512>(keys4, keys5, keys6, keys7, v189);
         u32 keys8, keys9, keys10, keys11;
-        stream4<1024>(keys8, keys9, keys10, keys11, v200);
+        stream4<1024>(keys8, keys9, keys10, keys11, v189);
         u32 keys12, keys13, keys14, keys15;
-        stream4<1536>(keys12, keys13, keys14, keys15, v200);
+        stream4<1536>(keys12, keys13, keys14, keys15, v189);
         u32 keys16, keys17, keys18, keys19;
-        stream4<2048>(keys16, keys17, keys18, keys19, v200);
+        stream4<2048>(keys16, keys17, keys18, keys19, v189);
         u32 keys20, keys21, keys22, keys23;
-        stream4<2560>(keys20, keys21, keys22, keys23, v200);
+        stream4<2560>(keys20, keys21, keys22, keys23, v189);
         u32 keys24, keys25, keys26, keys27;
-        stream4<3072>(keys24, keys25, keys26, keys27, v200);
+        stream4<3072>(keys24, keys25, keys26, keys27, v189);
         u32 keys28, keys29, keys30, keys31;
-        stream4<3584>(keys28, keys29, keys30, keys31, v200);
+        stream4<3584>(keys28, keys29, keys30, keys31, v189);
         u32 values0, values1, values2, values3;
-        stream4<4096>(values0, values1, values2, values3, v200);
+        stream4<4096>(values0, values1, values2, values3, v189);
         u32 values4, values5, values6, values7;
-        stream4<4608>(values4, values5, values6, values7, v200);
+        stream4<4608>(values4, values5, values6, values7, v189);
         u32 values8, values9, values10, values11;
-        stream4<5120>(values8, values9, values10, values11, v200);
+        stream4<5120>(values8, values9, values10, values11, v189);
         u32 values12, values13, values14, values15;
-        stream4<5632>(values12, values13, values14, values15, v200);
+        stream4<5632>(values12, values13, values14, values15, v189);
         u32 values16, values17, values18, values19;
-        stream4<6144>(values16, values17, values18, values19, v200);
+        stream4<6144>(values16, values17, values18, values19, v189);
         u32 values20, values21, values22, values23;
-        stream4<6656>(values20, values21, values22, values23, v200);
+        stream4<6656>(values20, values21, values22, values23, v189);
         u32 values24, values25, values26, values27;
-        stream4<7168>(values24, values25, values26, values27, v200);
+        stream4<7168>(values24, values25, values26, values27, v189);
         u32 values28, values29, values30, values31;
-        stream4<7680>(values28, values29, values30, values31, v200);
-        const u32 v201 = last + 1;
+        stream4<7680>(values28, values29, values30, values31, v189);
+        const u32 v190 = last + 1;
         #pragma unroll 1
-        for (u32 tile = v32; int(tile) < int(v201); ++tile) {
+        for (u32 tile = v21; int(tile) < int(v190); ++tile) {
           const bool more = int(tile) < int(last);
-          const u32 v202 = load1(tables + u64(imin(tile + 1, last)) * 4);
-          char* page_2 = exact_first + u64(v202) * exact_stride;
+          const u32 v191 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = exact_first + u64(v191) * exact_stride;
 
           // Scores: keys times queries.
-          float v203, v204, v205, v206;
-          mma_f16(v203, v204, v205, v206, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          mma_f16(v203, v204, v205, v206, keys4, keys5, keys6, keys7, q2, q3, v203, v204, v205, v206);
-          mma_f16(v203, v204, v205, v206, keys8, keys9, keys10, keys11, q4, q5, v203, v204, v205, v206);
-          mma_f16(v203, v204, v205, v206, keys12, keys13, keys14, keys15, q6, q7, v203, v204, v205, v206);
-          float v207, v208, v209, v210;
-          mma_f16(v207, v208, v209, v210, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          mma_f16(v207, v208, v209, v210, keys20, keys21, keys22, keys23, q2, q3, v207, v208, v209, v210);
-          mma_f16(v207, v208, v209, v210, keys24, keys25, keys26, keys27, q4, q5, v207, v208, v209, v210);
-          mma_f16(v207, v208, v209, v210, keys28, keys29, keys30, keys31, q6, q7, v207, v208, v209, v210);
-          const float score = v203 + v206;
-          const float score_2 = v207 + v210;
+          float v192, v193, v194, v195;
+          mma_f16(v192, v193, v194, v195, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v192, v193, v194, v195, keys4, keys5, keys6, keys7, q2, q3, v192, v193, v194, v195);
+          mma_f16(v192, v193, v194, v195, keys8, keys9, keys10, keys11, q4, q5, v192, v193, v194, v195);
+          mma_f16(v192, v193, v194, v195, keys12, keys13, keys14, keys15, q6, q7, v192, v193, v194, v195);
+          float v196, v197, v198, v199;
+          mma_f16(v196, v197, v198, v199, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v196, v197, v198, v199, keys20, keys21, keys22, keys23, q2, q3, v196, v197, v198, v199);
+          mma_f16(v196, v197, v198, v199, keys24, keys25, keys26, keys27, q4, q5, v196, v197, v198, v199);
+          mma_f16(v196, v197, v198, v199, keys28, keys29, keys30, keys31, q6, q7, v196, v197, v198, v199);
+          const float score = v192 + v195;
+          const float score_2 = v196 + v199;
           if (more) {
-            char* v211 = page_2 + v199;
-            stream4(keys0, keys1, keys2, keys3, v211);
-            stream4<512>(keys4, keys5, keys6, keys7, v211);
-            stream4<1024>(keys8, keys9, keys10, keys11, v211);
-            stream4<1536>(keys12, keys13, keys14, keys15, v211);
-            stream4<2048>(keys16, keys17, keys18, keys19, v211);
-            stream4<2560>(keys20, keys21, keys22, keys23, v211);
-            stream4<3072>(keys24, keys25, keys26, keys27, v211);
-            stream4<3584>(keys28, keys29, keys30, keys31, v211);
+            char* v200 = page_2 + v188;
+            stream4(keys0, keys1, keys2, keys3, v200);
+            stream4<512>(keys4, keys5, keys6, keys7, v200);
+            stream4<1024>(keys8, keys9, keys10, keys11, v200);
+            stream4<1536>(keys12, keys13, keys14, keys15, v200);
+            stream4<2048>(keys16, keys17, keys18, keys19, v200);
+            stream4<2560>(keys20, keys21, keys22, keys23, v200);
+            stream4<3072>(keys24, keys25, keys26, keys27, v200);
+            stream4<3584>(keys28, keys29, keys30, keys31, v200);
           }
-          const u32 v212 = tile * 16;
-          const u32 v213 = exact_first_2 - v212;
-          const u32 v214 = exact_end - v212;
+          const u32 v201 = tile * 16;
+          const u32 v202 = exact_first_2 - v201;
+          const u32 v203 = exact_end - v201;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v215 = rcp(softcap) * 2.88539f;
-            const float v216 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v215) + 1.0f), v216, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v215) + 1.0f), v216, softcap);
+            const float v204 = rcp(softcap) * 2.88539f;
+            const float v205 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v204) + 1.0f), v205, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v204) + 1.0f), v205, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v213) <= int(g) && int(g) < int(v214) ? score0 : -INFINITY;
-          const u32 v217 = g + 8;
-          const float seen_2 = int(v213) <= int(v217) && int(v217) < int(v214) ? score1 : -INFINITY;
+          const float seen = int(v202) <= int(g) && int(g) < int(v203) ? score0 : -INFINITY;
+          const u32 v206 = g + 8;
+          const float seen_2 = int(v202) <= int(v206) && int(v206) < int(v203) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v218 = any_lane(6.0f < highest - maximum);
-          if (v218) {
-            const u32 v219 = shfl_xor(as_int(highest), 4);
-            const float v220 = fmaxf(highest, as_float(v219));
-            const u32 v221 = shfl_xor(as_int(v220), 8);
-            const float v222 = fmaxf(v220, as_float(v221));
-            const u32 v223 = shfl_xor(as_int(v222), 16);
-            const float raised = fmaxf(fmaxf(v222, as_float(v223)), maximum);
+          const bool v207 = any_lane(6.0f < highest - maximum);
+          if (v207) {
+            const u32 v208 = shfl_xor(as_int(highest), 4);
+            const float v209 = fmaxf(highest, as_float(v208));
+            const u32 v210 = shfl_xor(as_int(v209), 8);
+            const float v211 = fmaxf(v209, as_float(v210));
+            const u32 v212 = shfl_xor(as_int(v211), 16);
+            const float raised = fmaxf(fmaxf(v211, as_float(v212)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -860,78 +761,78 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_int8_vq4_p16_h4
             sum = __fmul_rn(sum, factor);
             maximum = raised;
           }
-          const u32 v224 = t * 2;
-          const bool v225 = int(v224) < int(v214);
-          const u32 v226 = v224 + 1;
-          const bool v227 = int(v226) < int(v214);
-          const bool v228 = int(v224 + 8) < int(v214);
-          const bool v229 = int(v224 + 9) < int(v214);
+          const u32 v213 = t * 2;
+          const bool v214 = int(v213) < int(v203);
+          const u32 v215 = v213 + 1;
+          const bool v216 = int(v215) < int(v203);
+          const bool v217 = int(v213 + 8) < int(v203);
+          const bool v218 = int(v213 + 9) < int(v203);
 
           // Outputs: values times weights.
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const u32 v230 = pack_f16(weight, weight_2);
-          const bool v231 = v41 == 0;
-          const u32 v232 = shfl(v230, v224 * 4 + v37);
-          const u32 v233 = v231 ? 17424u : 4164;
-          const u32 v234 = prmt(v232, 0, v233);
-          const u32 v235 = v231 ? 17458u : 12868;
-          const u32 v236 = prmt(v232, 0, v235);
-          const u32 v237 = shfl(v230, v226 * 4 + v37);
-          const u32 v238 = prmt(v237, 0, v233);
-          const u32 v239 = prmt(v237, 0, v235);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v225 ? values0 : 0, v225 ? values1 : 0, v227 ? values2 : 0,
-              v227 ? values3 : 0, v234, v238, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v225 ? values4 : 0, v225 ? values5 : 0, v227 ? values6 : 0,
-              v227 ? values7 : 0, v234, v238, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v225 ? values8 : 0, v225 ? values9 : 0, v227 ? values10 : 0,
-              v227 ? values11 : 0, v234, v238, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v225 ? values12 : 0, v225 ? values13 : 0,
-              v227 ? values14 : 0, v227 ? values15 : 0, v234, v238, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v228 ? values16 : 0, v228 ? values17 : 0,
-              v229 ? values18 : 0, v229 ? values19 : 0, v236, v239, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v228 ? values20 : 0, v228 ? values21 : 0,
-              v229 ? values22 : 0, v229 ? values23 : 0, v236, v239, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v228 ? values24 : 0, v228 ? values25 : 0,
-              v229 ? values26 : 0, v229 ? values27 : 0, v236, v239, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v228 ? values28 : 0, v228 ? values29 : 0,
-              v229 ? values30 : 0, v229 ? values31 : 0, v236, v239, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          const u32 v219 = pack_f16(weight, weight_2);
+          const bool v220 = v30 == 0;
+          const u32 v221 = shfl(v219, v213 * 4 + v26);
+          const u32 v222 = v220 ? 17424u : 4164;
+          const u32 v223 = prmt(v221, 0, v222);
+          const u32 v224 = v220 ? 17458u : 12868;
+          const u32 v225 = prmt(v221, 0, v224);
+          const u32 v226 = shfl(v219, v215 * 4 + v26);
+          const u32 v227 = prmt(v226, 0, v222);
+          const u32 v228 = prmt(v226, 0, v224);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v214 ? values0 : 0, v214 ? values1 : 0, v216 ? values2 : 0,
+              v216 ? values3 : 0, v223, v227, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v214 ? values4 : 0, v214 ? values5 : 0, v216 ? values6 : 0,
+              v216 ? values7 : 0, v223, v227, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v214 ? values8 : 0, v214 ? values9 : 0, v216 ? values10 : 0,
+              v216 ? values11 : 0, v223, v227, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v214 ? values12 : 0, v214 ? values13 : 0,
+              v216 ? values14 : 0, v216 ? values15 : 0, v223, v227, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v217 ? values16 : 0, v217 ? values17 : 0,
+              v218 ? values18 : 0, v218 ? values19 : 0, v225, v228, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v217 ? values20 : 0, v217 ? values21 : 0,
+              v218 ? values22 : 0, v218 ? values23 : 0, v225, v228, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v217 ? values24 : 0, v217 ? values25 : 0,
+              v218 ? values26 : 0, v218 ? values27 : 0, v225, v228, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v217 ? values28 : 0, v217 ? values29 : 0,
+              v218 ? values30 : 0, v218 ? values31 : 0, v225, v228, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
           if (more) {
-            char* v240 = page_2 + v199;
-            stream4<4096>(values0, values1, values2, values3, v240);
-            stream4<4608>(values4, values5, values6, values7, v240);
-            stream4<5120>(values8, values9, values10, values11, v240);
-            stream4<5632>(values12, values13, values14, values15, v240);
-            stream4<6144>(values16, values17, values18, values19, v240);
-            stream4<6656>(values20, values21, values22, values23, v240);
-            stream4<7168>(values24, values25, values26, values27, v240);
-            stream4<7680>(values28, values29, values30, values31, v240);
+            char* v229 = page_2 + v188;
+            stream4<4096>(values0, values1, values2, values3, v229);
+            stream4<4608>(values4, values5, values6, values7, v229);
+            stream4<5120>(values8, values9, values10, values11, v229);
+            stream4<5632>(values12, values13, values14, values15, v229);
+            stream4<6144>(values16, values17, values18, values19, v229);
+            stream4<6656>(values20, values21, values22, values23, v229);
+            stream4<7168>(values24, values25, values26, values27, v229);
+            stream4<7680>(values28, values29, values30, values31, v229);
           }
         }
       }
-      if (v27) {
+      if (v16) {
         admit_next();
       }
 
       // Leave the partial result.
-      const u32 v241 = shfl_xor(as_int(sum), 4);
-      const float v242 = sum + as_float(v241);
-      const u32 v243 = shfl_xor(as_int(v242), 8);
-      const float v244 = v242 + as_float(v243);
-      const u32 v245 = shfl_xor(as_int(v244), 16);
-      const float v246 = v244 + as_float(v245);
-      const u32 v247 = first_head + t;
-      const u32 v248 = v38 + imin(v247, v39);
-      if (int(v247) < int(group)) {
-        const u32 result = slot * heads + v248;
-        char* v249 = partials + u64(result) * 512 + u64(g) * 16;
-        store4(v249, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-        store4<128>(v249, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-        store4<256>(v249, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
-        store4<384>(v249, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
+      const u32 v230 = shfl_xor(as_int(sum), 4);
+      const float v231 = sum + as_float(v230);
+      const u32 v232 = shfl_xor(as_int(v231), 8);
+      const float v233 = v231 + as_float(v232);
+      const u32 v234 = shfl_xor(as_int(v233), 16);
+      const float v235 = v233 + as_float(v234);
+      const u32 v236 = first_head + t;
+      const u32 v237 = v27 + imin(v236, v28);
+      if (int(v236) < int(group)) {
+        const u32 result = slot * heads + v237;
+        char* v238 = partials + u64(result) * 512 + u64(g) * 16;
+        store4(v238, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v238, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+        store4<256>(v238, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
+        store4<384>(v238, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
         if (g == 0) {
-          store2(stats + u64(result) * 8, as_int(maximum), as_int(v246));
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v235));
         }
       }
       u32 levels = join_levels;
@@ -939,13 +840,13 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_int8_vq4_p16_h4
       for (u32 level = 0; int(level) < int(join_levels); ++level) {
         if (int(level) < int(levels)) {
           u32 row_2, slot_2, cold_first_3, cold_end_2;
-          load4(row_2, slot_2, cold_first_3, cold_end_2, v28);
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v17);
           u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
-          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v28);
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v17);
           const u32 shift = level * 4;
           const u32 width = 16u << shift;
           const u32 start = (slot_2 - row_slot_2) & (0 - width);
-          const u32 v250 = row_slot_2 + start;
+          const u32 v239 = row_slot_2 + start;
           const bool root = int(row_slots_2) <= int(width);
           const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
@@ -953,325 +854,322 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_int8_vq4_p16_h4
           u32 awaited = children - 1;
           warp_barrier();
           if (lane == 0 && 0 < int(awaited)) {
-            const u32 v251 = (v250 + (1u << shift)) * heads + (v38 + imin(first_head, v39));
-            char* counter = arrivals + u64(v251) * 4;
-            const u32 v252 = atomic_add(counter, 1);
-            awaited -= v252;
+            const u32 v240 = (v239 + (1u << shift)) * heads + (v27 + imin(first_head, v28));
+            char* counter = arrivals + u64(v240) * 4;
+            const u32 v241 = atomic_add(counter, 1);
+            awaited -= v241;
             if (awaited == 0) {
               store1(counter, 0);
             }
           }
           warp_barrier();
-          const u32 v253 = shfl(awaited, 0);
-          const bool came_last = v253 == 0;
+          const u32 v242 = shfl(awaited, 0);
+          const bool came_last = v242 == 0;
           if (came_last) {
             // Join the children.
             #pragma unroll 1
             for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
-              const u32 v254 = heads_done + (lane >> 3);
-              const u32 v255 = first_head + imin(v254, 3);
-              const u32 v256 = v38 + imin(v255, v39);
+              const u32 v243 = heads_done + (lane >> 3);
+              const u32 v244 = first_head + imin(v243, 3);
+              const u32 v245 = v27 + imin(v244, v28);
               float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
                   total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f, total8 = 0.0f,
                   total9 = 0.0f, total10 = 0.0f, total11 = 0.0f, total12 = 0.0f, total13 = 0.0f, total14 = 0.0f,
                   total15 = 0.0f;
               #pragma unroll 1
               for (u32 batch = 0; int(batch) < int(children); batch += 3) {
-                const bool v257 = int(batch) < int(children);
-                const u32 v258 = (v250 + ((v257 ? batch : batch) << shift)) * heads + v256;
-                u32 v259, v260;
-                fresh2(v259, v260, stats + u64(v258) * 8);
-                const float v261 = v257 ? as_float(v260) : 0.0f;
-                const u32 member = thread & 7;
-                const u64 v262 = u64(member) * 16;
-                char* v263 = partials + u64(v258) * 512 + v262;
-                u32 v264, v265, v266, v267;
-                fresh4(v264, v265, v266, v267, v263);
-                u32 v268, v269, v270, v271;
-                fresh4<128>(v268, v269, v270, v271, v263);
-                u32 v272, v273, v274, v275;
-                fresh4<256>(v272, v273, v274, v275, v263);
+                const bool v246 = int(batch) < int(children);
+                const u32 v247 = (v239 + ((v246 ? batch : batch) << shift)) * heads + v245;
+                u32 v248, v249;
+                fresh2(v248, v249, stats + u64(v247) * 8);
+                const float v250 = v246 ? as_float(v249) : 0.0f;
+                const u64 v251 = u64(member) * 16;
+                char* v252 = partials + u64(v247) * 512 + v251;
+                u32 v253, v254, v255, v256;
+                fresh4(v253, v254, v255, v256, v252);
+                u32 v257, v258, v259, v260;
+                fresh4<128>(v257, v258, v259, v260, v252);
+                u32 v261, v262, v263, v264;
+                fresh4<256>(v261, v262, v263, v264, v252);
+                u32 v265, v266, v267, v268;
+                fresh4<384>(v265, v266, v267, v268, v252);
+                const u32 v269 = batch + 1;
+                const bool v270 = int(v269) < int(children);
+                const u32 v271 = (v239 + ((v270 ? v269 : batch) << shift)) * heads + v245;
+                u32 v272, v273;
+                fresh2(v272, v273, stats + u64(v271) * 8);
+                const float v274 = v270 ? as_float(v273) : 0.0f;
+                char* v275 = partials + u64(v271) * 512 + v251;
                 u32 v276, v277, v278, v279;
-                fresh4<384>(v276, v277, v278, v279, v263);
-                const u32 v280 = batch + 1;
-                const bool v281 = int(v280) < int(children);
-                const u32 v282 = (v250 + ((v281 ? v280 : batch) << shift)) * heads + v256;
-                u32 v283, v284;
-                fresh2(v283, v284, stats + u64(v282) * 8);
-                const float v285 = v281 ? as_float(v284) : 0.0f;
-                char* v286 = partials + u64(v282) * 512 + v262;
-                u32 v287, v288, v289, v290;
-                fresh4(v287, v288, v289, v290, v286);
-                u32 v291, v292, v293, v294;
-                fresh4<128>(v291, v292, v293, v294, v286);
-                u32 v295, v296, v297, v298;
-                fresh4<256>(v295, v296, v297, v298, v286);
+                fresh4(v276, v277, v278, v279, v275);
+                u32 v280, v281, v282, v283;
+                fresh4<128>(v280, v281, v282, v283, v275);
+                u32 v284, v285, v286, v287;
+                fresh4<256>(v284, v285, v286, v287, v275);
+                u32 v288, v289, v290, v291;
+                fresh4<384>(v288, v289, v290, v291, v275);
+                const u32 v292 = batch + 2;
+                const bool v293 = int(v292) < int(children);
+                const u32 v294 = (v239 + ((v293 ? v292 : batch) << shift)) * heads + v245;
+                u32 v295, v296;
+                fresh2(v295, v296, stats + u64(v294) * 8);
+                const float v297 = v293 ? as_float(v296) : 0.0f;
+                char* v298 = partials + u64(v294) * 512 + v251;
                 u32 v299, v300, v301, v302;
-                fresh4<384>(v299, v300, v301, v302, v286);
-                const u32 v303 = batch + 2;
-                const bool v304 = int(v303) < int(children);
-                const u32 v305 = (v250 + ((v304 ? v303 : batch) << shift)) * heads + v256;
-                u32 v306, v307;
-                fresh2(v306, v307, stats + u64(v305) * 8);
-                const float v308 = v304 ? as_float(v307) : 0.0f;
-                char* v309 = partials + u64(v305) * 512 + v262;
-                u32 v310, v311, v312, v313;
-                fresh4(v310, v311, v312, v313, v309);
-                u32 v314, v315, v316, v317;
-                fresh4<128>(v314, v315, v316, v317, v309);
-                u32 v318, v319, v320, v321;
-                fresh4<256>(v318, v319, v320, v321, v309);
-                u32 v322, v323, v324, v325;
-                fresh4<384>(v322, v323, v324, v325, v309);
-                const float v326 = fmaxf(fmaxf(maximum_2, as_float(v259)), as_float(v283));
-                const float raised = fmaxf(v326, as_float(v306));
+                fresh4(v299, v300, v301, v302, v298);
+                u32 v303, v304, v305, v306;
+                fresh4<128>(v303, v304, v305, v306, v298);
+                u32 v307, v308, v309, v310;
+                fresh4<256>(v307, v308, v309, v310, v298);
+                u32 v311, v312, v313, v314;
+                fresh4<384>(v311, v312, v313, v314, v298);
+                const float v315 = fmaxf(fmaxf(maximum_2, as_float(v248)), as_float(v272));
+                const float raised = fmaxf(v315, as_float(v295));
                 const float factor = ex2(maximum_2 - raised);
-                const float weight = 0.0f < v261 ? ex2(as_float(v259) - raised) : 0.0f;
-                total0 = fmaf(as_float(v264), weight, total0 * factor);
-                total1 = fmaf(as_float(v265), weight, total1 * factor);
-                total2 = fmaf(as_float(v266), weight, total2 * factor);
-                total3 = fmaf(as_float(v267), weight, total3 * factor);
-                total4 = fmaf(as_float(v268), weight, total4 * factor);
-                total5 = fmaf(as_float(v269), weight, total5 * factor);
-                total6 = fmaf(as_float(v270), weight, total6 * factor);
-                total7 = fmaf(as_float(v271), weight, total7 * factor);
-                total8 = fmaf(as_float(v272), weight, total8 * factor);
-                total9 = fmaf(as_float(v273), weight, total9 * factor);
-                total10 = fmaf(as_float(v274), weight, total10 * factor);
-                total11 = fmaf(as_float(v275), weight, total11 * factor);
-                total12 = fmaf(as_float(v276), weight, total12 * factor);
-                total13 = fmaf(as_float(v277), weight, total13 * factor);
-                total14 = fmaf(as_float(v278), weight, total14 * factor);
-                total15 = fmaf(as_float(v279), weight, total15 * factor);
-                const float weight_2 = 0.0f < v285 ? ex2(as_float(v283) - raised) : 0.0f;
-                sum_2 = fmaf(v285, weight_2, fmaf(v261, weight, sum_2 * factor));
-                const float weight_3 = 0.0f < v308 ? ex2(as_float(v306) - raised) : 0.0f;
-                sum_2 = fmaf(v308, weight_3, sum_2);
-                total0 = fmaf(as_float(v310), weight_3, fmaf(as_float(v287), weight_2, total0));
-                total1 = fmaf(as_float(v311), weight_3, fmaf(as_float(v288), weight_2, total1));
-                total2 = fmaf(as_float(v312), weight_3, fmaf(as_float(v289), weight_2, total2));
-                total3 = fmaf(as_float(v313), weight_3, fmaf(as_float(v290), weight_2, total3));
-                total4 = fmaf(as_float(v314), weight_3, fmaf(as_float(v291), weight_2, total4));
-                total5 = fmaf(as_float(v315), weight_3, fmaf(as_float(v292), weight_2, total5));
-                total6 = fmaf(as_float(v316), weight_3, fmaf(as_float(v293), weight_2, total6));
-                total7 = fmaf(as_float(v317), weight_3, fmaf(as_float(v294), weight_2, total7));
-                total8 = fmaf(as_float(v318), weight_3, fmaf(as_float(v295), weight_2, total8));
-                total9 = fmaf(as_float(v319), weight_3, fmaf(as_float(v296), weight_2, total9));
-                total10 = fmaf(as_float(v320), weight_3, fmaf(as_float(v297), weight_2, total10));
-                total11 = fmaf(as_float(v321), weight_3, fmaf(as_float(v298), weight_2, total11));
-                total12 = fmaf(as_float(v322), weight_3, fmaf(as_float(v299), weight_2, total12));
-                total13 = fmaf(as_float(v323), weight_3, fmaf(as_float(v300), weight_2, total13));
-                total14 = fmaf(as_float(v324), weight_3, fmaf(as_float(v301), weight_2, total14));
-                total15 = fmaf(as_float(v325), weight_3, fmaf(as_float(v302), weight_2, total15));
+                const float weight = 0.0f < v250 ? ex2(as_float(v248) - raised) : 0.0f;
+                total0 = fmaf(as_float(v253), weight, total0 * factor);
+                total1 = fmaf(as_float(v254), weight, total1 * factor);
+                total2 = fmaf(as_float(v255), weight, total2 * factor);
+                total3 = fmaf(as_float(v256), weight, total3 * factor);
+                total4 = fmaf(as_float(v257), weight, total4 * factor);
+                total5 = fmaf(as_float(v258), weight, total5 * factor);
+                total6 = fmaf(as_float(v259), weight, total6 * factor);
+                total7 = fmaf(as_float(v260), weight, total7 * factor);
+                total8 = fmaf(as_float(v261), weight, total8 * factor);
+                total9 = fmaf(as_float(v262), weight, total9 * factor);
+                total10 = fmaf(as_float(v263), weight, total10 * factor);
+                total11 = fmaf(as_float(v264), weight, total11 * factor);
+                total12 = fmaf(as_float(v265), weight, total12 * factor);
+                total13 = fmaf(as_float(v266), weight, total13 * factor);
+                total14 = fmaf(as_float(v267), weight, total14 * factor);
+                total15 = fmaf(as_float(v268), weight, total15 * factor);
+                const float weight_2 = 0.0f < v274 ? ex2(as_float(v272) - raised) : 0.0f;
+                sum_2 = fmaf(v274, weight_2, fmaf(v250, weight, sum_2 * factor));
+                const float weight_3 = 0.0f < v297 ? ex2(as_float(v295) - raised) : 0.0f;
+                sum_2 = fmaf(v297, weight_3, sum_2);
+                total0 = fmaf(as_float(v299), weight_3, fmaf(as_float(v276), weight_2, total0));
+                total1 = fmaf(as_float(v300), weight_3, fmaf(as_float(v277), weight_2, total1));
+                total2 = fmaf(as_float(v301), weight_3, fmaf(as_float(v278), weight_2, total2));
+                total3 = fmaf(as_float(v302), weight_3, fmaf(as_float(v279), weight_2, total3));
+                total4 = fmaf(as_float(v303), weight_3, fmaf(as_float(v280), weight_2, total4));
+                total5 = fmaf(as_float(v304), weight_3, fmaf(as_float(v281), weight_2, total5));
+                total6 = fmaf(as_float(v305), weight_3, fmaf(as_float(v282), weight_2, total6));
+                total7 = fmaf(as_float(v306), weight_3, fmaf(as_float(v283), weight_2, total7));
+                total8 = fmaf(as_float(v307), weight_3, fmaf(as_float(v284), weight_2, total8));
+                total9 = fmaf(as_float(v308), weight_3, fmaf(as_float(v285), weight_2, total9));
+                total10 = fmaf(as_float(v309), weight_3, fmaf(as_float(v286), weight_2, total10));
+                total11 = fmaf(as_float(v310), weight_3, fmaf(as_float(v287), weight_2, total11));
+                total12 = fmaf(as_float(v311), weight_3, fmaf(as_float(v288), weight_2, total12));
+                total13 = fmaf(as_float(v312), weight_3, fmaf(as_float(v289), weight_2, total13));
+                total14 = fmaf(as_float(v313), weight_3, fmaf(as_float(v290), weight_2, total14));
+                total15 = fmaf(as_float(v314), weight_3, fmaf(as_float(v291), weight_2, total15));
                 maximum_2 = raised;
               }
-              const bool v327 = int(v255) < int(group) && int(v254) < 4;
+              const bool v316 = int(v244) < int(group) && int(v243) < 4;
               if (root) {
-                const float v328 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
-                const float v329 = __fmul_rn(total0, v328);
-                const float v330 = __fmul_rn(total1, v328);
-                const float v331 = __fmul_rn(total2, v328);
-                const float v332 = __fmul_rn(total3, v328);
-                const float v333 = __fmul_rn(total4, v328);
-                const float v334 = __fmul_rn(total5, v328);
-                const float v335 = __fmul_rn(total6, v328);
-                const float v336 = __fmul_rn(total7, v328);
-                const float v337 = __fmul_rn(total8, v328);
-                const float v338 = __fmul_rn(total9, v328);
-                const float v339 = __fmul_rn(total10, v328);
-                const float v340 = __fmul_rn(total11, v328);
-                const float v341 = __fmul_rn(total12, v328);
-                const float v342 = __fmul_rn(total13, v328);
-                const float v343 = __fmul_rn(total14, v328);
-                const float v344 = __fmul_rn(total15, v328);
+                const float v317 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v318 = __fmul_rn(total0, v317);
+                const float v319 = __fmul_rn(total1, v317);
+                const float v320 = __fmul_rn(total2, v317);
+                const float v321 = __fmul_rn(total3, v317);
+                const float v322 = __fmul_rn(total4, v317);
+                const float v323 = __fmul_rn(total5, v317);
+                const float v324 = __fmul_rn(total6, v317);
+                const float v325 = __fmul_rn(total7, v317);
+                const float v326 = __fmul_rn(total8, v317);
+                const float v327 = __fmul_rn(total9, v317);
+                const float v328 = __fmul_rn(total10, v317);
+                const float v329 = __fmul_rn(total11, v317);
+                const float v330 = __fmul_rn(total12, v317);
+                const float v331 = __fmul_rn(total13, v317);
+                const float v332 = __fmul_rn(total14, v317);
+                const float v333 = __fmul_rn(total15, v317);
 
                 // Undo the rotation.
-                const float v345 = v329 + v330;
-                const float v346 = v329 - v330;
-                const float v347 = v331 + v332;
-                const float v348 = v331 - v332;
-                const float v349 = v333 + v334;
-                const float v350 = v333 - v334;
-                const float v351 = v335 + v336;
-                const float v352 = v335 - v336;
-                const float v353 = v337 + v338;
-                const float v354 = v337 - v338;
-                const float v355 = v339 + v340;
-                const float v356 = v339 - v340;
-                const float v357 = v341 + v342;
-                const float v358 = v341 - v342;
-                const float v359 = v343 + v344;
-                const float v360 = v343 - v344;
-                const float v361 = v345 + v347;
-                const float v362 = v345 - v347;
-                const float v363 = v346 + v348;
-                const float v364 = v346 - v348;
-                const float v365 = v349 + v351;
-                const float v366 = v349 - v351;
-                const float v367 = v350 + v352;
-                const float v368 = v350 - v352;
-                const float v369 = v353 + v355;
-                const float v370 = v353 - v355;
-                const float v371 = v354 + v356;
-                const float v372 = v354 - v356;
-                const float v373 = v357 + v359;
-                const float v374 = v357 - v359;
-                const float v375 = v358 + v360;
-                const float v376 = v358 - v360;
-                const float v377 = v361 + v365;
-                const float v378 = v361 - v365;
-                const float v379 = v363 + v367;
-                const float v380 = v363 - v367;
-                const float v381 = v362 + v366;
-                const float v382 = v362 - v366;
-                const float v383 = v364 + v368;
-                const float v384 = v364 - v368;
-                const float v385 = v369 + v373;
-                const float v386 = v369 - v373;
-                const float v387 = v371 + v375;
-                const float v388 = v371 - v375;
-                const float v389 = v370 + v374;
-                const float v390 = v370 - v374;
-                const float v391 = v372 + v376;
-                const float v392 = v372 - v376;
-                const float v393 = v377 + v385;
-                const float v394 = v377 - v385;
-                const float v395 = v379 + v387;
-                const float v396 = v379 - v387;
-                const float v397 = v381 + v389;
-                const float v398 = v381 - v389;
-                const float v399 = v383 + v391;
-                const float v400 = v383 - v391;
-                const float v401 = v378 + v386;
-                const float v402 = v378 - v386;
-                const float v403 = v380 + v388;
-                const float v404 = v380 - v388;
-                const float v405 = v382 + v390;
-                const float v406 = v382 - v390;
-                const float v407 = v384 + v392;
-                const float v408 = v384 - v392;
-                const u32 member = thread & 7;
+                const float v334 = v318 + v319;
+                const float v335 = v318 - v319;
+                const float v336 = v320 + v321;
+                const float v337 = v320 - v321;
+                const float v338 = v322 + v323;
+                const float v339 = v322 - v323;
+                const float v340 = v324 + v325;
+                const float v341 = v324 - v325;
+                const float v342 = v326 + v327;
+                const float v343 = v326 - v327;
+                const float v344 = v328 + v329;
+                const float v345 = v328 - v329;
+                const float v346 = v330 + v331;
+                const float v347 = v330 - v331;
+                const float v348 = v332 + v333;
+                const float v349 = v332 - v333;
+                const float v350 = v334 + v336;
+                const float v351 = v334 - v336;
+                const float v352 = v335 + v337;
+                const float v353 = v335 - v337;
+                const float v354 = v338 + v340;
+                const float v355 = v338 - v340;
+                const float v356 = v339 + v341;
+                const float v357 = v339 - v341;
+                const float v358 = v342 + v344;
+                const float v359 = v342 - v344;
+                const float v360 = v343 + v345;
+                const float v361 = v343 - v345;
+                const float v362 = v346 + v348;
+                const float v363 = v346 - v348;
+                const float v364 = v347 + v349;
+                const float v365 = v347 - v349;
+                const float v366 = v350 + v354;
+                const float v367 = v350 - v354;
+                const float v368 = v352 + v356;
+                const float v369 = v352 - v356;
+                const float v370 = v351 + v355;
+                const float v371 = v351 - v355;
+                const float v372 = v353 + v357;
+                const float v373 = v353 - v357;
+                const float v374 = v358 + v362;
+                const float v375 = v358 - v362;
+                const float v376 = v360 + v364;
+                const float v377 = v360 - v364;
+                const float v378 = v359 + v363;
+                const float v379 = v359 - v363;
+                const float v380 = v361 + v365;
+                const float v381 = v361 - v365;
+                const float v382 = v366 + v374;
+                const float v383 = v366 - v374;
+                const float v384 = v368 + v376;
+                const float v385 = v368 - v376;
+                const float v386 = v370 + v378;
+                const float v387 = v370 - v378;
+                const float v388 = v372 + v380;
+                const float v389 = v372 - v380;
+                const float v390 = v367 + v375;
+                const float v391 = v367 - v375;
+                const float v392 = v369 + v377;
+                const float v393 = v369 - v377;
+                const float v394 = v371 + v379;
+                const float v395 = v371 - v379;
+                const float v396 = v373 + v381;
+                const float v397 = v373 - v381;
                 const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
-                const u32 v409 = shfl_xor(as_int(v393), 1);
-                const float v410 = fmaf(v393, sign, as_float(v409));
-                const u32 v411 = shfl_xor(as_int(v395), 1);
-                const float v412 = fmaf(v395, sign, as_float(v411));
-                const u32 v413 = shfl_xor(as_int(v397), 1);
-                const float v414 = fmaf(v397, sign, as_float(v413));
-                const u32 v415 = shfl_xor(as_int(v399), 1);
-                const float v416 = fmaf(v399, sign, as_float(v415));
-                const u32 v417 = shfl_xor(as_int(v401), 1);
-                const float v418 = fmaf(v401, sign, as_float(v417));
-                const u32 v419 = shfl_xor(as_int(v403), 1);
-                const float v420 = fmaf(v403, sign, as_float(v419));
-                const u32 v421 = shfl_xor(as_int(v405), 1);
-                const float v422 = fmaf(v405, sign, as_float(v421));
-                const u32 v423 = shfl_xor(as_int(v407), 1);
-                const float v424 = fmaf(v407, sign, as_float(v423));
-                const u32 v425 = shfl_xor(as_int(v394), 1);
-                const float v426 = fmaf(v394, sign, as_float(v425));
-                const u32 v427 = shfl_xor(as_int(v396), 1);
-                const float v428 = fmaf(v396, sign, as_float(v427));
-                const u32 v429 = shfl_xor(as_int(v398), 1);
-                const float v430 = fmaf(v398, sign, as_float(v429));
-                const u32 v431 = shfl_xor(as_int(v400), 1);
-                const float v432 = fmaf(v400, sign, as_float(v431));
-                const u32 v433 = shfl_xor(as_int(v402), 1);
-                const float v434 = fmaf(v402, sign, as_float(v433));
-                const u32 v435 = shfl_xor(as_int(v404), 1);
-                const float v436 = fmaf(v404, sign, as_float(v435));
-                const u32 v437 = shfl_xor(as_int(v406), 1);
-                const float v438 = fmaf(v406, sign, as_float(v437));
-                const u32 v439 = shfl_xor(as_int(v408), 1);
-                const float v440 = fmaf(v408, sign, as_float(v439));
+                const u32 v398 = shfl_xor(as_int(v382), 1);
+                const float v399 = fmaf(v382, sign, as_float(v398));
+                const u32 v400 = shfl_xor(as_int(v384), 1);
+                const float v401 = fmaf(v384, sign, as_float(v400));
+                const u32 v402 = shfl_xor(as_int(v386), 1);
+                const float v403 = fmaf(v386, sign, as_float(v402));
+                const u32 v404 = shfl_xor(as_int(v388), 1);
+                const float v405 = fmaf(v388, sign, as_float(v404));
+                const u32 v406 = shfl_xor(as_int(v390), 1);
+                const float v407 = fmaf(v390, sign, as_float(v406));
+                const u32 v408 = shfl_xor(as_int(v392), 1);
+                const float v409 = fmaf(v392, sign, as_float(v408));
+                const u32 v410 = shfl_xor(as_int(v394), 1);
+                const float v411 = fmaf(v394, sign, as_float(v410));
+                const u32 v412 = shfl_xor(as_int(v396), 1);
+                const float v413 = fmaf(v396, sign, as_float(v412));
+                const u32 v414 = shfl_xor(as_int(v383), 1);
+                const float v415 = fmaf(v383, sign, as_float(v414));
+                const u32 v416 = shfl_xor(as_int(v385), 1);
+                const float v417 = fmaf(v385, sign, as_float(v416));
+                const u32 v418 = shfl_xor(as_int(v387), 1);
+                const float v419 = fmaf(v387, sign, as_float(v418));
+                const u32 v420 = shfl_xor(as_int(v389), 1);
+                const float v421 = fmaf(v389, sign, as_float(v420));
+                const u32 v422 = shfl_xor(as_int(v391), 1);
+                const float v423 = fmaf(v391, sign, as_float(v422));
+                const u32 v424 = shfl_xor(as_int(v393), 1);
+                const float v425 = fmaf(v393, sign, as_float(v424));
+                const u32 v426 = shfl_xor(as_int(v395), 1);
+                const float v427 = fmaf(v395, sign, as_float(v426));
+                const u32 v428 = shfl_xor(as_int(v397), 1);
+                const float v429 = fmaf(v397, sign, as_float(v428));
                 const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
-                const u32 v441 = shfl_xor(as_int(v410), 2);
-                const float v442 = fmaf(v410, sign_2, as_float(v441));
-                const u32 v443 = shfl_xor(as_int(v412), 2);
-                const float v444 = fmaf(v412, sign_2, as_float(v443));
-                const u32 v445 = shfl_xor(as_int(v414), 2);
-                const float v446 = fmaf(v414, sign_2, as_float(v445));
-                const u32 v447 = shfl_xor(as_int(v416), 2);
-                const float v448 = fmaf(v416, sign_2, as_float(v447));
-                const u32 v449 = shfl_xor(as_int(v418), 2);
-                const float v450 = fmaf(v418, sign_2, as_float(v449));
-                const u32 v451 = shfl_xor(as_int(v420), 2);
-                const float v452 = fmaf(v420, sign_2, as_float(v451));
-                const u32 v453 = shfl_xor(as_int(v422), 2);
-                const float v454 = fmaf(v422, sign_2, as_float(v453));
-                const u32 v455 = shfl_xor(as_int(v424), 2);
-                const float v456 = fmaf(v424, sign_2, as_float(v455));
-                const u32 v457 = shfl_xor(as_int(v426), 2);
-                const float v458 = fmaf(v426, sign_2, as_float(v457));
-                const u32 v459 = shfl_xor(as_int(v428), 2);
-                const float v460 = fmaf(v428, sign_2, as_float(v459));
-                const u32 v461 = shfl_xor(as_int(v430), 2);
-                const float v462 = fmaf(v430, sign_2, as_float(v461));
-                const u32 v463 = shfl_xor(as_int(v432), 2);
-                const float v464 = fmaf(v432, sign_2, as_float(v463));
-                const u32 v465 = shfl_xor(as_int(v434), 2);
-                const float v466 = fmaf(v434, sign_2, as_float(v465));
-                const u32 v467 = shfl_xor(as_int(v436), 2);
-                const float v468 = fmaf(v436, sign_2, as_float(v467));
-                const u32 v469 = shfl_xor(as_int(v438), 2);
-                const float v470 = fmaf(v438, sign_2, as_float(v469));
-                const u32 v471 = shfl_xor(as_int(v440), 2);
-                const float v472 = fmaf(v440, sign_2, as_float(v471));
+                const u32 v430 = shfl_xor(as_int(v399), 2);
+                const float v431 = fmaf(v399, sign_2, as_float(v430));
+                const u32 v432 = shfl_xor(as_int(v401), 2);
+                const float v433 = fmaf(v401, sign_2, as_float(v432));
+                const u32 v434 = shfl_xor(as_int(v403), 2);
+                const float v435 = fmaf(v403, sign_2, as_float(v434));
+                const u32 v436 = shfl_xor(as_int(v405), 2);
+                const float v437 = fmaf(v405, sign_2, as_float(v436));
+                const u32 v438 = shfl_xor(as_int(v407), 2);
+                const float v439 = fmaf(v407, sign_2, as_float(v438));
+                const u32 v440 = shfl_xor(as_int(v409), 2);
+                const float v441 = fmaf(v409, sign_2, as_float(v440));
+                const u32 v442 = shfl_xor(as_int(v411), 2);
+                const float v443 = fmaf(v411, sign_2, as_float(v442));
+                const u32 v444 = shfl_xor(as_int(v413), 2);
+                const float v445 = fmaf(v413, sign_2, as_float(v444));
+                const u32 v446 = shfl_xor(as_int(v415), 2);
+                const float v447 = fmaf(v415, sign_2, as_float(v446));
+                const u32 v448 = shfl_xor(as_int(v417), 2);
+                const float v449 = fmaf(v417, sign_2, as_float(v448));
+                const u32 v450 = shfl_xor(as_int(v419), 2);
+                const float v451 = fmaf(v419, sign_2, as_float(v450));
+                const u32 v452 = shfl_xor(as_int(v421), 2);
+                const float v453 = fmaf(v421, sign_2, as_float(v452));
+                const u32 v454 = shfl_xor(as_int(v423), 2);
+                const float v455 = fmaf(v423, sign_2, as_float(v454));
+                const u32 v456 = shfl_xor(as_int(v425), 2);
+                const float v457 = fmaf(v425, sign_2, as_float(v456));
+                const u32 v458 = shfl_xor(as_int(v427), 2);
+                const float v459 = fmaf(v427, sign_2, as_float(v458));
+                const u32 v460 = shfl_xor(as_int(v429), 2);
+                const float v461 = fmaf(v429, sign_2, as_float(v460));
                 const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
-                const u32 v473 = shfl_xor(as_int(v442), 4);
-                const u32 v474 = shfl_xor(as_int(v444), 4);
-                const u32 v475 = shfl_xor(as_int(v446), 4);
-                const u32 v476 = shfl_xor(as_int(v448), 4);
-                const u32 v477 = shfl_xor(as_int(v450), 4);
-                const u32 v478 = shfl_xor(as_int(v452), 4);
-                const u32 v479 = shfl_xor(as_int(v454), 4);
-                const u32 v480 = shfl_xor(as_int(v456), 4);
-                const u32 v481 = shfl_xor(as_int(v458), 4);
-                const u32 v482 = shfl_xor(as_int(v460), 4);
-                const u32 v483 = shfl_xor(as_int(v462), 4);
-                const u32 v484 = shfl_xor(as_int(v464), 4);
-                const u32 v485 = shfl_xor(as_int(v466), 4);
-                const u32 v486 = shfl_xor(as_int(v468), 4);
-                const u32 v487 = shfl_xor(as_int(v470), 4);
-                const u32 v488 = shfl_xor(as_int(v472), 4);
-                const u32 v489 = as_int(fmaf(v442, sign_3, as_float(v473))) ^ ((73u >> member) << 31);
-                const u32 v490 = as_int(fmaf(v444, sign_3, as_float(v474))) ^ ((16u >> member) << 31);
-                const u32 v491 = as_int(fmaf(v446, sign_3, as_float(v475))) ^ ((14u >> member) << 31);
-                const u32 v492 = as_int(fmaf(v448, sign_3, as_float(v476))) ^ ((198u >> member) << 31);
-                const u32 v493 = as_int(fmaf(v450, sign_3, as_float(v477))) ^ ((196u >> member) << 31);
-                const u32 v494 = as_int(fmaf(v452, sign_3, as_float(v478))) ^ ((26u >> member) << 31);
-                const u32 v495 = as_int(fmaf(v454, sign_3, as_float(v479))) ^ ((7u >> member) << 31);
-                const u32 v496 = as_int(fmaf(v456, sign_3, as_float(v480))) ^ ((151u >> member) << 31);
-                const u32 v497 = as_int(fmaf(v458, sign_3, as_float(v481))) ^ ((65u >> member) << 31);
-                const u32 v498 = as_int(fmaf(v460, sign_3, as_float(v482))) ^ ((155u >> member) << 31);
-                const u32 v499 = as_int(fmaf(v462, sign_3, as_float(v483))) ^ ((223u >> member) << 31);
-                const u32 v500 = as_int(fmaf(v464, sign_3, as_float(v484))) ^ ((60u >> member) << 31);
-                const u32 v501 = as_int(fmaf(v466, sign_3, as_float(v485))) ^ ((149u >> member) << 31);
-                const u32 v502 = as_int(fmaf(v468, sign_3, as_float(v486))) ^ ((242u >> member) << 31);
-                const u32 v503 = as_int(fmaf(v470, sign_3, as_float(v487))) ^ ((100u >> member) << 31);
-                const u32 v504 = as_int(fmaf(v472, sign_3, as_float(v488))) ^ ((254u >> member) << 31);
-                if (v327) {
-                  char* v505 = out + u64(row_2) * out_row_bytes + u64(v256) * 256 + u64(member) * 8;
-                  store2(v505, pack_bf16(as_float(v489), as_float(v490)), pack_bf16(as_float(v491), as_float(v492)));
-                  store2<64>(v505, pack_bf16(as_float(v493), as_float(v494)),
-                      pack_bf16(as_float(v495), as_float(v496)));
-                  store2<128>(v505, pack_bf16(as_float(v497), as_float(v498)),
-                      pack_bf16(as_float(v499), as_float(v500)));
-                  store2<192>(v505, pack_bf16(as_float(v501), as_float(v502)),
-                      pack_bf16(as_float(v503), as_float(v504)));
+                const u32 v462 = shfl_xor(as_int(v431), 4);
+                const u32 v463 = shfl_xor(as_int(v433), 4);
+                const u32 v464 = shfl_xor(as_int(v435), 4);
+                const u32 v465 = shfl_xor(as_int(v437), 4);
+                const u32 v466 = shfl_xor(as_int(v439), 4);
+                const u32 v467 = shfl_xor(as_int(v441), 4);
+                const u32 v468 = shfl_xor(as_int(v443), 4);
+                const u32 v469 = shfl_xor(as_int(v445), 4);
+                const u32 v470 = shfl_xor(as_int(v447), 4);
+                const u32 v471 = shfl_xor(as_int(v449), 4);
+                const u32 v472 = shfl_xor(as_int(v451), 4);
+                const u32 v473 = shfl_xor(as_int(v453), 4);
+                const u32 v474 = shfl_xor(as_int(v455), 4);
+                const u32 v475 = shfl_xor(as_int(v457), 4);
+                const u32 v476 = shfl_xor(as_int(v459), 4);
+                const u32 v477 = shfl_xor(as_int(v461), 4);
+                const u32 v478 = as_int(fmaf(v431, sign_3, as_float(v462))) ^ ((73u >> member) << 31);
+                const u32 v479 = as_int(fmaf(v433, sign_3, as_float(v463))) ^ ((16u >> member) << 31);
+                const u32 v480 = as_int(fmaf(v435, sign_3, as_float(v464))) ^ ((14u >> member) << 31);
+                const u32 v481 = as_int(fmaf(v437, sign_3, as_float(v465))) ^ ((198u >> member) << 31);
+                const u32 v482 = as_int(fmaf(v439, sign_3, as_float(v466))) ^ ((196u >> member) << 31);
+                const u32 v483 = as_int(fmaf(v441, sign_3, as_float(v467))) ^ ((26u >> member) << 31);
+                const u32 v484 = as_int(fmaf(v443, sign_3, as_float(v468))) ^ ((7u >> member) << 31);
+                const u32 v485 = as_int(fmaf(v445, sign_3, as_float(v469))) ^ ((151u >> member) << 31);
+                const u32 v486 = as_int(fmaf(v447, sign_3, as_float(v470))) ^ ((65u >> member) << 31);
+                const u32 v487 = as_int(fmaf(v449, sign_3, as_float(v471))) ^ ((155u >> member) << 31);
+                const u32 v488 = as_int(fmaf(v451, sign_3, as_float(v472))) ^ ((223u >> member) << 31);
+                const u32 v489 = as_int(fmaf(v453, sign_3, as_float(v473))) ^ ((60u >> member) << 31);
+                const u32 v490 = as_int(fmaf(v455, sign_3, as_float(v474))) ^ ((149u >> member) << 31);
+                const u32 v491 = as_int(fmaf(v457, sign_3, as_float(v475))) ^ ((242u >> member) << 31);
+                const u32 v492 = as_int(fmaf(v459, sign_3, as_float(v476))) ^ ((100u >> member) << 31);
+                const u32 v493 = as_int(fmaf(v461, sign_3, as_float(v477))) ^ ((254u >> member) << 31);
+                if (v316) {
+                  char* v494 = out + u64(row_2) * out_row_bytes + u64(v245) * 256 + u64(member) * 8;
+                  store2(v494, pack_bf16(as_float(v478), as_float(v479)), pack_bf16(as_float(v480), as_float(v481)));
+                  store2<64>(v494, pack_bf16(as_float(v482), as_float(v483)),
+                      pack_bf16(as_float(v484), as_float(v485)));
+                  store2<128>(v494, pack_bf16(as_float(v486), as_float(v487)),
+                      pack_bf16(as_float(v488), as_float(v489)));
+                  store2<192>(v494, pack_bf16(as_float(v490), as_float(v491)),
+                      pack_bf16(as_float(v492), as_float(v493)));
                 }
               } else {
                 warp_barrier();
-                if (v327) {
-                  const u32 v506 = (v250 + (0u << shift)) * heads + v256;
-                  const u32 member = thread & 7;
-                  char* v507 = partials + u64(v506) * 512 + u64(member) * 16;
-                  store4(v507, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
-                  store4<128>(v507, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
-                  store4<256>(v507, as_int(total8), as_int(total9), as_int(total10), as_int(total11));
-                  store4<384>(v507, as_int(total12), as_int(total13), as_int(total14), as_int(total15));
+                if (v316) {
+                  const u32 v495 = (v239 + (0u << shift)) * heads + v245;
+                  char* v496 = partials + u64(v495) * 512 + u64(member) * 16;
+                  store4(v496, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v496, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  store4<256>(v496, as_int(total8), as_int(total9), as_int(total10), as_int(total11));
+                  store4<384>(v496, as_int(total12), as_int(total13), as_int(total14), as_int(total15));
                   if (member == 0) {
-                    store2(stats + u64(v506) * 8, as_int(maximum_2), as_int(sum_2));
+                    store2(stats + u64(v495) * 8, as_int(maximum_2), as_int(sum_2));
                   }
                 }
               }

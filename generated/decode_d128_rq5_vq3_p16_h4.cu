@@ -188,36 +188,15 @@ KERF_OP void admit_next() {
   #endif
 }
 
-static __device__ const __align__(16) u32 codebooks_table[256] = {
-  0x3eb5c029, 0x3eb5c029, 0x00000000, 0x00000000, 0xbf35c021, 0xbf35c021, 0x00000000, 0x00000000, 0x3fb6c011,
-  0x3fb6c011, 0x00000000, 0x00000000, 0xbfc1c001, 0xbfc1c001, 0x00000000, 0x00000000, 0xbe0dbff3, 0xbe0dbff3,
-  0x00000000, 0x00000000, 0x3f2ebfec, 0x3f2ebfec, 0x00000000, 0x00000000, 0xbf46bfcd, 0xbf46bfcd, 0x00000000,
-  0x00000000, 0x400abfbf, 0x400abfbf, 0x00000000, 0x00000000, 0x3e5ebfb6, 0x3e5ebfb6, 0x00000000, 0x00000000,
-  0xc00bbfb3, 0xc00bbfb3, 0x00000000, 0x00000000, 0x3fa8bfb0, 0x3fa8bfb0, 0x00000000, 0x00000000, 0xbe92bf9d,
-  0xbe92bf9d, 0x00000000, 0x00000000, 0x3f36bf9a, 0x3f36bf9a, 0x00000000, 0x00000000, 0xbfa5bf98, 0xbfa5bf98,
-  0x00000000, 0x00000000, 0xbf32bf6e, 0xbf32bf6e, 0x00000000, 0x00000000, 0x3e1fbf6c, 0x3e1fbf6c, 0x00000000,
-  0x00000000, 0x3f8bbf45, 0x3f8bbf45, 0x00000000, 0x00000000, 0x3fdbbf3e, 0x3fdbbf3e, 0x00000000, 0x00000000,
-  0x3f14bf39, 0x3f14bf39, 0x00000000, 0x00000000, 0xbfdebf2d, 0xbfdebf2d, 0x00000000, 0x00000000, 0xbe6cbf28,
-  0xbe6cbf28, 0x00000000, 0x00000000, 0xbf87bf17, 0xbf87bf17, 0x00000000, 0x00000000, 0x4025bf0e, 0x4025bf0e,
-  0x00000000, 0x00000000, 0xc025bef6, 0xc025bef6, 0x00000000, 0x00000000, 0x3e63bed9, 0x3e63bed9, 0x00000000,
-  0x00000000, 0xbf12beb8, 0xbf12beb8, 0x00000000, 0x00000000, 0x3f3abe97, 0x3f3abe97, 0x00000000, 0x00000000,
-  0x3fa1be89, 0x3fa1be89, 0x00000000, 0x00000000, 0xbfb0be4d, 0xbfb0be4d, 0x00000000, 0x00000000, 0xbdf4be1a,
-  0xbdf4be1a, 0x00000000, 0x00000000, 0x3ff1bd36, 0x3ff1bd36, 0x00000000, 0x00000000, 0xbf63bca6, 0xbf63bca6,
-  0x00000000, 0x00000000, 0x3eb63ccc, 0x3eb63ccc, 0x00000000, 0x00000000, 0xbff63d8b, 0xbff63d8b, 0x00000000,
-  0x00000000, 0x3f583e22, 0x3f583e22, 0x00000000, 0x00000000, 0xbedd3e26, 0xbedd3e26, 0x00000000, 0x00000000,
-  0x3fad3e78, 0x3fad3e78, 0x00000000, 0x00000000, 0xbfa83ea5, 0xbfa83ea5, 0x00000000, 0x00000000, 0x3c9d3ea9,
-  0x3c9d3ea9, 0x00000000, 0x00000000, 0xbf473efa, 0xbf473efa, 0x00000000, 0x00000000, 0x40243efb, 0x40243efb,
-  0x00000000, 0x00000000, 0x3f023f00, 0x3f023f00, 0x00000000, 0x00000000, 0xc0273f18, 0xc0273f18, 0x00000000,
-  0x00000000, 0x3f873f2b, 0x3f873f2b, 0x00000000, 0x00000000, 0xbea63f2d, 0xbea63f2d, 0x00000000, 0x00000000,
-  0x3fdd3f35, 0x3fdd3f35, 0x00000000, 0x00000000, 0xbfe33f4b, 0xbfe33f4b, 0x00000000, 0x00000000, 0x3e183f50,
-  0x3e183f50, 0x00000000, 0x00000000, 0xbf953f54, 0xbf953f54, 0x00000000, 0x00000000, 0x3f303f82, 0x3f303f82,
-  0x00000000, 0x00000000, 0xbf343f88, 0xbf343f88, 0x00000000, 0x00000000, 0xbe623f9d, 0xbe623f9d, 0x00000000,
-  0x00000000, 0x3fa53fa1, 0x3fa53fa1, 0x00000000, 0x00000000, 0x3e913fa8, 0x3e913fa8, 0x00000000, 0x00000000,
-  0xbfa33fb5, 0xbfa33fb5, 0x00000000, 0x00000000, 0x400b3fb6, 0x400b3fb6, 0x00000000, 0x00000000, 0xc0083fc9,
-  0xc0083fc9, 0x00000000, 0x00000000, 0x3f413fd8, 0x3f413fd8, 0x00000000, 0x00000000, 0xbf243fda, 0xbf243fda,
-  0x00000000, 0x00000000, 0x3d0f3fed, 0x3d0f3fed, 0x00000000, 0x00000000, 0x3fbf4007, 0x3fbf4007, 0x00000000,
-  0x00000000, 0xbfac4010, 0xbfac4010, 0x00000000, 0x00000000, 0x3f154022, 0x3f154022, 0x00000000, 0x00000000,
-  0xbed54024, 0xbed54024, 0x00000000, 0x00000000,
+static __device__ const __align__(16) u32 codebooks_table[64] = {
+  0x3eb5c029, 0xbf35c021, 0x3fb6c011, 0xbfc1c001, 0xbe0dbff3, 0x3f2ebfec, 0xbf46bfcd, 0x400abfbf, 0x3e5ebfb6,
+  0xc00bbfb3, 0x3fa8bfb0, 0xbe92bf9d, 0x3f36bf9a, 0xbfa5bf98, 0xbf32bf6e, 0x3e1fbf6c, 0x3f8bbf45, 0x3fdbbf3e,
+  0x3f14bf39, 0xbfdebf2d, 0xbe6cbf28, 0xbf87bf17, 0x4025bf0e, 0xc025bef6, 0x3e63bed9, 0xbf12beb8, 0x3f3abe97,
+  0x3fa1be89, 0xbfb0be4d, 0xbdf4be1a, 0x3ff1bd36, 0xbf63bca6, 0x3eb63ccc, 0xbff63d8b, 0x3f583e22, 0xbedd3e26,
+  0x3fad3e78, 0xbfa83ea5, 0x3c9d3ea9, 0xbf473efa, 0x40243efb, 0x3f023f00, 0xc0273f18, 0x3f873f2b, 0xbea63f2d,
+  0x3fdd3f35, 0xbfe33f4b, 0x3e183f50, 0xbf953f54, 0x3f303f82, 0xbf343f88, 0xbe623f9d, 0x3fa53fa1, 0x3e913fa8,
+  0xbfa33fb5, 0x400b3fb6, 0xc0083fc9, 0x3f413fd8, 0xbf243fda, 0x3d0f3fed, 0x3fbf4007, 0xbfac4010, 0x3f154022,
+  0xbed54024,
 };
 
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
@@ -289,14 +268,10 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_rq5_vq3_p16_h4(
     const u32 column = (lane * 4) & 127;
 
     // Copy each codebook entry into every bank of shared memory.
-    char* v9 = table_addr(codebooks_table);
-    u32 v10, v11;
-    load2(v10, v11, v9 + u64(thread >> 3) * 8);
-    u32 v12, v13;
-    load2(v12, v13, v9 + u64((thread + 512) >> 3) * 8);
-    const u32 v14 = thread * 16;
-    store_shared4(v14, v10, v11, v10, v11);
-    store_shared4<8192>(v14, v12, v13, v12, v13);
+    const u32 v9 = thread >> 3;
+    const u32 v10 = load1(table_addr(codebooks_table) + u64(v9) * 4);
+    const u32 member = thread & 7;
+    store_shared4(v9 * 256 + member * 16, v10, v10, v10, v10);
     barrier();
     char* exact_first = exact + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
@@ -304,36 +279,36 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_rq5_vq3_p16_h4(
     const u32 cold_stride = cold_page_bytes * kv_heads;
     #pragma unroll 1
     for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
-      const bool v15 = segment + 1 == share_end;
-      char* v16 = segments + u64(segment) * 32;
+      const bool v11 = segment + 1 == share_end;
+      char* v12 = segments + u64(segment) * 32;
       u32 row, slot, cold_first_2, cold_end;
-      load4(row, slot, cold_first_2, cold_end, v16);
+      load4(row, slot, cold_first_2, cold_end, v12);
       u32 exact_first_2, exact_end, row_slot, row_slots;
-      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v16);
-      const bool v17 = v15 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
-      if (v17) {
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v12);
+      const bool v13 = v11 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v13) {
         admit_next();
       }
-      const bool v18 = int(cold_first_2) < int(cold_end);
-      const u32 v19 = cold_first_2 >> 4;
-      const u32 v20 = exact_first_2 >> 4;
-      u32 page_number = load1(tables + u64(v18 ? v19 : v20) * 4);
-      const u32 v21 = lane >> 3;
-      const u32 v22 = v19 + v21;
-      if (int(v22 * 16) < int(cold_end)) {
+      const bool v14 = int(cold_first_2) < int(cold_end);
+      const u32 v15 = cold_first_2 >> 4;
+      const u32 v16 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v14 ? v15 : v16) * 4);
+      const u32 v17 = lane >> 3;
+      const u32 v18 = v15 + v17;
+      if (int(v18 * 16) < int(cold_end)) {
         // Prefetch the first cold tiles.
-        const u32 v23 = load1(tables + u64(v22) * 4);
-        char* page = cold_first + u64(v23) * cold_stride;
+        const u32 v19 = load1(tables + u64(v18) * 4);
+        char* page = cold_first + u64(v19) * cold_stride;
         #pragma unroll 1
         for (u32 line = (lane & 7) * 128; int(line) < 2144; line += 1024) {
           prefetch_l2(page + u64(line));
         }
       }
-      const u32 v24 = v20 + (lane >> 5);
-      if (int(v24 * 16) < int(exact_end)) {
+      const u32 v20 = v16 + (lane >> 5);
+      if (int(v20 * 16) < int(exact_end)) {
         // Prefetch the first exact tiles.
-        const u32 v25 = load1(tables + u64(v24) * 4);
-        char* page = exact_first + u64(v25) * exact_stride;
+        const u32 v21 = load1(tables + u64(v20) * 4);
+        char* page = exact_first + u64(v21) * exact_stride;
         #pragma unroll 1
         for (u32 line = (lane & 31) * 128; int(line) < 8192; line += 4096) {
           prefetch_l2(page + u64(line));
@@ -343,13 +318,13 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_rq5_vq3_p16_h4(
 
       // Column g of the query is head g/2, channel pairs of parity g%2.
       const u32 g = lane >> 2;
-      const u32 v26 = g >> 1;
-      const u32 v27 = kv_head * group;
-      const u32 v28 = group - 1;
+      const u32 v22 = g >> 1;
+      const u32 v23 = kv_head * group;
+      const u32 v24 = group - 1;
       const u32 t = lane & 3;
-      const u64 v29 = u64(row * heads + (v27 + imin(first_head + v26, v28))) * 256;
-      const u32 v30 = g & 1;
-      char* query = queries + v29 + u64(t * 4 + v30 * 2) * 2;
+      const u64 v25 = u64(row * heads + (v23 + imin(first_head + v22, v24))) * 256;
+      const u32 v26 = g & 1;
+      char* query = queries + v25 + u64(t * 4 + v26 * 2) * 2;
       const u32 q0 = load1(query);
       const u32 q1 = load1<32>(query);
       const u32 q2 = load1<64>(query);
@@ -360,36 +335,36 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_rq5_vq3_p16_h4(
       const u32 q7 = load1<224>(query);
       float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1,
           out0_2_2, out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum;
-      if (v18) {
+      if (v14) {
         // The cold tiles.
-        float v31, v32, v33, v34;
-        mma_f16(v31, v32, v33, v34, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v31, v32, v33, v34, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q2, q3, v31, v32, v33, v34);
-        mma_f16(v31, v32, v33, v34, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q4, q5, v31, v32, v33, v34);
-        mma_f16(v31, v32, v33, v34, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q6, q7, v31, v32, v33, v34);
-        const float query_sum = v31 + v34;
+        float v27, v28, v29, v30;
+        mma_f16(v27, v28, v29, v30, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        mma_f16(v27, v28, v29, v30, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q2, q3, v27, v28, v29, v30);
+        mma_f16(v27, v28, v29, v30, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q4, q5, v27, v28, v29, v30);
+        mma_f16(v27, v28, v29, v30, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q6, q7, v27, v28, v29, v30);
+        const float query_sum = v27 + v30;
         const u32 last = (cold_end - 1) >> 4;
         char* page = cold_first + u64(page_number) * cold_stride;
-        const u64 v35 = u64(lane) * 16;
-        char* v36 = page + v35;
+        const u64 v31 = u64(lane) * 16;
+        char* v32 = page + v31;
         u32 keys0, keys1, keys2, keys3;
-        stream4(keys0, keys1, keys2, keys3, v36);
+        stream4(keys0, keys1, keys2, keys3, v32);
         u32 keys4, keys5, keys6, keys7;
-        stream4<512>(keys4, keys5, keys6, keys7, v36);
-        const u64 v37 = u64(lane) * 8;
-        char* v38 = page + v37;
+        stream4<512>(keys4, keys5, keys6, keys7, v32);
+        const u64 v33 = u64(lane) * 8;
+        char* v34 = page + v33;
         u32 keys8, keys9;
-        stream2<1024>(keys8, keys9, v38);
-        const u64 v39 = u64(g) * 8;
+        stream2<1024>(keys8, keys9, v34);
+        const u64 v35 = u64(g) * 8;
         u32 keys10, keys11;
-        stream2<2048>(keys10, keys11, page + v39);
+        stream2<2048>(keys10, keys11, page + v35);
         u32 values0, values1, values2, values3;
-        stream4<1280>(values0, values1, values2, values3, v36);
+        stream4<1280>(values0, values1, values2, values3, v32);
         u32 values4, values5;
-        stream2<1792>(values4, values5, v38);
-        const u64 v40 = u64(g) * 4;
-        u32 values6 = stream1<2112>(page + v40);
-        const u32 v41 = last + 1;
+        stream2<1792>(values4, values5, v34);
+        const u64 v36 = u64(g) * 4;
+        u32 values6 = stream1<2112>(page + v36);
+        const u32 v37 = last + 1;
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
         out0_0_2 = 0.0f;
@@ -409,106 +384,106 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_rq5_vq3_p16_h4(
         maximum = -3.4028235e+38f;
         sum = 0.0f;
         #pragma unroll 1
-        for (u32 tile = v19; int(tile) < int(v41); ++tile) {
+        for (u32 tile = v15; int(tile) < int(v37); ++tile) {
           const bool more = int(tile) < int(last);
-          const u32 v42 = load1(tables + u64(imin(tile + 1, last)) * 4);
-          char* page_2 = cold_first + u64(v42) * cold_stride;
+          const u32 v38 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v38) * cold_stride;
 
           // Scores: keys times queries.
-          const u32 v43 = (keys0 & 31) | (((keys0 >> 5) & 31) << 16) | 0x64006400;
-          const u32 v44 = ((keys0 >> 10) & 31) | (((keys0 >> 15) & 31) << 16) | 0x64006400;
-          const u32 v45 = ((keys0 >> 20) & 31) | (((keys0 >> 25) & 31) << 16) | 0x64006400;
-          const u32 v46 = (funnel_shr(keys0, keys1, 30) & 31) | (((keys1 >> 3) & 31) << 16);
-          float v47, v48, v49, v50;
-          mma_f16(v47, v48, v49, v50, fma_f16(v43, 0x3c003c00u, 0xe410e410u), fma_f16(v44, 0x3c003c00u, 0xe410e410u),
-              fma_f16(v45, 0x3c003c00u, 0xe410e410u), fma_f16(v46 | 0x64006400, 0x3c003c00u, 0xe410e410u), q0, q1,
+          const u32 v39 = (keys0 & 31) | (((keys0 >> 5) & 31) << 16) | 0x64006400;
+          const u32 v40 = ((keys0 >> 10) & 31) | (((keys0 >> 15) & 31) << 16) | 0x64006400;
+          const u32 v41 = ((keys0 >> 20) & 31) | (((keys0 >> 25) & 31) << 16) | 0x64006400;
+          const u32 v42 = (funnel_shr(keys0, keys1, 30) & 31) | (((keys1 >> 3) & 31) << 16);
+          float v43, v44, v45, v46;
+          mma_f16(v43, v44, v45, v46, fma_f16(v39, 0x3c003c00u, 0xe410e410u), fma_f16(v40, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v41, 0x3c003c00u, 0xe410e410u), fma_f16(v42 | 0x64006400, 0x3c003c00u, 0xe410e410u), q0, q1,
               0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v51 = ((keys1 >> 8) & 31) | (((keys1 >> 13) & 31) << 16) | 0x64006400;
-          const u32 v52 = ((keys1 >> 18) & 31) | (((keys1 >> 23) & 31) << 16) | 0x64006400;
-          const u32 v53 = (funnel_shr(keys1, keys2, 28) & 31) | (((keys2 >> 1) & 31) << 16);
-          const u32 v54 = ((keys2 >> 6) & 31) | (((keys2 >> 11) & 31) << 16) | 0x64006400;
-          mma_f16(v47, v48, v49, v50, fma_f16(v51, 0x3c003c00u, 0xe410e410u), fma_f16(v52, 0x3c003c00u, 0xe410e410u),
-              fma_f16(v53 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v54, 0x3c003c00u, 0xe410e410u), q2, q3, v47,
-              v48, v49, v50);
-          const u32 v55 = ((keys2 >> 16) & 31) | (((keys2 >> 21) & 31) << 16) | 0x64006400;
-          const u32 v56 = ((keys2 >> 26) & 31) | ((funnel_shr(keys2, keys3, 31) & 31) << 16);
-          const u32 v57 = ((keys3 >> 4) & 31) | (((keys3 >> 9) & 31) << 16) | 0x64006400;
-          const u32 v58 = ((keys3 >> 14) & 31) | (((keys3 >> 19) & 31) << 16) | 0x64006400;
-          mma_f16(v47, v48, v49, v50, fma_f16(v55, 0x3c003c00u, 0xe410e410u),
-              fma_f16(v56 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v57, 0x3c003c00u, 0xe410e410u),
-              fma_f16(v58, 0x3c003c00u, 0xe410e410u), q4, q5, v47, v48, v49, v50);
-          const u32 v59 = ((keys3 >> 24) & 31) | ((funnel_shr(keys3, keys4, 29) & 31) << 16);
-          const u32 v60 = ((keys4 >> 2) & 31) | (((keys4 >> 7) & 31) << 16) | 0x64006400;
-          const u32 v61 = ((keys4 >> 12) & 31) | (((keys4 >> 17) & 31) << 16) | 0x64006400;
-          const u32 v62 = ((keys4 >> 22) & 31) | (((keys4 >> 27) & 31) << 16) | 0x64006400;
-          mma_f16(v47, v48, v49, v50, fma_f16(v59 | 0x64006400, 0x3c003c00u, 0xe410e410u),
-              fma_f16(v60, 0x3c003c00u, 0xe410e410u), fma_f16(v61, 0x3c003c00u, 0xe410e410u),
-              fma_f16(v62, 0x3c003c00u, 0xe410e410u), q6, q7, v47, v48, v49, v50);
-          const u32 v63 = (keys5 & 31) | (((keys5 >> 5) & 31) << 16) | 0x64006400;
-          const u32 v64 = ((keys5 >> 10) & 31) | (((keys5 >> 15) & 31) << 16) | 0x64006400;
-          const u32 v65 = ((keys5 >> 20) & 31) | (((keys5 >> 25) & 31) << 16) | 0x64006400;
-          const u32 v66 = (funnel_shr(keys5, keys6, 30) & 31) | (((keys6 >> 3) & 31) << 16);
-          float v67, v68, v69, v70;
-          mma_f16(v67, v68, v69, v70, fma_f16(v63, 0x3c003c00u, 0xe410e410u), fma_f16(v64, 0x3c003c00u, 0xe410e410u),
-              fma_f16(v65, 0x3c003c00u, 0xe410e410u), fma_f16(v66 | 0x64006400, 0x3c003c00u, 0xe410e410u), q0, q1,
+          const u32 v47 = ((keys1 >> 8) & 31) | (((keys1 >> 13) & 31) << 16) | 0x64006400;
+          const u32 v48 = ((keys1 >> 18) & 31) | (((keys1 >> 23) & 31) << 16) | 0x64006400;
+          const u32 v49 = (funnel_shr(keys1, keys2, 28) & 31) | (((keys2 >> 1) & 31) << 16);
+          const u32 v50 = ((keys2 >> 6) & 31) | (((keys2 >> 11) & 31) << 16) | 0x64006400;
+          mma_f16(v43, v44, v45, v46, fma_f16(v47, 0x3c003c00u, 0xe410e410u), fma_f16(v48, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v49 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v50, 0x3c003c00u, 0xe410e410u), q2, q3, v43,
+              v44, v45, v46);
+          const u32 v51 = ((keys2 >> 16) & 31) | (((keys2 >> 21) & 31) << 16) | 0x64006400;
+          const u32 v52 = ((keys2 >> 26) & 31) | ((funnel_shr(keys2, keys3, 31) & 31) << 16);
+          const u32 v53 = ((keys3 >> 4) & 31) | (((keys3 >> 9) & 31) << 16) | 0x64006400;
+          const u32 v54 = ((keys3 >> 14) & 31) | (((keys3 >> 19) & 31) << 16) | 0x64006400;
+          mma_f16(v43, v44, v45, v46, fma_f16(v51, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v52 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v53, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v54, 0x3c003c00u, 0xe410e410u), q4, q5, v43, v44, v45, v46);
+          const u32 v55 = ((keys3 >> 24) & 31) | ((funnel_shr(keys3, keys4, 29) & 31) << 16);
+          const u32 v56 = ((keys4 >> 2) & 31) | (((keys4 >> 7) & 31) << 16) | 0x64006400;
+          const u32 v57 = ((keys4 >> 12) & 31) | (((keys4 >> 17) & 31) << 16) | 0x64006400;
+          const u32 v58 = ((keys4 >> 22) & 31) | (((keys4 >> 27) & 31) << 16) | 0x64006400;
+          mma_f16(v43, v44, v45, v46, fma_f16(v55 | 0x64006400, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v56, 0x3c003c00u, 0xe410e410u), fma_f16(v57, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v58, 0x3c003c00u, 0xe410e410u), q6, q7, v43, v44, v45, v46);
+          const u32 v59 = (keys5 & 31) | (((keys5 >> 5) & 31) << 16) | 0x64006400;
+          const u32 v60 = ((keys5 >> 10) & 31) | (((keys5 >> 15) & 31) << 16) | 0x64006400;
+          const u32 v61 = ((keys5 >> 20) & 31) | (((keys5 >> 25) & 31) << 16) | 0x64006400;
+          const u32 v62 = (funnel_shr(keys5, keys6, 30) & 31) | (((keys6 >> 3) & 31) << 16);
+          float v63, v64, v65, v66;
+          mma_f16(v63, v64, v65, v66, fma_f16(v59, 0x3c003c00u, 0xe410e410u), fma_f16(v60, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v61, 0x3c003c00u, 0xe410e410u), fma_f16(v62 | 0x64006400, 0x3c003c00u, 0xe410e410u), q0, q1,
               0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v71 = ((keys6 >> 8) & 31) | (((keys6 >> 13) & 31) << 16) | 0x64006400;
-          const u32 v72 = ((keys6 >> 18) & 31) | (((keys6 >> 23) & 31) << 16) | 0x64006400;
-          const u32 v73 = (funnel_shr(keys6, keys7, 28) & 31) | (((keys7 >> 1) & 31) << 16);
-          const u32 v74 = ((keys7 >> 6) & 31) | (((keys7 >> 11) & 31) << 16) | 0x64006400;
-          mma_f16(v67, v68, v69, v70, fma_f16(v71, 0x3c003c00u, 0xe410e410u), fma_f16(v72, 0x3c003c00u, 0xe410e410u),
-              fma_f16(v73 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v74, 0x3c003c00u, 0xe410e410u), q2, q3, v67,
-              v68, v69, v70);
-          const u32 v75 = ((keys7 >> 16) & 31) | (((keys7 >> 21) & 31) << 16) | 0x64006400;
-          const u32 v76 = ((keys7 >> 26) & 31) | ((funnel_shr(keys7, keys8, 31) & 31) << 16);
-          const u32 v77 = ((keys8 >> 4) & 31) | (((keys8 >> 9) & 31) << 16) | 0x64006400;
-          const u32 v78 = ((keys8 >> 14) & 31) | (((keys8 >> 19) & 31) << 16) | 0x64006400;
-          mma_f16(v67, v68, v69, v70, fma_f16(v75, 0x3c003c00u, 0xe410e410u),
-              fma_f16(v76 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v77, 0x3c003c00u, 0xe410e410u),
-              fma_f16(v78, 0x3c003c00u, 0xe410e410u), q4, q5, v67, v68, v69, v70);
-          const u32 v79 = ((keys8 >> 24) & 31) | ((funnel_shr(keys8, keys9, 29) & 31) << 16);
-          const u32 v80 = ((keys9 >> 2) & 31) | (((keys9 >> 7) & 31) << 16) | 0x64006400;
-          const u32 v81 = ((keys9 >> 12) & 31) | (((keys9 >> 17) & 31) << 16) | 0x64006400;
-          const u32 v82 = ((keys9 >> 22) & 31) | (((keys9 >> 27) & 31) << 16) | 0x64006400;
-          mma_f16(v67, v68, v69, v70, fma_f16(v79 | 0x64006400, 0x3c003c00u, 0xe410e410u),
-              fma_f16(v80, 0x3c003c00u, 0xe410e410u), fma_f16(v81, 0x3c003c00u, 0xe410e410u),
-              fma_f16(v82, 0x3c003c00u, 0xe410e410u), q6, q7, v67, v68, v69, v70);
-          const float v83 = (v47 + v50) * as_float(keys10 << 16);
-          const float score = fmaf(query_sum, as_float(keys11 << 16), v83);
-          const float v84 = (v67 + v70) * as_float(keys10 & 0xffff0000);
-          const float score_2 = fmaf(query_sum, as_float(keys11 & 0xffff0000), v84);
+          const u32 v67 = ((keys6 >> 8) & 31) | (((keys6 >> 13) & 31) << 16) | 0x64006400;
+          const u32 v68 = ((keys6 >> 18) & 31) | (((keys6 >> 23) & 31) << 16) | 0x64006400;
+          const u32 v69 = (funnel_shr(keys6, keys7, 28) & 31) | (((keys7 >> 1) & 31) << 16);
+          const u32 v70 = ((keys7 >> 6) & 31) | (((keys7 >> 11) & 31) << 16) | 0x64006400;
+          mma_f16(v63, v64, v65, v66, fma_f16(v67, 0x3c003c00u, 0xe410e410u), fma_f16(v68, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v69 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v70, 0x3c003c00u, 0xe410e410u), q2, q3, v63,
+              v64, v65, v66);
+          const u32 v71 = ((keys7 >> 16) & 31) | (((keys7 >> 21) & 31) << 16) | 0x64006400;
+          const u32 v72 = ((keys7 >> 26) & 31) | ((funnel_shr(keys7, keys8, 31) & 31) << 16);
+          const u32 v73 = ((keys8 >> 4) & 31) | (((keys8 >> 9) & 31) << 16) | 0x64006400;
+          const u32 v74 = ((keys8 >> 14) & 31) | (((keys8 >> 19) & 31) << 16) | 0x64006400;
+          mma_f16(v63, v64, v65, v66, fma_f16(v71, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v72 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v73, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v74, 0x3c003c00u, 0xe410e410u), q4, q5, v63, v64, v65, v66);
+          const u32 v75 = ((keys8 >> 24) & 31) | ((funnel_shr(keys8, keys9, 29) & 31) << 16);
+          const u32 v76 = ((keys9 >> 2) & 31) | (((keys9 >> 7) & 31) << 16) | 0x64006400;
+          const u32 v77 = ((keys9 >> 12) & 31) | (((keys9 >> 17) & 31) << 16) | 0x64006400;
+          const u32 v78 = ((keys9 >> 22) & 31) | (((keys9 >> 27) & 31) << 16) | 0x64006400;
+          mma_f16(v63, v64, v65, v66, fma_f16(v75 | 0x64006400, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v76, 0x3c003c00u, 0xe410e410u), fma_f16(v77, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v78, 0x3c003c00u, 0xe410e410u), q6, q7, v63, v64, v65, v66);
+          const float v79 = (v43 + v46) * as_float(keys10 << 16);
+          const float score = fmaf(query_sum, as_float(keys11 << 16), v79);
+          const float v80 = (v63 + v66) * as_float(keys10 & 0xffff0000);
+          const float score_2 = fmaf(query_sum, as_float(keys11 & 0xffff0000), v80);
           if (more) {
-            char* v85 = page_2 + v35;
-            stream4(keys0, keys1, keys2, keys3, v85);
-            stream4<512>(keys4, keys5, keys6, keys7, v85);
-            stream2<1024>(keys8, keys9, page_2 + v37);
-            stream2<2048>(keys10, keys11, page_2 + v39);
+            char* v81 = page_2 + v31;
+            stream4(keys0, keys1, keys2, keys3, v81);
+            stream4<512>(keys4, keys5, keys6, keys7, v81);
+            stream2<1024>(keys8, keys9, page_2 + v33);
+            stream2<2048>(keys10, keys11, page_2 + v35);
           }
-          const u32 v86 = cold_first_2 - tile * 16;
+          const u32 v82 = cold_first_2 - tile * 16;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v87 = rcp(softcap) * 2.88539f;
-            const float v88 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v87) + 1.0f), v88, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v87) + 1.0f), v88, softcap);
+            const float v83 = rcp(softcap) * 2.88539f;
+            const float v84 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v83) + 1.0f), v84, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v83) + 1.0f), v84, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v86) <= int(g) ? score0 : -INFINITY;
-          const float seen_2 = int(v86) <= int(g + 8) ? score1 : -INFINITY;
+          const float seen = int(v82) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v82) <= int(g + 8) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v89 = any_lane(6.0f < highest - maximum);
-          if (v89) {
-            const u32 v90 = shfl_xor(as_int(highest), 4);
-            const float v91 = fmaxf(highest, as_float(v90));
-            const u32 v92 = shfl_xor(as_int(v91), 8);
-            const float v93 = fmaxf(v91, as_float(v92));
-            const u32 v94 = shfl_xor(as_int(v93), 16);
-            const float raised = fmaxf(fmaxf(v93, as_float(v94)), maximum);
+          const bool v85 = any_lane(6.0f < highest - maximum);
+          if (v85) {
+            const u32 v86 = shfl_xor(as_int(highest), 4);
+            const float v87 = fmaxf(highest, as_float(v86));
+            const u32 v88 = shfl_xor(as_int(v87), 8);
+            const float v89 = fmaxf(v87, as_float(v88));
+            const u32 v90 = shfl_xor(as_int(v89), 16);
+            const float raised = fmaxf(fmaxf(v89, as_float(v90)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -534,73 +509,73 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_rq5_vq3_p16_h4(
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const float v95 = weight_2 * as_float(values6 & 0xffff0000);
-          const u32 v96 = pack_bf16(weight * as_float(values6 << 16), v95);
-          const bool v97 = v30 == 0;
-          const u32 v98 = t * 2;
-          const u32 v99 = shfl(v96, v98 * 4 + v26);
-          const u32 v100 = v97 ? 17424u : 4164;
-          const u32 v101 = prmt(v99, 0, v100);
-          const u32 v102 = v97 ? 17458u : 12868;
-          const u32 v103 = prmt(v99, 0, v102);
-          const u32 v104 = shfl(v96, (v98 + 1) * 4 + v26);
-          const u32 v105 = prmt(v104, 0, v100);
-          const u32 v106 = prmt(v104, 0, v102);
-          const u32 v107 = load_shared1(((values0 << 8) & 0x3f00) | column);
-          const u32 v108 = load_shared1(((values0 << 2) & 0x3f00) | column);
-          const u32 v109 = load_shared1(((values0 >> 4) & 0x3f00) | column);
-          const u32 v110 = load_shared1(((values0 >> 10) & 0x3f00) | column);
-          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v107, v108, v109, v110, v101, v105, out0_0_0, out0_0_1,
+          const float v91 = weight_2 * as_float(values6 & 0xffff0000);
+          const u32 v92 = pack_bf16(weight * as_float(values6 << 16), v91);
+          const bool v93 = v26 == 0;
+          const u32 v94 = t * 2;
+          const u32 v95 = shfl(v92, v94 * 4 + v22);
+          const u32 v96 = v93 ? 17424u : 4164;
+          const u32 v97 = prmt(v95, 0, v96);
+          const u32 v98 = v93 ? 17458u : 12868;
+          const u32 v99 = prmt(v95, 0, v98);
+          const u32 v100 = shfl(v92, (v94 + 1) * 4 + v22);
+          const u32 v101 = prmt(v100, 0, v96);
+          const u32 v102 = prmt(v100, 0, v98);
+          const u32 v103 = load_shared1(((values0 << 8) & 0x3f00) | column);
+          const u32 v104 = load_shared1(((values0 << 2) & 0x3f00) | column);
+          const u32 v105 = load_shared1(((values0 >> 4) & 0x3f00) | column);
+          const u32 v106 = load_shared1(((values0 >> 10) & 0x3f00) | column);
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v103, v104, v105, v106, v97, v101, out0_0_0, out0_0_1,
               out0_0_2, out0_0_3);
-          const u32 v111 = load_shared1(((values0 >> 16) & 0x3f00) | column);
-          const u32 v112 = load_shared1((funnel_shr(values0, values1, 22) & 0x3f00) | column);
-          const u32 v113 = load_shared1(((values1 << 4) & 0x3f00) | column);
-          const u32 v114 = load_shared1(((values1 >> 2) & 0x3f00) | column);
-          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v111, v112, v113, v114, v101, v105, out0_1_0, out0_1_1,
+          const u32 v107 = load_shared1(((values0 >> 16) & 0x3f00) | column);
+          const u32 v108 = load_shared1((funnel_shr(values0, values1, 22) & 0x3f00) | column);
+          const u32 v109 = load_shared1(((values1 << 4) & 0x3f00) | column);
+          const u32 v110 = load_shared1(((values1 >> 2) & 0x3f00) | column);
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v107, v108, v109, v110, v97, v101, out0_1_0, out0_1_1,
               out0_1_2, out0_1_3);
-          const u32 v115 = load_shared1(((values1 >> 8) & 0x3f00) | column);
-          const u32 v116 = load_shared1(((values1 >> 14) & 0x3f00) | column);
-          const u32 v117 = load_shared1((funnel_shr(values1, values2, 20) & 0x3f00) | column);
-          const u32 v118 = load_shared1(((values2 << 6) & 0x3f00) | column);
-          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v115, v116, v117, v118, v101, v105, out0_2_0, out0_2_1,
+          const u32 v111 = load_shared1(((values1 >> 8) & 0x3f00) | column);
+          const u32 v112 = load_shared1(((values1 >> 14) & 0x3f00) | column);
+          const u32 v113 = load_shared1((funnel_shr(values1, values2, 20) & 0x3f00) | column);
+          const u32 v114 = load_shared1(((values2 << 6) & 0x3f00) | column);
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v111, v112, v113, v114, v97, v101, out0_2_0, out0_2_1,
               out0_2_2, out0_2_3);
-          const u32 v119 = load_shared1((values2 & 0x3f00) | column);
-          const u32 v120 = load_shared1(((values2 >> 6) & 0x3f00) | column);
-          const u32 v121 = load_shared1(((values2 >> 12) & 0x3f00) | column);
-          const u32 v122 = load_shared1(((values2 >> 18) & 0x3f00) | column);
-          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v119, v120, v121, v122, v101, v105, out0_3_0, out0_3_1,
+          const u32 v115 = load_shared1((values2 & 0x3f00) | column);
+          const u32 v116 = load_shared1(((values2 >> 6) & 0x3f00) | column);
+          const u32 v117 = load_shared1(((values2 >> 12) & 0x3f00) | column);
+          const u32 v118 = load_shared1(((values2 >> 18) & 0x3f00) | column);
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v115, v116, v117, v118, v97, v101, out0_3_0, out0_3_1,
               out0_3_2, out0_3_3);
-          const u32 v123 = load_shared1(((values3 << 8) & 0x3f00) | column);
-          const u32 v124 = load_shared1(((values3 << 2) & 0x3f00) | column);
-          const u32 v125 = load_shared1(((values3 >> 4) & 0x3f00) | column);
-          const u32 v126 = load_shared1(((values3 >> 10) & 0x3f00) | column);
-          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v123, v124, v125, v126, v103, v106, out0_0_0, out0_0_1,
+          const u32 v119 = load_shared1(((values3 << 8) & 0x3f00) | column);
+          const u32 v120 = load_shared1(((values3 << 2) & 0x3f00) | column);
+          const u32 v121 = load_shared1(((values3 >> 4) & 0x3f00) | column);
+          const u32 v122 = load_shared1(((values3 >> 10) & 0x3f00) | column);
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v119, v120, v121, v122, v99, v102, out0_0_0, out0_0_1,
               out0_0_2, out0_0_3);
-          const u32 v127 = load_shared1(((values3 >> 16) & 0x3f00) | column);
-          const u32 v128 = load_shared1((funnel_shr(values3, values4, 22) & 0x3f00) | column);
-          const u32 v129 = load_shared1(((values4 << 4) & 0x3f00) | column);
-          const u32 v130 = load_shared1(((values4 >> 2) & 0x3f00) | column);
-          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v127, v128, v129, v130, v103, v106, out0_1_0, out0_1_1,
+          const u32 v123 = load_shared1(((values3 >> 16) & 0x3f00) | column);
+          const u32 v124 = load_shared1((funnel_shr(values3, values4, 22) & 0x3f00) | column);
+          const u32 v125 = load_shared1(((values4 << 4) & 0x3f00) | column);
+          const u32 v126 = load_shared1(((values4 >> 2) & 0x3f00) | column);
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v123, v124, v125, v126, v99, v102, out0_1_0, out0_1_1,
               out0_1_2, out0_1_3);
-          const u32 v131 = load_shared1(((values4 >> 8) & 0x3f00) | column);
-          const u32 v132 = load_shared1(((values4 >> 14) & 0x3f00) | column);
-          const u32 v133 = load_shared1((funnel_shr(values4, values5, 20) & 0x3f00) | column);
-          const u32 v134 = load_shared1(((values5 << 6) & 0x3f00) | column);
-          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v131, v132, v133, v134, v103, v106, out0_2_0, out0_2_1,
+          const u32 v127 = load_shared1(((values4 >> 8) & 0x3f00) | column);
+          const u32 v128 = load_shared1(((values4 >> 14) & 0x3f00) | column);
+          const u32 v129 = load_shared1((funnel_shr(values4, values5, 20) & 0x3f00) | column);
+          const u32 v130 = load_shared1(((values5 << 6) & 0x3f00) | column);
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v127, v128, v129, v130, v99, v102, out0_2_0, out0_2_1,
               out0_2_2, out0_2_3);
-          const u32 v135 = load_shared1((values5 & 0x3f00) | column);
-          const u32 v136 = load_shared1(((values5 >> 6) & 0x3f00) | column);
-          const u32 v137 = load_shared1(((values5 >> 12) & 0x3f00) | column);
-          const u32 v138 = load_shared1(((values5 >> 18) & 0x3f00) | column);
-          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v135, v136, v137, v138, v103, v106, out0_3_0, out0_3_1,
+          const u32 v131 = load_shared1((values5 & 0x3f00) | column);
+          const u32 v132 = load_shared1(((values5 >> 6) & 0x3f00) | column);
+          const u32 v133 = load_shared1(((values5 >> 12) & 0x3f00) | column);
+          const u32 v134 = load_shared1(((values5 >> 18) & 0x3f00) | column);
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v131, v132, v133, v134, v99, v102, out0_3_0, out0_3_1,
               out0_3_2, out0_3_3);
           if (more) {
-            stream4<1280>(values0, values1, values2, values3, page_2 + v35);
-            stream2<1792>(values4, values5, page_2 + v37);
-            values6 = stream1<2112>(page_2 + v40);
+            stream4<1280>(values0, values1, values2, values3, page_2 + v31);
+            stream2<1792>(values4, values5, page_2 + v33);
+            values6 = stream1<2112>(page_2 + v36);
           }
         }
-        page_number = load1(tables + u64(v20) * 4);
+        page_number = load1(tables + u64(v16) * 4);
       } else {
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
@@ -625,99 +600,99 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_rq5_vq3_p16_h4(
         // The exact tiles.
         const u32 last = (exact_end - 1) >> 4;
         char* page = exact_first + u64(page_number) * exact_stride;
-        const u64 v139 = u64(lane) * 16;
-        char* v140 = page + v139;
+        const u64 v135 = u64(lane) * 16;
+        char* v136 = page + v135;
         u32 keys0, keys1, keys2, keys3;
-        stream4(keys0, keys1, keys2, keys3, v140);
+        stream4(keys0, keys1, keys2, keys3, v136);
         u32 keys4, keys5, keys6, keys7;
-        stream4<512>(keys4, keys5, keys6, keys7, v140);
+        stream4<512>(keys4, keys5, keys6, keys7, v136);
         u32 keys8, keys9, keys10, keys11;
-        stream4<1024>(keys8, keys9, keys10, keys11, v140);
+        stream4<1024>(keys8, keys9, keys10, keys11, v136);
         u32 keys12, keys13, keys14, keys15;
-        stream4<1536>(keys12, keys13, keys14, keys15, v140);
+        stream4<1536>(keys12, keys13, keys14, keys15, v136);
         u32 keys16, keys17, keys18, keys19;
-        stream4<2048>(keys16, keys17, keys18, keys19, v140);
+        stream4<2048>(keys16, keys17, keys18, keys19, v136);
         u32 keys20, keys21, keys22, keys23;
-        stream4<2560>(keys20, keys21, keys22, keys23, v140);
+        stream4<2560>(keys20, keys21, keys22, keys23, v136);
         u32 keys24, keys25, keys26, keys27;
-        stream4<3072>(keys24, keys25, keys26, keys27, v140);
+        stream4<3072>(keys24, keys25, keys26, keys27, v136);
         u32 keys28, keys29, keys30, keys31;
-        stream4<3584>(keys28, keys29, keys30, keys31, v140);
+        stream4<3584>(keys28, keys29, keys30, keys31, v136);
         u32 values0, values1, values2, values3;
-        stream4<4096>(values0, values1, values2, values3, v140);
+        stream4<4096>(values0, values1, values2, values3, v136);
         u32 values4, values5, values6, values7;
-        stream4<4608>(values4, values5, values6, values7, v140);
+        stream4<4608>(values4, values5, values6, values7, v136);
         u32 values8, values9, values10, values11;
-        stream4<5120>(values8, values9, values10, values11, v140);
+        stream4<5120>(values8, values9, values10, values11, v136);
         u32 values12, values13, values14, values15;
-        stream4<5632>(values12, values13, values14, values15, v140);
+        stream4<5632>(values12, values13, values14, values15, v136);
         u32 values16, values17, values18, values19;
-        stream4<6144>(values16, values17, values18, values19, v140);
+        stream4<6144>(values16, values17, values18, values19, v136);
         u32 values20, values21, values22, values23;
-        stream4<6656>(values20, values21, values22, values23, v140);
+        stream4<6656>(values20, values21, values22, values23, v136);
         u32 values24, values25, values26, values27;
-        stream4<7168>(values24, values25, values26, values27, v140);
+        stream4<7168>(values24, values25, values26, values27, v136);
         u32 values28, values29, values30, values31;
-        stream4<7680>(values28, values29, values30, values31, v140);
-        const u32 v141 = last + 1;
+        stream4<7680>(values28, values29, values30, values31, v136);
+        const u32 v137 = last + 1;
         #pragma unroll 1
-        for (u32 tile = v20; int(tile) < int(v141); ++tile) {
+        for (u32 tile = v16; int(tile) < int(v137); ++tile) {
           const bool more = int(tile) < int(last);
-          const u32 v142 = load1(tables + u64(imin(tile + 1, last)) * 4);
-          char* page_2 = exact_first + u64(v142) * exact_stride;
+          const u32 v138 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = exact_first + u64(v138) * exact_stride;
 
           // Scores: keys times queries.
+          float v139, v140, v141, v142;
+          mma_f16(v139, v140, v141, v142, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v139, v140, v141, v142, keys4, keys5, keys6, keys7, q2, q3, v139, v140, v141, v142);
+          mma_f16(v139, v140, v141, v142, keys8, keys9, keys10, keys11, q4, q5, v139, v140, v141, v142);
+          mma_f16(v139, v140, v141, v142, keys12, keys13, keys14, keys15, q6, q7, v139, v140, v141, v142);
           float v143, v144, v145, v146;
-          mma_f16(v143, v144, v145, v146, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          mma_f16(v143, v144, v145, v146, keys4, keys5, keys6, keys7, q2, q3, v143, v144, v145, v146);
-          mma_f16(v143, v144, v145, v146, keys8, keys9, keys10, keys11, q4, q5, v143, v144, v145, v146);
-          mma_f16(v143, v144, v145, v146, keys12, keys13, keys14, keys15, q6, q7, v143, v144, v145, v146);
-          float v147, v148, v149, v150;
-          mma_f16(v147, v148, v149, v150, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          mma_f16(v147, v148, v149, v150, keys20, keys21, keys22, keys23, q2, q3, v147, v148, v149, v150);
-          mma_f16(v147, v148, v149, v150, keys24, keys25, keys26, keys27, q4, q5, v147, v148, v149, v150);
-          mma_f16(v147, v148, v149, v150, keys28, keys29, keys30, keys31, q6, q7, v147, v148, v149, v150);
-          const float score = v143 + v146;
-          const float score_2 = v147 + v150;
+          mma_f16(v143, v144, v145, v146, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v143, v144, v145, v146, keys20, keys21, keys22, keys23, q2, q3, v143, v144, v145, v146);
+          mma_f16(v143, v144, v145, v146, keys24, keys25, keys26, keys27, q4, q5, v143, v144, v145, v146);
+          mma_f16(v143, v144, v145, v146, keys28, keys29, keys30, keys31, q6, q7, v143, v144, v145, v146);
+          const float score = v139 + v142;
+          const float score_2 = v143 + v146;
           if (more) {
-            char* v151 = page_2 + v139;
-            stream4(keys0, keys1, keys2, keys3, v151);
-            stream4<512>(keys4, keys5, keys6, keys7, v151);
-            stream4<1024>(keys8, keys9, keys10, keys11, v151);
-            stream4<1536>(keys12, keys13, keys14, keys15, v151);
-            stream4<2048>(keys16, keys17, keys18, keys19, v151);
-            stream4<2560>(keys20, keys21, keys22, keys23, v151);
-            stream4<3072>(keys24, keys25, keys26, keys27, v151);
-            stream4<3584>(keys28, keys29, keys30, keys31, v151);
+            char* v147 = page_2 + v135;
+            stream4(keys0, keys1, keys2, keys3, v147);
+            stream4<512>(keys4, keys5, keys6, keys7, v147);
+            stream4<1024>(keys8, keys9, keys10, keys11, v147);
+            stream4<1536>(keys12, keys13, keys14, keys15, v147);
+            stream4<2048>(keys16, keys17, keys18, keys19, v147);
+            stream4<2560>(keys20, keys21, keys22, keys23, v147);
+            stream4<3072>(keys24, keys25, keys26, keys27, v147);
+            stream4<3584>(keys28, keys29, keys30, keys31, v147);
           }
-          const u32 v152 = tile * 16;
-          const u32 v153 = exact_first_2 - v152;
-          const u32 v154 = exact_end - v152;
+          const u32 v148 = tile * 16;
+          const u32 v149 = exact_first_2 - v148;
+          const u32 v150 = exact_end - v148;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v155 = rcp(softcap) * 2.88539f;
-            const float v156 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v155) + 1.0f), v156, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v155) + 1.0f), v156, softcap);
+            const float v151 = rcp(softcap) * 2.88539f;
+            const float v152 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v151) + 1.0f), v152, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v151) + 1.0f), v152, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v153) <= int(g) && int(g) < int(v154) ? score0 : -INFINITY;
-          const u32 v157 = g + 8;
-          const float seen_2 = int(v153) <= int(v157) && int(v157) < int(v154) ? score1 : -INFINITY;
+          const float seen = int(v149) <= int(g) && int(g) < int(v150) ? score0 : -INFINITY;
+          const u32 v153 = g + 8;
+          const float seen_2 = int(v149) <= int(v153) && int(v153) < int(v150) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v158 = any_lane(6.0f < highest - maximum);
-          if (v158) {
-            const u32 v159 = shfl_xor(as_int(highest), 4);
-            const float v160 = fmaxf(highest, as_float(v159));
-            const u32 v161 = shfl_xor(as_int(v160), 8);
-            const float v162 = fmaxf(v160, as_float(v161));
-            const u32 v163 = shfl_xor(as_int(v162), 16);
-            const float raised = fmaxf(fmaxf(v162, as_float(v163)), maximum);
+          const bool v154 = any_lane(6.0f < highest - maximum);
+          if (v154) {
+            const u32 v155 = shfl_xor(as_int(highest), 4);
+            const float v156 = fmaxf(highest, as_float(v155));
+            const u32 v157 = shfl_xor(as_int(v156), 8);
+            const float v158 = fmaxf(v156, as_float(v157));
+            const u32 v159 = shfl_xor(as_int(v158), 16);
+            const float raised = fmaxf(fmaxf(v158, as_float(v159)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -738,78 +713,78 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_rq5_vq3_p16_h4(
             sum = __fmul_rn(sum, factor);
             maximum = raised;
           }
-          const u32 v164 = t * 2;
-          const bool v165 = int(v164) < int(v154);
-          const u32 v166 = v164 + 1;
-          const bool v167 = int(v166) < int(v154);
-          const bool v168 = int(v164 + 8) < int(v154);
-          const bool v169 = int(v164 + 9) < int(v154);
+          const u32 v160 = t * 2;
+          const bool v161 = int(v160) < int(v150);
+          const u32 v162 = v160 + 1;
+          const bool v163 = int(v162) < int(v150);
+          const bool v164 = int(v160 + 8) < int(v150);
+          const bool v165 = int(v160 + 9) < int(v150);
 
           // Outputs: values times weights.
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const u32 v170 = pack_f16(weight, weight_2);
-          const bool v171 = v30 == 0;
-          const u32 v172 = shfl(v170, v164 * 4 + v26);
-          const u32 v173 = v171 ? 17424u : 4164;
-          const u32 v174 = prmt(v172, 0, v173);
-          const u32 v175 = v171 ? 17458u : 12868;
-          const u32 v176 = prmt(v172, 0, v175);
-          const u32 v177 = shfl(v170, v166 * 4 + v26);
-          const u32 v178 = prmt(v177, 0, v173);
-          const u32 v179 = prmt(v177, 0, v175);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v165 ? values0 : 0, v165 ? values1 : 0, v167 ? values2 : 0,
-              v167 ? values3 : 0, v174, v178, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v165 ? values4 : 0, v165 ? values5 : 0, v167 ? values6 : 0,
-              v167 ? values7 : 0, v174, v178, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v165 ? values8 : 0, v165 ? values9 : 0, v167 ? values10 : 0,
-              v167 ? values11 : 0, v174, v178, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v165 ? values12 : 0, v165 ? values13 : 0,
-              v167 ? values14 : 0, v167 ? values15 : 0, v174, v178, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v168 ? values16 : 0, v168 ? values17 : 0,
-              v169 ? values18 : 0, v169 ? values19 : 0, v176, v179, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v168 ? values20 : 0, v168 ? values21 : 0,
-              v169 ? values22 : 0, v169 ? values23 : 0, v176, v179, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v168 ? values24 : 0, v168 ? values25 : 0,
-              v169 ? values26 : 0, v169 ? values27 : 0, v176, v179, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v168 ? values28 : 0, v168 ? values29 : 0,
-              v169 ? values30 : 0, v169 ? values31 : 0, v176, v179, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          const u32 v166 = pack_f16(weight, weight_2);
+          const bool v167 = v26 == 0;
+          const u32 v168 = shfl(v166, v160 * 4 + v22);
+          const u32 v169 = v167 ? 17424u : 4164;
+          const u32 v170 = prmt(v168, 0, v169);
+          const u32 v171 = v167 ? 17458u : 12868;
+          const u32 v172 = prmt(v168, 0, v171);
+          const u32 v173 = shfl(v166, v162 * 4 + v22);
+          const u32 v174 = prmt(v173, 0, v169);
+          const u32 v175 = prmt(v173, 0, v171);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v161 ? values0 : 0, v161 ? values1 : 0, v163 ? values2 : 0,
+              v163 ? values3 : 0, v170, v174, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v161 ? values4 : 0, v161 ? values5 : 0, v163 ? values6 : 0,
+              v163 ? values7 : 0, v170, v174, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v161 ? values8 : 0, v161 ? values9 : 0, v163 ? values10 : 0,
+              v163 ? values11 : 0, v170, v174, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v161 ? values12 : 0, v161 ? values13 : 0,
+              v163 ? values14 : 0, v163 ? values15 : 0, v170, v174, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v164 ? values16 : 0, v164 ? values17 : 0,
+              v165 ? values18 : 0, v165 ? values19 : 0, v172, v175, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v164 ? values20 : 0, v164 ? values21 : 0,
+              v165 ? values22 : 0, v165 ? values23 : 0, v172, v175, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v164 ? values24 : 0, v164 ? values25 : 0,
+              v165 ? values26 : 0, v165 ? values27 : 0, v172, v175, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v164 ? values28 : 0, v164 ? values29 : 0,
+              v165 ? values30 : 0, v165 ? values31 : 0, v172, v175, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
           if (more) {
-            char* v180 = page_2 + v139;
-            stream4<4096>(values0, values1, values2, values3, v180);
-            stream4<4608>(values4, values5, values6, values7, v180);
-            stream4<5120>(values8, values9, values10, values11, v180);
-            stream4<5632>(values12, values13, values14, values15, v180);
-            stream4<6144>(values16, values17, values18, values19, v180);
-            stream4<6656>(values20, values21, values22, values23, v180);
-            stream4<7168>(values24, values25, values26, values27, v180);
-            stream4<7680>(values28, values29, values30, values31, v180);
+            char* v176 = page_2 + v135;
+            stream4<4096>(values0, values1, values2, values3, v176);
+            stream4<4608>(values4, values5, values6, values7, v176);
+            stream4<5120>(values8, values9, values10, values11, v176);
+            stream4<5632>(values12, values13, values14, values15, v176);
+            stream4<6144>(values16, values17, values18, values19, v176);
+            stream4<6656>(values20, values21, values22, values23, v176);
+            stream4<7168>(values24, values25, values26, values27, v176);
+            stream4<7680>(values28, values29, values30, values31, v176);
           }
         }
       }
-      if (v15) {
+      if (v11) {
         admit_next();
       }
 
       // Leave the partial result.
-      const u32 v181 = shfl_xor(as_int(sum), 4);
-      const float v182 = sum + as_float(v181);
-      const u32 v183 = shfl_xor(as_int(v182), 8);
-      const float v184 = v182 + as_float(v183);
-      const u32 v185 = shfl_xor(as_int(v184), 16);
-      const float v186 = v184 + as_float(v185);
-      const u32 v187 = first_head + t;
-      const u32 v188 = v27 + imin(v187, v28);
-      if (int(v187) < int(group)) {
-        const u32 result = slot * heads + v188;
-        char* v189 = partials + u64(result) * 512 + u64(g) * 16;
-        store4(v189, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-        store4<128>(v189, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-        store4<256>(v189, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
-        store4<384>(v189, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
+      const u32 v177 = shfl_xor(as_int(sum), 4);
+      const float v178 = sum + as_float(v177);
+      const u32 v179 = shfl_xor(as_int(v178), 8);
+      const float v180 = v178 + as_float(v179);
+      const u32 v181 = shfl_xor(as_int(v180), 16);
+      const float v182 = v180 + as_float(v181);
+      const u32 v183 = first_head + t;
+      const u32 v184 = v23 + imin(v183, v24);
+      if (int(v183) < int(group)) {
+        const u32 result = slot * heads + v184;
+        char* v185 = partials + u64(result) * 512 + u64(g) * 16;
+        store4(v185, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v185, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+        store4<256>(v185, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
+        store4<384>(v185, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
         if (g == 0) {
-          store2(stats + u64(result) * 8, as_int(maximum), as_int(v186));
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v182));
         }
       }
       u32 levels = join_levels;
@@ -817,13 +792,13 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_rq5_vq3_p16_h4(
       for (u32 level = 0; int(level) < int(join_levels); ++level) {
         if (int(level) < int(levels)) {
           u32 row_2, slot_2, cold_first_3, cold_end_2;
-          load4(row_2, slot_2, cold_first_3, cold_end_2, v16);
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v12);
           u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
-          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v16);
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v12);
           const u32 shift = level * 4;
           const u32 width = 16u << shift;
           const u32 start = (slot_2 - row_slot_2) & (0 - width);
-          const u32 v190 = row_slot_2 + start;
+          const u32 v186 = row_slot_2 + start;
           const bool root = int(row_slots_2) <= int(width);
           const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
@@ -831,139 +806,142 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_rq5_vq3_p16_h4(
           u32 awaited = children - 1;
           warp_barrier();
           if (lane == 0 && 0 < int(awaited)) {
-            const u32 v191 = (v190 + (1u << shift)) * heads + (v27 + imin(first_head, v28));
-            char* counter = arrivals + u64(v191) * 4;
-            const u32 v192 = atomic_add(counter, 1);
-            awaited -= v192;
+            const u32 v187 = (v186 + (1u << shift)) * heads + (v23 + imin(first_head, v24));
+            char* counter = arrivals + u64(v187) * 4;
+            const u32 v188 = atomic_add(counter, 1);
+            awaited -= v188;
             if (awaited == 0) {
               store1(counter, 0);
             }
           }
           warp_barrier();
-          const u32 v193 = shfl(awaited, 0);
-          const bool came_last = v193 == 0;
+          const u32 v189 = shfl(awaited, 0);
+          const bool came_last = v189 == 0;
           if (came_last) {
             // Join the children.
             #pragma unroll 1
             for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
-              const u32 v194 = heads_done + v21;
-              const u32 v195 = first_head + imin(v194, 3);
-              const u32 v196 = v27 + imin(v195, v28);
+              const u32 v190 = heads_done + v17;
+              const u32 v191 = first_head + imin(v190, 3);
+              const u32 v192 = v23 + imin(v191, v24);
               float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
                   total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f, total8 = 0.0f,
                   total9 = 0.0f, total10 = 0.0f, total11 = 0.0f, total12 = 0.0f, total13 = 0.0f, total14 = 0.0f,
                   total15 = 0.0f;
               #pragma unroll 1
               for (u32 batch = 0; int(batch) < int(children); batch += 3) {
-                const bool v197 = int(batch) < int(children);
-                const u32 v198 = (v190 + ((v197 ? batch : batch) << shift)) * heads + v196;
-                u32 v199, v200;
-                fresh2(v199, v200, stats + u64(v198) * 8);
-                const float v201 = v197 ? as_float(v200) : 0.0f;
-                const u32 member = thread & 7;
-                const u64 v202 = u64(member) * 16;
-                char* v203 = partials + u64(v198) * 512 + v202;
+                const bool v193 = int(batch) < int(children);
+                const u32 v194 = (v186 + ((v193 ? batch : batch) << shift)) * heads + v192;
+                u32 v195, v196;
+                fresh2(v195, v196, stats + u64(v194) * 8);
+                const float v197 = v193 ? as_float(v196) : 0.0f;
+                const u64 v198 = u64(member) * 16;
+                char* v199 = partials + u64(v194) * 512 + v198;
+                u32 v200, v201, v202, v203;
+                fresh4(v200, v201, v202, v203, v199);
                 u32 v204, v205, v206, v207;
-                fresh4(v204, v205, v206, v207, v203);
+                fresh4<128>(v204, v205, v206, v207, v199);
                 u32 v208, v209, v210, v211;
-                fresh4<128>(v208, v209, v210, v211, v203);
+                fresh4<256>(v208, v209, v210, v211, v199);
                 u32 v212, v213, v214, v215;
-                fresh4<256>(v212, v213, v214, v215, v203);
-                u32 v216, v217, v218, v219;
-                fresh4<384>(v216, v217, v218, v219, v203);
-                const u32 v220 = batch + 1;
-                const bool v221 = int(v220) < int(children);
-                const u32 v222 = (v190 + ((v221 ? v220 : batch) << shift)) * heads + v196;
-                u32 v223, v224;
-                fresh2(v223, v224, stats + u64(v222) * 8);
-                const float v225 = v221 ? as_float(v224) : 0.0f;
-                char* v226 = partials + u64(v222) * 512 + v202;
+                fresh4<384>(v212, v213, v214, v215, v199);
+                const u32 v216 = batch + 1;
+                const bool v217 = int(v216) < int(children);
+                const u32 v218 = (v186 + ((v217 ? v216 : batch) << shift)) * heads + v192;
+                u32 v219, v220;
+                fresh2(v219, v220, stats + u64(v218) * 8);
+                const float v221 = v217 ? as_float(v220) : 0.0f;
+                char* v222 = partials + u64(v218) * 512 + v198;
+                u32 v223, v224, v225, v226;
+                fresh4(v223, v224, v225, v226, v222);
                 u32 v227, v228, v229, v230;
-                fresh4(v227, v228, v229, v230, v226);
+                fresh4<128>(v227, v228, v229, v230, v222);
                 u32 v231, v232, v233, v234;
-                fresh4<128>(v231, v232, v233, v234, v226);
+                fresh4<256>(v231, v232, v233, v234, v222);
                 u32 v235, v236, v237, v238;
-                fresh4<256>(v235, v236, v237, v238, v226);
-                u32 v239, v240, v241, v242;
-                fresh4<384>(v239, v240, v241, v242, v226);
-                const u32 v243 = batch + 2;
-                const bool v244 = int(v243) < int(children);
-                const u32 v245 = (v190 + ((v244 ? v243 : batch) << shift)) * heads + v196;
-                u32 v246, v247;
-                fresh2(v246, v247, stats + u64(v245) * 8);
-                const float v248 = v244 ? as_float(v247) : 0.0f;
-                char* v249 = partials + u64(v245) * 512 + v202;
+                fresh4<384>(v235, v236, v237, v238, v222);
+                const u32 v239 = batch + 2;
+                const bool v240 = int(v239) < int(children);
+                const u32 v241 = (v186 + ((v240 ? v239 : batch) << shift)) * heads + v192;
+                u32 v242, v243;
+                fresh2(v242, v243, stats + u64(v241) * 8);
+                const float v244 = v240 ? as_float(v243) : 0.0f;
+                char* v245 = partials + u64(v241) * 512 + v198;
+                u32 v246, v247, v248, v249;
+                fresh4(v246, v247, v248, v249, v245);
                 u32 v250, v251, v252, v253;
-                fresh4(v250, v251, v252, v253, v249);
+                fresh4<128>(v250, v251, v252, v253, v245);
                 u32 v254, v255, v256, v257;
-                fresh4<128>(v254, v255, v256, v257, v249);
+                fresh4<256>(v254, v255, v256, v257, v245);
                 u32 v258, v259, v260, v261;
-                fresh4<256>(v258, v259, v260, v261, v249);
-                u32 v262, v263, v264, v265;
-                fresh4<384>(v262, v263, v264, v265, v249);
-                const float v266 = fmaxf(fmaxf(maximum_2, as_float(v199)), as_float(v223));
-                const float raised = fmaxf(v266, as_float(v246));
+                fresh4<384>(v258, v259, v260, v261, v245);
+                const float v262 = fmaxf(fmaxf(maximum_2, as_float(v195)), as_float(v219));
+                const float raised = fmaxf(v262, as_float(v242));
                 const float factor = ex2(maximum_2 - raised);
-                const float weight = 0.0f < v201 ? ex2(as_float(v199) - raised) : 0.0f;
-                total0 = fmaf(as_float(v204), weight, total0 * factor);
-                total1 = fmaf(as_float(v205), weight, total1 * factor);
-                total2 = fmaf(as_float(v206), weight, total2 * factor);
-                total3 = fmaf(as_float(v207), weight, total3 * factor);
-                total4 = fmaf(as_float(v208), weight, total4 * factor);
-                total5 = fmaf(as_float(v209), weight, total5 * factor);
-                total6 = fmaf(as_float(v210), weight, total6 * factor);
-                total7 = fmaf(as_float(v211), weight, total7 * factor);
-                total8 = fmaf(as_float(v212), weight, total8 * factor);
-                total9 = fmaf(as_float(v213), weight, total9 * factor);
-                total10 = fmaf(as_float(v214), weight, total10 * factor);
-                total11 = fmaf(as_float(v215), weight, total11 * factor);
-                total12 = fmaf(as_float(v216), weight, total12 * factor);
-                total13 = fmaf(as_float(v217), weight, total13 * factor);
-                total14 = fmaf(as_float(v218), weight, total14 * factor);
-                total15 = fmaf(as_float(v219), weight, total15 * factor);
-                const float weight_2 = 0.0f < v225 ? ex2(as_float(v223) - raised) : 0.0f;
-                sum_2 = fmaf(v225, weight_2, fmaf(v201, weight, sum_2 * factor));
-                const float weight_3 = 0.0f < v248 ? ex2(as_float(v246) - raised) : 0.0f;
-                sum_2 = fmaf(v248, weight_3, sum_2);
-                total0 = fmaf(as_float(v250), weight_3, fmaf(as_float(v227), weight_2, total0));
-                total1 = fmaf(as_float(v251), weight_3, fmaf(as_float(v228), weight_2, total1));
-                total2 = fmaf(as_float(v252), weight_3, fmaf(as_float(v229), weight_2, total2));
-                total3 = fmaf(as_float(v253), weight_3, fmaf(as_float(v230), weight_2, total3));
-                total4 = fmaf(as_float(v254), weight_3, fmaf(as_float(v231), weight_2, total4));
-                total5 = fmaf(as_float(v255), weight_3, fmaf(as_float(v232), weight_2, total5));
-                total6 = fmaf(as_float(v256), weight_3, fmaf(as_float(v233), weight_2, total6));
-                total7 = fmaf(as_float(v257), weight_3, fmaf(as_float(v234), weight_2, total7));
-                total8 = fmaf(as_float(v258), weight_3, fmaf(as_float(v235), weight_2, total8));
-                total9 = fmaf(as_float(v259), weight_3, fmaf(as_float(v236), weight_2, total9));
-                total10 = fmaf(as_float(v260), weight_3, fmaf(as_float(v237), weight_2, total10));
-                total11 = fmaf(as_float(v261), weight_3, fmaf(as_float(v238), weight_2, total11));
-                total12 = fmaf(as_float(v262), weight_3, fmaf(as_float(v239), weight_2, total12));
-                total13 = fmaf(as_float(v263), weight_3, fmaf(as_float(v240), weight_2, total13));
-                total14 = fmaf(as_float(v264), weight_3, fmaf(as_float(v241), weight_2, total14));
-                total15 = fmaf(as_float(v265), weight_3, fmaf(as_float(v242), weight_2, total15));
+                const float weight = 0.0f < v197 ? ex2(as_float(v195) - raised) : 0.0f;
+                total0 = fmaf(as_float(v200), weight, total0 * factor);
+                total1 = fmaf(as_float(v201), weight, total1 * factor);
+                total2 = fmaf(as_float(v202), weight, total2 * factor);
+                total3 = fmaf(as_float(v203), weight, total3 * factor);
+                total4 = fmaf(as_float(v204), weight, total4 * factor);
+                total5 = fmaf(as_float(v205), weight, total5 * factor);
+                total6 = fmaf(as_float(v206), weight, total6 * factor);
+                total7 = fmaf(as_float(v207), weight, total7 * factor);
+                total8 = fmaf(as_float(v208), weight, total8 * factor);
+                total9 = fmaf(as_float(v209), weight, total9 * factor);
+                total10 = fmaf(as_float(v210), weight, total10 * factor);
+                total11 = fmaf(as_float(v211), weight, total11 * factor);
+                total12 = fmaf(as_float(v212), weight, total12 * factor);
+                total13 = fmaf(as_float(v213), weight, total13 * factor);
+                total14 = fmaf(as_float(v214), weight, total14 * factor);
+                total15 = fmaf(as_float(v215), weight, total15 * factor);
+                const float weight_2 = 0.0f < v221 ? ex2(as_float(v219) - raised) : 0.0f;
+                sum_2 = fmaf(v221, weight_2, fmaf(v197, weight, sum_2 * factor));
+                const float weight_3 = 0.0f < v244 ? ex2(as_float(v242) - raised) : 0.0f;
+                sum_2 = fmaf(v244, weight_3, sum_2);
+                total0 = fmaf(as_float(v246), weight_3, fmaf(as_float(v223), weight_2, total0));
+                total1 = fmaf(as_float(v247), weight_3, fmaf(as_float(v224), weight_2, total1));
+                total2 = fmaf(as_float(v248), weight_3, fmaf(as_float(v225), weight_2, total2));
+                total3 = fmaf(as_float(v249), weight_3, fmaf(as_float(v226), weight_2, total3));
+                total4 = fmaf(as_float(v250), weight_3, fmaf(as_float(v227), weight_2, total4));
+                total5 = fmaf(as_float(v251), weight_3, fmaf(as_float(v228), weight_2, total5));
+                total6 = fmaf(as_float(v252), weight_3, fmaf(as_float(v229), weight_2, total6));
+                total7 = fmaf(as_float(v253), weight_3, fmaf(as_float(v230), weight_2, total7));
+                total8 = fmaf(as_float(v254), weight_3, fmaf(as_float(v231), weight_2, total8));
+                total9 = fmaf(as_float(v255), weight_3, fmaf(as_float(v232), weight_2, total9));
+                total10 = fmaf(as_float(v256), weight_3, fmaf(as_float(v233), weight_2, total10));
+                total11 = fmaf(as_float(v257), weight_3, fmaf(as_float(v234), weight_2, total11));
+                total12 = fmaf(as_float(v258), weight_3, fmaf(as_float(v235), weight_2, total12));
+                total13 = fmaf(as_float(v259), weight_3, fmaf(as_float(v236), weight_2, total13));
+                total14 = fmaf(as_float(v260), weight_3, fmaf(as_float(v237), weight_2, total14));
+                total15 = fmaf(as_float(v261), weight_3, fmaf(as_float(v238), weight_2, total15));
                 maximum_2 = raised;
               }
-              const bool v267 = int(v195) < int(group) && int(v194) < 4;
+              const bool v263 = int(v191) < int(group) && int(v190) < 4;
               if (root) {
-                const float v268 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
-                const float v269 = __fmul_rn(total0, v268);
-                const float v270 = __fmul_rn(total1, v268);
-                const float v271 = __fmul_rn(total2, v268);
-                const float v272 = __fmul_rn(total3, v268);
-                const float v273 = __fmul_rn(total4, v268);
-                const float v274 = __fmul_rn(total5, v268);
-                const float v275 = __fmul_rn(total6, v268);
-                const float v276 = __fmul_rn(total7, v268);
-                const float v277 = __fmul_rn(total8, v268);
-                const float v278 = __fmul_rn(total9, v268);
-                const float v279 = __fmul_rn(total10, v268);
-                const float v280 = __fmul_rn(total11, v268);
-                const float v281 = __fmul_rn(total12, v268);
-                const float v282 = __fmul_rn(total13, v268);
-                const float v283 = __fmul_rn(total14, v268);
-                const float v284 = __fmul_rn(total15, v268);
+                const float v264 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v265 = __fmul_rn(total0, v264);
+                const float v266 = __fmul_rn(total1, v264);
+                const float v267 = __fmul_rn(total2, v264);
+                const float v268 = __fmul_rn(total3, v264);
+                const float v269 = __fmul_rn(total4, v264);
+                const float v270 = __fmul_rn(total5, v264);
+                const float v271 = __fmul_rn(total6, v264);
+                const float v272 = __fmul_rn(total7, v264);
+                const float v273 = __fmul_rn(total8, v264);
+                const float v274 = __fmul_rn(total9, v264);
+                const float v275 = __fmul_rn(total10, v264);
+                const float v276 = __fmul_rn(total11, v264);
+                const float v277 = __fmul_rn(total12, v264);
+                const float v278 = __fmul_rn(total13, v264);
+                const float v279 = __fmul_rn(total14, v264);
+                const float v280 = __fmul_rn(total15, v264);
 
                 // Undo the rotation.
+                const float v281 = v265 + v266;
+                const float v282 = v265 - v266;
+                const float v283 = v267 + v268;
+                const float v284 = v267 - v268;
                 const float v285 = v269 + v270;
                 const float v286 = v269 - v270;
                 const float v287 = v271 + v272;
@@ -976,10 +954,10 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_rq5_vq3_p16_h4(
                 const float v294 = v277 - v278;
                 const float v295 = v279 + v280;
                 const float v296 = v279 - v280;
-                const float v297 = v281 + v282;
-                const float v298 = v281 - v282;
-                const float v299 = v283 + v284;
-                const float v300 = v283 - v284;
+                const float v297 = v281 + v283;
+                const float v298 = v281 - v283;
+                const float v299 = v282 + v284;
+                const float v300 = v282 - v284;
                 const float v301 = v285 + v287;
                 const float v302 = v285 - v287;
                 const float v303 = v286 + v288;
@@ -992,44 +970,43 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_rq5_vq3_p16_h4(
                 const float v310 = v293 - v295;
                 const float v311 = v294 + v296;
                 const float v312 = v294 - v296;
-                const float v313 = v297 + v299;
-                const float v314 = v297 - v299;
-                const float v315 = v298 + v300;
-                const float v316 = v298 - v300;
-                const float v317 = v301 + v305;
-                const float v318 = v301 - v305;
-                const float v319 = v303 + v307;
-                const float v320 = v303 - v307;
-                const float v321 = v302 + v306;
-                const float v322 = v302 - v306;
-                const float v323 = v304 + v308;
-                const float v324 = v304 - v308;
-                const float v325 = v309 + v313;
-                const float v326 = v309 - v313;
-                const float v327 = v311 + v315;
-                const float v328 = v311 - v315;
-                const float v329 = v310 + v314;
-                const float v330 = v310 - v314;
-                const float v331 = v312 + v316;
-                const float v332 = v312 - v316;
+                const float v313 = v297 + v301;
+                const float v314 = v297 - v301;
+                const float v315 = v299 + v303;
+                const float v316 = v299 - v303;
+                const float v317 = v298 + v302;
+                const float v318 = v298 - v302;
+                const float v319 = v300 + v304;
+                const float v320 = v300 - v304;
+                const float v321 = v305 + v309;
+                const float v322 = v305 - v309;
+                const float v323 = v307 + v311;
+                const float v324 = v307 - v311;
+                const float v325 = v306 + v310;
+                const float v326 = v306 - v310;
+                const float v327 = v308 + v312;
+                const float v328 = v308 - v312;
+                const float v329 = v313 + v321;
+                const float v330 = v313 - v321;
+                const float v331 = v315 + v323;
+                const float v332 = v315 - v323;
                 const float v333 = v317 + v325;
                 const float v334 = v317 - v325;
                 const float v335 = v319 + v327;
                 const float v336 = v319 - v327;
-                const float v337 = v321 + v329;
-                const float v338 = v321 - v329;
-                const float v339 = v323 + v331;
-                const float v340 = v323 - v331;
+                const float v337 = v314 + v322;
+                const float v338 = v314 - v322;
+                const float v339 = v316 + v324;
+                const float v340 = v316 - v324;
                 const float v341 = v318 + v326;
                 const float v342 = v318 - v326;
                 const float v343 = v320 + v328;
                 const float v344 = v320 - v328;
-                const float v345 = v322 + v330;
-                const float v346 = v322 - v330;
-                const float v347 = v324 + v332;
-                const float v348 = v324 - v332;
-                const u32 member = thread & 7;
                 const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
+                const u32 v345 = shfl_xor(as_int(v329), 1);
+                const float v346 = fmaf(v329, sign, as_float(v345));
+                const u32 v347 = shfl_xor(as_int(v331), 1);
+                const float v348 = fmaf(v331, sign, as_float(v347));
                 const u32 v349 = shfl_xor(as_int(v333), 1);
                 const float v350 = fmaf(v333, sign, as_float(v349));
                 const u32 v351 = shfl_xor(as_int(v335), 1);
@@ -1042,10 +1019,10 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_rq5_vq3_p16_h4(
                 const float v358 = fmaf(v341, sign, as_float(v357));
                 const u32 v359 = shfl_xor(as_int(v343), 1);
                 const float v360 = fmaf(v343, sign, as_float(v359));
-                const u32 v361 = shfl_xor(as_int(v345), 1);
-                const float v362 = fmaf(v345, sign, as_float(v361));
-                const u32 v363 = shfl_xor(as_int(v347), 1);
-                const float v364 = fmaf(v347, sign, as_float(v363));
+                const u32 v361 = shfl_xor(as_int(v330), 1);
+                const float v362 = fmaf(v330, sign, as_float(v361));
+                const u32 v363 = shfl_xor(as_int(v332), 1);
+                const float v364 = fmaf(v332, sign, as_float(v363));
                 const u32 v365 = shfl_xor(as_int(v334), 1);
                 const float v366 = fmaf(v334, sign, as_float(v365));
                 const u32 v367 = shfl_xor(as_int(v336), 1);
@@ -1058,11 +1035,11 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_rq5_vq3_p16_h4(
                 const float v374 = fmaf(v342, sign, as_float(v373));
                 const u32 v375 = shfl_xor(as_int(v344), 1);
                 const float v376 = fmaf(v344, sign, as_float(v375));
-                const u32 v377 = shfl_xor(as_int(v346), 1);
-                const float v378 = fmaf(v346, sign, as_float(v377));
-                const u32 v379 = shfl_xor(as_int(v348), 1);
-                const float v380 = fmaf(v348, sign, as_float(v379));
                 const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
+                const u32 v377 = shfl_xor(as_int(v346), 2);
+                const float v378 = fmaf(v346, sign_2, as_float(v377));
+                const u32 v379 = shfl_xor(as_int(v348), 2);
+                const float v380 = fmaf(v348, sign_2, as_float(v379));
                 const u32 v381 = shfl_xor(as_int(v350), 2);
                 const float v382 = fmaf(v350, sign_2, as_float(v381));
                 const u32 v383 = shfl_xor(as_int(v352), 2);
@@ -1091,65 +1068,60 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_rq5_vq3_p16_h4(
                 const float v406 = fmaf(v374, sign_2, as_float(v405));
                 const u32 v407 = shfl_xor(as_int(v376), 2);
                 const float v408 = fmaf(v376, sign_2, as_float(v407));
-                const u32 v409 = shfl_xor(as_int(v378), 2);
-                const float v410 = fmaf(v378, sign_2, as_float(v409));
-                const u32 v411 = shfl_xor(as_int(v380), 2);
-                const float v412 = fmaf(v380, sign_2, as_float(v411));
                 const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
-                const u32 v413 = shfl_xor(as_int(v382), 4);
-                const u32 v414 = shfl_xor(as_int(v384), 4);
-                const u32 v415 = shfl_xor(as_int(v386), 4);
-                const u32 v416 = shfl_xor(as_int(v388), 4);
-                const u32 v417 = shfl_xor(as_int(v390), 4);
-                const u32 v418 = shfl_xor(as_int(v392), 4);
-                const u32 v419 = shfl_xor(as_int(v394), 4);
-                const u32 v420 = shfl_xor(as_int(v396), 4);
-                const u32 v421 = shfl_xor(as_int(v398), 4);
-                const u32 v422 = shfl_xor(as_int(v400), 4);
-                const u32 v423 = shfl_xor(as_int(v402), 4);
-                const u32 v424 = shfl_xor(as_int(v404), 4);
-                const u32 v425 = shfl_xor(as_int(v406), 4);
-                const u32 v426 = shfl_xor(as_int(v408), 4);
-                const u32 v427 = shfl_xor(as_int(v410), 4);
-                const u32 v428 = shfl_xor(as_int(v412), 4);
-                const u32 v429 = as_int(fmaf(v382, sign_3, as_float(v413))) ^ ((73u >> member) << 31);
-                const u32 v430 = as_int(fmaf(v384, sign_3, as_float(v414))) ^ ((16u >> member) << 31);
-                const u32 v431 = as_int(fmaf(v386, sign_3, as_float(v415))) ^ ((14u >> member) << 31);
-                const u32 v432 = as_int(fmaf(v388, sign_3, as_float(v416))) ^ ((198u >> member) << 31);
-                const u32 v433 = as_int(fmaf(v390, sign_3, as_float(v417))) ^ ((196u >> member) << 31);
-                const u32 v434 = as_int(fmaf(v392, sign_3, as_float(v418))) ^ ((26u >> member) << 31);
-                const u32 v435 = as_int(fmaf(v394, sign_3, as_float(v419))) ^ ((7u >> member) << 31);
-                const u32 v436 = as_int(fmaf(v396, sign_3, as_float(v420))) ^ ((151u >> member) << 31);
-                const u32 v437 = as_int(fmaf(v398, sign_3, as_float(v421))) ^ ((65u >> member) << 31);
-                const u32 v438 = as_int(fmaf(v400, sign_3, as_float(v422))) ^ ((155u >> member) << 31);
-                const u32 v439 = as_int(fmaf(v402, sign_3, as_float(v423))) ^ ((223u >> member) << 31);
-                const u32 v440 = as_int(fmaf(v404, sign_3, as_float(v424))) ^ ((60u >> member) << 31);
-                const u32 v441 = as_int(fmaf(v406, sign_3, as_float(v425))) ^ ((149u >> member) << 31);
-                const u32 v442 = as_int(fmaf(v408, sign_3, as_float(v426))) ^ ((242u >> member) << 31);
-                const u32 v443 = as_int(fmaf(v410, sign_3, as_float(v427))) ^ ((100u >> member) << 31);
-                const u32 v444 = as_int(fmaf(v412, sign_3, as_float(v428))) ^ ((254u >> member) << 31);
-                if (v267) {
-                  char* v445 = out + u64(row_2) * out_row_bytes + u64(v196) * 256 + u64(member) * 8;
-                  store2(v445, pack_bf16(as_float(v429), as_float(v430)), pack_bf16(as_float(v431), as_float(v432)));
-                  store2<64>(v445, pack_bf16(as_float(v433), as_float(v434)),
+                const u32 v409 = shfl_xor(as_int(v378), 4);
+                const u32 v410 = shfl_xor(as_int(v380), 4);
+                const u32 v411 = shfl_xor(as_int(v382), 4);
+                const u32 v412 = shfl_xor(as_int(v384), 4);
+                const u32 v413 = shfl_xor(as_int(v386), 4);
+                const u32 v414 = shfl_xor(as_int(v388), 4);
+                const u32 v415 = shfl_xor(as_int(v390), 4);
+                const u32 v416 = shfl_xor(as_int(v392), 4);
+                const u32 v417 = shfl_xor(as_int(v394), 4);
+                const u32 v418 = shfl_xor(as_int(v396), 4);
+                const u32 v419 = shfl_xor(as_int(v398), 4);
+                const u32 v420 = shfl_xor(as_int(v400), 4);
+                const u32 v421 = shfl_xor(as_int(v402), 4);
+                const u32 v422 = shfl_xor(as_int(v404), 4);
+                const u32 v423 = shfl_xor(as_int(v406), 4);
+                const u32 v424 = shfl_xor(as_int(v408), 4);
+                const u32 v425 = as_int(fmaf(v378, sign_3, as_float(v409))) ^ ((73u >> member) << 31);
+                const u32 v426 = as_int(fmaf(v380, sign_3, as_float(v410))) ^ ((16u >> member) << 31);
+                const u32 v427 = as_int(fmaf(v382, sign_3, as_float(v411))) ^ ((14u >> member) << 31);
+                const u32 v428 = as_int(fmaf(v384, sign_3, as_float(v412))) ^ ((198u >> member) << 31);
+                const u32 v429 = as_int(fmaf(v386, sign_3, as_float(v413))) ^ ((196u >> member) << 31);
+                const u32 v430 = as_int(fmaf(v388, sign_3, as_float(v414))) ^ ((26u >> member) << 31);
+                const u32 v431 = as_int(fmaf(v390, sign_3, as_float(v415))) ^ ((7u >> member) << 31);
+                const u32 v432 = as_int(fmaf(v392, sign_3, as_float(v416))) ^ ((151u >> member) << 31);
+                const u32 v433 = as_int(fmaf(v394, sign_3, as_float(v417))) ^ ((65u >> member) << 31);
+                const u32 v434 = as_int(fmaf(v396, sign_3, as_float(v418))) ^ ((155u >> member) << 31);
+                const u32 v435 = as_int(fmaf(v398, sign_3, as_float(v419))) ^ ((223u >> member) << 31);
+                const u32 v436 = as_int(fmaf(v400, sign_3, as_float(v420))) ^ ((60u >> member) << 31);
+                const u32 v437 = as_int(fmaf(v402, sign_3, as_float(v421))) ^ ((149u >> member) << 31);
+                const u32 v438 = as_int(fmaf(v404, sign_3, as_float(v422))) ^ ((242u >> member) << 31);
+                const u32 v439 = as_int(fmaf(v406, sign_3, as_float(v423))) ^ ((100u >> member) << 31);
+                const u32 v440 = as_int(fmaf(v408, sign_3, as_float(v424))) ^ ((254u >> member) << 31);
+                if (v263) {
+                  char* v441 = out + u64(row_2) * out_row_bytes + u64(v192) * 256 + u64(member) * 8;
+                  store2(v441, pack_bf16(as_float(v425), as_float(v426)), pack_bf16(as_float(v427), as_float(v428)));
+                  store2<64>(v441, pack_bf16(as_float(v429), as_float(v430)),
+                      pack_bf16(as_float(v431), as_float(v432)));
+                  store2<128>(v441, pack_bf16(as_float(v433), as_float(v434)),
                       pack_bf16(as_float(v435), as_float(v436)));
-                  store2<128>(v445, pack_bf16(as_float(v437), as_float(v438)),
+                  store2<192>(v441, pack_bf16(as_float(v437), as_float(v438)),
                       pack_bf16(as_float(v439), as_float(v440)));
-                  store2<192>(v445, pack_bf16(as_float(v441), as_float(v442)),
-                      pack_bf16(as_float(v443), as_float(v444)));
                 }
               } else {
                 warp_barrier();
-                if (v267) {
-                  const u32 v446 = (v190 + (0u << shift)) * heads + v196;
-                  const u32 member = thread & 7;
-                  char* v447 = partials + u64(v446) * 512 + u64(member) * 16;
-                  store4(v447, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
-                  store4<128>(v447, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
-                  store4<256>(v447, as_int(total8), as_int(total9), as_int(total10), as_int(total11));
-                  store4<384>(v447, as_int(total12), as_int(total13), as_int(total14), as_int(total15));
+                if (v263) {
+                  const u32 v442 = (v186 + (0u << shift)) * heads + v192;
+                  char* v443 = partials + u64(v442) * 512 + u64(member) * 16;
+                  store4(v443, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v443, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  store4<256>(v443, as_int(total8), as_int(total9), as_int(total10), as_int(total11));
+                  store4<384>(v443, as_int(total12), as_int(total13), as_int(total14), as_int(total15));
                   if (member == 0) {
-                    store2(stats + u64(v446) * 8, as_int(maximum_2), as_int(sum_2));
+                    store2(stats + u64(v442) * 8, as_int(maximum_2), as_int(sum_2));
                   }
                 }
               }

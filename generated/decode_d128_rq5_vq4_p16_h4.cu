@@ -188,121 +188,36 @@ KERF_OP void admit_next() {
   #endif
 }
 
-static __device__ const __align__(16) u32 codebooks_table[1024] = {
-  0xbc8fc056, 0xbc8fc056, 0x00000000, 0x00000000, 0xbf80c04e, 0xbf80c04e, 0x00000000, 0x00000000, 0x3f5ec046,
-  0x3f5ec046, 0x00000000, 0x00000000, 0x3fe9c037, 0x3fe9c037, 0x00000000, 0x00000000, 0xbfebc02f, 0xbfebc02f,
-  0x00000000, 0x00000000, 0xbee7c02e, 0xbee7c02e, 0x00000000, 0x00000000, 0x3e36c02c, 0x3e36c02c, 0x00000000,
-  0x00000000, 0xbf87c022, 0xbf87c022, 0x00000000, 0x00000000, 0x3f2bc01e, 0x3f2bc01e, 0x00000000, 0x00000000,
-  0x3fa3c01c, 0x3fa3c01c, 0x00000000, 0x00000000, 0xbe36c013, 0xbe36c013, 0x00000000, 0x00000000, 0xbf2ac00e,
-  0xbf2ac00e, 0x00000000, 0x00000000, 0x3e8bc00d, 0x3e8bc00d, 0x00000000, 0x00000000, 0xbfbdc00c, 0xbfbdc00c,
-  0x00000000, 0x00000000, 0x4022c00a, 0x4022c00a, 0x00000000, 0x00000000, 0xc023c009, 0xc023c009, 0x00000000,
-  0x00000000, 0x3f74c006, 0x3f74c006, 0x00000000, 0x00000000, 0x3fe5c005, 0x3fe5c005, 0x00000000, 0x00000000,
-  0xbf88bffe, 0xbf88bffe, 0x00000000, 0x00000000, 0x3f1abffb, 0x3f1abffb, 0x00000000, 0x00000000, 0xbed0bff8,
-  0xbed0bff8, 0x00000000, 0x00000000, 0xbc1cbff7, 0xbc1cbff7, 0x00000000, 0x00000000, 0xbff6bff3, 0xbff6bff3,
-  0x00000000, 0x00000000, 0x3fa9bff1, 0x3fa9bff1, 0x00000000, 0x00000000, 0xbf3fbfe4, 0xbf3fbfe4, 0x00000000,
-  0x00000000, 0x3e9cbfe3, 0x3e9cbfe3, 0x00000000, 0x00000000, 0xbfb7bfdc, 0xbfb7bfdc, 0x00000000, 0x00000000,
-  0x3f6ebfdb, 0x3f6ebfdb, 0x00000000, 0x00000000, 0xbe60bfd7, 0xbe60bfd7, 0x00000000, 0x00000000, 0x3f19bfcc,
-  0x3f19bfcc, 0x00000000, 0x00000000, 0x400abfcb, 0x400abfcb, 0x00000000, 0x00000000, 0xbf88bfca, 0xbf88bfca,
-  0x00000000, 0x00000000, 0x3d4fbfc9, 0x3d4fbfc9, 0x00000000, 0x00000000, 0x3fd0bfc9, 0x3fd0bfc9, 0x00000000,
-  0x00000000, 0xbefdbfc8, 0xbefdbfc8, 0x00000000, 0x00000000, 0x3f9cbfbd, 0x3f9cbfbd, 0x00000000, 0x00000000,
-  0xc013bfb8, 0xc013bfb8, 0x00000000, 0x00000000, 0x3ea0bfb8, 0x3ea0bfb8, 0x00000000, 0x00000000, 0xbfe3bfb7,
-  0xbfe3bfb7, 0x00000000, 0x00000000, 0xbf43bfb4, 0xbf43bfb4, 0x00000000, 0x00000000, 0xbe65bfb2, 0xbe65bfb2,
-  0x00000000, 0x00000000, 0x3f5ebfb0, 0x3f5ebfb0, 0x00000000, 0x00000000, 0xc044bfae, 0xc044bfae, 0x00000000,
-  0x00000000, 0x403abfad, 0x403abfad, 0x00000000, 0x00000000, 0xbfaebfab, 0xbfaebfab, 0x00000000, 0x00000000,
-  0x3f10bfa4, 0x3f10bfa4, 0x00000000, 0x00000000, 0x3d14bfa3, 0x3d14bfa3, 0x00000000, 0x00000000, 0xbef7bfa0,
-  0xbef7bfa0, 0x00000000, 0x00000000, 0xbf82bf9d, 0xbf82bf9d, 0x00000000, 0x00000000, 0x3feabf9b, 0x3feabf9b,
-  0x00000000, 0x00000000, 0x3fb8bf98, 0x3fb8bf98, 0x00000000, 0x00000000, 0x3e8fbf93, 0x3e8fbf93, 0x00000000,
-  0x00000000, 0x3f8cbf92, 0x3f8cbf92, 0x00000000, 0x00000000, 0xbe63bf8f, 0xbe63bf8f, 0x00000000, 0x00000000,
-  0xbf39bf8c, 0xbf39bf8c, 0x00000000, 0x00000000, 0x3f4bbf8b, 0x3f4bbf8b, 0x00000000, 0x00000000, 0x4014bf89,
-  0x4014bf89, 0x00000000, 0x00000000, 0xbfcfbf88, 0xbfcfbf88, 0x00000000, 0x00000000, 0xc000bf85, 0xc000bf85,
-  0x00000000, 0x00000000, 0xbf9fbf82, 0xbf9fbf82, 0x00000000, 0x00000000, 0x3f02bf82, 0x3f02bf82, 0x00000000,
-  0x00000000, 0x3ca9bf81, 0x3ca9bf81, 0x00000000, 0x00000000, 0xbeeabf79, 0xbeeabf79, 0x00000000, 0x00000000,
-  0xbf72bf6c, 0xbf72bf6c, 0x00000000, 0x00000000, 0xc024bf68, 0xc024bf68, 0x00000000, 0x00000000, 0x3e7abf63,
-  0x3e7abf63, 0x00000000, 0x00000000, 0x3fcbbf5f, 0x3fcbbf5f, 0x00000000, 0x00000000, 0x3fa2bf5e, 0x3fa2bf5e,
-  0x00000000, 0x00000000, 0xbe53bf5b, 0xbe53bf5b, 0x00000000, 0x00000000, 0x3f7abf5a, 0x3f7abf5a, 0x00000000,
-  0x00000000, 0x3ff8bf59, 0x3ff8bf59, 0x00000000, 0x00000000, 0x3f34bf52, 0x3f34bf52, 0x00000000, 0x00000000,
-  0xbf2dbf50, 0xbf2dbf50, 0x00000000, 0x00000000, 0xbfbabf4b, 0xbfbabf4b, 0x00000000, 0x00000000, 0x3ee7bf47,
-  0x3ee7bf47, 0x00000000, 0x00000000, 0x3d03bf3f, 0x3d03bf3f, 0x00000000, 0x00000000, 0xbf94bf39, 0xbf94bf39,
-  0x00000000, 0x00000000, 0xbedbbf36, 0xbedbbf36, 0x00000000, 0x00000000, 0xbfe1bf2c, 0xbfe1bf2c, 0x00000000,
-  0x00000000, 0xc00abf2a, 0xc00abf2a, 0x00000000, 0x00000000, 0x4028bf25, 0x4028bf25, 0x00000000, 0x00000000,
-  0xbf62bf23, 0xbf62bf23, 0x00000000, 0x00000000, 0x3e8bbf20, 0x3e8bbf20, 0x00000000, 0x00000000, 0xbe49bf1c,
-  0xbe49bf1c, 0x00000000, 0x00000000, 0x3f57bf18, 0x3f57bf18, 0x00000000, 0x00000000, 0x3f8fbf18, 0x3f8fbf18,
-  0x00000000, 0x00000000, 0x3f13bf16, 0x3f13bf16, 0x00000000, 0x00000000, 0x3fb5bf14, 0x3fb5bf14, 0x00000000,
-  0x00000000, 0xbf21bf0c, 0xbf21bf0c, 0x00000000, 0x00000000, 0x3fdfbf0a, 0x3fdfbf0a, 0x00000000, 0x00000000,
-  0x400abf0a, 0x400abf0a, 0x00000000, 0x00000000, 0xbfb3bf05, 0xbfb3bf05, 0x00000000, 0x00000000, 0x4057bf04,
-  0x4057bf04, 0x00000000, 0x00000000, 0x3ca8bf03, 0x3ca8bf03, 0x00000000, 0x00000000, 0xbec9bee9, 0xbec9bee9,
-  0x00000000, 0x00000000, 0xc04ebee8, 0xc04ebee8, 0x00000000, 0x00000000, 0xbf8cbee7, 0xbf8cbee7, 0x00000000,
-  0x00000000, 0x3e5bbed2, 0x3e5bbed2, 0x00000000, 0x00000000, 0x3edfbed0, 0x3edfbed0, 0x00000000, 0x00000000,
-  0xbf52bec1, 0xbf52bec1, 0x00000000, 0x00000000, 0x3f31bebf, 0x3f31bebf, 0x00000000, 0x00000000, 0xbe2dbeb9,
-  0xbe2dbeb9, 0x00000000, 0x00000000, 0xc021beb7, 0xc021beb7, 0x00000000, 0x00000000, 0x3f74beb5, 0x3f74beb5,
-  0x00000000, 0x00000000, 0xbfd3beac, 0xbfd3beac, 0x00000000, 0x00000000, 0xc000bea9, 0xc000bea9, 0x00000000,
-  0x00000000, 0x3f9dbea8, 0x3f9dbea8, 0x00000000, 0x00000000, 0xbf14be95, 0xbf14be95, 0x00000000, 0x00000000,
-  0x3fc5be8e, 0x3fc5be8e, 0x00000000, 0x00000000, 0x3d39be88, 0x3d39be88, 0x00000000, 0x00000000, 0xbfa7be86,
-  0xbfa7be86, 0x00000000, 0x00000000, 0x3ff2be5e, 0x3ff2be5e, 0x00000000, 0x00000000, 0xbeb2be51, 0xbeb2be51,
-  0x00000000, 0x00000000, 0x3e93be4f, 0x3e93be4f, 0x00000000, 0x00000000, 0xbf81be4d, 0xbf81be4d, 0x00000000,
-  0x00000000, 0x3f07be38, 0x3f07be38, 0x00000000, 0x00000000, 0x4013be1a, 0x4013be1a, 0x00000000, 0x00000000,
-  0x3f48be12, 0x3f48be12, 0x00000000, 0x00000000, 0xbf42bdf8, 0xbf42bdf8, 0x00000000, 0x00000000, 0xbdffbded,
-  0xbdffbded, 0x00000000, 0x00000000, 0x3f86bdd9, 0x3f86bdd9, 0x00000000, 0x00000000, 0x4031bdaf, 0x4031bdaf,
-  0x00000000, 0x00000000, 0x3faabd70, 0x3faabd70, 0x00000000, 0x00000000, 0xbfc2bd64, 0xbfc2bd64, 0x00000000,
-  0x00000000, 0x3de4bd39, 0x3de4bd39, 0x00000000, 0x00000000, 0xbf05bd1e, 0xbf05bd1e, 0x00000000, 0x00000000,
-  0xbf9abc8a, 0xbf9abc8a, 0x00000000, 0x00000000, 0xbfebbbf5, 0xbfebbbf5, 0x00000000, 0x00000000, 0xc00f3be2,
-  0xc00f3be2, 0x00000000, 0x00000000, 0x3eb73c19, 0x3eb73c19, 0x00000000, 0x00000000, 0x3fd43cea, 0x3fd43cea,
-  0x00000000, 0x00000000, 0xbe963d2d, 0xbe963d2d, 0x00000000, 0x00000000, 0x3f1b3d42, 0x3f1b3d42, 0x00000000,
-  0x00000000, 0xbf703d67, 0xbf703d67, 0x00000000, 0x00000000, 0x3f5c3dc3, 0x3f5c3dc3, 0x00000000, 0x00000000,
-  0xbd7d3ded, 0xbd7d3ded, 0x00000000, 0x00000000, 0xc0323e05, 0xc0323e05, 0x00000000, 0x00000000, 0xbf333e08,
-  0xbf333e08, 0x00000000, 0x00000000, 0x3f903e19, 0x3f903e19, 0x00000000, 0x00000000, 0x40013e1c, 0x40013e1c,
-  0x00000000, 0x00000000, 0x3e343e32, 0x3e343e32, 0x00000000, 0x00000000, 0xbfb13e39, 0xbfb13e39, 0x00000000,
-  0x00000000, 0xbeed3e56, 0xbeed3e56, 0x00000000, 0x00000000, 0x3fb53e5d, 0x3fb53e5d, 0x00000000, 0x00000000,
-  0x3ed83e69, 0x3ed83e69, 0x00000000, 0x00000000, 0xbf913e7e, 0xbf913e7e, 0x00000000, 0x00000000, 0xbfd43e8f,
-  0xbfd43e8f, 0x00000000, 0x00000000, 0x3f2c3e8f, 0x3f2c3e8f, 0x00000000, 0x00000000, 0xbe6d3e91, 0xbe6d3e91,
-  0x00000000, 0x00000000, 0xbf623ea0, 0xbf623ea0, 0x00000000, 0x00000000, 0x401c3ea7, 0x401c3ea7, 0x00000000,
-  0x00000000, 0x3a8b3eb1, 0x3a8b3eb1, 0x00000000, 0x00000000, 0x3f6d3eb1, 0x3f6d3eb1, 0x00000000, 0x00000000,
-  0xbffc3eb7, 0xbffc3eb7, 0x00000000, 0x00000000, 0x3fde3eba, 0x3fde3eba, 0x00000000, 0x00000000, 0xbf243ec4,
-  0xbf243ec4, 0x00000000, 0x00000000, 0x3e743eca, 0x3e743eca, 0x00000000, 0x00000000, 0xc0193ecf, 0xc0193ecf,
-  0x00000000, 0x00000000, 0x3f983ed7, 0x3f983ed7, 0x00000000, 0x00000000, 0x3efa3ee8, 0x3efa3ee8, 0x00000000,
-  0x00000000, 0xbfb33ee9, 0xbfb33ee9, 0x00000000, 0x00000000, 0xbece3ee9, 0xbece3ee9, 0x00000000, 0x00000000,
-  0x404a3eea, 0x404a3eea, 0x00000000, 0x00000000, 0xbf8e3f00, 0xbf8e3f00, 0x00000000, 0x00000000, 0x3fbb3f00,
-  0x3fbb3f00, 0x00000000, 0x00000000, 0xbe2f3f06, 0xbe2f3f06, 0x00000000, 0x00000000, 0x3f3e3f07, 0x3f3e3f07,
-  0x00000000, 0x00000000, 0xbf563f10, 0xbf563f10, 0x00000000, 0x00000000, 0x40033f13, 0x40033f13, 0x00000000,
-  0x00000000, 0x3d7a3f15, 0x3d7a3f15, 0x00000000, 0x00000000, 0xc0573f1d, 0xc0573f1d, 0x00000000, 0x00000000,
-  0x3e993f1e, 0x3e993f1e, 0x00000000, 0x00000000, 0x3f7f3f1e, 0x3f7f3f1e, 0x00000000, 0x00000000, 0xbf143f22,
-  0xbf143f22, 0x00000000, 0x00000000, 0xbfd93f24, 0xbfd93f24, 0x00000000, 0x00000000, 0x3f0d3f31, 0x3f0d3f31,
-  0x00000000, 0x00000000, 0xbeb03f36, 0xbeb03f36, 0x00000000, 0x00000000, 0x3fa43f36, 0x3fa43f36, 0x00000000,
-  0x00000000, 0xbfad3f3b, 0xbfad3f3b, 0x00000000, 0x00000000, 0xc0083f3c, 0xc0083f3c, 0x00000000, 0x00000000,
-  0x3fd53f3d, 0x3fd53f3d, 0x00000000, 0x00000000, 0xbf863f40, 0xbf863f40, 0x00000000, 0x00000000, 0xbddd3f47,
-  0xbddd3f47, 0x00000000, 0x00000000, 0x3f4a3f4c, 0x3f4a3f4c, 0x00000000, 0x00000000, 0xbf433f50, 0xbf433f50,
-  0x00000000, 0x00000000, 0x40203f52, 0x40203f52, 0x00000000, 0x00000000, 0x3e013f54, 0x3e013f54, 0x00000000,
-  0x00000000, 0xc02a3f59, 0xc02a3f59, 0x00000000, 0x00000000, 0x3eb73f59, 0x3eb73f59, 0x00000000, 0x00000000,
-  0xbf043f68, 0xbf043f68, 0x00000000, 0x00000000, 0x3f863f68, 0x3f863f68, 0x00000000, 0x00000000, 0x3f103f77,
-  0x3f103f77, 0x00000000, 0x00000000, 0xbe8a3f7c, 0xbe8a3f7c, 0x00000000, 0x00000000, 0x40023f7c, 0x40023f7c,
-  0x00000000, 0x00000000, 0xbfef3f7d, 0xbfef3f7d, 0x00000000, 0x00000000, 0xbf733f7e, 0xbf733f7e, 0x00000000,
-  0x00000000, 0x3fad3f7e, 0x3fad3f7e, 0x00000000, 0x00000000, 0xbfc53f80, 0xbfc53f80, 0x00000000, 0x00000000,
-  0xbf9d3f82, 0xbf9d3f82, 0x00000000, 0x00000000, 0xbc593f85, 0xbc593f85, 0x00000000, 0x00000000, 0x3e893f8a,
-  0x3e893f8a, 0x00000000, 0x00000000, 0x3fd53f8a, 0x3fd53f8a, 0x00000000, 0x00000000, 0x3f513f8b, 0x3f513f8b,
-  0x00000000, 0x00000000, 0xbf383f8d, 0xbf383f8d, 0x00000000, 0x00000000, 0xbef23f99, 0xbef23f99, 0x00000000,
-  0x00000000, 0x3f8b3f9c, 0x3f8b3f9c, 0x00000000, 0x00000000, 0x3f0d3f9d, 0x3f0d3f9d, 0x00000000, 0x00000000,
-  0xc0103fa0, 0xc0103fa0, 0x00000000, 0x00000000, 0xbf823fa2, 0xbf823fa2, 0x00000000, 0x00000000, 0xbe5b3fa2,
-  0xbe5b3fa2, 0x00000000, 0x00000000, 0x40433fa2, 0x40433fa2, 0x00000000, 0x00000000, 0x3d533fa7, 0x3d533fa7,
-  0x00000000, 0x00000000, 0xbfad3faa, 0xbfad3faa, 0x00000000, 0x00000000, 0x3e9f3fac, 0x3e9f3fac, 0x00000000,
-  0x00000000, 0x3fb33fac, 0x3fb33fac, 0x00000000, 0x00000000, 0xbfe03faf, 0xbfe03faf, 0x00000000, 0x00000000,
-  0x40153fb2, 0x40153fb2, 0x00000000, 0x00000000, 0xbf3c3fb3, 0xbf3c3fb3, 0x00000000, 0x00000000, 0x3f4e3fb3,
-  0x3f4e3fb3, 0x00000000, 0x00000000, 0x3fe93fb7, 0x3fe93fb7, 0x00000000, 0x00000000, 0xbee23fbf, 0xbee23fbf,
-  0x00000000, 0x00000000, 0x3f043fc6, 0x3f043fc6, 0x00000000, 0x00000000, 0xbe0a3fc8, 0xbe0a3fc8, 0x00000000,
-  0x00000000, 0x3f8c3fc9, 0x3f8c3fc9, 0x00000000, 0x00000000, 0xc0363fca, 0xc0363fca, 0x00000000, 0x00000000,
-  0xbf893fcb, 0xbf893fcb, 0x00000000, 0x00000000, 0x3e383fcd, 0x3e383fcd, 0x00000000, 0x00000000, 0xbfbd3fdb,
-  0xbfbd3fdb, 0x00000000, 0x00000000, 0xbf3a3fdd, 0xbf3a3fdd, 0x00000000, 0x00000000, 0x3fbc3fdd, 0x3fbc3fdd,
-  0x00000000, 0x00000000, 0xc0023fe1, 0xc0023fe1, 0x00000000, 0x00000000, 0x3f423fe1, 0x3f423fe1, 0x00000000,
-  0x00000000, 0xbebd3fea, 0xbebd3fea, 0x00000000, 0x00000000, 0x3ec63ff0, 0x3ec63ff0, 0x00000000, 0x00000000,
-  0x3a863ff2, 0x3a863ff2, 0x00000000, 0x00000000, 0x3ffc3ff4, 0x3ffc3ff4, 0x00000000, 0x00000000, 0xbf8d3ffd,
-  0xbf8d3ffd, 0x00000000, 0x00000000, 0x3f8a3ffd, 0x3f8a3ffd, 0x00000000, 0x00000000, 0x40284005, 0x40284005,
-  0x00000000, 0x00000000, 0xbf2d4007, 0xbf2d4007, 0x00000000, 0x00000000, 0x3f29400b, 0x3f29400b, 0x00000000,
-  0x00000000, 0xbfcd400c, 0xbfcd400c, 0x00000000, 0x00000000, 0x3fc0400c, 0x3fc0400c, 0x00000000, 0x00000000,
-  0xbe72400d, 0xbe72400d, 0x00000000, 0x00000000, 0x3e56400f, 0x3e56400f, 0x00000000, 0x00000000, 0xc0164017,
-  0xc0164017, 0x00000000, 0x00000000, 0xbf89401e, 0xbf89401e, 0x00000000, 0x00000000, 0x3f88401f, 0x3f88401f,
-  0x00000000, 0x00000000, 0xbf0f4023, 0xbf0f4023, 0x00000000, 0x00000000, 0x3f03402a, 0x3f03402a, 0x00000000,
-  0x00000000, 0xbd70402b, 0xbd70402b, 0x00000000, 0x00000000, 0x3ff1402d, 0x3ff1402d, 0x00000000, 0x00000000,
-  0xbfcc403b, 0xbfcc403b, 0x00000000, 0x00000000, 0x3f89404a, 0x3f89404a, 0x00000000, 0x00000000, 0xbf36404b,
-  0xbf36404b, 0x00000000, 0x00000000, 0x3e274054, 0x3e274054, 0x00000000, 0x00000000,
+static __device__ const __align__(16) u32 codebooks_table[256] = {
+  0xbc8fc056, 0xbf80c04e, 0x3f5ec046, 0x3fe9c037, 0xbfebc02f, 0xbee7c02e, 0x3e36c02c, 0xbf87c022, 0x3f2bc01e,
+  0x3fa3c01c, 0xbe36c013, 0xbf2ac00e, 0x3e8bc00d, 0xbfbdc00c, 0x4022c00a, 0xc023c009, 0x3f74c006, 0x3fe5c005,
+  0xbf88bffe, 0x3f1abffb, 0xbed0bff8, 0xbc1cbff7, 0xbff6bff3, 0x3fa9bff1, 0xbf3fbfe4, 0x3e9cbfe3, 0xbfb7bfdc,
+  0x3f6ebfdb, 0xbe60bfd7, 0x3f19bfcc, 0x400abfcb, 0xbf88bfca, 0x3d4fbfc9, 0x3fd0bfc9, 0xbefdbfc8, 0x3f9cbfbd,
+  0xc013bfb8, 0x3ea0bfb8, 0xbfe3bfb7, 0xbf43bfb4, 0xbe65bfb2, 0x3f5ebfb0, 0xc044bfae, 0x403abfad, 0xbfaebfab,
+  0x3f10bfa4, 0x3d14bfa3, 0xbef7bfa0, 0xbf82bf9d, 0x3feabf9b, 0x3fb8bf98, 0x3e8fbf93, 0x3f8cbf92, 0xbe63bf8f,
+  0xbf39bf8c, 0x3f4bbf8b, 0x4014bf89, 0xbfcfbf88, 0xc000bf85, 0xbf9fbf82, 0x3f02bf82, 0x3ca9bf81, 0xbeeabf79,
+  0xbf72bf6c, 0xc024bf68, 0x3e7abf63, 0x3fcbbf5f, 0x3fa2bf5e, 0xbe53bf5b, 0x3f7abf5a, 0x3ff8bf59, 0x3f34bf52,
+  0xbf2dbf50, 0xbfbabf4b, 0x3ee7bf47, 0x3d03bf3f, 0xbf94bf39, 0xbedbbf36, 0xbfe1bf2c, 0xc00abf2a, 0x4028bf25,
+  0xbf62bf23, 0x3e8bbf20, 0xbe49bf1c, 0x3f57bf18, 0x3f8fbf18, 0x3f13bf16, 0x3fb5bf14, 0xbf21bf0c, 0x3fdfbf0a,
+  0x400abf0a, 0xbfb3bf05, 0x4057bf04, 0x3ca8bf03, 0xbec9bee9, 0xc04ebee8, 0xbf8cbee7, 0x3e5bbed2, 0x3edfbed0,
+  0xbf52bec1, 0x3f31bebf, 0xbe2dbeb9, 0xc021beb7, 0x3f74beb5, 0xbfd3beac, 0xc000bea9, 0x3f9dbea8, 0xbf14be95,
+  0x3fc5be8e, 0x3d39be88, 0xbfa7be86, 0x3ff2be5e, 0xbeb2be51, 0x3e93be4f, 0xbf81be4d, 0x3f07be38, 0x4013be1a,
+  0x3f48be12, 0xbf42bdf8, 0xbdffbded, 0x3f86bdd9, 0x4031bdaf, 0x3faabd70, 0xbfc2bd64, 0x3de4bd39, 0xbf05bd1e,
+  0xbf9abc8a, 0xbfebbbf5, 0xc00f3be2, 0x3eb73c19, 0x3fd43cea, 0xbe963d2d, 0x3f1b3d42, 0xbf703d67, 0x3f5c3dc3,
+  0xbd7d3ded, 0xc0323e05, 0xbf333e08, 0x3f903e19, 0x40013e1c, 0x3e343e32, 0xbfb13e39, 0xbeed3e56, 0x3fb53e5d,
+  0x3ed83e69, 0xbf913e7e, 0xbfd43e8f, 0x3f2c3e8f, 0xbe6d3e91, 0xbf623ea0, 0x401c3ea7, 0x3a8b3eb1, 0x3f6d3eb1,
+  0xbffc3eb7, 0x3fde3eba, 0xbf243ec4, 0x3e743eca, 0xc0193ecf, 0x3f983ed7, 0x3efa3ee8, 0xbfb33ee9, 0xbece3ee9,
+  0x404a3eea, 0xbf8e3f00, 0x3fbb3f00, 0xbe2f3f06, 0x3f3e3f07, 0xbf563f10, 0x40033f13, 0x3d7a3f15, 0xc0573f1d,
+  0x3e993f1e, 0x3f7f3f1e, 0xbf143f22, 0xbfd93f24, 0x3f0d3f31, 0xbeb03f36, 0x3fa43f36, 0xbfad3f3b, 0xc0083f3c,
+  0x3fd53f3d, 0xbf863f40, 0xbddd3f47, 0x3f4a3f4c, 0xbf433f50, 0x40203f52, 0x3e013f54, 0xc02a3f59, 0x3eb73f59,
+  0xbf043f68, 0x3f863f68, 0x3f103f77, 0xbe8a3f7c, 0x40023f7c, 0xbfef3f7d, 0xbf733f7e, 0x3fad3f7e, 0xbfc53f80,
+  0xbf9d3f82, 0xbc593f85, 0x3e893f8a, 0x3fd53f8a, 0x3f513f8b, 0xbf383f8d, 0xbef23f99, 0x3f8b3f9c, 0x3f0d3f9d,
+  0xc0103fa0, 0xbf823fa2, 0xbe5b3fa2, 0x40433fa2, 0x3d533fa7, 0xbfad3faa, 0x3e9f3fac, 0x3fb33fac, 0xbfe03faf,
+  0x40153fb2, 0xbf3c3fb3, 0x3f4e3fb3, 0x3fe93fb7, 0xbee23fbf, 0x3f043fc6, 0xbe0a3fc8, 0x3f8c3fc9, 0xc0363fca,
+  0xbf893fcb, 0x3e383fcd, 0xbfbd3fdb, 0xbf3a3fdd, 0x3fbc3fdd, 0xc0023fe1, 0x3f423fe1, 0xbebd3fea, 0x3ec63ff0,
+  0x3a863ff2, 0x3ffc3ff4, 0xbf8d3ffd, 0x3f8a3ffd, 0x40284005, 0xbf2d4007, 0x3f29400b, 0xbfcd400c, 0x3fc0400c,
+  0xbe72400d, 0x3e56400f, 0xc0164017, 0xbf89401e, 0x3f88401f, 0xbf0f4023, 0x3f03402a, 0xbd70402b, 0x3ff1402d,
+  0xbfcc403b, 0x3f89404a, 0xbf36404b, 0x3e274054,
 };
 
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
@@ -375,31 +290,17 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_rq5_vq4_p16_h4(
 
     // Copy each codebook entry into every bank of shared memory.
     char* v9 = table_addr(codebooks_table);
-    u32 v10, v11;
-    load2(v10, v11, v9 + u64(thread >> 3) * 8);
-    u32 v12, v13;
-    load2(v12, v13, v9 + u64((thread + 512) >> 3) * 8);
-    u32 v14, v15;
-    load2(v14, v15, v9 + u64((thread + 1024) >> 3) * 8);
-    u32 v16, v17;
-    load2(v16, v17, v9 + u64((thread + 1536) >> 3) * 8);
-    u32 v18, v19;
-    load2(v18, v19, v9 + u64((thread + 2048) >> 3) * 8);
-    u32 v20, v21;
-    load2(v20, v21, v9 + u64((thread + 2560) >> 3) * 8);
-    u32 v22, v23;
-    load2(v22, v23, v9 + u64((thread + 3072) >> 3) * 8);
-    u32 v24, v25;
-    load2(v24, v25, v9 + u64((thread + 3584) >> 3) * 8);
-    const u32 v26 = thread * 16;
-    store_shared4(v26, v10, v11, v10, v11);
-    store_shared4<8192>(v26, v12, v13, v12, v13);
-    store_shared4<16384>(v26, v14, v15, v14, v15);
-    store_shared4<24576>(v26, v16, v17, v16, v17);
-    store_shared4<32768>(v26, v18, v19, v18, v19);
-    store_shared4<40960>(v26, v20, v21, v20, v21);
-    store_shared4<49152>(v26, v22, v23, v22, v23);
-    store_shared4<57344>(v26, v24, v25, v24, v25);
+    const u32 v10 = thread >> 3;
+    const u32 v11 = load1(v9 + u64(v10) * 4);
+    const u32 v12 = load1(v9 + u64((thread + 512) >> 3) * 4);
+    const u32 v13 = load1(v9 + u64((thread + 1024) >> 3) * 4);
+    const u32 v14 = load1(v9 + u64((thread + 1536) >> 3) * 4);
+    const u32 member = thread & 7;
+    const u32 v15 = v10 * 256 + member * 16;
+    store_shared4(v15, v11, v11, v11, v11);
+    store_shared4<16384>(v15, v12, v12, v12, v12);
+    store_shared4<32768>(v15, v13, v13, v13, v13);
+    store_shared4<49152>(v15, v14, v14, v14, v14);
     barrier();
     char* exact_first = exact + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
@@ -407,35 +308,35 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_rq5_vq4_p16_h4(
     const u32 cold_stride = cold_page_bytes * kv_heads;
     #pragma unroll 1
     for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
-      const bool v27 = segment + 1 == share_end;
-      char* v28 = segments + u64(segment) * 32;
+      const bool v16 = segment + 1 == share_end;
+      char* v17 = segments + u64(segment) * 32;
       u32 row, slot, cold_first_2, cold_end;
-      load4(row, slot, cold_first_2, cold_end, v28);
+      load4(row, slot, cold_first_2, cold_end, v17);
       u32 exact_first_2, exact_end, row_slot, row_slots;
-      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v28);
-      const bool v29 = v27 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
-      if (v29) {
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v17);
+      const bool v18 = v16 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v18) {
         admit_next();
       }
-      const bool v30 = int(cold_first_2) < int(cold_end);
-      const u32 v31 = cold_first_2 >> 4;
-      const u32 v32 = exact_first_2 >> 4;
-      u32 page_number = load1(tables + u64(v30 ? v31 : v32) * 4);
-      const u32 v33 = v31 + (lane >> 4);
-      if (int(v33 * 16) < int(cold_end)) {
+      const bool v19 = int(cold_first_2) < int(cold_end);
+      const u32 v20 = cold_first_2 >> 4;
+      const u32 v21 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v19 ? v20 : v21) * 4);
+      const u32 v22 = v20 + (lane >> 4);
+      if (int(v22 * 16) < int(cold_end)) {
         // Prefetch the first cold tiles.
-        const u32 v34 = load1(tables + u64(v33) * 4);
-        char* page = cold_first + u64(v34) * cold_stride;
+        const u32 v23 = load1(tables + u64(v22) * 4);
+        char* page = cold_first + u64(v23) * cold_stride;
         #pragma unroll 1
         for (u32 line = (lane & 15) * 128; int(line) < 2400; line += 2048) {
           prefetch_l2(page + u64(line));
         }
       }
-      const u32 v35 = v32 + (lane >> 5);
-      if (int(v35 * 16) < int(exact_end)) {
+      const u32 v24 = v21 + (lane >> 5);
+      if (int(v24 * 16) < int(exact_end)) {
         // Prefetch the first exact tiles.
-        const u32 v36 = load1(tables + u64(v35) * 4);
-        char* page = exact_first + u64(v36) * exact_stride;
+        const u32 v25 = load1(tables + u64(v24) * 4);
+        char* page = exact_first + u64(v25) * exact_stride;
         #pragma unroll 1
         for (u32 line = (lane & 31) * 128; int(line) < 8192; line += 4096) {
           prefetch_l2(page + u64(line));
@@ -445,13 +346,13 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_rq5_vq4_p16_h4(
 
       // Column g of the query is head g/2, channel pairs of parity g%2.
       const u32 g = lane >> 2;
-      const u32 v37 = g >> 1;
-      const u32 v38 = kv_head * group;
-      const u32 v39 = group - 1;
+      const u32 v26 = g >> 1;
+      const u32 v27 = kv_head * group;
+      const u32 v28 = group - 1;
       const u32 t = lane & 3;
-      const u64 v40 = u64(row * heads + (v38 + imin(first_head + v37, v39))) * 256;
-      const u32 v41 = g & 1;
-      char* query = queries + v40 + u64(t * 4 + v41 * 2) * 2;
+      const u64 v29 = u64(row * heads + (v27 + imin(first_head + v26, v28))) * 256;
+      const u32 v30 = g & 1;
+      char* query = queries + v29 + u64(t * 4 + v30 * 2) * 2;
       const u32 q0 = load1(query);
       const u32 q1 = load1<32>(query);
       const u32 q2 = load1<64>(query);
@@ -462,35 +363,35 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_rq5_vq4_p16_h4(
       const u32 q7 = load1<224>(query);
       float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1,
           out0_2_2, out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum;
-      if (v30) {
+      if (v19) {
         // The cold tiles.
-        float v42, v43, v44, v45;
-        mma_f16(v42, v43, v44, v45, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v42, v43, v44, v45, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q2, q3, v42, v43, v44, v45);
-        mma_f16(v42, v43, v44, v45, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q4, q5, v42, v43, v44, v45);
-        mma_f16(v42, v43, v44, v45, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q6, q7, v42, v43, v44, v45);
-        const float query_sum = v42 + v45;
+        float v31, v32, v33, v34;
+        mma_f16(v31, v32, v33, v34, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        mma_f16(v31, v32, v33, v34, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q2, q3, v31, v32, v33, v34);
+        mma_f16(v31, v32, v33, v34, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q4, q5, v31, v32, v33, v34);
+        mma_f16(v31, v32, v33, v34, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q6, q7, v31, v32, v33, v34);
+        const float query_sum = v31 + v34;
         const u32 last = (cold_end - 1) >> 4;
         char* page = cold_first + u64(page_number) * cold_stride;
-        const u64 v46 = u64(lane) * 16;
-        char* v47 = page + v46;
+        const u64 v35 = u64(lane) * 16;
+        char* v36 = page + v35;
         u32 keys0, keys1, keys2, keys3;
-        stream4(keys0, keys1, keys2, keys3, v47);
+        stream4(keys0, keys1, keys2, keys3, v36);
         u32 keys4, keys5, keys6, keys7;
-        stream4<512>(keys4, keys5, keys6, keys7, v47);
-        const u64 v48 = u64(lane) * 8;
+        stream4<512>(keys4, keys5, keys6, keys7, v36);
+        const u64 v37 = u64(lane) * 8;
         u32 keys8, keys9;
-        stream2<1024>(keys8, keys9, page + v48);
-        const u64 v49 = u64(g) * 8;
+        stream2<1024>(keys8, keys9, page + v37);
+        const u64 v38 = u64(g) * 8;
         u32 keys10, keys11;
-        stream2<2304>(keys10, keys11, page + v49);
+        stream2<2304>(keys10, keys11, page + v38);
         u32 values0, values1, values2, values3;
-        stream4<1280>(values0, values1, values2, values3, v47);
+        stream4<1280>(values0, values1, values2, values3, v36);
         u32 values4, values5, values6, values7;
-        stream4<1792>(values4, values5, values6, values7, v47);
-        const u64 v50 = u64(g) * 4;
-        u32 values8 = stream1<2368>(page + v50);
-        const u32 v51 = last + 1;
+        stream4<1792>(values4, values5, values6, values7, v36);
+        const u64 v39 = u64(g) * 4;
+        u32 values8 = stream1<2368>(page + v39);
+        const u32 v40 = last + 1;
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
         out0_0_2 = 0.0f;
@@ -510,106 +411,106 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_rq5_vq4_p16_h4(
         maximum = -3.4028235e+38f;
         sum = 0.0f;
         #pragma unroll 1
-        for (u32 tile = v31; int(tile) < int(v51); ++tile) {
+        for (u32 tile = v20; int(tile) < int(v40); ++tile) {
           const bool more = int(tile) < int(last);
-          const u32 v52 = load1(tables + u64(imin(tile + 1, last)) * 4);
-          char* page_2 = cold_first + u64(v52) * cold_stride;
+          const u32 v41 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v41) * cold_stride;
 
           // Scores: keys times queries.
-          const u32 v53 = (keys0 & 31) | (((keys0 >> 5) & 31) << 16) | 0x64006400;
-          const u32 v54 = ((keys0 >> 10) & 31) | (((keys0 >> 15) & 31) << 16) | 0x64006400;
-          const u32 v55 = ((keys0 >> 20) & 31) | (((keys0 >> 25) & 31) << 16) | 0x64006400;
-          const u32 v56 = (funnel_shr(keys0, keys1, 30) & 31) | (((keys1 >> 3) & 31) << 16);
-          float v57, v58, v59, v60;
-          mma_f16(v57, v58, v59, v60, fma_f16(v53, 0x3c003c00u, 0xe410e410u), fma_f16(v54, 0x3c003c00u, 0xe410e410u),
-              fma_f16(v55, 0x3c003c00u, 0xe410e410u), fma_f16(v56 | 0x64006400, 0x3c003c00u, 0xe410e410u), q0, q1,
+          const u32 v42 = (keys0 & 31) | (((keys0 >> 5) & 31) << 16) | 0x64006400;
+          const u32 v43 = ((keys0 >> 10) & 31) | (((keys0 >> 15) & 31) << 16) | 0x64006400;
+          const u32 v44 = ((keys0 >> 20) & 31) | (((keys0 >> 25) & 31) << 16) | 0x64006400;
+          const u32 v45 = (funnel_shr(keys0, keys1, 30) & 31) | (((keys1 >> 3) & 31) << 16);
+          float v46, v47, v48, v49;
+          mma_f16(v46, v47, v48, v49, fma_f16(v42, 0x3c003c00u, 0xe410e410u), fma_f16(v43, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v44, 0x3c003c00u, 0xe410e410u), fma_f16(v45 | 0x64006400, 0x3c003c00u, 0xe410e410u), q0, q1,
               0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v61 = ((keys1 >> 8) & 31) | (((keys1 >> 13) & 31) << 16) | 0x64006400;
-          const u32 v62 = ((keys1 >> 18) & 31) | (((keys1 >> 23) & 31) << 16) | 0x64006400;
-          const u32 v63 = (funnel_shr(keys1, keys2, 28) & 31) | (((keys2 >> 1) & 31) << 16);
-          const u32 v64 = ((keys2 >> 6) & 31) | (((keys2 >> 11) & 31) << 16) | 0x64006400;
-          mma_f16(v57, v58, v59, v60, fma_f16(v61, 0x3c003c00u, 0xe410e410u), fma_f16(v62, 0x3c003c00u, 0xe410e410u),
-              fma_f16(v63 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v64, 0x3c003c00u, 0xe410e410u), q2, q3, v57,
-              v58, v59, v60);
-          const u32 v65 = ((keys2 >> 16) & 31) | (((keys2 >> 21) & 31) << 16) | 0x64006400;
-          const u32 v66 = ((keys2 >> 26) & 31) | ((funnel_shr(keys2, keys3, 31) & 31) << 16);
-          const u32 v67 = ((keys3 >> 4) & 31) | (((keys3 >> 9) & 31) << 16) | 0x64006400;
-          const u32 v68 = ((keys3 >> 14) & 31) | (((keys3 >> 19) & 31) << 16) | 0x64006400;
-          mma_f16(v57, v58, v59, v60, fma_f16(v65, 0x3c003c00u, 0xe410e410u),
-              fma_f16(v66 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v67, 0x3c003c00u, 0xe410e410u),
-              fma_f16(v68, 0x3c003c00u, 0xe410e410u), q4, q5, v57, v58, v59, v60);
-          const u32 v69 = ((keys3 >> 24) & 31) | ((funnel_shr(keys3, keys4, 29) & 31) << 16);
-          const u32 v70 = ((keys4 >> 2) & 31) | (((keys4 >> 7) & 31) << 16) | 0x64006400;
-          const u32 v71 = ((keys4 >> 12) & 31) | (((keys4 >> 17) & 31) << 16) | 0x64006400;
-          const u32 v72 = ((keys4 >> 22) & 31) | (((keys4 >> 27) & 31) << 16) | 0x64006400;
-          mma_f16(v57, v58, v59, v60, fma_f16(v69 | 0x64006400, 0x3c003c00u, 0xe410e410u),
-              fma_f16(v70, 0x3c003c00u, 0xe410e410u), fma_f16(v71, 0x3c003c00u, 0xe410e410u),
-              fma_f16(v72, 0x3c003c00u, 0xe410e410u), q6, q7, v57, v58, v59, v60);
-          const u32 v73 = (keys5 & 31) | (((keys5 >> 5) & 31) << 16) | 0x64006400;
-          const u32 v74 = ((keys5 >> 10) & 31) | (((keys5 >> 15) & 31) << 16) | 0x64006400;
-          const u32 v75 = ((keys5 >> 20) & 31) | (((keys5 >> 25) & 31) << 16) | 0x64006400;
-          const u32 v76 = (funnel_shr(keys5, keys6, 30) & 31) | (((keys6 >> 3) & 31) << 16);
-          float v77, v78, v79, v80;
-          mma_f16(v77, v78, v79, v80, fma_f16(v73, 0x3c003c00u, 0xe410e410u), fma_f16(v74, 0x3c003c00u, 0xe410e410u),
-              fma_f16(v75, 0x3c003c00u, 0xe410e410u), fma_f16(v76 | 0x64006400, 0x3c003c00u, 0xe410e410u), q0, q1,
+          const u32 v50 = ((keys1 >> 8) & 31) | (((keys1 >> 13) & 31) << 16) | 0x64006400;
+          const u32 v51 = ((keys1 >> 18) & 31) | (((keys1 >> 23) & 31) << 16) | 0x64006400;
+          const u32 v52 = (funnel_shr(keys1, keys2, 28) & 31) | (((keys2 >> 1) & 31) << 16);
+          const u32 v53 = ((keys2 >> 6) & 31) | (((keys2 >> 11) & 31) << 16) | 0x64006400;
+          mma_f16(v46, v47, v48, v49, fma_f16(v50, 0x3c003c00u, 0xe410e410u), fma_f16(v51, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v52 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v53, 0x3c003c00u, 0xe410e410u), q2, q3, v46,
+              v47, v48, v49);
+          const u32 v54 = ((keys2 >> 16) & 31) | (((keys2 >> 21) & 31) << 16) | 0x64006400;
+          const u32 v55 = ((keys2 >> 26) & 31) | ((funnel_shr(keys2, keys3, 31) & 31) << 16);
+          const u32 v56 = ((keys3 >> 4) & 31) | (((keys3 >> 9) & 31) << 16) | 0x64006400;
+          const u32 v57 = ((keys3 >> 14) & 31) | (((keys3 >> 19) & 31) << 16) | 0x64006400;
+          mma_f16(v46, v47, v48, v49, fma_f16(v54, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v55 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v56, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v57, 0x3c003c00u, 0xe410e410u), q4, q5, v46, v47, v48, v49);
+          const u32 v58 = ((keys3 >> 24) & 31) | ((funnel_shr(keys3, keys4, 29) & 31) << 16);
+          const u32 v59 = ((keys4 >> 2) & 31) | (((keys4 >> 7) & 31) << 16) | 0x64006400;
+          const u32 v60 = ((keys4 >> 12) & 31) | (((keys4 >> 17) & 31) << 16) | 0x64006400;
+          const u32 v61 = ((keys4 >> 22) & 31) | (((keys4 >> 27) & 31) << 16) | 0x64006400;
+          mma_f16(v46, v47, v48, v49, fma_f16(v58 | 0x64006400, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v59, 0x3c003c00u, 0xe410e410u), fma_f16(v60, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v61, 0x3c003c00u, 0xe410e410u), q6, q7, v46, v47, v48, v49);
+          const u32 v62 = (keys5 & 31) | (((keys5 >> 5) & 31) << 16) | 0x64006400;
+          const u32 v63 = ((keys5 >> 10) & 31) | (((keys5 >> 15) & 31) << 16) | 0x64006400;
+          const u32 v64 = ((keys5 >> 20) & 31) | (((keys5 >> 25) & 31) << 16) | 0x64006400;
+          const u32 v65 = (funnel_shr(keys5, keys6, 30) & 31) | (((keys6 >> 3) & 31) << 16);
+          float v66, v67, v68, v69;
+          mma_f16(v66, v67, v68, v69, fma_f16(v62, 0x3c003c00u, 0xe410e410u), fma_f16(v63, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v64, 0x3c003c00u, 0xe410e410u), fma_f16(v65 | 0x64006400, 0x3c003c00u, 0xe410e410u), q0, q1,
               0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v81 = ((keys6 >> 8) & 31) | (((keys6 >> 13) & 31) << 16) | 0x64006400;
-          const u32 v82 = ((keys6 >> 18) & 31) | (((keys6 >> 23) & 31) << 16) | 0x64006400;
-          const u32 v83 = (funnel_shr(keys6, keys7, 28) & 31) | (((keys7 >> 1) & 31) << 16);
-          const u32 v84 = ((keys7 >> 6) & 31) | (((keys7 >> 11) & 31) << 16) | 0x64006400;
-          mma_f16(v77, v78, v79, v80, fma_f16(v81, 0x3c003c00u, 0xe410e410u), fma_f16(v82, 0x3c003c00u, 0xe410e410u),
-              fma_f16(v83 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v84, 0x3c003c00u, 0xe410e410u), q2, q3, v77,
-              v78, v79, v80);
-          const u32 v85 = ((keys7 >> 16) & 31) | (((keys7 >> 21) & 31) << 16) | 0x64006400;
-          const u32 v86 = ((keys7 >> 26) & 31) | ((funnel_shr(keys7, keys8, 31) & 31) << 16);
-          const u32 v87 = ((keys8 >> 4) & 31) | (((keys8 >> 9) & 31) << 16) | 0x64006400;
-          const u32 v88 = ((keys8 >> 14) & 31) | (((keys8 >> 19) & 31) << 16) | 0x64006400;
-          mma_f16(v77, v78, v79, v80, fma_f16(v85, 0x3c003c00u, 0xe410e410u),
-              fma_f16(v86 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v87, 0x3c003c00u, 0xe410e410u),
-              fma_f16(v88, 0x3c003c00u, 0xe410e410u), q4, q5, v77, v78, v79, v80);
-          const u32 v89 = ((keys8 >> 24) & 31) | ((funnel_shr(keys8, keys9, 29) & 31) << 16);
-          const u32 v90 = ((keys9 >> 2) & 31) | (((keys9 >> 7) & 31) << 16) | 0x64006400;
-          const u32 v91 = ((keys9 >> 12) & 31) | (((keys9 >> 17) & 31) << 16) | 0x64006400;
-          const u32 v92 = ((keys9 >> 22) & 31) | (((keys9 >> 27) & 31) << 16) | 0x64006400;
-          mma_f16(v77, v78, v79, v80, fma_f16(v89 | 0x64006400, 0x3c003c00u, 0xe410e410u),
-              fma_f16(v90, 0x3c003c00u, 0xe410e410u), fma_f16(v91, 0x3c003c00u, 0xe410e410u),
-              fma_f16(v92, 0x3c003c00u, 0xe410e410u), q6, q7, v77, v78, v79, v80);
-          const float v93 = (v57 + v60) * as_float(keys10 << 16);
-          const float score = fmaf(query_sum, as_float(keys11 << 16), v93);
-          const float v94 = (v77 + v80) * as_float(keys10 & 0xffff0000);
-          const float score_2 = fmaf(query_sum, as_float(keys11 & 0xffff0000), v94);
+          const u32 v70 = ((keys6 >> 8) & 31) | (((keys6 >> 13) & 31) << 16) | 0x64006400;
+          const u32 v71 = ((keys6 >> 18) & 31) | (((keys6 >> 23) & 31) << 16) | 0x64006400;
+          const u32 v72 = (funnel_shr(keys6, keys7, 28) & 31) | (((keys7 >> 1) & 31) << 16);
+          const u32 v73 = ((keys7 >> 6) & 31) | (((keys7 >> 11) & 31) << 16) | 0x64006400;
+          mma_f16(v66, v67, v68, v69, fma_f16(v70, 0x3c003c00u, 0xe410e410u), fma_f16(v71, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v72 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v73, 0x3c003c00u, 0xe410e410u), q2, q3, v66,
+              v67, v68, v69);
+          const u32 v74 = ((keys7 >> 16) & 31) | (((keys7 >> 21) & 31) << 16) | 0x64006400;
+          const u32 v75 = ((keys7 >> 26) & 31) | ((funnel_shr(keys7, keys8, 31) & 31) << 16);
+          const u32 v76 = ((keys8 >> 4) & 31) | (((keys8 >> 9) & 31) << 16) | 0x64006400;
+          const u32 v77 = ((keys8 >> 14) & 31) | (((keys8 >> 19) & 31) << 16) | 0x64006400;
+          mma_f16(v66, v67, v68, v69, fma_f16(v74, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v75 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v76, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v77, 0x3c003c00u, 0xe410e410u), q4, q5, v66, v67, v68, v69);
+          const u32 v78 = ((keys8 >> 24) & 31) | ((funnel_shr(keys8, keys9, 29) & 31) << 16);
+          const u32 v79 = ((keys9 >> 2) & 31) | (((keys9 >> 7) & 31) << 16) | 0x64006400;
+          const u32 v80 = ((keys9 >> 12) & 31) | (((keys9 >> 17) & 31) << 16) | 0x64006400;
+          const u32 v81 = ((keys9 >> 22) & 31) | (((keys9 >> 27) & 31) << 16) | 0x64006400;
+          mma_f16(v66, v67, v68, v69, fma_f16(v78 | 0x64006400, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v79, 0x3c003c00u, 0xe410e410u), fma_f16(v80, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v81, 0x3c003c00u, 0xe410e410u), q6, q7, v66, v67, v68, v69);
+          const float v82 = (v46 + v49) * as_float(keys10 << 16);
+          const float score = fmaf(query_sum, as_float(keys11 << 16), v82);
+          const float v83 = (v66 + v69) * as_float(keys10 & 0xffff0000);
+          const float score_2 = fmaf(query_sum, as_float(keys11 & 0xffff0000), v83);
           if (more) {
-            char* v95 = page_2 + v46;
-            stream4(keys0, keys1, keys2, keys3, v95);
-            stream4<512>(keys4, keys5, keys6, keys7, v95);
-            stream2<1024>(keys8, keys9, page_2 + v48);
-            stream2<2304>(keys10, keys11, page_2 + v49);
+            char* v84 = page_2 + v35;
+            stream4(keys0, keys1, keys2, keys3, v84);
+            stream4<512>(keys4, keys5, keys6, keys7, v84);
+            stream2<1024>(keys8, keys9, page_2 + v37);
+            stream2<2304>(keys10, keys11, page_2 + v38);
           }
-          const u32 v96 = cold_first_2 - tile * 16;
+          const u32 v85 = cold_first_2 - tile * 16;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v97 = rcp(softcap) * 2.88539f;
-            const float v98 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v97) + 1.0f), v98, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v97) + 1.0f), v98, softcap);
+            const float v86 = rcp(softcap) * 2.88539f;
+            const float v87 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v86) + 1.0f), v87, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v86) + 1.0f), v87, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v96) <= int(g) ? score0 : -INFINITY;
-          const float seen_2 = int(v96) <= int(g + 8) ? score1 : -INFINITY;
+          const float seen = int(v85) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v85) <= int(g + 8) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v99 = any_lane(6.0f < highest - maximum);
-          if (v99) {
-            const u32 v100 = shfl_xor(as_int(highest), 4);
-            const float v101 = fmaxf(highest, as_float(v100));
-            const u32 v102 = shfl_xor(as_int(v101), 8);
-            const float v103 = fmaxf(v101, as_float(v102));
-            const u32 v104 = shfl_xor(as_int(v103), 16);
-            const float raised = fmaxf(fmaxf(v103, as_float(v104)), maximum);
+          const bool v88 = any_lane(6.0f < highest - maximum);
+          if (v88) {
+            const u32 v89 = shfl_xor(as_int(highest), 4);
+            const float v90 = fmaxf(highest, as_float(v89));
+            const u32 v91 = shfl_xor(as_int(v90), 8);
+            const float v92 = fmaxf(v90, as_float(v91));
+            const u32 v93 = shfl_xor(as_int(v92), 16);
+            const float raised = fmaxf(fmaxf(v92, as_float(v93)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -635,74 +536,74 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_rq5_vq4_p16_h4(
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const float v105 = weight_2 * as_float(values8 & 0xffff0000);
-          const u32 v106 = pack_bf16(weight * as_float(values8 << 16), v105);
-          const bool v107 = v41 == 0;
-          const u32 v108 = t * 2;
-          const u32 v109 = shfl(v106, v108 * 4 + v37);
-          const u32 v110 = v107 ? 17424u : 4164;
-          const u32 v111 = prmt(v109, 0, v110);
-          const u32 v112 = v107 ? 17458u : 12868;
-          const u32 v113 = prmt(v109, 0, v112);
-          const u32 v114 = shfl(v106, (v108 + 1) * 4 + v37);
-          const u32 v115 = prmt(v114, 0, v110);
-          const u32 v116 = prmt(v114, 0, v112);
-          const u32 v117 = load_shared1(prmt(values0, column, 0x5504));
-          const u32 v118 = load_shared1(prmt(values0, column, 0x5514));
-          const u32 v119 = load_shared1(prmt(values0, column, 0x5524));
-          const u32 v120 = load_shared1(prmt(values0, column, 0x5534));
-          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v117, v118, v119, v120, v111, v115, out0_0_0, out0_0_1,
+          const float v94 = weight_2 * as_float(values8 & 0xffff0000);
+          const u32 v95 = pack_bf16(weight * as_float(values8 << 16), v94);
+          const bool v96 = v30 == 0;
+          const u32 v97 = t * 2;
+          const u32 v98 = shfl(v95, v97 * 4 + v26);
+          const u32 v99 = v96 ? 17424u : 4164;
+          const u32 v100 = prmt(v98, 0, v99);
+          const u32 v101 = v96 ? 17458u : 12868;
+          const u32 v102 = prmt(v98, 0, v101);
+          const u32 v103 = shfl(v95, (v97 + 1) * 4 + v26);
+          const u32 v104 = prmt(v103, 0, v99);
+          const u32 v105 = prmt(v103, 0, v101);
+          const u32 v106 = load_shared1(prmt(values0, column, 0x5504));
+          const u32 v107 = load_shared1(prmt(values0, column, 0x5514));
+          const u32 v108 = load_shared1(prmt(values0, column, 0x5524));
+          const u32 v109 = load_shared1(prmt(values0, column, 0x5534));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v106, v107, v108, v109, v100, v104, out0_0_0, out0_0_1,
               out0_0_2, out0_0_3);
-          const u32 v121 = load_shared1(prmt(values1, column, 0x5504));
-          const u32 v122 = load_shared1(prmt(values1, column, 0x5514));
-          const u32 v123 = load_shared1(prmt(values1, column, 0x5524));
-          const u32 v124 = load_shared1(prmt(values1, column, 0x5534));
-          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v121, v122, v123, v124, v111, v115, out0_1_0, out0_1_1,
+          const u32 v110 = load_shared1(prmt(values1, column, 0x5504));
+          const u32 v111 = load_shared1(prmt(values1, column, 0x5514));
+          const u32 v112 = load_shared1(prmt(values1, column, 0x5524));
+          const u32 v113 = load_shared1(prmt(values1, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v110, v111, v112, v113, v100, v104, out0_1_0, out0_1_1,
               out0_1_2, out0_1_3);
-          const u32 v125 = load_shared1(prmt(values2, column, 0x5504));
-          const u32 v126 = load_shared1(prmt(values2, column, 0x5514));
-          const u32 v127 = load_shared1(prmt(values2, column, 0x5524));
-          const u32 v128 = load_shared1(prmt(values2, column, 0x5534));
-          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v125, v126, v127, v128, v111, v115, out0_2_0, out0_2_1,
+          const u32 v114 = load_shared1(prmt(values2, column, 0x5504));
+          const u32 v115 = load_shared1(prmt(values2, column, 0x5514));
+          const u32 v116 = load_shared1(prmt(values2, column, 0x5524));
+          const u32 v117 = load_shared1(prmt(values2, column, 0x5534));
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v114, v115, v116, v117, v100, v104, out0_2_0, out0_2_1,
               out0_2_2, out0_2_3);
-          const u32 v129 = load_shared1(prmt(values3, column, 0x5504));
-          const u32 v130 = load_shared1(prmt(values3, column, 0x5514));
-          const u32 v131 = load_shared1(prmt(values3, column, 0x5524));
-          const u32 v132 = load_shared1(prmt(values3, column, 0x5534));
-          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v129, v130, v131, v132, v111, v115, out0_3_0, out0_3_1,
+          const u32 v118 = load_shared1(prmt(values3, column, 0x5504));
+          const u32 v119 = load_shared1(prmt(values3, column, 0x5514));
+          const u32 v120 = load_shared1(prmt(values3, column, 0x5524));
+          const u32 v121 = load_shared1(prmt(values3, column, 0x5534));
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v118, v119, v120, v121, v100, v104, out0_3_0, out0_3_1,
               out0_3_2, out0_3_3);
-          const u32 v133 = load_shared1(prmt(values4, column, 0x5504));
-          const u32 v134 = load_shared1(prmt(values4, column, 0x5514));
-          const u32 v135 = load_shared1(prmt(values4, column, 0x5524));
-          const u32 v136 = load_shared1(prmt(values4, column, 0x5534));
-          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v133, v134, v135, v136, v113, v116, out0_0_0, out0_0_1,
+          const u32 v122 = load_shared1(prmt(values4, column, 0x5504));
+          const u32 v123 = load_shared1(prmt(values4, column, 0x5514));
+          const u32 v124 = load_shared1(prmt(values4, column, 0x5524));
+          const u32 v125 = load_shared1(prmt(values4, column, 0x5534));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v122, v123, v124, v125, v102, v105, out0_0_0, out0_0_1,
               out0_0_2, out0_0_3);
-          const u32 v137 = load_shared1(prmt(values5, column, 0x5504));
-          const u32 v138 = load_shared1(prmt(values5, column, 0x5514));
-          const u32 v139 = load_shared1(prmt(values5, column, 0x5524));
-          const u32 v140 = load_shared1(prmt(values5, column, 0x5534));
-          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v137, v138, v139, v140, v113, v116, out0_1_0, out0_1_1,
+          const u32 v126 = load_shared1(prmt(values5, column, 0x5504));
+          const u32 v127 = load_shared1(prmt(values5, column, 0x5514));
+          const u32 v128 = load_shared1(prmt(values5, column, 0x5524));
+          const u32 v129 = load_shared1(prmt(values5, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v126, v127, v128, v129, v102, v105, out0_1_0, out0_1_1,
               out0_1_2, out0_1_3);
-          const u32 v141 = load_shared1(prmt(values6, column, 0x5504));
-          const u32 v142 = load_shared1(prmt(values6, column, 0x5514));
-          const u32 v143 = load_shared1(prmt(values6, column, 0x5524));
-          const u32 v144 = load_shared1(prmt(values6, column, 0x5534));
-          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v141, v142, v143, v144, v113, v116, out0_2_0, out0_2_1,
+          const u32 v130 = load_shared1(prmt(values6, column, 0x5504));
+          const u32 v131 = load_shared1(prmt(values6, column, 0x5514));
+          const u32 v132 = load_shared1(prmt(values6, column, 0x5524));
+          const u32 v133 = load_shared1(prmt(values6, column, 0x5534));
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v130, v131, v132, v133, v102, v105, out0_2_0, out0_2_1,
               out0_2_2, out0_2_3);
-          const u32 v145 = load_shared1(prmt(values7, column, 0x5504));
-          const u32 v146 = load_shared1(prmt(values7, column, 0x5514));
-          const u32 v147 = load_shared1(prmt(values7, column, 0x5524));
-          const u32 v148 = load_shared1(prmt(values7, column, 0x5534));
-          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v145, v146, v147, v148, v113, v116, out0_3_0, out0_3_1,
+          const u32 v134 = load_shared1(prmt(values7, column, 0x5504));
+          const u32 v135 = load_shared1(prmt(values7, column, 0x5514));
+          const u32 v136 = load_shared1(prmt(values7, column, 0x5524));
+          const u32 v137 = load_shared1(prmt(values7, column, 0x5534));
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v134, v135, v136, v137, v102, v105, out0_3_0, out0_3_1,
               out0_3_2, out0_3_3);
           if (more) {
-            char* v149 = page_2 + v46;
-            stream4<1280>(values0, values1, values2, values3, v149);
-            stream4<1792>(values4, values5, values6, values7, v149);
-            values8 = stream1<2368>(page_2 + v50);
+            char* v138 = page_2 + v35;
+            stream4<1280>(values0, values1, values2, values3, v138);
+            stream4<1792>(values4, values5, values6, values7, v138);
+            values8 = stream1<2368>(page_2 + v39);
           }
         }
-        page_number = load1(tables + u64(v32) * 4);
+        page_number = load1(tables + u64(v21) * 4);
       } else {
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
@@ -727,99 +628,99 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_rq5_vq4_p16_h4(
         // The exact tiles.
         const u32 last = (exact_end - 1) >> 4;
         char* page = exact_first + u64(page_number) * exact_stride;
-        const u64 v150 = u64(lane) * 16;
-        char* v151 = page + v150;
+        const u64 v139 = u64(lane) * 16;
+        char* v140 = page + v139;
         u32 keys0, keys1, keys2, keys3;
-        stream4(keys0, keys1, keys2, keys3, v151);
+        stream4(keys0, keys1, keys2, keys3, v140);
         u32 keys4, keys5, keys6, keys7;
-        stream4<512>(keys4, keys5, keys6, keys7, v151);
+        stream4<512>(keys4, keys5, keys6, keys7, v140);
         u32 keys8, keys9, keys10, keys11;
-        stream4<1024>(keys8, keys9, keys10, keys11, v151);
+        stream4<1024>(keys8, keys9, keys10, keys11, v140);
         u32 keys12, keys13, keys14, keys15;
-        stream4<1536>(keys12, keys13, keys14, keys15, v151);
+        stream4<1536>(keys12, keys13, keys14, keys15, v140);
         u32 keys16, keys17, keys18, keys19;
-        stream4<2048>(keys16, keys17, keys18, keys19, v151);
+        stream4<2048>(keys16, keys17, keys18, keys19, v140);
         u32 keys20, keys21, keys22, keys23;
-        stream4<2560>(keys20, keys21, keys22, keys23, v151);
+        stream4<2560>(keys20, keys21, keys22, keys23, v140);
         u32 keys24, keys25, keys26, keys27;
-        stream4<3072>(keys24, keys25, keys26, keys27, v151);
+        stream4<3072>(keys24, keys25, keys26, keys27, v140);
         u32 keys28, keys29, keys30, keys31;
-        stream4<3584>(keys28, keys29, keys30, keys31, v151);
+        stream4<3584>(keys28, keys29, keys30, keys31, v140);
         u32 values0, values1, values2, values3;
-        stream4<4096>(values0, values1, values2, values3, v151);
+        stream4<4096>(values0, values1, values2, values3, v140);
         u32 values4, values5, values6, values7;
-        stream4<4608>(values4, values5, values6, values7, v151);
+        stream4<4608>(values4, values5, values6, values7, v140);
         u32 values8, values9, values10, values11;
-        stream4<5120>(values8, values9, values10, values11, v151);
+        stream4<5120>(values8, values9, values10, values11, v140);
         u32 values12, values13, values14, values15;
-        stream4<5632>(values12, values13, values14, values15, v151);
+        stream4<5632>(values12, values13, values14, values15, v140);
         u32 values16, values17, values18, values19;
-        stream4<6144>(values16, values17, values18, values19, v151);
+        stream4<6144>(values16, values17, values18, values19, v140);
         u32 values20, values21, values22, values23;
-        stream4<6656>(values20, values21, values22, values23, v151);
+        stream4<6656>(values20, values21, values22, values23, v140);
         u32 values24, values25, values26, values27;
-        stream4<7168>(values24, values25, values26, values27, v151);
+        stream4<7168>(values24, values25, values26, values27, v140);
         u32 values28, values29, values30, values31;
-        stream4<7680>(values28, values29, values30, values31, v151);
-        const u32 v152 = last + 1;
+        stream4<7680>(values28, values29, values30, values31, v140);
+        const u32 v141 = last + 1;
         #pragma unroll 1
-        for (u32 tile = v32; int(tile) < int(v152); ++tile) {
+        for (u32 tile = v21; int(tile) < int(v141); ++tile) {
           const bool more = int(tile) < int(last);
-          const u32 v153 = load1(tables + u64(imin(tile + 1, last)) * 4);
-          char* page_2 = exact_first + u64(v153) * exact_stride;
+          const u32 v142 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = exact_first + u64(v142) * exact_stride;
 
           // Scores: keys times queries.
-          float v154, v155, v156, v157;
-          mma_f16(v154, v155, v156, v157, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          mma_f16(v154, v155, v156, v157, keys4, keys5, keys6, keys7, q2, q3, v154, v155, v156, v157);
-          mma_f16(v154, v155, v156, v157, keys8, keys9, keys10, keys11, q4, q5, v154, v155, v156, v157);
-          mma_f16(v154, v155, v156, v157, keys12, keys13, keys14, keys15, q6, q7, v154, v155, v156, v157);
-          float v158, v159, v160, v161;
-          mma_f16(v158, v159, v160, v161, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          mma_f16(v158, v159, v160, v161, keys20, keys21, keys22, keys23, q2, q3, v158, v159, v160, v161);
-          mma_f16(v158, v159, v160, v161, keys24, keys25, keys26, keys27, q4, q5, v158, v159, v160, v161);
-          mma_f16(v158, v159, v160, v161, keys28, keys29, keys30, keys31, q6, q7, v158, v159, v160, v161);
-          const float score = v154 + v157;
-          const float score_2 = v158 + v161;
+          float v143, v144, v145, v146;
+          mma_f16(v143, v144, v145, v146, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v143, v144, v145, v146, keys4, keys5, keys6, keys7, q2, q3, v143, v144, v145, v146);
+          mma_f16(v143, v144, v145, v146, keys8, keys9, keys10, keys11, q4, q5, v143, v144, v145, v146);
+          mma_f16(v143, v144, v145, v146, keys12, keys13, keys14, keys15, q6, q7, v143, v144, v145, v146);
+          float v147, v148, v149, v150;
+          mma_f16(v147, v148, v149, v150, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v147, v148, v149, v150, keys20, keys21, keys22, keys23, q2, q3, v147, v148, v149, v150);
+          mma_f16(v147, v148, v149, v150, keys24, keys25, keys26, keys27, q4, q5, v147, v148, v149, v150);
+          mma_f16(v147, v148, v149, v150, keys28, keys29, keys30, keys31, q6, q7, v147, v148, v149, v150);
+          const float score = v143 + v146;
+          const float score_2 = v147 + v150;
           if (more) {
-            char* v162 = page_2 + v150;
-            stream4(keys0, keys1, keys2, keys3, v162);
-            stream4<512>(keys4, keys5, keys6, keys7, v162);
-            stream4<1024>(keys8, keys9, keys10, keys11, v162);
-            stream4<1536>(keys12, keys13, keys14, keys15, v162);
-            stream4<2048>(keys16, keys17, keys18, keys19, v162);
-            stream4<2560>(keys20, keys21, keys22, keys23, v162);
-            stream4<3072>(keys24, keys25, keys26, keys27, v162);
-            stream4<3584>(keys28, keys29, keys30, keys31, v162);
+            char* v151 = page_2 + v139;
+            stream4(keys0, keys1, keys2, keys3, v151);
+            stream4<512>(keys4, keys5, keys6, keys7, v151);
+            stream4<1024>(keys8, keys9, keys10, keys11, v151);
+            stream4<1536>(keys12, keys13, keys14, keys15, v151);
+            stream4<2048>(keys16, keys17, keys18, keys19, v151);
+            stream4<2560>(keys20, keys21, keys22, keys23, v151);
+            stream4<3072>(keys24, keys25, keys26, keys27, v151);
+            stream4<3584>(keys28, keys29, keys30, keys31, v151);
           }
-          const u32 v163 = tile * 16;
-          const u32 v164 = exact_first_2 - v163;
-          const u32 v165 = exact_end - v163;
+          const u32 v152 = tile * 16;
+          const u32 v153 = exact_first_2 - v152;
+          const u32 v154 = exact_end - v152;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v166 = rcp(softcap) * 2.88539f;
-            const float v167 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v166) + 1.0f), v167, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v166) + 1.0f), v167, softcap);
+            const float v155 = rcp(softcap) * 2.88539f;
+            const float v156 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v155) + 1.0f), v156, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v155) + 1.0f), v156, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v164) <= int(g) && int(g) < int(v165) ? score0 : -INFINITY;
-          const u32 v168 = g + 8;
-          const float seen_2 = int(v164) <= int(v168) && int(v168) < int(v165) ? score1 : -INFINITY;
+          const float seen = int(v153) <= int(g) && int(g) < int(v154) ? score0 : -INFINITY;
+          const u32 v157 = g + 8;
+          const float seen_2 = int(v153) <= int(v157) && int(v157) < int(v154) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v169 = any_lane(6.0f < highest - maximum);
-          if (v169) {
-            const u32 v170 = shfl_xor(as_int(highest), 4);
-            const float v171 = fmaxf(highest, as_float(v170));
-            const u32 v172 = shfl_xor(as_int(v171), 8);
-            const float v173 = fmaxf(v171, as_float(v172));
-            const u32 v174 = shfl_xor(as_int(v173), 16);
-            const float raised = fmaxf(fmaxf(v173, as_float(v174)), maximum);
+          const bool v158 = any_lane(6.0f < highest - maximum);
+          if (v158) {
+            const u32 v159 = shfl_xor(as_int(highest), 4);
+            const float v160 = fmaxf(highest, as_float(v159));
+            const u32 v161 = shfl_xor(as_int(v160), 8);
+            const float v162 = fmaxf(v160, as_float(v161));
+            const u32 v163 = shfl_xor(as_int(v162), 16);
+            const float raised = fmaxf(fmaxf(v162, as_float(v163)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -840,78 +741,78 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_rq5_vq4_p16_h4(
             sum = __fmul_rn(sum, factor);
             maximum = raised;
           }
-          const u32 v175 = t * 2;
-          const bool v176 = int(v175) < int(v165);
-          const u32 v177 = v175 + 1;
-          const bool v178 = int(v177) < int(v165);
-          const bool v179 = int(v175 + 8) < int(v165);
-          const bool v180 = int(v175 + 9) < int(v165);
+          const u32 v164 = t * 2;
+          const bool v165 = int(v164) < int(v154);
+          const u32 v166 = v164 + 1;
+          const bool v167 = int(v166) < int(v154);
+          const bool v168 = int(v164 + 8) < int(v154);
+          const bool v169 = int(v164 + 9) < int(v154);
 
           // Outputs: values times weights.
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const u32 v181 = pack_f16(weight, weight_2);
-          const bool v182 = v41 == 0;
-          const u32 v183 = shfl(v181, v175 * 4 + v37);
-          const u32 v184 = v182 ? 17424u : 4164;
-          const u32 v185 = prmt(v183, 0, v184);
-          const u32 v186 = v182 ? 17458u : 12868;
-          const u32 v187 = prmt(v183, 0, v186);
-          const u32 v188 = shfl(v181, v177 * 4 + v37);
-          const u32 v189 = prmt(v188, 0, v184);
-          const u32 v190 = prmt(v188, 0, v186);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v176 ? values0 : 0, v176 ? values1 : 0, v178 ? values2 : 0,
-              v178 ? values3 : 0, v185, v189, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v176 ? values4 : 0, v176 ? values5 : 0, v178 ? values6 : 0,
-              v178 ? values7 : 0, v185, v189, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v176 ? values8 : 0, v176 ? values9 : 0, v178 ? values10 : 0,
-              v178 ? values11 : 0, v185, v189, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v176 ? values12 : 0, v176 ? values13 : 0,
-              v178 ? values14 : 0, v178 ? values15 : 0, v185, v189, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v179 ? values16 : 0, v179 ? values17 : 0,
-              v180 ? values18 : 0, v180 ? values19 : 0, v187, v190, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v179 ? values20 : 0, v179 ? values21 : 0,
-              v180 ? values22 : 0, v180 ? values23 : 0, v187, v190, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v179 ? values24 : 0, v179 ? values25 : 0,
-              v180 ? values26 : 0, v180 ? values27 : 0, v187, v190, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v179 ? values28 : 0, v179 ? values29 : 0,
-              v180 ? values30 : 0, v180 ? values31 : 0, v187, v190, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          const u32 v170 = pack_f16(weight, weight_2);
+          const bool v171 = v30 == 0;
+          const u32 v172 = shfl(v170, v164 * 4 + v26);
+          const u32 v173 = v171 ? 17424u : 4164;
+          const u32 v174 = prmt(v172, 0, v173);
+          const u32 v175 = v171 ? 17458u : 12868;
+          const u32 v176 = prmt(v172, 0, v175);
+          const u32 v177 = shfl(v170, v166 * 4 + v26);
+          const u32 v178 = prmt(v177, 0, v173);
+          const u32 v179 = prmt(v177, 0, v175);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v165 ? values0 : 0, v165 ? values1 : 0, v167 ? values2 : 0,
+              v167 ? values3 : 0, v174, v178, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v165 ? values4 : 0, v165 ? values5 : 0, v167 ? values6 : 0,
+              v167 ? values7 : 0, v174, v178, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v165 ? values8 : 0, v165 ? values9 : 0, v167 ? values10 : 0,
+              v167 ? values11 : 0, v174, v178, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v165 ? values12 : 0, v165 ? values13 : 0,
+              v167 ? values14 : 0, v167 ? values15 : 0, v174, v178, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v168 ? values16 : 0, v168 ? values17 : 0,
+              v169 ? values18 : 0, v169 ? values19 : 0, v176, v179, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v168 ? values20 : 0, v168 ? values21 : 0,
+              v169 ? values22 : 0, v169 ? values23 : 0, v176, v179, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v168 ? values24 : 0, v168 ? values25 : 0,
+              v169 ? values26 : 0, v169 ? values27 : 0, v176, v179, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v168 ? values28 : 0, v168 ? values29 : 0,
+              v169 ? values30 : 0, v169 ? values31 : 0, v176, v179, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
           if (more) {
-            char* v191 = page_2 + v150;
-            stream4<4096>(values0, values1, values2, values3, v191);
-            stream4<4608>(values4, values5, values6, values7, v191);
-            stream4<5120>(values8, values9, values10, values11, v191);
-            stream4<5632>(values12, values13, values14, values15, v191);
-            stream4<6144>(values16, values17, values18, values19, v191);
-            stream4<6656>(values20, values21, values22, values23, v191);
-            stream4<7168>(values24, values25, values26, values27, v191);
-            stream4<7680>(values28, values29, values30, values31, v191);
+            char* v180 = page_2 + v139;
+            stream4<4096>(values0, values1, values2, values3, v180);
+            stream4<4608>(values4, values5, values6, values7, v180);
+            stream4<5120>(values8, values9, values10, values11, v180);
+            stream4<5632>(values12, values13, values14, values15, v180);
+            stream4<6144>(values16, values17, values18, values19, v180);
+            stream4<6656>(values20, values21, values22, values23, v180);
+            stream4<7168>(values24, values25, values26, values27, v180);
+            stream4<7680>(values28, values29, values30, values31, v180);
           }
         }
       }
-      if (v27) {
+      if (v16) {
         admit_next();
       }
 
       // Leave the partial result.
-      const u32 v192 = shfl_xor(as_int(sum), 4);
-      const float v193 = sum + as_float(v192);
-      const u32 v194 = shfl_xor(as_int(v193), 8);
-      const float v195 = v193 + as_float(v194);
-      const u32 v196 = shfl_xor(as_int(v195), 16);
-      const float v197 = v195 + as_float(v196);
-      const u32 v198 = first_head + t;
-      const u32 v199 = v38 + imin(v198, v39);
-      if (int(v198) < int(group)) {
-        const u32 result = slot * heads + v199;
-        char* v200 = partials + u64(result) * 512 + u64(g) * 16;
-        store4(v200, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-        store4<128>(v200, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-        store4<256>(v200, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
-        store4<384>(v200, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
+      const u32 v181 = shfl_xor(as_int(sum), 4);
+      const float v182 = sum + as_float(v181);
+      const u32 v183 = shfl_xor(as_int(v182), 8);
+      const float v184 = v182 + as_float(v183);
+      const u32 v185 = shfl_xor(as_int(v184), 16);
+      const float v186 = v184 + as_float(v185);
+      const u32 v187 = first_head + t;
+      const u32 v188 = v27 + imin(v187, v28);
+      if (int(v187) < int(group)) {
+        const u32 result = slot * heads + v188;
+        char* v189 = partials + u64(result) * 512 + u64(g) * 16;
+        store4(v189, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v189, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+        store4<256>(v189, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
+        store4<384>(v189, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
         if (g == 0) {
-          store2(stats + u64(result) * 8, as_int(maximum), as_int(v197));
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v186));
         }
       }
       u32 levels = join_levels;
@@ -919,13 +820,13 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_rq5_vq4_p16_h4(
       for (u32 level = 0; int(level) < int(join_levels); ++level) {
         if (int(level) < int(levels)) {
           u32 row_2, slot_2, cold_first_3, cold_end_2;
-          load4(row_2, slot_2, cold_first_3, cold_end_2, v28);
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v17);
           u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
-          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v28);
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v17);
           const u32 shift = level * 4;
           const u32 width = 16u << shift;
           const u32 start = (slot_2 - row_slot_2) & (0 - width);
-          const u32 v201 = row_slot_2 + start;
+          const u32 v190 = row_slot_2 + start;
           const bool root = int(row_slots_2) <= int(width);
           const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
@@ -933,325 +834,322 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_rq5_vq4_p16_h4(
           u32 awaited = children - 1;
           warp_barrier();
           if (lane == 0 && 0 < int(awaited)) {
-            const u32 v202 = (v201 + (1u << shift)) * heads + (v38 + imin(first_head, v39));
-            char* counter = arrivals + u64(v202) * 4;
-            const u32 v203 = atomic_add(counter, 1);
-            awaited -= v203;
+            const u32 v191 = (v190 + (1u << shift)) * heads + (v27 + imin(first_head, v28));
+            char* counter = arrivals + u64(v191) * 4;
+            const u32 v192 = atomic_add(counter, 1);
+            awaited -= v192;
             if (awaited == 0) {
               store1(counter, 0);
             }
           }
           warp_barrier();
-          const u32 v204 = shfl(awaited, 0);
-          const bool came_last = v204 == 0;
+          const u32 v193 = shfl(awaited, 0);
+          const bool came_last = v193 == 0;
           if (came_last) {
             // Join the children.
             #pragma unroll 1
             for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
-              const u32 v205 = heads_done + (lane >> 3);
-              const u32 v206 = first_head + imin(v205, 3);
-              const u32 v207 = v38 + imin(v206, v39);
+              const u32 v194 = heads_done + (lane >> 3);
+              const u32 v195 = first_head + imin(v194, 3);
+              const u32 v196 = v27 + imin(v195, v28);
               float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
                   total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f, total8 = 0.0f,
                   total9 = 0.0f, total10 = 0.0f, total11 = 0.0f, total12 = 0.0f, total13 = 0.0f, total14 = 0.0f,
                   total15 = 0.0f;
               #pragma unroll 1
               for (u32 batch = 0; int(batch) < int(children); batch += 3) {
-                const bool v208 = int(batch) < int(children);
-                const u32 v209 = (v201 + ((v208 ? batch : batch) << shift)) * heads + v207;
-                u32 v210, v211;
-                fresh2(v210, v211, stats + u64(v209) * 8);
-                const float v212 = v208 ? as_float(v211) : 0.0f;
-                const u32 member = thread & 7;
-                const u64 v213 = u64(member) * 16;
-                char* v214 = partials + u64(v209) * 512 + v213;
-                u32 v215, v216, v217, v218;
-                fresh4(v215, v216, v217, v218, v214);
-                u32 v219, v220, v221, v222;
-                fresh4<128>(v219, v220, v221, v222, v214);
-                u32 v223, v224, v225, v226;
-                fresh4<256>(v223, v224, v225, v226, v214);
+                const bool v197 = int(batch) < int(children);
+                const u32 v198 = (v190 + ((v197 ? batch : batch) << shift)) * heads + v196;
+                u32 v199, v200;
+                fresh2(v199, v200, stats + u64(v198) * 8);
+                const float v201 = v197 ? as_float(v200) : 0.0f;
+                const u64 v202 = u64(member) * 16;
+                char* v203 = partials + u64(v198) * 512 + v202;
+                u32 v204, v205, v206, v207;
+                fresh4(v204, v205, v206, v207, v203);
+                u32 v208, v209, v210, v211;
+                fresh4<128>(v208, v209, v210, v211, v203);
+                u32 v212, v213, v214, v215;
+                fresh4<256>(v212, v213, v214, v215, v203);
+                u32 v216, v217, v218, v219;
+                fresh4<384>(v216, v217, v218, v219, v203);
+                const u32 v220 = batch + 1;
+                const bool v221 = int(v220) < int(children);
+                const u32 v222 = (v190 + ((v221 ? v220 : batch) << shift)) * heads + v196;
+                u32 v223, v224;
+                fresh2(v223, v224, stats + u64(v222) * 8);
+                const float v225 = v221 ? as_float(v224) : 0.0f;
+                char* v226 = partials + u64(v222) * 512 + v202;
                 u32 v227, v228, v229, v230;
-                fresh4<384>(v227, v228, v229, v230, v214);
-                const u32 v231 = batch + 1;
-                const bool v232 = int(v231) < int(children);
-                const u32 v233 = (v201 + ((v232 ? v231 : batch) << shift)) * heads + v207;
-                u32 v234, v235;
-                fresh2(v234, v235, stats + u64(v233) * 8);
-                const float v236 = v232 ? as_float(v235) : 0.0f;
-                char* v237 = partials + u64(v233) * 512 + v213;
-                u32 v238, v239, v240, v241;
-                fresh4(v238, v239, v240, v241, v237);
-                u32 v242, v243, v244, v245;
-                fresh4<128>(v242, v243, v244, v245, v237);
-                u32 v246, v247, v248, v249;
-                fresh4<256>(v246, v247, v248, v249, v237);
+                fresh4(v227, v228, v229, v230, v226);
+                u32 v231, v232, v233, v234;
+                fresh4<128>(v231, v232, v233, v234, v226);
+                u32 v235, v236, v237, v238;
+                fresh4<256>(v235, v236, v237, v238, v226);
+                u32 v239, v240, v241, v242;
+                fresh4<384>(v239, v240, v241, v242, v226);
+                const u32 v243 = batch + 2;
+                const bool v244 = int(v243) < int(children);
+                const u32 v245 = (v190 + ((v244 ? v243 : batch) << shift)) * heads + v196;
+                u32 v246, v247;
+                fresh2(v246, v247, stats + u64(v245) * 8);
+                const float v248 = v244 ? as_float(v247) : 0.0f;
+                char* v249 = partials + u64(v245) * 512 + v202;
                 u32 v250, v251, v252, v253;
-                fresh4<384>(v250, v251, v252, v253, v237);
-                const u32 v254 = batch + 2;
-                const bool v255 = int(v254) < int(children);
-                const u32 v256 = (v201 + ((v255 ? v254 : batch) << shift)) * heads + v207;
-                u32 v257, v258;
-                fresh2(v257, v258, stats + u64(v256) * 8);
-                const float v259 = v255 ? as_float(v258) : 0.0f;
-                char* v260 = partials + u64(v256) * 512 + v213;
-                u32 v261, v262, v263, v264;
-                fresh4(v261, v262, v263, v264, v260);
-                u32 v265, v266, v267, v268;
-                fresh4<128>(v265, v266, v267, v268, v260);
-                u32 v269, v270, v271, v272;
-                fresh4<256>(v269, v270, v271, v272, v260);
-                u32 v273, v274, v275, v276;
-                fresh4<384>(v273, v274, v275, v276, v260);
-                const float v277 = fmaxf(fmaxf(maximum_2, as_float(v210)), as_float(v234));
-                const float raised = fmaxf(v277, as_float(v257));
+                fresh4(v250, v251, v252, v253, v249);
+                u32 v254, v255, v256, v257;
+                fresh4<128>(v254, v255, v256, v257, v249);
+                u32 v258, v259, v260, v261;
+                fresh4<256>(v258, v259, v260, v261, v249);
+                u32 v262, v263, v264, v265;
+                fresh4<384>(v262, v263, v264, v265, v249);
+                const float v266 = fmaxf(fmaxf(maximum_2, as_float(v199)), as_float(v223));
+                const float raised = fmaxf(v266, as_float(v246));
                 const float factor = ex2(maximum_2 - raised);
-                const float weight = 0.0f < v212 ? ex2(as_float(v210) - raised) : 0.0f;
-                total0 = fmaf(as_float(v215), weight, total0 * factor);
-                total1 = fmaf(as_float(v216), weight, total1 * factor);
-                total2 = fmaf(as_float(v217), weight, total2 * factor);
-                total3 = fmaf(as_float(v218), weight, total3 * factor);
-                total4 = fmaf(as_float(v219), weight, total4 * factor);
-                total5 = fmaf(as_float(v220), weight, total5 * factor);
-                total6 = fmaf(as_float(v221), weight, total6 * factor);
-                total7 = fmaf(as_float(v222), weight, total7 * factor);
-                total8 = fmaf(as_float(v223), weight, total8 * factor);
-                total9 = fmaf(as_float(v224), weight, total9 * factor);
-                total10 = fmaf(as_float(v225), weight, total10 * factor);
-                total11 = fmaf(as_float(v226), weight, total11 * factor);
-                total12 = fmaf(as_float(v227), weight, total12 * factor);
-                total13 = fmaf(as_float(v228), weight, total13 * factor);
-                total14 = fmaf(as_float(v229), weight, total14 * factor);
-                total15 = fmaf(as_float(v230), weight, total15 * factor);
-                const float weight_2 = 0.0f < v236 ? ex2(as_float(v234) - raised) : 0.0f;
-                sum_2 = fmaf(v236, weight_2, fmaf(v212, weight, sum_2 * factor));
-                const float weight_3 = 0.0f < v259 ? ex2(as_float(v257) - raised) : 0.0f;
-                sum_2 = fmaf(v259, weight_3, sum_2);
-                total0 = fmaf(as_float(v261), weight_3, fmaf(as_float(v238), weight_2, total0));
-                total1 = fmaf(as_float(v262), weight_3, fmaf(as_float(v239), weight_2, total1));
-                total2 = fmaf(as_float(v263), weight_3, fmaf(as_float(v240), weight_2, total2));
-                total3 = fmaf(as_float(v264), weight_3, fmaf(as_float(v241), weight_2, total3));
-                total4 = fmaf(as_float(v265), weight_3, fmaf(as_float(v242), weight_2, total4));
-                total5 = fmaf(as_float(v266), weight_3, fmaf(as_float(v243), weight_2, total5));
-                total6 = fmaf(as_float(v267), weight_3, fmaf(as_float(v244), weight_2, total6));
-                total7 = fmaf(as_float(v268), weight_3, fmaf(as_float(v245), weight_2, total7));
-                total8 = fmaf(as_float(v269), weight_3, fmaf(as_float(v246), weight_2, total8));
-                total9 = fmaf(as_float(v270), weight_3, fmaf(as_float(v247), weight_2, total9));
-                total10 = fmaf(as_float(v271), weight_3, fmaf(as_float(v248), weight_2, total10));
-                total11 = fmaf(as_float(v272), weight_3, fmaf(as_float(v249), weight_2, total11));
-                total12 = fmaf(as_float(v273), weight_3, fmaf(as_float(v250), weight_2, total12));
-                total13 = fmaf(as_float(v274), weight_3, fmaf(as_float(v251), weight_2, total13));
-                total14 = fmaf(as_float(v275), weight_3, fmaf(as_float(v252), weight_2, total14));
-                total15 = fmaf(as_float(v276), weight_3, fmaf(as_float(v253), weight_2, total15));
+                const float weight = 0.0f < v201 ? ex2(as_float(v199) - raised) : 0.0f;
+                total0 = fmaf(as_float(v204), weight, total0 * factor);
+                total1 = fmaf(as_float(v205), weight, total1 * factor);
+                total2 = fmaf(as_float(v206), weight, total2 * factor);
+                total3 = fmaf(as_float(v207), weight, total3 * factor);
+                total4 = fmaf(as_float(v208), weight, total4 * factor);
+                total5 = fmaf(as_float(v209), weight, total5 * factor);
+                total6 = fmaf(as_float(v210), weight, total6 * factor);
+                total7 = fmaf(as_float(v211), weight, total7 * factor);
+                total8 = fmaf(as_float(v212), weight, total8 * factor);
+                total9 = fmaf(as_float(v213), weight, total9 * factor);
+                total10 = fmaf(as_float(v214), weight, total10 * factor);
+                total11 = fmaf(as_float(v215), weight, total11 * factor);
+                total12 = fmaf(as_float(v216), weight, total12 * factor);
+                total13 = fmaf(as_float(v217), weight, total13 * factor);
+                total14 = fmaf(as_float(v218), weight, total14 * factor);
+                total15 = fmaf(as_float(v219), weight, total15 * factor);
+                const float weight_2 = 0.0f < v225 ? ex2(as_float(v223) - raised) : 0.0f;
+                sum_2 = fmaf(v225, weight_2, fmaf(v201, weight, sum_2 * factor));
+                const float weight_3 = 0.0f < v248 ? ex2(as_float(v246) - raised) : 0.0f;
+                sum_2 = fmaf(v248, weight_3, sum_2);
+                total0 = fmaf(as_float(v250), weight_3, fmaf(as_float(v227), weight_2, total0));
+                total1 = fmaf(as_float(v251), weight_3, fmaf(as_float(v228), weight_2, total1));
+                total2 = fmaf(as_float(v252), weight_3, fmaf(as_float(v229), weight_2, total2));
+                total3 = fmaf(as_float(v253), weight_3, fmaf(as_float(v230), weight_2, total3));
+                total4 = fmaf(as_float(v254), weight_3, fmaf(as_float(v231), weight_2, total4));
+                total5 = fmaf(as_float(v255), weight_3, fmaf(as_float(v232), weight_2, total5));
+                total6 = fmaf(as_float(v256), weight_3, fmaf(as_float(v233), weight_2, total6));
+                total7 = fmaf(as_float(v257), weight_3, fmaf(as_float(v234), weight_2, total7));
+                total8 = fmaf(as_float(v258), weight_3, fmaf(as_float(v235), weight_2, total8));
+                total9 = fmaf(as_float(v259), weight_3, fmaf(as_float(v236), weight_2, total9));
+                total10 = fmaf(as_float(v260), weight_3, fmaf(as_float(v237), weight_2, total10));
+                total11 = fmaf(as_float(v261), weight_3, fmaf(as_float(v238), weight_2, total11));
+                total12 = fmaf(as_float(v262), weight_3, fmaf(as_float(v239), weight_2, total12));
+                total13 = fmaf(as_float(v263), weight_3, fmaf(as_float(v240), weight_2, total13));
+                total14 = fmaf(as_float(v264), weight_3, fmaf(as_float(v241), weight_2, total14));
+                total15 = fmaf(as_float(v265), weight_3, fmaf(as_float(v242), weight_2, total15));
                 maximum_2 = raised;
               }
-              const bool v278 = int(v206) < int(group) && int(v205) < 4;
+              const bool v267 = int(v195) < int(group) && int(v194) < 4;
               if (root) {
-                const float v279 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
-                const float v280 = __fmul_rn(total0, v279);
-                const float v281 = __fmul_rn(total1, v279);
-                const float v282 = __fmul_rn(total2, v279);
-                const float v283 = __fmul_rn(total3, v279);
-                const float v284 = __fmul_rn(total4, v279);
-                const float v285 = __fmul_rn(total5, v279);
-                const float v286 = __fmul_rn(total6, v279);
-                const float v287 = __fmul_rn(total7, v279);
-                const float v288 = __fmul_rn(total8, v279);
-                const float v289 = __fmul_rn(total9, v279);
-                const float v290 = __fmul_rn(total10, v279);
-                const float v291 = __fmul_rn(total11, v279);
-                const float v292 = __fmul_rn(total12, v279);
-                const float v293 = __fmul_rn(total13, v279);
-                const float v294 = __fmul_rn(total14, v279);
-                const float v295 = __fmul_rn(total15, v279);
+                const float v268 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v269 = __fmul_rn(total0, v268);
+                const float v270 = __fmul_rn(total1, v268);
+                const float v271 = __fmul_rn(total2, v268);
+                const float v272 = __fmul_rn(total3, v268);
+                const float v273 = __fmul_rn(total4, v268);
+                const float v274 = __fmul_rn(total5, v268);
+                const float v275 = __fmul_rn(total6, v268);
+                const float v276 = __fmul_rn(total7, v268);
+                const float v277 = __fmul_rn(total8, v268);
+                const float v278 = __fmul_rn(total9, v268);
+                const float v279 = __fmul_rn(total10, v268);
+                const float v280 = __fmul_rn(total11, v268);
+                const float v281 = __fmul_rn(total12, v268);
+                const float v282 = __fmul_rn(total13, v268);
+                const float v283 = __fmul_rn(total14, v268);
+                const float v284 = __fmul_rn(total15, v268);
 
                 // Undo the rotation.
-                const float v296 = v280 + v281;
-                const float v297 = v280 - v281;
-                const float v298 = v282 + v283;
-                const float v299 = v282 - v283;
-                const float v300 = v284 + v285;
-                const float v301 = v284 - v285;
-                const float v302 = v286 + v287;
-                const float v303 = v286 - v287;
-                const float v304 = v288 + v289;
-                const float v305 = v288 - v289;
-                const float v306 = v290 + v291;
-                const float v307 = v290 - v291;
-                const float v308 = v292 + v293;
-                const float v309 = v292 - v293;
-                const float v310 = v294 + v295;
-                const float v311 = v294 - v295;
-                const float v312 = v296 + v298;
-                const float v313 = v296 - v298;
-                const float v314 = v297 + v299;
-                const float v315 = v297 - v299;
-                const float v316 = v300 + v302;
-                const float v317 = v300 - v302;
-                const float v318 = v301 + v303;
-                const float v319 = v301 - v303;
-                const float v320 = v304 + v306;
-                const float v321 = v304 - v306;
-                const float v322 = v305 + v307;
-                const float v323 = v305 - v307;
-                const float v324 = v308 + v310;
-                const float v325 = v308 - v310;
-                const float v326 = v309 + v311;
-                const float v327 = v309 - v311;
-                const float v328 = v312 + v316;
-                const float v329 = v312 - v316;
-                const float v330 = v314 + v318;
-                const float v331 = v314 - v318;
-                const float v332 = v313 + v317;
-                const float v333 = v313 - v317;
-                const float v334 = v315 + v319;
-                const float v335 = v315 - v319;
-                const float v336 = v320 + v324;
-                const float v337 = v320 - v324;
-                const float v338 = v322 + v326;
-                const float v339 = v322 - v326;
-                const float v340 = v321 + v325;
-                const float v341 = v321 - v325;
-                const float v342 = v323 + v327;
-                const float v343 = v323 - v327;
-                const float v344 = v328 + v336;
-                const float v345 = v328 - v336;
-                const float v346 = v330 + v338;
-                const float v347 = v330 - v338;
-                const float v348 = v332 + v340;
-                const float v349 = v332 - v340;
-                const float v350 = v334 + v342;
-                const float v351 = v334 - v342;
-                const float v352 = v329 + v337;
-                const float v353 = v329 - v337;
-                const float v354 = v331 + v339;
-                const float v355 = v331 - v339;
-                const float v356 = v333 + v341;
-                const float v357 = v333 - v341;
-                const float v358 = v335 + v343;
-                const float v359 = v335 - v343;
-                const u32 member = thread & 7;
+                const float v285 = v269 + v270;
+                const float v286 = v269 - v270;
+                const float v287 = v271 + v272;
+                const float v288 = v271 - v272;
+                const float v289 = v273 + v274;
+                const float v290 = v273 - v274;
+                const float v291 = v275 + v276;
+                const float v292 = v275 - v276;
+                const float v293 = v277 + v278;
+                const float v294 = v277 - v278;
+                const float v295 = v279 + v280;
+                const float v296 = v279 - v280;
+                const float v297 = v281 + v282;
+                const float v298 = v281 - v282;
+                const float v299 = v283 + v284;
+                const float v300 = v283 - v284;
+                const float v301 = v285 + v287;
+                const float v302 = v285 - v287;
+                const float v303 = v286 + v288;
+                const float v304 = v286 - v288;
+                const float v305 = v289 + v291;
+                const float v306 = v289 - v291;
+                const float v307 = v290 + v292;
+                const float v308 = v290 - v292;
+                const float v309 = v293 + v295;
+                const float v310 = v293 - v295;
+                const float v311 = v294 + v296;
+                const float v312 = v294 - v296;
+                const float v313 = v297 + v299;
+                const float v314 = v297 - v299;
+                const float v315 = v298 + v300;
+                const float v316 = v298 - v300;
+                const float v317 = v301 + v305;
+                const float v318 = v301 - v305;
+                const float v319 = v303 + v307;
+                const float v320 = v303 - v307;
+                const float v321 = v302 + v306;
+                const float v322 = v302 - v306;
+                const float v323 = v304 + v308;
+                const float v324 = v304 - v308;
+                const float v325 = v309 + v313;
+                const float v326 = v309 - v313;
+                const float v327 = v311 + v315;
+                const float v328 = v311 - v315;
+                const float v329 = v310 + v314;
+                const float v330 = v310 - v314;
+                const float v331 = v312 + v316;
+                const float v332 = v312 - v316;
+                const float v333 = v317 + v325;
+                const float v334 = v317 - v325;
+                const float v335 = v319 + v327;
+                const float v336 = v319 - v327;
+                const float v337 = v321 + v329;
+                const float v338 = v321 - v329;
+                const float v339 = v323 + v331;
+                const float v340 = v323 - v331;
+                const float v341 = v318 + v326;
+                const float v342 = v318 - v326;
+                const float v343 = v320 + v328;
+                const float v344 = v320 - v328;
+                const float v345 = v322 + v330;
+                const float v346 = v322 - v330;
+                const float v347 = v324 + v332;
+                const float v348 = v324 - v332;
                 const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
-                const u32 v360 = shfl_xor(as_int(v344), 1);
-                const float v361 = fmaf(v344, sign, as_float(v360));
-                const u32 v362 = shfl_xor(as_int(v346), 1);
-                const float v363 = fmaf(v346, sign, as_float(v362));
-                const u32 v364 = shfl_xor(as_int(v348), 1);
-                const float v365 = fmaf(v348, sign, as_float(v364));
-                const u32 v366 = shfl_xor(as_int(v350), 1);
-                const float v367 = fmaf(v350, sign, as_float(v366));
-                const u32 v368 = shfl_xor(as_int(v352), 1);
-                const float v369 = fmaf(v352, sign, as_float(v368));
-                const u32 v370 = shfl_xor(as_int(v354), 1);
-                const float v371 = fmaf(v354, sign, as_float(v370));
-                const u32 v372 = shfl_xor(as_int(v356), 1);
-                const float v373 = fmaf(v356, sign, as_float(v372));
-                const u32 v374 = shfl_xor(as_int(v358), 1);
-                const float v375 = fmaf(v358, sign, as_float(v374));
-                const u32 v376 = shfl_xor(as_int(v345), 1);
-                const float v377 = fmaf(v345, sign, as_float(v376));
-                const u32 v378 = shfl_xor(as_int(v347), 1);
-                const float v379 = fmaf(v347, sign, as_float(v378));
-                const u32 v380 = shfl_xor(as_int(v349), 1);
-                const float v381 = fmaf(v349, sign, as_float(v380));
-                const u32 v382 = shfl_xor(as_int(v351), 1);
-                const float v383 = fmaf(v351, sign, as_float(v382));
-                const u32 v384 = shfl_xor(as_int(v353), 1);
-                const float v385 = fmaf(v353, sign, as_float(v384));
-                const u32 v386 = shfl_xor(as_int(v355), 1);
-                const float v387 = fmaf(v355, sign, as_float(v386));
-                const u32 v388 = shfl_xor(as_int(v357), 1);
-                const float v389 = fmaf(v357, sign, as_float(v388));
-                const u32 v390 = shfl_xor(as_int(v359), 1);
-                const float v391 = fmaf(v359, sign, as_float(v390));
+                const u32 v349 = shfl_xor(as_int(v333), 1);
+                const float v350 = fmaf(v333, sign, as_float(v349));
+                const u32 v351 = shfl_xor(as_int(v335), 1);
+                const float v352 = fmaf(v335, sign, as_float(v351));
+                const u32 v353 = shfl_xor(as_int(v337), 1);
+                const float v354 = fmaf(v337, sign, as_float(v353));
+                const u32 v355 = shfl_xor(as_int(v339), 1);
+                const float v356 = fmaf(v339, sign, as_float(v355));
+                const u32 v357 = shfl_xor(as_int(v341), 1);
+                const float v358 = fmaf(v341, sign, as_float(v357));
+                const u32 v359 = shfl_xor(as_int(v343), 1);
+                const float v360 = fmaf(v343, sign, as_float(v359));
+                const u32 v361 = shfl_xor(as_int(v345), 1);
+                const float v362 = fmaf(v345, sign, as_float(v361));
+                const u32 v363 = shfl_xor(as_int(v347), 1);
+                const float v364 = fmaf(v347, sign, as_float(v363));
+                const u32 v365 = shfl_xor(as_int(v334), 1);
+                const float v366 = fmaf(v334, sign, as_float(v365));
+                const u32 v367 = shfl_xor(as_int(v336), 1);
+                const float v368 = fmaf(v336, sign, as_float(v367));
+                const u32 v369 = shfl_xor(as_int(v338), 1);
+                const float v370 = fmaf(v338, sign, as_float(v369));
+                const u32 v371 = shfl_xor(as_int(v340), 1);
+                const float v372 = fmaf(v340, sign, as_float(v371));
+                const u32 v373 = shfl_xor(as_int(v342), 1);
+                const float v374 = fmaf(v342, sign, as_float(v373));
+                const u32 v375 = shfl_xor(as_int(v344), 1);
+                const float v376 = fmaf(v344, sign, as_float(v375));
+                const u32 v377 = shfl_xor(as_int(v346), 1);
+                const float v378 = fmaf(v346, sign, as_float(v377));
+                const u32 v379 = shfl_xor(as_int(v348), 1);
+                const float v380 = fmaf(v348, sign, as_float(v379));
                 const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
-                const u32 v392 = shfl_xor(as_int(v361), 2);
-                const float v393 = fmaf(v361, sign_2, as_float(v392));
-                const u32 v394 = shfl_xor(as_int(v363), 2);
-                const float v395 = fmaf(v363, sign_2, as_float(v394));
-                const u32 v396 = shfl_xor(as_int(v365), 2);
-                const float v397 = fmaf(v365, sign_2, as_float(v396));
-                const u32 v398 = shfl_xor(as_int(v367), 2);
-                const float v399 = fmaf(v367, sign_2, as_float(v398));
-                const u32 v400 = shfl_xor(as_int(v369), 2);
-                const float v401 = fmaf(v369, sign_2, as_float(v400));
-                const u32 v402 = shfl_xor(as_int(v371), 2);
-                const float v403 = fmaf(v371, sign_2, as_float(v402));
-                const u32 v404 = shfl_xor(as_int(v373), 2);
-                const float v405 = fmaf(v373, sign_2, as_float(v404));
-                const u32 v406 = shfl_xor(as_int(v375), 2);
-                const float v407 = fmaf(v375, sign_2, as_float(v406));
-                const u32 v408 = shfl_xor(as_int(v377), 2);
-                const float v409 = fmaf(v377, sign_2, as_float(v408));
-                const u32 v410 = shfl_xor(as_int(v379), 2);
-                const float v411 = fmaf(v379, sign_2, as_float(v410));
-                const u32 v412 = shfl_xor(as_int(v381), 2);
-                const float v413 = fmaf(v381, sign_2, as_float(v412));
-                const u32 v414 = shfl_xor(as_int(v383), 2);
-                const float v415 = fmaf(v383, sign_2, as_float(v414));
-                const u32 v416 = shfl_xor(as_int(v385), 2);
-                const float v417 = fmaf(v385, sign_2, as_float(v416));
-                const u32 v418 = shfl_xor(as_int(v387), 2);
-                const float v419 = fmaf(v387, sign_2, as_float(v418));
-                const u32 v420 = shfl_xor(as_int(v389), 2);
-                const float v421 = fmaf(v389, sign_2, as_float(v420));
-                const u32 v422 = shfl_xor(as_int(v391), 2);
-                const float v423 = fmaf(v391, sign_2, as_float(v422));
+                const u32 v381 = shfl_xor(as_int(v350), 2);
+                const float v382 = fmaf(v350, sign_2, as_float(v381));
+                const u32 v383 = shfl_xor(as_int(v352), 2);
+                const float v384 = fmaf(v352, sign_2, as_float(v383));
+                const u32 v385 = shfl_xor(as_int(v354), 2);
+                const float v386 = fmaf(v354, sign_2, as_float(v385));
+                const u32 v387 = shfl_xor(as_int(v356), 2);
+                const float v388 = fmaf(v356, sign_2, as_float(v387));
+                const u32 v389 = shfl_xor(as_int(v358), 2);
+                const float v390 = fmaf(v358, sign_2, as_float(v389));
+                const u32 v391 = shfl_xor(as_int(v360), 2);
+                const float v392 = fmaf(v360, sign_2, as_float(v391));
+                const u32 v393 = shfl_xor(as_int(v362), 2);
+                const float v394 = fmaf(v362, sign_2, as_float(v393));
+                const u32 v395 = shfl_xor(as_int(v364), 2);
+                const float v396 = fmaf(v364, sign_2, as_float(v395));
+                const u32 v397 = shfl_xor(as_int(v366), 2);
+                const float v398 = fmaf(v366, sign_2, as_float(v397));
+                const u32 v399 = shfl_xor(as_int(v368), 2);
+                const float v400 = fmaf(v368, sign_2, as_float(v399));
+                const u32 v401 = shfl_xor(as_int(v370), 2);
+                const float v402 = fmaf(v370, sign_2, as_float(v401));
+                const u32 v403 = shfl_xor(as_int(v372), 2);
+                const float v404 = fmaf(v372, sign_2, as_float(v403));
+                const u32 v405 = shfl_xor(as_int(v374), 2);
+                const float v406 = fmaf(v374, sign_2, as_float(v405));
+                const u32 v407 = shfl_xor(as_int(v376), 2);
+                const float v408 = fmaf(v376, sign_2, as_float(v407));
+                const u32 v409 = shfl_xor(as_int(v378), 2);
+                const float v410 = fmaf(v378, sign_2, as_float(v409));
+                const u32 v411 = shfl_xor(as_int(v380), 2);
+                const float v412 = fmaf(v380, sign_2, as_float(v411));
                 const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
-                const u32 v424 = shfl_xor(as_int(v393), 4);
-                const u32 v425 = shfl_xor(as_int(v395), 4);
-                const u32 v426 = shfl_xor(as_int(v397), 4);
-                const u32 v427 = shfl_xor(as_int(v399), 4);
-                const u32 v428 = shfl_xor(as_int(v401), 4);
-                const u32 v429 = shfl_xor(as_int(v403), 4);
-                const u32 v430 = shfl_xor(as_int(v405), 4);
-                const u32 v431 = shfl_xor(as_int(v407), 4);
-                const u32 v432 = shfl_xor(as_int(v409), 4);
-                const u32 v433 = shfl_xor(as_int(v411), 4);
-                const u32 v434 = shfl_xor(as_int(v413), 4);
-                const u32 v435 = shfl_xor(as_int(v415), 4);
-                const u32 v436 = shfl_xor(as_int(v417), 4);
-                const u32 v437 = shfl_xor(as_int(v419), 4);
-                const u32 v438 = shfl_xor(as_int(v421), 4);
-                const u32 v439 = shfl_xor(as_int(v423), 4);
-                const u32 v440 = as_int(fmaf(v393, sign_3, as_float(v424))) ^ ((73u >> member) << 31);
-                const u32 v441 = as_int(fmaf(v395, sign_3, as_float(v425))) ^ ((16u >> member) << 31);
-                const u32 v442 = as_int(fmaf(v397, sign_3, as_float(v426))) ^ ((14u >> member) << 31);
-                const u32 v443 = as_int(fmaf(v399, sign_3, as_float(v427))) ^ ((198u >> member) << 31);
-                const u32 v444 = as_int(fmaf(v401, sign_3, as_float(v428))) ^ ((196u >> member) << 31);
-                const u32 v445 = as_int(fmaf(v403, sign_3, as_float(v429))) ^ ((26u >> member) << 31);
-                const u32 v446 = as_int(fmaf(v405, sign_3, as_float(v430))) ^ ((7u >> member) << 31);
-                const u32 v447 = as_int(fmaf(v407, sign_3, as_float(v431))) ^ ((151u >> member) << 31);
-                const u32 v448 = as_int(fmaf(v409, sign_3, as_float(v432))) ^ ((65u >> member) << 31);
-                const u32 v449 = as_int(fmaf(v411, sign_3, as_float(v433))) ^ ((155u >> member) << 31);
-                const u32 v450 = as_int(fmaf(v413, sign_3, as_float(v434))) ^ ((223u >> member) << 31);
-                const u32 v451 = as_int(fmaf(v415, sign_3, as_float(v435))) ^ ((60u >> member) << 31);
-                const u32 v452 = as_int(fmaf(v417, sign_3, as_float(v436))) ^ ((149u >> member) << 31);
-                const u32 v453 = as_int(fmaf(v419, sign_3, as_float(v437))) ^ ((242u >> member) << 31);
-                const u32 v454 = as_int(fmaf(v421, sign_3, as_float(v438))) ^ ((100u >> member) << 31);
-                const u32 v455 = as_int(fmaf(v423, sign_3, as_float(v439))) ^ ((254u >> member) << 31);
-                if (v278) {
-                  char* v456 = out + u64(row_2) * out_row_bytes + u64(v207) * 256 + u64(member) * 8;
-                  store2(v456, pack_bf16(as_float(v440), as_float(v441)), pack_bf16(as_float(v442), as_float(v443)));
-                  store2<64>(v456, pack_bf16(as_float(v444), as_float(v445)),
-                      pack_bf16(as_float(v446), as_float(v447)));
-                  store2<128>(v456, pack_bf16(as_float(v448), as_float(v449)),
-                      pack_bf16(as_float(v450), as_float(v451)));
-                  store2<192>(v456, pack_bf16(as_float(v452), as_float(v453)),
-                      pack_bf16(as_float(v454), as_float(v455)));
+                const u32 v413 = shfl_xor(as_int(v382), 4);
+                const u32 v414 = shfl_xor(as_int(v384), 4);
+                const u32 v415 = shfl_xor(as_int(v386), 4);
+                const u32 v416 = shfl_xor(as_int(v388), 4);
+                const u32 v417 = shfl_xor(as_int(v390), 4);
+                const u32 v418 = shfl_xor(as_int(v392), 4);
+                const u32 v419 = shfl_xor(as_int(v394), 4);
+                const u32 v420 = shfl_xor(as_int(v396), 4);
+                const u32 v421 = shfl_xor(as_int(v398), 4);
+                const u32 v422 = shfl_xor(as_int(v400), 4);
+                const u32 v423 = shfl_xor(as_int(v402), 4);
+                const u32 v424 = shfl_xor(as_int(v404), 4);
+                const u32 v425 = shfl_xor(as_int(v406), 4);
+                const u32 v426 = shfl_xor(as_int(v408), 4);
+                const u32 v427 = shfl_xor(as_int(v410), 4);
+                const u32 v428 = shfl_xor(as_int(v412), 4);
+                const u32 v429 = as_int(fmaf(v382, sign_3, as_float(v413))) ^ ((73u >> member) << 31);
+                const u32 v430 = as_int(fmaf(v384, sign_3, as_float(v414))) ^ ((16u >> member) << 31);
+                const u32 v431 = as_int(fmaf(v386, sign_3, as_float(v415))) ^ ((14u >> member) << 31);
+                const u32 v432 = as_int(fmaf(v388, sign_3, as_float(v416))) ^ ((198u >> member) << 31);
+                const u32 v433 = as_int(fmaf(v390, sign_3, as_float(v417))) ^ ((196u >> member) << 31);
+                const u32 v434 = as_int(fmaf(v392, sign_3, as_float(v418))) ^ ((26u >> member) << 31);
+                const u32 v435 = as_int(fmaf(v394, sign_3, as_float(v419))) ^ ((7u >> member) << 31);
+                const u32 v436 = as_int(fmaf(v396, sign_3, as_float(v420))) ^ ((151u >> member) << 31);
+                const u32 v437 = as_int(fmaf(v398, sign_3, as_float(v421))) ^ ((65u >> member) << 31);
+                const u32 v438 = as_int(fmaf(v400, sign_3, as_float(v422))) ^ ((155u >> member) << 31);
+                const u32 v439 = as_int(fmaf(v402, sign_3, as_float(v423))) ^ ((223u >> member) << 31);
+                const u32 v440 = as_int(fmaf(v404, sign_3, as_float(v424))) ^ ((60u >> member) << 31);
+                const u32 v441 = as_int(fmaf(v406, sign_3, as_float(v425))) ^ ((149u >> member) << 31);
+                const u32 v442 = as_int(fmaf(v408, sign_3, as_float(v426))) ^ ((242u >> member) << 31);
+                const u32 v443 = as_int(fmaf(v410, sign_3, as_float(v427))) ^ ((100u >> member) << 31);
+                const u32 v444 = as_int(fmaf(v412, sign_3, as_float(v428))) ^ ((254u >> member) << 31);
+                if (v267) {
+                  char* v445 = out + u64(row_2) * out_row_bytes + u64(v196) * 256 + u64(member) * 8;
+                  store2(v445, pack_bf16(as_float(v429), as_float(v430)), pack_bf16(as_float(v431), as_float(v432)));
+                  store2<64>(v445, pack_bf16(as_float(v433), as_float(v434)),
+                      pack_bf16(as_float(v435), as_float(v436)));
+                  store2<128>(v445, pack_bf16(as_float(v437), as_float(v438)),
+                      pack_bf16(as_float(v439), as_float(v440)));
+                  store2<192>(v445, pack_bf16(as_float(v441), as_float(v442)),
+                      pack_bf16(as_float(v443), as_float(v444)));
                 }
               } else {
                 warp_barrier();
-                if (v278) {
-                  const u32 v457 = (v201 + (0u << shift)) * heads + v207;
-                  const u32 member = thread & 7;
-                  char* v458 = partials + u64(v457) * 512 + u64(member) * 16;
-                  store4(v458, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
-                  store4<128>(v458, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
-                  store4<256>(v458, as_int(total8), as_int(total9), as_int(total10), as_int(total11));
-                  store4<384>(v458, as_int(total12), as_int(total13), as_int(total14), as_int(total15));
+                if (v267) {
+                  const u32 v446 = (v190 + (0u << shift)) * heads + v196;
+                  char* v447 = partials + u64(v446) * 512 + u64(member) * 16;
+                  store4(v447, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v447, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  store4<256>(v447, as_int(total8), as_int(total9), as_int(total10), as_int(total11));
+                  store4<384>(v447, as_int(total12), as_int(total13), as_int(total14), as_int(total15));
                   if (member == 0) {
-                    store2(stats + u64(v457) * 8, as_int(maximum_2), as_int(sum_2));
+                    store2(stats + u64(v446) * 8, as_int(maximum_2), as_int(sum_2));
                   }
                 }
               }

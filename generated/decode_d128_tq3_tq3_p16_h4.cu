@@ -182,36 +182,22 @@ KERF_OP void admit_next() {
   #endif
 }
 
-static __device__ const __align__(16) u32 codebooks_table[256] = {
-  0xc050c050, 0xc050c050, 0xc00ac00a, 0xc00ac00a, 0xc050bd60, 0xc050bd60, 0xc00abfac, 0xc00abfac, 0xc050ba10,
-  0xc050ba10, 0xc00abf42, 0xc00abf42, 0xc050b3d8, 0xc050b3d8, 0xc00abe7b, 0xc00abe7b, 0xc05033d8, 0xc05033d8,
-  0xc00a3e7b, 0xc00a3e7b, 0xc0503a10, 0xc0503a10, 0xc00a3f42, 0xc00a3f42, 0xc0503d60, 0xc0503d60, 0xc00a3fac,
-  0xc00a3fac, 0xc0504050, 0xc0504050, 0xc00a400a, 0xc00a400a, 0xbd60c050, 0xbd60c050, 0xbfacc00a, 0xbfacc00a,
-  0xbd60bd60, 0xbd60bd60, 0xbfacbfac, 0xbfacbfac, 0xbd60ba10, 0xbd60ba10, 0xbfacbf42, 0xbfacbf42, 0xbd60b3d8,
-  0xbd60b3d8, 0xbfacbe7b, 0xbfacbe7b, 0xbd6033d8, 0xbd6033d8, 0xbfac3e7b, 0xbfac3e7b, 0xbd603a10, 0xbd603a10,
-  0xbfac3f42, 0xbfac3f42, 0xbd603d60, 0xbd603d60, 0xbfac3fac, 0xbfac3fac, 0xbd604050, 0xbd604050, 0xbfac400a,
-  0xbfac400a, 0xba10c050, 0xba10c050, 0xbf42c00a, 0xbf42c00a, 0xba10bd60, 0xba10bd60, 0xbf42bfac, 0xbf42bfac,
-  0xba10ba10, 0xba10ba10, 0xbf42bf42, 0xbf42bf42, 0xba10b3d8, 0xba10b3d8, 0xbf42be7b, 0xbf42be7b, 0xba1033d8,
-  0xba1033d8, 0xbf423e7b, 0xbf423e7b, 0xba103a10, 0xba103a10, 0xbf423f42, 0xbf423f42, 0xba103d60, 0xba103d60,
-  0xbf423fac, 0xbf423fac, 0xba104050, 0xba104050, 0xbf42400a, 0xbf42400a, 0xb3d8c050, 0xb3d8c050, 0xbe7bc00a,
-  0xbe7bc00a, 0xb3d8bd60, 0xb3d8bd60, 0xbe7bbfac, 0xbe7bbfac, 0xb3d8ba10, 0xb3d8ba10, 0xbe7bbf42, 0xbe7bbf42,
-  0xb3d8b3d8, 0xb3d8b3d8, 0xbe7bbe7b, 0xbe7bbe7b, 0xb3d833d8, 0xb3d833d8, 0xbe7b3e7b, 0xbe7b3e7b, 0xb3d83a10,
-  0xb3d83a10, 0xbe7b3f42, 0xbe7b3f42, 0xb3d83d60, 0xb3d83d60, 0xbe7b3fac, 0xbe7b3fac, 0xb3d84050, 0xb3d84050,
-  0xbe7b400a, 0xbe7b400a, 0x33d8c050, 0x33d8c050, 0x3e7bc00a, 0x3e7bc00a, 0x33d8bd60, 0x33d8bd60, 0x3e7bbfac,
-  0x3e7bbfac, 0x33d8ba10, 0x33d8ba10, 0x3e7bbf42, 0x3e7bbf42, 0x33d8b3d8, 0x33d8b3d8, 0x3e7bbe7b, 0x3e7bbe7b,
-  0x33d833d8, 0x33d833d8, 0x3e7b3e7b, 0x3e7b3e7b, 0x33d83a10, 0x33d83a10, 0x3e7b3f42, 0x3e7b3f42, 0x33d83d60,
-  0x33d83d60, 0x3e7b3fac, 0x3e7b3fac, 0x33d84050, 0x33d84050, 0x3e7b400a, 0x3e7b400a, 0x3a10c050, 0x3a10c050,
-  0x3f42c00a, 0x3f42c00a, 0x3a10bd60, 0x3a10bd60, 0x3f42bfac, 0x3f42bfac, 0x3a10ba10, 0x3a10ba10, 0x3f42bf42,
-  0x3f42bf42, 0x3a10b3d8, 0x3a10b3d8, 0x3f42be7b, 0x3f42be7b, 0x3a1033d8, 0x3a1033d8, 0x3f423e7b, 0x3f423e7b,
-  0x3a103a10, 0x3a103a10, 0x3f423f42, 0x3f423f42, 0x3a103d60, 0x3a103d60, 0x3f423fac, 0x3f423fac, 0x3a104050,
-  0x3a104050, 0x3f42400a, 0x3f42400a, 0x3d60c050, 0x3d60c050, 0x3facc00a, 0x3facc00a, 0x3d60bd60, 0x3d60bd60,
-  0x3facbfac, 0x3facbfac, 0x3d60ba10, 0x3d60ba10, 0x3facbf42, 0x3facbf42, 0x3d60b3d8, 0x3d60b3d8, 0x3facbe7b,
-  0x3facbe7b, 0x3d6033d8, 0x3d6033d8, 0x3fac3e7b, 0x3fac3e7b, 0x3d603a10, 0x3d603a10, 0x3fac3f42, 0x3fac3f42,
-  0x3d603d60, 0x3d603d60, 0x3fac3fac, 0x3fac3fac, 0x3d604050, 0x3d604050, 0x3fac400a, 0x3fac400a, 0x4050c050,
-  0x4050c050, 0x400ac00a, 0x400ac00a, 0x4050bd60, 0x4050bd60, 0x400abfac, 0x400abfac, 0x4050ba10, 0x4050ba10,
-  0x400abf42, 0x400abf42, 0x4050b3d8, 0x4050b3d8, 0x400abe7b, 0x400abe7b, 0x405033d8, 0x405033d8, 0x400a3e7b,
-  0x400a3e7b, 0x40503a10, 0x40503a10, 0x400a3f42, 0x400a3f42, 0x40503d60, 0x40503d60, 0x400a3fac, 0x400a3fac,
-  0x40504050, 0x40504050, 0x400a400a, 0x400a400a,
+static __device__ const __align__(16) u32 codebooks_table[128] = {
+  0xc050c050, 0xc00ac00a, 0xc050bd60, 0xc00abfac, 0xc050ba10, 0xc00abf42, 0xc050b3d8, 0xc00abe7b, 0xc05033d8,
+  0xc00a3e7b, 0xc0503a10, 0xc00a3f42, 0xc0503d60, 0xc00a3fac, 0xc0504050, 0xc00a400a, 0xbd60c050, 0xbfacc00a,
+  0xbd60bd60, 0xbfacbfac, 0xbd60ba10, 0xbfacbf42, 0xbd60b3d8, 0xbfacbe7b, 0xbd6033d8, 0xbfac3e7b, 0xbd603a10,
+  0xbfac3f42, 0xbd603d60, 0xbfac3fac, 0xbd604050, 0xbfac400a, 0xba10c050, 0xbf42c00a, 0xba10bd60, 0xbf42bfac,
+  0xba10ba10, 0xbf42bf42, 0xba10b3d8, 0xbf42be7b, 0xba1033d8, 0xbf423e7b, 0xba103a10, 0xbf423f42, 0xba103d60,
+  0xbf423fac, 0xba104050, 0xbf42400a, 0xb3d8c050, 0xbe7bc00a, 0xb3d8bd60, 0xbe7bbfac, 0xb3d8ba10, 0xbe7bbf42,
+  0xb3d8b3d8, 0xbe7bbe7b, 0xb3d833d8, 0xbe7b3e7b, 0xb3d83a10, 0xbe7b3f42, 0xb3d83d60, 0xbe7b3fac, 0xb3d84050,
+  0xbe7b400a, 0x33d8c050, 0x3e7bc00a, 0x33d8bd60, 0x3e7bbfac, 0x33d8ba10, 0x3e7bbf42, 0x33d8b3d8, 0x3e7bbe7b,
+  0x33d833d8, 0x3e7b3e7b, 0x33d83a10, 0x3e7b3f42, 0x33d83d60, 0x3e7b3fac, 0x33d84050, 0x3e7b400a, 0x3a10c050,
+  0x3f42c00a, 0x3a10bd60, 0x3f42bfac, 0x3a10ba10, 0x3f42bf42, 0x3a10b3d8, 0x3f42be7b, 0x3a1033d8, 0x3f423e7b,
+  0x3a103a10, 0x3f423f42, 0x3a103d60, 0x3f423fac, 0x3a104050, 0x3f42400a, 0x3d60c050, 0x3facc00a, 0x3d60bd60,
+  0x3facbfac, 0x3d60ba10, 0x3facbf42, 0x3d60b3d8, 0x3facbe7b, 0x3d6033d8, 0x3fac3e7b, 0x3d603a10, 0x3fac3f42,
+  0x3d603d60, 0x3fac3fac, 0x3d604050, 0x3fac400a, 0x4050c050, 0x400ac00a, 0x4050bd60, 0x400abfac, 0x4050ba10,
+  0x400abf42, 0x4050b3d8, 0x400abe7b, 0x405033d8, 0x400a3e7b, 0x40503a10, 0x400a3f42, 0x40503d60, 0x400a3fac,
+  0x40504050, 0x400a400a,
 };
 
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
@@ -284,14 +270,12 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_tq3_tq3_p16_h4(
 
     // Copy each codebook entry into every bank of shared memory.
     char* v9 = table_addr(codebooks_table);
-    u32 v10, v11;
-    load2(v10, v11, v9 + u64(thread >> 3) * 8);
-    u32 v12, v13;
-    load2(v12, v13, v9 + u64(imin(thread + 640, 1023) >> 3) * 8);
-    const u32 v14 = thread * 16;
-    store_shared4(v14, v10, v11, v10, v11);
+    const u32 v10 = load1(v9 + u64(thread >> 3) * 4);
+    const u32 v11 = load1(v9 + u64(imin(thread + 640, 1023) >> 3) * 4);
+    const u32 v12 = (thread >> 4) * 256 + (thread & 15) * 16;
+    store_shared4(v12, v10, v10, v10, v10);
     if (int(thread) < 384) {
-      store_shared4<10240>(v14, v12, v13, v12, v13);
+      store_shared4<10240>(v12, v11, v11, v11, v11);
     }
     barrier();
     char* exact_first = exact + u64(kv_head) * exact_page_bytes;
@@ -300,36 +284,36 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_tq3_tq3_p16_h4(
     const u32 cold_stride = cold_page_bytes * kv_heads;
     #pragma unroll 1
     for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
-      const bool v15 = segment + 1 == share_end;
-      char* v16 = segments + u64(segment) * 32;
+      const bool v13 = segment + 1 == share_end;
+      char* v14 = segments + u64(segment) * 32;
       u32 row, slot, cold_first_2, cold_end;
-      load4(row, slot, cold_first_2, cold_end, v16);
+      load4(row, slot, cold_first_2, cold_end, v14);
       u32 exact_first_2, exact_end, row_slot, row_slots;
-      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v16);
-      const bool v17 = v15 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
-      if (v17) {
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v14);
+      const bool v15 = v13 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v15) {
         admit_next();
       }
-      const bool v18 = int(cold_first_2) < int(cold_end);
-      const u32 v19 = cold_first_2 >> 4;
-      const u32 v20 = exact_first_2 >> 4;
-      u32 page_number = load1(tables + u64(v18 ? v19 : v20) * 4);
-      const u32 v21 = lane >> 3;
-      const u32 v22 = v19 + v21;
-      if (int(v22 * 16) < int(cold_end)) {
+      const bool v16 = int(cold_first_2) < int(cold_end);
+      const u32 v17 = cold_first_2 >> 4;
+      const u32 v18 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v16 ? v17 : v18) * 4);
+      const u32 v19 = lane >> 3;
+      const u32 v20 = v17 + v19;
+      if (int(v20 * 16) < int(cold_end)) {
         // Prefetch the first cold tiles.
-        const u32 v23 = load1(tables + u64(v22) * 4);
-        char* page = cold_first + u64(v23) * cold_stride;
+        const u32 v21 = load1(tables + u64(v20) * 4);
+        char* page = cold_first + u64(v21) * cold_stride;
         #pragma unroll 1
         for (u32 line = (lane & 7) * 128; int(line) < 1600; line += 1024) {
           prefetch_l2(page + u64(line));
         }
       }
-      const u32 v24 = v20 + (lane >> 5);
-      if (int(v24 * 16) < int(exact_end)) {
+      const u32 v22 = v18 + (lane >> 5);
+      if (int(v22 * 16) < int(exact_end)) {
         // Prefetch the first exact tiles.
-        const u32 v25 = load1(tables + u64(v24) * 4);
-        char* page = exact_first + u64(v25) * exact_stride;
+        const u32 v23 = load1(tables + u64(v22) * 4);
+        char* page = exact_first + u64(v23) * exact_stride;
         #pragma unroll 1
         for (u32 line = (lane & 31) * 128; int(line) < 8192; line += 4096) {
           prefetch_l2(page + u64(line));
@@ -339,13 +323,13 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_tq3_tq3_p16_h4(
 
       // Column g of the query is head g/2, channel pairs of parity g%2.
       const u32 g = lane >> 2;
-      const u32 v26 = g >> 1;
-      const u32 v27 = kv_head * group;
-      const u32 v28 = group - 1;
+      const u32 v24 = g >> 1;
+      const u32 v25 = kv_head * group;
+      const u32 v26 = group - 1;
       const u32 t = lane & 3;
-      const u64 v29 = u64(row * heads + (v27 + imin(first_head + v26, v28))) * 256;
-      const u32 v30 = g & 1;
-      char* query = queries + v29 + u64(t * 4 + v30 * 2) * 2;
+      const u64 v27 = u64(row * heads + (v25 + imin(first_head + v24, v26))) * 256;
+      const u32 v28 = g & 1;
+      char* query = queries + v27 + u64(t * 4 + v28 * 2) * 2;
       const u32 q0 = load1(query);
       const u32 q1 = load1<32>(query);
       const u32 q2 = load1<64>(query);
@@ -356,27 +340,27 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_tq3_tq3_p16_h4(
       const u32 q7 = load1<224>(query);
       float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1,
           out0_2_2, out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum;
-      if (v18) {
+      if (v16) {
         // The cold tiles.
         const u32 last = (cold_end - 1) >> 4;
         char* page = cold_first + u64(page_number) * cold_stride;
-        const u64 v31 = u64(lane) * 16;
-        char* v32 = page + v31;
+        const u64 v29 = u64(lane) * 16;
+        char* v30 = page + v29;
         u32 keys0, keys1, keys2, keys3;
-        stream4(keys0, keys1, keys2, keys3, v32);
-        const u64 v33 = u64(lane) * 8;
-        char* v34 = page + v33;
+        stream4(keys0, keys1, keys2, keys3, v30);
+        const u64 v31 = u64(lane) * 8;
+        char* v32 = page + v31;
         u32 keys4, keys5;
-        stream2<512>(keys4, keys5, v34);
-        const u64 v35 = u64(g) * 4;
-        char* v36 = page + v35;
-        u32 keys6 = stream1<1536>(v36);
+        stream2<512>(keys4, keys5, v32);
+        const u64 v33 = u64(g) * 4;
+        char* v34 = page + v33;
+        u32 keys6 = stream1<1536>(v34);
         u32 values0, values1, values2, values3;
-        stream4<768>(values0, values1, values2, values3, v32);
+        stream4<768>(values0, values1, values2, values3, v30);
         u32 values4, values5;
-        stream2<1280>(values4, values5, v34);
-        u32 values6 = stream1<1568>(v36);
-        const u32 v37 = last + 1;
+        stream2<1280>(values4, values5, v32);
+        u32 values6 = stream1<1568>(v34);
+        const u32 v35 = last + 1;
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
         out0_0_2 = 0.0f;
@@ -396,86 +380,86 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_tq3_tq3_p16_h4(
         maximum = -3.4028235e+38f;
         sum = 0.0f;
         #pragma unroll 1
-        for (u32 tile = v19; int(tile) < int(v37); ++tile) {
+        for (u32 tile = v17; int(tile) < int(v35); ++tile) {
           const bool more = int(tile) < int(last);
-          const u32 v38 = load1(tables + u64(imin(tile + 1, last)) * 4);
-          char* page_2 = cold_first + u64(v38) * cold_stride;
+          const u32 v36 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v36) * cold_stride;
 
           // Scores: keys times queries.
-          const u32 v39 = load_shared1(((keys0 << 8) & 0x3f00) | column);
-          const u32 v40 = load_shared1(((keys0 << 2) & 0x3f00) | column);
-          const u32 v41 = load_shared1(((keys0 >> 4) & 0x3f00) | column);
-          const u32 v42 = load_shared1(((keys0 >> 10) & 0x3f00) | column);
-          float v43, v44, v45, v46;
-          mma_f16(v43, v44, v45, v46, v39, v40, v41, v42, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v47 = load_shared1(((keys0 >> 16) & 0x3f00) | column);
-          const u32 v48 = load_shared1((funnel_shr(keys0, keys1, 22) & 0x3f00) | column);
-          const u32 v49 = load_shared1(((keys1 << 4) & 0x3f00) | column);
-          const u32 v50 = load_shared1(((keys1 >> 2) & 0x3f00) | column);
-          mma_f16(v43, v44, v45, v46, v47, v48, v49, v50, q2, q3, v43, v44, v45, v46);
-          const u32 v51 = load_shared1(((keys1 >> 8) & 0x3f00) | column);
-          const u32 v52 = load_shared1(((keys1 >> 14) & 0x3f00) | column);
-          const u32 v53 = load_shared1((funnel_shr(keys1, keys2, 20) & 0x3f00) | column);
-          const u32 v54 = load_shared1(((keys2 << 6) & 0x3f00) | column);
-          mma_f16(v43, v44, v45, v46, v51, v52, v53, v54, q4, q5, v43, v44, v45, v46);
-          const u32 v55 = load_shared1((keys2 & 0x3f00) | column);
-          const u32 v56 = load_shared1(((keys2 >> 6) & 0x3f00) | column);
-          const u32 v57 = load_shared1(((keys2 >> 12) & 0x3f00) | column);
-          const u32 v58 = load_shared1(((keys2 >> 18) & 0x3f00) | column);
-          mma_f16(v43, v44, v45, v46, v55, v56, v57, v58, q6, q7, v43, v44, v45, v46);
-          const u32 v59 = load_shared1(((keys3 << 8) & 0x3f00) | column);
-          const u32 v60 = load_shared1(((keys3 << 2) & 0x3f00) | column);
-          const u32 v61 = load_shared1(((keys3 >> 4) & 0x3f00) | column);
-          const u32 v62 = load_shared1(((keys3 >> 10) & 0x3f00) | column);
-          float v63, v64, v65, v66;
-          mma_f16(v63, v64, v65, v66, v59, v60, v61, v62, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v67 = load_shared1(((keys3 >> 16) & 0x3f00) | column);
-          const u32 v68 = load_shared1((funnel_shr(keys3, keys4, 22) & 0x3f00) | column);
-          const u32 v69 = load_shared1(((keys4 << 4) & 0x3f00) | column);
-          const u32 v70 = load_shared1(((keys4 >> 2) & 0x3f00) | column);
-          mma_f16(v63, v64, v65, v66, v67, v68, v69, v70, q2, q3, v63, v64, v65, v66);
-          const u32 v71 = load_shared1(((keys4 >> 8) & 0x3f00) | column);
-          const u32 v72 = load_shared1(((keys4 >> 14) & 0x3f00) | column);
-          const u32 v73 = load_shared1((funnel_shr(keys4, keys5, 20) & 0x3f00) | column);
-          const u32 v74 = load_shared1(((keys5 << 6) & 0x3f00) | column);
-          mma_f16(v63, v64, v65, v66, v71, v72, v73, v74, q4, q5, v63, v64, v65, v66);
-          const u32 v75 = load_shared1((keys5 & 0x3f00) | column);
-          const u32 v76 = load_shared1(((keys5 >> 6) & 0x3f00) | column);
-          const u32 v77 = load_shared1(((keys5 >> 12) & 0x3f00) | column);
-          const u32 v78 = load_shared1(((keys5 >> 18) & 0x3f00) | column);
-          mma_f16(v63, v64, v65, v66, v75, v76, v77, v78, q6, q7, v63, v64, v65, v66);
-          const float score = __fmul_rn(v43 + v46, as_float(keys6 << 16));
-          const float score_2 = __fmul_rn(v63 + v66, as_float(keys6 & 0xffff0000));
+          const u32 v37 = load_shared1(((keys0 << 8) & 0x3f00) | column);
+          const u32 v38 = load_shared1(((keys0 << 2) & 0x3f00) | column);
+          const u32 v39 = load_shared1(((keys0 >> 4) & 0x3f00) | column);
+          const u32 v40 = load_shared1(((keys0 >> 10) & 0x3f00) | column);
+          float v41, v42, v43, v44;
+          mma_f16(v41, v42, v43, v44, v37, v38, v39, v40, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v45 = load_shared1(((keys0 >> 16) & 0x3f00) | column);
+          const u32 v46 = load_shared1((funnel_shr(keys0, keys1, 22) & 0x3f00) | column);
+          const u32 v47 = load_shared1(((keys1 << 4) & 0x3f00) | column);
+          const u32 v48 = load_shared1(((keys1 >> 2) & 0x3f00) | column);
+          mma_f16(v41, v42, v43, v44, v45, v46, v47, v48, q2, q3, v41, v42, v43, v44);
+          const u32 v49 = load_shared1(((keys1 >> 8) & 0x3f00) | column);
+          const u32 v50 = load_shared1(((keys1 >> 14) & 0x3f00) | column);
+          const u32 v51 = load_shared1((funnel_shr(keys1, keys2, 20) & 0x3f00) | column);
+          const u32 v52 = load_shared1(((keys2 << 6) & 0x3f00) | column);
+          mma_f16(v41, v42, v43, v44, v49, v50, v51, v52, q4, q5, v41, v42, v43, v44);
+          const u32 v53 = load_shared1((keys2 & 0x3f00) | column);
+          const u32 v54 = load_shared1(((keys2 >> 6) & 0x3f00) | column);
+          const u32 v55 = load_shared1(((keys2 >> 12) & 0x3f00) | column);
+          const u32 v56 = load_shared1(((keys2 >> 18) & 0x3f00) | column);
+          mma_f16(v41, v42, v43, v44, v53, v54, v55, v56, q6, q7, v41, v42, v43, v44);
+          const u32 v57 = load_shared1(((keys3 << 8) & 0x3f00) | column);
+          const u32 v58 = load_shared1(((keys3 << 2) & 0x3f00) | column);
+          const u32 v59 = load_shared1(((keys3 >> 4) & 0x3f00) | column);
+          const u32 v60 = load_shared1(((keys3 >> 10) & 0x3f00) | column);
+          float v61, v62, v63, v64;
+          mma_f16(v61, v62, v63, v64, v57, v58, v59, v60, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v65 = load_shared1(((keys3 >> 16) & 0x3f00) | column);
+          const u32 v66 = load_shared1((funnel_shr(keys3, keys4, 22) & 0x3f00) | column);
+          const u32 v67 = load_shared1(((keys4 << 4) & 0x3f00) | column);
+          const u32 v68 = load_shared1(((keys4 >> 2) & 0x3f00) | column);
+          mma_f16(v61, v62, v63, v64, v65, v66, v67, v68, q2, q3, v61, v62, v63, v64);
+          const u32 v69 = load_shared1(((keys4 >> 8) & 0x3f00) | column);
+          const u32 v70 = load_shared1(((keys4 >> 14) & 0x3f00) | column);
+          const u32 v71 = load_shared1((funnel_shr(keys4, keys5, 20) & 0x3f00) | column);
+          const u32 v72 = load_shared1(((keys5 << 6) & 0x3f00) | column);
+          mma_f16(v61, v62, v63, v64, v69, v70, v71, v72, q4, q5, v61, v62, v63, v64);
+          const u32 v73 = load_shared1((keys5 & 0x3f00) | column);
+          const u32 v74 = load_shared1(((keys5 >> 6) & 0x3f00) | column);
+          const u32 v75 = load_shared1(((keys5 >> 12) & 0x3f00) | column);
+          const u32 v76 = load_shared1(((keys5 >> 18) & 0x3f00) | column);
+          mma_f16(v61, v62, v63, v64, v73, v74, v75, v76, q6, q7, v61, v62, v63, v64);
+          const float score = __fmul_rn(v41 + v44, as_float(keys6 << 16));
+          const float score_2 = __fmul_rn(v61 + v64, as_float(keys6 & 0xffff0000));
           if (more) {
-            stream4(keys0, keys1, keys2, keys3, page_2 + v31);
-            stream2<512>(keys4, keys5, page_2 + v33);
-            keys6 = stream1<1536>(page_2 + v35);
+            stream4(keys0, keys1, keys2, keys3, page_2 + v29);
+            stream2<512>(keys4, keys5, page_2 + v31);
+            keys6 = stream1<1536>(page_2 + v33);
           }
-          const u32 v79 = cold_first_2 - tile * 16;
+          const u32 v77 = cold_first_2 - tile * 16;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v80 = rcp(softcap) * 2.88539f;
-            const float v81 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v80) + 1.0f), v81, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v80) + 1.0f), v81, softcap);
+            const float v78 = rcp(softcap) * 2.88539f;
+            const float v79 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v78) + 1.0f), v79, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v78) + 1.0f), v79, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v79) <= int(g) ? score0 : -INFINITY;
-          const float seen_2 = int(v79) <= int(g + 8) ? score1 : -INFINITY;
+          const float seen = int(v77) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v77) <= int(g + 8) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v82 = any_lane(6.0f < highest - maximum);
-          if (v82) {
-            const u32 v83 = shfl_xor(as_int(highest), 4);
-            const float v84 = fmaxf(highest, as_float(v83));
-            const u32 v85 = shfl_xor(as_int(v84), 8);
-            const float v86 = fmaxf(v84, as_float(v85));
-            const u32 v87 = shfl_xor(as_int(v86), 16);
-            const float raised = fmaxf(fmaxf(v86, as_float(v87)), maximum);
+          const bool v80 = any_lane(6.0f < highest - maximum);
+          if (v80) {
+            const u32 v81 = shfl_xor(as_int(highest), 4);
+            const float v82 = fmaxf(highest, as_float(v81));
+            const u32 v83 = shfl_xor(as_int(v82), 8);
+            const float v84 = fmaxf(v82, as_float(v83));
+            const u32 v85 = shfl_xor(as_int(v84), 16);
+            const float raised = fmaxf(fmaxf(v84, as_float(v85)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -501,73 +485,73 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_tq3_tq3_p16_h4(
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const float v88 = weight_2 * as_float(values6 & 0xffff0000);
-          const u32 v89 = pack_bf16(weight * as_float(values6 << 16), v88);
-          const bool v90 = v30 == 0;
-          const u32 v91 = t * 2;
-          const u32 v92 = shfl(v89, v91 * 4 + v26);
-          const u32 v93 = v90 ? 17424u : 4164;
-          const u32 v94 = prmt(v92, 0, v93);
-          const u32 v95 = v90 ? 17458u : 12868;
-          const u32 v96 = prmt(v92, 0, v95);
-          const u32 v97 = shfl(v89, (v91 + 1) * 4 + v26);
-          const u32 v98 = prmt(v97, 0, v93);
-          const u32 v99 = prmt(v97, 0, v95);
-          const u32 v100 = load_shared1<128>(((values0 << 8) & 0x3f00) | column);
-          const u32 v101 = load_shared1<128>(((values0 << 2) & 0x3f00) | column);
-          const u32 v102 = load_shared1<128>(((values0 >> 4) & 0x3f00) | column);
-          const u32 v103 = load_shared1<128>(((values0 >> 10) & 0x3f00) | column);
-          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v100, v101, v102, v103, v94, v98, out0_0_0, out0_0_1,
+          const float v86 = weight_2 * as_float(values6 & 0xffff0000);
+          const u32 v87 = pack_bf16(weight * as_float(values6 << 16), v86);
+          const bool v88 = v28 == 0;
+          const u32 v89 = t * 2;
+          const u32 v90 = shfl(v87, v89 * 4 + v24);
+          const u32 v91 = v88 ? 17424u : 4164;
+          const u32 v92 = prmt(v90, 0, v91);
+          const u32 v93 = v88 ? 17458u : 12868;
+          const u32 v94 = prmt(v90, 0, v93);
+          const u32 v95 = shfl(v87, (v89 + 1) * 4 + v24);
+          const u32 v96 = prmt(v95, 0, v91);
+          const u32 v97 = prmt(v95, 0, v93);
+          const u32 v98 = load_shared1<128>(((values0 << 8) & 0x3f00) | column);
+          const u32 v99 = load_shared1<128>(((values0 << 2) & 0x3f00) | column);
+          const u32 v100 = load_shared1<128>(((values0 >> 4) & 0x3f00) | column);
+          const u32 v101 = load_shared1<128>(((values0 >> 10) & 0x3f00) | column);
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v98, v99, v100, v101, v92, v96, out0_0_0, out0_0_1,
               out0_0_2, out0_0_3);
-          const u32 v104 = load_shared1<128>(((values0 >> 16) & 0x3f00) | column);
-          const u32 v105 = load_shared1<128>((funnel_shr(values0, values1, 22) & 0x3f00) | column);
-          const u32 v106 = load_shared1<128>(((values1 << 4) & 0x3f00) | column);
-          const u32 v107 = load_shared1<128>(((values1 >> 2) & 0x3f00) | column);
-          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v104, v105, v106, v107, v94, v98, out0_1_0, out0_1_1,
+          const u32 v102 = load_shared1<128>(((values0 >> 16) & 0x3f00) | column);
+          const u32 v103 = load_shared1<128>((funnel_shr(values0, values1, 22) & 0x3f00) | column);
+          const u32 v104 = load_shared1<128>(((values1 << 4) & 0x3f00) | column);
+          const u32 v105 = load_shared1<128>(((values1 >> 2) & 0x3f00) | column);
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v102, v103, v104, v105, v92, v96, out0_1_0, out0_1_1,
               out0_1_2, out0_1_3);
-          const u32 v108 = load_shared1<128>(((values1 >> 8) & 0x3f00) | column);
-          const u32 v109 = load_shared1<128>(((values1 >> 14) & 0x3f00) | column);
-          const u32 v110 = load_shared1<128>((funnel_shr(values1, values2, 20) & 0x3f00) | column);
-          const u32 v111 = load_shared1<128>(((values2 << 6) & 0x3f00) | column);
-          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v108, v109, v110, v111, v94, v98, out0_2_0, out0_2_1,
+          const u32 v106 = load_shared1<128>(((values1 >> 8) & 0x3f00) | column);
+          const u32 v107 = load_shared1<128>(((values1 >> 14) & 0x3f00) | column);
+          const u32 v108 = load_shared1<128>((funnel_shr(values1, values2, 20) & 0x3f00) | column);
+          const u32 v109 = load_shared1<128>(((values2 << 6) & 0x3f00) | column);
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v106, v107, v108, v109, v92, v96, out0_2_0, out0_2_1,
               out0_2_2, out0_2_3);
-          const u32 v112 = load_shared1<128>((values2 & 0x3f00) | column);
-          const u32 v113 = load_shared1<128>(((values2 >> 6) & 0x3f00) | column);
-          const u32 v114 = load_shared1<128>(((values2 >> 12) & 0x3f00) | column);
-          const u32 v115 = load_shared1<128>(((values2 >> 18) & 0x3f00) | column);
-          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v112, v113, v114, v115, v94, v98, out0_3_0, out0_3_1,
+          const u32 v110 = load_shared1<128>((values2 & 0x3f00) | column);
+          const u32 v111 = load_shared1<128>(((values2 >> 6) & 0x3f00) | column);
+          const u32 v112 = load_shared1<128>(((values2 >> 12) & 0x3f00) | column);
+          const u32 v113 = load_shared1<128>(((values2 >> 18) & 0x3f00) | column);
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v110, v111, v112, v113, v92, v96, out0_3_0, out0_3_1,
               out0_3_2, out0_3_3);
-          const u32 v116 = load_shared1<128>(((values3 << 8) & 0x3f00) | column);
-          const u32 v117 = load_shared1<128>(((values3 << 2) & 0x3f00) | column);
-          const u32 v118 = load_shared1<128>(((values3 >> 4) & 0x3f00) | column);
-          const u32 v119 = load_shared1<128>(((values3 >> 10) & 0x3f00) | column);
-          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v116, v117, v118, v119, v96, v99, out0_0_0, out0_0_1,
+          const u32 v114 = load_shared1<128>(((values3 << 8) & 0x3f00) | column);
+          const u32 v115 = load_shared1<128>(((values3 << 2) & 0x3f00) | column);
+          const u32 v116 = load_shared1<128>(((values3 >> 4) & 0x3f00) | column);
+          const u32 v117 = load_shared1<128>(((values3 >> 10) & 0x3f00) | column);
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v114, v115, v116, v117, v94, v97, out0_0_0, out0_0_1,
               out0_0_2, out0_0_3);
-          const u32 v120 = load_shared1<128>(((values3 >> 16) & 0x3f00) | column);
-          const u32 v121 = load_shared1<128>((funnel_shr(values3, values4, 22) & 0x3f00) | column);
-          const u32 v122 = load_shared1<128>(((values4 << 4) & 0x3f00) | column);
-          const u32 v123 = load_shared1<128>(((values4 >> 2) & 0x3f00) | column);
-          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v120, v121, v122, v123, v96, v99, out0_1_0, out0_1_1,
+          const u32 v118 = load_shared1<128>(((values3 >> 16) & 0x3f00) | column);
+          const u32 v119 = load_shared1<128>((funnel_shr(values3, values4, 22) & 0x3f00) | column);
+          const u32 v120 = load_shared1<128>(((values4 << 4) & 0x3f00) | column);
+          const u32 v121 = load_shared1<128>(((values4 >> 2) & 0x3f00) | column);
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v118, v119, v120, v121, v94, v97, out0_1_0, out0_1_1,
               out0_1_2, out0_1_3);
-          const u32 v124 = load_shared1<128>(((values4 >> 8) & 0x3f00) | column);
-          const u32 v125 = load_shared1<128>(((values4 >> 14) & 0x3f00) | column);
-          const u32 v126 = load_shared1<128>((funnel_shr(values4, values5, 20) & 0x3f00) | column);
-          const u32 v127 = load_shared1<128>(((values5 << 6) & 0x3f00) | column);
-          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v124, v125, v126, v127, v96, v99, out0_2_0, out0_2_1,
+          const u32 v122 = load_shared1<128>(((values4 >> 8) & 0x3f00) | column);
+          const u32 v123 = load_shared1<128>(((values4 >> 14) & 0x3f00) | column);
+          const u32 v124 = load_shared1<128>((funnel_shr(values4, values5, 20) & 0x3f00) | column);
+          const u32 v125 = load_shared1<128>(((values5 << 6) & 0x3f00) | column);
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v122, v123, v124, v125, v94, v97, out0_2_0, out0_2_1,
               out0_2_2, out0_2_3);
-          const u32 v128 = load_shared1<128>((values5 & 0x3f00) | column);
-          const u32 v129 = load_shared1<128>(((values5 >> 6) & 0x3f00) | column);
-          const u32 v130 = load_shared1<128>(((values5 >> 12) & 0x3f00) | column);
-          const u32 v131 = load_shared1<128>(((values5 >> 18) & 0x3f00) | column);
-          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v128, v129, v130, v131, v96, v99, out0_3_0, out0_3_1,
+          const u32 v126 = load_shared1<128>((values5 & 0x3f00) | column);
+          const u32 v127 = load_shared1<128>(((values5 >> 6) & 0x3f00) | column);
+          const u32 v128 = load_shared1<128>(((values5 >> 12) & 0x3f00) | column);
+          const u32 v129 = load_shared1<128>(((values5 >> 18) & 0x3f00) | column);
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v126, v127, v128, v129, v94, v97, out0_3_0, out0_3_1,
               out0_3_2, out0_3_3);
           if (more) {
-            stream4<768>(values0, values1, values2, values3, page_2 + v31);
-            stream2<1280>(values4, values5, page_2 + v33);
-            values6 = stream1<1568>(page_2 + v35);
+            stream4<768>(values0, values1, values2, values3, page_2 + v29);
+            stream2<1280>(values4, values5, page_2 + v31);
+            values6 = stream1<1568>(page_2 + v33);
           }
         }
-        page_number = load1(tables + u64(v20) * 4);
+        page_number = load1(tables + u64(v18) * 4);
       } else {
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
@@ -593,73 +577,73 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_tq3_tq3_p16_h4(
         const u32 last = (exact_end - 1) >> 4;
         u32 tile_page = page_number;
         #pragma unroll 1
-        for (u32 tile = v20; int(tile) < int(last + 1); ++tile) {
+        for (u32 tile = v18; int(tile) < int(last + 1); ++tile) {
           char* page = exact_first + u64(tile_page) * exact_stride;
           tile_page = load1(tables + u64(imin(tile + 1, last)) * 4);
 
           // Scores: keys times queries.
-          char* v132 = page + u64(lane) * 16;
+          char* v130 = page + u64(lane) * 16;
           u32 key_bits0, key_bits1, key_bits2, key_bits3;
-          stream4(key_bits0, key_bits1, key_bits2, key_bits3, v132);
+          stream4(key_bits0, key_bits1, key_bits2, key_bits3, v130);
           u32 key_bits4, key_bits5, key_bits6, key_bits7;
-          stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v132);
+          stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v130);
           u32 key_bits8, key_bits9, key_bits10, key_bits11;
-          stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v132);
+          stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v130);
           u32 key_bits12, key_bits13, key_bits14, key_bits15;
-          stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v132);
+          stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v130);
           u32 key_bits16, key_bits17, key_bits18, key_bits19;
-          stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v132);
+          stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v130);
           u32 key_bits20, key_bits21, key_bits22, key_bits23;
-          stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v132);
+          stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v130);
           u32 key_bits24, key_bits25, key_bits26, key_bits27;
-          stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v132);
+          stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v130);
           u32 key_bits28, key_bits29, key_bits30, key_bits31;
-          stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v132);
-          float v133, v134, v135, v136;
-          mma_f16(v133, v134, v135, v136, key_bits0, key_bits1, key_bits2, key_bits3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          mma_f16(v133, v134, v135, v136, key_bits4, key_bits5, key_bits6, key_bits7, q2, q3, v133, v134, v135, v136);
-          mma_f16(v133, v134, v135, v136, key_bits8, key_bits9, key_bits10, key_bits11, q4, q5, v133, v134, v135, v136);
-          mma_f16(v133, v134, v135, v136, key_bits12, key_bits13, key_bits14, key_bits15, q6, q7, v133, v134, v135,
-              v136);
-          float v137, v138, v139, v140;
-          mma_f16(v137, v138, v139, v140, key_bits16, key_bits17, key_bits18, key_bits19, q0, q1, 0.0f, 0.0f, 0.0f,
+          stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v130);
+          float v131, v132, v133, v134;
+          mma_f16(v131, v132, v133, v134, key_bits0, key_bits1, key_bits2, key_bits3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v131, v132, v133, v134, key_bits4, key_bits5, key_bits6, key_bits7, q2, q3, v131, v132, v133, v134);
+          mma_f16(v131, v132, v133, v134, key_bits8, key_bits9, key_bits10, key_bits11, q4, q5, v131, v132, v133, v134);
+          mma_f16(v131, v132, v133, v134, key_bits12, key_bits13, key_bits14, key_bits15, q6, q7, v131, v132, v133,
+              v134);
+          float v135, v136, v137, v138;
+          mma_f16(v135, v136, v137, v138, key_bits16, key_bits17, key_bits18, key_bits19, q0, q1, 0.0f, 0.0f, 0.0f,
               0.0f);
-          mma_f16(v137, v138, v139, v140, key_bits20, key_bits21, key_bits22, key_bits23, q2, q3, v137, v138, v139,
-              v140);
-          mma_f16(v137, v138, v139, v140, key_bits24, key_bits25, key_bits26, key_bits27, q4, q5, v137, v138, v139,
-              v140);
-          mma_f16(v137, v138, v139, v140, key_bits28, key_bits29, key_bits30, key_bits31, q6, q7, v137, v138, v139,
-              v140);
-          const float score = v133 + v136;
-          const float score_2 = v137 + v140;
-          const u32 v141 = tile * 16;
-          const u32 v142 = exact_first_2 - v141;
-          const u32 v143 = exact_end - v141;
+          mma_f16(v135, v136, v137, v138, key_bits20, key_bits21, key_bits22, key_bits23, q2, q3, v135, v136, v137,
+              v138);
+          mma_f16(v135, v136, v137, v138, key_bits24, key_bits25, key_bits26, key_bits27, q4, q5, v135, v136, v137,
+              v138);
+          mma_f16(v135, v136, v137, v138, key_bits28, key_bits29, key_bits30, key_bits31, q6, q7, v135, v136, v137,
+              v138);
+          const float score = v131 + v134;
+          const float score_2 = v135 + v138;
+          const u32 v139 = tile * 16;
+          const u32 v140 = exact_first_2 - v139;
+          const u32 v141 = exact_end - v139;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v144 = rcp(softcap) * 2.88539f;
-            const float v145 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v144) + 1.0f), v145, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v144) + 1.0f), v145, softcap);
+            const float v142 = rcp(softcap) * 2.88539f;
+            const float v143 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v142) + 1.0f), v143, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v142) + 1.0f), v143, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v142) <= int(g) && int(g) < int(v143) ? score0 : -INFINITY;
-          const u32 v146 = g + 8;
-          const float seen_2 = int(v142) <= int(v146) && int(v146) < int(v143) ? score1 : -INFINITY;
+          const float seen = int(v140) <= int(g) && int(g) < int(v141) ? score0 : -INFINITY;
+          const u32 v144 = g + 8;
+          const float seen_2 = int(v140) <= int(v144) && int(v144) < int(v141) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v147 = any_lane(6.0f < highest - maximum);
-          if (v147) {
-            const u32 v148 = shfl_xor(as_int(highest), 4);
-            const float v149 = fmaxf(highest, as_float(v148));
-            const u32 v150 = shfl_xor(as_int(v149), 8);
-            const float v151 = fmaxf(v149, as_float(v150));
-            const u32 v152 = shfl_xor(as_int(v151), 16);
-            const float raised = fmaxf(fmaxf(v151, as_float(v152)), maximum);
+          const bool v145 = any_lane(6.0f < highest - maximum);
+          if (v145) {
+            const u32 v146 = shfl_xor(as_int(highest), 4);
+            const float v147 = fmaxf(highest, as_float(v146));
+            const u32 v148 = shfl_xor(as_int(v147), 8);
+            const float v149 = fmaxf(v147, as_float(v148));
+            const u32 v150 = shfl_xor(as_int(v149), 16);
+            const float raised = fmaxf(fmaxf(v149, as_float(v150)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -681,82 +665,82 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_tq3_tq3_p16_h4(
             maximum = raised;
           }
           u32 value_bits0, value_bits1, value_bits2, value_bits3;
-          stream4<4096>(value_bits0, value_bits1, value_bits2, value_bits3, v132);
+          stream4<4096>(value_bits0, value_bits1, value_bits2, value_bits3, v130);
           u32 value_bits4, value_bits5, value_bits6, value_bits7;
-          stream4<4608>(value_bits4, value_bits5, value_bits6, value_bits7, v132);
+          stream4<4608>(value_bits4, value_bits5, value_bits6, value_bits7, v130);
           u32 value_bits8, value_bits9, value_bits10, value_bits11;
-          stream4<5120>(value_bits8, value_bits9, value_bits10, value_bits11, v132);
+          stream4<5120>(value_bits8, value_bits9, value_bits10, value_bits11, v130);
           u32 value_bits12, value_bits13, value_bits14, value_bits15;
-          stream4<5632>(value_bits12, value_bits13, value_bits14, value_bits15, v132);
+          stream4<5632>(value_bits12, value_bits13, value_bits14, value_bits15, v130);
           u32 value_bits16, value_bits17, value_bits18, value_bits19;
-          stream4<6144>(value_bits16, value_bits17, value_bits18, value_bits19, v132);
+          stream4<6144>(value_bits16, value_bits17, value_bits18, value_bits19, v130);
           u32 value_bits20, value_bits21, value_bits22, value_bits23;
-          stream4<6656>(value_bits20, value_bits21, value_bits22, value_bits23, v132);
+          stream4<6656>(value_bits20, value_bits21, value_bits22, value_bits23, v130);
           u32 value_bits24, value_bits25, value_bits26, value_bits27;
-          stream4<7168>(value_bits24, value_bits25, value_bits26, value_bits27, v132);
+          stream4<7168>(value_bits24, value_bits25, value_bits26, value_bits27, v130);
           u32 value_bits28, value_bits29, value_bits30, value_bits31;
-          stream4<7680>(value_bits28, value_bits29, value_bits30, value_bits31, v132);
-          const u32 v153 = t * 2;
-          const bool v154 = int(v153) < int(v143);
-          const u32 v155 = v153 + 1;
-          const bool v156 = int(v155) < int(v143);
-          const bool v157 = int(v153 + 8) < int(v143);
-          const bool v158 = int(v153 + 9) < int(v143);
+          stream4<7680>(value_bits28, value_bits29, value_bits30, value_bits31, v130);
+          const u32 v151 = t * 2;
+          const bool v152 = int(v151) < int(v141);
+          const u32 v153 = v151 + 1;
+          const bool v154 = int(v153) < int(v141);
+          const bool v155 = int(v151 + 8) < int(v141);
+          const bool v156 = int(v151 + 9) < int(v141);
 
           // Outputs: values times weights.
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const u32 v159 = pack_f16(weight, weight_2);
-          const bool v160 = v30 == 0;
-          const u32 v161 = shfl(v159, v153 * 4 + v26);
-          const u32 v162 = v160 ? 17424u : 4164;
-          const u32 v163 = prmt(v161, 0, v162);
-          const u32 v164 = v160 ? 17458u : 12868;
-          const u32 v165 = prmt(v161, 0, v164);
-          const u32 v166 = shfl(v159, v155 * 4 + v26);
-          const u32 v167 = prmt(v166, 0, v162);
-          const u32 v168 = prmt(v166, 0, v164);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v154 ? value_bits0 : 0, v154 ? value_bits1 : 0,
-              v156 ? value_bits2 : 0, v156 ? value_bits3 : 0, v163, v167, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v154 ? value_bits4 : 0, v154 ? value_bits5 : 0,
-              v156 ? value_bits6 : 0, v156 ? value_bits7 : 0, v163, v167, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v154 ? value_bits8 : 0, v154 ? value_bits9 : 0,
-              v156 ? value_bits10 : 0, v156 ? value_bits11 : 0, v163, v167, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v154 ? value_bits12 : 0, v154 ? value_bits13 : 0,
-              v156 ? value_bits14 : 0, v156 ? value_bits15 : 0, v163, v167, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v157 ? value_bits16 : 0, v157 ? value_bits17 : 0,
-              v158 ? value_bits18 : 0, v158 ? value_bits19 : 0, v165, v168, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v157 ? value_bits20 : 0, v157 ? value_bits21 : 0,
-              v158 ? value_bits22 : 0, v158 ? value_bits23 : 0, v165, v168, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v157 ? value_bits24 : 0, v157 ? value_bits25 : 0,
-              v158 ? value_bits26 : 0, v158 ? value_bits27 : 0, v165, v168, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v157 ? value_bits28 : 0, v157 ? value_bits29 : 0,
-              v158 ? value_bits30 : 0, v158 ? value_bits31 : 0, v165, v168, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          const u32 v157 = pack_f16(weight, weight_2);
+          const bool v158 = v28 == 0;
+          const u32 v159 = shfl(v157, v151 * 4 + v24);
+          const u32 v160 = v158 ? 17424u : 4164;
+          const u32 v161 = prmt(v159, 0, v160);
+          const u32 v162 = v158 ? 17458u : 12868;
+          const u32 v163 = prmt(v159, 0, v162);
+          const u32 v164 = shfl(v157, v153 * 4 + v24);
+          const u32 v165 = prmt(v164, 0, v160);
+          const u32 v166 = prmt(v164, 0, v162);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v152 ? value_bits0 : 0, v152 ? value_bits1 : 0,
+              v154 ? value_bits2 : 0, v154 ? value_bits3 : 0, v161, v165, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v152 ? value_bits4 : 0, v152 ? value_bits5 : 0,
+              v154 ? value_bits6 : 0, v154 ? value_bits7 : 0, v161, v165, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v152 ? value_bits8 : 0, v152 ? value_bits9 : 0,
+              v154 ? value_bits10 : 0, v154 ? value_bits11 : 0, v161, v165, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v152 ? value_bits12 : 0, v152 ? value_bits13 : 0,
+              v154 ? value_bits14 : 0, v154 ? value_bits15 : 0, v161, v165, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v155 ? value_bits16 : 0, v155 ? value_bits17 : 0,
+              v156 ? value_bits18 : 0, v156 ? value_bits19 : 0, v163, v166, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v155 ? value_bits20 : 0, v155 ? value_bits21 : 0,
+              v156 ? value_bits22 : 0, v156 ? value_bits23 : 0, v163, v166, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v155 ? value_bits24 : 0, v155 ? value_bits25 : 0,
+              v156 ? value_bits26 : 0, v156 ? value_bits27 : 0, v163, v166, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v155 ? value_bits28 : 0, v155 ? value_bits29 : 0,
+              v156 ? value_bits30 : 0, v156 ? value_bits31 : 0, v163, v166, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
         }
       }
-      if (v15) {
+      if (v13) {
         admit_next();
       }
 
       // Leave the partial result.
-      const u32 v169 = shfl_xor(as_int(sum), 4);
-      const float v170 = sum + as_float(v169);
-      const u32 v171 = shfl_xor(as_int(v170), 8);
+      const u32 v167 = shfl_xor(as_int(sum), 4);
+      const float v168 = sum + as_float(v167);
+      const u32 v169 = shfl_xor(as_int(v168), 8);
+      const float v170 = v168 + as_float(v169);
+      const u32 v171 = shfl_xor(as_int(v170), 16);
       const float v172 = v170 + as_float(v171);
-      const u32 v173 = shfl_xor(as_int(v172), 16);
-      const float v174 = v172 + as_float(v173);
-      const u32 v175 = first_head + t;
-      const u32 v176 = v27 + imin(v175, v28);
-      if (int(v175) < int(group)) {
-        const u32 result = slot * heads + v176;
-        char* v177 = partials + u64(result) * 512 + u64(g) * 16;
-        store4(v177, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-        store4<128>(v177, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-        store4<256>(v177, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
-        store4<384>(v177, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
+      const u32 v173 = first_head + t;
+      const u32 v174 = v25 + imin(v173, v26);
+      if (int(v173) < int(group)) {
+        const u32 result = slot * heads + v174;
+        char* v175 = partials + u64(result) * 512 + u64(g) * 16;
+        store4(v175, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v175, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+        store4<256>(v175, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
+        store4<384>(v175, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
         if (g == 0) {
-          store2(stats + u64(result) * 8, as_int(maximum), as_int(v174));
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v172));
         }
       }
       u32 levels = join_levels;
@@ -764,13 +748,13 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_tq3_tq3_p16_h4(
       for (u32 level = 0; int(level) < int(join_levels); ++level) {
         if (int(level) < int(levels)) {
           u32 row_2, slot_2, cold_first_3, cold_end_2;
-          load4(row_2, slot_2, cold_first_3, cold_end_2, v16);
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v14);
           u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
-          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v16);
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v14);
           const u32 shift = level * 4;
           const u32 width = 16u << shift;
           const u32 start = (slot_2 - row_slot_2) & (0 - width);
-          const u32 v178 = row_slot_2 + start;
+          const u32 v176 = row_slot_2 + start;
           const bool root = int(row_slots_2) <= int(width);
           const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
@@ -778,121 +762,123 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_tq3_tq3_p16_h4(
           u32 awaited = children - 1;
           warp_barrier();
           if (lane == 0 && 0 < int(awaited)) {
-            const u32 v179 = (v178 + (1u << shift)) * heads + (v27 + imin(first_head, v28));
-            char* counter = arrivals + u64(v179) * 4;
-            const u32 v180 = atomic_add(counter, 1);
-            awaited -= v180;
+            const u32 v177 = (v176 + (1u << shift)) * heads + (v25 + imin(first_head, v26));
+            char* counter = arrivals + u64(v177) * 4;
+            const u32 v178 = atomic_add(counter, 1);
+            awaited -= v178;
             if (awaited == 0) {
               store1(counter, 0);
             }
           }
           warp_barrier();
-          const u32 v181 = shfl(awaited, 0);
-          const bool came_last = v181 == 0;
+          const u32 v179 = shfl(awaited, 0);
+          const bool came_last = v179 == 0;
           if (came_last) {
             // Join the children.
             #pragma unroll 1
             for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
-              const u32 v182 = heads_done + v21;
-              const u32 v183 = first_head + imin(v182, 3);
-              const u32 v184 = v27 + imin(v183, v28);
+              const u32 v180 = heads_done + v19;
+              const u32 v181 = first_head + imin(v180, 3);
+              const u32 v182 = v25 + imin(v181, v26);
               float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
                   total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f, total8 = 0.0f,
                   total9 = 0.0f, total10 = 0.0f, total11 = 0.0f, total12 = 0.0f, total13 = 0.0f, total14 = 0.0f,
                   total15 = 0.0f;
               #pragma unroll 1
               for (u32 batch = 0; int(batch) < int(children); batch += 2) {
-                const bool v185 = int(batch) < int(children);
-                const u32 v186 = (v178 + ((v185 ? batch : batch) << shift)) * heads + v184;
-                u32 v187, v188;
-                fresh2(v187, v188, stats + u64(v186) * 8);
-                const float v189 = v185 ? as_float(v188) : 0.0f;
+                const bool v183 = int(batch) < int(children);
+                const u32 v184 = (v176 + ((v183 ? batch : batch) << shift)) * heads + v182;
+                u32 v185, v186;
+                fresh2(v185, v186, stats + u64(v184) * 8);
+                const float v187 = v183 ? as_float(v186) : 0.0f;
                 const u32 member = thread & 7;
-                const u64 v190 = u64(member) * 16;
-                char* v191 = partials + u64(v186) * 512 + v190;
-                u32 v192, v193, v194, v195;
-                fresh4(v192, v193, v194, v195, v191);
-                u32 v196, v197, v198, v199;
-                fresh4<128>(v196, v197, v198, v199, v191);
-                u32 v200, v201, v202, v203;
-                fresh4<256>(v200, v201, v202, v203, v191);
-                u32 v204, v205, v206, v207;
-                fresh4<384>(v204, v205, v206, v207, v191);
-                const u32 v208 = batch + 1;
-                const bool v209 = int(v208) < int(children);
-                const u32 v210 = (v178 + ((v209 ? v208 : batch) << shift)) * heads + v184;
-                u32 v211, v212;
-                fresh2(v211, v212, stats + u64(v210) * 8);
-                const float v213 = v209 ? as_float(v212) : 0.0f;
-                char* v214 = partials + u64(v210) * 512 + v190;
-                u32 v215, v216, v217, v218;
-                fresh4(v215, v216, v217, v218, v214);
-                u32 v219, v220, v221, v222;
-                fresh4<128>(v219, v220, v221, v222, v214);
-                u32 v223, v224, v225, v226;
-                fresh4<256>(v223, v224, v225, v226, v214);
-                u32 v227, v228, v229, v230;
-                fresh4<384>(v227, v228, v229, v230, v214);
-                const float raised = fmaxf(fmaxf(maximum_2, as_float(v187)), as_float(v211));
+                const u64 v188 = u64(member) * 16;
+                char* v189 = partials + u64(v184) * 512 + v188;
+                u32 v190, v191, v192, v193;
+                fresh4(v190, v191, v192, v193, v189);
+                u32 v194, v195, v196, v197;
+                fresh4<128>(v194, v195, v196, v197, v189);
+                u32 v198, v199, v200, v201;
+                fresh4<256>(v198, v199, v200, v201, v189);
+                u32 v202, v203, v204, v205;
+                fresh4<384>(v202, v203, v204, v205, v189);
+                const u32 v206 = batch + 1;
+                const bool v207 = int(v206) < int(children);
+                const u32 v208 = (v176 + ((v207 ? v206 : batch) << shift)) * heads + v182;
+                u32 v209, v210;
+                fresh2(v209, v210, stats + u64(v208) * 8);
+                const float v211 = v207 ? as_float(v210) : 0.0f;
+                char* v212 = partials + u64(v208) * 512 + v188;
+                u32 v213, v214, v215, v216;
+                fresh4(v213, v214, v215, v216, v212);
+                u32 v217, v218, v219, v220;
+                fresh4<128>(v217, v218, v219, v220, v212);
+                u32 v221, v222, v223, v224;
+                fresh4<256>(v221, v222, v223, v224, v212);
+                u32 v225, v226, v227, v228;
+                fresh4<384>(v225, v226, v227, v228, v212);
+                const float raised = fmaxf(fmaxf(maximum_2, as_float(v185)), as_float(v209));
                 const float factor = ex2(maximum_2 - raised);
-                const float weight = 0.0f < v189 ? ex2(as_float(v187) - raised) : 0.0f;
-                total0 = fmaf(as_float(v192), weight, total0 * factor);
-                total1 = fmaf(as_float(v193), weight, total1 * factor);
-                total2 = fmaf(as_float(v194), weight, total2 * factor);
-                total3 = fmaf(as_float(v195), weight, total3 * factor);
-                total4 = fmaf(as_float(v196), weight, total4 * factor);
-                total5 = fmaf(as_float(v197), weight, total5 * factor);
-                total6 = fmaf(as_float(v198), weight, total6 * factor);
-                total7 = fmaf(as_float(v199), weight, total7 * factor);
-                total8 = fmaf(as_float(v200), weight, total8 * factor);
-                total9 = fmaf(as_float(v201), weight, total9 * factor);
-                total10 = fmaf(as_float(v202), weight, total10 * factor);
-                total11 = fmaf(as_float(v203), weight, total11 * factor);
-                total12 = fmaf(as_float(v204), weight, total12 * factor);
-                total13 = fmaf(as_float(v205), weight, total13 * factor);
-                total14 = fmaf(as_float(v206), weight, total14 * factor);
-                total15 = fmaf(as_float(v207), weight, total15 * factor);
-                const float weight_2 = 0.0f < v213 ? ex2(as_float(v211) - raised) : 0.0f;
-                sum_2 = fmaf(v213, weight_2, fmaf(v189, weight, sum_2 * factor));
-                total0 = fmaf(as_float(v215), weight_2, total0);
-                total1 = fmaf(as_float(v216), weight_2, total1);
-                total2 = fmaf(as_float(v217), weight_2, total2);
-                total3 = fmaf(as_float(v218), weight_2, total3);
-                total4 = fmaf(as_float(v219), weight_2, total4);
-                total5 = fmaf(as_float(v220), weight_2, total5);
-                total6 = fmaf(as_float(v221), weight_2, total6);
-                total7 = fmaf(as_float(v222), weight_2, total7);
-                total8 = fmaf(as_float(v223), weight_2, total8);
-                total9 = fmaf(as_float(v224), weight_2, total9);
-                total10 = fmaf(as_float(v225), weight_2, total10);
-                total11 = fmaf(as_float(v226), weight_2, total11);
-                total12 = fmaf(as_float(v227), weight_2, total12);
-                total13 = fmaf(as_float(v228), weight_2, total13);
-                total14 = fmaf(as_float(v229), weight_2, total14);
-                total15 = fmaf(as_float(v230), weight_2, total15);
+                const float weight = 0.0f < v187 ? ex2(as_float(v185) - raised) : 0.0f;
+                total0 = fmaf(as_float(v190), weight, total0 * factor);
+                total1 = fmaf(as_float(v191), weight, total1 * factor);
+                total2 = fmaf(as_float(v192), weight, total2 * factor);
+                total3 = fmaf(as_float(v193), weight, total3 * factor);
+                total4 = fmaf(as_float(v194), weight, total4 * factor);
+                total5 = fmaf(as_float(v195), weight, total5 * factor);
+                total6 = fmaf(as_float(v196), weight, total6 * factor);
+                total7 = fmaf(as_float(v197), weight, total7 * factor);
+                total8 = fmaf(as_float(v198), weight, total8 * factor);
+                total9 = fmaf(as_float(v199), weight, total9 * factor);
+                total10 = fmaf(as_float(v200), weight, total10 * factor);
+                total11 = fmaf(as_float(v201), weight, total11 * factor);
+                total12 = fmaf(as_float(v202), weight, total12 * factor);
+                total13 = fmaf(as_float(v203), weight, total13 * factor);
+                total14 = fmaf(as_float(v204), weight, total14 * factor);
+                total15 = fmaf(as_float(v205), weight, total15 * factor);
+                const float weight_2 = 0.0f < v211 ? ex2(as_float(v209) - raised) : 0.0f;
+                sum_2 = fmaf(v211, weight_2, fmaf(v187, weight, sum_2 * factor));
+                total0 = fmaf(as_float(v213), weight_2, total0);
+                total1 = fmaf(as_float(v214), weight_2, total1);
+                total2 = fmaf(as_float(v215), weight_2, total2);
+                total3 = fmaf(as_float(v216), weight_2, total3);
+                total4 = fmaf(as_float(v217), weight_2, total4);
+                total5 = fmaf(as_float(v218), weight_2, total5);
+                total6 = fmaf(as_float(v219), weight_2, total6);
+                total7 = fmaf(as_float(v220), weight_2, total7);
+                total8 = fmaf(as_float(v221), weight_2, total8);
+                total9 = fmaf(as_float(v222), weight_2, total9);
+                total10 = fmaf(as_float(v223), weight_2, total10);
+                total11 = fmaf(as_float(v224), weight_2, total11);
+                total12 = fmaf(as_float(v225), weight_2, total12);
+                total13 = fmaf(as_float(v226), weight_2, total13);
+                total14 = fmaf(as_float(v227), weight_2, total14);
+                total15 = fmaf(as_float(v228), weight_2, total15);
                 maximum_2 = raised;
               }
-              const bool v231 = int(v183) < int(group) && int(v182) < 4;
+              const bool v229 = int(v181) < int(group) && int(v180) < 4;
               if (root) {
-                const float v232 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
-                const float v233 = __fmul_rn(total0, v232);
-                const float v234 = __fmul_rn(total1, v232);
-                const float v235 = __fmul_rn(total2, v232);
-                const float v236 = __fmul_rn(total3, v232);
-                const float v237 = __fmul_rn(total4, v232);
-                const float v238 = __fmul_rn(total5, v232);
-                const float v239 = __fmul_rn(total6, v232);
-                const float v240 = __fmul_rn(total7, v232);
-                const float v241 = __fmul_rn(total8, v232);
-                const float v242 = __fmul_rn(total9, v232);
-                const float v243 = __fmul_rn(total10, v232);
-                const float v244 = __fmul_rn(total11, v232);
-                const float v245 = __fmul_rn(total12, v232);
-                const float v246 = __fmul_rn(total13, v232);
-                const float v247 = __fmul_rn(total14, v232);
-                const float v248 = __fmul_rn(total15, v232);
+                const float v230 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v231 = __fmul_rn(total0, v230);
+                const float v232 = __fmul_rn(total1, v230);
+                const float v233 = __fmul_rn(total2, v230);
+                const float v234 = __fmul_rn(total3, v230);
+                const float v235 = __fmul_rn(total4, v230);
+                const float v236 = __fmul_rn(total5, v230);
+                const float v237 = __fmul_rn(total6, v230);
+                const float v238 = __fmul_rn(total7, v230);
+                const float v239 = __fmul_rn(total8, v230);
+                const float v240 = __fmul_rn(total9, v230);
+                const float v241 = __fmul_rn(total10, v230);
+                const float v242 = __fmul_rn(total11, v230);
+                const float v243 = __fmul_rn(total12, v230);
+                const float v244 = __fmul_rn(total13, v230);
+                const float v245 = __fmul_rn(total14, v230);
+                const float v246 = __fmul_rn(total15, v230);
 
                 // Undo the rotation.
+                const float v247 = v231 + v232;
+                const float v248 = v231 - v232;
                 const float v249 = v233 + v234;
                 const float v250 = v233 - v234;
                 const float v251 = v235 + v236;
@@ -907,58 +893,58 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_tq3_tq3_p16_h4(
                 const float v260 = v243 - v244;
                 const float v261 = v245 + v246;
                 const float v262 = v245 - v246;
-                const float v263 = v247 + v248;
-                const float v264 = v247 - v248;
-                const float v265 = v249 + v251;
-                const float v266 = v249 - v251;
-                const float v267 = v250 + v252;
-                const float v268 = v250 - v252;
-                const float v269 = v253 + v255;
-                const float v270 = v253 - v255;
-                const float v271 = v254 + v256;
-                const float v272 = v254 - v256;
-                const float v273 = v257 + v259;
-                const float v274 = v257 - v259;
-                const float v275 = v258 + v260;
-                const float v276 = v258 - v260;
-                const float v277 = v261 + v263;
-                const float v278 = v261 - v263;
-                const float v279 = v262 + v264;
-                const float v280 = v262 - v264;
+                const float v263 = v247 + v249;
+                const float v264 = v247 - v249;
+                const float v265 = v248 + v250;
+                const float v266 = v248 - v250;
+                const float v267 = v251 + v253;
+                const float v268 = v251 - v253;
+                const float v269 = v252 + v254;
+                const float v270 = v252 - v254;
+                const float v271 = v255 + v257;
+                const float v272 = v255 - v257;
+                const float v273 = v256 + v258;
+                const float v274 = v256 - v258;
+                const float v275 = v259 + v261;
+                const float v276 = v259 - v261;
+                const float v277 = v260 + v262;
+                const float v278 = v260 - v262;
+                const float v279 = v263 + v267;
+                const float v280 = v263 - v267;
                 const float v281 = v265 + v269;
                 const float v282 = v265 - v269;
-                const float v283 = v267 + v271;
-                const float v284 = v267 - v271;
+                const float v283 = v264 + v268;
+                const float v284 = v264 - v268;
                 const float v285 = v266 + v270;
                 const float v286 = v266 - v270;
-                const float v287 = v268 + v272;
-                const float v288 = v268 - v272;
+                const float v287 = v271 + v275;
+                const float v288 = v271 - v275;
                 const float v289 = v273 + v277;
                 const float v290 = v273 - v277;
-                const float v291 = v275 + v279;
-                const float v292 = v275 - v279;
+                const float v291 = v272 + v276;
+                const float v292 = v272 - v276;
                 const float v293 = v274 + v278;
                 const float v294 = v274 - v278;
-                const float v295 = v276 + v280;
-                const float v296 = v276 - v280;
+                const float v295 = v279 + v287;
+                const float v296 = v279 - v287;
                 const float v297 = v281 + v289;
                 const float v298 = v281 - v289;
                 const float v299 = v283 + v291;
                 const float v300 = v283 - v291;
                 const float v301 = v285 + v293;
                 const float v302 = v285 - v293;
-                const float v303 = v287 + v295;
-                const float v304 = v287 - v295;
+                const float v303 = v280 + v288;
+                const float v304 = v280 - v288;
                 const float v305 = v282 + v290;
                 const float v306 = v282 - v290;
                 const float v307 = v284 + v292;
                 const float v308 = v284 - v292;
                 const float v309 = v286 + v294;
                 const float v310 = v286 - v294;
-                const float v311 = v288 + v296;
-                const float v312 = v288 - v296;
                 const u32 member = thread & 7;
                 const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
+                const u32 v311 = shfl_xor(as_int(v295), 1);
+                const float v312 = fmaf(v295, sign, as_float(v311));
                 const u32 v313 = shfl_xor(as_int(v297), 1);
                 const float v314 = fmaf(v297, sign, as_float(v313));
                 const u32 v315 = shfl_xor(as_int(v299), 1);
@@ -973,8 +959,8 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_tq3_tq3_p16_h4(
                 const float v324 = fmaf(v307, sign, as_float(v323));
                 const u32 v325 = shfl_xor(as_int(v309), 1);
                 const float v326 = fmaf(v309, sign, as_float(v325));
-                const u32 v327 = shfl_xor(as_int(v311), 1);
-                const float v328 = fmaf(v311, sign, as_float(v327));
+                const u32 v327 = shfl_xor(as_int(v296), 1);
+                const float v328 = fmaf(v296, sign, as_float(v327));
                 const u32 v329 = shfl_xor(as_int(v298), 1);
                 const float v330 = fmaf(v298, sign, as_float(v329));
                 const u32 v331 = shfl_xor(as_int(v300), 1);
@@ -989,9 +975,9 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_tq3_tq3_p16_h4(
                 const float v340 = fmaf(v308, sign, as_float(v339));
                 const u32 v341 = shfl_xor(as_int(v310), 1);
                 const float v342 = fmaf(v310, sign, as_float(v341));
-                const u32 v343 = shfl_xor(as_int(v312), 1);
-                const float v344 = fmaf(v312, sign, as_float(v343));
                 const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
+                const u32 v343 = shfl_xor(as_int(v312), 2);
+                const float v344 = fmaf(v312, sign_2, as_float(v343));
                 const u32 v345 = shfl_xor(as_int(v314), 2);
                 const float v346 = fmaf(v314, sign_2, as_float(v345));
                 const u32 v347 = shfl_xor(as_int(v316), 2);
@@ -1022,63 +1008,61 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_tq3_tq3_p16_h4(
                 const float v372 = fmaf(v340, sign_2, as_float(v371));
                 const u32 v373 = shfl_xor(as_int(v342), 2);
                 const float v374 = fmaf(v342, sign_2, as_float(v373));
-                const u32 v375 = shfl_xor(as_int(v344), 2);
-                const float v376 = fmaf(v344, sign_2, as_float(v375));
                 const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
-                const u32 v377 = shfl_xor(as_int(v346), 4);
-                const u32 v378 = shfl_xor(as_int(v348), 4);
-                const u32 v379 = shfl_xor(as_int(v350), 4);
-                const u32 v380 = shfl_xor(as_int(v352), 4);
-                const u32 v381 = shfl_xor(as_int(v354), 4);
-                const u32 v382 = shfl_xor(as_int(v356), 4);
-                const u32 v383 = shfl_xor(as_int(v358), 4);
-                const u32 v384 = shfl_xor(as_int(v360), 4);
-                const u32 v385 = shfl_xor(as_int(v362), 4);
-                const u32 v386 = shfl_xor(as_int(v364), 4);
-                const u32 v387 = shfl_xor(as_int(v366), 4);
-                const u32 v388 = shfl_xor(as_int(v368), 4);
-                const u32 v389 = shfl_xor(as_int(v370), 4);
-                const u32 v390 = shfl_xor(as_int(v372), 4);
-                const u32 v391 = shfl_xor(as_int(v374), 4);
-                const u32 v392 = shfl_xor(as_int(v376), 4);
-                const u32 v393 = as_int(fmaf(v346, sign_3, as_float(v377))) ^ ((73u >> member) << 31);
-                const u32 v394 = as_int(fmaf(v348, sign_3, as_float(v378))) ^ ((16u >> member) << 31);
-                const u32 v395 = as_int(fmaf(v350, sign_3, as_float(v379))) ^ ((14u >> member) << 31);
-                const u32 v396 = as_int(fmaf(v352, sign_3, as_float(v380))) ^ ((198u >> member) << 31);
-                const u32 v397 = as_int(fmaf(v354, sign_3, as_float(v381))) ^ ((196u >> member) << 31);
-                const u32 v398 = as_int(fmaf(v356, sign_3, as_float(v382))) ^ ((26u >> member) << 31);
-                const u32 v399 = as_int(fmaf(v358, sign_3, as_float(v383))) ^ ((7u >> member) << 31);
-                const u32 v400 = as_int(fmaf(v360, sign_3, as_float(v384))) ^ ((151u >> member) << 31);
-                const u32 v401 = as_int(fmaf(v362, sign_3, as_float(v385))) ^ ((65u >> member) << 31);
-                const u32 v402 = as_int(fmaf(v364, sign_3, as_float(v386))) ^ ((155u >> member) << 31);
-                const u32 v403 = as_int(fmaf(v366, sign_3, as_float(v387))) ^ ((223u >> member) << 31);
-                const u32 v404 = as_int(fmaf(v368, sign_3, as_float(v388))) ^ ((60u >> member) << 31);
-                const u32 v405 = as_int(fmaf(v370, sign_3, as_float(v389))) ^ ((149u >> member) << 31);
-                const u32 v406 = as_int(fmaf(v372, sign_3, as_float(v390))) ^ ((242u >> member) << 31);
-                const u32 v407 = as_int(fmaf(v374, sign_3, as_float(v391))) ^ ((100u >> member) << 31);
-                const u32 v408 = as_int(fmaf(v376, sign_3, as_float(v392))) ^ ((254u >> member) << 31);
-                if (v231) {
-                  char* v409 = out + u64(row_2) * out_row_bytes + u64(v184) * 256 + u64(member) * 8;
-                  store2(v409, pack_bf16(as_float(v393), as_float(v394)), pack_bf16(as_float(v395), as_float(v396)));
-                  store2<64>(v409, pack_bf16(as_float(v397), as_float(v398)),
-                      pack_bf16(as_float(v399), as_float(v400)));
-                  store2<128>(v409, pack_bf16(as_float(v401), as_float(v402)),
-                      pack_bf16(as_float(v403), as_float(v404)));
-                  store2<192>(v409, pack_bf16(as_float(v405), as_float(v406)),
-                      pack_bf16(as_float(v407), as_float(v408)));
+                const u32 v375 = shfl_xor(as_int(v344), 4);
+                const u32 v376 = shfl_xor(as_int(v346), 4);
+                const u32 v377 = shfl_xor(as_int(v348), 4);
+                const u32 v378 = shfl_xor(as_int(v350), 4);
+                const u32 v379 = shfl_xor(as_int(v352), 4);
+                const u32 v380 = shfl_xor(as_int(v354), 4);
+                const u32 v381 = shfl_xor(as_int(v356), 4);
+                const u32 v382 = shfl_xor(as_int(v358), 4);
+                const u32 v383 = shfl_xor(as_int(v360), 4);
+                const u32 v384 = shfl_xor(as_int(v362), 4);
+                const u32 v385 = shfl_xor(as_int(v364), 4);
+                const u32 v386 = shfl_xor(as_int(v366), 4);
+                const u32 v387 = shfl_xor(as_int(v368), 4);
+                const u32 v388 = shfl_xor(as_int(v370), 4);
+                const u32 v389 = shfl_xor(as_int(v372), 4);
+                const u32 v390 = shfl_xor(as_int(v374), 4);
+                const u32 v391 = as_int(fmaf(v344, sign_3, as_float(v375))) ^ ((73u >> member) << 31);
+                const u32 v392 = as_int(fmaf(v346, sign_3, as_float(v376))) ^ ((16u >> member) << 31);
+                const u32 v393 = as_int(fmaf(v348, sign_3, as_float(v377))) ^ ((14u >> member) << 31);
+                const u32 v394 = as_int(fmaf(v350, sign_3, as_float(v378))) ^ ((198u >> member) << 31);
+                const u32 v395 = as_int(fmaf(v352, sign_3, as_float(v379))) ^ ((196u >> member) << 31);
+                const u32 v396 = as_int(fmaf(v354, sign_3, as_float(v380))) ^ ((26u >> member) << 31);
+                const u32 v397 = as_int(fmaf(v356, sign_3, as_float(v381))) ^ ((7u >> member) << 31);
+                const u32 v398 = as_int(fmaf(v358, sign_3, as_float(v382))) ^ ((151u >> member) << 31);
+                const u32 v399 = as_int(fmaf(v360, sign_3, as_float(v383))) ^ ((65u >> member) << 31);
+                const u32 v400 = as_int(fmaf(v362, sign_3, as_float(v384))) ^ ((155u >> member) << 31);
+                const u32 v401 = as_int(fmaf(v364, sign_3, as_float(v385))) ^ ((223u >> member) << 31);
+                const u32 v402 = as_int(fmaf(v366, sign_3, as_float(v386))) ^ ((60u >> member) << 31);
+                const u32 v403 = as_int(fmaf(v368, sign_3, as_float(v387))) ^ ((149u >> member) << 31);
+                const u32 v404 = as_int(fmaf(v370, sign_3, as_float(v388))) ^ ((242u >> member) << 31);
+                const u32 v405 = as_int(fmaf(v372, sign_3, as_float(v389))) ^ ((100u >> member) << 31);
+                const u32 v406 = as_int(fmaf(v374, sign_3, as_float(v390))) ^ ((254u >> member) << 31);
+                if (v229) {
+                  char* v407 = out + u64(row_2) * out_row_bytes + u64(v182) * 256 + u64(member) * 8;
+                  store2(v407, pack_bf16(as_float(v391), as_float(v392)), pack_bf16(as_float(v393), as_float(v394)));
+                  store2<64>(v407, pack_bf16(as_float(v395), as_float(v396)),
+                      pack_bf16(as_float(v397), as_float(v398)));
+                  store2<128>(v407, pack_bf16(as_float(v399), as_float(v400)),
+                      pack_bf16(as_float(v401), as_float(v402)));
+                  store2<192>(v407, pack_bf16(as_float(v403), as_float(v404)),
+                      pack_bf16(as_float(v405), as_float(v406)));
                 }
               } else {
                 warp_barrier();
-                if (v231) {
-                  const u32 v410 = (v178 + (0u << shift)) * heads + v184;
+                if (v229) {
+                  const u32 v408 = (v176 + (0u << shift)) * heads + v182;
                   const u32 member = thread & 7;
-                  char* v411 = partials + u64(v410) * 512 + u64(member) * 16;
-                  store4(v411, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
-                  store4<128>(v411, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
-                  store4<256>(v411, as_int(total8), as_int(total9), as_int(total10), as_int(total11));
-                  store4<384>(v411, as_int(total12), as_int(total13), as_int(total14), as_int(total15));
+                  char* v409 = partials + u64(v408) * 512 + u64(member) * 16;
+                  store4(v409, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v409, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  store4<256>(v409, as_int(total8), as_int(total9), as_int(total10), as_int(total11));
+                  store4<384>(v409, as_int(total12), as_int(total13), as_int(total14), as_int(total15));
                   if (member == 0) {
-                    store2(stats + u64(v410) * 8, as_int(maximum_2), as_int(sum_2));
+                    store2(stats + u64(v408) * 8, as_int(maximum_2), as_int(sum_2));
                   }
                 }
               }

@@ -171,121 +171,64 @@ KERF_OP void admit_next() {
   #endif
 }
 
-static __device__ const __align__(16) u32 codebooks_table[1024] = {
-  0xc178c178, 0xc178c178, 0xc02fc02f, 0xc02fc02f, 0xc178c020, 0xc178c020, 0xc02fc004, 0xc02fc004, 0xc178be78,
-  0xc178be78, 0xc02fbfcf, 0xc02fbfcf, 0xc178bd08, 0xc178bd08, 0xc02fbfa1, 0xc02fbfa1, 0xc178bb88, 0xc178bb88,
-  0xc02fbf71, 0xc02fbf71, 0xc178b940, 0xc178b940, 0xc02fbf28, 0xc02fbf28, 0xc178b638, 0xc178b638, 0xc02fbec7,
-  0xc02fbec7, 0xc178b018, 0xc178b018, 0xc02fbe03, 0xc02fbe03, 0xc1783018, 0xc1783018, 0xc02f3e03, 0xc02f3e03,
-  0xc1783638, 0xc1783638, 0xc02f3ec7, 0xc02f3ec7, 0xc1783940, 0xc1783940, 0xc02f3f28, 0xc02f3f28, 0xc1783b88,
-  0xc1783b88, 0xc02f3f71, 0xc02f3f71, 0xc1783d08, 0xc1783d08, 0xc02f3fa1, 0xc02f3fa1, 0xc1783e78, 0xc1783e78,
-  0xc02f3fcf, 0xc02f3fcf, 0xc1784020, 0xc1784020, 0xc02f4004, 0xc02f4004, 0xc1784178, 0xc1784178, 0xc02f402f,
-  0xc02f402f, 0xc020c178, 0xc020c178, 0xc004c02f, 0xc004c02f, 0xc020c020, 0xc020c020, 0xc004c004, 0xc004c004,
-  0xc020be78, 0xc020be78, 0xc004bfcf, 0xc004bfcf, 0xc020bd08, 0xc020bd08, 0xc004bfa1, 0xc004bfa1, 0xc020bb88,
-  0xc020bb88, 0xc004bf71, 0xc004bf71, 0xc020b940, 0xc020b940, 0xc004bf28, 0xc004bf28, 0xc020b638, 0xc020b638,
-  0xc004bec7, 0xc004bec7, 0xc020b018, 0xc020b018, 0xc004be03, 0xc004be03, 0xc0203018, 0xc0203018, 0xc0043e03,
-  0xc0043e03, 0xc0203638, 0xc0203638, 0xc0043ec7, 0xc0043ec7, 0xc0203940, 0xc0203940, 0xc0043f28, 0xc0043f28,
-  0xc0203b88, 0xc0203b88, 0xc0043f71, 0xc0043f71, 0xc0203d08, 0xc0203d08, 0xc0043fa1, 0xc0043fa1, 0xc0203e78,
-  0xc0203e78, 0xc0043fcf, 0xc0043fcf, 0xc0204020, 0xc0204020, 0xc0044004, 0xc0044004, 0xc0204178, 0xc0204178,
-  0xc004402f, 0xc004402f, 0xbe78c178, 0xbe78c178, 0xbfcfc02f, 0xbfcfc02f, 0xbe78c020, 0xbe78c020, 0xbfcfc004,
-  0xbfcfc004, 0xbe78be78, 0xbe78be78, 0xbfcfbfcf, 0xbfcfbfcf, 0xbe78bd08, 0xbe78bd08, 0xbfcfbfa1, 0xbfcfbfa1,
-  0xbe78bb88, 0xbe78bb88, 0xbfcfbf71, 0xbfcfbf71, 0xbe78b940, 0xbe78b940, 0xbfcfbf28, 0xbfcfbf28, 0xbe78b638,
-  0xbe78b638, 0xbfcfbec7, 0xbfcfbec7, 0xbe78b018, 0xbe78b018, 0xbfcfbe03, 0xbfcfbe03, 0xbe783018, 0xbe783018,
-  0xbfcf3e03, 0xbfcf3e03, 0xbe783638, 0xbe783638, 0xbfcf3ec7, 0xbfcf3ec7, 0xbe783940, 0xbe783940, 0xbfcf3f28,
-  0xbfcf3f28, 0xbe783b88, 0xbe783b88, 0xbfcf3f71, 0xbfcf3f71, 0xbe783d08, 0xbe783d08, 0xbfcf3fa1, 0xbfcf3fa1,
-  0xbe783e78, 0xbe783e78, 0xbfcf3fcf, 0xbfcf3fcf, 0xbe784020, 0xbe784020, 0xbfcf4004, 0xbfcf4004, 0xbe784178,
-  0xbe784178, 0xbfcf402f, 0xbfcf402f, 0xbd08c178, 0xbd08c178, 0xbfa1c02f, 0xbfa1c02f, 0xbd08c020, 0xbd08c020,
-  0xbfa1c004, 0xbfa1c004, 0xbd08be78, 0xbd08be78, 0xbfa1bfcf, 0xbfa1bfcf, 0xbd08bd08, 0xbd08bd08, 0xbfa1bfa1,
-  0xbfa1bfa1, 0xbd08bb88, 0xbd08bb88, 0xbfa1bf71, 0xbfa1bf71, 0xbd08b940, 0xbd08b940, 0xbfa1bf28, 0xbfa1bf28,
-  0xbd08b638, 0xbd08b638, 0xbfa1bec7, 0xbfa1bec7, 0xbd08b018, 0xbd08b018, 0xbfa1be03, 0xbfa1be03, 0xbd083018,
-  0xbd083018, 0xbfa13e03, 0xbfa13e03, 0xbd083638, 0xbd083638, 0xbfa13ec7, 0xbfa13ec7, 0xbd083940, 0xbd083940,
-  0xbfa13f28, 0xbfa13f28, 0xbd083b88, 0xbd083b88, 0xbfa13f71, 0xbfa13f71, 0xbd083d08, 0xbd083d08, 0xbfa13fa1,
-  0xbfa13fa1, 0xbd083e78, 0xbd083e78, 0xbfa13fcf, 0xbfa13fcf, 0xbd084020, 0xbd084020, 0xbfa14004, 0xbfa14004,
-  0xbd084178, 0xbd084178, 0xbfa1402f, 0xbfa1402f, 0xbb88c178, 0xbb88c178, 0xbf71c02f, 0xbf71c02f, 0xbb88c020,
-  0xbb88c020, 0xbf71c004, 0xbf71c004, 0xbb88be78, 0xbb88be78, 0xbf71bfcf, 0xbf71bfcf, 0xbb88bd08, 0xbb88bd08,
-  0xbf71bfa1, 0xbf71bfa1, 0xbb88bb88, 0xbb88bb88, 0xbf71bf71, 0xbf71bf71, 0xbb88b940, 0xbb88b940, 0xbf71bf28,
-  0xbf71bf28, 0xbb88b638, 0xbb88b638, 0xbf71bec7, 0xbf71bec7, 0xbb88b018, 0xbb88b018, 0xbf71be03, 0xbf71be03,
-  0xbb883018, 0xbb883018, 0xbf713e03, 0xbf713e03, 0xbb883638, 0xbb883638, 0xbf713ec7, 0xbf713ec7, 0xbb883940,
-  0xbb883940, 0xbf713f28, 0xbf713f28, 0xbb883b88, 0xbb883b88, 0xbf713f71, 0xbf713f71, 0xbb883d08, 0xbb883d08,
-  0xbf713fa1, 0xbf713fa1, 0xbb883e78, 0xbb883e78, 0xbf713fcf, 0xbf713fcf, 0xbb884020, 0xbb884020, 0xbf714004,
-  0xbf714004, 0xbb884178, 0xbb884178, 0xbf71402f, 0xbf71402f, 0xb940c178, 0xb940c178, 0xbf28c02f, 0xbf28c02f,
-  0xb940c020, 0xb940c020, 0xbf28c004, 0xbf28c004, 0xb940be78, 0xb940be78, 0xbf28bfcf, 0xbf28bfcf, 0xb940bd08,
-  0xb940bd08, 0xbf28bfa1, 0xbf28bfa1, 0xb940bb88, 0xb940bb88, 0xbf28bf71, 0xbf28bf71, 0xb940b940, 0xb940b940,
-  0xbf28bf28, 0xbf28bf28, 0xb940b638, 0xb940b638, 0xbf28bec7, 0xbf28bec7, 0xb940b018, 0xb940b018, 0xbf28be03,
-  0xbf28be03, 0xb9403018, 0xb9403018, 0xbf283e03, 0xbf283e03, 0xb9403638, 0xb9403638, 0xbf283ec7, 0xbf283ec7,
-  0xb9403940, 0xb9403940, 0xbf283f28, 0xbf283f28, 0xb9403b88, 0xb9403b88, 0xbf283f71, 0xbf283f71, 0xb9403d08,
-  0xb9403d08, 0xbf283fa1, 0xbf283fa1, 0xb9403e78, 0xb9403e78, 0xbf283fcf, 0xbf283fcf, 0xb9404020, 0xb9404020,
-  0xbf284004, 0xbf284004, 0xb9404178, 0xb9404178, 0xbf28402f, 0xbf28402f, 0xb638c178, 0xb638c178, 0xbec7c02f,
-  0xbec7c02f, 0xb638c020, 0xb638c020, 0xbec7c004, 0xbec7c004, 0xb638be78, 0xb638be78, 0xbec7bfcf, 0xbec7bfcf,
-  0xb638bd08, 0xb638bd08, 0xbec7bfa1, 0xbec7bfa1, 0xb638bb88, 0xb638bb88, 0xbec7bf71, 0xbec7bf71, 0xb638b940,
-  0xb638b940, 0xbec7bf28, 0xbec7bf28, 0xb638b638, 0xb638b638, 0xbec7bec7, 0xbec7bec7, 0xb638b018, 0xb638b018,
-  0xbec7be03, 0xbec7be03, 0xb6383018, 0xb6383018, 0xbec73e03, 0xbec73e03, 0xb6383638, 0xb6383638, 0xbec73ec7,
-  0xbec73ec7, 0xb6383940, 0xb6383940, 0xbec73f28, 0xbec73f28, 0xb6383b88, 0xb6383b88, 0xbec73f71, 0xbec73f71,
-  0xb6383d08, 0xb6383d08, 0xbec73fa1, 0xbec73fa1, 0xb6383e78, 0xb6383e78, 0xbec73fcf, 0xbec73fcf, 0xb6384020,
-  0xb6384020, 0xbec74004, 0xbec74004, 0xb6384178, 0xb6384178, 0xbec7402f, 0xbec7402f, 0xb018c178, 0xb018c178,
-  0xbe03c02f, 0xbe03c02f, 0xb018c020, 0xb018c020, 0xbe03c004, 0xbe03c004, 0xb018be78, 0xb018be78, 0xbe03bfcf,
-  0xbe03bfcf, 0xb018bd08, 0xb018bd08, 0xbe03bfa1, 0xbe03bfa1, 0xb018bb88, 0xb018bb88, 0xbe03bf71, 0xbe03bf71,
-  0xb018b940, 0xb018b940, 0xbe03bf28, 0xbe03bf28, 0xb018b638, 0xb018b638, 0xbe03bec7, 0xbe03bec7, 0xb018b018,
-  0xb018b018, 0xbe03be03, 0xbe03be03, 0xb0183018, 0xb0183018, 0xbe033e03, 0xbe033e03, 0xb0183638, 0xb0183638,
-  0xbe033ec7, 0xbe033ec7, 0xb0183940, 0xb0183940, 0xbe033f28, 0xbe033f28, 0xb0183b88, 0xb0183b88, 0xbe033f71,
-  0xbe033f71, 0xb0183d08, 0xb0183d08, 0xbe033fa1, 0xbe033fa1, 0xb0183e78, 0xb0183e78, 0xbe033fcf, 0xbe033fcf,
-  0xb0184020, 0xb0184020, 0xbe034004, 0xbe034004, 0xb0184178, 0xb0184178, 0xbe03402f, 0xbe03402f, 0x3018c178,
-  0x3018c178, 0x3e03c02f, 0x3e03c02f, 0x3018c020, 0x3018c020, 0x3e03c004, 0x3e03c004, 0x3018be78, 0x3018be78,
-  0x3e03bfcf, 0x3e03bfcf, 0x3018bd08, 0x3018bd08, 0x3e03bfa1, 0x3e03bfa1, 0x3018bb88, 0x3018bb88, 0x3e03bf71,
-  0x3e03bf71, 0x3018b940, 0x3018b940, 0x3e03bf28, 0x3e03bf28, 0x3018b638, 0x3018b638, 0x3e03bec7, 0x3e03bec7,
-  0x3018b018, 0x3018b018, 0x3e03be03, 0x3e03be03, 0x30183018, 0x30183018, 0x3e033e03, 0x3e033e03, 0x30183638,
-  0x30183638, 0x3e033ec7, 0x3e033ec7, 0x30183940, 0x30183940, 0x3e033f28, 0x3e033f28, 0x30183b88, 0x30183b88,
-  0x3e033f71, 0x3e033f71, 0x30183d08, 0x30183d08, 0x3e033fa1, 0x3e033fa1, 0x30183e78, 0x30183e78, 0x3e033fcf,
-  0x3e033fcf, 0x30184020, 0x30184020, 0x3e034004, 0x3e034004, 0x30184178, 0x30184178, 0x3e03402f, 0x3e03402f,
-  0x3638c178, 0x3638c178, 0x3ec7c02f, 0x3ec7c02f, 0x3638c020, 0x3638c020, 0x3ec7c004, 0x3ec7c004, 0x3638be78,
-  0x3638be78, 0x3ec7bfcf, 0x3ec7bfcf, 0x3638bd08, 0x3638bd08, 0x3ec7bfa1, 0x3ec7bfa1, 0x3638bb88, 0x3638bb88,
-  0x3ec7bf71, 0x3ec7bf71, 0x3638b940, 0x3638b940, 0x3ec7bf28, 0x3ec7bf28, 0x3638b638, 0x3638b638, 0x3ec7bec7,
-  0x3ec7bec7, 0x3638b018, 0x3638b018, 0x3ec7be03, 0x3ec7be03, 0x36383018, 0x36383018, 0x3ec73e03, 0x3ec73e03,
-  0x36383638, 0x36383638, 0x3ec73ec7, 0x3ec73ec7, 0x36383940, 0x36383940, 0x3ec73f28, 0x3ec73f28, 0x36383b88,
-  0x36383b88, 0x3ec73f71, 0x3ec73f71, 0x36383d08, 0x36383d08, 0x3ec73fa1, 0x3ec73fa1, 0x36383e78, 0x36383e78,
-  0x3ec73fcf, 0x3ec73fcf, 0x36384020, 0x36384020, 0x3ec74004, 0x3ec74004, 0x36384178, 0x36384178, 0x3ec7402f,
-  0x3ec7402f, 0x3940c178, 0x3940c178, 0x3f28c02f, 0x3f28c02f, 0x3940c020, 0x3940c020, 0x3f28c004, 0x3f28c004,
-  0x3940be78, 0x3940be78, 0x3f28bfcf, 0x3f28bfcf, 0x3940bd08, 0x3940bd08, 0x3f28bfa1, 0x3f28bfa1, 0x3940bb88,
-  0x3940bb88, 0x3f28bf71, 0x3f28bf71, 0x3940b940, 0x3940b940, 0x3f28bf28, 0x3f28bf28, 0x3940b638, 0x3940b638,
-  0x3f28bec7, 0x3f28bec7, 0x3940b018, 0x3940b018, 0x3f28be03, 0x3f28be03, 0x39403018, 0x39403018, 0x3f283e03,
-  0x3f283e03, 0x39403638, 0x39403638, 0x3f283ec7, 0x3f283ec7, 0x39403940, 0x39403940, 0x3f283f28, 0x3f283f28,
-  0x39403b88, 0x39403b88, 0x3f283f71, 0x3f283f71, 0x39403d08, 0x39403d08, 0x3f283fa1, 0x3f283fa1, 0x39403e78,
-  0x39403e78, 0x3f283fcf, 0x3f283fcf, 0x39404020, 0x39404020, 0x3f284004, 0x3f284004, 0x39404178, 0x39404178,
-  0x3f28402f, 0x3f28402f, 0x3b88c178, 0x3b88c178, 0x3f71c02f, 0x3f71c02f, 0x3b88c020, 0x3b88c020, 0x3f71c004,
-  0x3f71c004, 0x3b88be78, 0x3b88be78, 0x3f71bfcf, 0x3f71bfcf, 0x3b88bd08, 0x3b88bd08, 0x3f71bfa1, 0x3f71bfa1,
-  0x3b88bb88, 0x3b88bb88, 0x3f71bf71, 0x3f71bf71, 0x3b88b940, 0x3b88b940, 0x3f71bf28, 0x3f71bf28, 0x3b88b638,
-  0x3b88b638, 0x3f71bec7, 0x3f71bec7, 0x3b88b018, 0x3b88b018, 0x3f71be03, 0x3f71be03, 0x3b883018, 0x3b883018,
-  0x3f713e03, 0x3f713e03, 0x3b883638, 0x3b883638, 0x3f713ec7, 0x3f713ec7, 0x3b883940, 0x3b883940, 0x3f713f28,
-  0x3f713f28, 0x3b883b88, 0x3b883b88, 0x3f713f71, 0x3f713f71, 0x3b883d08, 0x3b883d08, 0x3f713fa1, 0x3f713fa1,
-  0x3b883e78, 0x3b883e78, 0x3f713fcf, 0x3f713fcf, 0x3b884020, 0x3b884020, 0x3f714004, 0x3f714004, 0x3b884178,
-  0x3b884178, 0x3f71402f, 0x3f71402f, 0x3d08c178, 0x3d08c178, 0x3fa1c02f, 0x3fa1c02f, 0x3d08c020, 0x3d08c020,
-  0x3fa1c004, 0x3fa1c004, 0x3d08be78, 0x3d08be78, 0x3fa1bfcf, 0x3fa1bfcf, 0x3d08bd08, 0x3d08bd08, 0x3fa1bfa1,
-  0x3fa1bfa1, 0x3d08bb88, 0x3d08bb88, 0x3fa1bf71, 0x3fa1bf71, 0x3d08b940, 0x3d08b940, 0x3fa1bf28, 0x3fa1bf28,
-  0x3d08b638, 0x3d08b638, 0x3fa1bec7, 0x3fa1bec7, 0x3d08b018, 0x3d08b018, 0x3fa1be03, 0x3fa1be03, 0x3d083018,
-  0x3d083018, 0x3fa13e03, 0x3fa13e03, 0x3d083638, 0x3d083638, 0x3fa13ec7, 0x3fa13ec7, 0x3d083940, 0x3d083940,
-  0x3fa13f28, 0x3fa13f28, 0x3d083b88, 0x3d083b88, 0x3fa13f71, 0x3fa13f71, 0x3d083d08, 0x3d083d08, 0x3fa13fa1,
-  0x3fa13fa1, 0x3d083e78, 0x3d083e78, 0x3fa13fcf, 0x3fa13fcf, 0x3d084020, 0x3d084020, 0x3fa14004, 0x3fa14004,
-  0x3d084178, 0x3d084178, 0x3fa1402f, 0x3fa1402f, 0x3e78c178, 0x3e78c178, 0x3fcfc02f, 0x3fcfc02f, 0x3e78c020,
-  0x3e78c020, 0x3fcfc004, 0x3fcfc004, 0x3e78be78, 0x3e78be78, 0x3fcfbfcf, 0x3fcfbfcf, 0x3e78bd08, 0x3e78bd08,
-  0x3fcfbfa1, 0x3fcfbfa1, 0x3e78bb88, 0x3e78bb88, 0x3fcfbf71, 0x3fcfbf71, 0x3e78b940, 0x3e78b940, 0x3fcfbf28,
-  0x3fcfbf28, 0x3e78b638, 0x3e78b638, 0x3fcfbec7, 0x3fcfbec7, 0x3e78b018, 0x3e78b018, 0x3fcfbe03, 0x3fcfbe03,
-  0x3e783018, 0x3e783018, 0x3fcf3e03, 0x3fcf3e03, 0x3e783638, 0x3e783638, 0x3fcf3ec7, 0x3fcf3ec7, 0x3e783940,
-  0x3e783940, 0x3fcf3f28, 0x3fcf3f28, 0x3e783b88, 0x3e783b88, 0x3fcf3f71, 0x3fcf3f71, 0x3e783d08, 0x3e783d08,
-  0x3fcf3fa1, 0x3fcf3fa1, 0x3e783e78, 0x3e783e78, 0x3fcf3fcf, 0x3fcf3fcf, 0x3e784020, 0x3e784020, 0x3fcf4004,
-  0x3fcf4004, 0x3e784178, 0x3e784178, 0x3fcf402f, 0x3fcf402f, 0x4020c178, 0x4020c178, 0x4004c02f, 0x4004c02f,
-  0x4020c020, 0x4020c020, 0x4004c004, 0x4004c004, 0x4020be78, 0x4020be78, 0x4004bfcf, 0x4004bfcf, 0x4020bd08,
-  0x4020bd08, 0x4004bfa1, 0x4004bfa1, 0x4020bb88, 0x4020bb88, 0x4004bf71, 0x4004bf71, 0x4020b940, 0x4020b940,
-  0x4004bf28, 0x4004bf28, 0x4020b638, 0x4020b638, 0x4004bec7, 0x4004bec7, 0x4020b018, 0x4020b018, 0x4004be03,
-  0x4004be03, 0x40203018, 0x40203018, 0x40043e03, 0x40043e03, 0x40203638, 0x40203638, 0x40043ec7, 0x40043ec7,
-  0x40203940, 0x40203940, 0x40043f28, 0x40043f28, 0x40203b88, 0x40203b88, 0x40043f71, 0x40043f71, 0x40203d08,
-  0x40203d08, 0x40043fa1, 0x40043fa1, 0x40203e78, 0x40203e78, 0x40043fcf, 0x40043fcf, 0x40204020, 0x40204020,
-  0x40044004, 0x40044004, 0x40204178, 0x40204178, 0x4004402f, 0x4004402f, 0x4178c178, 0x4178c178, 0x402fc02f,
-  0x402fc02f, 0x4178c020, 0x4178c020, 0x402fc004, 0x402fc004, 0x4178be78, 0x4178be78, 0x402fbfcf, 0x402fbfcf,
-  0x4178bd08, 0x4178bd08, 0x402fbfa1, 0x402fbfa1, 0x4178bb88, 0x4178bb88, 0x402fbf71, 0x402fbf71, 0x4178b940,
-  0x4178b940, 0x402fbf28, 0x402fbf28, 0x4178b638, 0x4178b638, 0x402fbec7, 0x402fbec7, 0x4178b018, 0x4178b018,
-  0x402fbe03, 0x402fbe03, 0x41783018, 0x41783018, 0x402f3e03, 0x402f3e03, 0x41783638, 0x41783638, 0x402f3ec7,
-  0x402f3ec7, 0x41783940, 0x41783940, 0x402f3f28, 0x402f3f28, 0x41783b88, 0x41783b88, 0x402f3f71, 0x402f3f71,
-  0x41783d08, 0x41783d08, 0x402f3fa1, 0x402f3fa1, 0x41783e78, 0x41783e78, 0x402f3fcf, 0x402f3fcf, 0x41784020,
-  0x41784020, 0x402f4004, 0x402f4004, 0x41784178, 0x41784178, 0x402f402f, 0x402f402f,
+static __device__ const __align__(16) u32 codebooks_table[512] = {
+  0xc178c178, 0xc02fc02f, 0xc178c020, 0xc02fc004, 0xc178be78, 0xc02fbfcf, 0xc178bd08, 0xc02fbfa1, 0xc178bb88,
+  0xc02fbf71, 0xc178b940, 0xc02fbf28, 0xc178b638, 0xc02fbec7, 0xc178b018, 0xc02fbe03, 0xc1783018, 0xc02f3e03,
+  0xc1783638, 0xc02f3ec7, 0xc1783940, 0xc02f3f28, 0xc1783b88, 0xc02f3f71, 0xc1783d08, 0xc02f3fa1, 0xc1783e78,
+  0xc02f3fcf, 0xc1784020, 0xc02f4004, 0xc1784178, 0xc02f402f, 0xc020c178, 0xc004c02f, 0xc020c020, 0xc004c004,
+  0xc020be78, 0xc004bfcf, 0xc020bd08, 0xc004bfa1, 0xc020bb88, 0xc004bf71, 0xc020b940, 0xc004bf28, 0xc020b638,
+  0xc004bec7, 0xc020b018, 0xc004be03, 0xc0203018, 0xc0043e03, 0xc0203638, 0xc0043ec7, 0xc0203940, 0xc0043f28,
+  0xc0203b88, 0xc0043f71, 0xc0203d08, 0xc0043fa1, 0xc0203e78, 0xc0043fcf, 0xc0204020, 0xc0044004, 0xc0204178,
+  0xc004402f, 0xbe78c178, 0xbfcfc02f, 0xbe78c020, 0xbfcfc004, 0xbe78be78, 0xbfcfbfcf, 0xbe78bd08, 0xbfcfbfa1,
+  0xbe78bb88, 0xbfcfbf71, 0xbe78b940, 0xbfcfbf28, 0xbe78b638, 0xbfcfbec7, 0xbe78b018, 0xbfcfbe03, 0xbe783018,
+  0xbfcf3e03, 0xbe783638, 0xbfcf3ec7, 0xbe783940, 0xbfcf3f28, 0xbe783b88, 0xbfcf3f71, 0xbe783d08, 0xbfcf3fa1,
+  0xbe783e78, 0xbfcf3fcf, 0xbe784020, 0xbfcf4004, 0xbe784178, 0xbfcf402f, 0xbd08c178, 0xbfa1c02f, 0xbd08c020,
+  0xbfa1c004, 0xbd08be78, 0xbfa1bfcf, 0xbd08bd08, 0xbfa1bfa1, 0xbd08bb88, 0xbfa1bf71, 0xbd08b940, 0xbfa1bf28,
+  0xbd08b638, 0xbfa1bec7, 0xbd08b018, 0xbfa1be03, 0xbd083018, 0xbfa13e03, 0xbd083638, 0xbfa13ec7, 0xbd083940,
+  0xbfa13f28, 0xbd083b88, 0xbfa13f71, 0xbd083d08, 0xbfa13fa1, 0xbd083e78, 0xbfa13fcf, 0xbd084020, 0xbfa14004,
+  0xbd084178, 0xbfa1402f, 0xbb88c178, 0xbf71c02f, 0xbb88c020, 0xbf71c004, 0xbb88be78, 0xbf71bfcf, 0xbb88bd08,
+  0xbf71bfa1, 0xbb88bb88, 0xbf71bf71, 0xbb88b940, 0xbf71bf28, 0xbb88b638, 0xbf71bec7, 0xbb88b018, 0xbf71be03,
+  0xbb883018, 0xbf713e03, 0xbb883638, 0xbf713ec7, 0xbb883940, 0xbf713f28, 0xbb883b88, 0xbf713f71, 0xbb883d08,
+  0xbf713fa1, 0xbb883e78, 0xbf713fcf, 0xbb884020, 0xbf714004, 0xbb884178, 0xbf71402f, 0xb940c178, 0xbf28c02f,
+  0xb940c020, 0xbf28c004, 0xb940be78, 0xbf28bfcf, 0xb940bd08, 0xbf28bfa1, 0xb940bb88, 0xbf28bf71, 0xb940b940,
+  0xbf28bf28, 0xb940b638, 0xbf28bec7, 0xb940b018, 0xbf28be03, 0xb9403018, 0xbf283e03, 0xb9403638, 0xbf283ec7,
+  0xb9403940, 0xbf283f28, 0xb9403b88, 0xbf283f71, 0xb9403d08, 0xbf283fa1, 0xb9403e78, 0xbf283fcf, 0xb9404020,
+  0xbf284004, 0xb9404178, 0xbf28402f, 0xb638c178, 0xbec7c02f, 0xb638c020, 0xbec7c004, 0xb638be78, 0xbec7bfcf,
+  0xb638bd08, 0xbec7bfa1, 0xb638bb88, 0xbec7bf71, 0xb638b940, 0xbec7bf28, 0xb638b638, 0xbec7bec7, 0xb638b018,
+  0xbec7be03, 0xb6383018, 0xbec73e03, 0xb6383638, 0xbec73ec7, 0xb6383940, 0xbec73f28, 0xb6383b88, 0xbec73f71,
+  0xb6383d08, 0xbec73fa1, 0xb6383e78, 0xbec73fcf, 0xb6384020, 0xbec74004, 0xb6384178, 0xbec7402f, 0xb018c178,
+  0xbe03c02f, 0xb018c020, 0xbe03c004, 0xb018be78, 0xbe03bfcf, 0xb018bd08, 0xbe03bfa1, 0xb018bb88, 0xbe03bf71,
+  0xb018b940, 0xbe03bf28, 0xb018b638, 0xbe03bec7, 0xb018b018, 0xbe03be03, 0xb0183018, 0xbe033e03, 0xb0183638,
+  0xbe033ec7, 0xb0183940, 0xbe033f28, 0xb0183b88, 0xbe033f71, 0xb0183d08, 0xbe033fa1, 0xb0183e78, 0xbe033fcf,
+  0xb0184020, 0xbe034004, 0xb0184178, 0xbe03402f, 0x3018c178, 0x3e03c02f, 0x3018c020, 0x3e03c004, 0x3018be78,
+  0x3e03bfcf, 0x3018bd08, 0x3e03bfa1, 0x3018bb88, 0x3e03bf71, 0x3018b940, 0x3e03bf28, 0x3018b638, 0x3e03bec7,
+  0x3018b018, 0x3e03be03, 0x30183018, 0x3e033e03, 0x30183638, 0x3e033ec7, 0x30183940, 0x3e033f28, 0x30183b88,
+  0x3e033f71, 0x30183d08, 0x3e033fa1, 0x30183e78, 0x3e033fcf, 0x30184020, 0x3e034004, 0x30184178, 0x3e03402f,
+  0x3638c178, 0x3ec7c02f, 0x3638c020, 0x3ec7c004, 0x3638be78, 0x3ec7bfcf, 0x3638bd08, 0x3ec7bfa1, 0x3638bb88,
+  0x3ec7bf71, 0x3638b940, 0x3ec7bf28, 0x3638b638, 0x3ec7bec7, 0x3638b018, 0x3ec7be03, 0x36383018, 0x3ec73e03,
+  0x36383638, 0x3ec73ec7, 0x36383940, 0x3ec73f28, 0x36383b88, 0x3ec73f71, 0x36383d08, 0x3ec73fa1, 0x36383e78,
+  0x3ec73fcf, 0x36384020, 0x3ec74004, 0x36384178, 0x3ec7402f, 0x3940c178, 0x3f28c02f, 0x3940c020, 0x3f28c004,
+  0x3940be78, 0x3f28bfcf, 0x3940bd08, 0x3f28bfa1, 0x3940bb88, 0x3f28bf71, 0x3940b940, 0x3f28bf28, 0x3940b638,
+  0x3f28bec7, 0x3940b018, 0x3f28be03, 0x39403018, 0x3f283e03, 0x39403638, 0x3f283ec7, 0x39403940, 0x3f283f28,
+  0x39403b88, 0x3f283f71, 0x39403d08, 0x3f283fa1, 0x39403e78, 0x3f283fcf, 0x39404020, 0x3f284004, 0x39404178,
+  0x3f28402f, 0x3b88c178, 0x3f71c02f, 0x3b88c020, 0x3f71c004, 0x3b88be78, 0x3f71bfcf, 0x3b88bd08, 0x3f71bfa1,
+  0x3b88bb88, 0x3f71bf71, 0x3b88b940, 0x3f71bf28, 0x3b88b638, 0x3f71bec7, 0x3b88b018, 0x3f71be03, 0x3b883018,
+  0x3f713e03, 0x3b883638, 0x3f713ec7, 0x3b883940, 0x3f713f28, 0x3b883b88, 0x3f713f71, 0x3b883d08, 0x3f713fa1,
+  0x3b883e78, 0x3f713fcf, 0x3b884020, 0x3f714004, 0x3b884178, 0x3f71402f, 0x3d08c178, 0x3fa1c02f, 0x3d08c020,
+  0x3fa1c004, 0x3d08be78, 0x3fa1bfcf, 0x3d08bd08, 0x3fa1bfa1, 0x3d08bb88, 0x3fa1bf71, 0x3d08b940, 0x3fa1bf28,
+  0x3d08b638, 0x3fa1bec7, 0x3d08b018, 0x3fa1be03, 0x3d083018, 0x3fa13e03, 0x3d083638, 0x3fa13ec7, 0x3d083940,
+  0x3fa13f28, 0x3d083b88, 0x3fa13f71, 0x3d083d08, 0x3fa13fa1, 0x3d083e78, 0x3fa13fcf, 0x3d084020, 0x3fa14004,
+  0x3d084178, 0x3fa1402f, 0x3e78c178, 0x3fcfc02f, 0x3e78c020, 0x3fcfc004, 0x3e78be78, 0x3fcfbfcf, 0x3e78bd08,
+  0x3fcfbfa1, 0x3e78bb88, 0x3fcfbf71, 0x3e78b940, 0x3fcfbf28, 0x3e78b638, 0x3fcfbec7, 0x3e78b018, 0x3fcfbe03,
+  0x3e783018, 0x3fcf3e03, 0x3e783638, 0x3fcf3ec7, 0x3e783940, 0x3fcf3f28, 0x3e783b88, 0x3fcf3f71, 0x3e783d08,
+  0x3fcf3fa1, 0x3e783e78, 0x3fcf3fcf, 0x3e784020, 0x3fcf4004, 0x3e784178, 0x3fcf402f, 0x4020c178, 0x4004c02f,
+  0x4020c020, 0x4004c004, 0x4020be78, 0x4004bfcf, 0x4020bd08, 0x4004bfa1, 0x4020bb88, 0x4004bf71, 0x4020b940,
+  0x4004bf28, 0x4020b638, 0x4004bec7, 0x4020b018, 0x4004be03, 0x40203018, 0x40043e03, 0x40203638, 0x40043ec7,
+  0x40203940, 0x40043f28, 0x40203b88, 0x40043f71, 0x40203d08, 0x40043fa1, 0x40203e78, 0x40043fcf, 0x40204020,
+  0x40044004, 0x40204178, 0x4004402f, 0x4178c178, 0x402fc02f, 0x4178c020, 0x402fc004, 0x4178be78, 0x402fbfcf,
+  0x4178bd08, 0x402fbfa1, 0x4178bb88, 0x402fbf71, 0x4178b940, 0x402fbf28, 0x4178b638, 0x402fbec7, 0x4178b018,
+  0x402fbe03, 0x41783018, 0x402f3e03, 0x41783638, 0x402f3ec7, 0x41783940, 0x402f3f28, 0x41783b88, 0x402f3f71,
+  0x41783d08, 0x402f3fa1, 0x41783e78, 0x402f3fcf, 0x41784020, 0x402f4004, 0x41784178, 0x402f402f,
 };
 
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
@@ -358,31 +301,23 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_tq4_tq4_p16_h4(
 
     // Copy each codebook entry into every bank of shared memory.
     char* v9 = table_addr(codebooks_table);
-    u32 v10, v11;
-    load2(v10, v11, v9 + u64(thread >> 3) * 8);
-    u32 v12, v13;
-    load2(v12, v13, v9 + u64((thread + 512) >> 3) * 8);
-    u32 v14, v15;
-    load2(v14, v15, v9 + u64((thread + 1024) >> 3) * 8);
-    u32 v16, v17;
-    load2(v16, v17, v9 + u64((thread + 1536) >> 3) * 8);
-    u32 v18, v19;
-    load2(v18, v19, v9 + u64((thread + 2048) >> 3) * 8);
-    u32 v20, v21;
-    load2(v20, v21, v9 + u64((thread + 2560) >> 3) * 8);
-    u32 v22, v23;
-    load2(v22, v23, v9 + u64((thread + 3072) >> 3) * 8);
-    u32 v24, v25;
-    load2(v24, v25, v9 + u64((thread + 3584) >> 3) * 8);
-    const u32 v26 = thread * 16;
-    store_shared4(v26, v10, v11, v10, v11);
-    store_shared4<8192>(v26, v12, v13, v12, v13);
-    store_shared4<16384>(v26, v14, v15, v14, v15);
-    store_shared4<24576>(v26, v16, v17, v16, v17);
-    store_shared4<32768>(v26, v18, v19, v18, v19);
-    store_shared4<40960>(v26, v20, v21, v20, v21);
-    store_shared4<49152>(v26, v22, v23, v22, v23);
-    store_shared4<57344>(v26, v24, v25, v24, v25);
+    const u32 v10 = load1(v9 + u64(thread >> 3) * 4);
+    const u32 v11 = load1(v9 + u64((thread + 512) >> 3) * 4);
+    const u32 v12 = load1(v9 + u64((thread + 1024) >> 3) * 4);
+    const u32 v13 = load1(v9 + u64((thread + 1536) >> 3) * 4);
+    const u32 v14 = load1(v9 + u64((thread + 2048) >> 3) * 4);
+    const u32 v15 = load1(v9 + u64((thread + 2560) >> 3) * 4);
+    const u32 v16 = load1(v9 + u64((thread + 3072) >> 3) * 4);
+    const u32 v17 = load1(v9 + u64((thread + 3584) >> 3) * 4);
+    const u32 v18 = (thread >> 4) * 256 + (thread & 15) * 16;
+    store_shared4(v18, v10, v10, v10, v10);
+    store_shared4<8192>(v18, v11, v11, v11, v11);
+    store_shared4<16384>(v18, v12, v12, v12, v12);
+    store_shared4<24576>(v18, v13, v13, v13, v13);
+    store_shared4<32768>(v18, v14, v14, v14, v14);
+    store_shared4<40960>(v18, v15, v15, v15, v15);
+    store_shared4<49152>(v18, v16, v16, v16, v16);
+    store_shared4<57344>(v18, v17, v17, v17, v17);
     barrier();
     char* exact_first = exact + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
@@ -390,36 +325,36 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_tq4_tq4_p16_h4(
     const u32 cold_stride = cold_page_bytes * kv_heads;
     #pragma unroll 1
     for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
-      const bool v27 = segment + 1 == share_end;
-      char* v28 = segments + u64(segment) * 32;
+      const bool v19 = segment + 1 == share_end;
+      char* v20 = segments + u64(segment) * 32;
       u32 row, slot, cold_first_2, cold_end;
-      load4(row, slot, cold_first_2, cold_end, v28);
+      load4(row, slot, cold_first_2, cold_end, v20);
       u32 exact_first_2, exact_end, row_slot, row_slots;
-      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v28);
-      const bool v29 = v27 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
-      if (v29) {
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v20);
+      const bool v21 = v19 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v21) {
         admit_next();
       }
-      const bool v30 = int(cold_first_2) < int(cold_end);
-      const u32 v31 = cold_first_2 >> 4;
-      const u32 v32 = exact_first_2 >> 4;
-      u32 page_number = load1(tables + u64(v30 ? v31 : v32) * 4);
-      const u32 v33 = lane >> 3;
-      const u32 v34 = v31 + v33;
-      if (int(v34 * 16) < int(cold_end)) {
+      const bool v22 = int(cold_first_2) < int(cold_end);
+      const u32 v23 = cold_first_2 >> 4;
+      const u32 v24 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v22 ? v23 : v24) * 4);
+      const u32 v25 = lane >> 3;
+      const u32 v26 = v23 + v25;
+      if (int(v26 * 16) < int(cold_end)) {
         // Prefetch the first cold tiles.
-        const u32 v35 = load1(tables + u64(v34) * 4);
-        char* page = cold_first + u64(v35) * cold_stride;
+        const u32 v27 = load1(tables + u64(v26) * 4);
+        char* page = cold_first + u64(v27) * cold_stride;
         #pragma unroll 1
         for (u32 line = (lane & 7) * 128; int(line) < 2112; line += 1024) {
           prefetch_l2(page + u64(line));
         }
       }
-      const u32 v36 = v32 + (lane >> 5);
-      if (int(v36 * 16) < int(exact_end)) {
+      const u32 v28 = v24 + (lane >> 5);
+      if (int(v28 * 16) < int(exact_end)) {
         // Prefetch the first exact tiles.
-        const u32 v37 = load1(tables + u64(v36) * 4);
-        char* page = exact_first + u64(v37) * exact_stride;
+        const u32 v29 = load1(tables + u64(v28) * 4);
+        char* page = exact_first + u64(v29) * exact_stride;
         #pragma unroll 1
         for (u32 line = (lane & 31) * 128; int(line) < 8192; line += 4096) {
           prefetch_l2(page + u64(line));
@@ -429,13 +364,13 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_tq4_tq4_p16_h4(
 
       // Column g of the query is head g/2, channel pairs of parity g%2.
       const u32 g = lane >> 2;
-      const u32 v38 = g >> 1;
-      const u32 v39 = kv_head * group;
-      const u32 v40 = group - 1;
+      const u32 v30 = g >> 1;
+      const u32 v31 = kv_head * group;
+      const u32 v32 = group - 1;
       const u32 t = lane & 3;
-      const u64 v41 = u64(row * heads + (v39 + imin(first_head + v38, v40))) * 256;
-      const u32 v42 = g & 1;
-      char* query = queries + v41 + u64(t * 4 + v42 * 2) * 2;
+      const u64 v33 = u64(row * heads + (v31 + imin(first_head + v30, v32))) * 256;
+      const u32 v34 = g & 1;
+      char* query = queries + v33 + u64(t * 4 + v34 * 2) * 2;
       const u32 q0 = load1(query);
       const u32 q1 = load1<32>(query);
       const u32 q2 = load1<64>(query);
@@ -446,25 +381,25 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_tq4_tq4_p16_h4(
       const u32 q7 = load1<224>(query);
       float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1,
           out0_2_2, out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum;
-      if (v30) {
+      if (v22) {
         // The cold tiles.
         const u32 last = (cold_end - 1) >> 4;
         char* page = cold_first + u64(page_number) * cold_stride;
-        const u64 v43 = u64(lane) * 16;
-        char* v44 = page + v43;
+        const u64 v35 = u64(lane) * 16;
+        char* v36 = page + v35;
         u32 keys0, keys1, keys2, keys3;
-        stream4(keys0, keys1, keys2, keys3, v44);
+        stream4(keys0, keys1, keys2, keys3, v36);
         u32 keys4, keys5, keys6, keys7;
-        stream4<512>(keys4, keys5, keys6, keys7, v44);
-        const u64 v45 = u64(g) * 4;
-        char* v46 = page + v45;
-        u32 keys8 = stream1<2048>(v46);
+        stream4<512>(keys4, keys5, keys6, keys7, v36);
+        const u64 v37 = u64(g) * 4;
+        char* v38 = page + v37;
+        u32 keys8 = stream1<2048>(v38);
         u32 values0, values1, values2, values3;
-        stream4<1024>(values0, values1, values2, values3, v44);
+        stream4<1024>(values0, values1, values2, values3, v36);
         u32 values4, values5, values6, values7;
-        stream4<1536>(values4, values5, values6, values7, v44);
-        u32 values8 = stream1<2080>(v46);
-        const u32 v47 = last + 1;
+        stream4<1536>(values4, values5, values6, values7, v36);
+        u32 values8 = stream1<2080>(v38);
+        const u32 v39 = last + 1;
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
         out0_0_2 = 0.0f;
@@ -484,87 +419,87 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_tq4_tq4_p16_h4(
         maximum = -3.4028235e+38f;
         sum = 0.0f;
         #pragma unroll 1
-        for (u32 tile = v31; int(tile) < int(v47); ++tile) {
+        for (u32 tile = v23; int(tile) < int(v39); ++tile) {
           const bool more = int(tile) < int(last);
-          const u32 v48 = load1(tables + u64(imin(tile + 1, last)) * 4);
-          char* page_2 = cold_first + u64(v48) * cold_stride;
+          const u32 v40 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v40) * cold_stride;
 
           // Scores: keys times queries.
-          const u32 v49 = load_shared1(prmt(keys0, column, 0x5504));
-          const u32 v50 = load_shared1(prmt(keys0, column, 0x5514));
-          const u32 v51 = load_shared1(prmt(keys0, column, 0x5524));
-          const u32 v52 = load_shared1(prmt(keys0, column, 0x5534));
-          float v53, v54, v55, v56;
-          mma_f16(v53, v54, v55, v56, v49, v50, v51, v52, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v57 = load_shared1(prmt(keys1, column, 0x5504));
-          const u32 v58 = load_shared1(prmt(keys1, column, 0x5514));
-          const u32 v59 = load_shared1(prmt(keys1, column, 0x5524));
-          const u32 v60 = load_shared1(prmt(keys1, column, 0x5534));
-          mma_f16(v53, v54, v55, v56, v57, v58, v59, v60, q2, q3, v53, v54, v55, v56);
-          const u32 v61 = load_shared1(prmt(keys2, column, 0x5504));
-          const u32 v62 = load_shared1(prmt(keys2, column, 0x5514));
-          const u32 v63 = load_shared1(prmt(keys2, column, 0x5524));
-          const u32 v64 = load_shared1(prmt(keys2, column, 0x5534));
-          mma_f16(v53, v54, v55, v56, v61, v62, v63, v64, q4, q5, v53, v54, v55, v56);
-          const u32 v65 = load_shared1(prmt(keys3, column, 0x5504));
-          const u32 v66 = load_shared1(prmt(keys3, column, 0x5514));
-          const u32 v67 = load_shared1(prmt(keys3, column, 0x5524));
-          const u32 v68 = load_shared1(prmt(keys3, column, 0x5534));
-          mma_f16(v53, v54, v55, v56, v65, v66, v67, v68, q6, q7, v53, v54, v55, v56);
-          const u32 v69 = load_shared1(prmt(keys4, column, 0x5504));
-          const u32 v70 = load_shared1(prmt(keys4, column, 0x5514));
-          const u32 v71 = load_shared1(prmt(keys4, column, 0x5524));
-          const u32 v72 = load_shared1(prmt(keys4, column, 0x5534));
-          float v73, v74, v75, v76;
-          mma_f16(v73, v74, v75, v76, v69, v70, v71, v72, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v77 = load_shared1(prmt(keys5, column, 0x5504));
-          const u32 v78 = load_shared1(prmt(keys5, column, 0x5514));
-          const u32 v79 = load_shared1(prmt(keys5, column, 0x5524));
-          const u32 v80 = load_shared1(prmt(keys5, column, 0x5534));
-          mma_f16(v73, v74, v75, v76, v77, v78, v79, v80, q2, q3, v73, v74, v75, v76);
-          const u32 v81 = load_shared1(prmt(keys6, column, 0x5504));
-          const u32 v82 = load_shared1(prmt(keys6, column, 0x5514));
-          const u32 v83 = load_shared1(prmt(keys6, column, 0x5524));
-          const u32 v84 = load_shared1(prmt(keys6, column, 0x5534));
-          mma_f16(v73, v74, v75, v76, v81, v82, v83, v84, q4, q5, v73, v74, v75, v76);
-          const u32 v85 = load_shared1(prmt(keys7, column, 0x5504));
-          const u32 v86 = load_shared1(prmt(keys7, column, 0x5514));
-          const u32 v87 = load_shared1(prmt(keys7, column, 0x5524));
-          const u32 v88 = load_shared1(prmt(keys7, column, 0x5534));
-          mma_f16(v73, v74, v75, v76, v85, v86, v87, v88, q6, q7, v73, v74, v75, v76);
-          const float score = __fmul_rn(v53 + v56, as_float(keys8 << 16));
-          const float score_2 = __fmul_rn(v73 + v76, as_float(keys8 & 0xffff0000));
+          const u32 v41 = load_shared1(prmt(keys0, column, 0x5504));
+          const u32 v42 = load_shared1(prmt(keys0, column, 0x5514));
+          const u32 v43 = load_shared1(prmt(keys0, column, 0x5524));
+          const u32 v44 = load_shared1(prmt(keys0, column, 0x5534));
+          float v45, v46, v47, v48;
+          mma_f16(v45, v46, v47, v48, v41, v42, v43, v44, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v49 = load_shared1(prmt(keys1, column, 0x5504));
+          const u32 v50 = load_shared1(prmt(keys1, column, 0x5514));
+          const u32 v51 = load_shared1(prmt(keys1, column, 0x5524));
+          const u32 v52 = load_shared1(prmt(keys1, column, 0x5534));
+          mma_f16(v45, v46, v47, v48, v49, v50, v51, v52, q2, q3, v45, v46, v47, v48);
+          const u32 v53 = load_shared1(prmt(keys2, column, 0x5504));
+          const u32 v54 = load_shared1(prmt(keys2, column, 0x5514));
+          const u32 v55 = load_shared1(prmt(keys2, column, 0x5524));
+          const u32 v56 = load_shared1(prmt(keys2, column, 0x5534));
+          mma_f16(v45, v46, v47, v48, v53, v54, v55, v56, q4, q5, v45, v46, v47, v48);
+          const u32 v57 = load_shared1(prmt(keys3, column, 0x5504));
+          const u32 v58 = load_shared1(prmt(keys3, column, 0x5514));
+          const u32 v59 = load_shared1(prmt(keys3, column, 0x5524));
+          const u32 v60 = load_shared1(prmt(keys3, column, 0x5534));
+          mma_f16(v45, v46, v47, v48, v57, v58, v59, v60, q6, q7, v45, v46, v47, v48);
+          const u32 v61 = load_shared1(prmt(keys4, column, 0x5504));
+          const u32 v62 = load_shared1(prmt(keys4, column, 0x5514));
+          const u32 v63 = load_shared1(prmt(keys4, column, 0x5524));
+          const u32 v64 = load_shared1(prmt(keys4, column, 0x5534));
+          float v65, v66, v67, v68;
+          mma_f16(v65, v66, v67, v68, v61, v62, v63, v64, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v69 = load_shared1(prmt(keys5, column, 0x5504));
+          const u32 v70 = load_shared1(prmt(keys5, column, 0x5514));
+          const u32 v71 = load_shared1(prmt(keys5, column, 0x5524));
+          const u32 v72 = load_shared1(prmt(keys5, column, 0x5534));
+          mma_f16(v65, v66, v67, v68, v69, v70, v71, v72, q2, q3, v65, v66, v67, v68);
+          const u32 v73 = load_shared1(prmt(keys6, column, 0x5504));
+          const u32 v74 = load_shared1(prmt(keys6, column, 0x5514));
+          const u32 v75 = load_shared1(prmt(keys6, column, 0x5524));
+          const u32 v76 = load_shared1(prmt(keys6, column, 0x5534));
+          mma_f16(v65, v66, v67, v68, v73, v74, v75, v76, q4, q5, v65, v66, v67, v68);
+          const u32 v77 = load_shared1(prmt(keys7, column, 0x5504));
+          const u32 v78 = load_shared1(prmt(keys7, column, 0x5514));
+          const u32 v79 = load_shared1(prmt(keys7, column, 0x5524));
+          const u32 v80 = load_shared1(prmt(keys7, column, 0x5534));
+          mma_f16(v65, v66, v67, v68, v77, v78, v79, v80, q6, q7, v65, v66, v67, v68);
+          const float score = __fmul_rn(v45 + v48, as_float(keys8 << 16));
+          const float score_2 = __fmul_rn(v65 + v68, as_float(keys8 & 0xffff0000));
           if (more) {
-            char* v89 = page_2 + v43;
-            stream4(keys0, keys1, keys2, keys3, v89);
-            stream4<512>(keys4, keys5, keys6, keys7, v89);
-            keys8 = stream1<2048>(page_2 + v45);
+            char* v81 = page_2 + v35;
+            stream4(keys0, keys1, keys2, keys3, v81);
+            stream4<512>(keys4, keys5, keys6, keys7, v81);
+            keys8 = stream1<2048>(page_2 + v37);
           }
-          const u32 v90 = cold_first_2 - tile * 16;
+          const u32 v82 = cold_first_2 - tile * 16;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v91 = rcp(softcap) * 2.88539f;
-            const float v92 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v91) + 1.0f), v92, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v91) + 1.0f), v92, softcap);
+            const float v83 = rcp(softcap) * 2.88539f;
+            const float v84 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v83) + 1.0f), v84, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v83) + 1.0f), v84, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v90) <= int(g) ? score0 : -INFINITY;
-          const float seen_2 = int(v90) <= int(g + 8) ? score1 : -INFINITY;
+          const float seen = int(v82) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v82) <= int(g + 8) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v93 = any_lane(6.0f < highest - maximum);
-          if (v93) {
-            const u32 v94 = shfl_xor(as_int(highest), 4);
-            const float v95 = fmaxf(highest, as_float(v94));
-            const u32 v96 = shfl_xor(as_int(v95), 8);
-            const float v97 = fmaxf(v95, as_float(v96));
-            const u32 v98 = shfl_xor(as_int(v97), 16);
-            const float raised = fmaxf(fmaxf(v97, as_float(v98)), maximum);
+          const bool v85 = any_lane(6.0f < highest - maximum);
+          if (v85) {
+            const u32 v86 = shfl_xor(as_int(highest), 4);
+            const float v87 = fmaxf(highest, as_float(v86));
+            const u32 v88 = shfl_xor(as_int(v87), 8);
+            const float v89 = fmaxf(v87, as_float(v88));
+            const u32 v90 = shfl_xor(as_int(v89), 16);
+            const float raised = fmaxf(fmaxf(v89, as_float(v90)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -590,74 +525,74 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_tq4_tq4_p16_h4(
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const float v99 = weight_2 * as_float(values8 & 0xffff0000);
-          const u32 v100 = pack_bf16(weight * as_float(values8 << 16), v99);
-          const bool v101 = v42 == 0;
-          const u32 v102 = t * 2;
-          const u32 v103 = shfl(v100, v102 * 4 + v38);
-          const u32 v104 = v101 ? 17424u : 4164;
-          const u32 v105 = prmt(v103, 0, v104);
-          const u32 v106 = v101 ? 17458u : 12868;
-          const u32 v107 = prmt(v103, 0, v106);
-          const u32 v108 = shfl(v100, (v102 + 1) * 4 + v38);
-          const u32 v109 = prmt(v108, 0, v104);
-          const u32 v110 = prmt(v108, 0, v106);
-          const u32 v111 = load_shared1<128>(prmt(values0, column, 0x5504));
-          const u32 v112 = load_shared1<128>(prmt(values0, column, 0x5514));
-          const u32 v113 = load_shared1<128>(prmt(values0, column, 0x5524));
-          const u32 v114 = load_shared1<128>(prmt(values0, column, 0x5534));
-          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v111, v112, v113, v114, v105, v109, out0_0_0, out0_0_1,
+          const float v91 = weight_2 * as_float(values8 & 0xffff0000);
+          const u32 v92 = pack_bf16(weight * as_float(values8 << 16), v91);
+          const bool v93 = v34 == 0;
+          const u32 v94 = t * 2;
+          const u32 v95 = shfl(v92, v94 * 4 + v30);
+          const u32 v96 = v93 ? 17424u : 4164;
+          const u32 v97 = prmt(v95, 0, v96);
+          const u32 v98 = v93 ? 17458u : 12868;
+          const u32 v99 = prmt(v95, 0, v98);
+          const u32 v100 = shfl(v92, (v94 + 1) * 4 + v30);
+          const u32 v101 = prmt(v100, 0, v96);
+          const u32 v102 = prmt(v100, 0, v98);
+          const u32 v103 = load_shared1<128>(prmt(values0, column, 0x5504));
+          const u32 v104 = load_shared1<128>(prmt(values0, column, 0x5514));
+          const u32 v105 = load_shared1<128>(prmt(values0, column, 0x5524));
+          const u32 v106 = load_shared1<128>(prmt(values0, column, 0x5534));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v103, v104, v105, v106, v97, v101, out0_0_0, out0_0_1,
               out0_0_2, out0_0_3);
-          const u32 v115 = load_shared1<128>(prmt(values1, column, 0x5504));
-          const u32 v116 = load_shared1<128>(prmt(values1, column, 0x5514));
-          const u32 v117 = load_shared1<128>(prmt(values1, column, 0x5524));
-          const u32 v118 = load_shared1<128>(prmt(values1, column, 0x5534));
-          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v115, v116, v117, v118, v105, v109, out0_1_0, out0_1_1,
+          const u32 v107 = load_shared1<128>(prmt(values1, column, 0x5504));
+          const u32 v108 = load_shared1<128>(prmt(values1, column, 0x5514));
+          const u32 v109 = load_shared1<128>(prmt(values1, column, 0x5524));
+          const u32 v110 = load_shared1<128>(prmt(values1, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v107, v108, v109, v110, v97, v101, out0_1_0, out0_1_1,
               out0_1_2, out0_1_3);
-          const u32 v119 = load_shared1<128>(prmt(values2, column, 0x5504));
-          const u32 v120 = load_shared1<128>(prmt(values2, column, 0x5514));
-          const u32 v121 = load_shared1<128>(prmt(values2, column, 0x5524));
-          const u32 v122 = load_shared1<128>(prmt(values2, column, 0x5534));
-          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v119, v120, v121, v122, v105, v109, out0_2_0, out0_2_1,
+          const u32 v111 = load_shared1<128>(prmt(values2, column, 0x5504));
+          const u32 v112 = load_shared1<128>(prmt(values2, column, 0x5514));
+          const u32 v113 = load_shared1<128>(prmt(values2, column, 0x5524));
+          const u32 v114 = load_shared1<128>(prmt(values2, column, 0x5534));
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v111, v112, v113, v114, v97, v101, out0_2_0, out0_2_1,
               out0_2_2, out0_2_3);
-          const u32 v123 = load_shared1<128>(prmt(values3, column, 0x5504));
-          const u32 v124 = load_shared1<128>(prmt(values3, column, 0x5514));
-          const u32 v125 = load_shared1<128>(prmt(values3, column, 0x5524));
-          const u32 v126 = load_shared1<128>(prmt(values3, column, 0x5534));
-          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v123, v124, v125, v126, v105, v109, out0_3_0, out0_3_1,
+          const u32 v115 = load_shared1<128>(prmt(values3, column, 0x5504));
+          const u32 v116 = load_shared1<128>(prmt(values3, column, 0x5514));
+          const u32 v117 = load_shared1<128>(prmt(values3, column, 0x5524));
+          const u32 v118 = load_shared1<128>(prmt(values3, column, 0x5534));
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v115, v116, v117, v118, v97, v101, out0_3_0, out0_3_1,
               out0_3_2, out0_3_3);
-          const u32 v127 = load_shared1<128>(prmt(values4, column, 0x5504));
-          const u32 v128 = load_shared1<128>(prmt(values4, column, 0x5514));
-          const u32 v129 = load_shared1<128>(prmt(values4, column, 0x5524));
-          const u32 v130 = load_shared1<128>(prmt(values4, column, 0x5534));
-          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v127, v128, v129, v130, v107, v110, out0_0_0, out0_0_1,
+          const u32 v119 = load_shared1<128>(prmt(values4, column, 0x5504));
+          const u32 v120 = load_shared1<128>(prmt(values4, column, 0x5514));
+          const u32 v121 = load_shared1<128>(prmt(values4, column, 0x5524));
+          const u32 v122 = load_shared1<128>(prmt(values4, column, 0x5534));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v119, v120, v121, v122, v99, v102, out0_0_0, out0_0_1,
               out0_0_2, out0_0_3);
-          const u32 v131 = load_shared1<128>(prmt(values5, column, 0x5504));
-          const u32 v132 = load_shared1<128>(prmt(values5, column, 0x5514));
-          const u32 v133 = load_shared1<128>(prmt(values5, column, 0x5524));
-          const u32 v134 = load_shared1<128>(prmt(values5, column, 0x5534));
-          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v131, v132, v133, v134, v107, v110, out0_1_0, out0_1_1,
+          const u32 v123 = load_shared1<128>(prmt(values5, column, 0x5504));
+          const u32 v124 = load_shared1<128>(prmt(values5, column, 0x5514));
+          const u32 v125 = load_shared1<128>(prmt(values5, column, 0x5524));
+          const u32 v126 = load_shared1<128>(prmt(values5, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v123, v124, v125, v126, v99, v102, out0_1_0, out0_1_1,
               out0_1_2, out0_1_3);
-          const u32 v135 = load_shared1<128>(prmt(values6, column, 0x5504));
-          const u32 v136 = load_shared1<128>(prmt(values6, column, 0x5514));
-          const u32 v137 = load_shared1<128>(prmt(values6, column, 0x5524));
-          const u32 v138 = load_shared1<128>(prmt(values6, column, 0x5534));
-          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v135, v136, v137, v138, v107, v110, out0_2_0, out0_2_1,
+          const u32 v127 = load_shared1<128>(prmt(values6, column, 0x5504));
+          const u32 v128 = load_shared1<128>(prmt(values6, column, 0x5514));
+          const u32 v129 = load_shared1<128>(prmt(values6, column, 0x5524));
+          const u32 v130 = load_shared1<128>(prmt(values6, column, 0x5534));
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v127, v128, v129, v130, v99, v102, out0_2_0, out0_2_1,
               out0_2_2, out0_2_3);
-          const u32 v139 = load_shared1<128>(prmt(values7, column, 0x5504));
-          const u32 v140 = load_shared1<128>(prmt(values7, column, 0x5514));
-          const u32 v141 = load_shared1<128>(prmt(values7, column, 0x5524));
-          const u32 v142 = load_shared1<128>(prmt(values7, column, 0x5534));
-          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v139, v140, v141, v142, v107, v110, out0_3_0, out0_3_1,
+          const u32 v131 = load_shared1<128>(prmt(values7, column, 0x5504));
+          const u32 v132 = load_shared1<128>(prmt(values7, column, 0x5514));
+          const u32 v133 = load_shared1<128>(prmt(values7, column, 0x5524));
+          const u32 v134 = load_shared1<128>(prmt(values7, column, 0x5534));
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v131, v132, v133, v134, v99, v102, out0_3_0, out0_3_1,
               out0_3_2, out0_3_3);
           if (more) {
-            char* v143 = page_2 + v43;
-            stream4<1024>(values0, values1, values2, values3, v143);
-            stream4<1536>(values4, values5, values6, values7, v143);
-            values8 = stream1<2080>(page_2 + v45);
+            char* v135 = page_2 + v35;
+            stream4<1024>(values0, values1, values2, values3, v135);
+            stream4<1536>(values4, values5, values6, values7, v135);
+            values8 = stream1<2080>(page_2 + v37);
           }
         }
-        page_number = load1(tables + u64(v32) * 4);
+        page_number = load1(tables + u64(v24) * 4);
       } else {
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
@@ -682,99 +617,99 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_tq4_tq4_p16_h4(
         // The exact tiles.
         const u32 last = (exact_end - 1) >> 4;
         char* page = exact_first + u64(page_number) * exact_stride;
-        const u64 v144 = u64(lane) * 16;
-        char* v145 = page + v144;
+        const u64 v136 = u64(lane) * 16;
+        char* v137 = page + v136;
         u32 keys0, keys1, keys2, keys3;
-        stream4(keys0, keys1, keys2, keys3, v145);
+        stream4(keys0, keys1, keys2, keys3, v137);
         u32 keys4, keys5, keys6, keys7;
-        stream4<512>(keys4, keys5, keys6, keys7, v145);
+        stream4<512>(keys4, keys5, keys6, keys7, v137);
         u32 keys8, keys9, keys10, keys11;
-        stream4<1024>(keys8, keys9, keys10, keys11, v145);
+        stream4<1024>(keys8, keys9, keys10, keys11, v137);
         u32 keys12, keys13, keys14, keys15;
-        stream4<1536>(keys12, keys13, keys14, keys15, v145);
+        stream4<1536>(keys12, keys13, keys14, keys15, v137);
         u32 keys16, keys17, keys18, keys19;
-        stream4<2048>(keys16, keys17, keys18, keys19, v145);
+        stream4<2048>(keys16, keys17, keys18, keys19, v137);
         u32 keys20, keys21, keys22, keys23;
-        stream4<2560>(keys20, keys21, keys22, keys23, v145);
+        stream4<2560>(keys20, keys21, keys22, keys23, v137);
         u32 keys24, keys25, keys26, keys27;
-        stream4<3072>(keys24, keys25, keys26, keys27, v145);
+        stream4<3072>(keys24, keys25, keys26, keys27, v137);
         u32 keys28, keys29, keys30, keys31;
-        stream4<3584>(keys28, keys29, keys30, keys31, v145);
+        stream4<3584>(keys28, keys29, keys30, keys31, v137);
         u32 values0, values1, values2, values3;
-        stream4<4096>(values0, values1, values2, values3, v145);
+        stream4<4096>(values0, values1, values2, values3, v137);
         u32 values4, values5, values6, values7;
-        stream4<4608>(values4, values5, values6, values7, v145);
+        stream4<4608>(values4, values5, values6, values7, v137);
         u32 values8, values9, values10, values11;
-        stream4<5120>(values8, values9, values10, values11, v145);
+        stream4<5120>(values8, values9, values10, values11, v137);
         u32 values12, values13, values14, values15;
-        stream4<5632>(values12, values13, values14, values15, v145);
+        stream4<5632>(values12, values13, values14, values15, v137);
         u32 values16, values17, values18, values19;
-        stream4<6144>(values16, values17, values18, values19, v145);
+        stream4<6144>(values16, values17, values18, values19, v137);
         u32 values20, values21, values22, values23;
-        stream4<6656>(values20, values21, values22, values23, v145);
+        stream4<6656>(values20, values21, values22, values23, v137);
         u32 values24, values25, values26, values27;
-        stream4<7168>(values24, values25, values26, values27, v145);
+        stream4<7168>(values24, values25, values26, values27, v137);
         u32 values28, values29, values30, values31;
-        stream4<7680>(values28, values29, values30, values31, v145);
-        const u32 v146 = last + 1;
+        stream4<7680>(values28, values29, values30, values31, v137);
+        const u32 v138 = last + 1;
         #pragma unroll 1
-        for (u32 tile = v32; int(tile) < int(v146); ++tile) {
+        for (u32 tile = v24; int(tile) < int(v138); ++tile) {
           const bool more = int(tile) < int(last);
-          const u32 v147 = load1(tables + u64(imin(tile + 1, last)) * 4);
-          char* page_2 = exact_first + u64(v147) * exact_stride;
+          const u32 v139 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = exact_first + u64(v139) * exact_stride;
 
           // Scores: keys times queries.
-          float v148, v149, v150, v151;
-          mma_f16(v148, v149, v150, v151, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          mma_f16(v148, v149, v150, v151, keys4, keys5, keys6, keys7, q2, q3, v148, v149, v150, v151);
-          mma_f16(v148, v149, v150, v151, keys8, keys9, keys10, keys11, q4, q5, v148, v149, v150, v151);
-          mma_f16(v148, v149, v150, v151, keys12, keys13, keys14, keys15, q6, q7, v148, v149, v150, v151);
-          float v152, v153, v154, v155;
-          mma_f16(v152, v153, v154, v155, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          mma_f16(v152, v153, v154, v155, keys20, keys21, keys22, keys23, q2, q3, v152, v153, v154, v155);
-          mma_f16(v152, v153, v154, v155, keys24, keys25, keys26, keys27, q4, q5, v152, v153, v154, v155);
-          mma_f16(v152, v153, v154, v155, keys28, keys29, keys30, keys31, q6, q7, v152, v153, v154, v155);
-          const float score = v148 + v151;
-          const float score_2 = v152 + v155;
+          float v140, v141, v142, v143;
+          mma_f16(v140, v141, v142, v143, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v140, v141, v142, v143, keys4, keys5, keys6, keys7, q2, q3, v140, v141, v142, v143);
+          mma_f16(v140, v141, v142, v143, keys8, keys9, keys10, keys11, q4, q5, v140, v141, v142, v143);
+          mma_f16(v140, v141, v142, v143, keys12, keys13, keys14, keys15, q6, q7, v140, v141, v142, v143);
+          float v144, v145, v146, v147;
+          mma_f16(v144, v145, v146, v147, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v144, v145, v146, v147, keys20, keys21, keys22, keys23, q2, q3, v144, v145, v146, v147);
+          mma_f16(v144, v145, v146, v147, keys24, keys25, keys26, keys27, q4, q5, v144, v145, v146, v147);
+          mma_f16(v144, v145, v146, v147, keys28, keys29, keys30, keys31, q6, q7, v144, v145, v146, v147);
+          const float score = v140 + v143;
+          const float score_2 = v144 + v147;
           if (more) {
-            char* v156 = page_2 + v144;
-            stream4(keys0, keys1, keys2, keys3, v156);
-            stream4<512>(keys4, keys5, keys6, keys7, v156);
-            stream4<1024>(keys8, keys9, keys10, keys11, v156);
-            stream4<1536>(keys12, keys13, keys14, keys15, v156);
-            stream4<2048>(keys16, keys17, keys18, keys19, v156);
-            stream4<2560>(keys20, keys21, keys22, keys23, v156);
-            stream4<3072>(keys24, keys25, keys26, keys27, v156);
-            stream4<3584>(keys28, keys29, keys30, keys31, v156);
+            char* v148 = page_2 + v136;
+            stream4(keys0, keys1, keys2, keys3, v148);
+            stream4<512>(keys4, keys5, keys6, keys7, v148);
+            stream4<1024>(keys8, keys9, keys10, keys11, v148);
+            stream4<1536>(keys12, keys13, keys14, keys15, v148);
+            stream4<2048>(keys16, keys17, keys18, keys19, v148);
+            stream4<2560>(keys20, keys21, keys22, keys23, v148);
+            stream4<3072>(keys24, keys25, keys26, keys27, v148);
+            stream4<3584>(keys28, keys29, keys30, keys31, v148);
           }
-          const u32 v157 = tile * 16;
-          const u32 v158 = exact_first_2 - v157;
-          const u32 v159 = exact_end - v157;
+          const u32 v149 = tile * 16;
+          const u32 v150 = exact_first_2 - v149;
+          const u32 v151 = exact_end - v149;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v160 = rcp(softcap) * 2.88539f;
-            const float v161 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v160) + 1.0f), v161, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v160) + 1.0f), v161, softcap);
+            const float v152 = rcp(softcap) * 2.88539f;
+            const float v153 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v152) + 1.0f), v153, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v152) + 1.0f), v153, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v158) <= int(g) && int(g) < int(v159) ? score0 : -INFINITY;
-          const u32 v162 = g + 8;
-          const float seen_2 = int(v158) <= int(v162) && int(v162) < int(v159) ? score1 : -INFINITY;
+          const float seen = int(v150) <= int(g) && int(g) < int(v151) ? score0 : -INFINITY;
+          const u32 v154 = g + 8;
+          const float seen_2 = int(v150) <= int(v154) && int(v154) < int(v151) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v163 = any_lane(6.0f < highest - maximum);
-          if (v163) {
-            const u32 v164 = shfl_xor(as_int(highest), 4);
-            const float v165 = fmaxf(highest, as_float(v164));
-            const u32 v166 = shfl_xor(as_int(v165), 8);
-            const float v167 = fmaxf(v165, as_float(v166));
-            const u32 v168 = shfl_xor(as_int(v167), 16);
-            const float raised = fmaxf(fmaxf(v167, as_float(v168)), maximum);
+          const bool v155 = any_lane(6.0f < highest - maximum);
+          if (v155) {
+            const u32 v156 = shfl_xor(as_int(highest), 4);
+            const float v157 = fmaxf(highest, as_float(v156));
+            const u32 v158 = shfl_xor(as_int(v157), 8);
+            const float v159 = fmaxf(v157, as_float(v158));
+            const u32 v160 = shfl_xor(as_int(v159), 16);
+            const float raised = fmaxf(fmaxf(v159, as_float(v160)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -795,78 +730,78 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_tq4_tq4_p16_h4(
             sum = __fmul_rn(sum, factor);
             maximum = raised;
           }
-          const u32 v169 = t * 2;
-          const bool v170 = int(v169) < int(v159);
-          const u32 v171 = v169 + 1;
-          const bool v172 = int(v171) < int(v159);
-          const bool v173 = int(v169 + 8) < int(v159);
-          const bool v174 = int(v169 + 9) < int(v159);
+          const u32 v161 = t * 2;
+          const bool v162 = int(v161) < int(v151);
+          const u32 v163 = v161 + 1;
+          const bool v164 = int(v163) < int(v151);
+          const bool v165 = int(v161 + 8) < int(v151);
+          const bool v166 = int(v161 + 9) < int(v151);
 
           // Outputs: values times weights.
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const u32 v175 = pack_f16(weight, weight_2);
-          const bool v176 = v42 == 0;
-          const u32 v177 = shfl(v175, v169 * 4 + v38);
-          const u32 v178 = v176 ? 17424u : 4164;
-          const u32 v179 = prmt(v177, 0, v178);
-          const u32 v180 = v176 ? 17458u : 12868;
-          const u32 v181 = prmt(v177, 0, v180);
-          const u32 v182 = shfl(v175, v171 * 4 + v38);
-          const u32 v183 = prmt(v182, 0, v178);
-          const u32 v184 = prmt(v182, 0, v180);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v170 ? values0 : 0, v170 ? values1 : 0, v172 ? values2 : 0,
-              v172 ? values3 : 0, v179, v183, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v170 ? values4 : 0, v170 ? values5 : 0, v172 ? values6 : 0,
-              v172 ? values7 : 0, v179, v183, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v170 ? values8 : 0, v170 ? values9 : 0, v172 ? values10 : 0,
-              v172 ? values11 : 0, v179, v183, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v170 ? values12 : 0, v170 ? values13 : 0,
-              v172 ? values14 : 0, v172 ? values15 : 0, v179, v183, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v173 ? values16 : 0, v173 ? values17 : 0,
-              v174 ? values18 : 0, v174 ? values19 : 0, v181, v184, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v173 ? values20 : 0, v173 ? values21 : 0,
-              v174 ? values22 : 0, v174 ? values23 : 0, v181, v184, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v173 ? values24 : 0, v173 ? values25 : 0,
-              v174 ? values26 : 0, v174 ? values27 : 0, v181, v184, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v173 ? values28 : 0, v173 ? values29 : 0,
-              v174 ? values30 : 0, v174 ? values31 : 0, v181, v184, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          const u32 v167 = pack_f16(weight, weight_2);
+          const bool v168 = v34 == 0;
+          const u32 v169 = shfl(v167, v161 * 4 + v30);
+          const u32 v170 = v168 ? 17424u : 4164;
+          const u32 v171 = prmt(v169, 0, v170);
+          const u32 v172 = v168 ? 17458u : 12868;
+          const u32 v173 = prmt(v169, 0, v172);
+          const u32 v174 = shfl(v167, v163 * 4 + v30);
+          const u32 v175 = prmt(v174, 0, v170);
+          const u32 v176 = prmt(v174, 0, v172);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v162 ? values0 : 0, v162 ? values1 : 0, v164 ? values2 : 0,
+              v164 ? values3 : 0, v171, v175, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v162 ? values4 : 0, v162 ? values5 : 0, v164 ? values6 : 0,
+              v164 ? values7 : 0, v171, v175, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v162 ? values8 : 0, v162 ? values9 : 0, v164 ? values10 : 0,
+              v164 ? values11 : 0, v171, v175, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v162 ? values12 : 0, v162 ? values13 : 0,
+              v164 ? values14 : 0, v164 ? values15 : 0, v171, v175, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v165 ? values16 : 0, v165 ? values17 : 0,
+              v166 ? values18 : 0, v166 ? values19 : 0, v173, v176, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v165 ? values20 : 0, v165 ? values21 : 0,
+              v166 ? values22 : 0, v166 ? values23 : 0, v173, v176, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v165 ? values24 : 0, v165 ? values25 : 0,
+              v166 ? values26 : 0, v166 ? values27 : 0, v173, v176, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v165 ? values28 : 0, v165 ? values29 : 0,
+              v166 ? values30 : 0, v166 ? values31 : 0, v173, v176, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
           if (more) {
-            char* v185 = page_2 + v144;
-            stream4<4096>(values0, values1, values2, values3, v185);
-            stream4<4608>(values4, values5, values6, values7, v185);
-            stream4<5120>(values8, values9, values10, values11, v185);
-            stream4<5632>(values12, values13, values14, values15, v185);
-            stream4<6144>(values16, values17, values18, values19, v185);
-            stream4<6656>(values20, values21, values22, values23, v185);
-            stream4<7168>(values24, values25, values26, values27, v185);
-            stream4<7680>(values28, values29, values30, values31, v185);
+            char* v177 = page_2 + v136;
+            stream4<4096>(values0, values1, values2, values3, v177);
+            stream4<4608>(values4, values5, values6, values7, v177);
+            stream4<5120>(values8, values9, values10, values11, v177);
+            stream4<5632>(values12, values13, values14, values15, v177);
+            stream4<6144>(values16, values17, values18, values19, v177);
+            stream4<6656>(values20, values21, values22, values23, v177);
+            stream4<7168>(values24, values25, values26, values27, v177);
+            stream4<7680>(values28, values29, values30, values31, v177);
           }
         }
       }
-      if (v27) {
+      if (v19) {
         admit_next();
       }
 
       // Leave the partial result.
-      const u32 v186 = shfl_xor(as_int(sum), 4);
-      const float v187 = sum + as_float(v186);
-      const u32 v188 = shfl_xor(as_int(v187), 8);
-      const float v189 = v187 + as_float(v188);
-      const u32 v190 = shfl_xor(as_int(v189), 16);
-      const float v191 = v189 + as_float(v190);
-      const u32 v192 = first_head + t;
-      const u32 v193 = v39 + imin(v192, v40);
-      if (int(v192) < int(group)) {
-        const u32 result = slot * heads + v193;
-        char* v194 = partials + u64(result) * 512 + u64(g) * 16;
-        store4(v194, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-        store4<128>(v194, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-        store4<256>(v194, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
-        store4<384>(v194, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
+      const u32 v178 = shfl_xor(as_int(sum), 4);
+      const float v179 = sum + as_float(v178);
+      const u32 v180 = shfl_xor(as_int(v179), 8);
+      const float v181 = v179 + as_float(v180);
+      const u32 v182 = shfl_xor(as_int(v181), 16);
+      const float v183 = v181 + as_float(v182);
+      const u32 v184 = first_head + t;
+      const u32 v185 = v31 + imin(v184, v32);
+      if (int(v184) < int(group)) {
+        const u32 result = slot * heads + v185;
+        char* v186 = partials + u64(result) * 512 + u64(g) * 16;
+        store4(v186, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v186, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+        store4<256>(v186, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
+        store4<384>(v186, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
         if (g == 0) {
-          store2(stats + u64(result) * 8, as_int(maximum), as_int(v191));
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v183));
         }
       }
       u32 levels = join_levels;
@@ -874,13 +809,13 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_tq4_tq4_p16_h4(
       for (u32 level = 0; int(level) < int(join_levels); ++level) {
         if (int(level) < int(levels)) {
           u32 row_2, slot_2, cold_first_3, cold_end_2;
-          load4(row_2, slot_2, cold_first_3, cold_end_2, v28);
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v20);
           u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
-          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v28);
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v20);
           const u32 shift = level * 4;
           const u32 width = 16u << shift;
           const u32 start = (slot_2 - row_slot_2) & (0 - width);
-          const u32 v195 = row_slot_2 + start;
+          const u32 v187 = row_slot_2 + start;
           const bool root = int(row_slots_2) <= int(width);
           const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
@@ -888,139 +823,147 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_tq4_tq4_p16_h4(
           u32 awaited = children - 1;
           warp_barrier();
           if (lane == 0 && 0 < int(awaited)) {
-            const u32 v196 = (v195 + (1u << shift)) * heads + (v39 + imin(first_head, v40));
-            char* counter = arrivals + u64(v196) * 4;
-            const u32 v197 = atomic_add(counter, 1);
-            awaited -= v197;
+            const u32 v188 = (v187 + (1u << shift)) * heads + (v31 + imin(first_head, v32));
+            char* counter = arrivals + u64(v188) * 4;
+            const u32 v189 = atomic_add(counter, 1);
+            awaited -= v189;
             if (awaited == 0) {
               store1(counter, 0);
             }
           }
           warp_barrier();
-          const u32 v198 = shfl(awaited, 0);
-          const bool came_last = v198 == 0;
+          const u32 v190 = shfl(awaited, 0);
+          const bool came_last = v190 == 0;
           if (came_last) {
             // Join the children.
             #pragma unroll 1
             for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
-              const u32 v199 = heads_done + v33;
-              const u32 v200 = first_head + imin(v199, 3);
-              const u32 v201 = v39 + imin(v200, v40);
+              const u32 v191 = heads_done + v25;
+              const u32 v192 = first_head + imin(v191, 3);
+              const u32 v193 = v31 + imin(v192, v32);
               float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
                   total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f, total8 = 0.0f,
                   total9 = 0.0f, total10 = 0.0f, total11 = 0.0f, total12 = 0.0f, total13 = 0.0f, total14 = 0.0f,
                   total15 = 0.0f;
               #pragma unroll 1
               for (u32 batch = 0; int(batch) < int(children); batch += 3) {
-                const bool v202 = int(batch) < int(children);
-                const u32 v203 = (v195 + ((v202 ? batch : batch) << shift)) * heads + v201;
-                u32 v204, v205;
-                fresh2(v204, v205, stats + u64(v203) * 8);
-                const float v206 = v202 ? as_float(v205) : 0.0f;
+                const bool v194 = int(batch) < int(children);
+                const u32 v195 = (v187 + ((v194 ? batch : batch) << shift)) * heads + v193;
+                u32 v196, v197;
+                fresh2(v196, v197, stats + u64(v195) * 8);
+                const float v198 = v194 ? as_float(v197) : 0.0f;
                 const u32 member = thread & 7;
-                const u64 v207 = u64(member) * 16;
-                char* v208 = partials + u64(v203) * 512 + v207;
+                const u64 v199 = u64(member) * 16;
+                char* v200 = partials + u64(v195) * 512 + v199;
+                u32 v201, v202, v203, v204;
+                fresh4(v201, v202, v203, v204, v200);
+                u32 v205, v206, v207, v208;
+                fresh4<128>(v205, v206, v207, v208, v200);
                 u32 v209, v210, v211, v212;
-                fresh4(v209, v210, v211, v212, v208);
+                fresh4<256>(v209, v210, v211, v212, v200);
                 u32 v213, v214, v215, v216;
-                fresh4<128>(v213, v214, v215, v216, v208);
-                u32 v217, v218, v219, v220;
-                fresh4<256>(v217, v218, v219, v220, v208);
-                u32 v221, v222, v223, v224;
-                fresh4<384>(v221, v222, v223, v224, v208);
-                const u32 v225 = batch + 1;
-                const bool v226 = int(v225) < int(children);
-                const u32 v227 = (v195 + ((v226 ? v225 : batch) << shift)) * heads + v201;
-                u32 v228, v229;
-                fresh2(v228, v229, stats + u64(v227) * 8);
-                const float v230 = v226 ? as_float(v229) : 0.0f;
-                char* v231 = partials + u64(v227) * 512 + v207;
+                fresh4<384>(v213, v214, v215, v216, v200);
+                const u32 v217 = batch + 1;
+                const bool v218 = int(v217) < int(children);
+                const u32 v219 = (v187 + ((v218 ? v217 : batch) << shift)) * heads + v193;
+                u32 v220, v221;
+                fresh2(v220, v221, stats + u64(v219) * 8);
+                const float v222 = v218 ? as_float(v221) : 0.0f;
+                char* v223 = partials + u64(v219) * 512 + v199;
+                u32 v224, v225, v226, v227;
+                fresh4(v224, v225, v226, v227, v223);
+                u32 v228, v229, v230, v231;
+                fresh4<128>(v228, v229, v230, v231, v223);
                 u32 v232, v233, v234, v235;
-                fresh4(v232, v233, v234, v235, v231);
+                fresh4<256>(v232, v233, v234, v235, v223);
                 u32 v236, v237, v238, v239;
-                fresh4<128>(v236, v237, v238, v239, v231);
-                u32 v240, v241, v242, v243;
-                fresh4<256>(v240, v241, v242, v243, v231);
-                u32 v244, v245, v246, v247;
-                fresh4<384>(v244, v245, v246, v247, v231);
-                const u32 v248 = batch + 2;
-                const bool v249 = int(v248) < int(children);
-                const u32 v250 = (v195 + ((v249 ? v248 : batch) << shift)) * heads + v201;
-                u32 v251, v252;
-                fresh2(v251, v252, stats + u64(v250) * 8);
-                const float v253 = v249 ? as_float(v252) : 0.0f;
-                char* v254 = partials + u64(v250) * 512 + v207;
+                fresh4<384>(v236, v237, v238, v239, v223);
+                const u32 v240 = batch + 2;
+                const bool v241 = int(v240) < int(children);
+                const u32 v242 = (v187 + ((v241 ? v240 : batch) << shift)) * heads + v193;
+                u32 v243, v244;
+                fresh2(v243, v244, stats + u64(v242) * 8);
+                const float v245 = v241 ? as_float(v244) : 0.0f;
+                char* v246 = partials + u64(v242) * 512 + v199;
+                u32 v247, v248, v249, v250;
+                fresh4(v247, v248, v249, v250, v246);
+                u32 v251, v252, v253, v254;
+                fresh4<128>(v251, v252, v253, v254, v246);
                 u32 v255, v256, v257, v258;
-                fresh4(v255, v256, v257, v258, v254);
+                fresh4<256>(v255, v256, v257, v258, v246);
                 u32 v259, v260, v261, v262;
-                fresh4<128>(v259, v260, v261, v262, v254);
-                u32 v263, v264, v265, v266;
-                fresh4<256>(v263, v264, v265, v266, v254);
-                u32 v267, v268, v269, v270;
-                fresh4<384>(v267, v268, v269, v270, v254);
-                const float v271 = fmaxf(fmaxf(maximum_2, as_float(v204)), as_float(v228));
-                const float raised = fmaxf(v271, as_float(v251));
+                fresh4<384>(v259, v260, v261, v262, v246);
+                const float v263 = fmaxf(fmaxf(maximum_2, as_float(v196)), as_float(v220));
+                const float raised = fmaxf(v263, as_float(v243));
                 const float factor = ex2(maximum_2 - raised);
-                const float weight = 0.0f < v206 ? ex2(as_float(v204) - raised) : 0.0f;
-                total0 = fmaf(as_float(v209), weight, total0 * factor);
-                total1 = fmaf(as_float(v210), weight, total1 * factor);
-                total2 = fmaf(as_float(v211), weight, total2 * factor);
-                total3 = fmaf(as_float(v212), weight, total3 * factor);
-                total4 = fmaf(as_float(v213), weight, total4 * factor);
-                total5 = fmaf(as_float(v214), weight, total5 * factor);
-                total6 = fmaf(as_float(v215), weight, total6 * factor);
-                total7 = fmaf(as_float(v216), weight, total7 * factor);
-                total8 = fmaf(as_float(v217), weight, total8 * factor);
-                total9 = fmaf(as_float(v218), weight, total9 * factor);
-                total10 = fmaf(as_float(v219), weight, total10 * factor);
-                total11 = fmaf(as_float(v220), weight, total11 * factor);
-                total12 = fmaf(as_float(v221), weight, total12 * factor);
-                total13 = fmaf(as_float(v222), weight, total13 * factor);
-                total14 = fmaf(as_float(v223), weight, total14 * factor);
-                total15 = fmaf(as_float(v224), weight, total15 * factor);
-                const float weight_2 = 0.0f < v230 ? ex2(as_float(v228) - raised) : 0.0f;
-                sum_2 = fmaf(v230, weight_2, fmaf(v206, weight, sum_2 * factor));
-                const float weight_3 = 0.0f < v253 ? ex2(as_float(v251) - raised) : 0.0f;
-                sum_2 = fmaf(v253, weight_3, sum_2);
-                total0 = fmaf(as_float(v255), weight_3, fmaf(as_float(v232), weight_2, total0));
-                total1 = fmaf(as_float(v256), weight_3, fmaf(as_float(v233), weight_2, total1));
-                total2 = fmaf(as_float(v257), weight_3, fmaf(as_float(v234), weight_2, total2));
-                total3 = fmaf(as_float(v258), weight_3, fmaf(as_float(v235), weight_2, total3));
-                total4 = fmaf(as_float(v259), weight_3, fmaf(as_float(v236), weight_2, total4));
-                total5 = fmaf(as_float(v260), weight_3, fmaf(as_float(v237), weight_2, total5));
-                total6 = fmaf(as_float(v261), weight_3, fmaf(as_float(v238), weight_2, total6));
-                total7 = fmaf(as_float(v262), weight_3, fmaf(as_float(v239), weight_2, total7));
-                total8 = fmaf(as_float(v263), weight_3, fmaf(as_float(v240), weight_2, total8));
-                total9 = fmaf(as_float(v264), weight_3, fmaf(as_float(v241), weight_2, total9));
-                total10 = fmaf(as_float(v265), weight_3, fmaf(as_float(v242), weight_2, total10));
-                total11 = fmaf(as_float(v266), weight_3, fmaf(as_float(v243), weight_2, total11));
-                total12 = fmaf(as_float(v267), weight_3, fmaf(as_float(v244), weight_2, total12));
-                total13 = fmaf(as_float(v268), weight_3, fmaf(as_float(v245), weight_2, total13));
-                total14 = fmaf(as_float(v269), weight_3, fmaf(as_float(v246), weight_2, total14));
-                total15 = fmaf(as_float(v270), weight_3, fmaf(as_float(v247), weight_2, total15));
+                const float weight = 0.0f < v198 ? ex2(as_float(v196) - raised) : 0.0f;
+                total0 = fmaf(as_float(v201), weight, total0 * factor);
+                total1 = fmaf(as_float(v202), weight, total1 * factor);
+                total2 = fmaf(as_float(v203), weight, total2 * factor);
+                total3 = fmaf(as_float(v204), weight, total3 * factor);
+                total4 = fmaf(as_float(v205), weight, total4 * factor);
+                total5 = fmaf(as_float(v206), weight, total5 * factor);
+                total6 = fmaf(as_float(v207), weight, total6 * factor);
+                total7 = fmaf(as_float(v208), weight, total7 * factor);
+                total8 = fmaf(as_float(v209), weight, total8 * factor);
+                total9 = fmaf(as_float(v210), weight, total9 * factor);
+                total10 = fmaf(as_float(v211), weight, total10 * factor);
+                total11 = fmaf(as_float(v212), weight, total11 * factor);
+                total12 = fmaf(as_float(v213), weight, total12 * factor);
+                total13 = fmaf(as_float(v214), weight, total13 * factor);
+                total14 = fmaf(as_float(v215), weight, total14 * factor);
+                total15 = fmaf(as_float(v216), weight, total15 * factor);
+                const float weight_2 = 0.0f < v222 ? ex2(as_float(v220) - raised) : 0.0f;
+                sum_2 = fmaf(v222, weight_2, fmaf(v198, weight, sum_2 * factor));
+                const float weight_3 = 0.0f < v245 ? ex2(as_float(v243) - raised) : 0.0f;
+                sum_2 = fmaf(v245, weight_3, sum_2);
+                total0 = fmaf(as_float(v247), weight_3, fmaf(as_float(v224), weight_2, total0));
+                total1 = fmaf(as_float(v248), weight_3, fmaf(as_float(v225), weight_2, total1));
+                total2 = fmaf(as_float(v249), weight_3, fmaf(as_float(v226), weight_2, total2));
+                total3 = fmaf(as_float(v250), weight_3, fmaf(as_float(v227), weight_2, total3));
+                total4 = fmaf(as_float(v251), weight_3, fmaf(as_float(v228), weight_2, total4));
+                total5 = fmaf(as_float(v252), weight_3, fmaf(as_float(v229), weight_2, total5));
+                total6 = fmaf(as_float(v253), weight_3, fmaf(as_float(v230), weight_2, total6));
+                total7 = fmaf(as_float(v254), weight_3, fmaf(as_float(v231), weight_2, total7));
+                total8 = fmaf(as_float(v255), weight_3, fmaf(as_float(v232), weight_2, total8));
+                total9 = fmaf(as_float(v256), weight_3, fmaf(as_float(v233), weight_2, total9));
+                total10 = fmaf(as_float(v257), weight_3, fmaf(as_float(v234), weight_2, total10));
+                total11 = fmaf(as_float(v258), weight_3, fmaf(as_float(v235), weight_2, total11));
+                total12 = fmaf(as_float(v259), weight_3, fmaf(as_float(v236), weight_2, total12));
+                total13 = fmaf(as_float(v260), weight_3, fmaf(as_float(v237), weight_2, total13));
+                total14 = fmaf(as_float(v261), weight_3, fmaf(as_float(v238), weight_2, total14));
+                total15 = fmaf(as_float(v262), weight_3, fmaf(as_float(v239), weight_2, total15));
                 maximum_2 = raised;
               }
-              const bool v272 = int(v200) < int(group) && int(v199) < 4;
+              const bool v264 = int(v192) < int(group) && int(v191) < 4;
               if (root) {
-                const float v273 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
-                const float v274 = __fmul_rn(total0, v273);
-                const float v275 = __fmul_rn(total1, v273);
-                const float v276 = __fmul_rn(total2, v273);
-                const float v277 = __fmul_rn(total3, v273);
-                const float v278 = __fmul_rn(total4, v273);
-                const float v279 = __fmul_rn(total5, v273);
-                const float v280 = __fmul_rn(total6, v273);
-                const float v281 = __fmul_rn(total7, v273);
-                const float v282 = __fmul_rn(total8, v273);
-                const float v283 = __fmul_rn(total9, v273);
-                const float v284 = __fmul_rn(total10, v273);
-                const float v285 = __fmul_rn(total11, v273);
-                const float v286 = __fmul_rn(total12, v273);
-                const float v287 = __fmul_rn(total13, v273);
-                const float v288 = __fmul_rn(total14, v273);
-                const float v289 = __fmul_rn(total15, v273);
+                const float v265 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v266 = __fmul_rn(total0, v265);
+                const float v267 = __fmul_rn(total1, v265);
+                const float v268 = __fmul_rn(total2, v265);
+                const float v269 = __fmul_rn(total3, v265);
+                const float v270 = __fmul_rn(total4, v265);
+                const float v271 = __fmul_rn(total5, v265);
+                const float v272 = __fmul_rn(total6, v265);
+                const float v273 = __fmul_rn(total7, v265);
+                const float v274 = __fmul_rn(total8, v265);
+                const float v275 = __fmul_rn(total9, v265);
+                const float v276 = __fmul_rn(total10, v265);
+                const float v277 = __fmul_rn(total11, v265);
+                const float v278 = __fmul_rn(total12, v265);
+                const float v279 = __fmul_rn(total13, v265);
+                const float v280 = __fmul_rn(total14, v265);
+                const float v281 = __fmul_rn(total15, v265);
 
                 // Undo the rotation.
+                const float v282 = v266 + v267;
+                const float v283 = v266 - v267;
+                const float v284 = v268 + v269;
+                const float v285 = v268 - v269;
+                const float v286 = v270 + v271;
+                const float v287 = v270 - v271;
+                const float v288 = v272 + v273;
+                const float v289 = v272 - v273;
                 const float v290 = v274 + v275;
                 const float v291 = v274 - v275;
                 const float v292 = v276 + v277;
@@ -1029,14 +972,14 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_tq4_tq4_p16_h4(
                 const float v295 = v278 - v279;
                 const float v296 = v280 + v281;
                 const float v297 = v280 - v281;
-                const float v298 = v282 + v283;
-                const float v299 = v282 - v283;
-                const float v300 = v284 + v285;
-                const float v301 = v284 - v285;
-                const float v302 = v286 + v287;
-                const float v303 = v286 - v287;
-                const float v304 = v288 + v289;
-                const float v305 = v288 - v289;
+                const float v298 = v282 + v284;
+                const float v299 = v282 - v284;
+                const float v300 = v283 + v285;
+                const float v301 = v283 - v285;
+                const float v302 = v286 + v288;
+                const float v303 = v286 - v288;
+                const float v304 = v287 + v289;
+                const float v305 = v287 - v289;
                 const float v306 = v290 + v292;
                 const float v307 = v290 - v292;
                 const float v308 = v291 + v293;
@@ -1045,14 +988,14 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_tq4_tq4_p16_h4(
                 const float v311 = v294 - v296;
                 const float v312 = v295 + v297;
                 const float v313 = v295 - v297;
-                const float v314 = v298 + v300;
-                const float v315 = v298 - v300;
-                const float v316 = v299 + v301;
-                const float v317 = v299 - v301;
-                const float v318 = v302 + v304;
-                const float v319 = v302 - v304;
-                const float v320 = v303 + v305;
-                const float v321 = v303 - v305;
+                const float v314 = v298 + v302;
+                const float v315 = v298 - v302;
+                const float v316 = v300 + v304;
+                const float v317 = v300 - v304;
+                const float v318 = v299 + v303;
+                const float v319 = v299 - v303;
+                const float v320 = v301 + v305;
+                const float v321 = v301 - v305;
                 const float v322 = v306 + v310;
                 const float v323 = v306 - v310;
                 const float v324 = v308 + v312;
@@ -1061,32 +1004,32 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_tq4_tq4_p16_h4(
                 const float v327 = v307 - v311;
                 const float v328 = v309 + v313;
                 const float v329 = v309 - v313;
-                const float v330 = v314 + v318;
-                const float v331 = v314 - v318;
-                const float v332 = v316 + v320;
-                const float v333 = v316 - v320;
-                const float v334 = v315 + v319;
-                const float v335 = v315 - v319;
-                const float v336 = v317 + v321;
-                const float v337 = v317 - v321;
-                const float v338 = v322 + v330;
-                const float v339 = v322 - v330;
-                const float v340 = v324 + v332;
-                const float v341 = v324 - v332;
-                const float v342 = v326 + v334;
-                const float v343 = v326 - v334;
-                const float v344 = v328 + v336;
-                const float v345 = v328 - v336;
-                const float v346 = v323 + v331;
-                const float v347 = v323 - v331;
-                const float v348 = v325 + v333;
-                const float v349 = v325 - v333;
-                const float v350 = v327 + v335;
-                const float v351 = v327 - v335;
-                const float v352 = v329 + v337;
-                const float v353 = v329 - v337;
+                const float v330 = v314 + v322;
+                const float v331 = v314 - v322;
+                const float v332 = v316 + v324;
+                const float v333 = v316 - v324;
+                const float v334 = v318 + v326;
+                const float v335 = v318 - v326;
+                const float v336 = v320 + v328;
+                const float v337 = v320 - v328;
+                const float v338 = v315 + v323;
+                const float v339 = v315 - v323;
+                const float v340 = v317 + v325;
+                const float v341 = v317 - v325;
+                const float v342 = v319 + v327;
+                const float v343 = v319 - v327;
+                const float v344 = v321 + v329;
+                const float v345 = v321 - v329;
                 const u32 member = thread & 7;
                 const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
+                const u32 v346 = shfl_xor(as_int(v330), 1);
+                const float v347 = fmaf(v330, sign, as_float(v346));
+                const u32 v348 = shfl_xor(as_int(v332), 1);
+                const float v349 = fmaf(v332, sign, as_float(v348));
+                const u32 v350 = shfl_xor(as_int(v334), 1);
+                const float v351 = fmaf(v334, sign, as_float(v350));
+                const u32 v352 = shfl_xor(as_int(v336), 1);
+                const float v353 = fmaf(v336, sign, as_float(v352));
                 const u32 v354 = shfl_xor(as_int(v338), 1);
                 const float v355 = fmaf(v338, sign, as_float(v354));
                 const u32 v356 = shfl_xor(as_int(v340), 1);
@@ -1095,14 +1038,14 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_tq4_tq4_p16_h4(
                 const float v359 = fmaf(v342, sign, as_float(v358));
                 const u32 v360 = shfl_xor(as_int(v344), 1);
                 const float v361 = fmaf(v344, sign, as_float(v360));
-                const u32 v362 = shfl_xor(as_int(v346), 1);
-                const float v363 = fmaf(v346, sign, as_float(v362));
-                const u32 v364 = shfl_xor(as_int(v348), 1);
-                const float v365 = fmaf(v348, sign, as_float(v364));
-                const u32 v366 = shfl_xor(as_int(v350), 1);
-                const float v367 = fmaf(v350, sign, as_float(v366));
-                const u32 v368 = shfl_xor(as_int(v352), 1);
-                const float v369 = fmaf(v352, sign, as_float(v368));
+                const u32 v362 = shfl_xor(as_int(v331), 1);
+                const float v363 = fmaf(v331, sign, as_float(v362));
+                const u32 v364 = shfl_xor(as_int(v333), 1);
+                const float v365 = fmaf(v333, sign, as_float(v364));
+                const u32 v366 = shfl_xor(as_int(v335), 1);
+                const float v367 = fmaf(v335, sign, as_float(v366));
+                const u32 v368 = shfl_xor(as_int(v337), 1);
+                const float v369 = fmaf(v337, sign, as_float(v368));
                 const u32 v370 = shfl_xor(as_int(v339), 1);
                 const float v371 = fmaf(v339, sign, as_float(v370));
                 const u32 v372 = shfl_xor(as_int(v341), 1);
@@ -1111,15 +1054,15 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_tq4_tq4_p16_h4(
                 const float v375 = fmaf(v343, sign, as_float(v374));
                 const u32 v376 = shfl_xor(as_int(v345), 1);
                 const float v377 = fmaf(v345, sign, as_float(v376));
-                const u32 v378 = shfl_xor(as_int(v347), 1);
-                const float v379 = fmaf(v347, sign, as_float(v378));
-                const u32 v380 = shfl_xor(as_int(v349), 1);
-                const float v381 = fmaf(v349, sign, as_float(v380));
-                const u32 v382 = shfl_xor(as_int(v351), 1);
-                const float v383 = fmaf(v351, sign, as_float(v382));
-                const u32 v384 = shfl_xor(as_int(v353), 1);
-                const float v385 = fmaf(v353, sign, as_float(v384));
                 const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
+                const u32 v378 = shfl_xor(as_int(v347), 2);
+                const float v379 = fmaf(v347, sign_2, as_float(v378));
+                const u32 v380 = shfl_xor(as_int(v349), 2);
+                const float v381 = fmaf(v349, sign_2, as_float(v380));
+                const u32 v382 = shfl_xor(as_int(v351), 2);
+                const float v383 = fmaf(v351, sign_2, as_float(v382));
+                const u32 v384 = shfl_xor(as_int(v353), 2);
+                const float v385 = fmaf(v353, sign_2, as_float(v384));
                 const u32 v386 = shfl_xor(as_int(v355), 2);
                 const float v387 = fmaf(v355, sign_2, as_float(v386));
                 const u32 v388 = shfl_xor(as_int(v357), 2);
@@ -1144,69 +1087,61 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_tq4_tq4_p16_h4(
                 const float v407 = fmaf(v375, sign_2, as_float(v406));
                 const u32 v408 = shfl_xor(as_int(v377), 2);
                 const float v409 = fmaf(v377, sign_2, as_float(v408));
-                const u32 v410 = shfl_xor(as_int(v379), 2);
-                const float v411 = fmaf(v379, sign_2, as_float(v410));
-                const u32 v412 = shfl_xor(as_int(v381), 2);
-                const float v413 = fmaf(v381, sign_2, as_float(v412));
-                const u32 v414 = shfl_xor(as_int(v383), 2);
-                const float v415 = fmaf(v383, sign_2, as_float(v414));
-                const u32 v416 = shfl_xor(as_int(v385), 2);
-                const float v417 = fmaf(v385, sign_2, as_float(v416));
                 const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
-                const u32 v418 = shfl_xor(as_int(v387), 4);
-                const u32 v419 = shfl_xor(as_int(v389), 4);
-                const u32 v420 = shfl_xor(as_int(v391), 4);
-                const u32 v421 = shfl_xor(as_int(v393), 4);
-                const u32 v422 = shfl_xor(as_int(v395), 4);
-                const u32 v423 = shfl_xor(as_int(v397), 4);
-                const u32 v424 = shfl_xor(as_int(v399), 4);
-                const u32 v425 = shfl_xor(as_int(v401), 4);
-                const u32 v426 = shfl_xor(as_int(v403), 4);
-                const u32 v427 = shfl_xor(as_int(v405), 4);
-                const u32 v428 = shfl_xor(as_int(v407), 4);
-                const u32 v429 = shfl_xor(as_int(v409), 4);
-                const u32 v430 = shfl_xor(as_int(v411), 4);
-                const u32 v431 = shfl_xor(as_int(v413), 4);
-                const u32 v432 = shfl_xor(as_int(v415), 4);
-                const u32 v433 = shfl_xor(as_int(v417), 4);
-                const u32 v434 = as_int(fmaf(v387, sign_3, as_float(v418))) ^ ((73u >> member) << 31);
-                const u32 v435 = as_int(fmaf(v389, sign_3, as_float(v419))) ^ ((16u >> member) << 31);
-                const u32 v436 = as_int(fmaf(v391, sign_3, as_float(v420))) ^ ((14u >> member) << 31);
-                const u32 v437 = as_int(fmaf(v393, sign_3, as_float(v421))) ^ ((198u >> member) << 31);
-                const u32 v438 = as_int(fmaf(v395, sign_3, as_float(v422))) ^ ((196u >> member) << 31);
-                const u32 v439 = as_int(fmaf(v397, sign_3, as_float(v423))) ^ ((26u >> member) << 31);
-                const u32 v440 = as_int(fmaf(v399, sign_3, as_float(v424))) ^ ((7u >> member) << 31);
-                const u32 v441 = as_int(fmaf(v401, sign_3, as_float(v425))) ^ ((151u >> member) << 31);
-                const u32 v442 = as_int(fmaf(v403, sign_3, as_float(v426))) ^ ((65u >> member) << 31);
-                const u32 v443 = as_int(fmaf(v405, sign_3, as_float(v427))) ^ ((155u >> member) << 31);
-                const u32 v444 = as_int(fmaf(v407, sign_3, as_float(v428))) ^ ((223u >> member) << 31);
-                const u32 v445 = as_int(fmaf(v409, sign_3, as_float(v429))) ^ ((60u >> member) << 31);
-                const u32 v446 = as_int(fmaf(v411, sign_3, as_float(v430))) ^ ((149u >> member) << 31);
-                const u32 v447 = as_int(fmaf(v413, sign_3, as_float(v431))) ^ ((242u >> member) << 31);
-                const u32 v448 = as_int(fmaf(v415, sign_3, as_float(v432))) ^ ((100u >> member) << 31);
-                const u32 v449 = as_int(fmaf(v417, sign_3, as_float(v433))) ^ ((254u >> member) << 31);
-                if (v272) {
-                  char* v450 = out + u64(row_2) * out_row_bytes + u64(v201) * 256 + u64(member) * 8;
-                  store2(v450, pack_bf16(as_float(v434), as_float(v435)), pack_bf16(as_float(v436), as_float(v437)));
-                  store2<64>(v450, pack_bf16(as_float(v438), as_float(v439)),
+                const u32 v410 = shfl_xor(as_int(v379), 4);
+                const u32 v411 = shfl_xor(as_int(v381), 4);
+                const u32 v412 = shfl_xor(as_int(v383), 4);
+                const u32 v413 = shfl_xor(as_int(v385), 4);
+                const u32 v414 = shfl_xor(as_int(v387), 4);
+                const u32 v415 = shfl_xor(as_int(v389), 4);
+                const u32 v416 = shfl_xor(as_int(v391), 4);
+                const u32 v417 = shfl_xor(as_int(v393), 4);
+                const u32 v418 = shfl_xor(as_int(v395), 4);
+                const u32 v419 = shfl_xor(as_int(v397), 4);
+                const u32 v420 = shfl_xor(as_int(v399), 4);
+                const u32 v421 = shfl_xor(as_int(v401), 4);
+                const u32 v422 = shfl_xor(as_int(v403), 4);
+                const u32 v423 = shfl_xor(as_int(v405), 4);
+                const u32 v424 = shfl_xor(as_int(v407), 4);
+                const u32 v425 = shfl_xor(as_int(v409), 4);
+                const u32 v426 = as_int(fmaf(v379, sign_3, as_float(v410))) ^ ((73u >> member) << 31);
+                const u32 v427 = as_int(fmaf(v381, sign_3, as_float(v411))) ^ ((16u >> member) << 31);
+                const u32 v428 = as_int(fmaf(v383, sign_3, as_float(v412))) ^ ((14u >> member) << 31);
+                const u32 v429 = as_int(fmaf(v385, sign_3, as_float(v413))) ^ ((198u >> member) << 31);
+                const u32 v430 = as_int(fmaf(v387, sign_3, as_float(v414))) ^ ((196u >> member) << 31);
+                const u32 v431 = as_int(fmaf(v389, sign_3, as_float(v415))) ^ ((26u >> member) << 31);
+                const u32 v432 = as_int(fmaf(v391, sign_3, as_float(v416))) ^ ((7u >> member) << 31);
+                const u32 v433 = as_int(fmaf(v393, sign_3, as_float(v417))) ^ ((151u >> member) << 31);
+                const u32 v434 = as_int(fmaf(v395, sign_3, as_float(v418))) ^ ((65u >> member) << 31);
+                const u32 v435 = as_int(fmaf(v397, sign_3, as_float(v419))) ^ ((155u >> member) << 31);
+                const u32 v436 = as_int(fmaf(v399, sign_3, as_float(v420))) ^ ((223u >> member) << 31);
+                const u32 v437 = as_int(fmaf(v401, sign_3, as_float(v421))) ^ ((60u >> member) << 31);
+                const u32 v438 = as_int(fmaf(v403, sign_3, as_float(v422))) ^ ((149u >> member) << 31);
+                const u32 v439 = as_int(fmaf(v405, sign_3, as_float(v423))) ^ ((242u >> member) << 31);
+                const u32 v440 = as_int(fmaf(v407, sign_3, as_float(v424))) ^ ((100u >> member) << 31);
+                const u32 v441 = as_int(fmaf(v409, sign_3, as_float(v425))) ^ ((254u >> member) << 31);
+                if (v264) {
+                  char* v442 = out + u64(row_2) * out_row_bytes + u64(v193) * 256 + u64(member) * 8;
+                  store2(v442, pack_bf16(as_float(v426), as_float(v427)), pack_bf16(as_float(v428), as_float(v429)));
+                  store2<64>(v442, pack_bf16(as_float(v430), as_float(v431)),
+                      pack_bf16(as_float(v432), as_float(v433)));
+                  store2<128>(v442, pack_bf16(as_float(v434), as_float(v435)),
+                      pack_bf16(as_float(v436), as_float(v437)));
+                  store2<192>(v442, pack_bf16(as_float(v438), as_float(v439)),
                       pack_bf16(as_float(v440), as_float(v441)));
-                  store2<128>(v450, pack_bf16(as_float(v442), as_float(v443)),
-                      pack_bf16(as_float(v444), as_float(v445)));
-                  store2<192>(v450, pack_bf16(as_float(v446), as_float(v447)),
-                      pack_bf16(as_float(v448), as_float(v449)));
                 }
               } else {
                 warp_barrier();
-                if (v272) {
-                  const u32 v451 = (v195 + (0u << shift)) * heads + v201;
+                if (v264) {
+                  const u32 v443 = (v187 + (0u << shift)) * heads + v193;
                   const u32 member = thread & 7;
-                  char* v452 = partials + u64(v451) * 512 + u64(member) * 16;
-                  store4(v452, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
-                  store4<128>(v452, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
-                  store4<256>(v452, as_int(total8), as_int(total9), as_int(total10), as_int(total11));
-                  store4<384>(v452, as_int(total12), as_int(total13), as_int(total14), as_int(total15));
+                  char* v444 = partials + u64(v443) * 512 + u64(member) * 16;
+                  store4(v444, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v444, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  store4<256>(v444, as_int(total8), as_int(total9), as_int(total10), as_int(total11));
+                  store4<384>(v444, as_int(total12), as_int(total13), as_int(total14), as_int(total15));
                   if (member == 0) {
-                    store2(stats + u64(v451) * 8, as_int(maximum_2), as_int(sum_2));
+                    store2(stats + u64(v443) * 8, as_int(maximum_2), as_int(sum_2));
                   }
                 }
               }

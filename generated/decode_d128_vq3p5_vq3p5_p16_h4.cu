@@ -182,64 +182,36 @@ KERF_OP void admit_next() {
   #endif
 }
 
-static __device__ const __align__(16) u32 codebooks_table[512] = {
-  0xa4d0c1d0, 0xa4d0c1d0, 0xbc9ac03a, 0xbc9ac03a, 0x3ad8c1b0, 0x3ad8c1b0, 0x3f5bc036, 0x3f5bc036, 0xbaf8c1a0,
-  0xbaf8c1a0, 0xbf5fc034, 0xbf5fc034, 0xbed0c0e0, 0xbed0c0e0, 0xbfdac01c, 0xbfdac01c, 0x3eb0c0c0, 0x3eb0c0c0,
-  0x3fd6c018, 0x3fd6c018, 0x3418c070, 0x3418c070, 0x3e83c00e, 0x3e83c00e, 0xb5d0c068, 0xb5d0c068, 0xbebac00d,
-  0xbebac00d, 0x3af0c040, 0x3af0c040, 0x3f5ec008, 0x3f5ec008, 0xbbe0c020, 0xbbe0c020, 0xbf7cc004, 0xbf7cc004,
-  0xc0e0bf10, 0xc0e0bf10, 0xc01cbfe2, 0xc01cbfe2, 0xac20bef0, 0xac20bef0, 0xbd84bfde, 0xbd84bfde, 0xbe48bed8,
-  0xbe48bed8, 0xbfc9bfdb, 0xbfc9bfdb, 0x3650bed8, 0x3650bed8, 0x3ecabfdb, 0x3ecabfdb, 0x4138bed0, 0x4138bed0,
-  0x4027bfda, 0x4027bfda, 0x3d28bec8, 0x3d28bec8, 0x3fa5bfd9, 0x3fa5bfd9, 0xb858bec0, 0xb858bec0, 0xbf0bbfd8,
-  0xbf0bbfd8, 0x3f50be80, 0x3f50be80, 0x3feabfd0, 0x3feabfd0, 0x3a88be60, 0x3a88be60, 0x3f51bfcc, 0x3f51bfcc,
-  0xbc18be28, 0xbc18be28, 0xbf83bfc5, 0xbf83bfc5, 0xb370bd48, 0xb370bd48, 0xbe6ebfa9, 0xbe6ebfa9, 0x3198bd48,
-  0x3198bd48, 0x3e33bfa9, 0x3e33bfa9, 0x38a0bd08, 0x38a0bd08, 0x3f14bfa1, 0x3f14bfa1, 0xb910bd00, 0xb910bd00,
-  0xbf22bfa0, 0xbf22bfa0, 0x3c20bcd8, 0x3c20bcd8, 0x3f84bf9b, 0x3f84bf9b, 0xbff0bcc0, 0xbff0bcc0, 0xbffebf98,
-  0xbffebf98, 0xbdb8bcb8, 0xbdb8bcb8, 0xbfb7bf97, 0xbfb7bf97, 0x3df8bca0, 0x3df8bca0, 0x3fbfbf94, 0x3fbfbf94,
-  0xbc00bc70, 0xbc00bc70, 0xbf80bf8e, 0xbf80bf8e, 0x4028bc38, 0x4028bc38, 0x4005bf87, 0x4005bf87, 0xa398bbc8,
-  0xa398bbc8, 0xbc73bf79, 0xbc73bf79, 0x35f0bb90, 0x35f0bb90, 0x3ebebf72, 0x3ebebf72, 0xb650bb80, 0xb650bb80,
-  0xbecabf70, 0xbecabf70, 0x3a38bb20, 0x3a38bb20, 0x3f47bf64, 0x3f47bf64, 0xc1a8baa0, 0xc1a8baa0, 0xc035bf54,
-  0xc035bf54, 0xba10baa0, 0xba10baa0, 0xbf42bf54, 0xbf42bf54, 0x3cc0ba60, 0x3cc0ba60, 0x3f98bf4c, 0x3f98bf4c,
-  0xbcb0ba08, 0xbcb0ba08, 0xbf96bf41, 0xbf96bf41, 0xbe70b9d0, 0xbe70b9d0, 0xbfcebf3a, 0xbfcebf3a, 0x3e80b988,
-  0x3e80b988, 0x3fd0bf31, 0x3fd0bf31, 0x41a8b960, 0x41a8b960, 0x4035bf2c, 0x4035bf2c, 0x31a0b948, 0x31a0b948,
-  0x3e34bf29, 0x3e34bf29, 0xb228b930, 0xb228b930, 0xbe45bf26, 0xbe45bf26, 0xc040b910, 0xc040b910, 0xc008bf22,
-  0xc008bf22, 0x3870b8e8, 0x3870b8e8, 0x3f0ebf1d, 0x3f0ebf1d, 0xb848b888, 0xb848b888, 0xbf09bf11, 0xbf09bf11,
-  0x3b60b810, 0x3b60b810, 0x3f6cbf02, 0x3f6cbf02, 0x4040b810, 0x4040b810, 0x4008bf02, 0x4008bf02, 0xbb48b790,
-  0xbb48b790, 0xbf69bef2, 0xbf69bef2, 0xa1d8b618, 0xa1d8b618, 0xbc3bbec3, 0xbc3bbec3, 0x3d38b608, 0x3d38b608,
-  0x3fa7bec1, 0x3fa7bec1, 0xbd40b600, 0xbd40b600, 0xbfa8bec0, 0xbfa8bec0, 0x3598b5c8, 0x3598b5c8, 0x3eb3beb9,
-  0x3eb3beb9, 0xb548b4d8, 0xb548b4d8, 0xbea9be9b, 0xbea9be9b, 0xbf08b438, 0xbf08b438, 0xbfe1be87, 0xbfe1be87,
-  0x3968b408, 0x3968b408, 0x3f2dbe81, 0x3f2dbe81, 0xb950b2f8, 0xb950b2f8, 0xbf2abe5f, 0xbf2abe5f, 0x3ee8b2e0,
-  0x3ee8b2e0, 0x3fddbe5c, 0x3fddbe5c, 0x3118b010, 0x3118b010, 0x3e23be02, 0x3e23be02, 0x3c10af78, 0x3c10af78,
-  0x3f82bdef, 0x3f82bdef, 0xbc18aee0, 0xbc18aee0, 0xbf83bddc, 0xbf83bddc, 0xc0b0ada0, 0xc0b0ada0, 0xc016bdb4,
-  0xc016bdb4, 0xb018a9b8, 0xb018a9b8, 0xbe03bd37, 0xbe03bd37, 0x3710a1d8, 0x3710a1d8, 0x3ee2bc3b, 0x3ee2bc3b,
-  0x40a82290, 0x40a82290, 0x40153c52, 0x40153c52, 0xbdb02728, 0xbdb02728, 0xbfb63ce5, 0xbfb63ce5, 0xb6e028c8,
-  0xb6e028c8, 0xbedc3d19, 0xbedc3d19, 0x3d882a40, 0x3d882a40, 0x3fb13d48, 0x3fb13d48, 0x39f02f98, 0x39f02f98,
-  0x3f3e3df3, 0x3f3e3df3, 0xba003038, 0xba003038, 0xbf403e07, 0xbf403e07, 0x30b03198, 0x30b03198, 0x3e163e33,
-  0x3e163e33, 0xbf8032a8, 0xbf8032a8, 0xbff03e55, 0xbff03e55, 0xc22032c0, 0xc22032c0, 0xc0443e58, 0xc0443e58,
-  0x3f5033c0, 0x3f5033c0, 0x3fea3e78, 0x3fea3e78, 0xbc683458, 0xbc683458, 0xbf8d3e8b, 0xbf8d3e8b, 0xb1403470,
-  0xb1403470, 0xbe283e8e, 0xbe283e8e, 0x3c403480, 0x3c403480, 0x3f883e90, 0x3f883e90, 0x42183530, 0x42183530,
-  0x40433ea6, 0x40433ea6, 0x37103538, 0x37103538, 0x3ee23ea7, 0x3ee23ea7, 0xb7a03608, 0xb7a03608, 0xbef43ec1,
-  0xbef43ec1, 0xbde03740, 0xbde03740, 0xbfbc3ee8, 0xbfbc3ee8, 0x3db037a0, 0x3db037a0, 0x3fb63ef4, 0x3fb63ef4,
-  0x3a0037b8, 0x3a0037b8, 0x3f403ef7, 0x3f403ef7, 0xba7037c0, 0xba7037c0, 0xbf4e3ef8, 0xbf4e3ef8, 0x2fb037e0,
-  0x2fb037e0, 0x3df63efc, 0x3df63efc, 0xc0c038e8, 0xc0c038e8, 0xc0183f1d, 0xc0183f1d, 0xb26038e8, 0xb26038e8,
-  0xbe4c3f1d, 0xbe4c3f1d, 0x36a03958, 0x36a03958, 0x3ed43f2b, 0x3ed43f2b, 0x40a83960, 0x40a83960, 0x40153f2c,
-  0x40153f2c, 0xbca03978, 0xbca03978, 0xbf943f2f, 0xbf943f2f, 0x3c583990, 0x3c583990, 0x3f8b3f32, 0x3f8b3f32,
-  0xbf5839b8, 0xbf5839b8, 0xbfeb3f37, 0xbfeb3f37, 0x3f3839c8, 0x3f3839c8, 0x3fe73f39, 0x3fe73f39, 0xb82039e0,
-  0xb82039e0, 0xbf043f3c, 0xbf043f3c, 0x2c803ab0, 0x2c803ab0, 0x3d903f56, 0x3d903f56, 0xbab83ac0, 0xbab83ac0,
-  0xbf573f58, 0xbf573f58, 0x39d83ac8, 0x39d83ac8, 0x3f3b3f59, 0x3f3b3f59, 0x3dc03bd0, 0x3dc03bd0, 0x3fb83f7a,
-  0x3fb83f7a, 0xbde03be8, 0xbde03be8, 0xbfbc3f7d, 0xbfbc3f7d, 0xb4303bf0, 0xb4303bf0, 0xbe863f7e, 0xbe863f7e,
-  0x35c83c20, 0x35c83c20, 0x3eb93f84, 0x3eb93f84, 0xb9003c88, 0xb9003c88, 0xbf203f91, 0xbf203f91, 0x3c383c90,
-  0x3c383c90, 0x3f873f92, 0x3f873f92, 0xbc483ca0, 0xbc483ca0, 0xbf893f94, 0xbf893f94, 0x39683cd8, 0x39683cd8,
-  0x3f2d3f9b, 0x3f2d3f9b, 0x27183cf0, 0x27183cf0, 0x3ce33f9e, 0x3ce33f9e, 0xbfe03d18, 0xbfe03d18, 0xbffc3fa3,
-  0xbffc3fa3, 0x3fc03d20, 0x3fc03d20, 0x3ff83fa4, 0x3ff83fa4, 0xc1783d80, 0xc1783d80, 0xc02f3fb0, 0xc02f3fb0,
-  0xb5a03da8, 0xb5a03da8, 0xbeb43fb5, 0xbeb43fb5, 0x41683db0, 0x41683db0, 0x402d3fb6, 0x402d3fb6, 0x35f83dd0,
-  0x35f83dd0, 0x3ebf3fba, 0x3ebf3fba, 0x3da03e18, 0x3da03e18, 0x3fb43fc3, 0x3fb43fc3, 0xbdb03e20, 0xbdb03e20,
-  0xbfb63fc4, 0xbfb63fc4, 0xbab83e20, 0xbab83e20, 0xbf573fc4, 0xbf573fc4, 0x3af83e58, 0x3af83e58, 0x3f5f3fcb,
-  0x3f5f3fcb, 0x99603ec0, 0x99603ec0, 0xbb2c3fd8, 0xbb2c3fd8, 0xb7c83f68, 0xb7c83f68, 0xbef93fed, 0xbef93fed,
-  0x37c03f98, 0x37c03f98, 0x3ef83ff3, 0x3ef83ff3, 0xbc784008, 0xbc784008, 0xbf8f4001, 0xbf8f4001, 0xbfc84020,
-  0xbfc84020, 0xbff94004, 0xbff94004, 0x3c804020, 0x3c804020, 0x3f904004, 0x3f904004, 0x3fb84028, 0x3fb84028,
-  0x3ff74005, 0x3ff74005, 0xa3a04068, 0xa3a04068, 0xbc74400d, 0xbc74400d, 0xb8b840d0, 0xb8b840d0, 0xbf17401a,
-  0xbf17401a, 0x387840f0, 0x387840f0, 0x3f0f401e, 0x3f0f401e, 0xbd204198, 0xbd204198, 0xbfa44033, 0xbfa44033,
-  0x3d1041b8, 0x3d1041b8, 0x3fa24037, 0x3fa24037, 0xaab84210, 0xaab84210, 0xbd574042, 0xbd574042,
+static __device__ const __align__(16) u32 codebooks_table[256] = {
+  0xa4d0c1d0, 0xbc9ac03a, 0x3ad8c1b0, 0x3f5bc036, 0xbaf8c1a0, 0xbf5fc034, 0xbed0c0e0, 0xbfdac01c, 0x3eb0c0c0,
+  0x3fd6c018, 0x3418c070, 0x3e83c00e, 0xb5d0c068, 0xbebac00d, 0x3af0c040, 0x3f5ec008, 0xbbe0c020, 0xbf7cc004,
+  0xc0e0bf10, 0xc01cbfe2, 0xac20bef0, 0xbd84bfde, 0xbe48bed8, 0xbfc9bfdb, 0x3650bed8, 0x3ecabfdb, 0x4138bed0,
+  0x4027bfda, 0x3d28bec8, 0x3fa5bfd9, 0xb858bec0, 0xbf0bbfd8, 0x3f50be80, 0x3feabfd0, 0x3a88be60, 0x3f51bfcc,
+  0xbc18be28, 0xbf83bfc5, 0xb370bd48, 0xbe6ebfa9, 0x3198bd48, 0x3e33bfa9, 0x38a0bd08, 0x3f14bfa1, 0xb910bd00,
+  0xbf22bfa0, 0x3c20bcd8, 0x3f84bf9b, 0xbff0bcc0, 0xbffebf98, 0xbdb8bcb8, 0xbfb7bf97, 0x3df8bca0, 0x3fbfbf94,
+  0xbc00bc70, 0xbf80bf8e, 0x4028bc38, 0x4005bf87, 0xa398bbc8, 0xbc73bf79, 0x35f0bb90, 0x3ebebf72, 0xb650bb80,
+  0xbecabf70, 0x3a38bb20, 0x3f47bf64, 0xc1a8baa0, 0xc035bf54, 0xba10baa0, 0xbf42bf54, 0x3cc0ba60, 0x3f98bf4c,
+  0xbcb0ba08, 0xbf96bf41, 0xbe70b9d0, 0xbfcebf3a, 0x3e80b988, 0x3fd0bf31, 0x41a8b960, 0x4035bf2c, 0x31a0b948,
+  0x3e34bf29, 0xb228b930, 0xbe45bf26, 0xc040b910, 0xc008bf22, 0x3870b8e8, 0x3f0ebf1d, 0xb848b888, 0xbf09bf11,
+  0x3b60b810, 0x3f6cbf02, 0x4040b810, 0x4008bf02, 0xbb48b790, 0xbf69bef2, 0xa1d8b618, 0xbc3bbec3, 0x3d38b608,
+  0x3fa7bec1, 0xbd40b600, 0xbfa8bec0, 0x3598b5c8, 0x3eb3beb9, 0xb548b4d8, 0xbea9be9b, 0xbf08b438, 0xbfe1be87,
+  0x3968b408, 0x3f2dbe81, 0xb950b2f8, 0xbf2abe5f, 0x3ee8b2e0, 0x3fddbe5c, 0x3118b010, 0x3e23be02, 0x3c10af78,
+  0x3f82bdef, 0xbc18aee0, 0xbf83bddc, 0xc0b0ada0, 0xc016bdb4, 0xb018a9b8, 0xbe03bd37, 0x3710a1d8, 0x3ee2bc3b,
+  0x40a82290, 0x40153c52, 0xbdb02728, 0xbfb63ce5, 0xb6e028c8, 0xbedc3d19, 0x3d882a40, 0x3fb13d48, 0x39f02f98,
+  0x3f3e3df3, 0xba003038, 0xbf403e07, 0x30b03198, 0x3e163e33, 0xbf8032a8, 0xbff03e55, 0xc22032c0, 0xc0443e58,
+  0x3f5033c0, 0x3fea3e78, 0xbc683458, 0xbf8d3e8b, 0xb1403470, 0xbe283e8e, 0x3c403480, 0x3f883e90, 0x42183530,
+  0x40433ea6, 0x37103538, 0x3ee23ea7, 0xb7a03608, 0xbef43ec1, 0xbde03740, 0xbfbc3ee8, 0x3db037a0, 0x3fb63ef4,
+  0x3a0037b8, 0x3f403ef7, 0xba7037c0, 0xbf4e3ef8, 0x2fb037e0, 0x3df63efc, 0xc0c038e8, 0xc0183f1d, 0xb26038e8,
+  0xbe4c3f1d, 0x36a03958, 0x3ed43f2b, 0x40a83960, 0x40153f2c, 0xbca03978, 0xbf943f2f, 0x3c583990, 0x3f8b3f32,
+  0xbf5839b8, 0xbfeb3f37, 0x3f3839c8, 0x3fe73f39, 0xb82039e0, 0xbf043f3c, 0x2c803ab0, 0x3d903f56, 0xbab83ac0,
+  0xbf573f58, 0x39d83ac8, 0x3f3b3f59, 0x3dc03bd0, 0x3fb83f7a, 0xbde03be8, 0xbfbc3f7d, 0xb4303bf0, 0xbe863f7e,
+  0x35c83c20, 0x3eb93f84, 0xb9003c88, 0xbf203f91, 0x3c383c90, 0x3f873f92, 0xbc483ca0, 0xbf893f94, 0x39683cd8,
+  0x3f2d3f9b, 0x27183cf0, 0x3ce33f9e, 0xbfe03d18, 0xbffc3fa3, 0x3fc03d20, 0x3ff83fa4, 0xc1783d80, 0xc02f3fb0,
+  0xb5a03da8, 0xbeb43fb5, 0x41683db0, 0x402d3fb6, 0x35f83dd0, 0x3ebf3fba, 0x3da03e18, 0x3fb43fc3, 0xbdb03e20,
+  0xbfb63fc4, 0xbab83e20, 0xbf573fc4, 0x3af83e58, 0x3f5f3fcb, 0x99603ec0, 0xbb2c3fd8, 0xb7c83f68, 0xbef93fed,
+  0x37c03f98, 0x3ef83ff3, 0xbc784008, 0xbf8f4001, 0xbfc84020, 0xbff94004, 0x3c804020, 0x3f904004, 0x3fb84028,
+  0x3ff74005, 0xa3a04068, 0xbc74400d, 0xb8b840d0, 0xbf17401a, 0x387840f0, 0x3f0f401e, 0xbd204198, 0xbfa44033,
+  0x3d1041b8, 0x3fa24037, 0xaab84210, 0xbd574042,
 };
 
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
@@ -312,20 +284,16 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_vq3p5_vq3p5_p16
 
     // Copy each codebook entry into every bank of shared memory.
     char* v9 = table_addr(codebooks_table);
-    u32 v10, v11;
-    load2(v10, v11, v9 + u64(thread >> 3) * 8);
-    u32 v12, v13;
-    load2(v12, v13, v9 + u64((thread + 640) >> 3) * 8);
-    u32 v14, v15;
-    load2(v14, v15, v9 + u64((thread + 1280) >> 3) * 8);
-    u32 v16, v17;
-    load2(v16, v17, v9 + u64(imin(thread + 1920, 2047) >> 3) * 8);
-    const u32 v18 = thread * 16;
-    store_shared4(v18, v10, v11, v10, v11);
-    store_shared4<10240>(v18, v12, v13, v12, v13);
-    store_shared4<20480>(v18, v14, v15, v14, v15);
+    const u32 v10 = load1(v9 + u64(thread >> 3) * 4);
+    const u32 v11 = load1(v9 + u64((thread + 640) >> 3) * 4);
+    const u32 v12 = load1(v9 + u64((thread + 1280) >> 3) * 4);
+    const u32 v13 = load1(v9 + u64(imin(thread + 1920, 2047) >> 3) * 4);
+    const u32 v14 = (thread >> 4) * 256 + (thread & 15) * 16;
+    store_shared4(v14, v10, v10, v10, v10);
+    store_shared4<10240>(v14, v11, v11, v11, v11);
+    store_shared4<20480>(v14, v12, v12, v12, v12);
     if (int(thread) < 128) {
-      store_shared4<30720>(v18, v16, v17, v16, v17);
+      store_shared4<30720>(v14, v13, v13, v13, v13);
     }
     barrier();
     char* exact_first = exact + u64(kv_head) * exact_page_bytes;
@@ -334,36 +302,36 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_vq3p5_vq3p5_p16
     const u32 cold_stride = cold_page_bytes * kv_heads;
     #pragma unroll 1
     for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
-      const bool v19 = segment + 1 == share_end;
-      char* v20 = segments + u64(segment) * 32;
+      const bool v15 = segment + 1 == share_end;
+      char* v16 = segments + u64(segment) * 32;
       u32 row, slot, cold_first_2, cold_end;
-      load4(row, slot, cold_first_2, cold_end, v20);
+      load4(row, slot, cold_first_2, cold_end, v16);
       u32 exact_first_2, exact_end, row_slot, row_slots;
-      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v20);
-      const bool v21 = v19 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
-      if (v21) {
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v16);
+      const bool v17 = v15 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v17) {
         admit_next();
       }
-      const bool v22 = int(cold_first_2) < int(cold_end);
-      const u32 v23 = cold_first_2 >> 4;
-      const u32 v24 = exact_first_2 >> 4;
-      u32 page_number = load1(tables + u64(v22 ? v23 : v24) * 4);
-      const u32 v25 = lane >> 3;
-      const u32 v26 = v23 + v25;
-      if (int(v26 * 16) < int(cold_end)) {
+      const bool v18 = int(cold_first_2) < int(cold_end);
+      const u32 v19 = cold_first_2 >> 4;
+      const u32 v20 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v18 ? v19 : v20) * 4);
+      const u32 v21 = lane >> 3;
+      const u32 v22 = v19 + v21;
+      if (int(v22 * 16) < int(cold_end)) {
         // Prefetch the first cold tiles.
-        const u32 v27 = load1(tables + u64(v26) * 4);
-        char* page = cold_first + u64(v27) * cold_stride;
+        const u32 v23 = load1(tables + u64(v22) * 4);
+        char* page = cold_first + u64(v23) * cold_stride;
         #pragma unroll 1
         for (u32 line = (lane & 7) * 128; int(line) < 1856; line += 1024) {
           prefetch_l2(page + u64(line));
         }
       }
-      const u32 v28 = v24 + (lane >> 5);
-      if (int(v28 * 16) < int(exact_end)) {
+      const u32 v24 = v20 + (lane >> 5);
+      if (int(v24 * 16) < int(exact_end)) {
         // Prefetch the first exact tiles.
-        const u32 v29 = load1(tables + u64(v28) * 4);
-        char* page = exact_first + u64(v29) * exact_stride;
+        const u32 v25 = load1(tables + u64(v24) * 4);
+        char* page = exact_first + u64(v25) * exact_stride;
         #pragma unroll 1
         for (u32 line = (lane & 31) * 128; int(line) < 8192; line += 4096) {
           prefetch_l2(page + u64(line));
@@ -373,13 +341,13 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_vq3p5_vq3p5_p16
 
       // Column g of the query is head g/2, channel pairs of parity g%2.
       const u32 g = lane >> 2;
-      const u32 v30 = g >> 1;
-      const u32 v31 = kv_head * group;
-      const u32 v32 = group - 1;
+      const u32 v26 = g >> 1;
+      const u32 v27 = kv_head * group;
+      const u32 v28 = group - 1;
       const u32 t = lane & 3;
-      const u64 v33 = u64(row * heads + (v31 + imin(first_head + v30, v32))) * 256;
-      const u32 v34 = g & 1;
-      char* query = queries + v33 + u64(t * 4 + v34 * 2) * 2;
+      const u64 v29 = u64(row * heads + (v27 + imin(first_head + v26, v28))) * 256;
+      const u32 v30 = g & 1;
+      char* query = queries + v29 + u64(t * 4 + v30 * 2) * 2;
       const u32 q0 = load1(query);
       const u32 q1 = load1<32>(query);
       const u32 q2 = load1<64>(query);
@@ -390,31 +358,31 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_vq3p5_vq3p5_p16
       const u32 q7 = load1<224>(query);
       float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1,
           out0_2_2, out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum;
-      if (v22) {
+      if (v18) {
         // The cold tiles.
         const u32 last = (cold_end - 1) >> 4;
         char* page = cold_first + u64(page_number) * cold_stride;
-        const u64 v35 = u64(lane) * 16;
-        char* v36 = page + v35;
+        const u64 v31 = u64(lane) * 16;
+        char* v32 = page + v31;
         u32 keys0, keys1, keys2, keys3;
-        stream4(keys0, keys1, keys2, keys3, v36);
-        const u64 v37 = u64(lane) * 8;
-        char* v38 = page + v37;
+        stream4(keys0, keys1, keys2, keys3, v32);
+        const u64 v33 = u64(lane) * 8;
+        char* v34 = page + v33;
         u32 keys4, keys5;
-        stream2<512>(keys4, keys5, v38);
-        const u64 v39 = u64(lane) * 4;
-        char* v40 = page + v39;
-        u32 keys6 = stream1<768>(v40);
-        const u64 v41 = u64(g) * 4;
-        char* v42 = page + v41;
-        u32 keys7 = stream1<1792>(v42);
+        stream2<512>(keys4, keys5, v34);
+        const u64 v35 = u64(lane) * 4;
+        char* v36 = page + v35;
+        u32 keys6 = stream1<768>(v36);
+        const u64 v37 = u64(g) * 4;
+        char* v38 = page + v37;
+        u32 keys7 = stream1<1792>(v38);
         u32 values0, values1, values2, values3;
-        stream4<896>(values0, values1, values2, values3, v36);
+        stream4<896>(values0, values1, values2, values3, v32);
         u32 values4, values5;
-        stream2<1408>(values4, values5, v38);
-        u32 values6 = stream1<1664>(v40);
-        u32 values7 = stream1<1824>(v42);
-        const u32 v43 = last + 1;
+        stream2<1408>(values4, values5, v34);
+        u32 values6 = stream1<1664>(v36);
+        u32 values7 = stream1<1824>(v38);
+        const u32 v39 = last + 1;
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
         out0_0_2 = 0.0f;
@@ -434,87 +402,87 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_vq3p5_vq3p5_p16
         maximum = -3.4028235e+38f;
         sum = 0.0f;
         #pragma unroll 1
-        for (u32 tile = v23; int(tile) < int(v43); ++tile) {
+        for (u32 tile = v19; int(tile) < int(v39); ++tile) {
           const bool more = int(tile) < int(last);
-          const u32 v44 = load1(tables + u64(imin(tile + 1, last)) * 4);
-          char* page_2 = cold_first + u64(v44) * cold_stride;
+          const u32 v40 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v40) * cold_stride;
 
           // Scores: keys times queries.
-          const u32 v45 = load_shared1(((keys0 << 8) & 0x7f00) | column);
-          const u32 v46 = load_shared1(((keys0 << 1) & 0x7f00) | column);
-          const u32 v47 = load_shared1(((keys0 >> 6) & 0x7f00) | column);
-          const u32 v48 = load_shared1(((keys0 >> 13) & 0x7f00) | column);
-          float v49, v50, v51, v52;
-          mma_f16(v49, v50, v51, v52, v45, v46, v47, v48, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v53 = load_shared1((funnel_shr(keys0, keys1, 20) & 0x7f00) | column);
-          const u32 v54 = load_shared1(((keys1 << 5) & 0x7f00) | column);
-          const u32 v55 = load_shared1(((keys1 >> 2) & 0x7f00) | column);
-          const u32 v56 = load_shared1(((keys1 >> 9) & 0x7f00) | column);
-          mma_f16(v49, v50, v51, v52, v53, v54, v55, v56, q2, q3, v49, v50, v51, v52);
-          const u32 v57 = load_shared1(((keys1 >> 16) & 0x7f00) | column);
-          const u32 v58 = load_shared1((funnel_shr(keys1, keys2, 23) & 0x7f00) | column);
-          const u32 v59 = load_shared1(((keys2 << 2) & 0x7f00) | column);
-          const u32 v60 = load_shared1(((keys2 >> 5) & 0x7f00) | column);
-          mma_f16(v49, v50, v51, v52, v57, v58, v59, v60, q4, q5, v49, v50, v51, v52);
-          const u32 v61 = load_shared1(((keys2 >> 12) & 0x7f00) | column);
-          const u32 v62 = load_shared1((funnel_shr(keys2, keys3, 19) & 0x7f00) | column);
-          const u32 v63 = load_shared1(((keys3 << 6) & 0x7f00) | column);
-          const u32 v64 = load_shared1(((keys3 >> 1) & 0x7f00) | column);
-          mma_f16(v49, v50, v51, v52, v61, v62, v63, v64, q6, q7, v49, v50, v51, v52);
-          const u32 v65 = load_shared1(((keys3 >> 8) & 0x7f00) | column);
-          const u32 v66 = load_shared1(((keys3 >> 15) & 0x7f00) | column);
-          const u32 v67 = load_shared1((funnel_shr(keys3, keys4, 22) & 0x7f00) | column);
-          const u32 v68 = load_shared1(((keys4 << 3) & 0x7f00) | column);
-          float v69, v70, v71, v72;
-          mma_f16(v69, v70, v71, v72, v65, v66, v67, v68, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v73 = load_shared1(((keys4 >> 4) & 0x7f00) | column);
-          const u32 v74 = load_shared1(((keys4 >> 11) & 0x7f00) | column);
-          const u32 v75 = load_shared1((funnel_shr(keys4, keys5, 18) & 0x7f00) | column);
-          const u32 v76 = load_shared1(((keys5 << 7) & 0x7f00) | column);
-          mma_f16(v69, v70, v71, v72, v73, v74, v75, v76, q2, q3, v69, v70, v71, v72);
-          const u32 v77 = load_shared1((keys5 & 0x7f00) | column);
-          const u32 v78 = load_shared1(((keys5 >> 7) & 0x7f00) | column);
-          const u32 v79 = load_shared1(((keys5 >> 14) & 0x7f00) | column);
-          const u32 v80 = load_shared1((funnel_shr(keys5, keys6, 21) & 0x7f00) | column);
-          mma_f16(v69, v70, v71, v72, v77, v78, v79, v80, q4, q5, v69, v70, v71, v72);
-          const u32 v81 = load_shared1(((keys6 << 4) & 0x7f00) | column);
-          const u32 v82 = load_shared1(((keys6 >> 3) & 0x7f00) | column);
-          const u32 v83 = load_shared1(((keys6 >> 10) & 0x7f00) | column);
-          const u32 v84 = load_shared1(((keys6 >> 17) & 0x7f00) | column);
-          mma_f16(v69, v70, v71, v72, v81, v82, v83, v84, q6, q7, v69, v70, v71, v72);
-          const float score = __fmul_rn(v49 + v52, as_float(keys7 << 16));
-          const float score_2 = __fmul_rn(v69 + v72, as_float(keys7 & 0xffff0000));
+          const u32 v41 = load_shared1(((keys0 << 8) & 0x7f00) | column);
+          const u32 v42 = load_shared1(((keys0 << 1) & 0x7f00) | column);
+          const u32 v43 = load_shared1(((keys0 >> 6) & 0x7f00) | column);
+          const u32 v44 = load_shared1(((keys0 >> 13) & 0x7f00) | column);
+          float v45, v46, v47, v48;
+          mma_f16(v45, v46, v47, v48, v41, v42, v43, v44, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v49 = load_shared1((funnel_shr(keys0, keys1, 20) & 0x7f00) | column);
+          const u32 v50 = load_shared1(((keys1 << 5) & 0x7f00) | column);
+          const u32 v51 = load_shared1(((keys1 >> 2) & 0x7f00) | column);
+          const u32 v52 = load_shared1(((keys1 >> 9) & 0x7f00) | column);
+          mma_f16(v45, v46, v47, v48, v49, v50, v51, v52, q2, q3, v45, v46, v47, v48);
+          const u32 v53 = load_shared1(((keys1 >> 16) & 0x7f00) | column);
+          const u32 v54 = load_shared1((funnel_shr(keys1, keys2, 23) & 0x7f00) | column);
+          const u32 v55 = load_shared1(((keys2 << 2) & 0x7f00) | column);
+          const u32 v56 = load_shared1(((keys2 >> 5) & 0x7f00) | column);
+          mma_f16(v45, v46, v47, v48, v53, v54, v55, v56, q4, q5, v45, v46, v47, v48);
+          const u32 v57 = load_shared1(((keys2 >> 12) & 0x7f00) | column);
+          const u32 v58 = load_shared1((funnel_shr(keys2, keys3, 19) & 0x7f00) | column);
+          const u32 v59 = load_shared1(((keys3 << 6) & 0x7f00) | column);
+          const u32 v60 = load_shared1(((keys3 >> 1) & 0x7f00) | column);
+          mma_f16(v45, v46, v47, v48, v57, v58, v59, v60, q6, q7, v45, v46, v47, v48);
+          const u32 v61 = load_shared1(((keys3 >> 8) & 0x7f00) | column);
+          const u32 v62 = load_shared1(((keys3 >> 15) & 0x7f00) | column);
+          const u32 v63 = load_shared1((funnel_shr(keys3, keys4, 22) & 0x7f00) | column);
+          const u32 v64 = load_shared1(((keys4 << 3) & 0x7f00) | column);
+          float v65, v66, v67, v68;
+          mma_f16(v65, v66, v67, v68, v61, v62, v63, v64, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v69 = load_shared1(((keys4 >> 4) & 0x7f00) | column);
+          const u32 v70 = load_shared1(((keys4 >> 11) & 0x7f00) | column);
+          const u32 v71 = load_shared1((funnel_shr(keys4, keys5, 18) & 0x7f00) | column);
+          const u32 v72 = load_shared1(((keys5 << 7) & 0x7f00) | column);
+          mma_f16(v65, v66, v67, v68, v69, v70, v71, v72, q2, q3, v65, v66, v67, v68);
+          const u32 v73 = load_shared1((keys5 & 0x7f00) | column);
+          const u32 v74 = load_shared1(((keys5 >> 7) & 0x7f00) | column);
+          const u32 v75 = load_shared1(((keys5 >> 14) & 0x7f00) | column);
+          const u32 v76 = load_shared1((funnel_shr(keys5, keys6, 21) & 0x7f00) | column);
+          mma_f16(v65, v66, v67, v68, v73, v74, v75, v76, q4, q5, v65, v66, v67, v68);
+          const u32 v77 = load_shared1(((keys6 << 4) & 0x7f00) | column);
+          const u32 v78 = load_shared1(((keys6 >> 3) & 0x7f00) | column);
+          const u32 v79 = load_shared1(((keys6 >> 10) & 0x7f00) | column);
+          const u32 v80 = load_shared1(((keys6 >> 17) & 0x7f00) | column);
+          mma_f16(v65, v66, v67, v68, v77, v78, v79, v80, q6, q7, v65, v66, v67, v68);
+          const float score = __fmul_rn(v45 + v48, as_float(keys7 << 16));
+          const float score_2 = __fmul_rn(v65 + v68, as_float(keys7 & 0xffff0000));
           if (more) {
-            stream4(keys0, keys1, keys2, keys3, page_2 + v35);
-            stream2<512>(keys4, keys5, page_2 + v37);
-            keys6 = stream1<768>(page_2 + v39);
-            keys7 = stream1<1792>(page_2 + v41);
+            stream4(keys0, keys1, keys2, keys3, page_2 + v31);
+            stream2<512>(keys4, keys5, page_2 + v33);
+            keys6 = stream1<768>(page_2 + v35);
+            keys7 = stream1<1792>(page_2 + v37);
           }
-          const u32 v85 = cold_first_2 - tile * 16;
+          const u32 v81 = cold_first_2 - tile * 16;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v86 = rcp(softcap) * 2.88539f;
-            const float v87 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v86) + 1.0f), v87, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v86) + 1.0f), v87, softcap);
+            const float v82 = rcp(softcap) * 2.88539f;
+            const float v83 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v82) + 1.0f), v83, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v82) + 1.0f), v83, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v85) <= int(g) ? score0 : -INFINITY;
-          const float seen_2 = int(v85) <= int(g + 8) ? score1 : -INFINITY;
+          const float seen = int(v81) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v81) <= int(g + 8) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v88 = any_lane(6.0f < highest - maximum);
-          if (v88) {
-            const u32 v89 = shfl_xor(as_int(highest), 4);
-            const float v90 = fmaxf(highest, as_float(v89));
-            const u32 v91 = shfl_xor(as_int(v90), 8);
-            const float v92 = fmaxf(v90, as_float(v91));
-            const u32 v93 = shfl_xor(as_int(v92), 16);
-            const float raised = fmaxf(fmaxf(v92, as_float(v93)), maximum);
+          const bool v84 = any_lane(6.0f < highest - maximum);
+          if (v84) {
+            const u32 v85 = shfl_xor(as_int(highest), 4);
+            const float v86 = fmaxf(highest, as_float(v85));
+            const u32 v87 = shfl_xor(as_int(v86), 8);
+            const float v88 = fmaxf(v86, as_float(v87));
+            const u32 v89 = shfl_xor(as_int(v88), 16);
+            const float raised = fmaxf(fmaxf(v88, as_float(v89)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -540,74 +508,74 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_vq3p5_vq3p5_p16
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const float v94 = weight_2 * as_float(values7 & 0xffff0000);
-          const u32 v95 = pack_bf16(weight * as_float(values7 << 16), v94);
-          const bool v96 = v34 == 0;
-          const u32 v97 = t * 2;
-          const u32 v98 = shfl(v95, v97 * 4 + v30);
-          const u32 v99 = v96 ? 17424u : 4164;
-          const u32 v100 = prmt(v98, 0, v99);
-          const u32 v101 = v96 ? 17458u : 12868;
-          const u32 v102 = prmt(v98, 0, v101);
-          const u32 v103 = shfl(v95, (v97 + 1) * 4 + v30);
-          const u32 v104 = prmt(v103, 0, v99);
-          const u32 v105 = prmt(v103, 0, v101);
-          const u32 v106 = load_shared1<128>(((values0 << 8) & 0x7f00) | column);
-          const u32 v107 = load_shared1<128>(((values0 << 1) & 0x7f00) | column);
-          const u32 v108 = load_shared1<128>(((values0 >> 6) & 0x7f00) | column);
-          const u32 v109 = load_shared1<128>(((values0 >> 13) & 0x7f00) | column);
-          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v106, v107, v108, v109, v100, v104, out0_0_0, out0_0_1,
+          const float v90 = weight_2 * as_float(values7 & 0xffff0000);
+          const u32 v91 = pack_bf16(weight * as_float(values7 << 16), v90);
+          const bool v92 = v30 == 0;
+          const u32 v93 = t * 2;
+          const u32 v94 = shfl(v91, v93 * 4 + v26);
+          const u32 v95 = v92 ? 17424u : 4164;
+          const u32 v96 = prmt(v94, 0, v95);
+          const u32 v97 = v92 ? 17458u : 12868;
+          const u32 v98 = prmt(v94, 0, v97);
+          const u32 v99 = shfl(v91, (v93 + 1) * 4 + v26);
+          const u32 v100 = prmt(v99, 0, v95);
+          const u32 v101 = prmt(v99, 0, v97);
+          const u32 v102 = load_shared1<128>(((values0 << 8) & 0x7f00) | column);
+          const u32 v103 = load_shared1<128>(((values0 << 1) & 0x7f00) | column);
+          const u32 v104 = load_shared1<128>(((values0 >> 6) & 0x7f00) | column);
+          const u32 v105 = load_shared1<128>(((values0 >> 13) & 0x7f00) | column);
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v102, v103, v104, v105, v96, v100, out0_0_0, out0_0_1,
               out0_0_2, out0_0_3);
-          const u32 v110 = load_shared1<128>((funnel_shr(values0, values1, 20) & 0x7f00) | column);
-          const u32 v111 = load_shared1<128>(((values1 << 5) & 0x7f00) | column);
-          const u32 v112 = load_shared1<128>(((values1 >> 2) & 0x7f00) | column);
-          const u32 v113 = load_shared1<128>(((values1 >> 9) & 0x7f00) | column);
-          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v110, v111, v112, v113, v100, v104, out0_1_0, out0_1_1,
+          const u32 v106 = load_shared1<128>((funnel_shr(values0, values1, 20) & 0x7f00) | column);
+          const u32 v107 = load_shared1<128>(((values1 << 5) & 0x7f00) | column);
+          const u32 v108 = load_shared1<128>(((values1 >> 2) & 0x7f00) | column);
+          const u32 v109 = load_shared1<128>(((values1 >> 9) & 0x7f00) | column);
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v106, v107, v108, v109, v96, v100, out0_1_0, out0_1_1,
               out0_1_2, out0_1_3);
-          const u32 v114 = load_shared1<128>(((values1 >> 16) & 0x7f00) | column);
-          const u32 v115 = load_shared1<128>((funnel_shr(values1, values2, 23) & 0x7f00) | column);
-          const u32 v116 = load_shared1<128>(((values2 << 2) & 0x7f00) | column);
-          const u32 v117 = load_shared1<128>(((values2 >> 5) & 0x7f00) | column);
-          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v114, v115, v116, v117, v100, v104, out0_2_0, out0_2_1,
+          const u32 v110 = load_shared1<128>(((values1 >> 16) & 0x7f00) | column);
+          const u32 v111 = load_shared1<128>((funnel_shr(values1, values2, 23) & 0x7f00) | column);
+          const u32 v112 = load_shared1<128>(((values2 << 2) & 0x7f00) | column);
+          const u32 v113 = load_shared1<128>(((values2 >> 5) & 0x7f00) | column);
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v110, v111, v112, v113, v96, v100, out0_2_0, out0_2_1,
               out0_2_2, out0_2_3);
-          const u32 v118 = load_shared1<128>(((values2 >> 12) & 0x7f00) | column);
-          const u32 v119 = load_shared1<128>((funnel_shr(values2, values3, 19) & 0x7f00) | column);
-          const u32 v120 = load_shared1<128>(((values3 << 6) & 0x7f00) | column);
-          const u32 v121 = load_shared1<128>(((values3 >> 1) & 0x7f00) | column);
-          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v118, v119, v120, v121, v100, v104, out0_3_0, out0_3_1,
+          const u32 v114 = load_shared1<128>(((values2 >> 12) & 0x7f00) | column);
+          const u32 v115 = load_shared1<128>((funnel_shr(values2, values3, 19) & 0x7f00) | column);
+          const u32 v116 = load_shared1<128>(((values3 << 6) & 0x7f00) | column);
+          const u32 v117 = load_shared1<128>(((values3 >> 1) & 0x7f00) | column);
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v114, v115, v116, v117, v96, v100, out0_3_0, out0_3_1,
               out0_3_2, out0_3_3);
-          const u32 v122 = load_shared1<128>(((values3 >> 8) & 0x7f00) | column);
-          const u32 v123 = load_shared1<128>(((values3 >> 15) & 0x7f00) | column);
-          const u32 v124 = load_shared1<128>((funnel_shr(values3, values4, 22) & 0x7f00) | column);
-          const u32 v125 = load_shared1<128>(((values4 << 3) & 0x7f00) | column);
-          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v122, v123, v124, v125, v102, v105, out0_0_0, out0_0_1,
+          const u32 v118 = load_shared1<128>(((values3 >> 8) & 0x7f00) | column);
+          const u32 v119 = load_shared1<128>(((values3 >> 15) & 0x7f00) | column);
+          const u32 v120 = load_shared1<128>((funnel_shr(values3, values4, 22) & 0x7f00) | column);
+          const u32 v121 = load_shared1<128>(((values4 << 3) & 0x7f00) | column);
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v118, v119, v120, v121, v98, v101, out0_0_0, out0_0_1,
               out0_0_2, out0_0_3);
-          const u32 v126 = load_shared1<128>(((values4 >> 4) & 0x7f00) | column);
-          const u32 v127 = load_shared1<128>(((values4 >> 11) & 0x7f00) | column);
-          const u32 v128 = load_shared1<128>((funnel_shr(values4, values5, 18) & 0x7f00) | column);
-          const u32 v129 = load_shared1<128>(((values5 << 7) & 0x7f00) | column);
-          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v126, v127, v128, v129, v102, v105, out0_1_0, out0_1_1,
+          const u32 v122 = load_shared1<128>(((values4 >> 4) & 0x7f00) | column);
+          const u32 v123 = load_shared1<128>(((values4 >> 11) & 0x7f00) | column);
+          const u32 v124 = load_shared1<128>((funnel_shr(values4, values5, 18) & 0x7f00) | column);
+          const u32 v125 = load_shared1<128>(((values5 << 7) & 0x7f00) | column);
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v122, v123, v124, v125, v98, v101, out0_1_0, out0_1_1,
               out0_1_2, out0_1_3);
-          const u32 v130 = load_shared1<128>((values5 & 0x7f00) | column);
-          const u32 v131 = load_shared1<128>(((values5 >> 7) & 0x7f00) | column);
-          const u32 v132 = load_shared1<128>(((values5 >> 14) & 0x7f00) | column);
-          const u32 v133 = load_shared1<128>((funnel_shr(values5, values6, 21) & 0x7f00) | column);
-          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v130, v131, v132, v133, v102, v105, out0_2_0, out0_2_1,
+          const u32 v126 = load_shared1<128>((values5 & 0x7f00) | column);
+          const u32 v127 = load_shared1<128>(((values5 >> 7) & 0x7f00) | column);
+          const u32 v128 = load_shared1<128>(((values5 >> 14) & 0x7f00) | column);
+          const u32 v129 = load_shared1<128>((funnel_shr(values5, values6, 21) & 0x7f00) | column);
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v126, v127, v128, v129, v98, v101, out0_2_0, out0_2_1,
               out0_2_2, out0_2_3);
-          const u32 v134 = load_shared1<128>(((values6 << 4) & 0x7f00) | column);
-          const u32 v135 = load_shared1<128>(((values6 >> 3) & 0x7f00) | column);
-          const u32 v136 = load_shared1<128>(((values6 >> 10) & 0x7f00) | column);
-          const u32 v137 = load_shared1<128>(((values6 >> 17) & 0x7f00) | column);
-          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v134, v135, v136, v137, v102, v105, out0_3_0, out0_3_1,
+          const u32 v130 = load_shared1<128>(((values6 << 4) & 0x7f00) | column);
+          const u32 v131 = load_shared1<128>(((values6 >> 3) & 0x7f00) | column);
+          const u32 v132 = load_shared1<128>(((values6 >> 10) & 0x7f00) | column);
+          const u32 v133 = load_shared1<128>(((values6 >> 17) & 0x7f00) | column);
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v130, v131, v132, v133, v98, v101, out0_3_0, out0_3_1,
               out0_3_2, out0_3_3);
           if (more) {
-            stream4<896>(values0, values1, values2, values3, page_2 + v35);
-            stream2<1408>(values4, values5, page_2 + v37);
-            values6 = stream1<1664>(page_2 + v39);
-            values7 = stream1<1824>(page_2 + v41);
+            stream4<896>(values0, values1, values2, values3, page_2 + v31);
+            stream2<1408>(values4, values5, page_2 + v33);
+            values6 = stream1<1664>(page_2 + v35);
+            values7 = stream1<1824>(page_2 + v37);
           }
         }
-        page_number = load1(tables + u64(v24) * 4);
+        page_number = load1(tables + u64(v20) * 4);
       } else {
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
@@ -633,73 +601,73 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_vq3p5_vq3p5_p16
         const u32 last = (exact_end - 1) >> 4;
         u32 tile_page = page_number;
         #pragma unroll 1
-        for (u32 tile = v24; int(tile) < int(last + 1); ++tile) {
+        for (u32 tile = v20; int(tile) < int(last + 1); ++tile) {
           char* page = exact_first + u64(tile_page) * exact_stride;
           tile_page = load1(tables + u64(imin(tile + 1, last)) * 4);
 
           // Scores: keys times queries.
-          char* v138 = page + u64(lane) * 16;
+          char* v134 = page + u64(lane) * 16;
           u32 key_bits0, key_bits1, key_bits2, key_bits3;
-          stream4(key_bits0, key_bits1, key_bits2, key_bits3, v138);
+          stream4(key_bits0, key_bits1, key_bits2, key_bits3, v134);
           u32 key_bits4, key_bits5, key_bits6, key_bits7;
-          stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v138);
+          stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v134);
           u32 key_bits8, key_bits9, key_bits10, key_bits11;
-          stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v138);
+          stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v134);
           u32 key_bits12, key_bits13, key_bits14, key_bits15;
-          stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v138);
+          stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v134);
           u32 key_bits16, key_bits17, key_bits18, key_bits19;
-          stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v138);
+          stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v134);
           u32 key_bits20, key_bits21, key_bits22, key_bits23;
-          stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v138);
+          stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v134);
           u32 key_bits24, key_bits25, key_bits26, key_bits27;
-          stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v138);
+          stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v134);
           u32 key_bits28, key_bits29, key_bits30, key_bits31;
-          stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v138);
+          stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v134);
+          float v135, v136, v137, v138;
+          mma_f16(v135, v136, v137, v138, key_bits0, key_bits1, key_bits2, key_bits3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v135, v136, v137, v138, key_bits4, key_bits5, key_bits6, key_bits7, q2, q3, v135, v136, v137, v138);
+          mma_f16(v135, v136, v137, v138, key_bits8, key_bits9, key_bits10, key_bits11, q4, q5, v135, v136, v137, v138);
+          mma_f16(v135, v136, v137, v138, key_bits12, key_bits13, key_bits14, key_bits15, q6, q7, v135, v136, v137,
+              v138);
           float v139, v140, v141, v142;
-          mma_f16(v139, v140, v141, v142, key_bits0, key_bits1, key_bits2, key_bits3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          mma_f16(v139, v140, v141, v142, key_bits4, key_bits5, key_bits6, key_bits7, q2, q3, v139, v140, v141, v142);
-          mma_f16(v139, v140, v141, v142, key_bits8, key_bits9, key_bits10, key_bits11, q4, q5, v139, v140, v141, v142);
-          mma_f16(v139, v140, v141, v142, key_bits12, key_bits13, key_bits14, key_bits15, q6, q7, v139, v140, v141,
-              v142);
-          float v143, v144, v145, v146;
-          mma_f16(v143, v144, v145, v146, key_bits16, key_bits17, key_bits18, key_bits19, q0, q1, 0.0f, 0.0f, 0.0f,
+          mma_f16(v139, v140, v141, v142, key_bits16, key_bits17, key_bits18, key_bits19, q0, q1, 0.0f, 0.0f, 0.0f,
               0.0f);
-          mma_f16(v143, v144, v145, v146, key_bits20, key_bits21, key_bits22, key_bits23, q2, q3, v143, v144, v145,
-              v146);
-          mma_f16(v143, v144, v145, v146, key_bits24, key_bits25, key_bits26, key_bits27, q4, q5, v143, v144, v145,
-              v146);
-          mma_f16(v143, v144, v145, v146, key_bits28, key_bits29, key_bits30, key_bits31, q6, q7, v143, v144, v145,
-              v146);
-          const float score = v139 + v142;
-          const float score_2 = v143 + v146;
-          const u32 v147 = tile * 16;
-          const u32 v148 = exact_first_2 - v147;
-          const u32 v149 = exact_end - v147;
+          mma_f16(v139, v140, v141, v142, key_bits20, key_bits21, key_bits22, key_bits23, q2, q3, v139, v140, v141,
+              v142);
+          mma_f16(v139, v140, v141, v142, key_bits24, key_bits25, key_bits26, key_bits27, q4, q5, v139, v140, v141,
+              v142);
+          mma_f16(v139, v140, v141, v142, key_bits28, key_bits29, key_bits30, key_bits31, q6, q7, v139, v140, v141,
+              v142);
+          const float score = v135 + v138;
+          const float score_2 = v139 + v142;
+          const u32 v143 = tile * 16;
+          const u32 v144 = exact_first_2 - v143;
+          const u32 v145 = exact_end - v143;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v150 = rcp(softcap) * 2.88539f;
-            const float v151 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v150) + 1.0f), v151, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v150) + 1.0f), v151, softcap);
+            const float v146 = rcp(softcap) * 2.88539f;
+            const float v147 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v146) + 1.0f), v147, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v146) + 1.0f), v147, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v148) <= int(g) && int(g) < int(v149) ? score0 : -INFINITY;
-          const u32 v152 = g + 8;
-          const float seen_2 = int(v148) <= int(v152) && int(v152) < int(v149) ? score1 : -INFINITY;
+          const float seen = int(v144) <= int(g) && int(g) < int(v145) ? score0 : -INFINITY;
+          const u32 v148 = g + 8;
+          const float seen_2 = int(v144) <= int(v148) && int(v148) < int(v145) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v153 = any_lane(6.0f < highest - maximum);
-          if (v153) {
-            const u32 v154 = shfl_xor(as_int(highest), 4);
-            const float v155 = fmaxf(highest, as_float(v154));
-            const u32 v156 = shfl_xor(as_int(v155), 8);
-            const float v157 = fmaxf(v155, as_float(v156));
-            const u32 v158 = shfl_xor(as_int(v157), 16);
-            const float raised = fmaxf(fmaxf(v157, as_float(v158)), maximum);
+          const bool v149 = any_lane(6.0f < highest - maximum);
+          if (v149) {
+            const u32 v150 = shfl_xor(as_int(highest), 4);
+            const float v151 = fmaxf(highest, as_float(v150));
+            const u32 v152 = shfl_xor(as_int(v151), 8);
+            const float v153 = fmaxf(v151, as_float(v152));
+            const u32 v154 = shfl_xor(as_int(v153), 16);
+            const float raised = fmaxf(fmaxf(v153, as_float(v154)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -721,82 +689,82 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_vq3p5_vq3p5_p16
             maximum = raised;
           }
           u32 value_bits0, value_bits1, value_bits2, value_bits3;
-          stream4<4096>(value_bits0, value_bits1, value_bits2, value_bits3, v138);
+          stream4<4096>(value_bits0, value_bits1, value_bits2, value_bits3, v134);
           u32 value_bits4, value_bits5, value_bits6, value_bits7;
-          stream4<4608>(value_bits4, value_bits5, value_bits6, value_bits7, v138);
+          stream4<4608>(value_bits4, value_bits5, value_bits6, value_bits7, v134);
           u32 value_bits8, value_bits9, value_bits10, value_bits11;
-          stream4<5120>(value_bits8, value_bits9, value_bits10, value_bits11, v138);
+          stream4<5120>(value_bits8, value_bits9, value_bits10, value_bits11, v134);
           u32 value_bits12, value_bits13, value_bits14, value_bits15;
-          stream4<5632>(value_bits12, value_bits13, value_bits14, value_bits15, v138);
+          stream4<5632>(value_bits12, value_bits13, value_bits14, value_bits15, v134);
           u32 value_bits16, value_bits17, value_bits18, value_bits19;
-          stream4<6144>(value_bits16, value_bits17, value_bits18, value_bits19, v138);
+          stream4<6144>(value_bits16, value_bits17, value_bits18, value_bits19, v134);
           u32 value_bits20, value_bits21, value_bits22, value_bits23;
-          stream4<6656>(value_bits20, value_bits21, value_bits22, value_bits23, v138);
+          stream4<6656>(value_bits20, value_bits21, value_bits22, value_bits23, v134);
           u32 value_bits24, value_bits25, value_bits26, value_bits27;
-          stream4<7168>(value_bits24, value_bits25, value_bits26, value_bits27, v138);
+          stream4<7168>(value_bits24, value_bits25, value_bits26, value_bits27, v134);
           u32 value_bits28, value_bits29, value_bits30, value_bits31;
-          stream4<7680>(value_bits28, value_bits29, value_bits30, value_bits31, v138);
-          const u32 v159 = t * 2;
-          const bool v160 = int(v159) < int(v149);
-          const u32 v161 = v159 + 1;
-          const bool v162 = int(v161) < int(v149);
-          const bool v163 = int(v159 + 8) < int(v149);
-          const bool v164 = int(v159 + 9) < int(v149);
+          stream4<7680>(value_bits28, value_bits29, value_bits30, value_bits31, v134);
+          const u32 v155 = t * 2;
+          const bool v156 = int(v155) < int(v145);
+          const u32 v157 = v155 + 1;
+          const bool v158 = int(v157) < int(v145);
+          const bool v159 = int(v155 + 8) < int(v145);
+          const bool v160 = int(v155 + 9) < int(v145);
 
           // Outputs: values times weights.
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const u32 v165 = pack_f16(weight, weight_2);
-          const bool v166 = v34 == 0;
-          const u32 v167 = shfl(v165, v159 * 4 + v30);
-          const u32 v168 = v166 ? 17424u : 4164;
-          const u32 v169 = prmt(v167, 0, v168);
-          const u32 v170 = v166 ? 17458u : 12868;
-          const u32 v171 = prmt(v167, 0, v170);
-          const u32 v172 = shfl(v165, v161 * 4 + v30);
-          const u32 v173 = prmt(v172, 0, v168);
-          const u32 v174 = prmt(v172, 0, v170);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v160 ? value_bits0 : 0, v160 ? value_bits1 : 0,
-              v162 ? value_bits2 : 0, v162 ? value_bits3 : 0, v169, v173, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v160 ? value_bits4 : 0, v160 ? value_bits5 : 0,
-              v162 ? value_bits6 : 0, v162 ? value_bits7 : 0, v169, v173, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v160 ? value_bits8 : 0, v160 ? value_bits9 : 0,
-              v162 ? value_bits10 : 0, v162 ? value_bits11 : 0, v169, v173, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v160 ? value_bits12 : 0, v160 ? value_bits13 : 0,
-              v162 ? value_bits14 : 0, v162 ? value_bits15 : 0, v169, v173, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v163 ? value_bits16 : 0, v163 ? value_bits17 : 0,
-              v164 ? value_bits18 : 0, v164 ? value_bits19 : 0, v171, v174, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v163 ? value_bits20 : 0, v163 ? value_bits21 : 0,
-              v164 ? value_bits22 : 0, v164 ? value_bits23 : 0, v171, v174, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v163 ? value_bits24 : 0, v163 ? value_bits25 : 0,
-              v164 ? value_bits26 : 0, v164 ? value_bits27 : 0, v171, v174, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v163 ? value_bits28 : 0, v163 ? value_bits29 : 0,
-              v164 ? value_bits30 : 0, v164 ? value_bits31 : 0, v171, v174, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          const u32 v161 = pack_f16(weight, weight_2);
+          const bool v162 = v30 == 0;
+          const u32 v163 = shfl(v161, v155 * 4 + v26);
+          const u32 v164 = v162 ? 17424u : 4164;
+          const u32 v165 = prmt(v163, 0, v164);
+          const u32 v166 = v162 ? 17458u : 12868;
+          const u32 v167 = prmt(v163, 0, v166);
+          const u32 v168 = shfl(v161, v157 * 4 + v26);
+          const u32 v169 = prmt(v168, 0, v164);
+          const u32 v170 = prmt(v168, 0, v166);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v156 ? value_bits0 : 0, v156 ? value_bits1 : 0,
+              v158 ? value_bits2 : 0, v158 ? value_bits3 : 0, v165, v169, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v156 ? value_bits4 : 0, v156 ? value_bits5 : 0,
+              v158 ? value_bits6 : 0, v158 ? value_bits7 : 0, v165, v169, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v156 ? value_bits8 : 0, v156 ? value_bits9 : 0,
+              v158 ? value_bits10 : 0, v158 ? value_bits11 : 0, v165, v169, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v156 ? value_bits12 : 0, v156 ? value_bits13 : 0,
+              v158 ? value_bits14 : 0, v158 ? value_bits15 : 0, v165, v169, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v159 ? value_bits16 : 0, v159 ? value_bits17 : 0,
+              v160 ? value_bits18 : 0, v160 ? value_bits19 : 0, v167, v170, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v159 ? value_bits20 : 0, v159 ? value_bits21 : 0,
+              v160 ? value_bits22 : 0, v160 ? value_bits23 : 0, v167, v170, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v159 ? value_bits24 : 0, v159 ? value_bits25 : 0,
+              v160 ? value_bits26 : 0, v160 ? value_bits27 : 0, v167, v170, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v159 ? value_bits28 : 0, v159 ? value_bits29 : 0,
+              v160 ? value_bits30 : 0, v160 ? value_bits31 : 0, v167, v170, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
         }
       }
-      if (v19) {
+      if (v15) {
         admit_next();
       }
 
       // Leave the partial result.
-      const u32 v175 = shfl_xor(as_int(sum), 4);
-      const float v176 = sum + as_float(v175);
-      const u32 v177 = shfl_xor(as_int(v176), 8);
-      const float v178 = v176 + as_float(v177);
-      const u32 v179 = shfl_xor(as_int(v178), 16);
-      const float v180 = v178 + as_float(v179);
-      const u32 v181 = first_head + t;
-      const u32 v182 = v31 + imin(v181, v32);
-      if (int(v181) < int(group)) {
-        const u32 result = slot * heads + v182;
-        char* v183 = partials + u64(result) * 512 + u64(g) * 16;
-        store4(v183, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-        store4<128>(v183, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-        store4<256>(v183, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
-        store4<384>(v183, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
+      const u32 v171 = shfl_xor(as_int(sum), 4);
+      const float v172 = sum + as_float(v171);
+      const u32 v173 = shfl_xor(as_int(v172), 8);
+      const float v174 = v172 + as_float(v173);
+      const u32 v175 = shfl_xor(as_int(v174), 16);
+      const float v176 = v174 + as_float(v175);
+      const u32 v177 = first_head + t;
+      const u32 v178 = v27 + imin(v177, v28);
+      if (int(v177) < int(group)) {
+        const u32 result = slot * heads + v178;
+        char* v179 = partials + u64(result) * 512 + u64(g) * 16;
+        store4(v179, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v179, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+        store4<256>(v179, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
+        store4<384>(v179, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
         if (g == 0) {
-          store2(stats + u64(result) * 8, as_int(maximum), as_int(v180));
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v176));
         }
       }
       u32 levels = join_levels;
@@ -804,13 +772,13 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_vq3p5_vq3p5_p16
       for (u32 level = 0; int(level) < int(join_levels); ++level) {
         if (int(level) < int(levels)) {
           u32 row_2, slot_2, cold_first_3, cold_end_2;
-          load4(row_2, slot_2, cold_first_3, cold_end_2, v20);
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v16);
           u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
-          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v20);
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v16);
           const u32 shift = level * 4;
           const u32 width = 16u << shift;
           const u32 start = (slot_2 - row_slot_2) & (0 - width);
-          const u32 v184 = row_slot_2 + start;
+          const u32 v180 = row_slot_2 + start;
           const bool root = int(row_slots_2) <= int(width);
           const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
@@ -818,121 +786,125 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_vq3p5_vq3p5_p16
           u32 awaited = children - 1;
           warp_barrier();
           if (lane == 0 && 0 < int(awaited)) {
-            const u32 v185 = (v184 + (1u << shift)) * heads + (v31 + imin(first_head, v32));
-            char* counter = arrivals + u64(v185) * 4;
-            const u32 v186 = atomic_add(counter, 1);
-            awaited -= v186;
+            const u32 v181 = (v180 + (1u << shift)) * heads + (v27 + imin(first_head, v28));
+            char* counter = arrivals + u64(v181) * 4;
+            const u32 v182 = atomic_add(counter, 1);
+            awaited -= v182;
             if (awaited == 0) {
               store1(counter, 0);
             }
           }
           warp_barrier();
-          const u32 v187 = shfl(awaited, 0);
-          const bool came_last = v187 == 0;
+          const u32 v183 = shfl(awaited, 0);
+          const bool came_last = v183 == 0;
           if (came_last) {
             // Join the children.
             #pragma unroll 1
             for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
-              const u32 v188 = heads_done + v25;
-              const u32 v189 = first_head + imin(v188, 3);
-              const u32 v190 = v31 + imin(v189, v32);
+              const u32 v184 = heads_done + v21;
+              const u32 v185 = first_head + imin(v184, 3);
+              const u32 v186 = v27 + imin(v185, v28);
               float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
                   total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f, total8 = 0.0f,
                   total9 = 0.0f, total10 = 0.0f, total11 = 0.0f, total12 = 0.0f, total13 = 0.0f, total14 = 0.0f,
                   total15 = 0.0f;
               #pragma unroll 1
               for (u32 batch = 0; int(batch) < int(children); batch += 2) {
-                const bool v191 = int(batch) < int(children);
-                const u32 v192 = (v184 + ((v191 ? batch : batch) << shift)) * heads + v190;
-                u32 v193, v194;
-                fresh2(v193, v194, stats + u64(v192) * 8);
-                const float v195 = v191 ? as_float(v194) : 0.0f;
+                const bool v187 = int(batch) < int(children);
+                const u32 v188 = (v180 + ((v187 ? batch : batch) << shift)) * heads + v186;
+                u32 v189, v190;
+                fresh2(v189, v190, stats + u64(v188) * 8);
+                const float v191 = v187 ? as_float(v190) : 0.0f;
                 const u32 member = thread & 7;
-                const u64 v196 = u64(member) * 16;
-                char* v197 = partials + u64(v192) * 512 + v196;
+                const u64 v192 = u64(member) * 16;
+                char* v193 = partials + u64(v188) * 512 + v192;
+                u32 v194, v195, v196, v197;
+                fresh4(v194, v195, v196, v197, v193);
                 u32 v198, v199, v200, v201;
-                fresh4(v198, v199, v200, v201, v197);
+                fresh4<128>(v198, v199, v200, v201, v193);
                 u32 v202, v203, v204, v205;
-                fresh4<128>(v202, v203, v204, v205, v197);
+                fresh4<256>(v202, v203, v204, v205, v193);
                 u32 v206, v207, v208, v209;
-                fresh4<256>(v206, v207, v208, v209, v197);
-                u32 v210, v211, v212, v213;
-                fresh4<384>(v210, v211, v212, v213, v197);
-                const u32 v214 = batch + 1;
-                const bool v215 = int(v214) < int(children);
-                const u32 v216 = (v184 + ((v215 ? v214 : batch) << shift)) * heads + v190;
-                u32 v217, v218;
-                fresh2(v217, v218, stats + u64(v216) * 8);
-                const float v219 = v215 ? as_float(v218) : 0.0f;
-                char* v220 = partials + u64(v216) * 512 + v196;
+                fresh4<384>(v206, v207, v208, v209, v193);
+                const u32 v210 = batch + 1;
+                const bool v211 = int(v210) < int(children);
+                const u32 v212 = (v180 + ((v211 ? v210 : batch) << shift)) * heads + v186;
+                u32 v213, v214;
+                fresh2(v213, v214, stats + u64(v212) * 8);
+                const float v215 = v211 ? as_float(v214) : 0.0f;
+                char* v216 = partials + u64(v212) * 512 + v192;
+                u32 v217, v218, v219, v220;
+                fresh4(v217, v218, v219, v220, v216);
                 u32 v221, v222, v223, v224;
-                fresh4(v221, v222, v223, v224, v220);
+                fresh4<128>(v221, v222, v223, v224, v216);
                 u32 v225, v226, v227, v228;
-                fresh4<128>(v225, v226, v227, v228, v220);
+                fresh4<256>(v225, v226, v227, v228, v216);
                 u32 v229, v230, v231, v232;
-                fresh4<256>(v229, v230, v231, v232, v220);
-                u32 v233, v234, v235, v236;
-                fresh4<384>(v233, v234, v235, v236, v220);
-                const float raised = fmaxf(fmaxf(maximum_2, as_float(v193)), as_float(v217));
+                fresh4<384>(v229, v230, v231, v232, v216);
+                const float raised = fmaxf(fmaxf(maximum_2, as_float(v189)), as_float(v213));
                 const float factor = ex2(maximum_2 - raised);
-                const float weight = 0.0f < v195 ? ex2(as_float(v193) - raised) : 0.0f;
-                total0 = fmaf(as_float(v198), weight, total0 * factor);
-                total1 = fmaf(as_float(v199), weight, total1 * factor);
-                total2 = fmaf(as_float(v200), weight, total2 * factor);
-                total3 = fmaf(as_float(v201), weight, total3 * factor);
-                total4 = fmaf(as_float(v202), weight, total4 * factor);
-                total5 = fmaf(as_float(v203), weight, total5 * factor);
-                total6 = fmaf(as_float(v204), weight, total6 * factor);
-                total7 = fmaf(as_float(v205), weight, total7 * factor);
-                total8 = fmaf(as_float(v206), weight, total8 * factor);
-                total9 = fmaf(as_float(v207), weight, total9 * factor);
-                total10 = fmaf(as_float(v208), weight, total10 * factor);
-                total11 = fmaf(as_float(v209), weight, total11 * factor);
-                total12 = fmaf(as_float(v210), weight, total12 * factor);
-                total13 = fmaf(as_float(v211), weight, total13 * factor);
-                total14 = fmaf(as_float(v212), weight, total14 * factor);
-                total15 = fmaf(as_float(v213), weight, total15 * factor);
-                const float weight_2 = 0.0f < v219 ? ex2(as_float(v217) - raised) : 0.0f;
-                sum_2 = fmaf(v219, weight_2, fmaf(v195, weight, sum_2 * factor));
-                total0 = fmaf(as_float(v221), weight_2, total0);
-                total1 = fmaf(as_float(v222), weight_2, total1);
-                total2 = fmaf(as_float(v223), weight_2, total2);
-                total3 = fmaf(as_float(v224), weight_2, total3);
-                total4 = fmaf(as_float(v225), weight_2, total4);
-                total5 = fmaf(as_float(v226), weight_2, total5);
-                total6 = fmaf(as_float(v227), weight_2, total6);
-                total7 = fmaf(as_float(v228), weight_2, total7);
-                total8 = fmaf(as_float(v229), weight_2, total8);
-                total9 = fmaf(as_float(v230), weight_2, total9);
-                total10 = fmaf(as_float(v231), weight_2, total10);
-                total11 = fmaf(as_float(v232), weight_2, total11);
-                total12 = fmaf(as_float(v233), weight_2, total12);
-                total13 = fmaf(as_float(v234), weight_2, total13);
-                total14 = fmaf(as_float(v235), weight_2, total14);
-                total15 = fmaf(as_float(v236), weight_2, total15);
+                const float weight = 0.0f < v191 ? ex2(as_float(v189) - raised) : 0.0f;
+                total0 = fmaf(as_float(v194), weight, total0 * factor);
+                total1 = fmaf(as_float(v195), weight, total1 * factor);
+                total2 = fmaf(as_float(v196), weight, total2 * factor);
+                total3 = fmaf(as_float(v197), weight, total3 * factor);
+                total4 = fmaf(as_float(v198), weight, total4 * factor);
+                total5 = fmaf(as_float(v199), weight, total5 * factor);
+                total6 = fmaf(as_float(v200), weight, total6 * factor);
+                total7 = fmaf(as_float(v201), weight, total7 * factor);
+                total8 = fmaf(as_float(v202), weight, total8 * factor);
+                total9 = fmaf(as_float(v203), weight, total9 * factor);
+                total10 = fmaf(as_float(v204), weight, total10 * factor);
+                total11 = fmaf(as_float(v205), weight, total11 * factor);
+                total12 = fmaf(as_float(v206), weight, total12 * factor);
+                total13 = fmaf(as_float(v207), weight, total13 * factor);
+                total14 = fmaf(as_float(v208), weight, total14 * factor);
+                total15 = fmaf(as_float(v209), weight, total15 * factor);
+                const float weight_2 = 0.0f < v215 ? ex2(as_float(v213) - raised) : 0.0f;
+                sum_2 = fmaf(v215, weight_2, fmaf(v191, weight, sum_2 * factor));
+                total0 = fmaf(as_float(v217), weight_2, total0);
+                total1 = fmaf(as_float(v218), weight_2, total1);
+                total2 = fmaf(as_float(v219), weight_2, total2);
+                total3 = fmaf(as_float(v220), weight_2, total3);
+                total4 = fmaf(as_float(v221), weight_2, total4);
+                total5 = fmaf(as_float(v222), weight_2, total5);
+                total6 = fmaf(as_float(v223), weight_2, total6);
+                total7 = fmaf(as_float(v224), weight_2, total7);
+                total8 = fmaf(as_float(v225), weight_2, total8);
+                total9 = fmaf(as_float(v226), weight_2, total9);
+                total10 = fmaf(as_float(v227), weight_2, total10);
+                total11 = fmaf(as_float(v228), weight_2, total11);
+                total12 = fmaf(as_float(v229), weight_2, total12);
+                total13 = fmaf(as_float(v230), weight_2, total13);
+                total14 = fmaf(as_float(v231), weight_2, total14);
+                total15 = fmaf(as_float(v232), weight_2, total15);
                 maximum_2 = raised;
               }
-              const bool v237 = int(v189) < int(group) && int(v188) < 4;
+              const bool v233 = int(v185) < int(group) && int(v184) < 4;
               if (root) {
-                const float v238 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
-                const float v239 = __fmul_rn(total0, v238);
-                const float v240 = __fmul_rn(total1, v238);
-                const float v241 = __fmul_rn(total2, v238);
-                const float v242 = __fmul_rn(total3, v238);
-                const float v243 = __fmul_rn(total4, v238);
-                const float v244 = __fmul_rn(total5, v238);
-                const float v245 = __fmul_rn(total6, v238);
-                const float v246 = __fmul_rn(total7, v238);
-                const float v247 = __fmul_rn(total8, v238);
-                const float v248 = __fmul_rn(total9, v238);
-                const float v249 = __fmul_rn(total10, v238);
-                const float v250 = __fmul_rn(total11, v238);
-                const float v251 = __fmul_rn(total12, v238);
-                const float v252 = __fmul_rn(total13, v238);
-                const float v253 = __fmul_rn(total14, v238);
-                const float v254 = __fmul_rn(total15, v238);
+                const float v234 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v235 = __fmul_rn(total0, v234);
+                const float v236 = __fmul_rn(total1, v234);
+                const float v237 = __fmul_rn(total2, v234);
+                const float v238 = __fmul_rn(total3, v234);
+                const float v239 = __fmul_rn(total4, v234);
+                const float v240 = __fmul_rn(total5, v234);
+                const float v241 = __fmul_rn(total6, v234);
+                const float v242 = __fmul_rn(total7, v234);
+                const float v243 = __fmul_rn(total8, v234);
+                const float v244 = __fmul_rn(total9, v234);
+                const float v245 = __fmul_rn(total10, v234);
+                const float v246 = __fmul_rn(total11, v234);
+                const float v247 = __fmul_rn(total12, v234);
+                const float v248 = __fmul_rn(total13, v234);
+                const float v249 = __fmul_rn(total14, v234);
+                const float v250 = __fmul_rn(total15, v234);
 
                 // Undo the rotation.
+                const float v251 = v235 + v236;
+                const float v252 = v235 - v236;
+                const float v253 = v237 + v238;
+                const float v254 = v237 - v238;
                 const float v255 = v239 + v240;
                 const float v256 = v239 - v240;
                 const float v257 = v241 + v242;
@@ -945,10 +917,10 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_vq3p5_vq3p5_p16
                 const float v264 = v247 - v248;
                 const float v265 = v249 + v250;
                 const float v266 = v249 - v250;
-                const float v267 = v251 + v252;
-                const float v268 = v251 - v252;
-                const float v269 = v253 + v254;
-                const float v270 = v253 - v254;
+                const float v267 = v251 + v253;
+                const float v268 = v251 - v253;
+                const float v269 = v252 + v254;
+                const float v270 = v252 - v254;
                 const float v271 = v255 + v257;
                 const float v272 = v255 - v257;
                 const float v273 = v256 + v258;
@@ -961,44 +933,44 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_vq3p5_vq3p5_p16
                 const float v280 = v263 - v265;
                 const float v281 = v264 + v266;
                 const float v282 = v264 - v266;
-                const float v283 = v267 + v269;
-                const float v284 = v267 - v269;
-                const float v285 = v268 + v270;
-                const float v286 = v268 - v270;
-                const float v287 = v271 + v275;
-                const float v288 = v271 - v275;
-                const float v289 = v273 + v277;
-                const float v290 = v273 - v277;
-                const float v291 = v272 + v276;
-                const float v292 = v272 - v276;
-                const float v293 = v274 + v278;
-                const float v294 = v274 - v278;
-                const float v295 = v279 + v283;
-                const float v296 = v279 - v283;
-                const float v297 = v281 + v285;
-                const float v298 = v281 - v285;
-                const float v299 = v280 + v284;
-                const float v300 = v280 - v284;
-                const float v301 = v282 + v286;
-                const float v302 = v282 - v286;
+                const float v283 = v267 + v271;
+                const float v284 = v267 - v271;
+                const float v285 = v269 + v273;
+                const float v286 = v269 - v273;
+                const float v287 = v268 + v272;
+                const float v288 = v268 - v272;
+                const float v289 = v270 + v274;
+                const float v290 = v270 - v274;
+                const float v291 = v275 + v279;
+                const float v292 = v275 - v279;
+                const float v293 = v277 + v281;
+                const float v294 = v277 - v281;
+                const float v295 = v276 + v280;
+                const float v296 = v276 - v280;
+                const float v297 = v278 + v282;
+                const float v298 = v278 - v282;
+                const float v299 = v283 + v291;
+                const float v300 = v283 - v291;
+                const float v301 = v285 + v293;
+                const float v302 = v285 - v293;
                 const float v303 = v287 + v295;
                 const float v304 = v287 - v295;
                 const float v305 = v289 + v297;
                 const float v306 = v289 - v297;
-                const float v307 = v291 + v299;
-                const float v308 = v291 - v299;
-                const float v309 = v293 + v301;
-                const float v310 = v293 - v301;
+                const float v307 = v284 + v292;
+                const float v308 = v284 - v292;
+                const float v309 = v286 + v294;
+                const float v310 = v286 - v294;
                 const float v311 = v288 + v296;
                 const float v312 = v288 - v296;
                 const float v313 = v290 + v298;
                 const float v314 = v290 - v298;
-                const float v315 = v292 + v300;
-                const float v316 = v292 - v300;
-                const float v317 = v294 + v302;
-                const float v318 = v294 - v302;
                 const u32 member = thread & 7;
                 const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
+                const u32 v315 = shfl_xor(as_int(v299), 1);
+                const float v316 = fmaf(v299, sign, as_float(v315));
+                const u32 v317 = shfl_xor(as_int(v301), 1);
+                const float v318 = fmaf(v301, sign, as_float(v317));
                 const u32 v319 = shfl_xor(as_int(v303), 1);
                 const float v320 = fmaf(v303, sign, as_float(v319));
                 const u32 v321 = shfl_xor(as_int(v305), 1);
@@ -1011,10 +983,10 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_vq3p5_vq3p5_p16
                 const float v328 = fmaf(v311, sign, as_float(v327));
                 const u32 v329 = shfl_xor(as_int(v313), 1);
                 const float v330 = fmaf(v313, sign, as_float(v329));
-                const u32 v331 = shfl_xor(as_int(v315), 1);
-                const float v332 = fmaf(v315, sign, as_float(v331));
-                const u32 v333 = shfl_xor(as_int(v317), 1);
-                const float v334 = fmaf(v317, sign, as_float(v333));
+                const u32 v331 = shfl_xor(as_int(v300), 1);
+                const float v332 = fmaf(v300, sign, as_float(v331));
+                const u32 v333 = shfl_xor(as_int(v302), 1);
+                const float v334 = fmaf(v302, sign, as_float(v333));
                 const u32 v335 = shfl_xor(as_int(v304), 1);
                 const float v336 = fmaf(v304, sign, as_float(v335));
                 const u32 v337 = shfl_xor(as_int(v306), 1);
@@ -1027,11 +999,11 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_vq3p5_vq3p5_p16
                 const float v344 = fmaf(v312, sign, as_float(v343));
                 const u32 v345 = shfl_xor(as_int(v314), 1);
                 const float v346 = fmaf(v314, sign, as_float(v345));
-                const u32 v347 = shfl_xor(as_int(v316), 1);
-                const float v348 = fmaf(v316, sign, as_float(v347));
-                const u32 v349 = shfl_xor(as_int(v318), 1);
-                const float v350 = fmaf(v318, sign, as_float(v349));
                 const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
+                const u32 v347 = shfl_xor(as_int(v316), 2);
+                const float v348 = fmaf(v316, sign_2, as_float(v347));
+                const u32 v349 = shfl_xor(as_int(v318), 2);
+                const float v350 = fmaf(v318, sign_2, as_float(v349));
                 const u32 v351 = shfl_xor(as_int(v320), 2);
                 const float v352 = fmaf(v320, sign_2, as_float(v351));
                 const u32 v353 = shfl_xor(as_int(v322), 2);
@@ -1060,65 +1032,61 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_vq3p5_vq3p5_p16
                 const float v376 = fmaf(v344, sign_2, as_float(v375));
                 const u32 v377 = shfl_xor(as_int(v346), 2);
                 const float v378 = fmaf(v346, sign_2, as_float(v377));
-                const u32 v379 = shfl_xor(as_int(v348), 2);
-                const float v380 = fmaf(v348, sign_2, as_float(v379));
-                const u32 v381 = shfl_xor(as_int(v350), 2);
-                const float v382 = fmaf(v350, sign_2, as_float(v381));
                 const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
-                const u32 v383 = shfl_xor(as_int(v352), 4);
-                const u32 v384 = shfl_xor(as_int(v354), 4);
-                const u32 v385 = shfl_xor(as_int(v356), 4);
-                const u32 v386 = shfl_xor(as_int(v358), 4);
-                const u32 v387 = shfl_xor(as_int(v360), 4);
-                const u32 v388 = shfl_xor(as_int(v362), 4);
-                const u32 v389 = shfl_xor(as_int(v364), 4);
-                const u32 v390 = shfl_xor(as_int(v366), 4);
-                const u32 v391 = shfl_xor(as_int(v368), 4);
-                const u32 v392 = shfl_xor(as_int(v370), 4);
-                const u32 v393 = shfl_xor(as_int(v372), 4);
-                const u32 v394 = shfl_xor(as_int(v374), 4);
-                const u32 v395 = shfl_xor(as_int(v376), 4);
-                const u32 v396 = shfl_xor(as_int(v378), 4);
-                const u32 v397 = shfl_xor(as_int(v380), 4);
-                const u32 v398 = shfl_xor(as_int(v382), 4);
-                const u32 v399 = as_int(fmaf(v352, sign_3, as_float(v383))) ^ ((73u >> member) << 31);
-                const u32 v400 = as_int(fmaf(v354, sign_3, as_float(v384))) ^ ((16u >> member) << 31);
-                const u32 v401 = as_int(fmaf(v356, sign_3, as_float(v385))) ^ ((14u >> member) << 31);
-                const u32 v402 = as_int(fmaf(v358, sign_3, as_float(v386))) ^ ((198u >> member) << 31);
-                const u32 v403 = as_int(fmaf(v360, sign_3, as_float(v387))) ^ ((196u >> member) << 31);
-                const u32 v404 = as_int(fmaf(v362, sign_3, as_float(v388))) ^ ((26u >> member) << 31);
-                const u32 v405 = as_int(fmaf(v364, sign_3, as_float(v389))) ^ ((7u >> member) << 31);
-                const u32 v406 = as_int(fmaf(v366, sign_3, as_float(v390))) ^ ((151u >> member) << 31);
-                const u32 v407 = as_int(fmaf(v368, sign_3, as_float(v391))) ^ ((65u >> member) << 31);
-                const u32 v408 = as_int(fmaf(v370, sign_3, as_float(v392))) ^ ((155u >> member) << 31);
-                const u32 v409 = as_int(fmaf(v372, sign_3, as_float(v393))) ^ ((223u >> member) << 31);
-                const u32 v410 = as_int(fmaf(v374, sign_3, as_float(v394))) ^ ((60u >> member) << 31);
-                const u32 v411 = as_int(fmaf(v376, sign_3, as_float(v395))) ^ ((149u >> member) << 31);
-                const u32 v412 = as_int(fmaf(v378, sign_3, as_float(v396))) ^ ((242u >> member) << 31);
-                const u32 v413 = as_int(fmaf(v380, sign_3, as_float(v397))) ^ ((100u >> member) << 31);
-                const u32 v414 = as_int(fmaf(v382, sign_3, as_float(v398))) ^ ((254u >> member) << 31);
-                if (v237) {
-                  char* v415 = out + u64(row_2) * out_row_bytes + u64(v190) * 256 + u64(member) * 8;
-                  store2(v415, pack_bf16(as_float(v399), as_float(v400)), pack_bf16(as_float(v401), as_float(v402)));
-                  store2<64>(v415, pack_bf16(as_float(v403), as_float(v404)),
+                const u32 v379 = shfl_xor(as_int(v348), 4);
+                const u32 v380 = shfl_xor(as_int(v350), 4);
+                const u32 v381 = shfl_xor(as_int(v352), 4);
+                const u32 v382 = shfl_xor(as_int(v354), 4);
+                const u32 v383 = shfl_xor(as_int(v356), 4);
+                const u32 v384 = shfl_xor(as_int(v358), 4);
+                const u32 v385 = shfl_xor(as_int(v360), 4);
+                const u32 v386 = shfl_xor(as_int(v362), 4);
+                const u32 v387 = shfl_xor(as_int(v364), 4);
+                const u32 v388 = shfl_xor(as_int(v366), 4);
+                const u32 v389 = shfl_xor(as_int(v368), 4);
+                const u32 v390 = shfl_xor(as_int(v370), 4);
+                const u32 v391 = shfl_xor(as_int(v372), 4);
+                const u32 v392 = shfl_xor(as_int(v374), 4);
+                const u32 v393 = shfl_xor(as_int(v376), 4);
+                const u32 v394 = shfl_xor(as_int(v378), 4);
+                const u32 v395 = as_int(fmaf(v348, sign_3, as_float(v379))) ^ ((73u >> member) << 31);
+                const u32 v396 = as_int(fmaf(v350, sign_3, as_float(v380))) ^ ((16u >> member) << 31);
+                const u32 v397 = as_int(fmaf(v352, sign_3, as_float(v381))) ^ ((14u >> member) << 31);
+                const u32 v398 = as_int(fmaf(v354, sign_3, as_float(v382))) ^ ((198u >> member) << 31);
+                const u32 v399 = as_int(fmaf(v356, sign_3, as_float(v383))) ^ ((196u >> member) << 31);
+                const u32 v400 = as_int(fmaf(v358, sign_3, as_float(v384))) ^ ((26u >> member) << 31);
+                const u32 v401 = as_int(fmaf(v360, sign_3, as_float(v385))) ^ ((7u >> member) << 31);
+                const u32 v402 = as_int(fmaf(v362, sign_3, as_float(v386))) ^ ((151u >> member) << 31);
+                const u32 v403 = as_int(fmaf(v364, sign_3, as_float(v387))) ^ ((65u >> member) << 31);
+                const u32 v404 = as_int(fmaf(v366, sign_3, as_float(v388))) ^ ((155u >> member) << 31);
+                const u32 v405 = as_int(fmaf(v368, sign_3, as_float(v389))) ^ ((223u >> member) << 31);
+                const u32 v406 = as_int(fmaf(v370, sign_3, as_float(v390))) ^ ((60u >> member) << 31);
+                const u32 v407 = as_int(fmaf(v372, sign_3, as_float(v391))) ^ ((149u >> member) << 31);
+                const u32 v408 = as_int(fmaf(v374, sign_3, as_float(v392))) ^ ((242u >> member) << 31);
+                const u32 v409 = as_int(fmaf(v376, sign_3, as_float(v393))) ^ ((100u >> member) << 31);
+                const u32 v410 = as_int(fmaf(v378, sign_3, as_float(v394))) ^ ((254u >> member) << 31);
+                if (v233) {
+                  char* v411 = out + u64(row_2) * out_row_bytes + u64(v186) * 256 + u64(member) * 8;
+                  store2(v411, pack_bf16(as_float(v395), as_float(v396)), pack_bf16(as_float(v397), as_float(v398)));
+                  store2<64>(v411, pack_bf16(as_float(v399), as_float(v400)),
+                      pack_bf16(as_float(v401), as_float(v402)));
+                  store2<128>(v411, pack_bf16(as_float(v403), as_float(v404)),
                       pack_bf16(as_float(v405), as_float(v406)));
-                  store2<128>(v415, pack_bf16(as_float(v407), as_float(v408)),
+                  store2<192>(v411, pack_bf16(as_float(v407), as_float(v408)),
                       pack_bf16(as_float(v409), as_float(v410)));
-                  store2<192>(v415, pack_bf16(as_float(v411), as_float(v412)),
-                      pack_bf16(as_float(v413), as_float(v414)));
                 }
               } else {
                 warp_barrier();
-                if (v237) {
-                  const u32 v416 = (v184 + (0u << shift)) * heads + v190;
+                if (v233) {
+                  const u32 v412 = (v180 + (0u << shift)) * heads + v186;
                   const u32 member = thread & 7;
-                  char* v417 = partials + u64(v416) * 512 + u64(member) * 16;
-                  store4(v417, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
-                  store4<128>(v417, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
-                  store4<256>(v417, as_int(total8), as_int(total9), as_int(total10), as_int(total11));
-                  store4<384>(v417, as_int(total12), as_int(total13), as_int(total14), as_int(total15));
+                  char* v413 = partials + u64(v412) * 512 + u64(member) * 16;
+                  store4(v413, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v413, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  store4<256>(v413, as_int(total8), as_int(total9), as_int(total10), as_int(total11));
+                  store4<384>(v413, as_int(total12), as_int(total13), as_int(total14), as_int(total15));
                   if (member == 0) {
-                    store2(stats + u64(v416) * 8, as_int(maximum_2), as_int(sum_2));
+                    store2(stats + u64(v412) * 8, as_int(maximum_2), as_int(sum_2));
                   }
                 }
               }

@@ -182,121 +182,64 @@ KERF_OP void admit_next() {
   #endif
 }
 
-static __device__ const __align__(16) u32 codebooks_table[1024] = {
-  0xa478c2b0, 0xa478c2b0, 0x3eb5c029, 0x3eb5c029, 0xbc00c270, 0xbc00c270, 0xbf35c021, 0xbf35c021, 0x3af0c230,
-  0x3af0c230, 0x3fb6c011, 0x3fb6c011, 0x3f48c1b8, 0x3f48c1b8, 0xbfc1c001, 0xbfc1c001, 0xbf58c178, 0xbf58c178,
-  0xbe0dbff3, 0xbe0dbff3, 0xb738c170, 0xb738c170, 0x3f2ebfec, 0x3f2ebfec, 0x31b0c160, 0x31b0c160, 0xbf46bfcd,
-  0xbf46bfcd, 0xbc38c110, 0xbc38c110, 0x400abfbf, 0x400abfbf, 0x3958c0f0, 0x3958c0f0, 0x3e5ebfb6, 0x3e5ebfb6,
-  0x3d18c0e0, 0x3d18c0e0, 0xc00bbfb3, 0xc00bbfb3, 0xb1b0c098, 0xb1b0c098, 0x3fa8bfb0, 0x3fa8bfb0, 0xb950c070,
-  0xb950c070, 0xbe92bf9d, 0xbe92bf9d, 0x3458c068, 0x3458c068, 0x3f36bf9a, 0x3f36bf9a, 0xbde8c060, 0xbde8c060,
-  0xbfa5bf98, 0xbfa5bf98, 0x4110c050, 0x4110c050, 0xbf32bf6e, 0xbf32bf6e, 0xc118c048, 0xc118c048, 0x3e1fbf6c,
-  0x3e1fbf6c, 0x3ba0c030, 0x3ba0c030, 0x3f8bbf45, 0x3f8bbf45, 0x3f28c028, 0x3f28c028, 0x3fdbbf3e, 0x3fdbbf3e,
-  0xbc40bff0, 0xbc40bff0, 0x3f14bf39, 0x3f14bf39, 0x38d0bfd8, 0x38d0bfd8, 0xbfdebf2d, 0xbfdebf2d, 0xb680bfc0,
-  0xb680bfc0, 0xbe6cbf28, 0xbe6cbf28, 0xa0e0bfb8, 0xa0e0bfb8, 0xbf87bf17, 0xbf87bf17, 0xbfb0bf98, 0xbfb0bf98,
-  0x4025bf0e, 0x4025bf0e, 0x3d48bf88, 0x3d48bf88, 0xc025bef6, 0xc025bef6, 0xb9f8bf20, 0xb9f8bf20, 0x3e63bed9,
-  0x3e63bed9, 0x34e0bf18, 0x34e0bf18, 0xbf12beb8, 0xbf12beb8, 0xbdb8bee0, 0xbdb8bee0, 0x3f3abe97, 0x3f3abe97,
-  0x3b70bed8, 0x3b70bed8, 0x3fa1be89, 0x3fa1be89, 0xb300beb8, 0xb300beb8, 0xbfb0be4d, 0xbfb0be4d, 0x38c8be60,
-  0x38c8be60, 0xbdf4be1a, 0xbdf4be1a, 0x4050be58, 0x4050be58, 0x3ff1bd36, 0x3ff1bd36, 0xbc40be50, 0xbc40be50,
-  0xbf63bca6, 0xbf63bca6, 0x2a78be48, 0x2a78be48, 0x3eb63ccc, 0x3eb63ccc, 0x3e80be48, 0x3e80be48, 0xbff63d8b,
-  0xbff63d8b, 0xb7e8be40, 0xb7e8be40, 0x3f583e22, 0x3f583e22, 0x3ce0bde8, 0x3ce0bde8, 0xbedd3e26, 0xbedd3e26,
-  0xc098bdc0, 0xc098bdc0, 0x3fad3e78, 0x3fad3e78, 0x3500bdc0, 0x3500bdc0, 0xbfa83ea5, 0xbfa83ea5, 0xbf18bdb8,
-  0xbf18bdb8, 0x3c9d3ea9, 0x3c9d3ea9, 0xba18bda0, 0xba18bda0, 0xbf473efa, 0xbf473efa, 0xb328bd90, 0xb328bd90,
-  0x40243efb, 0x40243efb, 0x3af0bd80, 0x3af0bd80, 0x3f023f00, 0x3f023f00, 0xc220bd70, 0xc220bd70, 0xc0273f18,
-  0xc0273f18, 0x41d0bd68, 0x41d0bd68, 0x3f873f2b, 0x3f873f2b, 0xbd70bd58, 0xbd70bd58, 0xbea63f2d, 0xbea63f2d,
-  0x3880bd20, 0x3880bd20, 0x3fdd3f35, 0x3fdd3f35, 0x28a0bd18, 0x28a0bd18, 0xbfe33f4b, 0xbfe33f4b, 0xb7b8bd00,
-  0xb7b8bd00, 0x3e183f50, 0x3e183f50, 0xbc10bce8, 0xbc10bce8, 0xbf953f54, 0xbf953f54, 0x3f50bcd8, 0x3f50bcd8,
-  0x3f303f82, 0x3f303f82, 0x3dc0bcc0, 0x3dc0bcc0, 0xbf343f88, 0xbf343f88, 0x3478bc98, 0x3478bc98, 0xbe623f9d,
-  0xbe623f9d, 0x3c60bc90, 0x3c60bc90, 0x3fa53fa1, 0x3fa53fa1, 0xb318bc78, 0xb318bc78, 0x3e913fa8, 0x3e913fa8,
-  0xb9c8bc60, 0xb9c8bc60, 0xbfa33fb5, 0xbfa33fb5, 0x3a58bc58, 0x3a58bc58, 0x400b3fb6, 0x400b3fb6, 0x40a0bc48,
-  0x40a0bc48, 0xc0083fc9, 0xc0083fc9, 0xbe78bc40, 0xbe78bc40, 0x3f413fd8, 0x3f413fd8, 0xc000bc28, 0xc000bc28,
-  0xbf243fda, 0xbf243fda, 0xbcf8bc10, 0xbcf8bc10, 0x3d0f3fed, 0x3d0f3fed, 0x3810bc10, 0x3810bc10, 0x3fbf4007,
-  0x3fbf4007, 0x2548bc08, 0x2548bc08, 0xbfac4010, 0xbfac4010, 0xb750bbc8, 0xb750bbc8, 0x3f154022, 0x3f154022,
-  0xbb90bb60, 0xbb90bb60, 0xbed54024, 0xbed54024, 0xc120bb40, 0xc120bb40, 0x00000000, 0x00000000, 0x33d0bb18,
-  0x33d0bb18, 0x00000000, 0x00000000, 0x3e58baf8, 0x3e58baf8, 0x00000000, 0x00000000, 0x3d10baf0, 0x3d10baf0,
-  0x00000000, 0x00000000, 0xb298bad8, 0xb298bad8, 0x00000000, 0x00000000, 0x3bd0bad0, 0x3bd0bad0, 0x00000000,
-  0x00000000, 0x3fc0bac8, 0x3fc0bac8, 0x00000000, 0x00000000, 0x39a0ba90, 0x39a0ba90, 0x00000000, 0x00000000,
-  0xb968ba80, 0xb968ba80, 0x00000000, 0x00000000, 0xbdd0ba58, 0xbdd0ba58, 0x00000000, 0x00000000, 0x3738ba38,
-  0x3738ba38, 0x00000000, 0x00000000, 0x2818b9f8, 0x2818b9f8, 0x00000000, 0x00000000, 0xbca0b9c8, 0xbca0b9c8,
-  0x00000000, 0x00000000, 0xb6d8b9b0, 0xb6d8b9b0, 0x00000000, 0x00000000, 0xbf08b960, 0xbf08b960, 0x00000000,
-  0x00000000, 0xc050b950, 0xc050b950, 0x00000000, 0x00000000, 0x4140b928, 0x4140b928, 0x00000000, 0x00000000,
-  0xbb10b918, 0xbb10b918, 0x00000000, 0x00000000, 0x3458b900, 0x3458b900, 0x00000000, 0x00000000, 0xb248b8e0,
-  0xb248b8e0, 0x00000000, 0x00000000, 0x3ab8b8c0, 0x3ab8b8c0, 0x00000000, 0x00000000, 0x3c78b8c0, 0x3c78b8c0,
-  0x00000000, 0x00000000, 0x3898b8b0, 0x3898b8b0, 0x00000000, 0x00000000, 0x3da8b8a0, 0x3da8b8a0, 0x00000000,
-  0x00000000, 0xb908b860, 0xb908b860, 0x00000000, 0x00000000, 0x3ef8b850, 0x3ef8b850, 0x00000000, 0x00000000,
-  0x4050b850, 0x4050b850, 0x00000000, 0x00000000, 0xbd98b828, 0xbd98b828, 0x00000000, 0x00000000, 0x42b8b820,
-  0x42b8b820, 0x00000000, 0x00000000, 0x2540b818, 0x2540b818, 0x00000000, 0x00000000, 0xb648b748, 0xb648b748,
-  0x00000000, 0x00000000, 0xc270b740, 0xc270b740, 0x00000000, 0x00000000, 0xbc60b738, 0xbc60b738, 0x00000000,
-  0x00000000, 0x32d8b690, 0x32d8b690, 0x00000000, 0x00000000, 0x36f8b680, 0x36f8b680, 0x00000000, 0x00000000,
-  0xba90b608, 0xba90b608, 0x00000000, 0x00000000, 0x3988b5f8, 0x3988b5f8, 0x00000000, 0x00000000, 0xb168b5c8,
-  0xb168b5c8, 0x00000000, 0x00000000, 0xc108b5b8, 0xc108b5b8, 0x00000000, 0x00000000, 0x3ba0b5a8, 0x3ba0b5a8,
-  0x00000000, 0x00000000, 0xbe98b560, 0xbe98b560, 0x00000000, 0x00000000, 0xc000b548, 0xc000b548, 0x00000000,
-  0x00000000, 0x3ce8b540, 0x3ce8b540, 0x00000000, 0x00000000, 0xb8a0b4a8, 0xb8a0b4a8, 0x00000000, 0x00000000,
-  0x3e28b470, 0x3e28b470, 0x00000000, 0x00000000, 0x29c8b440, 0x29c8b440, 0x00000000, 0x00000000, 0xbd38b430,
-  0xbd38b430, 0x00000000, 0x00000000, 0x3f90b2f0, 0x3f90b2f0, 0x00000000, 0x00000000, 0xb590b288, 0xb590b288,
-  0x00000000, 0x00000000, 0x3498b278, 0x3498b278, 0x00000000, 0x00000000, 0xbc08b268, 0xbc08b268, 0x00000000,
-  0x00000000, 0x3838b1c0, 0x3838b1c0, 0x00000000, 0x00000000, 0x4098b0d0, 0x4098b0d0, 0x00000000, 0x00000000,
-  0x3a40b090, 0x3a40b090, 0x00000000, 0x00000000, 0xba10afc0, 0xba10afc0, 0x00000000, 0x00000000, 0xaff8af68,
-  0xaff8af68, 0x00000000, 0x00000000, 0x3c30aec8, 0x3c30aec8, 0x00000000, 0x00000000, 0x4188ad78, 0x4188ad78,
-  0x00000000, 0x00000000, 0x3d50ab80, 0x3d50ab80, 0x00000000, 0x00000000, 0xbe10ab20, 0xbe10ab20, 0x00000000,
-  0x00000000, 0x2f20a9c8, 0x2f20a9c8, 0x00000000, 0x00000000, 0xb828a8f0, 0xb828a8f0, 0x00000000, 0x00000000,
-  0xbcd0a450, 0xbcd0a450, 0x00000000, 0x00000000, 0xbf589fa8, 0xbf589fa8, 0x00000000, 0x00000000, 0xc0781f10,
-  0xc0781f10, 0x00000000, 0x00000000, 0x35b820c8, 0x35b820c8, 0x00000000, 0x00000000, 0x3ea02750, 0x3ea02750,
-  0x00000000, 0x00000000, 0xb4b02968, 0xb4b02968, 0x00000000, 0x00000000, 0x38d82a10, 0x38d82a10, 0x00000000,
-  0x00000000, 0xbb802b38, 0xbb802b38, 0x00000000, 0x00000000, 0x3ae02e18, 0x3ae02e18, 0x00000000, 0x00000000,
-  0xabe82f68, 0xabe82f68, 0x00000000, 0x00000000, 0xc1903028, 0xc1903028, 0x00000000, 0x00000000, 0xb9983040,
-  0xb9983040, 0x00000000, 0x00000000, 0x3c8030c8, 0x3c8030c8, 0x00000000, 0x00000000, 0x400830e0, 0x400830e0,
-  0x00000000, 0x00000000, 0x31a03190, 0x31a03190, 0x00000000, 0x00000000, 0xbd8831c8, 0xbd8831c8, 0x00000000,
-  0x00000000, 0xb76832b0, 0xb76832b0, 0x00000000, 0x00000000, 0x3da832e8, 0x3da832e8, 0x00000000, 0x00000000,
-  0x36c03348, 0x36c03348, 0x00000000, 0x00000000, 0xbc8833f0, 0xbc8833f0, 0x00000000, 0x00000000, 0xbea03478,
-  0xbea03478, 0x00000000, 0x00000000, 0x39603478, 0x39603478, 0x00000000, 0x00000000, 0xb3683488, 0xb3683488,
-  0x00000000, 0x00000000, 0xbb103500, 0xbb103500, 0x00000000, 0x00000000, 0x40e03538, 0x40e03538, 0x00000000,
-  0x00000000, 0x14583588, 0x14583588, 0x00000000, 0x00000000, 0x3b683588, 0x3b683588, 0x00000000, 0x00000000,
-  0xbfe035b8, 0xbfe035b8, 0x00000000, 0x00000000, 0x3ef035d0, 0x3ef035d0, 0x00000000, 0x00000000, 0xb9203620,
-  0xb9203620, 0x00000000, 0x00000000, 0x33a03650, 0x33a03650, 0x00000000, 0x00000000, 0xc0c83678, 0xc0c83678,
-  0x00000000, 0x00000000, 0x3cc036b8, 0x3cc036b8, 0x00000000, 0x00000000, 0x37d03740, 0x37d03740, 0x00000000,
-  0x00000000, 0xbd983748, 0xbd983748, 0x00000000, 0x00000000, 0xb6703748, 0xb6703748, 0x00000000, 0x00000000,
-  0x42503750, 0x42503750, 0x00000000, 0x00000000, 0xbc703800, 0xbc703800, 0x00000000, 0x00000000, 0x3dd83800,
-  0x3dd83800, 0x00000000, 0x00000000, 0xb1783830, 0xb1783830, 0x00000000, 0x00000000, 0x39f03838, 0x39f03838,
-  0x00000000, 0x00000000, 0xbab03880, 0xbab03880, 0x00000000, 0x00000000, 0x40183898, 0x40183898, 0x00000000,
-  0x00000000, 0x2bd038a8, 0x2bd038a8, 0x00000000, 0x00000000, 0xc2b838e8, 0xc2b838e8, 0x00000000, 0x00000000,
-  0x34c838f0, 0x34c838f0, 0x00000000, 0x00000000, 0x3bf838f0, 0x3bf838f0, 0x00000000, 0x00000000, 0xb8a03910,
-  0xb8a03910, 0x00000000, 0x00000000, 0xbec83920, 0xbec83920, 0x00000000, 0x00000000, 0x38683988, 0x38683988,
-  0x00000000, 0x00000000, 0xb58039b0, 0xb58039b0, 0x00000000, 0x00000000, 0x3d2039b0, 0x3d2039b0, 0x00000000,
-  0x00000000, 0xbd6839d8, 0xbd6839d8, 0x00000000, 0x00000000, 0xc04039e0, 0xc04039e0, 0x00000000, 0x00000000,
-  0x3ea839e8, 0x3ea839e8, 0x00000000, 0x00000000, 0xbc303a00, 0xbc303a00, 0x00000000, 0x00000000, 0xaee83a38,
-  0xaee83a38, 0x00000000, 0x00000000, 0x3a503a60, 0x3a503a60, 0x00000000, 0x00000000, 0xba183a80, 0xba183a80,
-  0x00000000, 0x00000000, 0x41003a90, 0x41003a90, 0x00000000, 0x00000000, 0x30083aa0, 0x30083aa0, 0x00000000,
-  0x00000000, 0xc1503ac8, 0xc1503ac8, 0x00000000, 0x00000000, 0x35b83ac8, 0x35b83ac8, 0x00000000, 0x00000000,
-  0xb8203b40, 0xb8203b40, 0x00000000, 0x00000000, 0x3c303b40, 0x3c303b40, 0x00000000, 0x00000000, 0x38803bb8,
-  0x38803bb8, 0x00000000, 0x00000000, 0xb4503be0, 0xb4503be0, 0x00000000, 0x00000000, 0x40103be0, 0x40103be0,
-  0x00000000, 0x00000000, 0xbf783be8, 0xbf783be8, 0x00000000, 0x00000000, 0xbb983bf0, 0xbb983bf0, 0x00000000,
-  0x00000000, 0x3d683bf0, 0x3d683bf0, 0x00000000, 0x00000000, 0xbe283c00, 0xbe283c00, 0x00000000, 0x00000000,
-  0xbce83c10, 0xbce83c10, 0x00000000, 0x00000000, 0xa2c83c28, 0xa2c83c28, 0x00000000, 0x00000000, 0x34483c50,
-  0x34483c50, 0x00000000, 0x00000000, 0x3ea83c50, 0x3ea83c50, 0x00000000, 0x00000000, 0x3a883c58, 0x3a883c58,
-  0x00000000, 0x00000000, 0xb9c03c68, 0xb9c03c68, 0x00000000, 0x00000000, 0xb7903cc8, 0xb7903cc8, 0x00000000,
-  0x00000000, 0x3c583ce0, 0x3c583ce0, 0x00000000, 0x00000000, 0x38683ce8, 0x38683ce8, 0x00000000, 0x00000000,
-  0xc0803d00, 0xc0803d00, 0x00000000, 0x00000000, 0xbc103d10, 0xbc103d10, 0x00000000, 0x00000000, 0xb2d83d10,
-  0xb2d83d10, 0x00000000, 0x00000000, 0x42183d10, 0x42183d10, 0x00000000, 0x00000000, 0x2a983d38, 0x2a983d38,
-  0x00000000, 0x00000000, 0xbd683d50, 0xbd683d50, 0x00000000, 0x00000000, 0x34f83d60, 0x34f83d60, 0x00000000,
-  0x00000000, 0x3d983d60, 0x3d983d60, 0x00000000, 0x00000000, 0xbf003d78, 0xbf003d78, 0x00000000, 0x00000000,
-  0x40a83d90, 0x40a83d90, 0x00000000, 0x00000000, 0xb9e03d98, 0xb9e03d98, 0x00000000, 0x00000000, 0x3a703d98,
-  0x3a703d98, 0x00000000, 0x00000000, 0x3f483db8, 0x3f483db8, 0x00000000, 0x00000000, 0xb7103df8, 0xb7103df8,
-  0x00000000, 0x00000000, 0x38203e30, 0x38203e30, 0x00000000, 0x00000000, 0xb0503e40, 0xb0503e40, 0x00000000,
-  0x00000000, 0x3c603e48, 0x3c603e48, 0x00000000, 0x00000000, 0xc1b03e50, 0xc1b03e50, 0x00000000, 0x00000000,
-  0xbc483e58, 0xbc483e58, 0x00000000, 0x00000000, 0x31c03e68, 0x31c03e68, 0x00000000, 0x00000000, 0xbde83ed8,
-  0xbde83ed8, 0x00000000, 0x00000000, 0xb9d03ee8, 0xb9d03ee8, 0x00000000, 0x00000000, 0x3de03ee8, 0x3de03ee8,
-  0x00000000, 0x00000000, 0xc0103f08, 0xc0103f08, 0x00000000, 0x00000000, 0x3a103f08, 0x3a103f08, 0x00000000,
-  0x00000000, 0xb5e83f50, 0xb5e83f50, 0x00000000, 0x00000000, 0x36303f80, 0x36303f80, 0x00000000, 0x00000000,
-  0x14303f90, 0x14303f90, 0x00000000, 0x00000000, 0x3fe03fa0, 0x3fe03fa0, 0x00000000, 0x00000000, 0xbc683fe8,
-  0xbc683fe8, 0x00000000, 0x00000000, 0x3c503fe8, 0x3c503fe8, 0x00000000, 0x00000000, 0x41404028, 0x41404028,
-  0x00000000, 0x00000000, 0xb9684038, 0xb9684038, 0x00000000, 0x00000000, 0x39484058, 0x39484058, 0x00000000,
-  0x00000000, 0xbe684060, 0xbe684060, 0x00000000, 0x00000000, 0x3e004060, 0x3e004060, 0x00000000, 0x00000000,
-  0xb3904068, 0xb3904068, 0x00000000, 0x00000000, 0x32b04078, 0x32b04078, 0x00000000, 0x00000000, 0xc0b040b8,
-  0xc0b040b8, 0x00000000, 0x00000000, 0xbc4840f0, 0xbc4840f0, 0x00000000, 0x00000000, 0x3c4040f8, 0x3c4040f8,
-  0x00000000, 0x00000000, 0xb8784118, 0xb8784118, 0x00000000, 0x00000000, 0x38184150, 0x38184150, 0x00000000,
-  0x00000000, 0xab804158, 0xab804158, 0x00000000, 0x00000000, 0x3f884168, 0x3f884168, 0x00000000, 0x00000000,
-  0xbe6041d8, 0xbe6041d8, 0x00000000, 0x00000000, 0x3c484250, 0x3c484250, 0x00000000, 0x00000000, 0xb9b04258,
-  0xb9b04258, 0x00000000, 0x00000000, 0x313842a0, 0x313842a0, 0x00000000, 0x00000000,
+static __device__ const __align__(16) u32 codebooks_table[512] = {
+  0xa478c2b0, 0x3eb5c029, 0xbc00c270, 0xbf35c021, 0x3af0c230, 0x3fb6c011, 0x3f48c1b8, 0xbfc1c001, 0xbf58c178,
+  0xbe0dbff3, 0xb738c170, 0x3f2ebfec, 0x31b0c160, 0xbf46bfcd, 0xbc38c110, 0x400abfbf, 0x3958c0f0, 0x3e5ebfb6,
+  0x3d18c0e0, 0xc00bbfb3, 0xb1b0c098, 0x3fa8bfb0, 0xb950c070, 0xbe92bf9d, 0x3458c068, 0x3f36bf9a, 0xbde8c060,
+  0xbfa5bf98, 0x4110c050, 0xbf32bf6e, 0xc118c048, 0x3e1fbf6c, 0x3ba0c030, 0x3f8bbf45, 0x3f28c028, 0x3fdbbf3e,
+  0xbc40bff0, 0x3f14bf39, 0x38d0bfd8, 0xbfdebf2d, 0xb680bfc0, 0xbe6cbf28, 0xa0e0bfb8, 0xbf87bf17, 0xbfb0bf98,
+  0x4025bf0e, 0x3d48bf88, 0xc025bef6, 0xb9f8bf20, 0x3e63bed9, 0x34e0bf18, 0xbf12beb8, 0xbdb8bee0, 0x3f3abe97,
+  0x3b70bed8, 0x3fa1be89, 0xb300beb8, 0xbfb0be4d, 0x38c8be60, 0xbdf4be1a, 0x4050be58, 0x3ff1bd36, 0xbc40be50,
+  0xbf63bca6, 0x2a78be48, 0x3eb63ccc, 0x3e80be48, 0xbff63d8b, 0xb7e8be40, 0x3f583e22, 0x3ce0bde8, 0xbedd3e26,
+  0xc098bdc0, 0x3fad3e78, 0x3500bdc0, 0xbfa83ea5, 0xbf18bdb8, 0x3c9d3ea9, 0xba18bda0, 0xbf473efa, 0xb328bd90,
+  0x40243efb, 0x3af0bd80, 0x3f023f00, 0xc220bd70, 0xc0273f18, 0x41d0bd68, 0x3f873f2b, 0xbd70bd58, 0xbea63f2d,
+  0x3880bd20, 0x3fdd3f35, 0x28a0bd18, 0xbfe33f4b, 0xb7b8bd00, 0x3e183f50, 0xbc10bce8, 0xbf953f54, 0x3f50bcd8,
+  0x3f303f82, 0x3dc0bcc0, 0xbf343f88, 0x3478bc98, 0xbe623f9d, 0x3c60bc90, 0x3fa53fa1, 0xb318bc78, 0x3e913fa8,
+  0xb9c8bc60, 0xbfa33fb5, 0x3a58bc58, 0x400b3fb6, 0x40a0bc48, 0xc0083fc9, 0xbe78bc40, 0x3f413fd8, 0xc000bc28,
+  0xbf243fda, 0xbcf8bc10, 0x3d0f3fed, 0x3810bc10, 0x3fbf4007, 0x2548bc08, 0xbfac4010, 0xb750bbc8, 0x3f154022,
+  0xbb90bb60, 0xbed54024, 0xc120bb40, 0x00000000, 0x33d0bb18, 0x00000000, 0x3e58baf8, 0x00000000, 0x3d10baf0,
+  0x00000000, 0xb298bad8, 0x00000000, 0x3bd0bad0, 0x00000000, 0x3fc0bac8, 0x00000000, 0x39a0ba90, 0x00000000,
+  0xb968ba80, 0x00000000, 0xbdd0ba58, 0x00000000, 0x3738ba38, 0x00000000, 0x2818b9f8, 0x00000000, 0xbca0b9c8,
+  0x00000000, 0xb6d8b9b0, 0x00000000, 0xbf08b960, 0x00000000, 0xc050b950, 0x00000000, 0x4140b928, 0x00000000,
+  0xbb10b918, 0x00000000, 0x3458b900, 0x00000000, 0xb248b8e0, 0x00000000, 0x3ab8b8c0, 0x00000000, 0x3c78b8c0,
+  0x00000000, 0x3898b8b0, 0x00000000, 0x3da8b8a0, 0x00000000, 0xb908b860, 0x00000000, 0x3ef8b850, 0x00000000,
+  0x4050b850, 0x00000000, 0xbd98b828, 0x00000000, 0x42b8b820, 0x00000000, 0x2540b818, 0x00000000, 0xb648b748,
+  0x00000000, 0xc270b740, 0x00000000, 0xbc60b738, 0x00000000, 0x32d8b690, 0x00000000, 0x36f8b680, 0x00000000,
+  0xba90b608, 0x00000000, 0x3988b5f8, 0x00000000, 0xb168b5c8, 0x00000000, 0xc108b5b8, 0x00000000, 0x3ba0b5a8,
+  0x00000000, 0xbe98b560, 0x00000000, 0xc000b548, 0x00000000, 0x3ce8b540, 0x00000000, 0xb8a0b4a8, 0x00000000,
+  0x3e28b470, 0x00000000, 0x29c8b440, 0x00000000, 0xbd38b430, 0x00000000, 0x3f90b2f0, 0x00000000, 0xb590b288,
+  0x00000000, 0x3498b278, 0x00000000, 0xbc08b268, 0x00000000, 0x3838b1c0, 0x00000000, 0x4098b0d0, 0x00000000,
+  0x3a40b090, 0x00000000, 0xba10afc0, 0x00000000, 0xaff8af68, 0x00000000, 0x3c30aec8, 0x00000000, 0x4188ad78,
+  0x00000000, 0x3d50ab80, 0x00000000, 0xbe10ab20, 0x00000000, 0x2f20a9c8, 0x00000000, 0xb828a8f0, 0x00000000,
+  0xbcd0a450, 0x00000000, 0xbf589fa8, 0x00000000, 0xc0781f10, 0x00000000, 0x35b820c8, 0x00000000, 0x3ea02750,
+  0x00000000, 0xb4b02968, 0x00000000, 0x38d82a10, 0x00000000, 0xbb802b38, 0x00000000, 0x3ae02e18, 0x00000000,
+  0xabe82f68, 0x00000000, 0xc1903028, 0x00000000, 0xb9983040, 0x00000000, 0x3c8030c8, 0x00000000, 0x400830e0,
+  0x00000000, 0x31a03190, 0x00000000, 0xbd8831c8, 0x00000000, 0xb76832b0, 0x00000000, 0x3da832e8, 0x00000000,
+  0x36c03348, 0x00000000, 0xbc8833f0, 0x00000000, 0xbea03478, 0x00000000, 0x39603478, 0x00000000, 0xb3683488,
+  0x00000000, 0xbb103500, 0x00000000, 0x40e03538, 0x00000000, 0x14583588, 0x00000000, 0x3b683588, 0x00000000,
+  0xbfe035b8, 0x00000000, 0x3ef035d0, 0x00000000, 0xb9203620, 0x00000000, 0x33a03650, 0x00000000, 0xc0c83678,
+  0x00000000, 0x3cc036b8, 0x00000000, 0x37d03740, 0x00000000, 0xbd983748, 0x00000000, 0xb6703748, 0x00000000,
+  0x42503750, 0x00000000, 0xbc703800, 0x00000000, 0x3dd83800, 0x00000000, 0xb1783830, 0x00000000, 0x39f03838,
+  0x00000000, 0xbab03880, 0x00000000, 0x40183898, 0x00000000, 0x2bd038a8, 0x00000000, 0xc2b838e8, 0x00000000,
+  0x34c838f0, 0x00000000, 0x3bf838f0, 0x00000000, 0xb8a03910, 0x00000000, 0xbec83920, 0x00000000, 0x38683988,
+  0x00000000, 0xb58039b0, 0x00000000, 0x3d2039b0, 0x00000000, 0xbd6839d8, 0x00000000, 0xc04039e0, 0x00000000,
+  0x3ea839e8, 0x00000000, 0xbc303a00, 0x00000000, 0xaee83a38, 0x00000000, 0x3a503a60, 0x00000000, 0xba183a80,
+  0x00000000, 0x41003a90, 0x00000000, 0x30083aa0, 0x00000000, 0xc1503ac8, 0x00000000, 0x35b83ac8, 0x00000000,
+  0xb8203b40, 0x00000000, 0x3c303b40, 0x00000000, 0x38803bb8, 0x00000000, 0xb4503be0, 0x00000000, 0x40103be0,
+  0x00000000, 0xbf783be8, 0x00000000, 0xbb983bf0, 0x00000000, 0x3d683bf0, 0x00000000, 0xbe283c00, 0x00000000,
+  0xbce83c10, 0x00000000, 0xa2c83c28, 0x00000000, 0x34483c50, 0x00000000, 0x3ea83c50, 0x00000000, 0x3a883c58,
+  0x00000000, 0xb9c03c68, 0x00000000, 0xb7903cc8, 0x00000000, 0x3c583ce0, 0x00000000, 0x38683ce8, 0x00000000,
+  0xc0803d00, 0x00000000, 0xbc103d10, 0x00000000, 0xb2d83d10, 0x00000000, 0x42183d10, 0x00000000, 0x2a983d38,
+  0x00000000, 0xbd683d50, 0x00000000, 0x34f83d60, 0x00000000, 0x3d983d60, 0x00000000, 0xbf003d78, 0x00000000,
+  0x40a83d90, 0x00000000, 0xb9e03d98, 0x00000000, 0x3a703d98, 0x00000000, 0x3f483db8, 0x00000000, 0xb7103df8,
+  0x00000000, 0x38203e30, 0x00000000, 0xb0503e40, 0x00000000, 0x3c603e48, 0x00000000, 0xc1b03e50, 0x00000000,
+  0xbc483e58, 0x00000000, 0x31c03e68, 0x00000000, 0xbde83ed8, 0x00000000, 0xb9d03ee8, 0x00000000, 0x3de03ee8,
+  0x00000000, 0xc0103f08, 0x00000000, 0x3a103f08, 0x00000000, 0xb5e83f50, 0x00000000, 0x36303f80, 0x00000000,
+  0x14303f90, 0x00000000, 0x3fe03fa0, 0x00000000, 0xbc683fe8, 0x00000000, 0x3c503fe8, 0x00000000, 0x41404028,
+  0x00000000, 0xb9684038, 0x00000000, 0x39484058, 0x00000000, 0xbe684060, 0x00000000, 0x3e004060, 0x00000000,
+  0xb3904068, 0x00000000, 0x32b04078, 0x00000000, 0xc0b040b8, 0x00000000, 0xbc4840f0, 0x00000000, 0x3c4040f8,
+  0x00000000, 0xb8784118, 0x00000000, 0x38184150, 0x00000000, 0xab804158, 0x00000000, 0x3f884168, 0x00000000,
+  0xbe6041d8, 0x00000000, 0x3c484250, 0x00000000, 0xb9b04258, 0x00000000, 0x313842a0, 0x00000000,
 };
 
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
@@ -369,29 +312,22 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_vq4_vq3_p16_h4(
 
     // Copy each codebook entry into every bank of shared memory.
     char* v9 = table_addr(codebooks_table);
-    u32 v10, v11;
-    load2(v10, v11, v9 + u64(thread >> 3) * 8);
-    u32 v12, v13;
-    load2(v12, v13, v9 + u64((thread + 640) >> 3) * 8);
-    u32 v14, v15;
-    load2(v14, v15, v9 + u64((thread + 1280) >> 3) * 8);
-    u32 v16, v17;
-    load2(v16, v17, v9 + u64((thread + 1920) >> 3) * 8);
-    u32 v18, v19;
-    load2(v18, v19, v9 + u64((thread + 2560) >> 3) * 8);
-    u32 v20, v21;
-    load2(v20, v21, v9 + u64((thread + 3200) >> 3) * 8);
-    u32 v22, v23;
-    load2(v22, v23, v9 + u64(imin(thread + 3840, 4095) >> 3) * 8);
-    const u32 v24 = thread * 16;
-    store_shared4(v24, v10, v11, v10, v11);
-    store_shared4<10240>(v24, v12, v13, v12, v13);
-    store_shared4<20480>(v24, v14, v15, v14, v15);
-    store_shared4<30720>(v24, v16, v17, v16, v17);
-    store_shared4<40960>(v24, v18, v19, v18, v19);
-    store_shared4<51200>(v24, v20, v21, v20, v21);
+    const u32 v10 = load1(v9 + u64(thread >> 3) * 4);
+    const u32 v11 = load1(v9 + u64((thread + 640) >> 3) * 4);
+    const u32 v12 = load1(v9 + u64((thread + 1280) >> 3) * 4);
+    const u32 v13 = load1(v9 + u64((thread + 1920) >> 3) * 4);
+    const u32 v14 = load1(v9 + u64((thread + 2560) >> 3) * 4);
+    const u32 v15 = load1(v9 + u64((thread + 3200) >> 3) * 4);
+    const u32 v16 = load1(v9 + u64(imin(thread + 3840, 4095) >> 3) * 4);
+    const u32 v17 = (thread >> 4) * 256 + (thread & 15) * 16;
+    store_shared4(v17, v10, v10, v10, v10);
+    store_shared4<10240>(v17, v11, v11, v11, v11);
+    store_shared4<20480>(v17, v12, v12, v12, v12);
+    store_shared4<30720>(v17, v13, v13, v13, v13);
+    store_shared4<40960>(v17, v14, v14, v14, v14);
+    store_shared4<51200>(v17, v15, v15, v15, v15);
     if (int(thread) < 256) {
-      store_shared4<61440>(v24, v22, v23, v22, v23);
+      store_shared4<61440>(v17, v16, v16, v16, v16);
     }
     barrier();
     char* exact_first = exact + u64(kv_head) * exact_page_bytes;
@@ -400,36 +336,36 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_vq4_vq3_p16_h4(
     const u32 cold_stride = cold_page_bytes * kv_heads;
     #pragma unroll 1
     for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
-      const bool v25 = segment + 1 == share_end;
-      char* v26 = segments + u64(segment) * 32;
+      const bool v18 = segment + 1 == share_end;
+      char* v19 = segments + u64(segment) * 32;
       u32 row, slot, cold_first_2, cold_end;
-      load4(row, slot, cold_first_2, cold_end, v26);
+      load4(row, slot, cold_first_2, cold_end, v19);
       u32 exact_first_2, exact_end, row_slot, row_slots;
-      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v26);
-      const bool v27 = v25 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
-      if (v27) {
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v19);
+      const bool v20 = v18 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v20) {
         admit_next();
       }
-      const bool v28 = int(cold_first_2) < int(cold_end);
-      const u32 v29 = cold_first_2 >> 4;
-      const u32 v30 = exact_first_2 >> 4;
-      u32 page_number = load1(tables + u64(v28 ? v29 : v30) * 4);
-      const u32 v31 = lane >> 3;
-      const u32 v32 = v29 + v31;
-      if (int(v32 * 16) < int(cold_end)) {
+      const bool v21 = int(cold_first_2) < int(cold_end);
+      const u32 v22 = cold_first_2 >> 4;
+      const u32 v23 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v21 ? v22 : v23) * 4);
+      const u32 v24 = lane >> 3;
+      const u32 v25 = v22 + v24;
+      if (int(v25 * 16) < int(cold_end)) {
         // Prefetch the first cold tiles.
-        const u32 v33 = load1(tables + u64(v32) * 4);
-        char* page = cold_first + u64(v33) * cold_stride;
+        const u32 v26 = load1(tables + u64(v25) * 4);
+        char* page = cold_first + u64(v26) * cold_stride;
         #pragma unroll 1
         for (u32 line = (lane & 7) * 128; int(line) < 1856; line += 1024) {
           prefetch_l2(page + u64(line));
         }
       }
-      const u32 v34 = v30 + (lane >> 5);
-      if (int(v34 * 16) < int(exact_end)) {
+      const u32 v27 = v23 + (lane >> 5);
+      if (int(v27 * 16) < int(exact_end)) {
         // Prefetch the first exact tiles.
-        const u32 v35 = load1(tables + u64(v34) * 4);
-        char* page = exact_first + u64(v35) * exact_stride;
+        const u32 v28 = load1(tables + u64(v27) * 4);
+        char* page = exact_first + u64(v28) * exact_stride;
         #pragma unroll 1
         for (u32 line = (lane & 31) * 128; int(line) < 8192; line += 4096) {
           prefetch_l2(page + u64(line));
@@ -439,13 +375,13 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_vq4_vq3_p16_h4(
 
       // Column g of the query is head g/2, channel pairs of parity g%2.
       const u32 g = lane >> 2;
-      const u32 v36 = g >> 1;
-      const u32 v37 = kv_head * group;
-      const u32 v38 = group - 1;
+      const u32 v29 = g >> 1;
+      const u32 v30 = kv_head * group;
+      const u32 v31 = group - 1;
       const u32 t = lane & 3;
-      const u64 v39 = u64(row * heads + (v37 + imin(first_head + v36, v38))) * 256;
-      const u32 v40 = g & 1;
-      char* query = queries + v39 + u64(t * 4 + v40 * 2) * 2;
+      const u64 v32 = u64(row * heads + (v30 + imin(first_head + v29, v31))) * 256;
+      const u32 v33 = g & 1;
+      char* query = queries + v32 + u64(t * 4 + v33 * 2) * 2;
       const u32 q0 = load1(query);
       const u32 q1 = load1<32>(query);
       const u32 q2 = load1<64>(query);
@@ -456,26 +392,26 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_vq4_vq3_p16_h4(
       const u32 q7 = load1<224>(query);
       float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1,
           out0_2_2, out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum;
-      if (v28) {
+      if (v21) {
         // The cold tiles.
         const u32 last = (cold_end - 1) >> 4;
         char* page = cold_first + u64(page_number) * cold_stride;
-        const u64 v41 = u64(lane) * 16;
-        char* v42 = page + v41;
+        const u64 v34 = u64(lane) * 16;
+        char* v35 = page + v34;
         u32 keys0, keys1, keys2, keys3;
-        stream4(keys0, keys1, keys2, keys3, v42);
+        stream4(keys0, keys1, keys2, keys3, v35);
         u32 keys4, keys5, keys6, keys7;
-        stream4<512>(keys4, keys5, keys6, keys7, v42);
-        const u64 v43 = u64(g) * 4;
-        char* v44 = page + v43;
-        u32 keys8 = stream1<1792>(v44);
+        stream4<512>(keys4, keys5, keys6, keys7, v35);
+        const u64 v36 = u64(g) * 4;
+        char* v37 = page + v36;
+        u32 keys8 = stream1<1792>(v37);
         u32 values0, values1, values2, values3;
-        stream4<1024>(values0, values1, values2, values3, v42);
-        const u64 v45 = u64(lane) * 8;
+        stream4<1024>(values0, values1, values2, values3, v35);
+        const u64 v38 = u64(lane) * 8;
         u32 values4, values5;
-        stream2<1536>(values4, values5, page + v45);
-        u32 values6 = stream1<1824>(v44);
-        const u32 v46 = last + 1;
+        stream2<1536>(values4, values5, page + v38);
+        u32 values6 = stream1<1824>(v37);
+        const u32 v39 = last + 1;
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
         out0_0_2 = 0.0f;
@@ -495,87 +431,87 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_vq4_vq3_p16_h4(
         maximum = -3.4028235e+38f;
         sum = 0.0f;
         #pragma unroll 1
-        for (u32 tile = v29; int(tile) < int(v46); ++tile) {
+        for (u32 tile = v22; int(tile) < int(v39); ++tile) {
           const bool more = int(tile) < int(last);
-          const u32 v47 = load1(tables + u64(imin(tile + 1, last)) * 4);
-          char* page_2 = cold_first + u64(v47) * cold_stride;
+          const u32 v40 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v40) * cold_stride;
 
           // Scores: keys times queries.
-          const u32 v48 = load_shared1(prmt(keys0, column, 0x5504));
-          const u32 v49 = load_shared1(prmt(keys0, column, 0x5514));
-          const u32 v50 = load_shared1(prmt(keys0, column, 0x5524));
-          const u32 v51 = load_shared1(prmt(keys0, column, 0x5534));
-          float v52, v53, v54, v55;
-          mma_f16(v52, v53, v54, v55, v48, v49, v50, v51, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v56 = load_shared1(prmt(keys1, column, 0x5504));
-          const u32 v57 = load_shared1(prmt(keys1, column, 0x5514));
-          const u32 v58 = load_shared1(prmt(keys1, column, 0x5524));
-          const u32 v59 = load_shared1(prmt(keys1, column, 0x5534));
-          mma_f16(v52, v53, v54, v55, v56, v57, v58, v59, q2, q3, v52, v53, v54, v55);
-          const u32 v60 = load_shared1(prmt(keys2, column, 0x5504));
-          const u32 v61 = load_shared1(prmt(keys2, column, 0x5514));
-          const u32 v62 = load_shared1(prmt(keys2, column, 0x5524));
-          const u32 v63 = load_shared1(prmt(keys2, column, 0x5534));
-          mma_f16(v52, v53, v54, v55, v60, v61, v62, v63, q4, q5, v52, v53, v54, v55);
-          const u32 v64 = load_shared1(prmt(keys3, column, 0x5504));
-          const u32 v65 = load_shared1(prmt(keys3, column, 0x5514));
-          const u32 v66 = load_shared1(prmt(keys3, column, 0x5524));
-          const u32 v67 = load_shared1(prmt(keys3, column, 0x5534));
-          mma_f16(v52, v53, v54, v55, v64, v65, v66, v67, q6, q7, v52, v53, v54, v55);
-          const u32 v68 = load_shared1(prmt(keys4, column, 0x5504));
-          const u32 v69 = load_shared1(prmt(keys4, column, 0x5514));
-          const u32 v70 = load_shared1(prmt(keys4, column, 0x5524));
-          const u32 v71 = load_shared1(prmt(keys4, column, 0x5534));
-          float v72, v73, v74, v75;
-          mma_f16(v72, v73, v74, v75, v68, v69, v70, v71, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v76 = load_shared1(prmt(keys5, column, 0x5504));
-          const u32 v77 = load_shared1(prmt(keys5, column, 0x5514));
-          const u32 v78 = load_shared1(prmt(keys5, column, 0x5524));
-          const u32 v79 = load_shared1(prmt(keys5, column, 0x5534));
-          mma_f16(v72, v73, v74, v75, v76, v77, v78, v79, q2, q3, v72, v73, v74, v75);
-          const u32 v80 = load_shared1(prmt(keys6, column, 0x5504));
-          const u32 v81 = load_shared1(prmt(keys6, column, 0x5514));
-          const u32 v82 = load_shared1(prmt(keys6, column, 0x5524));
-          const u32 v83 = load_shared1(prmt(keys6, column, 0x5534));
-          mma_f16(v72, v73, v74, v75, v80, v81, v82, v83, q4, q5, v72, v73, v74, v75);
-          const u32 v84 = load_shared1(prmt(keys7, column, 0x5504));
-          const u32 v85 = load_shared1(prmt(keys7, column, 0x5514));
-          const u32 v86 = load_shared1(prmt(keys7, column, 0x5524));
-          const u32 v87 = load_shared1(prmt(keys7, column, 0x5534));
-          mma_f16(v72, v73, v74, v75, v84, v85, v86, v87, q6, q7, v72, v73, v74, v75);
-          const float score = __fmul_rn(v52 + v55, as_float(keys8 << 16));
-          const float score_2 = __fmul_rn(v72 + v75, as_float(keys8 & 0xffff0000));
+          const u32 v41 = load_shared1(prmt(keys0, column, 0x5504));
+          const u32 v42 = load_shared1(prmt(keys0, column, 0x5514));
+          const u32 v43 = load_shared1(prmt(keys0, column, 0x5524));
+          const u32 v44 = load_shared1(prmt(keys0, column, 0x5534));
+          float v45, v46, v47, v48;
+          mma_f16(v45, v46, v47, v48, v41, v42, v43, v44, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v49 = load_shared1(prmt(keys1, column, 0x5504));
+          const u32 v50 = load_shared1(prmt(keys1, column, 0x5514));
+          const u32 v51 = load_shared1(prmt(keys1, column, 0x5524));
+          const u32 v52 = load_shared1(prmt(keys1, column, 0x5534));
+          mma_f16(v45, v46, v47, v48, v49, v50, v51, v52, q2, q3, v45, v46, v47, v48);
+          const u32 v53 = load_shared1(prmt(keys2, column, 0x5504));
+          const u32 v54 = load_shared1(prmt(keys2, column, 0x5514));
+          const u32 v55 = load_shared1(prmt(keys2, column, 0x5524));
+          const u32 v56 = load_shared1(prmt(keys2, column, 0x5534));
+          mma_f16(v45, v46, v47, v48, v53, v54, v55, v56, q4, q5, v45, v46, v47, v48);
+          const u32 v57 = load_shared1(prmt(keys3, column, 0x5504));
+          const u32 v58 = load_shared1(prmt(keys3, column, 0x5514));
+          const u32 v59 = load_shared1(prmt(keys3, column, 0x5524));
+          const u32 v60 = load_shared1(prmt(keys3, column, 0x5534));
+          mma_f16(v45, v46, v47, v48, v57, v58, v59, v60, q6, q7, v45, v46, v47, v48);
+          const u32 v61 = load_shared1(prmt(keys4, column, 0x5504));
+          const u32 v62 = load_shared1(prmt(keys4, column, 0x5514));
+          const u32 v63 = load_shared1(prmt(keys4, column, 0x5524));
+          const u32 v64 = load_shared1(prmt(keys4, column, 0x5534));
+          float v65, v66, v67, v68;
+          mma_f16(v65, v66, v67, v68, v61, v62, v63, v64, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v69 = load_shared1(prmt(keys5, column, 0x5504));
+          const u32 v70 = load_shared1(prmt(keys5, column, 0x5514));
+          const u32 v71 = load_shared1(prmt(keys5, column, 0x5524));
+          const u32 v72 = load_shared1(prmt(keys5, column, 0x5534));
+          mma_f16(v65, v66, v67, v68, v69, v70, v71, v72, q2, q3, v65, v66, v67, v68);
+          const u32 v73 = load_shared1(prmt(keys6, column, 0x5504));
+          const u32 v74 = load_shared1(prmt(keys6, column, 0x5514));
+          const u32 v75 = load_shared1(prmt(keys6, column, 0x5524));
+          const u32 v76 = load_shared1(prmt(keys6, column, 0x5534));
+          mma_f16(v65, v66, v67, v68, v73, v74, v75, v76, q4, q5, v65, v66, v67, v68);
+          const u32 v77 = load_shared1(prmt(keys7, column, 0x5504));
+          const u32 v78 = load_shared1(prmt(keys7, column, 0x5514));
+          const u32 v79 = load_shared1(prmt(keys7, column, 0x5524));
+          const u32 v80 = load_shared1(prmt(keys7, column, 0x5534));
+          mma_f16(v65, v66, v67, v68, v77, v78, v79, v80, q6, q7, v65, v66, v67, v68);
+          const float score = __fmul_rn(v45 + v48, as_float(keys8 << 16));
+          const float score_2 = __fmul_rn(v65 + v68, as_float(keys8 & 0xffff0000));
           if (more) {
-            char* v88 = page_2 + v41;
-            stream4(keys0, keys1, keys2, keys3, v88);
-            stream4<512>(keys4, keys5, keys6, keys7, v88);
-            keys8 = stream1<1792>(page_2 + v43);
+            char* v81 = page_2 + v34;
+            stream4(keys0, keys1, keys2, keys3, v81);
+            stream4<512>(keys4, keys5, keys6, keys7, v81);
+            keys8 = stream1<1792>(page_2 + v36);
           }
-          const u32 v89 = cold_first_2 - tile * 16;
+          const u32 v82 = cold_first_2 - tile * 16;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v90 = rcp(softcap) * 2.88539f;
-            const float v91 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v90) + 1.0f), v91, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v90) + 1.0f), v91, softcap);
+            const float v83 = rcp(softcap) * 2.88539f;
+            const float v84 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v83) + 1.0f), v84, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v83) + 1.0f), v84, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v89) <= int(g) ? score0 : -INFINITY;
-          const float seen_2 = int(v89) <= int(g + 8) ? score1 : -INFINITY;
+          const float seen = int(v82) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v82) <= int(g + 8) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v92 = any_lane(6.0f < highest - maximum);
-          if (v92) {
-            const u32 v93 = shfl_xor(as_int(highest), 4);
-            const float v94 = fmaxf(highest, as_float(v93));
-            const u32 v95 = shfl_xor(as_int(v94), 8);
-            const float v96 = fmaxf(v94, as_float(v95));
-            const u32 v97 = shfl_xor(as_int(v96), 16);
-            const float raised = fmaxf(fmaxf(v96, as_float(v97)), maximum);
+          const bool v85 = any_lane(6.0f < highest - maximum);
+          if (v85) {
+            const u32 v86 = shfl_xor(as_int(highest), 4);
+            const float v87 = fmaxf(highest, as_float(v86));
+            const u32 v88 = shfl_xor(as_int(v87), 8);
+            const float v89 = fmaxf(v87, as_float(v88));
+            const u32 v90 = shfl_xor(as_int(v89), 16);
+            const float raised = fmaxf(fmaxf(v89, as_float(v90)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -601,73 +537,73 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_vq4_vq3_p16_h4(
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const float v98 = weight_2 * as_float(values6 & 0xffff0000);
-          const u32 v99 = pack_bf16(weight * as_float(values6 << 16), v98);
-          const bool v100 = v40 == 0;
-          const u32 v101 = t * 2;
-          const u32 v102 = shfl(v99, v101 * 4 + v36);
-          const u32 v103 = v100 ? 17424u : 4164;
-          const u32 v104 = prmt(v102, 0, v103);
-          const u32 v105 = v100 ? 17458u : 12868;
-          const u32 v106 = prmt(v102, 0, v105);
-          const u32 v107 = shfl(v99, (v101 + 1) * 4 + v36);
-          const u32 v108 = prmt(v107, 0, v103);
-          const u32 v109 = prmt(v107, 0, v105);
-          const u32 v110 = load_shared1<128>(((values0 << 8) & 0x3f00) | column);
-          const u32 v111 = load_shared1<128>(((values0 << 2) & 0x3f00) | column);
-          const u32 v112 = load_shared1<128>(((values0 >> 4) & 0x3f00) | column);
-          const u32 v113 = load_shared1<128>(((values0 >> 10) & 0x3f00) | column);
-          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v110, v111, v112, v113, v104, v108, out0_0_0, out0_0_1,
+          const float v91 = weight_2 * as_float(values6 & 0xffff0000);
+          const u32 v92 = pack_bf16(weight * as_float(values6 << 16), v91);
+          const bool v93 = v33 == 0;
+          const u32 v94 = t * 2;
+          const u32 v95 = shfl(v92, v94 * 4 + v29);
+          const u32 v96 = v93 ? 17424u : 4164;
+          const u32 v97 = prmt(v95, 0, v96);
+          const u32 v98 = v93 ? 17458u : 12868;
+          const u32 v99 = prmt(v95, 0, v98);
+          const u32 v100 = shfl(v92, (v94 + 1) * 4 + v29);
+          const u32 v101 = prmt(v100, 0, v96);
+          const u32 v102 = prmt(v100, 0, v98);
+          const u32 v103 = load_shared1<128>(((values0 << 8) & 0x3f00) | column);
+          const u32 v104 = load_shared1<128>(((values0 << 2) & 0x3f00) | column);
+          const u32 v105 = load_shared1<128>(((values0 >> 4) & 0x3f00) | column);
+          const u32 v106 = load_shared1<128>(((values0 >> 10) & 0x3f00) | column);
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v103, v104, v105, v106, v97, v101, out0_0_0, out0_0_1,
               out0_0_2, out0_0_3);
-          const u32 v114 = load_shared1<128>(((values0 >> 16) & 0x3f00) | column);
-          const u32 v115 = load_shared1<128>((funnel_shr(values0, values1, 22) & 0x3f00) | column);
-          const u32 v116 = load_shared1<128>(((values1 << 4) & 0x3f00) | column);
-          const u32 v117 = load_shared1<128>(((values1 >> 2) & 0x3f00) | column);
-          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v114, v115, v116, v117, v104, v108, out0_1_0, out0_1_1,
+          const u32 v107 = load_shared1<128>(((values0 >> 16) & 0x3f00) | column);
+          const u32 v108 = load_shared1<128>((funnel_shr(values0, values1, 22) & 0x3f00) | column);
+          const u32 v109 = load_shared1<128>(((values1 << 4) & 0x3f00) | column);
+          const u32 v110 = load_shared1<128>(((values1 >> 2) & 0x3f00) | column);
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v107, v108, v109, v110, v97, v101, out0_1_0, out0_1_1,
               out0_1_2, out0_1_3);
-          const u32 v118 = load_shared1<128>(((values1 >> 8) & 0x3f00) | column);
-          const u32 v119 = load_shared1<128>(((values1 >> 14) & 0x3f00) | column);
-          const u32 v120 = load_shared1<128>((funnel_shr(values1, values2, 20) & 0x3f00) | column);
-          const u32 v121 = load_shared1<128>(((values2 << 6) & 0x3f00) | column);
-          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v118, v119, v120, v121, v104, v108, out0_2_0, out0_2_1,
+          const u32 v111 = load_shared1<128>(((values1 >> 8) & 0x3f00) | column);
+          const u32 v112 = load_shared1<128>(((values1 >> 14) & 0x3f00) | column);
+          const u32 v113 = load_shared1<128>((funnel_shr(values1, values2, 20) & 0x3f00) | column);
+          const u32 v114 = load_shared1<128>(((values2 << 6) & 0x3f00) | column);
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v111, v112, v113, v114, v97, v101, out0_2_0, out0_2_1,
               out0_2_2, out0_2_3);
-          const u32 v122 = load_shared1<128>((values2 & 0x3f00) | column);
-          const u32 v123 = load_shared1<128>(((values2 >> 6) & 0x3f00) | column);
-          const u32 v124 = load_shared1<128>(((values2 >> 12) & 0x3f00) | column);
-          const u32 v125 = load_shared1<128>(((values2 >> 18) & 0x3f00) | column);
-          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v122, v123, v124, v125, v104, v108, out0_3_0, out0_3_1,
+          const u32 v115 = load_shared1<128>((values2 & 0x3f00) | column);
+          const u32 v116 = load_shared1<128>(((values2 >> 6) & 0x3f00) | column);
+          const u32 v117 = load_shared1<128>(((values2 >> 12) & 0x3f00) | column);
+          const u32 v118 = load_shared1<128>(((values2 >> 18) & 0x3f00) | column);
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v115, v116, v117, v118, v97, v101, out0_3_0, out0_3_1,
               out0_3_2, out0_3_3);
-          const u32 v126 = load_shared1<128>(((values3 << 8) & 0x3f00) | column);
-          const u32 v127 = load_shared1<128>(((values3 << 2) & 0x3f00) | column);
-          const u32 v128 = load_shared1<128>(((values3 >> 4) & 0x3f00) | column);
-          const u32 v129 = load_shared1<128>(((values3 >> 10) & 0x3f00) | column);
-          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v126, v127, v128, v129, v106, v109, out0_0_0, out0_0_1,
+          const u32 v119 = load_shared1<128>(((values3 << 8) & 0x3f00) | column);
+          const u32 v120 = load_shared1<128>(((values3 << 2) & 0x3f00) | column);
+          const u32 v121 = load_shared1<128>(((values3 >> 4) & 0x3f00) | column);
+          const u32 v122 = load_shared1<128>(((values3 >> 10) & 0x3f00) | column);
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v119, v120, v121, v122, v99, v102, out0_0_0, out0_0_1,
               out0_0_2, out0_0_3);
-          const u32 v130 = load_shared1<128>(((values3 >> 16) & 0x3f00) | column);
-          const u32 v131 = load_shared1<128>((funnel_shr(values3, values4, 22) & 0x3f00) | column);
-          const u32 v132 = load_shared1<128>(((values4 << 4) & 0x3f00) | column);
-          const u32 v133 = load_shared1<128>(((values4 >> 2) & 0x3f00) | column);
-          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v130, v131, v132, v133, v106, v109, out0_1_0, out0_1_1,
+          const u32 v123 = load_shared1<128>(((values3 >> 16) & 0x3f00) | column);
+          const u32 v124 = load_shared1<128>((funnel_shr(values3, values4, 22) & 0x3f00) | column);
+          const u32 v125 = load_shared1<128>(((values4 << 4) & 0x3f00) | column);
+          const u32 v126 = load_shared1<128>(((values4 >> 2) & 0x3f00) | column);
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v123, v124, v125, v126, v99, v102, out0_1_0, out0_1_1,
               out0_1_2, out0_1_3);
-          const u32 v134 = load_shared1<128>(((values4 >> 8) & 0x3f00) | column);
-          const u32 v135 = load_shared1<128>(((values4 >> 14) & 0x3f00) | column);
-          const u32 v136 = load_shared1<128>((funnel_shr(values4, values5, 20) & 0x3f00) | column);
-          const u32 v137 = load_shared1<128>(((values5 << 6) & 0x3f00) | column);
-          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v134, v135, v136, v137, v106, v109, out0_2_0, out0_2_1,
+          const u32 v127 = load_shared1<128>(((values4 >> 8) & 0x3f00) | column);
+          const u32 v128 = load_shared1<128>(((values4 >> 14) & 0x3f00) | column);
+          const u32 v129 = load_shared1<128>((funnel_shr(values4, values5, 20) & 0x3f00) | column);
+          const u32 v130 = load_shared1<128>(((values5 << 6) & 0x3f00) | column);
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v127, v128, v129, v130, v99, v102, out0_2_0, out0_2_1,
               out0_2_2, out0_2_3);
-          const u32 v138 = load_shared1<128>((values5 & 0x3f00) | column);
-          const u32 v139 = load_shared1<128>(((values5 >> 6) & 0x3f00) | column);
-          const u32 v140 = load_shared1<128>(((values5 >> 12) & 0x3f00) | column);
-          const u32 v141 = load_shared1<128>(((values5 >> 18) & 0x3f00) | column);
-          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v138, v139, v140, v141, v106, v109, out0_3_0, out0_3_1,
+          const u32 v131 = load_shared1<128>((values5 & 0x3f00) | column);
+          const u32 v132 = load_shared1<128>(((values5 >> 6) & 0x3f00) | column);
+          const u32 v133 = load_shared1<128>(((values5 >> 12) & 0x3f00) | column);
+          const u32 v134 = load_shared1<128>(((values5 >> 18) & 0x3f00) | column);
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v131, v132, v133, v134, v99, v102, out0_3_0, out0_3_1,
               out0_3_2, out0_3_3);
           if (more) {
-            stream4<1024>(values0, values1, values2, values3, page_2 + v41);
-            stream2<1536>(values4, values5, page_2 + v45);
-            values6 = stream1<1824>(page_2 + v43);
+            stream4<1024>(values0, values1, values2, values3, page_2 + v34);
+            stream2<1536>(values4, values5, page_2 + v38);
+            values6 = stream1<1824>(page_2 + v36);
           }
         }
-        page_number = load1(tables + u64(v30) * 4);
+        page_number = load1(tables + u64(v23) * 4);
       } else {
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
@@ -693,73 +629,73 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_vq4_vq3_p16_h4(
         const u32 last = (exact_end - 1) >> 4;
         u32 tile_page = page_number;
         #pragma unroll 1
-        for (u32 tile = v30; int(tile) < int(last + 1); ++tile) {
+        for (u32 tile = v23; int(tile) < int(last + 1); ++tile) {
           char* page = exact_first + u64(tile_page) * exact_stride;
           tile_page = load1(tables + u64(imin(tile + 1, last)) * 4);
 
           // Scores: keys times queries.
-          char* v142 = page + u64(lane) * 16;
+          char* v135 = page + u64(lane) * 16;
           u32 key_bits0, key_bits1, key_bits2, key_bits3;
-          stream4(key_bits0, key_bits1, key_bits2, key_bits3, v142);
+          stream4(key_bits0, key_bits1, key_bits2, key_bits3, v135);
           u32 key_bits4, key_bits5, key_bits6, key_bits7;
-          stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v142);
+          stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v135);
           u32 key_bits8, key_bits9, key_bits10, key_bits11;
-          stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v142);
+          stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v135);
           u32 key_bits12, key_bits13, key_bits14, key_bits15;
-          stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v142);
+          stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v135);
           u32 key_bits16, key_bits17, key_bits18, key_bits19;
-          stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v142);
+          stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v135);
           u32 key_bits20, key_bits21, key_bits22, key_bits23;
-          stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v142);
+          stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v135);
           u32 key_bits24, key_bits25, key_bits26, key_bits27;
-          stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v142);
+          stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v135);
           u32 key_bits28, key_bits29, key_bits30, key_bits31;
-          stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v142);
-          float v143, v144, v145, v146;
-          mma_f16(v143, v144, v145, v146, key_bits0, key_bits1, key_bits2, key_bits3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          mma_f16(v143, v144, v145, v146, key_bits4, key_bits5, key_bits6, key_bits7, q2, q3, v143, v144, v145, v146);
-          mma_f16(v143, v144, v145, v146, key_bits8, key_bits9, key_bits10, key_bits11, q4, q5, v143, v144, v145, v146);
-          mma_f16(v143, v144, v145, v146, key_bits12, key_bits13, key_bits14, key_bits15, q6, q7, v143, v144, v145,
-              v146);
-          float v147, v148, v149, v150;
-          mma_f16(v147, v148, v149, v150, key_bits16, key_bits17, key_bits18, key_bits19, q0, q1, 0.0f, 0.0f, 0.0f,
+          stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v135);
+          float v136, v137, v138, v139;
+          mma_f16(v136, v137, v138, v139, key_bits0, key_bits1, key_bits2, key_bits3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v136, v137, v138, v139, key_bits4, key_bits5, key_bits6, key_bits7, q2, q3, v136, v137, v138, v139);
+          mma_f16(v136, v137, v138, v139, key_bits8, key_bits9, key_bits10, key_bits11, q4, q5, v136, v137, v138, v139);
+          mma_f16(v136, v137, v138, v139, key_bits12, key_bits13, key_bits14, key_bits15, q6, q7, v136, v137, v138,
+              v139);
+          float v140, v141, v142, v143;
+          mma_f16(v140, v141, v142, v143, key_bits16, key_bits17, key_bits18, key_bits19, q0, q1, 0.0f, 0.0f, 0.0f,
               0.0f);
-          mma_f16(v147, v148, v149, v150, key_bits20, key_bits21, key_bits22, key_bits23, q2, q3, v147, v148, v149,
-              v150);
-          mma_f16(v147, v148, v149, v150, key_bits24, key_bits25, key_bits26, key_bits27, q4, q5, v147, v148, v149,
-              v150);
-          mma_f16(v147, v148, v149, v150, key_bits28, key_bits29, key_bits30, key_bits31, q6, q7, v147, v148, v149,
-              v150);
-          const float score = v143 + v146;
-          const float score_2 = v147 + v150;
-          const u32 v151 = tile * 16;
-          const u32 v152 = exact_first_2 - v151;
-          const u32 v153 = exact_end - v151;
+          mma_f16(v140, v141, v142, v143, key_bits20, key_bits21, key_bits22, key_bits23, q2, q3, v140, v141, v142,
+              v143);
+          mma_f16(v140, v141, v142, v143, key_bits24, key_bits25, key_bits26, key_bits27, q4, q5, v140, v141, v142,
+              v143);
+          mma_f16(v140, v141, v142, v143, key_bits28, key_bits29, key_bits30, key_bits31, q6, q7, v140, v141, v142,
+              v143);
+          const float score = v136 + v139;
+          const float score_2 = v140 + v143;
+          const u32 v144 = tile * 16;
+          const u32 v145 = exact_first_2 - v144;
+          const u32 v146 = exact_end - v144;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v154 = rcp(softcap) * 2.88539f;
-            const float v155 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v154) + 1.0f), v155, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v154) + 1.0f), v155, softcap);
+            const float v147 = rcp(softcap) * 2.88539f;
+            const float v148 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v147) + 1.0f), v148, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v147) + 1.0f), v148, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v152) <= int(g) && int(g) < int(v153) ? score0 : -INFINITY;
-          const u32 v156 = g + 8;
-          const float seen_2 = int(v152) <= int(v156) && int(v156) < int(v153) ? score1 : -INFINITY;
+          const float seen = int(v145) <= int(g) && int(g) < int(v146) ? score0 : -INFINITY;
+          const u32 v149 = g + 8;
+          const float seen_2 = int(v145) <= int(v149) && int(v149) < int(v146) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v157 = any_lane(6.0f < highest - maximum);
-          if (v157) {
-            const u32 v158 = shfl_xor(as_int(highest), 4);
-            const float v159 = fmaxf(highest, as_float(v158));
-            const u32 v160 = shfl_xor(as_int(v159), 8);
-            const float v161 = fmaxf(v159, as_float(v160));
-            const u32 v162 = shfl_xor(as_int(v161), 16);
-            const float raised = fmaxf(fmaxf(v161, as_float(v162)), maximum);
+          const bool v150 = any_lane(6.0f < highest - maximum);
+          if (v150) {
+            const u32 v151 = shfl_xor(as_int(highest), 4);
+            const float v152 = fmaxf(highest, as_float(v151));
+            const u32 v153 = shfl_xor(as_int(v152), 8);
+            const float v154 = fmaxf(v152, as_float(v153));
+            const u32 v155 = shfl_xor(as_int(v154), 16);
+            const float raised = fmaxf(fmaxf(v154, as_float(v155)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -781,82 +717,82 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_vq4_vq3_p16_h4(
             maximum = raised;
           }
           u32 value_bits0, value_bits1, value_bits2, value_bits3;
-          stream4<4096>(value_bits0, value_bits1, value_bits2, value_bits3, v142);
+          stream4<4096>(value_bits0, value_bits1, value_bits2, value_bits3, v135);
           u32 value_bits4, value_bits5, value_bits6, value_bits7;
-          stream4<4608>(value_bits4, value_bits5, value_bits6, value_bits7, v142);
+          stream4<4608>(value_bits4, value_bits5, value_bits6, value_bits7, v135);
           u32 value_bits8, value_bits9, value_bits10, value_bits11;
-          stream4<5120>(value_bits8, value_bits9, value_bits10, value_bits11, v142);
+          stream4<5120>(value_bits8, value_bits9, value_bits10, value_bits11, v135);
           u32 value_bits12, value_bits13, value_bits14, value_bits15;
-          stream4<5632>(value_bits12, value_bits13, value_bits14, value_bits15, v142);
+          stream4<5632>(value_bits12, value_bits13, value_bits14, value_bits15, v135);
           u32 value_bits16, value_bits17, value_bits18, value_bits19;
-          stream4<6144>(value_bits16, value_bits17, value_bits18, value_bits19, v142);
+          stream4<6144>(value_bits16, value_bits17, value_bits18, value_bits19, v135);
           u32 value_bits20, value_bits21, value_bits22, value_bits23;
-          stream4<6656>(value_bits20, value_bits21, value_bits22, value_bits23, v142);
+          stream4<6656>(value_bits20, value_bits21, value_bits22, value_bits23, v135);
           u32 value_bits24, value_bits25, value_bits26, value_bits27;
-          stream4<7168>(value_bits24, value_bits25, value_bits26, value_bits27, v142);
+          stream4<7168>(value_bits24, value_bits25, value_bits26, value_bits27, v135);
           u32 value_bits28, value_bits29, value_bits30, value_bits31;
-          stream4<7680>(value_bits28, value_bits29, value_bits30, value_bits31, v142);
-          const u32 v163 = t * 2;
-          const bool v164 = int(v163) < int(v153);
-          const u32 v165 = v163 + 1;
-          const bool v166 = int(v165) < int(v153);
-          const bool v167 = int(v163 + 8) < int(v153);
-          const bool v168 = int(v163 + 9) < int(v153);
+          stream4<7680>(value_bits28, value_bits29, value_bits30, value_bits31, v135);
+          const u32 v156 = t * 2;
+          const bool v157 = int(v156) < int(v146);
+          const u32 v158 = v156 + 1;
+          const bool v159 = int(v158) < int(v146);
+          const bool v160 = int(v156 + 8) < int(v146);
+          const bool v161 = int(v156 + 9) < int(v146);
 
           // Outputs: values times weights.
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const u32 v169 = pack_f16(weight, weight_2);
-          const bool v170 = v40 == 0;
-          const u32 v171 = shfl(v169, v163 * 4 + v36);
-          const u32 v172 = v170 ? 17424u : 4164;
-          const u32 v173 = prmt(v171, 0, v172);
-          const u32 v174 = v170 ? 17458u : 12868;
-          const u32 v175 = prmt(v171, 0, v174);
-          const u32 v176 = shfl(v169, v165 * 4 + v36);
-          const u32 v177 = prmt(v176, 0, v172);
-          const u32 v178 = prmt(v176, 0, v174);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v164 ? value_bits0 : 0, v164 ? value_bits1 : 0,
-              v166 ? value_bits2 : 0, v166 ? value_bits3 : 0, v173, v177, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v164 ? value_bits4 : 0, v164 ? value_bits5 : 0,
-              v166 ? value_bits6 : 0, v166 ? value_bits7 : 0, v173, v177, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v164 ? value_bits8 : 0, v164 ? value_bits9 : 0,
-              v166 ? value_bits10 : 0, v166 ? value_bits11 : 0, v173, v177, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v164 ? value_bits12 : 0, v164 ? value_bits13 : 0,
-              v166 ? value_bits14 : 0, v166 ? value_bits15 : 0, v173, v177, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v167 ? value_bits16 : 0, v167 ? value_bits17 : 0,
-              v168 ? value_bits18 : 0, v168 ? value_bits19 : 0, v175, v178, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v167 ? value_bits20 : 0, v167 ? value_bits21 : 0,
-              v168 ? value_bits22 : 0, v168 ? value_bits23 : 0, v175, v178, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v167 ? value_bits24 : 0, v167 ? value_bits25 : 0,
-              v168 ? value_bits26 : 0, v168 ? value_bits27 : 0, v175, v178, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v167 ? value_bits28 : 0, v167 ? value_bits29 : 0,
-              v168 ? value_bits30 : 0, v168 ? value_bits31 : 0, v175, v178, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          const u32 v162 = pack_f16(weight, weight_2);
+          const bool v163 = v33 == 0;
+          const u32 v164 = shfl(v162, v156 * 4 + v29);
+          const u32 v165 = v163 ? 17424u : 4164;
+          const u32 v166 = prmt(v164, 0, v165);
+          const u32 v167 = v163 ? 17458u : 12868;
+          const u32 v168 = prmt(v164, 0, v167);
+          const u32 v169 = shfl(v162, v158 * 4 + v29);
+          const u32 v170 = prmt(v169, 0, v165);
+          const u32 v171 = prmt(v169, 0, v167);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v157 ? value_bits0 : 0, v157 ? value_bits1 : 0,
+              v159 ? value_bits2 : 0, v159 ? value_bits3 : 0, v166, v170, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v157 ? value_bits4 : 0, v157 ? value_bits5 : 0,
+              v159 ? value_bits6 : 0, v159 ? value_bits7 : 0, v166, v170, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v157 ? value_bits8 : 0, v157 ? value_bits9 : 0,
+              v159 ? value_bits10 : 0, v159 ? value_bits11 : 0, v166, v170, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v157 ? value_bits12 : 0, v157 ? value_bits13 : 0,
+              v159 ? value_bits14 : 0, v159 ? value_bits15 : 0, v166, v170, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v160 ? value_bits16 : 0, v160 ? value_bits17 : 0,
+              v161 ? value_bits18 : 0, v161 ? value_bits19 : 0, v168, v171, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v160 ? value_bits20 : 0, v160 ? value_bits21 : 0,
+              v161 ? value_bits22 : 0, v161 ? value_bits23 : 0, v168, v171, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v160 ? value_bits24 : 0, v160 ? value_bits25 : 0,
+              v161 ? value_bits26 : 0, v161 ? value_bits27 : 0, v168, v171, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v160 ? value_bits28 : 0, v160 ? value_bits29 : 0,
+              v161 ? value_bits30 : 0, v161 ? value_bits31 : 0, v168, v171, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
         }
       }
-      if (v25) {
+      if (v18) {
         admit_next();
       }
 
       // Leave the partial result.
-      const u32 v179 = shfl_xor(as_int(sum), 4);
-      const float v180 = sum + as_float(v179);
-      const u32 v181 = shfl_xor(as_int(v180), 8);
-      const float v182 = v180 + as_float(v181);
-      const u32 v183 = shfl_xor(as_int(v182), 16);
-      const float v184 = v182 + as_float(v183);
-      const u32 v185 = first_head + t;
-      const u32 v186 = v37 + imin(v185, v38);
-      if (int(v185) < int(group)) {
-        const u32 result = slot * heads + v186;
-        char* v187 = partials + u64(result) * 512 + u64(g) * 16;
-        store4(v187, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-        store4<128>(v187, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-        store4<256>(v187, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
-        store4<384>(v187, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
+      const u32 v172 = shfl_xor(as_int(sum), 4);
+      const float v173 = sum + as_float(v172);
+      const u32 v174 = shfl_xor(as_int(v173), 8);
+      const float v175 = v173 + as_float(v174);
+      const u32 v176 = shfl_xor(as_int(v175), 16);
+      const float v177 = v175 + as_float(v176);
+      const u32 v178 = first_head + t;
+      const u32 v179 = v30 + imin(v178, v31);
+      if (int(v178) < int(group)) {
+        const u32 result = slot * heads + v179;
+        char* v180 = partials + u64(result) * 512 + u64(g) * 16;
+        store4(v180, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v180, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+        store4<256>(v180, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
+        store4<384>(v180, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
         if (g == 0) {
-          store2(stats + u64(result) * 8, as_int(maximum), as_int(v184));
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v177));
         }
       }
       u32 levels = join_levels;
@@ -864,13 +800,13 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_vq4_vq3_p16_h4(
       for (u32 level = 0; int(level) < int(join_levels); ++level) {
         if (int(level) < int(levels)) {
           u32 row_2, slot_2, cold_first_3, cold_end_2;
-          load4(row_2, slot_2, cold_first_3, cold_end_2, v26);
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v19);
           u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
-          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v26);
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v19);
           const u32 shift = level * 4;
           const u32 width = 16u << shift;
           const u32 start = (slot_2 - row_slot_2) & (0 - width);
-          const u32 v188 = row_slot_2 + start;
+          const u32 v181 = row_slot_2 + start;
           const bool root = int(row_slots_2) <= int(width);
           const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
@@ -878,307 +814,307 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d128_vq4_vq3_p16_h4(
           u32 awaited = children - 1;
           warp_barrier();
           if (lane == 0 && 0 < int(awaited)) {
-            const u32 v189 = (v188 + (1u << shift)) * heads + (v37 + imin(first_head, v38));
-            char* counter = arrivals + u64(v189) * 4;
-            const u32 v190 = atomic_add(counter, 1);
-            awaited -= v190;
+            const u32 v182 = (v181 + (1u << shift)) * heads + (v30 + imin(first_head, v31));
+            char* counter = arrivals + u64(v182) * 4;
+            const u32 v183 = atomic_add(counter, 1);
+            awaited -= v183;
             if (awaited == 0) {
               store1(counter, 0);
             }
           }
           warp_barrier();
-          const u32 v191 = shfl(awaited, 0);
-          const bool came_last = v191 == 0;
+          const u32 v184 = shfl(awaited, 0);
+          const bool came_last = v184 == 0;
           if (came_last) {
             // Join the children.
             #pragma unroll 1
             for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
-              const u32 v192 = heads_done + v31;
-              const u32 v193 = first_head + imin(v192, 3);
-              const u32 v194 = v37 + imin(v193, v38);
+              const u32 v185 = heads_done + v24;
+              const u32 v186 = first_head + imin(v185, 3);
+              const u32 v187 = v30 + imin(v186, v31);
               float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
                   total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f, total8 = 0.0f,
                   total9 = 0.0f, total10 = 0.0f, total11 = 0.0f, total12 = 0.0f, total13 = 0.0f, total14 = 0.0f,
                   total15 = 0.0f;
               #pragma unroll 1
               for (u32 batch = 0; int(batch) < int(children); batch += 2) {
-                const bool v195 = int(batch) < int(children);
-                const u32 v196 = (v188 + ((v195 ? batch : batch) << shift)) * heads + v194;
-                u32 v197, v198;
-                fresh2(v197, v198, stats + u64(v196) * 8);
-                const float v199 = v195 ? as_float(v198) : 0.0f;
+                const bool v188 = int(batch) < int(children);
+                const u32 v189 = (v181 + ((v188 ? batch : batch) << shift)) * heads + v187;
+                u32 v190, v191;
+                fresh2(v190, v191, stats + u64(v189) * 8);
+                const float v192 = v188 ? as_float(v191) : 0.0f;
                 const u32 member = thread & 7;
-                const u64 v200 = u64(member) * 16;
-                char* v201 = partials + u64(v196) * 512 + v200;
-                u32 v202, v203, v204, v205;
-                fresh4(v202, v203, v204, v205, v201);
-                u32 v206, v207, v208, v209;
-                fresh4<128>(v206, v207, v208, v209, v201);
-                u32 v210, v211, v212, v213;
-                fresh4<256>(v210, v211, v212, v213, v201);
-                u32 v214, v215, v216, v217;
-                fresh4<384>(v214, v215, v216, v217, v201);
-                const u32 v218 = batch + 1;
-                const bool v219 = int(v218) < int(children);
-                const u32 v220 = (v188 + ((v219 ? v218 : batch) << shift)) * heads + v194;
-                u32 v221, v222;
-                fresh2(v221, v222, stats + u64(v220) * 8);
-                const float v223 = v219 ? as_float(v222) : 0.0f;
-                char* v224 = partials + u64(v220) * 512 + v200;
-                u32 v225, v226, v227, v228;
-                fresh4(v225, v226, v227, v228, v224);
-                u32 v229, v230, v231, v232;
-                fresh4<128>(v229, v230, v231, v232, v224);
-                u32 v233, v234, v235, v236;
-                fresh4<256>(v233, v234, v235, v236, v224);
-                u32 v237, v238, v239, v240;
-                fresh4<384>(v237, v238, v239, v240, v224);
-                const float raised = fmaxf(fmaxf(maximum_2, as_float(v197)), as_float(v221));
+                const u64 v193 = u64(member) * 16;
+                char* v194 = partials + u64(v189) * 512 + v193;
+                u32 v195, v196, v197, v198;
+                fresh4(v195, v196, v197, v198, v194);
+                u32 v199, v200, v201, v202;
+                fresh4<128>(v199, v200, v201, v202, v194);
+                u32 v203, v204, v205, v206;
+                fresh4<256>(v203, v204, v205, v206, v194);
+                u32 v207, v208, v209, v210;
+                fresh4<384>(v207, v208, v209, v210, v194);
+                const u32 v211 = batch + 1;
+                const bool v212 = int(v211) < int(children);
+                const u32 v213 = (v181 + ((v212 ? v211 : batch) << shift)) * heads + v187;
+                u32 v214, v215;
+                fresh2(v214, v215, stats + u64(v213) * 8);
+                const float v216 = v212 ? as_float(v215) : 0.0f;
+                char* v217 = partials + u64(v213) * 512 + v193;
+                u32 v218, v219, v220, v221;
+                fresh4(v218, v219, v220, v221, v217);
+                u32 v222, v223, v224, v225;
+                fresh4<128>(v222, v223, v224, v225, v217);
+                u32 v226, v227, v228, v229;
+                fresh4<256>(v226, v227, v228, v229, v217);
+                u32 v230, v231, v232, v233;
+                fresh4<384>(v230, v231, v232, v233, v217);
+                const float raised = fmaxf(fmaxf(maximum_2, as_float(v190)), as_float(v214));
                 const float factor = ex2(maximum_2 - raised);
-                const float weight = 0.0f < v199 ? ex2(as_float(v197) - raised) : 0.0f;
-                total0 = fmaf(as_float(v202), weight, total0 * factor);
-                total1 = fmaf(as_float(v203), weight, total1 * factor);
-                total2 = fmaf(as_float(v204), weight, total2 * factor);
-                total3 = fmaf(as_float(v205), weight, total3 * factor);
-                total4 = fmaf(as_float(v206), weight, total4 * factor);
-                total5 = fmaf(as_float(v207), weight, total5 * factor);
-                total6 = fmaf(as_float(v208), weight, total6 * factor);
-                total7 = fmaf(as_float(v209), weight, total7 * factor);
-                total8 = fmaf(as_float(v210), weight, total8 * factor);
-                total9 = fmaf(as_float(v211), weight, total9 * factor);
-                total10 = fmaf(as_float(v212), weight, total10 * factor);
-                total11 = fmaf(as_float(v213), weight, total11 * factor);
-                total12 = fmaf(as_float(v214), weight, total12 * factor);
-                total13 = fmaf(as_float(v215), weight, total13 * factor);
-                total14 = fmaf(as_float(v216), weight, total14 * factor);
-                total15 = fmaf(as_float(v217), weight, total15 * factor);
-                const float weight_2 = 0.0f < v223 ? ex2(as_float(v221) - raised) : 0.0f;
-                sum_2 = fmaf(v223, weight_2, fmaf(v199, weight, sum_2 * factor));
-                total0 = fmaf(as_float(v225), weight_2, total0);
-                total1 = fmaf(as_float(v226), weight_2, total1);
-                total2 = fmaf(as_float(v227), weight_2, total2);
-                total3 = fmaf(as_float(v228), weight_2, total3);
-                total4 = fmaf(as_float(v229), weight_2, total4);
-                total5 = fmaf(as_float(v230), weight_2, total5);
-                total6 = fmaf(as_float(v231), weight_2, total6);
-                total7 = fmaf(as_float(v232), weight_2, total7);
-                total8 = fmaf(as_float(v233), weight_2, total8);
-                total9 = fmaf(as_float(v234), weight_2, total9);
-                total10 = fmaf(as_float(v235), weight_2, total10);
-                total11 = fmaf(as_float(v236), weight_2, total11);
-                total12 = fmaf(as_float(v237), weight_2, total12);
-                total13 = fmaf(as_float(v238), weight_2, total13);
-                total14 = fmaf(as_float(v239), weight_2, total14);
-                total15 = fmaf(as_float(v240), weight_2, total15);
+                const float weight = 0.0f < v192 ? ex2(as_float(v190) - raised) : 0.0f;
+                total0 = fmaf(as_float(v195), weight, total0 * factor);
+                total1 = fmaf(as_float(v196), weight, total1 * factor);
+                total2 = fmaf(as_float(v197), weight, total2 * factor);
+                total3 = fmaf(as_float(v198), weight, total3 * factor);
+                total4 = fmaf(as_float(v199), weight, total4 * factor);
+                total5 = fmaf(as_float(v200), weight, total5 * factor);
+                total6 = fmaf(as_float(v201), weight, total6 * factor);
+                total7 = fmaf(as_float(v202), weight, total7 * factor);
+                total8 = fmaf(as_float(v203), weight, total8 * factor);
+                total9 = fmaf(as_float(v204), weight, total9 * factor);
+                total10 = fmaf(as_float(v205), weight, total10 * factor);
+                total11 = fmaf(as_float(v206), weight, total11 * factor);
+                total12 = fmaf(as_float(v207), weight, total12 * factor);
+                total13 = fmaf(as_float(v208), weight, total13 * factor);
+                total14 = fmaf(as_float(v209), weight, total14 * factor);
+                total15 = fmaf(as_float(v210), weight, total15 * factor);
+                const float weight_2 = 0.0f < v216 ? ex2(as_float(v214) - raised) : 0.0f;
+                sum_2 = fmaf(v216, weight_2, fmaf(v192, weight, sum_2 * factor));
+                total0 = fmaf(as_float(v218), weight_2, total0);
+                total1 = fmaf(as_float(v219), weight_2, total1);
+                total2 = fmaf(as_float(v220), weight_2, total2);
+                total3 = fmaf(as_float(v221), weight_2, total3);
+                total4 = fmaf(as_float(v222), weight_2, total4);
+                total5 = fmaf(as_float(v223), weight_2, total5);
+                total6 = fmaf(as_float(v224), weight_2, total6);
+                total7 = fmaf(as_float(v225), weight_2, total7);
+                total8 = fmaf(as_float(v226), weight_2, total8);
+                total9 = fmaf(as_float(v227), weight_2, total9);
+                total10 = fmaf(as_float(v228), weight_2, total10);
+                total11 = fmaf(as_float(v229), weight_2, total11);
+                total12 = fmaf(as_float(v230), weight_2, total12);
+                total13 = fmaf(as_float(v231), weight_2, total13);
+                total14 = fmaf(as_float(v232), weight_2, total14);
+                total15 = fmaf(as_float(v233), weight_2, total15);
                 maximum_2 = raised;
               }
-              const bool v241 = int(v193) < int(group) && int(v192) < 4;
+              const bool v234 = int(v186) < int(group) && int(v185) < 4;
               if (root) {
-                const float v242 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
-                const float v243 = __fmul_rn(total0, v242);
-                const float v244 = __fmul_rn(total1, v242);
-                const float v245 = __fmul_rn(total2, v242);
-                const float v246 = __fmul_rn(total3, v242);
-                const float v247 = __fmul_rn(total4, v242);
-                const float v248 = __fmul_rn(total5, v242);
-                const float v249 = __fmul_rn(total6, v242);
-                const float v250 = __fmul_rn(total7, v242);
-                const float v251 = __fmul_rn(total8, v242);
-                const float v252 = __fmul_rn(total9, v242);
-                const float v253 = __fmul_rn(total10, v242);
-                const float v254 = __fmul_rn(total11, v242);
-                const float v255 = __fmul_rn(total12, v242);
-                const float v256 = __fmul_rn(total13, v242);
-                const float v257 = __fmul_rn(total14, v242);
-                const float v258 = __fmul_rn(total15, v242);
+                const float v235 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v236 = __fmul_rn(total0, v235);
+                const float v237 = __fmul_rn(total1, v235);
+                const float v238 = __fmul_rn(total2, v235);
+                const float v239 = __fmul_rn(total3, v235);
+                const float v240 = __fmul_rn(total4, v235);
+                const float v241 = __fmul_rn(total5, v235);
+                const float v242 = __fmul_rn(total6, v235);
+                const float v243 = __fmul_rn(total7, v235);
+                const float v244 = __fmul_rn(total8, v235);
+                const float v245 = __fmul_rn(total9, v235);
+                const float v246 = __fmul_rn(total10, v235);
+                const float v247 = __fmul_rn(total11, v235);
+                const float v248 = __fmul_rn(total12, v235);
+                const float v249 = __fmul_rn(total13, v235);
+                const float v250 = __fmul_rn(total14, v235);
+                const float v251 = __fmul_rn(total15, v235);
 
                 // Undo the rotation.
-                const float v259 = v243 + v244;
-                const float v260 = v243 - v244;
-                const float v261 = v245 + v246;
-                const float v262 = v245 - v246;
-                const float v263 = v247 + v248;
-                const float v264 = v247 - v248;
-                const float v265 = v249 + v250;
-                const float v266 = v249 - v250;
-                const float v267 = v251 + v252;
-                const float v268 = v251 - v252;
-                const float v269 = v253 + v254;
-                const float v270 = v253 - v254;
-                const float v271 = v255 + v256;
-                const float v272 = v255 - v256;
-                const float v273 = v257 + v258;
-                const float v274 = v257 - v258;
-                const float v275 = v259 + v261;
-                const float v276 = v259 - v261;
-                const float v277 = v260 + v262;
-                const float v278 = v260 - v262;
-                const float v279 = v263 + v265;
-                const float v280 = v263 - v265;
-                const float v281 = v264 + v266;
-                const float v282 = v264 - v266;
-                const float v283 = v267 + v269;
-                const float v284 = v267 - v269;
-                const float v285 = v268 + v270;
-                const float v286 = v268 - v270;
-                const float v287 = v271 + v273;
-                const float v288 = v271 - v273;
-                const float v289 = v272 + v274;
-                const float v290 = v272 - v274;
-                const float v291 = v275 + v279;
-                const float v292 = v275 - v279;
-                const float v293 = v277 + v281;
-                const float v294 = v277 - v281;
-                const float v295 = v276 + v280;
-                const float v296 = v276 - v280;
-                const float v297 = v278 + v282;
-                const float v298 = v278 - v282;
-                const float v299 = v283 + v287;
-                const float v300 = v283 - v287;
-                const float v301 = v285 + v289;
-                const float v302 = v285 - v289;
-                const float v303 = v284 + v288;
-                const float v304 = v284 - v288;
-                const float v305 = v286 + v290;
-                const float v306 = v286 - v290;
-                const float v307 = v291 + v299;
-                const float v308 = v291 - v299;
-                const float v309 = v293 + v301;
-                const float v310 = v293 - v301;
-                const float v311 = v295 + v303;
-                const float v312 = v295 - v303;
-                const float v313 = v297 + v305;
-                const float v314 = v297 - v305;
-                const float v315 = v292 + v300;
-                const float v316 = v292 - v300;
-                const float v317 = v294 + v302;
-                const float v318 = v294 - v302;
-                const float v319 = v296 + v304;
-                const float v320 = v296 - v304;
-                const float v321 = v298 + v306;
-                const float v322 = v298 - v306;
+                const float v252 = v236 + v237;
+                const float v253 = v236 - v237;
+                const float v254 = v238 + v239;
+                const float v255 = v238 - v239;
+                const float v256 = v240 + v241;
+                const float v257 = v240 - v241;
+                const float v258 = v242 + v243;
+                const float v259 = v242 - v243;
+                const float v260 = v244 + v245;
+                const float v261 = v244 - v245;
+                const float v262 = v246 + v247;
+                const float v263 = v246 - v247;
+                const float v264 = v248 + v249;
+                const float v265 = v248 - v249;
+                const float v266 = v250 + v251;
+                const float v267 = v250 - v251;
+                const float v268 = v252 + v254;
+                const float v269 = v252 - v254;
+                const float v270 = v253 + v255;
+                const float v271 = v253 - v255;
+                const float v272 = v256 + v258;
+                const float v273 = v256 - v258;
+                const float v274 = v257 + v259;
+                const float v275 = v257 - v259;
+                const float v276 = v260 + v262;
+                const float v277 = v260 - v262;
+                const float v278 = v261 + v263;
+                const float v279 = v261 - v263;
+                const float v280 = v264 + v266;
+                const float v281 = v264 - v266;
+                const float v282 = v265 + v267;
+                const float v283 = v265 - v267;
+                const float v284 = v268 + v272;
+                const float v285 = v268 - v272;
+                const float v286 = v270 + v274;
+                const float v287 = v270 - v274;
+                const float v288 = v269 + v273;
+                const float v289 = v269 - v273;
+                const float v290 = v271 + v275;
+                const float v291 = v271 - v275;
+                const float v292 = v276 + v280;
+                const float v293 = v276 - v280;
+                const float v294 = v278 + v282;
+                const float v295 = v278 - v282;
+                const float v296 = v277 + v281;
+                const float v297 = v277 - v281;
+                const float v298 = v279 + v283;
+                const float v299 = v279 - v283;
+                const float v300 = v284 + v292;
+                const float v301 = v284 - v292;
+                const float v302 = v286 + v294;
+                const float v303 = v286 - v294;
+                const float v304 = v288 + v296;
+                const float v305 = v288 - v296;
+                const float v306 = v290 + v298;
+                const float v307 = v290 - v298;
+                const float v308 = v285 + v293;
+                const float v309 = v285 - v293;
+                const float v310 = v287 + v295;
+                const float v311 = v287 - v295;
+                const float v312 = v289 + v297;
+                const float v313 = v289 - v297;
+                const float v314 = v291 + v299;
+                const float v315 = v291 - v299;
                 const u32 member = thread & 7;
                 const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
-                const u32 v323 = shfl_xor(as_int(v307), 1);
-                const float v324 = fmaf(v307, sign, as_float(v323));
-                const u32 v325 = shfl_xor(as_int(v309), 1);
-                const float v326 = fmaf(v309, sign, as_float(v325));
-                const u32 v327 = shfl_xor(as_int(v311), 1);
-                const float v328 = fmaf(v311, sign, as_float(v327));
-                const u32 v329 = shfl_xor(as_int(v313), 1);
-                const float v330 = fmaf(v313, sign, as_float(v329));
-                const u32 v331 = shfl_xor(as_int(v315), 1);
-                const float v332 = fmaf(v315, sign, as_float(v331));
-                const u32 v333 = shfl_xor(as_int(v317), 1);
-                const float v334 = fmaf(v317, sign, as_float(v333));
-                const u32 v335 = shfl_xor(as_int(v319), 1);
-                const float v336 = fmaf(v319, sign, as_float(v335));
-                const u32 v337 = shfl_xor(as_int(v321), 1);
-                const float v338 = fmaf(v321, sign, as_float(v337));
-                const u32 v339 = shfl_xor(as_int(v308), 1);
-                const float v340 = fmaf(v308, sign, as_float(v339));
-                const u32 v341 = shfl_xor(as_int(v310), 1);
-                const float v342 = fmaf(v310, sign, as_float(v341));
-                const u32 v343 = shfl_xor(as_int(v312), 1);
-                const float v344 = fmaf(v312, sign, as_float(v343));
-                const u32 v345 = shfl_xor(as_int(v314), 1);
-                const float v346 = fmaf(v314, sign, as_float(v345));
-                const u32 v347 = shfl_xor(as_int(v316), 1);
-                const float v348 = fmaf(v316, sign, as_float(v347));
-                const u32 v349 = shfl_xor(as_int(v318), 1);
-                const float v350 = fmaf(v318, sign, as_float(v349));
-                const u32 v351 = shfl_xor(as_int(v320), 1);
-                const float v352 = fmaf(v320, sign, as_float(v351));
-                const u32 v353 = shfl_xor(as_int(v322), 1);
-                const float v354 = fmaf(v322, sign, as_float(v353));
+                const u32 v316 = shfl_xor(as_int(v300), 1);
+                const float v317 = fmaf(v300, sign, as_float(v316));
+                const u32 v318 = shfl_xor(as_int(v302), 1);
+                const float v319 = fmaf(v302, sign, as_float(v318));
+                const u32 v320 = shfl_xor(as_int(v304), 1);
+                const float v321 = fmaf(v304, sign, as_float(v320));
+                const u32 v322 = shfl_xor(as_int(v306), 1);
+                const float v323 = fmaf(v306, sign, as_float(v322));
+                const u32 v324 = shfl_xor(as_int(v308), 1);
+                const float v325 = fmaf(v308, sign, as_float(v324));
+                const u32 v326 = shfl_xor(as_int(v310), 1);
+                const float v327 = fmaf(v310, sign, as_float(v326));
+                const u32 v328 = shfl_xor(as_int(v312), 1);
+                const float v329 = fmaf(v312, sign, as_float(v328));
+                const u32 v330 = shfl_xor(as_int(v314), 1);
+                const float v331 = fmaf(v314, sign, as_float(v330));
+                const u32 v332 = shfl_xor(as_int(v301), 1);
+                const float v333 = fmaf(v301, sign, as_float(v332));
+                const u32 v334 = shfl_xor(as_int(v303), 1);
+                const float v335 = fmaf(v303, sign, as_float(v334));
+                const u32 v336 = shfl_xor(as_int(v305), 1);
+                const float v337 = fmaf(v305, sign, as_float(v336));
+                const u32 v338 = shfl_xor(as_int(v307), 1);
+                const float v339 = fmaf(v307, sign, as_float(v338));
+                const u32 v340 = shfl_xor(as_int(v309), 1);
+                const float v341 = fmaf(v309, sign, as_float(v340));
+                const u32 v342 = shfl_xor(as_int(v311), 1);
+                const float v343 = fmaf(v311, sign, as_float(v342));
+                const u32 v344 = shfl_xor(as_int(v313), 1);
+                const float v345 = fmaf(v313, sign, as_float(v344));
+                const u32 v346 = shfl_xor(as_int(v315), 1);
+                const float v347 = fmaf(v315, sign, as_float(v346));
                 const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
-                const u32 v355 = shfl_xor(as_int(v324), 2);
-                const float v356 = fmaf(v324, sign_2, as_float(v355));
-                const u32 v357 = shfl_xor(as_int(v326), 2);
-                const float v358 = fmaf(v326, sign_2, as_float(v357));
-                const u32 v359 = shfl_xor(as_int(v328), 2);
-                const float v360 = fmaf(v328, sign_2, as_float(v359));
-                const u32 v361 = shfl_xor(as_int(v330), 2);
-                const float v362 = fmaf(v330, sign_2, as_float(v361));
-                const u32 v363 = shfl_xor(as_int(v332), 2);
-                const float v364 = fmaf(v332, sign_2, as_float(v363));
-                const u32 v365 = shfl_xor(as_int(v334), 2);
-                const float v366 = fmaf(v334, sign_2, as_float(v365));
-                const u32 v367 = shfl_xor(as_int(v336), 2);
-                const float v368 = fmaf(v336, sign_2, as_float(v367));
-                const u32 v369 = shfl_xor(as_int(v338), 2);
-                const float v370 = fmaf(v338, sign_2, as_float(v369));
-                const u32 v371 = shfl_xor(as_int(v340), 2);
-                const float v372 = fmaf(v340, sign_2, as_float(v371));
-                const u32 v373 = shfl_xor(as_int(v342), 2);
-                const float v374 = fmaf(v342, sign_2, as_float(v373));
-                const u32 v375 = shfl_xor(as_int(v344), 2);
-                const float v376 = fmaf(v344, sign_2, as_float(v375));
-                const u32 v377 = shfl_xor(as_int(v346), 2);
-                const float v378 = fmaf(v346, sign_2, as_float(v377));
-                const u32 v379 = shfl_xor(as_int(v348), 2);
-                const float v380 = fmaf(v348, sign_2, as_float(v379));
-                const u32 v381 = shfl_xor(as_int(v350), 2);
-                const float v382 = fmaf(v350, sign_2, as_float(v381));
-                const u32 v383 = shfl_xor(as_int(v352), 2);
-                const float v384 = fmaf(v352, sign_2, as_float(v383));
-                const u32 v385 = shfl_xor(as_int(v354), 2);
-                const float v386 = fmaf(v354, sign_2, as_float(v385));
+                const u32 v348 = shfl_xor(as_int(v317), 2);
+                const float v349 = fmaf(v317, sign_2, as_float(v348));
+                const u32 v350 = shfl_xor(as_int(v319), 2);
+                const float v351 = fmaf(v319, sign_2, as_float(v350));
+                const u32 v352 = shfl_xor(as_int(v321), 2);
+                const float v353 = fmaf(v321, sign_2, as_float(v352));
+                const u32 v354 = shfl_xor(as_int(v323), 2);
+                const float v355 = fmaf(v323, sign_2, as_float(v354));
+                const u32 v356 = shfl_xor(as_int(v325), 2);
+                const float v357 = fmaf(v325, sign_2, as_float(v356));
+                const u32 v358 = shfl_xor(as_int(v327), 2);
+                const float v359 = fmaf(v327, sign_2, as_float(v358));
+                const u32 v360 = shfl_xor(as_int(v329), 2);
+                const float v361 = fmaf(v329, sign_2, as_float(v360));
+                const u32 v362 = shfl_xor(as_int(v331), 2);
+                const float v363 = fmaf(v331, sign_2, as_float(v362));
+                const u32 v364 = shfl_xor(as_int(v333), 2);
+                const float v365 = fmaf(v333, sign_2, as_float(v364));
+                const u32 v366 = shfl_xor(as_int(v335), 2);
+                const float v367 = fmaf(v335, sign_2, as_float(v366));
+                const u32 v368 = shfl_xor(as_int(v337), 2);
+                const float v369 = fmaf(v337, sign_2, as_float(v368));
+                const u32 v370 = shfl_xor(as_int(v339), 2);
+                const float v371 = fmaf(v339, sign_2, as_float(v370));
+                const u32 v372 = shfl_xor(as_int(v341), 2);
+                const float v373 = fmaf(v341, sign_2, as_float(v372));
+                const u32 v374 = shfl_xor(as_int(v343), 2);
+                const float v375 = fmaf(v343, sign_2, as_float(v374));
+                const u32 v376 = shfl_xor(as_int(v345), 2);
+                const float v377 = fmaf(v345, sign_2, as_float(v376));
+                const u32 v378 = shfl_xor(as_int(v347), 2);
+                const float v379 = fmaf(v347, sign_2, as_float(v378));
                 const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
-                const u32 v387 = shfl_xor(as_int(v356), 4);
-                const u32 v388 = shfl_xor(as_int(v358), 4);
-                const u32 v389 = shfl_xor(as_int(v360), 4);
-                const u32 v390 = shfl_xor(as_int(v362), 4);
-                const u32 v391 = shfl_xor(as_int(v364), 4);
-                const u32 v392 = shfl_xor(as_int(v366), 4);
-                const u32 v393 = shfl_xor(as_int(v368), 4);
-                const u32 v394 = shfl_xor(as_int(v370), 4);
-                const u32 v395 = shfl_xor(as_int(v372), 4);
-                const u32 v396 = shfl_xor(as_int(v374), 4);
-                const u32 v397 = shfl_xor(as_int(v376), 4);
-                const u32 v398 = shfl_xor(as_int(v378), 4);
-                const u32 v399 = shfl_xor(as_int(v380), 4);
-                const u32 v400 = shfl_xor(as_int(v382), 4);
-                const u32 v401 = shfl_xor(as_int(v384), 4);
-                const u32 v402 = shfl_xor(as_int(v386), 4);
-                const u32 v403 = as_int(fmaf(v356, sign_3, as_float(v387))) ^ ((73u >> member) << 31);
-                const u32 v404 = as_int(fmaf(v358, sign_3, as_float(v388))) ^ ((16u >> member) << 31);
-                const u32 v405 = as_int(fmaf(v360, sign_3, as_float(v389))) ^ ((14u >> member) << 31);
-                const u32 v406 = as_int(fmaf(v362, sign_3, as_float(v390))) ^ ((198u >> member) << 31);
-                const u32 v407 = as_int(fmaf(v364, sign_3, as_float(v391))) ^ ((196u >> member) << 31);
-                const u32 v408 = as_int(fmaf(v366, sign_3, as_float(v392))) ^ ((26u >> member) << 31);
-                const u32 v409 = as_int(fmaf(v368, sign_3, as_float(v393))) ^ ((7u >> member) << 31);
-                const u32 v410 = as_int(fmaf(v370, sign_3, as_float(v394))) ^ ((151u >> member) << 31);
-                const u32 v411 = as_int(fmaf(v372, sign_3, as_float(v395))) ^ ((65u >> member) << 31);
-                const u32 v412 = as_int(fmaf(v374, sign_3, as_float(v396))) ^ ((155u >> member) << 31);
-                const u32 v413 = as_int(fmaf(v376, sign_3, as_float(v397))) ^ ((223u >> member) << 31);
-                const u32 v414 = as_int(fmaf(v378, sign_3, as_float(v398))) ^ ((60u >> member) << 31);
-                const u32 v415 = as_int(fmaf(v380, sign_3, as_float(v399))) ^ ((149u >> member) << 31);
-                const u32 v416 = as_int(fmaf(v382, sign_3, as_float(v400))) ^ ((242u >> member) << 31);
-                const u32 v417 = as_int(fmaf(v384, sign_3, as_float(v401))) ^ ((100u >> member) << 31);
-                const u32 v418 = as_int(fmaf(v386, sign_3, as_float(v402))) ^ ((254u >> member) << 31);
-                if (v241) {
-                  char* v419 = out + u64(row_2) * out_row_bytes + u64(v194) * 256 + u64(member) * 8;
-                  store2(v419, pack_bf16(as_float(v403), as_float(v404)), pack_bf16(as_float(v405), as_float(v406)));
-                  store2<64>(v419, pack_bf16(as_float(v407), as_float(v408)),
-                      pack_bf16(as_float(v409), as_float(v410)));
-                  store2<128>(v419, pack_bf16(as_float(v411), as_float(v412)),
-                      pack_bf16(as_float(v413), as_float(v414)));
-                  store2<192>(v419, pack_bf16(as_float(v415), as_float(v416)),
-                      pack_bf16(as_float(v417), as_float(v418)));
+                const u32 v380 = shfl_xor(as_int(v349), 4);
+                const u32 v381 = shfl_xor(as_int(v351), 4);
+                const u32 v382 = shfl_xor(as_int(v353), 4);
+                const u32 v383 = shfl_xor(as_int(v355), 4);
+                const u32 v384 = shfl_xor(as_int(v357), 4);
+                const u32 v385 = shfl_xor(as_int(v359), 4);
+                const u32 v386 = shfl_xor(as_int(v361), 4);
+                const u32 v387 = shfl_xor(as_int(v363), 4);
+                const u32 v388 = shfl_xor(as_int(v365), 4);
+                const u32 v389 = shfl_xor(as_int(v367), 4);
+                const u32 v390 = shfl_xor(as_int(v369), 4);
+                const u32 v391 = shfl_xor(as_int(v371), 4);
+                const u32 v392 = shfl_xor(as_int(v373), 4);
+                const u32 v393 = shfl_xor(as_int(v375), 4);
+                const u32 v394 = shfl_xor(as_int(v377), 4);
+                const u32 v395 = shfl_xor(as_int(v379), 4);
+                const u32 v396 = as_int(fmaf(v349, sign_3, as_float(v380))) ^ ((73u >> member) << 31);
+                const u32 v397 = as_int(fmaf(v351, sign_3, as_float(v381))) ^ ((16u >> member) << 31);
+                const u32 v398 = as_int(fmaf(v353, sign_3, as_float(v382))) ^ ((14u >> member) << 31);
+                const u32 v399 = as_int(fmaf(v355, sign_3, as_float(v383))) ^ ((198u >> member) << 31);
+                const u32 v400 = as_int(fmaf(v357, sign_3, as_float(v384))) ^ ((196u >> member) << 31);
+                const u32 v401 = as_int(fmaf(v359, sign_3, as_float(v385))) ^ ((26u >> member) << 31);
+                const u32 v402 = as_int(fmaf(v361, sign_3, as_float(v386))) ^ ((7u >> member) << 31);
+                const u32 v403 = as_int(fmaf(v363, sign_3, as_float(v387))) ^ ((151u >> member) << 31);
+                const u32 v404 = as_int(fmaf(v365, sign_3, as_float(v388))) ^ ((65u >> member) << 31);
+                const u32 v405 = as_int(fmaf(v367, sign_3, as_float(v389))) ^ ((155u >> member) << 31);
+                const u32 v406 = as_int(fmaf(v369, sign_3, as_float(v390))) ^ ((223u >> member) << 31);
+                const u32 v407 = as_int(fmaf(v371, sign_3, as_float(v391))) ^ ((60u >> member) << 31);
+                const u32 v408 = as_int(fmaf(v373, sign_3, as_float(v392))) ^ ((149u >> member) << 31);
+                const u32 v409 = as_int(fmaf(v375, sign_3, as_float(v393))) ^ ((242u >> member) << 31);
+                const u32 v410 = as_int(fmaf(v377, sign_3, as_float(v394))) ^ ((100u >> member) << 31);
+                const u32 v411 = as_int(fmaf(v379, sign_3, as_float(v395))) ^ ((254u >> member) << 31);
+                if (v234) {
+                  char* v412 = out + u64(row_2) * out_row_bytes + u64(v187) * 256 + u64(member) * 8;
+                  store2(v412, pack_bf16(as_float(v396), as_float(v397)), pack_bf16(as_float(v398), as_float(v399)));
+                  store2<64>(v412, pack_bf16(as_float(v400), as_float(v401)),
+                      pack_bf16(as_float(v402), as_float(v403)));
+                  store2<128>(v412, pack_bf16(as_float(v404), as_float(v405)),
+                      pack_bf16(as_float(v406), as_float(v407)));
+                  store2<192>(v412, pack_bf16(as_float(v408), as_float(v409)),
+                      pack_bf16(as_float(v410), as_float(v411)));
                 }
               } else {
                 warp_barrier();
-                if (v241) {
-                  const u32 v420 = (v188 + (0u << shift)) * heads + v194;
+                if (v234) {
+                  const u32 v413 = (v181 + (0u << shift)) * heads + v187;
                   const u32 member = thread & 7;
-                  char* v421 = partials + u64(v420) * 512 + u64(member) * 16;
-                  store4(v421, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
-                  store4<128>(v421, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
-                  store4<256>(v421, as_int(total8), as_int(total9), as_int(total10), as_int(total11));
-                  store4<384>(v421, as_int(total12), as_int(total13), as_int(total14), as_int(total15));
+                  char* v414 = partials + u64(v413) * 512 + u64(member) * 16;
+                  store4(v414, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v414, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  store4<256>(v414, as_int(total8), as_int(total9), as_int(total10), as_int(total11));
+                  store4<384>(v414, as_int(total12), as_int(total13), as_int(total14), as_int(total15));
                   if (member == 0) {
-                    store2(stats + u64(v420) * 8, as_int(maximum_2), as_int(sum_2));
+                    store2(stats + u64(v413) * 8, as_int(maximum_2), as_int(sum_2));
                   }
                 }
               }

@@ -171,121 +171,64 @@ KERF_OP void admit_next() {
   #endif
 }
 
-static __device__ const __align__(16) u32 codebooks_table[1024] = {
-  0xa478c2b0, 0xa478c2b0, 0xbc8fc056, 0xbc8fc056, 0xbc00c270, 0xbc00c270, 0xbf80c04e, 0xbf80c04e, 0x3af0c230,
-  0x3af0c230, 0x3f5ec046, 0x3f5ec046, 0x3f48c1b8, 0x3f48c1b8, 0x3fe9c037, 0x3fe9c037, 0xbf58c178, 0xbf58c178,
-  0xbfebc02f, 0xbfebc02f, 0xb738c170, 0xb738c170, 0xbee7c02e, 0xbee7c02e, 0x31b0c160, 0x31b0c160, 0x3e36c02c,
-  0x3e36c02c, 0xbc38c110, 0xbc38c110, 0xbf87c022, 0xbf87c022, 0x3958c0f0, 0x3958c0f0, 0x3f2bc01e, 0x3f2bc01e,
-  0x3d18c0e0, 0x3d18c0e0, 0x3fa3c01c, 0x3fa3c01c, 0xb1b0c098, 0xb1b0c098, 0xbe36c013, 0xbe36c013, 0xb950c070,
-  0xb950c070, 0xbf2ac00e, 0xbf2ac00e, 0x3458c068, 0x3458c068, 0x3e8bc00d, 0x3e8bc00d, 0xbde8c060, 0xbde8c060,
-  0xbfbdc00c, 0xbfbdc00c, 0x4110c050, 0x4110c050, 0x4022c00a, 0x4022c00a, 0xc118c048, 0xc118c048, 0xc023c009,
-  0xc023c009, 0x3ba0c030, 0x3ba0c030, 0x3f74c006, 0x3f74c006, 0x3f28c028, 0x3f28c028, 0x3fe5c005, 0x3fe5c005,
-  0xbc40bff0, 0xbc40bff0, 0xbf88bffe, 0xbf88bffe, 0x38d0bfd8, 0x38d0bfd8, 0x3f1abffb, 0x3f1abffb, 0xb680bfc0,
-  0xb680bfc0, 0xbed0bff8, 0xbed0bff8, 0xa0e0bfb8, 0xa0e0bfb8, 0xbc1cbff7, 0xbc1cbff7, 0xbfb0bf98, 0xbfb0bf98,
-  0xbff6bff3, 0xbff6bff3, 0x3d48bf88, 0x3d48bf88, 0x3fa9bff1, 0x3fa9bff1, 0xb9f8bf20, 0xb9f8bf20, 0xbf3fbfe4,
-  0xbf3fbfe4, 0x34e0bf18, 0x34e0bf18, 0x3e9cbfe3, 0x3e9cbfe3, 0xbdb8bee0, 0xbdb8bee0, 0xbfb7bfdc, 0xbfb7bfdc,
-  0x3b70bed8, 0x3b70bed8, 0x3f6ebfdb, 0x3f6ebfdb, 0xb300beb8, 0xb300beb8, 0xbe60bfd7, 0xbe60bfd7, 0x38c8be60,
-  0x38c8be60, 0x3f19bfcc, 0x3f19bfcc, 0x4050be58, 0x4050be58, 0x400abfcb, 0x400abfcb, 0xbc40be50, 0xbc40be50,
-  0xbf88bfca, 0xbf88bfca, 0x2a78be48, 0x2a78be48, 0x3d4fbfc9, 0x3d4fbfc9, 0x3e80be48, 0x3e80be48, 0x3fd0bfc9,
-  0x3fd0bfc9, 0xb7e8be40, 0xb7e8be40, 0xbefdbfc8, 0xbefdbfc8, 0x3ce0bde8, 0x3ce0bde8, 0x3f9cbfbd, 0x3f9cbfbd,
-  0xc098bdc0, 0xc098bdc0, 0xc013bfb8, 0xc013bfb8, 0x3500bdc0, 0x3500bdc0, 0x3ea0bfb8, 0x3ea0bfb8, 0xbf18bdb8,
-  0xbf18bdb8, 0xbfe3bfb7, 0xbfe3bfb7, 0xba18bda0, 0xba18bda0, 0xbf43bfb4, 0xbf43bfb4, 0xb328bd90, 0xb328bd90,
-  0xbe65bfb2, 0xbe65bfb2, 0x3af0bd80, 0x3af0bd80, 0x3f5ebfb0, 0x3f5ebfb0, 0xc220bd70, 0xc220bd70, 0xc044bfae,
-  0xc044bfae, 0x41d0bd68, 0x41d0bd68, 0x403abfad, 0x403abfad, 0xbd70bd58, 0xbd70bd58, 0xbfaebfab, 0xbfaebfab,
-  0x3880bd20, 0x3880bd20, 0x3f10bfa4, 0x3f10bfa4, 0x28a0bd18, 0x28a0bd18, 0x3d14bfa3, 0x3d14bfa3, 0xb7b8bd00,
-  0xb7b8bd00, 0xbef7bfa0, 0xbef7bfa0, 0xbc10bce8, 0xbc10bce8, 0xbf82bf9d, 0xbf82bf9d, 0x3f50bcd8, 0x3f50bcd8,
-  0x3feabf9b, 0x3feabf9b, 0x3dc0bcc0, 0x3dc0bcc0, 0x3fb8bf98, 0x3fb8bf98, 0x3478bc98, 0x3478bc98, 0x3e8fbf93,
-  0x3e8fbf93, 0x3c60bc90, 0x3c60bc90, 0x3f8cbf92, 0x3f8cbf92, 0xb318bc78, 0xb318bc78, 0xbe63bf8f, 0xbe63bf8f,
-  0xb9c8bc60, 0xb9c8bc60, 0xbf39bf8c, 0xbf39bf8c, 0x3a58bc58, 0x3a58bc58, 0x3f4bbf8b, 0x3f4bbf8b, 0x40a0bc48,
-  0x40a0bc48, 0x4014bf89, 0x4014bf89, 0xbe78bc40, 0xbe78bc40, 0xbfcfbf88, 0xbfcfbf88, 0xc000bc28, 0xc000bc28,
-  0xc000bf85, 0xc000bf85, 0xbcf8bc10, 0xbcf8bc10, 0xbf9fbf82, 0xbf9fbf82, 0x3810bc10, 0x3810bc10, 0x3f02bf82,
-  0x3f02bf82, 0x2548bc08, 0x2548bc08, 0x3ca9bf81, 0x3ca9bf81, 0xb750bbc8, 0xb750bbc8, 0xbeeabf79, 0xbeeabf79,
-  0xbb90bb60, 0xbb90bb60, 0xbf72bf6c, 0xbf72bf6c, 0xc120bb40, 0xc120bb40, 0xc024bf68, 0xc024bf68, 0x33d0bb18,
-  0x33d0bb18, 0x3e7abf63, 0x3e7abf63, 0x3e58baf8, 0x3e58baf8, 0x3fcbbf5f, 0x3fcbbf5f, 0x3d10baf0, 0x3d10baf0,
-  0x3fa2bf5e, 0x3fa2bf5e, 0xb298bad8, 0xb298bad8, 0xbe53bf5b, 0xbe53bf5b, 0x3bd0bad0, 0x3bd0bad0, 0x3f7abf5a,
-  0x3f7abf5a, 0x3fc0bac8, 0x3fc0bac8, 0x3ff8bf59, 0x3ff8bf59, 0x39a0ba90, 0x39a0ba90, 0x3f34bf52, 0x3f34bf52,
-  0xb968ba80, 0xb968ba80, 0xbf2dbf50, 0xbf2dbf50, 0xbdd0ba58, 0xbdd0ba58, 0xbfbabf4b, 0xbfbabf4b, 0x3738ba38,
-  0x3738ba38, 0x3ee7bf47, 0x3ee7bf47, 0x2818b9f8, 0x2818b9f8, 0x3d03bf3f, 0x3d03bf3f, 0xbca0b9c8, 0xbca0b9c8,
-  0xbf94bf39, 0xbf94bf39, 0xb6d8b9b0, 0xb6d8b9b0, 0xbedbbf36, 0xbedbbf36, 0xbf08b960, 0xbf08b960, 0xbfe1bf2c,
-  0xbfe1bf2c, 0xc050b950, 0xc050b950, 0xc00abf2a, 0xc00abf2a, 0x4140b928, 0x4140b928, 0x4028bf25, 0x4028bf25,
-  0xbb10b918, 0xbb10b918, 0xbf62bf23, 0xbf62bf23, 0x3458b900, 0x3458b900, 0x3e8bbf20, 0x3e8bbf20, 0xb248b8e0,
-  0xb248b8e0, 0xbe49bf1c, 0xbe49bf1c, 0x3ab8b8c0, 0x3ab8b8c0, 0x3f57bf18, 0x3f57bf18, 0x3c78b8c0, 0x3c78b8c0,
-  0x3f8fbf18, 0x3f8fbf18, 0x3898b8b0, 0x3898b8b0, 0x3f13bf16, 0x3f13bf16, 0x3da8b8a0, 0x3da8b8a0, 0x3fb5bf14,
-  0x3fb5bf14, 0xb908b860, 0xb908b860, 0xbf21bf0c, 0xbf21bf0c, 0x3ef8b850, 0x3ef8b850, 0x3fdfbf0a, 0x3fdfbf0a,
-  0x4050b850, 0x4050b850, 0x400abf0a, 0x400abf0a, 0xbd98b828, 0xbd98b828, 0xbfb3bf05, 0xbfb3bf05, 0x42b8b820,
-  0x42b8b820, 0x4057bf04, 0x4057bf04, 0x2540b818, 0x2540b818, 0x3ca8bf03, 0x3ca8bf03, 0xb648b748, 0xb648b748,
-  0xbec9bee9, 0xbec9bee9, 0xc270b740, 0xc270b740, 0xc04ebee8, 0xc04ebee8, 0xbc60b738, 0xbc60b738, 0xbf8cbee7,
-  0xbf8cbee7, 0x32d8b690, 0x32d8b690, 0x3e5bbed2, 0x3e5bbed2, 0x36f8b680, 0x36f8b680, 0x3edfbed0, 0x3edfbed0,
-  0xba90b608, 0xba90b608, 0xbf52bec1, 0xbf52bec1, 0x3988b5f8, 0x3988b5f8, 0x3f31bebf, 0x3f31bebf, 0xb168b5c8,
-  0xb168b5c8, 0xbe2dbeb9, 0xbe2dbeb9, 0xc108b5b8, 0xc108b5b8, 0xc021beb7, 0xc021beb7, 0x3ba0b5a8, 0x3ba0b5a8,
-  0x3f74beb5, 0x3f74beb5, 0xbe98b560, 0xbe98b560, 0xbfd3beac, 0xbfd3beac, 0xc000b548, 0xc000b548, 0xc000bea9,
-  0xc000bea9, 0x3ce8b540, 0x3ce8b540, 0x3f9dbea8, 0x3f9dbea8, 0xb8a0b4a8, 0xb8a0b4a8, 0xbf14be95, 0xbf14be95,
-  0x3e28b470, 0x3e28b470, 0x3fc5be8e, 0x3fc5be8e, 0x29c8b440, 0x29c8b440, 0x3d39be88, 0x3d39be88, 0xbd38b430,
-  0xbd38b430, 0xbfa7be86, 0xbfa7be86, 0x3f90b2f0, 0x3f90b2f0, 0x3ff2be5e, 0x3ff2be5e, 0xb590b288, 0xb590b288,
-  0xbeb2be51, 0xbeb2be51, 0x3498b278, 0x3498b278, 0x3e93be4f, 0x3e93be4f, 0xbc08b268, 0xbc08b268, 0xbf81be4d,
-  0xbf81be4d, 0x3838b1c0, 0x3838b1c0, 0x3f07be38, 0x3f07be38, 0x4098b0d0, 0x4098b0d0, 0x4013be1a, 0x4013be1a,
-  0x3a40b090, 0x3a40b090, 0x3f48be12, 0x3f48be12, 0xba10afc0, 0xba10afc0, 0xbf42bdf8, 0xbf42bdf8, 0xaff8af68,
-  0xaff8af68, 0xbdffbded, 0xbdffbded, 0x3c30aec8, 0x3c30aec8, 0x3f86bdd9, 0x3f86bdd9, 0x4188ad78, 0x4188ad78,
-  0x4031bdaf, 0x4031bdaf, 0x3d50ab80, 0x3d50ab80, 0x3faabd70, 0x3faabd70, 0xbe10ab20, 0xbe10ab20, 0xbfc2bd64,
-  0xbfc2bd64, 0x2f20a9c8, 0x2f20a9c8, 0x3de4bd39, 0x3de4bd39, 0xb828a8f0, 0xb828a8f0, 0xbf05bd1e, 0xbf05bd1e,
-  0xbcd0a450, 0xbcd0a450, 0xbf9abc8a, 0xbf9abc8a, 0xbf589fa8, 0xbf589fa8, 0xbfebbbf5, 0xbfebbbf5, 0xc0781f10,
-  0xc0781f10, 0xc00f3be2, 0xc00f3be2, 0x35b820c8, 0x35b820c8, 0x3eb73c19, 0x3eb73c19, 0x3ea02750, 0x3ea02750,
-  0x3fd43cea, 0x3fd43cea, 0xb4b02968, 0xb4b02968, 0xbe963d2d, 0xbe963d2d, 0x38d82a10, 0x38d82a10, 0x3f1b3d42,
-  0x3f1b3d42, 0xbb802b38, 0xbb802b38, 0xbf703d67, 0xbf703d67, 0x3ae02e18, 0x3ae02e18, 0x3f5c3dc3, 0x3f5c3dc3,
-  0xabe82f68, 0xabe82f68, 0xbd7d3ded, 0xbd7d3ded, 0xc1903028, 0xc1903028, 0xc0323e05, 0xc0323e05, 0xb9983040,
-  0xb9983040, 0xbf333e08, 0xbf333e08, 0x3c8030c8, 0x3c8030c8, 0x3f903e19, 0x3f903e19, 0x400830e0, 0x400830e0,
-  0x40013e1c, 0x40013e1c, 0x31a03190, 0x31a03190, 0x3e343e32, 0x3e343e32, 0xbd8831c8, 0xbd8831c8, 0xbfb13e39,
-  0xbfb13e39, 0xb76832b0, 0xb76832b0, 0xbeed3e56, 0xbeed3e56, 0x3da832e8, 0x3da832e8, 0x3fb53e5d, 0x3fb53e5d,
-  0x36c03348, 0x36c03348, 0x3ed83e69, 0x3ed83e69, 0xbc8833f0, 0xbc8833f0, 0xbf913e7e, 0xbf913e7e, 0xbea03478,
-  0xbea03478, 0xbfd43e8f, 0xbfd43e8f, 0x39603478, 0x39603478, 0x3f2c3e8f, 0x3f2c3e8f, 0xb3683488, 0xb3683488,
-  0xbe6d3e91, 0xbe6d3e91, 0xbb103500, 0xbb103500, 0xbf623ea0, 0xbf623ea0, 0x40e03538, 0x40e03538, 0x401c3ea7,
-  0x401c3ea7, 0x14583588, 0x14583588, 0x3a8b3eb1, 0x3a8b3eb1, 0x3b683588, 0x3b683588, 0x3f6d3eb1, 0x3f6d3eb1,
-  0xbfe035b8, 0xbfe035b8, 0xbffc3eb7, 0xbffc3eb7, 0x3ef035d0, 0x3ef035d0, 0x3fde3eba, 0x3fde3eba, 0xb9203620,
-  0xb9203620, 0xbf243ec4, 0xbf243ec4, 0x33a03650, 0x33a03650, 0x3e743eca, 0x3e743eca, 0xc0c83678, 0xc0c83678,
-  0xc0193ecf, 0xc0193ecf, 0x3cc036b8, 0x3cc036b8, 0x3f983ed7, 0x3f983ed7, 0x37d03740, 0x37d03740, 0x3efa3ee8,
-  0x3efa3ee8, 0xbd983748, 0xbd983748, 0xbfb33ee9, 0xbfb33ee9, 0xb6703748, 0xb6703748, 0xbece3ee9, 0xbece3ee9,
-  0x42503750, 0x42503750, 0x404a3eea, 0x404a3eea, 0xbc703800, 0xbc703800, 0xbf8e3f00, 0xbf8e3f00, 0x3dd83800,
-  0x3dd83800, 0x3fbb3f00, 0x3fbb3f00, 0xb1783830, 0xb1783830, 0xbe2f3f06, 0xbe2f3f06, 0x39f03838, 0x39f03838,
-  0x3f3e3f07, 0x3f3e3f07, 0xbab03880, 0xbab03880, 0xbf563f10, 0xbf563f10, 0x40183898, 0x40183898, 0x40033f13,
-  0x40033f13, 0x2bd038a8, 0x2bd038a8, 0x3d7a3f15, 0x3d7a3f15, 0xc2b838e8, 0xc2b838e8, 0xc0573f1d, 0xc0573f1d,
-  0x34c838f0, 0x34c838f0, 0x3e993f1e, 0x3e993f1e, 0x3bf838f0, 0x3bf838f0, 0x3f7f3f1e, 0x3f7f3f1e, 0xb8a03910,
-  0xb8a03910, 0xbf143f22, 0xbf143f22, 0xbec83920, 0xbec83920, 0xbfd93f24, 0xbfd93f24, 0x38683988, 0x38683988,
-  0x3f0d3f31, 0x3f0d3f31, 0xb58039b0, 0xb58039b0, 0xbeb03f36, 0xbeb03f36, 0x3d2039b0, 0x3d2039b0, 0x3fa43f36,
-  0x3fa43f36, 0xbd6839d8, 0xbd6839d8, 0xbfad3f3b, 0xbfad3f3b, 0xc04039e0, 0xc04039e0, 0xc0083f3c, 0xc0083f3c,
-  0x3ea839e8, 0x3ea839e8, 0x3fd53f3d, 0x3fd53f3d, 0xbc303a00, 0xbc303a00, 0xbf863f40, 0xbf863f40, 0xaee83a38,
-  0xaee83a38, 0xbddd3f47, 0xbddd3f47, 0x3a503a60, 0x3a503a60, 0x3f4a3f4c, 0x3f4a3f4c, 0xba183a80, 0xba183a80,
-  0xbf433f50, 0xbf433f50, 0x41003a90, 0x41003a90, 0x40203f52, 0x40203f52, 0x30083aa0, 0x30083aa0, 0x3e013f54,
-  0x3e013f54, 0xc1503ac8, 0xc1503ac8, 0xc02a3f59, 0xc02a3f59, 0x35b83ac8, 0x35b83ac8, 0x3eb73f59, 0x3eb73f59,
-  0xb8203b40, 0xb8203b40, 0xbf043f68, 0xbf043f68, 0x3c303b40, 0x3c303b40, 0x3f863f68, 0x3f863f68, 0x38803bb8,
-  0x38803bb8, 0x3f103f77, 0x3f103f77, 0xb4503be0, 0xb4503be0, 0xbe8a3f7c, 0xbe8a3f7c, 0x40103be0, 0x40103be0,
-  0x40023f7c, 0x40023f7c, 0xbf783be8, 0xbf783be8, 0xbfef3f7d, 0xbfef3f7d, 0xbb983bf0, 0xbb983bf0, 0xbf733f7e,
-  0xbf733f7e, 0x3d683bf0, 0x3d683bf0, 0x3fad3f7e, 0x3fad3f7e, 0xbe283c00, 0xbe283c00, 0xbfc53f80, 0xbfc53f80,
-  0xbce83c10, 0xbce83c10, 0xbf9d3f82, 0xbf9d3f82, 0xa2c83c28, 0xa2c83c28, 0xbc593f85, 0xbc593f85, 0x34483c50,
-  0x34483c50, 0x3e893f8a, 0x3e893f8a, 0x3ea83c50, 0x3ea83c50, 0x3fd53f8a, 0x3fd53f8a, 0x3a883c58, 0x3a883c58,
-  0x3f513f8b, 0x3f513f8b, 0xb9c03c68, 0xb9c03c68, 0xbf383f8d, 0xbf383f8d, 0xb7903cc8, 0xb7903cc8, 0xbef23f99,
-  0xbef23f99, 0x3c583ce0, 0x3c583ce0, 0x3f8b3f9c, 0x3f8b3f9c, 0x38683ce8, 0x38683ce8, 0x3f0d3f9d, 0x3f0d3f9d,
-  0xc0803d00, 0xc0803d00, 0xc0103fa0, 0xc0103fa0, 0xbc103d10, 0xbc103d10, 0xbf823fa2, 0xbf823fa2, 0xb2d83d10,
-  0xb2d83d10, 0xbe5b3fa2, 0xbe5b3fa2, 0x42183d10, 0x42183d10, 0x40433fa2, 0x40433fa2, 0x2a983d38, 0x2a983d38,
-  0x3d533fa7, 0x3d533fa7, 0xbd683d50, 0xbd683d50, 0xbfad3faa, 0xbfad3faa, 0x34f83d60, 0x34f83d60, 0x3e9f3fac,
-  0x3e9f3fac, 0x3d983d60, 0x3d983d60, 0x3fb33fac, 0x3fb33fac, 0xbf003d78, 0xbf003d78, 0xbfe03faf, 0xbfe03faf,
-  0x40a83d90, 0x40a83d90, 0x40153fb2, 0x40153fb2, 0xb9e03d98, 0xb9e03d98, 0xbf3c3fb3, 0xbf3c3fb3, 0x3a703d98,
-  0x3a703d98, 0x3f4e3fb3, 0x3f4e3fb3, 0x3f483db8, 0x3f483db8, 0x3fe93fb7, 0x3fe93fb7, 0xb7103df8, 0xb7103df8,
-  0xbee23fbf, 0xbee23fbf, 0x38203e30, 0x38203e30, 0x3f043fc6, 0x3f043fc6, 0xb0503e40, 0xb0503e40, 0xbe0a3fc8,
-  0xbe0a3fc8, 0x3c603e48, 0x3c603e48, 0x3f8c3fc9, 0x3f8c3fc9, 0xc1b03e50, 0xc1b03e50, 0xc0363fca, 0xc0363fca,
-  0xbc483e58, 0xbc483e58, 0xbf893fcb, 0xbf893fcb, 0x31c03e68, 0x31c03e68, 0x3e383fcd, 0x3e383fcd, 0xbde83ed8,
-  0xbde83ed8, 0xbfbd3fdb, 0xbfbd3fdb, 0xb9d03ee8, 0xb9d03ee8, 0xbf3a3fdd, 0xbf3a3fdd, 0x3de03ee8, 0x3de03ee8,
-  0x3fbc3fdd, 0x3fbc3fdd, 0xc0103f08, 0xc0103f08, 0xc0023fe1, 0xc0023fe1, 0x3a103f08, 0x3a103f08, 0x3f423fe1,
-  0x3f423fe1, 0xb5e83f50, 0xb5e83f50, 0xbebd3fea, 0xbebd3fea, 0x36303f80, 0x36303f80, 0x3ec63ff0, 0x3ec63ff0,
-  0x14303f90, 0x14303f90, 0x3a863ff2, 0x3a863ff2, 0x3fe03fa0, 0x3fe03fa0, 0x3ffc3ff4, 0x3ffc3ff4, 0xbc683fe8,
-  0xbc683fe8, 0xbf8d3ffd, 0xbf8d3ffd, 0x3c503fe8, 0x3c503fe8, 0x3f8a3ffd, 0x3f8a3ffd, 0x41404028, 0x41404028,
-  0x40284005, 0x40284005, 0xb9684038, 0xb9684038, 0xbf2d4007, 0xbf2d4007, 0x39484058, 0x39484058, 0x3f29400b,
-  0x3f29400b, 0xbe684060, 0xbe684060, 0xbfcd400c, 0xbfcd400c, 0x3e004060, 0x3e004060, 0x3fc0400c, 0x3fc0400c,
-  0xb3904068, 0xb3904068, 0xbe72400d, 0xbe72400d, 0x32b04078, 0x32b04078, 0x3e56400f, 0x3e56400f, 0xc0b040b8,
-  0xc0b040b8, 0xc0164017, 0xc0164017, 0xbc4840f0, 0xbc4840f0, 0xbf89401e, 0xbf89401e, 0x3c4040f8, 0x3c4040f8,
-  0x3f88401f, 0x3f88401f, 0xb8784118, 0xb8784118, 0xbf0f4023, 0xbf0f4023, 0x38184150, 0x38184150, 0x3f03402a,
-  0x3f03402a, 0xab804158, 0xab804158, 0xbd70402b, 0xbd70402b, 0x3f884168, 0x3f884168, 0x3ff1402d, 0x3ff1402d,
-  0xbe6041d8, 0xbe6041d8, 0xbfcc403b, 0xbfcc403b, 0x3c484250, 0x3c484250, 0x3f89404a, 0x3f89404a, 0xb9b04258,
-  0xb9b04258, 0xbf36404b, 0xbf36404b, 0x313842a0, 0x313842a0, 0x3e274054, 0x3e274054,
+static __device__ const __align__(16) u32 codebooks_table[512] = {
+  0xa478c2b0, 0xbc8fc056, 0xbc00c270, 0xbf80c04e, 0x3af0c230, 0x3f5ec046, 0x3f48c1b8, 0x3fe9c037, 0xbf58c178,
+  0xbfebc02f, 0xb738c170, 0xbee7c02e, 0x31b0c160, 0x3e36c02c, 0xbc38c110, 0xbf87c022, 0x3958c0f0, 0x3f2bc01e,
+  0x3d18c0e0, 0x3fa3c01c, 0xb1b0c098, 0xbe36c013, 0xb950c070, 0xbf2ac00e, 0x3458c068, 0x3e8bc00d, 0xbde8c060,
+  0xbfbdc00c, 0x4110c050, 0x4022c00a, 0xc118c048, 0xc023c009, 0x3ba0c030, 0x3f74c006, 0x3f28c028, 0x3fe5c005,
+  0xbc40bff0, 0xbf88bffe, 0x38d0bfd8, 0x3f1abffb, 0xb680bfc0, 0xbed0bff8, 0xa0e0bfb8, 0xbc1cbff7, 0xbfb0bf98,
+  0xbff6bff3, 0x3d48bf88, 0x3fa9bff1, 0xb9f8bf20, 0xbf3fbfe4, 0x34e0bf18, 0x3e9cbfe3, 0xbdb8bee0, 0xbfb7bfdc,
+  0x3b70bed8, 0x3f6ebfdb, 0xb300beb8, 0xbe60bfd7, 0x38c8be60, 0x3f19bfcc, 0x4050be58, 0x400abfcb, 0xbc40be50,
+  0xbf88bfca, 0x2a78be48, 0x3d4fbfc9, 0x3e80be48, 0x3fd0bfc9, 0xb7e8be40, 0xbefdbfc8, 0x3ce0bde8, 0x3f9cbfbd,
+  0xc098bdc0, 0xc013bfb8, 0x3500bdc0, 0x3ea0bfb8, 0xbf18bdb8, 0xbfe3bfb7, 0xba18bda0, 0xbf43bfb4, 0xb328bd90,
+  0xbe65bfb2, 0x3af0bd80, 0x3f5ebfb0, 0xc220bd70, 0xc044bfae, 0x41d0bd68, 0x403abfad, 0xbd70bd58, 0xbfaebfab,
+  0x3880bd20, 0x3f10bfa4, 0x28a0bd18, 0x3d14bfa3, 0xb7b8bd00, 0xbef7bfa0, 0xbc10bce8, 0xbf82bf9d, 0x3f50bcd8,
+  0x3feabf9b, 0x3dc0bcc0, 0x3fb8bf98, 0x3478bc98, 0x3e8fbf93, 0x3c60bc90, 0x3f8cbf92, 0xb318bc78, 0xbe63bf8f,
+  0xb9c8bc60, 0xbf39bf8c, 0x3a58bc58, 0x3f4bbf8b, 0x40a0bc48, 0x4014bf89, 0xbe78bc40, 0xbfcfbf88, 0xc000bc28,
+  0xc000bf85, 0xbcf8bc10, 0xbf9fbf82, 0x3810bc10, 0x3f02bf82, 0x2548bc08, 0x3ca9bf81, 0xb750bbc8, 0xbeeabf79,
+  0xbb90bb60, 0xbf72bf6c, 0xc120bb40, 0xc024bf68, 0x33d0bb18, 0x3e7abf63, 0x3e58baf8, 0x3fcbbf5f, 0x3d10baf0,
+  0x3fa2bf5e, 0xb298bad8, 0xbe53bf5b, 0x3bd0bad0, 0x3f7abf5a, 0x3fc0bac8, 0x3ff8bf59, 0x39a0ba90, 0x3f34bf52,
+  0xb968ba80, 0xbf2dbf50, 0xbdd0ba58, 0xbfbabf4b, 0x3738ba38, 0x3ee7bf47, 0x2818b9f8, 0x3d03bf3f, 0xbca0b9c8,
+  0xbf94bf39, 0xb6d8b9b0, 0xbedbbf36, 0xbf08b960, 0xbfe1bf2c, 0xc050b950, 0xc00abf2a, 0x4140b928, 0x4028bf25,
+  0xbb10b918, 0xbf62bf23, 0x3458b900, 0x3e8bbf20, 0xb248b8e0, 0xbe49bf1c, 0x3ab8b8c0, 0x3f57bf18, 0x3c78b8c0,
+  0x3f8fbf18, 0x3898b8b0, 0x3f13bf16, 0x3da8b8a0, 0x3fb5bf14, 0xb908b860, 0xbf21bf0c, 0x3ef8b850, 0x3fdfbf0a,
+  0x4050b850, 0x400abf0a, 0xbd98b828, 0xbfb3bf05, 0x42b8b820, 0x4057bf04, 0x2540b818, 0x3ca8bf03, 0xb648b748,
+  0xbec9bee9, 0xc270b740, 0xc04ebee8, 0xbc60b738, 0xbf8cbee7, 0x32d8b690, 0x3e5bbed2, 0x36f8b680, 0x3edfbed0,
+  0xba90b608, 0xbf52bec1, 0x3988b5f8, 0x3f31bebf, 0xb168b5c8, 0xbe2dbeb9, 0xc108b5b8, 0xc021beb7, 0x3ba0b5a8,
+  0x3f74beb5, 0xbe98b560, 0xbfd3beac, 0xc000b548, 0xc000bea9, 0x3ce8b540, 0x3f9dbea8, 0xb8a0b4a8, 0xbf14be95,
+  0x3e28b470, 0x3fc5be8e, 0x29c8b440, 0x3d39be88, 0xbd38b430, 0xbfa7be86, 0x3f90b2f0, 0x3ff2be5e, 0xb590b288,
+  0xbeb2be51, 0x3498b278, 0x3e93be4f, 0xbc08b268, 0xbf81be4d, 0x3838b1c0, 0x3f07be38, 0x4098b0d0, 0x4013be1a,
+  0x3a40b090, 0x3f48be12, 0xba10afc0, 0xbf42bdf8, 0xaff8af68, 0xbdffbded, 0x3c30aec8, 0x3f86bdd9, 0x4188ad78,
+  0x4031bdaf, 0x3d50ab80, 0x3faabd70, 0xbe10ab20, 0xbfc2bd64, 0x2f20a9c8, 0x3de4bd39, 0xb828a8f0, 0xbf05bd1e,
+  0xbcd0a450, 0xbf9abc8a, 0xbf589fa8, 0xbfebbbf5, 0xc0781f10, 0xc00f3be2, 0x35b820c8, 0x3eb73c19, 0x3ea02750,
+  0x3fd43cea, 0xb4b02968, 0xbe963d2d, 0x38d82a10, 0x3f1b3d42, 0xbb802b38, 0xbf703d67, 0x3ae02e18, 0x3f5c3dc3,
+  0xabe82f68, 0xbd7d3ded, 0xc1903028, 0xc0323e05, 0xb9983040, 0xbf333e08, 0x3c8030c8, 0x3f903e19, 0x400830e0,
+  0x40013e1c, 0x31a03190, 0x3e343e32, 0xbd8831c8, 0xbfb13e39, 0xb76832b0, 0xbeed3e56, 0x3da832e8, 0x3fb53e5d,
+  0x36c03348, 0x3ed83e69, 0xbc8833f0, 0xbf913e7e, 0xbea03478, 0xbfd43e8f, 0x39603478, 0x3f2c3e8f, 0xb3683488,
+  0xbe6d3e91, 0xbb103500, 0xbf623ea0, 0x40e03538, 0x401c3ea7, 0x14583588, 0x3a8b3eb1, 0x3b683588, 0x3f6d3eb1,
+  0xbfe035b8, 0xbffc3eb7, 0x3ef035d0, 0x3fde3eba, 0xb9203620, 0xbf243ec4, 0x33a03650, 0x3e743eca, 0xc0c83678,
+  0xc0193ecf, 0x3cc036b8, 0x3f983ed7, 0x37d03740, 0x3efa3ee8, 0xbd983748, 0xbfb33ee9, 0xb6703748, 0xbece3ee9,
+  0x42503750, 0x404a3eea, 0xbc703800, 0xbf8e3f00, 0x3dd83800, 0x3fbb3f00, 0xb1783830, 0xbe2f3f06, 0x39f03838,
+  0x3f3e3f07, 0xbab03880, 0xbf563f10, 0x40183898, 0x40033f13, 0x2bd038a8, 0x3d7a3f15, 0xc2b838e8, 0xc0573f1d,
+  0x34c838f0, 0x3e993f1e, 0x3bf838f0, 0x3f7f3f1e, 0xb8a03910, 0xbf143f22, 0xbec83920, 0xbfd93f24, 0x38683988,
+  0x3f0d3f31, 0xb58039b0, 0xbeb03f36, 0x3d2039b0, 0x3fa43f36, 0xbd6839d8, 0xbfad3f3b, 0xc04039e0, 0xc0083f3c,
+  0x3ea839e8, 0x3fd53f3d, 0xbc303a00, 0xbf863f40, 0xaee83a38, 0xbddd3f47, 0x3a503a60, 0x3f4a3f4c, 0xba183a80,
+  0xbf433f50, 0x41003a90, 0x40203f52, 0x30083aa0, 0x3e013f54, 0xc1503ac8, 0xc02a3f59, 0x35b83ac8, 0x3eb73f59,
+  0xb8203b40, 0xbf043f68, 0x3c303b40, 0x3f863f68, 0x38803bb8, 0x3f103f77, 0xb4503be0, 0xbe8a3f7c, 0x40103be0,
+  0x40023f7c, 0xbf783be8, 0xbfef3f7d, 0xbb983bf0, 0xbf733f7e, 0x3d683bf0, 0x3fad3f7e, 0xbe283c00, 0xbfc53f80,
+  0xbce83c10, 0xbf9d3f82, 0xa2c83c28, 0xbc593f85, 0x34483c50, 0x3e893f8a, 0x3ea83c50, 0x3fd53f8a, 0x3a883c58,
+  0x3f513f8b, 0xb9c03c68, 0xbf383f8d, 0xb7903cc8, 0xbef23f99, 0x3c583ce0, 0x3f8b3f9c, 0x38683ce8, 0x3f0d3f9d,
+  0xc0803d00, 0xc0103fa0, 0xbc103d10, 0xbf823fa2, 0xb2d83d10, 0xbe5b3fa2, 0x42183d10, 0x40433fa2, 0x2a983d38,
+  0x3d533fa7, 0xbd683d50, 0xbfad3faa, 0x34f83d60, 0x3e9f3fac, 0x3d983d60, 0x3fb33fac, 0xbf003d78, 0xbfe03faf,
+  0x40a83d90, 0x40153fb2, 0xb9e03d98, 0xbf3c3fb3, 0x3a703d98, 0x3f4e3fb3, 0x3f483db8, 0x3fe93fb7, 0xb7103df8,
+  0xbee23fbf, 0x38203e30, 0x3f043fc6, 0xb0503e40, 0xbe0a3fc8, 0x3c603e48, 0x3f8c3fc9, 0xc1b03e50, 0xc0363fca,
+  0xbc483e58, 0xbf893fcb, 0x31c03e68, 0x3e383fcd, 0xbde83ed8, 0xbfbd3fdb, 0xb9d03ee8, 0xbf3a3fdd, 0x3de03ee8,
+  0x3fbc3fdd, 0xc0103f08, 0xc0023fe1, 0x3a103f08, 0x3f423fe1, 0xb5e83f50, 0xbebd3fea, 0x36303f80, 0x3ec63ff0,
+  0x14303f90, 0x3a863ff2, 0x3fe03fa0, 0x3ffc3ff4, 0xbc683fe8, 0xbf8d3ffd, 0x3c503fe8, 0x3f8a3ffd, 0x41404028,
+  0x40284005, 0xb9684038, 0xbf2d4007, 0x39484058, 0x3f29400b, 0xbe684060, 0xbfcd400c, 0x3e004060, 0x3fc0400c,
+  0xb3904068, 0xbe72400d, 0x32b04078, 0x3e56400f, 0xc0b040b8, 0xc0164017, 0xbc4840f0, 0xbf89401e, 0x3c4040f8,
+  0x3f88401f, 0xb8784118, 0xbf0f4023, 0x38184150, 0x3f03402a, 0xab804158, 0xbd70402b, 0x3f884168, 0x3ff1402d,
+  0xbe6041d8, 0xbfcc403b, 0x3c484250, 0x3f89404a, 0xb9b04258, 0xbf36404b, 0x313842a0, 0x3e274054,
 };
 
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
@@ -358,31 +301,23 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq4_vq4_p16_h4(
 
     // Copy each codebook entry into every bank of shared memory.
     char* v9 = table_addr(codebooks_table);
-    u32 v10, v11;
-    load2(v10, v11, v9 + u64(thread >> 3) * 8);
-    u32 v12, v13;
-    load2(v12, v13, v9 + u64((thread + 512) >> 3) * 8);
-    u32 v14, v15;
-    load2(v14, v15, v9 + u64((thread + 1024) >> 3) * 8);
-    u32 v16, v17;
-    load2(v16, v17, v9 + u64((thread + 1536) >> 3) * 8);
-    u32 v18, v19;
-    load2(v18, v19, v9 + u64((thread + 2048) >> 3) * 8);
-    u32 v20, v21;
-    load2(v20, v21, v9 + u64((thread + 2560) >> 3) * 8);
-    u32 v22, v23;
-    load2(v22, v23, v9 + u64((thread + 3072) >> 3) * 8);
-    u32 v24, v25;
-    load2(v24, v25, v9 + u64((thread + 3584) >> 3) * 8);
-    const u32 v26 = thread * 16;
-    store_shared4(v26, v10, v11, v10, v11);
-    store_shared4<8192>(v26, v12, v13, v12, v13);
-    store_shared4<16384>(v26, v14, v15, v14, v15);
-    store_shared4<24576>(v26, v16, v17, v16, v17);
-    store_shared4<32768>(v26, v18, v19, v18, v19);
-    store_shared4<40960>(v26, v20, v21, v20, v21);
-    store_shared4<49152>(v26, v22, v23, v22, v23);
-    store_shared4<57344>(v26, v24, v25, v24, v25);
+    const u32 v10 = load1(v9 + u64(thread >> 3) * 4);
+    const u32 v11 = load1(v9 + u64((thread + 512) >> 3) * 4);
+    const u32 v12 = load1(v9 + u64((thread + 1024) >> 3) * 4);
+    const u32 v13 = load1(v9 + u64((thread + 1536) >> 3) * 4);
+    const u32 v14 = load1(v9 + u64((thread + 2048) >> 3) * 4);
+    const u32 v15 = load1(v9 + u64((thread + 2560) >> 3) * 4);
+    const u32 v16 = load1(v9 + u64((thread + 3072) >> 3) * 4);
+    const u32 v17 = load1(v9 + u64((thread + 3584) >> 3) * 4);
+    const u32 v18 = (thread >> 4) * 256 + (thread & 15) * 16;
+    store_shared4(v18, v10, v10, v10, v10);
+    store_shared4<8192>(v18, v11, v11, v11, v11);
+    store_shared4<16384>(v18, v12, v12, v12, v12);
+    store_shared4<24576>(v18, v13, v13, v13, v13);
+    store_shared4<32768>(v18, v14, v14, v14, v14);
+    store_shared4<40960>(v18, v15, v15, v15, v15);
+    store_shared4<49152>(v18, v16, v16, v16, v16);
+    store_shared4<57344>(v18, v17, v17, v17, v17);
     barrier();
     char* exact_first = exact + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
@@ -390,36 +325,36 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq4_vq4_p16_h4(
     const u32 cold_stride = cold_page_bytes * kv_heads;
     #pragma unroll 1
     for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
-      const bool v27 = segment + 1 == share_end;
-      char* v28 = segments + u64(segment) * 32;
+      const bool v19 = segment + 1 == share_end;
+      char* v20 = segments + u64(segment) * 32;
       u32 row, slot, cold_first_2, cold_end;
-      load4(row, slot, cold_first_2, cold_end, v28);
+      load4(row, slot, cold_first_2, cold_end, v20);
       u32 exact_first_2, exact_end, row_slot, row_slots;
-      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v28);
-      const bool v29 = v27 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
-      if (v29) {
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v20);
+      const bool v21 = v19 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v21) {
         admit_next();
       }
-      const bool v30 = int(cold_first_2) < int(cold_end);
-      const u32 v31 = cold_first_2 >> 4;
-      const u32 v32 = exact_first_2 >> 4;
-      u32 page_number = load1(tables + u64(v30 ? v31 : v32) * 4);
-      const u32 v33 = lane >> 3;
-      const u32 v34 = v31 + v33;
-      if (int(v34 * 16) < int(cold_end)) {
+      const bool v22 = int(cold_first_2) < int(cold_end);
+      const u32 v23 = cold_first_2 >> 4;
+      const u32 v24 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v22 ? v23 : v24) * 4);
+      const u32 v25 = lane >> 3;
+      const u32 v26 = v23 + v25;
+      if (int(v26 * 16) < int(cold_end)) {
         // Prefetch the first cold tiles.
-        const u32 v35 = load1(tables + u64(v34) * 4);
-        char* page = cold_first + u64(v35) * cold_stride;
+        const u32 v27 = load1(tables + u64(v26) * 4);
+        char* page = cold_first + u64(v27) * cold_stride;
         #pragma unroll 1
         for (u32 line = (lane & 7) * 128; int(line) < 2112; line += 1024) {
           prefetch_l2(page + u64(line));
         }
       }
-      const u32 v36 = v32 + (lane >> 5);
-      if (int(v36 * 16) < int(exact_end)) {
+      const u32 v28 = v24 + (lane >> 5);
+      if (int(v28 * 16) < int(exact_end)) {
         // Prefetch the first exact tiles.
-        const u32 v37 = load1(tables + u64(v36) * 4);
-        char* page = exact_first + u64(v37) * exact_stride;
+        const u32 v29 = load1(tables + u64(v28) * 4);
+        char* page = exact_first + u64(v29) * exact_stride;
         #pragma unroll 1
         for (u32 line = (lane & 31) * 128; int(line) < 8192; line += 4096) {
           prefetch_l2(page + u64(line));
@@ -429,13 +364,13 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq4_vq4_p16_h4(
 
       // Column g of the query is head g/2, channel pairs of parity g%2.
       const u32 g = lane >> 2;
-      const u32 v38 = g >> 1;
-      const u32 v39 = kv_head * group;
-      const u32 v40 = group - 1;
+      const u32 v30 = g >> 1;
+      const u32 v31 = kv_head * group;
+      const u32 v32 = group - 1;
       const u32 t = lane & 3;
-      const u64 v41 = u64(row * heads + (v39 + imin(first_head + v38, v40))) * 256;
-      const u32 v42 = g & 1;
-      char* query = queries + v41 + u64(t * 4 + v42 * 2) * 2;
+      const u64 v33 = u64(row * heads + (v31 + imin(first_head + v30, v32))) * 256;
+      const u32 v34 = g & 1;
+      char* query = queries + v33 + u64(t * 4 + v34 * 2) * 2;
       const u32 q0 = load1(query);
       const u32 q1 = load1<32>(query);
       const u32 q2 = load1<64>(query);
@@ -446,25 +381,25 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq4_vq4_p16_h4(
       const u32 q7 = load1<224>(query);
       float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, out0_2_0, out0_2_1,
           out0_2_2, out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum;
-      if (v30) {
+      if (v22) {
         // The cold tiles.
         const u32 last = (cold_end - 1) >> 4;
         char* page = cold_first + u64(page_number) * cold_stride;
-        const u64 v43 = u64(lane) * 16;
-        char* v44 = page + v43;
+        const u64 v35 = u64(lane) * 16;
+        char* v36 = page + v35;
         u32 keys0, keys1, keys2, keys3;
-        stream4(keys0, keys1, keys2, keys3, v44);
+        stream4(keys0, keys1, keys2, keys3, v36);
         u32 keys4, keys5, keys6, keys7;
-        stream4<512>(keys4, keys5, keys6, keys7, v44);
-        const u64 v45 = u64(g) * 4;
-        char* v46 = page + v45;
-        u32 keys8 = stream1<2048>(v46);
+        stream4<512>(keys4, keys5, keys6, keys7, v36);
+        const u64 v37 = u64(g) * 4;
+        char* v38 = page + v37;
+        u32 keys8 = stream1<2048>(v38);
         u32 values0, values1, values2, values3;
-        stream4<1024>(values0, values1, values2, values3, v44);
+        stream4<1024>(values0, values1, values2, values3, v36);
         u32 values4, values5, values6, values7;
-        stream4<1536>(values4, values5, values6, values7, v44);
-        u32 values8 = stream1<2080>(v46);
-        const u32 v47 = last + 1;
+        stream4<1536>(values4, values5, values6, values7, v36);
+        u32 values8 = stream1<2080>(v38);
+        const u32 v39 = last + 1;
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
         out0_0_2 = 0.0f;
@@ -484,87 +419,87 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq4_vq4_p16_h4(
         maximum = -3.4028235e+38f;
         sum = 0.0f;
         #pragma unroll 1
-        for (u32 tile = v31; int(tile) < int(v47); ++tile) {
+        for (u32 tile = v23; int(tile) < int(v39); ++tile) {
           const bool more = int(tile) < int(last);
-          const u32 v48 = load1(tables + u64(imin(tile + 1, last)) * 4);
-          char* page_2 = cold_first + u64(v48) * cold_stride;
+          const u32 v40 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v40) * cold_stride;
 
           // Scores: keys times queries.
-          const u32 v49 = load_shared1(prmt(keys0, column, 0x5504));
-          const u32 v50 = load_shared1(prmt(keys0, column, 0x5514));
-          const u32 v51 = load_shared1(prmt(keys0, column, 0x5524));
-          const u32 v52 = load_shared1(prmt(keys0, column, 0x5534));
-          float v53, v54, v55, v56;
-          mma_f16(v53, v54, v55, v56, v49, v50, v51, v52, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v57 = load_shared1(prmt(keys1, column, 0x5504));
-          const u32 v58 = load_shared1(prmt(keys1, column, 0x5514));
-          const u32 v59 = load_shared1(prmt(keys1, column, 0x5524));
-          const u32 v60 = load_shared1(prmt(keys1, column, 0x5534));
-          mma_f16(v53, v54, v55, v56, v57, v58, v59, v60, q2, q3, v53, v54, v55, v56);
-          const u32 v61 = load_shared1(prmt(keys2, column, 0x5504));
-          const u32 v62 = load_shared1(prmt(keys2, column, 0x5514));
-          const u32 v63 = load_shared1(prmt(keys2, column, 0x5524));
-          const u32 v64 = load_shared1(prmt(keys2, column, 0x5534));
-          mma_f16(v53, v54, v55, v56, v61, v62, v63, v64, q4, q5, v53, v54, v55, v56);
-          const u32 v65 = load_shared1(prmt(keys3, column, 0x5504));
-          const u32 v66 = load_shared1(prmt(keys3, column, 0x5514));
-          const u32 v67 = load_shared1(prmt(keys3, column, 0x5524));
-          const u32 v68 = load_shared1(prmt(keys3, column, 0x5534));
-          mma_f16(v53, v54, v55, v56, v65, v66, v67, v68, q6, q7, v53, v54, v55, v56);
-          const u32 v69 = load_shared1(prmt(keys4, column, 0x5504));
-          const u32 v70 = load_shared1(prmt(keys4, column, 0x5514));
-          const u32 v71 = load_shared1(prmt(keys4, column, 0x5524));
-          const u32 v72 = load_shared1(prmt(keys4, column, 0x5534));
-          float v73, v74, v75, v76;
-          mma_f16(v73, v74, v75, v76, v69, v70, v71, v72, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v77 = load_shared1(prmt(keys5, column, 0x5504));
-          const u32 v78 = load_shared1(prmt(keys5, column, 0x5514));
-          const u32 v79 = load_shared1(prmt(keys5, column, 0x5524));
-          const u32 v80 = load_shared1(prmt(keys5, column, 0x5534));
-          mma_f16(v73, v74, v75, v76, v77, v78, v79, v80, q2, q3, v73, v74, v75, v76);
-          const u32 v81 = load_shared1(prmt(keys6, column, 0x5504));
-          const u32 v82 = load_shared1(prmt(keys6, column, 0x5514));
-          const u32 v83 = load_shared1(prmt(keys6, column, 0x5524));
-          const u32 v84 = load_shared1(prmt(keys6, column, 0x5534));
-          mma_f16(v73, v74, v75, v76, v81, v82, v83, v84, q4, q5, v73, v74, v75, v76);
-          const u32 v85 = load_shared1(prmt(keys7, column, 0x5504));
-          const u32 v86 = load_shared1(prmt(keys7, column, 0x5514));
-          const u32 v87 = load_shared1(prmt(keys7, column, 0x5524));
-          const u32 v88 = load_shared1(prmt(keys7, column, 0x5534));
-          mma_f16(v73, v74, v75, v76, v85, v86, v87, v88, q6, q7, v73, v74, v75, v76);
-          const float score = __fmul_rn(v53 + v56, as_float(keys8 << 16));
-          const float score_2 = __fmul_rn(v73 + v76, as_float(keys8 & 0xffff0000));
+          const u32 v41 = load_shared1(prmt(keys0, column, 0x5504));
+          const u32 v42 = load_shared1(prmt(keys0, column, 0x5514));
+          const u32 v43 = load_shared1(prmt(keys0, column, 0x5524));
+          const u32 v44 = load_shared1(prmt(keys0, column, 0x5534));
+          float v45, v46, v47, v48;
+          mma_f16(v45, v46, v47, v48, v41, v42, v43, v44, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v49 = load_shared1(prmt(keys1, column, 0x5504));
+          const u32 v50 = load_shared1(prmt(keys1, column, 0x5514));
+          const u32 v51 = load_shared1(prmt(keys1, column, 0x5524));
+          const u32 v52 = load_shared1(prmt(keys1, column, 0x5534));
+          mma_f16(v45, v46, v47, v48, v49, v50, v51, v52, q2, q3, v45, v46, v47, v48);
+          const u32 v53 = load_shared1(prmt(keys2, column, 0x5504));
+          const u32 v54 = load_shared1(prmt(keys2, column, 0x5514));
+          const u32 v55 = load_shared1(prmt(keys2, column, 0x5524));
+          const u32 v56 = load_shared1(prmt(keys2, column, 0x5534));
+          mma_f16(v45, v46, v47, v48, v53, v54, v55, v56, q4, q5, v45, v46, v47, v48);
+          const u32 v57 = load_shared1(prmt(keys3, column, 0x5504));
+          const u32 v58 = load_shared1(prmt(keys3, column, 0x5514));
+          const u32 v59 = load_shared1(prmt(keys3, column, 0x5524));
+          const u32 v60 = load_shared1(prmt(keys3, column, 0x5534));
+          mma_f16(v45, v46, v47, v48, v57, v58, v59, v60, q6, q7, v45, v46, v47, v48);
+          const u32 v61 = load_shared1(prmt(keys4, column, 0x5504));
+          const u32 v62 = load_shared1(prmt(keys4, column, 0x5514));
+          const u32 v63 = load_shared1(prmt(keys4, column, 0x5524));
+          const u32 v64 = load_shared1(prmt(keys4, column, 0x5534));
+          float v65, v66, v67, v68;
+          mma_f16(v65, v66, v67, v68, v61, v62, v63, v64, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v69 = load_shared1(prmt(keys5, column, 0x5504));
+          const u32 v70 = load_shared1(prmt(keys5, column, 0x5514));
+          const u32 v71 = load_shared1(prmt(keys5, column, 0x5524));
+          const u32 v72 = load_shared1(prmt(keys5, column, 0x5534));
+          mma_f16(v65, v66, v67, v68, v69, v70, v71, v72, q2, q3, v65, v66, v67, v68);
+          const u32 v73 = load_shared1(prmt(keys6, column, 0x5504));
+          const u32 v74 = load_shared1(prmt(keys6, column, 0x5514));
+          const u32 v75 = load_shared1(prmt(keys6, column, 0x5524));
+          const u32 v76 = load_shared1(prmt(keys6, column, 0x5534));
+          mma_f16(v65, v66, v67, v68, v73, v74, v75, v76, q4, q5, v65, v66, v67, v68);
+          const u32 v77 = load_shared1(prmt(keys7, column, 0x5504));
+          const u32 v78 = load_shared1(prmt(keys7, column, 0x5514));
+          const u32 v79 = load_shared1(prmt(keys7, column, 0x5524));
+          const u32 v80 = load_shared1(prmt(keys7, column, 0x5534));
+          mma_f16(v65, v66, v67, v68, v77, v78, v79, v80, q6, q7, v65, v66, v67, v68);
+          const float score = __fmul_rn(v45 + v48, as_float(keys8 << 16));
+          const float score_2 = __fmul_rn(v65 + v68, as_float(keys8 & 0xffff0000));
           if (more) {
-            char* v89 = page_2 + v43;
-            stream4(keys0, keys1, keys2, keys3, v89);
-            stream4<512>(keys4, keys5, keys6, keys7, v89);
-            keys8 = stream1<2048>(page_2 + v45);
+            char* v81 = page_2 + v35;
+            stream4(keys0, keys1, keys2, keys3, v81);
+            stream4<512>(keys4, keys5, keys6, keys7, v81);
+            keys8 = stream1<2048>(page_2 + v37);
           }
-          const u32 v90 = cold_first_2 - tile * 16;
+          const u32 v82 = cold_first_2 - tile * 16;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v91 = rcp(softcap) * 2.88539f;
-            const float v92 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v91) + 1.0f), v92, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v91) + 1.0f), v92, softcap);
+            const float v83 = rcp(softcap) * 2.88539f;
+            const float v84 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v83) + 1.0f), v84, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v83) + 1.0f), v84, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v90) <= int(g) ? score0 : -INFINITY;
-          const float seen_2 = int(v90) <= int(g + 8) ? score1 : -INFINITY;
+          const float seen = int(v82) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v82) <= int(g + 8) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v93 = any_lane(6.0f < highest - maximum);
-          if (v93) {
-            const u32 v94 = shfl_xor(as_int(highest), 4);
-            const float v95 = fmaxf(highest, as_float(v94));
-            const u32 v96 = shfl_xor(as_int(v95), 8);
-            const float v97 = fmaxf(v95, as_float(v96));
-            const u32 v98 = shfl_xor(as_int(v97), 16);
-            const float raised = fmaxf(fmaxf(v97, as_float(v98)), maximum);
+          const bool v85 = any_lane(6.0f < highest - maximum);
+          if (v85) {
+            const u32 v86 = shfl_xor(as_int(highest), 4);
+            const float v87 = fmaxf(highest, as_float(v86));
+            const u32 v88 = shfl_xor(as_int(v87), 8);
+            const float v89 = fmaxf(v87, as_float(v88));
+            const u32 v90 = shfl_xor(as_int(v89), 16);
+            const float raised = fmaxf(fmaxf(v89, as_float(v90)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -590,74 +525,74 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq4_vq4_p16_h4(
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const float v99 = weight_2 * as_float(values8 & 0xffff0000);
-          const u32 v100 = pack_bf16(weight * as_float(values8 << 16), v99);
-          const bool v101 = v42 == 0;
-          const u32 v102 = t * 2;
-          const u32 v103 = shfl(v100, v102 * 4 + v38);
-          const u32 v104 = v101 ? 17424u : 4164;
-          const u32 v105 = prmt(v103, 0, v104);
-          const u32 v106 = v101 ? 17458u : 12868;
-          const u32 v107 = prmt(v103, 0, v106);
-          const u32 v108 = shfl(v100, (v102 + 1) * 4 + v38);
-          const u32 v109 = prmt(v108, 0, v104);
-          const u32 v110 = prmt(v108, 0, v106);
-          const u32 v111 = load_shared1<128>(prmt(values0, column, 0x5504));
-          const u32 v112 = load_shared1<128>(prmt(values0, column, 0x5514));
-          const u32 v113 = load_shared1<128>(prmt(values0, column, 0x5524));
-          const u32 v114 = load_shared1<128>(prmt(values0, column, 0x5534));
-          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v111, v112, v113, v114, v105, v109, out0_0_0, out0_0_1,
+          const float v91 = weight_2 * as_float(values8 & 0xffff0000);
+          const u32 v92 = pack_bf16(weight * as_float(values8 << 16), v91);
+          const bool v93 = v34 == 0;
+          const u32 v94 = t * 2;
+          const u32 v95 = shfl(v92, v94 * 4 + v30);
+          const u32 v96 = v93 ? 17424u : 4164;
+          const u32 v97 = prmt(v95, 0, v96);
+          const u32 v98 = v93 ? 17458u : 12868;
+          const u32 v99 = prmt(v95, 0, v98);
+          const u32 v100 = shfl(v92, (v94 + 1) * 4 + v30);
+          const u32 v101 = prmt(v100, 0, v96);
+          const u32 v102 = prmt(v100, 0, v98);
+          const u32 v103 = load_shared1<128>(prmt(values0, column, 0x5504));
+          const u32 v104 = load_shared1<128>(prmt(values0, column, 0x5514));
+          const u32 v105 = load_shared1<128>(prmt(values0, column, 0x5524));
+          const u32 v106 = load_shared1<128>(prmt(values0, column, 0x5534));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v103, v104, v105, v106, v97, v101, out0_0_0, out0_0_1,
               out0_0_2, out0_0_3);
-          const u32 v115 = load_shared1<128>(prmt(values1, column, 0x5504));
-          const u32 v116 = load_shared1<128>(prmt(values1, column, 0x5514));
-          const u32 v117 = load_shared1<128>(prmt(values1, column, 0x5524));
-          const u32 v118 = load_shared1<128>(prmt(values1, column, 0x5534));
-          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v115, v116, v117, v118, v105, v109, out0_1_0, out0_1_1,
+          const u32 v107 = load_shared1<128>(prmt(values1, column, 0x5504));
+          const u32 v108 = load_shared1<128>(prmt(values1, column, 0x5514));
+          const u32 v109 = load_shared1<128>(prmt(values1, column, 0x5524));
+          const u32 v110 = load_shared1<128>(prmt(values1, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v107, v108, v109, v110, v97, v101, out0_1_0, out0_1_1,
               out0_1_2, out0_1_3);
-          const u32 v119 = load_shared1<128>(prmt(values2, column, 0x5504));
-          const u32 v120 = load_shared1<128>(prmt(values2, column, 0x5514));
-          const u32 v121 = load_shared1<128>(prmt(values2, column, 0x5524));
-          const u32 v122 = load_shared1<128>(prmt(values2, column, 0x5534));
-          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v119, v120, v121, v122, v105, v109, out0_2_0, out0_2_1,
+          const u32 v111 = load_shared1<128>(prmt(values2, column, 0x5504));
+          const u32 v112 = load_shared1<128>(prmt(values2, column, 0x5514));
+          const u32 v113 = load_shared1<128>(prmt(values2, column, 0x5524));
+          const u32 v114 = load_shared1<128>(prmt(values2, column, 0x5534));
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v111, v112, v113, v114, v97, v101, out0_2_0, out0_2_1,
               out0_2_2, out0_2_3);
-          const u32 v123 = load_shared1<128>(prmt(values3, column, 0x5504));
-          const u32 v124 = load_shared1<128>(prmt(values3, column, 0x5514));
-          const u32 v125 = load_shared1<128>(prmt(values3, column, 0x5524));
-          const u32 v126 = load_shared1<128>(prmt(values3, column, 0x5534));
-          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v123, v124, v125, v126, v105, v109, out0_3_0, out0_3_1,
+          const u32 v115 = load_shared1<128>(prmt(values3, column, 0x5504));
+          const u32 v116 = load_shared1<128>(prmt(values3, column, 0x5514));
+          const u32 v117 = load_shared1<128>(prmt(values3, column, 0x5524));
+          const u32 v118 = load_shared1<128>(prmt(values3, column, 0x5534));
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v115, v116, v117, v118, v97, v101, out0_3_0, out0_3_1,
               out0_3_2, out0_3_3);
-          const u32 v127 = load_shared1<128>(prmt(values4, column, 0x5504));
-          const u32 v128 = load_shared1<128>(prmt(values4, column, 0x5514));
-          const u32 v129 = load_shared1<128>(prmt(values4, column, 0x5524));
-          const u32 v130 = load_shared1<128>(prmt(values4, column, 0x5534));
-          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v127, v128, v129, v130, v107, v110, out0_0_0, out0_0_1,
+          const u32 v119 = load_shared1<128>(prmt(values4, column, 0x5504));
+          const u32 v120 = load_shared1<128>(prmt(values4, column, 0x5514));
+          const u32 v121 = load_shared1<128>(prmt(values4, column, 0x5524));
+          const u32 v122 = load_shared1<128>(prmt(values4, column, 0x5534));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v119, v120, v121, v122, v99, v102, out0_0_0, out0_0_1,
               out0_0_2, out0_0_3);
-          const u32 v131 = load_shared1<128>(prmt(values5, column, 0x5504));
-          const u32 v132 = load_shared1<128>(prmt(values5, column, 0x5514));
-          const u32 v133 = load_shared1<128>(prmt(values5, column, 0x5524));
-          const u32 v134 = load_shared1<128>(prmt(values5, column, 0x5534));
-          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v131, v132, v133, v134, v107, v110, out0_1_0, out0_1_1,
+          const u32 v123 = load_shared1<128>(prmt(values5, column, 0x5504));
+          const u32 v124 = load_shared1<128>(prmt(values5, column, 0x5514));
+          const u32 v125 = load_shared1<128>(prmt(values5, column, 0x5524));
+          const u32 v126 = load_shared1<128>(prmt(values5, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v123, v124, v125, v126, v99, v102, out0_1_0, out0_1_1,
               out0_1_2, out0_1_3);
-          const u32 v135 = load_shared1<128>(prmt(values6, column, 0x5504));
-          const u32 v136 = load_shared1<128>(prmt(values6, column, 0x5514));
-          const u32 v137 = load_shared1<128>(prmt(values6, column, 0x5524));
-          const u32 v138 = load_shared1<128>(prmt(values6, column, 0x5534));
-          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v135, v136, v137, v138, v107, v110, out0_2_0, out0_2_1,
+          const u32 v127 = load_shared1<128>(prmt(values6, column, 0x5504));
+          const u32 v128 = load_shared1<128>(prmt(values6, column, 0x5514));
+          const u32 v129 = load_shared1<128>(prmt(values6, column, 0x5524));
+          const u32 v130 = load_shared1<128>(prmt(values6, column, 0x5534));
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v127, v128, v129, v130, v99, v102, out0_2_0, out0_2_1,
               out0_2_2, out0_2_3);
-          const u32 v139 = load_shared1<128>(prmt(values7, column, 0x5504));
-          const u32 v140 = load_shared1<128>(prmt(values7, column, 0x5514));
-          const u32 v141 = load_shared1<128>(prmt(values7, column, 0x5524));
-          const u32 v142 = load_shared1<128>(prmt(values7, column, 0x5534));
-          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v139, v140, v141, v142, v107, v110, out0_3_0, out0_3_1,
+          const u32 v131 = load_shared1<128>(prmt(values7, column, 0x5504));
+          const u32 v132 = load_shared1<128>(prmt(values7, column, 0x5514));
+          const u32 v133 = load_shared1<128>(prmt(values7, column, 0x5524));
+          const u32 v134 = load_shared1<128>(prmt(values7, column, 0x5534));
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v131, v132, v133, v134, v99, v102, out0_3_0, out0_3_1,
               out0_3_2, out0_3_3);
           if (more) {
-            char* v143 = page_2 + v43;
-            stream4<1024>(values0, values1, values2, values3, v143);
-            stream4<1536>(values4, values5, values6, values7, v143);
-            values8 = stream1<2080>(page_2 + v45);
+            char* v135 = page_2 + v35;
+            stream4<1024>(values0, values1, values2, values3, v135);
+            stream4<1536>(values4, values5, values6, values7, v135);
+            values8 = stream1<2080>(page_2 + v37);
           }
         }
-        page_number = load1(tables + u64(v32) * 4);
+        page_number = load1(tables + u64(v24) * 4);
       } else {
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
@@ -682,99 +617,99 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq4_vq4_p16_h4(
         // The exact tiles.
         const u32 last = (exact_end - 1) >> 4;
         char* page = exact_first + u64(page_number) * exact_stride;
-        const u64 v144 = u64(lane) * 16;
-        char* v145 = page + v144;
+        const u64 v136 = u64(lane) * 16;
+        char* v137 = page + v136;
         u32 keys0, keys1, keys2, keys3;
-        stream4(keys0, keys1, keys2, keys3, v145);
+        stream4(keys0, keys1, keys2, keys3, v137);
         u32 keys4, keys5, keys6, keys7;
-        stream4<512>(keys4, keys5, keys6, keys7, v145);
+        stream4<512>(keys4, keys5, keys6, keys7, v137);
         u32 keys8, keys9, keys10, keys11;
-        stream4<1024>(keys8, keys9, keys10, keys11, v145);
+        stream4<1024>(keys8, keys9, keys10, keys11, v137);
         u32 keys12, keys13, keys14, keys15;
-        stream4<1536>(keys12, keys13, keys14, keys15, v145);
+        stream4<1536>(keys12, keys13, keys14, keys15, v137);
         u32 keys16, keys17, keys18, keys19;
-        stream4<2048>(keys16, keys17, keys18, keys19, v145);
+        stream4<2048>(keys16, keys17, keys18, keys19, v137);
         u32 keys20, keys21, keys22, keys23;
-        stream4<2560>(keys20, keys21, keys22, keys23, v145);
+        stream4<2560>(keys20, keys21, keys22, keys23, v137);
         u32 keys24, keys25, keys26, keys27;
-        stream4<3072>(keys24, keys25, keys26, keys27, v145);
+        stream4<3072>(keys24, keys25, keys26, keys27, v137);
         u32 keys28, keys29, keys30, keys31;
-        stream4<3584>(keys28, keys29, keys30, keys31, v145);
+        stream4<3584>(keys28, keys29, keys30, keys31, v137);
         u32 values0, values1, values2, values3;
-        stream4<4096>(values0, values1, values2, values3, v145);
+        stream4<4096>(values0, values1, values2, values3, v137);
         u32 values4, values5, values6, values7;
-        stream4<4608>(values4, values5, values6, values7, v145);
+        stream4<4608>(values4, values5, values6, values7, v137);
         u32 values8, values9, values10, values11;
-        stream4<5120>(values8, values9, values10, values11, v145);
+        stream4<5120>(values8, values9, values10, values11, v137);
         u32 values12, values13, values14, values15;
-        stream4<5632>(values12, values13, values14, values15, v145);
+        stream4<5632>(values12, values13, values14, values15, v137);
         u32 values16, values17, values18, values19;
-        stream4<6144>(values16, values17, values18, values19, v145);
+        stream4<6144>(values16, values17, values18, values19, v137);
         u32 values20, values21, values22, values23;
-        stream4<6656>(values20, values21, values22, values23, v145);
+        stream4<6656>(values20, values21, values22, values23, v137);
         u32 values24, values25, values26, values27;
-        stream4<7168>(values24, values25, values26, values27, v145);
+        stream4<7168>(values24, values25, values26, values27, v137);
         u32 values28, values29, values30, values31;
-        stream4<7680>(values28, values29, values30, values31, v145);
-        const u32 v146 = last + 1;
+        stream4<7680>(values28, values29, values30, values31, v137);
+        const u32 v138 = last + 1;
         #pragma unroll 1
-        for (u32 tile = v32; int(tile) < int(v146); ++tile) {
+        for (u32 tile = v24; int(tile) < int(v138); ++tile) {
           const bool more = int(tile) < int(last);
-          const u32 v147 = load1(tables + u64(imin(tile + 1, last)) * 4);
-          char* page_2 = exact_first + u64(v147) * exact_stride;
+          const u32 v139 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = exact_first + u64(v139) * exact_stride;
 
           // Scores: keys times queries.
-          float v148, v149, v150, v151;
-          mma_f16(v148, v149, v150, v151, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          mma_f16(v148, v149, v150, v151, keys4, keys5, keys6, keys7, q2, q3, v148, v149, v150, v151);
-          mma_f16(v148, v149, v150, v151, keys8, keys9, keys10, keys11, q4, q5, v148, v149, v150, v151);
-          mma_f16(v148, v149, v150, v151, keys12, keys13, keys14, keys15, q6, q7, v148, v149, v150, v151);
-          float v152, v153, v154, v155;
-          mma_f16(v152, v153, v154, v155, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          mma_f16(v152, v153, v154, v155, keys20, keys21, keys22, keys23, q2, q3, v152, v153, v154, v155);
-          mma_f16(v152, v153, v154, v155, keys24, keys25, keys26, keys27, q4, q5, v152, v153, v154, v155);
-          mma_f16(v152, v153, v154, v155, keys28, keys29, keys30, keys31, q6, q7, v152, v153, v154, v155);
-          const float score = v148 + v151;
-          const float score_2 = v152 + v155;
+          float v140, v141, v142, v143;
+          mma_f16(v140, v141, v142, v143, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v140, v141, v142, v143, keys4, keys5, keys6, keys7, q2, q3, v140, v141, v142, v143);
+          mma_f16(v140, v141, v142, v143, keys8, keys9, keys10, keys11, q4, q5, v140, v141, v142, v143);
+          mma_f16(v140, v141, v142, v143, keys12, keys13, keys14, keys15, q6, q7, v140, v141, v142, v143);
+          float v144, v145, v146, v147;
+          mma_f16(v144, v145, v146, v147, keys16, keys17, keys18, keys19, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v144, v145, v146, v147, keys20, keys21, keys22, keys23, q2, q3, v144, v145, v146, v147);
+          mma_f16(v144, v145, v146, v147, keys24, keys25, keys26, keys27, q4, q5, v144, v145, v146, v147);
+          mma_f16(v144, v145, v146, v147, keys28, keys29, keys30, keys31, q6, q7, v144, v145, v146, v147);
+          const float score = v140 + v143;
+          const float score_2 = v144 + v147;
           if (more) {
-            char* v156 = page_2 + v144;
-            stream4(keys0, keys1, keys2, keys3, v156);
-            stream4<512>(keys4, keys5, keys6, keys7, v156);
-            stream4<1024>(keys8, keys9, keys10, keys11, v156);
-            stream4<1536>(keys12, keys13, keys14, keys15, v156);
-            stream4<2048>(keys16, keys17, keys18, keys19, v156);
-            stream4<2560>(keys20, keys21, keys22, keys23, v156);
-            stream4<3072>(keys24, keys25, keys26, keys27, v156);
-            stream4<3584>(keys28, keys29, keys30, keys31, v156);
+            char* v148 = page_2 + v136;
+            stream4(keys0, keys1, keys2, keys3, v148);
+            stream4<512>(keys4, keys5, keys6, keys7, v148);
+            stream4<1024>(keys8, keys9, keys10, keys11, v148);
+            stream4<1536>(keys12, keys13, keys14, keys15, v148);
+            stream4<2048>(keys16, keys17, keys18, keys19, v148);
+            stream4<2560>(keys20, keys21, keys22, keys23, v148);
+            stream4<3072>(keys24, keys25, keys26, keys27, v148);
+            stream4<3584>(keys28, keys29, keys30, keys31, v148);
           }
-          const u32 v157 = tile * 16;
-          const u32 v158 = exact_first_2 - v157;
-          const u32 v159 = exact_end - v157;
+          const u32 v149 = tile * 16;
+          const u32 v150 = exact_first_2 - v149;
+          const u32 v151 = exact_end - v149;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v160 = rcp(softcap) * 2.88539f;
-            const float v161 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v160) + 1.0f), v161, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v160) + 1.0f), v161, softcap);
+            const float v152 = rcp(softcap) * 2.88539f;
+            const float v153 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v152) + 1.0f), v153, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v152) + 1.0f), v153, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v158) <= int(g) && int(g) < int(v159) ? score0 : -INFINITY;
-          const u32 v162 = g + 8;
-          const float seen_2 = int(v158) <= int(v162) && int(v162) < int(v159) ? score1 : -INFINITY;
+          const float seen = int(v150) <= int(g) && int(g) < int(v151) ? score0 : -INFINITY;
+          const u32 v154 = g + 8;
+          const float seen_2 = int(v150) <= int(v154) && int(v154) < int(v151) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v163 = any_lane(6.0f < highest - maximum);
-          if (v163) {
-            const u32 v164 = shfl_xor(as_int(highest), 4);
-            const float v165 = fmaxf(highest, as_float(v164));
-            const u32 v166 = shfl_xor(as_int(v165), 8);
-            const float v167 = fmaxf(v165, as_float(v166));
-            const u32 v168 = shfl_xor(as_int(v167), 16);
-            const float raised = fmaxf(fmaxf(v167, as_float(v168)), maximum);
+          const bool v155 = any_lane(6.0f < highest - maximum);
+          if (v155) {
+            const u32 v156 = shfl_xor(as_int(highest), 4);
+            const float v157 = fmaxf(highest, as_float(v156));
+            const u32 v158 = shfl_xor(as_int(v157), 8);
+            const float v159 = fmaxf(v157, as_float(v158));
+            const u32 v160 = shfl_xor(as_int(v159), 16);
+            const float raised = fmaxf(fmaxf(v159, as_float(v160)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -795,78 +730,78 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq4_vq4_p16_h4(
             sum = __fmul_rn(sum, factor);
             maximum = raised;
           }
-          const u32 v169 = t * 2;
-          const bool v170 = int(v169) < int(v159);
-          const u32 v171 = v169 + 1;
-          const bool v172 = int(v171) < int(v159);
-          const bool v173 = int(v169 + 8) < int(v159);
-          const bool v174 = int(v169 + 9) < int(v159);
+          const u32 v161 = t * 2;
+          const bool v162 = int(v161) < int(v151);
+          const u32 v163 = v161 + 1;
+          const bool v164 = int(v163) < int(v151);
+          const bool v165 = int(v161 + 8) < int(v151);
+          const bool v166 = int(v161 + 9) < int(v151);
 
           // Outputs: values times weights.
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const u32 v175 = pack_f16(weight, weight_2);
-          const bool v176 = v42 == 0;
-          const u32 v177 = shfl(v175, v169 * 4 + v38);
-          const u32 v178 = v176 ? 17424u : 4164;
-          const u32 v179 = prmt(v177, 0, v178);
-          const u32 v180 = v176 ? 17458u : 12868;
-          const u32 v181 = prmt(v177, 0, v180);
-          const u32 v182 = shfl(v175, v171 * 4 + v38);
-          const u32 v183 = prmt(v182, 0, v178);
-          const u32 v184 = prmt(v182, 0, v180);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v170 ? values0 : 0, v170 ? values1 : 0, v172 ? values2 : 0,
-              v172 ? values3 : 0, v179, v183, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v170 ? values4 : 0, v170 ? values5 : 0, v172 ? values6 : 0,
-              v172 ? values7 : 0, v179, v183, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v170 ? values8 : 0, v170 ? values9 : 0, v172 ? values10 : 0,
-              v172 ? values11 : 0, v179, v183, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v170 ? values12 : 0, v170 ? values13 : 0,
-              v172 ? values14 : 0, v172 ? values15 : 0, v179, v183, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v173 ? values16 : 0, v173 ? values17 : 0,
-              v174 ? values18 : 0, v174 ? values19 : 0, v181, v184, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v173 ? values20 : 0, v173 ? values21 : 0,
-              v174 ? values22 : 0, v174 ? values23 : 0, v181, v184, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v173 ? values24 : 0, v173 ? values25 : 0,
-              v174 ? values26 : 0, v174 ? values27 : 0, v181, v184, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v173 ? values28 : 0, v173 ? values29 : 0,
-              v174 ? values30 : 0, v174 ? values31 : 0, v181, v184, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          const u32 v167 = pack_f16(weight, weight_2);
+          const bool v168 = v34 == 0;
+          const u32 v169 = shfl(v167, v161 * 4 + v30);
+          const u32 v170 = v168 ? 17424u : 4164;
+          const u32 v171 = prmt(v169, 0, v170);
+          const u32 v172 = v168 ? 17458u : 12868;
+          const u32 v173 = prmt(v169, 0, v172);
+          const u32 v174 = shfl(v167, v163 * 4 + v30);
+          const u32 v175 = prmt(v174, 0, v170);
+          const u32 v176 = prmt(v174, 0, v172);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v162 ? values0 : 0, v162 ? values1 : 0, v164 ? values2 : 0,
+              v164 ? values3 : 0, v171, v175, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v162 ? values4 : 0, v162 ? values5 : 0, v164 ? values6 : 0,
+              v164 ? values7 : 0, v171, v175, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v162 ? values8 : 0, v162 ? values9 : 0, v164 ? values10 : 0,
+              v164 ? values11 : 0, v171, v175, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v162 ? values12 : 0, v162 ? values13 : 0,
+              v164 ? values14 : 0, v164 ? values15 : 0, v171, v175, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v165 ? values16 : 0, v165 ? values17 : 0,
+              v166 ? values18 : 0, v166 ? values19 : 0, v173, v176, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v165 ? values20 : 0, v165 ? values21 : 0,
+              v166 ? values22 : 0, v166 ? values23 : 0, v173, v176, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v165 ? values24 : 0, v165 ? values25 : 0,
+              v166 ? values26 : 0, v166 ? values27 : 0, v173, v176, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v165 ? values28 : 0, v165 ? values29 : 0,
+              v166 ? values30 : 0, v166 ? values31 : 0, v173, v176, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
           if (more) {
-            char* v185 = page_2 + v144;
-            stream4<4096>(values0, values1, values2, values3, v185);
-            stream4<4608>(values4, values5, values6, values7, v185);
-            stream4<5120>(values8, values9, values10, values11, v185);
-            stream4<5632>(values12, values13, values14, values15, v185);
-            stream4<6144>(values16, values17, values18, values19, v185);
-            stream4<6656>(values20, values21, values22, values23, v185);
-            stream4<7168>(values24, values25, values26, values27, v185);
-            stream4<7680>(values28, values29, values30, values31, v185);
+            char* v177 = page_2 + v136;
+            stream4<4096>(values0, values1, values2, values3, v177);
+            stream4<4608>(values4, values5, values6, values7, v177);
+            stream4<5120>(values8, values9, values10, values11, v177);
+            stream4<5632>(values12, values13, values14, values15, v177);
+            stream4<6144>(values16, values17, values18, values19, v177);
+            stream4<6656>(values20, values21, values22, values23, v177);
+            stream4<7168>(values24, values25, values26, values27, v177);
+            stream4<7680>(values28, values29, values30, values31, v177);
           }
         }
       }
-      if (v27) {
+      if (v19) {
         admit_next();
       }
 
       // Leave the partial result.
-      const u32 v186 = shfl_xor(as_int(sum), 4);
-      const float v187 = sum + as_float(v186);
-      const u32 v188 = shfl_xor(as_int(v187), 8);
-      const float v189 = v187 + as_float(v188);
-      const u32 v190 = shfl_xor(as_int(v189), 16);
-      const float v191 = v189 + as_float(v190);
-      const u32 v192 = first_head + t;
-      const u32 v193 = v39 + imin(v192, v40);
-      if (int(v192) < int(group)) {
-        const u32 result = slot * heads + v193;
-        char* v194 = partials + u64(result) * 512 + u64(g) * 16;
-        store4(v194, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-        store4<128>(v194, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-        store4<256>(v194, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
-        store4<384>(v194, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
+      const u32 v178 = shfl_xor(as_int(sum), 4);
+      const float v179 = sum + as_float(v178);
+      const u32 v180 = shfl_xor(as_int(v179), 8);
+      const float v181 = v179 + as_float(v180);
+      const u32 v182 = shfl_xor(as_int(v181), 16);
+      const float v183 = v181 + as_float(v182);
+      const u32 v184 = first_head + t;
+      const u32 v185 = v31 + imin(v184, v32);
+      if (int(v184) < int(group)) {
+        const u32 result = slot * heads + v185;
+        char* v186 = partials + u64(result) * 512 + u64(g) * 16;
+        store4(v186, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v186, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+        store4<256>(v186, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
+        store4<384>(v186, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
         if (g == 0) {
-          store2(stats + u64(result) * 8, as_int(maximum), as_int(v191));
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v183));
         }
       }
       u32 levels = join_levels;
@@ -874,13 +809,13 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq4_vq4_p16_h4(
       for (u32 level = 0; int(level) < int(join_levels); ++level) {
         if (int(level) < int(levels)) {
           u32 row_2, slot_2, cold_first_3, cold_end_2;
-          load4(row_2, slot_2, cold_first_3, cold_end_2, v28);
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v20);
           u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
-          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v28);
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v20);
           const u32 shift = level * 4;
           const u32 width = 16u << shift;
           const u32 start = (slot_2 - row_slot_2) & (0 - width);
-          const u32 v195 = row_slot_2 + start;
+          const u32 v187 = row_slot_2 + start;
           const bool root = int(row_slots_2) <= int(width);
           const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
@@ -888,139 +823,147 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq4_vq4_p16_h4(
           u32 awaited = children - 1;
           warp_barrier();
           if (lane == 0 && 0 < int(awaited)) {
-            const u32 v196 = (v195 + (1u << shift)) * heads + (v39 + imin(first_head, v40));
-            char* counter = arrivals + u64(v196) * 4;
-            const u32 v197 = atomic_add(counter, 1);
-            awaited -= v197;
+            const u32 v188 = (v187 + (1u << shift)) * heads + (v31 + imin(first_head, v32));
+            char* counter = arrivals + u64(v188) * 4;
+            const u32 v189 = atomic_add(counter, 1);
+            awaited -= v189;
             if (awaited == 0) {
               store1(counter, 0);
             }
           }
           warp_barrier();
-          const u32 v198 = shfl(awaited, 0);
-          const bool came_last = v198 == 0;
+          const u32 v190 = shfl(awaited, 0);
+          const bool came_last = v190 == 0;
           if (came_last) {
             // Join the children.
             #pragma unroll 1
             for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
-              const u32 v199 = heads_done + v33;
-              const u32 v200 = first_head + imin(v199, 3);
-              const u32 v201 = v39 + imin(v200, v40);
+              const u32 v191 = heads_done + v25;
+              const u32 v192 = first_head + imin(v191, 3);
+              const u32 v193 = v31 + imin(v192, v32);
               float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
                   total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f, total8 = 0.0f,
                   total9 = 0.0f, total10 = 0.0f, total11 = 0.0f, total12 = 0.0f, total13 = 0.0f, total14 = 0.0f,
                   total15 = 0.0f;
               #pragma unroll 1
               for (u32 batch = 0; int(batch) < int(children); batch += 3) {
-                const bool v202 = int(batch) < int(children);
-                const u32 v203 = (v195 + ((v202 ? batch : batch) << shift)) * heads + v201;
-                u32 v204, v205;
-                fresh2(v204, v205, stats + u64(v203) * 8);
-                const float v206 = v202 ? as_float(v205) : 0.0f;
+                const bool v194 = int(batch) < int(children);
+                const u32 v195 = (v187 + ((v194 ? batch : batch) << shift)) * heads + v193;
+                u32 v196, v197;
+                fresh2(v196, v197, stats + u64(v195) * 8);
+                const float v198 = v194 ? as_float(v197) : 0.0f;
                 const u32 member = thread & 7;
-                const u64 v207 = u64(member) * 16;
-                char* v208 = partials + u64(v203) * 512 + v207;
+                const u64 v199 = u64(member) * 16;
+                char* v200 = partials + u64(v195) * 512 + v199;
+                u32 v201, v202, v203, v204;
+                fresh4(v201, v202, v203, v204, v200);
+                u32 v205, v206, v207, v208;
+                fresh4<128>(v205, v206, v207, v208, v200);
                 u32 v209, v210, v211, v212;
-                fresh4(v209, v210, v211, v212, v208);
+                fresh4<256>(v209, v210, v211, v212, v200);
                 u32 v213, v214, v215, v216;
-                fresh4<128>(v213, v214, v215, v216, v208);
-                u32 v217, v218, v219, v220;
-                fresh4<256>(v217, v218, v219, v220, v208);
-                u32 v221, v222, v223, v224;
-                fresh4<384>(v221, v222, v223, v224, v208);
-                const u32 v225 = batch + 1;
-                const bool v226 = int(v225) < int(children);
-                const u32 v227 = (v195 + ((v226 ? v225 : batch) << shift)) * heads + v201;
-                u32 v228, v229;
-                fresh2(v228, v229, stats + u64(v227) * 8);
-                const float v230 = v226 ? as_float(v229) : 0.0f;
-                char* v231 = partials + u64(v227) * 512 + v207;
+                fresh4<384>(v213, v214, v215, v216, v200);
+                const u32 v217 = batch + 1;
+                const bool v218 = int(v217) < int(children);
+                const u32 v219 = (v187 + ((v218 ? v217 : batch) << shift)) * heads + v193;
+                u32 v220, v221;
+                fresh2(v220, v221, stats + u64(v219) * 8);
+                const float v222 = v218 ? as_float(v221) : 0.0f;
+                char* v223 = partials + u64(v219) * 512 + v199;
+                u32 v224, v225, v226, v227;
+                fresh4(v224, v225, v226, v227, v223);
+                u32 v228, v229, v230, v231;
+                fresh4<128>(v228, v229, v230, v231, v223);
                 u32 v232, v233, v234, v235;
-                fresh4(v232, v233, v234, v235, v231);
+                fresh4<256>(v232, v233, v234, v235, v223);
                 u32 v236, v237, v238, v239;
-                fresh4<128>(v236, v237, v238, v239, v231);
-                u32 v240, v241, v242, v243;
-                fresh4<256>(v240, v241, v242, v243, v231);
-                u32 v244, v245, v246, v247;
-                fresh4<384>(v244, v245, v246, v247, v231);
-                const u32 v248 = batch + 2;
-                const bool v249 = int(v248) < int(children);
-                const u32 v250 = (v195 + ((v249 ? v248 : batch) << shift)) * heads + v201;
-                u32 v251, v252;
-                fresh2(v251, v252, stats + u64(v250) * 8);
-                const float v253 = v249 ? as_float(v252) : 0.0f;
-                char* v254 = partials + u64(v250) * 512 + v207;
+                fresh4<384>(v236, v237, v238, v239, v223);
+                const u32 v240 = batch + 2;
+                const bool v241 = int(v240) < int(children);
+                const u32 v242 = (v187 + ((v241 ? v240 : batch) << shift)) * heads + v193;
+                u32 v243, v244;
+                fresh2(v243, v244, stats + u64(v242) * 8);
+                const float v245 = v241 ? as_float(v244) : 0.0f;
+                char* v246 = partials + u64(v242) * 512 + v199;
+                u32 v247, v248, v249, v250;
+                fresh4(v247, v248, v249, v250, v246);
+                u32 v251, v252, v253, v254;
+                fresh4<128>(v251, v252, v253, v254, v246);
                 u32 v255, v256, v257, v258;
-                fresh4(v255, v256, v257, v258, v254);
+                fresh4<256>(v255, v256, v257, v258, v246);
                 u32 v259, v260, v261, v262;
-                fresh4<128>(v259, v260, v261, v262, v254);
-                u32 v263, v264, v265, v266;
-                fresh4<256>(v263, v264, v265, v266, v254);
-                u32 v267, v268, v269, v270;
-                fresh4<384>(v267, v268, v269, v270, v254);
-                const float v271 = fmaxf(fmaxf(maximum_2, as_float(v204)), as_float(v228));
-                const float raised = fmaxf(v271, as_float(v251));
+                fresh4<384>(v259, v260, v261, v262, v246);
+                const float v263 = fmaxf(fmaxf(maximum_2, as_float(v196)), as_float(v220));
+                const float raised = fmaxf(v263, as_float(v243));
                 const float factor = ex2(maximum_2 - raised);
-                const float weight = 0.0f < v206 ? ex2(as_float(v204) - raised) : 0.0f;
-                total0 = fmaf(as_float(v209), weight, total0 * factor);
-                total1 = fmaf(as_float(v210), weight, total1 * factor);
-                total2 = fmaf(as_float(v211), weight, total2 * factor);
-                total3 = fmaf(as_float(v212), weight, total3 * factor);
-                total4 = fmaf(as_float(v213), weight, total4 * factor);
-                total5 = fmaf(as_float(v214), weight, total5 * factor);
-                total6 = fmaf(as_float(v215), weight, total6 * factor);
-                total7 = fmaf(as_float(v216), weight, total7 * factor);
-                total8 = fmaf(as_float(v217), weight, total8 * factor);
-                total9 = fmaf(as_float(v218), weight, total9 * factor);
-                total10 = fmaf(as_float(v219), weight, total10 * factor);
-                total11 = fmaf(as_float(v220), weight, total11 * factor);
-                total12 = fmaf(as_float(v221), weight, total12 * factor);
-                total13 = fmaf(as_float(v222), weight, total13 * factor);
-                total14 = fmaf(as_float(v223), weight, total14 * factor);
-                total15 = fmaf(as_float(v224), weight, total15 * factor);
-                const float weight_2 = 0.0f < v230 ? ex2(as_float(v228) - raised) : 0.0f;
-                sum_2 = fmaf(v230, weight_2, fmaf(v206, weight, sum_2 * factor));
-                const float weight_3 = 0.0f < v253 ? ex2(as_float(v251) - raised) : 0.0f;
-                sum_2 = fmaf(v253, weight_3, sum_2);
-                total0 = fmaf(as_float(v255), weight_3, fmaf(as_float(v232), weight_2, total0));
-                total1 = fmaf(as_float(v256), weight_3, fmaf(as_float(v233), weight_2, total1));
-                total2 = fmaf(as_float(v257), weight_3, fmaf(as_float(v234), weight_2, total2));
-                total3 = fmaf(as_float(v258), weight_3, fmaf(as_float(v235), weight_2, total3));
-                total4 = fmaf(as_float(v259), weight_3, fmaf(as_float(v236), weight_2, total4));
-                total5 = fmaf(as_float(v260), weight_3, fmaf(as_float(v237), weight_2, total5));
-                total6 = fmaf(as_float(v261), weight_3, fmaf(as_float(v238), weight_2, total6));
-                total7 = fmaf(as_float(v262), weight_3, fmaf(as_float(v239), weight_2, total7));
-                total8 = fmaf(as_float(v263), weight_3, fmaf(as_float(v240), weight_2, total8));
-                total9 = fmaf(as_float(v264), weight_3, fmaf(as_float(v241), weight_2, total9));
-                total10 = fmaf(as_float(v265), weight_3, fmaf(as_float(v242), weight_2, total10));
-                total11 = fmaf(as_float(v266), weight_3, fmaf(as_float(v243), weight_2, total11));
-                total12 = fmaf(as_float(v267), weight_3, fmaf(as_float(v244), weight_2, total12));
-                total13 = fmaf(as_float(v268), weight_3, fmaf(as_float(v245), weight_2, total13));
-                total14 = fmaf(as_float(v269), weight_3, fmaf(as_float(v246), weight_2, total14));
-                total15 = fmaf(as_float(v270), weight_3, fmaf(as_float(v247), weight_2, total15));
+                const float weight = 0.0f < v198 ? ex2(as_float(v196) - raised) : 0.0f;
+                total0 = fmaf(as_float(v201), weight, total0 * factor);
+                total1 = fmaf(as_float(v202), weight, total1 * factor);
+                total2 = fmaf(as_float(v203), weight, total2 * factor);
+                total3 = fmaf(as_float(v204), weight, total3 * factor);
+                total4 = fmaf(as_float(v205), weight, total4 * factor);
+                total5 = fmaf(as_float(v206), weight, total5 * factor);
+                total6 = fmaf(as_float(v207), weight, total6 * factor);
+                total7 = fmaf(as_float(v208), weight, total7 * factor);
+                total8 = fmaf(as_float(v209), weight, total8 * factor);
+                total9 = fmaf(as_float(v210), weight, total9 * factor);
+                total10 = fmaf(as_float(v211), weight, total10 * factor);
+                total11 = fmaf(as_float(v212), weight, total11 * factor);
+                total12 = fmaf(as_float(v213), weight, total12 * factor);
+                total13 = fmaf(as_float(v214), weight, total13 * factor);
+                total14 = fmaf(as_float(v215), weight, total14 * factor);
+                total15 = fmaf(as_float(v216), weight, total15 * factor);
+                const float weight_2 = 0.0f < v222 ? ex2(as_float(v220) - raised) : 0.0f;
+                sum_2 = fmaf(v222, weight_2, fmaf(v198, weight, sum_2 * factor));
+                const float weight_3 = 0.0f < v245 ? ex2(as_float(v243) - raised) : 0.0f;
+                sum_2 = fmaf(v245, weight_3, sum_2);
+                total0 = fmaf(as_float(v247), weight_3, fmaf(as_float(v224), weight_2, total0));
+                total1 = fmaf(as_float(v248), weight_3, fmaf(as_float(v225), weight_2, total1));
+                total2 = fmaf(as_float(v249), weight_3, fmaf(as_float(v226), weight_2, total2));
+                total3 = fmaf(as_float(v250), weight_3, fmaf(as_float(v227), weight_2, total3));
+                total4 = fmaf(as_float(v251), weight_3, fmaf(as_float(v228), weight_2, total4));
+                total5 = fmaf(as_float(v252), weight_3, fmaf(as_float(v229), weight_2, total5));
+                total6 = fmaf(as_float(v253), weight_3, fmaf(as_float(v230), weight_2, total6));
+                total7 = fmaf(as_float(v254), weight_3, fmaf(as_float(v231), weight_2, total7));
+                total8 = fmaf(as_float(v255), weight_3, fmaf(as_float(v232), weight_2, total8));
+                total9 = fmaf(as_float(v256), weight_3, fmaf(as_float(v233), weight_2, total9));
+                total10 = fmaf(as_float(v257), weight_3, fmaf(as_float(v234), weight_2, total10));
+                total11 = fmaf(as_float(v258), weight_3, fmaf(as_float(v235), weight_2, total11));
+                total12 = fmaf(as_float(v259), weight_3, fmaf(as_float(v236), weight_2, total12));
+                total13 = fmaf(as_float(v260), weight_3, fmaf(as_float(v237), weight_2, total13));
+                total14 = fmaf(as_float(v261), weight_3, fmaf(as_float(v238), weight_2, total14));
+                total15 = fmaf(as_float(v262), weight_3, fmaf(as_float(v239), weight_2, total15));
                 maximum_2 = raised;
               }
-              const bool v272 = int(v200) < int(group) && int(v199) < 4;
+              const bool v264 = int(v192) < int(group) && int(v191) < 4;
               if (root) {
-                const float v273 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
-                const float v274 = __fmul_rn(total0, v273);
-                const float v275 = __fmul_rn(total1, v273);
-                const float v276 = __fmul_rn(total2, v273);
-                const float v277 = __fmul_rn(total3, v273);
-                const float v278 = __fmul_rn(total4, v273);
-                const float v279 = __fmul_rn(total5, v273);
-                const float v280 = __fmul_rn(total6, v273);
-                const float v281 = __fmul_rn(total7, v273);
-                const float v282 = __fmul_rn(total8, v273);
-                const float v283 = __fmul_rn(total9, v273);
-                const float v284 = __fmul_rn(total10, v273);
-                const float v285 = __fmul_rn(total11, v273);
-                const float v286 = __fmul_rn(total12, v273);
-                const float v287 = __fmul_rn(total13, v273);
-                const float v288 = __fmul_rn(total14, v273);
-                const float v289 = __fmul_rn(total15, v273);
+                const float v265 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v266 = __fmul_rn(total0, v265);
+                const float v267 = __fmul_rn(total1, v265);
+                const float v268 = __fmul_rn(total2, v265);
+                const float v269 = __fmul_rn(total3, v265);
+                const float v270 = __fmul_rn(total4, v265);
+                const float v271 = __fmul_rn(total5, v265);
+                const float v272 = __fmul_rn(total6, v265);
+                const float v273 = __fmul_rn(total7, v265);
+                const float v274 = __fmul_rn(total8, v265);
+                const float v275 = __fmul_rn(total9, v265);
+                const float v276 = __fmul_rn(total10, v265);
+                const float v277 = __fmul_rn(total11, v265);
+                const float v278 = __fmul_rn(total12, v265);
+                const float v279 = __fmul_rn(total13, v265);
+                const float v280 = __fmul_rn(total14, v265);
+                const float v281 = __fmul_rn(total15, v265);
 
                 // Undo the rotation.
+                const float v282 = v266 + v267;
+                const float v283 = v266 - v267;
+                const float v284 = v268 + v269;
+                const float v285 = v268 - v269;
+                const float v286 = v270 + v271;
+                const float v287 = v270 - v271;
+                const float v288 = v272 + v273;
+                const float v289 = v272 - v273;
                 const float v290 = v274 + v275;
                 const float v291 = v274 - v275;
                 const float v292 = v276 + v277;
@@ -1029,14 +972,14 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq4_vq4_p16_h4(
                 const float v295 = v278 - v279;
                 const float v296 = v280 + v281;
                 const float v297 = v280 - v281;
-                const float v298 = v282 + v283;
-                const float v299 = v282 - v283;
-                const float v300 = v284 + v285;
-                const float v301 = v284 - v285;
-                const float v302 = v286 + v287;
-                const float v303 = v286 - v287;
-                const float v304 = v288 + v289;
-                const float v305 = v288 - v289;
+                const float v298 = v282 + v284;
+                const float v299 = v282 - v284;
+                const float v300 = v283 + v285;
+                const float v301 = v283 - v285;
+                const float v302 = v286 + v288;
+                const float v303 = v286 - v288;
+                const float v304 = v287 + v289;
+                const float v305 = v287 - v289;
                 const float v306 = v290 + v292;
                 const float v307 = v290 - v292;
                 const float v308 = v291 + v293;
@@ -1045,14 +988,14 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq4_vq4_p16_h4(
                 const float v311 = v294 - v296;
                 const float v312 = v295 + v297;
                 const float v313 = v295 - v297;
-                const float v314 = v298 + v300;
-                const float v315 = v298 - v300;
-                const float v316 = v299 + v301;
-                const float v317 = v299 - v301;
-                const float v318 = v302 + v304;
-                const float v319 = v302 - v304;
-                const float v320 = v303 + v305;
-                const float v321 = v303 - v305;
+                const float v314 = v298 + v302;
+                const float v315 = v298 - v302;
+                const float v316 = v300 + v304;
+                const float v317 = v300 - v304;
+                const float v318 = v299 + v303;
+                const float v319 = v299 - v303;
+                const float v320 = v301 + v305;
+                const float v321 = v301 - v305;
                 const float v322 = v306 + v310;
                 const float v323 = v306 - v310;
                 const float v324 = v308 + v312;
@@ -1061,32 +1004,32 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq4_vq4_p16_h4(
                 const float v327 = v307 - v311;
                 const float v328 = v309 + v313;
                 const float v329 = v309 - v313;
-                const float v330 = v314 + v318;
-                const float v331 = v314 - v318;
-                const float v332 = v316 + v320;
-                const float v333 = v316 - v320;
-                const float v334 = v315 + v319;
-                const float v335 = v315 - v319;
-                const float v336 = v317 + v321;
-                const float v337 = v317 - v321;
-                const float v338 = v322 + v330;
-                const float v339 = v322 - v330;
-                const float v340 = v324 + v332;
-                const float v341 = v324 - v332;
-                const float v342 = v326 + v334;
-                const float v343 = v326 - v334;
-                const float v344 = v328 + v336;
-                const float v345 = v328 - v336;
-                const float v346 = v323 + v331;
-                const float v347 = v323 - v331;
-                const float v348 = v325 + v333;
-                const float v349 = v325 - v333;
-                const float v350 = v327 + v335;
-                const float v351 = v327 - v335;
-                const float v352 = v329 + v337;
-                const float v353 = v329 - v337;
+                const float v330 = v314 + v322;
+                const float v331 = v314 - v322;
+                const float v332 = v316 + v324;
+                const float v333 = v316 - v324;
+                const float v334 = v318 + v326;
+                const float v335 = v318 - v326;
+                const float v336 = v320 + v328;
+                const float v337 = v320 - v328;
+                const float v338 = v315 + v323;
+                const float v339 = v315 - v323;
+                const float v340 = v317 + v325;
+                const float v341 = v317 - v325;
+                const float v342 = v319 + v327;
+                const float v343 = v319 - v327;
+                const float v344 = v321 + v329;
+                const float v345 = v321 - v329;
                 const u32 member = thread & 7;
                 const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
+                const u32 v346 = shfl_xor(as_int(v330), 1);
+                const float v347 = fmaf(v330, sign, as_float(v346));
+                const u32 v348 = shfl_xor(as_int(v332), 1);
+                const float v349 = fmaf(v332, sign, as_float(v348));
+                const u32 v350 = shfl_xor(as_int(v334), 1);
+                const float v351 = fmaf(v334, sign, as_float(v350));
+                const u32 v352 = shfl_xor(as_int(v336), 1);
+                const float v353 = fmaf(v336, sign, as_float(v352));
                 const u32 v354 = shfl_xor(as_int(v338), 1);
                 const float v355 = fmaf(v338, sign, as_float(v354));
                 const u32 v356 = shfl_xor(as_int(v340), 1);
@@ -1095,14 +1038,14 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq4_vq4_p16_h4(
                 const float v359 = fmaf(v342, sign, as_float(v358));
                 const u32 v360 = shfl_xor(as_int(v344), 1);
                 const float v361 = fmaf(v344, sign, as_float(v360));
-                const u32 v362 = shfl_xor(as_int(v346), 1);
-                const float v363 = fmaf(v346, sign, as_float(v362));
-                const u32 v364 = shfl_xor(as_int(v348), 1);
-                const float v365 = fmaf(v348, sign, as_float(v364));
-                const u32 v366 = shfl_xor(as_int(v350), 1);
-                const float v367 = fmaf(v350, sign, as_float(v366));
-                const u32 v368 = shfl_xor(as_int(v352), 1);
-                const float v369 = fmaf(v352, sign, as_float(v368));
+                const u32 v362 = shfl_xor(as_int(v331), 1);
+                const float v363 = fmaf(v331, sign, as_float(v362));
+                const u32 v364 = shfl_xor(as_int(v333), 1);
+                const float v365 = fmaf(v333, sign, as_float(v364));
+                const u32 v366 = shfl_xor(as_int(v335), 1);
+                const float v367 = fmaf(v335, sign, as_float(v366));
+                const u32 v368 = shfl_xor(as_int(v337), 1);
+                const float v369 = fmaf(v337, sign, as_float(v368));
                 const u32 v370 = shfl_xor(as_int(v339), 1);
                 const float v371 = fmaf(v339, sign, as_float(v370));
                 const u32 v372 = shfl_xor(as_int(v341), 1);
@@ -1111,15 +1054,15 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq4_vq4_p16_h4(
                 const float v375 = fmaf(v343, sign, as_float(v374));
                 const u32 v376 = shfl_xor(as_int(v345), 1);
                 const float v377 = fmaf(v345, sign, as_float(v376));
-                const u32 v378 = shfl_xor(as_int(v347), 1);
-                const float v379 = fmaf(v347, sign, as_float(v378));
-                const u32 v380 = shfl_xor(as_int(v349), 1);
-                const float v381 = fmaf(v349, sign, as_float(v380));
-                const u32 v382 = shfl_xor(as_int(v351), 1);
-                const float v383 = fmaf(v351, sign, as_float(v382));
-                const u32 v384 = shfl_xor(as_int(v353), 1);
-                const float v385 = fmaf(v353, sign, as_float(v384));
                 const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
+                const u32 v378 = shfl_xor(as_int(v347), 2);
+                const float v379 = fmaf(v347, sign_2, as_float(v378));
+                const u32 v380 = shfl_xor(as_int(v349), 2);
+                const float v381 = fmaf(v349, sign_2, as_float(v380));
+                const u32 v382 = shfl_xor(as_int(v351), 2);
+                const float v383 = fmaf(v351, sign_2, as_float(v382));
+                const u32 v384 = shfl_xor(as_int(v353), 2);
+                const float v385 = fmaf(v353, sign_2, as_float(v384));
                 const u32 v386 = shfl_xor(as_int(v355), 2);
                 const float v387 = fmaf(v355, sign_2, as_float(v386));
                 const u32 v388 = shfl_xor(as_int(v357), 2);
@@ -1144,69 +1087,61 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq4_vq4_p16_h4(
                 const float v407 = fmaf(v375, sign_2, as_float(v406));
                 const u32 v408 = shfl_xor(as_int(v377), 2);
                 const float v409 = fmaf(v377, sign_2, as_float(v408));
-                const u32 v410 = shfl_xor(as_int(v379), 2);
-                const float v411 = fmaf(v379, sign_2, as_float(v410));
-                const u32 v412 = shfl_xor(as_int(v381), 2);
-                const float v413 = fmaf(v381, sign_2, as_float(v412));
-                const u32 v414 = shfl_xor(as_int(v383), 2);
-                const float v415 = fmaf(v383, sign_2, as_float(v414));
-                const u32 v416 = shfl_xor(as_int(v385), 2);
-                const float v417 = fmaf(v385, sign_2, as_float(v416));
                 const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
-                const u32 v418 = shfl_xor(as_int(v387), 4);
-                const u32 v419 = shfl_xor(as_int(v389), 4);
-                const u32 v420 = shfl_xor(as_int(v391), 4);
-                const u32 v421 = shfl_xor(as_int(v393), 4);
-                const u32 v422 = shfl_xor(as_int(v395), 4);
-                const u32 v423 = shfl_xor(as_int(v397), 4);
-                const u32 v424 = shfl_xor(as_int(v399), 4);
-                const u32 v425 = shfl_xor(as_int(v401), 4);
-                const u32 v426 = shfl_xor(as_int(v403), 4);
-                const u32 v427 = shfl_xor(as_int(v405), 4);
-                const u32 v428 = shfl_xor(as_int(v407), 4);
-                const u32 v429 = shfl_xor(as_int(v409), 4);
-                const u32 v430 = shfl_xor(as_int(v411), 4);
-                const u32 v431 = shfl_xor(as_int(v413), 4);
-                const u32 v432 = shfl_xor(as_int(v415), 4);
-                const u32 v433 = shfl_xor(as_int(v417), 4);
-                const u32 v434 = as_int(fmaf(v387, sign_3, as_float(v418))) ^ ((73u >> member) << 31);
-                const u32 v435 = as_int(fmaf(v389, sign_3, as_float(v419))) ^ ((16u >> member) << 31);
-                const u32 v436 = as_int(fmaf(v391, sign_3, as_float(v420))) ^ ((14u >> member) << 31);
-                const u32 v437 = as_int(fmaf(v393, sign_3, as_float(v421))) ^ ((198u >> member) << 31);
-                const u32 v438 = as_int(fmaf(v395, sign_3, as_float(v422))) ^ ((196u >> member) << 31);
-                const u32 v439 = as_int(fmaf(v397, sign_3, as_float(v423))) ^ ((26u >> member) << 31);
-                const u32 v440 = as_int(fmaf(v399, sign_3, as_float(v424))) ^ ((7u >> member) << 31);
-                const u32 v441 = as_int(fmaf(v401, sign_3, as_float(v425))) ^ ((151u >> member) << 31);
-                const u32 v442 = as_int(fmaf(v403, sign_3, as_float(v426))) ^ ((65u >> member) << 31);
-                const u32 v443 = as_int(fmaf(v405, sign_3, as_float(v427))) ^ ((155u >> member) << 31);
-                const u32 v444 = as_int(fmaf(v407, sign_3, as_float(v428))) ^ ((223u >> member) << 31);
-                const u32 v445 = as_int(fmaf(v409, sign_3, as_float(v429))) ^ ((60u >> member) << 31);
-                const u32 v446 = as_int(fmaf(v411, sign_3, as_float(v430))) ^ ((149u >> member) << 31);
-                const u32 v447 = as_int(fmaf(v413, sign_3, as_float(v431))) ^ ((242u >> member) << 31);
-                const u32 v448 = as_int(fmaf(v415, sign_3, as_float(v432))) ^ ((100u >> member) << 31);
-                const u32 v449 = as_int(fmaf(v417, sign_3, as_float(v433))) ^ ((254u >> member) << 31);
-                if (v272) {
-                  char* v450 = out + u64(row_2) * out_row_bytes + u64(v201) * 256 + u64(member) * 8;
-                  store2(v450, pack_bf16(as_float(v434), as_float(v435)), pack_bf16(as_float(v436), as_float(v437)));
-                  store2<64>(v450, pack_bf16(as_float(v438), as_float(v439)),
+                const u32 v410 = shfl_xor(as_int(v379), 4);
+                const u32 v411 = shfl_xor(as_int(v381), 4);
+                const u32 v412 = shfl_xor(as_int(v383), 4);
+                const u32 v413 = shfl_xor(as_int(v385), 4);
+                const u32 v414 = shfl_xor(as_int(v387), 4);
+                const u32 v415 = shfl_xor(as_int(v389), 4);
+                const u32 v416 = shfl_xor(as_int(v391), 4);
+                const u32 v417 = shfl_xor(as_int(v393), 4);
+                const u32 v418 = shfl_xor(as_int(v395), 4);
+                const u32 v419 = shfl_xor(as_int(v397), 4);
+                const u32 v420 = shfl_xor(as_int(v399), 4);
+                const u32 v421 = shfl_xor(as_int(v401), 4);
+                const u32 v422 = shfl_xor(as_int(v403), 4);
+                const u32 v423 = shfl_xor(as_int(v405), 4);
+                const u32 v424 = shfl_xor(as_int(v407), 4);
+                const u32 v425 = shfl_xor(as_int(v409), 4);
+                const u32 v426 = as_int(fmaf(v379, sign_3, as_float(v410))) ^ ((73u >> member) << 31);
+                const u32 v427 = as_int(fmaf(v381, sign_3, as_float(v411))) ^ ((16u >> member) << 31);
+                const u32 v428 = as_int(fmaf(v383, sign_3, as_float(v412))) ^ ((14u >> member) << 31);
+                const u32 v429 = as_int(fmaf(v385, sign_3, as_float(v413))) ^ ((198u >> member) << 31);
+                const u32 v430 = as_int(fmaf(v387, sign_3, as_float(v414))) ^ ((196u >> member) << 31);
+                const u32 v431 = as_int(fmaf(v389, sign_3, as_float(v415))) ^ ((26u >> member) << 31);
+                const u32 v432 = as_int(fmaf(v391, sign_3, as_float(v416))) ^ ((7u >> member) << 31);
+                const u32 v433 = as_int(fmaf(v393, sign_3, as_float(v417))) ^ ((151u >> member) << 31);
+                const u32 v434 = as_int(fmaf(v395, sign_3, as_float(v418))) ^ ((65u >> member) << 31);
+                const u32 v435 = as_int(fmaf(v397, sign_3, as_float(v419))) ^ ((155u >> member) << 31);
+                const u32 v436 = as_int(fmaf(v399, sign_3, as_float(v420))) ^ ((223u >> member) << 31);
+                const u32 v437 = as_int(fmaf(v401, sign_3, as_float(v421))) ^ ((60u >> member) << 31);
+                const u32 v438 = as_int(fmaf(v403, sign_3, as_float(v422))) ^ ((149u >> member) << 31);
+                const u32 v439 = as_int(fmaf(v405, sign_3, as_float(v423))) ^ ((242u >> member) << 31);
+                const u32 v440 = as_int(fmaf(v407, sign_3, as_float(v424))) ^ ((100u >> member) << 31);
+                const u32 v441 = as_int(fmaf(v409, sign_3, as_float(v425))) ^ ((254u >> member) << 31);
+                if (v264) {
+                  char* v442 = out + u64(row_2) * out_row_bytes + u64(v193) * 256 + u64(member) * 8;
+                  store2(v442, pack_bf16(as_float(v426), as_float(v427)), pack_bf16(as_float(v428), as_float(v429)));
+                  store2<64>(v442, pack_bf16(as_float(v430), as_float(v431)),
+                      pack_bf16(as_float(v432), as_float(v433)));
+                  store2<128>(v442, pack_bf16(as_float(v434), as_float(v435)),
+                      pack_bf16(as_float(v436), as_float(v437)));
+                  store2<192>(v442, pack_bf16(as_float(v438), as_float(v439)),
                       pack_bf16(as_float(v440), as_float(v441)));
-                  store2<128>(v450, pack_bf16(as_float(v442), as_float(v443)),
-                      pack_bf16(as_float(v444), as_float(v445)));
-                  store2<192>(v450, pack_bf16(as_float(v446), as_float(v447)),
-                      pack_bf16(as_float(v448), as_float(v449)));
                 }
               } else {
                 warp_barrier();
-                if (v272) {
-                  const u32 v451 = (v195 + (0u << shift)) * heads + v201;
+                if (v264) {
+                  const u32 v443 = (v187 + (0u << shift)) * heads + v193;
                   const u32 member = thread & 7;
-                  char* v452 = partials + u64(v451) * 512 + u64(member) * 16;
-                  store4(v452, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
-                  store4<128>(v452, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
-                  store4<256>(v452, as_int(total8), as_int(total9), as_int(total10), as_int(total11));
-                  store4<384>(v452, as_int(total12), as_int(total13), as_int(total14), as_int(total15));
+                  char* v444 = partials + u64(v443) * 512 + u64(member) * 16;
+                  store4(v444, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v444, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  store4<256>(v444, as_int(total8), as_int(total9), as_int(total10), as_int(total11));
+                  store4<384>(v444, as_int(total12), as_int(total13), as_int(total14), as_int(total15));
                   if (member == 0) {
-                    store2(stats + u64(v451) * 8, as_int(maximum_2), as_int(sum_2));
+                    store2(stats + u64(v443) * 8, as_int(maximum_2), as_int(sum_2));
                   }
                 }
               }

@@ -171,121 +171,64 @@ KERF_OP void admit_next() {
   #endif
 }
 
-static __device__ const __align__(16) u32 codebooks_table[1024] = {
-  0xa478c2b0, 0xa478c2b0, 0xbc8fc056, 0xbc8fc056, 0xbc00c270, 0xbc00c270, 0xbf80c04e, 0xbf80c04e, 0x3af0c230,
-  0x3af0c230, 0x3f5ec046, 0x3f5ec046, 0x3f48c1b8, 0x3f48c1b8, 0x3fe9c037, 0x3fe9c037, 0xbf58c178, 0xbf58c178,
-  0xbfebc02f, 0xbfebc02f, 0xb738c170, 0xb738c170, 0xbee7c02e, 0xbee7c02e, 0x31b0c160, 0x31b0c160, 0x3e36c02c,
-  0x3e36c02c, 0xbc38c110, 0xbc38c110, 0xbf87c022, 0xbf87c022, 0x3958c0f0, 0x3958c0f0, 0x3f2bc01e, 0x3f2bc01e,
-  0x3d18c0e0, 0x3d18c0e0, 0x3fa3c01c, 0x3fa3c01c, 0xb1b0c098, 0xb1b0c098, 0xbe36c013, 0xbe36c013, 0xb950c070,
-  0xb950c070, 0xbf2ac00e, 0xbf2ac00e, 0x3458c068, 0x3458c068, 0x3e8bc00d, 0x3e8bc00d, 0xbde8c060, 0xbde8c060,
-  0xbfbdc00c, 0xbfbdc00c, 0x4110c050, 0x4110c050, 0x4022c00a, 0x4022c00a, 0xc118c048, 0xc118c048, 0xc023c009,
-  0xc023c009, 0x3ba0c030, 0x3ba0c030, 0x3f74c006, 0x3f74c006, 0x3f28c028, 0x3f28c028, 0x3fe5c005, 0x3fe5c005,
-  0xbc40bff0, 0xbc40bff0, 0xbf88bffe, 0xbf88bffe, 0x38d0bfd8, 0x38d0bfd8, 0x3f1abffb, 0x3f1abffb, 0xb680bfc0,
-  0xb680bfc0, 0xbed0bff8, 0xbed0bff8, 0xa0e0bfb8, 0xa0e0bfb8, 0xbc1cbff7, 0xbc1cbff7, 0xbfb0bf98, 0xbfb0bf98,
-  0xbff6bff3, 0xbff6bff3, 0x3d48bf88, 0x3d48bf88, 0x3fa9bff1, 0x3fa9bff1, 0xb9f8bf20, 0xb9f8bf20, 0xbf3fbfe4,
-  0xbf3fbfe4, 0x34e0bf18, 0x34e0bf18, 0x3e9cbfe3, 0x3e9cbfe3, 0xbdb8bee0, 0xbdb8bee0, 0xbfb7bfdc, 0xbfb7bfdc,
-  0x3b70bed8, 0x3b70bed8, 0x3f6ebfdb, 0x3f6ebfdb, 0xb300beb8, 0xb300beb8, 0xbe60bfd7, 0xbe60bfd7, 0x38c8be60,
-  0x38c8be60, 0x3f19bfcc, 0x3f19bfcc, 0x4050be58, 0x4050be58, 0x400abfcb, 0x400abfcb, 0xbc40be50, 0xbc40be50,
-  0xbf88bfca, 0xbf88bfca, 0x2a78be48, 0x2a78be48, 0x3d4fbfc9, 0x3d4fbfc9, 0x3e80be48, 0x3e80be48, 0x3fd0bfc9,
-  0x3fd0bfc9, 0xb7e8be40, 0xb7e8be40, 0xbefdbfc8, 0xbefdbfc8, 0x3ce0bde8, 0x3ce0bde8, 0x3f9cbfbd, 0x3f9cbfbd,
-  0xc098bdc0, 0xc098bdc0, 0xc013bfb8, 0xc013bfb8, 0x3500bdc0, 0x3500bdc0, 0x3ea0bfb8, 0x3ea0bfb8, 0xbf18bdb8,
-  0xbf18bdb8, 0xbfe3bfb7, 0xbfe3bfb7, 0xba18bda0, 0xba18bda0, 0xbf43bfb4, 0xbf43bfb4, 0xb328bd90, 0xb328bd90,
-  0xbe65bfb2, 0xbe65bfb2, 0x3af0bd80, 0x3af0bd80, 0x3f5ebfb0, 0x3f5ebfb0, 0xc220bd70, 0xc220bd70, 0xc044bfae,
-  0xc044bfae, 0x41d0bd68, 0x41d0bd68, 0x403abfad, 0x403abfad, 0xbd70bd58, 0xbd70bd58, 0xbfaebfab, 0xbfaebfab,
-  0x3880bd20, 0x3880bd20, 0x3f10bfa4, 0x3f10bfa4, 0x28a0bd18, 0x28a0bd18, 0x3d14bfa3, 0x3d14bfa3, 0xb7b8bd00,
-  0xb7b8bd00, 0xbef7bfa0, 0xbef7bfa0, 0xbc10bce8, 0xbc10bce8, 0xbf82bf9d, 0xbf82bf9d, 0x3f50bcd8, 0x3f50bcd8,
-  0x3feabf9b, 0x3feabf9b, 0x3dc0bcc0, 0x3dc0bcc0, 0x3fb8bf98, 0x3fb8bf98, 0x3478bc98, 0x3478bc98, 0x3e8fbf93,
-  0x3e8fbf93, 0x3c60bc90, 0x3c60bc90, 0x3f8cbf92, 0x3f8cbf92, 0xb318bc78, 0xb318bc78, 0xbe63bf8f, 0xbe63bf8f,
-  0xb9c8bc60, 0xb9c8bc60, 0xbf39bf8c, 0xbf39bf8c, 0x3a58bc58, 0x3a58bc58, 0x3f4bbf8b, 0x3f4bbf8b, 0x40a0bc48,
-  0x40a0bc48, 0x4014bf89, 0x4014bf89, 0xbe78bc40, 0xbe78bc40, 0xbfcfbf88, 0xbfcfbf88, 0xc000bc28, 0xc000bc28,
-  0xc000bf85, 0xc000bf85, 0xbcf8bc10, 0xbcf8bc10, 0xbf9fbf82, 0xbf9fbf82, 0x3810bc10, 0x3810bc10, 0x3f02bf82,
-  0x3f02bf82, 0x2548bc08, 0x2548bc08, 0x3ca9bf81, 0x3ca9bf81, 0xb750bbc8, 0xb750bbc8, 0xbeeabf79, 0xbeeabf79,
-  0xbb90bb60, 0xbb90bb60, 0xbf72bf6c, 0xbf72bf6c, 0xc120bb40, 0xc120bb40, 0xc024bf68, 0xc024bf68, 0x33d0bb18,
-  0x33d0bb18, 0x3e7abf63, 0x3e7abf63, 0x3e58baf8, 0x3e58baf8, 0x3fcbbf5f, 0x3fcbbf5f, 0x3d10baf0, 0x3d10baf0,
-  0x3fa2bf5e, 0x3fa2bf5e, 0xb298bad8, 0xb298bad8, 0xbe53bf5b, 0xbe53bf5b, 0x3bd0bad0, 0x3bd0bad0, 0x3f7abf5a,
-  0x3f7abf5a, 0x3fc0bac8, 0x3fc0bac8, 0x3ff8bf59, 0x3ff8bf59, 0x39a0ba90, 0x39a0ba90, 0x3f34bf52, 0x3f34bf52,
-  0xb968ba80, 0xb968ba80, 0xbf2dbf50, 0xbf2dbf50, 0xbdd0ba58, 0xbdd0ba58, 0xbfbabf4b, 0xbfbabf4b, 0x3738ba38,
-  0x3738ba38, 0x3ee7bf47, 0x3ee7bf47, 0x2818b9f8, 0x2818b9f8, 0x3d03bf3f, 0x3d03bf3f, 0xbca0b9c8, 0xbca0b9c8,
-  0xbf94bf39, 0xbf94bf39, 0xb6d8b9b0, 0xb6d8b9b0, 0xbedbbf36, 0xbedbbf36, 0xbf08b960, 0xbf08b960, 0xbfe1bf2c,
-  0xbfe1bf2c, 0xc050b950, 0xc050b950, 0xc00abf2a, 0xc00abf2a, 0x4140b928, 0x4140b928, 0x4028bf25, 0x4028bf25,
-  0xbb10b918, 0xbb10b918, 0xbf62bf23, 0xbf62bf23, 0x3458b900, 0x3458b900, 0x3e8bbf20, 0x3e8bbf20, 0xb248b8e0,
-  0xb248b8e0, 0xbe49bf1c, 0xbe49bf1c, 0x3ab8b8c0, 0x3ab8b8c0, 0x3f57bf18, 0x3f57bf18, 0x3c78b8c0, 0x3c78b8c0,
-  0x3f8fbf18, 0x3f8fbf18, 0x3898b8b0, 0x3898b8b0, 0x3f13bf16, 0x3f13bf16, 0x3da8b8a0, 0x3da8b8a0, 0x3fb5bf14,
-  0x3fb5bf14, 0xb908b860, 0xb908b860, 0xbf21bf0c, 0xbf21bf0c, 0x3ef8b850, 0x3ef8b850, 0x3fdfbf0a, 0x3fdfbf0a,
-  0x4050b850, 0x4050b850, 0x400abf0a, 0x400abf0a, 0xbd98b828, 0xbd98b828, 0xbfb3bf05, 0xbfb3bf05, 0x42b8b820,
-  0x42b8b820, 0x4057bf04, 0x4057bf04, 0x2540b818, 0x2540b818, 0x3ca8bf03, 0x3ca8bf03, 0xb648b748, 0xb648b748,
-  0xbec9bee9, 0xbec9bee9, 0xc270b740, 0xc270b740, 0xc04ebee8, 0xc04ebee8, 0xbc60b738, 0xbc60b738, 0xbf8cbee7,
-  0xbf8cbee7, 0x32d8b690, 0x32d8b690, 0x3e5bbed2, 0x3e5bbed2, 0x36f8b680, 0x36f8b680, 0x3edfbed0, 0x3edfbed0,
-  0xba90b608, 0xba90b608, 0xbf52bec1, 0xbf52bec1, 0x3988b5f8, 0x3988b5f8, 0x3f31bebf, 0x3f31bebf, 0xb168b5c8,
-  0xb168b5c8, 0xbe2dbeb9, 0xbe2dbeb9, 0xc108b5b8, 0xc108b5b8, 0xc021beb7, 0xc021beb7, 0x3ba0b5a8, 0x3ba0b5a8,
-  0x3f74beb5, 0x3f74beb5, 0xbe98b560, 0xbe98b560, 0xbfd3beac, 0xbfd3beac, 0xc000b548, 0xc000b548, 0xc000bea9,
-  0xc000bea9, 0x3ce8b540, 0x3ce8b540, 0x3f9dbea8, 0x3f9dbea8, 0xb8a0b4a8, 0xb8a0b4a8, 0xbf14be95, 0xbf14be95,
-  0x3e28b470, 0x3e28b470, 0x3fc5be8e, 0x3fc5be8e, 0x29c8b440, 0x29c8b440, 0x3d39be88, 0x3d39be88, 0xbd38b430,
-  0xbd38b430, 0xbfa7be86, 0xbfa7be86, 0x3f90b2f0, 0x3f90b2f0, 0x3ff2be5e, 0x3ff2be5e, 0xb590b288, 0xb590b288,
-  0xbeb2be51, 0xbeb2be51, 0x3498b278, 0x3498b278, 0x3e93be4f, 0x3e93be4f, 0xbc08b268, 0xbc08b268, 0xbf81be4d,
-  0xbf81be4d, 0x3838b1c0, 0x3838b1c0, 0x3f07be38, 0x3f07be38, 0x4098b0d0, 0x4098b0d0, 0x4013be1a, 0x4013be1a,
-  0x3a40b090, 0x3a40b090, 0x3f48be12, 0x3f48be12, 0xba10afc0, 0xba10afc0, 0xbf42bdf8, 0xbf42bdf8, 0xaff8af68,
-  0xaff8af68, 0xbdffbded, 0xbdffbded, 0x3c30aec8, 0x3c30aec8, 0x3f86bdd9, 0x3f86bdd9, 0x4188ad78, 0x4188ad78,
-  0x4031bdaf, 0x4031bdaf, 0x3d50ab80, 0x3d50ab80, 0x3faabd70, 0x3faabd70, 0xbe10ab20, 0xbe10ab20, 0xbfc2bd64,
-  0xbfc2bd64, 0x2f20a9c8, 0x2f20a9c8, 0x3de4bd39, 0x3de4bd39, 0xb828a8f0, 0xb828a8f0, 0xbf05bd1e, 0xbf05bd1e,
-  0xbcd0a450, 0xbcd0a450, 0xbf9abc8a, 0xbf9abc8a, 0xbf589fa8, 0xbf589fa8, 0xbfebbbf5, 0xbfebbbf5, 0xc0781f10,
-  0xc0781f10, 0xc00f3be2, 0xc00f3be2, 0x35b820c8, 0x35b820c8, 0x3eb73c19, 0x3eb73c19, 0x3ea02750, 0x3ea02750,
-  0x3fd43cea, 0x3fd43cea, 0xb4b02968, 0xb4b02968, 0xbe963d2d, 0xbe963d2d, 0x38d82a10, 0x38d82a10, 0x3f1b3d42,
-  0x3f1b3d42, 0xbb802b38, 0xbb802b38, 0xbf703d67, 0xbf703d67, 0x3ae02e18, 0x3ae02e18, 0x3f5c3dc3, 0x3f5c3dc3,
-  0xabe82f68, 0xabe82f68, 0xbd7d3ded, 0xbd7d3ded, 0xc1903028, 0xc1903028, 0xc0323e05, 0xc0323e05, 0xb9983040,
-  0xb9983040, 0xbf333e08, 0xbf333e08, 0x3c8030c8, 0x3c8030c8, 0x3f903e19, 0x3f903e19, 0x400830e0, 0x400830e0,
-  0x40013e1c, 0x40013e1c, 0x31a03190, 0x31a03190, 0x3e343e32, 0x3e343e32, 0xbd8831c8, 0xbd8831c8, 0xbfb13e39,
-  0xbfb13e39, 0xb76832b0, 0xb76832b0, 0xbeed3e56, 0xbeed3e56, 0x3da832e8, 0x3da832e8, 0x3fb53e5d, 0x3fb53e5d,
-  0x36c03348, 0x36c03348, 0x3ed83e69, 0x3ed83e69, 0xbc8833f0, 0xbc8833f0, 0xbf913e7e, 0xbf913e7e, 0xbea03478,
-  0xbea03478, 0xbfd43e8f, 0xbfd43e8f, 0x39603478, 0x39603478, 0x3f2c3e8f, 0x3f2c3e8f, 0xb3683488, 0xb3683488,
-  0xbe6d3e91, 0xbe6d3e91, 0xbb103500, 0xbb103500, 0xbf623ea0, 0xbf623ea0, 0x40e03538, 0x40e03538, 0x401c3ea7,
-  0x401c3ea7, 0x14583588, 0x14583588, 0x3a8b3eb1, 0x3a8b3eb1, 0x3b683588, 0x3b683588, 0x3f6d3eb1, 0x3f6d3eb1,
-  0xbfe035b8, 0xbfe035b8, 0xbffc3eb7, 0xbffc3eb7, 0x3ef035d0, 0x3ef035d0, 0x3fde3eba, 0x3fde3eba, 0xb9203620,
-  0xb9203620, 0xbf243ec4, 0xbf243ec4, 0x33a03650, 0x33a03650, 0x3e743eca, 0x3e743eca, 0xc0c83678, 0xc0c83678,
-  0xc0193ecf, 0xc0193ecf, 0x3cc036b8, 0x3cc036b8, 0x3f983ed7, 0x3f983ed7, 0x37d03740, 0x37d03740, 0x3efa3ee8,
-  0x3efa3ee8, 0xbd983748, 0xbd983748, 0xbfb33ee9, 0xbfb33ee9, 0xb6703748, 0xb6703748, 0xbece3ee9, 0xbece3ee9,
-  0x42503750, 0x42503750, 0x404a3eea, 0x404a3eea, 0xbc703800, 0xbc703800, 0xbf8e3f00, 0xbf8e3f00, 0x3dd83800,
-  0x3dd83800, 0x3fbb3f00, 0x3fbb3f00, 0xb1783830, 0xb1783830, 0xbe2f3f06, 0xbe2f3f06, 0x39f03838, 0x39f03838,
-  0x3f3e3f07, 0x3f3e3f07, 0xbab03880, 0xbab03880, 0xbf563f10, 0xbf563f10, 0x40183898, 0x40183898, 0x40033f13,
-  0x40033f13, 0x2bd038a8, 0x2bd038a8, 0x3d7a3f15, 0x3d7a3f15, 0xc2b838e8, 0xc2b838e8, 0xc0573f1d, 0xc0573f1d,
-  0x34c838f0, 0x34c838f0, 0x3e993f1e, 0x3e993f1e, 0x3bf838f0, 0x3bf838f0, 0x3f7f3f1e, 0x3f7f3f1e, 0xb8a03910,
-  0xb8a03910, 0xbf143f22, 0xbf143f22, 0xbec83920, 0xbec83920, 0xbfd93f24, 0xbfd93f24, 0x38683988, 0x38683988,
-  0x3f0d3f31, 0x3f0d3f31, 0xb58039b0, 0xb58039b0, 0xbeb03f36, 0xbeb03f36, 0x3d2039b0, 0x3d2039b0, 0x3fa43f36,
-  0x3fa43f36, 0xbd6839d8, 0xbd6839d8, 0xbfad3f3b, 0xbfad3f3b, 0xc04039e0, 0xc04039e0, 0xc0083f3c, 0xc0083f3c,
-  0x3ea839e8, 0x3ea839e8, 0x3fd53f3d, 0x3fd53f3d, 0xbc303a00, 0xbc303a00, 0xbf863f40, 0xbf863f40, 0xaee83a38,
-  0xaee83a38, 0xbddd3f47, 0xbddd3f47, 0x3a503a60, 0x3a503a60, 0x3f4a3f4c, 0x3f4a3f4c, 0xba183a80, 0xba183a80,
-  0xbf433f50, 0xbf433f50, 0x41003a90, 0x41003a90, 0x40203f52, 0x40203f52, 0x30083aa0, 0x30083aa0, 0x3e013f54,
-  0x3e013f54, 0xc1503ac8, 0xc1503ac8, 0xc02a3f59, 0xc02a3f59, 0x35b83ac8, 0x35b83ac8, 0x3eb73f59, 0x3eb73f59,
-  0xb8203b40, 0xb8203b40, 0xbf043f68, 0xbf043f68, 0x3c303b40, 0x3c303b40, 0x3f863f68, 0x3f863f68, 0x38803bb8,
-  0x38803bb8, 0x3f103f77, 0x3f103f77, 0xb4503be0, 0xb4503be0, 0xbe8a3f7c, 0xbe8a3f7c, 0x40103be0, 0x40103be0,
-  0x40023f7c, 0x40023f7c, 0xbf783be8, 0xbf783be8, 0xbfef3f7d, 0xbfef3f7d, 0xbb983bf0, 0xbb983bf0, 0xbf733f7e,
-  0xbf733f7e, 0x3d683bf0, 0x3d683bf0, 0x3fad3f7e, 0x3fad3f7e, 0xbe283c00, 0xbe283c00, 0xbfc53f80, 0xbfc53f80,
-  0xbce83c10, 0xbce83c10, 0xbf9d3f82, 0xbf9d3f82, 0xa2c83c28, 0xa2c83c28, 0xbc593f85, 0xbc593f85, 0x34483c50,
-  0x34483c50, 0x3e893f8a, 0x3e893f8a, 0x3ea83c50, 0x3ea83c50, 0x3fd53f8a, 0x3fd53f8a, 0x3a883c58, 0x3a883c58,
-  0x3f513f8b, 0x3f513f8b, 0xb9c03c68, 0xb9c03c68, 0xbf383f8d, 0xbf383f8d, 0xb7903cc8, 0xb7903cc8, 0xbef23f99,
-  0xbef23f99, 0x3c583ce0, 0x3c583ce0, 0x3f8b3f9c, 0x3f8b3f9c, 0x38683ce8, 0x38683ce8, 0x3f0d3f9d, 0x3f0d3f9d,
-  0xc0803d00, 0xc0803d00, 0xc0103fa0, 0xc0103fa0, 0xbc103d10, 0xbc103d10, 0xbf823fa2, 0xbf823fa2, 0xb2d83d10,
-  0xb2d83d10, 0xbe5b3fa2, 0xbe5b3fa2, 0x42183d10, 0x42183d10, 0x40433fa2, 0x40433fa2, 0x2a983d38, 0x2a983d38,
-  0x3d533fa7, 0x3d533fa7, 0xbd683d50, 0xbd683d50, 0xbfad3faa, 0xbfad3faa, 0x34f83d60, 0x34f83d60, 0x3e9f3fac,
-  0x3e9f3fac, 0x3d983d60, 0x3d983d60, 0x3fb33fac, 0x3fb33fac, 0xbf003d78, 0xbf003d78, 0xbfe03faf, 0xbfe03faf,
-  0x40a83d90, 0x40a83d90, 0x40153fb2, 0x40153fb2, 0xb9e03d98, 0xb9e03d98, 0xbf3c3fb3, 0xbf3c3fb3, 0x3a703d98,
-  0x3a703d98, 0x3f4e3fb3, 0x3f4e3fb3, 0x3f483db8, 0x3f483db8, 0x3fe93fb7, 0x3fe93fb7, 0xb7103df8, 0xb7103df8,
-  0xbee23fbf, 0xbee23fbf, 0x38203e30, 0x38203e30, 0x3f043fc6, 0x3f043fc6, 0xb0503e40, 0xb0503e40, 0xbe0a3fc8,
-  0xbe0a3fc8, 0x3c603e48, 0x3c603e48, 0x3f8c3fc9, 0x3f8c3fc9, 0xc1b03e50, 0xc1b03e50, 0xc0363fca, 0xc0363fca,
-  0xbc483e58, 0xbc483e58, 0xbf893fcb, 0xbf893fcb, 0x31c03e68, 0x31c03e68, 0x3e383fcd, 0x3e383fcd, 0xbde83ed8,
-  0xbde83ed8, 0xbfbd3fdb, 0xbfbd3fdb, 0xb9d03ee8, 0xb9d03ee8, 0xbf3a3fdd, 0xbf3a3fdd, 0x3de03ee8, 0x3de03ee8,
-  0x3fbc3fdd, 0x3fbc3fdd, 0xc0103f08, 0xc0103f08, 0xc0023fe1, 0xc0023fe1, 0x3a103f08, 0x3a103f08, 0x3f423fe1,
-  0x3f423fe1, 0xb5e83f50, 0xb5e83f50, 0xbebd3fea, 0xbebd3fea, 0x36303f80, 0x36303f80, 0x3ec63ff0, 0x3ec63ff0,
-  0x14303f90, 0x14303f90, 0x3a863ff2, 0x3a863ff2, 0x3fe03fa0, 0x3fe03fa0, 0x3ffc3ff4, 0x3ffc3ff4, 0xbc683fe8,
-  0xbc683fe8, 0xbf8d3ffd, 0xbf8d3ffd, 0x3c503fe8, 0x3c503fe8, 0x3f8a3ffd, 0x3f8a3ffd, 0x41404028, 0x41404028,
-  0x40284005, 0x40284005, 0xb9684038, 0xb9684038, 0xbf2d4007, 0xbf2d4007, 0x39484058, 0x39484058, 0x3f29400b,
-  0x3f29400b, 0xbe684060, 0xbe684060, 0xbfcd400c, 0xbfcd400c, 0x3e004060, 0x3e004060, 0x3fc0400c, 0x3fc0400c,
-  0xb3904068, 0xb3904068, 0xbe72400d, 0xbe72400d, 0x32b04078, 0x32b04078, 0x3e56400f, 0x3e56400f, 0xc0b040b8,
-  0xc0b040b8, 0xc0164017, 0xc0164017, 0xbc4840f0, 0xbc4840f0, 0xbf89401e, 0xbf89401e, 0x3c4040f8, 0x3c4040f8,
-  0x3f88401f, 0x3f88401f, 0xb8784118, 0xb8784118, 0xbf0f4023, 0xbf0f4023, 0x38184150, 0x38184150, 0x3f03402a,
-  0x3f03402a, 0xab804158, 0xab804158, 0xbd70402b, 0xbd70402b, 0x3f884168, 0x3f884168, 0x3ff1402d, 0x3ff1402d,
-  0xbe6041d8, 0xbe6041d8, 0xbfcc403b, 0xbfcc403b, 0x3c484250, 0x3c484250, 0x3f89404a, 0x3f89404a, 0xb9b04258,
-  0xb9b04258, 0xbf36404b, 0xbf36404b, 0x313842a0, 0x313842a0, 0x3e274054, 0x3e274054,
+static __device__ const __align__(16) u32 codebooks_table[512] = {
+  0xa478c2b0, 0xbc8fc056, 0xbc00c270, 0xbf80c04e, 0x3af0c230, 0x3f5ec046, 0x3f48c1b8, 0x3fe9c037, 0xbf58c178,
+  0xbfebc02f, 0xb738c170, 0xbee7c02e, 0x31b0c160, 0x3e36c02c, 0xbc38c110, 0xbf87c022, 0x3958c0f0, 0x3f2bc01e,
+  0x3d18c0e0, 0x3fa3c01c, 0xb1b0c098, 0xbe36c013, 0xb950c070, 0xbf2ac00e, 0x3458c068, 0x3e8bc00d, 0xbde8c060,
+  0xbfbdc00c, 0x4110c050, 0x4022c00a, 0xc118c048, 0xc023c009, 0x3ba0c030, 0x3f74c006, 0x3f28c028, 0x3fe5c005,
+  0xbc40bff0, 0xbf88bffe, 0x38d0bfd8, 0x3f1abffb, 0xb680bfc0, 0xbed0bff8, 0xa0e0bfb8, 0xbc1cbff7, 0xbfb0bf98,
+  0xbff6bff3, 0x3d48bf88, 0x3fa9bff1, 0xb9f8bf20, 0xbf3fbfe4, 0x34e0bf18, 0x3e9cbfe3, 0xbdb8bee0, 0xbfb7bfdc,
+  0x3b70bed8, 0x3f6ebfdb, 0xb300beb8, 0xbe60bfd7, 0x38c8be60, 0x3f19bfcc, 0x4050be58, 0x400abfcb, 0xbc40be50,
+  0xbf88bfca, 0x2a78be48, 0x3d4fbfc9, 0x3e80be48, 0x3fd0bfc9, 0xb7e8be40, 0xbefdbfc8, 0x3ce0bde8, 0x3f9cbfbd,
+  0xc098bdc0, 0xc013bfb8, 0x3500bdc0, 0x3ea0bfb8, 0xbf18bdb8, 0xbfe3bfb7, 0xba18bda0, 0xbf43bfb4, 0xb328bd90,
+  0xbe65bfb2, 0x3af0bd80, 0x3f5ebfb0, 0xc220bd70, 0xc044bfae, 0x41d0bd68, 0x403abfad, 0xbd70bd58, 0xbfaebfab,
+  0x3880bd20, 0x3f10bfa4, 0x28a0bd18, 0x3d14bfa3, 0xb7b8bd00, 0xbef7bfa0, 0xbc10bce8, 0xbf82bf9d, 0x3f50bcd8,
+  0x3feabf9b, 0x3dc0bcc0, 0x3fb8bf98, 0x3478bc98, 0x3e8fbf93, 0x3c60bc90, 0x3f8cbf92, 0xb318bc78, 0xbe63bf8f,
+  0xb9c8bc60, 0xbf39bf8c, 0x3a58bc58, 0x3f4bbf8b, 0x40a0bc48, 0x4014bf89, 0xbe78bc40, 0xbfcfbf88, 0xc000bc28,
+  0xc000bf85, 0xbcf8bc10, 0xbf9fbf82, 0x3810bc10, 0x3f02bf82, 0x2548bc08, 0x3ca9bf81, 0xb750bbc8, 0xbeeabf79,
+  0xbb90bb60, 0xbf72bf6c, 0xc120bb40, 0xc024bf68, 0x33d0bb18, 0x3e7abf63, 0x3e58baf8, 0x3fcbbf5f, 0x3d10baf0,
+  0x3fa2bf5e, 0xb298bad8, 0xbe53bf5b, 0x3bd0bad0, 0x3f7abf5a, 0x3fc0bac8, 0x3ff8bf59, 0x39a0ba90, 0x3f34bf52,
+  0xb968ba80, 0xbf2dbf50, 0xbdd0ba58, 0xbfbabf4b, 0x3738ba38, 0x3ee7bf47, 0x2818b9f8, 0x3d03bf3f, 0xbca0b9c8,
+  0xbf94bf39, 0xb6d8b9b0, 0xbedbbf36, 0xbf08b960, 0xbfe1bf2c, 0xc050b950, 0xc00abf2a, 0x4140b928, 0x4028bf25,
+  0xbb10b918, 0xbf62bf23, 0x3458b900, 0x3e8bbf20, 0xb248b8e0, 0xbe49bf1c, 0x3ab8b8c0, 0x3f57bf18, 0x3c78b8c0,
+  0x3f8fbf18, 0x3898b8b0, 0x3f13bf16, 0x3da8b8a0, 0x3fb5bf14, 0xb908b860, 0xbf21bf0c, 0x3ef8b850, 0x3fdfbf0a,
+  0x4050b850, 0x400abf0a, 0xbd98b828, 0xbfb3bf05, 0x42b8b820, 0x4057bf04, 0x2540b818, 0x3ca8bf03, 0xb648b748,
+  0xbec9bee9, 0xc270b740, 0xc04ebee8, 0xbc60b738, 0xbf8cbee7, 0x32d8b690, 0x3e5bbed2, 0x36f8b680, 0x3edfbed0,
+  0xba90b608, 0xbf52bec1, 0x3988b5f8, 0x3f31bebf, 0xb168b5c8, 0xbe2dbeb9, 0xc108b5b8, 0xc021beb7, 0x3ba0b5a8,
+  0x3f74beb5, 0xbe98b560, 0xbfd3beac, 0xc000b548, 0xc000bea9, 0x3ce8b540, 0x3f9dbea8, 0xb8a0b4a8, 0xbf14be95,
+  0x3e28b470, 0x3fc5be8e, 0x29c8b440, 0x3d39be88, 0xbd38b430, 0xbfa7be86, 0x3f90b2f0, 0x3ff2be5e, 0xb590b288,
+  0xbeb2be51, 0x3498b278, 0x3e93be4f, 0xbc08b268, 0xbf81be4d, 0x3838b1c0, 0x3f07be38, 0x4098b0d0, 0x4013be1a,
+  0x3a40b090, 0x3f48be12, 0xba10afc0, 0xbf42bdf8, 0xaff8af68, 0xbdffbded, 0x3c30aec8, 0x3f86bdd9, 0x4188ad78,
+  0x4031bdaf, 0x3d50ab80, 0x3faabd70, 0xbe10ab20, 0xbfc2bd64, 0x2f20a9c8, 0x3de4bd39, 0xb828a8f0, 0xbf05bd1e,
+  0xbcd0a450, 0xbf9abc8a, 0xbf589fa8, 0xbfebbbf5, 0xc0781f10, 0xc00f3be2, 0x35b820c8, 0x3eb73c19, 0x3ea02750,
+  0x3fd43cea, 0xb4b02968, 0xbe963d2d, 0x38d82a10, 0x3f1b3d42, 0xbb802b38, 0xbf703d67, 0x3ae02e18, 0x3f5c3dc3,
+  0xabe82f68, 0xbd7d3ded, 0xc1903028, 0xc0323e05, 0xb9983040, 0xbf333e08, 0x3c8030c8, 0x3f903e19, 0x400830e0,
+  0x40013e1c, 0x31a03190, 0x3e343e32, 0xbd8831c8, 0xbfb13e39, 0xb76832b0, 0xbeed3e56, 0x3da832e8, 0x3fb53e5d,
+  0x36c03348, 0x3ed83e69, 0xbc8833f0, 0xbf913e7e, 0xbea03478, 0xbfd43e8f, 0x39603478, 0x3f2c3e8f, 0xb3683488,
+  0xbe6d3e91, 0xbb103500, 0xbf623ea0, 0x40e03538, 0x401c3ea7, 0x14583588, 0x3a8b3eb1, 0x3b683588, 0x3f6d3eb1,
+  0xbfe035b8, 0xbffc3eb7, 0x3ef035d0, 0x3fde3eba, 0xb9203620, 0xbf243ec4, 0x33a03650, 0x3e743eca, 0xc0c83678,
+  0xc0193ecf, 0x3cc036b8, 0x3f983ed7, 0x37d03740, 0x3efa3ee8, 0xbd983748, 0xbfb33ee9, 0xb6703748, 0xbece3ee9,
+  0x42503750, 0x404a3eea, 0xbc703800, 0xbf8e3f00, 0x3dd83800, 0x3fbb3f00, 0xb1783830, 0xbe2f3f06, 0x39f03838,
+  0x3f3e3f07, 0xbab03880, 0xbf563f10, 0x40183898, 0x40033f13, 0x2bd038a8, 0x3d7a3f15, 0xc2b838e8, 0xc0573f1d,
+  0x34c838f0, 0x3e993f1e, 0x3bf838f0, 0x3f7f3f1e, 0xb8a03910, 0xbf143f22, 0xbec83920, 0xbfd93f24, 0x38683988,
+  0x3f0d3f31, 0xb58039b0, 0xbeb03f36, 0x3d2039b0, 0x3fa43f36, 0xbd6839d8, 0xbfad3f3b, 0xc04039e0, 0xc0083f3c,
+  0x3ea839e8, 0x3fd53f3d, 0xbc303a00, 0xbf863f40, 0xaee83a38, 0xbddd3f47, 0x3a503a60, 0x3f4a3f4c, 0xba183a80,
+  0xbf433f50, 0x41003a90, 0x40203f52, 0x30083aa0, 0x3e013f54, 0xc1503ac8, 0xc02a3f59, 0x35b83ac8, 0x3eb73f59,
+  0xb8203b40, 0xbf043f68, 0x3c303b40, 0x3f863f68, 0x38803bb8, 0x3f103f77, 0xb4503be0, 0xbe8a3f7c, 0x40103be0,
+  0x40023f7c, 0xbf783be8, 0xbfef3f7d, 0xbb983bf0, 0xbf733f7e, 0x3d683bf0, 0x3fad3f7e, 0xbe283c00, 0xbfc53f80,
+  0xbce83c10, 0xbf9d3f82, 0xa2c83c28, 0xbc593f85, 0x34483c50, 0x3e893f8a, 0x3ea83c50, 0x3fd53f8a, 0x3a883c58,
+  0x3f513f8b, 0xb9c03c68, 0xbf383f8d, 0xb7903cc8, 0xbef23f99, 0x3c583ce0, 0x3f8b3f9c, 0x38683ce8, 0x3f0d3f9d,
+  0xc0803d00, 0xc0103fa0, 0xbc103d10, 0xbf823fa2, 0xb2d83d10, 0xbe5b3fa2, 0x42183d10, 0x40433fa2, 0x2a983d38,
+  0x3d533fa7, 0xbd683d50, 0xbfad3faa, 0x34f83d60, 0x3e9f3fac, 0x3d983d60, 0x3fb33fac, 0xbf003d78, 0xbfe03faf,
+  0x40a83d90, 0x40153fb2, 0xb9e03d98, 0xbf3c3fb3, 0x3a703d98, 0x3f4e3fb3, 0x3f483db8, 0x3fe93fb7, 0xb7103df8,
+  0xbee23fbf, 0x38203e30, 0x3f043fc6, 0xb0503e40, 0xbe0a3fc8, 0x3c603e48, 0x3f8c3fc9, 0xc1b03e50, 0xc0363fca,
+  0xbc483e58, 0xbf893fcb, 0x31c03e68, 0x3e383fcd, 0xbde83ed8, 0xbfbd3fdb, 0xb9d03ee8, 0xbf3a3fdd, 0x3de03ee8,
+  0x3fbc3fdd, 0xc0103f08, 0xc0023fe1, 0x3a103f08, 0x3f423fe1, 0xb5e83f50, 0xbebd3fea, 0x36303f80, 0x3ec63ff0,
+  0x14303f90, 0x3a863ff2, 0x3fe03fa0, 0x3ffc3ff4, 0xbc683fe8, 0xbf8d3ffd, 0x3c503fe8, 0x3f8a3ffd, 0x41404028,
+  0x40284005, 0xb9684038, 0xbf2d4007, 0x39484058, 0x3f29400b, 0xbe684060, 0xbfcd400c, 0x3e004060, 0x3fc0400c,
+  0xb3904068, 0xbe72400d, 0x32b04078, 0x3e56400f, 0xc0b040b8, 0xc0164017, 0xbc4840f0, 0xbf89401e, 0x3c4040f8,
+  0x3f88401f, 0xb8784118, 0xbf0f4023, 0x38184150, 0x3f03402a, 0xab804158, 0xbd70402b, 0x3f884168, 0x3ff1402d,
+  0xbe6041d8, 0xbfcc403b, 0x3c484250, 0x3f89404a, 0xb9b04258, 0xbf36404b, 0x313842a0, 0x3e274054,
 };
 
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
@@ -358,31 +301,23 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq4_vq4_p16_h8(
 
     // Copy each codebook entry into every bank of shared memory.
     char* v9 = table_addr(codebooks_table);
-    u32 v10, v11;
-    load2(v10, v11, v9 + u64(thread >> 3) * 8);
-    u32 v12, v13;
-    load2(v12, v13, v9 + u64((thread + 512) >> 3) * 8);
-    u32 v14, v15;
-    load2(v14, v15, v9 + u64((thread + 1024) >> 3) * 8);
-    u32 v16, v17;
-    load2(v16, v17, v9 + u64((thread + 1536) >> 3) * 8);
-    u32 v18, v19;
-    load2(v18, v19, v9 + u64((thread + 2048) >> 3) * 8);
-    u32 v20, v21;
-    load2(v20, v21, v9 + u64((thread + 2560) >> 3) * 8);
-    u32 v22, v23;
-    load2(v22, v23, v9 + u64((thread + 3072) >> 3) * 8);
-    u32 v24, v25;
-    load2(v24, v25, v9 + u64((thread + 3584) >> 3) * 8);
-    const u32 v26 = thread * 16;
-    store_shared4(v26, v10, v11, v10, v11);
-    store_shared4<8192>(v26, v12, v13, v12, v13);
-    store_shared4<16384>(v26, v14, v15, v14, v15);
-    store_shared4<24576>(v26, v16, v17, v16, v17);
-    store_shared4<32768>(v26, v18, v19, v18, v19);
-    store_shared4<40960>(v26, v20, v21, v20, v21);
-    store_shared4<49152>(v26, v22, v23, v22, v23);
-    store_shared4<57344>(v26, v24, v25, v24, v25);
+    const u32 v10 = load1(v9 + u64(thread >> 3) * 4);
+    const u32 v11 = load1(v9 + u64((thread + 512) >> 3) * 4);
+    const u32 v12 = load1(v9 + u64((thread + 1024) >> 3) * 4);
+    const u32 v13 = load1(v9 + u64((thread + 1536) >> 3) * 4);
+    const u32 v14 = load1(v9 + u64((thread + 2048) >> 3) * 4);
+    const u32 v15 = load1(v9 + u64((thread + 2560) >> 3) * 4);
+    const u32 v16 = load1(v9 + u64((thread + 3072) >> 3) * 4);
+    const u32 v17 = load1(v9 + u64((thread + 3584) >> 3) * 4);
+    const u32 v18 = (thread >> 4) * 256 + (thread & 15) * 16;
+    store_shared4(v18, v10, v10, v10, v10);
+    store_shared4<8192>(v18, v11, v11, v11, v11);
+    store_shared4<16384>(v18, v12, v12, v12, v12);
+    store_shared4<24576>(v18, v13, v13, v13, v13);
+    store_shared4<32768>(v18, v14, v14, v14, v14);
+    store_shared4<40960>(v18, v15, v15, v15, v15);
+    store_shared4<49152>(v18, v16, v16, v16, v16);
+    store_shared4<57344>(v18, v17, v17, v17, v17);
     barrier();
     char* exact_first = exact + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
@@ -390,36 +325,36 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq4_vq4_p16_h8(
     const u32 cold_stride = cold_page_bytes * kv_heads;
     #pragma unroll 1
     for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
-      const bool v27 = segment + 1 == share_end;
-      char* v28 = segments + u64(segment) * 32;
+      const bool v19 = segment + 1 == share_end;
+      char* v20 = segments + u64(segment) * 32;
       u32 row, slot, cold_first_2, cold_end;
-      load4(row, slot, cold_first_2, cold_end, v28);
+      load4(row, slot, cold_first_2, cold_end, v20);
       u32 exact_first_2, exact_end, row_slot, row_slots;
-      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v28);
-      const bool v29 = v27 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
-      if (v29) {
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v20);
+      const bool v21 = v19 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v21) {
         admit_next();
       }
-      const bool v30 = int(cold_first_2) < int(cold_end);
-      const u32 v31 = cold_first_2 >> 4;
-      const u32 v32 = exact_first_2 >> 4;
-      u32 page_number = load1(tables + u64(v30 ? v31 : v32) * 4);
-      const u32 v33 = lane >> 3;
-      const u32 v34 = v31 + v33;
-      if (int(v34 * 16) < int(cold_end)) {
+      const bool v22 = int(cold_first_2) < int(cold_end);
+      const u32 v23 = cold_first_2 >> 4;
+      const u32 v24 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v22 ? v23 : v24) * 4);
+      const u32 v25 = lane >> 3;
+      const u32 v26 = v23 + v25;
+      if (int(v26 * 16) < int(cold_end)) {
         // Prefetch the first cold tiles.
-        const u32 v35 = load1(tables + u64(v34) * 4);
-        char* page = cold_first + u64(v35) * cold_stride;
+        const u32 v27 = load1(tables + u64(v26) * 4);
+        char* page = cold_first + u64(v27) * cold_stride;
         #pragma unroll 1
         for (u32 line = (lane & 7) * 128; int(line) < 2112; line += 1024) {
           prefetch_l2(page + u64(line));
         }
       }
-      const u32 v36 = v32 + (lane >> 5);
-      if (int(v36 * 16) < int(exact_end)) {
+      const u32 v28 = v24 + (lane >> 5);
+      if (int(v28 * 16) < int(exact_end)) {
         // Prefetch the first exact tiles.
-        const u32 v37 = load1(tables + u64(v36) * 4);
-        char* page = exact_first + u64(v37) * exact_stride;
+        const u32 v29 = load1(tables + u64(v28) * 4);
+        char* page = exact_first + u64(v29) * exact_stride;
         #pragma unroll 1
         for (u32 line = (lane & 31) * 128; int(line) < 8192; line += 4096) {
           prefetch_l2(page + u64(line));
@@ -429,15 +364,15 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq4_vq4_p16_h8(
 
       // Column g of the query is head g/2, channel pairs of parity g%2.
       const u32 g = lane >> 2;
-      const u32 v38 = g >> 1;
-      const u32 v39 = first_head + v38;
-      const u32 v40 = kv_head * group;
-      const u32 v41 = group - 1;
+      const u32 v30 = g >> 1;
+      const u32 v31 = first_head + v30;
+      const u32 v32 = kv_head * group;
+      const u32 v33 = group - 1;
       const u32 t = lane & 3;
-      const u32 v42 = row * heads;
-      const u32 v43 = g & 1;
-      const u64 v44 = u64(t * 4 + v43 * 2) * 2;
-      char* query = queries + u64(v42 + (v40 + imin(v39, v41))) * 256 + v44;
+      const u32 v34 = row * heads;
+      const u32 v35 = g & 1;
+      const u64 v36 = u64(t * 4 + v35 * 2) * 2;
+      char* query = queries + u64(v34 + (v32 + imin(v31, v33))) * 256 + v36;
       const u32 q0 = load1(query);
       const u32 q1 = load1<32>(query);
       const u32 q2 = load1<64>(query);
@@ -448,7 +383,7 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq4_vq4_p16_h8(
       const u32 q7 = load1<224>(query);
 
       // Column g of the query is head g/2, channel pairs of parity g%2.
-      char* query_2 = queries + u64(v42 + (v40 + imin(v39 + 4, v41))) * 256 + v44;
+      char* query_2 = queries + u64(v34 + (v32 + imin(v31 + 4, v33))) * 256 + v36;
       const u32 q0_2 = load1(query_2);
       const u32 q1_2 = load1<32>(query_2);
       const u32 q2_2 = load1<64>(query_2);
@@ -461,25 +396,25 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq4_vq4_p16_h8(
           out0_2_2, out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, maximum, sum, out1_0_0, out1_0_1, out1_0_2,
           out1_0_3, out1_1_0, out1_1_1, out1_1_2, out1_1_3, out1_2_0, out1_2_1, out1_2_2, out1_2_3, out1_3_0, out1_3_1,
           out1_3_2, out1_3_3, maximum_2, sum_2;
-      if (v30) {
+      if (v22) {
         // The cold tiles.
         const u32 last = (cold_end - 1) >> 4;
         char* page = cold_first + u64(page_number) * cold_stride;
-        const u64 v45 = u64(lane) * 16;
-        char* v46 = page + v45;
+        const u64 v37 = u64(lane) * 16;
+        char* v38 = page + v37;
         u32 keys0, keys1, keys2, keys3;
-        stream4(keys0, keys1, keys2, keys3, v46);
+        stream4(keys0, keys1, keys2, keys3, v38);
         u32 keys4, keys5, keys6, keys7;
-        stream4<512>(keys4, keys5, keys6, keys7, v46);
-        const u64 v47 = u64(g) * 4;
-        char* v48 = page + v47;
-        u32 keys8 = stream1<2048>(v48);
+        stream4<512>(keys4, keys5, keys6, keys7, v38);
+        const u64 v39 = u64(g) * 4;
+        char* v40 = page + v39;
+        u32 keys8 = stream1<2048>(v40);
         u32 values0, values1, values2, values3;
-        stream4<1024>(values0, values1, values2, values3, v46);
+        stream4<1024>(values0, values1, values2, values3, v38);
         u32 values4, values5, values6, values7;
-        stream4<1536>(values4, values5, values6, values7, v46);
-        u32 values8 = stream1<2080>(v48);
-        const u32 v49 = last + 1;
+        stream4<1536>(values4, values5, values6, values7, v38);
+        u32 values8 = stream1<2080>(v40);
+        const u32 v41 = last + 1;
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
         out0_0_2 = 0.0f;
@@ -517,117 +452,117 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq4_vq4_p16_h8(
         maximum_2 = -3.4028235e+38f;
         sum_2 = 0.0f;
         #pragma unroll 1
-        for (u32 tile = v31; int(tile) < int(v49); ++tile) {
+        for (u32 tile = v23; int(tile) < int(v41); ++tile) {
           const bool more = int(tile) < int(last);
-          const u32 v50 = load1(tables + u64(imin(tile + 1, last)) * 4);
-          char* page_2 = cold_first + u64(v50) * cold_stride;
+          const u32 v42 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v42) * cold_stride;
 
           // Scores: keys times queries.
-          const u32 v51 = load_shared1(prmt(keys0, column, 0x5504));
-          const u32 v52 = load_shared1(prmt(keys0, column, 0x5514));
-          const u32 v53 = load_shared1(prmt(keys0, column, 0x5524));
-          const u32 v54 = load_shared1(prmt(keys0, column, 0x5534));
-          float v55, v56, v57, v58;
-          mma_f16(v55, v56, v57, v58, v51, v52, v53, v54, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          float v59, v60, v61, v62;
-          mma_f16(v59, v60, v61, v62, v51, v52, v53, v54, q0_2, q1_2, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v63 = load_shared1(prmt(keys1, column, 0x5504));
-          const u32 v64 = load_shared1(prmt(keys1, column, 0x5514));
-          const u32 v65 = load_shared1(prmt(keys1, column, 0x5524));
-          const u32 v66 = load_shared1(prmt(keys1, column, 0x5534));
-          mma_f16(v55, v56, v57, v58, v63, v64, v65, v66, q2, q3, v55, v56, v57, v58);
-          mma_f16(v59, v60, v61, v62, v63, v64, v65, v66, q2_2, q3_2, v59, v60, v61, v62);
-          const u32 v67 = load_shared1(prmt(keys2, column, 0x5504));
-          const u32 v68 = load_shared1(prmt(keys2, column, 0x5514));
-          const u32 v69 = load_shared1(prmt(keys2, column, 0x5524));
-          const u32 v70 = load_shared1(prmt(keys2, column, 0x5534));
-          mma_f16(v55, v56, v57, v58, v67, v68, v69, v70, q4, q5, v55, v56, v57, v58);
-          mma_f16(v59, v60, v61, v62, v67, v68, v69, v70, q4_2, q5_2, v59, v60, v61, v62);
-          const u32 v71 = load_shared1(prmt(keys3, column, 0x5504));
-          const u32 v72 = load_shared1(prmt(keys3, column, 0x5514));
-          const u32 v73 = load_shared1(prmt(keys3, column, 0x5524));
-          const u32 v74 = load_shared1(prmt(keys3, column, 0x5534));
-          mma_f16(v55, v56, v57, v58, v71, v72, v73, v74, q6, q7, v55, v56, v57, v58);
-          mma_f16(v59, v60, v61, v62, v71, v72, v73, v74, q6_2, q7_2, v59, v60, v61, v62);
-          const u32 v75 = load_shared1(prmt(keys4, column, 0x5504));
-          const u32 v76 = load_shared1(prmt(keys4, column, 0x5514));
-          const u32 v77 = load_shared1(prmt(keys4, column, 0x5524));
-          const u32 v78 = load_shared1(prmt(keys4, column, 0x5534));
-          float v79, v80, v81, v82;
-          mma_f16(v79, v80, v81, v82, v75, v76, v77, v78, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          float v83, v84, v85, v86;
-          mma_f16(v83, v84, v85, v86, v75, v76, v77, v78, q0_2, q1_2, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v87 = load_shared1(prmt(keys5, column, 0x5504));
-          const u32 v88 = load_shared1(prmt(keys5, column, 0x5514));
-          const u32 v89 = load_shared1(prmt(keys5, column, 0x5524));
-          const u32 v90 = load_shared1(prmt(keys5, column, 0x5534));
-          mma_f16(v79, v80, v81, v82, v87, v88, v89, v90, q2, q3, v79, v80, v81, v82);
-          mma_f16(v83, v84, v85, v86, v87, v88, v89, v90, q2_2, q3_2, v83, v84, v85, v86);
-          const u32 v91 = load_shared1(prmt(keys6, column, 0x5504));
-          const u32 v92 = load_shared1(prmt(keys6, column, 0x5514));
-          const u32 v93 = load_shared1(prmt(keys6, column, 0x5524));
-          const u32 v94 = load_shared1(prmt(keys6, column, 0x5534));
-          mma_f16(v79, v80, v81, v82, v91, v92, v93, v94, q4, q5, v79, v80, v81, v82);
-          mma_f16(v83, v84, v85, v86, v91, v92, v93, v94, q4_2, q5_2, v83, v84, v85, v86);
-          const u32 v95 = load_shared1(prmt(keys7, column, 0x5504));
-          const u32 v96 = load_shared1(prmt(keys7, column, 0x5514));
-          const u32 v97 = load_shared1(prmt(keys7, column, 0x5524));
-          const u32 v98 = load_shared1(prmt(keys7, column, 0x5534));
-          mma_f16(v79, v80, v81, v82, v95, v96, v97, v98, q6, q7, v79, v80, v81, v82);
-          mma_f16(v83, v84, v85, v86, v95, v96, v97, v98, q6_2, q7_2, v83, v84, v85, v86);
-          const float v99 = as_float(keys8 << 16);
-          const float v100 = as_float(keys8 & 0xffff0000);
-          const float score = __fmul_rn(v55 + v58, v99);
-          const float score_2 = __fmul_rn(v79 + v82, v100);
-          const float score_3 = __fmul_rn(v59 + v62, v99);
-          const float score_4 = __fmul_rn(v83 + v86, v100);
+          const u32 v43 = load_shared1(prmt(keys0, column, 0x5504));
+          const u32 v44 = load_shared1(prmt(keys0, column, 0x5514));
+          const u32 v45 = load_shared1(prmt(keys0, column, 0x5524));
+          const u32 v46 = load_shared1(prmt(keys0, column, 0x5534));
+          float v47, v48, v49, v50;
+          mma_f16(v47, v48, v49, v50, v43, v44, v45, v46, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          float v51, v52, v53, v54;
+          mma_f16(v51, v52, v53, v54, v43, v44, v45, v46, q0_2, q1_2, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v55 = load_shared1(prmt(keys1, column, 0x5504));
+          const u32 v56 = load_shared1(prmt(keys1, column, 0x5514));
+          const u32 v57 = load_shared1(prmt(keys1, column, 0x5524));
+          const u32 v58 = load_shared1(prmt(keys1, column, 0x5534));
+          mma_f16(v47, v48, v49, v50, v55, v56, v57, v58, q2, q3, v47, v48, v49, v50);
+          mma_f16(v51, v52, v53, v54, v55, v56, v57, v58, q2_2, q3_2, v51, v52, v53, v54);
+          const u32 v59 = load_shared1(prmt(keys2, column, 0x5504));
+          const u32 v60 = load_shared1(prmt(keys2, column, 0x5514));
+          const u32 v61 = load_shared1(prmt(keys2, column, 0x5524));
+          const u32 v62 = load_shared1(prmt(keys2, column, 0x5534));
+          mma_f16(v47, v48, v49, v50, v59, v60, v61, v62, q4, q5, v47, v48, v49, v50);
+          mma_f16(v51, v52, v53, v54, v59, v60, v61, v62, q4_2, q5_2, v51, v52, v53, v54);
+          const u32 v63 = load_shared1(prmt(keys3, column, 0x5504));
+          const u32 v64 = load_shared1(prmt(keys3, column, 0x5514));
+          const u32 v65 = load_shared1(prmt(keys3, column, 0x5524));
+          const u32 v66 = load_shared1(prmt(keys3, column, 0x5534));
+          mma_f16(v47, v48, v49, v50, v63, v64, v65, v66, q6, q7, v47, v48, v49, v50);
+          mma_f16(v51, v52, v53, v54, v63, v64, v65, v66, q6_2, q7_2, v51, v52, v53, v54);
+          const u32 v67 = load_shared1(prmt(keys4, column, 0x5504));
+          const u32 v68 = load_shared1(prmt(keys4, column, 0x5514));
+          const u32 v69 = load_shared1(prmt(keys4, column, 0x5524));
+          const u32 v70 = load_shared1(prmt(keys4, column, 0x5534));
+          float v71, v72, v73, v74;
+          mma_f16(v71, v72, v73, v74, v67, v68, v69, v70, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          float v75, v76, v77, v78;
+          mma_f16(v75, v76, v77, v78, v67, v68, v69, v70, q0_2, q1_2, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v79 = load_shared1(prmt(keys5, column, 0x5504));
+          const u32 v80 = load_shared1(prmt(keys5, column, 0x5514));
+          const u32 v81 = load_shared1(prmt(keys5, column, 0x5524));
+          const u32 v82 = load_shared1(prmt(keys5, column, 0x5534));
+          mma_f16(v71, v72, v73, v74, v79, v80, v81, v82, q2, q3, v71, v72, v73, v74);
+          mma_f16(v75, v76, v77, v78, v79, v80, v81, v82, q2_2, q3_2, v75, v76, v77, v78);
+          const u32 v83 = load_shared1(prmt(keys6, column, 0x5504));
+          const u32 v84 = load_shared1(prmt(keys6, column, 0x5514));
+          const u32 v85 = load_shared1(prmt(keys6, column, 0x5524));
+          const u32 v86 = load_shared1(prmt(keys6, column, 0x5534));
+          mma_f16(v71, v72, v73, v74, v83, v84, v85, v86, q4, q5, v71, v72, v73, v74);
+          mma_f16(v75, v76, v77, v78, v83, v84, v85, v86, q4_2, q5_2, v75, v76, v77, v78);
+          const u32 v87 = load_shared1(prmt(keys7, column, 0x5504));
+          const u32 v88 = load_shared1(prmt(keys7, column, 0x5514));
+          const u32 v89 = load_shared1(prmt(keys7, column, 0x5524));
+          const u32 v90 = load_shared1(prmt(keys7, column, 0x5534));
+          mma_f16(v71, v72, v73, v74, v87, v88, v89, v90, q6, q7, v71, v72, v73, v74);
+          mma_f16(v75, v76, v77, v78, v87, v88, v89, v90, q6_2, q7_2, v75, v76, v77, v78);
+          const float v91 = as_float(keys8 << 16);
+          const float v92 = as_float(keys8 & 0xffff0000);
+          const float score = __fmul_rn(v47 + v50, v91);
+          const float score_2 = __fmul_rn(v71 + v74, v92);
+          const float score_3 = __fmul_rn(v51 + v54, v91);
+          const float score_4 = __fmul_rn(v75 + v78, v92);
           if (more) {
-            char* v101 = page_2 + v45;
-            stream4(keys0, keys1, keys2, keys3, v101);
-            stream4<512>(keys4, keys5, keys6, keys7, v101);
-            keys8 = stream1<2048>(page_2 + v47);
+            char* v93 = page_2 + v37;
+            stream4(keys0, keys1, keys2, keys3, v93);
+            stream4<512>(keys4, keys5, keys6, keys7, v93);
+            keys8 = stream1<2048>(page_2 + v39);
           }
-          const u32 v102 = cold_first_2 - tile * 16;
-          const bool v103 = 0.0f < softcap;
+          const u32 v94 = cold_first_2 - tile * 16;
+          const bool v95 = 0.0f < softcap;
           float score0, score1;
-          if (v103) {
+          if (v95) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v104 = rcp(softcap) * 2.88539f;
-            const float v105 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v104) + 1.0f), v105, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v104) + 1.0f), v105, softcap);
+            const float v96 = rcp(softcap) * 2.88539f;
+            const float v97 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v96) + 1.0f), v97, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v96) + 1.0f), v97, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const bool v106 = int(v102) <= int(g);
-          const float seen = v106 ? score0 : -INFINITY;
-          const bool v107 = int(v102) <= int(g + 8);
-          const float seen_2 = v107 ? score1 : -INFINITY;
+          const bool v98 = int(v94) <= int(g);
+          const float seen = v98 ? score0 : -INFINITY;
+          const bool v99 = int(v94) <= int(g + 8);
+          const float seen_2 = v99 ? score1 : -INFINITY;
           float score0_2, score1_2;
-          if (v103) {
+          if (v95) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v108 = rcp(softcap) * 2.88539f;
-            const float v109 = softcap * -2.0f;
-            score0_2 = fmaf(rcp(ex2(score_3 * v108) + 1.0f), v109, softcap);
-            score1_2 = fmaf(rcp(ex2(score_4 * v108) + 1.0f), v109, softcap);
+            const float v100 = rcp(softcap) * 2.88539f;
+            const float v101 = softcap * -2.0f;
+            score0_2 = fmaf(rcp(ex2(score_3 * v100) + 1.0f), v101, softcap);
+            score1_2 = fmaf(rcp(ex2(score_4 * v100) + 1.0f), v101, softcap);
           } else {
             score0_2 = score_3;
             score1_2 = score_4;
           }
-          const float seen_3 = v106 ? score0_2 : -INFINITY;
-          const float seen_4 = v107 ? score1_2 : -INFINITY;
+          const float seen_3 = v98 ? score0_2 : -INFINITY;
+          const float seen_4 = v99 ? score1_2 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v110 = any_lane(6.0f < highest - maximum);
-          if (v110) {
-            const u32 v111 = shfl_xor(as_int(highest), 4);
-            const float v112 = fmaxf(highest, as_float(v111));
-            const u32 v113 = shfl_xor(as_int(v112), 8);
-            const float v114 = fmaxf(v112, as_float(v113));
-            const u32 v115 = shfl_xor(as_int(v114), 16);
-            const float raised = fmaxf(fmaxf(v114, as_float(v115)), maximum);
+          const bool v102 = any_lane(6.0f < highest - maximum);
+          if (v102) {
+            const u32 v103 = shfl_xor(as_int(highest), 4);
+            const float v104 = fmaxf(highest, as_float(v103));
+            const u32 v105 = shfl_xor(as_int(v104), 8);
+            const float v106 = fmaxf(v104, as_float(v105));
+            const u32 v107 = shfl_xor(as_int(v106), 16);
+            const float raised = fmaxf(fmaxf(v106, as_float(v107)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -649,14 +584,14 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq4_vq4_p16_h8(
             maximum = raised;
           }
           const float highest_2 = fmaxf(seen_3, seen_4);
-          const bool v116 = any_lane(6.0f < highest_2 - maximum_2);
-          if (v116) {
-            const u32 v117 = shfl_xor(as_int(highest_2), 4);
-            const float v118 = fmaxf(highest_2, as_float(v117));
-            const u32 v119 = shfl_xor(as_int(v118), 8);
-            const float v120 = fmaxf(v118, as_float(v119));
-            const u32 v121 = shfl_xor(as_int(v120), 16);
-            const float raised = fmaxf(fmaxf(v120, as_float(v121)), maximum_2);
+          const bool v108 = any_lane(6.0f < highest_2 - maximum_2);
+          if (v108) {
+            const u32 v109 = shfl_xor(as_int(highest_2), 4);
+            const float v110 = fmaxf(highest_2, as_float(v109));
+            const u32 v111 = shfl_xor(as_int(v110), 8);
+            const float v112 = fmaxf(v110, as_float(v111));
+            const u32 v113 = shfl_xor(as_int(v112), 16);
+            const float raised = fmaxf(fmaxf(v112, as_float(v113)), maximum_2);
             const float factor = ex2(maximum_2 - raised);
             out1_0_0 *= factor;
             out1_0_1 *= factor;
@@ -682,103 +617,103 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq4_vq4_p16_h8(
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const float v122 = as_float(values8 << 16);
-          const float v123 = as_float(values8 & 0xffff0000);
-          const u32 v124 = pack_bf16(weight * v122, weight_2 * v123);
-          const bool v125 = v43 == 0;
-          const u32 v126 = t * 2;
-          const u32 v127 = v126 * 4 + v38;
-          const u32 v128 = shfl(v124, v127);
-          const u32 v129 = v125 ? 17424u : 4164;
-          const u32 v130 = prmt(v128, 0, v129);
-          const u32 v131 = v125 ? 17458u : 12868;
-          const u32 v132 = prmt(v128, 0, v131);
-          const u32 v133 = (v126 + 1) * 4 + v38;
-          const u32 v134 = shfl(v124, v133);
-          const u32 v135 = prmt(v134, 0, v129);
-          const u32 v136 = prmt(v134, 0, v131);
+          const float v114 = as_float(values8 << 16);
+          const float v115 = as_float(values8 & 0xffff0000);
+          const u32 v116 = pack_bf16(weight * v114, weight_2 * v115);
+          const bool v117 = v35 == 0;
+          const u32 v118 = t * 2;
+          const u32 v119 = v118 * 4 + v30;
+          const u32 v120 = shfl(v116, v119);
+          const u32 v121 = v117 ? 17424u : 4164;
+          const u32 v122 = prmt(v120, 0, v121);
+          const u32 v123 = v117 ? 17458u : 12868;
+          const u32 v124 = prmt(v120, 0, v123);
+          const u32 v125 = (v118 + 1) * 4 + v30;
+          const u32 v126 = shfl(v116, v125);
+          const u32 v127 = prmt(v126, 0, v121);
+          const u32 v128 = prmt(v126, 0, v123);
           const float weight_3 = ex2(seen_3 - maximum_2);
           const float weight_4 = ex2(seen_4 - maximum_2);
           sum_2 = sum_2 + weight_3 + weight_4;
-          const u32 v137 = pack_bf16(weight_3 * v122, weight_4 * v123);
-          const u32 v138 = shfl(v137, v127);
-          const u32 v139 = prmt(v138, 0, v129);
-          const u32 v140 = prmt(v138, 0, v131);
-          const u32 v141 = shfl(v137, v133);
-          const u32 v142 = prmt(v141, 0, v129);
-          const u32 v143 = prmt(v141, 0, v131);
-          const u32 v144 = load_shared1<128>(prmt(values0, column, 0x5504));
-          const u32 v145 = load_shared1<128>(prmt(values0, column, 0x5514));
-          const u32 v146 = load_shared1<128>(prmt(values0, column, 0x5524));
-          const u32 v147 = load_shared1<128>(prmt(values0, column, 0x5534));
-          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v144, v145, v146, v147, v130, v135, out0_0_0, out0_0_1,
+          const u32 v129 = pack_bf16(weight_3 * v114, weight_4 * v115);
+          const u32 v130 = shfl(v129, v119);
+          const u32 v131 = prmt(v130, 0, v121);
+          const u32 v132 = prmt(v130, 0, v123);
+          const u32 v133 = shfl(v129, v125);
+          const u32 v134 = prmt(v133, 0, v121);
+          const u32 v135 = prmt(v133, 0, v123);
+          const u32 v136 = load_shared1<128>(prmt(values0, column, 0x5504));
+          const u32 v137 = load_shared1<128>(prmt(values0, column, 0x5514));
+          const u32 v138 = load_shared1<128>(prmt(values0, column, 0x5524));
+          const u32 v139 = load_shared1<128>(prmt(values0, column, 0x5534));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v136, v137, v138, v139, v122, v127, out0_0_0, out0_0_1,
               out0_0_2, out0_0_3);
-          mma_bf16(out1_0_0, out1_0_1, out1_0_2, out1_0_3, v144, v145, v146, v147, v139, v142, out1_0_0, out1_0_1,
+          mma_bf16(out1_0_0, out1_0_1, out1_0_2, out1_0_3, v136, v137, v138, v139, v131, v134, out1_0_0, out1_0_1,
               out1_0_2, out1_0_3);
-          const u32 v148 = load_shared1<128>(prmt(values1, column, 0x5504));
-          const u32 v149 = load_shared1<128>(prmt(values1, column, 0x5514));
-          const u32 v150 = load_shared1<128>(prmt(values1, column, 0x5524));
-          const u32 v151 = load_shared1<128>(prmt(values1, column, 0x5534));
-          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v148, v149, v150, v151, v130, v135, out0_1_0, out0_1_1,
+          const u32 v140 = load_shared1<128>(prmt(values1, column, 0x5504));
+          const u32 v141 = load_shared1<128>(prmt(values1, column, 0x5514));
+          const u32 v142 = load_shared1<128>(prmt(values1, column, 0x5524));
+          const u32 v143 = load_shared1<128>(prmt(values1, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v140, v141, v142, v143, v122, v127, out0_1_0, out0_1_1,
               out0_1_2, out0_1_3);
-          mma_bf16(out1_1_0, out1_1_1, out1_1_2, out1_1_3, v148, v149, v150, v151, v139, v142, out1_1_0, out1_1_1,
+          mma_bf16(out1_1_0, out1_1_1, out1_1_2, out1_1_3, v140, v141, v142, v143, v131, v134, out1_1_0, out1_1_1,
               out1_1_2, out1_1_3);
-          const u32 v152 = load_shared1<128>(prmt(values2, column, 0x5504));
-          const u32 v153 = load_shared1<128>(prmt(values2, column, 0x5514));
-          const u32 v154 = load_shared1<128>(prmt(values2, column, 0x5524));
-          const u32 v155 = load_shared1<128>(prmt(values2, column, 0x5534));
-          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v152, v153, v154, v155, v130, v135, out0_2_0, out0_2_1,
+          const u32 v144 = load_shared1<128>(prmt(values2, column, 0x5504));
+          const u32 v145 = load_shared1<128>(prmt(values2, column, 0x5514));
+          const u32 v146 = load_shared1<128>(prmt(values2, column, 0x5524));
+          const u32 v147 = load_shared1<128>(prmt(values2, column, 0x5534));
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v144, v145, v146, v147, v122, v127, out0_2_0, out0_2_1,
               out0_2_2, out0_2_3);
-          mma_bf16(out1_2_0, out1_2_1, out1_2_2, out1_2_3, v152, v153, v154, v155, v139, v142, out1_2_0, out1_2_1,
+          mma_bf16(out1_2_0, out1_2_1, out1_2_2, out1_2_3, v144, v145, v146, v147, v131, v134, out1_2_0, out1_2_1,
               out1_2_2, out1_2_3);
-          const u32 v156 = load_shared1<128>(prmt(values3, column, 0x5504));
-          const u32 v157 = load_shared1<128>(prmt(values3, column, 0x5514));
-          const u32 v158 = load_shared1<128>(prmt(values3, column, 0x5524));
-          const u32 v159 = load_shared1<128>(prmt(values3, column, 0x5534));
-          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v156, v157, v158, v159, v130, v135, out0_3_0, out0_3_1,
+          const u32 v148 = load_shared1<128>(prmt(values3, column, 0x5504));
+          const u32 v149 = load_shared1<128>(prmt(values3, column, 0x5514));
+          const u32 v150 = load_shared1<128>(prmt(values3, column, 0x5524));
+          const u32 v151 = load_shared1<128>(prmt(values3, column, 0x5534));
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v148, v149, v150, v151, v122, v127, out0_3_0, out0_3_1,
               out0_3_2, out0_3_3);
-          mma_bf16(out1_3_0, out1_3_1, out1_3_2, out1_3_3, v156, v157, v158, v159, v139, v142, out1_3_0, out1_3_1,
+          mma_bf16(out1_3_0, out1_3_1, out1_3_2, out1_3_3, v148, v149, v150, v151, v131, v134, out1_3_0, out1_3_1,
               out1_3_2, out1_3_3);
-          const u32 v160 = load_shared1<128>(prmt(values4, column, 0x5504));
-          const u32 v161 = load_shared1<128>(prmt(values4, column, 0x5514));
-          const u32 v162 = load_shared1<128>(prmt(values4, column, 0x5524));
-          const u32 v163 = load_shared1<128>(prmt(values4, column, 0x5534));
-          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v160, v161, v162, v163, v132, v136, out0_0_0, out0_0_1,
+          const u32 v152 = load_shared1<128>(prmt(values4, column, 0x5504));
+          const u32 v153 = load_shared1<128>(prmt(values4, column, 0x5514));
+          const u32 v154 = load_shared1<128>(prmt(values4, column, 0x5524));
+          const u32 v155 = load_shared1<128>(prmt(values4, column, 0x5534));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v152, v153, v154, v155, v124, v128, out0_0_0, out0_0_1,
               out0_0_2, out0_0_3);
-          mma_bf16(out1_0_0, out1_0_1, out1_0_2, out1_0_3, v160, v161, v162, v163, v140, v143, out1_0_0, out1_0_1,
+          mma_bf16(out1_0_0, out1_0_1, out1_0_2, out1_0_3, v152, v153, v154, v155, v132, v135, out1_0_0, out1_0_1,
               out1_0_2, out1_0_3);
-          const u32 v164 = load_shared1<128>(prmt(values5, column, 0x5504));
-          const u32 v165 = load_shared1<128>(prmt(values5, column, 0x5514));
-          const u32 v166 = load_shared1<128>(prmt(values5, column, 0x5524));
-          const u32 v167 = load_shared1<128>(prmt(values5, column, 0x5534));
-          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v164, v165, v166, v167, v132, v136, out0_1_0, out0_1_1,
+          const u32 v156 = load_shared1<128>(prmt(values5, column, 0x5504));
+          const u32 v157 = load_shared1<128>(prmt(values5, column, 0x5514));
+          const u32 v158 = load_shared1<128>(prmt(values5, column, 0x5524));
+          const u32 v159 = load_shared1<128>(prmt(values5, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v156, v157, v158, v159, v124, v128, out0_1_0, out0_1_1,
               out0_1_2, out0_1_3);
-          mma_bf16(out1_1_0, out1_1_1, out1_1_2, out1_1_3, v164, v165, v166, v167, v140, v143, out1_1_0, out1_1_1,
+          mma_bf16(out1_1_0, out1_1_1, out1_1_2, out1_1_3, v156, v157, v158, v159, v132, v135, out1_1_0, out1_1_1,
               out1_1_2, out1_1_3);
-          const u32 v168 = load_shared1<128>(prmt(values6, column, 0x5504));
-          const u32 v169 = load_shared1<128>(prmt(values6, column, 0x5514));
-          const u32 v170 = load_shared1<128>(prmt(values6, column, 0x5524));
-          const u32 v171 = load_shared1<128>(prmt(values6, column, 0x5534));
-          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v168, v169, v170, v171, v132, v136, out0_2_0, out0_2_1,
+          const u32 v160 = load_shared1<128>(prmt(values6, column, 0x5504));
+          const u32 v161 = load_shared1<128>(prmt(values6, column, 0x5514));
+          const u32 v162 = load_shared1<128>(prmt(values6, column, 0x5524));
+          const u32 v163 = load_shared1<128>(prmt(values6, column, 0x5534));
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v160, v161, v162, v163, v124, v128, out0_2_0, out0_2_1,
               out0_2_2, out0_2_3);
-          mma_bf16(out1_2_0, out1_2_1, out1_2_2, out1_2_3, v168, v169, v170, v171, v140, v143, out1_2_0, out1_2_1,
+          mma_bf16(out1_2_0, out1_2_1, out1_2_2, out1_2_3, v160, v161, v162, v163, v132, v135, out1_2_0, out1_2_1,
               out1_2_2, out1_2_3);
-          const u32 v172 = load_shared1<128>(prmt(values7, column, 0x5504));
-          const u32 v173 = load_shared1<128>(prmt(values7, column, 0x5514));
-          const u32 v174 = load_shared1<128>(prmt(values7, column, 0x5524));
-          const u32 v175 = load_shared1<128>(prmt(values7, column, 0x5534));
-          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v172, v173, v174, v175, v132, v136, out0_3_0, out0_3_1,
+          const u32 v164 = load_shared1<128>(prmt(values7, column, 0x5504));
+          const u32 v165 = load_shared1<128>(prmt(values7, column, 0x5514));
+          const u32 v166 = load_shared1<128>(prmt(values7, column, 0x5524));
+          const u32 v167 = load_shared1<128>(prmt(values7, column, 0x5534));
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v164, v165, v166, v167, v124, v128, out0_3_0, out0_3_1,
               out0_3_2, out0_3_3);
-          mma_bf16(out1_3_0, out1_3_1, out1_3_2, out1_3_3, v172, v173, v174, v175, v140, v143, out1_3_0, out1_3_1,
+          mma_bf16(out1_3_0, out1_3_1, out1_3_2, out1_3_3, v164, v165, v166, v167, v132, v135, out1_3_0, out1_3_1,
               out1_3_2, out1_3_3);
           if (more) {
-            char* v176 = page_2 + v45;
-            stream4<1024>(values0, values1, values2, values3, v176);
-            stream4<1536>(values4, values5, values6, values7, v176);
-            values8 = stream1<2080>(page_2 + v47);
+            char* v168 = page_2 + v37;
+            stream4<1024>(values0, values1, values2, values3, v168);
+            stream4<1536>(values4, values5, values6, values7, v168);
+            values8 = stream1<2080>(page_2 + v39);
           }
         }
-        page_number = load1(tables + u64(v32) * 4);
+        page_number = load1(tables + u64(v24) * 4);
       } else {
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
@@ -820,112 +755,112 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq4_vq4_p16_h8(
       if (int(exact_first_2) < int(exact_end)) {
         // The exact tiles.
         const u32 last = (exact_end - 1) >> 4;
-        const u32 v177 = last + 1;
+        const u32 v169 = last + 1;
         u32 tile_page = page_number;
         #pragma unroll 1
-        for (u32 tile = v32; int(tile) < int(v177); ++tile) {
+        for (u32 tile = v24; int(tile) < int(v169); ++tile) {
           char* page = exact_first + u64(tile_page) * exact_stride;
           tile_page = load1(tables + u64(imin(tile + 1, last)) * 4);
 
           // Scores: keys times queries.
-          char* v178 = page + u64(lane) * 16;
+          char* v170 = page + u64(lane) * 16;
           u32 key_bits0, key_bits1, key_bits2, key_bits3;
-          stream4(key_bits0, key_bits1, key_bits2, key_bits3, v178);
+          stream4(key_bits0, key_bits1, key_bits2, key_bits3, v170);
           u32 key_bits4, key_bits5, key_bits6, key_bits7;
-          stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v178);
+          stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v170);
           u32 key_bits8, key_bits9, key_bits10, key_bits11;
-          stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v178);
+          stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v170);
           u32 key_bits12, key_bits13, key_bits14, key_bits15;
-          stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v178);
+          stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v170);
           u32 key_bits16, key_bits17, key_bits18, key_bits19;
-          stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v178);
+          stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v170);
           u32 key_bits20, key_bits21, key_bits22, key_bits23;
-          stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v178);
+          stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v170);
           u32 key_bits24, key_bits25, key_bits26, key_bits27;
-          stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v178);
+          stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v170);
           u32 key_bits28, key_bits29, key_bits30, key_bits31;
-          stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v178);
+          stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v170);
+          float v171, v172, v173, v174;
+          mma_f16(v171, v172, v173, v174, key_bits0, key_bits1, key_bits2, key_bits3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          float v175, v176, v177, v178;
+          mma_f16(v175, v176, v177, v178, key_bits0, key_bits1, key_bits2, key_bits3, q0_2, q1_2, 0.0f, 0.0f, 0.0f,
+              0.0f);
+          mma_f16(v171, v172, v173, v174, key_bits4, key_bits5, key_bits6, key_bits7, q2, q3, v171, v172, v173, v174);
+          mma_f16(v175, v176, v177, v178, key_bits4, key_bits5, key_bits6, key_bits7, q2_2, q3_2, v175, v176, v177,
+              v178);
+          mma_f16(v171, v172, v173, v174, key_bits8, key_bits9, key_bits10, key_bits11, q4, q5, v171, v172, v173, v174);
+          mma_f16(v175, v176, v177, v178, key_bits8, key_bits9, key_bits10, key_bits11, q4_2, q5_2, v175, v176, v177,
+              v178);
+          mma_f16(v171, v172, v173, v174, key_bits12, key_bits13, key_bits14, key_bits15, q6, q7, v171, v172, v173,
+              v174);
+          mma_f16(v175, v176, v177, v178, key_bits12, key_bits13, key_bits14, key_bits15, q6_2, q7_2, v175, v176, v177,
+              v178);
           float v179, v180, v181, v182;
-          mma_f16(v179, v180, v181, v182, key_bits0, key_bits1, key_bits2, key_bits3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v179, v180, v181, v182, key_bits16, key_bits17, key_bits18, key_bits19, q0, q1, 0.0f, 0.0f, 0.0f,
+              0.0f);
           float v183, v184, v185, v186;
-          mma_f16(v183, v184, v185, v186, key_bits0, key_bits1, key_bits2, key_bits3, q0_2, q1_2, 0.0f, 0.0f, 0.0f,
+          mma_f16(v183, v184, v185, v186, key_bits16, key_bits17, key_bits18, key_bits19, q0_2, q1_2, 0.0f, 0.0f, 0.0f,
               0.0f);
-          mma_f16(v179, v180, v181, v182, key_bits4, key_bits5, key_bits6, key_bits7, q2, q3, v179, v180, v181, v182);
-          mma_f16(v183, v184, v185, v186, key_bits4, key_bits5, key_bits6, key_bits7, q2_2, q3_2, v183, v184, v185,
-              v186);
-          mma_f16(v179, v180, v181, v182, key_bits8, key_bits9, key_bits10, key_bits11, q4, q5, v179, v180, v181, v182);
-          mma_f16(v183, v184, v185, v186, key_bits8, key_bits9, key_bits10, key_bits11, q4_2, q5_2, v183, v184, v185,
-              v186);
-          mma_f16(v179, v180, v181, v182, key_bits12, key_bits13, key_bits14, key_bits15, q6, q7, v179, v180, v181,
+          mma_f16(v179, v180, v181, v182, key_bits20, key_bits21, key_bits22, key_bits23, q2, q3, v179, v180, v181,
               v182);
-          mma_f16(v183, v184, v185, v186, key_bits12, key_bits13, key_bits14, key_bits15, q6_2, q7_2, v183, v184, v185,
+          mma_f16(v183, v184, v185, v186, key_bits20, key_bits21, key_bits22, key_bits23, q2_2, q3_2, v183, v184, v185,
               v186);
-          float v187, v188, v189, v190;
-          mma_f16(v187, v188, v189, v190, key_bits16, key_bits17, key_bits18, key_bits19, q0, q1, 0.0f, 0.0f, 0.0f,
-              0.0f);
-          float v191, v192, v193, v194;
-          mma_f16(v191, v192, v193, v194, key_bits16, key_bits17, key_bits18, key_bits19, q0_2, q1_2, 0.0f, 0.0f, 0.0f,
-              0.0f);
-          mma_f16(v187, v188, v189, v190, key_bits20, key_bits21, key_bits22, key_bits23, q2, q3, v187, v188, v189,
-              v190);
-          mma_f16(v191, v192, v193, v194, key_bits20, key_bits21, key_bits22, key_bits23, q2_2, q3_2, v191, v192, v193,
-              v194);
-          mma_f16(v187, v188, v189, v190, key_bits24, key_bits25, key_bits26, key_bits27, q4, q5, v187, v188, v189,
-              v190);
-          mma_f16(v191, v192, v193, v194, key_bits24, key_bits25, key_bits26, key_bits27, q4_2, q5_2, v191, v192, v193,
-              v194);
-          mma_f16(v187, v188, v189, v190, key_bits28, key_bits29, key_bits30, key_bits31, q6, q7, v187, v188, v189,
-              v190);
-          mma_f16(v191, v192, v193, v194, key_bits28, key_bits29, key_bits30, key_bits31, q6_2, q7_2, v191, v192, v193,
-              v194);
-          const float score = v179 + v182;
-          const float score_2 = v187 + v190;
-          const float score_3 = v183 + v186;
-          const float score_4 = v191 + v194;
-          const u32 v195 = tile * 16;
-          const u32 v196 = exact_first_2 - v195;
-          const u32 v197 = exact_end - v195;
-          const bool v198 = 0.0f < softcap;
+          mma_f16(v179, v180, v181, v182, key_bits24, key_bits25, key_bits26, key_bits27, q4, q5, v179, v180, v181,
+              v182);
+          mma_f16(v183, v184, v185, v186, key_bits24, key_bits25, key_bits26, key_bits27, q4_2, q5_2, v183, v184, v185,
+              v186);
+          mma_f16(v179, v180, v181, v182, key_bits28, key_bits29, key_bits30, key_bits31, q6, q7, v179, v180, v181,
+              v182);
+          mma_f16(v183, v184, v185, v186, key_bits28, key_bits29, key_bits30, key_bits31, q6_2, q7_2, v183, v184, v185,
+              v186);
+          const float score = v171 + v174;
+          const float score_2 = v179 + v182;
+          const float score_3 = v175 + v178;
+          const float score_4 = v183 + v186;
+          const u32 v187 = tile * 16;
+          const u32 v188 = exact_first_2 - v187;
+          const u32 v189 = exact_end - v187;
+          const bool v190 = 0.0f < softcap;
           float score0, score1;
-          if (v198) {
+          if (v190) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v199 = rcp(softcap) * 2.88539f;
-            const float v200 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v199) + 1.0f), v200, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v199) + 1.0f), v200, softcap);
+            const float v191 = rcp(softcap) * 2.88539f;
+            const float v192 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v191) + 1.0f), v192, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v191) + 1.0f), v192, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const bool v201 = int(v196) <= int(g) && int(g) < int(v197);
-          const float seen = v201 ? score0 : -INFINITY;
-          const u32 v202 = g + 8;
-          const bool v203 = int(v196) <= int(v202) && int(v202) < int(v197);
-          const float seen_2 = v203 ? score1 : -INFINITY;
+          const bool v193 = int(v188) <= int(g) && int(g) < int(v189);
+          const float seen = v193 ? score0 : -INFINITY;
+          const u32 v194 = g + 8;
+          const bool v195 = int(v188) <= int(v194) && int(v194) < int(v189);
+          const float seen_2 = v195 ? score1 : -INFINITY;
           float score0_2, score1_2;
-          if (v198) {
+          if (v190) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v204 = rcp(softcap) * 2.88539f;
-            const float v205 = softcap * -2.0f;
-            score0_2 = fmaf(rcp(ex2(score_3 * v204) + 1.0f), v205, softcap);
-            score1_2 = fmaf(rcp(ex2(score_4 * v204) + 1.0f), v205, softcap);
+            const float v196 = rcp(softcap) * 2.88539f;
+            const float v197 = softcap * -2.0f;
+            score0_2 = fmaf(rcp(ex2(score_3 * v196) + 1.0f), v197, softcap);
+            score1_2 = fmaf(rcp(ex2(score_4 * v196) + 1.0f), v197, softcap);
           } else {
             score0_2 = score_3;
             score1_2 = score_4;
           }
-          const float seen_3 = v201 ? score0_2 : -INFINITY;
-          const float seen_4 = v203 ? score1_2 : -INFINITY;
+          const float seen_3 = v193 ? score0_2 : -INFINITY;
+          const float seen_4 = v195 ? score1_2 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v206 = any_lane(6.0f < highest - maximum);
-          if (v206) {
-            const u32 v207 = shfl_xor(as_int(highest), 4);
-            const float v208 = fmaxf(highest, as_float(v207));
-            const u32 v209 = shfl_xor(as_int(v208), 8);
-            const float v210 = fmaxf(v208, as_float(v209));
-            const u32 v211 = shfl_xor(as_int(v210), 16);
-            const float raised = fmaxf(fmaxf(v210, as_float(v211)), maximum);
+          const bool v198 = any_lane(6.0f < highest - maximum);
+          if (v198) {
+            const u32 v199 = shfl_xor(as_int(highest), 4);
+            const float v200 = fmaxf(highest, as_float(v199));
+            const u32 v201 = shfl_xor(as_int(v200), 8);
+            const float v202 = fmaxf(v200, as_float(v201));
+            const u32 v203 = shfl_xor(as_int(v202), 16);
+            const float raised = fmaxf(fmaxf(v202, as_float(v203)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -947,14 +882,14 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq4_vq4_p16_h8(
             maximum = raised;
           }
           const float highest_2 = fmaxf(seen_3, seen_4);
-          const bool v212 = any_lane(6.0f < highest_2 - maximum_2);
-          if (v212) {
-            const u32 v213 = shfl_xor(as_int(highest_2), 4);
-            const float v214 = fmaxf(highest_2, as_float(v213));
-            const u32 v215 = shfl_xor(as_int(v214), 8);
-            const float v216 = fmaxf(v214, as_float(v215));
-            const u32 v217 = shfl_xor(as_int(v216), 16);
-            const float raised = fmaxf(fmaxf(v216, as_float(v217)), maximum_2);
+          const bool v204 = any_lane(6.0f < highest_2 - maximum_2);
+          if (v204) {
+            const u32 v205 = shfl_xor(as_int(highest_2), 4);
+            const float v206 = fmaxf(highest_2, as_float(v205));
+            const u32 v207 = shfl_xor(as_int(v206), 8);
+            const float v208 = fmaxf(v206, as_float(v207));
+            const u32 v209 = shfl_xor(as_int(v208), 16);
+            const float raised = fmaxf(fmaxf(v208, as_float(v209)), maximum_2);
             const float factor = ex2(maximum_2 - raised);
             out1_0_0 *= factor;
             out1_0_1 *= factor;
@@ -976,163 +911,163 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq4_vq4_p16_h8(
             maximum_2 = raised;
           }
           u32 value_bits0, value_bits1, value_bits2, value_bits3;
-          stream4<4096>(value_bits0, value_bits1, value_bits2, value_bits3, v178);
+          stream4<4096>(value_bits0, value_bits1, value_bits2, value_bits3, v170);
           u32 value_bits4, value_bits5, value_bits6, value_bits7;
-          stream4<4608>(value_bits4, value_bits5, value_bits6, value_bits7, v178);
+          stream4<4608>(value_bits4, value_bits5, value_bits6, value_bits7, v170);
           u32 value_bits8, value_bits9, value_bits10, value_bits11;
-          stream4<5120>(value_bits8, value_bits9, value_bits10, value_bits11, v178);
+          stream4<5120>(value_bits8, value_bits9, value_bits10, value_bits11, v170);
           u32 value_bits12, value_bits13, value_bits14, value_bits15;
-          stream4<5632>(value_bits12, value_bits13, value_bits14, value_bits15, v178);
+          stream4<5632>(value_bits12, value_bits13, value_bits14, value_bits15, v170);
           u32 value_bits16, value_bits17, value_bits18, value_bits19;
-          stream4<6144>(value_bits16, value_bits17, value_bits18, value_bits19, v178);
+          stream4<6144>(value_bits16, value_bits17, value_bits18, value_bits19, v170);
           u32 value_bits20, value_bits21, value_bits22, value_bits23;
-          stream4<6656>(value_bits20, value_bits21, value_bits22, value_bits23, v178);
+          stream4<6656>(value_bits20, value_bits21, value_bits22, value_bits23, v170);
           u32 value_bits24, value_bits25, value_bits26, value_bits27;
-          stream4<7168>(value_bits24, value_bits25, value_bits26, value_bits27, v178);
+          stream4<7168>(value_bits24, value_bits25, value_bits26, value_bits27, v170);
           u32 value_bits28, value_bits29, value_bits30, value_bits31;
-          stream4<7680>(value_bits28, value_bits29, value_bits30, value_bits31, v178);
-          const u32 v218 = t * 2;
-          const bool v219 = int(v218) < int(v197);
-          const u32 v220 = v219 ? value_bits0 : 0;
-          const u32 v221 = v219 ? value_bits1 : 0;
-          const u32 v222 = v218 + 1;
-          const bool v223 = int(v222) < int(v197);
-          const u32 v224 = v223 ? value_bits2 : 0;
-          const u32 v225 = v223 ? value_bits3 : 0;
-          const u32 v226 = v219 ? value_bits4 : 0;
-          const u32 v227 = v219 ? value_bits5 : 0;
-          const u32 v228 = v223 ? value_bits6 : 0;
-          const u32 v229 = v223 ? value_bits7 : 0;
-          const u32 v230 = v219 ? value_bits8 : 0;
-          const u32 v231 = v219 ? value_bits9 : 0;
-          const u32 v232 = v223 ? value_bits10 : 0;
-          const u32 v233 = v223 ? value_bits11 : 0;
-          const u32 v234 = v219 ? value_bits12 : 0;
-          const u32 v235 = v219 ? value_bits13 : 0;
-          const u32 v236 = v223 ? value_bits14 : 0;
-          const u32 v237 = v223 ? value_bits15 : 0;
-          const bool v238 = int(v218 + 8) < int(v197);
-          const u32 v239 = v238 ? value_bits16 : 0;
-          const u32 v240 = v238 ? value_bits17 : 0;
-          const bool v241 = int(v218 + 9) < int(v197);
-          const u32 v242 = v241 ? value_bits18 : 0;
-          const u32 v243 = v241 ? value_bits19 : 0;
-          const u32 v244 = v238 ? value_bits20 : 0;
-          const u32 v245 = v238 ? value_bits21 : 0;
-          const u32 v246 = v241 ? value_bits22 : 0;
-          const u32 v247 = v241 ? value_bits23 : 0;
-          const u32 v248 = v238 ? value_bits24 : 0;
-          const u32 v249 = v238 ? value_bits25 : 0;
-          const u32 v250 = v241 ? value_bits26 : 0;
-          const u32 v251 = v241 ? value_bits27 : 0;
-          const u32 v252 = v238 ? value_bits28 : 0;
-          const u32 v253 = v238 ? value_bits29 : 0;
-          const u32 v254 = v241 ? value_bits30 : 0;
-          const u32 v255 = v241 ? value_bits31 : 0;
+          stream4<7680>(value_bits28, value_bits29, value_bits30, value_bits31, v170);
+          const u32 v210 = t * 2;
+          const bool v211 = int(v210) < int(v189);
+          const u32 v212 = v211 ? value_bits0 : 0;
+          const u32 v213 = v211 ? value_bits1 : 0;
+          const u32 v214 = v210 + 1;
+          const bool v215 = int(v214) < int(v189);
+          const u32 v216 = v215 ? value_bits2 : 0;
+          const u32 v217 = v215 ? value_bits3 : 0;
+          const u32 v218 = v211 ? value_bits4 : 0;
+          const u32 v219 = v211 ? value_bits5 : 0;
+          const u32 v220 = v215 ? value_bits6 : 0;
+          const u32 v221 = v215 ? value_bits7 : 0;
+          const u32 v222 = v211 ? value_bits8 : 0;
+          const u32 v223 = v211 ? value_bits9 : 0;
+          const u32 v224 = v215 ? value_bits10 : 0;
+          const u32 v225 = v215 ? value_bits11 : 0;
+          const u32 v226 = v211 ? value_bits12 : 0;
+          const u32 v227 = v211 ? value_bits13 : 0;
+          const u32 v228 = v215 ? value_bits14 : 0;
+          const u32 v229 = v215 ? value_bits15 : 0;
+          const bool v230 = int(v210 + 8) < int(v189);
+          const u32 v231 = v230 ? value_bits16 : 0;
+          const u32 v232 = v230 ? value_bits17 : 0;
+          const bool v233 = int(v210 + 9) < int(v189);
+          const u32 v234 = v233 ? value_bits18 : 0;
+          const u32 v235 = v233 ? value_bits19 : 0;
+          const u32 v236 = v230 ? value_bits20 : 0;
+          const u32 v237 = v230 ? value_bits21 : 0;
+          const u32 v238 = v233 ? value_bits22 : 0;
+          const u32 v239 = v233 ? value_bits23 : 0;
+          const u32 v240 = v230 ? value_bits24 : 0;
+          const u32 v241 = v230 ? value_bits25 : 0;
+          const u32 v242 = v233 ? value_bits26 : 0;
+          const u32 v243 = v233 ? value_bits27 : 0;
+          const u32 v244 = v230 ? value_bits28 : 0;
+          const u32 v245 = v230 ? value_bits29 : 0;
+          const u32 v246 = v233 ? value_bits30 : 0;
+          const u32 v247 = v233 ? value_bits31 : 0;
 
           // Outputs: values times weights.
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const u32 v256 = pack_f16(weight, weight_2);
-          const bool v257 = v43 == 0;
-          const u32 v258 = v218 * 4 + v38;
-          const u32 v259 = shfl(v256, v258);
-          const u32 v260 = v257 ? 17424u : 4164;
-          const u32 v261 = prmt(v259, 0, v260);
-          const u32 v262 = v257 ? 17458u : 12868;
-          const u32 v263 = prmt(v259, 0, v262);
-          const u32 v264 = v222 * 4 + v38;
-          const u32 v265 = shfl(v256, v264);
-          const u32 v266 = prmt(v265, 0, v260);
-          const u32 v267 = prmt(v265, 0, v262);
+          const u32 v248 = pack_f16(weight, weight_2);
+          const bool v249 = v35 == 0;
+          const u32 v250 = v210 * 4 + v30;
+          const u32 v251 = shfl(v248, v250);
+          const u32 v252 = v249 ? 17424u : 4164;
+          const u32 v253 = prmt(v251, 0, v252);
+          const u32 v254 = v249 ? 17458u : 12868;
+          const u32 v255 = prmt(v251, 0, v254);
+          const u32 v256 = v214 * 4 + v30;
+          const u32 v257 = shfl(v248, v256);
+          const u32 v258 = prmt(v257, 0, v252);
+          const u32 v259 = prmt(v257, 0, v254);
           const float weight_3 = ex2(seen_3 - maximum_2);
           const float weight_4 = ex2(seen_4 - maximum_2);
           sum_2 = sum_2 + weight_3 + weight_4;
-          const u32 v268 = pack_f16(weight_3, weight_4);
-          const u32 v269 = shfl(v268, v258);
-          const u32 v270 = prmt(v269, 0, v260);
-          const u32 v271 = prmt(v269, 0, v262);
-          const u32 v272 = shfl(v268, v264);
-          const u32 v273 = prmt(v272, 0, v260);
-          const u32 v274 = prmt(v272, 0, v262);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v220, v221, v224, v225, v261, v266, out0_0_0, out0_0_1,
+          const u32 v260 = pack_f16(weight_3, weight_4);
+          const u32 v261 = shfl(v260, v250);
+          const u32 v262 = prmt(v261, 0, v252);
+          const u32 v263 = prmt(v261, 0, v254);
+          const u32 v264 = shfl(v260, v256);
+          const u32 v265 = prmt(v264, 0, v252);
+          const u32 v266 = prmt(v264, 0, v254);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v212, v213, v216, v217, v253, v258, out0_0_0, out0_0_1,
               out0_0_2, out0_0_3);
-          mma_f16(out1_0_0, out1_0_1, out1_0_2, out1_0_3, v220, v221, v224, v225, v270, v273, out1_0_0, out1_0_1,
+          mma_f16(out1_0_0, out1_0_1, out1_0_2, out1_0_3, v212, v213, v216, v217, v262, v265, out1_0_0, out1_0_1,
               out1_0_2, out1_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v226, v227, v228, v229, v261, v266, out0_1_0, out0_1_1,
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v218, v219, v220, v221, v253, v258, out0_1_0, out0_1_1,
               out0_1_2, out0_1_3);
-          mma_f16(out1_1_0, out1_1_1, out1_1_2, out1_1_3, v226, v227, v228, v229, v270, v273, out1_1_0, out1_1_1,
+          mma_f16(out1_1_0, out1_1_1, out1_1_2, out1_1_3, v218, v219, v220, v221, v262, v265, out1_1_0, out1_1_1,
               out1_1_2, out1_1_3);
-          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v230, v231, v232, v233, v261, v266, out0_2_0, out0_2_1,
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v222, v223, v224, v225, v253, v258, out0_2_0, out0_2_1,
               out0_2_2, out0_2_3);
-          mma_f16(out1_2_0, out1_2_1, out1_2_2, out1_2_3, v230, v231, v232, v233, v270, v273, out1_2_0, out1_2_1,
+          mma_f16(out1_2_0, out1_2_1, out1_2_2, out1_2_3, v222, v223, v224, v225, v262, v265, out1_2_0, out1_2_1,
               out1_2_2, out1_2_3);
-          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v234, v235, v236, v237, v261, v266, out0_3_0, out0_3_1,
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v226, v227, v228, v229, v253, v258, out0_3_0, out0_3_1,
               out0_3_2, out0_3_3);
-          mma_f16(out1_3_0, out1_3_1, out1_3_2, out1_3_3, v234, v235, v236, v237, v270, v273, out1_3_0, out1_3_1,
+          mma_f16(out1_3_0, out1_3_1, out1_3_2, out1_3_3, v226, v227, v228, v229, v262, v265, out1_3_0, out1_3_1,
               out1_3_2, out1_3_3);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v239, v240, v242, v243, v263, v267, out0_0_0, out0_0_1,
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v231, v232, v234, v235, v255, v259, out0_0_0, out0_0_1,
               out0_0_2, out0_0_3);
-          mma_f16(out1_0_0, out1_0_1, out1_0_2, out1_0_3, v239, v240, v242, v243, v271, v274, out1_0_0, out1_0_1,
+          mma_f16(out1_0_0, out1_0_1, out1_0_2, out1_0_3, v231, v232, v234, v235, v263, v266, out1_0_0, out1_0_1,
               out1_0_2, out1_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v244, v245, v246, v247, v263, v267, out0_1_0, out0_1_1,
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v236, v237, v238, v239, v255, v259, out0_1_0, out0_1_1,
               out0_1_2, out0_1_3);
-          mma_f16(out1_1_0, out1_1_1, out1_1_2, out1_1_3, v244, v245, v246, v247, v271, v274, out1_1_0, out1_1_1,
+          mma_f16(out1_1_0, out1_1_1, out1_1_2, out1_1_3, v236, v237, v238, v239, v263, v266, out1_1_0, out1_1_1,
               out1_1_2, out1_1_3);
-          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v248, v249, v250, v251, v263, v267, out0_2_0, out0_2_1,
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v240, v241, v242, v243, v255, v259, out0_2_0, out0_2_1,
               out0_2_2, out0_2_3);
-          mma_f16(out1_2_0, out1_2_1, out1_2_2, out1_2_3, v248, v249, v250, v251, v271, v274, out1_2_0, out1_2_1,
+          mma_f16(out1_2_0, out1_2_1, out1_2_2, out1_2_3, v240, v241, v242, v243, v263, v266, out1_2_0, out1_2_1,
               out1_2_2, out1_2_3);
-          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v252, v253, v254, v255, v263, v267, out0_3_0, out0_3_1,
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v244, v245, v246, v247, v255, v259, out0_3_0, out0_3_1,
               out0_3_2, out0_3_3);
-          mma_f16(out1_3_0, out1_3_1, out1_3_2, out1_3_3, v252, v253, v254, v255, v271, v274, out1_3_0, out1_3_1,
+          mma_f16(out1_3_0, out1_3_1, out1_3_2, out1_3_3, v244, v245, v246, v247, v263, v266, out1_3_0, out1_3_1,
               out1_3_2, out1_3_3);
         }
       }
-      if (v27) {
+      if (v19) {
         admit_next();
       }
 
       // Leave the partial result.
-      const u32 v275 = shfl_xor(as_int(sum), 4);
-      const float v276 = sum + as_float(v275);
-      const u32 v277 = shfl_xor(as_int(v276), 8);
-      const float v278 = v276 + as_float(v277);
-      const u32 v279 = shfl_xor(as_int(v278), 16);
-      const float v280 = v278 + as_float(v279);
-      const u32 v281 = first_head + t;
-      const u32 v282 = v40 + imin(v281, v41);
-      if (int(v281) < int(group)) {
-        const u32 result = slot * heads + v282;
-        char* v283 = partials + u64(result) * 512 + u64(g) * 16;
-        store4(v283, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-        store4<128>(v283, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-        store4<256>(v283, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
-        store4<384>(v283, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
+      const u32 v267 = shfl_xor(as_int(sum), 4);
+      const float v268 = sum + as_float(v267);
+      const u32 v269 = shfl_xor(as_int(v268), 8);
+      const float v270 = v268 + as_float(v269);
+      const u32 v271 = shfl_xor(as_int(v270), 16);
+      const float v272 = v270 + as_float(v271);
+      const u32 v273 = first_head + t;
+      const u32 v274 = v32 + imin(v273, v33);
+      if (int(v273) < int(group)) {
+        const u32 result = slot * heads + v274;
+        char* v275 = partials + u64(result) * 512 + u64(g) * 16;
+        store4(v275, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v275, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+        store4<256>(v275, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
+        store4<384>(v275, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
         if (g == 0) {
-          store2(stats + u64(result) * 8, as_int(maximum), as_int(v280));
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v272));
         }
       }
 
       // Leave the partial result.
-      const u32 v284 = shfl_xor(as_int(sum_2), 4);
-      const float v285 = sum_2 + as_float(v284);
-      const u32 v286 = shfl_xor(as_int(v285), 8);
-      const float v287 = v285 + as_float(v286);
-      const u32 v288 = shfl_xor(as_int(v287), 16);
-      const float v289 = v287 + as_float(v288);
-      const u32 v290 = v281 + 4;
-      const u32 v291 = v40 + imin(v290, v41);
-      if (int(v290) < int(group)) {
-        const u32 result = slot * heads + v291;
-        char* v292 = partials + u64(result) * 512 + u64(g) * 16;
-        store4(v292, as_int(out1_0_0), as_int(out1_0_1), as_int(out1_0_2), as_int(out1_0_3));
-        store4<128>(v292, as_int(out1_1_0), as_int(out1_1_1), as_int(out1_1_2), as_int(out1_1_3));
-        store4<256>(v292, as_int(out1_2_0), as_int(out1_2_1), as_int(out1_2_2), as_int(out1_2_3));
-        store4<384>(v292, as_int(out1_3_0), as_int(out1_3_1), as_int(out1_3_2), as_int(out1_3_3));
+      const u32 v276 = shfl_xor(as_int(sum_2), 4);
+      const float v277 = sum_2 + as_float(v276);
+      const u32 v278 = shfl_xor(as_int(v277), 8);
+      const float v279 = v277 + as_float(v278);
+      const u32 v280 = shfl_xor(as_int(v279), 16);
+      const float v281 = v279 + as_float(v280);
+      const u32 v282 = v273 + 4;
+      const u32 v283 = v32 + imin(v282, v33);
+      if (int(v282) < int(group)) {
+        const u32 result = slot * heads + v283;
+        char* v284 = partials + u64(result) * 512 + u64(g) * 16;
+        store4(v284, as_int(out1_0_0), as_int(out1_0_1), as_int(out1_0_2), as_int(out1_0_3));
+        store4<128>(v284, as_int(out1_1_0), as_int(out1_1_1), as_int(out1_1_2), as_int(out1_1_3));
+        store4<256>(v284, as_int(out1_2_0), as_int(out1_2_1), as_int(out1_2_2), as_int(out1_2_3));
+        store4<384>(v284, as_int(out1_3_0), as_int(out1_3_1), as_int(out1_3_2), as_int(out1_3_3));
         if (g == 0) {
-          store2(stats + u64(result) * 8, as_int(maximum_2), as_int(v289));
+          store2(stats + u64(result) * 8, as_int(maximum_2), as_int(v281));
         }
       }
       u32 levels = join_levels;
@@ -1140,13 +1075,13 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq4_vq4_p16_h8(
       for (u32 level = 0; int(level) < int(join_levels); ++level) {
         if (int(level) < int(levels)) {
           u32 row_2, slot_2, cold_first_3, cold_end_2;
-          load4(row_2, slot_2, cold_first_3, cold_end_2, v28);
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v20);
           u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
-          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v28);
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v20);
           const u32 shift = level * 4;
           const u32 width = 16u << shift;
           const u32 start = (slot_2 - row_slot_2) & (0 - width);
-          const u32 v293 = row_slot_2 + start;
+          const u32 v285 = row_slot_2 + start;
           const bool root = int(row_slots_2) <= int(width);
           const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
@@ -1154,139 +1089,147 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq4_vq4_p16_h8(
           u32 awaited = children - 1;
           warp_barrier();
           if (lane == 0 && 0 < int(awaited)) {
-            const u32 v294 = (v293 + (1u << shift)) * heads + (v40 + imin(first_head, v41));
-            char* counter = arrivals + u64(v294) * 4;
-            const u32 v295 = atomic_add(counter, 1);
-            awaited -= v295;
+            const u32 v286 = (v285 + (1u << shift)) * heads + (v32 + imin(first_head, v33));
+            char* counter = arrivals + u64(v286) * 4;
+            const u32 v287 = atomic_add(counter, 1);
+            awaited -= v287;
             if (awaited == 0) {
               store1(counter, 0);
             }
           }
           warp_barrier();
-          const u32 v296 = shfl(awaited, 0);
-          const bool came_last = v296 == 0;
+          const u32 v288 = shfl(awaited, 0);
+          const bool came_last = v288 == 0;
           if (came_last) {
             // Join the children.
             #pragma unroll 1
             for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 8)); heads_done += 4) {
-              const u32 v297 = heads_done + v33;
-              const u32 v298 = first_head + imin(v297, 7);
-              const u32 v299 = v40 + imin(v298, v41);
+              const u32 v289 = heads_done + v25;
+              const u32 v290 = first_head + imin(v289, 7);
+              const u32 v291 = v32 + imin(v290, v33);
               float maximum_3 = -3.4028235e+38f, sum_3 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
                   total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f, total8 = 0.0f,
                   total9 = 0.0f, total10 = 0.0f, total11 = 0.0f, total12 = 0.0f, total13 = 0.0f, total14 = 0.0f,
                   total15 = 0.0f;
               #pragma unroll 1
               for (u32 batch = 0; int(batch) < int(children); batch += 3) {
-                const bool v300 = int(batch) < int(children);
-                const u32 v301 = (v293 + ((v300 ? batch : batch) << shift)) * heads + v299;
-                u32 v302, v303;
-                fresh2(v302, v303, stats + u64(v301) * 8);
-                const float v304 = v300 ? as_float(v303) : 0.0f;
+                const bool v292 = int(batch) < int(children);
+                const u32 v293 = (v285 + ((v292 ? batch : batch) << shift)) * heads + v291;
+                u32 v294, v295;
+                fresh2(v294, v295, stats + u64(v293) * 8);
+                const float v296 = v292 ? as_float(v295) : 0.0f;
                 const u32 member = thread & 7;
-                const u64 v305 = u64(member) * 16;
-                char* v306 = partials + u64(v301) * 512 + v305;
+                const u64 v297 = u64(member) * 16;
+                char* v298 = partials + u64(v293) * 512 + v297;
+                u32 v299, v300, v301, v302;
+                fresh4(v299, v300, v301, v302, v298);
+                u32 v303, v304, v305, v306;
+                fresh4<128>(v303, v304, v305, v306, v298);
                 u32 v307, v308, v309, v310;
-                fresh4(v307, v308, v309, v310, v306);
+                fresh4<256>(v307, v308, v309, v310, v298);
                 u32 v311, v312, v313, v314;
-                fresh4<128>(v311, v312, v313, v314, v306);
-                u32 v315, v316, v317, v318;
-                fresh4<256>(v315, v316, v317, v318, v306);
-                u32 v319, v320, v321, v322;
-                fresh4<384>(v319, v320, v321, v322, v306);
-                const u32 v323 = batch + 1;
-                const bool v324 = int(v323) < int(children);
-                const u32 v325 = (v293 + ((v324 ? v323 : batch) << shift)) * heads + v299;
-                u32 v326, v327;
-                fresh2(v326, v327, stats + u64(v325) * 8);
-                const float v328 = v324 ? as_float(v327) : 0.0f;
-                char* v329 = partials + u64(v325) * 512 + v305;
+                fresh4<384>(v311, v312, v313, v314, v298);
+                const u32 v315 = batch + 1;
+                const bool v316 = int(v315) < int(children);
+                const u32 v317 = (v285 + ((v316 ? v315 : batch) << shift)) * heads + v291;
+                u32 v318, v319;
+                fresh2(v318, v319, stats + u64(v317) * 8);
+                const float v320 = v316 ? as_float(v319) : 0.0f;
+                char* v321 = partials + u64(v317) * 512 + v297;
+                u32 v322, v323, v324, v325;
+                fresh4(v322, v323, v324, v325, v321);
+                u32 v326, v327, v328, v329;
+                fresh4<128>(v326, v327, v328, v329, v321);
                 u32 v330, v331, v332, v333;
-                fresh4(v330, v331, v332, v333, v329);
+                fresh4<256>(v330, v331, v332, v333, v321);
                 u32 v334, v335, v336, v337;
-                fresh4<128>(v334, v335, v336, v337, v329);
-                u32 v338, v339, v340, v341;
-                fresh4<256>(v338, v339, v340, v341, v329);
-                u32 v342, v343, v344, v345;
-                fresh4<384>(v342, v343, v344, v345, v329);
-                const u32 v346 = batch + 2;
-                const bool v347 = int(v346) < int(children);
-                const u32 v348 = (v293 + ((v347 ? v346 : batch) << shift)) * heads + v299;
-                u32 v349, v350;
-                fresh2(v349, v350, stats + u64(v348) * 8);
-                const float v351 = v347 ? as_float(v350) : 0.0f;
-                char* v352 = partials + u64(v348) * 512 + v305;
+                fresh4<384>(v334, v335, v336, v337, v321);
+                const u32 v338 = batch + 2;
+                const bool v339 = int(v338) < int(children);
+                const u32 v340 = (v285 + ((v339 ? v338 : batch) << shift)) * heads + v291;
+                u32 v341, v342;
+                fresh2(v341, v342, stats + u64(v340) * 8);
+                const float v343 = v339 ? as_float(v342) : 0.0f;
+                char* v344 = partials + u64(v340) * 512 + v297;
+                u32 v345, v346, v347, v348;
+                fresh4(v345, v346, v347, v348, v344);
+                u32 v349, v350, v351, v352;
+                fresh4<128>(v349, v350, v351, v352, v344);
                 u32 v353, v354, v355, v356;
-                fresh4(v353, v354, v355, v356, v352);
+                fresh4<256>(v353, v354, v355, v356, v344);
                 u32 v357, v358, v359, v360;
-                fresh4<128>(v357, v358, v359, v360, v352);
-                u32 v361, v362, v363, v364;
-                fresh4<256>(v361, v362, v363, v364, v352);
-                u32 v365, v366, v367, v368;
-                fresh4<384>(v365, v366, v367, v368, v352);
-                const float v369 = fmaxf(fmaxf(maximum_3, as_float(v302)), as_float(v326));
-                const float raised = fmaxf(v369, as_float(v349));
+                fresh4<384>(v357, v358, v359, v360, v344);
+                const float v361 = fmaxf(fmaxf(maximum_3, as_float(v294)), as_float(v318));
+                const float raised = fmaxf(v361, as_float(v341));
                 const float factor = ex2(maximum_3 - raised);
-                const float weight = 0.0f < v304 ? ex2(as_float(v302) - raised) : 0.0f;
-                total0 = fmaf(as_float(v307), weight, total0 * factor);
-                total1 = fmaf(as_float(v308), weight, total1 * factor);
-                total2 = fmaf(as_float(v309), weight, total2 * factor);
-                total3 = fmaf(as_float(v310), weight, total3 * factor);
-                total4 = fmaf(as_float(v311), weight, total4 * factor);
-                total5 = fmaf(as_float(v312), weight, total5 * factor);
-                total6 = fmaf(as_float(v313), weight, total6 * factor);
-                total7 = fmaf(as_float(v314), weight, total7 * factor);
-                total8 = fmaf(as_float(v315), weight, total8 * factor);
-                total9 = fmaf(as_float(v316), weight, total9 * factor);
-                total10 = fmaf(as_float(v317), weight, total10 * factor);
-                total11 = fmaf(as_float(v318), weight, total11 * factor);
-                total12 = fmaf(as_float(v319), weight, total12 * factor);
-                total13 = fmaf(as_float(v320), weight, total13 * factor);
-                total14 = fmaf(as_float(v321), weight, total14 * factor);
-                total15 = fmaf(as_float(v322), weight, total15 * factor);
-                const float weight_2 = 0.0f < v328 ? ex2(as_float(v326) - raised) : 0.0f;
-                sum_3 = fmaf(v328, weight_2, fmaf(v304, weight, sum_3 * factor));
-                const float weight_3 = 0.0f < v351 ? ex2(as_float(v349) - raised) : 0.0f;
-                sum_3 = fmaf(v351, weight_3, sum_3);
-                total0 = fmaf(as_float(v353), weight_3, fmaf(as_float(v330), weight_2, total0));
-                total1 = fmaf(as_float(v354), weight_3, fmaf(as_float(v331), weight_2, total1));
-                total2 = fmaf(as_float(v355), weight_3, fmaf(as_float(v332), weight_2, total2));
-                total3 = fmaf(as_float(v356), weight_3, fmaf(as_float(v333), weight_2, total3));
-                total4 = fmaf(as_float(v357), weight_3, fmaf(as_float(v334), weight_2, total4));
-                total5 = fmaf(as_float(v358), weight_3, fmaf(as_float(v335), weight_2, total5));
-                total6 = fmaf(as_float(v359), weight_3, fmaf(as_float(v336), weight_2, total6));
-                total7 = fmaf(as_float(v360), weight_3, fmaf(as_float(v337), weight_2, total7));
-                total8 = fmaf(as_float(v361), weight_3, fmaf(as_float(v338), weight_2, total8));
-                total9 = fmaf(as_float(v362), weight_3, fmaf(as_float(v339), weight_2, total9));
-                total10 = fmaf(as_float(v363), weight_3, fmaf(as_float(v340), weight_2, total10));
-                total11 = fmaf(as_float(v364), weight_3, fmaf(as_float(v341), weight_2, total11));
-                total12 = fmaf(as_float(v365), weight_3, fmaf(as_float(v342), weight_2, total12));
-                total13 = fmaf(as_float(v366), weight_3, fmaf(as_float(v343), weight_2, total13));
-                total14 = fmaf(as_float(v367), weight_3, fmaf(as_float(v344), weight_2, total14));
-                total15 = fmaf(as_float(v368), weight_3, fmaf(as_float(v345), weight_2, total15));
+                const float weight = 0.0f < v296 ? ex2(as_float(v294) - raised) : 0.0f;
+                total0 = fmaf(as_float(v299), weight, total0 * factor);
+                total1 = fmaf(as_float(v300), weight, total1 * factor);
+                total2 = fmaf(as_float(v301), weight, total2 * factor);
+                total3 = fmaf(as_float(v302), weight, total3 * factor);
+                total4 = fmaf(as_float(v303), weight, total4 * factor);
+                total5 = fmaf(as_float(v304), weight, total5 * factor);
+                total6 = fmaf(as_float(v305), weight, total6 * factor);
+                total7 = fmaf(as_float(v306), weight, total7 * factor);
+                total8 = fmaf(as_float(v307), weight, total8 * factor);
+                total9 = fmaf(as_float(v308), weight, total9 * factor);
+                total10 = fmaf(as_float(v309), weight, total10 * factor);
+                total11 = fmaf(as_float(v310), weight, total11 * factor);
+                total12 = fmaf(as_float(v311), weight, total12 * factor);
+                total13 = fmaf(as_float(v312), weight, total13 * factor);
+                total14 = fmaf(as_float(v313), weight, total14 * factor);
+                total15 = fmaf(as_float(v314), weight, total15 * factor);
+                const float weight_2 = 0.0f < v320 ? ex2(as_float(v318) - raised) : 0.0f;
+                sum_3 = fmaf(v320, weight_2, fmaf(v296, weight, sum_3 * factor));
+                const float weight_3 = 0.0f < v343 ? ex2(as_float(v341) - raised) : 0.0f;
+                sum_3 = fmaf(v343, weight_3, sum_3);
+                total0 = fmaf(as_float(v345), weight_3, fmaf(as_float(v322), weight_2, total0));
+                total1 = fmaf(as_float(v346), weight_3, fmaf(as_float(v323), weight_2, total1));
+                total2 = fmaf(as_float(v347), weight_3, fmaf(as_float(v324), weight_2, total2));
+                total3 = fmaf(as_float(v348), weight_3, fmaf(as_float(v325), weight_2, total3));
+                total4 = fmaf(as_float(v349), weight_3, fmaf(as_float(v326), weight_2, total4));
+                total5 = fmaf(as_float(v350), weight_3, fmaf(as_float(v327), weight_2, total5));
+                total6 = fmaf(as_float(v351), weight_3, fmaf(as_float(v328), weight_2, total6));
+                total7 = fmaf(as_float(v352), weight_3, fmaf(as_float(v329), weight_2, total7));
+                total8 = fmaf(as_float(v353), weight_3, fmaf(as_float(v330), weight_2, total8));
+                total9 = fmaf(as_float(v354), weight_3, fmaf(as_float(v331), weight_2, total9));
+                total10 = fmaf(as_float(v355), weight_3, fmaf(as_float(v332), weight_2, total10));
+                total11 = fmaf(as_float(v356), weight_3, fmaf(as_float(v333), weight_2, total11));
+                total12 = fmaf(as_float(v357), weight_3, fmaf(as_float(v334), weight_2, total12));
+                total13 = fmaf(as_float(v358), weight_3, fmaf(as_float(v335), weight_2, total13));
+                total14 = fmaf(as_float(v359), weight_3, fmaf(as_float(v336), weight_2, total14));
+                total15 = fmaf(as_float(v360), weight_3, fmaf(as_float(v337), weight_2, total15));
                 maximum_3 = raised;
               }
-              const bool v370 = int(v298) < int(group) && int(v297) < 8;
+              const bool v362 = int(v290) < int(group) && int(v289) < 8;
               if (root) {
-                const float v371 = 0.0f < sum_3 ? rcp(sum_3) : 0.0f;
-                const float v372 = __fmul_rn(total0, v371);
-                const float v373 = __fmul_rn(total1, v371);
-                const float v374 = __fmul_rn(total2, v371);
-                const float v375 = __fmul_rn(total3, v371);
-                const float v376 = __fmul_rn(total4, v371);
-                const float v377 = __fmul_rn(total5, v371);
-                const float v378 = __fmul_rn(total6, v371);
-                const float v379 = __fmul_rn(total7, v371);
-                const float v380 = __fmul_rn(total8, v371);
-                const float v381 = __fmul_rn(total9, v371);
-                const float v382 = __fmul_rn(total10, v371);
-                const float v383 = __fmul_rn(total11, v371);
-                const float v384 = __fmul_rn(total12, v371);
-                const float v385 = __fmul_rn(total13, v371);
-                const float v386 = __fmul_rn(total14, v371);
-                const float v387 = __fmul_rn(total15, v371);
+                const float v363 = 0.0f < sum_3 ? rcp(sum_3) : 0.0f;
+                const float v364 = __fmul_rn(total0, v363);
+                const float v365 = __fmul_rn(total1, v363);
+                const float v366 = __fmul_rn(total2, v363);
+                const float v367 = __fmul_rn(total3, v363);
+                const float v368 = __fmul_rn(total4, v363);
+                const float v369 = __fmul_rn(total5, v363);
+                const float v370 = __fmul_rn(total6, v363);
+                const float v371 = __fmul_rn(total7, v363);
+                const float v372 = __fmul_rn(total8, v363);
+                const float v373 = __fmul_rn(total9, v363);
+                const float v374 = __fmul_rn(total10, v363);
+                const float v375 = __fmul_rn(total11, v363);
+                const float v376 = __fmul_rn(total12, v363);
+                const float v377 = __fmul_rn(total13, v363);
+                const float v378 = __fmul_rn(total14, v363);
+                const float v379 = __fmul_rn(total15, v363);
 
                 // Undo the rotation.
+                const float v380 = v364 + v365;
+                const float v381 = v364 - v365;
+                const float v382 = v366 + v367;
+                const float v383 = v366 - v367;
+                const float v384 = v368 + v369;
+                const float v385 = v368 - v369;
+                const float v386 = v370 + v371;
+                const float v387 = v370 - v371;
                 const float v388 = v372 + v373;
                 const float v389 = v372 - v373;
                 const float v390 = v374 + v375;
@@ -1295,14 +1238,14 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq4_vq4_p16_h8(
                 const float v393 = v376 - v377;
                 const float v394 = v378 + v379;
                 const float v395 = v378 - v379;
-                const float v396 = v380 + v381;
-                const float v397 = v380 - v381;
-                const float v398 = v382 + v383;
-                const float v399 = v382 - v383;
-                const float v400 = v384 + v385;
-                const float v401 = v384 - v385;
-                const float v402 = v386 + v387;
-                const float v403 = v386 - v387;
+                const float v396 = v380 + v382;
+                const float v397 = v380 - v382;
+                const float v398 = v381 + v383;
+                const float v399 = v381 - v383;
+                const float v400 = v384 + v386;
+                const float v401 = v384 - v386;
+                const float v402 = v385 + v387;
+                const float v403 = v385 - v387;
                 const float v404 = v388 + v390;
                 const float v405 = v388 - v390;
                 const float v406 = v389 + v391;
@@ -1311,14 +1254,14 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq4_vq4_p16_h8(
                 const float v409 = v392 - v394;
                 const float v410 = v393 + v395;
                 const float v411 = v393 - v395;
-                const float v412 = v396 + v398;
-                const float v413 = v396 - v398;
-                const float v414 = v397 + v399;
-                const float v415 = v397 - v399;
-                const float v416 = v400 + v402;
-                const float v417 = v400 - v402;
-                const float v418 = v401 + v403;
-                const float v419 = v401 - v403;
+                const float v412 = v396 + v400;
+                const float v413 = v396 - v400;
+                const float v414 = v398 + v402;
+                const float v415 = v398 - v402;
+                const float v416 = v397 + v401;
+                const float v417 = v397 - v401;
+                const float v418 = v399 + v403;
+                const float v419 = v399 - v403;
                 const float v420 = v404 + v408;
                 const float v421 = v404 - v408;
                 const float v422 = v406 + v410;
@@ -1327,32 +1270,32 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq4_vq4_p16_h8(
                 const float v425 = v405 - v409;
                 const float v426 = v407 + v411;
                 const float v427 = v407 - v411;
-                const float v428 = v412 + v416;
-                const float v429 = v412 - v416;
-                const float v430 = v414 + v418;
-                const float v431 = v414 - v418;
-                const float v432 = v413 + v417;
-                const float v433 = v413 - v417;
-                const float v434 = v415 + v419;
-                const float v435 = v415 - v419;
-                const float v436 = v420 + v428;
-                const float v437 = v420 - v428;
-                const float v438 = v422 + v430;
-                const float v439 = v422 - v430;
-                const float v440 = v424 + v432;
-                const float v441 = v424 - v432;
-                const float v442 = v426 + v434;
-                const float v443 = v426 - v434;
-                const float v444 = v421 + v429;
-                const float v445 = v421 - v429;
-                const float v446 = v423 + v431;
-                const float v447 = v423 - v431;
-                const float v448 = v425 + v433;
-                const float v449 = v425 - v433;
-                const float v450 = v427 + v435;
-                const float v451 = v427 - v435;
+                const float v428 = v412 + v420;
+                const float v429 = v412 - v420;
+                const float v430 = v414 + v422;
+                const float v431 = v414 - v422;
+                const float v432 = v416 + v424;
+                const float v433 = v416 - v424;
+                const float v434 = v418 + v426;
+                const float v435 = v418 - v426;
+                const float v436 = v413 + v421;
+                const float v437 = v413 - v421;
+                const float v438 = v415 + v423;
+                const float v439 = v415 - v423;
+                const float v440 = v417 + v425;
+                const float v441 = v417 - v425;
+                const float v442 = v419 + v427;
+                const float v443 = v419 - v427;
                 const u32 member = thread & 7;
                 const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
+                const u32 v444 = shfl_xor(as_int(v428), 1);
+                const float v445 = fmaf(v428, sign, as_float(v444));
+                const u32 v446 = shfl_xor(as_int(v430), 1);
+                const float v447 = fmaf(v430, sign, as_float(v446));
+                const u32 v448 = shfl_xor(as_int(v432), 1);
+                const float v449 = fmaf(v432, sign, as_float(v448));
+                const u32 v450 = shfl_xor(as_int(v434), 1);
+                const float v451 = fmaf(v434, sign, as_float(v450));
                 const u32 v452 = shfl_xor(as_int(v436), 1);
                 const float v453 = fmaf(v436, sign, as_float(v452));
                 const u32 v454 = shfl_xor(as_int(v438), 1);
@@ -1361,14 +1304,14 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq4_vq4_p16_h8(
                 const float v457 = fmaf(v440, sign, as_float(v456));
                 const u32 v458 = shfl_xor(as_int(v442), 1);
                 const float v459 = fmaf(v442, sign, as_float(v458));
-                const u32 v460 = shfl_xor(as_int(v444), 1);
-                const float v461 = fmaf(v444, sign, as_float(v460));
-                const u32 v462 = shfl_xor(as_int(v446), 1);
-                const float v463 = fmaf(v446, sign, as_float(v462));
-                const u32 v464 = shfl_xor(as_int(v448), 1);
-                const float v465 = fmaf(v448, sign, as_float(v464));
-                const u32 v466 = shfl_xor(as_int(v450), 1);
-                const float v467 = fmaf(v450, sign, as_float(v466));
+                const u32 v460 = shfl_xor(as_int(v429), 1);
+                const float v461 = fmaf(v429, sign, as_float(v460));
+                const u32 v462 = shfl_xor(as_int(v431), 1);
+                const float v463 = fmaf(v431, sign, as_float(v462));
+                const u32 v464 = shfl_xor(as_int(v433), 1);
+                const float v465 = fmaf(v433, sign, as_float(v464));
+                const u32 v466 = shfl_xor(as_int(v435), 1);
+                const float v467 = fmaf(v435, sign, as_float(v466));
                 const u32 v468 = shfl_xor(as_int(v437), 1);
                 const float v469 = fmaf(v437, sign, as_float(v468));
                 const u32 v470 = shfl_xor(as_int(v439), 1);
@@ -1377,15 +1320,15 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq4_vq4_p16_h8(
                 const float v473 = fmaf(v441, sign, as_float(v472));
                 const u32 v474 = shfl_xor(as_int(v443), 1);
                 const float v475 = fmaf(v443, sign, as_float(v474));
-                const u32 v476 = shfl_xor(as_int(v445), 1);
-                const float v477 = fmaf(v445, sign, as_float(v476));
-                const u32 v478 = shfl_xor(as_int(v447), 1);
-                const float v479 = fmaf(v447, sign, as_float(v478));
-                const u32 v480 = shfl_xor(as_int(v449), 1);
-                const float v481 = fmaf(v449, sign, as_float(v480));
-                const u32 v482 = shfl_xor(as_int(v451), 1);
-                const float v483 = fmaf(v451, sign, as_float(v482));
                 const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
+                const u32 v476 = shfl_xor(as_int(v445), 2);
+                const float v477 = fmaf(v445, sign_2, as_float(v476));
+                const u32 v478 = shfl_xor(as_int(v447), 2);
+                const float v479 = fmaf(v447, sign_2, as_float(v478));
+                const u32 v480 = shfl_xor(as_int(v449), 2);
+                const float v481 = fmaf(v449, sign_2, as_float(v480));
+                const u32 v482 = shfl_xor(as_int(v451), 2);
+                const float v483 = fmaf(v451, sign_2, as_float(v482));
                 const u32 v484 = shfl_xor(as_int(v453), 2);
                 const float v485 = fmaf(v453, sign_2, as_float(v484));
                 const u32 v486 = shfl_xor(as_int(v455), 2);
@@ -1410,69 +1353,61 @@ extern "C" __global__ void __launch_bounds__(512, 1) decode_d128_vq4_vq4_p16_h8(
                 const float v505 = fmaf(v473, sign_2, as_float(v504));
                 const u32 v506 = shfl_xor(as_int(v475), 2);
                 const float v507 = fmaf(v475, sign_2, as_float(v506));
-                const u32 v508 = shfl_xor(as_int(v477), 2);
-                const float v509 = fmaf(v477, sign_2, as_float(v508));
-                const u32 v510 = shfl_xor(as_int(v479), 2);
-                const float v511 = fmaf(v479, sign_2, as_float(v510));
-                const u32 v512 = shfl_xor(as_int(v481), 2);
-                const float v513 = fmaf(v481, sign_2, as_float(v512));
-                const u32 v514 = shfl_xor(as_int(v483), 2);
-                const float v515 = fmaf(v483, sign_2, as_float(v514));
                 const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
-                const u32 v516 = shfl_xor(as_int(v485), 4);
-                const u32 v517 = shfl_xor(as_int(v487), 4);
-                const u32 v518 = shfl_xor(as_int(v489), 4);
-                const u32 v519 = shfl_xor(as_int(v491), 4);
-                const u32 v520 = shfl_xor(as_int(v493), 4);
-                const u32 v521 = shfl_xor(as_int(v495), 4);
-                const u32 v522 = shfl_xor(as_int(v497), 4);
-                const u32 v523 = shfl_xor(as_int(v499), 4);
-                const u32 v524 = shfl_xor(as_int(v501), 4);
-                const u32 v525 = shfl_xor(as_int(v503), 4);
-                const u32 v526 = shfl_xor(as_int(v505), 4);
-                const u32 v527 = shfl_xor(as_int(v507), 4);
-                const u32 v528 = shfl_xor(as_int(v509), 4);
-                const u32 v529 = shfl_xor(as_int(v511), 4);
-                const u32 v530 = shfl_xor(as_int(v513), 4);
-                const u32 v531 = shfl_xor(as_int(v515), 4);
-                const u32 v532 = as_int(fmaf(v485, sign_3, as_float(v516))) ^ ((73u >> member) << 31);
-                const u32 v533 = as_int(fmaf(v487, sign_3, as_float(v517))) ^ ((16u >> member) << 31);
-                const u32 v534 = as_int(fmaf(v489, sign_3, as_float(v518))) ^ ((14u >> member) << 31);
-                const u32 v535 = as_int(fmaf(v491, sign_3, as_float(v519))) ^ ((198u >> member) << 31);
-                const u32 v536 = as_int(fmaf(v493, sign_3, as_float(v520))) ^ ((196u >> member) << 31);
-                const u32 v537 = as_int(fmaf(v495, sign_3, as_float(v521))) ^ ((26u >> member) << 31);
-                const u32 v538 = as_int(fmaf(v497, sign_3, as_float(v522))) ^ ((7u >> member) << 31);
-                const u32 v539 = as_int(fmaf(v499, sign_3, as_float(v523))) ^ ((151u >> member) << 31);
-                const u32 v540 = as_int(fmaf(v501, sign_3, as_float(v524))) ^ ((65u >> member) << 31);
-                const u32 v541 = as_int(fmaf(v503, sign_3, as_float(v525))) ^ ((155u >> member) << 31);
-                const u32 v542 = as_int(fmaf(v505, sign_3, as_float(v526))) ^ ((223u >> member) << 31);
-                const u32 v543 = as_int(fmaf(v507, sign_3, as_float(v527))) ^ ((60u >> member) << 31);
-                const u32 v544 = as_int(fmaf(v509, sign_3, as_float(v528))) ^ ((149u >> member) << 31);
-                const u32 v545 = as_int(fmaf(v511, sign_3, as_float(v529))) ^ ((242u >> member) << 31);
-                const u32 v546 = as_int(fmaf(v513, sign_3, as_float(v530))) ^ ((100u >> member) << 31);
-                const u32 v547 = as_int(fmaf(v515, sign_3, as_float(v531))) ^ ((254u >> member) << 31);
-                if (v370) {
-                  char* v548 = out + u64(row_2) * out_row_bytes + u64(v299) * 256 + u64(member) * 8;
-                  store2(v548, pack_bf16(as_float(v532), as_float(v533)), pack_bf16(as_float(v534), as_float(v535)));
-                  store2<64>(v548, pack_bf16(as_float(v536), as_float(v537)),
+                const u32 v508 = shfl_xor(as_int(v477), 4);
+                const u32 v509 = shfl_xor(as_int(v479), 4);
+                const u32 v510 = shfl_xor(as_int(v481), 4);
+                const u32 v511 = shfl_xor(as_int(v483), 4);
+                const u32 v512 = shfl_xor(as_int(v485), 4);
+                const u32 v513 = shfl_xor(as_int(v487), 4);
+                const u32 v514 = shfl_xor(as_int(v489), 4);
+                const u32 v515 = shfl_xor(as_int(v491), 4);
+                const u32 v516 = shfl_xor(as_int(v493), 4);
+                const u32 v517 = shfl_xor(as_int(v495), 4);
+                const u32 v518 = shfl_xor(as_int(v497), 4);
+                const u32 v519 = shfl_xor(as_int(v499), 4);
+                const u32 v520 = shfl_xor(as_int(v501), 4);
+                const u32 v521 = shfl_xor(as_int(v503), 4);
+                const u32 v522 = shfl_xor(as_int(v505), 4);
+                const u32 v523 = shfl_xor(as_int(v507), 4);
+                const u32 v524 = as_int(fmaf(v477, sign_3, as_float(v508))) ^ ((73u >> member) << 31);
+                const u32 v525 = as_int(fmaf(v479, sign_3, as_float(v509))) ^ ((16u >> member) << 31);
+                const u32 v526 = as_int(fmaf(v481, sign_3, as_float(v510))) ^ ((14u >> member) << 31);
+                const u32 v527 = as_int(fmaf(v483, sign_3, as_float(v511))) ^ ((198u >> member) << 31);
+                const u32 v528 = as_int(fmaf(v485, sign_3, as_float(v512))) ^ ((196u >> member) << 31);
+                const u32 v529 = as_int(fmaf(v487, sign_3, as_float(v513))) ^ ((26u >> member) << 31);
+                const u32 v530 = as_int(fmaf(v489, sign_3, as_float(v514))) ^ ((7u >> member) << 31);
+                const u32 v531 = as_int(fmaf(v491, sign_3, as_float(v515))) ^ ((151u >> member) << 31);
+                const u32 v532 = as_int(fmaf(v493, sign_3, as_float(v516))) ^ ((65u >> member) << 31);
+                const u32 v533 = as_int(fmaf(v495, sign_3, as_float(v517))) ^ ((155u >> member) << 31);
+                const u32 v534 = as_int(fmaf(v497, sign_3, as_float(v518))) ^ ((223u >> member) << 31);
+                const u32 v535 = as_int(fmaf(v499, sign_3, as_float(v519))) ^ ((60u >> member) << 31);
+                const u32 v536 = as_int(fmaf(v501, sign_3, as_float(v520))) ^ ((149u >> member) << 31);
+                const u32 v537 = as_int(fmaf(v503, sign_3, as_float(v521))) ^ ((242u >> member) << 31);
+                const u32 v538 = as_int(fmaf(v505, sign_3, as_float(v522))) ^ ((100u >> member) << 31);
+                const u32 v539 = as_int(fmaf(v507, sign_3, as_float(v523))) ^ ((254u >> member) << 31);
+                if (v362) {
+                  char* v540 = out + u64(row_2) * out_row_bytes + u64(v291) * 256 + u64(member) * 8;
+                  store2(v540, pack_bf16(as_float(v524), as_float(v525)), pack_bf16(as_float(v526), as_float(v527)));
+                  store2<64>(v540, pack_bf16(as_float(v528), as_float(v529)),
+                      pack_bf16(as_float(v530), as_float(v531)));
+                  store2<128>(v540, pack_bf16(as_float(v532), as_float(v533)),
+                      pack_bf16(as_float(v534), as_float(v535)));
+                  store2<192>(v540, pack_bf16(as_float(v536), as_float(v537)),
                       pack_bf16(as_float(v538), as_float(v539)));
-                  store2<128>(v548, pack_bf16(as_float(v540), as_float(v541)),
-                      pack_bf16(as_float(v542), as_float(v543)));
-                  store2<192>(v548, pack_bf16(as_float(v544), as_float(v545)),
-                      pack_bf16(as_float(v546), as_float(v547)));
                 }
               } else {
                 warp_barrier();
-                if (v370) {
-                  const u32 v549 = (v293 + (0u << shift)) * heads + v299;
+                if (v362) {
+                  const u32 v541 = (v285 + (0u << shift)) * heads + v291;
                   const u32 member = thread & 7;
-                  char* v550 = partials + u64(v549) * 512 + u64(member) * 16;
-                  store4(v550, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
-                  store4<128>(v550, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
-                  store4<256>(v550, as_int(total8), as_int(total9), as_int(total10), as_int(total11));
-                  store4<384>(v550, as_int(total12), as_int(total13), as_int(total14), as_int(total15));
+                  char* v542 = partials + u64(v541) * 512 + u64(member) * 16;
+                  store4(v542, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v542, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  store4<256>(v542, as_int(total8), as_int(total9), as_int(total10), as_int(total11));
+                  store4<384>(v542, as_int(total12), as_int(total13), as_int(total14), as_int(total15));
                   if (member == 0) {
-                    store2(stats + u64(v549) * 8, as_int(maximum_3), as_int(sum_3));
+                    store2(stats + u64(v541) * 8, as_int(maximum_3), as_int(sum_3));
                   }
                 }
               }

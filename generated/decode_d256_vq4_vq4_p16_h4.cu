@@ -171,121 +171,64 @@ KERF_OP void admit_next() {
   #endif
 }
 
-static __device__ const __align__(16) u32 codebooks_table[1024] = {
-  0xa478c2b0, 0xa478c2b0, 0xbc8fc056, 0xbc8fc056, 0xbc00c270, 0xbc00c270, 0xbf80c04e, 0xbf80c04e, 0x3af0c230,
-  0x3af0c230, 0x3f5ec046, 0x3f5ec046, 0x3f48c1b8, 0x3f48c1b8, 0x3fe9c037, 0x3fe9c037, 0xbf58c178, 0xbf58c178,
-  0xbfebc02f, 0xbfebc02f, 0xb738c170, 0xb738c170, 0xbee7c02e, 0xbee7c02e, 0x31b0c160, 0x31b0c160, 0x3e36c02c,
-  0x3e36c02c, 0xbc38c110, 0xbc38c110, 0xbf87c022, 0xbf87c022, 0x3958c0f0, 0x3958c0f0, 0x3f2bc01e, 0x3f2bc01e,
-  0x3d18c0e0, 0x3d18c0e0, 0x3fa3c01c, 0x3fa3c01c, 0xb1b0c098, 0xb1b0c098, 0xbe36c013, 0xbe36c013, 0xb950c070,
-  0xb950c070, 0xbf2ac00e, 0xbf2ac00e, 0x3458c068, 0x3458c068, 0x3e8bc00d, 0x3e8bc00d, 0xbde8c060, 0xbde8c060,
-  0xbfbdc00c, 0xbfbdc00c, 0x4110c050, 0x4110c050, 0x4022c00a, 0x4022c00a, 0xc118c048, 0xc118c048, 0xc023c009,
-  0xc023c009, 0x3ba0c030, 0x3ba0c030, 0x3f74c006, 0x3f74c006, 0x3f28c028, 0x3f28c028, 0x3fe5c005, 0x3fe5c005,
-  0xbc40bff0, 0xbc40bff0, 0xbf88bffe, 0xbf88bffe, 0x38d0bfd8, 0x38d0bfd8, 0x3f1abffb, 0x3f1abffb, 0xb680bfc0,
-  0xb680bfc0, 0xbed0bff8, 0xbed0bff8, 0xa0e0bfb8, 0xa0e0bfb8, 0xbc1cbff7, 0xbc1cbff7, 0xbfb0bf98, 0xbfb0bf98,
-  0xbff6bff3, 0xbff6bff3, 0x3d48bf88, 0x3d48bf88, 0x3fa9bff1, 0x3fa9bff1, 0xb9f8bf20, 0xb9f8bf20, 0xbf3fbfe4,
-  0xbf3fbfe4, 0x34e0bf18, 0x34e0bf18, 0x3e9cbfe3, 0x3e9cbfe3, 0xbdb8bee0, 0xbdb8bee0, 0xbfb7bfdc, 0xbfb7bfdc,
-  0x3b70bed8, 0x3b70bed8, 0x3f6ebfdb, 0x3f6ebfdb, 0xb300beb8, 0xb300beb8, 0xbe60bfd7, 0xbe60bfd7, 0x38c8be60,
-  0x38c8be60, 0x3f19bfcc, 0x3f19bfcc, 0x4050be58, 0x4050be58, 0x400abfcb, 0x400abfcb, 0xbc40be50, 0xbc40be50,
-  0xbf88bfca, 0xbf88bfca, 0x2a78be48, 0x2a78be48, 0x3d4fbfc9, 0x3d4fbfc9, 0x3e80be48, 0x3e80be48, 0x3fd0bfc9,
-  0x3fd0bfc9, 0xb7e8be40, 0xb7e8be40, 0xbefdbfc8, 0xbefdbfc8, 0x3ce0bde8, 0x3ce0bde8, 0x3f9cbfbd, 0x3f9cbfbd,
-  0xc098bdc0, 0xc098bdc0, 0xc013bfb8, 0xc013bfb8, 0x3500bdc0, 0x3500bdc0, 0x3ea0bfb8, 0x3ea0bfb8, 0xbf18bdb8,
-  0xbf18bdb8, 0xbfe3bfb7, 0xbfe3bfb7, 0xba18bda0, 0xba18bda0, 0xbf43bfb4, 0xbf43bfb4, 0xb328bd90, 0xb328bd90,
-  0xbe65bfb2, 0xbe65bfb2, 0x3af0bd80, 0x3af0bd80, 0x3f5ebfb0, 0x3f5ebfb0, 0xc220bd70, 0xc220bd70, 0xc044bfae,
-  0xc044bfae, 0x41d0bd68, 0x41d0bd68, 0x403abfad, 0x403abfad, 0xbd70bd58, 0xbd70bd58, 0xbfaebfab, 0xbfaebfab,
-  0x3880bd20, 0x3880bd20, 0x3f10bfa4, 0x3f10bfa4, 0x28a0bd18, 0x28a0bd18, 0x3d14bfa3, 0x3d14bfa3, 0xb7b8bd00,
-  0xb7b8bd00, 0xbef7bfa0, 0xbef7bfa0, 0xbc10bce8, 0xbc10bce8, 0xbf82bf9d, 0xbf82bf9d, 0x3f50bcd8, 0x3f50bcd8,
-  0x3feabf9b, 0x3feabf9b, 0x3dc0bcc0, 0x3dc0bcc0, 0x3fb8bf98, 0x3fb8bf98, 0x3478bc98, 0x3478bc98, 0x3e8fbf93,
-  0x3e8fbf93, 0x3c60bc90, 0x3c60bc90, 0x3f8cbf92, 0x3f8cbf92, 0xb318bc78, 0xb318bc78, 0xbe63bf8f, 0xbe63bf8f,
-  0xb9c8bc60, 0xb9c8bc60, 0xbf39bf8c, 0xbf39bf8c, 0x3a58bc58, 0x3a58bc58, 0x3f4bbf8b, 0x3f4bbf8b, 0x40a0bc48,
-  0x40a0bc48, 0x4014bf89, 0x4014bf89, 0xbe78bc40, 0xbe78bc40, 0xbfcfbf88, 0xbfcfbf88, 0xc000bc28, 0xc000bc28,
-  0xc000bf85, 0xc000bf85, 0xbcf8bc10, 0xbcf8bc10, 0xbf9fbf82, 0xbf9fbf82, 0x3810bc10, 0x3810bc10, 0x3f02bf82,
-  0x3f02bf82, 0x2548bc08, 0x2548bc08, 0x3ca9bf81, 0x3ca9bf81, 0xb750bbc8, 0xb750bbc8, 0xbeeabf79, 0xbeeabf79,
-  0xbb90bb60, 0xbb90bb60, 0xbf72bf6c, 0xbf72bf6c, 0xc120bb40, 0xc120bb40, 0xc024bf68, 0xc024bf68, 0x33d0bb18,
-  0x33d0bb18, 0x3e7abf63, 0x3e7abf63, 0x3e58baf8, 0x3e58baf8, 0x3fcbbf5f, 0x3fcbbf5f, 0x3d10baf0, 0x3d10baf0,
-  0x3fa2bf5e, 0x3fa2bf5e, 0xb298bad8, 0xb298bad8, 0xbe53bf5b, 0xbe53bf5b, 0x3bd0bad0, 0x3bd0bad0, 0x3f7abf5a,
-  0x3f7abf5a, 0x3fc0bac8, 0x3fc0bac8, 0x3ff8bf59, 0x3ff8bf59, 0x39a0ba90, 0x39a0ba90, 0x3f34bf52, 0x3f34bf52,
-  0xb968ba80, 0xb968ba80, 0xbf2dbf50, 0xbf2dbf50, 0xbdd0ba58, 0xbdd0ba58, 0xbfbabf4b, 0xbfbabf4b, 0x3738ba38,
-  0x3738ba38, 0x3ee7bf47, 0x3ee7bf47, 0x2818b9f8, 0x2818b9f8, 0x3d03bf3f, 0x3d03bf3f, 0xbca0b9c8, 0xbca0b9c8,
-  0xbf94bf39, 0xbf94bf39, 0xb6d8b9b0, 0xb6d8b9b0, 0xbedbbf36, 0xbedbbf36, 0xbf08b960, 0xbf08b960, 0xbfe1bf2c,
-  0xbfe1bf2c, 0xc050b950, 0xc050b950, 0xc00abf2a, 0xc00abf2a, 0x4140b928, 0x4140b928, 0x4028bf25, 0x4028bf25,
-  0xbb10b918, 0xbb10b918, 0xbf62bf23, 0xbf62bf23, 0x3458b900, 0x3458b900, 0x3e8bbf20, 0x3e8bbf20, 0xb248b8e0,
-  0xb248b8e0, 0xbe49bf1c, 0xbe49bf1c, 0x3ab8b8c0, 0x3ab8b8c0, 0x3f57bf18, 0x3f57bf18, 0x3c78b8c0, 0x3c78b8c0,
-  0x3f8fbf18, 0x3f8fbf18, 0x3898b8b0, 0x3898b8b0, 0x3f13bf16, 0x3f13bf16, 0x3da8b8a0, 0x3da8b8a0, 0x3fb5bf14,
-  0x3fb5bf14, 0xb908b860, 0xb908b860, 0xbf21bf0c, 0xbf21bf0c, 0x3ef8b850, 0x3ef8b850, 0x3fdfbf0a, 0x3fdfbf0a,
-  0x4050b850, 0x4050b850, 0x400abf0a, 0x400abf0a, 0xbd98b828, 0xbd98b828, 0xbfb3bf05, 0xbfb3bf05, 0x42b8b820,
-  0x42b8b820, 0x4057bf04, 0x4057bf04, 0x2540b818, 0x2540b818, 0x3ca8bf03, 0x3ca8bf03, 0xb648b748, 0xb648b748,
-  0xbec9bee9, 0xbec9bee9, 0xc270b740, 0xc270b740, 0xc04ebee8, 0xc04ebee8, 0xbc60b738, 0xbc60b738, 0xbf8cbee7,
-  0xbf8cbee7, 0x32d8b690, 0x32d8b690, 0x3e5bbed2, 0x3e5bbed2, 0x36f8b680, 0x36f8b680, 0x3edfbed0, 0x3edfbed0,
-  0xba90b608, 0xba90b608, 0xbf52bec1, 0xbf52bec1, 0x3988b5f8, 0x3988b5f8, 0x3f31bebf, 0x3f31bebf, 0xb168b5c8,
-  0xb168b5c8, 0xbe2dbeb9, 0xbe2dbeb9, 0xc108b5b8, 0xc108b5b8, 0xc021beb7, 0xc021beb7, 0x3ba0b5a8, 0x3ba0b5a8,
-  0x3f74beb5, 0x3f74beb5, 0xbe98b560, 0xbe98b560, 0xbfd3beac, 0xbfd3beac, 0xc000b548, 0xc000b548, 0xc000bea9,
-  0xc000bea9, 0x3ce8b540, 0x3ce8b540, 0x3f9dbea8, 0x3f9dbea8, 0xb8a0b4a8, 0xb8a0b4a8, 0xbf14be95, 0xbf14be95,
-  0x3e28b470, 0x3e28b470, 0x3fc5be8e, 0x3fc5be8e, 0x29c8b440, 0x29c8b440, 0x3d39be88, 0x3d39be88, 0xbd38b430,
-  0xbd38b430, 0xbfa7be86, 0xbfa7be86, 0x3f90b2f0, 0x3f90b2f0, 0x3ff2be5e, 0x3ff2be5e, 0xb590b288, 0xb590b288,
-  0xbeb2be51, 0xbeb2be51, 0x3498b278, 0x3498b278, 0x3e93be4f, 0x3e93be4f, 0xbc08b268, 0xbc08b268, 0xbf81be4d,
-  0xbf81be4d, 0x3838b1c0, 0x3838b1c0, 0x3f07be38, 0x3f07be38, 0x4098b0d0, 0x4098b0d0, 0x4013be1a, 0x4013be1a,
-  0x3a40b090, 0x3a40b090, 0x3f48be12, 0x3f48be12, 0xba10afc0, 0xba10afc0, 0xbf42bdf8, 0xbf42bdf8, 0xaff8af68,
-  0xaff8af68, 0xbdffbded, 0xbdffbded, 0x3c30aec8, 0x3c30aec8, 0x3f86bdd9, 0x3f86bdd9, 0x4188ad78, 0x4188ad78,
-  0x4031bdaf, 0x4031bdaf, 0x3d50ab80, 0x3d50ab80, 0x3faabd70, 0x3faabd70, 0xbe10ab20, 0xbe10ab20, 0xbfc2bd64,
-  0xbfc2bd64, 0x2f20a9c8, 0x2f20a9c8, 0x3de4bd39, 0x3de4bd39, 0xb828a8f0, 0xb828a8f0, 0xbf05bd1e, 0xbf05bd1e,
-  0xbcd0a450, 0xbcd0a450, 0xbf9abc8a, 0xbf9abc8a, 0xbf589fa8, 0xbf589fa8, 0xbfebbbf5, 0xbfebbbf5, 0xc0781f10,
-  0xc0781f10, 0xc00f3be2, 0xc00f3be2, 0x35b820c8, 0x35b820c8, 0x3eb73c19, 0x3eb73c19, 0x3ea02750, 0x3ea02750,
-  0x3fd43cea, 0x3fd43cea, 0xb4b02968, 0xb4b02968, 0xbe963d2d, 0xbe963d2d, 0x38d82a10, 0x38d82a10, 0x3f1b3d42,
-  0x3f1b3d42, 0xbb802b38, 0xbb802b38, 0xbf703d67, 0xbf703d67, 0x3ae02e18, 0x3ae02e18, 0x3f5c3dc3, 0x3f5c3dc3,
-  0xabe82f68, 0xabe82f68, 0xbd7d3ded, 0xbd7d3ded, 0xc1903028, 0xc1903028, 0xc0323e05, 0xc0323e05, 0xb9983040,
-  0xb9983040, 0xbf333e08, 0xbf333e08, 0x3c8030c8, 0x3c8030c8, 0x3f903e19, 0x3f903e19, 0x400830e0, 0x400830e0,
-  0x40013e1c, 0x40013e1c, 0x31a03190, 0x31a03190, 0x3e343e32, 0x3e343e32, 0xbd8831c8, 0xbd8831c8, 0xbfb13e39,
-  0xbfb13e39, 0xb76832b0, 0xb76832b0, 0xbeed3e56, 0xbeed3e56, 0x3da832e8, 0x3da832e8, 0x3fb53e5d, 0x3fb53e5d,
-  0x36c03348, 0x36c03348, 0x3ed83e69, 0x3ed83e69, 0xbc8833f0, 0xbc8833f0, 0xbf913e7e, 0xbf913e7e, 0xbea03478,
-  0xbea03478, 0xbfd43e8f, 0xbfd43e8f, 0x39603478, 0x39603478, 0x3f2c3e8f, 0x3f2c3e8f, 0xb3683488, 0xb3683488,
-  0xbe6d3e91, 0xbe6d3e91, 0xbb103500, 0xbb103500, 0xbf623ea0, 0xbf623ea0, 0x40e03538, 0x40e03538, 0x401c3ea7,
-  0x401c3ea7, 0x14583588, 0x14583588, 0x3a8b3eb1, 0x3a8b3eb1, 0x3b683588, 0x3b683588, 0x3f6d3eb1, 0x3f6d3eb1,
-  0xbfe035b8, 0xbfe035b8, 0xbffc3eb7, 0xbffc3eb7, 0x3ef035d0, 0x3ef035d0, 0x3fde3eba, 0x3fde3eba, 0xb9203620,
-  0xb9203620, 0xbf243ec4, 0xbf243ec4, 0x33a03650, 0x33a03650, 0x3e743eca, 0x3e743eca, 0xc0c83678, 0xc0c83678,
-  0xc0193ecf, 0xc0193ecf, 0x3cc036b8, 0x3cc036b8, 0x3f983ed7, 0x3f983ed7, 0x37d03740, 0x37d03740, 0x3efa3ee8,
-  0x3efa3ee8, 0xbd983748, 0xbd983748, 0xbfb33ee9, 0xbfb33ee9, 0xb6703748, 0xb6703748, 0xbece3ee9, 0xbece3ee9,
-  0x42503750, 0x42503750, 0x404a3eea, 0x404a3eea, 0xbc703800, 0xbc703800, 0xbf8e3f00, 0xbf8e3f00, 0x3dd83800,
-  0x3dd83800, 0x3fbb3f00, 0x3fbb3f00, 0xb1783830, 0xb1783830, 0xbe2f3f06, 0xbe2f3f06, 0x39f03838, 0x39f03838,
-  0x3f3e3f07, 0x3f3e3f07, 0xbab03880, 0xbab03880, 0xbf563f10, 0xbf563f10, 0x40183898, 0x40183898, 0x40033f13,
-  0x40033f13, 0x2bd038a8, 0x2bd038a8, 0x3d7a3f15, 0x3d7a3f15, 0xc2b838e8, 0xc2b838e8, 0xc0573f1d, 0xc0573f1d,
-  0x34c838f0, 0x34c838f0, 0x3e993f1e, 0x3e993f1e, 0x3bf838f0, 0x3bf838f0, 0x3f7f3f1e, 0x3f7f3f1e, 0xb8a03910,
-  0xb8a03910, 0xbf143f22, 0xbf143f22, 0xbec83920, 0xbec83920, 0xbfd93f24, 0xbfd93f24, 0x38683988, 0x38683988,
-  0x3f0d3f31, 0x3f0d3f31, 0xb58039b0, 0xb58039b0, 0xbeb03f36, 0xbeb03f36, 0x3d2039b0, 0x3d2039b0, 0x3fa43f36,
-  0x3fa43f36, 0xbd6839d8, 0xbd6839d8, 0xbfad3f3b, 0xbfad3f3b, 0xc04039e0, 0xc04039e0, 0xc0083f3c, 0xc0083f3c,
-  0x3ea839e8, 0x3ea839e8, 0x3fd53f3d, 0x3fd53f3d, 0xbc303a00, 0xbc303a00, 0xbf863f40, 0xbf863f40, 0xaee83a38,
-  0xaee83a38, 0xbddd3f47, 0xbddd3f47, 0x3a503a60, 0x3a503a60, 0x3f4a3f4c, 0x3f4a3f4c, 0xba183a80, 0xba183a80,
-  0xbf433f50, 0xbf433f50, 0x41003a90, 0x41003a90, 0x40203f52, 0x40203f52, 0x30083aa0, 0x30083aa0, 0x3e013f54,
-  0x3e013f54, 0xc1503ac8, 0xc1503ac8, 0xc02a3f59, 0xc02a3f59, 0x35b83ac8, 0x35b83ac8, 0x3eb73f59, 0x3eb73f59,
-  0xb8203b40, 0xb8203b40, 0xbf043f68, 0xbf043f68, 0x3c303b40, 0x3c303b40, 0x3f863f68, 0x3f863f68, 0x38803bb8,
-  0x38803bb8, 0x3f103f77, 0x3f103f77, 0xb4503be0, 0xb4503be0, 0xbe8a3f7c, 0xbe8a3f7c, 0x40103be0, 0x40103be0,
-  0x40023f7c, 0x40023f7c, 0xbf783be8, 0xbf783be8, 0xbfef3f7d, 0xbfef3f7d, 0xbb983bf0, 0xbb983bf0, 0xbf733f7e,
-  0xbf733f7e, 0x3d683bf0, 0x3d683bf0, 0x3fad3f7e, 0x3fad3f7e, 0xbe283c00, 0xbe283c00, 0xbfc53f80, 0xbfc53f80,
-  0xbce83c10, 0xbce83c10, 0xbf9d3f82, 0xbf9d3f82, 0xa2c83c28, 0xa2c83c28, 0xbc593f85, 0xbc593f85, 0x34483c50,
-  0x34483c50, 0x3e893f8a, 0x3e893f8a, 0x3ea83c50, 0x3ea83c50, 0x3fd53f8a, 0x3fd53f8a, 0x3a883c58, 0x3a883c58,
-  0x3f513f8b, 0x3f513f8b, 0xb9c03c68, 0xb9c03c68, 0xbf383f8d, 0xbf383f8d, 0xb7903cc8, 0xb7903cc8, 0xbef23f99,
-  0xbef23f99, 0x3c583ce0, 0x3c583ce0, 0x3f8b3f9c, 0x3f8b3f9c, 0x38683ce8, 0x38683ce8, 0x3f0d3f9d, 0x3f0d3f9d,
-  0xc0803d00, 0xc0803d00, 0xc0103fa0, 0xc0103fa0, 0xbc103d10, 0xbc103d10, 0xbf823fa2, 0xbf823fa2, 0xb2d83d10,
-  0xb2d83d10, 0xbe5b3fa2, 0xbe5b3fa2, 0x42183d10, 0x42183d10, 0x40433fa2, 0x40433fa2, 0x2a983d38, 0x2a983d38,
-  0x3d533fa7, 0x3d533fa7, 0xbd683d50, 0xbd683d50, 0xbfad3faa, 0xbfad3faa, 0x34f83d60, 0x34f83d60, 0x3e9f3fac,
-  0x3e9f3fac, 0x3d983d60, 0x3d983d60, 0x3fb33fac, 0x3fb33fac, 0xbf003d78, 0xbf003d78, 0xbfe03faf, 0xbfe03faf,
-  0x40a83d90, 0x40a83d90, 0x40153fb2, 0x40153fb2, 0xb9e03d98, 0xb9e03d98, 0xbf3c3fb3, 0xbf3c3fb3, 0x3a703d98,
-  0x3a703d98, 0x3f4e3fb3, 0x3f4e3fb3, 0x3f483db8, 0x3f483db8, 0x3fe93fb7, 0x3fe93fb7, 0xb7103df8, 0xb7103df8,
-  0xbee23fbf, 0xbee23fbf, 0x38203e30, 0x38203e30, 0x3f043fc6, 0x3f043fc6, 0xb0503e40, 0xb0503e40, 0xbe0a3fc8,
-  0xbe0a3fc8, 0x3c603e48, 0x3c603e48, 0x3f8c3fc9, 0x3f8c3fc9, 0xc1b03e50, 0xc1b03e50, 0xc0363fca, 0xc0363fca,
-  0xbc483e58, 0xbc483e58, 0xbf893fcb, 0xbf893fcb, 0x31c03e68, 0x31c03e68, 0x3e383fcd, 0x3e383fcd, 0xbde83ed8,
-  0xbde83ed8, 0xbfbd3fdb, 0xbfbd3fdb, 0xb9d03ee8, 0xb9d03ee8, 0xbf3a3fdd, 0xbf3a3fdd, 0x3de03ee8, 0x3de03ee8,
-  0x3fbc3fdd, 0x3fbc3fdd, 0xc0103f08, 0xc0103f08, 0xc0023fe1, 0xc0023fe1, 0x3a103f08, 0x3a103f08, 0x3f423fe1,
-  0x3f423fe1, 0xb5e83f50, 0xb5e83f50, 0xbebd3fea, 0xbebd3fea, 0x36303f80, 0x36303f80, 0x3ec63ff0, 0x3ec63ff0,
-  0x14303f90, 0x14303f90, 0x3a863ff2, 0x3a863ff2, 0x3fe03fa0, 0x3fe03fa0, 0x3ffc3ff4, 0x3ffc3ff4, 0xbc683fe8,
-  0xbc683fe8, 0xbf8d3ffd, 0xbf8d3ffd, 0x3c503fe8, 0x3c503fe8, 0x3f8a3ffd, 0x3f8a3ffd, 0x41404028, 0x41404028,
-  0x40284005, 0x40284005, 0xb9684038, 0xb9684038, 0xbf2d4007, 0xbf2d4007, 0x39484058, 0x39484058, 0x3f29400b,
-  0x3f29400b, 0xbe684060, 0xbe684060, 0xbfcd400c, 0xbfcd400c, 0x3e004060, 0x3e004060, 0x3fc0400c, 0x3fc0400c,
-  0xb3904068, 0xb3904068, 0xbe72400d, 0xbe72400d, 0x32b04078, 0x32b04078, 0x3e56400f, 0x3e56400f, 0xc0b040b8,
-  0xc0b040b8, 0xc0164017, 0xc0164017, 0xbc4840f0, 0xbc4840f0, 0xbf89401e, 0xbf89401e, 0x3c4040f8, 0x3c4040f8,
-  0x3f88401f, 0x3f88401f, 0xb8784118, 0xb8784118, 0xbf0f4023, 0xbf0f4023, 0x38184150, 0x38184150, 0x3f03402a,
-  0x3f03402a, 0xab804158, 0xab804158, 0xbd70402b, 0xbd70402b, 0x3f884168, 0x3f884168, 0x3ff1402d, 0x3ff1402d,
-  0xbe6041d8, 0xbe6041d8, 0xbfcc403b, 0xbfcc403b, 0x3c484250, 0x3c484250, 0x3f89404a, 0x3f89404a, 0xb9b04258,
-  0xb9b04258, 0xbf36404b, 0xbf36404b, 0x313842a0, 0x313842a0, 0x3e274054, 0x3e274054,
+static __device__ const __align__(16) u32 codebooks_table[512] = {
+  0xa478c2b0, 0xbc8fc056, 0xbc00c270, 0xbf80c04e, 0x3af0c230, 0x3f5ec046, 0x3f48c1b8, 0x3fe9c037, 0xbf58c178,
+  0xbfebc02f, 0xb738c170, 0xbee7c02e, 0x31b0c160, 0x3e36c02c, 0xbc38c110, 0xbf87c022, 0x3958c0f0, 0x3f2bc01e,
+  0x3d18c0e0, 0x3fa3c01c, 0xb1b0c098, 0xbe36c013, 0xb950c070, 0xbf2ac00e, 0x3458c068, 0x3e8bc00d, 0xbde8c060,
+  0xbfbdc00c, 0x4110c050, 0x4022c00a, 0xc118c048, 0xc023c009, 0x3ba0c030, 0x3f74c006, 0x3f28c028, 0x3fe5c005,
+  0xbc40bff0, 0xbf88bffe, 0x38d0bfd8, 0x3f1abffb, 0xb680bfc0, 0xbed0bff8, 0xa0e0bfb8, 0xbc1cbff7, 0xbfb0bf98,
+  0xbff6bff3, 0x3d48bf88, 0x3fa9bff1, 0xb9f8bf20, 0xbf3fbfe4, 0x34e0bf18, 0x3e9cbfe3, 0xbdb8bee0, 0xbfb7bfdc,
+  0x3b70bed8, 0x3f6ebfdb, 0xb300beb8, 0xbe60bfd7, 0x38c8be60, 0x3f19bfcc, 0x4050be58, 0x400abfcb, 0xbc40be50,
+  0xbf88bfca, 0x2a78be48, 0x3d4fbfc9, 0x3e80be48, 0x3fd0bfc9, 0xb7e8be40, 0xbefdbfc8, 0x3ce0bde8, 0x3f9cbfbd,
+  0xc098bdc0, 0xc013bfb8, 0x3500bdc0, 0x3ea0bfb8, 0xbf18bdb8, 0xbfe3bfb7, 0xba18bda0, 0xbf43bfb4, 0xb328bd90,
+  0xbe65bfb2, 0x3af0bd80, 0x3f5ebfb0, 0xc220bd70, 0xc044bfae, 0x41d0bd68, 0x403abfad, 0xbd70bd58, 0xbfaebfab,
+  0x3880bd20, 0x3f10bfa4, 0x28a0bd18, 0x3d14bfa3, 0xb7b8bd00, 0xbef7bfa0, 0xbc10bce8, 0xbf82bf9d, 0x3f50bcd8,
+  0x3feabf9b, 0x3dc0bcc0, 0x3fb8bf98, 0x3478bc98, 0x3e8fbf93, 0x3c60bc90, 0x3f8cbf92, 0xb318bc78, 0xbe63bf8f,
+  0xb9c8bc60, 0xbf39bf8c, 0x3a58bc58, 0x3f4bbf8b, 0x40a0bc48, 0x4014bf89, 0xbe78bc40, 0xbfcfbf88, 0xc000bc28,
+  0xc000bf85, 0xbcf8bc10, 0xbf9fbf82, 0x3810bc10, 0x3f02bf82, 0x2548bc08, 0x3ca9bf81, 0xb750bbc8, 0xbeeabf79,
+  0xbb90bb60, 0xbf72bf6c, 0xc120bb40, 0xc024bf68, 0x33d0bb18, 0x3e7abf63, 0x3e58baf8, 0x3fcbbf5f, 0x3d10baf0,
+  0x3fa2bf5e, 0xb298bad8, 0xbe53bf5b, 0x3bd0bad0, 0x3f7abf5a, 0x3fc0bac8, 0x3ff8bf59, 0x39a0ba90, 0x3f34bf52,
+  0xb968ba80, 0xbf2dbf50, 0xbdd0ba58, 0xbfbabf4b, 0x3738ba38, 0x3ee7bf47, 0x2818b9f8, 0x3d03bf3f, 0xbca0b9c8,
+  0xbf94bf39, 0xb6d8b9b0, 0xbedbbf36, 0xbf08b960, 0xbfe1bf2c, 0xc050b950, 0xc00abf2a, 0x4140b928, 0x4028bf25,
+  0xbb10b918, 0xbf62bf23, 0x3458b900, 0x3e8bbf20, 0xb248b8e0, 0xbe49bf1c, 0x3ab8b8c0, 0x3f57bf18, 0x3c78b8c0,
+  0x3f8fbf18, 0x3898b8b0, 0x3f13bf16, 0x3da8b8a0, 0x3fb5bf14, 0xb908b860, 0xbf21bf0c, 0x3ef8b850, 0x3fdfbf0a,
+  0x4050b850, 0x400abf0a, 0xbd98b828, 0xbfb3bf05, 0x42b8b820, 0x4057bf04, 0x2540b818, 0x3ca8bf03, 0xb648b748,
+  0xbec9bee9, 0xc270b740, 0xc04ebee8, 0xbc60b738, 0xbf8cbee7, 0x32d8b690, 0x3e5bbed2, 0x36f8b680, 0x3edfbed0,
+  0xba90b608, 0xbf52bec1, 0x3988b5f8, 0x3f31bebf, 0xb168b5c8, 0xbe2dbeb9, 0xc108b5b8, 0xc021beb7, 0x3ba0b5a8,
+  0x3f74beb5, 0xbe98b560, 0xbfd3beac, 0xc000b548, 0xc000bea9, 0x3ce8b540, 0x3f9dbea8, 0xb8a0b4a8, 0xbf14be95,
+  0x3e28b470, 0x3fc5be8e, 0x29c8b440, 0x3d39be88, 0xbd38b430, 0xbfa7be86, 0x3f90b2f0, 0x3ff2be5e, 0xb590b288,
+  0xbeb2be51, 0x3498b278, 0x3e93be4f, 0xbc08b268, 0xbf81be4d, 0x3838b1c0, 0x3f07be38, 0x4098b0d0, 0x4013be1a,
+  0x3a40b090, 0x3f48be12, 0xba10afc0, 0xbf42bdf8, 0xaff8af68, 0xbdffbded, 0x3c30aec8, 0x3f86bdd9, 0x4188ad78,
+  0x4031bdaf, 0x3d50ab80, 0x3faabd70, 0xbe10ab20, 0xbfc2bd64, 0x2f20a9c8, 0x3de4bd39, 0xb828a8f0, 0xbf05bd1e,
+  0xbcd0a450, 0xbf9abc8a, 0xbf589fa8, 0xbfebbbf5, 0xc0781f10, 0xc00f3be2, 0x35b820c8, 0x3eb73c19, 0x3ea02750,
+  0x3fd43cea, 0xb4b02968, 0xbe963d2d, 0x38d82a10, 0x3f1b3d42, 0xbb802b38, 0xbf703d67, 0x3ae02e18, 0x3f5c3dc3,
+  0xabe82f68, 0xbd7d3ded, 0xc1903028, 0xc0323e05, 0xb9983040, 0xbf333e08, 0x3c8030c8, 0x3f903e19, 0x400830e0,
+  0x40013e1c, 0x31a03190, 0x3e343e32, 0xbd8831c8, 0xbfb13e39, 0xb76832b0, 0xbeed3e56, 0x3da832e8, 0x3fb53e5d,
+  0x36c03348, 0x3ed83e69, 0xbc8833f0, 0xbf913e7e, 0xbea03478, 0xbfd43e8f, 0x39603478, 0x3f2c3e8f, 0xb3683488,
+  0xbe6d3e91, 0xbb103500, 0xbf623ea0, 0x40e03538, 0x401c3ea7, 0x14583588, 0x3a8b3eb1, 0x3b683588, 0x3f6d3eb1,
+  0xbfe035b8, 0xbffc3eb7, 0x3ef035d0, 0x3fde3eba, 0xb9203620, 0xbf243ec4, 0x33a03650, 0x3e743eca, 0xc0c83678,
+  0xc0193ecf, 0x3cc036b8, 0x3f983ed7, 0x37d03740, 0x3efa3ee8, 0xbd983748, 0xbfb33ee9, 0xb6703748, 0xbece3ee9,
+  0x42503750, 0x404a3eea, 0xbc703800, 0xbf8e3f00, 0x3dd83800, 0x3fbb3f00, 0xb1783830, 0xbe2f3f06, 0x39f03838,
+  0x3f3e3f07, 0xbab03880, 0xbf563f10, 0x40183898, 0x40033f13, 0x2bd038a8, 0x3d7a3f15, 0xc2b838e8, 0xc0573f1d,
+  0x34c838f0, 0x3e993f1e, 0x3bf838f0, 0x3f7f3f1e, 0xb8a03910, 0xbf143f22, 0xbec83920, 0xbfd93f24, 0x38683988,
+  0x3f0d3f31, 0xb58039b0, 0xbeb03f36, 0x3d2039b0, 0x3fa43f36, 0xbd6839d8, 0xbfad3f3b, 0xc04039e0, 0xc0083f3c,
+  0x3ea839e8, 0x3fd53f3d, 0xbc303a00, 0xbf863f40, 0xaee83a38, 0xbddd3f47, 0x3a503a60, 0x3f4a3f4c, 0xba183a80,
+  0xbf433f50, 0x41003a90, 0x40203f52, 0x30083aa0, 0x3e013f54, 0xc1503ac8, 0xc02a3f59, 0x35b83ac8, 0x3eb73f59,
+  0xb8203b40, 0xbf043f68, 0x3c303b40, 0x3f863f68, 0x38803bb8, 0x3f103f77, 0xb4503be0, 0xbe8a3f7c, 0x40103be0,
+  0x40023f7c, 0xbf783be8, 0xbfef3f7d, 0xbb983bf0, 0xbf733f7e, 0x3d683bf0, 0x3fad3f7e, 0xbe283c00, 0xbfc53f80,
+  0xbce83c10, 0xbf9d3f82, 0xa2c83c28, 0xbc593f85, 0x34483c50, 0x3e893f8a, 0x3ea83c50, 0x3fd53f8a, 0x3a883c58,
+  0x3f513f8b, 0xb9c03c68, 0xbf383f8d, 0xb7903cc8, 0xbef23f99, 0x3c583ce0, 0x3f8b3f9c, 0x38683ce8, 0x3f0d3f9d,
+  0xc0803d00, 0xc0103fa0, 0xbc103d10, 0xbf823fa2, 0xb2d83d10, 0xbe5b3fa2, 0x42183d10, 0x40433fa2, 0x2a983d38,
+  0x3d533fa7, 0xbd683d50, 0xbfad3faa, 0x34f83d60, 0x3e9f3fac, 0x3d983d60, 0x3fb33fac, 0xbf003d78, 0xbfe03faf,
+  0x40a83d90, 0x40153fb2, 0xb9e03d98, 0xbf3c3fb3, 0x3a703d98, 0x3f4e3fb3, 0x3f483db8, 0x3fe93fb7, 0xb7103df8,
+  0xbee23fbf, 0x38203e30, 0x3f043fc6, 0xb0503e40, 0xbe0a3fc8, 0x3c603e48, 0x3f8c3fc9, 0xc1b03e50, 0xc0363fca,
+  0xbc483e58, 0xbf893fcb, 0x31c03e68, 0x3e383fcd, 0xbde83ed8, 0xbfbd3fdb, 0xb9d03ee8, 0xbf3a3fdd, 0x3de03ee8,
+  0x3fbc3fdd, 0xc0103f08, 0xc0023fe1, 0x3a103f08, 0x3f423fe1, 0xb5e83f50, 0xbebd3fea, 0x36303f80, 0x3ec63ff0,
+  0x14303f90, 0x3a863ff2, 0x3fe03fa0, 0x3ffc3ff4, 0xbc683fe8, 0xbf8d3ffd, 0x3c503fe8, 0x3f8a3ffd, 0x41404028,
+  0x40284005, 0xb9684038, 0xbf2d4007, 0x39484058, 0x3f29400b, 0xbe684060, 0xbfcd400c, 0x3e004060, 0x3fc0400c,
+  0xb3904068, 0xbe72400d, 0x32b04078, 0x3e56400f, 0xc0b040b8, 0xc0164017, 0xbc4840f0, 0xbf89401e, 0x3c4040f8,
+  0x3f88401f, 0xb8784118, 0xbf0f4023, 0x38184150, 0x3f03402a, 0xab804158, 0xbd70402b, 0x3f884168, 0x3ff1402d,
+  0xbe6041d8, 0xbfcc403b, 0x3c484250, 0x3f89404a, 0xb9b04258, 0xbf36404b, 0x313842a0, 0x3e274054,
 };
 
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
@@ -358,41 +301,30 @@ extern "C" __global__ void __launch_bounds__(384, 1) decode_d256_vq4_vq4_p16_h4(
 
     // Copy each codebook entry into every bank of shared memory.
     char* v9 = table_addr(codebooks_table);
-    u32 v10, v11;
-    load2(v10, v11, v9 + u64(thread >> 3) * 8);
-    u32 v12, v13;
-    load2(v12, v13, v9 + u64((thread + 384) >> 3) * 8);
-    u32 v14, v15;
-    load2(v14, v15, v9 + u64((thread + 768) >> 3) * 8);
-    u32 v16, v17;
-    load2(v16, v17, v9 + u64((thread + 1152) >> 3) * 8);
-    u32 v18, v19;
-    load2(v18, v19, v9 + u64((thread + 1536) >> 3) * 8);
-    u32 v20, v21;
-    load2(v20, v21, v9 + u64((thread + 1920) >> 3) * 8);
-    u32 v22, v23;
-    load2(v22, v23, v9 + u64((thread + 2304) >> 3) * 8);
-    u32 v24, v25;
-    load2(v24, v25, v9 + u64((thread + 2688) >> 3) * 8);
-    u32 v26, v27;
-    load2(v26, v27, v9 + u64((thread + 3072) >> 3) * 8);
-    u32 v28, v29;
-    load2(v28, v29, v9 + u64((thread + 3456) >> 3) * 8);
-    u32 v30, v31;
-    load2(v30, v31, v9 + u64(imin(thread + 3840, 4095) >> 3) * 8);
-    const u32 v32 = thread * 16;
-    store_shared4(v32, v10, v11, v10, v11);
-    store_shared4<6144>(v32, v12, v13, v12, v13);
-    store_shared4<12288>(v32, v14, v15, v14, v15);
-    store_shared4<18432>(v32, v16, v17, v16, v17);
-    store_shared4<24576>(v32, v18, v19, v18, v19);
-    store_shared4<30720>(v32, v20, v21, v20, v21);
-    store_shared4<36864>(v32, v22, v23, v22, v23);
-    store_shared4<43008>(v32, v24, v25, v24, v25);
-    store_shared4<49152>(v32, v26, v27, v26, v27);
-    store_shared4<55296>(v32, v28, v29, v28, v29);
+    const u32 v10 = load1(v9 + u64(thread >> 3) * 4);
+    const u32 v11 = load1(v9 + u64((thread + 384) >> 3) * 4);
+    const u32 v12 = load1(v9 + u64((thread + 768) >> 3) * 4);
+    const u32 v13 = load1(v9 + u64((thread + 1152) >> 3) * 4);
+    const u32 v14 = load1(v9 + u64((thread + 1536) >> 3) * 4);
+    const u32 v15 = load1(v9 + u64((thread + 1920) >> 3) * 4);
+    const u32 v16 = load1(v9 + u64((thread + 2304) >> 3) * 4);
+    const u32 v17 = load1(v9 + u64((thread + 2688) >> 3) * 4);
+    const u32 v18 = load1(v9 + u64((thread + 3072) >> 3) * 4);
+    const u32 v19 = load1(v9 + u64((thread + 3456) >> 3) * 4);
+    const u32 v20 = load1(v9 + u64(imin(thread + 3840, 4095) >> 3) * 4);
+    const u32 v21 = (thread >> 4) * 256 + (thread & 15) * 16;
+    store_shared4(v21, v10, v10, v10, v10);
+    store_shared4<6144>(v21, v11, v11, v11, v11);
+    store_shared4<12288>(v21, v12, v12, v12, v12);
+    store_shared4<18432>(v21, v13, v13, v13, v13);
+    store_shared4<24576>(v21, v14, v14, v14, v14);
+    store_shared4<30720>(v21, v15, v15, v15, v15);
+    store_shared4<36864>(v21, v16, v16, v16, v16);
+    store_shared4<43008>(v21, v17, v17, v17, v17);
+    store_shared4<49152>(v21, v18, v18, v18, v18);
+    store_shared4<55296>(v21, v19, v19, v19, v19);
     if (int(thread) < 256) {
-      store_shared4<61440>(v32, v30, v31, v30, v31);
+      store_shared4<61440>(v21, v20, v20, v20, v20);
     }
     barrier();
     char* exact_first = exact + u64(kv_head) * exact_page_bytes;
@@ -401,35 +333,35 @@ extern "C" __global__ void __launch_bounds__(384, 1) decode_d256_vq4_vq4_p16_h4(
     const u32 cold_stride = cold_page_bytes * kv_heads;
     #pragma unroll 1
     for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
-      const bool v33 = segment + 1 == share_end;
-      char* v34 = segments + u64(segment) * 32;
+      const bool v22 = segment + 1 == share_end;
+      char* v23 = segments + u64(segment) * 32;
       u32 row, slot, cold_first_2, cold_end;
-      load4(row, slot, cold_first_2, cold_end, v34);
+      load4(row, slot, cold_first_2, cold_end, v23);
       u32 exact_first_2, exact_end, row_slot, row_slots;
-      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v34);
-      const bool v35 = v33 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
-      if (v35) {
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v23);
+      const bool v24 = v22 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v24) {
         admit_next();
       }
-      const bool v36 = int(cold_first_2) < int(cold_end);
-      const u32 v37 = cold_first_2 >> 4;
-      const u32 v38 = exact_first_2 >> 4;
-      u32 page_number = load1(tables + u64(v36 ? v37 : v38) * 4);
-      const u32 v39 = v37 + (lane >> 4);
-      if (int(v39 * 16) < int(cold_end)) {
+      const bool v25 = int(cold_first_2) < int(cold_end);
+      const u32 v26 = cold_first_2 >> 4;
+      const u32 v27 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v25 ? v26 : v27) * 4);
+      const u32 v28 = v26 + (lane >> 4);
+      if (int(v28 * 16) < int(cold_end)) {
         // Prefetch the first cold tiles.
-        const u32 v40 = load1(tables + u64(v39) * 4);
-        char* page = cold_first + u64(v40) * cold_stride;
+        const u32 v29 = load1(tables + u64(v28) * 4);
+        char* page = cold_first + u64(v29) * cold_stride;
         #pragma unroll 1
         for (u32 line = (lane & 15) * 128; int(line) < 4160; line += 2048) {
           prefetch_l2(page + u64(line));
         }
       }
-      const u32 v41 = v38 + (lane >> 5);
-      if (int(v41 * 16) < int(exact_end)) {
+      const u32 v30 = v27 + (lane >> 5);
+      if (int(v30 * 16) < int(exact_end)) {
         // Prefetch the first exact tiles.
-        const u32 v42 = load1(tables + u64(v41) * 4);
-        char* page = exact_first + u64(v42) * exact_stride;
+        const u32 v31 = load1(tables + u64(v30) * 4);
+        char* page = exact_first + u64(v31) * exact_stride;
         #pragma unroll 1
         for (u32 line = (lane & 31) * 128; int(line) < 16384; line += 4096) {
           prefetch_l2(page + u64(line));
@@ -439,13 +371,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) decode_d256_vq4_vq4_p16_h4(
 
       // Column g of the query is head g/2, channel pairs of parity g%2.
       const u32 g = lane >> 2;
-      const u32 v43 = g >> 1;
-      const u32 v44 = kv_head * group;
-      const u32 v45 = group - 1;
+      const u32 v32 = g >> 1;
+      const u32 v33 = kv_head * group;
+      const u32 v34 = group - 1;
       const u32 t = lane & 3;
-      const u64 v46 = u64(row * heads + (v44 + imin(first_head + v43, v45))) * 512;
-      const u32 v47 = g & 1;
-      char* query = queries + v46 + u64(t * 4 + v47 * 2) * 2;
+      const u64 v35 = u64(row * heads + (v33 + imin(first_head + v32, v34))) * 512;
+      const u32 v36 = g & 1;
+      char* query = queries + v35 + u64(t * 4 + v36 * 2) * 2;
       const u32 q0 = load1(query);
       const u32 q1 = load1<32>(query);
       const u32 q2 = load1<64>(query);
@@ -466,33 +398,33 @@ extern "C" __global__ void __launch_bounds__(384, 1) decode_d256_vq4_vq4_p16_h4(
           out0_2_2, out0_2_3, out0_3_0, out0_3_1, out0_3_2, out0_3_3, out0_4_0, out0_4_1, out0_4_2, out0_4_3, out0_5_0,
           out0_5_1, out0_5_2, out0_5_3, out0_6_0, out0_6_1, out0_6_2, out0_6_3, out0_7_0, out0_7_1, out0_7_2, out0_7_3,
           maximum, sum;
-      if (v36) {
+      if (v25) {
         // The cold tiles.
         const u32 last = (cold_end - 1) >> 4;
         char* page = cold_first + u64(page_number) * cold_stride;
-        const u64 v48 = u64(lane) * 16;
-        char* v49 = page + v48;
+        const u64 v37 = u64(lane) * 16;
+        char* v38 = page + v37;
         u32 keys0, keys1, keys2, keys3;
-        stream4(keys0, keys1, keys2, keys3, v49);
+        stream4(keys0, keys1, keys2, keys3, v38);
         u32 keys4, keys5, keys6, keys7;
-        stream4<512>(keys4, keys5, keys6, keys7, v49);
+        stream4<512>(keys4, keys5, keys6, keys7, v38);
         u32 keys8, keys9, keys10, keys11;
-        stream4<1024>(keys8, keys9, keys10, keys11, v49);
+        stream4<1024>(keys8, keys9, keys10, keys11, v38);
         u32 keys12, keys13, keys14, keys15;
-        stream4<1536>(keys12, keys13, keys14, keys15, v49);
-        const u64 v50 = u64(g) * 4;
-        char* v51 = page + v50;
-        u32 keys16 = stream1<4096>(v51);
+        stream4<1536>(keys12, keys13, keys14, keys15, v38);
+        const u64 v39 = u64(g) * 4;
+        char* v40 = page + v39;
+        u32 keys16 = stream1<4096>(v40);
         u32 values0, values1, values2, values3;
-        stream4<2048>(values0, values1, values2, values3, v49);
+        stream4<2048>(values0, values1, values2, values3, v38);
         u32 values4, values5, values6, values7;
-        stream4<2560>(values4, values5, values6, values7, v49);
+        stream4<2560>(values4, values5, values6, values7, v38);
         u32 values8, values9, values10, values11;
-        stream4<3072>(values8, values9, values10, values11, v49);
+        stream4<3072>(values8, values9, values10, values11, v38);
         u32 values12, values13, values14, values15;
-        stream4<3584>(values12, values13, values14, values15, v49);
-        u32 values16 = stream1<4128>(v51);
-        const u32 v52 = last + 1;
+        stream4<3584>(values12, values13, values14, values15, v38);
+        u32 values16 = stream1<4128>(v40);
+        const u32 v41 = last + 1;
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
         out0_0_2 = 0.0f;
@@ -528,129 +460,129 @@ extern "C" __global__ void __launch_bounds__(384, 1) decode_d256_vq4_vq4_p16_h4(
         maximum = -3.4028235e+38f;
         sum = 0.0f;
         #pragma unroll 1
-        for (u32 tile = v37; int(tile) < int(v52); ++tile) {
+        for (u32 tile = v26; int(tile) < int(v41); ++tile) {
           const bool more = int(tile) < int(last);
-          const u32 v53 = load1(tables + u64(imin(tile + 1, last)) * 4);
-          char* page_2 = cold_first + u64(v53) * cold_stride;
+          const u32 v42 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v42) * cold_stride;
 
           // Scores: keys times queries.
-          const u32 v54 = load_shared1(prmt(keys0, column, 0x5504));
-          const u32 v55 = load_shared1(prmt(keys0, column, 0x5514));
-          const u32 v56 = load_shared1(prmt(keys0, column, 0x5524));
-          const u32 v57 = load_shared1(prmt(keys0, column, 0x5534));
-          float v58, v59, v60, v61;
-          mma_f16(v58, v59, v60, v61, v54, v55, v56, v57, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v62 = load_shared1(prmt(keys1, column, 0x5504));
-          const u32 v63 = load_shared1(prmt(keys1, column, 0x5514));
-          const u32 v64 = load_shared1(prmt(keys1, column, 0x5524));
-          const u32 v65 = load_shared1(prmt(keys1, column, 0x5534));
-          mma_f16(v58, v59, v60, v61, v62, v63, v64, v65, q2, q3, v58, v59, v60, v61);
-          const u32 v66 = load_shared1(prmt(keys2, column, 0x5504));
-          const u32 v67 = load_shared1(prmt(keys2, column, 0x5514));
-          const u32 v68 = load_shared1(prmt(keys2, column, 0x5524));
-          const u32 v69 = load_shared1(prmt(keys2, column, 0x5534));
-          mma_f16(v58, v59, v60, v61, v66, v67, v68, v69, q4, q5, v58, v59, v60, v61);
-          const u32 v70 = load_shared1(prmt(keys3, column, 0x5504));
-          const u32 v71 = load_shared1(prmt(keys3, column, 0x5514));
-          const u32 v72 = load_shared1(prmt(keys3, column, 0x5524));
-          const u32 v73 = load_shared1(prmt(keys3, column, 0x5534));
-          mma_f16(v58, v59, v60, v61, v70, v71, v72, v73, q6, q7, v58, v59, v60, v61);
-          const u32 v74 = load_shared1(prmt(keys4, column, 0x5504));
-          const u32 v75 = load_shared1(prmt(keys4, column, 0x5514));
-          const u32 v76 = load_shared1(prmt(keys4, column, 0x5524));
-          const u32 v77 = load_shared1(prmt(keys4, column, 0x5534));
-          mma_f16(v58, v59, v60, v61, v74, v75, v76, v77, q8, q9, v58, v59, v60, v61);
-          const u32 v78 = load_shared1(prmt(keys5, column, 0x5504));
-          const u32 v79 = load_shared1(prmt(keys5, column, 0x5514));
-          const u32 v80 = load_shared1(prmt(keys5, column, 0x5524));
-          const u32 v81 = load_shared1(prmt(keys5, column, 0x5534));
-          mma_f16(v58, v59, v60, v61, v78, v79, v80, v81, q10, q11, v58, v59, v60, v61);
-          const u32 v82 = load_shared1(prmt(keys6, column, 0x5504));
-          const u32 v83 = load_shared1(prmt(keys6, column, 0x5514));
-          const u32 v84 = load_shared1(prmt(keys6, column, 0x5524));
-          const u32 v85 = load_shared1(prmt(keys6, column, 0x5534));
-          mma_f16(v58, v59, v60, v61, v82, v83, v84, v85, q12, q13, v58, v59, v60, v61);
-          const u32 v86 = load_shared1(prmt(keys7, column, 0x5504));
-          const u32 v87 = load_shared1(prmt(keys7, column, 0x5514));
-          const u32 v88 = load_shared1(prmt(keys7, column, 0x5524));
-          const u32 v89 = load_shared1(prmt(keys7, column, 0x5534));
-          mma_f16(v58, v59, v60, v61, v86, v87, v88, v89, q14, q15, v58, v59, v60, v61);
-          const u32 v90 = load_shared1(prmt(keys8, column, 0x5504));
-          const u32 v91 = load_shared1(prmt(keys8, column, 0x5514));
-          const u32 v92 = load_shared1(prmt(keys8, column, 0x5524));
-          const u32 v93 = load_shared1(prmt(keys8, column, 0x5534));
-          float v94, v95, v96, v97;
-          mma_f16(v94, v95, v96, v97, v90, v91, v92, v93, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v98 = load_shared1(prmt(keys9, column, 0x5504));
-          const u32 v99 = load_shared1(prmt(keys9, column, 0x5514));
-          const u32 v100 = load_shared1(prmt(keys9, column, 0x5524));
-          const u32 v101 = load_shared1(prmt(keys9, column, 0x5534));
-          mma_f16(v94, v95, v96, v97, v98, v99, v100, v101, q2, q3, v94, v95, v96, v97);
-          const u32 v102 = load_shared1(prmt(keys10, column, 0x5504));
-          const u32 v103 = load_shared1(prmt(keys10, column, 0x5514));
-          const u32 v104 = load_shared1(prmt(keys10, column, 0x5524));
-          const u32 v105 = load_shared1(prmt(keys10, column, 0x5534));
-          mma_f16(v94, v95, v96, v97, v102, v103, v104, v105, q4, q5, v94, v95, v96, v97);
-          const u32 v106 = load_shared1(prmt(keys11, column, 0x5504));
-          const u32 v107 = load_shared1(prmt(keys11, column, 0x5514));
-          const u32 v108 = load_shared1(prmt(keys11, column, 0x5524));
-          const u32 v109 = load_shared1(prmt(keys11, column, 0x5534));
-          mma_f16(v94, v95, v96, v97, v106, v107, v108, v109, q6, q7, v94, v95, v96, v97);
-          const u32 v110 = load_shared1(prmt(keys12, column, 0x5504));
-          const u32 v111 = load_shared1(prmt(keys12, column, 0x5514));
-          const u32 v112 = load_shared1(prmt(keys12, column, 0x5524));
-          const u32 v113 = load_shared1(prmt(keys12, column, 0x5534));
-          mma_f16(v94, v95, v96, v97, v110, v111, v112, v113, q8, q9, v94, v95, v96, v97);
-          const u32 v114 = load_shared1(prmt(keys13, column, 0x5504));
-          const u32 v115 = load_shared1(prmt(keys13, column, 0x5514));
-          const u32 v116 = load_shared1(prmt(keys13, column, 0x5524));
-          const u32 v117 = load_shared1(prmt(keys13, column, 0x5534));
-          mma_f16(v94, v95, v96, v97, v114, v115, v116, v117, q10, q11, v94, v95, v96, v97);
-          const u32 v118 = load_shared1(prmt(keys14, column, 0x5504));
-          const u32 v119 = load_shared1(prmt(keys14, column, 0x5514));
-          const u32 v120 = load_shared1(prmt(keys14, column, 0x5524));
-          const u32 v121 = load_shared1(prmt(keys14, column, 0x5534));
-          mma_f16(v94, v95, v96, v97, v118, v119, v120, v121, q12, q13, v94, v95, v96, v97);
-          const u32 v122 = load_shared1(prmt(keys15, column, 0x5504));
-          const u32 v123 = load_shared1(prmt(keys15, column, 0x5514));
-          const u32 v124 = load_shared1(prmt(keys15, column, 0x5524));
-          const u32 v125 = load_shared1(prmt(keys15, column, 0x5534));
-          mma_f16(v94, v95, v96, v97, v122, v123, v124, v125, q14, q15, v94, v95, v96, v97);
-          const float score = __fmul_rn(v58 + v61, as_float(keys16 << 16));
-          const float score_2 = __fmul_rn(v94 + v97, as_float(keys16 & 0xffff0000));
+          const u32 v43 = load_shared1(prmt(keys0, column, 0x5504));
+          const u32 v44 = load_shared1(prmt(keys0, column, 0x5514));
+          const u32 v45 = load_shared1(prmt(keys0, column, 0x5524));
+          const u32 v46 = load_shared1(prmt(keys0, column, 0x5534));
+          float v47, v48, v49, v50;
+          mma_f16(v47, v48, v49, v50, v43, v44, v45, v46, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v51 = load_shared1(prmt(keys1, column, 0x5504));
+          const u32 v52 = load_shared1(prmt(keys1, column, 0x5514));
+          const u32 v53 = load_shared1(prmt(keys1, column, 0x5524));
+          const u32 v54 = load_shared1(prmt(keys1, column, 0x5534));
+          mma_f16(v47, v48, v49, v50, v51, v52, v53, v54, q2, q3, v47, v48, v49, v50);
+          const u32 v55 = load_shared1(prmt(keys2, column, 0x5504));
+          const u32 v56 = load_shared1(prmt(keys2, column, 0x5514));
+          const u32 v57 = load_shared1(prmt(keys2, column, 0x5524));
+          const u32 v58 = load_shared1(prmt(keys2, column, 0x5534));
+          mma_f16(v47, v48, v49, v50, v55, v56, v57, v58, q4, q5, v47, v48, v49, v50);
+          const u32 v59 = load_shared1(prmt(keys3, column, 0x5504));
+          const u32 v60 = load_shared1(prmt(keys3, column, 0x5514));
+          const u32 v61 = load_shared1(prmt(keys3, column, 0x5524));
+          const u32 v62 = load_shared1(prmt(keys3, column, 0x5534));
+          mma_f16(v47, v48, v49, v50, v59, v60, v61, v62, q6, q7, v47, v48, v49, v50);
+          const u32 v63 = load_shared1(prmt(keys4, column, 0x5504));
+          const u32 v64 = load_shared1(prmt(keys4, column, 0x5514));
+          const u32 v65 = load_shared1(prmt(keys4, column, 0x5524));
+          const u32 v66 = load_shared1(prmt(keys4, column, 0x5534));
+          mma_f16(v47, v48, v49, v50, v63, v64, v65, v66, q8, q9, v47, v48, v49, v50);
+          const u32 v67 = load_shared1(prmt(keys5, column, 0x5504));
+          const u32 v68 = load_shared1(prmt(keys5, column, 0x5514));
+          const u32 v69 = load_shared1(prmt(keys5, column, 0x5524));
+          const u32 v70 = load_shared1(prmt(keys5, column, 0x5534));
+          mma_f16(v47, v48, v49, v50, v67, v68, v69, v70, q10, q11, v47, v48, v49, v50);
+          const u32 v71 = load_shared1(prmt(keys6, column, 0x5504));
+          const u32 v72 = load_shared1(prmt(keys6, column, 0x5514));
+          const u32 v73 = load_shared1(prmt(keys6, column, 0x5524));
+          const u32 v74 = load_shared1(prmt(keys6, column, 0x5534));
+          mma_f16(v47, v48, v49, v50, v71, v72, v73, v74, q12, q13, v47, v48, v49, v50);
+          const u32 v75 = load_shared1(prmt(keys7, column, 0x5504));
+          const u32 v76 = load_shared1(prmt(keys7, column, 0x5514));
+          const u32 v77 = load_shared1(prmt(keys7, column, 0x5524));
+          const u32 v78 = load_shared1(prmt(keys7, column, 0x5534));
+          mma_f16(v47, v48, v49, v50, v75, v76, v77, v78, q14, q15, v47, v48, v49, v50);
+          const u32 v79 = load_shared1(prmt(keys8, column, 0x5504));
+          const u32 v80 = load_shared1(prmt(keys8, column, 0x5514));
+          const u32 v81 = load_shared1(prmt(keys8, column, 0x5524));
+          const u32 v82 = load_shared1(prmt(keys8, column, 0x5534));
+          float v83, v84, v85, v86;
+          mma_f16(v83, v84, v85, v86, v79, v80, v81, v82, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v87 = load_shared1(prmt(keys9, column, 0x5504));
+          const u32 v88 = load_shared1(prmt(keys9, column, 0x5514));
+          const u32 v89 = load_shared1(prmt(keys9, column, 0x5524));
+          const u32 v90 = load_shared1(prmt(keys9, column, 0x5534));
+          mma_f16(v83, v84, v85, v86, v87, v88, v89, v90, q2, q3, v83, v84, v85, v86);
+          const u32 v91 = load_shared1(prmt(keys10, column, 0x5504));
+          const u32 v92 = load_shared1(prmt(keys10, column, 0x5514));
+          const u32 v93 = load_shared1(prmt(keys10, column, 0x5524));
+          const u32 v94 = load_shared1(prmt(keys10, column, 0x5534));
+          mma_f16(v83, v84, v85, v86, v91, v92, v93, v94, q4, q5, v83, v84, v85, v86);
+          const u32 v95 = load_shared1(prmt(keys11, column, 0x5504));
+          const u32 v96 = load_shared1(prmt(keys11, column, 0x5514));
+          const u32 v97 = load_shared1(prmt(keys11, column, 0x5524));
+          const u32 v98 = load_shared1(prmt(keys11, column, 0x5534));
+          mma_f16(v83, v84, v85, v86, v95, v96, v97, v98, q6, q7, v83, v84, v85, v86);
+          const u32 v99 = load_shared1(prmt(keys12, column, 0x5504));
+          const u32 v100 = load_shared1(prmt(keys12, column, 0x5514));
+          const u32 v101 = load_shared1(prmt(keys12, column, 0x5524));
+          const u32 v102 = load_shared1(prmt(keys12, column, 0x5534));
+          mma_f16(v83, v84, v85, v86, v99, v100, v101, v102, q8, q9, v83, v84, v85, v86);
+          const u32 v103 = load_shared1(prmt(keys13, column, 0x5504));
+          const u32 v104 = load_shared1(prmt(keys13, column, 0x5514));
+          const u32 v105 = load_shared1(prmt(keys13, column, 0x5524));
+          const u32 v106 = load_shared1(prmt(keys13, column, 0x5534));
+          mma_f16(v83, v84, v85, v86, v103, v104, v105, v106, q10, q11, v83, v84, v85, v86);
+          const u32 v107 = load_shared1(prmt(keys14, column, 0x5504));
+          const u32 v108 = load_shared1(prmt(keys14, column, 0x5514));
+          const u32 v109 = load_shared1(prmt(keys14, column, 0x5524));
+          const u32 v110 = load_shared1(prmt(keys14, column, 0x5534));
+          mma_f16(v83, v84, v85, v86, v107, v108, v109, v110, q12, q13, v83, v84, v85, v86);
+          const u32 v111 = load_shared1(prmt(keys15, column, 0x5504));
+          const u32 v112 = load_shared1(prmt(keys15, column, 0x5514));
+          const u32 v113 = load_shared1(prmt(keys15, column, 0x5524));
+          const u32 v114 = load_shared1(prmt(keys15, column, 0x5534));
+          mma_f16(v83, v84, v85, v86, v111, v112, v113, v114, q14, q15, v83, v84, v85, v86);
+          const float score = __fmul_rn(v47 + v50, as_float(keys16 << 16));
+          const float score_2 = __fmul_rn(v83 + v86, as_float(keys16 & 0xffff0000));
           if (more) {
-            char* v126 = page_2 + v48;
-            stream4(keys0, keys1, keys2, keys3, v126);
-            stream4<512>(keys4, keys5, keys6, keys7, v126);
-            stream4<1024>(keys8, keys9, keys10, keys11, v126);
-            stream4<1536>(keys12, keys13, keys14, keys15, v126);
-            keys16 = stream1<4096>(page_2 + v50);
+            char* v115 = page_2 + v37;
+            stream4(keys0, keys1, keys2, keys3, v115);
+            stream4<512>(keys4, keys5, keys6, keys7, v115);
+            stream4<1024>(keys8, keys9, keys10, keys11, v115);
+            stream4<1536>(keys12, keys13, keys14, keys15, v115);
+            keys16 = stream1<4096>(page_2 + v39);
           }
-          const u32 v127 = cold_first_2 - tile * 16;
+          const u32 v116 = cold_first_2 - tile * 16;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v128 = rcp(softcap) * 2.88539f;
-            const float v129 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v128) + 1.0f), v129, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v128) + 1.0f), v129, softcap);
+            const float v117 = rcp(softcap) * 2.88539f;
+            const float v118 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v117) + 1.0f), v118, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v117) + 1.0f), v118, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v127) <= int(g) ? score0 : -INFINITY;
-          const float seen_2 = int(v127) <= int(g + 8) ? score1 : -INFINITY;
+          const float seen = int(v116) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v116) <= int(g + 8) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v130 = any_lane(6.0f < highest - maximum);
-          if (v130) {
-            const u32 v131 = shfl_xor(as_int(highest), 4);
-            const float v132 = fmaxf(highest, as_float(v131));
-            const u32 v133 = shfl_xor(as_int(v132), 8);
-            const float v134 = fmaxf(v132, as_float(v133));
-            const u32 v135 = shfl_xor(as_int(v134), 16);
-            const float raised = fmaxf(fmaxf(v134, as_float(v135)), maximum);
+          const bool v119 = any_lane(6.0f < highest - maximum);
+          if (v119) {
+            const u32 v120 = shfl_xor(as_int(highest), 4);
+            const float v121 = fmaxf(highest, as_float(v120));
+            const u32 v122 = shfl_xor(as_int(v121), 8);
+            const float v123 = fmaxf(v121, as_float(v122));
+            const u32 v124 = shfl_xor(as_int(v123), 16);
+            const float raised = fmaxf(fmaxf(v123, as_float(v124)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -692,124 +624,124 @@ extern "C" __global__ void __launch_bounds__(384, 1) decode_d256_vq4_vq4_p16_h4(
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const float v136 = weight_2 * as_float(values16 & 0xffff0000);
-          const u32 v137 = pack_bf16(weight * as_float(values16 << 16), v136);
-          const bool v138 = v47 == 0;
-          const u32 v139 = t * 2;
-          const u32 v140 = shfl(v137, v139 * 4 + v43);
-          const u32 v141 = v138 ? 17424u : 4164;
-          const u32 v142 = prmt(v140, 0, v141);
-          const u32 v143 = v138 ? 17458u : 12868;
-          const u32 v144 = prmt(v140, 0, v143);
-          const u32 v145 = shfl(v137, (v139 + 1) * 4 + v43);
-          const u32 v146 = prmt(v145, 0, v141);
-          const u32 v147 = prmt(v145, 0, v143);
-          const u32 v148 = load_shared1<128>(prmt(values0, column, 0x5504));
-          const u32 v149 = load_shared1<128>(prmt(values0, column, 0x5514));
-          const u32 v150 = load_shared1<128>(prmt(values0, column, 0x5524));
-          const u32 v151 = load_shared1<128>(prmt(values0, column, 0x5534));
-          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v148, v149, v150, v151, v142, v146, out0_0_0, out0_0_1,
+          const float v125 = weight_2 * as_float(values16 & 0xffff0000);
+          const u32 v126 = pack_bf16(weight * as_float(values16 << 16), v125);
+          const bool v127 = v36 == 0;
+          const u32 v128 = t * 2;
+          const u32 v129 = shfl(v126, v128 * 4 + v32);
+          const u32 v130 = v127 ? 17424u : 4164;
+          const u32 v131 = prmt(v129, 0, v130);
+          const u32 v132 = v127 ? 17458u : 12868;
+          const u32 v133 = prmt(v129, 0, v132);
+          const u32 v134 = shfl(v126, (v128 + 1) * 4 + v32);
+          const u32 v135 = prmt(v134, 0, v130);
+          const u32 v136 = prmt(v134, 0, v132);
+          const u32 v137 = load_shared1<128>(prmt(values0, column, 0x5504));
+          const u32 v138 = load_shared1<128>(prmt(values0, column, 0x5514));
+          const u32 v139 = load_shared1<128>(prmt(values0, column, 0x5524));
+          const u32 v140 = load_shared1<128>(prmt(values0, column, 0x5534));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v137, v138, v139, v140, v131, v135, out0_0_0, out0_0_1,
               out0_0_2, out0_0_3);
-          const u32 v152 = load_shared1<128>(prmt(values1, column, 0x5504));
-          const u32 v153 = load_shared1<128>(prmt(values1, column, 0x5514));
-          const u32 v154 = load_shared1<128>(prmt(values1, column, 0x5524));
-          const u32 v155 = load_shared1<128>(prmt(values1, column, 0x5534));
-          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v152, v153, v154, v155, v142, v146, out0_1_0, out0_1_1,
+          const u32 v141 = load_shared1<128>(prmt(values1, column, 0x5504));
+          const u32 v142 = load_shared1<128>(prmt(values1, column, 0x5514));
+          const u32 v143 = load_shared1<128>(prmt(values1, column, 0x5524));
+          const u32 v144 = load_shared1<128>(prmt(values1, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v141, v142, v143, v144, v131, v135, out0_1_0, out0_1_1,
               out0_1_2, out0_1_3);
-          const u32 v156 = load_shared1<128>(prmt(values2, column, 0x5504));
-          const u32 v157 = load_shared1<128>(prmt(values2, column, 0x5514));
-          const u32 v158 = load_shared1<128>(prmt(values2, column, 0x5524));
-          const u32 v159 = load_shared1<128>(prmt(values2, column, 0x5534));
-          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v156, v157, v158, v159, v142, v146, out0_2_0, out0_2_1,
+          const u32 v145 = load_shared1<128>(prmt(values2, column, 0x5504));
+          const u32 v146 = load_shared1<128>(prmt(values2, column, 0x5514));
+          const u32 v147 = load_shared1<128>(prmt(values2, column, 0x5524));
+          const u32 v148 = load_shared1<128>(prmt(values2, column, 0x5534));
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v145, v146, v147, v148, v131, v135, out0_2_0, out0_2_1,
               out0_2_2, out0_2_3);
-          const u32 v160 = load_shared1<128>(prmt(values3, column, 0x5504));
-          const u32 v161 = load_shared1<128>(prmt(values3, column, 0x5514));
-          const u32 v162 = load_shared1<128>(prmt(values3, column, 0x5524));
-          const u32 v163 = load_shared1<128>(prmt(values3, column, 0x5534));
-          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v160, v161, v162, v163, v142, v146, out0_3_0, out0_3_1,
+          const u32 v149 = load_shared1<128>(prmt(values3, column, 0x5504));
+          const u32 v150 = load_shared1<128>(prmt(values3, column, 0x5514));
+          const u32 v151 = load_shared1<128>(prmt(values3, column, 0x5524));
+          const u32 v152 = load_shared1<128>(prmt(values3, column, 0x5534));
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v149, v150, v151, v152, v131, v135, out0_3_0, out0_3_1,
               out0_3_2, out0_3_3);
-          const u32 v164 = load_shared1<128>(prmt(values4, column, 0x5504));
-          const u32 v165 = load_shared1<128>(prmt(values4, column, 0x5514));
-          const u32 v166 = load_shared1<128>(prmt(values4, column, 0x5524));
-          const u32 v167 = load_shared1<128>(prmt(values4, column, 0x5534));
-          mma_bf16(out0_4_0, out0_4_1, out0_4_2, out0_4_3, v164, v165, v166, v167, v142, v146, out0_4_0, out0_4_1,
+          const u32 v153 = load_shared1<128>(prmt(values4, column, 0x5504));
+          const u32 v154 = load_shared1<128>(prmt(values4, column, 0x5514));
+          const u32 v155 = load_shared1<128>(prmt(values4, column, 0x5524));
+          const u32 v156 = load_shared1<128>(prmt(values4, column, 0x5534));
+          mma_bf16(out0_4_0, out0_4_1, out0_4_2, out0_4_3, v153, v154, v155, v156, v131, v135, out0_4_0, out0_4_1,
               out0_4_2, out0_4_3);
-          const u32 v168 = load_shared1<128>(prmt(values5, column, 0x5504));
-          const u32 v169 = load_shared1<128>(prmt(values5, column, 0x5514));
-          const u32 v170 = load_shared1<128>(prmt(values5, column, 0x5524));
-          const u32 v171 = load_shared1<128>(prmt(values5, column, 0x5534));
-          mma_bf16(out0_5_0, out0_5_1, out0_5_2, out0_5_3, v168, v169, v170, v171, v142, v146, out0_5_0, out0_5_1,
+          const u32 v157 = load_shared1<128>(prmt(values5, column, 0x5504));
+          const u32 v158 = load_shared1<128>(prmt(values5, column, 0x5514));
+          const u32 v159 = load_shared1<128>(prmt(values5, column, 0x5524));
+          const u32 v160 = load_shared1<128>(prmt(values5, column, 0x5534));
+          mma_bf16(out0_5_0, out0_5_1, out0_5_2, out0_5_3, v157, v158, v159, v160, v131, v135, out0_5_0, out0_5_1,
               out0_5_2, out0_5_3);
-          const u32 v172 = load_shared1<128>(prmt(values6, column, 0x5504));
-          const u32 v173 = load_shared1<128>(prmt(values6, column, 0x5514));
-          const u32 v174 = load_shared1<128>(prmt(values6, column, 0x5524));
-          const u32 v175 = load_shared1<128>(prmt(values6, column, 0x5534));
-          mma_bf16(out0_6_0, out0_6_1, out0_6_2, out0_6_3, v172, v173, v174, v175, v142, v146, out0_6_0, out0_6_1,
+          const u32 v161 = load_shared1<128>(prmt(values6, column, 0x5504));
+          const u32 v162 = load_shared1<128>(prmt(values6, column, 0x5514));
+          const u32 v163 = load_shared1<128>(prmt(values6, column, 0x5524));
+          const u32 v164 = load_shared1<128>(prmt(values6, column, 0x5534));
+          mma_bf16(out0_6_0, out0_6_1, out0_6_2, out0_6_3, v161, v162, v163, v164, v131, v135, out0_6_0, out0_6_1,
               out0_6_2, out0_6_3);
-          const u32 v176 = load_shared1<128>(prmt(values7, column, 0x5504));
-          const u32 v177 = load_shared1<128>(prmt(values7, column, 0x5514));
-          const u32 v178 = load_shared1<128>(prmt(values7, column, 0x5524));
-          const u32 v179 = load_shared1<128>(prmt(values7, column, 0x5534));
-          mma_bf16(out0_7_0, out0_7_1, out0_7_2, out0_7_3, v176, v177, v178, v179, v142, v146, out0_7_0, out0_7_1,
+          const u32 v165 = load_shared1<128>(prmt(values7, column, 0x5504));
+          const u32 v166 = load_shared1<128>(prmt(values7, column, 0x5514));
+          const u32 v167 = load_shared1<128>(prmt(values7, column, 0x5524));
+          const u32 v168 = load_shared1<128>(prmt(values7, column, 0x5534));
+          mma_bf16(out0_7_0, out0_7_1, out0_7_2, out0_7_3, v165, v166, v167, v168, v131, v135, out0_7_0, out0_7_1,
               out0_7_2, out0_7_3);
-          const u32 v180 = load_shared1<128>(prmt(values8, column, 0x5504));
-          const u32 v181 = load_shared1<128>(prmt(values8, column, 0x5514));
-          const u32 v182 = load_shared1<128>(prmt(values8, column, 0x5524));
-          const u32 v183 = load_shared1<128>(prmt(values8, column, 0x5534));
-          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v180, v181, v182, v183, v144, v147, out0_0_0, out0_0_1,
+          const u32 v169 = load_shared1<128>(prmt(values8, column, 0x5504));
+          const u32 v170 = load_shared1<128>(prmt(values8, column, 0x5514));
+          const u32 v171 = load_shared1<128>(prmt(values8, column, 0x5524));
+          const u32 v172 = load_shared1<128>(prmt(values8, column, 0x5534));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v169, v170, v171, v172, v133, v136, out0_0_0, out0_0_1,
               out0_0_2, out0_0_3);
-          const u32 v184 = load_shared1<128>(prmt(values9, column, 0x5504));
-          const u32 v185 = load_shared1<128>(prmt(values9, column, 0x5514));
-          const u32 v186 = load_shared1<128>(prmt(values9, column, 0x5524));
-          const u32 v187 = load_shared1<128>(prmt(values9, column, 0x5534));
-          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v184, v185, v186, v187, v144, v147, out0_1_0, out0_1_1,
+          const u32 v173 = load_shared1<128>(prmt(values9, column, 0x5504));
+          const u32 v174 = load_shared1<128>(prmt(values9, column, 0x5514));
+          const u32 v175 = load_shared1<128>(prmt(values9, column, 0x5524));
+          const u32 v176 = load_shared1<128>(prmt(values9, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v173, v174, v175, v176, v133, v136, out0_1_0, out0_1_1,
               out0_1_2, out0_1_3);
-          const u32 v188 = load_shared1<128>(prmt(values10, column, 0x5504));
-          const u32 v189 = load_shared1<128>(prmt(values10, column, 0x5514));
-          const u32 v190 = load_shared1<128>(prmt(values10, column, 0x5524));
-          const u32 v191 = load_shared1<128>(prmt(values10, column, 0x5534));
-          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v188, v189, v190, v191, v144, v147, out0_2_0, out0_2_1,
+          const u32 v177 = load_shared1<128>(prmt(values10, column, 0x5504));
+          const u32 v178 = load_shared1<128>(prmt(values10, column, 0x5514));
+          const u32 v179 = load_shared1<128>(prmt(values10, column, 0x5524));
+          const u32 v180 = load_shared1<128>(prmt(values10, column, 0x5534));
+          mma_bf16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v177, v178, v179, v180, v133, v136, out0_2_0, out0_2_1,
               out0_2_2, out0_2_3);
-          const u32 v192 = load_shared1<128>(prmt(values11, column, 0x5504));
-          const u32 v193 = load_shared1<128>(prmt(values11, column, 0x5514));
-          const u32 v194 = load_shared1<128>(prmt(values11, column, 0x5524));
-          const u32 v195 = load_shared1<128>(prmt(values11, column, 0x5534));
-          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v192, v193, v194, v195, v144, v147, out0_3_0, out0_3_1,
+          const u32 v181 = load_shared1<128>(prmt(values11, column, 0x5504));
+          const u32 v182 = load_shared1<128>(prmt(values11, column, 0x5514));
+          const u32 v183 = load_shared1<128>(prmt(values11, column, 0x5524));
+          const u32 v184 = load_shared1<128>(prmt(values11, column, 0x5534));
+          mma_bf16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v181, v182, v183, v184, v133, v136, out0_3_0, out0_3_1,
               out0_3_2, out0_3_3);
-          const u32 v196 = load_shared1<128>(prmt(values12, column, 0x5504));
-          const u32 v197 = load_shared1<128>(prmt(values12, column, 0x5514));
-          const u32 v198 = load_shared1<128>(prmt(values12, column, 0x5524));
-          const u32 v199 = load_shared1<128>(prmt(values12, column, 0x5534));
-          mma_bf16(out0_4_0, out0_4_1, out0_4_2, out0_4_3, v196, v197, v198, v199, v144, v147, out0_4_0, out0_4_1,
+          const u32 v185 = load_shared1<128>(prmt(values12, column, 0x5504));
+          const u32 v186 = load_shared1<128>(prmt(values12, column, 0x5514));
+          const u32 v187 = load_shared1<128>(prmt(values12, column, 0x5524));
+          const u32 v188 = load_shared1<128>(prmt(values12, column, 0x5534));
+          mma_bf16(out0_4_0, out0_4_1, out0_4_2, out0_4_3, v185, v186, v187, v188, v133, v136, out0_4_0, out0_4_1,
               out0_4_2, out0_4_3);
-          const u32 v200 = load_shared1<128>(prmt(values13, column, 0x5504));
-          const u32 v201 = load_shared1<128>(prmt(values13, column, 0x5514));
-          const u32 v202 = load_shared1<128>(prmt(values13, column, 0x5524));
-          const u32 v203 = load_shared1<128>(prmt(values13, column, 0x5534));
-          mma_bf16(out0_5_0, out0_5_1, out0_5_2, out0_5_3, v200, v201, v202, v203, v144, v147, out0_5_0, out0_5_1,
+          const u32 v189 = load_shared1<128>(prmt(values13, column, 0x5504));
+          const u32 v190 = load_shared1<128>(prmt(values13, column, 0x5514));
+          const u32 v191 = load_shared1<128>(prmt(values13, column, 0x5524));
+          const u32 v192 = load_shared1<128>(prmt(values13, column, 0x5534));
+          mma_bf16(out0_5_0, out0_5_1, out0_5_2, out0_5_3, v189, v190, v191, v192, v133, v136, out0_5_0, out0_5_1,
               out0_5_2, out0_5_3);
-          const u32 v204 = load_shared1<128>(prmt(values14, column, 0x5504));
-          const u32 v205 = load_shared1<128>(prmt(values14, column, 0x5514));
-          const u32 v206 = load_shared1<128>(prmt(values14, column, 0x5524));
-          const u32 v207 = load_shared1<128>(prmt(values14, column, 0x5534));
-          mma_bf16(out0_6_0, out0_6_1, out0_6_2, out0_6_3, v204, v205, v206, v207, v144, v147, out0_6_0, out0_6_1,
+          const u32 v193 = load_shared1<128>(prmt(values14, column, 0x5504));
+          const u32 v194 = load_shared1<128>(prmt(values14, column, 0x5514));
+          const u32 v195 = load_shared1<128>(prmt(values14, column, 0x5524));
+          const u32 v196 = load_shared1<128>(prmt(values14, column, 0x5534));
+          mma_bf16(out0_6_0, out0_6_1, out0_6_2, out0_6_3, v193, v194, v195, v196, v133, v136, out0_6_0, out0_6_1,
               out0_6_2, out0_6_3);
-          const u32 v208 = load_shared1<128>(prmt(values15, column, 0x5504));
-          const u32 v209 = load_shared1<128>(prmt(values15, column, 0x5514));
-          const u32 v210 = load_shared1<128>(prmt(values15, column, 0x5524));
-          const u32 v211 = load_shared1<128>(prmt(values15, column, 0x5534));
-          mma_bf16(out0_7_0, out0_7_1, out0_7_2, out0_7_3, v208, v209, v210, v211, v144, v147, out0_7_0, out0_7_1,
+          const u32 v197 = load_shared1<128>(prmt(values15, column, 0x5504));
+          const u32 v198 = load_shared1<128>(prmt(values15, column, 0x5514));
+          const u32 v199 = load_shared1<128>(prmt(values15, column, 0x5524));
+          const u32 v200 = load_shared1<128>(prmt(values15, column, 0x5534));
+          mma_bf16(out0_7_0, out0_7_1, out0_7_2, out0_7_3, v197, v198, v199, v200, v133, v136, out0_7_0, out0_7_1,
               out0_7_2, out0_7_3);
           if (more) {
-            char* v212 = page_2 + v48;
-            stream4<2048>(values0, values1, values2, values3, v212);
-            stream4<2560>(values4, values5, values6, values7, v212);
-            stream4<3072>(values8, values9, values10, values11, v212);
-            stream4<3584>(values12, values13, values14, values15, v212);
-            values16 = stream1<4128>(page_2 + v50);
+            char* v201 = page_2 + v37;
+            stream4<2048>(values0, values1, values2, values3, v201);
+            stream4<2560>(values4, values5, values6, values7, v201);
+            stream4<3072>(values8, values9, values10, values11, v201);
+            stream4<3584>(values12, values13, values14, values15, v201);
+            values16 = stream1<4128>(page_2 + v39);
           }
         }
-        page_number = load1(tables + u64(v38) * 4);
+        page_number = load1(tables + u64(v27) * 4);
       } else {
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
@@ -849,108 +781,108 @@ extern "C" __global__ void __launch_bounds__(384, 1) decode_d256_vq4_vq4_p16_h4(
       if (int(exact_first_2) < int(exact_end)) {
         // The exact tiles.
         const u32 last = (exact_end - 1) >> 4;
-        const u32 v213 = last + 1;
+        const u32 v202 = last + 1;
         u32 tile_page = page_number;
         #pragma unroll 1
-        for (u32 tile = v38; int(tile) < int(v213); ++tile) {
+        for (u32 tile = v27; int(tile) < int(v202); ++tile) {
           char* page = exact_first + u64(tile_page) * exact_stride;
           tile_page = load1(tables + u64(imin(tile + 1, last)) * 4);
 
           // Scores: keys times queries.
-          char* v214 = page + u64(lane) * 16;
+          char* v203 = page + u64(lane) * 16;
           u32 key_bits0, key_bits1, key_bits2, key_bits3;
-          stream4(key_bits0, key_bits1, key_bits2, key_bits3, v214);
+          stream4(key_bits0, key_bits1, key_bits2, key_bits3, v203);
           u32 key_bits4, key_bits5, key_bits6, key_bits7;
-          stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v214);
+          stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v203);
           u32 key_bits8, key_bits9, key_bits10, key_bits11;
-          stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v214);
+          stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v203);
           u32 key_bits12, key_bits13, key_bits14, key_bits15;
-          stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v214);
+          stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v203);
           u32 key_bits16, key_bits17, key_bits18, key_bits19;
-          stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v214);
+          stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v203);
           u32 key_bits20, key_bits21, key_bits22, key_bits23;
-          stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v214);
+          stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v203);
           u32 key_bits24, key_bits25, key_bits26, key_bits27;
-          stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v214);
+          stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v203);
           u32 key_bits28, key_bits29, key_bits30, key_bits31;
-          stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v214);
+          stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v203);
           u32 key_bits32, key_bits33, key_bits34, key_bits35;
-          stream4<4096>(key_bits32, key_bits33, key_bits34, key_bits35, v214);
+          stream4<4096>(key_bits32, key_bits33, key_bits34, key_bits35, v203);
           u32 key_bits36, key_bits37, key_bits38, key_bits39;
-          stream4<4608>(key_bits36, key_bits37, key_bits38, key_bits39, v214);
+          stream4<4608>(key_bits36, key_bits37, key_bits38, key_bits39, v203);
           u32 key_bits40, key_bits41, key_bits42, key_bits43;
-          stream4<5120>(key_bits40, key_bits41, key_bits42, key_bits43, v214);
+          stream4<5120>(key_bits40, key_bits41, key_bits42, key_bits43, v203);
           u32 key_bits44, key_bits45, key_bits46, key_bits47;
-          stream4<5632>(key_bits44, key_bits45, key_bits46, key_bits47, v214);
+          stream4<5632>(key_bits44, key_bits45, key_bits46, key_bits47, v203);
           u32 key_bits48, key_bits49, key_bits50, key_bits51;
-          stream4<6144>(key_bits48, key_bits49, key_bits50, key_bits51, v214);
+          stream4<6144>(key_bits48, key_bits49, key_bits50, key_bits51, v203);
           u32 key_bits52, key_bits53, key_bits54, key_bits55;
-          stream4<6656>(key_bits52, key_bits53, key_bits54, key_bits55, v214);
+          stream4<6656>(key_bits52, key_bits53, key_bits54, key_bits55, v203);
           u32 key_bits56, key_bits57, key_bits58, key_bits59;
-          stream4<7168>(key_bits56, key_bits57, key_bits58, key_bits59, v214);
+          stream4<7168>(key_bits56, key_bits57, key_bits58, key_bits59, v203);
           u32 key_bits60, key_bits61, key_bits62, key_bits63;
-          stream4<7680>(key_bits60, key_bits61, key_bits62, key_bits63, v214);
-          float v215, v216, v217, v218;
-          mma_f16(v215, v216, v217, v218, key_bits0, key_bits1, key_bits2, key_bits3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          mma_f16(v215, v216, v217, v218, key_bits4, key_bits5, key_bits6, key_bits7, q2, q3, v215, v216, v217, v218);
-          mma_f16(v215, v216, v217, v218, key_bits8, key_bits9, key_bits10, key_bits11, q4, q5, v215, v216, v217, v218);
-          mma_f16(v215, v216, v217, v218, key_bits12, key_bits13, key_bits14, key_bits15, q6, q7, v215, v216, v217,
-              v218);
-          mma_f16(v215, v216, v217, v218, key_bits16, key_bits17, key_bits18, key_bits19, q8, q9, v215, v216, v217,
-              v218);
-          mma_f16(v215, v216, v217, v218, key_bits20, key_bits21, key_bits22, key_bits23, q10, q11, v215, v216, v217,
-              v218);
-          mma_f16(v215, v216, v217, v218, key_bits24, key_bits25, key_bits26, key_bits27, q12, q13, v215, v216, v217,
-              v218);
-          mma_f16(v215, v216, v217, v218, key_bits28, key_bits29, key_bits30, key_bits31, q14, q15, v215, v216, v217,
-              v218);
-          float v219, v220, v221, v222;
-          mma_f16(v219, v220, v221, v222, key_bits32, key_bits33, key_bits34, key_bits35, q0, q1, 0.0f, 0.0f, 0.0f,
+          stream4<7680>(key_bits60, key_bits61, key_bits62, key_bits63, v203);
+          float v204, v205, v206, v207;
+          mma_f16(v204, v205, v206, v207, key_bits0, key_bits1, key_bits2, key_bits3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v204, v205, v206, v207, key_bits4, key_bits5, key_bits6, key_bits7, q2, q3, v204, v205, v206, v207);
+          mma_f16(v204, v205, v206, v207, key_bits8, key_bits9, key_bits10, key_bits11, q4, q5, v204, v205, v206, v207);
+          mma_f16(v204, v205, v206, v207, key_bits12, key_bits13, key_bits14, key_bits15, q6, q7, v204, v205, v206,
+              v207);
+          mma_f16(v204, v205, v206, v207, key_bits16, key_bits17, key_bits18, key_bits19, q8, q9, v204, v205, v206,
+              v207);
+          mma_f16(v204, v205, v206, v207, key_bits20, key_bits21, key_bits22, key_bits23, q10, q11, v204, v205, v206,
+              v207);
+          mma_f16(v204, v205, v206, v207, key_bits24, key_bits25, key_bits26, key_bits27, q12, q13, v204, v205, v206,
+              v207);
+          mma_f16(v204, v205, v206, v207, key_bits28, key_bits29, key_bits30, key_bits31, q14, q15, v204, v205, v206,
+              v207);
+          float v208, v209, v210, v211;
+          mma_f16(v208, v209, v210, v211, key_bits32, key_bits33, key_bits34, key_bits35, q0, q1, 0.0f, 0.0f, 0.0f,
               0.0f);
-          mma_f16(v219, v220, v221, v222, key_bits36, key_bits37, key_bits38, key_bits39, q2, q3, v219, v220, v221,
-              v222);
-          mma_f16(v219, v220, v221, v222, key_bits40, key_bits41, key_bits42, key_bits43, q4, q5, v219, v220, v221,
-              v222);
-          mma_f16(v219, v220, v221, v222, key_bits44, key_bits45, key_bits46, key_bits47, q6, q7, v219, v220, v221,
-              v222);
-          mma_f16(v219, v220, v221, v222, key_bits48, key_bits49, key_bits50, key_bits51, q8, q9, v219, v220, v221,
-              v222);
-          mma_f16(v219, v220, v221, v222, key_bits52, key_bits53, key_bits54, key_bits55, q10, q11, v219, v220, v221,
-              v222);
-          mma_f16(v219, v220, v221, v222, key_bits56, key_bits57, key_bits58, key_bits59, q12, q13, v219, v220, v221,
-              v222);
-          mma_f16(v219, v220, v221, v222, key_bits60, key_bits61, key_bits62, key_bits63, q14, q15, v219, v220, v221,
-              v222);
-          const float score = v215 + v218;
-          const float score_2 = v219 + v222;
-          const u32 v223 = tile * 16;
-          const u32 v224 = exact_first_2 - v223;
-          const u32 v225 = exact_end - v223;
+          mma_f16(v208, v209, v210, v211, key_bits36, key_bits37, key_bits38, key_bits39, q2, q3, v208, v209, v210,
+              v211);
+          mma_f16(v208, v209, v210, v211, key_bits40, key_bits41, key_bits42, key_bits43, q4, q5, v208, v209, v210,
+              v211);
+          mma_f16(v208, v209, v210, v211, key_bits44, key_bits45, key_bits46, key_bits47, q6, q7, v208, v209, v210,
+              v211);
+          mma_f16(v208, v209, v210, v211, key_bits48, key_bits49, key_bits50, key_bits51, q8, q9, v208, v209, v210,
+              v211);
+          mma_f16(v208, v209, v210, v211, key_bits52, key_bits53, key_bits54, key_bits55, q10, q11, v208, v209, v210,
+              v211);
+          mma_f16(v208, v209, v210, v211, key_bits56, key_bits57, key_bits58, key_bits59, q12, q13, v208, v209, v210,
+              v211);
+          mma_f16(v208, v209, v210, v211, key_bits60, key_bits61, key_bits62, key_bits63, q14, q15, v208, v209, v210,
+              v211);
+          const float score = v204 + v207;
+          const float score_2 = v208 + v211;
+          const u32 v212 = tile * 16;
+          const u32 v213 = exact_first_2 - v212;
+          const u32 v214 = exact_end - v212;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v226 = rcp(softcap) * 2.88539f;
-            const float v227 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v226) + 1.0f), v227, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v226) + 1.0f), v227, softcap);
+            const float v215 = rcp(softcap) * 2.88539f;
+            const float v216 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v215) + 1.0f), v216, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v215) + 1.0f), v216, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v224) <= int(g) && int(g) < int(v225) ? score0 : -INFINITY;
-          const u32 v228 = g + 8;
-          const float seen_2 = int(v224) <= int(v228) && int(v228) < int(v225) ? score1 : -INFINITY;
+          const float seen = int(v213) <= int(g) && int(g) < int(v214) ? score0 : -INFINITY;
+          const u32 v217 = g + 8;
+          const float seen_2 = int(v213) <= int(v217) && int(v217) < int(v214) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v229 = any_lane(6.0f < highest - maximum);
-          if (v229) {
-            const u32 v230 = shfl_xor(as_int(highest), 4);
-            const float v231 = fmaxf(highest, as_float(v230));
-            const u32 v232 = shfl_xor(as_int(v231), 8);
-            const float v233 = fmaxf(v231, as_float(v232));
-            const u32 v234 = shfl_xor(as_int(v233), 16);
-            const float raised = fmaxf(fmaxf(v233, as_float(v234)), maximum);
+          const bool v218 = any_lane(6.0f < highest - maximum);
+          if (v218) {
+            const u32 v219 = shfl_xor(as_int(highest), 4);
+            const float v220 = fmaxf(highest, as_float(v219));
+            const u32 v221 = shfl_xor(as_int(v220), 8);
+            const float v222 = fmaxf(v220, as_float(v221));
+            const u32 v223 = shfl_xor(as_int(v222), 16);
+            const float raised = fmaxf(fmaxf(v222, as_float(v223)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -988,118 +920,118 @@ extern "C" __global__ void __launch_bounds__(384, 1) decode_d256_vq4_vq4_p16_h4(
             maximum = raised;
           }
           u32 value_bits0, value_bits1, value_bits2, value_bits3;
-          stream4<8192>(value_bits0, value_bits1, value_bits2, value_bits3, v214);
+          stream4<8192>(value_bits0, value_bits1, value_bits2, value_bits3, v203);
           u32 value_bits4, value_bits5, value_bits6, value_bits7;
-          stream4<8704>(value_bits4, value_bits5, value_bits6, value_bits7, v214);
+          stream4<8704>(value_bits4, value_bits5, value_bits6, value_bits7, v203);
           u32 value_bits8, value_bits9, value_bits10, value_bits11;
-          stream4<9216>(value_bits8, value_bits9, value_bits10, value_bits11, v214);
+          stream4<9216>(value_bits8, value_bits9, value_bits10, value_bits11, v203);
           u32 value_bits12, value_bits13, value_bits14, value_bits15;
-          stream4<9728>(value_bits12, value_bits13, value_bits14, value_bits15, v214);
+          stream4<9728>(value_bits12, value_bits13, value_bits14, value_bits15, v203);
           u32 value_bits16, value_bits17, value_bits18, value_bits19;
-          stream4<10240>(value_bits16, value_bits17, value_bits18, value_bits19, v214);
+          stream4<10240>(value_bits16, value_bits17, value_bits18, value_bits19, v203);
           u32 value_bits20, value_bits21, value_bits22, value_bits23;
-          stream4<10752>(value_bits20, value_bits21, value_bits22, value_bits23, v214);
+          stream4<10752>(value_bits20, value_bits21, value_bits22, value_bits23, v203);
           u32 value_bits24, value_bits25, value_bits26, value_bits27;
-          stream4<11264>(value_bits24, value_bits25, value_bits26, value_bits27, v214);
+          stream4<11264>(value_bits24, value_bits25, value_bits26, value_bits27, v203);
           u32 value_bits28, value_bits29, value_bits30, value_bits31;
-          stream4<11776>(value_bits28, value_bits29, value_bits30, value_bits31, v214);
+          stream4<11776>(value_bits28, value_bits29, value_bits30, value_bits31, v203);
           u32 value_bits32, value_bits33, value_bits34, value_bits35;
-          stream4<12288>(value_bits32, value_bits33, value_bits34, value_bits35, v214);
+          stream4<12288>(value_bits32, value_bits33, value_bits34, value_bits35, v203);
           u32 value_bits36, value_bits37, value_bits38, value_bits39;
-          stream4<12800>(value_bits36, value_bits37, value_bits38, value_bits39, v214);
+          stream4<12800>(value_bits36, value_bits37, value_bits38, value_bits39, v203);
           u32 value_bits40, value_bits41, value_bits42, value_bits43;
-          stream4<13312>(value_bits40, value_bits41, value_bits42, value_bits43, v214);
+          stream4<13312>(value_bits40, value_bits41, value_bits42, value_bits43, v203);
           u32 value_bits44, value_bits45, value_bits46, value_bits47;
-          stream4<13824>(value_bits44, value_bits45, value_bits46, value_bits47, v214);
+          stream4<13824>(value_bits44, value_bits45, value_bits46, value_bits47, v203);
           u32 value_bits48, value_bits49, value_bits50, value_bits51;
-          stream4<14336>(value_bits48, value_bits49, value_bits50, value_bits51, v214);
+          stream4<14336>(value_bits48, value_bits49, value_bits50, value_bits51, v203);
           u32 value_bits52, value_bits53, value_bits54, value_bits55;
-          stream4<14848>(value_bits52, value_bits53, value_bits54, value_bits55, v214);
+          stream4<14848>(value_bits52, value_bits53, value_bits54, value_bits55, v203);
           u32 value_bits56, value_bits57, value_bits58, value_bits59;
-          stream4<15360>(value_bits56, value_bits57, value_bits58, value_bits59, v214);
+          stream4<15360>(value_bits56, value_bits57, value_bits58, value_bits59, v203);
           u32 value_bits60, value_bits61, value_bits62, value_bits63;
-          stream4<15872>(value_bits60, value_bits61, value_bits62, value_bits63, v214);
-          const u32 v235 = t * 2;
-          const bool v236 = int(v235) < int(v225);
-          const u32 v237 = v235 + 1;
-          const bool v238 = int(v237) < int(v225);
-          const bool v239 = int(v235 + 8) < int(v225);
-          const bool v240 = int(v235 + 9) < int(v225);
+          stream4<15872>(value_bits60, value_bits61, value_bits62, value_bits63, v203);
+          const u32 v224 = t * 2;
+          const bool v225 = int(v224) < int(v214);
+          const u32 v226 = v224 + 1;
+          const bool v227 = int(v226) < int(v214);
+          const bool v228 = int(v224 + 8) < int(v214);
+          const bool v229 = int(v224 + 9) < int(v214);
 
           // Outputs: values times weights.
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const u32 v241 = pack_f16(weight, weight_2);
-          const bool v242 = v47 == 0;
-          const u32 v243 = shfl(v241, v235 * 4 + v43);
-          const u32 v244 = v242 ? 17424u : 4164;
-          const u32 v245 = prmt(v243, 0, v244);
-          const u32 v246 = v242 ? 17458u : 12868;
-          const u32 v247 = prmt(v243, 0, v246);
-          const u32 v248 = shfl(v241, v237 * 4 + v43);
-          const u32 v249 = prmt(v248, 0, v244);
-          const u32 v250 = prmt(v248, 0, v246);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v236 ? value_bits0 : 0, v236 ? value_bits1 : 0,
-              v238 ? value_bits2 : 0, v238 ? value_bits3 : 0, v245, v249, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v236 ? value_bits4 : 0, v236 ? value_bits5 : 0,
-              v238 ? value_bits6 : 0, v238 ? value_bits7 : 0, v245, v249, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v236 ? value_bits8 : 0, v236 ? value_bits9 : 0,
-              v238 ? value_bits10 : 0, v238 ? value_bits11 : 0, v245, v249, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v236 ? value_bits12 : 0, v236 ? value_bits13 : 0,
-              v238 ? value_bits14 : 0, v238 ? value_bits15 : 0, v245, v249, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-          mma_f16(out0_4_0, out0_4_1, out0_4_2, out0_4_3, v236 ? value_bits16 : 0, v236 ? value_bits17 : 0,
-              v238 ? value_bits18 : 0, v238 ? value_bits19 : 0, v245, v249, out0_4_0, out0_4_1, out0_4_2, out0_4_3);
-          mma_f16(out0_5_0, out0_5_1, out0_5_2, out0_5_3, v236 ? value_bits20 : 0, v236 ? value_bits21 : 0,
-              v238 ? value_bits22 : 0, v238 ? value_bits23 : 0, v245, v249, out0_5_0, out0_5_1, out0_5_2, out0_5_3);
-          mma_f16(out0_6_0, out0_6_1, out0_6_2, out0_6_3, v236 ? value_bits24 : 0, v236 ? value_bits25 : 0,
-              v238 ? value_bits26 : 0, v238 ? value_bits27 : 0, v245, v249, out0_6_0, out0_6_1, out0_6_2, out0_6_3);
-          mma_f16(out0_7_0, out0_7_1, out0_7_2, out0_7_3, v236 ? value_bits28 : 0, v236 ? value_bits29 : 0,
-              v238 ? value_bits30 : 0, v238 ? value_bits31 : 0, v245, v249, out0_7_0, out0_7_1, out0_7_2, out0_7_3);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v239 ? value_bits32 : 0, v239 ? value_bits33 : 0,
-              v240 ? value_bits34 : 0, v240 ? value_bits35 : 0, v247, v250, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v239 ? value_bits36 : 0, v239 ? value_bits37 : 0,
-              v240 ? value_bits38 : 0, v240 ? value_bits39 : 0, v247, v250, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v239 ? value_bits40 : 0, v239 ? value_bits41 : 0,
-              v240 ? value_bits42 : 0, v240 ? value_bits43 : 0, v247, v250, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
-          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v239 ? value_bits44 : 0, v239 ? value_bits45 : 0,
-              v240 ? value_bits46 : 0, v240 ? value_bits47 : 0, v247, v250, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
-          mma_f16(out0_4_0, out0_4_1, out0_4_2, out0_4_3, v239 ? value_bits48 : 0, v239 ? value_bits49 : 0,
-              v240 ? value_bits50 : 0, v240 ? value_bits51 : 0, v247, v250, out0_4_0, out0_4_1, out0_4_2, out0_4_3);
-          mma_f16(out0_5_0, out0_5_1, out0_5_2, out0_5_3, v239 ? value_bits52 : 0, v239 ? value_bits53 : 0,
-              v240 ? value_bits54 : 0, v240 ? value_bits55 : 0, v247, v250, out0_5_0, out0_5_1, out0_5_2, out0_5_3);
-          mma_f16(out0_6_0, out0_6_1, out0_6_2, out0_6_3, v239 ? value_bits56 : 0, v239 ? value_bits57 : 0,
-              v240 ? value_bits58 : 0, v240 ? value_bits59 : 0, v247, v250, out0_6_0, out0_6_1, out0_6_2, out0_6_3);
-          mma_f16(out0_7_0, out0_7_1, out0_7_2, out0_7_3, v239 ? value_bits60 : 0, v239 ? value_bits61 : 0,
-              v240 ? value_bits62 : 0, v240 ? value_bits63 : 0, v247, v250, out0_7_0, out0_7_1, out0_7_2, out0_7_3);
+          const u32 v230 = pack_f16(weight, weight_2);
+          const bool v231 = v36 == 0;
+          const u32 v232 = shfl(v230, v224 * 4 + v32);
+          const u32 v233 = v231 ? 17424u : 4164;
+          const u32 v234 = prmt(v232, 0, v233);
+          const u32 v235 = v231 ? 17458u : 12868;
+          const u32 v236 = prmt(v232, 0, v235);
+          const u32 v237 = shfl(v230, v226 * 4 + v32);
+          const u32 v238 = prmt(v237, 0, v233);
+          const u32 v239 = prmt(v237, 0, v235);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v225 ? value_bits0 : 0, v225 ? value_bits1 : 0,
+              v227 ? value_bits2 : 0, v227 ? value_bits3 : 0, v234, v238, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v225 ? value_bits4 : 0, v225 ? value_bits5 : 0,
+              v227 ? value_bits6 : 0, v227 ? value_bits7 : 0, v234, v238, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v225 ? value_bits8 : 0, v225 ? value_bits9 : 0,
+              v227 ? value_bits10 : 0, v227 ? value_bits11 : 0, v234, v238, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v225 ? value_bits12 : 0, v225 ? value_bits13 : 0,
+              v227 ? value_bits14 : 0, v227 ? value_bits15 : 0, v234, v238, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          mma_f16(out0_4_0, out0_4_1, out0_4_2, out0_4_3, v225 ? value_bits16 : 0, v225 ? value_bits17 : 0,
+              v227 ? value_bits18 : 0, v227 ? value_bits19 : 0, v234, v238, out0_4_0, out0_4_1, out0_4_2, out0_4_3);
+          mma_f16(out0_5_0, out0_5_1, out0_5_2, out0_5_3, v225 ? value_bits20 : 0, v225 ? value_bits21 : 0,
+              v227 ? value_bits22 : 0, v227 ? value_bits23 : 0, v234, v238, out0_5_0, out0_5_1, out0_5_2, out0_5_3);
+          mma_f16(out0_6_0, out0_6_1, out0_6_2, out0_6_3, v225 ? value_bits24 : 0, v225 ? value_bits25 : 0,
+              v227 ? value_bits26 : 0, v227 ? value_bits27 : 0, v234, v238, out0_6_0, out0_6_1, out0_6_2, out0_6_3);
+          mma_f16(out0_7_0, out0_7_1, out0_7_2, out0_7_3, v225 ? value_bits28 : 0, v225 ? value_bits29 : 0,
+              v227 ? value_bits30 : 0, v227 ? value_bits31 : 0, v234, v238, out0_7_0, out0_7_1, out0_7_2, out0_7_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v228 ? value_bits32 : 0, v228 ? value_bits33 : 0,
+              v229 ? value_bits34 : 0, v229 ? value_bits35 : 0, v236, v239, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v228 ? value_bits36 : 0, v228 ? value_bits37 : 0,
+              v229 ? value_bits38 : 0, v229 ? value_bits39 : 0, v236, v239, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_2_0, out0_2_1, out0_2_2, out0_2_3, v228 ? value_bits40 : 0, v228 ? value_bits41 : 0,
+              v229 ? value_bits42 : 0, v229 ? value_bits43 : 0, v236, v239, out0_2_0, out0_2_1, out0_2_2, out0_2_3);
+          mma_f16(out0_3_0, out0_3_1, out0_3_2, out0_3_3, v228 ? value_bits44 : 0, v228 ? value_bits45 : 0,
+              v229 ? value_bits46 : 0, v229 ? value_bits47 : 0, v236, v239, out0_3_0, out0_3_1, out0_3_2, out0_3_3);
+          mma_f16(out0_4_0, out0_4_1, out0_4_2, out0_4_3, v228 ? value_bits48 : 0, v228 ? value_bits49 : 0,
+              v229 ? value_bits50 : 0, v229 ? value_bits51 : 0, v236, v239, out0_4_0, out0_4_1, out0_4_2, out0_4_3);
+          mma_f16(out0_5_0, out0_5_1, out0_5_2, out0_5_3, v228 ? value_bits52 : 0, v228 ? value_bits53 : 0,
+              v229 ? value_bits54 : 0, v229 ? value_bits55 : 0, v236, v239, out0_5_0, out0_5_1, out0_5_2, out0_5_3);
+          mma_f16(out0_6_0, out0_6_1, out0_6_2, out0_6_3, v228 ? value_bits56 : 0, v228 ? value_bits57 : 0,
+              v229 ? value_bits58 : 0, v229 ? value_bits59 : 0, v236, v239, out0_6_0, out0_6_1, out0_6_2, out0_6_3);
+          mma_f16(out0_7_0, out0_7_1, out0_7_2, out0_7_3, v228 ? value_bits60 : 0, v228 ? value_bits61 : 0,
+              v229 ? value_bits62 : 0, v229 ? value_bits63 : 0, v236, v239, out0_7_0, out0_7_1, out0_7_2, out0_7_3);
         }
       }
-      if (v33) {
+      if (v22) {
         admit_next();
       }
 
       // Leave the partial result.
-      const u32 v251 = shfl_xor(as_int(sum), 4);
-      const float v252 = sum + as_float(v251);
-      const u32 v253 = shfl_xor(as_int(v252), 8);
-      const float v254 = v252 + as_float(v253);
-      const u32 v255 = shfl_xor(as_int(v254), 16);
-      const float v256 = v254 + as_float(v255);
-      const u32 v257 = first_head + t;
-      const u32 v258 = v44 + imin(v257, v45);
-      if (int(v257) < int(group)) {
-        const u32 result = slot * heads + v258;
-        char* v259 = partials + u64(result) * 1024 + u64(g) * 16;
-        store4(v259, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-        store4<128>(v259, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
-        store4<256>(v259, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
-        store4<384>(v259, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
-        store4<512>(v259, as_int(out0_4_0), as_int(out0_4_1), as_int(out0_4_2), as_int(out0_4_3));
-        store4<640>(v259, as_int(out0_5_0), as_int(out0_5_1), as_int(out0_5_2), as_int(out0_5_3));
-        store4<768>(v259, as_int(out0_6_0), as_int(out0_6_1), as_int(out0_6_2), as_int(out0_6_3));
-        store4<896>(v259, as_int(out0_7_0), as_int(out0_7_1), as_int(out0_7_2), as_int(out0_7_3));
+      const u32 v240 = shfl_xor(as_int(sum), 4);
+      const float v241 = sum + as_float(v240);
+      const u32 v242 = shfl_xor(as_int(v241), 8);
+      const float v243 = v241 + as_float(v242);
+      const u32 v244 = shfl_xor(as_int(v243), 16);
+      const float v245 = v243 + as_float(v244);
+      const u32 v246 = first_head + t;
+      const u32 v247 = v33 + imin(v246, v34);
+      if (int(v246) < int(group)) {
+        const u32 result = slot * heads + v247;
+        char* v248 = partials + u64(result) * 1024 + u64(g) * 16;
+        store4(v248, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v248, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+        store4<256>(v248, as_int(out0_2_0), as_int(out0_2_1), as_int(out0_2_2), as_int(out0_2_3));
+        store4<384>(v248, as_int(out0_3_0), as_int(out0_3_1), as_int(out0_3_2), as_int(out0_3_3));
+        store4<512>(v248, as_int(out0_4_0), as_int(out0_4_1), as_int(out0_4_2), as_int(out0_4_3));
+        store4<640>(v248, as_int(out0_5_0), as_int(out0_5_1), as_int(out0_5_2), as_int(out0_5_3));
+        store4<768>(v248, as_int(out0_6_0), as_int(out0_6_1), as_int(out0_6_2), as_int(out0_6_3));
+        store4<896>(v248, as_int(out0_7_0), as_int(out0_7_1), as_int(out0_7_2), as_int(out0_7_3));
         if (g == 0) {
-          store2(stats + u64(result) * 8, as_int(maximum), as_int(v256));
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v245));
         }
       }
       u32 levels = join_levels;
@@ -1107,13 +1039,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) decode_d256_vq4_vq4_p16_h4(
       for (u32 level = 0; int(level) < int(join_levels); ++level) {
         if (int(level) < int(levels)) {
           u32 row_2, slot_2, cold_first_3, cold_end_2;
-          load4(row_2, slot_2, cold_first_3, cold_end_2, v34);
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v23);
           u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
-          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v34);
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v23);
           const u32 shift = level * 4;
           const u32 width = 16u << shift;
           const u32 start = (slot_2 - row_slot_2) & (0 - width);
-          const u32 v260 = row_slot_2 + start;
+          const u32 v249 = row_slot_2 + start;
           const bool root = int(row_slots_2) <= int(width);
           const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
@@ -1121,24 +1053,24 @@ extern "C" __global__ void __launch_bounds__(384, 1) decode_d256_vq4_vq4_p16_h4(
           u32 awaited = children - 1;
           warp_barrier();
           if (lane == 0 && 0 < int(awaited)) {
-            const u32 v261 = (v260 + (1u << shift)) * heads + (v44 + imin(first_head, v45));
-            char* counter = arrivals + u64(v261) * 4;
-            const u32 v262 = atomic_add(counter, 1);
-            awaited -= v262;
+            const u32 v250 = (v249 + (1u << shift)) * heads + (v33 + imin(first_head, v34));
+            char* counter = arrivals + u64(v250) * 4;
+            const u32 v251 = atomic_add(counter, 1);
+            awaited -= v251;
             if (awaited == 0) {
               store1(counter, 0);
             }
           }
           warp_barrier();
-          const u32 v263 = shfl(awaited, 0);
-          const bool came_last = v263 == 0;
+          const u32 v252 = shfl(awaited, 0);
+          const bool came_last = v252 == 0;
           if (came_last) {
             // Join the children.
             #pragma unroll 1
             for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
-              const u32 v264 = heads_done + (lane >> 3);
-              const u32 v265 = first_head + imin(v264, 3);
-              const u32 v266 = v44 + imin(v265, v45);
+              const u32 v253 = heads_done + (lane >> 3);
+              const u32 v254 = first_head + imin(v253, 3);
+              const u32 v255 = v33 + imin(v254, v34);
               float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
                   total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f, total8 = 0.0f,
                   total9 = 0.0f, total10 = 0.0f, total11 = 0.0f, total12 = 0.0f, total13 = 0.0f, total14 = 0.0f,
@@ -1147,551 +1079,551 @@ extern "C" __global__ void __launch_bounds__(384, 1) decode_d256_vq4_vq4_p16_h4(
                   total27 = 0.0f, total28 = 0.0f, total29 = 0.0f, total30 = 0.0f, total31 = 0.0f;
               #pragma unroll 1
               for (u32 batch = 0; int(batch) < int(children); batch += 2) {
-                const bool v267 = int(batch) < int(children);
-                const u32 v268 = (v260 + ((v267 ? batch : batch) << shift)) * heads + v266;
-                u32 v269, v270;
-                fresh2(v269, v270, stats + u64(v268) * 8);
-                const float v271 = v267 ? as_float(v270) : 0.0f;
+                const bool v256 = int(batch) < int(children);
+                const u32 v257 = (v249 + ((v256 ? batch : batch) << shift)) * heads + v255;
+                u32 v258, v259;
+                fresh2(v258, v259, stats + u64(v257) * 8);
+                const float v260 = v256 ? as_float(v259) : 0.0f;
                 const u32 member = thread & 7;
-                const u64 v272 = u64(member) * 16;
-                char* v273 = partials + u64(v268) * 1024 + v272;
-                u32 v274, v275, v276, v277;
-                fresh4(v274, v275, v276, v277, v273);
-                u32 v278, v279, v280, v281;
-                fresh4<128>(v278, v279, v280, v281, v273);
-                u32 v282, v283, v284, v285;
-                fresh4<256>(v282, v283, v284, v285, v273);
-                u32 v286, v287, v288, v289;
-                fresh4<384>(v286, v287, v288, v289, v273);
-                u32 v290, v291, v292, v293;
-                fresh4<512>(v290, v291, v292, v293, v273);
-                u32 v294, v295, v296, v297;
-                fresh4<640>(v294, v295, v296, v297, v273);
-                u32 v298, v299, v300, v301;
-                fresh4<768>(v298, v299, v300, v301, v273);
+                const u64 v261 = u64(member) * 16;
+                char* v262 = partials + u64(v257) * 1024 + v261;
+                u32 v263, v264, v265, v266;
+                fresh4(v263, v264, v265, v266, v262);
+                u32 v267, v268, v269, v270;
+                fresh4<128>(v267, v268, v269, v270, v262);
+                u32 v271, v272, v273, v274;
+                fresh4<256>(v271, v272, v273, v274, v262);
+                u32 v275, v276, v277, v278;
+                fresh4<384>(v275, v276, v277, v278, v262);
+                u32 v279, v280, v281, v282;
+                fresh4<512>(v279, v280, v281, v282, v262);
+                u32 v283, v284, v285, v286;
+                fresh4<640>(v283, v284, v285, v286, v262);
+                u32 v287, v288, v289, v290;
+                fresh4<768>(v287, v288, v289, v290, v262);
+                u32 v291, v292, v293, v294;
+                fresh4<896>(v291, v292, v293, v294, v262);
+                const u32 v295 = batch + 1;
+                const bool v296 = int(v295) < int(children);
+                const u32 v297 = (v249 + ((v296 ? v295 : batch) << shift)) * heads + v255;
+                u32 v298, v299;
+                fresh2(v298, v299, stats + u64(v297) * 8);
+                const float v300 = v296 ? as_float(v299) : 0.0f;
+                char* v301 = partials + u64(v297) * 1024 + v261;
                 u32 v302, v303, v304, v305;
-                fresh4<896>(v302, v303, v304, v305, v273);
-                const u32 v306 = batch + 1;
-                const bool v307 = int(v306) < int(children);
-                const u32 v308 = (v260 + ((v307 ? v306 : batch) << shift)) * heads + v266;
-                u32 v309, v310;
-                fresh2(v309, v310, stats + u64(v308) * 8);
-                const float v311 = v307 ? as_float(v310) : 0.0f;
-                char* v312 = partials + u64(v308) * 1024 + v272;
-                u32 v313, v314, v315, v316;
-                fresh4(v313, v314, v315, v316, v312);
-                u32 v317, v318, v319, v320;
-                fresh4<128>(v317, v318, v319, v320, v312);
-                u32 v321, v322, v323, v324;
-                fresh4<256>(v321, v322, v323, v324, v312);
-                u32 v325, v326, v327, v328;
-                fresh4<384>(v325, v326, v327, v328, v312);
-                u32 v329, v330, v331, v332;
-                fresh4<512>(v329, v330, v331, v332, v312);
-                u32 v333, v334, v335, v336;
-                fresh4<640>(v333, v334, v335, v336, v312);
-                u32 v337, v338, v339, v340;
-                fresh4<768>(v337, v338, v339, v340, v312);
-                u32 v341, v342, v343, v344;
-                fresh4<896>(v341, v342, v343, v344, v312);
-                const float raised = fmaxf(fmaxf(maximum_2, as_float(v269)), as_float(v309));
+                fresh4(v302, v303, v304, v305, v301);
+                u32 v306, v307, v308, v309;
+                fresh4<128>(v306, v307, v308, v309, v301);
+                u32 v310, v311, v312, v313;
+                fresh4<256>(v310, v311, v312, v313, v301);
+                u32 v314, v315, v316, v317;
+                fresh4<384>(v314, v315, v316, v317, v301);
+                u32 v318, v319, v320, v321;
+                fresh4<512>(v318, v319, v320, v321, v301);
+                u32 v322, v323, v324, v325;
+                fresh4<640>(v322, v323, v324, v325, v301);
+                u32 v326, v327, v328, v329;
+                fresh4<768>(v326, v327, v328, v329, v301);
+                u32 v330, v331, v332, v333;
+                fresh4<896>(v330, v331, v332, v333, v301);
+                const float raised = fmaxf(fmaxf(maximum_2, as_float(v258)), as_float(v298));
                 const float factor = ex2(maximum_2 - raised);
-                const float weight = 0.0f < v271 ? ex2(as_float(v269) - raised) : 0.0f;
-                total0 = fmaf(as_float(v274), weight, total0 * factor);
-                total1 = fmaf(as_float(v275), weight, total1 * factor);
-                total2 = fmaf(as_float(v276), weight, total2 * factor);
-                total3 = fmaf(as_float(v277), weight, total3 * factor);
-                total4 = fmaf(as_float(v278), weight, total4 * factor);
-                total5 = fmaf(as_float(v279), weight, total5 * factor);
-                total6 = fmaf(as_float(v280), weight, total6 * factor);
-                total7 = fmaf(as_float(v281), weight, total7 * factor);
-                total8 = fmaf(as_float(v282), weight, total8 * factor);
-                total9 = fmaf(as_float(v283), weight, total9 * factor);
-                total10 = fmaf(as_float(v284), weight, total10 * factor);
-                total11 = fmaf(as_float(v285), weight, total11 * factor);
-                total12 = fmaf(as_float(v286), weight, total12 * factor);
-                total13 = fmaf(as_float(v287), weight, total13 * factor);
-                total14 = fmaf(as_float(v288), weight, total14 * factor);
-                total15 = fmaf(as_float(v289), weight, total15 * factor);
-                total16 = fmaf(as_float(v290), weight, total16 * factor);
-                total17 = fmaf(as_float(v291), weight, total17 * factor);
-                total18 = fmaf(as_float(v292), weight, total18 * factor);
-                total19 = fmaf(as_float(v293), weight, total19 * factor);
-                total20 = fmaf(as_float(v294), weight, total20 * factor);
-                total21 = fmaf(as_float(v295), weight, total21 * factor);
-                total22 = fmaf(as_float(v296), weight, total22 * factor);
-                total23 = fmaf(as_float(v297), weight, total23 * factor);
-                total24 = fmaf(as_float(v298), weight, total24 * factor);
-                total25 = fmaf(as_float(v299), weight, total25 * factor);
-                total26 = fmaf(as_float(v300), weight, total26 * factor);
-                total27 = fmaf(as_float(v301), weight, total27 * factor);
-                total28 = fmaf(as_float(v302), weight, total28 * factor);
-                total29 = fmaf(as_float(v303), weight, total29 * factor);
-                total30 = fmaf(as_float(v304), weight, total30 * factor);
-                total31 = fmaf(as_float(v305), weight, total31 * factor);
-                const float weight_2 = 0.0f < v311 ? ex2(as_float(v309) - raised) : 0.0f;
-                sum_2 = fmaf(v311, weight_2, fmaf(v271, weight, sum_2 * factor));
-                total0 = fmaf(as_float(v313), weight_2, total0);
-                total1 = fmaf(as_float(v314), weight_2, total1);
-                total2 = fmaf(as_float(v315), weight_2, total2);
-                total3 = fmaf(as_float(v316), weight_2, total3);
-                total4 = fmaf(as_float(v317), weight_2, total4);
-                total5 = fmaf(as_float(v318), weight_2, total5);
-                total6 = fmaf(as_float(v319), weight_2, total6);
-                total7 = fmaf(as_float(v320), weight_2, total7);
-                total8 = fmaf(as_float(v321), weight_2, total8);
-                total9 = fmaf(as_float(v322), weight_2, total9);
-                total10 = fmaf(as_float(v323), weight_2, total10);
-                total11 = fmaf(as_float(v324), weight_2, total11);
-                total12 = fmaf(as_float(v325), weight_2, total12);
-                total13 = fmaf(as_float(v326), weight_2, total13);
-                total14 = fmaf(as_float(v327), weight_2, total14);
-                total15 = fmaf(as_float(v328), weight_2, total15);
-                total16 = fmaf(as_float(v329), weight_2, total16);
-                total17 = fmaf(as_float(v330), weight_2, total17);
-                total18 = fmaf(as_float(v331), weight_2, total18);
-                total19 = fmaf(as_float(v332), weight_2, total19);
-                total20 = fmaf(as_float(v333), weight_2, total20);
-                total21 = fmaf(as_float(v334), weight_2, total21);
-                total22 = fmaf(as_float(v335), weight_2, total22);
-                total23 = fmaf(as_float(v336), weight_2, total23);
-                total24 = fmaf(as_float(v337), weight_2, total24);
-                total25 = fmaf(as_float(v338), weight_2, total25);
-                total26 = fmaf(as_float(v339), weight_2, total26);
-                total27 = fmaf(as_float(v340), weight_2, total27);
-                total28 = fmaf(as_float(v341), weight_2, total28);
-                total29 = fmaf(as_float(v342), weight_2, total29);
-                total30 = fmaf(as_float(v343), weight_2, total30);
-                total31 = fmaf(as_float(v344), weight_2, total31);
+                const float weight = 0.0f < v260 ? ex2(as_float(v258) - raised) : 0.0f;
+                total0 = fmaf(as_float(v263), weight, total0 * factor);
+                total1 = fmaf(as_float(v264), weight, total1 * factor);
+                total2 = fmaf(as_float(v265), weight, total2 * factor);
+                total3 = fmaf(as_float(v266), weight, total3 * factor);
+                total4 = fmaf(as_float(v267), weight, total4 * factor);
+                total5 = fmaf(as_float(v268), weight, total5 * factor);
+                total6 = fmaf(as_float(v269), weight, total6 * factor);
+                total7 = fmaf(as_float(v270), weight, total7 * factor);
+                total8 = fmaf(as_float(v271), weight, total8 * factor);
+                total9 = fmaf(as_float(v272), weight, total9 * factor);
+                total10 = fmaf(as_float(v273), weight, total10 * factor);
+                total11 = fmaf(as_float(v274), weight, total11 * factor);
+                total12 = fmaf(as_float(v275), weight, total12 * factor);
+                total13 = fmaf(as_float(v276), weight, total13 * factor);
+                total14 = fmaf(as_float(v277), weight, total14 * factor);
+                total15 = fmaf(as_float(v278), weight, total15 * factor);
+                total16 = fmaf(as_float(v279), weight, total16 * factor);
+                total17 = fmaf(as_float(v280), weight, total17 * factor);
+                total18 = fmaf(as_float(v281), weight, total18 * factor);
+                total19 = fmaf(as_float(v282), weight, total19 * factor);
+                total20 = fmaf(as_float(v283), weight, total20 * factor);
+                total21 = fmaf(as_float(v284), weight, total21 * factor);
+                total22 = fmaf(as_float(v285), weight, total22 * factor);
+                total23 = fmaf(as_float(v286), weight, total23 * factor);
+                total24 = fmaf(as_float(v287), weight, total24 * factor);
+                total25 = fmaf(as_float(v288), weight, total25 * factor);
+                total26 = fmaf(as_float(v289), weight, total26 * factor);
+                total27 = fmaf(as_float(v290), weight, total27 * factor);
+                total28 = fmaf(as_float(v291), weight, total28 * factor);
+                total29 = fmaf(as_float(v292), weight, total29 * factor);
+                total30 = fmaf(as_float(v293), weight, total30 * factor);
+                total31 = fmaf(as_float(v294), weight, total31 * factor);
+                const float weight_2 = 0.0f < v300 ? ex2(as_float(v298) - raised) : 0.0f;
+                sum_2 = fmaf(v300, weight_2, fmaf(v260, weight, sum_2 * factor));
+                total0 = fmaf(as_float(v302), weight_2, total0);
+                total1 = fmaf(as_float(v303), weight_2, total1);
+                total2 = fmaf(as_float(v304), weight_2, total2);
+                total3 = fmaf(as_float(v305), weight_2, total3);
+                total4 = fmaf(as_float(v306), weight_2, total4);
+                total5 = fmaf(as_float(v307), weight_2, total5);
+                total6 = fmaf(as_float(v308), weight_2, total6);
+                total7 = fmaf(as_float(v309), weight_2, total7);
+                total8 = fmaf(as_float(v310), weight_2, total8);
+                total9 = fmaf(as_float(v311), weight_2, total9);
+                total10 = fmaf(as_float(v312), weight_2, total10);
+                total11 = fmaf(as_float(v313), weight_2, total11);
+                total12 = fmaf(as_float(v314), weight_2, total12);
+                total13 = fmaf(as_float(v315), weight_2, total13);
+                total14 = fmaf(as_float(v316), weight_2, total14);
+                total15 = fmaf(as_float(v317), weight_2, total15);
+                total16 = fmaf(as_float(v318), weight_2, total16);
+                total17 = fmaf(as_float(v319), weight_2, total17);
+                total18 = fmaf(as_float(v320), weight_2, total18);
+                total19 = fmaf(as_float(v321), weight_2, total19);
+                total20 = fmaf(as_float(v322), weight_2, total20);
+                total21 = fmaf(as_float(v323), weight_2, total21);
+                total22 = fmaf(as_float(v324), weight_2, total22);
+                total23 = fmaf(as_float(v325), weight_2, total23);
+                total24 = fmaf(as_float(v326), weight_2, total24);
+                total25 = fmaf(as_float(v327), weight_2, total25);
+                total26 = fmaf(as_float(v328), weight_2, total26);
+                total27 = fmaf(as_float(v329), weight_2, total27);
+                total28 = fmaf(as_float(v330), weight_2, total28);
+                total29 = fmaf(as_float(v331), weight_2, total29);
+                total30 = fmaf(as_float(v332), weight_2, total30);
+                total31 = fmaf(as_float(v333), weight_2, total31);
                 maximum_2 = raised;
               }
-              const bool v345 = int(v265) < int(group) && int(v264) < 4;
+              const bool v334 = int(v254) < int(group) && int(v253) < 4;
               if (root) {
-                const float v346 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
-                const float v347 = __fmul_rn(total0, v346);
-                const float v348 = __fmul_rn(total1, v346);
-                const float v349 = __fmul_rn(total2, v346);
-                const float v350 = __fmul_rn(total3, v346);
-                const float v351 = __fmul_rn(total4, v346);
-                const float v352 = __fmul_rn(total5, v346);
-                const float v353 = __fmul_rn(total6, v346);
-                const float v354 = __fmul_rn(total7, v346);
-                const float v355 = __fmul_rn(total8, v346);
-                const float v356 = __fmul_rn(total9, v346);
-                const float v357 = __fmul_rn(total10, v346);
-                const float v358 = __fmul_rn(total11, v346);
-                const float v359 = __fmul_rn(total12, v346);
-                const float v360 = __fmul_rn(total13, v346);
-                const float v361 = __fmul_rn(total14, v346);
-                const float v362 = __fmul_rn(total15, v346);
-                const float v363 = __fmul_rn(total16, v346);
-                const float v364 = __fmul_rn(total17, v346);
-                const float v365 = __fmul_rn(total18, v346);
-                const float v366 = __fmul_rn(total19, v346);
-                const float v367 = __fmul_rn(total20, v346);
-                const float v368 = __fmul_rn(total21, v346);
-                const float v369 = __fmul_rn(total22, v346);
-                const float v370 = __fmul_rn(total23, v346);
-                const float v371 = __fmul_rn(total24, v346);
-                const float v372 = __fmul_rn(total25, v346);
-                const float v373 = __fmul_rn(total26, v346);
-                const float v374 = __fmul_rn(total27, v346);
-                const float v375 = __fmul_rn(total28, v346);
-                const float v376 = __fmul_rn(total29, v346);
-                const float v377 = __fmul_rn(total30, v346);
-                const float v378 = __fmul_rn(total31, v346);
+                const float v335 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v336 = __fmul_rn(total0, v335);
+                const float v337 = __fmul_rn(total1, v335);
+                const float v338 = __fmul_rn(total2, v335);
+                const float v339 = __fmul_rn(total3, v335);
+                const float v340 = __fmul_rn(total4, v335);
+                const float v341 = __fmul_rn(total5, v335);
+                const float v342 = __fmul_rn(total6, v335);
+                const float v343 = __fmul_rn(total7, v335);
+                const float v344 = __fmul_rn(total8, v335);
+                const float v345 = __fmul_rn(total9, v335);
+                const float v346 = __fmul_rn(total10, v335);
+                const float v347 = __fmul_rn(total11, v335);
+                const float v348 = __fmul_rn(total12, v335);
+                const float v349 = __fmul_rn(total13, v335);
+                const float v350 = __fmul_rn(total14, v335);
+                const float v351 = __fmul_rn(total15, v335);
+                const float v352 = __fmul_rn(total16, v335);
+                const float v353 = __fmul_rn(total17, v335);
+                const float v354 = __fmul_rn(total18, v335);
+                const float v355 = __fmul_rn(total19, v335);
+                const float v356 = __fmul_rn(total20, v335);
+                const float v357 = __fmul_rn(total21, v335);
+                const float v358 = __fmul_rn(total22, v335);
+                const float v359 = __fmul_rn(total23, v335);
+                const float v360 = __fmul_rn(total24, v335);
+                const float v361 = __fmul_rn(total25, v335);
+                const float v362 = __fmul_rn(total26, v335);
+                const float v363 = __fmul_rn(total27, v335);
+                const float v364 = __fmul_rn(total28, v335);
+                const float v365 = __fmul_rn(total29, v335);
+                const float v366 = __fmul_rn(total30, v335);
+                const float v367 = __fmul_rn(total31, v335);
 
                 // Undo the rotation.
-                const float v379 = v347 + v348;
-                const float v380 = v347 - v348;
-                const float v381 = v349 + v350;
-                const float v382 = v349 - v350;
-                const float v383 = v351 + v352;
-                const float v384 = v351 - v352;
-                const float v385 = v353 + v354;
-                const float v386 = v353 - v354;
-                const float v387 = v355 + v356;
-                const float v388 = v355 - v356;
-                const float v389 = v357 + v358;
-                const float v390 = v357 - v358;
-                const float v391 = v359 + v360;
-                const float v392 = v359 - v360;
-                const float v393 = v361 + v362;
-                const float v394 = v361 - v362;
-                const float v395 = v363 + v364;
-                const float v396 = v363 - v364;
-                const float v397 = v365 + v366;
-                const float v398 = v365 - v366;
-                const float v399 = v367 + v368;
-                const float v400 = v367 - v368;
-                const float v401 = v369 + v370;
-                const float v402 = v369 - v370;
-                const float v403 = v371 + v372;
-                const float v404 = v371 - v372;
-                const float v405 = v373 + v374;
-                const float v406 = v373 - v374;
-                const float v407 = v375 + v376;
-                const float v408 = v375 - v376;
-                const float v409 = v377 + v378;
-                const float v410 = v377 - v378;
-                const float v411 = v379 + v381;
-                const float v412 = v379 - v381;
-                const float v413 = v380 + v382;
-                const float v414 = v380 - v382;
-                const float v415 = v383 + v385;
-                const float v416 = v383 - v385;
-                const float v417 = v384 + v386;
-                const float v418 = v384 - v386;
-                const float v419 = v387 + v389;
-                const float v420 = v387 - v389;
-                const float v421 = v388 + v390;
-                const float v422 = v388 - v390;
-                const float v423 = v391 + v393;
-                const float v424 = v391 - v393;
-                const float v425 = v392 + v394;
-                const float v426 = v392 - v394;
-                const float v427 = v395 + v397;
-                const float v428 = v395 - v397;
-                const float v429 = v396 + v398;
-                const float v430 = v396 - v398;
-                const float v431 = v399 + v401;
-                const float v432 = v399 - v401;
-                const float v433 = v400 + v402;
-                const float v434 = v400 - v402;
-                const float v435 = v403 + v405;
-                const float v436 = v403 - v405;
-                const float v437 = v404 + v406;
-                const float v438 = v404 - v406;
-                const float v439 = v407 + v409;
-                const float v440 = v407 - v409;
-                const float v441 = v408 + v410;
-                const float v442 = v408 - v410;
-                const float v443 = v411 + v415;
-                const float v444 = v411 - v415;
-                const float v445 = v413 + v417;
-                const float v446 = v413 - v417;
-                const float v447 = v412 + v416;
-                const float v448 = v412 - v416;
-                const float v449 = v414 + v418;
-                const float v450 = v414 - v418;
-                const float v451 = v419 + v423;
-                const float v452 = v419 - v423;
-                const float v453 = v421 + v425;
-                const float v454 = v421 - v425;
-                const float v455 = v420 + v424;
-                const float v456 = v420 - v424;
-                const float v457 = v422 + v426;
-                const float v458 = v422 - v426;
-                const float v459 = v427 + v431;
-                const float v460 = v427 - v431;
-                const float v461 = v429 + v433;
-                const float v462 = v429 - v433;
-                const float v463 = v428 + v432;
-                const float v464 = v428 - v432;
-                const float v465 = v430 + v434;
-                const float v466 = v430 - v434;
-                const float v467 = v435 + v439;
-                const float v468 = v435 - v439;
-                const float v469 = v437 + v441;
-                const float v470 = v437 - v441;
-                const float v471 = v436 + v440;
-                const float v472 = v436 - v440;
-                const float v473 = v438 + v442;
-                const float v474 = v438 - v442;
-                const float v475 = v443 + v451;
-                const float v476 = v443 - v451;
-                const float v477 = v445 + v453;
-                const float v478 = v445 - v453;
-                const float v479 = v447 + v455;
-                const float v480 = v447 - v455;
-                const float v481 = v449 + v457;
-                const float v482 = v449 - v457;
-                const float v483 = v444 + v452;
-                const float v484 = v444 - v452;
-                const float v485 = v446 + v454;
-                const float v486 = v446 - v454;
-                const float v487 = v448 + v456;
-                const float v488 = v448 - v456;
-                const float v489 = v450 + v458;
-                const float v490 = v450 - v458;
-                const float v491 = v459 + v467;
-                const float v492 = v459 - v467;
-                const float v493 = v461 + v469;
-                const float v494 = v461 - v469;
-                const float v495 = v463 + v471;
-                const float v496 = v463 - v471;
-                const float v497 = v465 + v473;
-                const float v498 = v465 - v473;
-                const float v499 = v460 + v468;
-                const float v500 = v460 - v468;
-                const float v501 = v462 + v470;
-                const float v502 = v462 - v470;
-                const float v503 = v464 + v472;
-                const float v504 = v464 - v472;
-                const float v505 = v466 + v474;
-                const float v506 = v466 - v474;
-                const float v507 = v475 + v491;
-                const float v508 = v475 - v491;
-                const float v509 = v477 + v493;
-                const float v510 = v477 - v493;
-                const float v511 = v479 + v495;
-                const float v512 = v479 - v495;
-                const float v513 = v481 + v497;
-                const float v514 = v481 - v497;
-                const float v515 = v483 + v499;
-                const float v516 = v483 - v499;
-                const float v517 = v485 + v501;
-                const float v518 = v485 - v501;
-                const float v519 = v487 + v503;
-                const float v520 = v487 - v503;
-                const float v521 = v489 + v505;
-                const float v522 = v489 - v505;
-                const float v523 = v476 + v492;
-                const float v524 = v476 - v492;
-                const float v525 = v478 + v494;
-                const float v526 = v478 - v494;
-                const float v527 = v480 + v496;
-                const float v528 = v480 - v496;
-                const float v529 = v482 + v498;
-                const float v530 = v482 - v498;
-                const float v531 = v484 + v500;
-                const float v532 = v484 - v500;
-                const float v533 = v486 + v502;
-                const float v534 = v486 - v502;
-                const float v535 = v488 + v504;
-                const float v536 = v488 - v504;
-                const float v537 = v490 + v506;
-                const float v538 = v490 - v506;
+                const float v368 = v336 + v337;
+                const float v369 = v336 - v337;
+                const float v370 = v338 + v339;
+                const float v371 = v338 - v339;
+                const float v372 = v340 + v341;
+                const float v373 = v340 - v341;
+                const float v374 = v342 + v343;
+                const float v375 = v342 - v343;
+                const float v376 = v344 + v345;
+                const float v377 = v344 - v345;
+                const float v378 = v346 + v347;
+                const float v379 = v346 - v347;
+                const float v380 = v348 + v349;
+                const float v381 = v348 - v349;
+                const float v382 = v350 + v351;
+                const float v383 = v350 - v351;
+                const float v384 = v352 + v353;
+                const float v385 = v352 - v353;
+                const float v386 = v354 + v355;
+                const float v387 = v354 - v355;
+                const float v388 = v356 + v357;
+                const float v389 = v356 - v357;
+                const float v390 = v358 + v359;
+                const float v391 = v358 - v359;
+                const float v392 = v360 + v361;
+                const float v393 = v360 - v361;
+                const float v394 = v362 + v363;
+                const float v395 = v362 - v363;
+                const float v396 = v364 + v365;
+                const float v397 = v364 - v365;
+                const float v398 = v366 + v367;
+                const float v399 = v366 - v367;
+                const float v400 = v368 + v370;
+                const float v401 = v368 - v370;
+                const float v402 = v369 + v371;
+                const float v403 = v369 - v371;
+                const float v404 = v372 + v374;
+                const float v405 = v372 - v374;
+                const float v406 = v373 + v375;
+                const float v407 = v373 - v375;
+                const float v408 = v376 + v378;
+                const float v409 = v376 - v378;
+                const float v410 = v377 + v379;
+                const float v411 = v377 - v379;
+                const float v412 = v380 + v382;
+                const float v413 = v380 - v382;
+                const float v414 = v381 + v383;
+                const float v415 = v381 - v383;
+                const float v416 = v384 + v386;
+                const float v417 = v384 - v386;
+                const float v418 = v385 + v387;
+                const float v419 = v385 - v387;
+                const float v420 = v388 + v390;
+                const float v421 = v388 - v390;
+                const float v422 = v389 + v391;
+                const float v423 = v389 - v391;
+                const float v424 = v392 + v394;
+                const float v425 = v392 - v394;
+                const float v426 = v393 + v395;
+                const float v427 = v393 - v395;
+                const float v428 = v396 + v398;
+                const float v429 = v396 - v398;
+                const float v430 = v397 + v399;
+                const float v431 = v397 - v399;
+                const float v432 = v400 + v404;
+                const float v433 = v400 - v404;
+                const float v434 = v402 + v406;
+                const float v435 = v402 - v406;
+                const float v436 = v401 + v405;
+                const float v437 = v401 - v405;
+                const float v438 = v403 + v407;
+                const float v439 = v403 - v407;
+                const float v440 = v408 + v412;
+                const float v441 = v408 - v412;
+                const float v442 = v410 + v414;
+                const float v443 = v410 - v414;
+                const float v444 = v409 + v413;
+                const float v445 = v409 - v413;
+                const float v446 = v411 + v415;
+                const float v447 = v411 - v415;
+                const float v448 = v416 + v420;
+                const float v449 = v416 - v420;
+                const float v450 = v418 + v422;
+                const float v451 = v418 - v422;
+                const float v452 = v417 + v421;
+                const float v453 = v417 - v421;
+                const float v454 = v419 + v423;
+                const float v455 = v419 - v423;
+                const float v456 = v424 + v428;
+                const float v457 = v424 - v428;
+                const float v458 = v426 + v430;
+                const float v459 = v426 - v430;
+                const float v460 = v425 + v429;
+                const float v461 = v425 - v429;
+                const float v462 = v427 + v431;
+                const float v463 = v427 - v431;
+                const float v464 = v432 + v440;
+                const float v465 = v432 - v440;
+                const float v466 = v434 + v442;
+                const float v467 = v434 - v442;
+                const float v468 = v436 + v444;
+                const float v469 = v436 - v444;
+                const float v470 = v438 + v446;
+                const float v471 = v438 - v446;
+                const float v472 = v433 + v441;
+                const float v473 = v433 - v441;
+                const float v474 = v435 + v443;
+                const float v475 = v435 - v443;
+                const float v476 = v437 + v445;
+                const float v477 = v437 - v445;
+                const float v478 = v439 + v447;
+                const float v479 = v439 - v447;
+                const float v480 = v448 + v456;
+                const float v481 = v448 - v456;
+                const float v482 = v450 + v458;
+                const float v483 = v450 - v458;
+                const float v484 = v452 + v460;
+                const float v485 = v452 - v460;
+                const float v486 = v454 + v462;
+                const float v487 = v454 - v462;
+                const float v488 = v449 + v457;
+                const float v489 = v449 - v457;
+                const float v490 = v451 + v459;
+                const float v491 = v451 - v459;
+                const float v492 = v453 + v461;
+                const float v493 = v453 - v461;
+                const float v494 = v455 + v463;
+                const float v495 = v455 - v463;
+                const float v496 = v464 + v480;
+                const float v497 = v464 - v480;
+                const float v498 = v466 + v482;
+                const float v499 = v466 - v482;
+                const float v500 = v468 + v484;
+                const float v501 = v468 - v484;
+                const float v502 = v470 + v486;
+                const float v503 = v470 - v486;
+                const float v504 = v472 + v488;
+                const float v505 = v472 - v488;
+                const float v506 = v474 + v490;
+                const float v507 = v474 - v490;
+                const float v508 = v476 + v492;
+                const float v509 = v476 - v492;
+                const float v510 = v478 + v494;
+                const float v511 = v478 - v494;
+                const float v512 = v465 + v481;
+                const float v513 = v465 - v481;
+                const float v514 = v467 + v483;
+                const float v515 = v467 - v483;
+                const float v516 = v469 + v485;
+                const float v517 = v469 - v485;
+                const float v518 = v471 + v487;
+                const float v519 = v471 - v487;
+                const float v520 = v473 + v489;
+                const float v521 = v473 - v489;
+                const float v522 = v475 + v491;
+                const float v523 = v475 - v491;
+                const float v524 = v477 + v493;
+                const float v525 = v477 - v493;
+                const float v526 = v479 + v495;
+                const float v527 = v479 - v495;
                 const u32 member = thread & 7;
                 const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
-                const u32 v539 = shfl_xor(as_int(v507), 1);
-                const float v540 = fmaf(v507, sign, as_float(v539));
-                const u32 v541 = shfl_xor(as_int(v509), 1);
-                const float v542 = fmaf(v509, sign, as_float(v541));
-                const u32 v543 = shfl_xor(as_int(v511), 1);
-                const float v544 = fmaf(v511, sign, as_float(v543));
-                const u32 v545 = shfl_xor(as_int(v513), 1);
-                const float v546 = fmaf(v513, sign, as_float(v545));
-                const u32 v547 = shfl_xor(as_int(v515), 1);
-                const float v548 = fmaf(v515, sign, as_float(v547));
-                const u32 v549 = shfl_xor(as_int(v517), 1);
-                const float v550 = fmaf(v517, sign, as_float(v549));
-                const u32 v551 = shfl_xor(as_int(v519), 1);
-                const float v552 = fmaf(v519, sign, as_float(v551));
-                const u32 v553 = shfl_xor(as_int(v521), 1);
-                const float v554 = fmaf(v521, sign, as_float(v553));
-                const u32 v555 = shfl_xor(as_int(v523), 1);
-                const float v556 = fmaf(v523, sign, as_float(v555));
-                const u32 v557 = shfl_xor(as_int(v525), 1);
-                const float v558 = fmaf(v525, sign, as_float(v557));
-                const u32 v559 = shfl_xor(as_int(v527), 1);
-                const float v560 = fmaf(v527, sign, as_float(v559));
-                const u32 v561 = shfl_xor(as_int(v529), 1);
-                const float v562 = fmaf(v529, sign, as_float(v561));
-                const u32 v563 = shfl_xor(as_int(v531), 1);
-                const float v564 = fmaf(v531, sign, as_float(v563));
-                const u32 v565 = shfl_xor(as_int(v533), 1);
-                const float v566 = fmaf(v533, sign, as_float(v565));
-                const u32 v567 = shfl_xor(as_int(v535), 1);
-                const float v568 = fmaf(v535, sign, as_float(v567));
-                const u32 v569 = shfl_xor(as_int(v537), 1);
-                const float v570 = fmaf(v537, sign, as_float(v569));
-                const u32 v571 = shfl_xor(as_int(v508), 1);
-                const float v572 = fmaf(v508, sign, as_float(v571));
-                const u32 v573 = shfl_xor(as_int(v510), 1);
-                const float v574 = fmaf(v510, sign, as_float(v573));
-                const u32 v575 = shfl_xor(as_int(v512), 1);
-                const float v576 = fmaf(v512, sign, as_float(v575));
-                const u32 v577 = shfl_xor(as_int(v514), 1);
-                const float v578 = fmaf(v514, sign, as_float(v577));
-                const u32 v579 = shfl_xor(as_int(v516), 1);
-                const float v580 = fmaf(v516, sign, as_float(v579));
-                const u32 v581 = shfl_xor(as_int(v518), 1);
-                const float v582 = fmaf(v518, sign, as_float(v581));
-                const u32 v583 = shfl_xor(as_int(v520), 1);
-                const float v584 = fmaf(v520, sign, as_float(v583));
-                const u32 v585 = shfl_xor(as_int(v522), 1);
-                const float v586 = fmaf(v522, sign, as_float(v585));
-                const u32 v587 = shfl_xor(as_int(v524), 1);
-                const float v588 = fmaf(v524, sign, as_float(v587));
-                const u32 v589 = shfl_xor(as_int(v526), 1);
-                const float v590 = fmaf(v526, sign, as_float(v589));
-                const u32 v591 = shfl_xor(as_int(v528), 1);
-                const float v592 = fmaf(v528, sign, as_float(v591));
-                const u32 v593 = shfl_xor(as_int(v530), 1);
-                const float v594 = fmaf(v530, sign, as_float(v593));
-                const u32 v595 = shfl_xor(as_int(v532), 1);
-                const float v596 = fmaf(v532, sign, as_float(v595));
-                const u32 v597 = shfl_xor(as_int(v534), 1);
-                const float v598 = fmaf(v534, sign, as_float(v597));
-                const u32 v599 = shfl_xor(as_int(v536), 1);
-                const float v600 = fmaf(v536, sign, as_float(v599));
-                const u32 v601 = shfl_xor(as_int(v538), 1);
-                const float v602 = fmaf(v538, sign, as_float(v601));
+                const u32 v528 = shfl_xor(as_int(v496), 1);
+                const float v529 = fmaf(v496, sign, as_float(v528));
+                const u32 v530 = shfl_xor(as_int(v498), 1);
+                const float v531 = fmaf(v498, sign, as_float(v530));
+                const u32 v532 = shfl_xor(as_int(v500), 1);
+                const float v533 = fmaf(v500, sign, as_float(v532));
+                const u32 v534 = shfl_xor(as_int(v502), 1);
+                const float v535 = fmaf(v502, sign, as_float(v534));
+                const u32 v536 = shfl_xor(as_int(v504), 1);
+                const float v537 = fmaf(v504, sign, as_float(v536));
+                const u32 v538 = shfl_xor(as_int(v506), 1);
+                const float v539 = fmaf(v506, sign, as_float(v538));
+                const u32 v540 = shfl_xor(as_int(v508), 1);
+                const float v541 = fmaf(v508, sign, as_float(v540));
+                const u32 v542 = shfl_xor(as_int(v510), 1);
+                const float v543 = fmaf(v510, sign, as_float(v542));
+                const u32 v544 = shfl_xor(as_int(v512), 1);
+                const float v545 = fmaf(v512, sign, as_float(v544));
+                const u32 v546 = shfl_xor(as_int(v514), 1);
+                const float v547 = fmaf(v514, sign, as_float(v546));
+                const u32 v548 = shfl_xor(as_int(v516), 1);
+                const float v549 = fmaf(v516, sign, as_float(v548));
+                const u32 v550 = shfl_xor(as_int(v518), 1);
+                const float v551 = fmaf(v518, sign, as_float(v550));
+                const u32 v552 = shfl_xor(as_int(v520), 1);
+                const float v553 = fmaf(v520, sign, as_float(v552));
+                const u32 v554 = shfl_xor(as_int(v522), 1);
+                const float v555 = fmaf(v522, sign, as_float(v554));
+                const u32 v556 = shfl_xor(as_int(v524), 1);
+                const float v557 = fmaf(v524, sign, as_float(v556));
+                const u32 v558 = shfl_xor(as_int(v526), 1);
+                const float v559 = fmaf(v526, sign, as_float(v558));
+                const u32 v560 = shfl_xor(as_int(v497), 1);
+                const float v561 = fmaf(v497, sign, as_float(v560));
+                const u32 v562 = shfl_xor(as_int(v499), 1);
+                const float v563 = fmaf(v499, sign, as_float(v562));
+                const u32 v564 = shfl_xor(as_int(v501), 1);
+                const float v565 = fmaf(v501, sign, as_float(v564));
+                const u32 v566 = shfl_xor(as_int(v503), 1);
+                const float v567 = fmaf(v503, sign, as_float(v566));
+                const u32 v568 = shfl_xor(as_int(v505), 1);
+                const float v569 = fmaf(v505, sign, as_float(v568));
+                const u32 v570 = shfl_xor(as_int(v507), 1);
+                const float v571 = fmaf(v507, sign, as_float(v570));
+                const u32 v572 = shfl_xor(as_int(v509), 1);
+                const float v573 = fmaf(v509, sign, as_float(v572));
+                const u32 v574 = shfl_xor(as_int(v511), 1);
+                const float v575 = fmaf(v511, sign, as_float(v574));
+                const u32 v576 = shfl_xor(as_int(v513), 1);
+                const float v577 = fmaf(v513, sign, as_float(v576));
+                const u32 v578 = shfl_xor(as_int(v515), 1);
+                const float v579 = fmaf(v515, sign, as_float(v578));
+                const u32 v580 = shfl_xor(as_int(v517), 1);
+                const float v581 = fmaf(v517, sign, as_float(v580));
+                const u32 v582 = shfl_xor(as_int(v519), 1);
+                const float v583 = fmaf(v519, sign, as_float(v582));
+                const u32 v584 = shfl_xor(as_int(v521), 1);
+                const float v585 = fmaf(v521, sign, as_float(v584));
+                const u32 v586 = shfl_xor(as_int(v523), 1);
+                const float v587 = fmaf(v523, sign, as_float(v586));
+                const u32 v588 = shfl_xor(as_int(v525), 1);
+                const float v589 = fmaf(v525, sign, as_float(v588));
+                const u32 v590 = shfl_xor(as_int(v527), 1);
+                const float v591 = fmaf(v527, sign, as_float(v590));
                 const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
-                const u32 v603 = shfl_xor(as_int(v540), 2);
-                const float v604 = fmaf(v540, sign_2, as_float(v603));
-                const u32 v605 = shfl_xor(as_int(v542), 2);
-                const float v606 = fmaf(v542, sign_2, as_float(v605));
-                const u32 v607 = shfl_xor(as_int(v544), 2);
-                const float v608 = fmaf(v544, sign_2, as_float(v607));
-                const u32 v609 = shfl_xor(as_int(v546), 2);
-                const float v610 = fmaf(v546, sign_2, as_float(v609));
-                const u32 v611 = shfl_xor(as_int(v548), 2);
-                const float v612 = fmaf(v548, sign_2, as_float(v611));
-                const u32 v613 = shfl_xor(as_int(v550), 2);
-                const float v614 = fmaf(v550, sign_2, as_float(v613));
-                const u32 v615 = shfl_xor(as_int(v552), 2);
-                const float v616 = fmaf(v552, sign_2, as_float(v615));
-                const u32 v617 = shfl_xor(as_int(v554), 2);
-                const float v618 = fmaf(v554, sign_2, as_float(v617));
-                const u32 v619 = shfl_xor(as_int(v556), 2);
-                const float v620 = fmaf(v556, sign_2, as_float(v619));
-                const u32 v621 = shfl_xor(as_int(v558), 2);
-                const float v622 = fmaf(v558, sign_2, as_float(v621));
-                const u32 v623 = shfl_xor(as_int(v560), 2);
-                const float v624 = fmaf(v560, sign_2, as_float(v623));
-                const u32 v625 = shfl_xor(as_int(v562), 2);
-                const float v626 = fmaf(v562, sign_2, as_float(v625));
-                const u32 v627 = shfl_xor(as_int(v564), 2);
-                const float v628 = fmaf(v564, sign_2, as_float(v627));
-                const u32 v629 = shfl_xor(as_int(v566), 2);
-                const float v630 = fmaf(v566, sign_2, as_float(v629));
-                const u32 v631 = shfl_xor(as_int(v568), 2);
-                const float v632 = fmaf(v568, sign_2, as_float(v631));
-                const u32 v633 = shfl_xor(as_int(v570), 2);
-                const float v634 = fmaf(v570, sign_2, as_float(v633));
-                const u32 v635 = shfl_xor(as_int(v572), 2);
-                const float v636 = fmaf(v572, sign_2, as_float(v635));
-                const u32 v637 = shfl_xor(as_int(v574), 2);
-                const float v638 = fmaf(v574, sign_2, as_float(v637));
-                const u32 v639 = shfl_xor(as_int(v576), 2);
-                const float v640 = fmaf(v576, sign_2, as_float(v639));
-                const u32 v641 = shfl_xor(as_int(v578), 2);
-                const float v642 = fmaf(v578, sign_2, as_float(v641));
-                const u32 v643 = shfl_xor(as_int(v580), 2);
-                const float v644 = fmaf(v580, sign_2, as_float(v643));
-                const u32 v645 = shfl_xor(as_int(v582), 2);
-                const float v646 = fmaf(v582, sign_2, as_float(v645));
-                const u32 v647 = shfl_xor(as_int(v584), 2);
-                const float v648 = fmaf(v584, sign_2, as_float(v647));
-                const u32 v649 = shfl_xor(as_int(v586), 2);
-                const float v650 = fmaf(v586, sign_2, as_float(v649));
-                const u32 v651 = shfl_xor(as_int(v588), 2);
-                const float v652 = fmaf(v588, sign_2, as_float(v651));
-                const u32 v653 = shfl_xor(as_int(v590), 2);
-                const float v654 = fmaf(v590, sign_2, as_float(v653));
-                const u32 v655 = shfl_xor(as_int(v592), 2);
-                const float v656 = fmaf(v592, sign_2, as_float(v655));
-                const u32 v657 = shfl_xor(as_int(v594), 2);
-                const float v658 = fmaf(v594, sign_2, as_float(v657));
-                const u32 v659 = shfl_xor(as_int(v596), 2);
-                const float v660 = fmaf(v596, sign_2, as_float(v659));
-                const u32 v661 = shfl_xor(as_int(v598), 2);
-                const float v662 = fmaf(v598, sign_2, as_float(v661));
-                const u32 v663 = shfl_xor(as_int(v600), 2);
-                const float v664 = fmaf(v600, sign_2, as_float(v663));
-                const u32 v665 = shfl_xor(as_int(v602), 2);
-                const float v666 = fmaf(v602, sign_2, as_float(v665));
+                const u32 v592 = shfl_xor(as_int(v529), 2);
+                const float v593 = fmaf(v529, sign_2, as_float(v592));
+                const u32 v594 = shfl_xor(as_int(v531), 2);
+                const float v595 = fmaf(v531, sign_2, as_float(v594));
+                const u32 v596 = shfl_xor(as_int(v533), 2);
+                const float v597 = fmaf(v533, sign_2, as_float(v596));
+                const u32 v598 = shfl_xor(as_int(v535), 2);
+                const float v599 = fmaf(v535, sign_2, as_float(v598));
+                const u32 v600 = shfl_xor(as_int(v537), 2);
+                const float v601 = fmaf(v537, sign_2, as_float(v600));
+                const u32 v602 = shfl_xor(as_int(v539), 2);
+                const float v603 = fmaf(v539, sign_2, as_float(v602));
+                const u32 v604 = shfl_xor(as_int(v541), 2);
+                const float v605 = fmaf(v541, sign_2, as_float(v604));
+                const u32 v606 = shfl_xor(as_int(v543), 2);
+                const float v607 = fmaf(v543, sign_2, as_float(v606));
+                const u32 v608 = shfl_xor(as_int(v545), 2);
+                const float v609 = fmaf(v545, sign_2, as_float(v608));
+                const u32 v610 = shfl_xor(as_int(v547), 2);
+                const float v611 = fmaf(v547, sign_2, as_float(v610));
+                const u32 v612 = shfl_xor(as_int(v549), 2);
+                const float v613 = fmaf(v549, sign_2, as_float(v612));
+                const u32 v614 = shfl_xor(as_int(v551), 2);
+                const float v615 = fmaf(v551, sign_2, as_float(v614));
+                const u32 v616 = shfl_xor(as_int(v553), 2);
+                const float v617 = fmaf(v553, sign_2, as_float(v616));
+                const u32 v618 = shfl_xor(as_int(v555), 2);
+                const float v619 = fmaf(v555, sign_2, as_float(v618));
+                const u32 v620 = shfl_xor(as_int(v557), 2);
+                const float v621 = fmaf(v557, sign_2, as_float(v620));
+                const u32 v622 = shfl_xor(as_int(v559), 2);
+                const float v623 = fmaf(v559, sign_2, as_float(v622));
+                const u32 v624 = shfl_xor(as_int(v561), 2);
+                const float v625 = fmaf(v561, sign_2, as_float(v624));
+                const u32 v626 = shfl_xor(as_int(v563), 2);
+                const float v627 = fmaf(v563, sign_2, as_float(v626));
+                const u32 v628 = shfl_xor(as_int(v565), 2);
+                const float v629 = fmaf(v565, sign_2, as_float(v628));
+                const u32 v630 = shfl_xor(as_int(v567), 2);
+                const float v631 = fmaf(v567, sign_2, as_float(v630));
+                const u32 v632 = shfl_xor(as_int(v569), 2);
+                const float v633 = fmaf(v569, sign_2, as_float(v632));
+                const u32 v634 = shfl_xor(as_int(v571), 2);
+                const float v635 = fmaf(v571, sign_2, as_float(v634));
+                const u32 v636 = shfl_xor(as_int(v573), 2);
+                const float v637 = fmaf(v573, sign_2, as_float(v636));
+                const u32 v638 = shfl_xor(as_int(v575), 2);
+                const float v639 = fmaf(v575, sign_2, as_float(v638));
+                const u32 v640 = shfl_xor(as_int(v577), 2);
+                const float v641 = fmaf(v577, sign_2, as_float(v640));
+                const u32 v642 = shfl_xor(as_int(v579), 2);
+                const float v643 = fmaf(v579, sign_2, as_float(v642));
+                const u32 v644 = shfl_xor(as_int(v581), 2);
+                const float v645 = fmaf(v581, sign_2, as_float(v644));
+                const u32 v646 = shfl_xor(as_int(v583), 2);
+                const float v647 = fmaf(v583, sign_2, as_float(v646));
+                const u32 v648 = shfl_xor(as_int(v585), 2);
+                const float v649 = fmaf(v585, sign_2, as_float(v648));
+                const u32 v650 = shfl_xor(as_int(v587), 2);
+                const float v651 = fmaf(v587, sign_2, as_float(v650));
+                const u32 v652 = shfl_xor(as_int(v589), 2);
+                const float v653 = fmaf(v589, sign_2, as_float(v652));
+                const u32 v654 = shfl_xor(as_int(v591), 2);
+                const float v655 = fmaf(v591, sign_2, as_float(v654));
                 const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
-                const u32 v667 = shfl_xor(as_int(v604), 4);
-                const u32 v668 = shfl_xor(as_int(v606), 4);
-                const u32 v669 = shfl_xor(as_int(v608), 4);
-                const u32 v670 = shfl_xor(as_int(v610), 4);
-                const u32 v671 = shfl_xor(as_int(v612), 4);
-                const u32 v672 = shfl_xor(as_int(v614), 4);
-                const u32 v673 = shfl_xor(as_int(v616), 4);
-                const u32 v674 = shfl_xor(as_int(v618), 4);
-                const u32 v675 = shfl_xor(as_int(v620), 4);
-                const u32 v676 = shfl_xor(as_int(v622), 4);
-                const u32 v677 = shfl_xor(as_int(v624), 4);
-                const u32 v678 = shfl_xor(as_int(v626), 4);
-                const u32 v679 = shfl_xor(as_int(v628), 4);
-                const u32 v680 = shfl_xor(as_int(v630), 4);
-                const u32 v681 = shfl_xor(as_int(v632), 4);
-                const u32 v682 = shfl_xor(as_int(v634), 4);
-                const u32 v683 = shfl_xor(as_int(v636), 4);
-                const u32 v684 = shfl_xor(as_int(v638), 4);
-                const u32 v685 = shfl_xor(as_int(v640), 4);
-                const u32 v686 = shfl_xor(as_int(v642), 4);
-                const u32 v687 = shfl_xor(as_int(v644), 4);
-                const u32 v688 = shfl_xor(as_int(v646), 4);
-                const u32 v689 = shfl_xor(as_int(v648), 4);
-                const u32 v690 = shfl_xor(as_int(v650), 4);
-                const u32 v691 = shfl_xor(as_int(v652), 4);
-                const u32 v692 = shfl_xor(as_int(v654), 4);
-                const u32 v693 = shfl_xor(as_int(v656), 4);
-                const u32 v694 = shfl_xor(as_int(v658), 4);
-                const u32 v695 = shfl_xor(as_int(v660), 4);
-                const u32 v696 = shfl_xor(as_int(v662), 4);
-                const u32 v697 = shfl_xor(as_int(v664), 4);
-                const u32 v698 = shfl_xor(as_int(v666), 4);
-                const u32 v699 = as_int(fmaf(v604, sign_3, as_float(v667))) ^ ((73u >> member) << 31);
-                const u32 v700 = as_int(fmaf(v606, sign_3, as_float(v668))) ^ ((16u >> member) << 31);
-                const u32 v701 = as_int(fmaf(v608, sign_3, as_float(v669))) ^ ((14u >> member) << 31);
-                const u32 v702 = as_int(fmaf(v610, sign_3, as_float(v670))) ^ ((198u >> member) << 31);
-                const u32 v703 = as_int(fmaf(v612, sign_3, as_float(v671))) ^ ((196u >> member) << 31);
-                const u32 v704 = as_int(fmaf(v614, sign_3, as_float(v672))) ^ ((26u >> member) << 31);
-                const u32 v705 = as_int(fmaf(v616, sign_3, as_float(v673))) ^ ((7u >> member) << 31);
-                const u32 v706 = as_int(fmaf(v618, sign_3, as_float(v674))) ^ ((151u >> member) << 31);
-                const u32 v707 = as_int(fmaf(v620, sign_3, as_float(v675))) ^ ((65u >> member) << 31);
-                const u32 v708 = as_int(fmaf(v622, sign_3, as_float(v676))) ^ ((155u >> member) << 31);
-                const u32 v709 = as_int(fmaf(v624, sign_3, as_float(v677))) ^ ((223u >> member) << 31);
-                const u32 v710 = as_int(fmaf(v626, sign_3, as_float(v678))) ^ ((60u >> member) << 31);
-                const u32 v711 = as_int(fmaf(v628, sign_3, as_float(v679))) ^ ((149u >> member) << 31);
-                const u32 v712 = as_int(fmaf(v630, sign_3, as_float(v680))) ^ ((242u >> member) << 31);
-                const u32 v713 = as_int(fmaf(v632, sign_3, as_float(v681))) ^ ((100u >> member) << 31);
-                const u32 v714 = as_int(fmaf(v634, sign_3, as_float(v682))) ^ ((254u >> member) << 31);
-                const u32 v715 = as_int(fmaf(v636, sign_3, as_float(v683))) ^ ((238u >> member) << 31);
-                const u32 v716 = as_int(fmaf(v638, sign_3, as_float(v684))) ^ ((241u >> member) << 31);
-                const u32 v717 = as_int(fmaf(v640, sign_3, as_float(v685))) ^ ((143u >> member) << 31);
-                const u32 v718 = as_int(fmaf(v642, sign_3, as_float(v686))) ^ ((193u >> member) << 31);
-                const u32 v719 = as_int(fmaf(v644, sign_3, as_float(v687))) ^ ((176u >> member) << 31);
-                const u32 v720 = as_int(fmaf(v646, sign_3, as_float(v688))) ^ ((159u >> member) << 31);
-                const u32 v721 = as_int(fmaf(v648, sign_3, as_float(v689))) ^ ((131u >> member) << 31);
-                const u32 v722 = as_int(fmaf(v650, sign_3, as_float(v690))) ^ ((235u >> member) << 31);
-                const u32 v723 = as_int(fmaf(v652, sign_3, as_float(v691))) ^ ((5u >> member) << 31);
-                const u32 v724 = as_int(fmaf(v654, sign_3, as_float(v692))) ^ ((209u >> member) << 31);
-                const u32 v725 = as_int(fmaf(v656, sign_3, as_float(v693))) ^ ((232u >> member) << 31);
-                const u32 v726 = as_int(fmaf(v658, sign_3, as_float(v694))) ^ ((205u >> member) << 31);
-                const u32 v727 = as_int(fmaf(v660, sign_3, as_float(v695))) ^ ((210u >> member) << 31);
-                const u32 v728 = as_int(fmaf(v662, sign_3, as_float(v696))) ^ ((132u >> member) << 31);
-                const u32 v729 = as_int(fmaf(v664, sign_3, as_float(v697))) ^ ((164u >> member) << 31);
-                const u32 v730 = as_int(fmaf(v666, sign_3, as_float(v698))) ^ ((42u >> member) << 31);
-                if (v345) {
-                  char* v731 = out + u64(row_2) * out_row_bytes + u64(v266) * 512 + u64(member) * 8;
-                  store2(v731, pack_bf16(as_float(v699), as_float(v700)), pack_bf16(as_float(v701), as_float(v702)));
-                  store2<64>(v731, pack_bf16(as_float(v703), as_float(v704)),
-                      pack_bf16(as_float(v705), as_float(v706)));
-                  store2<128>(v731, pack_bf16(as_float(v707), as_float(v708)),
-                      pack_bf16(as_float(v709), as_float(v710)));
-                  store2<192>(v731, pack_bf16(as_float(v711), as_float(v712)),
-                      pack_bf16(as_float(v713), as_float(v714)));
-                  store2<256>(v731, pack_bf16(as_float(v715), as_float(v716)),
-                      pack_bf16(as_float(v717), as_float(v718)));
-                  store2<320>(v731, pack_bf16(as_float(v719), as_float(v720)),
-                      pack_bf16(as_float(v721), as_float(v722)));
-                  store2<384>(v731, pack_bf16(as_float(v723), as_float(v724)),
-                      pack_bf16(as_float(v725), as_float(v726)));
-                  store2<448>(v731, pack_bf16(as_float(v727), as_float(v728)),
-                      pack_bf16(as_float(v729), as_float(v730)));
+                const u32 v656 = shfl_xor(as_int(v593), 4);
+                const u32 v657 = shfl_xor(as_int(v595), 4);
+                const u32 v658 = shfl_xor(as_int(v597), 4);
+                const u32 v659 = shfl_xor(as_int(v599), 4);
+                const u32 v660 = shfl_xor(as_int(v601), 4);
+                const u32 v661 = shfl_xor(as_int(v603), 4);
+                const u32 v662 = shfl_xor(as_int(v605), 4);
+                const u32 v663 = shfl_xor(as_int(v607), 4);
+                const u32 v664 = shfl_xor(as_int(v609), 4);
+                const u32 v665 = shfl_xor(as_int(v611), 4);
+                const u32 v666 = shfl_xor(as_int(v613), 4);
+                const u32 v667 = shfl_xor(as_int(v615), 4);
+                const u32 v668 = shfl_xor(as_int(v617), 4);
+                const u32 v669 = shfl_xor(as_int(v619), 4);
+                const u32 v670 = shfl_xor(as_int(v621), 4);
+                const u32 v671 = shfl_xor(as_int(v623), 4);
+                const u32 v672 = shfl_xor(as_int(v625), 4);
+                const u32 v673 = shfl_xor(as_int(v627), 4);
+                const u32 v674 = shfl_xor(as_int(v629), 4);
+                const u32 v675 = shfl_xor(as_int(v631), 4);
+                const u32 v676 = shfl_xor(as_int(v633), 4);
+                const u32 v677 = shfl_xor(as_int(v635), 4);
+                const u32 v678 = shfl_xor(as_int(v637), 4);
+                const u32 v679 = shfl_xor(as_int(v639), 4);
+                const u32 v680 = shfl_xor(as_int(v641), 4);
+                const u32 v681 = shfl_xor(as_int(v643), 4);
+                const u32 v682 = shfl_xor(as_int(v645), 4);
+                const u32 v683 = shfl_xor(as_int(v647), 4);
+                const u32 v684 = shfl_xor(as_int(v649), 4);
+                const u32 v685 = shfl_xor(as_int(v651), 4);
+                const u32 v686 = shfl_xor(as_int(v653), 4);
+                const u32 v687 = shfl_xor(as_int(v655), 4);
+                const u32 v688 = as_int(fmaf(v593, sign_3, as_float(v656))) ^ ((73u >> member) << 31);
+                const u32 v689 = as_int(fmaf(v595, sign_3, as_float(v657))) ^ ((16u >> member) << 31);
+                const u32 v690 = as_int(fmaf(v597, sign_3, as_float(v658))) ^ ((14u >> member) << 31);
+                const u32 v691 = as_int(fmaf(v599, sign_3, as_float(v659))) ^ ((198u >> member) << 31);
+                const u32 v692 = as_int(fmaf(v601, sign_3, as_float(v660))) ^ ((196u >> member) << 31);
+                const u32 v693 = as_int(fmaf(v603, sign_3, as_float(v661))) ^ ((26u >> member) << 31);
+                const u32 v694 = as_int(fmaf(v605, sign_3, as_float(v662))) ^ ((7u >> member) << 31);
+                const u32 v695 = as_int(fmaf(v607, sign_3, as_float(v663))) ^ ((151u >> member) << 31);
+                const u32 v696 = as_int(fmaf(v609, sign_3, as_float(v664))) ^ ((65u >> member) << 31);
+                const u32 v697 = as_int(fmaf(v611, sign_3, as_float(v665))) ^ ((155u >> member) << 31);
+                const u32 v698 = as_int(fmaf(v613, sign_3, as_float(v666))) ^ ((223u >> member) << 31);
+                const u32 v699 = as_int(fmaf(v615, sign_3, as_float(v667))) ^ ((60u >> member) << 31);
+                const u32 v700 = as_int(fmaf(v617, sign_3, as_float(v668))) ^ ((149u >> member) << 31);
+                const u32 v701 = as_int(fmaf(v619, sign_3, as_float(v669))) ^ ((242u >> member) << 31);
+                const u32 v702 = as_int(fmaf(v621, sign_3, as_float(v670))) ^ ((100u >> member) << 31);
+                const u32 v703 = as_int(fmaf(v623, sign_3, as_float(v671))) ^ ((254u >> member) << 31);
+                const u32 v704 = as_int(fmaf(v625, sign_3, as_float(v672))) ^ ((238u >> member) << 31);
+                const u32 v705 = as_int(fmaf(v627, sign_3, as_float(v673))) ^ ((241u >> member) << 31);
+                const u32 v706 = as_int(fmaf(v629, sign_3, as_float(v674))) ^ ((143u >> member) << 31);
+                const u32 v707 = as_int(fmaf(v631, sign_3, as_float(v675))) ^ ((193u >> member) << 31);
+                const u32 v708 = as_int(fmaf(v633, sign_3, as_float(v676))) ^ ((176u >> member) << 31);
+                const u32 v709 = as_int(fmaf(v635, sign_3, as_float(v677))) ^ ((159u >> member) << 31);
+                const u32 v710 = as_int(fmaf(v637, sign_3, as_float(v678))) ^ ((131u >> member) << 31);
+                const u32 v711 = as_int(fmaf(v639, sign_3, as_float(v679))) ^ ((235u >> member) << 31);
+                const u32 v712 = as_int(fmaf(v641, sign_3, as_float(v680))) ^ ((5u >> member) << 31);
+                const u32 v713 = as_int(fmaf(v643, sign_3, as_float(v681))) ^ ((209u >> member) << 31);
+                const u32 v714 = as_int(fmaf(v645, sign_3, as_float(v682))) ^ ((232u >> member) << 31);
+                const u32 v715 = as_int(fmaf(v647, sign_3, as_float(v683))) ^ ((205u >> member) << 31);
+                const u32 v716 = as_int(fmaf(v649, sign_3, as_float(v684))) ^ ((210u >> member) << 31);
+                const u32 v717 = as_int(fmaf(v651, sign_3, as_float(v685))) ^ ((132u >> member) << 31);
+                const u32 v718 = as_int(fmaf(v653, sign_3, as_float(v686))) ^ ((164u >> member) << 31);
+                const u32 v719 = as_int(fmaf(v655, sign_3, as_float(v687))) ^ ((42u >> member) << 31);
+                if (v334) {
+                  char* v720 = out + u64(row_2) * out_row_bytes + u64(v255) * 512 + u64(member) * 8;
+                  store2(v720, pack_bf16(as_float(v688), as_float(v689)), pack_bf16(as_float(v690), as_float(v691)));
+                  store2<64>(v720, pack_bf16(as_float(v692), as_float(v693)),
+                      pack_bf16(as_float(v694), as_float(v695)));
+                  store2<128>(v720, pack_bf16(as_float(v696), as_float(v697)),
+                      pack_bf16(as_float(v698), as_float(v699)));
+                  store2<192>(v720, pack_bf16(as_float(v700), as_float(v701)),
+                      pack_bf16(as_float(v702), as_float(v703)));
+                  store2<256>(v720, pack_bf16(as_float(v704), as_float(v705)),
+                      pack_bf16(as_float(v706), as_float(v707)));
+                  store2<320>(v720, pack_bf16(as_float(v708), as_float(v709)),
+                      pack_bf16(as_float(v710), as_float(v711)));
+                  store2<384>(v720, pack_bf16(as_float(v712), as_float(v713)),
+                      pack_bf16(as_float(v714), as_float(v715)));
+                  store2<448>(v720, pack_bf16(as_float(v716), as_float(v717)),
+                      pack_bf16(as_float(v718), as_float(v719)));
                 }
               } else {
                 warp_barrier();
-                if (v345) {
-                  const u32 v732 = (v260 + (0u << shift)) * heads + v266;
+                if (v334) {
+                  const u32 v721 = (v249 + (0u << shift)) * heads + v255;
                   const u32 member = thread & 7;
-                  char* v733 = partials + u64(v732) * 1024 + u64(member) * 16;
-                  store4(v733, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
-                  store4<128>(v733, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
-                  store4<256>(v733, as_int(total8), as_int(total9), as_int(total10), as_int(total11));
-                  store4<384>(v733, as_int(total12), as_int(total13), as_int(total14), as_int(total15));
-                  store4<512>(v733, as_int(total16), as_int(total17), as_int(total18), as_int(total19));
-                  store4<640>(v733, as_int(total20), as_int(total21), as_int(total22), as_int(total23));
-                  store4<768>(v733, as_int(total24), as_int(total25), as_int(total26), as_int(total27));
-                  store4<896>(v733, as_int(total28), as_int(total29), as_int(total30), as_int(total31));
+                  char* v722 = partials + u64(v721) * 1024 + u64(member) * 16;
+                  store4(v722, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v722, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  store4<256>(v722, as_int(total8), as_int(total9), as_int(total10), as_int(total11));
+                  store4<384>(v722, as_int(total12), as_int(total13), as_int(total14), as_int(total15));
+                  store4<512>(v722, as_int(total16), as_int(total17), as_int(total18), as_int(total19));
+                  store4<640>(v722, as_int(total20), as_int(total21), as_int(total22), as_int(total23));
+                  store4<768>(v722, as_int(total24), as_int(total25), as_int(total26), as_int(total27));
+                  store4<896>(v722, as_int(total28), as_int(total29), as_int(total30), as_int(total31));
                   if (member == 0) {
-                    store2(stats + u64(v732) * 8, as_int(maximum_2), as_int(sum_2));
+                    store2(stats + u64(v721) * 8, as_int(maximum_2), as_int(sum_2));
                   }
                 }
               }

@@ -164,121 +164,64 @@ KERF_OP void admit_next() {
   #endif
 }
 
-static __device__ const __align__(16) u32 codebooks_table[1024] = {
-  0xc800c800, 0xc800c800, 0xc100c100, 0xc100c100, 0xc800c700, 0xc800c700, 0xc100c0e0, 0xc100c0e0, 0xc800c600,
-  0xc800c600, 0xc100c0c0, 0xc100c0c0, 0xc800c500, 0xc800c500, 0xc100c0a0, 0xc100c0a0, 0xc800c400, 0xc800c400,
-  0xc100c080, 0xc100c080, 0xc800c200, 0xc800c200, 0xc100c040, 0xc100c040, 0xc800c000, 0xc800c000, 0xc100c000,
-  0xc100c000, 0xc800bc00, 0xc800bc00, 0xc100bf80, 0xc100bf80, 0xc8000000, 0xc8000000, 0xc1000000, 0xc1000000,
-  0xc8003c00, 0xc8003c00, 0xc1003f80, 0xc1003f80, 0xc8004000, 0xc8004000, 0xc1004000, 0xc1004000, 0xc8004200,
-  0xc8004200, 0xc1004040, 0xc1004040, 0xc8004400, 0xc8004400, 0xc1004080, 0xc1004080, 0xc8004500, 0xc8004500,
-  0xc10040a0, 0xc10040a0, 0xc8004600, 0xc8004600, 0xc10040c0, 0xc10040c0, 0xc8004700, 0xc8004700, 0xc10040e0,
-  0xc10040e0, 0xc700c800, 0xc700c800, 0xc0e0c100, 0xc0e0c100, 0xc700c700, 0xc700c700, 0xc0e0c0e0, 0xc0e0c0e0,
-  0xc700c600, 0xc700c600, 0xc0e0c0c0, 0xc0e0c0c0, 0xc700c500, 0xc700c500, 0xc0e0c0a0, 0xc0e0c0a0, 0xc700c400,
-  0xc700c400, 0xc0e0c080, 0xc0e0c080, 0xc700c200, 0xc700c200, 0xc0e0c040, 0xc0e0c040, 0xc700c000, 0xc700c000,
-  0xc0e0c000, 0xc0e0c000, 0xc700bc00, 0xc700bc00, 0xc0e0bf80, 0xc0e0bf80, 0xc7000000, 0xc7000000, 0xc0e00000,
-  0xc0e00000, 0xc7003c00, 0xc7003c00, 0xc0e03f80, 0xc0e03f80, 0xc7004000, 0xc7004000, 0xc0e04000, 0xc0e04000,
-  0xc7004200, 0xc7004200, 0xc0e04040, 0xc0e04040, 0xc7004400, 0xc7004400, 0xc0e04080, 0xc0e04080, 0xc7004500,
-  0xc7004500, 0xc0e040a0, 0xc0e040a0, 0xc7004600, 0xc7004600, 0xc0e040c0, 0xc0e040c0, 0xc7004700, 0xc7004700,
-  0xc0e040e0, 0xc0e040e0, 0xc600c800, 0xc600c800, 0xc0c0c100, 0xc0c0c100, 0xc600c700, 0xc600c700, 0xc0c0c0e0,
-  0xc0c0c0e0, 0xc600c600, 0xc600c600, 0xc0c0c0c0, 0xc0c0c0c0, 0xc600c500, 0xc600c500, 0xc0c0c0a0, 0xc0c0c0a0,
-  0xc600c400, 0xc600c400, 0xc0c0c080, 0xc0c0c080, 0xc600c200, 0xc600c200, 0xc0c0c040, 0xc0c0c040, 0xc600c000,
-  0xc600c000, 0xc0c0c000, 0xc0c0c000, 0xc600bc00, 0xc600bc00, 0xc0c0bf80, 0xc0c0bf80, 0xc6000000, 0xc6000000,
-  0xc0c00000, 0xc0c00000, 0xc6003c00, 0xc6003c00, 0xc0c03f80, 0xc0c03f80, 0xc6004000, 0xc6004000, 0xc0c04000,
-  0xc0c04000, 0xc6004200, 0xc6004200, 0xc0c04040, 0xc0c04040, 0xc6004400, 0xc6004400, 0xc0c04080, 0xc0c04080,
-  0xc6004500, 0xc6004500, 0xc0c040a0, 0xc0c040a0, 0xc6004600, 0xc6004600, 0xc0c040c0, 0xc0c040c0, 0xc6004700,
-  0xc6004700, 0xc0c040e0, 0xc0c040e0, 0xc500c800, 0xc500c800, 0xc0a0c100, 0xc0a0c100, 0xc500c700, 0xc500c700,
-  0xc0a0c0e0, 0xc0a0c0e0, 0xc500c600, 0xc500c600, 0xc0a0c0c0, 0xc0a0c0c0, 0xc500c500, 0xc500c500, 0xc0a0c0a0,
-  0xc0a0c0a0, 0xc500c400, 0xc500c400, 0xc0a0c080, 0xc0a0c080, 0xc500c200, 0xc500c200, 0xc0a0c040, 0xc0a0c040,
-  0xc500c000, 0xc500c000, 0xc0a0c000, 0xc0a0c000, 0xc500bc00, 0xc500bc00, 0xc0a0bf80, 0xc0a0bf80, 0xc5000000,
-  0xc5000000, 0xc0a00000, 0xc0a00000, 0xc5003c00, 0xc5003c00, 0xc0a03f80, 0xc0a03f80, 0xc5004000, 0xc5004000,
-  0xc0a04000, 0xc0a04000, 0xc5004200, 0xc5004200, 0xc0a04040, 0xc0a04040, 0xc5004400, 0xc5004400, 0xc0a04080,
-  0xc0a04080, 0xc5004500, 0xc5004500, 0xc0a040a0, 0xc0a040a0, 0xc5004600, 0xc5004600, 0xc0a040c0, 0xc0a040c0,
-  0xc5004700, 0xc5004700, 0xc0a040e0, 0xc0a040e0, 0xc400c800, 0xc400c800, 0xc080c100, 0xc080c100, 0xc400c700,
-  0xc400c700, 0xc080c0e0, 0xc080c0e0, 0xc400c600, 0xc400c600, 0xc080c0c0, 0xc080c0c0, 0xc400c500, 0xc400c500,
-  0xc080c0a0, 0xc080c0a0, 0xc400c400, 0xc400c400, 0xc080c080, 0xc080c080, 0xc400c200, 0xc400c200, 0xc080c040,
-  0xc080c040, 0xc400c000, 0xc400c000, 0xc080c000, 0xc080c000, 0xc400bc00, 0xc400bc00, 0xc080bf80, 0xc080bf80,
-  0xc4000000, 0xc4000000, 0xc0800000, 0xc0800000, 0xc4003c00, 0xc4003c00, 0xc0803f80, 0xc0803f80, 0xc4004000,
-  0xc4004000, 0xc0804000, 0xc0804000, 0xc4004200, 0xc4004200, 0xc0804040, 0xc0804040, 0xc4004400, 0xc4004400,
-  0xc0804080, 0xc0804080, 0xc4004500, 0xc4004500, 0xc08040a0, 0xc08040a0, 0xc4004600, 0xc4004600, 0xc08040c0,
-  0xc08040c0, 0xc4004700, 0xc4004700, 0xc08040e0, 0xc08040e0, 0xc200c800, 0xc200c800, 0xc040c100, 0xc040c100,
-  0xc200c700, 0xc200c700, 0xc040c0e0, 0xc040c0e0, 0xc200c600, 0xc200c600, 0xc040c0c0, 0xc040c0c0, 0xc200c500,
-  0xc200c500, 0xc040c0a0, 0xc040c0a0, 0xc200c400, 0xc200c400, 0xc040c080, 0xc040c080, 0xc200c200, 0xc200c200,
-  0xc040c040, 0xc040c040, 0xc200c000, 0xc200c000, 0xc040c000, 0xc040c000, 0xc200bc00, 0xc200bc00, 0xc040bf80,
-  0xc040bf80, 0xc2000000, 0xc2000000, 0xc0400000, 0xc0400000, 0xc2003c00, 0xc2003c00, 0xc0403f80, 0xc0403f80,
-  0xc2004000, 0xc2004000, 0xc0404000, 0xc0404000, 0xc2004200, 0xc2004200, 0xc0404040, 0xc0404040, 0xc2004400,
-  0xc2004400, 0xc0404080, 0xc0404080, 0xc2004500, 0xc2004500, 0xc04040a0, 0xc04040a0, 0xc2004600, 0xc2004600,
-  0xc04040c0, 0xc04040c0, 0xc2004700, 0xc2004700, 0xc04040e0, 0xc04040e0, 0xc000c800, 0xc000c800, 0xc000c100,
-  0xc000c100, 0xc000c700, 0xc000c700, 0xc000c0e0, 0xc000c0e0, 0xc000c600, 0xc000c600, 0xc000c0c0, 0xc000c0c0,
-  0xc000c500, 0xc000c500, 0xc000c0a0, 0xc000c0a0, 0xc000c400, 0xc000c400, 0xc000c080, 0xc000c080, 0xc000c200,
-  0xc000c200, 0xc000c040, 0xc000c040, 0xc000c000, 0xc000c000, 0xc000c000, 0xc000c000, 0xc000bc00, 0xc000bc00,
-  0xc000bf80, 0xc000bf80, 0xc0000000, 0xc0000000, 0xc0000000, 0xc0000000, 0xc0003c00, 0xc0003c00, 0xc0003f80,
-  0xc0003f80, 0xc0004000, 0xc0004000, 0xc0004000, 0xc0004000, 0xc0004200, 0xc0004200, 0xc0004040, 0xc0004040,
-  0xc0004400, 0xc0004400, 0xc0004080, 0xc0004080, 0xc0004500, 0xc0004500, 0xc00040a0, 0xc00040a0, 0xc0004600,
-  0xc0004600, 0xc00040c0, 0xc00040c0, 0xc0004700, 0xc0004700, 0xc00040e0, 0xc00040e0, 0xbc00c800, 0xbc00c800,
-  0xbf80c100, 0xbf80c100, 0xbc00c700, 0xbc00c700, 0xbf80c0e0, 0xbf80c0e0, 0xbc00c600, 0xbc00c600, 0xbf80c0c0,
-  0xbf80c0c0, 0xbc00c500, 0xbc00c500, 0xbf80c0a0, 0xbf80c0a0, 0xbc00c400, 0xbc00c400, 0xbf80c080, 0xbf80c080,
-  0xbc00c200, 0xbc00c200, 0xbf80c040, 0xbf80c040, 0xbc00c000, 0xbc00c000, 0xbf80c000, 0xbf80c000, 0xbc00bc00,
-  0xbc00bc00, 0xbf80bf80, 0xbf80bf80, 0xbc000000, 0xbc000000, 0xbf800000, 0xbf800000, 0xbc003c00, 0xbc003c00,
-  0xbf803f80, 0xbf803f80, 0xbc004000, 0xbc004000, 0xbf804000, 0xbf804000, 0xbc004200, 0xbc004200, 0xbf804040,
-  0xbf804040, 0xbc004400, 0xbc004400, 0xbf804080, 0xbf804080, 0xbc004500, 0xbc004500, 0xbf8040a0, 0xbf8040a0,
-  0xbc004600, 0xbc004600, 0xbf8040c0, 0xbf8040c0, 0xbc004700, 0xbc004700, 0xbf8040e0, 0xbf8040e0, 0x0000c800,
-  0x0000c800, 0x0000c100, 0x0000c100, 0x0000c700, 0x0000c700, 0x0000c0e0, 0x0000c0e0, 0x0000c600, 0x0000c600,
-  0x0000c0c0, 0x0000c0c0, 0x0000c500, 0x0000c500, 0x0000c0a0, 0x0000c0a0, 0x0000c400, 0x0000c400, 0x0000c080,
-  0x0000c080, 0x0000c200, 0x0000c200, 0x0000c040, 0x0000c040, 0x0000c000, 0x0000c000, 0x0000c000, 0x0000c000,
-  0x0000bc00, 0x0000bc00, 0x0000bf80, 0x0000bf80, 0x00000000, 0x00000000, 0x00000000, 0x00000000, 0x00003c00,
-  0x00003c00, 0x00003f80, 0x00003f80, 0x00004000, 0x00004000, 0x00004000, 0x00004000, 0x00004200, 0x00004200,
-  0x00004040, 0x00004040, 0x00004400, 0x00004400, 0x00004080, 0x00004080, 0x00004500, 0x00004500, 0x000040a0,
-  0x000040a0, 0x00004600, 0x00004600, 0x000040c0, 0x000040c0, 0x00004700, 0x00004700, 0x000040e0, 0x000040e0,
-  0x3c00c800, 0x3c00c800, 0x3f80c100, 0x3f80c100, 0x3c00c700, 0x3c00c700, 0x3f80c0e0, 0x3f80c0e0, 0x3c00c600,
-  0x3c00c600, 0x3f80c0c0, 0x3f80c0c0, 0x3c00c500, 0x3c00c500, 0x3f80c0a0, 0x3f80c0a0, 0x3c00c400, 0x3c00c400,
-  0x3f80c080, 0x3f80c080, 0x3c00c200, 0x3c00c200, 0x3f80c040, 0x3f80c040, 0x3c00c000, 0x3c00c000, 0x3f80c000,
-  0x3f80c000, 0x3c00bc00, 0x3c00bc00, 0x3f80bf80, 0x3f80bf80, 0x3c000000, 0x3c000000, 0x3f800000, 0x3f800000,
-  0x3c003c00, 0x3c003c00, 0x3f803f80, 0x3f803f80, 0x3c004000, 0x3c004000, 0x3f804000, 0x3f804000, 0x3c004200,
-  0x3c004200, 0x3f804040, 0x3f804040, 0x3c004400, 0x3c004400, 0x3f804080, 0x3f804080, 0x3c004500, 0x3c004500,
-  0x3f8040a0, 0x3f8040a0, 0x3c004600, 0x3c004600, 0x3f8040c0, 0x3f8040c0, 0x3c004700, 0x3c004700, 0x3f8040e0,
-  0x3f8040e0, 0x4000c800, 0x4000c800, 0x4000c100, 0x4000c100, 0x4000c700, 0x4000c700, 0x4000c0e0, 0x4000c0e0,
-  0x4000c600, 0x4000c600, 0x4000c0c0, 0x4000c0c0, 0x4000c500, 0x4000c500, 0x4000c0a0, 0x4000c0a0, 0x4000c400,
-  0x4000c400, 0x4000c080, 0x4000c080, 0x4000c200, 0x4000c200, 0x4000c040, 0x4000c040, 0x4000c000, 0x4000c000,
-  0x4000c000, 0x4000c000, 0x4000bc00, 0x4000bc00, 0x4000bf80, 0x4000bf80, 0x40000000, 0x40000000, 0x40000000,
-  0x40000000, 0x40003c00, 0x40003c00, 0x40003f80, 0x40003f80, 0x40004000, 0x40004000, 0x40004000, 0x40004000,
-  0x40004200, 0x40004200, 0x40004040, 0x40004040, 0x40004400, 0x40004400, 0x40004080, 0x40004080, 0x40004500,
-  0x40004500, 0x400040a0, 0x400040a0, 0x40004600, 0x40004600, 0x400040c0, 0x400040c0, 0x40004700, 0x40004700,
-  0x400040e0, 0x400040e0, 0x4200c800, 0x4200c800, 0x4040c100, 0x4040c100, 0x4200c700, 0x4200c700, 0x4040c0e0,
-  0x4040c0e0, 0x4200c600, 0x4200c600, 0x4040c0c0, 0x4040c0c0, 0x4200c500, 0x4200c500, 0x4040c0a0, 0x4040c0a0,
-  0x4200c400, 0x4200c400, 0x4040c080, 0x4040c080, 0x4200c200, 0x4200c200, 0x4040c040, 0x4040c040, 0x4200c000,
-  0x4200c000, 0x4040c000, 0x4040c000, 0x4200bc00, 0x4200bc00, 0x4040bf80, 0x4040bf80, 0x42000000, 0x42000000,
-  0x40400000, 0x40400000, 0x42003c00, 0x42003c00, 0x40403f80, 0x40403f80, 0x42004000, 0x42004000, 0x40404000,
-  0x40404000, 0x42004200, 0x42004200, 0x40404040, 0x40404040, 0x42004400, 0x42004400, 0x40404080, 0x40404080,
-  0x42004500, 0x42004500, 0x404040a0, 0x404040a0, 0x42004600, 0x42004600, 0x404040c0, 0x404040c0, 0x42004700,
-  0x42004700, 0x404040e0, 0x404040e0, 0x4400c800, 0x4400c800, 0x4080c100, 0x4080c100, 0x4400c700, 0x4400c700,
-  0x4080c0e0, 0x4080c0e0, 0x4400c600, 0x4400c600, 0x4080c0c0, 0x4080c0c0, 0x4400c500, 0x4400c500, 0x4080c0a0,
-  0x4080c0a0, 0x4400c400, 0x4400c400, 0x4080c080, 0x4080c080, 0x4400c200, 0x4400c200, 0x4080c040, 0x4080c040,
-  0x4400c000, 0x4400c000, 0x4080c000, 0x4080c000, 0x4400bc00, 0x4400bc00, 0x4080bf80, 0x4080bf80, 0x44000000,
-  0x44000000, 0x40800000, 0x40800000, 0x44003c00, 0x44003c00, 0x40803f80, 0x40803f80, 0x44004000, 0x44004000,
-  0x40804000, 0x40804000, 0x44004200, 0x44004200, 0x40804040, 0x40804040, 0x44004400, 0x44004400, 0x40804080,
-  0x40804080, 0x44004500, 0x44004500, 0x408040a0, 0x408040a0, 0x44004600, 0x44004600, 0x408040c0, 0x408040c0,
-  0x44004700, 0x44004700, 0x408040e0, 0x408040e0, 0x4500c800, 0x4500c800, 0x40a0c100, 0x40a0c100, 0x4500c700,
-  0x4500c700, 0x40a0c0e0, 0x40a0c0e0, 0x4500c600, 0x4500c600, 0x40a0c0c0, 0x40a0c0c0, 0x4500c500, 0x4500c500,
-  0x40a0c0a0, 0x40a0c0a0, 0x4500c400, 0x4500c400, 0x40a0c080, 0x40a0c080, 0x4500c200, 0x4500c200, 0x40a0c040,
-  0x40a0c040, 0x4500c000, 0x4500c000, 0x40a0c000, 0x40a0c000, 0x4500bc00, 0x4500bc00, 0x40a0bf80, 0x40a0bf80,
-  0x45000000, 0x45000000, 0x40a00000, 0x40a00000, 0x45003c00, 0x45003c00, 0x40a03f80, 0x40a03f80, 0x45004000,
-  0x45004000, 0x40a04000, 0x40a04000, 0x45004200, 0x45004200, 0x40a04040, 0x40a04040, 0x45004400, 0x45004400,
-  0x40a04080, 0x40a04080, 0x45004500, 0x45004500, 0x40a040a0, 0x40a040a0, 0x45004600, 0x45004600, 0x40a040c0,
-  0x40a040c0, 0x45004700, 0x45004700, 0x40a040e0, 0x40a040e0, 0x4600c800, 0x4600c800, 0x40c0c100, 0x40c0c100,
-  0x4600c700, 0x4600c700, 0x40c0c0e0, 0x40c0c0e0, 0x4600c600, 0x4600c600, 0x40c0c0c0, 0x40c0c0c0, 0x4600c500,
-  0x4600c500, 0x40c0c0a0, 0x40c0c0a0, 0x4600c400, 0x4600c400, 0x40c0c080, 0x40c0c080, 0x4600c200, 0x4600c200,
-  0x40c0c040, 0x40c0c040, 0x4600c000, 0x4600c000, 0x40c0c000, 0x40c0c000, 0x4600bc00, 0x4600bc00, 0x40c0bf80,
-  0x40c0bf80, 0x46000000, 0x46000000, 0x40c00000, 0x40c00000, 0x46003c00, 0x46003c00, 0x40c03f80, 0x40c03f80,
-  0x46004000, 0x46004000, 0x40c04000, 0x40c04000, 0x46004200, 0x46004200, 0x40c04040, 0x40c04040, 0x46004400,
-  0x46004400, 0x40c04080, 0x40c04080, 0x46004500, 0x46004500, 0x40c040a0, 0x40c040a0, 0x46004600, 0x46004600,
-  0x40c040c0, 0x40c040c0, 0x46004700, 0x46004700, 0x40c040e0, 0x40c040e0, 0x4700c800, 0x4700c800, 0x40e0c100,
-  0x40e0c100, 0x4700c700, 0x4700c700, 0x40e0c0e0, 0x40e0c0e0, 0x4700c600, 0x4700c600, 0x40e0c0c0, 0x40e0c0c0,
-  0x4700c500, 0x4700c500, 0x40e0c0a0, 0x40e0c0a0, 0x4700c400, 0x4700c400, 0x40e0c080, 0x40e0c080, 0x4700c200,
-  0x4700c200, 0x40e0c040, 0x40e0c040, 0x4700c000, 0x4700c000, 0x40e0c000, 0x40e0c000, 0x4700bc00, 0x4700bc00,
-  0x40e0bf80, 0x40e0bf80, 0x47000000, 0x47000000, 0x40e00000, 0x40e00000, 0x47003c00, 0x47003c00, 0x40e03f80,
-  0x40e03f80, 0x47004000, 0x47004000, 0x40e04000, 0x40e04000, 0x47004200, 0x47004200, 0x40e04040, 0x40e04040,
-  0x47004400, 0x47004400, 0x40e04080, 0x40e04080, 0x47004500, 0x47004500, 0x40e040a0, 0x40e040a0, 0x47004600,
-  0x47004600, 0x40e040c0, 0x40e040c0, 0x47004700, 0x47004700, 0x40e040e0, 0x40e040e0,
+static __device__ const __align__(16) u32 codebooks_table[512] = {
+  0xc800c800, 0xc100c100, 0xc800c700, 0xc100c0e0, 0xc800c600, 0xc100c0c0, 0xc800c500, 0xc100c0a0, 0xc800c400,
+  0xc100c080, 0xc800c200, 0xc100c040, 0xc800c000, 0xc100c000, 0xc800bc00, 0xc100bf80, 0xc8000000, 0xc1000000,
+  0xc8003c00, 0xc1003f80, 0xc8004000, 0xc1004000, 0xc8004200, 0xc1004040, 0xc8004400, 0xc1004080, 0xc8004500,
+  0xc10040a0, 0xc8004600, 0xc10040c0, 0xc8004700, 0xc10040e0, 0xc700c800, 0xc0e0c100, 0xc700c700, 0xc0e0c0e0,
+  0xc700c600, 0xc0e0c0c0, 0xc700c500, 0xc0e0c0a0, 0xc700c400, 0xc0e0c080, 0xc700c200, 0xc0e0c040, 0xc700c000,
+  0xc0e0c000, 0xc700bc00, 0xc0e0bf80, 0xc7000000, 0xc0e00000, 0xc7003c00, 0xc0e03f80, 0xc7004000, 0xc0e04000,
+  0xc7004200, 0xc0e04040, 0xc7004400, 0xc0e04080, 0xc7004500, 0xc0e040a0, 0xc7004600, 0xc0e040c0, 0xc7004700,
+  0xc0e040e0, 0xc600c800, 0xc0c0c100, 0xc600c700, 0xc0c0c0e0, 0xc600c600, 0xc0c0c0c0, 0xc600c500, 0xc0c0c0a0,
+  0xc600c400, 0xc0c0c080, 0xc600c200, 0xc0c0c040, 0xc600c000, 0xc0c0c000, 0xc600bc00, 0xc0c0bf80, 0xc6000000,
+  0xc0c00000, 0xc6003c00, 0xc0c03f80, 0xc6004000, 0xc0c04000, 0xc6004200, 0xc0c04040, 0xc6004400, 0xc0c04080,
+  0xc6004500, 0xc0c040a0, 0xc6004600, 0xc0c040c0, 0xc6004700, 0xc0c040e0, 0xc500c800, 0xc0a0c100, 0xc500c700,
+  0xc0a0c0e0, 0xc500c600, 0xc0a0c0c0, 0xc500c500, 0xc0a0c0a0, 0xc500c400, 0xc0a0c080, 0xc500c200, 0xc0a0c040,
+  0xc500c000, 0xc0a0c000, 0xc500bc00, 0xc0a0bf80, 0xc5000000, 0xc0a00000, 0xc5003c00, 0xc0a03f80, 0xc5004000,
+  0xc0a04000, 0xc5004200, 0xc0a04040, 0xc5004400, 0xc0a04080, 0xc5004500, 0xc0a040a0, 0xc5004600, 0xc0a040c0,
+  0xc5004700, 0xc0a040e0, 0xc400c800, 0xc080c100, 0xc400c700, 0xc080c0e0, 0xc400c600, 0xc080c0c0, 0xc400c500,
+  0xc080c0a0, 0xc400c400, 0xc080c080, 0xc400c200, 0xc080c040, 0xc400c000, 0xc080c000, 0xc400bc00, 0xc080bf80,
+  0xc4000000, 0xc0800000, 0xc4003c00, 0xc0803f80, 0xc4004000, 0xc0804000, 0xc4004200, 0xc0804040, 0xc4004400,
+  0xc0804080, 0xc4004500, 0xc08040a0, 0xc4004600, 0xc08040c0, 0xc4004700, 0xc08040e0, 0xc200c800, 0xc040c100,
+  0xc200c700, 0xc040c0e0, 0xc200c600, 0xc040c0c0, 0xc200c500, 0xc040c0a0, 0xc200c400, 0xc040c080, 0xc200c200,
+  0xc040c040, 0xc200c000, 0xc040c000, 0xc200bc00, 0xc040bf80, 0xc2000000, 0xc0400000, 0xc2003c00, 0xc0403f80,
+  0xc2004000, 0xc0404000, 0xc2004200, 0xc0404040, 0xc2004400, 0xc0404080, 0xc2004500, 0xc04040a0, 0xc2004600,
+  0xc04040c0, 0xc2004700, 0xc04040e0, 0xc000c800, 0xc000c100, 0xc000c700, 0xc000c0e0, 0xc000c600, 0xc000c0c0,
+  0xc000c500, 0xc000c0a0, 0xc000c400, 0xc000c080, 0xc000c200, 0xc000c040, 0xc000c000, 0xc000c000, 0xc000bc00,
+  0xc000bf80, 0xc0000000, 0xc0000000, 0xc0003c00, 0xc0003f80, 0xc0004000, 0xc0004000, 0xc0004200, 0xc0004040,
+  0xc0004400, 0xc0004080, 0xc0004500, 0xc00040a0, 0xc0004600, 0xc00040c0, 0xc0004700, 0xc00040e0, 0xbc00c800,
+  0xbf80c100, 0xbc00c700, 0xbf80c0e0, 0xbc00c600, 0xbf80c0c0, 0xbc00c500, 0xbf80c0a0, 0xbc00c400, 0xbf80c080,
+  0xbc00c200, 0xbf80c040, 0xbc00c000, 0xbf80c000, 0xbc00bc00, 0xbf80bf80, 0xbc000000, 0xbf800000, 0xbc003c00,
+  0xbf803f80, 0xbc004000, 0xbf804000, 0xbc004200, 0xbf804040, 0xbc004400, 0xbf804080, 0xbc004500, 0xbf8040a0,
+  0xbc004600, 0xbf8040c0, 0xbc004700, 0xbf8040e0, 0x0000c800, 0x0000c100, 0x0000c700, 0x0000c0e0, 0x0000c600,
+  0x0000c0c0, 0x0000c500, 0x0000c0a0, 0x0000c400, 0x0000c080, 0x0000c200, 0x0000c040, 0x0000c000, 0x0000c000,
+  0x0000bc00, 0x0000bf80, 0x00000000, 0x00000000, 0x00003c00, 0x00003f80, 0x00004000, 0x00004000, 0x00004200,
+  0x00004040, 0x00004400, 0x00004080, 0x00004500, 0x000040a0, 0x00004600, 0x000040c0, 0x00004700, 0x000040e0,
+  0x3c00c800, 0x3f80c100, 0x3c00c700, 0x3f80c0e0, 0x3c00c600, 0x3f80c0c0, 0x3c00c500, 0x3f80c0a0, 0x3c00c400,
+  0x3f80c080, 0x3c00c200, 0x3f80c040, 0x3c00c000, 0x3f80c000, 0x3c00bc00, 0x3f80bf80, 0x3c000000, 0x3f800000,
+  0x3c003c00, 0x3f803f80, 0x3c004000, 0x3f804000, 0x3c004200, 0x3f804040, 0x3c004400, 0x3f804080, 0x3c004500,
+  0x3f8040a0, 0x3c004600, 0x3f8040c0, 0x3c004700, 0x3f8040e0, 0x4000c800, 0x4000c100, 0x4000c700, 0x4000c0e0,
+  0x4000c600, 0x4000c0c0, 0x4000c500, 0x4000c0a0, 0x4000c400, 0x4000c080, 0x4000c200, 0x4000c040, 0x4000c000,
+  0x4000c000, 0x4000bc00, 0x4000bf80, 0x40000000, 0x40000000, 0x40003c00, 0x40003f80, 0x40004000, 0x40004000,
+  0x40004200, 0x40004040, 0x40004400, 0x40004080, 0x40004500, 0x400040a0, 0x40004600, 0x400040c0, 0x40004700,
+  0x400040e0, 0x4200c800, 0x4040c100, 0x4200c700, 0x4040c0e0, 0x4200c600, 0x4040c0c0, 0x4200c500, 0x4040c0a0,
+  0x4200c400, 0x4040c080, 0x4200c200, 0x4040c040, 0x4200c000, 0x4040c000, 0x4200bc00, 0x4040bf80, 0x42000000,
+  0x40400000, 0x42003c00, 0x40403f80, 0x42004000, 0x40404000, 0x42004200, 0x40404040, 0x42004400, 0x40404080,
+  0x42004500, 0x404040a0, 0x42004600, 0x404040c0, 0x42004700, 0x404040e0, 0x4400c800, 0x4080c100, 0x4400c700,
+  0x4080c0e0, 0x4400c600, 0x4080c0c0, 0x4400c500, 0x4080c0a0, 0x4400c400, 0x4080c080, 0x4400c200, 0x4080c040,
+  0x4400c000, 0x4080c000, 0x4400bc00, 0x4080bf80, 0x44000000, 0x40800000, 0x44003c00, 0x40803f80, 0x44004000,
+  0x40804000, 0x44004200, 0x40804040, 0x44004400, 0x40804080, 0x44004500, 0x408040a0, 0x44004600, 0x408040c0,
+  0x44004700, 0x408040e0, 0x4500c800, 0x40a0c100, 0x4500c700, 0x40a0c0e0, 0x4500c600, 0x40a0c0c0, 0x4500c500,
+  0x40a0c0a0, 0x4500c400, 0x40a0c080, 0x4500c200, 0x40a0c040, 0x4500c000, 0x40a0c000, 0x4500bc00, 0x40a0bf80,
+  0x45000000, 0x40a00000, 0x45003c00, 0x40a03f80, 0x45004000, 0x40a04000, 0x45004200, 0x40a04040, 0x45004400,
+  0x40a04080, 0x45004500, 0x40a040a0, 0x45004600, 0x40a040c0, 0x45004700, 0x40a040e0, 0x4600c800, 0x40c0c100,
+  0x4600c700, 0x40c0c0e0, 0x4600c600, 0x40c0c0c0, 0x4600c500, 0x40c0c0a0, 0x4600c400, 0x40c0c080, 0x4600c200,
+  0x40c0c040, 0x4600c000, 0x40c0c000, 0x4600bc00, 0x40c0bf80, 0x46000000, 0x40c00000, 0x46003c00, 0x40c03f80,
+  0x46004000, 0x40c04000, 0x46004200, 0x40c04040, 0x46004400, 0x40c04080, 0x46004500, 0x40c040a0, 0x46004600,
+  0x40c040c0, 0x46004700, 0x40c040e0, 0x4700c800, 0x40e0c100, 0x4700c700, 0x40e0c0e0, 0x4700c600, 0x40e0c0c0,
+  0x4700c500, 0x40e0c0a0, 0x4700c400, 0x40e0c080, 0x4700c200, 0x40e0c040, 0x4700c000, 0x40e0c000, 0x4700bc00,
+  0x40e0bf80, 0x47000000, 0x40e00000, 0x47003c00, 0x40e03f80, 0x47004000, 0x40e04000, 0x47004200, 0x40e04040,
+  0x47004400, 0x40e04080, 0x47004500, 0x40e040a0, 0x47004600, 0x40e040c0, 0x47004700, 0x40e040e0,
 };
 
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
@@ -351,29 +294,22 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_int4_int4_p16_h4
 
     // Copy each codebook entry into every bank of shared memory.
     char* v9 = table_addr(codebooks_table);
-    u32 v10, v11;
-    load2(v10, v11, v9 + u64(thread >> 3) * 8);
-    u32 v12, v13;
-    load2(v12, v13, v9 + u64((thread + 640) >> 3) * 8);
-    u32 v14, v15;
-    load2(v14, v15, v9 + u64((thread + 1280) >> 3) * 8);
-    u32 v16, v17;
-    load2(v16, v17, v9 + u64((thread + 1920) >> 3) * 8);
-    u32 v18, v19;
-    load2(v18, v19, v9 + u64((thread + 2560) >> 3) * 8);
-    u32 v20, v21;
-    load2(v20, v21, v9 + u64((thread + 3200) >> 3) * 8);
-    u32 v22, v23;
-    load2(v22, v23, v9 + u64(imin(thread + 3840, 4095) >> 3) * 8);
-    const u32 v24 = thread * 16;
-    store_shared4(v24, v10, v11, v10, v11);
-    store_shared4<10240>(v24, v12, v13, v12, v13);
-    store_shared4<20480>(v24, v14, v15, v14, v15);
-    store_shared4<30720>(v24, v16, v17, v16, v17);
-    store_shared4<40960>(v24, v18, v19, v18, v19);
-    store_shared4<51200>(v24, v20, v21, v20, v21);
+    const u32 v10 = load1(v9 + u64(thread >> 3) * 4);
+    const u32 v11 = load1(v9 + u64((thread + 640) >> 3) * 4);
+    const u32 v12 = load1(v9 + u64((thread + 1280) >> 3) * 4);
+    const u32 v13 = load1(v9 + u64((thread + 1920) >> 3) * 4);
+    const u32 v14 = load1(v9 + u64((thread + 2560) >> 3) * 4);
+    const u32 v15 = load1(v9 + u64((thread + 3200) >> 3) * 4);
+    const u32 v16 = load1(v9 + u64(imin(thread + 3840, 4095) >> 3) * 4);
+    const u32 v17 = (thread >> 4) * 256 + (thread & 15) * 16;
+    store_shared4(v17, v10, v10, v10, v10);
+    store_shared4<10240>(v17, v11, v11, v11, v11);
+    store_shared4<20480>(v17, v12, v12, v12, v12);
+    store_shared4<30720>(v17, v13, v13, v13, v13);
+    store_shared4<40960>(v17, v14, v14, v14, v14);
+    store_shared4<51200>(v17, v15, v15, v15, v15);
     if (int(thread) < 256) {
-      store_shared4<61440>(v24, v22, v23, v22, v23);
+      store_shared4<61440>(v17, v16, v16, v16, v16);
     }
     barrier();
     char* exact_first = exact + u64(kv_head) * exact_page_bytes;
@@ -382,36 +318,36 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_int4_int4_p16_h4
     const u32 cold_stride = cold_page_bytes * kv_heads;
     #pragma unroll 1
     for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
-      const bool v25 = segment + 1 == share_end;
-      char* v26 = segments + u64(segment) * 32;
+      const bool v18 = segment + 1 == share_end;
+      char* v19 = segments + u64(segment) * 32;
       u32 row, slot, cold_first_2, cold_end;
-      load4(row, slot, cold_first_2, cold_end, v26);
+      load4(row, slot, cold_first_2, cold_end, v19);
       u32 exact_first_2, exact_end, row_slot, row_slots;
-      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v26);
-      const bool v27 = v25 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
-      if (v27) {
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v19);
+      const bool v20 = v18 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v20) {
         admit_next();
       }
-      const bool v28 = int(cold_first_2) < int(cold_end);
-      const u32 v29 = cold_first_2 >> 4;
-      const u32 v30 = exact_first_2 >> 4;
-      u32 page_number = load1(tables + u64(v28 ? v29 : v30) * 4);
-      const u32 v31 = lane >> 3;
-      const u32 v32 = v29 + v31;
-      if (int(v32 * 16) < int(cold_end)) {
+      const bool v21 = int(cold_first_2) < int(cold_end);
+      const u32 v22 = cold_first_2 >> 4;
+      const u32 v23 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v21 ? v22 : v23) * 4);
+      const u32 v24 = lane >> 3;
+      const u32 v25 = v22 + v24;
+      if (int(v25 * 16) < int(cold_end)) {
         // Prefetch the first cold tiles.
-        const u32 v33 = load1(tables + u64(v32) * 4);
-        char* page = cold_first + u64(v33) * cold_stride;
+        const u32 v26 = load1(tables + u64(v25) * 4);
+        char* page = cold_first + u64(v26) * cold_stride;
         #pragma unroll 1
         for (u32 line = (lane & 7) * 128; int(line) < 1280; line += 1024) {
           prefetch_l2(page + u64(line));
         }
       }
-      const u32 v34 = v30 + (lane >> 4);
-      if (int(v34 * 16) < int(exact_end)) {
+      const u32 v27 = v23 + (lane >> 4);
+      if (int(v27 * 16) < int(exact_end)) {
         // Prefetch the first exact tiles.
-        const u32 v35 = load1(tables + u64(v34) * 4);
-        char* page = exact_first + u64(v35) * exact_stride;
+        const u32 v28 = load1(tables + u64(v27) * 4);
+        char* page = exact_first + u64(v28) * exact_stride;
         #pragma unroll 1
         for (u32 line = (lane & 15) * 128; int(line) < 4096; line += 2048) {
           prefetch_l2(page + u64(line));
@@ -421,113 +357,113 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_int4_int4_p16_h4
 
       // Column g of the query is head g/2, channel pairs of parity g%2.
       const u32 g = lane >> 2;
-      const u32 v36 = g >> 1;
-      const u32 v37 = kv_head * group;
-      const u32 v38 = group - 1;
+      const u32 v29 = g >> 1;
+      const u32 v30 = kv_head * group;
+      const u32 v31 = group - 1;
       const u32 t = lane & 3;
-      const u64 v39 = u64(row * heads + (v37 + imin(first_head + v36, v38))) * 128;
-      const u32 v40 = g & 1;
-      char* query = queries + v39 + u64(t * 4 + v40 * 2) * 2;
+      const u64 v32 = u64(row * heads + (v30 + imin(first_head + v29, v31))) * 128;
+      const u32 v33 = g & 1;
+      char* query = queries + v32 + u64(t * 4 + v33 * 2) * 2;
       const u32 q0 = load1(query);
       const u32 q1 = load1<32>(query);
       const u32 q2 = load1<64>(query);
       const u32 q3 = load1<96>(query);
       float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, maximum, sum;
-      if (v28) {
+      if (v21) {
         // The cold tiles.
-        float v41, v42, v43, v44;
-        mma_f16(v41, v42, v43, v44, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        float v45, v46, v47, v48;
-        mma_f16(v45, v46, v47, v48, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q2, q3, 0.0f, 0.0f, 0.0f, 0.0f);
-        const float query_sum = v41 + v44;
-        const float query_sum_2 = v45 + v48;
+        float v34, v35, v36, v37;
+        mma_f16(v34, v35, v36, v37, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        float v38, v39, v40, v41;
+        mma_f16(v38, v39, v40, v41, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q2, q3, 0.0f, 0.0f, 0.0f, 0.0f);
+        const float query_sum = v34 + v37;
+        const float query_sum_2 = v38 + v41;
         const u32 last = (cold_end - 1) >> 4;
         char* page = cold_first + u64(page_number) * cold_stride;
-        const u64 v49 = u64(lane) * 16;
-        char* v50 = page + v49;
+        const u64 v42 = u64(lane) * 16;
+        char* v43 = page + v42;
         u32 keys0, keys1, keys2, keys3;
-        stream4(keys0, keys1, keys2, keys3, v50);
-        const u64 v51 = u64(g) * 16;
-        char* v52 = page + v51;
+        stream4(keys0, keys1, keys2, keys3, v43);
+        const u64 v44 = u64(g) * 16;
+        char* v45 = page + v44;
         u32 keys4, keys5, keys6, keys7;
-        stream4<1024>(keys4, keys5, keys6, keys7, v52);
+        stream4<1024>(keys4, keys5, keys6, keys7, v45);
         u32 values0, values1, values2, values3;
-        stream4<512>(values0, values1, values2, values3, v50);
+        stream4<512>(values0, values1, values2, values3, v43);
         u32 values4, values5, values6, values7;
-        stream4<1152>(values4, values5, values6, values7, v52);
-        const u32 v53 = last + 1;
+        stream4<1152>(values4, values5, values6, values7, v45);
+        const u32 v46 = last + 1;
         float out0_0_0_2 = 0.0f, out0_0_1_2 = 0.0f, out0_0_2_2 = 0.0f, out0_0_3_2 = 0.0f, out0_1_0_2 = 0.0f,
             out0_1_1_2 = 0.0f, out0_1_2_2 = 0.0f, out0_1_3_2 = 0.0f, offsets0 = 0.0f, offsets1 = 0.0f;
         maximum = -3.4028235e+38f;
         sum = 0.0f;
         #pragma unroll 1
-        for (u32 tile = v29; int(tile) < int(v53); ++tile) {
+        for (u32 tile = v22; int(tile) < int(v46); ++tile) {
           const bool more = int(tile) < int(last);
-          const u32 v54 = load1(tables + u64(imin(tile + 1, last)) * 4);
-          char* page_2 = cold_first + u64(v54) * cold_stride;
+          const u32 v47 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v47) * cold_stride;
 
           // Scores: keys times queries.
-          const u32 v55 = load_shared1(prmt(keys0, column, 0x5504));
-          const u32 v56 = load_shared1(prmt(keys0, column, 0x5514));
-          const u32 v57 = load_shared1(prmt(keys0, column, 0x5524));
-          const u32 v58 = load_shared1(prmt(keys0, column, 0x5534));
-          float v59, v60, v61, v62;
-          mma_f16(v59, v60, v61, v62, v55, v56, v57, v58, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v63 = load_shared1(prmt(keys1, column, 0x5504));
-          const u32 v64 = load_shared1(prmt(keys1, column, 0x5514));
-          const u32 v65 = load_shared1(prmt(keys1, column, 0x5524));
-          const u32 v66 = load_shared1(prmt(keys1, column, 0x5534));
-          float v67, v68, v69, v70;
-          mma_f16(v67, v68, v69, v70, v63, v64, v65, v66, q2, q3, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v71 = load_shared1(prmt(keys2, column, 0x5504));
-          const u32 v72 = load_shared1(prmt(keys2, column, 0x5514));
-          const u32 v73 = load_shared1(prmt(keys2, column, 0x5524));
-          const u32 v74 = load_shared1(prmt(keys2, column, 0x5534));
-          float v75, v76, v77, v78;
-          mma_f16(v75, v76, v77, v78, v71, v72, v73, v74, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v79 = load_shared1(prmt(keys3, column, 0x5504));
-          const u32 v80 = load_shared1(prmt(keys3, column, 0x5514));
-          const u32 v81 = load_shared1(prmt(keys3, column, 0x5524));
-          const u32 v82 = load_shared1(prmt(keys3, column, 0x5534));
-          float v83, v84, v85, v86;
-          mma_f16(v83, v84, v85, v86, v79, v80, v81, v82, q2, q3, 0.0f, 0.0f, 0.0f, 0.0f);
-          const float v87 = (v59 + v62) * as_float(keys4 << 16);
-          const float v88 = (v75 + v78) * as_float(keys4 & 0xffff0000);
-          const float v89 = (v67 + v70) * as_float(keys6 << 16);
-          const float v90 = fmaf(query_sum_2, as_float(keys7 << 16), v89);
-          const float v91 = (v83 + v86) * as_float(keys6 & 0xffff0000);
-          const float v92 = fmaf(query_sum_2, as_float(keys7 & 0xffff0000), v91);
-          const float score = fmaf(query_sum, as_float(keys5 << 16), v87) + v90;
-          const float score_2 = fmaf(query_sum, as_float(keys5 & 0xffff0000), v88) + v92;
+          const u32 v48 = load_shared1(prmt(keys0, column, 0x5504));
+          const u32 v49 = load_shared1(prmt(keys0, column, 0x5514));
+          const u32 v50 = load_shared1(prmt(keys0, column, 0x5524));
+          const u32 v51 = load_shared1(prmt(keys0, column, 0x5534));
+          float v52, v53, v54, v55;
+          mma_f16(v52, v53, v54, v55, v48, v49, v50, v51, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v56 = load_shared1(prmt(keys1, column, 0x5504));
+          const u32 v57 = load_shared1(prmt(keys1, column, 0x5514));
+          const u32 v58 = load_shared1(prmt(keys1, column, 0x5524));
+          const u32 v59 = load_shared1(prmt(keys1, column, 0x5534));
+          float v60, v61, v62, v63;
+          mma_f16(v60, v61, v62, v63, v56, v57, v58, v59, q2, q3, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v64 = load_shared1(prmt(keys2, column, 0x5504));
+          const u32 v65 = load_shared1(prmt(keys2, column, 0x5514));
+          const u32 v66 = load_shared1(prmt(keys2, column, 0x5524));
+          const u32 v67 = load_shared1(prmt(keys2, column, 0x5534));
+          float v68, v69, v70, v71;
+          mma_f16(v68, v69, v70, v71, v64, v65, v66, v67, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v72 = load_shared1(prmt(keys3, column, 0x5504));
+          const u32 v73 = load_shared1(prmt(keys3, column, 0x5514));
+          const u32 v74 = load_shared1(prmt(keys3, column, 0x5524));
+          const u32 v75 = load_shared1(prmt(keys3, column, 0x5534));
+          float v76, v77, v78, v79;
+          mma_f16(v76, v77, v78, v79, v72, v73, v74, v75, q2, q3, 0.0f, 0.0f, 0.0f, 0.0f);
+          const float v80 = (v52 + v55) * as_float(keys4 << 16);
+          const float v81 = (v68 + v71) * as_float(keys4 & 0xffff0000);
+          const float v82 = (v60 + v63) * as_float(keys6 << 16);
+          const float v83 = fmaf(query_sum_2, as_float(keys7 << 16), v82);
+          const float v84 = (v76 + v79) * as_float(keys6 & 0xffff0000);
+          const float v85 = fmaf(query_sum_2, as_float(keys7 & 0xffff0000), v84);
+          const float score = fmaf(query_sum, as_float(keys5 << 16), v80) + v83;
+          const float score_2 = fmaf(query_sum, as_float(keys5 & 0xffff0000), v81) + v85;
           if (more) {
-            stream4(keys0, keys1, keys2, keys3, page_2 + v49);
-            stream4<1024>(keys4, keys5, keys6, keys7, page_2 + v51);
+            stream4(keys0, keys1, keys2, keys3, page_2 + v42);
+            stream4<1024>(keys4, keys5, keys6, keys7, page_2 + v44);
           }
-          const u32 v93 = cold_first_2 - tile * 16;
+          const u32 v86 = cold_first_2 - tile * 16;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v94 = rcp(softcap) * 2.88539f;
-            const float v95 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v94) + 1.0f), v95, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v94) + 1.0f), v95, softcap);
+            const float v87 = rcp(softcap) * 2.88539f;
+            const float v88 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v87) + 1.0f), v88, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v87) + 1.0f), v88, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v93) <= int(g) ? score0 : -INFINITY;
-          const float seen_2 = int(v93) <= int(g + 8) ? score1 : -INFINITY;
+          const float seen = int(v86) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v86) <= int(g + 8) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v96 = any_lane(6.0f < highest - maximum);
-          if (v96) {
-            const u32 v97 = shfl_xor(as_int(highest), 4);
-            const float v98 = fmaxf(highest, as_float(v97));
-            const u32 v99 = shfl_xor(as_int(v98), 8);
-            const float v100 = fmaxf(v98, as_float(v99));
-            const u32 v101 = shfl_xor(as_int(v100), 16);
-            const float raised = fmaxf(fmaxf(v100, as_float(v101)), maximum);
+          const bool v89 = any_lane(6.0f < highest - maximum);
+          if (v89) {
+            const u32 v90 = shfl_xor(as_int(highest), 4);
+            const float v91 = fmaxf(highest, as_float(v90));
+            const u32 v92 = shfl_xor(as_int(v91), 8);
+            const float v93 = fmaxf(v91, as_float(v92));
+            const u32 v94 = shfl_xor(as_int(v93), 16);
+            const float raised = fmaxf(fmaxf(v93, as_float(v94)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0_2 *= factor;
             out0_0_1_2 *= factor;
@@ -547,74 +483,74 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_int4_int4_p16_h4
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const float v102 = weight_2 * as_float(values4 & 0xffff0000);
+          const float v95 = weight_2 * as_float(values4 & 0xffff0000);
           offsets0 = fmaf(weight, as_float(values5 << 16), offsets0);
           offsets0 = fmaf(weight_2, as_float(values5 & 0xffff0000), offsets0);
-          const u32 v103 = pack_bf16(weight * as_float(values4 << 16), v102);
-          const bool v104 = v40 == 0;
-          const u32 v105 = t * 2;
-          const u32 v106 = v105 * 4 + v36;
-          const u32 v107 = shfl(v103, v106);
-          const u32 v108 = v104 ? 17424u : 4164;
-          const u32 v109 = v104 ? 17458u : 12868;
-          const u32 v110 = (v105 + 1) * 4 + v36;
-          const u32 v111 = shfl(v103, v110);
-          const float v112 = weight_2 * as_float(values6 & 0xffff0000);
+          const u32 v96 = pack_bf16(weight * as_float(values4 << 16), v95);
+          const bool v97 = v33 == 0;
+          const u32 v98 = t * 2;
+          const u32 v99 = v98 * 4 + v29;
+          const u32 v100 = shfl(v96, v99);
+          const u32 v101 = v97 ? 17424u : 4164;
+          const u32 v102 = v97 ? 17458u : 12868;
+          const u32 v103 = (v98 + 1) * 4 + v29;
+          const u32 v104 = shfl(v96, v103);
+          const float v105 = weight_2 * as_float(values6 & 0xffff0000);
           offsets1 = fmaf(weight, as_float(values7 << 16), offsets1);
           offsets1 = fmaf(weight_2, as_float(values7 & 0xffff0000), offsets1);
-          const u32 v113 = pack_bf16(weight * as_float(values6 << 16), v112);
-          const u32 v114 = shfl(v113, v106);
-          const u32 v115 = shfl(v113, v110);
-          const u32 v116 = load_shared1<128>(prmt(values0, column, 0x5504));
-          const u32 v117 = load_shared1<128>(prmt(values0, column, 0x5514));
-          const u32 v118 = load_shared1<128>(prmt(values0, column, 0x5524));
-          const u32 v119 = load_shared1<128>(prmt(values0, column, 0x5534));
-          mma_bf16(out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2, v116, v117, v118, v119, prmt(v107, 0, v108),
-              prmt(v111, 0, v108), out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2);
-          const u32 v120 = load_shared1<128>(prmt(values1, column, 0x5504));
-          const u32 v121 = load_shared1<128>(prmt(values1, column, 0x5514));
-          const u32 v122 = load_shared1<128>(prmt(values1, column, 0x5524));
-          const u32 v123 = load_shared1<128>(prmt(values1, column, 0x5534));
-          mma_bf16(out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2, v120, v121, v122, v123, prmt(v114, 0, v108),
-              prmt(v115, 0, v108), out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2);
-          const u32 v124 = load_shared1<128>(prmt(values2, column, 0x5504));
-          const u32 v125 = load_shared1<128>(prmt(values2, column, 0x5514));
-          const u32 v126 = load_shared1<128>(prmt(values2, column, 0x5524));
-          const u32 v127 = load_shared1<128>(prmt(values2, column, 0x5534));
-          mma_bf16(out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2, v124, v125, v126, v127, prmt(v107, 0, v109),
-              prmt(v111, 0, v109), out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2);
-          const u32 v128 = load_shared1<128>(prmt(values3, column, 0x5504));
-          const u32 v129 = load_shared1<128>(prmt(values3, column, 0x5514));
-          const u32 v130 = load_shared1<128>(prmt(values3, column, 0x5524));
-          const u32 v131 = load_shared1<128>(prmt(values3, column, 0x5534));
-          mma_bf16(out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2, v128, v129, v130, v131, prmt(v114, 0, v109),
-              prmt(v115, 0, v109), out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2);
+          const u32 v106 = pack_bf16(weight * as_float(values6 << 16), v105);
+          const u32 v107 = shfl(v106, v99);
+          const u32 v108 = shfl(v106, v103);
+          const u32 v109 = load_shared1<128>(prmt(values0, column, 0x5504));
+          const u32 v110 = load_shared1<128>(prmt(values0, column, 0x5514));
+          const u32 v111 = load_shared1<128>(prmt(values0, column, 0x5524));
+          const u32 v112 = load_shared1<128>(prmt(values0, column, 0x5534));
+          mma_bf16(out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2, v109, v110, v111, v112, prmt(v100, 0, v101),
+              prmt(v104, 0, v101), out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2);
+          const u32 v113 = load_shared1<128>(prmt(values1, column, 0x5504));
+          const u32 v114 = load_shared1<128>(prmt(values1, column, 0x5514));
+          const u32 v115 = load_shared1<128>(prmt(values1, column, 0x5524));
+          const u32 v116 = load_shared1<128>(prmt(values1, column, 0x5534));
+          mma_bf16(out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2, v113, v114, v115, v116, prmt(v107, 0, v101),
+              prmt(v108, 0, v101), out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2);
+          const u32 v117 = load_shared1<128>(prmt(values2, column, 0x5504));
+          const u32 v118 = load_shared1<128>(prmt(values2, column, 0x5514));
+          const u32 v119 = load_shared1<128>(prmt(values2, column, 0x5524));
+          const u32 v120 = load_shared1<128>(prmt(values2, column, 0x5534));
+          mma_bf16(out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2, v117, v118, v119, v120, prmt(v100, 0, v102),
+              prmt(v104, 0, v102), out0_0_0_2, out0_0_1_2, out0_0_2_2, out0_0_3_2);
+          const u32 v121 = load_shared1<128>(prmt(values3, column, 0x5504));
+          const u32 v122 = load_shared1<128>(prmt(values3, column, 0x5514));
+          const u32 v123 = load_shared1<128>(prmt(values3, column, 0x5524));
+          const u32 v124 = load_shared1<128>(prmt(values3, column, 0x5534));
+          mma_bf16(out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2, v121, v122, v123, v124, prmt(v107, 0, v102),
+              prmt(v108, 0, v102), out0_1_0_2, out0_1_1_2, out0_1_2_2, out0_1_3_2);
           if (more) {
-            stream4<512>(values0, values1, values2, values3, page_2 + v49);
-            stream4<1152>(values4, values5, values6, values7, page_2 + v51);
+            stream4<512>(values0, values1, values2, values3, page_2 + v42);
+            stream4<1152>(values4, values5, values6, values7, page_2 + v44);
           }
         }
-        const u32 v132 = shfl_xor(as_int(offsets0), 4);
-        const float v133 = offsets0 + as_float(v132);
-        const u32 v134 = shfl_xor(as_int(v133), 8);
-        const float v135 = v133 + as_float(v134);
-        const u32 v136 = shfl_xor(as_int(v135), 16);
-        const float v137 = v135 + as_float(v136);
-        const u32 v138 = shfl_xor(as_int(offsets1), 4);
-        const float v139 = offsets1 + as_float(v138);
-        const u32 v140 = shfl_xor(as_int(v139), 8);
-        const float v141 = v139 + as_float(v140);
-        const u32 v142 = shfl_xor(as_int(v141), 16);
-        const float v143 = v141 + as_float(v142);
-        out0_0_0 = out0_0_0_2 + v137;
-        out0_0_1 = out0_0_1_2 + v137;
-        out0_0_2 = out0_0_2_2 + v137;
-        out0_0_3 = out0_0_3_2 + v137;
-        out0_1_0 = out0_1_0_2 + v143;
-        out0_1_1 = out0_1_1_2 + v143;
-        out0_1_2 = out0_1_2_2 + v143;
-        out0_1_3 = out0_1_3_2 + v143;
-        page_number = load1(tables + u64(v30) * 4);
+        const u32 v125 = shfl_xor(as_int(offsets0), 4);
+        const float v126 = offsets0 + as_float(v125);
+        const u32 v127 = shfl_xor(as_int(v126), 8);
+        const float v128 = v126 + as_float(v127);
+        const u32 v129 = shfl_xor(as_int(v128), 16);
+        const float v130 = v128 + as_float(v129);
+        const u32 v131 = shfl_xor(as_int(offsets1), 4);
+        const float v132 = offsets1 + as_float(v131);
+        const u32 v133 = shfl_xor(as_int(v132), 8);
+        const float v134 = v132 + as_float(v133);
+        const u32 v135 = shfl_xor(as_int(v134), 16);
+        const float v136 = v134 + as_float(v135);
+        out0_0_0 = out0_0_0_2 + v130;
+        out0_0_1 = out0_0_1_2 + v130;
+        out0_0_2 = out0_0_2_2 + v130;
+        out0_0_3 = out0_0_3_2 + v130;
+        out0_1_0 = out0_1_0_2 + v136;
+        out0_1_1 = out0_1_1_2 + v136;
+        out0_1_2 = out0_1_2_2 + v136;
+        out0_1_3 = out0_1_3_2 + v136;
+        page_number = load1(tables + u64(v23) * 4);
       } else {
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
@@ -631,75 +567,75 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_int4_int4_p16_h4
         // The exact tiles.
         const u32 last = (exact_end - 1) >> 4;
         char* page = exact_first + u64(page_number) * exact_stride;
-        const u64 v144 = u64(lane) * 16;
-        char* v145 = page + v144;
+        const u64 v137 = u64(lane) * 16;
+        char* v138 = page + v137;
         u32 keys0, keys1, keys2, keys3;
-        stream4(keys0, keys1, keys2, keys3, v145);
+        stream4(keys0, keys1, keys2, keys3, v138);
         u32 keys4, keys5, keys6, keys7;
-        stream4<512>(keys4, keys5, keys6, keys7, v145);
+        stream4<512>(keys4, keys5, keys6, keys7, v138);
         u32 keys8, keys9, keys10, keys11;
-        stream4<1024>(keys8, keys9, keys10, keys11, v145);
+        stream4<1024>(keys8, keys9, keys10, keys11, v138);
         u32 keys12, keys13, keys14, keys15;
-        stream4<1536>(keys12, keys13, keys14, keys15, v145);
+        stream4<1536>(keys12, keys13, keys14, keys15, v138);
         u32 values0, values1, values2, values3;
-        stream4<2048>(values0, values1, values2, values3, v145);
+        stream4<2048>(values0, values1, values2, values3, v138);
         u32 values4, values5, values6, values7;
-        stream4<2560>(values4, values5, values6, values7, v145);
+        stream4<2560>(values4, values5, values6, values7, v138);
         u32 values8, values9, values10, values11;
-        stream4<3072>(values8, values9, values10, values11, v145);
+        stream4<3072>(values8, values9, values10, values11, v138);
         u32 values12, values13, values14, values15;
-        stream4<3584>(values12, values13, values14, values15, v145);
-        const u32 v146 = last + 1;
+        stream4<3584>(values12, values13, values14, values15, v138);
+        const u32 v139 = last + 1;
         #pragma unroll 1
-        for (u32 tile = v30; int(tile) < int(v146); ++tile) {
+        for (u32 tile = v23; int(tile) < int(v139); ++tile) {
           const bool more = int(tile) < int(last);
-          const u32 v147 = load1(tables + u64(imin(tile + 1, last)) * 4);
-          char* page_2 = exact_first + u64(v147) * exact_stride;
+          const u32 v140 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = exact_first + u64(v140) * exact_stride;
 
           // Scores: keys times queries.
-          float v148, v149, v150, v151;
-          mma_f16(v148, v149, v150, v151, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          mma_f16(v148, v149, v150, v151, keys4, keys5, keys6, keys7, q2, q3, v148, v149, v150, v151);
-          float v152, v153, v154, v155;
-          mma_f16(v152, v153, v154, v155, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          mma_f16(v152, v153, v154, v155, keys12, keys13, keys14, keys15, q2, q3, v152, v153, v154, v155);
-          const float score = v148 + v151;
-          const float score_2 = v152 + v155;
+          float v141, v142, v143, v144;
+          mma_f16(v141, v142, v143, v144, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v141, v142, v143, v144, keys4, keys5, keys6, keys7, q2, q3, v141, v142, v143, v144);
+          float v145, v146, v147, v148;
+          mma_f16(v145, v146, v147, v148, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v145, v146, v147, v148, keys12, keys13, keys14, keys15, q2, q3, v145, v146, v147, v148);
+          const float score = v141 + v144;
+          const float score_2 = v145 + v148;
           if (more) {
-            char* v156 = page_2 + v144;
-            stream4(keys0, keys1, keys2, keys3, v156);
-            stream4<512>(keys4, keys5, keys6, keys7, v156);
-            stream4<1024>(keys8, keys9, keys10, keys11, v156);
-            stream4<1536>(keys12, keys13, keys14, keys15, v156);
+            char* v149 = page_2 + v137;
+            stream4(keys0, keys1, keys2, keys3, v149);
+            stream4<512>(keys4, keys5, keys6, keys7, v149);
+            stream4<1024>(keys8, keys9, keys10, keys11, v149);
+            stream4<1536>(keys12, keys13, keys14, keys15, v149);
           }
-          const u32 v157 = tile * 16;
-          const u32 v158 = exact_first_2 - v157;
-          const u32 v159 = exact_end - v157;
+          const u32 v150 = tile * 16;
+          const u32 v151 = exact_first_2 - v150;
+          const u32 v152 = exact_end - v150;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v160 = rcp(softcap) * 2.88539f;
-            const float v161 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v160) + 1.0f), v161, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v160) + 1.0f), v161, softcap);
+            const float v153 = rcp(softcap) * 2.88539f;
+            const float v154 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v153) + 1.0f), v154, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v153) + 1.0f), v154, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v158) <= int(g) && int(g) < int(v159) ? score0 : -INFINITY;
-          const u32 v162 = g + 8;
-          const float seen_2 = int(v158) <= int(v162) && int(v162) < int(v159) ? score1 : -INFINITY;
+          const float seen = int(v151) <= int(g) && int(g) < int(v152) ? score0 : -INFINITY;
+          const u32 v155 = g + 8;
+          const float seen_2 = int(v151) <= int(v155) && int(v155) < int(v152) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v163 = any_lane(6.0f < highest - maximum);
-          if (v163) {
-            const u32 v164 = shfl_xor(as_int(highest), 4);
-            const float v165 = fmaxf(highest, as_float(v164));
-            const u32 v166 = shfl_xor(as_int(v165), 8);
-            const float v167 = fmaxf(v165, as_float(v166));
-            const u32 v168 = shfl_xor(as_int(v167), 16);
-            const float raised = fmaxf(fmaxf(v167, as_float(v168)), maximum);
+          const bool v156 = any_lane(6.0f < highest - maximum);
+          if (v156) {
+            const u32 v157 = shfl_xor(as_int(highest), 4);
+            const float v158 = fmaxf(highest, as_float(v157));
+            const u32 v159 = shfl_xor(as_int(v158), 8);
+            const float v160 = fmaxf(v158, as_float(v159));
+            const u32 v161 = shfl_xor(as_int(v160), 16);
+            const float raised = fmaxf(fmaxf(v160, as_float(v161)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -712,64 +648,64 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_int4_int4_p16_h4
             sum = __fmul_rn(sum, factor);
             maximum = raised;
           }
-          const u32 v169 = t * 2;
-          const bool v170 = int(v169) < int(v159);
-          const u32 v171 = v169 + 1;
-          const bool v172 = int(v171) < int(v159);
-          const bool v173 = int(v169 + 8) < int(v159);
-          const bool v174 = int(v169 + 9) < int(v159);
+          const u32 v162 = t * 2;
+          const bool v163 = int(v162) < int(v152);
+          const u32 v164 = v162 + 1;
+          const bool v165 = int(v164) < int(v152);
+          const bool v166 = int(v162 + 8) < int(v152);
+          const bool v167 = int(v162 + 9) < int(v152);
 
           // Outputs: values times weights.
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const u32 v175 = pack_f16(weight, weight_2);
-          const bool v176 = v40 == 0;
-          const u32 v177 = shfl(v175, v169 * 4 + v36);
-          const u32 v178 = v176 ? 17424u : 4164;
-          const u32 v179 = prmt(v177, 0, v178);
-          const u32 v180 = v176 ? 17458u : 12868;
-          const u32 v181 = prmt(v177, 0, v180);
-          const u32 v182 = shfl(v175, v171 * 4 + v36);
-          const u32 v183 = prmt(v182, 0, v178);
-          const u32 v184 = prmt(v182, 0, v180);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v170 ? values0 : 0, v170 ? values1 : 0, v172 ? values2 : 0,
-              v172 ? values3 : 0, v179, v183, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v170 ? values4 : 0, v170 ? values5 : 0, v172 ? values6 : 0,
-              v172 ? values7 : 0, v179, v183, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v173 ? values8 : 0, v173 ? values9 : 0, v174 ? values10 : 0,
-              v174 ? values11 : 0, v181, v184, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v173 ? values12 : 0, v173 ? values13 : 0,
-              v174 ? values14 : 0, v174 ? values15 : 0, v181, v184, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          const u32 v168 = pack_f16(weight, weight_2);
+          const bool v169 = v33 == 0;
+          const u32 v170 = shfl(v168, v162 * 4 + v29);
+          const u32 v171 = v169 ? 17424u : 4164;
+          const u32 v172 = prmt(v170, 0, v171);
+          const u32 v173 = v169 ? 17458u : 12868;
+          const u32 v174 = prmt(v170, 0, v173);
+          const u32 v175 = shfl(v168, v164 * 4 + v29);
+          const u32 v176 = prmt(v175, 0, v171);
+          const u32 v177 = prmt(v175, 0, v173);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v163 ? values0 : 0, v163 ? values1 : 0, v165 ? values2 : 0,
+              v165 ? values3 : 0, v172, v176, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v163 ? values4 : 0, v163 ? values5 : 0, v165 ? values6 : 0,
+              v165 ? values7 : 0, v172, v176, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v166 ? values8 : 0, v166 ? values9 : 0, v167 ? values10 : 0,
+              v167 ? values11 : 0, v174, v177, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v166 ? values12 : 0, v166 ? values13 : 0,
+              v167 ? values14 : 0, v167 ? values15 : 0, v174, v177, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
           if (more) {
-            char* v185 = page_2 + v144;
-            stream4<2048>(values0, values1, values2, values3, v185);
-            stream4<2560>(values4, values5, values6, values7, v185);
-            stream4<3072>(values8, values9, values10, values11, v185);
-            stream4<3584>(values12, values13, values14, values15, v185);
+            char* v178 = page_2 + v137;
+            stream4<2048>(values0, values1, values2, values3, v178);
+            stream4<2560>(values4, values5, values6, values7, v178);
+            stream4<3072>(values8, values9, values10, values11, v178);
+            stream4<3584>(values12, values13, values14, values15, v178);
           }
         }
       }
-      if (v25) {
+      if (v18) {
         admit_next();
       }
 
       // Leave the partial result.
-      const u32 v186 = shfl_xor(as_int(sum), 4);
-      const float v187 = sum + as_float(v186);
-      const u32 v188 = shfl_xor(as_int(v187), 8);
-      const float v189 = v187 + as_float(v188);
-      const u32 v190 = shfl_xor(as_int(v189), 16);
-      const float v191 = v189 + as_float(v190);
-      const u32 v192 = first_head + t;
-      const u32 v193 = v37 + imin(v192, v38);
-      if (int(v192) < int(group)) {
-        const u32 result = slot * heads + v193;
-        char* v194 = partials + u64(result) * 256 + u64(g) * 16;
-        store4(v194, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-        store4<128>(v194, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+      const u32 v179 = shfl_xor(as_int(sum), 4);
+      const float v180 = sum + as_float(v179);
+      const u32 v181 = shfl_xor(as_int(v180), 8);
+      const float v182 = v180 + as_float(v181);
+      const u32 v183 = shfl_xor(as_int(v182), 16);
+      const float v184 = v182 + as_float(v183);
+      const u32 v185 = first_head + t;
+      const u32 v186 = v30 + imin(v185, v31);
+      if (int(v185) < int(group)) {
+        const u32 result = slot * heads + v186;
+        char* v187 = partials + u64(result) * 256 + u64(g) * 16;
+        store4(v187, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v187, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
         if (g == 0) {
-          store2(stats + u64(result) * 8, as_int(maximum), as_int(v191));
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v184));
         }
       }
       u32 levels = join_levels;
@@ -777,13 +713,13 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_int4_int4_p16_h4
       for (u32 level = 0; int(level) < int(join_levels); ++level) {
         if (int(level) < int(levels)) {
           u32 row_2, slot_2, cold_first_3, cold_end_2;
-          load4(row_2, slot_2, cold_first_3, cold_end_2, v26);
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v19);
           u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
-          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v26);
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v19);
           const u32 shift = level * 4;
           const u32 width = 16u << shift;
           const u32 start = (slot_2 - row_slot_2) & (0 - width);
-          const u32 v195 = row_slot_2 + start;
+          const u32 v188 = row_slot_2 + start;
           const bool root = int(row_slots_2) <= int(width);
           const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
@@ -791,135 +727,135 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_int4_int4_p16_h4
           u32 awaited = children - 1;
           warp_barrier();
           if (lane == 0 && 0 < int(awaited)) {
-            const u32 v196 = (v195 + (1u << shift)) * heads + (v37 + imin(first_head, v38));
-            char* counter = arrivals + u64(v196) * 4;
-            const u32 v197 = atomic_add(counter, 1);
-            awaited -= v197;
+            const u32 v189 = (v188 + (1u << shift)) * heads + (v30 + imin(first_head, v31));
+            char* counter = arrivals + u64(v189) * 4;
+            const u32 v190 = atomic_add(counter, 1);
+            awaited -= v190;
             if (awaited == 0) {
               store1(counter, 0);
             }
           }
           warp_barrier();
-          const u32 v198 = shfl(awaited, 0);
-          const bool came_last = v198 == 0;
+          const u32 v191 = shfl(awaited, 0);
+          const bool came_last = v191 == 0;
           if (came_last) {
             // Join the children.
             #pragma unroll 1
             for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
-              const u32 v199 = heads_done + v31;
-              const u32 v200 = first_head + imin(v199, 3);
-              const u32 v201 = v37 + imin(v200, v38);
+              const u32 v192 = heads_done + v24;
+              const u32 v193 = first_head + imin(v192, 3);
+              const u32 v194 = v30 + imin(v193, v31);
               float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
                   total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f;
               #pragma unroll 1
               for (u32 batch = 0; int(batch) < int(children); batch += 4) {
-                const bool v202 = int(batch) < int(children);
-                const u32 v203 = (v195 + ((v202 ? batch : batch) << shift)) * heads + v201;
-                u32 v204, v205;
-                fresh2(v204, v205, stats + u64(v203) * 8);
-                const float v206 = v202 ? as_float(v205) : 0.0f;
+                const bool v195 = int(batch) < int(children);
+                const u32 v196 = (v188 + ((v195 ? batch : batch) << shift)) * heads + v194;
+                u32 v197, v198;
+                fresh2(v197, v198, stats + u64(v196) * 8);
+                const float v199 = v195 ? as_float(v198) : 0.0f;
                 const u32 member = thread & 7;
-                const u64 v207 = u64(member) * 16;
-                char* v208 = partials + u64(v203) * 256 + v207;
-                u32 v209, v210, v211, v212;
-                fresh4(v209, v210, v211, v212, v208);
-                u32 v213, v214, v215, v216;
-                fresh4<128>(v213, v214, v215, v216, v208);
-                const u32 v217 = batch + 1;
-                const bool v218 = int(v217) < int(children);
-                const u32 v219 = (v195 + ((v218 ? v217 : batch) << shift)) * heads + v201;
-                u32 v220, v221;
-                fresh2(v220, v221, stats + u64(v219) * 8);
-                const float v222 = v218 ? as_float(v221) : 0.0f;
-                char* v223 = partials + u64(v219) * 256 + v207;
-                u32 v224, v225, v226, v227;
-                fresh4(v224, v225, v226, v227, v223);
-                u32 v228, v229, v230, v231;
-                fresh4<128>(v228, v229, v230, v231, v223);
-                const u32 v232 = batch + 2;
-                const bool v233 = int(v232) < int(children);
-                const u32 v234 = (v195 + ((v233 ? v232 : batch) << shift)) * heads + v201;
-                u32 v235, v236;
-                fresh2(v235, v236, stats + u64(v234) * 8);
-                const float v237 = v233 ? as_float(v236) : 0.0f;
-                char* v238 = partials + u64(v234) * 256 + v207;
-                u32 v239, v240, v241, v242;
-                fresh4(v239, v240, v241, v242, v238);
-                u32 v243, v244, v245, v246;
-                fresh4<128>(v243, v244, v245, v246, v238);
-                const u32 v247 = batch + 3;
-                const bool v248 = int(v247) < int(children);
-                const u32 v249 = (v195 + ((v248 ? v247 : batch) << shift)) * heads + v201;
-                u32 v250, v251;
-                fresh2(v250, v251, stats + u64(v249) * 8);
-                const float v252 = v248 ? as_float(v251) : 0.0f;
-                char* v253 = partials + u64(v249) * 256 + v207;
-                u32 v254, v255, v256, v257;
-                fresh4(v254, v255, v256, v257, v253);
-                u32 v258, v259, v260, v261;
-                fresh4<128>(v258, v259, v260, v261, v253);
-                const float v262 = fmaxf(fmaxf(maximum_2, as_float(v204)), as_float(v220));
-                const float raised = fmaxf(fmaxf(v262, as_float(v235)), as_float(v250));
+                const u64 v200 = u64(member) * 16;
+                char* v201 = partials + u64(v196) * 256 + v200;
+                u32 v202, v203, v204, v205;
+                fresh4(v202, v203, v204, v205, v201);
+                u32 v206, v207, v208, v209;
+                fresh4<128>(v206, v207, v208, v209, v201);
+                const u32 v210 = batch + 1;
+                const bool v211 = int(v210) < int(children);
+                const u32 v212 = (v188 + ((v211 ? v210 : batch) << shift)) * heads + v194;
+                u32 v213, v214;
+                fresh2(v213, v214, stats + u64(v212) * 8);
+                const float v215 = v211 ? as_float(v214) : 0.0f;
+                char* v216 = partials + u64(v212) * 256 + v200;
+                u32 v217, v218, v219, v220;
+                fresh4(v217, v218, v219, v220, v216);
+                u32 v221, v222, v223, v224;
+                fresh4<128>(v221, v222, v223, v224, v216);
+                const u32 v225 = batch + 2;
+                const bool v226 = int(v225) < int(children);
+                const u32 v227 = (v188 + ((v226 ? v225 : batch) << shift)) * heads + v194;
+                u32 v228, v229;
+                fresh2(v228, v229, stats + u64(v227) * 8);
+                const float v230 = v226 ? as_float(v229) : 0.0f;
+                char* v231 = partials + u64(v227) * 256 + v200;
+                u32 v232, v233, v234, v235;
+                fresh4(v232, v233, v234, v235, v231);
+                u32 v236, v237, v238, v239;
+                fresh4<128>(v236, v237, v238, v239, v231);
+                const u32 v240 = batch + 3;
+                const bool v241 = int(v240) < int(children);
+                const u32 v242 = (v188 + ((v241 ? v240 : batch) << shift)) * heads + v194;
+                u32 v243, v244;
+                fresh2(v243, v244, stats + u64(v242) * 8);
+                const float v245 = v241 ? as_float(v244) : 0.0f;
+                char* v246 = partials + u64(v242) * 256 + v200;
+                u32 v247, v248, v249, v250;
+                fresh4(v247, v248, v249, v250, v246);
+                u32 v251, v252, v253, v254;
+                fresh4<128>(v251, v252, v253, v254, v246);
+                const float v255 = fmaxf(fmaxf(maximum_2, as_float(v197)), as_float(v213));
+                const float raised = fmaxf(fmaxf(v255, as_float(v228)), as_float(v243));
                 const float factor = ex2(maximum_2 - raised);
-                const float weight = 0.0f < v206 ? ex2(as_float(v204) - raised) : 0.0f;
-                total0 = fmaf(as_float(v209), weight, total0 * factor);
-                total1 = fmaf(as_float(v210), weight, total1 * factor);
-                total2 = fmaf(as_float(v211), weight, total2 * factor);
-                total3 = fmaf(as_float(v212), weight, total3 * factor);
-                total4 = fmaf(as_float(v213), weight, total4 * factor);
-                total5 = fmaf(as_float(v214), weight, total5 * factor);
-                total6 = fmaf(as_float(v215), weight, total6 * factor);
-                total7 = fmaf(as_float(v216), weight, total7 * factor);
-                const float weight_2 = 0.0f < v222 ? ex2(as_float(v220) - raised) : 0.0f;
-                sum_2 = fmaf(v222, weight_2, fmaf(v206, weight, sum_2 * factor));
-                const float weight_3 = 0.0f < v237 ? ex2(as_float(v235) - raised) : 0.0f;
-                total0 = fmaf(as_float(v239), weight_3, fmaf(as_float(v224), weight_2, total0));
-                total1 = fmaf(as_float(v240), weight_3, fmaf(as_float(v225), weight_2, total1));
-                total2 = fmaf(as_float(v241), weight_3, fmaf(as_float(v226), weight_2, total2));
-                total3 = fmaf(as_float(v242), weight_3, fmaf(as_float(v227), weight_2, total3));
-                total4 = fmaf(as_float(v243), weight_3, fmaf(as_float(v228), weight_2, total4));
-                total5 = fmaf(as_float(v244), weight_3, fmaf(as_float(v229), weight_2, total5));
-                total6 = fmaf(as_float(v245), weight_3, fmaf(as_float(v230), weight_2, total6));
-                total7 = fmaf(as_float(v246), weight_3, fmaf(as_float(v231), weight_2, total7));
-                const float weight_4 = 0.0f < v252 ? ex2(as_float(v250) - raised) : 0.0f;
-                sum_2 = fmaf(v252, weight_4, fmaf(v237, weight_3, sum_2));
-                total0 = fmaf(as_float(v254), weight_4, total0);
-                total1 = fmaf(as_float(v255), weight_4, total1);
-                total2 = fmaf(as_float(v256), weight_4, total2);
-                total3 = fmaf(as_float(v257), weight_4, total3);
-                total4 = fmaf(as_float(v258), weight_4, total4);
-                total5 = fmaf(as_float(v259), weight_4, total5);
-                total6 = fmaf(as_float(v260), weight_4, total6);
-                total7 = fmaf(as_float(v261), weight_4, total7);
+                const float weight = 0.0f < v199 ? ex2(as_float(v197) - raised) : 0.0f;
+                total0 = fmaf(as_float(v202), weight, total0 * factor);
+                total1 = fmaf(as_float(v203), weight, total1 * factor);
+                total2 = fmaf(as_float(v204), weight, total2 * factor);
+                total3 = fmaf(as_float(v205), weight, total3 * factor);
+                total4 = fmaf(as_float(v206), weight, total4 * factor);
+                total5 = fmaf(as_float(v207), weight, total5 * factor);
+                total6 = fmaf(as_float(v208), weight, total6 * factor);
+                total7 = fmaf(as_float(v209), weight, total7 * factor);
+                const float weight_2 = 0.0f < v215 ? ex2(as_float(v213) - raised) : 0.0f;
+                sum_2 = fmaf(v215, weight_2, fmaf(v199, weight, sum_2 * factor));
+                const float weight_3 = 0.0f < v230 ? ex2(as_float(v228) - raised) : 0.0f;
+                total0 = fmaf(as_float(v232), weight_3, fmaf(as_float(v217), weight_2, total0));
+                total1 = fmaf(as_float(v233), weight_3, fmaf(as_float(v218), weight_2, total1));
+                total2 = fmaf(as_float(v234), weight_3, fmaf(as_float(v219), weight_2, total2));
+                total3 = fmaf(as_float(v235), weight_3, fmaf(as_float(v220), weight_2, total3));
+                total4 = fmaf(as_float(v236), weight_3, fmaf(as_float(v221), weight_2, total4));
+                total5 = fmaf(as_float(v237), weight_3, fmaf(as_float(v222), weight_2, total5));
+                total6 = fmaf(as_float(v238), weight_3, fmaf(as_float(v223), weight_2, total6));
+                total7 = fmaf(as_float(v239), weight_3, fmaf(as_float(v224), weight_2, total7));
+                const float weight_4 = 0.0f < v245 ? ex2(as_float(v243) - raised) : 0.0f;
+                sum_2 = fmaf(v245, weight_4, fmaf(v230, weight_3, sum_2));
+                total0 = fmaf(as_float(v247), weight_4, total0);
+                total1 = fmaf(as_float(v248), weight_4, total1);
+                total2 = fmaf(as_float(v249), weight_4, total2);
+                total3 = fmaf(as_float(v250), weight_4, total3);
+                total4 = fmaf(as_float(v251), weight_4, total4);
+                total5 = fmaf(as_float(v252), weight_4, total5);
+                total6 = fmaf(as_float(v253), weight_4, total6);
+                total7 = fmaf(as_float(v254), weight_4, total7);
                 maximum_2 = raised;
               }
-              const bool v263 = int(v200) < int(group) && int(v199) < 4;
+              const bool v256 = int(v193) < int(group) && int(v192) < 4;
               if (root) {
-                const float v264 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
-                const float v265 = total0 * v264;
-                const float v266 = total1 * v264;
-                const float v267 = total2 * v264;
-                const float v268 = total3 * v264;
-                const float v269 = total4 * v264;
-                const float v270 = total5 * v264;
-                const float v271 = total6 * v264;
-                const float v272 = total7 * v264;
-                if (v263) {
+                const float v257 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v258 = total0 * v257;
+                const float v259 = total1 * v257;
+                const float v260 = total2 * v257;
+                const float v261 = total3 * v257;
+                const float v262 = total4 * v257;
+                const float v263 = total5 * v257;
+                const float v264 = total6 * v257;
+                const float v265 = total7 * v257;
+                if (v256) {
                   const u32 member = thread & 7;
-                  char* v273 = out + u64(row_2) * out_row_bytes + u64(v201) * 128 + u64(member) * 8;
-                  store2(v273, pack_bf16(v265, v266), pack_bf16(v267, v268));
-                  store2<64>(v273, pack_bf16(v269, v270), pack_bf16(v271, v272));
+                  char* v266 = out + u64(row_2) * out_row_bytes + u64(v194) * 128 + u64(member) * 8;
+                  store2(v266, pack_bf16(v258, v259), pack_bf16(v260, v261));
+                  store2<64>(v266, pack_bf16(v262, v263), pack_bf16(v264, v265));
                 }
               } else {
                 warp_barrier();
-                if (v263) {
-                  const u32 v274 = (v195 + (0u << shift)) * heads + v201;
+                if (v256) {
+                  const u32 v267 = (v188 + (0u << shift)) * heads + v194;
                   const u32 member = thread & 7;
-                  char* v275 = partials + u64(v274) * 256 + u64(member) * 16;
-                  store4(v275, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
-                  store4<128>(v275, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  char* v268 = partials + u64(v267) * 256 + u64(member) * 16;
+                  store4(v268, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v268, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
                   if (member == 0) {
-                    store2(stats + u64(v274) * 8, as_int(maximum_2), as_int(sum_2));
+                    store2(stats + u64(v267) * 8, as_int(maximum_2), as_int(sum_2));
                   }
                 }
               }

@@ -177,121 +177,36 @@ KERF_OP void admit_next() {
   #endif
 }
 
-static __device__ const __align__(16) u32 codebooks_table[1024] = {
-  0xbc8fc056, 0xbc8fc056, 0x00000000, 0x00000000, 0xbf80c04e, 0xbf80c04e, 0x00000000, 0x00000000, 0x3f5ec046,
-  0x3f5ec046, 0x00000000, 0x00000000, 0x3fe9c037, 0x3fe9c037, 0x00000000, 0x00000000, 0xbfebc02f, 0xbfebc02f,
-  0x00000000, 0x00000000, 0xbee7c02e, 0xbee7c02e, 0x00000000, 0x00000000, 0x3e36c02c, 0x3e36c02c, 0x00000000,
-  0x00000000, 0xbf87c022, 0xbf87c022, 0x00000000, 0x00000000, 0x3f2bc01e, 0x3f2bc01e, 0x00000000, 0x00000000,
-  0x3fa3c01c, 0x3fa3c01c, 0x00000000, 0x00000000, 0xbe36c013, 0xbe36c013, 0x00000000, 0x00000000, 0xbf2ac00e,
-  0xbf2ac00e, 0x00000000, 0x00000000, 0x3e8bc00d, 0x3e8bc00d, 0x00000000, 0x00000000, 0xbfbdc00c, 0xbfbdc00c,
-  0x00000000, 0x00000000, 0x4022c00a, 0x4022c00a, 0x00000000, 0x00000000, 0xc023c009, 0xc023c009, 0x00000000,
-  0x00000000, 0x3f74c006, 0x3f74c006, 0x00000000, 0x00000000, 0x3fe5c005, 0x3fe5c005, 0x00000000, 0x00000000,
-  0xbf88bffe, 0xbf88bffe, 0x00000000, 0x00000000, 0x3f1abffb, 0x3f1abffb, 0x00000000, 0x00000000, 0xbed0bff8,
-  0xbed0bff8, 0x00000000, 0x00000000, 0xbc1cbff7, 0xbc1cbff7, 0x00000000, 0x00000000, 0xbff6bff3, 0xbff6bff3,
-  0x00000000, 0x00000000, 0x3fa9bff1, 0x3fa9bff1, 0x00000000, 0x00000000, 0xbf3fbfe4, 0xbf3fbfe4, 0x00000000,
-  0x00000000, 0x3e9cbfe3, 0x3e9cbfe3, 0x00000000, 0x00000000, 0xbfb7bfdc, 0xbfb7bfdc, 0x00000000, 0x00000000,
-  0x3f6ebfdb, 0x3f6ebfdb, 0x00000000, 0x00000000, 0xbe60bfd7, 0xbe60bfd7, 0x00000000, 0x00000000, 0x3f19bfcc,
-  0x3f19bfcc, 0x00000000, 0x00000000, 0x400abfcb, 0x400abfcb, 0x00000000, 0x00000000, 0xbf88bfca, 0xbf88bfca,
-  0x00000000, 0x00000000, 0x3d4fbfc9, 0x3d4fbfc9, 0x00000000, 0x00000000, 0x3fd0bfc9, 0x3fd0bfc9, 0x00000000,
-  0x00000000, 0xbefdbfc8, 0xbefdbfc8, 0x00000000, 0x00000000, 0x3f9cbfbd, 0x3f9cbfbd, 0x00000000, 0x00000000,
-  0xc013bfb8, 0xc013bfb8, 0x00000000, 0x00000000, 0x3ea0bfb8, 0x3ea0bfb8, 0x00000000, 0x00000000, 0xbfe3bfb7,
-  0xbfe3bfb7, 0x00000000, 0x00000000, 0xbf43bfb4, 0xbf43bfb4, 0x00000000, 0x00000000, 0xbe65bfb2, 0xbe65bfb2,
-  0x00000000, 0x00000000, 0x3f5ebfb0, 0x3f5ebfb0, 0x00000000, 0x00000000, 0xc044bfae, 0xc044bfae, 0x00000000,
-  0x00000000, 0x403abfad, 0x403abfad, 0x00000000, 0x00000000, 0xbfaebfab, 0xbfaebfab, 0x00000000, 0x00000000,
-  0x3f10bfa4, 0x3f10bfa4, 0x00000000, 0x00000000, 0x3d14bfa3, 0x3d14bfa3, 0x00000000, 0x00000000, 0xbef7bfa0,
-  0xbef7bfa0, 0x00000000, 0x00000000, 0xbf82bf9d, 0xbf82bf9d, 0x00000000, 0x00000000, 0x3feabf9b, 0x3feabf9b,
-  0x00000000, 0x00000000, 0x3fb8bf98, 0x3fb8bf98, 0x00000000, 0x00000000, 0x3e8fbf93, 0x3e8fbf93, 0x00000000,
-  0x00000000, 0x3f8cbf92, 0x3f8cbf92, 0x00000000, 0x00000000, 0xbe63bf8f, 0xbe63bf8f, 0x00000000, 0x00000000,
-  0xbf39bf8c, 0xbf39bf8c, 0x00000000, 0x00000000, 0x3f4bbf8b, 0x3f4bbf8b, 0x00000000, 0x00000000, 0x4014bf89,
-  0x4014bf89, 0x00000000, 0x00000000, 0xbfcfbf88, 0xbfcfbf88, 0x00000000, 0x00000000, 0xc000bf85, 0xc000bf85,
-  0x00000000, 0x00000000, 0xbf9fbf82, 0xbf9fbf82, 0x00000000, 0x00000000, 0x3f02bf82, 0x3f02bf82, 0x00000000,
-  0x00000000, 0x3ca9bf81, 0x3ca9bf81, 0x00000000, 0x00000000, 0xbeeabf79, 0xbeeabf79, 0x00000000, 0x00000000,
-  0xbf72bf6c, 0xbf72bf6c, 0x00000000, 0x00000000, 0xc024bf68, 0xc024bf68, 0x00000000, 0x00000000, 0x3e7abf63,
-  0x3e7abf63, 0x00000000, 0x00000000, 0x3fcbbf5f, 0x3fcbbf5f, 0x00000000, 0x00000000, 0x3fa2bf5e, 0x3fa2bf5e,
-  0x00000000, 0x00000000, 0xbe53bf5b, 0xbe53bf5b, 0x00000000, 0x00000000, 0x3f7abf5a, 0x3f7abf5a, 0x00000000,
-  0x00000000, 0x3ff8bf59, 0x3ff8bf59, 0x00000000, 0x00000000, 0x3f34bf52, 0x3f34bf52, 0x00000000, 0x00000000,
-  0xbf2dbf50, 0xbf2dbf50, 0x00000000, 0x00000000, 0xbfbabf4b, 0xbfbabf4b, 0x00000000, 0x00000000, 0x3ee7bf47,
-  0x3ee7bf47, 0x00000000, 0x00000000, 0x3d03bf3f, 0x3d03bf3f, 0x00000000, 0x00000000, 0xbf94bf39, 0xbf94bf39,
-  0x00000000, 0x00000000, 0xbedbbf36, 0xbedbbf36, 0x00000000, 0x00000000, 0xbfe1bf2c, 0xbfe1bf2c, 0x00000000,
-  0x00000000, 0xc00abf2a, 0xc00abf2a, 0x00000000, 0x00000000, 0x4028bf25, 0x4028bf25, 0x00000000, 0x00000000,
-  0xbf62bf23, 0xbf62bf23, 0x00000000, 0x00000000, 0x3e8bbf20, 0x3e8bbf20, 0x00000000, 0x00000000, 0xbe49bf1c,
-  0xbe49bf1c, 0x00000000, 0x00000000, 0x3f57bf18, 0x3f57bf18, 0x00000000, 0x00000000, 0x3f8fbf18, 0x3f8fbf18,
-  0x00000000, 0x00000000, 0x3f13bf16, 0x3f13bf16, 0x00000000, 0x00000000, 0x3fb5bf14, 0x3fb5bf14, 0x00000000,
-  0x00000000, 0xbf21bf0c, 0xbf21bf0c, 0x00000000, 0x00000000, 0x3fdfbf0a, 0x3fdfbf0a, 0x00000000, 0x00000000,
-  0x400abf0a, 0x400abf0a, 0x00000000, 0x00000000, 0xbfb3bf05, 0xbfb3bf05, 0x00000000, 0x00000000, 0x4057bf04,
-  0x4057bf04, 0x00000000, 0x00000000, 0x3ca8bf03, 0x3ca8bf03, 0x00000000, 0x00000000, 0xbec9bee9, 0xbec9bee9,
-  0x00000000, 0x00000000, 0xc04ebee8, 0xc04ebee8, 0x00000000, 0x00000000, 0xbf8cbee7, 0xbf8cbee7, 0x00000000,
-  0x00000000, 0x3e5bbed2, 0x3e5bbed2, 0x00000000, 0x00000000, 0x3edfbed0, 0x3edfbed0, 0x00000000, 0x00000000,
-  0xbf52bec1, 0xbf52bec1, 0x00000000, 0x00000000, 0x3f31bebf, 0x3f31bebf, 0x00000000, 0x00000000, 0xbe2dbeb9,
-  0xbe2dbeb9, 0x00000000, 0x00000000, 0xc021beb7, 0xc021beb7, 0x00000000, 0x00000000, 0x3f74beb5, 0x3f74beb5,
-  0x00000000, 0x00000000, 0xbfd3beac, 0xbfd3beac, 0x00000000, 0x00000000, 0xc000bea9, 0xc000bea9, 0x00000000,
-  0x00000000, 0x3f9dbea8, 0x3f9dbea8, 0x00000000, 0x00000000, 0xbf14be95, 0xbf14be95, 0x00000000, 0x00000000,
-  0x3fc5be8e, 0x3fc5be8e, 0x00000000, 0x00000000, 0x3d39be88, 0x3d39be88, 0x00000000, 0x00000000, 0xbfa7be86,
-  0xbfa7be86, 0x00000000, 0x00000000, 0x3ff2be5e, 0x3ff2be5e, 0x00000000, 0x00000000, 0xbeb2be51, 0xbeb2be51,
-  0x00000000, 0x00000000, 0x3e93be4f, 0x3e93be4f, 0x00000000, 0x00000000, 0xbf81be4d, 0xbf81be4d, 0x00000000,
-  0x00000000, 0x3f07be38, 0x3f07be38, 0x00000000, 0x00000000, 0x4013be1a, 0x4013be1a, 0x00000000, 0x00000000,
-  0x3f48be12, 0x3f48be12, 0x00000000, 0x00000000, 0xbf42bdf8, 0xbf42bdf8, 0x00000000, 0x00000000, 0xbdffbded,
-  0xbdffbded, 0x00000000, 0x00000000, 0x3f86bdd9, 0x3f86bdd9, 0x00000000, 0x00000000, 0x4031bdaf, 0x4031bdaf,
-  0x00000000, 0x00000000, 0x3faabd70, 0x3faabd70, 0x00000000, 0x00000000, 0xbfc2bd64, 0xbfc2bd64, 0x00000000,
-  0x00000000, 0x3de4bd39, 0x3de4bd39, 0x00000000, 0x00000000, 0xbf05bd1e, 0xbf05bd1e, 0x00000000, 0x00000000,
-  0xbf9abc8a, 0xbf9abc8a, 0x00000000, 0x00000000, 0xbfebbbf5, 0xbfebbbf5, 0x00000000, 0x00000000, 0xc00f3be2,
-  0xc00f3be2, 0x00000000, 0x00000000, 0x3eb73c19, 0x3eb73c19, 0x00000000, 0x00000000, 0x3fd43cea, 0x3fd43cea,
-  0x00000000, 0x00000000, 0xbe963d2d, 0xbe963d2d, 0x00000000, 0x00000000, 0x3f1b3d42, 0x3f1b3d42, 0x00000000,
-  0x00000000, 0xbf703d67, 0xbf703d67, 0x00000000, 0x00000000, 0x3f5c3dc3, 0x3f5c3dc3, 0x00000000, 0x00000000,
-  0xbd7d3ded, 0xbd7d3ded, 0x00000000, 0x00000000, 0xc0323e05, 0xc0323e05, 0x00000000, 0x00000000, 0xbf333e08,
-  0xbf333e08, 0x00000000, 0x00000000, 0x3f903e19, 0x3f903e19, 0x00000000, 0x00000000, 0x40013e1c, 0x40013e1c,
-  0x00000000, 0x00000000, 0x3e343e32, 0x3e343e32, 0x00000000, 0x00000000, 0xbfb13e39, 0xbfb13e39, 0x00000000,
-  0x00000000, 0xbeed3e56, 0xbeed3e56, 0x00000000, 0x00000000, 0x3fb53e5d, 0x3fb53e5d, 0x00000000, 0x00000000,
-  0x3ed83e69, 0x3ed83e69, 0x00000000, 0x00000000, 0xbf913e7e, 0xbf913e7e, 0x00000000, 0x00000000, 0xbfd43e8f,
-  0xbfd43e8f, 0x00000000, 0x00000000, 0x3f2c3e8f, 0x3f2c3e8f, 0x00000000, 0x00000000, 0xbe6d3e91, 0xbe6d3e91,
-  0x00000000, 0x00000000, 0xbf623ea0, 0xbf623ea0, 0x00000000, 0x00000000, 0x401c3ea7, 0x401c3ea7, 0x00000000,
-  0x00000000, 0x3a8b3eb1, 0x3a8b3eb1, 0x00000000, 0x00000000, 0x3f6d3eb1, 0x3f6d3eb1, 0x00000000, 0x00000000,
-  0xbffc3eb7, 0xbffc3eb7, 0x00000000, 0x00000000, 0x3fde3eba, 0x3fde3eba, 0x00000000, 0x00000000, 0xbf243ec4,
-  0xbf243ec4, 0x00000000, 0x00000000, 0x3e743eca, 0x3e743eca, 0x00000000, 0x00000000, 0xc0193ecf, 0xc0193ecf,
-  0x00000000, 0x00000000, 0x3f983ed7, 0x3f983ed7, 0x00000000, 0x00000000, 0x3efa3ee8, 0x3efa3ee8, 0x00000000,
-  0x00000000, 0xbfb33ee9, 0xbfb33ee9, 0x00000000, 0x00000000, 0xbece3ee9, 0xbece3ee9, 0x00000000, 0x00000000,
-  0x404a3eea, 0x404a3eea, 0x00000000, 0x00000000, 0xbf8e3f00, 0xbf8e3f00, 0x00000000, 0x00000000, 0x3fbb3f00,
-  0x3fbb3f00, 0x00000000, 0x00000000, 0xbe2f3f06, 0xbe2f3f06, 0x00000000, 0x00000000, 0x3f3e3f07, 0x3f3e3f07,
-  0x00000000, 0x00000000, 0xbf563f10, 0xbf563f10, 0x00000000, 0x00000000, 0x40033f13, 0x40033f13, 0x00000000,
-  0x00000000, 0x3d7a3f15, 0x3d7a3f15, 0x00000000, 0x00000000, 0xc0573f1d, 0xc0573f1d, 0x00000000, 0x00000000,
-  0x3e993f1e, 0x3e993f1e, 0x00000000, 0x00000000, 0x3f7f3f1e, 0x3f7f3f1e, 0x00000000, 0x00000000, 0xbf143f22,
-  0xbf143f22, 0x00000000, 0x00000000, 0xbfd93f24, 0xbfd93f24, 0x00000000, 0x00000000, 0x3f0d3f31, 0x3f0d3f31,
-  0x00000000, 0x00000000, 0xbeb03f36, 0xbeb03f36, 0x00000000, 0x00000000, 0x3fa43f36, 0x3fa43f36, 0x00000000,
-  0x00000000, 0xbfad3f3b, 0xbfad3f3b, 0x00000000, 0x00000000, 0xc0083f3c, 0xc0083f3c, 0x00000000, 0x00000000,
-  0x3fd53f3d, 0x3fd53f3d, 0x00000000, 0x00000000, 0xbf863f40, 0xbf863f40, 0x00000000, 0x00000000, 0xbddd3f47,
-  0xbddd3f47, 0x00000000, 0x00000000, 0x3f4a3f4c, 0x3f4a3f4c, 0x00000000, 0x00000000, 0xbf433f50, 0xbf433f50,
-  0x00000000, 0x00000000, 0x40203f52, 0x40203f52, 0x00000000, 0x00000000, 0x3e013f54, 0x3e013f54, 0x00000000,
-  0x00000000, 0xc02a3f59, 0xc02a3f59, 0x00000000, 0x00000000, 0x3eb73f59, 0x3eb73f59, 0x00000000, 0x00000000,
-  0xbf043f68, 0xbf043f68, 0x00000000, 0x00000000, 0x3f863f68, 0x3f863f68, 0x00000000, 0x00000000, 0x3f103f77,
-  0x3f103f77, 0x00000000, 0x00000000, 0xbe8a3f7c, 0xbe8a3f7c, 0x00000000, 0x00000000, 0x40023f7c, 0x40023f7c,
-  0x00000000, 0x00000000, 0xbfef3f7d, 0xbfef3f7d, 0x00000000, 0x00000000, 0xbf733f7e, 0xbf733f7e, 0x00000000,
-  0x00000000, 0x3fad3f7e, 0x3fad3f7e, 0x00000000, 0x00000000, 0xbfc53f80, 0xbfc53f80, 0x00000000, 0x00000000,
-  0xbf9d3f82, 0xbf9d3f82, 0x00000000, 0x00000000, 0xbc593f85, 0xbc593f85, 0x00000000, 0x00000000, 0x3e893f8a,
-  0x3e893f8a, 0x00000000, 0x00000000, 0x3fd53f8a, 0x3fd53f8a, 0x00000000, 0x00000000, 0x3f513f8b, 0x3f513f8b,
-  0x00000000, 0x00000000, 0xbf383f8d, 0xbf383f8d, 0x00000000, 0x00000000, 0xbef23f99, 0xbef23f99, 0x00000000,
-  0x00000000, 0x3f8b3f9c, 0x3f8b3f9c, 0x00000000, 0x00000000, 0x3f0d3f9d, 0x3f0d3f9d, 0x00000000, 0x00000000,
-  0xc0103fa0, 0xc0103fa0, 0x00000000, 0x00000000, 0xbf823fa2, 0xbf823fa2, 0x00000000, 0x00000000, 0xbe5b3fa2,
-  0xbe5b3fa2, 0x00000000, 0x00000000, 0x40433fa2, 0x40433fa2, 0x00000000, 0x00000000, 0x3d533fa7, 0x3d533fa7,
-  0x00000000, 0x00000000, 0xbfad3faa, 0xbfad3faa, 0x00000000, 0x00000000, 0x3e9f3fac, 0x3e9f3fac, 0x00000000,
-  0x00000000, 0x3fb33fac, 0x3fb33fac, 0x00000000, 0x00000000, 0xbfe03faf, 0xbfe03faf, 0x00000000, 0x00000000,
-  0x40153fb2, 0x40153fb2, 0x00000000, 0x00000000, 0xbf3c3fb3, 0xbf3c3fb3, 0x00000000, 0x00000000, 0x3f4e3fb3,
-  0x3f4e3fb3, 0x00000000, 0x00000000, 0x3fe93fb7, 0x3fe93fb7, 0x00000000, 0x00000000, 0xbee23fbf, 0xbee23fbf,
-  0x00000000, 0x00000000, 0x3f043fc6, 0x3f043fc6, 0x00000000, 0x00000000, 0xbe0a3fc8, 0xbe0a3fc8, 0x00000000,
-  0x00000000, 0x3f8c3fc9, 0x3f8c3fc9, 0x00000000, 0x00000000, 0xc0363fca, 0xc0363fca, 0x00000000, 0x00000000,
-  0xbf893fcb, 0xbf893fcb, 0x00000000, 0x00000000, 0x3e383fcd, 0x3e383fcd, 0x00000000, 0x00000000, 0xbfbd3fdb,
-  0xbfbd3fdb, 0x00000000, 0x00000000, 0xbf3a3fdd, 0xbf3a3fdd, 0x00000000, 0x00000000, 0x3fbc3fdd, 0x3fbc3fdd,
-  0x00000000, 0x00000000, 0xc0023fe1, 0xc0023fe1, 0x00000000, 0x00000000, 0x3f423fe1, 0x3f423fe1, 0x00000000,
-  0x00000000, 0xbebd3fea, 0xbebd3fea, 0x00000000, 0x00000000, 0x3ec63ff0, 0x3ec63ff0, 0x00000000, 0x00000000,
-  0x3a863ff2, 0x3a863ff2, 0x00000000, 0x00000000, 0x3ffc3ff4, 0x3ffc3ff4, 0x00000000, 0x00000000, 0xbf8d3ffd,
-  0xbf8d3ffd, 0x00000000, 0x00000000, 0x3f8a3ffd, 0x3f8a3ffd, 0x00000000, 0x00000000, 0x40284005, 0x40284005,
-  0x00000000, 0x00000000, 0xbf2d4007, 0xbf2d4007, 0x00000000, 0x00000000, 0x3f29400b, 0x3f29400b, 0x00000000,
-  0x00000000, 0xbfcd400c, 0xbfcd400c, 0x00000000, 0x00000000, 0x3fc0400c, 0x3fc0400c, 0x00000000, 0x00000000,
-  0xbe72400d, 0xbe72400d, 0x00000000, 0x00000000, 0x3e56400f, 0x3e56400f, 0x00000000, 0x00000000, 0xc0164017,
-  0xc0164017, 0x00000000, 0x00000000, 0xbf89401e, 0xbf89401e, 0x00000000, 0x00000000, 0x3f88401f, 0x3f88401f,
-  0x00000000, 0x00000000, 0xbf0f4023, 0xbf0f4023, 0x00000000, 0x00000000, 0x3f03402a, 0x3f03402a, 0x00000000,
-  0x00000000, 0xbd70402b, 0xbd70402b, 0x00000000, 0x00000000, 0x3ff1402d, 0x3ff1402d, 0x00000000, 0x00000000,
-  0xbfcc403b, 0xbfcc403b, 0x00000000, 0x00000000, 0x3f89404a, 0x3f89404a, 0x00000000, 0x00000000, 0xbf36404b,
-  0xbf36404b, 0x00000000, 0x00000000, 0x3e274054, 0x3e274054, 0x00000000, 0x00000000,
+static __device__ const __align__(16) u32 codebooks_table[256] = {
+  0xbc8fc056, 0xbf80c04e, 0x3f5ec046, 0x3fe9c037, 0xbfebc02f, 0xbee7c02e, 0x3e36c02c, 0xbf87c022, 0x3f2bc01e,
+  0x3fa3c01c, 0xbe36c013, 0xbf2ac00e, 0x3e8bc00d, 0xbfbdc00c, 0x4022c00a, 0xc023c009, 0x3f74c006, 0x3fe5c005,
+  0xbf88bffe, 0x3f1abffb, 0xbed0bff8, 0xbc1cbff7, 0xbff6bff3, 0x3fa9bff1, 0xbf3fbfe4, 0x3e9cbfe3, 0xbfb7bfdc,
+  0x3f6ebfdb, 0xbe60bfd7, 0x3f19bfcc, 0x400abfcb, 0xbf88bfca, 0x3d4fbfc9, 0x3fd0bfc9, 0xbefdbfc8, 0x3f9cbfbd,
+  0xc013bfb8, 0x3ea0bfb8, 0xbfe3bfb7, 0xbf43bfb4, 0xbe65bfb2, 0x3f5ebfb0, 0xc044bfae, 0x403abfad, 0xbfaebfab,
+  0x3f10bfa4, 0x3d14bfa3, 0xbef7bfa0, 0xbf82bf9d, 0x3feabf9b, 0x3fb8bf98, 0x3e8fbf93, 0x3f8cbf92, 0xbe63bf8f,
+  0xbf39bf8c, 0x3f4bbf8b, 0x4014bf89, 0xbfcfbf88, 0xc000bf85, 0xbf9fbf82, 0x3f02bf82, 0x3ca9bf81, 0xbeeabf79,
+  0xbf72bf6c, 0xc024bf68, 0x3e7abf63, 0x3fcbbf5f, 0x3fa2bf5e, 0xbe53bf5b, 0x3f7abf5a, 0x3ff8bf59, 0x3f34bf52,
+  0xbf2dbf50, 0xbfbabf4b, 0x3ee7bf47, 0x3d03bf3f, 0xbf94bf39, 0xbedbbf36, 0xbfe1bf2c, 0xc00abf2a, 0x4028bf25,
+  0xbf62bf23, 0x3e8bbf20, 0xbe49bf1c, 0x3f57bf18, 0x3f8fbf18, 0x3f13bf16, 0x3fb5bf14, 0xbf21bf0c, 0x3fdfbf0a,
+  0x400abf0a, 0xbfb3bf05, 0x4057bf04, 0x3ca8bf03, 0xbec9bee9, 0xc04ebee8, 0xbf8cbee7, 0x3e5bbed2, 0x3edfbed0,
+  0xbf52bec1, 0x3f31bebf, 0xbe2dbeb9, 0xc021beb7, 0x3f74beb5, 0xbfd3beac, 0xc000bea9, 0x3f9dbea8, 0xbf14be95,
+  0x3fc5be8e, 0x3d39be88, 0xbfa7be86, 0x3ff2be5e, 0xbeb2be51, 0x3e93be4f, 0xbf81be4d, 0x3f07be38, 0x4013be1a,
+  0x3f48be12, 0xbf42bdf8, 0xbdffbded, 0x3f86bdd9, 0x4031bdaf, 0x3faabd70, 0xbfc2bd64, 0x3de4bd39, 0xbf05bd1e,
+  0xbf9abc8a, 0xbfebbbf5, 0xc00f3be2, 0x3eb73c19, 0x3fd43cea, 0xbe963d2d, 0x3f1b3d42, 0xbf703d67, 0x3f5c3dc3,
+  0xbd7d3ded, 0xc0323e05, 0xbf333e08, 0x3f903e19, 0x40013e1c, 0x3e343e32, 0xbfb13e39, 0xbeed3e56, 0x3fb53e5d,
+  0x3ed83e69, 0xbf913e7e, 0xbfd43e8f, 0x3f2c3e8f, 0xbe6d3e91, 0xbf623ea0, 0x401c3ea7, 0x3a8b3eb1, 0x3f6d3eb1,
+  0xbffc3eb7, 0x3fde3eba, 0xbf243ec4, 0x3e743eca, 0xc0193ecf, 0x3f983ed7, 0x3efa3ee8, 0xbfb33ee9, 0xbece3ee9,
+  0x404a3eea, 0xbf8e3f00, 0x3fbb3f00, 0xbe2f3f06, 0x3f3e3f07, 0xbf563f10, 0x40033f13, 0x3d7a3f15, 0xc0573f1d,
+  0x3e993f1e, 0x3f7f3f1e, 0xbf143f22, 0xbfd93f24, 0x3f0d3f31, 0xbeb03f36, 0x3fa43f36, 0xbfad3f3b, 0xc0083f3c,
+  0x3fd53f3d, 0xbf863f40, 0xbddd3f47, 0x3f4a3f4c, 0xbf433f50, 0x40203f52, 0x3e013f54, 0xc02a3f59, 0x3eb73f59,
+  0xbf043f68, 0x3f863f68, 0x3f103f77, 0xbe8a3f7c, 0x40023f7c, 0xbfef3f7d, 0xbf733f7e, 0x3fad3f7e, 0xbfc53f80,
+  0xbf9d3f82, 0xbc593f85, 0x3e893f8a, 0x3fd53f8a, 0x3f513f8b, 0xbf383f8d, 0xbef23f99, 0x3f8b3f9c, 0x3f0d3f9d,
+  0xc0103fa0, 0xbf823fa2, 0xbe5b3fa2, 0x40433fa2, 0x3d533fa7, 0xbfad3faa, 0x3e9f3fac, 0x3fb33fac, 0xbfe03faf,
+  0x40153fb2, 0xbf3c3fb3, 0x3f4e3fb3, 0x3fe93fb7, 0xbee23fbf, 0x3f043fc6, 0xbe0a3fc8, 0x3f8c3fc9, 0xc0363fca,
+  0xbf893fcb, 0x3e383fcd, 0xbfbd3fdb, 0xbf3a3fdd, 0x3fbc3fdd, 0xc0023fe1, 0x3f423fe1, 0xbebd3fea, 0x3ec63ff0,
+  0x3a863ff2, 0x3ffc3ff4, 0xbf8d3ffd, 0x3f8a3ffd, 0x40284005, 0xbf2d4007, 0x3f29400b, 0xbfcd400c, 0x3fc0400c,
+  0xbe72400d, 0x3e56400f, 0xc0164017, 0xbf89401e, 0x3f88401f, 0xbf0f4023, 0x3f03402a, 0xbd70402b, 0x3ff1402d,
+  0xbfcc403b, 0x3f89404a, 0xbf36404b, 0x3e274054,
 };
 
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
@@ -364,29 +279,18 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_int8_vq4_p16_h4(
 
     // Copy each codebook entry into every bank of shared memory.
     char* v9 = table_addr(codebooks_table);
-    u32 v10, v11;
-    load2(v10, v11, v9 + u64(thread >> 3) * 8);
-    u32 v12, v13;
-    load2(v12, v13, v9 + u64((thread + 640) >> 3) * 8);
-    u32 v14, v15;
-    load2(v14, v15, v9 + u64((thread + 1280) >> 3) * 8);
-    u32 v16, v17;
-    load2(v16, v17, v9 + u64((thread + 1920) >> 3) * 8);
-    u32 v18, v19;
-    load2(v18, v19, v9 + u64((thread + 2560) >> 3) * 8);
-    u32 v20, v21;
-    load2(v20, v21, v9 + u64((thread + 3200) >> 3) * 8);
-    u32 v22, v23;
-    load2(v22, v23, v9 + u64(imin(thread + 3840, 4095) >> 3) * 8);
-    const u32 v24 = thread * 16;
-    store_shared4(v24, v10, v11, v10, v11);
-    store_shared4<10240>(v24, v12, v13, v12, v13);
-    store_shared4<20480>(v24, v14, v15, v14, v15);
-    store_shared4<30720>(v24, v16, v17, v16, v17);
-    store_shared4<40960>(v24, v18, v19, v18, v19);
-    store_shared4<51200>(v24, v20, v21, v20, v21);
-    if (int(thread) < 256) {
-      store_shared4<61440>(v24, v22, v23, v22, v23);
+    const u32 v10 = thread >> 3;
+    const u32 v11 = load1(v9 + u64(v10) * 4);
+    const u32 v12 = load1(v9 + u64((thread + 640) >> 3) * 4);
+    const u32 v13 = load1(v9 + u64((thread + 1280) >> 3) * 4);
+    const u32 v14 = load1(v9 + u64(imin(thread + 1920, 2047) >> 3) * 4);
+    const u32 member = thread & 7;
+    const u32 v15 = v10 * 256 + member * 16;
+    store_shared4(v15, v11, v11, v11, v11);
+    store_shared4<20480>(v15, v12, v12, v12, v12);
+    store_shared4<40960>(v15, v13, v13, v13, v13);
+    if (int(thread) < 128) {
+      store_shared4<61440>(v15, v14, v14, v14, v14);
     }
     barrier();
     char* exact_first = exact + u64(kv_head) * exact_page_bytes;
@@ -395,36 +299,36 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_int8_vq4_p16_h4(
     const u32 cold_stride = cold_page_bytes * kv_heads;
     #pragma unroll 1
     for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
-      const bool v25 = segment + 1 == share_end;
-      char* v26 = segments + u64(segment) * 32;
+      const bool v16 = segment + 1 == share_end;
+      char* v17 = segments + u64(segment) * 32;
       u32 row, slot, cold_first_2, cold_end;
-      load4(row, slot, cold_first_2, cold_end, v26);
+      load4(row, slot, cold_first_2, cold_end, v17);
       u32 exact_first_2, exact_end, row_slot, row_slots;
-      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v26);
-      const bool v27 = v25 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
-      if (v27) {
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v17);
+      const bool v18 = v16 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v18) {
         admit_next();
       }
-      const bool v28 = int(cold_first_2) < int(cold_end);
-      const u32 v29 = cold_first_2 >> 4;
-      const u32 v30 = exact_first_2 >> 4;
-      u32 page_number = load1(tables + u64(v28 ? v29 : v30) * 4);
-      const u32 v31 = lane >> 3;
-      const u32 v32 = v29 + v31;
-      if (int(v32 * 16) < int(cold_end)) {
+      const bool v19 = int(cold_first_2) < int(cold_end);
+      const u32 v20 = cold_first_2 >> 4;
+      const u32 v21 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v19 ? v20 : v21) * 4);
+      const u32 v22 = lane >> 3;
+      const u32 v23 = v20 + v22;
+      if (int(v23 * 16) < int(cold_end)) {
         // Prefetch the first cold tiles.
-        const u32 v33 = load1(tables + u64(v32) * 4);
-        char* page = cold_first + u64(v33) * cold_stride;
+        const u32 v24 = load1(tables + u64(v23) * 4);
+        char* page = cold_first + u64(v24) * cold_stride;
         #pragma unroll 1
         for (u32 line = (lane & 7) * 128; int(line) < 1696; line += 1024) {
           prefetch_l2(page + u64(line));
         }
       }
-      const u32 v34 = v30 + (lane >> 4);
-      if (int(v34 * 16) < int(exact_end)) {
+      const u32 v25 = v21 + (lane >> 4);
+      if (int(v25 * 16) < int(exact_end)) {
         // Prefetch the first exact tiles.
-        const u32 v35 = load1(tables + u64(v34) * 4);
-        char* page = exact_first + u64(v35) * exact_stride;
+        const u32 v26 = load1(tables + u64(v25) * 4);
+        char* page = exact_first + u64(v26) * exact_stride;
         #pragma unroll 1
         for (u32 line = (lane & 15) * 128; int(line) < 4096; line += 2048) {
           prefetch_l2(page + u64(line));
@@ -434,42 +338,42 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_int8_vq4_p16_h4(
 
       // Column g of the query is head g/2, channel pairs of parity g%2.
       const u32 g = lane >> 2;
-      const u32 v36 = g >> 1;
-      const u32 v37 = kv_head * group;
-      const u32 v38 = group - 1;
+      const u32 v27 = g >> 1;
+      const u32 v28 = kv_head * group;
+      const u32 v29 = group - 1;
       const u32 t = lane & 3;
-      const u64 v39 = u64(row * heads + (v37 + imin(first_head + v36, v38))) * 128;
-      const u32 v40 = g & 1;
-      char* query = queries + v39 + u64(t * 4 + v40 * 2) * 2;
+      const u64 v30 = u64(row * heads + (v28 + imin(first_head + v27, v29))) * 128;
+      const u32 v31 = g & 1;
+      char* query = queries + v30 + u64(t * 4 + v31 * 2) * 2;
       const u32 q0 = load1(query);
       const u32 q1 = load1<32>(query);
       const u32 q2 = load1<64>(query);
       const u32 q3 = load1<96>(query);
       float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, maximum, sum;
-      if (v28) {
+      if (v19) {
         // The cold tiles.
-        float v41, v42, v43, v44;
-        mma_f16(v41, v42, v43, v44, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        float v45, v46, v47, v48;
-        mma_f16(v45, v46, v47, v48, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q2, q3, 0.0f, 0.0f, 0.0f, 0.0f);
-        const float query_sum = v41 + v44;
-        const float query_sum_2 = v45 + v48;
+        float v32, v33, v34, v35;
+        mma_f16(v32, v33, v34, v35, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        float v36, v37, v38, v39;
+        mma_f16(v36, v37, v38, v39, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q2, q3, 0.0f, 0.0f, 0.0f, 0.0f);
+        const float query_sum = v32 + v35;
+        const float query_sum_2 = v36 + v39;
         const u32 last = (cold_end - 1) >> 4;
         char* page = cold_first + u64(page_number) * cold_stride;
-        const u64 v49 = u64(lane) * 16;
-        char* v50 = page + v49;
+        const u64 v40 = u64(lane) * 16;
+        char* v41 = page + v40;
         u32 keys0, keys1, keys2, keys3;
-        stream4(keys0, keys1, keys2, keys3, v50);
+        stream4(keys0, keys1, keys2, keys3, v41);
         u32 keys4, keys5, keys6, keys7;
-        stream4<512>(keys4, keys5, keys6, keys7, v50);
-        const u64 v51 = u64(g) * 16;
+        stream4<512>(keys4, keys5, keys6, keys7, v41);
+        const u64 v42 = u64(g) * 16;
         u32 keys8, keys9, keys10, keys11;
-        stream4<1536>(keys8, keys9, keys10, keys11, page + v51);
+        stream4<1536>(keys8, keys9, keys10, keys11, page + v42);
         u32 values0, values1, values2, values3;
-        stream4<1024>(values0, values1, values2, values3, v50);
-        const u64 v52 = u64(g) * 4;
-        u32 values4 = stream1<1664>(page + v52);
-        const u32 v53 = last + 1;
+        stream4<1024>(values0, values1, values2, values3, v41);
+        const u64 v43 = u64(g) * 4;
+        u32 values4 = stream1<1664>(page + v43);
+        const u32 v44 = last + 1;
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
         out0_0_2 = 0.0f;
@@ -481,83 +385,83 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_int8_vq4_p16_h4(
         maximum = -3.4028235e+38f;
         sum = 0.0f;
         #pragma unroll 1
-        for (u32 tile = v29; int(tile) < int(v53); ++tile) {
+        for (u32 tile = v20; int(tile) < int(v44); ++tile) {
           const bool more = int(tile) < int(last);
-          const u32 v54 = load1(tables + u64(imin(tile + 1, last)) * 4);
-          char* page_2 = cold_first + u64(v54) * cold_stride;
+          const u32 v45 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v45) * cold_stride;
 
           // Scores: keys times queries.
-          const u32 v55 = prmt(keys0, 0, 0x4140) | 0x64006400;
-          const u32 v56 = prmt(keys0, 0, 0x4342) | 0x64006400;
-          const u32 v57 = prmt(keys1, 0, 0x4140) | 0x64006400;
-          const u32 v58 = prmt(keys1, 0, 0x4342) | 0x64006400;
-          float v59, v60, v61, v62;
-          mma_f16(v59, v60, v61, v62, fma_f16(v55, 0x3c003c00u, 0xe480e480u), fma_f16(v56, 0x3c003c00u, 0xe480e480u),
-              fma_f16(v57, 0x3c003c00u, 0xe480e480u), fma_f16(v58, 0x3c003c00u, 0xe480e480u), q0, q1, 0.0f, 0.0f, 0.0f,
+          const u32 v46 = prmt(keys0, 0, 0x4140) | 0x64006400;
+          const u32 v47 = prmt(keys0, 0, 0x4342) | 0x64006400;
+          const u32 v48 = prmt(keys1, 0, 0x4140) | 0x64006400;
+          const u32 v49 = prmt(keys1, 0, 0x4342) | 0x64006400;
+          float v50, v51, v52, v53;
+          mma_f16(v50, v51, v52, v53, fma_f16(v46, 0x3c003c00u, 0xe480e480u), fma_f16(v47, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v48, 0x3c003c00u, 0xe480e480u), fma_f16(v49, 0x3c003c00u, 0xe480e480u), q0, q1, 0.0f, 0.0f, 0.0f,
               0.0f);
-          const u32 v63 = prmt(keys2, 0, 0x4140) | 0x64006400;
-          const u32 v64 = prmt(keys2, 0, 0x4342) | 0x64006400;
-          const u32 v65 = prmt(keys3, 0, 0x4140) | 0x64006400;
-          const u32 v66 = prmt(keys3, 0, 0x4342) | 0x64006400;
-          float v67, v68, v69, v70;
-          mma_f16(v67, v68, v69, v70, fma_f16(v63, 0x3c003c00u, 0xe480e480u), fma_f16(v64, 0x3c003c00u, 0xe480e480u),
-              fma_f16(v65, 0x3c003c00u, 0xe480e480u), fma_f16(v66, 0x3c003c00u, 0xe480e480u), q2, q3, 0.0f, 0.0f, 0.0f,
+          const u32 v54 = prmt(keys2, 0, 0x4140) | 0x64006400;
+          const u32 v55 = prmt(keys2, 0, 0x4342) | 0x64006400;
+          const u32 v56 = prmt(keys3, 0, 0x4140) | 0x64006400;
+          const u32 v57 = prmt(keys3, 0, 0x4342) | 0x64006400;
+          float v58, v59, v60, v61;
+          mma_f16(v58, v59, v60, v61, fma_f16(v54, 0x3c003c00u, 0xe480e480u), fma_f16(v55, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v56, 0x3c003c00u, 0xe480e480u), fma_f16(v57, 0x3c003c00u, 0xe480e480u), q2, q3, 0.0f, 0.0f, 0.0f,
               0.0f);
-          const u32 v71 = prmt(keys4, 0, 0x4140) | 0x64006400;
-          const u32 v72 = prmt(keys4, 0, 0x4342) | 0x64006400;
-          const u32 v73 = prmt(keys5, 0, 0x4140) | 0x64006400;
-          const u32 v74 = prmt(keys5, 0, 0x4342) | 0x64006400;
-          float v75, v76, v77, v78;
-          mma_f16(v75, v76, v77, v78, fma_f16(v71, 0x3c003c00u, 0xe480e480u), fma_f16(v72, 0x3c003c00u, 0xe480e480u),
-              fma_f16(v73, 0x3c003c00u, 0xe480e480u), fma_f16(v74, 0x3c003c00u, 0xe480e480u), q0, q1, 0.0f, 0.0f, 0.0f,
+          const u32 v62 = prmt(keys4, 0, 0x4140) | 0x64006400;
+          const u32 v63 = prmt(keys4, 0, 0x4342) | 0x64006400;
+          const u32 v64 = prmt(keys5, 0, 0x4140) | 0x64006400;
+          const u32 v65 = prmt(keys5, 0, 0x4342) | 0x64006400;
+          float v66, v67, v68, v69;
+          mma_f16(v66, v67, v68, v69, fma_f16(v62, 0x3c003c00u, 0xe480e480u), fma_f16(v63, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v64, 0x3c003c00u, 0xe480e480u), fma_f16(v65, 0x3c003c00u, 0xe480e480u), q0, q1, 0.0f, 0.0f, 0.0f,
               0.0f);
-          const u32 v79 = prmt(keys6, 0, 0x4140) | 0x64006400;
-          const u32 v80 = prmt(keys6, 0, 0x4342) | 0x64006400;
-          const u32 v81 = prmt(keys7, 0, 0x4140) | 0x64006400;
-          const u32 v82 = prmt(keys7, 0, 0x4342) | 0x64006400;
-          float v83, v84, v85, v86;
-          mma_f16(v83, v84, v85, v86, fma_f16(v79, 0x3c003c00u, 0xe480e480u), fma_f16(v80, 0x3c003c00u, 0xe480e480u),
-              fma_f16(v81, 0x3c003c00u, 0xe480e480u), fma_f16(v82, 0x3c003c00u, 0xe480e480u), q2, q3, 0.0f, 0.0f, 0.0f,
+          const u32 v70 = prmt(keys6, 0, 0x4140) | 0x64006400;
+          const u32 v71 = prmt(keys6, 0, 0x4342) | 0x64006400;
+          const u32 v72 = prmt(keys7, 0, 0x4140) | 0x64006400;
+          const u32 v73 = prmt(keys7, 0, 0x4342) | 0x64006400;
+          float v74, v75, v76, v77;
+          mma_f16(v74, v75, v76, v77, fma_f16(v70, 0x3c003c00u, 0xe480e480u), fma_f16(v71, 0x3c003c00u, 0xe480e480u),
+              fma_f16(v72, 0x3c003c00u, 0xe480e480u), fma_f16(v73, 0x3c003c00u, 0xe480e480u), q2, q3, 0.0f, 0.0f, 0.0f,
               0.0f);
-          const float v87 = (v59 + v62) * as_float(keys8 << 16);
-          const float v88 = (v75 + v78) * as_float(keys8 & 0xffff0000);
-          const float v89 = (v67 + v70) * as_float(keys10 << 16);
-          const float v90 = fmaf(query_sum_2, as_float(keys11 << 16), v89);
-          const float v91 = (v83 + v86) * as_float(keys10 & 0xffff0000);
-          const float v92 = fmaf(query_sum_2, as_float(keys11 & 0xffff0000), v91);
-          const float score = fmaf(query_sum, as_float(keys9 << 16), v87) + v90;
-          const float score_2 = fmaf(query_sum, as_float(keys9 & 0xffff0000), v88) + v92;
+          const float v78 = (v50 + v53) * as_float(keys8 << 16);
+          const float v79 = (v66 + v69) * as_float(keys8 & 0xffff0000);
+          const float v80 = (v58 + v61) * as_float(keys10 << 16);
+          const float v81 = fmaf(query_sum_2, as_float(keys11 << 16), v80);
+          const float v82 = (v74 + v77) * as_float(keys10 & 0xffff0000);
+          const float v83 = fmaf(query_sum_2, as_float(keys11 & 0xffff0000), v82);
+          const float score = fmaf(query_sum, as_float(keys9 << 16), v78) + v81;
+          const float score_2 = fmaf(query_sum, as_float(keys9 & 0xffff0000), v79) + v83;
           if (more) {
-            char* v93 = page_2 + v49;
-            stream4(keys0, keys1, keys2, keys3, v93);
-            stream4<512>(keys4, keys5, keys6, keys7, v93);
-            stream4<1536>(keys8, keys9, keys10, keys11, page_2 + v51);
+            char* v84 = page_2 + v40;
+            stream4(keys0, keys1, keys2, keys3, v84);
+            stream4<512>(keys4, keys5, keys6, keys7, v84);
+            stream4<1536>(keys8, keys9, keys10, keys11, page_2 + v42);
           }
-          const u32 v94 = cold_first_2 - tile * 16;
+          const u32 v85 = cold_first_2 - tile * 16;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v95 = rcp(softcap) * 2.88539f;
-            const float v96 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v95) + 1.0f), v96, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v95) + 1.0f), v96, softcap);
+            const float v86 = rcp(softcap) * 2.88539f;
+            const float v87 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v86) + 1.0f), v87, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v86) + 1.0f), v87, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v94) <= int(g) ? score0 : -INFINITY;
-          const float seen_2 = int(v94) <= int(g + 8) ? score1 : -INFINITY;
+          const float seen = int(v85) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v85) <= int(g + 8) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v97 = any_lane(6.0f < highest - maximum);
-          if (v97) {
-            const u32 v98 = shfl_xor(as_int(highest), 4);
-            const float v99 = fmaxf(highest, as_float(v98));
-            const u32 v100 = shfl_xor(as_int(v99), 8);
-            const float v101 = fmaxf(v99, as_float(v100));
-            const u32 v102 = shfl_xor(as_int(v101), 16);
-            const float raised = fmaxf(fmaxf(v101, as_float(v102)), maximum);
+          const bool v88 = any_lane(6.0f < highest - maximum);
+          if (v88) {
+            const u32 v89 = shfl_xor(as_int(highest), 4);
+            const float v90 = fmaxf(highest, as_float(v89));
+            const u32 v91 = shfl_xor(as_int(v90), 8);
+            const float v92 = fmaxf(v90, as_float(v91));
+            const u32 v93 = shfl_xor(as_int(v92), 16);
+            const float raised = fmaxf(fmaxf(v92, as_float(v93)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -575,48 +479,48 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_int8_vq4_p16_h4(
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const float v103 = weight_2 * as_float(values4 & 0xffff0000);
-          const u32 v104 = pack_bf16(weight * as_float(values4 << 16), v103);
-          const bool v105 = v40 == 0;
-          const u32 v106 = t * 2;
-          const u32 v107 = shfl(v104, v106 * 4 + v36);
-          const u32 v108 = v105 ? 17424u : 4164;
-          const u32 v109 = prmt(v107, 0, v108);
-          const u32 v110 = v105 ? 17458u : 12868;
-          const u32 v111 = prmt(v107, 0, v110);
-          const u32 v112 = shfl(v104, (v106 + 1) * 4 + v36);
-          const u32 v113 = prmt(v112, 0, v108);
-          const u32 v114 = prmt(v112, 0, v110);
-          const u32 v115 = load_shared1(prmt(values0, column, 0x5504));
-          const u32 v116 = load_shared1(prmt(values0, column, 0x5514));
-          const u32 v117 = load_shared1(prmt(values0, column, 0x5524));
-          const u32 v118 = load_shared1(prmt(values0, column, 0x5534));
-          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v115, v116, v117, v118, v109, v113, out0_0_0, out0_0_1,
+          const float v94 = weight_2 * as_float(values4 & 0xffff0000);
+          const u32 v95 = pack_bf16(weight * as_float(values4 << 16), v94);
+          const bool v96 = v31 == 0;
+          const u32 v97 = t * 2;
+          const u32 v98 = shfl(v95, v97 * 4 + v27);
+          const u32 v99 = v96 ? 17424u : 4164;
+          const u32 v100 = prmt(v98, 0, v99);
+          const u32 v101 = v96 ? 17458u : 12868;
+          const u32 v102 = prmt(v98, 0, v101);
+          const u32 v103 = shfl(v95, (v97 + 1) * 4 + v27);
+          const u32 v104 = prmt(v103, 0, v99);
+          const u32 v105 = prmt(v103, 0, v101);
+          const u32 v106 = load_shared1(prmt(values0, column, 0x5504));
+          const u32 v107 = load_shared1(prmt(values0, column, 0x5514));
+          const u32 v108 = load_shared1(prmt(values0, column, 0x5524));
+          const u32 v109 = load_shared1(prmt(values0, column, 0x5534));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v106, v107, v108, v109, v100, v104, out0_0_0, out0_0_1,
               out0_0_2, out0_0_3);
-          const u32 v119 = load_shared1(prmt(values1, column, 0x5504));
-          const u32 v120 = load_shared1(prmt(values1, column, 0x5514));
-          const u32 v121 = load_shared1(prmt(values1, column, 0x5524));
-          const u32 v122 = load_shared1(prmt(values1, column, 0x5534));
-          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v119, v120, v121, v122, v109, v113, out0_1_0, out0_1_1,
+          const u32 v110 = load_shared1(prmt(values1, column, 0x5504));
+          const u32 v111 = load_shared1(prmt(values1, column, 0x5514));
+          const u32 v112 = load_shared1(prmt(values1, column, 0x5524));
+          const u32 v113 = load_shared1(prmt(values1, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v110, v111, v112, v113, v100, v104, out0_1_0, out0_1_1,
               out0_1_2, out0_1_3);
-          const u32 v123 = load_shared1(prmt(values2, column, 0x5504));
-          const u32 v124 = load_shared1(prmt(values2, column, 0x5514));
-          const u32 v125 = load_shared1(prmt(values2, column, 0x5524));
-          const u32 v126 = load_shared1(prmt(values2, column, 0x5534));
-          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v123, v124, v125, v126, v111, v114, out0_0_0, out0_0_1,
+          const u32 v114 = load_shared1(prmt(values2, column, 0x5504));
+          const u32 v115 = load_shared1(prmt(values2, column, 0x5514));
+          const u32 v116 = load_shared1(prmt(values2, column, 0x5524));
+          const u32 v117 = load_shared1(prmt(values2, column, 0x5534));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v114, v115, v116, v117, v102, v105, out0_0_0, out0_0_1,
               out0_0_2, out0_0_3);
-          const u32 v127 = load_shared1(prmt(values3, column, 0x5504));
-          const u32 v128 = load_shared1(prmt(values3, column, 0x5514));
-          const u32 v129 = load_shared1(prmt(values3, column, 0x5524));
-          const u32 v130 = load_shared1(prmt(values3, column, 0x5534));
-          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v127, v128, v129, v130, v111, v114, out0_1_0, out0_1_1,
+          const u32 v118 = load_shared1(prmt(values3, column, 0x5504));
+          const u32 v119 = load_shared1(prmt(values3, column, 0x5514));
+          const u32 v120 = load_shared1(prmt(values3, column, 0x5524));
+          const u32 v121 = load_shared1(prmt(values3, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v118, v119, v120, v121, v102, v105, out0_1_0, out0_1_1,
               out0_1_2, out0_1_3);
           if (more) {
-            stream4<1024>(values0, values1, values2, values3, page_2 + v49);
-            values4 = stream1<1664>(page_2 + v52);
+            stream4<1024>(values0, values1, values2, values3, page_2 + v40);
+            values4 = stream1<1664>(page_2 + v43);
           }
         }
-        page_number = load1(tables + u64(v30) * 4);
+        page_number = load1(tables + u64(v21) * 4);
       } else {
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
@@ -633,75 +537,75 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_int8_vq4_p16_h4(
         // The exact tiles.
         const u32 last = (exact_end - 1) >> 4;
         char* page = exact_first + u64(page_number) * exact_stride;
-        const u64 v131 = u64(lane) * 16;
-        char* v132 = page + v131;
+        const u64 v122 = u64(lane) * 16;
+        char* v123 = page + v122;
         u32 keys0, keys1, keys2, keys3;
-        stream4(keys0, keys1, keys2, keys3, v132);
+        stream4(keys0, keys1, keys2, keys3, v123);
         u32 keys4, keys5, keys6, keys7;
-        stream4<512>(keys4, keys5, keys6, keys7, v132);
+        stream4<512>(keys4, keys5, keys6, keys7, v123);
         u32 keys8, keys9, keys10, keys11;
-        stream4<1024>(keys8, keys9, keys10, keys11, v132);
+        stream4<1024>(keys8, keys9, keys10, keys11, v123);
         u32 keys12, keys13, keys14, keys15;
-        stream4<1536>(keys12, keys13, keys14, keys15, v132);
+        stream4<1536>(keys12, keys13, keys14, keys15, v123);
         u32 values0, values1, values2, values3;
-        stream4<2048>(values0, values1, values2, values3, v132);
+        stream4<2048>(values0, values1, values2, values3, v123);
         u32 values4, values5, values6, values7;
-        stream4<2560>(values4, values5, values6, values7, v132);
+        stream4<2560>(values4, values5, values6, values7, v123);
         u32 values8, values9, values10, values11;
-        stream4<3072>(values8, values9, values10, values11, v132);
+        stream4<3072>(values8, values9, values10, values11, v123);
         u32 values12, values13, values14, values15;
-        stream4<3584>(values12, values13, values14, values15, v132);
-        const u32 v133 = last + 1;
+        stream4<3584>(values12, values13, values14, values15, v123);
+        const u32 v124 = last + 1;
         #pragma unroll 1
-        for (u32 tile = v30; int(tile) < int(v133); ++tile) {
+        for (u32 tile = v21; int(tile) < int(v124); ++tile) {
           const bool more = int(tile) < int(last);
-          const u32 v134 = load1(tables + u64(imin(tile + 1, last)) * 4);
-          char* page_2 = exact_first + u64(v134) * exact_stride;
+          const u32 v125 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = exact_first + u64(v125) * exact_stride;
 
           // Scores: keys times queries.
-          float v135, v136, v137, v138;
-          mma_f16(v135, v136, v137, v138, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          mma_f16(v135, v136, v137, v138, keys4, keys5, keys6, keys7, q2, q3, v135, v136, v137, v138);
-          float v139, v140, v141, v142;
-          mma_f16(v139, v140, v141, v142, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          mma_f16(v139, v140, v141, v142, keys12, keys13, keys14, keys15, q2, q3, v139, v140, v141, v142);
-          const float score = v135 + v138;
-          const float score_2 = v139 + v142;
+          float v126, v127, v128, v129;
+          mma_f16(v126, v127, v128, v129, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v126, v127, v128, v129, keys4, keys5, keys6, keys7, q2, q3, v126, v127, v128, v129);
+          float v130, v131, v132, v133;
+          mma_f16(v130, v131, v132, v133, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v130, v131, v132, v133, keys12, keys13, keys14, keys15, q2, q3, v130, v131, v132, v133);
+          const float score = v126 + v129;
+          const float score_2 = v130 + v133;
           if (more) {
-            char* v143 = page_2 + v131;
-            stream4(keys0, keys1, keys2, keys3, v143);
-            stream4<512>(keys4, keys5, keys6, keys7, v143);
-            stream4<1024>(keys8, keys9, keys10, keys11, v143);
-            stream4<1536>(keys12, keys13, keys14, keys15, v143);
+            char* v134 = page_2 + v122;
+            stream4(keys0, keys1, keys2, keys3, v134);
+            stream4<512>(keys4, keys5, keys6, keys7, v134);
+            stream4<1024>(keys8, keys9, keys10, keys11, v134);
+            stream4<1536>(keys12, keys13, keys14, keys15, v134);
           }
-          const u32 v144 = tile * 16;
-          const u32 v145 = exact_first_2 - v144;
-          const u32 v146 = exact_end - v144;
+          const u32 v135 = tile * 16;
+          const u32 v136 = exact_first_2 - v135;
+          const u32 v137 = exact_end - v135;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v147 = rcp(softcap) * 2.88539f;
-            const float v148 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v147) + 1.0f), v148, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v147) + 1.0f), v148, softcap);
+            const float v138 = rcp(softcap) * 2.88539f;
+            const float v139 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v138) + 1.0f), v139, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v138) + 1.0f), v139, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v145) <= int(g) && int(g) < int(v146) ? score0 : -INFINITY;
-          const u32 v149 = g + 8;
-          const float seen_2 = int(v145) <= int(v149) && int(v149) < int(v146) ? score1 : -INFINITY;
+          const float seen = int(v136) <= int(g) && int(g) < int(v137) ? score0 : -INFINITY;
+          const u32 v140 = g + 8;
+          const float seen_2 = int(v136) <= int(v140) && int(v140) < int(v137) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v150 = any_lane(6.0f < highest - maximum);
-          if (v150) {
-            const u32 v151 = shfl_xor(as_int(highest), 4);
-            const float v152 = fmaxf(highest, as_float(v151));
-            const u32 v153 = shfl_xor(as_int(v152), 8);
-            const float v154 = fmaxf(v152, as_float(v153));
-            const u32 v155 = shfl_xor(as_int(v154), 16);
-            const float raised = fmaxf(fmaxf(v154, as_float(v155)), maximum);
+          const bool v141 = any_lane(6.0f < highest - maximum);
+          if (v141) {
+            const u32 v142 = shfl_xor(as_int(highest), 4);
+            const float v143 = fmaxf(highest, as_float(v142));
+            const u32 v144 = shfl_xor(as_int(v143), 8);
+            const float v145 = fmaxf(v143, as_float(v144));
+            const u32 v146 = shfl_xor(as_int(v145), 16);
+            const float raised = fmaxf(fmaxf(v145, as_float(v146)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -714,64 +618,64 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_int8_vq4_p16_h4(
             sum = __fmul_rn(sum, factor);
             maximum = raised;
           }
-          const u32 v156 = t * 2;
-          const bool v157 = int(v156) < int(v146);
-          const u32 v158 = v156 + 1;
-          const bool v159 = int(v158) < int(v146);
-          const bool v160 = int(v156 + 8) < int(v146);
-          const bool v161 = int(v156 + 9) < int(v146);
+          const u32 v147 = t * 2;
+          const bool v148 = int(v147) < int(v137);
+          const u32 v149 = v147 + 1;
+          const bool v150 = int(v149) < int(v137);
+          const bool v151 = int(v147 + 8) < int(v137);
+          const bool v152 = int(v147 + 9) < int(v137);
 
           // Outputs: values times weights.
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const u32 v162 = pack_f16(weight, weight_2);
-          const bool v163 = v40 == 0;
-          const u32 v164 = shfl(v162, v156 * 4 + v36);
-          const u32 v165 = v163 ? 17424u : 4164;
-          const u32 v166 = prmt(v164, 0, v165);
-          const u32 v167 = v163 ? 17458u : 12868;
-          const u32 v168 = prmt(v164, 0, v167);
-          const u32 v169 = shfl(v162, v158 * 4 + v36);
-          const u32 v170 = prmt(v169, 0, v165);
-          const u32 v171 = prmt(v169, 0, v167);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v157 ? values0 : 0, v157 ? values1 : 0, v159 ? values2 : 0,
-              v159 ? values3 : 0, v166, v170, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v157 ? values4 : 0, v157 ? values5 : 0, v159 ? values6 : 0,
-              v159 ? values7 : 0, v166, v170, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v160 ? values8 : 0, v160 ? values9 : 0, v161 ? values10 : 0,
-              v161 ? values11 : 0, v168, v171, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v160 ? values12 : 0, v160 ? values13 : 0,
-              v161 ? values14 : 0, v161 ? values15 : 0, v168, v171, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          const u32 v153 = pack_f16(weight, weight_2);
+          const bool v154 = v31 == 0;
+          const u32 v155 = shfl(v153, v147 * 4 + v27);
+          const u32 v156 = v154 ? 17424u : 4164;
+          const u32 v157 = prmt(v155, 0, v156);
+          const u32 v158 = v154 ? 17458u : 12868;
+          const u32 v159 = prmt(v155, 0, v158);
+          const u32 v160 = shfl(v153, v149 * 4 + v27);
+          const u32 v161 = prmt(v160, 0, v156);
+          const u32 v162 = prmt(v160, 0, v158);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v148 ? values0 : 0, v148 ? values1 : 0, v150 ? values2 : 0,
+              v150 ? values3 : 0, v157, v161, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v148 ? values4 : 0, v148 ? values5 : 0, v150 ? values6 : 0,
+              v150 ? values7 : 0, v157, v161, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v151 ? values8 : 0, v151 ? values9 : 0, v152 ? values10 : 0,
+              v152 ? values11 : 0, v159, v162, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v151 ? values12 : 0, v151 ? values13 : 0,
+              v152 ? values14 : 0, v152 ? values15 : 0, v159, v162, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
           if (more) {
-            char* v172 = page_2 + v131;
-            stream4<2048>(values0, values1, values2, values3, v172);
-            stream4<2560>(values4, values5, values6, values7, v172);
-            stream4<3072>(values8, values9, values10, values11, v172);
-            stream4<3584>(values12, values13, values14, values15, v172);
+            char* v163 = page_2 + v122;
+            stream4<2048>(values0, values1, values2, values3, v163);
+            stream4<2560>(values4, values5, values6, values7, v163);
+            stream4<3072>(values8, values9, values10, values11, v163);
+            stream4<3584>(values12, values13, values14, values15, v163);
           }
         }
       }
-      if (v25) {
+      if (v16) {
         admit_next();
       }
 
       // Leave the partial result.
-      const u32 v173 = shfl_xor(as_int(sum), 4);
-      const float v174 = sum + as_float(v173);
-      const u32 v175 = shfl_xor(as_int(v174), 8);
-      const float v176 = v174 + as_float(v175);
-      const u32 v177 = shfl_xor(as_int(v176), 16);
-      const float v178 = v176 + as_float(v177);
-      const u32 v179 = first_head + t;
-      const u32 v180 = v37 + imin(v179, v38);
-      if (int(v179) < int(group)) {
-        const u32 result = slot * heads + v180;
-        char* v181 = partials + u64(result) * 256 + u64(g) * 16;
-        store4(v181, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-        store4<128>(v181, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+      const u32 v164 = shfl_xor(as_int(sum), 4);
+      const float v165 = sum + as_float(v164);
+      const u32 v166 = shfl_xor(as_int(v165), 8);
+      const float v167 = v165 + as_float(v166);
+      const u32 v168 = shfl_xor(as_int(v167), 16);
+      const float v169 = v167 + as_float(v168);
+      const u32 v170 = first_head + t;
+      const u32 v171 = v28 + imin(v170, v29);
+      if (int(v170) < int(group)) {
+        const u32 result = slot * heads + v171;
+        char* v172 = partials + u64(result) * 256 + u64(g) * 16;
+        store4(v172, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v172, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
         if (g == 0) {
-          store2(stats + u64(result) * 8, as_int(maximum), as_int(v178));
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v169));
         }
       }
       u32 levels = join_levels;
@@ -779,13 +683,13 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_int8_vq4_p16_h4(
       for (u32 level = 0; int(level) < int(join_levels); ++level) {
         if (int(level) < int(levels)) {
           u32 row_2, slot_2, cold_first_3, cold_end_2;
-          load4(row_2, slot_2, cold_first_3, cold_end_2, v26);
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v17);
           u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
-          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v26);
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v17);
           const u32 shift = level * 4;
           const u32 width = 16u << shift;
           const u32 start = (slot_2 - row_slot_2) & (0 - width);
-          const u32 v182 = row_slot_2 + start;
+          const u32 v173 = row_slot_2 + start;
           const bool root = int(row_slots_2) <= int(width);
           const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
@@ -793,213 +697,210 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_int8_vq4_p16_h4(
           u32 awaited = children - 1;
           warp_barrier();
           if (lane == 0 && 0 < int(awaited)) {
-            const u32 v183 = (v182 + (1u << shift)) * heads + (v37 + imin(first_head, v38));
-            char* counter = arrivals + u64(v183) * 4;
-            const u32 v184 = atomic_add(counter, 1);
-            awaited -= v184;
+            const u32 v174 = (v173 + (1u << shift)) * heads + (v28 + imin(first_head, v29));
+            char* counter = arrivals + u64(v174) * 4;
+            const u32 v175 = atomic_add(counter, 1);
+            awaited -= v175;
             if (awaited == 0) {
               store1(counter, 0);
             }
           }
           warp_barrier();
-          const u32 v185 = shfl(awaited, 0);
-          const bool came_last = v185 == 0;
+          const u32 v176 = shfl(awaited, 0);
+          const bool came_last = v176 == 0;
           if (came_last) {
             // Join the children.
             #pragma unroll 1
             for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
-              const u32 v186 = heads_done + v31;
-              const u32 v187 = first_head + imin(v186, 3);
-              const u32 v188 = v37 + imin(v187, v38);
+              const u32 v177 = heads_done + v22;
+              const u32 v178 = first_head + imin(v177, 3);
+              const u32 v179 = v28 + imin(v178, v29);
               float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
                   total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f;
               #pragma unroll 1
               for (u32 batch = 0; int(batch) < int(children); batch += 4) {
-                const bool v189 = int(batch) < int(children);
-                const u32 v190 = (v182 + ((v189 ? batch : batch) << shift)) * heads + v188;
-                u32 v191, v192;
-                fresh2(v191, v192, stats + u64(v190) * 8);
-                const float v193 = v189 ? as_float(v192) : 0.0f;
-                const u32 member = thread & 7;
-                const u64 v194 = u64(member) * 16;
-                char* v195 = partials + u64(v190) * 256 + v194;
-                u32 v196, v197, v198, v199;
-                fresh4(v196, v197, v198, v199, v195);
-                u32 v200, v201, v202, v203;
-                fresh4<128>(v200, v201, v202, v203, v195);
-                const u32 v204 = batch + 1;
-                const bool v205 = int(v204) < int(children);
-                const u32 v206 = (v182 + ((v205 ? v204 : batch) << shift)) * heads + v188;
-                u32 v207, v208;
-                fresh2(v207, v208, stats + u64(v206) * 8);
-                const float v209 = v205 ? as_float(v208) : 0.0f;
-                char* v210 = partials + u64(v206) * 256 + v194;
-                u32 v211, v212, v213, v214;
-                fresh4(v211, v212, v213, v214, v210);
-                u32 v215, v216, v217, v218;
-                fresh4<128>(v215, v216, v217, v218, v210);
-                const u32 v219 = batch + 2;
-                const bool v220 = int(v219) < int(children);
-                const u32 v221 = (v182 + ((v220 ? v219 : batch) << shift)) * heads + v188;
-                u32 v222, v223;
-                fresh2(v222, v223, stats + u64(v221) * 8);
-                const float v224 = v220 ? as_float(v223) : 0.0f;
-                char* v225 = partials + u64(v221) * 256 + v194;
-                u32 v226, v227, v228, v229;
-                fresh4(v226, v227, v228, v229, v225);
-                u32 v230, v231, v232, v233;
-                fresh4<128>(v230, v231, v232, v233, v225);
-                const u32 v234 = batch + 3;
-                const bool v235 = int(v234) < int(children);
-                const u32 v236 = (v182 + ((v235 ? v234 : batch) << shift)) * heads + v188;
-                u32 v237, v238;
-                fresh2(v237, v238, stats + u64(v236) * 8);
-                const float v239 = v235 ? as_float(v238) : 0.0f;
-                char* v240 = partials + u64(v236) * 256 + v194;
-                u32 v241, v242, v243, v244;
-                fresh4(v241, v242, v243, v244, v240);
-                u32 v245, v246, v247, v248;
-                fresh4<128>(v245, v246, v247, v248, v240);
-                const float v249 = fmaxf(fmaxf(maximum_2, as_float(v191)), as_float(v207));
-                const float raised = fmaxf(fmaxf(v249, as_float(v222)), as_float(v237));
+                const bool v180 = int(batch) < int(children);
+                const u32 v181 = (v173 + ((v180 ? batch : batch) << shift)) * heads + v179;
+                u32 v182, v183;
+                fresh2(v182, v183, stats + u64(v181) * 8);
+                const float v184 = v180 ? as_float(v183) : 0.0f;
+                const u64 v185 = u64(member) * 16;
+                char* v186 = partials + u64(v181) * 256 + v185;
+                u32 v187, v188, v189, v190;
+                fresh4(v187, v188, v189, v190, v186);
+                u32 v191, v192, v193, v194;
+                fresh4<128>(v191, v192, v193, v194, v186);
+                const u32 v195 = batch + 1;
+                const bool v196 = int(v195) < int(children);
+                const u32 v197 = (v173 + ((v196 ? v195 : batch) << shift)) * heads + v179;
+                u32 v198, v199;
+                fresh2(v198, v199, stats + u64(v197) * 8);
+                const float v200 = v196 ? as_float(v199) : 0.0f;
+                char* v201 = partials + u64(v197) * 256 + v185;
+                u32 v202, v203, v204, v205;
+                fresh4(v202, v203, v204, v205, v201);
+                u32 v206, v207, v208, v209;
+                fresh4<128>(v206, v207, v208, v209, v201);
+                const u32 v210 = batch + 2;
+                const bool v211 = int(v210) < int(children);
+                const u32 v212 = (v173 + ((v211 ? v210 : batch) << shift)) * heads + v179;
+                u32 v213, v214;
+                fresh2(v213, v214, stats + u64(v212) * 8);
+                const float v215 = v211 ? as_float(v214) : 0.0f;
+                char* v216 = partials + u64(v212) * 256 + v185;
+                u32 v217, v218, v219, v220;
+                fresh4(v217, v218, v219, v220, v216);
+                u32 v221, v222, v223, v224;
+                fresh4<128>(v221, v222, v223, v224, v216);
+                const u32 v225 = batch + 3;
+                const bool v226 = int(v225) < int(children);
+                const u32 v227 = (v173 + ((v226 ? v225 : batch) << shift)) * heads + v179;
+                u32 v228, v229;
+                fresh2(v228, v229, stats + u64(v227) * 8);
+                const float v230 = v226 ? as_float(v229) : 0.0f;
+                char* v231 = partials + u64(v227) * 256 + v185;
+                u32 v232, v233, v234, v235;
+                fresh4(v232, v233, v234, v235, v231);
+                u32 v236, v237, v238, v239;
+                fresh4<128>(v236, v237, v238, v239, v231);
+                const float v240 = fmaxf(fmaxf(maximum_2, as_float(v182)), as_float(v198));
+                const float raised = fmaxf(fmaxf(v240, as_float(v213)), as_float(v228));
                 const float factor = ex2(maximum_2 - raised);
-                const float weight = 0.0f < v193 ? ex2(as_float(v191) - raised) : 0.0f;
-                total0 = fmaf(as_float(v196), weight, total0 * factor);
-                total1 = fmaf(as_float(v197), weight, total1 * factor);
-                total2 = fmaf(as_float(v198), weight, total2 * factor);
-                total3 = fmaf(as_float(v199), weight, total3 * factor);
-                total4 = fmaf(as_float(v200), weight, total4 * factor);
-                total5 = fmaf(as_float(v201), weight, total5 * factor);
-                total6 = fmaf(as_float(v202), weight, total6 * factor);
-                total7 = fmaf(as_float(v203), weight, total7 * factor);
-                const float weight_2 = 0.0f < v209 ? ex2(as_float(v207) - raised) : 0.0f;
-                sum_2 = fmaf(v209, weight_2, fmaf(v193, weight, sum_2 * factor));
-                const float weight_3 = 0.0f < v224 ? ex2(as_float(v222) - raised) : 0.0f;
-                total0 = fmaf(as_float(v226), weight_3, fmaf(as_float(v211), weight_2, total0));
-                total1 = fmaf(as_float(v227), weight_3, fmaf(as_float(v212), weight_2, total1));
-                total2 = fmaf(as_float(v228), weight_3, fmaf(as_float(v213), weight_2, total2));
-                total3 = fmaf(as_float(v229), weight_3, fmaf(as_float(v214), weight_2, total3));
-                total4 = fmaf(as_float(v230), weight_3, fmaf(as_float(v215), weight_2, total4));
-                total5 = fmaf(as_float(v231), weight_3, fmaf(as_float(v216), weight_2, total5));
-                total6 = fmaf(as_float(v232), weight_3, fmaf(as_float(v217), weight_2, total6));
-                total7 = fmaf(as_float(v233), weight_3, fmaf(as_float(v218), weight_2, total7));
-                const float weight_4 = 0.0f < v239 ? ex2(as_float(v237) - raised) : 0.0f;
-                sum_2 = fmaf(v239, weight_4, fmaf(v224, weight_3, sum_2));
-                total0 = fmaf(as_float(v241), weight_4, total0);
-                total1 = fmaf(as_float(v242), weight_4, total1);
-                total2 = fmaf(as_float(v243), weight_4, total2);
-                total3 = fmaf(as_float(v244), weight_4, total3);
-                total4 = fmaf(as_float(v245), weight_4, total4);
-                total5 = fmaf(as_float(v246), weight_4, total5);
-                total6 = fmaf(as_float(v247), weight_4, total6);
-                total7 = fmaf(as_float(v248), weight_4, total7);
+                const float weight = 0.0f < v184 ? ex2(as_float(v182) - raised) : 0.0f;
+                total0 = fmaf(as_float(v187), weight, total0 * factor);
+                total1 = fmaf(as_float(v188), weight, total1 * factor);
+                total2 = fmaf(as_float(v189), weight, total2 * factor);
+                total3 = fmaf(as_float(v190), weight, total3 * factor);
+                total4 = fmaf(as_float(v191), weight, total4 * factor);
+                total5 = fmaf(as_float(v192), weight, total5 * factor);
+                total6 = fmaf(as_float(v193), weight, total6 * factor);
+                total7 = fmaf(as_float(v194), weight, total7 * factor);
+                const float weight_2 = 0.0f < v200 ? ex2(as_float(v198) - raised) : 0.0f;
+                sum_2 = fmaf(v200, weight_2, fmaf(v184, weight, sum_2 * factor));
+                const float weight_3 = 0.0f < v215 ? ex2(as_float(v213) - raised) : 0.0f;
+                total0 = fmaf(as_float(v217), weight_3, fmaf(as_float(v202), weight_2, total0));
+                total1 = fmaf(as_float(v218), weight_3, fmaf(as_float(v203), weight_2, total1));
+                total2 = fmaf(as_float(v219), weight_3, fmaf(as_float(v204), weight_2, total2));
+                total3 = fmaf(as_float(v220), weight_3, fmaf(as_float(v205), weight_2, total3));
+                total4 = fmaf(as_float(v221), weight_3, fmaf(as_float(v206), weight_2, total4));
+                total5 = fmaf(as_float(v222), weight_3, fmaf(as_float(v207), weight_2, total5));
+                total6 = fmaf(as_float(v223), weight_3, fmaf(as_float(v208), weight_2, total6));
+                total7 = fmaf(as_float(v224), weight_3, fmaf(as_float(v209), weight_2, total7));
+                const float weight_4 = 0.0f < v230 ? ex2(as_float(v228) - raised) : 0.0f;
+                sum_2 = fmaf(v230, weight_4, fmaf(v215, weight_3, sum_2));
+                total0 = fmaf(as_float(v232), weight_4, total0);
+                total1 = fmaf(as_float(v233), weight_4, total1);
+                total2 = fmaf(as_float(v234), weight_4, total2);
+                total3 = fmaf(as_float(v235), weight_4, total3);
+                total4 = fmaf(as_float(v236), weight_4, total4);
+                total5 = fmaf(as_float(v237), weight_4, total5);
+                total6 = fmaf(as_float(v238), weight_4, total6);
+                total7 = fmaf(as_float(v239), weight_4, total7);
                 maximum_2 = raised;
               }
-              const bool v250 = int(v187) < int(group) && int(v186) < 4;
+              const bool v241 = int(v178) < int(group) && int(v177) < 4;
               if (root) {
-                const float v251 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
-                const float v252 = __fmul_rn(total0, v251);
-                const float v253 = __fmul_rn(total1, v251);
-                const float v254 = __fmul_rn(total2, v251);
-                const float v255 = __fmul_rn(total3, v251);
-                const float v256 = __fmul_rn(total4, v251);
-                const float v257 = __fmul_rn(total5, v251);
-                const float v258 = __fmul_rn(total6, v251);
-                const float v259 = __fmul_rn(total7, v251);
+                const float v242 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v243 = __fmul_rn(total0, v242);
+                const float v244 = __fmul_rn(total1, v242);
+                const float v245 = __fmul_rn(total2, v242);
+                const float v246 = __fmul_rn(total3, v242);
+                const float v247 = __fmul_rn(total4, v242);
+                const float v248 = __fmul_rn(total5, v242);
+                const float v249 = __fmul_rn(total6, v242);
+                const float v250 = __fmul_rn(total7, v242);
 
                 // Undo the rotation.
-                const float v260 = v252 + v253;
-                const float v261 = v252 - v253;
-                const float v262 = v254 + v255;
-                const float v263 = v254 - v255;
-                const float v264 = v256 + v257;
-                const float v265 = v256 - v257;
-                const float v266 = v258 + v259;
-                const float v267 = v258 - v259;
-                const float v268 = v260 + v262;
-                const float v269 = v260 - v262;
-                const float v270 = v261 + v263;
-                const float v271 = v261 - v263;
-                const float v272 = v264 + v266;
-                const float v273 = v264 - v266;
-                const float v274 = v265 + v267;
-                const float v275 = v265 - v267;
-                const float v276 = v268 + v272;
-                const float v277 = v268 - v272;
-                const float v278 = v270 + v274;
-                const float v279 = v270 - v274;
-                const float v280 = v269 + v273;
-                const float v281 = v269 - v273;
-                const float v282 = v271 + v275;
-                const float v283 = v271 - v275;
-                const u32 member = thread & 7;
+                const float v251 = v243 + v244;
+                const float v252 = v243 - v244;
+                const float v253 = v245 + v246;
+                const float v254 = v245 - v246;
+                const float v255 = v247 + v248;
+                const float v256 = v247 - v248;
+                const float v257 = v249 + v250;
+                const float v258 = v249 - v250;
+                const float v259 = v251 + v253;
+                const float v260 = v251 - v253;
+                const float v261 = v252 + v254;
+                const float v262 = v252 - v254;
+                const float v263 = v255 + v257;
+                const float v264 = v255 - v257;
+                const float v265 = v256 + v258;
+                const float v266 = v256 - v258;
+                const float v267 = v259 + v263;
+                const float v268 = v259 - v263;
+                const float v269 = v261 + v265;
+                const float v270 = v261 - v265;
+                const float v271 = v260 + v264;
+                const float v272 = v260 - v264;
+                const float v273 = v262 + v266;
+                const float v274 = v262 - v266;
                 const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
-                const u32 v284 = shfl_xor(as_int(v276), 1);
-                const float v285 = fmaf(v276, sign, as_float(v284));
-                const u32 v286 = shfl_xor(as_int(v278), 1);
-                const float v287 = fmaf(v278, sign, as_float(v286));
-                const u32 v288 = shfl_xor(as_int(v280), 1);
-                const float v289 = fmaf(v280, sign, as_float(v288));
-                const u32 v290 = shfl_xor(as_int(v282), 1);
-                const float v291 = fmaf(v282, sign, as_float(v290));
-                const u32 v292 = shfl_xor(as_int(v277), 1);
-                const float v293 = fmaf(v277, sign, as_float(v292));
-                const u32 v294 = shfl_xor(as_int(v279), 1);
-                const float v295 = fmaf(v279, sign, as_float(v294));
-                const u32 v296 = shfl_xor(as_int(v281), 1);
-                const float v297 = fmaf(v281, sign, as_float(v296));
-                const u32 v298 = shfl_xor(as_int(v283), 1);
-                const float v299 = fmaf(v283, sign, as_float(v298));
+                const u32 v275 = shfl_xor(as_int(v267), 1);
+                const float v276 = fmaf(v267, sign, as_float(v275));
+                const u32 v277 = shfl_xor(as_int(v269), 1);
+                const float v278 = fmaf(v269, sign, as_float(v277));
+                const u32 v279 = shfl_xor(as_int(v271), 1);
+                const float v280 = fmaf(v271, sign, as_float(v279));
+                const u32 v281 = shfl_xor(as_int(v273), 1);
+                const float v282 = fmaf(v273, sign, as_float(v281));
+                const u32 v283 = shfl_xor(as_int(v268), 1);
+                const float v284 = fmaf(v268, sign, as_float(v283));
+                const u32 v285 = shfl_xor(as_int(v270), 1);
+                const float v286 = fmaf(v270, sign, as_float(v285));
+                const u32 v287 = shfl_xor(as_int(v272), 1);
+                const float v288 = fmaf(v272, sign, as_float(v287));
+                const u32 v289 = shfl_xor(as_int(v274), 1);
+                const float v290 = fmaf(v274, sign, as_float(v289));
                 const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
-                const u32 v300 = shfl_xor(as_int(v285), 2);
-                const float v301 = fmaf(v285, sign_2, as_float(v300));
-                const u32 v302 = shfl_xor(as_int(v287), 2);
-                const float v303 = fmaf(v287, sign_2, as_float(v302));
-                const u32 v304 = shfl_xor(as_int(v289), 2);
-                const float v305 = fmaf(v289, sign_2, as_float(v304));
-                const u32 v306 = shfl_xor(as_int(v291), 2);
-                const float v307 = fmaf(v291, sign_2, as_float(v306));
-                const u32 v308 = shfl_xor(as_int(v293), 2);
-                const float v309 = fmaf(v293, sign_2, as_float(v308));
-                const u32 v310 = shfl_xor(as_int(v295), 2);
-                const float v311 = fmaf(v295, sign_2, as_float(v310));
-                const u32 v312 = shfl_xor(as_int(v297), 2);
-                const float v313 = fmaf(v297, sign_2, as_float(v312));
-                const u32 v314 = shfl_xor(as_int(v299), 2);
-                const float v315 = fmaf(v299, sign_2, as_float(v314));
+                const u32 v291 = shfl_xor(as_int(v276), 2);
+                const float v292 = fmaf(v276, sign_2, as_float(v291));
+                const u32 v293 = shfl_xor(as_int(v278), 2);
+                const float v294 = fmaf(v278, sign_2, as_float(v293));
+                const u32 v295 = shfl_xor(as_int(v280), 2);
+                const float v296 = fmaf(v280, sign_2, as_float(v295));
+                const u32 v297 = shfl_xor(as_int(v282), 2);
+                const float v298 = fmaf(v282, sign_2, as_float(v297));
+                const u32 v299 = shfl_xor(as_int(v284), 2);
+                const float v300 = fmaf(v284, sign_2, as_float(v299));
+                const u32 v301 = shfl_xor(as_int(v286), 2);
+                const float v302 = fmaf(v286, sign_2, as_float(v301));
+                const u32 v303 = shfl_xor(as_int(v288), 2);
+                const float v304 = fmaf(v288, sign_2, as_float(v303));
+                const u32 v305 = shfl_xor(as_int(v290), 2);
+                const float v306 = fmaf(v290, sign_2, as_float(v305));
                 const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
-                const u32 v316 = shfl_xor(as_int(v301), 4);
-                const u32 v317 = shfl_xor(as_int(v303), 4);
-                const u32 v318 = shfl_xor(as_int(v305), 4);
-                const u32 v319 = shfl_xor(as_int(v307), 4);
-                const u32 v320 = shfl_xor(as_int(v309), 4);
-                const u32 v321 = shfl_xor(as_int(v311), 4);
-                const u32 v322 = shfl_xor(as_int(v313), 4);
-                const u32 v323 = shfl_xor(as_int(v315), 4);
-                const u32 v324 = as_int(fmaf(v301, sign_3, as_float(v316))) ^ ((73u >> member) << 31);
-                const u32 v325 = as_int(fmaf(v303, sign_3, as_float(v317))) ^ ((16u >> member) << 31);
-                const u32 v326 = as_int(fmaf(v305, sign_3, as_float(v318))) ^ ((14u >> member) << 31);
-                const u32 v327 = as_int(fmaf(v307, sign_3, as_float(v319))) ^ ((198u >> member) << 31);
-                const u32 v328 = as_int(fmaf(v309, sign_3, as_float(v320))) ^ ((196u >> member) << 31);
-                const u32 v329 = as_int(fmaf(v311, sign_3, as_float(v321))) ^ ((26u >> member) << 31);
-                const u32 v330 = as_int(fmaf(v313, sign_3, as_float(v322))) ^ ((7u >> member) << 31);
-                const u32 v331 = as_int(fmaf(v315, sign_3, as_float(v323))) ^ ((151u >> member) << 31);
-                if (v250) {
-                  char* v332 = out + u64(row_2) * out_row_bytes + u64(v188) * 128 + u64(member) * 8;
-                  store2(v332, pack_bf16(as_float(v324), as_float(v325)), pack_bf16(as_float(v326), as_float(v327)));
-                  store2<64>(v332, pack_bf16(as_float(v328), as_float(v329)),
-                      pack_bf16(as_float(v330), as_float(v331)));
+                const u32 v307 = shfl_xor(as_int(v292), 4);
+                const u32 v308 = shfl_xor(as_int(v294), 4);
+                const u32 v309 = shfl_xor(as_int(v296), 4);
+                const u32 v310 = shfl_xor(as_int(v298), 4);
+                const u32 v311 = shfl_xor(as_int(v300), 4);
+                const u32 v312 = shfl_xor(as_int(v302), 4);
+                const u32 v313 = shfl_xor(as_int(v304), 4);
+                const u32 v314 = shfl_xor(as_int(v306), 4);
+                const u32 v315 = as_int(fmaf(v292, sign_3, as_float(v307))) ^ ((73u >> member) << 31);
+                const u32 v316 = as_int(fmaf(v294, sign_3, as_float(v308))) ^ ((16u >> member) << 31);
+                const u32 v317 = as_int(fmaf(v296, sign_3, as_float(v309))) ^ ((14u >> member) << 31);
+                const u32 v318 = as_int(fmaf(v298, sign_3, as_float(v310))) ^ ((198u >> member) << 31);
+                const u32 v319 = as_int(fmaf(v300, sign_3, as_float(v311))) ^ ((196u >> member) << 31);
+                const u32 v320 = as_int(fmaf(v302, sign_3, as_float(v312))) ^ ((26u >> member) << 31);
+                const u32 v321 = as_int(fmaf(v304, sign_3, as_float(v313))) ^ ((7u >> member) << 31);
+                const u32 v322 = as_int(fmaf(v306, sign_3, as_float(v314))) ^ ((151u >> member) << 31);
+                if (v241) {
+                  char* v323 = out + u64(row_2) * out_row_bytes + u64(v179) * 128 + u64(member) * 8;
+                  store2(v323, pack_bf16(as_float(v315), as_float(v316)), pack_bf16(as_float(v317), as_float(v318)));
+                  store2<64>(v323, pack_bf16(as_float(v319), as_float(v320)),
+                      pack_bf16(as_float(v321), as_float(v322)));
                 }
               } else {
                 warp_barrier();
-                if (v250) {
-                  const u32 v333 = (v182 + (0u << shift)) * heads + v188;
-                  const u32 member = thread & 7;
-                  char* v334 = partials + u64(v333) * 256 + u64(member) * 16;
-                  store4(v334, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
-                  store4<128>(v334, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                if (v241) {
+                  const u32 v324 = (v173 + (0u << shift)) * heads + v179;
+                  char* v325 = partials + u64(v324) * 256 + u64(member) * 16;
+                  store4(v325, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v325, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
                   if (member == 0) {
-                    store2(stats + u64(v333) * 8, as_int(maximum_2), as_int(sum_2));
+                    store2(stats + u64(v324) * 8, as_int(maximum_2), as_int(sum_2));
                   }
                 }
               }

@@ -188,36 +188,15 @@ KERF_OP void admit_next() {
   #endif
 }
 
-static __device__ const __align__(16) u32 codebooks_table[256] = {
-  0x3eb5c029, 0x3eb5c029, 0x00000000, 0x00000000, 0xbf35c021, 0xbf35c021, 0x00000000, 0x00000000, 0x3fb6c011,
-  0x3fb6c011, 0x00000000, 0x00000000, 0xbfc1c001, 0xbfc1c001, 0x00000000, 0x00000000, 0xbe0dbff3, 0xbe0dbff3,
-  0x00000000, 0x00000000, 0x3f2ebfec, 0x3f2ebfec, 0x00000000, 0x00000000, 0xbf46bfcd, 0xbf46bfcd, 0x00000000,
-  0x00000000, 0x400abfbf, 0x400abfbf, 0x00000000, 0x00000000, 0x3e5ebfb6, 0x3e5ebfb6, 0x00000000, 0x00000000,
-  0xc00bbfb3, 0xc00bbfb3, 0x00000000, 0x00000000, 0x3fa8bfb0, 0x3fa8bfb0, 0x00000000, 0x00000000, 0xbe92bf9d,
-  0xbe92bf9d, 0x00000000, 0x00000000, 0x3f36bf9a, 0x3f36bf9a, 0x00000000, 0x00000000, 0xbfa5bf98, 0xbfa5bf98,
-  0x00000000, 0x00000000, 0xbf32bf6e, 0xbf32bf6e, 0x00000000, 0x00000000, 0x3e1fbf6c, 0x3e1fbf6c, 0x00000000,
-  0x00000000, 0x3f8bbf45, 0x3f8bbf45, 0x00000000, 0x00000000, 0x3fdbbf3e, 0x3fdbbf3e, 0x00000000, 0x00000000,
-  0x3f14bf39, 0x3f14bf39, 0x00000000, 0x00000000, 0xbfdebf2d, 0xbfdebf2d, 0x00000000, 0x00000000, 0xbe6cbf28,
-  0xbe6cbf28, 0x00000000, 0x00000000, 0xbf87bf17, 0xbf87bf17, 0x00000000, 0x00000000, 0x4025bf0e, 0x4025bf0e,
-  0x00000000, 0x00000000, 0xc025bef6, 0xc025bef6, 0x00000000, 0x00000000, 0x3e63bed9, 0x3e63bed9, 0x00000000,
-  0x00000000, 0xbf12beb8, 0xbf12beb8, 0x00000000, 0x00000000, 0x3f3abe97, 0x3f3abe97, 0x00000000, 0x00000000,
-  0x3fa1be89, 0x3fa1be89, 0x00000000, 0x00000000, 0xbfb0be4d, 0xbfb0be4d, 0x00000000, 0x00000000, 0xbdf4be1a,
-  0xbdf4be1a, 0x00000000, 0x00000000, 0x3ff1bd36, 0x3ff1bd36, 0x00000000, 0x00000000, 0xbf63bca6, 0xbf63bca6,
-  0x00000000, 0x00000000, 0x3eb63ccc, 0x3eb63ccc, 0x00000000, 0x00000000, 0xbff63d8b, 0xbff63d8b, 0x00000000,
-  0x00000000, 0x3f583e22, 0x3f583e22, 0x00000000, 0x00000000, 0xbedd3e26, 0xbedd3e26, 0x00000000, 0x00000000,
-  0x3fad3e78, 0x3fad3e78, 0x00000000, 0x00000000, 0xbfa83ea5, 0xbfa83ea5, 0x00000000, 0x00000000, 0x3c9d3ea9,
-  0x3c9d3ea9, 0x00000000, 0x00000000, 0xbf473efa, 0xbf473efa, 0x00000000, 0x00000000, 0x40243efb, 0x40243efb,
-  0x00000000, 0x00000000, 0x3f023f00, 0x3f023f00, 0x00000000, 0x00000000, 0xc0273f18, 0xc0273f18, 0x00000000,
-  0x00000000, 0x3f873f2b, 0x3f873f2b, 0x00000000, 0x00000000, 0xbea63f2d, 0xbea63f2d, 0x00000000, 0x00000000,
-  0x3fdd3f35, 0x3fdd3f35, 0x00000000, 0x00000000, 0xbfe33f4b, 0xbfe33f4b, 0x00000000, 0x00000000, 0x3e183f50,
-  0x3e183f50, 0x00000000, 0x00000000, 0xbf953f54, 0xbf953f54, 0x00000000, 0x00000000, 0x3f303f82, 0x3f303f82,
-  0x00000000, 0x00000000, 0xbf343f88, 0xbf343f88, 0x00000000, 0x00000000, 0xbe623f9d, 0xbe623f9d, 0x00000000,
-  0x00000000, 0x3fa53fa1, 0x3fa53fa1, 0x00000000, 0x00000000, 0x3e913fa8, 0x3e913fa8, 0x00000000, 0x00000000,
-  0xbfa33fb5, 0xbfa33fb5, 0x00000000, 0x00000000, 0x400b3fb6, 0x400b3fb6, 0x00000000, 0x00000000, 0xc0083fc9,
-  0xc0083fc9, 0x00000000, 0x00000000, 0x3f413fd8, 0x3f413fd8, 0x00000000, 0x00000000, 0xbf243fda, 0xbf243fda,
-  0x00000000, 0x00000000, 0x3d0f3fed, 0x3d0f3fed, 0x00000000, 0x00000000, 0x3fbf4007, 0x3fbf4007, 0x00000000,
-  0x00000000, 0xbfac4010, 0xbfac4010, 0x00000000, 0x00000000, 0x3f154022, 0x3f154022, 0x00000000, 0x00000000,
-  0xbed54024, 0xbed54024, 0x00000000, 0x00000000,
+static __device__ const __align__(16) u32 codebooks_table[64] = {
+  0x3eb5c029, 0xbf35c021, 0x3fb6c011, 0xbfc1c001, 0xbe0dbff3, 0x3f2ebfec, 0xbf46bfcd, 0x400abfbf, 0x3e5ebfb6,
+  0xc00bbfb3, 0x3fa8bfb0, 0xbe92bf9d, 0x3f36bf9a, 0xbfa5bf98, 0xbf32bf6e, 0x3e1fbf6c, 0x3f8bbf45, 0x3fdbbf3e,
+  0x3f14bf39, 0xbfdebf2d, 0xbe6cbf28, 0xbf87bf17, 0x4025bf0e, 0xc025bef6, 0x3e63bed9, 0xbf12beb8, 0x3f3abe97,
+  0x3fa1be89, 0xbfb0be4d, 0xbdf4be1a, 0x3ff1bd36, 0xbf63bca6, 0x3eb63ccc, 0xbff63d8b, 0x3f583e22, 0xbedd3e26,
+  0x3fad3e78, 0xbfa83ea5, 0x3c9d3ea9, 0xbf473efa, 0x40243efb, 0x3f023f00, 0xc0273f18, 0x3f873f2b, 0xbea63f2d,
+  0x3fdd3f35, 0xbfe33f4b, 0x3e183f50, 0xbf953f54, 0x3f303f82, 0xbf343f88, 0xbe623f9d, 0x3fa53fa1, 0x3e913fa8,
+  0xbfa33fb5, 0x400b3fb6, 0xc0083fc9, 0x3f413fd8, 0xbf243fda, 0x3d0f3fed, 0x3fbf4007, 0xbfac4010, 0x3f154022,
+  0xbed54024,
 };
 
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
@@ -289,15 +268,11 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_rq5_vq3_p16_h4(
     const u32 column = (lane * 4) & 127;
 
     // Copy each codebook entry into every bank of shared memory.
-    char* v9 = table_addr(codebooks_table);
-    u32 v10, v11;
-    load2(v10, v11, v9 + u64(thread >> 3) * 8);
-    u32 v12, v13;
-    load2(v12, v13, v9 + u64(imin(thread + 640, 1023) >> 3) * 8);
-    const u32 v14 = thread * 16;
-    store_shared4(v14, v10, v11, v10, v11);
-    if (int(thread) < 384) {
-      store_shared4<10240>(v14, v12, v13, v12, v13);
+    const u32 v9 = load1(table_addr(codebooks_table) + u64(imin(thread, 511) >> 3) * 4);
+    const u32 member = thread & 7;
+    const u32 v10 = (thread >> 3) * 256 + member * 16;
+    if (int(thread) < 512) {
+      store_shared4(v10, v9, v9, v9, v9);
     }
     barrier();
     char* exact_first = exact + u64(kv_head) * exact_page_bytes;
@@ -306,36 +281,36 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_rq5_vq3_p16_h4(
     const u32 cold_stride = cold_page_bytes * kv_heads;
     #pragma unroll 1
     for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
-      const bool v15 = segment + 1 == share_end;
-      char* v16 = segments + u64(segment) * 32;
+      const bool v11 = segment + 1 == share_end;
+      char* v12 = segments + u64(segment) * 32;
       u32 row, slot, cold_first_2, cold_end;
-      load4(row, slot, cold_first_2, cold_end, v16);
+      load4(row, slot, cold_first_2, cold_end, v12);
       u32 exact_first_2, exact_end, row_slot, row_slots;
-      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v16);
-      const bool v17 = v15 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
-      if (v17) {
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v12);
+      const bool v13 = v11 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v13) {
         admit_next();
       }
-      const bool v18 = int(cold_first_2) < int(cold_end);
-      const u32 v19 = cold_first_2 >> 4;
-      const u32 v20 = exact_first_2 >> 4;
-      u32 page_number = load1(tables + u64(v18 ? v19 : v20) * 4);
+      const bool v14 = int(cold_first_2) < int(cold_end);
+      const u32 v15 = cold_first_2 >> 4;
+      const u32 v16 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v14 ? v15 : v16) * 4);
       const u32 g = lane >> 2;
-      const u32 v21 = v19 + g;
-      if (int(v21 * 16) < int(cold_end)) {
+      const u32 v17 = v15 + g;
+      if (int(v17 * 16) < int(cold_end)) {
         // Prefetch the first cold tiles.
-        const u32 v22 = load1(tables + u64(v21) * 4);
-        char* page = cold_first + u64(v22) * cold_stride;
+        const u32 v18 = load1(tables + u64(v17) * 4);
+        char* page = cold_first + u64(v18) * cold_stride;
         #pragma unroll 1
         for (u32 line = (lane & 3) * 128; int(line) < 1120; line += 512) {
           prefetch_l2(page + u64(line));
         }
       }
-      const u32 v23 = v20 + (lane >> 4);
-      if (int(v23 * 16) < int(exact_end)) {
+      const u32 v19 = v16 + (lane >> 4);
+      if (int(v19 * 16) < int(exact_end)) {
         // Prefetch the first exact tiles.
-        const u32 v24 = load1(tables + u64(v23) * 4);
-        char* page = exact_first + u64(v24) * exact_stride;
+        const u32 v20 = load1(tables + u64(v19) * 4);
+        char* page = exact_first + u64(v20) * exact_stride;
         #pragma unroll 1
         for (u32 line = (lane & 15) * 128; int(line) < 4096; line += 2048) {
           prefetch_l2(page + u64(line));
@@ -344,41 +319,41 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_rq5_vq3_p16_h4(
       await_earlier();
 
       // Column g of the query is head g/2, channel pairs of parity g%2.
-      const u32 v25 = g >> 1;
-      const u32 v26 = kv_head * group;
-      const u32 v27 = group - 1;
+      const u32 v21 = g >> 1;
+      const u32 v22 = kv_head * group;
+      const u32 v23 = group - 1;
       const u32 t = lane & 3;
-      const u64 v28 = u64(row * heads + (v26 + imin(first_head + v25, v27))) * 128;
-      const u32 v29 = g & 1;
-      char* query = queries + v28 + u64(t * 4 + v29 * 2) * 2;
+      const u64 v24 = u64(row * heads + (v22 + imin(first_head + v21, v23))) * 128;
+      const u32 v25 = g & 1;
+      char* query = queries + v24 + u64(t * 4 + v25 * 2) * 2;
       const u32 q0 = load1(query);
       const u32 q1 = load1<32>(query);
       const u32 q2 = load1<64>(query);
       const u32 q3 = load1<96>(query);
       float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, maximum, sum;
-      if (v18) {
+      if (v14) {
         // The cold tiles.
-        float v30, v31, v32, v33;
-        mma_f16(v30, v31, v32, v33, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v30, v31, v32, v33, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q2, q3, v30, v31, v32, v33);
-        const float query_sum = v30 + v33;
+        float v26, v27, v28, v29;
+        mma_f16(v26, v27, v28, v29, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        mma_f16(v26, v27, v28, v29, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q2, q3, v26, v27, v28, v29);
+        const float query_sum = v26 + v29;
         const u32 last = (cold_end - 1) >> 4;
         char* page = cold_first + u64(page_number) * cold_stride;
-        const u64 v34 = u64(lane) * 16;
+        const u64 v30 = u64(lane) * 16;
         u32 keys0, keys1, keys2, keys3;
-        stream4(keys0, keys1, keys2, keys3, page + v34);
-        const u64 v35 = u64(lane) * 4;
-        char* v36 = page + v35;
-        u32 keys4 = stream1<512>(v36);
-        const u64 v37 = u64(g) * 8;
+        stream4(keys0, keys1, keys2, keys3, page + v30);
+        const u64 v31 = u64(lane) * 4;
+        char* v32 = page + v31;
+        u32 keys4 = stream1<512>(v32);
+        const u64 v33 = u64(g) * 8;
         u32 keys5, keys6;
-        stream2<1024>(keys5, keys6, page + v37);
-        const u64 v38 = u64(lane) * 8;
+        stream2<1024>(keys5, keys6, page + v33);
+        const u64 v34 = u64(lane) * 8;
         u32 values0, values1;
-        stream2<640>(values0, values1, page + v38);
-        u32 values2 = stream1<896>(v36);
-        const u64 v39 = u64(g) * 4;
-        u32 values3 = stream1<1088>(page + v39);
+        stream2<640>(values0, values1, page + v34);
+        u32 values2 = stream1<896>(v32);
+        const u64 v35 = u64(g) * 4;
+        u32 values3 = stream1<1088>(page + v35);
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
         out0_0_2 = 0.0f;
@@ -390,76 +365,76 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_rq5_vq3_p16_h4(
         maximum = -3.4028235e+38f;
         sum = 0.0f;
         #pragma unroll 1
-        for (u32 tile = v19; int(tile) < int(last + 1); ++tile) {
+        for (u32 tile = v15; int(tile) < int(last + 1); ++tile) {
           const bool more = int(tile) < int(last);
-          const u32 v40 = load1(tables + u64(imin(tile + 1, last)) * 4);
-          char* page_2 = cold_first + u64(v40) * cold_stride;
+          const u32 v36 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v36) * cold_stride;
 
           // Scores: keys times queries.
-          const u32 v41 = (keys0 & 31) | (((keys0 >> 5) & 31) << 16) | 0x64006400;
-          const u32 v42 = ((keys0 >> 10) & 31) | (((keys0 >> 15) & 31) << 16) | 0x64006400;
-          const u32 v43 = ((keys0 >> 20) & 31) | (((keys0 >> 25) & 31) << 16) | 0x64006400;
-          const u32 v44 = (funnel_shr(keys0, keys1, 30) & 31) | (((keys1 >> 3) & 31) << 16);
-          float v45, v46, v47, v48;
-          mma_f16(v45, v46, v47, v48, fma_f16(v41, 0x3c003c00u, 0xe410e410u), fma_f16(v42, 0x3c003c00u, 0xe410e410u),
-              fma_f16(v43, 0x3c003c00u, 0xe410e410u), fma_f16(v44 | 0x64006400, 0x3c003c00u, 0xe410e410u), q0, q1,
+          const u32 v37 = (keys0 & 31) | (((keys0 >> 5) & 31) << 16) | 0x64006400;
+          const u32 v38 = ((keys0 >> 10) & 31) | (((keys0 >> 15) & 31) << 16) | 0x64006400;
+          const u32 v39 = ((keys0 >> 20) & 31) | (((keys0 >> 25) & 31) << 16) | 0x64006400;
+          const u32 v40 = (funnel_shr(keys0, keys1, 30) & 31) | (((keys1 >> 3) & 31) << 16);
+          float v41, v42, v43, v44;
+          mma_f16(v41, v42, v43, v44, fma_f16(v37, 0x3c003c00u, 0xe410e410u), fma_f16(v38, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v39, 0x3c003c00u, 0xe410e410u), fma_f16(v40 | 0x64006400, 0x3c003c00u, 0xe410e410u), q0, q1,
               0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v49 = ((keys1 >> 8) & 31) | (((keys1 >> 13) & 31) << 16) | 0x64006400;
-          const u32 v50 = ((keys1 >> 18) & 31) | (((keys1 >> 23) & 31) << 16) | 0x64006400;
-          const u32 v51 = (funnel_shr(keys1, keys2, 28) & 31) | (((keys2 >> 1) & 31) << 16);
-          const u32 v52 = ((keys2 >> 6) & 31) | (((keys2 >> 11) & 31) << 16) | 0x64006400;
-          mma_f16(v45, v46, v47, v48, fma_f16(v49, 0x3c003c00u, 0xe410e410u), fma_f16(v50, 0x3c003c00u, 0xe410e410u),
-              fma_f16(v51 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v52, 0x3c003c00u, 0xe410e410u), q2, q3, v45,
-              v46, v47, v48);
-          const u32 v53 = ((keys2 >> 16) & 31) | (((keys2 >> 21) & 31) << 16) | 0x64006400;
-          const u32 v54 = ((keys2 >> 26) & 31) | ((funnel_shr(keys2, keys3, 31) & 31) << 16);
-          const u32 v55 = ((keys3 >> 4) & 31) | (((keys3 >> 9) & 31) << 16) | 0x64006400;
-          const u32 v56 = ((keys3 >> 14) & 31) | (((keys3 >> 19) & 31) << 16) | 0x64006400;
-          float v57, v58, v59, v60;
-          mma_f16(v57, v58, v59, v60, fma_f16(v53, 0x3c003c00u, 0xe410e410u),
-              fma_f16(v54 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v55, 0x3c003c00u, 0xe410e410u),
-              fma_f16(v56, 0x3c003c00u, 0xe410e410u), q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v61 = ((keys3 >> 24) & 31) | ((funnel_shr(keys3, keys4, 29) & 31) << 16);
-          const u32 v62 = ((keys4 >> 2) & 31) | (((keys4 >> 7) & 31) << 16) | 0x64006400;
-          const u32 v63 = ((keys4 >> 12) & 31) | (((keys4 >> 17) & 31) << 16) | 0x64006400;
-          const u32 v64 = ((keys4 >> 22) & 31) | (((keys4 >> 27) & 31) << 16) | 0x64006400;
-          mma_f16(v57, v58, v59, v60, fma_f16(v61 | 0x64006400, 0x3c003c00u, 0xe410e410u),
-              fma_f16(v62, 0x3c003c00u, 0xe410e410u), fma_f16(v63, 0x3c003c00u, 0xe410e410u),
-              fma_f16(v64, 0x3c003c00u, 0xe410e410u), q2, q3, v57, v58, v59, v60);
-          const float v65 = (v45 + v48) * as_float(keys5 << 16);
-          const float score = fmaf(query_sum, as_float(keys6 << 16), v65);
-          const float v66 = (v57 + v60) * as_float(keys5 & 0xffff0000);
-          const float score_2 = fmaf(query_sum, as_float(keys6 & 0xffff0000), v66);
+          const u32 v45 = ((keys1 >> 8) & 31) | (((keys1 >> 13) & 31) << 16) | 0x64006400;
+          const u32 v46 = ((keys1 >> 18) & 31) | (((keys1 >> 23) & 31) << 16) | 0x64006400;
+          const u32 v47 = (funnel_shr(keys1, keys2, 28) & 31) | (((keys2 >> 1) & 31) << 16);
+          const u32 v48 = ((keys2 >> 6) & 31) | (((keys2 >> 11) & 31) << 16) | 0x64006400;
+          mma_f16(v41, v42, v43, v44, fma_f16(v45, 0x3c003c00u, 0xe410e410u), fma_f16(v46, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v47 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v48, 0x3c003c00u, 0xe410e410u), q2, q3, v41,
+              v42, v43, v44);
+          const u32 v49 = ((keys2 >> 16) & 31) | (((keys2 >> 21) & 31) << 16) | 0x64006400;
+          const u32 v50 = ((keys2 >> 26) & 31) | ((funnel_shr(keys2, keys3, 31) & 31) << 16);
+          const u32 v51 = ((keys3 >> 4) & 31) | (((keys3 >> 9) & 31) << 16) | 0x64006400;
+          const u32 v52 = ((keys3 >> 14) & 31) | (((keys3 >> 19) & 31) << 16) | 0x64006400;
+          float v53, v54, v55, v56;
+          mma_f16(v53, v54, v55, v56, fma_f16(v49, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v50 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v51, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v52, 0x3c003c00u, 0xe410e410u), q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v57 = ((keys3 >> 24) & 31) | ((funnel_shr(keys3, keys4, 29) & 31) << 16);
+          const u32 v58 = ((keys4 >> 2) & 31) | (((keys4 >> 7) & 31) << 16) | 0x64006400;
+          const u32 v59 = ((keys4 >> 12) & 31) | (((keys4 >> 17) & 31) << 16) | 0x64006400;
+          const u32 v60 = ((keys4 >> 22) & 31) | (((keys4 >> 27) & 31) << 16) | 0x64006400;
+          mma_f16(v53, v54, v55, v56, fma_f16(v57 | 0x64006400, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v58, 0x3c003c00u, 0xe410e410u), fma_f16(v59, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v60, 0x3c003c00u, 0xe410e410u), q2, q3, v53, v54, v55, v56);
+          const float v61 = (v41 + v44) * as_float(keys5 << 16);
+          const float score = fmaf(query_sum, as_float(keys6 << 16), v61);
+          const float v62 = (v53 + v56) * as_float(keys5 & 0xffff0000);
+          const float score_2 = fmaf(query_sum, as_float(keys6 & 0xffff0000), v62);
           if (more) {
-            stream4(keys0, keys1, keys2, keys3, page_2 + v34);
-            keys4 = stream1<512>(page_2 + v35);
-            stream2<1024>(keys5, keys6, page_2 + v37);
+            stream4(keys0, keys1, keys2, keys3, page_2 + v30);
+            keys4 = stream1<512>(page_2 + v31);
+            stream2<1024>(keys5, keys6, page_2 + v33);
           }
-          const u32 v67 = cold_first_2 - tile * 16;
+          const u32 v63 = cold_first_2 - tile * 16;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v68 = rcp(softcap) * 2.88539f;
-            const float v69 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v68) + 1.0f), v69, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v68) + 1.0f), v69, softcap);
+            const float v64 = rcp(softcap) * 2.88539f;
+            const float v65 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v64) + 1.0f), v65, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v64) + 1.0f), v65, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v67) <= int(g) ? score0 : -INFINITY;
-          const float seen_2 = int(v67) <= int(g + 8) ? score1 : -INFINITY;
+          const float seen = int(v63) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v63) <= int(g + 8) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v70 = any_lane(6.0f < highest - maximum);
-          if (v70) {
-            const u32 v71 = shfl_xor(as_int(highest), 4);
-            const float v72 = fmaxf(highest, as_float(v71));
-            const u32 v73 = shfl_xor(as_int(v72), 8);
-            const float v74 = fmaxf(v72, as_float(v73));
-            const u32 v75 = shfl_xor(as_int(v74), 16);
-            const float raised = fmaxf(fmaxf(v74, as_float(v75)), maximum);
+          const bool v66 = any_lane(6.0f < highest - maximum);
+          if (v66) {
+            const u32 v67 = shfl_xor(as_int(highest), 4);
+            const float v68 = fmaxf(highest, as_float(v67));
+            const u32 v69 = shfl_xor(as_int(v68), 8);
+            const float v70 = fmaxf(v68, as_float(v69));
+            const u32 v71 = shfl_xor(as_int(v70), 16);
+            const float raised = fmaxf(fmaxf(v70, as_float(v71)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -477,49 +452,49 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_rq5_vq3_p16_h4(
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const float v76 = weight_2 * as_float(values3 & 0xffff0000);
-          const u32 v77 = pack_bf16(weight * as_float(values3 << 16), v76);
-          const bool v78 = v29 == 0;
-          const u32 v79 = t * 2;
-          const u32 v80 = shfl(v77, v79 * 4 + v25);
-          const u32 v81 = v78 ? 17424u : 4164;
-          const u32 v82 = prmt(v80, 0, v81);
-          const u32 v83 = v78 ? 17458u : 12868;
-          const u32 v84 = prmt(v80, 0, v83);
-          const u32 v85 = shfl(v77, (v79 + 1) * 4 + v25);
-          const u32 v86 = prmt(v85, 0, v81);
-          const u32 v87 = prmt(v85, 0, v83);
-          const u32 v88 = load_shared1(((values0 << 8) & 0x3f00) | column);
-          const u32 v89 = load_shared1(((values0 << 2) & 0x3f00) | column);
-          const u32 v90 = load_shared1(((values0 >> 4) & 0x3f00) | column);
-          const u32 v91 = load_shared1(((values0 >> 10) & 0x3f00) | column);
-          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v88, v89, v90, v91, v82, v86, out0_0_0, out0_0_1, out0_0_2,
+          const float v72 = weight_2 * as_float(values3 & 0xffff0000);
+          const u32 v73 = pack_bf16(weight * as_float(values3 << 16), v72);
+          const bool v74 = v25 == 0;
+          const u32 v75 = t * 2;
+          const u32 v76 = shfl(v73, v75 * 4 + v21);
+          const u32 v77 = v74 ? 17424u : 4164;
+          const u32 v78 = prmt(v76, 0, v77);
+          const u32 v79 = v74 ? 17458u : 12868;
+          const u32 v80 = prmt(v76, 0, v79);
+          const u32 v81 = shfl(v73, (v75 + 1) * 4 + v21);
+          const u32 v82 = prmt(v81, 0, v77);
+          const u32 v83 = prmt(v81, 0, v79);
+          const u32 v84 = load_shared1(((values0 << 8) & 0x3f00) | column);
+          const u32 v85 = load_shared1(((values0 << 2) & 0x3f00) | column);
+          const u32 v86 = load_shared1(((values0 >> 4) & 0x3f00) | column);
+          const u32 v87 = load_shared1(((values0 >> 10) & 0x3f00) | column);
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v84, v85, v86, v87, v78, v82, out0_0_0, out0_0_1, out0_0_2,
               out0_0_3);
-          const u32 v92 = load_shared1(((values0 >> 16) & 0x3f00) | column);
-          const u32 v93 = load_shared1((funnel_shr(values0, values1, 22) & 0x3f00) | column);
-          const u32 v94 = load_shared1(((values1 << 4) & 0x3f00) | column);
-          const u32 v95 = load_shared1(((values1 >> 2) & 0x3f00) | column);
-          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v92, v93, v94, v95, v82, v86, out0_1_0, out0_1_1, out0_1_2,
+          const u32 v88 = load_shared1(((values0 >> 16) & 0x3f00) | column);
+          const u32 v89 = load_shared1((funnel_shr(values0, values1, 22) & 0x3f00) | column);
+          const u32 v90 = load_shared1(((values1 << 4) & 0x3f00) | column);
+          const u32 v91 = load_shared1(((values1 >> 2) & 0x3f00) | column);
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v88, v89, v90, v91, v78, v82, out0_1_0, out0_1_1, out0_1_2,
               out0_1_3);
-          const u32 v96 = load_shared1(((values1 >> 8) & 0x3f00) | column);
-          const u32 v97 = load_shared1(((values1 >> 14) & 0x3f00) | column);
-          const u32 v98 = load_shared1((funnel_shr(values1, values2, 20) & 0x3f00) | column);
-          const u32 v99 = load_shared1(((values2 << 6) & 0x3f00) | column);
-          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v96, v97, v98, v99, v84, v87, out0_0_0, out0_0_1, out0_0_2,
+          const u32 v92 = load_shared1(((values1 >> 8) & 0x3f00) | column);
+          const u32 v93 = load_shared1(((values1 >> 14) & 0x3f00) | column);
+          const u32 v94 = load_shared1((funnel_shr(values1, values2, 20) & 0x3f00) | column);
+          const u32 v95 = load_shared1(((values2 << 6) & 0x3f00) | column);
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v92, v93, v94, v95, v80, v83, out0_0_0, out0_0_1, out0_0_2,
               out0_0_3);
-          const u32 v100 = load_shared1((values2 & 0x3f00) | column);
-          const u32 v101 = load_shared1(((values2 >> 6) & 0x3f00) | column);
-          const u32 v102 = load_shared1(((values2 >> 12) & 0x3f00) | column);
-          const u32 v103 = load_shared1(((values2 >> 18) & 0x3f00) | column);
-          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v100, v101, v102, v103, v84, v87, out0_1_0, out0_1_1,
-              out0_1_2, out0_1_3);
+          const u32 v96 = load_shared1((values2 & 0x3f00) | column);
+          const u32 v97 = load_shared1(((values2 >> 6) & 0x3f00) | column);
+          const u32 v98 = load_shared1(((values2 >> 12) & 0x3f00) | column);
+          const u32 v99 = load_shared1(((values2 >> 18) & 0x3f00) | column);
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v96, v97, v98, v99, v80, v83, out0_1_0, out0_1_1, out0_1_2,
+              out0_1_3);
           if (more) {
-            stream2<640>(values0, values1, page_2 + v38);
-            values2 = stream1<896>(page_2 + v35);
-            values3 = stream1<1088>(page_2 + v39);
+            stream2<640>(values0, values1, page_2 + v34);
+            values2 = stream1<896>(page_2 + v31);
+            values3 = stream1<1088>(page_2 + v35);
           }
         }
-        page_number = load1(tables + u64(v20) * 4);
+        page_number = load1(tables + u64(v16) * 4);
       } else {
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
@@ -536,75 +511,75 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_rq5_vq3_p16_h4(
         // The exact tiles.
         const u32 last = (exact_end - 1) >> 4;
         char* page = exact_first + u64(page_number) * exact_stride;
-        const u64 v104 = u64(lane) * 16;
-        char* v105 = page + v104;
+        const u64 v100 = u64(lane) * 16;
+        char* v101 = page + v100;
         u32 keys0, keys1, keys2, keys3;
-        stream4(keys0, keys1, keys2, keys3, v105);
+        stream4(keys0, keys1, keys2, keys3, v101);
         u32 keys4, keys5, keys6, keys7;
-        stream4<512>(keys4, keys5, keys6, keys7, v105);
+        stream4<512>(keys4, keys5, keys6, keys7, v101);
         u32 keys8, keys9, keys10, keys11;
-        stream4<1024>(keys8, keys9, keys10, keys11, v105);
+        stream4<1024>(keys8, keys9, keys10, keys11, v101);
         u32 keys12, keys13, keys14, keys15;
-        stream4<1536>(keys12, keys13, keys14, keys15, v105);
+        stream4<1536>(keys12, keys13, keys14, keys15, v101);
         u32 values0, values1, values2, values3;
-        stream4<2048>(values0, values1, values2, values3, v105);
+        stream4<2048>(values0, values1, values2, values3, v101);
         u32 values4, values5, values6, values7;
-        stream4<2560>(values4, values5, values6, values7, v105);
+        stream4<2560>(values4, values5, values6, values7, v101);
         u32 values8, values9, values10, values11;
-        stream4<3072>(values8, values9, values10, values11, v105);
+        stream4<3072>(values8, values9, values10, values11, v101);
         u32 values12, values13, values14, values15;
-        stream4<3584>(values12, values13, values14, values15, v105);
-        const u32 v106 = last + 1;
+        stream4<3584>(values12, values13, values14, values15, v101);
+        const u32 v102 = last + 1;
         #pragma unroll 1
-        for (u32 tile = v20; int(tile) < int(v106); ++tile) {
+        for (u32 tile = v16; int(tile) < int(v102); ++tile) {
           const bool more = int(tile) < int(last);
-          const u32 v107 = load1(tables + u64(imin(tile + 1, last)) * 4);
-          char* page_2 = exact_first + u64(v107) * exact_stride;
+          const u32 v103 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = exact_first + u64(v103) * exact_stride;
 
           // Scores: keys times queries.
+          float v104, v105, v106, v107;
+          mma_f16(v104, v105, v106, v107, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v104, v105, v106, v107, keys4, keys5, keys6, keys7, q2, q3, v104, v105, v106, v107);
           float v108, v109, v110, v111;
-          mma_f16(v108, v109, v110, v111, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          mma_f16(v108, v109, v110, v111, keys4, keys5, keys6, keys7, q2, q3, v108, v109, v110, v111);
-          float v112, v113, v114, v115;
-          mma_f16(v112, v113, v114, v115, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          mma_f16(v112, v113, v114, v115, keys12, keys13, keys14, keys15, q2, q3, v112, v113, v114, v115);
-          const float score = v108 + v111;
-          const float score_2 = v112 + v115;
+          mma_f16(v108, v109, v110, v111, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v108, v109, v110, v111, keys12, keys13, keys14, keys15, q2, q3, v108, v109, v110, v111);
+          const float score = v104 + v107;
+          const float score_2 = v108 + v111;
           if (more) {
-            char* v116 = page_2 + v104;
-            stream4(keys0, keys1, keys2, keys3, v116);
-            stream4<512>(keys4, keys5, keys6, keys7, v116);
-            stream4<1024>(keys8, keys9, keys10, keys11, v116);
-            stream4<1536>(keys12, keys13, keys14, keys15, v116);
+            char* v112 = page_2 + v100;
+            stream4(keys0, keys1, keys2, keys3, v112);
+            stream4<512>(keys4, keys5, keys6, keys7, v112);
+            stream4<1024>(keys8, keys9, keys10, keys11, v112);
+            stream4<1536>(keys12, keys13, keys14, keys15, v112);
           }
-          const u32 v117 = tile * 16;
-          const u32 v118 = exact_first_2 - v117;
-          const u32 v119 = exact_end - v117;
+          const u32 v113 = tile * 16;
+          const u32 v114 = exact_first_2 - v113;
+          const u32 v115 = exact_end - v113;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v120 = rcp(softcap) * 2.88539f;
-            const float v121 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v120) + 1.0f), v121, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v120) + 1.0f), v121, softcap);
+            const float v116 = rcp(softcap) * 2.88539f;
+            const float v117 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v116) + 1.0f), v117, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v116) + 1.0f), v117, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v118) <= int(g) && int(g) < int(v119) ? score0 : -INFINITY;
-          const u32 v122 = g + 8;
-          const float seen_2 = int(v118) <= int(v122) && int(v122) < int(v119) ? score1 : -INFINITY;
+          const float seen = int(v114) <= int(g) && int(g) < int(v115) ? score0 : -INFINITY;
+          const u32 v118 = g + 8;
+          const float seen_2 = int(v114) <= int(v118) && int(v118) < int(v115) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v123 = any_lane(6.0f < highest - maximum);
-          if (v123) {
-            const u32 v124 = shfl_xor(as_int(highest), 4);
-            const float v125 = fmaxf(highest, as_float(v124));
-            const u32 v126 = shfl_xor(as_int(v125), 8);
-            const float v127 = fmaxf(v125, as_float(v126));
-            const u32 v128 = shfl_xor(as_int(v127), 16);
-            const float raised = fmaxf(fmaxf(v127, as_float(v128)), maximum);
+          const bool v119 = any_lane(6.0f < highest - maximum);
+          if (v119) {
+            const u32 v120 = shfl_xor(as_int(highest), 4);
+            const float v121 = fmaxf(highest, as_float(v120));
+            const u32 v122 = shfl_xor(as_int(v121), 8);
+            const float v123 = fmaxf(v121, as_float(v122));
+            const u32 v124 = shfl_xor(as_int(v123), 16);
+            const float raised = fmaxf(fmaxf(v123, as_float(v124)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -617,64 +592,64 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_rq5_vq3_p16_h4(
             sum = __fmul_rn(sum, factor);
             maximum = raised;
           }
-          const u32 v129 = t * 2;
-          const bool v130 = int(v129) < int(v119);
-          const u32 v131 = v129 + 1;
-          const bool v132 = int(v131) < int(v119);
-          const bool v133 = int(v129 + 8) < int(v119);
-          const bool v134 = int(v129 + 9) < int(v119);
+          const u32 v125 = t * 2;
+          const bool v126 = int(v125) < int(v115);
+          const u32 v127 = v125 + 1;
+          const bool v128 = int(v127) < int(v115);
+          const bool v129 = int(v125 + 8) < int(v115);
+          const bool v130 = int(v125 + 9) < int(v115);
 
           // Outputs: values times weights.
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const u32 v135 = pack_f16(weight, weight_2);
-          const bool v136 = v29 == 0;
-          const u32 v137 = shfl(v135, v129 * 4 + v25);
-          const u32 v138 = v136 ? 17424u : 4164;
-          const u32 v139 = prmt(v137, 0, v138);
-          const u32 v140 = v136 ? 17458u : 12868;
-          const u32 v141 = prmt(v137, 0, v140);
-          const u32 v142 = shfl(v135, v131 * 4 + v25);
-          const u32 v143 = prmt(v142, 0, v138);
-          const u32 v144 = prmt(v142, 0, v140);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v130 ? values0 : 0, v130 ? values1 : 0, v132 ? values2 : 0,
-              v132 ? values3 : 0, v139, v143, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v130 ? values4 : 0, v130 ? values5 : 0, v132 ? values6 : 0,
-              v132 ? values7 : 0, v139, v143, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v133 ? values8 : 0, v133 ? values9 : 0, v134 ? values10 : 0,
-              v134 ? values11 : 0, v141, v144, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v133 ? values12 : 0, v133 ? values13 : 0,
-              v134 ? values14 : 0, v134 ? values15 : 0, v141, v144, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          const u32 v131 = pack_f16(weight, weight_2);
+          const bool v132 = v25 == 0;
+          const u32 v133 = shfl(v131, v125 * 4 + v21);
+          const u32 v134 = v132 ? 17424u : 4164;
+          const u32 v135 = prmt(v133, 0, v134);
+          const u32 v136 = v132 ? 17458u : 12868;
+          const u32 v137 = prmt(v133, 0, v136);
+          const u32 v138 = shfl(v131, v127 * 4 + v21);
+          const u32 v139 = prmt(v138, 0, v134);
+          const u32 v140 = prmt(v138, 0, v136);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v126 ? values0 : 0, v126 ? values1 : 0, v128 ? values2 : 0,
+              v128 ? values3 : 0, v135, v139, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v126 ? values4 : 0, v126 ? values5 : 0, v128 ? values6 : 0,
+              v128 ? values7 : 0, v135, v139, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v129 ? values8 : 0, v129 ? values9 : 0, v130 ? values10 : 0,
+              v130 ? values11 : 0, v137, v140, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v129 ? values12 : 0, v129 ? values13 : 0,
+              v130 ? values14 : 0, v130 ? values15 : 0, v137, v140, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
           if (more) {
-            char* v145 = page_2 + v104;
-            stream4<2048>(values0, values1, values2, values3, v145);
-            stream4<2560>(values4, values5, values6, values7, v145);
-            stream4<3072>(values8, values9, values10, values11, v145);
-            stream4<3584>(values12, values13, values14, values15, v145);
+            char* v141 = page_2 + v100;
+            stream4<2048>(values0, values1, values2, values3, v141);
+            stream4<2560>(values4, values5, values6, values7, v141);
+            stream4<3072>(values8, values9, values10, values11, v141);
+            stream4<3584>(values12, values13, values14, values15, v141);
           }
         }
       }
-      if (v15) {
+      if (v11) {
         admit_next();
       }
 
       // Leave the partial result.
-      const u32 v146 = shfl_xor(as_int(sum), 4);
-      const float v147 = sum + as_float(v146);
-      const u32 v148 = shfl_xor(as_int(v147), 8);
-      const float v149 = v147 + as_float(v148);
-      const u32 v150 = shfl_xor(as_int(v149), 16);
-      const float v151 = v149 + as_float(v150);
-      const u32 v152 = first_head + t;
-      const u32 v153 = v26 + imin(v152, v27);
-      if (int(v152) < int(group)) {
-        const u32 result = slot * heads + v153;
-        char* v154 = partials + u64(result) * 256 + u64(g) * 16;
-        store4(v154, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-        store4<128>(v154, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+      const u32 v142 = shfl_xor(as_int(sum), 4);
+      const float v143 = sum + as_float(v142);
+      const u32 v144 = shfl_xor(as_int(v143), 8);
+      const float v145 = v143 + as_float(v144);
+      const u32 v146 = shfl_xor(as_int(v145), 16);
+      const float v147 = v145 + as_float(v146);
+      const u32 v148 = first_head + t;
+      const u32 v149 = v22 + imin(v148, v23);
+      if (int(v148) < int(group)) {
+        const u32 result = slot * heads + v149;
+        char* v150 = partials + u64(result) * 256 + u64(g) * 16;
+        store4(v150, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v150, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
         if (g == 0) {
-          store2(stats + u64(result) * 8, as_int(maximum), as_int(v151));
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v147));
         }
       }
       u32 levels = join_levels;
@@ -682,13 +657,13 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_rq5_vq3_p16_h4(
       for (u32 level = 0; int(level) < int(join_levels); ++level) {
         if (int(level) < int(levels)) {
           u32 row_2, slot_2, cold_first_3, cold_end_2;
-          load4(row_2, slot_2, cold_first_3, cold_end_2, v16);
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v12);
           u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
-          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v16);
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v12);
           const u32 shift = level * 4;
           const u32 width = 16u << shift;
           const u32 start = (slot_2 - row_slot_2) & (0 - width);
-          const u32 v155 = row_slot_2 + start;
+          const u32 v151 = row_slot_2 + start;
           const bool root = int(row_slots_2) <= int(width);
           const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
@@ -696,164 +671,166 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_rq5_vq3_p16_h4(
           u32 awaited = children - 1;
           warp_barrier();
           if (lane == 0 && 0 < int(awaited)) {
-            const u32 v156 = (v155 + (1u << shift)) * heads + (v26 + imin(first_head, v27));
-            char* counter = arrivals + u64(v156) * 4;
-            const u32 v157 = atomic_add(counter, 1);
-            awaited -= v157;
+            const u32 v152 = (v151 + (1u << shift)) * heads + (v22 + imin(first_head, v23));
+            char* counter = arrivals + u64(v152) * 4;
+            const u32 v153 = atomic_add(counter, 1);
+            awaited -= v153;
             if (awaited == 0) {
               store1(counter, 0);
             }
           }
           warp_barrier();
-          const u32 v158 = shfl(awaited, 0);
-          const bool came_last = v158 == 0;
+          const u32 v154 = shfl(awaited, 0);
+          const bool came_last = v154 == 0;
           if (came_last) {
             // Join the children.
             #pragma unroll 1
             for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
-              const u32 v159 = heads_done + (lane >> 3);
-              const u32 v160 = first_head + imin(v159, 3);
-              const u32 v161 = v26 + imin(v160, v27);
+              const u32 v155 = heads_done + (lane >> 3);
+              const u32 v156 = first_head + imin(v155, 3);
+              const u32 v157 = v22 + imin(v156, v23);
               float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
                   total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f;
               #pragma unroll 1
               for (u32 batch = 0; int(batch) < int(children); batch += 4) {
-                const bool v162 = int(batch) < int(children);
-                const u32 v163 = (v155 + ((v162 ? batch : batch) << shift)) * heads + v161;
-                u32 v164, v165;
-                fresh2(v164, v165, stats + u64(v163) * 8);
-                const float v166 = v162 ? as_float(v165) : 0.0f;
-                const u32 member = thread & 7;
-                const u64 v167 = u64(member) * 16;
-                char* v168 = partials + u64(v163) * 256 + v167;
+                const bool v158 = int(batch) < int(children);
+                const u32 v159 = (v151 + ((v158 ? batch : batch) << shift)) * heads + v157;
+                u32 v160, v161;
+                fresh2(v160, v161, stats + u64(v159) * 8);
+                const float v162 = v158 ? as_float(v161) : 0.0f;
+                const u64 v163 = u64(member) * 16;
+                char* v164 = partials + u64(v159) * 256 + v163;
+                u32 v165, v166, v167, v168;
+                fresh4(v165, v166, v167, v168, v164);
                 u32 v169, v170, v171, v172;
-                fresh4(v169, v170, v171, v172, v168);
-                u32 v173, v174, v175, v176;
-                fresh4<128>(v173, v174, v175, v176, v168);
-                const u32 v177 = batch + 1;
-                const bool v178 = int(v177) < int(children);
-                const u32 v179 = (v155 + ((v178 ? v177 : batch) << shift)) * heads + v161;
-                u32 v180, v181;
-                fresh2(v180, v181, stats + u64(v179) * 8);
-                const float v182 = v178 ? as_float(v181) : 0.0f;
-                char* v183 = partials + u64(v179) * 256 + v167;
+                fresh4<128>(v169, v170, v171, v172, v164);
+                const u32 v173 = batch + 1;
+                const bool v174 = int(v173) < int(children);
+                const u32 v175 = (v151 + ((v174 ? v173 : batch) << shift)) * heads + v157;
+                u32 v176, v177;
+                fresh2(v176, v177, stats + u64(v175) * 8);
+                const float v178 = v174 ? as_float(v177) : 0.0f;
+                char* v179 = partials + u64(v175) * 256 + v163;
+                u32 v180, v181, v182, v183;
+                fresh4(v180, v181, v182, v183, v179);
                 u32 v184, v185, v186, v187;
-                fresh4(v184, v185, v186, v187, v183);
-                u32 v188, v189, v190, v191;
-                fresh4<128>(v188, v189, v190, v191, v183);
-                const u32 v192 = batch + 2;
-                const bool v193 = int(v192) < int(children);
-                const u32 v194 = (v155 + ((v193 ? v192 : batch) << shift)) * heads + v161;
-                u32 v195, v196;
-                fresh2(v195, v196, stats + u64(v194) * 8);
-                const float v197 = v193 ? as_float(v196) : 0.0f;
-                char* v198 = partials + u64(v194) * 256 + v167;
+                fresh4<128>(v184, v185, v186, v187, v179);
+                const u32 v188 = batch + 2;
+                const bool v189 = int(v188) < int(children);
+                const u32 v190 = (v151 + ((v189 ? v188 : batch) << shift)) * heads + v157;
+                u32 v191, v192;
+                fresh2(v191, v192, stats + u64(v190) * 8);
+                const float v193 = v189 ? as_float(v192) : 0.0f;
+                char* v194 = partials + u64(v190) * 256 + v163;
+                u32 v195, v196, v197, v198;
+                fresh4(v195, v196, v197, v198, v194);
                 u32 v199, v200, v201, v202;
-                fresh4(v199, v200, v201, v202, v198);
-                u32 v203, v204, v205, v206;
-                fresh4<128>(v203, v204, v205, v206, v198);
-                const u32 v207 = batch + 3;
-                const bool v208 = int(v207) < int(children);
-                const u32 v209 = (v155 + ((v208 ? v207 : batch) << shift)) * heads + v161;
-                u32 v210, v211;
-                fresh2(v210, v211, stats + u64(v209) * 8);
-                const float v212 = v208 ? as_float(v211) : 0.0f;
-                char* v213 = partials + u64(v209) * 256 + v167;
+                fresh4<128>(v199, v200, v201, v202, v194);
+                const u32 v203 = batch + 3;
+                const bool v204 = int(v203) < int(children);
+                const u32 v205 = (v151 + ((v204 ? v203 : batch) << shift)) * heads + v157;
+                u32 v206, v207;
+                fresh2(v206, v207, stats + u64(v205) * 8);
+                const float v208 = v204 ? as_float(v207) : 0.0f;
+                char* v209 = partials + u64(v205) * 256 + v163;
+                u32 v210, v211, v212, v213;
+                fresh4(v210, v211, v212, v213, v209);
                 u32 v214, v215, v216, v217;
-                fresh4(v214, v215, v216, v217, v213);
-                u32 v218, v219, v220, v221;
-                fresh4<128>(v218, v219, v220, v221, v213);
-                const float v222 = fmaxf(fmaxf(maximum_2, as_float(v164)), as_float(v180));
-                const float raised = fmaxf(fmaxf(v222, as_float(v195)), as_float(v210));
+                fresh4<128>(v214, v215, v216, v217, v209);
+                const float v218 = fmaxf(fmaxf(maximum_2, as_float(v160)), as_float(v176));
+                const float raised = fmaxf(fmaxf(v218, as_float(v191)), as_float(v206));
                 const float factor = ex2(maximum_2 - raised);
-                const float weight = 0.0f < v166 ? ex2(as_float(v164) - raised) : 0.0f;
-                total0 = fmaf(as_float(v169), weight, total0 * factor);
-                total1 = fmaf(as_float(v170), weight, total1 * factor);
-                total2 = fmaf(as_float(v171), weight, total2 * factor);
-                total3 = fmaf(as_float(v172), weight, total3 * factor);
-                total4 = fmaf(as_float(v173), weight, total4 * factor);
-                total5 = fmaf(as_float(v174), weight, total5 * factor);
-                total6 = fmaf(as_float(v175), weight, total6 * factor);
-                total7 = fmaf(as_float(v176), weight, total7 * factor);
-                const float weight_2 = 0.0f < v182 ? ex2(as_float(v180) - raised) : 0.0f;
-                sum_2 = fmaf(v182, weight_2, fmaf(v166, weight, sum_2 * factor));
-                const float weight_3 = 0.0f < v197 ? ex2(as_float(v195) - raised) : 0.0f;
-                total0 = fmaf(as_float(v199), weight_3, fmaf(as_float(v184), weight_2, total0));
-                total1 = fmaf(as_float(v200), weight_3, fmaf(as_float(v185), weight_2, total1));
-                total2 = fmaf(as_float(v201), weight_3, fmaf(as_float(v186), weight_2, total2));
-                total3 = fmaf(as_float(v202), weight_3, fmaf(as_float(v187), weight_2, total3));
-                total4 = fmaf(as_float(v203), weight_3, fmaf(as_float(v188), weight_2, total4));
-                total5 = fmaf(as_float(v204), weight_3, fmaf(as_float(v189), weight_2, total5));
-                total6 = fmaf(as_float(v205), weight_3, fmaf(as_float(v190), weight_2, total6));
-                total7 = fmaf(as_float(v206), weight_3, fmaf(as_float(v191), weight_2, total7));
-                const float weight_4 = 0.0f < v212 ? ex2(as_float(v210) - raised) : 0.0f;
-                sum_2 = fmaf(v212, weight_4, fmaf(v197, weight_3, sum_2));
-                total0 = fmaf(as_float(v214), weight_4, total0);
-                total1 = fmaf(as_float(v215), weight_4, total1);
-                total2 = fmaf(as_float(v216), weight_4, total2);
-                total3 = fmaf(as_float(v217), weight_4, total3);
-                total4 = fmaf(as_float(v218), weight_4, total4);
-                total5 = fmaf(as_float(v219), weight_4, total5);
-                total6 = fmaf(as_float(v220), weight_4, total6);
-                total7 = fmaf(as_float(v221), weight_4, total7);
+                const float weight = 0.0f < v162 ? ex2(as_float(v160) - raised) : 0.0f;
+                total0 = fmaf(as_float(v165), weight, total0 * factor);
+                total1 = fmaf(as_float(v166), weight, total1 * factor);
+                total2 = fmaf(as_float(v167), weight, total2 * factor);
+                total3 = fmaf(as_float(v168), weight, total3 * factor);
+                total4 = fmaf(as_float(v169), weight, total4 * factor);
+                total5 = fmaf(as_float(v170), weight, total5 * factor);
+                total6 = fmaf(as_float(v171), weight, total6 * factor);
+                total7 = fmaf(as_float(v172), weight, total7 * factor);
+                const float weight_2 = 0.0f < v178 ? ex2(as_float(v176) - raised) : 0.0f;
+                sum_2 = fmaf(v178, weight_2, fmaf(v162, weight, sum_2 * factor));
+                const float weight_3 = 0.0f < v193 ? ex2(as_float(v191) - raised) : 0.0f;
+                total0 = fmaf(as_float(v195), weight_3, fmaf(as_float(v180), weight_2, total0));
+                total1 = fmaf(as_float(v196), weight_3, fmaf(as_float(v181), weight_2, total1));
+                total2 = fmaf(as_float(v197), weight_3, fmaf(as_float(v182), weight_2, total2));
+                total3 = fmaf(as_float(v198), weight_3, fmaf(as_float(v183), weight_2, total3));
+                total4 = fmaf(as_float(v199), weight_3, fmaf(as_float(v184), weight_2, total4));
+                total5 = fmaf(as_float(v200), weight_3, fmaf(as_float(v185), weight_2, total5));
+                total6 = fmaf(as_float(v201), weight_3, fmaf(as_float(v186), weight_2, total6));
+                total7 = fmaf(as_float(v202), weight_3, fmaf(as_float(v187), weight_2, total7));
+                const float weight_4 = 0.0f < v208 ? ex2(as_float(v206) - raised) : 0.0f;
+                sum_2 = fmaf(v208, weight_4, fmaf(v193, weight_3, sum_2));
+                total0 = fmaf(as_float(v210), weight_4, total0);
+                total1 = fmaf(as_float(v211), weight_4, total1);
+                total2 = fmaf(as_float(v212), weight_4, total2);
+                total3 = fmaf(as_float(v213), weight_4, total3);
+                total4 = fmaf(as_float(v214), weight_4, total4);
+                total5 = fmaf(as_float(v215), weight_4, total5);
+                total6 = fmaf(as_float(v216), weight_4, total6);
+                total7 = fmaf(as_float(v217), weight_4, total7);
                 maximum_2 = raised;
               }
-              const bool v223 = int(v160) < int(group) && int(v159) < 4;
+              const bool v219 = int(v156) < int(group) && int(v155) < 4;
               if (root) {
-                const float v224 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
-                const float v225 = __fmul_rn(total0, v224);
-                const float v226 = __fmul_rn(total1, v224);
-                const float v227 = __fmul_rn(total2, v224);
-                const float v228 = __fmul_rn(total3, v224);
-                const float v229 = __fmul_rn(total4, v224);
-                const float v230 = __fmul_rn(total5, v224);
-                const float v231 = __fmul_rn(total6, v224);
-                const float v232 = __fmul_rn(total7, v224);
+                const float v220 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v221 = __fmul_rn(total0, v220);
+                const float v222 = __fmul_rn(total1, v220);
+                const float v223 = __fmul_rn(total2, v220);
+                const float v224 = __fmul_rn(total3, v220);
+                const float v225 = __fmul_rn(total4, v220);
+                const float v226 = __fmul_rn(total5, v220);
+                const float v227 = __fmul_rn(total6, v220);
+                const float v228 = __fmul_rn(total7, v220);
 
                 // Undo the rotation.
+                const float v229 = v221 + v222;
+                const float v230 = v221 - v222;
+                const float v231 = v223 + v224;
+                const float v232 = v223 - v224;
                 const float v233 = v225 + v226;
                 const float v234 = v225 - v226;
                 const float v235 = v227 + v228;
                 const float v236 = v227 - v228;
-                const float v237 = v229 + v230;
-                const float v238 = v229 - v230;
-                const float v239 = v231 + v232;
-                const float v240 = v231 - v232;
+                const float v237 = v229 + v231;
+                const float v238 = v229 - v231;
+                const float v239 = v230 + v232;
+                const float v240 = v230 - v232;
                 const float v241 = v233 + v235;
                 const float v242 = v233 - v235;
                 const float v243 = v234 + v236;
                 const float v244 = v234 - v236;
-                const float v245 = v237 + v239;
-                const float v246 = v237 - v239;
-                const float v247 = v238 + v240;
-                const float v248 = v238 - v240;
-                const float v249 = v241 + v245;
-                const float v250 = v241 - v245;
-                const float v251 = v243 + v247;
-                const float v252 = v243 - v247;
-                const float v253 = v242 + v246;
-                const float v254 = v242 - v246;
-                const float v255 = v244 + v248;
-                const float v256 = v244 - v248;
-                const u32 member = thread & 7;
+                const float v245 = v237 + v241;
+                const float v246 = v237 - v241;
+                const float v247 = v239 + v243;
+                const float v248 = v239 - v243;
+                const float v249 = v238 + v242;
+                const float v250 = v238 - v242;
+                const float v251 = v240 + v244;
+                const float v252 = v240 - v244;
                 const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
+                const u32 v253 = shfl_xor(as_int(v245), 1);
+                const float v254 = fmaf(v245, sign, as_float(v253));
+                const u32 v255 = shfl_xor(as_int(v247), 1);
+                const float v256 = fmaf(v247, sign, as_float(v255));
                 const u32 v257 = shfl_xor(as_int(v249), 1);
                 const float v258 = fmaf(v249, sign, as_float(v257));
                 const u32 v259 = shfl_xor(as_int(v251), 1);
                 const float v260 = fmaf(v251, sign, as_float(v259));
-                const u32 v261 = shfl_xor(as_int(v253), 1);
-                const float v262 = fmaf(v253, sign, as_float(v261));
-                const u32 v263 = shfl_xor(as_int(v255), 1);
-                const float v264 = fmaf(v255, sign, as_float(v263));
+                const u32 v261 = shfl_xor(as_int(v246), 1);
+                const float v262 = fmaf(v246, sign, as_float(v261));
+                const u32 v263 = shfl_xor(as_int(v248), 1);
+                const float v264 = fmaf(v248, sign, as_float(v263));
                 const u32 v265 = shfl_xor(as_int(v250), 1);
                 const float v266 = fmaf(v250, sign, as_float(v265));
                 const u32 v267 = shfl_xor(as_int(v252), 1);
                 const float v268 = fmaf(v252, sign, as_float(v267));
-                const u32 v269 = shfl_xor(as_int(v254), 1);
-                const float v270 = fmaf(v254, sign, as_float(v269));
-                const u32 v271 = shfl_xor(as_int(v256), 1);
-                const float v272 = fmaf(v256, sign, as_float(v271));
                 const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
+                const u32 v269 = shfl_xor(as_int(v254), 2);
+                const float v270 = fmaf(v254, sign_2, as_float(v269));
+                const u32 v271 = shfl_xor(as_int(v256), 2);
+                const float v272 = fmaf(v256, sign_2, as_float(v271));
                 const u32 v273 = shfl_xor(as_int(v258), 2);
                 const float v274 = fmaf(v258, sign_2, as_float(v273));
                 const u32 v275 = shfl_xor(as_int(v260), 2);
@@ -866,43 +843,38 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_rq5_vq3_p16_h4(
                 const float v282 = fmaf(v266, sign_2, as_float(v281));
                 const u32 v283 = shfl_xor(as_int(v268), 2);
                 const float v284 = fmaf(v268, sign_2, as_float(v283));
-                const u32 v285 = shfl_xor(as_int(v270), 2);
-                const float v286 = fmaf(v270, sign_2, as_float(v285));
-                const u32 v287 = shfl_xor(as_int(v272), 2);
-                const float v288 = fmaf(v272, sign_2, as_float(v287));
                 const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
-                const u32 v289 = shfl_xor(as_int(v274), 4);
-                const u32 v290 = shfl_xor(as_int(v276), 4);
-                const u32 v291 = shfl_xor(as_int(v278), 4);
-                const u32 v292 = shfl_xor(as_int(v280), 4);
-                const u32 v293 = shfl_xor(as_int(v282), 4);
-                const u32 v294 = shfl_xor(as_int(v284), 4);
-                const u32 v295 = shfl_xor(as_int(v286), 4);
-                const u32 v296 = shfl_xor(as_int(v288), 4);
-                const u32 v297 = as_int(fmaf(v274, sign_3, as_float(v289))) ^ ((73u >> member) << 31);
-                const u32 v298 = as_int(fmaf(v276, sign_3, as_float(v290))) ^ ((16u >> member) << 31);
-                const u32 v299 = as_int(fmaf(v278, sign_3, as_float(v291))) ^ ((14u >> member) << 31);
-                const u32 v300 = as_int(fmaf(v280, sign_3, as_float(v292))) ^ ((198u >> member) << 31);
-                const u32 v301 = as_int(fmaf(v282, sign_3, as_float(v293))) ^ ((196u >> member) << 31);
-                const u32 v302 = as_int(fmaf(v284, sign_3, as_float(v294))) ^ ((26u >> member) << 31);
-                const u32 v303 = as_int(fmaf(v286, sign_3, as_float(v295))) ^ ((7u >> member) << 31);
-                const u32 v304 = as_int(fmaf(v288, sign_3, as_float(v296))) ^ ((151u >> member) << 31);
-                if (v223) {
-                  char* v305 = out + u64(row_2) * out_row_bytes + u64(v161) * 128 + u64(member) * 8;
-                  store2(v305, pack_bf16(as_float(v297), as_float(v298)), pack_bf16(as_float(v299), as_float(v300)));
-                  store2<64>(v305, pack_bf16(as_float(v301), as_float(v302)),
-                      pack_bf16(as_float(v303), as_float(v304)));
+                const u32 v285 = shfl_xor(as_int(v270), 4);
+                const u32 v286 = shfl_xor(as_int(v272), 4);
+                const u32 v287 = shfl_xor(as_int(v274), 4);
+                const u32 v288 = shfl_xor(as_int(v276), 4);
+                const u32 v289 = shfl_xor(as_int(v278), 4);
+                const u32 v290 = shfl_xor(as_int(v280), 4);
+                const u32 v291 = shfl_xor(as_int(v282), 4);
+                const u32 v292 = shfl_xor(as_int(v284), 4);
+                const u32 v293 = as_int(fmaf(v270, sign_3, as_float(v285))) ^ ((73u >> member) << 31);
+                const u32 v294 = as_int(fmaf(v272, sign_3, as_float(v286))) ^ ((16u >> member) << 31);
+                const u32 v295 = as_int(fmaf(v274, sign_3, as_float(v287))) ^ ((14u >> member) << 31);
+                const u32 v296 = as_int(fmaf(v276, sign_3, as_float(v288))) ^ ((198u >> member) << 31);
+                const u32 v297 = as_int(fmaf(v278, sign_3, as_float(v289))) ^ ((196u >> member) << 31);
+                const u32 v298 = as_int(fmaf(v280, sign_3, as_float(v290))) ^ ((26u >> member) << 31);
+                const u32 v299 = as_int(fmaf(v282, sign_3, as_float(v291))) ^ ((7u >> member) << 31);
+                const u32 v300 = as_int(fmaf(v284, sign_3, as_float(v292))) ^ ((151u >> member) << 31);
+                if (v219) {
+                  char* v301 = out + u64(row_2) * out_row_bytes + u64(v157) * 128 + u64(member) * 8;
+                  store2(v301, pack_bf16(as_float(v293), as_float(v294)), pack_bf16(as_float(v295), as_float(v296)));
+                  store2<64>(v301, pack_bf16(as_float(v297), as_float(v298)),
+                      pack_bf16(as_float(v299), as_float(v300)));
                 }
               } else {
                 warp_barrier();
-                if (v223) {
-                  const u32 v306 = (v155 + (0u << shift)) * heads + v161;
-                  const u32 member = thread & 7;
-                  char* v307 = partials + u64(v306) * 256 + u64(member) * 16;
-                  store4(v307, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
-                  store4<128>(v307, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                if (v219) {
+                  const u32 v302 = (v151 + (0u << shift)) * heads + v157;
+                  char* v303 = partials + u64(v302) * 256 + u64(member) * 16;
+                  store4(v303, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v303, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
                   if (member == 0) {
-                    store2(stats + u64(v306) * 8, as_int(maximum_2), as_int(sum_2));
+                    store2(stats + u64(v302) * 8, as_int(maximum_2), as_int(sum_2));
                   }
                 }
               }

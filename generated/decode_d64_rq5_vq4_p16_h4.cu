@@ -188,121 +188,36 @@ KERF_OP void admit_next() {
   #endif
 }
 
-static __device__ const __align__(16) u32 codebooks_table[1024] = {
-  0xbc8fc056, 0xbc8fc056, 0x00000000, 0x00000000, 0xbf80c04e, 0xbf80c04e, 0x00000000, 0x00000000, 0x3f5ec046,
-  0x3f5ec046, 0x00000000, 0x00000000, 0x3fe9c037, 0x3fe9c037, 0x00000000, 0x00000000, 0xbfebc02f, 0xbfebc02f,
-  0x00000000, 0x00000000, 0xbee7c02e, 0xbee7c02e, 0x00000000, 0x00000000, 0x3e36c02c, 0x3e36c02c, 0x00000000,
-  0x00000000, 0xbf87c022, 0xbf87c022, 0x00000000, 0x00000000, 0x3f2bc01e, 0x3f2bc01e, 0x00000000, 0x00000000,
-  0x3fa3c01c, 0x3fa3c01c, 0x00000000, 0x00000000, 0xbe36c013, 0xbe36c013, 0x00000000, 0x00000000, 0xbf2ac00e,
-  0xbf2ac00e, 0x00000000, 0x00000000, 0x3e8bc00d, 0x3e8bc00d, 0x00000000, 0x00000000, 0xbfbdc00c, 0xbfbdc00c,
-  0x00000000, 0x00000000, 0x4022c00a, 0x4022c00a, 0x00000000, 0x00000000, 0xc023c009, 0xc023c009, 0x00000000,
-  0x00000000, 0x3f74c006, 0x3f74c006, 0x00000000, 0x00000000, 0x3fe5c005, 0x3fe5c005, 0x00000000, 0x00000000,
-  0xbf88bffe, 0xbf88bffe, 0x00000000, 0x00000000, 0x3f1abffb, 0x3f1abffb, 0x00000000, 0x00000000, 0xbed0bff8,
-  0xbed0bff8, 0x00000000, 0x00000000, 0xbc1cbff7, 0xbc1cbff7, 0x00000000, 0x00000000, 0xbff6bff3, 0xbff6bff3,
-  0x00000000, 0x00000000, 0x3fa9bff1, 0x3fa9bff1, 0x00000000, 0x00000000, 0xbf3fbfe4, 0xbf3fbfe4, 0x00000000,
-  0x00000000, 0x3e9cbfe3, 0x3e9cbfe3, 0x00000000, 0x00000000, 0xbfb7bfdc, 0xbfb7bfdc, 0x00000000, 0x00000000,
-  0x3f6ebfdb, 0x3f6ebfdb, 0x00000000, 0x00000000, 0xbe60bfd7, 0xbe60bfd7, 0x00000000, 0x00000000, 0x3f19bfcc,
-  0x3f19bfcc, 0x00000000, 0x00000000, 0x400abfcb, 0x400abfcb, 0x00000000, 0x00000000, 0xbf88bfca, 0xbf88bfca,
-  0x00000000, 0x00000000, 0x3d4fbfc9, 0x3d4fbfc9, 0x00000000, 0x00000000, 0x3fd0bfc9, 0x3fd0bfc9, 0x00000000,
-  0x00000000, 0xbefdbfc8, 0xbefdbfc8, 0x00000000, 0x00000000, 0x3f9cbfbd, 0x3f9cbfbd, 0x00000000, 0x00000000,
-  0xc013bfb8, 0xc013bfb8, 0x00000000, 0x00000000, 0x3ea0bfb8, 0x3ea0bfb8, 0x00000000, 0x00000000, 0xbfe3bfb7,
-  0xbfe3bfb7, 0x00000000, 0x00000000, 0xbf43bfb4, 0xbf43bfb4, 0x00000000, 0x00000000, 0xbe65bfb2, 0xbe65bfb2,
-  0x00000000, 0x00000000, 0x3f5ebfb0, 0x3f5ebfb0, 0x00000000, 0x00000000, 0xc044bfae, 0xc044bfae, 0x00000000,
-  0x00000000, 0x403abfad, 0x403abfad, 0x00000000, 0x00000000, 0xbfaebfab, 0xbfaebfab, 0x00000000, 0x00000000,
-  0x3f10bfa4, 0x3f10bfa4, 0x00000000, 0x00000000, 0x3d14bfa3, 0x3d14bfa3, 0x00000000, 0x00000000, 0xbef7bfa0,
-  0xbef7bfa0, 0x00000000, 0x00000000, 0xbf82bf9d, 0xbf82bf9d, 0x00000000, 0x00000000, 0x3feabf9b, 0x3feabf9b,
-  0x00000000, 0x00000000, 0x3fb8bf98, 0x3fb8bf98, 0x00000000, 0x00000000, 0x3e8fbf93, 0x3e8fbf93, 0x00000000,
-  0x00000000, 0x3f8cbf92, 0x3f8cbf92, 0x00000000, 0x00000000, 0xbe63bf8f, 0xbe63bf8f, 0x00000000, 0x00000000,
-  0xbf39bf8c, 0xbf39bf8c, 0x00000000, 0x00000000, 0x3f4bbf8b, 0x3f4bbf8b, 0x00000000, 0x00000000, 0x4014bf89,
-  0x4014bf89, 0x00000000, 0x00000000, 0xbfcfbf88, 0xbfcfbf88, 0x00000000, 0x00000000, 0xc000bf85, 0xc000bf85,
-  0x00000000, 0x00000000, 0xbf9fbf82, 0xbf9fbf82, 0x00000000, 0x00000000, 0x3f02bf82, 0x3f02bf82, 0x00000000,
-  0x00000000, 0x3ca9bf81, 0x3ca9bf81, 0x00000000, 0x00000000, 0xbeeabf79, 0xbeeabf79, 0x00000000, 0x00000000,
-  0xbf72bf6c, 0xbf72bf6c, 0x00000000, 0x00000000, 0xc024bf68, 0xc024bf68, 0x00000000, 0x00000000, 0x3e7abf63,
-  0x3e7abf63, 0x00000000, 0x00000000, 0x3fcbbf5f, 0x3fcbbf5f, 0x00000000, 0x00000000, 0x3fa2bf5e, 0x3fa2bf5e,
-  0x00000000, 0x00000000, 0xbe53bf5b, 0xbe53bf5b, 0x00000000, 0x00000000, 0x3f7abf5a, 0x3f7abf5a, 0x00000000,
-  0x00000000, 0x3ff8bf59, 0x3ff8bf59, 0x00000000, 0x00000000, 0x3f34bf52, 0x3f34bf52, 0x00000000, 0x00000000,
-  0xbf2dbf50, 0xbf2dbf50, 0x00000000, 0x00000000, 0xbfbabf4b, 0xbfbabf4b, 0x00000000, 0x00000000, 0x3ee7bf47,
-  0x3ee7bf47, 0x00000000, 0x00000000, 0x3d03bf3f, 0x3d03bf3f, 0x00000000, 0x00000000, 0xbf94bf39, 0xbf94bf39,
-  0x00000000, 0x00000000, 0xbedbbf36, 0xbedbbf36, 0x00000000, 0x00000000, 0xbfe1bf2c, 0xbfe1bf2c, 0x00000000,
-  0x00000000, 0xc00abf2a, 0xc00abf2a, 0x00000000, 0x00000000, 0x4028bf25, 0x4028bf25, 0x00000000, 0x00000000,
-  0xbf62bf23, 0xbf62bf23, 0x00000000, 0x00000000, 0x3e8bbf20, 0x3e8bbf20, 0x00000000, 0x00000000, 0xbe49bf1c,
-  0xbe49bf1c, 0x00000000, 0x00000000, 0x3f57bf18, 0x3f57bf18, 0x00000000, 0x00000000, 0x3f8fbf18, 0x3f8fbf18,
-  0x00000000, 0x00000000, 0x3f13bf16, 0x3f13bf16, 0x00000000, 0x00000000, 0x3fb5bf14, 0x3fb5bf14, 0x00000000,
-  0x00000000, 0xbf21bf0c, 0xbf21bf0c, 0x00000000, 0x00000000, 0x3fdfbf0a, 0x3fdfbf0a, 0x00000000, 0x00000000,
-  0x400abf0a, 0x400abf0a, 0x00000000, 0x00000000, 0xbfb3bf05, 0xbfb3bf05, 0x00000000, 0x00000000, 0x4057bf04,
-  0x4057bf04, 0x00000000, 0x00000000, 0x3ca8bf03, 0x3ca8bf03, 0x00000000, 0x00000000, 0xbec9bee9, 0xbec9bee9,
-  0x00000000, 0x00000000, 0xc04ebee8, 0xc04ebee8, 0x00000000, 0x00000000, 0xbf8cbee7, 0xbf8cbee7, 0x00000000,
-  0x00000000, 0x3e5bbed2, 0x3e5bbed2, 0x00000000, 0x00000000, 0x3edfbed0, 0x3edfbed0, 0x00000000, 0x00000000,
-  0xbf52bec1, 0xbf52bec1, 0x00000000, 0x00000000, 0x3f31bebf, 0x3f31bebf, 0x00000000, 0x00000000, 0xbe2dbeb9,
-  0xbe2dbeb9, 0x00000000, 0x00000000, 0xc021beb7, 0xc021beb7, 0x00000000, 0x00000000, 0x3f74beb5, 0x3f74beb5,
-  0x00000000, 0x00000000, 0xbfd3beac, 0xbfd3beac, 0x00000000, 0x00000000, 0xc000bea9, 0xc000bea9, 0x00000000,
-  0x00000000, 0x3f9dbea8, 0x3f9dbea8, 0x00000000, 0x00000000, 0xbf14be95, 0xbf14be95, 0x00000000, 0x00000000,
-  0x3fc5be8e, 0x3fc5be8e, 0x00000000, 0x00000000, 0x3d39be88, 0x3d39be88, 0x00000000, 0x00000000, 0xbfa7be86,
-  0xbfa7be86, 0x00000000, 0x00000000, 0x3ff2be5e, 0x3ff2be5e, 0x00000000, 0x00000000, 0xbeb2be51, 0xbeb2be51,
-  0x00000000, 0x00000000, 0x3e93be4f, 0x3e93be4f, 0x00000000, 0x00000000, 0xbf81be4d, 0xbf81be4d, 0x00000000,
-  0x00000000, 0x3f07be38, 0x3f07be38, 0x00000000, 0x00000000, 0x4013be1a, 0x4013be1a, 0x00000000, 0x00000000,
-  0x3f48be12, 0x3f48be12, 0x00000000, 0x00000000, 0xbf42bdf8, 0xbf42bdf8, 0x00000000, 0x00000000, 0xbdffbded,
-  0xbdffbded, 0x00000000, 0x00000000, 0x3f86bdd9, 0x3f86bdd9, 0x00000000, 0x00000000, 0x4031bdaf, 0x4031bdaf,
-  0x00000000, 0x00000000, 0x3faabd70, 0x3faabd70, 0x00000000, 0x00000000, 0xbfc2bd64, 0xbfc2bd64, 0x00000000,
-  0x00000000, 0x3de4bd39, 0x3de4bd39, 0x00000000, 0x00000000, 0xbf05bd1e, 0xbf05bd1e, 0x00000000, 0x00000000,
-  0xbf9abc8a, 0xbf9abc8a, 0x00000000, 0x00000000, 0xbfebbbf5, 0xbfebbbf5, 0x00000000, 0x00000000, 0xc00f3be2,
-  0xc00f3be2, 0x00000000, 0x00000000, 0x3eb73c19, 0x3eb73c19, 0x00000000, 0x00000000, 0x3fd43cea, 0x3fd43cea,
-  0x00000000, 0x00000000, 0xbe963d2d, 0xbe963d2d, 0x00000000, 0x00000000, 0x3f1b3d42, 0x3f1b3d42, 0x00000000,
-  0x00000000, 0xbf703d67, 0xbf703d67, 0x00000000, 0x00000000, 0x3f5c3dc3, 0x3f5c3dc3, 0x00000000, 0x00000000,
-  0xbd7d3ded, 0xbd7d3ded, 0x00000000, 0x00000000, 0xc0323e05, 0xc0323e05, 0x00000000, 0x00000000, 0xbf333e08,
-  0xbf333e08, 0x00000000, 0x00000000, 0x3f903e19, 0x3f903e19, 0x00000000, 0x00000000, 0x40013e1c, 0x40013e1c,
-  0x00000000, 0x00000000, 0x3e343e32, 0x3e343e32, 0x00000000, 0x00000000, 0xbfb13e39, 0xbfb13e39, 0x00000000,
-  0x00000000, 0xbeed3e56, 0xbeed3e56, 0x00000000, 0x00000000, 0x3fb53e5d, 0x3fb53e5d, 0x00000000, 0x00000000,
-  0x3ed83e69, 0x3ed83e69, 0x00000000, 0x00000000, 0xbf913e7e, 0xbf913e7e, 0x00000000, 0x00000000, 0xbfd43e8f,
-  0xbfd43e8f, 0x00000000, 0x00000000, 0x3f2c3e8f, 0x3f2c3e8f, 0x00000000, 0x00000000, 0xbe6d3e91, 0xbe6d3e91,
-  0x00000000, 0x00000000, 0xbf623ea0, 0xbf623ea0, 0x00000000, 0x00000000, 0x401c3ea7, 0x401c3ea7, 0x00000000,
-  0x00000000, 0x3a8b3eb1, 0x3a8b3eb1, 0x00000000, 0x00000000, 0x3f6d3eb1, 0x3f6d3eb1, 0x00000000, 0x00000000,
-  0xbffc3eb7, 0xbffc3eb7, 0x00000000, 0x00000000, 0x3fde3eba, 0x3fde3eba, 0x00000000, 0x00000000, 0xbf243ec4,
-  0xbf243ec4, 0x00000000, 0x00000000, 0x3e743eca, 0x3e743eca, 0x00000000, 0x00000000, 0xc0193ecf, 0xc0193ecf,
-  0x00000000, 0x00000000, 0x3f983ed7, 0x3f983ed7, 0x00000000, 0x00000000, 0x3efa3ee8, 0x3efa3ee8, 0x00000000,
-  0x00000000, 0xbfb33ee9, 0xbfb33ee9, 0x00000000, 0x00000000, 0xbece3ee9, 0xbece3ee9, 0x00000000, 0x00000000,
-  0x404a3eea, 0x404a3eea, 0x00000000, 0x00000000, 0xbf8e3f00, 0xbf8e3f00, 0x00000000, 0x00000000, 0x3fbb3f00,
-  0x3fbb3f00, 0x00000000, 0x00000000, 0xbe2f3f06, 0xbe2f3f06, 0x00000000, 0x00000000, 0x3f3e3f07, 0x3f3e3f07,
-  0x00000000, 0x00000000, 0xbf563f10, 0xbf563f10, 0x00000000, 0x00000000, 0x40033f13, 0x40033f13, 0x00000000,
-  0x00000000, 0x3d7a3f15, 0x3d7a3f15, 0x00000000, 0x00000000, 0xc0573f1d, 0xc0573f1d, 0x00000000, 0x00000000,
-  0x3e993f1e, 0x3e993f1e, 0x00000000, 0x00000000, 0x3f7f3f1e, 0x3f7f3f1e, 0x00000000, 0x00000000, 0xbf143f22,
-  0xbf143f22, 0x00000000, 0x00000000, 0xbfd93f24, 0xbfd93f24, 0x00000000, 0x00000000, 0x3f0d3f31, 0x3f0d3f31,
-  0x00000000, 0x00000000, 0xbeb03f36, 0xbeb03f36, 0x00000000, 0x00000000, 0x3fa43f36, 0x3fa43f36, 0x00000000,
-  0x00000000, 0xbfad3f3b, 0xbfad3f3b, 0x00000000, 0x00000000, 0xc0083f3c, 0xc0083f3c, 0x00000000, 0x00000000,
-  0x3fd53f3d, 0x3fd53f3d, 0x00000000, 0x00000000, 0xbf863f40, 0xbf863f40, 0x00000000, 0x00000000, 0xbddd3f47,
-  0xbddd3f47, 0x00000000, 0x00000000, 0x3f4a3f4c, 0x3f4a3f4c, 0x00000000, 0x00000000, 0xbf433f50, 0xbf433f50,
-  0x00000000, 0x00000000, 0x40203f52, 0x40203f52, 0x00000000, 0x00000000, 0x3e013f54, 0x3e013f54, 0x00000000,
-  0x00000000, 0xc02a3f59, 0xc02a3f59, 0x00000000, 0x00000000, 0x3eb73f59, 0x3eb73f59, 0x00000000, 0x00000000,
-  0xbf043f68, 0xbf043f68, 0x00000000, 0x00000000, 0x3f863f68, 0x3f863f68, 0x00000000, 0x00000000, 0x3f103f77,
-  0x3f103f77, 0x00000000, 0x00000000, 0xbe8a3f7c, 0xbe8a3f7c, 0x00000000, 0x00000000, 0x40023f7c, 0x40023f7c,
-  0x00000000, 0x00000000, 0xbfef3f7d, 0xbfef3f7d, 0x00000000, 0x00000000, 0xbf733f7e, 0xbf733f7e, 0x00000000,
-  0x00000000, 0x3fad3f7e, 0x3fad3f7e, 0x00000000, 0x00000000, 0xbfc53f80, 0xbfc53f80, 0x00000000, 0x00000000,
-  0xbf9d3f82, 0xbf9d3f82, 0x00000000, 0x00000000, 0xbc593f85, 0xbc593f85, 0x00000000, 0x00000000, 0x3e893f8a,
-  0x3e893f8a, 0x00000000, 0x00000000, 0x3fd53f8a, 0x3fd53f8a, 0x00000000, 0x00000000, 0x3f513f8b, 0x3f513f8b,
-  0x00000000, 0x00000000, 0xbf383f8d, 0xbf383f8d, 0x00000000, 0x00000000, 0xbef23f99, 0xbef23f99, 0x00000000,
-  0x00000000, 0x3f8b3f9c, 0x3f8b3f9c, 0x00000000, 0x00000000, 0x3f0d3f9d, 0x3f0d3f9d, 0x00000000, 0x00000000,
-  0xc0103fa0, 0xc0103fa0, 0x00000000, 0x00000000, 0xbf823fa2, 0xbf823fa2, 0x00000000, 0x00000000, 0xbe5b3fa2,
-  0xbe5b3fa2, 0x00000000, 0x00000000, 0x40433fa2, 0x40433fa2, 0x00000000, 0x00000000, 0x3d533fa7, 0x3d533fa7,
-  0x00000000, 0x00000000, 0xbfad3faa, 0xbfad3faa, 0x00000000, 0x00000000, 0x3e9f3fac, 0x3e9f3fac, 0x00000000,
-  0x00000000, 0x3fb33fac, 0x3fb33fac, 0x00000000, 0x00000000, 0xbfe03faf, 0xbfe03faf, 0x00000000, 0x00000000,
-  0x40153fb2, 0x40153fb2, 0x00000000, 0x00000000, 0xbf3c3fb3, 0xbf3c3fb3, 0x00000000, 0x00000000, 0x3f4e3fb3,
-  0x3f4e3fb3, 0x00000000, 0x00000000, 0x3fe93fb7, 0x3fe93fb7, 0x00000000, 0x00000000, 0xbee23fbf, 0xbee23fbf,
-  0x00000000, 0x00000000, 0x3f043fc6, 0x3f043fc6, 0x00000000, 0x00000000, 0xbe0a3fc8, 0xbe0a3fc8, 0x00000000,
-  0x00000000, 0x3f8c3fc9, 0x3f8c3fc9, 0x00000000, 0x00000000, 0xc0363fca, 0xc0363fca, 0x00000000, 0x00000000,
-  0xbf893fcb, 0xbf893fcb, 0x00000000, 0x00000000, 0x3e383fcd, 0x3e383fcd, 0x00000000, 0x00000000, 0xbfbd3fdb,
-  0xbfbd3fdb, 0x00000000, 0x00000000, 0xbf3a3fdd, 0xbf3a3fdd, 0x00000000, 0x00000000, 0x3fbc3fdd, 0x3fbc3fdd,
-  0x00000000, 0x00000000, 0xc0023fe1, 0xc0023fe1, 0x00000000, 0x00000000, 0x3f423fe1, 0x3f423fe1, 0x00000000,
-  0x00000000, 0xbebd3fea, 0xbebd3fea, 0x00000000, 0x00000000, 0x3ec63ff0, 0x3ec63ff0, 0x00000000, 0x00000000,
-  0x3a863ff2, 0x3a863ff2, 0x00000000, 0x00000000, 0x3ffc3ff4, 0x3ffc3ff4, 0x00000000, 0x00000000, 0xbf8d3ffd,
-  0xbf8d3ffd, 0x00000000, 0x00000000, 0x3f8a3ffd, 0x3f8a3ffd, 0x00000000, 0x00000000, 0x40284005, 0x40284005,
-  0x00000000, 0x00000000, 0xbf2d4007, 0xbf2d4007, 0x00000000, 0x00000000, 0x3f29400b, 0x3f29400b, 0x00000000,
-  0x00000000, 0xbfcd400c, 0xbfcd400c, 0x00000000, 0x00000000, 0x3fc0400c, 0x3fc0400c, 0x00000000, 0x00000000,
-  0xbe72400d, 0xbe72400d, 0x00000000, 0x00000000, 0x3e56400f, 0x3e56400f, 0x00000000, 0x00000000, 0xc0164017,
-  0xc0164017, 0x00000000, 0x00000000, 0xbf89401e, 0xbf89401e, 0x00000000, 0x00000000, 0x3f88401f, 0x3f88401f,
-  0x00000000, 0x00000000, 0xbf0f4023, 0xbf0f4023, 0x00000000, 0x00000000, 0x3f03402a, 0x3f03402a, 0x00000000,
-  0x00000000, 0xbd70402b, 0xbd70402b, 0x00000000, 0x00000000, 0x3ff1402d, 0x3ff1402d, 0x00000000, 0x00000000,
-  0xbfcc403b, 0xbfcc403b, 0x00000000, 0x00000000, 0x3f89404a, 0x3f89404a, 0x00000000, 0x00000000, 0xbf36404b,
-  0xbf36404b, 0x00000000, 0x00000000, 0x3e274054, 0x3e274054, 0x00000000, 0x00000000,
+static __device__ const __align__(16) u32 codebooks_table[256] = {
+  0xbc8fc056, 0xbf80c04e, 0x3f5ec046, 0x3fe9c037, 0xbfebc02f, 0xbee7c02e, 0x3e36c02c, 0xbf87c022, 0x3f2bc01e,
+  0x3fa3c01c, 0xbe36c013, 0xbf2ac00e, 0x3e8bc00d, 0xbfbdc00c, 0x4022c00a, 0xc023c009, 0x3f74c006, 0x3fe5c005,
+  0xbf88bffe, 0x3f1abffb, 0xbed0bff8, 0xbc1cbff7, 0xbff6bff3, 0x3fa9bff1, 0xbf3fbfe4, 0x3e9cbfe3, 0xbfb7bfdc,
+  0x3f6ebfdb, 0xbe60bfd7, 0x3f19bfcc, 0x400abfcb, 0xbf88bfca, 0x3d4fbfc9, 0x3fd0bfc9, 0xbefdbfc8, 0x3f9cbfbd,
+  0xc013bfb8, 0x3ea0bfb8, 0xbfe3bfb7, 0xbf43bfb4, 0xbe65bfb2, 0x3f5ebfb0, 0xc044bfae, 0x403abfad, 0xbfaebfab,
+  0x3f10bfa4, 0x3d14bfa3, 0xbef7bfa0, 0xbf82bf9d, 0x3feabf9b, 0x3fb8bf98, 0x3e8fbf93, 0x3f8cbf92, 0xbe63bf8f,
+  0xbf39bf8c, 0x3f4bbf8b, 0x4014bf89, 0xbfcfbf88, 0xc000bf85, 0xbf9fbf82, 0x3f02bf82, 0x3ca9bf81, 0xbeeabf79,
+  0xbf72bf6c, 0xc024bf68, 0x3e7abf63, 0x3fcbbf5f, 0x3fa2bf5e, 0xbe53bf5b, 0x3f7abf5a, 0x3ff8bf59, 0x3f34bf52,
+  0xbf2dbf50, 0xbfbabf4b, 0x3ee7bf47, 0x3d03bf3f, 0xbf94bf39, 0xbedbbf36, 0xbfe1bf2c, 0xc00abf2a, 0x4028bf25,
+  0xbf62bf23, 0x3e8bbf20, 0xbe49bf1c, 0x3f57bf18, 0x3f8fbf18, 0x3f13bf16, 0x3fb5bf14, 0xbf21bf0c, 0x3fdfbf0a,
+  0x400abf0a, 0xbfb3bf05, 0x4057bf04, 0x3ca8bf03, 0xbec9bee9, 0xc04ebee8, 0xbf8cbee7, 0x3e5bbed2, 0x3edfbed0,
+  0xbf52bec1, 0x3f31bebf, 0xbe2dbeb9, 0xc021beb7, 0x3f74beb5, 0xbfd3beac, 0xc000bea9, 0x3f9dbea8, 0xbf14be95,
+  0x3fc5be8e, 0x3d39be88, 0xbfa7be86, 0x3ff2be5e, 0xbeb2be51, 0x3e93be4f, 0xbf81be4d, 0x3f07be38, 0x4013be1a,
+  0x3f48be12, 0xbf42bdf8, 0xbdffbded, 0x3f86bdd9, 0x4031bdaf, 0x3faabd70, 0xbfc2bd64, 0x3de4bd39, 0xbf05bd1e,
+  0xbf9abc8a, 0xbfebbbf5, 0xc00f3be2, 0x3eb73c19, 0x3fd43cea, 0xbe963d2d, 0x3f1b3d42, 0xbf703d67, 0x3f5c3dc3,
+  0xbd7d3ded, 0xc0323e05, 0xbf333e08, 0x3f903e19, 0x40013e1c, 0x3e343e32, 0xbfb13e39, 0xbeed3e56, 0x3fb53e5d,
+  0x3ed83e69, 0xbf913e7e, 0xbfd43e8f, 0x3f2c3e8f, 0xbe6d3e91, 0xbf623ea0, 0x401c3ea7, 0x3a8b3eb1, 0x3f6d3eb1,
+  0xbffc3eb7, 0x3fde3eba, 0xbf243ec4, 0x3e743eca, 0xc0193ecf, 0x3f983ed7, 0x3efa3ee8, 0xbfb33ee9, 0xbece3ee9,
+  0x404a3eea, 0xbf8e3f00, 0x3fbb3f00, 0xbe2f3f06, 0x3f3e3f07, 0xbf563f10, 0x40033f13, 0x3d7a3f15, 0xc0573f1d,
+  0x3e993f1e, 0x3f7f3f1e, 0xbf143f22, 0xbfd93f24, 0x3f0d3f31, 0xbeb03f36, 0x3fa43f36, 0xbfad3f3b, 0xc0083f3c,
+  0x3fd53f3d, 0xbf863f40, 0xbddd3f47, 0x3f4a3f4c, 0xbf433f50, 0x40203f52, 0x3e013f54, 0xc02a3f59, 0x3eb73f59,
+  0xbf043f68, 0x3f863f68, 0x3f103f77, 0xbe8a3f7c, 0x40023f7c, 0xbfef3f7d, 0xbf733f7e, 0x3fad3f7e, 0xbfc53f80,
+  0xbf9d3f82, 0xbc593f85, 0x3e893f8a, 0x3fd53f8a, 0x3f513f8b, 0xbf383f8d, 0xbef23f99, 0x3f8b3f9c, 0x3f0d3f9d,
+  0xc0103fa0, 0xbf823fa2, 0xbe5b3fa2, 0x40433fa2, 0x3d533fa7, 0xbfad3faa, 0x3e9f3fac, 0x3fb33fac, 0xbfe03faf,
+  0x40153fb2, 0xbf3c3fb3, 0x3f4e3fb3, 0x3fe93fb7, 0xbee23fbf, 0x3f043fc6, 0xbe0a3fc8, 0x3f8c3fc9, 0xc0363fca,
+  0xbf893fcb, 0x3e383fcd, 0xbfbd3fdb, 0xbf3a3fdd, 0x3fbc3fdd, 0xc0023fe1, 0x3f423fe1, 0xbebd3fea, 0x3ec63ff0,
+  0x3a863ff2, 0x3ffc3ff4, 0xbf8d3ffd, 0x3f8a3ffd, 0x40284005, 0xbf2d4007, 0x3f29400b, 0xbfcd400c, 0x3fc0400c,
+  0xbe72400d, 0x3e56400f, 0xc0164017, 0xbf89401e, 0x3f88401f, 0xbf0f4023, 0x3f03402a, 0xbd70402b, 0x3ff1402d,
+  0xbfcc403b, 0x3f89404a, 0xbf36404b, 0x3e274054,
 };
 
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
@@ -375,29 +290,18 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_rq5_vq4_p16_h4(
 
     // Copy each codebook entry into every bank of shared memory.
     char* v9 = table_addr(codebooks_table);
-    u32 v10, v11;
-    load2(v10, v11, v9 + u64(thread >> 3) * 8);
-    u32 v12, v13;
-    load2(v12, v13, v9 + u64((thread + 640) >> 3) * 8);
-    u32 v14, v15;
-    load2(v14, v15, v9 + u64((thread + 1280) >> 3) * 8);
-    u32 v16, v17;
-    load2(v16, v17, v9 + u64((thread + 1920) >> 3) * 8);
-    u32 v18, v19;
-    load2(v18, v19, v9 + u64((thread + 2560) >> 3) * 8);
-    u32 v20, v21;
-    load2(v20, v21, v9 + u64((thread + 3200) >> 3) * 8);
-    u32 v22, v23;
-    load2(v22, v23, v9 + u64(imin(thread + 3840, 4095) >> 3) * 8);
-    const u32 v24 = thread * 16;
-    store_shared4(v24, v10, v11, v10, v11);
-    store_shared4<10240>(v24, v12, v13, v12, v13);
-    store_shared4<20480>(v24, v14, v15, v14, v15);
-    store_shared4<30720>(v24, v16, v17, v16, v17);
-    store_shared4<40960>(v24, v18, v19, v18, v19);
-    store_shared4<51200>(v24, v20, v21, v20, v21);
-    if (int(thread) < 256) {
-      store_shared4<61440>(v24, v22, v23, v22, v23);
+    const u32 v10 = thread >> 3;
+    const u32 v11 = load1(v9 + u64(v10) * 4);
+    const u32 v12 = load1(v9 + u64((thread + 640) >> 3) * 4);
+    const u32 v13 = load1(v9 + u64((thread + 1280) >> 3) * 4);
+    const u32 v14 = load1(v9 + u64(imin(thread + 1920, 2047) >> 3) * 4);
+    const u32 member = thread & 7;
+    const u32 v15 = v10 * 256 + member * 16;
+    store_shared4(v15, v11, v11, v11, v11);
+    store_shared4<20480>(v15, v12, v12, v12, v12);
+    store_shared4<40960>(v15, v13, v13, v13, v13);
+    if (int(thread) < 128) {
+      store_shared4<61440>(v15, v14, v14, v14, v14);
     }
     barrier();
     char* exact_first = exact + u64(kv_head) * exact_page_bytes;
@@ -406,36 +310,36 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_rq5_vq4_p16_h4(
     const u32 cold_stride = cold_page_bytes * kv_heads;
     #pragma unroll 1
     for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
-      const bool v25 = segment + 1 == share_end;
-      char* v26 = segments + u64(segment) * 32;
+      const bool v16 = segment + 1 == share_end;
+      char* v17 = segments + u64(segment) * 32;
       u32 row, slot, cold_first_2, cold_end;
-      load4(row, slot, cold_first_2, cold_end, v26);
+      load4(row, slot, cold_first_2, cold_end, v17);
       u32 exact_first_2, exact_end, row_slot, row_slots;
-      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v26);
-      const bool v27 = v25 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
-      if (v27) {
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v17);
+      const bool v18 = v16 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v18) {
         admit_next();
       }
-      const bool v28 = int(cold_first_2) < int(cold_end);
-      const u32 v29 = cold_first_2 >> 4;
-      const u32 v30 = exact_first_2 >> 4;
-      u32 page_number = load1(tables + u64(v28 ? v29 : v30) * 4);
-      const u32 v31 = lane >> 3;
-      const u32 v32 = v29 + v31;
-      if (int(v32 * 16) < int(cold_end)) {
+      const bool v19 = int(cold_first_2) < int(cold_end);
+      const u32 v20 = cold_first_2 >> 4;
+      const u32 v21 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v19 ? v20 : v21) * 4);
+      const u32 v22 = lane >> 3;
+      const u32 v23 = v20 + v22;
+      if (int(v23 * 16) < int(cold_end)) {
         // Prefetch the first cold tiles.
-        const u32 v33 = load1(tables + u64(v32) * 4);
-        char* page = cold_first + u64(v33) * cold_stride;
+        const u32 v24 = load1(tables + u64(v23) * 4);
+        char* page = cold_first + u64(v24) * cold_stride;
         #pragma unroll 1
         for (u32 line = (lane & 7) * 128; int(line) < 1248; line += 1024) {
           prefetch_l2(page + u64(line));
         }
       }
-      const u32 v34 = v30 + (lane >> 4);
-      if (int(v34 * 16) < int(exact_end)) {
+      const u32 v25 = v21 + (lane >> 4);
+      if (int(v25 * 16) < int(exact_end)) {
         // Prefetch the first exact tiles.
-        const u32 v35 = load1(tables + u64(v34) * 4);
-        char* page = exact_first + u64(v35) * exact_stride;
+        const u32 v26 = load1(tables + u64(v25) * 4);
+        char* page = exact_first + u64(v26) * exact_stride;
         #pragma unroll 1
         for (u32 line = (lane & 15) * 128; int(line) < 4096; line += 2048) {
           prefetch_l2(page + u64(line));
@@ -445,39 +349,39 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_rq5_vq4_p16_h4(
 
       // Column g of the query is head g/2, channel pairs of parity g%2.
       const u32 g = lane >> 2;
-      const u32 v36 = g >> 1;
-      const u32 v37 = kv_head * group;
-      const u32 v38 = group - 1;
+      const u32 v27 = g >> 1;
+      const u32 v28 = kv_head * group;
+      const u32 v29 = group - 1;
       const u32 t = lane & 3;
-      const u64 v39 = u64(row * heads + (v37 + imin(first_head + v36, v38))) * 128;
-      const u32 v40 = g & 1;
-      char* query = queries + v39 + u64(t * 4 + v40 * 2) * 2;
+      const u64 v30 = u64(row * heads + (v28 + imin(first_head + v27, v29))) * 128;
+      const u32 v31 = g & 1;
+      char* query = queries + v30 + u64(t * 4 + v31 * 2) * 2;
       const u32 q0 = load1(query);
       const u32 q1 = load1<32>(query);
       const u32 q2 = load1<64>(query);
       const u32 q3 = load1<96>(query);
       float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, maximum, sum;
-      if (v28) {
+      if (v19) {
         // The cold tiles.
-        float v41, v42, v43, v44;
-        mma_f16(v41, v42, v43, v44, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-        mma_f16(v41, v42, v43, v44, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q2, q3, v41, v42, v43, v44);
-        const float query_sum = v41 + v44;
+        float v32, v33, v34, v35;
+        mma_f16(v32, v33, v34, v35, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+        mma_f16(v32, v33, v34, v35, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, 0x3c003c00u, q2, q3, v32, v33, v34, v35);
+        const float query_sum = v32 + v35;
         const u32 last = (cold_end - 1) >> 4;
         char* page = cold_first + u64(page_number) * cold_stride;
-        const u64 v45 = u64(lane) * 16;
-        char* v46 = page + v45;
+        const u64 v36 = u64(lane) * 16;
+        char* v37 = page + v36;
         u32 keys0, keys1, keys2, keys3;
-        stream4(keys0, keys1, keys2, keys3, v46);
-        const u64 v47 = u64(lane) * 4;
-        u32 keys4 = stream1<512>(page + v47);
-        const u64 v48 = u64(g) * 8;
+        stream4(keys0, keys1, keys2, keys3, v37);
+        const u64 v38 = u64(lane) * 4;
+        u32 keys4 = stream1<512>(page + v38);
+        const u64 v39 = u64(g) * 8;
         u32 keys5, keys6;
-        stream2<1152>(keys5, keys6, page + v48);
+        stream2<1152>(keys5, keys6, page + v39);
         u32 values0, values1, values2, values3;
-        stream4<640>(values0, values1, values2, values3, v46);
-        const u64 v49 = u64(g) * 4;
-        u32 values4 = stream1<1216>(page + v49);
+        stream4<640>(values0, values1, values2, values3, v37);
+        const u64 v40 = u64(g) * 4;
+        u32 values4 = stream1<1216>(page + v40);
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
         out0_0_2 = 0.0f;
@@ -489,76 +393,76 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_rq5_vq4_p16_h4(
         maximum = -3.4028235e+38f;
         sum = 0.0f;
         #pragma unroll 1
-        for (u32 tile = v29; int(tile) < int(last + 1); ++tile) {
+        for (u32 tile = v20; int(tile) < int(last + 1); ++tile) {
           const bool more = int(tile) < int(last);
-          const u32 v50 = load1(tables + u64(imin(tile + 1, last)) * 4);
-          char* page_2 = cold_first + u64(v50) * cold_stride;
+          const u32 v41 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v41) * cold_stride;
 
           // Scores: keys times queries.
-          const u32 v51 = (keys0 & 31) | (((keys0 >> 5) & 31) << 16) | 0x64006400;
-          const u32 v52 = ((keys0 >> 10) & 31) | (((keys0 >> 15) & 31) << 16) | 0x64006400;
-          const u32 v53 = ((keys0 >> 20) & 31) | (((keys0 >> 25) & 31) << 16) | 0x64006400;
-          const u32 v54 = (funnel_shr(keys0, keys1, 30) & 31) | (((keys1 >> 3) & 31) << 16);
-          float v55, v56, v57, v58;
-          mma_f16(v55, v56, v57, v58, fma_f16(v51, 0x3c003c00u, 0xe410e410u), fma_f16(v52, 0x3c003c00u, 0xe410e410u),
-              fma_f16(v53, 0x3c003c00u, 0xe410e410u), fma_f16(v54 | 0x64006400, 0x3c003c00u, 0xe410e410u), q0, q1,
+          const u32 v42 = (keys0 & 31) | (((keys0 >> 5) & 31) << 16) | 0x64006400;
+          const u32 v43 = ((keys0 >> 10) & 31) | (((keys0 >> 15) & 31) << 16) | 0x64006400;
+          const u32 v44 = ((keys0 >> 20) & 31) | (((keys0 >> 25) & 31) << 16) | 0x64006400;
+          const u32 v45 = (funnel_shr(keys0, keys1, 30) & 31) | (((keys1 >> 3) & 31) << 16);
+          float v46, v47, v48, v49;
+          mma_f16(v46, v47, v48, v49, fma_f16(v42, 0x3c003c00u, 0xe410e410u), fma_f16(v43, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v44, 0x3c003c00u, 0xe410e410u), fma_f16(v45 | 0x64006400, 0x3c003c00u, 0xe410e410u), q0, q1,
               0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v59 = ((keys1 >> 8) & 31) | (((keys1 >> 13) & 31) << 16) | 0x64006400;
-          const u32 v60 = ((keys1 >> 18) & 31) | (((keys1 >> 23) & 31) << 16) | 0x64006400;
-          const u32 v61 = (funnel_shr(keys1, keys2, 28) & 31) | (((keys2 >> 1) & 31) << 16);
-          const u32 v62 = ((keys2 >> 6) & 31) | (((keys2 >> 11) & 31) << 16) | 0x64006400;
-          mma_f16(v55, v56, v57, v58, fma_f16(v59, 0x3c003c00u, 0xe410e410u), fma_f16(v60, 0x3c003c00u, 0xe410e410u),
-              fma_f16(v61 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v62, 0x3c003c00u, 0xe410e410u), q2, q3, v55,
-              v56, v57, v58);
-          const u32 v63 = ((keys2 >> 16) & 31) | (((keys2 >> 21) & 31) << 16) | 0x64006400;
-          const u32 v64 = ((keys2 >> 26) & 31) | ((funnel_shr(keys2, keys3, 31) & 31) << 16);
-          const u32 v65 = ((keys3 >> 4) & 31) | (((keys3 >> 9) & 31) << 16) | 0x64006400;
-          const u32 v66 = ((keys3 >> 14) & 31) | (((keys3 >> 19) & 31) << 16) | 0x64006400;
-          float v67, v68, v69, v70;
-          mma_f16(v67, v68, v69, v70, fma_f16(v63, 0x3c003c00u, 0xe410e410u),
-              fma_f16(v64 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v65, 0x3c003c00u, 0xe410e410u),
-              fma_f16(v66, 0x3c003c00u, 0xe410e410u), q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v71 = ((keys3 >> 24) & 31) | ((funnel_shr(keys3, keys4, 29) & 31) << 16);
-          const u32 v72 = ((keys4 >> 2) & 31) | (((keys4 >> 7) & 31) << 16) | 0x64006400;
-          const u32 v73 = ((keys4 >> 12) & 31) | (((keys4 >> 17) & 31) << 16) | 0x64006400;
-          const u32 v74 = ((keys4 >> 22) & 31) | (((keys4 >> 27) & 31) << 16) | 0x64006400;
-          mma_f16(v67, v68, v69, v70, fma_f16(v71 | 0x64006400, 0x3c003c00u, 0xe410e410u),
-              fma_f16(v72, 0x3c003c00u, 0xe410e410u), fma_f16(v73, 0x3c003c00u, 0xe410e410u),
-              fma_f16(v74, 0x3c003c00u, 0xe410e410u), q2, q3, v67, v68, v69, v70);
-          const float v75 = (v55 + v58) * as_float(keys5 << 16);
-          const float score = fmaf(query_sum, as_float(keys6 << 16), v75);
-          const float v76 = (v67 + v70) * as_float(keys5 & 0xffff0000);
-          const float score_2 = fmaf(query_sum, as_float(keys6 & 0xffff0000), v76);
+          const u32 v50 = ((keys1 >> 8) & 31) | (((keys1 >> 13) & 31) << 16) | 0x64006400;
+          const u32 v51 = ((keys1 >> 18) & 31) | (((keys1 >> 23) & 31) << 16) | 0x64006400;
+          const u32 v52 = (funnel_shr(keys1, keys2, 28) & 31) | (((keys2 >> 1) & 31) << 16);
+          const u32 v53 = ((keys2 >> 6) & 31) | (((keys2 >> 11) & 31) << 16) | 0x64006400;
+          mma_f16(v46, v47, v48, v49, fma_f16(v50, 0x3c003c00u, 0xe410e410u), fma_f16(v51, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v52 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v53, 0x3c003c00u, 0xe410e410u), q2, q3, v46,
+              v47, v48, v49);
+          const u32 v54 = ((keys2 >> 16) & 31) | (((keys2 >> 21) & 31) << 16) | 0x64006400;
+          const u32 v55 = ((keys2 >> 26) & 31) | ((funnel_shr(keys2, keys3, 31) & 31) << 16);
+          const u32 v56 = ((keys3 >> 4) & 31) | (((keys3 >> 9) & 31) << 16) | 0x64006400;
+          const u32 v57 = ((keys3 >> 14) & 31) | (((keys3 >> 19) & 31) << 16) | 0x64006400;
+          float v58, v59, v60, v61;
+          mma_f16(v58, v59, v60, v61, fma_f16(v54, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v55 | 0x64006400, 0x3c003c00u, 0xe410e410u), fma_f16(v56, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v57, 0x3c003c00u, 0xe410e410u), q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v62 = ((keys3 >> 24) & 31) | ((funnel_shr(keys3, keys4, 29) & 31) << 16);
+          const u32 v63 = ((keys4 >> 2) & 31) | (((keys4 >> 7) & 31) << 16) | 0x64006400;
+          const u32 v64 = ((keys4 >> 12) & 31) | (((keys4 >> 17) & 31) << 16) | 0x64006400;
+          const u32 v65 = ((keys4 >> 22) & 31) | (((keys4 >> 27) & 31) << 16) | 0x64006400;
+          mma_f16(v58, v59, v60, v61, fma_f16(v62 | 0x64006400, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v63, 0x3c003c00u, 0xe410e410u), fma_f16(v64, 0x3c003c00u, 0xe410e410u),
+              fma_f16(v65, 0x3c003c00u, 0xe410e410u), q2, q3, v58, v59, v60, v61);
+          const float v66 = (v46 + v49) * as_float(keys5 << 16);
+          const float score = fmaf(query_sum, as_float(keys6 << 16), v66);
+          const float v67 = (v58 + v61) * as_float(keys5 & 0xffff0000);
+          const float score_2 = fmaf(query_sum, as_float(keys6 & 0xffff0000), v67);
           if (more) {
-            stream4(keys0, keys1, keys2, keys3, page_2 + v45);
-            keys4 = stream1<512>(page_2 + v47);
-            stream2<1152>(keys5, keys6, page_2 + v48);
+            stream4(keys0, keys1, keys2, keys3, page_2 + v36);
+            keys4 = stream1<512>(page_2 + v38);
+            stream2<1152>(keys5, keys6, page_2 + v39);
           }
-          const u32 v77 = cold_first_2 - tile * 16;
+          const u32 v68 = cold_first_2 - tile * 16;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v78 = rcp(softcap) * 2.88539f;
-            const float v79 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v78) + 1.0f), v79, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v78) + 1.0f), v79, softcap);
+            const float v69 = rcp(softcap) * 2.88539f;
+            const float v70 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v69) + 1.0f), v70, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v69) + 1.0f), v70, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v77) <= int(g) ? score0 : -INFINITY;
-          const float seen_2 = int(v77) <= int(g + 8) ? score1 : -INFINITY;
+          const float seen = int(v68) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v68) <= int(g + 8) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v80 = any_lane(6.0f < highest - maximum);
-          if (v80) {
-            const u32 v81 = shfl_xor(as_int(highest), 4);
-            const float v82 = fmaxf(highest, as_float(v81));
-            const u32 v83 = shfl_xor(as_int(v82), 8);
-            const float v84 = fmaxf(v82, as_float(v83));
-            const u32 v85 = shfl_xor(as_int(v84), 16);
-            const float raised = fmaxf(fmaxf(v84, as_float(v85)), maximum);
+          const bool v71 = any_lane(6.0f < highest - maximum);
+          if (v71) {
+            const u32 v72 = shfl_xor(as_int(highest), 4);
+            const float v73 = fmaxf(highest, as_float(v72));
+            const u32 v74 = shfl_xor(as_int(v73), 8);
+            const float v75 = fmaxf(v73, as_float(v74));
+            const u32 v76 = shfl_xor(as_int(v75), 16);
+            const float raised = fmaxf(fmaxf(v75, as_float(v76)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -576,48 +480,48 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_rq5_vq4_p16_h4(
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const float v86 = weight_2 * as_float(values4 & 0xffff0000);
-          const u32 v87 = pack_bf16(weight * as_float(values4 << 16), v86);
-          const bool v88 = v40 == 0;
-          const u32 v89 = t * 2;
-          const u32 v90 = shfl(v87, v89 * 4 + v36);
-          const u32 v91 = v88 ? 17424u : 4164;
-          const u32 v92 = prmt(v90, 0, v91);
-          const u32 v93 = v88 ? 17458u : 12868;
-          const u32 v94 = prmt(v90, 0, v93);
-          const u32 v95 = shfl(v87, (v89 + 1) * 4 + v36);
-          const u32 v96 = prmt(v95, 0, v91);
-          const u32 v97 = prmt(v95, 0, v93);
-          const u32 v98 = load_shared1(prmt(values0, column, 0x5504));
-          const u32 v99 = load_shared1(prmt(values0, column, 0x5514));
-          const u32 v100 = load_shared1(prmt(values0, column, 0x5524));
-          const u32 v101 = load_shared1(prmt(values0, column, 0x5534));
-          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v98, v99, v100, v101, v92, v96, out0_0_0, out0_0_1,
-              out0_0_2, out0_0_3);
-          const u32 v102 = load_shared1(prmt(values1, column, 0x5504));
-          const u32 v103 = load_shared1(prmt(values1, column, 0x5514));
-          const u32 v104 = load_shared1(prmt(values1, column, 0x5524));
-          const u32 v105 = load_shared1(prmt(values1, column, 0x5534));
-          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v102, v103, v104, v105, v92, v96, out0_1_0, out0_1_1,
-              out0_1_2, out0_1_3);
-          const u32 v106 = load_shared1(prmt(values2, column, 0x5504));
-          const u32 v107 = load_shared1(prmt(values2, column, 0x5514));
-          const u32 v108 = load_shared1(prmt(values2, column, 0x5524));
-          const u32 v109 = load_shared1(prmt(values2, column, 0x5534));
-          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v106, v107, v108, v109, v94, v97, out0_0_0, out0_0_1,
-              out0_0_2, out0_0_3);
-          const u32 v110 = load_shared1(prmt(values3, column, 0x5504));
-          const u32 v111 = load_shared1(prmt(values3, column, 0x5514));
-          const u32 v112 = load_shared1(prmt(values3, column, 0x5524));
-          const u32 v113 = load_shared1(prmt(values3, column, 0x5534));
-          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v110, v111, v112, v113, v94, v97, out0_1_0, out0_1_1,
+          const float v77 = weight_2 * as_float(values4 & 0xffff0000);
+          const u32 v78 = pack_bf16(weight * as_float(values4 << 16), v77);
+          const bool v79 = v31 == 0;
+          const u32 v80 = t * 2;
+          const u32 v81 = shfl(v78, v80 * 4 + v27);
+          const u32 v82 = v79 ? 17424u : 4164;
+          const u32 v83 = prmt(v81, 0, v82);
+          const u32 v84 = v79 ? 17458u : 12868;
+          const u32 v85 = prmt(v81, 0, v84);
+          const u32 v86 = shfl(v78, (v80 + 1) * 4 + v27);
+          const u32 v87 = prmt(v86, 0, v82);
+          const u32 v88 = prmt(v86, 0, v84);
+          const u32 v89 = load_shared1(prmt(values0, column, 0x5504));
+          const u32 v90 = load_shared1(prmt(values0, column, 0x5514));
+          const u32 v91 = load_shared1(prmt(values0, column, 0x5524));
+          const u32 v92 = load_shared1(prmt(values0, column, 0x5534));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v89, v90, v91, v92, v83, v87, out0_0_0, out0_0_1, out0_0_2,
+              out0_0_3);
+          const u32 v93 = load_shared1(prmt(values1, column, 0x5504));
+          const u32 v94 = load_shared1(prmt(values1, column, 0x5514));
+          const u32 v95 = load_shared1(prmt(values1, column, 0x5524));
+          const u32 v96 = load_shared1(prmt(values1, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v93, v94, v95, v96, v83, v87, out0_1_0, out0_1_1, out0_1_2,
+              out0_1_3);
+          const u32 v97 = load_shared1(prmt(values2, column, 0x5504));
+          const u32 v98 = load_shared1(prmt(values2, column, 0x5514));
+          const u32 v99 = load_shared1(prmt(values2, column, 0x5524));
+          const u32 v100 = load_shared1(prmt(values2, column, 0x5534));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v97, v98, v99, v100, v85, v88, out0_0_0, out0_0_1, out0_0_2,
+              out0_0_3);
+          const u32 v101 = load_shared1(prmt(values3, column, 0x5504));
+          const u32 v102 = load_shared1(prmt(values3, column, 0x5514));
+          const u32 v103 = load_shared1(prmt(values3, column, 0x5524));
+          const u32 v104 = load_shared1(prmt(values3, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v101, v102, v103, v104, v85, v88, out0_1_0, out0_1_1,
               out0_1_2, out0_1_3);
           if (more) {
-            stream4<640>(values0, values1, values2, values3, page_2 + v45);
-            values4 = stream1<1216>(page_2 + v49);
+            stream4<640>(values0, values1, values2, values3, page_2 + v36);
+            values4 = stream1<1216>(page_2 + v40);
           }
         }
-        page_number = load1(tables + u64(v30) * 4);
+        page_number = load1(tables + u64(v21) * 4);
       } else {
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
@@ -634,75 +538,75 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_rq5_vq4_p16_h4(
         // The exact tiles.
         const u32 last = (exact_end - 1) >> 4;
         char* page = exact_first + u64(page_number) * exact_stride;
-        const u64 v114 = u64(lane) * 16;
-        char* v115 = page + v114;
+        const u64 v105 = u64(lane) * 16;
+        char* v106 = page + v105;
         u32 keys0, keys1, keys2, keys3;
-        stream4(keys0, keys1, keys2, keys3, v115);
+        stream4(keys0, keys1, keys2, keys3, v106);
         u32 keys4, keys5, keys6, keys7;
-        stream4<512>(keys4, keys5, keys6, keys7, v115);
+        stream4<512>(keys4, keys5, keys6, keys7, v106);
         u32 keys8, keys9, keys10, keys11;
-        stream4<1024>(keys8, keys9, keys10, keys11, v115);
+        stream4<1024>(keys8, keys9, keys10, keys11, v106);
         u32 keys12, keys13, keys14, keys15;
-        stream4<1536>(keys12, keys13, keys14, keys15, v115);
+        stream4<1536>(keys12, keys13, keys14, keys15, v106);
         u32 values0, values1, values2, values3;
-        stream4<2048>(values0, values1, values2, values3, v115);
+        stream4<2048>(values0, values1, values2, values3, v106);
         u32 values4, values5, values6, values7;
-        stream4<2560>(values4, values5, values6, values7, v115);
+        stream4<2560>(values4, values5, values6, values7, v106);
         u32 values8, values9, values10, values11;
-        stream4<3072>(values8, values9, values10, values11, v115);
+        stream4<3072>(values8, values9, values10, values11, v106);
         u32 values12, values13, values14, values15;
-        stream4<3584>(values12, values13, values14, values15, v115);
-        const u32 v116 = last + 1;
+        stream4<3584>(values12, values13, values14, values15, v106);
+        const u32 v107 = last + 1;
         #pragma unroll 1
-        for (u32 tile = v30; int(tile) < int(v116); ++tile) {
+        for (u32 tile = v21; int(tile) < int(v107); ++tile) {
           const bool more = int(tile) < int(last);
-          const u32 v117 = load1(tables + u64(imin(tile + 1, last)) * 4);
-          char* page_2 = exact_first + u64(v117) * exact_stride;
+          const u32 v108 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = exact_first + u64(v108) * exact_stride;
 
           // Scores: keys times queries.
-          float v118, v119, v120, v121;
-          mma_f16(v118, v119, v120, v121, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          mma_f16(v118, v119, v120, v121, keys4, keys5, keys6, keys7, q2, q3, v118, v119, v120, v121);
-          float v122, v123, v124, v125;
-          mma_f16(v122, v123, v124, v125, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          mma_f16(v122, v123, v124, v125, keys12, keys13, keys14, keys15, q2, q3, v122, v123, v124, v125);
-          const float score = v118 + v121;
-          const float score_2 = v122 + v125;
+          float v109, v110, v111, v112;
+          mma_f16(v109, v110, v111, v112, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v109, v110, v111, v112, keys4, keys5, keys6, keys7, q2, q3, v109, v110, v111, v112);
+          float v113, v114, v115, v116;
+          mma_f16(v113, v114, v115, v116, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v113, v114, v115, v116, keys12, keys13, keys14, keys15, q2, q3, v113, v114, v115, v116);
+          const float score = v109 + v112;
+          const float score_2 = v113 + v116;
           if (more) {
-            char* v126 = page_2 + v114;
-            stream4(keys0, keys1, keys2, keys3, v126);
-            stream4<512>(keys4, keys5, keys6, keys7, v126);
-            stream4<1024>(keys8, keys9, keys10, keys11, v126);
-            stream4<1536>(keys12, keys13, keys14, keys15, v126);
+            char* v117 = page_2 + v105;
+            stream4(keys0, keys1, keys2, keys3, v117);
+            stream4<512>(keys4, keys5, keys6, keys7, v117);
+            stream4<1024>(keys8, keys9, keys10, keys11, v117);
+            stream4<1536>(keys12, keys13, keys14, keys15, v117);
           }
-          const u32 v127 = tile * 16;
-          const u32 v128 = exact_first_2 - v127;
-          const u32 v129 = exact_end - v127;
+          const u32 v118 = tile * 16;
+          const u32 v119 = exact_first_2 - v118;
+          const u32 v120 = exact_end - v118;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v130 = rcp(softcap) * 2.88539f;
-            const float v131 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v130) + 1.0f), v131, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v130) + 1.0f), v131, softcap);
+            const float v121 = rcp(softcap) * 2.88539f;
+            const float v122 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v121) + 1.0f), v122, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v121) + 1.0f), v122, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v128) <= int(g) && int(g) < int(v129) ? score0 : -INFINITY;
-          const u32 v132 = g + 8;
-          const float seen_2 = int(v128) <= int(v132) && int(v132) < int(v129) ? score1 : -INFINITY;
+          const float seen = int(v119) <= int(g) && int(g) < int(v120) ? score0 : -INFINITY;
+          const u32 v123 = g + 8;
+          const float seen_2 = int(v119) <= int(v123) && int(v123) < int(v120) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v133 = any_lane(6.0f < highest - maximum);
-          if (v133) {
-            const u32 v134 = shfl_xor(as_int(highest), 4);
-            const float v135 = fmaxf(highest, as_float(v134));
-            const u32 v136 = shfl_xor(as_int(v135), 8);
-            const float v137 = fmaxf(v135, as_float(v136));
-            const u32 v138 = shfl_xor(as_int(v137), 16);
-            const float raised = fmaxf(fmaxf(v137, as_float(v138)), maximum);
+          const bool v124 = any_lane(6.0f < highest - maximum);
+          if (v124) {
+            const u32 v125 = shfl_xor(as_int(highest), 4);
+            const float v126 = fmaxf(highest, as_float(v125));
+            const u32 v127 = shfl_xor(as_int(v126), 8);
+            const float v128 = fmaxf(v126, as_float(v127));
+            const u32 v129 = shfl_xor(as_int(v128), 16);
+            const float raised = fmaxf(fmaxf(v128, as_float(v129)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -715,64 +619,64 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_rq5_vq4_p16_h4(
             sum = __fmul_rn(sum, factor);
             maximum = raised;
           }
-          const u32 v139 = t * 2;
-          const bool v140 = int(v139) < int(v129);
-          const u32 v141 = v139 + 1;
-          const bool v142 = int(v141) < int(v129);
-          const bool v143 = int(v139 + 8) < int(v129);
-          const bool v144 = int(v139 + 9) < int(v129);
+          const u32 v130 = t * 2;
+          const bool v131 = int(v130) < int(v120);
+          const u32 v132 = v130 + 1;
+          const bool v133 = int(v132) < int(v120);
+          const bool v134 = int(v130 + 8) < int(v120);
+          const bool v135 = int(v130 + 9) < int(v120);
 
           // Outputs: values times weights.
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const u32 v145 = pack_f16(weight, weight_2);
-          const bool v146 = v40 == 0;
-          const u32 v147 = shfl(v145, v139 * 4 + v36);
-          const u32 v148 = v146 ? 17424u : 4164;
-          const u32 v149 = prmt(v147, 0, v148);
-          const u32 v150 = v146 ? 17458u : 12868;
-          const u32 v151 = prmt(v147, 0, v150);
-          const u32 v152 = shfl(v145, v141 * 4 + v36);
-          const u32 v153 = prmt(v152, 0, v148);
-          const u32 v154 = prmt(v152, 0, v150);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v140 ? values0 : 0, v140 ? values1 : 0, v142 ? values2 : 0,
-              v142 ? values3 : 0, v149, v153, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v140 ? values4 : 0, v140 ? values5 : 0, v142 ? values6 : 0,
-              v142 ? values7 : 0, v149, v153, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v143 ? values8 : 0, v143 ? values9 : 0, v144 ? values10 : 0,
-              v144 ? values11 : 0, v151, v154, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v143 ? values12 : 0, v143 ? values13 : 0,
-              v144 ? values14 : 0, v144 ? values15 : 0, v151, v154, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          const u32 v136 = pack_f16(weight, weight_2);
+          const bool v137 = v31 == 0;
+          const u32 v138 = shfl(v136, v130 * 4 + v27);
+          const u32 v139 = v137 ? 17424u : 4164;
+          const u32 v140 = prmt(v138, 0, v139);
+          const u32 v141 = v137 ? 17458u : 12868;
+          const u32 v142 = prmt(v138, 0, v141);
+          const u32 v143 = shfl(v136, v132 * 4 + v27);
+          const u32 v144 = prmt(v143, 0, v139);
+          const u32 v145 = prmt(v143, 0, v141);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v131 ? values0 : 0, v131 ? values1 : 0, v133 ? values2 : 0,
+              v133 ? values3 : 0, v140, v144, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v131 ? values4 : 0, v131 ? values5 : 0, v133 ? values6 : 0,
+              v133 ? values7 : 0, v140, v144, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v134 ? values8 : 0, v134 ? values9 : 0, v135 ? values10 : 0,
+              v135 ? values11 : 0, v142, v145, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v134 ? values12 : 0, v134 ? values13 : 0,
+              v135 ? values14 : 0, v135 ? values15 : 0, v142, v145, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
           if (more) {
-            char* v155 = page_2 + v114;
-            stream4<2048>(values0, values1, values2, values3, v155);
-            stream4<2560>(values4, values5, values6, values7, v155);
-            stream4<3072>(values8, values9, values10, values11, v155);
-            stream4<3584>(values12, values13, values14, values15, v155);
+            char* v146 = page_2 + v105;
+            stream4<2048>(values0, values1, values2, values3, v146);
+            stream4<2560>(values4, values5, values6, values7, v146);
+            stream4<3072>(values8, values9, values10, values11, v146);
+            stream4<3584>(values12, values13, values14, values15, v146);
           }
         }
       }
-      if (v25) {
+      if (v16) {
         admit_next();
       }
 
       // Leave the partial result.
-      const u32 v156 = shfl_xor(as_int(sum), 4);
-      const float v157 = sum + as_float(v156);
-      const u32 v158 = shfl_xor(as_int(v157), 8);
-      const float v159 = v157 + as_float(v158);
-      const u32 v160 = shfl_xor(as_int(v159), 16);
-      const float v161 = v159 + as_float(v160);
-      const u32 v162 = first_head + t;
-      const u32 v163 = v37 + imin(v162, v38);
-      if (int(v162) < int(group)) {
-        const u32 result = slot * heads + v163;
-        char* v164 = partials + u64(result) * 256 + u64(g) * 16;
-        store4(v164, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-        store4<128>(v164, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+      const u32 v147 = shfl_xor(as_int(sum), 4);
+      const float v148 = sum + as_float(v147);
+      const u32 v149 = shfl_xor(as_int(v148), 8);
+      const float v150 = v148 + as_float(v149);
+      const u32 v151 = shfl_xor(as_int(v150), 16);
+      const float v152 = v150 + as_float(v151);
+      const u32 v153 = first_head + t;
+      const u32 v154 = v28 + imin(v153, v29);
+      if (int(v153) < int(group)) {
+        const u32 result = slot * heads + v154;
+        char* v155 = partials + u64(result) * 256 + u64(g) * 16;
+        store4(v155, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v155, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
         if (g == 0) {
-          store2(stats + u64(result) * 8, as_int(maximum), as_int(v161));
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v152));
         }
       }
       u32 levels = join_levels;
@@ -780,13 +684,13 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_rq5_vq4_p16_h4(
       for (u32 level = 0; int(level) < int(join_levels); ++level) {
         if (int(level) < int(levels)) {
           u32 row_2, slot_2, cold_first_3, cold_end_2;
-          load4(row_2, slot_2, cold_first_3, cold_end_2, v26);
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v17);
           u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
-          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v26);
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v17);
           const u32 shift = level * 4;
           const u32 width = 16u << shift;
           const u32 start = (slot_2 - row_slot_2) & (0 - width);
-          const u32 v165 = row_slot_2 + start;
+          const u32 v156 = row_slot_2 + start;
           const bool root = int(row_slots_2) <= int(width);
           const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
@@ -794,213 +698,210 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_rq5_vq4_p16_h4(
           u32 awaited = children - 1;
           warp_barrier();
           if (lane == 0 && 0 < int(awaited)) {
-            const u32 v166 = (v165 + (1u << shift)) * heads + (v37 + imin(first_head, v38));
-            char* counter = arrivals + u64(v166) * 4;
-            const u32 v167 = atomic_add(counter, 1);
-            awaited -= v167;
+            const u32 v157 = (v156 + (1u << shift)) * heads + (v28 + imin(first_head, v29));
+            char* counter = arrivals + u64(v157) * 4;
+            const u32 v158 = atomic_add(counter, 1);
+            awaited -= v158;
             if (awaited == 0) {
               store1(counter, 0);
             }
           }
           warp_barrier();
-          const u32 v168 = shfl(awaited, 0);
-          const bool came_last = v168 == 0;
+          const u32 v159 = shfl(awaited, 0);
+          const bool came_last = v159 == 0;
           if (came_last) {
             // Join the children.
             #pragma unroll 1
             for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
-              const u32 v169 = heads_done + v31;
-              const u32 v170 = first_head + imin(v169, 3);
-              const u32 v171 = v37 + imin(v170, v38);
+              const u32 v160 = heads_done + v22;
+              const u32 v161 = first_head + imin(v160, 3);
+              const u32 v162 = v28 + imin(v161, v29);
               float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
                   total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f;
               #pragma unroll 1
               for (u32 batch = 0; int(batch) < int(children); batch += 4) {
-                const bool v172 = int(batch) < int(children);
-                const u32 v173 = (v165 + ((v172 ? batch : batch) << shift)) * heads + v171;
-                u32 v174, v175;
-                fresh2(v174, v175, stats + u64(v173) * 8);
-                const float v176 = v172 ? as_float(v175) : 0.0f;
-                const u32 member = thread & 7;
-                const u64 v177 = u64(member) * 16;
-                char* v178 = partials + u64(v173) * 256 + v177;
-                u32 v179, v180, v181, v182;
-                fresh4(v179, v180, v181, v182, v178);
-                u32 v183, v184, v185, v186;
-                fresh4<128>(v183, v184, v185, v186, v178);
-                const u32 v187 = batch + 1;
-                const bool v188 = int(v187) < int(children);
-                const u32 v189 = (v165 + ((v188 ? v187 : batch) << shift)) * heads + v171;
-                u32 v190, v191;
-                fresh2(v190, v191, stats + u64(v189) * 8);
-                const float v192 = v188 ? as_float(v191) : 0.0f;
-                char* v193 = partials + u64(v189) * 256 + v177;
-                u32 v194, v195, v196, v197;
-                fresh4(v194, v195, v196, v197, v193);
-                u32 v198, v199, v200, v201;
-                fresh4<128>(v198, v199, v200, v201, v193);
-                const u32 v202 = batch + 2;
-                const bool v203 = int(v202) < int(children);
-                const u32 v204 = (v165 + ((v203 ? v202 : batch) << shift)) * heads + v171;
-                u32 v205, v206;
-                fresh2(v205, v206, stats + u64(v204) * 8);
-                const float v207 = v203 ? as_float(v206) : 0.0f;
-                char* v208 = partials + u64(v204) * 256 + v177;
-                u32 v209, v210, v211, v212;
-                fresh4(v209, v210, v211, v212, v208);
-                u32 v213, v214, v215, v216;
-                fresh4<128>(v213, v214, v215, v216, v208);
-                const u32 v217 = batch + 3;
-                const bool v218 = int(v217) < int(children);
-                const u32 v219 = (v165 + ((v218 ? v217 : batch) << shift)) * heads + v171;
-                u32 v220, v221;
-                fresh2(v220, v221, stats + u64(v219) * 8);
-                const float v222 = v218 ? as_float(v221) : 0.0f;
-                char* v223 = partials + u64(v219) * 256 + v177;
-                u32 v224, v225, v226, v227;
-                fresh4(v224, v225, v226, v227, v223);
-                u32 v228, v229, v230, v231;
-                fresh4<128>(v228, v229, v230, v231, v223);
-                const float v232 = fmaxf(fmaxf(maximum_2, as_float(v174)), as_float(v190));
-                const float raised = fmaxf(fmaxf(v232, as_float(v205)), as_float(v220));
+                const bool v163 = int(batch) < int(children);
+                const u32 v164 = (v156 + ((v163 ? batch : batch) << shift)) * heads + v162;
+                u32 v165, v166;
+                fresh2(v165, v166, stats + u64(v164) * 8);
+                const float v167 = v163 ? as_float(v166) : 0.0f;
+                const u64 v168 = u64(member) * 16;
+                char* v169 = partials + u64(v164) * 256 + v168;
+                u32 v170, v171, v172, v173;
+                fresh4(v170, v171, v172, v173, v169);
+                u32 v174, v175, v176, v177;
+                fresh4<128>(v174, v175, v176, v177, v169);
+                const u32 v178 = batch + 1;
+                const bool v179 = int(v178) < int(children);
+                const u32 v180 = (v156 + ((v179 ? v178 : batch) << shift)) * heads + v162;
+                u32 v181, v182;
+                fresh2(v181, v182, stats + u64(v180) * 8);
+                const float v183 = v179 ? as_float(v182) : 0.0f;
+                char* v184 = partials + u64(v180) * 256 + v168;
+                u32 v185, v186, v187, v188;
+                fresh4(v185, v186, v187, v188, v184);
+                u32 v189, v190, v191, v192;
+                fresh4<128>(v189, v190, v191, v192, v184);
+                const u32 v193 = batch + 2;
+                const bool v194 = int(v193) < int(children);
+                const u32 v195 = (v156 + ((v194 ? v193 : batch) << shift)) * heads + v162;
+                u32 v196, v197;
+                fresh2(v196, v197, stats + u64(v195) * 8);
+                const float v198 = v194 ? as_float(v197) : 0.0f;
+                char* v199 = partials + u64(v195) * 256 + v168;
+                u32 v200, v201, v202, v203;
+                fresh4(v200, v201, v202, v203, v199);
+                u32 v204, v205, v206, v207;
+                fresh4<128>(v204, v205, v206, v207, v199);
+                const u32 v208 = batch + 3;
+                const bool v209 = int(v208) < int(children);
+                const u32 v210 = (v156 + ((v209 ? v208 : batch) << shift)) * heads + v162;
+                u32 v211, v212;
+                fresh2(v211, v212, stats + u64(v210) * 8);
+                const float v213 = v209 ? as_float(v212) : 0.0f;
+                char* v214 = partials + u64(v210) * 256 + v168;
+                u32 v215, v216, v217, v218;
+                fresh4(v215, v216, v217, v218, v214);
+                u32 v219, v220, v221, v222;
+                fresh4<128>(v219, v220, v221, v222, v214);
+                const float v223 = fmaxf(fmaxf(maximum_2, as_float(v165)), as_float(v181));
+                const float raised = fmaxf(fmaxf(v223, as_float(v196)), as_float(v211));
                 const float factor = ex2(maximum_2 - raised);
-                const float weight = 0.0f < v176 ? ex2(as_float(v174) - raised) : 0.0f;
-                total0 = fmaf(as_float(v179), weight, total0 * factor);
-                total1 = fmaf(as_float(v180), weight, total1 * factor);
-                total2 = fmaf(as_float(v181), weight, total2 * factor);
-                total3 = fmaf(as_float(v182), weight, total3 * factor);
-                total4 = fmaf(as_float(v183), weight, total4 * factor);
-                total5 = fmaf(as_float(v184), weight, total5 * factor);
-                total6 = fmaf(as_float(v185), weight, total6 * factor);
-                total7 = fmaf(as_float(v186), weight, total7 * factor);
-                const float weight_2 = 0.0f < v192 ? ex2(as_float(v190) - raised) : 0.0f;
-                sum_2 = fmaf(v192, weight_2, fmaf(v176, weight, sum_2 * factor));
-                const float weight_3 = 0.0f < v207 ? ex2(as_float(v205) - raised) : 0.0f;
-                total0 = fmaf(as_float(v209), weight_3, fmaf(as_float(v194), weight_2, total0));
-                total1 = fmaf(as_float(v210), weight_3, fmaf(as_float(v195), weight_2, total1));
-                total2 = fmaf(as_float(v211), weight_3, fmaf(as_float(v196), weight_2, total2));
-                total3 = fmaf(as_float(v212), weight_3, fmaf(as_float(v197), weight_2, total3));
-                total4 = fmaf(as_float(v213), weight_3, fmaf(as_float(v198), weight_2, total4));
-                total5 = fmaf(as_float(v214), weight_3, fmaf(as_float(v199), weight_2, total5));
-                total6 = fmaf(as_float(v215), weight_3, fmaf(as_float(v200), weight_2, total6));
-                total7 = fmaf(as_float(v216), weight_3, fmaf(as_float(v201), weight_2, total7));
-                const float weight_4 = 0.0f < v222 ? ex2(as_float(v220) - raised) : 0.0f;
-                sum_2 = fmaf(v222, weight_4, fmaf(v207, weight_3, sum_2));
-                total0 = fmaf(as_float(v224), weight_4, total0);
-                total1 = fmaf(as_float(v225), weight_4, total1);
-                total2 = fmaf(as_float(v226), weight_4, total2);
-                total3 = fmaf(as_float(v227), weight_4, total3);
-                total4 = fmaf(as_float(v228), weight_4, total4);
-                total5 = fmaf(as_float(v229), weight_4, total5);
-                total6 = fmaf(as_float(v230), weight_4, total6);
-                total7 = fmaf(as_float(v231), weight_4, total7);
+                const float weight = 0.0f < v167 ? ex2(as_float(v165) - raised) : 0.0f;
+                total0 = fmaf(as_float(v170), weight, total0 * factor);
+                total1 = fmaf(as_float(v171), weight, total1 * factor);
+                total2 = fmaf(as_float(v172), weight, total2 * factor);
+                total3 = fmaf(as_float(v173), weight, total3 * factor);
+                total4 = fmaf(as_float(v174), weight, total4 * factor);
+                total5 = fmaf(as_float(v175), weight, total5 * factor);
+                total6 = fmaf(as_float(v176), weight, total6 * factor);
+                total7 = fmaf(as_float(v177), weight, total7 * factor);
+                const float weight_2 = 0.0f < v183 ? ex2(as_float(v181) - raised) : 0.0f;
+                sum_2 = fmaf(v183, weight_2, fmaf(v167, weight, sum_2 * factor));
+                const float weight_3 = 0.0f < v198 ? ex2(as_float(v196) - raised) : 0.0f;
+                total0 = fmaf(as_float(v200), weight_3, fmaf(as_float(v185), weight_2, total0));
+                total1 = fmaf(as_float(v201), weight_3, fmaf(as_float(v186), weight_2, total1));
+                total2 = fmaf(as_float(v202), weight_3, fmaf(as_float(v187), weight_2, total2));
+                total3 = fmaf(as_float(v203), weight_3, fmaf(as_float(v188), weight_2, total3));
+                total4 = fmaf(as_float(v204), weight_3, fmaf(as_float(v189), weight_2, total4));
+                total5 = fmaf(as_float(v205), weight_3, fmaf(as_float(v190), weight_2, total5));
+                total6 = fmaf(as_float(v206), weight_3, fmaf(as_float(v191), weight_2, total6));
+                total7 = fmaf(as_float(v207), weight_3, fmaf(as_float(v192), weight_2, total7));
+                const float weight_4 = 0.0f < v213 ? ex2(as_float(v211) - raised) : 0.0f;
+                sum_2 = fmaf(v213, weight_4, fmaf(v198, weight_3, sum_2));
+                total0 = fmaf(as_float(v215), weight_4, total0);
+                total1 = fmaf(as_float(v216), weight_4, total1);
+                total2 = fmaf(as_float(v217), weight_4, total2);
+                total3 = fmaf(as_float(v218), weight_4, total3);
+                total4 = fmaf(as_float(v219), weight_4, total4);
+                total5 = fmaf(as_float(v220), weight_4, total5);
+                total6 = fmaf(as_float(v221), weight_4, total6);
+                total7 = fmaf(as_float(v222), weight_4, total7);
                 maximum_2 = raised;
               }
-              const bool v233 = int(v170) < int(group) && int(v169) < 4;
+              const bool v224 = int(v161) < int(group) && int(v160) < 4;
               if (root) {
-                const float v234 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
-                const float v235 = __fmul_rn(total0, v234);
-                const float v236 = __fmul_rn(total1, v234);
-                const float v237 = __fmul_rn(total2, v234);
-                const float v238 = __fmul_rn(total3, v234);
-                const float v239 = __fmul_rn(total4, v234);
-                const float v240 = __fmul_rn(total5, v234);
-                const float v241 = __fmul_rn(total6, v234);
-                const float v242 = __fmul_rn(total7, v234);
+                const float v225 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v226 = __fmul_rn(total0, v225);
+                const float v227 = __fmul_rn(total1, v225);
+                const float v228 = __fmul_rn(total2, v225);
+                const float v229 = __fmul_rn(total3, v225);
+                const float v230 = __fmul_rn(total4, v225);
+                const float v231 = __fmul_rn(total5, v225);
+                const float v232 = __fmul_rn(total6, v225);
+                const float v233 = __fmul_rn(total7, v225);
 
                 // Undo the rotation.
-                const float v243 = v235 + v236;
-                const float v244 = v235 - v236;
-                const float v245 = v237 + v238;
-                const float v246 = v237 - v238;
-                const float v247 = v239 + v240;
-                const float v248 = v239 - v240;
-                const float v249 = v241 + v242;
-                const float v250 = v241 - v242;
-                const float v251 = v243 + v245;
-                const float v252 = v243 - v245;
-                const float v253 = v244 + v246;
-                const float v254 = v244 - v246;
-                const float v255 = v247 + v249;
-                const float v256 = v247 - v249;
-                const float v257 = v248 + v250;
-                const float v258 = v248 - v250;
-                const float v259 = v251 + v255;
-                const float v260 = v251 - v255;
-                const float v261 = v253 + v257;
-                const float v262 = v253 - v257;
-                const float v263 = v252 + v256;
-                const float v264 = v252 - v256;
-                const float v265 = v254 + v258;
-                const float v266 = v254 - v258;
-                const u32 member = thread & 7;
+                const float v234 = v226 + v227;
+                const float v235 = v226 - v227;
+                const float v236 = v228 + v229;
+                const float v237 = v228 - v229;
+                const float v238 = v230 + v231;
+                const float v239 = v230 - v231;
+                const float v240 = v232 + v233;
+                const float v241 = v232 - v233;
+                const float v242 = v234 + v236;
+                const float v243 = v234 - v236;
+                const float v244 = v235 + v237;
+                const float v245 = v235 - v237;
+                const float v246 = v238 + v240;
+                const float v247 = v238 - v240;
+                const float v248 = v239 + v241;
+                const float v249 = v239 - v241;
+                const float v250 = v242 + v246;
+                const float v251 = v242 - v246;
+                const float v252 = v244 + v248;
+                const float v253 = v244 - v248;
+                const float v254 = v243 + v247;
+                const float v255 = v243 - v247;
+                const float v256 = v245 + v249;
+                const float v257 = v245 - v249;
                 const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
-                const u32 v267 = shfl_xor(as_int(v259), 1);
-                const float v268 = fmaf(v259, sign, as_float(v267));
-                const u32 v269 = shfl_xor(as_int(v261), 1);
-                const float v270 = fmaf(v261, sign, as_float(v269));
-                const u32 v271 = shfl_xor(as_int(v263), 1);
-                const float v272 = fmaf(v263, sign, as_float(v271));
-                const u32 v273 = shfl_xor(as_int(v265), 1);
-                const float v274 = fmaf(v265, sign, as_float(v273));
-                const u32 v275 = shfl_xor(as_int(v260), 1);
-                const float v276 = fmaf(v260, sign, as_float(v275));
-                const u32 v277 = shfl_xor(as_int(v262), 1);
-                const float v278 = fmaf(v262, sign, as_float(v277));
-                const u32 v279 = shfl_xor(as_int(v264), 1);
-                const float v280 = fmaf(v264, sign, as_float(v279));
-                const u32 v281 = shfl_xor(as_int(v266), 1);
-                const float v282 = fmaf(v266, sign, as_float(v281));
+                const u32 v258 = shfl_xor(as_int(v250), 1);
+                const float v259 = fmaf(v250, sign, as_float(v258));
+                const u32 v260 = shfl_xor(as_int(v252), 1);
+                const float v261 = fmaf(v252, sign, as_float(v260));
+                const u32 v262 = shfl_xor(as_int(v254), 1);
+                const float v263 = fmaf(v254, sign, as_float(v262));
+                const u32 v264 = shfl_xor(as_int(v256), 1);
+                const float v265 = fmaf(v256, sign, as_float(v264));
+                const u32 v266 = shfl_xor(as_int(v251), 1);
+                const float v267 = fmaf(v251, sign, as_float(v266));
+                const u32 v268 = shfl_xor(as_int(v253), 1);
+                const float v269 = fmaf(v253, sign, as_float(v268));
+                const u32 v270 = shfl_xor(as_int(v255), 1);
+                const float v271 = fmaf(v255, sign, as_float(v270));
+                const u32 v272 = shfl_xor(as_int(v257), 1);
+                const float v273 = fmaf(v257, sign, as_float(v272));
                 const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
-                const u32 v283 = shfl_xor(as_int(v268), 2);
-                const float v284 = fmaf(v268, sign_2, as_float(v283));
-                const u32 v285 = shfl_xor(as_int(v270), 2);
-                const float v286 = fmaf(v270, sign_2, as_float(v285));
-                const u32 v287 = shfl_xor(as_int(v272), 2);
-                const float v288 = fmaf(v272, sign_2, as_float(v287));
-                const u32 v289 = shfl_xor(as_int(v274), 2);
-                const float v290 = fmaf(v274, sign_2, as_float(v289));
-                const u32 v291 = shfl_xor(as_int(v276), 2);
-                const float v292 = fmaf(v276, sign_2, as_float(v291));
-                const u32 v293 = shfl_xor(as_int(v278), 2);
-                const float v294 = fmaf(v278, sign_2, as_float(v293));
-                const u32 v295 = shfl_xor(as_int(v280), 2);
-                const float v296 = fmaf(v280, sign_2, as_float(v295));
-                const u32 v297 = shfl_xor(as_int(v282), 2);
-                const float v298 = fmaf(v282, sign_2, as_float(v297));
+                const u32 v274 = shfl_xor(as_int(v259), 2);
+                const float v275 = fmaf(v259, sign_2, as_float(v274));
+                const u32 v276 = shfl_xor(as_int(v261), 2);
+                const float v277 = fmaf(v261, sign_2, as_float(v276));
+                const u32 v278 = shfl_xor(as_int(v263), 2);
+                const float v279 = fmaf(v263, sign_2, as_float(v278));
+                const u32 v280 = shfl_xor(as_int(v265), 2);
+                const float v281 = fmaf(v265, sign_2, as_float(v280));
+                const u32 v282 = shfl_xor(as_int(v267), 2);
+                const float v283 = fmaf(v267, sign_2, as_float(v282));
+                const u32 v284 = shfl_xor(as_int(v269), 2);
+                const float v285 = fmaf(v269, sign_2, as_float(v284));
+                const u32 v286 = shfl_xor(as_int(v271), 2);
+                const float v287 = fmaf(v271, sign_2, as_float(v286));
+                const u32 v288 = shfl_xor(as_int(v273), 2);
+                const float v289 = fmaf(v273, sign_2, as_float(v288));
                 const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
-                const u32 v299 = shfl_xor(as_int(v284), 4);
-                const u32 v300 = shfl_xor(as_int(v286), 4);
-                const u32 v301 = shfl_xor(as_int(v288), 4);
-                const u32 v302 = shfl_xor(as_int(v290), 4);
-                const u32 v303 = shfl_xor(as_int(v292), 4);
-                const u32 v304 = shfl_xor(as_int(v294), 4);
-                const u32 v305 = shfl_xor(as_int(v296), 4);
-                const u32 v306 = shfl_xor(as_int(v298), 4);
-                const u32 v307 = as_int(fmaf(v284, sign_3, as_float(v299))) ^ ((73u >> member) << 31);
-                const u32 v308 = as_int(fmaf(v286, sign_3, as_float(v300))) ^ ((16u >> member) << 31);
-                const u32 v309 = as_int(fmaf(v288, sign_3, as_float(v301))) ^ ((14u >> member) << 31);
-                const u32 v310 = as_int(fmaf(v290, sign_3, as_float(v302))) ^ ((198u >> member) << 31);
-                const u32 v311 = as_int(fmaf(v292, sign_3, as_float(v303))) ^ ((196u >> member) << 31);
-                const u32 v312 = as_int(fmaf(v294, sign_3, as_float(v304))) ^ ((26u >> member) << 31);
-                const u32 v313 = as_int(fmaf(v296, sign_3, as_float(v305))) ^ ((7u >> member) << 31);
-                const u32 v314 = as_int(fmaf(v298, sign_3, as_float(v306))) ^ ((151u >> member) << 31);
-                if (v233) {
-                  char* v315 = out + u64(row_2) * out_row_bytes + u64(v171) * 128 + u64(member) * 8;
-                  store2(v315, pack_bf16(as_float(v307), as_float(v308)), pack_bf16(as_float(v309), as_float(v310)));
-                  store2<64>(v315, pack_bf16(as_float(v311), as_float(v312)),
-                      pack_bf16(as_float(v313), as_float(v314)));
+                const u32 v290 = shfl_xor(as_int(v275), 4);
+                const u32 v291 = shfl_xor(as_int(v277), 4);
+                const u32 v292 = shfl_xor(as_int(v279), 4);
+                const u32 v293 = shfl_xor(as_int(v281), 4);
+                const u32 v294 = shfl_xor(as_int(v283), 4);
+                const u32 v295 = shfl_xor(as_int(v285), 4);
+                const u32 v296 = shfl_xor(as_int(v287), 4);
+                const u32 v297 = shfl_xor(as_int(v289), 4);
+                const u32 v298 = as_int(fmaf(v275, sign_3, as_float(v290))) ^ ((73u >> member) << 31);
+                const u32 v299 = as_int(fmaf(v277, sign_3, as_float(v291))) ^ ((16u >> member) << 31);
+                const u32 v300 = as_int(fmaf(v279, sign_3, as_float(v292))) ^ ((14u >> member) << 31);
+                const u32 v301 = as_int(fmaf(v281, sign_3, as_float(v293))) ^ ((198u >> member) << 31);
+                const u32 v302 = as_int(fmaf(v283, sign_3, as_float(v294))) ^ ((196u >> member) << 31);
+                const u32 v303 = as_int(fmaf(v285, sign_3, as_float(v295))) ^ ((26u >> member) << 31);
+                const u32 v304 = as_int(fmaf(v287, sign_3, as_float(v296))) ^ ((7u >> member) << 31);
+                const u32 v305 = as_int(fmaf(v289, sign_3, as_float(v297))) ^ ((151u >> member) << 31);
+                if (v224) {
+                  char* v306 = out + u64(row_2) * out_row_bytes + u64(v162) * 128 + u64(member) * 8;
+                  store2(v306, pack_bf16(as_float(v298), as_float(v299)), pack_bf16(as_float(v300), as_float(v301)));
+                  store2<64>(v306, pack_bf16(as_float(v302), as_float(v303)),
+                      pack_bf16(as_float(v304), as_float(v305)));
                 }
               } else {
                 warp_barrier();
-                if (v233) {
-                  const u32 v316 = (v165 + (0u << shift)) * heads + v171;
-                  const u32 member = thread & 7;
-                  char* v317 = partials + u64(v316) * 256 + u64(member) * 16;
-                  store4(v317, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
-                  store4<128>(v317, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                if (v224) {
+                  const u32 v307 = (v156 + (0u << shift)) * heads + v162;
+                  char* v308 = partials + u64(v307) * 256 + u64(member) * 16;
+                  store4(v308, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v308, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
                   if (member == 0) {
-                    store2(stats + u64(v316) * 8, as_int(maximum_2), as_int(sum_2));
+                    store2(stats + u64(v307) * 8, as_int(maximum_2), as_int(sum_2));
                   }
                 }
               }

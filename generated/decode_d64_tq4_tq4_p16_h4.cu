@@ -171,121 +171,64 @@ KERF_OP void admit_next() {
   #endif
 }
 
-static __device__ const __align__(16) u32 codebooks_table[1024] = {
-  0xc178c178, 0xc178c178, 0xc02fc02f, 0xc02fc02f, 0xc178c020, 0xc178c020, 0xc02fc004, 0xc02fc004, 0xc178be78,
-  0xc178be78, 0xc02fbfcf, 0xc02fbfcf, 0xc178bd08, 0xc178bd08, 0xc02fbfa1, 0xc02fbfa1, 0xc178bb88, 0xc178bb88,
-  0xc02fbf71, 0xc02fbf71, 0xc178b940, 0xc178b940, 0xc02fbf28, 0xc02fbf28, 0xc178b638, 0xc178b638, 0xc02fbec7,
-  0xc02fbec7, 0xc178b018, 0xc178b018, 0xc02fbe03, 0xc02fbe03, 0xc1783018, 0xc1783018, 0xc02f3e03, 0xc02f3e03,
-  0xc1783638, 0xc1783638, 0xc02f3ec7, 0xc02f3ec7, 0xc1783940, 0xc1783940, 0xc02f3f28, 0xc02f3f28, 0xc1783b88,
-  0xc1783b88, 0xc02f3f71, 0xc02f3f71, 0xc1783d08, 0xc1783d08, 0xc02f3fa1, 0xc02f3fa1, 0xc1783e78, 0xc1783e78,
-  0xc02f3fcf, 0xc02f3fcf, 0xc1784020, 0xc1784020, 0xc02f4004, 0xc02f4004, 0xc1784178, 0xc1784178, 0xc02f402f,
-  0xc02f402f, 0xc020c178, 0xc020c178, 0xc004c02f, 0xc004c02f, 0xc020c020, 0xc020c020, 0xc004c004, 0xc004c004,
-  0xc020be78, 0xc020be78, 0xc004bfcf, 0xc004bfcf, 0xc020bd08, 0xc020bd08, 0xc004bfa1, 0xc004bfa1, 0xc020bb88,
-  0xc020bb88, 0xc004bf71, 0xc004bf71, 0xc020b940, 0xc020b940, 0xc004bf28, 0xc004bf28, 0xc020b638, 0xc020b638,
-  0xc004bec7, 0xc004bec7, 0xc020b018, 0xc020b018, 0xc004be03, 0xc004be03, 0xc0203018, 0xc0203018, 0xc0043e03,
-  0xc0043e03, 0xc0203638, 0xc0203638, 0xc0043ec7, 0xc0043ec7, 0xc0203940, 0xc0203940, 0xc0043f28, 0xc0043f28,
-  0xc0203b88, 0xc0203b88, 0xc0043f71, 0xc0043f71, 0xc0203d08, 0xc0203d08, 0xc0043fa1, 0xc0043fa1, 0xc0203e78,
-  0xc0203e78, 0xc0043fcf, 0xc0043fcf, 0xc0204020, 0xc0204020, 0xc0044004, 0xc0044004, 0xc0204178, 0xc0204178,
-  0xc004402f, 0xc004402f, 0xbe78c178, 0xbe78c178, 0xbfcfc02f, 0xbfcfc02f, 0xbe78c020, 0xbe78c020, 0xbfcfc004,
-  0xbfcfc004, 0xbe78be78, 0xbe78be78, 0xbfcfbfcf, 0xbfcfbfcf, 0xbe78bd08, 0xbe78bd08, 0xbfcfbfa1, 0xbfcfbfa1,
-  0xbe78bb88, 0xbe78bb88, 0xbfcfbf71, 0xbfcfbf71, 0xbe78b940, 0xbe78b940, 0xbfcfbf28, 0xbfcfbf28, 0xbe78b638,
-  0xbe78b638, 0xbfcfbec7, 0xbfcfbec7, 0xbe78b018, 0xbe78b018, 0xbfcfbe03, 0xbfcfbe03, 0xbe783018, 0xbe783018,
-  0xbfcf3e03, 0xbfcf3e03, 0xbe783638, 0xbe783638, 0xbfcf3ec7, 0xbfcf3ec7, 0xbe783940, 0xbe783940, 0xbfcf3f28,
-  0xbfcf3f28, 0xbe783b88, 0xbe783b88, 0xbfcf3f71, 0xbfcf3f71, 0xbe783d08, 0xbe783d08, 0xbfcf3fa1, 0xbfcf3fa1,
-  0xbe783e78, 0xbe783e78, 0xbfcf3fcf, 0xbfcf3fcf, 0xbe784020, 0xbe784020, 0xbfcf4004, 0xbfcf4004, 0xbe784178,
-  0xbe784178, 0xbfcf402f, 0xbfcf402f, 0xbd08c178, 0xbd08c178, 0xbfa1c02f, 0xbfa1c02f, 0xbd08c020, 0xbd08c020,
-  0xbfa1c004, 0xbfa1c004, 0xbd08be78, 0xbd08be78, 0xbfa1bfcf, 0xbfa1bfcf, 0xbd08bd08, 0xbd08bd08, 0xbfa1bfa1,
-  0xbfa1bfa1, 0xbd08bb88, 0xbd08bb88, 0xbfa1bf71, 0xbfa1bf71, 0xbd08b940, 0xbd08b940, 0xbfa1bf28, 0xbfa1bf28,
-  0xbd08b638, 0xbd08b638, 0xbfa1bec7, 0xbfa1bec7, 0xbd08b018, 0xbd08b018, 0xbfa1be03, 0xbfa1be03, 0xbd083018,
-  0xbd083018, 0xbfa13e03, 0xbfa13e03, 0xbd083638, 0xbd083638, 0xbfa13ec7, 0xbfa13ec7, 0xbd083940, 0xbd083940,
-  0xbfa13f28, 0xbfa13f28, 0xbd083b88, 0xbd083b88, 0xbfa13f71, 0xbfa13f71, 0xbd083d08, 0xbd083d08, 0xbfa13fa1,
-  0xbfa13fa1, 0xbd083e78, 0xbd083e78, 0xbfa13fcf, 0xbfa13fcf, 0xbd084020, 0xbd084020, 0xbfa14004, 0xbfa14004,
-  0xbd084178, 0xbd084178, 0xbfa1402f, 0xbfa1402f, 0xbb88c178, 0xbb88c178, 0xbf71c02f, 0xbf71c02f, 0xbb88c020,
-  0xbb88c020, 0xbf71c004, 0xbf71c004, 0xbb88be78, 0xbb88be78, 0xbf71bfcf, 0xbf71bfcf, 0xbb88bd08, 0xbb88bd08,
-  0xbf71bfa1, 0xbf71bfa1, 0xbb88bb88, 0xbb88bb88, 0xbf71bf71, 0xbf71bf71, 0xbb88b940, 0xbb88b940, 0xbf71bf28,
-  0xbf71bf28, 0xbb88b638, 0xbb88b638, 0xbf71bec7, 0xbf71bec7, 0xbb88b018, 0xbb88b018, 0xbf71be03, 0xbf71be03,
-  0xbb883018, 0xbb883018, 0xbf713e03, 0xbf713e03, 0xbb883638, 0xbb883638, 0xbf713ec7, 0xbf713ec7, 0xbb883940,
-  0xbb883940, 0xbf713f28, 0xbf713f28, 0xbb883b88, 0xbb883b88, 0xbf713f71, 0xbf713f71, 0xbb883d08, 0xbb883d08,
-  0xbf713fa1, 0xbf713fa1, 0xbb883e78, 0xbb883e78, 0xbf713fcf, 0xbf713fcf, 0xbb884020, 0xbb884020, 0xbf714004,
-  0xbf714004, 0xbb884178, 0xbb884178, 0xbf71402f, 0xbf71402f, 0xb940c178, 0xb940c178, 0xbf28c02f, 0xbf28c02f,
-  0xb940c020, 0xb940c020, 0xbf28c004, 0xbf28c004, 0xb940be78, 0xb940be78, 0xbf28bfcf, 0xbf28bfcf, 0xb940bd08,
-  0xb940bd08, 0xbf28bfa1, 0xbf28bfa1, 0xb940bb88, 0xb940bb88, 0xbf28bf71, 0xbf28bf71, 0xb940b940, 0xb940b940,
-  0xbf28bf28, 0xbf28bf28, 0xb940b638, 0xb940b638, 0xbf28bec7, 0xbf28bec7, 0xb940b018, 0xb940b018, 0xbf28be03,
-  0xbf28be03, 0xb9403018, 0xb9403018, 0xbf283e03, 0xbf283e03, 0xb9403638, 0xb9403638, 0xbf283ec7, 0xbf283ec7,
-  0xb9403940, 0xb9403940, 0xbf283f28, 0xbf283f28, 0xb9403b88, 0xb9403b88, 0xbf283f71, 0xbf283f71, 0xb9403d08,
-  0xb9403d08, 0xbf283fa1, 0xbf283fa1, 0xb9403e78, 0xb9403e78, 0xbf283fcf, 0xbf283fcf, 0xb9404020, 0xb9404020,
-  0xbf284004, 0xbf284004, 0xb9404178, 0xb9404178, 0xbf28402f, 0xbf28402f, 0xb638c178, 0xb638c178, 0xbec7c02f,
-  0xbec7c02f, 0xb638c020, 0xb638c020, 0xbec7c004, 0xbec7c004, 0xb638be78, 0xb638be78, 0xbec7bfcf, 0xbec7bfcf,
-  0xb638bd08, 0xb638bd08, 0xbec7bfa1, 0xbec7bfa1, 0xb638bb88, 0xb638bb88, 0xbec7bf71, 0xbec7bf71, 0xb638b940,
-  0xb638b940, 0xbec7bf28, 0xbec7bf28, 0xb638b638, 0xb638b638, 0xbec7bec7, 0xbec7bec7, 0xb638b018, 0xb638b018,
-  0xbec7be03, 0xbec7be03, 0xb6383018, 0xb6383018, 0xbec73e03, 0xbec73e03, 0xb6383638, 0xb6383638, 0xbec73ec7,
-  0xbec73ec7, 0xb6383940, 0xb6383940, 0xbec73f28, 0xbec73f28, 0xb6383b88, 0xb6383b88, 0xbec73f71, 0xbec73f71,
-  0xb6383d08, 0xb6383d08, 0xbec73fa1, 0xbec73fa1, 0xb6383e78, 0xb6383e78, 0xbec73fcf, 0xbec73fcf, 0xb6384020,
-  0xb6384020, 0xbec74004, 0xbec74004, 0xb6384178, 0xb6384178, 0xbec7402f, 0xbec7402f, 0xb018c178, 0xb018c178,
-  0xbe03c02f, 0xbe03c02f, 0xb018c020, 0xb018c020, 0xbe03c004, 0xbe03c004, 0xb018be78, 0xb018be78, 0xbe03bfcf,
-  0xbe03bfcf, 0xb018bd08, 0xb018bd08, 0xbe03bfa1, 0xbe03bfa1, 0xb018bb88, 0xb018bb88, 0xbe03bf71, 0xbe03bf71,
-  0xb018b940, 0xb018b940, 0xbe03bf28, 0xbe03bf28, 0xb018b638, 0xb018b638, 0xbe03bec7, 0xbe03bec7, 0xb018b018,
-  0xb018b018, 0xbe03be03, 0xbe03be03, 0xb0183018, 0xb0183018, 0xbe033e03, 0xbe033e03, 0xb0183638, 0xb0183638,
-  0xbe033ec7, 0xbe033ec7, 0xb0183940, 0xb0183940, 0xbe033f28, 0xbe033f28, 0xb0183b88, 0xb0183b88, 0xbe033f71,
-  0xbe033f71, 0xb0183d08, 0xb0183d08, 0xbe033fa1, 0xbe033fa1, 0xb0183e78, 0xb0183e78, 0xbe033fcf, 0xbe033fcf,
-  0xb0184020, 0xb0184020, 0xbe034004, 0xbe034004, 0xb0184178, 0xb0184178, 0xbe03402f, 0xbe03402f, 0x3018c178,
-  0x3018c178, 0x3e03c02f, 0x3e03c02f, 0x3018c020, 0x3018c020, 0x3e03c004, 0x3e03c004, 0x3018be78, 0x3018be78,
-  0x3e03bfcf, 0x3e03bfcf, 0x3018bd08, 0x3018bd08, 0x3e03bfa1, 0x3e03bfa1, 0x3018bb88, 0x3018bb88, 0x3e03bf71,
-  0x3e03bf71, 0x3018b940, 0x3018b940, 0x3e03bf28, 0x3e03bf28, 0x3018b638, 0x3018b638, 0x3e03bec7, 0x3e03bec7,
-  0x3018b018, 0x3018b018, 0x3e03be03, 0x3e03be03, 0x30183018, 0x30183018, 0x3e033e03, 0x3e033e03, 0x30183638,
-  0x30183638, 0x3e033ec7, 0x3e033ec7, 0x30183940, 0x30183940, 0x3e033f28, 0x3e033f28, 0x30183b88, 0x30183b88,
-  0x3e033f71, 0x3e033f71, 0x30183d08, 0x30183d08, 0x3e033fa1, 0x3e033fa1, 0x30183e78, 0x30183e78, 0x3e033fcf,
-  0x3e033fcf, 0x30184020, 0x30184020, 0x3e034004, 0x3e034004, 0x30184178, 0x30184178, 0x3e03402f, 0x3e03402f,
-  0x3638c178, 0x3638c178, 0x3ec7c02f, 0x3ec7c02f, 0x3638c020, 0x3638c020, 0x3ec7c004, 0x3ec7c004, 0x3638be78,
-  0x3638be78, 0x3ec7bfcf, 0x3ec7bfcf, 0x3638bd08, 0x3638bd08, 0x3ec7bfa1, 0x3ec7bfa1, 0x3638bb88, 0x3638bb88,
-  0x3ec7bf71, 0x3ec7bf71, 0x3638b940, 0x3638b940, 0x3ec7bf28, 0x3ec7bf28, 0x3638b638, 0x3638b638, 0x3ec7bec7,
-  0x3ec7bec7, 0x3638b018, 0x3638b018, 0x3ec7be03, 0x3ec7be03, 0x36383018, 0x36383018, 0x3ec73e03, 0x3ec73e03,
-  0x36383638, 0x36383638, 0x3ec73ec7, 0x3ec73ec7, 0x36383940, 0x36383940, 0x3ec73f28, 0x3ec73f28, 0x36383b88,
-  0x36383b88, 0x3ec73f71, 0x3ec73f71, 0x36383d08, 0x36383d08, 0x3ec73fa1, 0x3ec73fa1, 0x36383e78, 0x36383e78,
-  0x3ec73fcf, 0x3ec73fcf, 0x36384020, 0x36384020, 0x3ec74004, 0x3ec74004, 0x36384178, 0x36384178, 0x3ec7402f,
-  0x3ec7402f, 0x3940c178, 0x3940c178, 0x3f28c02f, 0x3f28c02f, 0x3940c020, 0x3940c020, 0x3f28c004, 0x3f28c004,
-  0x3940be78, 0x3940be78, 0x3f28bfcf, 0x3f28bfcf, 0x3940bd08, 0x3940bd08, 0x3f28bfa1, 0x3f28bfa1, 0x3940bb88,
-  0x3940bb88, 0x3f28bf71, 0x3f28bf71, 0x3940b940, 0x3940b940, 0x3f28bf28, 0x3f28bf28, 0x3940b638, 0x3940b638,
-  0x3f28bec7, 0x3f28bec7, 0x3940b018, 0x3940b018, 0x3f28be03, 0x3f28be03, 0x39403018, 0x39403018, 0x3f283e03,
-  0x3f283e03, 0x39403638, 0x39403638, 0x3f283ec7, 0x3f283ec7, 0x39403940, 0x39403940, 0x3f283f28, 0x3f283f28,
-  0x39403b88, 0x39403b88, 0x3f283f71, 0x3f283f71, 0x39403d08, 0x39403d08, 0x3f283fa1, 0x3f283fa1, 0x39403e78,
-  0x39403e78, 0x3f283fcf, 0x3f283fcf, 0x39404020, 0x39404020, 0x3f284004, 0x3f284004, 0x39404178, 0x39404178,
-  0x3f28402f, 0x3f28402f, 0x3b88c178, 0x3b88c178, 0x3f71c02f, 0x3f71c02f, 0x3b88c020, 0x3b88c020, 0x3f71c004,
-  0x3f71c004, 0x3b88be78, 0x3b88be78, 0x3f71bfcf, 0x3f71bfcf, 0x3b88bd08, 0x3b88bd08, 0x3f71bfa1, 0x3f71bfa1,
-  0x3b88bb88, 0x3b88bb88, 0x3f71bf71, 0x3f71bf71, 0x3b88b940, 0x3b88b940, 0x3f71bf28, 0x3f71bf28, 0x3b88b638,
-  0x3b88b638, 0x3f71bec7, 0x3f71bec7, 0x3b88b018, 0x3b88b018, 0x3f71be03, 0x3f71be03, 0x3b883018, 0x3b883018,
-  0x3f713e03, 0x3f713e03, 0x3b883638, 0x3b883638, 0x3f713ec7, 0x3f713ec7, 0x3b883940, 0x3b883940, 0x3f713f28,
-  0x3f713f28, 0x3b883b88, 0x3b883b88, 0x3f713f71, 0x3f713f71, 0x3b883d08, 0x3b883d08, 0x3f713fa1, 0x3f713fa1,
-  0x3b883e78, 0x3b883e78, 0x3f713fcf, 0x3f713fcf, 0x3b884020, 0x3b884020, 0x3f714004, 0x3f714004, 0x3b884178,
-  0x3b884178, 0x3f71402f, 0x3f71402f, 0x3d08c178, 0x3d08c178, 0x3fa1c02f, 0x3fa1c02f, 0x3d08c020, 0x3d08c020,
-  0x3fa1c004, 0x3fa1c004, 0x3d08be78, 0x3d08be78, 0x3fa1bfcf, 0x3fa1bfcf, 0x3d08bd08, 0x3d08bd08, 0x3fa1bfa1,
-  0x3fa1bfa1, 0x3d08bb88, 0x3d08bb88, 0x3fa1bf71, 0x3fa1bf71, 0x3d08b940, 0x3d08b940, 0x3fa1bf28, 0x3fa1bf28,
-  0x3d08b638, 0x3d08b638, 0x3fa1bec7, 0x3fa1bec7, 0x3d08b018, 0x3d08b018, 0x3fa1be03, 0x3fa1be03, 0x3d083018,
-  0x3d083018, 0x3fa13e03, 0x3fa13e03, 0x3d083638, 0x3d083638, 0x3fa13ec7, 0x3fa13ec7, 0x3d083940, 0x3d083940,
-  0x3fa13f28, 0x3fa13f28, 0x3d083b88, 0x3d083b88, 0x3fa13f71, 0x3fa13f71, 0x3d083d08, 0x3d083d08, 0x3fa13fa1,
-  0x3fa13fa1, 0x3d083e78, 0x3d083e78, 0x3fa13fcf, 0x3fa13fcf, 0x3d084020, 0x3d084020, 0x3fa14004, 0x3fa14004,
-  0x3d084178, 0x3d084178, 0x3fa1402f, 0x3fa1402f, 0x3e78c178, 0x3e78c178, 0x3fcfc02f, 0x3fcfc02f, 0x3e78c020,
-  0x3e78c020, 0x3fcfc004, 0x3fcfc004, 0x3e78be78, 0x3e78be78, 0x3fcfbfcf, 0x3fcfbfcf, 0x3e78bd08, 0x3e78bd08,
-  0x3fcfbfa1, 0x3fcfbfa1, 0x3e78bb88, 0x3e78bb88, 0x3fcfbf71, 0x3fcfbf71, 0x3e78b940, 0x3e78b940, 0x3fcfbf28,
-  0x3fcfbf28, 0x3e78b638, 0x3e78b638, 0x3fcfbec7, 0x3fcfbec7, 0x3e78b018, 0x3e78b018, 0x3fcfbe03, 0x3fcfbe03,
-  0x3e783018, 0x3e783018, 0x3fcf3e03, 0x3fcf3e03, 0x3e783638, 0x3e783638, 0x3fcf3ec7, 0x3fcf3ec7, 0x3e783940,
-  0x3e783940, 0x3fcf3f28, 0x3fcf3f28, 0x3e783b88, 0x3e783b88, 0x3fcf3f71, 0x3fcf3f71, 0x3e783d08, 0x3e783d08,
-  0x3fcf3fa1, 0x3fcf3fa1, 0x3e783e78, 0x3e783e78, 0x3fcf3fcf, 0x3fcf3fcf, 0x3e784020, 0x3e784020, 0x3fcf4004,
-  0x3fcf4004, 0x3e784178, 0x3e784178, 0x3fcf402f, 0x3fcf402f, 0x4020c178, 0x4020c178, 0x4004c02f, 0x4004c02f,
-  0x4020c020, 0x4020c020, 0x4004c004, 0x4004c004, 0x4020be78, 0x4020be78, 0x4004bfcf, 0x4004bfcf, 0x4020bd08,
-  0x4020bd08, 0x4004bfa1, 0x4004bfa1, 0x4020bb88, 0x4020bb88, 0x4004bf71, 0x4004bf71, 0x4020b940, 0x4020b940,
-  0x4004bf28, 0x4004bf28, 0x4020b638, 0x4020b638, 0x4004bec7, 0x4004bec7, 0x4020b018, 0x4020b018, 0x4004be03,
-  0x4004be03, 0x40203018, 0x40203018, 0x40043e03, 0x40043e03, 0x40203638, 0x40203638, 0x40043ec7, 0x40043ec7,
-  0x40203940, 0x40203940, 0x40043f28, 0x40043f28, 0x40203b88, 0x40203b88, 0x40043f71, 0x40043f71, 0x40203d08,
-  0x40203d08, 0x40043fa1, 0x40043fa1, 0x40203e78, 0x40203e78, 0x40043fcf, 0x40043fcf, 0x40204020, 0x40204020,
-  0x40044004, 0x40044004, 0x40204178, 0x40204178, 0x4004402f, 0x4004402f, 0x4178c178, 0x4178c178, 0x402fc02f,
-  0x402fc02f, 0x4178c020, 0x4178c020, 0x402fc004, 0x402fc004, 0x4178be78, 0x4178be78, 0x402fbfcf, 0x402fbfcf,
-  0x4178bd08, 0x4178bd08, 0x402fbfa1, 0x402fbfa1, 0x4178bb88, 0x4178bb88, 0x402fbf71, 0x402fbf71, 0x4178b940,
-  0x4178b940, 0x402fbf28, 0x402fbf28, 0x4178b638, 0x4178b638, 0x402fbec7, 0x402fbec7, 0x4178b018, 0x4178b018,
-  0x402fbe03, 0x402fbe03, 0x41783018, 0x41783018, 0x402f3e03, 0x402f3e03, 0x41783638, 0x41783638, 0x402f3ec7,
-  0x402f3ec7, 0x41783940, 0x41783940, 0x402f3f28, 0x402f3f28, 0x41783b88, 0x41783b88, 0x402f3f71, 0x402f3f71,
-  0x41783d08, 0x41783d08, 0x402f3fa1, 0x402f3fa1, 0x41783e78, 0x41783e78, 0x402f3fcf, 0x402f3fcf, 0x41784020,
-  0x41784020, 0x402f4004, 0x402f4004, 0x41784178, 0x41784178, 0x402f402f, 0x402f402f,
+static __device__ const __align__(16) u32 codebooks_table[512] = {
+  0xc178c178, 0xc02fc02f, 0xc178c020, 0xc02fc004, 0xc178be78, 0xc02fbfcf, 0xc178bd08, 0xc02fbfa1, 0xc178bb88,
+  0xc02fbf71, 0xc178b940, 0xc02fbf28, 0xc178b638, 0xc02fbec7, 0xc178b018, 0xc02fbe03, 0xc1783018, 0xc02f3e03,
+  0xc1783638, 0xc02f3ec7, 0xc1783940, 0xc02f3f28, 0xc1783b88, 0xc02f3f71, 0xc1783d08, 0xc02f3fa1, 0xc1783e78,
+  0xc02f3fcf, 0xc1784020, 0xc02f4004, 0xc1784178, 0xc02f402f, 0xc020c178, 0xc004c02f, 0xc020c020, 0xc004c004,
+  0xc020be78, 0xc004bfcf, 0xc020bd08, 0xc004bfa1, 0xc020bb88, 0xc004bf71, 0xc020b940, 0xc004bf28, 0xc020b638,
+  0xc004bec7, 0xc020b018, 0xc004be03, 0xc0203018, 0xc0043e03, 0xc0203638, 0xc0043ec7, 0xc0203940, 0xc0043f28,
+  0xc0203b88, 0xc0043f71, 0xc0203d08, 0xc0043fa1, 0xc0203e78, 0xc0043fcf, 0xc0204020, 0xc0044004, 0xc0204178,
+  0xc004402f, 0xbe78c178, 0xbfcfc02f, 0xbe78c020, 0xbfcfc004, 0xbe78be78, 0xbfcfbfcf, 0xbe78bd08, 0xbfcfbfa1,
+  0xbe78bb88, 0xbfcfbf71, 0xbe78b940, 0xbfcfbf28, 0xbe78b638, 0xbfcfbec7, 0xbe78b018, 0xbfcfbe03, 0xbe783018,
+  0xbfcf3e03, 0xbe783638, 0xbfcf3ec7, 0xbe783940, 0xbfcf3f28, 0xbe783b88, 0xbfcf3f71, 0xbe783d08, 0xbfcf3fa1,
+  0xbe783e78, 0xbfcf3fcf, 0xbe784020, 0xbfcf4004, 0xbe784178, 0xbfcf402f, 0xbd08c178, 0xbfa1c02f, 0xbd08c020,
+  0xbfa1c004, 0xbd08be78, 0xbfa1bfcf, 0xbd08bd08, 0xbfa1bfa1, 0xbd08bb88, 0xbfa1bf71, 0xbd08b940, 0xbfa1bf28,
+  0xbd08b638, 0xbfa1bec7, 0xbd08b018, 0xbfa1be03, 0xbd083018, 0xbfa13e03, 0xbd083638, 0xbfa13ec7, 0xbd083940,
+  0xbfa13f28, 0xbd083b88, 0xbfa13f71, 0xbd083d08, 0xbfa13fa1, 0xbd083e78, 0xbfa13fcf, 0xbd084020, 0xbfa14004,
+  0xbd084178, 0xbfa1402f, 0xbb88c178, 0xbf71c02f, 0xbb88c020, 0xbf71c004, 0xbb88be78, 0xbf71bfcf, 0xbb88bd08,
+  0xbf71bfa1, 0xbb88bb88, 0xbf71bf71, 0xbb88b940, 0xbf71bf28, 0xbb88b638, 0xbf71bec7, 0xbb88b018, 0xbf71be03,
+  0xbb883018, 0xbf713e03, 0xbb883638, 0xbf713ec7, 0xbb883940, 0xbf713f28, 0xbb883b88, 0xbf713f71, 0xbb883d08,
+  0xbf713fa1, 0xbb883e78, 0xbf713fcf, 0xbb884020, 0xbf714004, 0xbb884178, 0xbf71402f, 0xb940c178, 0xbf28c02f,
+  0xb940c020, 0xbf28c004, 0xb940be78, 0xbf28bfcf, 0xb940bd08, 0xbf28bfa1, 0xb940bb88, 0xbf28bf71, 0xb940b940,
+  0xbf28bf28, 0xb940b638, 0xbf28bec7, 0xb940b018, 0xbf28be03, 0xb9403018, 0xbf283e03, 0xb9403638, 0xbf283ec7,
+  0xb9403940, 0xbf283f28, 0xb9403b88, 0xbf283f71, 0xb9403d08, 0xbf283fa1, 0xb9403e78, 0xbf283fcf, 0xb9404020,
+  0xbf284004, 0xb9404178, 0xbf28402f, 0xb638c178, 0xbec7c02f, 0xb638c020, 0xbec7c004, 0xb638be78, 0xbec7bfcf,
+  0xb638bd08, 0xbec7bfa1, 0xb638bb88, 0xbec7bf71, 0xb638b940, 0xbec7bf28, 0xb638b638, 0xbec7bec7, 0xb638b018,
+  0xbec7be03, 0xb6383018, 0xbec73e03, 0xb6383638, 0xbec73ec7, 0xb6383940, 0xbec73f28, 0xb6383b88, 0xbec73f71,
+  0xb6383d08, 0xbec73fa1, 0xb6383e78, 0xbec73fcf, 0xb6384020, 0xbec74004, 0xb6384178, 0xbec7402f, 0xb018c178,
+  0xbe03c02f, 0xb018c020, 0xbe03c004, 0xb018be78, 0xbe03bfcf, 0xb018bd08, 0xbe03bfa1, 0xb018bb88, 0xbe03bf71,
+  0xb018b940, 0xbe03bf28, 0xb018b638, 0xbe03bec7, 0xb018b018, 0xbe03be03, 0xb0183018, 0xbe033e03, 0xb0183638,
+  0xbe033ec7, 0xb0183940, 0xbe033f28, 0xb0183b88, 0xbe033f71, 0xb0183d08, 0xbe033fa1, 0xb0183e78, 0xbe033fcf,
+  0xb0184020, 0xbe034004, 0xb0184178, 0xbe03402f, 0x3018c178, 0x3e03c02f, 0x3018c020, 0x3e03c004, 0x3018be78,
+  0x3e03bfcf, 0x3018bd08, 0x3e03bfa1, 0x3018bb88, 0x3e03bf71, 0x3018b940, 0x3e03bf28, 0x3018b638, 0x3e03bec7,
+  0x3018b018, 0x3e03be03, 0x30183018, 0x3e033e03, 0x30183638, 0x3e033ec7, 0x30183940, 0x3e033f28, 0x30183b88,
+  0x3e033f71, 0x30183d08, 0x3e033fa1, 0x30183e78, 0x3e033fcf, 0x30184020, 0x3e034004, 0x30184178, 0x3e03402f,
+  0x3638c178, 0x3ec7c02f, 0x3638c020, 0x3ec7c004, 0x3638be78, 0x3ec7bfcf, 0x3638bd08, 0x3ec7bfa1, 0x3638bb88,
+  0x3ec7bf71, 0x3638b940, 0x3ec7bf28, 0x3638b638, 0x3ec7bec7, 0x3638b018, 0x3ec7be03, 0x36383018, 0x3ec73e03,
+  0x36383638, 0x3ec73ec7, 0x36383940, 0x3ec73f28, 0x36383b88, 0x3ec73f71, 0x36383d08, 0x3ec73fa1, 0x36383e78,
+  0x3ec73fcf, 0x36384020, 0x3ec74004, 0x36384178, 0x3ec7402f, 0x3940c178, 0x3f28c02f, 0x3940c020, 0x3f28c004,
+  0x3940be78, 0x3f28bfcf, 0x3940bd08, 0x3f28bfa1, 0x3940bb88, 0x3f28bf71, 0x3940b940, 0x3f28bf28, 0x3940b638,
+  0x3f28bec7, 0x3940b018, 0x3f28be03, 0x39403018, 0x3f283e03, 0x39403638, 0x3f283ec7, 0x39403940, 0x3f283f28,
+  0x39403b88, 0x3f283f71, 0x39403d08, 0x3f283fa1, 0x39403e78, 0x3f283fcf, 0x39404020, 0x3f284004, 0x39404178,
+  0x3f28402f, 0x3b88c178, 0x3f71c02f, 0x3b88c020, 0x3f71c004, 0x3b88be78, 0x3f71bfcf, 0x3b88bd08, 0x3f71bfa1,
+  0x3b88bb88, 0x3f71bf71, 0x3b88b940, 0x3f71bf28, 0x3b88b638, 0x3f71bec7, 0x3b88b018, 0x3f71be03, 0x3b883018,
+  0x3f713e03, 0x3b883638, 0x3f713ec7, 0x3b883940, 0x3f713f28, 0x3b883b88, 0x3f713f71, 0x3b883d08, 0x3f713fa1,
+  0x3b883e78, 0x3f713fcf, 0x3b884020, 0x3f714004, 0x3b884178, 0x3f71402f, 0x3d08c178, 0x3fa1c02f, 0x3d08c020,
+  0x3fa1c004, 0x3d08be78, 0x3fa1bfcf, 0x3d08bd08, 0x3fa1bfa1, 0x3d08bb88, 0x3fa1bf71, 0x3d08b940, 0x3fa1bf28,
+  0x3d08b638, 0x3fa1bec7, 0x3d08b018, 0x3fa1be03, 0x3d083018, 0x3fa13e03, 0x3d083638, 0x3fa13ec7, 0x3d083940,
+  0x3fa13f28, 0x3d083b88, 0x3fa13f71, 0x3d083d08, 0x3fa13fa1, 0x3d083e78, 0x3fa13fcf, 0x3d084020, 0x3fa14004,
+  0x3d084178, 0x3fa1402f, 0x3e78c178, 0x3fcfc02f, 0x3e78c020, 0x3fcfc004, 0x3e78be78, 0x3fcfbfcf, 0x3e78bd08,
+  0x3fcfbfa1, 0x3e78bb88, 0x3fcfbf71, 0x3e78b940, 0x3fcfbf28, 0x3e78b638, 0x3fcfbec7, 0x3e78b018, 0x3fcfbe03,
+  0x3e783018, 0x3fcf3e03, 0x3e783638, 0x3fcf3ec7, 0x3e783940, 0x3fcf3f28, 0x3e783b88, 0x3fcf3f71, 0x3e783d08,
+  0x3fcf3fa1, 0x3e783e78, 0x3fcf3fcf, 0x3e784020, 0x3fcf4004, 0x3e784178, 0x3fcf402f, 0x4020c178, 0x4004c02f,
+  0x4020c020, 0x4004c004, 0x4020be78, 0x4004bfcf, 0x4020bd08, 0x4004bfa1, 0x4020bb88, 0x4004bf71, 0x4020b940,
+  0x4004bf28, 0x4020b638, 0x4004bec7, 0x4020b018, 0x4004be03, 0x40203018, 0x40043e03, 0x40203638, 0x40043ec7,
+  0x40203940, 0x40043f28, 0x40203b88, 0x40043f71, 0x40203d08, 0x40043fa1, 0x40203e78, 0x40043fcf, 0x40204020,
+  0x40044004, 0x40204178, 0x4004402f, 0x4178c178, 0x402fc02f, 0x4178c020, 0x402fc004, 0x4178be78, 0x402fbfcf,
+  0x4178bd08, 0x402fbfa1, 0x4178bb88, 0x402fbf71, 0x4178b940, 0x402fbf28, 0x4178b638, 0x402fbec7, 0x4178b018,
+  0x402fbe03, 0x41783018, 0x402f3e03, 0x41783638, 0x402f3ec7, 0x41783940, 0x402f3f28, 0x41783b88, 0x402f3f71,
+  0x41783d08, 0x402f3fa1, 0x41783e78, 0x402f3fcf, 0x41784020, 0x402f4004, 0x41784178, 0x402f402f,
 };
 
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
@@ -358,29 +301,22 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_tq4_tq4_p16_h4(
 
     // Copy each codebook entry into every bank of shared memory.
     char* v9 = table_addr(codebooks_table);
-    u32 v10, v11;
-    load2(v10, v11, v9 + u64(thread >> 3) * 8);
-    u32 v12, v13;
-    load2(v12, v13, v9 + u64((thread + 640) >> 3) * 8);
-    u32 v14, v15;
-    load2(v14, v15, v9 + u64((thread + 1280) >> 3) * 8);
-    u32 v16, v17;
-    load2(v16, v17, v9 + u64((thread + 1920) >> 3) * 8);
-    u32 v18, v19;
-    load2(v18, v19, v9 + u64((thread + 2560) >> 3) * 8);
-    u32 v20, v21;
-    load2(v20, v21, v9 + u64((thread + 3200) >> 3) * 8);
-    u32 v22, v23;
-    load2(v22, v23, v9 + u64(imin(thread + 3840, 4095) >> 3) * 8);
-    const u32 v24 = thread * 16;
-    store_shared4(v24, v10, v11, v10, v11);
-    store_shared4<10240>(v24, v12, v13, v12, v13);
-    store_shared4<20480>(v24, v14, v15, v14, v15);
-    store_shared4<30720>(v24, v16, v17, v16, v17);
-    store_shared4<40960>(v24, v18, v19, v18, v19);
-    store_shared4<51200>(v24, v20, v21, v20, v21);
+    const u32 v10 = load1(v9 + u64(thread >> 3) * 4);
+    const u32 v11 = load1(v9 + u64((thread + 640) >> 3) * 4);
+    const u32 v12 = load1(v9 + u64((thread + 1280) >> 3) * 4);
+    const u32 v13 = load1(v9 + u64((thread + 1920) >> 3) * 4);
+    const u32 v14 = load1(v9 + u64((thread + 2560) >> 3) * 4);
+    const u32 v15 = load1(v9 + u64((thread + 3200) >> 3) * 4);
+    const u32 v16 = load1(v9 + u64(imin(thread + 3840, 4095) >> 3) * 4);
+    const u32 v17 = (thread >> 4) * 256 + (thread & 15) * 16;
+    store_shared4(v17, v10, v10, v10, v10);
+    store_shared4<10240>(v17, v11, v11, v11, v11);
+    store_shared4<20480>(v17, v12, v12, v12, v12);
+    store_shared4<30720>(v17, v13, v13, v13, v13);
+    store_shared4<40960>(v17, v14, v14, v14, v14);
+    store_shared4<51200>(v17, v15, v15, v15, v15);
     if (int(thread) < 256) {
-      store_shared4<61440>(v24, v22, v23, v22, v23);
+      store_shared4<61440>(v17, v16, v16, v16, v16);
     }
     barrier();
     char* exact_first = exact + u64(kv_head) * exact_page_bytes;
@@ -389,36 +325,36 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_tq4_tq4_p16_h4(
     const u32 cold_stride = cold_page_bytes * kv_heads;
     #pragma unroll 1
     for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
-      const bool v25 = segment + 1 == share_end;
-      char* v26 = segments + u64(segment) * 32;
+      const bool v18 = segment + 1 == share_end;
+      char* v19 = segments + u64(segment) * 32;
       u32 row, slot, cold_first_2, cold_end;
-      load4(row, slot, cold_first_2, cold_end, v26);
+      load4(row, slot, cold_first_2, cold_end, v19);
       u32 exact_first_2, exact_end, row_slot, row_slots;
-      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v26);
-      const bool v27 = v25 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
-      if (v27) {
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v19);
+      const bool v20 = v18 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v20) {
         admit_next();
       }
-      const bool v28 = int(cold_first_2) < int(cold_end);
-      const u32 v29 = cold_first_2 >> 4;
-      const u32 v30 = exact_first_2 >> 4;
-      u32 page_number = load1(tables + u64(v28 ? v29 : v30) * 4);
+      const bool v21 = int(cold_first_2) < int(cold_end);
+      const u32 v22 = cold_first_2 >> 4;
+      const u32 v23 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v21 ? v22 : v23) * 4);
       const u32 g = lane >> 2;
-      const u32 v31 = v29 + g;
-      if (int(v31 * 16) < int(cold_end)) {
+      const u32 v24 = v22 + g;
+      if (int(v24 * 16) < int(cold_end)) {
         // Prefetch the first cold tiles.
-        const u32 v32 = load1(tables + u64(v31) * 4);
-        char* page = cold_first + u64(v32) * cold_stride;
+        const u32 v25 = load1(tables + u64(v24) * 4);
+        char* page = cold_first + u64(v25) * cold_stride;
         #pragma unroll 1
         for (u32 line = (lane & 3) * 128; int(line) < 1088; line += 512) {
           prefetch_l2(page + u64(line));
         }
       }
-      const u32 v33 = v30 + (lane >> 4);
-      if (int(v33 * 16) < int(exact_end)) {
+      const u32 v26 = v23 + (lane >> 4);
+      if (int(v26 * 16) < int(exact_end)) {
         // Prefetch the first exact tiles.
-        const u32 v34 = load1(tables + u64(v33) * 4);
-        char* page = exact_first + u64(v34) * exact_stride;
+        const u32 v27 = load1(tables + u64(v26) * 4);
+        char* page = exact_first + u64(v27) * exact_stride;
         #pragma unroll 1
         for (u32 line = (lane & 15) * 128; int(line) < 4096; line += 2048) {
           prefetch_l2(page + u64(line));
@@ -427,32 +363,32 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_tq4_tq4_p16_h4(
       await_earlier();
 
       // Column g of the query is head g/2, channel pairs of parity g%2.
-      const u32 v35 = g >> 1;
-      const u32 v36 = kv_head * group;
-      const u32 v37 = group - 1;
+      const u32 v28 = g >> 1;
+      const u32 v29 = kv_head * group;
+      const u32 v30 = group - 1;
       const u32 t = lane & 3;
-      const u64 v38 = u64(row * heads + (v36 + imin(first_head + v35, v37))) * 128;
-      const u32 v39 = g & 1;
-      char* query = queries + v38 + u64(t * 4 + v39 * 2) * 2;
+      const u64 v31 = u64(row * heads + (v29 + imin(first_head + v28, v30))) * 128;
+      const u32 v32 = g & 1;
+      char* query = queries + v31 + u64(t * 4 + v32 * 2) * 2;
       const u32 q0 = load1(query);
       const u32 q1 = load1<32>(query);
       const u32 q2 = load1<64>(query);
       const u32 q3 = load1<96>(query);
       float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, maximum, sum;
-      if (v28) {
+      if (v21) {
         // The cold tiles.
         const u32 last = (cold_end - 1) >> 4;
         char* page = cold_first + u64(page_number) * cold_stride;
-        const u64 v40 = u64(lane) * 16;
-        char* v41 = page + v40;
+        const u64 v33 = u64(lane) * 16;
+        char* v34 = page + v33;
         u32 keys0, keys1, keys2, keys3;
-        stream4(keys0, keys1, keys2, keys3, v41);
-        const u64 v42 = u64(g) * 4;
-        char* v43 = page + v42;
-        u32 keys4 = stream1<1024>(v43);
+        stream4(keys0, keys1, keys2, keys3, v34);
+        const u64 v35 = u64(g) * 4;
+        char* v36 = page + v35;
+        u32 keys4 = stream1<1024>(v36);
         u32 values0, values1, values2, values3;
-        stream4<512>(values0, values1, values2, values3, v41);
-        u32 values4 = stream1<1056>(v43);
+        stream4<512>(values0, values1, values2, values3, v34);
+        u32 values4 = stream1<1056>(v36);
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
         out0_0_2 = 0.0f;
@@ -464,65 +400,65 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_tq4_tq4_p16_h4(
         maximum = -3.4028235e+38f;
         sum = 0.0f;
         #pragma unroll 1
-        for (u32 tile = v29; int(tile) < int(last + 1); ++tile) {
+        for (u32 tile = v22; int(tile) < int(last + 1); ++tile) {
           const bool more = int(tile) < int(last);
-          const u32 v44 = load1(tables + u64(imin(tile + 1, last)) * 4);
-          char* page_2 = cold_first + u64(v44) * cold_stride;
+          const u32 v37 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v37) * cold_stride;
 
           // Scores: keys times queries.
-          const u32 v45 = load_shared1(prmt(keys0, column, 0x5504));
-          const u32 v46 = load_shared1(prmt(keys0, column, 0x5514));
-          const u32 v47 = load_shared1(prmt(keys0, column, 0x5524));
-          const u32 v48 = load_shared1(prmt(keys0, column, 0x5534));
-          float v49, v50, v51, v52;
-          mma_f16(v49, v50, v51, v52, v45, v46, v47, v48, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v53 = load_shared1(prmt(keys1, column, 0x5504));
-          const u32 v54 = load_shared1(prmt(keys1, column, 0x5514));
-          const u32 v55 = load_shared1(prmt(keys1, column, 0x5524));
-          const u32 v56 = load_shared1(prmt(keys1, column, 0x5534));
-          mma_f16(v49, v50, v51, v52, v53, v54, v55, v56, q2, q3, v49, v50, v51, v52);
-          const u32 v57 = load_shared1(prmt(keys2, column, 0x5504));
-          const u32 v58 = load_shared1(prmt(keys2, column, 0x5514));
-          const u32 v59 = load_shared1(prmt(keys2, column, 0x5524));
-          const u32 v60 = load_shared1(prmt(keys2, column, 0x5534));
-          float v61, v62, v63, v64;
-          mma_f16(v61, v62, v63, v64, v57, v58, v59, v60, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v65 = load_shared1(prmt(keys3, column, 0x5504));
-          const u32 v66 = load_shared1(prmt(keys3, column, 0x5514));
-          const u32 v67 = load_shared1(prmt(keys3, column, 0x5524));
-          const u32 v68 = load_shared1(prmt(keys3, column, 0x5534));
-          mma_f16(v61, v62, v63, v64, v65, v66, v67, v68, q2, q3, v61, v62, v63, v64);
-          const float score = __fmul_rn(v49 + v52, as_float(keys4 << 16));
-          const float score_2 = __fmul_rn(v61 + v64, as_float(keys4 & 0xffff0000));
+          const u32 v38 = load_shared1(prmt(keys0, column, 0x5504));
+          const u32 v39 = load_shared1(prmt(keys0, column, 0x5514));
+          const u32 v40 = load_shared1(prmt(keys0, column, 0x5524));
+          const u32 v41 = load_shared1(prmt(keys0, column, 0x5534));
+          float v42, v43, v44, v45;
+          mma_f16(v42, v43, v44, v45, v38, v39, v40, v41, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v46 = load_shared1(prmt(keys1, column, 0x5504));
+          const u32 v47 = load_shared1(prmt(keys1, column, 0x5514));
+          const u32 v48 = load_shared1(prmt(keys1, column, 0x5524));
+          const u32 v49 = load_shared1(prmt(keys1, column, 0x5534));
+          mma_f16(v42, v43, v44, v45, v46, v47, v48, v49, q2, q3, v42, v43, v44, v45);
+          const u32 v50 = load_shared1(prmt(keys2, column, 0x5504));
+          const u32 v51 = load_shared1(prmt(keys2, column, 0x5514));
+          const u32 v52 = load_shared1(prmt(keys2, column, 0x5524));
+          const u32 v53 = load_shared1(prmt(keys2, column, 0x5534));
+          float v54, v55, v56, v57;
+          mma_f16(v54, v55, v56, v57, v50, v51, v52, v53, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v58 = load_shared1(prmt(keys3, column, 0x5504));
+          const u32 v59 = load_shared1(prmt(keys3, column, 0x5514));
+          const u32 v60 = load_shared1(prmt(keys3, column, 0x5524));
+          const u32 v61 = load_shared1(prmt(keys3, column, 0x5534));
+          mma_f16(v54, v55, v56, v57, v58, v59, v60, v61, q2, q3, v54, v55, v56, v57);
+          const float score = __fmul_rn(v42 + v45, as_float(keys4 << 16));
+          const float score_2 = __fmul_rn(v54 + v57, as_float(keys4 & 0xffff0000));
           if (more) {
-            stream4(keys0, keys1, keys2, keys3, page_2 + v40);
-            keys4 = stream1<1024>(page_2 + v42);
+            stream4(keys0, keys1, keys2, keys3, page_2 + v33);
+            keys4 = stream1<1024>(page_2 + v35);
           }
-          const u32 v69 = cold_first_2 - tile * 16;
+          const u32 v62 = cold_first_2 - tile * 16;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v70 = rcp(softcap) * 2.88539f;
-            const float v71 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v70) + 1.0f), v71, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v70) + 1.0f), v71, softcap);
+            const float v63 = rcp(softcap) * 2.88539f;
+            const float v64 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v63) + 1.0f), v64, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v63) + 1.0f), v64, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v69) <= int(g) ? score0 : -INFINITY;
-          const float seen_2 = int(v69) <= int(g + 8) ? score1 : -INFINITY;
+          const float seen = int(v62) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v62) <= int(g + 8) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v72 = any_lane(6.0f < highest - maximum);
-          if (v72) {
-            const u32 v73 = shfl_xor(as_int(highest), 4);
-            const float v74 = fmaxf(highest, as_float(v73));
-            const u32 v75 = shfl_xor(as_int(v74), 8);
-            const float v76 = fmaxf(v74, as_float(v75));
-            const u32 v77 = shfl_xor(as_int(v76), 16);
-            const float raised = fmaxf(fmaxf(v76, as_float(v77)), maximum);
+          const bool v65 = any_lane(6.0f < highest - maximum);
+          if (v65) {
+            const u32 v66 = shfl_xor(as_int(highest), 4);
+            const float v67 = fmaxf(highest, as_float(v66));
+            const u32 v68 = shfl_xor(as_int(v67), 8);
+            const float v69 = fmaxf(v67, as_float(v68));
+            const u32 v70 = shfl_xor(as_int(v69), 16);
+            const float raised = fmaxf(fmaxf(v69, as_float(v70)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -540,48 +476,48 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_tq4_tq4_p16_h4(
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const float v78 = weight_2 * as_float(values4 & 0xffff0000);
-          const u32 v79 = pack_bf16(weight * as_float(values4 << 16), v78);
-          const bool v80 = v39 == 0;
-          const u32 v81 = t * 2;
-          const u32 v82 = shfl(v79, v81 * 4 + v35);
-          const u32 v83 = v80 ? 17424u : 4164;
-          const u32 v84 = prmt(v82, 0, v83);
-          const u32 v85 = v80 ? 17458u : 12868;
-          const u32 v86 = prmt(v82, 0, v85);
-          const u32 v87 = shfl(v79, (v81 + 1) * 4 + v35);
-          const u32 v88 = prmt(v87, 0, v83);
-          const u32 v89 = prmt(v87, 0, v85);
-          const u32 v90 = load_shared1<128>(prmt(values0, column, 0x5504));
-          const u32 v91 = load_shared1<128>(prmt(values0, column, 0x5514));
-          const u32 v92 = load_shared1<128>(prmt(values0, column, 0x5524));
-          const u32 v93 = load_shared1<128>(prmt(values0, column, 0x5534));
-          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v90, v91, v92, v93, v84, v88, out0_0_0, out0_0_1, out0_0_2,
+          const float v71 = weight_2 * as_float(values4 & 0xffff0000);
+          const u32 v72 = pack_bf16(weight * as_float(values4 << 16), v71);
+          const bool v73 = v32 == 0;
+          const u32 v74 = t * 2;
+          const u32 v75 = shfl(v72, v74 * 4 + v28);
+          const u32 v76 = v73 ? 17424u : 4164;
+          const u32 v77 = prmt(v75, 0, v76);
+          const u32 v78 = v73 ? 17458u : 12868;
+          const u32 v79 = prmt(v75, 0, v78);
+          const u32 v80 = shfl(v72, (v74 + 1) * 4 + v28);
+          const u32 v81 = prmt(v80, 0, v76);
+          const u32 v82 = prmt(v80, 0, v78);
+          const u32 v83 = load_shared1<128>(prmt(values0, column, 0x5504));
+          const u32 v84 = load_shared1<128>(prmt(values0, column, 0x5514));
+          const u32 v85 = load_shared1<128>(prmt(values0, column, 0x5524));
+          const u32 v86 = load_shared1<128>(prmt(values0, column, 0x5534));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v83, v84, v85, v86, v77, v81, out0_0_0, out0_0_1, out0_0_2,
               out0_0_3);
-          const u32 v94 = load_shared1<128>(prmt(values1, column, 0x5504));
-          const u32 v95 = load_shared1<128>(prmt(values1, column, 0x5514));
-          const u32 v96 = load_shared1<128>(prmt(values1, column, 0x5524));
-          const u32 v97 = load_shared1<128>(prmt(values1, column, 0x5534));
-          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v94, v95, v96, v97, v84, v88, out0_1_0, out0_1_1, out0_1_2,
+          const u32 v87 = load_shared1<128>(prmt(values1, column, 0x5504));
+          const u32 v88 = load_shared1<128>(prmt(values1, column, 0x5514));
+          const u32 v89 = load_shared1<128>(prmt(values1, column, 0x5524));
+          const u32 v90 = load_shared1<128>(prmt(values1, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v87, v88, v89, v90, v77, v81, out0_1_0, out0_1_1, out0_1_2,
               out0_1_3);
-          const u32 v98 = load_shared1<128>(prmt(values2, column, 0x5504));
-          const u32 v99 = load_shared1<128>(prmt(values2, column, 0x5514));
-          const u32 v100 = load_shared1<128>(prmt(values2, column, 0x5524));
-          const u32 v101 = load_shared1<128>(prmt(values2, column, 0x5534));
-          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v98, v99, v100, v101, v86, v89, out0_0_0, out0_0_1,
-              out0_0_2, out0_0_3);
-          const u32 v102 = load_shared1<128>(prmt(values3, column, 0x5504));
-          const u32 v103 = load_shared1<128>(prmt(values3, column, 0x5514));
-          const u32 v104 = load_shared1<128>(prmt(values3, column, 0x5524));
-          const u32 v105 = load_shared1<128>(prmt(values3, column, 0x5534));
-          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v102, v103, v104, v105, v86, v89, out0_1_0, out0_1_1,
-              out0_1_2, out0_1_3);
+          const u32 v91 = load_shared1<128>(prmt(values2, column, 0x5504));
+          const u32 v92 = load_shared1<128>(prmt(values2, column, 0x5514));
+          const u32 v93 = load_shared1<128>(prmt(values2, column, 0x5524));
+          const u32 v94 = load_shared1<128>(prmt(values2, column, 0x5534));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v91, v92, v93, v94, v79, v82, out0_0_0, out0_0_1, out0_0_2,
+              out0_0_3);
+          const u32 v95 = load_shared1<128>(prmt(values3, column, 0x5504));
+          const u32 v96 = load_shared1<128>(prmt(values3, column, 0x5514));
+          const u32 v97 = load_shared1<128>(prmt(values3, column, 0x5524));
+          const u32 v98 = load_shared1<128>(prmt(values3, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v95, v96, v97, v98, v79, v82, out0_1_0, out0_1_1, out0_1_2,
+              out0_1_3);
           if (more) {
-            stream4<512>(values0, values1, values2, values3, page_2 + v40);
-            values4 = stream1<1056>(page_2 + v42);
+            stream4<512>(values0, values1, values2, values3, page_2 + v33);
+            values4 = stream1<1056>(page_2 + v35);
           }
         }
-        page_number = load1(tables + u64(v30) * 4);
+        page_number = load1(tables + u64(v23) * 4);
       } else {
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
@@ -598,75 +534,75 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_tq4_tq4_p16_h4(
         // The exact tiles.
         const u32 last = (exact_end - 1) >> 4;
         char* page = exact_first + u64(page_number) * exact_stride;
-        const u64 v106 = u64(lane) * 16;
-        char* v107 = page + v106;
+        const u64 v99 = u64(lane) * 16;
+        char* v100 = page + v99;
         u32 keys0, keys1, keys2, keys3;
-        stream4(keys0, keys1, keys2, keys3, v107);
+        stream4(keys0, keys1, keys2, keys3, v100);
         u32 keys4, keys5, keys6, keys7;
-        stream4<512>(keys4, keys5, keys6, keys7, v107);
+        stream4<512>(keys4, keys5, keys6, keys7, v100);
         u32 keys8, keys9, keys10, keys11;
-        stream4<1024>(keys8, keys9, keys10, keys11, v107);
+        stream4<1024>(keys8, keys9, keys10, keys11, v100);
         u32 keys12, keys13, keys14, keys15;
-        stream4<1536>(keys12, keys13, keys14, keys15, v107);
+        stream4<1536>(keys12, keys13, keys14, keys15, v100);
         u32 values0, values1, values2, values3;
-        stream4<2048>(values0, values1, values2, values3, v107);
+        stream4<2048>(values0, values1, values2, values3, v100);
         u32 values4, values5, values6, values7;
-        stream4<2560>(values4, values5, values6, values7, v107);
+        stream4<2560>(values4, values5, values6, values7, v100);
         u32 values8, values9, values10, values11;
-        stream4<3072>(values8, values9, values10, values11, v107);
+        stream4<3072>(values8, values9, values10, values11, v100);
         u32 values12, values13, values14, values15;
-        stream4<3584>(values12, values13, values14, values15, v107);
-        const u32 v108 = last + 1;
+        stream4<3584>(values12, values13, values14, values15, v100);
+        const u32 v101 = last + 1;
         #pragma unroll 1
-        for (u32 tile = v30; int(tile) < int(v108); ++tile) {
+        for (u32 tile = v23; int(tile) < int(v101); ++tile) {
           const bool more = int(tile) < int(last);
-          const u32 v109 = load1(tables + u64(imin(tile + 1, last)) * 4);
-          char* page_2 = exact_first + u64(v109) * exact_stride;
+          const u32 v102 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = exact_first + u64(v102) * exact_stride;
 
           // Scores: keys times queries.
-          float v110, v111, v112, v113;
-          mma_f16(v110, v111, v112, v113, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          mma_f16(v110, v111, v112, v113, keys4, keys5, keys6, keys7, q2, q3, v110, v111, v112, v113);
-          float v114, v115, v116, v117;
-          mma_f16(v114, v115, v116, v117, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          mma_f16(v114, v115, v116, v117, keys12, keys13, keys14, keys15, q2, q3, v114, v115, v116, v117);
-          const float score = v110 + v113;
-          const float score_2 = v114 + v117;
+          float v103, v104, v105, v106;
+          mma_f16(v103, v104, v105, v106, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v103, v104, v105, v106, keys4, keys5, keys6, keys7, q2, q3, v103, v104, v105, v106);
+          float v107, v108, v109, v110;
+          mma_f16(v107, v108, v109, v110, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v107, v108, v109, v110, keys12, keys13, keys14, keys15, q2, q3, v107, v108, v109, v110);
+          const float score = v103 + v106;
+          const float score_2 = v107 + v110;
           if (more) {
-            char* v118 = page_2 + v106;
-            stream4(keys0, keys1, keys2, keys3, v118);
-            stream4<512>(keys4, keys5, keys6, keys7, v118);
-            stream4<1024>(keys8, keys9, keys10, keys11, v118);
-            stream4<1536>(keys12, keys13, keys14, keys15, v118);
+            char* v111 = page_2 + v99;
+            stream4(keys0, keys1, keys2, keys3, v111);
+            stream4<512>(keys4, keys5, keys6, keys7, v111);
+            stream4<1024>(keys8, keys9, keys10, keys11, v111);
+            stream4<1536>(keys12, keys13, keys14, keys15, v111);
           }
-          const u32 v119 = tile * 16;
-          const u32 v120 = exact_first_2 - v119;
-          const u32 v121 = exact_end - v119;
+          const u32 v112 = tile * 16;
+          const u32 v113 = exact_first_2 - v112;
+          const u32 v114 = exact_end - v112;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v122 = rcp(softcap) * 2.88539f;
-            const float v123 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v122) + 1.0f), v123, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v122) + 1.0f), v123, softcap);
+            const float v115 = rcp(softcap) * 2.88539f;
+            const float v116 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v115) + 1.0f), v116, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v115) + 1.0f), v116, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v120) <= int(g) && int(g) < int(v121) ? score0 : -INFINITY;
-          const u32 v124 = g + 8;
-          const float seen_2 = int(v120) <= int(v124) && int(v124) < int(v121) ? score1 : -INFINITY;
+          const float seen = int(v113) <= int(g) && int(g) < int(v114) ? score0 : -INFINITY;
+          const u32 v117 = g + 8;
+          const float seen_2 = int(v113) <= int(v117) && int(v117) < int(v114) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v125 = any_lane(6.0f < highest - maximum);
-          if (v125) {
-            const u32 v126 = shfl_xor(as_int(highest), 4);
-            const float v127 = fmaxf(highest, as_float(v126));
-            const u32 v128 = shfl_xor(as_int(v127), 8);
-            const float v129 = fmaxf(v127, as_float(v128));
-            const u32 v130 = shfl_xor(as_int(v129), 16);
-            const float raised = fmaxf(fmaxf(v129, as_float(v130)), maximum);
+          const bool v118 = any_lane(6.0f < highest - maximum);
+          if (v118) {
+            const u32 v119 = shfl_xor(as_int(highest), 4);
+            const float v120 = fmaxf(highest, as_float(v119));
+            const u32 v121 = shfl_xor(as_int(v120), 8);
+            const float v122 = fmaxf(v120, as_float(v121));
+            const u32 v123 = shfl_xor(as_int(v122), 16);
+            const float raised = fmaxf(fmaxf(v122, as_float(v123)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -679,64 +615,64 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_tq4_tq4_p16_h4(
             sum = __fmul_rn(sum, factor);
             maximum = raised;
           }
-          const u32 v131 = t * 2;
-          const bool v132 = int(v131) < int(v121);
-          const u32 v133 = v131 + 1;
-          const bool v134 = int(v133) < int(v121);
-          const bool v135 = int(v131 + 8) < int(v121);
-          const bool v136 = int(v131 + 9) < int(v121);
+          const u32 v124 = t * 2;
+          const bool v125 = int(v124) < int(v114);
+          const u32 v126 = v124 + 1;
+          const bool v127 = int(v126) < int(v114);
+          const bool v128 = int(v124 + 8) < int(v114);
+          const bool v129 = int(v124 + 9) < int(v114);
 
           // Outputs: values times weights.
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const u32 v137 = pack_f16(weight, weight_2);
-          const bool v138 = v39 == 0;
-          const u32 v139 = shfl(v137, v131 * 4 + v35);
-          const u32 v140 = v138 ? 17424u : 4164;
-          const u32 v141 = prmt(v139, 0, v140);
-          const u32 v142 = v138 ? 17458u : 12868;
-          const u32 v143 = prmt(v139, 0, v142);
-          const u32 v144 = shfl(v137, v133 * 4 + v35);
-          const u32 v145 = prmt(v144, 0, v140);
-          const u32 v146 = prmt(v144, 0, v142);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v132 ? values0 : 0, v132 ? values1 : 0, v134 ? values2 : 0,
-              v134 ? values3 : 0, v141, v145, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v132 ? values4 : 0, v132 ? values5 : 0, v134 ? values6 : 0,
-              v134 ? values7 : 0, v141, v145, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v135 ? values8 : 0, v135 ? values9 : 0, v136 ? values10 : 0,
-              v136 ? values11 : 0, v143, v146, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v135 ? values12 : 0, v135 ? values13 : 0,
-              v136 ? values14 : 0, v136 ? values15 : 0, v143, v146, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          const u32 v130 = pack_f16(weight, weight_2);
+          const bool v131 = v32 == 0;
+          const u32 v132 = shfl(v130, v124 * 4 + v28);
+          const u32 v133 = v131 ? 17424u : 4164;
+          const u32 v134 = prmt(v132, 0, v133);
+          const u32 v135 = v131 ? 17458u : 12868;
+          const u32 v136 = prmt(v132, 0, v135);
+          const u32 v137 = shfl(v130, v126 * 4 + v28);
+          const u32 v138 = prmt(v137, 0, v133);
+          const u32 v139 = prmt(v137, 0, v135);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v125 ? values0 : 0, v125 ? values1 : 0, v127 ? values2 : 0,
+              v127 ? values3 : 0, v134, v138, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v125 ? values4 : 0, v125 ? values5 : 0, v127 ? values6 : 0,
+              v127 ? values7 : 0, v134, v138, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v128 ? values8 : 0, v128 ? values9 : 0, v129 ? values10 : 0,
+              v129 ? values11 : 0, v136, v139, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v128 ? values12 : 0, v128 ? values13 : 0,
+              v129 ? values14 : 0, v129 ? values15 : 0, v136, v139, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
           if (more) {
-            char* v147 = page_2 + v106;
-            stream4<2048>(values0, values1, values2, values3, v147);
-            stream4<2560>(values4, values5, values6, values7, v147);
-            stream4<3072>(values8, values9, values10, values11, v147);
-            stream4<3584>(values12, values13, values14, values15, v147);
+            char* v140 = page_2 + v99;
+            stream4<2048>(values0, values1, values2, values3, v140);
+            stream4<2560>(values4, values5, values6, values7, v140);
+            stream4<3072>(values8, values9, values10, values11, v140);
+            stream4<3584>(values12, values13, values14, values15, v140);
           }
         }
       }
-      if (v25) {
+      if (v18) {
         admit_next();
       }
 
       // Leave the partial result.
-      const u32 v148 = shfl_xor(as_int(sum), 4);
-      const float v149 = sum + as_float(v148);
-      const u32 v150 = shfl_xor(as_int(v149), 8);
-      const float v151 = v149 + as_float(v150);
-      const u32 v152 = shfl_xor(as_int(v151), 16);
-      const float v153 = v151 + as_float(v152);
-      const u32 v154 = first_head + t;
-      const u32 v155 = v36 + imin(v154, v37);
-      if (int(v154) < int(group)) {
-        const u32 result = slot * heads + v155;
-        char* v156 = partials + u64(result) * 256 + u64(g) * 16;
-        store4(v156, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-        store4<128>(v156, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+      const u32 v141 = shfl_xor(as_int(sum), 4);
+      const float v142 = sum + as_float(v141);
+      const u32 v143 = shfl_xor(as_int(v142), 8);
+      const float v144 = v142 + as_float(v143);
+      const u32 v145 = shfl_xor(as_int(v144), 16);
+      const float v146 = v144 + as_float(v145);
+      const u32 v147 = first_head + t;
+      const u32 v148 = v29 + imin(v147, v30);
+      if (int(v147) < int(group)) {
+        const u32 result = slot * heads + v148;
+        char* v149 = partials + u64(result) * 256 + u64(g) * 16;
+        store4(v149, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v149, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
         if (g == 0) {
-          store2(stats + u64(result) * 8, as_int(maximum), as_int(v153));
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v146));
         }
       }
       u32 levels = join_levels;
@@ -744,13 +680,13 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_tq4_tq4_p16_h4(
       for (u32 level = 0; int(level) < int(join_levels); ++level) {
         if (int(level) < int(levels)) {
           u32 row_2, slot_2, cold_first_3, cold_end_2;
-          load4(row_2, slot_2, cold_first_3, cold_end_2, v26);
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v19);
           u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
-          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v26);
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v19);
           const u32 shift = level * 4;
           const u32 width = 16u << shift;
           const u32 start = (slot_2 - row_slot_2) & (0 - width);
-          const u32 v157 = row_slot_2 + start;
+          const u32 v150 = row_slot_2 + start;
           const bool root = int(row_slots_2) <= int(width);
           const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
@@ -758,213 +694,213 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_tq4_tq4_p16_h4(
           u32 awaited = children - 1;
           warp_barrier();
           if (lane == 0 && 0 < int(awaited)) {
-            const u32 v158 = (v157 + (1u << shift)) * heads + (v36 + imin(first_head, v37));
-            char* counter = arrivals + u64(v158) * 4;
-            const u32 v159 = atomic_add(counter, 1);
-            awaited -= v159;
+            const u32 v151 = (v150 + (1u << shift)) * heads + (v29 + imin(first_head, v30));
+            char* counter = arrivals + u64(v151) * 4;
+            const u32 v152 = atomic_add(counter, 1);
+            awaited -= v152;
             if (awaited == 0) {
               store1(counter, 0);
             }
           }
           warp_barrier();
-          const u32 v160 = shfl(awaited, 0);
-          const bool came_last = v160 == 0;
+          const u32 v153 = shfl(awaited, 0);
+          const bool came_last = v153 == 0;
           if (came_last) {
             // Join the children.
             #pragma unroll 1
             for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
-              const u32 v161 = heads_done + (lane >> 3);
-              const u32 v162 = first_head + imin(v161, 3);
-              const u32 v163 = v36 + imin(v162, v37);
+              const u32 v154 = heads_done + (lane >> 3);
+              const u32 v155 = first_head + imin(v154, 3);
+              const u32 v156 = v29 + imin(v155, v30);
               float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
                   total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f;
               #pragma unroll 1
               for (u32 batch = 0; int(batch) < int(children); batch += 4) {
-                const bool v164 = int(batch) < int(children);
-                const u32 v165 = (v157 + ((v164 ? batch : batch) << shift)) * heads + v163;
-                u32 v166, v167;
-                fresh2(v166, v167, stats + u64(v165) * 8);
-                const float v168 = v164 ? as_float(v167) : 0.0f;
+                const bool v157 = int(batch) < int(children);
+                const u32 v158 = (v150 + ((v157 ? batch : batch) << shift)) * heads + v156;
+                u32 v159, v160;
+                fresh2(v159, v160, stats + u64(v158) * 8);
+                const float v161 = v157 ? as_float(v160) : 0.0f;
                 const u32 member = thread & 7;
-                const u64 v169 = u64(member) * 16;
-                char* v170 = partials + u64(v165) * 256 + v169;
-                u32 v171, v172, v173, v174;
-                fresh4(v171, v172, v173, v174, v170);
-                u32 v175, v176, v177, v178;
-                fresh4<128>(v175, v176, v177, v178, v170);
-                const u32 v179 = batch + 1;
-                const bool v180 = int(v179) < int(children);
-                const u32 v181 = (v157 + ((v180 ? v179 : batch) << shift)) * heads + v163;
-                u32 v182, v183;
-                fresh2(v182, v183, stats + u64(v181) * 8);
-                const float v184 = v180 ? as_float(v183) : 0.0f;
-                char* v185 = partials + u64(v181) * 256 + v169;
-                u32 v186, v187, v188, v189;
-                fresh4(v186, v187, v188, v189, v185);
-                u32 v190, v191, v192, v193;
-                fresh4<128>(v190, v191, v192, v193, v185);
-                const u32 v194 = batch + 2;
-                const bool v195 = int(v194) < int(children);
-                const u32 v196 = (v157 + ((v195 ? v194 : batch) << shift)) * heads + v163;
-                u32 v197, v198;
-                fresh2(v197, v198, stats + u64(v196) * 8);
-                const float v199 = v195 ? as_float(v198) : 0.0f;
-                char* v200 = partials + u64(v196) * 256 + v169;
-                u32 v201, v202, v203, v204;
-                fresh4(v201, v202, v203, v204, v200);
-                u32 v205, v206, v207, v208;
-                fresh4<128>(v205, v206, v207, v208, v200);
-                const u32 v209 = batch + 3;
-                const bool v210 = int(v209) < int(children);
-                const u32 v211 = (v157 + ((v210 ? v209 : batch) << shift)) * heads + v163;
-                u32 v212, v213;
-                fresh2(v212, v213, stats + u64(v211) * 8);
-                const float v214 = v210 ? as_float(v213) : 0.0f;
-                char* v215 = partials + u64(v211) * 256 + v169;
-                u32 v216, v217, v218, v219;
-                fresh4(v216, v217, v218, v219, v215);
-                u32 v220, v221, v222, v223;
-                fresh4<128>(v220, v221, v222, v223, v215);
-                const float v224 = fmaxf(fmaxf(maximum_2, as_float(v166)), as_float(v182));
-                const float raised = fmaxf(fmaxf(v224, as_float(v197)), as_float(v212));
+                const u64 v162 = u64(member) * 16;
+                char* v163 = partials + u64(v158) * 256 + v162;
+                u32 v164, v165, v166, v167;
+                fresh4(v164, v165, v166, v167, v163);
+                u32 v168, v169, v170, v171;
+                fresh4<128>(v168, v169, v170, v171, v163);
+                const u32 v172 = batch + 1;
+                const bool v173 = int(v172) < int(children);
+                const u32 v174 = (v150 + ((v173 ? v172 : batch) << shift)) * heads + v156;
+                u32 v175, v176;
+                fresh2(v175, v176, stats + u64(v174) * 8);
+                const float v177 = v173 ? as_float(v176) : 0.0f;
+                char* v178 = partials + u64(v174) * 256 + v162;
+                u32 v179, v180, v181, v182;
+                fresh4(v179, v180, v181, v182, v178);
+                u32 v183, v184, v185, v186;
+                fresh4<128>(v183, v184, v185, v186, v178);
+                const u32 v187 = batch + 2;
+                const bool v188 = int(v187) < int(children);
+                const u32 v189 = (v150 + ((v188 ? v187 : batch) << shift)) * heads + v156;
+                u32 v190, v191;
+                fresh2(v190, v191, stats + u64(v189) * 8);
+                const float v192 = v188 ? as_float(v191) : 0.0f;
+                char* v193 = partials + u64(v189) * 256 + v162;
+                u32 v194, v195, v196, v197;
+                fresh4(v194, v195, v196, v197, v193);
+                u32 v198, v199, v200, v201;
+                fresh4<128>(v198, v199, v200, v201, v193);
+                const u32 v202 = batch + 3;
+                const bool v203 = int(v202) < int(children);
+                const u32 v204 = (v150 + ((v203 ? v202 : batch) << shift)) * heads + v156;
+                u32 v205, v206;
+                fresh2(v205, v206, stats + u64(v204) * 8);
+                const float v207 = v203 ? as_float(v206) : 0.0f;
+                char* v208 = partials + u64(v204) * 256 + v162;
+                u32 v209, v210, v211, v212;
+                fresh4(v209, v210, v211, v212, v208);
+                u32 v213, v214, v215, v216;
+                fresh4<128>(v213, v214, v215, v216, v208);
+                const float v217 = fmaxf(fmaxf(maximum_2, as_float(v159)), as_float(v175));
+                const float raised = fmaxf(fmaxf(v217, as_float(v190)), as_float(v205));
                 const float factor = ex2(maximum_2 - raised);
-                const float weight = 0.0f < v168 ? ex2(as_float(v166) - raised) : 0.0f;
-                total0 = fmaf(as_float(v171), weight, total0 * factor);
-                total1 = fmaf(as_float(v172), weight, total1 * factor);
-                total2 = fmaf(as_float(v173), weight, total2 * factor);
-                total3 = fmaf(as_float(v174), weight, total3 * factor);
-                total4 = fmaf(as_float(v175), weight, total4 * factor);
-                total5 = fmaf(as_float(v176), weight, total5 * factor);
-                total6 = fmaf(as_float(v177), weight, total6 * factor);
-                total7 = fmaf(as_float(v178), weight, total7 * factor);
-                const float weight_2 = 0.0f < v184 ? ex2(as_float(v182) - raised) : 0.0f;
-                sum_2 = fmaf(v184, weight_2, fmaf(v168, weight, sum_2 * factor));
-                const float weight_3 = 0.0f < v199 ? ex2(as_float(v197) - raised) : 0.0f;
-                total0 = fmaf(as_float(v201), weight_3, fmaf(as_float(v186), weight_2, total0));
-                total1 = fmaf(as_float(v202), weight_3, fmaf(as_float(v187), weight_2, total1));
-                total2 = fmaf(as_float(v203), weight_3, fmaf(as_float(v188), weight_2, total2));
-                total3 = fmaf(as_float(v204), weight_3, fmaf(as_float(v189), weight_2, total3));
-                total4 = fmaf(as_float(v205), weight_3, fmaf(as_float(v190), weight_2, total4));
-                total5 = fmaf(as_float(v206), weight_3, fmaf(as_float(v191), weight_2, total5));
-                total6 = fmaf(as_float(v207), weight_3, fmaf(as_float(v192), weight_2, total6));
-                total7 = fmaf(as_float(v208), weight_3, fmaf(as_float(v193), weight_2, total7));
-                const float weight_4 = 0.0f < v214 ? ex2(as_float(v212) - raised) : 0.0f;
-                sum_2 = fmaf(v214, weight_4, fmaf(v199, weight_3, sum_2));
-                total0 = fmaf(as_float(v216), weight_4, total0);
-                total1 = fmaf(as_float(v217), weight_4, total1);
-                total2 = fmaf(as_float(v218), weight_4, total2);
-                total3 = fmaf(as_float(v219), weight_4, total3);
-                total4 = fmaf(as_float(v220), weight_4, total4);
-                total5 = fmaf(as_float(v221), weight_4, total5);
-                total6 = fmaf(as_float(v222), weight_4, total6);
-                total7 = fmaf(as_float(v223), weight_4, total7);
+                const float weight = 0.0f < v161 ? ex2(as_float(v159) - raised) : 0.0f;
+                total0 = fmaf(as_float(v164), weight, total0 * factor);
+                total1 = fmaf(as_float(v165), weight, total1 * factor);
+                total2 = fmaf(as_float(v166), weight, total2 * factor);
+                total3 = fmaf(as_float(v167), weight, total3 * factor);
+                total4 = fmaf(as_float(v168), weight, total4 * factor);
+                total5 = fmaf(as_float(v169), weight, total5 * factor);
+                total6 = fmaf(as_float(v170), weight, total6 * factor);
+                total7 = fmaf(as_float(v171), weight, total7 * factor);
+                const float weight_2 = 0.0f < v177 ? ex2(as_float(v175) - raised) : 0.0f;
+                sum_2 = fmaf(v177, weight_2, fmaf(v161, weight, sum_2 * factor));
+                const float weight_3 = 0.0f < v192 ? ex2(as_float(v190) - raised) : 0.0f;
+                total0 = fmaf(as_float(v194), weight_3, fmaf(as_float(v179), weight_2, total0));
+                total1 = fmaf(as_float(v195), weight_3, fmaf(as_float(v180), weight_2, total1));
+                total2 = fmaf(as_float(v196), weight_3, fmaf(as_float(v181), weight_2, total2));
+                total3 = fmaf(as_float(v197), weight_3, fmaf(as_float(v182), weight_2, total3));
+                total4 = fmaf(as_float(v198), weight_3, fmaf(as_float(v183), weight_2, total4));
+                total5 = fmaf(as_float(v199), weight_3, fmaf(as_float(v184), weight_2, total5));
+                total6 = fmaf(as_float(v200), weight_3, fmaf(as_float(v185), weight_2, total6));
+                total7 = fmaf(as_float(v201), weight_3, fmaf(as_float(v186), weight_2, total7));
+                const float weight_4 = 0.0f < v207 ? ex2(as_float(v205) - raised) : 0.0f;
+                sum_2 = fmaf(v207, weight_4, fmaf(v192, weight_3, sum_2));
+                total0 = fmaf(as_float(v209), weight_4, total0);
+                total1 = fmaf(as_float(v210), weight_4, total1);
+                total2 = fmaf(as_float(v211), weight_4, total2);
+                total3 = fmaf(as_float(v212), weight_4, total3);
+                total4 = fmaf(as_float(v213), weight_4, total4);
+                total5 = fmaf(as_float(v214), weight_4, total5);
+                total6 = fmaf(as_float(v215), weight_4, total6);
+                total7 = fmaf(as_float(v216), weight_4, total7);
                 maximum_2 = raised;
               }
-              const bool v225 = int(v162) < int(group) && int(v161) < 4;
+              const bool v218 = int(v155) < int(group) && int(v154) < 4;
               if (root) {
-                const float v226 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
-                const float v227 = __fmul_rn(total0, v226);
-                const float v228 = __fmul_rn(total1, v226);
-                const float v229 = __fmul_rn(total2, v226);
-                const float v230 = __fmul_rn(total3, v226);
-                const float v231 = __fmul_rn(total4, v226);
-                const float v232 = __fmul_rn(total5, v226);
-                const float v233 = __fmul_rn(total6, v226);
-                const float v234 = __fmul_rn(total7, v226);
+                const float v219 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v220 = __fmul_rn(total0, v219);
+                const float v221 = __fmul_rn(total1, v219);
+                const float v222 = __fmul_rn(total2, v219);
+                const float v223 = __fmul_rn(total3, v219);
+                const float v224 = __fmul_rn(total4, v219);
+                const float v225 = __fmul_rn(total5, v219);
+                const float v226 = __fmul_rn(total6, v219);
+                const float v227 = __fmul_rn(total7, v219);
 
                 // Undo the rotation.
-                const float v235 = v227 + v228;
-                const float v236 = v227 - v228;
-                const float v237 = v229 + v230;
-                const float v238 = v229 - v230;
-                const float v239 = v231 + v232;
-                const float v240 = v231 - v232;
-                const float v241 = v233 + v234;
-                const float v242 = v233 - v234;
-                const float v243 = v235 + v237;
-                const float v244 = v235 - v237;
-                const float v245 = v236 + v238;
-                const float v246 = v236 - v238;
-                const float v247 = v239 + v241;
-                const float v248 = v239 - v241;
-                const float v249 = v240 + v242;
-                const float v250 = v240 - v242;
-                const float v251 = v243 + v247;
-                const float v252 = v243 - v247;
-                const float v253 = v245 + v249;
-                const float v254 = v245 - v249;
-                const float v255 = v244 + v248;
-                const float v256 = v244 - v248;
-                const float v257 = v246 + v250;
-                const float v258 = v246 - v250;
+                const float v228 = v220 + v221;
+                const float v229 = v220 - v221;
+                const float v230 = v222 + v223;
+                const float v231 = v222 - v223;
+                const float v232 = v224 + v225;
+                const float v233 = v224 - v225;
+                const float v234 = v226 + v227;
+                const float v235 = v226 - v227;
+                const float v236 = v228 + v230;
+                const float v237 = v228 - v230;
+                const float v238 = v229 + v231;
+                const float v239 = v229 - v231;
+                const float v240 = v232 + v234;
+                const float v241 = v232 - v234;
+                const float v242 = v233 + v235;
+                const float v243 = v233 - v235;
+                const float v244 = v236 + v240;
+                const float v245 = v236 - v240;
+                const float v246 = v238 + v242;
+                const float v247 = v238 - v242;
+                const float v248 = v237 + v241;
+                const float v249 = v237 - v241;
+                const float v250 = v239 + v243;
+                const float v251 = v239 - v243;
                 const u32 member = thread & 7;
                 const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
-                const u32 v259 = shfl_xor(as_int(v251), 1);
-                const float v260 = fmaf(v251, sign, as_float(v259));
-                const u32 v261 = shfl_xor(as_int(v253), 1);
-                const float v262 = fmaf(v253, sign, as_float(v261));
-                const u32 v263 = shfl_xor(as_int(v255), 1);
-                const float v264 = fmaf(v255, sign, as_float(v263));
-                const u32 v265 = shfl_xor(as_int(v257), 1);
-                const float v266 = fmaf(v257, sign, as_float(v265));
-                const u32 v267 = shfl_xor(as_int(v252), 1);
-                const float v268 = fmaf(v252, sign, as_float(v267));
-                const u32 v269 = shfl_xor(as_int(v254), 1);
-                const float v270 = fmaf(v254, sign, as_float(v269));
-                const u32 v271 = shfl_xor(as_int(v256), 1);
-                const float v272 = fmaf(v256, sign, as_float(v271));
-                const u32 v273 = shfl_xor(as_int(v258), 1);
-                const float v274 = fmaf(v258, sign, as_float(v273));
+                const u32 v252 = shfl_xor(as_int(v244), 1);
+                const float v253 = fmaf(v244, sign, as_float(v252));
+                const u32 v254 = shfl_xor(as_int(v246), 1);
+                const float v255 = fmaf(v246, sign, as_float(v254));
+                const u32 v256 = shfl_xor(as_int(v248), 1);
+                const float v257 = fmaf(v248, sign, as_float(v256));
+                const u32 v258 = shfl_xor(as_int(v250), 1);
+                const float v259 = fmaf(v250, sign, as_float(v258));
+                const u32 v260 = shfl_xor(as_int(v245), 1);
+                const float v261 = fmaf(v245, sign, as_float(v260));
+                const u32 v262 = shfl_xor(as_int(v247), 1);
+                const float v263 = fmaf(v247, sign, as_float(v262));
+                const u32 v264 = shfl_xor(as_int(v249), 1);
+                const float v265 = fmaf(v249, sign, as_float(v264));
+                const u32 v266 = shfl_xor(as_int(v251), 1);
+                const float v267 = fmaf(v251, sign, as_float(v266));
                 const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
-                const u32 v275 = shfl_xor(as_int(v260), 2);
-                const float v276 = fmaf(v260, sign_2, as_float(v275));
-                const u32 v277 = shfl_xor(as_int(v262), 2);
-                const float v278 = fmaf(v262, sign_2, as_float(v277));
-                const u32 v279 = shfl_xor(as_int(v264), 2);
-                const float v280 = fmaf(v264, sign_2, as_float(v279));
-                const u32 v281 = shfl_xor(as_int(v266), 2);
-                const float v282 = fmaf(v266, sign_2, as_float(v281));
-                const u32 v283 = shfl_xor(as_int(v268), 2);
-                const float v284 = fmaf(v268, sign_2, as_float(v283));
-                const u32 v285 = shfl_xor(as_int(v270), 2);
-                const float v286 = fmaf(v270, sign_2, as_float(v285));
-                const u32 v287 = shfl_xor(as_int(v272), 2);
-                const float v288 = fmaf(v272, sign_2, as_float(v287));
-                const u32 v289 = shfl_xor(as_int(v274), 2);
-                const float v290 = fmaf(v274, sign_2, as_float(v289));
+                const u32 v268 = shfl_xor(as_int(v253), 2);
+                const float v269 = fmaf(v253, sign_2, as_float(v268));
+                const u32 v270 = shfl_xor(as_int(v255), 2);
+                const float v271 = fmaf(v255, sign_2, as_float(v270));
+                const u32 v272 = shfl_xor(as_int(v257), 2);
+                const float v273 = fmaf(v257, sign_2, as_float(v272));
+                const u32 v274 = shfl_xor(as_int(v259), 2);
+                const float v275 = fmaf(v259, sign_2, as_float(v274));
+                const u32 v276 = shfl_xor(as_int(v261), 2);
+                const float v277 = fmaf(v261, sign_2, as_float(v276));
+                const u32 v278 = shfl_xor(as_int(v263), 2);
+                const float v279 = fmaf(v263, sign_2, as_float(v278));
+                const u32 v280 = shfl_xor(as_int(v265), 2);
+                const float v281 = fmaf(v265, sign_2, as_float(v280));
+                const u32 v282 = shfl_xor(as_int(v267), 2);
+                const float v283 = fmaf(v267, sign_2, as_float(v282));
                 const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
-                const u32 v291 = shfl_xor(as_int(v276), 4);
-                const u32 v292 = shfl_xor(as_int(v278), 4);
-                const u32 v293 = shfl_xor(as_int(v280), 4);
-                const u32 v294 = shfl_xor(as_int(v282), 4);
-                const u32 v295 = shfl_xor(as_int(v284), 4);
-                const u32 v296 = shfl_xor(as_int(v286), 4);
-                const u32 v297 = shfl_xor(as_int(v288), 4);
-                const u32 v298 = shfl_xor(as_int(v290), 4);
-                const u32 v299 = as_int(fmaf(v276, sign_3, as_float(v291))) ^ ((73u >> member) << 31);
-                const u32 v300 = as_int(fmaf(v278, sign_3, as_float(v292))) ^ ((16u >> member) << 31);
-                const u32 v301 = as_int(fmaf(v280, sign_3, as_float(v293))) ^ ((14u >> member) << 31);
-                const u32 v302 = as_int(fmaf(v282, sign_3, as_float(v294))) ^ ((198u >> member) << 31);
-                const u32 v303 = as_int(fmaf(v284, sign_3, as_float(v295))) ^ ((196u >> member) << 31);
-                const u32 v304 = as_int(fmaf(v286, sign_3, as_float(v296))) ^ ((26u >> member) << 31);
-                const u32 v305 = as_int(fmaf(v288, sign_3, as_float(v297))) ^ ((7u >> member) << 31);
-                const u32 v306 = as_int(fmaf(v290, sign_3, as_float(v298))) ^ ((151u >> member) << 31);
-                if (v225) {
-                  char* v307 = out + u64(row_2) * out_row_bytes + u64(v163) * 128 + u64(member) * 8;
-                  store2(v307, pack_bf16(as_float(v299), as_float(v300)), pack_bf16(as_float(v301), as_float(v302)));
-                  store2<64>(v307, pack_bf16(as_float(v303), as_float(v304)),
-                      pack_bf16(as_float(v305), as_float(v306)));
+                const u32 v284 = shfl_xor(as_int(v269), 4);
+                const u32 v285 = shfl_xor(as_int(v271), 4);
+                const u32 v286 = shfl_xor(as_int(v273), 4);
+                const u32 v287 = shfl_xor(as_int(v275), 4);
+                const u32 v288 = shfl_xor(as_int(v277), 4);
+                const u32 v289 = shfl_xor(as_int(v279), 4);
+                const u32 v290 = shfl_xor(as_int(v281), 4);
+                const u32 v291 = shfl_xor(as_int(v283), 4);
+                const u32 v292 = as_int(fmaf(v269, sign_3, as_float(v284))) ^ ((73u >> member) << 31);
+                const u32 v293 = as_int(fmaf(v271, sign_3, as_float(v285))) ^ ((16u >> member) << 31);
+                const u32 v294 = as_int(fmaf(v273, sign_3, as_float(v286))) ^ ((14u >> member) << 31);
+                const u32 v295 = as_int(fmaf(v275, sign_3, as_float(v287))) ^ ((198u >> member) << 31);
+                const u32 v296 = as_int(fmaf(v277, sign_3, as_float(v288))) ^ ((196u >> member) << 31);
+                const u32 v297 = as_int(fmaf(v279, sign_3, as_float(v289))) ^ ((26u >> member) << 31);
+                const u32 v298 = as_int(fmaf(v281, sign_3, as_float(v290))) ^ ((7u >> member) << 31);
+                const u32 v299 = as_int(fmaf(v283, sign_3, as_float(v291))) ^ ((151u >> member) << 31);
+                if (v218) {
+                  char* v300 = out + u64(row_2) * out_row_bytes + u64(v156) * 128 + u64(member) * 8;
+                  store2(v300, pack_bf16(as_float(v292), as_float(v293)), pack_bf16(as_float(v294), as_float(v295)));
+                  store2<64>(v300, pack_bf16(as_float(v296), as_float(v297)),
+                      pack_bf16(as_float(v298), as_float(v299)));
                 }
               } else {
                 warp_barrier();
-                if (v225) {
-                  const u32 v308 = (v157 + (0u << shift)) * heads + v163;
+                if (v218) {
+                  const u32 v301 = (v150 + (0u << shift)) * heads + v156;
                   const u32 member = thread & 7;
-                  char* v309 = partials + u64(v308) * 256 + u64(member) * 16;
-                  store4(v309, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
-                  store4<128>(v309, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  char* v302 = partials + u64(v301) * 256 + u64(member) * 16;
+                  store4(v302, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v302, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
                   if (member == 0) {
-                    store2(stats + u64(v308) * 8, as_int(maximum_2), as_int(sum_2));
+                    store2(stats + u64(v301) * 8, as_int(maximum_2), as_int(sum_2));
                   }
                 }
               }

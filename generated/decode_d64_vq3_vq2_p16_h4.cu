@@ -390,7 +390,7 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq3_vq2_p16_h4(
     load2(v20, v21, v9 + u64((thread + 3200) >> 3) * 8);
     u32 v22, v23;
     load2(v22, v23, v9 + u64(imin(thread + 3840, 4095) >> 3) * 8);
-    const u32 v24 = thread * 16;
+    const u32 v24 = (thread >> 4) * 256 + (thread & 15) * 16;
     store_shared4(v24, v10, v11, v10, v11);
     store_shared4<10240>(v24, v12, v13, v12, v13);
     store_shared4<20480>(v24, v14, v15, v14, v15);

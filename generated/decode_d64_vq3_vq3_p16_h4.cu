@@ -182,36 +182,22 @@ KERF_OP void admit_next() {
   #endif
 }
 
-static __device__ const __align__(16) u32 codebooks_table[256] = {
-  0x35a8c148, 0x35a8c148, 0x3eb5c029, 0x3eb5c029, 0xb9a8c108, 0xb9a8c108, 0xbf35c021, 0xbf35c021, 0x3db0c088,
-  0x3db0c088, 0x3fb6c011, 0x3fb6c011, 0xbe08c008, 0xbe08c008, 0xbfc1c001, 0xbfc1c001, 0xb068bf98, 0xb068bf98,
-  0xbe0dbff3, 0xbe0dbff3, 0x3970bf60, 0x3970bf60, 0x3f2ebfec, 0x3f2ebfec, 0xba30be68, 0xba30be68, 0xbf46bfcd,
-  0xbf46bfcd, 0x4050bdf8, 0x4050bdf8, 0x400abfbf, 0x400abfbf, 0x32f0bdb0, 0x32f0bdb0, 0x3e5ebfb6, 0x3e5ebfb6,
-  0xc058bd98, 0xc058bd98, 0xc00bbfb3, 0xc00bbfb3, 0x3d40bd80, 0x3d40bd80, 0x3fa8bfb0, 0x3fa8bfb0, 0xb490bce8,
-  0xb490bce8, 0xbe92bf9d, 0xbe92bf9d, 0x39b0bcd0, 0x39b0bcd0, 0x3f36bf9a, 0x3f36bf9a, 0xbd28bcc0, 0xbd28bcc0,
-  0xbfa5bf98, 0xbfa5bf98, 0xb990bb70, 0xb990bb70, 0xbf32bf6e, 0xbf32bf6e, 0x30f8bb60, 0x30f8bb60, 0x3e1fbf6c,
-  0x3e1fbf6c, 0x3c58ba28, 0x3c58ba28, 0x3f8bbf45, 0x3f8bbf45, 0x3ed8b9f0, 0x3ed8b9f0, 0x3fdbbf3e, 0x3fdbbf3e,
-  0x38a0b9c8, 0x38a0b9c8, 0x3f14bf39, 0x3f14bf39, 0xbef0b968, 0xbef0b968, 0xbfdebf2d, 0xbfdebf2d, 0xb360b940,
-  0xb360b940, 0xbe6cbf28, 0xbe6cbf28, 0xbc38b8b8, 0xbc38b8b8, 0xbf87bf17, 0xbf87bf17, 0x4128b870, 0x4128b870,
-  0x4025bf0e, 0x4025bf0e, 0xc128b7b0, 0xc128b7b0, 0xc025bef6, 0xc025bef6, 0x3318b6c8, 0x3318b6c8, 0x3e63bed9,
-  0x3e63bed9, 0xb890b5c0, 0xb890b5c0, 0xbf12beb8, 0xbf12beb8, 0x39d0b4b8, 0x39d0b4b8, 0x3f3abe97, 0x3f3abe97,
-  0x3d08b448, 0x3d08b448, 0x3fa1be89, 0x3fa1be89, 0xbd80b268, 0xbd80b268, 0xbfb0be4d, 0xbfb0be4d, 0xafa0b0d0,
-  0xafa0b0d0, 0xbdf4be1a, 0xbdf4be1a, 0x3f88a9b0, 0x3f88a9b0, 0x3ff1bd36, 0x3ff1bd36, 0xbb18a530, 0xbb18a530,
-  0xbf63bca6, 0xbf63bca6, 0x35b02660, 0x35b02660, 0x3eb63ccc, 0x3eb63ccc, 0xbfb02c58, 0xbfb02c58, 0xbff63d8b,
-  0xbff63d8b, 0x3ac03110, 0x3ac03110, 0x3f583e22, 0x3f583e22, 0xb6e83130, 0xb6e83130, 0xbedd3e26, 0xbedd3e26,
-  0x3d6833c0, 0x3d6833c0, 0x3fad3e78, 0x3fad3e78, 0xbd403528, 0xbd403528, 0xbfa83ea5, 0xbfa83ea5, 0x24e83548,
-  0x24e83548, 0x3c9d3ea9, 0x3c9d3ea9, 0xba3837d0, 0xba3837d0, 0xbf473efa, 0xbf473efa, 0x412037d8, 0x412037d8,
-  0x40243efb, 0x40243efb, 0x38103800, 0x38103800, 0x3f023f00, 0x3f023f00, 0xc13838c0, 0xc13838c0, 0xc0273f18,
-  0xc0273f18, 0x3c383958, 0x3c383958, 0x3f873f2b, 0x3f873f2b, 0xb5303968, 0xb5303968, 0xbea63f2d, 0xbea63f2d,
-  0x3ee839a8, 0x3ee839a8, 0x3fdd3f35, 0x3fdd3f35, 0xbf183a58, 0xbf183a58, 0xbfe33f4b, 0xbfe33f4b, 0x30c03a80,
-  0x30c03a80, 0x3e183f50, 0x3e183f50, 0xbca83aa0, 0xbca83aa0, 0xbf953f54, 0xbf953f54, 0x39803c10, 0x39803c10,
-  0x3f303f82, 0x3f303f82, 0xb9a03c40, 0xb9a03c40, 0xbf343f88, 0xbf343f88, 0xb3103ce8, 0xb3103ce8, 0xbe623f9d,
-  0xbe623f9d, 0x3d283d08, 0x3d283d08, 0x3fa53fa1, 0x3fa53fa1, 0x34883d40, 0x34883d40, 0x3e913fa8, 0x3e913fa8,
-  0xbd183da8, 0xbd183da8, 0xbfa33fb5, 0xbfa33fb5, 0x40583db0, 0x40583db0, 0x400b3fb6, 0x400b3fb6, 0xc0403e48,
-  0xc0403e48, 0xc0083fc9, 0xc0083fc9, 0x3a083ec0, 0x3a083ec0, 0x3f413fd8, 0x3f413fd8, 0xb9203ed0, 0xb9203ed0,
-  0xbf243fda, 0xbf243fda, 0x28783f68, 0x28783f68, 0x3d0f3fed, 0x3d0f3fed, 0x3df84038, 0x3df84038, 0x3fbf4007,
-  0x3fbf4007, 0xbd604080, 0xbd604080, 0xbfac4010, 0xbfac4010, 0x38a84110, 0x38a84110, 0x3f154022, 0x3f154022,
-  0xb6a84120, 0xb6a84120, 0xbed54024, 0xbed54024,
+static __device__ const __align__(16) u32 codebooks_table[128] = {
+  0x35a8c148, 0x3eb5c029, 0xb9a8c108, 0xbf35c021, 0x3db0c088, 0x3fb6c011, 0xbe08c008, 0xbfc1c001, 0xb068bf98,
+  0xbe0dbff3, 0x3970bf60, 0x3f2ebfec, 0xba30be68, 0xbf46bfcd, 0x4050bdf8, 0x400abfbf, 0x32f0bdb0, 0x3e5ebfb6,
+  0xc058bd98, 0xc00bbfb3, 0x3d40bd80, 0x3fa8bfb0, 0xb490bce8, 0xbe92bf9d, 0x39b0bcd0, 0x3f36bf9a, 0xbd28bcc0,
+  0xbfa5bf98, 0xb990bb70, 0xbf32bf6e, 0x30f8bb60, 0x3e1fbf6c, 0x3c58ba28, 0x3f8bbf45, 0x3ed8b9f0, 0x3fdbbf3e,
+  0x38a0b9c8, 0x3f14bf39, 0xbef0b968, 0xbfdebf2d, 0xb360b940, 0xbe6cbf28, 0xbc38b8b8, 0xbf87bf17, 0x4128b870,
+  0x4025bf0e, 0xc128b7b0, 0xc025bef6, 0x3318b6c8, 0x3e63bed9, 0xb890b5c0, 0xbf12beb8, 0x39d0b4b8, 0x3f3abe97,
+  0x3d08b448, 0x3fa1be89, 0xbd80b268, 0xbfb0be4d, 0xafa0b0d0, 0xbdf4be1a, 0x3f88a9b0, 0x3ff1bd36, 0xbb18a530,
+  0xbf63bca6, 0x35b02660, 0x3eb63ccc, 0xbfb02c58, 0xbff63d8b, 0x3ac03110, 0x3f583e22, 0xb6e83130, 0xbedd3e26,
+  0x3d6833c0, 0x3fad3e78, 0xbd403528, 0xbfa83ea5, 0x24e83548, 0x3c9d3ea9, 0xba3837d0, 0xbf473efa, 0x412037d8,
+  0x40243efb, 0x38103800, 0x3f023f00, 0xc13838c0, 0xc0273f18, 0x3c383958, 0x3f873f2b, 0xb5303968, 0xbea63f2d,
+  0x3ee839a8, 0x3fdd3f35, 0xbf183a58, 0xbfe33f4b, 0x30c03a80, 0x3e183f50, 0xbca83aa0, 0xbf953f54, 0x39803c10,
+  0x3f303f82, 0xb9a03c40, 0xbf343f88, 0xb3103ce8, 0xbe623f9d, 0x3d283d08, 0x3fa53fa1, 0x34883d40, 0x3e913fa8,
+  0xbd183da8, 0xbfa33fb5, 0x40583db0, 0x400b3fb6, 0xc0403e48, 0xc0083fc9, 0x3a083ec0, 0x3f413fd8, 0xb9203ed0,
+  0xbf243fda, 0x28783f68, 0x3d0f3fed, 0x3df84038, 0x3fbf4007, 0xbd604080, 0xbfac4010, 0x38a84110, 0x3f154022,
+  0xb6a84120, 0xbed54024,
 };
 
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
@@ -284,14 +270,12 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq3_vq3_p16_h4(
 
     // Copy each codebook entry into every bank of shared memory.
     char* v9 = table_addr(codebooks_table);
-    u32 v10, v11;
-    load2(v10, v11, v9 + u64(thread >> 3) * 8);
-    u32 v12, v13;
-    load2(v12, v13, v9 + u64(imin(thread + 640, 1023) >> 3) * 8);
-    const u32 v14 = thread * 16;
-    store_shared4(v14, v10, v11, v10, v11);
+    const u32 v10 = load1(v9 + u64(thread >> 3) * 4);
+    const u32 v11 = load1(v9 + u64(imin(thread + 640, 1023) >> 3) * 4);
+    const u32 v12 = (thread >> 4) * 256 + (thread & 15) * 16;
+    store_shared4(v12, v10, v10, v10, v10);
     if (int(thread) < 384) {
-      store_shared4<10240>(v14, v12, v13, v12, v13);
+      store_shared4<10240>(v12, v11, v11, v11, v11);
     }
     barrier();
     char* exact_first = exact + u64(kv_head) * exact_page_bytes;
@@ -300,36 +284,36 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq3_vq3_p16_h4(
     const u32 cold_stride = cold_page_bytes * kv_heads;
     #pragma unroll 1
     for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
-      const bool v15 = segment + 1 == share_end;
-      char* v16 = segments + u64(segment) * 32;
+      const bool v13 = segment + 1 == share_end;
+      char* v14 = segments + u64(segment) * 32;
       u32 row, slot, cold_first_2, cold_end;
-      load4(row, slot, cold_first_2, cold_end, v16);
+      load4(row, slot, cold_first_2, cold_end, v14);
       u32 exact_first_2, exact_end, row_slot, row_slots;
-      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v16);
-      const bool v17 = v15 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
-      if (v17) {
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v14);
+      const bool v15 = v13 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v15) {
         admit_next();
       }
-      const bool v18 = int(cold_first_2) < int(cold_end);
-      const u32 v19 = cold_first_2 >> 4;
-      const u32 v20 = exact_first_2 >> 4;
-      u32 page_number = load1(tables + u64(v18 ? v19 : v20) * 4);
+      const bool v16 = int(cold_first_2) < int(cold_end);
+      const u32 v17 = cold_first_2 >> 4;
+      const u32 v18 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v16 ? v17 : v18) * 4);
       const u32 g = lane >> 2;
-      const u32 v21 = v19 + g;
-      if (int(v21 * 16) < int(cold_end)) {
+      const u32 v19 = v17 + g;
+      if (int(v19 * 16) < int(cold_end)) {
         // Prefetch the first cold tiles.
-        const u32 v22 = load1(tables + u64(v21) * 4);
-        char* page = cold_first + u64(v22) * cold_stride;
+        const u32 v20 = load1(tables + u64(v19) * 4);
+        char* page = cold_first + u64(v20) * cold_stride;
         #pragma unroll 1
         for (u32 line = (lane & 3) * 128; int(line) < 832; line += 512) {
           prefetch_l2(page + u64(line));
         }
       }
-      const u32 v23 = v20 + (lane >> 4);
-      if (int(v23 * 16) < int(exact_end)) {
+      const u32 v21 = v18 + (lane >> 4);
+      if (int(v21 * 16) < int(exact_end)) {
         // Prefetch the first exact tiles.
-        const u32 v24 = load1(tables + u64(v23) * 4);
-        char* page = exact_first + u64(v24) * exact_stride;
+        const u32 v22 = load1(tables + u64(v21) * 4);
+        char* page = exact_first + u64(v22) * exact_stride;
         #pragma unroll 1
         for (u32 line = (lane & 15) * 128; int(line) < 4096; line += 2048) {
           prefetch_l2(page + u64(line));
@@ -338,36 +322,36 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq3_vq3_p16_h4(
       await_earlier();
 
       // Column g of the query is head g/2, channel pairs of parity g%2.
-      const u32 v25 = g >> 1;
-      const u32 v26 = kv_head * group;
-      const u32 v27 = group - 1;
+      const u32 v23 = g >> 1;
+      const u32 v24 = kv_head * group;
+      const u32 v25 = group - 1;
       const u32 t = lane & 3;
-      const u64 v28 = u64(row * heads + (v26 + imin(first_head + v25, v27))) * 128;
-      const u32 v29 = g & 1;
-      char* query = queries + v28 + u64(t * 4 + v29 * 2) * 2;
+      const u64 v26 = u64(row * heads + (v24 + imin(first_head + v23, v25))) * 128;
+      const u32 v27 = g & 1;
+      char* query = queries + v26 + u64(t * 4 + v27 * 2) * 2;
       const u32 q0 = load1(query);
       const u32 q1 = load1<32>(query);
       const u32 q2 = load1<64>(query);
       const u32 q3 = load1<96>(query);
       float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, maximum, sum;
-      if (v18) {
+      if (v16) {
         // The cold tiles.
         const u32 last = (cold_end - 1) >> 4;
         char* page = cold_first + u64(page_number) * cold_stride;
-        const u64 v30 = u64(lane) * 8;
-        char* v31 = page + v30;
+        const u64 v28 = u64(lane) * 8;
+        char* v29 = page + v28;
         u32 keys0, keys1;
-        stream2(keys0, keys1, v31);
-        const u64 v32 = u64(lane) * 4;
+        stream2(keys0, keys1, v29);
+        const u64 v30 = u64(lane) * 4;
+        char* v31 = page + v30;
+        u32 keys2 = stream1<256>(v31);
+        const u64 v32 = u64(g) * 4;
         char* v33 = page + v32;
-        u32 keys2 = stream1<256>(v33);
-        const u64 v34 = u64(g) * 4;
-        char* v35 = page + v34;
-        u32 keys3 = stream1<768>(v35);
+        u32 keys3 = stream1<768>(v33);
         u32 values0, values1;
-        stream2<384>(values0, values1, v31);
-        u32 values2 = stream1<640>(v33);
-        u32 values3 = stream1<800>(v35);
+        stream2<384>(values0, values1, v29);
+        u32 values2 = stream1<640>(v31);
+        u32 values3 = stream1<800>(v33);
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
         out0_0_2 = 0.0f;
@@ -379,66 +363,66 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq3_vq3_p16_h4(
         maximum = -3.4028235e+38f;
         sum = 0.0f;
         #pragma unroll 1
-        for (u32 tile = v19; int(tile) < int(last + 1); ++tile) {
+        for (u32 tile = v17; int(tile) < int(last + 1); ++tile) {
           const bool more = int(tile) < int(last);
-          const u32 v36 = load1(tables + u64(imin(tile + 1, last)) * 4);
-          char* page_2 = cold_first + u64(v36) * cold_stride;
+          const u32 v34 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v34) * cold_stride;
 
           // Scores: keys times queries.
-          const u32 v37 = load_shared1(((keys0 << 8) & 0x3f00) | column);
-          const u32 v38 = load_shared1(((keys0 << 2) & 0x3f00) | column);
-          const u32 v39 = load_shared1(((keys0 >> 4) & 0x3f00) | column);
-          const u32 v40 = load_shared1(((keys0 >> 10) & 0x3f00) | column);
-          float v41, v42, v43, v44;
-          mma_f16(v41, v42, v43, v44, v37, v38, v39, v40, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v45 = load_shared1(((keys0 >> 16) & 0x3f00) | column);
-          const u32 v46 = load_shared1((funnel_shr(keys0, keys1, 22) & 0x3f00) | column);
-          const u32 v47 = load_shared1(((keys1 << 4) & 0x3f00) | column);
-          const u32 v48 = load_shared1(((keys1 >> 2) & 0x3f00) | column);
-          mma_f16(v41, v42, v43, v44, v45, v46, v47, v48, q2, q3, v41, v42, v43, v44);
-          const u32 v49 = load_shared1(((keys1 >> 8) & 0x3f00) | column);
-          const u32 v50 = load_shared1(((keys1 >> 14) & 0x3f00) | column);
-          const u32 v51 = load_shared1((funnel_shr(keys1, keys2, 20) & 0x3f00) | column);
-          const u32 v52 = load_shared1(((keys2 << 6) & 0x3f00) | column);
-          float v53, v54, v55, v56;
-          mma_f16(v53, v54, v55, v56, v49, v50, v51, v52, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v57 = load_shared1((keys2 & 0x3f00) | column);
-          const u32 v58 = load_shared1(((keys2 >> 6) & 0x3f00) | column);
-          const u32 v59 = load_shared1(((keys2 >> 12) & 0x3f00) | column);
-          const u32 v60 = load_shared1(((keys2 >> 18) & 0x3f00) | column);
-          mma_f16(v53, v54, v55, v56, v57, v58, v59, v60, q2, q3, v53, v54, v55, v56);
-          const float score = __fmul_rn(v41 + v44, as_float(keys3 << 16));
-          const float score_2 = __fmul_rn(v53 + v56, as_float(keys3 & 0xffff0000));
+          const u32 v35 = load_shared1(((keys0 << 8) & 0x3f00) | column);
+          const u32 v36 = load_shared1(((keys0 << 2) & 0x3f00) | column);
+          const u32 v37 = load_shared1(((keys0 >> 4) & 0x3f00) | column);
+          const u32 v38 = load_shared1(((keys0 >> 10) & 0x3f00) | column);
+          float v39, v40, v41, v42;
+          mma_f16(v39, v40, v41, v42, v35, v36, v37, v38, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v43 = load_shared1(((keys0 >> 16) & 0x3f00) | column);
+          const u32 v44 = load_shared1((funnel_shr(keys0, keys1, 22) & 0x3f00) | column);
+          const u32 v45 = load_shared1(((keys1 << 4) & 0x3f00) | column);
+          const u32 v46 = load_shared1(((keys1 >> 2) & 0x3f00) | column);
+          mma_f16(v39, v40, v41, v42, v43, v44, v45, v46, q2, q3, v39, v40, v41, v42);
+          const u32 v47 = load_shared1(((keys1 >> 8) & 0x3f00) | column);
+          const u32 v48 = load_shared1(((keys1 >> 14) & 0x3f00) | column);
+          const u32 v49 = load_shared1((funnel_shr(keys1, keys2, 20) & 0x3f00) | column);
+          const u32 v50 = load_shared1(((keys2 << 6) & 0x3f00) | column);
+          float v51, v52, v53, v54;
+          mma_f16(v51, v52, v53, v54, v47, v48, v49, v50, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v55 = load_shared1((keys2 & 0x3f00) | column);
+          const u32 v56 = load_shared1(((keys2 >> 6) & 0x3f00) | column);
+          const u32 v57 = load_shared1(((keys2 >> 12) & 0x3f00) | column);
+          const u32 v58 = load_shared1(((keys2 >> 18) & 0x3f00) | column);
+          mma_f16(v51, v52, v53, v54, v55, v56, v57, v58, q2, q3, v51, v52, v53, v54);
+          const float score = __fmul_rn(v39 + v42, as_float(keys3 << 16));
+          const float score_2 = __fmul_rn(v51 + v54, as_float(keys3 & 0xffff0000));
           if (more) {
-            stream2(keys0, keys1, page_2 + v30);
-            keys2 = stream1<256>(page_2 + v32);
-            keys3 = stream1<768>(page_2 + v34);
+            stream2(keys0, keys1, page_2 + v28);
+            keys2 = stream1<256>(page_2 + v30);
+            keys3 = stream1<768>(page_2 + v32);
           }
-          const u32 v61 = cold_first_2 - tile * 16;
+          const u32 v59 = cold_first_2 - tile * 16;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v62 = rcp(softcap) * 2.88539f;
-            const float v63 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v62) + 1.0f), v63, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v62) + 1.0f), v63, softcap);
+            const float v60 = rcp(softcap) * 2.88539f;
+            const float v61 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v60) + 1.0f), v61, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v60) + 1.0f), v61, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v61) <= int(g) ? score0 : -INFINITY;
-          const float seen_2 = int(v61) <= int(g + 8) ? score1 : -INFINITY;
+          const float seen = int(v59) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v59) <= int(g + 8) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v64 = any_lane(6.0f < highest - maximum);
-          if (v64) {
-            const u32 v65 = shfl_xor(as_int(highest), 4);
-            const float v66 = fmaxf(highest, as_float(v65));
-            const u32 v67 = shfl_xor(as_int(v66), 8);
-            const float v68 = fmaxf(v66, as_float(v67));
-            const u32 v69 = shfl_xor(as_int(v68), 16);
-            const float raised = fmaxf(fmaxf(v68, as_float(v69)), maximum);
+          const bool v62 = any_lane(6.0f < highest - maximum);
+          if (v62) {
+            const u32 v63 = shfl_xor(as_int(highest), 4);
+            const float v64 = fmaxf(highest, as_float(v63));
+            const u32 v65 = shfl_xor(as_int(v64), 8);
+            const float v66 = fmaxf(v64, as_float(v65));
+            const u32 v67 = shfl_xor(as_int(v66), 16);
+            const float raised = fmaxf(fmaxf(v66, as_float(v67)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -456,49 +440,49 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq3_vq3_p16_h4(
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const float v70 = weight_2 * as_float(values3 & 0xffff0000);
-          const u32 v71 = pack_bf16(weight * as_float(values3 << 16), v70);
-          const bool v72 = v29 == 0;
-          const u32 v73 = t * 2;
-          const u32 v74 = shfl(v71, v73 * 4 + v25);
-          const u32 v75 = v72 ? 17424u : 4164;
-          const u32 v76 = prmt(v74, 0, v75);
-          const u32 v77 = v72 ? 17458u : 12868;
-          const u32 v78 = prmt(v74, 0, v77);
-          const u32 v79 = shfl(v71, (v73 + 1) * 4 + v25);
-          const u32 v80 = prmt(v79, 0, v75);
-          const u32 v81 = prmt(v79, 0, v77);
-          const u32 v82 = load_shared1<128>(((values0 << 8) & 0x3f00) | column);
-          const u32 v83 = load_shared1<128>(((values0 << 2) & 0x3f00) | column);
-          const u32 v84 = load_shared1<128>(((values0 >> 4) & 0x3f00) | column);
-          const u32 v85 = load_shared1<128>(((values0 >> 10) & 0x3f00) | column);
-          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v82, v83, v84, v85, v76, v80, out0_0_0, out0_0_1, out0_0_2,
+          const float v68 = weight_2 * as_float(values3 & 0xffff0000);
+          const u32 v69 = pack_bf16(weight * as_float(values3 << 16), v68);
+          const bool v70 = v27 == 0;
+          const u32 v71 = t * 2;
+          const u32 v72 = shfl(v69, v71 * 4 + v23);
+          const u32 v73 = v70 ? 17424u : 4164;
+          const u32 v74 = prmt(v72, 0, v73);
+          const u32 v75 = v70 ? 17458u : 12868;
+          const u32 v76 = prmt(v72, 0, v75);
+          const u32 v77 = shfl(v69, (v71 + 1) * 4 + v23);
+          const u32 v78 = prmt(v77, 0, v73);
+          const u32 v79 = prmt(v77, 0, v75);
+          const u32 v80 = load_shared1<128>(((values0 << 8) & 0x3f00) | column);
+          const u32 v81 = load_shared1<128>(((values0 << 2) & 0x3f00) | column);
+          const u32 v82 = load_shared1<128>(((values0 >> 4) & 0x3f00) | column);
+          const u32 v83 = load_shared1<128>(((values0 >> 10) & 0x3f00) | column);
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v80, v81, v82, v83, v74, v78, out0_0_0, out0_0_1, out0_0_2,
               out0_0_3);
-          const u32 v86 = load_shared1<128>(((values0 >> 16) & 0x3f00) | column);
-          const u32 v87 = load_shared1<128>((funnel_shr(values0, values1, 22) & 0x3f00) | column);
-          const u32 v88 = load_shared1<128>(((values1 << 4) & 0x3f00) | column);
-          const u32 v89 = load_shared1<128>(((values1 >> 2) & 0x3f00) | column);
-          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v86, v87, v88, v89, v76, v80, out0_1_0, out0_1_1, out0_1_2,
+          const u32 v84 = load_shared1<128>(((values0 >> 16) & 0x3f00) | column);
+          const u32 v85 = load_shared1<128>((funnel_shr(values0, values1, 22) & 0x3f00) | column);
+          const u32 v86 = load_shared1<128>(((values1 << 4) & 0x3f00) | column);
+          const u32 v87 = load_shared1<128>(((values1 >> 2) & 0x3f00) | column);
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v84, v85, v86, v87, v74, v78, out0_1_0, out0_1_1, out0_1_2,
               out0_1_3);
-          const u32 v90 = load_shared1<128>(((values1 >> 8) & 0x3f00) | column);
-          const u32 v91 = load_shared1<128>(((values1 >> 14) & 0x3f00) | column);
-          const u32 v92 = load_shared1<128>((funnel_shr(values1, values2, 20) & 0x3f00) | column);
-          const u32 v93 = load_shared1<128>(((values2 << 6) & 0x3f00) | column);
-          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v90, v91, v92, v93, v78, v81, out0_0_0, out0_0_1, out0_0_2,
+          const u32 v88 = load_shared1<128>(((values1 >> 8) & 0x3f00) | column);
+          const u32 v89 = load_shared1<128>(((values1 >> 14) & 0x3f00) | column);
+          const u32 v90 = load_shared1<128>((funnel_shr(values1, values2, 20) & 0x3f00) | column);
+          const u32 v91 = load_shared1<128>(((values2 << 6) & 0x3f00) | column);
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v88, v89, v90, v91, v76, v79, out0_0_0, out0_0_1, out0_0_2,
               out0_0_3);
-          const u32 v94 = load_shared1<128>((values2 & 0x3f00) | column);
-          const u32 v95 = load_shared1<128>(((values2 >> 6) & 0x3f00) | column);
-          const u32 v96 = load_shared1<128>(((values2 >> 12) & 0x3f00) | column);
-          const u32 v97 = load_shared1<128>(((values2 >> 18) & 0x3f00) | column);
-          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v94, v95, v96, v97, v78, v81, out0_1_0, out0_1_1, out0_1_2,
+          const u32 v92 = load_shared1<128>((values2 & 0x3f00) | column);
+          const u32 v93 = load_shared1<128>(((values2 >> 6) & 0x3f00) | column);
+          const u32 v94 = load_shared1<128>(((values2 >> 12) & 0x3f00) | column);
+          const u32 v95 = load_shared1<128>(((values2 >> 18) & 0x3f00) | column);
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v92, v93, v94, v95, v76, v79, out0_1_0, out0_1_1, out0_1_2,
               out0_1_3);
           if (more) {
-            stream2<384>(values0, values1, page_2 + v30);
-            values2 = stream1<640>(page_2 + v32);
-            values3 = stream1<800>(page_2 + v34);
+            stream2<384>(values0, values1, page_2 + v28);
+            values2 = stream1<640>(page_2 + v30);
+            values3 = stream1<800>(page_2 + v32);
           }
         }
-        page_number = load1(tables + u64(v20) * 4);
+        page_number = load1(tables + u64(v18) * 4);
       } else {
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
@@ -515,75 +499,75 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq3_vq3_p16_h4(
         // The exact tiles.
         const u32 last = (exact_end - 1) >> 4;
         char* page = exact_first + u64(page_number) * exact_stride;
-        const u64 v98 = u64(lane) * 16;
-        char* v99 = page + v98;
+        const u64 v96 = u64(lane) * 16;
+        char* v97 = page + v96;
         u32 keys0, keys1, keys2, keys3;
-        stream4(keys0, keys1, keys2, keys3, v99);
+        stream4(keys0, keys1, keys2, keys3, v97);
         u32 keys4, keys5, keys6, keys7;
-        stream4<512>(keys4, keys5, keys6, keys7, v99);
+        stream4<512>(keys4, keys5, keys6, keys7, v97);
         u32 keys8, keys9, keys10, keys11;
-        stream4<1024>(keys8, keys9, keys10, keys11, v99);
+        stream4<1024>(keys8, keys9, keys10, keys11, v97);
         u32 keys12, keys13, keys14, keys15;
-        stream4<1536>(keys12, keys13, keys14, keys15, v99);
+        stream4<1536>(keys12, keys13, keys14, keys15, v97);
         u32 values0, values1, values2, values3;
-        stream4<2048>(values0, values1, values2, values3, v99);
+        stream4<2048>(values0, values1, values2, values3, v97);
         u32 values4, values5, values6, values7;
-        stream4<2560>(values4, values5, values6, values7, v99);
+        stream4<2560>(values4, values5, values6, values7, v97);
         u32 values8, values9, values10, values11;
-        stream4<3072>(values8, values9, values10, values11, v99);
+        stream4<3072>(values8, values9, values10, values11, v97);
         u32 values12, values13, values14, values15;
-        stream4<3584>(values12, values13, values14, values15, v99);
-        const u32 v100 = last + 1;
+        stream4<3584>(values12, values13, values14, values15, v97);
+        const u32 v98 = last + 1;
         #pragma unroll 1
-        for (u32 tile = v20; int(tile) < int(v100); ++tile) {
+        for (u32 tile = v18; int(tile) < int(v98); ++tile) {
           const bool more = int(tile) < int(last);
-          const u32 v101 = load1(tables + u64(imin(tile + 1, last)) * 4);
-          char* page_2 = exact_first + u64(v101) * exact_stride;
+          const u32 v99 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = exact_first + u64(v99) * exact_stride;
 
           // Scores: keys times queries.
-          float v102, v103, v104, v105;
-          mma_f16(v102, v103, v104, v105, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          mma_f16(v102, v103, v104, v105, keys4, keys5, keys6, keys7, q2, q3, v102, v103, v104, v105);
-          float v106, v107, v108, v109;
-          mma_f16(v106, v107, v108, v109, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          mma_f16(v106, v107, v108, v109, keys12, keys13, keys14, keys15, q2, q3, v106, v107, v108, v109);
-          const float score = v102 + v105;
-          const float score_2 = v106 + v109;
+          float v100, v101, v102, v103;
+          mma_f16(v100, v101, v102, v103, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v100, v101, v102, v103, keys4, keys5, keys6, keys7, q2, q3, v100, v101, v102, v103);
+          float v104, v105, v106, v107;
+          mma_f16(v104, v105, v106, v107, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v104, v105, v106, v107, keys12, keys13, keys14, keys15, q2, q3, v104, v105, v106, v107);
+          const float score = v100 + v103;
+          const float score_2 = v104 + v107;
           if (more) {
-            char* v110 = page_2 + v98;
-            stream4(keys0, keys1, keys2, keys3, v110);
-            stream4<512>(keys4, keys5, keys6, keys7, v110);
-            stream4<1024>(keys8, keys9, keys10, keys11, v110);
-            stream4<1536>(keys12, keys13, keys14, keys15, v110);
+            char* v108 = page_2 + v96;
+            stream4(keys0, keys1, keys2, keys3, v108);
+            stream4<512>(keys4, keys5, keys6, keys7, v108);
+            stream4<1024>(keys8, keys9, keys10, keys11, v108);
+            stream4<1536>(keys12, keys13, keys14, keys15, v108);
           }
-          const u32 v111 = tile * 16;
-          const u32 v112 = exact_first_2 - v111;
-          const u32 v113 = exact_end - v111;
+          const u32 v109 = tile * 16;
+          const u32 v110 = exact_first_2 - v109;
+          const u32 v111 = exact_end - v109;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v114 = rcp(softcap) * 2.88539f;
-            const float v115 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v114) + 1.0f), v115, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v114) + 1.0f), v115, softcap);
+            const float v112 = rcp(softcap) * 2.88539f;
+            const float v113 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v112) + 1.0f), v113, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v112) + 1.0f), v113, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v112) <= int(g) && int(g) < int(v113) ? score0 : -INFINITY;
-          const u32 v116 = g + 8;
-          const float seen_2 = int(v112) <= int(v116) && int(v116) < int(v113) ? score1 : -INFINITY;
+          const float seen = int(v110) <= int(g) && int(g) < int(v111) ? score0 : -INFINITY;
+          const u32 v114 = g + 8;
+          const float seen_2 = int(v110) <= int(v114) && int(v114) < int(v111) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v117 = any_lane(6.0f < highest - maximum);
-          if (v117) {
-            const u32 v118 = shfl_xor(as_int(highest), 4);
-            const float v119 = fmaxf(highest, as_float(v118));
-            const u32 v120 = shfl_xor(as_int(v119), 8);
-            const float v121 = fmaxf(v119, as_float(v120));
-            const u32 v122 = shfl_xor(as_int(v121), 16);
-            const float raised = fmaxf(fmaxf(v121, as_float(v122)), maximum);
+          const bool v115 = any_lane(6.0f < highest - maximum);
+          if (v115) {
+            const u32 v116 = shfl_xor(as_int(highest), 4);
+            const float v117 = fmaxf(highest, as_float(v116));
+            const u32 v118 = shfl_xor(as_int(v117), 8);
+            const float v119 = fmaxf(v117, as_float(v118));
+            const u32 v120 = shfl_xor(as_int(v119), 16);
+            const float raised = fmaxf(fmaxf(v119, as_float(v120)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -596,64 +580,64 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq3_vq3_p16_h4(
             sum = __fmul_rn(sum, factor);
             maximum = raised;
           }
-          const u32 v123 = t * 2;
-          const bool v124 = int(v123) < int(v113);
-          const u32 v125 = v123 + 1;
-          const bool v126 = int(v125) < int(v113);
-          const bool v127 = int(v123 + 8) < int(v113);
-          const bool v128 = int(v123 + 9) < int(v113);
+          const u32 v121 = t * 2;
+          const bool v122 = int(v121) < int(v111);
+          const u32 v123 = v121 + 1;
+          const bool v124 = int(v123) < int(v111);
+          const bool v125 = int(v121 + 8) < int(v111);
+          const bool v126 = int(v121 + 9) < int(v111);
 
           // Outputs: values times weights.
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const u32 v129 = pack_f16(weight, weight_2);
-          const bool v130 = v29 == 0;
-          const u32 v131 = shfl(v129, v123 * 4 + v25);
-          const u32 v132 = v130 ? 17424u : 4164;
-          const u32 v133 = prmt(v131, 0, v132);
-          const u32 v134 = v130 ? 17458u : 12868;
-          const u32 v135 = prmt(v131, 0, v134);
-          const u32 v136 = shfl(v129, v125 * 4 + v25);
-          const u32 v137 = prmt(v136, 0, v132);
-          const u32 v138 = prmt(v136, 0, v134);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v124 ? values0 : 0, v124 ? values1 : 0, v126 ? values2 : 0,
-              v126 ? values3 : 0, v133, v137, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v124 ? values4 : 0, v124 ? values5 : 0, v126 ? values6 : 0,
-              v126 ? values7 : 0, v133, v137, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v127 ? values8 : 0, v127 ? values9 : 0, v128 ? values10 : 0,
-              v128 ? values11 : 0, v135, v138, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v127 ? values12 : 0, v127 ? values13 : 0,
-              v128 ? values14 : 0, v128 ? values15 : 0, v135, v138, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          const u32 v127 = pack_f16(weight, weight_2);
+          const bool v128 = v27 == 0;
+          const u32 v129 = shfl(v127, v121 * 4 + v23);
+          const u32 v130 = v128 ? 17424u : 4164;
+          const u32 v131 = prmt(v129, 0, v130);
+          const u32 v132 = v128 ? 17458u : 12868;
+          const u32 v133 = prmt(v129, 0, v132);
+          const u32 v134 = shfl(v127, v123 * 4 + v23);
+          const u32 v135 = prmt(v134, 0, v130);
+          const u32 v136 = prmt(v134, 0, v132);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v122 ? values0 : 0, v122 ? values1 : 0, v124 ? values2 : 0,
+              v124 ? values3 : 0, v131, v135, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v122 ? values4 : 0, v122 ? values5 : 0, v124 ? values6 : 0,
+              v124 ? values7 : 0, v131, v135, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v125 ? values8 : 0, v125 ? values9 : 0, v126 ? values10 : 0,
+              v126 ? values11 : 0, v133, v136, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v125 ? values12 : 0, v125 ? values13 : 0,
+              v126 ? values14 : 0, v126 ? values15 : 0, v133, v136, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
           if (more) {
-            char* v139 = page_2 + v98;
-            stream4<2048>(values0, values1, values2, values3, v139);
-            stream4<2560>(values4, values5, values6, values7, v139);
-            stream4<3072>(values8, values9, values10, values11, v139);
-            stream4<3584>(values12, values13, values14, values15, v139);
+            char* v137 = page_2 + v96;
+            stream4<2048>(values0, values1, values2, values3, v137);
+            stream4<2560>(values4, values5, values6, values7, v137);
+            stream4<3072>(values8, values9, values10, values11, v137);
+            stream4<3584>(values12, values13, values14, values15, v137);
           }
         }
       }
-      if (v15) {
+      if (v13) {
         admit_next();
       }
 
       // Leave the partial result.
-      const u32 v140 = shfl_xor(as_int(sum), 4);
-      const float v141 = sum + as_float(v140);
-      const u32 v142 = shfl_xor(as_int(v141), 8);
+      const u32 v138 = shfl_xor(as_int(sum), 4);
+      const float v139 = sum + as_float(v138);
+      const u32 v140 = shfl_xor(as_int(v139), 8);
+      const float v141 = v139 + as_float(v140);
+      const u32 v142 = shfl_xor(as_int(v141), 16);
       const float v143 = v141 + as_float(v142);
-      const u32 v144 = shfl_xor(as_int(v143), 16);
-      const float v145 = v143 + as_float(v144);
-      const u32 v146 = first_head + t;
-      const u32 v147 = v26 + imin(v146, v27);
-      if (int(v146) < int(group)) {
-        const u32 result = slot * heads + v147;
-        char* v148 = partials + u64(result) * 256 + u64(g) * 16;
-        store4(v148, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-        store4<128>(v148, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+      const u32 v144 = first_head + t;
+      const u32 v145 = v24 + imin(v144, v25);
+      if (int(v144) < int(group)) {
+        const u32 result = slot * heads + v145;
+        char* v146 = partials + u64(result) * 256 + u64(g) * 16;
+        store4(v146, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v146, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
         if (g == 0) {
-          store2(stats + u64(result) * 8, as_int(maximum), as_int(v145));
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v143));
         }
       }
       u32 levels = join_levels;
@@ -661,13 +645,13 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq3_vq3_p16_h4(
       for (u32 level = 0; int(level) < int(join_levels); ++level) {
         if (int(level) < int(levels)) {
           u32 row_2, slot_2, cold_first_3, cold_end_2;
-          load4(row_2, slot_2, cold_first_3, cold_end_2, v16);
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v14);
           u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
-          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v16);
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v14);
           const u32 shift = level * 4;
           const u32 width = 16u << shift;
           const u32 start = (slot_2 - row_slot_2) & (0 - width);
-          const u32 v149 = row_slot_2 + start;
+          const u32 v147 = row_slot_2 + start;
           const bool root = int(row_slots_2) <= int(width);
           const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
@@ -675,164 +659,166 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq3_vq3_p16_h4(
           u32 awaited = children - 1;
           warp_barrier();
           if (lane == 0 && 0 < int(awaited)) {
-            const u32 v150 = (v149 + (1u << shift)) * heads + (v26 + imin(first_head, v27));
-            char* counter = arrivals + u64(v150) * 4;
-            const u32 v151 = atomic_add(counter, 1);
-            awaited -= v151;
+            const u32 v148 = (v147 + (1u << shift)) * heads + (v24 + imin(first_head, v25));
+            char* counter = arrivals + u64(v148) * 4;
+            const u32 v149 = atomic_add(counter, 1);
+            awaited -= v149;
             if (awaited == 0) {
               store1(counter, 0);
             }
           }
           warp_barrier();
-          const u32 v152 = shfl(awaited, 0);
-          const bool came_last = v152 == 0;
+          const u32 v150 = shfl(awaited, 0);
+          const bool came_last = v150 == 0;
           if (came_last) {
             // Join the children.
             #pragma unroll 1
             for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
-              const u32 v153 = heads_done + (lane >> 3);
-              const u32 v154 = first_head + imin(v153, 3);
-              const u32 v155 = v26 + imin(v154, v27);
+              const u32 v151 = heads_done + (lane >> 3);
+              const u32 v152 = first_head + imin(v151, 3);
+              const u32 v153 = v24 + imin(v152, v25);
               float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
                   total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f;
               #pragma unroll 1
               for (u32 batch = 0; int(batch) < int(children); batch += 4) {
-                const bool v156 = int(batch) < int(children);
-                const u32 v157 = (v149 + ((v156 ? batch : batch) << shift)) * heads + v155;
-                u32 v158, v159;
-                fresh2(v158, v159, stats + u64(v157) * 8);
-                const float v160 = v156 ? as_float(v159) : 0.0f;
+                const bool v154 = int(batch) < int(children);
+                const u32 v155 = (v147 + ((v154 ? batch : batch) << shift)) * heads + v153;
+                u32 v156, v157;
+                fresh2(v156, v157, stats + u64(v155) * 8);
+                const float v158 = v154 ? as_float(v157) : 0.0f;
                 const u32 member = thread & 7;
-                const u64 v161 = u64(member) * 16;
-                char* v162 = partials + u64(v157) * 256 + v161;
-                u32 v163, v164, v165, v166;
-                fresh4(v163, v164, v165, v166, v162);
-                u32 v167, v168, v169, v170;
-                fresh4<128>(v167, v168, v169, v170, v162);
-                const u32 v171 = batch + 1;
-                const bool v172 = int(v171) < int(children);
-                const u32 v173 = (v149 + ((v172 ? v171 : batch) << shift)) * heads + v155;
-                u32 v174, v175;
-                fresh2(v174, v175, stats + u64(v173) * 8);
-                const float v176 = v172 ? as_float(v175) : 0.0f;
-                char* v177 = partials + u64(v173) * 256 + v161;
-                u32 v178, v179, v180, v181;
-                fresh4(v178, v179, v180, v181, v177);
-                u32 v182, v183, v184, v185;
-                fresh4<128>(v182, v183, v184, v185, v177);
-                const u32 v186 = batch + 2;
-                const bool v187 = int(v186) < int(children);
-                const u32 v188 = (v149 + ((v187 ? v186 : batch) << shift)) * heads + v155;
-                u32 v189, v190;
-                fresh2(v189, v190, stats + u64(v188) * 8);
-                const float v191 = v187 ? as_float(v190) : 0.0f;
-                char* v192 = partials + u64(v188) * 256 + v161;
-                u32 v193, v194, v195, v196;
-                fresh4(v193, v194, v195, v196, v192);
-                u32 v197, v198, v199, v200;
-                fresh4<128>(v197, v198, v199, v200, v192);
-                const u32 v201 = batch + 3;
-                const bool v202 = int(v201) < int(children);
-                const u32 v203 = (v149 + ((v202 ? v201 : batch) << shift)) * heads + v155;
-                u32 v204, v205;
-                fresh2(v204, v205, stats + u64(v203) * 8);
-                const float v206 = v202 ? as_float(v205) : 0.0f;
-                char* v207 = partials + u64(v203) * 256 + v161;
-                u32 v208, v209, v210, v211;
-                fresh4(v208, v209, v210, v211, v207);
-                u32 v212, v213, v214, v215;
-                fresh4<128>(v212, v213, v214, v215, v207);
-                const float v216 = fmaxf(fmaxf(maximum_2, as_float(v158)), as_float(v174));
-                const float raised = fmaxf(fmaxf(v216, as_float(v189)), as_float(v204));
+                const u64 v159 = u64(member) * 16;
+                char* v160 = partials + u64(v155) * 256 + v159;
+                u32 v161, v162, v163, v164;
+                fresh4(v161, v162, v163, v164, v160);
+                u32 v165, v166, v167, v168;
+                fresh4<128>(v165, v166, v167, v168, v160);
+                const u32 v169 = batch + 1;
+                const bool v170 = int(v169) < int(children);
+                const u32 v171 = (v147 + ((v170 ? v169 : batch) << shift)) * heads + v153;
+                u32 v172, v173;
+                fresh2(v172, v173, stats + u64(v171) * 8);
+                const float v174 = v170 ? as_float(v173) : 0.0f;
+                char* v175 = partials + u64(v171) * 256 + v159;
+                u32 v176, v177, v178, v179;
+                fresh4(v176, v177, v178, v179, v175);
+                u32 v180, v181, v182, v183;
+                fresh4<128>(v180, v181, v182, v183, v175);
+                const u32 v184 = batch + 2;
+                const bool v185 = int(v184) < int(children);
+                const u32 v186 = (v147 + ((v185 ? v184 : batch) << shift)) * heads + v153;
+                u32 v187, v188;
+                fresh2(v187, v188, stats + u64(v186) * 8);
+                const float v189 = v185 ? as_float(v188) : 0.0f;
+                char* v190 = partials + u64(v186) * 256 + v159;
+                u32 v191, v192, v193, v194;
+                fresh4(v191, v192, v193, v194, v190);
+                u32 v195, v196, v197, v198;
+                fresh4<128>(v195, v196, v197, v198, v190);
+                const u32 v199 = batch + 3;
+                const bool v200 = int(v199) < int(children);
+                const u32 v201 = (v147 + ((v200 ? v199 : batch) << shift)) * heads + v153;
+                u32 v202, v203;
+                fresh2(v202, v203, stats + u64(v201) * 8);
+                const float v204 = v200 ? as_float(v203) : 0.0f;
+                char* v205 = partials + u64(v201) * 256 + v159;
+                u32 v206, v207, v208, v209;
+                fresh4(v206, v207, v208, v209, v205);
+                u32 v210, v211, v212, v213;
+                fresh4<128>(v210, v211, v212, v213, v205);
+                const float v214 = fmaxf(fmaxf(maximum_2, as_float(v156)), as_float(v172));
+                const float raised = fmaxf(fmaxf(v214, as_float(v187)), as_float(v202));
                 const float factor = ex2(maximum_2 - raised);
-                const float weight = 0.0f < v160 ? ex2(as_float(v158) - raised) : 0.0f;
-                total0 = fmaf(as_float(v163), weight, total0 * factor);
-                total1 = fmaf(as_float(v164), weight, total1 * factor);
-                total2 = fmaf(as_float(v165), weight, total2 * factor);
-                total3 = fmaf(as_float(v166), weight, total3 * factor);
-                total4 = fmaf(as_float(v167), weight, total4 * factor);
-                total5 = fmaf(as_float(v168), weight, total5 * factor);
-                total6 = fmaf(as_float(v169), weight, total6 * factor);
-                total7 = fmaf(as_float(v170), weight, total7 * factor);
-                const float weight_2 = 0.0f < v176 ? ex2(as_float(v174) - raised) : 0.0f;
-                sum_2 = fmaf(v176, weight_2, fmaf(v160, weight, sum_2 * factor));
-                const float weight_3 = 0.0f < v191 ? ex2(as_float(v189) - raised) : 0.0f;
-                total0 = fmaf(as_float(v193), weight_3, fmaf(as_float(v178), weight_2, total0));
-                total1 = fmaf(as_float(v194), weight_3, fmaf(as_float(v179), weight_2, total1));
-                total2 = fmaf(as_float(v195), weight_3, fmaf(as_float(v180), weight_2, total2));
-                total3 = fmaf(as_float(v196), weight_3, fmaf(as_float(v181), weight_2, total3));
-                total4 = fmaf(as_float(v197), weight_3, fmaf(as_float(v182), weight_2, total4));
-                total5 = fmaf(as_float(v198), weight_3, fmaf(as_float(v183), weight_2, total5));
-                total6 = fmaf(as_float(v199), weight_3, fmaf(as_float(v184), weight_2, total6));
-                total7 = fmaf(as_float(v200), weight_3, fmaf(as_float(v185), weight_2, total7));
-                const float weight_4 = 0.0f < v206 ? ex2(as_float(v204) - raised) : 0.0f;
-                sum_2 = fmaf(v206, weight_4, fmaf(v191, weight_3, sum_2));
-                total0 = fmaf(as_float(v208), weight_4, total0);
-                total1 = fmaf(as_float(v209), weight_4, total1);
-                total2 = fmaf(as_float(v210), weight_4, total2);
-                total3 = fmaf(as_float(v211), weight_4, total3);
-                total4 = fmaf(as_float(v212), weight_4, total4);
-                total5 = fmaf(as_float(v213), weight_4, total5);
-                total6 = fmaf(as_float(v214), weight_4, total6);
-                total7 = fmaf(as_float(v215), weight_4, total7);
+                const float weight = 0.0f < v158 ? ex2(as_float(v156) - raised) : 0.0f;
+                total0 = fmaf(as_float(v161), weight, total0 * factor);
+                total1 = fmaf(as_float(v162), weight, total1 * factor);
+                total2 = fmaf(as_float(v163), weight, total2 * factor);
+                total3 = fmaf(as_float(v164), weight, total3 * factor);
+                total4 = fmaf(as_float(v165), weight, total4 * factor);
+                total5 = fmaf(as_float(v166), weight, total5 * factor);
+                total6 = fmaf(as_float(v167), weight, total6 * factor);
+                total7 = fmaf(as_float(v168), weight, total7 * factor);
+                const float weight_2 = 0.0f < v174 ? ex2(as_float(v172) - raised) : 0.0f;
+                sum_2 = fmaf(v174, weight_2, fmaf(v158, weight, sum_2 * factor));
+                const float weight_3 = 0.0f < v189 ? ex2(as_float(v187) - raised) : 0.0f;
+                total0 = fmaf(as_float(v191), weight_3, fmaf(as_float(v176), weight_2, total0));
+                total1 = fmaf(as_float(v192), weight_3, fmaf(as_float(v177), weight_2, total1));
+                total2 = fmaf(as_float(v193), weight_3, fmaf(as_float(v178), weight_2, total2));
+                total3 = fmaf(as_float(v194), weight_3, fmaf(as_float(v179), weight_2, total3));
+                total4 = fmaf(as_float(v195), weight_3, fmaf(as_float(v180), weight_2, total4));
+                total5 = fmaf(as_float(v196), weight_3, fmaf(as_float(v181), weight_2, total5));
+                total6 = fmaf(as_float(v197), weight_3, fmaf(as_float(v182), weight_2, total6));
+                total7 = fmaf(as_float(v198), weight_3, fmaf(as_float(v183), weight_2, total7));
+                const float weight_4 = 0.0f < v204 ? ex2(as_float(v202) - raised) : 0.0f;
+                sum_2 = fmaf(v204, weight_4, fmaf(v189, weight_3, sum_2));
+                total0 = fmaf(as_float(v206), weight_4, total0);
+                total1 = fmaf(as_float(v207), weight_4, total1);
+                total2 = fmaf(as_float(v208), weight_4, total2);
+                total3 = fmaf(as_float(v209), weight_4, total3);
+                total4 = fmaf(as_float(v210), weight_4, total4);
+                total5 = fmaf(as_float(v211), weight_4, total5);
+                total6 = fmaf(as_float(v212), weight_4, total6);
+                total7 = fmaf(as_float(v213), weight_4, total7);
                 maximum_2 = raised;
               }
-              const bool v217 = int(v154) < int(group) && int(v153) < 4;
+              const bool v215 = int(v152) < int(group) && int(v151) < 4;
               if (root) {
-                const float v218 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
-                const float v219 = __fmul_rn(total0, v218);
-                const float v220 = __fmul_rn(total1, v218);
-                const float v221 = __fmul_rn(total2, v218);
-                const float v222 = __fmul_rn(total3, v218);
-                const float v223 = __fmul_rn(total4, v218);
-                const float v224 = __fmul_rn(total5, v218);
-                const float v225 = __fmul_rn(total6, v218);
-                const float v226 = __fmul_rn(total7, v218);
+                const float v216 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v217 = __fmul_rn(total0, v216);
+                const float v218 = __fmul_rn(total1, v216);
+                const float v219 = __fmul_rn(total2, v216);
+                const float v220 = __fmul_rn(total3, v216);
+                const float v221 = __fmul_rn(total4, v216);
+                const float v222 = __fmul_rn(total5, v216);
+                const float v223 = __fmul_rn(total6, v216);
+                const float v224 = __fmul_rn(total7, v216);
 
                 // Undo the rotation.
+                const float v225 = v217 + v218;
+                const float v226 = v217 - v218;
                 const float v227 = v219 + v220;
                 const float v228 = v219 - v220;
                 const float v229 = v221 + v222;
                 const float v230 = v221 - v222;
                 const float v231 = v223 + v224;
                 const float v232 = v223 - v224;
-                const float v233 = v225 + v226;
-                const float v234 = v225 - v226;
-                const float v235 = v227 + v229;
-                const float v236 = v227 - v229;
-                const float v237 = v228 + v230;
-                const float v238 = v228 - v230;
-                const float v239 = v231 + v233;
-                const float v240 = v231 - v233;
-                const float v241 = v232 + v234;
-                const float v242 = v232 - v234;
+                const float v233 = v225 + v227;
+                const float v234 = v225 - v227;
+                const float v235 = v226 + v228;
+                const float v236 = v226 - v228;
+                const float v237 = v229 + v231;
+                const float v238 = v229 - v231;
+                const float v239 = v230 + v232;
+                const float v240 = v230 - v232;
+                const float v241 = v233 + v237;
+                const float v242 = v233 - v237;
                 const float v243 = v235 + v239;
                 const float v244 = v235 - v239;
-                const float v245 = v237 + v241;
-                const float v246 = v237 - v241;
+                const float v245 = v234 + v238;
+                const float v246 = v234 - v238;
                 const float v247 = v236 + v240;
                 const float v248 = v236 - v240;
-                const float v249 = v238 + v242;
-                const float v250 = v238 - v242;
                 const u32 member = thread & 7;
                 const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
+                const u32 v249 = shfl_xor(as_int(v241), 1);
+                const float v250 = fmaf(v241, sign, as_float(v249));
                 const u32 v251 = shfl_xor(as_int(v243), 1);
                 const float v252 = fmaf(v243, sign, as_float(v251));
                 const u32 v253 = shfl_xor(as_int(v245), 1);
                 const float v254 = fmaf(v245, sign, as_float(v253));
                 const u32 v255 = shfl_xor(as_int(v247), 1);
                 const float v256 = fmaf(v247, sign, as_float(v255));
-                const u32 v257 = shfl_xor(as_int(v249), 1);
-                const float v258 = fmaf(v249, sign, as_float(v257));
+                const u32 v257 = shfl_xor(as_int(v242), 1);
+                const float v258 = fmaf(v242, sign, as_float(v257));
                 const u32 v259 = shfl_xor(as_int(v244), 1);
                 const float v260 = fmaf(v244, sign, as_float(v259));
                 const u32 v261 = shfl_xor(as_int(v246), 1);
                 const float v262 = fmaf(v246, sign, as_float(v261));
                 const u32 v263 = shfl_xor(as_int(v248), 1);
                 const float v264 = fmaf(v248, sign, as_float(v263));
-                const u32 v265 = shfl_xor(as_int(v250), 1);
-                const float v266 = fmaf(v250, sign, as_float(v265));
                 const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
+                const u32 v265 = shfl_xor(as_int(v250), 2);
+                const float v266 = fmaf(v250, sign_2, as_float(v265));
                 const u32 v267 = shfl_xor(as_int(v252), 2);
                 const float v268 = fmaf(v252, sign_2, as_float(v267));
                 const u32 v269 = shfl_xor(as_int(v254), 2);
@@ -847,41 +833,39 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq3_vq3_p16_h4(
                 const float v278 = fmaf(v262, sign_2, as_float(v277));
                 const u32 v279 = shfl_xor(as_int(v264), 2);
                 const float v280 = fmaf(v264, sign_2, as_float(v279));
-                const u32 v281 = shfl_xor(as_int(v266), 2);
-                const float v282 = fmaf(v266, sign_2, as_float(v281));
                 const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
-                const u32 v283 = shfl_xor(as_int(v268), 4);
-                const u32 v284 = shfl_xor(as_int(v270), 4);
-                const u32 v285 = shfl_xor(as_int(v272), 4);
-                const u32 v286 = shfl_xor(as_int(v274), 4);
-                const u32 v287 = shfl_xor(as_int(v276), 4);
-                const u32 v288 = shfl_xor(as_int(v278), 4);
-                const u32 v289 = shfl_xor(as_int(v280), 4);
-                const u32 v290 = shfl_xor(as_int(v282), 4);
-                const u32 v291 = as_int(fmaf(v268, sign_3, as_float(v283))) ^ ((73u >> member) << 31);
-                const u32 v292 = as_int(fmaf(v270, sign_3, as_float(v284))) ^ ((16u >> member) << 31);
-                const u32 v293 = as_int(fmaf(v272, sign_3, as_float(v285))) ^ ((14u >> member) << 31);
-                const u32 v294 = as_int(fmaf(v274, sign_3, as_float(v286))) ^ ((198u >> member) << 31);
-                const u32 v295 = as_int(fmaf(v276, sign_3, as_float(v287))) ^ ((196u >> member) << 31);
-                const u32 v296 = as_int(fmaf(v278, sign_3, as_float(v288))) ^ ((26u >> member) << 31);
-                const u32 v297 = as_int(fmaf(v280, sign_3, as_float(v289))) ^ ((7u >> member) << 31);
-                const u32 v298 = as_int(fmaf(v282, sign_3, as_float(v290))) ^ ((151u >> member) << 31);
-                if (v217) {
-                  char* v299 = out + u64(row_2) * out_row_bytes + u64(v155) * 128 + u64(member) * 8;
-                  store2(v299, pack_bf16(as_float(v291), as_float(v292)), pack_bf16(as_float(v293), as_float(v294)));
-                  store2<64>(v299, pack_bf16(as_float(v295), as_float(v296)),
-                      pack_bf16(as_float(v297), as_float(v298)));
+                const u32 v281 = shfl_xor(as_int(v266), 4);
+                const u32 v282 = shfl_xor(as_int(v268), 4);
+                const u32 v283 = shfl_xor(as_int(v270), 4);
+                const u32 v284 = shfl_xor(as_int(v272), 4);
+                const u32 v285 = shfl_xor(as_int(v274), 4);
+                const u32 v286 = shfl_xor(as_int(v276), 4);
+                const u32 v287 = shfl_xor(as_int(v278), 4);
+                const u32 v288 = shfl_xor(as_int(v280), 4);
+                const u32 v289 = as_int(fmaf(v266, sign_3, as_float(v281))) ^ ((73u >> member) << 31);
+                const u32 v290 = as_int(fmaf(v268, sign_3, as_float(v282))) ^ ((16u >> member) << 31);
+                const u32 v291 = as_int(fmaf(v270, sign_3, as_float(v283))) ^ ((14u >> member) << 31);
+                const u32 v292 = as_int(fmaf(v272, sign_3, as_float(v284))) ^ ((198u >> member) << 31);
+                const u32 v293 = as_int(fmaf(v274, sign_3, as_float(v285))) ^ ((196u >> member) << 31);
+                const u32 v294 = as_int(fmaf(v276, sign_3, as_float(v286))) ^ ((26u >> member) << 31);
+                const u32 v295 = as_int(fmaf(v278, sign_3, as_float(v287))) ^ ((7u >> member) << 31);
+                const u32 v296 = as_int(fmaf(v280, sign_3, as_float(v288))) ^ ((151u >> member) << 31);
+                if (v215) {
+                  char* v297 = out + u64(row_2) * out_row_bytes + u64(v153) * 128 + u64(member) * 8;
+                  store2(v297, pack_bf16(as_float(v289), as_float(v290)), pack_bf16(as_float(v291), as_float(v292)));
+                  store2<64>(v297, pack_bf16(as_float(v293), as_float(v294)),
+                      pack_bf16(as_float(v295), as_float(v296)));
                 }
               } else {
                 warp_barrier();
-                if (v217) {
-                  const u32 v300 = (v149 + (0u << shift)) * heads + v155;
+                if (v215) {
+                  const u32 v298 = (v147 + (0u << shift)) * heads + v153;
                   const u32 member = thread & 7;
-                  char* v301 = partials + u64(v300) * 256 + u64(member) * 16;
-                  store4(v301, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
-                  store4<128>(v301, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  char* v299 = partials + u64(v298) * 256 + u64(member) * 16;
+                  store4(v299, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v299, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
                   if (member == 0) {
-                    store2(stats + u64(v300) * 8, as_int(maximum_2), as_int(sum_2));
+                    store2(stats + u64(v298) * 8, as_int(maximum_2), as_int(sum_2));
                   }
                 }
               }

@@ -182,121 +182,64 @@ KERF_OP void admit_next() {
   #endif
 }
 
-static __device__ const __align__(16) u32 codebooks_table[1024] = {
-  0x35a8c148, 0x35a8c148, 0xbc8fc056, 0xbc8fc056, 0xb9a8c108, 0xb9a8c108, 0xbf80c04e, 0xbf80c04e, 0x3db0c088,
-  0x3db0c088, 0x3f5ec046, 0x3f5ec046, 0xbe08c008, 0xbe08c008, 0x3fe9c037, 0x3fe9c037, 0xb068bf98, 0xb068bf98,
-  0xbfebc02f, 0xbfebc02f, 0x3970bf60, 0x3970bf60, 0xbee7c02e, 0xbee7c02e, 0xba30be68, 0xba30be68, 0x3e36c02c,
-  0x3e36c02c, 0x4050bdf8, 0x4050bdf8, 0xbf87c022, 0xbf87c022, 0x32f0bdb0, 0x32f0bdb0, 0x3f2bc01e, 0x3f2bc01e,
-  0xc058bd98, 0xc058bd98, 0x3fa3c01c, 0x3fa3c01c, 0x3d40bd80, 0x3d40bd80, 0xbe36c013, 0xbe36c013, 0xb490bce8,
-  0xb490bce8, 0xbf2ac00e, 0xbf2ac00e, 0x39b0bcd0, 0x39b0bcd0, 0x3e8bc00d, 0x3e8bc00d, 0xbd28bcc0, 0xbd28bcc0,
-  0xbfbdc00c, 0xbfbdc00c, 0xb990bb70, 0xb990bb70, 0x4022c00a, 0x4022c00a, 0x30f8bb60, 0x30f8bb60, 0xc023c009,
-  0xc023c009, 0x3c58ba28, 0x3c58ba28, 0x3f74c006, 0x3f74c006, 0x3ed8b9f0, 0x3ed8b9f0, 0x3fe5c005, 0x3fe5c005,
-  0x38a0b9c8, 0x38a0b9c8, 0xbf88bffe, 0xbf88bffe, 0xbef0b968, 0xbef0b968, 0x3f1abffb, 0x3f1abffb, 0xb360b940,
-  0xb360b940, 0xbed0bff8, 0xbed0bff8, 0xbc38b8b8, 0xbc38b8b8, 0xbc1cbff7, 0xbc1cbff7, 0x4128b870, 0x4128b870,
-  0xbff6bff3, 0xbff6bff3, 0xc128b7b0, 0xc128b7b0, 0x3fa9bff1, 0x3fa9bff1, 0x3318b6c8, 0x3318b6c8, 0xbf3fbfe4,
-  0xbf3fbfe4, 0xb890b5c0, 0xb890b5c0, 0x3e9cbfe3, 0x3e9cbfe3, 0x39d0b4b8, 0x39d0b4b8, 0xbfb7bfdc, 0xbfb7bfdc,
-  0x3d08b448, 0x3d08b448, 0x3f6ebfdb, 0x3f6ebfdb, 0xbd80b268, 0xbd80b268, 0xbe60bfd7, 0xbe60bfd7, 0xafa0b0d0,
-  0xafa0b0d0, 0x3f19bfcc, 0x3f19bfcc, 0x3f88a9b0, 0x3f88a9b0, 0x400abfcb, 0x400abfcb, 0xbb18a530, 0xbb18a530,
-  0xbf88bfca, 0xbf88bfca, 0x35b02660, 0x35b02660, 0x3d4fbfc9, 0x3d4fbfc9, 0xbfb02c58, 0xbfb02c58, 0x3fd0bfc9,
-  0x3fd0bfc9, 0x3ac03110, 0x3ac03110, 0xbefdbfc8, 0xbefdbfc8, 0xb6e83130, 0xb6e83130, 0x3f9cbfbd, 0x3f9cbfbd,
-  0x3d6833c0, 0x3d6833c0, 0xc013bfb8, 0xc013bfb8, 0xbd403528, 0xbd403528, 0x3ea0bfb8, 0x3ea0bfb8, 0x24e83548,
-  0x24e83548, 0xbfe3bfb7, 0xbfe3bfb7, 0xba3837d0, 0xba3837d0, 0xbf43bfb4, 0xbf43bfb4, 0x412037d8, 0x412037d8,
-  0xbe65bfb2, 0xbe65bfb2, 0x38103800, 0x38103800, 0x3f5ebfb0, 0x3f5ebfb0, 0xc13838c0, 0xc13838c0, 0xc044bfae,
-  0xc044bfae, 0x3c383958, 0x3c383958, 0x403abfad, 0x403abfad, 0xb5303968, 0xb5303968, 0xbfaebfab, 0xbfaebfab,
-  0x3ee839a8, 0x3ee839a8, 0x3f10bfa4, 0x3f10bfa4, 0xbf183a58, 0xbf183a58, 0x3d14bfa3, 0x3d14bfa3, 0x30c03a80,
-  0x30c03a80, 0xbef7bfa0, 0xbef7bfa0, 0xbca83aa0, 0xbca83aa0, 0xbf82bf9d, 0xbf82bf9d, 0x39803c10, 0x39803c10,
-  0x3feabf9b, 0x3feabf9b, 0xb9a03c40, 0xb9a03c40, 0x3fb8bf98, 0x3fb8bf98, 0xb3103ce8, 0xb3103ce8, 0x3e8fbf93,
-  0x3e8fbf93, 0x3d283d08, 0x3d283d08, 0x3f8cbf92, 0x3f8cbf92, 0x34883d40, 0x34883d40, 0xbe63bf8f, 0xbe63bf8f,
-  0xbd183da8, 0xbd183da8, 0xbf39bf8c, 0xbf39bf8c, 0x40583db0, 0x40583db0, 0x3f4bbf8b, 0x3f4bbf8b, 0xc0403e48,
-  0xc0403e48, 0x4014bf89, 0x4014bf89, 0x3a083ec0, 0x3a083ec0, 0xbfcfbf88, 0xbfcfbf88, 0xb9203ed0, 0xb9203ed0,
-  0xc000bf85, 0xc000bf85, 0x28783f68, 0x28783f68, 0xbf9fbf82, 0xbf9fbf82, 0x3df84038, 0x3df84038, 0x3f02bf82,
-  0x3f02bf82, 0xbd604080, 0xbd604080, 0x3ca9bf81, 0x3ca9bf81, 0x38a84110, 0x38a84110, 0xbeeabf79, 0xbeeabf79,
-  0xb6a84120, 0xb6a84120, 0xbf72bf6c, 0xbf72bf6c, 0x00000000, 0x00000000, 0xc024bf68, 0xc024bf68, 0x00000000,
-  0x00000000, 0x3e7abf63, 0x3e7abf63, 0x00000000, 0x00000000, 0x3fcbbf5f, 0x3fcbbf5f, 0x00000000, 0x00000000,
-  0x3fa2bf5e, 0x3fa2bf5e, 0x00000000, 0x00000000, 0xbe53bf5b, 0xbe53bf5b, 0x00000000, 0x00000000, 0x3f7abf5a,
-  0x3f7abf5a, 0x00000000, 0x00000000, 0x3ff8bf59, 0x3ff8bf59, 0x00000000, 0x00000000, 0x3f34bf52, 0x3f34bf52,
-  0x00000000, 0x00000000, 0xbf2dbf50, 0xbf2dbf50, 0x00000000, 0x00000000, 0xbfbabf4b, 0xbfbabf4b, 0x00000000,
-  0x00000000, 0x3ee7bf47, 0x3ee7bf47, 0x00000000, 0x00000000, 0x3d03bf3f, 0x3d03bf3f, 0x00000000, 0x00000000,
-  0xbf94bf39, 0xbf94bf39, 0x00000000, 0x00000000, 0xbedbbf36, 0xbedbbf36, 0x00000000, 0x00000000, 0xbfe1bf2c,
-  0xbfe1bf2c, 0x00000000, 0x00000000, 0xc00abf2a, 0xc00abf2a, 0x00000000, 0x00000000, 0x4028bf25, 0x4028bf25,
-  0x00000000, 0x00000000, 0xbf62bf23, 0xbf62bf23, 0x00000000, 0x00000000, 0x3e8bbf20, 0x3e8bbf20, 0x00000000,
-  0x00000000, 0xbe49bf1c, 0xbe49bf1c, 0x00000000, 0x00000000, 0x3f57bf18, 0x3f57bf18, 0x00000000, 0x00000000,
-  0x3f8fbf18, 0x3f8fbf18, 0x00000000, 0x00000000, 0x3f13bf16, 0x3f13bf16, 0x00000000, 0x00000000, 0x3fb5bf14,
-  0x3fb5bf14, 0x00000000, 0x00000000, 0xbf21bf0c, 0xbf21bf0c, 0x00000000, 0x00000000, 0x3fdfbf0a, 0x3fdfbf0a,
-  0x00000000, 0x00000000, 0x400abf0a, 0x400abf0a, 0x00000000, 0x00000000, 0xbfb3bf05, 0xbfb3bf05, 0x00000000,
-  0x00000000, 0x4057bf04, 0x4057bf04, 0x00000000, 0x00000000, 0x3ca8bf03, 0x3ca8bf03, 0x00000000, 0x00000000,
-  0xbec9bee9, 0xbec9bee9, 0x00000000, 0x00000000, 0xc04ebee8, 0xc04ebee8, 0x00000000, 0x00000000, 0xbf8cbee7,
-  0xbf8cbee7, 0x00000000, 0x00000000, 0x3e5bbed2, 0x3e5bbed2, 0x00000000, 0x00000000, 0x3edfbed0, 0x3edfbed0,
-  0x00000000, 0x00000000, 0xbf52bec1, 0xbf52bec1, 0x00000000, 0x00000000, 0x3f31bebf, 0x3f31bebf, 0x00000000,
-  0x00000000, 0xbe2dbeb9, 0xbe2dbeb9, 0x00000000, 0x00000000, 0xc021beb7, 0xc021beb7, 0x00000000, 0x00000000,
-  0x3f74beb5, 0x3f74beb5, 0x00000000, 0x00000000, 0xbfd3beac, 0xbfd3beac, 0x00000000, 0x00000000, 0xc000bea9,
-  0xc000bea9, 0x00000000, 0x00000000, 0x3f9dbea8, 0x3f9dbea8, 0x00000000, 0x00000000, 0xbf14be95, 0xbf14be95,
-  0x00000000, 0x00000000, 0x3fc5be8e, 0x3fc5be8e, 0x00000000, 0x00000000, 0x3d39be88, 0x3d39be88, 0x00000000,
-  0x00000000, 0xbfa7be86, 0xbfa7be86, 0x00000000, 0x00000000, 0x3ff2be5e, 0x3ff2be5e, 0x00000000, 0x00000000,
-  0xbeb2be51, 0xbeb2be51, 0x00000000, 0x00000000, 0x3e93be4f, 0x3e93be4f, 0x00000000, 0x00000000, 0xbf81be4d,
-  0xbf81be4d, 0x00000000, 0x00000000, 0x3f07be38, 0x3f07be38, 0x00000000, 0x00000000, 0x4013be1a, 0x4013be1a,
-  0x00000000, 0x00000000, 0x3f48be12, 0x3f48be12, 0x00000000, 0x00000000, 0xbf42bdf8, 0xbf42bdf8, 0x00000000,
-  0x00000000, 0xbdffbded, 0xbdffbded, 0x00000000, 0x00000000, 0x3f86bdd9, 0x3f86bdd9, 0x00000000, 0x00000000,
-  0x4031bdaf, 0x4031bdaf, 0x00000000, 0x00000000, 0x3faabd70, 0x3faabd70, 0x00000000, 0x00000000, 0xbfc2bd64,
-  0xbfc2bd64, 0x00000000, 0x00000000, 0x3de4bd39, 0x3de4bd39, 0x00000000, 0x00000000, 0xbf05bd1e, 0xbf05bd1e,
-  0x00000000, 0x00000000, 0xbf9abc8a, 0xbf9abc8a, 0x00000000, 0x00000000, 0xbfebbbf5, 0xbfebbbf5, 0x00000000,
-  0x00000000, 0xc00f3be2, 0xc00f3be2, 0x00000000, 0x00000000, 0x3eb73c19, 0x3eb73c19, 0x00000000, 0x00000000,
-  0x3fd43cea, 0x3fd43cea, 0x00000000, 0x00000000, 0xbe963d2d, 0xbe963d2d, 0x00000000, 0x00000000, 0x3f1b3d42,
-  0x3f1b3d42, 0x00000000, 0x00000000, 0xbf703d67, 0xbf703d67, 0x00000000, 0x00000000, 0x3f5c3dc3, 0x3f5c3dc3,
-  0x00000000, 0x00000000, 0xbd7d3ded, 0xbd7d3ded, 0x00000000, 0x00000000, 0xc0323e05, 0xc0323e05, 0x00000000,
-  0x00000000, 0xbf333e08, 0xbf333e08, 0x00000000, 0x00000000, 0x3f903e19, 0x3f903e19, 0x00000000, 0x00000000,
-  0x40013e1c, 0x40013e1c, 0x00000000, 0x00000000, 0x3e343e32, 0x3e343e32, 0x00000000, 0x00000000, 0xbfb13e39,
-  0xbfb13e39, 0x00000000, 0x00000000, 0xbeed3e56, 0xbeed3e56, 0x00000000, 0x00000000, 0x3fb53e5d, 0x3fb53e5d,
-  0x00000000, 0x00000000, 0x3ed83e69, 0x3ed83e69, 0x00000000, 0x00000000, 0xbf913e7e, 0xbf913e7e, 0x00000000,
-  0x00000000, 0xbfd43e8f, 0xbfd43e8f, 0x00000000, 0x00000000, 0x3f2c3e8f, 0x3f2c3e8f, 0x00000000, 0x00000000,
-  0xbe6d3e91, 0xbe6d3e91, 0x00000000, 0x00000000, 0xbf623ea0, 0xbf623ea0, 0x00000000, 0x00000000, 0x401c3ea7,
-  0x401c3ea7, 0x00000000, 0x00000000, 0x3a8b3eb1, 0x3a8b3eb1, 0x00000000, 0x00000000, 0x3f6d3eb1, 0x3f6d3eb1,
-  0x00000000, 0x00000000, 0xbffc3eb7, 0xbffc3eb7, 0x00000000, 0x00000000, 0x3fde3eba, 0x3fde3eba, 0x00000000,
-  0x00000000, 0xbf243ec4, 0xbf243ec4, 0x00000000, 0x00000000, 0x3e743eca, 0x3e743eca, 0x00000000, 0x00000000,
-  0xc0193ecf, 0xc0193ecf, 0x00000000, 0x00000000, 0x3f983ed7, 0x3f983ed7, 0x00000000, 0x00000000, 0x3efa3ee8,
-  0x3efa3ee8, 0x00000000, 0x00000000, 0xbfb33ee9, 0xbfb33ee9, 0x00000000, 0x00000000, 0xbece3ee9, 0xbece3ee9,
-  0x00000000, 0x00000000, 0x404a3eea, 0x404a3eea, 0x00000000, 0x00000000, 0xbf8e3f00, 0xbf8e3f00, 0x00000000,
-  0x00000000, 0x3fbb3f00, 0x3fbb3f00, 0x00000000, 0x00000000, 0xbe2f3f06, 0xbe2f3f06, 0x00000000, 0x00000000,
-  0x3f3e3f07, 0x3f3e3f07, 0x00000000, 0x00000000, 0xbf563f10, 0xbf563f10, 0x00000000, 0x00000000, 0x40033f13,
-  0x40033f13, 0x00000000, 0x00000000, 0x3d7a3f15, 0x3d7a3f15, 0x00000000, 0x00000000, 0xc0573f1d, 0xc0573f1d,
-  0x00000000, 0x00000000, 0x3e993f1e, 0x3e993f1e, 0x00000000, 0x00000000, 0x3f7f3f1e, 0x3f7f3f1e, 0x00000000,
-  0x00000000, 0xbf143f22, 0xbf143f22, 0x00000000, 0x00000000, 0xbfd93f24, 0xbfd93f24, 0x00000000, 0x00000000,
-  0x3f0d3f31, 0x3f0d3f31, 0x00000000, 0x00000000, 0xbeb03f36, 0xbeb03f36, 0x00000000, 0x00000000, 0x3fa43f36,
-  0x3fa43f36, 0x00000000, 0x00000000, 0xbfad3f3b, 0xbfad3f3b, 0x00000000, 0x00000000, 0xc0083f3c, 0xc0083f3c,
-  0x00000000, 0x00000000, 0x3fd53f3d, 0x3fd53f3d, 0x00000000, 0x00000000, 0xbf863f40, 0xbf863f40, 0x00000000,
-  0x00000000, 0xbddd3f47, 0xbddd3f47, 0x00000000, 0x00000000, 0x3f4a3f4c, 0x3f4a3f4c, 0x00000000, 0x00000000,
-  0xbf433f50, 0xbf433f50, 0x00000000, 0x00000000, 0x40203f52, 0x40203f52, 0x00000000, 0x00000000, 0x3e013f54,
-  0x3e013f54, 0x00000000, 0x00000000, 0xc02a3f59, 0xc02a3f59, 0x00000000, 0x00000000, 0x3eb73f59, 0x3eb73f59,
-  0x00000000, 0x00000000, 0xbf043f68, 0xbf043f68, 0x00000000, 0x00000000, 0x3f863f68, 0x3f863f68, 0x00000000,
-  0x00000000, 0x3f103f77, 0x3f103f77, 0x00000000, 0x00000000, 0xbe8a3f7c, 0xbe8a3f7c, 0x00000000, 0x00000000,
-  0x40023f7c, 0x40023f7c, 0x00000000, 0x00000000, 0xbfef3f7d, 0xbfef3f7d, 0x00000000, 0x00000000, 0xbf733f7e,
-  0xbf733f7e, 0x00000000, 0x00000000, 0x3fad3f7e, 0x3fad3f7e, 0x00000000, 0x00000000, 0xbfc53f80, 0xbfc53f80,
-  0x00000000, 0x00000000, 0xbf9d3f82, 0xbf9d3f82, 0x00000000, 0x00000000, 0xbc593f85, 0xbc593f85, 0x00000000,
-  0x00000000, 0x3e893f8a, 0x3e893f8a, 0x00000000, 0x00000000, 0x3fd53f8a, 0x3fd53f8a, 0x00000000, 0x00000000,
-  0x3f513f8b, 0x3f513f8b, 0x00000000, 0x00000000, 0xbf383f8d, 0xbf383f8d, 0x00000000, 0x00000000, 0xbef23f99,
-  0xbef23f99, 0x00000000, 0x00000000, 0x3f8b3f9c, 0x3f8b3f9c, 0x00000000, 0x00000000, 0x3f0d3f9d, 0x3f0d3f9d,
-  0x00000000, 0x00000000, 0xc0103fa0, 0xc0103fa0, 0x00000000, 0x00000000, 0xbf823fa2, 0xbf823fa2, 0x00000000,
-  0x00000000, 0xbe5b3fa2, 0xbe5b3fa2, 0x00000000, 0x00000000, 0x40433fa2, 0x40433fa2, 0x00000000, 0x00000000,
-  0x3d533fa7, 0x3d533fa7, 0x00000000, 0x00000000, 0xbfad3faa, 0xbfad3faa, 0x00000000, 0x00000000, 0x3e9f3fac,
-  0x3e9f3fac, 0x00000000, 0x00000000, 0x3fb33fac, 0x3fb33fac, 0x00000000, 0x00000000, 0xbfe03faf, 0xbfe03faf,
-  0x00000000, 0x00000000, 0x40153fb2, 0x40153fb2, 0x00000000, 0x00000000, 0xbf3c3fb3, 0xbf3c3fb3, 0x00000000,
-  0x00000000, 0x3f4e3fb3, 0x3f4e3fb3, 0x00000000, 0x00000000, 0x3fe93fb7, 0x3fe93fb7, 0x00000000, 0x00000000,
-  0xbee23fbf, 0xbee23fbf, 0x00000000, 0x00000000, 0x3f043fc6, 0x3f043fc6, 0x00000000, 0x00000000, 0xbe0a3fc8,
-  0xbe0a3fc8, 0x00000000, 0x00000000, 0x3f8c3fc9, 0x3f8c3fc9, 0x00000000, 0x00000000, 0xc0363fca, 0xc0363fca,
-  0x00000000, 0x00000000, 0xbf893fcb, 0xbf893fcb, 0x00000000, 0x00000000, 0x3e383fcd, 0x3e383fcd, 0x00000000,
-  0x00000000, 0xbfbd3fdb, 0xbfbd3fdb, 0x00000000, 0x00000000, 0xbf3a3fdd, 0xbf3a3fdd, 0x00000000, 0x00000000,
-  0x3fbc3fdd, 0x3fbc3fdd, 0x00000000, 0x00000000, 0xc0023fe1, 0xc0023fe1, 0x00000000, 0x00000000, 0x3f423fe1,
-  0x3f423fe1, 0x00000000, 0x00000000, 0xbebd3fea, 0xbebd3fea, 0x00000000, 0x00000000, 0x3ec63ff0, 0x3ec63ff0,
-  0x00000000, 0x00000000, 0x3a863ff2, 0x3a863ff2, 0x00000000, 0x00000000, 0x3ffc3ff4, 0x3ffc3ff4, 0x00000000,
-  0x00000000, 0xbf8d3ffd, 0xbf8d3ffd, 0x00000000, 0x00000000, 0x3f8a3ffd, 0x3f8a3ffd, 0x00000000, 0x00000000,
-  0x40284005, 0x40284005, 0x00000000, 0x00000000, 0xbf2d4007, 0xbf2d4007, 0x00000000, 0x00000000, 0x3f29400b,
-  0x3f29400b, 0x00000000, 0x00000000, 0xbfcd400c, 0xbfcd400c, 0x00000000, 0x00000000, 0x3fc0400c, 0x3fc0400c,
-  0x00000000, 0x00000000, 0xbe72400d, 0xbe72400d, 0x00000000, 0x00000000, 0x3e56400f, 0x3e56400f, 0x00000000,
-  0x00000000, 0xc0164017, 0xc0164017, 0x00000000, 0x00000000, 0xbf89401e, 0xbf89401e, 0x00000000, 0x00000000,
-  0x3f88401f, 0x3f88401f, 0x00000000, 0x00000000, 0xbf0f4023, 0xbf0f4023, 0x00000000, 0x00000000, 0x3f03402a,
-  0x3f03402a, 0x00000000, 0x00000000, 0xbd70402b, 0xbd70402b, 0x00000000, 0x00000000, 0x3ff1402d, 0x3ff1402d,
-  0x00000000, 0x00000000, 0xbfcc403b, 0xbfcc403b, 0x00000000, 0x00000000, 0x3f89404a, 0x3f89404a, 0x00000000,
-  0x00000000, 0xbf36404b, 0xbf36404b, 0x00000000, 0x00000000, 0x3e274054, 0x3e274054,
+static __device__ const __align__(16) u32 codebooks_table[512] = {
+  0x35a8c148, 0xbc8fc056, 0xb9a8c108, 0xbf80c04e, 0x3db0c088, 0x3f5ec046, 0xbe08c008, 0x3fe9c037, 0xb068bf98,
+  0xbfebc02f, 0x3970bf60, 0xbee7c02e, 0xba30be68, 0x3e36c02c, 0x4050bdf8, 0xbf87c022, 0x32f0bdb0, 0x3f2bc01e,
+  0xc058bd98, 0x3fa3c01c, 0x3d40bd80, 0xbe36c013, 0xb490bce8, 0xbf2ac00e, 0x39b0bcd0, 0x3e8bc00d, 0xbd28bcc0,
+  0xbfbdc00c, 0xb990bb70, 0x4022c00a, 0x30f8bb60, 0xc023c009, 0x3c58ba28, 0x3f74c006, 0x3ed8b9f0, 0x3fe5c005,
+  0x38a0b9c8, 0xbf88bffe, 0xbef0b968, 0x3f1abffb, 0xb360b940, 0xbed0bff8, 0xbc38b8b8, 0xbc1cbff7, 0x4128b870,
+  0xbff6bff3, 0xc128b7b0, 0x3fa9bff1, 0x3318b6c8, 0xbf3fbfe4, 0xb890b5c0, 0x3e9cbfe3, 0x39d0b4b8, 0xbfb7bfdc,
+  0x3d08b448, 0x3f6ebfdb, 0xbd80b268, 0xbe60bfd7, 0xafa0b0d0, 0x3f19bfcc, 0x3f88a9b0, 0x400abfcb, 0xbb18a530,
+  0xbf88bfca, 0x35b02660, 0x3d4fbfc9, 0xbfb02c58, 0x3fd0bfc9, 0x3ac03110, 0xbefdbfc8, 0xb6e83130, 0x3f9cbfbd,
+  0x3d6833c0, 0xc013bfb8, 0xbd403528, 0x3ea0bfb8, 0x24e83548, 0xbfe3bfb7, 0xba3837d0, 0xbf43bfb4, 0x412037d8,
+  0xbe65bfb2, 0x38103800, 0x3f5ebfb0, 0xc13838c0, 0xc044bfae, 0x3c383958, 0x403abfad, 0xb5303968, 0xbfaebfab,
+  0x3ee839a8, 0x3f10bfa4, 0xbf183a58, 0x3d14bfa3, 0x30c03a80, 0xbef7bfa0, 0xbca83aa0, 0xbf82bf9d, 0x39803c10,
+  0x3feabf9b, 0xb9a03c40, 0x3fb8bf98, 0xb3103ce8, 0x3e8fbf93, 0x3d283d08, 0x3f8cbf92, 0x34883d40, 0xbe63bf8f,
+  0xbd183da8, 0xbf39bf8c, 0x40583db0, 0x3f4bbf8b, 0xc0403e48, 0x4014bf89, 0x3a083ec0, 0xbfcfbf88, 0xb9203ed0,
+  0xc000bf85, 0x28783f68, 0xbf9fbf82, 0x3df84038, 0x3f02bf82, 0xbd604080, 0x3ca9bf81, 0x38a84110, 0xbeeabf79,
+  0xb6a84120, 0xbf72bf6c, 0x00000000, 0xc024bf68, 0x00000000, 0x3e7abf63, 0x00000000, 0x3fcbbf5f, 0x00000000,
+  0x3fa2bf5e, 0x00000000, 0xbe53bf5b, 0x00000000, 0x3f7abf5a, 0x00000000, 0x3ff8bf59, 0x00000000, 0x3f34bf52,
+  0x00000000, 0xbf2dbf50, 0x00000000, 0xbfbabf4b, 0x00000000, 0x3ee7bf47, 0x00000000, 0x3d03bf3f, 0x00000000,
+  0xbf94bf39, 0x00000000, 0xbedbbf36, 0x00000000, 0xbfe1bf2c, 0x00000000, 0xc00abf2a, 0x00000000, 0x4028bf25,
+  0x00000000, 0xbf62bf23, 0x00000000, 0x3e8bbf20, 0x00000000, 0xbe49bf1c, 0x00000000, 0x3f57bf18, 0x00000000,
+  0x3f8fbf18, 0x00000000, 0x3f13bf16, 0x00000000, 0x3fb5bf14, 0x00000000, 0xbf21bf0c, 0x00000000, 0x3fdfbf0a,
+  0x00000000, 0x400abf0a, 0x00000000, 0xbfb3bf05, 0x00000000, 0x4057bf04, 0x00000000, 0x3ca8bf03, 0x00000000,
+  0xbec9bee9, 0x00000000, 0xc04ebee8, 0x00000000, 0xbf8cbee7, 0x00000000, 0x3e5bbed2, 0x00000000, 0x3edfbed0,
+  0x00000000, 0xbf52bec1, 0x00000000, 0x3f31bebf, 0x00000000, 0xbe2dbeb9, 0x00000000, 0xc021beb7, 0x00000000,
+  0x3f74beb5, 0x00000000, 0xbfd3beac, 0x00000000, 0xc000bea9, 0x00000000, 0x3f9dbea8, 0x00000000, 0xbf14be95,
+  0x00000000, 0x3fc5be8e, 0x00000000, 0x3d39be88, 0x00000000, 0xbfa7be86, 0x00000000, 0x3ff2be5e, 0x00000000,
+  0xbeb2be51, 0x00000000, 0x3e93be4f, 0x00000000, 0xbf81be4d, 0x00000000, 0x3f07be38, 0x00000000, 0x4013be1a,
+  0x00000000, 0x3f48be12, 0x00000000, 0xbf42bdf8, 0x00000000, 0xbdffbded, 0x00000000, 0x3f86bdd9, 0x00000000,
+  0x4031bdaf, 0x00000000, 0x3faabd70, 0x00000000, 0xbfc2bd64, 0x00000000, 0x3de4bd39, 0x00000000, 0xbf05bd1e,
+  0x00000000, 0xbf9abc8a, 0x00000000, 0xbfebbbf5, 0x00000000, 0xc00f3be2, 0x00000000, 0x3eb73c19, 0x00000000,
+  0x3fd43cea, 0x00000000, 0xbe963d2d, 0x00000000, 0x3f1b3d42, 0x00000000, 0xbf703d67, 0x00000000, 0x3f5c3dc3,
+  0x00000000, 0xbd7d3ded, 0x00000000, 0xc0323e05, 0x00000000, 0xbf333e08, 0x00000000, 0x3f903e19, 0x00000000,
+  0x40013e1c, 0x00000000, 0x3e343e32, 0x00000000, 0xbfb13e39, 0x00000000, 0xbeed3e56, 0x00000000, 0x3fb53e5d,
+  0x00000000, 0x3ed83e69, 0x00000000, 0xbf913e7e, 0x00000000, 0xbfd43e8f, 0x00000000, 0x3f2c3e8f, 0x00000000,
+  0xbe6d3e91, 0x00000000, 0xbf623ea0, 0x00000000, 0x401c3ea7, 0x00000000, 0x3a8b3eb1, 0x00000000, 0x3f6d3eb1,
+  0x00000000, 0xbffc3eb7, 0x00000000, 0x3fde3eba, 0x00000000, 0xbf243ec4, 0x00000000, 0x3e743eca, 0x00000000,
+  0xc0193ecf, 0x00000000, 0x3f983ed7, 0x00000000, 0x3efa3ee8, 0x00000000, 0xbfb33ee9, 0x00000000, 0xbece3ee9,
+  0x00000000, 0x404a3eea, 0x00000000, 0xbf8e3f00, 0x00000000, 0x3fbb3f00, 0x00000000, 0xbe2f3f06, 0x00000000,
+  0x3f3e3f07, 0x00000000, 0xbf563f10, 0x00000000, 0x40033f13, 0x00000000, 0x3d7a3f15, 0x00000000, 0xc0573f1d,
+  0x00000000, 0x3e993f1e, 0x00000000, 0x3f7f3f1e, 0x00000000, 0xbf143f22, 0x00000000, 0xbfd93f24, 0x00000000,
+  0x3f0d3f31, 0x00000000, 0xbeb03f36, 0x00000000, 0x3fa43f36, 0x00000000, 0xbfad3f3b, 0x00000000, 0xc0083f3c,
+  0x00000000, 0x3fd53f3d, 0x00000000, 0xbf863f40, 0x00000000, 0xbddd3f47, 0x00000000, 0x3f4a3f4c, 0x00000000,
+  0xbf433f50, 0x00000000, 0x40203f52, 0x00000000, 0x3e013f54, 0x00000000, 0xc02a3f59, 0x00000000, 0x3eb73f59,
+  0x00000000, 0xbf043f68, 0x00000000, 0x3f863f68, 0x00000000, 0x3f103f77, 0x00000000, 0xbe8a3f7c, 0x00000000,
+  0x40023f7c, 0x00000000, 0xbfef3f7d, 0x00000000, 0xbf733f7e, 0x00000000, 0x3fad3f7e, 0x00000000, 0xbfc53f80,
+  0x00000000, 0xbf9d3f82, 0x00000000, 0xbc593f85, 0x00000000, 0x3e893f8a, 0x00000000, 0x3fd53f8a, 0x00000000,
+  0x3f513f8b, 0x00000000, 0xbf383f8d, 0x00000000, 0xbef23f99, 0x00000000, 0x3f8b3f9c, 0x00000000, 0x3f0d3f9d,
+  0x00000000, 0xc0103fa0, 0x00000000, 0xbf823fa2, 0x00000000, 0xbe5b3fa2, 0x00000000, 0x40433fa2, 0x00000000,
+  0x3d533fa7, 0x00000000, 0xbfad3faa, 0x00000000, 0x3e9f3fac, 0x00000000, 0x3fb33fac, 0x00000000, 0xbfe03faf,
+  0x00000000, 0x40153fb2, 0x00000000, 0xbf3c3fb3, 0x00000000, 0x3f4e3fb3, 0x00000000, 0x3fe93fb7, 0x00000000,
+  0xbee23fbf, 0x00000000, 0x3f043fc6, 0x00000000, 0xbe0a3fc8, 0x00000000, 0x3f8c3fc9, 0x00000000, 0xc0363fca,
+  0x00000000, 0xbf893fcb, 0x00000000, 0x3e383fcd, 0x00000000, 0xbfbd3fdb, 0x00000000, 0xbf3a3fdd, 0x00000000,
+  0x3fbc3fdd, 0x00000000, 0xc0023fe1, 0x00000000, 0x3f423fe1, 0x00000000, 0xbebd3fea, 0x00000000, 0x3ec63ff0,
+  0x00000000, 0x3a863ff2, 0x00000000, 0x3ffc3ff4, 0x00000000, 0xbf8d3ffd, 0x00000000, 0x3f8a3ffd, 0x00000000,
+  0x40284005, 0x00000000, 0xbf2d4007, 0x00000000, 0x3f29400b, 0x00000000, 0xbfcd400c, 0x00000000, 0x3fc0400c,
+  0x00000000, 0xbe72400d, 0x00000000, 0x3e56400f, 0x00000000, 0xc0164017, 0x00000000, 0xbf89401e, 0x00000000,
+  0x3f88401f, 0x00000000, 0xbf0f4023, 0x00000000, 0x3f03402a, 0x00000000, 0xbd70402b, 0x00000000, 0x3ff1402d,
+  0x00000000, 0xbfcc403b, 0x00000000, 0x3f89404a, 0x00000000, 0xbf36404b, 0x00000000, 0x3e274054,
 };
 
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
@@ -369,29 +312,22 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq3_vq4_p16_h4(
 
     // Copy each codebook entry into every bank of shared memory.
     char* v9 = table_addr(codebooks_table);
-    u32 v10, v11;
-    load2(v10, v11, v9 + u64(thread >> 3) * 8);
-    u32 v12, v13;
-    load2(v12, v13, v9 + u64((thread + 640) >> 3) * 8);
-    u32 v14, v15;
-    load2(v14, v15, v9 + u64((thread + 1280) >> 3) * 8);
-    u32 v16, v17;
-    load2(v16, v17, v9 + u64((thread + 1920) >> 3) * 8);
-    u32 v18, v19;
-    load2(v18, v19, v9 + u64((thread + 2560) >> 3) * 8);
-    u32 v20, v21;
-    load2(v20, v21, v9 + u64((thread + 3200) >> 3) * 8);
-    u32 v22, v23;
-    load2(v22, v23, v9 + u64(imin(thread + 3840, 4095) >> 3) * 8);
-    const u32 v24 = thread * 16;
-    store_shared4(v24, v10, v11, v10, v11);
-    store_shared4<10240>(v24, v12, v13, v12, v13);
-    store_shared4<20480>(v24, v14, v15, v14, v15);
-    store_shared4<30720>(v24, v16, v17, v16, v17);
-    store_shared4<40960>(v24, v18, v19, v18, v19);
-    store_shared4<51200>(v24, v20, v21, v20, v21);
+    const u32 v10 = load1(v9 + u64(thread >> 3) * 4);
+    const u32 v11 = load1(v9 + u64((thread + 640) >> 3) * 4);
+    const u32 v12 = load1(v9 + u64((thread + 1280) >> 3) * 4);
+    const u32 v13 = load1(v9 + u64((thread + 1920) >> 3) * 4);
+    const u32 v14 = load1(v9 + u64((thread + 2560) >> 3) * 4);
+    const u32 v15 = load1(v9 + u64((thread + 3200) >> 3) * 4);
+    const u32 v16 = load1(v9 + u64(imin(thread + 3840, 4095) >> 3) * 4);
+    const u32 v17 = (thread >> 4) * 256 + (thread & 15) * 16;
+    store_shared4(v17, v10, v10, v10, v10);
+    store_shared4<10240>(v17, v11, v11, v11, v11);
+    store_shared4<20480>(v17, v12, v12, v12, v12);
+    store_shared4<30720>(v17, v13, v13, v13, v13);
+    store_shared4<40960>(v17, v14, v14, v14, v14);
+    store_shared4<51200>(v17, v15, v15, v15, v15);
     if (int(thread) < 256) {
-      store_shared4<61440>(v24, v22, v23, v22, v23);
+      store_shared4<61440>(v17, v16, v16, v16, v16);
     }
     barrier();
     char* exact_first = exact + u64(kv_head) * exact_page_bytes;
@@ -400,36 +336,36 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq3_vq4_p16_h4(
     const u32 cold_stride = cold_page_bytes * kv_heads;
     #pragma unroll 1
     for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
-      const bool v25 = segment + 1 == share_end;
-      char* v26 = segments + u64(segment) * 32;
+      const bool v18 = segment + 1 == share_end;
+      char* v19 = segments + u64(segment) * 32;
       u32 row, slot, cold_first_2, cold_end;
-      load4(row, slot, cold_first_2, cold_end, v26);
+      load4(row, slot, cold_first_2, cold_end, v19);
       u32 exact_first_2, exact_end, row_slot, row_slots;
-      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v26);
-      const bool v27 = v25 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
-      if (v27) {
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v19);
+      const bool v20 = v18 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v20) {
         admit_next();
       }
-      const bool v28 = int(cold_first_2) < int(cold_end);
-      const u32 v29 = cold_first_2 >> 4;
-      const u32 v30 = exact_first_2 >> 4;
-      u32 page_number = load1(tables + u64(v28 ? v29 : v30) * 4);
+      const bool v21 = int(cold_first_2) < int(cold_end);
+      const u32 v22 = cold_first_2 >> 4;
+      const u32 v23 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v21 ? v22 : v23) * 4);
       const u32 g = lane >> 2;
-      const u32 v31 = v29 + g;
-      if (int(v31 * 16) < int(cold_end)) {
+      const u32 v24 = v22 + g;
+      if (int(v24 * 16) < int(cold_end)) {
         // Prefetch the first cold tiles.
-        const u32 v32 = load1(tables + u64(v31) * 4);
-        char* page = cold_first + u64(v32) * cold_stride;
+        const u32 v25 = load1(tables + u64(v24) * 4);
+        char* page = cold_first + u64(v25) * cold_stride;
         #pragma unroll 1
         for (u32 line = (lane & 3) * 128; int(line) < 960; line += 512) {
           prefetch_l2(page + u64(line));
         }
       }
-      const u32 v33 = v30 + (lane >> 4);
-      if (int(v33 * 16) < int(exact_end)) {
+      const u32 v26 = v23 + (lane >> 4);
+      if (int(v26 * 16) < int(exact_end)) {
         // Prefetch the first exact tiles.
-        const u32 v34 = load1(tables + u64(v33) * 4);
-        char* page = exact_first + u64(v34) * exact_stride;
+        const u32 v27 = load1(tables + u64(v26) * 4);
+        char* page = exact_first + u64(v27) * exact_stride;
         #pragma unroll 1
         for (u32 line = (lane & 15) * 128; int(line) < 4096; line += 2048) {
           prefetch_l2(page + u64(line));
@@ -438,34 +374,34 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq3_vq4_p16_h4(
       await_earlier();
 
       // Column g of the query is head g/2, channel pairs of parity g%2.
-      const u32 v35 = g >> 1;
-      const u32 v36 = kv_head * group;
-      const u32 v37 = group - 1;
+      const u32 v28 = g >> 1;
+      const u32 v29 = kv_head * group;
+      const u32 v30 = group - 1;
       const u32 t = lane & 3;
-      const u64 v38 = u64(row * heads + (v36 + imin(first_head + v35, v37))) * 128;
-      const u32 v39 = g & 1;
-      char* query = queries + v38 + u64(t * 4 + v39 * 2) * 2;
+      const u64 v31 = u64(row * heads + (v29 + imin(first_head + v28, v30))) * 128;
+      const u32 v32 = g & 1;
+      char* query = queries + v31 + u64(t * 4 + v32 * 2) * 2;
       const u32 q0 = load1(query);
       const u32 q1 = load1<32>(query);
       const u32 q2 = load1<64>(query);
       const u32 q3 = load1<96>(query);
       float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, maximum, sum;
-      if (v28) {
+      if (v21) {
         // The cold tiles.
         const u32 last = (cold_end - 1) >> 4;
         char* page = cold_first + u64(page_number) * cold_stride;
-        const u64 v40 = u64(lane) * 8;
+        const u64 v33 = u64(lane) * 8;
         u32 keys0, keys1;
-        stream2(keys0, keys1, page + v40);
-        const u64 v41 = u64(lane) * 4;
-        u32 keys2 = stream1<256>(page + v41);
-        const u64 v42 = u64(g) * 4;
-        char* v43 = page + v42;
-        u32 keys3 = stream1<896>(v43);
-        const u64 v44 = u64(lane) * 16;
+        stream2(keys0, keys1, page + v33);
+        const u64 v34 = u64(lane) * 4;
+        u32 keys2 = stream1<256>(page + v34);
+        const u64 v35 = u64(g) * 4;
+        char* v36 = page + v35;
+        u32 keys3 = stream1<896>(v36);
+        const u64 v37 = u64(lane) * 16;
         u32 values0, values1, values2, values3;
-        stream4<384>(values0, values1, values2, values3, page + v44);
-        u32 values4 = stream1<928>(v43);
+        stream4<384>(values0, values1, values2, values3, page + v37);
+        u32 values4 = stream1<928>(v36);
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
         out0_0_2 = 0.0f;
@@ -477,66 +413,66 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq3_vq4_p16_h4(
         maximum = -3.4028235e+38f;
         sum = 0.0f;
         #pragma unroll 1
-        for (u32 tile = v29; int(tile) < int(last + 1); ++tile) {
+        for (u32 tile = v22; int(tile) < int(last + 1); ++tile) {
           const bool more = int(tile) < int(last);
-          const u32 v45 = load1(tables + u64(imin(tile + 1, last)) * 4);
-          char* page_2 = cold_first + u64(v45) * cold_stride;
+          const u32 v38 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v38) * cold_stride;
 
           // Scores: keys times queries.
-          const u32 v46 = load_shared1(((keys0 << 8) & 0x3f00) | column);
-          const u32 v47 = load_shared1(((keys0 << 2) & 0x3f00) | column);
-          const u32 v48 = load_shared1(((keys0 >> 4) & 0x3f00) | column);
-          const u32 v49 = load_shared1(((keys0 >> 10) & 0x3f00) | column);
-          float v50, v51, v52, v53;
-          mma_f16(v50, v51, v52, v53, v46, v47, v48, v49, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v54 = load_shared1(((keys0 >> 16) & 0x3f00) | column);
-          const u32 v55 = load_shared1((funnel_shr(keys0, keys1, 22) & 0x3f00) | column);
-          const u32 v56 = load_shared1(((keys1 << 4) & 0x3f00) | column);
-          const u32 v57 = load_shared1(((keys1 >> 2) & 0x3f00) | column);
-          mma_f16(v50, v51, v52, v53, v54, v55, v56, v57, q2, q3, v50, v51, v52, v53);
-          const u32 v58 = load_shared1(((keys1 >> 8) & 0x3f00) | column);
-          const u32 v59 = load_shared1(((keys1 >> 14) & 0x3f00) | column);
-          const u32 v60 = load_shared1((funnel_shr(keys1, keys2, 20) & 0x3f00) | column);
-          const u32 v61 = load_shared1(((keys2 << 6) & 0x3f00) | column);
-          float v62, v63, v64, v65;
-          mma_f16(v62, v63, v64, v65, v58, v59, v60, v61, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v66 = load_shared1((keys2 & 0x3f00) | column);
-          const u32 v67 = load_shared1(((keys2 >> 6) & 0x3f00) | column);
-          const u32 v68 = load_shared1(((keys2 >> 12) & 0x3f00) | column);
-          const u32 v69 = load_shared1(((keys2 >> 18) & 0x3f00) | column);
-          mma_f16(v62, v63, v64, v65, v66, v67, v68, v69, q2, q3, v62, v63, v64, v65);
-          const float score = __fmul_rn(v50 + v53, as_float(keys3 << 16));
-          const float score_2 = __fmul_rn(v62 + v65, as_float(keys3 & 0xffff0000));
+          const u32 v39 = load_shared1(((keys0 << 8) & 0x3f00) | column);
+          const u32 v40 = load_shared1(((keys0 << 2) & 0x3f00) | column);
+          const u32 v41 = load_shared1(((keys0 >> 4) & 0x3f00) | column);
+          const u32 v42 = load_shared1(((keys0 >> 10) & 0x3f00) | column);
+          float v43, v44, v45, v46;
+          mma_f16(v43, v44, v45, v46, v39, v40, v41, v42, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v47 = load_shared1(((keys0 >> 16) & 0x3f00) | column);
+          const u32 v48 = load_shared1((funnel_shr(keys0, keys1, 22) & 0x3f00) | column);
+          const u32 v49 = load_shared1(((keys1 << 4) & 0x3f00) | column);
+          const u32 v50 = load_shared1(((keys1 >> 2) & 0x3f00) | column);
+          mma_f16(v43, v44, v45, v46, v47, v48, v49, v50, q2, q3, v43, v44, v45, v46);
+          const u32 v51 = load_shared1(((keys1 >> 8) & 0x3f00) | column);
+          const u32 v52 = load_shared1(((keys1 >> 14) & 0x3f00) | column);
+          const u32 v53 = load_shared1((funnel_shr(keys1, keys2, 20) & 0x3f00) | column);
+          const u32 v54 = load_shared1(((keys2 << 6) & 0x3f00) | column);
+          float v55, v56, v57, v58;
+          mma_f16(v55, v56, v57, v58, v51, v52, v53, v54, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v59 = load_shared1((keys2 & 0x3f00) | column);
+          const u32 v60 = load_shared1(((keys2 >> 6) & 0x3f00) | column);
+          const u32 v61 = load_shared1(((keys2 >> 12) & 0x3f00) | column);
+          const u32 v62 = load_shared1(((keys2 >> 18) & 0x3f00) | column);
+          mma_f16(v55, v56, v57, v58, v59, v60, v61, v62, q2, q3, v55, v56, v57, v58);
+          const float score = __fmul_rn(v43 + v46, as_float(keys3 << 16));
+          const float score_2 = __fmul_rn(v55 + v58, as_float(keys3 & 0xffff0000));
           if (more) {
-            stream2(keys0, keys1, page_2 + v40);
-            keys2 = stream1<256>(page_2 + v41);
-            keys3 = stream1<896>(page_2 + v42);
+            stream2(keys0, keys1, page_2 + v33);
+            keys2 = stream1<256>(page_2 + v34);
+            keys3 = stream1<896>(page_2 + v35);
           }
-          const u32 v70 = cold_first_2 - tile * 16;
+          const u32 v63 = cold_first_2 - tile * 16;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v71 = rcp(softcap) * 2.88539f;
-            const float v72 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v71) + 1.0f), v72, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v71) + 1.0f), v72, softcap);
+            const float v64 = rcp(softcap) * 2.88539f;
+            const float v65 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v64) + 1.0f), v65, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v64) + 1.0f), v65, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v70) <= int(g) ? score0 : -INFINITY;
-          const float seen_2 = int(v70) <= int(g + 8) ? score1 : -INFINITY;
+          const float seen = int(v63) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v63) <= int(g + 8) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v73 = any_lane(6.0f < highest - maximum);
-          if (v73) {
-            const u32 v74 = shfl_xor(as_int(highest), 4);
-            const float v75 = fmaxf(highest, as_float(v74));
-            const u32 v76 = shfl_xor(as_int(v75), 8);
-            const float v77 = fmaxf(v75, as_float(v76));
-            const u32 v78 = shfl_xor(as_int(v77), 16);
-            const float raised = fmaxf(fmaxf(v77, as_float(v78)), maximum);
+          const bool v66 = any_lane(6.0f < highest - maximum);
+          if (v66) {
+            const u32 v67 = shfl_xor(as_int(highest), 4);
+            const float v68 = fmaxf(highest, as_float(v67));
+            const u32 v69 = shfl_xor(as_int(v68), 8);
+            const float v70 = fmaxf(v68, as_float(v69));
+            const u32 v71 = shfl_xor(as_int(v70), 16);
+            const float raised = fmaxf(fmaxf(v70, as_float(v71)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -554,48 +490,48 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq3_vq4_p16_h4(
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const float v79 = weight_2 * as_float(values4 & 0xffff0000);
-          const u32 v80 = pack_bf16(weight * as_float(values4 << 16), v79);
-          const bool v81 = v39 == 0;
-          const u32 v82 = t * 2;
-          const u32 v83 = shfl(v80, v82 * 4 + v35);
-          const u32 v84 = v81 ? 17424u : 4164;
-          const u32 v85 = prmt(v83, 0, v84);
-          const u32 v86 = v81 ? 17458u : 12868;
-          const u32 v87 = prmt(v83, 0, v86);
-          const u32 v88 = shfl(v80, (v82 + 1) * 4 + v35);
-          const u32 v89 = prmt(v88, 0, v84);
-          const u32 v90 = prmt(v88, 0, v86);
-          const u32 v91 = load_shared1<128>(prmt(values0, column, 0x5504));
-          const u32 v92 = load_shared1<128>(prmt(values0, column, 0x5514));
-          const u32 v93 = load_shared1<128>(prmt(values0, column, 0x5524));
-          const u32 v94 = load_shared1<128>(prmt(values0, column, 0x5534));
-          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v91, v92, v93, v94, v85, v89, out0_0_0, out0_0_1, out0_0_2,
+          const float v72 = weight_2 * as_float(values4 & 0xffff0000);
+          const u32 v73 = pack_bf16(weight * as_float(values4 << 16), v72);
+          const bool v74 = v32 == 0;
+          const u32 v75 = t * 2;
+          const u32 v76 = shfl(v73, v75 * 4 + v28);
+          const u32 v77 = v74 ? 17424u : 4164;
+          const u32 v78 = prmt(v76, 0, v77);
+          const u32 v79 = v74 ? 17458u : 12868;
+          const u32 v80 = prmt(v76, 0, v79);
+          const u32 v81 = shfl(v73, (v75 + 1) * 4 + v28);
+          const u32 v82 = prmt(v81, 0, v77);
+          const u32 v83 = prmt(v81, 0, v79);
+          const u32 v84 = load_shared1<128>(prmt(values0, column, 0x5504));
+          const u32 v85 = load_shared1<128>(prmt(values0, column, 0x5514));
+          const u32 v86 = load_shared1<128>(prmt(values0, column, 0x5524));
+          const u32 v87 = load_shared1<128>(prmt(values0, column, 0x5534));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v84, v85, v86, v87, v78, v82, out0_0_0, out0_0_1, out0_0_2,
               out0_0_3);
-          const u32 v95 = load_shared1<128>(prmt(values1, column, 0x5504));
-          const u32 v96 = load_shared1<128>(prmt(values1, column, 0x5514));
-          const u32 v97 = load_shared1<128>(prmt(values1, column, 0x5524));
-          const u32 v98 = load_shared1<128>(prmt(values1, column, 0x5534));
-          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v95, v96, v97, v98, v85, v89, out0_1_0, out0_1_1, out0_1_2,
+          const u32 v88 = load_shared1<128>(prmt(values1, column, 0x5504));
+          const u32 v89 = load_shared1<128>(prmt(values1, column, 0x5514));
+          const u32 v90 = load_shared1<128>(prmt(values1, column, 0x5524));
+          const u32 v91 = load_shared1<128>(prmt(values1, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v88, v89, v90, v91, v78, v82, out0_1_0, out0_1_1, out0_1_2,
               out0_1_3);
-          const u32 v99 = load_shared1<128>(prmt(values2, column, 0x5504));
-          const u32 v100 = load_shared1<128>(prmt(values2, column, 0x5514));
-          const u32 v101 = load_shared1<128>(prmt(values2, column, 0x5524));
-          const u32 v102 = load_shared1<128>(prmt(values2, column, 0x5534));
-          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v99, v100, v101, v102, v87, v90, out0_0_0, out0_0_1,
-              out0_0_2, out0_0_3);
-          const u32 v103 = load_shared1<128>(prmt(values3, column, 0x5504));
-          const u32 v104 = load_shared1<128>(prmt(values3, column, 0x5514));
-          const u32 v105 = load_shared1<128>(prmt(values3, column, 0x5524));
-          const u32 v106 = load_shared1<128>(prmt(values3, column, 0x5534));
-          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v103, v104, v105, v106, v87, v90, out0_1_0, out0_1_1,
-              out0_1_2, out0_1_3);
+          const u32 v92 = load_shared1<128>(prmt(values2, column, 0x5504));
+          const u32 v93 = load_shared1<128>(prmt(values2, column, 0x5514));
+          const u32 v94 = load_shared1<128>(prmt(values2, column, 0x5524));
+          const u32 v95 = load_shared1<128>(prmt(values2, column, 0x5534));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v92, v93, v94, v95, v80, v83, out0_0_0, out0_0_1, out0_0_2,
+              out0_0_3);
+          const u32 v96 = load_shared1<128>(prmt(values3, column, 0x5504));
+          const u32 v97 = load_shared1<128>(prmt(values3, column, 0x5514));
+          const u32 v98 = load_shared1<128>(prmt(values3, column, 0x5524));
+          const u32 v99 = load_shared1<128>(prmt(values3, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v96, v97, v98, v99, v80, v83, out0_1_0, out0_1_1, out0_1_2,
+              out0_1_3);
           if (more) {
-            stream4<384>(values0, values1, values2, values3, page_2 + v44);
-            values4 = stream1<928>(page_2 + v42);
+            stream4<384>(values0, values1, values2, values3, page_2 + v37);
+            values4 = stream1<928>(page_2 + v35);
           }
         }
-        page_number = load1(tables + u64(v30) * 4);
+        page_number = load1(tables + u64(v23) * 4);
       } else {
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
@@ -612,75 +548,75 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq3_vq4_p16_h4(
         // The exact tiles.
         const u32 last = (exact_end - 1) >> 4;
         char* page = exact_first + u64(page_number) * exact_stride;
-        const u64 v107 = u64(lane) * 16;
-        char* v108 = page + v107;
+        const u64 v100 = u64(lane) * 16;
+        char* v101 = page + v100;
         u32 keys0, keys1, keys2, keys3;
-        stream4(keys0, keys1, keys2, keys3, v108);
+        stream4(keys0, keys1, keys2, keys3, v101);
         u32 keys4, keys5, keys6, keys7;
-        stream4<512>(keys4, keys5, keys6, keys7, v108);
+        stream4<512>(keys4, keys5, keys6, keys7, v101);
         u32 keys8, keys9, keys10, keys11;
-        stream4<1024>(keys8, keys9, keys10, keys11, v108);
+        stream4<1024>(keys8, keys9, keys10, keys11, v101);
         u32 keys12, keys13, keys14, keys15;
-        stream4<1536>(keys12, keys13, keys14, keys15, v108);
+        stream4<1536>(keys12, keys13, keys14, keys15, v101);
         u32 values0, values1, values2, values3;
-        stream4<2048>(values0, values1, values2, values3, v108);
+        stream4<2048>(values0, values1, values2, values3, v101);
         u32 values4, values5, values6, values7;
-        stream4<2560>(values4, values5, values6, values7, v108);
+        stream4<2560>(values4, values5, values6, values7, v101);
         u32 values8, values9, values10, values11;
-        stream4<3072>(values8, values9, values10, values11, v108);
+        stream4<3072>(values8, values9, values10, values11, v101);
         u32 values12, values13, values14, values15;
-        stream4<3584>(values12, values13, values14, values15, v108);
-        const u32 v109 = last + 1;
+        stream4<3584>(values12, values13, values14, values15, v101);
+        const u32 v102 = last + 1;
         #pragma unroll 1
-        for (u32 tile = v30; int(tile) < int(v109); ++tile) {
+        for (u32 tile = v23; int(tile) < int(v102); ++tile) {
           const bool more = int(tile) < int(last);
-          const u32 v110 = load1(tables + u64(imin(tile + 1, last)) * 4);
-          char* page_2 = exact_first + u64(v110) * exact_stride;
+          const u32 v103 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = exact_first + u64(v103) * exact_stride;
 
           // Scores: keys times queries.
-          float v111, v112, v113, v114;
-          mma_f16(v111, v112, v113, v114, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          mma_f16(v111, v112, v113, v114, keys4, keys5, keys6, keys7, q2, q3, v111, v112, v113, v114);
-          float v115, v116, v117, v118;
-          mma_f16(v115, v116, v117, v118, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          mma_f16(v115, v116, v117, v118, keys12, keys13, keys14, keys15, q2, q3, v115, v116, v117, v118);
-          const float score = v111 + v114;
-          const float score_2 = v115 + v118;
+          float v104, v105, v106, v107;
+          mma_f16(v104, v105, v106, v107, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v104, v105, v106, v107, keys4, keys5, keys6, keys7, q2, q3, v104, v105, v106, v107);
+          float v108, v109, v110, v111;
+          mma_f16(v108, v109, v110, v111, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v108, v109, v110, v111, keys12, keys13, keys14, keys15, q2, q3, v108, v109, v110, v111);
+          const float score = v104 + v107;
+          const float score_2 = v108 + v111;
           if (more) {
-            char* v119 = page_2 + v107;
-            stream4(keys0, keys1, keys2, keys3, v119);
-            stream4<512>(keys4, keys5, keys6, keys7, v119);
-            stream4<1024>(keys8, keys9, keys10, keys11, v119);
-            stream4<1536>(keys12, keys13, keys14, keys15, v119);
+            char* v112 = page_2 + v100;
+            stream4(keys0, keys1, keys2, keys3, v112);
+            stream4<512>(keys4, keys5, keys6, keys7, v112);
+            stream4<1024>(keys8, keys9, keys10, keys11, v112);
+            stream4<1536>(keys12, keys13, keys14, keys15, v112);
           }
-          const u32 v120 = tile * 16;
-          const u32 v121 = exact_first_2 - v120;
-          const u32 v122 = exact_end - v120;
+          const u32 v113 = tile * 16;
+          const u32 v114 = exact_first_2 - v113;
+          const u32 v115 = exact_end - v113;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v123 = rcp(softcap) * 2.88539f;
-            const float v124 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v123) + 1.0f), v124, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v123) + 1.0f), v124, softcap);
+            const float v116 = rcp(softcap) * 2.88539f;
+            const float v117 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v116) + 1.0f), v117, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v116) + 1.0f), v117, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v121) <= int(g) && int(g) < int(v122) ? score0 : -INFINITY;
-          const u32 v125 = g + 8;
-          const float seen_2 = int(v121) <= int(v125) && int(v125) < int(v122) ? score1 : -INFINITY;
+          const float seen = int(v114) <= int(g) && int(g) < int(v115) ? score0 : -INFINITY;
+          const u32 v118 = g + 8;
+          const float seen_2 = int(v114) <= int(v118) && int(v118) < int(v115) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v126 = any_lane(6.0f < highest - maximum);
-          if (v126) {
-            const u32 v127 = shfl_xor(as_int(highest), 4);
-            const float v128 = fmaxf(highest, as_float(v127));
-            const u32 v129 = shfl_xor(as_int(v128), 8);
-            const float v130 = fmaxf(v128, as_float(v129));
-            const u32 v131 = shfl_xor(as_int(v130), 16);
-            const float raised = fmaxf(fmaxf(v130, as_float(v131)), maximum);
+          const bool v119 = any_lane(6.0f < highest - maximum);
+          if (v119) {
+            const u32 v120 = shfl_xor(as_int(highest), 4);
+            const float v121 = fmaxf(highest, as_float(v120));
+            const u32 v122 = shfl_xor(as_int(v121), 8);
+            const float v123 = fmaxf(v121, as_float(v122));
+            const u32 v124 = shfl_xor(as_int(v123), 16);
+            const float raised = fmaxf(fmaxf(v123, as_float(v124)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -693,64 +629,64 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq3_vq4_p16_h4(
             sum = __fmul_rn(sum, factor);
             maximum = raised;
           }
-          const u32 v132 = t * 2;
-          const bool v133 = int(v132) < int(v122);
-          const u32 v134 = v132 + 1;
-          const bool v135 = int(v134) < int(v122);
-          const bool v136 = int(v132 + 8) < int(v122);
-          const bool v137 = int(v132 + 9) < int(v122);
+          const u32 v125 = t * 2;
+          const bool v126 = int(v125) < int(v115);
+          const u32 v127 = v125 + 1;
+          const bool v128 = int(v127) < int(v115);
+          const bool v129 = int(v125 + 8) < int(v115);
+          const bool v130 = int(v125 + 9) < int(v115);
 
           // Outputs: values times weights.
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const u32 v138 = pack_f16(weight, weight_2);
-          const bool v139 = v39 == 0;
-          const u32 v140 = shfl(v138, v132 * 4 + v35);
-          const u32 v141 = v139 ? 17424u : 4164;
-          const u32 v142 = prmt(v140, 0, v141);
-          const u32 v143 = v139 ? 17458u : 12868;
-          const u32 v144 = prmt(v140, 0, v143);
-          const u32 v145 = shfl(v138, v134 * 4 + v35);
-          const u32 v146 = prmt(v145, 0, v141);
-          const u32 v147 = prmt(v145, 0, v143);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v133 ? values0 : 0, v133 ? values1 : 0, v135 ? values2 : 0,
-              v135 ? values3 : 0, v142, v146, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v133 ? values4 : 0, v133 ? values5 : 0, v135 ? values6 : 0,
-              v135 ? values7 : 0, v142, v146, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v136 ? values8 : 0, v136 ? values9 : 0, v137 ? values10 : 0,
-              v137 ? values11 : 0, v144, v147, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v136 ? values12 : 0, v136 ? values13 : 0,
-              v137 ? values14 : 0, v137 ? values15 : 0, v144, v147, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          const u32 v131 = pack_f16(weight, weight_2);
+          const bool v132 = v32 == 0;
+          const u32 v133 = shfl(v131, v125 * 4 + v28);
+          const u32 v134 = v132 ? 17424u : 4164;
+          const u32 v135 = prmt(v133, 0, v134);
+          const u32 v136 = v132 ? 17458u : 12868;
+          const u32 v137 = prmt(v133, 0, v136);
+          const u32 v138 = shfl(v131, v127 * 4 + v28);
+          const u32 v139 = prmt(v138, 0, v134);
+          const u32 v140 = prmt(v138, 0, v136);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v126 ? values0 : 0, v126 ? values1 : 0, v128 ? values2 : 0,
+              v128 ? values3 : 0, v135, v139, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v126 ? values4 : 0, v126 ? values5 : 0, v128 ? values6 : 0,
+              v128 ? values7 : 0, v135, v139, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v129 ? values8 : 0, v129 ? values9 : 0, v130 ? values10 : 0,
+              v130 ? values11 : 0, v137, v140, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v129 ? values12 : 0, v129 ? values13 : 0,
+              v130 ? values14 : 0, v130 ? values15 : 0, v137, v140, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
           if (more) {
-            char* v148 = page_2 + v107;
-            stream4<2048>(values0, values1, values2, values3, v148);
-            stream4<2560>(values4, values5, values6, values7, v148);
-            stream4<3072>(values8, values9, values10, values11, v148);
-            stream4<3584>(values12, values13, values14, values15, v148);
+            char* v141 = page_2 + v100;
+            stream4<2048>(values0, values1, values2, values3, v141);
+            stream4<2560>(values4, values5, values6, values7, v141);
+            stream4<3072>(values8, values9, values10, values11, v141);
+            stream4<3584>(values12, values13, values14, values15, v141);
           }
         }
       }
-      if (v25) {
+      if (v18) {
         admit_next();
       }
 
       // Leave the partial result.
-      const u32 v149 = shfl_xor(as_int(sum), 4);
-      const float v150 = sum + as_float(v149);
-      const u32 v151 = shfl_xor(as_int(v150), 8);
-      const float v152 = v150 + as_float(v151);
-      const u32 v153 = shfl_xor(as_int(v152), 16);
-      const float v154 = v152 + as_float(v153);
-      const u32 v155 = first_head + t;
-      const u32 v156 = v36 + imin(v155, v37);
-      if (int(v155) < int(group)) {
-        const u32 result = slot * heads + v156;
-        char* v157 = partials + u64(result) * 256 + u64(g) * 16;
-        store4(v157, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-        store4<128>(v157, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+      const u32 v142 = shfl_xor(as_int(sum), 4);
+      const float v143 = sum + as_float(v142);
+      const u32 v144 = shfl_xor(as_int(v143), 8);
+      const float v145 = v143 + as_float(v144);
+      const u32 v146 = shfl_xor(as_int(v145), 16);
+      const float v147 = v145 + as_float(v146);
+      const u32 v148 = first_head + t;
+      const u32 v149 = v29 + imin(v148, v30);
+      if (int(v148) < int(group)) {
+        const u32 result = slot * heads + v149;
+        char* v150 = partials + u64(result) * 256 + u64(g) * 16;
+        store4(v150, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v150, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
         if (g == 0) {
-          store2(stats + u64(result) * 8, as_int(maximum), as_int(v154));
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v147));
         }
       }
       u32 levels = join_levels;
@@ -758,13 +694,13 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq3_vq4_p16_h4(
       for (u32 level = 0; int(level) < int(join_levels); ++level) {
         if (int(level) < int(levels)) {
           u32 row_2, slot_2, cold_first_3, cold_end_2;
-          load4(row_2, slot_2, cold_first_3, cold_end_2, v26);
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v19);
           u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
-          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v26);
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v19);
           const u32 shift = level * 4;
           const u32 width = 16u << shift;
           const u32 start = (slot_2 - row_slot_2) & (0 - width);
-          const u32 v158 = row_slot_2 + start;
+          const u32 v151 = row_slot_2 + start;
           const bool root = int(row_slots_2) <= int(width);
           const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
@@ -772,213 +708,213 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq3_vq4_p16_h4(
           u32 awaited = children - 1;
           warp_barrier();
           if (lane == 0 && 0 < int(awaited)) {
-            const u32 v159 = (v158 + (1u << shift)) * heads + (v36 + imin(first_head, v37));
-            char* counter = arrivals + u64(v159) * 4;
-            const u32 v160 = atomic_add(counter, 1);
-            awaited -= v160;
+            const u32 v152 = (v151 + (1u << shift)) * heads + (v29 + imin(first_head, v30));
+            char* counter = arrivals + u64(v152) * 4;
+            const u32 v153 = atomic_add(counter, 1);
+            awaited -= v153;
             if (awaited == 0) {
               store1(counter, 0);
             }
           }
           warp_barrier();
-          const u32 v161 = shfl(awaited, 0);
-          const bool came_last = v161 == 0;
+          const u32 v154 = shfl(awaited, 0);
+          const bool came_last = v154 == 0;
           if (came_last) {
             // Join the children.
             #pragma unroll 1
             for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
-              const u32 v162 = heads_done + (lane >> 3);
-              const u32 v163 = first_head + imin(v162, 3);
-              const u32 v164 = v36 + imin(v163, v37);
+              const u32 v155 = heads_done + (lane >> 3);
+              const u32 v156 = first_head + imin(v155, 3);
+              const u32 v157 = v29 + imin(v156, v30);
               float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
                   total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f;
               #pragma unroll 1
               for (u32 batch = 0; int(batch) < int(children); batch += 4) {
-                const bool v165 = int(batch) < int(children);
-                const u32 v166 = (v158 + ((v165 ? batch : batch) << shift)) * heads + v164;
-                u32 v167, v168;
-                fresh2(v167, v168, stats + u64(v166) * 8);
-                const float v169 = v165 ? as_float(v168) : 0.0f;
+                const bool v158 = int(batch) < int(children);
+                const u32 v159 = (v151 + ((v158 ? batch : batch) << shift)) * heads + v157;
+                u32 v160, v161;
+                fresh2(v160, v161, stats + u64(v159) * 8);
+                const float v162 = v158 ? as_float(v161) : 0.0f;
                 const u32 member = thread & 7;
-                const u64 v170 = u64(member) * 16;
-                char* v171 = partials + u64(v166) * 256 + v170;
-                u32 v172, v173, v174, v175;
-                fresh4(v172, v173, v174, v175, v171);
-                u32 v176, v177, v178, v179;
-                fresh4<128>(v176, v177, v178, v179, v171);
-                const u32 v180 = batch + 1;
-                const bool v181 = int(v180) < int(children);
-                const u32 v182 = (v158 + ((v181 ? v180 : batch) << shift)) * heads + v164;
-                u32 v183, v184;
-                fresh2(v183, v184, stats + u64(v182) * 8);
-                const float v185 = v181 ? as_float(v184) : 0.0f;
-                char* v186 = partials + u64(v182) * 256 + v170;
-                u32 v187, v188, v189, v190;
-                fresh4(v187, v188, v189, v190, v186);
-                u32 v191, v192, v193, v194;
-                fresh4<128>(v191, v192, v193, v194, v186);
-                const u32 v195 = batch + 2;
-                const bool v196 = int(v195) < int(children);
-                const u32 v197 = (v158 + ((v196 ? v195 : batch) << shift)) * heads + v164;
-                u32 v198, v199;
-                fresh2(v198, v199, stats + u64(v197) * 8);
-                const float v200 = v196 ? as_float(v199) : 0.0f;
-                char* v201 = partials + u64(v197) * 256 + v170;
-                u32 v202, v203, v204, v205;
-                fresh4(v202, v203, v204, v205, v201);
-                u32 v206, v207, v208, v209;
-                fresh4<128>(v206, v207, v208, v209, v201);
-                const u32 v210 = batch + 3;
-                const bool v211 = int(v210) < int(children);
-                const u32 v212 = (v158 + ((v211 ? v210 : batch) << shift)) * heads + v164;
-                u32 v213, v214;
-                fresh2(v213, v214, stats + u64(v212) * 8);
-                const float v215 = v211 ? as_float(v214) : 0.0f;
-                char* v216 = partials + u64(v212) * 256 + v170;
-                u32 v217, v218, v219, v220;
-                fresh4(v217, v218, v219, v220, v216);
-                u32 v221, v222, v223, v224;
-                fresh4<128>(v221, v222, v223, v224, v216);
-                const float v225 = fmaxf(fmaxf(maximum_2, as_float(v167)), as_float(v183));
-                const float raised = fmaxf(fmaxf(v225, as_float(v198)), as_float(v213));
+                const u64 v163 = u64(member) * 16;
+                char* v164 = partials + u64(v159) * 256 + v163;
+                u32 v165, v166, v167, v168;
+                fresh4(v165, v166, v167, v168, v164);
+                u32 v169, v170, v171, v172;
+                fresh4<128>(v169, v170, v171, v172, v164);
+                const u32 v173 = batch + 1;
+                const bool v174 = int(v173) < int(children);
+                const u32 v175 = (v151 + ((v174 ? v173 : batch) << shift)) * heads + v157;
+                u32 v176, v177;
+                fresh2(v176, v177, stats + u64(v175) * 8);
+                const float v178 = v174 ? as_float(v177) : 0.0f;
+                char* v179 = partials + u64(v175) * 256 + v163;
+                u32 v180, v181, v182, v183;
+                fresh4(v180, v181, v182, v183, v179);
+                u32 v184, v185, v186, v187;
+                fresh4<128>(v184, v185, v186, v187, v179);
+                const u32 v188 = batch + 2;
+                const bool v189 = int(v188) < int(children);
+                const u32 v190 = (v151 + ((v189 ? v188 : batch) << shift)) * heads + v157;
+                u32 v191, v192;
+                fresh2(v191, v192, stats + u64(v190) * 8);
+                const float v193 = v189 ? as_float(v192) : 0.0f;
+                char* v194 = partials + u64(v190) * 256 + v163;
+                u32 v195, v196, v197, v198;
+                fresh4(v195, v196, v197, v198, v194);
+                u32 v199, v200, v201, v202;
+                fresh4<128>(v199, v200, v201, v202, v194);
+                const u32 v203 = batch + 3;
+                const bool v204 = int(v203) < int(children);
+                const u32 v205 = (v151 + ((v204 ? v203 : batch) << shift)) * heads + v157;
+                u32 v206, v207;
+                fresh2(v206, v207, stats + u64(v205) * 8);
+                const float v208 = v204 ? as_float(v207) : 0.0f;
+                char* v209 = partials + u64(v205) * 256 + v163;
+                u32 v210, v211, v212, v213;
+                fresh4(v210, v211, v212, v213, v209);
+                u32 v214, v215, v216, v217;
+                fresh4<128>(v214, v215, v216, v217, v209);
+                const float v218 = fmaxf(fmaxf(maximum_2, as_float(v160)), as_float(v176));
+                const float raised = fmaxf(fmaxf(v218, as_float(v191)), as_float(v206));
                 const float factor = ex2(maximum_2 - raised);
-                const float weight = 0.0f < v169 ? ex2(as_float(v167) - raised) : 0.0f;
-                total0 = fmaf(as_float(v172), weight, total0 * factor);
-                total1 = fmaf(as_float(v173), weight, total1 * factor);
-                total2 = fmaf(as_float(v174), weight, total2 * factor);
-                total3 = fmaf(as_float(v175), weight, total3 * factor);
-                total4 = fmaf(as_float(v176), weight, total4 * factor);
-                total5 = fmaf(as_float(v177), weight, total5 * factor);
-                total6 = fmaf(as_float(v178), weight, total6 * factor);
-                total7 = fmaf(as_float(v179), weight, total7 * factor);
-                const float weight_2 = 0.0f < v185 ? ex2(as_float(v183) - raised) : 0.0f;
-                sum_2 = fmaf(v185, weight_2, fmaf(v169, weight, sum_2 * factor));
-                const float weight_3 = 0.0f < v200 ? ex2(as_float(v198) - raised) : 0.0f;
-                total0 = fmaf(as_float(v202), weight_3, fmaf(as_float(v187), weight_2, total0));
-                total1 = fmaf(as_float(v203), weight_3, fmaf(as_float(v188), weight_2, total1));
-                total2 = fmaf(as_float(v204), weight_3, fmaf(as_float(v189), weight_2, total2));
-                total3 = fmaf(as_float(v205), weight_3, fmaf(as_float(v190), weight_2, total3));
-                total4 = fmaf(as_float(v206), weight_3, fmaf(as_float(v191), weight_2, total4));
-                total5 = fmaf(as_float(v207), weight_3, fmaf(as_float(v192), weight_2, total5));
-                total6 = fmaf(as_float(v208), weight_3, fmaf(as_float(v193), weight_2, total6));
-                total7 = fmaf(as_float(v209), weight_3, fmaf(as_float(v194), weight_2, total7));
-                const float weight_4 = 0.0f < v215 ? ex2(as_float(v213) - raised) : 0.0f;
-                sum_2 = fmaf(v215, weight_4, fmaf(v200, weight_3, sum_2));
-                total0 = fmaf(as_float(v217), weight_4, total0);
-                total1 = fmaf(as_float(v218), weight_4, total1);
-                total2 = fmaf(as_float(v219), weight_4, total2);
-                total3 = fmaf(as_float(v220), weight_4, total3);
-                total4 = fmaf(as_float(v221), weight_4, total4);
-                total5 = fmaf(as_float(v222), weight_4, total5);
-                total6 = fmaf(as_float(v223), weight_4, total6);
-                total7 = fmaf(as_float(v224), weight_4, total7);
+                const float weight = 0.0f < v162 ? ex2(as_float(v160) - raised) : 0.0f;
+                total0 = fmaf(as_float(v165), weight, total0 * factor);
+                total1 = fmaf(as_float(v166), weight, total1 * factor);
+                total2 = fmaf(as_float(v167), weight, total2 * factor);
+                total3 = fmaf(as_float(v168), weight, total3 * factor);
+                total4 = fmaf(as_float(v169), weight, total4 * factor);
+                total5 = fmaf(as_float(v170), weight, total5 * factor);
+                total6 = fmaf(as_float(v171), weight, total6 * factor);
+                total7 = fmaf(as_float(v172), weight, total7 * factor);
+                const float weight_2 = 0.0f < v178 ? ex2(as_float(v176) - raised) : 0.0f;
+                sum_2 = fmaf(v178, weight_2, fmaf(v162, weight, sum_2 * factor));
+                const float weight_3 = 0.0f < v193 ? ex2(as_float(v191) - raised) : 0.0f;
+                total0 = fmaf(as_float(v195), weight_3, fmaf(as_float(v180), weight_2, total0));
+                total1 = fmaf(as_float(v196), weight_3, fmaf(as_float(v181), weight_2, total1));
+                total2 = fmaf(as_float(v197), weight_3, fmaf(as_float(v182), weight_2, total2));
+                total3 = fmaf(as_float(v198), weight_3, fmaf(as_float(v183), weight_2, total3));
+                total4 = fmaf(as_float(v199), weight_3, fmaf(as_float(v184), weight_2, total4));
+                total5 = fmaf(as_float(v200), weight_3, fmaf(as_float(v185), weight_2, total5));
+                total6 = fmaf(as_float(v201), weight_3, fmaf(as_float(v186), weight_2, total6));
+                total7 = fmaf(as_float(v202), weight_3, fmaf(as_float(v187), weight_2, total7));
+                const float weight_4 = 0.0f < v208 ? ex2(as_float(v206) - raised) : 0.0f;
+                sum_2 = fmaf(v208, weight_4, fmaf(v193, weight_3, sum_2));
+                total0 = fmaf(as_float(v210), weight_4, total0);
+                total1 = fmaf(as_float(v211), weight_4, total1);
+                total2 = fmaf(as_float(v212), weight_4, total2);
+                total3 = fmaf(as_float(v213), weight_4, total3);
+                total4 = fmaf(as_float(v214), weight_4, total4);
+                total5 = fmaf(as_float(v215), weight_4, total5);
+                total6 = fmaf(as_float(v216), weight_4, total6);
+                total7 = fmaf(as_float(v217), weight_4, total7);
                 maximum_2 = raised;
               }
-              const bool v226 = int(v163) < int(group) && int(v162) < 4;
+              const bool v219 = int(v156) < int(group) && int(v155) < 4;
               if (root) {
-                const float v227 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
-                const float v228 = __fmul_rn(total0, v227);
-                const float v229 = __fmul_rn(total1, v227);
-                const float v230 = __fmul_rn(total2, v227);
-                const float v231 = __fmul_rn(total3, v227);
-                const float v232 = __fmul_rn(total4, v227);
-                const float v233 = __fmul_rn(total5, v227);
-                const float v234 = __fmul_rn(total6, v227);
-                const float v235 = __fmul_rn(total7, v227);
+                const float v220 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v221 = __fmul_rn(total0, v220);
+                const float v222 = __fmul_rn(total1, v220);
+                const float v223 = __fmul_rn(total2, v220);
+                const float v224 = __fmul_rn(total3, v220);
+                const float v225 = __fmul_rn(total4, v220);
+                const float v226 = __fmul_rn(total5, v220);
+                const float v227 = __fmul_rn(total6, v220);
+                const float v228 = __fmul_rn(total7, v220);
 
                 // Undo the rotation.
-                const float v236 = v228 + v229;
-                const float v237 = v228 - v229;
-                const float v238 = v230 + v231;
-                const float v239 = v230 - v231;
-                const float v240 = v232 + v233;
-                const float v241 = v232 - v233;
-                const float v242 = v234 + v235;
-                const float v243 = v234 - v235;
-                const float v244 = v236 + v238;
-                const float v245 = v236 - v238;
-                const float v246 = v237 + v239;
-                const float v247 = v237 - v239;
-                const float v248 = v240 + v242;
-                const float v249 = v240 - v242;
-                const float v250 = v241 + v243;
-                const float v251 = v241 - v243;
-                const float v252 = v244 + v248;
-                const float v253 = v244 - v248;
-                const float v254 = v246 + v250;
-                const float v255 = v246 - v250;
-                const float v256 = v245 + v249;
-                const float v257 = v245 - v249;
-                const float v258 = v247 + v251;
-                const float v259 = v247 - v251;
+                const float v229 = v221 + v222;
+                const float v230 = v221 - v222;
+                const float v231 = v223 + v224;
+                const float v232 = v223 - v224;
+                const float v233 = v225 + v226;
+                const float v234 = v225 - v226;
+                const float v235 = v227 + v228;
+                const float v236 = v227 - v228;
+                const float v237 = v229 + v231;
+                const float v238 = v229 - v231;
+                const float v239 = v230 + v232;
+                const float v240 = v230 - v232;
+                const float v241 = v233 + v235;
+                const float v242 = v233 - v235;
+                const float v243 = v234 + v236;
+                const float v244 = v234 - v236;
+                const float v245 = v237 + v241;
+                const float v246 = v237 - v241;
+                const float v247 = v239 + v243;
+                const float v248 = v239 - v243;
+                const float v249 = v238 + v242;
+                const float v250 = v238 - v242;
+                const float v251 = v240 + v244;
+                const float v252 = v240 - v244;
                 const u32 member = thread & 7;
                 const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
-                const u32 v260 = shfl_xor(as_int(v252), 1);
-                const float v261 = fmaf(v252, sign, as_float(v260));
-                const u32 v262 = shfl_xor(as_int(v254), 1);
-                const float v263 = fmaf(v254, sign, as_float(v262));
-                const u32 v264 = shfl_xor(as_int(v256), 1);
-                const float v265 = fmaf(v256, sign, as_float(v264));
-                const u32 v266 = shfl_xor(as_int(v258), 1);
-                const float v267 = fmaf(v258, sign, as_float(v266));
-                const u32 v268 = shfl_xor(as_int(v253), 1);
-                const float v269 = fmaf(v253, sign, as_float(v268));
-                const u32 v270 = shfl_xor(as_int(v255), 1);
-                const float v271 = fmaf(v255, sign, as_float(v270));
-                const u32 v272 = shfl_xor(as_int(v257), 1);
-                const float v273 = fmaf(v257, sign, as_float(v272));
-                const u32 v274 = shfl_xor(as_int(v259), 1);
-                const float v275 = fmaf(v259, sign, as_float(v274));
+                const u32 v253 = shfl_xor(as_int(v245), 1);
+                const float v254 = fmaf(v245, sign, as_float(v253));
+                const u32 v255 = shfl_xor(as_int(v247), 1);
+                const float v256 = fmaf(v247, sign, as_float(v255));
+                const u32 v257 = shfl_xor(as_int(v249), 1);
+                const float v258 = fmaf(v249, sign, as_float(v257));
+                const u32 v259 = shfl_xor(as_int(v251), 1);
+                const float v260 = fmaf(v251, sign, as_float(v259));
+                const u32 v261 = shfl_xor(as_int(v246), 1);
+                const float v262 = fmaf(v246, sign, as_float(v261));
+                const u32 v263 = shfl_xor(as_int(v248), 1);
+                const float v264 = fmaf(v248, sign, as_float(v263));
+                const u32 v265 = shfl_xor(as_int(v250), 1);
+                const float v266 = fmaf(v250, sign, as_float(v265));
+                const u32 v267 = shfl_xor(as_int(v252), 1);
+                const float v268 = fmaf(v252, sign, as_float(v267));
                 const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
-                const u32 v276 = shfl_xor(as_int(v261), 2);
-                const float v277 = fmaf(v261, sign_2, as_float(v276));
-                const u32 v278 = shfl_xor(as_int(v263), 2);
-                const float v279 = fmaf(v263, sign_2, as_float(v278));
-                const u32 v280 = shfl_xor(as_int(v265), 2);
-                const float v281 = fmaf(v265, sign_2, as_float(v280));
-                const u32 v282 = shfl_xor(as_int(v267), 2);
-                const float v283 = fmaf(v267, sign_2, as_float(v282));
-                const u32 v284 = shfl_xor(as_int(v269), 2);
-                const float v285 = fmaf(v269, sign_2, as_float(v284));
-                const u32 v286 = shfl_xor(as_int(v271), 2);
-                const float v287 = fmaf(v271, sign_2, as_float(v286));
-                const u32 v288 = shfl_xor(as_int(v273), 2);
-                const float v289 = fmaf(v273, sign_2, as_float(v288));
-                const u32 v290 = shfl_xor(as_int(v275), 2);
-                const float v291 = fmaf(v275, sign_2, as_float(v290));
+                const u32 v269 = shfl_xor(as_int(v254), 2);
+                const float v270 = fmaf(v254, sign_2, as_float(v269));
+                const u32 v271 = shfl_xor(as_int(v256), 2);
+                const float v272 = fmaf(v256, sign_2, as_float(v271));
+                const u32 v273 = shfl_xor(as_int(v258), 2);
+                const float v274 = fmaf(v258, sign_2, as_float(v273));
+                const u32 v275 = shfl_xor(as_int(v260), 2);
+                const float v276 = fmaf(v260, sign_2, as_float(v275));
+                const u32 v277 = shfl_xor(as_int(v262), 2);
+                const float v278 = fmaf(v262, sign_2, as_float(v277));
+                const u32 v279 = shfl_xor(as_int(v264), 2);
+                const float v280 = fmaf(v264, sign_2, as_float(v279));
+                const u32 v281 = shfl_xor(as_int(v266), 2);
+                const float v282 = fmaf(v266, sign_2, as_float(v281));
+                const u32 v283 = shfl_xor(as_int(v268), 2);
+                const float v284 = fmaf(v268, sign_2, as_float(v283));
                 const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
-                const u32 v292 = shfl_xor(as_int(v277), 4);
-                const u32 v293 = shfl_xor(as_int(v279), 4);
-                const u32 v294 = shfl_xor(as_int(v281), 4);
-                const u32 v295 = shfl_xor(as_int(v283), 4);
-                const u32 v296 = shfl_xor(as_int(v285), 4);
-                const u32 v297 = shfl_xor(as_int(v287), 4);
-                const u32 v298 = shfl_xor(as_int(v289), 4);
-                const u32 v299 = shfl_xor(as_int(v291), 4);
-                const u32 v300 = as_int(fmaf(v277, sign_3, as_float(v292))) ^ ((73u >> member) << 31);
-                const u32 v301 = as_int(fmaf(v279, sign_3, as_float(v293))) ^ ((16u >> member) << 31);
-                const u32 v302 = as_int(fmaf(v281, sign_3, as_float(v294))) ^ ((14u >> member) << 31);
-                const u32 v303 = as_int(fmaf(v283, sign_3, as_float(v295))) ^ ((198u >> member) << 31);
-                const u32 v304 = as_int(fmaf(v285, sign_3, as_float(v296))) ^ ((196u >> member) << 31);
-                const u32 v305 = as_int(fmaf(v287, sign_3, as_float(v297))) ^ ((26u >> member) << 31);
-                const u32 v306 = as_int(fmaf(v289, sign_3, as_float(v298))) ^ ((7u >> member) << 31);
-                const u32 v307 = as_int(fmaf(v291, sign_3, as_float(v299))) ^ ((151u >> member) << 31);
-                if (v226) {
-                  char* v308 = out + u64(row_2) * out_row_bytes + u64(v164) * 128 + u64(member) * 8;
-                  store2(v308, pack_bf16(as_float(v300), as_float(v301)), pack_bf16(as_float(v302), as_float(v303)));
-                  store2<64>(v308, pack_bf16(as_float(v304), as_float(v305)),
-                      pack_bf16(as_float(v306), as_float(v307)));
+                const u32 v285 = shfl_xor(as_int(v270), 4);
+                const u32 v286 = shfl_xor(as_int(v272), 4);
+                const u32 v287 = shfl_xor(as_int(v274), 4);
+                const u32 v288 = shfl_xor(as_int(v276), 4);
+                const u32 v289 = shfl_xor(as_int(v278), 4);
+                const u32 v290 = shfl_xor(as_int(v280), 4);
+                const u32 v291 = shfl_xor(as_int(v282), 4);
+                const u32 v292 = shfl_xor(as_int(v284), 4);
+                const u32 v293 = as_int(fmaf(v270, sign_3, as_float(v285))) ^ ((73u >> member) << 31);
+                const u32 v294 = as_int(fmaf(v272, sign_3, as_float(v286))) ^ ((16u >> member) << 31);
+                const u32 v295 = as_int(fmaf(v274, sign_3, as_float(v287))) ^ ((14u >> member) << 31);
+                const u32 v296 = as_int(fmaf(v276, sign_3, as_float(v288))) ^ ((198u >> member) << 31);
+                const u32 v297 = as_int(fmaf(v278, sign_3, as_float(v289))) ^ ((196u >> member) << 31);
+                const u32 v298 = as_int(fmaf(v280, sign_3, as_float(v290))) ^ ((26u >> member) << 31);
+                const u32 v299 = as_int(fmaf(v282, sign_3, as_float(v291))) ^ ((7u >> member) << 31);
+                const u32 v300 = as_int(fmaf(v284, sign_3, as_float(v292))) ^ ((151u >> member) << 31);
+                if (v219) {
+                  char* v301 = out + u64(row_2) * out_row_bytes + u64(v157) * 128 + u64(member) * 8;
+                  store2(v301, pack_bf16(as_float(v293), as_float(v294)), pack_bf16(as_float(v295), as_float(v296)));
+                  store2<64>(v301, pack_bf16(as_float(v297), as_float(v298)),
+                      pack_bf16(as_float(v299), as_float(v300)));
                 }
               } else {
                 warp_barrier();
-                if (v226) {
-                  const u32 v309 = (v158 + (0u << shift)) * heads + v164;
+                if (v219) {
+                  const u32 v302 = (v151 + (0u << shift)) * heads + v157;
                   const u32 member = thread & 7;
-                  char* v310 = partials + u64(v309) * 256 + u64(member) * 16;
-                  store4(v310, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
-                  store4<128>(v310, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  char* v303 = partials + u64(v302) * 256 + u64(member) * 16;
+                  store4(v303, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v303, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
                   if (member == 0) {
-                    store2(stats + u64(v309) * 8, as_int(maximum_2), as_int(sum_2));
+                    store2(stats + u64(v302) * 8, as_int(maximum_2), as_int(sum_2));
                   }
                 }
               }

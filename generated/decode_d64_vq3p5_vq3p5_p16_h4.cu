@@ -182,64 +182,36 @@ KERF_OP void admit_next() {
   #endif
 }
 
-static __device__ const __align__(16) u32 codebooks_table[512] = {
-  0xa4d0c1d0, 0xa4d0c1d0, 0xbc9ac03a, 0xbc9ac03a, 0x3ad8c1b0, 0x3ad8c1b0, 0x3f5bc036, 0x3f5bc036, 0xbaf8c1a0,
-  0xbaf8c1a0, 0xbf5fc034, 0xbf5fc034, 0xbed0c0e0, 0xbed0c0e0, 0xbfdac01c, 0xbfdac01c, 0x3eb0c0c0, 0x3eb0c0c0,
-  0x3fd6c018, 0x3fd6c018, 0x3418c070, 0x3418c070, 0x3e83c00e, 0x3e83c00e, 0xb5d0c068, 0xb5d0c068, 0xbebac00d,
-  0xbebac00d, 0x3af0c040, 0x3af0c040, 0x3f5ec008, 0x3f5ec008, 0xbbe0c020, 0xbbe0c020, 0xbf7cc004, 0xbf7cc004,
-  0xc0e0bf10, 0xc0e0bf10, 0xc01cbfe2, 0xc01cbfe2, 0xac20bef0, 0xac20bef0, 0xbd84bfde, 0xbd84bfde, 0xbe48bed8,
-  0xbe48bed8, 0xbfc9bfdb, 0xbfc9bfdb, 0x3650bed8, 0x3650bed8, 0x3ecabfdb, 0x3ecabfdb, 0x4138bed0, 0x4138bed0,
-  0x4027bfda, 0x4027bfda, 0x3d28bec8, 0x3d28bec8, 0x3fa5bfd9, 0x3fa5bfd9, 0xb858bec0, 0xb858bec0, 0xbf0bbfd8,
-  0xbf0bbfd8, 0x3f50be80, 0x3f50be80, 0x3feabfd0, 0x3feabfd0, 0x3a88be60, 0x3a88be60, 0x3f51bfcc, 0x3f51bfcc,
-  0xbc18be28, 0xbc18be28, 0xbf83bfc5, 0xbf83bfc5, 0xb370bd48, 0xb370bd48, 0xbe6ebfa9, 0xbe6ebfa9, 0x3198bd48,
-  0x3198bd48, 0x3e33bfa9, 0x3e33bfa9, 0x38a0bd08, 0x38a0bd08, 0x3f14bfa1, 0x3f14bfa1, 0xb910bd00, 0xb910bd00,
-  0xbf22bfa0, 0xbf22bfa0, 0x3c20bcd8, 0x3c20bcd8, 0x3f84bf9b, 0x3f84bf9b, 0xbff0bcc0, 0xbff0bcc0, 0xbffebf98,
-  0xbffebf98, 0xbdb8bcb8, 0xbdb8bcb8, 0xbfb7bf97, 0xbfb7bf97, 0x3df8bca0, 0x3df8bca0, 0x3fbfbf94, 0x3fbfbf94,
-  0xbc00bc70, 0xbc00bc70, 0xbf80bf8e, 0xbf80bf8e, 0x4028bc38, 0x4028bc38, 0x4005bf87, 0x4005bf87, 0xa398bbc8,
-  0xa398bbc8, 0xbc73bf79, 0xbc73bf79, 0x35f0bb90, 0x35f0bb90, 0x3ebebf72, 0x3ebebf72, 0xb650bb80, 0xb650bb80,
-  0xbecabf70, 0xbecabf70, 0x3a38bb20, 0x3a38bb20, 0x3f47bf64, 0x3f47bf64, 0xc1a8baa0, 0xc1a8baa0, 0xc035bf54,
-  0xc035bf54, 0xba10baa0, 0xba10baa0, 0xbf42bf54, 0xbf42bf54, 0x3cc0ba60, 0x3cc0ba60, 0x3f98bf4c, 0x3f98bf4c,
-  0xbcb0ba08, 0xbcb0ba08, 0xbf96bf41, 0xbf96bf41, 0xbe70b9d0, 0xbe70b9d0, 0xbfcebf3a, 0xbfcebf3a, 0x3e80b988,
-  0x3e80b988, 0x3fd0bf31, 0x3fd0bf31, 0x41a8b960, 0x41a8b960, 0x4035bf2c, 0x4035bf2c, 0x31a0b948, 0x31a0b948,
-  0x3e34bf29, 0x3e34bf29, 0xb228b930, 0xb228b930, 0xbe45bf26, 0xbe45bf26, 0xc040b910, 0xc040b910, 0xc008bf22,
-  0xc008bf22, 0x3870b8e8, 0x3870b8e8, 0x3f0ebf1d, 0x3f0ebf1d, 0xb848b888, 0xb848b888, 0xbf09bf11, 0xbf09bf11,
-  0x3b60b810, 0x3b60b810, 0x3f6cbf02, 0x3f6cbf02, 0x4040b810, 0x4040b810, 0x4008bf02, 0x4008bf02, 0xbb48b790,
-  0xbb48b790, 0xbf69bef2, 0xbf69bef2, 0xa1d8b618, 0xa1d8b618, 0xbc3bbec3, 0xbc3bbec3, 0x3d38b608, 0x3d38b608,
-  0x3fa7bec1, 0x3fa7bec1, 0xbd40b600, 0xbd40b600, 0xbfa8bec0, 0xbfa8bec0, 0x3598b5c8, 0x3598b5c8, 0x3eb3beb9,
-  0x3eb3beb9, 0xb548b4d8, 0xb548b4d8, 0xbea9be9b, 0xbea9be9b, 0xbf08b438, 0xbf08b438, 0xbfe1be87, 0xbfe1be87,
-  0x3968b408, 0x3968b408, 0x3f2dbe81, 0x3f2dbe81, 0xb950b2f8, 0xb950b2f8, 0xbf2abe5f, 0xbf2abe5f, 0x3ee8b2e0,
-  0x3ee8b2e0, 0x3fddbe5c, 0x3fddbe5c, 0x3118b010, 0x3118b010, 0x3e23be02, 0x3e23be02, 0x3c10af78, 0x3c10af78,
-  0x3f82bdef, 0x3f82bdef, 0xbc18aee0, 0xbc18aee0, 0xbf83bddc, 0xbf83bddc, 0xc0b0ada0, 0xc0b0ada0, 0xc016bdb4,
-  0xc016bdb4, 0xb018a9b8, 0xb018a9b8, 0xbe03bd37, 0xbe03bd37, 0x3710a1d8, 0x3710a1d8, 0x3ee2bc3b, 0x3ee2bc3b,
-  0x40a82290, 0x40a82290, 0x40153c52, 0x40153c52, 0xbdb02728, 0xbdb02728, 0xbfb63ce5, 0xbfb63ce5, 0xb6e028c8,
-  0xb6e028c8, 0xbedc3d19, 0xbedc3d19, 0x3d882a40, 0x3d882a40, 0x3fb13d48, 0x3fb13d48, 0x39f02f98, 0x39f02f98,
-  0x3f3e3df3, 0x3f3e3df3, 0xba003038, 0xba003038, 0xbf403e07, 0xbf403e07, 0x30b03198, 0x30b03198, 0x3e163e33,
-  0x3e163e33, 0xbf8032a8, 0xbf8032a8, 0xbff03e55, 0xbff03e55, 0xc22032c0, 0xc22032c0, 0xc0443e58, 0xc0443e58,
-  0x3f5033c0, 0x3f5033c0, 0x3fea3e78, 0x3fea3e78, 0xbc683458, 0xbc683458, 0xbf8d3e8b, 0xbf8d3e8b, 0xb1403470,
-  0xb1403470, 0xbe283e8e, 0xbe283e8e, 0x3c403480, 0x3c403480, 0x3f883e90, 0x3f883e90, 0x42183530, 0x42183530,
-  0x40433ea6, 0x40433ea6, 0x37103538, 0x37103538, 0x3ee23ea7, 0x3ee23ea7, 0xb7a03608, 0xb7a03608, 0xbef43ec1,
-  0xbef43ec1, 0xbde03740, 0xbde03740, 0xbfbc3ee8, 0xbfbc3ee8, 0x3db037a0, 0x3db037a0, 0x3fb63ef4, 0x3fb63ef4,
-  0x3a0037b8, 0x3a0037b8, 0x3f403ef7, 0x3f403ef7, 0xba7037c0, 0xba7037c0, 0xbf4e3ef8, 0xbf4e3ef8, 0x2fb037e0,
-  0x2fb037e0, 0x3df63efc, 0x3df63efc, 0xc0c038e8, 0xc0c038e8, 0xc0183f1d, 0xc0183f1d, 0xb26038e8, 0xb26038e8,
-  0xbe4c3f1d, 0xbe4c3f1d, 0x36a03958, 0x36a03958, 0x3ed43f2b, 0x3ed43f2b, 0x40a83960, 0x40a83960, 0x40153f2c,
-  0x40153f2c, 0xbca03978, 0xbca03978, 0xbf943f2f, 0xbf943f2f, 0x3c583990, 0x3c583990, 0x3f8b3f32, 0x3f8b3f32,
-  0xbf5839b8, 0xbf5839b8, 0xbfeb3f37, 0xbfeb3f37, 0x3f3839c8, 0x3f3839c8, 0x3fe73f39, 0x3fe73f39, 0xb82039e0,
-  0xb82039e0, 0xbf043f3c, 0xbf043f3c, 0x2c803ab0, 0x2c803ab0, 0x3d903f56, 0x3d903f56, 0xbab83ac0, 0xbab83ac0,
-  0xbf573f58, 0xbf573f58, 0x39d83ac8, 0x39d83ac8, 0x3f3b3f59, 0x3f3b3f59, 0x3dc03bd0, 0x3dc03bd0, 0x3fb83f7a,
-  0x3fb83f7a, 0xbde03be8, 0xbde03be8, 0xbfbc3f7d, 0xbfbc3f7d, 0xb4303bf0, 0xb4303bf0, 0xbe863f7e, 0xbe863f7e,
-  0x35c83c20, 0x35c83c20, 0x3eb93f84, 0x3eb93f84, 0xb9003c88, 0xb9003c88, 0xbf203f91, 0xbf203f91, 0x3c383c90,
-  0x3c383c90, 0x3f873f92, 0x3f873f92, 0xbc483ca0, 0xbc483ca0, 0xbf893f94, 0xbf893f94, 0x39683cd8, 0x39683cd8,
-  0x3f2d3f9b, 0x3f2d3f9b, 0x27183cf0, 0x27183cf0, 0x3ce33f9e, 0x3ce33f9e, 0xbfe03d18, 0xbfe03d18, 0xbffc3fa3,
-  0xbffc3fa3, 0x3fc03d20, 0x3fc03d20, 0x3ff83fa4, 0x3ff83fa4, 0xc1783d80, 0xc1783d80, 0xc02f3fb0, 0xc02f3fb0,
-  0xb5a03da8, 0xb5a03da8, 0xbeb43fb5, 0xbeb43fb5, 0x41683db0, 0x41683db0, 0x402d3fb6, 0x402d3fb6, 0x35f83dd0,
-  0x35f83dd0, 0x3ebf3fba, 0x3ebf3fba, 0x3da03e18, 0x3da03e18, 0x3fb43fc3, 0x3fb43fc3, 0xbdb03e20, 0xbdb03e20,
-  0xbfb63fc4, 0xbfb63fc4, 0xbab83e20, 0xbab83e20, 0xbf573fc4, 0xbf573fc4, 0x3af83e58, 0x3af83e58, 0x3f5f3fcb,
-  0x3f5f3fcb, 0x99603ec0, 0x99603ec0, 0xbb2c3fd8, 0xbb2c3fd8, 0xb7c83f68, 0xb7c83f68, 0xbef93fed, 0xbef93fed,
-  0x37c03f98, 0x37c03f98, 0x3ef83ff3, 0x3ef83ff3, 0xbc784008, 0xbc784008, 0xbf8f4001, 0xbf8f4001, 0xbfc84020,
-  0xbfc84020, 0xbff94004, 0xbff94004, 0x3c804020, 0x3c804020, 0x3f904004, 0x3f904004, 0x3fb84028, 0x3fb84028,
-  0x3ff74005, 0x3ff74005, 0xa3a04068, 0xa3a04068, 0xbc74400d, 0xbc74400d, 0xb8b840d0, 0xb8b840d0, 0xbf17401a,
-  0xbf17401a, 0x387840f0, 0x387840f0, 0x3f0f401e, 0x3f0f401e, 0xbd204198, 0xbd204198, 0xbfa44033, 0xbfa44033,
-  0x3d1041b8, 0x3d1041b8, 0x3fa24037, 0x3fa24037, 0xaab84210, 0xaab84210, 0xbd574042, 0xbd574042,
+static __device__ const __align__(16) u32 codebooks_table[256] = {
+  0xa4d0c1d0, 0xbc9ac03a, 0x3ad8c1b0, 0x3f5bc036, 0xbaf8c1a0, 0xbf5fc034, 0xbed0c0e0, 0xbfdac01c, 0x3eb0c0c0,
+  0x3fd6c018, 0x3418c070, 0x3e83c00e, 0xb5d0c068, 0xbebac00d, 0x3af0c040, 0x3f5ec008, 0xbbe0c020, 0xbf7cc004,
+  0xc0e0bf10, 0xc01cbfe2, 0xac20bef0, 0xbd84bfde, 0xbe48bed8, 0xbfc9bfdb, 0x3650bed8, 0x3ecabfdb, 0x4138bed0,
+  0x4027bfda, 0x3d28bec8, 0x3fa5bfd9, 0xb858bec0, 0xbf0bbfd8, 0x3f50be80, 0x3feabfd0, 0x3a88be60, 0x3f51bfcc,
+  0xbc18be28, 0xbf83bfc5, 0xb370bd48, 0xbe6ebfa9, 0x3198bd48, 0x3e33bfa9, 0x38a0bd08, 0x3f14bfa1, 0xb910bd00,
+  0xbf22bfa0, 0x3c20bcd8, 0x3f84bf9b, 0xbff0bcc0, 0xbffebf98, 0xbdb8bcb8, 0xbfb7bf97, 0x3df8bca0, 0x3fbfbf94,
+  0xbc00bc70, 0xbf80bf8e, 0x4028bc38, 0x4005bf87, 0xa398bbc8, 0xbc73bf79, 0x35f0bb90, 0x3ebebf72, 0xb650bb80,
+  0xbecabf70, 0x3a38bb20, 0x3f47bf64, 0xc1a8baa0, 0xc035bf54, 0xba10baa0, 0xbf42bf54, 0x3cc0ba60, 0x3f98bf4c,
+  0xbcb0ba08, 0xbf96bf41, 0xbe70b9d0, 0xbfcebf3a, 0x3e80b988, 0x3fd0bf31, 0x41a8b960, 0x4035bf2c, 0x31a0b948,
+  0x3e34bf29, 0xb228b930, 0xbe45bf26, 0xc040b910, 0xc008bf22, 0x3870b8e8, 0x3f0ebf1d, 0xb848b888, 0xbf09bf11,
+  0x3b60b810, 0x3f6cbf02, 0x4040b810, 0x4008bf02, 0xbb48b790, 0xbf69bef2, 0xa1d8b618, 0xbc3bbec3, 0x3d38b608,
+  0x3fa7bec1, 0xbd40b600, 0xbfa8bec0, 0x3598b5c8, 0x3eb3beb9, 0xb548b4d8, 0xbea9be9b, 0xbf08b438, 0xbfe1be87,
+  0x3968b408, 0x3f2dbe81, 0xb950b2f8, 0xbf2abe5f, 0x3ee8b2e0, 0x3fddbe5c, 0x3118b010, 0x3e23be02, 0x3c10af78,
+  0x3f82bdef, 0xbc18aee0, 0xbf83bddc, 0xc0b0ada0, 0xc016bdb4, 0xb018a9b8, 0xbe03bd37, 0x3710a1d8, 0x3ee2bc3b,
+  0x40a82290, 0x40153c52, 0xbdb02728, 0xbfb63ce5, 0xb6e028c8, 0xbedc3d19, 0x3d882a40, 0x3fb13d48, 0x39f02f98,
+  0x3f3e3df3, 0xba003038, 0xbf403e07, 0x30b03198, 0x3e163e33, 0xbf8032a8, 0xbff03e55, 0xc22032c0, 0xc0443e58,
+  0x3f5033c0, 0x3fea3e78, 0xbc683458, 0xbf8d3e8b, 0xb1403470, 0xbe283e8e, 0x3c403480, 0x3f883e90, 0x42183530,
+  0x40433ea6, 0x37103538, 0x3ee23ea7, 0xb7a03608, 0xbef43ec1, 0xbde03740, 0xbfbc3ee8, 0x3db037a0, 0x3fb63ef4,
+  0x3a0037b8, 0x3f403ef7, 0xba7037c0, 0xbf4e3ef8, 0x2fb037e0, 0x3df63efc, 0xc0c038e8, 0xc0183f1d, 0xb26038e8,
+  0xbe4c3f1d, 0x36a03958, 0x3ed43f2b, 0x40a83960, 0x40153f2c, 0xbca03978, 0xbf943f2f, 0x3c583990, 0x3f8b3f32,
+  0xbf5839b8, 0xbfeb3f37, 0x3f3839c8, 0x3fe73f39, 0xb82039e0, 0xbf043f3c, 0x2c803ab0, 0x3d903f56, 0xbab83ac0,
+  0xbf573f58, 0x39d83ac8, 0x3f3b3f59, 0x3dc03bd0, 0x3fb83f7a, 0xbde03be8, 0xbfbc3f7d, 0xb4303bf0, 0xbe863f7e,
+  0x35c83c20, 0x3eb93f84, 0xb9003c88, 0xbf203f91, 0x3c383c90, 0x3f873f92, 0xbc483ca0, 0xbf893f94, 0x39683cd8,
+  0x3f2d3f9b, 0x27183cf0, 0x3ce33f9e, 0xbfe03d18, 0xbffc3fa3, 0x3fc03d20, 0x3ff83fa4, 0xc1783d80, 0xc02f3fb0,
+  0xb5a03da8, 0xbeb43fb5, 0x41683db0, 0x402d3fb6, 0x35f83dd0, 0x3ebf3fba, 0x3da03e18, 0x3fb43fc3, 0xbdb03e20,
+  0xbfb63fc4, 0xbab83e20, 0xbf573fc4, 0x3af83e58, 0x3f5f3fcb, 0x99603ec0, 0xbb2c3fd8, 0xb7c83f68, 0xbef93fed,
+  0x37c03f98, 0x3ef83ff3, 0xbc784008, 0xbf8f4001, 0xbfc84020, 0xbff94004, 0x3c804020, 0x3f904004, 0x3fb84028,
+  0x3ff74005, 0xa3a04068, 0xbc74400d, 0xb8b840d0, 0xbf17401a, 0x387840f0, 0x3f0f401e, 0xbd204198, 0xbfa44033,
+  0x3d1041b8, 0x3fa24037, 0xaab84210, 0xbd574042,
 };
 
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
@@ -312,20 +284,16 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq3p5_vq3p5_p16_
 
     // Copy each codebook entry into every bank of shared memory.
     char* v9 = table_addr(codebooks_table);
-    u32 v10, v11;
-    load2(v10, v11, v9 + u64(thread >> 3) * 8);
-    u32 v12, v13;
-    load2(v12, v13, v9 + u64((thread + 640) >> 3) * 8);
-    u32 v14, v15;
-    load2(v14, v15, v9 + u64((thread + 1280) >> 3) * 8);
-    u32 v16, v17;
-    load2(v16, v17, v9 + u64(imin(thread + 1920, 2047) >> 3) * 8);
-    const u32 v18 = thread * 16;
-    store_shared4(v18, v10, v11, v10, v11);
-    store_shared4<10240>(v18, v12, v13, v12, v13);
-    store_shared4<20480>(v18, v14, v15, v14, v15);
+    const u32 v10 = load1(v9 + u64(thread >> 3) * 4);
+    const u32 v11 = load1(v9 + u64((thread + 640) >> 3) * 4);
+    const u32 v12 = load1(v9 + u64((thread + 1280) >> 3) * 4);
+    const u32 v13 = load1(v9 + u64(imin(thread + 1920, 2047) >> 3) * 4);
+    const u32 v14 = (thread >> 4) * 256 + (thread & 15) * 16;
+    store_shared4(v14, v10, v10, v10, v10);
+    store_shared4<10240>(v14, v11, v11, v11, v11);
+    store_shared4<20480>(v14, v12, v12, v12, v12);
     if (int(thread) < 128) {
-      store_shared4<30720>(v18, v16, v17, v16, v17);
+      store_shared4<30720>(v14, v13, v13, v13, v13);
     }
     barrier();
     char* exact_first = exact + u64(kv_head) * exact_page_bytes;
@@ -334,36 +302,36 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq3p5_vq3p5_p16_
     const u32 cold_stride = cold_page_bytes * kv_heads;
     #pragma unroll 1
     for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
-      const bool v19 = segment + 1 == share_end;
-      char* v20 = segments + u64(segment) * 32;
+      const bool v15 = segment + 1 == share_end;
+      char* v16 = segments + u64(segment) * 32;
       u32 row, slot, cold_first_2, cold_end;
-      load4(row, slot, cold_first_2, cold_end, v20);
+      load4(row, slot, cold_first_2, cold_end, v16);
       u32 exact_first_2, exact_end, row_slot, row_slots;
-      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v20);
-      const bool v21 = v19 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
-      if (v21) {
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v16);
+      const bool v17 = v15 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v17) {
         admit_next();
       }
-      const bool v22 = int(cold_first_2) < int(cold_end);
-      const u32 v23 = cold_first_2 >> 4;
-      const u32 v24 = exact_first_2 >> 4;
-      u32 page_number = load1(tables + u64(v22 ? v23 : v24) * 4);
+      const bool v18 = int(cold_first_2) < int(cold_end);
+      const u32 v19 = cold_first_2 >> 4;
+      const u32 v20 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v18 ? v19 : v20) * 4);
       const u32 g = lane >> 2;
-      const u32 v25 = v23 + g;
-      if (int(v25 * 16) < int(cold_end)) {
+      const u32 v21 = v19 + g;
+      if (int(v21 * 16) < int(cold_end)) {
         // Prefetch the first cold tiles.
-        const u32 v26 = load1(tables + u64(v25) * 4);
-        char* page = cold_first + u64(v26) * cold_stride;
+        const u32 v22 = load1(tables + u64(v21) * 4);
+        char* page = cold_first + u64(v22) * cold_stride;
         #pragma unroll 1
         for (u32 line = (lane & 3) * 128; int(line) < 960; line += 512) {
           prefetch_l2(page + u64(line));
         }
       }
-      const u32 v27 = v24 + (lane >> 4);
-      if (int(v27 * 16) < int(exact_end)) {
+      const u32 v23 = v20 + (lane >> 4);
+      if (int(v23 * 16) < int(exact_end)) {
         // Prefetch the first exact tiles.
-        const u32 v28 = load1(tables + u64(v27) * 4);
-        char* page = exact_first + u64(v28) * exact_stride;
+        const u32 v24 = load1(tables + u64(v23) * 4);
+        char* page = exact_first + u64(v24) * exact_stride;
         #pragma unroll 1
         for (u32 line = (lane & 15) * 128; int(line) < 4096; line += 2048) {
           prefetch_l2(page + u64(line));
@@ -372,40 +340,40 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq3p5_vq3p5_p16_
       await_earlier();
 
       // Column g of the query is head g/2, channel pairs of parity g%2.
-      const u32 v29 = g >> 1;
-      const u32 v30 = kv_head * group;
-      const u32 v31 = group - 1;
+      const u32 v25 = g >> 1;
+      const u32 v26 = kv_head * group;
+      const u32 v27 = group - 1;
       const u32 t = lane & 3;
-      const u64 v32 = u64(row * heads + (v30 + imin(first_head + v29, v31))) * 128;
-      const u32 v33 = g & 1;
-      char* query = queries + v32 + u64(t * 4 + v33 * 2) * 2;
+      const u64 v28 = u64(row * heads + (v26 + imin(first_head + v25, v27))) * 128;
+      const u32 v29 = g & 1;
+      char* query = queries + v28 + u64(t * 4 + v29 * 2) * 2;
       const u32 q0 = load1(query);
       const u32 q1 = load1<32>(query);
       const u32 q2 = load1<64>(query);
       const u32 q3 = load1<96>(query);
       float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, maximum, sum;
-      if (v22) {
+      if (v18) {
         // The cold tiles.
         const u32 last = (cold_end - 1) >> 4;
         char* page = cold_first + u64(page_number) * cold_stride;
-        const u64 v34 = u64(lane) * 8;
-        char* v35 = page + v34;
+        const u64 v30 = u64(lane) * 8;
+        char* v31 = page + v30;
         u32 keys0, keys1;
-        stream2(keys0, keys1, v35);
-        const u64 v36 = u64(lane) * 4;
+        stream2(keys0, keys1, v31);
+        const u64 v32 = u64(lane) * 4;
+        char* v33 = page + v32;
+        u32 keys2 = stream1<256>(v33);
+        const u64 v34 = u64(lane >> 1) * 4;
+        char* v35 = page + v34;
+        u32 keys3 = stream1<384>(v35);
+        const u64 v36 = u64(g) * 4;
         char* v37 = page + v36;
-        u32 keys2 = stream1<256>(v37);
-        const u64 v38 = u64(lane >> 1) * 4;
-        char* v39 = page + v38;
-        u32 keys3 = stream1<384>(v39);
-        const u64 v40 = u64(g) * 4;
-        char* v41 = page + v40;
-        u32 keys4 = stream1<896>(v41);
+        u32 keys4 = stream1<896>(v37);
         u32 values0, values1;
-        stream2<448>(values0, values1, v35);
-        u32 values2 = stream1<704>(v37);
-        u32 values3 = stream1<832>(v39);
-        u32 values4 = stream1<928>(v41);
+        stream2<448>(values0, values1, v31);
+        u32 values2 = stream1<704>(v33);
+        u32 values3 = stream1<832>(v35);
+        u32 values4 = stream1<928>(v37);
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
         out0_0_2 = 0.0f;
@@ -417,69 +385,69 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq3p5_vq3p5_p16_
         maximum = -3.4028235e+38f;
         sum = 0.0f;
         #pragma unroll 1
-        for (u32 tile = v23; int(tile) < int(last + 1); ++tile) {
+        for (u32 tile = v19; int(tile) < int(last + 1); ++tile) {
           const bool more = int(tile) < int(last);
-          const u32 v42 = load1(tables + u64(imin(tile + 1, last)) * 4);
-          char* page_2 = cold_first + u64(v42) * cold_stride;
+          const u32 v38 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v38) * cold_stride;
 
           // Scores: keys times queries.
-          const u32 v43 = (lane & 1) * 16;
-          const u32 v44 = keys3 >> v43;
-          const u32 v45 = load_shared1(((keys0 << 8) & 0x7f00) | column);
-          const u32 v46 = load_shared1(((keys0 << 1) & 0x7f00) | column);
-          const u32 v47 = load_shared1(((keys0 >> 6) & 0x7f00) | column);
-          const u32 v48 = load_shared1(((keys0 >> 13) & 0x7f00) | column);
-          float v49, v50, v51, v52;
-          mma_f16(v49, v50, v51, v52, v45, v46, v47, v48, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v53 = load_shared1((funnel_shr(keys0, keys1, 20) & 0x7f00) | column);
-          const u32 v54 = load_shared1(((keys1 << 5) & 0x7f00) | column);
-          const u32 v55 = load_shared1(((keys1 >> 2) & 0x7f00) | column);
-          const u32 v56 = load_shared1(((keys1 >> 9) & 0x7f00) | column);
-          mma_f16(v49, v50, v51, v52, v53, v54, v55, v56, q2, q3, v49, v50, v51, v52);
-          const u32 v57 = load_shared1(((keys1 >> 16) & 0x7f00) | column);
-          const u32 v58 = load_shared1((funnel_shr(keys1, keys2, 23) & 0x7f00) | column);
-          const u32 v59 = load_shared1(((keys2 << 2) & 0x7f00) | column);
-          const u32 v60 = load_shared1(((keys2 >> 5) & 0x7f00) | column);
-          float v61, v62, v63, v64;
-          mma_f16(v61, v62, v63, v64, v57, v58, v59, v60, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v65 = load_shared1(((keys2 >> 12) & 0x7f00) | column);
-          const u32 v66 = load_shared1((funnel_shr(keys2, v44, 19) & 0x7f00) | column);
-          const u32 v67 = load_shared1(((v44 << 6) & 0x7f00) | column);
-          const u32 v68 = load_shared1(((v44 >> 1) & 0x7f00) | column);
-          mma_f16(v61, v62, v63, v64, v65, v66, v67, v68, q2, q3, v61, v62, v63, v64);
-          const float score = __fmul_rn(v49 + v52, as_float(keys4 << 16));
-          const float score_2 = __fmul_rn(v61 + v64, as_float(keys4 & 0xffff0000));
+          const u32 v39 = (lane & 1) * 16;
+          const u32 v40 = keys3 >> v39;
+          const u32 v41 = load_shared1(((keys0 << 8) & 0x7f00) | column);
+          const u32 v42 = load_shared1(((keys0 << 1) & 0x7f00) | column);
+          const u32 v43 = load_shared1(((keys0 >> 6) & 0x7f00) | column);
+          const u32 v44 = load_shared1(((keys0 >> 13) & 0x7f00) | column);
+          float v45, v46, v47, v48;
+          mma_f16(v45, v46, v47, v48, v41, v42, v43, v44, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v49 = load_shared1((funnel_shr(keys0, keys1, 20) & 0x7f00) | column);
+          const u32 v50 = load_shared1(((keys1 << 5) & 0x7f00) | column);
+          const u32 v51 = load_shared1(((keys1 >> 2) & 0x7f00) | column);
+          const u32 v52 = load_shared1(((keys1 >> 9) & 0x7f00) | column);
+          mma_f16(v45, v46, v47, v48, v49, v50, v51, v52, q2, q3, v45, v46, v47, v48);
+          const u32 v53 = load_shared1(((keys1 >> 16) & 0x7f00) | column);
+          const u32 v54 = load_shared1((funnel_shr(keys1, keys2, 23) & 0x7f00) | column);
+          const u32 v55 = load_shared1(((keys2 << 2) & 0x7f00) | column);
+          const u32 v56 = load_shared1(((keys2 >> 5) & 0x7f00) | column);
+          float v57, v58, v59, v60;
+          mma_f16(v57, v58, v59, v60, v53, v54, v55, v56, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v61 = load_shared1(((keys2 >> 12) & 0x7f00) | column);
+          const u32 v62 = load_shared1((funnel_shr(keys2, v40, 19) & 0x7f00) | column);
+          const u32 v63 = load_shared1(((v40 << 6) & 0x7f00) | column);
+          const u32 v64 = load_shared1(((v40 >> 1) & 0x7f00) | column);
+          mma_f16(v57, v58, v59, v60, v61, v62, v63, v64, q2, q3, v57, v58, v59, v60);
+          const float score = __fmul_rn(v45 + v48, as_float(keys4 << 16));
+          const float score_2 = __fmul_rn(v57 + v60, as_float(keys4 & 0xffff0000));
           if (more) {
-            stream2(keys0, keys1, page_2 + v34);
-            keys2 = stream1<256>(page_2 + v36);
-            keys3 = stream1<384>(page_2 + v38);
-            keys4 = stream1<896>(page_2 + v40);
+            stream2(keys0, keys1, page_2 + v30);
+            keys2 = stream1<256>(page_2 + v32);
+            keys3 = stream1<384>(page_2 + v34);
+            keys4 = stream1<896>(page_2 + v36);
           }
-          const u32 v69 = cold_first_2 - tile * 16;
+          const u32 v65 = cold_first_2 - tile * 16;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v70 = rcp(softcap) * 2.88539f;
-            const float v71 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v70) + 1.0f), v71, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v70) + 1.0f), v71, softcap);
+            const float v66 = rcp(softcap) * 2.88539f;
+            const float v67 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v66) + 1.0f), v67, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v66) + 1.0f), v67, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v69) <= int(g) ? score0 : -INFINITY;
-          const float seen_2 = int(v69) <= int(g + 8) ? score1 : -INFINITY;
+          const float seen = int(v65) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v65) <= int(g + 8) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v72 = any_lane(6.0f < highest - maximum);
-          if (v72) {
-            const u32 v73 = shfl_xor(as_int(highest), 4);
-            const float v74 = fmaxf(highest, as_float(v73));
-            const u32 v75 = shfl_xor(as_int(v74), 8);
-            const float v76 = fmaxf(v74, as_float(v75));
-            const u32 v77 = shfl_xor(as_int(v76), 16);
-            const float raised = fmaxf(fmaxf(v76, as_float(v77)), maximum);
+          const bool v68 = any_lane(6.0f < highest - maximum);
+          if (v68) {
+            const u32 v69 = shfl_xor(as_int(highest), 4);
+            const float v70 = fmaxf(highest, as_float(v69));
+            const u32 v71 = shfl_xor(as_int(v70), 8);
+            const float v72 = fmaxf(v70, as_float(v71));
+            const u32 v73 = shfl_xor(as_int(v72), 16);
+            const float raised = fmaxf(fmaxf(v72, as_float(v73)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -497,51 +465,51 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq3p5_vq3p5_p16_
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const float v78 = weight_2 * as_float(values4 & 0xffff0000);
-          const u32 v79 = pack_bf16(weight * as_float(values4 << 16), v78);
-          const bool v80 = v33 == 0;
-          const u32 v81 = t * 2;
-          const u32 v82 = shfl(v79, v81 * 4 + v29);
-          const u32 v83 = v80 ? 17424u : 4164;
-          const u32 v84 = prmt(v82, 0, v83);
-          const u32 v85 = v80 ? 17458u : 12868;
-          const u32 v86 = prmt(v82, 0, v85);
-          const u32 v87 = shfl(v79, (v81 + 1) * 4 + v29);
-          const u32 v88 = prmt(v87, 0, v83);
-          const u32 v89 = prmt(v87, 0, v85);
-          const u32 v90 = values3 >> v43;
-          const u32 v91 = load_shared1<128>(((values0 << 8) & 0x7f00) | column);
-          const u32 v92 = load_shared1<128>(((values0 << 1) & 0x7f00) | column);
-          const u32 v93 = load_shared1<128>(((values0 >> 6) & 0x7f00) | column);
-          const u32 v94 = load_shared1<128>(((values0 >> 13) & 0x7f00) | column);
-          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v91, v92, v93, v94, v84, v88, out0_0_0, out0_0_1, out0_0_2,
+          const float v74 = weight_2 * as_float(values4 & 0xffff0000);
+          const u32 v75 = pack_bf16(weight * as_float(values4 << 16), v74);
+          const bool v76 = v29 == 0;
+          const u32 v77 = t * 2;
+          const u32 v78 = shfl(v75, v77 * 4 + v25);
+          const u32 v79 = v76 ? 17424u : 4164;
+          const u32 v80 = prmt(v78, 0, v79);
+          const u32 v81 = v76 ? 17458u : 12868;
+          const u32 v82 = prmt(v78, 0, v81);
+          const u32 v83 = shfl(v75, (v77 + 1) * 4 + v25);
+          const u32 v84 = prmt(v83, 0, v79);
+          const u32 v85 = prmt(v83, 0, v81);
+          const u32 v86 = values3 >> v39;
+          const u32 v87 = load_shared1<128>(((values0 << 8) & 0x7f00) | column);
+          const u32 v88 = load_shared1<128>(((values0 << 1) & 0x7f00) | column);
+          const u32 v89 = load_shared1<128>(((values0 >> 6) & 0x7f00) | column);
+          const u32 v90 = load_shared1<128>(((values0 >> 13) & 0x7f00) | column);
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v87, v88, v89, v90, v80, v84, out0_0_0, out0_0_1, out0_0_2,
               out0_0_3);
-          const u32 v95 = load_shared1<128>((funnel_shr(values0, values1, 20) & 0x7f00) | column);
-          const u32 v96 = load_shared1<128>(((values1 << 5) & 0x7f00) | column);
-          const u32 v97 = load_shared1<128>(((values1 >> 2) & 0x7f00) | column);
-          const u32 v98 = load_shared1<128>(((values1 >> 9) & 0x7f00) | column);
-          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v95, v96, v97, v98, v84, v88, out0_1_0, out0_1_1, out0_1_2,
+          const u32 v91 = load_shared1<128>((funnel_shr(values0, values1, 20) & 0x7f00) | column);
+          const u32 v92 = load_shared1<128>(((values1 << 5) & 0x7f00) | column);
+          const u32 v93 = load_shared1<128>(((values1 >> 2) & 0x7f00) | column);
+          const u32 v94 = load_shared1<128>(((values1 >> 9) & 0x7f00) | column);
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v91, v92, v93, v94, v80, v84, out0_1_0, out0_1_1, out0_1_2,
               out0_1_3);
-          const u32 v99 = load_shared1<128>(((values1 >> 16) & 0x7f00) | column);
-          const u32 v100 = load_shared1<128>((funnel_shr(values1, values2, 23) & 0x7f00) | column);
-          const u32 v101 = load_shared1<128>(((values2 << 2) & 0x7f00) | column);
-          const u32 v102 = load_shared1<128>(((values2 >> 5) & 0x7f00) | column);
-          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v99, v100, v101, v102, v86, v89, out0_0_0, out0_0_1,
-              out0_0_2, out0_0_3);
-          const u32 v103 = load_shared1<128>(((values2 >> 12) & 0x7f00) | column);
-          const u32 v104 = load_shared1<128>((funnel_shr(values2, v90, 19) & 0x7f00) | column);
-          const u32 v105 = load_shared1<128>(((v90 << 6) & 0x7f00) | column);
-          const u32 v106 = load_shared1<128>(((v90 >> 1) & 0x7f00) | column);
-          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v103, v104, v105, v106, v86, v89, out0_1_0, out0_1_1,
+          const u32 v95 = load_shared1<128>(((values1 >> 16) & 0x7f00) | column);
+          const u32 v96 = load_shared1<128>((funnel_shr(values1, values2, 23) & 0x7f00) | column);
+          const u32 v97 = load_shared1<128>(((values2 << 2) & 0x7f00) | column);
+          const u32 v98 = load_shared1<128>(((values2 >> 5) & 0x7f00) | column);
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v95, v96, v97, v98, v82, v85, out0_0_0, out0_0_1, out0_0_2,
+              out0_0_3);
+          const u32 v99 = load_shared1<128>(((values2 >> 12) & 0x7f00) | column);
+          const u32 v100 = load_shared1<128>((funnel_shr(values2, v86, 19) & 0x7f00) | column);
+          const u32 v101 = load_shared1<128>(((v86 << 6) & 0x7f00) | column);
+          const u32 v102 = load_shared1<128>(((v86 >> 1) & 0x7f00) | column);
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v99, v100, v101, v102, v82, v85, out0_1_0, out0_1_1,
               out0_1_2, out0_1_3);
           if (more) {
-            stream2<448>(values0, values1, page_2 + v34);
-            values2 = stream1<704>(page_2 + v36);
-            values3 = stream1<832>(page_2 + v38);
-            values4 = stream1<928>(page_2 + v40);
+            stream2<448>(values0, values1, page_2 + v30);
+            values2 = stream1<704>(page_2 + v32);
+            values3 = stream1<832>(page_2 + v34);
+            values4 = stream1<928>(page_2 + v36);
           }
         }
-        page_number = load1(tables + u64(v24) * 4);
+        page_number = load1(tables + u64(v20) * 4);
       } else {
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
@@ -558,75 +526,75 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq3p5_vq3p5_p16_
         // The exact tiles.
         const u32 last = (exact_end - 1) >> 4;
         char* page = exact_first + u64(page_number) * exact_stride;
-        const u64 v107 = u64(lane) * 16;
-        char* v108 = page + v107;
+        const u64 v103 = u64(lane) * 16;
+        char* v104 = page + v103;
         u32 keys0, keys1, keys2, keys3;
-        stream4(keys0, keys1, keys2, keys3, v108);
+        stream4(keys0, keys1, keys2, keys3, v104);
         u32 keys4, keys5, keys6, keys7;
-        stream4<512>(keys4, keys5, keys6, keys7, v108);
+        stream4<512>(keys4, keys5, keys6, keys7, v104);
         u32 keys8, keys9, keys10, keys11;
-        stream4<1024>(keys8, keys9, keys10, keys11, v108);
+        stream4<1024>(keys8, keys9, keys10, keys11, v104);
         u32 keys12, keys13, keys14, keys15;
-        stream4<1536>(keys12, keys13, keys14, keys15, v108);
+        stream4<1536>(keys12, keys13, keys14, keys15, v104);
         u32 values0, values1, values2, values3;
-        stream4<2048>(values0, values1, values2, values3, v108);
+        stream4<2048>(values0, values1, values2, values3, v104);
         u32 values4, values5, values6, values7;
-        stream4<2560>(values4, values5, values6, values7, v108);
+        stream4<2560>(values4, values5, values6, values7, v104);
         u32 values8, values9, values10, values11;
-        stream4<3072>(values8, values9, values10, values11, v108);
+        stream4<3072>(values8, values9, values10, values11, v104);
         u32 values12, values13, values14, values15;
-        stream4<3584>(values12, values13, values14, values15, v108);
-        const u32 v109 = last + 1;
+        stream4<3584>(values12, values13, values14, values15, v104);
+        const u32 v105 = last + 1;
         #pragma unroll 1
-        for (u32 tile = v24; int(tile) < int(v109); ++tile) {
+        for (u32 tile = v20; int(tile) < int(v105); ++tile) {
           const bool more = int(tile) < int(last);
-          const u32 v110 = load1(tables + u64(imin(tile + 1, last)) * 4);
-          char* page_2 = exact_first + u64(v110) * exact_stride;
+          const u32 v106 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = exact_first + u64(v106) * exact_stride;
 
           // Scores: keys times queries.
+          float v107, v108, v109, v110;
+          mma_f16(v107, v108, v109, v110, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v107, v108, v109, v110, keys4, keys5, keys6, keys7, q2, q3, v107, v108, v109, v110);
           float v111, v112, v113, v114;
-          mma_f16(v111, v112, v113, v114, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          mma_f16(v111, v112, v113, v114, keys4, keys5, keys6, keys7, q2, q3, v111, v112, v113, v114);
-          float v115, v116, v117, v118;
-          mma_f16(v115, v116, v117, v118, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          mma_f16(v115, v116, v117, v118, keys12, keys13, keys14, keys15, q2, q3, v115, v116, v117, v118);
-          const float score = v111 + v114;
-          const float score_2 = v115 + v118;
+          mma_f16(v111, v112, v113, v114, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v111, v112, v113, v114, keys12, keys13, keys14, keys15, q2, q3, v111, v112, v113, v114);
+          const float score = v107 + v110;
+          const float score_2 = v111 + v114;
           if (more) {
-            char* v119 = page_2 + v107;
-            stream4(keys0, keys1, keys2, keys3, v119);
-            stream4<512>(keys4, keys5, keys6, keys7, v119);
-            stream4<1024>(keys8, keys9, keys10, keys11, v119);
-            stream4<1536>(keys12, keys13, keys14, keys15, v119);
+            char* v115 = page_2 + v103;
+            stream4(keys0, keys1, keys2, keys3, v115);
+            stream4<512>(keys4, keys5, keys6, keys7, v115);
+            stream4<1024>(keys8, keys9, keys10, keys11, v115);
+            stream4<1536>(keys12, keys13, keys14, keys15, v115);
           }
-          const u32 v120 = tile * 16;
-          const u32 v121 = exact_first_2 - v120;
-          const u32 v122 = exact_end - v120;
+          const u32 v116 = tile * 16;
+          const u32 v117 = exact_first_2 - v116;
+          const u32 v118 = exact_end - v116;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v123 = rcp(softcap) * 2.88539f;
-            const float v124 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v123) + 1.0f), v124, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v123) + 1.0f), v124, softcap);
+            const float v119 = rcp(softcap) * 2.88539f;
+            const float v120 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v119) + 1.0f), v120, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v119) + 1.0f), v120, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v121) <= int(g) && int(g) < int(v122) ? score0 : -INFINITY;
-          const u32 v125 = g + 8;
-          const float seen_2 = int(v121) <= int(v125) && int(v125) < int(v122) ? score1 : -INFINITY;
+          const float seen = int(v117) <= int(g) && int(g) < int(v118) ? score0 : -INFINITY;
+          const u32 v121 = g + 8;
+          const float seen_2 = int(v117) <= int(v121) && int(v121) < int(v118) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v126 = any_lane(6.0f < highest - maximum);
-          if (v126) {
-            const u32 v127 = shfl_xor(as_int(highest), 4);
-            const float v128 = fmaxf(highest, as_float(v127));
-            const u32 v129 = shfl_xor(as_int(v128), 8);
-            const float v130 = fmaxf(v128, as_float(v129));
-            const u32 v131 = shfl_xor(as_int(v130), 16);
-            const float raised = fmaxf(fmaxf(v130, as_float(v131)), maximum);
+          const bool v122 = any_lane(6.0f < highest - maximum);
+          if (v122) {
+            const u32 v123 = shfl_xor(as_int(highest), 4);
+            const float v124 = fmaxf(highest, as_float(v123));
+            const u32 v125 = shfl_xor(as_int(v124), 8);
+            const float v126 = fmaxf(v124, as_float(v125));
+            const u32 v127 = shfl_xor(as_int(v126), 16);
+            const float raised = fmaxf(fmaxf(v126, as_float(v127)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -639,64 +607,64 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq3p5_vq3p5_p16_
             sum = __fmul_rn(sum, factor);
             maximum = raised;
           }
-          const u32 v132 = t * 2;
-          const bool v133 = int(v132) < int(v122);
-          const u32 v134 = v132 + 1;
-          const bool v135 = int(v134) < int(v122);
-          const bool v136 = int(v132 + 8) < int(v122);
-          const bool v137 = int(v132 + 9) < int(v122);
+          const u32 v128 = t * 2;
+          const bool v129 = int(v128) < int(v118);
+          const u32 v130 = v128 + 1;
+          const bool v131 = int(v130) < int(v118);
+          const bool v132 = int(v128 + 8) < int(v118);
+          const bool v133 = int(v128 + 9) < int(v118);
 
           // Outputs: values times weights.
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const u32 v138 = pack_f16(weight, weight_2);
-          const bool v139 = v33 == 0;
-          const u32 v140 = shfl(v138, v132 * 4 + v29);
-          const u32 v141 = v139 ? 17424u : 4164;
-          const u32 v142 = prmt(v140, 0, v141);
-          const u32 v143 = v139 ? 17458u : 12868;
-          const u32 v144 = prmt(v140, 0, v143);
-          const u32 v145 = shfl(v138, v134 * 4 + v29);
-          const u32 v146 = prmt(v145, 0, v141);
-          const u32 v147 = prmt(v145, 0, v143);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v133 ? values0 : 0, v133 ? values1 : 0, v135 ? values2 : 0,
-              v135 ? values3 : 0, v142, v146, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v133 ? values4 : 0, v133 ? values5 : 0, v135 ? values6 : 0,
-              v135 ? values7 : 0, v142, v146, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v136 ? values8 : 0, v136 ? values9 : 0, v137 ? values10 : 0,
-              v137 ? values11 : 0, v144, v147, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v136 ? values12 : 0, v136 ? values13 : 0,
-              v137 ? values14 : 0, v137 ? values15 : 0, v144, v147, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          const u32 v134 = pack_f16(weight, weight_2);
+          const bool v135 = v29 == 0;
+          const u32 v136 = shfl(v134, v128 * 4 + v25);
+          const u32 v137 = v135 ? 17424u : 4164;
+          const u32 v138 = prmt(v136, 0, v137);
+          const u32 v139 = v135 ? 17458u : 12868;
+          const u32 v140 = prmt(v136, 0, v139);
+          const u32 v141 = shfl(v134, v130 * 4 + v25);
+          const u32 v142 = prmt(v141, 0, v137);
+          const u32 v143 = prmt(v141, 0, v139);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v129 ? values0 : 0, v129 ? values1 : 0, v131 ? values2 : 0,
+              v131 ? values3 : 0, v138, v142, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v129 ? values4 : 0, v129 ? values5 : 0, v131 ? values6 : 0,
+              v131 ? values7 : 0, v138, v142, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v132 ? values8 : 0, v132 ? values9 : 0, v133 ? values10 : 0,
+              v133 ? values11 : 0, v140, v143, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v132 ? values12 : 0, v132 ? values13 : 0,
+              v133 ? values14 : 0, v133 ? values15 : 0, v140, v143, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
           if (more) {
-            char* v148 = page_2 + v107;
-            stream4<2048>(values0, values1, values2, values3, v148);
-            stream4<2560>(values4, values5, values6, values7, v148);
-            stream4<3072>(values8, values9, values10, values11, v148);
-            stream4<3584>(values12, values13, values14, values15, v148);
+            char* v144 = page_2 + v103;
+            stream4<2048>(values0, values1, values2, values3, v144);
+            stream4<2560>(values4, values5, values6, values7, v144);
+            stream4<3072>(values8, values9, values10, values11, v144);
+            stream4<3584>(values12, values13, values14, values15, v144);
           }
         }
       }
-      if (v19) {
+      if (v15) {
         admit_next();
       }
 
       // Leave the partial result.
-      const u32 v149 = shfl_xor(as_int(sum), 4);
-      const float v150 = sum + as_float(v149);
-      const u32 v151 = shfl_xor(as_int(v150), 8);
-      const float v152 = v150 + as_float(v151);
-      const u32 v153 = shfl_xor(as_int(v152), 16);
-      const float v154 = v152 + as_float(v153);
-      const u32 v155 = first_head + t;
-      const u32 v156 = v30 + imin(v155, v31);
-      if (int(v155) < int(group)) {
-        const u32 result = slot * heads + v156;
-        char* v157 = partials + u64(result) * 256 + u64(g) * 16;
-        store4(v157, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-        store4<128>(v157, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+      const u32 v145 = shfl_xor(as_int(sum), 4);
+      const float v146 = sum + as_float(v145);
+      const u32 v147 = shfl_xor(as_int(v146), 8);
+      const float v148 = v146 + as_float(v147);
+      const u32 v149 = shfl_xor(as_int(v148), 16);
+      const float v150 = v148 + as_float(v149);
+      const u32 v151 = first_head + t;
+      const u32 v152 = v26 + imin(v151, v27);
+      if (int(v151) < int(group)) {
+        const u32 result = slot * heads + v152;
+        char* v153 = partials + u64(result) * 256 + u64(g) * 16;
+        store4(v153, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v153, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
         if (g == 0) {
-          store2(stats + u64(result) * 8, as_int(maximum), as_int(v154));
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v150));
         }
       }
       u32 levels = join_levels;
@@ -704,13 +672,13 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq3p5_vq3p5_p16_
       for (u32 level = 0; int(level) < int(join_levels); ++level) {
         if (int(level) < int(levels)) {
           u32 row_2, slot_2, cold_first_3, cold_end_2;
-          load4(row_2, slot_2, cold_first_3, cold_end_2, v20);
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v16);
           u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
-          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v20);
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v16);
           const u32 shift = level * 4;
           const u32 width = 16u << shift;
           const u32 start = (slot_2 - row_slot_2) & (0 - width);
-          const u32 v158 = row_slot_2 + start;
+          const u32 v154 = row_slot_2 + start;
           const bool root = int(row_slots_2) <= int(width);
           const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
@@ -718,164 +686,168 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq3p5_vq3p5_p16_
           u32 awaited = children - 1;
           warp_barrier();
           if (lane == 0 && 0 < int(awaited)) {
-            const u32 v159 = (v158 + (1u << shift)) * heads + (v30 + imin(first_head, v31));
-            char* counter = arrivals + u64(v159) * 4;
-            const u32 v160 = atomic_add(counter, 1);
-            awaited -= v160;
+            const u32 v155 = (v154 + (1u << shift)) * heads + (v26 + imin(first_head, v27));
+            char* counter = arrivals + u64(v155) * 4;
+            const u32 v156 = atomic_add(counter, 1);
+            awaited -= v156;
             if (awaited == 0) {
               store1(counter, 0);
             }
           }
           warp_barrier();
-          const u32 v161 = shfl(awaited, 0);
-          const bool came_last = v161 == 0;
+          const u32 v157 = shfl(awaited, 0);
+          const bool came_last = v157 == 0;
           if (came_last) {
             // Join the children.
             #pragma unroll 1
             for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
-              const u32 v162 = heads_done + (lane >> 3);
-              const u32 v163 = first_head + imin(v162, 3);
-              const u32 v164 = v30 + imin(v163, v31);
+              const u32 v158 = heads_done + (lane >> 3);
+              const u32 v159 = first_head + imin(v158, 3);
+              const u32 v160 = v26 + imin(v159, v27);
               float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
                   total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f;
               #pragma unroll 1
               for (u32 batch = 0; int(batch) < int(children); batch += 4) {
-                const bool v165 = int(batch) < int(children);
-                const u32 v166 = (v158 + ((v165 ? batch : batch) << shift)) * heads + v164;
-                u32 v167, v168;
-                fresh2(v167, v168, stats + u64(v166) * 8);
-                const float v169 = v165 ? as_float(v168) : 0.0f;
+                const bool v161 = int(batch) < int(children);
+                const u32 v162 = (v154 + ((v161 ? batch : batch) << shift)) * heads + v160;
+                u32 v163, v164;
+                fresh2(v163, v164, stats + u64(v162) * 8);
+                const float v165 = v161 ? as_float(v164) : 0.0f;
                 const u32 member = thread & 7;
-                const u64 v170 = u64(member) * 16;
-                char* v171 = partials + u64(v166) * 256 + v170;
+                const u64 v166 = u64(member) * 16;
+                char* v167 = partials + u64(v162) * 256 + v166;
+                u32 v168, v169, v170, v171;
+                fresh4(v168, v169, v170, v171, v167);
                 u32 v172, v173, v174, v175;
-                fresh4(v172, v173, v174, v175, v171);
-                u32 v176, v177, v178, v179;
-                fresh4<128>(v176, v177, v178, v179, v171);
-                const u32 v180 = batch + 1;
-                const bool v181 = int(v180) < int(children);
-                const u32 v182 = (v158 + ((v181 ? v180 : batch) << shift)) * heads + v164;
-                u32 v183, v184;
-                fresh2(v183, v184, stats + u64(v182) * 8);
-                const float v185 = v181 ? as_float(v184) : 0.0f;
-                char* v186 = partials + u64(v182) * 256 + v170;
+                fresh4<128>(v172, v173, v174, v175, v167);
+                const u32 v176 = batch + 1;
+                const bool v177 = int(v176) < int(children);
+                const u32 v178 = (v154 + ((v177 ? v176 : batch) << shift)) * heads + v160;
+                u32 v179, v180;
+                fresh2(v179, v180, stats + u64(v178) * 8);
+                const float v181 = v177 ? as_float(v180) : 0.0f;
+                char* v182 = partials + u64(v178) * 256 + v166;
+                u32 v183, v184, v185, v186;
+                fresh4(v183, v184, v185, v186, v182);
                 u32 v187, v188, v189, v190;
-                fresh4(v187, v188, v189, v190, v186);
-                u32 v191, v192, v193, v194;
-                fresh4<128>(v191, v192, v193, v194, v186);
-                const u32 v195 = batch + 2;
-                const bool v196 = int(v195) < int(children);
-                const u32 v197 = (v158 + ((v196 ? v195 : batch) << shift)) * heads + v164;
-                u32 v198, v199;
-                fresh2(v198, v199, stats + u64(v197) * 8);
-                const float v200 = v196 ? as_float(v199) : 0.0f;
-                char* v201 = partials + u64(v197) * 256 + v170;
+                fresh4<128>(v187, v188, v189, v190, v182);
+                const u32 v191 = batch + 2;
+                const bool v192 = int(v191) < int(children);
+                const u32 v193 = (v154 + ((v192 ? v191 : batch) << shift)) * heads + v160;
+                u32 v194, v195;
+                fresh2(v194, v195, stats + u64(v193) * 8);
+                const float v196 = v192 ? as_float(v195) : 0.0f;
+                char* v197 = partials + u64(v193) * 256 + v166;
+                u32 v198, v199, v200, v201;
+                fresh4(v198, v199, v200, v201, v197);
                 u32 v202, v203, v204, v205;
-                fresh4(v202, v203, v204, v205, v201);
-                u32 v206, v207, v208, v209;
-                fresh4<128>(v206, v207, v208, v209, v201);
-                const u32 v210 = batch + 3;
-                const bool v211 = int(v210) < int(children);
-                const u32 v212 = (v158 + ((v211 ? v210 : batch) << shift)) * heads + v164;
-                u32 v213, v214;
-                fresh2(v213, v214, stats + u64(v212) * 8);
-                const float v215 = v211 ? as_float(v214) : 0.0f;
-                char* v216 = partials + u64(v212) * 256 + v170;
+                fresh4<128>(v202, v203, v204, v205, v197);
+                const u32 v206 = batch + 3;
+                const bool v207 = int(v206) < int(children);
+                const u32 v208 = (v154 + ((v207 ? v206 : batch) << shift)) * heads + v160;
+                u32 v209, v210;
+                fresh2(v209, v210, stats + u64(v208) * 8);
+                const float v211 = v207 ? as_float(v210) : 0.0f;
+                char* v212 = partials + u64(v208) * 256 + v166;
+                u32 v213, v214, v215, v216;
+                fresh4(v213, v214, v215, v216, v212);
                 u32 v217, v218, v219, v220;
-                fresh4(v217, v218, v219, v220, v216);
-                u32 v221, v222, v223, v224;
-                fresh4<128>(v221, v222, v223, v224, v216);
-                const float v225 = fmaxf(fmaxf(maximum_2, as_float(v167)), as_float(v183));
-                const float raised = fmaxf(fmaxf(v225, as_float(v198)), as_float(v213));
+                fresh4<128>(v217, v218, v219, v220, v212);
+                const float v221 = fmaxf(fmaxf(maximum_2, as_float(v163)), as_float(v179));
+                const float raised = fmaxf(fmaxf(v221, as_float(v194)), as_float(v209));
                 const float factor = ex2(maximum_2 - raised);
-                const float weight = 0.0f < v169 ? ex2(as_float(v167) - raised) : 0.0f;
-                total0 = fmaf(as_float(v172), weight, total0 * factor);
-                total1 = fmaf(as_float(v173), weight, total1 * factor);
-                total2 = fmaf(as_float(v174), weight, total2 * factor);
-                total3 = fmaf(as_float(v175), weight, total3 * factor);
-                total4 = fmaf(as_float(v176), weight, total4 * factor);
-                total5 = fmaf(as_float(v177), weight, total5 * factor);
-                total6 = fmaf(as_float(v178), weight, total6 * factor);
-                total7 = fmaf(as_float(v179), weight, total7 * factor);
-                const float weight_2 = 0.0f < v185 ? ex2(as_float(v183) - raised) : 0.0f;
-                sum_2 = fmaf(v185, weight_2, fmaf(v169, weight, sum_2 * factor));
-                const float weight_3 = 0.0f < v200 ? ex2(as_float(v198) - raised) : 0.0f;
-                total0 = fmaf(as_float(v202), weight_3, fmaf(as_float(v187), weight_2, total0));
-                total1 = fmaf(as_float(v203), weight_3, fmaf(as_float(v188), weight_2, total1));
-                total2 = fmaf(as_float(v204), weight_3, fmaf(as_float(v189), weight_2, total2));
-                total3 = fmaf(as_float(v205), weight_3, fmaf(as_float(v190), weight_2, total3));
-                total4 = fmaf(as_float(v206), weight_3, fmaf(as_float(v191), weight_2, total4));
-                total5 = fmaf(as_float(v207), weight_3, fmaf(as_float(v192), weight_2, total5));
-                total6 = fmaf(as_float(v208), weight_3, fmaf(as_float(v193), weight_2, total6));
-                total7 = fmaf(as_float(v209), weight_3, fmaf(as_float(v194), weight_2, total7));
-                const float weight_4 = 0.0f < v215 ? ex2(as_float(v213) - raised) : 0.0f;
-                sum_2 = fmaf(v215, weight_4, fmaf(v200, weight_3, sum_2));
-                total0 = fmaf(as_float(v217), weight_4, total0);
-                total1 = fmaf(as_float(v218), weight_4, total1);
-                total2 = fmaf(as_float(v219), weight_4, total2);
-                total3 = fmaf(as_float(v220), weight_4, total3);
-                total4 = fmaf(as_float(v221), weight_4, total4);
-                total5 = fmaf(as_float(v222), weight_4, total5);
-                total6 = fmaf(as_float(v223), weight_4, total6);
-                total7 = fmaf(as_float(v224), weight_4, total7);
+                const float weight = 0.0f < v165 ? ex2(as_float(v163) - raised) : 0.0f;
+                total0 = fmaf(as_float(v168), weight, total0 * factor);
+                total1 = fmaf(as_float(v169), weight, total1 * factor);
+                total2 = fmaf(as_float(v170), weight, total2 * factor);
+                total3 = fmaf(as_float(v171), weight, total3 * factor);
+                total4 = fmaf(as_float(v172), weight, total4 * factor);
+                total5 = fmaf(as_float(v173), weight, total5 * factor);
+                total6 = fmaf(as_float(v174), weight, total6 * factor);
+                total7 = fmaf(as_float(v175), weight, total7 * factor);
+                const float weight_2 = 0.0f < v181 ? ex2(as_float(v179) - raised) : 0.0f;
+                sum_2 = fmaf(v181, weight_2, fmaf(v165, weight, sum_2 * factor));
+                const float weight_3 = 0.0f < v196 ? ex2(as_float(v194) - raised) : 0.0f;
+                total0 = fmaf(as_float(v198), weight_3, fmaf(as_float(v183), weight_2, total0));
+                total1 = fmaf(as_float(v199), weight_3, fmaf(as_float(v184), weight_2, total1));
+                total2 = fmaf(as_float(v200), weight_3, fmaf(as_float(v185), weight_2, total2));
+                total3 = fmaf(as_float(v201), weight_3, fmaf(as_float(v186), weight_2, total3));
+                total4 = fmaf(as_float(v202), weight_3, fmaf(as_float(v187), weight_2, total4));
+                total5 = fmaf(as_float(v203), weight_3, fmaf(as_float(v188), weight_2, total5));
+                total6 = fmaf(as_float(v204), weight_3, fmaf(as_float(v189), weight_2, total6));
+                total7 = fmaf(as_float(v205), weight_3, fmaf(as_float(v190), weight_2, total7));
+                const float weight_4 = 0.0f < v211 ? ex2(as_float(v209) - raised) : 0.0f;
+                sum_2 = fmaf(v211, weight_4, fmaf(v196, weight_3, sum_2));
+                total0 = fmaf(as_float(v213), weight_4, total0);
+                total1 = fmaf(as_float(v214), weight_4, total1);
+                total2 = fmaf(as_float(v215), weight_4, total2);
+                total3 = fmaf(as_float(v216), weight_4, total3);
+                total4 = fmaf(as_float(v217), weight_4, total4);
+                total5 = fmaf(as_float(v218), weight_4, total5);
+                total6 = fmaf(as_float(v219), weight_4, total6);
+                total7 = fmaf(as_float(v220), weight_4, total7);
                 maximum_2 = raised;
               }
-              const bool v226 = int(v163) < int(group) && int(v162) < 4;
+              const bool v222 = int(v159) < int(group) && int(v158) < 4;
               if (root) {
-                const float v227 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
-                const float v228 = __fmul_rn(total0, v227);
-                const float v229 = __fmul_rn(total1, v227);
-                const float v230 = __fmul_rn(total2, v227);
-                const float v231 = __fmul_rn(total3, v227);
-                const float v232 = __fmul_rn(total4, v227);
-                const float v233 = __fmul_rn(total5, v227);
-                const float v234 = __fmul_rn(total6, v227);
-                const float v235 = __fmul_rn(total7, v227);
+                const float v223 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v224 = __fmul_rn(total0, v223);
+                const float v225 = __fmul_rn(total1, v223);
+                const float v226 = __fmul_rn(total2, v223);
+                const float v227 = __fmul_rn(total3, v223);
+                const float v228 = __fmul_rn(total4, v223);
+                const float v229 = __fmul_rn(total5, v223);
+                const float v230 = __fmul_rn(total6, v223);
+                const float v231 = __fmul_rn(total7, v223);
 
                 // Undo the rotation.
+                const float v232 = v224 + v225;
+                const float v233 = v224 - v225;
+                const float v234 = v226 + v227;
+                const float v235 = v226 - v227;
                 const float v236 = v228 + v229;
                 const float v237 = v228 - v229;
                 const float v238 = v230 + v231;
                 const float v239 = v230 - v231;
-                const float v240 = v232 + v233;
-                const float v241 = v232 - v233;
-                const float v242 = v234 + v235;
-                const float v243 = v234 - v235;
+                const float v240 = v232 + v234;
+                const float v241 = v232 - v234;
+                const float v242 = v233 + v235;
+                const float v243 = v233 - v235;
                 const float v244 = v236 + v238;
                 const float v245 = v236 - v238;
                 const float v246 = v237 + v239;
                 const float v247 = v237 - v239;
-                const float v248 = v240 + v242;
-                const float v249 = v240 - v242;
-                const float v250 = v241 + v243;
-                const float v251 = v241 - v243;
-                const float v252 = v244 + v248;
-                const float v253 = v244 - v248;
-                const float v254 = v246 + v250;
-                const float v255 = v246 - v250;
-                const float v256 = v245 + v249;
-                const float v257 = v245 - v249;
-                const float v258 = v247 + v251;
-                const float v259 = v247 - v251;
+                const float v248 = v240 + v244;
+                const float v249 = v240 - v244;
+                const float v250 = v242 + v246;
+                const float v251 = v242 - v246;
+                const float v252 = v241 + v245;
+                const float v253 = v241 - v245;
+                const float v254 = v243 + v247;
+                const float v255 = v243 - v247;
                 const u32 member = thread & 7;
                 const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
+                const u32 v256 = shfl_xor(as_int(v248), 1);
+                const float v257 = fmaf(v248, sign, as_float(v256));
+                const u32 v258 = shfl_xor(as_int(v250), 1);
+                const float v259 = fmaf(v250, sign, as_float(v258));
                 const u32 v260 = shfl_xor(as_int(v252), 1);
                 const float v261 = fmaf(v252, sign, as_float(v260));
                 const u32 v262 = shfl_xor(as_int(v254), 1);
                 const float v263 = fmaf(v254, sign, as_float(v262));
-                const u32 v264 = shfl_xor(as_int(v256), 1);
-                const float v265 = fmaf(v256, sign, as_float(v264));
-                const u32 v266 = shfl_xor(as_int(v258), 1);
-                const float v267 = fmaf(v258, sign, as_float(v266));
+                const u32 v264 = shfl_xor(as_int(v249), 1);
+                const float v265 = fmaf(v249, sign, as_float(v264));
+                const u32 v266 = shfl_xor(as_int(v251), 1);
+                const float v267 = fmaf(v251, sign, as_float(v266));
                 const u32 v268 = shfl_xor(as_int(v253), 1);
                 const float v269 = fmaf(v253, sign, as_float(v268));
                 const u32 v270 = shfl_xor(as_int(v255), 1);
                 const float v271 = fmaf(v255, sign, as_float(v270));
-                const u32 v272 = shfl_xor(as_int(v257), 1);
-                const float v273 = fmaf(v257, sign, as_float(v272));
-                const u32 v274 = shfl_xor(as_int(v259), 1);
-                const float v275 = fmaf(v259, sign, as_float(v274));
                 const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
+                const u32 v272 = shfl_xor(as_int(v257), 2);
+                const float v273 = fmaf(v257, sign_2, as_float(v272));
+                const u32 v274 = shfl_xor(as_int(v259), 2);
+                const float v275 = fmaf(v259, sign_2, as_float(v274));
                 const u32 v276 = shfl_xor(as_int(v261), 2);
                 const float v277 = fmaf(v261, sign_2, as_float(v276));
                 const u32 v278 = shfl_xor(as_int(v263), 2);
@@ -888,43 +860,39 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq3p5_vq3p5_p16_
                 const float v285 = fmaf(v269, sign_2, as_float(v284));
                 const u32 v286 = shfl_xor(as_int(v271), 2);
                 const float v287 = fmaf(v271, sign_2, as_float(v286));
-                const u32 v288 = shfl_xor(as_int(v273), 2);
-                const float v289 = fmaf(v273, sign_2, as_float(v288));
-                const u32 v290 = shfl_xor(as_int(v275), 2);
-                const float v291 = fmaf(v275, sign_2, as_float(v290));
                 const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
-                const u32 v292 = shfl_xor(as_int(v277), 4);
-                const u32 v293 = shfl_xor(as_int(v279), 4);
-                const u32 v294 = shfl_xor(as_int(v281), 4);
-                const u32 v295 = shfl_xor(as_int(v283), 4);
-                const u32 v296 = shfl_xor(as_int(v285), 4);
-                const u32 v297 = shfl_xor(as_int(v287), 4);
-                const u32 v298 = shfl_xor(as_int(v289), 4);
-                const u32 v299 = shfl_xor(as_int(v291), 4);
-                const u32 v300 = as_int(fmaf(v277, sign_3, as_float(v292))) ^ ((73u >> member) << 31);
-                const u32 v301 = as_int(fmaf(v279, sign_3, as_float(v293))) ^ ((16u >> member) << 31);
-                const u32 v302 = as_int(fmaf(v281, sign_3, as_float(v294))) ^ ((14u >> member) << 31);
-                const u32 v303 = as_int(fmaf(v283, sign_3, as_float(v295))) ^ ((198u >> member) << 31);
-                const u32 v304 = as_int(fmaf(v285, sign_3, as_float(v296))) ^ ((196u >> member) << 31);
-                const u32 v305 = as_int(fmaf(v287, sign_3, as_float(v297))) ^ ((26u >> member) << 31);
-                const u32 v306 = as_int(fmaf(v289, sign_3, as_float(v298))) ^ ((7u >> member) << 31);
-                const u32 v307 = as_int(fmaf(v291, sign_3, as_float(v299))) ^ ((151u >> member) << 31);
-                if (v226) {
-                  char* v308 = out + u64(row_2) * out_row_bytes + u64(v164) * 128 + u64(member) * 8;
-                  store2(v308, pack_bf16(as_float(v300), as_float(v301)), pack_bf16(as_float(v302), as_float(v303)));
-                  store2<64>(v308, pack_bf16(as_float(v304), as_float(v305)),
-                      pack_bf16(as_float(v306), as_float(v307)));
+                const u32 v288 = shfl_xor(as_int(v273), 4);
+                const u32 v289 = shfl_xor(as_int(v275), 4);
+                const u32 v290 = shfl_xor(as_int(v277), 4);
+                const u32 v291 = shfl_xor(as_int(v279), 4);
+                const u32 v292 = shfl_xor(as_int(v281), 4);
+                const u32 v293 = shfl_xor(as_int(v283), 4);
+                const u32 v294 = shfl_xor(as_int(v285), 4);
+                const u32 v295 = shfl_xor(as_int(v287), 4);
+                const u32 v296 = as_int(fmaf(v273, sign_3, as_float(v288))) ^ ((73u >> member) << 31);
+                const u32 v297 = as_int(fmaf(v275, sign_3, as_float(v289))) ^ ((16u >> member) << 31);
+                const u32 v298 = as_int(fmaf(v277, sign_3, as_float(v290))) ^ ((14u >> member) << 31);
+                const u32 v299 = as_int(fmaf(v279, sign_3, as_float(v291))) ^ ((198u >> member) << 31);
+                const u32 v300 = as_int(fmaf(v281, sign_3, as_float(v292))) ^ ((196u >> member) << 31);
+                const u32 v301 = as_int(fmaf(v283, sign_3, as_float(v293))) ^ ((26u >> member) << 31);
+                const u32 v302 = as_int(fmaf(v285, sign_3, as_float(v294))) ^ ((7u >> member) << 31);
+                const u32 v303 = as_int(fmaf(v287, sign_3, as_float(v295))) ^ ((151u >> member) << 31);
+                if (v222) {
+                  char* v304 = out + u64(row_2) * out_row_bytes + u64(v160) * 128 + u64(member) * 8;
+                  store2(v304, pack_bf16(as_float(v296), as_float(v297)), pack_bf16(as_float(v298), as_float(v299)));
+                  store2<64>(v304, pack_bf16(as_float(v300), as_float(v301)),
+                      pack_bf16(as_float(v302), as_float(v303)));
                 }
               } else {
                 warp_barrier();
-                if (v226) {
-                  const u32 v309 = (v158 + (0u << shift)) * heads + v164;
+                if (v222) {
+                  const u32 v305 = (v154 + (0u << shift)) * heads + v160;
                   const u32 member = thread & 7;
-                  char* v310 = partials + u64(v309) * 256 + u64(member) * 16;
-                  store4(v310, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
-                  store4<128>(v310, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  char* v306 = partials + u64(v305) * 256 + u64(member) * 16;
+                  store4(v306, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v306, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
                   if (member == 0) {
-                    store2(stats + u64(v309) * 8, as_int(maximum_2), as_int(sum_2));
+                    store2(stats + u64(v305) * 8, as_int(maximum_2), as_int(sum_2));
                   }
                 }
               }

@@ -182,121 +182,64 @@ KERF_OP void admit_next() {
   #endif
 }
 
-static __device__ const __align__(16) u32 codebooks_table[1024] = {
-  0xa478c2b0, 0xa478c2b0, 0x3eb5c029, 0x3eb5c029, 0xbc00c270, 0xbc00c270, 0xbf35c021, 0xbf35c021, 0x3af0c230,
-  0x3af0c230, 0x3fb6c011, 0x3fb6c011, 0x3f48c1b8, 0x3f48c1b8, 0xbfc1c001, 0xbfc1c001, 0xbf58c178, 0xbf58c178,
-  0xbe0dbff3, 0xbe0dbff3, 0xb738c170, 0xb738c170, 0x3f2ebfec, 0x3f2ebfec, 0x31b0c160, 0x31b0c160, 0xbf46bfcd,
-  0xbf46bfcd, 0xbc38c110, 0xbc38c110, 0x400abfbf, 0x400abfbf, 0x3958c0f0, 0x3958c0f0, 0x3e5ebfb6, 0x3e5ebfb6,
-  0x3d18c0e0, 0x3d18c0e0, 0xc00bbfb3, 0xc00bbfb3, 0xb1b0c098, 0xb1b0c098, 0x3fa8bfb0, 0x3fa8bfb0, 0xb950c070,
-  0xb950c070, 0xbe92bf9d, 0xbe92bf9d, 0x3458c068, 0x3458c068, 0x3f36bf9a, 0x3f36bf9a, 0xbde8c060, 0xbde8c060,
-  0xbfa5bf98, 0xbfa5bf98, 0x4110c050, 0x4110c050, 0xbf32bf6e, 0xbf32bf6e, 0xc118c048, 0xc118c048, 0x3e1fbf6c,
-  0x3e1fbf6c, 0x3ba0c030, 0x3ba0c030, 0x3f8bbf45, 0x3f8bbf45, 0x3f28c028, 0x3f28c028, 0x3fdbbf3e, 0x3fdbbf3e,
-  0xbc40bff0, 0xbc40bff0, 0x3f14bf39, 0x3f14bf39, 0x38d0bfd8, 0x38d0bfd8, 0xbfdebf2d, 0xbfdebf2d, 0xb680bfc0,
-  0xb680bfc0, 0xbe6cbf28, 0xbe6cbf28, 0xa0e0bfb8, 0xa0e0bfb8, 0xbf87bf17, 0xbf87bf17, 0xbfb0bf98, 0xbfb0bf98,
-  0x4025bf0e, 0x4025bf0e, 0x3d48bf88, 0x3d48bf88, 0xc025bef6, 0xc025bef6, 0xb9f8bf20, 0xb9f8bf20, 0x3e63bed9,
-  0x3e63bed9, 0x34e0bf18, 0x34e0bf18, 0xbf12beb8, 0xbf12beb8, 0xbdb8bee0, 0xbdb8bee0, 0x3f3abe97, 0x3f3abe97,
-  0x3b70bed8, 0x3b70bed8, 0x3fa1be89, 0x3fa1be89, 0xb300beb8, 0xb300beb8, 0xbfb0be4d, 0xbfb0be4d, 0x38c8be60,
-  0x38c8be60, 0xbdf4be1a, 0xbdf4be1a, 0x4050be58, 0x4050be58, 0x3ff1bd36, 0x3ff1bd36, 0xbc40be50, 0xbc40be50,
-  0xbf63bca6, 0xbf63bca6, 0x2a78be48, 0x2a78be48, 0x3eb63ccc, 0x3eb63ccc, 0x3e80be48, 0x3e80be48, 0xbff63d8b,
-  0xbff63d8b, 0xb7e8be40, 0xb7e8be40, 0x3f583e22, 0x3f583e22, 0x3ce0bde8, 0x3ce0bde8, 0xbedd3e26, 0xbedd3e26,
-  0xc098bdc0, 0xc098bdc0, 0x3fad3e78, 0x3fad3e78, 0x3500bdc0, 0x3500bdc0, 0xbfa83ea5, 0xbfa83ea5, 0xbf18bdb8,
-  0xbf18bdb8, 0x3c9d3ea9, 0x3c9d3ea9, 0xba18bda0, 0xba18bda0, 0xbf473efa, 0xbf473efa, 0xb328bd90, 0xb328bd90,
-  0x40243efb, 0x40243efb, 0x3af0bd80, 0x3af0bd80, 0x3f023f00, 0x3f023f00, 0xc220bd70, 0xc220bd70, 0xc0273f18,
-  0xc0273f18, 0x41d0bd68, 0x41d0bd68, 0x3f873f2b, 0x3f873f2b, 0xbd70bd58, 0xbd70bd58, 0xbea63f2d, 0xbea63f2d,
-  0x3880bd20, 0x3880bd20, 0x3fdd3f35, 0x3fdd3f35, 0x28a0bd18, 0x28a0bd18, 0xbfe33f4b, 0xbfe33f4b, 0xb7b8bd00,
-  0xb7b8bd00, 0x3e183f50, 0x3e183f50, 0xbc10bce8, 0xbc10bce8, 0xbf953f54, 0xbf953f54, 0x3f50bcd8, 0x3f50bcd8,
-  0x3f303f82, 0x3f303f82, 0x3dc0bcc0, 0x3dc0bcc0, 0xbf343f88, 0xbf343f88, 0x3478bc98, 0x3478bc98, 0xbe623f9d,
-  0xbe623f9d, 0x3c60bc90, 0x3c60bc90, 0x3fa53fa1, 0x3fa53fa1, 0xb318bc78, 0xb318bc78, 0x3e913fa8, 0x3e913fa8,
-  0xb9c8bc60, 0xb9c8bc60, 0xbfa33fb5, 0xbfa33fb5, 0x3a58bc58, 0x3a58bc58, 0x400b3fb6, 0x400b3fb6, 0x40a0bc48,
-  0x40a0bc48, 0xc0083fc9, 0xc0083fc9, 0xbe78bc40, 0xbe78bc40, 0x3f413fd8, 0x3f413fd8, 0xc000bc28, 0xc000bc28,
-  0xbf243fda, 0xbf243fda, 0xbcf8bc10, 0xbcf8bc10, 0x3d0f3fed, 0x3d0f3fed, 0x3810bc10, 0x3810bc10, 0x3fbf4007,
-  0x3fbf4007, 0x2548bc08, 0x2548bc08, 0xbfac4010, 0xbfac4010, 0xb750bbc8, 0xb750bbc8, 0x3f154022, 0x3f154022,
-  0xbb90bb60, 0xbb90bb60, 0xbed54024, 0xbed54024, 0xc120bb40, 0xc120bb40, 0x00000000, 0x00000000, 0x33d0bb18,
-  0x33d0bb18, 0x00000000, 0x00000000, 0x3e58baf8, 0x3e58baf8, 0x00000000, 0x00000000, 0x3d10baf0, 0x3d10baf0,
-  0x00000000, 0x00000000, 0xb298bad8, 0xb298bad8, 0x00000000, 0x00000000, 0x3bd0bad0, 0x3bd0bad0, 0x00000000,
-  0x00000000, 0x3fc0bac8, 0x3fc0bac8, 0x00000000, 0x00000000, 0x39a0ba90, 0x39a0ba90, 0x00000000, 0x00000000,
-  0xb968ba80, 0xb968ba80, 0x00000000, 0x00000000, 0xbdd0ba58, 0xbdd0ba58, 0x00000000, 0x00000000, 0x3738ba38,
-  0x3738ba38, 0x00000000, 0x00000000, 0x2818b9f8, 0x2818b9f8, 0x00000000, 0x00000000, 0xbca0b9c8, 0xbca0b9c8,
-  0x00000000, 0x00000000, 0xb6d8b9b0, 0xb6d8b9b0, 0x00000000, 0x00000000, 0xbf08b960, 0xbf08b960, 0x00000000,
-  0x00000000, 0xc050b950, 0xc050b950, 0x00000000, 0x00000000, 0x4140b928, 0x4140b928, 0x00000000, 0x00000000,
-  0xbb10b918, 0xbb10b918, 0x00000000, 0x00000000, 0x3458b900, 0x3458b900, 0x00000000, 0x00000000, 0xb248b8e0,
-  0xb248b8e0, 0x00000000, 0x00000000, 0x3ab8b8c0, 0x3ab8b8c0, 0x00000000, 0x00000000, 0x3c78b8c0, 0x3c78b8c0,
-  0x00000000, 0x00000000, 0x3898b8b0, 0x3898b8b0, 0x00000000, 0x00000000, 0x3da8b8a0, 0x3da8b8a0, 0x00000000,
-  0x00000000, 0xb908b860, 0xb908b860, 0x00000000, 0x00000000, 0x3ef8b850, 0x3ef8b850, 0x00000000, 0x00000000,
-  0x4050b850, 0x4050b850, 0x00000000, 0x00000000, 0xbd98b828, 0xbd98b828, 0x00000000, 0x00000000, 0x42b8b820,
-  0x42b8b820, 0x00000000, 0x00000000, 0x2540b818, 0x2540b818, 0x00000000, 0x00000000, 0xb648b748, 0xb648b748,
-  0x00000000, 0x00000000, 0xc270b740, 0xc270b740, 0x00000000, 0x00000000, 0xbc60b738, 0xbc60b738, 0x00000000,
-  0x00000000, 0x32d8b690, 0x32d8b690, 0x00000000, 0x00000000, 0x36f8b680, 0x36f8b680, 0x00000000, 0x00000000,
-  0xba90b608, 0xba90b608, 0x00000000, 0x00000000, 0x3988b5f8, 0x3988b5f8, 0x00000000, 0x00000000, 0xb168b5c8,
-  0xb168b5c8, 0x00000000, 0x00000000, 0xc108b5b8, 0xc108b5b8, 0x00000000, 0x00000000, 0x3ba0b5a8, 0x3ba0b5a8,
-  0x00000000, 0x00000000, 0xbe98b560, 0xbe98b560, 0x00000000, 0x00000000, 0xc000b548, 0xc000b548, 0x00000000,
-  0x00000000, 0x3ce8b540, 0x3ce8b540, 0x00000000, 0x00000000, 0xb8a0b4a8, 0xb8a0b4a8, 0x00000000, 0x00000000,
-  0x3e28b470, 0x3e28b470, 0x00000000, 0x00000000, 0x29c8b440, 0x29c8b440, 0x00000000, 0x00000000, 0xbd38b430,
-  0xbd38b430, 0x00000000, 0x00000000, 0x3f90b2f0, 0x3f90b2f0, 0x00000000, 0x00000000, 0xb590b288, 0xb590b288,
-  0x00000000, 0x00000000, 0x3498b278, 0x3498b278, 0x00000000, 0x00000000, 0xbc08b268, 0xbc08b268, 0x00000000,
-  0x00000000, 0x3838b1c0, 0x3838b1c0, 0x00000000, 0x00000000, 0x4098b0d0, 0x4098b0d0, 0x00000000, 0x00000000,
-  0x3a40b090, 0x3a40b090, 0x00000000, 0x00000000, 0xba10afc0, 0xba10afc0, 0x00000000, 0x00000000, 0xaff8af68,
-  0xaff8af68, 0x00000000, 0x00000000, 0x3c30aec8, 0x3c30aec8, 0x00000000, 0x00000000, 0x4188ad78, 0x4188ad78,
-  0x00000000, 0x00000000, 0x3d50ab80, 0x3d50ab80, 0x00000000, 0x00000000, 0xbe10ab20, 0xbe10ab20, 0x00000000,
-  0x00000000, 0x2f20a9c8, 0x2f20a9c8, 0x00000000, 0x00000000, 0xb828a8f0, 0xb828a8f0, 0x00000000, 0x00000000,
-  0xbcd0a450, 0xbcd0a450, 0x00000000, 0x00000000, 0xbf589fa8, 0xbf589fa8, 0x00000000, 0x00000000, 0xc0781f10,
-  0xc0781f10, 0x00000000, 0x00000000, 0x35b820c8, 0x35b820c8, 0x00000000, 0x00000000, 0x3ea02750, 0x3ea02750,
-  0x00000000, 0x00000000, 0xb4b02968, 0xb4b02968, 0x00000000, 0x00000000, 0x38d82a10, 0x38d82a10, 0x00000000,
-  0x00000000, 0xbb802b38, 0xbb802b38, 0x00000000, 0x00000000, 0x3ae02e18, 0x3ae02e18, 0x00000000, 0x00000000,
-  0xabe82f68, 0xabe82f68, 0x00000000, 0x00000000, 0xc1903028, 0xc1903028, 0x00000000, 0x00000000, 0xb9983040,
-  0xb9983040, 0x00000000, 0x00000000, 0x3c8030c8, 0x3c8030c8, 0x00000000, 0x00000000, 0x400830e0, 0x400830e0,
-  0x00000000, 0x00000000, 0x31a03190, 0x31a03190, 0x00000000, 0x00000000, 0xbd8831c8, 0xbd8831c8, 0x00000000,
-  0x00000000, 0xb76832b0, 0xb76832b0, 0x00000000, 0x00000000, 0x3da832e8, 0x3da832e8, 0x00000000, 0x00000000,
-  0x36c03348, 0x36c03348, 0x00000000, 0x00000000, 0xbc8833f0, 0xbc8833f0, 0x00000000, 0x00000000, 0xbea03478,
-  0xbea03478, 0x00000000, 0x00000000, 0x39603478, 0x39603478, 0x00000000, 0x00000000, 0xb3683488, 0xb3683488,
-  0x00000000, 0x00000000, 0xbb103500, 0xbb103500, 0x00000000, 0x00000000, 0x40e03538, 0x40e03538, 0x00000000,
-  0x00000000, 0x14583588, 0x14583588, 0x00000000, 0x00000000, 0x3b683588, 0x3b683588, 0x00000000, 0x00000000,
-  0xbfe035b8, 0xbfe035b8, 0x00000000, 0x00000000, 0x3ef035d0, 0x3ef035d0, 0x00000000, 0x00000000, 0xb9203620,
-  0xb9203620, 0x00000000, 0x00000000, 0x33a03650, 0x33a03650, 0x00000000, 0x00000000, 0xc0c83678, 0xc0c83678,
-  0x00000000, 0x00000000, 0x3cc036b8, 0x3cc036b8, 0x00000000, 0x00000000, 0x37d03740, 0x37d03740, 0x00000000,
-  0x00000000, 0xbd983748, 0xbd983748, 0x00000000, 0x00000000, 0xb6703748, 0xb6703748, 0x00000000, 0x00000000,
-  0x42503750, 0x42503750, 0x00000000, 0x00000000, 0xbc703800, 0xbc703800, 0x00000000, 0x00000000, 0x3dd83800,
-  0x3dd83800, 0x00000000, 0x00000000, 0xb1783830, 0xb1783830, 0x00000000, 0x00000000, 0x39f03838, 0x39f03838,
-  0x00000000, 0x00000000, 0xbab03880, 0xbab03880, 0x00000000, 0x00000000, 0x40183898, 0x40183898, 0x00000000,
-  0x00000000, 0x2bd038a8, 0x2bd038a8, 0x00000000, 0x00000000, 0xc2b838e8, 0xc2b838e8, 0x00000000, 0x00000000,
-  0x34c838f0, 0x34c838f0, 0x00000000, 0x00000000, 0x3bf838f0, 0x3bf838f0, 0x00000000, 0x00000000, 0xb8a03910,
-  0xb8a03910, 0x00000000, 0x00000000, 0xbec83920, 0xbec83920, 0x00000000, 0x00000000, 0x38683988, 0x38683988,
-  0x00000000, 0x00000000, 0xb58039b0, 0xb58039b0, 0x00000000, 0x00000000, 0x3d2039b0, 0x3d2039b0, 0x00000000,
-  0x00000000, 0xbd6839d8, 0xbd6839d8, 0x00000000, 0x00000000, 0xc04039e0, 0xc04039e0, 0x00000000, 0x00000000,
-  0x3ea839e8, 0x3ea839e8, 0x00000000, 0x00000000, 0xbc303a00, 0xbc303a00, 0x00000000, 0x00000000, 0xaee83a38,
-  0xaee83a38, 0x00000000, 0x00000000, 0x3a503a60, 0x3a503a60, 0x00000000, 0x00000000, 0xba183a80, 0xba183a80,
-  0x00000000, 0x00000000, 0x41003a90, 0x41003a90, 0x00000000, 0x00000000, 0x30083aa0, 0x30083aa0, 0x00000000,
-  0x00000000, 0xc1503ac8, 0xc1503ac8, 0x00000000, 0x00000000, 0x35b83ac8, 0x35b83ac8, 0x00000000, 0x00000000,
-  0xb8203b40, 0xb8203b40, 0x00000000, 0x00000000, 0x3c303b40, 0x3c303b40, 0x00000000, 0x00000000, 0x38803bb8,
-  0x38803bb8, 0x00000000, 0x00000000, 0xb4503be0, 0xb4503be0, 0x00000000, 0x00000000, 0x40103be0, 0x40103be0,
-  0x00000000, 0x00000000, 0xbf783be8, 0xbf783be8, 0x00000000, 0x00000000, 0xbb983bf0, 0xbb983bf0, 0x00000000,
-  0x00000000, 0x3d683bf0, 0x3d683bf0, 0x00000000, 0x00000000, 0xbe283c00, 0xbe283c00, 0x00000000, 0x00000000,
-  0xbce83c10, 0xbce83c10, 0x00000000, 0x00000000, 0xa2c83c28, 0xa2c83c28, 0x00000000, 0x00000000, 0x34483c50,
-  0x34483c50, 0x00000000, 0x00000000, 0x3ea83c50, 0x3ea83c50, 0x00000000, 0x00000000, 0x3a883c58, 0x3a883c58,
-  0x00000000, 0x00000000, 0xb9c03c68, 0xb9c03c68, 0x00000000, 0x00000000, 0xb7903cc8, 0xb7903cc8, 0x00000000,
-  0x00000000, 0x3c583ce0, 0x3c583ce0, 0x00000000, 0x00000000, 0x38683ce8, 0x38683ce8, 0x00000000, 0x00000000,
-  0xc0803d00, 0xc0803d00, 0x00000000, 0x00000000, 0xbc103d10, 0xbc103d10, 0x00000000, 0x00000000, 0xb2d83d10,
-  0xb2d83d10, 0x00000000, 0x00000000, 0x42183d10, 0x42183d10, 0x00000000, 0x00000000, 0x2a983d38, 0x2a983d38,
-  0x00000000, 0x00000000, 0xbd683d50, 0xbd683d50, 0x00000000, 0x00000000, 0x34f83d60, 0x34f83d60, 0x00000000,
-  0x00000000, 0x3d983d60, 0x3d983d60, 0x00000000, 0x00000000, 0xbf003d78, 0xbf003d78, 0x00000000, 0x00000000,
-  0x40a83d90, 0x40a83d90, 0x00000000, 0x00000000, 0xb9e03d98, 0xb9e03d98, 0x00000000, 0x00000000, 0x3a703d98,
-  0x3a703d98, 0x00000000, 0x00000000, 0x3f483db8, 0x3f483db8, 0x00000000, 0x00000000, 0xb7103df8, 0xb7103df8,
-  0x00000000, 0x00000000, 0x38203e30, 0x38203e30, 0x00000000, 0x00000000, 0xb0503e40, 0xb0503e40, 0x00000000,
-  0x00000000, 0x3c603e48, 0x3c603e48, 0x00000000, 0x00000000, 0xc1b03e50, 0xc1b03e50, 0x00000000, 0x00000000,
-  0xbc483e58, 0xbc483e58, 0x00000000, 0x00000000, 0x31c03e68, 0x31c03e68, 0x00000000, 0x00000000, 0xbde83ed8,
-  0xbde83ed8, 0x00000000, 0x00000000, 0xb9d03ee8, 0xb9d03ee8, 0x00000000, 0x00000000, 0x3de03ee8, 0x3de03ee8,
-  0x00000000, 0x00000000, 0xc0103f08, 0xc0103f08, 0x00000000, 0x00000000, 0x3a103f08, 0x3a103f08, 0x00000000,
-  0x00000000, 0xb5e83f50, 0xb5e83f50, 0x00000000, 0x00000000, 0x36303f80, 0x36303f80, 0x00000000, 0x00000000,
-  0x14303f90, 0x14303f90, 0x00000000, 0x00000000, 0x3fe03fa0, 0x3fe03fa0, 0x00000000, 0x00000000, 0xbc683fe8,
-  0xbc683fe8, 0x00000000, 0x00000000, 0x3c503fe8, 0x3c503fe8, 0x00000000, 0x00000000, 0x41404028, 0x41404028,
-  0x00000000, 0x00000000, 0xb9684038, 0xb9684038, 0x00000000, 0x00000000, 0x39484058, 0x39484058, 0x00000000,
-  0x00000000, 0xbe684060, 0xbe684060, 0x00000000, 0x00000000, 0x3e004060, 0x3e004060, 0x00000000, 0x00000000,
-  0xb3904068, 0xb3904068, 0x00000000, 0x00000000, 0x32b04078, 0x32b04078, 0x00000000, 0x00000000, 0xc0b040b8,
-  0xc0b040b8, 0x00000000, 0x00000000, 0xbc4840f0, 0xbc4840f0, 0x00000000, 0x00000000, 0x3c4040f8, 0x3c4040f8,
-  0x00000000, 0x00000000, 0xb8784118, 0xb8784118, 0x00000000, 0x00000000, 0x38184150, 0x38184150, 0x00000000,
-  0x00000000, 0xab804158, 0xab804158, 0x00000000, 0x00000000, 0x3f884168, 0x3f884168, 0x00000000, 0x00000000,
-  0xbe6041d8, 0xbe6041d8, 0x00000000, 0x00000000, 0x3c484250, 0x3c484250, 0x00000000, 0x00000000, 0xb9b04258,
-  0xb9b04258, 0x00000000, 0x00000000, 0x313842a0, 0x313842a0, 0x00000000, 0x00000000,
+static __device__ const __align__(16) u32 codebooks_table[512] = {
+  0xa478c2b0, 0x3eb5c029, 0xbc00c270, 0xbf35c021, 0x3af0c230, 0x3fb6c011, 0x3f48c1b8, 0xbfc1c001, 0xbf58c178,
+  0xbe0dbff3, 0xb738c170, 0x3f2ebfec, 0x31b0c160, 0xbf46bfcd, 0xbc38c110, 0x400abfbf, 0x3958c0f0, 0x3e5ebfb6,
+  0x3d18c0e0, 0xc00bbfb3, 0xb1b0c098, 0x3fa8bfb0, 0xb950c070, 0xbe92bf9d, 0x3458c068, 0x3f36bf9a, 0xbde8c060,
+  0xbfa5bf98, 0x4110c050, 0xbf32bf6e, 0xc118c048, 0x3e1fbf6c, 0x3ba0c030, 0x3f8bbf45, 0x3f28c028, 0x3fdbbf3e,
+  0xbc40bff0, 0x3f14bf39, 0x38d0bfd8, 0xbfdebf2d, 0xb680bfc0, 0xbe6cbf28, 0xa0e0bfb8, 0xbf87bf17, 0xbfb0bf98,
+  0x4025bf0e, 0x3d48bf88, 0xc025bef6, 0xb9f8bf20, 0x3e63bed9, 0x34e0bf18, 0xbf12beb8, 0xbdb8bee0, 0x3f3abe97,
+  0x3b70bed8, 0x3fa1be89, 0xb300beb8, 0xbfb0be4d, 0x38c8be60, 0xbdf4be1a, 0x4050be58, 0x3ff1bd36, 0xbc40be50,
+  0xbf63bca6, 0x2a78be48, 0x3eb63ccc, 0x3e80be48, 0xbff63d8b, 0xb7e8be40, 0x3f583e22, 0x3ce0bde8, 0xbedd3e26,
+  0xc098bdc0, 0x3fad3e78, 0x3500bdc0, 0xbfa83ea5, 0xbf18bdb8, 0x3c9d3ea9, 0xba18bda0, 0xbf473efa, 0xb328bd90,
+  0x40243efb, 0x3af0bd80, 0x3f023f00, 0xc220bd70, 0xc0273f18, 0x41d0bd68, 0x3f873f2b, 0xbd70bd58, 0xbea63f2d,
+  0x3880bd20, 0x3fdd3f35, 0x28a0bd18, 0xbfe33f4b, 0xb7b8bd00, 0x3e183f50, 0xbc10bce8, 0xbf953f54, 0x3f50bcd8,
+  0x3f303f82, 0x3dc0bcc0, 0xbf343f88, 0x3478bc98, 0xbe623f9d, 0x3c60bc90, 0x3fa53fa1, 0xb318bc78, 0x3e913fa8,
+  0xb9c8bc60, 0xbfa33fb5, 0x3a58bc58, 0x400b3fb6, 0x40a0bc48, 0xc0083fc9, 0xbe78bc40, 0x3f413fd8, 0xc000bc28,
+  0xbf243fda, 0xbcf8bc10, 0x3d0f3fed, 0x3810bc10, 0x3fbf4007, 0x2548bc08, 0xbfac4010, 0xb750bbc8, 0x3f154022,
+  0xbb90bb60, 0xbed54024, 0xc120bb40, 0x00000000, 0x33d0bb18, 0x00000000, 0x3e58baf8, 0x00000000, 0x3d10baf0,
+  0x00000000, 0xb298bad8, 0x00000000, 0x3bd0bad0, 0x00000000, 0x3fc0bac8, 0x00000000, 0x39a0ba90, 0x00000000,
+  0xb968ba80, 0x00000000, 0xbdd0ba58, 0x00000000, 0x3738ba38, 0x00000000, 0x2818b9f8, 0x00000000, 0xbca0b9c8,
+  0x00000000, 0xb6d8b9b0, 0x00000000, 0xbf08b960, 0x00000000, 0xc050b950, 0x00000000, 0x4140b928, 0x00000000,
+  0xbb10b918, 0x00000000, 0x3458b900, 0x00000000, 0xb248b8e0, 0x00000000, 0x3ab8b8c0, 0x00000000, 0x3c78b8c0,
+  0x00000000, 0x3898b8b0, 0x00000000, 0x3da8b8a0, 0x00000000, 0xb908b860, 0x00000000, 0x3ef8b850, 0x00000000,
+  0x4050b850, 0x00000000, 0xbd98b828, 0x00000000, 0x42b8b820, 0x00000000, 0x2540b818, 0x00000000, 0xb648b748,
+  0x00000000, 0xc270b740, 0x00000000, 0xbc60b738, 0x00000000, 0x32d8b690, 0x00000000, 0x36f8b680, 0x00000000,
+  0xba90b608, 0x00000000, 0x3988b5f8, 0x00000000, 0xb168b5c8, 0x00000000, 0xc108b5b8, 0x00000000, 0x3ba0b5a8,
+  0x00000000, 0xbe98b560, 0x00000000, 0xc000b548, 0x00000000, 0x3ce8b540, 0x00000000, 0xb8a0b4a8, 0x00000000,
+  0x3e28b470, 0x00000000, 0x29c8b440, 0x00000000, 0xbd38b430, 0x00000000, 0x3f90b2f0, 0x00000000, 0xb590b288,
+  0x00000000, 0x3498b278, 0x00000000, 0xbc08b268, 0x00000000, 0x3838b1c0, 0x00000000, 0x4098b0d0, 0x00000000,
+  0x3a40b090, 0x00000000, 0xba10afc0, 0x00000000, 0xaff8af68, 0x00000000, 0x3c30aec8, 0x00000000, 0x4188ad78,
+  0x00000000, 0x3d50ab80, 0x00000000, 0xbe10ab20, 0x00000000, 0x2f20a9c8, 0x00000000, 0xb828a8f0, 0x00000000,
+  0xbcd0a450, 0x00000000, 0xbf589fa8, 0x00000000, 0xc0781f10, 0x00000000, 0x35b820c8, 0x00000000, 0x3ea02750,
+  0x00000000, 0xb4b02968, 0x00000000, 0x38d82a10, 0x00000000, 0xbb802b38, 0x00000000, 0x3ae02e18, 0x00000000,
+  0xabe82f68, 0x00000000, 0xc1903028, 0x00000000, 0xb9983040, 0x00000000, 0x3c8030c8, 0x00000000, 0x400830e0,
+  0x00000000, 0x31a03190, 0x00000000, 0xbd8831c8, 0x00000000, 0xb76832b0, 0x00000000, 0x3da832e8, 0x00000000,
+  0x36c03348, 0x00000000, 0xbc8833f0, 0x00000000, 0xbea03478, 0x00000000, 0x39603478, 0x00000000, 0xb3683488,
+  0x00000000, 0xbb103500, 0x00000000, 0x40e03538, 0x00000000, 0x14583588, 0x00000000, 0x3b683588, 0x00000000,
+  0xbfe035b8, 0x00000000, 0x3ef035d0, 0x00000000, 0xb9203620, 0x00000000, 0x33a03650, 0x00000000, 0xc0c83678,
+  0x00000000, 0x3cc036b8, 0x00000000, 0x37d03740, 0x00000000, 0xbd983748, 0x00000000, 0xb6703748, 0x00000000,
+  0x42503750, 0x00000000, 0xbc703800, 0x00000000, 0x3dd83800, 0x00000000, 0xb1783830, 0x00000000, 0x39f03838,
+  0x00000000, 0xbab03880, 0x00000000, 0x40183898, 0x00000000, 0x2bd038a8, 0x00000000, 0xc2b838e8, 0x00000000,
+  0x34c838f0, 0x00000000, 0x3bf838f0, 0x00000000, 0xb8a03910, 0x00000000, 0xbec83920, 0x00000000, 0x38683988,
+  0x00000000, 0xb58039b0, 0x00000000, 0x3d2039b0, 0x00000000, 0xbd6839d8, 0x00000000, 0xc04039e0, 0x00000000,
+  0x3ea839e8, 0x00000000, 0xbc303a00, 0x00000000, 0xaee83a38, 0x00000000, 0x3a503a60, 0x00000000, 0xba183a80,
+  0x00000000, 0x41003a90, 0x00000000, 0x30083aa0, 0x00000000, 0xc1503ac8, 0x00000000, 0x35b83ac8, 0x00000000,
+  0xb8203b40, 0x00000000, 0x3c303b40, 0x00000000, 0x38803bb8, 0x00000000, 0xb4503be0, 0x00000000, 0x40103be0,
+  0x00000000, 0xbf783be8, 0x00000000, 0xbb983bf0, 0x00000000, 0x3d683bf0, 0x00000000, 0xbe283c00, 0x00000000,
+  0xbce83c10, 0x00000000, 0xa2c83c28, 0x00000000, 0x34483c50, 0x00000000, 0x3ea83c50, 0x00000000, 0x3a883c58,
+  0x00000000, 0xb9c03c68, 0x00000000, 0xb7903cc8, 0x00000000, 0x3c583ce0, 0x00000000, 0x38683ce8, 0x00000000,
+  0xc0803d00, 0x00000000, 0xbc103d10, 0x00000000, 0xb2d83d10, 0x00000000, 0x42183d10, 0x00000000, 0x2a983d38,
+  0x00000000, 0xbd683d50, 0x00000000, 0x34f83d60, 0x00000000, 0x3d983d60, 0x00000000, 0xbf003d78, 0x00000000,
+  0x40a83d90, 0x00000000, 0xb9e03d98, 0x00000000, 0x3a703d98, 0x00000000, 0x3f483db8, 0x00000000, 0xb7103df8,
+  0x00000000, 0x38203e30, 0x00000000, 0xb0503e40, 0x00000000, 0x3c603e48, 0x00000000, 0xc1b03e50, 0x00000000,
+  0xbc483e58, 0x00000000, 0x31c03e68, 0x00000000, 0xbde83ed8, 0x00000000, 0xb9d03ee8, 0x00000000, 0x3de03ee8,
+  0x00000000, 0xc0103f08, 0x00000000, 0x3a103f08, 0x00000000, 0xb5e83f50, 0x00000000, 0x36303f80, 0x00000000,
+  0x14303f90, 0x00000000, 0x3fe03fa0, 0x00000000, 0xbc683fe8, 0x00000000, 0x3c503fe8, 0x00000000, 0x41404028,
+  0x00000000, 0xb9684038, 0x00000000, 0x39484058, 0x00000000, 0xbe684060, 0x00000000, 0x3e004060, 0x00000000,
+  0xb3904068, 0x00000000, 0x32b04078, 0x00000000, 0xc0b040b8, 0x00000000, 0xbc4840f0, 0x00000000, 0x3c4040f8,
+  0x00000000, 0xb8784118, 0x00000000, 0x38184150, 0x00000000, 0xab804158, 0x00000000, 0x3f884168, 0x00000000,
+  0xbe6041d8, 0x00000000, 0x3c484250, 0x00000000, 0xb9b04258, 0x00000000, 0x313842a0, 0x00000000,
 };
 
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
@@ -369,29 +312,22 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq4_vq3_p16_h4(
 
     // Copy each codebook entry into every bank of shared memory.
     char* v9 = table_addr(codebooks_table);
-    u32 v10, v11;
-    load2(v10, v11, v9 + u64(thread >> 3) * 8);
-    u32 v12, v13;
-    load2(v12, v13, v9 + u64((thread + 640) >> 3) * 8);
-    u32 v14, v15;
-    load2(v14, v15, v9 + u64((thread + 1280) >> 3) * 8);
-    u32 v16, v17;
-    load2(v16, v17, v9 + u64((thread + 1920) >> 3) * 8);
-    u32 v18, v19;
-    load2(v18, v19, v9 + u64((thread + 2560) >> 3) * 8);
-    u32 v20, v21;
-    load2(v20, v21, v9 + u64((thread + 3200) >> 3) * 8);
-    u32 v22, v23;
-    load2(v22, v23, v9 + u64(imin(thread + 3840, 4095) >> 3) * 8);
-    const u32 v24 = thread * 16;
-    store_shared4(v24, v10, v11, v10, v11);
-    store_shared4<10240>(v24, v12, v13, v12, v13);
-    store_shared4<20480>(v24, v14, v15, v14, v15);
-    store_shared4<30720>(v24, v16, v17, v16, v17);
-    store_shared4<40960>(v24, v18, v19, v18, v19);
-    store_shared4<51200>(v24, v20, v21, v20, v21);
+    const u32 v10 = load1(v9 + u64(thread >> 3) * 4);
+    const u32 v11 = load1(v9 + u64((thread + 640) >> 3) * 4);
+    const u32 v12 = load1(v9 + u64((thread + 1280) >> 3) * 4);
+    const u32 v13 = load1(v9 + u64((thread + 1920) >> 3) * 4);
+    const u32 v14 = load1(v9 + u64((thread + 2560) >> 3) * 4);
+    const u32 v15 = load1(v9 + u64((thread + 3200) >> 3) * 4);
+    const u32 v16 = load1(v9 + u64(imin(thread + 3840, 4095) >> 3) * 4);
+    const u32 v17 = (thread >> 4) * 256 + (thread & 15) * 16;
+    store_shared4(v17, v10, v10, v10, v10);
+    store_shared4<10240>(v17, v11, v11, v11, v11);
+    store_shared4<20480>(v17, v12, v12, v12, v12);
+    store_shared4<30720>(v17, v13, v13, v13, v13);
+    store_shared4<40960>(v17, v14, v14, v14, v14);
+    store_shared4<51200>(v17, v15, v15, v15, v15);
     if (int(thread) < 256) {
-      store_shared4<61440>(v24, v22, v23, v22, v23);
+      store_shared4<61440>(v17, v16, v16, v16, v16);
     }
     barrier();
     char* exact_first = exact + u64(kv_head) * exact_page_bytes;
@@ -400,36 +336,36 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq4_vq3_p16_h4(
     const u32 cold_stride = cold_page_bytes * kv_heads;
     #pragma unroll 1
     for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
-      const bool v25 = segment + 1 == share_end;
-      char* v26 = segments + u64(segment) * 32;
+      const bool v18 = segment + 1 == share_end;
+      char* v19 = segments + u64(segment) * 32;
       u32 row, slot, cold_first_2, cold_end;
-      load4(row, slot, cold_first_2, cold_end, v26);
+      load4(row, slot, cold_first_2, cold_end, v19);
       u32 exact_first_2, exact_end, row_slot, row_slots;
-      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v26);
-      const bool v27 = v25 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
-      if (v27) {
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v19);
+      const bool v20 = v18 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v20) {
         admit_next();
       }
-      const bool v28 = int(cold_first_2) < int(cold_end);
-      const u32 v29 = cold_first_2 >> 4;
-      const u32 v30 = exact_first_2 >> 4;
-      u32 page_number = load1(tables + u64(v28 ? v29 : v30) * 4);
+      const bool v21 = int(cold_first_2) < int(cold_end);
+      const u32 v22 = cold_first_2 >> 4;
+      const u32 v23 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v21 ? v22 : v23) * 4);
       const u32 g = lane >> 2;
-      const u32 v31 = v29 + g;
-      if (int(v31 * 16) < int(cold_end)) {
+      const u32 v24 = v22 + g;
+      if (int(v24 * 16) < int(cold_end)) {
         // Prefetch the first cold tiles.
-        const u32 v32 = load1(tables + u64(v31) * 4);
-        char* page = cold_first + u64(v32) * cold_stride;
+        const u32 v25 = load1(tables + u64(v24) * 4);
+        char* page = cold_first + u64(v25) * cold_stride;
         #pragma unroll 1
         for (u32 line = (lane & 3) * 128; int(line) < 960; line += 512) {
           prefetch_l2(page + u64(line));
         }
       }
-      const u32 v33 = v30 + (lane >> 4);
-      if (int(v33 * 16) < int(exact_end)) {
+      const u32 v26 = v23 + (lane >> 4);
+      if (int(v26 * 16) < int(exact_end)) {
         // Prefetch the first exact tiles.
-        const u32 v34 = load1(tables + u64(v33) * 4);
-        char* page = exact_first + u64(v34) * exact_stride;
+        const u32 v27 = load1(tables + u64(v26) * 4);
+        char* page = exact_first + u64(v27) * exact_stride;
         #pragma unroll 1
         for (u32 line = (lane & 15) * 128; int(line) < 4096; line += 2048) {
           prefetch_l2(page + u64(line));
@@ -438,34 +374,34 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq4_vq3_p16_h4(
       await_earlier();
 
       // Column g of the query is head g/2, channel pairs of parity g%2.
-      const u32 v35 = g >> 1;
-      const u32 v36 = kv_head * group;
-      const u32 v37 = group - 1;
+      const u32 v28 = g >> 1;
+      const u32 v29 = kv_head * group;
+      const u32 v30 = group - 1;
       const u32 t = lane & 3;
-      const u64 v38 = u64(row * heads + (v36 + imin(first_head + v35, v37))) * 128;
-      const u32 v39 = g & 1;
-      char* query = queries + v38 + u64(t * 4 + v39 * 2) * 2;
+      const u64 v31 = u64(row * heads + (v29 + imin(first_head + v28, v30))) * 128;
+      const u32 v32 = g & 1;
+      char* query = queries + v31 + u64(t * 4 + v32 * 2) * 2;
       const u32 q0 = load1(query);
       const u32 q1 = load1<32>(query);
       const u32 q2 = load1<64>(query);
       const u32 q3 = load1<96>(query);
       float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, maximum, sum;
-      if (v28) {
+      if (v21) {
         // The cold tiles.
         const u32 last = (cold_end - 1) >> 4;
         char* page = cold_first + u64(page_number) * cold_stride;
-        const u64 v40 = u64(lane) * 16;
+        const u64 v33 = u64(lane) * 16;
         u32 keys0, keys1, keys2, keys3;
-        stream4(keys0, keys1, keys2, keys3, page + v40);
-        const u64 v41 = u64(g) * 4;
-        char* v42 = page + v41;
-        u32 keys4 = stream1<896>(v42);
-        const u64 v43 = u64(lane) * 8;
+        stream4(keys0, keys1, keys2, keys3, page + v33);
+        const u64 v34 = u64(g) * 4;
+        char* v35 = page + v34;
+        u32 keys4 = stream1<896>(v35);
+        const u64 v36 = u64(lane) * 8;
         u32 values0, values1;
-        stream2<512>(values0, values1, page + v43);
-        const u64 v44 = u64(lane) * 4;
-        u32 values2 = stream1<768>(page + v44);
-        u32 values3 = stream1<928>(v42);
+        stream2<512>(values0, values1, page + v36);
+        const u64 v37 = u64(lane) * 4;
+        u32 values2 = stream1<768>(page + v37);
+        u32 values3 = stream1<928>(v35);
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
         out0_0_2 = 0.0f;
@@ -477,65 +413,65 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq4_vq3_p16_h4(
         maximum = -3.4028235e+38f;
         sum = 0.0f;
         #pragma unroll 1
-        for (u32 tile = v29; int(tile) < int(last + 1); ++tile) {
+        for (u32 tile = v22; int(tile) < int(last + 1); ++tile) {
           const bool more = int(tile) < int(last);
-          const u32 v45 = load1(tables + u64(imin(tile + 1, last)) * 4);
-          char* page_2 = cold_first + u64(v45) * cold_stride;
+          const u32 v38 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v38) * cold_stride;
 
           // Scores: keys times queries.
-          const u32 v46 = load_shared1(prmt(keys0, column, 0x5504));
-          const u32 v47 = load_shared1(prmt(keys0, column, 0x5514));
-          const u32 v48 = load_shared1(prmt(keys0, column, 0x5524));
-          const u32 v49 = load_shared1(prmt(keys0, column, 0x5534));
-          float v50, v51, v52, v53;
-          mma_f16(v50, v51, v52, v53, v46, v47, v48, v49, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v54 = load_shared1(prmt(keys1, column, 0x5504));
-          const u32 v55 = load_shared1(prmt(keys1, column, 0x5514));
-          const u32 v56 = load_shared1(prmt(keys1, column, 0x5524));
-          const u32 v57 = load_shared1(prmt(keys1, column, 0x5534));
-          mma_f16(v50, v51, v52, v53, v54, v55, v56, v57, q2, q3, v50, v51, v52, v53);
-          const u32 v58 = load_shared1(prmt(keys2, column, 0x5504));
-          const u32 v59 = load_shared1(prmt(keys2, column, 0x5514));
-          const u32 v60 = load_shared1(prmt(keys2, column, 0x5524));
-          const u32 v61 = load_shared1(prmt(keys2, column, 0x5534));
-          float v62, v63, v64, v65;
-          mma_f16(v62, v63, v64, v65, v58, v59, v60, v61, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v66 = load_shared1(prmt(keys3, column, 0x5504));
-          const u32 v67 = load_shared1(prmt(keys3, column, 0x5514));
-          const u32 v68 = load_shared1(prmt(keys3, column, 0x5524));
-          const u32 v69 = load_shared1(prmt(keys3, column, 0x5534));
-          mma_f16(v62, v63, v64, v65, v66, v67, v68, v69, q2, q3, v62, v63, v64, v65);
-          const float score = __fmul_rn(v50 + v53, as_float(keys4 << 16));
-          const float score_2 = __fmul_rn(v62 + v65, as_float(keys4 & 0xffff0000));
+          const u32 v39 = load_shared1(prmt(keys0, column, 0x5504));
+          const u32 v40 = load_shared1(prmt(keys0, column, 0x5514));
+          const u32 v41 = load_shared1(prmt(keys0, column, 0x5524));
+          const u32 v42 = load_shared1(prmt(keys0, column, 0x5534));
+          float v43, v44, v45, v46;
+          mma_f16(v43, v44, v45, v46, v39, v40, v41, v42, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v47 = load_shared1(prmt(keys1, column, 0x5504));
+          const u32 v48 = load_shared1(prmt(keys1, column, 0x5514));
+          const u32 v49 = load_shared1(prmt(keys1, column, 0x5524));
+          const u32 v50 = load_shared1(prmt(keys1, column, 0x5534));
+          mma_f16(v43, v44, v45, v46, v47, v48, v49, v50, q2, q3, v43, v44, v45, v46);
+          const u32 v51 = load_shared1(prmt(keys2, column, 0x5504));
+          const u32 v52 = load_shared1(prmt(keys2, column, 0x5514));
+          const u32 v53 = load_shared1(prmt(keys2, column, 0x5524));
+          const u32 v54 = load_shared1(prmt(keys2, column, 0x5534));
+          float v55, v56, v57, v58;
+          mma_f16(v55, v56, v57, v58, v51, v52, v53, v54, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v59 = load_shared1(prmt(keys3, column, 0x5504));
+          const u32 v60 = load_shared1(prmt(keys3, column, 0x5514));
+          const u32 v61 = load_shared1(prmt(keys3, column, 0x5524));
+          const u32 v62 = load_shared1(prmt(keys3, column, 0x5534));
+          mma_f16(v55, v56, v57, v58, v59, v60, v61, v62, q2, q3, v55, v56, v57, v58);
+          const float score = __fmul_rn(v43 + v46, as_float(keys4 << 16));
+          const float score_2 = __fmul_rn(v55 + v58, as_float(keys4 & 0xffff0000));
           if (more) {
-            stream4(keys0, keys1, keys2, keys3, page_2 + v40);
-            keys4 = stream1<896>(page_2 + v41);
+            stream4(keys0, keys1, keys2, keys3, page_2 + v33);
+            keys4 = stream1<896>(page_2 + v34);
           }
-          const u32 v70 = cold_first_2 - tile * 16;
+          const u32 v63 = cold_first_2 - tile * 16;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v71 = rcp(softcap) * 2.88539f;
-            const float v72 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v71) + 1.0f), v72, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v71) + 1.0f), v72, softcap);
+            const float v64 = rcp(softcap) * 2.88539f;
+            const float v65 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v64) + 1.0f), v65, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v64) + 1.0f), v65, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v70) <= int(g) ? score0 : -INFINITY;
-          const float seen_2 = int(v70) <= int(g + 8) ? score1 : -INFINITY;
+          const float seen = int(v63) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v63) <= int(g + 8) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v73 = any_lane(6.0f < highest - maximum);
-          if (v73) {
-            const u32 v74 = shfl_xor(as_int(highest), 4);
-            const float v75 = fmaxf(highest, as_float(v74));
-            const u32 v76 = shfl_xor(as_int(v75), 8);
-            const float v77 = fmaxf(v75, as_float(v76));
-            const u32 v78 = shfl_xor(as_int(v77), 16);
-            const float raised = fmaxf(fmaxf(v77, as_float(v78)), maximum);
+          const bool v66 = any_lane(6.0f < highest - maximum);
+          if (v66) {
+            const u32 v67 = shfl_xor(as_int(highest), 4);
+            const float v68 = fmaxf(highest, as_float(v67));
+            const u32 v69 = shfl_xor(as_int(v68), 8);
+            const float v70 = fmaxf(v68, as_float(v69));
+            const u32 v71 = shfl_xor(as_int(v70), 16);
+            const float raised = fmaxf(fmaxf(v70, as_float(v71)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -553,49 +489,49 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq4_vq3_p16_h4(
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const float v79 = weight_2 * as_float(values3 & 0xffff0000);
-          const u32 v80 = pack_bf16(weight * as_float(values3 << 16), v79);
-          const bool v81 = v39 == 0;
-          const u32 v82 = t * 2;
-          const u32 v83 = shfl(v80, v82 * 4 + v35);
-          const u32 v84 = v81 ? 17424u : 4164;
-          const u32 v85 = prmt(v83, 0, v84);
-          const u32 v86 = v81 ? 17458u : 12868;
-          const u32 v87 = prmt(v83, 0, v86);
-          const u32 v88 = shfl(v80, (v82 + 1) * 4 + v35);
-          const u32 v89 = prmt(v88, 0, v84);
-          const u32 v90 = prmt(v88, 0, v86);
-          const u32 v91 = load_shared1<128>(((values0 << 8) & 0x3f00) | column);
-          const u32 v92 = load_shared1<128>(((values0 << 2) & 0x3f00) | column);
-          const u32 v93 = load_shared1<128>(((values0 >> 4) & 0x3f00) | column);
-          const u32 v94 = load_shared1<128>(((values0 >> 10) & 0x3f00) | column);
-          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v91, v92, v93, v94, v85, v89, out0_0_0, out0_0_1, out0_0_2,
+          const float v72 = weight_2 * as_float(values3 & 0xffff0000);
+          const u32 v73 = pack_bf16(weight * as_float(values3 << 16), v72);
+          const bool v74 = v32 == 0;
+          const u32 v75 = t * 2;
+          const u32 v76 = shfl(v73, v75 * 4 + v28);
+          const u32 v77 = v74 ? 17424u : 4164;
+          const u32 v78 = prmt(v76, 0, v77);
+          const u32 v79 = v74 ? 17458u : 12868;
+          const u32 v80 = prmt(v76, 0, v79);
+          const u32 v81 = shfl(v73, (v75 + 1) * 4 + v28);
+          const u32 v82 = prmt(v81, 0, v77);
+          const u32 v83 = prmt(v81, 0, v79);
+          const u32 v84 = load_shared1<128>(((values0 << 8) & 0x3f00) | column);
+          const u32 v85 = load_shared1<128>(((values0 << 2) & 0x3f00) | column);
+          const u32 v86 = load_shared1<128>(((values0 >> 4) & 0x3f00) | column);
+          const u32 v87 = load_shared1<128>(((values0 >> 10) & 0x3f00) | column);
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v84, v85, v86, v87, v78, v82, out0_0_0, out0_0_1, out0_0_2,
               out0_0_3);
-          const u32 v95 = load_shared1<128>(((values0 >> 16) & 0x3f00) | column);
-          const u32 v96 = load_shared1<128>((funnel_shr(values0, values1, 22) & 0x3f00) | column);
-          const u32 v97 = load_shared1<128>(((values1 << 4) & 0x3f00) | column);
-          const u32 v98 = load_shared1<128>(((values1 >> 2) & 0x3f00) | column);
-          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v95, v96, v97, v98, v85, v89, out0_1_0, out0_1_1, out0_1_2,
+          const u32 v88 = load_shared1<128>(((values0 >> 16) & 0x3f00) | column);
+          const u32 v89 = load_shared1<128>((funnel_shr(values0, values1, 22) & 0x3f00) | column);
+          const u32 v90 = load_shared1<128>(((values1 << 4) & 0x3f00) | column);
+          const u32 v91 = load_shared1<128>(((values1 >> 2) & 0x3f00) | column);
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v88, v89, v90, v91, v78, v82, out0_1_0, out0_1_1, out0_1_2,
               out0_1_3);
-          const u32 v99 = load_shared1<128>(((values1 >> 8) & 0x3f00) | column);
-          const u32 v100 = load_shared1<128>(((values1 >> 14) & 0x3f00) | column);
-          const u32 v101 = load_shared1<128>((funnel_shr(values1, values2, 20) & 0x3f00) | column);
-          const u32 v102 = load_shared1<128>(((values2 << 6) & 0x3f00) | column);
-          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v99, v100, v101, v102, v87, v90, out0_0_0, out0_0_1,
-              out0_0_2, out0_0_3);
-          const u32 v103 = load_shared1<128>((values2 & 0x3f00) | column);
-          const u32 v104 = load_shared1<128>(((values2 >> 6) & 0x3f00) | column);
-          const u32 v105 = load_shared1<128>(((values2 >> 12) & 0x3f00) | column);
-          const u32 v106 = load_shared1<128>(((values2 >> 18) & 0x3f00) | column);
-          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v103, v104, v105, v106, v87, v90, out0_1_0, out0_1_1,
-              out0_1_2, out0_1_3);
+          const u32 v92 = load_shared1<128>(((values1 >> 8) & 0x3f00) | column);
+          const u32 v93 = load_shared1<128>(((values1 >> 14) & 0x3f00) | column);
+          const u32 v94 = load_shared1<128>((funnel_shr(values1, values2, 20) & 0x3f00) | column);
+          const u32 v95 = load_shared1<128>(((values2 << 6) & 0x3f00) | column);
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v92, v93, v94, v95, v80, v83, out0_0_0, out0_0_1, out0_0_2,
+              out0_0_3);
+          const u32 v96 = load_shared1<128>((values2 & 0x3f00) | column);
+          const u32 v97 = load_shared1<128>(((values2 >> 6) & 0x3f00) | column);
+          const u32 v98 = load_shared1<128>(((values2 >> 12) & 0x3f00) | column);
+          const u32 v99 = load_shared1<128>(((values2 >> 18) & 0x3f00) | column);
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v96, v97, v98, v99, v80, v83, out0_1_0, out0_1_1, out0_1_2,
+              out0_1_3);
           if (more) {
-            stream2<512>(values0, values1, page_2 + v43);
-            values2 = stream1<768>(page_2 + v44);
-            values3 = stream1<928>(page_2 + v41);
+            stream2<512>(values0, values1, page_2 + v36);
+            values2 = stream1<768>(page_2 + v37);
+            values3 = stream1<928>(page_2 + v34);
           }
         }
-        page_number = load1(tables + u64(v30) * 4);
+        page_number = load1(tables + u64(v23) * 4);
       } else {
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
@@ -612,75 +548,75 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq4_vq3_p16_h4(
         // The exact tiles.
         const u32 last = (exact_end - 1) >> 4;
         char* page = exact_first + u64(page_number) * exact_stride;
-        const u64 v107 = u64(lane) * 16;
-        char* v108 = page + v107;
+        const u64 v100 = u64(lane) * 16;
+        char* v101 = page + v100;
         u32 keys0, keys1, keys2, keys3;
-        stream4(keys0, keys1, keys2, keys3, v108);
+        stream4(keys0, keys1, keys2, keys3, v101);
         u32 keys4, keys5, keys6, keys7;
-        stream4<512>(keys4, keys5, keys6, keys7, v108);
+        stream4<512>(keys4, keys5, keys6, keys7, v101);
         u32 keys8, keys9, keys10, keys11;
-        stream4<1024>(keys8, keys9, keys10, keys11, v108);
+        stream4<1024>(keys8, keys9, keys10, keys11, v101);
         u32 keys12, keys13, keys14, keys15;
-        stream4<1536>(keys12, keys13, keys14, keys15, v108);
+        stream4<1536>(keys12, keys13, keys14, keys15, v101);
         u32 values0, values1, values2, values3;
-        stream4<2048>(values0, values1, values2, values3, v108);
+        stream4<2048>(values0, values1, values2, values3, v101);
         u32 values4, values5, values6, values7;
-        stream4<2560>(values4, values5, values6, values7, v108);
+        stream4<2560>(values4, values5, values6, values7, v101);
         u32 values8, values9, values10, values11;
-        stream4<3072>(values8, values9, values10, values11, v108);
+        stream4<3072>(values8, values9, values10, values11, v101);
         u32 values12, values13, values14, values15;
-        stream4<3584>(values12, values13, values14, values15, v108);
-        const u32 v109 = last + 1;
+        stream4<3584>(values12, values13, values14, values15, v101);
+        const u32 v102 = last + 1;
         #pragma unroll 1
-        for (u32 tile = v30; int(tile) < int(v109); ++tile) {
+        for (u32 tile = v23; int(tile) < int(v102); ++tile) {
           const bool more = int(tile) < int(last);
-          const u32 v110 = load1(tables + u64(imin(tile + 1, last)) * 4);
-          char* page_2 = exact_first + u64(v110) * exact_stride;
+          const u32 v103 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = exact_first + u64(v103) * exact_stride;
 
           // Scores: keys times queries.
-          float v111, v112, v113, v114;
-          mma_f16(v111, v112, v113, v114, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          mma_f16(v111, v112, v113, v114, keys4, keys5, keys6, keys7, q2, q3, v111, v112, v113, v114);
-          float v115, v116, v117, v118;
-          mma_f16(v115, v116, v117, v118, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          mma_f16(v115, v116, v117, v118, keys12, keys13, keys14, keys15, q2, q3, v115, v116, v117, v118);
-          const float score = v111 + v114;
-          const float score_2 = v115 + v118;
+          float v104, v105, v106, v107;
+          mma_f16(v104, v105, v106, v107, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v104, v105, v106, v107, keys4, keys5, keys6, keys7, q2, q3, v104, v105, v106, v107);
+          float v108, v109, v110, v111;
+          mma_f16(v108, v109, v110, v111, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v108, v109, v110, v111, keys12, keys13, keys14, keys15, q2, q3, v108, v109, v110, v111);
+          const float score = v104 + v107;
+          const float score_2 = v108 + v111;
           if (more) {
-            char* v119 = page_2 + v107;
-            stream4(keys0, keys1, keys2, keys3, v119);
-            stream4<512>(keys4, keys5, keys6, keys7, v119);
-            stream4<1024>(keys8, keys9, keys10, keys11, v119);
-            stream4<1536>(keys12, keys13, keys14, keys15, v119);
+            char* v112 = page_2 + v100;
+            stream4(keys0, keys1, keys2, keys3, v112);
+            stream4<512>(keys4, keys5, keys6, keys7, v112);
+            stream4<1024>(keys8, keys9, keys10, keys11, v112);
+            stream4<1536>(keys12, keys13, keys14, keys15, v112);
           }
-          const u32 v120 = tile * 16;
-          const u32 v121 = exact_first_2 - v120;
-          const u32 v122 = exact_end - v120;
+          const u32 v113 = tile * 16;
+          const u32 v114 = exact_first_2 - v113;
+          const u32 v115 = exact_end - v113;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v123 = rcp(softcap) * 2.88539f;
-            const float v124 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v123) + 1.0f), v124, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v123) + 1.0f), v124, softcap);
+            const float v116 = rcp(softcap) * 2.88539f;
+            const float v117 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v116) + 1.0f), v117, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v116) + 1.0f), v117, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v121) <= int(g) && int(g) < int(v122) ? score0 : -INFINITY;
-          const u32 v125 = g + 8;
-          const float seen_2 = int(v121) <= int(v125) && int(v125) < int(v122) ? score1 : -INFINITY;
+          const float seen = int(v114) <= int(g) && int(g) < int(v115) ? score0 : -INFINITY;
+          const u32 v118 = g + 8;
+          const float seen_2 = int(v114) <= int(v118) && int(v118) < int(v115) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v126 = any_lane(6.0f < highest - maximum);
-          if (v126) {
-            const u32 v127 = shfl_xor(as_int(highest), 4);
-            const float v128 = fmaxf(highest, as_float(v127));
-            const u32 v129 = shfl_xor(as_int(v128), 8);
-            const float v130 = fmaxf(v128, as_float(v129));
-            const u32 v131 = shfl_xor(as_int(v130), 16);
-            const float raised = fmaxf(fmaxf(v130, as_float(v131)), maximum);
+          const bool v119 = any_lane(6.0f < highest - maximum);
+          if (v119) {
+            const u32 v120 = shfl_xor(as_int(highest), 4);
+            const float v121 = fmaxf(highest, as_float(v120));
+            const u32 v122 = shfl_xor(as_int(v121), 8);
+            const float v123 = fmaxf(v121, as_float(v122));
+            const u32 v124 = shfl_xor(as_int(v123), 16);
+            const float raised = fmaxf(fmaxf(v123, as_float(v124)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -693,64 +629,64 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq4_vq3_p16_h4(
             sum = __fmul_rn(sum, factor);
             maximum = raised;
           }
-          const u32 v132 = t * 2;
-          const bool v133 = int(v132) < int(v122);
-          const u32 v134 = v132 + 1;
-          const bool v135 = int(v134) < int(v122);
-          const bool v136 = int(v132 + 8) < int(v122);
-          const bool v137 = int(v132 + 9) < int(v122);
+          const u32 v125 = t * 2;
+          const bool v126 = int(v125) < int(v115);
+          const u32 v127 = v125 + 1;
+          const bool v128 = int(v127) < int(v115);
+          const bool v129 = int(v125 + 8) < int(v115);
+          const bool v130 = int(v125 + 9) < int(v115);
 
           // Outputs: values times weights.
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const u32 v138 = pack_f16(weight, weight_2);
-          const bool v139 = v39 == 0;
-          const u32 v140 = shfl(v138, v132 * 4 + v35);
-          const u32 v141 = v139 ? 17424u : 4164;
-          const u32 v142 = prmt(v140, 0, v141);
-          const u32 v143 = v139 ? 17458u : 12868;
-          const u32 v144 = prmt(v140, 0, v143);
-          const u32 v145 = shfl(v138, v134 * 4 + v35);
-          const u32 v146 = prmt(v145, 0, v141);
-          const u32 v147 = prmt(v145, 0, v143);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v133 ? values0 : 0, v133 ? values1 : 0, v135 ? values2 : 0,
-              v135 ? values3 : 0, v142, v146, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v133 ? values4 : 0, v133 ? values5 : 0, v135 ? values6 : 0,
-              v135 ? values7 : 0, v142, v146, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v136 ? values8 : 0, v136 ? values9 : 0, v137 ? values10 : 0,
-              v137 ? values11 : 0, v144, v147, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v136 ? values12 : 0, v136 ? values13 : 0,
-              v137 ? values14 : 0, v137 ? values15 : 0, v144, v147, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          const u32 v131 = pack_f16(weight, weight_2);
+          const bool v132 = v32 == 0;
+          const u32 v133 = shfl(v131, v125 * 4 + v28);
+          const u32 v134 = v132 ? 17424u : 4164;
+          const u32 v135 = prmt(v133, 0, v134);
+          const u32 v136 = v132 ? 17458u : 12868;
+          const u32 v137 = prmt(v133, 0, v136);
+          const u32 v138 = shfl(v131, v127 * 4 + v28);
+          const u32 v139 = prmt(v138, 0, v134);
+          const u32 v140 = prmt(v138, 0, v136);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v126 ? values0 : 0, v126 ? values1 : 0, v128 ? values2 : 0,
+              v128 ? values3 : 0, v135, v139, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v126 ? values4 : 0, v126 ? values5 : 0, v128 ? values6 : 0,
+              v128 ? values7 : 0, v135, v139, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v129 ? values8 : 0, v129 ? values9 : 0, v130 ? values10 : 0,
+              v130 ? values11 : 0, v137, v140, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v129 ? values12 : 0, v129 ? values13 : 0,
+              v130 ? values14 : 0, v130 ? values15 : 0, v137, v140, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
           if (more) {
-            char* v148 = page_2 + v107;
-            stream4<2048>(values0, values1, values2, values3, v148);
-            stream4<2560>(values4, values5, values6, values7, v148);
-            stream4<3072>(values8, values9, values10, values11, v148);
-            stream4<3584>(values12, values13, values14, values15, v148);
+            char* v141 = page_2 + v100;
+            stream4<2048>(values0, values1, values2, values3, v141);
+            stream4<2560>(values4, values5, values6, values7, v141);
+            stream4<3072>(values8, values9, values10, values11, v141);
+            stream4<3584>(values12, values13, values14, values15, v141);
           }
         }
       }
-      if (v25) {
+      if (v18) {
         admit_next();
       }
 
       // Leave the partial result.
-      const u32 v149 = shfl_xor(as_int(sum), 4);
-      const float v150 = sum + as_float(v149);
-      const u32 v151 = shfl_xor(as_int(v150), 8);
-      const float v152 = v150 + as_float(v151);
-      const u32 v153 = shfl_xor(as_int(v152), 16);
-      const float v154 = v152 + as_float(v153);
-      const u32 v155 = first_head + t;
-      const u32 v156 = v36 + imin(v155, v37);
-      if (int(v155) < int(group)) {
-        const u32 result = slot * heads + v156;
-        char* v157 = partials + u64(result) * 256 + u64(g) * 16;
-        store4(v157, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-        store4<128>(v157, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+      const u32 v142 = shfl_xor(as_int(sum), 4);
+      const float v143 = sum + as_float(v142);
+      const u32 v144 = shfl_xor(as_int(v143), 8);
+      const float v145 = v143 + as_float(v144);
+      const u32 v146 = shfl_xor(as_int(v145), 16);
+      const float v147 = v145 + as_float(v146);
+      const u32 v148 = first_head + t;
+      const u32 v149 = v29 + imin(v148, v30);
+      if (int(v148) < int(group)) {
+        const u32 result = slot * heads + v149;
+        char* v150 = partials + u64(result) * 256 + u64(g) * 16;
+        store4(v150, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v150, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
         if (g == 0) {
-          store2(stats + u64(result) * 8, as_int(maximum), as_int(v154));
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v147));
         }
       }
       u32 levels = join_levels;
@@ -758,13 +694,13 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq4_vq3_p16_h4(
       for (u32 level = 0; int(level) < int(join_levels); ++level) {
         if (int(level) < int(levels)) {
           u32 row_2, slot_2, cold_first_3, cold_end_2;
-          load4(row_2, slot_2, cold_first_3, cold_end_2, v26);
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v19);
           u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
-          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v26);
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v19);
           const u32 shift = level * 4;
           const u32 width = 16u << shift;
           const u32 start = (slot_2 - row_slot_2) & (0 - width);
-          const u32 v158 = row_slot_2 + start;
+          const u32 v151 = row_slot_2 + start;
           const bool root = int(row_slots_2) <= int(width);
           const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
@@ -772,213 +708,213 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq4_vq3_p16_h4(
           u32 awaited = children - 1;
           warp_barrier();
           if (lane == 0 && 0 < int(awaited)) {
-            const u32 v159 = (v158 + (1u << shift)) * heads + (v36 + imin(first_head, v37));
-            char* counter = arrivals + u64(v159) * 4;
-            const u32 v160 = atomic_add(counter, 1);
-            awaited -= v160;
+            const u32 v152 = (v151 + (1u << shift)) * heads + (v29 + imin(first_head, v30));
+            char* counter = arrivals + u64(v152) * 4;
+            const u32 v153 = atomic_add(counter, 1);
+            awaited -= v153;
             if (awaited == 0) {
               store1(counter, 0);
             }
           }
           warp_barrier();
-          const u32 v161 = shfl(awaited, 0);
-          const bool came_last = v161 == 0;
+          const u32 v154 = shfl(awaited, 0);
+          const bool came_last = v154 == 0;
           if (came_last) {
             // Join the children.
             #pragma unroll 1
             for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
-              const u32 v162 = heads_done + (lane >> 3);
-              const u32 v163 = first_head + imin(v162, 3);
-              const u32 v164 = v36 + imin(v163, v37);
+              const u32 v155 = heads_done + (lane >> 3);
+              const u32 v156 = first_head + imin(v155, 3);
+              const u32 v157 = v29 + imin(v156, v30);
               float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
                   total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f;
               #pragma unroll 1
               for (u32 batch = 0; int(batch) < int(children); batch += 4) {
-                const bool v165 = int(batch) < int(children);
-                const u32 v166 = (v158 + ((v165 ? batch : batch) << shift)) * heads + v164;
-                u32 v167, v168;
-                fresh2(v167, v168, stats + u64(v166) * 8);
-                const float v169 = v165 ? as_float(v168) : 0.0f;
+                const bool v158 = int(batch) < int(children);
+                const u32 v159 = (v151 + ((v158 ? batch : batch) << shift)) * heads + v157;
+                u32 v160, v161;
+                fresh2(v160, v161, stats + u64(v159) * 8);
+                const float v162 = v158 ? as_float(v161) : 0.0f;
                 const u32 member = thread & 7;
-                const u64 v170 = u64(member) * 16;
-                char* v171 = partials + u64(v166) * 256 + v170;
-                u32 v172, v173, v174, v175;
-                fresh4(v172, v173, v174, v175, v171);
-                u32 v176, v177, v178, v179;
-                fresh4<128>(v176, v177, v178, v179, v171);
-                const u32 v180 = batch + 1;
-                const bool v181 = int(v180) < int(children);
-                const u32 v182 = (v158 + ((v181 ? v180 : batch) << shift)) * heads + v164;
-                u32 v183, v184;
-                fresh2(v183, v184, stats + u64(v182) * 8);
-                const float v185 = v181 ? as_float(v184) : 0.0f;
-                char* v186 = partials + u64(v182) * 256 + v170;
-                u32 v187, v188, v189, v190;
-                fresh4(v187, v188, v189, v190, v186);
-                u32 v191, v192, v193, v194;
-                fresh4<128>(v191, v192, v193, v194, v186);
-                const u32 v195 = batch + 2;
-                const bool v196 = int(v195) < int(children);
-                const u32 v197 = (v158 + ((v196 ? v195 : batch) << shift)) * heads + v164;
-                u32 v198, v199;
-                fresh2(v198, v199, stats + u64(v197) * 8);
-                const float v200 = v196 ? as_float(v199) : 0.0f;
-                char* v201 = partials + u64(v197) * 256 + v170;
-                u32 v202, v203, v204, v205;
-                fresh4(v202, v203, v204, v205, v201);
-                u32 v206, v207, v208, v209;
-                fresh4<128>(v206, v207, v208, v209, v201);
-                const u32 v210 = batch + 3;
-                const bool v211 = int(v210) < int(children);
-                const u32 v212 = (v158 + ((v211 ? v210 : batch) << shift)) * heads + v164;
-                u32 v213, v214;
-                fresh2(v213, v214, stats + u64(v212) * 8);
-                const float v215 = v211 ? as_float(v214) : 0.0f;
-                char* v216 = partials + u64(v212) * 256 + v170;
-                u32 v217, v218, v219, v220;
-                fresh4(v217, v218, v219, v220, v216);
-                u32 v221, v222, v223, v224;
-                fresh4<128>(v221, v222, v223, v224, v216);
-                const float v225 = fmaxf(fmaxf(maximum_2, as_float(v167)), as_float(v183));
-                const float raised = fmaxf(fmaxf(v225, as_float(v198)), as_float(v213));
+                const u64 v163 = u64(member) * 16;
+                char* v164 = partials + u64(v159) * 256 + v163;
+                u32 v165, v166, v167, v168;
+                fresh4(v165, v166, v167, v168, v164);
+                u32 v169, v170, v171, v172;
+                fresh4<128>(v169, v170, v171, v172, v164);
+                const u32 v173 = batch + 1;
+                const bool v174 = int(v173) < int(children);
+                const u32 v175 = (v151 + ((v174 ? v173 : batch) << shift)) * heads + v157;
+                u32 v176, v177;
+                fresh2(v176, v177, stats + u64(v175) * 8);
+                const float v178 = v174 ? as_float(v177) : 0.0f;
+                char* v179 = partials + u64(v175) * 256 + v163;
+                u32 v180, v181, v182, v183;
+                fresh4(v180, v181, v182, v183, v179);
+                u32 v184, v185, v186, v187;
+                fresh4<128>(v184, v185, v186, v187, v179);
+                const u32 v188 = batch + 2;
+                const bool v189 = int(v188) < int(children);
+                const u32 v190 = (v151 + ((v189 ? v188 : batch) << shift)) * heads + v157;
+                u32 v191, v192;
+                fresh2(v191, v192, stats + u64(v190) * 8);
+                const float v193 = v189 ? as_float(v192) : 0.0f;
+                char* v194 = partials + u64(v190) * 256 + v163;
+                u32 v195, v196, v197, v198;
+                fresh4(v195, v196, v197, v198, v194);
+                u32 v199, v200, v201, v202;
+                fresh4<128>(v199, v200, v201, v202, v194);
+                const u32 v203 = batch + 3;
+                const bool v204 = int(v203) < int(children);
+                const u32 v205 = (v151 + ((v204 ? v203 : batch) << shift)) * heads + v157;
+                u32 v206, v207;
+                fresh2(v206, v207, stats + u64(v205) * 8);
+                const float v208 = v204 ? as_float(v207) : 0.0f;
+                char* v209 = partials + u64(v205) * 256 + v163;
+                u32 v210, v211, v212, v213;
+                fresh4(v210, v211, v212, v213, v209);
+                u32 v214, v215, v216, v217;
+                fresh4<128>(v214, v215, v216, v217, v209);
+                const float v218 = fmaxf(fmaxf(maximum_2, as_float(v160)), as_float(v176));
+                const float raised = fmaxf(fmaxf(v218, as_float(v191)), as_float(v206));
                 const float factor = ex2(maximum_2 - raised);
-                const float weight = 0.0f < v169 ? ex2(as_float(v167) - raised) : 0.0f;
-                total0 = fmaf(as_float(v172), weight, total0 * factor);
-                total1 = fmaf(as_float(v173), weight, total1 * factor);
-                total2 = fmaf(as_float(v174), weight, total2 * factor);
-                total3 = fmaf(as_float(v175), weight, total3 * factor);
-                total4 = fmaf(as_float(v176), weight, total4 * factor);
-                total5 = fmaf(as_float(v177), weight, total5 * factor);
-                total6 = fmaf(as_float(v178), weight, total6 * factor);
-                total7 = fmaf(as_float(v179), weight, total7 * factor);
-                const float weight_2 = 0.0f < v185 ? ex2(as_float(v183) - raised) : 0.0f;
-                sum_2 = fmaf(v185, weight_2, fmaf(v169, weight, sum_2 * factor));
-                const float weight_3 = 0.0f < v200 ? ex2(as_float(v198) - raised) : 0.0f;
-                total0 = fmaf(as_float(v202), weight_3, fmaf(as_float(v187), weight_2, total0));
-                total1 = fmaf(as_float(v203), weight_3, fmaf(as_float(v188), weight_2, total1));
-                total2 = fmaf(as_float(v204), weight_3, fmaf(as_float(v189), weight_2, total2));
-                total3 = fmaf(as_float(v205), weight_3, fmaf(as_float(v190), weight_2, total3));
-                total4 = fmaf(as_float(v206), weight_3, fmaf(as_float(v191), weight_2, total4));
-                total5 = fmaf(as_float(v207), weight_3, fmaf(as_float(v192), weight_2, total5));
-                total6 = fmaf(as_float(v208), weight_3, fmaf(as_float(v193), weight_2, total6));
-                total7 = fmaf(as_float(v209), weight_3, fmaf(as_float(v194), weight_2, total7));
-                const float weight_4 = 0.0f < v215 ? ex2(as_float(v213) - raised) : 0.0f;
-                sum_2 = fmaf(v215, weight_4, fmaf(v200, weight_3, sum_2));
-                total0 = fmaf(as_float(v217), weight_4, total0);
-                total1 = fmaf(as_float(v218), weight_4, total1);
-                total2 = fmaf(as_float(v219), weight_4, total2);
-                total3 = fmaf(as_float(v220), weight_4, total3);
-                total4 = fmaf(as_float(v221), weight_4, total4);
-                total5 = fmaf(as_float(v222), weight_4, total5);
-                total6 = fmaf(as_float(v223), weight_4, total6);
-                total7 = fmaf(as_float(v224), weight_4, total7);
+                const float weight = 0.0f < v162 ? ex2(as_float(v160) - raised) : 0.0f;
+                total0 = fmaf(as_float(v165), weight, total0 * factor);
+                total1 = fmaf(as_float(v166), weight, total1 * factor);
+                total2 = fmaf(as_float(v167), weight, total2 * factor);
+                total3 = fmaf(as_float(v168), weight, total3 * factor);
+                total4 = fmaf(as_float(v169), weight, total4 * factor);
+                total5 = fmaf(as_float(v170), weight, total5 * factor);
+                total6 = fmaf(as_float(v171), weight, total6 * factor);
+                total7 = fmaf(as_float(v172), weight, total7 * factor);
+                const float weight_2 = 0.0f < v178 ? ex2(as_float(v176) - raised) : 0.0f;
+                sum_2 = fmaf(v178, weight_2, fmaf(v162, weight, sum_2 * factor));
+                const float weight_3 = 0.0f < v193 ? ex2(as_float(v191) - raised) : 0.0f;
+                total0 = fmaf(as_float(v195), weight_3, fmaf(as_float(v180), weight_2, total0));
+                total1 = fmaf(as_float(v196), weight_3, fmaf(as_float(v181), weight_2, total1));
+                total2 = fmaf(as_float(v197), weight_3, fmaf(as_float(v182), weight_2, total2));
+                total3 = fmaf(as_float(v198), weight_3, fmaf(as_float(v183), weight_2, total3));
+                total4 = fmaf(as_float(v199), weight_3, fmaf(as_float(v184), weight_2, total4));
+                total5 = fmaf(as_float(v200), weight_3, fmaf(as_float(v185), weight_2, total5));
+                total6 = fmaf(as_float(v201), weight_3, fmaf(as_float(v186), weight_2, total6));
+                total7 = fmaf(as_float(v202), weight_3, fmaf(as_float(v187), weight_2, total7));
+                const float weight_4 = 0.0f < v208 ? ex2(as_float(v206) - raised) : 0.0f;
+                sum_2 = fmaf(v208, weight_4, fmaf(v193, weight_3, sum_2));
+                total0 = fmaf(as_float(v210), weight_4, total0);
+                total1 = fmaf(as_float(v211), weight_4, total1);
+                total2 = fmaf(as_float(v212), weight_4, total2);
+                total3 = fmaf(as_float(v213), weight_4, total3);
+                total4 = fmaf(as_float(v214), weight_4, total4);
+                total5 = fmaf(as_float(v215), weight_4, total5);
+                total6 = fmaf(as_float(v216), weight_4, total6);
+                total7 = fmaf(as_float(v217), weight_4, total7);
                 maximum_2 = raised;
               }
-              const bool v226 = int(v163) < int(group) && int(v162) < 4;
+              const bool v219 = int(v156) < int(group) && int(v155) < 4;
               if (root) {
-                const float v227 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
-                const float v228 = __fmul_rn(total0, v227);
-                const float v229 = __fmul_rn(total1, v227);
-                const float v230 = __fmul_rn(total2, v227);
-                const float v231 = __fmul_rn(total3, v227);
-                const float v232 = __fmul_rn(total4, v227);
-                const float v233 = __fmul_rn(total5, v227);
-                const float v234 = __fmul_rn(total6, v227);
-                const float v235 = __fmul_rn(total7, v227);
+                const float v220 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v221 = __fmul_rn(total0, v220);
+                const float v222 = __fmul_rn(total1, v220);
+                const float v223 = __fmul_rn(total2, v220);
+                const float v224 = __fmul_rn(total3, v220);
+                const float v225 = __fmul_rn(total4, v220);
+                const float v226 = __fmul_rn(total5, v220);
+                const float v227 = __fmul_rn(total6, v220);
+                const float v228 = __fmul_rn(total7, v220);
 
                 // Undo the rotation.
-                const float v236 = v228 + v229;
-                const float v237 = v228 - v229;
-                const float v238 = v230 + v231;
-                const float v239 = v230 - v231;
-                const float v240 = v232 + v233;
-                const float v241 = v232 - v233;
-                const float v242 = v234 + v235;
-                const float v243 = v234 - v235;
-                const float v244 = v236 + v238;
-                const float v245 = v236 - v238;
-                const float v246 = v237 + v239;
-                const float v247 = v237 - v239;
-                const float v248 = v240 + v242;
-                const float v249 = v240 - v242;
-                const float v250 = v241 + v243;
-                const float v251 = v241 - v243;
-                const float v252 = v244 + v248;
-                const float v253 = v244 - v248;
-                const float v254 = v246 + v250;
-                const float v255 = v246 - v250;
-                const float v256 = v245 + v249;
-                const float v257 = v245 - v249;
-                const float v258 = v247 + v251;
-                const float v259 = v247 - v251;
+                const float v229 = v221 + v222;
+                const float v230 = v221 - v222;
+                const float v231 = v223 + v224;
+                const float v232 = v223 - v224;
+                const float v233 = v225 + v226;
+                const float v234 = v225 - v226;
+                const float v235 = v227 + v228;
+                const float v236 = v227 - v228;
+                const float v237 = v229 + v231;
+                const float v238 = v229 - v231;
+                const float v239 = v230 + v232;
+                const float v240 = v230 - v232;
+                const float v241 = v233 + v235;
+                const float v242 = v233 - v235;
+                const float v243 = v234 + v236;
+                const float v244 = v234 - v236;
+                const float v245 = v237 + v241;
+                const float v246 = v237 - v241;
+                const float v247 = v239 + v243;
+                const float v248 = v239 - v243;
+                const float v249 = v238 + v242;
+                const float v250 = v238 - v242;
+                const float v251 = v240 + v244;
+                const float v252 = v240 - v244;
                 const u32 member = thread & 7;
                 const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
-                const u32 v260 = shfl_xor(as_int(v252), 1);
-                const float v261 = fmaf(v252, sign, as_float(v260));
-                const u32 v262 = shfl_xor(as_int(v254), 1);
-                const float v263 = fmaf(v254, sign, as_float(v262));
-                const u32 v264 = shfl_xor(as_int(v256), 1);
-                const float v265 = fmaf(v256, sign, as_float(v264));
-                const u32 v266 = shfl_xor(as_int(v258), 1);
-                const float v267 = fmaf(v258, sign, as_float(v266));
-                const u32 v268 = shfl_xor(as_int(v253), 1);
-                const float v269 = fmaf(v253, sign, as_float(v268));
-                const u32 v270 = shfl_xor(as_int(v255), 1);
-                const float v271 = fmaf(v255, sign, as_float(v270));
-                const u32 v272 = shfl_xor(as_int(v257), 1);
-                const float v273 = fmaf(v257, sign, as_float(v272));
-                const u32 v274 = shfl_xor(as_int(v259), 1);
-                const float v275 = fmaf(v259, sign, as_float(v274));
+                const u32 v253 = shfl_xor(as_int(v245), 1);
+                const float v254 = fmaf(v245, sign, as_float(v253));
+                const u32 v255 = shfl_xor(as_int(v247), 1);
+                const float v256 = fmaf(v247, sign, as_float(v255));
+                const u32 v257 = shfl_xor(as_int(v249), 1);
+                const float v258 = fmaf(v249, sign, as_float(v257));
+                const u32 v259 = shfl_xor(as_int(v251), 1);
+                const float v260 = fmaf(v251, sign, as_float(v259));
+                const u32 v261 = shfl_xor(as_int(v246), 1);
+                const float v262 = fmaf(v246, sign, as_float(v261));
+                const u32 v263 = shfl_xor(as_int(v248), 1);
+                const float v264 = fmaf(v248, sign, as_float(v263));
+                const u32 v265 = shfl_xor(as_int(v250), 1);
+                const float v266 = fmaf(v250, sign, as_float(v265));
+                const u32 v267 = shfl_xor(as_int(v252), 1);
+                const float v268 = fmaf(v252, sign, as_float(v267));
                 const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
-                const u32 v276 = shfl_xor(as_int(v261), 2);
-                const float v277 = fmaf(v261, sign_2, as_float(v276));
-                const u32 v278 = shfl_xor(as_int(v263), 2);
-                const float v279 = fmaf(v263, sign_2, as_float(v278));
-                const u32 v280 = shfl_xor(as_int(v265), 2);
-                const float v281 = fmaf(v265, sign_2, as_float(v280));
-                const u32 v282 = shfl_xor(as_int(v267), 2);
-                const float v283 = fmaf(v267, sign_2, as_float(v282));
-                const u32 v284 = shfl_xor(as_int(v269), 2);
-                const float v285 = fmaf(v269, sign_2, as_float(v284));
-                const u32 v286 = shfl_xor(as_int(v271), 2);
-                const float v287 = fmaf(v271, sign_2, as_float(v286));
-                const u32 v288 = shfl_xor(as_int(v273), 2);
-                const float v289 = fmaf(v273, sign_2, as_float(v288));
-                const u32 v290 = shfl_xor(as_int(v275), 2);
-                const float v291 = fmaf(v275, sign_2, as_float(v290));
+                const u32 v269 = shfl_xor(as_int(v254), 2);
+                const float v270 = fmaf(v254, sign_2, as_float(v269));
+                const u32 v271 = shfl_xor(as_int(v256), 2);
+                const float v272 = fmaf(v256, sign_2, as_float(v271));
+                const u32 v273 = shfl_xor(as_int(v258), 2);
+                const float v274 = fmaf(v258, sign_2, as_float(v273));
+                const u32 v275 = shfl_xor(as_int(v260), 2);
+                const float v276 = fmaf(v260, sign_2, as_float(v275));
+                const u32 v277 = shfl_xor(as_int(v262), 2);
+                const float v278 = fmaf(v262, sign_2, as_float(v277));
+                const u32 v279 = shfl_xor(as_int(v264), 2);
+                const float v280 = fmaf(v264, sign_2, as_float(v279));
+                const u32 v281 = shfl_xor(as_int(v266), 2);
+                const float v282 = fmaf(v266, sign_2, as_float(v281));
+                const u32 v283 = shfl_xor(as_int(v268), 2);
+                const float v284 = fmaf(v268, sign_2, as_float(v283));
                 const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
-                const u32 v292 = shfl_xor(as_int(v277), 4);
-                const u32 v293 = shfl_xor(as_int(v279), 4);
-                const u32 v294 = shfl_xor(as_int(v281), 4);
-                const u32 v295 = shfl_xor(as_int(v283), 4);
-                const u32 v296 = shfl_xor(as_int(v285), 4);
-                const u32 v297 = shfl_xor(as_int(v287), 4);
-                const u32 v298 = shfl_xor(as_int(v289), 4);
-                const u32 v299 = shfl_xor(as_int(v291), 4);
-                const u32 v300 = as_int(fmaf(v277, sign_3, as_float(v292))) ^ ((73u >> member) << 31);
-                const u32 v301 = as_int(fmaf(v279, sign_3, as_float(v293))) ^ ((16u >> member) << 31);
-                const u32 v302 = as_int(fmaf(v281, sign_3, as_float(v294))) ^ ((14u >> member) << 31);
-                const u32 v303 = as_int(fmaf(v283, sign_3, as_float(v295))) ^ ((198u >> member) << 31);
-                const u32 v304 = as_int(fmaf(v285, sign_3, as_float(v296))) ^ ((196u >> member) << 31);
-                const u32 v305 = as_int(fmaf(v287, sign_3, as_float(v297))) ^ ((26u >> member) << 31);
-                const u32 v306 = as_int(fmaf(v289, sign_3, as_float(v298))) ^ ((7u >> member) << 31);
-                const u32 v307 = as_int(fmaf(v291, sign_3, as_float(v299))) ^ ((151u >> member) << 31);
-                if (v226) {
-                  char* v308 = out + u64(row_2) * out_row_bytes + u64(v164) * 128 + u64(member) * 8;
-                  store2(v308, pack_bf16(as_float(v300), as_float(v301)), pack_bf16(as_float(v302), as_float(v303)));
-                  store2<64>(v308, pack_bf16(as_float(v304), as_float(v305)),
-                      pack_bf16(as_float(v306), as_float(v307)));
+                const u32 v285 = shfl_xor(as_int(v270), 4);
+                const u32 v286 = shfl_xor(as_int(v272), 4);
+                const u32 v287 = shfl_xor(as_int(v274), 4);
+                const u32 v288 = shfl_xor(as_int(v276), 4);
+                const u32 v289 = shfl_xor(as_int(v278), 4);
+                const u32 v290 = shfl_xor(as_int(v280), 4);
+                const u32 v291 = shfl_xor(as_int(v282), 4);
+                const u32 v292 = shfl_xor(as_int(v284), 4);
+                const u32 v293 = as_int(fmaf(v270, sign_3, as_float(v285))) ^ ((73u >> member) << 31);
+                const u32 v294 = as_int(fmaf(v272, sign_3, as_float(v286))) ^ ((16u >> member) << 31);
+                const u32 v295 = as_int(fmaf(v274, sign_3, as_float(v287))) ^ ((14u >> member) << 31);
+                const u32 v296 = as_int(fmaf(v276, sign_3, as_float(v288))) ^ ((198u >> member) << 31);
+                const u32 v297 = as_int(fmaf(v278, sign_3, as_float(v289))) ^ ((196u >> member) << 31);
+                const u32 v298 = as_int(fmaf(v280, sign_3, as_float(v290))) ^ ((26u >> member) << 31);
+                const u32 v299 = as_int(fmaf(v282, sign_3, as_float(v291))) ^ ((7u >> member) << 31);
+                const u32 v300 = as_int(fmaf(v284, sign_3, as_float(v292))) ^ ((151u >> member) << 31);
+                if (v219) {
+                  char* v301 = out + u64(row_2) * out_row_bytes + u64(v157) * 128 + u64(member) * 8;
+                  store2(v301, pack_bf16(as_float(v293), as_float(v294)), pack_bf16(as_float(v295), as_float(v296)));
+                  store2<64>(v301, pack_bf16(as_float(v297), as_float(v298)),
+                      pack_bf16(as_float(v299), as_float(v300)));
                 }
               } else {
                 warp_barrier();
-                if (v226) {
-                  const u32 v309 = (v158 + (0u << shift)) * heads + v164;
+                if (v219) {
+                  const u32 v302 = (v151 + (0u << shift)) * heads + v157;
                   const u32 member = thread & 7;
-                  char* v310 = partials + u64(v309) * 256 + u64(member) * 16;
-                  store4(v310, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
-                  store4<128>(v310, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  char* v303 = partials + u64(v302) * 256 + u64(member) * 16;
+                  store4(v303, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v303, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
                   if (member == 0) {
-                    store2(stats + u64(v309) * 8, as_int(maximum_2), as_int(sum_2));
+                    store2(stats + u64(v302) * 8, as_int(maximum_2), as_int(sum_2));
                   }
                 }
               }

@@ -171,121 +171,64 @@ KERF_OP void admit_next() {
   #endif
 }
 
-static __device__ const __align__(16) u32 codebooks_table[1024] = {
-  0xa478c2b0, 0xa478c2b0, 0xbc8fc056, 0xbc8fc056, 0xbc00c270, 0xbc00c270, 0xbf80c04e, 0xbf80c04e, 0x3af0c230,
-  0x3af0c230, 0x3f5ec046, 0x3f5ec046, 0x3f48c1b8, 0x3f48c1b8, 0x3fe9c037, 0x3fe9c037, 0xbf58c178, 0xbf58c178,
-  0xbfebc02f, 0xbfebc02f, 0xb738c170, 0xb738c170, 0xbee7c02e, 0xbee7c02e, 0x31b0c160, 0x31b0c160, 0x3e36c02c,
-  0x3e36c02c, 0xbc38c110, 0xbc38c110, 0xbf87c022, 0xbf87c022, 0x3958c0f0, 0x3958c0f0, 0x3f2bc01e, 0x3f2bc01e,
-  0x3d18c0e0, 0x3d18c0e0, 0x3fa3c01c, 0x3fa3c01c, 0xb1b0c098, 0xb1b0c098, 0xbe36c013, 0xbe36c013, 0xb950c070,
-  0xb950c070, 0xbf2ac00e, 0xbf2ac00e, 0x3458c068, 0x3458c068, 0x3e8bc00d, 0x3e8bc00d, 0xbde8c060, 0xbde8c060,
-  0xbfbdc00c, 0xbfbdc00c, 0x4110c050, 0x4110c050, 0x4022c00a, 0x4022c00a, 0xc118c048, 0xc118c048, 0xc023c009,
-  0xc023c009, 0x3ba0c030, 0x3ba0c030, 0x3f74c006, 0x3f74c006, 0x3f28c028, 0x3f28c028, 0x3fe5c005, 0x3fe5c005,
-  0xbc40bff0, 0xbc40bff0, 0xbf88bffe, 0xbf88bffe, 0x38d0bfd8, 0x38d0bfd8, 0x3f1abffb, 0x3f1abffb, 0xb680bfc0,
-  0xb680bfc0, 0xbed0bff8, 0xbed0bff8, 0xa0e0bfb8, 0xa0e0bfb8, 0xbc1cbff7, 0xbc1cbff7, 0xbfb0bf98, 0xbfb0bf98,
-  0xbff6bff3, 0xbff6bff3, 0x3d48bf88, 0x3d48bf88, 0x3fa9bff1, 0x3fa9bff1, 0xb9f8bf20, 0xb9f8bf20, 0xbf3fbfe4,
-  0xbf3fbfe4, 0x34e0bf18, 0x34e0bf18, 0x3e9cbfe3, 0x3e9cbfe3, 0xbdb8bee0, 0xbdb8bee0, 0xbfb7bfdc, 0xbfb7bfdc,
-  0x3b70bed8, 0x3b70bed8, 0x3f6ebfdb, 0x3f6ebfdb, 0xb300beb8, 0xb300beb8, 0xbe60bfd7, 0xbe60bfd7, 0x38c8be60,
-  0x38c8be60, 0x3f19bfcc, 0x3f19bfcc, 0x4050be58, 0x4050be58, 0x400abfcb, 0x400abfcb, 0xbc40be50, 0xbc40be50,
-  0xbf88bfca, 0xbf88bfca, 0x2a78be48, 0x2a78be48, 0x3d4fbfc9, 0x3d4fbfc9, 0x3e80be48, 0x3e80be48, 0x3fd0bfc9,
-  0x3fd0bfc9, 0xb7e8be40, 0xb7e8be40, 0xbefdbfc8, 0xbefdbfc8, 0x3ce0bde8, 0x3ce0bde8, 0x3f9cbfbd, 0x3f9cbfbd,
-  0xc098bdc0, 0xc098bdc0, 0xc013bfb8, 0xc013bfb8, 0x3500bdc0, 0x3500bdc0, 0x3ea0bfb8, 0x3ea0bfb8, 0xbf18bdb8,
-  0xbf18bdb8, 0xbfe3bfb7, 0xbfe3bfb7, 0xba18bda0, 0xba18bda0, 0xbf43bfb4, 0xbf43bfb4, 0xb328bd90, 0xb328bd90,
-  0xbe65bfb2, 0xbe65bfb2, 0x3af0bd80, 0x3af0bd80, 0x3f5ebfb0, 0x3f5ebfb0, 0xc220bd70, 0xc220bd70, 0xc044bfae,
-  0xc044bfae, 0x41d0bd68, 0x41d0bd68, 0x403abfad, 0x403abfad, 0xbd70bd58, 0xbd70bd58, 0xbfaebfab, 0xbfaebfab,
-  0x3880bd20, 0x3880bd20, 0x3f10bfa4, 0x3f10bfa4, 0x28a0bd18, 0x28a0bd18, 0x3d14bfa3, 0x3d14bfa3, 0xb7b8bd00,
-  0xb7b8bd00, 0xbef7bfa0, 0xbef7bfa0, 0xbc10bce8, 0xbc10bce8, 0xbf82bf9d, 0xbf82bf9d, 0x3f50bcd8, 0x3f50bcd8,
-  0x3feabf9b, 0x3feabf9b, 0x3dc0bcc0, 0x3dc0bcc0, 0x3fb8bf98, 0x3fb8bf98, 0x3478bc98, 0x3478bc98, 0x3e8fbf93,
-  0x3e8fbf93, 0x3c60bc90, 0x3c60bc90, 0x3f8cbf92, 0x3f8cbf92, 0xb318bc78, 0xb318bc78, 0xbe63bf8f, 0xbe63bf8f,
-  0xb9c8bc60, 0xb9c8bc60, 0xbf39bf8c, 0xbf39bf8c, 0x3a58bc58, 0x3a58bc58, 0x3f4bbf8b, 0x3f4bbf8b, 0x40a0bc48,
-  0x40a0bc48, 0x4014bf89, 0x4014bf89, 0xbe78bc40, 0xbe78bc40, 0xbfcfbf88, 0xbfcfbf88, 0xc000bc28, 0xc000bc28,
-  0xc000bf85, 0xc000bf85, 0xbcf8bc10, 0xbcf8bc10, 0xbf9fbf82, 0xbf9fbf82, 0x3810bc10, 0x3810bc10, 0x3f02bf82,
-  0x3f02bf82, 0x2548bc08, 0x2548bc08, 0x3ca9bf81, 0x3ca9bf81, 0xb750bbc8, 0xb750bbc8, 0xbeeabf79, 0xbeeabf79,
-  0xbb90bb60, 0xbb90bb60, 0xbf72bf6c, 0xbf72bf6c, 0xc120bb40, 0xc120bb40, 0xc024bf68, 0xc024bf68, 0x33d0bb18,
-  0x33d0bb18, 0x3e7abf63, 0x3e7abf63, 0x3e58baf8, 0x3e58baf8, 0x3fcbbf5f, 0x3fcbbf5f, 0x3d10baf0, 0x3d10baf0,
-  0x3fa2bf5e, 0x3fa2bf5e, 0xb298bad8, 0xb298bad8, 0xbe53bf5b, 0xbe53bf5b, 0x3bd0bad0, 0x3bd0bad0, 0x3f7abf5a,
-  0x3f7abf5a, 0x3fc0bac8, 0x3fc0bac8, 0x3ff8bf59, 0x3ff8bf59, 0x39a0ba90, 0x39a0ba90, 0x3f34bf52, 0x3f34bf52,
-  0xb968ba80, 0xb968ba80, 0xbf2dbf50, 0xbf2dbf50, 0xbdd0ba58, 0xbdd0ba58, 0xbfbabf4b, 0xbfbabf4b, 0x3738ba38,
-  0x3738ba38, 0x3ee7bf47, 0x3ee7bf47, 0x2818b9f8, 0x2818b9f8, 0x3d03bf3f, 0x3d03bf3f, 0xbca0b9c8, 0xbca0b9c8,
-  0xbf94bf39, 0xbf94bf39, 0xb6d8b9b0, 0xb6d8b9b0, 0xbedbbf36, 0xbedbbf36, 0xbf08b960, 0xbf08b960, 0xbfe1bf2c,
-  0xbfe1bf2c, 0xc050b950, 0xc050b950, 0xc00abf2a, 0xc00abf2a, 0x4140b928, 0x4140b928, 0x4028bf25, 0x4028bf25,
-  0xbb10b918, 0xbb10b918, 0xbf62bf23, 0xbf62bf23, 0x3458b900, 0x3458b900, 0x3e8bbf20, 0x3e8bbf20, 0xb248b8e0,
-  0xb248b8e0, 0xbe49bf1c, 0xbe49bf1c, 0x3ab8b8c0, 0x3ab8b8c0, 0x3f57bf18, 0x3f57bf18, 0x3c78b8c0, 0x3c78b8c0,
-  0x3f8fbf18, 0x3f8fbf18, 0x3898b8b0, 0x3898b8b0, 0x3f13bf16, 0x3f13bf16, 0x3da8b8a0, 0x3da8b8a0, 0x3fb5bf14,
-  0x3fb5bf14, 0xb908b860, 0xb908b860, 0xbf21bf0c, 0xbf21bf0c, 0x3ef8b850, 0x3ef8b850, 0x3fdfbf0a, 0x3fdfbf0a,
-  0x4050b850, 0x4050b850, 0x400abf0a, 0x400abf0a, 0xbd98b828, 0xbd98b828, 0xbfb3bf05, 0xbfb3bf05, 0x42b8b820,
-  0x42b8b820, 0x4057bf04, 0x4057bf04, 0x2540b818, 0x2540b818, 0x3ca8bf03, 0x3ca8bf03, 0xb648b748, 0xb648b748,
-  0xbec9bee9, 0xbec9bee9, 0xc270b740, 0xc270b740, 0xc04ebee8, 0xc04ebee8, 0xbc60b738, 0xbc60b738, 0xbf8cbee7,
-  0xbf8cbee7, 0x32d8b690, 0x32d8b690, 0x3e5bbed2, 0x3e5bbed2, 0x36f8b680, 0x36f8b680, 0x3edfbed0, 0x3edfbed0,
-  0xba90b608, 0xba90b608, 0xbf52bec1, 0xbf52bec1, 0x3988b5f8, 0x3988b5f8, 0x3f31bebf, 0x3f31bebf, 0xb168b5c8,
-  0xb168b5c8, 0xbe2dbeb9, 0xbe2dbeb9, 0xc108b5b8, 0xc108b5b8, 0xc021beb7, 0xc021beb7, 0x3ba0b5a8, 0x3ba0b5a8,
-  0x3f74beb5, 0x3f74beb5, 0xbe98b560, 0xbe98b560, 0xbfd3beac, 0xbfd3beac, 0xc000b548, 0xc000b548, 0xc000bea9,
-  0xc000bea9, 0x3ce8b540, 0x3ce8b540, 0x3f9dbea8, 0x3f9dbea8, 0xb8a0b4a8, 0xb8a0b4a8, 0xbf14be95, 0xbf14be95,
-  0x3e28b470, 0x3e28b470, 0x3fc5be8e, 0x3fc5be8e, 0x29c8b440, 0x29c8b440, 0x3d39be88, 0x3d39be88, 0xbd38b430,
-  0xbd38b430, 0xbfa7be86, 0xbfa7be86, 0x3f90b2f0, 0x3f90b2f0, 0x3ff2be5e, 0x3ff2be5e, 0xb590b288, 0xb590b288,
-  0xbeb2be51, 0xbeb2be51, 0x3498b278, 0x3498b278, 0x3e93be4f, 0x3e93be4f, 0xbc08b268, 0xbc08b268, 0xbf81be4d,
-  0xbf81be4d, 0x3838b1c0, 0x3838b1c0, 0x3f07be38, 0x3f07be38, 0x4098b0d0, 0x4098b0d0, 0x4013be1a, 0x4013be1a,
-  0x3a40b090, 0x3a40b090, 0x3f48be12, 0x3f48be12, 0xba10afc0, 0xba10afc0, 0xbf42bdf8, 0xbf42bdf8, 0xaff8af68,
-  0xaff8af68, 0xbdffbded, 0xbdffbded, 0x3c30aec8, 0x3c30aec8, 0x3f86bdd9, 0x3f86bdd9, 0x4188ad78, 0x4188ad78,
-  0x4031bdaf, 0x4031bdaf, 0x3d50ab80, 0x3d50ab80, 0x3faabd70, 0x3faabd70, 0xbe10ab20, 0xbe10ab20, 0xbfc2bd64,
-  0xbfc2bd64, 0x2f20a9c8, 0x2f20a9c8, 0x3de4bd39, 0x3de4bd39, 0xb828a8f0, 0xb828a8f0, 0xbf05bd1e, 0xbf05bd1e,
-  0xbcd0a450, 0xbcd0a450, 0xbf9abc8a, 0xbf9abc8a, 0xbf589fa8, 0xbf589fa8, 0xbfebbbf5, 0xbfebbbf5, 0xc0781f10,
-  0xc0781f10, 0xc00f3be2, 0xc00f3be2, 0x35b820c8, 0x35b820c8, 0x3eb73c19, 0x3eb73c19, 0x3ea02750, 0x3ea02750,
-  0x3fd43cea, 0x3fd43cea, 0xb4b02968, 0xb4b02968, 0xbe963d2d, 0xbe963d2d, 0x38d82a10, 0x38d82a10, 0x3f1b3d42,
-  0x3f1b3d42, 0xbb802b38, 0xbb802b38, 0xbf703d67, 0xbf703d67, 0x3ae02e18, 0x3ae02e18, 0x3f5c3dc3, 0x3f5c3dc3,
-  0xabe82f68, 0xabe82f68, 0xbd7d3ded, 0xbd7d3ded, 0xc1903028, 0xc1903028, 0xc0323e05, 0xc0323e05, 0xb9983040,
-  0xb9983040, 0xbf333e08, 0xbf333e08, 0x3c8030c8, 0x3c8030c8, 0x3f903e19, 0x3f903e19, 0x400830e0, 0x400830e0,
-  0x40013e1c, 0x40013e1c, 0x31a03190, 0x31a03190, 0x3e343e32, 0x3e343e32, 0xbd8831c8, 0xbd8831c8, 0xbfb13e39,
-  0xbfb13e39, 0xb76832b0, 0xb76832b0, 0xbeed3e56, 0xbeed3e56, 0x3da832e8, 0x3da832e8, 0x3fb53e5d, 0x3fb53e5d,
-  0x36c03348, 0x36c03348, 0x3ed83e69, 0x3ed83e69, 0xbc8833f0, 0xbc8833f0, 0xbf913e7e, 0xbf913e7e, 0xbea03478,
-  0xbea03478, 0xbfd43e8f, 0xbfd43e8f, 0x39603478, 0x39603478, 0x3f2c3e8f, 0x3f2c3e8f, 0xb3683488, 0xb3683488,
-  0xbe6d3e91, 0xbe6d3e91, 0xbb103500, 0xbb103500, 0xbf623ea0, 0xbf623ea0, 0x40e03538, 0x40e03538, 0x401c3ea7,
-  0x401c3ea7, 0x14583588, 0x14583588, 0x3a8b3eb1, 0x3a8b3eb1, 0x3b683588, 0x3b683588, 0x3f6d3eb1, 0x3f6d3eb1,
-  0xbfe035b8, 0xbfe035b8, 0xbffc3eb7, 0xbffc3eb7, 0x3ef035d0, 0x3ef035d0, 0x3fde3eba, 0x3fde3eba, 0xb9203620,
-  0xb9203620, 0xbf243ec4, 0xbf243ec4, 0x33a03650, 0x33a03650, 0x3e743eca, 0x3e743eca, 0xc0c83678, 0xc0c83678,
-  0xc0193ecf, 0xc0193ecf, 0x3cc036b8, 0x3cc036b8, 0x3f983ed7, 0x3f983ed7, 0x37d03740, 0x37d03740, 0x3efa3ee8,
-  0x3efa3ee8, 0xbd983748, 0xbd983748, 0xbfb33ee9, 0xbfb33ee9, 0xb6703748, 0xb6703748, 0xbece3ee9, 0xbece3ee9,
-  0x42503750, 0x42503750, 0x404a3eea, 0x404a3eea, 0xbc703800, 0xbc703800, 0xbf8e3f00, 0xbf8e3f00, 0x3dd83800,
-  0x3dd83800, 0x3fbb3f00, 0x3fbb3f00, 0xb1783830, 0xb1783830, 0xbe2f3f06, 0xbe2f3f06, 0x39f03838, 0x39f03838,
-  0x3f3e3f07, 0x3f3e3f07, 0xbab03880, 0xbab03880, 0xbf563f10, 0xbf563f10, 0x40183898, 0x40183898, 0x40033f13,
-  0x40033f13, 0x2bd038a8, 0x2bd038a8, 0x3d7a3f15, 0x3d7a3f15, 0xc2b838e8, 0xc2b838e8, 0xc0573f1d, 0xc0573f1d,
-  0x34c838f0, 0x34c838f0, 0x3e993f1e, 0x3e993f1e, 0x3bf838f0, 0x3bf838f0, 0x3f7f3f1e, 0x3f7f3f1e, 0xb8a03910,
-  0xb8a03910, 0xbf143f22, 0xbf143f22, 0xbec83920, 0xbec83920, 0xbfd93f24, 0xbfd93f24, 0x38683988, 0x38683988,
-  0x3f0d3f31, 0x3f0d3f31, 0xb58039b0, 0xb58039b0, 0xbeb03f36, 0xbeb03f36, 0x3d2039b0, 0x3d2039b0, 0x3fa43f36,
-  0x3fa43f36, 0xbd6839d8, 0xbd6839d8, 0xbfad3f3b, 0xbfad3f3b, 0xc04039e0, 0xc04039e0, 0xc0083f3c, 0xc0083f3c,
-  0x3ea839e8, 0x3ea839e8, 0x3fd53f3d, 0x3fd53f3d, 0xbc303a00, 0xbc303a00, 0xbf863f40, 0xbf863f40, 0xaee83a38,
-  0xaee83a38, 0xbddd3f47, 0xbddd3f47, 0x3a503a60, 0x3a503a60, 0x3f4a3f4c, 0x3f4a3f4c, 0xba183a80, 0xba183a80,
-  0xbf433f50, 0xbf433f50, 0x41003a90, 0x41003a90, 0x40203f52, 0x40203f52, 0x30083aa0, 0x30083aa0, 0x3e013f54,
-  0x3e013f54, 0xc1503ac8, 0xc1503ac8, 0xc02a3f59, 0xc02a3f59, 0x35b83ac8, 0x35b83ac8, 0x3eb73f59, 0x3eb73f59,
-  0xb8203b40, 0xb8203b40, 0xbf043f68, 0xbf043f68, 0x3c303b40, 0x3c303b40, 0x3f863f68, 0x3f863f68, 0x38803bb8,
-  0x38803bb8, 0x3f103f77, 0x3f103f77, 0xb4503be0, 0xb4503be0, 0xbe8a3f7c, 0xbe8a3f7c, 0x40103be0, 0x40103be0,
-  0x40023f7c, 0x40023f7c, 0xbf783be8, 0xbf783be8, 0xbfef3f7d, 0xbfef3f7d, 0xbb983bf0, 0xbb983bf0, 0xbf733f7e,
-  0xbf733f7e, 0x3d683bf0, 0x3d683bf0, 0x3fad3f7e, 0x3fad3f7e, 0xbe283c00, 0xbe283c00, 0xbfc53f80, 0xbfc53f80,
-  0xbce83c10, 0xbce83c10, 0xbf9d3f82, 0xbf9d3f82, 0xa2c83c28, 0xa2c83c28, 0xbc593f85, 0xbc593f85, 0x34483c50,
-  0x34483c50, 0x3e893f8a, 0x3e893f8a, 0x3ea83c50, 0x3ea83c50, 0x3fd53f8a, 0x3fd53f8a, 0x3a883c58, 0x3a883c58,
-  0x3f513f8b, 0x3f513f8b, 0xb9c03c68, 0xb9c03c68, 0xbf383f8d, 0xbf383f8d, 0xb7903cc8, 0xb7903cc8, 0xbef23f99,
-  0xbef23f99, 0x3c583ce0, 0x3c583ce0, 0x3f8b3f9c, 0x3f8b3f9c, 0x38683ce8, 0x38683ce8, 0x3f0d3f9d, 0x3f0d3f9d,
-  0xc0803d00, 0xc0803d00, 0xc0103fa0, 0xc0103fa0, 0xbc103d10, 0xbc103d10, 0xbf823fa2, 0xbf823fa2, 0xb2d83d10,
-  0xb2d83d10, 0xbe5b3fa2, 0xbe5b3fa2, 0x42183d10, 0x42183d10, 0x40433fa2, 0x40433fa2, 0x2a983d38, 0x2a983d38,
-  0x3d533fa7, 0x3d533fa7, 0xbd683d50, 0xbd683d50, 0xbfad3faa, 0xbfad3faa, 0x34f83d60, 0x34f83d60, 0x3e9f3fac,
-  0x3e9f3fac, 0x3d983d60, 0x3d983d60, 0x3fb33fac, 0x3fb33fac, 0xbf003d78, 0xbf003d78, 0xbfe03faf, 0xbfe03faf,
-  0x40a83d90, 0x40a83d90, 0x40153fb2, 0x40153fb2, 0xb9e03d98, 0xb9e03d98, 0xbf3c3fb3, 0xbf3c3fb3, 0x3a703d98,
-  0x3a703d98, 0x3f4e3fb3, 0x3f4e3fb3, 0x3f483db8, 0x3f483db8, 0x3fe93fb7, 0x3fe93fb7, 0xb7103df8, 0xb7103df8,
-  0xbee23fbf, 0xbee23fbf, 0x38203e30, 0x38203e30, 0x3f043fc6, 0x3f043fc6, 0xb0503e40, 0xb0503e40, 0xbe0a3fc8,
-  0xbe0a3fc8, 0x3c603e48, 0x3c603e48, 0x3f8c3fc9, 0x3f8c3fc9, 0xc1b03e50, 0xc1b03e50, 0xc0363fca, 0xc0363fca,
-  0xbc483e58, 0xbc483e58, 0xbf893fcb, 0xbf893fcb, 0x31c03e68, 0x31c03e68, 0x3e383fcd, 0x3e383fcd, 0xbde83ed8,
-  0xbde83ed8, 0xbfbd3fdb, 0xbfbd3fdb, 0xb9d03ee8, 0xb9d03ee8, 0xbf3a3fdd, 0xbf3a3fdd, 0x3de03ee8, 0x3de03ee8,
-  0x3fbc3fdd, 0x3fbc3fdd, 0xc0103f08, 0xc0103f08, 0xc0023fe1, 0xc0023fe1, 0x3a103f08, 0x3a103f08, 0x3f423fe1,
-  0x3f423fe1, 0xb5e83f50, 0xb5e83f50, 0xbebd3fea, 0xbebd3fea, 0x36303f80, 0x36303f80, 0x3ec63ff0, 0x3ec63ff0,
-  0x14303f90, 0x14303f90, 0x3a863ff2, 0x3a863ff2, 0x3fe03fa0, 0x3fe03fa0, 0x3ffc3ff4, 0x3ffc3ff4, 0xbc683fe8,
-  0xbc683fe8, 0xbf8d3ffd, 0xbf8d3ffd, 0x3c503fe8, 0x3c503fe8, 0x3f8a3ffd, 0x3f8a3ffd, 0x41404028, 0x41404028,
-  0x40284005, 0x40284005, 0xb9684038, 0xb9684038, 0xbf2d4007, 0xbf2d4007, 0x39484058, 0x39484058, 0x3f29400b,
-  0x3f29400b, 0xbe684060, 0xbe684060, 0xbfcd400c, 0xbfcd400c, 0x3e004060, 0x3e004060, 0x3fc0400c, 0x3fc0400c,
-  0xb3904068, 0xb3904068, 0xbe72400d, 0xbe72400d, 0x32b04078, 0x32b04078, 0x3e56400f, 0x3e56400f, 0xc0b040b8,
-  0xc0b040b8, 0xc0164017, 0xc0164017, 0xbc4840f0, 0xbc4840f0, 0xbf89401e, 0xbf89401e, 0x3c4040f8, 0x3c4040f8,
-  0x3f88401f, 0x3f88401f, 0xb8784118, 0xb8784118, 0xbf0f4023, 0xbf0f4023, 0x38184150, 0x38184150, 0x3f03402a,
-  0x3f03402a, 0xab804158, 0xab804158, 0xbd70402b, 0xbd70402b, 0x3f884168, 0x3f884168, 0x3ff1402d, 0x3ff1402d,
-  0xbe6041d8, 0xbe6041d8, 0xbfcc403b, 0xbfcc403b, 0x3c484250, 0x3c484250, 0x3f89404a, 0x3f89404a, 0xb9b04258,
-  0xb9b04258, 0xbf36404b, 0xbf36404b, 0x313842a0, 0x313842a0, 0x3e274054, 0x3e274054,
+static __device__ const __align__(16) u32 codebooks_table[512] = {
+  0xa478c2b0, 0xbc8fc056, 0xbc00c270, 0xbf80c04e, 0x3af0c230, 0x3f5ec046, 0x3f48c1b8, 0x3fe9c037, 0xbf58c178,
+  0xbfebc02f, 0xb738c170, 0xbee7c02e, 0x31b0c160, 0x3e36c02c, 0xbc38c110, 0xbf87c022, 0x3958c0f0, 0x3f2bc01e,
+  0x3d18c0e0, 0x3fa3c01c, 0xb1b0c098, 0xbe36c013, 0xb950c070, 0xbf2ac00e, 0x3458c068, 0x3e8bc00d, 0xbde8c060,
+  0xbfbdc00c, 0x4110c050, 0x4022c00a, 0xc118c048, 0xc023c009, 0x3ba0c030, 0x3f74c006, 0x3f28c028, 0x3fe5c005,
+  0xbc40bff0, 0xbf88bffe, 0x38d0bfd8, 0x3f1abffb, 0xb680bfc0, 0xbed0bff8, 0xa0e0bfb8, 0xbc1cbff7, 0xbfb0bf98,
+  0xbff6bff3, 0x3d48bf88, 0x3fa9bff1, 0xb9f8bf20, 0xbf3fbfe4, 0x34e0bf18, 0x3e9cbfe3, 0xbdb8bee0, 0xbfb7bfdc,
+  0x3b70bed8, 0x3f6ebfdb, 0xb300beb8, 0xbe60bfd7, 0x38c8be60, 0x3f19bfcc, 0x4050be58, 0x400abfcb, 0xbc40be50,
+  0xbf88bfca, 0x2a78be48, 0x3d4fbfc9, 0x3e80be48, 0x3fd0bfc9, 0xb7e8be40, 0xbefdbfc8, 0x3ce0bde8, 0x3f9cbfbd,
+  0xc098bdc0, 0xc013bfb8, 0x3500bdc0, 0x3ea0bfb8, 0xbf18bdb8, 0xbfe3bfb7, 0xba18bda0, 0xbf43bfb4, 0xb328bd90,
+  0xbe65bfb2, 0x3af0bd80, 0x3f5ebfb0, 0xc220bd70, 0xc044bfae, 0x41d0bd68, 0x403abfad, 0xbd70bd58, 0xbfaebfab,
+  0x3880bd20, 0x3f10bfa4, 0x28a0bd18, 0x3d14bfa3, 0xb7b8bd00, 0xbef7bfa0, 0xbc10bce8, 0xbf82bf9d, 0x3f50bcd8,
+  0x3feabf9b, 0x3dc0bcc0, 0x3fb8bf98, 0x3478bc98, 0x3e8fbf93, 0x3c60bc90, 0x3f8cbf92, 0xb318bc78, 0xbe63bf8f,
+  0xb9c8bc60, 0xbf39bf8c, 0x3a58bc58, 0x3f4bbf8b, 0x40a0bc48, 0x4014bf89, 0xbe78bc40, 0xbfcfbf88, 0xc000bc28,
+  0xc000bf85, 0xbcf8bc10, 0xbf9fbf82, 0x3810bc10, 0x3f02bf82, 0x2548bc08, 0x3ca9bf81, 0xb750bbc8, 0xbeeabf79,
+  0xbb90bb60, 0xbf72bf6c, 0xc120bb40, 0xc024bf68, 0x33d0bb18, 0x3e7abf63, 0x3e58baf8, 0x3fcbbf5f, 0x3d10baf0,
+  0x3fa2bf5e, 0xb298bad8, 0xbe53bf5b, 0x3bd0bad0, 0x3f7abf5a, 0x3fc0bac8, 0x3ff8bf59, 0x39a0ba90, 0x3f34bf52,
+  0xb968ba80, 0xbf2dbf50, 0xbdd0ba58, 0xbfbabf4b, 0x3738ba38, 0x3ee7bf47, 0x2818b9f8, 0x3d03bf3f, 0xbca0b9c8,
+  0xbf94bf39, 0xb6d8b9b0, 0xbedbbf36, 0xbf08b960, 0xbfe1bf2c, 0xc050b950, 0xc00abf2a, 0x4140b928, 0x4028bf25,
+  0xbb10b918, 0xbf62bf23, 0x3458b900, 0x3e8bbf20, 0xb248b8e0, 0xbe49bf1c, 0x3ab8b8c0, 0x3f57bf18, 0x3c78b8c0,
+  0x3f8fbf18, 0x3898b8b0, 0x3f13bf16, 0x3da8b8a0, 0x3fb5bf14, 0xb908b860, 0xbf21bf0c, 0x3ef8b850, 0x3fdfbf0a,
+  0x4050b850, 0x400abf0a, 0xbd98b828, 0xbfb3bf05, 0x42b8b820, 0x4057bf04, 0x2540b818, 0x3ca8bf03, 0xb648b748,
+  0xbec9bee9, 0xc270b740, 0xc04ebee8, 0xbc60b738, 0xbf8cbee7, 0x32d8b690, 0x3e5bbed2, 0x36f8b680, 0x3edfbed0,
+  0xba90b608, 0xbf52bec1, 0x3988b5f8, 0x3f31bebf, 0xb168b5c8, 0xbe2dbeb9, 0xc108b5b8, 0xc021beb7, 0x3ba0b5a8,
+  0x3f74beb5, 0xbe98b560, 0xbfd3beac, 0xc000b548, 0xc000bea9, 0x3ce8b540, 0x3f9dbea8, 0xb8a0b4a8, 0xbf14be95,
+  0x3e28b470, 0x3fc5be8e, 0x29c8b440, 0x3d39be88, 0xbd38b430, 0xbfa7be86, 0x3f90b2f0, 0x3ff2be5e, 0xb590b288,
+  0xbeb2be51, 0x3498b278, 0x3e93be4f, 0xbc08b268, 0xbf81be4d, 0x3838b1c0, 0x3f07be38, 0x4098b0d0, 0x4013be1a,
+  0x3a40b090, 0x3f48be12, 0xba10afc0, 0xbf42bdf8, 0xaff8af68, 0xbdffbded, 0x3c30aec8, 0x3f86bdd9, 0x4188ad78,
+  0x4031bdaf, 0x3d50ab80, 0x3faabd70, 0xbe10ab20, 0xbfc2bd64, 0x2f20a9c8, 0x3de4bd39, 0xb828a8f0, 0xbf05bd1e,
+  0xbcd0a450, 0xbf9abc8a, 0xbf589fa8, 0xbfebbbf5, 0xc0781f10, 0xc00f3be2, 0x35b820c8, 0x3eb73c19, 0x3ea02750,
+  0x3fd43cea, 0xb4b02968, 0xbe963d2d, 0x38d82a10, 0x3f1b3d42, 0xbb802b38, 0xbf703d67, 0x3ae02e18, 0x3f5c3dc3,
+  0xabe82f68, 0xbd7d3ded, 0xc1903028, 0xc0323e05, 0xb9983040, 0xbf333e08, 0x3c8030c8, 0x3f903e19, 0x400830e0,
+  0x40013e1c, 0x31a03190, 0x3e343e32, 0xbd8831c8, 0xbfb13e39, 0xb76832b0, 0xbeed3e56, 0x3da832e8, 0x3fb53e5d,
+  0x36c03348, 0x3ed83e69, 0xbc8833f0, 0xbf913e7e, 0xbea03478, 0xbfd43e8f, 0x39603478, 0x3f2c3e8f, 0xb3683488,
+  0xbe6d3e91, 0xbb103500, 0xbf623ea0, 0x40e03538, 0x401c3ea7, 0x14583588, 0x3a8b3eb1, 0x3b683588, 0x3f6d3eb1,
+  0xbfe035b8, 0xbffc3eb7, 0x3ef035d0, 0x3fde3eba, 0xb9203620, 0xbf243ec4, 0x33a03650, 0x3e743eca, 0xc0c83678,
+  0xc0193ecf, 0x3cc036b8, 0x3f983ed7, 0x37d03740, 0x3efa3ee8, 0xbd983748, 0xbfb33ee9, 0xb6703748, 0xbece3ee9,
+  0x42503750, 0x404a3eea, 0xbc703800, 0xbf8e3f00, 0x3dd83800, 0x3fbb3f00, 0xb1783830, 0xbe2f3f06, 0x39f03838,
+  0x3f3e3f07, 0xbab03880, 0xbf563f10, 0x40183898, 0x40033f13, 0x2bd038a8, 0x3d7a3f15, 0xc2b838e8, 0xc0573f1d,
+  0x34c838f0, 0x3e993f1e, 0x3bf838f0, 0x3f7f3f1e, 0xb8a03910, 0xbf143f22, 0xbec83920, 0xbfd93f24, 0x38683988,
+  0x3f0d3f31, 0xb58039b0, 0xbeb03f36, 0x3d2039b0, 0x3fa43f36, 0xbd6839d8, 0xbfad3f3b, 0xc04039e0, 0xc0083f3c,
+  0x3ea839e8, 0x3fd53f3d, 0xbc303a00, 0xbf863f40, 0xaee83a38, 0xbddd3f47, 0x3a503a60, 0x3f4a3f4c, 0xba183a80,
+  0xbf433f50, 0x41003a90, 0x40203f52, 0x30083aa0, 0x3e013f54, 0xc1503ac8, 0xc02a3f59, 0x35b83ac8, 0x3eb73f59,
+  0xb8203b40, 0xbf043f68, 0x3c303b40, 0x3f863f68, 0x38803bb8, 0x3f103f77, 0xb4503be0, 0xbe8a3f7c, 0x40103be0,
+  0x40023f7c, 0xbf783be8, 0xbfef3f7d, 0xbb983bf0, 0xbf733f7e, 0x3d683bf0, 0x3fad3f7e, 0xbe283c00, 0xbfc53f80,
+  0xbce83c10, 0xbf9d3f82, 0xa2c83c28, 0xbc593f85, 0x34483c50, 0x3e893f8a, 0x3ea83c50, 0x3fd53f8a, 0x3a883c58,
+  0x3f513f8b, 0xb9c03c68, 0xbf383f8d, 0xb7903cc8, 0xbef23f99, 0x3c583ce0, 0x3f8b3f9c, 0x38683ce8, 0x3f0d3f9d,
+  0xc0803d00, 0xc0103fa0, 0xbc103d10, 0xbf823fa2, 0xb2d83d10, 0xbe5b3fa2, 0x42183d10, 0x40433fa2, 0x2a983d38,
+  0x3d533fa7, 0xbd683d50, 0xbfad3faa, 0x34f83d60, 0x3e9f3fac, 0x3d983d60, 0x3fb33fac, 0xbf003d78, 0xbfe03faf,
+  0x40a83d90, 0x40153fb2, 0xb9e03d98, 0xbf3c3fb3, 0x3a703d98, 0x3f4e3fb3, 0x3f483db8, 0x3fe93fb7, 0xb7103df8,
+  0xbee23fbf, 0x38203e30, 0x3f043fc6, 0xb0503e40, 0xbe0a3fc8, 0x3c603e48, 0x3f8c3fc9, 0xc1b03e50, 0xc0363fca,
+  0xbc483e58, 0xbf893fcb, 0x31c03e68, 0x3e383fcd, 0xbde83ed8, 0xbfbd3fdb, 0xb9d03ee8, 0xbf3a3fdd, 0x3de03ee8,
+  0x3fbc3fdd, 0xc0103f08, 0xc0023fe1, 0x3a103f08, 0x3f423fe1, 0xb5e83f50, 0xbebd3fea, 0x36303f80, 0x3ec63ff0,
+  0x14303f90, 0x3a863ff2, 0x3fe03fa0, 0x3ffc3ff4, 0xbc683fe8, 0xbf8d3ffd, 0x3c503fe8, 0x3f8a3ffd, 0x41404028,
+  0x40284005, 0xb9684038, 0xbf2d4007, 0x39484058, 0x3f29400b, 0xbe684060, 0xbfcd400c, 0x3e004060, 0x3fc0400c,
+  0xb3904068, 0xbe72400d, 0x32b04078, 0x3e56400f, 0xc0b040b8, 0xc0164017, 0xbc4840f0, 0xbf89401e, 0x3c4040f8,
+  0x3f88401f, 0xb8784118, 0xbf0f4023, 0x38184150, 0x3f03402a, 0xab804158, 0xbd70402b, 0x3f884168, 0x3ff1402d,
+  0xbe6041d8, 0xbfcc403b, 0x3c484250, 0x3f89404a, 0xb9b04258, 0xbf36404b, 0x313842a0, 0x3e274054,
 };
 
 // Attends one query row to each segment of pages, straight from their packed form, and leaves a partial result in the
@@ -358,29 +301,22 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq4_vq4_p16_h4(
 
     // Copy each codebook entry into every bank of shared memory.
     char* v9 = table_addr(codebooks_table);
-    u32 v10, v11;
-    load2(v10, v11, v9 + u64(thread >> 3) * 8);
-    u32 v12, v13;
-    load2(v12, v13, v9 + u64((thread + 640) >> 3) * 8);
-    u32 v14, v15;
-    load2(v14, v15, v9 + u64((thread + 1280) >> 3) * 8);
-    u32 v16, v17;
-    load2(v16, v17, v9 + u64((thread + 1920) >> 3) * 8);
-    u32 v18, v19;
-    load2(v18, v19, v9 + u64((thread + 2560) >> 3) * 8);
-    u32 v20, v21;
-    load2(v20, v21, v9 + u64((thread + 3200) >> 3) * 8);
-    u32 v22, v23;
-    load2(v22, v23, v9 + u64(imin(thread + 3840, 4095) >> 3) * 8);
-    const u32 v24 = thread * 16;
-    store_shared4(v24, v10, v11, v10, v11);
-    store_shared4<10240>(v24, v12, v13, v12, v13);
-    store_shared4<20480>(v24, v14, v15, v14, v15);
-    store_shared4<30720>(v24, v16, v17, v16, v17);
-    store_shared4<40960>(v24, v18, v19, v18, v19);
-    store_shared4<51200>(v24, v20, v21, v20, v21);
+    const u32 v10 = load1(v9 + u64(thread >> 3) * 4);
+    const u32 v11 = load1(v9 + u64((thread + 640) >> 3) * 4);
+    const u32 v12 = load1(v9 + u64((thread + 1280) >> 3) * 4);
+    const u32 v13 = load1(v9 + u64((thread + 1920) >> 3) * 4);
+    const u32 v14 = load1(v9 + u64((thread + 2560) >> 3) * 4);
+    const u32 v15 = load1(v9 + u64((thread + 3200) >> 3) * 4);
+    const u32 v16 = load1(v9 + u64(imin(thread + 3840, 4095) >> 3) * 4);
+    const u32 v17 = (thread >> 4) * 256 + (thread & 15) * 16;
+    store_shared4(v17, v10, v10, v10, v10);
+    store_shared4<10240>(v17, v11, v11, v11, v11);
+    store_shared4<20480>(v17, v12, v12, v12, v12);
+    store_shared4<30720>(v17, v13, v13, v13, v13);
+    store_shared4<40960>(v17, v14, v14, v14, v14);
+    store_shared4<51200>(v17, v15, v15, v15, v15);
     if (int(thread) < 256) {
-      store_shared4<61440>(v24, v22, v23, v22, v23);
+      store_shared4<61440>(v17, v16, v16, v16, v16);
     }
     barrier();
     char* exact_first = exact + u64(kv_head) * exact_page_bytes;
@@ -389,36 +325,36 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq4_vq4_p16_h4(
     const u32 cold_stride = cold_page_bytes * kv_heads;
     #pragma unroll 1
     for (u32 segment = v5; int(segment) < int(share_end); ++segment) {
-      const bool v25 = segment + 1 == share_end;
-      char* v26 = segments + u64(segment) * 32;
+      const bool v18 = segment + 1 == share_end;
+      char* v19 = segments + u64(segment) * 32;
       u32 row, slot, cold_first_2, cold_end;
-      load4(row, slot, cold_first_2, cold_end, v26);
+      load4(row, slot, cold_first_2, cold_end, v19);
       u32 exact_first_2, exact_end, row_slot, row_slots;
-      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v26);
-      const bool v27 = v25 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
-      if (v27) {
+      load4<16>(exact_first_2, exact_end, row_slot, row_slots, v19);
+      const bool v20 = v18 && int(cold_end - cold_first_2 + (exact_end - exact_first_2)) <= 64;
+      if (v20) {
         admit_next();
       }
-      const bool v28 = int(cold_first_2) < int(cold_end);
-      const u32 v29 = cold_first_2 >> 4;
-      const u32 v30 = exact_first_2 >> 4;
-      u32 page_number = load1(tables + u64(v28 ? v29 : v30) * 4);
+      const bool v21 = int(cold_first_2) < int(cold_end);
+      const u32 v22 = cold_first_2 >> 4;
+      const u32 v23 = exact_first_2 >> 4;
+      u32 page_number = load1(tables + u64(v21 ? v22 : v23) * 4);
       const u32 g = lane >> 2;
-      const u32 v31 = v29 + g;
-      if (int(v31 * 16) < int(cold_end)) {
+      const u32 v24 = v22 + g;
+      if (int(v24 * 16) < int(cold_end)) {
         // Prefetch the first cold tiles.
-        const u32 v32 = load1(tables + u64(v31) * 4);
-        char* page = cold_first + u64(v32) * cold_stride;
+        const u32 v25 = load1(tables + u64(v24) * 4);
+        char* page = cold_first + u64(v25) * cold_stride;
         #pragma unroll 1
         for (u32 line = (lane & 3) * 128; int(line) < 1088; line += 512) {
           prefetch_l2(page + u64(line));
         }
       }
-      const u32 v33 = v30 + (lane >> 4);
-      if (int(v33 * 16) < int(exact_end)) {
+      const u32 v26 = v23 + (lane >> 4);
+      if (int(v26 * 16) < int(exact_end)) {
         // Prefetch the first exact tiles.
-        const u32 v34 = load1(tables + u64(v33) * 4);
-        char* page = exact_first + u64(v34) * exact_stride;
+        const u32 v27 = load1(tables + u64(v26) * 4);
+        char* page = exact_first + u64(v27) * exact_stride;
         #pragma unroll 1
         for (u32 line = (lane & 15) * 128; int(line) < 4096; line += 2048) {
           prefetch_l2(page + u64(line));
@@ -427,32 +363,32 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq4_vq4_p16_h4(
       await_earlier();
 
       // Column g of the query is head g/2, channel pairs of parity g%2.
-      const u32 v35 = g >> 1;
-      const u32 v36 = kv_head * group;
-      const u32 v37 = group - 1;
+      const u32 v28 = g >> 1;
+      const u32 v29 = kv_head * group;
+      const u32 v30 = group - 1;
       const u32 t = lane & 3;
-      const u64 v38 = u64(row * heads + (v36 + imin(first_head + v35, v37))) * 128;
-      const u32 v39 = g & 1;
-      char* query = queries + v38 + u64(t * 4 + v39 * 2) * 2;
+      const u64 v31 = u64(row * heads + (v29 + imin(first_head + v28, v30))) * 128;
+      const u32 v32 = g & 1;
+      char* query = queries + v31 + u64(t * 4 + v32 * 2) * 2;
       const u32 q0 = load1(query);
       const u32 q1 = load1<32>(query);
       const u32 q2 = load1<64>(query);
       const u32 q3 = load1<96>(query);
       float out0_0_0, out0_0_1, out0_0_2, out0_0_3, out0_1_0, out0_1_1, out0_1_2, out0_1_3, maximum, sum;
-      if (v28) {
+      if (v21) {
         // The cold tiles.
         const u32 last = (cold_end - 1) >> 4;
         char* page = cold_first + u64(page_number) * cold_stride;
-        const u64 v40 = u64(lane) * 16;
-        char* v41 = page + v40;
+        const u64 v33 = u64(lane) * 16;
+        char* v34 = page + v33;
         u32 keys0, keys1, keys2, keys3;
-        stream4(keys0, keys1, keys2, keys3, v41);
-        const u64 v42 = u64(g) * 4;
-        char* v43 = page + v42;
-        u32 keys4 = stream1<1024>(v43);
+        stream4(keys0, keys1, keys2, keys3, v34);
+        const u64 v35 = u64(g) * 4;
+        char* v36 = page + v35;
+        u32 keys4 = stream1<1024>(v36);
         u32 values0, values1, values2, values3;
-        stream4<512>(values0, values1, values2, values3, v41);
-        u32 values4 = stream1<1056>(v43);
+        stream4<512>(values0, values1, values2, values3, v34);
+        u32 values4 = stream1<1056>(v36);
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
         out0_0_2 = 0.0f;
@@ -464,65 +400,65 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq4_vq4_p16_h4(
         maximum = -3.4028235e+38f;
         sum = 0.0f;
         #pragma unroll 1
-        for (u32 tile = v29; int(tile) < int(last + 1); ++tile) {
+        for (u32 tile = v22; int(tile) < int(last + 1); ++tile) {
           const bool more = int(tile) < int(last);
-          const u32 v44 = load1(tables + u64(imin(tile + 1, last)) * 4);
-          char* page_2 = cold_first + u64(v44) * cold_stride;
+          const u32 v37 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = cold_first + u64(v37) * cold_stride;
 
           // Scores: keys times queries.
-          const u32 v45 = load_shared1(prmt(keys0, column, 0x5504));
-          const u32 v46 = load_shared1(prmt(keys0, column, 0x5514));
-          const u32 v47 = load_shared1(prmt(keys0, column, 0x5524));
-          const u32 v48 = load_shared1(prmt(keys0, column, 0x5534));
-          float v49, v50, v51, v52;
-          mma_f16(v49, v50, v51, v52, v45, v46, v47, v48, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v53 = load_shared1(prmt(keys1, column, 0x5504));
-          const u32 v54 = load_shared1(prmt(keys1, column, 0x5514));
-          const u32 v55 = load_shared1(prmt(keys1, column, 0x5524));
-          const u32 v56 = load_shared1(prmt(keys1, column, 0x5534));
-          mma_f16(v49, v50, v51, v52, v53, v54, v55, v56, q2, q3, v49, v50, v51, v52);
-          const u32 v57 = load_shared1(prmt(keys2, column, 0x5504));
-          const u32 v58 = load_shared1(prmt(keys2, column, 0x5514));
-          const u32 v59 = load_shared1(prmt(keys2, column, 0x5524));
-          const u32 v60 = load_shared1(prmt(keys2, column, 0x5534));
-          float v61, v62, v63, v64;
-          mma_f16(v61, v62, v63, v64, v57, v58, v59, v60, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          const u32 v65 = load_shared1(prmt(keys3, column, 0x5504));
-          const u32 v66 = load_shared1(prmt(keys3, column, 0x5514));
-          const u32 v67 = load_shared1(prmt(keys3, column, 0x5524));
-          const u32 v68 = load_shared1(prmt(keys3, column, 0x5534));
-          mma_f16(v61, v62, v63, v64, v65, v66, v67, v68, q2, q3, v61, v62, v63, v64);
-          const float score = __fmul_rn(v49 + v52, as_float(keys4 << 16));
-          const float score_2 = __fmul_rn(v61 + v64, as_float(keys4 & 0xffff0000));
+          const u32 v38 = load_shared1(prmt(keys0, column, 0x5504));
+          const u32 v39 = load_shared1(prmt(keys0, column, 0x5514));
+          const u32 v40 = load_shared1(prmt(keys0, column, 0x5524));
+          const u32 v41 = load_shared1(prmt(keys0, column, 0x5534));
+          float v42, v43, v44, v45;
+          mma_f16(v42, v43, v44, v45, v38, v39, v40, v41, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v46 = load_shared1(prmt(keys1, column, 0x5504));
+          const u32 v47 = load_shared1(prmt(keys1, column, 0x5514));
+          const u32 v48 = load_shared1(prmt(keys1, column, 0x5524));
+          const u32 v49 = load_shared1(prmt(keys1, column, 0x5534));
+          mma_f16(v42, v43, v44, v45, v46, v47, v48, v49, q2, q3, v42, v43, v44, v45);
+          const u32 v50 = load_shared1(prmt(keys2, column, 0x5504));
+          const u32 v51 = load_shared1(prmt(keys2, column, 0x5514));
+          const u32 v52 = load_shared1(prmt(keys2, column, 0x5524));
+          const u32 v53 = load_shared1(prmt(keys2, column, 0x5534));
+          float v54, v55, v56, v57;
+          mma_f16(v54, v55, v56, v57, v50, v51, v52, v53, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          const u32 v58 = load_shared1(prmt(keys3, column, 0x5504));
+          const u32 v59 = load_shared1(prmt(keys3, column, 0x5514));
+          const u32 v60 = load_shared1(prmt(keys3, column, 0x5524));
+          const u32 v61 = load_shared1(prmt(keys3, column, 0x5534));
+          mma_f16(v54, v55, v56, v57, v58, v59, v60, v61, q2, q3, v54, v55, v56, v57);
+          const float score = __fmul_rn(v42 + v45, as_float(keys4 << 16));
+          const float score_2 = __fmul_rn(v54 + v57, as_float(keys4 & 0xffff0000));
           if (more) {
-            stream4(keys0, keys1, keys2, keys3, page_2 + v40);
-            keys4 = stream1<1024>(page_2 + v42);
+            stream4(keys0, keys1, keys2, keys3, page_2 + v33);
+            keys4 = stream1<1024>(page_2 + v35);
           }
-          const u32 v69 = cold_first_2 - tile * 16;
+          const u32 v62 = cold_first_2 - tile * 16;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v70 = rcp(softcap) * 2.88539f;
-            const float v71 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v70) + 1.0f), v71, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v70) + 1.0f), v71, softcap);
+            const float v63 = rcp(softcap) * 2.88539f;
+            const float v64 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v63) + 1.0f), v64, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v63) + 1.0f), v64, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v69) <= int(g) ? score0 : -INFINITY;
-          const float seen_2 = int(v69) <= int(g + 8) ? score1 : -INFINITY;
+          const float seen = int(v62) <= int(g) ? score0 : -INFINITY;
+          const float seen_2 = int(v62) <= int(g + 8) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v72 = any_lane(6.0f < highest - maximum);
-          if (v72) {
-            const u32 v73 = shfl_xor(as_int(highest), 4);
-            const float v74 = fmaxf(highest, as_float(v73));
-            const u32 v75 = shfl_xor(as_int(v74), 8);
-            const float v76 = fmaxf(v74, as_float(v75));
-            const u32 v77 = shfl_xor(as_int(v76), 16);
-            const float raised = fmaxf(fmaxf(v76, as_float(v77)), maximum);
+          const bool v65 = any_lane(6.0f < highest - maximum);
+          if (v65) {
+            const u32 v66 = shfl_xor(as_int(highest), 4);
+            const float v67 = fmaxf(highest, as_float(v66));
+            const u32 v68 = shfl_xor(as_int(v67), 8);
+            const float v69 = fmaxf(v67, as_float(v68));
+            const u32 v70 = shfl_xor(as_int(v69), 16);
+            const float raised = fmaxf(fmaxf(v69, as_float(v70)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -540,48 +476,48 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq4_vq4_p16_h4(
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const float v78 = weight_2 * as_float(values4 & 0xffff0000);
-          const u32 v79 = pack_bf16(weight * as_float(values4 << 16), v78);
-          const bool v80 = v39 == 0;
-          const u32 v81 = t * 2;
-          const u32 v82 = shfl(v79, v81 * 4 + v35);
-          const u32 v83 = v80 ? 17424u : 4164;
-          const u32 v84 = prmt(v82, 0, v83);
-          const u32 v85 = v80 ? 17458u : 12868;
-          const u32 v86 = prmt(v82, 0, v85);
-          const u32 v87 = shfl(v79, (v81 + 1) * 4 + v35);
-          const u32 v88 = prmt(v87, 0, v83);
-          const u32 v89 = prmt(v87, 0, v85);
-          const u32 v90 = load_shared1<128>(prmt(values0, column, 0x5504));
-          const u32 v91 = load_shared1<128>(prmt(values0, column, 0x5514));
-          const u32 v92 = load_shared1<128>(prmt(values0, column, 0x5524));
-          const u32 v93 = load_shared1<128>(prmt(values0, column, 0x5534));
-          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v90, v91, v92, v93, v84, v88, out0_0_0, out0_0_1, out0_0_2,
+          const float v71 = weight_2 * as_float(values4 & 0xffff0000);
+          const u32 v72 = pack_bf16(weight * as_float(values4 << 16), v71);
+          const bool v73 = v32 == 0;
+          const u32 v74 = t * 2;
+          const u32 v75 = shfl(v72, v74 * 4 + v28);
+          const u32 v76 = v73 ? 17424u : 4164;
+          const u32 v77 = prmt(v75, 0, v76);
+          const u32 v78 = v73 ? 17458u : 12868;
+          const u32 v79 = prmt(v75, 0, v78);
+          const u32 v80 = shfl(v72, (v74 + 1) * 4 + v28);
+          const u32 v81 = prmt(v80, 0, v76);
+          const u32 v82 = prmt(v80, 0, v78);
+          const u32 v83 = load_shared1<128>(prmt(values0, column, 0x5504));
+          const u32 v84 = load_shared1<128>(prmt(values0, column, 0x5514));
+          const u32 v85 = load_shared1<128>(prmt(values0, column, 0x5524));
+          const u32 v86 = load_shared1<128>(prmt(values0, column, 0x5534));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v83, v84, v85, v86, v77, v81, out0_0_0, out0_0_1, out0_0_2,
               out0_0_3);
-          const u32 v94 = load_shared1<128>(prmt(values1, column, 0x5504));
-          const u32 v95 = load_shared1<128>(prmt(values1, column, 0x5514));
-          const u32 v96 = load_shared1<128>(prmt(values1, column, 0x5524));
-          const u32 v97 = load_shared1<128>(prmt(values1, column, 0x5534));
-          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v94, v95, v96, v97, v84, v88, out0_1_0, out0_1_1, out0_1_2,
+          const u32 v87 = load_shared1<128>(prmt(values1, column, 0x5504));
+          const u32 v88 = load_shared1<128>(prmt(values1, column, 0x5514));
+          const u32 v89 = load_shared1<128>(prmt(values1, column, 0x5524));
+          const u32 v90 = load_shared1<128>(prmt(values1, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v87, v88, v89, v90, v77, v81, out0_1_0, out0_1_1, out0_1_2,
               out0_1_3);
-          const u32 v98 = load_shared1<128>(prmt(values2, column, 0x5504));
-          const u32 v99 = load_shared1<128>(prmt(values2, column, 0x5514));
-          const u32 v100 = load_shared1<128>(prmt(values2, column, 0x5524));
-          const u32 v101 = load_shared1<128>(prmt(values2, column, 0x5534));
-          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v98, v99, v100, v101, v86, v89, out0_0_0, out0_0_1,
-              out0_0_2, out0_0_3);
-          const u32 v102 = load_shared1<128>(prmt(values3, column, 0x5504));
-          const u32 v103 = load_shared1<128>(prmt(values3, column, 0x5514));
-          const u32 v104 = load_shared1<128>(prmt(values3, column, 0x5524));
-          const u32 v105 = load_shared1<128>(prmt(values3, column, 0x5534));
-          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v102, v103, v104, v105, v86, v89, out0_1_0, out0_1_1,
-              out0_1_2, out0_1_3);
+          const u32 v91 = load_shared1<128>(prmt(values2, column, 0x5504));
+          const u32 v92 = load_shared1<128>(prmt(values2, column, 0x5514));
+          const u32 v93 = load_shared1<128>(prmt(values2, column, 0x5524));
+          const u32 v94 = load_shared1<128>(prmt(values2, column, 0x5534));
+          mma_bf16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v91, v92, v93, v94, v79, v82, out0_0_0, out0_0_1, out0_0_2,
+              out0_0_3);
+          const u32 v95 = load_shared1<128>(prmt(values3, column, 0x5504));
+          const u32 v96 = load_shared1<128>(prmt(values3, column, 0x5514));
+          const u32 v97 = load_shared1<128>(prmt(values3, column, 0x5524));
+          const u32 v98 = load_shared1<128>(prmt(values3, column, 0x5534));
+          mma_bf16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v95, v96, v97, v98, v79, v82, out0_1_0, out0_1_1, out0_1_2,
+              out0_1_3);
           if (more) {
-            stream4<512>(values0, values1, values2, values3, page_2 + v40);
-            values4 = stream1<1056>(page_2 + v42);
+            stream4<512>(values0, values1, values2, values3, page_2 + v33);
+            values4 = stream1<1056>(page_2 + v35);
           }
         }
-        page_number = load1(tables + u64(v30) * 4);
+        page_number = load1(tables + u64(v23) * 4);
       } else {
         out0_0_0 = 0.0f;
         out0_0_1 = 0.0f;
@@ -598,75 +534,75 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq4_vq4_p16_h4(
         // The exact tiles.
         const u32 last = (exact_end - 1) >> 4;
         char* page = exact_first + u64(page_number) * exact_stride;
-        const u64 v106 = u64(lane) * 16;
-        char* v107 = page + v106;
+        const u64 v99 = u64(lane) * 16;
+        char* v100 = page + v99;
         u32 keys0, keys1, keys2, keys3;
-        stream4(keys0, keys1, keys2, keys3, v107);
+        stream4(keys0, keys1, keys2, keys3, v100);
         u32 keys4, keys5, keys6, keys7;
-        stream4<512>(keys4, keys5, keys6, keys7, v107);
+        stream4<512>(keys4, keys5, keys6, keys7, v100);
         u32 keys8, keys9, keys10, keys11;
-        stream4<1024>(keys8, keys9, keys10, keys11, v107);
+        stream4<1024>(keys8, keys9, keys10, keys11, v100);
         u32 keys12, keys13, keys14, keys15;
-        stream4<1536>(keys12, keys13, keys14, keys15, v107);
+        stream4<1536>(keys12, keys13, keys14, keys15, v100);
         u32 values0, values1, values2, values3;
-        stream4<2048>(values0, values1, values2, values3, v107);
+        stream4<2048>(values0, values1, values2, values3, v100);
         u32 values4, values5, values6, values7;
-        stream4<2560>(values4, values5, values6, values7, v107);
+        stream4<2560>(values4, values5, values6, values7, v100);
         u32 values8, values9, values10, values11;
-        stream4<3072>(values8, values9, values10, values11, v107);
+        stream4<3072>(values8, values9, values10, values11, v100);
         u32 values12, values13, values14, values15;
-        stream4<3584>(values12, values13, values14, values15, v107);
-        const u32 v108 = last + 1;
+        stream4<3584>(values12, values13, values14, values15, v100);
+        const u32 v101 = last + 1;
         #pragma unroll 1
-        for (u32 tile = v30; int(tile) < int(v108); ++tile) {
+        for (u32 tile = v23; int(tile) < int(v101); ++tile) {
           const bool more = int(tile) < int(last);
-          const u32 v109 = load1(tables + u64(imin(tile + 1, last)) * 4);
-          char* page_2 = exact_first + u64(v109) * exact_stride;
+          const u32 v102 = load1(tables + u64(imin(tile + 1, last)) * 4);
+          char* page_2 = exact_first + u64(v102) * exact_stride;
 
           // Scores: keys times queries.
-          float v110, v111, v112, v113;
-          mma_f16(v110, v111, v112, v113, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          mma_f16(v110, v111, v112, v113, keys4, keys5, keys6, keys7, q2, q3, v110, v111, v112, v113);
-          float v114, v115, v116, v117;
-          mma_f16(v114, v115, v116, v117, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
-          mma_f16(v114, v115, v116, v117, keys12, keys13, keys14, keys15, q2, q3, v114, v115, v116, v117);
-          const float score = v110 + v113;
-          const float score_2 = v114 + v117;
+          float v103, v104, v105, v106;
+          mma_f16(v103, v104, v105, v106, keys0, keys1, keys2, keys3, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v103, v104, v105, v106, keys4, keys5, keys6, keys7, q2, q3, v103, v104, v105, v106);
+          float v107, v108, v109, v110;
+          mma_f16(v107, v108, v109, v110, keys8, keys9, keys10, keys11, q0, q1, 0.0f, 0.0f, 0.0f, 0.0f);
+          mma_f16(v107, v108, v109, v110, keys12, keys13, keys14, keys15, q2, q3, v107, v108, v109, v110);
+          const float score = v103 + v106;
+          const float score_2 = v107 + v110;
           if (more) {
-            char* v118 = page_2 + v106;
-            stream4(keys0, keys1, keys2, keys3, v118);
-            stream4<512>(keys4, keys5, keys6, keys7, v118);
-            stream4<1024>(keys8, keys9, keys10, keys11, v118);
-            stream4<1536>(keys12, keys13, keys14, keys15, v118);
+            char* v111 = page_2 + v99;
+            stream4(keys0, keys1, keys2, keys3, v111);
+            stream4<512>(keys4, keys5, keys6, keys7, v111);
+            stream4<1024>(keys8, keys9, keys10, keys11, v111);
+            stream4<1536>(keys12, keys13, keys14, keys15, v111);
           }
-          const u32 v119 = tile * 16;
-          const u32 v120 = exact_first_2 - v119;
-          const u32 v121 = exact_end - v119;
+          const u32 v112 = tile * 16;
+          const u32 v113 = exact_first_2 - v112;
+          const u32 v114 = exact_end - v112;
           float score0, score1;
           if (0.0f < softcap) {
             // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-            const float v122 = rcp(softcap) * 2.88539f;
-            const float v123 = softcap * -2.0f;
-            score0 = fmaf(rcp(ex2(score * v122) + 1.0f), v123, softcap);
-            score1 = fmaf(rcp(ex2(score_2 * v122) + 1.0f), v123, softcap);
+            const float v115 = rcp(softcap) * 2.88539f;
+            const float v116 = softcap * -2.0f;
+            score0 = fmaf(rcp(ex2(score * v115) + 1.0f), v116, softcap);
+            score1 = fmaf(rcp(ex2(score_2 * v115) + 1.0f), v116, softcap);
           } else {
             score0 = score;
             score1 = score_2;
           }
-          const float seen = int(v120) <= int(g) && int(g) < int(v121) ? score0 : -INFINITY;
-          const u32 v124 = g + 8;
-          const float seen_2 = int(v120) <= int(v124) && int(v124) < int(v121) ? score1 : -INFINITY;
+          const float seen = int(v113) <= int(g) && int(g) < int(v114) ? score0 : -INFINITY;
+          const u32 v117 = g + 8;
+          const float seen_2 = int(v113) <= int(v117) && int(v117) < int(v114) ? score1 : -INFINITY;
 
           // Rescale only when a score leaves the maximum far behind.
           const float highest = fmaxf(seen, seen_2);
-          const bool v125 = any_lane(6.0f < highest - maximum);
-          if (v125) {
-            const u32 v126 = shfl_xor(as_int(highest), 4);
-            const float v127 = fmaxf(highest, as_float(v126));
-            const u32 v128 = shfl_xor(as_int(v127), 8);
-            const float v129 = fmaxf(v127, as_float(v128));
-            const u32 v130 = shfl_xor(as_int(v129), 16);
-            const float raised = fmaxf(fmaxf(v129, as_float(v130)), maximum);
+          const bool v118 = any_lane(6.0f < highest - maximum);
+          if (v118) {
+            const u32 v119 = shfl_xor(as_int(highest), 4);
+            const float v120 = fmaxf(highest, as_float(v119));
+            const u32 v121 = shfl_xor(as_int(v120), 8);
+            const float v122 = fmaxf(v120, as_float(v121));
+            const u32 v123 = shfl_xor(as_int(v122), 16);
+            const float raised = fmaxf(fmaxf(v122, as_float(v123)), maximum);
             const float factor = ex2(maximum - raised);
             out0_0_0 *= factor;
             out0_0_1 *= factor;
@@ -679,64 +615,64 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq4_vq4_p16_h4(
             sum = __fmul_rn(sum, factor);
             maximum = raised;
           }
-          const u32 v131 = t * 2;
-          const bool v132 = int(v131) < int(v121);
-          const u32 v133 = v131 + 1;
-          const bool v134 = int(v133) < int(v121);
-          const bool v135 = int(v131 + 8) < int(v121);
-          const bool v136 = int(v131 + 9) < int(v121);
+          const u32 v124 = t * 2;
+          const bool v125 = int(v124) < int(v114);
+          const u32 v126 = v124 + 1;
+          const bool v127 = int(v126) < int(v114);
+          const bool v128 = int(v124 + 8) < int(v114);
+          const bool v129 = int(v124 + 9) < int(v114);
 
           // Outputs: values times weights.
           const float weight = ex2(seen - maximum);
           const float weight_2 = ex2(seen_2 - maximum);
           sum = sum + weight + weight_2;
-          const u32 v137 = pack_f16(weight, weight_2);
-          const bool v138 = v39 == 0;
-          const u32 v139 = shfl(v137, v131 * 4 + v35);
-          const u32 v140 = v138 ? 17424u : 4164;
-          const u32 v141 = prmt(v139, 0, v140);
-          const u32 v142 = v138 ? 17458u : 12868;
-          const u32 v143 = prmt(v139, 0, v142);
-          const u32 v144 = shfl(v137, v133 * 4 + v35);
-          const u32 v145 = prmt(v144, 0, v140);
-          const u32 v146 = prmt(v144, 0, v142);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v132 ? values0 : 0, v132 ? values1 : 0, v134 ? values2 : 0,
-              v134 ? values3 : 0, v141, v145, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v132 ? values4 : 0, v132 ? values5 : 0, v134 ? values6 : 0,
-              v134 ? values7 : 0, v141, v145, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
-          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v135 ? values8 : 0, v135 ? values9 : 0, v136 ? values10 : 0,
-              v136 ? values11 : 0, v143, v146, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
-          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v135 ? values12 : 0, v135 ? values13 : 0,
-              v136 ? values14 : 0, v136 ? values15 : 0, v143, v146, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          const u32 v130 = pack_f16(weight, weight_2);
+          const bool v131 = v32 == 0;
+          const u32 v132 = shfl(v130, v124 * 4 + v28);
+          const u32 v133 = v131 ? 17424u : 4164;
+          const u32 v134 = prmt(v132, 0, v133);
+          const u32 v135 = v131 ? 17458u : 12868;
+          const u32 v136 = prmt(v132, 0, v135);
+          const u32 v137 = shfl(v130, v126 * 4 + v28);
+          const u32 v138 = prmt(v137, 0, v133);
+          const u32 v139 = prmt(v137, 0, v135);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v125 ? values0 : 0, v125 ? values1 : 0, v127 ? values2 : 0,
+              v127 ? values3 : 0, v134, v138, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v125 ? values4 : 0, v125 ? values5 : 0, v127 ? values6 : 0,
+              v127 ? values7 : 0, v134, v138, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
+          mma_f16(out0_0_0, out0_0_1, out0_0_2, out0_0_3, v128 ? values8 : 0, v128 ? values9 : 0, v129 ? values10 : 0,
+              v129 ? values11 : 0, v136, v139, out0_0_0, out0_0_1, out0_0_2, out0_0_3);
+          mma_f16(out0_1_0, out0_1_1, out0_1_2, out0_1_3, v128 ? values12 : 0, v128 ? values13 : 0,
+              v129 ? values14 : 0, v129 ? values15 : 0, v136, v139, out0_1_0, out0_1_1, out0_1_2, out0_1_3);
           if (more) {
-            char* v147 = page_2 + v106;
-            stream4<2048>(values0, values1, values2, values3, v147);
-            stream4<2560>(values4, values5, values6, values7, v147);
-            stream4<3072>(values8, values9, values10, values11, v147);
-            stream4<3584>(values12, values13, values14, values15, v147);
+            char* v140 = page_2 + v99;
+            stream4<2048>(values0, values1, values2, values3, v140);
+            stream4<2560>(values4, values5, values6, values7, v140);
+            stream4<3072>(values8, values9, values10, values11, v140);
+            stream4<3584>(values12, values13, values14, values15, v140);
           }
         }
       }
-      if (v25) {
+      if (v18) {
         admit_next();
       }
 
       // Leave the partial result.
-      const u32 v148 = shfl_xor(as_int(sum), 4);
-      const float v149 = sum + as_float(v148);
-      const u32 v150 = shfl_xor(as_int(v149), 8);
-      const float v151 = v149 + as_float(v150);
-      const u32 v152 = shfl_xor(as_int(v151), 16);
-      const float v153 = v151 + as_float(v152);
-      const u32 v154 = first_head + t;
-      const u32 v155 = v36 + imin(v154, v37);
-      if (int(v154) < int(group)) {
-        const u32 result = slot * heads + v155;
-        char* v156 = partials + u64(result) * 256 + u64(g) * 16;
-        store4(v156, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
-        store4<128>(v156, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
+      const u32 v141 = shfl_xor(as_int(sum), 4);
+      const float v142 = sum + as_float(v141);
+      const u32 v143 = shfl_xor(as_int(v142), 8);
+      const float v144 = v142 + as_float(v143);
+      const u32 v145 = shfl_xor(as_int(v144), 16);
+      const float v146 = v144 + as_float(v145);
+      const u32 v147 = first_head + t;
+      const u32 v148 = v29 + imin(v147, v30);
+      if (int(v147) < int(group)) {
+        const u32 result = slot * heads + v148;
+        char* v149 = partials + u64(result) * 256 + u64(g) * 16;
+        store4(v149, as_int(out0_0_0), as_int(out0_0_1), as_int(out0_0_2), as_int(out0_0_3));
+        store4<128>(v149, as_int(out0_1_0), as_int(out0_1_1), as_int(out0_1_2), as_int(out0_1_3));
         if (g == 0) {
-          store2(stats + u64(result) * 8, as_int(maximum), as_int(v153));
+          store2(stats + u64(result) * 8, as_int(maximum), as_int(v146));
         }
       }
       u32 levels = join_levels;
@@ -744,13 +680,13 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq4_vq4_p16_h4(
       for (u32 level = 0; int(level) < int(join_levels); ++level) {
         if (int(level) < int(levels)) {
           u32 row_2, slot_2, cold_first_3, cold_end_2;
-          load4(row_2, slot_2, cold_first_3, cold_end_2, v26);
+          load4(row_2, slot_2, cold_first_3, cold_end_2, v19);
           u32 exact_first_3, exact_end_2, row_slot_2, row_slots_2;
-          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v26);
+          load4<16>(exact_first_3, exact_end_2, row_slot_2, row_slots_2, v19);
           const u32 shift = level * 4;
           const u32 width = 16u << shift;
           const u32 start = (slot_2 - row_slot_2) & (0 - width);
-          const u32 v157 = row_slot_2 + start;
+          const u32 v150 = row_slot_2 + start;
           const bool root = int(row_slots_2) <= int(width);
           const u32 children = ((imin(row_slots_2 - start, width) - 1) >> shift) + 1;
 
@@ -758,213 +694,213 @@ extern "C" __global__ void __launch_bounds__(640, 1) decode_d64_vq4_vq4_p16_h4(
           u32 awaited = children - 1;
           warp_barrier();
           if (lane == 0 && 0 < int(awaited)) {
-            const u32 v158 = (v157 + (1u << shift)) * heads + (v36 + imin(first_head, v37));
-            char* counter = arrivals + u64(v158) * 4;
-            const u32 v159 = atomic_add(counter, 1);
-            awaited -= v159;
+            const u32 v151 = (v150 + (1u << shift)) * heads + (v29 + imin(first_head, v30));
+            char* counter = arrivals + u64(v151) * 4;
+            const u32 v152 = atomic_add(counter, 1);
+            awaited -= v152;
             if (awaited == 0) {
               store1(counter, 0);
             }
           }
           warp_barrier();
-          const u32 v160 = shfl(awaited, 0);
-          const bool came_last = v160 == 0;
+          const u32 v153 = shfl(awaited, 0);
+          const bool came_last = v153 == 0;
           if (came_last) {
             // Join the children.
             #pragma unroll 1
             for (u32 heads_done = 0; int(heads_done) < int(imin(group - first_head, 4)); heads_done += 4) {
-              const u32 v161 = heads_done + (lane >> 3);
-              const u32 v162 = first_head + imin(v161, 3);
-              const u32 v163 = v36 + imin(v162, v37);
+              const u32 v154 = heads_done + (lane >> 3);
+              const u32 v155 = first_head + imin(v154, 3);
+              const u32 v156 = v29 + imin(v155, v30);
               float maximum_2 = -3.4028235e+38f, sum_2 = 0.0f, total0 = 0.0f, total1 = 0.0f, total2 = 0.0f,
                   total3 = 0.0f, total4 = 0.0f, total5 = 0.0f, total6 = 0.0f, total7 = 0.0f;
               #pragma unroll 1
               for (u32 batch = 0; int(batch) < int(children); batch += 4) {
-                const bool v164 = int(batch) < int(children);
-                const u32 v165 = (v157 + ((v164 ? batch : batch) << shift)) * heads + v163;
-                u32 v166, v167;
-                fresh2(v166, v167, stats + u64(v165) * 8);
-                const float v168 = v164 ? as_float(v167) : 0.0f;
+                const bool v157 = int(batch) < int(children);
+                const u32 v158 = (v150 + ((v157 ? batch : batch) << shift)) * heads + v156;
+                u32 v159, v160;
+                fresh2(v159, v160, stats + u64(v158) * 8);
+                const float v161 = v157 ? as_float(v160) : 0.0f;
                 const u32 member = thread & 7;
-                const u64 v169 = u64(member) * 16;
-                char* v170 = partials + u64(v165) * 256 + v169;
-                u32 v171, v172, v173, v174;
-                fresh4(v171, v172, v173, v174, v170);
-                u32 v175, v176, v177, v178;
-                fresh4<128>(v175, v176, v177, v178, v170);
-                const u32 v179 = batch + 1;
-                const bool v180 = int(v179) < int(children);
-                const u32 v181 = (v157 + ((v180 ? v179 : batch) << shift)) * heads + v163;
-                u32 v182, v183;
-                fresh2(v182, v183, stats + u64(v181) * 8);
-                const float v184 = v180 ? as_float(v183) : 0.0f;
-                char* v185 = partials + u64(v181) * 256 + v169;
-                u32 v186, v187, v188, v189;
-                fresh4(v186, v187, v188, v189, v185);
-                u32 v190, v191, v192, v193;
-                fresh4<128>(v190, v191, v192, v193, v185);
-                const u32 v194 = batch + 2;
-                const bool v195 = int(v194) < int(children);
-                const u32 v196 = (v157 + ((v195 ? v194 : batch) << shift)) * heads + v163;
-                u32 v197, v198;
-                fresh2(v197, v198, stats + u64(v196) * 8);
-                const float v199 = v195 ? as_float(v198) : 0.0f;
-                char* v200 = partials + u64(v196) * 256 + v169;
-                u32 v201, v202, v203, v204;
-                fresh4(v201, v202, v203, v204, v200);
-                u32 v205, v206, v207, v208;
-                fresh4<128>(v205, v206, v207, v208, v200);
-                const u32 v209 = batch + 3;
-                const bool v210 = int(v209) < int(children);
-                const u32 v211 = (v157 + ((v210 ? v209 : batch) << shift)) * heads + v163;
-                u32 v212, v213;
-                fresh2(v212, v213, stats + u64(v211) * 8);
-                const float v214 = v210 ? as_float(v213) : 0.0f;
-                char* v215 = partials + u64(v211) * 256 + v169;
-                u32 v216, v217, v218, v219;
-                fresh4(v216, v217, v218, v219, v215);
-                u32 v220, v221, v222, v223;
-                fresh4<128>(v220, v221, v222, v223, v215);
-                const float v224 = fmaxf(fmaxf(maximum_2, as_float(v166)), as_float(v182));
-                const float raised = fmaxf(fmaxf(v224, as_float(v197)), as_float(v212));
+                const u64 v162 = u64(member) * 16;
+                char* v163 = partials + u64(v158) * 256 + v162;
+                u32 v164, v165, v166, v167;
+                fresh4(v164, v165, v166, v167, v163);
+                u32 v168, v169, v170, v171;
+                fresh4<128>(v168, v169, v170, v171, v163);
+                const u32 v172 = batch + 1;
+                const bool v173 = int(v172) < int(children);
+                const u32 v174 = (v150 + ((v173 ? v172 : batch) << shift)) * heads + v156;
+                u32 v175, v176;
+                fresh2(v175, v176, stats + u64(v174) * 8);
+                const float v177 = v173 ? as_float(v176) : 0.0f;
+                char* v178 = partials + u64(v174) * 256 + v162;
+                u32 v179, v180, v181, v182;
+                fresh4(v179, v180, v181, v182, v178);
+                u32 v183, v184, v185, v186;
+                fresh4<128>(v183, v184, v185, v186, v178);
+                const u32 v187 = batch + 2;
+                const bool v188 = int(v187) < int(children);
+                const u32 v189 = (v150 + ((v188 ? v187 : batch) << shift)) * heads + v156;
+                u32 v190, v191;
+                fresh2(v190, v191, stats + u64(v189) * 8);
+                const float v192 = v188 ? as_float(v191) : 0.0f;
+                char* v193 = partials + u64(v189) * 256 + v162;
+                u32 v194, v195, v196, v197;
+                fresh4(v194, v195, v196, v197, v193);
+                u32 v198, v199, v200, v201;
+                fresh4<128>(v198, v199, v200, v201, v193);
+                const u32 v202 = batch + 3;
+                const bool v203 = int(v202) < int(children);
+                const u32 v204 = (v150 + ((v203 ? v202 : batch) << shift)) * heads + v156;
+                u32 v205, v206;
+                fresh2(v205, v206, stats + u64(v204) * 8);
+                const float v207 = v203 ? as_float(v206) : 0.0f;
+                char* v208 = partials + u64(v204) * 256 + v162;
+                u32 v209, v210, v211, v212;
+                fresh4(v209, v210, v211, v212, v208);
+                u32 v213, v214, v215, v216;
+                fresh4<128>(v213, v214, v215, v216, v208);
+                const float v217 = fmaxf(fmaxf(maximum_2, as_float(v159)), as_float(v175));
+                const float raised = fmaxf(fmaxf(v217, as_float(v190)), as_float(v205));
                 const float factor = ex2(maximum_2 - raised);
-                const float weight = 0.0f < v168 ? ex2(as_float(v166) - raised) : 0.0f;
-                total0 = fmaf(as_float(v171), weight, total0 * factor);
-                total1 = fmaf(as_float(v172), weight, total1 * factor);
-                total2 = fmaf(as_float(v173), weight, total2 * factor);
-                total3 = fmaf(as_float(v174), weight, total3 * factor);
-                total4 = fmaf(as_float(v175), weight, total4 * factor);
-                total5 = fmaf(as_float(v176), weight, total5 * factor);
-                total6 = fmaf(as_float(v177), weight, total6 * factor);
-                total7 = fmaf(as_float(v178), weight, total7 * factor);
-                const float weight_2 = 0.0f < v184 ? ex2(as_float(v182) - raised) : 0.0f;
-                sum_2 = fmaf(v184, weight_2, fmaf(v168, weight, sum_2 * factor));
-                const float weight_3 = 0.0f < v199 ? ex2(as_float(v197) - raised) : 0.0f;
-                total0 = fmaf(as_float(v201), weight_3, fmaf(as_float(v186), weight_2, total0));
-                total1 = fmaf(as_float(v202), weight_3, fmaf(as_float(v187), weight_2, total1));
-                total2 = fmaf(as_float(v203), weight_3, fmaf(as_float(v188), weight_2, total2));
-                total3 = fmaf(as_float(v204), weight_3, fmaf(as_float(v189), weight_2, total3));
-                total4 = fmaf(as_float(v205), weight_3, fmaf(as_float(v190), weight_2, total4));
-                total5 = fmaf(as_float(v206), weight_3, fmaf(as_float(v191), weight_2, total5));
-                total6 = fmaf(as_float(v207), weight_3, fmaf(as_float(v192), weight_2, total6));
-                total7 = fmaf(as_float(v208), weight_3, fmaf(as_float(v193), weight_2, total7));
-                const float weight_4 = 0.0f < v214 ? ex2(as_float(v212) - raised) : 0.0f;
-                sum_2 = fmaf(v214, weight_4, fmaf(v199, weight_3, sum_2));
-                total0 = fmaf(as_float(v216), weight_4, total0);
-                total1 = fmaf(as_float(v217), weight_4, total1);
-                total2 = fmaf(as_float(v218), weight_4, total2);
-                total3 = fmaf(as_float(v219), weight_4, total3);
-                total4 = fmaf(as_float(v220), weight_4, total4);
-                total5 = fmaf(as_float(v221), weight_4, total5);
-                total6 = fmaf(as_float(v222), weight_4, total6);
-                total7 = fmaf(as_float(v223), weight_4, total7);
+                const float weight = 0.0f < v161 ? ex2(as_float(v159) - raised) : 0.0f;
+                total0 = fmaf(as_float(v164), weight, total0 * factor);
+                total1 = fmaf(as_float(v165), weight, total1 * factor);
+                total2 = fmaf(as_float(v166), weight, total2 * factor);
+                total3 = fmaf(as_float(v167), weight, total3 * factor);
+                total4 = fmaf(as_float(v168), weight, total4 * factor);
+                total5 = fmaf(as_float(v169), weight, total5 * factor);
+                total6 = fmaf(as_float(v170), weight, total6 * factor);
+                total7 = fmaf(as_float(v171), weight, total7 * factor);
+                const float weight_2 = 0.0f < v177 ? ex2(as_float(v175) - raised) : 0.0f;
+                sum_2 = fmaf(v177, weight_2, fmaf(v161, weight, sum_2 * factor));
+                const float weight_3 = 0.0f < v192 ? ex2(as_float(v190) - raised) : 0.0f;
+                total0 = fmaf(as_float(v194), weight_3, fmaf(as_float(v179), weight_2, total0));
+                total1 = fmaf(as_float(v195), weight_3, fmaf(as_float(v180), weight_2, total1));
+                total2 = fmaf(as_float(v196), weight_3, fmaf(as_float(v181), weight_2, total2));
+                total3 = fmaf(as_float(v197), weight_3, fmaf(as_float(v182), weight_2, total3));
+                total4 = fmaf(as_float(v198), weight_3, fmaf(as_float(v183), weight_2, total4));
+                total5 = fmaf(as_float(v199), weight_3, fmaf(as_float(v184), weight_2, total5));
+                total6 = fmaf(as_float(v200), weight_3, fmaf(as_float(v185), weight_2, total6));
+                total7 = fmaf(as_float(v201), weight_3, fmaf(as_float(v186), weight_2, total7));
+                const float weight_4 = 0.0f < v207 ? ex2(as_float(v205) - raised) : 0.0f;
+                sum_2 = fmaf(v207, weight_4, fmaf(v192, weight_3, sum_2));
+                total0 = fmaf(as_float(v209), weight_4, total0);
+                total1 = fmaf(as_float(v210), weight_4, total1);
+                total2 = fmaf(as_float(v211), weight_4, total2);
+                total3 = fmaf(as_float(v212), weight_4, total3);
+                total4 = fmaf(as_float(v213), weight_4, total4);
+                total5 = fmaf(as_float(v214), weight_4, total5);
+                total6 = fmaf(as_float(v215), weight_4, total6);
+                total7 = fmaf(as_float(v216), weight_4, total7);
                 maximum_2 = raised;
               }
-              const bool v225 = int(v162) < int(group) && int(v161) < 4;
+              const bool v218 = int(v155) < int(group) && int(v154) < 4;
               if (root) {
-                const float v226 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
-                const float v227 = __fmul_rn(total0, v226);
-                const float v228 = __fmul_rn(total1, v226);
-                const float v229 = __fmul_rn(total2, v226);
-                const float v230 = __fmul_rn(total3, v226);
-                const float v231 = __fmul_rn(total4, v226);
-                const float v232 = __fmul_rn(total5, v226);
-                const float v233 = __fmul_rn(total6, v226);
-                const float v234 = __fmul_rn(total7, v226);
+                const float v219 = 0.0f < sum_2 ? rcp(sum_2) : 0.0f;
+                const float v220 = __fmul_rn(total0, v219);
+                const float v221 = __fmul_rn(total1, v219);
+                const float v222 = __fmul_rn(total2, v219);
+                const float v223 = __fmul_rn(total3, v219);
+                const float v224 = __fmul_rn(total4, v219);
+                const float v225 = __fmul_rn(total5, v219);
+                const float v226 = __fmul_rn(total6, v219);
+                const float v227 = __fmul_rn(total7, v219);
 
                 // Undo the rotation.
-                const float v235 = v227 + v228;
-                const float v236 = v227 - v228;
-                const float v237 = v229 + v230;
-                const float v238 = v229 - v230;
-                const float v239 = v231 + v232;
-                const float v240 = v231 - v232;
-                const float v241 = v233 + v234;
-                const float v242 = v233 - v234;
-                const float v243 = v235 + v237;
-                const float v244 = v235 - v237;
-                const float v245 = v236 + v238;
-                const float v246 = v236 - v238;
-                const float v247 = v239 + v241;
-                const float v248 = v239 - v241;
-                const float v249 = v240 + v242;
-                const float v250 = v240 - v242;
-                const float v251 = v243 + v247;
-                const float v252 = v243 - v247;
-                const float v253 = v245 + v249;
-                const float v254 = v245 - v249;
-                const float v255 = v244 + v248;
-                const float v256 = v244 - v248;
-                const float v257 = v246 + v250;
-                const float v258 = v246 - v250;
+                const float v228 = v220 + v221;
+                const float v229 = v220 - v221;
+                const float v230 = v222 + v223;
+                const float v231 = v222 - v223;
+                const float v232 = v224 + v225;
+                const float v233 = v224 - v225;
+                const float v234 = v226 + v227;
+                const float v235 = v226 - v227;
+                const float v236 = v228 + v230;
+                const float v237 = v228 - v230;
+                const float v238 = v229 + v231;
+                const float v239 = v229 - v231;
+                const float v240 = v232 + v234;
+                const float v241 = v232 - v234;
+                const float v242 = v233 + v235;
+                const float v243 = v233 - v235;
+                const float v244 = v236 + v240;
+                const float v245 = v236 - v240;
+                const float v246 = v238 + v242;
+                const float v247 = v238 - v242;
+                const float v248 = v237 + v241;
+                const float v249 = v237 - v241;
+                const float v250 = v239 + v243;
+                const float v251 = v239 - v243;
                 const u32 member = thread & 7;
                 const float sign = (member & 1) == 0 ? 1.0f : -1.0f;
-                const u32 v259 = shfl_xor(as_int(v251), 1);
-                const float v260 = fmaf(v251, sign, as_float(v259));
-                const u32 v261 = shfl_xor(as_int(v253), 1);
-                const float v262 = fmaf(v253, sign, as_float(v261));
-                const u32 v263 = shfl_xor(as_int(v255), 1);
-                const float v264 = fmaf(v255, sign, as_float(v263));
-                const u32 v265 = shfl_xor(as_int(v257), 1);
-                const float v266 = fmaf(v257, sign, as_float(v265));
-                const u32 v267 = shfl_xor(as_int(v252), 1);
-                const float v268 = fmaf(v252, sign, as_float(v267));
-                const u32 v269 = shfl_xor(as_int(v254), 1);
-                const float v270 = fmaf(v254, sign, as_float(v269));
-                const u32 v271 = shfl_xor(as_int(v256), 1);
-                const float v272 = fmaf(v256, sign, as_float(v271));
-                const u32 v273 = shfl_xor(as_int(v258), 1);
-                const float v274 = fmaf(v258, sign, as_float(v273));
+                const u32 v252 = shfl_xor(as_int(v244), 1);
+                const float v253 = fmaf(v244, sign, as_float(v252));
+                const u32 v254 = shfl_xor(as_int(v246), 1);
+                const float v255 = fmaf(v246, sign, as_float(v254));
+                const u32 v256 = shfl_xor(as_int(v248), 1);
+                const float v257 = fmaf(v248, sign, as_float(v256));
+                const u32 v258 = shfl_xor(as_int(v250), 1);
+                const float v259 = fmaf(v250, sign, as_float(v258));
+                const u32 v260 = shfl_xor(as_int(v245), 1);
+                const float v261 = fmaf(v245, sign, as_float(v260));
+                const u32 v262 = shfl_xor(as_int(v247), 1);
+                const float v263 = fmaf(v247, sign, as_float(v262));
+                const u32 v264 = shfl_xor(as_int(v249), 1);
+                const float v265 = fmaf(v249, sign, as_float(v264));
+                const u32 v266 = shfl_xor(as_int(v251), 1);
+                const float v267 = fmaf(v251, sign, as_float(v266));
                 const float sign_2 = (member & 2) == 0 ? 1.0f : -1.0f;
-                const u32 v275 = shfl_xor(as_int(v260), 2);
-                const float v276 = fmaf(v260, sign_2, as_float(v275));
-                const u32 v277 = shfl_xor(as_int(v262), 2);
-                const float v278 = fmaf(v262, sign_2, as_float(v277));
-                const u32 v279 = shfl_xor(as_int(v264), 2);
-                const float v280 = fmaf(v264, sign_2, as_float(v279));
-                const u32 v281 = shfl_xor(as_int(v266), 2);
-                const float v282 = fmaf(v266, sign_2, as_float(v281));
-                const u32 v283 = shfl_xor(as_int(v268), 2);
-                const float v284 = fmaf(v268, sign_2, as_float(v283));
-                const u32 v285 = shfl_xor(as_int(v270), 2);
-                const float v286 = fmaf(v270, sign_2, as_float(v285));
-                const u32 v287 = shfl_xor(as_int(v272), 2);
-                const float v288 = fmaf(v272, sign_2, as_float(v287));
-                const u32 v289 = shfl_xor(as_int(v274), 2);
-                const float v290 = fmaf(v274, sign_2, as_float(v289));
+                const u32 v268 = shfl_xor(as_int(v253), 2);
+                const float v269 = fmaf(v253, sign_2, as_float(v268));
+                const u32 v270 = shfl_xor(as_int(v255), 2);
+                const float v271 = fmaf(v255, sign_2, as_float(v270));
+                const u32 v272 = shfl_xor(as_int(v257), 2);
+                const float v273 = fmaf(v257, sign_2, as_float(v272));
+                const u32 v274 = shfl_xor(as_int(v259), 2);
+                const float v275 = fmaf(v259, sign_2, as_float(v274));
+                const u32 v276 = shfl_xor(as_int(v261), 2);
+                const float v277 = fmaf(v261, sign_2, as_float(v276));
+                const u32 v278 = shfl_xor(as_int(v263), 2);
+                const float v279 = fmaf(v263, sign_2, as_float(v278));
+                const u32 v280 = shfl_xor(as_int(v265), 2);
+                const float v281 = fmaf(v265, sign_2, as_float(v280));
+                const u32 v282 = shfl_xor(as_int(v267), 2);
+                const float v283 = fmaf(v267, sign_2, as_float(v282));
                 const float sign_3 = (member & 4) == 0 ? 1.0f : -1.0f;
-                const u32 v291 = shfl_xor(as_int(v276), 4);
-                const u32 v292 = shfl_xor(as_int(v278), 4);
-                const u32 v293 = shfl_xor(as_int(v280), 4);
-                const u32 v294 = shfl_xor(as_int(v282), 4);
-                const u32 v295 = shfl_xor(as_int(v284), 4);
-                const u32 v296 = shfl_xor(as_int(v286), 4);
-                const u32 v297 = shfl_xor(as_int(v288), 4);
-                const u32 v298 = shfl_xor(as_int(v290), 4);
-                const u32 v299 = as_int(fmaf(v276, sign_3, as_float(v291))) ^ ((73u >> member) << 31);
-                const u32 v300 = as_int(fmaf(v278, sign_3, as_float(v292))) ^ ((16u >> member) << 31);
-                const u32 v301 = as_int(fmaf(v280, sign_3, as_float(v293))) ^ ((14u >> member) << 31);
-                const u32 v302 = as_int(fmaf(v282, sign_3, as_float(v294))) ^ ((198u >> member) << 31);
-                const u32 v303 = as_int(fmaf(v284, sign_3, as_float(v295))) ^ ((196u >> member) << 31);
-                const u32 v304 = as_int(fmaf(v286, sign_3, as_float(v296))) ^ ((26u >> member) << 31);
-                const u32 v305 = as_int(fmaf(v288, sign_3, as_float(v297))) ^ ((7u >> member) << 31);
-                const u32 v306 = as_int(fmaf(v290, sign_3, as_float(v298))) ^ ((151u >> member) << 31);
-                if (v225) {
-                  char* v307 = out + u64(row_2) * out_row_bytes + u64(v163) * 128 + u64(member) * 8;
-                  store2(v307, pack_bf16(as_float(v299), as_float(v300)), pack_bf16(as_float(v301), as_float(v302)));
-                  store2<64>(v307, pack_bf16(as_float(v303), as_float(v304)),
-                      pack_bf16(as_float(v305), as_float(v306)));
+                const u32 v284 = shfl_xor(as_int(v269), 4);
+                const u32 v285 = shfl_xor(as_int(v271), 4);
+                const u32 v286 = shfl_xor(as_int(v273), 4);
+                const u32 v287 = shfl_xor(as_int(v275), 4);
+                const u32 v288 = shfl_xor(as_int(v277), 4);
+                const u32 v289 = shfl_xor(as_int(v279), 4);
+                const u32 v290 = shfl_xor(as_int(v281), 4);
+                const u32 v291 = shfl_xor(as_int(v283), 4);
+                const u32 v292 = as_int(fmaf(v269, sign_3, as_float(v284))) ^ ((73u >> member) << 31);
+                const u32 v293 = as_int(fmaf(v271, sign_3, as_float(v285))) ^ ((16u >> member) << 31);
+                const u32 v294 = as_int(fmaf(v273, sign_3, as_float(v286))) ^ ((14u >> member) << 31);
+                const u32 v295 = as_int(fmaf(v275, sign_3, as_float(v287))) ^ ((198u >> member) << 31);
+                const u32 v296 = as_int(fmaf(v277, sign_3, as_float(v288))) ^ ((196u >> member) << 31);
+                const u32 v297 = as_int(fmaf(v279, sign_3, as_float(v289))) ^ ((26u >> member) << 31);
+                const u32 v298 = as_int(fmaf(v281, sign_3, as_float(v290))) ^ ((7u >> member) << 31);
+                const u32 v299 = as_int(fmaf(v283, sign_3, as_float(v291))) ^ ((151u >> member) << 31);
+                if (v218) {
+                  char* v300 = out + u64(row_2) * out_row_bytes + u64(v156) * 128 + u64(member) * 8;
+                  store2(v300, pack_bf16(as_float(v292), as_float(v293)), pack_bf16(as_float(v294), as_float(v295)));
+                  store2<64>(v300, pack_bf16(as_float(v296), as_float(v297)),
+                      pack_bf16(as_float(v298), as_float(v299)));
                 }
               } else {
                 warp_barrier();
-                if (v225) {
-                  const u32 v308 = (v157 + (0u << shift)) * heads + v163;
+                if (v218) {
+                  const u32 v301 = (v150 + (0u << shift)) * heads + v156;
                   const u32 member = thread & 7;
-                  char* v309 = partials + u64(v308) * 256 + u64(member) * 16;
-                  store4(v309, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
-                  store4<128>(v309, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
+                  char* v302 = partials + u64(v301) * 256 + u64(member) * 16;
+                  store4(v302, as_int(total0), as_int(total1), as_int(total2), as_int(total3));
+                  store4<128>(v302, as_int(total4), as_int(total5), as_int(total6), as_int(total7));
                   if (member == 0) {
-                    store2(stats + u64(v308) * 8, as_int(maximum_2), as_int(sum_2));
+                    store2(stats + u64(v301) * 8, as_int(maximum_2), as_int(sum_2));
                   }
                 }
               }

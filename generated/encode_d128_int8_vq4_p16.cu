@@ -7,7 +7,15 @@ using u64 = unsigned long long;
 // An op with several results takes them first. <Imm> is its immediate: for memory, a byte offset.
 #define KERF_OP static __device__ __forceinline__
 
+extern __shared__ __align__(16) char shared_memory[];
+
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
+
+KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
+}
 
 KERF_OP char* table_addr(const u32* table) { return (char*)table; }
 
@@ -45,10 +53,18 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP void barrier() { __syncthreads(); }
+
 template <int Imm = 0>
 KERF_OP void load2(u32& x, u32& y, char* address) {
   const uint2 v = *(uint2*)(address + Imm);
   x = v.x, y = v.y;
+}
+
+template <int Imm = 0>
+KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
+  const uint4 v = *(uint4*)(address + Imm);
+  x = v.x, y = v.y, z = v.z, w = v.w;
 }
 
 template <int Imm = 0>
@@ -58,6 +74,20 @@ template <int Imm = 0>
 KERF_OP void store4(char* address, u32 x, u32 y, u32 z, u32 w) { *(uint4*)(address + Imm) = make_uint4(x, y, z, w); }
 
 template <int Imm = 0>
+KERF_OP u32 load_shared1(u32 offset) { return *(u32*)(shared_memory + int(offset) + Imm); }
+
+template <int Imm = 0>
+KERF_OP void load_shared4(u32& x, u32& y, u32& z, u32& w, u32 offset) {
+  const uint4 v = *(uint4*)(shared_memory + int(offset) + Imm);
+  x = v.x, y = v.y, z = v.z, w = v.w;
+}
+
+template <int Imm = 0>
+KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
+  *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
+}
+
+template <int Imm = 0>
 KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
   asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
       : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
@@ -65,70 +95,150 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
-static __device__ const __align__(16) u32 entries_table[512] = {
-  0xc0560000, 0xbc8f0000, 0xc04e0000, 0xbf800000, 0xc0460000, 0x3f5e0000, 0xc0370000, 0x3fe90000, 0xc02f0000,
-  0xbfeb0000, 0xc02e0000, 0xbee70000, 0xc02c0000, 0x3e360000, 0xc0220000, 0xbf870000, 0xc01e0000, 0x3f2b0000,
-  0xc01c0000, 0x3fa30000, 0xc0130000, 0xbe360000, 0xc00e0000, 0xbf2a0000, 0xc00d0000, 0x3e8b0000, 0xc00c0000,
-  0xbfbd0000, 0xc00a0000, 0x40220000, 0xc0090000, 0xc0230000, 0xc0060000, 0x3f740000, 0xc0050000, 0x3fe50000,
-  0xbffe0000, 0xbf880000, 0xbffb0000, 0x3f1a0000, 0xbff80000, 0xbed00000, 0xbff70000, 0xbc1c0000, 0xbff30000,
-  0xbff60000, 0xbff10000, 0x3fa90000, 0xbfe40000, 0xbf3f0000, 0xbfe30000, 0x3e9c0000, 0xbfdc0000, 0xbfb70000,
-  0xbfdb0000, 0x3f6e0000, 0xbfd70000, 0xbe600000, 0xbfcc0000, 0x3f190000, 0xbfcb0000, 0x400a0000, 0xbfca0000,
-  0xbf880000, 0xbfc90000, 0x3d4f0000, 0xbfc90000, 0x3fd00000, 0xbfc80000, 0xbefd0000, 0xbfbd0000, 0x3f9c0000,
-  0xbfb80000, 0xc0130000, 0xbfb80000, 0x3ea00000, 0xbfb70000, 0xbfe30000, 0xbfb40000, 0xbf430000, 0xbfb20000,
-  0xbe650000, 0xbfb00000, 0x3f5e0000, 0xbfae0000, 0xc0440000, 0xbfad0000, 0x403a0000, 0xbfab0000, 0xbfae0000,
-  0xbfa40000, 0x3f100000, 0xbfa30000, 0x3d140000, 0xbfa00000, 0xbef70000, 0xbf9d0000, 0xbf820000, 0xbf9b0000,
-  0x3fea0000, 0xbf980000, 0x3fb80000, 0xbf930000, 0x3e8f0000, 0xbf920000, 0x3f8c0000, 0xbf8f0000, 0xbe630000,
-  0xbf8c0000, 0xbf390000, 0xbf8b0000, 0x3f4b0000, 0xbf890000, 0x40140000, 0xbf880000, 0xbfcf0000, 0xbf850000,
-  0xc0000000, 0xbf820000, 0xbf9f0000, 0xbf820000, 0x3f020000, 0xbf810000, 0x3ca90000, 0xbf790000, 0xbeea0000,
-  0xbf6c0000, 0xbf720000, 0xbf680000, 0xc0240000, 0xbf630000, 0x3e7a0000, 0xbf5f0000, 0x3fcb0000, 0xbf5e0000,
-  0x3fa20000, 0xbf5b0000, 0xbe530000, 0xbf5a0000, 0x3f7a0000, 0xbf590000, 0x3ff80000, 0xbf520000, 0x3f340000,
-  0xbf500000, 0xbf2d0000, 0xbf4b0000, 0xbfba0000, 0xbf470000, 0x3ee70000, 0xbf3f0000, 0x3d030000, 0xbf390000,
-  0xbf940000, 0xbf360000, 0xbedb0000, 0xbf2c0000, 0xbfe10000, 0xbf2a0000, 0xc00a0000, 0xbf250000, 0x40280000,
-  0xbf230000, 0xbf620000, 0xbf200000, 0x3e8b0000, 0xbf1c0000, 0xbe490000, 0xbf180000, 0x3f570000, 0xbf180000,
-  0x3f8f0000, 0xbf160000, 0x3f130000, 0xbf140000, 0x3fb50000, 0xbf0c0000, 0xbf210000, 0xbf0a0000, 0x3fdf0000,
-  0xbf0a0000, 0x400a0000, 0xbf050000, 0xbfb30000, 0xbf040000, 0x40570000, 0xbf030000, 0x3ca80000, 0xbee90000,
-  0xbec90000, 0xbee80000, 0xc04e0000, 0xbee70000, 0xbf8c0000, 0xbed20000, 0x3e5b0000, 0xbed00000, 0x3edf0000,
-  0xbec10000, 0xbf520000, 0xbebf0000, 0x3f310000, 0xbeb90000, 0xbe2d0000, 0xbeb70000, 0xc0210000, 0xbeb50000,
-  0x3f740000, 0xbeac0000, 0xbfd30000, 0xbea90000, 0xc0000000, 0xbea80000, 0x3f9d0000, 0xbe950000, 0xbf140000,
-  0xbe8e0000, 0x3fc50000, 0xbe880000, 0x3d390000, 0xbe860000, 0xbfa70000, 0xbe5e0000, 0x3ff20000, 0xbe510000,
-  0xbeb20000, 0xbe4f0000, 0x3e930000, 0xbe4d0000, 0xbf810000, 0xbe380000, 0x3f070000, 0xbe1a0000, 0x40130000,
-  0xbe120000, 0x3f480000, 0xbdf80000, 0xbf420000, 0xbded0000, 0xbdff0000, 0xbdd90000, 0x3f860000, 0xbdaf0000,
-  0x40310000, 0xbd700000, 0x3faa0000, 0xbd640000, 0xbfc20000, 0xbd390000, 0x3de40000, 0xbd1e0000, 0xbf050000,
-  0xbc8a0000, 0xbf9a0000, 0xbbf50000, 0xbfeb0000, 0x3be20000, 0xc00f0000, 0x3c190000, 0x3eb70000, 0x3cea0000,
-  0x3fd40000, 0x3d2d0000, 0xbe960000, 0x3d420000, 0x3f1b0000, 0x3d670000, 0xbf700000, 0x3dc30000, 0x3f5c0000,
-  0x3ded0000, 0xbd7d0000, 0x3e050000, 0xc0320000, 0x3e080000, 0xbf330000, 0x3e190000, 0x3f900000, 0x3e1c0000,
-  0x40010000, 0x3e320000, 0x3e340000, 0x3e390000, 0xbfb10000, 0x3e560000, 0xbeed0000, 0x3e5d0000, 0x3fb50000,
-  0x3e690000, 0x3ed80000, 0x3e7e0000, 0xbf910000, 0x3e8f0000, 0xbfd40000, 0x3e8f0000, 0x3f2c0000, 0x3e910000,
-  0xbe6d0000, 0x3ea00000, 0xbf620000, 0x3ea70000, 0x401c0000, 0x3eb10000, 0x3a8b0000, 0x3eb10000, 0x3f6d0000,
-  0x3eb70000, 0xbffc0000, 0x3eba0000, 0x3fde0000, 0x3ec40000, 0xbf240000, 0x3eca0000, 0x3e740000, 0x3ecf0000,
-  0xc0190000, 0x3ed70000, 0x3f980000, 0x3ee80000, 0x3efa0000, 0x3ee90000, 0xbfb30000, 0x3ee90000, 0xbece0000,
-  0x3eea0000, 0x404a0000, 0x3f000000, 0xbf8e0000, 0x3f000000, 0x3fbb0000, 0x3f060000, 0xbe2f0000, 0x3f070000,
-  0x3f3e0000, 0x3f100000, 0xbf560000, 0x3f130000, 0x40030000, 0x3f150000, 0x3d7a0000, 0x3f1d0000, 0xc0570000,
-  0x3f1e0000, 0x3e990000, 0x3f1e0000, 0x3f7f0000, 0x3f220000, 0xbf140000, 0x3f240000, 0xbfd90000, 0x3f310000,
-  0x3f0d0000, 0x3f360000, 0xbeb00000, 0x3f360000, 0x3fa40000, 0x3f3b0000, 0xbfad0000, 0x3f3c0000, 0xc0080000,
-  0x3f3d0000, 0x3fd50000, 0x3f400000, 0xbf860000, 0x3f470000, 0xbddd0000, 0x3f4c0000, 0x3f4a0000, 0x3f500000,
-  0xbf430000, 0x3f520000, 0x40200000, 0x3f540000, 0x3e010000, 0x3f590000, 0xc02a0000, 0x3f590000, 0x3eb70000,
-  0x3f680000, 0xbf040000, 0x3f680000, 0x3f860000, 0x3f770000, 0x3f100000, 0x3f7c0000, 0xbe8a0000, 0x3f7c0000,
-  0x40020000, 0x3f7d0000, 0xbfef0000, 0x3f7e0000, 0xbf730000, 0x3f7e0000, 0x3fad0000, 0x3f800000, 0xbfc50000,
-  0x3f820000, 0xbf9d0000, 0x3f850000, 0xbc590000, 0x3f8a0000, 0x3e890000, 0x3f8a0000, 0x3fd50000, 0x3f8b0000,
-  0x3f510000, 0x3f8d0000, 0xbf380000, 0x3f990000, 0xbef20000, 0x3f9c0000, 0x3f8b0000, 0x3f9d0000, 0x3f0d0000,
-  0x3fa00000, 0xc0100000, 0x3fa20000, 0xbf820000, 0x3fa20000, 0xbe5b0000, 0x3fa20000, 0x40430000, 0x3fa70000,
-  0x3d530000, 0x3faa0000, 0xbfad0000, 0x3fac0000, 0x3e9f0000, 0x3fac0000, 0x3fb30000, 0x3faf0000, 0xbfe00000,
-  0x3fb20000, 0x40150000, 0x3fb30000, 0xbf3c0000, 0x3fb30000, 0x3f4e0000, 0x3fb70000, 0x3fe90000, 0x3fbf0000,
-  0xbee20000, 0x3fc60000, 0x3f040000, 0x3fc80000, 0xbe0a0000, 0x3fc90000, 0x3f8c0000, 0x3fca0000, 0xc0360000,
-  0x3fcb0000, 0xbf890000, 0x3fcd0000, 0x3e380000, 0x3fdb0000, 0xbfbd0000, 0x3fdd0000, 0xbf3a0000, 0x3fdd0000,
-  0x3fbc0000, 0x3fe10000, 0xc0020000, 0x3fe10000, 0x3f420000, 0x3fea0000, 0xbebd0000, 0x3ff00000, 0x3ec60000,
-  0x3ff20000, 0x3a860000, 0x3ff40000, 0x3ffc0000, 0x3ffd0000, 0xbf8d0000, 0x3ffd0000, 0x3f8a0000, 0x40050000,
-  0x40280000, 0x40070000, 0xbf2d0000, 0x400b0000, 0x3f290000, 0x400c0000, 0xbfcd0000, 0x400c0000, 0x3fc00000,
-  0x400d0000, 0xbe720000, 0x400f0000, 0x3e560000, 0x40170000, 0xc0160000, 0x401e0000, 0xbf890000, 0x401f0000,
-  0x3f880000, 0x40230000, 0xbf0f0000, 0x402a0000, 0x3f030000, 0x402b0000, 0xbd700000, 0x402d0000, 0x3ff10000,
-  0x403b0000, 0xbfcc0000, 0x404a0000, 0x3f890000, 0x404b0000, 0xbf360000, 0x40540000, 0x3e270000,
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+static __device__ const __align__(16) u32 entries_table[256] = {
+  0xbc8fc056, 0xbf80c04e, 0x3f5ec046, 0x3fe9c037, 0xbfebc02f, 0xbee7c02e, 0x3e36c02c, 0xbf87c022, 0x3f2bc01e,
+  0x3fa3c01c, 0xbe36c013, 0xbf2ac00e, 0x3e8bc00d, 0xbfbdc00c, 0x4022c00a, 0xc023c009, 0x3f74c006, 0x3fe5c005,
+  0xbf88bffe, 0x3f1abffb, 0xbed0bff8, 0xbc1cbff7, 0xbff6bff3, 0x3fa9bff1, 0xbf3fbfe4, 0x3e9cbfe3, 0xbfb7bfdc,
+  0x3f6ebfdb, 0xbe60bfd7, 0x3f19bfcc, 0x400abfcb, 0xbf88bfca, 0x3d4fbfc9, 0x3fd0bfc9, 0xbefdbfc8, 0x3f9cbfbd,
+  0xc013bfb8, 0x3ea0bfb8, 0xbfe3bfb7, 0xbf43bfb4, 0xbe65bfb2, 0x3f5ebfb0, 0xc044bfae, 0x403abfad, 0xbfaebfab,
+  0x3f10bfa4, 0x3d14bfa3, 0xbef7bfa0, 0xbf82bf9d, 0x3feabf9b, 0x3fb8bf98, 0x3e8fbf93, 0x3f8cbf92, 0xbe63bf8f,
+  0xbf39bf8c, 0x3f4bbf8b, 0x4014bf89, 0xbfcfbf88, 0xc000bf85, 0xbf9fbf82, 0x3f02bf82, 0x3ca9bf81, 0xbeeabf79,
+  0xbf72bf6c, 0xc024bf68, 0x3e7abf63, 0x3fcbbf5f, 0x3fa2bf5e, 0xbe53bf5b, 0x3f7abf5a, 0x3ff8bf59, 0x3f34bf52,
+  0xbf2dbf50, 0xbfbabf4b, 0x3ee7bf47, 0x3d03bf3f, 0xbf94bf39, 0xbedbbf36, 0xbfe1bf2c, 0xc00abf2a, 0x4028bf25,
+  0xbf62bf23, 0x3e8bbf20, 0xbe49bf1c, 0x3f57bf18, 0x3f8fbf18, 0x3f13bf16, 0x3fb5bf14, 0xbf21bf0c, 0x3fdfbf0a,
+  0x400abf0a, 0xbfb3bf05, 0x4057bf04, 0x3ca8bf03, 0xbec9bee9, 0xc04ebee8, 0xbf8cbee7, 0x3e5bbed2, 0x3edfbed0,
+  0xbf52bec1, 0x3f31bebf, 0xbe2dbeb9, 0xc021beb7, 0x3f74beb5, 0xbfd3beac, 0xc000bea9, 0x3f9dbea8, 0xbf14be95,
+  0x3fc5be8e, 0x3d39be88, 0xbfa7be86, 0x3ff2be5e, 0xbeb2be51, 0x3e93be4f, 0xbf81be4d, 0x3f07be38, 0x4013be1a,
+  0x3f48be12, 0xbf42bdf8, 0xbdffbded, 0x3f86bdd9, 0x4031bdaf, 0x3faabd70, 0xbfc2bd64, 0x3de4bd39, 0xbf05bd1e,
+  0xbf9abc8a, 0xbfebbbf5, 0xc00f3be2, 0x3eb73c19, 0x3fd43cea, 0xbe963d2d, 0x3f1b3d42, 0xbf703d67, 0x3f5c3dc3,
+  0xbd7d3ded, 0xc0323e05, 0xbf333e08, 0x3f903e19, 0x40013e1c, 0x3e343e32, 0xbfb13e39, 0xbeed3e56, 0x3fb53e5d,
+  0x3ed83e69, 0xbf913e7e, 0xbfd43e8f, 0x3f2c3e8f, 0xbe6d3e91, 0xbf623ea0, 0x401c3ea7, 0x3a8b3eb1, 0x3f6d3eb1,
+  0xbffc3eb7, 0x3fde3eba, 0xbf243ec4, 0x3e743eca, 0xc0193ecf, 0x3f983ed7, 0x3efa3ee8, 0xbfb33ee9, 0xbece3ee9,
+  0x404a3eea, 0xbf8e3f00, 0x3fbb3f00, 0xbe2f3f06, 0x3f3e3f07, 0xbf563f10, 0x40033f13, 0x3d7a3f15, 0xc0573f1d,
+  0x3e993f1e, 0x3f7f3f1e, 0xbf143f22, 0xbfd93f24, 0x3f0d3f31, 0xbeb03f36, 0x3fa43f36, 0xbfad3f3b, 0xc0083f3c,
+  0x3fd53f3d, 0xbf863f40, 0xbddd3f47, 0x3f4a3f4c, 0xbf433f50, 0x40203f52, 0x3e013f54, 0xc02a3f59, 0x3eb73f59,
+  0xbf043f68, 0x3f863f68, 0x3f103f77, 0xbe8a3f7c, 0x40023f7c, 0xbfef3f7d, 0xbf733f7e, 0x3fad3f7e, 0xbfc53f80,
+  0xbf9d3f82, 0xbc593f85, 0x3e893f8a, 0x3fd53f8a, 0x3f513f8b, 0xbf383f8d, 0xbef23f99, 0x3f8b3f9c, 0x3f0d3f9d,
+  0xc0103fa0, 0xbf823fa2, 0xbe5b3fa2, 0x40433fa2, 0x3d533fa7, 0xbfad3faa, 0x3e9f3fac, 0x3fb33fac, 0xbfe03faf,
+  0x40153fb2, 0xbf3c3fb3, 0x3f4e3fb3, 0x3fe93fb7, 0xbee23fbf, 0x3f043fc6, 0xbe0a3fc8, 0x3f8c3fc9, 0xc0363fca,
+  0xbf893fcb, 0x3e383fcd, 0xbfbd3fdb, 0xbf3a3fdd, 0x3fbc3fdd, 0xc0023fe1, 0x3f423fe1, 0xbebd3fea, 0x3ec63ff0,
+  0x3a863ff2, 0x3ffc3ff4, 0xbf8d3ffd, 0x3f8a3ffd, 0x40284005, 0xbf2d4007, 0x3f29400b, 0xbfcd400c, 0x3fc0400c,
+  0xbe72400d, 0x3e56400f, 0xc0164017, 0xbf89401e, 0x3f88401f, 0xbf0f4023, 0x3f03402a, 0xbd70402b, 0x3ff1402d,
+  0xbfcc403b, 0x3f89404a, 0xbf36404b, 0x3e274054,
+};
+
+static __device__ const __align__(16) u32 candidates_table[800] = {
+  0x0f040100, 0x00aa5f2a, 0x0f040100, 0x00000016, 0x0d040100, 0x00000016, 0x0d040100, 0x00000000, 0x07040100,
+  0x0000000d, 0x0d070100, 0x00000012, 0x07050100, 0x0000120b, 0x07050100, 0x0000000b, 0x0a050100, 0x0000000b,
+  0x0a060500, 0x00000000, 0x0c0a0600, 0x00000000, 0x08060200, 0x0000000c, 0x08060200, 0x0000000c, 0x09080200,
+  0x00000010, 0x10090200, 0x00000000, 0x09030200, 0x00000000, 0x09030200, 0x00000011, 0x11030200, 0x00000000,
+  0x0e030200, 0x00000011, 0x0e030200, 0x00005c2b, 0xaa5f2a0f, 0x000f0f0f, 0x0f0f160f, 0x000f0f0f, 0x0d0d160d,
+  0x000d0d0d, 0x0d0d160d, 0x000d0d0d, 0x0d0d120d, 0x000d0d0d, 0x0d0d120d, 0x000d0d0d, 0x0b18120b, 0x000b0b0b,
+  0x0b18140b, 0x000b0b0b, 0x0a140b0a, 0x000a0a0a, 0x0a15140a, 0x000a0a0a, 0x0a150c0a, 0x000a0a0a, 0x0c0c130c,
+  0x000c0c0c, 0x13100c08, 0x00080808, 0x08131008, 0x00080808, 0x09171009, 0x00090909, 0x09171109, 0x00090909,
+  0x09171109, 0x00090909, 0x11111111, 0x00111111, 0x0e0e110e, 0x000e0e0e, 0x0e5c2b0e, 0x000e0e0e, 0x2a24160f,
+  0x000faa5f, 0x0f24160f, 0x000f0f0f, 0x16161616, 0x00161616, 0x0d1a160d, 0x000d0d0d, 0x0d1a120d, 0x000d0d0d,
+  0x121f1a12, 0x00121212, 0x121f1812, 0x00121212, 0x2218140b, 0x000b0b0b, 0x14221c14, 0x00141414, 0x141c1514,
+  0x00141414, 0x2019150c, 0x000c0c0c, 0x1d19130c, 0x000c0c0c, 0x1d1b1913, 0x00131313, 0x101b1310, 0x00101010,
+  0x101b1710, 0x00101010, 0x17172117, 0x00171717, 0x11211711, 0x00111111, 0x11211e11, 0x00111111, 0x0e1e110e,
+  0x000e0e0e, 0x5c2b1e0e, 0x000e0e0e, 0x5f2a240f, 0x000f0faa, 0x16262416, 0x00161616, 0x16162616, 0x00161616,
+  0x2c261a16, 0x00161616, 0x1a2c1f1a, 0x001a1a1a, 0x1a2c1f1a, 0x001a1a1a, 0x18271f18, 0x00181818, 0x18272218,
+  0x00181818, 0x28221c14, 0x00141414, 0x28201c15, 0x00151515, 0x25201915, 0x00151515, 0x19251d19, 0x00191919,
+  0x1b291d1b, 0x001b1b1b, 0x1b291d1b, 0x001b1b1b, 0x29231b17, 0x00171717, 0x17232117, 0x00171717, 0x21212121,
+  0x00212121, 0x1e1e211e, 0x001e1e1e, 0x1e1e1e1e, 0x001e1e1e, 0x5c2b1e0e, 0x000e0e0e, 0x5f402a24, 0x002424aa,
+  0x243a2624, 0x00242424, 0x26263a26, 0x00262626, 0x392c261a, 0x001a1a1a, 0x2c2c2c2c, 0x002c2c2c, 0x1f302c1f,
+  0x001f1f1f, 0x3630271f, 0x001f1f1f, 0x362f2722, 0x00222222, 0x352f2822, 0x00222222, 0x352e2820, 0x00202020,
+  0x332e2520, 0x00202020, 0x332d251d, 0x001d1d1d, 0x372d291d, 0x001d1d1d, 0x29373429, 0x00292929, 0x34322923,
+  0x00232323, 0x34322321, 0x00212121, 0x21323121, 0x00212121, 0x1e31211e, 0x001e1e1e, 0x1e38311e, 0x001e1e1e,
+  0x5c382b1e, 0x001e1e1e, 0x403a2a24, 0x0024aa5f, 0x24243a24, 0x00242424, 0x263a3926, 0x00262626, 0x26392c26,
+  0x00262626, 0x2c3b392c, 0x002c2c2c, 0x3f3b302c, 0x002c2c2c, 0x3f363027, 0x00272727, 0x3e362f27, 0x00272727,
+  0x2f3e352f, 0x002f2f2f, 0x2e3d352e, 0x002e2e2e, 0x413d332e, 0x002e2e2e, 0x413c332d, 0x002d2d2d, 0x3c372d29,
+  0x00292929, 0x45373429, 0x00292929, 0x34454334, 0x00343434, 0x43423432, 0x00323232, 0x31423231, 0x00313131,
+  0x31464231, 0x00313131, 0x31463831, 0x00313131, 0x5c50382b, 0x002b2b2b, 0x4f403a2a, 0x002aaa5f, 0x3a3a4f3a,
+  0x003a3a3a, 0x4f4e3a39, 0x00393939, 0x394e4939, 0x00393939, 0x4c493b39, 0x00393939, 0x3b4c3f3b, 0x003b3b3b,
+  0x4c483f36, 0x00363651, 0x4d483e36, 0x00363636, 0x4d443e35, 0x00353535, 0x4b443d35, 0x00353535, 0x524b413d,
+  0x003d3d3d, 0x524a413c, 0x003c3c3c, 0x4a473c37, 0x00373737, 0x54474537, 0x00373737, 0x55454334, 0x00343434,
+  0x57434232, 0x00323232, 0x42424242, 0x00424242, 0x31464231, 0x00313131, 0x385a4638, 0x00383838, 0x5a50382b,
+  0x002b2b5c, 0x665f4f40, 0x004040aa, 0x4f4f694f, 0x004f4f4f, 0x4e694f4e, 0x004e4e4e, 0x685b4e49, 0x00494949,
+  0x495b4c49, 0x00494949, 0x605b514c, 0x004c4c4c, 0x58514c48, 0x00486360, 0x58514d48, 0x0048485e, 0x58534d44,
+  0x0044445e, 0x5d534b44, 0x00444444, 0x5d524b41, 0x00414161, 0x6156524a, 0x004a4a62, 0x56544a47, 0x00476462,
+  0x55544745, 0x00454567, 0x43554543, 0x00434343, 0x57554342, 0x00424242, 0x42595742, 0x00424242, 0x5a594642,
+  0x00424242, 0x46465a46, 0x00464646, 0x505c5a50, 0x00505050, 0x69665f4f, 0x004faa80, 0x4f80694f, 0x004f4f4f,
+  0x4e69684e, 0x004e4e4e, 0x4e685b4e, 0x004e4e4e, 0x6e68605b, 0x005b5b5b, 0x726e605b, 0x005b5b5b, 0x63605851,
+  0x00517672, 0x6b635e58, 0x00585876, 0x6b655e53, 0x00535370, 0x6d655d53, 0x00535370, 0x716d615d, 0x005d5d5d,
+  0x62615652, 0x00527371, 0x64625654, 0x00547573, 0x67645554, 0x00545475, 0x786a6755, 0x00555555, 0x6c6a5755,
+  0x00555555, 0x6f6c5957, 0x00575757, 0x596f5a59, 0x00595959, 0x5a746f5a, 0x005a5a5a, 0x745c5a50, 0x00505079,
+  0x8880665f, 0x005f5faa, 0x69807f69, 0x00696969, 0x687f6968, 0x00686868, 0x687f7b68, 0x00686868, 0x7e7b6e68,
+  0x00686868, 0x857e726e, 0x006e6e6e, 0x85767263, 0x00636363, 0x897d766b, 0x006b6b6b, 0x7d77706b, 0x006b6b83,
+  0x77706d65, 0x0087837c, 0x7c77716d, 0x006d6d81, 0x84817371, 0x00717171, 0x84757364, 0x00646486, 0x86787567,
+  0x00676767, 0x7a786a67, 0x0067678a, 0x827a6c6a, 0x006a6a6a, 0x827a6f6c, 0x006c6c6c, 0x6f8b826f, 0x006f6f6f,
+  0x6f8b746f, 0x006f6f6f, 0xa279745c, 0x005c5c5c, 0x9d88805f, 0x005f5faa, 0x9d99807f, 0x007f7f7f, 0x7f99927f,
+  0x007f7f7f, 0x928d7f7b, 0x007b7b7b, 0x918d7e7b, 0x007b7b7b, 0x918d857e, 0x007e7e95, 0x91898576, 0x00767695,
+  0x8e897d76, 0x0076769b, 0x948e837d, 0x007d7d7d, 0x87837c77, 0x00779794, 0x8c87817c, 0x007c7c97, 0x908c8481,
+  0x00818181, 0x90868475, 0x00757593, 0x8a867875, 0x00759893, 0x8a867a78, 0x00787898, 0x8f8a827a, 0x007a7a7a,
+  0x829a8f82, 0x00828282, 0x829a8b82, 0x00828282, 0x74968b74, 0x00747474, 0x8b79745c, 0x005ca296, 0xbbaa9d88,
+  0x00888888, 0xb39d9980, 0x00808080, 0x92ae9992, 0x00929292, 0xaea0928d, 0x008d8d8d, 0xa092918d, 0x008d8da3,
+  0xa3a09591, 0x00919191, 0x9b959189, 0x0089a7a3, 0x9b958e89, 0x00ada7a1, 0xa19b948e, 0x008e8ea5, 0xa5979487,
+  0x008787a9, 0xa99c978c, 0x008c8c8c, 0x9f9c908c, 0x008c8cab, 0xa69f9390, 0x00909090, 0xaca69893, 0x00939393,
+  0xac9e988a, 0x008a8a8a, 0xa49e8f8a, 0x008a8a8a, 0x8fa49a8f, 0x008f8f8f, 0x8ba89a8b, 0x008b8b8b, 0x8ba8968b,
+  0x008b8b8b, 0xa296795c, 0x005c5ca8, 0xb3aa9d88, 0x008888bb, 0x99b39d99, 0x00999999, 0x99b3ae99, 0x00999999,
+  0xa0b2aea0, 0x00a0a0a0, 0xa0b2a3a0, 0x00a0a0a0, 0xa3b5b2a3, 0x00a3a3a3, 0xb8b5a7a3, 0x00a3a3a3, 0xada7a19b,
+  0x009b9bb8, 0xb0ada5a1, 0x00a1a1a1, 0xb6b0a9a5, 0x00a5a5a5, 0xb6aba99c, 0x009c9cba, 0xafab9f9c, 0x009c9cbc,
+  0xb7afa69f, 0x009f9f9f, 0xa6b7aca6, 0x00a6a6a6, 0xbeb1ac9e, 0x009e9e9e, 0xb4b1a49e, 0x009e9e9e, 0x9ab4a49a,
+  0x009a9a9a, 0x9ab4a89a, 0x009a9a9a, 0xa8a8b9a8, 0x00a8a8a8, 0xa8a2965c, 0x005c5cb9, 0xcfbbb3aa, 0x00aaaaaa,
+  0xb3cfc2b3, 0x00b3b3b3, 0xaec2b3ae, 0x00aeaeae, 0xc5c2b2ae, 0x00aeaeae, 0xb2c6c5b2, 0x00b2b2b2, 0xc6c3b5b2,
+  0x00b2b2b2, 0xcbc3b8b5, 0x00b5b5b5, 0xcbbdb8ad, 0x00adadad, 0xbdb6b0ad, 0x00adadc0, 0xc0bab6b0, 0x00b0b0c7,
+  0xbcbab6ab, 0x00abc8c7, 0xbfbcafab, 0x00ababc8, 0xbfbcb7af, 0x00afafca, 0xcabeb7ac, 0x00acacac, 0xc4beb1ac,
+  0x00acacac, 0xb1c4b4b1, 0x00b1b1b1, 0xb4c9c4b4, 0x00b4b4b4, 0xc9c1b4a8, 0x00a8a8a8, 0xa8c1b9a8, 0x00a8a8a8,
+  0xc1b9a25c, 0x005c5cd2, 0xe0cfbbaa, 0x00aaaaaa, 0xb3cfc2b3, 0x00b3b3b3, 0xc2d7cfc2, 0x00c2c2c2, 0xd7d4c5c2,
+  0x00c2c2c2, 0xc5d4c6c5, 0x00c5c5c5, 0xd4d0c6c3, 0x00c3c3c3, 0xd9d0cbc3, 0x00c3c3c3, 0xd9cccbbd, 0x00bdbdbd,
+  0xd1ccc0bd, 0x00bdbdbd, 0xd3d1c7c0, 0x00c0c0c0, 0xd5d3c8c7, 0x00c7c7c7, 0xcec8bfbc, 0x00bcbcd5, 0xdacecabf,
+  0x00bfbfbf, 0xdacdcabe, 0x00bebebe, 0xbecdc4be, 0x00bebebe, 0xd6cdc9c4, 0x00c4c4c4, 0xdbd6c9c4, 0x00c4c4c4,
+  0xc1dbc9c1, 0x00c1c1c1, 0xc1dbd8c1, 0x00c1c1c1, 0xc1b9a25c, 0x005cd8d2, 0xaae0cfaa, 0x00aaaaaa, 0xcfe6d7cf,
+  0x00cfcfcf, 0xcfe6d7cf, 0x00cfcfcf, 0xd4e3d7d4, 0x00d4d4d4, 0xd4e3e1d4, 0x00d4d4d4, 0xd0e1d4d0, 0x00d0d0d0,
+  0xd0e1d9d0, 0x00d0d0d0, 0xdcd9cccb, 0x00cbcbcb, 0xdedcd1cc, 0x00cccccc, 0xd1ded3d1, 0x00d1d1d1, 0xe2ded5d3,
+  0x00d3d3d3, 0xe2ddd5ce, 0x00cecece, 0xcedddace, 0x00cecece, 0xcddfdacd, 0x00cdcdcd, 0xdfdad6cd, 0x00cdcdcd,
+  0xcddfd6cd, 0x00cdcdcd, 0xc9dbd6c9, 0x00c9c9c9, 0xc9c9dbc9, 0x00c9c9c9, 0xc1dbd8c1, 0x00c1c1c1, 0xd8d2a25c,
+  0x005c5c5c, 0xe6e0cfaa, 0x00aaaaaa, 0xcfcfe6cf, 0x00cfcfcf, 0xd7e6e3d7, 0x00d7d7d7, 0xd7d7e3d7, 0x00d7d7d7,
+  0xd4e3e1d4, 0x00d4d4d4, 0xd4e3e1d4, 0x00d4d4d4, 0xd9e4e1d9, 0x00d9d9d9, 0xe8e4dcd9, 0x00d9d9d9, 0xdce8dedc,
+  0x00dcdcdc, 0xdeeae8de, 0x00dedede, 0xdeeae2de, 0x00dedede, 0xe9e2ddd5, 0x00d5d5d5, 0xe9e7ddda, 0x00dadada,
+  0xdae7dfda, 0x00dadada, 0xdfdfe5df, 0x00dfdfdf, 0xd6e5dfd6, 0x00d6d6d6, 0xebe5dbd6, 0x00d6d6d6, 0xdbebe5db,
+  0x00dbdbdb, 0xd8ebdbd8, 0x00d8d8d8, 0xd8d2a25c, 0x005ceeeb, 0xf5e6e0aa, 0x00aaaaaa, 0xe6e6e6e6, 0x00e6e6e6,
+  0xe3f1e6e3, 0x00e3e3e3, 0xe3f1e6e3, 0x00e3e3e3, 0xe3f1ece3, 0x00e3e3e3, 0xe1ece3e1, 0x00e1e1e1, 0xefece4e1,
+  0x00e1e1e1, 0xe4efe8e4, 0x00e4e4e4, 0xe8f3efe8, 0x00e8e8e8, 0xf3eae8de, 0x00dedede, 0xe2eae9e2, 0x00e2e2e2,
+  0xe2e2e9e2, 0x00e2e2e2, 0xf0e9e7dd, 0x00dddddd, 0xf0ede7df, 0x00dfdfdf, 0xdfede5df, 0x00dfdfdf, 0xe5f2ede5,
+  0x00e5e5e5, 0xe5f2ebe5, 0x00e5e5e5, 0xebebebeb, 0x00ebebeb, 0xebebebeb, 0x00ebebeb, 0xd8d2a25c, 0x005ceeeb,
+  0xf5e6e0aa, 0x00aaaaaa, 0xe6f5f1e6, 0x00e6e6e6, 0xe6f5f1e6, 0x00e6e6e6, 0xf1f1f1f1, 0x00f1f1f1, 0xecf6f1ec,
+  0x00ececec, 0xececf6ec, 0x00ececec, 0xecf6efec, 0x00ececec, 0xefefefef, 0x00efefef, 0xe8f3efe8, 0x00e8e8e8,
+  0xeaf4f3ea, 0x00eaeaea, 0xe9f4eae9, 0x00e9e9e9, 0xe9f4f0e9, 0x00e9e9e9, 0xe9e9f0e9, 0x00e9e9e9, 0xedf7f0ed,
+  0x00ededed, 0xedf7f2ed, 0x00ededed, 0xededf2ed, 0x00ededed, 0xebebf2eb, 0x00ebebeb, 0xebebf2eb, 0x00ebebeb,
+  0xebebeeeb, 0x00ebebeb, 0xebd2a25c, 0x005c5cee, 0xfcf5e0aa, 0x00aafffe, 0xfffefcf5, 0x00f5f5f5, 0xfefcf5f1,
+  0x00f1f1ff, 0xfffefcf1, 0x00f1f1f1, 0xfefcf6f1, 0x00f1f1ff, 0xfffefcf6, 0x00f6f6f6, 0xfef8f6ef, 0x00efefff,
+  0xfffef8ef, 0x00efefef, 0xfaf8f3ef, 0x00effffe, 0xfefaf4f3, 0x00f3f3ff, 0xfffaf9f4, 0x00f4f4f4, 0xfff9f4f0,
+  0x00f0f0f0, 0xfffdf9f0, 0x00f0f0f0, 0xfdf9f7f0, 0x00f0f0ff, 0xfffdf7f2, 0x00f2f2f2, 0xfdfbf7f2, 0x00f2f2ff,
+  0xfffdfbf2, 0x00f2f2f2, 0xfdfbf2eb, 0x00ebebff, 0xfdfbeeeb, 0x00ebebff, 0xeed2a25c, 0x00fffdfb,
 };
 
 // Encodes full exact pages into cold pages. One KV head's page takes page_warps warps, and a block has block_warps. The
 // grid is (blocks for all jobs and KV heads, 2 for keys and values, layers).
 //
-// Launch it with blocks of 128 threads and 0 bytes of dynamic shared memory.
+// Launch it with blocks of 128 threads and 36992 bytes of dynamic shared memory.
 //   block_warps = 4
 //   page_warps = 1
 extern "C" __global__ void __launch_bounds__(128, 1) encode_d128_int8_vq4_p16(
@@ -155,956 +265,795 @@ extern "C" __global__ void __launch_bounds__(128, 1) encode_d128_int8_vq4_p16(
   char* v2 = exact + v1 * exact_layer_bytes;
   char* v3 = cold + v1 * cold_layer_bytes;
   const u32 thread = threadIdx.x;
+  const u32 scratch = thread * 16;
+  char* v4 = table_addr(entries_table);
+  const u32 v5 = thread * 4;
+  #pragma unroll 1
+  for (u32 word = v5; int(word) < 256; word += 512) {
+    u32 v6, v7, v8, v9;
+    load4(v6, v7, v8, v9, v4 + u64(word) * 4);
+    store_shared4<32768>(word * 4, v6, v7, v8, v9);
+  }
+  char* v10 = table_addr(candidates_table);
+  #pragma unroll 1
+  for (u32 word = v5; int(word) < 800; word += 512) {
+    u32 v11, v12, v13, v14;
+    load4(v11, v12, v13, v14, v10 + u64(word) * 4);
+    store_shared4<33792>(word * 4, v11, v12, v13, v14);
+  }
+  barrier();
+  await_earlier();
+  admit_next();
   const u32 warp = thread >> 5;
   const u32 unit = blockIdx.x * 4 + warp;
   const u32 index = unit / kv_heads;
   const u32 kv_head = unit % kv_heads;
-  u32 v4, v5;
-  load2(v4, v5, jobs + u64(imin(index, job_count - 1)) * 8);
-  if (int(index) < int(job_count) && 0 <= int(v4)) {
+  u32 v15, v16;
+  load2(v15, v16, jobs + u64(imin(index, job_count - 1)) * 8);
+  if (int(index) < int(job_count) && 0 <= int(v15)) {
     char* exact_first = v2 + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = v3 + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* page = cold_first + u64(v5) * cold_stride;
+    char* page = cold_first + u64(v16) * cold_stride;
     if (blockIdx.y == 0) {
       // Keys.
-      char* page_2 = exact_first + u64(v4) * exact_stride;
+      char* page_2 = exact_first + u64(v15) * exact_stride;
       const u32 lane = thread & 31;
-      const u64 v6 = u64(lane) * 16;
-      char* v7 = page_2 + v6;
+      const u64 v17 = u64(lane) * 16;
+      char* v18 = page_2 + v17;
       u32 key_bits0, key_bits1, key_bits2, key_bits3;
-      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v7);
+      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v18);
       u32 key_bits4, key_bits5, key_bits6, key_bits7;
-      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v7);
+      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v18);
       u32 key_bits8, key_bits9, key_bits10, key_bits11;
-      stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v7);
+      stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v18);
       u32 key_bits12, key_bits13, key_bits14, key_bits15;
-      stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v7);
+      stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v18);
       u32 key_bits16, key_bits17, key_bits18, key_bits19;
-      stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v7);
+      stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v18);
       u32 key_bits20, key_bits21, key_bits22, key_bits23;
-      stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v7);
+      stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v18);
       u32 key_bits24, key_bits25, key_bits26, key_bits27;
-      stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v7);
+      stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v18);
       u32 key_bits28, key_bits29, key_bits30, key_bits31;
-      stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v7);
+      stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v18);
       const u32 g = lane >> 2;
-      float v8, v9;
-      unpack_f16(v8, v9, key_bits0);
-      float v10, v11;
-      unpack_f16(v10, v11, key_bits1);
-      float v12, v13;
-      unpack_f16(v12, v13, key_bits2);
-      float v14, v15;
-      unpack_f16(v14, v15, key_bits3);
-      float v16, v17;
-      unpack_f16(v16, v17, key_bits4);
-      float v18, v19;
-      unpack_f16(v18, v19, key_bits5);
-      float v20, v21;
-      unpack_f16(v20, v21, key_bits6);
-      float v22, v23;
-      unpack_f16(v22, v23, key_bits7);
-      float v24, v25;
-      unpack_f16(v24, v25, key_bits8);
-      float v26, v27;
-      unpack_f16(v26, v27, key_bits9);
-      float v28, v29;
-      unpack_f16(v28, v29, key_bits10);
-      float v30, v31;
-      unpack_f16(v30, v31, key_bits11);
-      float v32, v33;
-      unpack_f16(v32, v33, key_bits12);
-      float v34, v35;
-      unpack_f16(v34, v35, key_bits13);
-      float v36, v37;
-      unpack_f16(v36, v37, key_bits14);
-      float v38, v39;
-      unpack_f16(v38, v39, key_bits15);
-      float v40, v41;
-      unpack_f16(v40, v41, key_bits16);
-      float v42, v43;
-      unpack_f16(v42, v43, key_bits17);
-      float v44, v45;
-      unpack_f16(v44, v45, key_bits18);
-      float v46, v47;
-      unpack_f16(v46, v47, key_bits19);
-      float v48, v49;
-      unpack_f16(v48, v49, key_bits20);
-      float v50, v51;
-      unpack_f16(v50, v51, key_bits21);
-      float v52, v53;
-      unpack_f16(v52, v53, key_bits22);
-      float v54, v55;
-      unpack_f16(v54, v55, key_bits23);
-      float v56, v57;
-      unpack_f16(v56, v57, key_bits24);
-      float v58, v59;
-      unpack_f16(v58, v59, key_bits25);
-      float v60, v61;
-      unpack_f16(v60, v61, key_bits26);
-      float v62, v63;
-      unpack_f16(v62, v63, key_bits27);
-      float v64, v65;
-      unpack_f16(v64, v65, key_bits28);
-      float v66, v67;
-      unpack_f16(v66, v67, key_bits29);
-      float v68, v69;
-      unpack_f16(v68, v69, key_bits30);
-      float v70, v71;
-      unpack_f16(v70, v71, key_bits31);
-      const float v72 = fminf(fminf(fminf(fminf(v8, v9), v10), v11), v12);
-      const float v73 = fminf(fminf(fminf(v72, v13), v14), v15);
-      const float v74 = fminf(fminf(fminf(fminf(v16, v17), v18), v19), v20);
-      const float v75 = fminf(fminf(fminf(v74, v21), v22), v23);
-      const float v76 = fminf(fminf(fminf(fminf(v24, v25), v26), v27), v28);
-      const float v77 = fminf(fminf(fminf(v76, v29), v30), v31);
-      const float v78 = fminf(fminf(fminf(fminf(v32, v33), v34), v35), v36);
-      const float v79 = fminf(fminf(fminf(v78, v37), v38), v39);
-      const float v80 = fminf(fminf(fminf(fminf(v40, v41), v42), v43), v44);
-      const float v81 = fminf(fminf(fminf(v80, v45), v46), v47);
-      const float v82 = fminf(fminf(fminf(fminf(v48, v49), v50), v51), v52);
-      const float v83 = fminf(fminf(fminf(v82, v53), v54), v55);
-      const float v84 = fminf(fminf(fminf(fminf(v56, v57), v58), v59), v60);
-      const float v85 = fminf(fminf(fminf(v84, v61), v62), v63);
-      const float v86 = fminf(fminf(fminf(fminf(v64, v65), v66), v67), v68);
-      const float v87 = fminf(fminf(fminf(v86, v69), v70), v71);
-      const u32 v88 = shfl_xor(as_int(v73), 1);
-      const float v89 = fminf(v73, as_float(v88));
-      const u32 v90 = shfl_xor(as_int(v89), 2);
-      const float low = fminf(v89, as_float(v90));
-      const u32 v91 = shfl_xor(as_int(v75), 1);
-      const float v92 = fminf(v75, as_float(v91));
-      const u32 v93 = shfl_xor(as_int(v92), 2);
-      const float low_2 = fminf(v92, as_float(v93));
-      const u32 v94 = shfl_xor(as_int(v77), 1);
-      const float v95 = fminf(v77, as_float(v94));
-      const u32 v96 = shfl_xor(as_int(v95), 2);
-      const float low_3 = fminf(v95, as_float(v96));
-      const u32 v97 = shfl_xor(as_int(v79), 1);
-      const float v98 = fminf(v79, as_float(v97));
-      const u32 v99 = shfl_xor(as_int(v98), 2);
-      const float low_4 = fminf(v98, as_float(v99));
-      const u32 v100 = shfl_xor(as_int(v81), 1);
-      const float v101 = fminf(v81, as_float(v100));
-      const u32 v102 = shfl_xor(as_int(v101), 2);
-      const float low_5 = fminf(v101, as_float(v102));
-      const u32 v103 = shfl_xor(as_int(v83), 1);
-      const float v104 = fminf(v83, as_float(v103));
-      const u32 v105 = shfl_xor(as_int(v104), 2);
-      const float low_6 = fminf(v104, as_float(v105));
-      const u32 v106 = shfl_xor(as_int(v85), 1);
-      const float v107 = fminf(v85, as_float(v106));
-      const u32 v108 = shfl_xor(as_int(v107), 2);
-      const float low_7 = fminf(v107, as_float(v108));
-      const u32 v109 = shfl_xor(as_int(v87), 1);
-      const float v110 = fminf(v87, as_float(v109));
-      const u32 v111 = shfl_xor(as_int(v110), 2);
-      const float low_8 = fminf(v110, as_float(v111));
-      const float v112 = fmaxf(fmaxf(fmaxf(fmaxf(v8, v9), v10), v11), v12);
-      const float v113 = fmaxf(fmaxf(fmaxf(v112, v13), v14), v15);
-      const float v114 = fmaxf(fmaxf(fmaxf(fmaxf(v16, v17), v18), v19), v20);
-      const float v115 = fmaxf(fmaxf(fmaxf(v114, v21), v22), v23);
-      const float v116 = fmaxf(fmaxf(fmaxf(fmaxf(v24, v25), v26), v27), v28);
-      const float v117 = fmaxf(fmaxf(fmaxf(v116, v29), v30), v31);
-      const float v118 = fmaxf(fmaxf(fmaxf(fmaxf(v32, v33), v34), v35), v36);
-      const float v119 = fmaxf(fmaxf(fmaxf(v118, v37), v38), v39);
-      const float v120 = fmaxf(fmaxf(fmaxf(fmaxf(v40, v41), v42), v43), v44);
-      const float v121 = fmaxf(fmaxf(fmaxf(v120, v45), v46), v47);
-      const float v122 = fmaxf(fmaxf(fmaxf(fmaxf(v48, v49), v50), v51), v52);
-      const float v123 = fmaxf(fmaxf(fmaxf(v122, v53), v54), v55);
-      const float v124 = fmaxf(fmaxf(fmaxf(fmaxf(v56, v57), v58), v59), v60);
-      const float v125 = fmaxf(fmaxf(fmaxf(v124, v61), v62), v63);
-      const float v126 = fmaxf(fmaxf(fmaxf(fmaxf(v64, v65), v66), v67), v68);
-      const float v127 = fmaxf(fmaxf(fmaxf(v126, v69), v70), v71);
-      const u32 v128 = shfl_xor(as_int(v113), 1);
-      const float v129 = fmaxf(v113, as_float(v128));
-      const u32 v130 = shfl_xor(as_int(v129), 2);
-      const float high = fmaxf(v129, as_float(v130));
-      const u32 v131 = shfl_xor(as_int(v115), 1);
-      const float v132 = fmaxf(v115, as_float(v131));
-      const u32 v133 = shfl_xor(as_int(v132), 2);
-      const float high_2 = fmaxf(v132, as_float(v133));
-      const u32 v134 = shfl_xor(as_int(v117), 1);
-      const float v135 = fmaxf(v117, as_float(v134));
-      const u32 v136 = shfl_xor(as_int(v135), 2);
-      const float high_3 = fmaxf(v135, as_float(v136));
-      const u32 v137 = shfl_xor(as_int(v119), 1);
-      const float v138 = fmaxf(v119, as_float(v137));
-      const u32 v139 = shfl_xor(as_int(v138), 2);
-      const float high_4 = fmaxf(v138, as_float(v139));
-      const u32 v140 = shfl_xor(as_int(v121), 1);
-      const float v141 = fmaxf(v121, as_float(v140));
-      const u32 v142 = shfl_xor(as_int(v141), 2);
-      const float high_5 = fmaxf(v141, as_float(v142));
-      const u32 v143 = shfl_xor(as_int(v123), 1);
-      const float v144 = fmaxf(v123, as_float(v143));
-      const u32 v145 = shfl_xor(as_int(v144), 2);
-      const float high_6 = fmaxf(v144, as_float(v145));
-      const u32 v146 = shfl_xor(as_int(v125), 1);
-      const float v147 = fmaxf(v125, as_float(v146));
-      const u32 v148 = shfl_xor(as_int(v147), 2);
-      const float high_7 = fmaxf(v147, as_float(v148));
-      const u32 v149 = shfl_xor(as_int(v127), 1);
-      const float v150 = fmaxf(v127, as_float(v149));
-      const u32 v151 = shfl_xor(as_int(v150), 2);
-      const float high_8 = fmaxf(v150, as_float(v151));
-      const float v152 = fmaf(high - low, 0.5019608f, low);
-      const float offset = as_float(pack_bf16(v152, v152) << 16);
-      const float v153 = fmaf(high_2 - low_2, 0.5019608f, low_2);
-      const float offset_2 = as_float(pack_bf16(v153, v153) << 16);
-      const float v154 = fmaf(high_3 - low_3, 0.5019608f, low_3);
-      const float offset_3 = as_float(pack_bf16(v154, v154) << 16);
-      const float v155 = fmaf(high_4 - low_4, 0.5019608f, low_4);
-      const float offset_4 = as_float(pack_bf16(v155, v155) << 16);
-      const float v156 = fmaf(high_5 - low_5, 0.5019608f, low_5);
-      const float offset_5 = as_float(pack_bf16(v156, v156) << 16);
-      const float v157 = fmaf(high_6 - low_6, 0.5019608f, low_6);
-      const float offset_6 = as_float(pack_bf16(v157, v157) << 16);
-      const float v158 = fmaf(high_7 - low_7, 0.5019608f, low_7);
-      const float offset_7 = as_float(pack_bf16(v158, v158) << 16);
-      const float v159 = fmaf(high_8 - low_8, 0.5019608f, low_8);
-      const float offset_8 = as_float(pack_bf16(v159, v159) << 16);
-      const float v160 = fmaxf((offset - low) / 128.0f, (high - offset) / 127.0f);
-      const float scale = as_float((as_int(fmaxf(v160, 0.0f)) + 65535) & 0xffff0000);
-      const float v161 = fmaxf((offset_2 - low_2) / 128.0f, (high_2 - offset_2) / 127.0f);
-      const float scale_2 = as_float((as_int(fmaxf(v161, 0.0f)) + 65535) & 0xffff0000);
-      const float v162 = fmaxf((offset_3 - low_3) / 128.0f, (high_3 - offset_3) / 127.0f);
-      const float scale_3 = as_float((as_int(fmaxf(v162, 0.0f)) + 65535) & 0xffff0000);
-      const float v163 = fmaxf((offset_4 - low_4) / 128.0f, (high_4 - offset_4) / 127.0f);
-      const float scale_4 = as_float((as_int(fmaxf(v163, 0.0f)) + 65535) & 0xffff0000);
-      const float v164 = fmaxf((offset_5 - low_5) / 128.0f, (high_5 - offset_5) / 127.0f);
-      const float scale_5 = as_float((as_int(fmaxf(v164, 0.0f)) + 65535) & 0xffff0000);
-      const float v165 = fmaxf((offset_6 - low_6) / 128.0f, (high_6 - offset_6) / 127.0f);
-      const float scale_6 = as_float((as_int(fmaxf(v165, 0.0f)) + 65535) & 0xffff0000);
-      const float v166 = fmaxf((offset_7 - low_7) / 128.0f, (high_7 - offset_7) / 127.0f);
-      const float scale_7 = as_float((as_int(fmaxf(v166, 0.0f)) + 65535) & 0xffff0000);
-      const float v167 = fmaxf((offset_8 - low_8) / 128.0f, (high_8 - offset_8) / 127.0f);
-      const float scale_8 = as_float((as_int(fmaxf(v167, 0.0f)) + 65535) & 0xffff0000);
-      const float v168 = 0.0f < scale ? 1.0f / scale : 0.0f;
-      const float v169 = 0.0f < scale_2 ? 1.0f / scale_2 : 0.0f;
-      const float v170 = 0.0f < scale_3 ? 1.0f / scale_3 : 0.0f;
-      const float v171 = 0.0f < scale_4 ? 1.0f / scale_4 : 0.0f;
-      const float v172 = 0.0f < scale_5 ? 1.0f / scale_5 : 0.0f;
-      const float v173 = 0.0f < scale_6 ? 1.0f / scale_6 : 0.0f;
-      const float v174 = 0.0f < scale_7 ? 1.0f / scale_7 : 0.0f;
-      const float v175 = 0.0f < scale_8 ? 1.0f / scale_8 : 0.0f;
-      const float v176 = fminf(fmaxf((v8 - offset) * v168, -128.0f), 127.0f);
-      const float v177 = fminf(fmaxf((v9 - offset) * v168, -128.0f), 127.0f);
-      const float v178 = fminf(fmaxf((v10 - offset) * v168, -128.0f), 127.0f);
-      const float v179 = fminf(fmaxf((v11 - offset) * v168, -128.0f), 127.0f);
-      const float v180 = fminf(fmaxf((v12 - offset) * v168, -128.0f), 127.0f);
-      const float v181 = fminf(fmaxf((v13 - offset) * v168, -128.0f), 127.0f);
-      const float v182 = fminf(fmaxf((v14 - offset) * v168, -128.0f), 127.0f);
-      const float v183 = fminf(fmaxf((v15 - offset) * v168, -128.0f), 127.0f);
-      const float v184 = fminf(fmaxf((v16 - offset_2) * v169, -128.0f), 127.0f);
-      const float v185 = fminf(fmaxf((v17 - offset_2) * v169, -128.0f), 127.0f);
-      const float v186 = fminf(fmaxf((v18 - offset_2) * v169, -128.0f), 127.0f);
-      const float v187 = fminf(fmaxf((v19 - offset_2) * v169, -128.0f), 127.0f);
-      const float v188 = fminf(fmaxf((v20 - offset_2) * v169, -128.0f), 127.0f);
-      const float v189 = fminf(fmaxf((v21 - offset_2) * v169, -128.0f), 127.0f);
-      const float v190 = fminf(fmaxf((v22 - offset_2) * v169, -128.0f), 127.0f);
-      const float v191 = fminf(fmaxf((v23 - offset_2) * v169, -128.0f), 127.0f);
-      const float v192 = fminf(fmaxf((v24 - offset_3) * v170, -128.0f), 127.0f);
-      const float v193 = fminf(fmaxf((v25 - offset_3) * v170, -128.0f), 127.0f);
-      const float v194 = fminf(fmaxf((v26 - offset_3) * v170, -128.0f), 127.0f);
-      const float v195 = fminf(fmaxf((v27 - offset_3) * v170, -128.0f), 127.0f);
-      const float v196 = fminf(fmaxf((v28 - offset_3) * v170, -128.0f), 127.0f);
-      const float v197 = fminf(fmaxf((v29 - offset_3) * v170, -128.0f), 127.0f);
-      const float v198 = fminf(fmaxf((v30 - offset_3) * v170, -128.0f), 127.0f);
-      const float v199 = fminf(fmaxf((v31 - offset_3) * v170, -128.0f), 127.0f);
-      const float v200 = fminf(fmaxf((v32 - offset_4) * v171, -128.0f), 127.0f);
-      const float v201 = fminf(fmaxf((v33 - offset_4) * v171, -128.0f), 127.0f);
-      const float v202 = fminf(fmaxf((v34 - offset_4) * v171, -128.0f), 127.0f);
-      const float v203 = fminf(fmaxf((v35 - offset_4) * v171, -128.0f), 127.0f);
-      const float v204 = fminf(fmaxf((v36 - offset_4) * v171, -128.0f), 127.0f);
-      const float v205 = fminf(fmaxf((v37 - offset_4) * v171, -128.0f), 127.0f);
-      const float v206 = fminf(fmaxf((v38 - offset_4) * v171, -128.0f), 127.0f);
-      const float v207 = fminf(fmaxf((v39 - offset_4) * v171, -128.0f), 127.0f);
-      const float v208 = fminf(fmaxf((v40 - offset_5) * v172, -128.0f), 127.0f);
-      const float v209 = fminf(fmaxf((v41 - offset_5) * v172, -128.0f), 127.0f);
-      const float v210 = fminf(fmaxf((v42 - offset_5) * v172, -128.0f), 127.0f);
-      const float v211 = fminf(fmaxf((v43 - offset_5) * v172, -128.0f), 127.0f);
-      const float v212 = fminf(fmaxf((v44 - offset_5) * v172, -128.0f), 127.0f);
-      const float v213 = fminf(fmaxf((v45 - offset_5) * v172, -128.0f), 127.0f);
-      const float v214 = fminf(fmaxf((v46 - offset_5) * v172, -128.0f), 127.0f);
-      const float v215 = fminf(fmaxf((v47 - offset_5) * v172, -128.0f), 127.0f);
-      const float v216 = fminf(fmaxf((v48 - offset_6) * v173, -128.0f), 127.0f);
-      const float v217 = fminf(fmaxf((v49 - offset_6) * v173, -128.0f), 127.0f);
-      const float v218 = fminf(fmaxf((v50 - offset_6) * v173, -128.0f), 127.0f);
-      const float v219 = fminf(fmaxf((v51 - offset_6) * v173, -128.0f), 127.0f);
-      const float v220 = fminf(fmaxf((v52 - offset_6) * v173, -128.0f), 127.0f);
-      const float v221 = fminf(fmaxf((v53 - offset_6) * v173, -128.0f), 127.0f);
-      const float v222 = fminf(fmaxf((v54 - offset_6) * v173, -128.0f), 127.0f);
-      const float v223 = fminf(fmaxf((v55 - offset_6) * v173, -128.0f), 127.0f);
-      const float v224 = fminf(fmaxf((v56 - offset_7) * v174, -128.0f), 127.0f);
-      const float v225 = fminf(fmaxf((v57 - offset_7) * v174, -128.0f), 127.0f);
-      const float v226 = fminf(fmaxf((v58 - offset_7) * v174, -128.0f), 127.0f);
-      const float v227 = fminf(fmaxf((v59 - offset_7) * v174, -128.0f), 127.0f);
-      const float v228 = fminf(fmaxf((v60 - offset_7) * v174, -128.0f), 127.0f);
-      const float v229 = fminf(fmaxf((v61 - offset_7) * v174, -128.0f), 127.0f);
-      const float v230 = fminf(fmaxf((v62 - offset_7) * v174, -128.0f), 127.0f);
-      const float v231 = fminf(fmaxf((v63 - offset_7) * v174, -128.0f), 127.0f);
-      const float v232 = fminf(fmaxf((v64 - offset_8) * v175, -128.0f), 127.0f);
-      const float v233 = fminf(fmaxf((v65 - offset_8) * v175, -128.0f), 127.0f);
-      const float v234 = fminf(fmaxf((v66 - offset_8) * v175, -128.0f), 127.0f);
-      const float v235 = fminf(fmaxf((v67 - offset_8) * v175, -128.0f), 127.0f);
-      const float v236 = fminf(fmaxf((v68 - offset_8) * v175, -128.0f), 127.0f);
-      const float v237 = fminf(fmaxf((v69 - offset_8) * v175, -128.0f), 127.0f);
-      const float v238 = fminf(fmaxf((v70 - offset_8) * v175, -128.0f), 127.0f);
-      const float v239 = fminf(fmaxf((v71 - offset_8) * v175, -128.0f), 127.0f);
-      const u32 v240 = (as_int(v177 + 1.258304e+07f) & 255) << 8;
-      const u32 v241 = (as_int(v178 + 1.258304e+07f) & 255) << 16;
-      const u32 v242 = (as_int(v179 + 1.258304e+07f) & 255) << 24;
-      const u32 v243 = (as_int(v181 + 1.258304e+07f) & 255) << 8;
-      const u32 v244 = (as_int(v182 + 1.258304e+07f) & 255) << 16;
-      const u32 v245 = (as_int(v183 + 1.258304e+07f) & 255) << 24;
-      const u32 v246 = (as_int(v185 + 1.258304e+07f) & 255) << 8;
-      const u32 v247 = (as_int(v186 + 1.258304e+07f) & 255) << 16;
-      const u32 v248 = (as_int(v187 + 1.258304e+07f) & 255) << 24;
-      const u32 v249 = (as_int(v189 + 1.258304e+07f) & 255) << 8;
-      const u32 v250 = (as_int(v190 + 1.258304e+07f) & 255) << 16;
-      const u32 v251 = (as_int(v191 + 1.258304e+07f) & 255) << 24;
-      const u32 v252 = (as_int(v193 + 1.258304e+07f) & 255) << 8;
-      const u32 v253 = (as_int(v194 + 1.258304e+07f) & 255) << 16;
-      const u32 v254 = (as_int(v195 + 1.258304e+07f) & 255) << 24;
-      const u32 v255 = (as_int(v197 + 1.258304e+07f) & 255) << 8;
-      const u32 v256 = (as_int(v198 + 1.258304e+07f) & 255) << 16;
-      const u32 v257 = (as_int(v199 + 1.258304e+07f) & 255) << 24;
-      const u32 v258 = (as_int(v201 + 1.258304e+07f) & 255) << 8;
-      const u32 v259 = (as_int(v202 + 1.258304e+07f) & 255) << 16;
-      const u32 v260 = (as_int(v203 + 1.258304e+07f) & 255) << 24;
-      const u32 v261 = (as_int(v205 + 1.258304e+07f) & 255) << 8;
-      const u32 v262 = (as_int(v206 + 1.258304e+07f) & 255) << 16;
-      const u32 v263 = (as_int(v207 + 1.258304e+07f) & 255) << 24;
-      const u32 v264 = (as_int(v209 + 1.258304e+07f) & 255) << 8;
-      const u32 v265 = (as_int(v210 + 1.258304e+07f) & 255) << 16;
-      const u32 v266 = (as_int(v211 + 1.258304e+07f) & 255) << 24;
-      const u32 v267 = (as_int(v213 + 1.258304e+07f) & 255) << 8;
-      const u32 v268 = (as_int(v214 + 1.258304e+07f) & 255) << 16;
-      const u32 v269 = (as_int(v215 + 1.258304e+07f) & 255) << 24;
-      const u32 v270 = (as_int(v217 + 1.258304e+07f) & 255) << 8;
-      const u32 v271 = (as_int(v218 + 1.258304e+07f) & 255) << 16;
-      const u32 v272 = (as_int(v219 + 1.258304e+07f) & 255) << 24;
-      const u32 v273 = (as_int(v221 + 1.258304e+07f) & 255) << 8;
-      const u32 v274 = (as_int(v222 + 1.258304e+07f) & 255) << 16;
-      const u32 v275 = (as_int(v223 + 1.258304e+07f) & 255) << 24;
-      const u32 v276 = (as_int(v225 + 1.258304e+07f) & 255) << 8;
-      const u32 v277 = (as_int(v226 + 1.258304e+07f) & 255) << 16;
-      const u32 v278 = (as_int(v227 + 1.258304e+07f) & 255) << 24;
-      const u32 v279 = (as_int(v229 + 1.258304e+07f) & 255) << 8;
-      const u32 v280 = (as_int(v230 + 1.258304e+07f) & 255) << 16;
-      const u32 v281 = (as_int(v231 + 1.258304e+07f) & 255) << 24;
-      const u32 v282 = (as_int(v233 + 1.258304e+07f) & 255) << 8;
-      const u32 v283 = (as_int(v234 + 1.258304e+07f) & 255) << 16;
-      const u32 v284 = (as_int(v235 + 1.258304e+07f) & 255) << 24;
-      const u32 v285 = (as_int(v237 + 1.258304e+07f) & 255) << 8;
-      const u32 v286 = (as_int(v238 + 1.258304e+07f) & 255) << 16;
-      const u32 v287 = (as_int(v239 + 1.258304e+07f) & 255) << 24;
-      const u32 v288 = pack_bf16(scale, scale_5);
-      const u32 v289 = pack_bf16(offset, offset_5);
-      const u32 v290 = pack_bf16(scale_2, scale_6);
-      const u32 v291 = pack_bf16(offset_2, offset_6);
-      const u32 v292 = pack_bf16(scale_3, scale_7);
-      const u32 v293 = pack_bf16(offset_3, offset_7);
-      const u32 v294 = pack_bf16(scale_4, scale_8);
-      const u32 v295 = pack_bf16(offset_4, offset_8);
-      char* v296 = page + v6;
-      store4(v296, (as_int(v176 + 1.258304e+07f) & 255) | v240 | v241 | v242,
-          (as_int(v180 + 1.258304e+07f) & 255) | v243 | v244 | v245,
-          (as_int(v184 + 1.258304e+07f) & 255) | v246 | v247 | v248,
-          (as_int(v188 + 1.258304e+07f) & 255) | v249 | v250 | v251);
-      store4<512>(v296, (as_int(v192 + 1.258304e+07f) & 255) | v252 | v253 | v254,
-          (as_int(v196 + 1.258304e+07f) & 255) | v255 | v256 | v257,
-          (as_int(v200 + 1.258304e+07f) & 255) | v258 | v259 | v260,
-          (as_int(v204 + 1.258304e+07f) & 255) | v261 | v262 | v263);
-      store4<1024>(v296, (as_int(v208 + 1.258304e+07f) & 255) | v264 | v265 | v266,
-          (as_int(v212 + 1.258304e+07f) & 255) | v267 | v268 | v269,
-          (as_int(v216 + 1.258304e+07f) & 255) | v270 | v271 | v272,
-          (as_int(v220 + 1.258304e+07f) & 255) | v273 | v274 | v275);
-      store4<1536>(v296, (as_int(v224 + 1.258304e+07f) & 255) | v276 | v277 | v278,
-          (as_int(v228 + 1.258304e+07f) & 255) | v279 | v280 | v281,
-          (as_int(v232 + 1.258304e+07f) & 255) | v282 | v283 | v284,
-          (as_int(v236 + 1.258304e+07f) & 255) | v285 | v286 | v287);
+      float v19, v20;
+      unpack_f16(v19, v20, key_bits0);
+      float v21, v22;
+      unpack_f16(v21, v22, key_bits1);
+      float v23, v24;
+      unpack_f16(v23, v24, key_bits2);
+      float v25, v26;
+      unpack_f16(v25, v26, key_bits3);
+      float v27, v28;
+      unpack_f16(v27, v28, key_bits4);
+      float v29, v30;
+      unpack_f16(v29, v30, key_bits5);
+      float v31, v32;
+      unpack_f16(v31, v32, key_bits6);
+      float v33, v34;
+      unpack_f16(v33, v34, key_bits7);
+      float v35, v36;
+      unpack_f16(v35, v36, key_bits8);
+      float v37, v38;
+      unpack_f16(v37, v38, key_bits9);
+      float v39, v40;
+      unpack_f16(v39, v40, key_bits10);
+      float v41, v42;
+      unpack_f16(v41, v42, key_bits11);
+      float v43, v44;
+      unpack_f16(v43, v44, key_bits12);
+      float v45, v46;
+      unpack_f16(v45, v46, key_bits13);
+      float v47, v48;
+      unpack_f16(v47, v48, key_bits14);
+      float v49, v50;
+      unpack_f16(v49, v50, key_bits15);
+      float v51, v52;
+      unpack_f16(v51, v52, key_bits16);
+      float v53, v54;
+      unpack_f16(v53, v54, key_bits17);
+      float v55, v56;
+      unpack_f16(v55, v56, key_bits18);
+      float v57, v58;
+      unpack_f16(v57, v58, key_bits19);
+      float v59, v60;
+      unpack_f16(v59, v60, key_bits20);
+      float v61, v62;
+      unpack_f16(v61, v62, key_bits21);
+      float v63, v64;
+      unpack_f16(v63, v64, key_bits22);
+      float v65, v66;
+      unpack_f16(v65, v66, key_bits23);
+      float v67, v68;
+      unpack_f16(v67, v68, key_bits24);
+      float v69, v70;
+      unpack_f16(v69, v70, key_bits25);
+      float v71, v72;
+      unpack_f16(v71, v72, key_bits26);
+      float v73, v74;
+      unpack_f16(v73, v74, key_bits27);
+      float v75, v76;
+      unpack_f16(v75, v76, key_bits28);
+      float v77, v78;
+      unpack_f16(v77, v78, key_bits29);
+      float v79, v80;
+      unpack_f16(v79, v80, key_bits30);
+      float v81, v82;
+      unpack_f16(v81, v82, key_bits31);
+      const float v83 = fminf(fminf(fminf(fminf(v19, v20), v21), v22), v23);
+      const float v84 = fminf(fminf(fminf(v83, v24), v25), v26);
+      const float v85 = fminf(fminf(fminf(fminf(v27, v28), v29), v30), v31);
+      const float v86 = fminf(fminf(fminf(v85, v32), v33), v34);
+      const float v87 = fminf(fminf(fminf(fminf(v35, v36), v37), v38), v39);
+      const float v88 = fminf(fminf(fminf(v87, v40), v41), v42);
+      const float v89 = fminf(fminf(fminf(fminf(v43, v44), v45), v46), v47);
+      const float v90 = fminf(fminf(fminf(v89, v48), v49), v50);
+      const float v91 = fminf(fminf(fminf(fminf(v51, v52), v53), v54), v55);
+      const float v92 = fminf(fminf(fminf(v91, v56), v57), v58);
+      const float v93 = fminf(fminf(fminf(fminf(v59, v60), v61), v62), v63);
+      const float v94 = fminf(fminf(fminf(v93, v64), v65), v66);
+      const float v95 = fminf(fminf(fminf(fminf(v67, v68), v69), v70), v71);
+      const float v96 = fminf(fminf(fminf(v95, v72), v73), v74);
+      const float v97 = fminf(fminf(fminf(fminf(v75, v76), v77), v78), v79);
+      const float v98 = fminf(fminf(fminf(v97, v80), v81), v82);
+      const u32 v99 = shfl_xor(as_int(v84), 1);
+      const float v100 = fminf(v84, as_float(v99));
+      const u32 v101 = shfl_xor(as_int(v100), 2);
+      const float low = fminf(v100, as_float(v101));
+      const u32 v102 = shfl_xor(as_int(v86), 1);
+      const float v103 = fminf(v86, as_float(v102));
+      const u32 v104 = shfl_xor(as_int(v103), 2);
+      const float low_2 = fminf(v103, as_float(v104));
+      const u32 v105 = shfl_xor(as_int(v88), 1);
+      const float v106 = fminf(v88, as_float(v105));
+      const u32 v107 = shfl_xor(as_int(v106), 2);
+      const float low_3 = fminf(v106, as_float(v107));
+      const u32 v108 = shfl_xor(as_int(v90), 1);
+      const float v109 = fminf(v90, as_float(v108));
+      const u32 v110 = shfl_xor(as_int(v109), 2);
+      const float low_4 = fminf(v109, as_float(v110));
+      const u32 v111 = shfl_xor(as_int(v92), 1);
+      const float v112 = fminf(v92, as_float(v111));
+      const u32 v113 = shfl_xor(as_int(v112), 2);
+      const float low_5 = fminf(v112, as_float(v113));
+      const u32 v114 = shfl_xor(as_int(v94), 1);
+      const float v115 = fminf(v94, as_float(v114));
+      const u32 v116 = shfl_xor(as_int(v115), 2);
+      const float low_6 = fminf(v115, as_float(v116));
+      const u32 v117 = shfl_xor(as_int(v96), 1);
+      const float v118 = fminf(v96, as_float(v117));
+      const u32 v119 = shfl_xor(as_int(v118), 2);
+      const float low_7 = fminf(v118, as_float(v119));
+      const u32 v120 = shfl_xor(as_int(v98), 1);
+      const float v121 = fminf(v98, as_float(v120));
+      const u32 v122 = shfl_xor(as_int(v121), 2);
+      const float low_8 = fminf(v121, as_float(v122));
+      const float v123 = fmaxf(fmaxf(fmaxf(fmaxf(v19, v20), v21), v22), v23);
+      const float v124 = fmaxf(fmaxf(fmaxf(v123, v24), v25), v26);
+      const float v125 = fmaxf(fmaxf(fmaxf(fmaxf(v27, v28), v29), v30), v31);
+      const float v126 = fmaxf(fmaxf(fmaxf(v125, v32), v33), v34);
+      const float v127 = fmaxf(fmaxf(fmaxf(fmaxf(v35, v36), v37), v38), v39);
+      const float v128 = fmaxf(fmaxf(fmaxf(v127, v40), v41), v42);
+      const float v129 = fmaxf(fmaxf(fmaxf(fmaxf(v43, v44), v45), v46), v47);
+      const float v130 = fmaxf(fmaxf(fmaxf(v129, v48), v49), v50);
+      const float v131 = fmaxf(fmaxf(fmaxf(fmaxf(v51, v52), v53), v54), v55);
+      const float v132 = fmaxf(fmaxf(fmaxf(v131, v56), v57), v58);
+      const float v133 = fmaxf(fmaxf(fmaxf(fmaxf(v59, v60), v61), v62), v63);
+      const float v134 = fmaxf(fmaxf(fmaxf(v133, v64), v65), v66);
+      const float v135 = fmaxf(fmaxf(fmaxf(fmaxf(v67, v68), v69), v70), v71);
+      const float v136 = fmaxf(fmaxf(fmaxf(v135, v72), v73), v74);
+      const float v137 = fmaxf(fmaxf(fmaxf(fmaxf(v75, v76), v77), v78), v79);
+      const float v138 = fmaxf(fmaxf(fmaxf(v137, v80), v81), v82);
+      const u32 v139 = shfl_xor(as_int(v124), 1);
+      const float v140 = fmaxf(v124, as_float(v139));
+      const u32 v141 = shfl_xor(as_int(v140), 2);
+      const float high = fmaxf(v140, as_float(v141));
+      const u32 v142 = shfl_xor(as_int(v126), 1);
+      const float v143 = fmaxf(v126, as_float(v142));
+      const u32 v144 = shfl_xor(as_int(v143), 2);
+      const float high_2 = fmaxf(v143, as_float(v144));
+      const u32 v145 = shfl_xor(as_int(v128), 1);
+      const float v146 = fmaxf(v128, as_float(v145));
+      const u32 v147 = shfl_xor(as_int(v146), 2);
+      const float high_3 = fmaxf(v146, as_float(v147));
+      const u32 v148 = shfl_xor(as_int(v130), 1);
+      const float v149 = fmaxf(v130, as_float(v148));
+      const u32 v150 = shfl_xor(as_int(v149), 2);
+      const float high_4 = fmaxf(v149, as_float(v150));
+      const u32 v151 = shfl_xor(as_int(v132), 1);
+      const float v152 = fmaxf(v132, as_float(v151));
+      const u32 v153 = shfl_xor(as_int(v152), 2);
+      const float high_5 = fmaxf(v152, as_float(v153));
+      const u32 v154 = shfl_xor(as_int(v134), 1);
+      const float v155 = fmaxf(v134, as_float(v154));
+      const u32 v156 = shfl_xor(as_int(v155), 2);
+      const float high_6 = fmaxf(v155, as_float(v156));
+      const u32 v157 = shfl_xor(as_int(v136), 1);
+      const float v158 = fmaxf(v136, as_float(v157));
+      const u32 v159 = shfl_xor(as_int(v158), 2);
+      const float high_7 = fmaxf(v158, as_float(v159));
+      const u32 v160 = shfl_xor(as_int(v138), 1);
+      const float v161 = fmaxf(v138, as_float(v160));
+      const u32 v162 = shfl_xor(as_int(v161), 2);
+      const float high_8 = fmaxf(v161, as_float(v162));
+      const float v163 = fmaf(high - low, 0.5019608f, low);
+      const float offset = as_float(pack_bf16(v163, v163) << 16);
+      const float v164 = fmaf(high_2 - low_2, 0.5019608f, low_2);
+      const float offset_2 = as_float(pack_bf16(v164, v164) << 16);
+      const float v165 = fmaf(high_3 - low_3, 0.5019608f, low_3);
+      const float offset_3 = as_float(pack_bf16(v165, v165) << 16);
+      const float v166 = fmaf(high_4 - low_4, 0.5019608f, low_4);
+      const float offset_4 = as_float(pack_bf16(v166, v166) << 16);
+      const float v167 = fmaf(high_5 - low_5, 0.5019608f, low_5);
+      const float offset_5 = as_float(pack_bf16(v167, v167) << 16);
+      const float v168 = fmaf(high_6 - low_6, 0.5019608f, low_6);
+      const float offset_6 = as_float(pack_bf16(v168, v168) << 16);
+      const float v169 = fmaf(high_7 - low_7, 0.5019608f, low_7);
+      const float offset_7 = as_float(pack_bf16(v169, v169) << 16);
+      const float v170 = fmaf(high_8 - low_8, 0.5019608f, low_8);
+      const float offset_8 = as_float(pack_bf16(v170, v170) << 16);
+      const float v171 = fmaxf((offset - low) / 128.0f, (high - offset) / 127.0f);
+      const float scale = as_float((as_int(fmaxf(v171, 0.0f)) + 65535) & 0xffff0000);
+      const float v172 = fmaxf((offset_2 - low_2) / 128.0f, (high_2 - offset_2) / 127.0f);
+      const float scale_2 = as_float((as_int(fmaxf(v172, 0.0f)) + 65535) & 0xffff0000);
+      const float v173 = fmaxf((offset_3 - low_3) / 128.0f, (high_3 - offset_3) / 127.0f);
+      const float scale_3 = as_float((as_int(fmaxf(v173, 0.0f)) + 65535) & 0xffff0000);
+      const float v174 = fmaxf((offset_4 - low_4) / 128.0f, (high_4 - offset_4) / 127.0f);
+      const float scale_4 = as_float((as_int(fmaxf(v174, 0.0f)) + 65535) & 0xffff0000);
+      const float v175 = fmaxf((offset_5 - low_5) / 128.0f, (high_5 - offset_5) / 127.0f);
+      const float scale_5 = as_float((as_int(fmaxf(v175, 0.0f)) + 65535) & 0xffff0000);
+      const float v176 = fmaxf((offset_6 - low_6) / 128.0f, (high_6 - offset_6) / 127.0f);
+      const float scale_6 = as_float((as_int(fmaxf(v176, 0.0f)) + 65535) & 0xffff0000);
+      const float v177 = fmaxf((offset_7 - low_7) / 128.0f, (high_7 - offset_7) / 127.0f);
+      const float scale_7 = as_float((as_int(fmaxf(v177, 0.0f)) + 65535) & 0xffff0000);
+      const float v178 = fmaxf((offset_8 - low_8) / 128.0f, (high_8 - offset_8) / 127.0f);
+      const float scale_8 = as_float((as_int(fmaxf(v178, 0.0f)) + 65535) & 0xffff0000);
+      const float v179 = 0.0f < scale ? 1.0f / scale : 0.0f;
+      const float v180 = 0.0f < scale_2 ? 1.0f / scale_2 : 0.0f;
+      const float v181 = 0.0f < scale_3 ? 1.0f / scale_3 : 0.0f;
+      const float v182 = 0.0f < scale_4 ? 1.0f / scale_4 : 0.0f;
+      const float v183 = 0.0f < scale_5 ? 1.0f / scale_5 : 0.0f;
+      const float v184 = 0.0f < scale_6 ? 1.0f / scale_6 : 0.0f;
+      const float v185 = 0.0f < scale_7 ? 1.0f / scale_7 : 0.0f;
+      const float v186 = 0.0f < scale_8 ? 1.0f / scale_8 : 0.0f;
+      const float v187 = fminf(fmaxf((v19 - offset) * v179, -128.0f), 127.0f);
+      const float v188 = fminf(fmaxf((v20 - offset) * v179, -128.0f), 127.0f);
+      const float v189 = fminf(fmaxf((v21 - offset) * v179, -128.0f), 127.0f);
+      const float v190 = fminf(fmaxf((v22 - offset) * v179, -128.0f), 127.0f);
+      const float v191 = fminf(fmaxf((v23 - offset) * v179, -128.0f), 127.0f);
+      const float v192 = fminf(fmaxf((v24 - offset) * v179, -128.0f), 127.0f);
+      const float v193 = fminf(fmaxf((v25 - offset) * v179, -128.0f), 127.0f);
+      const float v194 = fminf(fmaxf((v26 - offset) * v179, -128.0f), 127.0f);
+      const float v195 = fminf(fmaxf((v27 - offset_2) * v180, -128.0f), 127.0f);
+      const float v196 = fminf(fmaxf((v28 - offset_2) * v180, -128.0f), 127.0f);
+      const float v197 = fminf(fmaxf((v29 - offset_2) * v180, -128.0f), 127.0f);
+      const float v198 = fminf(fmaxf((v30 - offset_2) * v180, -128.0f), 127.0f);
+      const float v199 = fminf(fmaxf((v31 - offset_2) * v180, -128.0f), 127.0f);
+      const float v200 = fminf(fmaxf((v32 - offset_2) * v180, -128.0f), 127.0f);
+      const float v201 = fminf(fmaxf((v33 - offset_2) * v180, -128.0f), 127.0f);
+      const float v202 = fminf(fmaxf((v34 - offset_2) * v180, -128.0f), 127.0f);
+      const float v203 = fminf(fmaxf((v35 - offset_3) * v181, -128.0f), 127.0f);
+      const float v204 = fminf(fmaxf((v36 - offset_3) * v181, -128.0f), 127.0f);
+      const float v205 = fminf(fmaxf((v37 - offset_3) * v181, -128.0f), 127.0f);
+      const float v206 = fminf(fmaxf((v38 - offset_3) * v181, -128.0f), 127.0f);
+      const float v207 = fminf(fmaxf((v39 - offset_3) * v181, -128.0f), 127.0f);
+      const float v208 = fminf(fmaxf((v40 - offset_3) * v181, -128.0f), 127.0f);
+      const float v209 = fminf(fmaxf((v41 - offset_3) * v181, -128.0f), 127.0f);
+      const float v210 = fminf(fmaxf((v42 - offset_3) * v181, -128.0f), 127.0f);
+      const float v211 = fminf(fmaxf((v43 - offset_4) * v182, -128.0f), 127.0f);
+      const float v212 = fminf(fmaxf((v44 - offset_4) * v182, -128.0f), 127.0f);
+      const float v213 = fminf(fmaxf((v45 - offset_4) * v182, -128.0f), 127.0f);
+      const float v214 = fminf(fmaxf((v46 - offset_4) * v182, -128.0f), 127.0f);
+      const float v215 = fminf(fmaxf((v47 - offset_4) * v182, -128.0f), 127.0f);
+      const float v216 = fminf(fmaxf((v48 - offset_4) * v182, -128.0f), 127.0f);
+      const float v217 = fminf(fmaxf((v49 - offset_4) * v182, -128.0f), 127.0f);
+      const float v218 = fminf(fmaxf((v50 - offset_4) * v182, -128.0f), 127.0f);
+      const float v219 = fminf(fmaxf((v51 - offset_5) * v183, -128.0f), 127.0f);
+      const float v220 = fminf(fmaxf((v52 - offset_5) * v183, -128.0f), 127.0f);
+      const float v221 = fminf(fmaxf((v53 - offset_5) * v183, -128.0f), 127.0f);
+      const float v222 = fminf(fmaxf((v54 - offset_5) * v183, -128.0f), 127.0f);
+      const float v223 = fminf(fmaxf((v55 - offset_5) * v183, -128.0f), 127.0f);
+      const float v224 = fminf(fmaxf((v56 - offset_5) * v183, -128.0f), 127.0f);
+      const float v225 = fminf(fmaxf((v57 - offset_5) * v183, -128.0f), 127.0f);
+      const float v226 = fminf(fmaxf((v58 - offset_5) * v183, -128.0f), 127.0f);
+      const float v227 = fminf(fmaxf((v59 - offset_6) * v184, -128.0f), 127.0f);
+      const float v228 = fminf(fmaxf((v60 - offset_6) * v184, -128.0f), 127.0f);
+      const float v229 = fminf(fmaxf((v61 - offset_6) * v184, -128.0f), 127.0f);
+      const float v230 = fminf(fmaxf((v62 - offset_6) * v184, -128.0f), 127.0f);
+      const float v231 = fminf(fmaxf((v63 - offset_6) * v184, -128.0f), 127.0f);
+      const float v232 = fminf(fmaxf((v64 - offset_6) * v184, -128.0f), 127.0f);
+      const float v233 = fminf(fmaxf((v65 - offset_6) * v184, -128.0f), 127.0f);
+      const float v234 = fminf(fmaxf((v66 - offset_6) * v184, -128.0f), 127.0f);
+      const float v235 = fminf(fmaxf((v67 - offset_7) * v185, -128.0f), 127.0f);
+      const float v236 = fminf(fmaxf((v68 - offset_7) * v185, -128.0f), 127.0f);
+      const float v237 = fminf(fmaxf((v69 - offset_7) * v185, -128.0f), 127.0f);
+      const float v238 = fminf(fmaxf((v70 - offset_7) * v185, -128.0f), 127.0f);
+      const float v239 = fminf(fmaxf((v71 - offset_7) * v185, -128.0f), 127.0f);
+      const float v240 = fminf(fmaxf((v72 - offset_7) * v185, -128.0f), 127.0f);
+      const float v241 = fminf(fmaxf((v73 - offset_7) * v185, -128.0f), 127.0f);
+      const float v242 = fminf(fmaxf((v74 - offset_7) * v185, -128.0f), 127.0f);
+      const float v243 = fminf(fmaxf((v75 - offset_8) * v186, -128.0f), 127.0f);
+      const float v244 = fminf(fmaxf((v76 - offset_8) * v186, -128.0f), 127.0f);
+      const float v245 = fminf(fmaxf((v77 - offset_8) * v186, -128.0f), 127.0f);
+      const float v246 = fminf(fmaxf((v78 - offset_8) * v186, -128.0f), 127.0f);
+      const float v247 = fminf(fmaxf((v79 - offset_8) * v186, -128.0f), 127.0f);
+      const float v248 = fminf(fmaxf((v80 - offset_8) * v186, -128.0f), 127.0f);
+      const float v249 = fminf(fmaxf((v81 - offset_8) * v186, -128.0f), 127.0f);
+      const float v250 = fminf(fmaxf((v82 - offset_8) * v186, -128.0f), 127.0f);
+      const u32 v251 = (as_int(v188 + 1.258304e+07f) & 255) << 8;
+      const u32 v252 = (as_int(v189 + 1.258304e+07f) & 255) << 16;
+      const u32 v253 = (as_int(v190 + 1.258304e+07f) & 255) << 24;
+      const u32 v254 = (as_int(v192 + 1.258304e+07f) & 255) << 8;
+      const u32 v255 = (as_int(v193 + 1.258304e+07f) & 255) << 16;
+      const u32 v256 = (as_int(v194 + 1.258304e+07f) & 255) << 24;
+      const u32 v257 = (as_int(v196 + 1.258304e+07f) & 255) << 8;
+      const u32 v258 = (as_int(v197 + 1.258304e+07f) & 255) << 16;
+      const u32 v259 = (as_int(v198 + 1.258304e+07f) & 255) << 24;
+      const u32 v260 = (as_int(v200 + 1.258304e+07f) & 255) << 8;
+      const u32 v261 = (as_int(v201 + 1.258304e+07f) & 255) << 16;
+      const u32 v262 = (as_int(v202 + 1.258304e+07f) & 255) << 24;
+      const u32 v263 = (as_int(v204 + 1.258304e+07f) & 255) << 8;
+      const u32 v264 = (as_int(v205 + 1.258304e+07f) & 255) << 16;
+      const u32 v265 = (as_int(v206 + 1.258304e+07f) & 255) << 24;
+      const u32 v266 = (as_int(v208 + 1.258304e+07f) & 255) << 8;
+      const u32 v267 = (as_int(v209 + 1.258304e+07f) & 255) << 16;
+      const u32 v268 = (as_int(v210 + 1.258304e+07f) & 255) << 24;
+      const u32 v269 = (as_int(v212 + 1.258304e+07f) & 255) << 8;
+      const u32 v270 = (as_int(v213 + 1.258304e+07f) & 255) << 16;
+      const u32 v271 = (as_int(v214 + 1.258304e+07f) & 255) << 24;
+      const u32 v272 = (as_int(v216 + 1.258304e+07f) & 255) << 8;
+      const u32 v273 = (as_int(v217 + 1.258304e+07f) & 255) << 16;
+      const u32 v274 = (as_int(v218 + 1.258304e+07f) & 255) << 24;
+      const u32 v275 = (as_int(v220 + 1.258304e+07f) & 255) << 8;
+      const u32 v276 = (as_int(v221 + 1.258304e+07f) & 255) << 16;
+      const u32 v277 = (as_int(v222 + 1.258304e+07f) & 255) << 24;
+      const u32 v278 = (as_int(v224 + 1.258304e+07f) & 255) << 8;
+      const u32 v279 = (as_int(v225 + 1.258304e+07f) & 255) << 16;
+      const u32 v280 = (as_int(v226 + 1.258304e+07f) & 255) << 24;
+      const u32 v281 = (as_int(v228 + 1.258304e+07f) & 255) << 8;
+      const u32 v282 = (as_int(v229 + 1.258304e+07f) & 255) << 16;
+      const u32 v283 = (as_int(v230 + 1.258304e+07f) & 255) << 24;
+      const u32 v284 = (as_int(v232 + 1.258304e+07f) & 255) << 8;
+      const u32 v285 = (as_int(v233 + 1.258304e+07f) & 255) << 16;
+      const u32 v286 = (as_int(v234 + 1.258304e+07f) & 255) << 24;
+      const u32 v287 = (as_int(v236 + 1.258304e+07f) & 255) << 8;
+      const u32 v288 = (as_int(v237 + 1.258304e+07f) & 255) << 16;
+      const u32 v289 = (as_int(v238 + 1.258304e+07f) & 255) << 24;
+      const u32 v290 = (as_int(v240 + 1.258304e+07f) & 255) << 8;
+      const u32 v291 = (as_int(v241 + 1.258304e+07f) & 255) << 16;
+      const u32 v292 = (as_int(v242 + 1.258304e+07f) & 255) << 24;
+      const u32 v293 = (as_int(v244 + 1.258304e+07f) & 255) << 8;
+      const u32 v294 = (as_int(v245 + 1.258304e+07f) & 255) << 16;
+      const u32 v295 = (as_int(v246 + 1.258304e+07f) & 255) << 24;
+      const u32 v296 = (as_int(v248 + 1.258304e+07f) & 255) << 8;
+      const u32 v297 = (as_int(v249 + 1.258304e+07f) & 255) << 16;
+      const u32 v298 = (as_int(v250 + 1.258304e+07f) & 255) << 24;
+      const u32 v299 = pack_bf16(scale, scale_5);
+      const u32 v300 = pack_bf16(offset, offset_5);
+      const u32 v301 = pack_bf16(scale_2, scale_6);
+      const u32 v302 = pack_bf16(offset_2, offset_6);
+      const u32 v303 = pack_bf16(scale_3, scale_7);
+      const u32 v304 = pack_bf16(offset_3, offset_7);
+      const u32 v305 = pack_bf16(scale_4, scale_8);
+      const u32 v306 = pack_bf16(offset_4, offset_8);
+      char* v307 = page + v17;
+      store4(v307, (as_int(v187 + 1.258304e+07f) & 255) | v251 | v252 | v253,
+          (as_int(v191 + 1.258304e+07f) & 255) | v254 | v255 | v256,
+          (as_int(v195 + 1.258304e+07f) & 255) | v257 | v258 | v259,
+          (as_int(v199 + 1.258304e+07f) & 255) | v260 | v261 | v262);
+      store4<512>(v307, (as_int(v203 + 1.258304e+07f) & 255) | v263 | v264 | v265,
+          (as_int(v207 + 1.258304e+07f) & 255) | v266 | v267 | v268,
+          (as_int(v211 + 1.258304e+07f) & 255) | v269 | v270 | v271,
+          (as_int(v215 + 1.258304e+07f) & 255) | v272 | v273 | v274);
+      store4<1024>(v307, (as_int(v219 + 1.258304e+07f) & 255) | v275 | v276 | v277,
+          (as_int(v223 + 1.258304e+07f) & 255) | v278 | v279 | v280,
+          (as_int(v227 + 1.258304e+07f) & 255) | v281 | v282 | v283,
+          (as_int(v231 + 1.258304e+07f) & 255) | v284 | v285 | v286);
+      store4<1536>(v307, (as_int(v235 + 1.258304e+07f) & 255) | v287 | v288 | v289,
+          (as_int(v239 + 1.258304e+07f) & 255) | v290 | v291 | v292,
+          (as_int(v243 + 1.258304e+07f) & 255) | v293 | v294 | v295,
+          (as_int(v247 + 1.258304e+07f) & 255) | v296 | v297 | v298);
       const u32 t = lane & 3;
       if (t == 0) {
-        char* v297 = page + u64(g) * 16;
-        store4<3072>(v297, v288, v289, v290, v291);
-        store4<3200>(v297, v292, v293, v294, v295);
+        char* v308 = page + u64(g) * 16;
+        store4<3072>(v308, v299, v300, v301, v302);
+        store4<3200>(v308, v303, v304, v305, v306);
       }
     } else {
       // Values.
-      char* page_2 = exact_first + u64(v4) * exact_stride;
+      char* page_2 = exact_first + u64(v15) * exact_stride;
       const u32 lane = thread & 31;
-      const u64 v298 = u64(lane) * 16;
-      char* v299 = page_2 + v298;
+      const u64 v309 = u64(lane) * 16;
+      char* v310 = page_2 + v309;
       u32 value_bits0, value_bits1, value_bits2, value_bits3;
-      stream4<4096>(value_bits0, value_bits1, value_bits2, value_bits3, v299);
+      stream4<4096>(value_bits0, value_bits1, value_bits2, value_bits3, v310);
       u32 value_bits4, value_bits5, value_bits6, value_bits7;
-      stream4<4608>(value_bits4, value_bits5, value_bits6, value_bits7, v299);
+      stream4<4608>(value_bits4, value_bits5, value_bits6, value_bits7, v310);
       u32 value_bits8, value_bits9, value_bits10, value_bits11;
-      stream4<5120>(value_bits8, value_bits9, value_bits10, value_bits11, v299);
+      stream4<5120>(value_bits8, value_bits9, value_bits10, value_bits11, v310);
       u32 value_bits12, value_bits13, value_bits14, value_bits15;
-      stream4<5632>(value_bits12, value_bits13, value_bits14, value_bits15, v299);
+      stream4<5632>(value_bits12, value_bits13, value_bits14, value_bits15, v310);
       u32 value_bits16, value_bits17, value_bits18, value_bits19;
-      stream4<6144>(value_bits16, value_bits17, value_bits18, value_bits19, v299);
+      stream4<6144>(value_bits16, value_bits17, value_bits18, value_bits19, v310);
       u32 value_bits20, value_bits21, value_bits22, value_bits23;
-      stream4<6656>(value_bits20, value_bits21, value_bits22, value_bits23, v299);
+      stream4<6656>(value_bits20, value_bits21, value_bits22, value_bits23, v310);
       u32 value_bits24, value_bits25, value_bits26, value_bits27;
-      stream4<7168>(value_bits24, value_bits25, value_bits26, value_bits27, v299);
+      stream4<7168>(value_bits24, value_bits25, value_bits26, value_bits27, v310);
       u32 value_bits28, value_bits29, value_bits30, value_bits31;
-      stream4<7680>(value_bits28, value_bits29, value_bits30, value_bits31, v299);
+      stream4<7680>(value_bits28, value_bits29, value_bits30, value_bits31, v310);
       const u32 g = lane >> 2;
-      float v300, v301;
-      unpack_f16(v300, v301, value_bits0);
-      float v302, v303;
-      unpack_f16(v302, v303, value_bits1);
-      float v304, v305;
-      unpack_f16(v304, v305, value_bits2);
-      float v306, v307;
-      unpack_f16(v306, v307, value_bits3);
-      float v308, v309;
-      unpack_f16(v308, v309, value_bits4);
-      float v310, v311;
-      unpack_f16(v310, v311, value_bits5);
-      float v312, v313;
-      unpack_f16(v312, v313, value_bits6);
-      float v314, v315;
-      unpack_f16(v314, v315, value_bits7);
-      float v316, v317;
-      unpack_f16(v316, v317, value_bits8);
-      float v318, v319;
-      unpack_f16(v318, v319, value_bits9);
-      float v320, v321;
-      unpack_f16(v320, v321, value_bits10);
-      float v322, v323;
-      unpack_f16(v322, v323, value_bits11);
-      float v324, v325;
-      unpack_f16(v324, v325, value_bits12);
-      float v326, v327;
-      unpack_f16(v326, v327, value_bits13);
-      float v328, v329;
-      unpack_f16(v328, v329, value_bits14);
-      float v330, v331;
-      unpack_f16(v330, v331, value_bits15);
-      float v332, v333;
-      unpack_f16(v332, v333, value_bits16);
-      float v334, v335;
-      unpack_f16(v334, v335, value_bits17);
-      float v336, v337;
-      unpack_f16(v336, v337, value_bits18);
-      float v338, v339;
-      unpack_f16(v338, v339, value_bits19);
-      float v340, v341;
-      unpack_f16(v340, v341, value_bits20);
-      float v342, v343;
-      unpack_f16(v342, v343, value_bits21);
-      float v344, v345;
-      unpack_f16(v344, v345, value_bits22);
-      float v346, v347;
-      unpack_f16(v346, v347, value_bits23);
-      float v348, v349;
-      unpack_f16(v348, v349, value_bits24);
-      float v350, v351;
-      unpack_f16(v350, v351, value_bits25);
-      float v352, v353;
-      unpack_f16(v352, v353, value_bits26);
-      float v354, v355;
-      unpack_f16(v354, v355, value_bits27);
-      float v356, v357;
-      unpack_f16(v356, v357, value_bits28);
-      float v358, v359;
-      unpack_f16(v358, v359, value_bits29);
-      float v360, v361;
-      unpack_f16(v360, v361, value_bits30);
-      float v362, v363;
-      unpack_f16(v362, v363, value_bits31);
-      char* v364 = table_addr(entries_table);
-      const float v365 = __fmul_rn(v311, v311);
-      const float v366 = __fmul_rn(v315, v315);
-      const float v367 = __fmul_rn(v319, v319);
-      const float v368 = __fmul_rn(v323, v323);
-      const float v369 = __fmul_rn(v327, v327);
-      const float v370 = __fmul_rn(v331, v331);
-      const float v371 = __fmul_rn(v343, v343);
-      const float v372 = __fmul_rn(v347, v347);
-      const float v373 = __fmul_rn(v351, v351);
-      const float v374 = __fmul_rn(v355, v355);
-      const float v375 = __fmul_rn(v359, v359);
-      const float v376 = __fmul_rn(v363, v363);
-      const float v377 = __fmul_rn(v300, v300) + __fmul_rn(v301, v301) + __fmul_rn(v302, v302) + __fmul_rn(v303, v303);
-      const float v378 = __fmul_rn(v304, v304) + __fmul_rn(v305, v305) + __fmul_rn(v306, v306) + __fmul_rn(v307, v307);
-      const float v379 = v377 + __fmul_rn(v308, v308) + __fmul_rn(v309, v309) + __fmul_rn(v310, v310) + v365;
-      const float v380 = v378 + __fmul_rn(v312, v312) + __fmul_rn(v313, v313) + __fmul_rn(v314, v314) + v366;
-      const float v381 = v379 + __fmul_rn(v316, v316) + __fmul_rn(v317, v317) + __fmul_rn(v318, v318) + v367;
-      const float v382 = v380 + __fmul_rn(v320, v320) + __fmul_rn(v321, v321) + __fmul_rn(v322, v322) + v368;
-      const float v383 = v381 + __fmul_rn(v324, v324) + __fmul_rn(v325, v325) + __fmul_rn(v326, v326) + v369;
-      const float v384 = v382 + __fmul_rn(v328, v328) + __fmul_rn(v329, v329) + __fmul_rn(v330, v330) + v370;
-      const float v385 = __fmul_rn(v332, v332) + __fmul_rn(v333, v333) + __fmul_rn(v334, v334) + __fmul_rn(v335, v335);
-      const float v386 = __fmul_rn(v336, v336) + __fmul_rn(v337, v337) + __fmul_rn(v338, v338) + __fmul_rn(v339, v339);
-      const float v387 = v385 + __fmul_rn(v340, v340) + __fmul_rn(v341, v341) + __fmul_rn(v342, v342) + v371;
-      const float v388 = v386 + __fmul_rn(v344, v344) + __fmul_rn(v345, v345) + __fmul_rn(v346, v346) + v372;
-      const float v389 = v387 + __fmul_rn(v348, v348) + __fmul_rn(v349, v349) + __fmul_rn(v350, v350) + v373;
-      const float v390 = v388 + __fmul_rn(v352, v352) + __fmul_rn(v353, v353) + __fmul_rn(v354, v354) + v374;
-      const float v391 = v389 + __fmul_rn(v356, v356) + __fmul_rn(v357, v357) + __fmul_rn(v358, v358) + v375;
-      const float v392 = v390 + __fmul_rn(v360, v360) + __fmul_rn(v361, v361) + __fmul_rn(v362, v362) + v376;
-      const u32 v393 = shfl_xor(as_int(v383), 4);
-      const float v394 = v383 + as_float(v393);
-      const u32 v395 = shfl_xor(as_int(v394), 8);
-      const float v396 = v394 + as_float(v395);
-      const u32 v397 = shfl_xor(as_int(v396), 16);
-      const float energy = v396 + as_float(v397);
-      const u32 v398 = shfl_xor(as_int(v384), 4);
-      const float v399 = v384 + as_float(v398);
-      const u32 v400 = shfl_xor(as_int(v399), 8);
-      const float v401 = v399 + as_float(v400);
-      const u32 v402 = shfl_xor(as_int(v401), 16);
-      const float energy_2 = v401 + as_float(v402);
-      const u32 v403 = shfl_xor(as_int(v391), 4);
-      const float v404 = v391 + as_float(v403);
-      const u32 v405 = shfl_xor(as_int(v404), 8);
-      const float v406 = v404 + as_float(v405);
-      const u32 v407 = shfl_xor(as_int(v406), 16);
-      const float energy_3 = v406 + as_float(v407);
-      const u32 v408 = shfl_xor(as_int(v392), 4);
-      const float v409 = v392 + as_float(v408);
-      const u32 v410 = shfl_xor(as_int(v409), 8);
-      const float v411 = v409 + as_float(v410);
-      const u32 v412 = shfl_xor(as_int(v411), 16);
-      const float energy_4 = v411 + as_float(v412);
-      const float v413 = energy / 128.0f;
-      const float inverse_rms = 0.0f < v413 ? inverse_sqrt(v413) : 0.0f;
-      const float v414 = energy_2 / 128.0f;
-      const float inverse_rms_2 = 0.0f < v414 ? inverse_sqrt(v414) : 0.0f;
-      const float v415 = energy_3 / 128.0f;
-      const float inverse_rms_3 = 0.0f < v415 ? inverse_sqrt(v415) : 0.0f;
-      const float v416 = energy_4 / 128.0f;
-      const float inverse_rms_4 = 0.0f < v416 ? inverse_sqrt(v416) : 0.0f;
-      const float v417 = v300 * inverse_rms;
-      const float v418 = v301 * inverse_rms;
-      const float v419 = v302 * inverse_rms;
-      const float v420 = v303 * inverse_rms;
-      const float v421 = v304 * inverse_rms_2;
-      const float v422 = v305 * inverse_rms_2;
-      const float v423 = v306 * inverse_rms_2;
-      const float v424 = v307 * inverse_rms_2;
-      const float v425 = v308 * inverse_rms;
-      const float v426 = v309 * inverse_rms;
-      const float v427 = v310 * inverse_rms;
-      const float v428 = v311 * inverse_rms;
-      const float v429 = v312 * inverse_rms_2;
-      const float v430 = v313 * inverse_rms_2;
-      const float v431 = v314 * inverse_rms_2;
-      const float v432 = v315 * inverse_rms_2;
-      const float v433 = v316 * inverse_rms;
-      const float v434 = v317 * inverse_rms;
-      const float v435 = v318 * inverse_rms;
-      const float v436 = v319 * inverse_rms;
-      const float v437 = v320 * inverse_rms_2;
-      const float v438 = v321 * inverse_rms_2;
-      const float v439 = v322 * inverse_rms_2;
-      const float v440 = v323 * inverse_rms_2;
-      const float v441 = v324 * inverse_rms;
-      const float v442 = v325 * inverse_rms;
-      const float v443 = v326 * inverse_rms;
-      const float v444 = v327 * inverse_rms;
-      const float v445 = v328 * inverse_rms_2;
-      const float v446 = v329 * inverse_rms_2;
-      const float v447 = v330 * inverse_rms_2;
-      const float v448 = v331 * inverse_rms_2;
-      const float v449 = v332 * inverse_rms_3;
-      const float v450 = v333 * inverse_rms_3;
-      const float v451 = v334 * inverse_rms_3;
-      const float v452 = v335 * inverse_rms_3;
-      const float v453 = v336 * inverse_rms_4;
-      const float v454 = v337 * inverse_rms_4;
-      const float v455 = v338 * inverse_rms_4;
-      const float v456 = v339 * inverse_rms_4;
-      const float v457 = v340 * inverse_rms_3;
-      const float v458 = v341 * inverse_rms_3;
-      const float v459 = v342 * inverse_rms_3;
-      const float v460 = v343 * inverse_rms_3;
-      const float v461 = v344 * inverse_rms_4;
-      const float v462 = v345 * inverse_rms_4;
-      const float v463 = v346 * inverse_rms_4;
-      const float v464 = v347 * inverse_rms_4;
-      const float v465 = v348 * inverse_rms_3;
-      const float v466 = v349 * inverse_rms_3;
-      const float v467 = v350 * inverse_rms_3;
-      const float v468 = v351 * inverse_rms_3;
-      const float v469 = v352 * inverse_rms_4;
-      const float v470 = v353 * inverse_rms_4;
-      const float v471 = v354 * inverse_rms_4;
-      const float v472 = v355 * inverse_rms_4;
-      const float v473 = v356 * inverse_rms_3;
-      const float v474 = v357 * inverse_rms_3;
-      const float v475 = v358 * inverse_rms_3;
-      const float v476 = v359 * inverse_rms_3;
-      const float v477 = v360 * inverse_rms_4;
-      const float v478 = v361 * inverse_rms_4;
-      const float v479 = v362 * inverse_rms_4;
-      const float v480 = v363 * inverse_rms_4;
+      float v311, v312;
+      unpack_f16(v311, v312, value_bits0);
+      float v313, v314;
+      unpack_f16(v313, v314, value_bits1);
+      float v315, v316;
+      unpack_f16(v315, v316, value_bits2);
+      float v317, v318;
+      unpack_f16(v317, v318, value_bits3);
+      float v319, v320;
+      unpack_f16(v319, v320, value_bits4);
+      float v321, v322;
+      unpack_f16(v321, v322, value_bits5);
+      float v323, v324;
+      unpack_f16(v323, v324, value_bits6);
+      float v325, v326;
+      unpack_f16(v325, v326, value_bits7);
+      float v327, v328;
+      unpack_f16(v327, v328, value_bits8);
+      float v329, v330;
+      unpack_f16(v329, v330, value_bits9);
+      float v331, v332;
+      unpack_f16(v331, v332, value_bits10);
+      float v333, v334;
+      unpack_f16(v333, v334, value_bits11);
+      float v335, v336;
+      unpack_f16(v335, v336, value_bits12);
+      float v337, v338;
+      unpack_f16(v337, v338, value_bits13);
+      float v339, v340;
+      unpack_f16(v339, v340, value_bits14);
+      float v341, v342;
+      unpack_f16(v341, v342, value_bits15);
+      float v343, v344;
+      unpack_f16(v343, v344, value_bits16);
+      float v345, v346;
+      unpack_f16(v345, v346, value_bits17);
+      float v347, v348;
+      unpack_f16(v347, v348, value_bits18);
+      float v349, v350;
+      unpack_f16(v349, v350, value_bits19);
+      float v351, v352;
+      unpack_f16(v351, v352, value_bits20);
+      float v353, v354;
+      unpack_f16(v353, v354, value_bits21);
+      float v355, v356;
+      unpack_f16(v355, v356, value_bits22);
+      float v357, v358;
+      unpack_f16(v357, v358, value_bits23);
+      float v359, v360;
+      unpack_f16(v359, v360, value_bits24);
+      float v361, v362;
+      unpack_f16(v361, v362, value_bits25);
+      float v363, v364;
+      unpack_f16(v363, v364, value_bits26);
+      float v365, v366;
+      unpack_f16(v365, v366, value_bits27);
+      float v367, v368;
+      unpack_f16(v367, v368, value_bits28);
+      float v369, v370;
+      unpack_f16(v369, v370, value_bits29);
+      float v371, v372;
+      unpack_f16(v371, v372, value_bits30);
+      float v373, v374;
+      unpack_f16(v373, v374, value_bits31);
+      const float v375 = fmaf(v314, v314, fmaf(v313, v313, fmaf(v312, v312, v311 * v311)));
+      const float v376 = fmaf(v318, v318, fmaf(v317, v317, fmaf(v316, v316, v315 * v315)));
+      const float v377 = fmaf(v322, v322, fmaf(v321, v321, fmaf(v320, v320, v319 * v319)));
+      const float v378 = fmaf(v326, v326, fmaf(v325, v325, fmaf(v324, v324, v323 * v323)));
+      const float v379 = fmaf(v330, v330, fmaf(v329, v329, fmaf(v328, v328, v327 * v327)));
+      const float v380 = fmaf(v334, v334, fmaf(v333, v333, fmaf(v332, v332, v331 * v331)));
+      const float v381 = fmaf(v338, v338, fmaf(v337, v337, fmaf(v336, v336, v335 * v335)));
+      const float v382 = fmaf(v342, v342, fmaf(v341, v341, fmaf(v340, v340, v339 * v339)));
+      const float v383 = fmaf(v346, v346, fmaf(v345, v345, fmaf(v344, v344, v343 * v343)));
+      const float v384 = fmaf(v350, v350, fmaf(v349, v349, fmaf(v348, v348, v347 * v347)));
+      const float v385 = fmaf(v354, v354, fmaf(v353, v353, fmaf(v352, v352, v351 * v351)));
+      const float v386 = fmaf(v358, v358, fmaf(v357, v357, fmaf(v356, v356, v355 * v355)));
+      const float v387 = fmaf(v362, v362, fmaf(v361, v361, fmaf(v360, v360, v359 * v359)));
+      const float v388 = fmaf(v366, v366, fmaf(v365, v365, fmaf(v364, v364, v363 * v363)));
+      const float v389 = fmaf(v370, v370, fmaf(v369, v369, fmaf(v368, v368, v367 * v367)));
+      const float v390 = fmaf(v374, v374, fmaf(v373, v373, fmaf(v372, v372, v371 * v371)));
+      const float v391 = v375 + v377 + v379 + v381;
+      const float v392 = v376 + v378 + v380 + v382;
+      const float v393 = v383 + v385 + v387 + v389;
+      const float v394 = v384 + v386 + v388 + v390;
+      const u32 v395 = shfl_xor(as_int(v391), 4);
+      const float v396 = v391 + as_float(v395);
+      const u32 v397 = shfl_xor(as_int(v396), 8);
+      const float v398 = v396 + as_float(v397);
+      const u32 v399 = shfl_xor(as_int(v398), 16);
+      const float energy = v398 + as_float(v399);
+      const u32 v400 = shfl_xor(as_int(v392), 4);
+      const float v401 = v392 + as_float(v400);
+      const u32 v402 = shfl_xor(as_int(v401), 8);
+      const float v403 = v401 + as_float(v402);
+      const u32 v404 = shfl_xor(as_int(v403), 16);
+      const float energy_2 = v403 + as_float(v404);
+      const u32 v405 = shfl_xor(as_int(v393), 4);
+      const float v406 = v393 + as_float(v405);
+      const u32 v407 = shfl_xor(as_int(v406), 8);
+      const float v408 = v406 + as_float(v407);
+      const u32 v409 = shfl_xor(as_int(v408), 16);
+      const float energy_3 = v408 + as_float(v409);
+      const u32 v410 = shfl_xor(as_int(v394), 4);
+      const float v411 = v394 + as_float(v410);
+      const u32 v412 = shfl_xor(as_int(v411), 8);
+      const float v413 = v411 + as_float(v412);
+      const u32 v414 = shfl_xor(as_int(v413), 16);
+      const float energy_4 = v413 + as_float(v414);
+      const float v415 = energy / 128.0f;
+      const float inverse_rms = 0.0f < v415 ? inverse_sqrt(v415) : 0.0f;
+      const float v416 = energy_2 / 128.0f;
+      const float inverse_rms_2 = 0.0f < v416 ? inverse_sqrt(v416) : 0.0f;
+      const float v417 = energy_3 / 128.0f;
+      const float inverse_rms_3 = 0.0f < v417 ? inverse_sqrt(v417) : 0.0f;
+      const float v418 = energy_4 / 128.0f;
+      const float inverse_rms_4 = 0.0f < v418 ? inverse_sqrt(v418) : 0.0f;
 
       // Find the nearest entries.
-      u32 code0 = 0, code1 = 0, code2 = 0, code3 = 0, code4 = 0, code5 = 0, code6 = 0, code7 = 0, code8 = 0, code9 = 0,
-          code10 = 0, code11 = 0, code12 = 0, code13 = 0, code14 = 0, code15 = 0;
-      float best0 = -3.4028235e+38f, best1 = -3.4028235e+38f, best2 = -3.4028235e+38f, best3 = -3.4028235e+38f,
-          best4 = -3.4028235e+38f, best5 = -3.4028235e+38f, best6 = -3.4028235e+38f, best7 = -3.4028235e+38f,
-          best8 = -3.4028235e+38f, best9 = -3.4028235e+38f, best10 = -3.4028235e+38f, best11 = -3.4028235e+38f,
-          best12 = -3.4028235e+38f, best13 = -3.4028235e+38f, best14 = -3.4028235e+38f, best15 = -3.4028235e+38f;
+      store_shared4(scratch, value_bits0, value_bits1, as_int(inverse_rms), 0);
+      store_shared4<2048>(scratch, value_bits2, value_bits3, as_int(inverse_rms_2), 0);
+      store_shared4<4096>(scratch, value_bits4, value_bits5, as_int(inverse_rms), 0);
+      store_shared4<6144>(scratch, value_bits6, value_bits7, as_int(inverse_rms_2), 0);
+      store_shared4<8192>(scratch, value_bits8, value_bits9, as_int(inverse_rms), 0);
+      store_shared4<10240>(scratch, value_bits10, value_bits11, as_int(inverse_rms_2), 0);
+      store_shared4<12288>(scratch, value_bits12, value_bits13, as_int(inverse_rms), 0);
+      store_shared4<14336>(scratch, value_bits14, value_bits15, as_int(inverse_rms_2), 0);
+      store_shared4<16384>(scratch, value_bits16, value_bits17, as_int(inverse_rms_3), 0);
+      store_shared4<18432>(scratch, value_bits18, value_bits19, as_int(inverse_rms_4), 0);
+      store_shared4<20480>(scratch, value_bits20, value_bits21, as_int(inverse_rms_3), 0);
+      store_shared4<22528>(scratch, value_bits22, value_bits23, as_int(inverse_rms_4), 0);
+      store_shared4<24576>(scratch, value_bits24, value_bits25, as_int(inverse_rms_3), 0);
+      store_shared4<26624>(scratch, value_bits26, value_bits27, as_int(inverse_rms_4), 0);
+      store_shared4<28672>(scratch, value_bits28, value_bits29, as_int(inverse_rms_3), 0);
+      store_shared4<30720>(scratch, value_bits30, value_bits31, as_int(inverse_rms_4), 0);
       #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 256; ++entry) {
-        u32 v481, v482;
-        load2(v481, v482, v364 + u64(entry) * 8);
-        const float c0 = as_float(v481);
-        const float c1 = as_float(v482);
-        const float bias = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float v483 = fmaf(v418, c1, fmaf(v417, c0, bias));
-        code0 = best0 < v483 ? entry : code0;
-        best0 = fmaxf(best0, v483);
-        const float v484 = fmaf(v420, c1, fmaf(v419, c0, bias));
-        code1 = best1 < v484 ? entry : code1;
-        best1 = fmaxf(best1, v484);
-        const float v485 = fmaf(v422, c1, fmaf(v421, c0, bias));
-        code2 = best2 < v485 ? entry : code2;
-        best2 = fmaxf(best2, v485);
-        const float v486 = fmaf(v424, c1, fmaf(v423, c0, bias));
-        code3 = best3 < v486 ? entry : code3;
-        best3 = fmaxf(best3, v486);
-        const float v487 = fmaf(v426, c1, fmaf(v425, c0, bias));
-        code4 = best4 < v487 ? entry : code4;
-        best4 = fmaxf(best4, v487);
-        const float v488 = fmaf(v428, c1, fmaf(v427, c0, bias));
-        code5 = best5 < v488 ? entry : code5;
-        best5 = fmaxf(best5, v488);
-        const float v489 = fmaf(v430, c1, fmaf(v429, c0, bias));
-        code6 = best6 < v489 ? entry : code6;
-        best6 = fmaxf(best6, v489);
-        const float v490 = fmaf(v432, c1, fmaf(v431, c0, bias));
-        code7 = best7 < v490 ? entry : code7;
-        best7 = fmaxf(best7, v490);
-        const float v491 = fmaf(v434, c1, fmaf(v433, c0, bias));
-        code8 = best8 < v491 ? entry : code8;
-        best8 = fmaxf(best8, v491);
-        const float v492 = fmaf(v436, c1, fmaf(v435, c0, bias));
-        code9 = best9 < v492 ? entry : code9;
-        best9 = fmaxf(best9, v492);
-        const float v493 = fmaf(v438, c1, fmaf(v437, c0, bias));
-        code10 = best10 < v493 ? entry : code10;
-        best10 = fmaxf(best10, v493);
-        const float v494 = fmaf(v440, c1, fmaf(v439, c0, bias));
-        code11 = best11 < v494 ? entry : code11;
-        best11 = fmaxf(best11, v494);
-        const float v495 = fmaf(v442, c1, fmaf(v441, c0, bias));
-        code12 = best12 < v495 ? entry : code12;
-        best12 = fmaxf(best12, v495);
-        const float v496 = fmaf(v444, c1, fmaf(v443, c0, bias));
-        code13 = best13 < v496 ? entry : code13;
-        best13 = fmaxf(best13, v496);
-        const float v497 = fmaf(v446, c1, fmaf(v445, c0, bias));
-        code14 = best14 < v497 ? entry : code14;
-        best14 = fmaxf(best14, v497);
-        const float v498 = fmaf(v448, c1, fmaf(v447, c0, bias));
-        code15 = best15 < v498 ? entry : code15;
-        best15 = fmaxf(best15, v498);
+      for (u32 quad = 0; int(quad) < 16; ++quad) {
+        const u32 v419 = scratch + quad * 2048;
+        u32 v420, v421, v422, v423;
+        load_shared4(v420, v421, v422, v423, v419);
+        float v424, v425;
+        unpack_f16(v424, v425, v420);
+        float v426, v427;
+        unpack_f16(v426, v427, v421);
+        const float v428 = __fmul_rn(v424, as_float(v422));
+        const float v429 = __fmul_rn(v425, as_float(v422));
+        const float v430 = __fmul_rn(v426, as_float(v422));
+        const float v431 = __fmul_rn(v427, as_float(v422));
+        const float v432 = fminf(fmaxf(fmaf(v428, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const float v433 = fminf(fmaxf(fmaf(v429, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const u32 cell = (as_int(v432) & 0xffff) * 20 + (as_int(v433) & 0xffff);
+        const u32 v434 = cell * 8;
+        const u32 v435 = load_shared1<33792>(v434);
+        const u32 v436 = load_shared1<33796>(v434);
+        const u32 v437 = prmt(v435, 0, 0x4440);
+        const u32 v438 = prmt(v435, 0, 0x4441);
+        const u32 v439 = prmt(v435, 0, 0x4442);
+        const u32 v440 = prmt(v435, 0, 0x4443);
+        const u32 v441 = prmt(v436, 0, 0x4440);
+        const u32 v442 = prmt(v436, 0, 0x4441);
+        const u32 v443 = prmt(v436, 0, 0x4442);
+        const float v444 = fminf(fmaxf(fmaf(v430, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const float v445 = fminf(fmaxf(fmaf(v431, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const u32 cell_2 = (as_int(v444) & 0xffff) * 20 + (as_int(v445) & 0xffff);
+        const u32 v446 = cell_2 * 8;
+        const u32 v447 = load_shared1<33792>(v446);
+        const u32 v448 = load_shared1<33796>(v446);
+        const u32 v449 = prmt(v447, 0, 0x4440);
+        const u32 v450 = prmt(v447, 0, 0x4441);
+        const u32 v451 = prmt(v447, 0, 0x4442);
+        const u32 v452 = prmt(v447, 0, 0x4443);
+        const u32 v453 = prmt(v448, 0, 0x4440);
+        const u32 v454 = prmt(v448, 0, 0x4441);
+        const u32 v455 = prmt(v448, 0, 0x4442);
+        const u32 v456 = load_shared1<32768>(v437 * 4);
+        const float v457 = as_float(v456 << 16) - v428;
+        const float v458 = as_float(v456 & 0xffff0000) - v429;
+        const float distance = fmaf(v458, v458, v457 * v457);
+        const u32 v459 = load_shared1<32768>(v438 * 4);
+        const float v460 = as_float(v459 << 16) - v428;
+        const float v461 = as_float(v459 & 0xffff0000) - v429;
+        const float distance_2 = fmaf(v461, v461, v460 * v460);
+        const u32 v462 = distance_2 < distance ? v438 : v437;
+        const float v463 = fminf(distance, distance_2);
+        const u32 v464 = load_shared1<32768>(v439 * 4);
+        const float v465 = as_float(v464 << 16) - v428;
+        const float v466 = as_float(v464 & 0xffff0000) - v429;
+        const float distance_3 = fmaf(v466, v466, v465 * v465);
+        const u32 v467 = distance_3 < v463 ? v439 : v462;
+        const float v468 = fminf(v463, distance_3);
+        const u32 v469 = load_shared1<32768>(v440 * 4);
+        const float v470 = as_float(v469 << 16) - v428;
+        const float v471 = as_float(v469 & 0xffff0000) - v429;
+        const float distance_4 = fmaf(v471, v471, v470 * v470);
+        const u32 v472 = distance_4 < v468 ? v440 : v467;
+        const float v473 = fminf(v468, distance_4);
+        const u32 v474 = load_shared1<32768>(v441 * 4);
+        const float v475 = as_float(v474 << 16) - v428;
+        const float v476 = as_float(v474 & 0xffff0000) - v429;
+        const float distance_5 = fmaf(v476, v476, v475 * v475);
+        const u32 v477 = distance_5 < v473 ? v441 : v472;
+        const float v478 = fminf(v473, distance_5);
+        const u32 v479 = load_shared1<32768>(v442 * 4);
+        const float v480 = as_float(v479 << 16) - v428;
+        const float v481 = as_float(v479 & 0xffff0000) - v429;
+        const float distance_6 = fmaf(v481, v481, v480 * v480);
+        const u32 v482 = distance_6 < v478 ? v442 : v477;
+        const u32 v483 = load_shared1<32768>(v443 * 4);
+        const float v484 = as_float(v483 << 16) - v428;
+        const float v485 = as_float(v483 & 0xffff0000) - v429;
+        const float distance_7 = fmaf(v485, v485, v484 * v484);
+        const u32 v486 = distance_7 < fminf(v478, distance_6) ? v443 : v482;
+        const u32 v487 = load_shared1<32768>(v449 * 4);
+        const float v488 = as_float(v487 << 16) - v430;
+        const float v489 = as_float(v487 & 0xffff0000) - v431;
+        const float distance_8 = fmaf(v489, v489, v488 * v488);
+        const u32 v490 = load_shared1<32768>(v450 * 4);
+        const float v491 = as_float(v490 << 16) - v430;
+        const float v492 = as_float(v490 & 0xffff0000) - v431;
+        const float distance_9 = fmaf(v492, v492, v491 * v491);
+        const u32 v493 = distance_9 < distance_8 ? v450 : v449;
+        const float v494 = fminf(distance_8, distance_9);
+        const u32 v495 = load_shared1<32768>(v451 * 4);
+        const float v496 = as_float(v495 << 16) - v430;
+        const float v497 = as_float(v495 & 0xffff0000) - v431;
+        const float distance_10 = fmaf(v497, v497, v496 * v496);
+        const u32 v498 = distance_10 < v494 ? v451 : v493;
+        const float v499 = fminf(v494, distance_10);
+        const u32 v500 = load_shared1<32768>(v452 * 4);
+        const float v501 = as_float(v500 << 16) - v430;
+        const float v502 = as_float(v500 & 0xffff0000) - v431;
+        const float distance_11 = fmaf(v502, v502, v501 * v501);
+        const u32 v503 = distance_11 < v499 ? v452 : v498;
+        const float v504 = fminf(v499, distance_11);
+        const u32 v505 = load_shared1<32768>(v453 * 4);
+        const float v506 = as_float(v505 << 16) - v430;
+        const float v507 = as_float(v505 & 0xffff0000) - v431;
+        const float distance_12 = fmaf(v507, v507, v506 * v506);
+        const u32 v508 = distance_12 < v504 ? v453 : v503;
+        const float v509 = fminf(v504, distance_12);
+        const u32 v510 = load_shared1<32768>(v454 * 4);
+        const float v511 = as_float(v510 << 16) - v430;
+        const float v512 = as_float(v510 & 0xffff0000) - v431;
+        const float distance_13 = fmaf(v512, v512, v511 * v511);
+        const u32 v513 = distance_13 < v509 ? v454 : v508;
+        const u32 v514 = load_shared1<32768>(v455 * 4);
+        const float v515 = as_float(v514 << 16) - v430;
+        const float v516 = as_float(v514 & 0xffff0000) - v431;
+        const float distance_14 = fmaf(v516, v516, v515 * v515);
+        const u32 v517 = distance_14 < fminf(v509, distance_13) ? v455 : v513;
+        const u32 v518 = load_shared1<32768>(v486 * 4);
+        const float v519 = as_float(v518 << 16);
+        const float v520 = as_float(v518 & 0xffff0000);
+        const u32 v521 = load_shared1<32768>(v517 * 4);
+        const float v522 = as_float(v521 << 16);
+        const float v523 = as_float(v521 & 0xffff0000);
+        const float v524 = fmaf(v523, v427, fmaf(v522, v426, fmaf(v520, v425, v519 * v424)));
+        const float v525 = fmaf(v523, v523, fmaf(v522, v522, fmaf(v520, v520, v519 * v519)));
+        store_shared4(v419, v486 | (v517 << 8), as_int(v524), as_int(v525), 0);
       }
-
-      // Find the nearest entries.
-      u32 code0_2 = 0, code1_2 = 0, code2_2 = 0, code3_2 = 0, code4_2 = 0, code5_2 = 0, code6_2 = 0, code7_2 = 0,
-          code8_2 = 0, code9_2 = 0, code10_2 = 0, code11_2 = 0, code12_2 = 0, code13_2 = 0, code14_2 = 0, code15_2 = 0;
-      float best0_2 = -3.4028235e+38f, best1_2 = -3.4028235e+38f, best2_2 = -3.4028235e+38f, best3_2 = -3.4028235e+38f,
-          best4_2 = -3.4028235e+38f, best5_2 = -3.4028235e+38f, best6_2 = -3.4028235e+38f, best7_2 = -3.4028235e+38f,
-          best8_2 = -3.4028235e+38f, best9_2 = -3.4028235e+38f, best10_2 = -3.4028235e+38f, best11_2 = -3.4028235e+38f,
-          best12_2 = -3.4028235e+38f, best13_2 = -3.4028235e+38f, best14_2 = -3.4028235e+38f,
-          best15_2 = -3.4028235e+38f;
-      #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 256; ++entry) {
-        u32 v499, v500;
-        load2(v499, v500, v364 + u64(entry) * 8);
-        const float c0 = as_float(v499);
-        const float c1 = as_float(v500);
-        const float bias = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float v501 = fmaf(v450, c1, fmaf(v449, c0, bias));
-        code0_2 = best0_2 < v501 ? entry : code0_2;
-        best0_2 = fmaxf(best0_2, v501);
-        const float v502 = fmaf(v452, c1, fmaf(v451, c0, bias));
-        code1_2 = best1_2 < v502 ? entry : code1_2;
-        best1_2 = fmaxf(best1_2, v502);
-        const float v503 = fmaf(v454, c1, fmaf(v453, c0, bias));
-        code2_2 = best2_2 < v503 ? entry : code2_2;
-        best2_2 = fmaxf(best2_2, v503);
-        const float v504 = fmaf(v456, c1, fmaf(v455, c0, bias));
-        code3_2 = best3_2 < v504 ? entry : code3_2;
-        best3_2 = fmaxf(best3_2, v504);
-        const float v505 = fmaf(v458, c1, fmaf(v457, c0, bias));
-        code4_2 = best4_2 < v505 ? entry : code4_2;
-        best4_2 = fmaxf(best4_2, v505);
-        const float v506 = fmaf(v460, c1, fmaf(v459, c0, bias));
-        code5_2 = best5_2 < v506 ? entry : code5_2;
-        best5_2 = fmaxf(best5_2, v506);
-        const float v507 = fmaf(v462, c1, fmaf(v461, c0, bias));
-        code6_2 = best6_2 < v507 ? entry : code6_2;
-        best6_2 = fmaxf(best6_2, v507);
-        const float v508 = fmaf(v464, c1, fmaf(v463, c0, bias));
-        code7_2 = best7_2 < v508 ? entry : code7_2;
-        best7_2 = fmaxf(best7_2, v508);
-        const float v509 = fmaf(v466, c1, fmaf(v465, c0, bias));
-        code8_2 = best8_2 < v509 ? entry : code8_2;
-        best8_2 = fmaxf(best8_2, v509);
-        const float v510 = fmaf(v468, c1, fmaf(v467, c0, bias));
-        code9_2 = best9_2 < v510 ? entry : code9_2;
-        best9_2 = fmaxf(best9_2, v510);
-        const float v511 = fmaf(v470, c1, fmaf(v469, c0, bias));
-        code10_2 = best10_2 < v511 ? entry : code10_2;
-        best10_2 = fmaxf(best10_2, v511);
-        const float v512 = fmaf(v472, c1, fmaf(v471, c0, bias));
-        code11_2 = best11_2 < v512 ? entry : code11_2;
-        best11_2 = fmaxf(best11_2, v512);
-        const float v513 = fmaf(v474, c1, fmaf(v473, c0, bias));
-        code12_2 = best12_2 < v513 ? entry : code12_2;
-        best12_2 = fmaxf(best12_2, v513);
-        const float v514 = fmaf(v476, c1, fmaf(v475, c0, bias));
-        code13_2 = best13_2 < v514 ? entry : code13_2;
-        best13_2 = fmaxf(best13_2, v514);
-        const float v515 = fmaf(v478, c1, fmaf(v477, c0, bias));
-        code14_2 = best14_2 < v515 ? entry : code14_2;
-        best14_2 = fmaxf(best14_2, v515);
-        const float v516 = fmaf(v480, c1, fmaf(v479, c0, bias));
-        code15_2 = best15_2 < v516 ? entry : code15_2;
-        best15_2 = fmaxf(best15_2, v516);
-      }
-      u32 v517, v518;
-      load2(v517, v518, v364 + u64(code0) * 8);
-      u32 v519, v520;
-      load2(v519, v520, v364 + u64(code1) * 8);
-      u32 v521, v522;
-      load2(v521, v522, v364 + u64(code2) * 8);
-      u32 v523, v524;
-      load2(v523, v524, v364 + u64(code3) * 8);
-      u32 v525, v526;
-      load2(v525, v526, v364 + u64(code4) * 8);
-      u32 v527, v528;
-      load2(v527, v528, v364 + u64(code5) * 8);
-      u32 v529, v530;
-      load2(v529, v530, v364 + u64(code6) * 8);
-      u32 v531, v532;
-      load2(v531, v532, v364 + u64(code7) * 8);
-      u32 v533, v534;
-      load2(v533, v534, v364 + u64(code8) * 8);
-      u32 v535, v536;
-      load2(v535, v536, v364 + u64(code9) * 8);
-      u32 v537, v538;
-      load2(v537, v538, v364 + u64(code10) * 8);
-      u32 v539, v540;
-      load2(v539, v540, v364 + u64(code11) * 8);
-      u32 v541, v542;
-      load2(v541, v542, v364 + u64(code12) * 8);
-      u32 v543, v544;
-      load2(v543, v544, v364 + u64(code13) * 8);
-      u32 v545, v546;
-      load2(v545, v546, v364 + u64(code14) * 8);
-      u32 v547, v548;
-      load2(v547, v548, v364 + u64(code15) * 8);
-      u32 v549, v550;
-      load2(v549, v550, v364 + u64(code0_2) * 8);
-      u32 v551, v552;
-      load2(v551, v552, v364 + u64(code1_2) * 8);
-      u32 v553, v554;
-      load2(v553, v554, v364 + u64(code2_2) * 8);
-      u32 v555, v556;
-      load2(v555, v556, v364 + u64(code3_2) * 8);
-      u32 v557, v558;
-      load2(v557, v558, v364 + u64(code4_2) * 8);
-      u32 v559, v560;
-      load2(v559, v560, v364 + u64(code5_2) * 8);
-      u32 v561, v562;
-      load2(v561, v562, v364 + u64(code6_2) * 8);
-      u32 v563, v564;
-      load2(v563, v564, v364 + u64(code7_2) * 8);
-      u32 v565, v566;
-      load2(v565, v566, v364 + u64(code8_2) * 8);
-      u32 v567, v568;
-      load2(v567, v568, v364 + u64(code9_2) * 8);
-      u32 v569, v570;
-      load2(v569, v570, v364 + u64(code10_2) * 8);
-      u32 v571, v572;
-      load2(v571, v572, v364 + u64(code11_2) * 8);
-      u32 v573, v574;
-      load2(v573, v574, v364 + u64(code12_2) * 8);
-      u32 v575, v576;
-      load2(v575, v576, v364 + u64(code13_2) * 8);
-      u32 v577, v578;
-      load2(v577, v578, v364 + u64(code14_2) * 8);
-      u32 v579, v580;
-      load2(v579, v580, v364 + u64(code15_2) * 8);
-      const float v581 = __fmul_rn(v302, as_float(v519));
-      const float v582 = __fmul_rn(v306, as_float(v523));
-      const float v583 = __fmul_rn(v334, as_float(v551));
-      const float v584 = __fmul_rn(v338, as_float(v555));
-      const float v585 = __fmul_rn(v300, as_float(v517)) + __fmul_rn(v301, as_float(v518)) + v581;
-      const float v586 = __fmul_rn(v304, as_float(v521)) + __fmul_rn(v305, as_float(v522)) + v582;
-      const float v587 = v585 + __fmul_rn(v303, as_float(v520)) + __fmul_rn(v308, as_float(v525));
-      const float v588 = v587 + __fmul_rn(v309, as_float(v526)) + __fmul_rn(v310, as_float(v527));
-      const float v589 = v586 + __fmul_rn(v307, as_float(v524)) + __fmul_rn(v312, as_float(v529));
-      const float v590 = v589 + __fmul_rn(v313, as_float(v530)) + __fmul_rn(v314, as_float(v531));
-      const float v591 = v588 + __fmul_rn(v311, as_float(v528)) + __fmul_rn(v316, as_float(v533));
-      const float v592 = v591 + __fmul_rn(v317, as_float(v534)) + __fmul_rn(v318, as_float(v535));
-      const float v593 = v590 + __fmul_rn(v315, as_float(v532)) + __fmul_rn(v320, as_float(v537));
-      const float v594 = v593 + __fmul_rn(v321, as_float(v538)) + __fmul_rn(v322, as_float(v539));
-      const float v595 = v592 + __fmul_rn(v319, as_float(v536)) + __fmul_rn(v324, as_float(v541));
-      const float v596 = v595 + __fmul_rn(v325, as_float(v542)) + __fmul_rn(v326, as_float(v543));
-      const float v597 = v596 + __fmul_rn(v327, as_float(v544));
-      const float v598 = v594 + __fmul_rn(v323, as_float(v540)) + __fmul_rn(v328, as_float(v545));
-      const float v599 = v598 + __fmul_rn(v329, as_float(v546)) + __fmul_rn(v330, as_float(v547));
-      const float v600 = v599 + __fmul_rn(v331, as_float(v548));
-      const float v601 = __fmul_rn(v332, as_float(v549)) + __fmul_rn(v333, as_float(v550)) + v583;
-      const float v602 = __fmul_rn(v336, as_float(v553)) + __fmul_rn(v337, as_float(v554)) + v584;
-      const float v603 = v601 + __fmul_rn(v335, as_float(v552)) + __fmul_rn(v340, as_float(v557));
-      const float v604 = v603 + __fmul_rn(v341, as_float(v558)) + __fmul_rn(v342, as_float(v559));
-      const float v605 = v602 + __fmul_rn(v339, as_float(v556)) + __fmul_rn(v344, as_float(v561));
-      const float v606 = v605 + __fmul_rn(v345, as_float(v562)) + __fmul_rn(v346, as_float(v563));
-      const float v607 = v604 + __fmul_rn(v343, as_float(v560)) + __fmul_rn(v348, as_float(v565));
-      const float v608 = v607 + __fmul_rn(v349, as_float(v566)) + __fmul_rn(v350, as_float(v567));
-      const float v609 = v606 + __fmul_rn(v347, as_float(v564)) + __fmul_rn(v352, as_float(v569));
-      const float v610 = v609 + __fmul_rn(v353, as_float(v570)) + __fmul_rn(v354, as_float(v571));
-      const float v611 = v608 + __fmul_rn(v351, as_float(v568)) + __fmul_rn(v356, as_float(v573));
-      const float v612 = v611 + __fmul_rn(v357, as_float(v574)) + __fmul_rn(v358, as_float(v575));
-      const float v613 = v612 + __fmul_rn(v359, as_float(v576));
-      const float v614 = v610 + __fmul_rn(v355, as_float(v572)) + __fmul_rn(v360, as_float(v577));
-      const float v615 = v614 + __fmul_rn(v361, as_float(v578)) + __fmul_rn(v362, as_float(v579));
-      const float v616 = v615 + __fmul_rn(v363, as_float(v580));
-      const u32 v617 = shfl_xor(as_int(v597), 4);
-      const float v618 = v597 + as_float(v617);
-      const u32 v619 = shfl_xor(as_int(v618), 8);
-      const float v620 = v618 + as_float(v619);
-      const u32 v621 = shfl_xor(as_int(v620), 16);
-      const float cross = v620 + as_float(v621);
-      const u32 v622 = shfl_xor(as_int(v600), 4);
-      const float v623 = v600 + as_float(v622);
-      const u32 v624 = shfl_xor(as_int(v623), 8);
-      const float v625 = v623 + as_float(v624);
-      const u32 v626 = shfl_xor(as_int(v625), 16);
-      const float cross_2 = v625 + as_float(v626);
-      const u32 v627 = shfl_xor(as_int(v613), 4);
-      const float v628 = v613 + as_float(v627);
-      const u32 v629 = shfl_xor(as_int(v628), 8);
-      const float v630 = v628 + as_float(v629);
-      const u32 v631 = shfl_xor(as_int(v630), 16);
-      const float cross_3 = v630 + as_float(v631);
-      const u32 v632 = shfl_xor(as_int(v616), 4);
-      const float v633 = v616 + as_float(v632);
-      const u32 v634 = shfl_xor(as_int(v633), 8);
-      const float v635 = v633 + as_float(v634);
-      const u32 v636 = shfl_xor(as_int(v635), 16);
-      const float cross_4 = v635 + as_float(v636);
-      const float v637 = __fmul_rn(as_float(v518), as_float(v518));
-      const float v638 = __fmul_rn(as_float(v519), as_float(v519));
-      const float v639 = __fmul_rn(as_float(v520), as_float(v520));
-      const float v640 = __fmul_rn(as_float(v522), as_float(v522));
-      const float v641 = __fmul_rn(as_float(v523), as_float(v523));
-      const float v642 = __fmul_rn(as_float(v524), as_float(v524));
-      const float v643 = __fmul_rn(as_float(v526), as_float(v526));
-      const float v644 = __fmul_rn(as_float(v527), as_float(v527));
-      const float v645 = __fmul_rn(as_float(v530), as_float(v530));
-      const float v646 = __fmul_rn(as_float(v531), as_float(v531));
-      const float v647 = __fmul_rn(as_float(v533), as_float(v533));
-      const float v648 = __fmul_rn(as_float(v534), as_float(v534));
-      const float v649 = __fmul_rn(as_float(v536), as_float(v536));
-      const float v650 = __fmul_rn(as_float(v537), as_float(v537));
-      const float v651 = __fmul_rn(as_float(v538), as_float(v538));
-      const float v652 = __fmul_rn(as_float(v540), as_float(v540));
-      const float v653 = __fmul_rn(as_float(v541), as_float(v541));
-      const float v654 = __fmul_rn(as_float(v543), as_float(v543));
-      const float v655 = __fmul_rn(as_float(v544), as_float(v544));
-      const float v656 = __fmul_rn(as_float(v545), as_float(v545));
-      const float v657 = __fmul_rn(as_float(v547), as_float(v547));
-      const float v658 = __fmul_rn(as_float(v548), as_float(v548));
-      const float v659 = __fmul_rn(as_float(v550), as_float(v550));
-      const float v660 = __fmul_rn(as_float(v551), as_float(v551));
-      const float v661 = __fmul_rn(as_float(v552), as_float(v552));
-      const float v662 = __fmul_rn(as_float(v554), as_float(v554));
-      const float v663 = __fmul_rn(as_float(v555), as_float(v555));
-      const float v664 = __fmul_rn(as_float(v556), as_float(v556));
-      const float v665 = __fmul_rn(as_float(v558), as_float(v558));
-      const float v666 = __fmul_rn(as_float(v559), as_float(v559));
-      const float v667 = __fmul_rn(as_float(v562), as_float(v562));
-      const float v668 = __fmul_rn(as_float(v563), as_float(v563));
-      const float v669 = __fmul_rn(as_float(v565), as_float(v565));
-      const float v670 = __fmul_rn(as_float(v566), as_float(v566));
-      const float v671 = __fmul_rn(as_float(v568), as_float(v568));
-      const float v672 = __fmul_rn(as_float(v569), as_float(v569));
-      const float v673 = __fmul_rn(as_float(v570), as_float(v570));
-      const float v674 = __fmul_rn(as_float(v572), as_float(v572));
-      const float v675 = __fmul_rn(as_float(v573), as_float(v573));
-      const float v676 = __fmul_rn(as_float(v575), as_float(v575));
-      const float v677 = __fmul_rn(as_float(v576), as_float(v576));
-      const float v678 = __fmul_rn(as_float(v577), as_float(v577));
-      const float v679 = __fmul_rn(as_float(v579), as_float(v579));
-      const float v680 = __fmul_rn(as_float(v580), as_float(v580));
-      const float v681 = __fmul_rn(as_float(v517), as_float(v517)) + v637 + v638 + v639;
-      const float v682 = __fmul_rn(as_float(v521), as_float(v521)) + v640 + v641 + v642;
-      const float v683 = v681 + __fmul_rn(as_float(v525), as_float(v525)) + v643 + v644;
-      const float v684 = v682 + __fmul_rn(as_float(v529), as_float(v529)) + v645 + v646;
-      const float v685 = v683 + __fmul_rn(as_float(v528), as_float(v528)) + v647 + v648;
-      const float v686 = v684 + __fmul_rn(as_float(v532), as_float(v532)) + v650 + v651;
-      const float v687 = v685 + __fmul_rn(as_float(v535), as_float(v535)) + v649 + v653;
-      const float v688 = v687 + __fmul_rn(as_float(v542), as_float(v542)) + v654 + v655;
-      const float v689 = v686 + __fmul_rn(as_float(v539), as_float(v539)) + v652 + v656;
-      const float v690 = v689 + __fmul_rn(as_float(v546), as_float(v546)) + v657 + v658;
-      const float v691 = __fmul_rn(as_float(v549), as_float(v549)) + v659 + v660 + v661;
-      const float v692 = __fmul_rn(as_float(v553), as_float(v553)) + v662 + v663 + v664;
-      const float v693 = v691 + __fmul_rn(as_float(v557), as_float(v557)) + v665 + v666;
-      const float v694 = v692 + __fmul_rn(as_float(v561), as_float(v561)) + v667 + v668;
-      const float v695 = v693 + __fmul_rn(as_float(v560), as_float(v560)) + v669 + v670;
-      const float v696 = v694 + __fmul_rn(as_float(v564), as_float(v564)) + v672 + v673;
-      const float v697 = v695 + __fmul_rn(as_float(v567), as_float(v567)) + v671 + v675;
-      const float v698 = v697 + __fmul_rn(as_float(v574), as_float(v574)) + v676 + v677;
-      const float v699 = v696 + __fmul_rn(as_float(v571), as_float(v571)) + v674 + v678;
-      const float v700 = v699 + __fmul_rn(as_float(v578), as_float(v578)) + v679 + v680;
-      const u32 v701 = shfl_xor(as_int(v688), 4);
-      const float v702 = v688 + as_float(v701);
-      const u32 v703 = shfl_xor(as_int(v702), 8);
-      const float v704 = v702 + as_float(v703);
-      const u32 v705 = shfl_xor(as_int(v704), 16);
-      const float coded_energy = v704 + as_float(v705);
-      const u32 v706 = shfl_xor(as_int(v690), 4);
-      const float v707 = v690 + as_float(v706);
-      const u32 v708 = shfl_xor(as_int(v707), 8);
-      const float v709 = v707 + as_float(v708);
-      const u32 v710 = shfl_xor(as_int(v709), 16);
-      const float coded_energy_2 = v709 + as_float(v710);
-      const u32 v711 = shfl_xor(as_int(v698), 4);
-      const float v712 = v698 + as_float(v711);
-      const u32 v713 = shfl_xor(as_int(v712), 8);
-      const float v714 = v712 + as_float(v713);
-      const u32 v715 = shfl_xor(as_int(v714), 16);
-      const float coded_energy_3 = v714 + as_float(v715);
-      const u32 v716 = shfl_xor(as_int(v700), 4);
-      const float v717 = v700 + as_float(v716);
-      const u32 v718 = shfl_xor(as_int(v717), 8);
-      const float v719 = v717 + as_float(v718);
-      const u32 v720 = shfl_xor(as_int(v719), 16);
-      const float coded_energy_4 = v719 + as_float(v720);
-      const float v721 = 0.0f < coded_energy ? cross / coded_energy : 0.0f;
-      const float v722 = 0.0f < coded_energy_2 ? cross_2 / coded_energy_2 : 0.0f;
-      const float v723 = 0.0f < coded_energy_3 ? cross_3 / coded_energy_3 : 0.0f;
-      const float v724 = 0.0f < coded_energy_4 ? cross_4 / coded_energy_4 : 0.0f;
-      const u32 v725 = g >> 1;
-      const u32 v726 = shfl(pack_bf16(v721, v723), v725);
-      const u32 v727 = shfl(pack_bf16(v722, v724), v725);
-      const u32 v728 = (g & 1) == 0 ? v726 : v727;
-      char* v729 = page + v298;
-      store4<2048>(v729, code0 | (code1 << 8) | (code2 << 16) | (code3 << 24),
-          code4 | (code5 << 8) | (code6 << 16) | (code7 << 24), code8 | (code9 << 8) | (code10 << 16) | (code11 << 24),
-          code12 | (code13 << 8) | (code14 << 16) | (code15 << 24));
-      store4<2560>(v729, code0_2 | (code1_2 << 8) | (code2_2 << 16) | (code3_2 << 24),
-          code4_2 | (code5_2 << 8) | (code6_2 << 16) | (code7_2 << 24),
-          code8_2 | (code9_2 << 8) | (code10_2 << 16) | (code11_2 << 24),
-          code12_2 | (code13_2 << 8) | (code14_2 << 16) | (code15_2 << 24));
+      u32 v526, v527, v528, v529;
+      load_shared4(v526, v527, v528, v529, scratch);
+      u32 v530, v531, v532, v533;
+      load_shared4<2048>(v530, v531, v532, v533, scratch);
+      u32 v534, v535, v536, v537;
+      load_shared4<4096>(v534, v535, v536, v537, scratch);
+      u32 v538, v539, v540, v541;
+      load_shared4<6144>(v538, v539, v540, v541, scratch);
+      u32 v542, v543, v544, v545;
+      load_shared4<8192>(v542, v543, v544, v545, scratch);
+      u32 v546, v547, v548, v549;
+      load_shared4<10240>(v546, v547, v548, v549, scratch);
+      u32 v550, v551, v552, v553;
+      load_shared4<12288>(v550, v551, v552, v553, scratch);
+      u32 v554, v555, v556, v557;
+      load_shared4<14336>(v554, v555, v556, v557, scratch);
+      u32 v558, v559, v560, v561;
+      load_shared4<16384>(v558, v559, v560, v561, scratch);
+      u32 v562, v563, v564, v565;
+      load_shared4<18432>(v562, v563, v564, v565, scratch);
+      u32 v566, v567, v568, v569;
+      load_shared4<20480>(v566, v567, v568, v569, scratch);
+      u32 v570, v571, v572, v573;
+      load_shared4<22528>(v570, v571, v572, v573, scratch);
+      u32 v574, v575, v576, v577;
+      load_shared4<24576>(v574, v575, v576, v577, scratch);
+      u32 v578, v579, v580, v581;
+      load_shared4<26624>(v578, v579, v580, v581, scratch);
+      u32 v582, v583, v584, v585;
+      load_shared4<28672>(v582, v583, v584, v585, scratch);
+      u32 v586, v587, v588, v589;
+      load_shared4<30720>(v586, v587, v588, v589, scratch);
+      const float v590 = as_float(v527) + as_float(v535) + as_float(v543);
+      const float v591 = as_float(v531) + as_float(v539) + as_float(v547);
+      const float v592 = v590 + as_float(v551);
+      const float v593 = v591 + as_float(v555);
+      const float v594 = as_float(v559) + as_float(v567) + as_float(v575);
+      const float v595 = as_float(v563) + as_float(v571) + as_float(v579);
+      const float v596 = v594 + as_float(v583);
+      const float v597 = v595 + as_float(v587);
+      const u32 v598 = shfl_xor(as_int(v592), 4);
+      const float v599 = v592 + as_float(v598);
+      const u32 v600 = shfl_xor(as_int(v599), 8);
+      const float v601 = v599 + as_float(v600);
+      const u32 v602 = shfl_xor(as_int(v601), 16);
+      const float cross = v601 + as_float(v602);
+      const u32 v603 = shfl_xor(as_int(v593), 4);
+      const float v604 = v593 + as_float(v603);
+      const u32 v605 = shfl_xor(as_int(v604), 8);
+      const float v606 = v604 + as_float(v605);
+      const u32 v607 = shfl_xor(as_int(v606), 16);
+      const float cross_2 = v606 + as_float(v607);
+      const u32 v608 = shfl_xor(as_int(v596), 4);
+      const float v609 = v596 + as_float(v608);
+      const u32 v610 = shfl_xor(as_int(v609), 8);
+      const float v611 = v609 + as_float(v610);
+      const u32 v612 = shfl_xor(as_int(v611), 16);
+      const float cross_3 = v611 + as_float(v612);
+      const u32 v613 = shfl_xor(as_int(v597), 4);
+      const float v614 = v597 + as_float(v613);
+      const u32 v615 = shfl_xor(as_int(v614), 8);
+      const float v616 = v614 + as_float(v615);
+      const u32 v617 = shfl_xor(as_int(v616), 16);
+      const float cross_4 = v616 + as_float(v617);
+      const float v618 = as_float(v528) + as_float(v536) + as_float(v544);
+      const float v619 = as_float(v532) + as_float(v540) + as_float(v548);
+      const float v620 = v618 + as_float(v552);
+      const float v621 = v619 + as_float(v556);
+      const float v622 = as_float(v560) + as_float(v568) + as_float(v576);
+      const float v623 = as_float(v564) + as_float(v572) + as_float(v580);
+      const float v624 = v622 + as_float(v584);
+      const float v625 = v623 + as_float(v588);
+      const u32 v626 = shfl_xor(as_int(v620), 4);
+      const float v627 = v620 + as_float(v626);
+      const u32 v628 = shfl_xor(as_int(v627), 8);
+      const float v629 = v627 + as_float(v628);
+      const u32 v630 = shfl_xor(as_int(v629), 16);
+      const float coded_energy = v629 + as_float(v630);
+      const u32 v631 = shfl_xor(as_int(v621), 4);
+      const float v632 = v621 + as_float(v631);
+      const u32 v633 = shfl_xor(as_int(v632), 8);
+      const float v634 = v632 + as_float(v633);
+      const u32 v635 = shfl_xor(as_int(v634), 16);
+      const float coded_energy_2 = v634 + as_float(v635);
+      const u32 v636 = shfl_xor(as_int(v624), 4);
+      const float v637 = v624 + as_float(v636);
+      const u32 v638 = shfl_xor(as_int(v637), 8);
+      const float v639 = v637 + as_float(v638);
+      const u32 v640 = shfl_xor(as_int(v639), 16);
+      const float coded_energy_3 = v639 + as_float(v640);
+      const u32 v641 = shfl_xor(as_int(v625), 4);
+      const float v642 = v625 + as_float(v641);
+      const u32 v643 = shfl_xor(as_int(v642), 8);
+      const float v644 = v642 + as_float(v643);
+      const u32 v645 = shfl_xor(as_int(v644), 16);
+      const float coded_energy_4 = v644 + as_float(v645);
+      const float v646 = 0.0f < coded_energy ? cross / coded_energy : 0.0f;
+      const float v647 = 0.0f < coded_energy_2 ? cross_2 / coded_energy_2 : 0.0f;
+      const float v648 = 0.0f < coded_energy_3 ? cross_3 / coded_energy_3 : 0.0f;
+      const float v649 = 0.0f < coded_energy_4 ? cross_4 / coded_energy_4 : 0.0f;
+      const u32 v650 = g >> 1;
+      const u32 v651 = shfl(pack_bf16(v646, v648), v650);
+      const u32 v652 = shfl(pack_bf16(v647, v649), v650);
+      const u32 v653 = (g & 1) == 0 ? v651 : v652;
+      char* v654 = page + v309;
+      store4<2048>(v654, v526 | (v530 << 16), v534 | (v538 << 16), v542 | (v546 << 16), v550 | (v554 << 16));
+      store4<2560>(v654, v558 | (v562 << 16), v566 | (v570 << 16), v574 | (v578 << 16), v582 | (v586 << 16));
       const u32 t = lane & 3;
       if (t == 0) {
-        store1<3328>(page + u64(g) * 4, v728);
+        store1<3328>(page + u64(g) * 4, v653);
       }
     }
   }

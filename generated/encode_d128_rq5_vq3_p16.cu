@@ -7,7 +7,15 @@ using u64 = unsigned long long;
 // An op with several results takes them first. <Imm> is its immediate: for memory, a byte offset.
 #define KERF_OP static __device__ __forceinline__
 
+extern __shared__ __align__(16) char shared_memory[];
+
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
+
+KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
+}
 
 KERF_OP char* table_addr(const u32* table) { return (char*)table; }
 
@@ -45,10 +53,18 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP void barrier() { __syncthreads(); }
+
 template <int Imm = 0>
 KERF_OP void load2(u32& x, u32& y, char* address) {
   const uint2 v = *(uint2*)(address + Imm);
   x = v.x, y = v.y;
+}
+
+template <int Imm = 0>
+KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
+  const uint4 v = *(uint4*)(address + Imm);
+  x = v.x, y = v.y, z = v.z, w = v.w;
 }
 
 template <int Imm = 0>
@@ -61,6 +77,20 @@ template <int Imm = 0>
 KERF_OP void store4(char* address, u32 x, u32 y, u32 z, u32 w) { *(uint4*)(address + Imm) = make_uint4(x, y, z, w); }
 
 template <int Imm = 0>
+KERF_OP u32 load_shared1(u32 offset) { return *(u32*)(shared_memory + int(offset) + Imm); }
+
+template <int Imm = 0>
+KERF_OP void load_shared4(u32& x, u32& y, u32& z, u32& w, u32 offset) {
+  const uint4 v = *(uint4*)(shared_memory + int(offset) + Imm);
+  x = v.x, y = v.y, z = v.z, w = v.w;
+}
+
+template <int Imm = 0>
+KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
+  *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
+}
+
+template <int Imm = 0>
 KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
   asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
       : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
@@ -68,28 +98,129 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
-static __device__ const __align__(16) u32 entries_table[128] = {
-  0xc0290000, 0x3eb50000, 0xc0210000, 0xbf350000, 0xc0110000, 0x3fb60000, 0xc0010000, 0xbfc10000, 0xbff30000,
-  0xbe0d0000, 0xbfec0000, 0x3f2e0000, 0xbfcd0000, 0xbf460000, 0xbfbf0000, 0x400a0000, 0xbfb60000, 0x3e5e0000,
-  0xbfb30000, 0xc00b0000, 0xbfb00000, 0x3fa80000, 0xbf9d0000, 0xbe920000, 0xbf9a0000, 0x3f360000, 0xbf980000,
-  0xbfa50000, 0xbf6e0000, 0xbf320000, 0xbf6c0000, 0x3e1f0000, 0xbf450000, 0x3f8b0000, 0xbf3e0000, 0x3fdb0000,
-  0xbf390000, 0x3f140000, 0xbf2d0000, 0xbfde0000, 0xbf280000, 0xbe6c0000, 0xbf170000, 0xbf870000, 0xbf0e0000,
-  0x40250000, 0xbef60000, 0xc0250000, 0xbed90000, 0x3e630000, 0xbeb80000, 0xbf120000, 0xbe970000, 0x3f3a0000,
-  0xbe890000, 0x3fa10000, 0xbe4d0000, 0xbfb00000, 0xbe1a0000, 0xbdf40000, 0xbd360000, 0x3ff10000, 0xbca60000,
-  0xbf630000, 0x3ccc0000, 0x3eb60000, 0x3d8b0000, 0xbff60000, 0x3e220000, 0x3f580000, 0x3e260000, 0xbedd0000,
-  0x3e780000, 0x3fad0000, 0x3ea50000, 0xbfa80000, 0x3ea90000, 0x3c9d0000, 0x3efa0000, 0xbf470000, 0x3efb0000,
-  0x40240000, 0x3f000000, 0x3f020000, 0x3f180000, 0xc0270000, 0x3f2b0000, 0x3f870000, 0x3f2d0000, 0xbea60000,
-  0x3f350000, 0x3fdd0000, 0x3f4b0000, 0xbfe30000, 0x3f500000, 0x3e180000, 0x3f540000, 0xbf950000, 0x3f820000,
-  0x3f300000, 0x3f880000, 0xbf340000, 0x3f9d0000, 0xbe620000, 0x3fa10000, 0x3fa50000, 0x3fa80000, 0x3e910000,
-  0x3fb50000, 0xbfa30000, 0x3fb60000, 0x400b0000, 0x3fc90000, 0xc0080000, 0x3fd80000, 0x3f410000, 0x3fda0000,
-  0xbf240000, 0x3fed0000, 0x3d0f0000, 0x40070000, 0x3fbf0000, 0x40100000, 0xbfac0000, 0x40220000, 0x3f150000,
-  0x40240000, 0xbed50000,
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+static __device__ const __align__(16) u32 entries_table[64] = {
+  0x3eb5c029, 0xbf35c021, 0x3fb6c011, 0xbfc1c001, 0xbe0dbff3, 0x3f2ebfec, 0xbf46bfcd, 0x400abfbf, 0x3e5ebfb6,
+  0xc00bbfb3, 0x3fa8bfb0, 0xbe92bf9d, 0x3f36bf9a, 0xbfa5bf98, 0xbf32bf6e, 0x3e1fbf6c, 0x3f8bbf45, 0x3fdbbf3e,
+  0x3f14bf39, 0xbfdebf2d, 0xbe6cbf28, 0xbf87bf17, 0x4025bf0e, 0xc025bef6, 0x3e63bed9, 0xbf12beb8, 0x3f3abe97,
+  0x3fa1be89, 0xbfb0be4d, 0xbdf4be1a, 0x3ff1bd36, 0xbf63bca6, 0x3eb63ccc, 0xbff63d8b, 0x3f583e22, 0xbedd3e26,
+  0x3fad3e78, 0xbfa83ea5, 0x3c9d3ea9, 0xbf473efa, 0x40243efb, 0x3f023f00, 0xc0273f18, 0x3f873f2b, 0xbea63f2d,
+  0x3fdd3f35, 0xbfe33f4b, 0x3e183f50, 0xbf953f54, 0x3f303f82, 0xbf343f88, 0xbe623f9d, 0x3fa53fa1, 0x3e913fa8,
+  0xbfa33fb5, 0x400b3fb6, 0xc0083fc9, 0x3f413fd8, 0xbf243fda, 0x3d0f3fed, 0x3fbf4007, 0xbfac4010, 0x3f154022,
+  0xbed54024,
+};
+
+static __device__ const __align__(16) u32 candidates_table[800] = {
+  0x09030100, 0x00002a17, 0x00030100, 0x00000000, 0x00030100, 0x00000000, 0x00030100, 0x00000000, 0x06030100,
+  0x00000000, 0x06030100, 0x00000000, 0x00060100, 0x00000000, 0x06040100, 0x00000000, 0x00040100, 0x00000000,
+  0x00040100, 0x00000000, 0x00000400, 0x00000000, 0x08050400, 0x00000000, 0x00000500, 0x00000000, 0x00000500,
+  0x00000000, 0x00050200, 0x00000000, 0x0a050200, 0x00000000, 0x000a0200, 0x00000000, 0x000a0200, 0x00000000,
+  0x00070200, 0x00000000, 0x16070200, 0x00000000, 0x2a170903, 0x00000303, 0x03030903, 0x00000303, 0x03030d03,
+  0x00000303, 0x030d0603, 0x00000303, 0x030d0603, 0x00000303, 0x06060606, 0x00000606, 0x06060606, 0x00000606,
+  0x04040604, 0x00000404, 0x040b0604, 0x00000404, 0x04040804, 0x00000404, 0x04040804, 0x00000404, 0x04080504,
+  0x00000404, 0x05050805, 0x00000505, 0x05050505, 0x00000505, 0x05050a05, 0x00000505, 0x05050a05, 0x00000505,
+  0x0a0a0a0a, 0x00000a0a, 0x02020a02, 0x00000202, 0x020a0702, 0x00000202, 0x07071607, 0x00000707, 0x092a1709,
+  0x00000909, 0x030d0903, 0x00000303, 0x03030d03, 0x00000303, 0x03030d03, 0x00000303, 0x06060d06, 0x00000606,
+  0x06060606, 0x00000606, 0x06060606, 0x00000606, 0x06060b06, 0x00000606, 0x040b0604, 0x00000404, 0x040b0804,
+  0x00000404, 0x08080808, 0x00000808, 0x08080808, 0x00000808, 0x050c0805, 0x00000505, 0x05050c05, 0x00000505,
+  0x050c0a05, 0x00000505, 0x0a0a0a0a, 0x00000a0a, 0x0a0a0a0a, 0x00000a0a, 0x0a0a0a0a, 0x00000a0a, 0x07070a07,
+  0x00000707, 0x07071607, 0x00000707, 0x092a1709, 0x00000909, 0x09090d09, 0x00000909, 0x0d0d0d0d, 0x00000d0d,
+  0x0d0d0d0d, 0x00000d0d, 0x06060d06, 0x00000606, 0x060e0d06, 0x00000606, 0x060e0b06, 0x00000606, 0x060e0b06,
+  0x00000606, 0x0b0b0b0b, 0x00000b0b, 0x08080b08, 0x00000808, 0x08080b08, 0x00000808, 0x08080808, 0x00000808,
+  0x08080c08, 0x00000808, 0x0c0c0c0c, 0x00000c0c, 0x0a0a0c0a, 0x00000a0a, 0x0a0a0c0a, 0x00000a0a, 0x0a0a0a0a,
+  0x00000a0a, 0x0a0a0a0a, 0x00000a0a, 0x07110a07, 0x00000707, 0x07071607, 0x00000707, 0x2a171309, 0x00000909,
+  0x09130d09, 0x00000909, 0x0d0d130d, 0x00000d0d, 0x0d0d0d0d, 0x00000d0d, 0x0d0d0e0d, 0x00000d0d, 0x0d0d0e0d,
+  0x00000d0d, 0x0e0e0e0e, 0x00000e0e, 0x0b0b0e0b, 0x00000b0b, 0x0b0b0b0b, 0x00000b0b, 0x0b0b0f0b, 0x00000b0b,
+  0x080f0b08, 0x00000808, 0x080f0c08, 0x00000808, 0x120f0c08, 0x00000808, 0x0c0c0c0c, 0x00000c0c, 0x0c0c100c,
+  0x00000c0c, 0x0a100c0a, 0x00000a0a, 0x0a0a100a, 0x00000a0a, 0x0a0a110a, 0x00000a0a, 0x07110a07, 0x00000707,
+  0x07161107, 0x00000707, 0x2a171309, 0x00000909, 0x13131313, 0x00001313, 0x0d0d130d, 0x00000d0d, 0x0d15130d,
+  0x00000d0d, 0x0d150e0d, 0x00000d0d, 0x0e0e150e, 0x00000e0e, 0x0e0e0e0e, 0x00000e0e, 0x0b140e0b, 0x00000b0b,
+  0x0b140e0b, 0x00000b0b, 0x0b140f0b, 0x00000b0b, 0x0f0f0f0f, 0x00000f0f, 0x0f0f120f, 0x00000f0f, 0x0c120f0c,
+  0x00000c0c, 0x0c0c120c, 0x00000c0c, 0x0c12100c, 0x00000c0c, 0x10101010, 0x00001010, 0x0a11100a, 0x00000a0a,
+  0x0a11100a, 0x00000a0a, 0x11111111, 0x00001111, 0x07161107, 0x00000707, 0x132a1713, 0x00001313, 0x13131313,
+  0x00001313, 0x13131313, 0x00001313, 0x13131513, 0x00001313, 0x15151515, 0x00001515, 0x0e0e150e, 0x00000e0e,
+  0x0e19150e, 0x00000e0e, 0x0e19140e, 0x00000e0e, 0x14141414, 0x00001414, 0x0f0f140f, 0x00000f0f, 0x0f18140f,
+  0x00000f0f, 0x0f18120f, 0x00000f0f, 0x12121212, 0x00001212, 0x12121212, 0x00001212, 0x10101210, 0x00001010,
+  0x10101010, 0x00001010, 0x10101110, 0x00001010, 0x10101110, 0x00001010, 0x11111111, 0x00001111, 0x11111611,
+  0x00001111, 0x132a1713, 0x00001313, 0x13131c13, 0x00001313, 0x131c1513, 0x00001313, 0x131c1513, 0x00001313,
+  0x15151515, 0x00001515, 0x15151915, 0x00001515, 0x15151915, 0x00001515, 0x14141914, 0x00001414, 0x14141914,
+  0x00001414, 0x141d1814, 0x00001414, 0x14141814, 0x00001414, 0x12121812, 0x00001212, 0x121a1812, 0x00001212,
+  0x12121a12, 0x00001212, 0x1b1a1210, 0x00001010, 0x101b1a10, 0x00001010, 0x101b1110, 0x00001010, 0x11111b11,
+  0x00001111, 0x11111111, 0x00001111, 0x111e1611, 0x00001111, 0x2a211713, 0x00001313, 0x13211c13, 0x00001313,
+  0x1c1c1c1c, 0x00001c1c, 0x15151c15, 0x00001515, 0x151f1c15, 0x00001515, 0x151f1915, 0x00001515, 0x19191f19,
+  0x00001919, 0x19191919, 0x00001919, 0x141d1914, 0x00001414, 0x141d1814, 0x00001414, 0x18181d18, 0x00001818,
+  0x18182018, 0x00001818, 0x18201a18, 0x00001818, 0x1a1a1a1a, 0x00001a1a, 0x1a1a1b1a, 0x00001a1a, 0x1b1b1b1b,
+  0x00001b1b, 0x1b1b1b1b, 0x00001b1b, 0x111e1b11, 0x00001111, 0x111e1b11, 0x00001111, 0x111e1611, 0x00001111,
+  0x172a2117, 0x00001717, 0x1c1c211c, 0x00001c1c, 0x1c1c1c1c, 0x00001c1c, 0x1c1c1c1c, 0x00001c1c, 0x1c1c1f1c,
+  0x00001c1c, 0x1f1f1f1f, 0x00001f1f, 0x19231f19, 0x00001919, 0x19231d19, 0x00001919, 0x19231d19, 0x00001919,
+  0x1d1d1d1d, 0x00001d1d, 0x18201d18, 0x00001818, 0x18182018, 0x00001818, 0x1a1a201a, 0x00001a1a, 0x1a22201a,
+  0x00001a1a, 0x1a221b1a, 0x00001a1a, 0x1b1b221b, 0x00001b1b, 0x1b1b241b, 0x00001b1b, 0x1b241e1b, 0x00001b1b,
+  0x1e1e1e1e, 0x00001e1e, 0x16281e16, 0x00001616, 0x172a2117, 0x00001717, 0x1c25211c, 0x00001c1c, 0x1c25211c,
+  0x00001c1c, 0x1c1c251c, 0x00001c1c, 0x1c251f1c, 0x00001c1c, 0x1f1f1f1f, 0x00001f1f, 0x1f1f231f, 0x00001f1f,
+  0x23232323, 0x00002323, 0x1d1d231d, 0x00001d1d, 0x1d26231d, 0x00001d1d, 0x1d26201d, 0x00001d1d, 0x20202620,
+  0x00002020, 0x20202220, 0x00002020, 0x20202220, 0x00002020, 0x22222222, 0x00002222, 0x1b24221b, 0x00001b1b,
+  0x1b1b241b, 0x00001b1b, 0x1e1e241e, 0x00001e1e, 0x1e1e241e, 0x00001e1e, 0x16281e16, 0x00001616, 0x21212a21,
+  0x00002121, 0x212e2521, 0x00002121, 0x25252525, 0x00002525, 0x25252525, 0x00002525, 0x1f27251f, 0x00001f1f,
+  0x1f1f271f, 0x00001f1f, 0x1f27231f, 0x00001f1f, 0x23232723, 0x00002323, 0x232c2623, 0x00002323, 0x23232623,
+  0x00002323, 0x26262626, 0x00002626, 0x20292620, 0x00002020, 0x20292220, 0x00002020, 0x22222922, 0x00002222,
+  0x22222b22, 0x00002222, 0x222b2422, 0x00002222, 0x24242424, 0x00002424, 0x24242424, 0x00002424, 0x1e2d241e,
+  0x00001e1e, 0x2d281e16, 0x00001616, 0x212e2a21, 0x00002121, 0x212e2521, 0x00002121, 0x25252e25, 0x00002525,
+  0x25253025, 0x00002525, 0x25302725, 0x00002525, 0x27272727, 0x00002727, 0x27272727, 0x00002727, 0x232c2723,
+  0x00002323, 0x232c2623, 0x00002323, 0x262f2c26, 0x00002626, 0x26262f26, 0x00002626, 0x262f2926, 0x00002626,
+  0x29292929, 0x00002929, 0x222b2922, 0x00002222, 0x222b2922, 0x00002222, 0x24242b24, 0x00002424, 0x242d2b24,
+  0x00002424, 0x24242d24, 0x00002424, 0x24242d24, 0x00002424, 0x162d2816, 0x00001616, 0x2a2a2e2a, 0x00002a2a,
+  0x2e2e2e2e, 0x00002e2e, 0x25302e25, 0x00002525, 0x25253025, 0x00002525, 0x27273027, 0x00002727, 0x27323027,
+  0x00002727, 0x27322c27, 0x00002727, 0x27322c27, 0x00002727, 0x2c2c2c2c, 0x00002c2c, 0x262f2c26, 0x00002626,
+  0x2f2f2f2f, 0x00002f2f, 0x29292f29, 0x00002929, 0x29312f29, 0x00002929, 0x29312b29, 0x00002929, 0x2b2b312b,
+  0x00002b2b, 0x2b2b2b2b, 0x00002b2b, 0x2b2b2d2b, 0x00002b2b, 0x2d2d2d2d, 0x00002d2d, 0x2d2d2d2d, 0x00002d2d,
+  0x162d2816, 0x00001616, 0x2a2a2e2a, 0x00002a2a, 0x2e2e2e2e, 0x00002e2e, 0x2e2e302e, 0x00002e2e, 0x30303030,
+  0x00003030, 0x30303030, 0x00003030, 0x30303230, 0x00003030, 0x32323232, 0x00003232, 0x2c33322c, 0x00002c2c,
+  0x2c2c332c, 0x00002c2c, 0x2c332f2c, 0x00002c2c, 0x2f2f2f2f, 0x00002f2f, 0x2f2f312f, 0x00002f2f, 0x29312f29,
+  0x00002929, 0x31313131, 0x00003131, 0x2b2b312b, 0x00002b2b, 0x2b34312b, 0x00002b2b, 0x2b342d2b, 0x00002b2b,
+  0x2d2d342d, 0x00002d2d, 0x2d2d2d2d, 0x00002d2d, 0x372d2816, 0x00001616, 0x2a382e2a, 0x00002a2a, 0x2e2e362e,
+  0x00002e2e, 0x2e36302e, 0x00002e2e, 0x30303630, 0x00003030, 0x30363230, 0x00003030, 0x30303230, 0x00003030,
+  0x32323232, 0x00003232, 0x32323332, 0x00003232, 0x33333333, 0x00003333, 0x2f2f332f, 0x00002f2f, 0x2f35332f,
+  0x00002f2f, 0x2f35312f, 0x00002f2f, 0x31313531, 0x00003131, 0x31313131, 0x00003131, 0x31313431, 0x00003131,
+  0x2b34312b, 0x00002b2b, 0x34343434, 0x00003434, 0x2d2d342d, 0x00002d2d, 0x2d37342d, 0x00002d2d, 0x372d2816,
+  0x00001616, 0x2a382e2a, 0x00002a2a, 0x2e38362e, 0x00002e2e, 0x36363636, 0x00003636, 0x36363636, 0x00003636,
+  0x32323632, 0x00003232, 0x323a3632, 0x00003232, 0x32323a32, 0x00003232, 0x323a3332, 0x00003232, 0x33333333,
+  0x00003333, 0x33333333, 0x00003333, 0x33333533, 0x00003333, 0x35353535, 0x00003535, 0x31393531, 0x00003131,
+  0x31393531, 0x00003131, 0x31393431, 0x00003131, 0x34343434, 0x00003434, 0x34343434, 0x00003434, 0x34343434,
+  0x00003434, 0x34343734, 0x00003434, 0x16372816, 0x00001616, 0x2a2a382a, 0x00002a2a, 0x36363836, 0x00003636,
+  0x36363636, 0x00003636, 0x36363636, 0x00003636, 0x36363636, 0x00003636, 0x323a3632, 0x00003232, 0x3a3a3a3a,
+  0x00003a3a, 0x33333a33, 0x00003333, 0x333b3a33, 0x00003333, 0x333b3533, 0x00003333, 0x333b3533, 0x00003333,
+  0x35353b35, 0x00003535, 0x35353935, 0x00003535, 0x35353935, 0x00003535, 0x34343934, 0x00003434, 0x34343934,
+  0x00003434, 0x34343434, 0x00003434, 0x34343434, 0x00003434, 0x34343734, 0x00003434, 0x16372816, 0x00001616,
+  0x2a2a382a, 0x00002a2a, 0x36363836, 0x00003636, 0x36363636, 0x00003636, 0x36363636, 0x00003636, 0x36363a36,
+  0x00003636, 0x36363a36, 0x00003636, 0x3a3a3a3a, 0x00003a3a, 0x3a3a3a3a, 0x00003a3a, 0x333b3a33, 0x00003333,
+  0x3b3b3b3b, 0x00003b3b, 0x35353b35, 0x00003535, 0x353b3935, 0x00003535, 0x353b3935, 0x00003535, 0x39393939,
+  0x00003939, 0x39393939, 0x00003939, 0x343c3934, 0x00003434, 0x343c3934, 0x00003434, 0x34343c34, 0x00003434,
+  0x343c3734, 0x00003434, 0x3c372816, 0x00001616, 0x3f3d382a, 0x00002a2a, 0x3f3d3836, 0x00003636, 0x363f3d36,
+  0x00003636, 0x363f3d36, 0x00003636, 0x3f3d3a36, 0x00003636, 0x3a3f3d3a, 0x00003a3a, 0x3a3a3f3a, 0x00003a3a,
+  0x3a3a3f3a, 0x00003a3a, 0x3a3f3b3a, 0x00003a3a, 0x3b3b3f3b, 0x00003b3b, 0x3b3f3e3b, 0x00003b3b, 0x3b3f3e3b,
+  0x00003b3b, 0x3f3e3b39, 0x00003939, 0x393f3e39, 0x00003939, 0x3f3e3c39, 0x00003939, 0x3f3e3c39, 0x00003939,
+  0x3c3f3e3c, 0x00003c3c, 0x3c3f3e3c, 0x00003c3c, 0x3c3f3e3c, 0x00003c3c, 0x3c372816, 0x00003f3e,
 };
 
 // Encodes full exact pages into cold pages. One KV head's page takes page_warps warps, and a block has block_warps. The
 // grid is (blocks for all jobs and KV heads, 2 for keys and values, layers).
 //
-// Launch it with blocks of 128 threads and 0 bytes of dynamic shared memory.
+// Launch it with blocks of 128 threads and 36224 bytes of dynamic shared memory.
 //   block_warps = 4
 //   page_warps = 1
 extern "C" __global__ void __launch_bounds__(128, 1) encode_d128_rq5_vq3_p16(
@@ -116,873 +247,697 @@ extern "C" __global__ void __launch_bounds__(128, 1) encode_d128_rq5_vq3_p16(
   char* v2 = exact + v1 * exact_layer_bytes;
   char* v3 = cold + v1 * cold_layer_bytes;
   const u32 thread = threadIdx.x;
+  const u32 scratch = thread * 16;
+  char* v4 = table_addr(entries_table);
+  const u32 v5 = thread * 4;
+  #pragma unroll 1
+  for (u32 word = v5; int(word) < 64; word += 512) {
+    u32 v6, v7, v8, v9;
+    load4(v6, v7, v8, v9, v4 + u64(word) * 4);
+    store_shared4<32768>(word * 4, v6, v7, v8, v9);
+  }
+  char* v10 = table_addr(candidates_table);
+  #pragma unroll 1
+  for (u32 word = v5; int(word) < 800; word += 512) {
+    u32 v11, v12, v13, v14;
+    load4(v11, v12, v13, v14, v10 + u64(word) * 4);
+    store_shared4<33024>(word * 4, v11, v12, v13, v14);
+  }
+  barrier();
+  await_earlier();
+  admit_next();
   const u32 warp = thread >> 5;
   const u32 unit = blockIdx.x * 4 + warp;
   const u32 index = unit / kv_heads;
   const u32 kv_head = unit % kv_heads;
-  u32 v4, v5;
-  load2(v4, v5, jobs + u64(imin(index, job_count - 1)) * 8);
-  if (int(index) < int(job_count) && 0 <= int(v4)) {
+  u32 v15, v16;
+  load2(v15, v16, jobs + u64(imin(index, job_count - 1)) * 8);
+  if (int(index) < int(job_count) && 0 <= int(v15)) {
     char* exact_first = v2 + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = v3 + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* page = cold_first + u64(v5) * cold_stride;
+    char* page = cold_first + u64(v16) * cold_stride;
     if (blockIdx.y == 0) {
       // Keys.
-      char* page_2 = exact_first + u64(v4) * exact_stride;
+      char* page_2 = exact_first + u64(v15) * exact_stride;
       const u32 lane = thread & 31;
-      const u64 v6 = u64(lane) * 16;
-      char* v7 = page_2 + v6;
+      const u64 v17 = u64(lane) * 16;
+      char* v18 = page_2 + v17;
       u32 key_bits0, key_bits1, key_bits2, key_bits3;
-      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v7);
+      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v18);
       u32 key_bits4, key_bits5, key_bits6, key_bits7;
-      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v7);
+      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v18);
       u32 key_bits8, key_bits9, key_bits10, key_bits11;
-      stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v7);
+      stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v18);
       u32 key_bits12, key_bits13, key_bits14, key_bits15;
-      stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v7);
+      stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v18);
       u32 key_bits16, key_bits17, key_bits18, key_bits19;
-      stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v7);
+      stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v18);
       u32 key_bits20, key_bits21, key_bits22, key_bits23;
-      stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v7);
+      stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v18);
       u32 key_bits24, key_bits25, key_bits26, key_bits27;
-      stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v7);
+      stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v18);
       u32 key_bits28, key_bits29, key_bits30, key_bits31;
-      stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v7);
+      stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v18);
       const u32 g = lane >> 2;
-      float v8, v9;
-      unpack_f16(v8, v9, key_bits0);
-      float v10, v11;
-      unpack_f16(v10, v11, key_bits1);
-      float v12, v13;
-      unpack_f16(v12, v13, key_bits2);
-      float v14, v15;
-      unpack_f16(v14, v15, key_bits3);
-      float v16, v17;
-      unpack_f16(v16, v17, key_bits4);
-      float v18, v19;
-      unpack_f16(v18, v19, key_bits5);
-      float v20, v21;
-      unpack_f16(v20, v21, key_bits6);
-      float v22, v23;
-      unpack_f16(v22, v23, key_bits7);
-      float v24, v25;
-      unpack_f16(v24, v25, key_bits8);
-      float v26, v27;
-      unpack_f16(v26, v27, key_bits9);
-      float v28, v29;
-      unpack_f16(v28, v29, key_bits10);
-      float v30, v31;
-      unpack_f16(v30, v31, key_bits11);
-      float v32, v33;
-      unpack_f16(v32, v33, key_bits12);
-      float v34, v35;
-      unpack_f16(v34, v35, key_bits13);
-      float v36, v37;
-      unpack_f16(v36, v37, key_bits14);
-      float v38, v39;
-      unpack_f16(v38, v39, key_bits15);
-      float v40, v41;
-      unpack_f16(v40, v41, key_bits16);
-      float v42, v43;
-      unpack_f16(v42, v43, key_bits17);
-      float v44, v45;
-      unpack_f16(v44, v45, key_bits18);
-      float v46, v47;
-      unpack_f16(v46, v47, key_bits19);
-      float v48, v49;
-      unpack_f16(v48, v49, key_bits20);
-      float v50, v51;
-      unpack_f16(v50, v51, key_bits21);
-      float v52, v53;
-      unpack_f16(v52, v53, key_bits22);
-      float v54, v55;
-      unpack_f16(v54, v55, key_bits23);
-      float v56, v57;
-      unpack_f16(v56, v57, key_bits24);
-      float v58, v59;
-      unpack_f16(v58, v59, key_bits25);
-      float v60, v61;
-      unpack_f16(v60, v61, key_bits26);
-      float v62, v63;
-      unpack_f16(v62, v63, key_bits27);
-      float v64, v65;
-      unpack_f16(v64, v65, key_bits28);
-      float v66, v67;
-      unpack_f16(v66, v67, key_bits29);
-      float v68, v69;
-      unpack_f16(v68, v69, key_bits30);
-      float v70, v71;
-      unpack_f16(v70, v71, key_bits31);
-      const float v72 = fminf(fminf(fminf(fminf(v8, v9), v10), v11), v12);
-      const float v73 = fminf(fminf(fminf(fminf(v72, v13), v14), v15), v16);
-      const float v74 = fminf(fminf(fminf(fminf(v73, v17), v18), v19), v20);
-      const float v75 = fminf(fminf(fminf(fminf(v74, v21), v22), v23), v24);
-      const float v76 = fminf(fminf(fminf(fminf(v75, v25), v26), v27), v28);
-      const float v77 = fminf(fminf(fminf(fminf(v76, v29), v30), v31), v32);
-      const float v78 = fminf(fminf(fminf(fminf(v77, v33), v34), v35), v36);
-      const float v79 = fminf(fminf(fminf(v78, v37), v38), v39);
-      const float v80 = fminf(fminf(fminf(fminf(v40, v41), v42), v43), v44);
-      const float v81 = fminf(fminf(fminf(fminf(v80, v45), v46), v47), v48);
-      const float v82 = fminf(fminf(fminf(fminf(v81, v49), v50), v51), v52);
-      const float v83 = fminf(fminf(fminf(fminf(v82, v53), v54), v55), v56);
-      const float v84 = fminf(fminf(fminf(fminf(v83, v57), v58), v59), v60);
-      const float v85 = fminf(fminf(fminf(fminf(v84, v61), v62), v63), v64);
-      const float v86 = fminf(fminf(fminf(fminf(v85, v65), v66), v67), v68);
-      const float v87 = fminf(fminf(fminf(v86, v69), v70), v71);
-      const u32 v88 = shfl_xor(as_int(v79), 1);
-      const float v89 = fminf(v79, as_float(v88));
-      const u32 v90 = shfl_xor(as_int(v89), 2);
-      const float low = fminf(v89, as_float(v90));
-      const u32 v91 = shfl_xor(as_int(v87), 1);
-      const float v92 = fminf(v87, as_float(v91));
-      const u32 v93 = shfl_xor(as_int(v92), 2);
-      const float low_2 = fminf(v92, as_float(v93));
-      const float v94 = fmaxf(fmaxf(fmaxf(fmaxf(v8, v9), v10), v11), v12);
-      const float v95 = fmaxf(fmaxf(fmaxf(fmaxf(v94, v13), v14), v15), v16);
-      const float v96 = fmaxf(fmaxf(fmaxf(fmaxf(v95, v17), v18), v19), v20);
-      const float v97 = fmaxf(fmaxf(fmaxf(fmaxf(v96, v21), v22), v23), v24);
-      const float v98 = fmaxf(fmaxf(fmaxf(fmaxf(v97, v25), v26), v27), v28);
-      const float v99 = fmaxf(fmaxf(fmaxf(fmaxf(v98, v29), v30), v31), v32);
-      const float v100 = fmaxf(fmaxf(fmaxf(fmaxf(v99, v33), v34), v35), v36);
-      const float v101 = fmaxf(fmaxf(fmaxf(v100, v37), v38), v39);
-      const float v102 = fmaxf(fmaxf(fmaxf(fmaxf(v40, v41), v42), v43), v44);
-      const float v103 = fmaxf(fmaxf(fmaxf(fmaxf(v102, v45), v46), v47), v48);
-      const float v104 = fmaxf(fmaxf(fmaxf(fmaxf(v103, v49), v50), v51), v52);
-      const float v105 = fmaxf(fmaxf(fmaxf(fmaxf(v104, v53), v54), v55), v56);
-      const float v106 = fmaxf(fmaxf(fmaxf(fmaxf(v105, v57), v58), v59), v60);
-      const float v107 = fmaxf(fmaxf(fmaxf(fmaxf(v106, v61), v62), v63), v64);
-      const float v108 = fmaxf(fmaxf(fmaxf(fmaxf(v107, v65), v66), v67), v68);
-      const float v109 = fmaxf(fmaxf(fmaxf(v108, v69), v70), v71);
-      const u32 v110 = shfl_xor(as_int(v101), 1);
-      const float v111 = fmaxf(v101, as_float(v110));
-      const u32 v112 = shfl_xor(as_int(v111), 2);
-      const float high = fmaxf(v111, as_float(v112));
-      const u32 v113 = shfl_xor(as_int(v109), 1);
-      const float v114 = fmaxf(v109, as_float(v113));
-      const u32 v115 = shfl_xor(as_int(v114), 2);
-      const float high_2 = fmaxf(v114, as_float(v115));
-      const float v116 = fmaf(high - low, 0.516129f, low);
-      const float offset = as_float(pack_bf16(v116, v116) << 16);
-      const float v117 = fmaf(high_2 - low_2, 0.516129f, low_2);
-      const float offset_2 = as_float(pack_bf16(v117, v117) << 16);
-      const float v118 = fmaxf((offset - low) / 16.0f, (high - offset) / 15.0f);
-      const float scale = as_float((as_int(fmaxf(v118, 0.0f)) + 65535) & 0xffff0000);
-      const float v119 = fmaxf((offset_2 - low_2) / 16.0f, (high_2 - offset_2) / 15.0f);
-      const float scale_2 = as_float((as_int(fmaxf(v119, 0.0f)) + 65535) & 0xffff0000);
-      const float v120 = 0.0f < scale ? 1.0f / scale : 0.0f;
-      const float v121 = 0.0f < scale_2 ? 1.0f / scale_2 : 0.0f;
-      const float v122 = fminf(fmaxf((v8 - offset) * v120, -16.0f), 15.0f);
-      const float v123 = fminf(fmaxf((v9 - offset) * v120, -16.0f), 15.0f);
-      const float v124 = fminf(fmaxf((v10 - offset) * v120, -16.0f), 15.0f);
-      const float v125 = fminf(fmaxf((v11 - offset) * v120, -16.0f), 15.0f);
-      const float v126 = fminf(fmaxf((v12 - offset) * v120, -16.0f), 15.0f);
-      const float v127 = fminf(fmaxf((v13 - offset) * v120, -16.0f), 15.0f);
-      const float v128 = fminf(fmaxf((v14 - offset) * v120, -16.0f), 15.0f);
-      const u32 v129 = as_int(v128 + 1.2582928e+07f) & 31;
-      const float v130 = fminf(fmaxf((v15 - offset) * v120, -16.0f), 15.0f);
-      const float v131 = fminf(fmaxf((v16 - offset) * v120, -16.0f), 15.0f);
-      const float v132 = fminf(fmaxf((v17 - offset) * v120, -16.0f), 15.0f);
-      const float v133 = fminf(fmaxf((v18 - offset) * v120, -16.0f), 15.0f);
-      const float v134 = fminf(fmaxf((v19 - offset) * v120, -16.0f), 15.0f);
-      const float v135 = fminf(fmaxf((v20 - offset) * v120, -16.0f), 15.0f);
-      const u32 v136 = as_int(v135 + 1.2582928e+07f) & 31;
-      const float v137 = fminf(fmaxf((v21 - offset) * v120, -16.0f), 15.0f);
-      const float v138 = fminf(fmaxf((v22 - offset) * v120, -16.0f), 15.0f);
-      const float v139 = fminf(fmaxf((v23 - offset) * v120, -16.0f), 15.0f);
-      const float v140 = fminf(fmaxf((v24 - offset) * v120, -16.0f), 15.0f);
-      const float v141 = fminf(fmaxf((v25 - offset) * v120, -16.0f), 15.0f);
-      const float v142 = fminf(fmaxf((v26 - offset) * v120, -16.0f), 15.0f);
-      const float v143 = fminf(fmaxf((v27 - offset) * v120, -16.0f), 15.0f);
-      const u32 v144 = as_int(v143 + 1.2582928e+07f) & 31;
-      const float v145 = fminf(fmaxf((v28 - offset) * v120, -16.0f), 15.0f);
-      const float v146 = fminf(fmaxf((v29 - offset) * v120, -16.0f), 15.0f);
-      const float v147 = fminf(fmaxf((v30 - offset) * v120, -16.0f), 15.0f);
-      const float v148 = fminf(fmaxf((v31 - offset) * v120, -16.0f), 15.0f);
-      const float v149 = fminf(fmaxf((v32 - offset) * v120, -16.0f), 15.0f);
-      const float v150 = fminf(fmaxf((v33 - offset) * v120, -16.0f), 15.0f);
-      const u32 v151 = as_int(v150 + 1.2582928e+07f) & 31;
-      const float v152 = fminf(fmaxf((v34 - offset) * v120, -16.0f), 15.0f);
-      const float v153 = fminf(fmaxf((v35 - offset) * v120, -16.0f), 15.0f);
-      const float v154 = fminf(fmaxf((v36 - offset) * v120, -16.0f), 15.0f);
-      const float v155 = fminf(fmaxf((v37 - offset) * v120, -16.0f), 15.0f);
-      const float v156 = fminf(fmaxf((v38 - offset) * v120, -16.0f), 15.0f);
-      const float v157 = fminf(fmaxf((v39 - offset) * v120, -16.0f), 15.0f);
-      const float v158 = fminf(fmaxf((v40 - offset_2) * v121, -16.0f), 15.0f);
-      const float v159 = fminf(fmaxf((v41 - offset_2) * v121, -16.0f), 15.0f);
-      const float v160 = fminf(fmaxf((v42 - offset_2) * v121, -16.0f), 15.0f);
-      const float v161 = fminf(fmaxf((v43 - offset_2) * v121, -16.0f), 15.0f);
-      const float v162 = fminf(fmaxf((v44 - offset_2) * v121, -16.0f), 15.0f);
-      const float v163 = fminf(fmaxf((v45 - offset_2) * v121, -16.0f), 15.0f);
-      const float v164 = fminf(fmaxf((v46 - offset_2) * v121, -16.0f), 15.0f);
-      const u32 v165 = as_int(v164 + 1.2582928e+07f) & 31;
-      const float v166 = fminf(fmaxf((v47 - offset_2) * v121, -16.0f), 15.0f);
-      const float v167 = fminf(fmaxf((v48 - offset_2) * v121, -16.0f), 15.0f);
-      const float v168 = fminf(fmaxf((v49 - offset_2) * v121, -16.0f), 15.0f);
-      const float v169 = fminf(fmaxf((v50 - offset_2) * v121, -16.0f), 15.0f);
-      const float v170 = fminf(fmaxf((v51 - offset_2) * v121, -16.0f), 15.0f);
-      const float v171 = fminf(fmaxf((v52 - offset_2) * v121, -16.0f), 15.0f);
-      const u32 v172 = as_int(v171 + 1.2582928e+07f) & 31;
-      const float v173 = fminf(fmaxf((v53 - offset_2) * v121, -16.0f), 15.0f);
-      const float v174 = fminf(fmaxf((v54 - offset_2) * v121, -16.0f), 15.0f);
-      const float v175 = fminf(fmaxf((v55 - offset_2) * v121, -16.0f), 15.0f);
-      const float v176 = fminf(fmaxf((v56 - offset_2) * v121, -16.0f), 15.0f);
-      const float v177 = fminf(fmaxf((v57 - offset_2) * v121, -16.0f), 15.0f);
-      const float v178 = fminf(fmaxf((v58 - offset_2) * v121, -16.0f), 15.0f);
-      const float v179 = fminf(fmaxf((v59 - offset_2) * v121, -16.0f), 15.0f);
-      const u32 v180 = as_int(v179 + 1.2582928e+07f) & 31;
-      const float v181 = fminf(fmaxf((v60 - offset_2) * v121, -16.0f), 15.0f);
-      const float v182 = fminf(fmaxf((v61 - offset_2) * v121, -16.0f), 15.0f);
-      const float v183 = fminf(fmaxf((v62 - offset_2) * v121, -16.0f), 15.0f);
-      const float v184 = fminf(fmaxf((v63 - offset_2) * v121, -16.0f), 15.0f);
-      const float v185 = fminf(fmaxf((v64 - offset_2) * v121, -16.0f), 15.0f);
-      const float v186 = fminf(fmaxf((v65 - offset_2) * v121, -16.0f), 15.0f);
-      const u32 v187 = as_int(v186 + 1.2582928e+07f) & 31;
-      const float v188 = fminf(fmaxf((v66 - offset_2) * v121, -16.0f), 15.0f);
-      const float v189 = fminf(fmaxf((v67 - offset_2) * v121, -16.0f), 15.0f);
-      const float v190 = fminf(fmaxf((v68 - offset_2) * v121, -16.0f), 15.0f);
-      const float v191 = fminf(fmaxf((v69 - offset_2) * v121, -16.0f), 15.0f);
-      const float v192 = fminf(fmaxf((v70 - offset_2) * v121, -16.0f), 15.0f);
-      const float v193 = fminf(fmaxf((v71 - offset_2) * v121, -16.0f), 15.0f);
-      const u32 v194 = (as_int(v123 + 1.2582928e+07f) & 31) << 5;
-      const u32 v195 = (as_int(v124 + 1.2582928e+07f) & 31) << 10;
-      const u32 v196 = (as_int(v125 + 1.2582928e+07f) & 31) << 15;
-      const u32 v197 = (as_int(v122 + 1.2582928e+07f) & 31) | v194 | v195 | v196;
-      const u32 v198 = (as_int(v127 + 1.2582928e+07f) & 31) << 25;
-      const u32 v199 = v197 | ((as_int(v126 + 1.2582928e+07f) & 31) << 20) | v198;
-      const u32 v200 = (as_int(v131 + 1.2582928e+07f) & 31) << 8;
-      const u32 v201 = (v129 >> 2) | ((as_int(v130 + 1.2582928e+07f) & 31) << 3) | v200;
-      const u32 v202 = (as_int(v133 + 1.2582928e+07f) & 31) << 18;
-      const u32 v203 = v201 | ((as_int(v132 + 1.2582928e+07f) & 31) << 13) | v202;
-      const u32 v204 = (as_int(v138 + 1.2582928e+07f) & 31) << 6;
-      const u32 v205 = (v136 >> 4) | ((as_int(v137 + 1.2582928e+07f) & 31) << 1) | v204;
-      const u32 v206 = (as_int(v140 + 1.2582928e+07f) & 31) << 16;
-      const u32 v207 = v205 | ((as_int(v139 + 1.2582928e+07f) & 31) << 11) | v206;
-      const u32 v208 = (as_int(v142 + 1.2582928e+07f) & 31) << 26;
-      const u32 v209 = v207 | ((as_int(v141 + 1.2582928e+07f) & 31) << 21) | v208;
-      const u32 v210 = (as_int(v146 + 1.2582928e+07f) & 31) << 9;
-      const u32 v211 = (v144 >> 1) | ((as_int(v145 + 1.2582928e+07f) & 31) << 4) | v210;
-      const u32 v212 = (as_int(v148 + 1.2582928e+07f) & 31) << 19;
-      const u32 v213 = v211 | ((as_int(v147 + 1.2582928e+07f) & 31) << 14) | v212;
-      const u32 v214 = (as_int(v153 + 1.2582928e+07f) & 31) << 7;
-      const u32 v215 = (v151 >> 3) | ((as_int(v152 + 1.2582928e+07f) & 31) << 2) | v214;
-      const u32 v216 = (as_int(v155 + 1.2582928e+07f) & 31) << 17;
-      const u32 v217 = v215 | ((as_int(v154 + 1.2582928e+07f) & 31) << 12) | v216;
-      const u32 v218 = (as_int(v157 + 1.2582928e+07f) & 31) << 27;
-      const u32 v219 = (as_int(v159 + 1.2582928e+07f) & 31) << 5;
-      const u32 v220 = (as_int(v160 + 1.2582928e+07f) & 31) << 10;
-      const u32 v221 = (as_int(v161 + 1.2582928e+07f) & 31) << 15;
-      const u32 v222 = (as_int(v158 + 1.2582928e+07f) & 31) | v219 | v220 | v221;
-      const u32 v223 = (as_int(v163 + 1.2582928e+07f) & 31) << 25;
-      const u32 v224 = v222 | ((as_int(v162 + 1.2582928e+07f) & 31) << 20) | v223;
-      const u32 v225 = (as_int(v167 + 1.2582928e+07f) & 31) << 8;
-      const u32 v226 = (v165 >> 2) | ((as_int(v166 + 1.2582928e+07f) & 31) << 3) | v225;
-      const u32 v227 = (as_int(v169 + 1.2582928e+07f) & 31) << 18;
-      const u32 v228 = v226 | ((as_int(v168 + 1.2582928e+07f) & 31) << 13) | v227;
-      const u32 v229 = (as_int(v174 + 1.2582928e+07f) & 31) << 6;
-      const u32 v230 = (v172 >> 4) | ((as_int(v173 + 1.2582928e+07f) & 31) << 1) | v229;
-      const u32 v231 = (as_int(v176 + 1.2582928e+07f) & 31) << 16;
-      const u32 v232 = v230 | ((as_int(v175 + 1.2582928e+07f) & 31) << 11) | v231;
-      const u32 v233 = (as_int(v178 + 1.2582928e+07f) & 31) << 26;
-      const u32 v234 = v232 | ((as_int(v177 + 1.2582928e+07f) & 31) << 21) | v233;
-      const u32 v235 = (as_int(v182 + 1.2582928e+07f) & 31) << 9;
-      const u32 v236 = (v180 >> 1) | ((as_int(v181 + 1.2582928e+07f) & 31) << 4) | v235;
-      const u32 v237 = (as_int(v184 + 1.2582928e+07f) & 31) << 19;
-      const u32 v238 = v236 | ((as_int(v183 + 1.2582928e+07f) & 31) << 14) | v237;
-      const u32 v239 = (as_int(v189 + 1.2582928e+07f) & 31) << 7;
-      const u32 v240 = (v187 >> 3) | ((as_int(v188 + 1.2582928e+07f) & 31) << 2) | v239;
-      const u32 v241 = (as_int(v191 + 1.2582928e+07f) & 31) << 17;
-      const u32 v242 = v240 | ((as_int(v190 + 1.2582928e+07f) & 31) << 12) | v241;
-      const u32 v243 = (as_int(v193 + 1.2582928e+07f) & 31) << 27;
-      const u32 v244 = pack_bf16(scale, scale_2);
-      const u32 v245 = pack_bf16(offset, offset_2);
-      char* v246 = page + v6;
-      store4(v246, v199 | (v129 << 30), v203 | ((as_int(v134 + 1.2582928e+07f) & 31) << 23) | (v136 << 28),
-          v209 | (v144 << 31), v213 | ((as_int(v149 + 1.2582928e+07f) & 31) << 24) | (v151 << 29));
-      store4<512>(v246, v217 | ((as_int(v156 + 1.2582928e+07f) & 31) << 22) | v218, v224 | (v165 << 30),
-          v228 | ((as_int(v170 + 1.2582928e+07f) & 31) << 23) | (v172 << 28), v234 | (v180 << 31));
-      store2<1024>(page + u64(lane) * 8, v238 | ((as_int(v185 + 1.2582928e+07f) & 31) << 24) | (v187 << 29),
-          v242 | ((as_int(v192 + 1.2582928e+07f) & 31) << 22) | v243);
+      float v19, v20;
+      unpack_f16(v19, v20, key_bits0);
+      float v21, v22;
+      unpack_f16(v21, v22, key_bits1);
+      float v23, v24;
+      unpack_f16(v23, v24, key_bits2);
+      float v25, v26;
+      unpack_f16(v25, v26, key_bits3);
+      float v27, v28;
+      unpack_f16(v27, v28, key_bits4);
+      float v29, v30;
+      unpack_f16(v29, v30, key_bits5);
+      float v31, v32;
+      unpack_f16(v31, v32, key_bits6);
+      float v33, v34;
+      unpack_f16(v33, v34, key_bits7);
+      float v35, v36;
+      unpack_f16(v35, v36, key_bits8);
+      float v37, v38;
+      unpack_f16(v37, v38, key_bits9);
+      float v39, v40;
+      unpack_f16(v39, v40, key_bits10);
+      float v41, v42;
+      unpack_f16(v41, v42, key_bits11);
+      float v43, v44;
+      unpack_f16(v43, v44, key_bits12);
+      float v45, v46;
+      unpack_f16(v45, v46, key_bits13);
+      float v47, v48;
+      unpack_f16(v47, v48, key_bits14);
+      float v49, v50;
+      unpack_f16(v49, v50, key_bits15);
+      float v51, v52;
+      unpack_f16(v51, v52, key_bits16);
+      float v53, v54;
+      unpack_f16(v53, v54, key_bits17);
+      float v55, v56;
+      unpack_f16(v55, v56, key_bits18);
+      float v57, v58;
+      unpack_f16(v57, v58, key_bits19);
+      float v59, v60;
+      unpack_f16(v59, v60, key_bits20);
+      float v61, v62;
+      unpack_f16(v61, v62, key_bits21);
+      float v63, v64;
+      unpack_f16(v63, v64, key_bits22);
+      float v65, v66;
+      unpack_f16(v65, v66, key_bits23);
+      float v67, v68;
+      unpack_f16(v67, v68, key_bits24);
+      float v69, v70;
+      unpack_f16(v69, v70, key_bits25);
+      float v71, v72;
+      unpack_f16(v71, v72, key_bits26);
+      float v73, v74;
+      unpack_f16(v73, v74, key_bits27);
+      float v75, v76;
+      unpack_f16(v75, v76, key_bits28);
+      float v77, v78;
+      unpack_f16(v77, v78, key_bits29);
+      float v79, v80;
+      unpack_f16(v79, v80, key_bits30);
+      float v81, v82;
+      unpack_f16(v81, v82, key_bits31);
+      const float v83 = fminf(fminf(fminf(fminf(v19, v20), v21), v22), v23);
+      const float v84 = fminf(fminf(fminf(fminf(v83, v24), v25), v26), v27);
+      const float v85 = fminf(fminf(fminf(fminf(v84, v28), v29), v30), v31);
+      const float v86 = fminf(fminf(fminf(fminf(v85, v32), v33), v34), v35);
+      const float v87 = fminf(fminf(fminf(fminf(v86, v36), v37), v38), v39);
+      const float v88 = fminf(fminf(fminf(fminf(v87, v40), v41), v42), v43);
+      const float v89 = fminf(fminf(fminf(fminf(v88, v44), v45), v46), v47);
+      const float v90 = fminf(fminf(fminf(v89, v48), v49), v50);
+      const float v91 = fminf(fminf(fminf(fminf(v51, v52), v53), v54), v55);
+      const float v92 = fminf(fminf(fminf(fminf(v91, v56), v57), v58), v59);
+      const float v93 = fminf(fminf(fminf(fminf(v92, v60), v61), v62), v63);
+      const float v94 = fminf(fminf(fminf(fminf(v93, v64), v65), v66), v67);
+      const float v95 = fminf(fminf(fminf(fminf(v94, v68), v69), v70), v71);
+      const float v96 = fminf(fminf(fminf(fminf(v95, v72), v73), v74), v75);
+      const float v97 = fminf(fminf(fminf(fminf(v96, v76), v77), v78), v79);
+      const float v98 = fminf(fminf(fminf(v97, v80), v81), v82);
+      const u32 v99 = shfl_xor(as_int(v90), 1);
+      const float v100 = fminf(v90, as_float(v99));
+      const u32 v101 = shfl_xor(as_int(v100), 2);
+      const float low = fminf(v100, as_float(v101));
+      const u32 v102 = shfl_xor(as_int(v98), 1);
+      const float v103 = fminf(v98, as_float(v102));
+      const u32 v104 = shfl_xor(as_int(v103), 2);
+      const float low_2 = fminf(v103, as_float(v104));
+      const float v105 = fmaxf(fmaxf(fmaxf(fmaxf(v19, v20), v21), v22), v23);
+      const float v106 = fmaxf(fmaxf(fmaxf(fmaxf(v105, v24), v25), v26), v27);
+      const float v107 = fmaxf(fmaxf(fmaxf(fmaxf(v106, v28), v29), v30), v31);
+      const float v108 = fmaxf(fmaxf(fmaxf(fmaxf(v107, v32), v33), v34), v35);
+      const float v109 = fmaxf(fmaxf(fmaxf(fmaxf(v108, v36), v37), v38), v39);
+      const float v110 = fmaxf(fmaxf(fmaxf(fmaxf(v109, v40), v41), v42), v43);
+      const float v111 = fmaxf(fmaxf(fmaxf(fmaxf(v110, v44), v45), v46), v47);
+      const float v112 = fmaxf(fmaxf(fmaxf(v111, v48), v49), v50);
+      const float v113 = fmaxf(fmaxf(fmaxf(fmaxf(v51, v52), v53), v54), v55);
+      const float v114 = fmaxf(fmaxf(fmaxf(fmaxf(v113, v56), v57), v58), v59);
+      const float v115 = fmaxf(fmaxf(fmaxf(fmaxf(v114, v60), v61), v62), v63);
+      const float v116 = fmaxf(fmaxf(fmaxf(fmaxf(v115, v64), v65), v66), v67);
+      const float v117 = fmaxf(fmaxf(fmaxf(fmaxf(v116, v68), v69), v70), v71);
+      const float v118 = fmaxf(fmaxf(fmaxf(fmaxf(v117, v72), v73), v74), v75);
+      const float v119 = fmaxf(fmaxf(fmaxf(fmaxf(v118, v76), v77), v78), v79);
+      const float v120 = fmaxf(fmaxf(fmaxf(v119, v80), v81), v82);
+      const u32 v121 = shfl_xor(as_int(v112), 1);
+      const float v122 = fmaxf(v112, as_float(v121));
+      const u32 v123 = shfl_xor(as_int(v122), 2);
+      const float high = fmaxf(v122, as_float(v123));
+      const u32 v124 = shfl_xor(as_int(v120), 1);
+      const float v125 = fmaxf(v120, as_float(v124));
+      const u32 v126 = shfl_xor(as_int(v125), 2);
+      const float high_2 = fmaxf(v125, as_float(v126));
+      const float v127 = fmaf(high - low, 0.516129f, low);
+      const float offset = as_float(pack_bf16(v127, v127) << 16);
+      const float v128 = fmaf(high_2 - low_2, 0.516129f, low_2);
+      const float offset_2 = as_float(pack_bf16(v128, v128) << 16);
+      const float v129 = fmaxf((offset - low) / 16.0f, (high - offset) / 15.0f);
+      const float scale = as_float((as_int(fmaxf(v129, 0.0f)) + 65535) & 0xffff0000);
+      const float v130 = fmaxf((offset_2 - low_2) / 16.0f, (high_2 - offset_2) / 15.0f);
+      const float scale_2 = as_float((as_int(fmaxf(v130, 0.0f)) + 65535) & 0xffff0000);
+      const float v131 = 0.0f < scale ? 1.0f / scale : 0.0f;
+      const float v132 = 0.0f < scale_2 ? 1.0f / scale_2 : 0.0f;
+      const float v133 = fminf(fmaxf((v19 - offset) * v131, -16.0f), 15.0f);
+      const float v134 = fminf(fmaxf((v20 - offset) * v131, -16.0f), 15.0f);
+      const float v135 = fminf(fmaxf((v21 - offset) * v131, -16.0f), 15.0f);
+      const float v136 = fminf(fmaxf((v22 - offset) * v131, -16.0f), 15.0f);
+      const float v137 = fminf(fmaxf((v23 - offset) * v131, -16.0f), 15.0f);
+      const float v138 = fminf(fmaxf((v24 - offset) * v131, -16.0f), 15.0f);
+      const float v139 = fminf(fmaxf((v25 - offset) * v131, -16.0f), 15.0f);
+      const u32 v140 = as_int(v139 + 1.2582928e+07f) & 31;
+      const float v141 = fminf(fmaxf((v26 - offset) * v131, -16.0f), 15.0f);
+      const float v142 = fminf(fmaxf((v27 - offset) * v131, -16.0f), 15.0f);
+      const float v143 = fminf(fmaxf((v28 - offset) * v131, -16.0f), 15.0f);
+      const float v144 = fminf(fmaxf((v29 - offset) * v131, -16.0f), 15.0f);
+      const float v145 = fminf(fmaxf((v30 - offset) * v131, -16.0f), 15.0f);
+      const float v146 = fminf(fmaxf((v31 - offset) * v131, -16.0f), 15.0f);
+      const u32 v147 = as_int(v146 + 1.2582928e+07f) & 31;
+      const float v148 = fminf(fmaxf((v32 - offset) * v131, -16.0f), 15.0f);
+      const float v149 = fminf(fmaxf((v33 - offset) * v131, -16.0f), 15.0f);
+      const float v150 = fminf(fmaxf((v34 - offset) * v131, -16.0f), 15.0f);
+      const float v151 = fminf(fmaxf((v35 - offset) * v131, -16.0f), 15.0f);
+      const float v152 = fminf(fmaxf((v36 - offset) * v131, -16.0f), 15.0f);
+      const float v153 = fminf(fmaxf((v37 - offset) * v131, -16.0f), 15.0f);
+      const float v154 = fminf(fmaxf((v38 - offset) * v131, -16.0f), 15.0f);
+      const u32 v155 = as_int(v154 + 1.2582928e+07f) & 31;
+      const float v156 = fminf(fmaxf((v39 - offset) * v131, -16.0f), 15.0f);
+      const float v157 = fminf(fmaxf((v40 - offset) * v131, -16.0f), 15.0f);
+      const float v158 = fminf(fmaxf((v41 - offset) * v131, -16.0f), 15.0f);
+      const float v159 = fminf(fmaxf((v42 - offset) * v131, -16.0f), 15.0f);
+      const float v160 = fminf(fmaxf((v43 - offset) * v131, -16.0f), 15.0f);
+      const float v161 = fminf(fmaxf((v44 - offset) * v131, -16.0f), 15.0f);
+      const u32 v162 = as_int(v161 + 1.2582928e+07f) & 31;
+      const float v163 = fminf(fmaxf((v45 - offset) * v131, -16.0f), 15.0f);
+      const float v164 = fminf(fmaxf((v46 - offset) * v131, -16.0f), 15.0f);
+      const float v165 = fminf(fmaxf((v47 - offset) * v131, -16.0f), 15.0f);
+      const float v166 = fminf(fmaxf((v48 - offset) * v131, -16.0f), 15.0f);
+      const float v167 = fminf(fmaxf((v49 - offset) * v131, -16.0f), 15.0f);
+      const float v168 = fminf(fmaxf((v50 - offset) * v131, -16.0f), 15.0f);
+      const float v169 = fminf(fmaxf((v51 - offset_2) * v132, -16.0f), 15.0f);
+      const float v170 = fminf(fmaxf((v52 - offset_2) * v132, -16.0f), 15.0f);
+      const float v171 = fminf(fmaxf((v53 - offset_2) * v132, -16.0f), 15.0f);
+      const float v172 = fminf(fmaxf((v54 - offset_2) * v132, -16.0f), 15.0f);
+      const float v173 = fminf(fmaxf((v55 - offset_2) * v132, -16.0f), 15.0f);
+      const float v174 = fminf(fmaxf((v56 - offset_2) * v132, -16.0f), 15.0f);
+      const float v175 = fminf(fmaxf((v57 - offset_2) * v132, -16.0f), 15.0f);
+      const u32 v176 = as_int(v175 + 1.2582928e+07f) & 31;
+      const float v177 = fminf(fmaxf((v58 - offset_2) * v132, -16.0f), 15.0f);
+      const float v178 = fminf(fmaxf((v59 - offset_2) * v132, -16.0f), 15.0f);
+      const float v179 = fminf(fmaxf((v60 - offset_2) * v132, -16.0f), 15.0f);
+      const float v180 = fminf(fmaxf((v61 - offset_2) * v132, -16.0f), 15.0f);
+      const float v181 = fminf(fmaxf((v62 - offset_2) * v132, -16.0f), 15.0f);
+      const float v182 = fminf(fmaxf((v63 - offset_2) * v132, -16.0f), 15.0f);
+      const u32 v183 = as_int(v182 + 1.2582928e+07f) & 31;
+      const float v184 = fminf(fmaxf((v64 - offset_2) * v132, -16.0f), 15.0f);
+      const float v185 = fminf(fmaxf((v65 - offset_2) * v132, -16.0f), 15.0f);
+      const float v186 = fminf(fmaxf((v66 - offset_2) * v132, -16.0f), 15.0f);
+      const float v187 = fminf(fmaxf((v67 - offset_2) * v132, -16.0f), 15.0f);
+      const float v188 = fminf(fmaxf((v68 - offset_2) * v132, -16.0f), 15.0f);
+      const float v189 = fminf(fmaxf((v69 - offset_2) * v132, -16.0f), 15.0f);
+      const float v190 = fminf(fmaxf((v70 - offset_2) * v132, -16.0f), 15.0f);
+      const u32 v191 = as_int(v190 + 1.2582928e+07f) & 31;
+      const float v192 = fminf(fmaxf((v71 - offset_2) * v132, -16.0f), 15.0f);
+      const float v193 = fminf(fmaxf((v72 - offset_2) * v132, -16.0f), 15.0f);
+      const float v194 = fminf(fmaxf((v73 - offset_2) * v132, -16.0f), 15.0f);
+      const float v195 = fminf(fmaxf((v74 - offset_2) * v132, -16.0f), 15.0f);
+      const float v196 = fminf(fmaxf((v75 - offset_2) * v132, -16.0f), 15.0f);
+      const float v197 = fminf(fmaxf((v76 - offset_2) * v132, -16.0f), 15.0f);
+      const u32 v198 = as_int(v197 + 1.2582928e+07f) & 31;
+      const float v199 = fminf(fmaxf((v77 - offset_2) * v132, -16.0f), 15.0f);
+      const float v200 = fminf(fmaxf((v78 - offset_2) * v132, -16.0f), 15.0f);
+      const float v201 = fminf(fmaxf((v79 - offset_2) * v132, -16.0f), 15.0f);
+      const float v202 = fminf(fmaxf((v80 - offset_2) * v132, -16.0f), 15.0f);
+      const float v203 = fminf(fmaxf((v81 - offset_2) * v132, -16.0f), 15.0f);
+      const float v204 = fminf(fmaxf((v82 - offset_2) * v132, -16.0f), 15.0f);
+      const u32 v205 = (as_int(v134 + 1.2582928e+07f) & 31) << 5;
+      const u32 v206 = (as_int(v135 + 1.2582928e+07f) & 31) << 10;
+      const u32 v207 = (as_int(v136 + 1.2582928e+07f) & 31) << 15;
+      const u32 v208 = (as_int(v133 + 1.2582928e+07f) & 31) | v205 | v206 | v207;
+      const u32 v209 = (as_int(v138 + 1.2582928e+07f) & 31) << 25;
+      const u32 v210 = v208 | ((as_int(v137 + 1.2582928e+07f) & 31) << 20) | v209;
+      const u32 v211 = (as_int(v142 + 1.2582928e+07f) & 31) << 8;
+      const u32 v212 = (v140 >> 2) | ((as_int(v141 + 1.2582928e+07f) & 31) << 3) | v211;
+      const u32 v213 = (as_int(v144 + 1.2582928e+07f) & 31) << 18;
+      const u32 v214 = v212 | ((as_int(v143 + 1.2582928e+07f) & 31) << 13) | v213;
+      const u32 v215 = (as_int(v149 + 1.2582928e+07f) & 31) << 6;
+      const u32 v216 = (v147 >> 4) | ((as_int(v148 + 1.2582928e+07f) & 31) << 1) | v215;
+      const u32 v217 = (as_int(v151 + 1.2582928e+07f) & 31) << 16;
+      const u32 v218 = v216 | ((as_int(v150 + 1.2582928e+07f) & 31) << 11) | v217;
+      const u32 v219 = (as_int(v153 + 1.2582928e+07f) & 31) << 26;
+      const u32 v220 = v218 | ((as_int(v152 + 1.2582928e+07f) & 31) << 21) | v219;
+      const u32 v221 = (as_int(v157 + 1.2582928e+07f) & 31) << 9;
+      const u32 v222 = (v155 >> 1) | ((as_int(v156 + 1.2582928e+07f) & 31) << 4) | v221;
+      const u32 v223 = (as_int(v159 + 1.2582928e+07f) & 31) << 19;
+      const u32 v224 = v222 | ((as_int(v158 + 1.2582928e+07f) & 31) << 14) | v223;
+      const u32 v225 = (as_int(v164 + 1.2582928e+07f) & 31) << 7;
+      const u32 v226 = (v162 >> 3) | ((as_int(v163 + 1.2582928e+07f) & 31) << 2) | v225;
+      const u32 v227 = (as_int(v166 + 1.2582928e+07f) & 31) << 17;
+      const u32 v228 = v226 | ((as_int(v165 + 1.2582928e+07f) & 31) << 12) | v227;
+      const u32 v229 = (as_int(v168 + 1.2582928e+07f) & 31) << 27;
+      const u32 v230 = (as_int(v170 + 1.2582928e+07f) & 31) << 5;
+      const u32 v231 = (as_int(v171 + 1.2582928e+07f) & 31) << 10;
+      const u32 v232 = (as_int(v172 + 1.2582928e+07f) & 31) << 15;
+      const u32 v233 = (as_int(v169 + 1.2582928e+07f) & 31) | v230 | v231 | v232;
+      const u32 v234 = (as_int(v174 + 1.2582928e+07f) & 31) << 25;
+      const u32 v235 = v233 | ((as_int(v173 + 1.2582928e+07f) & 31) << 20) | v234;
+      const u32 v236 = (as_int(v178 + 1.2582928e+07f) & 31) << 8;
+      const u32 v237 = (v176 >> 2) | ((as_int(v177 + 1.2582928e+07f) & 31) << 3) | v236;
+      const u32 v238 = (as_int(v180 + 1.2582928e+07f) & 31) << 18;
+      const u32 v239 = v237 | ((as_int(v179 + 1.2582928e+07f) & 31) << 13) | v238;
+      const u32 v240 = (as_int(v185 + 1.2582928e+07f) & 31) << 6;
+      const u32 v241 = (v183 >> 4) | ((as_int(v184 + 1.2582928e+07f) & 31) << 1) | v240;
+      const u32 v242 = (as_int(v187 + 1.2582928e+07f) & 31) << 16;
+      const u32 v243 = v241 | ((as_int(v186 + 1.2582928e+07f) & 31) << 11) | v242;
+      const u32 v244 = (as_int(v189 + 1.2582928e+07f) & 31) << 26;
+      const u32 v245 = v243 | ((as_int(v188 + 1.2582928e+07f) & 31) << 21) | v244;
+      const u32 v246 = (as_int(v193 + 1.2582928e+07f) & 31) << 9;
+      const u32 v247 = (v191 >> 1) | ((as_int(v192 + 1.2582928e+07f) & 31) << 4) | v246;
+      const u32 v248 = (as_int(v195 + 1.2582928e+07f) & 31) << 19;
+      const u32 v249 = v247 | ((as_int(v194 + 1.2582928e+07f) & 31) << 14) | v248;
+      const u32 v250 = (as_int(v200 + 1.2582928e+07f) & 31) << 7;
+      const u32 v251 = (v198 >> 3) | ((as_int(v199 + 1.2582928e+07f) & 31) << 2) | v250;
+      const u32 v252 = (as_int(v202 + 1.2582928e+07f) & 31) << 17;
+      const u32 v253 = v251 | ((as_int(v201 + 1.2582928e+07f) & 31) << 12) | v252;
+      const u32 v254 = (as_int(v204 + 1.2582928e+07f) & 31) << 27;
+      const u32 v255 = pack_bf16(scale, scale_2);
+      const u32 v256 = pack_bf16(offset, offset_2);
+      char* v257 = page + v17;
+      store4(v257, v210 | (v140 << 30), v214 | ((as_int(v145 + 1.2582928e+07f) & 31) << 23) | (v147 << 28),
+          v220 | (v155 << 31), v224 | ((as_int(v160 + 1.2582928e+07f) & 31) << 24) | (v162 << 29));
+      store4<512>(v257, v228 | ((as_int(v167 + 1.2582928e+07f) & 31) << 22) | v229, v235 | (v176 << 30),
+          v239 | ((as_int(v181 + 1.2582928e+07f) & 31) << 23) | (v183 << 28), v245 | (v191 << 31));
+      store2<1024>(page + u64(lane) * 8, v249 | ((as_int(v196 + 1.2582928e+07f) & 31) << 24) | (v198 << 29),
+          v253 | ((as_int(v203 + 1.2582928e+07f) & 31) << 22) | v254);
       const u32 t = lane & 3;
       if (t == 0) {
-        store2<2048>(page + u64(g) * 8, v244, v245);
+        store2<2048>(page + u64(g) * 8, v255, v256);
       }
     } else {
       // Values.
-      char* page_2 = exact_first + u64(v4) * exact_stride;
+      char* page_2 = exact_first + u64(v15) * exact_stride;
       const u32 lane = thread & 31;
-      const u64 v247 = u64(lane) * 16;
-      char* v248 = page_2 + v247;
+      const u64 v258 = u64(lane) * 16;
+      char* v259 = page_2 + v258;
       u32 value_bits0, value_bits1, value_bits2, value_bits3;
-      stream4<4096>(value_bits0, value_bits1, value_bits2, value_bits3, v248);
+      stream4<4096>(value_bits0, value_bits1, value_bits2, value_bits3, v259);
       u32 value_bits4, value_bits5, value_bits6, value_bits7;
-      stream4<4608>(value_bits4, value_bits5, value_bits6, value_bits7, v248);
+      stream4<4608>(value_bits4, value_bits5, value_bits6, value_bits7, v259);
       u32 value_bits8, value_bits9, value_bits10, value_bits11;
-      stream4<5120>(value_bits8, value_bits9, value_bits10, value_bits11, v248);
+      stream4<5120>(value_bits8, value_bits9, value_bits10, value_bits11, v259);
       u32 value_bits12, value_bits13, value_bits14, value_bits15;
-      stream4<5632>(value_bits12, value_bits13, value_bits14, value_bits15, v248);
+      stream4<5632>(value_bits12, value_bits13, value_bits14, value_bits15, v259);
       u32 value_bits16, value_bits17, value_bits18, value_bits19;
-      stream4<6144>(value_bits16, value_bits17, value_bits18, value_bits19, v248);
+      stream4<6144>(value_bits16, value_bits17, value_bits18, value_bits19, v259);
       u32 value_bits20, value_bits21, value_bits22, value_bits23;
-      stream4<6656>(value_bits20, value_bits21, value_bits22, value_bits23, v248);
+      stream4<6656>(value_bits20, value_bits21, value_bits22, value_bits23, v259);
       u32 value_bits24, value_bits25, value_bits26, value_bits27;
-      stream4<7168>(value_bits24, value_bits25, value_bits26, value_bits27, v248);
+      stream4<7168>(value_bits24, value_bits25, value_bits26, value_bits27, v259);
       u32 value_bits28, value_bits29, value_bits30, value_bits31;
-      stream4<7680>(value_bits28, value_bits29, value_bits30, value_bits31, v248);
+      stream4<7680>(value_bits28, value_bits29, value_bits30, value_bits31, v259);
       const u32 g = lane >> 2;
-      float v249, v250;
-      unpack_f16(v249, v250, value_bits0);
-      float v251, v252;
-      unpack_f16(v251, v252, value_bits1);
-      float v253, v254;
-      unpack_f16(v253, v254, value_bits2);
-      float v255, v256;
-      unpack_f16(v255, v256, value_bits3);
-      float v257, v258;
-      unpack_f16(v257, v258, value_bits4);
-      float v259, v260;
-      unpack_f16(v259, v260, value_bits5);
-      float v261, v262;
-      unpack_f16(v261, v262, value_bits6);
-      float v263, v264;
-      unpack_f16(v263, v264, value_bits7);
-      float v265, v266;
-      unpack_f16(v265, v266, value_bits8);
-      float v267, v268;
-      unpack_f16(v267, v268, value_bits9);
-      float v269, v270;
-      unpack_f16(v269, v270, value_bits10);
-      float v271, v272;
-      unpack_f16(v271, v272, value_bits11);
-      float v273, v274;
-      unpack_f16(v273, v274, value_bits12);
-      float v275, v276;
-      unpack_f16(v275, v276, value_bits13);
-      float v277, v278;
-      unpack_f16(v277, v278, value_bits14);
-      float v279, v280;
-      unpack_f16(v279, v280, value_bits15);
-      float v281, v282;
-      unpack_f16(v281, v282, value_bits16);
-      float v283, v284;
-      unpack_f16(v283, v284, value_bits17);
-      float v285, v286;
-      unpack_f16(v285, v286, value_bits18);
-      float v287, v288;
-      unpack_f16(v287, v288, value_bits19);
-      float v289, v290;
-      unpack_f16(v289, v290, value_bits20);
-      float v291, v292;
-      unpack_f16(v291, v292, value_bits21);
-      float v293, v294;
-      unpack_f16(v293, v294, value_bits22);
-      float v295, v296;
-      unpack_f16(v295, v296, value_bits23);
-      float v297, v298;
-      unpack_f16(v297, v298, value_bits24);
-      float v299, v300;
-      unpack_f16(v299, v300, value_bits25);
-      float v301, v302;
-      unpack_f16(v301, v302, value_bits26);
-      float v303, v304;
-      unpack_f16(v303, v304, value_bits27);
-      float v305, v306;
-      unpack_f16(v305, v306, value_bits28);
-      float v307, v308;
-      unpack_f16(v307, v308, value_bits29);
-      float v309, v310;
-      unpack_f16(v309, v310, value_bits30);
-      float v311, v312;
-      unpack_f16(v311, v312, value_bits31);
-      char* v313 = table_addr(entries_table);
-      const float v314 = __fmul_rn(v260, v260);
-      const float v315 = __fmul_rn(v264, v264);
-      const float v316 = __fmul_rn(v268, v268);
-      const float v317 = __fmul_rn(v272, v272);
-      const float v318 = __fmul_rn(v276, v276);
-      const float v319 = __fmul_rn(v280, v280);
-      const float v320 = __fmul_rn(v292, v292);
-      const float v321 = __fmul_rn(v296, v296);
-      const float v322 = __fmul_rn(v300, v300);
-      const float v323 = __fmul_rn(v304, v304);
-      const float v324 = __fmul_rn(v308, v308);
-      const float v325 = __fmul_rn(v312, v312);
-      const float v326 = __fmul_rn(v249, v249) + __fmul_rn(v250, v250) + __fmul_rn(v251, v251) + __fmul_rn(v252, v252);
-      const float v327 = __fmul_rn(v253, v253) + __fmul_rn(v254, v254) + __fmul_rn(v255, v255) + __fmul_rn(v256, v256);
-      const float v328 = v326 + __fmul_rn(v257, v257) + __fmul_rn(v258, v258) + __fmul_rn(v259, v259) + v314;
-      const float v329 = v327 + __fmul_rn(v261, v261) + __fmul_rn(v262, v262) + __fmul_rn(v263, v263) + v315;
-      const float v330 = v328 + __fmul_rn(v265, v265) + __fmul_rn(v266, v266) + __fmul_rn(v267, v267) + v316;
-      const float v331 = v329 + __fmul_rn(v269, v269) + __fmul_rn(v270, v270) + __fmul_rn(v271, v271) + v317;
-      const float v332 = v330 + __fmul_rn(v273, v273) + __fmul_rn(v274, v274) + __fmul_rn(v275, v275) + v318;
-      const float v333 = v331 + __fmul_rn(v277, v277) + __fmul_rn(v278, v278) + __fmul_rn(v279, v279) + v319;
-      const float v334 = __fmul_rn(v281, v281) + __fmul_rn(v282, v282) + __fmul_rn(v283, v283) + __fmul_rn(v284, v284);
-      const float v335 = __fmul_rn(v285, v285) + __fmul_rn(v286, v286) + __fmul_rn(v287, v287) + __fmul_rn(v288, v288);
-      const float v336 = v334 + __fmul_rn(v289, v289) + __fmul_rn(v290, v290) + __fmul_rn(v291, v291) + v320;
-      const float v337 = v335 + __fmul_rn(v293, v293) + __fmul_rn(v294, v294) + __fmul_rn(v295, v295) + v321;
-      const float v338 = v336 + __fmul_rn(v297, v297) + __fmul_rn(v298, v298) + __fmul_rn(v299, v299) + v322;
-      const float v339 = v337 + __fmul_rn(v301, v301) + __fmul_rn(v302, v302) + __fmul_rn(v303, v303) + v323;
-      const float v340 = v338 + __fmul_rn(v305, v305) + __fmul_rn(v306, v306) + __fmul_rn(v307, v307) + v324;
-      const float v341 = v339 + __fmul_rn(v309, v309) + __fmul_rn(v310, v310) + __fmul_rn(v311, v311) + v325;
-      const u32 v342 = shfl_xor(as_int(v332), 4);
-      const float v343 = v332 + as_float(v342);
-      const u32 v344 = shfl_xor(as_int(v343), 8);
-      const float v345 = v343 + as_float(v344);
-      const u32 v346 = shfl_xor(as_int(v345), 16);
-      const float energy = v345 + as_float(v346);
-      const u32 v347 = shfl_xor(as_int(v333), 4);
-      const float v348 = v333 + as_float(v347);
-      const u32 v349 = shfl_xor(as_int(v348), 8);
-      const float v350 = v348 + as_float(v349);
-      const u32 v351 = shfl_xor(as_int(v350), 16);
-      const float energy_2 = v350 + as_float(v351);
-      const u32 v352 = shfl_xor(as_int(v340), 4);
-      const float v353 = v340 + as_float(v352);
-      const u32 v354 = shfl_xor(as_int(v353), 8);
-      const float v355 = v353 + as_float(v354);
-      const u32 v356 = shfl_xor(as_int(v355), 16);
-      const float energy_3 = v355 + as_float(v356);
-      const u32 v357 = shfl_xor(as_int(v341), 4);
-      const float v358 = v341 + as_float(v357);
-      const u32 v359 = shfl_xor(as_int(v358), 8);
-      const float v360 = v358 + as_float(v359);
-      const u32 v361 = shfl_xor(as_int(v360), 16);
-      const float energy_4 = v360 + as_float(v361);
-      const float v362 = energy / 128.0f;
-      const float inverse_rms = 0.0f < v362 ? inverse_sqrt(v362) : 0.0f;
-      const float v363 = energy_2 / 128.0f;
-      const float inverse_rms_2 = 0.0f < v363 ? inverse_sqrt(v363) : 0.0f;
-      const float v364 = energy_3 / 128.0f;
-      const float inverse_rms_3 = 0.0f < v364 ? inverse_sqrt(v364) : 0.0f;
-      const float v365 = energy_4 / 128.0f;
-      const float inverse_rms_4 = 0.0f < v365 ? inverse_sqrt(v365) : 0.0f;
-      const float v366 = v249 * inverse_rms;
-      const float v367 = v250 * inverse_rms;
-      const float v368 = v251 * inverse_rms;
-      const float v369 = v252 * inverse_rms;
-      const float v370 = v253 * inverse_rms_2;
-      const float v371 = v254 * inverse_rms_2;
-      const float v372 = v255 * inverse_rms_2;
-      const float v373 = v256 * inverse_rms_2;
-      const float v374 = v257 * inverse_rms;
-      const float v375 = v258 * inverse_rms;
-      const float v376 = v259 * inverse_rms;
-      const float v377 = v260 * inverse_rms;
-      const float v378 = v261 * inverse_rms_2;
-      const float v379 = v262 * inverse_rms_2;
-      const float v380 = v263 * inverse_rms_2;
-      const float v381 = v264 * inverse_rms_2;
-      const float v382 = v265 * inverse_rms;
-      const float v383 = v266 * inverse_rms;
-      const float v384 = v267 * inverse_rms;
-      const float v385 = v268 * inverse_rms;
-      const float v386 = v269 * inverse_rms_2;
-      const float v387 = v270 * inverse_rms_2;
-      const float v388 = v271 * inverse_rms_2;
-      const float v389 = v272 * inverse_rms_2;
-      const float v390 = v273 * inverse_rms;
-      const float v391 = v274 * inverse_rms;
-      const float v392 = v275 * inverse_rms;
-      const float v393 = v276 * inverse_rms;
-      const float v394 = v277 * inverse_rms_2;
-      const float v395 = v278 * inverse_rms_2;
-      const float v396 = v279 * inverse_rms_2;
-      const float v397 = v280 * inverse_rms_2;
-      const float v398 = v281 * inverse_rms_3;
-      const float v399 = v282 * inverse_rms_3;
-      const float v400 = v283 * inverse_rms_3;
-      const float v401 = v284 * inverse_rms_3;
-      const float v402 = v285 * inverse_rms_4;
-      const float v403 = v286 * inverse_rms_4;
-      const float v404 = v287 * inverse_rms_4;
-      const float v405 = v288 * inverse_rms_4;
-      const float v406 = v289 * inverse_rms_3;
-      const float v407 = v290 * inverse_rms_3;
-      const float v408 = v291 * inverse_rms_3;
-      const float v409 = v292 * inverse_rms_3;
-      const float v410 = v293 * inverse_rms_4;
-      const float v411 = v294 * inverse_rms_4;
-      const float v412 = v295 * inverse_rms_4;
-      const float v413 = v296 * inverse_rms_4;
-      const float v414 = v297 * inverse_rms_3;
-      const float v415 = v298 * inverse_rms_3;
-      const float v416 = v299 * inverse_rms_3;
-      const float v417 = v300 * inverse_rms_3;
-      const float v418 = v301 * inverse_rms_4;
-      const float v419 = v302 * inverse_rms_4;
-      const float v420 = v303 * inverse_rms_4;
-      const float v421 = v304 * inverse_rms_4;
-      const float v422 = v305 * inverse_rms_3;
-      const float v423 = v306 * inverse_rms_3;
-      const float v424 = v307 * inverse_rms_3;
-      const float v425 = v308 * inverse_rms_3;
-      const float v426 = v309 * inverse_rms_4;
-      const float v427 = v310 * inverse_rms_4;
-      const float v428 = v311 * inverse_rms_4;
-      const float v429 = v312 * inverse_rms_4;
+      float v260, v261;
+      unpack_f16(v260, v261, value_bits0);
+      float v262, v263;
+      unpack_f16(v262, v263, value_bits1);
+      float v264, v265;
+      unpack_f16(v264, v265, value_bits2);
+      float v266, v267;
+      unpack_f16(v266, v267, value_bits3);
+      float v268, v269;
+      unpack_f16(v268, v269, value_bits4);
+      float v270, v271;
+      unpack_f16(v270, v271, value_bits5);
+      float v272, v273;
+      unpack_f16(v272, v273, value_bits6);
+      float v274, v275;
+      unpack_f16(v274, v275, value_bits7);
+      float v276, v277;
+      unpack_f16(v276, v277, value_bits8);
+      float v278, v279;
+      unpack_f16(v278, v279, value_bits9);
+      float v280, v281;
+      unpack_f16(v280, v281, value_bits10);
+      float v282, v283;
+      unpack_f16(v282, v283, value_bits11);
+      float v284, v285;
+      unpack_f16(v284, v285, value_bits12);
+      float v286, v287;
+      unpack_f16(v286, v287, value_bits13);
+      float v288, v289;
+      unpack_f16(v288, v289, value_bits14);
+      float v290, v291;
+      unpack_f16(v290, v291, value_bits15);
+      float v292, v293;
+      unpack_f16(v292, v293, value_bits16);
+      float v294, v295;
+      unpack_f16(v294, v295, value_bits17);
+      float v296, v297;
+      unpack_f16(v296, v297, value_bits18);
+      float v298, v299;
+      unpack_f16(v298, v299, value_bits19);
+      float v300, v301;
+      unpack_f16(v300, v301, value_bits20);
+      float v302, v303;
+      unpack_f16(v302, v303, value_bits21);
+      float v304, v305;
+      unpack_f16(v304, v305, value_bits22);
+      float v306, v307;
+      unpack_f16(v306, v307, value_bits23);
+      float v308, v309;
+      unpack_f16(v308, v309, value_bits24);
+      float v310, v311;
+      unpack_f16(v310, v311, value_bits25);
+      float v312, v313;
+      unpack_f16(v312, v313, value_bits26);
+      float v314, v315;
+      unpack_f16(v314, v315, value_bits27);
+      float v316, v317;
+      unpack_f16(v316, v317, value_bits28);
+      float v318, v319;
+      unpack_f16(v318, v319, value_bits29);
+      float v320, v321;
+      unpack_f16(v320, v321, value_bits30);
+      float v322, v323;
+      unpack_f16(v322, v323, value_bits31);
+      const float v324 = fmaf(v263, v263, fmaf(v262, v262, fmaf(v261, v261, v260 * v260)));
+      const float v325 = fmaf(v267, v267, fmaf(v266, v266, fmaf(v265, v265, v264 * v264)));
+      const float v326 = fmaf(v271, v271, fmaf(v270, v270, fmaf(v269, v269, v268 * v268)));
+      const float v327 = fmaf(v275, v275, fmaf(v274, v274, fmaf(v273, v273, v272 * v272)));
+      const float v328 = fmaf(v279, v279, fmaf(v278, v278, fmaf(v277, v277, v276 * v276)));
+      const float v329 = fmaf(v283, v283, fmaf(v282, v282, fmaf(v281, v281, v280 * v280)));
+      const float v330 = fmaf(v287, v287, fmaf(v286, v286, fmaf(v285, v285, v284 * v284)));
+      const float v331 = fmaf(v291, v291, fmaf(v290, v290, fmaf(v289, v289, v288 * v288)));
+      const float v332 = fmaf(v295, v295, fmaf(v294, v294, fmaf(v293, v293, v292 * v292)));
+      const float v333 = fmaf(v299, v299, fmaf(v298, v298, fmaf(v297, v297, v296 * v296)));
+      const float v334 = fmaf(v303, v303, fmaf(v302, v302, fmaf(v301, v301, v300 * v300)));
+      const float v335 = fmaf(v307, v307, fmaf(v306, v306, fmaf(v305, v305, v304 * v304)));
+      const float v336 = fmaf(v311, v311, fmaf(v310, v310, fmaf(v309, v309, v308 * v308)));
+      const float v337 = fmaf(v315, v315, fmaf(v314, v314, fmaf(v313, v313, v312 * v312)));
+      const float v338 = fmaf(v319, v319, fmaf(v318, v318, fmaf(v317, v317, v316 * v316)));
+      const float v339 = fmaf(v323, v323, fmaf(v322, v322, fmaf(v321, v321, v320 * v320)));
+      const float v340 = v324 + v326 + v328 + v330;
+      const float v341 = v325 + v327 + v329 + v331;
+      const float v342 = v332 + v334 + v336 + v338;
+      const float v343 = v333 + v335 + v337 + v339;
+      const u32 v344 = shfl_xor(as_int(v340), 4);
+      const float v345 = v340 + as_float(v344);
+      const u32 v346 = shfl_xor(as_int(v345), 8);
+      const float v347 = v345 + as_float(v346);
+      const u32 v348 = shfl_xor(as_int(v347), 16);
+      const float energy = v347 + as_float(v348);
+      const u32 v349 = shfl_xor(as_int(v341), 4);
+      const float v350 = v341 + as_float(v349);
+      const u32 v351 = shfl_xor(as_int(v350), 8);
+      const float v352 = v350 + as_float(v351);
+      const u32 v353 = shfl_xor(as_int(v352), 16);
+      const float energy_2 = v352 + as_float(v353);
+      const u32 v354 = shfl_xor(as_int(v342), 4);
+      const float v355 = v342 + as_float(v354);
+      const u32 v356 = shfl_xor(as_int(v355), 8);
+      const float v357 = v355 + as_float(v356);
+      const u32 v358 = shfl_xor(as_int(v357), 16);
+      const float energy_3 = v357 + as_float(v358);
+      const u32 v359 = shfl_xor(as_int(v343), 4);
+      const float v360 = v343 + as_float(v359);
+      const u32 v361 = shfl_xor(as_int(v360), 8);
+      const float v362 = v360 + as_float(v361);
+      const u32 v363 = shfl_xor(as_int(v362), 16);
+      const float energy_4 = v362 + as_float(v363);
+      const float v364 = energy / 128.0f;
+      const float inverse_rms = 0.0f < v364 ? inverse_sqrt(v364) : 0.0f;
+      const float v365 = energy_2 / 128.0f;
+      const float inverse_rms_2 = 0.0f < v365 ? inverse_sqrt(v365) : 0.0f;
+      const float v366 = energy_3 / 128.0f;
+      const float inverse_rms_3 = 0.0f < v366 ? inverse_sqrt(v366) : 0.0f;
+      const float v367 = energy_4 / 128.0f;
+      const float inverse_rms_4 = 0.0f < v367 ? inverse_sqrt(v367) : 0.0f;
 
       // Find the nearest entries.
-      u32 code0 = 0, code1 = 0, code2 = 0, code3 = 0, code4 = 0, code5 = 0, code6 = 0, code7 = 0, code8 = 0, code9 = 0,
-          code10 = 0, code11 = 0, code12 = 0, code13 = 0, code14 = 0, code15 = 0;
-      float best0 = -3.4028235e+38f, best1 = -3.4028235e+38f, best2 = -3.4028235e+38f, best3 = -3.4028235e+38f,
-          best4 = -3.4028235e+38f, best5 = -3.4028235e+38f, best6 = -3.4028235e+38f, best7 = -3.4028235e+38f,
-          best8 = -3.4028235e+38f, best9 = -3.4028235e+38f, best10 = -3.4028235e+38f, best11 = -3.4028235e+38f,
-          best12 = -3.4028235e+38f, best13 = -3.4028235e+38f, best14 = -3.4028235e+38f, best15 = -3.4028235e+38f;
+      store_shared4(scratch, value_bits0, value_bits1, as_int(inverse_rms), 0);
+      store_shared4<2048>(scratch, value_bits2, value_bits3, as_int(inverse_rms_2), 0);
+      store_shared4<4096>(scratch, value_bits4, value_bits5, as_int(inverse_rms), 0);
+      store_shared4<6144>(scratch, value_bits6, value_bits7, as_int(inverse_rms_2), 0);
+      store_shared4<8192>(scratch, value_bits8, value_bits9, as_int(inverse_rms), 0);
+      store_shared4<10240>(scratch, value_bits10, value_bits11, as_int(inverse_rms_2), 0);
+      store_shared4<12288>(scratch, value_bits12, value_bits13, as_int(inverse_rms), 0);
+      store_shared4<14336>(scratch, value_bits14, value_bits15, as_int(inverse_rms_2), 0);
+      store_shared4<16384>(scratch, value_bits16, value_bits17, as_int(inverse_rms_3), 0);
+      store_shared4<18432>(scratch, value_bits18, value_bits19, as_int(inverse_rms_4), 0);
+      store_shared4<20480>(scratch, value_bits20, value_bits21, as_int(inverse_rms_3), 0);
+      store_shared4<22528>(scratch, value_bits22, value_bits23, as_int(inverse_rms_4), 0);
+      store_shared4<24576>(scratch, value_bits24, value_bits25, as_int(inverse_rms_3), 0);
+      store_shared4<26624>(scratch, value_bits26, value_bits27, as_int(inverse_rms_4), 0);
+      store_shared4<28672>(scratch, value_bits28, value_bits29, as_int(inverse_rms_3), 0);
+      store_shared4<30720>(scratch, value_bits30, value_bits31, as_int(inverse_rms_4), 0);
       #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 64; ++entry) {
-        u32 v430, v431;
-        load2(v430, v431, v313 + u64(entry) * 8);
-        const float c0 = as_float(v430);
-        const float c1 = as_float(v431);
-        const float bias = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float v432 = fmaf(v367, c1, fmaf(v366, c0, bias));
-        code0 = best0 < v432 ? entry : code0;
-        best0 = fmaxf(best0, v432);
-        const float v433 = fmaf(v369, c1, fmaf(v368, c0, bias));
-        code1 = best1 < v433 ? entry : code1;
-        best1 = fmaxf(best1, v433);
-        const float v434 = fmaf(v371, c1, fmaf(v370, c0, bias));
-        code2 = best2 < v434 ? entry : code2;
-        best2 = fmaxf(best2, v434);
-        const float v435 = fmaf(v373, c1, fmaf(v372, c0, bias));
-        code3 = best3 < v435 ? entry : code3;
-        best3 = fmaxf(best3, v435);
-        const float v436 = fmaf(v375, c1, fmaf(v374, c0, bias));
-        code4 = best4 < v436 ? entry : code4;
-        best4 = fmaxf(best4, v436);
-        const float v437 = fmaf(v377, c1, fmaf(v376, c0, bias));
-        code5 = best5 < v437 ? entry : code5;
-        best5 = fmaxf(best5, v437);
-        const float v438 = fmaf(v379, c1, fmaf(v378, c0, bias));
-        code6 = best6 < v438 ? entry : code6;
-        best6 = fmaxf(best6, v438);
-        const float v439 = fmaf(v381, c1, fmaf(v380, c0, bias));
-        code7 = best7 < v439 ? entry : code7;
-        best7 = fmaxf(best7, v439);
-        const float v440 = fmaf(v383, c1, fmaf(v382, c0, bias));
-        code8 = best8 < v440 ? entry : code8;
-        best8 = fmaxf(best8, v440);
-        const float v441 = fmaf(v385, c1, fmaf(v384, c0, bias));
-        code9 = best9 < v441 ? entry : code9;
-        best9 = fmaxf(best9, v441);
-        const float v442 = fmaf(v387, c1, fmaf(v386, c0, bias));
-        code10 = best10 < v442 ? entry : code10;
-        best10 = fmaxf(best10, v442);
-        const float v443 = fmaf(v389, c1, fmaf(v388, c0, bias));
-        code11 = best11 < v443 ? entry : code11;
-        best11 = fmaxf(best11, v443);
-        const float v444 = fmaf(v391, c1, fmaf(v390, c0, bias));
-        code12 = best12 < v444 ? entry : code12;
-        best12 = fmaxf(best12, v444);
-        const float v445 = fmaf(v393, c1, fmaf(v392, c0, bias));
-        code13 = best13 < v445 ? entry : code13;
-        best13 = fmaxf(best13, v445);
-        const float v446 = fmaf(v395, c1, fmaf(v394, c0, bias));
-        code14 = best14 < v446 ? entry : code14;
-        best14 = fmaxf(best14, v446);
-        const float v447 = fmaf(v397, c1, fmaf(v396, c0, bias));
-        code15 = best15 < v447 ? entry : code15;
-        best15 = fmaxf(best15, v447);
+      for (u32 quad = 0; int(quad) < 16; ++quad) {
+        const u32 v368 = scratch + quad * 2048;
+        u32 v369, v370, v371, v372;
+        load_shared4(v369, v370, v371, v372, v368);
+        float v373, v374;
+        unpack_f16(v373, v374, v369);
+        float v375, v376;
+        unpack_f16(v375, v376, v370);
+        const float v377 = __fmul_rn(v373, as_float(v371));
+        const float v378 = __fmul_rn(v374, as_float(v371));
+        const float v379 = __fmul_rn(v375, as_float(v371));
+        const float v380 = __fmul_rn(v376, as_float(v371));
+        const float v381 = fminf(fmaxf(fmaf(v377, 5.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const float v382 = fminf(fmaxf(fmaf(v378, 5.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const u32 cell = (as_int(v381) & 0xffff) * 20 + (as_int(v382) & 0xffff);
+        const u32 v383 = cell * 8;
+        const u32 v384 = load_shared1<33024>(v383);
+        const u32 v385 = load_shared1<33028>(v383);
+        const u32 v386 = prmt(v384, 0, 0x4440);
+        const u32 v387 = prmt(v384, 0, 0x4441);
+        const u32 v388 = prmt(v384, 0, 0x4442);
+        const u32 v389 = prmt(v384, 0, 0x4443);
+        const u32 v390 = prmt(v385, 0, 0x4440);
+        const u32 v391 = prmt(v385, 0, 0x4441);
+        const float v392 = fminf(fmaxf(fmaf(v379, 5.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const float v393 = fminf(fmaxf(fmaf(v380, 5.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const u32 cell_2 = (as_int(v392) & 0xffff) * 20 + (as_int(v393) & 0xffff);
+        const u32 v394 = cell_2 * 8;
+        const u32 v395 = load_shared1<33024>(v394);
+        const u32 v396 = load_shared1<33028>(v394);
+        const u32 v397 = prmt(v395, 0, 0x4440);
+        const u32 v398 = prmt(v395, 0, 0x4441);
+        const u32 v399 = prmt(v395, 0, 0x4442);
+        const u32 v400 = prmt(v395, 0, 0x4443);
+        const u32 v401 = prmt(v396, 0, 0x4440);
+        const u32 v402 = prmt(v396, 0, 0x4441);
+        const u32 v403 = load_shared1<32768>(v386 * 4);
+        const float v404 = as_float(v403 << 16) - v377;
+        const float v405 = as_float(v403 & 0xffff0000) - v378;
+        const float distance = fmaf(v405, v405, v404 * v404);
+        const u32 v406 = load_shared1<32768>(v387 * 4);
+        const float v407 = as_float(v406 << 16) - v377;
+        const float v408 = as_float(v406 & 0xffff0000) - v378;
+        const float distance_2 = fmaf(v408, v408, v407 * v407);
+        const u32 v409 = distance_2 < distance ? v387 : v386;
+        const float v410 = fminf(distance, distance_2);
+        const u32 v411 = load_shared1<32768>(v388 * 4);
+        const float v412 = as_float(v411 << 16) - v377;
+        const float v413 = as_float(v411 & 0xffff0000) - v378;
+        const float distance_3 = fmaf(v413, v413, v412 * v412);
+        const u32 v414 = distance_3 < v410 ? v388 : v409;
+        const float v415 = fminf(v410, distance_3);
+        const u32 v416 = load_shared1<32768>(v389 * 4);
+        const float v417 = as_float(v416 << 16) - v377;
+        const float v418 = as_float(v416 & 0xffff0000) - v378;
+        const float distance_4 = fmaf(v418, v418, v417 * v417);
+        const u32 v419 = distance_4 < v415 ? v389 : v414;
+        const float v420 = fminf(v415, distance_4);
+        const u32 v421 = load_shared1<32768>(v390 * 4);
+        const float v422 = as_float(v421 << 16) - v377;
+        const float v423 = as_float(v421 & 0xffff0000) - v378;
+        const float distance_5 = fmaf(v423, v423, v422 * v422);
+        const u32 v424 = distance_5 < v420 ? v390 : v419;
+        const u32 v425 = load_shared1<32768>(v391 * 4);
+        const float v426 = as_float(v425 << 16) - v377;
+        const float v427 = as_float(v425 & 0xffff0000) - v378;
+        const float distance_6 = fmaf(v427, v427, v426 * v426);
+        const u32 v428 = distance_6 < fminf(v420, distance_5) ? v391 : v424;
+        const u32 v429 = load_shared1<32768>(v397 * 4);
+        const float v430 = as_float(v429 << 16) - v379;
+        const float v431 = as_float(v429 & 0xffff0000) - v380;
+        const float distance_7 = fmaf(v431, v431, v430 * v430);
+        const u32 v432 = load_shared1<32768>(v398 * 4);
+        const float v433 = as_float(v432 << 16) - v379;
+        const float v434 = as_float(v432 & 0xffff0000) - v380;
+        const float distance_8 = fmaf(v434, v434, v433 * v433);
+        const u32 v435 = distance_8 < distance_7 ? v398 : v397;
+        const float v436 = fminf(distance_7, distance_8);
+        const u32 v437 = load_shared1<32768>(v399 * 4);
+        const float v438 = as_float(v437 << 16) - v379;
+        const float v439 = as_float(v437 & 0xffff0000) - v380;
+        const float distance_9 = fmaf(v439, v439, v438 * v438);
+        const u32 v440 = distance_9 < v436 ? v399 : v435;
+        const float v441 = fminf(v436, distance_9);
+        const u32 v442 = load_shared1<32768>(v400 * 4);
+        const float v443 = as_float(v442 << 16) - v379;
+        const float v444 = as_float(v442 & 0xffff0000) - v380;
+        const float distance_10 = fmaf(v444, v444, v443 * v443);
+        const u32 v445 = distance_10 < v441 ? v400 : v440;
+        const float v446 = fminf(v441, distance_10);
+        const u32 v447 = load_shared1<32768>(v401 * 4);
+        const float v448 = as_float(v447 << 16) - v379;
+        const float v449 = as_float(v447 & 0xffff0000) - v380;
+        const float distance_11 = fmaf(v449, v449, v448 * v448);
+        const u32 v450 = distance_11 < v446 ? v401 : v445;
+        const u32 v451 = load_shared1<32768>(v402 * 4);
+        const float v452 = as_float(v451 << 16) - v379;
+        const float v453 = as_float(v451 & 0xffff0000) - v380;
+        const float distance_12 = fmaf(v453, v453, v452 * v452);
+        const u32 v454 = distance_12 < fminf(v446, distance_11) ? v402 : v450;
+        const u32 v455 = load_shared1<32768>(v428 * 4);
+        const float v456 = as_float(v455 << 16);
+        const float v457 = as_float(v455 & 0xffff0000);
+        const u32 v458 = load_shared1<32768>(v454 * 4);
+        const float v459 = as_float(v458 << 16);
+        const float v460 = as_float(v458 & 0xffff0000);
+        const float v461 = fmaf(v460, v376, fmaf(v459, v375, fmaf(v457, v374, v456 * v373)));
+        const float v462 = fmaf(v460, v460, fmaf(v459, v459, fmaf(v457, v457, v456 * v456)));
+        store_shared4(v368, v428 | (v454 << 6), as_int(v461), as_int(v462), 0);
       }
-
-      // Find the nearest entries.
-      u32 code0_2 = 0, code1_2 = 0, code2_2 = 0, code3_2 = 0, code4_2 = 0, code5_2 = 0, code6_2 = 0, code7_2 = 0,
-          code8_2 = 0, code9_2 = 0, code10_2 = 0, code11_2 = 0, code12_2 = 0, code13_2 = 0, code14_2 = 0, code15_2 = 0;
-      float best0_2 = -3.4028235e+38f, best1_2 = -3.4028235e+38f, best2_2 = -3.4028235e+38f, best3_2 = -3.4028235e+38f,
-          best4_2 = -3.4028235e+38f, best5_2 = -3.4028235e+38f, best6_2 = -3.4028235e+38f, best7_2 = -3.4028235e+38f,
-          best8_2 = -3.4028235e+38f, best9_2 = -3.4028235e+38f, best10_2 = -3.4028235e+38f, best11_2 = -3.4028235e+38f,
-          best12_2 = -3.4028235e+38f, best13_2 = -3.4028235e+38f, best14_2 = -3.4028235e+38f,
-          best15_2 = -3.4028235e+38f;
-      #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 64; ++entry) {
-        u32 v448, v449;
-        load2(v448, v449, v313 + u64(entry) * 8);
-        const float c0 = as_float(v448);
-        const float c1 = as_float(v449);
-        const float bias = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float v450 = fmaf(v399, c1, fmaf(v398, c0, bias));
-        code0_2 = best0_2 < v450 ? entry : code0_2;
-        best0_2 = fmaxf(best0_2, v450);
-        const float v451 = fmaf(v401, c1, fmaf(v400, c0, bias));
-        code1_2 = best1_2 < v451 ? entry : code1_2;
-        best1_2 = fmaxf(best1_2, v451);
-        const float v452 = fmaf(v403, c1, fmaf(v402, c0, bias));
-        code2_2 = best2_2 < v452 ? entry : code2_2;
-        best2_2 = fmaxf(best2_2, v452);
-        const float v453 = fmaf(v405, c1, fmaf(v404, c0, bias));
-        code3_2 = best3_2 < v453 ? entry : code3_2;
-        best3_2 = fmaxf(best3_2, v453);
-        const float v454 = fmaf(v407, c1, fmaf(v406, c0, bias));
-        code4_2 = best4_2 < v454 ? entry : code4_2;
-        best4_2 = fmaxf(best4_2, v454);
-        const float v455 = fmaf(v409, c1, fmaf(v408, c0, bias));
-        code5_2 = best5_2 < v455 ? entry : code5_2;
-        best5_2 = fmaxf(best5_2, v455);
-        const float v456 = fmaf(v411, c1, fmaf(v410, c0, bias));
-        code6_2 = best6_2 < v456 ? entry : code6_2;
-        best6_2 = fmaxf(best6_2, v456);
-        const float v457 = fmaf(v413, c1, fmaf(v412, c0, bias));
-        code7_2 = best7_2 < v457 ? entry : code7_2;
-        best7_2 = fmaxf(best7_2, v457);
-        const float v458 = fmaf(v415, c1, fmaf(v414, c0, bias));
-        code8_2 = best8_2 < v458 ? entry : code8_2;
-        best8_2 = fmaxf(best8_2, v458);
-        const float v459 = fmaf(v417, c1, fmaf(v416, c0, bias));
-        code9_2 = best9_2 < v459 ? entry : code9_2;
-        best9_2 = fmaxf(best9_2, v459);
-        const float v460 = fmaf(v419, c1, fmaf(v418, c0, bias));
-        code10_2 = best10_2 < v460 ? entry : code10_2;
-        best10_2 = fmaxf(best10_2, v460);
-        const float v461 = fmaf(v421, c1, fmaf(v420, c0, bias));
-        code11_2 = best11_2 < v461 ? entry : code11_2;
-        best11_2 = fmaxf(best11_2, v461);
-        const float v462 = fmaf(v423, c1, fmaf(v422, c0, bias));
-        code12_2 = best12_2 < v462 ? entry : code12_2;
-        best12_2 = fmaxf(best12_2, v462);
-        const float v463 = fmaf(v425, c1, fmaf(v424, c0, bias));
-        code13_2 = best13_2 < v463 ? entry : code13_2;
-        best13_2 = fmaxf(best13_2, v463);
-        const float v464 = fmaf(v427, c1, fmaf(v426, c0, bias));
-        code14_2 = best14_2 < v464 ? entry : code14_2;
-        best14_2 = fmaxf(best14_2, v464);
-        const float v465 = fmaf(v429, c1, fmaf(v428, c0, bias));
-        code15_2 = best15_2 < v465 ? entry : code15_2;
-        best15_2 = fmaxf(best15_2, v465);
-      }
-      u32 v466, v467;
-      load2(v466, v467, v313 + u64(code0) * 8);
-      u32 v468, v469;
-      load2(v468, v469, v313 + u64(code1) * 8);
-      u32 v470, v471;
-      load2(v470, v471, v313 + u64(code2) * 8);
-      u32 v472, v473;
-      load2(v472, v473, v313 + u64(code3) * 8);
-      u32 v474, v475;
-      load2(v474, v475, v313 + u64(code4) * 8);
-      u32 v476, v477;
-      load2(v476, v477, v313 + u64(code5) * 8);
-      u32 v478, v479;
-      load2(v478, v479, v313 + u64(code6) * 8);
-      u32 v480, v481;
-      load2(v480, v481, v313 + u64(code7) * 8);
-      u32 v482, v483;
-      load2(v482, v483, v313 + u64(code8) * 8);
-      u32 v484, v485;
-      load2(v484, v485, v313 + u64(code9) * 8);
-      u32 v486, v487;
-      load2(v486, v487, v313 + u64(code10) * 8);
-      u32 v488, v489;
-      load2(v488, v489, v313 + u64(code11) * 8);
-      u32 v490, v491;
-      load2(v490, v491, v313 + u64(code12) * 8);
-      u32 v492, v493;
-      load2(v492, v493, v313 + u64(code13) * 8);
-      u32 v494, v495;
-      load2(v494, v495, v313 + u64(code14) * 8);
-      u32 v496, v497;
-      load2(v496, v497, v313 + u64(code15) * 8);
-      u32 v498, v499;
-      load2(v498, v499, v313 + u64(code0_2) * 8);
-      u32 v500, v501;
-      load2(v500, v501, v313 + u64(code1_2) * 8);
-      u32 v502, v503;
-      load2(v502, v503, v313 + u64(code2_2) * 8);
-      u32 v504, v505;
-      load2(v504, v505, v313 + u64(code3_2) * 8);
-      u32 v506, v507;
-      load2(v506, v507, v313 + u64(code4_2) * 8);
-      u32 v508, v509;
-      load2(v508, v509, v313 + u64(code5_2) * 8);
-      u32 v510, v511;
-      load2(v510, v511, v313 + u64(code6_2) * 8);
-      u32 v512, v513;
-      load2(v512, v513, v313 + u64(code7_2) * 8);
-      u32 v514, v515;
-      load2(v514, v515, v313 + u64(code8_2) * 8);
-      u32 v516, v517;
-      load2(v516, v517, v313 + u64(code9_2) * 8);
-      u32 v518, v519;
-      load2(v518, v519, v313 + u64(code10_2) * 8);
-      u32 v520, v521;
-      load2(v520, v521, v313 + u64(code11_2) * 8);
-      u32 v522, v523;
-      load2(v522, v523, v313 + u64(code12_2) * 8);
-      u32 v524, v525;
-      load2(v524, v525, v313 + u64(code13_2) * 8);
-      u32 v526, v527;
-      load2(v526, v527, v313 + u64(code14_2) * 8);
-      u32 v528, v529;
-      load2(v528, v529, v313 + u64(code15_2) * 8);
-      const float v530 = __fmul_rn(v251, as_float(v468));
-      const float v531 = __fmul_rn(v255, as_float(v472));
-      const float v532 = __fmul_rn(v283, as_float(v500));
-      const float v533 = __fmul_rn(v287, as_float(v504));
-      const float v534 = __fmul_rn(v249, as_float(v466)) + __fmul_rn(v250, as_float(v467)) + v530;
-      const float v535 = __fmul_rn(v253, as_float(v470)) + __fmul_rn(v254, as_float(v471)) + v531;
-      const float v536 = v534 + __fmul_rn(v252, as_float(v469)) + __fmul_rn(v257, as_float(v474));
-      const float v537 = v536 + __fmul_rn(v258, as_float(v475)) + __fmul_rn(v259, as_float(v476));
-      const float v538 = v535 + __fmul_rn(v256, as_float(v473)) + __fmul_rn(v261, as_float(v478));
-      const float v539 = v538 + __fmul_rn(v262, as_float(v479)) + __fmul_rn(v263, as_float(v480));
-      const float v540 = v537 + __fmul_rn(v260, as_float(v477)) + __fmul_rn(v265, as_float(v482));
-      const float v541 = v540 + __fmul_rn(v266, as_float(v483)) + __fmul_rn(v267, as_float(v484));
-      const float v542 = v539 + __fmul_rn(v264, as_float(v481)) + __fmul_rn(v269, as_float(v486));
-      const float v543 = v542 + __fmul_rn(v270, as_float(v487)) + __fmul_rn(v271, as_float(v488));
-      const float v544 = v541 + __fmul_rn(v268, as_float(v485)) + __fmul_rn(v273, as_float(v490));
-      const float v545 = v544 + __fmul_rn(v274, as_float(v491)) + __fmul_rn(v275, as_float(v492));
-      const float v546 = v545 + __fmul_rn(v276, as_float(v493));
-      const float v547 = v543 + __fmul_rn(v272, as_float(v489)) + __fmul_rn(v277, as_float(v494));
-      const float v548 = v547 + __fmul_rn(v278, as_float(v495)) + __fmul_rn(v279, as_float(v496));
-      const float v549 = v548 + __fmul_rn(v280, as_float(v497));
-      const float v550 = __fmul_rn(v281, as_float(v498)) + __fmul_rn(v282, as_float(v499)) + v532;
-      const float v551 = __fmul_rn(v285, as_float(v502)) + __fmul_rn(v286, as_float(v503)) + v533;
-      const float v552 = v550 + __fmul_rn(v284, as_float(v501)) + __fmul_rn(v289, as_float(v506));
-      const float v553 = v552 + __fmul_rn(v290, as_float(v507)) + __fmul_rn(v291, as_float(v508));
-      const float v554 = v551 + __fmul_rn(v288, as_float(v505)) + __fmul_rn(v293, as_float(v510));
-      const float v555 = v554 + __fmul_rn(v294, as_float(v511)) + __fmul_rn(v295, as_float(v512));
-      const float v556 = v553 + __fmul_rn(v292, as_float(v509)) + __fmul_rn(v297, as_float(v514));
-      const float v557 = v556 + __fmul_rn(v298, as_float(v515)) + __fmul_rn(v299, as_float(v516));
-      const float v558 = v555 + __fmul_rn(v296, as_float(v513)) + __fmul_rn(v301, as_float(v518));
-      const float v559 = v558 + __fmul_rn(v302, as_float(v519)) + __fmul_rn(v303, as_float(v520));
-      const float v560 = v557 + __fmul_rn(v300, as_float(v517)) + __fmul_rn(v305, as_float(v522));
-      const float v561 = v560 + __fmul_rn(v306, as_float(v523)) + __fmul_rn(v307, as_float(v524));
-      const float v562 = v561 + __fmul_rn(v308, as_float(v525));
-      const float v563 = v559 + __fmul_rn(v304, as_float(v521)) + __fmul_rn(v309, as_float(v526));
-      const float v564 = v563 + __fmul_rn(v310, as_float(v527)) + __fmul_rn(v311, as_float(v528));
-      const float v565 = v564 + __fmul_rn(v312, as_float(v529));
-      const u32 v566 = shfl_xor(as_int(v546), 4);
-      const float v567 = v546 + as_float(v566);
-      const u32 v568 = shfl_xor(as_int(v567), 8);
-      const float v569 = v567 + as_float(v568);
-      const u32 v570 = shfl_xor(as_int(v569), 16);
-      const float cross = v569 + as_float(v570);
-      const u32 v571 = shfl_xor(as_int(v549), 4);
-      const float v572 = v549 + as_float(v571);
-      const u32 v573 = shfl_xor(as_int(v572), 8);
-      const float v574 = v572 + as_float(v573);
-      const u32 v575 = shfl_xor(as_int(v574), 16);
-      const float cross_2 = v574 + as_float(v575);
-      const u32 v576 = shfl_xor(as_int(v562), 4);
-      const float v577 = v562 + as_float(v576);
-      const u32 v578 = shfl_xor(as_int(v577), 8);
-      const float v579 = v577 + as_float(v578);
-      const u32 v580 = shfl_xor(as_int(v579), 16);
-      const float cross_3 = v579 + as_float(v580);
-      const u32 v581 = shfl_xor(as_int(v565), 4);
-      const float v582 = v565 + as_float(v581);
-      const u32 v583 = shfl_xor(as_int(v582), 8);
-      const float v584 = v582 + as_float(v583);
-      const u32 v585 = shfl_xor(as_int(v584), 16);
-      const float cross_4 = v584 + as_float(v585);
-      const float v586 = __fmul_rn(as_float(v467), as_float(v467));
-      const float v587 = __fmul_rn(as_float(v468), as_float(v468));
-      const float v588 = __fmul_rn(as_float(v469), as_float(v469));
-      const float v589 = __fmul_rn(as_float(v471), as_float(v471));
-      const float v590 = __fmul_rn(as_float(v472), as_float(v472));
-      const float v591 = __fmul_rn(as_float(v473), as_float(v473));
-      const float v592 = __fmul_rn(as_float(v475), as_float(v475));
-      const float v593 = __fmul_rn(as_float(v476), as_float(v476));
-      const float v594 = __fmul_rn(as_float(v479), as_float(v479));
-      const float v595 = __fmul_rn(as_float(v480), as_float(v480));
-      const float v596 = __fmul_rn(as_float(v482), as_float(v482));
-      const float v597 = __fmul_rn(as_float(v483), as_float(v483));
-      const float v598 = __fmul_rn(as_float(v485), as_float(v485));
-      const float v599 = __fmul_rn(as_float(v486), as_float(v486));
-      const float v600 = __fmul_rn(as_float(v487), as_float(v487));
-      const float v601 = __fmul_rn(as_float(v489), as_float(v489));
-      const float v602 = __fmul_rn(as_float(v490), as_float(v490));
-      const float v603 = __fmul_rn(as_float(v492), as_float(v492));
-      const float v604 = __fmul_rn(as_float(v493), as_float(v493));
-      const float v605 = __fmul_rn(as_float(v494), as_float(v494));
-      const float v606 = __fmul_rn(as_float(v496), as_float(v496));
-      const float v607 = __fmul_rn(as_float(v497), as_float(v497));
-      const float v608 = __fmul_rn(as_float(v499), as_float(v499));
-      const float v609 = __fmul_rn(as_float(v500), as_float(v500));
-      const float v610 = __fmul_rn(as_float(v501), as_float(v501));
-      const float v611 = __fmul_rn(as_float(v503), as_float(v503));
-      const float v612 = __fmul_rn(as_float(v504), as_float(v504));
-      const float v613 = __fmul_rn(as_float(v505), as_float(v505));
-      const float v614 = __fmul_rn(as_float(v507), as_float(v507));
-      const float v615 = __fmul_rn(as_float(v508), as_float(v508));
-      const float v616 = __fmul_rn(as_float(v511), as_float(v511));
-      const float v617 = __fmul_rn(as_float(v512), as_float(v512));
-      const float v618 = __fmul_rn(as_float(v514), as_float(v514));
-      const float v619 = __fmul_rn(as_float(v515), as_float(v515));
-      const float v620 = __fmul_rn(as_float(v517), as_float(v517));
-      const float v621 = __fmul_rn(as_float(v518), as_float(v518));
-      const float v622 = __fmul_rn(as_float(v519), as_float(v519));
-      const float v623 = __fmul_rn(as_float(v521), as_float(v521));
-      const float v624 = __fmul_rn(as_float(v522), as_float(v522));
-      const float v625 = __fmul_rn(as_float(v524), as_float(v524));
-      const float v626 = __fmul_rn(as_float(v525), as_float(v525));
-      const float v627 = __fmul_rn(as_float(v526), as_float(v526));
-      const float v628 = __fmul_rn(as_float(v528), as_float(v528));
-      const float v629 = __fmul_rn(as_float(v529), as_float(v529));
-      const float v630 = __fmul_rn(as_float(v466), as_float(v466)) + v586 + v587 + v588;
-      const float v631 = __fmul_rn(as_float(v470), as_float(v470)) + v589 + v590 + v591;
-      const float v632 = v630 + __fmul_rn(as_float(v474), as_float(v474)) + v592 + v593;
-      const float v633 = v631 + __fmul_rn(as_float(v478), as_float(v478)) + v594 + v595;
-      const float v634 = v632 + __fmul_rn(as_float(v477), as_float(v477)) + v596 + v597;
-      const float v635 = v633 + __fmul_rn(as_float(v481), as_float(v481)) + v599 + v600;
-      const float v636 = v634 + __fmul_rn(as_float(v484), as_float(v484)) + v598 + v602;
-      const float v637 = v636 + __fmul_rn(as_float(v491), as_float(v491)) + v603 + v604;
-      const float v638 = v635 + __fmul_rn(as_float(v488), as_float(v488)) + v601 + v605;
-      const float v639 = v638 + __fmul_rn(as_float(v495), as_float(v495)) + v606 + v607;
-      const float v640 = __fmul_rn(as_float(v498), as_float(v498)) + v608 + v609 + v610;
-      const float v641 = __fmul_rn(as_float(v502), as_float(v502)) + v611 + v612 + v613;
-      const float v642 = v640 + __fmul_rn(as_float(v506), as_float(v506)) + v614 + v615;
-      const float v643 = v641 + __fmul_rn(as_float(v510), as_float(v510)) + v616 + v617;
-      const float v644 = v642 + __fmul_rn(as_float(v509), as_float(v509)) + v618 + v619;
-      const float v645 = v643 + __fmul_rn(as_float(v513), as_float(v513)) + v621 + v622;
-      const float v646 = v644 + __fmul_rn(as_float(v516), as_float(v516)) + v620 + v624;
-      const float v647 = v646 + __fmul_rn(as_float(v523), as_float(v523)) + v625 + v626;
-      const float v648 = v645 + __fmul_rn(as_float(v520), as_float(v520)) + v623 + v627;
-      const float v649 = v648 + __fmul_rn(as_float(v527), as_float(v527)) + v628 + v629;
-      const u32 v650 = shfl_xor(as_int(v637), 4);
-      const float v651 = v637 + as_float(v650);
-      const u32 v652 = shfl_xor(as_int(v651), 8);
-      const float v653 = v651 + as_float(v652);
-      const u32 v654 = shfl_xor(as_int(v653), 16);
-      const float coded_energy = v653 + as_float(v654);
-      const u32 v655 = shfl_xor(as_int(v639), 4);
-      const float v656 = v639 + as_float(v655);
-      const u32 v657 = shfl_xor(as_int(v656), 8);
-      const float v658 = v656 + as_float(v657);
-      const u32 v659 = shfl_xor(as_int(v658), 16);
-      const float coded_energy_2 = v658 + as_float(v659);
-      const u32 v660 = shfl_xor(as_int(v647), 4);
-      const float v661 = v647 + as_float(v660);
-      const u32 v662 = shfl_xor(as_int(v661), 8);
-      const float v663 = v661 + as_float(v662);
-      const u32 v664 = shfl_xor(as_int(v663), 16);
-      const float coded_energy_3 = v663 + as_float(v664);
-      const u32 v665 = shfl_xor(as_int(v649), 4);
-      const float v666 = v649 + as_float(v665);
-      const u32 v667 = shfl_xor(as_int(v666), 8);
-      const float v668 = v666 + as_float(v667);
-      const u32 v669 = shfl_xor(as_int(v668), 16);
-      const float coded_energy_4 = v668 + as_float(v669);
-      const float v670 = 0.0f < coded_energy ? cross / coded_energy : 0.0f;
-      const float v671 = 0.0f < coded_energy_2 ? cross_2 / coded_energy_2 : 0.0f;
-      const float v672 = 0.0f < coded_energy_3 ? cross_3 / coded_energy_3 : 0.0f;
-      const float v673 = 0.0f < coded_energy_4 ? cross_4 / coded_energy_4 : 0.0f;
-      const u32 v674 = code0 | (code1 << 6) | (code2 << 12) | (code3 << 18) | (code4 << 24);
-      const u32 v675 = code9 << 22;
-      const u32 v676 = (code5 >> 2) | (code6 << 4) | (code7 << 10) | (code8 << 16) | v675;
-      const u32 v677 = (code10 >> 4) | (code11 << 2) | (code12 << 8) | (code13 << 14);
-      const u32 v678 = code0_2 | (code1_2 << 6) | (code2_2 << 12) | (code3_2 << 18) | (code4_2 << 24);
-      const u32 v679 = code9_2 << 22;
-      const u32 v680 = (code5_2 >> 2) | (code6_2 << 4) | (code7_2 << 10) | (code8_2 << 16) | v679;
-      const u32 v681 = (code10_2 >> 4) | (code11_2 << 2) | (code12_2 << 8) | (code13_2 << 14);
-      const u32 v682 = g >> 1;
-      const u32 v683 = shfl(pack_bf16(v670, v672), v682);
-      const u32 v684 = shfl(pack_bf16(v671, v673), v682);
-      const u32 v685 = (g & 1) == 0 ? v683 : v684;
-      store4<1280>(page + v247, v674 | (code5 << 30), v676 | (code10 << 28), v677 | (code14 << 20) | (code15 << 26),
-          v678 | (code5_2 << 30));
-      store2<1792>(page + u64(lane) * 8, v680 | (code10_2 << 28), v681 | (code14_2 << 20) | (code15_2 << 26));
+      u32 v463, v464, v465, v466;
+      load_shared4(v463, v464, v465, v466, scratch);
+      u32 v467, v468, v469, v470;
+      load_shared4<2048>(v467, v468, v469, v470, scratch);
+      u32 v471, v472, v473, v474;
+      load_shared4<4096>(v471, v472, v473, v474, scratch);
+      u32 v475, v476, v477, v478;
+      load_shared4<6144>(v475, v476, v477, v478, scratch);
+      u32 v479, v480, v481, v482;
+      load_shared4<8192>(v479, v480, v481, v482, scratch);
+      u32 v483, v484, v485, v486;
+      load_shared4<10240>(v483, v484, v485, v486, scratch);
+      u32 v487, v488, v489, v490;
+      load_shared4<12288>(v487, v488, v489, v490, scratch);
+      u32 v491, v492, v493, v494;
+      load_shared4<14336>(v491, v492, v493, v494, scratch);
+      u32 v495, v496, v497, v498;
+      load_shared4<16384>(v495, v496, v497, v498, scratch);
+      u32 v499, v500, v501, v502;
+      load_shared4<18432>(v499, v500, v501, v502, scratch);
+      u32 v503, v504, v505, v506;
+      load_shared4<20480>(v503, v504, v505, v506, scratch);
+      u32 v507, v508, v509, v510;
+      load_shared4<22528>(v507, v508, v509, v510, scratch);
+      u32 v511, v512, v513, v514;
+      load_shared4<24576>(v511, v512, v513, v514, scratch);
+      u32 v515, v516, v517, v518;
+      load_shared4<26624>(v515, v516, v517, v518, scratch);
+      u32 v519, v520, v521, v522;
+      load_shared4<28672>(v519, v520, v521, v522, scratch);
+      u32 v523, v524, v525, v526;
+      load_shared4<30720>(v523, v524, v525, v526, scratch);
+      const float v527 = as_float(v464) + as_float(v472) + as_float(v480);
+      const float v528 = as_float(v468) + as_float(v476) + as_float(v484);
+      const float v529 = v527 + as_float(v488);
+      const float v530 = v528 + as_float(v492);
+      const float v531 = as_float(v496) + as_float(v504) + as_float(v512);
+      const float v532 = as_float(v500) + as_float(v508) + as_float(v516);
+      const float v533 = v531 + as_float(v520);
+      const float v534 = v532 + as_float(v524);
+      const u32 v535 = shfl_xor(as_int(v529), 4);
+      const float v536 = v529 + as_float(v535);
+      const u32 v537 = shfl_xor(as_int(v536), 8);
+      const float v538 = v536 + as_float(v537);
+      const u32 v539 = shfl_xor(as_int(v538), 16);
+      const float cross = v538 + as_float(v539);
+      const u32 v540 = shfl_xor(as_int(v530), 4);
+      const float v541 = v530 + as_float(v540);
+      const u32 v542 = shfl_xor(as_int(v541), 8);
+      const float v543 = v541 + as_float(v542);
+      const u32 v544 = shfl_xor(as_int(v543), 16);
+      const float cross_2 = v543 + as_float(v544);
+      const u32 v545 = shfl_xor(as_int(v533), 4);
+      const float v546 = v533 + as_float(v545);
+      const u32 v547 = shfl_xor(as_int(v546), 8);
+      const float v548 = v546 + as_float(v547);
+      const u32 v549 = shfl_xor(as_int(v548), 16);
+      const float cross_3 = v548 + as_float(v549);
+      const u32 v550 = shfl_xor(as_int(v534), 4);
+      const float v551 = v534 + as_float(v550);
+      const u32 v552 = shfl_xor(as_int(v551), 8);
+      const float v553 = v551 + as_float(v552);
+      const u32 v554 = shfl_xor(as_int(v553), 16);
+      const float cross_4 = v553 + as_float(v554);
+      const float v555 = as_float(v465) + as_float(v473) + as_float(v481);
+      const float v556 = as_float(v469) + as_float(v477) + as_float(v485);
+      const float v557 = v555 + as_float(v489);
+      const float v558 = v556 + as_float(v493);
+      const float v559 = as_float(v497) + as_float(v505) + as_float(v513);
+      const float v560 = as_float(v501) + as_float(v509) + as_float(v517);
+      const float v561 = v559 + as_float(v521);
+      const float v562 = v560 + as_float(v525);
+      const u32 v563 = shfl_xor(as_int(v557), 4);
+      const float v564 = v557 + as_float(v563);
+      const u32 v565 = shfl_xor(as_int(v564), 8);
+      const float v566 = v564 + as_float(v565);
+      const u32 v567 = shfl_xor(as_int(v566), 16);
+      const float coded_energy = v566 + as_float(v567);
+      const u32 v568 = shfl_xor(as_int(v558), 4);
+      const float v569 = v558 + as_float(v568);
+      const u32 v570 = shfl_xor(as_int(v569), 8);
+      const float v571 = v569 + as_float(v570);
+      const u32 v572 = shfl_xor(as_int(v571), 16);
+      const float coded_energy_2 = v571 + as_float(v572);
+      const u32 v573 = shfl_xor(as_int(v561), 4);
+      const float v574 = v561 + as_float(v573);
+      const u32 v575 = shfl_xor(as_int(v574), 8);
+      const float v576 = v574 + as_float(v575);
+      const u32 v577 = shfl_xor(as_int(v576), 16);
+      const float coded_energy_3 = v576 + as_float(v577);
+      const u32 v578 = shfl_xor(as_int(v562), 4);
+      const float v579 = v562 + as_float(v578);
+      const u32 v580 = shfl_xor(as_int(v579), 8);
+      const float v581 = v579 + as_float(v580);
+      const u32 v582 = shfl_xor(as_int(v581), 16);
+      const float coded_energy_4 = v581 + as_float(v582);
+      const float v583 = 0.0f < coded_energy ? cross / coded_energy : 0.0f;
+      const float v584 = 0.0f < coded_energy_2 ? cross_2 / coded_energy_2 : 0.0f;
+      const float v585 = 0.0f < coded_energy_3 ? cross_3 / coded_energy_3 : 0.0f;
+      const float v586 = 0.0f < coded_energy_4 ? cross_4 / coded_energy_4 : 0.0f;
+      const u32 v587 = g >> 1;
+      const u32 v588 = shfl(pack_bf16(v583, v585), v587);
+      const u32 v589 = shfl(pack_bf16(v584, v586), v587);
+      const u32 v590 = (g & 1) == 0 ? v588 : v589;
+      store4<1280>(page + v258, v463 | (v467 << 12) | (v471 << 24),
+          (v471 >> 8) | (v475 << 4) | (v479 << 16) | (v483 << 28), (v483 >> 4) | (v487 << 8) | (v491 << 20),
+          v495 | (v499 << 12) | (v503 << 24));
+      store2<1792>(page + u64(lane) * 8, (v503 >> 8) | (v507 << 4) | (v511 << 16) | (v515 << 28),
+          (v515 >> 4) | (v519 << 8) | (v523 << 20));
       const u32 t = lane & 3;
       if (t == 0) {
-        store1<2112>(page + u64(g) * 4, v685);
+        store1<2112>(page + u64(g) * 4, v590);
       }
     }
   }

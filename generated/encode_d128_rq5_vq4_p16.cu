@@ -7,7 +7,15 @@ using u64 = unsigned long long;
 // An op with several results takes them first. <Imm> is its immediate: for memory, a byte offset.
 #define KERF_OP static __device__ __forceinline__
 
+extern __shared__ __align__(16) char shared_memory[];
+
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
+
+KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
+}
 
 KERF_OP char* table_addr(const u32* table) { return (char*)table; }
 
@@ -45,10 +53,18 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP void barrier() { __syncthreads(); }
+
 template <int Imm = 0>
 KERF_OP void load2(u32& x, u32& y, char* address) {
   const uint2 v = *(uint2*)(address + Imm);
   x = v.x, y = v.y;
+}
+
+template <int Imm = 0>
+KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
+  const uint4 v = *(uint4*)(address + Imm);
+  x = v.x, y = v.y, z = v.z, w = v.w;
 }
 
 template <int Imm = 0>
@@ -61,6 +77,20 @@ template <int Imm = 0>
 KERF_OP void store4(char* address, u32 x, u32 y, u32 z, u32 w) { *(uint4*)(address + Imm) = make_uint4(x, y, z, w); }
 
 template <int Imm = 0>
+KERF_OP u32 load_shared1(u32 offset) { return *(u32*)(shared_memory + int(offset) + Imm); }
+
+template <int Imm = 0>
+KERF_OP void load_shared4(u32& x, u32& y, u32& z, u32& w, u32 offset) {
+  const uint4 v = *(uint4*)(shared_memory + int(offset) + Imm);
+  x = v.x, y = v.y, z = v.z, w = v.w;
+}
+
+template <int Imm = 0>
+KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
+  *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
+}
+
+template <int Imm = 0>
 KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
   asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
       : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
@@ -68,70 +98,150 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
-static __device__ const __align__(16) u32 entries_table[512] = {
-  0xc0560000, 0xbc8f0000, 0xc04e0000, 0xbf800000, 0xc0460000, 0x3f5e0000, 0xc0370000, 0x3fe90000, 0xc02f0000,
-  0xbfeb0000, 0xc02e0000, 0xbee70000, 0xc02c0000, 0x3e360000, 0xc0220000, 0xbf870000, 0xc01e0000, 0x3f2b0000,
-  0xc01c0000, 0x3fa30000, 0xc0130000, 0xbe360000, 0xc00e0000, 0xbf2a0000, 0xc00d0000, 0x3e8b0000, 0xc00c0000,
-  0xbfbd0000, 0xc00a0000, 0x40220000, 0xc0090000, 0xc0230000, 0xc0060000, 0x3f740000, 0xc0050000, 0x3fe50000,
-  0xbffe0000, 0xbf880000, 0xbffb0000, 0x3f1a0000, 0xbff80000, 0xbed00000, 0xbff70000, 0xbc1c0000, 0xbff30000,
-  0xbff60000, 0xbff10000, 0x3fa90000, 0xbfe40000, 0xbf3f0000, 0xbfe30000, 0x3e9c0000, 0xbfdc0000, 0xbfb70000,
-  0xbfdb0000, 0x3f6e0000, 0xbfd70000, 0xbe600000, 0xbfcc0000, 0x3f190000, 0xbfcb0000, 0x400a0000, 0xbfca0000,
-  0xbf880000, 0xbfc90000, 0x3d4f0000, 0xbfc90000, 0x3fd00000, 0xbfc80000, 0xbefd0000, 0xbfbd0000, 0x3f9c0000,
-  0xbfb80000, 0xc0130000, 0xbfb80000, 0x3ea00000, 0xbfb70000, 0xbfe30000, 0xbfb40000, 0xbf430000, 0xbfb20000,
-  0xbe650000, 0xbfb00000, 0x3f5e0000, 0xbfae0000, 0xc0440000, 0xbfad0000, 0x403a0000, 0xbfab0000, 0xbfae0000,
-  0xbfa40000, 0x3f100000, 0xbfa30000, 0x3d140000, 0xbfa00000, 0xbef70000, 0xbf9d0000, 0xbf820000, 0xbf9b0000,
-  0x3fea0000, 0xbf980000, 0x3fb80000, 0xbf930000, 0x3e8f0000, 0xbf920000, 0x3f8c0000, 0xbf8f0000, 0xbe630000,
-  0xbf8c0000, 0xbf390000, 0xbf8b0000, 0x3f4b0000, 0xbf890000, 0x40140000, 0xbf880000, 0xbfcf0000, 0xbf850000,
-  0xc0000000, 0xbf820000, 0xbf9f0000, 0xbf820000, 0x3f020000, 0xbf810000, 0x3ca90000, 0xbf790000, 0xbeea0000,
-  0xbf6c0000, 0xbf720000, 0xbf680000, 0xc0240000, 0xbf630000, 0x3e7a0000, 0xbf5f0000, 0x3fcb0000, 0xbf5e0000,
-  0x3fa20000, 0xbf5b0000, 0xbe530000, 0xbf5a0000, 0x3f7a0000, 0xbf590000, 0x3ff80000, 0xbf520000, 0x3f340000,
-  0xbf500000, 0xbf2d0000, 0xbf4b0000, 0xbfba0000, 0xbf470000, 0x3ee70000, 0xbf3f0000, 0x3d030000, 0xbf390000,
-  0xbf940000, 0xbf360000, 0xbedb0000, 0xbf2c0000, 0xbfe10000, 0xbf2a0000, 0xc00a0000, 0xbf250000, 0x40280000,
-  0xbf230000, 0xbf620000, 0xbf200000, 0x3e8b0000, 0xbf1c0000, 0xbe490000, 0xbf180000, 0x3f570000, 0xbf180000,
-  0x3f8f0000, 0xbf160000, 0x3f130000, 0xbf140000, 0x3fb50000, 0xbf0c0000, 0xbf210000, 0xbf0a0000, 0x3fdf0000,
-  0xbf0a0000, 0x400a0000, 0xbf050000, 0xbfb30000, 0xbf040000, 0x40570000, 0xbf030000, 0x3ca80000, 0xbee90000,
-  0xbec90000, 0xbee80000, 0xc04e0000, 0xbee70000, 0xbf8c0000, 0xbed20000, 0x3e5b0000, 0xbed00000, 0x3edf0000,
-  0xbec10000, 0xbf520000, 0xbebf0000, 0x3f310000, 0xbeb90000, 0xbe2d0000, 0xbeb70000, 0xc0210000, 0xbeb50000,
-  0x3f740000, 0xbeac0000, 0xbfd30000, 0xbea90000, 0xc0000000, 0xbea80000, 0x3f9d0000, 0xbe950000, 0xbf140000,
-  0xbe8e0000, 0x3fc50000, 0xbe880000, 0x3d390000, 0xbe860000, 0xbfa70000, 0xbe5e0000, 0x3ff20000, 0xbe510000,
-  0xbeb20000, 0xbe4f0000, 0x3e930000, 0xbe4d0000, 0xbf810000, 0xbe380000, 0x3f070000, 0xbe1a0000, 0x40130000,
-  0xbe120000, 0x3f480000, 0xbdf80000, 0xbf420000, 0xbded0000, 0xbdff0000, 0xbdd90000, 0x3f860000, 0xbdaf0000,
-  0x40310000, 0xbd700000, 0x3faa0000, 0xbd640000, 0xbfc20000, 0xbd390000, 0x3de40000, 0xbd1e0000, 0xbf050000,
-  0xbc8a0000, 0xbf9a0000, 0xbbf50000, 0xbfeb0000, 0x3be20000, 0xc00f0000, 0x3c190000, 0x3eb70000, 0x3cea0000,
-  0x3fd40000, 0x3d2d0000, 0xbe960000, 0x3d420000, 0x3f1b0000, 0x3d670000, 0xbf700000, 0x3dc30000, 0x3f5c0000,
-  0x3ded0000, 0xbd7d0000, 0x3e050000, 0xc0320000, 0x3e080000, 0xbf330000, 0x3e190000, 0x3f900000, 0x3e1c0000,
-  0x40010000, 0x3e320000, 0x3e340000, 0x3e390000, 0xbfb10000, 0x3e560000, 0xbeed0000, 0x3e5d0000, 0x3fb50000,
-  0x3e690000, 0x3ed80000, 0x3e7e0000, 0xbf910000, 0x3e8f0000, 0xbfd40000, 0x3e8f0000, 0x3f2c0000, 0x3e910000,
-  0xbe6d0000, 0x3ea00000, 0xbf620000, 0x3ea70000, 0x401c0000, 0x3eb10000, 0x3a8b0000, 0x3eb10000, 0x3f6d0000,
-  0x3eb70000, 0xbffc0000, 0x3eba0000, 0x3fde0000, 0x3ec40000, 0xbf240000, 0x3eca0000, 0x3e740000, 0x3ecf0000,
-  0xc0190000, 0x3ed70000, 0x3f980000, 0x3ee80000, 0x3efa0000, 0x3ee90000, 0xbfb30000, 0x3ee90000, 0xbece0000,
-  0x3eea0000, 0x404a0000, 0x3f000000, 0xbf8e0000, 0x3f000000, 0x3fbb0000, 0x3f060000, 0xbe2f0000, 0x3f070000,
-  0x3f3e0000, 0x3f100000, 0xbf560000, 0x3f130000, 0x40030000, 0x3f150000, 0x3d7a0000, 0x3f1d0000, 0xc0570000,
-  0x3f1e0000, 0x3e990000, 0x3f1e0000, 0x3f7f0000, 0x3f220000, 0xbf140000, 0x3f240000, 0xbfd90000, 0x3f310000,
-  0x3f0d0000, 0x3f360000, 0xbeb00000, 0x3f360000, 0x3fa40000, 0x3f3b0000, 0xbfad0000, 0x3f3c0000, 0xc0080000,
-  0x3f3d0000, 0x3fd50000, 0x3f400000, 0xbf860000, 0x3f470000, 0xbddd0000, 0x3f4c0000, 0x3f4a0000, 0x3f500000,
-  0xbf430000, 0x3f520000, 0x40200000, 0x3f540000, 0x3e010000, 0x3f590000, 0xc02a0000, 0x3f590000, 0x3eb70000,
-  0x3f680000, 0xbf040000, 0x3f680000, 0x3f860000, 0x3f770000, 0x3f100000, 0x3f7c0000, 0xbe8a0000, 0x3f7c0000,
-  0x40020000, 0x3f7d0000, 0xbfef0000, 0x3f7e0000, 0xbf730000, 0x3f7e0000, 0x3fad0000, 0x3f800000, 0xbfc50000,
-  0x3f820000, 0xbf9d0000, 0x3f850000, 0xbc590000, 0x3f8a0000, 0x3e890000, 0x3f8a0000, 0x3fd50000, 0x3f8b0000,
-  0x3f510000, 0x3f8d0000, 0xbf380000, 0x3f990000, 0xbef20000, 0x3f9c0000, 0x3f8b0000, 0x3f9d0000, 0x3f0d0000,
-  0x3fa00000, 0xc0100000, 0x3fa20000, 0xbf820000, 0x3fa20000, 0xbe5b0000, 0x3fa20000, 0x40430000, 0x3fa70000,
-  0x3d530000, 0x3faa0000, 0xbfad0000, 0x3fac0000, 0x3e9f0000, 0x3fac0000, 0x3fb30000, 0x3faf0000, 0xbfe00000,
-  0x3fb20000, 0x40150000, 0x3fb30000, 0xbf3c0000, 0x3fb30000, 0x3f4e0000, 0x3fb70000, 0x3fe90000, 0x3fbf0000,
-  0xbee20000, 0x3fc60000, 0x3f040000, 0x3fc80000, 0xbe0a0000, 0x3fc90000, 0x3f8c0000, 0x3fca0000, 0xc0360000,
-  0x3fcb0000, 0xbf890000, 0x3fcd0000, 0x3e380000, 0x3fdb0000, 0xbfbd0000, 0x3fdd0000, 0xbf3a0000, 0x3fdd0000,
-  0x3fbc0000, 0x3fe10000, 0xc0020000, 0x3fe10000, 0x3f420000, 0x3fea0000, 0xbebd0000, 0x3ff00000, 0x3ec60000,
-  0x3ff20000, 0x3a860000, 0x3ff40000, 0x3ffc0000, 0x3ffd0000, 0xbf8d0000, 0x3ffd0000, 0x3f8a0000, 0x40050000,
-  0x40280000, 0x40070000, 0xbf2d0000, 0x400b0000, 0x3f290000, 0x400c0000, 0xbfcd0000, 0x400c0000, 0x3fc00000,
-  0x400d0000, 0xbe720000, 0x400f0000, 0x3e560000, 0x40170000, 0xc0160000, 0x401e0000, 0xbf890000, 0x401f0000,
-  0x3f880000, 0x40230000, 0xbf0f0000, 0x402a0000, 0x3f030000, 0x402b0000, 0xbd700000, 0x402d0000, 0x3ff10000,
-  0x403b0000, 0xbfcc0000, 0x404a0000, 0x3f890000, 0x404b0000, 0xbf360000, 0x40540000, 0x3e270000,
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+static __device__ const __align__(16) u32 entries_table[256] = {
+  0xbc8fc056, 0xbf80c04e, 0x3f5ec046, 0x3fe9c037, 0xbfebc02f, 0xbee7c02e, 0x3e36c02c, 0xbf87c022, 0x3f2bc01e,
+  0x3fa3c01c, 0xbe36c013, 0xbf2ac00e, 0x3e8bc00d, 0xbfbdc00c, 0x4022c00a, 0xc023c009, 0x3f74c006, 0x3fe5c005,
+  0xbf88bffe, 0x3f1abffb, 0xbed0bff8, 0xbc1cbff7, 0xbff6bff3, 0x3fa9bff1, 0xbf3fbfe4, 0x3e9cbfe3, 0xbfb7bfdc,
+  0x3f6ebfdb, 0xbe60bfd7, 0x3f19bfcc, 0x400abfcb, 0xbf88bfca, 0x3d4fbfc9, 0x3fd0bfc9, 0xbefdbfc8, 0x3f9cbfbd,
+  0xc013bfb8, 0x3ea0bfb8, 0xbfe3bfb7, 0xbf43bfb4, 0xbe65bfb2, 0x3f5ebfb0, 0xc044bfae, 0x403abfad, 0xbfaebfab,
+  0x3f10bfa4, 0x3d14bfa3, 0xbef7bfa0, 0xbf82bf9d, 0x3feabf9b, 0x3fb8bf98, 0x3e8fbf93, 0x3f8cbf92, 0xbe63bf8f,
+  0xbf39bf8c, 0x3f4bbf8b, 0x4014bf89, 0xbfcfbf88, 0xc000bf85, 0xbf9fbf82, 0x3f02bf82, 0x3ca9bf81, 0xbeeabf79,
+  0xbf72bf6c, 0xc024bf68, 0x3e7abf63, 0x3fcbbf5f, 0x3fa2bf5e, 0xbe53bf5b, 0x3f7abf5a, 0x3ff8bf59, 0x3f34bf52,
+  0xbf2dbf50, 0xbfbabf4b, 0x3ee7bf47, 0x3d03bf3f, 0xbf94bf39, 0xbedbbf36, 0xbfe1bf2c, 0xc00abf2a, 0x4028bf25,
+  0xbf62bf23, 0x3e8bbf20, 0xbe49bf1c, 0x3f57bf18, 0x3f8fbf18, 0x3f13bf16, 0x3fb5bf14, 0xbf21bf0c, 0x3fdfbf0a,
+  0x400abf0a, 0xbfb3bf05, 0x4057bf04, 0x3ca8bf03, 0xbec9bee9, 0xc04ebee8, 0xbf8cbee7, 0x3e5bbed2, 0x3edfbed0,
+  0xbf52bec1, 0x3f31bebf, 0xbe2dbeb9, 0xc021beb7, 0x3f74beb5, 0xbfd3beac, 0xc000bea9, 0x3f9dbea8, 0xbf14be95,
+  0x3fc5be8e, 0x3d39be88, 0xbfa7be86, 0x3ff2be5e, 0xbeb2be51, 0x3e93be4f, 0xbf81be4d, 0x3f07be38, 0x4013be1a,
+  0x3f48be12, 0xbf42bdf8, 0xbdffbded, 0x3f86bdd9, 0x4031bdaf, 0x3faabd70, 0xbfc2bd64, 0x3de4bd39, 0xbf05bd1e,
+  0xbf9abc8a, 0xbfebbbf5, 0xc00f3be2, 0x3eb73c19, 0x3fd43cea, 0xbe963d2d, 0x3f1b3d42, 0xbf703d67, 0x3f5c3dc3,
+  0xbd7d3ded, 0xc0323e05, 0xbf333e08, 0x3f903e19, 0x40013e1c, 0x3e343e32, 0xbfb13e39, 0xbeed3e56, 0x3fb53e5d,
+  0x3ed83e69, 0xbf913e7e, 0xbfd43e8f, 0x3f2c3e8f, 0xbe6d3e91, 0xbf623ea0, 0x401c3ea7, 0x3a8b3eb1, 0x3f6d3eb1,
+  0xbffc3eb7, 0x3fde3eba, 0xbf243ec4, 0x3e743eca, 0xc0193ecf, 0x3f983ed7, 0x3efa3ee8, 0xbfb33ee9, 0xbece3ee9,
+  0x404a3eea, 0xbf8e3f00, 0x3fbb3f00, 0xbe2f3f06, 0x3f3e3f07, 0xbf563f10, 0x40033f13, 0x3d7a3f15, 0xc0573f1d,
+  0x3e993f1e, 0x3f7f3f1e, 0xbf143f22, 0xbfd93f24, 0x3f0d3f31, 0xbeb03f36, 0x3fa43f36, 0xbfad3f3b, 0xc0083f3c,
+  0x3fd53f3d, 0xbf863f40, 0xbddd3f47, 0x3f4a3f4c, 0xbf433f50, 0x40203f52, 0x3e013f54, 0xc02a3f59, 0x3eb73f59,
+  0xbf043f68, 0x3f863f68, 0x3f103f77, 0xbe8a3f7c, 0x40023f7c, 0xbfef3f7d, 0xbf733f7e, 0x3fad3f7e, 0xbfc53f80,
+  0xbf9d3f82, 0xbc593f85, 0x3e893f8a, 0x3fd53f8a, 0x3f513f8b, 0xbf383f8d, 0xbef23f99, 0x3f8b3f9c, 0x3f0d3f9d,
+  0xc0103fa0, 0xbf823fa2, 0xbe5b3fa2, 0x40433fa2, 0x3d533fa7, 0xbfad3faa, 0x3e9f3fac, 0x3fb33fac, 0xbfe03faf,
+  0x40153fb2, 0xbf3c3fb3, 0x3f4e3fb3, 0x3fe93fb7, 0xbee23fbf, 0x3f043fc6, 0xbe0a3fc8, 0x3f8c3fc9, 0xc0363fca,
+  0xbf893fcb, 0x3e383fcd, 0xbfbd3fdb, 0xbf3a3fdd, 0x3fbc3fdd, 0xc0023fe1, 0x3f423fe1, 0xbebd3fea, 0x3ec63ff0,
+  0x3a863ff2, 0x3ffc3ff4, 0xbf8d3ffd, 0x3f8a3ffd, 0x40284005, 0xbf2d4007, 0x3f29400b, 0xbfcd400c, 0x3fc0400c,
+  0xbe72400d, 0x3e56400f, 0xc0164017, 0xbf89401e, 0x3f88401f, 0xbf0f4023, 0x3f03402a, 0xbd70402b, 0x3ff1402d,
+  0xbfcc403b, 0x3f89404a, 0xbf36404b, 0x3e274054,
+};
+
+static __device__ const __align__(16) u32 candidates_table[800] = {
+  0x0f040100, 0x00aa5f2a, 0x0f040100, 0x00000016, 0x0d040100, 0x00000016, 0x0d040100, 0x00000000, 0x07040100,
+  0x0000000d, 0x0d070100, 0x00000012, 0x07050100, 0x0000120b, 0x07050100, 0x0000000b, 0x0a050100, 0x0000000b,
+  0x0a060500, 0x00000000, 0x0c0a0600, 0x00000000, 0x08060200, 0x0000000c, 0x08060200, 0x0000000c, 0x09080200,
+  0x00000010, 0x10090200, 0x00000000, 0x09030200, 0x00000000, 0x09030200, 0x00000011, 0x11030200, 0x00000000,
+  0x0e030200, 0x00000011, 0x0e030200, 0x00005c2b, 0xaa5f2a0f, 0x000f0f0f, 0x0f0f160f, 0x000f0f0f, 0x0d0d160d,
+  0x000d0d0d, 0x0d0d160d, 0x000d0d0d, 0x0d0d120d, 0x000d0d0d, 0x0d0d120d, 0x000d0d0d, 0x0b18120b, 0x000b0b0b,
+  0x0b18140b, 0x000b0b0b, 0x0a140b0a, 0x000a0a0a, 0x0a15140a, 0x000a0a0a, 0x0a150c0a, 0x000a0a0a, 0x0c0c130c,
+  0x000c0c0c, 0x13100c08, 0x00080808, 0x08131008, 0x00080808, 0x09171009, 0x00090909, 0x09171109, 0x00090909,
+  0x09171109, 0x00090909, 0x11111111, 0x00111111, 0x0e0e110e, 0x000e0e0e, 0x0e5c2b0e, 0x000e0e0e, 0x2a24160f,
+  0x000faa5f, 0x0f24160f, 0x000f0f0f, 0x16161616, 0x00161616, 0x0d1a160d, 0x000d0d0d, 0x0d1a120d, 0x000d0d0d,
+  0x121f1a12, 0x00121212, 0x121f1812, 0x00121212, 0x2218140b, 0x000b0b0b, 0x14221c14, 0x00141414, 0x141c1514,
+  0x00141414, 0x2019150c, 0x000c0c0c, 0x1d19130c, 0x000c0c0c, 0x1d1b1913, 0x00131313, 0x101b1310, 0x00101010,
+  0x101b1710, 0x00101010, 0x17172117, 0x00171717, 0x11211711, 0x00111111, 0x11211e11, 0x00111111, 0x0e1e110e,
+  0x000e0e0e, 0x5c2b1e0e, 0x000e0e0e, 0x5f2a240f, 0x000f0faa, 0x16262416, 0x00161616, 0x16162616, 0x00161616,
+  0x2c261a16, 0x00161616, 0x1a2c1f1a, 0x001a1a1a, 0x1a2c1f1a, 0x001a1a1a, 0x18271f18, 0x00181818, 0x18272218,
+  0x00181818, 0x28221c14, 0x00141414, 0x28201c15, 0x00151515, 0x25201915, 0x00151515, 0x19251d19, 0x00191919,
+  0x1b291d1b, 0x001b1b1b, 0x1b291d1b, 0x001b1b1b, 0x29231b17, 0x00171717, 0x17232117, 0x00171717, 0x21212121,
+  0x00212121, 0x1e1e211e, 0x001e1e1e, 0x1e1e1e1e, 0x001e1e1e, 0x5c2b1e0e, 0x000e0e0e, 0x5f402a24, 0x002424aa,
+  0x243a2624, 0x00242424, 0x26263a26, 0x00262626, 0x392c261a, 0x001a1a1a, 0x2c2c2c2c, 0x002c2c2c, 0x1f302c1f,
+  0x001f1f1f, 0x3630271f, 0x001f1f1f, 0x362f2722, 0x00222222, 0x352f2822, 0x00222222, 0x352e2820, 0x00202020,
+  0x332e2520, 0x00202020, 0x332d251d, 0x001d1d1d, 0x372d291d, 0x001d1d1d, 0x29373429, 0x00292929, 0x34322923,
+  0x00232323, 0x34322321, 0x00212121, 0x21323121, 0x00212121, 0x1e31211e, 0x001e1e1e, 0x1e38311e, 0x001e1e1e,
+  0x5c382b1e, 0x001e1e1e, 0x403a2a24, 0x0024aa5f, 0x24243a24, 0x00242424, 0x263a3926, 0x00262626, 0x26392c26,
+  0x00262626, 0x2c3b392c, 0x002c2c2c, 0x3f3b302c, 0x002c2c2c, 0x3f363027, 0x00272727, 0x3e362f27, 0x00272727,
+  0x2f3e352f, 0x002f2f2f, 0x2e3d352e, 0x002e2e2e, 0x413d332e, 0x002e2e2e, 0x413c332d, 0x002d2d2d, 0x3c372d29,
+  0x00292929, 0x45373429, 0x00292929, 0x34454334, 0x00343434, 0x43423432, 0x00323232, 0x31423231, 0x00313131,
+  0x31464231, 0x00313131, 0x31463831, 0x00313131, 0x5c50382b, 0x002b2b2b, 0x4f403a2a, 0x002aaa5f, 0x3a3a4f3a,
+  0x003a3a3a, 0x4f4e3a39, 0x00393939, 0x394e4939, 0x00393939, 0x4c493b39, 0x00393939, 0x3b4c3f3b, 0x003b3b3b,
+  0x4c483f36, 0x00363651, 0x4d483e36, 0x00363636, 0x4d443e35, 0x00353535, 0x4b443d35, 0x00353535, 0x524b413d,
+  0x003d3d3d, 0x524a413c, 0x003c3c3c, 0x4a473c37, 0x00373737, 0x54474537, 0x00373737, 0x55454334, 0x00343434,
+  0x57434232, 0x00323232, 0x42424242, 0x00424242, 0x31464231, 0x00313131, 0x385a4638, 0x00383838, 0x5a50382b,
+  0x002b2b5c, 0x665f4f40, 0x004040aa, 0x4f4f694f, 0x004f4f4f, 0x4e694f4e, 0x004e4e4e, 0x685b4e49, 0x00494949,
+  0x495b4c49, 0x00494949, 0x605b514c, 0x004c4c4c, 0x58514c48, 0x00486360, 0x58514d48, 0x0048485e, 0x58534d44,
+  0x0044445e, 0x5d534b44, 0x00444444, 0x5d524b41, 0x00414161, 0x6156524a, 0x004a4a62, 0x56544a47, 0x00476462,
+  0x55544745, 0x00454567, 0x43554543, 0x00434343, 0x57554342, 0x00424242, 0x42595742, 0x00424242, 0x5a594642,
+  0x00424242, 0x46465a46, 0x00464646, 0x505c5a50, 0x00505050, 0x69665f4f, 0x004faa80, 0x4f80694f, 0x004f4f4f,
+  0x4e69684e, 0x004e4e4e, 0x4e685b4e, 0x004e4e4e, 0x6e68605b, 0x005b5b5b, 0x726e605b, 0x005b5b5b, 0x63605851,
+  0x00517672, 0x6b635e58, 0x00585876, 0x6b655e53, 0x00535370, 0x6d655d53, 0x00535370, 0x716d615d, 0x005d5d5d,
+  0x62615652, 0x00527371, 0x64625654, 0x00547573, 0x67645554, 0x00545475, 0x786a6755, 0x00555555, 0x6c6a5755,
+  0x00555555, 0x6f6c5957, 0x00575757, 0x596f5a59, 0x00595959, 0x5a746f5a, 0x005a5a5a, 0x745c5a50, 0x00505079,
+  0x8880665f, 0x005f5faa, 0x69807f69, 0x00696969, 0x687f6968, 0x00686868, 0x687f7b68, 0x00686868, 0x7e7b6e68,
+  0x00686868, 0x857e726e, 0x006e6e6e, 0x85767263, 0x00636363, 0x897d766b, 0x006b6b6b, 0x7d77706b, 0x006b6b83,
+  0x77706d65, 0x0087837c, 0x7c77716d, 0x006d6d81, 0x84817371, 0x00717171, 0x84757364, 0x00646486, 0x86787567,
+  0x00676767, 0x7a786a67, 0x0067678a, 0x827a6c6a, 0x006a6a6a, 0x827a6f6c, 0x006c6c6c, 0x6f8b826f, 0x006f6f6f,
+  0x6f8b746f, 0x006f6f6f, 0xa279745c, 0x005c5c5c, 0x9d88805f, 0x005f5faa, 0x9d99807f, 0x007f7f7f, 0x7f99927f,
+  0x007f7f7f, 0x928d7f7b, 0x007b7b7b, 0x918d7e7b, 0x007b7b7b, 0x918d857e, 0x007e7e95, 0x91898576, 0x00767695,
+  0x8e897d76, 0x0076769b, 0x948e837d, 0x007d7d7d, 0x87837c77, 0x00779794, 0x8c87817c, 0x007c7c97, 0x908c8481,
+  0x00818181, 0x90868475, 0x00757593, 0x8a867875, 0x00759893, 0x8a867a78, 0x00787898, 0x8f8a827a, 0x007a7a7a,
+  0x829a8f82, 0x00828282, 0x829a8b82, 0x00828282, 0x74968b74, 0x00747474, 0x8b79745c, 0x005ca296, 0xbbaa9d88,
+  0x00888888, 0xb39d9980, 0x00808080, 0x92ae9992, 0x00929292, 0xaea0928d, 0x008d8d8d, 0xa092918d, 0x008d8da3,
+  0xa3a09591, 0x00919191, 0x9b959189, 0x0089a7a3, 0x9b958e89, 0x00ada7a1, 0xa19b948e, 0x008e8ea5, 0xa5979487,
+  0x008787a9, 0xa99c978c, 0x008c8c8c, 0x9f9c908c, 0x008c8cab, 0xa69f9390, 0x00909090, 0xaca69893, 0x00939393,
+  0xac9e988a, 0x008a8a8a, 0xa49e8f8a, 0x008a8a8a, 0x8fa49a8f, 0x008f8f8f, 0x8ba89a8b, 0x008b8b8b, 0x8ba8968b,
+  0x008b8b8b, 0xa296795c, 0x005c5ca8, 0xb3aa9d88, 0x008888bb, 0x99b39d99, 0x00999999, 0x99b3ae99, 0x00999999,
+  0xa0b2aea0, 0x00a0a0a0, 0xa0b2a3a0, 0x00a0a0a0, 0xa3b5b2a3, 0x00a3a3a3, 0xb8b5a7a3, 0x00a3a3a3, 0xada7a19b,
+  0x009b9bb8, 0xb0ada5a1, 0x00a1a1a1, 0xb6b0a9a5, 0x00a5a5a5, 0xb6aba99c, 0x009c9cba, 0xafab9f9c, 0x009c9cbc,
+  0xb7afa69f, 0x009f9f9f, 0xa6b7aca6, 0x00a6a6a6, 0xbeb1ac9e, 0x009e9e9e, 0xb4b1a49e, 0x009e9e9e, 0x9ab4a49a,
+  0x009a9a9a, 0x9ab4a89a, 0x009a9a9a, 0xa8a8b9a8, 0x00a8a8a8, 0xa8a2965c, 0x005c5cb9, 0xcfbbb3aa, 0x00aaaaaa,
+  0xb3cfc2b3, 0x00b3b3b3, 0xaec2b3ae, 0x00aeaeae, 0xc5c2b2ae, 0x00aeaeae, 0xb2c6c5b2, 0x00b2b2b2, 0xc6c3b5b2,
+  0x00b2b2b2, 0xcbc3b8b5, 0x00b5b5b5, 0xcbbdb8ad, 0x00adadad, 0xbdb6b0ad, 0x00adadc0, 0xc0bab6b0, 0x00b0b0c7,
+  0xbcbab6ab, 0x00abc8c7, 0xbfbcafab, 0x00ababc8, 0xbfbcb7af, 0x00afafca, 0xcabeb7ac, 0x00acacac, 0xc4beb1ac,
+  0x00acacac, 0xb1c4b4b1, 0x00b1b1b1, 0xb4c9c4b4, 0x00b4b4b4, 0xc9c1b4a8, 0x00a8a8a8, 0xa8c1b9a8, 0x00a8a8a8,
+  0xc1b9a25c, 0x005c5cd2, 0xe0cfbbaa, 0x00aaaaaa, 0xb3cfc2b3, 0x00b3b3b3, 0xc2d7cfc2, 0x00c2c2c2, 0xd7d4c5c2,
+  0x00c2c2c2, 0xc5d4c6c5, 0x00c5c5c5, 0xd4d0c6c3, 0x00c3c3c3, 0xd9d0cbc3, 0x00c3c3c3, 0xd9cccbbd, 0x00bdbdbd,
+  0xd1ccc0bd, 0x00bdbdbd, 0xd3d1c7c0, 0x00c0c0c0, 0xd5d3c8c7, 0x00c7c7c7, 0xcec8bfbc, 0x00bcbcd5, 0xdacecabf,
+  0x00bfbfbf, 0xdacdcabe, 0x00bebebe, 0xbecdc4be, 0x00bebebe, 0xd6cdc9c4, 0x00c4c4c4, 0xdbd6c9c4, 0x00c4c4c4,
+  0xc1dbc9c1, 0x00c1c1c1, 0xc1dbd8c1, 0x00c1c1c1, 0xc1b9a25c, 0x005cd8d2, 0xaae0cfaa, 0x00aaaaaa, 0xcfe6d7cf,
+  0x00cfcfcf, 0xcfe6d7cf, 0x00cfcfcf, 0xd4e3d7d4, 0x00d4d4d4, 0xd4e3e1d4, 0x00d4d4d4, 0xd0e1d4d0, 0x00d0d0d0,
+  0xd0e1d9d0, 0x00d0d0d0, 0xdcd9cccb, 0x00cbcbcb, 0xdedcd1cc, 0x00cccccc, 0xd1ded3d1, 0x00d1d1d1, 0xe2ded5d3,
+  0x00d3d3d3, 0xe2ddd5ce, 0x00cecece, 0xcedddace, 0x00cecece, 0xcddfdacd, 0x00cdcdcd, 0xdfdad6cd, 0x00cdcdcd,
+  0xcddfd6cd, 0x00cdcdcd, 0xc9dbd6c9, 0x00c9c9c9, 0xc9c9dbc9, 0x00c9c9c9, 0xc1dbd8c1, 0x00c1c1c1, 0xd8d2a25c,
+  0x005c5c5c, 0xe6e0cfaa, 0x00aaaaaa, 0xcfcfe6cf, 0x00cfcfcf, 0xd7e6e3d7, 0x00d7d7d7, 0xd7d7e3d7, 0x00d7d7d7,
+  0xd4e3e1d4, 0x00d4d4d4, 0xd4e3e1d4, 0x00d4d4d4, 0xd9e4e1d9, 0x00d9d9d9, 0xe8e4dcd9, 0x00d9d9d9, 0xdce8dedc,
+  0x00dcdcdc, 0xdeeae8de, 0x00dedede, 0xdeeae2de, 0x00dedede, 0xe9e2ddd5, 0x00d5d5d5, 0xe9e7ddda, 0x00dadada,
+  0xdae7dfda, 0x00dadada, 0xdfdfe5df, 0x00dfdfdf, 0xd6e5dfd6, 0x00d6d6d6, 0xebe5dbd6, 0x00d6d6d6, 0xdbebe5db,
+  0x00dbdbdb, 0xd8ebdbd8, 0x00d8d8d8, 0xd8d2a25c, 0x005ceeeb, 0xf5e6e0aa, 0x00aaaaaa, 0xe6e6e6e6, 0x00e6e6e6,
+  0xe3f1e6e3, 0x00e3e3e3, 0xe3f1e6e3, 0x00e3e3e3, 0xe3f1ece3, 0x00e3e3e3, 0xe1ece3e1, 0x00e1e1e1, 0xefece4e1,
+  0x00e1e1e1, 0xe4efe8e4, 0x00e4e4e4, 0xe8f3efe8, 0x00e8e8e8, 0xf3eae8de, 0x00dedede, 0xe2eae9e2, 0x00e2e2e2,
+  0xe2e2e9e2, 0x00e2e2e2, 0xf0e9e7dd, 0x00dddddd, 0xf0ede7df, 0x00dfdfdf, 0xdfede5df, 0x00dfdfdf, 0xe5f2ede5,
+  0x00e5e5e5, 0xe5f2ebe5, 0x00e5e5e5, 0xebebebeb, 0x00ebebeb, 0xebebebeb, 0x00ebebeb, 0xd8d2a25c, 0x005ceeeb,
+  0xf5e6e0aa, 0x00aaaaaa, 0xe6f5f1e6, 0x00e6e6e6, 0xe6f5f1e6, 0x00e6e6e6, 0xf1f1f1f1, 0x00f1f1f1, 0xecf6f1ec,
+  0x00ececec, 0xececf6ec, 0x00ececec, 0xecf6efec, 0x00ececec, 0xefefefef, 0x00efefef, 0xe8f3efe8, 0x00e8e8e8,
+  0xeaf4f3ea, 0x00eaeaea, 0xe9f4eae9, 0x00e9e9e9, 0xe9f4f0e9, 0x00e9e9e9, 0xe9e9f0e9, 0x00e9e9e9, 0xedf7f0ed,
+  0x00ededed, 0xedf7f2ed, 0x00ededed, 0xededf2ed, 0x00ededed, 0xebebf2eb, 0x00ebebeb, 0xebebf2eb, 0x00ebebeb,
+  0xebebeeeb, 0x00ebebeb, 0xebd2a25c, 0x005c5cee, 0xfcf5e0aa, 0x00aafffe, 0xfffefcf5, 0x00f5f5f5, 0xfefcf5f1,
+  0x00f1f1ff, 0xfffefcf1, 0x00f1f1f1, 0xfefcf6f1, 0x00f1f1ff, 0xfffefcf6, 0x00f6f6f6, 0xfef8f6ef, 0x00efefff,
+  0xfffef8ef, 0x00efefef, 0xfaf8f3ef, 0x00effffe, 0xfefaf4f3, 0x00f3f3ff, 0xfffaf9f4, 0x00f4f4f4, 0xfff9f4f0,
+  0x00f0f0f0, 0xfffdf9f0, 0x00f0f0f0, 0xfdf9f7f0, 0x00f0f0ff, 0xfffdf7f2, 0x00f2f2f2, 0xfdfbf7f2, 0x00f2f2ff,
+  0xfffdfbf2, 0x00f2f2f2, 0xfdfbf2eb, 0x00ebebff, 0xfdfbeeeb, 0x00ebebff, 0xeed2a25c, 0x00fffdfb,
 };
 
 // Encodes full exact pages into cold pages. One KV head's page takes page_warps warps, and a block has block_warps. The
 // grid is (blocks for all jobs and KV heads, 2 for keys and values, layers).
 //
-// Launch it with blocks of 128 threads and 0 bytes of dynamic shared memory.
+// Launch it with blocks of 128 threads and 36992 bytes of dynamic shared memory.
 //   block_warps = 4
 //   page_warps = 1
 extern "C" __global__ void __launch_bounds__(128, 1) encode_d128_rq5_vq4_p16(
@@ -158,870 +268,709 @@ extern "C" __global__ void __launch_bounds__(128, 1) encode_d128_rq5_vq4_p16(
   char* v2 = exact + v1 * exact_layer_bytes;
   char* v3 = cold + v1 * cold_layer_bytes;
   const u32 thread = threadIdx.x;
+  const u32 scratch = thread * 16;
+  char* v4 = table_addr(entries_table);
+  const u32 v5 = thread * 4;
+  #pragma unroll 1
+  for (u32 word = v5; int(word) < 256; word += 512) {
+    u32 v6, v7, v8, v9;
+    load4(v6, v7, v8, v9, v4 + u64(word) * 4);
+    store_shared4<32768>(word * 4, v6, v7, v8, v9);
+  }
+  char* v10 = table_addr(candidates_table);
+  #pragma unroll 1
+  for (u32 word = v5; int(word) < 800; word += 512) {
+    u32 v11, v12, v13, v14;
+    load4(v11, v12, v13, v14, v10 + u64(word) * 4);
+    store_shared4<33792>(word * 4, v11, v12, v13, v14);
+  }
+  barrier();
+  await_earlier();
+  admit_next();
   const u32 warp = thread >> 5;
   const u32 unit = blockIdx.x * 4 + warp;
   const u32 index = unit / kv_heads;
   const u32 kv_head = unit % kv_heads;
-  u32 v4, v5;
-  load2(v4, v5, jobs + u64(imin(index, job_count - 1)) * 8);
-  if (int(index) < int(job_count) && 0 <= int(v4)) {
+  u32 v15, v16;
+  load2(v15, v16, jobs + u64(imin(index, job_count - 1)) * 8);
+  if (int(index) < int(job_count) && 0 <= int(v15)) {
     char* exact_first = v2 + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = v3 + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* page = cold_first + u64(v5) * cold_stride;
+    char* page = cold_first + u64(v16) * cold_stride;
     if (blockIdx.y == 0) {
       // Keys.
-      char* page_2 = exact_first + u64(v4) * exact_stride;
+      char* page_2 = exact_first + u64(v15) * exact_stride;
       const u32 lane = thread & 31;
-      const u64 v6 = u64(lane) * 16;
-      char* v7 = page_2 + v6;
+      const u64 v17 = u64(lane) * 16;
+      char* v18 = page_2 + v17;
       u32 key_bits0, key_bits1, key_bits2, key_bits3;
-      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v7);
+      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v18);
       u32 key_bits4, key_bits5, key_bits6, key_bits7;
-      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v7);
+      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v18);
       u32 key_bits8, key_bits9, key_bits10, key_bits11;
-      stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v7);
+      stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v18);
       u32 key_bits12, key_bits13, key_bits14, key_bits15;
-      stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v7);
+      stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v18);
       u32 key_bits16, key_bits17, key_bits18, key_bits19;
-      stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v7);
+      stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v18);
       u32 key_bits20, key_bits21, key_bits22, key_bits23;
-      stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v7);
+      stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v18);
       u32 key_bits24, key_bits25, key_bits26, key_bits27;
-      stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v7);
+      stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v18);
       u32 key_bits28, key_bits29, key_bits30, key_bits31;
-      stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v7);
+      stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v18);
       const u32 g = lane >> 2;
-      float v8, v9;
-      unpack_f16(v8, v9, key_bits0);
-      float v10, v11;
-      unpack_f16(v10, v11, key_bits1);
-      float v12, v13;
-      unpack_f16(v12, v13, key_bits2);
-      float v14, v15;
-      unpack_f16(v14, v15, key_bits3);
-      float v16, v17;
-      unpack_f16(v16, v17, key_bits4);
-      float v18, v19;
-      unpack_f16(v18, v19, key_bits5);
-      float v20, v21;
-      unpack_f16(v20, v21, key_bits6);
-      float v22, v23;
-      unpack_f16(v22, v23, key_bits7);
-      float v24, v25;
-      unpack_f16(v24, v25, key_bits8);
-      float v26, v27;
-      unpack_f16(v26, v27, key_bits9);
-      float v28, v29;
-      unpack_f16(v28, v29, key_bits10);
-      float v30, v31;
-      unpack_f16(v30, v31, key_bits11);
-      float v32, v33;
-      unpack_f16(v32, v33, key_bits12);
-      float v34, v35;
-      unpack_f16(v34, v35, key_bits13);
-      float v36, v37;
-      unpack_f16(v36, v37, key_bits14);
-      float v38, v39;
-      unpack_f16(v38, v39, key_bits15);
-      float v40, v41;
-      unpack_f16(v40, v41, key_bits16);
-      float v42, v43;
-      unpack_f16(v42, v43, key_bits17);
-      float v44, v45;
-      unpack_f16(v44, v45, key_bits18);
-      float v46, v47;
-      unpack_f16(v46, v47, key_bits19);
-      float v48, v49;
-      unpack_f16(v48, v49, key_bits20);
-      float v50, v51;
-      unpack_f16(v50, v51, key_bits21);
-      float v52, v53;
-      unpack_f16(v52, v53, key_bits22);
-      float v54, v55;
-      unpack_f16(v54, v55, key_bits23);
-      float v56, v57;
-      unpack_f16(v56, v57, key_bits24);
-      float v58, v59;
-      unpack_f16(v58, v59, key_bits25);
-      float v60, v61;
-      unpack_f16(v60, v61, key_bits26);
-      float v62, v63;
-      unpack_f16(v62, v63, key_bits27);
-      float v64, v65;
-      unpack_f16(v64, v65, key_bits28);
-      float v66, v67;
-      unpack_f16(v66, v67, key_bits29);
-      float v68, v69;
-      unpack_f16(v68, v69, key_bits30);
-      float v70, v71;
-      unpack_f16(v70, v71, key_bits31);
-      const float v72 = fminf(fminf(fminf(fminf(v8, v9), v10), v11), v12);
-      const float v73 = fminf(fminf(fminf(fminf(v72, v13), v14), v15), v16);
-      const float v74 = fminf(fminf(fminf(fminf(v73, v17), v18), v19), v20);
-      const float v75 = fminf(fminf(fminf(fminf(v74, v21), v22), v23), v24);
-      const float v76 = fminf(fminf(fminf(fminf(v75, v25), v26), v27), v28);
-      const float v77 = fminf(fminf(fminf(fminf(v76, v29), v30), v31), v32);
-      const float v78 = fminf(fminf(fminf(fminf(v77, v33), v34), v35), v36);
-      const float v79 = fminf(fminf(fminf(v78, v37), v38), v39);
-      const float v80 = fminf(fminf(fminf(fminf(v40, v41), v42), v43), v44);
-      const float v81 = fminf(fminf(fminf(fminf(v80, v45), v46), v47), v48);
-      const float v82 = fminf(fminf(fminf(fminf(v81, v49), v50), v51), v52);
-      const float v83 = fminf(fminf(fminf(fminf(v82, v53), v54), v55), v56);
-      const float v84 = fminf(fminf(fminf(fminf(v83, v57), v58), v59), v60);
-      const float v85 = fminf(fminf(fminf(fminf(v84, v61), v62), v63), v64);
-      const float v86 = fminf(fminf(fminf(fminf(v85, v65), v66), v67), v68);
-      const float v87 = fminf(fminf(fminf(v86, v69), v70), v71);
-      const u32 v88 = shfl_xor(as_int(v79), 1);
-      const float v89 = fminf(v79, as_float(v88));
-      const u32 v90 = shfl_xor(as_int(v89), 2);
-      const float low = fminf(v89, as_float(v90));
-      const u32 v91 = shfl_xor(as_int(v87), 1);
-      const float v92 = fminf(v87, as_float(v91));
-      const u32 v93 = shfl_xor(as_int(v92), 2);
-      const float low_2 = fminf(v92, as_float(v93));
-      const float v94 = fmaxf(fmaxf(fmaxf(fmaxf(v8, v9), v10), v11), v12);
-      const float v95 = fmaxf(fmaxf(fmaxf(fmaxf(v94, v13), v14), v15), v16);
-      const float v96 = fmaxf(fmaxf(fmaxf(fmaxf(v95, v17), v18), v19), v20);
-      const float v97 = fmaxf(fmaxf(fmaxf(fmaxf(v96, v21), v22), v23), v24);
-      const float v98 = fmaxf(fmaxf(fmaxf(fmaxf(v97, v25), v26), v27), v28);
-      const float v99 = fmaxf(fmaxf(fmaxf(fmaxf(v98, v29), v30), v31), v32);
-      const float v100 = fmaxf(fmaxf(fmaxf(fmaxf(v99, v33), v34), v35), v36);
-      const float v101 = fmaxf(fmaxf(fmaxf(v100, v37), v38), v39);
-      const float v102 = fmaxf(fmaxf(fmaxf(fmaxf(v40, v41), v42), v43), v44);
-      const float v103 = fmaxf(fmaxf(fmaxf(fmaxf(v102, v45), v46), v47), v48);
-      const float v104 = fmaxf(fmaxf(fmaxf(fmaxf(v103, v49), v50), v51), v52);
-      const float v105 = fmaxf(fmaxf(fmaxf(fmaxf(v104, v53), v54), v55), v56);
-      const float v106 = fmaxf(fmaxf(fmaxf(fmaxf(v105, v57), v58), v59), v60);
-      const float v107 = fmaxf(fmaxf(fmaxf(fmaxf(v106, v61), v62), v63), v64);
-      const float v108 = fmaxf(fmaxf(fmaxf(fmaxf(v107, v65), v66), v67), v68);
-      const float v109 = fmaxf(fmaxf(fmaxf(v108, v69), v70), v71);
-      const u32 v110 = shfl_xor(as_int(v101), 1);
-      const float v111 = fmaxf(v101, as_float(v110));
-      const u32 v112 = shfl_xor(as_int(v111), 2);
-      const float high = fmaxf(v111, as_float(v112));
-      const u32 v113 = shfl_xor(as_int(v109), 1);
-      const float v114 = fmaxf(v109, as_float(v113));
-      const u32 v115 = shfl_xor(as_int(v114), 2);
-      const float high_2 = fmaxf(v114, as_float(v115));
-      const float v116 = fmaf(high - low, 0.516129f, low);
-      const float offset = as_float(pack_bf16(v116, v116) << 16);
-      const float v117 = fmaf(high_2 - low_2, 0.516129f, low_2);
-      const float offset_2 = as_float(pack_bf16(v117, v117) << 16);
-      const float v118 = fmaxf((offset - low) / 16.0f, (high - offset) / 15.0f);
-      const float scale = as_float((as_int(fmaxf(v118, 0.0f)) + 65535) & 0xffff0000);
-      const float v119 = fmaxf((offset_2 - low_2) / 16.0f, (high_2 - offset_2) / 15.0f);
-      const float scale_2 = as_float((as_int(fmaxf(v119, 0.0f)) + 65535) & 0xffff0000);
-      const float v120 = 0.0f < scale ? 1.0f / scale : 0.0f;
-      const float v121 = 0.0f < scale_2 ? 1.0f / scale_2 : 0.0f;
-      const float v122 = fminf(fmaxf((v8 - offset) * v120, -16.0f), 15.0f);
-      const float v123 = fminf(fmaxf((v9 - offset) * v120, -16.0f), 15.0f);
-      const float v124 = fminf(fmaxf((v10 - offset) * v120, -16.0f), 15.0f);
-      const float v125 = fminf(fmaxf((v11 - offset) * v120, -16.0f), 15.0f);
-      const float v126 = fminf(fmaxf((v12 - offset) * v120, -16.0f), 15.0f);
-      const float v127 = fminf(fmaxf((v13 - offset) * v120, -16.0f), 15.0f);
-      const float v128 = fminf(fmaxf((v14 - offset) * v120, -16.0f), 15.0f);
-      const u32 v129 = as_int(v128 + 1.2582928e+07f) & 31;
-      const float v130 = fminf(fmaxf((v15 - offset) * v120, -16.0f), 15.0f);
-      const float v131 = fminf(fmaxf((v16 - offset) * v120, -16.0f), 15.0f);
-      const float v132 = fminf(fmaxf((v17 - offset) * v120, -16.0f), 15.0f);
-      const float v133 = fminf(fmaxf((v18 - offset) * v120, -16.0f), 15.0f);
-      const float v134 = fminf(fmaxf((v19 - offset) * v120, -16.0f), 15.0f);
-      const float v135 = fminf(fmaxf((v20 - offset) * v120, -16.0f), 15.0f);
-      const u32 v136 = as_int(v135 + 1.2582928e+07f) & 31;
-      const float v137 = fminf(fmaxf((v21 - offset) * v120, -16.0f), 15.0f);
-      const float v138 = fminf(fmaxf((v22 - offset) * v120, -16.0f), 15.0f);
-      const float v139 = fminf(fmaxf((v23 - offset) * v120, -16.0f), 15.0f);
-      const float v140 = fminf(fmaxf((v24 - offset) * v120, -16.0f), 15.0f);
-      const float v141 = fminf(fmaxf((v25 - offset) * v120, -16.0f), 15.0f);
-      const float v142 = fminf(fmaxf((v26 - offset) * v120, -16.0f), 15.0f);
-      const float v143 = fminf(fmaxf((v27 - offset) * v120, -16.0f), 15.0f);
-      const u32 v144 = as_int(v143 + 1.2582928e+07f) & 31;
-      const float v145 = fminf(fmaxf((v28 - offset) * v120, -16.0f), 15.0f);
-      const float v146 = fminf(fmaxf((v29 - offset) * v120, -16.0f), 15.0f);
-      const float v147 = fminf(fmaxf((v30 - offset) * v120, -16.0f), 15.0f);
-      const float v148 = fminf(fmaxf((v31 - offset) * v120, -16.0f), 15.0f);
-      const float v149 = fminf(fmaxf((v32 - offset) * v120, -16.0f), 15.0f);
-      const float v150 = fminf(fmaxf((v33 - offset) * v120, -16.0f), 15.0f);
-      const u32 v151 = as_int(v150 + 1.2582928e+07f) & 31;
-      const float v152 = fminf(fmaxf((v34 - offset) * v120, -16.0f), 15.0f);
-      const float v153 = fminf(fmaxf((v35 - offset) * v120, -16.0f), 15.0f);
-      const float v154 = fminf(fmaxf((v36 - offset) * v120, -16.0f), 15.0f);
-      const float v155 = fminf(fmaxf((v37 - offset) * v120, -16.0f), 15.0f);
-      const float v156 = fminf(fmaxf((v38 - offset) * v120, -16.0f), 15.0f);
-      const float v157 = fminf(fmaxf((v39 - offset) * v120, -16.0f), 15.0f);
-      const float v158 = fminf(fmaxf((v40 - offset_2) * v121, -16.0f), 15.0f);
-      const float v159 = fminf(fmaxf((v41 - offset_2) * v121, -16.0f), 15.0f);
-      const float v160 = fminf(fmaxf((v42 - offset_2) * v121, -16.0f), 15.0f);
-      const float v161 = fminf(fmaxf((v43 - offset_2) * v121, -16.0f), 15.0f);
-      const float v162 = fminf(fmaxf((v44 - offset_2) * v121, -16.0f), 15.0f);
-      const float v163 = fminf(fmaxf((v45 - offset_2) * v121, -16.0f), 15.0f);
-      const float v164 = fminf(fmaxf((v46 - offset_2) * v121, -16.0f), 15.0f);
-      const u32 v165 = as_int(v164 + 1.2582928e+07f) & 31;
-      const float v166 = fminf(fmaxf((v47 - offset_2) * v121, -16.0f), 15.0f);
-      const float v167 = fminf(fmaxf((v48 - offset_2) * v121, -16.0f), 15.0f);
-      const float v168 = fminf(fmaxf((v49 - offset_2) * v121, -16.0f), 15.0f);
-      const float v169 = fminf(fmaxf((v50 - offset_2) * v121, -16.0f), 15.0f);
-      const float v170 = fminf(fmaxf((v51 - offset_2) * v121, -16.0f), 15.0f);
-      const float v171 = fminf(fmaxf((v52 - offset_2) * v121, -16.0f), 15.0f);
-      const u32 v172 = as_int(v171 + 1.2582928e+07f) & 31;
-      const float v173 = fminf(fmaxf((v53 - offset_2) * v121, -16.0f), 15.0f);
-      const float v174 = fminf(fmaxf((v54 - offset_2) * v121, -16.0f), 15.0f);
-      const float v175 = fminf(fmaxf((v55 - offset_2) * v121, -16.0f), 15.0f);
-      const float v176 = fminf(fmaxf((v56 - offset_2) * v121, -16.0f), 15.0f);
-      const float v177 = fminf(fmaxf((v57 - offset_2) * v121, -16.0f), 15.0f);
-      const float v178 = fminf(fmaxf((v58 - offset_2) * v121, -16.0f), 15.0f);
-      const float v179 = fminf(fmaxf((v59 - offset_2) * v121, -16.0f), 15.0f);
-      const u32 v180 = as_int(v179 + 1.2582928e+07f) & 31;
-      const float v181 = fminf(fmaxf((v60 - offset_2) * v121, -16.0f), 15.0f);
-      const float v182 = fminf(fmaxf((v61 - offset_2) * v121, -16.0f), 15.0f);
-      const float v183 = fminf(fmaxf((v62 - offset_2) * v121, -16.0f), 15.0f);
-      const float v184 = fminf(fmaxf((v63 - offset_2) * v121, -16.0f), 15.0f);
-      const float v185 = fminf(fmaxf((v64 - offset_2) * v121, -16.0f), 15.0f);
-      const float v186 = fminf(fmaxf((v65 - offset_2) * v121, -16.0f), 15.0f);
-      const u32 v187 = as_int(v186 + 1.2582928e+07f) & 31;
-      const float v188 = fminf(fmaxf((v66 - offset_2) * v121, -16.0f), 15.0f);
-      const float v189 = fminf(fmaxf((v67 - offset_2) * v121, -16.0f), 15.0f);
-      const float v190 = fminf(fmaxf((v68 - offset_2) * v121, -16.0f), 15.0f);
-      const float v191 = fminf(fmaxf((v69 - offset_2) * v121, -16.0f), 15.0f);
-      const float v192 = fminf(fmaxf((v70 - offset_2) * v121, -16.0f), 15.0f);
-      const float v193 = fminf(fmaxf((v71 - offset_2) * v121, -16.0f), 15.0f);
-      const u32 v194 = (as_int(v123 + 1.2582928e+07f) & 31) << 5;
-      const u32 v195 = (as_int(v124 + 1.2582928e+07f) & 31) << 10;
-      const u32 v196 = (as_int(v125 + 1.2582928e+07f) & 31) << 15;
-      const u32 v197 = (as_int(v122 + 1.2582928e+07f) & 31) | v194 | v195 | v196;
-      const u32 v198 = (as_int(v127 + 1.2582928e+07f) & 31) << 25;
-      const u32 v199 = v197 | ((as_int(v126 + 1.2582928e+07f) & 31) << 20) | v198;
-      const u32 v200 = (as_int(v131 + 1.2582928e+07f) & 31) << 8;
-      const u32 v201 = (v129 >> 2) | ((as_int(v130 + 1.2582928e+07f) & 31) << 3) | v200;
-      const u32 v202 = (as_int(v133 + 1.2582928e+07f) & 31) << 18;
-      const u32 v203 = v201 | ((as_int(v132 + 1.2582928e+07f) & 31) << 13) | v202;
-      const u32 v204 = (as_int(v138 + 1.2582928e+07f) & 31) << 6;
-      const u32 v205 = (v136 >> 4) | ((as_int(v137 + 1.2582928e+07f) & 31) << 1) | v204;
-      const u32 v206 = (as_int(v140 + 1.2582928e+07f) & 31) << 16;
-      const u32 v207 = v205 | ((as_int(v139 + 1.2582928e+07f) & 31) << 11) | v206;
-      const u32 v208 = (as_int(v142 + 1.2582928e+07f) & 31) << 26;
-      const u32 v209 = v207 | ((as_int(v141 + 1.2582928e+07f) & 31) << 21) | v208;
-      const u32 v210 = (as_int(v146 + 1.2582928e+07f) & 31) << 9;
-      const u32 v211 = (v144 >> 1) | ((as_int(v145 + 1.2582928e+07f) & 31) << 4) | v210;
-      const u32 v212 = (as_int(v148 + 1.2582928e+07f) & 31) << 19;
-      const u32 v213 = v211 | ((as_int(v147 + 1.2582928e+07f) & 31) << 14) | v212;
-      const u32 v214 = (as_int(v153 + 1.2582928e+07f) & 31) << 7;
-      const u32 v215 = (v151 >> 3) | ((as_int(v152 + 1.2582928e+07f) & 31) << 2) | v214;
-      const u32 v216 = (as_int(v155 + 1.2582928e+07f) & 31) << 17;
-      const u32 v217 = v215 | ((as_int(v154 + 1.2582928e+07f) & 31) << 12) | v216;
-      const u32 v218 = (as_int(v157 + 1.2582928e+07f) & 31) << 27;
-      const u32 v219 = (as_int(v159 + 1.2582928e+07f) & 31) << 5;
-      const u32 v220 = (as_int(v160 + 1.2582928e+07f) & 31) << 10;
-      const u32 v221 = (as_int(v161 + 1.2582928e+07f) & 31) << 15;
-      const u32 v222 = (as_int(v158 + 1.2582928e+07f) & 31) | v219 | v220 | v221;
-      const u32 v223 = (as_int(v163 + 1.2582928e+07f) & 31) << 25;
-      const u32 v224 = v222 | ((as_int(v162 + 1.2582928e+07f) & 31) << 20) | v223;
-      const u32 v225 = (as_int(v167 + 1.2582928e+07f) & 31) << 8;
-      const u32 v226 = (v165 >> 2) | ((as_int(v166 + 1.2582928e+07f) & 31) << 3) | v225;
-      const u32 v227 = (as_int(v169 + 1.2582928e+07f) & 31) << 18;
-      const u32 v228 = v226 | ((as_int(v168 + 1.2582928e+07f) & 31) << 13) | v227;
-      const u32 v229 = (as_int(v174 + 1.2582928e+07f) & 31) << 6;
-      const u32 v230 = (v172 >> 4) | ((as_int(v173 + 1.2582928e+07f) & 31) << 1) | v229;
-      const u32 v231 = (as_int(v176 + 1.2582928e+07f) & 31) << 16;
-      const u32 v232 = v230 | ((as_int(v175 + 1.2582928e+07f) & 31) << 11) | v231;
-      const u32 v233 = (as_int(v178 + 1.2582928e+07f) & 31) << 26;
-      const u32 v234 = v232 | ((as_int(v177 + 1.2582928e+07f) & 31) << 21) | v233;
-      const u32 v235 = (as_int(v182 + 1.2582928e+07f) & 31) << 9;
-      const u32 v236 = (v180 >> 1) | ((as_int(v181 + 1.2582928e+07f) & 31) << 4) | v235;
-      const u32 v237 = (as_int(v184 + 1.2582928e+07f) & 31) << 19;
-      const u32 v238 = v236 | ((as_int(v183 + 1.2582928e+07f) & 31) << 14) | v237;
-      const u32 v239 = (as_int(v189 + 1.2582928e+07f) & 31) << 7;
-      const u32 v240 = (v187 >> 3) | ((as_int(v188 + 1.2582928e+07f) & 31) << 2) | v239;
-      const u32 v241 = (as_int(v191 + 1.2582928e+07f) & 31) << 17;
-      const u32 v242 = v240 | ((as_int(v190 + 1.2582928e+07f) & 31) << 12) | v241;
-      const u32 v243 = (as_int(v193 + 1.2582928e+07f) & 31) << 27;
-      const u32 v244 = pack_bf16(scale, scale_2);
-      const u32 v245 = pack_bf16(offset, offset_2);
-      char* v246 = page + v6;
-      store4(v246, v199 | (v129 << 30), v203 | ((as_int(v134 + 1.2582928e+07f) & 31) << 23) | (v136 << 28),
-          v209 | (v144 << 31), v213 | ((as_int(v149 + 1.2582928e+07f) & 31) << 24) | (v151 << 29));
-      store4<512>(v246, v217 | ((as_int(v156 + 1.2582928e+07f) & 31) << 22) | v218, v224 | (v165 << 30),
-          v228 | ((as_int(v170 + 1.2582928e+07f) & 31) << 23) | (v172 << 28), v234 | (v180 << 31));
-      store2<1024>(page + u64(lane) * 8, v238 | ((as_int(v185 + 1.2582928e+07f) & 31) << 24) | (v187 << 29),
-          v242 | ((as_int(v192 + 1.2582928e+07f) & 31) << 22) | v243);
+      float v19, v20;
+      unpack_f16(v19, v20, key_bits0);
+      float v21, v22;
+      unpack_f16(v21, v22, key_bits1);
+      float v23, v24;
+      unpack_f16(v23, v24, key_bits2);
+      float v25, v26;
+      unpack_f16(v25, v26, key_bits3);
+      float v27, v28;
+      unpack_f16(v27, v28, key_bits4);
+      float v29, v30;
+      unpack_f16(v29, v30, key_bits5);
+      float v31, v32;
+      unpack_f16(v31, v32, key_bits6);
+      float v33, v34;
+      unpack_f16(v33, v34, key_bits7);
+      float v35, v36;
+      unpack_f16(v35, v36, key_bits8);
+      float v37, v38;
+      unpack_f16(v37, v38, key_bits9);
+      float v39, v40;
+      unpack_f16(v39, v40, key_bits10);
+      float v41, v42;
+      unpack_f16(v41, v42, key_bits11);
+      float v43, v44;
+      unpack_f16(v43, v44, key_bits12);
+      float v45, v46;
+      unpack_f16(v45, v46, key_bits13);
+      float v47, v48;
+      unpack_f16(v47, v48, key_bits14);
+      float v49, v50;
+      unpack_f16(v49, v50, key_bits15);
+      float v51, v52;
+      unpack_f16(v51, v52, key_bits16);
+      float v53, v54;
+      unpack_f16(v53, v54, key_bits17);
+      float v55, v56;
+      unpack_f16(v55, v56, key_bits18);
+      float v57, v58;
+      unpack_f16(v57, v58, key_bits19);
+      float v59, v60;
+      unpack_f16(v59, v60, key_bits20);
+      float v61, v62;
+      unpack_f16(v61, v62, key_bits21);
+      float v63, v64;
+      unpack_f16(v63, v64, key_bits22);
+      float v65, v66;
+      unpack_f16(v65, v66, key_bits23);
+      float v67, v68;
+      unpack_f16(v67, v68, key_bits24);
+      float v69, v70;
+      unpack_f16(v69, v70, key_bits25);
+      float v71, v72;
+      unpack_f16(v71, v72, key_bits26);
+      float v73, v74;
+      unpack_f16(v73, v74, key_bits27);
+      float v75, v76;
+      unpack_f16(v75, v76, key_bits28);
+      float v77, v78;
+      unpack_f16(v77, v78, key_bits29);
+      float v79, v80;
+      unpack_f16(v79, v80, key_bits30);
+      float v81, v82;
+      unpack_f16(v81, v82, key_bits31);
+      const float v83 = fminf(fminf(fminf(fminf(v19, v20), v21), v22), v23);
+      const float v84 = fminf(fminf(fminf(fminf(v83, v24), v25), v26), v27);
+      const float v85 = fminf(fminf(fminf(fminf(v84, v28), v29), v30), v31);
+      const float v86 = fminf(fminf(fminf(fminf(v85, v32), v33), v34), v35);
+      const float v87 = fminf(fminf(fminf(fminf(v86, v36), v37), v38), v39);
+      const float v88 = fminf(fminf(fminf(fminf(v87, v40), v41), v42), v43);
+      const float v89 = fminf(fminf(fminf(fminf(v88, v44), v45), v46), v47);
+      const float v90 = fminf(fminf(fminf(v89, v48), v49), v50);
+      const float v91 = fminf(fminf(fminf(fminf(v51, v52), v53), v54), v55);
+      const float v92 = fminf(fminf(fminf(fminf(v91, v56), v57), v58), v59);
+      const float v93 = fminf(fminf(fminf(fminf(v92, v60), v61), v62), v63);
+      const float v94 = fminf(fminf(fminf(fminf(v93, v64), v65), v66), v67);
+      const float v95 = fminf(fminf(fminf(fminf(v94, v68), v69), v70), v71);
+      const float v96 = fminf(fminf(fminf(fminf(v95, v72), v73), v74), v75);
+      const float v97 = fminf(fminf(fminf(fminf(v96, v76), v77), v78), v79);
+      const float v98 = fminf(fminf(fminf(v97, v80), v81), v82);
+      const u32 v99 = shfl_xor(as_int(v90), 1);
+      const float v100 = fminf(v90, as_float(v99));
+      const u32 v101 = shfl_xor(as_int(v100), 2);
+      const float low = fminf(v100, as_float(v101));
+      const u32 v102 = shfl_xor(as_int(v98), 1);
+      const float v103 = fminf(v98, as_float(v102));
+      const u32 v104 = shfl_xor(as_int(v103), 2);
+      const float low_2 = fminf(v103, as_float(v104));
+      const float v105 = fmaxf(fmaxf(fmaxf(fmaxf(v19, v20), v21), v22), v23);
+      const float v106 = fmaxf(fmaxf(fmaxf(fmaxf(v105, v24), v25), v26), v27);
+      const float v107 = fmaxf(fmaxf(fmaxf(fmaxf(v106, v28), v29), v30), v31);
+      const float v108 = fmaxf(fmaxf(fmaxf(fmaxf(v107, v32), v33), v34), v35);
+      const float v109 = fmaxf(fmaxf(fmaxf(fmaxf(v108, v36), v37), v38), v39);
+      const float v110 = fmaxf(fmaxf(fmaxf(fmaxf(v109, v40), v41), v42), v43);
+      const float v111 = fmaxf(fmaxf(fmaxf(fmaxf(v110, v44), v45), v46), v47);
+      const float v112 = fmaxf(fmaxf(fmaxf(v111, v48), v49), v50);
+      const float v113 = fmaxf(fmaxf(fmaxf(fmaxf(v51, v52), v53), v54), v55);
+      const float v114 = fmaxf(fmaxf(fmaxf(fmaxf(v113, v56), v57), v58), v59);
+      const float v115 = fmaxf(fmaxf(fmaxf(fmaxf(v114, v60), v61), v62), v63);
+      const float v116 = fmaxf(fmaxf(fmaxf(fmaxf(v115, v64), v65), v66), v67);
+      const float v117 = fmaxf(fmaxf(fmaxf(fmaxf(v116, v68), v69), v70), v71);
+      const float v118 = fmaxf(fmaxf(fmaxf(fmaxf(v117, v72), v73), v74), v75);
+      const float v119 = fmaxf(fmaxf(fmaxf(fmaxf(v118, v76), v77), v78), v79);
+      const float v120 = fmaxf(fmaxf(fmaxf(v119, v80), v81), v82);
+      const u32 v121 = shfl_xor(as_int(v112), 1);
+      const float v122 = fmaxf(v112, as_float(v121));
+      const u32 v123 = shfl_xor(as_int(v122), 2);
+      const float high = fmaxf(v122, as_float(v123));
+      const u32 v124 = shfl_xor(as_int(v120), 1);
+      const float v125 = fmaxf(v120, as_float(v124));
+      const u32 v126 = shfl_xor(as_int(v125), 2);
+      const float high_2 = fmaxf(v125, as_float(v126));
+      const float v127 = fmaf(high - low, 0.516129f, low);
+      const float offset = as_float(pack_bf16(v127, v127) << 16);
+      const float v128 = fmaf(high_2 - low_2, 0.516129f, low_2);
+      const float offset_2 = as_float(pack_bf16(v128, v128) << 16);
+      const float v129 = fmaxf((offset - low) / 16.0f, (high - offset) / 15.0f);
+      const float scale = as_float((as_int(fmaxf(v129, 0.0f)) + 65535) & 0xffff0000);
+      const float v130 = fmaxf((offset_2 - low_2) / 16.0f, (high_2 - offset_2) / 15.0f);
+      const float scale_2 = as_float((as_int(fmaxf(v130, 0.0f)) + 65535) & 0xffff0000);
+      const float v131 = 0.0f < scale ? 1.0f / scale : 0.0f;
+      const float v132 = 0.0f < scale_2 ? 1.0f / scale_2 : 0.0f;
+      const float v133 = fminf(fmaxf((v19 - offset) * v131, -16.0f), 15.0f);
+      const float v134 = fminf(fmaxf((v20 - offset) * v131, -16.0f), 15.0f);
+      const float v135 = fminf(fmaxf((v21 - offset) * v131, -16.0f), 15.0f);
+      const float v136 = fminf(fmaxf((v22 - offset) * v131, -16.0f), 15.0f);
+      const float v137 = fminf(fmaxf((v23 - offset) * v131, -16.0f), 15.0f);
+      const float v138 = fminf(fmaxf((v24 - offset) * v131, -16.0f), 15.0f);
+      const float v139 = fminf(fmaxf((v25 - offset) * v131, -16.0f), 15.0f);
+      const u32 v140 = as_int(v139 + 1.2582928e+07f) & 31;
+      const float v141 = fminf(fmaxf((v26 - offset) * v131, -16.0f), 15.0f);
+      const float v142 = fminf(fmaxf((v27 - offset) * v131, -16.0f), 15.0f);
+      const float v143 = fminf(fmaxf((v28 - offset) * v131, -16.0f), 15.0f);
+      const float v144 = fminf(fmaxf((v29 - offset) * v131, -16.0f), 15.0f);
+      const float v145 = fminf(fmaxf((v30 - offset) * v131, -16.0f), 15.0f);
+      const float v146 = fminf(fmaxf((v31 - offset) * v131, -16.0f), 15.0f);
+      const u32 v147 = as_int(v146 + 1.2582928e+07f) & 31;
+      const float v148 = fminf(fmaxf((v32 - offset) * v131, -16.0f), 15.0f);
+      const float v149 = fminf(fmaxf((v33 - offset) * v131, -16.0f), 15.0f);
+      const float v150 = fminf(fmaxf((v34 - offset) * v131, -16.0f), 15.0f);
+      const float v151 = fminf(fmaxf((v35 - offset) * v131, -16.0f), 15.0f);
+      const float v152 = fminf(fmaxf((v36 - offset) * v131, -16.0f), 15.0f);
+      const float v153 = fminf(fmaxf((v37 - offset) * v131, -16.0f), 15.0f);
+      const float v154 = fminf(fmaxf((v38 - offset) * v131, -16.0f), 15.0f);
+      const u32 v155 = as_int(v154 + 1.2582928e+07f) & 31;
+      const float v156 = fminf(fmaxf((v39 - offset) * v131, -16.0f), 15.0f);
+      const float v157 = fminf(fmaxf((v40 - offset) * v131, -16.0f), 15.0f);
+      const float v158 = fminf(fmaxf((v41 - offset) * v131, -16.0f), 15.0f);
+      const float v159 = fminf(fmaxf((v42 - offset) * v131, -16.0f), 15.0f);
+      const float v160 = fminf(fmaxf((v43 - offset) * v131, -16.0f), 15.0f);
+      const float v161 = fminf(fmaxf((v44 - offset) * v131, -16.0f), 15.0f);
+      const u32 v162 = as_int(v161 + 1.2582928e+07f) & 31;
+      const float v163 = fminf(fmaxf((v45 - offset) * v131, -16.0f), 15.0f);
+      const float v164 = fminf(fmaxf((v46 - offset) * v131, -16.0f), 15.0f);
+      const float v165 = fminf(fmaxf((v47 - offset) * v131, -16.0f), 15.0f);
+      const float v166 = fminf(fmaxf((v48 - offset) * v131, -16.0f), 15.0f);
+      const float v167 = fminf(fmaxf((v49 - offset) * v131, -16.0f), 15.0f);
+      const float v168 = fminf(fmaxf((v50 - offset) * v131, -16.0f), 15.0f);
+      const float v169 = fminf(fmaxf((v51 - offset_2) * v132, -16.0f), 15.0f);
+      const float v170 = fminf(fmaxf((v52 - offset_2) * v132, -16.0f), 15.0f);
+      const float v171 = fminf(fmaxf((v53 - offset_2) * v132, -16.0f), 15.0f);
+      const float v172 = fminf(fmaxf((v54 - offset_2) * v132, -16.0f), 15.0f);
+      const float v173 = fminf(fmaxf((v55 - offset_2) * v132, -16.0f), 15.0f);
+      const float v174 = fminf(fmaxf((v56 - offset_2) * v132, -16.0f), 15.0f);
+      const float v175 = fminf(fmaxf((v57 - offset_2) * v132, -16.0f), 15.0f);
+      const u32 v176 = as_int(v175 + 1.2582928e+07f) & 31;
+      const float v177 = fminf(fmaxf((v58 - offset_2) * v132, -16.0f), 15.0f);
+      const float v178 = fminf(fmaxf((v59 - offset_2) * v132, -16.0f), 15.0f);
+      const float v179 = fminf(fmaxf((v60 - offset_2) * v132, -16.0f), 15.0f);
+      const float v180 = fminf(fmaxf((v61 - offset_2) * v132, -16.0f), 15.0f);
+      const float v181 = fminf(fmaxf((v62 - offset_2) * v132, -16.0f), 15.0f);
+      const float v182 = fminf(fmaxf((v63 - offset_2) * v132, -16.0f), 15.0f);
+      const u32 v183 = as_int(v182 + 1.2582928e+07f) & 31;
+      const float v184 = fminf(fmaxf((v64 - offset_2) * v132, -16.0f), 15.0f);
+      const float v185 = fminf(fmaxf((v65 - offset_2) * v132, -16.0f), 15.0f);
+      const float v186 = fminf(fmaxf((v66 - offset_2) * v132, -16.0f), 15.0f);
+      const float v187 = fminf(fmaxf((v67 - offset_2) * v132, -16.0f), 15.0f);
+      const float v188 = fminf(fmaxf((v68 - offset_2) * v132, -16.0f), 15.0f);
+      const float v189 = fminf(fmaxf((v69 - offset_2) * v132, -16.0f), 15.0f);
+      const float v190 = fminf(fmaxf((v70 - offset_2) * v132, -16.0f), 15.0f);
+      const u32 v191 = as_int(v190 + 1.2582928e+07f) & 31;
+      const float v192 = fminf(fmaxf((v71 - offset_2) * v132, -16.0f), 15.0f);
+      const float v193 = fminf(fmaxf((v72 - offset_2) * v132, -16.0f), 15.0f);
+      const float v194 = fminf(fmaxf((v73 - offset_2) * v132, -16.0f), 15.0f);
+      const float v195 = fminf(fmaxf((v74 - offset_2) * v132, -16.0f), 15.0f);
+      const float v196 = fminf(fmaxf((v75 - offset_2) * v132, -16.0f), 15.0f);
+      const float v197 = fminf(fmaxf((v76 - offset_2) * v132, -16.0f), 15.0f);
+      const u32 v198 = as_int(v197 + 1.2582928e+07f) & 31;
+      const float v199 = fminf(fmaxf((v77 - offset_2) * v132, -16.0f), 15.0f);
+      const float v200 = fminf(fmaxf((v78 - offset_2) * v132, -16.0f), 15.0f);
+      const float v201 = fminf(fmaxf((v79 - offset_2) * v132, -16.0f), 15.0f);
+      const float v202 = fminf(fmaxf((v80 - offset_2) * v132, -16.0f), 15.0f);
+      const float v203 = fminf(fmaxf((v81 - offset_2) * v132, -16.0f), 15.0f);
+      const float v204 = fminf(fmaxf((v82 - offset_2) * v132, -16.0f), 15.0f);
+      const u32 v205 = (as_int(v134 + 1.2582928e+07f) & 31) << 5;
+      const u32 v206 = (as_int(v135 + 1.2582928e+07f) & 31) << 10;
+      const u32 v207 = (as_int(v136 + 1.2582928e+07f) & 31) << 15;
+      const u32 v208 = (as_int(v133 + 1.2582928e+07f) & 31) | v205 | v206 | v207;
+      const u32 v209 = (as_int(v138 + 1.2582928e+07f) & 31) << 25;
+      const u32 v210 = v208 | ((as_int(v137 + 1.2582928e+07f) & 31) << 20) | v209;
+      const u32 v211 = (as_int(v142 + 1.2582928e+07f) & 31) << 8;
+      const u32 v212 = (v140 >> 2) | ((as_int(v141 + 1.2582928e+07f) & 31) << 3) | v211;
+      const u32 v213 = (as_int(v144 + 1.2582928e+07f) & 31) << 18;
+      const u32 v214 = v212 | ((as_int(v143 + 1.2582928e+07f) & 31) << 13) | v213;
+      const u32 v215 = (as_int(v149 + 1.2582928e+07f) & 31) << 6;
+      const u32 v216 = (v147 >> 4) | ((as_int(v148 + 1.2582928e+07f) & 31) << 1) | v215;
+      const u32 v217 = (as_int(v151 + 1.2582928e+07f) & 31) << 16;
+      const u32 v218 = v216 | ((as_int(v150 + 1.2582928e+07f) & 31) << 11) | v217;
+      const u32 v219 = (as_int(v153 + 1.2582928e+07f) & 31) << 26;
+      const u32 v220 = v218 | ((as_int(v152 + 1.2582928e+07f) & 31) << 21) | v219;
+      const u32 v221 = (as_int(v157 + 1.2582928e+07f) & 31) << 9;
+      const u32 v222 = (v155 >> 1) | ((as_int(v156 + 1.2582928e+07f) & 31) << 4) | v221;
+      const u32 v223 = (as_int(v159 + 1.2582928e+07f) & 31) << 19;
+      const u32 v224 = v222 | ((as_int(v158 + 1.2582928e+07f) & 31) << 14) | v223;
+      const u32 v225 = (as_int(v164 + 1.2582928e+07f) & 31) << 7;
+      const u32 v226 = (v162 >> 3) | ((as_int(v163 + 1.2582928e+07f) & 31) << 2) | v225;
+      const u32 v227 = (as_int(v166 + 1.2582928e+07f) & 31) << 17;
+      const u32 v228 = v226 | ((as_int(v165 + 1.2582928e+07f) & 31) << 12) | v227;
+      const u32 v229 = (as_int(v168 + 1.2582928e+07f) & 31) << 27;
+      const u32 v230 = (as_int(v170 + 1.2582928e+07f) & 31) << 5;
+      const u32 v231 = (as_int(v171 + 1.2582928e+07f) & 31) << 10;
+      const u32 v232 = (as_int(v172 + 1.2582928e+07f) & 31) << 15;
+      const u32 v233 = (as_int(v169 + 1.2582928e+07f) & 31) | v230 | v231 | v232;
+      const u32 v234 = (as_int(v174 + 1.2582928e+07f) & 31) << 25;
+      const u32 v235 = v233 | ((as_int(v173 + 1.2582928e+07f) & 31) << 20) | v234;
+      const u32 v236 = (as_int(v178 + 1.2582928e+07f) & 31) << 8;
+      const u32 v237 = (v176 >> 2) | ((as_int(v177 + 1.2582928e+07f) & 31) << 3) | v236;
+      const u32 v238 = (as_int(v180 + 1.2582928e+07f) & 31) << 18;
+      const u32 v239 = v237 | ((as_int(v179 + 1.2582928e+07f) & 31) << 13) | v238;
+      const u32 v240 = (as_int(v185 + 1.2582928e+07f) & 31) << 6;
+      const u32 v241 = (v183 >> 4) | ((as_int(v184 + 1.2582928e+07f) & 31) << 1) | v240;
+      const u32 v242 = (as_int(v187 + 1.2582928e+07f) & 31) << 16;
+      const u32 v243 = v241 | ((as_int(v186 + 1.2582928e+07f) & 31) << 11) | v242;
+      const u32 v244 = (as_int(v189 + 1.2582928e+07f) & 31) << 26;
+      const u32 v245 = v243 | ((as_int(v188 + 1.2582928e+07f) & 31) << 21) | v244;
+      const u32 v246 = (as_int(v193 + 1.2582928e+07f) & 31) << 9;
+      const u32 v247 = (v191 >> 1) | ((as_int(v192 + 1.2582928e+07f) & 31) << 4) | v246;
+      const u32 v248 = (as_int(v195 + 1.2582928e+07f) & 31) << 19;
+      const u32 v249 = v247 | ((as_int(v194 + 1.2582928e+07f) & 31) << 14) | v248;
+      const u32 v250 = (as_int(v200 + 1.2582928e+07f) & 31) << 7;
+      const u32 v251 = (v198 >> 3) | ((as_int(v199 + 1.2582928e+07f) & 31) << 2) | v250;
+      const u32 v252 = (as_int(v202 + 1.2582928e+07f) & 31) << 17;
+      const u32 v253 = v251 | ((as_int(v201 + 1.2582928e+07f) & 31) << 12) | v252;
+      const u32 v254 = (as_int(v204 + 1.2582928e+07f) & 31) << 27;
+      const u32 v255 = pack_bf16(scale, scale_2);
+      const u32 v256 = pack_bf16(offset, offset_2);
+      char* v257 = page + v17;
+      store4(v257, v210 | (v140 << 30), v214 | ((as_int(v145 + 1.2582928e+07f) & 31) << 23) | (v147 << 28),
+          v220 | (v155 << 31), v224 | ((as_int(v160 + 1.2582928e+07f) & 31) << 24) | (v162 << 29));
+      store4<512>(v257, v228 | ((as_int(v167 + 1.2582928e+07f) & 31) << 22) | v229, v235 | (v176 << 30),
+          v239 | ((as_int(v181 + 1.2582928e+07f) & 31) << 23) | (v183 << 28), v245 | (v191 << 31));
+      store2<1024>(page + u64(lane) * 8, v249 | ((as_int(v196 + 1.2582928e+07f) & 31) << 24) | (v198 << 29),
+          v253 | ((as_int(v203 + 1.2582928e+07f) & 31) << 22) | v254);
       const u32 t = lane & 3;
       if (t == 0) {
-        store2<2304>(page + u64(g) * 8, v244, v245);
+        store2<2304>(page + u64(g) * 8, v255, v256);
       }
     } else {
       // Values.
-      char* page_2 = exact_first + u64(v4) * exact_stride;
+      char* page_2 = exact_first + u64(v15) * exact_stride;
       const u32 lane = thread & 31;
-      const u64 v247 = u64(lane) * 16;
-      char* v248 = page_2 + v247;
+      const u64 v258 = u64(lane) * 16;
+      char* v259 = page_2 + v258;
       u32 value_bits0, value_bits1, value_bits2, value_bits3;
-      stream4<4096>(value_bits0, value_bits1, value_bits2, value_bits3, v248);
+      stream4<4096>(value_bits0, value_bits1, value_bits2, value_bits3, v259);
       u32 value_bits4, value_bits5, value_bits6, value_bits7;
-      stream4<4608>(value_bits4, value_bits5, value_bits6, value_bits7, v248);
+      stream4<4608>(value_bits4, value_bits5, value_bits6, value_bits7, v259);
       u32 value_bits8, value_bits9, value_bits10, value_bits11;
-      stream4<5120>(value_bits8, value_bits9, value_bits10, value_bits11, v248);
+      stream4<5120>(value_bits8, value_bits9, value_bits10, value_bits11, v259);
       u32 value_bits12, value_bits13, value_bits14, value_bits15;
-      stream4<5632>(value_bits12, value_bits13, value_bits14, value_bits15, v248);
+      stream4<5632>(value_bits12, value_bits13, value_bits14, value_bits15, v259);
       u32 value_bits16, value_bits17, value_bits18, value_bits19;
-      stream4<6144>(value_bits16, value_bits17, value_bits18, value_bits19, v248);
+      stream4<6144>(value_bits16, value_bits17, value_bits18, value_bits19, v259);
       u32 value_bits20, value_bits21, value_bits22, value_bits23;
-      stream4<6656>(value_bits20, value_bits21, value_bits22, value_bits23, v248);
+      stream4<6656>(value_bits20, value_bits21, value_bits22, value_bits23, v259);
       u32 value_bits24, value_bits25, value_bits26, value_bits27;
-      stream4<7168>(value_bits24, value_bits25, value_bits26, value_bits27, v248);
+      stream4<7168>(value_bits24, value_bits25, value_bits26, value_bits27, v259);
       u32 value_bits28, value_bits29, value_bits30, value_bits31;
-      stream4<7680>(value_bits28, value_bits29, value_bits30, value_bits31, v248);
+      stream4<7680>(value_bits28, value_bits29, value_bits30, value_bits31, v259);
       const u32 g = lane >> 2;
-      float v249, v250;
-      unpack_f16(v249, v250, value_bits0);
-      float v251, v252;
-      unpack_f16(v251, v252, value_bits1);
-      float v253, v254;
-      unpack_f16(v253, v254, value_bits2);
-      float v255, v256;
-      unpack_f16(v255, v256, value_bits3);
-      float v257, v258;
-      unpack_f16(v257, v258, value_bits4);
-      float v259, v260;
-      unpack_f16(v259, v260, value_bits5);
-      float v261, v262;
-      unpack_f16(v261, v262, value_bits6);
-      float v263, v264;
-      unpack_f16(v263, v264, value_bits7);
-      float v265, v266;
-      unpack_f16(v265, v266, value_bits8);
-      float v267, v268;
-      unpack_f16(v267, v268, value_bits9);
-      float v269, v270;
-      unpack_f16(v269, v270, value_bits10);
-      float v271, v272;
-      unpack_f16(v271, v272, value_bits11);
-      float v273, v274;
-      unpack_f16(v273, v274, value_bits12);
-      float v275, v276;
-      unpack_f16(v275, v276, value_bits13);
-      float v277, v278;
-      unpack_f16(v277, v278, value_bits14);
-      float v279, v280;
-      unpack_f16(v279, v280, value_bits15);
-      float v281, v282;
-      unpack_f16(v281, v282, value_bits16);
-      float v283, v284;
-      unpack_f16(v283, v284, value_bits17);
-      float v285, v286;
-      unpack_f16(v285, v286, value_bits18);
-      float v287, v288;
-      unpack_f16(v287, v288, value_bits19);
-      float v289, v290;
-      unpack_f16(v289, v290, value_bits20);
-      float v291, v292;
-      unpack_f16(v291, v292, value_bits21);
-      float v293, v294;
-      unpack_f16(v293, v294, value_bits22);
-      float v295, v296;
-      unpack_f16(v295, v296, value_bits23);
-      float v297, v298;
-      unpack_f16(v297, v298, value_bits24);
-      float v299, v300;
-      unpack_f16(v299, v300, value_bits25);
-      float v301, v302;
-      unpack_f16(v301, v302, value_bits26);
-      float v303, v304;
-      unpack_f16(v303, v304, value_bits27);
-      float v305, v306;
-      unpack_f16(v305, v306, value_bits28);
-      float v307, v308;
-      unpack_f16(v307, v308, value_bits29);
-      float v309, v310;
-      unpack_f16(v309, v310, value_bits30);
-      float v311, v312;
-      unpack_f16(v311, v312, value_bits31);
-      char* v313 = table_addr(entries_table);
-      const float v314 = __fmul_rn(v260, v260);
-      const float v315 = __fmul_rn(v264, v264);
-      const float v316 = __fmul_rn(v268, v268);
-      const float v317 = __fmul_rn(v272, v272);
-      const float v318 = __fmul_rn(v276, v276);
-      const float v319 = __fmul_rn(v280, v280);
-      const float v320 = __fmul_rn(v292, v292);
-      const float v321 = __fmul_rn(v296, v296);
-      const float v322 = __fmul_rn(v300, v300);
-      const float v323 = __fmul_rn(v304, v304);
-      const float v324 = __fmul_rn(v308, v308);
-      const float v325 = __fmul_rn(v312, v312);
-      const float v326 = __fmul_rn(v249, v249) + __fmul_rn(v250, v250) + __fmul_rn(v251, v251) + __fmul_rn(v252, v252);
-      const float v327 = __fmul_rn(v253, v253) + __fmul_rn(v254, v254) + __fmul_rn(v255, v255) + __fmul_rn(v256, v256);
-      const float v328 = v326 + __fmul_rn(v257, v257) + __fmul_rn(v258, v258) + __fmul_rn(v259, v259) + v314;
-      const float v329 = v327 + __fmul_rn(v261, v261) + __fmul_rn(v262, v262) + __fmul_rn(v263, v263) + v315;
-      const float v330 = v328 + __fmul_rn(v265, v265) + __fmul_rn(v266, v266) + __fmul_rn(v267, v267) + v316;
-      const float v331 = v329 + __fmul_rn(v269, v269) + __fmul_rn(v270, v270) + __fmul_rn(v271, v271) + v317;
-      const float v332 = v330 + __fmul_rn(v273, v273) + __fmul_rn(v274, v274) + __fmul_rn(v275, v275) + v318;
-      const float v333 = v331 + __fmul_rn(v277, v277) + __fmul_rn(v278, v278) + __fmul_rn(v279, v279) + v319;
-      const float v334 = __fmul_rn(v281, v281) + __fmul_rn(v282, v282) + __fmul_rn(v283, v283) + __fmul_rn(v284, v284);
-      const float v335 = __fmul_rn(v285, v285) + __fmul_rn(v286, v286) + __fmul_rn(v287, v287) + __fmul_rn(v288, v288);
-      const float v336 = v334 + __fmul_rn(v289, v289) + __fmul_rn(v290, v290) + __fmul_rn(v291, v291) + v320;
-      const float v337 = v335 + __fmul_rn(v293, v293) + __fmul_rn(v294, v294) + __fmul_rn(v295, v295) + v321;
-      const float v338 = v336 + __fmul_rn(v297, v297) + __fmul_rn(v298, v298) + __fmul_rn(v299, v299) + v322;
-      const float v339 = v337 + __fmul_rn(v301, v301) + __fmul_rn(v302, v302) + __fmul_rn(v303, v303) + v323;
-      const float v340 = v338 + __fmul_rn(v305, v305) + __fmul_rn(v306, v306) + __fmul_rn(v307, v307) + v324;
-      const float v341 = v339 + __fmul_rn(v309, v309) + __fmul_rn(v310, v310) + __fmul_rn(v311, v311) + v325;
-      const u32 v342 = shfl_xor(as_int(v332), 4);
-      const float v343 = v332 + as_float(v342);
-      const u32 v344 = shfl_xor(as_int(v343), 8);
-      const float v345 = v343 + as_float(v344);
-      const u32 v346 = shfl_xor(as_int(v345), 16);
-      const float energy = v345 + as_float(v346);
-      const u32 v347 = shfl_xor(as_int(v333), 4);
-      const float v348 = v333 + as_float(v347);
-      const u32 v349 = shfl_xor(as_int(v348), 8);
-      const float v350 = v348 + as_float(v349);
-      const u32 v351 = shfl_xor(as_int(v350), 16);
-      const float energy_2 = v350 + as_float(v351);
-      const u32 v352 = shfl_xor(as_int(v340), 4);
-      const float v353 = v340 + as_float(v352);
-      const u32 v354 = shfl_xor(as_int(v353), 8);
-      const float v355 = v353 + as_float(v354);
-      const u32 v356 = shfl_xor(as_int(v355), 16);
-      const float energy_3 = v355 + as_float(v356);
-      const u32 v357 = shfl_xor(as_int(v341), 4);
-      const float v358 = v341 + as_float(v357);
-      const u32 v359 = shfl_xor(as_int(v358), 8);
-      const float v360 = v358 + as_float(v359);
-      const u32 v361 = shfl_xor(as_int(v360), 16);
-      const float energy_4 = v360 + as_float(v361);
-      const float v362 = energy / 128.0f;
-      const float inverse_rms = 0.0f < v362 ? inverse_sqrt(v362) : 0.0f;
-      const float v363 = energy_2 / 128.0f;
-      const float inverse_rms_2 = 0.0f < v363 ? inverse_sqrt(v363) : 0.0f;
-      const float v364 = energy_3 / 128.0f;
-      const float inverse_rms_3 = 0.0f < v364 ? inverse_sqrt(v364) : 0.0f;
-      const float v365 = energy_4 / 128.0f;
-      const float inverse_rms_4 = 0.0f < v365 ? inverse_sqrt(v365) : 0.0f;
-      const float v366 = v249 * inverse_rms;
-      const float v367 = v250 * inverse_rms;
-      const float v368 = v251 * inverse_rms;
-      const float v369 = v252 * inverse_rms;
-      const float v370 = v253 * inverse_rms_2;
-      const float v371 = v254 * inverse_rms_2;
-      const float v372 = v255 * inverse_rms_2;
-      const float v373 = v256 * inverse_rms_2;
-      const float v374 = v257 * inverse_rms;
-      const float v375 = v258 * inverse_rms;
-      const float v376 = v259 * inverse_rms;
-      const float v377 = v260 * inverse_rms;
-      const float v378 = v261 * inverse_rms_2;
-      const float v379 = v262 * inverse_rms_2;
-      const float v380 = v263 * inverse_rms_2;
-      const float v381 = v264 * inverse_rms_2;
-      const float v382 = v265 * inverse_rms;
-      const float v383 = v266 * inverse_rms;
-      const float v384 = v267 * inverse_rms;
-      const float v385 = v268 * inverse_rms;
-      const float v386 = v269 * inverse_rms_2;
-      const float v387 = v270 * inverse_rms_2;
-      const float v388 = v271 * inverse_rms_2;
-      const float v389 = v272 * inverse_rms_2;
-      const float v390 = v273 * inverse_rms;
-      const float v391 = v274 * inverse_rms;
-      const float v392 = v275 * inverse_rms;
-      const float v393 = v276 * inverse_rms;
-      const float v394 = v277 * inverse_rms_2;
-      const float v395 = v278 * inverse_rms_2;
-      const float v396 = v279 * inverse_rms_2;
-      const float v397 = v280 * inverse_rms_2;
-      const float v398 = v281 * inverse_rms_3;
-      const float v399 = v282 * inverse_rms_3;
-      const float v400 = v283 * inverse_rms_3;
-      const float v401 = v284 * inverse_rms_3;
-      const float v402 = v285 * inverse_rms_4;
-      const float v403 = v286 * inverse_rms_4;
-      const float v404 = v287 * inverse_rms_4;
-      const float v405 = v288 * inverse_rms_4;
-      const float v406 = v289 * inverse_rms_3;
-      const float v407 = v290 * inverse_rms_3;
-      const float v408 = v291 * inverse_rms_3;
-      const float v409 = v292 * inverse_rms_3;
-      const float v410 = v293 * inverse_rms_4;
-      const float v411 = v294 * inverse_rms_4;
-      const float v412 = v295 * inverse_rms_4;
-      const float v413 = v296 * inverse_rms_4;
-      const float v414 = v297 * inverse_rms_3;
-      const float v415 = v298 * inverse_rms_3;
-      const float v416 = v299 * inverse_rms_3;
-      const float v417 = v300 * inverse_rms_3;
-      const float v418 = v301 * inverse_rms_4;
-      const float v419 = v302 * inverse_rms_4;
-      const float v420 = v303 * inverse_rms_4;
-      const float v421 = v304 * inverse_rms_4;
-      const float v422 = v305 * inverse_rms_3;
-      const float v423 = v306 * inverse_rms_3;
-      const float v424 = v307 * inverse_rms_3;
-      const float v425 = v308 * inverse_rms_3;
-      const float v426 = v309 * inverse_rms_4;
-      const float v427 = v310 * inverse_rms_4;
-      const float v428 = v311 * inverse_rms_4;
-      const float v429 = v312 * inverse_rms_4;
+      float v260, v261;
+      unpack_f16(v260, v261, value_bits0);
+      float v262, v263;
+      unpack_f16(v262, v263, value_bits1);
+      float v264, v265;
+      unpack_f16(v264, v265, value_bits2);
+      float v266, v267;
+      unpack_f16(v266, v267, value_bits3);
+      float v268, v269;
+      unpack_f16(v268, v269, value_bits4);
+      float v270, v271;
+      unpack_f16(v270, v271, value_bits5);
+      float v272, v273;
+      unpack_f16(v272, v273, value_bits6);
+      float v274, v275;
+      unpack_f16(v274, v275, value_bits7);
+      float v276, v277;
+      unpack_f16(v276, v277, value_bits8);
+      float v278, v279;
+      unpack_f16(v278, v279, value_bits9);
+      float v280, v281;
+      unpack_f16(v280, v281, value_bits10);
+      float v282, v283;
+      unpack_f16(v282, v283, value_bits11);
+      float v284, v285;
+      unpack_f16(v284, v285, value_bits12);
+      float v286, v287;
+      unpack_f16(v286, v287, value_bits13);
+      float v288, v289;
+      unpack_f16(v288, v289, value_bits14);
+      float v290, v291;
+      unpack_f16(v290, v291, value_bits15);
+      float v292, v293;
+      unpack_f16(v292, v293, value_bits16);
+      float v294, v295;
+      unpack_f16(v294, v295, value_bits17);
+      float v296, v297;
+      unpack_f16(v296, v297, value_bits18);
+      float v298, v299;
+      unpack_f16(v298, v299, value_bits19);
+      float v300, v301;
+      unpack_f16(v300, v301, value_bits20);
+      float v302, v303;
+      unpack_f16(v302, v303, value_bits21);
+      float v304, v305;
+      unpack_f16(v304, v305, value_bits22);
+      float v306, v307;
+      unpack_f16(v306, v307, value_bits23);
+      float v308, v309;
+      unpack_f16(v308, v309, value_bits24);
+      float v310, v311;
+      unpack_f16(v310, v311, value_bits25);
+      float v312, v313;
+      unpack_f16(v312, v313, value_bits26);
+      float v314, v315;
+      unpack_f16(v314, v315, value_bits27);
+      float v316, v317;
+      unpack_f16(v316, v317, value_bits28);
+      float v318, v319;
+      unpack_f16(v318, v319, value_bits29);
+      float v320, v321;
+      unpack_f16(v320, v321, value_bits30);
+      float v322, v323;
+      unpack_f16(v322, v323, value_bits31);
+      const float v324 = fmaf(v263, v263, fmaf(v262, v262, fmaf(v261, v261, v260 * v260)));
+      const float v325 = fmaf(v267, v267, fmaf(v266, v266, fmaf(v265, v265, v264 * v264)));
+      const float v326 = fmaf(v271, v271, fmaf(v270, v270, fmaf(v269, v269, v268 * v268)));
+      const float v327 = fmaf(v275, v275, fmaf(v274, v274, fmaf(v273, v273, v272 * v272)));
+      const float v328 = fmaf(v279, v279, fmaf(v278, v278, fmaf(v277, v277, v276 * v276)));
+      const float v329 = fmaf(v283, v283, fmaf(v282, v282, fmaf(v281, v281, v280 * v280)));
+      const float v330 = fmaf(v287, v287, fmaf(v286, v286, fmaf(v285, v285, v284 * v284)));
+      const float v331 = fmaf(v291, v291, fmaf(v290, v290, fmaf(v289, v289, v288 * v288)));
+      const float v332 = fmaf(v295, v295, fmaf(v294, v294, fmaf(v293, v293, v292 * v292)));
+      const float v333 = fmaf(v299, v299, fmaf(v298, v298, fmaf(v297, v297, v296 * v296)));
+      const float v334 = fmaf(v303, v303, fmaf(v302, v302, fmaf(v301, v301, v300 * v300)));
+      const float v335 = fmaf(v307, v307, fmaf(v306, v306, fmaf(v305, v305, v304 * v304)));
+      const float v336 = fmaf(v311, v311, fmaf(v310, v310, fmaf(v309, v309, v308 * v308)));
+      const float v337 = fmaf(v315, v315, fmaf(v314, v314, fmaf(v313, v313, v312 * v312)));
+      const float v338 = fmaf(v319, v319, fmaf(v318, v318, fmaf(v317, v317, v316 * v316)));
+      const float v339 = fmaf(v323, v323, fmaf(v322, v322, fmaf(v321, v321, v320 * v320)));
+      const float v340 = v324 + v326 + v328 + v330;
+      const float v341 = v325 + v327 + v329 + v331;
+      const float v342 = v332 + v334 + v336 + v338;
+      const float v343 = v333 + v335 + v337 + v339;
+      const u32 v344 = shfl_xor(as_int(v340), 4);
+      const float v345 = v340 + as_float(v344);
+      const u32 v346 = shfl_xor(as_int(v345), 8);
+      const float v347 = v345 + as_float(v346);
+      const u32 v348 = shfl_xor(as_int(v347), 16);
+      const float energy = v347 + as_float(v348);
+      const u32 v349 = shfl_xor(as_int(v341), 4);
+      const float v350 = v341 + as_float(v349);
+      const u32 v351 = shfl_xor(as_int(v350), 8);
+      const float v352 = v350 + as_float(v351);
+      const u32 v353 = shfl_xor(as_int(v352), 16);
+      const float energy_2 = v352 + as_float(v353);
+      const u32 v354 = shfl_xor(as_int(v342), 4);
+      const float v355 = v342 + as_float(v354);
+      const u32 v356 = shfl_xor(as_int(v355), 8);
+      const float v357 = v355 + as_float(v356);
+      const u32 v358 = shfl_xor(as_int(v357), 16);
+      const float energy_3 = v357 + as_float(v358);
+      const u32 v359 = shfl_xor(as_int(v343), 4);
+      const float v360 = v343 + as_float(v359);
+      const u32 v361 = shfl_xor(as_int(v360), 8);
+      const float v362 = v360 + as_float(v361);
+      const u32 v363 = shfl_xor(as_int(v362), 16);
+      const float energy_4 = v362 + as_float(v363);
+      const float v364 = energy / 128.0f;
+      const float inverse_rms = 0.0f < v364 ? inverse_sqrt(v364) : 0.0f;
+      const float v365 = energy_2 / 128.0f;
+      const float inverse_rms_2 = 0.0f < v365 ? inverse_sqrt(v365) : 0.0f;
+      const float v366 = energy_3 / 128.0f;
+      const float inverse_rms_3 = 0.0f < v366 ? inverse_sqrt(v366) : 0.0f;
+      const float v367 = energy_4 / 128.0f;
+      const float inverse_rms_4 = 0.0f < v367 ? inverse_sqrt(v367) : 0.0f;
 
       // Find the nearest entries.
-      u32 code0 = 0, code1 = 0, code2 = 0, code3 = 0, code4 = 0, code5 = 0, code6 = 0, code7 = 0, code8 = 0, code9 = 0,
-          code10 = 0, code11 = 0, code12 = 0, code13 = 0, code14 = 0, code15 = 0;
-      float best0 = -3.4028235e+38f, best1 = -3.4028235e+38f, best2 = -3.4028235e+38f, best3 = -3.4028235e+38f,
-          best4 = -3.4028235e+38f, best5 = -3.4028235e+38f, best6 = -3.4028235e+38f, best7 = -3.4028235e+38f,
-          best8 = -3.4028235e+38f, best9 = -3.4028235e+38f, best10 = -3.4028235e+38f, best11 = -3.4028235e+38f,
-          best12 = -3.4028235e+38f, best13 = -3.4028235e+38f, best14 = -3.4028235e+38f, best15 = -3.4028235e+38f;
+      store_shared4(scratch, value_bits0, value_bits1, as_int(inverse_rms), 0);
+      store_shared4<2048>(scratch, value_bits2, value_bits3, as_int(inverse_rms_2), 0);
+      store_shared4<4096>(scratch, value_bits4, value_bits5, as_int(inverse_rms), 0);
+      store_shared4<6144>(scratch, value_bits6, value_bits7, as_int(inverse_rms_2), 0);
+      store_shared4<8192>(scratch, value_bits8, value_bits9, as_int(inverse_rms), 0);
+      store_shared4<10240>(scratch, value_bits10, value_bits11, as_int(inverse_rms_2), 0);
+      store_shared4<12288>(scratch, value_bits12, value_bits13, as_int(inverse_rms), 0);
+      store_shared4<14336>(scratch, value_bits14, value_bits15, as_int(inverse_rms_2), 0);
+      store_shared4<16384>(scratch, value_bits16, value_bits17, as_int(inverse_rms_3), 0);
+      store_shared4<18432>(scratch, value_bits18, value_bits19, as_int(inverse_rms_4), 0);
+      store_shared4<20480>(scratch, value_bits20, value_bits21, as_int(inverse_rms_3), 0);
+      store_shared4<22528>(scratch, value_bits22, value_bits23, as_int(inverse_rms_4), 0);
+      store_shared4<24576>(scratch, value_bits24, value_bits25, as_int(inverse_rms_3), 0);
+      store_shared4<26624>(scratch, value_bits26, value_bits27, as_int(inverse_rms_4), 0);
+      store_shared4<28672>(scratch, value_bits28, value_bits29, as_int(inverse_rms_3), 0);
+      store_shared4<30720>(scratch, value_bits30, value_bits31, as_int(inverse_rms_4), 0);
       #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 256; ++entry) {
-        u32 v430, v431;
-        load2(v430, v431, v313 + u64(entry) * 8);
-        const float c0 = as_float(v430);
-        const float c1 = as_float(v431);
-        const float bias = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float v432 = fmaf(v367, c1, fmaf(v366, c0, bias));
-        code0 = best0 < v432 ? entry : code0;
-        best0 = fmaxf(best0, v432);
-        const float v433 = fmaf(v369, c1, fmaf(v368, c0, bias));
-        code1 = best1 < v433 ? entry : code1;
-        best1 = fmaxf(best1, v433);
-        const float v434 = fmaf(v371, c1, fmaf(v370, c0, bias));
-        code2 = best2 < v434 ? entry : code2;
-        best2 = fmaxf(best2, v434);
-        const float v435 = fmaf(v373, c1, fmaf(v372, c0, bias));
-        code3 = best3 < v435 ? entry : code3;
-        best3 = fmaxf(best3, v435);
-        const float v436 = fmaf(v375, c1, fmaf(v374, c0, bias));
-        code4 = best4 < v436 ? entry : code4;
-        best4 = fmaxf(best4, v436);
-        const float v437 = fmaf(v377, c1, fmaf(v376, c0, bias));
-        code5 = best5 < v437 ? entry : code5;
-        best5 = fmaxf(best5, v437);
-        const float v438 = fmaf(v379, c1, fmaf(v378, c0, bias));
-        code6 = best6 < v438 ? entry : code6;
-        best6 = fmaxf(best6, v438);
-        const float v439 = fmaf(v381, c1, fmaf(v380, c0, bias));
-        code7 = best7 < v439 ? entry : code7;
-        best7 = fmaxf(best7, v439);
-        const float v440 = fmaf(v383, c1, fmaf(v382, c0, bias));
-        code8 = best8 < v440 ? entry : code8;
-        best8 = fmaxf(best8, v440);
-        const float v441 = fmaf(v385, c1, fmaf(v384, c0, bias));
-        code9 = best9 < v441 ? entry : code9;
-        best9 = fmaxf(best9, v441);
-        const float v442 = fmaf(v387, c1, fmaf(v386, c0, bias));
-        code10 = best10 < v442 ? entry : code10;
-        best10 = fmaxf(best10, v442);
-        const float v443 = fmaf(v389, c1, fmaf(v388, c0, bias));
-        code11 = best11 < v443 ? entry : code11;
-        best11 = fmaxf(best11, v443);
-        const float v444 = fmaf(v391, c1, fmaf(v390, c0, bias));
-        code12 = best12 < v444 ? entry : code12;
-        best12 = fmaxf(best12, v444);
-        const float v445 = fmaf(v393, c1, fmaf(v392, c0, bias));
-        code13 = best13 < v445 ? entry : code13;
-        best13 = fmaxf(best13, v445);
-        const float v446 = fmaf(v395, c1, fmaf(v394, c0, bias));
-        code14 = best14 < v446 ? entry : code14;
-        best14 = fmaxf(best14, v446);
-        const float v447 = fmaf(v397, c1, fmaf(v396, c0, bias));
-        code15 = best15 < v447 ? entry : code15;
-        best15 = fmaxf(best15, v447);
+      for (u32 quad = 0; int(quad) < 16; ++quad) {
+        const u32 v368 = scratch + quad * 2048;
+        u32 v369, v370, v371, v372;
+        load_shared4(v369, v370, v371, v372, v368);
+        float v373, v374;
+        unpack_f16(v373, v374, v369);
+        float v375, v376;
+        unpack_f16(v375, v376, v370);
+        const float v377 = __fmul_rn(v373, as_float(v371));
+        const float v378 = __fmul_rn(v374, as_float(v371));
+        const float v379 = __fmul_rn(v375, as_float(v371));
+        const float v380 = __fmul_rn(v376, as_float(v371));
+        const float v381 = fminf(fmaxf(fmaf(v377, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const float v382 = fminf(fmaxf(fmaf(v378, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const u32 cell = (as_int(v381) & 0xffff) * 20 + (as_int(v382) & 0xffff);
+        const u32 v383 = cell * 8;
+        const u32 v384 = load_shared1<33792>(v383);
+        const u32 v385 = load_shared1<33796>(v383);
+        const u32 v386 = prmt(v384, 0, 0x4440);
+        const u32 v387 = prmt(v384, 0, 0x4441);
+        const u32 v388 = prmt(v384, 0, 0x4442);
+        const u32 v389 = prmt(v384, 0, 0x4443);
+        const u32 v390 = prmt(v385, 0, 0x4440);
+        const u32 v391 = prmt(v385, 0, 0x4441);
+        const u32 v392 = prmt(v385, 0, 0x4442);
+        const float v393 = fminf(fmaxf(fmaf(v379, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const float v394 = fminf(fmaxf(fmaf(v380, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const u32 cell_2 = (as_int(v393) & 0xffff) * 20 + (as_int(v394) & 0xffff);
+        const u32 v395 = cell_2 * 8;
+        const u32 v396 = load_shared1<33792>(v395);
+        const u32 v397 = load_shared1<33796>(v395);
+        const u32 v398 = prmt(v396, 0, 0x4440);
+        const u32 v399 = prmt(v396, 0, 0x4441);
+        const u32 v400 = prmt(v396, 0, 0x4442);
+        const u32 v401 = prmt(v396, 0, 0x4443);
+        const u32 v402 = prmt(v397, 0, 0x4440);
+        const u32 v403 = prmt(v397, 0, 0x4441);
+        const u32 v404 = prmt(v397, 0, 0x4442);
+        const u32 v405 = load_shared1<32768>(v386 * 4);
+        const float v406 = as_float(v405 << 16) - v377;
+        const float v407 = as_float(v405 & 0xffff0000) - v378;
+        const float distance = fmaf(v407, v407, v406 * v406);
+        const u32 v408 = load_shared1<32768>(v387 * 4);
+        const float v409 = as_float(v408 << 16) - v377;
+        const float v410 = as_float(v408 & 0xffff0000) - v378;
+        const float distance_2 = fmaf(v410, v410, v409 * v409);
+        const u32 v411 = distance_2 < distance ? v387 : v386;
+        const float v412 = fminf(distance, distance_2);
+        const u32 v413 = load_shared1<32768>(v388 * 4);
+        const float v414 = as_float(v413 << 16) - v377;
+        const float v415 = as_float(v413 & 0xffff0000) - v378;
+        const float distance_3 = fmaf(v415, v415, v414 * v414);
+        const u32 v416 = distance_3 < v412 ? v388 : v411;
+        const float v417 = fminf(v412, distance_3);
+        const u32 v418 = load_shared1<32768>(v389 * 4);
+        const float v419 = as_float(v418 << 16) - v377;
+        const float v420 = as_float(v418 & 0xffff0000) - v378;
+        const float distance_4 = fmaf(v420, v420, v419 * v419);
+        const u32 v421 = distance_4 < v417 ? v389 : v416;
+        const float v422 = fminf(v417, distance_4);
+        const u32 v423 = load_shared1<32768>(v390 * 4);
+        const float v424 = as_float(v423 << 16) - v377;
+        const float v425 = as_float(v423 & 0xffff0000) - v378;
+        const float distance_5 = fmaf(v425, v425, v424 * v424);
+        const u32 v426 = distance_5 < v422 ? v390 : v421;
+        const float v427 = fminf(v422, distance_5);
+        const u32 v428 = load_shared1<32768>(v391 * 4);
+        const float v429 = as_float(v428 << 16) - v377;
+        const float v430 = as_float(v428 & 0xffff0000) - v378;
+        const float distance_6 = fmaf(v430, v430, v429 * v429);
+        const u32 v431 = distance_6 < v427 ? v391 : v426;
+        const u32 v432 = load_shared1<32768>(v392 * 4);
+        const float v433 = as_float(v432 << 16) - v377;
+        const float v434 = as_float(v432 & 0xffff0000) - v378;
+        const float distance_7 = fmaf(v434, v434, v433 * v433);
+        const u32 v435 = distance_7 < fminf(v427, distance_6) ? v392 : v431;
+        const u32 v436 = load_shared1<32768>(v398 * 4);
+        const float v437 = as_float(v436 << 16) - v379;
+        const float v438 = as_float(v436 & 0xffff0000) - v380;
+        const float distance_8 = fmaf(v438, v438, v437 * v437);
+        const u32 v439 = load_shared1<32768>(v399 * 4);
+        const float v440 = as_float(v439 << 16) - v379;
+        const float v441 = as_float(v439 & 0xffff0000) - v380;
+        const float distance_9 = fmaf(v441, v441, v440 * v440);
+        const u32 v442 = distance_9 < distance_8 ? v399 : v398;
+        const float v443 = fminf(distance_8, distance_9);
+        const u32 v444 = load_shared1<32768>(v400 * 4);
+        const float v445 = as_float(v444 << 16) - v379;
+        const float v446 = as_float(v444 & 0xffff0000) - v380;
+        const float distance_10 = fmaf(v446, v446, v445 * v445);
+        const u32 v447 = distance_10 < v443 ? v400 : v442;
+        const float v448 = fminf(v443, distance_10);
+        const u32 v449 = load_shared1<32768>(v401 * 4);
+        const float v450 = as_float(v449 << 16) - v379;
+        const float v451 = as_float(v449 & 0xffff0000) - v380;
+        const float distance_11 = fmaf(v451, v451, v450 * v450);
+        const u32 v452 = distance_11 < v448 ? v401 : v447;
+        const float v453 = fminf(v448, distance_11);
+        const u32 v454 = load_shared1<32768>(v402 * 4);
+        const float v455 = as_float(v454 << 16) - v379;
+        const float v456 = as_float(v454 & 0xffff0000) - v380;
+        const float distance_12 = fmaf(v456, v456, v455 * v455);
+        const u32 v457 = distance_12 < v453 ? v402 : v452;
+        const float v458 = fminf(v453, distance_12);
+        const u32 v459 = load_shared1<32768>(v403 * 4);
+        const float v460 = as_float(v459 << 16) - v379;
+        const float v461 = as_float(v459 & 0xffff0000) - v380;
+        const float distance_13 = fmaf(v461, v461, v460 * v460);
+        const u32 v462 = distance_13 < v458 ? v403 : v457;
+        const u32 v463 = load_shared1<32768>(v404 * 4);
+        const float v464 = as_float(v463 << 16) - v379;
+        const float v465 = as_float(v463 & 0xffff0000) - v380;
+        const float distance_14 = fmaf(v465, v465, v464 * v464);
+        const u32 v466 = distance_14 < fminf(v458, distance_13) ? v404 : v462;
+        const u32 v467 = load_shared1<32768>(v435 * 4);
+        const float v468 = as_float(v467 << 16);
+        const float v469 = as_float(v467 & 0xffff0000);
+        const u32 v470 = load_shared1<32768>(v466 * 4);
+        const float v471 = as_float(v470 << 16);
+        const float v472 = as_float(v470 & 0xffff0000);
+        const float v473 = fmaf(v472, v376, fmaf(v471, v375, fmaf(v469, v374, v468 * v373)));
+        const float v474 = fmaf(v472, v472, fmaf(v471, v471, fmaf(v469, v469, v468 * v468)));
+        store_shared4(v368, v435 | (v466 << 8), as_int(v473), as_int(v474), 0);
       }
-
-      // Find the nearest entries.
-      u32 code0_2 = 0, code1_2 = 0, code2_2 = 0, code3_2 = 0, code4_2 = 0, code5_2 = 0, code6_2 = 0, code7_2 = 0,
-          code8_2 = 0, code9_2 = 0, code10_2 = 0, code11_2 = 0, code12_2 = 0, code13_2 = 0, code14_2 = 0, code15_2 = 0;
-      float best0_2 = -3.4028235e+38f, best1_2 = -3.4028235e+38f, best2_2 = -3.4028235e+38f, best3_2 = -3.4028235e+38f,
-          best4_2 = -3.4028235e+38f, best5_2 = -3.4028235e+38f, best6_2 = -3.4028235e+38f, best7_2 = -3.4028235e+38f,
-          best8_2 = -3.4028235e+38f, best9_2 = -3.4028235e+38f, best10_2 = -3.4028235e+38f, best11_2 = -3.4028235e+38f,
-          best12_2 = -3.4028235e+38f, best13_2 = -3.4028235e+38f, best14_2 = -3.4028235e+38f,
-          best15_2 = -3.4028235e+38f;
-      #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 256; ++entry) {
-        u32 v448, v449;
-        load2(v448, v449, v313 + u64(entry) * 8);
-        const float c0 = as_float(v448);
-        const float c1 = as_float(v449);
-        const float bias = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float v450 = fmaf(v399, c1, fmaf(v398, c0, bias));
-        code0_2 = best0_2 < v450 ? entry : code0_2;
-        best0_2 = fmaxf(best0_2, v450);
-        const float v451 = fmaf(v401, c1, fmaf(v400, c0, bias));
-        code1_2 = best1_2 < v451 ? entry : code1_2;
-        best1_2 = fmaxf(best1_2, v451);
-        const float v452 = fmaf(v403, c1, fmaf(v402, c0, bias));
-        code2_2 = best2_2 < v452 ? entry : code2_2;
-        best2_2 = fmaxf(best2_2, v452);
-        const float v453 = fmaf(v405, c1, fmaf(v404, c0, bias));
-        code3_2 = best3_2 < v453 ? entry : code3_2;
-        best3_2 = fmaxf(best3_2, v453);
-        const float v454 = fmaf(v407, c1, fmaf(v406, c0, bias));
-        code4_2 = best4_2 < v454 ? entry : code4_2;
-        best4_2 = fmaxf(best4_2, v454);
-        const float v455 = fmaf(v409, c1, fmaf(v408, c0, bias));
-        code5_2 = best5_2 < v455 ? entry : code5_2;
-        best5_2 = fmaxf(best5_2, v455);
-        const float v456 = fmaf(v411, c1, fmaf(v410, c0, bias));
-        code6_2 = best6_2 < v456 ? entry : code6_2;
-        best6_2 = fmaxf(best6_2, v456);
-        const float v457 = fmaf(v413, c1, fmaf(v412, c0, bias));
-        code7_2 = best7_2 < v457 ? entry : code7_2;
-        best7_2 = fmaxf(best7_2, v457);
-        const float v458 = fmaf(v415, c1, fmaf(v414, c0, bias));
-        code8_2 = best8_2 < v458 ? entry : code8_2;
-        best8_2 = fmaxf(best8_2, v458);
-        const float v459 = fmaf(v417, c1, fmaf(v416, c0, bias));
-        code9_2 = best9_2 < v459 ? entry : code9_2;
-        best9_2 = fmaxf(best9_2, v459);
-        const float v460 = fmaf(v419, c1, fmaf(v418, c0, bias));
-        code10_2 = best10_2 < v460 ? entry : code10_2;
-        best10_2 = fmaxf(best10_2, v460);
-        const float v461 = fmaf(v421, c1, fmaf(v420, c0, bias));
-        code11_2 = best11_2 < v461 ? entry : code11_2;
-        best11_2 = fmaxf(best11_2, v461);
-        const float v462 = fmaf(v423, c1, fmaf(v422, c0, bias));
-        code12_2 = best12_2 < v462 ? entry : code12_2;
-        best12_2 = fmaxf(best12_2, v462);
-        const float v463 = fmaf(v425, c1, fmaf(v424, c0, bias));
-        code13_2 = best13_2 < v463 ? entry : code13_2;
-        best13_2 = fmaxf(best13_2, v463);
-        const float v464 = fmaf(v427, c1, fmaf(v426, c0, bias));
-        code14_2 = best14_2 < v464 ? entry : code14_2;
-        best14_2 = fmaxf(best14_2, v464);
-        const float v465 = fmaf(v429, c1, fmaf(v428, c0, bias));
-        code15_2 = best15_2 < v465 ? entry : code15_2;
-        best15_2 = fmaxf(best15_2, v465);
-      }
-      u32 v466, v467;
-      load2(v466, v467, v313 + u64(code0) * 8);
-      u32 v468, v469;
-      load2(v468, v469, v313 + u64(code1) * 8);
-      u32 v470, v471;
-      load2(v470, v471, v313 + u64(code2) * 8);
-      u32 v472, v473;
-      load2(v472, v473, v313 + u64(code3) * 8);
-      u32 v474, v475;
-      load2(v474, v475, v313 + u64(code4) * 8);
-      u32 v476, v477;
-      load2(v476, v477, v313 + u64(code5) * 8);
-      u32 v478, v479;
-      load2(v478, v479, v313 + u64(code6) * 8);
-      u32 v480, v481;
-      load2(v480, v481, v313 + u64(code7) * 8);
-      u32 v482, v483;
-      load2(v482, v483, v313 + u64(code8) * 8);
-      u32 v484, v485;
-      load2(v484, v485, v313 + u64(code9) * 8);
-      u32 v486, v487;
-      load2(v486, v487, v313 + u64(code10) * 8);
-      u32 v488, v489;
-      load2(v488, v489, v313 + u64(code11) * 8);
-      u32 v490, v491;
-      load2(v490, v491, v313 + u64(code12) * 8);
-      u32 v492, v493;
-      load2(v492, v493, v313 + u64(code13) * 8);
-      u32 v494, v495;
-      load2(v494, v495, v313 + u64(code14) * 8);
-      u32 v496, v497;
-      load2(v496, v497, v313 + u64(code15) * 8);
-      u32 v498, v499;
-      load2(v498, v499, v313 + u64(code0_2) * 8);
-      u32 v500, v501;
-      load2(v500, v501, v313 + u64(code1_2) * 8);
-      u32 v502, v503;
-      load2(v502, v503, v313 + u64(code2_2) * 8);
-      u32 v504, v505;
-      load2(v504, v505, v313 + u64(code3_2) * 8);
-      u32 v506, v507;
-      load2(v506, v507, v313 + u64(code4_2) * 8);
-      u32 v508, v509;
-      load2(v508, v509, v313 + u64(code5_2) * 8);
-      u32 v510, v511;
-      load2(v510, v511, v313 + u64(code6_2) * 8);
-      u32 v512, v513;
-      load2(v512, v513, v313 + u64(code7_2) * 8);
-      u32 v514, v515;
-      load2(v514, v515, v313 + u64(code8_2) * 8);
-      u32 v516, v517;
-      load2(v516, v517, v313 + u64(code9_2) * 8);
-      u32 v518, v519;
-      load2(v518, v519, v313 + u64(code10_2) * 8);
-      u32 v520, v521;
-      load2(v520, v521, v313 + u64(code11_2) * 8);
-      u32 v522, v523;
-      load2(v522, v523, v313 + u64(code12_2) * 8);
-      u32 v524, v525;
-      load2(v524, v525, v313 + u64(code13_2) * 8);
-      u32 v526, v527;
-      load2(v526, v527, v313 + u64(code14_2) * 8);
-      u32 v528, v529;
-      load2(v528, v529, v313 + u64(code15_2) * 8);
-      const float v530 = __fmul_rn(v251, as_float(v468));
-      const float v531 = __fmul_rn(v255, as_float(v472));
-      const float v532 = __fmul_rn(v283, as_float(v500));
-      const float v533 = __fmul_rn(v287, as_float(v504));
-      const float v534 = __fmul_rn(v249, as_float(v466)) + __fmul_rn(v250, as_float(v467)) + v530;
-      const float v535 = __fmul_rn(v253, as_float(v470)) + __fmul_rn(v254, as_float(v471)) + v531;
-      const float v536 = v534 + __fmul_rn(v252, as_float(v469)) + __fmul_rn(v257, as_float(v474));
-      const float v537 = v536 + __fmul_rn(v258, as_float(v475)) + __fmul_rn(v259, as_float(v476));
-      const float v538 = v535 + __fmul_rn(v256, as_float(v473)) + __fmul_rn(v261, as_float(v478));
-      const float v539 = v538 + __fmul_rn(v262, as_float(v479)) + __fmul_rn(v263, as_float(v480));
-      const float v540 = v537 + __fmul_rn(v260, as_float(v477)) + __fmul_rn(v265, as_float(v482));
-      const float v541 = v540 + __fmul_rn(v266, as_float(v483)) + __fmul_rn(v267, as_float(v484));
-      const float v542 = v539 + __fmul_rn(v264, as_float(v481)) + __fmul_rn(v269, as_float(v486));
-      const float v543 = v542 + __fmul_rn(v270, as_float(v487)) + __fmul_rn(v271, as_float(v488));
-      const float v544 = v541 + __fmul_rn(v268, as_float(v485)) + __fmul_rn(v273, as_float(v490));
-      const float v545 = v544 + __fmul_rn(v274, as_float(v491)) + __fmul_rn(v275, as_float(v492));
-      const float v546 = v545 + __fmul_rn(v276, as_float(v493));
-      const float v547 = v543 + __fmul_rn(v272, as_float(v489)) + __fmul_rn(v277, as_float(v494));
-      const float v548 = v547 + __fmul_rn(v278, as_float(v495)) + __fmul_rn(v279, as_float(v496));
-      const float v549 = v548 + __fmul_rn(v280, as_float(v497));
-      const float v550 = __fmul_rn(v281, as_float(v498)) + __fmul_rn(v282, as_float(v499)) + v532;
-      const float v551 = __fmul_rn(v285, as_float(v502)) + __fmul_rn(v286, as_float(v503)) + v533;
-      const float v552 = v550 + __fmul_rn(v284, as_float(v501)) + __fmul_rn(v289, as_float(v506));
-      const float v553 = v552 + __fmul_rn(v290, as_float(v507)) + __fmul_rn(v291, as_float(v508));
-      const float v554 = v551 + __fmul_rn(v288, as_float(v505)) + __fmul_rn(v293, as_float(v510));
-      const float v555 = v554 + __fmul_rn(v294, as_float(v511)) + __fmul_rn(v295, as_float(v512));
-      const float v556 = v553 + __fmul_rn(v292, as_float(v509)) + __fmul_rn(v297, as_float(v514));
-      const float v557 = v556 + __fmul_rn(v298, as_float(v515)) + __fmul_rn(v299, as_float(v516));
-      const float v558 = v555 + __fmul_rn(v296, as_float(v513)) + __fmul_rn(v301, as_float(v518));
-      const float v559 = v558 + __fmul_rn(v302, as_float(v519)) + __fmul_rn(v303, as_float(v520));
-      const float v560 = v557 + __fmul_rn(v300, as_float(v517)) + __fmul_rn(v305, as_float(v522));
-      const float v561 = v560 + __fmul_rn(v306, as_float(v523)) + __fmul_rn(v307, as_float(v524));
-      const float v562 = v561 + __fmul_rn(v308, as_float(v525));
-      const float v563 = v559 + __fmul_rn(v304, as_float(v521)) + __fmul_rn(v309, as_float(v526));
-      const float v564 = v563 + __fmul_rn(v310, as_float(v527)) + __fmul_rn(v311, as_float(v528));
-      const float v565 = v564 + __fmul_rn(v312, as_float(v529));
-      const u32 v566 = shfl_xor(as_int(v546), 4);
-      const float v567 = v546 + as_float(v566);
-      const u32 v568 = shfl_xor(as_int(v567), 8);
-      const float v569 = v567 + as_float(v568);
-      const u32 v570 = shfl_xor(as_int(v569), 16);
-      const float cross = v569 + as_float(v570);
-      const u32 v571 = shfl_xor(as_int(v549), 4);
-      const float v572 = v549 + as_float(v571);
-      const u32 v573 = shfl_xor(as_int(v572), 8);
-      const float v574 = v572 + as_float(v573);
-      const u32 v575 = shfl_xor(as_int(v574), 16);
-      const float cross_2 = v574 + as_float(v575);
-      const u32 v576 = shfl_xor(as_int(v562), 4);
-      const float v577 = v562 + as_float(v576);
-      const u32 v578 = shfl_xor(as_int(v577), 8);
-      const float v579 = v577 + as_float(v578);
-      const u32 v580 = shfl_xor(as_int(v579), 16);
-      const float cross_3 = v579 + as_float(v580);
-      const u32 v581 = shfl_xor(as_int(v565), 4);
-      const float v582 = v565 + as_float(v581);
-      const u32 v583 = shfl_xor(as_int(v582), 8);
-      const float v584 = v582 + as_float(v583);
-      const u32 v585 = shfl_xor(as_int(v584), 16);
-      const float cross_4 = v584 + as_float(v585);
-      const float v586 = __fmul_rn(as_float(v467), as_float(v467));
-      const float v587 = __fmul_rn(as_float(v468), as_float(v468));
-      const float v588 = __fmul_rn(as_float(v469), as_float(v469));
-      const float v589 = __fmul_rn(as_float(v471), as_float(v471));
-      const float v590 = __fmul_rn(as_float(v472), as_float(v472));
-      const float v591 = __fmul_rn(as_float(v473), as_float(v473));
-      const float v592 = __fmul_rn(as_float(v475), as_float(v475));
-      const float v593 = __fmul_rn(as_float(v476), as_float(v476));
-      const float v594 = __fmul_rn(as_float(v479), as_float(v479));
-      const float v595 = __fmul_rn(as_float(v480), as_float(v480));
-      const float v596 = __fmul_rn(as_float(v482), as_float(v482));
-      const float v597 = __fmul_rn(as_float(v483), as_float(v483));
-      const float v598 = __fmul_rn(as_float(v485), as_float(v485));
-      const float v599 = __fmul_rn(as_float(v486), as_float(v486));
-      const float v600 = __fmul_rn(as_float(v487), as_float(v487));
-      const float v601 = __fmul_rn(as_float(v489), as_float(v489));
-      const float v602 = __fmul_rn(as_float(v490), as_float(v490));
-      const float v603 = __fmul_rn(as_float(v492), as_float(v492));
-      const float v604 = __fmul_rn(as_float(v493), as_float(v493));
-      const float v605 = __fmul_rn(as_float(v494), as_float(v494));
-      const float v606 = __fmul_rn(as_float(v496), as_float(v496));
-      const float v607 = __fmul_rn(as_float(v497), as_float(v497));
-      const float v608 = __fmul_rn(as_float(v499), as_float(v499));
-      const float v609 = __fmul_rn(as_float(v500), as_float(v500));
-      const float v610 = __fmul_rn(as_float(v501), as_float(v501));
-      const float v611 = __fmul_rn(as_float(v503), as_float(v503));
-      const float v612 = __fmul_rn(as_float(v504), as_float(v504));
-      const float v613 = __fmul_rn(as_float(v505), as_float(v505));
-      const float v614 = __fmul_rn(as_float(v507), as_float(v507));
-      const float v615 = __fmul_rn(as_float(v508), as_float(v508));
-      const float v616 = __fmul_rn(as_float(v511), as_float(v511));
-      const float v617 = __fmul_rn(as_float(v512), as_float(v512));
-      const float v618 = __fmul_rn(as_float(v514), as_float(v514));
-      const float v619 = __fmul_rn(as_float(v515), as_float(v515));
-      const float v620 = __fmul_rn(as_float(v517), as_float(v517));
-      const float v621 = __fmul_rn(as_float(v518), as_float(v518));
-      const float v622 = __fmul_rn(as_float(v519), as_float(v519));
-      const float v623 = __fmul_rn(as_float(v521), as_float(v521));
-      const float v624 = __fmul_rn(as_float(v522), as_float(v522));
-      const float v625 = __fmul_rn(as_float(v524), as_float(v524));
-      const float v626 = __fmul_rn(as_float(v525), as_float(v525));
-      const float v627 = __fmul_rn(as_float(v526), as_float(v526));
-      const float v628 = __fmul_rn(as_float(v528), as_float(v528));
-      const float v629 = __fmul_rn(as_float(v529), as_float(v529));
-      const float v630 = __fmul_rn(as_float(v466), as_float(v466)) + v586 + v587 + v588;
-      const float v631 = __fmul_rn(as_float(v470), as_float(v470)) + v589 + v590 + v591;
-      const float v632 = v630 + __fmul_rn(as_float(v474), as_float(v474)) + v592 + v593;
-      const float v633 = v631 + __fmul_rn(as_float(v478), as_float(v478)) + v594 + v595;
-      const float v634 = v632 + __fmul_rn(as_float(v477), as_float(v477)) + v596 + v597;
-      const float v635 = v633 + __fmul_rn(as_float(v481), as_float(v481)) + v599 + v600;
-      const float v636 = v634 + __fmul_rn(as_float(v484), as_float(v484)) + v598 + v602;
-      const float v637 = v636 + __fmul_rn(as_float(v491), as_float(v491)) + v603 + v604;
-      const float v638 = v635 + __fmul_rn(as_float(v488), as_float(v488)) + v601 + v605;
-      const float v639 = v638 + __fmul_rn(as_float(v495), as_float(v495)) + v606 + v607;
-      const float v640 = __fmul_rn(as_float(v498), as_float(v498)) + v608 + v609 + v610;
-      const float v641 = __fmul_rn(as_float(v502), as_float(v502)) + v611 + v612 + v613;
-      const float v642 = v640 + __fmul_rn(as_float(v506), as_float(v506)) + v614 + v615;
-      const float v643 = v641 + __fmul_rn(as_float(v510), as_float(v510)) + v616 + v617;
-      const float v644 = v642 + __fmul_rn(as_float(v509), as_float(v509)) + v618 + v619;
-      const float v645 = v643 + __fmul_rn(as_float(v513), as_float(v513)) + v621 + v622;
-      const float v646 = v644 + __fmul_rn(as_float(v516), as_float(v516)) + v620 + v624;
-      const float v647 = v646 + __fmul_rn(as_float(v523), as_float(v523)) + v625 + v626;
-      const float v648 = v645 + __fmul_rn(as_float(v520), as_float(v520)) + v623 + v627;
-      const float v649 = v648 + __fmul_rn(as_float(v527), as_float(v527)) + v628 + v629;
-      const u32 v650 = shfl_xor(as_int(v637), 4);
-      const float v651 = v637 + as_float(v650);
-      const u32 v652 = shfl_xor(as_int(v651), 8);
-      const float v653 = v651 + as_float(v652);
-      const u32 v654 = shfl_xor(as_int(v653), 16);
-      const float coded_energy = v653 + as_float(v654);
-      const u32 v655 = shfl_xor(as_int(v639), 4);
-      const float v656 = v639 + as_float(v655);
-      const u32 v657 = shfl_xor(as_int(v656), 8);
-      const float v658 = v656 + as_float(v657);
-      const u32 v659 = shfl_xor(as_int(v658), 16);
-      const float coded_energy_2 = v658 + as_float(v659);
-      const u32 v660 = shfl_xor(as_int(v647), 4);
-      const float v661 = v647 + as_float(v660);
-      const u32 v662 = shfl_xor(as_int(v661), 8);
-      const float v663 = v661 + as_float(v662);
-      const u32 v664 = shfl_xor(as_int(v663), 16);
-      const float coded_energy_3 = v663 + as_float(v664);
-      const u32 v665 = shfl_xor(as_int(v649), 4);
-      const float v666 = v649 + as_float(v665);
-      const u32 v667 = shfl_xor(as_int(v666), 8);
-      const float v668 = v666 + as_float(v667);
-      const u32 v669 = shfl_xor(as_int(v668), 16);
-      const float coded_energy_4 = v668 + as_float(v669);
-      const float v670 = 0.0f < coded_energy ? cross / coded_energy : 0.0f;
-      const float v671 = 0.0f < coded_energy_2 ? cross_2 / coded_energy_2 : 0.0f;
-      const float v672 = 0.0f < coded_energy_3 ? cross_3 / coded_energy_3 : 0.0f;
-      const float v673 = 0.0f < coded_energy_4 ? cross_4 / coded_energy_4 : 0.0f;
-      const u32 v674 = g >> 1;
-      const u32 v675 = shfl(pack_bf16(v670, v672), v674);
-      const u32 v676 = shfl(pack_bf16(v671, v673), v674);
-      const u32 v677 = (g & 1) == 0 ? v675 : v676;
-      char* v678 = page + v247;
-      store4<1280>(v678, code0 | (code1 << 8) | (code2 << 16) | (code3 << 24),
-          code4 | (code5 << 8) | (code6 << 16) | (code7 << 24), code8 | (code9 << 8) | (code10 << 16) | (code11 << 24),
-          code12 | (code13 << 8) | (code14 << 16) | (code15 << 24));
-      store4<1792>(v678, code0_2 | (code1_2 << 8) | (code2_2 << 16) | (code3_2 << 24),
-          code4_2 | (code5_2 << 8) | (code6_2 << 16) | (code7_2 << 24),
-          code8_2 | (code9_2 << 8) | (code10_2 << 16) | (code11_2 << 24),
-          code12_2 | (code13_2 << 8) | (code14_2 << 16) | (code15_2 << 24));
+      u32 v475, v476, v477, v478;
+      load_shared4(v475, v476, v477, v478, scratch);
+      u32 v479, v480, v481, v482;
+      load_shared4<2048>(v479, v480, v481, v482, scratch);
+      u32 v483, v484, v485, v486;
+      load_shared4<4096>(v483, v484, v485, v486, scratch);
+      u32 v487, v488, v489, v490;
+      load_shared4<6144>(v487, v488, v489, v490, scratch);
+      u32 v491, v492, v493, v494;
+      load_shared4<8192>(v491, v492, v493, v494, scratch);
+      u32 v495, v496, v497, v498;
+      load_shared4<10240>(v495, v496, v497, v498, scratch);
+      u32 v499, v500, v501, v502;
+      load_shared4<12288>(v499, v500, v501, v502, scratch);
+      u32 v503, v504, v505, v506;
+      load_shared4<14336>(v503, v504, v505, v506, scratch);
+      u32 v507, v508, v509, v510;
+      load_shared4<16384>(v507, v508, v509, v510, scratch);
+      u32 v511, v512, v513, v514;
+      load_shared4<18432>(v511, v512, v513, v514, scratch);
+      u32 v515, v516, v517, v518;
+      load_shared4<20480>(v515, v516, v517, v518, scratch);
+      u32 v519, v520, v521, v522;
+      load_shared4<22528>(v519, v520, v521, v522, scratch);
+      u32 v523, v524, v525, v526;
+      load_shared4<24576>(v523, v524, v525, v526, scratch);
+      u32 v527, v528, v529, v530;
+      load_shared4<26624>(v527, v528, v529, v530, scratch);
+      u32 v531, v532, v533, v534;
+      load_shared4<28672>(v531, v532, v533, v534, scratch);
+      u32 v535, v536, v537, v538;
+      load_shared4<30720>(v535, v536, v537, v538, scratch);
+      const float v539 = as_float(v476) + as_float(v484) + as_float(v492);
+      const float v540 = as_float(v480) + as_float(v488) + as_float(v496);
+      const float v541 = v539 + as_float(v500);
+      const float v542 = v540 + as_float(v504);
+      const float v543 = as_float(v508) + as_float(v516) + as_float(v524);
+      const float v544 = as_float(v512) + as_float(v520) + as_float(v528);
+      const float v545 = v543 + as_float(v532);
+      const float v546 = v544 + as_float(v536);
+      const u32 v547 = shfl_xor(as_int(v541), 4);
+      const float v548 = v541 + as_float(v547);
+      const u32 v549 = shfl_xor(as_int(v548), 8);
+      const float v550 = v548 + as_float(v549);
+      const u32 v551 = shfl_xor(as_int(v550), 16);
+      const float cross = v550 + as_float(v551);
+      const u32 v552 = shfl_xor(as_int(v542), 4);
+      const float v553 = v542 + as_float(v552);
+      const u32 v554 = shfl_xor(as_int(v553), 8);
+      const float v555 = v553 + as_float(v554);
+      const u32 v556 = shfl_xor(as_int(v555), 16);
+      const float cross_2 = v555 + as_float(v556);
+      const u32 v557 = shfl_xor(as_int(v545), 4);
+      const float v558 = v545 + as_float(v557);
+      const u32 v559 = shfl_xor(as_int(v558), 8);
+      const float v560 = v558 + as_float(v559);
+      const u32 v561 = shfl_xor(as_int(v560), 16);
+      const float cross_3 = v560 + as_float(v561);
+      const u32 v562 = shfl_xor(as_int(v546), 4);
+      const float v563 = v546 + as_float(v562);
+      const u32 v564 = shfl_xor(as_int(v563), 8);
+      const float v565 = v563 + as_float(v564);
+      const u32 v566 = shfl_xor(as_int(v565), 16);
+      const float cross_4 = v565 + as_float(v566);
+      const float v567 = as_float(v477) + as_float(v485) + as_float(v493);
+      const float v568 = as_float(v481) + as_float(v489) + as_float(v497);
+      const float v569 = v567 + as_float(v501);
+      const float v570 = v568 + as_float(v505);
+      const float v571 = as_float(v509) + as_float(v517) + as_float(v525);
+      const float v572 = as_float(v513) + as_float(v521) + as_float(v529);
+      const float v573 = v571 + as_float(v533);
+      const float v574 = v572 + as_float(v537);
+      const u32 v575 = shfl_xor(as_int(v569), 4);
+      const float v576 = v569 + as_float(v575);
+      const u32 v577 = shfl_xor(as_int(v576), 8);
+      const float v578 = v576 + as_float(v577);
+      const u32 v579 = shfl_xor(as_int(v578), 16);
+      const float coded_energy = v578 + as_float(v579);
+      const u32 v580 = shfl_xor(as_int(v570), 4);
+      const float v581 = v570 + as_float(v580);
+      const u32 v582 = shfl_xor(as_int(v581), 8);
+      const float v583 = v581 + as_float(v582);
+      const u32 v584 = shfl_xor(as_int(v583), 16);
+      const float coded_energy_2 = v583 + as_float(v584);
+      const u32 v585 = shfl_xor(as_int(v573), 4);
+      const float v586 = v573 + as_float(v585);
+      const u32 v587 = shfl_xor(as_int(v586), 8);
+      const float v588 = v586 + as_float(v587);
+      const u32 v589 = shfl_xor(as_int(v588), 16);
+      const float coded_energy_3 = v588 + as_float(v589);
+      const u32 v590 = shfl_xor(as_int(v574), 4);
+      const float v591 = v574 + as_float(v590);
+      const u32 v592 = shfl_xor(as_int(v591), 8);
+      const float v593 = v591 + as_float(v592);
+      const u32 v594 = shfl_xor(as_int(v593), 16);
+      const float coded_energy_4 = v593 + as_float(v594);
+      const float v595 = 0.0f < coded_energy ? cross / coded_energy : 0.0f;
+      const float v596 = 0.0f < coded_energy_2 ? cross_2 / coded_energy_2 : 0.0f;
+      const float v597 = 0.0f < coded_energy_3 ? cross_3 / coded_energy_3 : 0.0f;
+      const float v598 = 0.0f < coded_energy_4 ? cross_4 / coded_energy_4 : 0.0f;
+      const u32 v599 = g >> 1;
+      const u32 v600 = shfl(pack_bf16(v595, v597), v599);
+      const u32 v601 = shfl(pack_bf16(v596, v598), v599);
+      const u32 v602 = (g & 1) == 0 ? v600 : v601;
+      char* v603 = page + v258;
+      store4<1280>(v603, v475 | (v479 << 16), v483 | (v487 << 16), v491 | (v495 << 16), v499 | (v503 << 16));
+      store4<1792>(v603, v507 | (v511 << 16), v515 | (v519 << 16), v523 | (v527 << 16), v531 | (v535 << 16));
       const u32 t = lane & 3;
       if (t == 0) {
-        store1<2368>(page + u64(g) * 4, v677);
+        store1<2368>(page + u64(g) * 4, v602);
       }
     }
   }

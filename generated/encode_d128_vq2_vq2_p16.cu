@@ -7,6 +7,8 @@ using u64 = unsigned long long;
 // An op with several results takes them first. <Imm> is its immediate: for memory, a byte offset.
 #define KERF_OP static __device__ __forceinline__
 
+extern __shared__ __align__(16) char shared_memory[];
+
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
 KERF_OP char* table_addr(const u32* table) { return (char*)table; }
@@ -45,6 +47,8 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP void barrier() { __syncthreads(); }
+
 template <int Imm = 0>
 KERF_OP void load2(u32& x, u32& y, char* address) {
   const uint2 v = *(uint2*)(address + Imm);
@@ -64,6 +68,29 @@ template <int Imm = 0>
 KERF_OP void store4(char* address, u32 x, u32 y, u32 z, u32 w) { *(uint4*)(address + Imm) = make_uint4(x, y, z, w); }
 
 template <int Imm = 0>
+KERF_OP u32 load_shared1(u32 offset) { return *(u32*)(shared_memory + int(offset) + Imm); }
+
+template <int Imm = 0>
+KERF_OP void load_shared2(u32& x, u32& y, u32 offset) {
+  const uint2 v = *(uint2*)(shared_memory + int(offset) + Imm);
+  x = v.x, y = v.y;
+}
+
+template <int Imm = 0>
+KERF_OP void load_shared4(u32& x, u32& y, u32& z, u32& w, u32 offset) {
+  const uint4 v = *(uint4*)(shared_memory + int(offset) + Imm);
+  x = v.x, y = v.y, z = v.z, w = v.w;
+}
+
+template <int Imm = 0>
+KERF_OP void store_shared1(u32 offset, u32 x) { *(u32*)(shared_memory + int(offset) + Imm) = x; }
+
+template <int Imm = 0>
+KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
+  *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
+}
+
+template <int Imm = 0>
 KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
   asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
       : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
@@ -71,127 +98,86 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
-static __device__ const __align__(16) u32 entries_table[1024] = {
-  0xc01c0000, 0x3ef10000, 0x3e810000, 0xbf660000, 0xc0110000, 0x3f5e0000, 0xbee10000, 0x3f340000, 0xc00c0000,
-  0xbf5e0000, 0xbf840000, 0xbf050000, 0xc00c0000, 0xbf350000, 0xbf510000, 0x3f820000, 0xc00b0000, 0xbecc0000,
-  0x3fa20000, 0xbd530000, 0xc00b0000, 0xbe600000, 0x3d8c0000, 0x3dff0000, 0xc00a0000, 0x3f960000, 0x3f600000,
-  0x3e1f0000, 0xc0080000, 0xbdd90000, 0x3f280000, 0x3fac0000, 0xc0070000, 0xbf8b0000, 0x3ebc0000, 0xbf7a0000,
-  0xc0060000, 0x3f060000, 0xbf8a0000, 0xbf3e0000, 0xbffc0000, 0xbfb60000, 0x3f030000, 0x3f210000, 0xbfe60000,
-  0x3fe00000, 0xbec00000, 0xbf040000, 0xbfdf0000, 0xbde30000, 0xbeb30000, 0xbff20000, 0xbfd00000, 0xbdb30000,
-  0x3f920000, 0xbfd80000, 0xbfcd0000, 0xbff50000, 0xbeb00000, 0xbe170000, 0xbfc80000, 0x3d320000, 0xbf790000,
-  0x3e2c0000, 0xbfc60000, 0x3eb20000, 0xbfb80000, 0x3f9f0000, 0xbfc30000, 0xbd7f0000, 0xc0050000, 0x3d6d0000,
-  0xbfc30000, 0x3f150000, 0x3fe60000, 0xbee00000, 0xbfc30000, 0x3fb60000, 0x3f600000, 0xbfa40000, 0xbfc10000,
-  0x3fa10000, 0x3f280000, 0x3fc90000, 0xbfbf0000, 0x3fac0000, 0xbfd70000, 0xbe150000, 0xbfbd0000, 0x3e620000,
-  0xbe960000, 0x40060000, 0xbfb80000, 0x3dd20000, 0x3f390000, 0xbf210000, 0xbfb80000, 0x3f350000, 0xbdd50000,
-  0xbe410000, 0xbfb70000, 0xbe2a0000, 0xbeb10000, 0xbf2a0000, 0xbfb20000, 0xbf820000, 0x3ff40000, 0x3f200000,
-  0xbfb20000, 0x3ef30000, 0x3f2e0000, 0x3f100000, 0xbfb10000, 0x3e980000, 0x3fe20000, 0x3f850000, 0xbfa80000,
-  0xbf550000, 0xbeb00000, 0x3e550000, 0xbfa60000, 0x3fd70000, 0xbf590000, 0x3faa0000, 0xbfa30000, 0xbfb40000,
-  0xbfd10000, 0x3ed70000, 0xbfa30000, 0xbebc0000, 0xbfd50000, 0xbfba0000, 0xbfa30000, 0x3e210000, 0xbe7f0000,
-  0x3f550000, 0xbf9e0000, 0xbf160000, 0x3f210000, 0x3f280000, 0xbf9c0000, 0x3f920000, 0xbf870000, 0xbfdb0000,
-  0xbf990000, 0x3f3d0000, 0xbd870000, 0xbf9a0000, 0xbf960000, 0xbf530000, 0xbe230000, 0x3fac0000, 0xbf920000,
-  0xbf6c0000, 0x3f180000, 0xbec50000, 0xbf910000, 0xbf560000, 0x3fec0000, 0xbf3a0000, 0xbf910000, 0x3fbe0000,
-  0x3e150000, 0x3ef20000, 0xbf900000, 0xbf8e0000, 0xbec20000, 0xbf680000, 0xbf8f0000, 0xbf870000, 0x3f6e0000,
-  0x3ff60000, 0xbf8e0000, 0xbff10000, 0xbf150000, 0x3f9a0000, 0xbf8d0000, 0xbffe0000, 0x3f850000, 0xbeb80000,
-  0xbf8b0000, 0x3f6a0000, 0xbf550000, 0x3ead0000, 0xbf870000, 0x3fcf0000, 0x3fd10000, 0x3f1b0000, 0xbf840000,
-  0xbd9b0000, 0x3e4c0000, 0x3cef0000, 0xbf820000, 0x400f0000, 0x3f200000, 0xbe840000, 0xbf800000, 0xbfaf0000,
-  0x3f7a0000, 0xbfc80000, 0xbf7a0000, 0xbebe0000, 0x3e920000, 0xbfa60000, 0xbf770000, 0x3f670000, 0x3f520000,
-  0xbe5d0000, 0xbf710000, 0xbe360000, 0x3fa20000, 0x3c780000, 0xbf690000, 0xbfd20000, 0xbfae0000, 0xbf760000,
-  0xbf670000, 0xbf110000, 0xbf940000, 0xbec40000, 0xbf660000, 0xbf5d0000, 0xbf970000, 0x3ff80000, 0xbf5c0000,
-  0x3ee40000, 0xbf8b0000, 0xbf310000, 0xbf5a0000, 0xbf960000, 0xbee60000, 0xc0050000, 0xbf560000, 0xbf030000,
-  0xbf880000, 0x3f440000, 0xbf490000, 0xbb020000, 0x3ed90000, 0x3fb40000, 0xbf450000, 0x3f620000, 0xbe420000,
-  0x3f9d0000, 0xbf410000, 0xc00d0000, 0x3f560000, 0x3f7f0000, 0xbf3b0000, 0x3f530000, 0x3ebb0000, 0xc00e0000,
-  0xbf380000, 0xc00c0000, 0xbbcf0000, 0xbfa50000, 0xbf370000, 0x3d880000, 0xbf0f0000, 0x3dc30000, 0xbf350000,
-  0x3fa40000, 0xbf030000, 0xbefc0000, 0xbf320000, 0x40120000, 0xbf6f0000, 0x3dbc0000, 0xbf2f0000, 0xbfbb0000,
-  0x3d9a0000, 0x3ee80000, 0xbf2d0000, 0x3ec00000, 0x3fff0000, 0xbfd20000, 0xbf290000, 0xbe6a0000, 0xbf330000,
-  0xbfa40000, 0xbf210000, 0x3f100000, 0x3f610000, 0xbf950000, 0xbf1e0000, 0xbf9b0000, 0x3f930000, 0x3eed0000,
-  0xbf1e0000, 0x3e980000, 0x3fa10000, 0x400b0000, 0xbf1c0000, 0x3f1d0000, 0xc0120000, 0xbf4e0000, 0xbf190000,
-  0x3eb90000, 0xbc800000, 0xbf1f0000, 0xbf130000, 0x3f920000, 0xc0000000, 0x3f6a0000, 0xbf110000, 0x3e580000,
-  0x40280000, 0x3c120000, 0xbf0f0000, 0xbecc0000, 0xc00e0000, 0x3f930000, 0xbf0a0000, 0xbf110000, 0xbe330000,
-  0xbedc0000, 0xbf080000, 0x3f510000, 0x3d910000, 0x3e5c0000, 0xbf070000, 0xbef10000, 0xbe260000, 0x3f1d0000,
-  0xbf050000, 0x3f530000, 0x3f5e0000, 0x3f830000, 0xbf040000, 0x3fb20000, 0x3fde0000, 0xbf2a0000, 0xbf030000,
-  0x3ee70000, 0xbf830000, 0x3f6d0000, 0xbf020000, 0xbfa10000, 0xbf4a0000, 0x3d9c0000, 0xbf020000, 0xbe200000,
-  0x3f250000, 0xbeff0000, 0xbf010000, 0xbe8f0000, 0x3f9b0000, 0x3f7e0000, 0xbf010000, 0x3e200000, 0x3f1b0000,
-  0x3eea0000, 0xbef70000, 0xbf500000, 0xc0190000, 0xbec10000, 0xbeec0000, 0x40070000, 0xbe530000, 0xbfa70000,
-  0xbee90000, 0x3e0f0000, 0xbfc40000, 0x3e290000, 0xbedb0000, 0x40140000, 0x3e780000, 0x3f850000, 0xbed40000,
-  0x3f110000, 0xbfa30000, 0x40050000, 0xbed30000, 0xc01c0000, 0xbf320000, 0xbd270000, 0xbece0000, 0x3fa70000,
-  0x3ec80000, 0xbf500000, 0xbec40000, 0x3d370000, 0xbf220000, 0xc01d0000, 0xbebe0000, 0xbfbe0000, 0x3df20000,
-  0xbedd0000, 0xbebd0000, 0xbef80000, 0x3f8d0000, 0xbf960000, 0xbeba0000, 0xbe220000, 0xbee60000, 0x3fc40000,
-  0xbeb40000, 0x3f140000, 0x3fc20000, 0x3eae0000, 0xbeaa0000, 0xbf340000, 0x3f060000, 0x3e2b0000, 0xbea60000,
-  0x3f950000, 0xbfbb0000, 0xbd9b0000, 0xbea20000, 0x3f940000, 0x3ca30000, 0x400d0000, 0xbe970000, 0xbf050000,
-  0x3f5e0000, 0xc0180000, 0xbe950000, 0xbf830000, 0x3ed80000, 0x3f9a0000, 0xbe7d0000, 0x3f4a0000, 0xbf0b0000,
-  0xbfa50000, 0xbe750000, 0x3e7d0000, 0x3fc60000, 0xbf1a0000, 0xbe610000, 0x3fae0000, 0xbf2a0000, 0x3f140000,
-  0xbe3f0000, 0xbf810000, 0x3dff0000, 0xbfa80000, 0xbe3e0000, 0x3eb20000, 0xbdca0000, 0x3f4d0000, 0xbe370000,
-  0x3d360000, 0x3e230000, 0xbfbd0000, 0xbe370000, 0x3fda0000, 0xbfbe0000, 0xbf8b0000, 0xbe360000, 0x3f160000,
-  0xbf2a0000, 0xbd810000, 0xbe2b0000, 0xbf690000, 0x40050000, 0x3fac0000, 0xbe250000, 0x3fb70000, 0x3f730000,
-  0x3e8c0000, 0xbe1b0000, 0xbe810000, 0x3d580000, 0x40230000, 0xbe120000, 0xbf080000, 0x3fe10000, 0x3d950000,
-  0xbdec0000, 0xbf8f0000, 0x3f870000, 0xbef90000, 0xbde50000, 0x3f260000, 0x3f2f0000, 0xbe380000, 0xbdae0000,
-  0xbf860000, 0xbf210000, 0x3f840000, 0xbd840000, 0xbec20000, 0xbfbc0000, 0xbf4e0000, 0xbd560000, 0xbf540000,
-  0xbfbf0000, 0x3e930000, 0xbd410000, 0x3ec20000, 0xbfcc0000, 0xbfdb0000, 0xbcf00000, 0x3fd70000, 0x3d510000,
-  0xbd790000, 0xbcc20000, 0xbec20000, 0xbf520000, 0xbddb0000, 0xbc2f0000, 0xbfbd0000, 0xbdcc0000, 0x40040000,
-  0xbc1f0000, 0xbf850000, 0xbf300000, 0xbf4c0000, 0xbc0b0000, 0x3fcf0000, 0x3f8f0000, 0xbfe60000, 0xbbdb0000,
-  0x3c7a0000, 0x3d090000, 0xbbfd0000, 0xbb980000, 0x3fcf0000, 0x3fa50000, 0x3fd00000, 0x3c250000, 0xbfe50000,
-  0x3ffd0000, 0x3d0d0000, 0x3cb80000, 0x3f080000, 0x400a0000, 0x3fa80000, 0x3d010000, 0xbfe30000, 0xbfc20000,
-  0x3f810000, 0x3d380000, 0x3b120000, 0xbef20000, 0xbf430000, 0x3da60000, 0x3fa40000, 0x3e5c0000, 0x3f720000,
-  0x3db20000, 0xbf890000, 0xbfc30000, 0xbfe00000, 0x3e0e0000, 0xbea90000, 0x3ecd0000, 0x3f5c0000, 0x3e0f0000,
-  0xbd930000, 0xbf2c0000, 0x3f180000, 0x3e150000, 0xbe290000, 0x3f720000, 0x3d3d0000, 0x3e1d0000, 0xbf580000,
-  0xbe210000, 0x3e540000, 0x3e260000, 0xbf500000, 0x400b0000, 0xbf980000, 0x3e270000, 0x3ecb0000, 0x3ee90000,
-  0x3fc60000, 0x3e2d0000, 0x3f030000, 0xbfa40000, 0xbf160000, 0x3e430000, 0xbf090000, 0x3e910000, 0xbf210000,
-  0x3e560000, 0x3ff00000, 0xbf850000, 0x3fb90000, 0x3e580000, 0xbe340000, 0xbfae0000, 0x3f910000, 0x3e580000,
-  0x3f410000, 0xbb880000, 0xbf0c0000, 0x3e610000, 0x3e540000, 0x3f2c0000, 0xbf550000, 0x3e630000, 0xc00f0000,
-  0xbe290000, 0x3f7b0000, 0x3e6a0000, 0xc0210000, 0x3f1f0000, 0xbe990000, 0x3e6d0000, 0x40150000, 0x3f890000,
-  0xbef40000, 0x3e740000, 0x3ebf0000, 0xc01b0000, 0x3e650000, 0x3e760000, 0xbfc60000, 0x3f1a0000, 0x3ea70000,
-  0x3e880000, 0xbfde0000, 0xbfe00000, 0xbeca0000, 0x3e900000, 0x3f3f0000, 0xbf200000, 0x3fa70000, 0x3e980000,
-  0xbfdf0000, 0x3f8b0000, 0xbfb60000, 0x3e9e0000, 0xbf1a0000, 0x3f740000, 0x3fe80000, 0x3ea20000, 0xbeae0000,
-  0xbf180000, 0xbfcb0000, 0x3eb30000, 0x3eeb0000, 0x3f170000, 0x3f030000, 0x3eb40000, 0x3e8f0000, 0x3f9f0000,
-  0xbfdb0000, 0x3eb60000, 0x3fb10000, 0xbf2f0000, 0xbef40000, 0x3ec00000, 0x3f6d0000, 0x3e7f0000, 0xbfb80000,
-  0x3ec10000, 0x3fb10000, 0xbf1c0000, 0xc00a0000, 0x3ec60000, 0x3d8d0000, 0x3fad0000, 0x3f6b0000, 0x3ecf0000,
-  0xbfcd0000, 0xbefd0000, 0x3de10000, 0x3ed10000, 0x3f4b0000, 0xbf9e0000, 0x3ef40000, 0x3ed60000, 0xbf670000,
-  0x3f9c0000, 0x3f250000, 0x3ed70000, 0x3fbe0000, 0x40030000, 0x3e7e0000, 0x3ed90000, 0xc0000000, 0xbf0c0000,
-  0xbf910000, 0x3ed90000, 0x3f440000, 0xbe5c0000, 0x3e980000, 0x3eda0000, 0x3f8e0000, 0x3f840000, 0xbf3e0000,
-  0x3f000000, 0xbf450000, 0xbfa00000, 0x40040000, 0x3f0d0000, 0xbe9b0000, 0xbe8b0000, 0x3fba0000, 0x3f160000,
-  0x40240000, 0xbf020000, 0xbcea0000, 0x3f190000, 0xbfb00000, 0x3ead0000, 0xbf130000, 0x3f1a0000, 0xbf1f0000,
-  0x3f1e0000, 0xbfb70000, 0x3f1b0000, 0xbfed0000, 0x3f8e0000, 0x3fb10000, 0x3f1d0000, 0xbed10000, 0x3fa90000,
-  0xbf250000, 0x3f1d0000, 0x3f0b0000, 0x3fb60000, 0xbd5e0000, 0x3f260000, 0xbf9f0000, 0xbdc50000, 0xc00f0000,
-  0x3f260000, 0x3fe20000, 0xbfe30000, 0x3e570000, 0x3f290000, 0xbd930000, 0xbfbb0000, 0x3dad0000, 0x3f2a0000,
-  0xbf8b0000, 0x3dfb0000, 0x3f7b0000, 0x3f2a0000, 0x3e940000, 0xbf160000, 0xbe390000, 0x3f2e0000, 0x3f2a0000,
-  0x400c0000, 0xbf7b0000, 0x3f320000, 0xbf340000, 0x3f090000, 0x3dec0000, 0x3f330000, 0x3f820000, 0x3f870000,
-  0x3f710000, 0x3f350000, 0xbeed0000, 0xbe960000, 0xbe950000, 0x3f380000, 0x3f350000, 0xbf410000, 0xbf960000,
-  0x3f3b0000, 0xbde80000, 0xbd870000, 0x3ef80000, 0x3f3c0000, 0x3f290000, 0xbff20000, 0x3fbb0000, 0x3f3c0000,
-  0x3fa10000, 0x3f010000, 0x3d820000, 0x3f3f0000, 0xbea10000, 0x40190000, 0x3e220000, 0x3f410000, 0xbf7a0000,
-  0xbf8d0000, 0xbea60000, 0x3f410000, 0xbf4a0000, 0xbf610000, 0x3f210000, 0x3f420000, 0x3e6d0000, 0x3e640000,
-  0xc0160000, 0x3f440000, 0x3e480000, 0x3ec70000, 0xbe550000, 0x3f470000, 0x3db60000, 0xbc3e0000, 0xbf8f0000,
-  0x3f580000, 0xbf5e0000, 0xc00b0000, 0x3f3d0000, 0x3f580000, 0x3ff70000, 0x3e390000, 0xbf850000, 0x3f5b0000,
-  0x3fc40000, 0xbed60000, 0x3f060000, 0x3f5d0000, 0xbef00000, 0xc0100000, 0xbf500000, 0x3f5d0000, 0x3f550000,
-  0xc0000000, 0xbf6a0000, 0x3f610000, 0x3eec0000, 0xbf160000, 0x400e0000, 0x3f6d0000, 0x3f260000, 0x3d9e0000,
-  0x3f890000, 0x3f6d0000, 0x3fcc0000, 0x3de60000, 0x3fe00000, 0x3f6d0000, 0x400d0000, 0x3f390000, 0x3f240000,
-  0x3f6e0000, 0xbe310000, 0xbf8a0000, 0xbf5f0000, 0x3f6f0000, 0xbf640000, 0xbea50000, 0xbf850000, 0x3f840000,
-  0x3e980000, 0xbf5c0000, 0x3f570000, 0x3f840000, 0x3ef20000, 0x3f870000, 0x40070000, 0x3f890000, 0xbdb60000,
-  0x3f2c0000, 0x3f870000, 0x3f8d0000, 0xbfb20000, 0x3fc00000, 0xbe920000, 0x3f8e0000, 0x3f7e0000, 0x3d090000,
-  0xbf150000, 0x3f920000, 0xbe880000, 0x3f9c0000, 0x3e500000, 0x3f940000, 0x3d5f0000, 0xbf940000, 0xc0040000,
-  0x3f990000, 0x3eb30000, 0x3f580000, 0xbf6c0000, 0x3f9b0000, 0xbfce0000, 0xbf3f0000, 0x3fa30000, 0x3f9f0000,
-  0x3f640000, 0xbf810000, 0xbe310000, 0x3fa30000, 0xbf920000, 0xbe280000, 0x3d260000, 0x3fa30000, 0xbf160000,
-  0x3f0f0000, 0xbf270000, 0x3fa40000, 0x3fe30000, 0xbf920000, 0xbf820000, 0x3fa90000, 0xc0070000, 0xbf6e0000,
-  0xbd6a0000, 0x3fac0000, 0xbf340000, 0x3fe80000, 0x3fa30000, 0x3fae0000, 0xbf5b0000, 0x3e7e0000, 0x40040000,
-  0x3fb00000, 0xbf290000, 0x3fb60000, 0xbfd70000, 0x3fb10000, 0xc0060000, 0x3ee60000, 0x3eb10000, 0x3fb30000,
-  0x3f150000, 0x3f4c0000, 0x3e250000, 0x3fb50000, 0xbee80000, 0xbe750000, 0x3f740000, 0x3fb50000, 0x3f200000,
-  0xbe1a0000, 0x3e9b0000, 0x3fb60000, 0xbf9e0000, 0xbf9b0000, 0xbfac0000, 0x3fb70000, 0xbe700000, 0xbf500000,
-  0x3d9d0000, 0x3fb70000, 0x3f880000, 0x3f8c0000, 0xbfdd0000, 0x3fb80000, 0x3f360000, 0x3fef0000, 0x3f550000,
-  0x3fbd0000, 0xbf8c0000, 0x3f460000, 0x3f420000, 0x3fc10000, 0x3e090000, 0xbe840000, 0xbf240000, 0x3fc50000,
-  0xbfe40000, 0x3ea80000, 0xbf8d0000, 0x3fc60000, 0x3fbf0000, 0x3fa50000, 0xbec70000, 0x3fce0000, 0x3ef40000,
-  0xbff70000, 0x3e980000, 0x3fd00000, 0xbe700000, 0x3e810000, 0x3e1a0000, 0x3fd30000, 0x3fae0000, 0xbf7d0000,
-  0x3f8a0000, 0x3fd60000, 0xbea80000, 0xbfa50000, 0x3fb20000, 0x3fd80000, 0x3f720000, 0xbe490000, 0xbfc60000,
-  0x3fe60000, 0x3d1b0000, 0x3fe50000, 0xbefa0000, 0x3fe70000, 0xbf6b0000, 0xbfc70000, 0x3d2d0000, 0x3fe70000,
-  0xbebe0000, 0x3db00000, 0xbfd60000, 0x3ff40000, 0x3eae0000, 0xbd9e0000, 0x3fcb0000, 0x3ff40000, 0x3fa30000,
-  0x3f160000, 0x3f660000, 0x3ff80000, 0x3fd70000, 0xbe4a0000, 0xbe3d0000, 0x40040000, 0x3ea10000, 0xbfa10000,
-  0xbf6f0000, 0x400c0000, 0xbf4f0000, 0xbedb0000, 0xbf1f0000, 0x40100000, 0xbf780000, 0x3f700000, 0xbe9c0000,
-  0x40130000, 0xbcec0000, 0x3f6e0000, 0x3f560000, 0x40160000, 0xbf8b0000, 0xbe890000, 0x3f3b0000, 0x40180000,
-  0x3ef70000, 0x3eff0000, 0xbf190000, 0x401c0000, 0x3eba0000, 0xbf1f0000, 0x3eae0000,
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+static __device__ const __align__(16) u32 entries_table[512] = {
+  0x3ef1c01c, 0xbf663e81, 0x3f5ec011, 0x3f34bee1, 0xbf5ec00c, 0xbf05bf84, 0xbf35c00c, 0x3f82bf51, 0xbeccc00b,
+  0xbd533fa2, 0xbe60c00b, 0x3dff3d8c, 0x3f96c00a, 0x3e1f3f60, 0xbdd9c008, 0x3fac3f28, 0xbf8bc007, 0xbf7a3ebc,
+  0x3f06c006, 0xbf3ebf8a, 0xbfb6bffc, 0x3f213f03, 0x3fe0bfe6, 0xbf04bec0, 0xbde3bfdf, 0xbff2beb3, 0xbdb3bfd0,
+  0xbfd83f92, 0xbff5bfcd, 0xbe17beb0, 0x3d32bfc8, 0x3e2cbf79, 0x3eb2bfc6, 0x3f9fbfb8, 0xbd7fbfc3, 0x3d6dc005,
+  0x3f15bfc3, 0xbee03fe6, 0x3fb6bfc3, 0xbfa43f60, 0x3fa1bfc1, 0x3fc93f28, 0x3facbfbf, 0xbe15bfd7, 0x3e62bfbd,
+  0x4006be96, 0x3dd2bfb8, 0xbf213f39, 0x3f35bfb8, 0xbe41bdd5, 0xbe2abfb7, 0xbf2abeb1, 0xbf82bfb2, 0x3f203ff4,
+  0x3ef3bfb2, 0x3f103f2e, 0x3e98bfb1, 0x3f853fe2, 0xbf55bfa8, 0x3e55beb0, 0x3fd7bfa6, 0x3faabf59, 0xbfb4bfa3,
+  0x3ed7bfd1, 0xbebcbfa3, 0xbfbabfd5, 0x3e21bfa3, 0x3f55be7f, 0xbf16bf9e, 0x3f283f21, 0x3f92bf9c, 0xbfdbbf87,
+  0x3f3dbf99, 0xbf9abd87, 0xbf53bf96, 0x3facbe23, 0xbf6cbf92, 0xbec53f18, 0xbf56bf91, 0xbf3a3fec, 0x3fbebf91,
+  0x3ef23e15, 0xbf8ebf90, 0xbf68bec2, 0xbf87bf8f, 0x3ff63f6e, 0xbff1bf8e, 0x3f9abf15, 0xbffebf8d, 0xbeb83f85,
+  0x3f6abf8b, 0x3eadbf55, 0x3fcfbf87, 0x3f1b3fd1, 0xbd9bbf84, 0x3cef3e4c, 0x400fbf82, 0xbe843f20, 0xbfafbf80,
+  0xbfc83f7a, 0xbebebf7a, 0xbfa63e92, 0x3f67bf77, 0xbe5d3f52, 0xbe36bf71, 0x3c783fa2, 0xbfd2bf69, 0xbf76bfae,
+  0xbf11bf67, 0xbec4bf94, 0xbf5dbf66, 0x3ff8bf97, 0x3ee4bf5c, 0xbf31bf8b, 0xbf96bf5a, 0xc005bee6, 0xbf03bf56,
+  0x3f44bf88, 0xbb02bf49, 0x3fb43ed9, 0x3f62bf45, 0x3f9dbe42, 0xc00dbf41, 0x3f7f3f56, 0x3f53bf3b, 0xc00e3ebb,
+  0xc00cbf38, 0xbfa5bbcf, 0x3d88bf37, 0x3dc3bf0f, 0x3fa4bf35, 0xbefcbf03, 0x4012bf32, 0x3dbcbf6f, 0xbfbbbf2f,
+  0x3ee83d9a, 0x3ec0bf2d, 0xbfd23fff, 0xbe6abf29, 0xbfa4bf33, 0x3f10bf21, 0xbf953f61, 0xbf9bbf1e, 0x3eed3f93,
+  0x3e98bf1e, 0x400b3fa1, 0x3f1dbf1c, 0xbf4ec012, 0x3eb9bf19, 0xbf1fbc80, 0x3f92bf13, 0x3f6ac000, 0x3e58bf11,
+  0x3c124028, 0xbeccbf0f, 0x3f93c00e, 0xbf11bf0a, 0xbedcbe33, 0x3f51bf08, 0x3e5c3d91, 0xbef1bf07, 0x3f1dbe26,
+  0x3f53bf05, 0x3f833f5e, 0x3fb2bf04, 0xbf2a3fde, 0x3ee7bf03, 0x3f6dbf83, 0xbfa1bf02, 0x3d9cbf4a, 0xbe20bf02,
+  0xbeff3f25, 0xbe8fbf01, 0x3f7e3f9b, 0x3e20bf01, 0x3eea3f1b, 0xbf50bef7, 0xbec1c019, 0x4007beec, 0xbfa7be53,
+  0x3e0fbee9, 0x3e29bfc4, 0x4014bedb, 0x3f853e78, 0x3f11bed4, 0x4005bfa3, 0xc01cbed3, 0xbd27bf32, 0x3fa7bece,
+  0xbf503ec8, 0x3d37bec4, 0xc01dbf22, 0xbfbebebe, 0xbedd3df2, 0xbef8bebd, 0xbf963f8d, 0xbe22beba, 0x3fc4bee6,
+  0x3f14beb4, 0x3eae3fc2, 0xbf34beaa, 0x3e2b3f06, 0x3f95bea6, 0xbd9bbfbb, 0x3f94bea2, 0x400d3ca3, 0xbf05be97,
+  0xc0183f5e, 0xbf83be95, 0x3f9a3ed8, 0x3f4abe7d, 0xbfa5bf0b, 0x3e7dbe75, 0xbf1a3fc6, 0x3faebe61, 0x3f14bf2a,
+  0xbf81be3f, 0xbfa83dff, 0x3eb2be3e, 0x3f4dbdca, 0x3d36be37, 0xbfbd3e23, 0x3fdabe37, 0xbf8bbfbe, 0x3f16be36,
+  0xbd81bf2a, 0xbf69be2b, 0x3fac4005, 0x3fb7be25, 0x3e8c3f73, 0xbe81be1b, 0x40233d58, 0xbf08be12, 0x3d953fe1,
+  0xbf8fbdec, 0xbef93f87, 0x3f26bde5, 0xbe383f2f, 0xbf86bdae, 0x3f84bf21, 0xbec2bd84, 0xbf4ebfbc, 0xbf54bd56,
+  0x3e93bfbf, 0x3ec2bd41, 0xbfdbbfcc, 0x3fd7bcf0, 0xbd793d51, 0xbec2bcc2, 0xbddbbf52, 0xbfbdbc2f, 0x4004bdcc,
+  0xbf85bc1f, 0xbf4cbf30, 0x3fcfbc0b, 0xbfe63f8f, 0x3c7abbdb, 0xbbfd3d09, 0x3fcfbb98, 0x3fd03fa5, 0xbfe53c25,
+  0x3d0d3ffd, 0x3f083cb8, 0x3fa8400a, 0xbfe33d01, 0x3f81bfc2, 0x3b123d38, 0xbf43bef2, 0x3fa43da6, 0x3f723e5c,
+  0xbf893db2, 0xbfe0bfc3, 0xbea93e0e, 0x3f5c3ecd, 0xbd933e0f, 0x3f18bf2c, 0xbe293e15, 0x3d3d3f72, 0xbf583e1d,
+  0x3e54be21, 0xbf503e26, 0xbf98400b, 0x3ecb3e27, 0x3fc63ee9, 0x3f033e2d, 0xbf16bfa4, 0xbf093e43, 0xbf213e91,
+  0x3ff03e56, 0x3fb9bf85, 0xbe343e58, 0x3f91bfae, 0x3f413e58, 0xbf0cbb88, 0x3e543e61, 0xbf553f2c, 0xc00f3e63,
+  0x3f7bbe29, 0xc0213e6a, 0xbe993f1f, 0x40153e6d, 0xbef43f89, 0x3ebf3e74, 0x3e65c01b, 0xbfc63e76, 0x3ea73f1a,
+  0xbfde3e88, 0xbecabfe0, 0x3f3f3e90, 0x3fa7bf20, 0xbfdf3e98, 0xbfb63f8b, 0xbf1a3e9e, 0x3fe83f74, 0xbeae3ea2,
+  0xbfcbbf18, 0x3eeb3eb3, 0x3f033f17, 0x3e8f3eb4, 0xbfdb3f9f, 0x3fb13eb6, 0xbef4bf2f, 0x3f6d3ec0, 0xbfb83e7f,
+  0x3fb13ec1, 0xc00abf1c, 0x3d8d3ec6, 0x3f6b3fad, 0xbfcd3ecf, 0x3de1befd, 0x3f4b3ed1, 0x3ef4bf9e, 0xbf673ed6,
+  0x3f253f9c, 0x3fbe3ed7, 0x3e7e4003, 0xc0003ed9, 0xbf91bf0c, 0x3f443ed9, 0x3e98be5c, 0x3f8e3eda, 0xbf3e3f84,
+  0xbf453f00, 0x4004bfa0, 0xbe9b3f0d, 0x3fbabe8b, 0x40243f16, 0xbceabf02, 0xbfb03f19, 0xbf133ead, 0xbf1f3f1a,
+  0xbfb73f1e, 0xbfed3f1b, 0x3fb13f8e, 0xbed13f1d, 0xbf253fa9, 0x3f0b3f1d, 0xbd5e3fb6, 0xbf9f3f26, 0xc00fbdc5,
+  0x3fe23f26, 0x3e57bfe3, 0xbd933f29, 0x3dadbfbb, 0xbf8b3f2a, 0x3f7b3dfb, 0x3e943f2a, 0xbe39bf16, 0x3f2a3f2e,
+  0xbf7b400c, 0xbf343f32, 0x3dec3f09, 0x3f823f33, 0x3f713f87, 0xbeed3f35, 0xbe95be96, 0x3f353f38, 0xbf96bf41,
+  0xbde83f3b, 0x3ef8bd87, 0x3f293f3c, 0x3fbbbff2, 0x3fa13f3c, 0x3d823f01, 0xbea13f3f, 0x3e224019, 0xbf7a3f41,
+  0xbea6bf8d, 0xbf4a3f41, 0x3f21bf61, 0x3e6d3f42, 0xc0163e64, 0x3e483f44, 0xbe553ec7, 0x3db63f47, 0xbf8fbc3e,
+  0xbf5e3f58, 0x3f3dc00b, 0x3ff73f58, 0xbf853e39, 0x3fc43f5b, 0x3f06bed6, 0xbef03f5d, 0xbf50c010, 0x3f553f5d,
+  0xbf6ac000, 0x3eec3f61, 0x400ebf16, 0x3f263f6d, 0x3f893d9e, 0x3fcc3f6d, 0x3fe03de6, 0x400d3f6d, 0x3f243f39,
+  0xbe313f6e, 0xbf5fbf8a, 0xbf643f6f, 0xbf85bea5, 0x3e983f84, 0x3f57bf5c, 0x3ef23f84, 0x40073f87, 0xbdb63f89,
+  0x3f873f2c, 0xbfb23f8d, 0xbe923fc0, 0x3f7e3f8e, 0xbf153d09, 0xbe883f92, 0x3e503f9c, 0x3d5f3f94, 0xc004bf94,
+  0x3eb33f99, 0xbf6c3f58, 0xbfce3f9b, 0x3fa3bf3f, 0x3f643f9f, 0xbe31bf81, 0xbf923fa3, 0x3d26be28, 0xbf163fa3,
+  0xbf273f0f, 0x3fe33fa4, 0xbf82bf92, 0xc0073fa9, 0xbd6abf6e, 0xbf343fac, 0x3fa33fe8, 0xbf5b3fae, 0x40043e7e,
+  0xbf293fb0, 0xbfd73fb6, 0xc0063fb1, 0x3eb13ee6, 0x3f153fb3, 0x3e253f4c, 0xbee83fb5, 0x3f74be75, 0x3f203fb5,
+  0x3e9bbe1a, 0xbf9e3fb6, 0xbfacbf9b, 0xbe703fb7, 0x3d9dbf50, 0x3f883fb7, 0xbfdd3f8c, 0x3f363fb8, 0x3f553fef,
+  0xbf8c3fbd, 0x3f423f46, 0x3e093fc1, 0xbf24be84, 0xbfe43fc5, 0xbf8d3ea8, 0x3fbf3fc6, 0xbec73fa5, 0x3ef43fce,
+  0x3e98bff7, 0xbe703fd0, 0x3e1a3e81, 0x3fae3fd3, 0x3f8abf7d, 0xbea83fd6, 0x3fb2bfa5, 0x3f723fd8, 0xbfc6be49,
+  0x3d1b3fe6, 0xbefa3fe5, 0xbf6b3fe7, 0x3d2dbfc7, 0xbebe3fe7, 0xbfd63db0, 0x3eae3ff4, 0x3fcbbd9e, 0x3fa33ff4,
+  0x3f663f16, 0x3fd73ff8, 0xbe3dbe4a, 0x3ea14004, 0xbf6fbfa1, 0xbf4f400c, 0xbf1fbedb, 0xbf784010, 0xbe9c3f70,
+  0xbcec4013, 0x3f563f6e, 0xbf8b4016, 0x3f3bbe89, 0x3ef74018, 0xbf193eff, 0x3eba401c, 0x3eaebf1f,
 };
 
 // Encodes full exact pages into cold pages. One KV head's page takes page_warps warps, and a block has block_warps. The
 // grid is (blocks for all jobs and KV heads, 2 for keys and values, layers).
 //
-// Launch it with blocks of 128 threads and 0 bytes of dynamic shared memory.
+// Launch it with blocks of 128 threads and 39936 bytes of dynamic shared memory.
 //   block_warps = 4
 //   page_warps = 1
 extern "C" __global__ void __launch_bounds__(128, 1) encode_d128_vq2_vq2_p16(
@@ -218,867 +204,1538 @@ extern "C" __global__ void __launch_bounds__(128, 1) encode_d128_vq2_vq2_p16(
   char* v2 = exact + v1 * exact_layer_bytes;
   char* v3 = cold + v1 * cold_layer_bytes;
   const u32 thread = threadIdx.x;
+  const u32 scratch = thread * 16;
+  char* v4 = table_addr(entries_table);
+  #pragma unroll 1
+  for (u32 word = thread * 4; int(word) < 512; word += 512) {
+    u32 v5, v6, v7, v8;
+    load4(v5, v6, v7, v8, v4 + u64(word) * 4);
+    store_shared4<32768>(word * 4, v5, v6, v7, v8);
+  }
+  #pragma unroll 1
+  for (u32 entry = thread; int(entry) < 256; entry += 128) {
+    u32 v9, v10;
+    load2(v9, v10, v4 + u64(entry) * 8);
+    const u32 v11 = v9 << 16;
+    const u32 v12 = v9 & 0xffff0000;
+    const u32 v13 = v10 << 16;
+    const u32 v14 = v10 & 0xffff0000;
+    const float v15 = fmaf(as_float(v11) * -0.5f, as_float(v11), 0.0f);
+    const float v16 = fmaf(as_float(v12) * -0.5f, as_float(v12), v15);
+    const float v17 = fmaf(as_float(v13) * -0.5f, as_float(v13), v16);
+    store_shared4<34816>(entry * 16, v11, v12, v13, v14);
+    store_shared1<38912>(entry * 4, as_int(fmaf(as_float(v14) * -0.5f, as_float(v14), v17)));
+  }
+  barrier();
+  await_earlier();
+  admit_next();
   const u32 warp = thread >> 5;
   const u32 unit = blockIdx.x * 4 + warp;
   const u32 index = unit / kv_heads;
   const u32 kv_head = unit % kv_heads;
-  u32 v4, v5;
-  load2(v4, v5, jobs + u64(imin(index, job_count - 1)) * 8);
-  if (int(index) < int(job_count) && 0 <= int(v4)) {
+  u32 v18, v19;
+  load2(v18, v19, jobs + u64(imin(index, job_count - 1)) * 8);
+  if (int(index) < int(job_count) && 0 <= int(v18)) {
     char* exact_first = v2 + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = v3 + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* page = cold_first + u64(v5) * cold_stride;
+    char* page = cold_first + u64(v19) * cold_stride;
     if (blockIdx.y == 0) {
       // Keys.
-      char* page_2 = exact_first + u64(v4) * exact_stride;
+      char* page_2 = exact_first + u64(v18) * exact_stride;
       const u32 lane = thread & 31;
-      const u64 v6 = u64(lane) * 16;
-      char* v7 = page_2 + v6;
+      const u64 v20 = u64(lane) * 16;
+      char* v21 = page_2 + v20;
       u32 key_bits0, key_bits1, key_bits2, key_bits3;
-      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v7);
+      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v21);
       u32 key_bits4, key_bits5, key_bits6, key_bits7;
-      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v7);
+      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v21);
       u32 key_bits8, key_bits9, key_bits10, key_bits11;
-      stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v7);
+      stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v21);
       u32 key_bits12, key_bits13, key_bits14, key_bits15;
-      stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v7);
+      stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v21);
       u32 key_bits16, key_bits17, key_bits18, key_bits19;
-      stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v7);
+      stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v21);
       u32 key_bits20, key_bits21, key_bits22, key_bits23;
-      stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v7);
+      stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v21);
       u32 key_bits24, key_bits25, key_bits26, key_bits27;
-      stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v7);
+      stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v21);
       u32 key_bits28, key_bits29, key_bits30, key_bits31;
-      stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v7);
+      stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v21);
       const u32 g = lane >> 2;
-      float v8, v9;
-      unpack_f16(v8, v9, key_bits0);
-      float v10, v11;
-      unpack_f16(v10, v11, key_bits1);
-      float v12, v13;
-      unpack_f16(v12, v13, key_bits2);
-      float v14, v15;
-      unpack_f16(v14, v15, key_bits3);
-      float v16, v17;
-      unpack_f16(v16, v17, key_bits4);
-      float v18, v19;
-      unpack_f16(v18, v19, key_bits5);
-      float v20, v21;
-      unpack_f16(v20, v21, key_bits6);
       float v22, v23;
-      unpack_f16(v22, v23, key_bits7);
+      unpack_f16(v22, v23, key_bits0);
       float v24, v25;
-      unpack_f16(v24, v25, key_bits8);
+      unpack_f16(v24, v25, key_bits1);
       float v26, v27;
-      unpack_f16(v26, v27, key_bits9);
+      unpack_f16(v26, v27, key_bits2);
       float v28, v29;
-      unpack_f16(v28, v29, key_bits10);
+      unpack_f16(v28, v29, key_bits3);
       float v30, v31;
-      unpack_f16(v30, v31, key_bits11);
+      unpack_f16(v30, v31, key_bits4);
       float v32, v33;
-      unpack_f16(v32, v33, key_bits12);
+      unpack_f16(v32, v33, key_bits5);
       float v34, v35;
-      unpack_f16(v34, v35, key_bits13);
+      unpack_f16(v34, v35, key_bits6);
       float v36, v37;
-      unpack_f16(v36, v37, key_bits14);
+      unpack_f16(v36, v37, key_bits7);
       float v38, v39;
-      unpack_f16(v38, v39, key_bits15);
+      unpack_f16(v38, v39, key_bits8);
       float v40, v41;
-      unpack_f16(v40, v41, key_bits16);
+      unpack_f16(v40, v41, key_bits9);
       float v42, v43;
-      unpack_f16(v42, v43, key_bits17);
+      unpack_f16(v42, v43, key_bits10);
       float v44, v45;
-      unpack_f16(v44, v45, key_bits18);
+      unpack_f16(v44, v45, key_bits11);
       float v46, v47;
-      unpack_f16(v46, v47, key_bits19);
+      unpack_f16(v46, v47, key_bits12);
       float v48, v49;
-      unpack_f16(v48, v49, key_bits20);
+      unpack_f16(v48, v49, key_bits13);
       float v50, v51;
-      unpack_f16(v50, v51, key_bits21);
+      unpack_f16(v50, v51, key_bits14);
       float v52, v53;
-      unpack_f16(v52, v53, key_bits22);
+      unpack_f16(v52, v53, key_bits15);
       float v54, v55;
-      unpack_f16(v54, v55, key_bits23);
+      unpack_f16(v54, v55, key_bits16);
       float v56, v57;
-      unpack_f16(v56, v57, key_bits24);
+      unpack_f16(v56, v57, key_bits17);
       float v58, v59;
-      unpack_f16(v58, v59, key_bits25);
+      unpack_f16(v58, v59, key_bits18);
       float v60, v61;
-      unpack_f16(v60, v61, key_bits26);
+      unpack_f16(v60, v61, key_bits19);
       float v62, v63;
-      unpack_f16(v62, v63, key_bits27);
+      unpack_f16(v62, v63, key_bits20);
       float v64, v65;
-      unpack_f16(v64, v65, key_bits28);
+      unpack_f16(v64, v65, key_bits21);
       float v66, v67;
-      unpack_f16(v66, v67, key_bits29);
+      unpack_f16(v66, v67, key_bits22);
       float v68, v69;
-      unpack_f16(v68, v69, key_bits30);
+      unpack_f16(v68, v69, key_bits23);
       float v70, v71;
-      unpack_f16(v70, v71, key_bits31);
-      char* v72 = table_addr(entries_table);
-      const float v73 = __fmul_rn(v15, v15);
-      const float v74 = __fmul_rn(v19, v19);
-      const float v75 = __fmul_rn(v23, v23);
-      const float v76 = __fmul_rn(v27, v27);
-      const float v77 = __fmul_rn(v31, v31);
-      const float v78 = __fmul_rn(v35, v35);
-      const float v79 = __fmul_rn(v39, v39);
-      const float v80 = __fmul_rn(v47, v47);
-      const float v81 = __fmul_rn(v51, v51);
-      const float v82 = __fmul_rn(v55, v55);
-      const float v83 = __fmul_rn(v59, v59);
-      const float v84 = __fmul_rn(v63, v63);
-      const float v85 = __fmul_rn(v67, v67);
-      const float v86 = __fmul_rn(v71, v71);
-      const float v87 = __fmul_rn(v8, v8) + __fmul_rn(v9, v9) + __fmul_rn(v10, v10) + __fmul_rn(v11, v11);
-      const float v88 = v87 + __fmul_rn(v12, v12) + __fmul_rn(v13, v13) + __fmul_rn(v14, v14) + v73;
-      const float v89 = v88 + __fmul_rn(v16, v16) + __fmul_rn(v17, v17) + __fmul_rn(v18, v18) + v74;
-      const float v90 = v89 + __fmul_rn(v20, v20) + __fmul_rn(v21, v21) + __fmul_rn(v22, v22) + v75;
-      const float v91 = v90 + __fmul_rn(v24, v24) + __fmul_rn(v25, v25) + __fmul_rn(v26, v26) + v76;
-      const float v92 = v91 + __fmul_rn(v28, v28) + __fmul_rn(v29, v29) + __fmul_rn(v30, v30) + v77;
-      const float v93 = v92 + __fmul_rn(v32, v32) + __fmul_rn(v33, v33) + __fmul_rn(v34, v34) + v78;
-      const float v94 = v93 + __fmul_rn(v36, v36) + __fmul_rn(v37, v37) + __fmul_rn(v38, v38) + v79;
-      const float v95 = __fmul_rn(v40, v40) + __fmul_rn(v41, v41) + __fmul_rn(v42, v42) + __fmul_rn(v43, v43);
-      const float v96 = v95 + __fmul_rn(v44, v44) + __fmul_rn(v45, v45) + __fmul_rn(v46, v46) + v80;
-      const float v97 = v96 + __fmul_rn(v48, v48) + __fmul_rn(v49, v49) + __fmul_rn(v50, v50) + v81;
-      const float v98 = v97 + __fmul_rn(v52, v52) + __fmul_rn(v53, v53) + __fmul_rn(v54, v54) + v82;
-      const float v99 = v98 + __fmul_rn(v56, v56) + __fmul_rn(v57, v57) + __fmul_rn(v58, v58) + v83;
-      const float v100 = v99 + __fmul_rn(v60, v60) + __fmul_rn(v61, v61) + __fmul_rn(v62, v62) + v84;
-      const float v101 = v100 + __fmul_rn(v64, v64) + __fmul_rn(v65, v65) + __fmul_rn(v66, v66) + v85;
-      const float v102 = v101 + __fmul_rn(v68, v68) + __fmul_rn(v69, v69) + __fmul_rn(v70, v70) + v86;
-      const u32 v103 = shfl_xor(as_int(v94), 1);
-      const float v104 = v94 + as_float(v103);
-      const u32 v105 = shfl_xor(as_int(v104), 2);
-      const float energy = v104 + as_float(v105);
-      const u32 v106 = shfl_xor(as_int(v102), 1);
-      const float v107 = v102 + as_float(v106);
-      const u32 v108 = shfl_xor(as_int(v107), 2);
-      const float energy_2 = v107 + as_float(v108);
-      const float v109 = energy / 128.0f;
-      const float inverse_rms = 0.0f < v109 ? inverse_sqrt(v109) : 0.0f;
-      const float v110 = energy_2 / 128.0f;
-      const float inverse_rms_2 = 0.0f < v110 ? inverse_sqrt(v110) : 0.0f;
-      const float v111 = v8 * inverse_rms;
-      const float v112 = v9 * inverse_rms;
-      const float v113 = v10 * inverse_rms;
-      const float v114 = v11 * inverse_rms;
-      const float v115 = v12 * inverse_rms;
-      const float v116 = v13 * inverse_rms;
-      const float v117 = v14 * inverse_rms;
-      const float v118 = v15 * inverse_rms;
-      const float v119 = v16 * inverse_rms;
-      const float v120 = v17 * inverse_rms;
-      const float v121 = v18 * inverse_rms;
-      const float v122 = v19 * inverse_rms;
-      const float v123 = v20 * inverse_rms;
-      const float v124 = v21 * inverse_rms;
-      const float v125 = v22 * inverse_rms;
-      const float v126 = v23 * inverse_rms;
-      const float v127 = v24 * inverse_rms;
-      const float v128 = v25 * inverse_rms;
-      const float v129 = v26 * inverse_rms;
-      const float v130 = v27 * inverse_rms;
-      const float v131 = v28 * inverse_rms;
-      const float v132 = v29 * inverse_rms;
-      const float v133 = v30 * inverse_rms;
-      const float v134 = v31 * inverse_rms;
-      const float v135 = v32 * inverse_rms;
-      const float v136 = v33 * inverse_rms;
-      const float v137 = v34 * inverse_rms;
-      const float v138 = v35 * inverse_rms;
-      const float v139 = v36 * inverse_rms;
-      const float v140 = v37 * inverse_rms;
-      const float v141 = v38 * inverse_rms;
-      const float v142 = v39 * inverse_rms;
-      const float v143 = v40 * inverse_rms_2;
-      const float v144 = v41 * inverse_rms_2;
-      const float v145 = v42 * inverse_rms_2;
-      const float v146 = v43 * inverse_rms_2;
-      const float v147 = v44 * inverse_rms_2;
-      const float v148 = v45 * inverse_rms_2;
-      const float v149 = v46 * inverse_rms_2;
-      const float v150 = v47 * inverse_rms_2;
-      const float v151 = v48 * inverse_rms_2;
-      const float v152 = v49 * inverse_rms_2;
-      const float v153 = v50 * inverse_rms_2;
-      const float v154 = v51 * inverse_rms_2;
-      const float v155 = v52 * inverse_rms_2;
-      const float v156 = v53 * inverse_rms_2;
-      const float v157 = v54 * inverse_rms_2;
-      const float v158 = v55 * inverse_rms_2;
-      const float v159 = v56 * inverse_rms_2;
-      const float v160 = v57 * inverse_rms_2;
-      const float v161 = v58 * inverse_rms_2;
-      const float v162 = v59 * inverse_rms_2;
-      const float v163 = v60 * inverse_rms_2;
-      const float v164 = v61 * inverse_rms_2;
-      const float v165 = v62 * inverse_rms_2;
-      const float v166 = v63 * inverse_rms_2;
-      const float v167 = v64 * inverse_rms_2;
-      const float v168 = v65 * inverse_rms_2;
-      const float v169 = v66 * inverse_rms_2;
-      const float v170 = v67 * inverse_rms_2;
-      const float v171 = v68 * inverse_rms_2;
-      const float v172 = v69 * inverse_rms_2;
-      const float v173 = v70 * inverse_rms_2;
-      const float v174 = v71 * inverse_rms_2;
+      unpack_f16(v70, v71, key_bits24);
+      float v72, v73;
+      unpack_f16(v72, v73, key_bits25);
+      float v74, v75;
+      unpack_f16(v74, v75, key_bits26);
+      float v76, v77;
+      unpack_f16(v76, v77, key_bits27);
+      float v78, v79;
+      unpack_f16(v78, v79, key_bits28);
+      float v80, v81;
+      unpack_f16(v80, v81, key_bits29);
+      float v82, v83;
+      unpack_f16(v82, v83, key_bits30);
+      float v84, v85;
+      unpack_f16(v84, v85, key_bits31);
+      const float v86 = fmaf(v25, v25, fmaf(v24, v24, fmaf(v23, v23, v22 * v22)));
+      const float v87 = fmaf(v29, v29, fmaf(v28, v28, fmaf(v27, v27, v26 * v26)));
+      const float v88 = fmaf(v33, v33, fmaf(v32, v32, fmaf(v31, v31, v30 * v30)));
+      const float v89 = fmaf(v37, v37, fmaf(v36, v36, fmaf(v35, v35, v34 * v34)));
+      const float v90 = fmaf(v41, v41, fmaf(v40, v40, fmaf(v39, v39, v38 * v38)));
+      const float v91 = fmaf(v45, v45, fmaf(v44, v44, fmaf(v43, v43, v42 * v42)));
+      const float v92 = fmaf(v49, v49, fmaf(v48, v48, fmaf(v47, v47, v46 * v46)));
+      const float v93 = fmaf(v53, v53, fmaf(v52, v52, fmaf(v51, v51, v50 * v50)));
+      const float v94 = fmaf(v57, v57, fmaf(v56, v56, fmaf(v55, v55, v54 * v54)));
+      const float v95 = fmaf(v61, v61, fmaf(v60, v60, fmaf(v59, v59, v58 * v58)));
+      const float v96 = fmaf(v65, v65, fmaf(v64, v64, fmaf(v63, v63, v62 * v62)));
+      const float v97 = fmaf(v69, v69, fmaf(v68, v68, fmaf(v67, v67, v66 * v66)));
+      const float v98 = fmaf(v73, v73, fmaf(v72, v72, fmaf(v71, v71, v70 * v70)));
+      const float v99 = fmaf(v77, v77, fmaf(v76, v76, fmaf(v75, v75, v74 * v74)));
+      const float v100 = fmaf(v81, v81, fmaf(v80, v80, fmaf(v79, v79, v78 * v78)));
+      const float v101 = fmaf(v85, v85, fmaf(v84, v84, fmaf(v83, v83, v82 * v82)));
+      const float v102 = v86 + v87 + v88 + v89 + v90 + v91 + v92 + v93;
+      const float v103 = v94 + v95 + v96 + v97 + v98 + v99 + v100 + v101;
+      const u32 v104 = shfl_xor(as_int(v102), 1);
+      const float v105 = v102 + as_float(v104);
+      const u32 v106 = shfl_xor(as_int(v105), 2);
+      const float energy = v105 + as_float(v106);
+      const u32 v107 = shfl_xor(as_int(v103), 1);
+      const float v108 = v103 + as_float(v107);
+      const u32 v109 = shfl_xor(as_int(v108), 2);
+      const float energy_2 = v108 + as_float(v109);
+      const float v110 = energy / 128.0f;
+      const float inverse_rms = 0.0f < v110 ? inverse_sqrt(v110) : 0.0f;
+      const float v111 = energy_2 / 128.0f;
+      const float inverse_rms_2 = 0.0f < v111 ? inverse_sqrt(v111) : 0.0f;
 
       // Find the nearest entries.
-      u32 code0 = 0, code1 = 0, code2 = 0, code3 = 0, code4 = 0, code5 = 0, code6 = 0, code7 = 0, code8 = 0, code9 = 0,
-          code10 = 0, code11 = 0, code12 = 0, code13 = 0, code14 = 0, code15 = 0;
-      float best0 = -3.4028235e+38f, best1 = -3.4028235e+38f, best2 = -3.4028235e+38f, best3 = -3.4028235e+38f,
-          best4 = -3.4028235e+38f, best5 = -3.4028235e+38f, best6 = -3.4028235e+38f, best7 = -3.4028235e+38f,
-          best8 = -3.4028235e+38f, best9 = -3.4028235e+38f, best10 = -3.4028235e+38f, best11 = -3.4028235e+38f,
-          best12 = -3.4028235e+38f, best13 = -3.4028235e+38f, best14 = -3.4028235e+38f, best15 = -3.4028235e+38f;
+      store_shared4(scratch, key_bits0, key_bits1, as_int(inverse_rms), 0);
+      store_shared4<2048>(scratch, key_bits2, key_bits3, as_int(inverse_rms), 0);
+      store_shared4<4096>(scratch, key_bits4, key_bits5, as_int(inverse_rms), 0);
+      store_shared4<6144>(scratch, key_bits6, key_bits7, as_int(inverse_rms), 0);
+      store_shared4<8192>(scratch, key_bits8, key_bits9, as_int(inverse_rms), 0);
+      store_shared4<10240>(scratch, key_bits10, key_bits11, as_int(inverse_rms), 0);
+      store_shared4<12288>(scratch, key_bits12, key_bits13, as_int(inverse_rms), 0);
+      store_shared4<14336>(scratch, key_bits14, key_bits15, as_int(inverse_rms), 0);
+      store_shared4<16384>(scratch, key_bits16, key_bits17, as_int(inverse_rms_2), 0);
+      store_shared4<18432>(scratch, key_bits18, key_bits19, as_int(inverse_rms_2), 0);
+      store_shared4<20480>(scratch, key_bits20, key_bits21, as_int(inverse_rms_2), 0);
+      store_shared4<22528>(scratch, key_bits22, key_bits23, as_int(inverse_rms_2), 0);
+      store_shared4<24576>(scratch, key_bits24, key_bits25, as_int(inverse_rms_2), 0);
+      store_shared4<26624>(scratch, key_bits26, key_bits27, as_int(inverse_rms_2), 0);
+      store_shared4<28672>(scratch, key_bits28, key_bits29, as_int(inverse_rms_2), 0);
+      store_shared4<30720>(scratch, key_bits30, key_bits31, as_int(inverse_rms_2), 0);
       #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 256; ++entry) {
-        u32 v175, v176, v177, v178;
-        load4(v175, v176, v177, v178, v72 + u64(entry) * 16);
-        const float c0 = as_float(v175);
-        const float c1 = as_float(v176);
-        const float c2 = as_float(v177);
-        const float c3 = as_float(v178);
-        const float v179 = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float bias = fmaf(c3 * -0.5f, c3, fmaf(c2 * -0.5f, c2, v179));
-        const float v180 = fmaf(v113, c2, fmaf(v112, c1, fmaf(v111, c0, bias)));
-        const float v181 = fmaf(v114, c3, v180);
-        code0 = best0 < v181 ? entry : code0;
-        best0 = fmaxf(best0, v181);
-        const float v182 = fmaf(v117, c2, fmaf(v116, c1, fmaf(v115, c0, bias)));
-        const float v183 = fmaf(v118, c3, v182);
-        code1 = best1 < v183 ? entry : code1;
-        best1 = fmaxf(best1, v183);
-        const float v184 = fmaf(v121, c2, fmaf(v120, c1, fmaf(v119, c0, bias)));
-        const float v185 = fmaf(v122, c3, v184);
-        code2 = best2 < v185 ? entry : code2;
-        best2 = fmaxf(best2, v185);
-        const float v186 = fmaf(v125, c2, fmaf(v124, c1, fmaf(v123, c0, bias)));
-        const float v187 = fmaf(v126, c3, v186);
-        code3 = best3 < v187 ? entry : code3;
-        best3 = fmaxf(best3, v187);
-        const float v188 = fmaf(v129, c2, fmaf(v128, c1, fmaf(v127, c0, bias)));
-        const float v189 = fmaf(v130, c3, v188);
-        code4 = best4 < v189 ? entry : code4;
-        best4 = fmaxf(best4, v189);
-        const float v190 = fmaf(v133, c2, fmaf(v132, c1, fmaf(v131, c0, bias)));
-        const float v191 = fmaf(v134, c3, v190);
-        code5 = best5 < v191 ? entry : code5;
-        best5 = fmaxf(best5, v191);
-        const float v192 = fmaf(v137, c2, fmaf(v136, c1, fmaf(v135, c0, bias)));
-        const float v193 = fmaf(v138, c3, v192);
-        code6 = best6 < v193 ? entry : code6;
-        best6 = fmaxf(best6, v193);
-        const float v194 = fmaf(v141, c2, fmaf(v140, c1, fmaf(v139, c0, bias)));
-        const float v195 = fmaf(v142, c3, v194);
-        code7 = best7 < v195 ? entry : code7;
-        best7 = fmaxf(best7, v195);
-        const float v196 = fmaf(v145, c2, fmaf(v144, c1, fmaf(v143, c0, bias)));
-        const float v197 = fmaf(v146, c3, v196);
-        code8 = best8 < v197 ? entry : code8;
-        best8 = fmaxf(best8, v197);
-        const float v198 = fmaf(v149, c2, fmaf(v148, c1, fmaf(v147, c0, bias)));
-        const float v199 = fmaf(v150, c3, v198);
-        code9 = best9 < v199 ? entry : code9;
-        best9 = fmaxf(best9, v199);
-        const float v200 = fmaf(v153, c2, fmaf(v152, c1, fmaf(v151, c0, bias)));
-        const float v201 = fmaf(v154, c3, v200);
-        code10 = best10 < v201 ? entry : code10;
-        best10 = fmaxf(best10, v201);
-        const float v202 = fmaf(v157, c2, fmaf(v156, c1, fmaf(v155, c0, bias)));
-        const float v203 = fmaf(v158, c3, v202);
-        code11 = best11 < v203 ? entry : code11;
-        best11 = fmaxf(best11, v203);
-        const float v204 = fmaf(v161, c2, fmaf(v160, c1, fmaf(v159, c0, bias)));
-        const float v205 = fmaf(v162, c3, v204);
-        code12 = best12 < v205 ? entry : code12;
-        best12 = fmaxf(best12, v205);
-        const float v206 = fmaf(v165, c2, fmaf(v164, c1, fmaf(v163, c0, bias)));
-        const float v207 = fmaf(v166, c3, v206);
-        code13 = best13 < v207 ? entry : code13;
-        best13 = fmaxf(best13, v207);
-        const float v208 = fmaf(v169, c2, fmaf(v168, c1, fmaf(v167, c0, bias)));
-        const float v209 = fmaf(v170, c3, v208);
-        code14 = best14 < v209 ? entry : code14;
-        best14 = fmaxf(best14, v209);
-        const float v210 = fmaf(v173, c2, fmaf(v172, c1, fmaf(v171, c0, bias)));
-        const float v211 = fmaf(v174, c3, v210);
-        code15 = best15 < v211 ? entry : code15;
-        best15 = fmaxf(best15, v211);
+      for (u32 quad = 0; int(quad) < 16; quad += 4) {
+        const u32 v112 = scratch + quad * 2048;
+        u32 v113, v114, v115, v116;
+        load_shared4(v113, v114, v115, v116, v112);
+        float v117, v118;
+        unpack_f16(v117, v118, v113);
+        float v119, v120;
+        unpack_f16(v119, v120, v114);
+        const float v121 = __fmul_rn(v117, as_float(v115));
+        const float v122 = __fmul_rn(v118, as_float(v115));
+        const float v123 = __fmul_rn(v119, as_float(v115));
+        const float v124 = __fmul_rn(v120, as_float(v115));
+        u32 v125, v126, v127, v128;
+        load_shared4<2048>(v125, v126, v127, v128, v112);
+        float v129, v130;
+        unpack_f16(v129, v130, v125);
+        float v131, v132;
+        unpack_f16(v131, v132, v126);
+        const float v133 = __fmul_rn(v129, as_float(v127));
+        const float v134 = __fmul_rn(v130, as_float(v127));
+        const float v135 = __fmul_rn(v131, as_float(v127));
+        const float v136 = __fmul_rn(v132, as_float(v127));
+        u32 v137, v138, v139, v140;
+        load_shared4<4096>(v137, v138, v139, v140, v112);
+        float v141, v142;
+        unpack_f16(v141, v142, v137);
+        float v143, v144;
+        unpack_f16(v143, v144, v138);
+        const float v145 = __fmul_rn(v141, as_float(v139));
+        const float v146 = __fmul_rn(v142, as_float(v139));
+        const float v147 = __fmul_rn(v143, as_float(v139));
+        const float v148 = __fmul_rn(v144, as_float(v139));
+        u32 v149, v150, v151, v152;
+        load_shared4<6144>(v149, v150, v151, v152, v112);
+        float v153, v154;
+        unpack_f16(v153, v154, v149);
+        float v155, v156;
+        unpack_f16(v155, v156, v150);
+        const float v157 = __fmul_rn(v153, as_float(v151));
+        const float v158 = __fmul_rn(v154, as_float(v151));
+        const float v159 = __fmul_rn(v155, as_float(v151));
+        const float v160 = __fmul_rn(v156, as_float(v151));
+        u32 block0 = 0, block1 = 0, block2 = 0, block3 = 0;
+        float best0 = -3.4028235e+38f, best1 = -3.4028235e+38f, best2 = -3.4028235e+38f, best3 = -3.4028235e+38f;
+        #pragma unroll 1
+        for (u32 first = 0; int(first) < 256; first += 8) {
+          const u32 v161 = first * 16;
+          u32 v162, v163, v164, v165;
+          load_shared4<34816>(v162, v163, v164, v165, v161);
+          const u32 v166 = first * 4;
+          const u32 v167 = load_shared1<38912>(v166);
+          const float v168 = fmaf(v121, as_float(v162), as_float(v167));
+          const float v169 = fmaf(v123, as_float(v164), fmaf(v122, as_float(v163), v168));
+          const float v170 = fmaf(v133, as_float(v162), as_float(v167));
+          const float v171 = fmaf(v135, as_float(v164), fmaf(v134, as_float(v163), v170));
+          const float v172 = fmaf(v145, as_float(v162), as_float(v167));
+          const float v173 = fmaf(v147, as_float(v164), fmaf(v146, as_float(v163), v172));
+          const float v174 = fmaf(v157, as_float(v162), as_float(v167));
+          const float v175 = fmaf(v159, as_float(v164), fmaf(v158, as_float(v163), v174));
+          u32 v176, v177, v178, v179;
+          load_shared4<34832>(v176, v177, v178, v179, v161);
+          const u32 v180 = load_shared1<38916>(v166);
+          const float v181 = fmaf(v121, as_float(v176), as_float(v180));
+          const float v182 = fmaf(v123, as_float(v178), fmaf(v122, as_float(v177), v181));
+          const float v183 = fmaf(v124, as_float(v179), v182);
+          const float v184 = fmaf(v133, as_float(v176), as_float(v180));
+          const float v185 = fmaf(v135, as_float(v178), fmaf(v134, as_float(v177), v184));
+          const float v186 = fmaf(v136, as_float(v179), v185);
+          const float v187 = fmaf(v145, as_float(v176), as_float(v180));
+          const float v188 = fmaf(v147, as_float(v178), fmaf(v146, as_float(v177), v187));
+          const float v189 = fmaf(v148, as_float(v179), v188);
+          const float v190 = fmaf(v157, as_float(v176), as_float(v180));
+          const float v191 = fmaf(v159, as_float(v178), fmaf(v158, as_float(v177), v190));
+          const float v192 = fmaf(v160, as_float(v179), v191);
+          u32 v193, v194, v195, v196;
+          load_shared4<34848>(v193, v194, v195, v196, v161);
+          const u32 v197 = load_shared1<38920>(v166);
+          const float v198 = fmaf(v121, as_float(v193), as_float(v197));
+          const float v199 = fmaf(v123, as_float(v195), fmaf(v122, as_float(v194), v198));
+          const float v200 = fmaf(v133, as_float(v193), as_float(v197));
+          const float v201 = fmaf(v135, as_float(v195), fmaf(v134, as_float(v194), v200));
+          const float v202 = fmaf(v145, as_float(v193), as_float(v197));
+          const float v203 = fmaf(v147, as_float(v195), fmaf(v146, as_float(v194), v202));
+          const float v204 = fmaf(v157, as_float(v193), as_float(v197));
+          const float v205 = fmaf(v159, as_float(v195), fmaf(v158, as_float(v194), v204));
+          u32 v206, v207, v208, v209;
+          load_shared4<34864>(v206, v207, v208, v209, v161);
+          const u32 v210 = load_shared1<38924>(v166);
+          const float v211 = fmaf(v121, as_float(v206), as_float(v210));
+          const float v212 = fmaf(v123, as_float(v208), fmaf(v122, as_float(v207), v211));
+          const float v213 = fmaf(v124, as_float(v209), v212);
+          const float v214 = fmaf(v133, as_float(v206), as_float(v210));
+          const float v215 = fmaf(v135, as_float(v208), fmaf(v134, as_float(v207), v214));
+          const float v216 = fmaf(v136, as_float(v209), v215);
+          const float v217 = fmaf(v145, as_float(v206), as_float(v210));
+          const float v218 = fmaf(v147, as_float(v208), fmaf(v146, as_float(v207), v217));
+          const float v219 = fmaf(v148, as_float(v209), v218);
+          const float v220 = fmaf(v157, as_float(v206), as_float(v210));
+          const float v221 = fmaf(v159, as_float(v208), fmaf(v158, as_float(v207), v220));
+          const float v222 = fmaf(v160, as_float(v209), v221);
+          u32 v223, v224, v225, v226;
+          load_shared4<34880>(v223, v224, v225, v226, v161);
+          const u32 v227 = load_shared1<38928>(v166);
+          const float v228 = fmaf(v121, as_float(v223), as_float(v227));
+          const float v229 = fmaf(v123, as_float(v225), fmaf(v122, as_float(v224), v228));
+          const float v230 = fmaf(v133, as_float(v223), as_float(v227));
+          const float v231 = fmaf(v135, as_float(v225), fmaf(v134, as_float(v224), v230));
+          const float v232 = fmaf(v145, as_float(v223), as_float(v227));
+          const float v233 = fmaf(v147, as_float(v225), fmaf(v146, as_float(v224), v232));
+          const float v234 = fmaf(v157, as_float(v223), as_float(v227));
+          const float v235 = fmaf(v159, as_float(v225), fmaf(v158, as_float(v224), v234));
+          u32 v236, v237, v238, v239;
+          load_shared4<34896>(v236, v237, v238, v239, v161);
+          const u32 v240 = load_shared1<38932>(v166);
+          const float v241 = fmaf(v121, as_float(v236), as_float(v240));
+          const float v242 = fmaf(v123, as_float(v238), fmaf(v122, as_float(v237), v241));
+          const float v243 = fmaf(v124, as_float(v239), v242);
+          const float v244 = fmaf(v133, as_float(v236), as_float(v240));
+          const float v245 = fmaf(v135, as_float(v238), fmaf(v134, as_float(v237), v244));
+          const float v246 = fmaf(v136, as_float(v239), v245);
+          const float v247 = fmaf(v145, as_float(v236), as_float(v240));
+          const float v248 = fmaf(v147, as_float(v238), fmaf(v146, as_float(v237), v247));
+          const float v249 = fmaf(v148, as_float(v239), v248);
+          const float v250 = fmaf(v157, as_float(v236), as_float(v240));
+          const float v251 = fmaf(v159, as_float(v238), fmaf(v158, as_float(v237), v250));
+          const float v252 = fmaf(v160, as_float(v239), v251);
+          u32 v253, v254, v255, v256;
+          load_shared4<34912>(v253, v254, v255, v256, v161);
+          const u32 v257 = load_shared1<38936>(v166);
+          const float v258 = fmaf(v121, as_float(v253), as_float(v257));
+          const float v259 = fmaf(v123, as_float(v255), fmaf(v122, as_float(v254), v258));
+          const float v260 = fmaf(v133, as_float(v253), as_float(v257));
+          const float v261 = fmaf(v135, as_float(v255), fmaf(v134, as_float(v254), v260));
+          const float v262 = fmaf(v145, as_float(v253), as_float(v257));
+          const float v263 = fmaf(v147, as_float(v255), fmaf(v146, as_float(v254), v262));
+          const float v264 = fmaf(v157, as_float(v253), as_float(v257));
+          const float v265 = fmaf(v159, as_float(v255), fmaf(v158, as_float(v254), v264));
+          u32 v266, v267, v268, v269;
+          load_shared4<34928>(v266, v267, v268, v269, v161);
+          const u32 v270 = load_shared1<38940>(v166);
+          const float v271 = fmaf(v121, as_float(v266), as_float(v270));
+          const float v272 = fmaf(v123, as_float(v268), fmaf(v122, as_float(v267), v271));
+          const float v273 = fmaf(v124, as_float(v269), v272);
+          const float v274 = fmaf(v133, as_float(v266), as_float(v270));
+          const float v275 = fmaf(v135, as_float(v268), fmaf(v134, as_float(v267), v274));
+          const float v276 = fmaf(v136, as_float(v269), v275);
+          const float v277 = fmaf(v145, as_float(v266), as_float(v270));
+          const float v278 = fmaf(v147, as_float(v268), fmaf(v146, as_float(v267), v277));
+          const float v279 = fmaf(v148, as_float(v269), v278);
+          const float v280 = fmaf(v157, as_float(v266), as_float(v270));
+          const float v281 = fmaf(v159, as_float(v268), fmaf(v158, as_float(v267), v280));
+          const float v282 = fmaf(v160, as_float(v269), v281);
+          const float v283 = fmaxf(fmaf(v124, as_float(v196), v199), v213);
+          const float v284 = fmaxf(fmaxf(fmaf(v124, as_float(v165), v169), v183), v283);
+          const float v285 = fmaxf(fmaf(v124, as_float(v256), v259), v273);
+          const float v286 = fmaxf(fmaxf(fmaf(v124, as_float(v226), v229), v243), v285);
+          const float v287 = fmaxf(v284, v286);
+          block0 = best0 < v287 ? first : block0;
+          best0 = fmaxf(best0, v287);
+          const float v288 = fmaxf(fmaf(v136, as_float(v196), v201), v216);
+          const float v289 = fmaxf(fmaxf(fmaf(v136, as_float(v165), v171), v186), v288);
+          const float v290 = fmaxf(fmaf(v136, as_float(v256), v261), v276);
+          const float v291 = fmaxf(fmaxf(fmaf(v136, as_float(v226), v231), v246), v290);
+          const float v292 = fmaxf(v289, v291);
+          block1 = best1 < v292 ? first : block1;
+          best1 = fmaxf(best1, v292);
+          const float v293 = fmaxf(fmaf(v148, as_float(v196), v203), v219);
+          const float v294 = fmaxf(fmaxf(fmaf(v148, as_float(v165), v173), v189), v293);
+          const float v295 = fmaxf(fmaf(v148, as_float(v256), v263), v279);
+          const float v296 = fmaxf(fmaxf(fmaf(v148, as_float(v226), v233), v249), v295);
+          const float v297 = fmaxf(v294, v296);
+          block2 = best2 < v297 ? first : block2;
+          best2 = fmaxf(best2, v297);
+          const float v298 = fmaxf(fmaf(v160, as_float(v196), v205), v222);
+          const float v299 = fmaxf(fmaxf(fmaf(v160, as_float(v165), v175), v192), v298);
+          const float v300 = fmaxf(fmaf(v160, as_float(v256), v265), v282);
+          const float v301 = fmaxf(fmaxf(fmaf(v160, as_float(v226), v235), v252), v300);
+          const float v302 = fmaxf(v299, v301);
+          block3 = best3 < v302 ? first : block3;
+          best3 = fmaxf(best3, v302);
+        }
+        const u32 v303 = block0 + 1;
+        const u32 v304 = block0 + 2;
+        const u32 v305 = block0 + 3;
+        const u32 v306 = block0 + 4;
+        const u32 v307 = block0 + 5;
+        const u32 v308 = block0 + 6;
+        const u32 v309 = block0 + 7;
+        const u32 v310 = block1 + 1;
+        const u32 v311 = block1 + 2;
+        const u32 v312 = block1 + 3;
+        const u32 v313 = block1 + 4;
+        const u32 v314 = block1 + 5;
+        const u32 v315 = block1 + 6;
+        const u32 v316 = block1 + 7;
+        const u32 v317 = block2 + 1;
+        const u32 v318 = block2 + 2;
+        const u32 v319 = block2 + 3;
+        const u32 v320 = block2 + 4;
+        const u32 v321 = block2 + 5;
+        const u32 v322 = block2 + 6;
+        const u32 v323 = block2 + 7;
+        const u32 v324 = block3 + 1;
+        const u32 v325 = block3 + 2;
+        const u32 v326 = block3 + 3;
+        const u32 v327 = block3 + 4;
+        const u32 v328 = block3 + 5;
+        const u32 v329 = block3 + 6;
+        const u32 v330 = block3 + 7;
+        u32 v331, v332;
+        load_shared2<32768>(v331, v332, block0 * 8);
+        const float v333 = as_float(v331 << 16) - v121;
+        const float v334 = as_float(v331 & 0xffff0000) - v122;
+        const float v335 = as_float(v332 << 16) - v123;
+        const float v336 = as_float(v332 & 0xffff0000) - v124;
+        const float distance = fmaf(v336, v336, fmaf(v335, v335, fmaf(v334, v334, v333 * v333)));
+        u32 v337, v338;
+        load_shared2<32768>(v337, v338, v303 * 8);
+        const float v339 = as_float(v337 << 16) - v121;
+        const float v340 = as_float(v337 & 0xffff0000) - v122;
+        const float v341 = as_float(v338 << 16) - v123;
+        const float v342 = as_float(v338 & 0xffff0000) - v124;
+        const float distance_2 = fmaf(v342, v342, fmaf(v341, v341, fmaf(v340, v340, v339 * v339)));
+        const u32 v343 = distance_2 < distance ? v303 : block0;
+        const float v344 = fminf(distance, distance_2);
+        u32 v345, v346;
+        load_shared2<32768>(v345, v346, v304 * 8);
+        const float v347 = as_float(v345 << 16) - v121;
+        const float v348 = as_float(v345 & 0xffff0000) - v122;
+        const float v349 = as_float(v346 << 16) - v123;
+        const float v350 = as_float(v346 & 0xffff0000) - v124;
+        const float distance_3 = fmaf(v350, v350, fmaf(v349, v349, fmaf(v348, v348, v347 * v347)));
+        const u32 v351 = distance_3 < v344 ? v304 : v343;
+        const float v352 = fminf(v344, distance_3);
+        u32 v353, v354;
+        load_shared2<32768>(v353, v354, v305 * 8);
+        const float v355 = as_float(v353 << 16) - v121;
+        const float v356 = as_float(v353 & 0xffff0000) - v122;
+        const float v357 = as_float(v354 << 16) - v123;
+        const float v358 = as_float(v354 & 0xffff0000) - v124;
+        const float distance_4 = fmaf(v358, v358, fmaf(v357, v357, fmaf(v356, v356, v355 * v355)));
+        const u32 v359 = distance_4 < v352 ? v305 : v351;
+        const float v360 = fminf(v352, distance_4);
+        u32 v361, v362;
+        load_shared2<32768>(v361, v362, v306 * 8);
+        const float v363 = as_float(v361 << 16) - v121;
+        const float v364 = as_float(v361 & 0xffff0000) - v122;
+        const float v365 = as_float(v362 << 16) - v123;
+        const float v366 = as_float(v362 & 0xffff0000) - v124;
+        const float distance_5 = fmaf(v366, v366, fmaf(v365, v365, fmaf(v364, v364, v363 * v363)));
+        const u32 v367 = distance_5 < v360 ? v306 : v359;
+        const float v368 = fminf(v360, distance_5);
+        u32 v369, v370;
+        load_shared2<32768>(v369, v370, v307 * 8);
+        const float v371 = as_float(v369 << 16) - v121;
+        const float v372 = as_float(v369 & 0xffff0000) - v122;
+        const float v373 = as_float(v370 << 16) - v123;
+        const float v374 = as_float(v370 & 0xffff0000) - v124;
+        const float distance_6 = fmaf(v374, v374, fmaf(v373, v373, fmaf(v372, v372, v371 * v371)));
+        const u32 v375 = distance_6 < v368 ? v307 : v367;
+        const float v376 = fminf(v368, distance_6);
+        u32 v377, v378;
+        load_shared2<32768>(v377, v378, v308 * 8);
+        const float v379 = as_float(v377 << 16) - v121;
+        const float v380 = as_float(v377 & 0xffff0000) - v122;
+        const float v381 = as_float(v378 << 16) - v123;
+        const float v382 = as_float(v378 & 0xffff0000) - v124;
+        const float distance_7 = fmaf(v382, v382, fmaf(v381, v381, fmaf(v380, v380, v379 * v379)));
+        const u32 v383 = distance_7 < v376 ? v308 : v375;
+        u32 v384, v385;
+        load_shared2<32768>(v384, v385, v309 * 8);
+        const float v386 = as_float(v384 << 16) - v121;
+        const float v387 = as_float(v384 & 0xffff0000) - v122;
+        const float v388 = as_float(v385 << 16) - v123;
+        const float v389 = as_float(v385 & 0xffff0000) - v124;
+        const float distance_8 = fmaf(v389, v389, fmaf(v388, v388, fmaf(v387, v387, v386 * v386)));
+        const u32 v390 = distance_8 < fminf(v376, distance_7) ? v309 : v383;
+        u32 v391, v392;
+        load_shared2<32768>(v391, v392, block1 * 8);
+        const float v393 = as_float(v391 << 16) - v133;
+        const float v394 = as_float(v391 & 0xffff0000) - v134;
+        const float v395 = as_float(v392 << 16) - v135;
+        const float v396 = as_float(v392 & 0xffff0000) - v136;
+        const float distance_9 = fmaf(v396, v396, fmaf(v395, v395, fmaf(v394, v394, v393 * v393)));
+        u32 v397, v398;
+        load_shared2<32768>(v397, v398, v310 * 8);
+        const float v399 = as_float(v397 << 16) - v133;
+        const float v400 = as_float(v397 & 0xffff0000) - v134;
+        const float v401 = as_float(v398 << 16) - v135;
+        const float v402 = as_float(v398 & 0xffff0000) - v136;
+        const float distance_10 = fmaf(v402, v402, fmaf(v401, v401, fmaf(v400, v400, v399 * v399)));
+        const u32 v403 = distance_10 < distance_9 ? v310 : block1;
+        const float v404 = fminf(distance_9, distance_10);
+        u32 v405, v406;
+        load_shared2<32768>(v405, v406, v311 * 8);
+        const float v407 = as_float(v405 << 16) - v133;
+        const float v408 = as_float(v405 & 0xffff0000) - v134;
+        const float v409 = as_float(v406 << 16) - v135;
+        const float v410 = as_float(v406 & 0xffff0000) - v136;
+        const float distance_11 = fmaf(v410, v410, fmaf(v409, v409, fmaf(v408, v408, v407 * v407)));
+        const u32 v411 = distance_11 < v404 ? v311 : v403;
+        const float v412 = fminf(v404, distance_11);
+        u32 v413, v414;
+        load_shared2<32768>(v413, v414, v312 * 8);
+        const float v415 = as_float(v413 << 16) - v133;
+        const float v416 = as_float(v413 & 0xffff0000) - v134;
+        const float v417 = as_float(v414 << 16) - v135;
+        const float v418 = as_float(v414 & 0xffff0000) - v136;
+        const float distance_12 = fmaf(v418, v418, fmaf(v417, v417, fmaf(v416, v416, v415 * v415)));
+        const u32 v419 = distance_12 < v412 ? v312 : v411;
+        const float v420 = fminf(v412, distance_12);
+        u32 v421, v422;
+        load_shared2<32768>(v421, v422, v313 * 8);
+        const float v423 = as_float(v421 << 16) - v133;
+        const float v424 = as_float(v421 & 0xffff0000) - v134;
+        const float v425 = as_float(v422 << 16) - v135;
+        const float v426 = as_float(v422 & 0xffff0000) - v136;
+        const float distance_13 = fmaf(v426, v426, fmaf(v425, v425, fmaf(v424, v424, v423 * v423)));
+        const u32 v427 = distance_13 < v420 ? v313 : v419;
+        const float v428 = fminf(v420, distance_13);
+        u32 v429, v430;
+        load_shared2<32768>(v429, v430, v314 * 8);
+        const float v431 = as_float(v429 << 16) - v133;
+        const float v432 = as_float(v429 & 0xffff0000) - v134;
+        const float v433 = as_float(v430 << 16) - v135;
+        const float v434 = as_float(v430 & 0xffff0000) - v136;
+        const float distance_14 = fmaf(v434, v434, fmaf(v433, v433, fmaf(v432, v432, v431 * v431)));
+        const u32 v435 = distance_14 < v428 ? v314 : v427;
+        const float v436 = fminf(v428, distance_14);
+        u32 v437, v438;
+        load_shared2<32768>(v437, v438, v315 * 8);
+        const float v439 = as_float(v437 << 16) - v133;
+        const float v440 = as_float(v437 & 0xffff0000) - v134;
+        const float v441 = as_float(v438 << 16) - v135;
+        const float v442 = as_float(v438 & 0xffff0000) - v136;
+        const float distance_15 = fmaf(v442, v442, fmaf(v441, v441, fmaf(v440, v440, v439 * v439)));
+        const u32 v443 = distance_15 < v436 ? v315 : v435;
+        u32 v444, v445;
+        load_shared2<32768>(v444, v445, v316 * 8);
+        const float v446 = as_float(v444 << 16) - v133;
+        const float v447 = as_float(v444 & 0xffff0000) - v134;
+        const float v448 = as_float(v445 << 16) - v135;
+        const float v449 = as_float(v445 & 0xffff0000) - v136;
+        const float distance_16 = fmaf(v449, v449, fmaf(v448, v448, fmaf(v447, v447, v446 * v446)));
+        const u32 v450 = distance_16 < fminf(v436, distance_15) ? v316 : v443;
+        u32 v451, v452;
+        load_shared2<32768>(v451, v452, block2 * 8);
+        const float v453 = as_float(v451 << 16) - v145;
+        const float v454 = as_float(v451 & 0xffff0000) - v146;
+        const float v455 = as_float(v452 << 16) - v147;
+        const float v456 = as_float(v452 & 0xffff0000) - v148;
+        const float distance_17 = fmaf(v456, v456, fmaf(v455, v455, fmaf(v454, v454, v453 * v453)));
+        u32 v457, v458;
+        load_shared2<32768>(v457, v458, v317 * 8);
+        const float v459 = as_float(v457 << 16) - v145;
+        const float v460 = as_float(v457 & 0xffff0000) - v146;
+        const float v461 = as_float(v458 << 16) - v147;
+        const float v462 = as_float(v458 & 0xffff0000) - v148;
+        const float distance_18 = fmaf(v462, v462, fmaf(v461, v461, fmaf(v460, v460, v459 * v459)));
+        const u32 v463 = distance_18 < distance_17 ? v317 : block2;
+        const float v464 = fminf(distance_17, distance_18);
+        u32 v465, v466;
+        load_shared2<32768>(v465, v466, v318 * 8);
+        const float v467 = as_float(v465 << 16) - v145;
+        const float v468 = as_float(v465 & 0xffff0000) - v146;
+        const float v469 = as_float(v466 << 16) - v147;
+        const float v470 = as_float(v466 & 0xffff0000) - v148;
+        const float distance_19 = fmaf(v470, v470, fmaf(v469, v469, fmaf(v468, v468, v467 * v467)));
+        const u32 v471 = distance_19 < v464 ? v318 : v463;
+        const float v472 = fminf(v464, distance_19);
+        u32 v473, v474;
+        load_shared2<32768>(v473, v474, v319 * 8);
+        const float v475 = as_float(v473 << 16) - v145;
+        const float v476 = as_float(v473 & 0xffff0000) - v146;
+        const float v477 = as_float(v474 << 16) - v147;
+        const float v478 = as_float(v474 & 0xffff0000) - v148;
+        const float distance_20 = fmaf(v478, v478, fmaf(v477, v477, fmaf(v476, v476, v475 * v475)));
+        const u32 v479 = distance_20 < v472 ? v319 : v471;
+        const float v480 = fminf(v472, distance_20);
+        u32 v481, v482;
+        load_shared2<32768>(v481, v482, v320 * 8);
+        const float v483 = as_float(v481 << 16) - v145;
+        const float v484 = as_float(v481 & 0xffff0000) - v146;
+        const float v485 = as_float(v482 << 16) - v147;
+        const float v486 = as_float(v482 & 0xffff0000) - v148;
+        const float distance_21 = fmaf(v486, v486, fmaf(v485, v485, fmaf(v484, v484, v483 * v483)));
+        const u32 v487 = distance_21 < v480 ? v320 : v479;
+        const float v488 = fminf(v480, distance_21);
+        u32 v489, v490;
+        load_shared2<32768>(v489, v490, v321 * 8);
+        const float v491 = as_float(v489 << 16) - v145;
+        const float v492 = as_float(v489 & 0xffff0000) - v146;
+        const float v493 = as_float(v490 << 16) - v147;
+        const float v494 = as_float(v490 & 0xffff0000) - v148;
+        const float distance_22 = fmaf(v494, v494, fmaf(v493, v493, fmaf(v492, v492, v491 * v491)));
+        const u32 v495 = distance_22 < v488 ? v321 : v487;
+        const float v496 = fminf(v488, distance_22);
+        u32 v497, v498;
+        load_shared2<32768>(v497, v498, v322 * 8);
+        const float v499 = as_float(v497 << 16) - v145;
+        const float v500 = as_float(v497 & 0xffff0000) - v146;
+        const float v501 = as_float(v498 << 16) - v147;
+        const float v502 = as_float(v498 & 0xffff0000) - v148;
+        const float distance_23 = fmaf(v502, v502, fmaf(v501, v501, fmaf(v500, v500, v499 * v499)));
+        const u32 v503 = distance_23 < v496 ? v322 : v495;
+        u32 v504, v505;
+        load_shared2<32768>(v504, v505, v323 * 8);
+        const float v506 = as_float(v504 << 16) - v145;
+        const float v507 = as_float(v504 & 0xffff0000) - v146;
+        const float v508 = as_float(v505 << 16) - v147;
+        const float v509 = as_float(v505 & 0xffff0000) - v148;
+        const float distance_24 = fmaf(v509, v509, fmaf(v508, v508, fmaf(v507, v507, v506 * v506)));
+        const u32 v510 = distance_24 < fminf(v496, distance_23) ? v323 : v503;
+        u32 v511, v512;
+        load_shared2<32768>(v511, v512, block3 * 8);
+        const float v513 = as_float(v511 << 16) - v157;
+        const float v514 = as_float(v511 & 0xffff0000) - v158;
+        const float v515 = as_float(v512 << 16) - v159;
+        const float v516 = as_float(v512 & 0xffff0000) - v160;
+        const float distance_25 = fmaf(v516, v516, fmaf(v515, v515, fmaf(v514, v514, v513 * v513)));
+        u32 v517, v518;
+        load_shared2<32768>(v517, v518, v324 * 8);
+        const float v519 = as_float(v517 << 16) - v157;
+        const float v520 = as_float(v517 & 0xffff0000) - v158;
+        const float v521 = as_float(v518 << 16) - v159;
+        const float v522 = as_float(v518 & 0xffff0000) - v160;
+        const float distance_26 = fmaf(v522, v522, fmaf(v521, v521, fmaf(v520, v520, v519 * v519)));
+        const u32 v523 = distance_26 < distance_25 ? v324 : block3;
+        const float v524 = fminf(distance_25, distance_26);
+        u32 v525, v526;
+        load_shared2<32768>(v525, v526, v325 * 8);
+        const float v527 = as_float(v525 << 16) - v157;
+        const float v528 = as_float(v525 & 0xffff0000) - v158;
+        const float v529 = as_float(v526 << 16) - v159;
+        const float v530 = as_float(v526 & 0xffff0000) - v160;
+        const float distance_27 = fmaf(v530, v530, fmaf(v529, v529, fmaf(v528, v528, v527 * v527)));
+        const u32 v531 = distance_27 < v524 ? v325 : v523;
+        const float v532 = fminf(v524, distance_27);
+        u32 v533, v534;
+        load_shared2<32768>(v533, v534, v326 * 8);
+        const float v535 = as_float(v533 << 16) - v157;
+        const float v536 = as_float(v533 & 0xffff0000) - v158;
+        const float v537 = as_float(v534 << 16) - v159;
+        const float v538 = as_float(v534 & 0xffff0000) - v160;
+        const float distance_28 = fmaf(v538, v538, fmaf(v537, v537, fmaf(v536, v536, v535 * v535)));
+        const u32 v539 = distance_28 < v532 ? v326 : v531;
+        const float v540 = fminf(v532, distance_28);
+        u32 v541, v542;
+        load_shared2<32768>(v541, v542, v327 * 8);
+        const float v543 = as_float(v541 << 16) - v157;
+        const float v544 = as_float(v541 & 0xffff0000) - v158;
+        const float v545 = as_float(v542 << 16) - v159;
+        const float v546 = as_float(v542 & 0xffff0000) - v160;
+        const float distance_29 = fmaf(v546, v546, fmaf(v545, v545, fmaf(v544, v544, v543 * v543)));
+        const u32 v547 = distance_29 < v540 ? v327 : v539;
+        const float v548 = fminf(v540, distance_29);
+        u32 v549, v550;
+        load_shared2<32768>(v549, v550, v328 * 8);
+        const float v551 = as_float(v549 << 16) - v157;
+        const float v552 = as_float(v549 & 0xffff0000) - v158;
+        const float v553 = as_float(v550 << 16) - v159;
+        const float v554 = as_float(v550 & 0xffff0000) - v160;
+        const float distance_30 = fmaf(v554, v554, fmaf(v553, v553, fmaf(v552, v552, v551 * v551)));
+        const u32 v555 = distance_30 < v548 ? v328 : v547;
+        const float v556 = fminf(v548, distance_30);
+        u32 v557, v558;
+        load_shared2<32768>(v557, v558, v329 * 8);
+        const float v559 = as_float(v557 << 16) - v157;
+        const float v560 = as_float(v557 & 0xffff0000) - v158;
+        const float v561 = as_float(v558 << 16) - v159;
+        const float v562 = as_float(v558 & 0xffff0000) - v160;
+        const float distance_31 = fmaf(v562, v562, fmaf(v561, v561, fmaf(v560, v560, v559 * v559)));
+        const u32 v563 = distance_31 < v556 ? v329 : v555;
+        u32 v564, v565;
+        load_shared2<32768>(v564, v565, v330 * 8);
+        const float v566 = as_float(v564 << 16) - v157;
+        const float v567 = as_float(v564 & 0xffff0000) - v158;
+        const float v568 = as_float(v565 << 16) - v159;
+        const float v569 = as_float(v565 & 0xffff0000) - v160;
+        const float distance_32 = fmaf(v569, v569, fmaf(v568, v568, fmaf(v567, v567, v566 * v566)));
+        const u32 v570 = distance_32 < fminf(v556, distance_31) ? v330 : v563;
+        u32 v571, v572;
+        load_shared2<32768>(v571, v572, v390 * 8);
+        const float v573 = as_float(v571 << 16);
+        const float v574 = as_float(v571 & 0xffff0000);
+        const float v575 = as_float(v572 << 16);
+        const float v576 = as_float(v572 & 0xffff0000);
+        const float v577 = fmaf(v576, v120, fmaf(v575, v119, fmaf(v574, v118, v573 * v117)));
+        const float v578 = fmaf(v576, v576, fmaf(v575, v575, fmaf(v574, v574, v573 * v573)));
+        store_shared4(v112, v390, as_int(v577), as_int(v578), 0);
+        u32 v579, v580;
+        load_shared2<32768>(v579, v580, v450 * 8);
+        const float v581 = as_float(v579 << 16);
+        const float v582 = as_float(v579 & 0xffff0000);
+        const float v583 = as_float(v580 << 16);
+        const float v584 = as_float(v580 & 0xffff0000);
+        const float v585 = fmaf(v584, v132, fmaf(v583, v131, fmaf(v582, v130, v581 * v129)));
+        const float v586 = fmaf(v584, v584, fmaf(v583, v583, fmaf(v582, v582, v581 * v581)));
+        store_shared4<2048>(v112, v450, as_int(v585), as_int(v586), 0);
+        u32 v587, v588;
+        load_shared2<32768>(v587, v588, v510 * 8);
+        const float v589 = as_float(v587 << 16);
+        const float v590 = as_float(v587 & 0xffff0000);
+        const float v591 = as_float(v588 << 16);
+        const float v592 = as_float(v588 & 0xffff0000);
+        const float v593 = fmaf(v592, v144, fmaf(v591, v143, fmaf(v590, v142, v589 * v141)));
+        const float v594 = fmaf(v592, v592, fmaf(v591, v591, fmaf(v590, v590, v589 * v589)));
+        store_shared4<4096>(v112, v510, as_int(v593), as_int(v594), 0);
+        u32 v595, v596;
+        load_shared2<32768>(v595, v596, v570 * 8);
+        const float v597 = as_float(v595 << 16);
+        const float v598 = as_float(v595 & 0xffff0000);
+        const float v599 = as_float(v596 << 16);
+        const float v600 = as_float(v596 & 0xffff0000);
+        const float v601 = fmaf(v600, v156, fmaf(v599, v155, fmaf(v598, v154, v597 * v153)));
+        const float v602 = fmaf(v600, v600, fmaf(v599, v599, fmaf(v598, v598, v597 * v597)));
+        store_shared4<6144>(v112, v570, as_int(v601), as_int(v602), 0);
       }
-      u32 v212, v213, v214, v215;
-      load4(v212, v213, v214, v215, v72 + u64(code0) * 16);
-      u32 v216, v217, v218, v219;
-      load4(v216, v217, v218, v219, v72 + u64(code1) * 16);
-      u32 v220, v221, v222, v223;
-      load4(v220, v221, v222, v223, v72 + u64(code2) * 16);
-      u32 v224, v225, v226, v227;
-      load4(v224, v225, v226, v227, v72 + u64(code3) * 16);
-      u32 v228, v229, v230, v231;
-      load4(v228, v229, v230, v231, v72 + u64(code4) * 16);
-      u32 v232, v233, v234, v235;
-      load4(v232, v233, v234, v235, v72 + u64(code5) * 16);
-      u32 v236, v237, v238, v239;
-      load4(v236, v237, v238, v239, v72 + u64(code6) * 16);
-      u32 v240, v241, v242, v243;
-      load4(v240, v241, v242, v243, v72 + u64(code7) * 16);
-      u32 v244, v245, v246, v247;
-      load4(v244, v245, v246, v247, v72 + u64(code8) * 16);
-      u32 v248, v249, v250, v251;
-      load4(v248, v249, v250, v251, v72 + u64(code9) * 16);
-      u32 v252, v253, v254, v255;
-      load4(v252, v253, v254, v255, v72 + u64(code10) * 16);
-      u32 v256, v257, v258, v259;
-      load4(v256, v257, v258, v259, v72 + u64(code11) * 16);
-      u32 v260, v261, v262, v263;
-      load4(v260, v261, v262, v263, v72 + u64(code12) * 16);
-      u32 v264, v265, v266, v267;
-      load4(v264, v265, v266, v267, v72 + u64(code13) * 16);
-      u32 v268, v269, v270, v271;
-      load4(v268, v269, v270, v271, v72 + u64(code14) * 16);
-      u32 v272, v273, v274, v275;
-      load4(v272, v273, v274, v275, v72 + u64(code15) * 16);
-      const float v276 = __fmul_rn(v10, as_float(v214));
-      const float v277 = __fmul_rn(v42, as_float(v246));
-      const float v278 = __fmul_rn(v8, as_float(v212)) + __fmul_rn(v9, as_float(v213)) + v276;
-      const float v279 = v278 + __fmul_rn(v11, as_float(v215)) + __fmul_rn(v12, as_float(v216));
-      const float v280 = v279 + __fmul_rn(v13, as_float(v217)) + __fmul_rn(v14, as_float(v218));
-      const float v281 = v280 + __fmul_rn(v15, as_float(v219)) + __fmul_rn(v16, as_float(v220));
-      const float v282 = v281 + __fmul_rn(v17, as_float(v221)) + __fmul_rn(v18, as_float(v222));
-      const float v283 = v282 + __fmul_rn(v19, as_float(v223)) + __fmul_rn(v20, as_float(v224));
-      const float v284 = v283 + __fmul_rn(v21, as_float(v225)) + __fmul_rn(v22, as_float(v226));
-      const float v285 = v284 + __fmul_rn(v23, as_float(v227)) + __fmul_rn(v24, as_float(v228));
-      const float v286 = v285 + __fmul_rn(v25, as_float(v229)) + __fmul_rn(v26, as_float(v230));
-      const float v287 = v286 + __fmul_rn(v27, as_float(v231)) + __fmul_rn(v28, as_float(v232));
-      const float v288 = v287 + __fmul_rn(v29, as_float(v233)) + __fmul_rn(v30, as_float(v234));
-      const float v289 = v288 + __fmul_rn(v31, as_float(v235)) + __fmul_rn(v32, as_float(v236));
-      const float v290 = v289 + __fmul_rn(v33, as_float(v237)) + __fmul_rn(v34, as_float(v238));
-      const float v291 = v290 + __fmul_rn(v35, as_float(v239)) + __fmul_rn(v36, as_float(v240));
-      const float v292 = v291 + __fmul_rn(v37, as_float(v241)) + __fmul_rn(v38, as_float(v242));
-      const float v293 = v292 + __fmul_rn(v39, as_float(v243));
-      const float v294 = __fmul_rn(v40, as_float(v244)) + __fmul_rn(v41, as_float(v245)) + v277;
-      const float v295 = v294 + __fmul_rn(v43, as_float(v247)) + __fmul_rn(v44, as_float(v248));
-      const float v296 = v295 + __fmul_rn(v45, as_float(v249)) + __fmul_rn(v46, as_float(v250));
-      const float v297 = v296 + __fmul_rn(v47, as_float(v251)) + __fmul_rn(v48, as_float(v252));
-      const float v298 = v297 + __fmul_rn(v49, as_float(v253)) + __fmul_rn(v50, as_float(v254));
-      const float v299 = v298 + __fmul_rn(v51, as_float(v255)) + __fmul_rn(v52, as_float(v256));
-      const float v300 = v299 + __fmul_rn(v53, as_float(v257)) + __fmul_rn(v54, as_float(v258));
-      const float v301 = v300 + __fmul_rn(v55, as_float(v259)) + __fmul_rn(v56, as_float(v260));
-      const float v302 = v301 + __fmul_rn(v57, as_float(v261)) + __fmul_rn(v58, as_float(v262));
-      const float v303 = v302 + __fmul_rn(v59, as_float(v263)) + __fmul_rn(v60, as_float(v264));
-      const float v304 = v303 + __fmul_rn(v61, as_float(v265)) + __fmul_rn(v62, as_float(v266));
-      const float v305 = v304 + __fmul_rn(v63, as_float(v267)) + __fmul_rn(v64, as_float(v268));
-      const float v306 = v305 + __fmul_rn(v65, as_float(v269)) + __fmul_rn(v66, as_float(v270));
-      const float v307 = v306 + __fmul_rn(v67, as_float(v271)) + __fmul_rn(v68, as_float(v272));
-      const float v308 = v307 + __fmul_rn(v69, as_float(v273)) + __fmul_rn(v70, as_float(v274));
-      const float v309 = v308 + __fmul_rn(v71, as_float(v275));
-      const u32 v310 = shfl_xor(as_int(v293), 1);
-      const float v311 = v293 + as_float(v310);
-      const u32 v312 = shfl_xor(as_int(v311), 2);
-      const float cross = v311 + as_float(v312);
-      const u32 v313 = shfl_xor(as_int(v309), 1);
-      const float v314 = v309 + as_float(v313);
-      const u32 v315 = shfl_xor(as_int(v314), 2);
-      const float cross_2 = v314 + as_float(v315);
-      const float v316 = 0.0f < cross_2 ? energy_2 / cross_2 : 0.0f;
-      const u32 v317 = pack_bf16(0.0f < cross ? energy / cross : 0.0f, v316);
-      store4(page + v6, code0 | (code1 << 8) | (code2 << 16) | (code3 << 24),
-          code4 | (code5 << 8) | (code6 << 16) | (code7 << 24), code8 | (code9 << 8) | (code10 << 16) | (code11 << 24),
-          code12 | (code13 << 8) | (code14 << 16) | (code15 << 24));
+      u32 v603, v604, v605, v606;
+      load_shared4(v603, v604, v605, v606, scratch);
+      u32 v607, v608, v609, v610;
+      load_shared4<2048>(v607, v608, v609, v610, scratch);
+      u32 v611, v612, v613, v614;
+      load_shared4<4096>(v611, v612, v613, v614, scratch);
+      u32 v615, v616, v617, v618;
+      load_shared4<6144>(v615, v616, v617, v618, scratch);
+      u32 v619, v620, v621, v622;
+      load_shared4<8192>(v619, v620, v621, v622, scratch);
+      u32 v623, v624, v625, v626;
+      load_shared4<10240>(v623, v624, v625, v626, scratch);
+      u32 v627, v628, v629, v630;
+      load_shared4<12288>(v627, v628, v629, v630, scratch);
+      u32 v631, v632, v633, v634;
+      load_shared4<14336>(v631, v632, v633, v634, scratch);
+      u32 v635, v636, v637, v638;
+      load_shared4<16384>(v635, v636, v637, v638, scratch);
+      u32 v639, v640, v641, v642;
+      load_shared4<18432>(v639, v640, v641, v642, scratch);
+      u32 v643, v644, v645, v646;
+      load_shared4<20480>(v643, v644, v645, v646, scratch);
+      u32 v647, v648, v649, v650;
+      load_shared4<22528>(v647, v648, v649, v650, scratch);
+      u32 v651, v652, v653, v654;
+      load_shared4<24576>(v651, v652, v653, v654, scratch);
+      u32 v655, v656, v657, v658;
+      load_shared4<26624>(v655, v656, v657, v658, scratch);
+      u32 v659, v660, v661, v662;
+      load_shared4<28672>(v659, v660, v661, v662, scratch);
+      u32 v663, v664, v665, v666;
+      load_shared4<30720>(v663, v664, v665, v666, scratch);
+      const float v667 = as_float(v604) + as_float(v608) + as_float(v612);
+      const float v668 = v667 + as_float(v616) + as_float(v620) + as_float(v624);
+      const float v669 = v668 + as_float(v628) + as_float(v632);
+      const float v670 = as_float(v636) + as_float(v640) + as_float(v644);
+      const float v671 = v670 + as_float(v648) + as_float(v652) + as_float(v656);
+      const float v672 = v671 + as_float(v660) + as_float(v664);
+      const u32 v673 = shfl_xor(as_int(v669), 1);
+      const float v674 = v669 + as_float(v673);
+      const u32 v675 = shfl_xor(as_int(v674), 2);
+      const float cross = v674 + as_float(v675);
+      const u32 v676 = shfl_xor(as_int(v672), 1);
+      const float v677 = v672 + as_float(v676);
+      const u32 v678 = shfl_xor(as_int(v677), 2);
+      const float cross_2 = v677 + as_float(v678);
+      const float v679 = 0.0f < cross_2 ? energy_2 / cross_2 : 0.0f;
+      const u32 v680 = pack_bf16(0.0f < cross ? energy / cross : 0.0f, v679);
+      store4(page + v20, v603 | (v607 << 8) | (v611 << 16) | (v615 << 24),
+          v619 | (v623 << 8) | (v627 << 16) | (v631 << 24), v635 | (v639 << 8) | (v643 << 16) | (v647 << 24),
+          v651 | (v655 << 8) | (v659 << 16) | (v663 << 24));
       const u32 t = lane & 3;
       if (t == 0) {
-        store1<1024>(page + u64(g) * 4, v317);
+        store1<1024>(page + u64(g) * 4, v680);
       }
     } else {
       // Values.
-      char* page_2 = exact_first + u64(v4) * exact_stride;
+      char* page_2 = exact_first + u64(v18) * exact_stride;
       const u32 lane = thread & 31;
-      const u64 v318 = u64(lane) * 16;
-      char* v319 = page_2 + v318;
+      const u64 v681 = u64(lane) * 16;
+      char* v682 = page_2 + v681;
       u32 value_bits0, value_bits1, value_bits2, value_bits3;
-      stream4<4096>(value_bits0, value_bits1, value_bits2, value_bits3, v319);
+      stream4<4096>(value_bits0, value_bits1, value_bits2, value_bits3, v682);
       u32 value_bits4, value_bits5, value_bits6, value_bits7;
-      stream4<4608>(value_bits4, value_bits5, value_bits6, value_bits7, v319);
+      stream4<4608>(value_bits4, value_bits5, value_bits6, value_bits7, v682);
       u32 value_bits8, value_bits9, value_bits10, value_bits11;
-      stream4<5120>(value_bits8, value_bits9, value_bits10, value_bits11, v319);
+      stream4<5120>(value_bits8, value_bits9, value_bits10, value_bits11, v682);
       u32 value_bits12, value_bits13, value_bits14, value_bits15;
-      stream4<5632>(value_bits12, value_bits13, value_bits14, value_bits15, v319);
+      stream4<5632>(value_bits12, value_bits13, value_bits14, value_bits15, v682);
       u32 value_bits16, value_bits17, value_bits18, value_bits19;
-      stream4<6144>(value_bits16, value_bits17, value_bits18, value_bits19, v319);
+      stream4<6144>(value_bits16, value_bits17, value_bits18, value_bits19, v682);
       u32 value_bits20, value_bits21, value_bits22, value_bits23;
-      stream4<6656>(value_bits20, value_bits21, value_bits22, value_bits23, v319);
+      stream4<6656>(value_bits20, value_bits21, value_bits22, value_bits23, v682);
       u32 value_bits24, value_bits25, value_bits26, value_bits27;
-      stream4<7168>(value_bits24, value_bits25, value_bits26, value_bits27, v319);
+      stream4<7168>(value_bits24, value_bits25, value_bits26, value_bits27, v682);
       u32 value_bits28, value_bits29, value_bits30, value_bits31;
-      stream4<7680>(value_bits28, value_bits29, value_bits30, value_bits31, v319);
+      stream4<7680>(value_bits28, value_bits29, value_bits30, value_bits31, v682);
       const u32 g = lane >> 2;
-      float v320, v321;
-      unpack_f16(v320, v321, value_bits0);
-      float v322, v323;
-      unpack_f16(v322, v323, value_bits1);
-      float v324, v325;
-      unpack_f16(v324, v325, value_bits2);
-      float v326, v327;
-      unpack_f16(v326, v327, value_bits3);
-      float v328, v329;
-      unpack_f16(v328, v329, value_bits4);
-      float v330, v331;
-      unpack_f16(v330, v331, value_bits5);
-      float v332, v333;
-      unpack_f16(v332, v333, value_bits6);
-      float v334, v335;
-      unpack_f16(v334, v335, value_bits7);
-      float v336, v337;
-      unpack_f16(v336, v337, value_bits8);
-      float v338, v339;
-      unpack_f16(v338, v339, value_bits9);
-      float v340, v341;
-      unpack_f16(v340, v341, value_bits10);
-      float v342, v343;
-      unpack_f16(v342, v343, value_bits11);
-      float v344, v345;
-      unpack_f16(v344, v345, value_bits12);
-      float v346, v347;
-      unpack_f16(v346, v347, value_bits13);
-      float v348, v349;
-      unpack_f16(v348, v349, value_bits14);
-      float v350, v351;
-      unpack_f16(v350, v351, value_bits15);
-      float v352, v353;
-      unpack_f16(v352, v353, value_bits16);
-      float v354, v355;
-      unpack_f16(v354, v355, value_bits17);
-      float v356, v357;
-      unpack_f16(v356, v357, value_bits18);
-      float v358, v359;
-      unpack_f16(v358, v359, value_bits19);
-      float v360, v361;
-      unpack_f16(v360, v361, value_bits20);
-      float v362, v363;
-      unpack_f16(v362, v363, value_bits21);
-      float v364, v365;
-      unpack_f16(v364, v365, value_bits22);
-      float v366, v367;
-      unpack_f16(v366, v367, value_bits23);
-      float v368, v369;
-      unpack_f16(v368, v369, value_bits24);
-      float v370, v371;
-      unpack_f16(v370, v371, value_bits25);
-      float v372, v373;
-      unpack_f16(v372, v373, value_bits26);
-      float v374, v375;
-      unpack_f16(v374, v375, value_bits27);
-      float v376, v377;
-      unpack_f16(v376, v377, value_bits28);
-      float v378, v379;
-      unpack_f16(v378, v379, value_bits29);
-      float v380, v381;
-      unpack_f16(v380, v381, value_bits30);
-      float v382, v383;
-      unpack_f16(v382, v383, value_bits31);
-      char* v384 = table_addr(entries_table);
-      const float v385 = __fmul_rn(v331, v331);
-      const float v386 = __fmul_rn(v335, v335);
-      const float v387 = __fmul_rn(v339, v339);
-      const float v388 = __fmul_rn(v343, v343);
-      const float v389 = __fmul_rn(v347, v347);
-      const float v390 = __fmul_rn(v351, v351);
-      const float v391 = __fmul_rn(v363, v363);
-      const float v392 = __fmul_rn(v367, v367);
-      const float v393 = __fmul_rn(v371, v371);
-      const float v394 = __fmul_rn(v375, v375);
-      const float v395 = __fmul_rn(v379, v379);
-      const float v396 = __fmul_rn(v383, v383);
-      const float v397 = __fmul_rn(v320, v320) + __fmul_rn(v321, v321) + __fmul_rn(v322, v322) + __fmul_rn(v323, v323);
-      const float v398 = __fmul_rn(v324, v324) + __fmul_rn(v325, v325) + __fmul_rn(v326, v326) + __fmul_rn(v327, v327);
-      const float v399 = v397 + __fmul_rn(v328, v328) + __fmul_rn(v329, v329) + __fmul_rn(v330, v330) + v385;
-      const float v400 = v398 + __fmul_rn(v332, v332) + __fmul_rn(v333, v333) + __fmul_rn(v334, v334) + v386;
-      const float v401 = v399 + __fmul_rn(v336, v336) + __fmul_rn(v337, v337) + __fmul_rn(v338, v338) + v387;
-      const float v402 = v400 + __fmul_rn(v340, v340) + __fmul_rn(v341, v341) + __fmul_rn(v342, v342) + v388;
-      const float v403 = v401 + __fmul_rn(v344, v344) + __fmul_rn(v345, v345) + __fmul_rn(v346, v346) + v389;
-      const float v404 = v402 + __fmul_rn(v348, v348) + __fmul_rn(v349, v349) + __fmul_rn(v350, v350) + v390;
-      const float v405 = __fmul_rn(v352, v352) + __fmul_rn(v353, v353) + __fmul_rn(v354, v354) + __fmul_rn(v355, v355);
-      const float v406 = __fmul_rn(v356, v356) + __fmul_rn(v357, v357) + __fmul_rn(v358, v358) + __fmul_rn(v359, v359);
-      const float v407 = v405 + __fmul_rn(v360, v360) + __fmul_rn(v361, v361) + __fmul_rn(v362, v362) + v391;
-      const float v408 = v406 + __fmul_rn(v364, v364) + __fmul_rn(v365, v365) + __fmul_rn(v366, v366) + v392;
-      const float v409 = v407 + __fmul_rn(v368, v368) + __fmul_rn(v369, v369) + __fmul_rn(v370, v370) + v393;
-      const float v410 = v408 + __fmul_rn(v372, v372) + __fmul_rn(v373, v373) + __fmul_rn(v374, v374) + v394;
-      const float v411 = v409 + __fmul_rn(v376, v376) + __fmul_rn(v377, v377) + __fmul_rn(v378, v378) + v395;
-      const float v412 = v410 + __fmul_rn(v380, v380) + __fmul_rn(v381, v381) + __fmul_rn(v382, v382) + v396;
-      const u32 v413 = shfl_xor(as_int(v403), 4);
-      const float v414 = v403 + as_float(v413);
-      const u32 v415 = shfl_xor(as_int(v414), 8);
-      const float v416 = v414 + as_float(v415);
-      const u32 v417 = shfl_xor(as_int(v416), 16);
-      const float energy = v416 + as_float(v417);
-      const u32 v418 = shfl_xor(as_int(v404), 4);
-      const float v419 = v404 + as_float(v418);
-      const u32 v420 = shfl_xor(as_int(v419), 8);
-      const float v421 = v419 + as_float(v420);
-      const u32 v422 = shfl_xor(as_int(v421), 16);
-      const float energy_2 = v421 + as_float(v422);
-      const u32 v423 = shfl_xor(as_int(v411), 4);
-      const float v424 = v411 + as_float(v423);
-      const u32 v425 = shfl_xor(as_int(v424), 8);
-      const float v426 = v424 + as_float(v425);
-      const u32 v427 = shfl_xor(as_int(v426), 16);
-      const float energy_3 = v426 + as_float(v427);
-      const u32 v428 = shfl_xor(as_int(v412), 4);
-      const float v429 = v412 + as_float(v428);
-      const u32 v430 = shfl_xor(as_int(v429), 8);
-      const float v431 = v429 + as_float(v430);
-      const u32 v432 = shfl_xor(as_int(v431), 16);
-      const float energy_4 = v431 + as_float(v432);
-      const float v433 = energy / 128.0f;
-      const float inverse_rms = 0.0f < v433 ? inverse_sqrt(v433) : 0.0f;
-      const float v434 = energy_2 / 128.0f;
-      const float inverse_rms_2 = 0.0f < v434 ? inverse_sqrt(v434) : 0.0f;
-      const float v435 = energy_3 / 128.0f;
-      const float inverse_rms_3 = 0.0f < v435 ? inverse_sqrt(v435) : 0.0f;
-      const float v436 = energy_4 / 128.0f;
-      const float inverse_rms_4 = 0.0f < v436 ? inverse_sqrt(v436) : 0.0f;
-      const float v437 = v320 * inverse_rms;
-      const float v438 = v321 * inverse_rms;
-      const float v439 = v322 * inverse_rms;
-      const float v440 = v323 * inverse_rms;
-      const float v441 = v324 * inverse_rms_2;
-      const float v442 = v325 * inverse_rms_2;
-      const float v443 = v326 * inverse_rms_2;
-      const float v444 = v327 * inverse_rms_2;
-      const float v445 = v328 * inverse_rms;
-      const float v446 = v329 * inverse_rms;
-      const float v447 = v330 * inverse_rms;
-      const float v448 = v331 * inverse_rms;
-      const float v449 = v332 * inverse_rms_2;
-      const float v450 = v333 * inverse_rms_2;
-      const float v451 = v334 * inverse_rms_2;
-      const float v452 = v335 * inverse_rms_2;
-      const float v453 = v336 * inverse_rms;
-      const float v454 = v337 * inverse_rms;
-      const float v455 = v338 * inverse_rms;
-      const float v456 = v339 * inverse_rms;
-      const float v457 = v340 * inverse_rms_2;
-      const float v458 = v341 * inverse_rms_2;
-      const float v459 = v342 * inverse_rms_2;
-      const float v460 = v343 * inverse_rms_2;
-      const float v461 = v344 * inverse_rms;
-      const float v462 = v345 * inverse_rms;
-      const float v463 = v346 * inverse_rms;
-      const float v464 = v347 * inverse_rms;
-      const float v465 = v348 * inverse_rms_2;
-      const float v466 = v349 * inverse_rms_2;
-      const float v467 = v350 * inverse_rms_2;
-      const float v468 = v351 * inverse_rms_2;
-      const float v469 = v352 * inverse_rms_3;
-      const float v470 = v353 * inverse_rms_3;
-      const float v471 = v354 * inverse_rms_3;
-      const float v472 = v355 * inverse_rms_3;
-      const float v473 = v356 * inverse_rms_4;
-      const float v474 = v357 * inverse_rms_4;
-      const float v475 = v358 * inverse_rms_4;
-      const float v476 = v359 * inverse_rms_4;
-      const float v477 = v360 * inverse_rms_3;
-      const float v478 = v361 * inverse_rms_3;
-      const float v479 = v362 * inverse_rms_3;
-      const float v480 = v363 * inverse_rms_3;
-      const float v481 = v364 * inverse_rms_4;
-      const float v482 = v365 * inverse_rms_4;
-      const float v483 = v366 * inverse_rms_4;
-      const float v484 = v367 * inverse_rms_4;
-      const float v485 = v368 * inverse_rms_3;
-      const float v486 = v369 * inverse_rms_3;
-      const float v487 = v370 * inverse_rms_3;
-      const float v488 = v371 * inverse_rms_3;
-      const float v489 = v372 * inverse_rms_4;
-      const float v490 = v373 * inverse_rms_4;
-      const float v491 = v374 * inverse_rms_4;
-      const float v492 = v375 * inverse_rms_4;
-      const float v493 = v376 * inverse_rms_3;
-      const float v494 = v377 * inverse_rms_3;
-      const float v495 = v378 * inverse_rms_3;
-      const float v496 = v379 * inverse_rms_3;
-      const float v497 = v380 * inverse_rms_4;
-      const float v498 = v381 * inverse_rms_4;
-      const float v499 = v382 * inverse_rms_4;
-      const float v500 = v383 * inverse_rms_4;
+      float v683, v684;
+      unpack_f16(v683, v684, value_bits0);
+      float v685, v686;
+      unpack_f16(v685, v686, value_bits1);
+      float v687, v688;
+      unpack_f16(v687, v688, value_bits2);
+      float v689, v690;
+      unpack_f16(v689, v690, value_bits3);
+      float v691, v692;
+      unpack_f16(v691, v692, value_bits4);
+      float v693, v694;
+      unpack_f16(v693, v694, value_bits5);
+      float v695, v696;
+      unpack_f16(v695, v696, value_bits6);
+      float v697, v698;
+      unpack_f16(v697, v698, value_bits7);
+      float v699, v700;
+      unpack_f16(v699, v700, value_bits8);
+      float v701, v702;
+      unpack_f16(v701, v702, value_bits9);
+      float v703, v704;
+      unpack_f16(v703, v704, value_bits10);
+      float v705, v706;
+      unpack_f16(v705, v706, value_bits11);
+      float v707, v708;
+      unpack_f16(v707, v708, value_bits12);
+      float v709, v710;
+      unpack_f16(v709, v710, value_bits13);
+      float v711, v712;
+      unpack_f16(v711, v712, value_bits14);
+      float v713, v714;
+      unpack_f16(v713, v714, value_bits15);
+      float v715, v716;
+      unpack_f16(v715, v716, value_bits16);
+      float v717, v718;
+      unpack_f16(v717, v718, value_bits17);
+      float v719, v720;
+      unpack_f16(v719, v720, value_bits18);
+      float v721, v722;
+      unpack_f16(v721, v722, value_bits19);
+      float v723, v724;
+      unpack_f16(v723, v724, value_bits20);
+      float v725, v726;
+      unpack_f16(v725, v726, value_bits21);
+      float v727, v728;
+      unpack_f16(v727, v728, value_bits22);
+      float v729, v730;
+      unpack_f16(v729, v730, value_bits23);
+      float v731, v732;
+      unpack_f16(v731, v732, value_bits24);
+      float v733, v734;
+      unpack_f16(v733, v734, value_bits25);
+      float v735, v736;
+      unpack_f16(v735, v736, value_bits26);
+      float v737, v738;
+      unpack_f16(v737, v738, value_bits27);
+      float v739, v740;
+      unpack_f16(v739, v740, value_bits28);
+      float v741, v742;
+      unpack_f16(v741, v742, value_bits29);
+      float v743, v744;
+      unpack_f16(v743, v744, value_bits30);
+      float v745, v746;
+      unpack_f16(v745, v746, value_bits31);
+      const float v747 = fmaf(v686, v686, fmaf(v685, v685, fmaf(v684, v684, v683 * v683)));
+      const float v748 = fmaf(v690, v690, fmaf(v689, v689, fmaf(v688, v688, v687 * v687)));
+      const float v749 = fmaf(v694, v694, fmaf(v693, v693, fmaf(v692, v692, v691 * v691)));
+      const float v750 = fmaf(v698, v698, fmaf(v697, v697, fmaf(v696, v696, v695 * v695)));
+      const float v751 = fmaf(v702, v702, fmaf(v701, v701, fmaf(v700, v700, v699 * v699)));
+      const float v752 = fmaf(v706, v706, fmaf(v705, v705, fmaf(v704, v704, v703 * v703)));
+      const float v753 = fmaf(v710, v710, fmaf(v709, v709, fmaf(v708, v708, v707 * v707)));
+      const float v754 = fmaf(v714, v714, fmaf(v713, v713, fmaf(v712, v712, v711 * v711)));
+      const float v755 = fmaf(v718, v718, fmaf(v717, v717, fmaf(v716, v716, v715 * v715)));
+      const float v756 = fmaf(v722, v722, fmaf(v721, v721, fmaf(v720, v720, v719 * v719)));
+      const float v757 = fmaf(v726, v726, fmaf(v725, v725, fmaf(v724, v724, v723 * v723)));
+      const float v758 = fmaf(v730, v730, fmaf(v729, v729, fmaf(v728, v728, v727 * v727)));
+      const float v759 = fmaf(v734, v734, fmaf(v733, v733, fmaf(v732, v732, v731 * v731)));
+      const float v760 = fmaf(v738, v738, fmaf(v737, v737, fmaf(v736, v736, v735 * v735)));
+      const float v761 = fmaf(v742, v742, fmaf(v741, v741, fmaf(v740, v740, v739 * v739)));
+      const float v762 = fmaf(v746, v746, fmaf(v745, v745, fmaf(v744, v744, v743 * v743)));
+      const float v763 = v747 + v749 + v751 + v753;
+      const float v764 = v748 + v750 + v752 + v754;
+      const float v765 = v755 + v757 + v759 + v761;
+      const float v766 = v756 + v758 + v760 + v762;
+      const u32 v767 = shfl_xor(as_int(v763), 4);
+      const float v768 = v763 + as_float(v767);
+      const u32 v769 = shfl_xor(as_int(v768), 8);
+      const float v770 = v768 + as_float(v769);
+      const u32 v771 = shfl_xor(as_int(v770), 16);
+      const float energy = v770 + as_float(v771);
+      const u32 v772 = shfl_xor(as_int(v764), 4);
+      const float v773 = v764 + as_float(v772);
+      const u32 v774 = shfl_xor(as_int(v773), 8);
+      const float v775 = v773 + as_float(v774);
+      const u32 v776 = shfl_xor(as_int(v775), 16);
+      const float energy_2 = v775 + as_float(v776);
+      const u32 v777 = shfl_xor(as_int(v765), 4);
+      const float v778 = v765 + as_float(v777);
+      const u32 v779 = shfl_xor(as_int(v778), 8);
+      const float v780 = v778 + as_float(v779);
+      const u32 v781 = shfl_xor(as_int(v780), 16);
+      const float energy_3 = v780 + as_float(v781);
+      const u32 v782 = shfl_xor(as_int(v766), 4);
+      const float v783 = v766 + as_float(v782);
+      const u32 v784 = shfl_xor(as_int(v783), 8);
+      const float v785 = v783 + as_float(v784);
+      const u32 v786 = shfl_xor(as_int(v785), 16);
+      const float energy_4 = v785 + as_float(v786);
+      const float v787 = energy / 128.0f;
+      const float inverse_rms = 0.0f < v787 ? inverse_sqrt(v787) : 0.0f;
+      const float v788 = energy_2 / 128.0f;
+      const float inverse_rms_2 = 0.0f < v788 ? inverse_sqrt(v788) : 0.0f;
+      const float v789 = energy_3 / 128.0f;
+      const float inverse_rms_3 = 0.0f < v789 ? inverse_sqrt(v789) : 0.0f;
+      const float v790 = energy_4 / 128.0f;
+      const float inverse_rms_4 = 0.0f < v790 ? inverse_sqrt(v790) : 0.0f;
 
       // Find the nearest entries.
-      u32 code0 = 0, code1 = 0, code2 = 0, code3 = 0, code4 = 0, code5 = 0, code6 = 0, code7 = 0, code8 = 0, code9 = 0,
-          code10 = 0, code11 = 0, code12 = 0, code13 = 0, code14 = 0, code15 = 0;
-      float best0 = -3.4028235e+38f, best1 = -3.4028235e+38f, best2 = -3.4028235e+38f, best3 = -3.4028235e+38f,
-          best4 = -3.4028235e+38f, best5 = -3.4028235e+38f, best6 = -3.4028235e+38f, best7 = -3.4028235e+38f,
-          best8 = -3.4028235e+38f, best9 = -3.4028235e+38f, best10 = -3.4028235e+38f, best11 = -3.4028235e+38f,
-          best12 = -3.4028235e+38f, best13 = -3.4028235e+38f, best14 = -3.4028235e+38f, best15 = -3.4028235e+38f;
+      store_shared4(scratch, value_bits0, value_bits1, as_int(inverse_rms), 0);
+      store_shared4<2048>(scratch, value_bits2, value_bits3, as_int(inverse_rms_2), 0);
+      store_shared4<4096>(scratch, value_bits4, value_bits5, as_int(inverse_rms), 0);
+      store_shared4<6144>(scratch, value_bits6, value_bits7, as_int(inverse_rms_2), 0);
+      store_shared4<8192>(scratch, value_bits8, value_bits9, as_int(inverse_rms), 0);
+      store_shared4<10240>(scratch, value_bits10, value_bits11, as_int(inverse_rms_2), 0);
+      store_shared4<12288>(scratch, value_bits12, value_bits13, as_int(inverse_rms), 0);
+      store_shared4<14336>(scratch, value_bits14, value_bits15, as_int(inverse_rms_2), 0);
+      store_shared4<16384>(scratch, value_bits16, value_bits17, as_int(inverse_rms_3), 0);
+      store_shared4<18432>(scratch, value_bits18, value_bits19, as_int(inverse_rms_4), 0);
+      store_shared4<20480>(scratch, value_bits20, value_bits21, as_int(inverse_rms_3), 0);
+      store_shared4<22528>(scratch, value_bits22, value_bits23, as_int(inverse_rms_4), 0);
+      store_shared4<24576>(scratch, value_bits24, value_bits25, as_int(inverse_rms_3), 0);
+      store_shared4<26624>(scratch, value_bits26, value_bits27, as_int(inverse_rms_4), 0);
+      store_shared4<28672>(scratch, value_bits28, value_bits29, as_int(inverse_rms_3), 0);
+      store_shared4<30720>(scratch, value_bits30, value_bits31, as_int(inverse_rms_4), 0);
       #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 256; ++entry) {
-        u32 v501, v502, v503, v504;
-        load4(v501, v502, v503, v504, v384 + u64(entry) * 16);
-        const float c0 = as_float(v501);
-        const float c1 = as_float(v502);
-        const float c2 = as_float(v503);
-        const float c3 = as_float(v504);
-        const float v505 = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float bias = fmaf(c3 * -0.5f, c3, fmaf(c2 * -0.5f, c2, v505));
-        const float v506 = fmaf(v439, c2, fmaf(v438, c1, fmaf(v437, c0, bias)));
-        const float v507 = fmaf(v440, c3, v506);
-        code0 = best0 < v507 ? entry : code0;
-        best0 = fmaxf(best0, v507);
-        const float v508 = fmaf(v443, c2, fmaf(v442, c1, fmaf(v441, c0, bias)));
-        const float v509 = fmaf(v444, c3, v508);
-        code1 = best1 < v509 ? entry : code1;
-        best1 = fmaxf(best1, v509);
-        const float v510 = fmaf(v447, c2, fmaf(v446, c1, fmaf(v445, c0, bias)));
-        const float v511 = fmaf(v448, c3, v510);
-        code2 = best2 < v511 ? entry : code2;
-        best2 = fmaxf(best2, v511);
-        const float v512 = fmaf(v451, c2, fmaf(v450, c1, fmaf(v449, c0, bias)));
-        const float v513 = fmaf(v452, c3, v512);
-        code3 = best3 < v513 ? entry : code3;
-        best3 = fmaxf(best3, v513);
-        const float v514 = fmaf(v455, c2, fmaf(v454, c1, fmaf(v453, c0, bias)));
-        const float v515 = fmaf(v456, c3, v514);
-        code4 = best4 < v515 ? entry : code4;
-        best4 = fmaxf(best4, v515);
-        const float v516 = fmaf(v459, c2, fmaf(v458, c1, fmaf(v457, c0, bias)));
-        const float v517 = fmaf(v460, c3, v516);
-        code5 = best5 < v517 ? entry : code5;
-        best5 = fmaxf(best5, v517);
-        const float v518 = fmaf(v463, c2, fmaf(v462, c1, fmaf(v461, c0, bias)));
-        const float v519 = fmaf(v464, c3, v518);
-        code6 = best6 < v519 ? entry : code6;
-        best6 = fmaxf(best6, v519);
-        const float v520 = fmaf(v467, c2, fmaf(v466, c1, fmaf(v465, c0, bias)));
-        const float v521 = fmaf(v468, c3, v520);
-        code7 = best7 < v521 ? entry : code7;
-        best7 = fmaxf(best7, v521);
-        const float v522 = fmaf(v471, c2, fmaf(v470, c1, fmaf(v469, c0, bias)));
-        const float v523 = fmaf(v472, c3, v522);
-        code8 = best8 < v523 ? entry : code8;
-        best8 = fmaxf(best8, v523);
-        const float v524 = fmaf(v475, c2, fmaf(v474, c1, fmaf(v473, c0, bias)));
-        const float v525 = fmaf(v476, c3, v524);
-        code9 = best9 < v525 ? entry : code9;
-        best9 = fmaxf(best9, v525);
-        const float v526 = fmaf(v479, c2, fmaf(v478, c1, fmaf(v477, c0, bias)));
-        const float v527 = fmaf(v480, c3, v526);
-        code10 = best10 < v527 ? entry : code10;
-        best10 = fmaxf(best10, v527);
-        const float v528 = fmaf(v483, c2, fmaf(v482, c1, fmaf(v481, c0, bias)));
-        const float v529 = fmaf(v484, c3, v528);
-        code11 = best11 < v529 ? entry : code11;
-        best11 = fmaxf(best11, v529);
-        const float v530 = fmaf(v487, c2, fmaf(v486, c1, fmaf(v485, c0, bias)));
-        const float v531 = fmaf(v488, c3, v530);
-        code12 = best12 < v531 ? entry : code12;
-        best12 = fmaxf(best12, v531);
-        const float v532 = fmaf(v491, c2, fmaf(v490, c1, fmaf(v489, c0, bias)));
-        const float v533 = fmaf(v492, c3, v532);
-        code13 = best13 < v533 ? entry : code13;
-        best13 = fmaxf(best13, v533);
-        const float v534 = fmaf(v495, c2, fmaf(v494, c1, fmaf(v493, c0, bias)));
-        const float v535 = fmaf(v496, c3, v534);
-        code14 = best14 < v535 ? entry : code14;
-        best14 = fmaxf(best14, v535);
-        const float v536 = fmaf(v499, c2, fmaf(v498, c1, fmaf(v497, c0, bias)));
-        const float v537 = fmaf(v500, c3, v536);
-        code15 = best15 < v537 ? entry : code15;
-        best15 = fmaxf(best15, v537);
+      for (u32 quad = 0; int(quad) < 16; quad += 4) {
+        const u32 v791 = scratch + quad * 2048;
+        u32 v792, v793, v794, v795;
+        load_shared4(v792, v793, v794, v795, v791);
+        float v796, v797;
+        unpack_f16(v796, v797, v792);
+        float v798, v799;
+        unpack_f16(v798, v799, v793);
+        const float v800 = __fmul_rn(v796, as_float(v794));
+        const float v801 = __fmul_rn(v797, as_float(v794));
+        const float v802 = __fmul_rn(v798, as_float(v794));
+        const float v803 = __fmul_rn(v799, as_float(v794));
+        u32 v804, v805, v806, v807;
+        load_shared4<2048>(v804, v805, v806, v807, v791);
+        float v808, v809;
+        unpack_f16(v808, v809, v804);
+        float v810, v811;
+        unpack_f16(v810, v811, v805);
+        const float v812 = __fmul_rn(v808, as_float(v806));
+        const float v813 = __fmul_rn(v809, as_float(v806));
+        const float v814 = __fmul_rn(v810, as_float(v806));
+        const float v815 = __fmul_rn(v811, as_float(v806));
+        u32 v816, v817, v818, v819;
+        load_shared4<4096>(v816, v817, v818, v819, v791);
+        float v820, v821;
+        unpack_f16(v820, v821, v816);
+        float v822, v823;
+        unpack_f16(v822, v823, v817);
+        const float v824 = __fmul_rn(v820, as_float(v818));
+        const float v825 = __fmul_rn(v821, as_float(v818));
+        const float v826 = __fmul_rn(v822, as_float(v818));
+        const float v827 = __fmul_rn(v823, as_float(v818));
+        u32 v828, v829, v830, v831;
+        load_shared4<6144>(v828, v829, v830, v831, v791);
+        float v832, v833;
+        unpack_f16(v832, v833, v828);
+        float v834, v835;
+        unpack_f16(v834, v835, v829);
+        const float v836 = __fmul_rn(v832, as_float(v830));
+        const float v837 = __fmul_rn(v833, as_float(v830));
+        const float v838 = __fmul_rn(v834, as_float(v830));
+        const float v839 = __fmul_rn(v835, as_float(v830));
+        u32 block0 = 0, block1 = 0, block2 = 0, block3 = 0;
+        float best0 = -3.4028235e+38f, best1 = -3.4028235e+38f, best2 = -3.4028235e+38f, best3 = -3.4028235e+38f;
+        #pragma unroll 1
+        for (u32 first = 0; int(first) < 256; first += 8) {
+          const u32 v840 = first * 16;
+          u32 v841, v842, v843, v844;
+          load_shared4<34816>(v841, v842, v843, v844, v840);
+          const u32 v845 = first * 4;
+          const u32 v846 = load_shared1<38912>(v845);
+          const float v847 = fmaf(v800, as_float(v841), as_float(v846));
+          const float v848 = fmaf(v802, as_float(v843), fmaf(v801, as_float(v842), v847));
+          const float v849 = fmaf(v812, as_float(v841), as_float(v846));
+          const float v850 = fmaf(v814, as_float(v843), fmaf(v813, as_float(v842), v849));
+          const float v851 = fmaf(v824, as_float(v841), as_float(v846));
+          const float v852 = fmaf(v826, as_float(v843), fmaf(v825, as_float(v842), v851));
+          const float v853 = fmaf(v836, as_float(v841), as_float(v846));
+          const float v854 = fmaf(v838, as_float(v843), fmaf(v837, as_float(v842), v853));
+          u32 v855, v856, v857, v858;
+          load_shared4<34832>(v855, v856, v857, v858, v840);
+          const u32 v859 = load_shared1<38916>(v845);
+          const float v860 = fmaf(v800, as_float(v855), as_float(v859));
+          const float v861 = fmaf(v802, as_float(v857), fmaf(v801, as_float(v856), v860));
+          const float v862 = fmaf(v803, as_float(v858), v861);
+          const float v863 = fmaf(v812, as_float(v855), as_float(v859));
+          const float v864 = fmaf(v814, as_float(v857), fmaf(v813, as_float(v856), v863));
+          const float v865 = fmaf(v815, as_float(v858), v864);
+          const float v866 = fmaf(v824, as_float(v855), as_float(v859));
+          const float v867 = fmaf(v826, as_float(v857), fmaf(v825, as_float(v856), v866));
+          const float v868 = fmaf(v827, as_float(v858), v867);
+          const float v869 = fmaf(v836, as_float(v855), as_float(v859));
+          const float v870 = fmaf(v838, as_float(v857), fmaf(v837, as_float(v856), v869));
+          const float v871 = fmaf(v839, as_float(v858), v870);
+          u32 v872, v873, v874, v875;
+          load_shared4<34848>(v872, v873, v874, v875, v840);
+          const u32 v876 = load_shared1<38920>(v845);
+          const float v877 = fmaf(v800, as_float(v872), as_float(v876));
+          const float v878 = fmaf(v802, as_float(v874), fmaf(v801, as_float(v873), v877));
+          const float v879 = fmaf(v812, as_float(v872), as_float(v876));
+          const float v880 = fmaf(v814, as_float(v874), fmaf(v813, as_float(v873), v879));
+          const float v881 = fmaf(v824, as_float(v872), as_float(v876));
+          const float v882 = fmaf(v826, as_float(v874), fmaf(v825, as_float(v873), v881));
+          const float v883 = fmaf(v836, as_float(v872), as_float(v876));
+          const float v884 = fmaf(v838, as_float(v874), fmaf(v837, as_float(v873), v883));
+          u32 v885, v886, v887, v888;
+          load_shared4<34864>(v885, v886, v887, v888, v840);
+          const u32 v889 = load_shared1<38924>(v845);
+          const float v890 = fmaf(v800, as_float(v885), as_float(v889));
+          const float v891 = fmaf(v802, as_float(v887), fmaf(v801, as_float(v886), v890));
+          const float v892 = fmaf(v803, as_float(v888), v891);
+          const float v893 = fmaf(v812, as_float(v885), as_float(v889));
+          const float v894 = fmaf(v814, as_float(v887), fmaf(v813, as_float(v886), v893));
+          const float v895 = fmaf(v815, as_float(v888), v894);
+          const float v896 = fmaf(v824, as_float(v885), as_float(v889));
+          const float v897 = fmaf(v826, as_float(v887), fmaf(v825, as_float(v886), v896));
+          const float v898 = fmaf(v827, as_float(v888), v897);
+          const float v899 = fmaf(v836, as_float(v885), as_float(v889));
+          const float v900 = fmaf(v838, as_float(v887), fmaf(v837, as_float(v886), v899));
+          const float v901 = fmaf(v839, as_float(v888), v900);
+          u32 v902, v903, v904, v905;
+          load_shared4<34880>(v902, v903, v904, v905, v840);
+          const u32 v906 = load_shared1<38928>(v845);
+          const float v907 = fmaf(v800, as_float(v902), as_float(v906));
+          const float v908 = fmaf(v802, as_float(v904), fmaf(v801, as_float(v903), v907));
+          const float v909 = fmaf(v812, as_float(v902), as_float(v906));
+          const float v910 = fmaf(v814, as_float(v904), fmaf(v813, as_float(v903), v909));
+          const float v911 = fmaf(v824, as_float(v902), as_float(v906));
+          const float v912 = fmaf(v826, as_float(v904), fmaf(v825, as_float(v903), v911));
+          const float v913 = fmaf(v836, as_float(v902), as_float(v906));
+          const float v914 = fmaf(v838, as_float(v904), fmaf(v837, as_float(v903), v913));
+          u32 v915, v916, v917, v918;
+          load_shared4<34896>(v915, v916, v917, v918, v840);
+          const u32 v919 = load_shared1<38932>(v845);
+          const float v920 = fmaf(v800, as_float(v915), as_float(v919));
+          const float v921 = fmaf(v802, as_float(v917), fmaf(v801, as_float(v916), v920));
+          const float v922 = fmaf(v803, as_float(v918), v921);
+          const float v923 = fmaf(v812, as_float(v915), as_float(v919));
+          const float v924 = fmaf(v814, as_float(v917), fmaf(v813, as_float(v916), v923));
+          const float v925 = fmaf(v815, as_float(v918), v924);
+          const float v926 = fmaf(v824, as_float(v915), as_float(v919));
+          const float v927 = fmaf(v826, as_float(v917), fmaf(v825, as_float(v916), v926));
+          const float v928 = fmaf(v827, as_float(v918), v927);
+          const float v929 = fmaf(v836, as_float(v915), as_float(v919));
+          const float v930 = fmaf(v838, as_float(v917), fmaf(v837, as_float(v916), v929));
+          const float v931 = fmaf(v839, as_float(v918), v930);
+          u32 v932, v933, v934, v935;
+          load_shared4<34912>(v932, v933, v934, v935, v840);
+          const u32 v936 = load_shared1<38936>(v845);
+          const float v937 = fmaf(v800, as_float(v932), as_float(v936));
+          const float v938 = fmaf(v802, as_float(v934), fmaf(v801, as_float(v933), v937));
+          const float v939 = fmaf(v812, as_float(v932), as_float(v936));
+          const float v940 = fmaf(v814, as_float(v934), fmaf(v813, as_float(v933), v939));
+          const float v941 = fmaf(v824, as_float(v932), as_float(v936));
+          const float v942 = fmaf(v826, as_float(v934), fmaf(v825, as_float(v933), v941));
+          const float v943 = fmaf(v836, as_float(v932), as_float(v936));
+          const float v944 = fmaf(v838, as_float(v934), fmaf(v837, as_float(v933), v943));
+          u32 v945, v946, v947, v948;
+          load_shared4<34928>(v945, v946, v947, v948, v840);
+          const u32 v949 = load_shared1<38940>(v845);
+          const float v950 = fmaf(v800, as_float(v945), as_float(v949));
+          const float v951 = fmaf(v802, as_float(v947), fmaf(v801, as_float(v946), v950));
+          const float v952 = fmaf(v803, as_float(v948), v951);
+          const float v953 = fmaf(v812, as_float(v945), as_float(v949));
+          const float v954 = fmaf(v814, as_float(v947), fmaf(v813, as_float(v946), v953));
+          const float v955 = fmaf(v815, as_float(v948), v954);
+          const float v956 = fmaf(v824, as_float(v945), as_float(v949));
+          const float v957 = fmaf(v826, as_float(v947), fmaf(v825, as_float(v946), v956));
+          const float v958 = fmaf(v827, as_float(v948), v957);
+          const float v959 = fmaf(v836, as_float(v945), as_float(v949));
+          const float v960 = fmaf(v838, as_float(v947), fmaf(v837, as_float(v946), v959));
+          const float v961 = fmaf(v839, as_float(v948), v960);
+          const float v962 = fmaxf(fmaf(v803, as_float(v875), v878), v892);
+          const float v963 = fmaxf(fmaxf(fmaf(v803, as_float(v844), v848), v862), v962);
+          const float v964 = fmaxf(fmaf(v803, as_float(v935), v938), v952);
+          const float v965 = fmaxf(fmaxf(fmaf(v803, as_float(v905), v908), v922), v964);
+          const float v966 = fmaxf(v963, v965);
+          block0 = best0 < v966 ? first : block0;
+          best0 = fmaxf(best0, v966);
+          const float v967 = fmaxf(fmaf(v815, as_float(v875), v880), v895);
+          const float v968 = fmaxf(fmaxf(fmaf(v815, as_float(v844), v850), v865), v967);
+          const float v969 = fmaxf(fmaf(v815, as_float(v935), v940), v955);
+          const float v970 = fmaxf(fmaxf(fmaf(v815, as_float(v905), v910), v925), v969);
+          const float v971 = fmaxf(v968, v970);
+          block1 = best1 < v971 ? first : block1;
+          best1 = fmaxf(best1, v971);
+          const float v972 = fmaxf(fmaf(v827, as_float(v875), v882), v898);
+          const float v973 = fmaxf(fmaxf(fmaf(v827, as_float(v844), v852), v868), v972);
+          const float v974 = fmaxf(fmaf(v827, as_float(v935), v942), v958);
+          const float v975 = fmaxf(fmaxf(fmaf(v827, as_float(v905), v912), v928), v974);
+          const float v976 = fmaxf(v973, v975);
+          block2 = best2 < v976 ? first : block2;
+          best2 = fmaxf(best2, v976);
+          const float v977 = fmaxf(fmaf(v839, as_float(v875), v884), v901);
+          const float v978 = fmaxf(fmaxf(fmaf(v839, as_float(v844), v854), v871), v977);
+          const float v979 = fmaxf(fmaf(v839, as_float(v935), v944), v961);
+          const float v980 = fmaxf(fmaxf(fmaf(v839, as_float(v905), v914), v931), v979);
+          const float v981 = fmaxf(v978, v980);
+          block3 = best3 < v981 ? first : block3;
+          best3 = fmaxf(best3, v981);
+        }
+        const u32 v982 = block0 + 1;
+        const u32 v983 = block0 + 2;
+        const u32 v984 = block0 + 3;
+        const u32 v985 = block0 + 4;
+        const u32 v986 = block0 + 5;
+        const u32 v987 = block0 + 6;
+        const u32 v988 = block0 + 7;
+        const u32 v989 = block1 + 1;
+        const u32 v990 = block1 + 2;
+        const u32 v991 = block1 + 3;
+        const u32 v992 = block1 + 4;
+        const u32 v993 = block1 + 5;
+        const u32 v994 = block1 + 6;
+        const u32 v995 = block1 + 7;
+        const u32 v996 = block2 + 1;
+        const u32 v997 = block2 + 2;
+        const u32 v998 = block2 + 3;
+        const u32 v999 = block2 + 4;
+        const u32 v1000 = block2 + 5;
+        const u32 v1001 = block2 + 6;
+        const u32 v1002 = block2 + 7;
+        const u32 v1003 = block3 + 1;
+        const u32 v1004 = block3 + 2;
+        const u32 v1005 = block3 + 3;
+        const u32 v1006 = block3 + 4;
+        const u32 v1007 = block3 + 5;
+        const u32 v1008 = block3 + 6;
+        const u32 v1009 = block3 + 7;
+        u32 v1010, v1011;
+        load_shared2<32768>(v1010, v1011, block0 * 8);
+        const float v1012 = as_float(v1010 << 16) - v800;
+        const float v1013 = as_float(v1010 & 0xffff0000) - v801;
+        const float v1014 = as_float(v1011 << 16) - v802;
+        const float v1015 = as_float(v1011 & 0xffff0000) - v803;
+        const float distance = fmaf(v1015, v1015, fmaf(v1014, v1014, fmaf(v1013, v1013, v1012 * v1012)));
+        u32 v1016, v1017;
+        load_shared2<32768>(v1016, v1017, v982 * 8);
+        const float v1018 = as_float(v1016 << 16) - v800;
+        const float v1019 = as_float(v1016 & 0xffff0000) - v801;
+        const float v1020 = as_float(v1017 << 16) - v802;
+        const float v1021 = as_float(v1017 & 0xffff0000) - v803;
+        const float distance_2 = fmaf(v1021, v1021, fmaf(v1020, v1020, fmaf(v1019, v1019, v1018 * v1018)));
+        const u32 v1022 = distance_2 < distance ? v982 : block0;
+        const float v1023 = fminf(distance, distance_2);
+        u32 v1024, v1025;
+        load_shared2<32768>(v1024, v1025, v983 * 8);
+        const float v1026 = as_float(v1024 << 16) - v800;
+        const float v1027 = as_float(v1024 & 0xffff0000) - v801;
+        const float v1028 = as_float(v1025 << 16) - v802;
+        const float v1029 = as_float(v1025 & 0xffff0000) - v803;
+        const float distance_3 = fmaf(v1029, v1029, fmaf(v1028, v1028, fmaf(v1027, v1027, v1026 * v1026)));
+        const u32 v1030 = distance_3 < v1023 ? v983 : v1022;
+        const float v1031 = fminf(v1023, distance_3);
+        u32 v1032, v1033;
+        load_shared2<32768>(v1032, v1033, v984 * 8);
+        const float v1034 = as_float(v1032 << 16) - v800;
+        const float v1035 = as_float(v1032 & 0xffff0000) - v801;
+        const float v1036 = as_float(v1033 << 16) - v802;
+        const float v1037 = as_float(v1033 & 0xffff0000) - v803;
+        const float distance_4 = fmaf(v1037, v1037, fmaf(v1036, v1036, fmaf(v1035, v1035, v1034 * v1034)));
+        const u32 v1038 = distance_4 < v1031 ? v984 : v1030;
+        const float v1039 = fminf(v1031, distance_4);
+        u32 v1040, v1041;
+        load_shared2<32768>(v1040, v1041, v985 * 8);
+        const float v1042 = as_float(v1040 << 16) - v800;
+        const float v1043 = as_float(v1040 & 0xffff0000) - v801;
+        const float v1044 = as_float(v1041 << 16) - v802;
+        const float v1045 = as_float(v1041 & 0xffff0000) - v803;
+        const float distance_5 = fmaf(v1045, v1045, fmaf(v1044, v1044, fmaf(v1043, v1043, v1042 * v1042)));
+        const u32 v1046 = distance_5 < v1039 ? v985 : v1038;
+        const float v1047 = fminf(v1039, distance_5);
+        u32 v1048, v1049;
+        load_shared2<32768>(v1048, v1049, v986 * 8);
+        const float v1050 = as_float(v1048 << 16) - v800;
+        const float v1051 = as_float(v1048 & 0xffff0000) - v801;
+        const float v1052 = as_float(v1049 << 16) - v802;
+        const float v1053 = as_float(v1049 & 0xffff0000) - v803;
+        const float distance_6 = fmaf(v1053, v1053, fmaf(v1052, v1052, fmaf(v1051, v1051, v1050 * v1050)));
+        const u32 v1054 = distance_6 < v1047 ? v986 : v1046;
+        const float v1055 = fminf(v1047, distance_6);
+        u32 v1056, v1057;
+        load_shared2<32768>(v1056, v1057, v987 * 8);
+        const float v1058 = as_float(v1056 << 16) - v800;
+        const float v1059 = as_float(v1056 & 0xffff0000) - v801;
+        const float v1060 = as_float(v1057 << 16) - v802;
+        const float v1061 = as_float(v1057 & 0xffff0000) - v803;
+        const float distance_7 = fmaf(v1061, v1061, fmaf(v1060, v1060, fmaf(v1059, v1059, v1058 * v1058)));
+        const u32 v1062 = distance_7 < v1055 ? v987 : v1054;
+        u32 v1063, v1064;
+        load_shared2<32768>(v1063, v1064, v988 * 8);
+        const float v1065 = as_float(v1063 << 16) - v800;
+        const float v1066 = as_float(v1063 & 0xffff0000) - v801;
+        const float v1067 = as_float(v1064 << 16) - v802;
+        const float v1068 = as_float(v1064 & 0xffff0000) - v803;
+        const float distance_8 = fmaf(v1068, v1068, fmaf(v1067, v1067, fmaf(v1066, v1066, v1065 * v1065)));
+        const u32 v1069 = distance_8 < fminf(v1055, distance_7) ? v988 : v1062;
+        u32 v1070, v1071;
+        load_shared2<32768>(v1070, v1071, block1 * 8);
+        const float v1072 = as_float(v1070 << 16) - v812;
+        const float v1073 = as_float(v1070 & 0xffff0000) - v813;
+        const float v1074 = as_float(v1071 << 16) - v814;
+        const float v1075 = as_float(v1071 & 0xffff0000) - v815;
+        const float distance_9 = fmaf(v1075, v1075, fmaf(v1074, v1074, fmaf(v1073, v1073, v1072 * v1072)));
+        u32 v1076, v1077;
+        load_shared2<32768>(v1076, v1077, v989 * 8);
+        const float v1078 = as_float(v1076 << 16) - v812;
+        const float v1079 = as_float(v1076 & 0xffff0000) - v813;
+        const float v1080 = as_float(v1077 << 16) - v814;
+        const float v1081 = as_float(v1077 & 0xffff0000) - v815;
+        const float distance_10 = fmaf(v1081, v1081, fmaf(v1080, v1080, fmaf(v1079, v1079, v1078 * v1078)));
+        const u32 v1082 = distance_10 < distance_9 ? v989 : block1;
+        const float v1083 = fminf(distance_9, distance_10);
+        u32 v1084, v1085;
+        load_shared2<32768>(v1084, v1085, v990 * 8);
+        const float v1086 = as_float(v1084 << 16) - v812;
+        const float v1087 = as_float(v1084 & 0xffff0000) - v813;
+        const float v1088 = as_float(v1085 << 16) - v814;
+        const float v1089 = as_float(v1085 & 0xffff0000) - v815;
+        const float distance_11 = fmaf(v1089, v1089, fmaf(v1088, v1088, fmaf(v1087, v1087, v1086 * v1086)));
+        const u32 v1090 = distance_11 < v1083 ? v990 : v1082;
+        const float v1091 = fminf(v1083, distance_11);
+        u32 v1092, v1093;
+        load_shared2<32768>(v1092, v1093, v991 * 8);
+        const float v1094 = as_float(v1092 << 16) - v812;
+        const float v1095 = as_float(v1092 & 0xffff0000) - v813;
+        const float v1096 = as_float(v1093 << 16) - v814;
+        const float v1097 = as_float(v1093 & 0xffff0000) - v815;
+        const float distance_12 = fmaf(v1097, v1097, fmaf(v1096, v1096, fmaf(v1095, v1095, v1094 * v1094)));
+        const u32 v1098 = distance_12 < v1091 ? v991 : v1090;
+        const float v1099 = fminf(v1091, distance_12);
+        u32 v1100, v1101;
+        load_shared2<32768>(v1100, v1101, v992 * 8);
+        const float v1102 = as_float(v1100 << 16) - v812;
+        const float v1103 = as_float(v1100 & 0xffff0000) - v813;
+        const float v1104 = as_float(v1101 << 16) - v814;
+        const float v1105 = as_float(v1101 & 0xffff0000) - v815;
+        const float distance_13 = fmaf(v1105, v1105, fmaf(v1104, v1104, fmaf(v1103, v1103, v1102 * v1102)));
+        const u32 v1106 = distance_13 < v1099 ? v992 : v1098;
+        const float v1107 = fminf(v1099, distance_13);
+        u32 v1108, v1109;
+        load_shared2<32768>(v1108, v1109, v993 * 8);
+        const float v1110 = as_float(v1108 << 16) - v812;
+        const float v1111 = as_float(v1108 & 0xffff0000) - v813;
+        const float v1112 = as_float(v1109 << 16) - v814;
+        const float v1113 = as_float(v1109 & 0xffff0000) - v815;
+        const float distance_14 = fmaf(v1113, v1113, fmaf(v1112, v1112, fmaf(v1111, v1111, v1110 * v1110)));
+        const u32 v1114 = distance_14 < v1107 ? v993 : v1106;
+        const float v1115 = fminf(v1107, distance_14);
+        u32 v1116, v1117;
+        load_shared2<32768>(v1116, v1117, v994 * 8);
+        const float v1118 = as_float(v1116 << 16) - v812;
+        const float v1119 = as_float(v1116 & 0xffff0000) - v813;
+        const float v1120 = as_float(v1117 << 16) - v814;
+        const float v1121 = as_float(v1117 & 0xffff0000) - v815;
+        const float distance_15 = fmaf(v1121, v1121, fmaf(v1120, v1120, fmaf(v1119, v1119, v1118 * v1118)));
+        const u32 v1122 = distance_15 < v1115 ? v994 : v1114;
+        u32 v1123, v1124;
+        load_shared2<32768>(v1123, v1124, v995 * 8);
+        const float v1125 = as_float(v1123 << 16) - v812;
+        const float v1126 = as_float(v1123 & 0xffff0000) - v813;
+        const float v1127 = as_float(v1124 << 16) - v814;
+        const float v1128 = as_float(v1124 & 0xffff0000) - v815;
+        const float distance_16 = fmaf(v1128, v1128, fmaf(v1127, v1127, fmaf(v1126, v1126, v1125 * v1125)));
+        const u32 v1129 = distance_16 < fminf(v1115, distance_15) ? v995 : v1122;
+        u32 v1130, v1131;
+        load_shared2<32768>(v1130, v1131, block2 * 8);
+        const float v1132 = as_float(v1130 << 16) - v824;
+        const float v1133 = as_float(v1130 & 0xffff0000) - v825;
+        const float v1134 = as_float(v1131 << 16) - v826;
+        const float v1135 = as_float(v1131 & 0xffff0000) - v827;
+        const float distance_17 = fmaf(v1135, v1135, fmaf(v1134, v1134, fmaf(v1133, v1133, v1132 * v1132)));
+        u32 v1136, v1137;
+        load_shared2<32768>(v1136, v1137, v996 * 8);
+        const float v1138 = as_float(v1136 << 16) - v824;
+        const float v1139 = as_float(v1136 & 0xffff0000) - v825;
+        const float v1140 = as_float(v1137 << 16) - v826;
+        const float v1141 = as_float(v1137 & 0xffff0000) - v827;
+        const float distance_18 = fmaf(v1141, v1141, fmaf(v1140, v1140, fmaf(v1139, v1139, v1138 * v1138)));
+        const u32 v1142 = distance_18 < distance_17 ? v996 : block2;
+        const float v1143 = fminf(distance_17, distance_18);
+        u32 v1144, v1145;
+        load_shared2<32768>(v1144, v1145, v997 * 8);
+        const float v1146 = as_float(v1144 << 16) - v824;
+        const float v1147 = as_float(v1144 & 0xffff0000) - v825;
+        const float v1148 = as_float(v1145 << 16) - v826;
+        const float v1149 = as_float(v1145 & 0xffff0000) - v827;
+        const float distance_19 = fmaf(v1149, v1149, fmaf(v1148, v1148, fmaf(v1147, v1147, v1146 * v1146)));
+        const u32 v1150 = distance_19 < v1143 ? v997 : v1142;
+        const float v1151 = fminf(v1143, distance_19);
+        u32 v1152, v1153;
+        load_shared2<32768>(v1152, v1153, v998 * 8);
+        const float v1154 = as_float(v1152 << 16) - v824;
+        const float v1155 = as_float(v1152 & 0xffff0000) - v825;
+        const float v1156 = as_float(v1153 << 16) - v826;
+        const float v1157 = as_float(v1153 & 0xffff0000) - v827;
+        const float distance_20 = fmaf(v1157, v1157, fmaf(v1156, v1156, fmaf(v1155, v1155, v1154 * v1154)));
+        const u32 v1158 = distance_20 < v1151 ? v998 : v1150;
+        const float v1159 = fminf(v1151, distance_20);
+        u32 v1160, v1161;
+        load_shared2<32768>(v1160, v1161, v999 * 8);
+        const float v1162 = as_float(v1160 << 16) - v824;
+        const float v1163 = as_float(v1160 & 0xffff0000) - v825;
+        const float v1164 = as_float(v1161 << 16) - v826;
+        const float v1165 = as_float(v1161 & 0xffff0000) - v827;
+        const float distance_21 = fmaf(v1165, v1165, fmaf(v1164, v1164, fmaf(v1163, v1163, v1162 * v1162)));
+        const u32 v1166 = distance_21 < v1159 ? v999 : v1158;
+        const float v1167 = fminf(v1159, distance_21);
+        u32 v1168, v1169;
+        load_shared2<32768>(v1168, v1169, v1000 * 8);
+        const float v1170 = as_float(v1168 << 16) - v824;
+        const float v1171 = as_float(v1168 & 0xffff0000) - v825;
+        const float v1172 = as_float(v1169 << 16) - v826;
+        const float v1173 = as_float(v1169 & 0xffff0000) - v827;
+        const float distance_22 = fmaf(v1173, v1173, fmaf(v1172, v1172, fmaf(v1171, v1171, v1170 * v1170)));
+        const u32 v1174 = distance_22 < v1167 ? v1000 : v1166;
+        const float v1175 = fminf(v1167, distance_22);
+        u32 v1176, v1177;
+        load_shared2<32768>(v1176, v1177, v1001 * 8);
+        const float v1178 = as_float(v1176 << 16) - v824;
+        const float v1179 = as_float(v1176 & 0xffff0000) - v825;
+        const float v1180 = as_float(v1177 << 16) - v826;
+        const float v1181 = as_float(v1177 & 0xffff0000) - v827;
+        const float distance_23 = fmaf(v1181, v1181, fmaf(v1180, v1180, fmaf(v1179, v1179, v1178 * v1178)));
+        const u32 v1182 = distance_23 < v1175 ? v1001 : v1174;
+        u32 v1183, v1184;
+        load_shared2<32768>(v1183, v1184, v1002 * 8);
+        const float v1185 = as_float(v1183 << 16) - v824;
+        const float v1186 = as_float(v1183 & 0xffff0000) - v825;
+        const float v1187 = as_float(v1184 << 16) - v826;
+        const float v1188 = as_float(v1184 & 0xffff0000) - v827;
+        const float distance_24 = fmaf(v1188, v1188, fmaf(v1187, v1187, fmaf(v1186, v1186, v1185 * v1185)));
+        const u32 v1189 = distance_24 < fminf(v1175, distance_23) ? v1002 : v1182;
+        u32 v1190, v1191;
+        load_shared2<32768>(v1190, v1191, block3 * 8);
+        const float v1192 = as_float(v1190 << 16) - v836;
+        const float v1193 = as_float(v1190 & 0xffff0000) - v837;
+        const float v1194 = as_float(v1191 << 16) - v838;
+        const float v1195 = as_float(v1191 & 0xffff0000) - v839;
+        const float distance_25 = fmaf(v1195, v1195, fmaf(v1194, v1194, fmaf(v1193, v1193, v1192 * v1192)));
+        u32 v1196, v1197;
+        load_shared2<32768>(v1196, v1197, v1003 * 8);
+        const float v1198 = as_float(v1196 << 16) - v836;
+        const float v1199 = as_float(v1196 & 0xffff0000) - v837;
+        const float v1200 = as_float(v1197 << 16) - v838;
+        const float v1201 = as_float(v1197 & 0xffff0000) - v839;
+        const float distance_26 = fmaf(v1201, v1201, fmaf(v1200, v1200, fmaf(v1199, v1199, v1198 * v1198)));
+        const u32 v1202 = distance_26 < distance_25 ? v1003 : block3;
+        const float v1203 = fminf(distance_25, distance_26);
+        u32 v1204, v1205;
+        load_shared2<32768>(v1204, v1205, v1004 * 8);
+        const float v1206 = as_float(v1204 << 16) - v836;
+        const float v1207 = as_float(v1204 & 0xffff0000) - v837;
+        const float v1208 = as_float(v1205 << 16) - v838;
+        const float v1209 = as_float(v1205 & 0xffff0000) - v839;
+        const float distance_27 = fmaf(v1209, v1209, fmaf(v1208, v1208, fmaf(v1207, v1207, v1206 * v1206)));
+        const u32 v1210 = distance_27 < v1203 ? v1004 : v1202;
+        const float v1211 = fminf(v1203, distance_27);
+        u32 v1212, v1213;
+        load_shared2<32768>(v1212, v1213, v1005 * 8);
+        const float v1214 = as_float(v1212 << 16) - v836;
+        const float v1215 = as_float(v1212 & 0xffff0000) - v837;
+        const float v1216 = as_float(v1213 << 16) - v838;
+        const float v1217 = as_float(v1213 & 0xffff0000) - v839;
+        const float distance_28 = fmaf(v1217, v1217, fmaf(v1216, v1216, fmaf(v1215, v1215, v1214 * v1214)));
+        const u32 v1218 = distance_28 < v1211 ? v1005 : v1210;
+        const float v1219 = fminf(v1211, distance_28);
+        u32 v1220, v1221;
+        load_shared2<32768>(v1220, v1221, v1006 * 8);
+        const float v1222 = as_float(v1220 << 16) - v836;
+        const float v1223 = as_float(v1220 & 0xffff0000) - v837;
+        const float v1224 = as_float(v1221 << 16) - v838;
+        const float v1225 = as_float(v1221 & 0xffff0000) - v839;
+        const float distance_29 = fmaf(v1225, v1225, fmaf(v1224, v1224, fmaf(v1223, v1223, v1222 * v1222)));
+        const u32 v1226 = distance_29 < v1219 ? v1006 : v1218;
+        const float v1227 = fminf(v1219, distance_29);
+        u32 v1228, v1229;
+        load_shared2<32768>(v1228, v1229, v1007 * 8);
+        const float v1230 = as_float(v1228 << 16) - v836;
+        const float v1231 = as_float(v1228 & 0xffff0000) - v837;
+        const float v1232 = as_float(v1229 << 16) - v838;
+        const float v1233 = as_float(v1229 & 0xffff0000) - v839;
+        const float distance_30 = fmaf(v1233, v1233, fmaf(v1232, v1232, fmaf(v1231, v1231, v1230 * v1230)));
+        const u32 v1234 = distance_30 < v1227 ? v1007 : v1226;
+        const float v1235 = fminf(v1227, distance_30);
+        u32 v1236, v1237;
+        load_shared2<32768>(v1236, v1237, v1008 * 8);
+        const float v1238 = as_float(v1236 << 16) - v836;
+        const float v1239 = as_float(v1236 & 0xffff0000) - v837;
+        const float v1240 = as_float(v1237 << 16) - v838;
+        const float v1241 = as_float(v1237 & 0xffff0000) - v839;
+        const float distance_31 = fmaf(v1241, v1241, fmaf(v1240, v1240, fmaf(v1239, v1239, v1238 * v1238)));
+        const u32 v1242 = distance_31 < v1235 ? v1008 : v1234;
+        u32 v1243, v1244;
+        load_shared2<32768>(v1243, v1244, v1009 * 8);
+        const float v1245 = as_float(v1243 << 16) - v836;
+        const float v1246 = as_float(v1243 & 0xffff0000) - v837;
+        const float v1247 = as_float(v1244 << 16) - v838;
+        const float v1248 = as_float(v1244 & 0xffff0000) - v839;
+        const float distance_32 = fmaf(v1248, v1248, fmaf(v1247, v1247, fmaf(v1246, v1246, v1245 * v1245)));
+        const u32 v1249 = distance_32 < fminf(v1235, distance_31) ? v1009 : v1242;
+        u32 v1250, v1251;
+        load_shared2<32768>(v1250, v1251, v1069 * 8);
+        const float v1252 = as_float(v1250 << 16);
+        const float v1253 = as_float(v1250 & 0xffff0000);
+        const float v1254 = as_float(v1251 << 16);
+        const float v1255 = as_float(v1251 & 0xffff0000);
+        const float v1256 = fmaf(v1255, v799, fmaf(v1254, v798, fmaf(v1253, v797, v1252 * v796)));
+        const float v1257 = fmaf(v1255, v1255, fmaf(v1254, v1254, fmaf(v1253, v1253, v1252 * v1252)));
+        store_shared4(v791, v1069, as_int(v1256), as_int(v1257), 0);
+        u32 v1258, v1259;
+        load_shared2<32768>(v1258, v1259, v1129 * 8);
+        const float v1260 = as_float(v1258 << 16);
+        const float v1261 = as_float(v1258 & 0xffff0000);
+        const float v1262 = as_float(v1259 << 16);
+        const float v1263 = as_float(v1259 & 0xffff0000);
+        const float v1264 = fmaf(v1263, v811, fmaf(v1262, v810, fmaf(v1261, v809, v1260 * v808)));
+        const float v1265 = fmaf(v1263, v1263, fmaf(v1262, v1262, fmaf(v1261, v1261, v1260 * v1260)));
+        store_shared4<2048>(v791, v1129, as_int(v1264), as_int(v1265), 0);
+        u32 v1266, v1267;
+        load_shared2<32768>(v1266, v1267, v1189 * 8);
+        const float v1268 = as_float(v1266 << 16);
+        const float v1269 = as_float(v1266 & 0xffff0000);
+        const float v1270 = as_float(v1267 << 16);
+        const float v1271 = as_float(v1267 & 0xffff0000);
+        const float v1272 = fmaf(v1271, v823, fmaf(v1270, v822, fmaf(v1269, v821, v1268 * v820)));
+        const float v1273 = fmaf(v1271, v1271, fmaf(v1270, v1270, fmaf(v1269, v1269, v1268 * v1268)));
+        store_shared4<4096>(v791, v1189, as_int(v1272), as_int(v1273), 0);
+        u32 v1274, v1275;
+        load_shared2<32768>(v1274, v1275, v1249 * 8);
+        const float v1276 = as_float(v1274 << 16);
+        const float v1277 = as_float(v1274 & 0xffff0000);
+        const float v1278 = as_float(v1275 << 16);
+        const float v1279 = as_float(v1275 & 0xffff0000);
+        const float v1280 = fmaf(v1279, v835, fmaf(v1278, v834, fmaf(v1277, v833, v1276 * v832)));
+        const float v1281 = fmaf(v1279, v1279, fmaf(v1278, v1278, fmaf(v1277, v1277, v1276 * v1276)));
+        store_shared4<6144>(v791, v1249, as_int(v1280), as_int(v1281), 0);
       }
-      u32 v538, v539, v540, v541;
-      load4(v538, v539, v540, v541, v384 + u64(code0) * 16);
-      u32 v542, v543, v544, v545;
-      load4(v542, v543, v544, v545, v384 + u64(code1) * 16);
-      u32 v546, v547, v548, v549;
-      load4(v546, v547, v548, v549, v384 + u64(code2) * 16);
-      u32 v550, v551, v552, v553;
-      load4(v550, v551, v552, v553, v384 + u64(code3) * 16);
-      u32 v554, v555, v556, v557;
-      load4(v554, v555, v556, v557, v384 + u64(code4) * 16);
-      u32 v558, v559, v560, v561;
-      load4(v558, v559, v560, v561, v384 + u64(code5) * 16);
-      u32 v562, v563, v564, v565;
-      load4(v562, v563, v564, v565, v384 + u64(code6) * 16);
-      u32 v566, v567, v568, v569;
-      load4(v566, v567, v568, v569, v384 + u64(code7) * 16);
-      u32 v570, v571, v572, v573;
-      load4(v570, v571, v572, v573, v384 + u64(code8) * 16);
-      u32 v574, v575, v576, v577;
-      load4(v574, v575, v576, v577, v384 + u64(code9) * 16);
-      u32 v578, v579, v580, v581;
-      load4(v578, v579, v580, v581, v384 + u64(code10) * 16);
-      u32 v582, v583, v584, v585;
-      load4(v582, v583, v584, v585, v384 + u64(code11) * 16);
-      u32 v586, v587, v588, v589;
-      load4(v586, v587, v588, v589, v384 + u64(code12) * 16);
-      u32 v590, v591, v592, v593;
-      load4(v590, v591, v592, v593, v384 + u64(code13) * 16);
-      u32 v594, v595, v596, v597;
-      load4(v594, v595, v596, v597, v384 + u64(code14) * 16);
-      u32 v598, v599, v600, v601;
-      load4(v598, v599, v600, v601, v384 + u64(code15) * 16);
-      const float v602 = __fmul_rn(v322, as_float(v540));
-      const float v603 = __fmul_rn(v326, as_float(v544));
-      const float v604 = __fmul_rn(v354, as_float(v572));
-      const float v605 = __fmul_rn(v358, as_float(v576));
-      const float v606 = __fmul_rn(v320, as_float(v538)) + __fmul_rn(v321, as_float(v539)) + v602;
-      const float v607 = __fmul_rn(v324, as_float(v542)) + __fmul_rn(v325, as_float(v543)) + v603;
-      const float v608 = v606 + __fmul_rn(v323, as_float(v541)) + __fmul_rn(v328, as_float(v546));
-      const float v609 = v608 + __fmul_rn(v329, as_float(v547)) + __fmul_rn(v330, as_float(v548));
-      const float v610 = v607 + __fmul_rn(v327, as_float(v545)) + __fmul_rn(v332, as_float(v550));
-      const float v611 = v610 + __fmul_rn(v333, as_float(v551)) + __fmul_rn(v334, as_float(v552));
-      const float v612 = v609 + __fmul_rn(v331, as_float(v549)) + __fmul_rn(v336, as_float(v554));
-      const float v613 = v612 + __fmul_rn(v337, as_float(v555)) + __fmul_rn(v338, as_float(v556));
-      const float v614 = v611 + __fmul_rn(v335, as_float(v553)) + __fmul_rn(v340, as_float(v558));
-      const float v615 = v614 + __fmul_rn(v341, as_float(v559)) + __fmul_rn(v342, as_float(v560));
-      const float v616 = v613 + __fmul_rn(v339, as_float(v557)) + __fmul_rn(v344, as_float(v562));
-      const float v617 = v616 + __fmul_rn(v345, as_float(v563)) + __fmul_rn(v346, as_float(v564));
-      const float v618 = v617 + __fmul_rn(v347, as_float(v565));
-      const float v619 = v615 + __fmul_rn(v343, as_float(v561)) + __fmul_rn(v348, as_float(v566));
-      const float v620 = v619 + __fmul_rn(v349, as_float(v567)) + __fmul_rn(v350, as_float(v568));
-      const float v621 = v620 + __fmul_rn(v351, as_float(v569));
-      const float v622 = __fmul_rn(v352, as_float(v570)) + __fmul_rn(v353, as_float(v571)) + v604;
-      const float v623 = __fmul_rn(v356, as_float(v574)) + __fmul_rn(v357, as_float(v575)) + v605;
-      const float v624 = v622 + __fmul_rn(v355, as_float(v573)) + __fmul_rn(v360, as_float(v578));
-      const float v625 = v624 + __fmul_rn(v361, as_float(v579)) + __fmul_rn(v362, as_float(v580));
-      const float v626 = v623 + __fmul_rn(v359, as_float(v577)) + __fmul_rn(v364, as_float(v582));
-      const float v627 = v626 + __fmul_rn(v365, as_float(v583)) + __fmul_rn(v366, as_float(v584));
-      const float v628 = v625 + __fmul_rn(v363, as_float(v581)) + __fmul_rn(v368, as_float(v586));
-      const float v629 = v628 + __fmul_rn(v369, as_float(v587)) + __fmul_rn(v370, as_float(v588));
-      const float v630 = v627 + __fmul_rn(v367, as_float(v585)) + __fmul_rn(v372, as_float(v590));
-      const float v631 = v630 + __fmul_rn(v373, as_float(v591)) + __fmul_rn(v374, as_float(v592));
-      const float v632 = v629 + __fmul_rn(v371, as_float(v589)) + __fmul_rn(v376, as_float(v594));
-      const float v633 = v632 + __fmul_rn(v377, as_float(v595)) + __fmul_rn(v378, as_float(v596));
-      const float v634 = v633 + __fmul_rn(v379, as_float(v597));
-      const float v635 = v631 + __fmul_rn(v375, as_float(v593)) + __fmul_rn(v380, as_float(v598));
-      const float v636 = v635 + __fmul_rn(v381, as_float(v599)) + __fmul_rn(v382, as_float(v600));
-      const float v637 = v636 + __fmul_rn(v383, as_float(v601));
-      const u32 v638 = shfl_xor(as_int(v618), 4);
-      const float v639 = v618 + as_float(v638);
-      const u32 v640 = shfl_xor(as_int(v639), 8);
-      const float v641 = v639 + as_float(v640);
-      const u32 v642 = shfl_xor(as_int(v641), 16);
-      const float cross = v641 + as_float(v642);
-      const u32 v643 = shfl_xor(as_int(v621), 4);
-      const float v644 = v621 + as_float(v643);
-      const u32 v645 = shfl_xor(as_int(v644), 8);
-      const float v646 = v644 + as_float(v645);
-      const u32 v647 = shfl_xor(as_int(v646), 16);
-      const float cross_2 = v646 + as_float(v647);
-      const u32 v648 = shfl_xor(as_int(v634), 4);
-      const float v649 = v634 + as_float(v648);
-      const u32 v650 = shfl_xor(as_int(v649), 8);
-      const float v651 = v649 + as_float(v650);
-      const u32 v652 = shfl_xor(as_int(v651), 16);
-      const float cross_3 = v651 + as_float(v652);
-      const u32 v653 = shfl_xor(as_int(v637), 4);
-      const float v654 = v637 + as_float(v653);
-      const u32 v655 = shfl_xor(as_int(v654), 8);
-      const float v656 = v654 + as_float(v655);
-      const u32 v657 = shfl_xor(as_int(v656), 16);
-      const float cross_4 = v656 + as_float(v657);
-      const float v658 = __fmul_rn(as_float(v539), as_float(v539));
-      const float v659 = __fmul_rn(as_float(v540), as_float(v540));
-      const float v660 = __fmul_rn(as_float(v541), as_float(v541));
-      const float v661 = __fmul_rn(as_float(v543), as_float(v543));
-      const float v662 = __fmul_rn(as_float(v544), as_float(v544));
-      const float v663 = __fmul_rn(as_float(v545), as_float(v545));
-      const float v664 = __fmul_rn(as_float(v547), as_float(v547));
-      const float v665 = __fmul_rn(as_float(v548), as_float(v548));
-      const float v666 = __fmul_rn(as_float(v551), as_float(v551));
-      const float v667 = __fmul_rn(as_float(v552), as_float(v552));
-      const float v668 = __fmul_rn(as_float(v554), as_float(v554));
-      const float v669 = __fmul_rn(as_float(v555), as_float(v555));
-      const float v670 = __fmul_rn(as_float(v557), as_float(v557));
-      const float v671 = __fmul_rn(as_float(v558), as_float(v558));
-      const float v672 = __fmul_rn(as_float(v559), as_float(v559));
-      const float v673 = __fmul_rn(as_float(v561), as_float(v561));
-      const float v674 = __fmul_rn(as_float(v562), as_float(v562));
-      const float v675 = __fmul_rn(as_float(v564), as_float(v564));
-      const float v676 = __fmul_rn(as_float(v565), as_float(v565));
-      const float v677 = __fmul_rn(as_float(v566), as_float(v566));
-      const float v678 = __fmul_rn(as_float(v568), as_float(v568));
-      const float v679 = __fmul_rn(as_float(v569), as_float(v569));
-      const float v680 = __fmul_rn(as_float(v571), as_float(v571));
-      const float v681 = __fmul_rn(as_float(v572), as_float(v572));
-      const float v682 = __fmul_rn(as_float(v573), as_float(v573));
-      const float v683 = __fmul_rn(as_float(v575), as_float(v575));
-      const float v684 = __fmul_rn(as_float(v576), as_float(v576));
-      const float v685 = __fmul_rn(as_float(v577), as_float(v577));
-      const float v686 = __fmul_rn(as_float(v579), as_float(v579));
-      const float v687 = __fmul_rn(as_float(v580), as_float(v580));
-      const float v688 = __fmul_rn(as_float(v583), as_float(v583));
-      const float v689 = __fmul_rn(as_float(v584), as_float(v584));
-      const float v690 = __fmul_rn(as_float(v586), as_float(v586));
-      const float v691 = __fmul_rn(as_float(v587), as_float(v587));
-      const float v692 = __fmul_rn(as_float(v589), as_float(v589));
-      const float v693 = __fmul_rn(as_float(v590), as_float(v590));
-      const float v694 = __fmul_rn(as_float(v591), as_float(v591));
-      const float v695 = __fmul_rn(as_float(v593), as_float(v593));
-      const float v696 = __fmul_rn(as_float(v594), as_float(v594));
-      const float v697 = __fmul_rn(as_float(v596), as_float(v596));
-      const float v698 = __fmul_rn(as_float(v597), as_float(v597));
-      const float v699 = __fmul_rn(as_float(v598), as_float(v598));
-      const float v700 = __fmul_rn(as_float(v600), as_float(v600));
-      const float v701 = __fmul_rn(as_float(v601), as_float(v601));
-      const float v702 = __fmul_rn(as_float(v538), as_float(v538)) + v658 + v659 + v660;
-      const float v703 = __fmul_rn(as_float(v542), as_float(v542)) + v661 + v662 + v663;
-      const float v704 = v702 + __fmul_rn(as_float(v546), as_float(v546)) + v664 + v665;
-      const float v705 = v703 + __fmul_rn(as_float(v550), as_float(v550)) + v666 + v667;
-      const float v706 = v704 + __fmul_rn(as_float(v549), as_float(v549)) + v668 + v669;
-      const float v707 = v705 + __fmul_rn(as_float(v553), as_float(v553)) + v671 + v672;
-      const float v708 = v706 + __fmul_rn(as_float(v556), as_float(v556)) + v670 + v674;
-      const float v709 = v708 + __fmul_rn(as_float(v563), as_float(v563)) + v675 + v676;
-      const float v710 = v707 + __fmul_rn(as_float(v560), as_float(v560)) + v673 + v677;
-      const float v711 = v710 + __fmul_rn(as_float(v567), as_float(v567)) + v678 + v679;
-      const float v712 = __fmul_rn(as_float(v570), as_float(v570)) + v680 + v681 + v682;
-      const float v713 = __fmul_rn(as_float(v574), as_float(v574)) + v683 + v684 + v685;
-      const float v714 = v712 + __fmul_rn(as_float(v578), as_float(v578)) + v686 + v687;
-      const float v715 = v713 + __fmul_rn(as_float(v582), as_float(v582)) + v688 + v689;
-      const float v716 = v714 + __fmul_rn(as_float(v581), as_float(v581)) + v690 + v691;
-      const float v717 = v715 + __fmul_rn(as_float(v585), as_float(v585)) + v693 + v694;
-      const float v718 = v716 + __fmul_rn(as_float(v588), as_float(v588)) + v692 + v696;
-      const float v719 = v718 + __fmul_rn(as_float(v595), as_float(v595)) + v697 + v698;
-      const float v720 = v717 + __fmul_rn(as_float(v592), as_float(v592)) + v695 + v699;
-      const float v721 = v720 + __fmul_rn(as_float(v599), as_float(v599)) + v700 + v701;
-      const u32 v722 = shfl_xor(as_int(v709), 4);
-      const float v723 = v709 + as_float(v722);
-      const u32 v724 = shfl_xor(as_int(v723), 8);
-      const float v725 = v723 + as_float(v724);
-      const u32 v726 = shfl_xor(as_int(v725), 16);
-      const float coded_energy = v725 + as_float(v726);
-      const u32 v727 = shfl_xor(as_int(v711), 4);
-      const float v728 = v711 + as_float(v727);
-      const u32 v729 = shfl_xor(as_int(v728), 8);
-      const float v730 = v728 + as_float(v729);
-      const u32 v731 = shfl_xor(as_int(v730), 16);
-      const float coded_energy_2 = v730 + as_float(v731);
-      const u32 v732 = shfl_xor(as_int(v719), 4);
-      const float v733 = v719 + as_float(v732);
-      const u32 v734 = shfl_xor(as_int(v733), 8);
-      const float v735 = v733 + as_float(v734);
-      const u32 v736 = shfl_xor(as_int(v735), 16);
-      const float coded_energy_3 = v735 + as_float(v736);
-      const u32 v737 = shfl_xor(as_int(v721), 4);
-      const float v738 = v721 + as_float(v737);
-      const u32 v739 = shfl_xor(as_int(v738), 8);
-      const float v740 = v738 + as_float(v739);
-      const u32 v741 = shfl_xor(as_int(v740), 16);
-      const float coded_energy_4 = v740 + as_float(v741);
-      const float v742 = 0.0f < coded_energy ? cross / coded_energy : 0.0f;
-      const float v743 = 0.0f < coded_energy_2 ? cross_2 / coded_energy_2 : 0.0f;
-      const float v744 = 0.0f < coded_energy_3 ? cross_3 / coded_energy_3 : 0.0f;
-      const float v745 = 0.0f < coded_energy_4 ? cross_4 / coded_energy_4 : 0.0f;
-      const u32 v746 = g >> 1;
-      const u32 v747 = shfl(pack_bf16(v742, v744), v746);
-      const u32 v748 = shfl(pack_bf16(v743, v745), v746);
-      const u32 v749 = (g & 1) == 0 ? v747 : v748;
-      store4<512>(page + v318, code0 | (code1 << 8) | (code2 << 16) | (code3 << 24),
-          code4 | (code5 << 8) | (code6 << 16) | (code7 << 24), code8 | (code9 << 8) | (code10 << 16) | (code11 << 24),
-          code12 | (code13 << 8) | (code14 << 16) | (code15 << 24));
+      u32 v1282, v1283, v1284, v1285;
+      load_shared4(v1282, v1283, v1284, v1285, scratch);
+      u32 v1286, v1287, v1288, v1289;
+      load_shared4<2048>(v1286, v1287, v1288, v1289, scratch);
+      u32 v1290, v1291, v1292, v1293;
+      load_shared4<4096>(v1290, v1291, v1292, v1293, scratch);
+      u32 v1294, v1295, v1296, v1297;
+      load_shared4<6144>(v1294, v1295, v1296, v1297, scratch);
+      u32 v1298, v1299, v1300, v1301;
+      load_shared4<8192>(v1298, v1299, v1300, v1301, scratch);
+      u32 v1302, v1303, v1304, v1305;
+      load_shared4<10240>(v1302, v1303, v1304, v1305, scratch);
+      u32 v1306, v1307, v1308, v1309;
+      load_shared4<12288>(v1306, v1307, v1308, v1309, scratch);
+      u32 v1310, v1311, v1312, v1313;
+      load_shared4<14336>(v1310, v1311, v1312, v1313, scratch);
+      u32 v1314, v1315, v1316, v1317;
+      load_shared4<16384>(v1314, v1315, v1316, v1317, scratch);
+      u32 v1318, v1319, v1320, v1321;
+      load_shared4<18432>(v1318, v1319, v1320, v1321, scratch);
+      u32 v1322, v1323, v1324, v1325;
+      load_shared4<20480>(v1322, v1323, v1324, v1325, scratch);
+      u32 v1326, v1327, v1328, v1329;
+      load_shared4<22528>(v1326, v1327, v1328, v1329, scratch);
+      u32 v1330, v1331, v1332, v1333;
+      load_shared4<24576>(v1330, v1331, v1332, v1333, scratch);
+      u32 v1334, v1335, v1336, v1337;
+      load_shared4<26624>(v1334, v1335, v1336, v1337, scratch);
+      u32 v1338, v1339, v1340, v1341;
+      load_shared4<28672>(v1338, v1339, v1340, v1341, scratch);
+      u32 v1342, v1343, v1344, v1345;
+      load_shared4<30720>(v1342, v1343, v1344, v1345, scratch);
+      const float v1346 = as_float(v1283) + as_float(v1291) + as_float(v1299);
+      const float v1347 = as_float(v1287) + as_float(v1295) + as_float(v1303);
+      const float v1348 = v1346 + as_float(v1307);
+      const float v1349 = v1347 + as_float(v1311);
+      const float v1350 = as_float(v1315) + as_float(v1323) + as_float(v1331);
+      const float v1351 = as_float(v1319) + as_float(v1327) + as_float(v1335);
+      const float v1352 = v1350 + as_float(v1339);
+      const float v1353 = v1351 + as_float(v1343);
+      const u32 v1354 = shfl_xor(as_int(v1348), 4);
+      const float v1355 = v1348 + as_float(v1354);
+      const u32 v1356 = shfl_xor(as_int(v1355), 8);
+      const float v1357 = v1355 + as_float(v1356);
+      const u32 v1358 = shfl_xor(as_int(v1357), 16);
+      const float cross = v1357 + as_float(v1358);
+      const u32 v1359 = shfl_xor(as_int(v1349), 4);
+      const float v1360 = v1349 + as_float(v1359);
+      const u32 v1361 = shfl_xor(as_int(v1360), 8);
+      const float v1362 = v1360 + as_float(v1361);
+      const u32 v1363 = shfl_xor(as_int(v1362), 16);
+      const float cross_2 = v1362 + as_float(v1363);
+      const u32 v1364 = shfl_xor(as_int(v1352), 4);
+      const float v1365 = v1352 + as_float(v1364);
+      const u32 v1366 = shfl_xor(as_int(v1365), 8);
+      const float v1367 = v1365 + as_float(v1366);
+      const u32 v1368 = shfl_xor(as_int(v1367), 16);
+      const float cross_3 = v1367 + as_float(v1368);
+      const u32 v1369 = shfl_xor(as_int(v1353), 4);
+      const float v1370 = v1353 + as_float(v1369);
+      const u32 v1371 = shfl_xor(as_int(v1370), 8);
+      const float v1372 = v1370 + as_float(v1371);
+      const u32 v1373 = shfl_xor(as_int(v1372), 16);
+      const float cross_4 = v1372 + as_float(v1373);
+      const float v1374 = as_float(v1284) + as_float(v1292) + as_float(v1300);
+      const float v1375 = as_float(v1288) + as_float(v1296) + as_float(v1304);
+      const float v1376 = v1374 + as_float(v1308);
+      const float v1377 = v1375 + as_float(v1312);
+      const float v1378 = as_float(v1316) + as_float(v1324) + as_float(v1332);
+      const float v1379 = as_float(v1320) + as_float(v1328) + as_float(v1336);
+      const float v1380 = v1378 + as_float(v1340);
+      const float v1381 = v1379 + as_float(v1344);
+      const u32 v1382 = shfl_xor(as_int(v1376), 4);
+      const float v1383 = v1376 + as_float(v1382);
+      const u32 v1384 = shfl_xor(as_int(v1383), 8);
+      const float v1385 = v1383 + as_float(v1384);
+      const u32 v1386 = shfl_xor(as_int(v1385), 16);
+      const float coded_energy = v1385 + as_float(v1386);
+      const u32 v1387 = shfl_xor(as_int(v1377), 4);
+      const float v1388 = v1377 + as_float(v1387);
+      const u32 v1389 = shfl_xor(as_int(v1388), 8);
+      const float v1390 = v1388 + as_float(v1389);
+      const u32 v1391 = shfl_xor(as_int(v1390), 16);
+      const float coded_energy_2 = v1390 + as_float(v1391);
+      const u32 v1392 = shfl_xor(as_int(v1380), 4);
+      const float v1393 = v1380 + as_float(v1392);
+      const u32 v1394 = shfl_xor(as_int(v1393), 8);
+      const float v1395 = v1393 + as_float(v1394);
+      const u32 v1396 = shfl_xor(as_int(v1395), 16);
+      const float coded_energy_3 = v1395 + as_float(v1396);
+      const u32 v1397 = shfl_xor(as_int(v1381), 4);
+      const float v1398 = v1381 + as_float(v1397);
+      const u32 v1399 = shfl_xor(as_int(v1398), 8);
+      const float v1400 = v1398 + as_float(v1399);
+      const u32 v1401 = shfl_xor(as_int(v1400), 16);
+      const float coded_energy_4 = v1400 + as_float(v1401);
+      const float v1402 = 0.0f < coded_energy ? cross / coded_energy : 0.0f;
+      const float v1403 = 0.0f < coded_energy_2 ? cross_2 / coded_energy_2 : 0.0f;
+      const float v1404 = 0.0f < coded_energy_3 ? cross_3 / coded_energy_3 : 0.0f;
+      const float v1405 = 0.0f < coded_energy_4 ? cross_4 / coded_energy_4 : 0.0f;
+      const u32 v1406 = g >> 1;
+      const u32 v1407 = shfl(pack_bf16(v1402, v1404), v1406);
+      const u32 v1408 = shfl(pack_bf16(v1403, v1405), v1406);
+      const u32 v1409 = (g & 1) == 0 ? v1407 : v1408;
+      store4<512>(page + v681, v1282 | (v1286 << 8) | (v1290 << 16) | (v1294 << 24),
+          v1298 | (v1302 << 8) | (v1306 << 16) | (v1310 << 24), v1314 | (v1318 << 8) | (v1322 << 16) | (v1326 << 24),
+          v1330 | (v1334 << 8) | (v1338 << 16) | (v1342 << 24));
       const u32 t = lane & 3;
       if (t == 0) {
-        store1<1056>(page + u64(g) * 4, v749);
+        store1<1056>(page + u64(g) * 4, v1409);
       }
     }
   }

@@ -7,7 +7,15 @@ using u64 = unsigned long long;
 // An op with several results takes them first. <Imm> is its immediate: for memory, a byte offset.
 #define KERF_OP static __device__ __forceinline__
 
+extern __shared__ __align__(16) char shared_memory[];
+
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
+
+KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
+}
 
 KERF_OP char* table_addr(const u32* table) { return (char*)table; }
 
@@ -45,10 +53,18 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP void barrier() { __syncthreads(); }
+
 template <int Imm = 0>
 KERF_OP void load2(u32& x, u32& y, char* address) {
   const uint2 v = *(uint2*)(address + Imm);
   x = v.x, y = v.y;
+}
+
+template <int Imm = 0>
+KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
+  const uint4 v = *(uint4*)(address + Imm);
+  x = v.x, y = v.y, z = v.z, w = v.w;
 }
 
 template <int Imm = 0>
@@ -58,6 +74,20 @@ template <int Imm = 0>
 KERF_OP void store4(char* address, u32 x, u32 y, u32 z, u32 w) { *(uint4*)(address + Imm) = make_uint4(x, y, z, w); }
 
 template <int Imm = 0>
+KERF_OP u32 load_shared1(u32 offset) { return *(u32*)(shared_memory + int(offset) + Imm); }
+
+template <int Imm = 0>
+KERF_OP void load_shared4(u32& x, u32& y, u32& z, u32& w, u32 offset) {
+  const uint4 v = *(uint4*)(shared_memory + int(offset) + Imm);
+  x = v.x, y = v.y, z = v.z, w = v.w;
+}
+
+template <int Imm = 0>
+KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
+  *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
+}
+
+template <int Imm = 0>
 KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
   asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
       : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
@@ -65,21 +95,124 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
-static __device__ const __align__(16) u32 entries_table[64] = {
-  0xc0120000, 0xbf250000, 0xc00d0000, 0x3f390000, 0xbfc70000, 0x3c390000, 0xbfc30000, 0xbfde0000, 0xbfbc0000,
-  0x3fd60000, 0xbfa40000, 0xbf470000, 0xbf950000, 0x3f360000, 0xbf5c0000, 0xbd700000, 0xbf1c0000, 0xbfaf0000,
-  0xbf160000, 0x3fa00000, 0xbf140000, 0xbf290000, 0xbef00000, 0x3ee10000, 0xbece0000, 0x400f0000, 0xbeb70000,
-  0xc0160000, 0xbe300000, 0xbe4d0000, 0xba900000, 0x3f560000, 0x3d6a0000, 0xbf5c0000, 0x3e530000, 0xbfc60000,
-  0x3e560000, 0x3e650000, 0x3e820000, 0x3fbe0000, 0x3f010000, 0xbed50000, 0x3f280000, 0x3f3c0000, 0x3f580000,
-  0x3dc80000, 0x3f5b0000, 0xbf890000, 0x3f6e0000, 0x400e0000, 0x3f7e0000, 0xc0060000, 0x3f8e0000, 0x3fa10000,
-  0x3faa0000, 0xbedd0000, 0x3fba0000, 0x3ee10000, 0x3fed0000, 0xbfa10000, 0x40060000, 0x3f9a0000, 0x40120000,
-  0xbdf90000,
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+static __device__ const __align__(16) u32 entries_table[32] = {
+  0xbf25c012, 0x3f39c00d, 0x3c39bfc7, 0xbfdebfc3, 0x3fd6bfbc, 0xbf47bfa4, 0x3f36bf95, 0xbd70bf5c, 0xbfafbf1c,
+  0x3fa0bf16, 0xbf29bf14, 0x3ee1bef0, 0x400fbece, 0xc016beb7, 0xbe4dbe30, 0x3f56ba90, 0xbf5c3d6a, 0xbfc63e53,
+  0x3e653e56, 0x3fbe3e82, 0xbed53f01, 0x3f3c3f28, 0x3dc83f58, 0xbf893f5b, 0x400e3f6e, 0xc0063f7e, 0x3fa13f8e,
+  0xbedd3faa, 0x3ee13fba, 0xbfa13fed, 0x3f9a4006, 0xbdf94012,
+};
+
+static __device__ const __align__(16) u32 candidates_table[784] = {
+  0x000d0300, 0x00000300, 0x00000300, 0x00000300, 0x00000300, 0x00000300, 0x00000000, 0x00000000, 0x00000000,
+  0x00000000, 0x00000000, 0x00000200, 0x00000200, 0x00000200, 0x00020100, 0x00020100, 0x00020100, 0x00000100,
+  0x00000100, 0x00000100, 0x00000100, 0x00000100, 0x00040100, 0x00040100, 0x00040100, 0x00040100, 0x00040100,
+  0x0c040100, 0x03030d03, 0x03030303, 0x03030303, 0x03030303, 0x03030303, 0x00050300, 0x00000500, 0x00000500,
+  0x00000500, 0x00000500, 0x00050200, 0x00000200, 0x02020202, 0x02020202, 0x02020202, 0x02020202, 0x01010201,
+  0x01010201, 0x01010101, 0x01010101, 0x01010101, 0x01010401, 0x01010401, 0x04040404, 0x04040404, 0x04040404,
+  0x04040404, 0x04040c04, 0x03030d03, 0x03030303, 0x03030303, 0x03030303, 0x03030303, 0x03030503, 0x05050505,
+  0x05050505, 0x05050505, 0x05050505, 0x02020502, 0x02020202, 0x02020202, 0x02020202, 0x02020202, 0x02020202,
+  0x02020202, 0x01060201, 0x01010601, 0x01010601, 0x01010601, 0x01060401, 0x04040404, 0x04040404, 0x04040404,
+  0x04040404, 0x04040404, 0x04040c04, 0x03030d03, 0x03030303, 0x03030303, 0x03030303, 0x03030303, 0x03030503,
+  0x05050505, 0x05050505, 0x05050505, 0x05050505, 0x02020502, 0x02020502, 0x02020202, 0x02020202, 0x02020202,
+  0x02020202, 0x02020602, 0x02020602, 0x06060606, 0x06060606, 0x06060606, 0x04040604, 0x04040604, 0x04040404,
+  0x04040404, 0x04040404, 0x04040404, 0x04040c04, 0x03030d03, 0x03030303, 0x03030303, 0x03030303, 0x03030503,
+  0x03030503, 0x05050505, 0x05050505, 0x05050505, 0x05050505, 0x05050505, 0x02020502, 0x02020202, 0x02020202,
+  0x02020202, 0x02020202, 0x02020602, 0x06060606, 0x06060606, 0x06060606, 0x06060606, 0x06060606, 0x04040604,
+  0x04040404, 0x04040404, 0x04040404, 0x04040404, 0x04040c04, 0x03030d03, 0x03030303, 0x03030303, 0x03030303,
+  0x03080503, 0x03030503, 0x05050505, 0x05050505, 0x05050505, 0x05050505, 0x05050505, 0x02070502, 0x02020702,
+  0x02020702, 0x02020702, 0x02070602, 0x02020602, 0x06060606, 0x06060606, 0x06060606, 0x06060606, 0x06060606,
+  0x04040604, 0x04040404, 0x04040404, 0x04040404, 0x04040404, 0x04040c04, 0x03030d03, 0x03030803, 0x03030803,
+  0x03030803, 0x03080503, 0x05050805, 0x05050805, 0x05050505, 0x05050505, 0x05050505, 0x05050705, 0x05050705,
+  0x07070707, 0x07070707, 0x07070707, 0x06060706, 0x06060706, 0x06060606, 0x06060606, 0x06060606, 0x06060606,
+  0x06060906, 0x04090604, 0x04040904, 0x04040904, 0x04040404, 0x04040404, 0x04040c04, 0x030d0803, 0x03030803,
+  0x03030803, 0x08080808, 0x08080808, 0x08080808, 0x050a0805, 0x050a0805, 0x05050a05, 0x05050a05, 0x050a0705,
+  0x07070a07, 0x07070707, 0x07070707, 0x07070707, 0x07070707, 0x060b0706, 0x06060b06, 0x06060606, 0x06060606,
+  0x06060906, 0x06060906, 0x09090909, 0x09090909, 0x04040904, 0x04040904, 0x040c0904, 0x04040c04, 0x08080d08,
+  0x08080808, 0x08080808, 0x08080808, 0x08080808, 0x08080808, 0x08080a08, 0x0a0a0a0a, 0x0a0a0a0a, 0x0a0a0a0a,
+  0x0a0a0a0a, 0x07070a07, 0x07070707, 0x07070707, 0x07070707, 0x07070b07, 0x07070b07, 0x06060b06, 0x06060b06,
+  0x060b0906, 0x06060906, 0x09090909, 0x09090909, 0x09090909, 0x09090909, 0x09090909, 0x09090c09, 0x0c0c0c0c,
+  0x08080d08, 0x08080808, 0x08080808, 0x08080808, 0x08080808, 0x08080808, 0x08080a08, 0x0a0a0a0a, 0x0a0a0a0a,
+  0x0a0a0a0a, 0x0a0a0a0a, 0x07070a07, 0x07070707, 0x07070707, 0x07070b07, 0x07070b07, 0x0b0b0b0b, 0x0b0b0b0b,
+  0x0b0b0b0b, 0x09090b09, 0x09090909, 0x09090909, 0x09090909, 0x09090909, 0x09090909, 0x09090909, 0x09090c09,
+  0x0c0c0c0c, 0x08080d08, 0x08080d08, 0x08080808, 0x08080808, 0x08080808, 0x08080808, 0x08080a08, 0x0a0a0a0a,
+  0x0a0a0a0a, 0x0a0a0a0a, 0x0a0a0a0a, 0x070e0a07, 0x070e0a07, 0x07070e07, 0x070e0b07, 0x0b0b0b0b, 0x0b0b0b0b,
+  0x0b0b0b0b, 0x0b0b0b0b, 0x09090b09, 0x09090b09, 0x09090909, 0x09090909, 0x09090909, 0x09090909, 0x09090909,
+  0x09090c09, 0x0c0c0c0c, 0x0d0d0d0d, 0x08080d08, 0x08080808, 0x08080808, 0x08080808, 0x08080808, 0x08100a08,
+  0x0a0a100a, 0x0a0a100a, 0x0a0a0a0a, 0x0a0a0e0a, 0x0a0a0e0a, 0x0e0e0e0e, 0x0e0e0e0e, 0x0b0b0e0b, 0x0b0b0b0b,
+  0x0b0b0b0b, 0x0b0b0b0b, 0x0b0b0f0b, 0x0b0b0f0b, 0x090f0b09, 0x09090f09, 0x09090909, 0x09090909, 0x09090909,
+  0x09090c09, 0x09090c09, 0x0c0c0c0c, 0x0d0d110d, 0x08110d08, 0x08081108, 0x08081108, 0x08081108, 0x08111008,
+  0x08081008, 0x10101010, 0x0a0a100a, 0x0a100e0a, 0x0a100e0a, 0x0e0e0e0e, 0x0e0e0e0e, 0x0e0e0e0e, 0x0b0b0e0b,
+  0x0b120e0b, 0x0b0b120b, 0x0b0b0f0b, 0x0b0b0f0b, 0x0f0f0f0f, 0x0f0f0f0f, 0x09090f09, 0x09130f09, 0x09091309,
+  0x09091309, 0x09130c09, 0x0c0c130c, 0x0c0c0c0c, 0x0d0d110d, 0x11111111, 0x11111111, 0x11111111, 0x11111111,
+  0x10101110, 0x10101010, 0x10101010, 0x10101010, 0x10101010, 0x0e0e100e, 0x0e0e0e0e, 0x0e0e0e0e, 0x0e0e0e0e,
+  0x0e0e120e, 0x0e0e120e, 0x0b0b120b, 0x0b120f0b, 0x0f0f0f0f, 0x0f0f0f0f, 0x0f0f0f0f, 0x0f0f0f0f, 0x09130f09,
+  0x09091309, 0x13131313, 0x13131313, 0x0c0c130c, 0x0c0c130c, 0x0d0d110d, 0x11111111, 0x11111111, 0x11111111,
+  0x11111111, 0x10101110, 0x10101010, 0x10101010, 0x10101010, 0x10101010, 0x0e14100e, 0x0e0e140e, 0x0e0e0e0e,
+  0x0e0e120e, 0x0e0e120e, 0x12121212, 0x12121212, 0x0f0f120f, 0x0f0f0f0f, 0x0f0f0f0f, 0x0f0f0f0f, 0x0f0f0f0f,
+  0x0f0f130f, 0x13131313, 0x13131313, 0x13131313, 0x13131313, 0x0c0c130c, 0x0d0d110d, 0x11111111, 0x11111111,
+  0x11111111, 0x11111111, 0x10101110, 0x10101010, 0x10101010, 0x10101010, 0x10101410, 0x10101410, 0x0e0e140e,
+  0x0e14120e, 0x0e14120e, 0x12121212, 0x12121212, 0x12121212, 0x0f0f120f, 0x0f0f120f, 0x0f0f0f0f, 0x0f0f0f0f,
+  0x0f0f130f, 0x0f0f130f, 0x13131313, 0x13131313, 0x13131313, 0x13131313, 0x0c18130c, 0x0d19110d, 0x11111111,
+  0x11111111, 0x11111111, 0x11111111, 0x10171110, 0x10171110, 0x10101010, 0x10101410, 0x10101410, 0x14141414,
+  0x14141414, 0x14141414, 0x12121412, 0x12121212, 0x12121212, 0x12121212, 0x12121512, 0x0f15120f, 0x0f0f150f,
+  0x0f0f150f, 0x0f15130f, 0x13131313, 0x13131313, 0x13131313, 0x13131313, 0x13131313, 0x0c18130c, 0x0d19110d,
+  0x11111111, 0x11111111, 0x11111111, 0x11111711, 0x11111711, 0x10101710, 0x10101710, 0x10171410, 0x14141414,
+  0x14141414, 0x14141414, 0x14141414, 0x12161412, 0x12121612, 0x12121612, 0x12161512, 0x12121512, 0x15151515,
+  0x15151515, 0x15151515, 0x13131513, 0x13131513, 0x13131313, 0x13131313, 0x13131313, 0x13131313, 0x0c18130c,
+  0x0d19110d, 0x11111911, 0x11111911, 0x11111711, 0x11111711, 0x17171717, 0x17171717, 0x17171717, 0x14141714,
+  0x14141414, 0x14141414, 0x14141414, 0x14141614, 0x14141614, 0x16161616, 0x16161616, 0x15151615, 0x15151515,
+  0x15151515, 0x15151515, 0x15151515, 0x15151a15, 0x131a1513, 0x13131a13, 0x13131a13, 0x13131313, 0x13131813,
+  0x0c18130c, 0x0d0d190d, 0x19191919, 0x11191711, 0x11111711, 0x17171717, 0x17171717, 0x17171717, 0x17171717,
+  0x14141714, 0x14141714, 0x14141414, 0x14141414, 0x14141614, 0x16161616, 0x16161616, 0x16161616, 0x15151615,
+  0x15151615, 0x15151515, 0x15151515, 0x15151515, 0x15151a15, 0x15151a15, 0x1a1a1a1a, 0x13131a13, 0x131a1813,
+  0x13131813, 0x0c0c180c, 0x0d0d190d, 0x19191919, 0x17171917, 0x17171917, 0x17171717, 0x17171717, 0x17171717,
+  0x17171717, 0x17171717, 0x141b1714, 0x14141b14, 0x141b1614, 0x141b1614, 0x16161616, 0x16161616, 0x16161616,
+  0x16161616, 0x15151615, 0x15151515, 0x15151515, 0x15151a15, 0x15151a15, 0x1a1a1a1a, 0x1a1a1a1a, 0x1a1a1a1a,
+  0x18181a18, 0x18181a18, 0x0c0c180c, 0x0d0d190d, 0x19191919, 0x17171917, 0x17171917, 0x17171717, 0x17171717,
+  0x17171717, 0x17171717, 0x17171b17, 0x17171b17, 0x1b1b1b1b, 0x1b1b1b1b, 0x16161b16, 0x16161b16, 0x16161616,
+  0x16161c16, 0x16161c16, 0x151c1615, 0x15151c15, 0x151c1a15, 0x15151a15, 0x1a1a1a1a, 0x1a1a1a1a, 0x1a1a1a1a,
+  0x1a1a1a1a, 0x1a1a1a1a, 0x18181a18, 0x0c0c180c, 0x0d0d190d, 0x19191919, 0x19191919, 0x171d1917, 0x17171717,
+  0x17171717, 0x17171717, 0x17171b17, 0x17171b17, 0x1b1b1b1b, 0x1b1b1b1b, 0x1b1b1b1b, 0x1b1b1b1b, 0x16161b16,
+  0x161c1b16, 0x16161c16, 0x1c1c1c1c, 0x1c1c1c1c, 0x1c1c1c1c, 0x1a1a1c1a, 0x1a1a1a1a, 0x1a1a1a1a, 0x1a1a1a1a,
+  0x1a1a1a1a, 0x1a1a1a1a, 0x1a1a1a1a, 0x18181a18, 0x0c0c180c, 0x0d0d190d, 0x19191919, 0x19191d19, 0x171d1917,
+  0x17171d17, 0x17171d17, 0x17171d17, 0x171d1b17, 0x1b1b1b1b, 0x1b1b1b1b, 0x1b1b1b1b, 0x1b1b1b1b, 0x1b1b1b1b,
+  0x1b1b1c1b, 0x161c1b16, 0x1c1c1c1c, 0x1c1c1c1c, 0x1c1c1c1c, 0x1c1c1c1c, 0x1a1a1c1a, 0x1a1a1c1a, 0x1a1a1a1a,
+  0x1a1a1a1a, 0x1a1a1a1a, 0x1a1a1a1a, 0x1a1a1a1a, 0x18181a18, 0x0c0c180c, 0x0d0d190d, 0x19191d19, 0x19191d19,
+  0x1d1d1d1d, 0x1d1d1d1d, 0x1d1d1d1d, 0x1d1d1d1d, 0x1b1b1d1b, 0x1b1b1d1b, 0x1b1b1b1b, 0x1b1b1b1b, 0x1b1b1b1b,
+  0x1b1b1b1b, 0x1b1b1c1b, 0x1c1c1c1c, 0x1c1c1c1c, 0x1c1c1c1c, 0x1c1c1c1c, 0x1c1c1c1c, 0x1c1c1c1c, 0x1a1a1c1a,
+  0x1a1a1a1a, 0x1a1a1a1a, 0x1a1a1a1a, 0x1a1a1a1a, 0x1a1a1a1a, 0x18181a18, 0x0c0c180c, 0x0d1d190d, 0x19191d19,
+  0x1d1d1d1d, 0x1d1d1d1d, 0x1d1d1d1d, 0x1d1d1d1d, 0x1d1d1d1d, 0x1b1b1d1b, 0x1b1b1d1b, 0x1b1b1b1b, 0x1b1b1b1b,
+  0x1b1b1b1b, 0x1b1b1b1b, 0x1b1b1c1b, 0x1c1c1c1c, 0x1c1c1c1c, 0x1c1c1c1c, 0x1c1c1c1c, 0x1c1c1c1c, 0x1c1c1c1c,
+  0x1a1e1c1a, 0x1a1a1e1a, 0x1a1a1e1a, 0x1a1a1e1a, 0x1a1a1e1a, 0x1a1a1e1a, 0x181e1a18, 0x0c1e180c, 0x0d1d190d,
+  0x1d1d1d1d, 0x1d1d1d1d, 0x1d1d1d1d, 0x1d1d1d1d, 0x1d1d1d1d, 0x1d1d1d1d, 0x1d1d1d1d, 0x1b1b1d1b, 0x1b1b1d1b,
+  0x1b1b1f1b, 0x1b1b1f1b, 0x1b1b1f1b, 0x1b1f1c1b, 0x1c1c1f1c, 0x1c1c1f1c, 0x1c1c1c1c, 0x1c1c1c1c, 0x1c1c1c1c,
+  0x1c1c1e1c, 0x1c1c1e1c, 0x1e1e1e1e, 0x1e1e1e1e, 0x1e1e1e1e, 0x1e1e1e1e, 0x1e1e1e1e, 0x1e1e1e1e, 0x0c1e180c,
+  0x1f1d190d, 0x1d1d1f1d, 0x1d1d1f1d, 0x1d1d1f1d, 0x1d1d1f1d, 0x1d1d1f1d, 0x1d1d1f1d, 0x1d1d1f1d, 0x1d1d1f1d,
+  0x1b1f1d1b, 0x1b1b1f1b, 0x1f1f1f1f, 0x1f1f1f1f, 0x1f1f1f1f, 0x1c1c1f1c, 0x1c1c1f1c, 0x1c1c1f1c, 0x1c1f1e1c,
+  0x1c1f1e1c, 0x1c1f1e1c, 0x1e1e1f1e, 0x1e1e1f1e, 0x1e1e1f1e, 0x1e1e1f1e, 0x1e1e1f1e, 0x1e1e1f1e, 0x1e1e1f1e,
+  0x1f1e180c,
 };
 
 // Encodes full exact pages into cold pages. One KV head's page takes page_warps warps, and a block has block_warps. The
 // grid is (blocks for all jobs and KV heads, 2 for keys and values, layers).
 //
-// Launch it with blocks of 128 threads and 0 bytes of dynamic shared memory.
+// Launch it with blocks of 128 threads and 36032 bytes of dynamic shared memory.
 //   block_warps = 4
 //   page_warps = 1
 extern "C" __global__ void __launch_bounds__(128, 1) encode_d128_vq2p5_vq2p5_p16(
@@ -106,1041 +239,656 @@ extern "C" __global__ void __launch_bounds__(128, 1) encode_d128_vq2p5_vq2p5_p16
   char* v2 = exact + v1 * exact_layer_bytes;
   char* v3 = cold + v1 * cold_layer_bytes;
   const u32 thread = threadIdx.x;
+  const u32 scratch = thread * 16;
+  char* v4 = table_addr(entries_table);
+  const u32 v5 = thread * 4;
+  #pragma unroll 1
+  for (u32 word = v5; int(word) < 32; word += 512) {
+    u32 v6, v7, v8, v9;
+    load4(v6, v7, v8, v9, v4 + u64(word) * 4);
+    store_shared4<32768>(word * 4, v6, v7, v8, v9);
+  }
+  char* v10 = table_addr(candidates_table);
+  #pragma unroll 1
+  for (u32 word = v5; int(word) < 784; word += 512) {
+    u32 v11, v12, v13, v14;
+    load4(v11, v12, v13, v14, v10 + u64(word) * 4);
+    store_shared4<32896>(word * 4, v11, v12, v13, v14);
+  }
+  barrier();
+  await_earlier();
+  admit_next();
   const u32 warp = thread >> 5;
   const u32 unit = blockIdx.x * 4 + warp;
   const u32 index = unit / kv_heads;
   const u32 kv_head = unit % kv_heads;
-  u32 v4, v5;
-  load2(v4, v5, jobs + u64(imin(index, job_count - 1)) * 8);
-  if (int(index) < int(job_count) && 0 <= int(v4)) {
+  u32 v15, v16;
+  load2(v15, v16, jobs + u64(imin(index, job_count - 1)) * 8);
+  if (int(index) < int(job_count) && 0 <= int(v15)) {
     char* exact_first = v2 + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = v3 + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* page = cold_first + u64(v5) * cold_stride;
+    char* page = cold_first + u64(v16) * cold_stride;
     if (blockIdx.y == 0) {
       // Keys.
-      char* page_2 = exact_first + u64(v4) * exact_stride;
+      char* page_2 = exact_first + u64(v15) * exact_stride;
       const u32 lane = thread & 31;
-      const u64 v6 = u64(lane) * 16;
-      char* v7 = page_2 + v6;
+      const u64 v17 = u64(lane) * 16;
+      char* v18 = page_2 + v17;
       u32 key_bits0, key_bits1, key_bits2, key_bits3;
-      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v7);
+      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v18);
       u32 key_bits4, key_bits5, key_bits6, key_bits7;
-      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v7);
+      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v18);
       u32 key_bits8, key_bits9, key_bits10, key_bits11;
-      stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v7);
+      stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v18);
       u32 key_bits12, key_bits13, key_bits14, key_bits15;
-      stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v7);
+      stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v18);
       u32 key_bits16, key_bits17, key_bits18, key_bits19;
-      stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v7);
+      stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v18);
       u32 key_bits20, key_bits21, key_bits22, key_bits23;
-      stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v7);
+      stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v18);
       u32 key_bits24, key_bits25, key_bits26, key_bits27;
-      stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v7);
+      stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v18);
       u32 key_bits28, key_bits29, key_bits30, key_bits31;
-      stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v7);
+      stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v18);
       const u32 g = lane >> 2;
-      float v8, v9;
-      unpack_f16(v8, v9, key_bits0);
-      float v10, v11;
-      unpack_f16(v10, v11, key_bits1);
-      float v12, v13;
-      unpack_f16(v12, v13, key_bits2);
-      float v14, v15;
-      unpack_f16(v14, v15, key_bits3);
-      float v16, v17;
-      unpack_f16(v16, v17, key_bits4);
-      float v18, v19;
-      unpack_f16(v18, v19, key_bits5);
-      float v20, v21;
-      unpack_f16(v20, v21, key_bits6);
-      float v22, v23;
-      unpack_f16(v22, v23, key_bits7);
-      float v24, v25;
-      unpack_f16(v24, v25, key_bits8);
-      float v26, v27;
-      unpack_f16(v26, v27, key_bits9);
-      float v28, v29;
-      unpack_f16(v28, v29, key_bits10);
-      float v30, v31;
-      unpack_f16(v30, v31, key_bits11);
-      float v32, v33;
-      unpack_f16(v32, v33, key_bits12);
-      float v34, v35;
-      unpack_f16(v34, v35, key_bits13);
-      float v36, v37;
-      unpack_f16(v36, v37, key_bits14);
-      float v38, v39;
-      unpack_f16(v38, v39, key_bits15);
-      float v40, v41;
-      unpack_f16(v40, v41, key_bits16);
-      float v42, v43;
-      unpack_f16(v42, v43, key_bits17);
-      float v44, v45;
-      unpack_f16(v44, v45, key_bits18);
-      float v46, v47;
-      unpack_f16(v46, v47, key_bits19);
-      float v48, v49;
-      unpack_f16(v48, v49, key_bits20);
-      float v50, v51;
-      unpack_f16(v50, v51, key_bits21);
-      float v52, v53;
-      unpack_f16(v52, v53, key_bits22);
-      float v54, v55;
-      unpack_f16(v54, v55, key_bits23);
-      float v56, v57;
-      unpack_f16(v56, v57, key_bits24);
-      float v58, v59;
-      unpack_f16(v58, v59, key_bits25);
-      float v60, v61;
-      unpack_f16(v60, v61, key_bits26);
-      float v62, v63;
-      unpack_f16(v62, v63, key_bits27);
-      float v64, v65;
-      unpack_f16(v64, v65, key_bits28);
-      float v66, v67;
-      unpack_f16(v66, v67, key_bits29);
-      float v68, v69;
-      unpack_f16(v68, v69, key_bits30);
-      float v70, v71;
-      unpack_f16(v70, v71, key_bits31);
-      char* v72 = table_addr(entries_table);
-      const float v73 = __fmul_rn(v15, v15);
-      const float v74 = __fmul_rn(v19, v19);
-      const float v75 = __fmul_rn(v23, v23);
-      const float v76 = __fmul_rn(v27, v27);
-      const float v77 = __fmul_rn(v31, v31);
-      const float v78 = __fmul_rn(v35, v35);
-      const float v79 = __fmul_rn(v39, v39);
-      const float v80 = __fmul_rn(v47, v47);
-      const float v81 = __fmul_rn(v51, v51);
-      const float v82 = __fmul_rn(v55, v55);
-      const float v83 = __fmul_rn(v59, v59);
-      const float v84 = __fmul_rn(v63, v63);
-      const float v85 = __fmul_rn(v67, v67);
-      const float v86 = __fmul_rn(v71, v71);
-      const float v87 = __fmul_rn(v8, v8) + __fmul_rn(v9, v9) + __fmul_rn(v10, v10) + __fmul_rn(v11, v11);
-      const float v88 = v87 + __fmul_rn(v12, v12) + __fmul_rn(v13, v13) + __fmul_rn(v14, v14) + v73;
-      const float v89 = v88 + __fmul_rn(v16, v16) + __fmul_rn(v17, v17) + __fmul_rn(v18, v18) + v74;
-      const float v90 = v89 + __fmul_rn(v20, v20) + __fmul_rn(v21, v21) + __fmul_rn(v22, v22) + v75;
-      const float v91 = v90 + __fmul_rn(v24, v24) + __fmul_rn(v25, v25) + __fmul_rn(v26, v26) + v76;
-      const float v92 = v91 + __fmul_rn(v28, v28) + __fmul_rn(v29, v29) + __fmul_rn(v30, v30) + v77;
-      const float v93 = v92 + __fmul_rn(v32, v32) + __fmul_rn(v33, v33) + __fmul_rn(v34, v34) + v78;
-      const float v94 = v93 + __fmul_rn(v36, v36) + __fmul_rn(v37, v37) + __fmul_rn(v38, v38) + v79;
-      const float v95 = __fmul_rn(v40, v40) + __fmul_rn(v41, v41) + __fmul_rn(v42, v42) + __fmul_rn(v43, v43);
-      const float v96 = v95 + __fmul_rn(v44, v44) + __fmul_rn(v45, v45) + __fmul_rn(v46, v46) + v80;
-      const float v97 = v96 + __fmul_rn(v48, v48) + __fmul_rn(v49, v49) + __fmul_rn(v50, v50) + v81;
-      const float v98 = v97 + __fmul_rn(v52, v52) + __fmul_rn(v53, v53) + __fmul_rn(v54, v54) + v82;
-      const float v99 = v98 + __fmul_rn(v56, v56) + __fmul_rn(v57, v57) + __fmul_rn(v58, v58) + v83;
-      const float v100 = v99 + __fmul_rn(v60, v60) + __fmul_rn(v61, v61) + __fmul_rn(v62, v62) + v84;
-      const float v101 = v100 + __fmul_rn(v64, v64) + __fmul_rn(v65, v65) + __fmul_rn(v66, v66) + v85;
-      const float v102 = v101 + __fmul_rn(v68, v68) + __fmul_rn(v69, v69) + __fmul_rn(v70, v70) + v86;
-      const u32 v103 = shfl_xor(as_int(v94), 1);
-      const float v104 = v94 + as_float(v103);
-      const u32 v105 = shfl_xor(as_int(v104), 2);
-      const float energy = v104 + as_float(v105);
-      const u32 v106 = shfl_xor(as_int(v102), 1);
-      const float v107 = v102 + as_float(v106);
-      const u32 v108 = shfl_xor(as_int(v107), 2);
-      const float energy_2 = v107 + as_float(v108);
-      const float v109 = energy / 128.0f;
-      const float inverse_rms = 0.0f < v109 ? inverse_sqrt(v109) : 0.0f;
-      const float v110 = energy_2 / 128.0f;
-      const float inverse_rms_2 = 0.0f < v110 ? inverse_sqrt(v110) : 0.0f;
-      const float v111 = v8 * inverse_rms;
-      const float v112 = v9 * inverse_rms;
-      const float v113 = v10 * inverse_rms;
-      const float v114 = v11 * inverse_rms;
-      const float v115 = v12 * inverse_rms;
-      const float v116 = v13 * inverse_rms;
-      const float v117 = v14 * inverse_rms;
-      const float v118 = v15 * inverse_rms;
-      const float v119 = v16 * inverse_rms;
-      const float v120 = v17 * inverse_rms;
-      const float v121 = v18 * inverse_rms;
-      const float v122 = v19 * inverse_rms;
-      const float v123 = v20 * inverse_rms;
-      const float v124 = v21 * inverse_rms;
-      const float v125 = v22 * inverse_rms;
-      const float v126 = v23 * inverse_rms;
-      const float v127 = v24 * inverse_rms;
-      const float v128 = v25 * inverse_rms;
-      const float v129 = v26 * inverse_rms;
-      const float v130 = v27 * inverse_rms;
-      const float v131 = v28 * inverse_rms;
-      const float v132 = v29 * inverse_rms;
-      const float v133 = v30 * inverse_rms;
-      const float v134 = v31 * inverse_rms;
-      const float v135 = v32 * inverse_rms;
-      const float v136 = v33 * inverse_rms;
-      const float v137 = v34 * inverse_rms;
-      const float v138 = v35 * inverse_rms;
-      const float v139 = v36 * inverse_rms;
-      const float v140 = v37 * inverse_rms;
-      const float v141 = v38 * inverse_rms;
-      const float v142 = v39 * inverse_rms;
-      const float v143 = v40 * inverse_rms_2;
-      const float v144 = v41 * inverse_rms_2;
-      const float v145 = v42 * inverse_rms_2;
-      const float v146 = v43 * inverse_rms_2;
-      const float v147 = v44 * inverse_rms_2;
-      const float v148 = v45 * inverse_rms_2;
-      const float v149 = v46 * inverse_rms_2;
-      const float v150 = v47 * inverse_rms_2;
-      const float v151 = v48 * inverse_rms_2;
-      const float v152 = v49 * inverse_rms_2;
-      const float v153 = v50 * inverse_rms_2;
-      const float v154 = v51 * inverse_rms_2;
-      const float v155 = v52 * inverse_rms_2;
-      const float v156 = v53 * inverse_rms_2;
-      const float v157 = v54 * inverse_rms_2;
-      const float v158 = v55 * inverse_rms_2;
-      const float v159 = v56 * inverse_rms_2;
-      const float v160 = v57 * inverse_rms_2;
-      const float v161 = v58 * inverse_rms_2;
-      const float v162 = v59 * inverse_rms_2;
-      const float v163 = v60 * inverse_rms_2;
-      const float v164 = v61 * inverse_rms_2;
-      const float v165 = v62 * inverse_rms_2;
-      const float v166 = v63 * inverse_rms_2;
-      const float v167 = v64 * inverse_rms_2;
-      const float v168 = v65 * inverse_rms_2;
-      const float v169 = v66 * inverse_rms_2;
-      const float v170 = v67 * inverse_rms_2;
-      const float v171 = v68 * inverse_rms_2;
-      const float v172 = v69 * inverse_rms_2;
-      const float v173 = v70 * inverse_rms_2;
-      const float v174 = v71 * inverse_rms_2;
+      float v19, v20;
+      unpack_f16(v19, v20, key_bits0);
+      float v21, v22;
+      unpack_f16(v21, v22, key_bits1);
+      float v23, v24;
+      unpack_f16(v23, v24, key_bits2);
+      float v25, v26;
+      unpack_f16(v25, v26, key_bits3);
+      float v27, v28;
+      unpack_f16(v27, v28, key_bits4);
+      float v29, v30;
+      unpack_f16(v29, v30, key_bits5);
+      float v31, v32;
+      unpack_f16(v31, v32, key_bits6);
+      float v33, v34;
+      unpack_f16(v33, v34, key_bits7);
+      float v35, v36;
+      unpack_f16(v35, v36, key_bits8);
+      float v37, v38;
+      unpack_f16(v37, v38, key_bits9);
+      float v39, v40;
+      unpack_f16(v39, v40, key_bits10);
+      float v41, v42;
+      unpack_f16(v41, v42, key_bits11);
+      float v43, v44;
+      unpack_f16(v43, v44, key_bits12);
+      float v45, v46;
+      unpack_f16(v45, v46, key_bits13);
+      float v47, v48;
+      unpack_f16(v47, v48, key_bits14);
+      float v49, v50;
+      unpack_f16(v49, v50, key_bits15);
+      float v51, v52;
+      unpack_f16(v51, v52, key_bits16);
+      float v53, v54;
+      unpack_f16(v53, v54, key_bits17);
+      float v55, v56;
+      unpack_f16(v55, v56, key_bits18);
+      float v57, v58;
+      unpack_f16(v57, v58, key_bits19);
+      float v59, v60;
+      unpack_f16(v59, v60, key_bits20);
+      float v61, v62;
+      unpack_f16(v61, v62, key_bits21);
+      float v63, v64;
+      unpack_f16(v63, v64, key_bits22);
+      float v65, v66;
+      unpack_f16(v65, v66, key_bits23);
+      float v67, v68;
+      unpack_f16(v67, v68, key_bits24);
+      float v69, v70;
+      unpack_f16(v69, v70, key_bits25);
+      float v71, v72;
+      unpack_f16(v71, v72, key_bits26);
+      float v73, v74;
+      unpack_f16(v73, v74, key_bits27);
+      float v75, v76;
+      unpack_f16(v75, v76, key_bits28);
+      float v77, v78;
+      unpack_f16(v77, v78, key_bits29);
+      float v79, v80;
+      unpack_f16(v79, v80, key_bits30);
+      float v81, v82;
+      unpack_f16(v81, v82, key_bits31);
+      const float v83 = fmaf(v22, v22, fmaf(v21, v21, fmaf(v20, v20, v19 * v19)));
+      const float v84 = fmaf(v26, v26, fmaf(v25, v25, fmaf(v24, v24, v23 * v23)));
+      const float v85 = fmaf(v30, v30, fmaf(v29, v29, fmaf(v28, v28, v27 * v27)));
+      const float v86 = fmaf(v34, v34, fmaf(v33, v33, fmaf(v32, v32, v31 * v31)));
+      const float v87 = fmaf(v38, v38, fmaf(v37, v37, fmaf(v36, v36, v35 * v35)));
+      const float v88 = fmaf(v42, v42, fmaf(v41, v41, fmaf(v40, v40, v39 * v39)));
+      const float v89 = fmaf(v46, v46, fmaf(v45, v45, fmaf(v44, v44, v43 * v43)));
+      const float v90 = fmaf(v50, v50, fmaf(v49, v49, fmaf(v48, v48, v47 * v47)));
+      const float v91 = fmaf(v54, v54, fmaf(v53, v53, fmaf(v52, v52, v51 * v51)));
+      const float v92 = fmaf(v58, v58, fmaf(v57, v57, fmaf(v56, v56, v55 * v55)));
+      const float v93 = fmaf(v62, v62, fmaf(v61, v61, fmaf(v60, v60, v59 * v59)));
+      const float v94 = fmaf(v66, v66, fmaf(v65, v65, fmaf(v64, v64, v63 * v63)));
+      const float v95 = fmaf(v70, v70, fmaf(v69, v69, fmaf(v68, v68, v67 * v67)));
+      const float v96 = fmaf(v74, v74, fmaf(v73, v73, fmaf(v72, v72, v71 * v71)));
+      const float v97 = fmaf(v78, v78, fmaf(v77, v77, fmaf(v76, v76, v75 * v75)));
+      const float v98 = fmaf(v82, v82, fmaf(v81, v81, fmaf(v80, v80, v79 * v79)));
+      const float v99 = v83 + v84 + v85 + v86 + v87 + v88 + v89 + v90;
+      const float v100 = v91 + v92 + v93 + v94 + v95 + v96 + v97 + v98;
+      const u32 v101 = shfl_xor(as_int(v99), 1);
+      const float v102 = v99 + as_float(v101);
+      const u32 v103 = shfl_xor(as_int(v102), 2);
+      const float energy = v102 + as_float(v103);
+      const u32 v104 = shfl_xor(as_int(v100), 1);
+      const float v105 = v100 + as_float(v104);
+      const u32 v106 = shfl_xor(as_int(v105), 2);
+      const float energy_2 = v105 + as_float(v106);
+      const float v107 = energy / 128.0f;
+      const float inverse_rms = 0.0f < v107 ? inverse_sqrt(v107) : 0.0f;
+      const float v108 = energy_2 / 128.0f;
+      const float inverse_rms_2 = 0.0f < v108 ? inverse_sqrt(v108) : 0.0f;
 
       // Find the nearest entries.
-      u32 code0 = 0, code1 = 0, code2 = 0, code3 = 0, code4 = 0, code5 = 0, code6 = 0, code7 = 0, code8 = 0, code9 = 0,
-          code10 = 0, code11 = 0, code12 = 0, code13 = 0, code14 = 0, code15 = 0;
-      float best0 = -3.4028235e+38f, best1 = -3.4028235e+38f, best2 = -3.4028235e+38f, best3 = -3.4028235e+38f,
-          best4 = -3.4028235e+38f, best5 = -3.4028235e+38f, best6 = -3.4028235e+38f, best7 = -3.4028235e+38f,
-          best8 = -3.4028235e+38f, best9 = -3.4028235e+38f, best10 = -3.4028235e+38f, best11 = -3.4028235e+38f,
-          best12 = -3.4028235e+38f, best13 = -3.4028235e+38f, best14 = -3.4028235e+38f, best15 = -3.4028235e+38f;
+      store_shared4(scratch, key_bits0, key_bits1, as_int(inverse_rms), 0);
+      store_shared4<2048>(scratch, key_bits2, key_bits3, as_int(inverse_rms), 0);
+      store_shared4<4096>(scratch, key_bits4, key_bits5, as_int(inverse_rms), 0);
+      store_shared4<6144>(scratch, key_bits6, key_bits7, as_int(inverse_rms), 0);
+      store_shared4<8192>(scratch, key_bits8, key_bits9, as_int(inverse_rms), 0);
+      store_shared4<10240>(scratch, key_bits10, key_bits11, as_int(inverse_rms), 0);
+      store_shared4<12288>(scratch, key_bits12, key_bits13, as_int(inverse_rms), 0);
+      store_shared4<14336>(scratch, key_bits14, key_bits15, as_int(inverse_rms), 0);
+      store_shared4<16384>(scratch, key_bits16, key_bits17, as_int(inverse_rms_2), 0);
+      store_shared4<18432>(scratch, key_bits18, key_bits19, as_int(inverse_rms_2), 0);
+      store_shared4<20480>(scratch, key_bits20, key_bits21, as_int(inverse_rms_2), 0);
+      store_shared4<22528>(scratch, key_bits22, key_bits23, as_int(inverse_rms_2), 0);
+      store_shared4<24576>(scratch, key_bits24, key_bits25, as_int(inverse_rms_2), 0);
+      store_shared4<26624>(scratch, key_bits26, key_bits27, as_int(inverse_rms_2), 0);
+      store_shared4<28672>(scratch, key_bits28, key_bits29, as_int(inverse_rms_2), 0);
+      store_shared4<30720>(scratch, key_bits30, key_bits31, as_int(inverse_rms_2), 0);
       #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 32; ++entry) {
-        u32 v175, v176;
-        load2(v175, v176, v72 + u64(entry) * 8);
-        const float c0 = as_float(v175);
-        const float c1 = as_float(v176);
-        const float bias = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float v177 = fmaf(v112, c1, fmaf(v111, c0, bias));
-        code0 = best0 < v177 ? entry : code0;
-        best0 = fmaxf(best0, v177);
-        const float v178 = fmaf(v114, c1, fmaf(v113, c0, bias));
-        code1 = best1 < v178 ? entry : code1;
-        best1 = fmaxf(best1, v178);
-        const float v179 = fmaf(v116, c1, fmaf(v115, c0, bias));
-        code2 = best2 < v179 ? entry : code2;
-        best2 = fmaxf(best2, v179);
-        const float v180 = fmaf(v118, c1, fmaf(v117, c0, bias));
-        code3 = best3 < v180 ? entry : code3;
-        best3 = fmaxf(best3, v180);
-        const float v181 = fmaf(v120, c1, fmaf(v119, c0, bias));
-        code4 = best4 < v181 ? entry : code4;
-        best4 = fmaxf(best4, v181);
-        const float v182 = fmaf(v122, c1, fmaf(v121, c0, bias));
-        code5 = best5 < v182 ? entry : code5;
-        best5 = fmaxf(best5, v182);
-        const float v183 = fmaf(v124, c1, fmaf(v123, c0, bias));
-        code6 = best6 < v183 ? entry : code6;
-        best6 = fmaxf(best6, v183);
-        const float v184 = fmaf(v126, c1, fmaf(v125, c0, bias));
-        code7 = best7 < v184 ? entry : code7;
-        best7 = fmaxf(best7, v184);
-        const float v185 = fmaf(v128, c1, fmaf(v127, c0, bias));
-        code8 = best8 < v185 ? entry : code8;
-        best8 = fmaxf(best8, v185);
-        const float v186 = fmaf(v130, c1, fmaf(v129, c0, bias));
-        code9 = best9 < v186 ? entry : code9;
-        best9 = fmaxf(best9, v186);
-        const float v187 = fmaf(v132, c1, fmaf(v131, c0, bias));
-        code10 = best10 < v187 ? entry : code10;
-        best10 = fmaxf(best10, v187);
-        const float v188 = fmaf(v134, c1, fmaf(v133, c0, bias));
-        code11 = best11 < v188 ? entry : code11;
-        best11 = fmaxf(best11, v188);
-        const float v189 = fmaf(v136, c1, fmaf(v135, c0, bias));
-        code12 = best12 < v189 ? entry : code12;
-        best12 = fmaxf(best12, v189);
-        const float v190 = fmaf(v138, c1, fmaf(v137, c0, bias));
-        code13 = best13 < v190 ? entry : code13;
-        best13 = fmaxf(best13, v190);
-        const float v191 = fmaf(v140, c1, fmaf(v139, c0, bias));
-        code14 = best14 < v191 ? entry : code14;
-        best14 = fmaxf(best14, v191);
-        const float v192 = fmaf(v142, c1, fmaf(v141, c0, bias));
-        code15 = best15 < v192 ? entry : code15;
-        best15 = fmaxf(best15, v192);
+      for (u32 quad = 0; int(quad) < 16; ++quad) {
+        const u32 v109 = scratch + quad * 2048;
+        u32 v110, v111, v112, v113;
+        load_shared4(v110, v111, v112, v113, v109);
+        float v114, v115;
+        unpack_f16(v114, v115, v110);
+        float v116, v117;
+        unpack_f16(v116, v117, v111);
+        const float v118 = __fmul_rn(v114, as_float(v112));
+        const float v119 = __fmul_rn(v115, as_float(v112));
+        const float v120 = __fmul_rn(v116, as_float(v112));
+        const float v121 = __fmul_rn(v117, as_float(v112));
+        const float v122 = fminf(fmaxf(fmaf(v118, 7.0f, 13.5f), 0.0f), 27.0f) + 8.388608e+06f;
+        const float v123 = fminf(fmaxf(fmaf(v119, 7.0f, 13.5f), 0.0f), 27.0f) + 8.388608e+06f;
+        const u32 cell = (as_int(v122) & 0xffff) * 28 + (as_int(v123) & 0xffff);
+        const u32 v124 = load_shared1<32896>(cell * 4);
+        const u32 v125 = prmt(v124, 0, 0x4440);
+        const u32 v126 = prmt(v124, 0, 0x4441);
+        const u32 v127 = prmt(v124, 0, 0x4442);
+        const u32 v128 = prmt(v124, 0, 0x4443);
+        const float v129 = fminf(fmaxf(fmaf(v120, 7.0f, 13.5f), 0.0f), 27.0f) + 8.388608e+06f;
+        const float v130 = fminf(fmaxf(fmaf(v121, 7.0f, 13.5f), 0.0f), 27.0f) + 8.388608e+06f;
+        const u32 cell_2 = (as_int(v129) & 0xffff) * 28 + (as_int(v130) & 0xffff);
+        const u32 v131 = load_shared1<32896>(cell_2 * 4);
+        const u32 v132 = prmt(v131, 0, 0x4440);
+        const u32 v133 = prmt(v131, 0, 0x4441);
+        const u32 v134 = prmt(v131, 0, 0x4442);
+        const u32 v135 = prmt(v131, 0, 0x4443);
+        const u32 v136 = load_shared1<32768>(v125 * 4);
+        const float v137 = as_float(v136 << 16) - v118;
+        const float v138 = as_float(v136 & 0xffff0000) - v119;
+        const float distance = fmaf(v138, v138, v137 * v137);
+        const u32 v139 = load_shared1<32768>(v126 * 4);
+        const float v140 = as_float(v139 << 16) - v118;
+        const float v141 = as_float(v139 & 0xffff0000) - v119;
+        const float distance_2 = fmaf(v141, v141, v140 * v140);
+        const u32 v142 = distance_2 < distance ? v126 : v125;
+        const float v143 = fminf(distance, distance_2);
+        const u32 v144 = load_shared1<32768>(v127 * 4);
+        const float v145 = as_float(v144 << 16) - v118;
+        const float v146 = as_float(v144 & 0xffff0000) - v119;
+        const float distance_3 = fmaf(v146, v146, v145 * v145);
+        const u32 v147 = distance_3 < v143 ? v127 : v142;
+        const u32 v148 = load_shared1<32768>(v128 * 4);
+        const float v149 = as_float(v148 << 16) - v118;
+        const float v150 = as_float(v148 & 0xffff0000) - v119;
+        const float distance_4 = fmaf(v150, v150, v149 * v149);
+        const u32 v151 = distance_4 < fminf(v143, distance_3) ? v128 : v147;
+        const u32 v152 = load_shared1<32768>(v132 * 4);
+        const float v153 = as_float(v152 << 16) - v120;
+        const float v154 = as_float(v152 & 0xffff0000) - v121;
+        const float distance_5 = fmaf(v154, v154, v153 * v153);
+        const u32 v155 = load_shared1<32768>(v133 * 4);
+        const float v156 = as_float(v155 << 16) - v120;
+        const float v157 = as_float(v155 & 0xffff0000) - v121;
+        const float distance_6 = fmaf(v157, v157, v156 * v156);
+        const u32 v158 = distance_6 < distance_5 ? v133 : v132;
+        const float v159 = fminf(distance_5, distance_6);
+        const u32 v160 = load_shared1<32768>(v134 * 4);
+        const float v161 = as_float(v160 << 16) - v120;
+        const float v162 = as_float(v160 & 0xffff0000) - v121;
+        const float distance_7 = fmaf(v162, v162, v161 * v161);
+        const u32 v163 = distance_7 < v159 ? v134 : v158;
+        const u32 v164 = load_shared1<32768>(v135 * 4);
+        const float v165 = as_float(v164 << 16) - v120;
+        const float v166 = as_float(v164 & 0xffff0000) - v121;
+        const float distance_8 = fmaf(v166, v166, v165 * v165);
+        const u32 v167 = distance_8 < fminf(v159, distance_7) ? v135 : v163;
+        const u32 v168 = load_shared1<32768>(v151 * 4);
+        const float v169 = as_float(v168 << 16);
+        const float v170 = as_float(v168 & 0xffff0000);
+        const u32 v171 = load_shared1<32768>(v167 * 4);
+        const float v172 = as_float(v171 << 16);
+        const float v173 = as_float(v171 & 0xffff0000);
+        const float v174 = fmaf(v173, v117, fmaf(v172, v116, fmaf(v170, v115, v169 * v114)));
+        const float v175 = fmaf(v173, v173, fmaf(v172, v172, fmaf(v170, v170, v169 * v169)));
+        store_shared4(v109, v151 | (v167 << 5), as_int(v174), as_int(v175), 0);
       }
-
-      // Find the nearest entries.
-      u32 code0_2 = 0, code1_2 = 0, code2_2 = 0, code3_2 = 0, code4_2 = 0, code5_2 = 0, code6_2 = 0, code7_2 = 0,
-          code8_2 = 0, code9_2 = 0, code10_2 = 0, code11_2 = 0, code12_2 = 0, code13_2 = 0, code14_2 = 0, code15_2 = 0;
-      float best0_2 = -3.4028235e+38f, best1_2 = -3.4028235e+38f, best2_2 = -3.4028235e+38f, best3_2 = -3.4028235e+38f,
-          best4_2 = -3.4028235e+38f, best5_2 = -3.4028235e+38f, best6_2 = -3.4028235e+38f, best7_2 = -3.4028235e+38f,
-          best8_2 = -3.4028235e+38f, best9_2 = -3.4028235e+38f, best10_2 = -3.4028235e+38f, best11_2 = -3.4028235e+38f,
-          best12_2 = -3.4028235e+38f, best13_2 = -3.4028235e+38f, best14_2 = -3.4028235e+38f,
-          best15_2 = -3.4028235e+38f;
-      #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 32; ++entry) {
-        u32 v193, v194;
-        load2(v193, v194, v72 + u64(entry) * 8);
-        const float c0 = as_float(v193);
-        const float c1 = as_float(v194);
-        const float bias = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float v195 = fmaf(v144, c1, fmaf(v143, c0, bias));
-        code0_2 = best0_2 < v195 ? entry : code0_2;
-        best0_2 = fmaxf(best0_2, v195);
-        const float v196 = fmaf(v146, c1, fmaf(v145, c0, bias));
-        code1_2 = best1_2 < v196 ? entry : code1_2;
-        best1_2 = fmaxf(best1_2, v196);
-        const float v197 = fmaf(v148, c1, fmaf(v147, c0, bias));
-        code2_2 = best2_2 < v197 ? entry : code2_2;
-        best2_2 = fmaxf(best2_2, v197);
-        const float v198 = fmaf(v150, c1, fmaf(v149, c0, bias));
-        code3_2 = best3_2 < v198 ? entry : code3_2;
-        best3_2 = fmaxf(best3_2, v198);
-        const float v199 = fmaf(v152, c1, fmaf(v151, c0, bias));
-        code4_2 = best4_2 < v199 ? entry : code4_2;
-        best4_2 = fmaxf(best4_2, v199);
-        const float v200 = fmaf(v154, c1, fmaf(v153, c0, bias));
-        code5_2 = best5_2 < v200 ? entry : code5_2;
-        best5_2 = fmaxf(best5_2, v200);
-        const float v201 = fmaf(v156, c1, fmaf(v155, c0, bias));
-        code6_2 = best6_2 < v201 ? entry : code6_2;
-        best6_2 = fmaxf(best6_2, v201);
-        const float v202 = fmaf(v158, c1, fmaf(v157, c0, bias));
-        code7_2 = best7_2 < v202 ? entry : code7_2;
-        best7_2 = fmaxf(best7_2, v202);
-        const float v203 = fmaf(v160, c1, fmaf(v159, c0, bias));
-        code8_2 = best8_2 < v203 ? entry : code8_2;
-        best8_2 = fmaxf(best8_2, v203);
-        const float v204 = fmaf(v162, c1, fmaf(v161, c0, bias));
-        code9_2 = best9_2 < v204 ? entry : code9_2;
-        best9_2 = fmaxf(best9_2, v204);
-        const float v205 = fmaf(v164, c1, fmaf(v163, c0, bias));
-        code10_2 = best10_2 < v205 ? entry : code10_2;
-        best10_2 = fmaxf(best10_2, v205);
-        const float v206 = fmaf(v166, c1, fmaf(v165, c0, bias));
-        code11_2 = best11_2 < v206 ? entry : code11_2;
-        best11_2 = fmaxf(best11_2, v206);
-        const float v207 = fmaf(v168, c1, fmaf(v167, c0, bias));
-        code12_2 = best12_2 < v207 ? entry : code12_2;
-        best12_2 = fmaxf(best12_2, v207);
-        const float v208 = fmaf(v170, c1, fmaf(v169, c0, bias));
-        code13_2 = best13_2 < v208 ? entry : code13_2;
-        best13_2 = fmaxf(best13_2, v208);
-        const float v209 = fmaf(v172, c1, fmaf(v171, c0, bias));
-        code14_2 = best14_2 < v209 ? entry : code14_2;
-        best14_2 = fmaxf(best14_2, v209);
-        const float v210 = fmaf(v174, c1, fmaf(v173, c0, bias));
-        code15_2 = best15_2 < v210 ? entry : code15_2;
-        best15_2 = fmaxf(best15_2, v210);
-      }
-      u32 v211, v212;
-      load2(v211, v212, v72 + u64(code0) * 8);
-      u32 v213, v214;
-      load2(v213, v214, v72 + u64(code1) * 8);
-      u32 v215, v216;
-      load2(v215, v216, v72 + u64(code2) * 8);
-      u32 v217, v218;
-      load2(v217, v218, v72 + u64(code3) * 8);
-      u32 v219, v220;
-      load2(v219, v220, v72 + u64(code4) * 8);
-      u32 v221, v222;
-      load2(v221, v222, v72 + u64(code5) * 8);
-      u32 v223, v224;
-      load2(v223, v224, v72 + u64(code6) * 8);
-      u32 v225, v226;
-      load2(v225, v226, v72 + u64(code7) * 8);
-      u32 v227, v228;
-      load2(v227, v228, v72 + u64(code8) * 8);
-      u32 v229, v230;
-      load2(v229, v230, v72 + u64(code9) * 8);
-      u32 v231, v232;
-      load2(v231, v232, v72 + u64(code10) * 8);
-      u32 v233, v234;
-      load2(v233, v234, v72 + u64(code11) * 8);
-      u32 v235, v236;
-      load2(v235, v236, v72 + u64(code12) * 8);
-      u32 v237, v238;
-      load2(v237, v238, v72 + u64(code13) * 8);
-      u32 v239, v240;
-      load2(v239, v240, v72 + u64(code14) * 8);
-      u32 v241, v242;
-      load2(v241, v242, v72 + u64(code15) * 8);
-      u32 v243, v244;
-      load2(v243, v244, v72 + u64(code0_2) * 8);
-      u32 v245, v246;
-      load2(v245, v246, v72 + u64(code1_2) * 8);
-      u32 v247, v248;
-      load2(v247, v248, v72 + u64(code2_2) * 8);
-      u32 v249, v250;
-      load2(v249, v250, v72 + u64(code3_2) * 8);
-      u32 v251, v252;
-      load2(v251, v252, v72 + u64(code4_2) * 8);
-      u32 v253, v254;
-      load2(v253, v254, v72 + u64(code5_2) * 8);
-      u32 v255, v256;
-      load2(v255, v256, v72 + u64(code6_2) * 8);
-      u32 v257, v258;
-      load2(v257, v258, v72 + u64(code7_2) * 8);
-      u32 v259, v260;
-      load2(v259, v260, v72 + u64(code8_2) * 8);
-      u32 v261, v262;
-      load2(v261, v262, v72 + u64(code9_2) * 8);
-      u32 v263, v264;
-      load2(v263, v264, v72 + u64(code10_2) * 8);
-      u32 v265, v266;
-      load2(v265, v266, v72 + u64(code11_2) * 8);
-      u32 v267, v268;
-      load2(v267, v268, v72 + u64(code12_2) * 8);
-      u32 v269, v270;
-      load2(v269, v270, v72 + u64(code13_2) * 8);
-      u32 v271, v272;
-      load2(v271, v272, v72 + u64(code14_2) * 8);
-      u32 v273, v274;
-      load2(v273, v274, v72 + u64(code15_2) * 8);
-      const float v275 = __fmul_rn(v10, as_float(v213));
-      const float v276 = __fmul_rn(v42, as_float(v245));
-      const float v277 = __fmul_rn(v8, as_float(v211)) + __fmul_rn(v9, as_float(v212)) + v275;
-      const float v278 = v277 + __fmul_rn(v11, as_float(v214)) + __fmul_rn(v12, as_float(v215));
-      const float v279 = v278 + __fmul_rn(v13, as_float(v216)) + __fmul_rn(v14, as_float(v217));
-      const float v280 = v279 + __fmul_rn(v15, as_float(v218)) + __fmul_rn(v16, as_float(v219));
-      const float v281 = v280 + __fmul_rn(v17, as_float(v220)) + __fmul_rn(v18, as_float(v221));
-      const float v282 = v281 + __fmul_rn(v19, as_float(v222)) + __fmul_rn(v20, as_float(v223));
-      const float v283 = v282 + __fmul_rn(v21, as_float(v224)) + __fmul_rn(v22, as_float(v225));
-      const float v284 = v283 + __fmul_rn(v23, as_float(v226)) + __fmul_rn(v24, as_float(v227));
-      const float v285 = v284 + __fmul_rn(v25, as_float(v228)) + __fmul_rn(v26, as_float(v229));
-      const float v286 = v285 + __fmul_rn(v27, as_float(v230)) + __fmul_rn(v28, as_float(v231));
-      const float v287 = v286 + __fmul_rn(v29, as_float(v232)) + __fmul_rn(v30, as_float(v233));
-      const float v288 = v287 + __fmul_rn(v31, as_float(v234)) + __fmul_rn(v32, as_float(v235));
-      const float v289 = v288 + __fmul_rn(v33, as_float(v236)) + __fmul_rn(v34, as_float(v237));
-      const float v290 = v289 + __fmul_rn(v35, as_float(v238)) + __fmul_rn(v36, as_float(v239));
-      const float v291 = v290 + __fmul_rn(v37, as_float(v240)) + __fmul_rn(v38, as_float(v241));
-      const float v292 = v291 + __fmul_rn(v39, as_float(v242));
-      const float v293 = __fmul_rn(v40, as_float(v243)) + __fmul_rn(v41, as_float(v244)) + v276;
-      const float v294 = v293 + __fmul_rn(v43, as_float(v246)) + __fmul_rn(v44, as_float(v247));
-      const float v295 = v294 + __fmul_rn(v45, as_float(v248)) + __fmul_rn(v46, as_float(v249));
-      const float v296 = v295 + __fmul_rn(v47, as_float(v250)) + __fmul_rn(v48, as_float(v251));
-      const float v297 = v296 + __fmul_rn(v49, as_float(v252)) + __fmul_rn(v50, as_float(v253));
-      const float v298 = v297 + __fmul_rn(v51, as_float(v254)) + __fmul_rn(v52, as_float(v255));
-      const float v299 = v298 + __fmul_rn(v53, as_float(v256)) + __fmul_rn(v54, as_float(v257));
-      const float v300 = v299 + __fmul_rn(v55, as_float(v258)) + __fmul_rn(v56, as_float(v259));
-      const float v301 = v300 + __fmul_rn(v57, as_float(v260)) + __fmul_rn(v58, as_float(v261));
-      const float v302 = v301 + __fmul_rn(v59, as_float(v262)) + __fmul_rn(v60, as_float(v263));
-      const float v303 = v302 + __fmul_rn(v61, as_float(v264)) + __fmul_rn(v62, as_float(v265));
-      const float v304 = v303 + __fmul_rn(v63, as_float(v266)) + __fmul_rn(v64, as_float(v267));
-      const float v305 = v304 + __fmul_rn(v65, as_float(v268)) + __fmul_rn(v66, as_float(v269));
-      const float v306 = v305 + __fmul_rn(v67, as_float(v270)) + __fmul_rn(v68, as_float(v271));
-      const float v307 = v306 + __fmul_rn(v69, as_float(v272)) + __fmul_rn(v70, as_float(v273));
-      const float v308 = v307 + __fmul_rn(v71, as_float(v274));
-      const u32 v309 = shfl_xor(as_int(v292), 1);
-      const float v310 = v292 + as_float(v309);
-      const u32 v311 = shfl_xor(as_int(v310), 2);
-      const float cross = v310 + as_float(v311);
-      const u32 v312 = shfl_xor(as_int(v308), 1);
-      const float v313 = v308 + as_float(v312);
-      const u32 v314 = shfl_xor(as_int(v313), 2);
-      const float cross_2 = v313 + as_float(v314);
-      const float v315 = 0.0f < cross_2 ? energy_2 / cross_2 : 0.0f;
-      const u32 v316 = code0 | (code1 << 5) | (code2 << 10) | (code3 << 15) | (code4 << 20);
-      const u32 v317 = code10 << 18;
-      const u32 v318 = (code6 >> 2) | (code7 << 3) | (code8 << 8) | (code9 << 13) | v317;
-      const u32 v319 = (code12 >> 4) | (code13 << 1) | (code14 << 6) | (code15 << 11);
-      const u32 v320 = code7_2 << 19;
-      const u32 v321 = (code3_2 >> 1) | (code4_2 << 4) | (code5_2 << 9) | (code6_2 << 14) | v320;
-      const u32 v322 = code13_2 << 17;
-      const u32 v323 = (code9_2 >> 3) | (code10_2 << 2) | (code11_2 << 7) | (code12_2 << 12) | v322;
-      const u32 v324 = pack_bf16(0.0f < cross ? energy / cross : 0.0f, v315);
-      store4(page + v6, v316 | (code5 << 25) | (code6 << 30), v318 | (code11 << 23) | (code12 << 28),
-          v319 | (code0_2 << 16) | (code1_2 << 21) | (code2_2 << 26) | (code3_2 << 31),
-          v321 | (code8_2 << 24) | (code9_2 << 29));
-      store1<512>(page + u64(lane) * 4, v323 | (code14_2 << 22) | (code15_2 << 27));
+      u32 v176, v177, v178, v179;
+      load_shared4(v176, v177, v178, v179, scratch);
+      u32 v180, v181, v182, v183;
+      load_shared4<2048>(v180, v181, v182, v183, scratch);
+      u32 v184, v185, v186, v187;
+      load_shared4<4096>(v184, v185, v186, v187, scratch);
+      u32 v188, v189, v190, v191;
+      load_shared4<6144>(v188, v189, v190, v191, scratch);
+      u32 v192, v193, v194, v195;
+      load_shared4<8192>(v192, v193, v194, v195, scratch);
+      u32 v196, v197, v198, v199;
+      load_shared4<10240>(v196, v197, v198, v199, scratch);
+      u32 v200, v201, v202, v203;
+      load_shared4<12288>(v200, v201, v202, v203, scratch);
+      u32 v204, v205, v206, v207;
+      load_shared4<14336>(v204, v205, v206, v207, scratch);
+      u32 v208, v209, v210, v211;
+      load_shared4<16384>(v208, v209, v210, v211, scratch);
+      u32 v212, v213, v214, v215;
+      load_shared4<18432>(v212, v213, v214, v215, scratch);
+      u32 v216, v217, v218, v219;
+      load_shared4<20480>(v216, v217, v218, v219, scratch);
+      u32 v220, v221, v222, v223;
+      load_shared4<22528>(v220, v221, v222, v223, scratch);
+      u32 v224, v225, v226, v227;
+      load_shared4<24576>(v224, v225, v226, v227, scratch);
+      u32 v228, v229, v230, v231;
+      load_shared4<26624>(v228, v229, v230, v231, scratch);
+      u32 v232, v233, v234, v235;
+      load_shared4<28672>(v232, v233, v234, v235, scratch);
+      u32 v236, v237, v238, v239;
+      load_shared4<30720>(v236, v237, v238, v239, scratch);
+      const float v240 = as_float(v177) + as_float(v181) + as_float(v185);
+      const float v241 = v240 + as_float(v189) + as_float(v193) + as_float(v197);
+      const float v242 = v241 + as_float(v201) + as_float(v205);
+      const float v243 = as_float(v209) + as_float(v213) + as_float(v217);
+      const float v244 = v243 + as_float(v221) + as_float(v225) + as_float(v229);
+      const float v245 = v244 + as_float(v233) + as_float(v237);
+      const u32 v246 = shfl_xor(as_int(v242), 1);
+      const float v247 = v242 + as_float(v246);
+      const u32 v248 = shfl_xor(as_int(v247), 2);
+      const float cross = v247 + as_float(v248);
+      const u32 v249 = shfl_xor(as_int(v245), 1);
+      const float v250 = v245 + as_float(v249);
+      const u32 v251 = shfl_xor(as_int(v250), 2);
+      const float cross_2 = v250 + as_float(v251);
+      const float v252 = 0.0f < cross_2 ? energy_2 / cross_2 : 0.0f;
+      const u32 v253 = pack_bf16(0.0f < cross ? energy / cross : 0.0f, v252);
+      store4(page + v17, v176 | (v180 << 10) | (v184 << 20) | (v188 << 30),
+          (v188 >> 2) | (v192 << 8) | (v196 << 18) | (v200 << 28),
+          (v200 >> 4) | (v204 << 6) | (v208 << 16) | (v212 << 26),
+          (v212 >> 6) | (v216 << 4) | (v220 << 14) | (v224 << 24));
+      store1<512>(page + u64(lane) * 4, (v224 >> 8) | (v228 << 2) | (v232 << 12) | (v236 << 22));
       const u32 t = lane & 3;
       if (t == 0) {
-        store1<1280>(page + u64(g) * 4, v324);
+        store1<1280>(page + u64(g) * 4, v253);
       }
     } else {
       // Values.
-      char* page_2 = exact_first + u64(v4) * exact_stride;
+      char* page_2 = exact_first + u64(v15) * exact_stride;
       const u32 lane = thread & 31;
-      const u64 v325 = u64(lane) * 16;
-      char* v326 = page_2 + v325;
+      const u64 v254 = u64(lane) * 16;
+      char* v255 = page_2 + v254;
       u32 value_bits0, value_bits1, value_bits2, value_bits3;
-      stream4<4096>(value_bits0, value_bits1, value_bits2, value_bits3, v326);
+      stream4<4096>(value_bits0, value_bits1, value_bits2, value_bits3, v255);
       u32 value_bits4, value_bits5, value_bits6, value_bits7;
-      stream4<4608>(value_bits4, value_bits5, value_bits6, value_bits7, v326);
+      stream4<4608>(value_bits4, value_bits5, value_bits6, value_bits7, v255);
       u32 value_bits8, value_bits9, value_bits10, value_bits11;
-      stream4<5120>(value_bits8, value_bits9, value_bits10, value_bits11, v326);
+      stream4<5120>(value_bits8, value_bits9, value_bits10, value_bits11, v255);
       u32 value_bits12, value_bits13, value_bits14, value_bits15;
-      stream4<5632>(value_bits12, value_bits13, value_bits14, value_bits15, v326);
+      stream4<5632>(value_bits12, value_bits13, value_bits14, value_bits15, v255);
       u32 value_bits16, value_bits17, value_bits18, value_bits19;
-      stream4<6144>(value_bits16, value_bits17, value_bits18, value_bits19, v326);
+      stream4<6144>(value_bits16, value_bits17, value_bits18, value_bits19, v255);
       u32 value_bits20, value_bits21, value_bits22, value_bits23;
-      stream4<6656>(value_bits20, value_bits21, value_bits22, value_bits23, v326);
+      stream4<6656>(value_bits20, value_bits21, value_bits22, value_bits23, v255);
       u32 value_bits24, value_bits25, value_bits26, value_bits27;
-      stream4<7168>(value_bits24, value_bits25, value_bits26, value_bits27, v326);
+      stream4<7168>(value_bits24, value_bits25, value_bits26, value_bits27, v255);
       u32 value_bits28, value_bits29, value_bits30, value_bits31;
-      stream4<7680>(value_bits28, value_bits29, value_bits30, value_bits31, v326);
+      stream4<7680>(value_bits28, value_bits29, value_bits30, value_bits31, v255);
       const u32 g = lane >> 2;
-      float v327, v328;
-      unpack_f16(v327, v328, value_bits0);
-      float v329, v330;
-      unpack_f16(v329, v330, value_bits1);
-      float v331, v332;
-      unpack_f16(v331, v332, value_bits2);
-      float v333, v334;
-      unpack_f16(v333, v334, value_bits3);
-      float v335, v336;
-      unpack_f16(v335, v336, value_bits4);
-      float v337, v338;
-      unpack_f16(v337, v338, value_bits5);
-      float v339, v340;
-      unpack_f16(v339, v340, value_bits6);
-      float v341, v342;
-      unpack_f16(v341, v342, value_bits7);
-      float v343, v344;
-      unpack_f16(v343, v344, value_bits8);
-      float v345, v346;
-      unpack_f16(v345, v346, value_bits9);
-      float v347, v348;
-      unpack_f16(v347, v348, value_bits10);
-      float v349, v350;
-      unpack_f16(v349, v350, value_bits11);
-      float v351, v352;
-      unpack_f16(v351, v352, value_bits12);
-      float v353, v354;
-      unpack_f16(v353, v354, value_bits13);
-      float v355, v356;
-      unpack_f16(v355, v356, value_bits14);
-      float v357, v358;
-      unpack_f16(v357, v358, value_bits15);
-      float v359, v360;
-      unpack_f16(v359, v360, value_bits16);
-      float v361, v362;
-      unpack_f16(v361, v362, value_bits17);
-      float v363, v364;
-      unpack_f16(v363, v364, value_bits18);
-      float v365, v366;
-      unpack_f16(v365, v366, value_bits19);
-      float v367, v368;
-      unpack_f16(v367, v368, value_bits20);
-      float v369, v370;
-      unpack_f16(v369, v370, value_bits21);
-      float v371, v372;
-      unpack_f16(v371, v372, value_bits22);
-      float v373, v374;
-      unpack_f16(v373, v374, value_bits23);
-      float v375, v376;
-      unpack_f16(v375, v376, value_bits24);
-      float v377, v378;
-      unpack_f16(v377, v378, value_bits25);
-      float v379, v380;
-      unpack_f16(v379, v380, value_bits26);
-      float v381, v382;
-      unpack_f16(v381, v382, value_bits27);
-      float v383, v384;
-      unpack_f16(v383, v384, value_bits28);
-      float v385, v386;
-      unpack_f16(v385, v386, value_bits29);
-      float v387, v388;
-      unpack_f16(v387, v388, value_bits30);
-      float v389, v390;
-      unpack_f16(v389, v390, value_bits31);
-      char* v391 = table_addr(entries_table);
-      const float v392 = __fmul_rn(v338, v338);
-      const float v393 = __fmul_rn(v342, v342);
-      const float v394 = __fmul_rn(v346, v346);
-      const float v395 = __fmul_rn(v350, v350);
-      const float v396 = __fmul_rn(v354, v354);
-      const float v397 = __fmul_rn(v358, v358);
-      const float v398 = __fmul_rn(v370, v370);
-      const float v399 = __fmul_rn(v374, v374);
-      const float v400 = __fmul_rn(v378, v378);
-      const float v401 = __fmul_rn(v382, v382);
-      const float v402 = __fmul_rn(v386, v386);
-      const float v403 = __fmul_rn(v390, v390);
-      const float v404 = __fmul_rn(v327, v327) + __fmul_rn(v328, v328) + __fmul_rn(v329, v329) + __fmul_rn(v330, v330);
-      const float v405 = __fmul_rn(v331, v331) + __fmul_rn(v332, v332) + __fmul_rn(v333, v333) + __fmul_rn(v334, v334);
-      const float v406 = v404 + __fmul_rn(v335, v335) + __fmul_rn(v336, v336) + __fmul_rn(v337, v337) + v392;
-      const float v407 = v405 + __fmul_rn(v339, v339) + __fmul_rn(v340, v340) + __fmul_rn(v341, v341) + v393;
-      const float v408 = v406 + __fmul_rn(v343, v343) + __fmul_rn(v344, v344) + __fmul_rn(v345, v345) + v394;
-      const float v409 = v407 + __fmul_rn(v347, v347) + __fmul_rn(v348, v348) + __fmul_rn(v349, v349) + v395;
-      const float v410 = v408 + __fmul_rn(v351, v351) + __fmul_rn(v352, v352) + __fmul_rn(v353, v353) + v396;
-      const float v411 = v409 + __fmul_rn(v355, v355) + __fmul_rn(v356, v356) + __fmul_rn(v357, v357) + v397;
-      const float v412 = __fmul_rn(v359, v359) + __fmul_rn(v360, v360) + __fmul_rn(v361, v361) + __fmul_rn(v362, v362);
-      const float v413 = __fmul_rn(v363, v363) + __fmul_rn(v364, v364) + __fmul_rn(v365, v365) + __fmul_rn(v366, v366);
-      const float v414 = v412 + __fmul_rn(v367, v367) + __fmul_rn(v368, v368) + __fmul_rn(v369, v369) + v398;
-      const float v415 = v413 + __fmul_rn(v371, v371) + __fmul_rn(v372, v372) + __fmul_rn(v373, v373) + v399;
-      const float v416 = v414 + __fmul_rn(v375, v375) + __fmul_rn(v376, v376) + __fmul_rn(v377, v377) + v400;
-      const float v417 = v415 + __fmul_rn(v379, v379) + __fmul_rn(v380, v380) + __fmul_rn(v381, v381) + v401;
-      const float v418 = v416 + __fmul_rn(v383, v383) + __fmul_rn(v384, v384) + __fmul_rn(v385, v385) + v402;
-      const float v419 = v417 + __fmul_rn(v387, v387) + __fmul_rn(v388, v388) + __fmul_rn(v389, v389) + v403;
-      const u32 v420 = shfl_xor(as_int(v410), 4);
-      const float v421 = v410 + as_float(v420);
-      const u32 v422 = shfl_xor(as_int(v421), 8);
-      const float v423 = v421 + as_float(v422);
-      const u32 v424 = shfl_xor(as_int(v423), 16);
-      const float energy = v423 + as_float(v424);
-      const u32 v425 = shfl_xor(as_int(v411), 4);
-      const float v426 = v411 + as_float(v425);
-      const u32 v427 = shfl_xor(as_int(v426), 8);
-      const float v428 = v426 + as_float(v427);
-      const u32 v429 = shfl_xor(as_int(v428), 16);
-      const float energy_2 = v428 + as_float(v429);
-      const u32 v430 = shfl_xor(as_int(v418), 4);
-      const float v431 = v418 + as_float(v430);
-      const u32 v432 = shfl_xor(as_int(v431), 8);
-      const float v433 = v431 + as_float(v432);
-      const u32 v434 = shfl_xor(as_int(v433), 16);
-      const float energy_3 = v433 + as_float(v434);
-      const u32 v435 = shfl_xor(as_int(v419), 4);
-      const float v436 = v419 + as_float(v435);
-      const u32 v437 = shfl_xor(as_int(v436), 8);
-      const float v438 = v436 + as_float(v437);
-      const u32 v439 = shfl_xor(as_int(v438), 16);
-      const float energy_4 = v438 + as_float(v439);
-      const float v440 = energy / 128.0f;
-      const float inverse_rms = 0.0f < v440 ? inverse_sqrt(v440) : 0.0f;
-      const float v441 = energy_2 / 128.0f;
-      const float inverse_rms_2 = 0.0f < v441 ? inverse_sqrt(v441) : 0.0f;
-      const float v442 = energy_3 / 128.0f;
-      const float inverse_rms_3 = 0.0f < v442 ? inverse_sqrt(v442) : 0.0f;
-      const float v443 = energy_4 / 128.0f;
-      const float inverse_rms_4 = 0.0f < v443 ? inverse_sqrt(v443) : 0.0f;
-      const float v444 = v327 * inverse_rms;
-      const float v445 = v328 * inverse_rms;
-      const float v446 = v329 * inverse_rms;
-      const float v447 = v330 * inverse_rms;
-      const float v448 = v331 * inverse_rms_2;
-      const float v449 = v332 * inverse_rms_2;
-      const float v450 = v333 * inverse_rms_2;
-      const float v451 = v334 * inverse_rms_2;
-      const float v452 = v335 * inverse_rms;
-      const float v453 = v336 * inverse_rms;
-      const float v454 = v337 * inverse_rms;
-      const float v455 = v338 * inverse_rms;
-      const float v456 = v339 * inverse_rms_2;
-      const float v457 = v340 * inverse_rms_2;
-      const float v458 = v341 * inverse_rms_2;
-      const float v459 = v342 * inverse_rms_2;
-      const float v460 = v343 * inverse_rms;
-      const float v461 = v344 * inverse_rms;
-      const float v462 = v345 * inverse_rms;
-      const float v463 = v346 * inverse_rms;
-      const float v464 = v347 * inverse_rms_2;
-      const float v465 = v348 * inverse_rms_2;
-      const float v466 = v349 * inverse_rms_2;
-      const float v467 = v350 * inverse_rms_2;
-      const float v468 = v351 * inverse_rms;
-      const float v469 = v352 * inverse_rms;
-      const float v470 = v353 * inverse_rms;
-      const float v471 = v354 * inverse_rms;
-      const float v472 = v355 * inverse_rms_2;
-      const float v473 = v356 * inverse_rms_2;
-      const float v474 = v357 * inverse_rms_2;
-      const float v475 = v358 * inverse_rms_2;
-      const float v476 = v359 * inverse_rms_3;
-      const float v477 = v360 * inverse_rms_3;
-      const float v478 = v361 * inverse_rms_3;
-      const float v479 = v362 * inverse_rms_3;
-      const float v480 = v363 * inverse_rms_4;
-      const float v481 = v364 * inverse_rms_4;
-      const float v482 = v365 * inverse_rms_4;
-      const float v483 = v366 * inverse_rms_4;
-      const float v484 = v367 * inverse_rms_3;
-      const float v485 = v368 * inverse_rms_3;
-      const float v486 = v369 * inverse_rms_3;
-      const float v487 = v370 * inverse_rms_3;
-      const float v488 = v371 * inverse_rms_4;
-      const float v489 = v372 * inverse_rms_4;
-      const float v490 = v373 * inverse_rms_4;
-      const float v491 = v374 * inverse_rms_4;
-      const float v492 = v375 * inverse_rms_3;
-      const float v493 = v376 * inverse_rms_3;
-      const float v494 = v377 * inverse_rms_3;
-      const float v495 = v378 * inverse_rms_3;
-      const float v496 = v379 * inverse_rms_4;
-      const float v497 = v380 * inverse_rms_4;
-      const float v498 = v381 * inverse_rms_4;
-      const float v499 = v382 * inverse_rms_4;
-      const float v500 = v383 * inverse_rms_3;
-      const float v501 = v384 * inverse_rms_3;
-      const float v502 = v385 * inverse_rms_3;
-      const float v503 = v386 * inverse_rms_3;
-      const float v504 = v387 * inverse_rms_4;
-      const float v505 = v388 * inverse_rms_4;
-      const float v506 = v389 * inverse_rms_4;
-      const float v507 = v390 * inverse_rms_4;
+      float v256, v257;
+      unpack_f16(v256, v257, value_bits0);
+      float v258, v259;
+      unpack_f16(v258, v259, value_bits1);
+      float v260, v261;
+      unpack_f16(v260, v261, value_bits2);
+      float v262, v263;
+      unpack_f16(v262, v263, value_bits3);
+      float v264, v265;
+      unpack_f16(v264, v265, value_bits4);
+      float v266, v267;
+      unpack_f16(v266, v267, value_bits5);
+      float v268, v269;
+      unpack_f16(v268, v269, value_bits6);
+      float v270, v271;
+      unpack_f16(v270, v271, value_bits7);
+      float v272, v273;
+      unpack_f16(v272, v273, value_bits8);
+      float v274, v275;
+      unpack_f16(v274, v275, value_bits9);
+      float v276, v277;
+      unpack_f16(v276, v277, value_bits10);
+      float v278, v279;
+      unpack_f16(v278, v279, value_bits11);
+      float v280, v281;
+      unpack_f16(v280, v281, value_bits12);
+      float v282, v283;
+      unpack_f16(v282, v283, value_bits13);
+      float v284, v285;
+      unpack_f16(v284, v285, value_bits14);
+      float v286, v287;
+      unpack_f16(v286, v287, value_bits15);
+      float v288, v289;
+      unpack_f16(v288, v289, value_bits16);
+      float v290, v291;
+      unpack_f16(v290, v291, value_bits17);
+      float v292, v293;
+      unpack_f16(v292, v293, value_bits18);
+      float v294, v295;
+      unpack_f16(v294, v295, value_bits19);
+      float v296, v297;
+      unpack_f16(v296, v297, value_bits20);
+      float v298, v299;
+      unpack_f16(v298, v299, value_bits21);
+      float v300, v301;
+      unpack_f16(v300, v301, value_bits22);
+      float v302, v303;
+      unpack_f16(v302, v303, value_bits23);
+      float v304, v305;
+      unpack_f16(v304, v305, value_bits24);
+      float v306, v307;
+      unpack_f16(v306, v307, value_bits25);
+      float v308, v309;
+      unpack_f16(v308, v309, value_bits26);
+      float v310, v311;
+      unpack_f16(v310, v311, value_bits27);
+      float v312, v313;
+      unpack_f16(v312, v313, value_bits28);
+      float v314, v315;
+      unpack_f16(v314, v315, value_bits29);
+      float v316, v317;
+      unpack_f16(v316, v317, value_bits30);
+      float v318, v319;
+      unpack_f16(v318, v319, value_bits31);
+      const float v320 = fmaf(v259, v259, fmaf(v258, v258, fmaf(v257, v257, v256 * v256)));
+      const float v321 = fmaf(v263, v263, fmaf(v262, v262, fmaf(v261, v261, v260 * v260)));
+      const float v322 = fmaf(v267, v267, fmaf(v266, v266, fmaf(v265, v265, v264 * v264)));
+      const float v323 = fmaf(v271, v271, fmaf(v270, v270, fmaf(v269, v269, v268 * v268)));
+      const float v324 = fmaf(v275, v275, fmaf(v274, v274, fmaf(v273, v273, v272 * v272)));
+      const float v325 = fmaf(v279, v279, fmaf(v278, v278, fmaf(v277, v277, v276 * v276)));
+      const float v326 = fmaf(v283, v283, fmaf(v282, v282, fmaf(v281, v281, v280 * v280)));
+      const float v327 = fmaf(v287, v287, fmaf(v286, v286, fmaf(v285, v285, v284 * v284)));
+      const float v328 = fmaf(v291, v291, fmaf(v290, v290, fmaf(v289, v289, v288 * v288)));
+      const float v329 = fmaf(v295, v295, fmaf(v294, v294, fmaf(v293, v293, v292 * v292)));
+      const float v330 = fmaf(v299, v299, fmaf(v298, v298, fmaf(v297, v297, v296 * v296)));
+      const float v331 = fmaf(v303, v303, fmaf(v302, v302, fmaf(v301, v301, v300 * v300)));
+      const float v332 = fmaf(v307, v307, fmaf(v306, v306, fmaf(v305, v305, v304 * v304)));
+      const float v333 = fmaf(v311, v311, fmaf(v310, v310, fmaf(v309, v309, v308 * v308)));
+      const float v334 = fmaf(v315, v315, fmaf(v314, v314, fmaf(v313, v313, v312 * v312)));
+      const float v335 = fmaf(v319, v319, fmaf(v318, v318, fmaf(v317, v317, v316 * v316)));
+      const float v336 = v320 + v322 + v324 + v326;
+      const float v337 = v321 + v323 + v325 + v327;
+      const float v338 = v328 + v330 + v332 + v334;
+      const float v339 = v329 + v331 + v333 + v335;
+      const u32 v340 = shfl_xor(as_int(v336), 4);
+      const float v341 = v336 + as_float(v340);
+      const u32 v342 = shfl_xor(as_int(v341), 8);
+      const float v343 = v341 + as_float(v342);
+      const u32 v344 = shfl_xor(as_int(v343), 16);
+      const float energy = v343 + as_float(v344);
+      const u32 v345 = shfl_xor(as_int(v337), 4);
+      const float v346 = v337 + as_float(v345);
+      const u32 v347 = shfl_xor(as_int(v346), 8);
+      const float v348 = v346 + as_float(v347);
+      const u32 v349 = shfl_xor(as_int(v348), 16);
+      const float energy_2 = v348 + as_float(v349);
+      const u32 v350 = shfl_xor(as_int(v338), 4);
+      const float v351 = v338 + as_float(v350);
+      const u32 v352 = shfl_xor(as_int(v351), 8);
+      const float v353 = v351 + as_float(v352);
+      const u32 v354 = shfl_xor(as_int(v353), 16);
+      const float energy_3 = v353 + as_float(v354);
+      const u32 v355 = shfl_xor(as_int(v339), 4);
+      const float v356 = v339 + as_float(v355);
+      const u32 v357 = shfl_xor(as_int(v356), 8);
+      const float v358 = v356 + as_float(v357);
+      const u32 v359 = shfl_xor(as_int(v358), 16);
+      const float energy_4 = v358 + as_float(v359);
+      const float v360 = energy / 128.0f;
+      const float inverse_rms = 0.0f < v360 ? inverse_sqrt(v360) : 0.0f;
+      const float v361 = energy_2 / 128.0f;
+      const float inverse_rms_2 = 0.0f < v361 ? inverse_sqrt(v361) : 0.0f;
+      const float v362 = energy_3 / 128.0f;
+      const float inverse_rms_3 = 0.0f < v362 ? inverse_sqrt(v362) : 0.0f;
+      const float v363 = energy_4 / 128.0f;
+      const float inverse_rms_4 = 0.0f < v363 ? inverse_sqrt(v363) : 0.0f;
 
       // Find the nearest entries.
-      u32 code0 = 0, code1 = 0, code2 = 0, code3 = 0, code4 = 0, code5 = 0, code6 = 0, code7 = 0, code8 = 0, code9 = 0,
-          code10 = 0, code11 = 0, code12 = 0, code13 = 0, code14 = 0, code15 = 0;
-      float best0 = -3.4028235e+38f, best1 = -3.4028235e+38f, best2 = -3.4028235e+38f, best3 = -3.4028235e+38f,
-          best4 = -3.4028235e+38f, best5 = -3.4028235e+38f, best6 = -3.4028235e+38f, best7 = -3.4028235e+38f,
-          best8 = -3.4028235e+38f, best9 = -3.4028235e+38f, best10 = -3.4028235e+38f, best11 = -3.4028235e+38f,
-          best12 = -3.4028235e+38f, best13 = -3.4028235e+38f, best14 = -3.4028235e+38f, best15 = -3.4028235e+38f;
+      store_shared4(scratch, value_bits0, value_bits1, as_int(inverse_rms), 0);
+      store_shared4<2048>(scratch, value_bits2, value_bits3, as_int(inverse_rms_2), 0);
+      store_shared4<4096>(scratch, value_bits4, value_bits5, as_int(inverse_rms), 0);
+      store_shared4<6144>(scratch, value_bits6, value_bits7, as_int(inverse_rms_2), 0);
+      store_shared4<8192>(scratch, value_bits8, value_bits9, as_int(inverse_rms), 0);
+      store_shared4<10240>(scratch, value_bits10, value_bits11, as_int(inverse_rms_2), 0);
+      store_shared4<12288>(scratch, value_bits12, value_bits13, as_int(inverse_rms), 0);
+      store_shared4<14336>(scratch, value_bits14, value_bits15, as_int(inverse_rms_2), 0);
+      store_shared4<16384>(scratch, value_bits16, value_bits17, as_int(inverse_rms_3), 0);
+      store_shared4<18432>(scratch, value_bits18, value_bits19, as_int(inverse_rms_4), 0);
+      store_shared4<20480>(scratch, value_bits20, value_bits21, as_int(inverse_rms_3), 0);
+      store_shared4<22528>(scratch, value_bits22, value_bits23, as_int(inverse_rms_4), 0);
+      store_shared4<24576>(scratch, value_bits24, value_bits25, as_int(inverse_rms_3), 0);
+      store_shared4<26624>(scratch, value_bits26, value_bits27, as_int(inverse_rms_4), 0);
+      store_shared4<28672>(scratch, value_bits28, value_bits29, as_int(inverse_rms_3), 0);
+      store_shared4<30720>(scratch, value_bits30, value_bits31, as_int(inverse_rms_4), 0);
       #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 32; ++entry) {
-        u32 v508, v509;
-        load2(v508, v509, v391 + u64(entry) * 8);
-        const float c0 = as_float(v508);
-        const float c1 = as_float(v509);
-        const float bias = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float v510 = fmaf(v445, c1, fmaf(v444, c0, bias));
-        code0 = best0 < v510 ? entry : code0;
-        best0 = fmaxf(best0, v510);
-        const float v511 = fmaf(v447, c1, fmaf(v446, c0, bias));
-        code1 = best1 < v511 ? entry : code1;
-        best1 = fmaxf(best1, v511);
-        const float v512 = fmaf(v449, c1, fmaf(v448, c0, bias));
-        code2 = best2 < v512 ? entry : code2;
-        best2 = fmaxf(best2, v512);
-        const float v513 = fmaf(v451, c1, fmaf(v450, c0, bias));
-        code3 = best3 < v513 ? entry : code3;
-        best3 = fmaxf(best3, v513);
-        const float v514 = fmaf(v453, c1, fmaf(v452, c0, bias));
-        code4 = best4 < v514 ? entry : code4;
-        best4 = fmaxf(best4, v514);
-        const float v515 = fmaf(v455, c1, fmaf(v454, c0, bias));
-        code5 = best5 < v515 ? entry : code5;
-        best5 = fmaxf(best5, v515);
-        const float v516 = fmaf(v457, c1, fmaf(v456, c0, bias));
-        code6 = best6 < v516 ? entry : code6;
-        best6 = fmaxf(best6, v516);
-        const float v517 = fmaf(v459, c1, fmaf(v458, c0, bias));
-        code7 = best7 < v517 ? entry : code7;
-        best7 = fmaxf(best7, v517);
-        const float v518 = fmaf(v461, c1, fmaf(v460, c0, bias));
-        code8 = best8 < v518 ? entry : code8;
-        best8 = fmaxf(best8, v518);
-        const float v519 = fmaf(v463, c1, fmaf(v462, c0, bias));
-        code9 = best9 < v519 ? entry : code9;
-        best9 = fmaxf(best9, v519);
-        const float v520 = fmaf(v465, c1, fmaf(v464, c0, bias));
-        code10 = best10 < v520 ? entry : code10;
-        best10 = fmaxf(best10, v520);
-        const float v521 = fmaf(v467, c1, fmaf(v466, c0, bias));
-        code11 = best11 < v521 ? entry : code11;
-        best11 = fmaxf(best11, v521);
-        const float v522 = fmaf(v469, c1, fmaf(v468, c0, bias));
-        code12 = best12 < v522 ? entry : code12;
-        best12 = fmaxf(best12, v522);
-        const float v523 = fmaf(v471, c1, fmaf(v470, c0, bias));
-        code13 = best13 < v523 ? entry : code13;
-        best13 = fmaxf(best13, v523);
-        const float v524 = fmaf(v473, c1, fmaf(v472, c0, bias));
-        code14 = best14 < v524 ? entry : code14;
-        best14 = fmaxf(best14, v524);
-        const float v525 = fmaf(v475, c1, fmaf(v474, c0, bias));
-        code15 = best15 < v525 ? entry : code15;
-        best15 = fmaxf(best15, v525);
+      for (u32 quad = 0; int(quad) < 16; ++quad) {
+        const u32 v364 = scratch + quad * 2048;
+        u32 v365, v366, v367, v368;
+        load_shared4(v365, v366, v367, v368, v364);
+        float v369, v370;
+        unpack_f16(v369, v370, v365);
+        float v371, v372;
+        unpack_f16(v371, v372, v366);
+        const float v373 = __fmul_rn(v369, as_float(v367));
+        const float v374 = __fmul_rn(v370, as_float(v367));
+        const float v375 = __fmul_rn(v371, as_float(v367));
+        const float v376 = __fmul_rn(v372, as_float(v367));
+        const float v377 = fminf(fmaxf(fmaf(v373, 7.0f, 13.5f), 0.0f), 27.0f) + 8.388608e+06f;
+        const float v378 = fminf(fmaxf(fmaf(v374, 7.0f, 13.5f), 0.0f), 27.0f) + 8.388608e+06f;
+        const u32 cell = (as_int(v377) & 0xffff) * 28 + (as_int(v378) & 0xffff);
+        const u32 v379 = load_shared1<32896>(cell * 4);
+        const u32 v380 = prmt(v379, 0, 0x4440);
+        const u32 v381 = prmt(v379, 0, 0x4441);
+        const u32 v382 = prmt(v379, 0, 0x4442);
+        const u32 v383 = prmt(v379, 0, 0x4443);
+        const float v384 = fminf(fmaxf(fmaf(v375, 7.0f, 13.5f), 0.0f), 27.0f) + 8.388608e+06f;
+        const float v385 = fminf(fmaxf(fmaf(v376, 7.0f, 13.5f), 0.0f), 27.0f) + 8.388608e+06f;
+        const u32 cell_2 = (as_int(v384) & 0xffff) * 28 + (as_int(v385) & 0xffff);
+        const u32 v386 = load_shared1<32896>(cell_2 * 4);
+        const u32 v387 = prmt(v386, 0, 0x4440);
+        const u32 v388 = prmt(v386, 0, 0x4441);
+        const u32 v389 = prmt(v386, 0, 0x4442);
+        const u32 v390 = prmt(v386, 0, 0x4443);
+        const u32 v391 = load_shared1<32768>(v380 * 4);
+        const float v392 = as_float(v391 << 16) - v373;
+        const float v393 = as_float(v391 & 0xffff0000) - v374;
+        const float distance = fmaf(v393, v393, v392 * v392);
+        const u32 v394 = load_shared1<32768>(v381 * 4);
+        const float v395 = as_float(v394 << 16) - v373;
+        const float v396 = as_float(v394 & 0xffff0000) - v374;
+        const float distance_2 = fmaf(v396, v396, v395 * v395);
+        const u32 v397 = distance_2 < distance ? v381 : v380;
+        const float v398 = fminf(distance, distance_2);
+        const u32 v399 = load_shared1<32768>(v382 * 4);
+        const float v400 = as_float(v399 << 16) - v373;
+        const float v401 = as_float(v399 & 0xffff0000) - v374;
+        const float distance_3 = fmaf(v401, v401, v400 * v400);
+        const u32 v402 = distance_3 < v398 ? v382 : v397;
+        const u32 v403 = load_shared1<32768>(v383 * 4);
+        const float v404 = as_float(v403 << 16) - v373;
+        const float v405 = as_float(v403 & 0xffff0000) - v374;
+        const float distance_4 = fmaf(v405, v405, v404 * v404);
+        const u32 v406 = distance_4 < fminf(v398, distance_3) ? v383 : v402;
+        const u32 v407 = load_shared1<32768>(v387 * 4);
+        const float v408 = as_float(v407 << 16) - v375;
+        const float v409 = as_float(v407 & 0xffff0000) - v376;
+        const float distance_5 = fmaf(v409, v409, v408 * v408);
+        const u32 v410 = load_shared1<32768>(v388 * 4);
+        const float v411 = as_float(v410 << 16) - v375;
+        const float v412 = as_float(v410 & 0xffff0000) - v376;
+        const float distance_6 = fmaf(v412, v412, v411 * v411);
+        const u32 v413 = distance_6 < distance_5 ? v388 : v387;
+        const float v414 = fminf(distance_5, distance_6);
+        const u32 v415 = load_shared1<32768>(v389 * 4);
+        const float v416 = as_float(v415 << 16) - v375;
+        const float v417 = as_float(v415 & 0xffff0000) - v376;
+        const float distance_7 = fmaf(v417, v417, v416 * v416);
+        const u32 v418 = distance_7 < v414 ? v389 : v413;
+        const u32 v419 = load_shared1<32768>(v390 * 4);
+        const float v420 = as_float(v419 << 16) - v375;
+        const float v421 = as_float(v419 & 0xffff0000) - v376;
+        const float distance_8 = fmaf(v421, v421, v420 * v420);
+        const u32 v422 = distance_8 < fminf(v414, distance_7) ? v390 : v418;
+        const u32 v423 = load_shared1<32768>(v406 * 4);
+        const float v424 = as_float(v423 << 16);
+        const float v425 = as_float(v423 & 0xffff0000);
+        const u32 v426 = load_shared1<32768>(v422 * 4);
+        const float v427 = as_float(v426 << 16);
+        const float v428 = as_float(v426 & 0xffff0000);
+        const float v429 = fmaf(v428, v372, fmaf(v427, v371, fmaf(v425, v370, v424 * v369)));
+        const float v430 = fmaf(v428, v428, fmaf(v427, v427, fmaf(v425, v425, v424 * v424)));
+        store_shared4(v364, v406 | (v422 << 5), as_int(v429), as_int(v430), 0);
       }
-
-      // Find the nearest entries.
-      u32 code0_2 = 0, code1_2 = 0, code2_2 = 0, code3_2 = 0, code4_2 = 0, code5_2 = 0, code6_2 = 0, code7_2 = 0,
-          code8_2 = 0, code9_2 = 0, code10_2 = 0, code11_2 = 0, code12_2 = 0, code13_2 = 0, code14_2 = 0, code15_2 = 0;
-      float best0_2 = -3.4028235e+38f, best1_2 = -3.4028235e+38f, best2_2 = -3.4028235e+38f, best3_2 = -3.4028235e+38f,
-          best4_2 = -3.4028235e+38f, best5_2 = -3.4028235e+38f, best6_2 = -3.4028235e+38f, best7_2 = -3.4028235e+38f,
-          best8_2 = -3.4028235e+38f, best9_2 = -3.4028235e+38f, best10_2 = -3.4028235e+38f, best11_2 = -3.4028235e+38f,
-          best12_2 = -3.4028235e+38f, best13_2 = -3.4028235e+38f, best14_2 = -3.4028235e+38f,
-          best15_2 = -3.4028235e+38f;
-      #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 32; ++entry) {
-        u32 v526, v527;
-        load2(v526, v527, v391 + u64(entry) * 8);
-        const float c0 = as_float(v526);
-        const float c1 = as_float(v527);
-        const float bias = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float v528 = fmaf(v477, c1, fmaf(v476, c0, bias));
-        code0_2 = best0_2 < v528 ? entry : code0_2;
-        best0_2 = fmaxf(best0_2, v528);
-        const float v529 = fmaf(v479, c1, fmaf(v478, c0, bias));
-        code1_2 = best1_2 < v529 ? entry : code1_2;
-        best1_2 = fmaxf(best1_2, v529);
-        const float v530 = fmaf(v481, c1, fmaf(v480, c0, bias));
-        code2_2 = best2_2 < v530 ? entry : code2_2;
-        best2_2 = fmaxf(best2_2, v530);
-        const float v531 = fmaf(v483, c1, fmaf(v482, c0, bias));
-        code3_2 = best3_2 < v531 ? entry : code3_2;
-        best3_2 = fmaxf(best3_2, v531);
-        const float v532 = fmaf(v485, c1, fmaf(v484, c0, bias));
-        code4_2 = best4_2 < v532 ? entry : code4_2;
-        best4_2 = fmaxf(best4_2, v532);
-        const float v533 = fmaf(v487, c1, fmaf(v486, c0, bias));
-        code5_2 = best5_2 < v533 ? entry : code5_2;
-        best5_2 = fmaxf(best5_2, v533);
-        const float v534 = fmaf(v489, c1, fmaf(v488, c0, bias));
-        code6_2 = best6_2 < v534 ? entry : code6_2;
-        best6_2 = fmaxf(best6_2, v534);
-        const float v535 = fmaf(v491, c1, fmaf(v490, c0, bias));
-        code7_2 = best7_2 < v535 ? entry : code7_2;
-        best7_2 = fmaxf(best7_2, v535);
-        const float v536 = fmaf(v493, c1, fmaf(v492, c0, bias));
-        code8_2 = best8_2 < v536 ? entry : code8_2;
-        best8_2 = fmaxf(best8_2, v536);
-        const float v537 = fmaf(v495, c1, fmaf(v494, c0, bias));
-        code9_2 = best9_2 < v537 ? entry : code9_2;
-        best9_2 = fmaxf(best9_2, v537);
-        const float v538 = fmaf(v497, c1, fmaf(v496, c0, bias));
-        code10_2 = best10_2 < v538 ? entry : code10_2;
-        best10_2 = fmaxf(best10_2, v538);
-        const float v539 = fmaf(v499, c1, fmaf(v498, c0, bias));
-        code11_2 = best11_2 < v539 ? entry : code11_2;
-        best11_2 = fmaxf(best11_2, v539);
-        const float v540 = fmaf(v501, c1, fmaf(v500, c0, bias));
-        code12_2 = best12_2 < v540 ? entry : code12_2;
-        best12_2 = fmaxf(best12_2, v540);
-        const float v541 = fmaf(v503, c1, fmaf(v502, c0, bias));
-        code13_2 = best13_2 < v541 ? entry : code13_2;
-        best13_2 = fmaxf(best13_2, v541);
-        const float v542 = fmaf(v505, c1, fmaf(v504, c0, bias));
-        code14_2 = best14_2 < v542 ? entry : code14_2;
-        best14_2 = fmaxf(best14_2, v542);
-        const float v543 = fmaf(v507, c1, fmaf(v506, c0, bias));
-        code15_2 = best15_2 < v543 ? entry : code15_2;
-        best15_2 = fmaxf(best15_2, v543);
-      }
-      u32 v544, v545;
-      load2(v544, v545, v391 + u64(code0) * 8);
-      u32 v546, v547;
-      load2(v546, v547, v391 + u64(code1) * 8);
-      u32 v548, v549;
-      load2(v548, v549, v391 + u64(code2) * 8);
-      u32 v550, v551;
-      load2(v550, v551, v391 + u64(code3) * 8);
-      u32 v552, v553;
-      load2(v552, v553, v391 + u64(code4) * 8);
-      u32 v554, v555;
-      load2(v554, v555, v391 + u64(code5) * 8);
-      u32 v556, v557;
-      load2(v556, v557, v391 + u64(code6) * 8);
-      u32 v558, v559;
-      load2(v558, v559, v391 + u64(code7) * 8);
-      u32 v560, v561;
-      load2(v560, v561, v391 + u64(code8) * 8);
-      u32 v562, v563;
-      load2(v562, v563, v391 + u64(code9) * 8);
-      u32 v564, v565;
-      load2(v564, v565, v391 + u64(code10) * 8);
-      u32 v566, v567;
-      load2(v566, v567, v391 + u64(code11) * 8);
-      u32 v568, v569;
-      load2(v568, v569, v391 + u64(code12) * 8);
-      u32 v570, v571;
-      load2(v570, v571, v391 + u64(code13) * 8);
-      u32 v572, v573;
-      load2(v572, v573, v391 + u64(code14) * 8);
-      u32 v574, v575;
-      load2(v574, v575, v391 + u64(code15) * 8);
-      u32 v576, v577;
-      load2(v576, v577, v391 + u64(code0_2) * 8);
-      u32 v578, v579;
-      load2(v578, v579, v391 + u64(code1_2) * 8);
-      u32 v580, v581;
-      load2(v580, v581, v391 + u64(code2_2) * 8);
-      u32 v582, v583;
-      load2(v582, v583, v391 + u64(code3_2) * 8);
-      u32 v584, v585;
-      load2(v584, v585, v391 + u64(code4_2) * 8);
-      u32 v586, v587;
-      load2(v586, v587, v391 + u64(code5_2) * 8);
-      u32 v588, v589;
-      load2(v588, v589, v391 + u64(code6_2) * 8);
-      u32 v590, v591;
-      load2(v590, v591, v391 + u64(code7_2) * 8);
-      u32 v592, v593;
-      load2(v592, v593, v391 + u64(code8_2) * 8);
-      u32 v594, v595;
-      load2(v594, v595, v391 + u64(code9_2) * 8);
-      u32 v596, v597;
-      load2(v596, v597, v391 + u64(code10_2) * 8);
-      u32 v598, v599;
-      load2(v598, v599, v391 + u64(code11_2) * 8);
-      u32 v600, v601;
-      load2(v600, v601, v391 + u64(code12_2) * 8);
-      u32 v602, v603;
-      load2(v602, v603, v391 + u64(code13_2) * 8);
-      u32 v604, v605;
-      load2(v604, v605, v391 + u64(code14_2) * 8);
-      u32 v606, v607;
-      load2(v606, v607, v391 + u64(code15_2) * 8);
-      const float v608 = __fmul_rn(v329, as_float(v546));
-      const float v609 = __fmul_rn(v333, as_float(v550));
-      const float v610 = __fmul_rn(v361, as_float(v578));
-      const float v611 = __fmul_rn(v365, as_float(v582));
-      const float v612 = __fmul_rn(v327, as_float(v544)) + __fmul_rn(v328, as_float(v545)) + v608;
-      const float v613 = __fmul_rn(v331, as_float(v548)) + __fmul_rn(v332, as_float(v549)) + v609;
-      const float v614 = v612 + __fmul_rn(v330, as_float(v547)) + __fmul_rn(v335, as_float(v552));
-      const float v615 = v614 + __fmul_rn(v336, as_float(v553)) + __fmul_rn(v337, as_float(v554));
-      const float v616 = v613 + __fmul_rn(v334, as_float(v551)) + __fmul_rn(v339, as_float(v556));
-      const float v617 = v616 + __fmul_rn(v340, as_float(v557)) + __fmul_rn(v341, as_float(v558));
-      const float v618 = v615 + __fmul_rn(v338, as_float(v555)) + __fmul_rn(v343, as_float(v560));
-      const float v619 = v618 + __fmul_rn(v344, as_float(v561)) + __fmul_rn(v345, as_float(v562));
-      const float v620 = v617 + __fmul_rn(v342, as_float(v559)) + __fmul_rn(v347, as_float(v564));
-      const float v621 = v620 + __fmul_rn(v348, as_float(v565)) + __fmul_rn(v349, as_float(v566));
-      const float v622 = v619 + __fmul_rn(v346, as_float(v563)) + __fmul_rn(v351, as_float(v568));
-      const float v623 = v622 + __fmul_rn(v352, as_float(v569)) + __fmul_rn(v353, as_float(v570));
-      const float v624 = v623 + __fmul_rn(v354, as_float(v571));
-      const float v625 = v621 + __fmul_rn(v350, as_float(v567)) + __fmul_rn(v355, as_float(v572));
-      const float v626 = v625 + __fmul_rn(v356, as_float(v573)) + __fmul_rn(v357, as_float(v574));
-      const float v627 = v626 + __fmul_rn(v358, as_float(v575));
-      const float v628 = __fmul_rn(v359, as_float(v576)) + __fmul_rn(v360, as_float(v577)) + v610;
-      const float v629 = __fmul_rn(v363, as_float(v580)) + __fmul_rn(v364, as_float(v581)) + v611;
-      const float v630 = v628 + __fmul_rn(v362, as_float(v579)) + __fmul_rn(v367, as_float(v584));
-      const float v631 = v630 + __fmul_rn(v368, as_float(v585)) + __fmul_rn(v369, as_float(v586));
-      const float v632 = v629 + __fmul_rn(v366, as_float(v583)) + __fmul_rn(v371, as_float(v588));
-      const float v633 = v632 + __fmul_rn(v372, as_float(v589)) + __fmul_rn(v373, as_float(v590));
-      const float v634 = v631 + __fmul_rn(v370, as_float(v587)) + __fmul_rn(v375, as_float(v592));
-      const float v635 = v634 + __fmul_rn(v376, as_float(v593)) + __fmul_rn(v377, as_float(v594));
-      const float v636 = v633 + __fmul_rn(v374, as_float(v591)) + __fmul_rn(v379, as_float(v596));
-      const float v637 = v636 + __fmul_rn(v380, as_float(v597)) + __fmul_rn(v381, as_float(v598));
-      const float v638 = v635 + __fmul_rn(v378, as_float(v595)) + __fmul_rn(v383, as_float(v600));
-      const float v639 = v638 + __fmul_rn(v384, as_float(v601)) + __fmul_rn(v385, as_float(v602));
-      const float v640 = v639 + __fmul_rn(v386, as_float(v603));
-      const float v641 = v637 + __fmul_rn(v382, as_float(v599)) + __fmul_rn(v387, as_float(v604));
-      const float v642 = v641 + __fmul_rn(v388, as_float(v605)) + __fmul_rn(v389, as_float(v606));
-      const float v643 = v642 + __fmul_rn(v390, as_float(v607));
-      const u32 v644 = shfl_xor(as_int(v624), 4);
-      const float v645 = v624 + as_float(v644);
-      const u32 v646 = shfl_xor(as_int(v645), 8);
-      const float v647 = v645 + as_float(v646);
-      const u32 v648 = shfl_xor(as_int(v647), 16);
-      const float cross = v647 + as_float(v648);
-      const u32 v649 = shfl_xor(as_int(v627), 4);
-      const float v650 = v627 + as_float(v649);
-      const u32 v651 = shfl_xor(as_int(v650), 8);
-      const float v652 = v650 + as_float(v651);
-      const u32 v653 = shfl_xor(as_int(v652), 16);
-      const float cross_2 = v652 + as_float(v653);
-      const u32 v654 = shfl_xor(as_int(v640), 4);
-      const float v655 = v640 + as_float(v654);
-      const u32 v656 = shfl_xor(as_int(v655), 8);
-      const float v657 = v655 + as_float(v656);
-      const u32 v658 = shfl_xor(as_int(v657), 16);
-      const float cross_3 = v657 + as_float(v658);
-      const u32 v659 = shfl_xor(as_int(v643), 4);
-      const float v660 = v643 + as_float(v659);
-      const u32 v661 = shfl_xor(as_int(v660), 8);
-      const float v662 = v660 + as_float(v661);
-      const u32 v663 = shfl_xor(as_int(v662), 16);
-      const float cross_4 = v662 + as_float(v663);
-      const float v664 = __fmul_rn(as_float(v545), as_float(v545));
-      const float v665 = __fmul_rn(as_float(v546), as_float(v546));
-      const float v666 = __fmul_rn(as_float(v547), as_float(v547));
-      const float v667 = __fmul_rn(as_float(v549), as_float(v549));
-      const float v668 = __fmul_rn(as_float(v550), as_float(v550));
-      const float v669 = __fmul_rn(as_float(v551), as_float(v551));
-      const float v670 = __fmul_rn(as_float(v553), as_float(v553));
-      const float v671 = __fmul_rn(as_float(v554), as_float(v554));
-      const float v672 = __fmul_rn(as_float(v557), as_float(v557));
-      const float v673 = __fmul_rn(as_float(v558), as_float(v558));
-      const float v674 = __fmul_rn(as_float(v560), as_float(v560));
-      const float v675 = __fmul_rn(as_float(v561), as_float(v561));
-      const float v676 = __fmul_rn(as_float(v563), as_float(v563));
-      const float v677 = __fmul_rn(as_float(v564), as_float(v564));
-      const float v678 = __fmul_rn(as_float(v565), as_float(v565));
-      const float v679 = __fmul_rn(as_float(v567), as_float(v567));
-      const float v680 = __fmul_rn(as_float(v568), as_float(v568));
-      const float v681 = __fmul_rn(as_float(v570), as_float(v570));
-      const float v682 = __fmul_rn(as_float(v571), as_float(v571));
-      const float v683 = __fmul_rn(as_float(v572), as_float(v572));
-      const float v684 = __fmul_rn(as_float(v574), as_float(v574));
-      const float v685 = __fmul_rn(as_float(v575), as_float(v575));
-      const float v686 = __fmul_rn(as_float(v577), as_float(v577));
-      const float v687 = __fmul_rn(as_float(v578), as_float(v578));
-      const float v688 = __fmul_rn(as_float(v579), as_float(v579));
-      const float v689 = __fmul_rn(as_float(v581), as_float(v581));
-      const float v690 = __fmul_rn(as_float(v582), as_float(v582));
-      const float v691 = __fmul_rn(as_float(v583), as_float(v583));
-      const float v692 = __fmul_rn(as_float(v585), as_float(v585));
-      const float v693 = __fmul_rn(as_float(v586), as_float(v586));
-      const float v694 = __fmul_rn(as_float(v589), as_float(v589));
-      const float v695 = __fmul_rn(as_float(v590), as_float(v590));
-      const float v696 = __fmul_rn(as_float(v592), as_float(v592));
-      const float v697 = __fmul_rn(as_float(v593), as_float(v593));
-      const float v698 = __fmul_rn(as_float(v595), as_float(v595));
-      const float v699 = __fmul_rn(as_float(v596), as_float(v596));
-      const float v700 = __fmul_rn(as_float(v597), as_float(v597));
-      const float v701 = __fmul_rn(as_float(v599), as_float(v599));
-      const float v702 = __fmul_rn(as_float(v600), as_float(v600));
-      const float v703 = __fmul_rn(as_float(v602), as_float(v602));
-      const float v704 = __fmul_rn(as_float(v603), as_float(v603));
-      const float v705 = __fmul_rn(as_float(v604), as_float(v604));
-      const float v706 = __fmul_rn(as_float(v606), as_float(v606));
-      const float v707 = __fmul_rn(as_float(v607), as_float(v607));
-      const float v708 = __fmul_rn(as_float(v544), as_float(v544)) + v664 + v665 + v666;
-      const float v709 = __fmul_rn(as_float(v548), as_float(v548)) + v667 + v668 + v669;
-      const float v710 = v708 + __fmul_rn(as_float(v552), as_float(v552)) + v670 + v671;
-      const float v711 = v709 + __fmul_rn(as_float(v556), as_float(v556)) + v672 + v673;
-      const float v712 = v710 + __fmul_rn(as_float(v555), as_float(v555)) + v674 + v675;
-      const float v713 = v711 + __fmul_rn(as_float(v559), as_float(v559)) + v677 + v678;
-      const float v714 = v712 + __fmul_rn(as_float(v562), as_float(v562)) + v676 + v680;
-      const float v715 = v714 + __fmul_rn(as_float(v569), as_float(v569)) + v681 + v682;
-      const float v716 = v713 + __fmul_rn(as_float(v566), as_float(v566)) + v679 + v683;
-      const float v717 = v716 + __fmul_rn(as_float(v573), as_float(v573)) + v684 + v685;
-      const float v718 = __fmul_rn(as_float(v576), as_float(v576)) + v686 + v687 + v688;
-      const float v719 = __fmul_rn(as_float(v580), as_float(v580)) + v689 + v690 + v691;
-      const float v720 = v718 + __fmul_rn(as_float(v584), as_float(v584)) + v692 + v693;
-      const float v721 = v719 + __fmul_rn(as_float(v588), as_float(v588)) + v694 + v695;
-      const float v722 = v720 + __fmul_rn(as_float(v587), as_float(v587)) + v696 + v697;
-      const float v723 = v721 + __fmul_rn(as_float(v591), as_float(v591)) + v699 + v700;
-      const float v724 = v722 + __fmul_rn(as_float(v594), as_float(v594)) + v698 + v702;
-      const float v725 = v724 + __fmul_rn(as_float(v601), as_float(v601)) + v703 + v704;
-      const float v726 = v723 + __fmul_rn(as_float(v598), as_float(v598)) + v701 + v705;
-      const float v727 = v726 + __fmul_rn(as_float(v605), as_float(v605)) + v706 + v707;
-      const u32 v728 = shfl_xor(as_int(v715), 4);
-      const float v729 = v715 + as_float(v728);
-      const u32 v730 = shfl_xor(as_int(v729), 8);
-      const float v731 = v729 + as_float(v730);
-      const u32 v732 = shfl_xor(as_int(v731), 16);
-      const float coded_energy = v731 + as_float(v732);
-      const u32 v733 = shfl_xor(as_int(v717), 4);
-      const float v734 = v717 + as_float(v733);
-      const u32 v735 = shfl_xor(as_int(v734), 8);
-      const float v736 = v734 + as_float(v735);
-      const u32 v737 = shfl_xor(as_int(v736), 16);
-      const float coded_energy_2 = v736 + as_float(v737);
-      const u32 v738 = shfl_xor(as_int(v725), 4);
-      const float v739 = v725 + as_float(v738);
-      const u32 v740 = shfl_xor(as_int(v739), 8);
-      const float v741 = v739 + as_float(v740);
-      const u32 v742 = shfl_xor(as_int(v741), 16);
-      const float coded_energy_3 = v741 + as_float(v742);
-      const u32 v743 = shfl_xor(as_int(v727), 4);
-      const float v744 = v727 + as_float(v743);
-      const u32 v745 = shfl_xor(as_int(v744), 8);
-      const float v746 = v744 + as_float(v745);
-      const u32 v747 = shfl_xor(as_int(v746), 16);
-      const float coded_energy_4 = v746 + as_float(v747);
-      const float v748 = 0.0f < coded_energy ? cross / coded_energy : 0.0f;
-      const float v749 = 0.0f < coded_energy_2 ? cross_2 / coded_energy_2 : 0.0f;
-      const float v750 = 0.0f < coded_energy_3 ? cross_3 / coded_energy_3 : 0.0f;
-      const float v751 = 0.0f < coded_energy_4 ? cross_4 / coded_energy_4 : 0.0f;
-      const u32 v752 = code0 | (code1 << 5) | (code2 << 10) | (code3 << 15) | (code4 << 20);
-      const u32 v753 = code10 << 18;
-      const u32 v754 = (code6 >> 2) | (code7 << 3) | (code8 << 8) | (code9 << 13) | v753;
-      const u32 v755 = (code12 >> 4) | (code13 << 1) | (code14 << 6) | (code15 << 11);
-      const u32 v756 = code7_2 << 19;
-      const u32 v757 = (code3_2 >> 1) | (code4_2 << 4) | (code5_2 << 9) | (code6_2 << 14) | v756;
-      const u32 v758 = code13_2 << 17;
-      const u32 v759 = (code9_2 >> 3) | (code10_2 << 2) | (code11_2 << 7) | (code12_2 << 12) | v758;
-      const u32 v760 = g >> 1;
-      const u32 v761 = shfl(pack_bf16(v748, v750), v760);
-      const u32 v762 = shfl(pack_bf16(v749, v751), v760);
-      const u32 v763 = (g & 1) == 0 ? v761 : v762;
-      store4<640>(page + v325, v752 | (code5 << 25) | (code6 << 30), v754 | (code11 << 23) | (code12 << 28),
-          v755 | (code0_2 << 16) | (code1_2 << 21) | (code2_2 << 26) | (code3_2 << 31),
-          v757 | (code8_2 << 24) | (code9_2 << 29));
-      store1<1152>(page + u64(lane) * 4, v759 | (code14_2 << 22) | (code15_2 << 27));
+      u32 v431, v432, v433, v434;
+      load_shared4(v431, v432, v433, v434, scratch);
+      u32 v435, v436, v437, v438;
+      load_shared4<2048>(v435, v436, v437, v438, scratch);
+      u32 v439, v440, v441, v442;
+      load_shared4<4096>(v439, v440, v441, v442, scratch);
+      u32 v443, v444, v445, v446;
+      load_shared4<6144>(v443, v444, v445, v446, scratch);
+      u32 v447, v448, v449, v450;
+      load_shared4<8192>(v447, v448, v449, v450, scratch);
+      u32 v451, v452, v453, v454;
+      load_shared4<10240>(v451, v452, v453, v454, scratch);
+      u32 v455, v456, v457, v458;
+      load_shared4<12288>(v455, v456, v457, v458, scratch);
+      u32 v459, v460, v461, v462;
+      load_shared4<14336>(v459, v460, v461, v462, scratch);
+      u32 v463, v464, v465, v466;
+      load_shared4<16384>(v463, v464, v465, v466, scratch);
+      u32 v467, v468, v469, v470;
+      load_shared4<18432>(v467, v468, v469, v470, scratch);
+      u32 v471, v472, v473, v474;
+      load_shared4<20480>(v471, v472, v473, v474, scratch);
+      u32 v475, v476, v477, v478;
+      load_shared4<22528>(v475, v476, v477, v478, scratch);
+      u32 v479, v480, v481, v482;
+      load_shared4<24576>(v479, v480, v481, v482, scratch);
+      u32 v483, v484, v485, v486;
+      load_shared4<26624>(v483, v484, v485, v486, scratch);
+      u32 v487, v488, v489, v490;
+      load_shared4<28672>(v487, v488, v489, v490, scratch);
+      u32 v491, v492, v493, v494;
+      load_shared4<30720>(v491, v492, v493, v494, scratch);
+      const float v495 = as_float(v432) + as_float(v440) + as_float(v448);
+      const float v496 = as_float(v436) + as_float(v444) + as_float(v452);
+      const float v497 = v495 + as_float(v456);
+      const float v498 = v496 + as_float(v460);
+      const float v499 = as_float(v464) + as_float(v472) + as_float(v480);
+      const float v500 = as_float(v468) + as_float(v476) + as_float(v484);
+      const float v501 = v499 + as_float(v488);
+      const float v502 = v500 + as_float(v492);
+      const u32 v503 = shfl_xor(as_int(v497), 4);
+      const float v504 = v497 + as_float(v503);
+      const u32 v505 = shfl_xor(as_int(v504), 8);
+      const float v506 = v504 + as_float(v505);
+      const u32 v507 = shfl_xor(as_int(v506), 16);
+      const float cross = v506 + as_float(v507);
+      const u32 v508 = shfl_xor(as_int(v498), 4);
+      const float v509 = v498 + as_float(v508);
+      const u32 v510 = shfl_xor(as_int(v509), 8);
+      const float v511 = v509 + as_float(v510);
+      const u32 v512 = shfl_xor(as_int(v511), 16);
+      const float cross_2 = v511 + as_float(v512);
+      const u32 v513 = shfl_xor(as_int(v501), 4);
+      const float v514 = v501 + as_float(v513);
+      const u32 v515 = shfl_xor(as_int(v514), 8);
+      const float v516 = v514 + as_float(v515);
+      const u32 v517 = shfl_xor(as_int(v516), 16);
+      const float cross_3 = v516 + as_float(v517);
+      const u32 v518 = shfl_xor(as_int(v502), 4);
+      const float v519 = v502 + as_float(v518);
+      const u32 v520 = shfl_xor(as_int(v519), 8);
+      const float v521 = v519 + as_float(v520);
+      const u32 v522 = shfl_xor(as_int(v521), 16);
+      const float cross_4 = v521 + as_float(v522);
+      const float v523 = as_float(v433) + as_float(v441) + as_float(v449);
+      const float v524 = as_float(v437) + as_float(v445) + as_float(v453);
+      const float v525 = v523 + as_float(v457);
+      const float v526 = v524 + as_float(v461);
+      const float v527 = as_float(v465) + as_float(v473) + as_float(v481);
+      const float v528 = as_float(v469) + as_float(v477) + as_float(v485);
+      const float v529 = v527 + as_float(v489);
+      const float v530 = v528 + as_float(v493);
+      const u32 v531 = shfl_xor(as_int(v525), 4);
+      const float v532 = v525 + as_float(v531);
+      const u32 v533 = shfl_xor(as_int(v532), 8);
+      const float v534 = v532 + as_float(v533);
+      const u32 v535 = shfl_xor(as_int(v534), 16);
+      const float coded_energy = v534 + as_float(v535);
+      const u32 v536 = shfl_xor(as_int(v526), 4);
+      const float v537 = v526 + as_float(v536);
+      const u32 v538 = shfl_xor(as_int(v537), 8);
+      const float v539 = v537 + as_float(v538);
+      const u32 v540 = shfl_xor(as_int(v539), 16);
+      const float coded_energy_2 = v539 + as_float(v540);
+      const u32 v541 = shfl_xor(as_int(v529), 4);
+      const float v542 = v529 + as_float(v541);
+      const u32 v543 = shfl_xor(as_int(v542), 8);
+      const float v544 = v542 + as_float(v543);
+      const u32 v545 = shfl_xor(as_int(v544), 16);
+      const float coded_energy_3 = v544 + as_float(v545);
+      const u32 v546 = shfl_xor(as_int(v530), 4);
+      const float v547 = v530 + as_float(v546);
+      const u32 v548 = shfl_xor(as_int(v547), 8);
+      const float v549 = v547 + as_float(v548);
+      const u32 v550 = shfl_xor(as_int(v549), 16);
+      const float coded_energy_4 = v549 + as_float(v550);
+      const float v551 = 0.0f < coded_energy ? cross / coded_energy : 0.0f;
+      const float v552 = 0.0f < coded_energy_2 ? cross_2 / coded_energy_2 : 0.0f;
+      const float v553 = 0.0f < coded_energy_3 ? cross_3 / coded_energy_3 : 0.0f;
+      const float v554 = 0.0f < coded_energy_4 ? cross_4 / coded_energy_4 : 0.0f;
+      const u32 v555 = g >> 1;
+      const u32 v556 = shfl(pack_bf16(v551, v553), v555);
+      const u32 v557 = shfl(pack_bf16(v552, v554), v555);
+      const u32 v558 = (g & 1) == 0 ? v556 : v557;
+      store4<640>(page + v254, v431 | (v435 << 10) | (v439 << 20) | (v443 << 30),
+          (v443 >> 2) | (v447 << 8) | (v451 << 18) | (v455 << 28),
+          (v455 >> 4) | (v459 << 6) | (v463 << 16) | (v467 << 26),
+          (v467 >> 6) | (v471 << 4) | (v475 << 14) | (v479 << 24));
+      store1<1152>(page + u64(lane) * 4, (v479 >> 8) | (v483 << 2) | (v487 << 12) | (v491 << 22));
       const u32 t = lane & 3;
       if (t == 0) {
-        store1<1312>(page + u64(g) * 4, v763);
+        store1<1312>(page + u64(g) * 4, v558);
       }
     }
   }

@@ -7,7 +7,15 @@ using u64 = unsigned long long;
 // An op with several results takes them first. <Imm> is its immediate: for memory, a byte offset.
 #define KERF_OP static __device__ __forceinline__
 
+extern __shared__ __align__(16) char shared_memory[];
+
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
+
+KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
+}
 
 KERF_OP char* table_addr(const u32* table) { return (char*)table; }
 
@@ -45,10 +53,18 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP void barrier() { __syncthreads(); }
+
 template <int Imm = 0>
 KERF_OP void load2(u32& x, u32& y, char* address) {
   const uint2 v = *(uint2*)(address + Imm);
   x = v.x, y = v.y;
+}
+
+template <int Imm = 0>
+KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
+  const uint4 v = *(uint4*)(address + Imm);
+  x = v.x, y = v.y, z = v.z, w = v.w;
 }
 
 template <int Imm = 0>
@@ -61,6 +77,20 @@ template <int Imm = 0>
 KERF_OP void store4(char* address, u32 x, u32 y, u32 z, u32 w) { *(uint4*)(address + Imm) = make_uint4(x, y, z, w); }
 
 template <int Imm = 0>
+KERF_OP u32 load_shared1(u32 offset) { return *(u32*)(shared_memory + int(offset) + Imm); }
+
+template <int Imm = 0>
+KERF_OP void load_shared4(u32& x, u32& y, u32& z, u32& w, u32 offset) {
+  const uint4 v = *(uint4*)(shared_memory + int(offset) + Imm);
+  x = v.x, y = v.y, z = v.z, w = v.w;
+}
+
+template <int Imm = 0>
+KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
+  *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
+}
+
+template <int Imm = 0>
 KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
   asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
       : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
@@ -68,42 +98,136 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
-static __device__ const __align__(16) u32 entries_table[256] = {
-  0xc03a0000, 0xbc9a0000, 0xc0360000, 0x3f5b0000, 0xc0340000, 0xbf5f0000, 0xc01c0000, 0xbfda0000, 0xc0180000,
-  0x3fd60000, 0xc00e0000, 0x3e830000, 0xc00d0000, 0xbeba0000, 0xc0080000, 0x3f5e0000, 0xc0040000, 0xbf7c0000,
-  0xbfe20000, 0xc01c0000, 0xbfde0000, 0xbd840000, 0xbfdb0000, 0xbfc90000, 0xbfdb0000, 0x3eca0000, 0xbfda0000,
-  0x40270000, 0xbfd90000, 0x3fa50000, 0xbfd80000, 0xbf0b0000, 0xbfd00000, 0x3fea0000, 0xbfcc0000, 0x3f510000,
-  0xbfc50000, 0xbf830000, 0xbfa90000, 0xbe6e0000, 0xbfa90000, 0x3e330000, 0xbfa10000, 0x3f140000, 0xbfa00000,
-  0xbf220000, 0xbf9b0000, 0x3f840000, 0xbf980000, 0xbffe0000, 0xbf970000, 0xbfb70000, 0xbf940000, 0x3fbf0000,
-  0xbf8e0000, 0xbf800000, 0xbf870000, 0x40050000, 0xbf790000, 0xbc730000, 0xbf720000, 0x3ebe0000, 0xbf700000,
-  0xbeca0000, 0xbf640000, 0x3f470000, 0xbf540000, 0xc0350000, 0xbf540000, 0xbf420000, 0xbf4c0000, 0x3f980000,
-  0xbf410000, 0xbf960000, 0xbf3a0000, 0xbfce0000, 0xbf310000, 0x3fd00000, 0xbf2c0000, 0x40350000, 0xbf290000,
-  0x3e340000, 0xbf260000, 0xbe450000, 0xbf220000, 0xc0080000, 0xbf1d0000, 0x3f0e0000, 0xbf110000, 0xbf090000,
-  0xbf020000, 0x3f6c0000, 0xbf020000, 0x40080000, 0xbef20000, 0xbf690000, 0xbec30000, 0xbc3b0000, 0xbec10000,
-  0x3fa70000, 0xbec00000, 0xbfa80000, 0xbeb90000, 0x3eb30000, 0xbe9b0000, 0xbea90000, 0xbe870000, 0xbfe10000,
-  0xbe810000, 0x3f2d0000, 0xbe5f0000, 0xbf2a0000, 0xbe5c0000, 0x3fdd0000, 0xbe020000, 0x3e230000, 0xbdef0000,
-  0x3f820000, 0xbddc0000, 0xbf830000, 0xbdb40000, 0xc0160000, 0xbd370000, 0xbe030000, 0xbc3b0000, 0x3ee20000,
-  0x3c520000, 0x40150000, 0x3ce50000, 0xbfb60000, 0x3d190000, 0xbedc0000, 0x3d480000, 0x3fb10000, 0x3df30000,
-  0x3f3e0000, 0x3e070000, 0xbf400000, 0x3e330000, 0x3e160000, 0x3e550000, 0xbff00000, 0x3e580000, 0xc0440000,
-  0x3e780000, 0x3fea0000, 0x3e8b0000, 0xbf8d0000, 0x3e8e0000, 0xbe280000, 0x3e900000, 0x3f880000, 0x3ea60000,
-  0x40430000, 0x3ea70000, 0x3ee20000, 0x3ec10000, 0xbef40000, 0x3ee80000, 0xbfbc0000, 0x3ef40000, 0x3fb60000,
-  0x3ef70000, 0x3f400000, 0x3ef80000, 0xbf4e0000, 0x3efc0000, 0x3df60000, 0x3f1d0000, 0xc0180000, 0x3f1d0000,
-  0xbe4c0000, 0x3f2b0000, 0x3ed40000, 0x3f2c0000, 0x40150000, 0x3f2f0000, 0xbf940000, 0x3f320000, 0x3f8b0000,
-  0x3f370000, 0xbfeb0000, 0x3f390000, 0x3fe70000, 0x3f3c0000, 0xbf040000, 0x3f560000, 0x3d900000, 0x3f580000,
-  0xbf570000, 0x3f590000, 0x3f3b0000, 0x3f7a0000, 0x3fb80000, 0x3f7d0000, 0xbfbc0000, 0x3f7e0000, 0xbe860000,
-  0x3f840000, 0x3eb90000, 0x3f910000, 0xbf200000, 0x3f920000, 0x3f870000, 0x3f940000, 0xbf890000, 0x3f9b0000,
-  0x3f2d0000, 0x3f9e0000, 0x3ce30000, 0x3fa30000, 0xbffc0000, 0x3fa40000, 0x3ff80000, 0x3fb00000, 0xc02f0000,
-  0x3fb50000, 0xbeb40000, 0x3fb60000, 0x402d0000, 0x3fba0000, 0x3ebf0000, 0x3fc30000, 0x3fb40000, 0x3fc40000,
-  0xbfb60000, 0x3fc40000, 0xbf570000, 0x3fcb0000, 0x3f5f0000, 0x3fd80000, 0xbb2c0000, 0x3fed0000, 0xbef90000,
-  0x3ff30000, 0x3ef80000, 0x40010000, 0xbf8f0000, 0x40040000, 0xbff90000, 0x40040000, 0x3f900000, 0x40050000,
-  0x3ff70000, 0x400d0000, 0xbc740000, 0x401a0000, 0xbf170000, 0x401e0000, 0x3f0f0000, 0x40330000, 0xbfa40000,
-  0x40370000, 0x3fa20000, 0x40420000, 0xbd570000,
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+static __device__ const __align__(16) u32 entries_table[128] = {
+  0xbc9ac03a, 0x3f5bc036, 0xbf5fc034, 0xbfdac01c, 0x3fd6c018, 0x3e83c00e, 0xbebac00d, 0x3f5ec008, 0xbf7cc004,
+  0xc01cbfe2, 0xbd84bfde, 0xbfc9bfdb, 0x3ecabfdb, 0x4027bfda, 0x3fa5bfd9, 0xbf0bbfd8, 0x3feabfd0, 0x3f51bfcc,
+  0xbf83bfc5, 0xbe6ebfa9, 0x3e33bfa9, 0x3f14bfa1, 0xbf22bfa0, 0x3f84bf9b, 0xbffebf98, 0xbfb7bf97, 0x3fbfbf94,
+  0xbf80bf8e, 0x4005bf87, 0xbc73bf79, 0x3ebebf72, 0xbecabf70, 0x3f47bf64, 0xc035bf54, 0xbf42bf54, 0x3f98bf4c,
+  0xbf96bf41, 0xbfcebf3a, 0x3fd0bf31, 0x4035bf2c, 0x3e34bf29, 0xbe45bf26, 0xc008bf22, 0x3f0ebf1d, 0xbf09bf11,
+  0x3f6cbf02, 0x4008bf02, 0xbf69bef2, 0xbc3bbec3, 0x3fa7bec1, 0xbfa8bec0, 0x3eb3beb9, 0xbea9be9b, 0xbfe1be87,
+  0x3f2dbe81, 0xbf2abe5f, 0x3fddbe5c, 0x3e23be02, 0x3f82bdef, 0xbf83bddc, 0xc016bdb4, 0xbe03bd37, 0x3ee2bc3b,
+  0x40153c52, 0xbfb63ce5, 0xbedc3d19, 0x3fb13d48, 0x3f3e3df3, 0xbf403e07, 0x3e163e33, 0xbff03e55, 0xc0443e58,
+  0x3fea3e78, 0xbf8d3e8b, 0xbe283e8e, 0x3f883e90, 0x40433ea6, 0x3ee23ea7, 0xbef43ec1, 0xbfbc3ee8, 0x3fb63ef4,
+  0x3f403ef7, 0xbf4e3ef8, 0x3df63efc, 0xc0183f1d, 0xbe4c3f1d, 0x3ed43f2b, 0x40153f2c, 0xbf943f2f, 0x3f8b3f32,
+  0xbfeb3f37, 0x3fe73f39, 0xbf043f3c, 0x3d903f56, 0xbf573f58, 0x3f3b3f59, 0x3fb83f7a, 0xbfbc3f7d, 0xbe863f7e,
+  0x3eb93f84, 0xbf203f91, 0x3f873f92, 0xbf893f94, 0x3f2d3f9b, 0x3ce33f9e, 0xbffc3fa3, 0x3ff83fa4, 0xc02f3fb0,
+  0xbeb43fb5, 0x402d3fb6, 0x3ebf3fba, 0x3fb43fc3, 0xbfb63fc4, 0xbf573fc4, 0x3f5f3fcb, 0xbb2c3fd8, 0xbef93fed,
+  0x3ef83ff3, 0xbf8f4001, 0xbff94004, 0x3f904004, 0x3ff74005, 0xbc74400d, 0xbf17401a, 0x3f0f401e, 0xbfa44033,
+  0x3fa24037, 0xbd574042,
+};
+
+static __device__ const __align__(16) u32 candidates_table[800] = {
+  0x09030200, 0x00004721, 0x09030200, 0x00000000, 0x00030200, 0x00000000, 0x00030200, 0x00000000, 0x08030200,
+  0x00000000, 0x08030200, 0x00000000, 0x00080200, 0x00000000, 0x08060200, 0x00000000, 0x00060200, 0x00000000,
+  0x00060500, 0x00000000, 0x00000500, 0x00000000, 0x00050100, 0x00000000, 0x07050100, 0x00000000, 0x00070100,
+  0x00000000, 0x07040100, 0x00000000, 0x07040100, 0x00000000, 0x00040100, 0x00000000, 0x00040100, 0x00000000,
+  0x00040100, 0x00000000, 0x0d040100, 0x00004c27, 0x09472109, 0x00000909, 0x03030903, 0x00000303, 0x030b0903,
+  0x00000303, 0x03030b03, 0x00000303, 0x030b0803, 0x00000303, 0x08080808, 0x00000808, 0x08080808, 0x00000808,
+  0x060f0806, 0x00000606, 0x06060606, 0x00000606, 0x050a0605, 0x00000505, 0x05050a05, 0x00000505, 0x05050c05,
+  0x00000505, 0x050c0705, 0x00000505, 0x07070707, 0x00000707, 0x07070e07, 0x00000707, 0x040e0704, 0x00000404,
+  0x04100e04, 0x00000404, 0x04041004, 0x00000404, 0x04100d04, 0x00000404, 0x4c270d04, 0x00000404, 0x09472109,
+  0x00000909, 0x09090b09, 0x00000909, 0x09090b09, 0x00000909, 0x0b0b0b0b, 0x00000b0b, 0x08120b08, 0x00000808,
+  0x08120b08, 0x00000808, 0x08120f08, 0x00000808, 0x060f0806, 0x00000606, 0x060f0a06, 0x00000606, 0x06060a06,
+  0x00000606, 0x050c0a05, 0x00000505, 0x05050c05, 0x00000505, 0x07110c07, 0x00000707, 0x07071107, 0x00000707,
+  0x07110e07, 0x00000707, 0x0e0e0e0e, 0x00000e0e, 0x04100e04, 0x00000404, 0x04041004, 0x00000404, 0x0d0d100d,
+  0x00000d0d, 0x0d4c270d, 0x00000d0d, 0x09472109, 0x00000909, 0x09180b09, 0x00000909, 0x0b0b180b, 0x00000b0b,
+  0x0b0b0b0b, 0x00000b0b, 0x0b0b120b, 0x00000b0b, 0x12121212, 0x00001212, 0x0f16120f, 0x00000f0f, 0x0f16120f,
+  0x00000f0f, 0x0a130f0a, 0x00000a0a, 0x0a0a130a, 0x00000a0a, 0x0a140c0a, 0x00000a0a, 0x0c0c140c, 0x00000c0c,
+  0x0c15110c, 0x00000c0c, 0x11111111, 0x00001111, 0x0e0e110e, 0x00000e0e, 0x0e0e0e0e, 0x00000e0e, 0x0e0e100e,
+  0x00000e0e, 0x10101010, 0x00001010, 0x0d0d100d, 0x00000d0d, 0x0d4c270d, 0x00000d0d, 0x47211809, 0x00000909,
+  0x09091809, 0x00000909, 0x0b0b180b, 0x00000b0b, 0x0b19180b, 0x00000b0b, 0x0b19120b, 0x00000b0b, 0x121b1912,
+  0x00001212, 0x121b1612, 0x00001212, 0x0f16120f, 0x00000f0f, 0x0f16130f, 0x00000f0f, 0x0a14130a, 0x00000a0a,
+  0x0a0a140a, 0x00000a0a, 0x0c15140c, 0x00000c0c, 0x0c15110c, 0x00000c0c, 0x11171511, 0x00001111, 0x0e17110e,
+  0x00000e0e, 0x0e1a170e, 0x00000e0e, 0x0e1a100e, 0x00000e0e, 0x101c1a10, 0x00001010, 0x0d1c100d, 0x00000d0d,
+  0x4c271c0d, 0x00000d0d, 0x47211809, 0x00000909, 0x18181818, 0x00001818, 0x18181818, 0x00001818, 0x18251918,
+  0x00001818, 0x19191919, 0x00001919, 0x19241b19, 0x00001919, 0x16221b16, 0x00001616, 0x16221f16, 0x00001616,
+  0x131f1613, 0x00001313, 0x1f1d1413, 0x00001313, 0x141e1d14, 0x00001414, 0x141e1514, 0x00001414, 0x15201e15,
+  0x00001515, 0x15201715, 0x00001515, 0x17231a17, 0x00001717, 0x17231a17, 0x00001717, 0x1a1a1a1a, 0x00001a1a,
+  0x1a1a1c1a, 0x00001a1a, 0x1c1c1c1c, 0x00001c1c, 0x4c271c0d, 0x00000d0d, 0x472a2118, 0x00001818, 0x18182a18,
+  0x00001818, 0x182a2518, 0x00001818, 0x18251918, 0x00001818, 0x19252419, 0x00001919, 0x19241b19, 0x00001919,
+  0x1b24221b, 0x00001b1b, 0x1f2c221f, 0x00001f1f, 0x1f2c291f, 0x00001f1f, 0x29281f1d, 0x00001d1d, 0x1d281e1d,
+  0x00001d1d, 0x1e2b281e, 0x00001e1e, 0x1e2b201e, 0x00001e1e, 0x17232017, 0x00001717, 0x17232017, 0x00001717,
+  0x1a26231a, 0x00001a1a, 0x1a1a261a, 0x00001a1a, 0x2e261c1a, 0x00001a1a, 0x1c1c2e1c, 0x00001c1c, 0x4c2e271c,
+  0x00001c1c, 0x21472a21, 0x00002121, 0x2a2a2a2a, 0x00002a2a, 0x25352a25, 0x00002525, 0x25353225, 0x00002525,
+  0x24322524, 0x00002424, 0x24322f24, 0x00002424, 0x222f2422, 0x00002222, 0x222f2c22, 0x00002222, 0x342c291f,
+  0x00001f1f, 0x28302928, 0x00002828, 0x28333028, 0x00002828, 0x332b281e, 0x00001e1e, 0x202d2b20, 0x00002020,
+  0x2d2b2320, 0x00002020, 0x23312d23, 0x00002323, 0x23312623, 0x00002323, 0x26263126, 0x00002626, 0x26262e26,
+  0x00002626, 0x2e2e2e2e, 0x00002e2e, 0x274c2e27, 0x00002727, 0x473c2a21, 0x00002121, 0x2a3c352a, 0x00002a2a,
+  0x2a2a352a, 0x00002a2a, 0x25353225, 0x00002525, 0x32323232, 0x00003232, 0x2f3b322f, 0x00002f2f, 0x2f3b372f,
+  0x00002f2f, 0x37342f2c, 0x00002c2c, 0x37342c29, 0x00002929, 0x29343029, 0x00002929, 0x39333028, 0x00002828,
+  0x2b36332b, 0x00002b2b, 0x36332d2b, 0x00002b2b, 0x2d3a362d, 0x00002d2d, 0x2d3a312d, 0x00002d2d, 0x26383126,
+  0x00002626, 0x26383126, 0x00002626, 0x26382e26, 0x00002626, 0x2e3f382e, 0x00002e2e, 0x4c3f2e27, 0x00002727,
+  0x3c3c473c, 0x00003c3c, 0x35463c35, 0x00003535, 0x35354635, 0x00003535, 0x46403532, 0x00003232, 0x32403b32,
+  0x00003232, 0x32403b32, 0x00003232, 0x37443b37, 0x00003737, 0x37444137, 0x00003737, 0x413d3734, 0x00003434,
+  0x3d393430, 0x00003030, 0x3d393330, 0x00003030, 0x3e393633, 0x00003333, 0x36433e36, 0x00003636, 0x36433a36,
+  0x00003636, 0x31423a31, 0x00003131, 0x423a3831, 0x00003131, 0x38384238, 0x00003838, 0x38384838, 0x00003838,
+  0x483f382e, 0x00002e2e, 0x274c3f27, 0x00002727, 0x3c54473c, 0x00003c3c, 0x3c3c463c, 0x00003c3c, 0x46464646,
+  0x00004646, 0x4f464035, 0x00003535, 0x404f4940, 0x00004040, 0x3b49403b, 0x00003b3b, 0x3b49443b, 0x00003b3b,
+  0x414e4441, 0x00004141, 0x4e4a413d, 0x00003d3d, 0x4a45413d, 0x00003d3d, 0x4a453d39, 0x00003939, 0x4d453e39,
+  0x00003939, 0x3e4d433e, 0x00003e3e, 0x3a4b433a, 0x00003a3a, 0x3a4b423a, 0x00003a3a, 0x42424b42, 0x00004242,
+  0x50484238, 0x00003838, 0x38384838, 0x00003838, 0x3f3f483f, 0x00003f3f, 0x3f3f4c3f, 0x00003f3f, 0x3c54473c,
+  0x00003c3c, 0x5a54463c, 0x00003c3c, 0x46465a46, 0x00004646, 0x465a4f46, 0x00004646, 0x584f4940, 0x00004040,
+  0x58524f49, 0x00004949, 0x44524944, 0x00004444, 0x44524e44, 0x00004444, 0x4a554e4a, 0x00004a4a, 0x55534a45,
+  0x00004545, 0x534d4a45, 0x00004545, 0x56534d45, 0x00004545, 0x43514d43, 0x00004343, 0x59514b43, 0x00004343,
+  0x4b59504b, 0x00004b4b, 0x42504b42, 0x00004242, 0x5b504842, 0x00004242, 0x48485b48, 0x00004848, 0x5b57483f,
+  0x00003f3f, 0x3f574c3f, 0x00003f3f, 0x47475447, 0x00004747, 0x54545a54, 0x00005454, 0x5a5a5a5a, 0x00005a5a,
+  0x4f615a4f, 0x00004f4f, 0x4f61584f, 0x00004f4f, 0x52525852, 0x00005252, 0x525e5852, 0x00005252, 0x5e5c524e,
+  0x00004e4e, 0x4e5c554e, 0x00004e4e, 0x535d5553, 0x00005353, 0x535d5653, 0x00005353, 0x4d56534d, 0x00004d4d,
+  0x5f56514d, 0x00004d4d, 0x515f5951, 0x00005151, 0x50505950, 0x00005050, 0x50605950, 0x00005050, 0x50605b50,
+  0x00005050, 0x5b5b5b5b, 0x00005b5b, 0x57575b57, 0x00005757, 0x4c4c574c, 0x00004c4c, 0x6b695447, 0x00004747,
+  0x54695a54, 0x00005454, 0x5a69615a, 0x00005a5a, 0x5a5a615a, 0x00005a5a, 0x58586158, 0x00005858, 0x66615e58,
+  0x00005858, 0x66645e58, 0x00005858, 0x5c645e5c, 0x00005c5c, 0x64625c55, 0x00005555, 0x55625d55, 0x00005555,
+  0x56635d56, 0x00005656, 0x56635d56, 0x00005656, 0x56635f56, 0x00005656, 0x59655f59, 0x00005959, 0x59656059,
+  0x00005959, 0x59596059, 0x00005959, 0x5b5b605b, 0x00005b5b, 0x5b5b6a5b, 0x00005b5b, 0x576a5b57, 0x00005757,
+  0x4c6d574c, 0x00004c4c, 0x6b695447, 0x00004747, 0x69696969, 0x00006969, 0x5a69615a, 0x00005a5a, 0x61616961,
+  0x00006161, 0x61616661, 0x00006161, 0x61616661, 0x00006161, 0x5e66645e, 0x00005e5e, 0x5e5e645e, 0x00005e5e,
+  0x626c6462, 0x00006262, 0x6c68625d, 0x00005d5d, 0x5d68635d, 0x00005d5d, 0x6e686763, 0x00006363, 0x5f67635f,
+  0x00005f5f, 0x5f67655f, 0x00005f5f, 0x60606560, 0x00006060, 0x606f6560, 0x00006060, 0x5b6a605b, 0x00005b5b,
+  0x5b5b6a5b, 0x00005b5b, 0x57576a57, 0x00005757, 0x6d6a574c, 0x00004c4c, 0x476b6947, 0x00004747, 0x69696969,
+  0x00006969, 0x69696969, 0x00006969, 0x61706961, 0x00006161, 0x61706661, 0x00006161, 0x66717066, 0x00006666,
+  0x64716664, 0x00006464, 0x64716c64, 0x00006464, 0x64646c64, 0x00006464, 0x68736c68, 0x00006868, 0x68736e68,
+  0x00006868, 0x676e6867, 0x00006767, 0x67726e67, 0x00006767, 0x65726765, 0x00006565, 0x65726f65, 0x00006565,
+  0x606f6560, 0x00006060, 0x606f6a60, 0x00006060, 0x6a6a6a6a, 0x00006a6a, 0x6a6a6a6a, 0x00006a6a, 0x4c6d6a4c,
+  0x00004c4c, 0x776b6947, 0x00004747, 0x69697769, 0x00006969, 0x69777069, 0x00006969, 0x69777069, 0x00006969,
+  0x70707070, 0x00007070, 0x70767170, 0x00007070, 0x71717171, 0x00007171, 0x6c74716c, 0x00006c6c, 0x6c74736c,
+  0x00006c6c, 0x6c74736c, 0x00006c6c, 0x6e6e736e, 0x00006e6e, 0x6e75736e, 0x00006e6e, 0x6e75726e, 0x00006e6e,
+  0x72727272, 0x00007272, 0x6f78726f, 0x00006f6f, 0x6f6f6f6f, 0x00006f6f, 0x6a796f6a, 0x00006a6a, 0x6a796f6a,
+  0x00006a6a, 0x6a6a796a, 0x00006a6a, 0x796d6a4c, 0x00004c4c, 0x47776b47, 0x00004747, 0x77777777, 0x00007777,
+  0x77777777, 0x00007777, 0x70777670, 0x00007070, 0x70707670, 0x00007070, 0x70767170, 0x00007070, 0x71767471,
+  0x00007171, 0x71717471, 0x00007171, 0x73737473, 0x00007373, 0x737a7473, 0x00007373, 0x737a7573, 0x00007373,
+  0x73737573, 0x00007373, 0x72727572, 0x00007272, 0x72787572, 0x00007272, 0x6f78726f, 0x00006f6f, 0x6f6f786f,
+  0x00006f6f, 0x6f79786f, 0x00006f6f, 0x79797979, 0x00007979, 0x79797979, 0x00007979, 0x4c796d4c, 0x00004c4c,
+  0x47776b47, 0x00004747, 0x77777777, 0x00007777, 0x77777777, 0x00007777, 0x76767776, 0x00007676, 0x76767676,
+  0x00007676, 0x76767676, 0x00007676, 0x747b7674, 0x00007474, 0x74747b74, 0x00007474, 0x747b7a74, 0x00007474,
+  0x74747a74, 0x00007474, 0x75757a75, 0x00007575, 0x757c7a75, 0x00007575, 0x75757c75, 0x00007575, 0x757c7875,
+  0x00007575, 0x78787878, 0x00007878, 0x78787878, 0x00007878, 0x78787978, 0x00007878, 0x79797979, 0x00007979,
+  0x79797979, 0x00007979, 0x4c796d4c, 0x00004c4c, 0x7d776b47, 0x0000477f, 0x777f7d77, 0x00007777, 0x777f7d77,
+  0x00007777, 0x7f7d7776, 0x00007676, 0x767f7d76, 0x00007676, 0x7f7d7b76, 0x00007676, 0x7f7d7b76, 0x00007676,
+  0x7b7f7d7b, 0x00007b7b, 0x7a7f7b7a, 0x00007a7a, 0x7a7f7b7a, 0x00007a7a, 0x7a7f7c7a, 0x00007a7a, 0x7a7f7c7a,
+  0x00007a7a, 0x7c7f7e7c, 0x00007c7c, 0x7f7e7c78, 0x00007878, 0x7f7e7c78, 0x00007878, 0x787f7e78, 0x00007878,
+  0x7f7e7978, 0x00007878, 0x797f7e79, 0x00007979, 0x797f7e79, 0x00007979, 0x7e796d4c, 0x00004c7f,
 };
 
 // Encodes full exact pages into cold pages. One KV head's page takes page_warps warps, and a block has block_warps. The
 // grid is (blocks for all jobs and KV heads, 2 for keys and values, layers).
 //
-// Launch it with blocks of 128 threads and 0 bytes of dynamic shared memory.
+// Launch it with blocks of 128 threads and 36480 bytes of dynamic shared memory.
 //   block_warps = 4
 //   page_warps = 1
 extern "C" __global__ void __launch_bounds__(128, 1) encode_d128_vq3p5_vq3p5_p16(
@@ -130,1045 +254,720 @@ extern "C" __global__ void __launch_bounds__(128, 1) encode_d128_vq3p5_vq3p5_p16
   char* v2 = exact + v1 * exact_layer_bytes;
   char* v3 = cold + v1 * cold_layer_bytes;
   const u32 thread = threadIdx.x;
+  const u32 scratch = thread * 16;
+  char* v4 = table_addr(entries_table);
+  const u32 v5 = thread * 4;
+  #pragma unroll 1
+  for (u32 word = v5; int(word) < 128; word += 512) {
+    u32 v6, v7, v8, v9;
+    load4(v6, v7, v8, v9, v4 + u64(word) * 4);
+    store_shared4<32768>(word * 4, v6, v7, v8, v9);
+  }
+  char* v10 = table_addr(candidates_table);
+  #pragma unroll 1
+  for (u32 word = v5; int(word) < 800; word += 512) {
+    u32 v11, v12, v13, v14;
+    load4(v11, v12, v13, v14, v10 + u64(word) * 4);
+    store_shared4<33280>(word * 4, v11, v12, v13, v14);
+  }
+  barrier();
+  await_earlier();
+  admit_next();
   const u32 warp = thread >> 5;
   const u32 unit = blockIdx.x * 4 + warp;
   const u32 index = unit / kv_heads;
   const u32 kv_head = unit % kv_heads;
-  u32 v4, v5;
-  load2(v4, v5, jobs + u64(imin(index, job_count - 1)) * 8);
-  if (int(index) < int(job_count) && 0 <= int(v4)) {
+  u32 v15, v16;
+  load2(v15, v16, jobs + u64(imin(index, job_count - 1)) * 8);
+  if (int(index) < int(job_count) && 0 <= int(v15)) {
     char* exact_first = v2 + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = v3 + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* page = cold_first + u64(v5) * cold_stride;
+    char* page = cold_first + u64(v16) * cold_stride;
     if (blockIdx.y == 0) {
       // Keys.
-      char* page_2 = exact_first + u64(v4) * exact_stride;
+      char* page_2 = exact_first + u64(v15) * exact_stride;
       const u32 lane = thread & 31;
-      const u64 v6 = u64(lane) * 16;
-      char* v7 = page_2 + v6;
+      const u64 v17 = u64(lane) * 16;
+      char* v18 = page_2 + v17;
       u32 key_bits0, key_bits1, key_bits2, key_bits3;
-      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v7);
+      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v18);
       u32 key_bits4, key_bits5, key_bits6, key_bits7;
-      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v7);
+      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v18);
       u32 key_bits8, key_bits9, key_bits10, key_bits11;
-      stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v7);
+      stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v18);
       u32 key_bits12, key_bits13, key_bits14, key_bits15;
-      stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v7);
+      stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v18);
       u32 key_bits16, key_bits17, key_bits18, key_bits19;
-      stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v7);
+      stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v18);
       u32 key_bits20, key_bits21, key_bits22, key_bits23;
-      stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v7);
+      stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v18);
       u32 key_bits24, key_bits25, key_bits26, key_bits27;
-      stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v7);
+      stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v18);
       u32 key_bits28, key_bits29, key_bits30, key_bits31;
-      stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v7);
+      stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v18);
       const u32 g = lane >> 2;
-      float v8, v9;
-      unpack_f16(v8, v9, key_bits0);
-      float v10, v11;
-      unpack_f16(v10, v11, key_bits1);
-      float v12, v13;
-      unpack_f16(v12, v13, key_bits2);
-      float v14, v15;
-      unpack_f16(v14, v15, key_bits3);
-      float v16, v17;
-      unpack_f16(v16, v17, key_bits4);
-      float v18, v19;
-      unpack_f16(v18, v19, key_bits5);
-      float v20, v21;
-      unpack_f16(v20, v21, key_bits6);
-      float v22, v23;
-      unpack_f16(v22, v23, key_bits7);
-      float v24, v25;
-      unpack_f16(v24, v25, key_bits8);
-      float v26, v27;
-      unpack_f16(v26, v27, key_bits9);
-      float v28, v29;
-      unpack_f16(v28, v29, key_bits10);
-      float v30, v31;
-      unpack_f16(v30, v31, key_bits11);
-      float v32, v33;
-      unpack_f16(v32, v33, key_bits12);
-      float v34, v35;
-      unpack_f16(v34, v35, key_bits13);
-      float v36, v37;
-      unpack_f16(v36, v37, key_bits14);
-      float v38, v39;
-      unpack_f16(v38, v39, key_bits15);
-      float v40, v41;
-      unpack_f16(v40, v41, key_bits16);
-      float v42, v43;
-      unpack_f16(v42, v43, key_bits17);
-      float v44, v45;
-      unpack_f16(v44, v45, key_bits18);
-      float v46, v47;
-      unpack_f16(v46, v47, key_bits19);
-      float v48, v49;
-      unpack_f16(v48, v49, key_bits20);
-      float v50, v51;
-      unpack_f16(v50, v51, key_bits21);
-      float v52, v53;
-      unpack_f16(v52, v53, key_bits22);
-      float v54, v55;
-      unpack_f16(v54, v55, key_bits23);
-      float v56, v57;
-      unpack_f16(v56, v57, key_bits24);
-      float v58, v59;
-      unpack_f16(v58, v59, key_bits25);
-      float v60, v61;
-      unpack_f16(v60, v61, key_bits26);
-      float v62, v63;
-      unpack_f16(v62, v63, key_bits27);
-      float v64, v65;
-      unpack_f16(v64, v65, key_bits28);
-      float v66, v67;
-      unpack_f16(v66, v67, key_bits29);
-      float v68, v69;
-      unpack_f16(v68, v69, key_bits30);
-      float v70, v71;
-      unpack_f16(v70, v71, key_bits31);
-      char* v72 = table_addr(entries_table);
-      const float v73 = __fmul_rn(v15, v15);
-      const float v74 = __fmul_rn(v19, v19);
-      const float v75 = __fmul_rn(v23, v23);
-      const float v76 = __fmul_rn(v27, v27);
-      const float v77 = __fmul_rn(v31, v31);
-      const float v78 = __fmul_rn(v35, v35);
-      const float v79 = __fmul_rn(v39, v39);
-      const float v80 = __fmul_rn(v47, v47);
-      const float v81 = __fmul_rn(v51, v51);
-      const float v82 = __fmul_rn(v55, v55);
-      const float v83 = __fmul_rn(v59, v59);
-      const float v84 = __fmul_rn(v63, v63);
-      const float v85 = __fmul_rn(v67, v67);
-      const float v86 = __fmul_rn(v71, v71);
-      const float v87 = __fmul_rn(v8, v8) + __fmul_rn(v9, v9) + __fmul_rn(v10, v10) + __fmul_rn(v11, v11);
-      const float v88 = v87 + __fmul_rn(v12, v12) + __fmul_rn(v13, v13) + __fmul_rn(v14, v14) + v73;
-      const float v89 = v88 + __fmul_rn(v16, v16) + __fmul_rn(v17, v17) + __fmul_rn(v18, v18) + v74;
-      const float v90 = v89 + __fmul_rn(v20, v20) + __fmul_rn(v21, v21) + __fmul_rn(v22, v22) + v75;
-      const float v91 = v90 + __fmul_rn(v24, v24) + __fmul_rn(v25, v25) + __fmul_rn(v26, v26) + v76;
-      const float v92 = v91 + __fmul_rn(v28, v28) + __fmul_rn(v29, v29) + __fmul_rn(v30, v30) + v77;
-      const float v93 = v92 + __fmul_rn(v32, v32) + __fmul_rn(v33, v33) + __fmul_rn(v34, v34) + v78;
-      const float v94 = v93 + __fmul_rn(v36, v36) + __fmul_rn(v37, v37) + __fmul_rn(v38, v38) + v79;
-      const float v95 = __fmul_rn(v40, v40) + __fmul_rn(v41, v41) + __fmul_rn(v42, v42) + __fmul_rn(v43, v43);
-      const float v96 = v95 + __fmul_rn(v44, v44) + __fmul_rn(v45, v45) + __fmul_rn(v46, v46) + v80;
-      const float v97 = v96 + __fmul_rn(v48, v48) + __fmul_rn(v49, v49) + __fmul_rn(v50, v50) + v81;
-      const float v98 = v97 + __fmul_rn(v52, v52) + __fmul_rn(v53, v53) + __fmul_rn(v54, v54) + v82;
-      const float v99 = v98 + __fmul_rn(v56, v56) + __fmul_rn(v57, v57) + __fmul_rn(v58, v58) + v83;
-      const float v100 = v99 + __fmul_rn(v60, v60) + __fmul_rn(v61, v61) + __fmul_rn(v62, v62) + v84;
-      const float v101 = v100 + __fmul_rn(v64, v64) + __fmul_rn(v65, v65) + __fmul_rn(v66, v66) + v85;
-      const float v102 = v101 + __fmul_rn(v68, v68) + __fmul_rn(v69, v69) + __fmul_rn(v70, v70) + v86;
-      const u32 v103 = shfl_xor(as_int(v94), 1);
-      const float v104 = v94 + as_float(v103);
-      const u32 v105 = shfl_xor(as_int(v104), 2);
-      const float energy = v104 + as_float(v105);
-      const u32 v106 = shfl_xor(as_int(v102), 1);
-      const float v107 = v102 + as_float(v106);
-      const u32 v108 = shfl_xor(as_int(v107), 2);
-      const float energy_2 = v107 + as_float(v108);
-      const float v109 = energy / 128.0f;
-      const float inverse_rms = 0.0f < v109 ? inverse_sqrt(v109) : 0.0f;
-      const float v110 = energy_2 / 128.0f;
-      const float inverse_rms_2 = 0.0f < v110 ? inverse_sqrt(v110) : 0.0f;
-      const float v111 = v8 * inverse_rms;
-      const float v112 = v9 * inverse_rms;
-      const float v113 = v10 * inverse_rms;
-      const float v114 = v11 * inverse_rms;
-      const float v115 = v12 * inverse_rms;
-      const float v116 = v13 * inverse_rms;
-      const float v117 = v14 * inverse_rms;
-      const float v118 = v15 * inverse_rms;
-      const float v119 = v16 * inverse_rms;
-      const float v120 = v17 * inverse_rms;
-      const float v121 = v18 * inverse_rms;
-      const float v122 = v19 * inverse_rms;
-      const float v123 = v20 * inverse_rms;
-      const float v124 = v21 * inverse_rms;
-      const float v125 = v22 * inverse_rms;
-      const float v126 = v23 * inverse_rms;
-      const float v127 = v24 * inverse_rms;
-      const float v128 = v25 * inverse_rms;
-      const float v129 = v26 * inverse_rms;
-      const float v130 = v27 * inverse_rms;
-      const float v131 = v28 * inverse_rms;
-      const float v132 = v29 * inverse_rms;
-      const float v133 = v30 * inverse_rms;
-      const float v134 = v31 * inverse_rms;
-      const float v135 = v32 * inverse_rms;
-      const float v136 = v33 * inverse_rms;
-      const float v137 = v34 * inverse_rms;
-      const float v138 = v35 * inverse_rms;
-      const float v139 = v36 * inverse_rms;
-      const float v140 = v37 * inverse_rms;
-      const float v141 = v38 * inverse_rms;
-      const float v142 = v39 * inverse_rms;
-      const float v143 = v40 * inverse_rms_2;
-      const float v144 = v41 * inverse_rms_2;
-      const float v145 = v42 * inverse_rms_2;
-      const float v146 = v43 * inverse_rms_2;
-      const float v147 = v44 * inverse_rms_2;
-      const float v148 = v45 * inverse_rms_2;
-      const float v149 = v46 * inverse_rms_2;
-      const float v150 = v47 * inverse_rms_2;
-      const float v151 = v48 * inverse_rms_2;
-      const float v152 = v49 * inverse_rms_2;
-      const float v153 = v50 * inverse_rms_2;
-      const float v154 = v51 * inverse_rms_2;
-      const float v155 = v52 * inverse_rms_2;
-      const float v156 = v53 * inverse_rms_2;
-      const float v157 = v54 * inverse_rms_2;
-      const float v158 = v55 * inverse_rms_2;
-      const float v159 = v56 * inverse_rms_2;
-      const float v160 = v57 * inverse_rms_2;
-      const float v161 = v58 * inverse_rms_2;
-      const float v162 = v59 * inverse_rms_2;
-      const float v163 = v60 * inverse_rms_2;
-      const float v164 = v61 * inverse_rms_2;
-      const float v165 = v62 * inverse_rms_2;
-      const float v166 = v63 * inverse_rms_2;
-      const float v167 = v64 * inverse_rms_2;
-      const float v168 = v65 * inverse_rms_2;
-      const float v169 = v66 * inverse_rms_2;
-      const float v170 = v67 * inverse_rms_2;
-      const float v171 = v68 * inverse_rms_2;
-      const float v172 = v69 * inverse_rms_2;
-      const float v173 = v70 * inverse_rms_2;
-      const float v174 = v71 * inverse_rms_2;
+      float v19, v20;
+      unpack_f16(v19, v20, key_bits0);
+      float v21, v22;
+      unpack_f16(v21, v22, key_bits1);
+      float v23, v24;
+      unpack_f16(v23, v24, key_bits2);
+      float v25, v26;
+      unpack_f16(v25, v26, key_bits3);
+      float v27, v28;
+      unpack_f16(v27, v28, key_bits4);
+      float v29, v30;
+      unpack_f16(v29, v30, key_bits5);
+      float v31, v32;
+      unpack_f16(v31, v32, key_bits6);
+      float v33, v34;
+      unpack_f16(v33, v34, key_bits7);
+      float v35, v36;
+      unpack_f16(v35, v36, key_bits8);
+      float v37, v38;
+      unpack_f16(v37, v38, key_bits9);
+      float v39, v40;
+      unpack_f16(v39, v40, key_bits10);
+      float v41, v42;
+      unpack_f16(v41, v42, key_bits11);
+      float v43, v44;
+      unpack_f16(v43, v44, key_bits12);
+      float v45, v46;
+      unpack_f16(v45, v46, key_bits13);
+      float v47, v48;
+      unpack_f16(v47, v48, key_bits14);
+      float v49, v50;
+      unpack_f16(v49, v50, key_bits15);
+      float v51, v52;
+      unpack_f16(v51, v52, key_bits16);
+      float v53, v54;
+      unpack_f16(v53, v54, key_bits17);
+      float v55, v56;
+      unpack_f16(v55, v56, key_bits18);
+      float v57, v58;
+      unpack_f16(v57, v58, key_bits19);
+      float v59, v60;
+      unpack_f16(v59, v60, key_bits20);
+      float v61, v62;
+      unpack_f16(v61, v62, key_bits21);
+      float v63, v64;
+      unpack_f16(v63, v64, key_bits22);
+      float v65, v66;
+      unpack_f16(v65, v66, key_bits23);
+      float v67, v68;
+      unpack_f16(v67, v68, key_bits24);
+      float v69, v70;
+      unpack_f16(v69, v70, key_bits25);
+      float v71, v72;
+      unpack_f16(v71, v72, key_bits26);
+      float v73, v74;
+      unpack_f16(v73, v74, key_bits27);
+      float v75, v76;
+      unpack_f16(v75, v76, key_bits28);
+      float v77, v78;
+      unpack_f16(v77, v78, key_bits29);
+      float v79, v80;
+      unpack_f16(v79, v80, key_bits30);
+      float v81, v82;
+      unpack_f16(v81, v82, key_bits31);
+      const float v83 = fmaf(v22, v22, fmaf(v21, v21, fmaf(v20, v20, v19 * v19)));
+      const float v84 = fmaf(v26, v26, fmaf(v25, v25, fmaf(v24, v24, v23 * v23)));
+      const float v85 = fmaf(v30, v30, fmaf(v29, v29, fmaf(v28, v28, v27 * v27)));
+      const float v86 = fmaf(v34, v34, fmaf(v33, v33, fmaf(v32, v32, v31 * v31)));
+      const float v87 = fmaf(v38, v38, fmaf(v37, v37, fmaf(v36, v36, v35 * v35)));
+      const float v88 = fmaf(v42, v42, fmaf(v41, v41, fmaf(v40, v40, v39 * v39)));
+      const float v89 = fmaf(v46, v46, fmaf(v45, v45, fmaf(v44, v44, v43 * v43)));
+      const float v90 = fmaf(v50, v50, fmaf(v49, v49, fmaf(v48, v48, v47 * v47)));
+      const float v91 = fmaf(v54, v54, fmaf(v53, v53, fmaf(v52, v52, v51 * v51)));
+      const float v92 = fmaf(v58, v58, fmaf(v57, v57, fmaf(v56, v56, v55 * v55)));
+      const float v93 = fmaf(v62, v62, fmaf(v61, v61, fmaf(v60, v60, v59 * v59)));
+      const float v94 = fmaf(v66, v66, fmaf(v65, v65, fmaf(v64, v64, v63 * v63)));
+      const float v95 = fmaf(v70, v70, fmaf(v69, v69, fmaf(v68, v68, v67 * v67)));
+      const float v96 = fmaf(v74, v74, fmaf(v73, v73, fmaf(v72, v72, v71 * v71)));
+      const float v97 = fmaf(v78, v78, fmaf(v77, v77, fmaf(v76, v76, v75 * v75)));
+      const float v98 = fmaf(v82, v82, fmaf(v81, v81, fmaf(v80, v80, v79 * v79)));
+      const float v99 = v83 + v84 + v85 + v86 + v87 + v88 + v89 + v90;
+      const float v100 = v91 + v92 + v93 + v94 + v95 + v96 + v97 + v98;
+      const u32 v101 = shfl_xor(as_int(v99), 1);
+      const float v102 = v99 + as_float(v101);
+      const u32 v103 = shfl_xor(as_int(v102), 2);
+      const float energy = v102 + as_float(v103);
+      const u32 v104 = shfl_xor(as_int(v100), 1);
+      const float v105 = v100 + as_float(v104);
+      const u32 v106 = shfl_xor(as_int(v105), 2);
+      const float energy_2 = v105 + as_float(v106);
+      const float v107 = energy / 128.0f;
+      const float inverse_rms = 0.0f < v107 ? inverse_sqrt(v107) : 0.0f;
+      const float v108 = energy_2 / 128.0f;
+      const float inverse_rms_2 = 0.0f < v108 ? inverse_sqrt(v108) : 0.0f;
 
       // Find the nearest entries.
-      u32 code0 = 0, code1 = 0, code2 = 0, code3 = 0, code4 = 0, code5 = 0, code6 = 0, code7 = 0, code8 = 0, code9 = 0,
-          code10 = 0, code11 = 0, code12 = 0, code13 = 0, code14 = 0, code15 = 0;
-      float best0 = -3.4028235e+38f, best1 = -3.4028235e+38f, best2 = -3.4028235e+38f, best3 = -3.4028235e+38f,
-          best4 = -3.4028235e+38f, best5 = -3.4028235e+38f, best6 = -3.4028235e+38f, best7 = -3.4028235e+38f,
-          best8 = -3.4028235e+38f, best9 = -3.4028235e+38f, best10 = -3.4028235e+38f, best11 = -3.4028235e+38f,
-          best12 = -3.4028235e+38f, best13 = -3.4028235e+38f, best14 = -3.4028235e+38f, best15 = -3.4028235e+38f;
+      store_shared4(scratch, key_bits0, key_bits1, as_int(inverse_rms), 0);
+      store_shared4<2048>(scratch, key_bits2, key_bits3, as_int(inverse_rms), 0);
+      store_shared4<4096>(scratch, key_bits4, key_bits5, as_int(inverse_rms), 0);
+      store_shared4<6144>(scratch, key_bits6, key_bits7, as_int(inverse_rms), 0);
+      store_shared4<8192>(scratch, key_bits8, key_bits9, as_int(inverse_rms), 0);
+      store_shared4<10240>(scratch, key_bits10, key_bits11, as_int(inverse_rms), 0);
+      store_shared4<12288>(scratch, key_bits12, key_bits13, as_int(inverse_rms), 0);
+      store_shared4<14336>(scratch, key_bits14, key_bits15, as_int(inverse_rms), 0);
+      store_shared4<16384>(scratch, key_bits16, key_bits17, as_int(inverse_rms_2), 0);
+      store_shared4<18432>(scratch, key_bits18, key_bits19, as_int(inverse_rms_2), 0);
+      store_shared4<20480>(scratch, key_bits20, key_bits21, as_int(inverse_rms_2), 0);
+      store_shared4<22528>(scratch, key_bits22, key_bits23, as_int(inverse_rms_2), 0);
+      store_shared4<24576>(scratch, key_bits24, key_bits25, as_int(inverse_rms_2), 0);
+      store_shared4<26624>(scratch, key_bits26, key_bits27, as_int(inverse_rms_2), 0);
+      store_shared4<28672>(scratch, key_bits28, key_bits29, as_int(inverse_rms_2), 0);
+      store_shared4<30720>(scratch, key_bits30, key_bits31, as_int(inverse_rms_2), 0);
       #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 128; ++entry) {
-        u32 v175, v176;
-        load2(v175, v176, v72 + u64(entry) * 8);
-        const float c0 = as_float(v175);
-        const float c1 = as_float(v176);
-        const float bias = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float v177 = fmaf(v112, c1, fmaf(v111, c0, bias));
-        code0 = best0 < v177 ? entry : code0;
-        best0 = fmaxf(best0, v177);
-        const float v178 = fmaf(v114, c1, fmaf(v113, c0, bias));
-        code1 = best1 < v178 ? entry : code1;
-        best1 = fmaxf(best1, v178);
-        const float v179 = fmaf(v116, c1, fmaf(v115, c0, bias));
-        code2 = best2 < v179 ? entry : code2;
-        best2 = fmaxf(best2, v179);
-        const float v180 = fmaf(v118, c1, fmaf(v117, c0, bias));
-        code3 = best3 < v180 ? entry : code3;
-        best3 = fmaxf(best3, v180);
-        const float v181 = fmaf(v120, c1, fmaf(v119, c0, bias));
-        code4 = best4 < v181 ? entry : code4;
-        best4 = fmaxf(best4, v181);
-        const float v182 = fmaf(v122, c1, fmaf(v121, c0, bias));
-        code5 = best5 < v182 ? entry : code5;
-        best5 = fmaxf(best5, v182);
-        const float v183 = fmaf(v124, c1, fmaf(v123, c0, bias));
-        code6 = best6 < v183 ? entry : code6;
-        best6 = fmaxf(best6, v183);
-        const float v184 = fmaf(v126, c1, fmaf(v125, c0, bias));
-        code7 = best7 < v184 ? entry : code7;
-        best7 = fmaxf(best7, v184);
-        const float v185 = fmaf(v128, c1, fmaf(v127, c0, bias));
-        code8 = best8 < v185 ? entry : code8;
-        best8 = fmaxf(best8, v185);
-        const float v186 = fmaf(v130, c1, fmaf(v129, c0, bias));
-        code9 = best9 < v186 ? entry : code9;
-        best9 = fmaxf(best9, v186);
-        const float v187 = fmaf(v132, c1, fmaf(v131, c0, bias));
-        code10 = best10 < v187 ? entry : code10;
-        best10 = fmaxf(best10, v187);
-        const float v188 = fmaf(v134, c1, fmaf(v133, c0, bias));
-        code11 = best11 < v188 ? entry : code11;
-        best11 = fmaxf(best11, v188);
-        const float v189 = fmaf(v136, c1, fmaf(v135, c0, bias));
-        code12 = best12 < v189 ? entry : code12;
-        best12 = fmaxf(best12, v189);
-        const float v190 = fmaf(v138, c1, fmaf(v137, c0, bias));
-        code13 = best13 < v190 ? entry : code13;
-        best13 = fmaxf(best13, v190);
-        const float v191 = fmaf(v140, c1, fmaf(v139, c0, bias));
-        code14 = best14 < v191 ? entry : code14;
-        best14 = fmaxf(best14, v191);
-        const float v192 = fmaf(v142, c1, fmaf(v141, c0, bias));
-        code15 = best15 < v192 ? entry : code15;
-        best15 = fmaxf(best15, v192);
+      for (u32 quad = 0; int(quad) < 16; ++quad) {
+        const u32 v109 = scratch + quad * 2048;
+        u32 v110, v111, v112, v113;
+        load_shared4(v110, v111, v112, v113, v109);
+        float v114, v115;
+        unpack_f16(v114, v115, v110);
+        float v116, v117;
+        unpack_f16(v116, v117, v111);
+        const float v118 = __fmul_rn(v114, as_float(v112));
+        const float v119 = __fmul_rn(v115, as_float(v112));
+        const float v120 = __fmul_rn(v116, as_float(v112));
+        const float v121 = __fmul_rn(v117, as_float(v112));
+        const float v122 = fminf(fmaxf(fmaf(v118, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const float v123 = fminf(fmaxf(fmaf(v119, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const u32 cell = (as_int(v122) & 0xffff) * 20 + (as_int(v123) & 0xffff);
+        const u32 v124 = cell * 8;
+        const u32 v125 = load_shared1<33280>(v124);
+        const u32 v126 = load_shared1<33284>(v124);
+        const u32 v127 = prmt(v125, 0, 0x4440);
+        const u32 v128 = prmt(v125, 0, 0x4441);
+        const u32 v129 = prmt(v125, 0, 0x4442);
+        const u32 v130 = prmt(v125, 0, 0x4443);
+        const u32 v131 = prmt(v126, 0, 0x4440);
+        const u32 v132 = prmt(v126, 0, 0x4441);
+        const float v133 = fminf(fmaxf(fmaf(v120, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const float v134 = fminf(fmaxf(fmaf(v121, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const u32 cell_2 = (as_int(v133) & 0xffff) * 20 + (as_int(v134) & 0xffff);
+        const u32 v135 = cell_2 * 8;
+        const u32 v136 = load_shared1<33280>(v135);
+        const u32 v137 = load_shared1<33284>(v135);
+        const u32 v138 = prmt(v136, 0, 0x4440);
+        const u32 v139 = prmt(v136, 0, 0x4441);
+        const u32 v140 = prmt(v136, 0, 0x4442);
+        const u32 v141 = prmt(v136, 0, 0x4443);
+        const u32 v142 = prmt(v137, 0, 0x4440);
+        const u32 v143 = prmt(v137, 0, 0x4441);
+        const u32 v144 = load_shared1<32768>(v127 * 4);
+        const float v145 = as_float(v144 << 16) - v118;
+        const float v146 = as_float(v144 & 0xffff0000) - v119;
+        const float distance = fmaf(v146, v146, v145 * v145);
+        const u32 v147 = load_shared1<32768>(v128 * 4);
+        const float v148 = as_float(v147 << 16) - v118;
+        const float v149 = as_float(v147 & 0xffff0000) - v119;
+        const float distance_2 = fmaf(v149, v149, v148 * v148);
+        const u32 v150 = distance_2 < distance ? v128 : v127;
+        const float v151 = fminf(distance, distance_2);
+        const u32 v152 = load_shared1<32768>(v129 * 4);
+        const float v153 = as_float(v152 << 16) - v118;
+        const float v154 = as_float(v152 & 0xffff0000) - v119;
+        const float distance_3 = fmaf(v154, v154, v153 * v153);
+        const u32 v155 = distance_3 < v151 ? v129 : v150;
+        const float v156 = fminf(v151, distance_3);
+        const u32 v157 = load_shared1<32768>(v130 * 4);
+        const float v158 = as_float(v157 << 16) - v118;
+        const float v159 = as_float(v157 & 0xffff0000) - v119;
+        const float distance_4 = fmaf(v159, v159, v158 * v158);
+        const u32 v160 = distance_4 < v156 ? v130 : v155;
+        const float v161 = fminf(v156, distance_4);
+        const u32 v162 = load_shared1<32768>(v131 * 4);
+        const float v163 = as_float(v162 << 16) - v118;
+        const float v164 = as_float(v162 & 0xffff0000) - v119;
+        const float distance_5 = fmaf(v164, v164, v163 * v163);
+        const u32 v165 = distance_5 < v161 ? v131 : v160;
+        const u32 v166 = load_shared1<32768>(v132 * 4);
+        const float v167 = as_float(v166 << 16) - v118;
+        const float v168 = as_float(v166 & 0xffff0000) - v119;
+        const float distance_6 = fmaf(v168, v168, v167 * v167);
+        const u32 v169 = distance_6 < fminf(v161, distance_5) ? v132 : v165;
+        const u32 v170 = load_shared1<32768>(v138 * 4);
+        const float v171 = as_float(v170 << 16) - v120;
+        const float v172 = as_float(v170 & 0xffff0000) - v121;
+        const float distance_7 = fmaf(v172, v172, v171 * v171);
+        const u32 v173 = load_shared1<32768>(v139 * 4);
+        const float v174 = as_float(v173 << 16) - v120;
+        const float v175 = as_float(v173 & 0xffff0000) - v121;
+        const float distance_8 = fmaf(v175, v175, v174 * v174);
+        const u32 v176 = distance_8 < distance_7 ? v139 : v138;
+        const float v177 = fminf(distance_7, distance_8);
+        const u32 v178 = load_shared1<32768>(v140 * 4);
+        const float v179 = as_float(v178 << 16) - v120;
+        const float v180 = as_float(v178 & 0xffff0000) - v121;
+        const float distance_9 = fmaf(v180, v180, v179 * v179);
+        const u32 v181 = distance_9 < v177 ? v140 : v176;
+        const float v182 = fminf(v177, distance_9);
+        const u32 v183 = load_shared1<32768>(v141 * 4);
+        const float v184 = as_float(v183 << 16) - v120;
+        const float v185 = as_float(v183 & 0xffff0000) - v121;
+        const float distance_10 = fmaf(v185, v185, v184 * v184);
+        const u32 v186 = distance_10 < v182 ? v141 : v181;
+        const float v187 = fminf(v182, distance_10);
+        const u32 v188 = load_shared1<32768>(v142 * 4);
+        const float v189 = as_float(v188 << 16) - v120;
+        const float v190 = as_float(v188 & 0xffff0000) - v121;
+        const float distance_11 = fmaf(v190, v190, v189 * v189);
+        const u32 v191 = distance_11 < v187 ? v142 : v186;
+        const u32 v192 = load_shared1<32768>(v143 * 4);
+        const float v193 = as_float(v192 << 16) - v120;
+        const float v194 = as_float(v192 & 0xffff0000) - v121;
+        const float distance_12 = fmaf(v194, v194, v193 * v193);
+        const u32 v195 = distance_12 < fminf(v187, distance_11) ? v143 : v191;
+        const u32 v196 = load_shared1<32768>(v169 * 4);
+        const float v197 = as_float(v196 << 16);
+        const float v198 = as_float(v196 & 0xffff0000);
+        const u32 v199 = load_shared1<32768>(v195 * 4);
+        const float v200 = as_float(v199 << 16);
+        const float v201 = as_float(v199 & 0xffff0000);
+        const float v202 = fmaf(v201, v117, fmaf(v200, v116, fmaf(v198, v115, v197 * v114)));
+        const float v203 = fmaf(v201, v201, fmaf(v200, v200, fmaf(v198, v198, v197 * v197)));
+        store_shared4(v109, v169 | (v195 << 7), as_int(v202), as_int(v203), 0);
       }
-
-      // Find the nearest entries.
-      u32 code0_2 = 0, code1_2 = 0, code2_2 = 0, code3_2 = 0, code4_2 = 0, code5_2 = 0, code6_2 = 0, code7_2 = 0,
-          code8_2 = 0, code9_2 = 0, code10_2 = 0, code11_2 = 0, code12_2 = 0, code13_2 = 0, code14_2 = 0, code15_2 = 0;
-      float best0_2 = -3.4028235e+38f, best1_2 = -3.4028235e+38f, best2_2 = -3.4028235e+38f, best3_2 = -3.4028235e+38f,
-          best4_2 = -3.4028235e+38f, best5_2 = -3.4028235e+38f, best6_2 = -3.4028235e+38f, best7_2 = -3.4028235e+38f,
-          best8_2 = -3.4028235e+38f, best9_2 = -3.4028235e+38f, best10_2 = -3.4028235e+38f, best11_2 = -3.4028235e+38f,
-          best12_2 = -3.4028235e+38f, best13_2 = -3.4028235e+38f, best14_2 = -3.4028235e+38f,
-          best15_2 = -3.4028235e+38f;
-      #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 128; ++entry) {
-        u32 v193, v194;
-        load2(v193, v194, v72 + u64(entry) * 8);
-        const float c0 = as_float(v193);
-        const float c1 = as_float(v194);
-        const float bias = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float v195 = fmaf(v144, c1, fmaf(v143, c0, bias));
-        code0_2 = best0_2 < v195 ? entry : code0_2;
-        best0_2 = fmaxf(best0_2, v195);
-        const float v196 = fmaf(v146, c1, fmaf(v145, c0, bias));
-        code1_2 = best1_2 < v196 ? entry : code1_2;
-        best1_2 = fmaxf(best1_2, v196);
-        const float v197 = fmaf(v148, c1, fmaf(v147, c0, bias));
-        code2_2 = best2_2 < v197 ? entry : code2_2;
-        best2_2 = fmaxf(best2_2, v197);
-        const float v198 = fmaf(v150, c1, fmaf(v149, c0, bias));
-        code3_2 = best3_2 < v198 ? entry : code3_2;
-        best3_2 = fmaxf(best3_2, v198);
-        const float v199 = fmaf(v152, c1, fmaf(v151, c0, bias));
-        code4_2 = best4_2 < v199 ? entry : code4_2;
-        best4_2 = fmaxf(best4_2, v199);
-        const float v200 = fmaf(v154, c1, fmaf(v153, c0, bias));
-        code5_2 = best5_2 < v200 ? entry : code5_2;
-        best5_2 = fmaxf(best5_2, v200);
-        const float v201 = fmaf(v156, c1, fmaf(v155, c0, bias));
-        code6_2 = best6_2 < v201 ? entry : code6_2;
-        best6_2 = fmaxf(best6_2, v201);
-        const float v202 = fmaf(v158, c1, fmaf(v157, c0, bias));
-        code7_2 = best7_2 < v202 ? entry : code7_2;
-        best7_2 = fmaxf(best7_2, v202);
-        const float v203 = fmaf(v160, c1, fmaf(v159, c0, bias));
-        code8_2 = best8_2 < v203 ? entry : code8_2;
-        best8_2 = fmaxf(best8_2, v203);
-        const float v204 = fmaf(v162, c1, fmaf(v161, c0, bias));
-        code9_2 = best9_2 < v204 ? entry : code9_2;
-        best9_2 = fmaxf(best9_2, v204);
-        const float v205 = fmaf(v164, c1, fmaf(v163, c0, bias));
-        code10_2 = best10_2 < v205 ? entry : code10_2;
-        best10_2 = fmaxf(best10_2, v205);
-        const float v206 = fmaf(v166, c1, fmaf(v165, c0, bias));
-        code11_2 = best11_2 < v206 ? entry : code11_2;
-        best11_2 = fmaxf(best11_2, v206);
-        const float v207 = fmaf(v168, c1, fmaf(v167, c0, bias));
-        code12_2 = best12_2 < v207 ? entry : code12_2;
-        best12_2 = fmaxf(best12_2, v207);
-        const float v208 = fmaf(v170, c1, fmaf(v169, c0, bias));
-        code13_2 = best13_2 < v208 ? entry : code13_2;
-        best13_2 = fmaxf(best13_2, v208);
-        const float v209 = fmaf(v172, c1, fmaf(v171, c0, bias));
-        code14_2 = best14_2 < v209 ? entry : code14_2;
-        best14_2 = fmaxf(best14_2, v209);
-        const float v210 = fmaf(v174, c1, fmaf(v173, c0, bias));
-        code15_2 = best15_2 < v210 ? entry : code15_2;
-        best15_2 = fmaxf(best15_2, v210);
-      }
-      u32 v211, v212;
-      load2(v211, v212, v72 + u64(code0) * 8);
-      u32 v213, v214;
-      load2(v213, v214, v72 + u64(code1) * 8);
-      u32 v215, v216;
-      load2(v215, v216, v72 + u64(code2) * 8);
-      u32 v217, v218;
-      load2(v217, v218, v72 + u64(code3) * 8);
-      u32 v219, v220;
-      load2(v219, v220, v72 + u64(code4) * 8);
-      u32 v221, v222;
-      load2(v221, v222, v72 + u64(code5) * 8);
-      u32 v223, v224;
-      load2(v223, v224, v72 + u64(code6) * 8);
-      u32 v225, v226;
-      load2(v225, v226, v72 + u64(code7) * 8);
-      u32 v227, v228;
-      load2(v227, v228, v72 + u64(code8) * 8);
-      u32 v229, v230;
-      load2(v229, v230, v72 + u64(code9) * 8);
-      u32 v231, v232;
-      load2(v231, v232, v72 + u64(code10) * 8);
-      u32 v233, v234;
-      load2(v233, v234, v72 + u64(code11) * 8);
-      u32 v235, v236;
-      load2(v235, v236, v72 + u64(code12) * 8);
-      u32 v237, v238;
-      load2(v237, v238, v72 + u64(code13) * 8);
-      u32 v239, v240;
-      load2(v239, v240, v72 + u64(code14) * 8);
-      u32 v241, v242;
-      load2(v241, v242, v72 + u64(code15) * 8);
-      u32 v243, v244;
-      load2(v243, v244, v72 + u64(code0_2) * 8);
-      u32 v245, v246;
-      load2(v245, v246, v72 + u64(code1_2) * 8);
-      u32 v247, v248;
-      load2(v247, v248, v72 + u64(code2_2) * 8);
-      u32 v249, v250;
-      load2(v249, v250, v72 + u64(code3_2) * 8);
-      u32 v251, v252;
-      load2(v251, v252, v72 + u64(code4_2) * 8);
-      u32 v253, v254;
-      load2(v253, v254, v72 + u64(code5_2) * 8);
-      u32 v255, v256;
-      load2(v255, v256, v72 + u64(code6_2) * 8);
-      u32 v257, v258;
-      load2(v257, v258, v72 + u64(code7_2) * 8);
-      u32 v259, v260;
-      load2(v259, v260, v72 + u64(code8_2) * 8);
-      u32 v261, v262;
-      load2(v261, v262, v72 + u64(code9_2) * 8);
-      u32 v263, v264;
-      load2(v263, v264, v72 + u64(code10_2) * 8);
-      u32 v265, v266;
-      load2(v265, v266, v72 + u64(code11_2) * 8);
-      u32 v267, v268;
-      load2(v267, v268, v72 + u64(code12_2) * 8);
-      u32 v269, v270;
-      load2(v269, v270, v72 + u64(code13_2) * 8);
-      u32 v271, v272;
-      load2(v271, v272, v72 + u64(code14_2) * 8);
-      u32 v273, v274;
-      load2(v273, v274, v72 + u64(code15_2) * 8);
-      const float v275 = __fmul_rn(v10, as_float(v213));
-      const float v276 = __fmul_rn(v42, as_float(v245));
-      const float v277 = __fmul_rn(v8, as_float(v211)) + __fmul_rn(v9, as_float(v212)) + v275;
-      const float v278 = v277 + __fmul_rn(v11, as_float(v214)) + __fmul_rn(v12, as_float(v215));
-      const float v279 = v278 + __fmul_rn(v13, as_float(v216)) + __fmul_rn(v14, as_float(v217));
-      const float v280 = v279 + __fmul_rn(v15, as_float(v218)) + __fmul_rn(v16, as_float(v219));
-      const float v281 = v280 + __fmul_rn(v17, as_float(v220)) + __fmul_rn(v18, as_float(v221));
-      const float v282 = v281 + __fmul_rn(v19, as_float(v222)) + __fmul_rn(v20, as_float(v223));
-      const float v283 = v282 + __fmul_rn(v21, as_float(v224)) + __fmul_rn(v22, as_float(v225));
-      const float v284 = v283 + __fmul_rn(v23, as_float(v226)) + __fmul_rn(v24, as_float(v227));
-      const float v285 = v284 + __fmul_rn(v25, as_float(v228)) + __fmul_rn(v26, as_float(v229));
-      const float v286 = v285 + __fmul_rn(v27, as_float(v230)) + __fmul_rn(v28, as_float(v231));
-      const float v287 = v286 + __fmul_rn(v29, as_float(v232)) + __fmul_rn(v30, as_float(v233));
-      const float v288 = v287 + __fmul_rn(v31, as_float(v234)) + __fmul_rn(v32, as_float(v235));
-      const float v289 = v288 + __fmul_rn(v33, as_float(v236)) + __fmul_rn(v34, as_float(v237));
-      const float v290 = v289 + __fmul_rn(v35, as_float(v238)) + __fmul_rn(v36, as_float(v239));
-      const float v291 = v290 + __fmul_rn(v37, as_float(v240)) + __fmul_rn(v38, as_float(v241));
-      const float v292 = v291 + __fmul_rn(v39, as_float(v242));
-      const float v293 = __fmul_rn(v40, as_float(v243)) + __fmul_rn(v41, as_float(v244)) + v276;
-      const float v294 = v293 + __fmul_rn(v43, as_float(v246)) + __fmul_rn(v44, as_float(v247));
-      const float v295 = v294 + __fmul_rn(v45, as_float(v248)) + __fmul_rn(v46, as_float(v249));
-      const float v296 = v295 + __fmul_rn(v47, as_float(v250)) + __fmul_rn(v48, as_float(v251));
-      const float v297 = v296 + __fmul_rn(v49, as_float(v252)) + __fmul_rn(v50, as_float(v253));
-      const float v298 = v297 + __fmul_rn(v51, as_float(v254)) + __fmul_rn(v52, as_float(v255));
-      const float v299 = v298 + __fmul_rn(v53, as_float(v256)) + __fmul_rn(v54, as_float(v257));
-      const float v300 = v299 + __fmul_rn(v55, as_float(v258)) + __fmul_rn(v56, as_float(v259));
-      const float v301 = v300 + __fmul_rn(v57, as_float(v260)) + __fmul_rn(v58, as_float(v261));
-      const float v302 = v301 + __fmul_rn(v59, as_float(v262)) + __fmul_rn(v60, as_float(v263));
-      const float v303 = v302 + __fmul_rn(v61, as_float(v264)) + __fmul_rn(v62, as_float(v265));
-      const float v304 = v303 + __fmul_rn(v63, as_float(v266)) + __fmul_rn(v64, as_float(v267));
-      const float v305 = v304 + __fmul_rn(v65, as_float(v268)) + __fmul_rn(v66, as_float(v269));
-      const float v306 = v305 + __fmul_rn(v67, as_float(v270)) + __fmul_rn(v68, as_float(v271));
-      const float v307 = v306 + __fmul_rn(v69, as_float(v272)) + __fmul_rn(v70, as_float(v273));
-      const float v308 = v307 + __fmul_rn(v71, as_float(v274));
-      const u32 v309 = shfl_xor(as_int(v292), 1);
-      const float v310 = v292 + as_float(v309);
-      const u32 v311 = shfl_xor(as_int(v310), 2);
-      const float cross = v310 + as_float(v311);
-      const u32 v312 = shfl_xor(as_int(v308), 1);
-      const float v313 = v308 + as_float(v312);
-      const u32 v314 = shfl_xor(as_int(v313), 2);
-      const float cross_2 = v313 + as_float(v314);
-      const float v315 = 0.0f < cross_2 ? energy_2 / cross_2 : 0.0f;
-      const u32 v316 = code8 << 24;
-      const u32 v317 = (code4 >> 4) | (code5 << 3) | (code6 << 10) | (code7 << 17) | v316;
-      const u32 v318 = (code9 >> 1) | (code10 << 6) | (code11 << 13) | (code12 << 20);
-      const u32 v319 = code1_2 << 23;
-      const u32 v320 = (code13 >> 5) | (code14 << 2) | (code15 << 9) | (code0_2 << 16) | v319;
-      const u32 v321 = code6_2 << 26;
-      const u32 v322 = code10_2 << 22;
-      const u32 v323 = (code6_2 >> 6) | (code7_2 << 1) | (code8_2 << 8) | (code9_2 << 15) | v322;
-      const u32 v324 = (code11_2 >> 3) | (code12_2 << 4) | (code13_2 << 11) | (code14_2 << 18);
-      const u32 v325 = pack_bf16(0.0f < cross ? energy / cross : 0.0f, v315);
-      store4(page + v6, code0 | (code1 << 7) | (code2 << 14) | (code3 << 21) | (code4 << 28), v317 | (code9 << 31),
-          v318 | (code13 << 27), v320 | (code2_2 << 30));
-      store2<512>(page + u64(lane) * 8, (code2_2 >> 2) | (code3_2 << 5) | (code4_2 << 12) | (code5_2 << 19) | v321,
-          v323 | (code11_2 << 29));
-      store1<768>(page + u64(lane) * 4, v324 | (code15_2 << 25));
+      u32 v204, v205, v206, v207;
+      load_shared4(v204, v205, v206, v207, scratch);
+      u32 v208, v209, v210, v211;
+      load_shared4<2048>(v208, v209, v210, v211, scratch);
+      u32 v212, v213, v214, v215;
+      load_shared4<4096>(v212, v213, v214, v215, scratch);
+      u32 v216, v217, v218, v219;
+      load_shared4<6144>(v216, v217, v218, v219, scratch);
+      u32 v220, v221, v222, v223;
+      load_shared4<8192>(v220, v221, v222, v223, scratch);
+      u32 v224, v225, v226, v227;
+      load_shared4<10240>(v224, v225, v226, v227, scratch);
+      u32 v228, v229, v230, v231;
+      load_shared4<12288>(v228, v229, v230, v231, scratch);
+      u32 v232, v233, v234, v235;
+      load_shared4<14336>(v232, v233, v234, v235, scratch);
+      u32 v236, v237, v238, v239;
+      load_shared4<16384>(v236, v237, v238, v239, scratch);
+      u32 v240, v241, v242, v243;
+      load_shared4<18432>(v240, v241, v242, v243, scratch);
+      u32 v244, v245, v246, v247;
+      load_shared4<20480>(v244, v245, v246, v247, scratch);
+      u32 v248, v249, v250, v251;
+      load_shared4<22528>(v248, v249, v250, v251, scratch);
+      u32 v252, v253, v254, v255;
+      load_shared4<24576>(v252, v253, v254, v255, scratch);
+      u32 v256, v257, v258, v259;
+      load_shared4<26624>(v256, v257, v258, v259, scratch);
+      u32 v260, v261, v262, v263;
+      load_shared4<28672>(v260, v261, v262, v263, scratch);
+      u32 v264, v265, v266, v267;
+      load_shared4<30720>(v264, v265, v266, v267, scratch);
+      const float v268 = as_float(v205) + as_float(v209) + as_float(v213);
+      const float v269 = v268 + as_float(v217) + as_float(v221) + as_float(v225);
+      const float v270 = v269 + as_float(v229) + as_float(v233);
+      const float v271 = as_float(v237) + as_float(v241) + as_float(v245);
+      const float v272 = v271 + as_float(v249) + as_float(v253) + as_float(v257);
+      const float v273 = v272 + as_float(v261) + as_float(v265);
+      const u32 v274 = shfl_xor(as_int(v270), 1);
+      const float v275 = v270 + as_float(v274);
+      const u32 v276 = shfl_xor(as_int(v275), 2);
+      const float cross = v275 + as_float(v276);
+      const u32 v277 = shfl_xor(as_int(v273), 1);
+      const float v278 = v273 + as_float(v277);
+      const u32 v279 = shfl_xor(as_int(v278), 2);
+      const float cross_2 = v278 + as_float(v279);
+      const float v280 = 0.0f < cross_2 ? energy_2 / cross_2 : 0.0f;
+      const u32 v281 = pack_bf16(0.0f < cross ? energy / cross : 0.0f, v280);
+      store4(page + v17, v204 | (v208 << 14) | (v212 << 28), (v212 >> 4) | (v216 << 10) | (v220 << 24),
+          (v220 >> 8) | (v224 << 6) | (v228 << 20), (v228 >> 12) | (v232 << 2) | (v236 << 16) | (v240 << 30));
+      store2<512>(page + u64(lane) * 8, (v240 >> 2) | (v244 << 12) | (v248 << 26),
+          (v248 >> 6) | (v252 << 8) | (v256 << 22));
+      store1<768>(page + u64(lane) * 4, (v256 >> 10) | (v260 << 4) | (v264 << 18));
       const u32 t = lane & 3;
       if (t == 0) {
-        store1<1792>(page + u64(g) * 4, v325);
+        store1<1792>(page + u64(g) * 4, v281);
       }
     } else {
       // Values.
-      char* page_2 = exact_first + u64(v4) * exact_stride;
+      char* page_2 = exact_first + u64(v15) * exact_stride;
       const u32 lane = thread & 31;
-      const u64 v326 = u64(lane) * 16;
-      char* v327 = page_2 + v326;
+      const u64 v282 = u64(lane) * 16;
+      char* v283 = page_2 + v282;
       u32 value_bits0, value_bits1, value_bits2, value_bits3;
-      stream4<4096>(value_bits0, value_bits1, value_bits2, value_bits3, v327);
+      stream4<4096>(value_bits0, value_bits1, value_bits2, value_bits3, v283);
       u32 value_bits4, value_bits5, value_bits6, value_bits7;
-      stream4<4608>(value_bits4, value_bits5, value_bits6, value_bits7, v327);
+      stream4<4608>(value_bits4, value_bits5, value_bits6, value_bits7, v283);
       u32 value_bits8, value_bits9, value_bits10, value_bits11;
-      stream4<5120>(value_bits8, value_bits9, value_bits10, value_bits11, v327);
+      stream4<5120>(value_bits8, value_bits9, value_bits10, value_bits11, v283);
       u32 value_bits12, value_bits13, value_bits14, value_bits15;
-      stream4<5632>(value_bits12, value_bits13, value_bits14, value_bits15, v327);
+      stream4<5632>(value_bits12, value_bits13, value_bits14, value_bits15, v283);
       u32 value_bits16, value_bits17, value_bits18, value_bits19;
-      stream4<6144>(value_bits16, value_bits17, value_bits18, value_bits19, v327);
+      stream4<6144>(value_bits16, value_bits17, value_bits18, value_bits19, v283);
       u32 value_bits20, value_bits21, value_bits22, value_bits23;
-      stream4<6656>(value_bits20, value_bits21, value_bits22, value_bits23, v327);
+      stream4<6656>(value_bits20, value_bits21, value_bits22, value_bits23, v283);
       u32 value_bits24, value_bits25, value_bits26, value_bits27;
-      stream4<7168>(value_bits24, value_bits25, value_bits26, value_bits27, v327);
+      stream4<7168>(value_bits24, value_bits25, value_bits26, value_bits27, v283);
       u32 value_bits28, value_bits29, value_bits30, value_bits31;
-      stream4<7680>(value_bits28, value_bits29, value_bits30, value_bits31, v327);
+      stream4<7680>(value_bits28, value_bits29, value_bits30, value_bits31, v283);
       const u32 g = lane >> 2;
+      float v284, v285;
+      unpack_f16(v284, v285, value_bits0);
+      float v286, v287;
+      unpack_f16(v286, v287, value_bits1);
+      float v288, v289;
+      unpack_f16(v288, v289, value_bits2);
+      float v290, v291;
+      unpack_f16(v290, v291, value_bits3);
+      float v292, v293;
+      unpack_f16(v292, v293, value_bits4);
+      float v294, v295;
+      unpack_f16(v294, v295, value_bits5);
+      float v296, v297;
+      unpack_f16(v296, v297, value_bits6);
+      float v298, v299;
+      unpack_f16(v298, v299, value_bits7);
+      float v300, v301;
+      unpack_f16(v300, v301, value_bits8);
+      float v302, v303;
+      unpack_f16(v302, v303, value_bits9);
+      float v304, v305;
+      unpack_f16(v304, v305, value_bits10);
+      float v306, v307;
+      unpack_f16(v306, v307, value_bits11);
+      float v308, v309;
+      unpack_f16(v308, v309, value_bits12);
+      float v310, v311;
+      unpack_f16(v310, v311, value_bits13);
+      float v312, v313;
+      unpack_f16(v312, v313, value_bits14);
+      float v314, v315;
+      unpack_f16(v314, v315, value_bits15);
+      float v316, v317;
+      unpack_f16(v316, v317, value_bits16);
+      float v318, v319;
+      unpack_f16(v318, v319, value_bits17);
+      float v320, v321;
+      unpack_f16(v320, v321, value_bits18);
+      float v322, v323;
+      unpack_f16(v322, v323, value_bits19);
+      float v324, v325;
+      unpack_f16(v324, v325, value_bits20);
+      float v326, v327;
+      unpack_f16(v326, v327, value_bits21);
       float v328, v329;
-      unpack_f16(v328, v329, value_bits0);
+      unpack_f16(v328, v329, value_bits22);
       float v330, v331;
-      unpack_f16(v330, v331, value_bits1);
+      unpack_f16(v330, v331, value_bits23);
       float v332, v333;
-      unpack_f16(v332, v333, value_bits2);
+      unpack_f16(v332, v333, value_bits24);
       float v334, v335;
-      unpack_f16(v334, v335, value_bits3);
+      unpack_f16(v334, v335, value_bits25);
       float v336, v337;
-      unpack_f16(v336, v337, value_bits4);
+      unpack_f16(v336, v337, value_bits26);
       float v338, v339;
-      unpack_f16(v338, v339, value_bits5);
+      unpack_f16(v338, v339, value_bits27);
       float v340, v341;
-      unpack_f16(v340, v341, value_bits6);
+      unpack_f16(v340, v341, value_bits28);
       float v342, v343;
-      unpack_f16(v342, v343, value_bits7);
+      unpack_f16(v342, v343, value_bits29);
       float v344, v345;
-      unpack_f16(v344, v345, value_bits8);
+      unpack_f16(v344, v345, value_bits30);
       float v346, v347;
-      unpack_f16(v346, v347, value_bits9);
-      float v348, v349;
-      unpack_f16(v348, v349, value_bits10);
-      float v350, v351;
-      unpack_f16(v350, v351, value_bits11);
-      float v352, v353;
-      unpack_f16(v352, v353, value_bits12);
-      float v354, v355;
-      unpack_f16(v354, v355, value_bits13);
-      float v356, v357;
-      unpack_f16(v356, v357, value_bits14);
-      float v358, v359;
-      unpack_f16(v358, v359, value_bits15);
-      float v360, v361;
-      unpack_f16(v360, v361, value_bits16);
-      float v362, v363;
-      unpack_f16(v362, v363, value_bits17);
-      float v364, v365;
-      unpack_f16(v364, v365, value_bits18);
-      float v366, v367;
-      unpack_f16(v366, v367, value_bits19);
-      float v368, v369;
-      unpack_f16(v368, v369, value_bits20);
-      float v370, v371;
-      unpack_f16(v370, v371, value_bits21);
-      float v372, v373;
-      unpack_f16(v372, v373, value_bits22);
-      float v374, v375;
-      unpack_f16(v374, v375, value_bits23);
-      float v376, v377;
-      unpack_f16(v376, v377, value_bits24);
-      float v378, v379;
-      unpack_f16(v378, v379, value_bits25);
-      float v380, v381;
-      unpack_f16(v380, v381, value_bits26);
-      float v382, v383;
-      unpack_f16(v382, v383, value_bits27);
-      float v384, v385;
-      unpack_f16(v384, v385, value_bits28);
-      float v386, v387;
-      unpack_f16(v386, v387, value_bits29);
-      float v388, v389;
-      unpack_f16(v388, v389, value_bits30);
-      float v390, v391;
-      unpack_f16(v390, v391, value_bits31);
-      char* v392 = table_addr(entries_table);
-      const float v393 = __fmul_rn(v339, v339);
-      const float v394 = __fmul_rn(v343, v343);
-      const float v395 = __fmul_rn(v347, v347);
-      const float v396 = __fmul_rn(v351, v351);
-      const float v397 = __fmul_rn(v355, v355);
-      const float v398 = __fmul_rn(v359, v359);
-      const float v399 = __fmul_rn(v371, v371);
-      const float v400 = __fmul_rn(v375, v375);
-      const float v401 = __fmul_rn(v379, v379);
-      const float v402 = __fmul_rn(v383, v383);
-      const float v403 = __fmul_rn(v387, v387);
-      const float v404 = __fmul_rn(v391, v391);
-      const float v405 = __fmul_rn(v328, v328) + __fmul_rn(v329, v329) + __fmul_rn(v330, v330) + __fmul_rn(v331, v331);
-      const float v406 = __fmul_rn(v332, v332) + __fmul_rn(v333, v333) + __fmul_rn(v334, v334) + __fmul_rn(v335, v335);
-      const float v407 = v405 + __fmul_rn(v336, v336) + __fmul_rn(v337, v337) + __fmul_rn(v338, v338) + v393;
-      const float v408 = v406 + __fmul_rn(v340, v340) + __fmul_rn(v341, v341) + __fmul_rn(v342, v342) + v394;
-      const float v409 = v407 + __fmul_rn(v344, v344) + __fmul_rn(v345, v345) + __fmul_rn(v346, v346) + v395;
-      const float v410 = v408 + __fmul_rn(v348, v348) + __fmul_rn(v349, v349) + __fmul_rn(v350, v350) + v396;
-      const float v411 = v409 + __fmul_rn(v352, v352) + __fmul_rn(v353, v353) + __fmul_rn(v354, v354) + v397;
-      const float v412 = v410 + __fmul_rn(v356, v356) + __fmul_rn(v357, v357) + __fmul_rn(v358, v358) + v398;
-      const float v413 = __fmul_rn(v360, v360) + __fmul_rn(v361, v361) + __fmul_rn(v362, v362) + __fmul_rn(v363, v363);
-      const float v414 = __fmul_rn(v364, v364) + __fmul_rn(v365, v365) + __fmul_rn(v366, v366) + __fmul_rn(v367, v367);
-      const float v415 = v413 + __fmul_rn(v368, v368) + __fmul_rn(v369, v369) + __fmul_rn(v370, v370) + v399;
-      const float v416 = v414 + __fmul_rn(v372, v372) + __fmul_rn(v373, v373) + __fmul_rn(v374, v374) + v400;
-      const float v417 = v415 + __fmul_rn(v376, v376) + __fmul_rn(v377, v377) + __fmul_rn(v378, v378) + v401;
-      const float v418 = v416 + __fmul_rn(v380, v380) + __fmul_rn(v381, v381) + __fmul_rn(v382, v382) + v402;
-      const float v419 = v417 + __fmul_rn(v384, v384) + __fmul_rn(v385, v385) + __fmul_rn(v386, v386) + v403;
-      const float v420 = v418 + __fmul_rn(v388, v388) + __fmul_rn(v389, v389) + __fmul_rn(v390, v390) + v404;
-      const u32 v421 = shfl_xor(as_int(v411), 4);
-      const float v422 = v411 + as_float(v421);
-      const u32 v423 = shfl_xor(as_int(v422), 8);
-      const float v424 = v422 + as_float(v423);
-      const u32 v425 = shfl_xor(as_int(v424), 16);
-      const float energy = v424 + as_float(v425);
-      const u32 v426 = shfl_xor(as_int(v412), 4);
-      const float v427 = v412 + as_float(v426);
-      const u32 v428 = shfl_xor(as_int(v427), 8);
-      const float v429 = v427 + as_float(v428);
-      const u32 v430 = shfl_xor(as_int(v429), 16);
-      const float energy_2 = v429 + as_float(v430);
-      const u32 v431 = shfl_xor(as_int(v419), 4);
-      const float v432 = v419 + as_float(v431);
-      const u32 v433 = shfl_xor(as_int(v432), 8);
-      const float v434 = v432 + as_float(v433);
-      const u32 v435 = shfl_xor(as_int(v434), 16);
-      const float energy_3 = v434 + as_float(v435);
-      const u32 v436 = shfl_xor(as_int(v420), 4);
-      const float v437 = v420 + as_float(v436);
-      const u32 v438 = shfl_xor(as_int(v437), 8);
-      const float v439 = v437 + as_float(v438);
-      const u32 v440 = shfl_xor(as_int(v439), 16);
-      const float energy_4 = v439 + as_float(v440);
-      const float v441 = energy / 128.0f;
-      const float inverse_rms = 0.0f < v441 ? inverse_sqrt(v441) : 0.0f;
-      const float v442 = energy_2 / 128.0f;
-      const float inverse_rms_2 = 0.0f < v442 ? inverse_sqrt(v442) : 0.0f;
-      const float v443 = energy_3 / 128.0f;
-      const float inverse_rms_3 = 0.0f < v443 ? inverse_sqrt(v443) : 0.0f;
-      const float v444 = energy_4 / 128.0f;
-      const float inverse_rms_4 = 0.0f < v444 ? inverse_sqrt(v444) : 0.0f;
-      const float v445 = v328 * inverse_rms;
-      const float v446 = v329 * inverse_rms;
-      const float v447 = v330 * inverse_rms;
-      const float v448 = v331 * inverse_rms;
-      const float v449 = v332 * inverse_rms_2;
-      const float v450 = v333 * inverse_rms_2;
-      const float v451 = v334 * inverse_rms_2;
-      const float v452 = v335 * inverse_rms_2;
-      const float v453 = v336 * inverse_rms;
-      const float v454 = v337 * inverse_rms;
-      const float v455 = v338 * inverse_rms;
-      const float v456 = v339 * inverse_rms;
-      const float v457 = v340 * inverse_rms_2;
-      const float v458 = v341 * inverse_rms_2;
-      const float v459 = v342 * inverse_rms_2;
-      const float v460 = v343 * inverse_rms_2;
-      const float v461 = v344 * inverse_rms;
-      const float v462 = v345 * inverse_rms;
-      const float v463 = v346 * inverse_rms;
-      const float v464 = v347 * inverse_rms;
-      const float v465 = v348 * inverse_rms_2;
-      const float v466 = v349 * inverse_rms_2;
-      const float v467 = v350 * inverse_rms_2;
-      const float v468 = v351 * inverse_rms_2;
-      const float v469 = v352 * inverse_rms;
-      const float v470 = v353 * inverse_rms;
-      const float v471 = v354 * inverse_rms;
-      const float v472 = v355 * inverse_rms;
-      const float v473 = v356 * inverse_rms_2;
-      const float v474 = v357 * inverse_rms_2;
-      const float v475 = v358 * inverse_rms_2;
-      const float v476 = v359 * inverse_rms_2;
-      const float v477 = v360 * inverse_rms_3;
-      const float v478 = v361 * inverse_rms_3;
-      const float v479 = v362 * inverse_rms_3;
-      const float v480 = v363 * inverse_rms_3;
-      const float v481 = v364 * inverse_rms_4;
-      const float v482 = v365 * inverse_rms_4;
-      const float v483 = v366 * inverse_rms_4;
-      const float v484 = v367 * inverse_rms_4;
-      const float v485 = v368 * inverse_rms_3;
-      const float v486 = v369 * inverse_rms_3;
-      const float v487 = v370 * inverse_rms_3;
-      const float v488 = v371 * inverse_rms_3;
-      const float v489 = v372 * inverse_rms_4;
-      const float v490 = v373 * inverse_rms_4;
-      const float v491 = v374 * inverse_rms_4;
-      const float v492 = v375 * inverse_rms_4;
-      const float v493 = v376 * inverse_rms_3;
-      const float v494 = v377 * inverse_rms_3;
-      const float v495 = v378 * inverse_rms_3;
-      const float v496 = v379 * inverse_rms_3;
-      const float v497 = v380 * inverse_rms_4;
-      const float v498 = v381 * inverse_rms_4;
-      const float v499 = v382 * inverse_rms_4;
-      const float v500 = v383 * inverse_rms_4;
-      const float v501 = v384 * inverse_rms_3;
-      const float v502 = v385 * inverse_rms_3;
-      const float v503 = v386 * inverse_rms_3;
-      const float v504 = v387 * inverse_rms_3;
-      const float v505 = v388 * inverse_rms_4;
-      const float v506 = v389 * inverse_rms_4;
-      const float v507 = v390 * inverse_rms_4;
-      const float v508 = v391 * inverse_rms_4;
+      unpack_f16(v346, v347, value_bits31);
+      const float v348 = fmaf(v287, v287, fmaf(v286, v286, fmaf(v285, v285, v284 * v284)));
+      const float v349 = fmaf(v291, v291, fmaf(v290, v290, fmaf(v289, v289, v288 * v288)));
+      const float v350 = fmaf(v295, v295, fmaf(v294, v294, fmaf(v293, v293, v292 * v292)));
+      const float v351 = fmaf(v299, v299, fmaf(v298, v298, fmaf(v297, v297, v296 * v296)));
+      const float v352 = fmaf(v303, v303, fmaf(v302, v302, fmaf(v301, v301, v300 * v300)));
+      const float v353 = fmaf(v307, v307, fmaf(v306, v306, fmaf(v305, v305, v304 * v304)));
+      const float v354 = fmaf(v311, v311, fmaf(v310, v310, fmaf(v309, v309, v308 * v308)));
+      const float v355 = fmaf(v315, v315, fmaf(v314, v314, fmaf(v313, v313, v312 * v312)));
+      const float v356 = fmaf(v319, v319, fmaf(v318, v318, fmaf(v317, v317, v316 * v316)));
+      const float v357 = fmaf(v323, v323, fmaf(v322, v322, fmaf(v321, v321, v320 * v320)));
+      const float v358 = fmaf(v327, v327, fmaf(v326, v326, fmaf(v325, v325, v324 * v324)));
+      const float v359 = fmaf(v331, v331, fmaf(v330, v330, fmaf(v329, v329, v328 * v328)));
+      const float v360 = fmaf(v335, v335, fmaf(v334, v334, fmaf(v333, v333, v332 * v332)));
+      const float v361 = fmaf(v339, v339, fmaf(v338, v338, fmaf(v337, v337, v336 * v336)));
+      const float v362 = fmaf(v343, v343, fmaf(v342, v342, fmaf(v341, v341, v340 * v340)));
+      const float v363 = fmaf(v347, v347, fmaf(v346, v346, fmaf(v345, v345, v344 * v344)));
+      const float v364 = v348 + v350 + v352 + v354;
+      const float v365 = v349 + v351 + v353 + v355;
+      const float v366 = v356 + v358 + v360 + v362;
+      const float v367 = v357 + v359 + v361 + v363;
+      const u32 v368 = shfl_xor(as_int(v364), 4);
+      const float v369 = v364 + as_float(v368);
+      const u32 v370 = shfl_xor(as_int(v369), 8);
+      const float v371 = v369 + as_float(v370);
+      const u32 v372 = shfl_xor(as_int(v371), 16);
+      const float energy = v371 + as_float(v372);
+      const u32 v373 = shfl_xor(as_int(v365), 4);
+      const float v374 = v365 + as_float(v373);
+      const u32 v375 = shfl_xor(as_int(v374), 8);
+      const float v376 = v374 + as_float(v375);
+      const u32 v377 = shfl_xor(as_int(v376), 16);
+      const float energy_2 = v376 + as_float(v377);
+      const u32 v378 = shfl_xor(as_int(v366), 4);
+      const float v379 = v366 + as_float(v378);
+      const u32 v380 = shfl_xor(as_int(v379), 8);
+      const float v381 = v379 + as_float(v380);
+      const u32 v382 = shfl_xor(as_int(v381), 16);
+      const float energy_3 = v381 + as_float(v382);
+      const u32 v383 = shfl_xor(as_int(v367), 4);
+      const float v384 = v367 + as_float(v383);
+      const u32 v385 = shfl_xor(as_int(v384), 8);
+      const float v386 = v384 + as_float(v385);
+      const u32 v387 = shfl_xor(as_int(v386), 16);
+      const float energy_4 = v386 + as_float(v387);
+      const float v388 = energy / 128.0f;
+      const float inverse_rms = 0.0f < v388 ? inverse_sqrt(v388) : 0.0f;
+      const float v389 = energy_2 / 128.0f;
+      const float inverse_rms_2 = 0.0f < v389 ? inverse_sqrt(v389) : 0.0f;
+      const float v390 = energy_3 / 128.0f;
+      const float inverse_rms_3 = 0.0f < v390 ? inverse_sqrt(v390) : 0.0f;
+      const float v391 = energy_4 / 128.0f;
+      const float inverse_rms_4 = 0.0f < v391 ? inverse_sqrt(v391) : 0.0f;
 
       // Find the nearest entries.
-      u32 code0 = 0, code1 = 0, code2 = 0, code3 = 0, code4 = 0, code5 = 0, code6 = 0, code7 = 0, code8 = 0, code9 = 0,
-          code10 = 0, code11 = 0, code12 = 0, code13 = 0, code14 = 0, code15 = 0;
-      float best0 = -3.4028235e+38f, best1 = -3.4028235e+38f, best2 = -3.4028235e+38f, best3 = -3.4028235e+38f,
-          best4 = -3.4028235e+38f, best5 = -3.4028235e+38f, best6 = -3.4028235e+38f, best7 = -3.4028235e+38f,
-          best8 = -3.4028235e+38f, best9 = -3.4028235e+38f, best10 = -3.4028235e+38f, best11 = -3.4028235e+38f,
-          best12 = -3.4028235e+38f, best13 = -3.4028235e+38f, best14 = -3.4028235e+38f, best15 = -3.4028235e+38f;
+      store_shared4(scratch, value_bits0, value_bits1, as_int(inverse_rms), 0);
+      store_shared4<2048>(scratch, value_bits2, value_bits3, as_int(inverse_rms_2), 0);
+      store_shared4<4096>(scratch, value_bits4, value_bits5, as_int(inverse_rms), 0);
+      store_shared4<6144>(scratch, value_bits6, value_bits7, as_int(inverse_rms_2), 0);
+      store_shared4<8192>(scratch, value_bits8, value_bits9, as_int(inverse_rms), 0);
+      store_shared4<10240>(scratch, value_bits10, value_bits11, as_int(inverse_rms_2), 0);
+      store_shared4<12288>(scratch, value_bits12, value_bits13, as_int(inverse_rms), 0);
+      store_shared4<14336>(scratch, value_bits14, value_bits15, as_int(inverse_rms_2), 0);
+      store_shared4<16384>(scratch, value_bits16, value_bits17, as_int(inverse_rms_3), 0);
+      store_shared4<18432>(scratch, value_bits18, value_bits19, as_int(inverse_rms_4), 0);
+      store_shared4<20480>(scratch, value_bits20, value_bits21, as_int(inverse_rms_3), 0);
+      store_shared4<22528>(scratch, value_bits22, value_bits23, as_int(inverse_rms_4), 0);
+      store_shared4<24576>(scratch, value_bits24, value_bits25, as_int(inverse_rms_3), 0);
+      store_shared4<26624>(scratch, value_bits26, value_bits27, as_int(inverse_rms_4), 0);
+      store_shared4<28672>(scratch, value_bits28, value_bits29, as_int(inverse_rms_3), 0);
+      store_shared4<30720>(scratch, value_bits30, value_bits31, as_int(inverse_rms_4), 0);
       #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 128; ++entry) {
-        u32 v509, v510;
-        load2(v509, v510, v392 + u64(entry) * 8);
-        const float c0 = as_float(v509);
-        const float c1 = as_float(v510);
-        const float bias = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float v511 = fmaf(v446, c1, fmaf(v445, c0, bias));
-        code0 = best0 < v511 ? entry : code0;
-        best0 = fmaxf(best0, v511);
-        const float v512 = fmaf(v448, c1, fmaf(v447, c0, bias));
-        code1 = best1 < v512 ? entry : code1;
-        best1 = fmaxf(best1, v512);
-        const float v513 = fmaf(v450, c1, fmaf(v449, c0, bias));
-        code2 = best2 < v513 ? entry : code2;
-        best2 = fmaxf(best2, v513);
-        const float v514 = fmaf(v452, c1, fmaf(v451, c0, bias));
-        code3 = best3 < v514 ? entry : code3;
-        best3 = fmaxf(best3, v514);
-        const float v515 = fmaf(v454, c1, fmaf(v453, c0, bias));
-        code4 = best4 < v515 ? entry : code4;
-        best4 = fmaxf(best4, v515);
-        const float v516 = fmaf(v456, c1, fmaf(v455, c0, bias));
-        code5 = best5 < v516 ? entry : code5;
-        best5 = fmaxf(best5, v516);
-        const float v517 = fmaf(v458, c1, fmaf(v457, c0, bias));
-        code6 = best6 < v517 ? entry : code6;
-        best6 = fmaxf(best6, v517);
-        const float v518 = fmaf(v460, c1, fmaf(v459, c0, bias));
-        code7 = best7 < v518 ? entry : code7;
-        best7 = fmaxf(best7, v518);
-        const float v519 = fmaf(v462, c1, fmaf(v461, c0, bias));
-        code8 = best8 < v519 ? entry : code8;
-        best8 = fmaxf(best8, v519);
-        const float v520 = fmaf(v464, c1, fmaf(v463, c0, bias));
-        code9 = best9 < v520 ? entry : code9;
-        best9 = fmaxf(best9, v520);
-        const float v521 = fmaf(v466, c1, fmaf(v465, c0, bias));
-        code10 = best10 < v521 ? entry : code10;
-        best10 = fmaxf(best10, v521);
-        const float v522 = fmaf(v468, c1, fmaf(v467, c0, bias));
-        code11 = best11 < v522 ? entry : code11;
-        best11 = fmaxf(best11, v522);
-        const float v523 = fmaf(v470, c1, fmaf(v469, c0, bias));
-        code12 = best12 < v523 ? entry : code12;
-        best12 = fmaxf(best12, v523);
-        const float v524 = fmaf(v472, c1, fmaf(v471, c0, bias));
-        code13 = best13 < v524 ? entry : code13;
-        best13 = fmaxf(best13, v524);
-        const float v525 = fmaf(v474, c1, fmaf(v473, c0, bias));
-        code14 = best14 < v525 ? entry : code14;
-        best14 = fmaxf(best14, v525);
-        const float v526 = fmaf(v476, c1, fmaf(v475, c0, bias));
-        code15 = best15 < v526 ? entry : code15;
-        best15 = fmaxf(best15, v526);
+      for (u32 quad = 0; int(quad) < 16; ++quad) {
+        const u32 v392 = scratch + quad * 2048;
+        u32 v393, v394, v395, v396;
+        load_shared4(v393, v394, v395, v396, v392);
+        float v397, v398;
+        unpack_f16(v397, v398, v393);
+        float v399, v400;
+        unpack_f16(v399, v400, v394);
+        const float v401 = __fmul_rn(v397, as_float(v395));
+        const float v402 = __fmul_rn(v398, as_float(v395));
+        const float v403 = __fmul_rn(v399, as_float(v395));
+        const float v404 = __fmul_rn(v400, as_float(v395));
+        const float v405 = fminf(fmaxf(fmaf(v401, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const float v406 = fminf(fmaxf(fmaf(v402, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const u32 cell = (as_int(v405) & 0xffff) * 20 + (as_int(v406) & 0xffff);
+        const u32 v407 = cell * 8;
+        const u32 v408 = load_shared1<33280>(v407);
+        const u32 v409 = load_shared1<33284>(v407);
+        const u32 v410 = prmt(v408, 0, 0x4440);
+        const u32 v411 = prmt(v408, 0, 0x4441);
+        const u32 v412 = prmt(v408, 0, 0x4442);
+        const u32 v413 = prmt(v408, 0, 0x4443);
+        const u32 v414 = prmt(v409, 0, 0x4440);
+        const u32 v415 = prmt(v409, 0, 0x4441);
+        const float v416 = fminf(fmaxf(fmaf(v403, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const float v417 = fminf(fmaxf(fmaf(v404, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const u32 cell_2 = (as_int(v416) & 0xffff) * 20 + (as_int(v417) & 0xffff);
+        const u32 v418 = cell_2 * 8;
+        const u32 v419 = load_shared1<33280>(v418);
+        const u32 v420 = load_shared1<33284>(v418);
+        const u32 v421 = prmt(v419, 0, 0x4440);
+        const u32 v422 = prmt(v419, 0, 0x4441);
+        const u32 v423 = prmt(v419, 0, 0x4442);
+        const u32 v424 = prmt(v419, 0, 0x4443);
+        const u32 v425 = prmt(v420, 0, 0x4440);
+        const u32 v426 = prmt(v420, 0, 0x4441);
+        const u32 v427 = load_shared1<32768>(v410 * 4);
+        const float v428 = as_float(v427 << 16) - v401;
+        const float v429 = as_float(v427 & 0xffff0000) - v402;
+        const float distance = fmaf(v429, v429, v428 * v428);
+        const u32 v430 = load_shared1<32768>(v411 * 4);
+        const float v431 = as_float(v430 << 16) - v401;
+        const float v432 = as_float(v430 & 0xffff0000) - v402;
+        const float distance_2 = fmaf(v432, v432, v431 * v431);
+        const u32 v433 = distance_2 < distance ? v411 : v410;
+        const float v434 = fminf(distance, distance_2);
+        const u32 v435 = load_shared1<32768>(v412 * 4);
+        const float v436 = as_float(v435 << 16) - v401;
+        const float v437 = as_float(v435 & 0xffff0000) - v402;
+        const float distance_3 = fmaf(v437, v437, v436 * v436);
+        const u32 v438 = distance_3 < v434 ? v412 : v433;
+        const float v439 = fminf(v434, distance_3);
+        const u32 v440 = load_shared1<32768>(v413 * 4);
+        const float v441 = as_float(v440 << 16) - v401;
+        const float v442 = as_float(v440 & 0xffff0000) - v402;
+        const float distance_4 = fmaf(v442, v442, v441 * v441);
+        const u32 v443 = distance_4 < v439 ? v413 : v438;
+        const float v444 = fminf(v439, distance_4);
+        const u32 v445 = load_shared1<32768>(v414 * 4);
+        const float v446 = as_float(v445 << 16) - v401;
+        const float v447 = as_float(v445 & 0xffff0000) - v402;
+        const float distance_5 = fmaf(v447, v447, v446 * v446);
+        const u32 v448 = distance_5 < v444 ? v414 : v443;
+        const u32 v449 = load_shared1<32768>(v415 * 4);
+        const float v450 = as_float(v449 << 16) - v401;
+        const float v451 = as_float(v449 & 0xffff0000) - v402;
+        const float distance_6 = fmaf(v451, v451, v450 * v450);
+        const u32 v452 = distance_6 < fminf(v444, distance_5) ? v415 : v448;
+        const u32 v453 = load_shared1<32768>(v421 * 4);
+        const float v454 = as_float(v453 << 16) - v403;
+        const float v455 = as_float(v453 & 0xffff0000) - v404;
+        const float distance_7 = fmaf(v455, v455, v454 * v454);
+        const u32 v456 = load_shared1<32768>(v422 * 4);
+        const float v457 = as_float(v456 << 16) - v403;
+        const float v458 = as_float(v456 & 0xffff0000) - v404;
+        const float distance_8 = fmaf(v458, v458, v457 * v457);
+        const u32 v459 = distance_8 < distance_7 ? v422 : v421;
+        const float v460 = fminf(distance_7, distance_8);
+        const u32 v461 = load_shared1<32768>(v423 * 4);
+        const float v462 = as_float(v461 << 16) - v403;
+        const float v463 = as_float(v461 & 0xffff0000) - v404;
+        const float distance_9 = fmaf(v463, v463, v462 * v462);
+        const u32 v464 = distance_9 < v460 ? v423 : v459;
+        const float v465 = fminf(v460, distance_9);
+        const u32 v466 = load_shared1<32768>(v424 * 4);
+        const float v467 = as_float(v466 << 16) - v403;
+        const float v468 = as_float(v466 & 0xffff0000) - v404;
+        const float distance_10 = fmaf(v468, v468, v467 * v467);
+        const u32 v469 = distance_10 < v465 ? v424 : v464;
+        const float v470 = fminf(v465, distance_10);
+        const u32 v471 = load_shared1<32768>(v425 * 4);
+        const float v472 = as_float(v471 << 16) - v403;
+        const float v473 = as_float(v471 & 0xffff0000) - v404;
+        const float distance_11 = fmaf(v473, v473, v472 * v472);
+        const u32 v474 = distance_11 < v470 ? v425 : v469;
+        const u32 v475 = load_shared1<32768>(v426 * 4);
+        const float v476 = as_float(v475 << 16) - v403;
+        const float v477 = as_float(v475 & 0xffff0000) - v404;
+        const float distance_12 = fmaf(v477, v477, v476 * v476);
+        const u32 v478 = distance_12 < fminf(v470, distance_11) ? v426 : v474;
+        const u32 v479 = load_shared1<32768>(v452 * 4);
+        const float v480 = as_float(v479 << 16);
+        const float v481 = as_float(v479 & 0xffff0000);
+        const u32 v482 = load_shared1<32768>(v478 * 4);
+        const float v483 = as_float(v482 << 16);
+        const float v484 = as_float(v482 & 0xffff0000);
+        const float v485 = fmaf(v484, v400, fmaf(v483, v399, fmaf(v481, v398, v480 * v397)));
+        const float v486 = fmaf(v484, v484, fmaf(v483, v483, fmaf(v481, v481, v480 * v480)));
+        store_shared4(v392, v452 | (v478 << 7), as_int(v485), as_int(v486), 0);
       }
-
-      // Find the nearest entries.
-      u32 code0_2 = 0, code1_2 = 0, code2_2 = 0, code3_2 = 0, code4_2 = 0, code5_2 = 0, code6_2 = 0, code7_2 = 0,
-          code8_2 = 0, code9_2 = 0, code10_2 = 0, code11_2 = 0, code12_2 = 0, code13_2 = 0, code14_2 = 0, code15_2 = 0;
-      float best0_2 = -3.4028235e+38f, best1_2 = -3.4028235e+38f, best2_2 = -3.4028235e+38f, best3_2 = -3.4028235e+38f,
-          best4_2 = -3.4028235e+38f, best5_2 = -3.4028235e+38f, best6_2 = -3.4028235e+38f, best7_2 = -3.4028235e+38f,
-          best8_2 = -3.4028235e+38f, best9_2 = -3.4028235e+38f, best10_2 = -3.4028235e+38f, best11_2 = -3.4028235e+38f,
-          best12_2 = -3.4028235e+38f, best13_2 = -3.4028235e+38f, best14_2 = -3.4028235e+38f,
-          best15_2 = -3.4028235e+38f;
-      #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 128; ++entry) {
-        u32 v527, v528;
-        load2(v527, v528, v392 + u64(entry) * 8);
-        const float c0 = as_float(v527);
-        const float c1 = as_float(v528);
-        const float bias = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float v529 = fmaf(v478, c1, fmaf(v477, c0, bias));
-        code0_2 = best0_2 < v529 ? entry : code0_2;
-        best0_2 = fmaxf(best0_2, v529);
-        const float v530 = fmaf(v480, c1, fmaf(v479, c0, bias));
-        code1_2 = best1_2 < v530 ? entry : code1_2;
-        best1_2 = fmaxf(best1_2, v530);
-        const float v531 = fmaf(v482, c1, fmaf(v481, c0, bias));
-        code2_2 = best2_2 < v531 ? entry : code2_2;
-        best2_2 = fmaxf(best2_2, v531);
-        const float v532 = fmaf(v484, c1, fmaf(v483, c0, bias));
-        code3_2 = best3_2 < v532 ? entry : code3_2;
-        best3_2 = fmaxf(best3_2, v532);
-        const float v533 = fmaf(v486, c1, fmaf(v485, c0, bias));
-        code4_2 = best4_2 < v533 ? entry : code4_2;
-        best4_2 = fmaxf(best4_2, v533);
-        const float v534 = fmaf(v488, c1, fmaf(v487, c0, bias));
-        code5_2 = best5_2 < v534 ? entry : code5_2;
-        best5_2 = fmaxf(best5_2, v534);
-        const float v535 = fmaf(v490, c1, fmaf(v489, c0, bias));
-        code6_2 = best6_2 < v535 ? entry : code6_2;
-        best6_2 = fmaxf(best6_2, v535);
-        const float v536 = fmaf(v492, c1, fmaf(v491, c0, bias));
-        code7_2 = best7_2 < v536 ? entry : code7_2;
-        best7_2 = fmaxf(best7_2, v536);
-        const float v537 = fmaf(v494, c1, fmaf(v493, c0, bias));
-        code8_2 = best8_2 < v537 ? entry : code8_2;
-        best8_2 = fmaxf(best8_2, v537);
-        const float v538 = fmaf(v496, c1, fmaf(v495, c0, bias));
-        code9_2 = best9_2 < v538 ? entry : code9_2;
-        best9_2 = fmaxf(best9_2, v538);
-        const float v539 = fmaf(v498, c1, fmaf(v497, c0, bias));
-        code10_2 = best10_2 < v539 ? entry : code10_2;
-        best10_2 = fmaxf(best10_2, v539);
-        const float v540 = fmaf(v500, c1, fmaf(v499, c0, bias));
-        code11_2 = best11_2 < v540 ? entry : code11_2;
-        best11_2 = fmaxf(best11_2, v540);
-        const float v541 = fmaf(v502, c1, fmaf(v501, c0, bias));
-        code12_2 = best12_2 < v541 ? entry : code12_2;
-        best12_2 = fmaxf(best12_2, v541);
-        const float v542 = fmaf(v504, c1, fmaf(v503, c0, bias));
-        code13_2 = best13_2 < v542 ? entry : code13_2;
-        best13_2 = fmaxf(best13_2, v542);
-        const float v543 = fmaf(v506, c1, fmaf(v505, c0, bias));
-        code14_2 = best14_2 < v543 ? entry : code14_2;
-        best14_2 = fmaxf(best14_2, v543);
-        const float v544 = fmaf(v508, c1, fmaf(v507, c0, bias));
-        code15_2 = best15_2 < v544 ? entry : code15_2;
-        best15_2 = fmaxf(best15_2, v544);
-      }
-      u32 v545, v546;
-      load2(v545, v546, v392 + u64(code0) * 8);
-      u32 v547, v548;
-      load2(v547, v548, v392 + u64(code1) * 8);
-      u32 v549, v550;
-      load2(v549, v550, v392 + u64(code2) * 8);
-      u32 v551, v552;
-      load2(v551, v552, v392 + u64(code3) * 8);
-      u32 v553, v554;
-      load2(v553, v554, v392 + u64(code4) * 8);
-      u32 v555, v556;
-      load2(v555, v556, v392 + u64(code5) * 8);
-      u32 v557, v558;
-      load2(v557, v558, v392 + u64(code6) * 8);
-      u32 v559, v560;
-      load2(v559, v560, v392 + u64(code7) * 8);
-      u32 v561, v562;
-      load2(v561, v562, v392 + u64(code8) * 8);
-      u32 v563, v564;
-      load2(v563, v564, v392 + u64(code9) * 8);
-      u32 v565, v566;
-      load2(v565, v566, v392 + u64(code10) * 8);
-      u32 v567, v568;
-      load2(v567, v568, v392 + u64(code11) * 8);
-      u32 v569, v570;
-      load2(v569, v570, v392 + u64(code12) * 8);
-      u32 v571, v572;
-      load2(v571, v572, v392 + u64(code13) * 8);
-      u32 v573, v574;
-      load2(v573, v574, v392 + u64(code14) * 8);
-      u32 v575, v576;
-      load2(v575, v576, v392 + u64(code15) * 8);
-      u32 v577, v578;
-      load2(v577, v578, v392 + u64(code0_2) * 8);
-      u32 v579, v580;
-      load2(v579, v580, v392 + u64(code1_2) * 8);
-      u32 v581, v582;
-      load2(v581, v582, v392 + u64(code2_2) * 8);
-      u32 v583, v584;
-      load2(v583, v584, v392 + u64(code3_2) * 8);
-      u32 v585, v586;
-      load2(v585, v586, v392 + u64(code4_2) * 8);
-      u32 v587, v588;
-      load2(v587, v588, v392 + u64(code5_2) * 8);
-      u32 v589, v590;
-      load2(v589, v590, v392 + u64(code6_2) * 8);
-      u32 v591, v592;
-      load2(v591, v592, v392 + u64(code7_2) * 8);
-      u32 v593, v594;
-      load2(v593, v594, v392 + u64(code8_2) * 8);
-      u32 v595, v596;
-      load2(v595, v596, v392 + u64(code9_2) * 8);
-      u32 v597, v598;
-      load2(v597, v598, v392 + u64(code10_2) * 8);
-      u32 v599, v600;
-      load2(v599, v600, v392 + u64(code11_2) * 8);
-      u32 v601, v602;
-      load2(v601, v602, v392 + u64(code12_2) * 8);
-      u32 v603, v604;
-      load2(v603, v604, v392 + u64(code13_2) * 8);
-      u32 v605, v606;
-      load2(v605, v606, v392 + u64(code14_2) * 8);
-      u32 v607, v608;
-      load2(v607, v608, v392 + u64(code15_2) * 8);
-      const float v609 = __fmul_rn(v330, as_float(v547));
-      const float v610 = __fmul_rn(v334, as_float(v551));
-      const float v611 = __fmul_rn(v362, as_float(v579));
-      const float v612 = __fmul_rn(v366, as_float(v583));
-      const float v613 = __fmul_rn(v328, as_float(v545)) + __fmul_rn(v329, as_float(v546)) + v609;
-      const float v614 = __fmul_rn(v332, as_float(v549)) + __fmul_rn(v333, as_float(v550)) + v610;
-      const float v615 = v613 + __fmul_rn(v331, as_float(v548)) + __fmul_rn(v336, as_float(v553));
-      const float v616 = v615 + __fmul_rn(v337, as_float(v554)) + __fmul_rn(v338, as_float(v555));
-      const float v617 = v614 + __fmul_rn(v335, as_float(v552)) + __fmul_rn(v340, as_float(v557));
-      const float v618 = v617 + __fmul_rn(v341, as_float(v558)) + __fmul_rn(v342, as_float(v559));
-      const float v619 = v616 + __fmul_rn(v339, as_float(v556)) + __fmul_rn(v344, as_float(v561));
-      const float v620 = v619 + __fmul_rn(v345, as_float(v562)) + __fmul_rn(v346, as_float(v563));
-      const float v621 = v618 + __fmul_rn(v343, as_float(v560)) + __fmul_rn(v348, as_float(v565));
-      const float v622 = v621 + __fmul_rn(v349, as_float(v566)) + __fmul_rn(v350, as_float(v567));
-      const float v623 = v620 + __fmul_rn(v347, as_float(v564)) + __fmul_rn(v352, as_float(v569));
-      const float v624 = v623 + __fmul_rn(v353, as_float(v570)) + __fmul_rn(v354, as_float(v571));
-      const float v625 = v624 + __fmul_rn(v355, as_float(v572));
-      const float v626 = v622 + __fmul_rn(v351, as_float(v568)) + __fmul_rn(v356, as_float(v573));
-      const float v627 = v626 + __fmul_rn(v357, as_float(v574)) + __fmul_rn(v358, as_float(v575));
-      const float v628 = v627 + __fmul_rn(v359, as_float(v576));
-      const float v629 = __fmul_rn(v360, as_float(v577)) + __fmul_rn(v361, as_float(v578)) + v611;
-      const float v630 = __fmul_rn(v364, as_float(v581)) + __fmul_rn(v365, as_float(v582)) + v612;
-      const float v631 = v629 + __fmul_rn(v363, as_float(v580)) + __fmul_rn(v368, as_float(v585));
-      const float v632 = v631 + __fmul_rn(v369, as_float(v586)) + __fmul_rn(v370, as_float(v587));
-      const float v633 = v630 + __fmul_rn(v367, as_float(v584)) + __fmul_rn(v372, as_float(v589));
-      const float v634 = v633 + __fmul_rn(v373, as_float(v590)) + __fmul_rn(v374, as_float(v591));
-      const float v635 = v632 + __fmul_rn(v371, as_float(v588)) + __fmul_rn(v376, as_float(v593));
-      const float v636 = v635 + __fmul_rn(v377, as_float(v594)) + __fmul_rn(v378, as_float(v595));
-      const float v637 = v634 + __fmul_rn(v375, as_float(v592)) + __fmul_rn(v380, as_float(v597));
-      const float v638 = v637 + __fmul_rn(v381, as_float(v598)) + __fmul_rn(v382, as_float(v599));
-      const float v639 = v636 + __fmul_rn(v379, as_float(v596)) + __fmul_rn(v384, as_float(v601));
-      const float v640 = v639 + __fmul_rn(v385, as_float(v602)) + __fmul_rn(v386, as_float(v603));
-      const float v641 = v640 + __fmul_rn(v387, as_float(v604));
-      const float v642 = v638 + __fmul_rn(v383, as_float(v600)) + __fmul_rn(v388, as_float(v605));
-      const float v643 = v642 + __fmul_rn(v389, as_float(v606)) + __fmul_rn(v390, as_float(v607));
-      const float v644 = v643 + __fmul_rn(v391, as_float(v608));
-      const u32 v645 = shfl_xor(as_int(v625), 4);
-      const float v646 = v625 + as_float(v645);
-      const u32 v647 = shfl_xor(as_int(v646), 8);
-      const float v648 = v646 + as_float(v647);
-      const u32 v649 = shfl_xor(as_int(v648), 16);
-      const float cross = v648 + as_float(v649);
-      const u32 v650 = shfl_xor(as_int(v628), 4);
-      const float v651 = v628 + as_float(v650);
-      const u32 v652 = shfl_xor(as_int(v651), 8);
-      const float v653 = v651 + as_float(v652);
-      const u32 v654 = shfl_xor(as_int(v653), 16);
-      const float cross_2 = v653 + as_float(v654);
-      const u32 v655 = shfl_xor(as_int(v641), 4);
-      const float v656 = v641 + as_float(v655);
-      const u32 v657 = shfl_xor(as_int(v656), 8);
-      const float v658 = v656 + as_float(v657);
-      const u32 v659 = shfl_xor(as_int(v658), 16);
-      const float cross_3 = v658 + as_float(v659);
-      const u32 v660 = shfl_xor(as_int(v644), 4);
-      const float v661 = v644 + as_float(v660);
-      const u32 v662 = shfl_xor(as_int(v661), 8);
-      const float v663 = v661 + as_float(v662);
-      const u32 v664 = shfl_xor(as_int(v663), 16);
-      const float cross_4 = v663 + as_float(v664);
-      const float v665 = __fmul_rn(as_float(v546), as_float(v546));
-      const float v666 = __fmul_rn(as_float(v547), as_float(v547));
-      const float v667 = __fmul_rn(as_float(v548), as_float(v548));
-      const float v668 = __fmul_rn(as_float(v550), as_float(v550));
-      const float v669 = __fmul_rn(as_float(v551), as_float(v551));
-      const float v670 = __fmul_rn(as_float(v552), as_float(v552));
-      const float v671 = __fmul_rn(as_float(v554), as_float(v554));
-      const float v672 = __fmul_rn(as_float(v555), as_float(v555));
-      const float v673 = __fmul_rn(as_float(v558), as_float(v558));
-      const float v674 = __fmul_rn(as_float(v559), as_float(v559));
-      const float v675 = __fmul_rn(as_float(v561), as_float(v561));
-      const float v676 = __fmul_rn(as_float(v562), as_float(v562));
-      const float v677 = __fmul_rn(as_float(v564), as_float(v564));
-      const float v678 = __fmul_rn(as_float(v565), as_float(v565));
-      const float v679 = __fmul_rn(as_float(v566), as_float(v566));
-      const float v680 = __fmul_rn(as_float(v568), as_float(v568));
-      const float v681 = __fmul_rn(as_float(v569), as_float(v569));
-      const float v682 = __fmul_rn(as_float(v571), as_float(v571));
-      const float v683 = __fmul_rn(as_float(v572), as_float(v572));
-      const float v684 = __fmul_rn(as_float(v573), as_float(v573));
-      const float v685 = __fmul_rn(as_float(v575), as_float(v575));
-      const float v686 = __fmul_rn(as_float(v576), as_float(v576));
-      const float v687 = __fmul_rn(as_float(v578), as_float(v578));
-      const float v688 = __fmul_rn(as_float(v579), as_float(v579));
-      const float v689 = __fmul_rn(as_float(v580), as_float(v580));
-      const float v690 = __fmul_rn(as_float(v582), as_float(v582));
-      const float v691 = __fmul_rn(as_float(v583), as_float(v583));
-      const float v692 = __fmul_rn(as_float(v584), as_float(v584));
-      const float v693 = __fmul_rn(as_float(v586), as_float(v586));
-      const float v694 = __fmul_rn(as_float(v587), as_float(v587));
-      const float v695 = __fmul_rn(as_float(v590), as_float(v590));
-      const float v696 = __fmul_rn(as_float(v591), as_float(v591));
-      const float v697 = __fmul_rn(as_float(v593), as_float(v593));
-      const float v698 = __fmul_rn(as_float(v594), as_float(v594));
-      const float v699 = __fmul_rn(as_float(v596), as_float(v596));
-      const float v700 = __fmul_rn(as_float(v597), as_float(v597));
-      const float v701 = __fmul_rn(as_float(v598), as_float(v598));
-      const float v702 = __fmul_rn(as_float(v600), as_float(v600));
-      const float v703 = __fmul_rn(as_float(v601), as_float(v601));
-      const float v704 = __fmul_rn(as_float(v603), as_float(v603));
-      const float v705 = __fmul_rn(as_float(v604), as_float(v604));
-      const float v706 = __fmul_rn(as_float(v605), as_float(v605));
-      const float v707 = __fmul_rn(as_float(v607), as_float(v607));
-      const float v708 = __fmul_rn(as_float(v608), as_float(v608));
-      const float v709 = __fmul_rn(as_float(v545), as_float(v545)) + v665 + v666 + v667;
-      const float v710 = __fmul_rn(as_float(v549), as_float(v549)) + v668 + v669 + v670;
-      const float v711 = v709 + __fmul_rn(as_float(v553), as_float(v553)) + v671 + v672;
-      const float v712 = v710 + __fmul_rn(as_float(v557), as_float(v557)) + v673 + v674;
-      const float v713 = v711 + __fmul_rn(as_float(v556), as_float(v556)) + v675 + v676;
-      const float v714 = v712 + __fmul_rn(as_float(v560), as_float(v560)) + v678 + v679;
-      const float v715 = v713 + __fmul_rn(as_float(v563), as_float(v563)) + v677 + v681;
-      const float v716 = v715 + __fmul_rn(as_float(v570), as_float(v570)) + v682 + v683;
-      const float v717 = v714 + __fmul_rn(as_float(v567), as_float(v567)) + v680 + v684;
-      const float v718 = v717 + __fmul_rn(as_float(v574), as_float(v574)) + v685 + v686;
-      const float v719 = __fmul_rn(as_float(v577), as_float(v577)) + v687 + v688 + v689;
-      const float v720 = __fmul_rn(as_float(v581), as_float(v581)) + v690 + v691 + v692;
-      const float v721 = v719 + __fmul_rn(as_float(v585), as_float(v585)) + v693 + v694;
-      const float v722 = v720 + __fmul_rn(as_float(v589), as_float(v589)) + v695 + v696;
-      const float v723 = v721 + __fmul_rn(as_float(v588), as_float(v588)) + v697 + v698;
-      const float v724 = v722 + __fmul_rn(as_float(v592), as_float(v592)) + v700 + v701;
-      const float v725 = v723 + __fmul_rn(as_float(v595), as_float(v595)) + v699 + v703;
-      const float v726 = v725 + __fmul_rn(as_float(v602), as_float(v602)) + v704 + v705;
-      const float v727 = v724 + __fmul_rn(as_float(v599), as_float(v599)) + v702 + v706;
-      const float v728 = v727 + __fmul_rn(as_float(v606), as_float(v606)) + v707 + v708;
-      const u32 v729 = shfl_xor(as_int(v716), 4);
-      const float v730 = v716 + as_float(v729);
-      const u32 v731 = shfl_xor(as_int(v730), 8);
-      const float v732 = v730 + as_float(v731);
-      const u32 v733 = shfl_xor(as_int(v732), 16);
-      const float coded_energy = v732 + as_float(v733);
-      const u32 v734 = shfl_xor(as_int(v718), 4);
-      const float v735 = v718 + as_float(v734);
-      const u32 v736 = shfl_xor(as_int(v735), 8);
-      const float v737 = v735 + as_float(v736);
-      const u32 v738 = shfl_xor(as_int(v737), 16);
-      const float coded_energy_2 = v737 + as_float(v738);
-      const u32 v739 = shfl_xor(as_int(v726), 4);
-      const float v740 = v726 + as_float(v739);
-      const u32 v741 = shfl_xor(as_int(v740), 8);
-      const float v742 = v740 + as_float(v741);
-      const u32 v743 = shfl_xor(as_int(v742), 16);
-      const float coded_energy_3 = v742 + as_float(v743);
-      const u32 v744 = shfl_xor(as_int(v728), 4);
-      const float v745 = v728 + as_float(v744);
-      const u32 v746 = shfl_xor(as_int(v745), 8);
-      const float v747 = v745 + as_float(v746);
-      const u32 v748 = shfl_xor(as_int(v747), 16);
-      const float coded_energy_4 = v747 + as_float(v748);
-      const float v749 = 0.0f < coded_energy ? cross / coded_energy : 0.0f;
-      const float v750 = 0.0f < coded_energy_2 ? cross_2 / coded_energy_2 : 0.0f;
-      const float v751 = 0.0f < coded_energy_3 ? cross_3 / coded_energy_3 : 0.0f;
-      const float v752 = 0.0f < coded_energy_4 ? cross_4 / coded_energy_4 : 0.0f;
-      const u32 v753 = code8 << 24;
-      const u32 v754 = (code4 >> 4) | (code5 << 3) | (code6 << 10) | (code7 << 17) | v753;
-      const u32 v755 = (code9 >> 1) | (code10 << 6) | (code11 << 13) | (code12 << 20);
-      const u32 v756 = code1_2 << 23;
-      const u32 v757 = (code13 >> 5) | (code14 << 2) | (code15 << 9) | (code0_2 << 16) | v756;
-      const u32 v758 = code6_2 << 26;
-      const u32 v759 = code10_2 << 22;
-      const u32 v760 = (code6_2 >> 6) | (code7_2 << 1) | (code8_2 << 8) | (code9_2 << 15) | v759;
-      const u32 v761 = (code11_2 >> 3) | (code12_2 << 4) | (code13_2 << 11) | (code14_2 << 18);
-      const u32 v762 = g >> 1;
-      const u32 v763 = shfl(pack_bf16(v749, v751), v762);
-      const u32 v764 = shfl(pack_bf16(v750, v752), v762);
-      const u32 v765 = (g & 1) == 0 ? v763 : v764;
-      store4<896>(page + v326, code0 | (code1 << 7) | (code2 << 14) | (code3 << 21) | (code4 << 28),
-          v754 | (code9 << 31), v755 | (code13 << 27), v757 | (code2_2 << 30));
-      store2<1408>(page + u64(lane) * 8, (code2_2 >> 2) | (code3_2 << 5) | (code4_2 << 12) | (code5_2 << 19) | v758,
-          v760 | (code11_2 << 29));
-      store1<1664>(page + u64(lane) * 4, v761 | (code15_2 << 25));
+      u32 v487, v488, v489, v490;
+      load_shared4(v487, v488, v489, v490, scratch);
+      u32 v491, v492, v493, v494;
+      load_shared4<2048>(v491, v492, v493, v494, scratch);
+      u32 v495, v496, v497, v498;
+      load_shared4<4096>(v495, v496, v497, v498, scratch);
+      u32 v499, v500, v501, v502;
+      load_shared4<6144>(v499, v500, v501, v502, scratch);
+      u32 v503, v504, v505, v506;
+      load_shared4<8192>(v503, v504, v505, v506, scratch);
+      u32 v507, v508, v509, v510;
+      load_shared4<10240>(v507, v508, v509, v510, scratch);
+      u32 v511, v512, v513, v514;
+      load_shared4<12288>(v511, v512, v513, v514, scratch);
+      u32 v515, v516, v517, v518;
+      load_shared4<14336>(v515, v516, v517, v518, scratch);
+      u32 v519, v520, v521, v522;
+      load_shared4<16384>(v519, v520, v521, v522, scratch);
+      u32 v523, v524, v525, v526;
+      load_shared4<18432>(v523, v524, v525, v526, scratch);
+      u32 v527, v528, v529, v530;
+      load_shared4<20480>(v527, v528, v529, v530, scratch);
+      u32 v531, v532, v533, v534;
+      load_shared4<22528>(v531, v532, v533, v534, scratch);
+      u32 v535, v536, v537, v538;
+      load_shared4<24576>(v535, v536, v537, v538, scratch);
+      u32 v539, v540, v541, v542;
+      load_shared4<26624>(v539, v540, v541, v542, scratch);
+      u32 v543, v544, v545, v546;
+      load_shared4<28672>(v543, v544, v545, v546, scratch);
+      u32 v547, v548, v549, v550;
+      load_shared4<30720>(v547, v548, v549, v550, scratch);
+      const float v551 = as_float(v488) + as_float(v496) + as_float(v504);
+      const float v552 = as_float(v492) + as_float(v500) + as_float(v508);
+      const float v553 = v551 + as_float(v512);
+      const float v554 = v552 + as_float(v516);
+      const float v555 = as_float(v520) + as_float(v528) + as_float(v536);
+      const float v556 = as_float(v524) + as_float(v532) + as_float(v540);
+      const float v557 = v555 + as_float(v544);
+      const float v558 = v556 + as_float(v548);
+      const u32 v559 = shfl_xor(as_int(v553), 4);
+      const float v560 = v553 + as_float(v559);
+      const u32 v561 = shfl_xor(as_int(v560), 8);
+      const float v562 = v560 + as_float(v561);
+      const u32 v563 = shfl_xor(as_int(v562), 16);
+      const float cross = v562 + as_float(v563);
+      const u32 v564 = shfl_xor(as_int(v554), 4);
+      const float v565 = v554 + as_float(v564);
+      const u32 v566 = shfl_xor(as_int(v565), 8);
+      const float v567 = v565 + as_float(v566);
+      const u32 v568 = shfl_xor(as_int(v567), 16);
+      const float cross_2 = v567 + as_float(v568);
+      const u32 v569 = shfl_xor(as_int(v557), 4);
+      const float v570 = v557 + as_float(v569);
+      const u32 v571 = shfl_xor(as_int(v570), 8);
+      const float v572 = v570 + as_float(v571);
+      const u32 v573 = shfl_xor(as_int(v572), 16);
+      const float cross_3 = v572 + as_float(v573);
+      const u32 v574 = shfl_xor(as_int(v558), 4);
+      const float v575 = v558 + as_float(v574);
+      const u32 v576 = shfl_xor(as_int(v575), 8);
+      const float v577 = v575 + as_float(v576);
+      const u32 v578 = shfl_xor(as_int(v577), 16);
+      const float cross_4 = v577 + as_float(v578);
+      const float v579 = as_float(v489) + as_float(v497) + as_float(v505);
+      const float v580 = as_float(v493) + as_float(v501) + as_float(v509);
+      const float v581 = v579 + as_float(v513);
+      const float v582 = v580 + as_float(v517);
+      const float v583 = as_float(v521) + as_float(v529) + as_float(v537);
+      const float v584 = as_float(v525) + as_float(v533) + as_float(v541);
+      const float v585 = v583 + as_float(v545);
+      const float v586 = v584 + as_float(v549);
+      const u32 v587 = shfl_xor(as_int(v581), 4);
+      const float v588 = v581 + as_float(v587);
+      const u32 v589 = shfl_xor(as_int(v588), 8);
+      const float v590 = v588 + as_float(v589);
+      const u32 v591 = shfl_xor(as_int(v590), 16);
+      const float coded_energy = v590 + as_float(v591);
+      const u32 v592 = shfl_xor(as_int(v582), 4);
+      const float v593 = v582 + as_float(v592);
+      const u32 v594 = shfl_xor(as_int(v593), 8);
+      const float v595 = v593 + as_float(v594);
+      const u32 v596 = shfl_xor(as_int(v595), 16);
+      const float coded_energy_2 = v595 + as_float(v596);
+      const u32 v597 = shfl_xor(as_int(v585), 4);
+      const float v598 = v585 + as_float(v597);
+      const u32 v599 = shfl_xor(as_int(v598), 8);
+      const float v600 = v598 + as_float(v599);
+      const u32 v601 = shfl_xor(as_int(v600), 16);
+      const float coded_energy_3 = v600 + as_float(v601);
+      const u32 v602 = shfl_xor(as_int(v586), 4);
+      const float v603 = v586 + as_float(v602);
+      const u32 v604 = shfl_xor(as_int(v603), 8);
+      const float v605 = v603 + as_float(v604);
+      const u32 v606 = shfl_xor(as_int(v605), 16);
+      const float coded_energy_4 = v605 + as_float(v606);
+      const float v607 = 0.0f < coded_energy ? cross / coded_energy : 0.0f;
+      const float v608 = 0.0f < coded_energy_2 ? cross_2 / coded_energy_2 : 0.0f;
+      const float v609 = 0.0f < coded_energy_3 ? cross_3 / coded_energy_3 : 0.0f;
+      const float v610 = 0.0f < coded_energy_4 ? cross_4 / coded_energy_4 : 0.0f;
+      const u32 v611 = g >> 1;
+      const u32 v612 = shfl(pack_bf16(v607, v609), v611);
+      const u32 v613 = shfl(pack_bf16(v608, v610), v611);
+      const u32 v614 = (g & 1) == 0 ? v612 : v613;
+      store4<896>(page + v282, v487 | (v491 << 14) | (v495 << 28), (v495 >> 4) | (v499 << 10) | (v503 << 24),
+          (v503 >> 8) | (v507 << 6) | (v511 << 20), (v511 >> 12) | (v515 << 2) | (v519 << 16) | (v523 << 30));
+      store2<1408>(page + u64(lane) * 8, (v523 >> 2) | (v527 << 12) | (v531 << 26),
+          (v531 >> 6) | (v535 << 8) | (v539 << 22));
+      store1<1664>(page + u64(lane) * 4, (v539 >> 10) | (v543 << 4) | (v547 << 18));
       const u32 t = lane & 3;
       if (t == 0) {
-        store1<1824>(page + u64(g) * 4, v765);
+        store1<1824>(page + u64(g) * 4, v614);
       }
     }
   }

@@ -7,7 +7,15 @@ using u64 = unsigned long long;
 // An op with several results takes them first. <Imm> is its immediate: for memory, a byte offset.
 #define KERF_OP static __device__ __forceinline__
 
+extern __shared__ __align__(16) char shared_memory[];
+
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
+
+KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
+}
 
 KERF_OP char* table_addr(const u32* table) { return (char*)table; }
 
@@ -45,10 +53,18 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP void barrier() { __syncthreads(); }
+
 template <int Imm = 0>
 KERF_OP void load2(u32& x, u32& y, char* address) {
   const uint2 v = *(uint2*)(address + Imm);
   x = v.x, y = v.y;
+}
+
+template <int Imm = 0>
+KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
+  const uint4 v = *(uint4*)(address + Imm);
+  x = v.x, y = v.y, z = v.z, w = v.w;
 }
 
 template <int Imm = 0>
@@ -58,6 +74,20 @@ template <int Imm = 0>
 KERF_OP void store4(char* address, u32 x, u32 y, u32 z, u32 w) { *(uint4*)(address + Imm) = make_uint4(x, y, z, w); }
 
 template <int Imm = 0>
+KERF_OP u32 load_shared1(u32 offset) { return *(u32*)(shared_memory + int(offset) + Imm); }
+
+template <int Imm = 0>
+KERF_OP void load_shared4(u32& x, u32& y, u32& z, u32& w, u32 offset) {
+  const uint4 v = *(uint4*)(shared_memory + int(offset) + Imm);
+  x = v.x, y = v.y, z = v.z, w = v.w;
+}
+
+template <int Imm = 0>
+KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
+  *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
+}
+
+template <int Imm = 0>
 KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
   asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
       : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
@@ -65,70 +95,150 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
-static __device__ const __align__(16) u32 entries_table[512] = {
-  0xc0560000, 0xbc8f0000, 0xc04e0000, 0xbf800000, 0xc0460000, 0x3f5e0000, 0xc0370000, 0x3fe90000, 0xc02f0000,
-  0xbfeb0000, 0xc02e0000, 0xbee70000, 0xc02c0000, 0x3e360000, 0xc0220000, 0xbf870000, 0xc01e0000, 0x3f2b0000,
-  0xc01c0000, 0x3fa30000, 0xc0130000, 0xbe360000, 0xc00e0000, 0xbf2a0000, 0xc00d0000, 0x3e8b0000, 0xc00c0000,
-  0xbfbd0000, 0xc00a0000, 0x40220000, 0xc0090000, 0xc0230000, 0xc0060000, 0x3f740000, 0xc0050000, 0x3fe50000,
-  0xbffe0000, 0xbf880000, 0xbffb0000, 0x3f1a0000, 0xbff80000, 0xbed00000, 0xbff70000, 0xbc1c0000, 0xbff30000,
-  0xbff60000, 0xbff10000, 0x3fa90000, 0xbfe40000, 0xbf3f0000, 0xbfe30000, 0x3e9c0000, 0xbfdc0000, 0xbfb70000,
-  0xbfdb0000, 0x3f6e0000, 0xbfd70000, 0xbe600000, 0xbfcc0000, 0x3f190000, 0xbfcb0000, 0x400a0000, 0xbfca0000,
-  0xbf880000, 0xbfc90000, 0x3d4f0000, 0xbfc90000, 0x3fd00000, 0xbfc80000, 0xbefd0000, 0xbfbd0000, 0x3f9c0000,
-  0xbfb80000, 0xc0130000, 0xbfb80000, 0x3ea00000, 0xbfb70000, 0xbfe30000, 0xbfb40000, 0xbf430000, 0xbfb20000,
-  0xbe650000, 0xbfb00000, 0x3f5e0000, 0xbfae0000, 0xc0440000, 0xbfad0000, 0x403a0000, 0xbfab0000, 0xbfae0000,
-  0xbfa40000, 0x3f100000, 0xbfa30000, 0x3d140000, 0xbfa00000, 0xbef70000, 0xbf9d0000, 0xbf820000, 0xbf9b0000,
-  0x3fea0000, 0xbf980000, 0x3fb80000, 0xbf930000, 0x3e8f0000, 0xbf920000, 0x3f8c0000, 0xbf8f0000, 0xbe630000,
-  0xbf8c0000, 0xbf390000, 0xbf8b0000, 0x3f4b0000, 0xbf890000, 0x40140000, 0xbf880000, 0xbfcf0000, 0xbf850000,
-  0xc0000000, 0xbf820000, 0xbf9f0000, 0xbf820000, 0x3f020000, 0xbf810000, 0x3ca90000, 0xbf790000, 0xbeea0000,
-  0xbf6c0000, 0xbf720000, 0xbf680000, 0xc0240000, 0xbf630000, 0x3e7a0000, 0xbf5f0000, 0x3fcb0000, 0xbf5e0000,
-  0x3fa20000, 0xbf5b0000, 0xbe530000, 0xbf5a0000, 0x3f7a0000, 0xbf590000, 0x3ff80000, 0xbf520000, 0x3f340000,
-  0xbf500000, 0xbf2d0000, 0xbf4b0000, 0xbfba0000, 0xbf470000, 0x3ee70000, 0xbf3f0000, 0x3d030000, 0xbf390000,
-  0xbf940000, 0xbf360000, 0xbedb0000, 0xbf2c0000, 0xbfe10000, 0xbf2a0000, 0xc00a0000, 0xbf250000, 0x40280000,
-  0xbf230000, 0xbf620000, 0xbf200000, 0x3e8b0000, 0xbf1c0000, 0xbe490000, 0xbf180000, 0x3f570000, 0xbf180000,
-  0x3f8f0000, 0xbf160000, 0x3f130000, 0xbf140000, 0x3fb50000, 0xbf0c0000, 0xbf210000, 0xbf0a0000, 0x3fdf0000,
-  0xbf0a0000, 0x400a0000, 0xbf050000, 0xbfb30000, 0xbf040000, 0x40570000, 0xbf030000, 0x3ca80000, 0xbee90000,
-  0xbec90000, 0xbee80000, 0xc04e0000, 0xbee70000, 0xbf8c0000, 0xbed20000, 0x3e5b0000, 0xbed00000, 0x3edf0000,
-  0xbec10000, 0xbf520000, 0xbebf0000, 0x3f310000, 0xbeb90000, 0xbe2d0000, 0xbeb70000, 0xc0210000, 0xbeb50000,
-  0x3f740000, 0xbeac0000, 0xbfd30000, 0xbea90000, 0xc0000000, 0xbea80000, 0x3f9d0000, 0xbe950000, 0xbf140000,
-  0xbe8e0000, 0x3fc50000, 0xbe880000, 0x3d390000, 0xbe860000, 0xbfa70000, 0xbe5e0000, 0x3ff20000, 0xbe510000,
-  0xbeb20000, 0xbe4f0000, 0x3e930000, 0xbe4d0000, 0xbf810000, 0xbe380000, 0x3f070000, 0xbe1a0000, 0x40130000,
-  0xbe120000, 0x3f480000, 0xbdf80000, 0xbf420000, 0xbded0000, 0xbdff0000, 0xbdd90000, 0x3f860000, 0xbdaf0000,
-  0x40310000, 0xbd700000, 0x3faa0000, 0xbd640000, 0xbfc20000, 0xbd390000, 0x3de40000, 0xbd1e0000, 0xbf050000,
-  0xbc8a0000, 0xbf9a0000, 0xbbf50000, 0xbfeb0000, 0x3be20000, 0xc00f0000, 0x3c190000, 0x3eb70000, 0x3cea0000,
-  0x3fd40000, 0x3d2d0000, 0xbe960000, 0x3d420000, 0x3f1b0000, 0x3d670000, 0xbf700000, 0x3dc30000, 0x3f5c0000,
-  0x3ded0000, 0xbd7d0000, 0x3e050000, 0xc0320000, 0x3e080000, 0xbf330000, 0x3e190000, 0x3f900000, 0x3e1c0000,
-  0x40010000, 0x3e320000, 0x3e340000, 0x3e390000, 0xbfb10000, 0x3e560000, 0xbeed0000, 0x3e5d0000, 0x3fb50000,
-  0x3e690000, 0x3ed80000, 0x3e7e0000, 0xbf910000, 0x3e8f0000, 0xbfd40000, 0x3e8f0000, 0x3f2c0000, 0x3e910000,
-  0xbe6d0000, 0x3ea00000, 0xbf620000, 0x3ea70000, 0x401c0000, 0x3eb10000, 0x3a8b0000, 0x3eb10000, 0x3f6d0000,
-  0x3eb70000, 0xbffc0000, 0x3eba0000, 0x3fde0000, 0x3ec40000, 0xbf240000, 0x3eca0000, 0x3e740000, 0x3ecf0000,
-  0xc0190000, 0x3ed70000, 0x3f980000, 0x3ee80000, 0x3efa0000, 0x3ee90000, 0xbfb30000, 0x3ee90000, 0xbece0000,
-  0x3eea0000, 0x404a0000, 0x3f000000, 0xbf8e0000, 0x3f000000, 0x3fbb0000, 0x3f060000, 0xbe2f0000, 0x3f070000,
-  0x3f3e0000, 0x3f100000, 0xbf560000, 0x3f130000, 0x40030000, 0x3f150000, 0x3d7a0000, 0x3f1d0000, 0xc0570000,
-  0x3f1e0000, 0x3e990000, 0x3f1e0000, 0x3f7f0000, 0x3f220000, 0xbf140000, 0x3f240000, 0xbfd90000, 0x3f310000,
-  0x3f0d0000, 0x3f360000, 0xbeb00000, 0x3f360000, 0x3fa40000, 0x3f3b0000, 0xbfad0000, 0x3f3c0000, 0xc0080000,
-  0x3f3d0000, 0x3fd50000, 0x3f400000, 0xbf860000, 0x3f470000, 0xbddd0000, 0x3f4c0000, 0x3f4a0000, 0x3f500000,
-  0xbf430000, 0x3f520000, 0x40200000, 0x3f540000, 0x3e010000, 0x3f590000, 0xc02a0000, 0x3f590000, 0x3eb70000,
-  0x3f680000, 0xbf040000, 0x3f680000, 0x3f860000, 0x3f770000, 0x3f100000, 0x3f7c0000, 0xbe8a0000, 0x3f7c0000,
-  0x40020000, 0x3f7d0000, 0xbfef0000, 0x3f7e0000, 0xbf730000, 0x3f7e0000, 0x3fad0000, 0x3f800000, 0xbfc50000,
-  0x3f820000, 0xbf9d0000, 0x3f850000, 0xbc590000, 0x3f8a0000, 0x3e890000, 0x3f8a0000, 0x3fd50000, 0x3f8b0000,
-  0x3f510000, 0x3f8d0000, 0xbf380000, 0x3f990000, 0xbef20000, 0x3f9c0000, 0x3f8b0000, 0x3f9d0000, 0x3f0d0000,
-  0x3fa00000, 0xc0100000, 0x3fa20000, 0xbf820000, 0x3fa20000, 0xbe5b0000, 0x3fa20000, 0x40430000, 0x3fa70000,
-  0x3d530000, 0x3faa0000, 0xbfad0000, 0x3fac0000, 0x3e9f0000, 0x3fac0000, 0x3fb30000, 0x3faf0000, 0xbfe00000,
-  0x3fb20000, 0x40150000, 0x3fb30000, 0xbf3c0000, 0x3fb30000, 0x3f4e0000, 0x3fb70000, 0x3fe90000, 0x3fbf0000,
-  0xbee20000, 0x3fc60000, 0x3f040000, 0x3fc80000, 0xbe0a0000, 0x3fc90000, 0x3f8c0000, 0x3fca0000, 0xc0360000,
-  0x3fcb0000, 0xbf890000, 0x3fcd0000, 0x3e380000, 0x3fdb0000, 0xbfbd0000, 0x3fdd0000, 0xbf3a0000, 0x3fdd0000,
-  0x3fbc0000, 0x3fe10000, 0xc0020000, 0x3fe10000, 0x3f420000, 0x3fea0000, 0xbebd0000, 0x3ff00000, 0x3ec60000,
-  0x3ff20000, 0x3a860000, 0x3ff40000, 0x3ffc0000, 0x3ffd0000, 0xbf8d0000, 0x3ffd0000, 0x3f8a0000, 0x40050000,
-  0x40280000, 0x40070000, 0xbf2d0000, 0x400b0000, 0x3f290000, 0x400c0000, 0xbfcd0000, 0x400c0000, 0x3fc00000,
-  0x400d0000, 0xbe720000, 0x400f0000, 0x3e560000, 0x40170000, 0xc0160000, 0x401e0000, 0xbf890000, 0x401f0000,
-  0x3f880000, 0x40230000, 0xbf0f0000, 0x402a0000, 0x3f030000, 0x402b0000, 0xbd700000, 0x402d0000, 0x3ff10000,
-  0x403b0000, 0xbfcc0000, 0x404a0000, 0x3f890000, 0x404b0000, 0xbf360000, 0x40540000, 0x3e270000,
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+static __device__ const __align__(16) u32 entries_table[256] = {
+  0xbc8fc056, 0xbf80c04e, 0x3f5ec046, 0x3fe9c037, 0xbfebc02f, 0xbee7c02e, 0x3e36c02c, 0xbf87c022, 0x3f2bc01e,
+  0x3fa3c01c, 0xbe36c013, 0xbf2ac00e, 0x3e8bc00d, 0xbfbdc00c, 0x4022c00a, 0xc023c009, 0x3f74c006, 0x3fe5c005,
+  0xbf88bffe, 0x3f1abffb, 0xbed0bff8, 0xbc1cbff7, 0xbff6bff3, 0x3fa9bff1, 0xbf3fbfe4, 0x3e9cbfe3, 0xbfb7bfdc,
+  0x3f6ebfdb, 0xbe60bfd7, 0x3f19bfcc, 0x400abfcb, 0xbf88bfca, 0x3d4fbfc9, 0x3fd0bfc9, 0xbefdbfc8, 0x3f9cbfbd,
+  0xc013bfb8, 0x3ea0bfb8, 0xbfe3bfb7, 0xbf43bfb4, 0xbe65bfb2, 0x3f5ebfb0, 0xc044bfae, 0x403abfad, 0xbfaebfab,
+  0x3f10bfa4, 0x3d14bfa3, 0xbef7bfa0, 0xbf82bf9d, 0x3feabf9b, 0x3fb8bf98, 0x3e8fbf93, 0x3f8cbf92, 0xbe63bf8f,
+  0xbf39bf8c, 0x3f4bbf8b, 0x4014bf89, 0xbfcfbf88, 0xc000bf85, 0xbf9fbf82, 0x3f02bf82, 0x3ca9bf81, 0xbeeabf79,
+  0xbf72bf6c, 0xc024bf68, 0x3e7abf63, 0x3fcbbf5f, 0x3fa2bf5e, 0xbe53bf5b, 0x3f7abf5a, 0x3ff8bf59, 0x3f34bf52,
+  0xbf2dbf50, 0xbfbabf4b, 0x3ee7bf47, 0x3d03bf3f, 0xbf94bf39, 0xbedbbf36, 0xbfe1bf2c, 0xc00abf2a, 0x4028bf25,
+  0xbf62bf23, 0x3e8bbf20, 0xbe49bf1c, 0x3f57bf18, 0x3f8fbf18, 0x3f13bf16, 0x3fb5bf14, 0xbf21bf0c, 0x3fdfbf0a,
+  0x400abf0a, 0xbfb3bf05, 0x4057bf04, 0x3ca8bf03, 0xbec9bee9, 0xc04ebee8, 0xbf8cbee7, 0x3e5bbed2, 0x3edfbed0,
+  0xbf52bec1, 0x3f31bebf, 0xbe2dbeb9, 0xc021beb7, 0x3f74beb5, 0xbfd3beac, 0xc000bea9, 0x3f9dbea8, 0xbf14be95,
+  0x3fc5be8e, 0x3d39be88, 0xbfa7be86, 0x3ff2be5e, 0xbeb2be51, 0x3e93be4f, 0xbf81be4d, 0x3f07be38, 0x4013be1a,
+  0x3f48be12, 0xbf42bdf8, 0xbdffbded, 0x3f86bdd9, 0x4031bdaf, 0x3faabd70, 0xbfc2bd64, 0x3de4bd39, 0xbf05bd1e,
+  0xbf9abc8a, 0xbfebbbf5, 0xc00f3be2, 0x3eb73c19, 0x3fd43cea, 0xbe963d2d, 0x3f1b3d42, 0xbf703d67, 0x3f5c3dc3,
+  0xbd7d3ded, 0xc0323e05, 0xbf333e08, 0x3f903e19, 0x40013e1c, 0x3e343e32, 0xbfb13e39, 0xbeed3e56, 0x3fb53e5d,
+  0x3ed83e69, 0xbf913e7e, 0xbfd43e8f, 0x3f2c3e8f, 0xbe6d3e91, 0xbf623ea0, 0x401c3ea7, 0x3a8b3eb1, 0x3f6d3eb1,
+  0xbffc3eb7, 0x3fde3eba, 0xbf243ec4, 0x3e743eca, 0xc0193ecf, 0x3f983ed7, 0x3efa3ee8, 0xbfb33ee9, 0xbece3ee9,
+  0x404a3eea, 0xbf8e3f00, 0x3fbb3f00, 0xbe2f3f06, 0x3f3e3f07, 0xbf563f10, 0x40033f13, 0x3d7a3f15, 0xc0573f1d,
+  0x3e993f1e, 0x3f7f3f1e, 0xbf143f22, 0xbfd93f24, 0x3f0d3f31, 0xbeb03f36, 0x3fa43f36, 0xbfad3f3b, 0xc0083f3c,
+  0x3fd53f3d, 0xbf863f40, 0xbddd3f47, 0x3f4a3f4c, 0xbf433f50, 0x40203f52, 0x3e013f54, 0xc02a3f59, 0x3eb73f59,
+  0xbf043f68, 0x3f863f68, 0x3f103f77, 0xbe8a3f7c, 0x40023f7c, 0xbfef3f7d, 0xbf733f7e, 0x3fad3f7e, 0xbfc53f80,
+  0xbf9d3f82, 0xbc593f85, 0x3e893f8a, 0x3fd53f8a, 0x3f513f8b, 0xbf383f8d, 0xbef23f99, 0x3f8b3f9c, 0x3f0d3f9d,
+  0xc0103fa0, 0xbf823fa2, 0xbe5b3fa2, 0x40433fa2, 0x3d533fa7, 0xbfad3faa, 0x3e9f3fac, 0x3fb33fac, 0xbfe03faf,
+  0x40153fb2, 0xbf3c3fb3, 0x3f4e3fb3, 0x3fe93fb7, 0xbee23fbf, 0x3f043fc6, 0xbe0a3fc8, 0x3f8c3fc9, 0xc0363fca,
+  0xbf893fcb, 0x3e383fcd, 0xbfbd3fdb, 0xbf3a3fdd, 0x3fbc3fdd, 0xc0023fe1, 0x3f423fe1, 0xbebd3fea, 0x3ec63ff0,
+  0x3a863ff2, 0x3ffc3ff4, 0xbf8d3ffd, 0x3f8a3ffd, 0x40284005, 0xbf2d4007, 0x3f29400b, 0xbfcd400c, 0x3fc0400c,
+  0xbe72400d, 0x3e56400f, 0xc0164017, 0xbf89401e, 0x3f88401f, 0xbf0f4023, 0x3f03402a, 0xbd70402b, 0x3ff1402d,
+  0xbfcc403b, 0x3f89404a, 0xbf36404b, 0x3e274054,
+};
+
+static __device__ const __align__(16) u32 candidates_table[800] = {
+  0x0f040100, 0x00aa5f2a, 0x0f040100, 0x00000016, 0x0d040100, 0x00000016, 0x0d040100, 0x00000000, 0x07040100,
+  0x0000000d, 0x0d070100, 0x00000012, 0x07050100, 0x0000120b, 0x07050100, 0x0000000b, 0x0a050100, 0x0000000b,
+  0x0a060500, 0x00000000, 0x0c0a0600, 0x00000000, 0x08060200, 0x0000000c, 0x08060200, 0x0000000c, 0x09080200,
+  0x00000010, 0x10090200, 0x00000000, 0x09030200, 0x00000000, 0x09030200, 0x00000011, 0x11030200, 0x00000000,
+  0x0e030200, 0x00000011, 0x0e030200, 0x00005c2b, 0xaa5f2a0f, 0x000f0f0f, 0x0f0f160f, 0x000f0f0f, 0x0d0d160d,
+  0x000d0d0d, 0x0d0d160d, 0x000d0d0d, 0x0d0d120d, 0x000d0d0d, 0x0d0d120d, 0x000d0d0d, 0x0b18120b, 0x000b0b0b,
+  0x0b18140b, 0x000b0b0b, 0x0a140b0a, 0x000a0a0a, 0x0a15140a, 0x000a0a0a, 0x0a150c0a, 0x000a0a0a, 0x0c0c130c,
+  0x000c0c0c, 0x13100c08, 0x00080808, 0x08131008, 0x00080808, 0x09171009, 0x00090909, 0x09171109, 0x00090909,
+  0x09171109, 0x00090909, 0x11111111, 0x00111111, 0x0e0e110e, 0x000e0e0e, 0x0e5c2b0e, 0x000e0e0e, 0x2a24160f,
+  0x000faa5f, 0x0f24160f, 0x000f0f0f, 0x16161616, 0x00161616, 0x0d1a160d, 0x000d0d0d, 0x0d1a120d, 0x000d0d0d,
+  0x121f1a12, 0x00121212, 0x121f1812, 0x00121212, 0x2218140b, 0x000b0b0b, 0x14221c14, 0x00141414, 0x141c1514,
+  0x00141414, 0x2019150c, 0x000c0c0c, 0x1d19130c, 0x000c0c0c, 0x1d1b1913, 0x00131313, 0x101b1310, 0x00101010,
+  0x101b1710, 0x00101010, 0x17172117, 0x00171717, 0x11211711, 0x00111111, 0x11211e11, 0x00111111, 0x0e1e110e,
+  0x000e0e0e, 0x5c2b1e0e, 0x000e0e0e, 0x5f2a240f, 0x000f0faa, 0x16262416, 0x00161616, 0x16162616, 0x00161616,
+  0x2c261a16, 0x00161616, 0x1a2c1f1a, 0x001a1a1a, 0x1a2c1f1a, 0x001a1a1a, 0x18271f18, 0x00181818, 0x18272218,
+  0x00181818, 0x28221c14, 0x00141414, 0x28201c15, 0x00151515, 0x25201915, 0x00151515, 0x19251d19, 0x00191919,
+  0x1b291d1b, 0x001b1b1b, 0x1b291d1b, 0x001b1b1b, 0x29231b17, 0x00171717, 0x17232117, 0x00171717, 0x21212121,
+  0x00212121, 0x1e1e211e, 0x001e1e1e, 0x1e1e1e1e, 0x001e1e1e, 0x5c2b1e0e, 0x000e0e0e, 0x5f402a24, 0x002424aa,
+  0x243a2624, 0x00242424, 0x26263a26, 0x00262626, 0x392c261a, 0x001a1a1a, 0x2c2c2c2c, 0x002c2c2c, 0x1f302c1f,
+  0x001f1f1f, 0x3630271f, 0x001f1f1f, 0x362f2722, 0x00222222, 0x352f2822, 0x00222222, 0x352e2820, 0x00202020,
+  0x332e2520, 0x00202020, 0x332d251d, 0x001d1d1d, 0x372d291d, 0x001d1d1d, 0x29373429, 0x00292929, 0x34322923,
+  0x00232323, 0x34322321, 0x00212121, 0x21323121, 0x00212121, 0x1e31211e, 0x001e1e1e, 0x1e38311e, 0x001e1e1e,
+  0x5c382b1e, 0x001e1e1e, 0x403a2a24, 0x0024aa5f, 0x24243a24, 0x00242424, 0x263a3926, 0x00262626, 0x26392c26,
+  0x00262626, 0x2c3b392c, 0x002c2c2c, 0x3f3b302c, 0x002c2c2c, 0x3f363027, 0x00272727, 0x3e362f27, 0x00272727,
+  0x2f3e352f, 0x002f2f2f, 0x2e3d352e, 0x002e2e2e, 0x413d332e, 0x002e2e2e, 0x413c332d, 0x002d2d2d, 0x3c372d29,
+  0x00292929, 0x45373429, 0x00292929, 0x34454334, 0x00343434, 0x43423432, 0x00323232, 0x31423231, 0x00313131,
+  0x31464231, 0x00313131, 0x31463831, 0x00313131, 0x5c50382b, 0x002b2b2b, 0x4f403a2a, 0x002aaa5f, 0x3a3a4f3a,
+  0x003a3a3a, 0x4f4e3a39, 0x00393939, 0x394e4939, 0x00393939, 0x4c493b39, 0x00393939, 0x3b4c3f3b, 0x003b3b3b,
+  0x4c483f36, 0x00363651, 0x4d483e36, 0x00363636, 0x4d443e35, 0x00353535, 0x4b443d35, 0x00353535, 0x524b413d,
+  0x003d3d3d, 0x524a413c, 0x003c3c3c, 0x4a473c37, 0x00373737, 0x54474537, 0x00373737, 0x55454334, 0x00343434,
+  0x57434232, 0x00323232, 0x42424242, 0x00424242, 0x31464231, 0x00313131, 0x385a4638, 0x00383838, 0x5a50382b,
+  0x002b2b5c, 0x665f4f40, 0x004040aa, 0x4f4f694f, 0x004f4f4f, 0x4e694f4e, 0x004e4e4e, 0x685b4e49, 0x00494949,
+  0x495b4c49, 0x00494949, 0x605b514c, 0x004c4c4c, 0x58514c48, 0x00486360, 0x58514d48, 0x0048485e, 0x58534d44,
+  0x0044445e, 0x5d534b44, 0x00444444, 0x5d524b41, 0x00414161, 0x6156524a, 0x004a4a62, 0x56544a47, 0x00476462,
+  0x55544745, 0x00454567, 0x43554543, 0x00434343, 0x57554342, 0x00424242, 0x42595742, 0x00424242, 0x5a594642,
+  0x00424242, 0x46465a46, 0x00464646, 0x505c5a50, 0x00505050, 0x69665f4f, 0x004faa80, 0x4f80694f, 0x004f4f4f,
+  0x4e69684e, 0x004e4e4e, 0x4e685b4e, 0x004e4e4e, 0x6e68605b, 0x005b5b5b, 0x726e605b, 0x005b5b5b, 0x63605851,
+  0x00517672, 0x6b635e58, 0x00585876, 0x6b655e53, 0x00535370, 0x6d655d53, 0x00535370, 0x716d615d, 0x005d5d5d,
+  0x62615652, 0x00527371, 0x64625654, 0x00547573, 0x67645554, 0x00545475, 0x786a6755, 0x00555555, 0x6c6a5755,
+  0x00555555, 0x6f6c5957, 0x00575757, 0x596f5a59, 0x00595959, 0x5a746f5a, 0x005a5a5a, 0x745c5a50, 0x00505079,
+  0x8880665f, 0x005f5faa, 0x69807f69, 0x00696969, 0x687f6968, 0x00686868, 0x687f7b68, 0x00686868, 0x7e7b6e68,
+  0x00686868, 0x857e726e, 0x006e6e6e, 0x85767263, 0x00636363, 0x897d766b, 0x006b6b6b, 0x7d77706b, 0x006b6b83,
+  0x77706d65, 0x0087837c, 0x7c77716d, 0x006d6d81, 0x84817371, 0x00717171, 0x84757364, 0x00646486, 0x86787567,
+  0x00676767, 0x7a786a67, 0x0067678a, 0x827a6c6a, 0x006a6a6a, 0x827a6f6c, 0x006c6c6c, 0x6f8b826f, 0x006f6f6f,
+  0x6f8b746f, 0x006f6f6f, 0xa279745c, 0x005c5c5c, 0x9d88805f, 0x005f5faa, 0x9d99807f, 0x007f7f7f, 0x7f99927f,
+  0x007f7f7f, 0x928d7f7b, 0x007b7b7b, 0x918d7e7b, 0x007b7b7b, 0x918d857e, 0x007e7e95, 0x91898576, 0x00767695,
+  0x8e897d76, 0x0076769b, 0x948e837d, 0x007d7d7d, 0x87837c77, 0x00779794, 0x8c87817c, 0x007c7c97, 0x908c8481,
+  0x00818181, 0x90868475, 0x00757593, 0x8a867875, 0x00759893, 0x8a867a78, 0x00787898, 0x8f8a827a, 0x007a7a7a,
+  0x829a8f82, 0x00828282, 0x829a8b82, 0x00828282, 0x74968b74, 0x00747474, 0x8b79745c, 0x005ca296, 0xbbaa9d88,
+  0x00888888, 0xb39d9980, 0x00808080, 0x92ae9992, 0x00929292, 0xaea0928d, 0x008d8d8d, 0xa092918d, 0x008d8da3,
+  0xa3a09591, 0x00919191, 0x9b959189, 0x0089a7a3, 0x9b958e89, 0x00ada7a1, 0xa19b948e, 0x008e8ea5, 0xa5979487,
+  0x008787a9, 0xa99c978c, 0x008c8c8c, 0x9f9c908c, 0x008c8cab, 0xa69f9390, 0x00909090, 0xaca69893, 0x00939393,
+  0xac9e988a, 0x008a8a8a, 0xa49e8f8a, 0x008a8a8a, 0x8fa49a8f, 0x008f8f8f, 0x8ba89a8b, 0x008b8b8b, 0x8ba8968b,
+  0x008b8b8b, 0xa296795c, 0x005c5ca8, 0xb3aa9d88, 0x008888bb, 0x99b39d99, 0x00999999, 0x99b3ae99, 0x00999999,
+  0xa0b2aea0, 0x00a0a0a0, 0xa0b2a3a0, 0x00a0a0a0, 0xa3b5b2a3, 0x00a3a3a3, 0xb8b5a7a3, 0x00a3a3a3, 0xada7a19b,
+  0x009b9bb8, 0xb0ada5a1, 0x00a1a1a1, 0xb6b0a9a5, 0x00a5a5a5, 0xb6aba99c, 0x009c9cba, 0xafab9f9c, 0x009c9cbc,
+  0xb7afa69f, 0x009f9f9f, 0xa6b7aca6, 0x00a6a6a6, 0xbeb1ac9e, 0x009e9e9e, 0xb4b1a49e, 0x009e9e9e, 0x9ab4a49a,
+  0x009a9a9a, 0x9ab4a89a, 0x009a9a9a, 0xa8a8b9a8, 0x00a8a8a8, 0xa8a2965c, 0x005c5cb9, 0xcfbbb3aa, 0x00aaaaaa,
+  0xb3cfc2b3, 0x00b3b3b3, 0xaec2b3ae, 0x00aeaeae, 0xc5c2b2ae, 0x00aeaeae, 0xb2c6c5b2, 0x00b2b2b2, 0xc6c3b5b2,
+  0x00b2b2b2, 0xcbc3b8b5, 0x00b5b5b5, 0xcbbdb8ad, 0x00adadad, 0xbdb6b0ad, 0x00adadc0, 0xc0bab6b0, 0x00b0b0c7,
+  0xbcbab6ab, 0x00abc8c7, 0xbfbcafab, 0x00ababc8, 0xbfbcb7af, 0x00afafca, 0xcabeb7ac, 0x00acacac, 0xc4beb1ac,
+  0x00acacac, 0xb1c4b4b1, 0x00b1b1b1, 0xb4c9c4b4, 0x00b4b4b4, 0xc9c1b4a8, 0x00a8a8a8, 0xa8c1b9a8, 0x00a8a8a8,
+  0xc1b9a25c, 0x005c5cd2, 0xe0cfbbaa, 0x00aaaaaa, 0xb3cfc2b3, 0x00b3b3b3, 0xc2d7cfc2, 0x00c2c2c2, 0xd7d4c5c2,
+  0x00c2c2c2, 0xc5d4c6c5, 0x00c5c5c5, 0xd4d0c6c3, 0x00c3c3c3, 0xd9d0cbc3, 0x00c3c3c3, 0xd9cccbbd, 0x00bdbdbd,
+  0xd1ccc0bd, 0x00bdbdbd, 0xd3d1c7c0, 0x00c0c0c0, 0xd5d3c8c7, 0x00c7c7c7, 0xcec8bfbc, 0x00bcbcd5, 0xdacecabf,
+  0x00bfbfbf, 0xdacdcabe, 0x00bebebe, 0xbecdc4be, 0x00bebebe, 0xd6cdc9c4, 0x00c4c4c4, 0xdbd6c9c4, 0x00c4c4c4,
+  0xc1dbc9c1, 0x00c1c1c1, 0xc1dbd8c1, 0x00c1c1c1, 0xc1b9a25c, 0x005cd8d2, 0xaae0cfaa, 0x00aaaaaa, 0xcfe6d7cf,
+  0x00cfcfcf, 0xcfe6d7cf, 0x00cfcfcf, 0xd4e3d7d4, 0x00d4d4d4, 0xd4e3e1d4, 0x00d4d4d4, 0xd0e1d4d0, 0x00d0d0d0,
+  0xd0e1d9d0, 0x00d0d0d0, 0xdcd9cccb, 0x00cbcbcb, 0xdedcd1cc, 0x00cccccc, 0xd1ded3d1, 0x00d1d1d1, 0xe2ded5d3,
+  0x00d3d3d3, 0xe2ddd5ce, 0x00cecece, 0xcedddace, 0x00cecece, 0xcddfdacd, 0x00cdcdcd, 0xdfdad6cd, 0x00cdcdcd,
+  0xcddfd6cd, 0x00cdcdcd, 0xc9dbd6c9, 0x00c9c9c9, 0xc9c9dbc9, 0x00c9c9c9, 0xc1dbd8c1, 0x00c1c1c1, 0xd8d2a25c,
+  0x005c5c5c, 0xe6e0cfaa, 0x00aaaaaa, 0xcfcfe6cf, 0x00cfcfcf, 0xd7e6e3d7, 0x00d7d7d7, 0xd7d7e3d7, 0x00d7d7d7,
+  0xd4e3e1d4, 0x00d4d4d4, 0xd4e3e1d4, 0x00d4d4d4, 0xd9e4e1d9, 0x00d9d9d9, 0xe8e4dcd9, 0x00d9d9d9, 0xdce8dedc,
+  0x00dcdcdc, 0xdeeae8de, 0x00dedede, 0xdeeae2de, 0x00dedede, 0xe9e2ddd5, 0x00d5d5d5, 0xe9e7ddda, 0x00dadada,
+  0xdae7dfda, 0x00dadada, 0xdfdfe5df, 0x00dfdfdf, 0xd6e5dfd6, 0x00d6d6d6, 0xebe5dbd6, 0x00d6d6d6, 0xdbebe5db,
+  0x00dbdbdb, 0xd8ebdbd8, 0x00d8d8d8, 0xd8d2a25c, 0x005ceeeb, 0xf5e6e0aa, 0x00aaaaaa, 0xe6e6e6e6, 0x00e6e6e6,
+  0xe3f1e6e3, 0x00e3e3e3, 0xe3f1e6e3, 0x00e3e3e3, 0xe3f1ece3, 0x00e3e3e3, 0xe1ece3e1, 0x00e1e1e1, 0xefece4e1,
+  0x00e1e1e1, 0xe4efe8e4, 0x00e4e4e4, 0xe8f3efe8, 0x00e8e8e8, 0xf3eae8de, 0x00dedede, 0xe2eae9e2, 0x00e2e2e2,
+  0xe2e2e9e2, 0x00e2e2e2, 0xf0e9e7dd, 0x00dddddd, 0xf0ede7df, 0x00dfdfdf, 0xdfede5df, 0x00dfdfdf, 0xe5f2ede5,
+  0x00e5e5e5, 0xe5f2ebe5, 0x00e5e5e5, 0xebebebeb, 0x00ebebeb, 0xebebebeb, 0x00ebebeb, 0xd8d2a25c, 0x005ceeeb,
+  0xf5e6e0aa, 0x00aaaaaa, 0xe6f5f1e6, 0x00e6e6e6, 0xe6f5f1e6, 0x00e6e6e6, 0xf1f1f1f1, 0x00f1f1f1, 0xecf6f1ec,
+  0x00ececec, 0xececf6ec, 0x00ececec, 0xecf6efec, 0x00ececec, 0xefefefef, 0x00efefef, 0xe8f3efe8, 0x00e8e8e8,
+  0xeaf4f3ea, 0x00eaeaea, 0xe9f4eae9, 0x00e9e9e9, 0xe9f4f0e9, 0x00e9e9e9, 0xe9e9f0e9, 0x00e9e9e9, 0xedf7f0ed,
+  0x00ededed, 0xedf7f2ed, 0x00ededed, 0xededf2ed, 0x00ededed, 0xebebf2eb, 0x00ebebeb, 0xebebf2eb, 0x00ebebeb,
+  0xebebeeeb, 0x00ebebeb, 0xebd2a25c, 0x005c5cee, 0xfcf5e0aa, 0x00aafffe, 0xfffefcf5, 0x00f5f5f5, 0xfefcf5f1,
+  0x00f1f1ff, 0xfffefcf1, 0x00f1f1f1, 0xfefcf6f1, 0x00f1f1ff, 0xfffefcf6, 0x00f6f6f6, 0xfef8f6ef, 0x00efefff,
+  0xfffef8ef, 0x00efefef, 0xfaf8f3ef, 0x00effffe, 0xfefaf4f3, 0x00f3f3ff, 0xfffaf9f4, 0x00f4f4f4, 0xfff9f4f0,
+  0x00f0f0f0, 0xfffdf9f0, 0x00f0f0f0, 0xfdf9f7f0, 0x00f0f0ff, 0xfffdf7f2, 0x00f2f2f2, 0xfdfbf7f2, 0x00f2f2ff,
+  0xfffdfbf2, 0x00f2f2f2, 0xfdfbf2eb, 0x00ebebff, 0xfdfbeeeb, 0x00ebebff, 0xeed2a25c, 0x00fffdfb,
 };
 
 // Encodes full exact pages into cold pages. One KV head's page takes page_warps warps, and a block has block_warps. The
 // grid is (blocks for all jobs and KV heads, 2 for keys and values, layers).
 //
-// Launch it with blocks of 128 threads and 0 bytes of dynamic shared memory.
+// Launch it with blocks of 128 threads and 36992 bytes of dynamic shared memory.
 //   block_warps = 4
 //   page_warps = 1
 extern "C" __global__ void __launch_bounds__(128, 1) encode_d128_vq4_vq4_p16(
@@ -155,1033 +265,744 @@ extern "C" __global__ void __launch_bounds__(128, 1) encode_d128_vq4_vq4_p16(
   char* v2 = exact + v1 * exact_layer_bytes;
   char* v3 = cold + v1 * cold_layer_bytes;
   const u32 thread = threadIdx.x;
+  const u32 scratch = thread * 16;
+  char* v4 = table_addr(entries_table);
+  const u32 v5 = thread * 4;
+  #pragma unroll 1
+  for (u32 word = v5; int(word) < 256; word += 512) {
+    u32 v6, v7, v8, v9;
+    load4(v6, v7, v8, v9, v4 + u64(word) * 4);
+    store_shared4<32768>(word * 4, v6, v7, v8, v9);
+  }
+  char* v10 = table_addr(candidates_table);
+  #pragma unroll 1
+  for (u32 word = v5; int(word) < 800; word += 512) {
+    u32 v11, v12, v13, v14;
+    load4(v11, v12, v13, v14, v10 + u64(word) * 4);
+    store_shared4<33792>(word * 4, v11, v12, v13, v14);
+  }
+  barrier();
+  await_earlier();
+  admit_next();
   const u32 warp = thread >> 5;
   const u32 unit = blockIdx.x * 4 + warp;
   const u32 index = unit / kv_heads;
   const u32 kv_head = unit % kv_heads;
-  u32 v4, v5;
-  load2(v4, v5, jobs + u64(imin(index, job_count - 1)) * 8);
-  if (int(index) < int(job_count) && 0 <= int(v4)) {
+  u32 v15, v16;
+  load2(v15, v16, jobs + u64(imin(index, job_count - 1)) * 8);
+  if (int(index) < int(job_count) && 0 <= int(v15)) {
     char* exact_first = v2 + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = v3 + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* page = cold_first + u64(v5) * cold_stride;
+    char* page = cold_first + u64(v16) * cold_stride;
     if (blockIdx.y == 0) {
       // Keys.
-      char* page_2 = exact_first + u64(v4) * exact_stride;
+      char* page_2 = exact_first + u64(v15) * exact_stride;
       const u32 lane = thread & 31;
-      const u64 v6 = u64(lane) * 16;
-      char* v7 = page_2 + v6;
+      const u64 v17 = u64(lane) * 16;
+      char* v18 = page_2 + v17;
       u32 key_bits0, key_bits1, key_bits2, key_bits3;
-      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v7);
+      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v18);
       u32 key_bits4, key_bits5, key_bits6, key_bits7;
-      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v7);
+      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v18);
       u32 key_bits8, key_bits9, key_bits10, key_bits11;
-      stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v7);
+      stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v18);
       u32 key_bits12, key_bits13, key_bits14, key_bits15;
-      stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v7);
+      stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v18);
       u32 key_bits16, key_bits17, key_bits18, key_bits19;
-      stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v7);
+      stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v18);
       u32 key_bits20, key_bits21, key_bits22, key_bits23;
-      stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v7);
+      stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v18);
       u32 key_bits24, key_bits25, key_bits26, key_bits27;
-      stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v7);
+      stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v18);
       u32 key_bits28, key_bits29, key_bits30, key_bits31;
-      stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v7);
+      stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v18);
       const u32 g = lane >> 2;
-      float v8, v9;
-      unpack_f16(v8, v9, key_bits0);
-      float v10, v11;
-      unpack_f16(v10, v11, key_bits1);
-      float v12, v13;
-      unpack_f16(v12, v13, key_bits2);
-      float v14, v15;
-      unpack_f16(v14, v15, key_bits3);
-      float v16, v17;
-      unpack_f16(v16, v17, key_bits4);
-      float v18, v19;
-      unpack_f16(v18, v19, key_bits5);
-      float v20, v21;
-      unpack_f16(v20, v21, key_bits6);
-      float v22, v23;
-      unpack_f16(v22, v23, key_bits7);
-      float v24, v25;
-      unpack_f16(v24, v25, key_bits8);
-      float v26, v27;
-      unpack_f16(v26, v27, key_bits9);
-      float v28, v29;
-      unpack_f16(v28, v29, key_bits10);
-      float v30, v31;
-      unpack_f16(v30, v31, key_bits11);
-      float v32, v33;
-      unpack_f16(v32, v33, key_bits12);
-      float v34, v35;
-      unpack_f16(v34, v35, key_bits13);
-      float v36, v37;
-      unpack_f16(v36, v37, key_bits14);
-      float v38, v39;
-      unpack_f16(v38, v39, key_bits15);
-      float v40, v41;
-      unpack_f16(v40, v41, key_bits16);
-      float v42, v43;
-      unpack_f16(v42, v43, key_bits17);
-      float v44, v45;
-      unpack_f16(v44, v45, key_bits18);
-      float v46, v47;
-      unpack_f16(v46, v47, key_bits19);
-      float v48, v49;
-      unpack_f16(v48, v49, key_bits20);
-      float v50, v51;
-      unpack_f16(v50, v51, key_bits21);
-      float v52, v53;
-      unpack_f16(v52, v53, key_bits22);
-      float v54, v55;
-      unpack_f16(v54, v55, key_bits23);
-      float v56, v57;
-      unpack_f16(v56, v57, key_bits24);
-      float v58, v59;
-      unpack_f16(v58, v59, key_bits25);
-      float v60, v61;
-      unpack_f16(v60, v61, key_bits26);
-      float v62, v63;
-      unpack_f16(v62, v63, key_bits27);
-      float v64, v65;
-      unpack_f16(v64, v65, key_bits28);
-      float v66, v67;
-      unpack_f16(v66, v67, key_bits29);
-      float v68, v69;
-      unpack_f16(v68, v69, key_bits30);
-      float v70, v71;
-      unpack_f16(v70, v71, key_bits31);
-      char* v72 = table_addr(entries_table);
-      const float v73 = __fmul_rn(v15, v15);
-      const float v74 = __fmul_rn(v19, v19);
-      const float v75 = __fmul_rn(v23, v23);
-      const float v76 = __fmul_rn(v27, v27);
-      const float v77 = __fmul_rn(v31, v31);
-      const float v78 = __fmul_rn(v35, v35);
-      const float v79 = __fmul_rn(v39, v39);
-      const float v80 = __fmul_rn(v47, v47);
-      const float v81 = __fmul_rn(v51, v51);
-      const float v82 = __fmul_rn(v55, v55);
-      const float v83 = __fmul_rn(v59, v59);
-      const float v84 = __fmul_rn(v63, v63);
-      const float v85 = __fmul_rn(v67, v67);
-      const float v86 = __fmul_rn(v71, v71);
-      const float v87 = __fmul_rn(v8, v8) + __fmul_rn(v9, v9) + __fmul_rn(v10, v10) + __fmul_rn(v11, v11);
-      const float v88 = v87 + __fmul_rn(v12, v12) + __fmul_rn(v13, v13) + __fmul_rn(v14, v14) + v73;
-      const float v89 = v88 + __fmul_rn(v16, v16) + __fmul_rn(v17, v17) + __fmul_rn(v18, v18) + v74;
-      const float v90 = v89 + __fmul_rn(v20, v20) + __fmul_rn(v21, v21) + __fmul_rn(v22, v22) + v75;
-      const float v91 = v90 + __fmul_rn(v24, v24) + __fmul_rn(v25, v25) + __fmul_rn(v26, v26) + v76;
-      const float v92 = v91 + __fmul_rn(v28, v28) + __fmul_rn(v29, v29) + __fmul_rn(v30, v30) + v77;
-      const float v93 = v92 + __fmul_rn(v32, v32) + __fmul_rn(v33, v33) + __fmul_rn(v34, v34) + v78;
-      const float v94 = v93 + __fmul_rn(v36, v36) + __fmul_rn(v37, v37) + __fmul_rn(v38, v38) + v79;
-      const float v95 = __fmul_rn(v40, v40) + __fmul_rn(v41, v41) + __fmul_rn(v42, v42) + __fmul_rn(v43, v43);
-      const float v96 = v95 + __fmul_rn(v44, v44) + __fmul_rn(v45, v45) + __fmul_rn(v46, v46) + v80;
-      const float v97 = v96 + __fmul_rn(v48, v48) + __fmul_rn(v49, v49) + __fmul_rn(v50, v50) + v81;
-      const float v98 = v97 + __fmul_rn(v52, v52) + __fmul_rn(v53, v53) + __fmul_rn(v54, v54) + v82;
-      const float v99 = v98 + __fmul_rn(v56, v56) + __fmul_rn(v57, v57) + __fmul_rn(v58, v58) + v83;
-      const float v100 = v99 + __fmul_rn(v60, v60) + __fmul_rn(v61, v61) + __fmul_rn(v62, v62) + v84;
-      const float v101 = v100 + __fmul_rn(v64, v64) + __fmul_rn(v65, v65) + __fmul_rn(v66, v66) + v85;
-      const float v102 = v101 + __fmul_rn(v68, v68) + __fmul_rn(v69, v69) + __fmul_rn(v70, v70) + v86;
-      const u32 v103 = shfl_xor(as_int(v94), 1);
-      const float v104 = v94 + as_float(v103);
-      const u32 v105 = shfl_xor(as_int(v104), 2);
-      const float energy = v104 + as_float(v105);
-      const u32 v106 = shfl_xor(as_int(v102), 1);
-      const float v107 = v102 + as_float(v106);
-      const u32 v108 = shfl_xor(as_int(v107), 2);
-      const float energy_2 = v107 + as_float(v108);
-      const float v109 = energy / 128.0f;
-      const float inverse_rms = 0.0f < v109 ? inverse_sqrt(v109) : 0.0f;
-      const float v110 = energy_2 / 128.0f;
-      const float inverse_rms_2 = 0.0f < v110 ? inverse_sqrt(v110) : 0.0f;
-      const float v111 = v8 * inverse_rms;
-      const float v112 = v9 * inverse_rms;
-      const float v113 = v10 * inverse_rms;
-      const float v114 = v11 * inverse_rms;
-      const float v115 = v12 * inverse_rms;
-      const float v116 = v13 * inverse_rms;
-      const float v117 = v14 * inverse_rms;
-      const float v118 = v15 * inverse_rms;
-      const float v119 = v16 * inverse_rms;
-      const float v120 = v17 * inverse_rms;
-      const float v121 = v18 * inverse_rms;
-      const float v122 = v19 * inverse_rms;
-      const float v123 = v20 * inverse_rms;
-      const float v124 = v21 * inverse_rms;
-      const float v125 = v22 * inverse_rms;
-      const float v126 = v23 * inverse_rms;
-      const float v127 = v24 * inverse_rms;
-      const float v128 = v25 * inverse_rms;
-      const float v129 = v26 * inverse_rms;
-      const float v130 = v27 * inverse_rms;
-      const float v131 = v28 * inverse_rms;
-      const float v132 = v29 * inverse_rms;
-      const float v133 = v30 * inverse_rms;
-      const float v134 = v31 * inverse_rms;
-      const float v135 = v32 * inverse_rms;
-      const float v136 = v33 * inverse_rms;
-      const float v137 = v34 * inverse_rms;
-      const float v138 = v35 * inverse_rms;
-      const float v139 = v36 * inverse_rms;
-      const float v140 = v37 * inverse_rms;
-      const float v141 = v38 * inverse_rms;
-      const float v142 = v39 * inverse_rms;
-      const float v143 = v40 * inverse_rms_2;
-      const float v144 = v41 * inverse_rms_2;
-      const float v145 = v42 * inverse_rms_2;
-      const float v146 = v43 * inverse_rms_2;
-      const float v147 = v44 * inverse_rms_2;
-      const float v148 = v45 * inverse_rms_2;
-      const float v149 = v46 * inverse_rms_2;
-      const float v150 = v47 * inverse_rms_2;
-      const float v151 = v48 * inverse_rms_2;
-      const float v152 = v49 * inverse_rms_2;
-      const float v153 = v50 * inverse_rms_2;
-      const float v154 = v51 * inverse_rms_2;
-      const float v155 = v52 * inverse_rms_2;
-      const float v156 = v53 * inverse_rms_2;
-      const float v157 = v54 * inverse_rms_2;
-      const float v158 = v55 * inverse_rms_2;
-      const float v159 = v56 * inverse_rms_2;
-      const float v160 = v57 * inverse_rms_2;
-      const float v161 = v58 * inverse_rms_2;
-      const float v162 = v59 * inverse_rms_2;
-      const float v163 = v60 * inverse_rms_2;
-      const float v164 = v61 * inverse_rms_2;
-      const float v165 = v62 * inverse_rms_2;
-      const float v166 = v63 * inverse_rms_2;
-      const float v167 = v64 * inverse_rms_2;
-      const float v168 = v65 * inverse_rms_2;
-      const float v169 = v66 * inverse_rms_2;
-      const float v170 = v67 * inverse_rms_2;
-      const float v171 = v68 * inverse_rms_2;
-      const float v172 = v69 * inverse_rms_2;
-      const float v173 = v70 * inverse_rms_2;
-      const float v174 = v71 * inverse_rms_2;
+      float v19, v20;
+      unpack_f16(v19, v20, key_bits0);
+      float v21, v22;
+      unpack_f16(v21, v22, key_bits1);
+      float v23, v24;
+      unpack_f16(v23, v24, key_bits2);
+      float v25, v26;
+      unpack_f16(v25, v26, key_bits3);
+      float v27, v28;
+      unpack_f16(v27, v28, key_bits4);
+      float v29, v30;
+      unpack_f16(v29, v30, key_bits5);
+      float v31, v32;
+      unpack_f16(v31, v32, key_bits6);
+      float v33, v34;
+      unpack_f16(v33, v34, key_bits7);
+      float v35, v36;
+      unpack_f16(v35, v36, key_bits8);
+      float v37, v38;
+      unpack_f16(v37, v38, key_bits9);
+      float v39, v40;
+      unpack_f16(v39, v40, key_bits10);
+      float v41, v42;
+      unpack_f16(v41, v42, key_bits11);
+      float v43, v44;
+      unpack_f16(v43, v44, key_bits12);
+      float v45, v46;
+      unpack_f16(v45, v46, key_bits13);
+      float v47, v48;
+      unpack_f16(v47, v48, key_bits14);
+      float v49, v50;
+      unpack_f16(v49, v50, key_bits15);
+      float v51, v52;
+      unpack_f16(v51, v52, key_bits16);
+      float v53, v54;
+      unpack_f16(v53, v54, key_bits17);
+      float v55, v56;
+      unpack_f16(v55, v56, key_bits18);
+      float v57, v58;
+      unpack_f16(v57, v58, key_bits19);
+      float v59, v60;
+      unpack_f16(v59, v60, key_bits20);
+      float v61, v62;
+      unpack_f16(v61, v62, key_bits21);
+      float v63, v64;
+      unpack_f16(v63, v64, key_bits22);
+      float v65, v66;
+      unpack_f16(v65, v66, key_bits23);
+      float v67, v68;
+      unpack_f16(v67, v68, key_bits24);
+      float v69, v70;
+      unpack_f16(v69, v70, key_bits25);
+      float v71, v72;
+      unpack_f16(v71, v72, key_bits26);
+      float v73, v74;
+      unpack_f16(v73, v74, key_bits27);
+      float v75, v76;
+      unpack_f16(v75, v76, key_bits28);
+      float v77, v78;
+      unpack_f16(v77, v78, key_bits29);
+      float v79, v80;
+      unpack_f16(v79, v80, key_bits30);
+      float v81, v82;
+      unpack_f16(v81, v82, key_bits31);
+      const float v83 = fmaf(v22, v22, fmaf(v21, v21, fmaf(v20, v20, v19 * v19)));
+      const float v84 = fmaf(v26, v26, fmaf(v25, v25, fmaf(v24, v24, v23 * v23)));
+      const float v85 = fmaf(v30, v30, fmaf(v29, v29, fmaf(v28, v28, v27 * v27)));
+      const float v86 = fmaf(v34, v34, fmaf(v33, v33, fmaf(v32, v32, v31 * v31)));
+      const float v87 = fmaf(v38, v38, fmaf(v37, v37, fmaf(v36, v36, v35 * v35)));
+      const float v88 = fmaf(v42, v42, fmaf(v41, v41, fmaf(v40, v40, v39 * v39)));
+      const float v89 = fmaf(v46, v46, fmaf(v45, v45, fmaf(v44, v44, v43 * v43)));
+      const float v90 = fmaf(v50, v50, fmaf(v49, v49, fmaf(v48, v48, v47 * v47)));
+      const float v91 = fmaf(v54, v54, fmaf(v53, v53, fmaf(v52, v52, v51 * v51)));
+      const float v92 = fmaf(v58, v58, fmaf(v57, v57, fmaf(v56, v56, v55 * v55)));
+      const float v93 = fmaf(v62, v62, fmaf(v61, v61, fmaf(v60, v60, v59 * v59)));
+      const float v94 = fmaf(v66, v66, fmaf(v65, v65, fmaf(v64, v64, v63 * v63)));
+      const float v95 = fmaf(v70, v70, fmaf(v69, v69, fmaf(v68, v68, v67 * v67)));
+      const float v96 = fmaf(v74, v74, fmaf(v73, v73, fmaf(v72, v72, v71 * v71)));
+      const float v97 = fmaf(v78, v78, fmaf(v77, v77, fmaf(v76, v76, v75 * v75)));
+      const float v98 = fmaf(v82, v82, fmaf(v81, v81, fmaf(v80, v80, v79 * v79)));
+      const float v99 = v83 + v84 + v85 + v86 + v87 + v88 + v89 + v90;
+      const float v100 = v91 + v92 + v93 + v94 + v95 + v96 + v97 + v98;
+      const u32 v101 = shfl_xor(as_int(v99), 1);
+      const float v102 = v99 + as_float(v101);
+      const u32 v103 = shfl_xor(as_int(v102), 2);
+      const float energy = v102 + as_float(v103);
+      const u32 v104 = shfl_xor(as_int(v100), 1);
+      const float v105 = v100 + as_float(v104);
+      const u32 v106 = shfl_xor(as_int(v105), 2);
+      const float energy_2 = v105 + as_float(v106);
+      const float v107 = energy / 128.0f;
+      const float inverse_rms = 0.0f < v107 ? inverse_sqrt(v107) : 0.0f;
+      const float v108 = energy_2 / 128.0f;
+      const float inverse_rms_2 = 0.0f < v108 ? inverse_sqrt(v108) : 0.0f;
 
       // Find the nearest entries.
-      u32 code0 = 0, code1 = 0, code2 = 0, code3 = 0, code4 = 0, code5 = 0, code6 = 0, code7 = 0, code8 = 0, code9 = 0,
-          code10 = 0, code11 = 0, code12 = 0, code13 = 0, code14 = 0, code15 = 0;
-      float best0 = -3.4028235e+38f, best1 = -3.4028235e+38f, best2 = -3.4028235e+38f, best3 = -3.4028235e+38f,
-          best4 = -3.4028235e+38f, best5 = -3.4028235e+38f, best6 = -3.4028235e+38f, best7 = -3.4028235e+38f,
-          best8 = -3.4028235e+38f, best9 = -3.4028235e+38f, best10 = -3.4028235e+38f, best11 = -3.4028235e+38f,
-          best12 = -3.4028235e+38f, best13 = -3.4028235e+38f, best14 = -3.4028235e+38f, best15 = -3.4028235e+38f;
+      store_shared4(scratch, key_bits0, key_bits1, as_int(inverse_rms), 0);
+      store_shared4<2048>(scratch, key_bits2, key_bits3, as_int(inverse_rms), 0);
+      store_shared4<4096>(scratch, key_bits4, key_bits5, as_int(inverse_rms), 0);
+      store_shared4<6144>(scratch, key_bits6, key_bits7, as_int(inverse_rms), 0);
+      store_shared4<8192>(scratch, key_bits8, key_bits9, as_int(inverse_rms), 0);
+      store_shared4<10240>(scratch, key_bits10, key_bits11, as_int(inverse_rms), 0);
+      store_shared4<12288>(scratch, key_bits12, key_bits13, as_int(inverse_rms), 0);
+      store_shared4<14336>(scratch, key_bits14, key_bits15, as_int(inverse_rms), 0);
+      store_shared4<16384>(scratch, key_bits16, key_bits17, as_int(inverse_rms_2), 0);
+      store_shared4<18432>(scratch, key_bits18, key_bits19, as_int(inverse_rms_2), 0);
+      store_shared4<20480>(scratch, key_bits20, key_bits21, as_int(inverse_rms_2), 0);
+      store_shared4<22528>(scratch, key_bits22, key_bits23, as_int(inverse_rms_2), 0);
+      store_shared4<24576>(scratch, key_bits24, key_bits25, as_int(inverse_rms_2), 0);
+      store_shared4<26624>(scratch, key_bits26, key_bits27, as_int(inverse_rms_2), 0);
+      store_shared4<28672>(scratch, key_bits28, key_bits29, as_int(inverse_rms_2), 0);
+      store_shared4<30720>(scratch, key_bits30, key_bits31, as_int(inverse_rms_2), 0);
       #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 256; ++entry) {
-        u32 v175, v176;
-        load2(v175, v176, v72 + u64(entry) * 8);
-        const float c0 = as_float(v175);
-        const float c1 = as_float(v176);
-        const float bias = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float v177 = fmaf(v112, c1, fmaf(v111, c0, bias));
-        code0 = best0 < v177 ? entry : code0;
-        best0 = fmaxf(best0, v177);
-        const float v178 = fmaf(v114, c1, fmaf(v113, c0, bias));
-        code1 = best1 < v178 ? entry : code1;
-        best1 = fmaxf(best1, v178);
-        const float v179 = fmaf(v116, c1, fmaf(v115, c0, bias));
-        code2 = best2 < v179 ? entry : code2;
-        best2 = fmaxf(best2, v179);
-        const float v180 = fmaf(v118, c1, fmaf(v117, c0, bias));
-        code3 = best3 < v180 ? entry : code3;
-        best3 = fmaxf(best3, v180);
-        const float v181 = fmaf(v120, c1, fmaf(v119, c0, bias));
-        code4 = best4 < v181 ? entry : code4;
-        best4 = fmaxf(best4, v181);
-        const float v182 = fmaf(v122, c1, fmaf(v121, c0, bias));
-        code5 = best5 < v182 ? entry : code5;
-        best5 = fmaxf(best5, v182);
-        const float v183 = fmaf(v124, c1, fmaf(v123, c0, bias));
-        code6 = best6 < v183 ? entry : code6;
-        best6 = fmaxf(best6, v183);
-        const float v184 = fmaf(v126, c1, fmaf(v125, c0, bias));
-        code7 = best7 < v184 ? entry : code7;
-        best7 = fmaxf(best7, v184);
-        const float v185 = fmaf(v128, c1, fmaf(v127, c0, bias));
-        code8 = best8 < v185 ? entry : code8;
-        best8 = fmaxf(best8, v185);
-        const float v186 = fmaf(v130, c1, fmaf(v129, c0, bias));
-        code9 = best9 < v186 ? entry : code9;
-        best9 = fmaxf(best9, v186);
-        const float v187 = fmaf(v132, c1, fmaf(v131, c0, bias));
-        code10 = best10 < v187 ? entry : code10;
-        best10 = fmaxf(best10, v187);
-        const float v188 = fmaf(v134, c1, fmaf(v133, c0, bias));
-        code11 = best11 < v188 ? entry : code11;
-        best11 = fmaxf(best11, v188);
-        const float v189 = fmaf(v136, c1, fmaf(v135, c0, bias));
-        code12 = best12 < v189 ? entry : code12;
-        best12 = fmaxf(best12, v189);
-        const float v190 = fmaf(v138, c1, fmaf(v137, c0, bias));
-        code13 = best13 < v190 ? entry : code13;
-        best13 = fmaxf(best13, v190);
-        const float v191 = fmaf(v140, c1, fmaf(v139, c0, bias));
-        code14 = best14 < v191 ? entry : code14;
-        best14 = fmaxf(best14, v191);
-        const float v192 = fmaf(v142, c1, fmaf(v141, c0, bias));
-        code15 = best15 < v192 ? entry : code15;
-        best15 = fmaxf(best15, v192);
+      for (u32 quad = 0; int(quad) < 16; ++quad) {
+        const u32 v109 = scratch + quad * 2048;
+        u32 v110, v111, v112, v113;
+        load_shared4(v110, v111, v112, v113, v109);
+        float v114, v115;
+        unpack_f16(v114, v115, v110);
+        float v116, v117;
+        unpack_f16(v116, v117, v111);
+        const float v118 = __fmul_rn(v114, as_float(v112));
+        const float v119 = __fmul_rn(v115, as_float(v112));
+        const float v120 = __fmul_rn(v116, as_float(v112));
+        const float v121 = __fmul_rn(v117, as_float(v112));
+        const float v122 = fminf(fmaxf(fmaf(v118, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const float v123 = fminf(fmaxf(fmaf(v119, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const u32 cell = (as_int(v122) & 0xffff) * 20 + (as_int(v123) & 0xffff);
+        const u32 v124 = cell * 8;
+        const u32 v125 = load_shared1<33792>(v124);
+        const u32 v126 = load_shared1<33796>(v124);
+        const u32 v127 = prmt(v125, 0, 0x4440);
+        const u32 v128 = prmt(v125, 0, 0x4441);
+        const u32 v129 = prmt(v125, 0, 0x4442);
+        const u32 v130 = prmt(v125, 0, 0x4443);
+        const u32 v131 = prmt(v126, 0, 0x4440);
+        const u32 v132 = prmt(v126, 0, 0x4441);
+        const u32 v133 = prmt(v126, 0, 0x4442);
+        const float v134 = fminf(fmaxf(fmaf(v120, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const float v135 = fminf(fmaxf(fmaf(v121, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const u32 cell_2 = (as_int(v134) & 0xffff) * 20 + (as_int(v135) & 0xffff);
+        const u32 v136 = cell_2 * 8;
+        const u32 v137 = load_shared1<33792>(v136);
+        const u32 v138 = load_shared1<33796>(v136);
+        const u32 v139 = prmt(v137, 0, 0x4440);
+        const u32 v140 = prmt(v137, 0, 0x4441);
+        const u32 v141 = prmt(v137, 0, 0x4442);
+        const u32 v142 = prmt(v137, 0, 0x4443);
+        const u32 v143 = prmt(v138, 0, 0x4440);
+        const u32 v144 = prmt(v138, 0, 0x4441);
+        const u32 v145 = prmt(v138, 0, 0x4442);
+        const u32 v146 = load_shared1<32768>(v127 * 4);
+        const float v147 = as_float(v146 << 16) - v118;
+        const float v148 = as_float(v146 & 0xffff0000) - v119;
+        const float distance = fmaf(v148, v148, v147 * v147);
+        const u32 v149 = load_shared1<32768>(v128 * 4);
+        const float v150 = as_float(v149 << 16) - v118;
+        const float v151 = as_float(v149 & 0xffff0000) - v119;
+        const float distance_2 = fmaf(v151, v151, v150 * v150);
+        const u32 v152 = distance_2 < distance ? v128 : v127;
+        const float v153 = fminf(distance, distance_2);
+        const u32 v154 = load_shared1<32768>(v129 * 4);
+        const float v155 = as_float(v154 << 16) - v118;
+        const float v156 = as_float(v154 & 0xffff0000) - v119;
+        const float distance_3 = fmaf(v156, v156, v155 * v155);
+        const u32 v157 = distance_3 < v153 ? v129 : v152;
+        const float v158 = fminf(v153, distance_3);
+        const u32 v159 = load_shared1<32768>(v130 * 4);
+        const float v160 = as_float(v159 << 16) - v118;
+        const float v161 = as_float(v159 & 0xffff0000) - v119;
+        const float distance_4 = fmaf(v161, v161, v160 * v160);
+        const u32 v162 = distance_4 < v158 ? v130 : v157;
+        const float v163 = fminf(v158, distance_4);
+        const u32 v164 = load_shared1<32768>(v131 * 4);
+        const float v165 = as_float(v164 << 16) - v118;
+        const float v166 = as_float(v164 & 0xffff0000) - v119;
+        const float distance_5 = fmaf(v166, v166, v165 * v165);
+        const u32 v167 = distance_5 < v163 ? v131 : v162;
+        const float v168 = fminf(v163, distance_5);
+        const u32 v169 = load_shared1<32768>(v132 * 4);
+        const float v170 = as_float(v169 << 16) - v118;
+        const float v171 = as_float(v169 & 0xffff0000) - v119;
+        const float distance_6 = fmaf(v171, v171, v170 * v170);
+        const u32 v172 = distance_6 < v168 ? v132 : v167;
+        const u32 v173 = load_shared1<32768>(v133 * 4);
+        const float v174 = as_float(v173 << 16) - v118;
+        const float v175 = as_float(v173 & 0xffff0000) - v119;
+        const float distance_7 = fmaf(v175, v175, v174 * v174);
+        const u32 v176 = distance_7 < fminf(v168, distance_6) ? v133 : v172;
+        const u32 v177 = load_shared1<32768>(v139 * 4);
+        const float v178 = as_float(v177 << 16) - v120;
+        const float v179 = as_float(v177 & 0xffff0000) - v121;
+        const float distance_8 = fmaf(v179, v179, v178 * v178);
+        const u32 v180 = load_shared1<32768>(v140 * 4);
+        const float v181 = as_float(v180 << 16) - v120;
+        const float v182 = as_float(v180 & 0xffff0000) - v121;
+        const float distance_9 = fmaf(v182, v182, v181 * v181);
+        const u32 v183 = distance_9 < distance_8 ? v140 : v139;
+        const float v184 = fminf(distance_8, distance_9);
+        const u32 v185 = load_shared1<32768>(v141 * 4);
+        const float v186 = as_float(v185 << 16) - v120;
+        const float v187 = as_float(v185 & 0xffff0000) - v121;
+        const float distance_10 = fmaf(v187, v187, v186 * v186);
+        const u32 v188 = distance_10 < v184 ? v141 : v183;
+        const float v189 = fminf(v184, distance_10);
+        const u32 v190 = load_shared1<32768>(v142 * 4);
+        const float v191 = as_float(v190 << 16) - v120;
+        const float v192 = as_float(v190 & 0xffff0000) - v121;
+        const float distance_11 = fmaf(v192, v192, v191 * v191);
+        const u32 v193 = distance_11 < v189 ? v142 : v188;
+        const float v194 = fminf(v189, distance_11);
+        const u32 v195 = load_shared1<32768>(v143 * 4);
+        const float v196 = as_float(v195 << 16) - v120;
+        const float v197 = as_float(v195 & 0xffff0000) - v121;
+        const float distance_12 = fmaf(v197, v197, v196 * v196);
+        const u32 v198 = distance_12 < v194 ? v143 : v193;
+        const float v199 = fminf(v194, distance_12);
+        const u32 v200 = load_shared1<32768>(v144 * 4);
+        const float v201 = as_float(v200 << 16) - v120;
+        const float v202 = as_float(v200 & 0xffff0000) - v121;
+        const float distance_13 = fmaf(v202, v202, v201 * v201);
+        const u32 v203 = distance_13 < v199 ? v144 : v198;
+        const u32 v204 = load_shared1<32768>(v145 * 4);
+        const float v205 = as_float(v204 << 16) - v120;
+        const float v206 = as_float(v204 & 0xffff0000) - v121;
+        const float distance_14 = fmaf(v206, v206, v205 * v205);
+        const u32 v207 = distance_14 < fminf(v199, distance_13) ? v145 : v203;
+        const u32 v208 = load_shared1<32768>(v176 * 4);
+        const float v209 = as_float(v208 << 16);
+        const float v210 = as_float(v208 & 0xffff0000);
+        const u32 v211 = load_shared1<32768>(v207 * 4);
+        const float v212 = as_float(v211 << 16);
+        const float v213 = as_float(v211 & 0xffff0000);
+        const float v214 = fmaf(v213, v117, fmaf(v212, v116, fmaf(v210, v115, v209 * v114)));
+        const float v215 = fmaf(v213, v213, fmaf(v212, v212, fmaf(v210, v210, v209 * v209)));
+        store_shared4(v109, v176 | (v207 << 8), as_int(v214), as_int(v215), 0);
       }
-
-      // Find the nearest entries.
-      u32 code0_2 = 0, code1_2 = 0, code2_2 = 0, code3_2 = 0, code4_2 = 0, code5_2 = 0, code6_2 = 0, code7_2 = 0,
-          code8_2 = 0, code9_2 = 0, code10_2 = 0, code11_2 = 0, code12_2 = 0, code13_2 = 0, code14_2 = 0, code15_2 = 0;
-      float best0_2 = -3.4028235e+38f, best1_2 = -3.4028235e+38f, best2_2 = -3.4028235e+38f, best3_2 = -3.4028235e+38f,
-          best4_2 = -3.4028235e+38f, best5_2 = -3.4028235e+38f, best6_2 = -3.4028235e+38f, best7_2 = -3.4028235e+38f,
-          best8_2 = -3.4028235e+38f, best9_2 = -3.4028235e+38f, best10_2 = -3.4028235e+38f, best11_2 = -3.4028235e+38f,
-          best12_2 = -3.4028235e+38f, best13_2 = -3.4028235e+38f, best14_2 = -3.4028235e+38f,
-          best15_2 = -3.4028235e+38f;
-      #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 256; ++entry) {
-        u32 v193, v194;
-        load2(v193, v194, v72 + u64(entry) * 8);
-        const float c0 = as_float(v193);
-        const float c1 = as_float(v194);
-        const float bias = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float v195 = fmaf(v144, c1, fmaf(v143, c0, bias));
-        code0_2 = best0_2 < v195 ? entry : code0_2;
-        best0_2 = fmaxf(best0_2, v195);
-        const float v196 = fmaf(v146, c1, fmaf(v145, c0, bias));
-        code1_2 = best1_2 < v196 ? entry : code1_2;
-        best1_2 = fmaxf(best1_2, v196);
-        const float v197 = fmaf(v148, c1, fmaf(v147, c0, bias));
-        code2_2 = best2_2 < v197 ? entry : code2_2;
-        best2_2 = fmaxf(best2_2, v197);
-        const float v198 = fmaf(v150, c1, fmaf(v149, c0, bias));
-        code3_2 = best3_2 < v198 ? entry : code3_2;
-        best3_2 = fmaxf(best3_2, v198);
-        const float v199 = fmaf(v152, c1, fmaf(v151, c0, bias));
-        code4_2 = best4_2 < v199 ? entry : code4_2;
-        best4_2 = fmaxf(best4_2, v199);
-        const float v200 = fmaf(v154, c1, fmaf(v153, c0, bias));
-        code5_2 = best5_2 < v200 ? entry : code5_2;
-        best5_2 = fmaxf(best5_2, v200);
-        const float v201 = fmaf(v156, c1, fmaf(v155, c0, bias));
-        code6_2 = best6_2 < v201 ? entry : code6_2;
-        best6_2 = fmaxf(best6_2, v201);
-        const float v202 = fmaf(v158, c1, fmaf(v157, c0, bias));
-        code7_2 = best7_2 < v202 ? entry : code7_2;
-        best7_2 = fmaxf(best7_2, v202);
-        const float v203 = fmaf(v160, c1, fmaf(v159, c0, bias));
-        code8_2 = best8_2 < v203 ? entry : code8_2;
-        best8_2 = fmaxf(best8_2, v203);
-        const float v204 = fmaf(v162, c1, fmaf(v161, c0, bias));
-        code9_2 = best9_2 < v204 ? entry : code9_2;
-        best9_2 = fmaxf(best9_2, v204);
-        const float v205 = fmaf(v164, c1, fmaf(v163, c0, bias));
-        code10_2 = best10_2 < v205 ? entry : code10_2;
-        best10_2 = fmaxf(best10_2, v205);
-        const float v206 = fmaf(v166, c1, fmaf(v165, c0, bias));
-        code11_2 = best11_2 < v206 ? entry : code11_2;
-        best11_2 = fmaxf(best11_2, v206);
-        const float v207 = fmaf(v168, c1, fmaf(v167, c0, bias));
-        code12_2 = best12_2 < v207 ? entry : code12_2;
-        best12_2 = fmaxf(best12_2, v207);
-        const float v208 = fmaf(v170, c1, fmaf(v169, c0, bias));
-        code13_2 = best13_2 < v208 ? entry : code13_2;
-        best13_2 = fmaxf(best13_2, v208);
-        const float v209 = fmaf(v172, c1, fmaf(v171, c0, bias));
-        code14_2 = best14_2 < v209 ? entry : code14_2;
-        best14_2 = fmaxf(best14_2, v209);
-        const float v210 = fmaf(v174, c1, fmaf(v173, c0, bias));
-        code15_2 = best15_2 < v210 ? entry : code15_2;
-        best15_2 = fmaxf(best15_2, v210);
-      }
-      u32 v211, v212;
-      load2(v211, v212, v72 + u64(code0) * 8);
-      u32 v213, v214;
-      load2(v213, v214, v72 + u64(code1) * 8);
-      u32 v215, v216;
-      load2(v215, v216, v72 + u64(code2) * 8);
-      u32 v217, v218;
-      load2(v217, v218, v72 + u64(code3) * 8);
-      u32 v219, v220;
-      load2(v219, v220, v72 + u64(code4) * 8);
-      u32 v221, v222;
-      load2(v221, v222, v72 + u64(code5) * 8);
-      u32 v223, v224;
-      load2(v223, v224, v72 + u64(code6) * 8);
-      u32 v225, v226;
-      load2(v225, v226, v72 + u64(code7) * 8);
-      u32 v227, v228;
-      load2(v227, v228, v72 + u64(code8) * 8);
-      u32 v229, v230;
-      load2(v229, v230, v72 + u64(code9) * 8);
-      u32 v231, v232;
-      load2(v231, v232, v72 + u64(code10) * 8);
-      u32 v233, v234;
-      load2(v233, v234, v72 + u64(code11) * 8);
-      u32 v235, v236;
-      load2(v235, v236, v72 + u64(code12) * 8);
-      u32 v237, v238;
-      load2(v237, v238, v72 + u64(code13) * 8);
-      u32 v239, v240;
-      load2(v239, v240, v72 + u64(code14) * 8);
-      u32 v241, v242;
-      load2(v241, v242, v72 + u64(code15) * 8);
-      u32 v243, v244;
-      load2(v243, v244, v72 + u64(code0_2) * 8);
-      u32 v245, v246;
-      load2(v245, v246, v72 + u64(code1_2) * 8);
-      u32 v247, v248;
-      load2(v247, v248, v72 + u64(code2_2) * 8);
-      u32 v249, v250;
-      load2(v249, v250, v72 + u64(code3_2) * 8);
-      u32 v251, v252;
-      load2(v251, v252, v72 + u64(code4_2) * 8);
-      u32 v253, v254;
-      load2(v253, v254, v72 + u64(code5_2) * 8);
-      u32 v255, v256;
-      load2(v255, v256, v72 + u64(code6_2) * 8);
-      u32 v257, v258;
-      load2(v257, v258, v72 + u64(code7_2) * 8);
-      u32 v259, v260;
-      load2(v259, v260, v72 + u64(code8_2) * 8);
-      u32 v261, v262;
-      load2(v261, v262, v72 + u64(code9_2) * 8);
-      u32 v263, v264;
-      load2(v263, v264, v72 + u64(code10_2) * 8);
-      u32 v265, v266;
-      load2(v265, v266, v72 + u64(code11_2) * 8);
-      u32 v267, v268;
-      load2(v267, v268, v72 + u64(code12_2) * 8);
-      u32 v269, v270;
-      load2(v269, v270, v72 + u64(code13_2) * 8);
-      u32 v271, v272;
-      load2(v271, v272, v72 + u64(code14_2) * 8);
-      u32 v273, v274;
-      load2(v273, v274, v72 + u64(code15_2) * 8);
-      const float v275 = __fmul_rn(v10, as_float(v213));
-      const float v276 = __fmul_rn(v42, as_float(v245));
-      const float v277 = __fmul_rn(v8, as_float(v211)) + __fmul_rn(v9, as_float(v212)) + v275;
-      const float v278 = v277 + __fmul_rn(v11, as_float(v214)) + __fmul_rn(v12, as_float(v215));
-      const float v279 = v278 + __fmul_rn(v13, as_float(v216)) + __fmul_rn(v14, as_float(v217));
-      const float v280 = v279 + __fmul_rn(v15, as_float(v218)) + __fmul_rn(v16, as_float(v219));
-      const float v281 = v280 + __fmul_rn(v17, as_float(v220)) + __fmul_rn(v18, as_float(v221));
-      const float v282 = v281 + __fmul_rn(v19, as_float(v222)) + __fmul_rn(v20, as_float(v223));
-      const float v283 = v282 + __fmul_rn(v21, as_float(v224)) + __fmul_rn(v22, as_float(v225));
-      const float v284 = v283 + __fmul_rn(v23, as_float(v226)) + __fmul_rn(v24, as_float(v227));
-      const float v285 = v284 + __fmul_rn(v25, as_float(v228)) + __fmul_rn(v26, as_float(v229));
-      const float v286 = v285 + __fmul_rn(v27, as_float(v230)) + __fmul_rn(v28, as_float(v231));
-      const float v287 = v286 + __fmul_rn(v29, as_float(v232)) + __fmul_rn(v30, as_float(v233));
-      const float v288 = v287 + __fmul_rn(v31, as_float(v234)) + __fmul_rn(v32, as_float(v235));
-      const float v289 = v288 + __fmul_rn(v33, as_float(v236)) + __fmul_rn(v34, as_float(v237));
-      const float v290 = v289 + __fmul_rn(v35, as_float(v238)) + __fmul_rn(v36, as_float(v239));
-      const float v291 = v290 + __fmul_rn(v37, as_float(v240)) + __fmul_rn(v38, as_float(v241));
-      const float v292 = v291 + __fmul_rn(v39, as_float(v242));
-      const float v293 = __fmul_rn(v40, as_float(v243)) + __fmul_rn(v41, as_float(v244)) + v276;
-      const float v294 = v293 + __fmul_rn(v43, as_float(v246)) + __fmul_rn(v44, as_float(v247));
-      const float v295 = v294 + __fmul_rn(v45, as_float(v248)) + __fmul_rn(v46, as_float(v249));
-      const float v296 = v295 + __fmul_rn(v47, as_float(v250)) + __fmul_rn(v48, as_float(v251));
-      const float v297 = v296 + __fmul_rn(v49, as_float(v252)) + __fmul_rn(v50, as_float(v253));
-      const float v298 = v297 + __fmul_rn(v51, as_float(v254)) + __fmul_rn(v52, as_float(v255));
-      const float v299 = v298 + __fmul_rn(v53, as_float(v256)) + __fmul_rn(v54, as_float(v257));
-      const float v300 = v299 + __fmul_rn(v55, as_float(v258)) + __fmul_rn(v56, as_float(v259));
-      const float v301 = v300 + __fmul_rn(v57, as_float(v260)) + __fmul_rn(v58, as_float(v261));
-      const float v302 = v301 + __fmul_rn(v59, as_float(v262)) + __fmul_rn(v60, as_float(v263));
-      const float v303 = v302 + __fmul_rn(v61, as_float(v264)) + __fmul_rn(v62, as_float(v265));
-      const float v304 = v303 + __fmul_rn(v63, as_float(v266)) + __fmul_rn(v64, as_float(v267));
-      const float v305 = v304 + __fmul_rn(v65, as_float(v268)) + __fmul_rn(v66, as_float(v269));
-      const float v306 = v305 + __fmul_rn(v67, as_float(v270)) + __fmul_rn(v68, as_float(v271));
-      const float v307 = v306 + __fmul_rn(v69, as_float(v272)) + __fmul_rn(v70, as_float(v273));
-      const float v308 = v307 + __fmul_rn(v71, as_float(v274));
-      const u32 v309 = shfl_xor(as_int(v292), 1);
-      const float v310 = v292 + as_float(v309);
-      const u32 v311 = shfl_xor(as_int(v310), 2);
-      const float cross = v310 + as_float(v311);
-      const u32 v312 = shfl_xor(as_int(v308), 1);
-      const float v313 = v308 + as_float(v312);
-      const u32 v314 = shfl_xor(as_int(v313), 2);
-      const float cross_2 = v313 + as_float(v314);
-      const float v315 = 0.0f < cross_2 ? energy_2 / cross_2 : 0.0f;
-      const u32 v316 = pack_bf16(0.0f < cross ? energy / cross : 0.0f, v315);
-      char* v317 = page + v6;
-      store4(v317, code0 | (code1 << 8) | (code2 << 16) | (code3 << 24),
-          code4 | (code5 << 8) | (code6 << 16) | (code7 << 24), code8 | (code9 << 8) | (code10 << 16) | (code11 << 24),
-          code12 | (code13 << 8) | (code14 << 16) | (code15 << 24));
-      store4<512>(v317, code0_2 | (code1_2 << 8) | (code2_2 << 16) | (code3_2 << 24),
-          code4_2 | (code5_2 << 8) | (code6_2 << 16) | (code7_2 << 24),
-          code8_2 | (code9_2 << 8) | (code10_2 << 16) | (code11_2 << 24),
-          code12_2 | (code13_2 << 8) | (code14_2 << 16) | (code15_2 << 24));
+      u32 v216, v217, v218, v219;
+      load_shared4(v216, v217, v218, v219, scratch);
+      u32 v220, v221, v222, v223;
+      load_shared4<2048>(v220, v221, v222, v223, scratch);
+      u32 v224, v225, v226, v227;
+      load_shared4<4096>(v224, v225, v226, v227, scratch);
+      u32 v228, v229, v230, v231;
+      load_shared4<6144>(v228, v229, v230, v231, scratch);
+      u32 v232, v233, v234, v235;
+      load_shared4<8192>(v232, v233, v234, v235, scratch);
+      u32 v236, v237, v238, v239;
+      load_shared4<10240>(v236, v237, v238, v239, scratch);
+      u32 v240, v241, v242, v243;
+      load_shared4<12288>(v240, v241, v242, v243, scratch);
+      u32 v244, v245, v246, v247;
+      load_shared4<14336>(v244, v245, v246, v247, scratch);
+      u32 v248, v249, v250, v251;
+      load_shared4<16384>(v248, v249, v250, v251, scratch);
+      u32 v252, v253, v254, v255;
+      load_shared4<18432>(v252, v253, v254, v255, scratch);
+      u32 v256, v257, v258, v259;
+      load_shared4<20480>(v256, v257, v258, v259, scratch);
+      u32 v260, v261, v262, v263;
+      load_shared4<22528>(v260, v261, v262, v263, scratch);
+      u32 v264, v265, v266, v267;
+      load_shared4<24576>(v264, v265, v266, v267, scratch);
+      u32 v268, v269, v270, v271;
+      load_shared4<26624>(v268, v269, v270, v271, scratch);
+      u32 v272, v273, v274, v275;
+      load_shared4<28672>(v272, v273, v274, v275, scratch);
+      u32 v276, v277, v278, v279;
+      load_shared4<30720>(v276, v277, v278, v279, scratch);
+      const float v280 = as_float(v217) + as_float(v221) + as_float(v225);
+      const float v281 = v280 + as_float(v229) + as_float(v233) + as_float(v237);
+      const float v282 = v281 + as_float(v241) + as_float(v245);
+      const float v283 = as_float(v249) + as_float(v253) + as_float(v257);
+      const float v284 = v283 + as_float(v261) + as_float(v265) + as_float(v269);
+      const float v285 = v284 + as_float(v273) + as_float(v277);
+      const u32 v286 = shfl_xor(as_int(v282), 1);
+      const float v287 = v282 + as_float(v286);
+      const u32 v288 = shfl_xor(as_int(v287), 2);
+      const float cross = v287 + as_float(v288);
+      const u32 v289 = shfl_xor(as_int(v285), 1);
+      const float v290 = v285 + as_float(v289);
+      const u32 v291 = shfl_xor(as_int(v290), 2);
+      const float cross_2 = v290 + as_float(v291);
+      const float v292 = 0.0f < cross_2 ? energy_2 / cross_2 : 0.0f;
+      const u32 v293 = pack_bf16(0.0f < cross ? energy / cross : 0.0f, v292);
+      char* v294 = page + v17;
+      store4(v294, v216 | (v220 << 16), v224 | (v228 << 16), v232 | (v236 << 16), v240 | (v244 << 16));
+      store4<512>(v294, v248 | (v252 << 16), v256 | (v260 << 16), v264 | (v268 << 16), v272 | (v276 << 16));
       const u32 t = lane & 3;
       if (t == 0) {
-        store1<2048>(page + u64(g) * 4, v316);
+        store1<2048>(page + u64(g) * 4, v293);
       }
     } else {
       // Values.
-      char* page_2 = exact_first + u64(v4) * exact_stride;
+      char* page_2 = exact_first + u64(v15) * exact_stride;
       const u32 lane = thread & 31;
-      const u64 v318 = u64(lane) * 16;
-      char* v319 = page_2 + v318;
+      const u64 v295 = u64(lane) * 16;
+      char* v296 = page_2 + v295;
       u32 value_bits0, value_bits1, value_bits2, value_bits3;
-      stream4<4096>(value_bits0, value_bits1, value_bits2, value_bits3, v319);
+      stream4<4096>(value_bits0, value_bits1, value_bits2, value_bits3, v296);
       u32 value_bits4, value_bits5, value_bits6, value_bits7;
-      stream4<4608>(value_bits4, value_bits5, value_bits6, value_bits7, v319);
+      stream4<4608>(value_bits4, value_bits5, value_bits6, value_bits7, v296);
       u32 value_bits8, value_bits9, value_bits10, value_bits11;
-      stream4<5120>(value_bits8, value_bits9, value_bits10, value_bits11, v319);
+      stream4<5120>(value_bits8, value_bits9, value_bits10, value_bits11, v296);
       u32 value_bits12, value_bits13, value_bits14, value_bits15;
-      stream4<5632>(value_bits12, value_bits13, value_bits14, value_bits15, v319);
+      stream4<5632>(value_bits12, value_bits13, value_bits14, value_bits15, v296);
       u32 value_bits16, value_bits17, value_bits18, value_bits19;
-      stream4<6144>(value_bits16, value_bits17, value_bits18, value_bits19, v319);
+      stream4<6144>(value_bits16, value_bits17, value_bits18, value_bits19, v296);
       u32 value_bits20, value_bits21, value_bits22, value_bits23;
-      stream4<6656>(value_bits20, value_bits21, value_bits22, value_bits23, v319);
+      stream4<6656>(value_bits20, value_bits21, value_bits22, value_bits23, v296);
       u32 value_bits24, value_bits25, value_bits26, value_bits27;
-      stream4<7168>(value_bits24, value_bits25, value_bits26, value_bits27, v319);
+      stream4<7168>(value_bits24, value_bits25, value_bits26, value_bits27, v296);
       u32 value_bits28, value_bits29, value_bits30, value_bits31;
-      stream4<7680>(value_bits28, value_bits29, value_bits30, value_bits31, v319);
+      stream4<7680>(value_bits28, value_bits29, value_bits30, value_bits31, v296);
       const u32 g = lane >> 2;
-      float v320, v321;
-      unpack_f16(v320, v321, value_bits0);
-      float v322, v323;
-      unpack_f16(v322, v323, value_bits1);
-      float v324, v325;
-      unpack_f16(v324, v325, value_bits2);
-      float v326, v327;
-      unpack_f16(v326, v327, value_bits3);
-      float v328, v329;
-      unpack_f16(v328, v329, value_bits4);
-      float v330, v331;
-      unpack_f16(v330, v331, value_bits5);
-      float v332, v333;
-      unpack_f16(v332, v333, value_bits6);
-      float v334, v335;
-      unpack_f16(v334, v335, value_bits7);
-      float v336, v337;
-      unpack_f16(v336, v337, value_bits8);
-      float v338, v339;
-      unpack_f16(v338, v339, value_bits9);
-      float v340, v341;
-      unpack_f16(v340, v341, value_bits10);
-      float v342, v343;
-      unpack_f16(v342, v343, value_bits11);
-      float v344, v345;
-      unpack_f16(v344, v345, value_bits12);
-      float v346, v347;
-      unpack_f16(v346, v347, value_bits13);
-      float v348, v349;
-      unpack_f16(v348, v349, value_bits14);
-      float v350, v351;
-      unpack_f16(v350, v351, value_bits15);
-      float v352, v353;
-      unpack_f16(v352, v353, value_bits16);
-      float v354, v355;
-      unpack_f16(v354, v355, value_bits17);
-      float v356, v357;
-      unpack_f16(v356, v357, value_bits18);
-      float v358, v359;
-      unpack_f16(v358, v359, value_bits19);
-      float v360, v361;
-      unpack_f16(v360, v361, value_bits20);
-      float v362, v363;
-      unpack_f16(v362, v363, value_bits21);
-      float v364, v365;
-      unpack_f16(v364, v365, value_bits22);
-      float v366, v367;
-      unpack_f16(v366, v367, value_bits23);
-      float v368, v369;
-      unpack_f16(v368, v369, value_bits24);
-      float v370, v371;
-      unpack_f16(v370, v371, value_bits25);
-      float v372, v373;
-      unpack_f16(v372, v373, value_bits26);
-      float v374, v375;
-      unpack_f16(v374, v375, value_bits27);
-      float v376, v377;
-      unpack_f16(v376, v377, value_bits28);
-      float v378, v379;
-      unpack_f16(v378, v379, value_bits29);
-      float v380, v381;
-      unpack_f16(v380, v381, value_bits30);
-      float v382, v383;
-      unpack_f16(v382, v383, value_bits31);
-      char* v384 = table_addr(entries_table);
-      const float v385 = __fmul_rn(v331, v331);
-      const float v386 = __fmul_rn(v335, v335);
-      const float v387 = __fmul_rn(v339, v339);
-      const float v388 = __fmul_rn(v343, v343);
-      const float v389 = __fmul_rn(v347, v347);
-      const float v390 = __fmul_rn(v351, v351);
-      const float v391 = __fmul_rn(v363, v363);
-      const float v392 = __fmul_rn(v367, v367);
-      const float v393 = __fmul_rn(v371, v371);
-      const float v394 = __fmul_rn(v375, v375);
-      const float v395 = __fmul_rn(v379, v379);
-      const float v396 = __fmul_rn(v383, v383);
-      const float v397 = __fmul_rn(v320, v320) + __fmul_rn(v321, v321) + __fmul_rn(v322, v322) + __fmul_rn(v323, v323);
-      const float v398 = __fmul_rn(v324, v324) + __fmul_rn(v325, v325) + __fmul_rn(v326, v326) + __fmul_rn(v327, v327);
-      const float v399 = v397 + __fmul_rn(v328, v328) + __fmul_rn(v329, v329) + __fmul_rn(v330, v330) + v385;
-      const float v400 = v398 + __fmul_rn(v332, v332) + __fmul_rn(v333, v333) + __fmul_rn(v334, v334) + v386;
-      const float v401 = v399 + __fmul_rn(v336, v336) + __fmul_rn(v337, v337) + __fmul_rn(v338, v338) + v387;
-      const float v402 = v400 + __fmul_rn(v340, v340) + __fmul_rn(v341, v341) + __fmul_rn(v342, v342) + v388;
-      const float v403 = v401 + __fmul_rn(v344, v344) + __fmul_rn(v345, v345) + __fmul_rn(v346, v346) + v389;
-      const float v404 = v402 + __fmul_rn(v348, v348) + __fmul_rn(v349, v349) + __fmul_rn(v350, v350) + v390;
-      const float v405 = __fmul_rn(v352, v352) + __fmul_rn(v353, v353) + __fmul_rn(v354, v354) + __fmul_rn(v355, v355);
-      const float v406 = __fmul_rn(v356, v356) + __fmul_rn(v357, v357) + __fmul_rn(v358, v358) + __fmul_rn(v359, v359);
-      const float v407 = v405 + __fmul_rn(v360, v360) + __fmul_rn(v361, v361) + __fmul_rn(v362, v362) + v391;
-      const float v408 = v406 + __fmul_rn(v364, v364) + __fmul_rn(v365, v365) + __fmul_rn(v366, v366) + v392;
-      const float v409 = v407 + __fmul_rn(v368, v368) + __fmul_rn(v369, v369) + __fmul_rn(v370, v370) + v393;
-      const float v410 = v408 + __fmul_rn(v372, v372) + __fmul_rn(v373, v373) + __fmul_rn(v374, v374) + v394;
-      const float v411 = v409 + __fmul_rn(v376, v376) + __fmul_rn(v377, v377) + __fmul_rn(v378, v378) + v395;
-      const float v412 = v410 + __fmul_rn(v380, v380) + __fmul_rn(v381, v381) + __fmul_rn(v382, v382) + v396;
-      const u32 v413 = shfl_xor(as_int(v403), 4);
-      const float v414 = v403 + as_float(v413);
-      const u32 v415 = shfl_xor(as_int(v414), 8);
-      const float v416 = v414 + as_float(v415);
-      const u32 v417 = shfl_xor(as_int(v416), 16);
-      const float energy = v416 + as_float(v417);
-      const u32 v418 = shfl_xor(as_int(v404), 4);
-      const float v419 = v404 + as_float(v418);
-      const u32 v420 = shfl_xor(as_int(v419), 8);
-      const float v421 = v419 + as_float(v420);
-      const u32 v422 = shfl_xor(as_int(v421), 16);
-      const float energy_2 = v421 + as_float(v422);
-      const u32 v423 = shfl_xor(as_int(v411), 4);
-      const float v424 = v411 + as_float(v423);
-      const u32 v425 = shfl_xor(as_int(v424), 8);
-      const float v426 = v424 + as_float(v425);
-      const u32 v427 = shfl_xor(as_int(v426), 16);
-      const float energy_3 = v426 + as_float(v427);
-      const u32 v428 = shfl_xor(as_int(v412), 4);
-      const float v429 = v412 + as_float(v428);
-      const u32 v430 = shfl_xor(as_int(v429), 8);
-      const float v431 = v429 + as_float(v430);
-      const u32 v432 = shfl_xor(as_int(v431), 16);
-      const float energy_4 = v431 + as_float(v432);
-      const float v433 = energy / 128.0f;
-      const float inverse_rms = 0.0f < v433 ? inverse_sqrt(v433) : 0.0f;
-      const float v434 = energy_2 / 128.0f;
-      const float inverse_rms_2 = 0.0f < v434 ? inverse_sqrt(v434) : 0.0f;
-      const float v435 = energy_3 / 128.0f;
-      const float inverse_rms_3 = 0.0f < v435 ? inverse_sqrt(v435) : 0.0f;
-      const float v436 = energy_4 / 128.0f;
-      const float inverse_rms_4 = 0.0f < v436 ? inverse_sqrt(v436) : 0.0f;
-      const float v437 = v320 * inverse_rms;
-      const float v438 = v321 * inverse_rms;
-      const float v439 = v322 * inverse_rms;
-      const float v440 = v323 * inverse_rms;
-      const float v441 = v324 * inverse_rms_2;
-      const float v442 = v325 * inverse_rms_2;
-      const float v443 = v326 * inverse_rms_2;
-      const float v444 = v327 * inverse_rms_2;
-      const float v445 = v328 * inverse_rms;
-      const float v446 = v329 * inverse_rms;
-      const float v447 = v330 * inverse_rms;
-      const float v448 = v331 * inverse_rms;
-      const float v449 = v332 * inverse_rms_2;
-      const float v450 = v333 * inverse_rms_2;
-      const float v451 = v334 * inverse_rms_2;
-      const float v452 = v335 * inverse_rms_2;
-      const float v453 = v336 * inverse_rms;
-      const float v454 = v337 * inverse_rms;
-      const float v455 = v338 * inverse_rms;
-      const float v456 = v339 * inverse_rms;
-      const float v457 = v340 * inverse_rms_2;
-      const float v458 = v341 * inverse_rms_2;
-      const float v459 = v342 * inverse_rms_2;
-      const float v460 = v343 * inverse_rms_2;
-      const float v461 = v344 * inverse_rms;
-      const float v462 = v345 * inverse_rms;
-      const float v463 = v346 * inverse_rms;
-      const float v464 = v347 * inverse_rms;
-      const float v465 = v348 * inverse_rms_2;
-      const float v466 = v349 * inverse_rms_2;
-      const float v467 = v350 * inverse_rms_2;
-      const float v468 = v351 * inverse_rms_2;
-      const float v469 = v352 * inverse_rms_3;
-      const float v470 = v353 * inverse_rms_3;
-      const float v471 = v354 * inverse_rms_3;
-      const float v472 = v355 * inverse_rms_3;
-      const float v473 = v356 * inverse_rms_4;
-      const float v474 = v357 * inverse_rms_4;
-      const float v475 = v358 * inverse_rms_4;
-      const float v476 = v359 * inverse_rms_4;
-      const float v477 = v360 * inverse_rms_3;
-      const float v478 = v361 * inverse_rms_3;
-      const float v479 = v362 * inverse_rms_3;
-      const float v480 = v363 * inverse_rms_3;
-      const float v481 = v364 * inverse_rms_4;
-      const float v482 = v365 * inverse_rms_4;
-      const float v483 = v366 * inverse_rms_4;
-      const float v484 = v367 * inverse_rms_4;
-      const float v485 = v368 * inverse_rms_3;
-      const float v486 = v369 * inverse_rms_3;
-      const float v487 = v370 * inverse_rms_3;
-      const float v488 = v371 * inverse_rms_3;
-      const float v489 = v372 * inverse_rms_4;
-      const float v490 = v373 * inverse_rms_4;
-      const float v491 = v374 * inverse_rms_4;
-      const float v492 = v375 * inverse_rms_4;
-      const float v493 = v376 * inverse_rms_3;
-      const float v494 = v377 * inverse_rms_3;
-      const float v495 = v378 * inverse_rms_3;
-      const float v496 = v379 * inverse_rms_3;
-      const float v497 = v380 * inverse_rms_4;
-      const float v498 = v381 * inverse_rms_4;
-      const float v499 = v382 * inverse_rms_4;
-      const float v500 = v383 * inverse_rms_4;
+      float v297, v298;
+      unpack_f16(v297, v298, value_bits0);
+      float v299, v300;
+      unpack_f16(v299, v300, value_bits1);
+      float v301, v302;
+      unpack_f16(v301, v302, value_bits2);
+      float v303, v304;
+      unpack_f16(v303, v304, value_bits3);
+      float v305, v306;
+      unpack_f16(v305, v306, value_bits4);
+      float v307, v308;
+      unpack_f16(v307, v308, value_bits5);
+      float v309, v310;
+      unpack_f16(v309, v310, value_bits6);
+      float v311, v312;
+      unpack_f16(v311, v312, value_bits7);
+      float v313, v314;
+      unpack_f16(v313, v314, value_bits8);
+      float v315, v316;
+      unpack_f16(v315, v316, value_bits9);
+      float v317, v318;
+      unpack_f16(v317, v318, value_bits10);
+      float v319, v320;
+      unpack_f16(v319, v320, value_bits11);
+      float v321, v322;
+      unpack_f16(v321, v322, value_bits12);
+      float v323, v324;
+      unpack_f16(v323, v324, value_bits13);
+      float v325, v326;
+      unpack_f16(v325, v326, value_bits14);
+      float v327, v328;
+      unpack_f16(v327, v328, value_bits15);
+      float v329, v330;
+      unpack_f16(v329, v330, value_bits16);
+      float v331, v332;
+      unpack_f16(v331, v332, value_bits17);
+      float v333, v334;
+      unpack_f16(v333, v334, value_bits18);
+      float v335, v336;
+      unpack_f16(v335, v336, value_bits19);
+      float v337, v338;
+      unpack_f16(v337, v338, value_bits20);
+      float v339, v340;
+      unpack_f16(v339, v340, value_bits21);
+      float v341, v342;
+      unpack_f16(v341, v342, value_bits22);
+      float v343, v344;
+      unpack_f16(v343, v344, value_bits23);
+      float v345, v346;
+      unpack_f16(v345, v346, value_bits24);
+      float v347, v348;
+      unpack_f16(v347, v348, value_bits25);
+      float v349, v350;
+      unpack_f16(v349, v350, value_bits26);
+      float v351, v352;
+      unpack_f16(v351, v352, value_bits27);
+      float v353, v354;
+      unpack_f16(v353, v354, value_bits28);
+      float v355, v356;
+      unpack_f16(v355, v356, value_bits29);
+      float v357, v358;
+      unpack_f16(v357, v358, value_bits30);
+      float v359, v360;
+      unpack_f16(v359, v360, value_bits31);
+      const float v361 = fmaf(v300, v300, fmaf(v299, v299, fmaf(v298, v298, v297 * v297)));
+      const float v362 = fmaf(v304, v304, fmaf(v303, v303, fmaf(v302, v302, v301 * v301)));
+      const float v363 = fmaf(v308, v308, fmaf(v307, v307, fmaf(v306, v306, v305 * v305)));
+      const float v364 = fmaf(v312, v312, fmaf(v311, v311, fmaf(v310, v310, v309 * v309)));
+      const float v365 = fmaf(v316, v316, fmaf(v315, v315, fmaf(v314, v314, v313 * v313)));
+      const float v366 = fmaf(v320, v320, fmaf(v319, v319, fmaf(v318, v318, v317 * v317)));
+      const float v367 = fmaf(v324, v324, fmaf(v323, v323, fmaf(v322, v322, v321 * v321)));
+      const float v368 = fmaf(v328, v328, fmaf(v327, v327, fmaf(v326, v326, v325 * v325)));
+      const float v369 = fmaf(v332, v332, fmaf(v331, v331, fmaf(v330, v330, v329 * v329)));
+      const float v370 = fmaf(v336, v336, fmaf(v335, v335, fmaf(v334, v334, v333 * v333)));
+      const float v371 = fmaf(v340, v340, fmaf(v339, v339, fmaf(v338, v338, v337 * v337)));
+      const float v372 = fmaf(v344, v344, fmaf(v343, v343, fmaf(v342, v342, v341 * v341)));
+      const float v373 = fmaf(v348, v348, fmaf(v347, v347, fmaf(v346, v346, v345 * v345)));
+      const float v374 = fmaf(v352, v352, fmaf(v351, v351, fmaf(v350, v350, v349 * v349)));
+      const float v375 = fmaf(v356, v356, fmaf(v355, v355, fmaf(v354, v354, v353 * v353)));
+      const float v376 = fmaf(v360, v360, fmaf(v359, v359, fmaf(v358, v358, v357 * v357)));
+      const float v377 = v361 + v363 + v365 + v367;
+      const float v378 = v362 + v364 + v366 + v368;
+      const float v379 = v369 + v371 + v373 + v375;
+      const float v380 = v370 + v372 + v374 + v376;
+      const u32 v381 = shfl_xor(as_int(v377), 4);
+      const float v382 = v377 + as_float(v381);
+      const u32 v383 = shfl_xor(as_int(v382), 8);
+      const float v384 = v382 + as_float(v383);
+      const u32 v385 = shfl_xor(as_int(v384), 16);
+      const float energy = v384 + as_float(v385);
+      const u32 v386 = shfl_xor(as_int(v378), 4);
+      const float v387 = v378 + as_float(v386);
+      const u32 v388 = shfl_xor(as_int(v387), 8);
+      const float v389 = v387 + as_float(v388);
+      const u32 v390 = shfl_xor(as_int(v389), 16);
+      const float energy_2 = v389 + as_float(v390);
+      const u32 v391 = shfl_xor(as_int(v379), 4);
+      const float v392 = v379 + as_float(v391);
+      const u32 v393 = shfl_xor(as_int(v392), 8);
+      const float v394 = v392 + as_float(v393);
+      const u32 v395 = shfl_xor(as_int(v394), 16);
+      const float energy_3 = v394 + as_float(v395);
+      const u32 v396 = shfl_xor(as_int(v380), 4);
+      const float v397 = v380 + as_float(v396);
+      const u32 v398 = shfl_xor(as_int(v397), 8);
+      const float v399 = v397 + as_float(v398);
+      const u32 v400 = shfl_xor(as_int(v399), 16);
+      const float energy_4 = v399 + as_float(v400);
+      const float v401 = energy / 128.0f;
+      const float inverse_rms = 0.0f < v401 ? inverse_sqrt(v401) : 0.0f;
+      const float v402 = energy_2 / 128.0f;
+      const float inverse_rms_2 = 0.0f < v402 ? inverse_sqrt(v402) : 0.0f;
+      const float v403 = energy_3 / 128.0f;
+      const float inverse_rms_3 = 0.0f < v403 ? inverse_sqrt(v403) : 0.0f;
+      const float v404 = energy_4 / 128.0f;
+      const float inverse_rms_4 = 0.0f < v404 ? inverse_sqrt(v404) : 0.0f;
 
       // Find the nearest entries.
-      u32 code0 = 0, code1 = 0, code2 = 0, code3 = 0, code4 = 0, code5 = 0, code6 = 0, code7 = 0, code8 = 0, code9 = 0,
-          code10 = 0, code11 = 0, code12 = 0, code13 = 0, code14 = 0, code15 = 0;
-      float best0 = -3.4028235e+38f, best1 = -3.4028235e+38f, best2 = -3.4028235e+38f, best3 = -3.4028235e+38f,
-          best4 = -3.4028235e+38f, best5 = -3.4028235e+38f, best6 = -3.4028235e+38f, best7 = -3.4028235e+38f,
-          best8 = -3.4028235e+38f, best9 = -3.4028235e+38f, best10 = -3.4028235e+38f, best11 = -3.4028235e+38f,
-          best12 = -3.4028235e+38f, best13 = -3.4028235e+38f, best14 = -3.4028235e+38f, best15 = -3.4028235e+38f;
+      store_shared4(scratch, value_bits0, value_bits1, as_int(inverse_rms), 0);
+      store_shared4<2048>(scratch, value_bits2, value_bits3, as_int(inverse_rms_2), 0);
+      store_shared4<4096>(scratch, value_bits4, value_bits5, as_int(inverse_rms), 0);
+      store_shared4<6144>(scratch, value_bits6, value_bits7, as_int(inverse_rms_2), 0);
+      store_shared4<8192>(scratch, value_bits8, value_bits9, as_int(inverse_rms), 0);
+      store_shared4<10240>(scratch, value_bits10, value_bits11, as_int(inverse_rms_2), 0);
+      store_shared4<12288>(scratch, value_bits12, value_bits13, as_int(inverse_rms), 0);
+      store_shared4<14336>(scratch, value_bits14, value_bits15, as_int(inverse_rms_2), 0);
+      store_shared4<16384>(scratch, value_bits16, value_bits17, as_int(inverse_rms_3), 0);
+      store_shared4<18432>(scratch, value_bits18, value_bits19, as_int(inverse_rms_4), 0);
+      store_shared4<20480>(scratch, value_bits20, value_bits21, as_int(inverse_rms_3), 0);
+      store_shared4<22528>(scratch, value_bits22, value_bits23, as_int(inverse_rms_4), 0);
+      store_shared4<24576>(scratch, value_bits24, value_bits25, as_int(inverse_rms_3), 0);
+      store_shared4<26624>(scratch, value_bits26, value_bits27, as_int(inverse_rms_4), 0);
+      store_shared4<28672>(scratch, value_bits28, value_bits29, as_int(inverse_rms_3), 0);
+      store_shared4<30720>(scratch, value_bits30, value_bits31, as_int(inverse_rms_4), 0);
       #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 256; ++entry) {
-        u32 v501, v502;
-        load2(v501, v502, v384 + u64(entry) * 8);
-        const float c0 = as_float(v501);
-        const float c1 = as_float(v502);
-        const float bias = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float v503 = fmaf(v438, c1, fmaf(v437, c0, bias));
-        code0 = best0 < v503 ? entry : code0;
-        best0 = fmaxf(best0, v503);
-        const float v504 = fmaf(v440, c1, fmaf(v439, c0, bias));
-        code1 = best1 < v504 ? entry : code1;
-        best1 = fmaxf(best1, v504);
-        const float v505 = fmaf(v442, c1, fmaf(v441, c0, bias));
-        code2 = best2 < v505 ? entry : code2;
-        best2 = fmaxf(best2, v505);
-        const float v506 = fmaf(v444, c1, fmaf(v443, c0, bias));
-        code3 = best3 < v506 ? entry : code3;
-        best3 = fmaxf(best3, v506);
-        const float v507 = fmaf(v446, c1, fmaf(v445, c0, bias));
-        code4 = best4 < v507 ? entry : code4;
-        best4 = fmaxf(best4, v507);
-        const float v508 = fmaf(v448, c1, fmaf(v447, c0, bias));
-        code5 = best5 < v508 ? entry : code5;
-        best5 = fmaxf(best5, v508);
-        const float v509 = fmaf(v450, c1, fmaf(v449, c0, bias));
-        code6 = best6 < v509 ? entry : code6;
-        best6 = fmaxf(best6, v509);
-        const float v510 = fmaf(v452, c1, fmaf(v451, c0, bias));
-        code7 = best7 < v510 ? entry : code7;
-        best7 = fmaxf(best7, v510);
-        const float v511 = fmaf(v454, c1, fmaf(v453, c0, bias));
-        code8 = best8 < v511 ? entry : code8;
-        best8 = fmaxf(best8, v511);
-        const float v512 = fmaf(v456, c1, fmaf(v455, c0, bias));
-        code9 = best9 < v512 ? entry : code9;
-        best9 = fmaxf(best9, v512);
-        const float v513 = fmaf(v458, c1, fmaf(v457, c0, bias));
-        code10 = best10 < v513 ? entry : code10;
-        best10 = fmaxf(best10, v513);
-        const float v514 = fmaf(v460, c1, fmaf(v459, c0, bias));
-        code11 = best11 < v514 ? entry : code11;
-        best11 = fmaxf(best11, v514);
-        const float v515 = fmaf(v462, c1, fmaf(v461, c0, bias));
-        code12 = best12 < v515 ? entry : code12;
-        best12 = fmaxf(best12, v515);
-        const float v516 = fmaf(v464, c1, fmaf(v463, c0, bias));
-        code13 = best13 < v516 ? entry : code13;
-        best13 = fmaxf(best13, v516);
-        const float v517 = fmaf(v466, c1, fmaf(v465, c0, bias));
-        code14 = best14 < v517 ? entry : code14;
-        best14 = fmaxf(best14, v517);
-        const float v518 = fmaf(v468, c1, fmaf(v467, c0, bias));
-        code15 = best15 < v518 ? entry : code15;
-        best15 = fmaxf(best15, v518);
+      for (u32 quad = 0; int(quad) < 16; ++quad) {
+        const u32 v405 = scratch + quad * 2048;
+        u32 v406, v407, v408, v409;
+        load_shared4(v406, v407, v408, v409, v405);
+        float v410, v411;
+        unpack_f16(v410, v411, v406);
+        float v412, v413;
+        unpack_f16(v412, v413, v407);
+        const float v414 = __fmul_rn(v410, as_float(v408));
+        const float v415 = __fmul_rn(v411, as_float(v408));
+        const float v416 = __fmul_rn(v412, as_float(v408));
+        const float v417 = __fmul_rn(v413, as_float(v408));
+        const float v418 = fminf(fmaxf(fmaf(v414, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const float v419 = fminf(fmaxf(fmaf(v415, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const u32 cell = (as_int(v418) & 0xffff) * 20 + (as_int(v419) & 0xffff);
+        const u32 v420 = cell * 8;
+        const u32 v421 = load_shared1<33792>(v420);
+        const u32 v422 = load_shared1<33796>(v420);
+        const u32 v423 = prmt(v421, 0, 0x4440);
+        const u32 v424 = prmt(v421, 0, 0x4441);
+        const u32 v425 = prmt(v421, 0, 0x4442);
+        const u32 v426 = prmt(v421, 0, 0x4443);
+        const u32 v427 = prmt(v422, 0, 0x4440);
+        const u32 v428 = prmt(v422, 0, 0x4441);
+        const u32 v429 = prmt(v422, 0, 0x4442);
+        const float v430 = fminf(fmaxf(fmaf(v416, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const float v431 = fminf(fmaxf(fmaf(v417, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const u32 cell_2 = (as_int(v430) & 0xffff) * 20 + (as_int(v431) & 0xffff);
+        const u32 v432 = cell_2 * 8;
+        const u32 v433 = load_shared1<33792>(v432);
+        const u32 v434 = load_shared1<33796>(v432);
+        const u32 v435 = prmt(v433, 0, 0x4440);
+        const u32 v436 = prmt(v433, 0, 0x4441);
+        const u32 v437 = prmt(v433, 0, 0x4442);
+        const u32 v438 = prmt(v433, 0, 0x4443);
+        const u32 v439 = prmt(v434, 0, 0x4440);
+        const u32 v440 = prmt(v434, 0, 0x4441);
+        const u32 v441 = prmt(v434, 0, 0x4442);
+        const u32 v442 = load_shared1<32768>(v423 * 4);
+        const float v443 = as_float(v442 << 16) - v414;
+        const float v444 = as_float(v442 & 0xffff0000) - v415;
+        const float distance = fmaf(v444, v444, v443 * v443);
+        const u32 v445 = load_shared1<32768>(v424 * 4);
+        const float v446 = as_float(v445 << 16) - v414;
+        const float v447 = as_float(v445 & 0xffff0000) - v415;
+        const float distance_2 = fmaf(v447, v447, v446 * v446);
+        const u32 v448 = distance_2 < distance ? v424 : v423;
+        const float v449 = fminf(distance, distance_2);
+        const u32 v450 = load_shared1<32768>(v425 * 4);
+        const float v451 = as_float(v450 << 16) - v414;
+        const float v452 = as_float(v450 & 0xffff0000) - v415;
+        const float distance_3 = fmaf(v452, v452, v451 * v451);
+        const u32 v453 = distance_3 < v449 ? v425 : v448;
+        const float v454 = fminf(v449, distance_3);
+        const u32 v455 = load_shared1<32768>(v426 * 4);
+        const float v456 = as_float(v455 << 16) - v414;
+        const float v457 = as_float(v455 & 0xffff0000) - v415;
+        const float distance_4 = fmaf(v457, v457, v456 * v456);
+        const u32 v458 = distance_4 < v454 ? v426 : v453;
+        const float v459 = fminf(v454, distance_4);
+        const u32 v460 = load_shared1<32768>(v427 * 4);
+        const float v461 = as_float(v460 << 16) - v414;
+        const float v462 = as_float(v460 & 0xffff0000) - v415;
+        const float distance_5 = fmaf(v462, v462, v461 * v461);
+        const u32 v463 = distance_5 < v459 ? v427 : v458;
+        const float v464 = fminf(v459, distance_5);
+        const u32 v465 = load_shared1<32768>(v428 * 4);
+        const float v466 = as_float(v465 << 16) - v414;
+        const float v467 = as_float(v465 & 0xffff0000) - v415;
+        const float distance_6 = fmaf(v467, v467, v466 * v466);
+        const u32 v468 = distance_6 < v464 ? v428 : v463;
+        const u32 v469 = load_shared1<32768>(v429 * 4);
+        const float v470 = as_float(v469 << 16) - v414;
+        const float v471 = as_float(v469 & 0xffff0000) - v415;
+        const float distance_7 = fmaf(v471, v471, v470 * v470);
+        const u32 v472 = distance_7 < fminf(v464, distance_6) ? v429 : v468;
+        const u32 v473 = load_shared1<32768>(v435 * 4);
+        const float v474 = as_float(v473 << 16) - v416;
+        const float v475 = as_float(v473 & 0xffff0000) - v417;
+        const float distance_8 = fmaf(v475, v475, v474 * v474);
+        const u32 v476 = load_shared1<32768>(v436 * 4);
+        const float v477 = as_float(v476 << 16) - v416;
+        const float v478 = as_float(v476 & 0xffff0000) - v417;
+        const float distance_9 = fmaf(v478, v478, v477 * v477);
+        const u32 v479 = distance_9 < distance_8 ? v436 : v435;
+        const float v480 = fminf(distance_8, distance_9);
+        const u32 v481 = load_shared1<32768>(v437 * 4);
+        const float v482 = as_float(v481 << 16) - v416;
+        const float v483 = as_float(v481 & 0xffff0000) - v417;
+        const float distance_10 = fmaf(v483, v483, v482 * v482);
+        const u32 v484 = distance_10 < v480 ? v437 : v479;
+        const float v485 = fminf(v480, distance_10);
+        const u32 v486 = load_shared1<32768>(v438 * 4);
+        const float v487 = as_float(v486 << 16) - v416;
+        const float v488 = as_float(v486 & 0xffff0000) - v417;
+        const float distance_11 = fmaf(v488, v488, v487 * v487);
+        const u32 v489 = distance_11 < v485 ? v438 : v484;
+        const float v490 = fminf(v485, distance_11);
+        const u32 v491 = load_shared1<32768>(v439 * 4);
+        const float v492 = as_float(v491 << 16) - v416;
+        const float v493 = as_float(v491 & 0xffff0000) - v417;
+        const float distance_12 = fmaf(v493, v493, v492 * v492);
+        const u32 v494 = distance_12 < v490 ? v439 : v489;
+        const float v495 = fminf(v490, distance_12);
+        const u32 v496 = load_shared1<32768>(v440 * 4);
+        const float v497 = as_float(v496 << 16) - v416;
+        const float v498 = as_float(v496 & 0xffff0000) - v417;
+        const float distance_13 = fmaf(v498, v498, v497 * v497);
+        const u32 v499 = distance_13 < v495 ? v440 : v494;
+        const u32 v500 = load_shared1<32768>(v441 * 4);
+        const float v501 = as_float(v500 << 16) - v416;
+        const float v502 = as_float(v500 & 0xffff0000) - v417;
+        const float distance_14 = fmaf(v502, v502, v501 * v501);
+        const u32 v503 = distance_14 < fminf(v495, distance_13) ? v441 : v499;
+        const u32 v504 = load_shared1<32768>(v472 * 4);
+        const float v505 = as_float(v504 << 16);
+        const float v506 = as_float(v504 & 0xffff0000);
+        const u32 v507 = load_shared1<32768>(v503 * 4);
+        const float v508 = as_float(v507 << 16);
+        const float v509 = as_float(v507 & 0xffff0000);
+        const float v510 = fmaf(v509, v413, fmaf(v508, v412, fmaf(v506, v411, v505 * v410)));
+        const float v511 = fmaf(v509, v509, fmaf(v508, v508, fmaf(v506, v506, v505 * v505)));
+        store_shared4(v405, v472 | (v503 << 8), as_int(v510), as_int(v511), 0);
       }
-
-      // Find the nearest entries.
-      u32 code0_2 = 0, code1_2 = 0, code2_2 = 0, code3_2 = 0, code4_2 = 0, code5_2 = 0, code6_2 = 0, code7_2 = 0,
-          code8_2 = 0, code9_2 = 0, code10_2 = 0, code11_2 = 0, code12_2 = 0, code13_2 = 0, code14_2 = 0, code15_2 = 0;
-      float best0_2 = -3.4028235e+38f, best1_2 = -3.4028235e+38f, best2_2 = -3.4028235e+38f, best3_2 = -3.4028235e+38f,
-          best4_2 = -3.4028235e+38f, best5_2 = -3.4028235e+38f, best6_2 = -3.4028235e+38f, best7_2 = -3.4028235e+38f,
-          best8_2 = -3.4028235e+38f, best9_2 = -3.4028235e+38f, best10_2 = -3.4028235e+38f, best11_2 = -3.4028235e+38f,
-          best12_2 = -3.4028235e+38f, best13_2 = -3.4028235e+38f, best14_2 = -3.4028235e+38f,
-          best15_2 = -3.4028235e+38f;
-      #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 256; ++entry) {
-        u32 v519, v520;
-        load2(v519, v520, v384 + u64(entry) * 8);
-        const float c0 = as_float(v519);
-        const float c1 = as_float(v520);
-        const float bias = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float v521 = fmaf(v470, c1, fmaf(v469, c0, bias));
-        code0_2 = best0_2 < v521 ? entry : code0_2;
-        best0_2 = fmaxf(best0_2, v521);
-        const float v522 = fmaf(v472, c1, fmaf(v471, c0, bias));
-        code1_2 = best1_2 < v522 ? entry : code1_2;
-        best1_2 = fmaxf(best1_2, v522);
-        const float v523 = fmaf(v474, c1, fmaf(v473, c0, bias));
-        code2_2 = best2_2 < v523 ? entry : code2_2;
-        best2_2 = fmaxf(best2_2, v523);
-        const float v524 = fmaf(v476, c1, fmaf(v475, c0, bias));
-        code3_2 = best3_2 < v524 ? entry : code3_2;
-        best3_2 = fmaxf(best3_2, v524);
-        const float v525 = fmaf(v478, c1, fmaf(v477, c0, bias));
-        code4_2 = best4_2 < v525 ? entry : code4_2;
-        best4_2 = fmaxf(best4_2, v525);
-        const float v526 = fmaf(v480, c1, fmaf(v479, c0, bias));
-        code5_2 = best5_2 < v526 ? entry : code5_2;
-        best5_2 = fmaxf(best5_2, v526);
-        const float v527 = fmaf(v482, c1, fmaf(v481, c0, bias));
-        code6_2 = best6_2 < v527 ? entry : code6_2;
-        best6_2 = fmaxf(best6_2, v527);
-        const float v528 = fmaf(v484, c1, fmaf(v483, c0, bias));
-        code7_2 = best7_2 < v528 ? entry : code7_2;
-        best7_2 = fmaxf(best7_2, v528);
-        const float v529 = fmaf(v486, c1, fmaf(v485, c0, bias));
-        code8_2 = best8_2 < v529 ? entry : code8_2;
-        best8_2 = fmaxf(best8_2, v529);
-        const float v530 = fmaf(v488, c1, fmaf(v487, c0, bias));
-        code9_2 = best9_2 < v530 ? entry : code9_2;
-        best9_2 = fmaxf(best9_2, v530);
-        const float v531 = fmaf(v490, c1, fmaf(v489, c0, bias));
-        code10_2 = best10_2 < v531 ? entry : code10_2;
-        best10_2 = fmaxf(best10_2, v531);
-        const float v532 = fmaf(v492, c1, fmaf(v491, c0, bias));
-        code11_2 = best11_2 < v532 ? entry : code11_2;
-        best11_2 = fmaxf(best11_2, v532);
-        const float v533 = fmaf(v494, c1, fmaf(v493, c0, bias));
-        code12_2 = best12_2 < v533 ? entry : code12_2;
-        best12_2 = fmaxf(best12_2, v533);
-        const float v534 = fmaf(v496, c1, fmaf(v495, c0, bias));
-        code13_2 = best13_2 < v534 ? entry : code13_2;
-        best13_2 = fmaxf(best13_2, v534);
-        const float v535 = fmaf(v498, c1, fmaf(v497, c0, bias));
-        code14_2 = best14_2 < v535 ? entry : code14_2;
-        best14_2 = fmaxf(best14_2, v535);
-        const float v536 = fmaf(v500, c1, fmaf(v499, c0, bias));
-        code15_2 = best15_2 < v536 ? entry : code15_2;
-        best15_2 = fmaxf(best15_2, v536);
-      }
-      u32 v537, v538;
-      load2(v537, v538, v384 + u64(code0) * 8);
-      u32 v539, v540;
-      load2(v539, v540, v384 + u64(code1) * 8);
-      u32 v541, v542;
-      load2(v541, v542, v384 + u64(code2) * 8);
-      u32 v543, v544;
-      load2(v543, v544, v384 + u64(code3) * 8);
-      u32 v545, v546;
-      load2(v545, v546, v384 + u64(code4) * 8);
-      u32 v547, v548;
-      load2(v547, v548, v384 + u64(code5) * 8);
-      u32 v549, v550;
-      load2(v549, v550, v384 + u64(code6) * 8);
-      u32 v551, v552;
-      load2(v551, v552, v384 + u64(code7) * 8);
-      u32 v553, v554;
-      load2(v553, v554, v384 + u64(code8) * 8);
-      u32 v555, v556;
-      load2(v555, v556, v384 + u64(code9) * 8);
-      u32 v557, v558;
-      load2(v557, v558, v384 + u64(code10) * 8);
-      u32 v559, v560;
-      load2(v559, v560, v384 + u64(code11) * 8);
-      u32 v561, v562;
-      load2(v561, v562, v384 + u64(code12) * 8);
-      u32 v563, v564;
-      load2(v563, v564, v384 + u64(code13) * 8);
-      u32 v565, v566;
-      load2(v565, v566, v384 + u64(code14) * 8);
-      u32 v567, v568;
-      load2(v567, v568, v384 + u64(code15) * 8);
-      u32 v569, v570;
-      load2(v569, v570, v384 + u64(code0_2) * 8);
-      u32 v571, v572;
-      load2(v571, v572, v384 + u64(code1_2) * 8);
-      u32 v573, v574;
-      load2(v573, v574, v384 + u64(code2_2) * 8);
-      u32 v575, v576;
-      load2(v575, v576, v384 + u64(code3_2) * 8);
-      u32 v577, v578;
-      load2(v577, v578, v384 + u64(code4_2) * 8);
-      u32 v579, v580;
-      load2(v579, v580, v384 + u64(code5_2) * 8);
-      u32 v581, v582;
-      load2(v581, v582, v384 + u64(code6_2) * 8);
-      u32 v583, v584;
-      load2(v583, v584, v384 + u64(code7_2) * 8);
-      u32 v585, v586;
-      load2(v585, v586, v384 + u64(code8_2) * 8);
-      u32 v587, v588;
-      load2(v587, v588, v384 + u64(code9_2) * 8);
-      u32 v589, v590;
-      load2(v589, v590, v384 + u64(code10_2) * 8);
-      u32 v591, v592;
-      load2(v591, v592, v384 + u64(code11_2) * 8);
-      u32 v593, v594;
-      load2(v593, v594, v384 + u64(code12_2) * 8);
-      u32 v595, v596;
-      load2(v595, v596, v384 + u64(code13_2) * 8);
-      u32 v597, v598;
-      load2(v597, v598, v384 + u64(code14_2) * 8);
-      u32 v599, v600;
-      load2(v599, v600, v384 + u64(code15_2) * 8);
-      const float v601 = __fmul_rn(v322, as_float(v539));
-      const float v602 = __fmul_rn(v326, as_float(v543));
-      const float v603 = __fmul_rn(v354, as_float(v571));
-      const float v604 = __fmul_rn(v358, as_float(v575));
-      const float v605 = __fmul_rn(v320, as_float(v537)) + __fmul_rn(v321, as_float(v538)) + v601;
-      const float v606 = __fmul_rn(v324, as_float(v541)) + __fmul_rn(v325, as_float(v542)) + v602;
-      const float v607 = v605 + __fmul_rn(v323, as_float(v540)) + __fmul_rn(v328, as_float(v545));
-      const float v608 = v607 + __fmul_rn(v329, as_float(v546)) + __fmul_rn(v330, as_float(v547));
-      const float v609 = v606 + __fmul_rn(v327, as_float(v544)) + __fmul_rn(v332, as_float(v549));
-      const float v610 = v609 + __fmul_rn(v333, as_float(v550)) + __fmul_rn(v334, as_float(v551));
-      const float v611 = v608 + __fmul_rn(v331, as_float(v548)) + __fmul_rn(v336, as_float(v553));
-      const float v612 = v611 + __fmul_rn(v337, as_float(v554)) + __fmul_rn(v338, as_float(v555));
-      const float v613 = v610 + __fmul_rn(v335, as_float(v552)) + __fmul_rn(v340, as_float(v557));
-      const float v614 = v613 + __fmul_rn(v341, as_float(v558)) + __fmul_rn(v342, as_float(v559));
-      const float v615 = v612 + __fmul_rn(v339, as_float(v556)) + __fmul_rn(v344, as_float(v561));
-      const float v616 = v615 + __fmul_rn(v345, as_float(v562)) + __fmul_rn(v346, as_float(v563));
-      const float v617 = v616 + __fmul_rn(v347, as_float(v564));
-      const float v618 = v614 + __fmul_rn(v343, as_float(v560)) + __fmul_rn(v348, as_float(v565));
-      const float v619 = v618 + __fmul_rn(v349, as_float(v566)) + __fmul_rn(v350, as_float(v567));
-      const float v620 = v619 + __fmul_rn(v351, as_float(v568));
-      const float v621 = __fmul_rn(v352, as_float(v569)) + __fmul_rn(v353, as_float(v570)) + v603;
-      const float v622 = __fmul_rn(v356, as_float(v573)) + __fmul_rn(v357, as_float(v574)) + v604;
-      const float v623 = v621 + __fmul_rn(v355, as_float(v572)) + __fmul_rn(v360, as_float(v577));
-      const float v624 = v623 + __fmul_rn(v361, as_float(v578)) + __fmul_rn(v362, as_float(v579));
-      const float v625 = v622 + __fmul_rn(v359, as_float(v576)) + __fmul_rn(v364, as_float(v581));
-      const float v626 = v625 + __fmul_rn(v365, as_float(v582)) + __fmul_rn(v366, as_float(v583));
-      const float v627 = v624 + __fmul_rn(v363, as_float(v580)) + __fmul_rn(v368, as_float(v585));
-      const float v628 = v627 + __fmul_rn(v369, as_float(v586)) + __fmul_rn(v370, as_float(v587));
-      const float v629 = v626 + __fmul_rn(v367, as_float(v584)) + __fmul_rn(v372, as_float(v589));
-      const float v630 = v629 + __fmul_rn(v373, as_float(v590)) + __fmul_rn(v374, as_float(v591));
-      const float v631 = v628 + __fmul_rn(v371, as_float(v588)) + __fmul_rn(v376, as_float(v593));
-      const float v632 = v631 + __fmul_rn(v377, as_float(v594)) + __fmul_rn(v378, as_float(v595));
-      const float v633 = v632 + __fmul_rn(v379, as_float(v596));
-      const float v634 = v630 + __fmul_rn(v375, as_float(v592)) + __fmul_rn(v380, as_float(v597));
-      const float v635 = v634 + __fmul_rn(v381, as_float(v598)) + __fmul_rn(v382, as_float(v599));
-      const float v636 = v635 + __fmul_rn(v383, as_float(v600));
-      const u32 v637 = shfl_xor(as_int(v617), 4);
-      const float v638 = v617 + as_float(v637);
-      const u32 v639 = shfl_xor(as_int(v638), 8);
-      const float v640 = v638 + as_float(v639);
-      const u32 v641 = shfl_xor(as_int(v640), 16);
-      const float cross = v640 + as_float(v641);
-      const u32 v642 = shfl_xor(as_int(v620), 4);
-      const float v643 = v620 + as_float(v642);
-      const u32 v644 = shfl_xor(as_int(v643), 8);
-      const float v645 = v643 + as_float(v644);
-      const u32 v646 = shfl_xor(as_int(v645), 16);
-      const float cross_2 = v645 + as_float(v646);
-      const u32 v647 = shfl_xor(as_int(v633), 4);
-      const float v648 = v633 + as_float(v647);
-      const u32 v649 = shfl_xor(as_int(v648), 8);
-      const float v650 = v648 + as_float(v649);
-      const u32 v651 = shfl_xor(as_int(v650), 16);
-      const float cross_3 = v650 + as_float(v651);
-      const u32 v652 = shfl_xor(as_int(v636), 4);
-      const float v653 = v636 + as_float(v652);
-      const u32 v654 = shfl_xor(as_int(v653), 8);
-      const float v655 = v653 + as_float(v654);
-      const u32 v656 = shfl_xor(as_int(v655), 16);
-      const float cross_4 = v655 + as_float(v656);
-      const float v657 = __fmul_rn(as_float(v538), as_float(v538));
-      const float v658 = __fmul_rn(as_float(v539), as_float(v539));
-      const float v659 = __fmul_rn(as_float(v540), as_float(v540));
-      const float v660 = __fmul_rn(as_float(v542), as_float(v542));
-      const float v661 = __fmul_rn(as_float(v543), as_float(v543));
-      const float v662 = __fmul_rn(as_float(v544), as_float(v544));
-      const float v663 = __fmul_rn(as_float(v546), as_float(v546));
-      const float v664 = __fmul_rn(as_float(v547), as_float(v547));
-      const float v665 = __fmul_rn(as_float(v550), as_float(v550));
-      const float v666 = __fmul_rn(as_float(v551), as_float(v551));
-      const float v667 = __fmul_rn(as_float(v553), as_float(v553));
-      const float v668 = __fmul_rn(as_float(v554), as_float(v554));
-      const float v669 = __fmul_rn(as_float(v556), as_float(v556));
-      const float v670 = __fmul_rn(as_float(v557), as_float(v557));
-      const float v671 = __fmul_rn(as_float(v558), as_float(v558));
-      const float v672 = __fmul_rn(as_float(v560), as_float(v560));
-      const float v673 = __fmul_rn(as_float(v561), as_float(v561));
-      const float v674 = __fmul_rn(as_float(v563), as_float(v563));
-      const float v675 = __fmul_rn(as_float(v564), as_float(v564));
-      const float v676 = __fmul_rn(as_float(v565), as_float(v565));
-      const float v677 = __fmul_rn(as_float(v567), as_float(v567));
-      const float v678 = __fmul_rn(as_float(v568), as_float(v568));
-      const float v679 = __fmul_rn(as_float(v570), as_float(v570));
-      const float v680 = __fmul_rn(as_float(v571), as_float(v571));
-      const float v681 = __fmul_rn(as_float(v572), as_float(v572));
-      const float v682 = __fmul_rn(as_float(v574), as_float(v574));
-      const float v683 = __fmul_rn(as_float(v575), as_float(v575));
-      const float v684 = __fmul_rn(as_float(v576), as_float(v576));
-      const float v685 = __fmul_rn(as_float(v578), as_float(v578));
-      const float v686 = __fmul_rn(as_float(v579), as_float(v579));
-      const float v687 = __fmul_rn(as_float(v582), as_float(v582));
-      const float v688 = __fmul_rn(as_float(v583), as_float(v583));
-      const float v689 = __fmul_rn(as_float(v585), as_float(v585));
-      const float v690 = __fmul_rn(as_float(v586), as_float(v586));
-      const float v691 = __fmul_rn(as_float(v588), as_float(v588));
-      const float v692 = __fmul_rn(as_float(v589), as_float(v589));
-      const float v693 = __fmul_rn(as_float(v590), as_float(v590));
-      const float v694 = __fmul_rn(as_float(v592), as_float(v592));
-      const float v695 = __fmul_rn(as_float(v593), as_float(v593));
-      const float v696 = __fmul_rn(as_float(v595), as_float(v595));
-      const float v697 = __fmul_rn(as_float(v596), as_float(v596));
-      const float v698 = __fmul_rn(as_float(v597), as_float(v597));
-      const float v699 = __fmul_rn(as_float(v599), as_float(v599));
-      const float v700 = __fmul_rn(as_float(v600), as_float(v600));
-      const float v701 = __fmul_rn(as_float(v537), as_float(v537)) + v657 + v658 + v659;
-      const float v702 = __fmul_rn(as_float(v541), as_float(v541)) + v660 + v661 + v662;
-      const float v703 = v701 + __fmul_rn(as_float(v545), as_float(v545)) + v663 + v664;
-      const float v704 = v702 + __fmul_rn(as_float(v549), as_float(v549)) + v665 + v666;
-      const float v705 = v703 + __fmul_rn(as_float(v548), as_float(v548)) + v667 + v668;
-      const float v706 = v704 + __fmul_rn(as_float(v552), as_float(v552)) + v670 + v671;
-      const float v707 = v705 + __fmul_rn(as_float(v555), as_float(v555)) + v669 + v673;
-      const float v708 = v707 + __fmul_rn(as_float(v562), as_float(v562)) + v674 + v675;
-      const float v709 = v706 + __fmul_rn(as_float(v559), as_float(v559)) + v672 + v676;
-      const float v710 = v709 + __fmul_rn(as_float(v566), as_float(v566)) + v677 + v678;
-      const float v711 = __fmul_rn(as_float(v569), as_float(v569)) + v679 + v680 + v681;
-      const float v712 = __fmul_rn(as_float(v573), as_float(v573)) + v682 + v683 + v684;
-      const float v713 = v711 + __fmul_rn(as_float(v577), as_float(v577)) + v685 + v686;
-      const float v714 = v712 + __fmul_rn(as_float(v581), as_float(v581)) + v687 + v688;
-      const float v715 = v713 + __fmul_rn(as_float(v580), as_float(v580)) + v689 + v690;
-      const float v716 = v714 + __fmul_rn(as_float(v584), as_float(v584)) + v692 + v693;
-      const float v717 = v715 + __fmul_rn(as_float(v587), as_float(v587)) + v691 + v695;
-      const float v718 = v717 + __fmul_rn(as_float(v594), as_float(v594)) + v696 + v697;
-      const float v719 = v716 + __fmul_rn(as_float(v591), as_float(v591)) + v694 + v698;
-      const float v720 = v719 + __fmul_rn(as_float(v598), as_float(v598)) + v699 + v700;
-      const u32 v721 = shfl_xor(as_int(v708), 4);
-      const float v722 = v708 + as_float(v721);
-      const u32 v723 = shfl_xor(as_int(v722), 8);
-      const float v724 = v722 + as_float(v723);
-      const u32 v725 = shfl_xor(as_int(v724), 16);
-      const float coded_energy = v724 + as_float(v725);
-      const u32 v726 = shfl_xor(as_int(v710), 4);
-      const float v727 = v710 + as_float(v726);
-      const u32 v728 = shfl_xor(as_int(v727), 8);
-      const float v729 = v727 + as_float(v728);
-      const u32 v730 = shfl_xor(as_int(v729), 16);
-      const float coded_energy_2 = v729 + as_float(v730);
-      const u32 v731 = shfl_xor(as_int(v718), 4);
-      const float v732 = v718 + as_float(v731);
-      const u32 v733 = shfl_xor(as_int(v732), 8);
-      const float v734 = v732 + as_float(v733);
-      const u32 v735 = shfl_xor(as_int(v734), 16);
-      const float coded_energy_3 = v734 + as_float(v735);
-      const u32 v736 = shfl_xor(as_int(v720), 4);
-      const float v737 = v720 + as_float(v736);
-      const u32 v738 = shfl_xor(as_int(v737), 8);
-      const float v739 = v737 + as_float(v738);
-      const u32 v740 = shfl_xor(as_int(v739), 16);
-      const float coded_energy_4 = v739 + as_float(v740);
-      const float v741 = 0.0f < coded_energy ? cross / coded_energy : 0.0f;
-      const float v742 = 0.0f < coded_energy_2 ? cross_2 / coded_energy_2 : 0.0f;
-      const float v743 = 0.0f < coded_energy_3 ? cross_3 / coded_energy_3 : 0.0f;
-      const float v744 = 0.0f < coded_energy_4 ? cross_4 / coded_energy_4 : 0.0f;
-      const u32 v745 = g >> 1;
-      const u32 v746 = shfl(pack_bf16(v741, v743), v745);
-      const u32 v747 = shfl(pack_bf16(v742, v744), v745);
-      const u32 v748 = (g & 1) == 0 ? v746 : v747;
-      char* v749 = page + v318;
-      store4<1024>(v749, code0 | (code1 << 8) | (code2 << 16) | (code3 << 24),
-          code4 | (code5 << 8) | (code6 << 16) | (code7 << 24), code8 | (code9 << 8) | (code10 << 16) | (code11 << 24),
-          code12 | (code13 << 8) | (code14 << 16) | (code15 << 24));
-      store4<1536>(v749, code0_2 | (code1_2 << 8) | (code2_2 << 16) | (code3_2 << 24),
-          code4_2 | (code5_2 << 8) | (code6_2 << 16) | (code7_2 << 24),
-          code8_2 | (code9_2 << 8) | (code10_2 << 16) | (code11_2 << 24),
-          code12_2 | (code13_2 << 8) | (code14_2 << 16) | (code15_2 << 24));
+      u32 v512, v513, v514, v515;
+      load_shared4(v512, v513, v514, v515, scratch);
+      u32 v516, v517, v518, v519;
+      load_shared4<2048>(v516, v517, v518, v519, scratch);
+      u32 v520, v521, v522, v523;
+      load_shared4<4096>(v520, v521, v522, v523, scratch);
+      u32 v524, v525, v526, v527;
+      load_shared4<6144>(v524, v525, v526, v527, scratch);
+      u32 v528, v529, v530, v531;
+      load_shared4<8192>(v528, v529, v530, v531, scratch);
+      u32 v532, v533, v534, v535;
+      load_shared4<10240>(v532, v533, v534, v535, scratch);
+      u32 v536, v537, v538, v539;
+      load_shared4<12288>(v536, v537, v538, v539, scratch);
+      u32 v540, v541, v542, v543;
+      load_shared4<14336>(v540, v541, v542, v543, scratch);
+      u32 v544, v545, v546, v547;
+      load_shared4<16384>(v544, v545, v546, v547, scratch);
+      u32 v548, v549, v550, v551;
+      load_shared4<18432>(v548, v549, v550, v551, scratch);
+      u32 v552, v553, v554, v555;
+      load_shared4<20480>(v552, v553, v554, v555, scratch);
+      u32 v556, v557, v558, v559;
+      load_shared4<22528>(v556, v557, v558, v559, scratch);
+      u32 v560, v561, v562, v563;
+      load_shared4<24576>(v560, v561, v562, v563, scratch);
+      u32 v564, v565, v566, v567;
+      load_shared4<26624>(v564, v565, v566, v567, scratch);
+      u32 v568, v569, v570, v571;
+      load_shared4<28672>(v568, v569, v570, v571, scratch);
+      u32 v572, v573, v574, v575;
+      load_shared4<30720>(v572, v573, v574, v575, scratch);
+      const float v576 = as_float(v513) + as_float(v521) + as_float(v529);
+      const float v577 = as_float(v517) + as_float(v525) + as_float(v533);
+      const float v578 = v576 + as_float(v537);
+      const float v579 = v577 + as_float(v541);
+      const float v580 = as_float(v545) + as_float(v553) + as_float(v561);
+      const float v581 = as_float(v549) + as_float(v557) + as_float(v565);
+      const float v582 = v580 + as_float(v569);
+      const float v583 = v581 + as_float(v573);
+      const u32 v584 = shfl_xor(as_int(v578), 4);
+      const float v585 = v578 + as_float(v584);
+      const u32 v586 = shfl_xor(as_int(v585), 8);
+      const float v587 = v585 + as_float(v586);
+      const u32 v588 = shfl_xor(as_int(v587), 16);
+      const float cross = v587 + as_float(v588);
+      const u32 v589 = shfl_xor(as_int(v579), 4);
+      const float v590 = v579 + as_float(v589);
+      const u32 v591 = shfl_xor(as_int(v590), 8);
+      const float v592 = v590 + as_float(v591);
+      const u32 v593 = shfl_xor(as_int(v592), 16);
+      const float cross_2 = v592 + as_float(v593);
+      const u32 v594 = shfl_xor(as_int(v582), 4);
+      const float v595 = v582 + as_float(v594);
+      const u32 v596 = shfl_xor(as_int(v595), 8);
+      const float v597 = v595 + as_float(v596);
+      const u32 v598 = shfl_xor(as_int(v597), 16);
+      const float cross_3 = v597 + as_float(v598);
+      const u32 v599 = shfl_xor(as_int(v583), 4);
+      const float v600 = v583 + as_float(v599);
+      const u32 v601 = shfl_xor(as_int(v600), 8);
+      const float v602 = v600 + as_float(v601);
+      const u32 v603 = shfl_xor(as_int(v602), 16);
+      const float cross_4 = v602 + as_float(v603);
+      const float v604 = as_float(v514) + as_float(v522) + as_float(v530);
+      const float v605 = as_float(v518) + as_float(v526) + as_float(v534);
+      const float v606 = v604 + as_float(v538);
+      const float v607 = v605 + as_float(v542);
+      const float v608 = as_float(v546) + as_float(v554) + as_float(v562);
+      const float v609 = as_float(v550) + as_float(v558) + as_float(v566);
+      const float v610 = v608 + as_float(v570);
+      const float v611 = v609 + as_float(v574);
+      const u32 v612 = shfl_xor(as_int(v606), 4);
+      const float v613 = v606 + as_float(v612);
+      const u32 v614 = shfl_xor(as_int(v613), 8);
+      const float v615 = v613 + as_float(v614);
+      const u32 v616 = shfl_xor(as_int(v615), 16);
+      const float coded_energy = v615 + as_float(v616);
+      const u32 v617 = shfl_xor(as_int(v607), 4);
+      const float v618 = v607 + as_float(v617);
+      const u32 v619 = shfl_xor(as_int(v618), 8);
+      const float v620 = v618 + as_float(v619);
+      const u32 v621 = shfl_xor(as_int(v620), 16);
+      const float coded_energy_2 = v620 + as_float(v621);
+      const u32 v622 = shfl_xor(as_int(v610), 4);
+      const float v623 = v610 + as_float(v622);
+      const u32 v624 = shfl_xor(as_int(v623), 8);
+      const float v625 = v623 + as_float(v624);
+      const u32 v626 = shfl_xor(as_int(v625), 16);
+      const float coded_energy_3 = v625 + as_float(v626);
+      const u32 v627 = shfl_xor(as_int(v611), 4);
+      const float v628 = v611 + as_float(v627);
+      const u32 v629 = shfl_xor(as_int(v628), 8);
+      const float v630 = v628 + as_float(v629);
+      const u32 v631 = shfl_xor(as_int(v630), 16);
+      const float coded_energy_4 = v630 + as_float(v631);
+      const float v632 = 0.0f < coded_energy ? cross / coded_energy : 0.0f;
+      const float v633 = 0.0f < coded_energy_2 ? cross_2 / coded_energy_2 : 0.0f;
+      const float v634 = 0.0f < coded_energy_3 ? cross_3 / coded_energy_3 : 0.0f;
+      const float v635 = 0.0f < coded_energy_4 ? cross_4 / coded_energy_4 : 0.0f;
+      const u32 v636 = g >> 1;
+      const u32 v637 = shfl(pack_bf16(v632, v634), v636);
+      const u32 v638 = shfl(pack_bf16(v633, v635), v636);
+      const u32 v639 = (g & 1) == 0 ? v637 : v638;
+      char* v640 = page + v295;
+      store4<1024>(v640, v512 | (v516 << 16), v520 | (v524 << 16), v528 | (v532 << 16), v536 | (v540 << 16));
+      store4<1536>(v640, v544 | (v548 << 16), v552 | (v556 << 16), v560 | (v564 << 16), v568 | (v572 << 16));
       const u32 t = lane & 3;
       if (t == 0) {
-        store1<2080>(page + u64(g) * 4, v748);
+        store1<2080>(page + u64(g) * 4, v639);
       }
     }
   }

@@ -7,7 +7,15 @@ using u64 = unsigned long long;
 // An op with several results takes them first. <Imm> is its immediate: for memory, a byte offset.
 #define KERF_OP static __device__ __forceinline__
 
+extern __shared__ __align__(16) char shared_memory[];
+
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
+
+KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
+}
 
 KERF_OP char* table_addr(const u32* table) { return (char*)table; }
 
@@ -45,10 +53,18 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP void barrier() { __syncthreads(); }
+
 template <int Imm = 0>
 KERF_OP void load2(u32& x, u32& y, char* address) {
   const uint2 v = *(uint2*)(address + Imm);
   x = v.x, y = v.y;
+}
+
+template <int Imm = 0>
+KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
+  const uint4 v = *(uint4*)(address + Imm);
+  x = v.x, y = v.y, z = v.z, w = v.w;
 }
 
 template <int Imm = 0>
@@ -58,6 +74,20 @@ template <int Imm = 0>
 KERF_OP void store4(char* address, u32 x, u32 y, u32 z, u32 w) { *(uint4*)(address + Imm) = make_uint4(x, y, z, w); }
 
 template <int Imm = 0>
+KERF_OP u32 load_shared1(u32 offset) { return *(u32*)(shared_memory + int(offset) + Imm); }
+
+template <int Imm = 0>
+KERF_OP void load_shared4(u32& x, u32& y, u32& z, u32& w, u32 offset) {
+  const uint4 v = *(uint4*)(shared_memory + int(offset) + Imm);
+  x = v.x, y = v.y, z = v.z, w = v.w;
+}
+
+template <int Imm = 0>
+KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
+  *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
+}
+
+template <int Imm = 0>
 KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
   asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
       : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
@@ -65,70 +95,150 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
-static __device__ const __align__(16) u32 entries_table[512] = {
-  0xc0560000, 0xbc8f0000, 0xc04e0000, 0xbf800000, 0xc0460000, 0x3f5e0000, 0xc0370000, 0x3fe90000, 0xc02f0000,
-  0xbfeb0000, 0xc02e0000, 0xbee70000, 0xc02c0000, 0x3e360000, 0xc0220000, 0xbf870000, 0xc01e0000, 0x3f2b0000,
-  0xc01c0000, 0x3fa30000, 0xc0130000, 0xbe360000, 0xc00e0000, 0xbf2a0000, 0xc00d0000, 0x3e8b0000, 0xc00c0000,
-  0xbfbd0000, 0xc00a0000, 0x40220000, 0xc0090000, 0xc0230000, 0xc0060000, 0x3f740000, 0xc0050000, 0x3fe50000,
-  0xbffe0000, 0xbf880000, 0xbffb0000, 0x3f1a0000, 0xbff80000, 0xbed00000, 0xbff70000, 0xbc1c0000, 0xbff30000,
-  0xbff60000, 0xbff10000, 0x3fa90000, 0xbfe40000, 0xbf3f0000, 0xbfe30000, 0x3e9c0000, 0xbfdc0000, 0xbfb70000,
-  0xbfdb0000, 0x3f6e0000, 0xbfd70000, 0xbe600000, 0xbfcc0000, 0x3f190000, 0xbfcb0000, 0x400a0000, 0xbfca0000,
-  0xbf880000, 0xbfc90000, 0x3d4f0000, 0xbfc90000, 0x3fd00000, 0xbfc80000, 0xbefd0000, 0xbfbd0000, 0x3f9c0000,
-  0xbfb80000, 0xc0130000, 0xbfb80000, 0x3ea00000, 0xbfb70000, 0xbfe30000, 0xbfb40000, 0xbf430000, 0xbfb20000,
-  0xbe650000, 0xbfb00000, 0x3f5e0000, 0xbfae0000, 0xc0440000, 0xbfad0000, 0x403a0000, 0xbfab0000, 0xbfae0000,
-  0xbfa40000, 0x3f100000, 0xbfa30000, 0x3d140000, 0xbfa00000, 0xbef70000, 0xbf9d0000, 0xbf820000, 0xbf9b0000,
-  0x3fea0000, 0xbf980000, 0x3fb80000, 0xbf930000, 0x3e8f0000, 0xbf920000, 0x3f8c0000, 0xbf8f0000, 0xbe630000,
-  0xbf8c0000, 0xbf390000, 0xbf8b0000, 0x3f4b0000, 0xbf890000, 0x40140000, 0xbf880000, 0xbfcf0000, 0xbf850000,
-  0xc0000000, 0xbf820000, 0xbf9f0000, 0xbf820000, 0x3f020000, 0xbf810000, 0x3ca90000, 0xbf790000, 0xbeea0000,
-  0xbf6c0000, 0xbf720000, 0xbf680000, 0xc0240000, 0xbf630000, 0x3e7a0000, 0xbf5f0000, 0x3fcb0000, 0xbf5e0000,
-  0x3fa20000, 0xbf5b0000, 0xbe530000, 0xbf5a0000, 0x3f7a0000, 0xbf590000, 0x3ff80000, 0xbf520000, 0x3f340000,
-  0xbf500000, 0xbf2d0000, 0xbf4b0000, 0xbfba0000, 0xbf470000, 0x3ee70000, 0xbf3f0000, 0x3d030000, 0xbf390000,
-  0xbf940000, 0xbf360000, 0xbedb0000, 0xbf2c0000, 0xbfe10000, 0xbf2a0000, 0xc00a0000, 0xbf250000, 0x40280000,
-  0xbf230000, 0xbf620000, 0xbf200000, 0x3e8b0000, 0xbf1c0000, 0xbe490000, 0xbf180000, 0x3f570000, 0xbf180000,
-  0x3f8f0000, 0xbf160000, 0x3f130000, 0xbf140000, 0x3fb50000, 0xbf0c0000, 0xbf210000, 0xbf0a0000, 0x3fdf0000,
-  0xbf0a0000, 0x400a0000, 0xbf050000, 0xbfb30000, 0xbf040000, 0x40570000, 0xbf030000, 0x3ca80000, 0xbee90000,
-  0xbec90000, 0xbee80000, 0xc04e0000, 0xbee70000, 0xbf8c0000, 0xbed20000, 0x3e5b0000, 0xbed00000, 0x3edf0000,
-  0xbec10000, 0xbf520000, 0xbebf0000, 0x3f310000, 0xbeb90000, 0xbe2d0000, 0xbeb70000, 0xc0210000, 0xbeb50000,
-  0x3f740000, 0xbeac0000, 0xbfd30000, 0xbea90000, 0xc0000000, 0xbea80000, 0x3f9d0000, 0xbe950000, 0xbf140000,
-  0xbe8e0000, 0x3fc50000, 0xbe880000, 0x3d390000, 0xbe860000, 0xbfa70000, 0xbe5e0000, 0x3ff20000, 0xbe510000,
-  0xbeb20000, 0xbe4f0000, 0x3e930000, 0xbe4d0000, 0xbf810000, 0xbe380000, 0x3f070000, 0xbe1a0000, 0x40130000,
-  0xbe120000, 0x3f480000, 0xbdf80000, 0xbf420000, 0xbded0000, 0xbdff0000, 0xbdd90000, 0x3f860000, 0xbdaf0000,
-  0x40310000, 0xbd700000, 0x3faa0000, 0xbd640000, 0xbfc20000, 0xbd390000, 0x3de40000, 0xbd1e0000, 0xbf050000,
-  0xbc8a0000, 0xbf9a0000, 0xbbf50000, 0xbfeb0000, 0x3be20000, 0xc00f0000, 0x3c190000, 0x3eb70000, 0x3cea0000,
-  0x3fd40000, 0x3d2d0000, 0xbe960000, 0x3d420000, 0x3f1b0000, 0x3d670000, 0xbf700000, 0x3dc30000, 0x3f5c0000,
-  0x3ded0000, 0xbd7d0000, 0x3e050000, 0xc0320000, 0x3e080000, 0xbf330000, 0x3e190000, 0x3f900000, 0x3e1c0000,
-  0x40010000, 0x3e320000, 0x3e340000, 0x3e390000, 0xbfb10000, 0x3e560000, 0xbeed0000, 0x3e5d0000, 0x3fb50000,
-  0x3e690000, 0x3ed80000, 0x3e7e0000, 0xbf910000, 0x3e8f0000, 0xbfd40000, 0x3e8f0000, 0x3f2c0000, 0x3e910000,
-  0xbe6d0000, 0x3ea00000, 0xbf620000, 0x3ea70000, 0x401c0000, 0x3eb10000, 0x3a8b0000, 0x3eb10000, 0x3f6d0000,
-  0x3eb70000, 0xbffc0000, 0x3eba0000, 0x3fde0000, 0x3ec40000, 0xbf240000, 0x3eca0000, 0x3e740000, 0x3ecf0000,
-  0xc0190000, 0x3ed70000, 0x3f980000, 0x3ee80000, 0x3efa0000, 0x3ee90000, 0xbfb30000, 0x3ee90000, 0xbece0000,
-  0x3eea0000, 0x404a0000, 0x3f000000, 0xbf8e0000, 0x3f000000, 0x3fbb0000, 0x3f060000, 0xbe2f0000, 0x3f070000,
-  0x3f3e0000, 0x3f100000, 0xbf560000, 0x3f130000, 0x40030000, 0x3f150000, 0x3d7a0000, 0x3f1d0000, 0xc0570000,
-  0x3f1e0000, 0x3e990000, 0x3f1e0000, 0x3f7f0000, 0x3f220000, 0xbf140000, 0x3f240000, 0xbfd90000, 0x3f310000,
-  0x3f0d0000, 0x3f360000, 0xbeb00000, 0x3f360000, 0x3fa40000, 0x3f3b0000, 0xbfad0000, 0x3f3c0000, 0xc0080000,
-  0x3f3d0000, 0x3fd50000, 0x3f400000, 0xbf860000, 0x3f470000, 0xbddd0000, 0x3f4c0000, 0x3f4a0000, 0x3f500000,
-  0xbf430000, 0x3f520000, 0x40200000, 0x3f540000, 0x3e010000, 0x3f590000, 0xc02a0000, 0x3f590000, 0x3eb70000,
-  0x3f680000, 0xbf040000, 0x3f680000, 0x3f860000, 0x3f770000, 0x3f100000, 0x3f7c0000, 0xbe8a0000, 0x3f7c0000,
-  0x40020000, 0x3f7d0000, 0xbfef0000, 0x3f7e0000, 0xbf730000, 0x3f7e0000, 0x3fad0000, 0x3f800000, 0xbfc50000,
-  0x3f820000, 0xbf9d0000, 0x3f850000, 0xbc590000, 0x3f8a0000, 0x3e890000, 0x3f8a0000, 0x3fd50000, 0x3f8b0000,
-  0x3f510000, 0x3f8d0000, 0xbf380000, 0x3f990000, 0xbef20000, 0x3f9c0000, 0x3f8b0000, 0x3f9d0000, 0x3f0d0000,
-  0x3fa00000, 0xc0100000, 0x3fa20000, 0xbf820000, 0x3fa20000, 0xbe5b0000, 0x3fa20000, 0x40430000, 0x3fa70000,
-  0x3d530000, 0x3faa0000, 0xbfad0000, 0x3fac0000, 0x3e9f0000, 0x3fac0000, 0x3fb30000, 0x3faf0000, 0xbfe00000,
-  0x3fb20000, 0x40150000, 0x3fb30000, 0xbf3c0000, 0x3fb30000, 0x3f4e0000, 0x3fb70000, 0x3fe90000, 0x3fbf0000,
-  0xbee20000, 0x3fc60000, 0x3f040000, 0x3fc80000, 0xbe0a0000, 0x3fc90000, 0x3f8c0000, 0x3fca0000, 0xc0360000,
-  0x3fcb0000, 0xbf890000, 0x3fcd0000, 0x3e380000, 0x3fdb0000, 0xbfbd0000, 0x3fdd0000, 0xbf3a0000, 0x3fdd0000,
-  0x3fbc0000, 0x3fe10000, 0xc0020000, 0x3fe10000, 0x3f420000, 0x3fea0000, 0xbebd0000, 0x3ff00000, 0x3ec60000,
-  0x3ff20000, 0x3a860000, 0x3ff40000, 0x3ffc0000, 0x3ffd0000, 0xbf8d0000, 0x3ffd0000, 0x3f8a0000, 0x40050000,
-  0x40280000, 0x40070000, 0xbf2d0000, 0x400b0000, 0x3f290000, 0x400c0000, 0xbfcd0000, 0x400c0000, 0x3fc00000,
-  0x400d0000, 0xbe720000, 0x400f0000, 0x3e560000, 0x40170000, 0xc0160000, 0x401e0000, 0xbf890000, 0x401f0000,
-  0x3f880000, 0x40230000, 0xbf0f0000, 0x402a0000, 0x3f030000, 0x402b0000, 0xbd700000, 0x402d0000, 0x3ff10000,
-  0x403b0000, 0xbfcc0000, 0x404a0000, 0x3f890000, 0x404b0000, 0xbf360000, 0x40540000, 0x3e270000,
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+static __device__ const __align__(16) u32 entries_table[256] = {
+  0xbc8fc056, 0xbf80c04e, 0x3f5ec046, 0x3fe9c037, 0xbfebc02f, 0xbee7c02e, 0x3e36c02c, 0xbf87c022, 0x3f2bc01e,
+  0x3fa3c01c, 0xbe36c013, 0xbf2ac00e, 0x3e8bc00d, 0xbfbdc00c, 0x4022c00a, 0xc023c009, 0x3f74c006, 0x3fe5c005,
+  0xbf88bffe, 0x3f1abffb, 0xbed0bff8, 0xbc1cbff7, 0xbff6bff3, 0x3fa9bff1, 0xbf3fbfe4, 0x3e9cbfe3, 0xbfb7bfdc,
+  0x3f6ebfdb, 0xbe60bfd7, 0x3f19bfcc, 0x400abfcb, 0xbf88bfca, 0x3d4fbfc9, 0x3fd0bfc9, 0xbefdbfc8, 0x3f9cbfbd,
+  0xc013bfb8, 0x3ea0bfb8, 0xbfe3bfb7, 0xbf43bfb4, 0xbe65bfb2, 0x3f5ebfb0, 0xc044bfae, 0x403abfad, 0xbfaebfab,
+  0x3f10bfa4, 0x3d14bfa3, 0xbef7bfa0, 0xbf82bf9d, 0x3feabf9b, 0x3fb8bf98, 0x3e8fbf93, 0x3f8cbf92, 0xbe63bf8f,
+  0xbf39bf8c, 0x3f4bbf8b, 0x4014bf89, 0xbfcfbf88, 0xc000bf85, 0xbf9fbf82, 0x3f02bf82, 0x3ca9bf81, 0xbeeabf79,
+  0xbf72bf6c, 0xc024bf68, 0x3e7abf63, 0x3fcbbf5f, 0x3fa2bf5e, 0xbe53bf5b, 0x3f7abf5a, 0x3ff8bf59, 0x3f34bf52,
+  0xbf2dbf50, 0xbfbabf4b, 0x3ee7bf47, 0x3d03bf3f, 0xbf94bf39, 0xbedbbf36, 0xbfe1bf2c, 0xc00abf2a, 0x4028bf25,
+  0xbf62bf23, 0x3e8bbf20, 0xbe49bf1c, 0x3f57bf18, 0x3f8fbf18, 0x3f13bf16, 0x3fb5bf14, 0xbf21bf0c, 0x3fdfbf0a,
+  0x400abf0a, 0xbfb3bf05, 0x4057bf04, 0x3ca8bf03, 0xbec9bee9, 0xc04ebee8, 0xbf8cbee7, 0x3e5bbed2, 0x3edfbed0,
+  0xbf52bec1, 0x3f31bebf, 0xbe2dbeb9, 0xc021beb7, 0x3f74beb5, 0xbfd3beac, 0xc000bea9, 0x3f9dbea8, 0xbf14be95,
+  0x3fc5be8e, 0x3d39be88, 0xbfa7be86, 0x3ff2be5e, 0xbeb2be51, 0x3e93be4f, 0xbf81be4d, 0x3f07be38, 0x4013be1a,
+  0x3f48be12, 0xbf42bdf8, 0xbdffbded, 0x3f86bdd9, 0x4031bdaf, 0x3faabd70, 0xbfc2bd64, 0x3de4bd39, 0xbf05bd1e,
+  0xbf9abc8a, 0xbfebbbf5, 0xc00f3be2, 0x3eb73c19, 0x3fd43cea, 0xbe963d2d, 0x3f1b3d42, 0xbf703d67, 0x3f5c3dc3,
+  0xbd7d3ded, 0xc0323e05, 0xbf333e08, 0x3f903e19, 0x40013e1c, 0x3e343e32, 0xbfb13e39, 0xbeed3e56, 0x3fb53e5d,
+  0x3ed83e69, 0xbf913e7e, 0xbfd43e8f, 0x3f2c3e8f, 0xbe6d3e91, 0xbf623ea0, 0x401c3ea7, 0x3a8b3eb1, 0x3f6d3eb1,
+  0xbffc3eb7, 0x3fde3eba, 0xbf243ec4, 0x3e743eca, 0xc0193ecf, 0x3f983ed7, 0x3efa3ee8, 0xbfb33ee9, 0xbece3ee9,
+  0x404a3eea, 0xbf8e3f00, 0x3fbb3f00, 0xbe2f3f06, 0x3f3e3f07, 0xbf563f10, 0x40033f13, 0x3d7a3f15, 0xc0573f1d,
+  0x3e993f1e, 0x3f7f3f1e, 0xbf143f22, 0xbfd93f24, 0x3f0d3f31, 0xbeb03f36, 0x3fa43f36, 0xbfad3f3b, 0xc0083f3c,
+  0x3fd53f3d, 0xbf863f40, 0xbddd3f47, 0x3f4a3f4c, 0xbf433f50, 0x40203f52, 0x3e013f54, 0xc02a3f59, 0x3eb73f59,
+  0xbf043f68, 0x3f863f68, 0x3f103f77, 0xbe8a3f7c, 0x40023f7c, 0xbfef3f7d, 0xbf733f7e, 0x3fad3f7e, 0xbfc53f80,
+  0xbf9d3f82, 0xbc593f85, 0x3e893f8a, 0x3fd53f8a, 0x3f513f8b, 0xbf383f8d, 0xbef23f99, 0x3f8b3f9c, 0x3f0d3f9d,
+  0xc0103fa0, 0xbf823fa2, 0xbe5b3fa2, 0x40433fa2, 0x3d533fa7, 0xbfad3faa, 0x3e9f3fac, 0x3fb33fac, 0xbfe03faf,
+  0x40153fb2, 0xbf3c3fb3, 0x3f4e3fb3, 0x3fe93fb7, 0xbee23fbf, 0x3f043fc6, 0xbe0a3fc8, 0x3f8c3fc9, 0xc0363fca,
+  0xbf893fcb, 0x3e383fcd, 0xbfbd3fdb, 0xbf3a3fdd, 0x3fbc3fdd, 0xc0023fe1, 0x3f423fe1, 0xbebd3fea, 0x3ec63ff0,
+  0x3a863ff2, 0x3ffc3ff4, 0xbf8d3ffd, 0x3f8a3ffd, 0x40284005, 0xbf2d4007, 0x3f29400b, 0xbfcd400c, 0x3fc0400c,
+  0xbe72400d, 0x3e56400f, 0xc0164017, 0xbf89401e, 0x3f88401f, 0xbf0f4023, 0x3f03402a, 0xbd70402b, 0x3ff1402d,
+  0xbfcc403b, 0x3f89404a, 0xbf36404b, 0x3e274054,
+};
+
+static __device__ const __align__(16) u32 candidates_table[800] = {
+  0x0f040100, 0x00aa5f2a, 0x0f040100, 0x00000016, 0x0d040100, 0x00000016, 0x0d040100, 0x00000000, 0x07040100,
+  0x0000000d, 0x0d070100, 0x00000012, 0x07050100, 0x0000120b, 0x07050100, 0x0000000b, 0x0a050100, 0x0000000b,
+  0x0a060500, 0x00000000, 0x0c0a0600, 0x00000000, 0x08060200, 0x0000000c, 0x08060200, 0x0000000c, 0x09080200,
+  0x00000010, 0x10090200, 0x00000000, 0x09030200, 0x00000000, 0x09030200, 0x00000011, 0x11030200, 0x00000000,
+  0x0e030200, 0x00000011, 0x0e030200, 0x00005c2b, 0xaa5f2a0f, 0x000f0f0f, 0x0f0f160f, 0x000f0f0f, 0x0d0d160d,
+  0x000d0d0d, 0x0d0d160d, 0x000d0d0d, 0x0d0d120d, 0x000d0d0d, 0x0d0d120d, 0x000d0d0d, 0x0b18120b, 0x000b0b0b,
+  0x0b18140b, 0x000b0b0b, 0x0a140b0a, 0x000a0a0a, 0x0a15140a, 0x000a0a0a, 0x0a150c0a, 0x000a0a0a, 0x0c0c130c,
+  0x000c0c0c, 0x13100c08, 0x00080808, 0x08131008, 0x00080808, 0x09171009, 0x00090909, 0x09171109, 0x00090909,
+  0x09171109, 0x00090909, 0x11111111, 0x00111111, 0x0e0e110e, 0x000e0e0e, 0x0e5c2b0e, 0x000e0e0e, 0x2a24160f,
+  0x000faa5f, 0x0f24160f, 0x000f0f0f, 0x16161616, 0x00161616, 0x0d1a160d, 0x000d0d0d, 0x0d1a120d, 0x000d0d0d,
+  0x121f1a12, 0x00121212, 0x121f1812, 0x00121212, 0x2218140b, 0x000b0b0b, 0x14221c14, 0x00141414, 0x141c1514,
+  0x00141414, 0x2019150c, 0x000c0c0c, 0x1d19130c, 0x000c0c0c, 0x1d1b1913, 0x00131313, 0x101b1310, 0x00101010,
+  0x101b1710, 0x00101010, 0x17172117, 0x00171717, 0x11211711, 0x00111111, 0x11211e11, 0x00111111, 0x0e1e110e,
+  0x000e0e0e, 0x5c2b1e0e, 0x000e0e0e, 0x5f2a240f, 0x000f0faa, 0x16262416, 0x00161616, 0x16162616, 0x00161616,
+  0x2c261a16, 0x00161616, 0x1a2c1f1a, 0x001a1a1a, 0x1a2c1f1a, 0x001a1a1a, 0x18271f18, 0x00181818, 0x18272218,
+  0x00181818, 0x28221c14, 0x00141414, 0x28201c15, 0x00151515, 0x25201915, 0x00151515, 0x19251d19, 0x00191919,
+  0x1b291d1b, 0x001b1b1b, 0x1b291d1b, 0x001b1b1b, 0x29231b17, 0x00171717, 0x17232117, 0x00171717, 0x21212121,
+  0x00212121, 0x1e1e211e, 0x001e1e1e, 0x1e1e1e1e, 0x001e1e1e, 0x5c2b1e0e, 0x000e0e0e, 0x5f402a24, 0x002424aa,
+  0x243a2624, 0x00242424, 0x26263a26, 0x00262626, 0x392c261a, 0x001a1a1a, 0x2c2c2c2c, 0x002c2c2c, 0x1f302c1f,
+  0x001f1f1f, 0x3630271f, 0x001f1f1f, 0x362f2722, 0x00222222, 0x352f2822, 0x00222222, 0x352e2820, 0x00202020,
+  0x332e2520, 0x00202020, 0x332d251d, 0x001d1d1d, 0x372d291d, 0x001d1d1d, 0x29373429, 0x00292929, 0x34322923,
+  0x00232323, 0x34322321, 0x00212121, 0x21323121, 0x00212121, 0x1e31211e, 0x001e1e1e, 0x1e38311e, 0x001e1e1e,
+  0x5c382b1e, 0x001e1e1e, 0x403a2a24, 0x0024aa5f, 0x24243a24, 0x00242424, 0x263a3926, 0x00262626, 0x26392c26,
+  0x00262626, 0x2c3b392c, 0x002c2c2c, 0x3f3b302c, 0x002c2c2c, 0x3f363027, 0x00272727, 0x3e362f27, 0x00272727,
+  0x2f3e352f, 0x002f2f2f, 0x2e3d352e, 0x002e2e2e, 0x413d332e, 0x002e2e2e, 0x413c332d, 0x002d2d2d, 0x3c372d29,
+  0x00292929, 0x45373429, 0x00292929, 0x34454334, 0x00343434, 0x43423432, 0x00323232, 0x31423231, 0x00313131,
+  0x31464231, 0x00313131, 0x31463831, 0x00313131, 0x5c50382b, 0x002b2b2b, 0x4f403a2a, 0x002aaa5f, 0x3a3a4f3a,
+  0x003a3a3a, 0x4f4e3a39, 0x00393939, 0x394e4939, 0x00393939, 0x4c493b39, 0x00393939, 0x3b4c3f3b, 0x003b3b3b,
+  0x4c483f36, 0x00363651, 0x4d483e36, 0x00363636, 0x4d443e35, 0x00353535, 0x4b443d35, 0x00353535, 0x524b413d,
+  0x003d3d3d, 0x524a413c, 0x003c3c3c, 0x4a473c37, 0x00373737, 0x54474537, 0x00373737, 0x55454334, 0x00343434,
+  0x57434232, 0x00323232, 0x42424242, 0x00424242, 0x31464231, 0x00313131, 0x385a4638, 0x00383838, 0x5a50382b,
+  0x002b2b5c, 0x665f4f40, 0x004040aa, 0x4f4f694f, 0x004f4f4f, 0x4e694f4e, 0x004e4e4e, 0x685b4e49, 0x00494949,
+  0x495b4c49, 0x00494949, 0x605b514c, 0x004c4c4c, 0x58514c48, 0x00486360, 0x58514d48, 0x0048485e, 0x58534d44,
+  0x0044445e, 0x5d534b44, 0x00444444, 0x5d524b41, 0x00414161, 0x6156524a, 0x004a4a62, 0x56544a47, 0x00476462,
+  0x55544745, 0x00454567, 0x43554543, 0x00434343, 0x57554342, 0x00424242, 0x42595742, 0x00424242, 0x5a594642,
+  0x00424242, 0x46465a46, 0x00464646, 0x505c5a50, 0x00505050, 0x69665f4f, 0x004faa80, 0x4f80694f, 0x004f4f4f,
+  0x4e69684e, 0x004e4e4e, 0x4e685b4e, 0x004e4e4e, 0x6e68605b, 0x005b5b5b, 0x726e605b, 0x005b5b5b, 0x63605851,
+  0x00517672, 0x6b635e58, 0x00585876, 0x6b655e53, 0x00535370, 0x6d655d53, 0x00535370, 0x716d615d, 0x005d5d5d,
+  0x62615652, 0x00527371, 0x64625654, 0x00547573, 0x67645554, 0x00545475, 0x786a6755, 0x00555555, 0x6c6a5755,
+  0x00555555, 0x6f6c5957, 0x00575757, 0x596f5a59, 0x00595959, 0x5a746f5a, 0x005a5a5a, 0x745c5a50, 0x00505079,
+  0x8880665f, 0x005f5faa, 0x69807f69, 0x00696969, 0x687f6968, 0x00686868, 0x687f7b68, 0x00686868, 0x7e7b6e68,
+  0x00686868, 0x857e726e, 0x006e6e6e, 0x85767263, 0x00636363, 0x897d766b, 0x006b6b6b, 0x7d77706b, 0x006b6b83,
+  0x77706d65, 0x0087837c, 0x7c77716d, 0x006d6d81, 0x84817371, 0x00717171, 0x84757364, 0x00646486, 0x86787567,
+  0x00676767, 0x7a786a67, 0x0067678a, 0x827a6c6a, 0x006a6a6a, 0x827a6f6c, 0x006c6c6c, 0x6f8b826f, 0x006f6f6f,
+  0x6f8b746f, 0x006f6f6f, 0xa279745c, 0x005c5c5c, 0x9d88805f, 0x005f5faa, 0x9d99807f, 0x007f7f7f, 0x7f99927f,
+  0x007f7f7f, 0x928d7f7b, 0x007b7b7b, 0x918d7e7b, 0x007b7b7b, 0x918d857e, 0x007e7e95, 0x91898576, 0x00767695,
+  0x8e897d76, 0x0076769b, 0x948e837d, 0x007d7d7d, 0x87837c77, 0x00779794, 0x8c87817c, 0x007c7c97, 0x908c8481,
+  0x00818181, 0x90868475, 0x00757593, 0x8a867875, 0x00759893, 0x8a867a78, 0x00787898, 0x8f8a827a, 0x007a7a7a,
+  0x829a8f82, 0x00828282, 0x829a8b82, 0x00828282, 0x74968b74, 0x00747474, 0x8b79745c, 0x005ca296, 0xbbaa9d88,
+  0x00888888, 0xb39d9980, 0x00808080, 0x92ae9992, 0x00929292, 0xaea0928d, 0x008d8d8d, 0xa092918d, 0x008d8da3,
+  0xa3a09591, 0x00919191, 0x9b959189, 0x0089a7a3, 0x9b958e89, 0x00ada7a1, 0xa19b948e, 0x008e8ea5, 0xa5979487,
+  0x008787a9, 0xa99c978c, 0x008c8c8c, 0x9f9c908c, 0x008c8cab, 0xa69f9390, 0x00909090, 0xaca69893, 0x00939393,
+  0xac9e988a, 0x008a8a8a, 0xa49e8f8a, 0x008a8a8a, 0x8fa49a8f, 0x008f8f8f, 0x8ba89a8b, 0x008b8b8b, 0x8ba8968b,
+  0x008b8b8b, 0xa296795c, 0x005c5ca8, 0xb3aa9d88, 0x008888bb, 0x99b39d99, 0x00999999, 0x99b3ae99, 0x00999999,
+  0xa0b2aea0, 0x00a0a0a0, 0xa0b2a3a0, 0x00a0a0a0, 0xa3b5b2a3, 0x00a3a3a3, 0xb8b5a7a3, 0x00a3a3a3, 0xada7a19b,
+  0x009b9bb8, 0xb0ada5a1, 0x00a1a1a1, 0xb6b0a9a5, 0x00a5a5a5, 0xb6aba99c, 0x009c9cba, 0xafab9f9c, 0x009c9cbc,
+  0xb7afa69f, 0x009f9f9f, 0xa6b7aca6, 0x00a6a6a6, 0xbeb1ac9e, 0x009e9e9e, 0xb4b1a49e, 0x009e9e9e, 0x9ab4a49a,
+  0x009a9a9a, 0x9ab4a89a, 0x009a9a9a, 0xa8a8b9a8, 0x00a8a8a8, 0xa8a2965c, 0x005c5cb9, 0xcfbbb3aa, 0x00aaaaaa,
+  0xb3cfc2b3, 0x00b3b3b3, 0xaec2b3ae, 0x00aeaeae, 0xc5c2b2ae, 0x00aeaeae, 0xb2c6c5b2, 0x00b2b2b2, 0xc6c3b5b2,
+  0x00b2b2b2, 0xcbc3b8b5, 0x00b5b5b5, 0xcbbdb8ad, 0x00adadad, 0xbdb6b0ad, 0x00adadc0, 0xc0bab6b0, 0x00b0b0c7,
+  0xbcbab6ab, 0x00abc8c7, 0xbfbcafab, 0x00ababc8, 0xbfbcb7af, 0x00afafca, 0xcabeb7ac, 0x00acacac, 0xc4beb1ac,
+  0x00acacac, 0xb1c4b4b1, 0x00b1b1b1, 0xb4c9c4b4, 0x00b4b4b4, 0xc9c1b4a8, 0x00a8a8a8, 0xa8c1b9a8, 0x00a8a8a8,
+  0xc1b9a25c, 0x005c5cd2, 0xe0cfbbaa, 0x00aaaaaa, 0xb3cfc2b3, 0x00b3b3b3, 0xc2d7cfc2, 0x00c2c2c2, 0xd7d4c5c2,
+  0x00c2c2c2, 0xc5d4c6c5, 0x00c5c5c5, 0xd4d0c6c3, 0x00c3c3c3, 0xd9d0cbc3, 0x00c3c3c3, 0xd9cccbbd, 0x00bdbdbd,
+  0xd1ccc0bd, 0x00bdbdbd, 0xd3d1c7c0, 0x00c0c0c0, 0xd5d3c8c7, 0x00c7c7c7, 0xcec8bfbc, 0x00bcbcd5, 0xdacecabf,
+  0x00bfbfbf, 0xdacdcabe, 0x00bebebe, 0xbecdc4be, 0x00bebebe, 0xd6cdc9c4, 0x00c4c4c4, 0xdbd6c9c4, 0x00c4c4c4,
+  0xc1dbc9c1, 0x00c1c1c1, 0xc1dbd8c1, 0x00c1c1c1, 0xc1b9a25c, 0x005cd8d2, 0xaae0cfaa, 0x00aaaaaa, 0xcfe6d7cf,
+  0x00cfcfcf, 0xcfe6d7cf, 0x00cfcfcf, 0xd4e3d7d4, 0x00d4d4d4, 0xd4e3e1d4, 0x00d4d4d4, 0xd0e1d4d0, 0x00d0d0d0,
+  0xd0e1d9d0, 0x00d0d0d0, 0xdcd9cccb, 0x00cbcbcb, 0xdedcd1cc, 0x00cccccc, 0xd1ded3d1, 0x00d1d1d1, 0xe2ded5d3,
+  0x00d3d3d3, 0xe2ddd5ce, 0x00cecece, 0xcedddace, 0x00cecece, 0xcddfdacd, 0x00cdcdcd, 0xdfdad6cd, 0x00cdcdcd,
+  0xcddfd6cd, 0x00cdcdcd, 0xc9dbd6c9, 0x00c9c9c9, 0xc9c9dbc9, 0x00c9c9c9, 0xc1dbd8c1, 0x00c1c1c1, 0xd8d2a25c,
+  0x005c5c5c, 0xe6e0cfaa, 0x00aaaaaa, 0xcfcfe6cf, 0x00cfcfcf, 0xd7e6e3d7, 0x00d7d7d7, 0xd7d7e3d7, 0x00d7d7d7,
+  0xd4e3e1d4, 0x00d4d4d4, 0xd4e3e1d4, 0x00d4d4d4, 0xd9e4e1d9, 0x00d9d9d9, 0xe8e4dcd9, 0x00d9d9d9, 0xdce8dedc,
+  0x00dcdcdc, 0xdeeae8de, 0x00dedede, 0xdeeae2de, 0x00dedede, 0xe9e2ddd5, 0x00d5d5d5, 0xe9e7ddda, 0x00dadada,
+  0xdae7dfda, 0x00dadada, 0xdfdfe5df, 0x00dfdfdf, 0xd6e5dfd6, 0x00d6d6d6, 0xebe5dbd6, 0x00d6d6d6, 0xdbebe5db,
+  0x00dbdbdb, 0xd8ebdbd8, 0x00d8d8d8, 0xd8d2a25c, 0x005ceeeb, 0xf5e6e0aa, 0x00aaaaaa, 0xe6e6e6e6, 0x00e6e6e6,
+  0xe3f1e6e3, 0x00e3e3e3, 0xe3f1e6e3, 0x00e3e3e3, 0xe3f1ece3, 0x00e3e3e3, 0xe1ece3e1, 0x00e1e1e1, 0xefece4e1,
+  0x00e1e1e1, 0xe4efe8e4, 0x00e4e4e4, 0xe8f3efe8, 0x00e8e8e8, 0xf3eae8de, 0x00dedede, 0xe2eae9e2, 0x00e2e2e2,
+  0xe2e2e9e2, 0x00e2e2e2, 0xf0e9e7dd, 0x00dddddd, 0xf0ede7df, 0x00dfdfdf, 0xdfede5df, 0x00dfdfdf, 0xe5f2ede5,
+  0x00e5e5e5, 0xe5f2ebe5, 0x00e5e5e5, 0xebebebeb, 0x00ebebeb, 0xebebebeb, 0x00ebebeb, 0xd8d2a25c, 0x005ceeeb,
+  0xf5e6e0aa, 0x00aaaaaa, 0xe6f5f1e6, 0x00e6e6e6, 0xe6f5f1e6, 0x00e6e6e6, 0xf1f1f1f1, 0x00f1f1f1, 0xecf6f1ec,
+  0x00ececec, 0xececf6ec, 0x00ececec, 0xecf6efec, 0x00ececec, 0xefefefef, 0x00efefef, 0xe8f3efe8, 0x00e8e8e8,
+  0xeaf4f3ea, 0x00eaeaea, 0xe9f4eae9, 0x00e9e9e9, 0xe9f4f0e9, 0x00e9e9e9, 0xe9e9f0e9, 0x00e9e9e9, 0xedf7f0ed,
+  0x00ededed, 0xedf7f2ed, 0x00ededed, 0xededf2ed, 0x00ededed, 0xebebf2eb, 0x00ebebeb, 0xebebf2eb, 0x00ebebeb,
+  0xebebeeeb, 0x00ebebeb, 0xebd2a25c, 0x005c5cee, 0xfcf5e0aa, 0x00aafffe, 0xfffefcf5, 0x00f5f5f5, 0xfefcf5f1,
+  0x00f1f1ff, 0xfffefcf1, 0x00f1f1f1, 0xfefcf6f1, 0x00f1f1ff, 0xfffefcf6, 0x00f6f6f6, 0xfef8f6ef, 0x00efefff,
+  0xfffef8ef, 0x00efefef, 0xfaf8f3ef, 0x00effffe, 0xfefaf4f3, 0x00f3f3ff, 0xfffaf9f4, 0x00f4f4f4, 0xfff9f4f0,
+  0x00f0f0f0, 0xfffdf9f0, 0x00f0f0f0, 0xfdf9f7f0, 0x00f0f0ff, 0xfffdf7f2, 0x00f2f2f2, 0xfdfbf7f2, 0x00f2f2ff,
+  0xfffdfbf2, 0x00f2f2f2, 0xfdfbf2eb, 0x00ebebff, 0xfdfbeeeb, 0x00ebebff, 0xeed2a25c, 0x00fffdfb,
 };
 
 // Encodes full exact pages into cold pages. One KV head's page takes page_warps warps, and a block has block_warps. The
 // grid is (blocks for all jobs and KV heads, 2 for keys and values, layers).
 //
-// Launch it with blocks of 128 threads and 0 bytes of dynamic shared memory.
+// Launch it with blocks of 128 threads and 36992 bytes of dynamic shared memory.
 //   block_warps = 4
 //   page_warps = 1
 extern "C" __global__ void __launch_bounds__(128, 1) encode_d256_vq4_vq4_p16(
@@ -155,1917 +265,1304 @@ extern "C" __global__ void __launch_bounds__(128, 1) encode_d256_vq4_vq4_p16(
   char* v2 = exact + v1 * exact_layer_bytes;
   char* v3 = cold + v1 * cold_layer_bytes;
   const u32 thread = threadIdx.x;
+  const u32 scratch = thread * 16;
+  char* v4 = table_addr(entries_table);
+  const u32 v5 = thread * 4;
+  #pragma unroll 1
+  for (u32 word = v5; int(word) < 256; word += 512) {
+    u32 v6, v7, v8, v9;
+    load4(v6, v7, v8, v9, v4 + u64(word) * 4);
+    store_shared4<32768>(word * 4, v6, v7, v8, v9);
+  }
+  char* v10 = table_addr(candidates_table);
+  #pragma unroll 1
+  for (u32 word = v5; int(word) < 800; word += 512) {
+    u32 v11, v12, v13, v14;
+    load4(v11, v12, v13, v14, v10 + u64(word) * 4);
+    store_shared4<33792>(word * 4, v11, v12, v13, v14);
+  }
+  barrier();
+  await_earlier();
+  admit_next();
   const u32 warp = thread >> 5;
   const u32 unit = blockIdx.x * 4 + warp;
   const u32 index = unit / kv_heads;
   const u32 kv_head = unit % kv_heads;
-  u32 v4, v5;
-  load2(v4, v5, jobs + u64(imin(index, job_count - 1)) * 8);
-  if (int(index) < int(job_count) && 0 <= int(v4)) {
+  u32 v15, v16;
+  load2(v15, v16, jobs + u64(imin(index, job_count - 1)) * 8);
+  if (int(index) < int(job_count) && 0 <= int(v15)) {
     char* exact_first = v2 + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = v3 + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* page = cold_first + u64(v5) * cold_stride;
+    char* page = cold_first + u64(v16) * cold_stride;
     if (blockIdx.y == 0) {
       // Keys.
-      char* page_2 = exact_first + u64(v4) * exact_stride;
+      char* page_2 = exact_first + u64(v15) * exact_stride;
       const u32 lane = thread & 31;
-      const u64 v6 = u64(lane) * 16;
-      char* v7 = page_2 + v6;
+      const u64 v17 = u64(lane) * 16;
+      char* v18 = page_2 + v17;
       u32 key_bits0, key_bits1, key_bits2, key_bits3;
-      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v7);
+      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v18);
       u32 key_bits4, key_bits5, key_bits6, key_bits7;
-      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v7);
+      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v18);
       u32 key_bits8, key_bits9, key_bits10, key_bits11;
-      stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v7);
+      stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v18);
       u32 key_bits12, key_bits13, key_bits14, key_bits15;
-      stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v7);
+      stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v18);
       u32 key_bits16, key_bits17, key_bits18, key_bits19;
-      stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v7);
+      stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v18);
       u32 key_bits20, key_bits21, key_bits22, key_bits23;
-      stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v7);
+      stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v18);
       u32 key_bits24, key_bits25, key_bits26, key_bits27;
-      stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v7);
+      stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v18);
       u32 key_bits28, key_bits29, key_bits30, key_bits31;
-      stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v7);
+      stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v18);
       u32 key_bits32, key_bits33, key_bits34, key_bits35;
-      stream4<4096>(key_bits32, key_bits33, key_bits34, key_bits35, v7);
+      stream4<4096>(key_bits32, key_bits33, key_bits34, key_bits35, v18);
       u32 key_bits36, key_bits37, key_bits38, key_bits39;
-      stream4<4608>(key_bits36, key_bits37, key_bits38, key_bits39, v7);
+      stream4<4608>(key_bits36, key_bits37, key_bits38, key_bits39, v18);
       u32 key_bits40, key_bits41, key_bits42, key_bits43;
-      stream4<5120>(key_bits40, key_bits41, key_bits42, key_bits43, v7);
+      stream4<5120>(key_bits40, key_bits41, key_bits42, key_bits43, v18);
       u32 key_bits44, key_bits45, key_bits46, key_bits47;
-      stream4<5632>(key_bits44, key_bits45, key_bits46, key_bits47, v7);
+      stream4<5632>(key_bits44, key_bits45, key_bits46, key_bits47, v18);
       u32 key_bits48, key_bits49, key_bits50, key_bits51;
-      stream4<6144>(key_bits48, key_bits49, key_bits50, key_bits51, v7);
+      stream4<6144>(key_bits48, key_bits49, key_bits50, key_bits51, v18);
       u32 key_bits52, key_bits53, key_bits54, key_bits55;
-      stream4<6656>(key_bits52, key_bits53, key_bits54, key_bits55, v7);
+      stream4<6656>(key_bits52, key_bits53, key_bits54, key_bits55, v18);
       u32 key_bits56, key_bits57, key_bits58, key_bits59;
-      stream4<7168>(key_bits56, key_bits57, key_bits58, key_bits59, v7);
+      stream4<7168>(key_bits56, key_bits57, key_bits58, key_bits59, v18);
       u32 key_bits60, key_bits61, key_bits62, key_bits63;
-      stream4<7680>(key_bits60, key_bits61, key_bits62, key_bits63, v7);
+      stream4<7680>(key_bits60, key_bits61, key_bits62, key_bits63, v18);
       const u32 g = lane >> 2;
-      float v8, v9;
-      unpack_f16(v8, v9, key_bits0);
-      float v10, v11;
-      unpack_f16(v10, v11, key_bits1);
-      float v12, v13;
-      unpack_f16(v12, v13, key_bits2);
-      float v14, v15;
-      unpack_f16(v14, v15, key_bits3);
-      float v16, v17;
-      unpack_f16(v16, v17, key_bits4);
-      float v18, v19;
-      unpack_f16(v18, v19, key_bits5);
-      float v20, v21;
-      unpack_f16(v20, v21, key_bits6);
-      float v22, v23;
-      unpack_f16(v22, v23, key_bits7);
-      float v24, v25;
-      unpack_f16(v24, v25, key_bits8);
-      float v26, v27;
-      unpack_f16(v26, v27, key_bits9);
-      float v28, v29;
-      unpack_f16(v28, v29, key_bits10);
-      float v30, v31;
-      unpack_f16(v30, v31, key_bits11);
-      float v32, v33;
-      unpack_f16(v32, v33, key_bits12);
-      float v34, v35;
-      unpack_f16(v34, v35, key_bits13);
-      float v36, v37;
-      unpack_f16(v36, v37, key_bits14);
-      float v38, v39;
-      unpack_f16(v38, v39, key_bits15);
-      float v40, v41;
-      unpack_f16(v40, v41, key_bits16);
-      float v42, v43;
-      unpack_f16(v42, v43, key_bits17);
-      float v44, v45;
-      unpack_f16(v44, v45, key_bits18);
-      float v46, v47;
-      unpack_f16(v46, v47, key_bits19);
-      float v48, v49;
-      unpack_f16(v48, v49, key_bits20);
-      float v50, v51;
-      unpack_f16(v50, v51, key_bits21);
-      float v52, v53;
-      unpack_f16(v52, v53, key_bits22);
-      float v54, v55;
-      unpack_f16(v54, v55, key_bits23);
-      float v56, v57;
-      unpack_f16(v56, v57, key_bits24);
-      float v58, v59;
-      unpack_f16(v58, v59, key_bits25);
-      float v60, v61;
-      unpack_f16(v60, v61, key_bits26);
-      float v62, v63;
-      unpack_f16(v62, v63, key_bits27);
-      float v64, v65;
-      unpack_f16(v64, v65, key_bits28);
-      float v66, v67;
-      unpack_f16(v66, v67, key_bits29);
-      float v68, v69;
-      unpack_f16(v68, v69, key_bits30);
-      float v70, v71;
-      unpack_f16(v70, v71, key_bits31);
-      float v72, v73;
-      unpack_f16(v72, v73, key_bits32);
-      float v74, v75;
-      unpack_f16(v74, v75, key_bits33);
-      float v76, v77;
-      unpack_f16(v76, v77, key_bits34);
-      float v78, v79;
-      unpack_f16(v78, v79, key_bits35);
-      float v80, v81;
-      unpack_f16(v80, v81, key_bits36);
-      float v82, v83;
-      unpack_f16(v82, v83, key_bits37);
-      float v84, v85;
-      unpack_f16(v84, v85, key_bits38);
-      float v86, v87;
-      unpack_f16(v86, v87, key_bits39);
-      float v88, v89;
-      unpack_f16(v88, v89, key_bits40);
-      float v90, v91;
-      unpack_f16(v90, v91, key_bits41);
-      float v92, v93;
-      unpack_f16(v92, v93, key_bits42);
-      float v94, v95;
-      unpack_f16(v94, v95, key_bits43);
-      float v96, v97;
-      unpack_f16(v96, v97, key_bits44);
-      float v98, v99;
-      unpack_f16(v98, v99, key_bits45);
-      float v100, v101;
-      unpack_f16(v100, v101, key_bits46);
-      float v102, v103;
-      unpack_f16(v102, v103, key_bits47);
-      float v104, v105;
-      unpack_f16(v104, v105, key_bits48);
-      float v106, v107;
-      unpack_f16(v106, v107, key_bits49);
-      float v108, v109;
-      unpack_f16(v108, v109, key_bits50);
-      float v110, v111;
-      unpack_f16(v110, v111, key_bits51);
-      float v112, v113;
-      unpack_f16(v112, v113, key_bits52);
-      float v114, v115;
-      unpack_f16(v114, v115, key_bits53);
-      float v116, v117;
-      unpack_f16(v116, v117, key_bits54);
-      float v118, v119;
-      unpack_f16(v118, v119, key_bits55);
-      float v120, v121;
-      unpack_f16(v120, v121, key_bits56);
-      float v122, v123;
-      unpack_f16(v122, v123, key_bits57);
-      float v124, v125;
-      unpack_f16(v124, v125, key_bits58);
-      float v126, v127;
-      unpack_f16(v126, v127, key_bits59);
-      float v128, v129;
-      unpack_f16(v128, v129, key_bits60);
-      float v130, v131;
-      unpack_f16(v130, v131, key_bits61);
-      float v132, v133;
-      unpack_f16(v132, v133, key_bits62);
-      float v134, v135;
-      unpack_f16(v134, v135, key_bits63);
-      char* v136 = table_addr(entries_table);
-      const float v137 = __fmul_rn(v15, v15);
-      const float v138 = __fmul_rn(v19, v19);
-      const float v139 = __fmul_rn(v23, v23);
-      const float v140 = __fmul_rn(v27, v27);
-      const float v141 = __fmul_rn(v31, v31);
-      const float v142 = __fmul_rn(v35, v35);
-      const float v143 = __fmul_rn(v39, v39);
-      const float v144 = __fmul_rn(v43, v43);
-      const float v145 = __fmul_rn(v47, v47);
-      const float v146 = __fmul_rn(v51, v51);
-      const float v147 = __fmul_rn(v55, v55);
-      const float v148 = __fmul_rn(v59, v59);
-      const float v149 = __fmul_rn(v63, v63);
-      const float v150 = __fmul_rn(v67, v67);
-      const float v151 = __fmul_rn(v71, v71);
-      const float v152 = __fmul_rn(v79, v79);
-      const float v153 = __fmul_rn(v83, v83);
-      const float v154 = __fmul_rn(v87, v87);
-      const float v155 = __fmul_rn(v91, v91);
-      const float v156 = __fmul_rn(v95, v95);
-      const float v157 = __fmul_rn(v99, v99);
-      const float v158 = __fmul_rn(v103, v103);
-      const float v159 = __fmul_rn(v107, v107);
-      const float v160 = __fmul_rn(v111, v111);
-      const float v161 = __fmul_rn(v115, v115);
-      const float v162 = __fmul_rn(v119, v119);
-      const float v163 = __fmul_rn(v123, v123);
-      const float v164 = __fmul_rn(v127, v127);
-      const float v165 = __fmul_rn(v131, v131);
-      const float v166 = __fmul_rn(v135, v135);
-      const float v167 = __fmul_rn(v8, v8) + __fmul_rn(v9, v9) + __fmul_rn(v10, v10) + __fmul_rn(v11, v11);
-      const float v168 = v167 + __fmul_rn(v12, v12) + __fmul_rn(v13, v13) + __fmul_rn(v14, v14) + v137;
-      const float v169 = v168 + __fmul_rn(v16, v16) + __fmul_rn(v17, v17) + __fmul_rn(v18, v18) + v138;
-      const float v170 = v169 + __fmul_rn(v20, v20) + __fmul_rn(v21, v21) + __fmul_rn(v22, v22) + v139;
-      const float v171 = v170 + __fmul_rn(v24, v24) + __fmul_rn(v25, v25) + __fmul_rn(v26, v26) + v140;
-      const float v172 = v171 + __fmul_rn(v28, v28) + __fmul_rn(v29, v29) + __fmul_rn(v30, v30) + v141;
-      const float v173 = v172 + __fmul_rn(v32, v32) + __fmul_rn(v33, v33) + __fmul_rn(v34, v34) + v142;
-      const float v174 = v173 + __fmul_rn(v36, v36) + __fmul_rn(v37, v37) + __fmul_rn(v38, v38) + v143;
-      const float v175 = v174 + __fmul_rn(v40, v40) + __fmul_rn(v41, v41) + __fmul_rn(v42, v42) + v144;
-      const float v176 = v175 + __fmul_rn(v44, v44) + __fmul_rn(v45, v45) + __fmul_rn(v46, v46) + v145;
-      const float v177 = v176 + __fmul_rn(v48, v48) + __fmul_rn(v49, v49) + __fmul_rn(v50, v50) + v146;
-      const float v178 = v177 + __fmul_rn(v52, v52) + __fmul_rn(v53, v53) + __fmul_rn(v54, v54) + v147;
-      const float v179 = v178 + __fmul_rn(v56, v56) + __fmul_rn(v57, v57) + __fmul_rn(v58, v58) + v148;
-      const float v180 = v179 + __fmul_rn(v60, v60) + __fmul_rn(v61, v61) + __fmul_rn(v62, v62) + v149;
-      const float v181 = v180 + __fmul_rn(v64, v64) + __fmul_rn(v65, v65) + __fmul_rn(v66, v66) + v150;
-      const float v182 = v181 + __fmul_rn(v68, v68) + __fmul_rn(v69, v69) + __fmul_rn(v70, v70) + v151;
-      const float v183 = __fmul_rn(v72, v72) + __fmul_rn(v73, v73) + __fmul_rn(v74, v74) + __fmul_rn(v75, v75);
-      const float v184 = v183 + __fmul_rn(v76, v76) + __fmul_rn(v77, v77) + __fmul_rn(v78, v78) + v152;
-      const float v185 = v184 + __fmul_rn(v80, v80) + __fmul_rn(v81, v81) + __fmul_rn(v82, v82) + v153;
-      const float v186 = v185 + __fmul_rn(v84, v84) + __fmul_rn(v85, v85) + __fmul_rn(v86, v86) + v154;
-      const float v187 = v186 + __fmul_rn(v88, v88) + __fmul_rn(v89, v89) + __fmul_rn(v90, v90) + v155;
-      const float v188 = v187 + __fmul_rn(v92, v92) + __fmul_rn(v93, v93) + __fmul_rn(v94, v94) + v156;
-      const float v189 = v188 + __fmul_rn(v96, v96) + __fmul_rn(v97, v97) + __fmul_rn(v98, v98) + v157;
-      const float v190 = v189 + __fmul_rn(v100, v100) + __fmul_rn(v101, v101) + __fmul_rn(v102, v102) + v158;
-      const float v191 = v190 + __fmul_rn(v104, v104) + __fmul_rn(v105, v105) + __fmul_rn(v106, v106) + v159;
-      const float v192 = v191 + __fmul_rn(v108, v108) + __fmul_rn(v109, v109) + __fmul_rn(v110, v110) + v160;
-      const float v193 = v192 + __fmul_rn(v112, v112) + __fmul_rn(v113, v113) + __fmul_rn(v114, v114) + v161;
-      const float v194 = v193 + __fmul_rn(v116, v116) + __fmul_rn(v117, v117) + __fmul_rn(v118, v118) + v162;
-      const float v195 = v194 + __fmul_rn(v120, v120) + __fmul_rn(v121, v121) + __fmul_rn(v122, v122) + v163;
-      const float v196 = v195 + __fmul_rn(v124, v124) + __fmul_rn(v125, v125) + __fmul_rn(v126, v126) + v164;
-      const float v197 = v196 + __fmul_rn(v128, v128) + __fmul_rn(v129, v129) + __fmul_rn(v130, v130) + v165;
-      const float v198 = v197 + __fmul_rn(v132, v132) + __fmul_rn(v133, v133) + __fmul_rn(v134, v134) + v166;
-      const u32 v199 = shfl_xor(as_int(v182), 1);
-      const float v200 = v182 + as_float(v199);
-      const u32 v201 = shfl_xor(as_int(v200), 2);
-      const float energy = v200 + as_float(v201);
-      const u32 v202 = shfl_xor(as_int(v198), 1);
-      const float v203 = v198 + as_float(v202);
-      const u32 v204 = shfl_xor(as_int(v203), 2);
-      const float energy_2 = v203 + as_float(v204);
-      const float v205 = energy / 256.0f;
-      const float inverse_rms = 0.0f < v205 ? inverse_sqrt(v205) : 0.0f;
-      const float v206 = energy_2 / 256.0f;
-      const float inverse_rms_2 = 0.0f < v206 ? inverse_sqrt(v206) : 0.0f;
-      const float v207 = v8 * inverse_rms;
-      const float v208 = v9 * inverse_rms;
-      const float v209 = v10 * inverse_rms;
-      const float v210 = v11 * inverse_rms;
-      const float v211 = v12 * inverse_rms;
-      const float v212 = v13 * inverse_rms;
-      const float v213 = v14 * inverse_rms;
-      const float v214 = v15 * inverse_rms;
-      const float v215 = v16 * inverse_rms;
-      const float v216 = v17 * inverse_rms;
-      const float v217 = v18 * inverse_rms;
-      const float v218 = v19 * inverse_rms;
-      const float v219 = v20 * inverse_rms;
-      const float v220 = v21 * inverse_rms;
-      const float v221 = v22 * inverse_rms;
-      const float v222 = v23 * inverse_rms;
-      const float v223 = v24 * inverse_rms;
-      const float v224 = v25 * inverse_rms;
-      const float v225 = v26 * inverse_rms;
-      const float v226 = v27 * inverse_rms;
-      const float v227 = v28 * inverse_rms;
-      const float v228 = v29 * inverse_rms;
-      const float v229 = v30 * inverse_rms;
-      const float v230 = v31 * inverse_rms;
-      const float v231 = v32 * inverse_rms;
-      const float v232 = v33 * inverse_rms;
-      const float v233 = v34 * inverse_rms;
-      const float v234 = v35 * inverse_rms;
-      const float v235 = v36 * inverse_rms;
-      const float v236 = v37 * inverse_rms;
-      const float v237 = v38 * inverse_rms;
-      const float v238 = v39 * inverse_rms;
-      const float v239 = v40 * inverse_rms;
-      const float v240 = v41 * inverse_rms;
-      const float v241 = v42 * inverse_rms;
-      const float v242 = v43 * inverse_rms;
-      const float v243 = v44 * inverse_rms;
-      const float v244 = v45 * inverse_rms;
-      const float v245 = v46 * inverse_rms;
-      const float v246 = v47 * inverse_rms;
-      const float v247 = v48 * inverse_rms;
-      const float v248 = v49 * inverse_rms;
-      const float v249 = v50 * inverse_rms;
-      const float v250 = v51 * inverse_rms;
-      const float v251 = v52 * inverse_rms;
-      const float v252 = v53 * inverse_rms;
-      const float v253 = v54 * inverse_rms;
-      const float v254 = v55 * inverse_rms;
-      const float v255 = v56 * inverse_rms;
-      const float v256 = v57 * inverse_rms;
-      const float v257 = v58 * inverse_rms;
-      const float v258 = v59 * inverse_rms;
-      const float v259 = v60 * inverse_rms;
-      const float v260 = v61 * inverse_rms;
-      const float v261 = v62 * inverse_rms;
-      const float v262 = v63 * inverse_rms;
-      const float v263 = v64 * inverse_rms;
-      const float v264 = v65 * inverse_rms;
-      const float v265 = v66 * inverse_rms;
-      const float v266 = v67 * inverse_rms;
-      const float v267 = v68 * inverse_rms;
-      const float v268 = v69 * inverse_rms;
-      const float v269 = v70 * inverse_rms;
-      const float v270 = v71 * inverse_rms;
-      const float v271 = v72 * inverse_rms_2;
-      const float v272 = v73 * inverse_rms_2;
-      const float v273 = v74 * inverse_rms_2;
-      const float v274 = v75 * inverse_rms_2;
-      const float v275 = v76 * inverse_rms_2;
-      const float v276 = v77 * inverse_rms_2;
-      const float v277 = v78 * inverse_rms_2;
-      const float v278 = v79 * inverse_rms_2;
-      const float v279 = v80 * inverse_rms_2;
-      const float v280 = v81 * inverse_rms_2;
-      const float v281 = v82 * inverse_rms_2;
-      const float v282 = v83 * inverse_rms_2;
-      const float v283 = v84 * inverse_rms_2;
-      const float v284 = v85 * inverse_rms_2;
-      const float v285 = v86 * inverse_rms_2;
-      const float v286 = v87 * inverse_rms_2;
-      const float v287 = v88 * inverse_rms_2;
-      const float v288 = v89 * inverse_rms_2;
-      const float v289 = v90 * inverse_rms_2;
-      const float v290 = v91 * inverse_rms_2;
-      const float v291 = v92 * inverse_rms_2;
-      const float v292 = v93 * inverse_rms_2;
-      const float v293 = v94 * inverse_rms_2;
-      const float v294 = v95 * inverse_rms_2;
-      const float v295 = v96 * inverse_rms_2;
-      const float v296 = v97 * inverse_rms_2;
-      const float v297 = v98 * inverse_rms_2;
-      const float v298 = v99 * inverse_rms_2;
-      const float v299 = v100 * inverse_rms_2;
-      const float v300 = v101 * inverse_rms_2;
-      const float v301 = v102 * inverse_rms_2;
-      const float v302 = v103 * inverse_rms_2;
-      const float v303 = v104 * inverse_rms_2;
-      const float v304 = v105 * inverse_rms_2;
-      const float v305 = v106 * inverse_rms_2;
-      const float v306 = v107 * inverse_rms_2;
-      const float v307 = v108 * inverse_rms_2;
-      const float v308 = v109 * inverse_rms_2;
-      const float v309 = v110 * inverse_rms_2;
-      const float v310 = v111 * inverse_rms_2;
-      const float v311 = v112 * inverse_rms_2;
-      const float v312 = v113 * inverse_rms_2;
-      const float v313 = v114 * inverse_rms_2;
-      const float v314 = v115 * inverse_rms_2;
-      const float v315 = v116 * inverse_rms_2;
-      const float v316 = v117 * inverse_rms_2;
-      const float v317 = v118 * inverse_rms_2;
-      const float v318 = v119 * inverse_rms_2;
-      const float v319 = v120 * inverse_rms_2;
-      const float v320 = v121 * inverse_rms_2;
-      const float v321 = v122 * inverse_rms_2;
-      const float v322 = v123 * inverse_rms_2;
-      const float v323 = v124 * inverse_rms_2;
-      const float v324 = v125 * inverse_rms_2;
-      const float v325 = v126 * inverse_rms_2;
-      const float v326 = v127 * inverse_rms_2;
-      const float v327 = v128 * inverse_rms_2;
-      const float v328 = v129 * inverse_rms_2;
-      const float v329 = v130 * inverse_rms_2;
-      const float v330 = v131 * inverse_rms_2;
-      const float v331 = v132 * inverse_rms_2;
-      const float v332 = v133 * inverse_rms_2;
-      const float v333 = v134 * inverse_rms_2;
-      const float v334 = v135 * inverse_rms_2;
+      float v19, v20;
+      unpack_f16(v19, v20, key_bits0);
+      float v21, v22;
+      unpack_f16(v21, v22, key_bits1);
+      float v23, v24;
+      unpack_f16(v23, v24, key_bits2);
+      float v25, v26;
+      unpack_f16(v25, v26, key_bits3);
+      float v27, v28;
+      unpack_f16(v27, v28, key_bits4);
+      float v29, v30;
+      unpack_f16(v29, v30, key_bits5);
+      float v31, v32;
+      unpack_f16(v31, v32, key_bits6);
+      float v33, v34;
+      unpack_f16(v33, v34, key_bits7);
+      float v35, v36;
+      unpack_f16(v35, v36, key_bits8);
+      float v37, v38;
+      unpack_f16(v37, v38, key_bits9);
+      float v39, v40;
+      unpack_f16(v39, v40, key_bits10);
+      float v41, v42;
+      unpack_f16(v41, v42, key_bits11);
+      float v43, v44;
+      unpack_f16(v43, v44, key_bits12);
+      float v45, v46;
+      unpack_f16(v45, v46, key_bits13);
+      float v47, v48;
+      unpack_f16(v47, v48, key_bits14);
+      float v49, v50;
+      unpack_f16(v49, v50, key_bits15);
+      float v51, v52;
+      unpack_f16(v51, v52, key_bits16);
+      float v53, v54;
+      unpack_f16(v53, v54, key_bits17);
+      float v55, v56;
+      unpack_f16(v55, v56, key_bits18);
+      float v57, v58;
+      unpack_f16(v57, v58, key_bits19);
+      float v59, v60;
+      unpack_f16(v59, v60, key_bits20);
+      float v61, v62;
+      unpack_f16(v61, v62, key_bits21);
+      float v63, v64;
+      unpack_f16(v63, v64, key_bits22);
+      float v65, v66;
+      unpack_f16(v65, v66, key_bits23);
+      float v67, v68;
+      unpack_f16(v67, v68, key_bits24);
+      float v69, v70;
+      unpack_f16(v69, v70, key_bits25);
+      float v71, v72;
+      unpack_f16(v71, v72, key_bits26);
+      float v73, v74;
+      unpack_f16(v73, v74, key_bits27);
+      float v75, v76;
+      unpack_f16(v75, v76, key_bits28);
+      float v77, v78;
+      unpack_f16(v77, v78, key_bits29);
+      float v79, v80;
+      unpack_f16(v79, v80, key_bits30);
+      float v81, v82;
+      unpack_f16(v81, v82, key_bits31);
+      float v83, v84;
+      unpack_f16(v83, v84, key_bits32);
+      float v85, v86;
+      unpack_f16(v85, v86, key_bits33);
+      float v87, v88;
+      unpack_f16(v87, v88, key_bits34);
+      float v89, v90;
+      unpack_f16(v89, v90, key_bits35);
+      float v91, v92;
+      unpack_f16(v91, v92, key_bits36);
+      float v93, v94;
+      unpack_f16(v93, v94, key_bits37);
+      float v95, v96;
+      unpack_f16(v95, v96, key_bits38);
+      float v97, v98;
+      unpack_f16(v97, v98, key_bits39);
+      float v99, v100;
+      unpack_f16(v99, v100, key_bits40);
+      float v101, v102;
+      unpack_f16(v101, v102, key_bits41);
+      float v103, v104;
+      unpack_f16(v103, v104, key_bits42);
+      float v105, v106;
+      unpack_f16(v105, v106, key_bits43);
+      float v107, v108;
+      unpack_f16(v107, v108, key_bits44);
+      float v109, v110;
+      unpack_f16(v109, v110, key_bits45);
+      float v111, v112;
+      unpack_f16(v111, v112, key_bits46);
+      float v113, v114;
+      unpack_f16(v113, v114, key_bits47);
+      float v115, v116;
+      unpack_f16(v115, v116, key_bits48);
+      float v117, v118;
+      unpack_f16(v117, v118, key_bits49);
+      float v119, v120;
+      unpack_f16(v119, v120, key_bits50);
+      float v121, v122;
+      unpack_f16(v121, v122, key_bits51);
+      float v123, v124;
+      unpack_f16(v123, v124, key_bits52);
+      float v125, v126;
+      unpack_f16(v125, v126, key_bits53);
+      float v127, v128;
+      unpack_f16(v127, v128, key_bits54);
+      float v129, v130;
+      unpack_f16(v129, v130, key_bits55);
+      float v131, v132;
+      unpack_f16(v131, v132, key_bits56);
+      float v133, v134;
+      unpack_f16(v133, v134, key_bits57);
+      float v135, v136;
+      unpack_f16(v135, v136, key_bits58);
+      float v137, v138;
+      unpack_f16(v137, v138, key_bits59);
+      float v139, v140;
+      unpack_f16(v139, v140, key_bits60);
+      float v141, v142;
+      unpack_f16(v141, v142, key_bits61);
+      float v143, v144;
+      unpack_f16(v143, v144, key_bits62);
+      float v145, v146;
+      unpack_f16(v145, v146, key_bits63);
+      const float v147 = fmaf(v22, v22, fmaf(v21, v21, fmaf(v20, v20, v19 * v19)));
+      const float v148 = fmaf(v26, v26, fmaf(v25, v25, fmaf(v24, v24, v23 * v23)));
+      const float v149 = fmaf(v30, v30, fmaf(v29, v29, fmaf(v28, v28, v27 * v27)));
+      const float v150 = fmaf(v34, v34, fmaf(v33, v33, fmaf(v32, v32, v31 * v31)));
+      const float v151 = fmaf(v38, v38, fmaf(v37, v37, fmaf(v36, v36, v35 * v35)));
+      const float v152 = fmaf(v42, v42, fmaf(v41, v41, fmaf(v40, v40, v39 * v39)));
+      const float v153 = fmaf(v46, v46, fmaf(v45, v45, fmaf(v44, v44, v43 * v43)));
+      const float v154 = fmaf(v50, v50, fmaf(v49, v49, fmaf(v48, v48, v47 * v47)));
+      const float v155 = fmaf(v54, v54, fmaf(v53, v53, fmaf(v52, v52, v51 * v51)));
+      const float v156 = fmaf(v58, v58, fmaf(v57, v57, fmaf(v56, v56, v55 * v55)));
+      const float v157 = fmaf(v62, v62, fmaf(v61, v61, fmaf(v60, v60, v59 * v59)));
+      const float v158 = fmaf(v66, v66, fmaf(v65, v65, fmaf(v64, v64, v63 * v63)));
+      const float v159 = fmaf(v70, v70, fmaf(v69, v69, fmaf(v68, v68, v67 * v67)));
+      const float v160 = fmaf(v74, v74, fmaf(v73, v73, fmaf(v72, v72, v71 * v71)));
+      const float v161 = fmaf(v78, v78, fmaf(v77, v77, fmaf(v76, v76, v75 * v75)));
+      const float v162 = fmaf(v82, v82, fmaf(v81, v81, fmaf(v80, v80, v79 * v79)));
+      const float v163 = fmaf(v86, v86, fmaf(v85, v85, fmaf(v84, v84, v83 * v83)));
+      const float v164 = fmaf(v90, v90, fmaf(v89, v89, fmaf(v88, v88, v87 * v87)));
+      const float v165 = fmaf(v94, v94, fmaf(v93, v93, fmaf(v92, v92, v91 * v91)));
+      const float v166 = fmaf(v98, v98, fmaf(v97, v97, fmaf(v96, v96, v95 * v95)));
+      const float v167 = fmaf(v102, v102, fmaf(v101, v101, fmaf(v100, v100, v99 * v99)));
+      const float v168 = fmaf(v106, v106, fmaf(v105, v105, fmaf(v104, v104, v103 * v103)));
+      const float v169 = fmaf(v110, v110, fmaf(v109, v109, fmaf(v108, v108, v107 * v107)));
+      const float v170 = fmaf(v114, v114, fmaf(v113, v113, fmaf(v112, v112, v111 * v111)));
+      const float v171 = fmaf(v118, v118, fmaf(v117, v117, fmaf(v116, v116, v115 * v115)));
+      const float v172 = fmaf(v122, v122, fmaf(v121, v121, fmaf(v120, v120, v119 * v119)));
+      const float v173 = fmaf(v126, v126, fmaf(v125, v125, fmaf(v124, v124, v123 * v123)));
+      const float v174 = fmaf(v130, v130, fmaf(v129, v129, fmaf(v128, v128, v127 * v127)));
+      const float v175 = fmaf(v134, v134, fmaf(v133, v133, fmaf(v132, v132, v131 * v131)));
+      const float v176 = fmaf(v138, v138, fmaf(v137, v137, fmaf(v136, v136, v135 * v135)));
+      const float v177 = fmaf(v142, v142, fmaf(v141, v141, fmaf(v140, v140, v139 * v139)));
+      const float v178 = fmaf(v146, v146, fmaf(v145, v145, fmaf(v144, v144, v143 * v143)));
+      const float v179 = v147 + v148 + v149 + v150 + v151 + v152 + v153 + v154;
+      const float v180 = v179 + v155 + v156 + v157 + v158 + v159 + v160 + v161;
+      const float v181 = v180 + v162;
+      const float v182 = v163 + v164 + v165 + v166 + v167 + v168 + v169 + v170;
+      const float v183 = v182 + v171 + v172 + v173 + v174 + v175 + v176 + v177;
+      const float v184 = v183 + v178;
+      const u32 v185 = shfl_xor(as_int(v181), 1);
+      const float v186 = v181 + as_float(v185);
+      const u32 v187 = shfl_xor(as_int(v186), 2);
+      const float energy = v186 + as_float(v187);
+      const u32 v188 = shfl_xor(as_int(v184), 1);
+      const float v189 = v184 + as_float(v188);
+      const u32 v190 = shfl_xor(as_int(v189), 2);
+      const float energy_2 = v189 + as_float(v190);
+      const float v191 = energy / 256.0f;
+      const float inverse_rms = 0.0f < v191 ? inverse_sqrt(v191) : 0.0f;
+      const float v192 = energy_2 / 256.0f;
+      const float inverse_rms_2 = 0.0f < v192 ? inverse_sqrt(v192) : 0.0f;
 
       // Find the nearest entries.
-      u32 code0 = 0, code1 = 0, code2 = 0, code3 = 0, code4 = 0, code5 = 0, code6 = 0, code7 = 0, code8 = 0, code9 = 0,
-          code10 = 0, code11 = 0, code12 = 0, code13 = 0, code14 = 0, code15 = 0;
-      float best0 = -3.4028235e+38f, best1 = -3.4028235e+38f, best2 = -3.4028235e+38f, best3 = -3.4028235e+38f,
-          best4 = -3.4028235e+38f, best5 = -3.4028235e+38f, best6 = -3.4028235e+38f, best7 = -3.4028235e+38f,
-          best8 = -3.4028235e+38f, best9 = -3.4028235e+38f, best10 = -3.4028235e+38f, best11 = -3.4028235e+38f,
-          best12 = -3.4028235e+38f, best13 = -3.4028235e+38f, best14 = -3.4028235e+38f, best15 = -3.4028235e+38f;
+      store_shared4(scratch, key_bits0, key_bits1, as_int(inverse_rms), 0);
+      store_shared4<2048>(scratch, key_bits2, key_bits3, as_int(inverse_rms), 0);
+      store_shared4<4096>(scratch, key_bits4, key_bits5, as_int(inverse_rms), 0);
+      store_shared4<6144>(scratch, key_bits6, key_bits7, as_int(inverse_rms), 0);
+      store_shared4<8192>(scratch, key_bits8, key_bits9, as_int(inverse_rms), 0);
+      store_shared4<10240>(scratch, key_bits10, key_bits11, as_int(inverse_rms), 0);
+      store_shared4<12288>(scratch, key_bits12, key_bits13, as_int(inverse_rms), 0);
+      store_shared4<14336>(scratch, key_bits14, key_bits15, as_int(inverse_rms), 0);
+      store_shared4<16384>(scratch, key_bits16, key_bits17, as_int(inverse_rms), 0);
+      store_shared4<18432>(scratch, key_bits18, key_bits19, as_int(inverse_rms), 0);
+      store_shared4<20480>(scratch, key_bits20, key_bits21, as_int(inverse_rms), 0);
+      store_shared4<22528>(scratch, key_bits22, key_bits23, as_int(inverse_rms), 0);
+      store_shared4<24576>(scratch, key_bits24, key_bits25, as_int(inverse_rms), 0);
+      store_shared4<26624>(scratch, key_bits26, key_bits27, as_int(inverse_rms), 0);
+      store_shared4<28672>(scratch, key_bits28, key_bits29, as_int(inverse_rms), 0);
+      store_shared4<30720>(scratch, key_bits30, key_bits31, as_int(inverse_rms), 0);
       #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 256; ++entry) {
-        u32 v335, v336;
-        load2(v335, v336, v136 + u64(entry) * 8);
-        const float c0 = as_float(v335);
-        const float c1 = as_float(v336);
-        const float bias = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float v337 = fmaf(v208, c1, fmaf(v207, c0, bias));
-        code0 = best0 < v337 ? entry : code0;
-        best0 = fmaxf(best0, v337);
-        const float v338 = fmaf(v210, c1, fmaf(v209, c0, bias));
-        code1 = best1 < v338 ? entry : code1;
-        best1 = fmaxf(best1, v338);
-        const float v339 = fmaf(v212, c1, fmaf(v211, c0, bias));
-        code2 = best2 < v339 ? entry : code2;
-        best2 = fmaxf(best2, v339);
-        const float v340 = fmaf(v214, c1, fmaf(v213, c0, bias));
-        code3 = best3 < v340 ? entry : code3;
-        best3 = fmaxf(best3, v340);
-        const float v341 = fmaf(v216, c1, fmaf(v215, c0, bias));
-        code4 = best4 < v341 ? entry : code4;
-        best4 = fmaxf(best4, v341);
-        const float v342 = fmaf(v218, c1, fmaf(v217, c0, bias));
-        code5 = best5 < v342 ? entry : code5;
-        best5 = fmaxf(best5, v342);
-        const float v343 = fmaf(v220, c1, fmaf(v219, c0, bias));
-        code6 = best6 < v343 ? entry : code6;
-        best6 = fmaxf(best6, v343);
-        const float v344 = fmaf(v222, c1, fmaf(v221, c0, bias));
-        code7 = best7 < v344 ? entry : code7;
-        best7 = fmaxf(best7, v344);
-        const float v345 = fmaf(v224, c1, fmaf(v223, c0, bias));
-        code8 = best8 < v345 ? entry : code8;
-        best8 = fmaxf(best8, v345);
-        const float v346 = fmaf(v226, c1, fmaf(v225, c0, bias));
-        code9 = best9 < v346 ? entry : code9;
-        best9 = fmaxf(best9, v346);
-        const float v347 = fmaf(v228, c1, fmaf(v227, c0, bias));
-        code10 = best10 < v347 ? entry : code10;
-        best10 = fmaxf(best10, v347);
-        const float v348 = fmaf(v230, c1, fmaf(v229, c0, bias));
-        code11 = best11 < v348 ? entry : code11;
-        best11 = fmaxf(best11, v348);
-        const float v349 = fmaf(v232, c1, fmaf(v231, c0, bias));
-        code12 = best12 < v349 ? entry : code12;
-        best12 = fmaxf(best12, v349);
-        const float v350 = fmaf(v234, c1, fmaf(v233, c0, bias));
-        code13 = best13 < v350 ? entry : code13;
-        best13 = fmaxf(best13, v350);
-        const float v351 = fmaf(v236, c1, fmaf(v235, c0, bias));
-        code14 = best14 < v351 ? entry : code14;
-        best14 = fmaxf(best14, v351);
-        const float v352 = fmaf(v238, c1, fmaf(v237, c0, bias));
-        code15 = best15 < v352 ? entry : code15;
-        best15 = fmaxf(best15, v352);
+      for (u32 quad = 0; int(quad) < 16; ++quad) {
+        const u32 v193 = scratch + quad * 2048;
+        u32 v194, v195, v196, v197;
+        load_shared4(v194, v195, v196, v197, v193);
+        float v198, v199;
+        unpack_f16(v198, v199, v194);
+        float v200, v201;
+        unpack_f16(v200, v201, v195);
+        const float v202 = __fmul_rn(v198, as_float(v196));
+        const float v203 = __fmul_rn(v199, as_float(v196));
+        const float v204 = __fmul_rn(v200, as_float(v196));
+        const float v205 = __fmul_rn(v201, as_float(v196));
+        const float v206 = fminf(fmaxf(fmaf(v202, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const float v207 = fminf(fmaxf(fmaf(v203, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const u32 cell = (as_int(v206) & 0xffff) * 20 + (as_int(v207) & 0xffff);
+        const u32 v208 = cell * 8;
+        const u32 v209 = load_shared1<33792>(v208);
+        const u32 v210 = load_shared1<33796>(v208);
+        const u32 v211 = prmt(v209, 0, 0x4440);
+        const u32 v212 = prmt(v209, 0, 0x4441);
+        const u32 v213 = prmt(v209, 0, 0x4442);
+        const u32 v214 = prmt(v209, 0, 0x4443);
+        const u32 v215 = prmt(v210, 0, 0x4440);
+        const u32 v216 = prmt(v210, 0, 0x4441);
+        const u32 v217 = prmt(v210, 0, 0x4442);
+        const float v218 = fminf(fmaxf(fmaf(v204, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const float v219 = fminf(fmaxf(fmaf(v205, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const u32 cell_2 = (as_int(v218) & 0xffff) * 20 + (as_int(v219) & 0xffff);
+        const u32 v220 = cell_2 * 8;
+        const u32 v221 = load_shared1<33792>(v220);
+        const u32 v222 = load_shared1<33796>(v220);
+        const u32 v223 = prmt(v221, 0, 0x4440);
+        const u32 v224 = prmt(v221, 0, 0x4441);
+        const u32 v225 = prmt(v221, 0, 0x4442);
+        const u32 v226 = prmt(v221, 0, 0x4443);
+        const u32 v227 = prmt(v222, 0, 0x4440);
+        const u32 v228 = prmt(v222, 0, 0x4441);
+        const u32 v229 = prmt(v222, 0, 0x4442);
+        const u32 v230 = load_shared1<32768>(v211 * 4);
+        const float v231 = as_float(v230 << 16) - v202;
+        const float v232 = as_float(v230 & 0xffff0000) - v203;
+        const float distance = fmaf(v232, v232, v231 * v231);
+        const u32 v233 = load_shared1<32768>(v212 * 4);
+        const float v234 = as_float(v233 << 16) - v202;
+        const float v235 = as_float(v233 & 0xffff0000) - v203;
+        const float distance_2 = fmaf(v235, v235, v234 * v234);
+        const u32 v236 = distance_2 < distance ? v212 : v211;
+        const float v237 = fminf(distance, distance_2);
+        const u32 v238 = load_shared1<32768>(v213 * 4);
+        const float v239 = as_float(v238 << 16) - v202;
+        const float v240 = as_float(v238 & 0xffff0000) - v203;
+        const float distance_3 = fmaf(v240, v240, v239 * v239);
+        const u32 v241 = distance_3 < v237 ? v213 : v236;
+        const float v242 = fminf(v237, distance_3);
+        const u32 v243 = load_shared1<32768>(v214 * 4);
+        const float v244 = as_float(v243 << 16) - v202;
+        const float v245 = as_float(v243 & 0xffff0000) - v203;
+        const float distance_4 = fmaf(v245, v245, v244 * v244);
+        const u32 v246 = distance_4 < v242 ? v214 : v241;
+        const float v247 = fminf(v242, distance_4);
+        const u32 v248 = load_shared1<32768>(v215 * 4);
+        const float v249 = as_float(v248 << 16) - v202;
+        const float v250 = as_float(v248 & 0xffff0000) - v203;
+        const float distance_5 = fmaf(v250, v250, v249 * v249);
+        const u32 v251 = distance_5 < v247 ? v215 : v246;
+        const float v252 = fminf(v247, distance_5);
+        const u32 v253 = load_shared1<32768>(v216 * 4);
+        const float v254 = as_float(v253 << 16) - v202;
+        const float v255 = as_float(v253 & 0xffff0000) - v203;
+        const float distance_6 = fmaf(v255, v255, v254 * v254);
+        const u32 v256 = distance_6 < v252 ? v216 : v251;
+        const u32 v257 = load_shared1<32768>(v217 * 4);
+        const float v258 = as_float(v257 << 16) - v202;
+        const float v259 = as_float(v257 & 0xffff0000) - v203;
+        const float distance_7 = fmaf(v259, v259, v258 * v258);
+        const u32 v260 = distance_7 < fminf(v252, distance_6) ? v217 : v256;
+        const u32 v261 = load_shared1<32768>(v223 * 4);
+        const float v262 = as_float(v261 << 16) - v204;
+        const float v263 = as_float(v261 & 0xffff0000) - v205;
+        const float distance_8 = fmaf(v263, v263, v262 * v262);
+        const u32 v264 = load_shared1<32768>(v224 * 4);
+        const float v265 = as_float(v264 << 16) - v204;
+        const float v266 = as_float(v264 & 0xffff0000) - v205;
+        const float distance_9 = fmaf(v266, v266, v265 * v265);
+        const u32 v267 = distance_9 < distance_8 ? v224 : v223;
+        const float v268 = fminf(distance_8, distance_9);
+        const u32 v269 = load_shared1<32768>(v225 * 4);
+        const float v270 = as_float(v269 << 16) - v204;
+        const float v271 = as_float(v269 & 0xffff0000) - v205;
+        const float distance_10 = fmaf(v271, v271, v270 * v270);
+        const u32 v272 = distance_10 < v268 ? v225 : v267;
+        const float v273 = fminf(v268, distance_10);
+        const u32 v274 = load_shared1<32768>(v226 * 4);
+        const float v275 = as_float(v274 << 16) - v204;
+        const float v276 = as_float(v274 & 0xffff0000) - v205;
+        const float distance_11 = fmaf(v276, v276, v275 * v275);
+        const u32 v277 = distance_11 < v273 ? v226 : v272;
+        const float v278 = fminf(v273, distance_11);
+        const u32 v279 = load_shared1<32768>(v227 * 4);
+        const float v280 = as_float(v279 << 16) - v204;
+        const float v281 = as_float(v279 & 0xffff0000) - v205;
+        const float distance_12 = fmaf(v281, v281, v280 * v280);
+        const u32 v282 = distance_12 < v278 ? v227 : v277;
+        const float v283 = fminf(v278, distance_12);
+        const u32 v284 = load_shared1<32768>(v228 * 4);
+        const float v285 = as_float(v284 << 16) - v204;
+        const float v286 = as_float(v284 & 0xffff0000) - v205;
+        const float distance_13 = fmaf(v286, v286, v285 * v285);
+        const u32 v287 = distance_13 < v283 ? v228 : v282;
+        const u32 v288 = load_shared1<32768>(v229 * 4);
+        const float v289 = as_float(v288 << 16) - v204;
+        const float v290 = as_float(v288 & 0xffff0000) - v205;
+        const float distance_14 = fmaf(v290, v290, v289 * v289);
+        const u32 v291 = distance_14 < fminf(v283, distance_13) ? v229 : v287;
+        const u32 v292 = load_shared1<32768>(v260 * 4);
+        const float v293 = as_float(v292 << 16);
+        const float v294 = as_float(v292 & 0xffff0000);
+        const u32 v295 = load_shared1<32768>(v291 * 4);
+        const float v296 = as_float(v295 << 16);
+        const float v297 = as_float(v295 & 0xffff0000);
+        const float v298 = fmaf(v297, v201, fmaf(v296, v200, fmaf(v294, v199, v293 * v198)));
+        const float v299 = fmaf(v297, v297, fmaf(v296, v296, fmaf(v294, v294, v293 * v293)));
+        store_shared4(v193, v260 | (v291 << 8), as_int(v298), as_int(v299), 0);
       }
-
-      // Find the nearest entries.
-      u32 code0_2 = 0, code1_2 = 0, code2_2 = 0, code3_2 = 0, code4_2 = 0, code5_2 = 0, code6_2 = 0, code7_2 = 0,
-          code8_2 = 0, code9_2 = 0, code10_2 = 0, code11_2 = 0, code12_2 = 0, code13_2 = 0, code14_2 = 0, code15_2 = 0;
-      float best0_2 = -3.4028235e+38f, best1_2 = -3.4028235e+38f, best2_2 = -3.4028235e+38f, best3_2 = -3.4028235e+38f,
-          best4_2 = -3.4028235e+38f, best5_2 = -3.4028235e+38f, best6_2 = -3.4028235e+38f, best7_2 = -3.4028235e+38f,
-          best8_2 = -3.4028235e+38f, best9_2 = -3.4028235e+38f, best10_2 = -3.4028235e+38f, best11_2 = -3.4028235e+38f,
-          best12_2 = -3.4028235e+38f, best13_2 = -3.4028235e+38f, best14_2 = -3.4028235e+38f,
-          best15_2 = -3.4028235e+38f;
+      u32 v300, v301, v302, v303;
+      load_shared4(v300, v301, v302, v303, scratch);
+      u32 v304, v305, v306, v307;
+      load_shared4<2048>(v304, v305, v306, v307, scratch);
+      u32 v308, v309, v310, v311;
+      load_shared4<4096>(v308, v309, v310, v311, scratch);
+      u32 v312, v313, v314, v315;
+      load_shared4<6144>(v312, v313, v314, v315, scratch);
+      u32 v316, v317, v318, v319;
+      load_shared4<8192>(v316, v317, v318, v319, scratch);
+      u32 v320, v321, v322, v323;
+      load_shared4<10240>(v320, v321, v322, v323, scratch);
+      u32 v324, v325, v326, v327;
+      load_shared4<12288>(v324, v325, v326, v327, scratch);
+      u32 v328, v329, v330, v331;
+      load_shared4<14336>(v328, v329, v330, v331, scratch);
+      u32 v332, v333, v334, v335;
+      load_shared4<16384>(v332, v333, v334, v335, scratch);
+      u32 v336, v337, v338, v339;
+      load_shared4<18432>(v336, v337, v338, v339, scratch);
+      u32 v340, v341, v342, v343;
+      load_shared4<20480>(v340, v341, v342, v343, scratch);
+      u32 v344, v345, v346, v347;
+      load_shared4<22528>(v344, v345, v346, v347, scratch);
+      u32 v348, v349, v350, v351;
+      load_shared4<24576>(v348, v349, v350, v351, scratch);
+      u32 v352, v353, v354, v355;
+      load_shared4<26624>(v352, v353, v354, v355, scratch);
+      u32 v356, v357, v358, v359;
+      load_shared4<28672>(v356, v357, v358, v359, scratch);
+      u32 v360, v361, v362, v363;
+      load_shared4<30720>(v360, v361, v362, v363, scratch);
+      store_shared4(scratch, key_bits32, key_bits33, as_int(inverse_rms_2), 0);
+      store_shared4<2048>(scratch, key_bits34, key_bits35, as_int(inverse_rms_2), 0);
+      store_shared4<4096>(scratch, key_bits36, key_bits37, as_int(inverse_rms_2), 0);
+      store_shared4<6144>(scratch, key_bits38, key_bits39, as_int(inverse_rms_2), 0);
+      store_shared4<8192>(scratch, key_bits40, key_bits41, as_int(inverse_rms_2), 0);
+      store_shared4<10240>(scratch, key_bits42, key_bits43, as_int(inverse_rms_2), 0);
+      store_shared4<12288>(scratch, key_bits44, key_bits45, as_int(inverse_rms_2), 0);
+      store_shared4<14336>(scratch, key_bits46, key_bits47, as_int(inverse_rms_2), 0);
+      store_shared4<16384>(scratch, key_bits48, key_bits49, as_int(inverse_rms_2), 0);
+      store_shared4<18432>(scratch, key_bits50, key_bits51, as_int(inverse_rms_2), 0);
+      store_shared4<20480>(scratch, key_bits52, key_bits53, as_int(inverse_rms_2), 0);
+      store_shared4<22528>(scratch, key_bits54, key_bits55, as_int(inverse_rms_2), 0);
+      store_shared4<24576>(scratch, key_bits56, key_bits57, as_int(inverse_rms_2), 0);
+      store_shared4<26624>(scratch, key_bits58, key_bits59, as_int(inverse_rms_2), 0);
+      store_shared4<28672>(scratch, key_bits60, key_bits61, as_int(inverse_rms_2), 0);
+      store_shared4<30720>(scratch, key_bits62, key_bits63, as_int(inverse_rms_2), 0);
       #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 256; ++entry) {
-        u32 v353, v354;
-        load2(v353, v354, v136 + u64(entry) * 8);
-        const float c0 = as_float(v353);
-        const float c1 = as_float(v354);
-        const float bias = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float v355 = fmaf(v240, c1, fmaf(v239, c0, bias));
-        code0_2 = best0_2 < v355 ? entry : code0_2;
-        best0_2 = fmaxf(best0_2, v355);
-        const float v356 = fmaf(v242, c1, fmaf(v241, c0, bias));
-        code1_2 = best1_2 < v356 ? entry : code1_2;
-        best1_2 = fmaxf(best1_2, v356);
-        const float v357 = fmaf(v244, c1, fmaf(v243, c0, bias));
-        code2_2 = best2_2 < v357 ? entry : code2_2;
-        best2_2 = fmaxf(best2_2, v357);
-        const float v358 = fmaf(v246, c1, fmaf(v245, c0, bias));
-        code3_2 = best3_2 < v358 ? entry : code3_2;
-        best3_2 = fmaxf(best3_2, v358);
-        const float v359 = fmaf(v248, c1, fmaf(v247, c0, bias));
-        code4_2 = best4_2 < v359 ? entry : code4_2;
-        best4_2 = fmaxf(best4_2, v359);
-        const float v360 = fmaf(v250, c1, fmaf(v249, c0, bias));
-        code5_2 = best5_2 < v360 ? entry : code5_2;
-        best5_2 = fmaxf(best5_2, v360);
-        const float v361 = fmaf(v252, c1, fmaf(v251, c0, bias));
-        code6_2 = best6_2 < v361 ? entry : code6_2;
-        best6_2 = fmaxf(best6_2, v361);
-        const float v362 = fmaf(v254, c1, fmaf(v253, c0, bias));
-        code7_2 = best7_2 < v362 ? entry : code7_2;
-        best7_2 = fmaxf(best7_2, v362);
-        const float v363 = fmaf(v256, c1, fmaf(v255, c0, bias));
-        code8_2 = best8_2 < v363 ? entry : code8_2;
-        best8_2 = fmaxf(best8_2, v363);
-        const float v364 = fmaf(v258, c1, fmaf(v257, c0, bias));
-        code9_2 = best9_2 < v364 ? entry : code9_2;
-        best9_2 = fmaxf(best9_2, v364);
-        const float v365 = fmaf(v260, c1, fmaf(v259, c0, bias));
-        code10_2 = best10_2 < v365 ? entry : code10_2;
-        best10_2 = fmaxf(best10_2, v365);
-        const float v366 = fmaf(v262, c1, fmaf(v261, c0, bias));
-        code11_2 = best11_2 < v366 ? entry : code11_2;
-        best11_2 = fmaxf(best11_2, v366);
-        const float v367 = fmaf(v264, c1, fmaf(v263, c0, bias));
-        code12_2 = best12_2 < v367 ? entry : code12_2;
-        best12_2 = fmaxf(best12_2, v367);
-        const float v368 = fmaf(v266, c1, fmaf(v265, c0, bias));
-        code13_2 = best13_2 < v368 ? entry : code13_2;
-        best13_2 = fmaxf(best13_2, v368);
-        const float v369 = fmaf(v268, c1, fmaf(v267, c0, bias));
-        code14_2 = best14_2 < v369 ? entry : code14_2;
-        best14_2 = fmaxf(best14_2, v369);
-        const float v370 = fmaf(v270, c1, fmaf(v269, c0, bias));
-        code15_2 = best15_2 < v370 ? entry : code15_2;
-        best15_2 = fmaxf(best15_2, v370);
+      for (u32 quad = 0; int(quad) < 16; ++quad) {
+        const u32 v364 = scratch + quad * 2048;
+        u32 v365, v366, v367, v368;
+        load_shared4(v365, v366, v367, v368, v364);
+        float v369, v370;
+        unpack_f16(v369, v370, v365);
+        float v371, v372;
+        unpack_f16(v371, v372, v366);
+        const float v373 = __fmul_rn(v369, as_float(v367));
+        const float v374 = __fmul_rn(v370, as_float(v367));
+        const float v375 = __fmul_rn(v371, as_float(v367));
+        const float v376 = __fmul_rn(v372, as_float(v367));
+        const float v377 = fminf(fmaxf(fmaf(v373, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const float v378 = fminf(fmaxf(fmaf(v374, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const u32 cell = (as_int(v377) & 0xffff) * 20 + (as_int(v378) & 0xffff);
+        const u32 v379 = cell * 8;
+        const u32 v380 = load_shared1<33792>(v379);
+        const u32 v381 = load_shared1<33796>(v379);
+        const u32 v382 = prmt(v380, 0, 0x4440);
+        const u32 v383 = prmt(v380, 0, 0x4441);
+        const u32 v384 = prmt(v380, 0, 0x4442);
+        const u32 v385 = prmt(v380, 0, 0x4443);
+        const u32 v386 = prmt(v381, 0, 0x4440);
+        const u32 v387 = prmt(v381, 0, 0x4441);
+        const u32 v388 = prmt(v381, 0, 0x4442);
+        const float v389 = fminf(fmaxf(fmaf(v375, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const float v390 = fminf(fmaxf(fmaf(v376, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const u32 cell_2 = (as_int(v389) & 0xffff) * 20 + (as_int(v390) & 0xffff);
+        const u32 v391 = cell_2 * 8;
+        const u32 v392 = load_shared1<33792>(v391);
+        const u32 v393 = load_shared1<33796>(v391);
+        const u32 v394 = prmt(v392, 0, 0x4440);
+        const u32 v395 = prmt(v392, 0, 0x4441);
+        const u32 v396 = prmt(v392, 0, 0x4442);
+        const u32 v397 = prmt(v392, 0, 0x4443);
+        const u32 v398 = prmt(v393, 0, 0x4440);
+        const u32 v399 = prmt(v393, 0, 0x4441);
+        const u32 v400 = prmt(v393, 0, 0x4442);
+        const u32 v401 = load_shared1<32768>(v382 * 4);
+        const float v402 = as_float(v401 << 16) - v373;
+        const float v403 = as_float(v401 & 0xffff0000) - v374;
+        const float distance = fmaf(v403, v403, v402 * v402);
+        const u32 v404 = load_shared1<32768>(v383 * 4);
+        const float v405 = as_float(v404 << 16) - v373;
+        const float v406 = as_float(v404 & 0xffff0000) - v374;
+        const float distance_2 = fmaf(v406, v406, v405 * v405);
+        const u32 v407 = distance_2 < distance ? v383 : v382;
+        const float v408 = fminf(distance, distance_2);
+        const u32 v409 = load_shared1<32768>(v384 * 4);
+        const float v410 = as_float(v409 << 16) - v373;
+        const float v411 = as_float(v409 & 0xffff0000) - v374;
+        const float distance_3 = fmaf(v411, v411, v410 * v410);
+        const u32 v412 = distance_3 < v408 ? v384 : v407;
+        const float v413 = fminf(v408, distance_3);
+        const u32 v414 = load_shared1<32768>(v385 * 4);
+        const float v415 = as_float(v414 << 16) - v373;
+        const float v416 = as_float(v414 & 0xffff0000) - v374;
+        const float distance_4 = fmaf(v416, v416, v415 * v415);
+        const u32 v417 = distance_4 < v413 ? v385 : v412;
+        const float v418 = fminf(v413, distance_4);
+        const u32 v419 = load_shared1<32768>(v386 * 4);
+        const float v420 = as_float(v419 << 16) - v373;
+        const float v421 = as_float(v419 & 0xffff0000) - v374;
+        const float distance_5 = fmaf(v421, v421, v420 * v420);
+        const u32 v422 = distance_5 < v418 ? v386 : v417;
+        const float v423 = fminf(v418, distance_5);
+        const u32 v424 = load_shared1<32768>(v387 * 4);
+        const float v425 = as_float(v424 << 16) - v373;
+        const float v426 = as_float(v424 & 0xffff0000) - v374;
+        const float distance_6 = fmaf(v426, v426, v425 * v425);
+        const u32 v427 = distance_6 < v423 ? v387 : v422;
+        const u32 v428 = load_shared1<32768>(v388 * 4);
+        const float v429 = as_float(v428 << 16) - v373;
+        const float v430 = as_float(v428 & 0xffff0000) - v374;
+        const float distance_7 = fmaf(v430, v430, v429 * v429);
+        const u32 v431 = distance_7 < fminf(v423, distance_6) ? v388 : v427;
+        const u32 v432 = load_shared1<32768>(v394 * 4);
+        const float v433 = as_float(v432 << 16) - v375;
+        const float v434 = as_float(v432 & 0xffff0000) - v376;
+        const float distance_8 = fmaf(v434, v434, v433 * v433);
+        const u32 v435 = load_shared1<32768>(v395 * 4);
+        const float v436 = as_float(v435 << 16) - v375;
+        const float v437 = as_float(v435 & 0xffff0000) - v376;
+        const float distance_9 = fmaf(v437, v437, v436 * v436);
+        const u32 v438 = distance_9 < distance_8 ? v395 : v394;
+        const float v439 = fminf(distance_8, distance_9);
+        const u32 v440 = load_shared1<32768>(v396 * 4);
+        const float v441 = as_float(v440 << 16) - v375;
+        const float v442 = as_float(v440 & 0xffff0000) - v376;
+        const float distance_10 = fmaf(v442, v442, v441 * v441);
+        const u32 v443 = distance_10 < v439 ? v396 : v438;
+        const float v444 = fminf(v439, distance_10);
+        const u32 v445 = load_shared1<32768>(v397 * 4);
+        const float v446 = as_float(v445 << 16) - v375;
+        const float v447 = as_float(v445 & 0xffff0000) - v376;
+        const float distance_11 = fmaf(v447, v447, v446 * v446);
+        const u32 v448 = distance_11 < v444 ? v397 : v443;
+        const float v449 = fminf(v444, distance_11);
+        const u32 v450 = load_shared1<32768>(v398 * 4);
+        const float v451 = as_float(v450 << 16) - v375;
+        const float v452 = as_float(v450 & 0xffff0000) - v376;
+        const float distance_12 = fmaf(v452, v452, v451 * v451);
+        const u32 v453 = distance_12 < v449 ? v398 : v448;
+        const float v454 = fminf(v449, distance_12);
+        const u32 v455 = load_shared1<32768>(v399 * 4);
+        const float v456 = as_float(v455 << 16) - v375;
+        const float v457 = as_float(v455 & 0xffff0000) - v376;
+        const float distance_13 = fmaf(v457, v457, v456 * v456);
+        const u32 v458 = distance_13 < v454 ? v399 : v453;
+        const u32 v459 = load_shared1<32768>(v400 * 4);
+        const float v460 = as_float(v459 << 16) - v375;
+        const float v461 = as_float(v459 & 0xffff0000) - v376;
+        const float distance_14 = fmaf(v461, v461, v460 * v460);
+        const u32 v462 = distance_14 < fminf(v454, distance_13) ? v400 : v458;
+        const u32 v463 = load_shared1<32768>(v431 * 4);
+        const float v464 = as_float(v463 << 16);
+        const float v465 = as_float(v463 & 0xffff0000);
+        const u32 v466 = load_shared1<32768>(v462 * 4);
+        const float v467 = as_float(v466 << 16);
+        const float v468 = as_float(v466 & 0xffff0000);
+        const float v469 = fmaf(v468, v372, fmaf(v467, v371, fmaf(v465, v370, v464 * v369)));
+        const float v470 = fmaf(v468, v468, fmaf(v467, v467, fmaf(v465, v465, v464 * v464)));
+        store_shared4(v364, v431 | (v462 << 8), as_int(v469), as_int(v470), 0);
       }
-
-      // Find the nearest entries.
-      u32 code0_3 = 0, code1_3 = 0, code2_3 = 0, code3_3 = 0, code4_3 = 0, code5_3 = 0, code6_3 = 0, code7_3 = 0,
-          code8_3 = 0, code9_3 = 0, code10_3 = 0, code11_3 = 0, code12_3 = 0, code13_3 = 0, code14_3 = 0, code15_3 = 0;
-      float best0_3 = -3.4028235e+38f, best1_3 = -3.4028235e+38f, best2_3 = -3.4028235e+38f, best3_3 = -3.4028235e+38f,
-          best4_3 = -3.4028235e+38f, best5_3 = -3.4028235e+38f, best6_3 = -3.4028235e+38f, best7_3 = -3.4028235e+38f,
-          best8_3 = -3.4028235e+38f, best9_3 = -3.4028235e+38f, best10_3 = -3.4028235e+38f, best11_3 = -3.4028235e+38f,
-          best12_3 = -3.4028235e+38f, best13_3 = -3.4028235e+38f, best14_3 = -3.4028235e+38f,
-          best15_3 = -3.4028235e+38f;
-      #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 256; ++entry) {
-        u32 v371, v372;
-        load2(v371, v372, v136 + u64(entry) * 8);
-        const float c0 = as_float(v371);
-        const float c1 = as_float(v372);
-        const float bias = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float v373 = fmaf(v272, c1, fmaf(v271, c0, bias));
-        code0_3 = best0_3 < v373 ? entry : code0_3;
-        best0_3 = fmaxf(best0_3, v373);
-        const float v374 = fmaf(v274, c1, fmaf(v273, c0, bias));
-        code1_3 = best1_3 < v374 ? entry : code1_3;
-        best1_3 = fmaxf(best1_3, v374);
-        const float v375 = fmaf(v276, c1, fmaf(v275, c0, bias));
-        code2_3 = best2_3 < v375 ? entry : code2_3;
-        best2_3 = fmaxf(best2_3, v375);
-        const float v376 = fmaf(v278, c1, fmaf(v277, c0, bias));
-        code3_3 = best3_3 < v376 ? entry : code3_3;
-        best3_3 = fmaxf(best3_3, v376);
-        const float v377 = fmaf(v280, c1, fmaf(v279, c0, bias));
-        code4_3 = best4_3 < v377 ? entry : code4_3;
-        best4_3 = fmaxf(best4_3, v377);
-        const float v378 = fmaf(v282, c1, fmaf(v281, c0, bias));
-        code5_3 = best5_3 < v378 ? entry : code5_3;
-        best5_3 = fmaxf(best5_3, v378);
-        const float v379 = fmaf(v284, c1, fmaf(v283, c0, bias));
-        code6_3 = best6_3 < v379 ? entry : code6_3;
-        best6_3 = fmaxf(best6_3, v379);
-        const float v380 = fmaf(v286, c1, fmaf(v285, c0, bias));
-        code7_3 = best7_3 < v380 ? entry : code7_3;
-        best7_3 = fmaxf(best7_3, v380);
-        const float v381 = fmaf(v288, c1, fmaf(v287, c0, bias));
-        code8_3 = best8_3 < v381 ? entry : code8_3;
-        best8_3 = fmaxf(best8_3, v381);
-        const float v382 = fmaf(v290, c1, fmaf(v289, c0, bias));
-        code9_3 = best9_3 < v382 ? entry : code9_3;
-        best9_3 = fmaxf(best9_3, v382);
-        const float v383 = fmaf(v292, c1, fmaf(v291, c0, bias));
-        code10_3 = best10_3 < v383 ? entry : code10_3;
-        best10_3 = fmaxf(best10_3, v383);
-        const float v384 = fmaf(v294, c1, fmaf(v293, c0, bias));
-        code11_3 = best11_3 < v384 ? entry : code11_3;
-        best11_3 = fmaxf(best11_3, v384);
-        const float v385 = fmaf(v296, c1, fmaf(v295, c0, bias));
-        code12_3 = best12_3 < v385 ? entry : code12_3;
-        best12_3 = fmaxf(best12_3, v385);
-        const float v386 = fmaf(v298, c1, fmaf(v297, c0, bias));
-        code13_3 = best13_3 < v386 ? entry : code13_3;
-        best13_3 = fmaxf(best13_3, v386);
-        const float v387 = fmaf(v300, c1, fmaf(v299, c0, bias));
-        code14_3 = best14_3 < v387 ? entry : code14_3;
-        best14_3 = fmaxf(best14_3, v387);
-        const float v388 = fmaf(v302, c1, fmaf(v301, c0, bias));
-        code15_3 = best15_3 < v388 ? entry : code15_3;
-        best15_3 = fmaxf(best15_3, v388);
-      }
-
-      // Find the nearest entries.
-      u32 code0_4 = 0, code1_4 = 0, code2_4 = 0, code3_4 = 0, code4_4 = 0, code5_4 = 0, code6_4 = 0, code7_4 = 0,
-          code8_4 = 0, code9_4 = 0, code10_4 = 0, code11_4 = 0, code12_4 = 0, code13_4 = 0, code14_4 = 0, code15_4 = 0;
-      float best0_4 = -3.4028235e+38f, best1_4 = -3.4028235e+38f, best2_4 = -3.4028235e+38f, best3_4 = -3.4028235e+38f,
-          best4_4 = -3.4028235e+38f, best5_4 = -3.4028235e+38f, best6_4 = -3.4028235e+38f, best7_4 = -3.4028235e+38f,
-          best8_4 = -3.4028235e+38f, best9_4 = -3.4028235e+38f, best10_4 = -3.4028235e+38f, best11_4 = -3.4028235e+38f,
-          best12_4 = -3.4028235e+38f, best13_4 = -3.4028235e+38f, best14_4 = -3.4028235e+38f,
-          best15_4 = -3.4028235e+38f;
-      #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 256; ++entry) {
-        u32 v389, v390;
-        load2(v389, v390, v136 + u64(entry) * 8);
-        const float c0 = as_float(v389);
-        const float c1 = as_float(v390);
-        const float bias = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float v391 = fmaf(v304, c1, fmaf(v303, c0, bias));
-        code0_4 = best0_4 < v391 ? entry : code0_4;
-        best0_4 = fmaxf(best0_4, v391);
-        const float v392 = fmaf(v306, c1, fmaf(v305, c0, bias));
-        code1_4 = best1_4 < v392 ? entry : code1_4;
-        best1_4 = fmaxf(best1_4, v392);
-        const float v393 = fmaf(v308, c1, fmaf(v307, c0, bias));
-        code2_4 = best2_4 < v393 ? entry : code2_4;
-        best2_4 = fmaxf(best2_4, v393);
-        const float v394 = fmaf(v310, c1, fmaf(v309, c0, bias));
-        code3_4 = best3_4 < v394 ? entry : code3_4;
-        best3_4 = fmaxf(best3_4, v394);
-        const float v395 = fmaf(v312, c1, fmaf(v311, c0, bias));
-        code4_4 = best4_4 < v395 ? entry : code4_4;
-        best4_4 = fmaxf(best4_4, v395);
-        const float v396 = fmaf(v314, c1, fmaf(v313, c0, bias));
-        code5_4 = best5_4 < v396 ? entry : code5_4;
-        best5_4 = fmaxf(best5_4, v396);
-        const float v397 = fmaf(v316, c1, fmaf(v315, c0, bias));
-        code6_4 = best6_4 < v397 ? entry : code6_4;
-        best6_4 = fmaxf(best6_4, v397);
-        const float v398 = fmaf(v318, c1, fmaf(v317, c0, bias));
-        code7_4 = best7_4 < v398 ? entry : code7_4;
-        best7_4 = fmaxf(best7_4, v398);
-        const float v399 = fmaf(v320, c1, fmaf(v319, c0, bias));
-        code8_4 = best8_4 < v399 ? entry : code8_4;
-        best8_4 = fmaxf(best8_4, v399);
-        const float v400 = fmaf(v322, c1, fmaf(v321, c0, bias));
-        code9_4 = best9_4 < v400 ? entry : code9_4;
-        best9_4 = fmaxf(best9_4, v400);
-        const float v401 = fmaf(v324, c1, fmaf(v323, c0, bias));
-        code10_4 = best10_4 < v401 ? entry : code10_4;
-        best10_4 = fmaxf(best10_4, v401);
-        const float v402 = fmaf(v326, c1, fmaf(v325, c0, bias));
-        code11_4 = best11_4 < v402 ? entry : code11_4;
-        best11_4 = fmaxf(best11_4, v402);
-        const float v403 = fmaf(v328, c1, fmaf(v327, c0, bias));
-        code12_4 = best12_4 < v403 ? entry : code12_4;
-        best12_4 = fmaxf(best12_4, v403);
-        const float v404 = fmaf(v330, c1, fmaf(v329, c0, bias));
-        code13_4 = best13_4 < v404 ? entry : code13_4;
-        best13_4 = fmaxf(best13_4, v404);
-        const float v405 = fmaf(v332, c1, fmaf(v331, c0, bias));
-        code14_4 = best14_4 < v405 ? entry : code14_4;
-        best14_4 = fmaxf(best14_4, v405);
-        const float v406 = fmaf(v334, c1, fmaf(v333, c0, bias));
-        code15_4 = best15_4 < v406 ? entry : code15_4;
-        best15_4 = fmaxf(best15_4, v406);
-      }
-      u32 v407, v408;
-      load2(v407, v408, v136 + u64(code0) * 8);
-      u32 v409, v410;
-      load2(v409, v410, v136 + u64(code1) * 8);
-      u32 v411, v412;
-      load2(v411, v412, v136 + u64(code2) * 8);
-      u32 v413, v414;
-      load2(v413, v414, v136 + u64(code3) * 8);
-      u32 v415, v416;
-      load2(v415, v416, v136 + u64(code4) * 8);
-      u32 v417, v418;
-      load2(v417, v418, v136 + u64(code5) * 8);
-      u32 v419, v420;
-      load2(v419, v420, v136 + u64(code6) * 8);
-      u32 v421, v422;
-      load2(v421, v422, v136 + u64(code7) * 8);
-      u32 v423, v424;
-      load2(v423, v424, v136 + u64(code8) * 8);
-      u32 v425, v426;
-      load2(v425, v426, v136 + u64(code9) * 8);
-      u32 v427, v428;
-      load2(v427, v428, v136 + u64(code10) * 8);
-      u32 v429, v430;
-      load2(v429, v430, v136 + u64(code11) * 8);
-      u32 v431, v432;
-      load2(v431, v432, v136 + u64(code12) * 8);
-      u32 v433, v434;
-      load2(v433, v434, v136 + u64(code13) * 8);
-      u32 v435, v436;
-      load2(v435, v436, v136 + u64(code14) * 8);
-      u32 v437, v438;
-      load2(v437, v438, v136 + u64(code15) * 8);
-      u32 v439, v440;
-      load2(v439, v440, v136 + u64(code0_2) * 8);
-      u32 v441, v442;
-      load2(v441, v442, v136 + u64(code1_2) * 8);
-      u32 v443, v444;
-      load2(v443, v444, v136 + u64(code2_2) * 8);
-      u32 v445, v446;
-      load2(v445, v446, v136 + u64(code3_2) * 8);
-      u32 v447, v448;
-      load2(v447, v448, v136 + u64(code4_2) * 8);
-      u32 v449, v450;
-      load2(v449, v450, v136 + u64(code5_2) * 8);
-      u32 v451, v452;
-      load2(v451, v452, v136 + u64(code6_2) * 8);
-      u32 v453, v454;
-      load2(v453, v454, v136 + u64(code7_2) * 8);
-      u32 v455, v456;
-      load2(v455, v456, v136 + u64(code8_2) * 8);
-      u32 v457, v458;
-      load2(v457, v458, v136 + u64(code9_2) * 8);
-      u32 v459, v460;
-      load2(v459, v460, v136 + u64(code10_2) * 8);
-      u32 v461, v462;
-      load2(v461, v462, v136 + u64(code11_2) * 8);
-      u32 v463, v464;
-      load2(v463, v464, v136 + u64(code12_2) * 8);
-      u32 v465, v466;
-      load2(v465, v466, v136 + u64(code13_2) * 8);
-      u32 v467, v468;
-      load2(v467, v468, v136 + u64(code14_2) * 8);
-      u32 v469, v470;
-      load2(v469, v470, v136 + u64(code15_2) * 8);
-      u32 v471, v472;
-      load2(v471, v472, v136 + u64(code0_3) * 8);
-      u32 v473, v474;
-      load2(v473, v474, v136 + u64(code1_3) * 8);
-      u32 v475, v476;
-      load2(v475, v476, v136 + u64(code2_3) * 8);
-      u32 v477, v478;
-      load2(v477, v478, v136 + u64(code3_3) * 8);
-      u32 v479, v480;
-      load2(v479, v480, v136 + u64(code4_3) * 8);
-      u32 v481, v482;
-      load2(v481, v482, v136 + u64(code5_3) * 8);
-      u32 v483, v484;
-      load2(v483, v484, v136 + u64(code6_3) * 8);
-      u32 v485, v486;
-      load2(v485, v486, v136 + u64(code7_3) * 8);
-      u32 v487, v488;
-      load2(v487, v488, v136 + u64(code8_3) * 8);
-      u32 v489, v490;
-      load2(v489, v490, v136 + u64(code9_3) * 8);
-      u32 v491, v492;
-      load2(v491, v492, v136 + u64(code10_3) * 8);
-      u32 v493, v494;
-      load2(v493, v494, v136 + u64(code11_3) * 8);
-      u32 v495, v496;
-      load2(v495, v496, v136 + u64(code12_3) * 8);
-      u32 v497, v498;
-      load2(v497, v498, v136 + u64(code13_3) * 8);
-      u32 v499, v500;
-      load2(v499, v500, v136 + u64(code14_3) * 8);
-      u32 v501, v502;
-      load2(v501, v502, v136 + u64(code15_3) * 8);
-      u32 v503, v504;
-      load2(v503, v504, v136 + u64(code0_4) * 8);
-      u32 v505, v506;
-      load2(v505, v506, v136 + u64(code1_4) * 8);
-      u32 v507, v508;
-      load2(v507, v508, v136 + u64(code2_4) * 8);
-      u32 v509, v510;
-      load2(v509, v510, v136 + u64(code3_4) * 8);
-      u32 v511, v512;
-      load2(v511, v512, v136 + u64(code4_4) * 8);
-      u32 v513, v514;
-      load2(v513, v514, v136 + u64(code5_4) * 8);
-      u32 v515, v516;
-      load2(v515, v516, v136 + u64(code6_4) * 8);
-      u32 v517, v518;
-      load2(v517, v518, v136 + u64(code7_4) * 8);
-      u32 v519, v520;
-      load2(v519, v520, v136 + u64(code8_4) * 8);
-      u32 v521, v522;
-      load2(v521, v522, v136 + u64(code9_4) * 8);
-      u32 v523, v524;
-      load2(v523, v524, v136 + u64(code10_4) * 8);
-      u32 v525, v526;
-      load2(v525, v526, v136 + u64(code11_4) * 8);
-      u32 v527, v528;
-      load2(v527, v528, v136 + u64(code12_4) * 8);
-      u32 v529, v530;
-      load2(v529, v530, v136 + u64(code13_4) * 8);
-      u32 v531, v532;
-      load2(v531, v532, v136 + u64(code14_4) * 8);
-      u32 v533, v534;
-      load2(v533, v534, v136 + u64(code15_4) * 8);
-      const float v535 = __fmul_rn(v10, as_float(v409));
-      const float v536 = __fmul_rn(v74, as_float(v473));
-      const float v537 = __fmul_rn(v8, as_float(v407)) + __fmul_rn(v9, as_float(v408)) + v535;
-      const float v538 = v537 + __fmul_rn(v11, as_float(v410)) + __fmul_rn(v12, as_float(v411));
-      const float v539 = v538 + __fmul_rn(v13, as_float(v412)) + __fmul_rn(v14, as_float(v413));
-      const float v540 = v539 + __fmul_rn(v15, as_float(v414)) + __fmul_rn(v16, as_float(v415));
-      const float v541 = v540 + __fmul_rn(v17, as_float(v416)) + __fmul_rn(v18, as_float(v417));
-      const float v542 = v541 + __fmul_rn(v19, as_float(v418)) + __fmul_rn(v20, as_float(v419));
-      const float v543 = v542 + __fmul_rn(v21, as_float(v420)) + __fmul_rn(v22, as_float(v421));
-      const float v544 = v543 + __fmul_rn(v23, as_float(v422)) + __fmul_rn(v24, as_float(v423));
-      const float v545 = v544 + __fmul_rn(v25, as_float(v424)) + __fmul_rn(v26, as_float(v425));
-      const float v546 = v545 + __fmul_rn(v27, as_float(v426)) + __fmul_rn(v28, as_float(v427));
-      const float v547 = v546 + __fmul_rn(v29, as_float(v428)) + __fmul_rn(v30, as_float(v429));
-      const float v548 = v547 + __fmul_rn(v31, as_float(v430)) + __fmul_rn(v32, as_float(v431));
-      const float v549 = v548 + __fmul_rn(v33, as_float(v432)) + __fmul_rn(v34, as_float(v433));
-      const float v550 = v549 + __fmul_rn(v35, as_float(v434)) + __fmul_rn(v36, as_float(v435));
-      const float v551 = v550 + __fmul_rn(v37, as_float(v436)) + __fmul_rn(v38, as_float(v437));
-      const float v552 = v551 + __fmul_rn(v39, as_float(v438)) + __fmul_rn(v40, as_float(v439));
-      const float v553 = v552 + __fmul_rn(v41, as_float(v440)) + __fmul_rn(v42, as_float(v441));
-      const float v554 = v553 + __fmul_rn(v43, as_float(v442)) + __fmul_rn(v44, as_float(v443));
-      const float v555 = v554 + __fmul_rn(v45, as_float(v444)) + __fmul_rn(v46, as_float(v445));
-      const float v556 = v555 + __fmul_rn(v47, as_float(v446)) + __fmul_rn(v48, as_float(v447));
-      const float v557 = v556 + __fmul_rn(v49, as_float(v448)) + __fmul_rn(v50, as_float(v449));
-      const float v558 = v557 + __fmul_rn(v51, as_float(v450)) + __fmul_rn(v52, as_float(v451));
-      const float v559 = v558 + __fmul_rn(v53, as_float(v452)) + __fmul_rn(v54, as_float(v453));
-      const float v560 = v559 + __fmul_rn(v55, as_float(v454)) + __fmul_rn(v56, as_float(v455));
-      const float v561 = v560 + __fmul_rn(v57, as_float(v456)) + __fmul_rn(v58, as_float(v457));
-      const float v562 = v561 + __fmul_rn(v59, as_float(v458)) + __fmul_rn(v60, as_float(v459));
-      const float v563 = v562 + __fmul_rn(v61, as_float(v460)) + __fmul_rn(v62, as_float(v461));
-      const float v564 = v563 + __fmul_rn(v63, as_float(v462)) + __fmul_rn(v64, as_float(v463));
-      const float v565 = v564 + __fmul_rn(v65, as_float(v464)) + __fmul_rn(v66, as_float(v465));
-      const float v566 = v565 + __fmul_rn(v67, as_float(v466)) + __fmul_rn(v68, as_float(v467));
-      const float v567 = v566 + __fmul_rn(v69, as_float(v468)) + __fmul_rn(v70, as_float(v469));
-      const float v568 = v567 + __fmul_rn(v71, as_float(v470));
-      const float v569 = __fmul_rn(v72, as_float(v471)) + __fmul_rn(v73, as_float(v472)) + v536;
-      const float v570 = v569 + __fmul_rn(v75, as_float(v474)) + __fmul_rn(v76, as_float(v475));
-      const float v571 = v570 + __fmul_rn(v77, as_float(v476)) + __fmul_rn(v78, as_float(v477));
-      const float v572 = v571 + __fmul_rn(v79, as_float(v478)) + __fmul_rn(v80, as_float(v479));
-      const float v573 = v572 + __fmul_rn(v81, as_float(v480)) + __fmul_rn(v82, as_float(v481));
-      const float v574 = v573 + __fmul_rn(v83, as_float(v482)) + __fmul_rn(v84, as_float(v483));
-      const float v575 = v574 + __fmul_rn(v85, as_float(v484)) + __fmul_rn(v86, as_float(v485));
-      const float v576 = v575 + __fmul_rn(v87, as_float(v486)) + __fmul_rn(v88, as_float(v487));
-      const float v577 = v576 + __fmul_rn(v89, as_float(v488)) + __fmul_rn(v90, as_float(v489));
-      const float v578 = v577 + __fmul_rn(v91, as_float(v490)) + __fmul_rn(v92, as_float(v491));
-      const float v579 = v578 + __fmul_rn(v93, as_float(v492)) + __fmul_rn(v94, as_float(v493));
-      const float v580 = v579 + __fmul_rn(v95, as_float(v494)) + __fmul_rn(v96, as_float(v495));
-      const float v581 = v580 + __fmul_rn(v97, as_float(v496)) + __fmul_rn(v98, as_float(v497));
-      const float v582 = v581 + __fmul_rn(v99, as_float(v498)) + __fmul_rn(v100, as_float(v499));
-      const float v583 = v582 + __fmul_rn(v101, as_float(v500)) + __fmul_rn(v102, as_float(v501));
-      const float v584 = v583 + __fmul_rn(v103, as_float(v502)) + __fmul_rn(v104, as_float(v503));
-      const float v585 = v584 + __fmul_rn(v105, as_float(v504)) + __fmul_rn(v106, as_float(v505));
-      const float v586 = v585 + __fmul_rn(v107, as_float(v506)) + __fmul_rn(v108, as_float(v507));
-      const float v587 = v586 + __fmul_rn(v109, as_float(v508)) + __fmul_rn(v110, as_float(v509));
-      const float v588 = v587 + __fmul_rn(v111, as_float(v510)) + __fmul_rn(v112, as_float(v511));
-      const float v589 = v588 + __fmul_rn(v113, as_float(v512)) + __fmul_rn(v114, as_float(v513));
-      const float v590 = v589 + __fmul_rn(v115, as_float(v514)) + __fmul_rn(v116, as_float(v515));
-      const float v591 = v590 + __fmul_rn(v117, as_float(v516)) + __fmul_rn(v118, as_float(v517));
-      const float v592 = v591 + __fmul_rn(v119, as_float(v518)) + __fmul_rn(v120, as_float(v519));
-      const float v593 = v592 + __fmul_rn(v121, as_float(v520)) + __fmul_rn(v122, as_float(v521));
-      const float v594 = v593 + __fmul_rn(v123, as_float(v522)) + __fmul_rn(v124, as_float(v523));
-      const float v595 = v594 + __fmul_rn(v125, as_float(v524)) + __fmul_rn(v126, as_float(v525));
-      const float v596 = v595 + __fmul_rn(v127, as_float(v526)) + __fmul_rn(v128, as_float(v527));
-      const float v597 = v596 + __fmul_rn(v129, as_float(v528)) + __fmul_rn(v130, as_float(v529));
-      const float v598 = v597 + __fmul_rn(v131, as_float(v530)) + __fmul_rn(v132, as_float(v531));
-      const float v599 = v598 + __fmul_rn(v133, as_float(v532)) + __fmul_rn(v134, as_float(v533));
-      const float v600 = v599 + __fmul_rn(v135, as_float(v534));
-      const u32 v601 = shfl_xor(as_int(v568), 1);
-      const float v602 = v568 + as_float(v601);
-      const u32 v603 = shfl_xor(as_int(v602), 2);
-      const float cross = v602 + as_float(v603);
-      const u32 v604 = shfl_xor(as_int(v600), 1);
-      const float v605 = v600 + as_float(v604);
-      const u32 v606 = shfl_xor(as_int(v605), 2);
-      const float cross_2 = v605 + as_float(v606);
-      const float v607 = 0.0f < cross_2 ? energy_2 / cross_2 : 0.0f;
-      const u32 v608 = pack_bf16(0.0f < cross ? energy / cross : 0.0f, v607);
-      char* v609 = page + v6;
-      store4(v609, code0 | (code1 << 8) | (code2 << 16) | (code3 << 24),
-          code4 | (code5 << 8) | (code6 << 16) | (code7 << 24), code8 | (code9 << 8) | (code10 << 16) | (code11 << 24),
-          code12 | (code13 << 8) | (code14 << 16) | (code15 << 24));
-      store4<512>(v609, code0_2 | (code1_2 << 8) | (code2_2 << 16) | (code3_2 << 24),
-          code4_2 | (code5_2 << 8) | (code6_2 << 16) | (code7_2 << 24),
-          code8_2 | (code9_2 << 8) | (code10_2 << 16) | (code11_2 << 24),
-          code12_2 | (code13_2 << 8) | (code14_2 << 16) | (code15_2 << 24));
-      store4<1024>(v609, code0_3 | (code1_3 << 8) | (code2_3 << 16) | (code3_3 << 24),
-          code4_3 | (code5_3 << 8) | (code6_3 << 16) | (code7_3 << 24),
-          code8_3 | (code9_3 << 8) | (code10_3 << 16) | (code11_3 << 24),
-          code12_3 | (code13_3 << 8) | (code14_3 << 16) | (code15_3 << 24));
-      store4<1536>(v609, code0_4 | (code1_4 << 8) | (code2_4 << 16) | (code3_4 << 24),
-          code4_4 | (code5_4 << 8) | (code6_4 << 16) | (code7_4 << 24),
-          code8_4 | (code9_4 << 8) | (code10_4 << 16) | (code11_4 << 24),
-          code12_4 | (code13_4 << 8) | (code14_4 << 16) | (code15_4 << 24));
+      u32 v471, v472, v473, v474;
+      load_shared4(v471, v472, v473, v474, scratch);
+      u32 v475, v476, v477, v478;
+      load_shared4<2048>(v475, v476, v477, v478, scratch);
+      u32 v479, v480, v481, v482;
+      load_shared4<4096>(v479, v480, v481, v482, scratch);
+      u32 v483, v484, v485, v486;
+      load_shared4<6144>(v483, v484, v485, v486, scratch);
+      u32 v487, v488, v489, v490;
+      load_shared4<8192>(v487, v488, v489, v490, scratch);
+      u32 v491, v492, v493, v494;
+      load_shared4<10240>(v491, v492, v493, v494, scratch);
+      u32 v495, v496, v497, v498;
+      load_shared4<12288>(v495, v496, v497, v498, scratch);
+      u32 v499, v500, v501, v502;
+      load_shared4<14336>(v499, v500, v501, v502, scratch);
+      u32 v503, v504, v505, v506;
+      load_shared4<16384>(v503, v504, v505, v506, scratch);
+      u32 v507, v508, v509, v510;
+      load_shared4<18432>(v507, v508, v509, v510, scratch);
+      u32 v511, v512, v513, v514;
+      load_shared4<20480>(v511, v512, v513, v514, scratch);
+      u32 v515, v516, v517, v518;
+      load_shared4<22528>(v515, v516, v517, v518, scratch);
+      u32 v519, v520, v521, v522;
+      load_shared4<24576>(v519, v520, v521, v522, scratch);
+      u32 v523, v524, v525, v526;
+      load_shared4<26624>(v523, v524, v525, v526, scratch);
+      u32 v527, v528, v529, v530;
+      load_shared4<28672>(v527, v528, v529, v530, scratch);
+      u32 v531, v532, v533, v534;
+      load_shared4<30720>(v531, v532, v533, v534, scratch);
+      const float v535 = as_float(v301) + as_float(v305) + as_float(v309);
+      const float v536 = v535 + as_float(v313) + as_float(v317) + as_float(v321);
+      const float v537 = v536 + as_float(v325) + as_float(v329) + as_float(v333);
+      const float v538 = v537 + as_float(v337) + as_float(v341) + as_float(v345);
+      const float v539 = v538 + as_float(v349) + as_float(v353) + as_float(v357);
+      const float v540 = v539 + as_float(v361);
+      const float v541 = as_float(v472) + as_float(v476) + as_float(v480);
+      const float v542 = v541 + as_float(v484) + as_float(v488) + as_float(v492);
+      const float v543 = v542 + as_float(v496) + as_float(v500) + as_float(v504);
+      const float v544 = v543 + as_float(v508) + as_float(v512) + as_float(v516);
+      const float v545 = v544 + as_float(v520) + as_float(v524) + as_float(v528);
+      const float v546 = v545 + as_float(v532);
+      const u32 v547 = shfl_xor(as_int(v540), 1);
+      const float v548 = v540 + as_float(v547);
+      const u32 v549 = shfl_xor(as_int(v548), 2);
+      const float cross = v548 + as_float(v549);
+      const u32 v550 = shfl_xor(as_int(v546), 1);
+      const float v551 = v546 + as_float(v550);
+      const u32 v552 = shfl_xor(as_int(v551), 2);
+      const float cross_2 = v551 + as_float(v552);
+      const float v553 = 0.0f < cross_2 ? energy_2 / cross_2 : 0.0f;
+      const u32 v554 = pack_bf16(0.0f < cross ? energy / cross : 0.0f, v553);
+      char* v555 = page + v17;
+      store4(v555, v300 | (v304 << 16), v308 | (v312 << 16), v316 | (v320 << 16), v324 | (v328 << 16));
+      store4<512>(v555, v332 | (v336 << 16), v340 | (v344 << 16), v348 | (v352 << 16), v356 | (v360 << 16));
+      store4<1024>(v555, v471 | (v475 << 16), v479 | (v483 << 16), v487 | (v491 << 16), v495 | (v499 << 16));
+      store4<1536>(v555, v503 | (v507 << 16), v511 | (v515 << 16), v519 | (v523 << 16), v527 | (v531 << 16));
       const u32 t = lane & 3;
       if (t == 0) {
-        store1<4096>(page + u64(g) * 4, v608);
+        store1<4096>(page + u64(g) * 4, v554);
       }
     } else {
       // Values.
-      char* page_2 = exact_first + u64(v4) * exact_stride;
+      char* page_2 = exact_first + u64(v15) * exact_stride;
       const u32 lane = thread & 31;
-      const u64 v610 = u64(lane) * 16;
-      char* v611 = page_2 + v610;
+      const u64 v556 = u64(lane) * 16;
+      char* v557 = page_2 + v556;
       u32 value_bits0, value_bits1, value_bits2, value_bits3;
-      stream4<8192>(value_bits0, value_bits1, value_bits2, value_bits3, v611);
+      stream4<8192>(value_bits0, value_bits1, value_bits2, value_bits3, v557);
       u32 value_bits4, value_bits5, value_bits6, value_bits7;
-      stream4<8704>(value_bits4, value_bits5, value_bits6, value_bits7, v611);
+      stream4<8704>(value_bits4, value_bits5, value_bits6, value_bits7, v557);
       u32 value_bits8, value_bits9, value_bits10, value_bits11;
-      stream4<9216>(value_bits8, value_bits9, value_bits10, value_bits11, v611);
+      stream4<9216>(value_bits8, value_bits9, value_bits10, value_bits11, v557);
       u32 value_bits12, value_bits13, value_bits14, value_bits15;
-      stream4<9728>(value_bits12, value_bits13, value_bits14, value_bits15, v611);
+      stream4<9728>(value_bits12, value_bits13, value_bits14, value_bits15, v557);
       u32 value_bits16, value_bits17, value_bits18, value_bits19;
-      stream4<10240>(value_bits16, value_bits17, value_bits18, value_bits19, v611);
+      stream4<10240>(value_bits16, value_bits17, value_bits18, value_bits19, v557);
       u32 value_bits20, value_bits21, value_bits22, value_bits23;
-      stream4<10752>(value_bits20, value_bits21, value_bits22, value_bits23, v611);
+      stream4<10752>(value_bits20, value_bits21, value_bits22, value_bits23, v557);
       u32 value_bits24, value_bits25, value_bits26, value_bits27;
-      stream4<11264>(value_bits24, value_bits25, value_bits26, value_bits27, v611);
+      stream4<11264>(value_bits24, value_bits25, value_bits26, value_bits27, v557);
       u32 value_bits28, value_bits29, value_bits30, value_bits31;
-      stream4<11776>(value_bits28, value_bits29, value_bits30, value_bits31, v611);
+      stream4<11776>(value_bits28, value_bits29, value_bits30, value_bits31, v557);
       u32 value_bits32, value_bits33, value_bits34, value_bits35;
-      stream4<12288>(value_bits32, value_bits33, value_bits34, value_bits35, v611);
+      stream4<12288>(value_bits32, value_bits33, value_bits34, value_bits35, v557);
       u32 value_bits36, value_bits37, value_bits38, value_bits39;
-      stream4<12800>(value_bits36, value_bits37, value_bits38, value_bits39, v611);
+      stream4<12800>(value_bits36, value_bits37, value_bits38, value_bits39, v557);
       u32 value_bits40, value_bits41, value_bits42, value_bits43;
-      stream4<13312>(value_bits40, value_bits41, value_bits42, value_bits43, v611);
+      stream4<13312>(value_bits40, value_bits41, value_bits42, value_bits43, v557);
       u32 value_bits44, value_bits45, value_bits46, value_bits47;
-      stream4<13824>(value_bits44, value_bits45, value_bits46, value_bits47, v611);
+      stream4<13824>(value_bits44, value_bits45, value_bits46, value_bits47, v557);
       u32 value_bits48, value_bits49, value_bits50, value_bits51;
-      stream4<14336>(value_bits48, value_bits49, value_bits50, value_bits51, v611);
+      stream4<14336>(value_bits48, value_bits49, value_bits50, value_bits51, v557);
       u32 value_bits52, value_bits53, value_bits54, value_bits55;
-      stream4<14848>(value_bits52, value_bits53, value_bits54, value_bits55, v611);
+      stream4<14848>(value_bits52, value_bits53, value_bits54, value_bits55, v557);
       u32 value_bits56, value_bits57, value_bits58, value_bits59;
-      stream4<15360>(value_bits56, value_bits57, value_bits58, value_bits59, v611);
+      stream4<15360>(value_bits56, value_bits57, value_bits58, value_bits59, v557);
       u32 value_bits60, value_bits61, value_bits62, value_bits63;
-      stream4<15872>(value_bits60, value_bits61, value_bits62, value_bits63, v611);
+      stream4<15872>(value_bits60, value_bits61, value_bits62, value_bits63, v557);
       const u32 g = lane >> 2;
+      float v558, v559;
+      unpack_f16(v558, v559, value_bits0);
+      float v560, v561;
+      unpack_f16(v560, v561, value_bits1);
+      float v562, v563;
+      unpack_f16(v562, v563, value_bits2);
+      float v564, v565;
+      unpack_f16(v564, v565, value_bits3);
+      float v566, v567;
+      unpack_f16(v566, v567, value_bits4);
+      float v568, v569;
+      unpack_f16(v568, v569, value_bits5);
+      float v570, v571;
+      unpack_f16(v570, v571, value_bits6);
+      float v572, v573;
+      unpack_f16(v572, v573, value_bits7);
+      float v574, v575;
+      unpack_f16(v574, v575, value_bits8);
+      float v576, v577;
+      unpack_f16(v576, v577, value_bits9);
+      float v578, v579;
+      unpack_f16(v578, v579, value_bits10);
+      float v580, v581;
+      unpack_f16(v580, v581, value_bits11);
+      float v582, v583;
+      unpack_f16(v582, v583, value_bits12);
+      float v584, v585;
+      unpack_f16(v584, v585, value_bits13);
+      float v586, v587;
+      unpack_f16(v586, v587, value_bits14);
+      float v588, v589;
+      unpack_f16(v588, v589, value_bits15);
+      float v590, v591;
+      unpack_f16(v590, v591, value_bits16);
+      float v592, v593;
+      unpack_f16(v592, v593, value_bits17);
+      float v594, v595;
+      unpack_f16(v594, v595, value_bits18);
+      float v596, v597;
+      unpack_f16(v596, v597, value_bits19);
+      float v598, v599;
+      unpack_f16(v598, v599, value_bits20);
+      float v600, v601;
+      unpack_f16(v600, v601, value_bits21);
+      float v602, v603;
+      unpack_f16(v602, v603, value_bits22);
+      float v604, v605;
+      unpack_f16(v604, v605, value_bits23);
+      float v606, v607;
+      unpack_f16(v606, v607, value_bits24);
+      float v608, v609;
+      unpack_f16(v608, v609, value_bits25);
+      float v610, v611;
+      unpack_f16(v610, v611, value_bits26);
       float v612, v613;
-      unpack_f16(v612, v613, value_bits0);
+      unpack_f16(v612, v613, value_bits27);
       float v614, v615;
-      unpack_f16(v614, v615, value_bits1);
+      unpack_f16(v614, v615, value_bits28);
       float v616, v617;
-      unpack_f16(v616, v617, value_bits2);
+      unpack_f16(v616, v617, value_bits29);
       float v618, v619;
-      unpack_f16(v618, v619, value_bits3);
+      unpack_f16(v618, v619, value_bits30);
       float v620, v621;
-      unpack_f16(v620, v621, value_bits4);
+      unpack_f16(v620, v621, value_bits31);
       float v622, v623;
-      unpack_f16(v622, v623, value_bits5);
+      unpack_f16(v622, v623, value_bits32);
       float v624, v625;
-      unpack_f16(v624, v625, value_bits6);
+      unpack_f16(v624, v625, value_bits33);
       float v626, v627;
-      unpack_f16(v626, v627, value_bits7);
+      unpack_f16(v626, v627, value_bits34);
       float v628, v629;
-      unpack_f16(v628, v629, value_bits8);
+      unpack_f16(v628, v629, value_bits35);
       float v630, v631;
-      unpack_f16(v630, v631, value_bits9);
+      unpack_f16(v630, v631, value_bits36);
       float v632, v633;
-      unpack_f16(v632, v633, value_bits10);
+      unpack_f16(v632, v633, value_bits37);
       float v634, v635;
-      unpack_f16(v634, v635, value_bits11);
+      unpack_f16(v634, v635, value_bits38);
       float v636, v637;
-      unpack_f16(v636, v637, value_bits12);
+      unpack_f16(v636, v637, value_bits39);
       float v638, v639;
-      unpack_f16(v638, v639, value_bits13);
+      unpack_f16(v638, v639, value_bits40);
       float v640, v641;
-      unpack_f16(v640, v641, value_bits14);
+      unpack_f16(v640, v641, value_bits41);
       float v642, v643;
-      unpack_f16(v642, v643, value_bits15);
+      unpack_f16(v642, v643, value_bits42);
       float v644, v645;
-      unpack_f16(v644, v645, value_bits16);
+      unpack_f16(v644, v645, value_bits43);
       float v646, v647;
-      unpack_f16(v646, v647, value_bits17);
+      unpack_f16(v646, v647, value_bits44);
       float v648, v649;
-      unpack_f16(v648, v649, value_bits18);
+      unpack_f16(v648, v649, value_bits45);
       float v650, v651;
-      unpack_f16(v650, v651, value_bits19);
+      unpack_f16(v650, v651, value_bits46);
       float v652, v653;
-      unpack_f16(v652, v653, value_bits20);
+      unpack_f16(v652, v653, value_bits47);
       float v654, v655;
-      unpack_f16(v654, v655, value_bits21);
+      unpack_f16(v654, v655, value_bits48);
       float v656, v657;
-      unpack_f16(v656, v657, value_bits22);
+      unpack_f16(v656, v657, value_bits49);
       float v658, v659;
-      unpack_f16(v658, v659, value_bits23);
+      unpack_f16(v658, v659, value_bits50);
       float v660, v661;
-      unpack_f16(v660, v661, value_bits24);
+      unpack_f16(v660, v661, value_bits51);
       float v662, v663;
-      unpack_f16(v662, v663, value_bits25);
+      unpack_f16(v662, v663, value_bits52);
       float v664, v665;
-      unpack_f16(v664, v665, value_bits26);
+      unpack_f16(v664, v665, value_bits53);
       float v666, v667;
-      unpack_f16(v666, v667, value_bits27);
+      unpack_f16(v666, v667, value_bits54);
       float v668, v669;
-      unpack_f16(v668, v669, value_bits28);
+      unpack_f16(v668, v669, value_bits55);
       float v670, v671;
-      unpack_f16(v670, v671, value_bits29);
+      unpack_f16(v670, v671, value_bits56);
       float v672, v673;
-      unpack_f16(v672, v673, value_bits30);
+      unpack_f16(v672, v673, value_bits57);
       float v674, v675;
-      unpack_f16(v674, v675, value_bits31);
+      unpack_f16(v674, v675, value_bits58);
       float v676, v677;
-      unpack_f16(v676, v677, value_bits32);
+      unpack_f16(v676, v677, value_bits59);
       float v678, v679;
-      unpack_f16(v678, v679, value_bits33);
+      unpack_f16(v678, v679, value_bits60);
       float v680, v681;
-      unpack_f16(v680, v681, value_bits34);
+      unpack_f16(v680, v681, value_bits61);
       float v682, v683;
-      unpack_f16(v682, v683, value_bits35);
+      unpack_f16(v682, v683, value_bits62);
       float v684, v685;
-      unpack_f16(v684, v685, value_bits36);
-      float v686, v687;
-      unpack_f16(v686, v687, value_bits37);
-      float v688, v689;
-      unpack_f16(v688, v689, value_bits38);
-      float v690, v691;
-      unpack_f16(v690, v691, value_bits39);
-      float v692, v693;
-      unpack_f16(v692, v693, value_bits40);
-      float v694, v695;
-      unpack_f16(v694, v695, value_bits41);
-      float v696, v697;
-      unpack_f16(v696, v697, value_bits42);
-      float v698, v699;
-      unpack_f16(v698, v699, value_bits43);
-      float v700, v701;
-      unpack_f16(v700, v701, value_bits44);
-      float v702, v703;
-      unpack_f16(v702, v703, value_bits45);
-      float v704, v705;
-      unpack_f16(v704, v705, value_bits46);
-      float v706, v707;
-      unpack_f16(v706, v707, value_bits47);
-      float v708, v709;
-      unpack_f16(v708, v709, value_bits48);
-      float v710, v711;
-      unpack_f16(v710, v711, value_bits49);
-      float v712, v713;
-      unpack_f16(v712, v713, value_bits50);
-      float v714, v715;
-      unpack_f16(v714, v715, value_bits51);
-      float v716, v717;
-      unpack_f16(v716, v717, value_bits52);
-      float v718, v719;
-      unpack_f16(v718, v719, value_bits53);
-      float v720, v721;
-      unpack_f16(v720, v721, value_bits54);
-      float v722, v723;
-      unpack_f16(v722, v723, value_bits55);
-      float v724, v725;
-      unpack_f16(v724, v725, value_bits56);
-      float v726, v727;
-      unpack_f16(v726, v727, value_bits57);
-      float v728, v729;
-      unpack_f16(v728, v729, value_bits58);
-      float v730, v731;
-      unpack_f16(v730, v731, value_bits59);
-      float v732, v733;
-      unpack_f16(v732, v733, value_bits60);
-      float v734, v735;
-      unpack_f16(v734, v735, value_bits61);
-      float v736, v737;
-      unpack_f16(v736, v737, value_bits62);
-      float v738, v739;
-      unpack_f16(v738, v739, value_bits63);
-      char* v740 = table_addr(entries_table);
-      const float v741 = __fmul_rn(v623, v623);
-      const float v742 = __fmul_rn(v627, v627);
-      const float v743 = __fmul_rn(v631, v631);
-      const float v744 = __fmul_rn(v635, v635);
-      const float v745 = __fmul_rn(v639, v639);
-      const float v746 = __fmul_rn(v643, v643);
-      const float v747 = __fmul_rn(v647, v647);
-      const float v748 = __fmul_rn(v651, v651);
-      const float v749 = __fmul_rn(v655, v655);
-      const float v750 = __fmul_rn(v659, v659);
-      const float v751 = __fmul_rn(v663, v663);
-      const float v752 = __fmul_rn(v667, v667);
-      const float v753 = __fmul_rn(v671, v671);
-      const float v754 = __fmul_rn(v675, v675);
-      const float v755 = __fmul_rn(v687, v687);
-      const float v756 = __fmul_rn(v691, v691);
-      const float v757 = __fmul_rn(v695, v695);
-      const float v758 = __fmul_rn(v699, v699);
-      const float v759 = __fmul_rn(v703, v703);
-      const float v760 = __fmul_rn(v707, v707);
-      const float v761 = __fmul_rn(v711, v711);
-      const float v762 = __fmul_rn(v715, v715);
-      const float v763 = __fmul_rn(v719, v719);
-      const float v764 = __fmul_rn(v723, v723);
-      const float v765 = __fmul_rn(v727, v727);
-      const float v766 = __fmul_rn(v731, v731);
-      const float v767 = __fmul_rn(v735, v735);
-      const float v768 = __fmul_rn(v739, v739);
-      const float v769 = __fmul_rn(v612, v612) + __fmul_rn(v613, v613) + __fmul_rn(v614, v614) + __fmul_rn(v615, v615);
-      const float v770 = __fmul_rn(v616, v616) + __fmul_rn(v617, v617) + __fmul_rn(v618, v618) + __fmul_rn(v619, v619);
-      const float v771 = v769 + __fmul_rn(v620, v620) + __fmul_rn(v621, v621) + __fmul_rn(v622, v622) + v741;
-      const float v772 = v770 + __fmul_rn(v624, v624) + __fmul_rn(v625, v625) + __fmul_rn(v626, v626) + v742;
-      const float v773 = v771 + __fmul_rn(v628, v628) + __fmul_rn(v629, v629) + __fmul_rn(v630, v630) + v743;
-      const float v774 = v772 + __fmul_rn(v632, v632) + __fmul_rn(v633, v633) + __fmul_rn(v634, v634) + v744;
-      const float v775 = v773 + __fmul_rn(v636, v636) + __fmul_rn(v637, v637) + __fmul_rn(v638, v638) + v745;
-      const float v776 = v774 + __fmul_rn(v640, v640) + __fmul_rn(v641, v641) + __fmul_rn(v642, v642) + v746;
-      const float v777 = v775 + __fmul_rn(v644, v644) + __fmul_rn(v645, v645) + __fmul_rn(v646, v646) + v747;
-      const float v778 = v776 + __fmul_rn(v648, v648) + __fmul_rn(v649, v649) + __fmul_rn(v650, v650) + v748;
-      const float v779 = v777 + __fmul_rn(v652, v652) + __fmul_rn(v653, v653) + __fmul_rn(v654, v654) + v749;
-      const float v780 = v778 + __fmul_rn(v656, v656) + __fmul_rn(v657, v657) + __fmul_rn(v658, v658) + v750;
-      const float v781 = v779 + __fmul_rn(v660, v660) + __fmul_rn(v661, v661) + __fmul_rn(v662, v662) + v751;
-      const float v782 = v780 + __fmul_rn(v664, v664) + __fmul_rn(v665, v665) + __fmul_rn(v666, v666) + v752;
-      const float v783 = v781 + __fmul_rn(v668, v668) + __fmul_rn(v669, v669) + __fmul_rn(v670, v670) + v753;
-      const float v784 = v782 + __fmul_rn(v672, v672) + __fmul_rn(v673, v673) + __fmul_rn(v674, v674) + v754;
-      const float v785 = __fmul_rn(v676, v676) + __fmul_rn(v677, v677) + __fmul_rn(v678, v678) + __fmul_rn(v679, v679);
-      const float v786 = __fmul_rn(v680, v680) + __fmul_rn(v681, v681) + __fmul_rn(v682, v682) + __fmul_rn(v683, v683);
-      const float v787 = v785 + __fmul_rn(v684, v684) + __fmul_rn(v685, v685) + __fmul_rn(v686, v686) + v755;
-      const float v788 = v786 + __fmul_rn(v688, v688) + __fmul_rn(v689, v689) + __fmul_rn(v690, v690) + v756;
-      const float v789 = v787 + __fmul_rn(v692, v692) + __fmul_rn(v693, v693) + __fmul_rn(v694, v694) + v757;
-      const float v790 = v788 + __fmul_rn(v696, v696) + __fmul_rn(v697, v697) + __fmul_rn(v698, v698) + v758;
-      const float v791 = v789 + __fmul_rn(v700, v700) + __fmul_rn(v701, v701) + __fmul_rn(v702, v702) + v759;
-      const float v792 = v790 + __fmul_rn(v704, v704) + __fmul_rn(v705, v705) + __fmul_rn(v706, v706) + v760;
-      const float v793 = v791 + __fmul_rn(v708, v708) + __fmul_rn(v709, v709) + __fmul_rn(v710, v710) + v761;
-      const float v794 = v792 + __fmul_rn(v712, v712) + __fmul_rn(v713, v713) + __fmul_rn(v714, v714) + v762;
-      const float v795 = v793 + __fmul_rn(v716, v716) + __fmul_rn(v717, v717) + __fmul_rn(v718, v718) + v763;
-      const float v796 = v794 + __fmul_rn(v720, v720) + __fmul_rn(v721, v721) + __fmul_rn(v722, v722) + v764;
-      const float v797 = v795 + __fmul_rn(v724, v724) + __fmul_rn(v725, v725) + __fmul_rn(v726, v726) + v765;
-      const float v798 = v796 + __fmul_rn(v728, v728) + __fmul_rn(v729, v729) + __fmul_rn(v730, v730) + v766;
-      const float v799 = v797 + __fmul_rn(v732, v732) + __fmul_rn(v733, v733) + __fmul_rn(v734, v734) + v767;
-      const float v800 = v798 + __fmul_rn(v736, v736) + __fmul_rn(v737, v737) + __fmul_rn(v738, v738) + v768;
-      const u32 v801 = shfl_xor(as_int(v783), 4);
-      const float v802 = v783 + as_float(v801);
-      const u32 v803 = shfl_xor(as_int(v802), 8);
-      const float v804 = v802 + as_float(v803);
-      const u32 v805 = shfl_xor(as_int(v804), 16);
-      const float energy = v804 + as_float(v805);
-      const u32 v806 = shfl_xor(as_int(v784), 4);
-      const float v807 = v784 + as_float(v806);
-      const u32 v808 = shfl_xor(as_int(v807), 8);
-      const float v809 = v807 + as_float(v808);
-      const u32 v810 = shfl_xor(as_int(v809), 16);
-      const float energy_2 = v809 + as_float(v810);
-      const u32 v811 = shfl_xor(as_int(v799), 4);
-      const float v812 = v799 + as_float(v811);
-      const u32 v813 = shfl_xor(as_int(v812), 8);
-      const float v814 = v812 + as_float(v813);
-      const u32 v815 = shfl_xor(as_int(v814), 16);
-      const float energy_3 = v814 + as_float(v815);
-      const u32 v816 = shfl_xor(as_int(v800), 4);
-      const float v817 = v800 + as_float(v816);
-      const u32 v818 = shfl_xor(as_int(v817), 8);
-      const float v819 = v817 + as_float(v818);
-      const u32 v820 = shfl_xor(as_int(v819), 16);
-      const float energy_4 = v819 + as_float(v820);
-      const float v821 = energy / 256.0f;
-      const float inverse_rms = 0.0f < v821 ? inverse_sqrt(v821) : 0.0f;
-      const float v822 = energy_2 / 256.0f;
-      const float inverse_rms_2 = 0.0f < v822 ? inverse_sqrt(v822) : 0.0f;
-      const float v823 = energy_3 / 256.0f;
-      const float inverse_rms_3 = 0.0f < v823 ? inverse_sqrt(v823) : 0.0f;
-      const float v824 = energy_4 / 256.0f;
-      const float inverse_rms_4 = 0.0f < v824 ? inverse_sqrt(v824) : 0.0f;
-      const float v825 = v612 * inverse_rms;
-      const float v826 = v613 * inverse_rms;
-      const float v827 = v614 * inverse_rms;
-      const float v828 = v615 * inverse_rms;
-      const float v829 = v616 * inverse_rms_2;
-      const float v830 = v617 * inverse_rms_2;
-      const float v831 = v618 * inverse_rms_2;
-      const float v832 = v619 * inverse_rms_2;
-      const float v833 = v620 * inverse_rms;
-      const float v834 = v621 * inverse_rms;
-      const float v835 = v622 * inverse_rms;
-      const float v836 = v623 * inverse_rms;
-      const float v837 = v624 * inverse_rms_2;
-      const float v838 = v625 * inverse_rms_2;
-      const float v839 = v626 * inverse_rms_2;
-      const float v840 = v627 * inverse_rms_2;
-      const float v841 = v628 * inverse_rms;
-      const float v842 = v629 * inverse_rms;
-      const float v843 = v630 * inverse_rms;
-      const float v844 = v631 * inverse_rms;
-      const float v845 = v632 * inverse_rms_2;
-      const float v846 = v633 * inverse_rms_2;
-      const float v847 = v634 * inverse_rms_2;
-      const float v848 = v635 * inverse_rms_2;
-      const float v849 = v636 * inverse_rms;
-      const float v850 = v637 * inverse_rms;
-      const float v851 = v638 * inverse_rms;
-      const float v852 = v639 * inverse_rms;
-      const float v853 = v640 * inverse_rms_2;
-      const float v854 = v641 * inverse_rms_2;
-      const float v855 = v642 * inverse_rms_2;
-      const float v856 = v643 * inverse_rms_2;
-      const float v857 = v644 * inverse_rms;
-      const float v858 = v645 * inverse_rms;
-      const float v859 = v646 * inverse_rms;
-      const float v860 = v647 * inverse_rms;
-      const float v861 = v648 * inverse_rms_2;
-      const float v862 = v649 * inverse_rms_2;
-      const float v863 = v650 * inverse_rms_2;
-      const float v864 = v651 * inverse_rms_2;
-      const float v865 = v652 * inverse_rms;
-      const float v866 = v653 * inverse_rms;
-      const float v867 = v654 * inverse_rms;
-      const float v868 = v655 * inverse_rms;
-      const float v869 = v656 * inverse_rms_2;
-      const float v870 = v657 * inverse_rms_2;
-      const float v871 = v658 * inverse_rms_2;
-      const float v872 = v659 * inverse_rms_2;
-      const float v873 = v660 * inverse_rms;
-      const float v874 = v661 * inverse_rms;
-      const float v875 = v662 * inverse_rms;
-      const float v876 = v663 * inverse_rms;
-      const float v877 = v664 * inverse_rms_2;
-      const float v878 = v665 * inverse_rms_2;
-      const float v879 = v666 * inverse_rms_2;
-      const float v880 = v667 * inverse_rms_2;
-      const float v881 = v668 * inverse_rms;
-      const float v882 = v669 * inverse_rms;
-      const float v883 = v670 * inverse_rms;
-      const float v884 = v671 * inverse_rms;
-      const float v885 = v672 * inverse_rms_2;
-      const float v886 = v673 * inverse_rms_2;
-      const float v887 = v674 * inverse_rms_2;
-      const float v888 = v675 * inverse_rms_2;
-      const float v889 = v676 * inverse_rms_3;
-      const float v890 = v677 * inverse_rms_3;
-      const float v891 = v678 * inverse_rms_3;
-      const float v892 = v679 * inverse_rms_3;
-      const float v893 = v680 * inverse_rms_4;
-      const float v894 = v681 * inverse_rms_4;
-      const float v895 = v682 * inverse_rms_4;
-      const float v896 = v683 * inverse_rms_4;
-      const float v897 = v684 * inverse_rms_3;
-      const float v898 = v685 * inverse_rms_3;
-      const float v899 = v686 * inverse_rms_3;
-      const float v900 = v687 * inverse_rms_3;
-      const float v901 = v688 * inverse_rms_4;
-      const float v902 = v689 * inverse_rms_4;
-      const float v903 = v690 * inverse_rms_4;
-      const float v904 = v691 * inverse_rms_4;
-      const float v905 = v692 * inverse_rms_3;
-      const float v906 = v693 * inverse_rms_3;
-      const float v907 = v694 * inverse_rms_3;
-      const float v908 = v695 * inverse_rms_3;
-      const float v909 = v696 * inverse_rms_4;
-      const float v910 = v697 * inverse_rms_4;
-      const float v911 = v698 * inverse_rms_4;
-      const float v912 = v699 * inverse_rms_4;
-      const float v913 = v700 * inverse_rms_3;
-      const float v914 = v701 * inverse_rms_3;
-      const float v915 = v702 * inverse_rms_3;
-      const float v916 = v703 * inverse_rms_3;
-      const float v917 = v704 * inverse_rms_4;
-      const float v918 = v705 * inverse_rms_4;
-      const float v919 = v706 * inverse_rms_4;
-      const float v920 = v707 * inverse_rms_4;
-      const float v921 = v708 * inverse_rms_3;
-      const float v922 = v709 * inverse_rms_3;
-      const float v923 = v710 * inverse_rms_3;
-      const float v924 = v711 * inverse_rms_3;
-      const float v925 = v712 * inverse_rms_4;
-      const float v926 = v713 * inverse_rms_4;
-      const float v927 = v714 * inverse_rms_4;
-      const float v928 = v715 * inverse_rms_4;
-      const float v929 = v716 * inverse_rms_3;
-      const float v930 = v717 * inverse_rms_3;
-      const float v931 = v718 * inverse_rms_3;
-      const float v932 = v719 * inverse_rms_3;
-      const float v933 = v720 * inverse_rms_4;
-      const float v934 = v721 * inverse_rms_4;
-      const float v935 = v722 * inverse_rms_4;
-      const float v936 = v723 * inverse_rms_4;
-      const float v937 = v724 * inverse_rms_3;
-      const float v938 = v725 * inverse_rms_3;
-      const float v939 = v726 * inverse_rms_3;
-      const float v940 = v727 * inverse_rms_3;
-      const float v941 = v728 * inverse_rms_4;
-      const float v942 = v729 * inverse_rms_4;
-      const float v943 = v730 * inverse_rms_4;
-      const float v944 = v731 * inverse_rms_4;
-      const float v945 = v732 * inverse_rms_3;
-      const float v946 = v733 * inverse_rms_3;
-      const float v947 = v734 * inverse_rms_3;
-      const float v948 = v735 * inverse_rms_3;
-      const float v949 = v736 * inverse_rms_4;
-      const float v950 = v737 * inverse_rms_4;
-      const float v951 = v738 * inverse_rms_4;
-      const float v952 = v739 * inverse_rms_4;
+      unpack_f16(v684, v685, value_bits63);
+      const float v686 = fmaf(v561, v561, fmaf(v560, v560, fmaf(v559, v559, v558 * v558)));
+      const float v687 = fmaf(v565, v565, fmaf(v564, v564, fmaf(v563, v563, v562 * v562)));
+      const float v688 = fmaf(v569, v569, fmaf(v568, v568, fmaf(v567, v567, v566 * v566)));
+      const float v689 = fmaf(v573, v573, fmaf(v572, v572, fmaf(v571, v571, v570 * v570)));
+      const float v690 = fmaf(v577, v577, fmaf(v576, v576, fmaf(v575, v575, v574 * v574)));
+      const float v691 = fmaf(v581, v581, fmaf(v580, v580, fmaf(v579, v579, v578 * v578)));
+      const float v692 = fmaf(v585, v585, fmaf(v584, v584, fmaf(v583, v583, v582 * v582)));
+      const float v693 = fmaf(v589, v589, fmaf(v588, v588, fmaf(v587, v587, v586 * v586)));
+      const float v694 = fmaf(v593, v593, fmaf(v592, v592, fmaf(v591, v591, v590 * v590)));
+      const float v695 = fmaf(v597, v597, fmaf(v596, v596, fmaf(v595, v595, v594 * v594)));
+      const float v696 = fmaf(v601, v601, fmaf(v600, v600, fmaf(v599, v599, v598 * v598)));
+      const float v697 = fmaf(v605, v605, fmaf(v604, v604, fmaf(v603, v603, v602 * v602)));
+      const float v698 = fmaf(v609, v609, fmaf(v608, v608, fmaf(v607, v607, v606 * v606)));
+      const float v699 = fmaf(v613, v613, fmaf(v612, v612, fmaf(v611, v611, v610 * v610)));
+      const float v700 = fmaf(v617, v617, fmaf(v616, v616, fmaf(v615, v615, v614 * v614)));
+      const float v701 = fmaf(v621, v621, fmaf(v620, v620, fmaf(v619, v619, v618 * v618)));
+      const float v702 = fmaf(v625, v625, fmaf(v624, v624, fmaf(v623, v623, v622 * v622)));
+      const float v703 = fmaf(v629, v629, fmaf(v628, v628, fmaf(v627, v627, v626 * v626)));
+      const float v704 = fmaf(v633, v633, fmaf(v632, v632, fmaf(v631, v631, v630 * v630)));
+      const float v705 = fmaf(v637, v637, fmaf(v636, v636, fmaf(v635, v635, v634 * v634)));
+      const float v706 = fmaf(v641, v641, fmaf(v640, v640, fmaf(v639, v639, v638 * v638)));
+      const float v707 = fmaf(v645, v645, fmaf(v644, v644, fmaf(v643, v643, v642 * v642)));
+      const float v708 = fmaf(v649, v649, fmaf(v648, v648, fmaf(v647, v647, v646 * v646)));
+      const float v709 = fmaf(v653, v653, fmaf(v652, v652, fmaf(v651, v651, v650 * v650)));
+      const float v710 = fmaf(v657, v657, fmaf(v656, v656, fmaf(v655, v655, v654 * v654)));
+      const float v711 = fmaf(v661, v661, fmaf(v660, v660, fmaf(v659, v659, v658 * v658)));
+      const float v712 = fmaf(v665, v665, fmaf(v664, v664, fmaf(v663, v663, v662 * v662)));
+      const float v713 = fmaf(v669, v669, fmaf(v668, v668, fmaf(v667, v667, v666 * v666)));
+      const float v714 = fmaf(v673, v673, fmaf(v672, v672, fmaf(v671, v671, v670 * v670)));
+      const float v715 = fmaf(v677, v677, fmaf(v676, v676, fmaf(v675, v675, v674 * v674)));
+      const float v716 = fmaf(v681, v681, fmaf(v680, v680, fmaf(v679, v679, v678 * v678)));
+      const float v717 = fmaf(v685, v685, fmaf(v684, v684, fmaf(v683, v683, v682 * v682)));
+      const float v718 = v686 + v688 + v690 + v692 + v694 + v696 + v698 + v700;
+      const float v719 = v687 + v689 + v691 + v693 + v695 + v697 + v699 + v701;
+      const float v720 = v702 + v704 + v706 + v708 + v710 + v712 + v714 + v716;
+      const float v721 = v703 + v705 + v707 + v709 + v711 + v713 + v715 + v717;
+      const u32 v722 = shfl_xor(as_int(v718), 4);
+      const float v723 = v718 + as_float(v722);
+      const u32 v724 = shfl_xor(as_int(v723), 8);
+      const float v725 = v723 + as_float(v724);
+      const u32 v726 = shfl_xor(as_int(v725), 16);
+      const float energy = v725 + as_float(v726);
+      const u32 v727 = shfl_xor(as_int(v719), 4);
+      const float v728 = v719 + as_float(v727);
+      const u32 v729 = shfl_xor(as_int(v728), 8);
+      const float v730 = v728 + as_float(v729);
+      const u32 v731 = shfl_xor(as_int(v730), 16);
+      const float energy_2 = v730 + as_float(v731);
+      const u32 v732 = shfl_xor(as_int(v720), 4);
+      const float v733 = v720 + as_float(v732);
+      const u32 v734 = shfl_xor(as_int(v733), 8);
+      const float v735 = v733 + as_float(v734);
+      const u32 v736 = shfl_xor(as_int(v735), 16);
+      const float energy_3 = v735 + as_float(v736);
+      const u32 v737 = shfl_xor(as_int(v721), 4);
+      const float v738 = v721 + as_float(v737);
+      const u32 v739 = shfl_xor(as_int(v738), 8);
+      const float v740 = v738 + as_float(v739);
+      const u32 v741 = shfl_xor(as_int(v740), 16);
+      const float energy_4 = v740 + as_float(v741);
+      const float v742 = energy / 256.0f;
+      const float inverse_rms = 0.0f < v742 ? inverse_sqrt(v742) : 0.0f;
+      const float v743 = energy_2 / 256.0f;
+      const float inverse_rms_2 = 0.0f < v743 ? inverse_sqrt(v743) : 0.0f;
+      const float v744 = energy_3 / 256.0f;
+      const float inverse_rms_3 = 0.0f < v744 ? inverse_sqrt(v744) : 0.0f;
+      const float v745 = energy_4 / 256.0f;
+      const float inverse_rms_4 = 0.0f < v745 ? inverse_sqrt(v745) : 0.0f;
 
       // Find the nearest entries.
-      u32 code0 = 0, code1 = 0, code2 = 0, code3 = 0, code4 = 0, code5 = 0, code6 = 0, code7 = 0, code8 = 0, code9 = 0,
-          code10 = 0, code11 = 0, code12 = 0, code13 = 0, code14 = 0, code15 = 0;
-      float best0 = -3.4028235e+38f, best1 = -3.4028235e+38f, best2 = -3.4028235e+38f, best3 = -3.4028235e+38f,
-          best4 = -3.4028235e+38f, best5 = -3.4028235e+38f, best6 = -3.4028235e+38f, best7 = -3.4028235e+38f,
-          best8 = -3.4028235e+38f, best9 = -3.4028235e+38f, best10 = -3.4028235e+38f, best11 = -3.4028235e+38f,
-          best12 = -3.4028235e+38f, best13 = -3.4028235e+38f, best14 = -3.4028235e+38f, best15 = -3.4028235e+38f;
+      store_shared4(scratch, value_bits0, value_bits1, as_int(inverse_rms), 0);
+      store_shared4<2048>(scratch, value_bits2, value_bits3, as_int(inverse_rms_2), 0);
+      store_shared4<4096>(scratch, value_bits4, value_bits5, as_int(inverse_rms), 0);
+      store_shared4<6144>(scratch, value_bits6, value_bits7, as_int(inverse_rms_2), 0);
+      store_shared4<8192>(scratch, value_bits8, value_bits9, as_int(inverse_rms), 0);
+      store_shared4<10240>(scratch, value_bits10, value_bits11, as_int(inverse_rms_2), 0);
+      store_shared4<12288>(scratch, value_bits12, value_bits13, as_int(inverse_rms), 0);
+      store_shared4<14336>(scratch, value_bits14, value_bits15, as_int(inverse_rms_2), 0);
+      store_shared4<16384>(scratch, value_bits16, value_bits17, as_int(inverse_rms), 0);
+      store_shared4<18432>(scratch, value_bits18, value_bits19, as_int(inverse_rms_2), 0);
+      store_shared4<20480>(scratch, value_bits20, value_bits21, as_int(inverse_rms), 0);
+      store_shared4<22528>(scratch, value_bits22, value_bits23, as_int(inverse_rms_2), 0);
+      store_shared4<24576>(scratch, value_bits24, value_bits25, as_int(inverse_rms), 0);
+      store_shared4<26624>(scratch, value_bits26, value_bits27, as_int(inverse_rms_2), 0);
+      store_shared4<28672>(scratch, value_bits28, value_bits29, as_int(inverse_rms), 0);
+      store_shared4<30720>(scratch, value_bits30, value_bits31, as_int(inverse_rms_2), 0);
       #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 256; ++entry) {
-        u32 v953, v954;
-        load2(v953, v954, v740 + u64(entry) * 8);
-        const float c0 = as_float(v953);
-        const float c1 = as_float(v954);
-        const float bias = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float v955 = fmaf(v826, c1, fmaf(v825, c0, bias));
-        code0 = best0 < v955 ? entry : code0;
-        best0 = fmaxf(best0, v955);
-        const float v956 = fmaf(v828, c1, fmaf(v827, c0, bias));
-        code1 = best1 < v956 ? entry : code1;
-        best1 = fmaxf(best1, v956);
-        const float v957 = fmaf(v830, c1, fmaf(v829, c0, bias));
-        code2 = best2 < v957 ? entry : code2;
-        best2 = fmaxf(best2, v957);
-        const float v958 = fmaf(v832, c1, fmaf(v831, c0, bias));
-        code3 = best3 < v958 ? entry : code3;
-        best3 = fmaxf(best3, v958);
-        const float v959 = fmaf(v834, c1, fmaf(v833, c0, bias));
-        code4 = best4 < v959 ? entry : code4;
-        best4 = fmaxf(best4, v959);
-        const float v960 = fmaf(v836, c1, fmaf(v835, c0, bias));
-        code5 = best5 < v960 ? entry : code5;
-        best5 = fmaxf(best5, v960);
-        const float v961 = fmaf(v838, c1, fmaf(v837, c0, bias));
-        code6 = best6 < v961 ? entry : code6;
-        best6 = fmaxf(best6, v961);
-        const float v962 = fmaf(v840, c1, fmaf(v839, c0, bias));
-        code7 = best7 < v962 ? entry : code7;
-        best7 = fmaxf(best7, v962);
-        const float v963 = fmaf(v842, c1, fmaf(v841, c0, bias));
-        code8 = best8 < v963 ? entry : code8;
-        best8 = fmaxf(best8, v963);
-        const float v964 = fmaf(v844, c1, fmaf(v843, c0, bias));
-        code9 = best9 < v964 ? entry : code9;
-        best9 = fmaxf(best9, v964);
-        const float v965 = fmaf(v846, c1, fmaf(v845, c0, bias));
-        code10 = best10 < v965 ? entry : code10;
-        best10 = fmaxf(best10, v965);
-        const float v966 = fmaf(v848, c1, fmaf(v847, c0, bias));
-        code11 = best11 < v966 ? entry : code11;
-        best11 = fmaxf(best11, v966);
-        const float v967 = fmaf(v850, c1, fmaf(v849, c0, bias));
-        code12 = best12 < v967 ? entry : code12;
-        best12 = fmaxf(best12, v967);
-        const float v968 = fmaf(v852, c1, fmaf(v851, c0, bias));
-        code13 = best13 < v968 ? entry : code13;
-        best13 = fmaxf(best13, v968);
-        const float v969 = fmaf(v854, c1, fmaf(v853, c0, bias));
-        code14 = best14 < v969 ? entry : code14;
-        best14 = fmaxf(best14, v969);
-        const float v970 = fmaf(v856, c1, fmaf(v855, c0, bias));
-        code15 = best15 < v970 ? entry : code15;
-        best15 = fmaxf(best15, v970);
+      for (u32 quad = 0; int(quad) < 16; ++quad) {
+        const u32 v746 = scratch + quad * 2048;
+        u32 v747, v748, v749, v750;
+        load_shared4(v747, v748, v749, v750, v746);
+        float v751, v752;
+        unpack_f16(v751, v752, v747);
+        float v753, v754;
+        unpack_f16(v753, v754, v748);
+        const float v755 = __fmul_rn(v751, as_float(v749));
+        const float v756 = __fmul_rn(v752, as_float(v749));
+        const float v757 = __fmul_rn(v753, as_float(v749));
+        const float v758 = __fmul_rn(v754, as_float(v749));
+        const float v759 = fminf(fmaxf(fmaf(v755, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const float v760 = fminf(fmaxf(fmaf(v756, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const u32 cell = (as_int(v759) & 0xffff) * 20 + (as_int(v760) & 0xffff);
+        const u32 v761 = cell * 8;
+        const u32 v762 = load_shared1<33792>(v761);
+        const u32 v763 = load_shared1<33796>(v761);
+        const u32 v764 = prmt(v762, 0, 0x4440);
+        const u32 v765 = prmt(v762, 0, 0x4441);
+        const u32 v766 = prmt(v762, 0, 0x4442);
+        const u32 v767 = prmt(v762, 0, 0x4443);
+        const u32 v768 = prmt(v763, 0, 0x4440);
+        const u32 v769 = prmt(v763, 0, 0x4441);
+        const u32 v770 = prmt(v763, 0, 0x4442);
+        const float v771 = fminf(fmaxf(fmaf(v757, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const float v772 = fminf(fmaxf(fmaf(v758, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const u32 cell_2 = (as_int(v771) & 0xffff) * 20 + (as_int(v772) & 0xffff);
+        const u32 v773 = cell_2 * 8;
+        const u32 v774 = load_shared1<33792>(v773);
+        const u32 v775 = load_shared1<33796>(v773);
+        const u32 v776 = prmt(v774, 0, 0x4440);
+        const u32 v777 = prmt(v774, 0, 0x4441);
+        const u32 v778 = prmt(v774, 0, 0x4442);
+        const u32 v779 = prmt(v774, 0, 0x4443);
+        const u32 v780 = prmt(v775, 0, 0x4440);
+        const u32 v781 = prmt(v775, 0, 0x4441);
+        const u32 v782 = prmt(v775, 0, 0x4442);
+        const u32 v783 = load_shared1<32768>(v764 * 4);
+        const float v784 = as_float(v783 << 16) - v755;
+        const float v785 = as_float(v783 & 0xffff0000) - v756;
+        const float distance = fmaf(v785, v785, v784 * v784);
+        const u32 v786 = load_shared1<32768>(v765 * 4);
+        const float v787 = as_float(v786 << 16) - v755;
+        const float v788 = as_float(v786 & 0xffff0000) - v756;
+        const float distance_2 = fmaf(v788, v788, v787 * v787);
+        const u32 v789 = distance_2 < distance ? v765 : v764;
+        const float v790 = fminf(distance, distance_2);
+        const u32 v791 = load_shared1<32768>(v766 * 4);
+        const float v792 = as_float(v791 << 16) - v755;
+        const float v793 = as_float(v791 & 0xffff0000) - v756;
+        const float distance_3 = fmaf(v793, v793, v792 * v792);
+        const u32 v794 = distance_3 < v790 ? v766 : v789;
+        const float v795 = fminf(v790, distance_3);
+        const u32 v796 = load_shared1<32768>(v767 * 4);
+        const float v797 = as_float(v796 << 16) - v755;
+        const float v798 = as_float(v796 & 0xffff0000) - v756;
+        const float distance_4 = fmaf(v798, v798, v797 * v797);
+        const u32 v799 = distance_4 < v795 ? v767 : v794;
+        const float v800 = fminf(v795, distance_4);
+        const u32 v801 = load_shared1<32768>(v768 * 4);
+        const float v802 = as_float(v801 << 16) - v755;
+        const float v803 = as_float(v801 & 0xffff0000) - v756;
+        const float distance_5 = fmaf(v803, v803, v802 * v802);
+        const u32 v804 = distance_5 < v800 ? v768 : v799;
+        const float v805 = fminf(v800, distance_5);
+        const u32 v806 = load_shared1<32768>(v769 * 4);
+        const float v807 = as_float(v806 << 16) - v755;
+        const float v808 = as_float(v806 & 0xffff0000) - v756;
+        const float distance_6 = fmaf(v808, v808, v807 * v807);
+        const u32 v809 = distance_6 < v805 ? v769 : v804;
+        const u32 v810 = load_shared1<32768>(v770 * 4);
+        const float v811 = as_float(v810 << 16) - v755;
+        const float v812 = as_float(v810 & 0xffff0000) - v756;
+        const float distance_7 = fmaf(v812, v812, v811 * v811);
+        const u32 v813 = distance_7 < fminf(v805, distance_6) ? v770 : v809;
+        const u32 v814 = load_shared1<32768>(v776 * 4);
+        const float v815 = as_float(v814 << 16) - v757;
+        const float v816 = as_float(v814 & 0xffff0000) - v758;
+        const float distance_8 = fmaf(v816, v816, v815 * v815);
+        const u32 v817 = load_shared1<32768>(v777 * 4);
+        const float v818 = as_float(v817 << 16) - v757;
+        const float v819 = as_float(v817 & 0xffff0000) - v758;
+        const float distance_9 = fmaf(v819, v819, v818 * v818);
+        const u32 v820 = distance_9 < distance_8 ? v777 : v776;
+        const float v821 = fminf(distance_8, distance_9);
+        const u32 v822 = load_shared1<32768>(v778 * 4);
+        const float v823 = as_float(v822 << 16) - v757;
+        const float v824 = as_float(v822 & 0xffff0000) - v758;
+        const float distance_10 = fmaf(v824, v824, v823 * v823);
+        const u32 v825 = distance_10 < v821 ? v778 : v820;
+        const float v826 = fminf(v821, distance_10);
+        const u32 v827 = load_shared1<32768>(v779 * 4);
+        const float v828 = as_float(v827 << 16) - v757;
+        const float v829 = as_float(v827 & 0xffff0000) - v758;
+        const float distance_11 = fmaf(v829, v829, v828 * v828);
+        const u32 v830 = distance_11 < v826 ? v779 : v825;
+        const float v831 = fminf(v826, distance_11);
+        const u32 v832 = load_shared1<32768>(v780 * 4);
+        const float v833 = as_float(v832 << 16) - v757;
+        const float v834 = as_float(v832 & 0xffff0000) - v758;
+        const float distance_12 = fmaf(v834, v834, v833 * v833);
+        const u32 v835 = distance_12 < v831 ? v780 : v830;
+        const float v836 = fminf(v831, distance_12);
+        const u32 v837 = load_shared1<32768>(v781 * 4);
+        const float v838 = as_float(v837 << 16) - v757;
+        const float v839 = as_float(v837 & 0xffff0000) - v758;
+        const float distance_13 = fmaf(v839, v839, v838 * v838);
+        const u32 v840 = distance_13 < v836 ? v781 : v835;
+        const u32 v841 = load_shared1<32768>(v782 * 4);
+        const float v842 = as_float(v841 << 16) - v757;
+        const float v843 = as_float(v841 & 0xffff0000) - v758;
+        const float distance_14 = fmaf(v843, v843, v842 * v842);
+        const u32 v844 = distance_14 < fminf(v836, distance_13) ? v782 : v840;
+        const u32 v845 = load_shared1<32768>(v813 * 4);
+        const float v846 = as_float(v845 << 16);
+        const float v847 = as_float(v845 & 0xffff0000);
+        const u32 v848 = load_shared1<32768>(v844 * 4);
+        const float v849 = as_float(v848 << 16);
+        const float v850 = as_float(v848 & 0xffff0000);
+        const float v851 = fmaf(v850, v754, fmaf(v849, v753, fmaf(v847, v752, v846 * v751)));
+        const float v852 = fmaf(v850, v850, fmaf(v849, v849, fmaf(v847, v847, v846 * v846)));
+        store_shared4(v746, v813 | (v844 << 8), as_int(v851), as_int(v852), 0);
       }
-
-      // Find the nearest entries.
-      u32 code0_2 = 0, code1_2 = 0, code2_2 = 0, code3_2 = 0, code4_2 = 0, code5_2 = 0, code6_2 = 0, code7_2 = 0,
-          code8_2 = 0, code9_2 = 0, code10_2 = 0, code11_2 = 0, code12_2 = 0, code13_2 = 0, code14_2 = 0, code15_2 = 0;
-      float best0_2 = -3.4028235e+38f, best1_2 = -3.4028235e+38f, best2_2 = -3.4028235e+38f, best3_2 = -3.4028235e+38f,
-          best4_2 = -3.4028235e+38f, best5_2 = -3.4028235e+38f, best6_2 = -3.4028235e+38f, best7_2 = -3.4028235e+38f,
-          best8_2 = -3.4028235e+38f, best9_2 = -3.4028235e+38f, best10_2 = -3.4028235e+38f, best11_2 = -3.4028235e+38f,
-          best12_2 = -3.4028235e+38f, best13_2 = -3.4028235e+38f, best14_2 = -3.4028235e+38f,
-          best15_2 = -3.4028235e+38f;
+      u32 v853, v854, v855, v856;
+      load_shared4(v853, v854, v855, v856, scratch);
+      u32 v857, v858, v859, v860;
+      load_shared4<2048>(v857, v858, v859, v860, scratch);
+      u32 v861, v862, v863, v864;
+      load_shared4<4096>(v861, v862, v863, v864, scratch);
+      u32 v865, v866, v867, v868;
+      load_shared4<6144>(v865, v866, v867, v868, scratch);
+      u32 v869, v870, v871, v872;
+      load_shared4<8192>(v869, v870, v871, v872, scratch);
+      u32 v873, v874, v875, v876;
+      load_shared4<10240>(v873, v874, v875, v876, scratch);
+      u32 v877, v878, v879, v880;
+      load_shared4<12288>(v877, v878, v879, v880, scratch);
+      u32 v881, v882, v883, v884;
+      load_shared4<14336>(v881, v882, v883, v884, scratch);
+      u32 v885, v886, v887, v888;
+      load_shared4<16384>(v885, v886, v887, v888, scratch);
+      u32 v889, v890, v891, v892;
+      load_shared4<18432>(v889, v890, v891, v892, scratch);
+      u32 v893, v894, v895, v896;
+      load_shared4<20480>(v893, v894, v895, v896, scratch);
+      u32 v897, v898, v899, v900;
+      load_shared4<22528>(v897, v898, v899, v900, scratch);
+      u32 v901, v902, v903, v904;
+      load_shared4<24576>(v901, v902, v903, v904, scratch);
+      u32 v905, v906, v907, v908;
+      load_shared4<26624>(v905, v906, v907, v908, scratch);
+      u32 v909, v910, v911, v912;
+      load_shared4<28672>(v909, v910, v911, v912, scratch);
+      u32 v913, v914, v915, v916;
+      load_shared4<30720>(v913, v914, v915, v916, scratch);
+      store_shared4(scratch, value_bits32, value_bits33, as_int(inverse_rms_3), 0);
+      store_shared4<2048>(scratch, value_bits34, value_bits35, as_int(inverse_rms_4), 0);
+      store_shared4<4096>(scratch, value_bits36, value_bits37, as_int(inverse_rms_3), 0);
+      store_shared4<6144>(scratch, value_bits38, value_bits39, as_int(inverse_rms_4), 0);
+      store_shared4<8192>(scratch, value_bits40, value_bits41, as_int(inverse_rms_3), 0);
+      store_shared4<10240>(scratch, value_bits42, value_bits43, as_int(inverse_rms_4), 0);
+      store_shared4<12288>(scratch, value_bits44, value_bits45, as_int(inverse_rms_3), 0);
+      store_shared4<14336>(scratch, value_bits46, value_bits47, as_int(inverse_rms_4), 0);
+      store_shared4<16384>(scratch, value_bits48, value_bits49, as_int(inverse_rms_3), 0);
+      store_shared4<18432>(scratch, value_bits50, value_bits51, as_int(inverse_rms_4), 0);
+      store_shared4<20480>(scratch, value_bits52, value_bits53, as_int(inverse_rms_3), 0);
+      store_shared4<22528>(scratch, value_bits54, value_bits55, as_int(inverse_rms_4), 0);
+      store_shared4<24576>(scratch, value_bits56, value_bits57, as_int(inverse_rms_3), 0);
+      store_shared4<26624>(scratch, value_bits58, value_bits59, as_int(inverse_rms_4), 0);
+      store_shared4<28672>(scratch, value_bits60, value_bits61, as_int(inverse_rms_3), 0);
+      store_shared4<30720>(scratch, value_bits62, value_bits63, as_int(inverse_rms_4), 0);
       #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 256; ++entry) {
-        u32 v971, v972;
-        load2(v971, v972, v740 + u64(entry) * 8);
-        const float c0 = as_float(v971);
-        const float c1 = as_float(v972);
-        const float bias = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float v973 = fmaf(v858, c1, fmaf(v857, c0, bias));
-        code0_2 = best0_2 < v973 ? entry : code0_2;
-        best0_2 = fmaxf(best0_2, v973);
-        const float v974 = fmaf(v860, c1, fmaf(v859, c0, bias));
-        code1_2 = best1_2 < v974 ? entry : code1_2;
-        best1_2 = fmaxf(best1_2, v974);
-        const float v975 = fmaf(v862, c1, fmaf(v861, c0, bias));
-        code2_2 = best2_2 < v975 ? entry : code2_2;
-        best2_2 = fmaxf(best2_2, v975);
-        const float v976 = fmaf(v864, c1, fmaf(v863, c0, bias));
-        code3_2 = best3_2 < v976 ? entry : code3_2;
-        best3_2 = fmaxf(best3_2, v976);
-        const float v977 = fmaf(v866, c1, fmaf(v865, c0, bias));
-        code4_2 = best4_2 < v977 ? entry : code4_2;
-        best4_2 = fmaxf(best4_2, v977);
-        const float v978 = fmaf(v868, c1, fmaf(v867, c0, bias));
-        code5_2 = best5_2 < v978 ? entry : code5_2;
-        best5_2 = fmaxf(best5_2, v978);
-        const float v979 = fmaf(v870, c1, fmaf(v869, c0, bias));
-        code6_2 = best6_2 < v979 ? entry : code6_2;
-        best6_2 = fmaxf(best6_2, v979);
-        const float v980 = fmaf(v872, c1, fmaf(v871, c0, bias));
-        code7_2 = best7_2 < v980 ? entry : code7_2;
-        best7_2 = fmaxf(best7_2, v980);
-        const float v981 = fmaf(v874, c1, fmaf(v873, c0, bias));
-        code8_2 = best8_2 < v981 ? entry : code8_2;
-        best8_2 = fmaxf(best8_2, v981);
-        const float v982 = fmaf(v876, c1, fmaf(v875, c0, bias));
-        code9_2 = best9_2 < v982 ? entry : code9_2;
-        best9_2 = fmaxf(best9_2, v982);
-        const float v983 = fmaf(v878, c1, fmaf(v877, c0, bias));
-        code10_2 = best10_2 < v983 ? entry : code10_2;
-        best10_2 = fmaxf(best10_2, v983);
-        const float v984 = fmaf(v880, c1, fmaf(v879, c0, bias));
-        code11_2 = best11_2 < v984 ? entry : code11_2;
-        best11_2 = fmaxf(best11_2, v984);
-        const float v985 = fmaf(v882, c1, fmaf(v881, c0, bias));
-        code12_2 = best12_2 < v985 ? entry : code12_2;
-        best12_2 = fmaxf(best12_2, v985);
-        const float v986 = fmaf(v884, c1, fmaf(v883, c0, bias));
-        code13_2 = best13_2 < v986 ? entry : code13_2;
-        best13_2 = fmaxf(best13_2, v986);
-        const float v987 = fmaf(v886, c1, fmaf(v885, c0, bias));
-        code14_2 = best14_2 < v987 ? entry : code14_2;
-        best14_2 = fmaxf(best14_2, v987);
-        const float v988 = fmaf(v888, c1, fmaf(v887, c0, bias));
-        code15_2 = best15_2 < v988 ? entry : code15_2;
-        best15_2 = fmaxf(best15_2, v988);
+      for (u32 quad = 0; int(quad) < 16; ++quad) {
+        const u32 v917 = scratch + quad * 2048;
+        u32 v918, v919, v920, v921;
+        load_shared4(v918, v919, v920, v921, v917);
+        float v922, v923;
+        unpack_f16(v922, v923, v918);
+        float v924, v925;
+        unpack_f16(v924, v925, v919);
+        const float v926 = __fmul_rn(v922, as_float(v920));
+        const float v927 = __fmul_rn(v923, as_float(v920));
+        const float v928 = __fmul_rn(v924, as_float(v920));
+        const float v929 = __fmul_rn(v925, as_float(v920));
+        const float v930 = fminf(fmaxf(fmaf(v926, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const float v931 = fminf(fmaxf(fmaf(v927, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const u32 cell = (as_int(v930) & 0xffff) * 20 + (as_int(v931) & 0xffff);
+        const u32 v932 = cell * 8;
+        const u32 v933 = load_shared1<33792>(v932);
+        const u32 v934 = load_shared1<33796>(v932);
+        const u32 v935 = prmt(v933, 0, 0x4440);
+        const u32 v936 = prmt(v933, 0, 0x4441);
+        const u32 v937 = prmt(v933, 0, 0x4442);
+        const u32 v938 = prmt(v933, 0, 0x4443);
+        const u32 v939 = prmt(v934, 0, 0x4440);
+        const u32 v940 = prmt(v934, 0, 0x4441);
+        const u32 v941 = prmt(v934, 0, 0x4442);
+        const float v942 = fminf(fmaxf(fmaf(v928, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const float v943 = fminf(fmaxf(fmaf(v929, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const u32 cell_2 = (as_int(v942) & 0xffff) * 20 + (as_int(v943) & 0xffff);
+        const u32 v944 = cell_2 * 8;
+        const u32 v945 = load_shared1<33792>(v944);
+        const u32 v946 = load_shared1<33796>(v944);
+        const u32 v947 = prmt(v945, 0, 0x4440);
+        const u32 v948 = prmt(v945, 0, 0x4441);
+        const u32 v949 = prmt(v945, 0, 0x4442);
+        const u32 v950 = prmt(v945, 0, 0x4443);
+        const u32 v951 = prmt(v946, 0, 0x4440);
+        const u32 v952 = prmt(v946, 0, 0x4441);
+        const u32 v953 = prmt(v946, 0, 0x4442);
+        const u32 v954 = load_shared1<32768>(v935 * 4);
+        const float v955 = as_float(v954 << 16) - v926;
+        const float v956 = as_float(v954 & 0xffff0000) - v927;
+        const float distance = fmaf(v956, v956, v955 * v955);
+        const u32 v957 = load_shared1<32768>(v936 * 4);
+        const float v958 = as_float(v957 << 16) - v926;
+        const float v959 = as_float(v957 & 0xffff0000) - v927;
+        const float distance_2 = fmaf(v959, v959, v958 * v958);
+        const u32 v960 = distance_2 < distance ? v936 : v935;
+        const float v961 = fminf(distance, distance_2);
+        const u32 v962 = load_shared1<32768>(v937 * 4);
+        const float v963 = as_float(v962 << 16) - v926;
+        const float v964 = as_float(v962 & 0xffff0000) - v927;
+        const float distance_3 = fmaf(v964, v964, v963 * v963);
+        const u32 v965 = distance_3 < v961 ? v937 : v960;
+        const float v966 = fminf(v961, distance_3);
+        const u32 v967 = load_shared1<32768>(v938 * 4);
+        const float v968 = as_float(v967 << 16) - v926;
+        const float v969 = as_float(v967 & 0xffff0000) - v927;
+        const float distance_4 = fmaf(v969, v969, v968 * v968);
+        const u32 v970 = distance_4 < v966 ? v938 : v965;
+        const float v971 = fminf(v966, distance_4);
+        const u32 v972 = load_shared1<32768>(v939 * 4);
+        const float v973 = as_float(v972 << 16) - v926;
+        const float v974 = as_float(v972 & 0xffff0000) - v927;
+        const float distance_5 = fmaf(v974, v974, v973 * v973);
+        const u32 v975 = distance_5 < v971 ? v939 : v970;
+        const float v976 = fminf(v971, distance_5);
+        const u32 v977 = load_shared1<32768>(v940 * 4);
+        const float v978 = as_float(v977 << 16) - v926;
+        const float v979 = as_float(v977 & 0xffff0000) - v927;
+        const float distance_6 = fmaf(v979, v979, v978 * v978);
+        const u32 v980 = distance_6 < v976 ? v940 : v975;
+        const u32 v981 = load_shared1<32768>(v941 * 4);
+        const float v982 = as_float(v981 << 16) - v926;
+        const float v983 = as_float(v981 & 0xffff0000) - v927;
+        const float distance_7 = fmaf(v983, v983, v982 * v982);
+        const u32 v984 = distance_7 < fminf(v976, distance_6) ? v941 : v980;
+        const u32 v985 = load_shared1<32768>(v947 * 4);
+        const float v986 = as_float(v985 << 16) - v928;
+        const float v987 = as_float(v985 & 0xffff0000) - v929;
+        const float distance_8 = fmaf(v987, v987, v986 * v986);
+        const u32 v988 = load_shared1<32768>(v948 * 4);
+        const float v989 = as_float(v988 << 16) - v928;
+        const float v990 = as_float(v988 & 0xffff0000) - v929;
+        const float distance_9 = fmaf(v990, v990, v989 * v989);
+        const u32 v991 = distance_9 < distance_8 ? v948 : v947;
+        const float v992 = fminf(distance_8, distance_9);
+        const u32 v993 = load_shared1<32768>(v949 * 4);
+        const float v994 = as_float(v993 << 16) - v928;
+        const float v995 = as_float(v993 & 0xffff0000) - v929;
+        const float distance_10 = fmaf(v995, v995, v994 * v994);
+        const u32 v996 = distance_10 < v992 ? v949 : v991;
+        const float v997 = fminf(v992, distance_10);
+        const u32 v998 = load_shared1<32768>(v950 * 4);
+        const float v999 = as_float(v998 << 16) - v928;
+        const float v1000 = as_float(v998 & 0xffff0000) - v929;
+        const float distance_11 = fmaf(v1000, v1000, v999 * v999);
+        const u32 v1001 = distance_11 < v997 ? v950 : v996;
+        const float v1002 = fminf(v997, distance_11);
+        const u32 v1003 = load_shared1<32768>(v951 * 4);
+        const float v1004 = as_float(v1003 << 16) - v928;
+        const float v1005 = as_float(v1003 & 0xffff0000) - v929;
+        const float distance_12 = fmaf(v1005, v1005, v1004 * v1004);
+        const u32 v1006 = distance_12 < v1002 ? v951 : v1001;
+        const float v1007 = fminf(v1002, distance_12);
+        const u32 v1008 = load_shared1<32768>(v952 * 4);
+        const float v1009 = as_float(v1008 << 16) - v928;
+        const float v1010 = as_float(v1008 & 0xffff0000) - v929;
+        const float distance_13 = fmaf(v1010, v1010, v1009 * v1009);
+        const u32 v1011 = distance_13 < v1007 ? v952 : v1006;
+        const u32 v1012 = load_shared1<32768>(v953 * 4);
+        const float v1013 = as_float(v1012 << 16) - v928;
+        const float v1014 = as_float(v1012 & 0xffff0000) - v929;
+        const float distance_14 = fmaf(v1014, v1014, v1013 * v1013);
+        const u32 v1015 = distance_14 < fminf(v1007, distance_13) ? v953 : v1011;
+        const u32 v1016 = load_shared1<32768>(v984 * 4);
+        const float v1017 = as_float(v1016 << 16);
+        const float v1018 = as_float(v1016 & 0xffff0000);
+        const u32 v1019 = load_shared1<32768>(v1015 * 4);
+        const float v1020 = as_float(v1019 << 16);
+        const float v1021 = as_float(v1019 & 0xffff0000);
+        const float v1022 = fmaf(v1021, v925, fmaf(v1020, v924, fmaf(v1018, v923, v1017 * v922)));
+        const float v1023 = fmaf(v1021, v1021, fmaf(v1020, v1020, fmaf(v1018, v1018, v1017 * v1017)));
+        store_shared4(v917, v984 | (v1015 << 8), as_int(v1022), as_int(v1023), 0);
       }
-
-      // Find the nearest entries.
-      u32 code0_3 = 0, code1_3 = 0, code2_3 = 0, code3_3 = 0, code4_3 = 0, code5_3 = 0, code6_3 = 0, code7_3 = 0,
-          code8_3 = 0, code9_3 = 0, code10_3 = 0, code11_3 = 0, code12_3 = 0, code13_3 = 0, code14_3 = 0, code15_3 = 0;
-      float best0_3 = -3.4028235e+38f, best1_3 = -3.4028235e+38f, best2_3 = -3.4028235e+38f, best3_3 = -3.4028235e+38f,
-          best4_3 = -3.4028235e+38f, best5_3 = -3.4028235e+38f, best6_3 = -3.4028235e+38f, best7_3 = -3.4028235e+38f,
-          best8_3 = -3.4028235e+38f, best9_3 = -3.4028235e+38f, best10_3 = -3.4028235e+38f, best11_3 = -3.4028235e+38f,
-          best12_3 = -3.4028235e+38f, best13_3 = -3.4028235e+38f, best14_3 = -3.4028235e+38f,
-          best15_3 = -3.4028235e+38f;
-      #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 256; ++entry) {
-        u32 v989, v990;
-        load2(v989, v990, v740 + u64(entry) * 8);
-        const float c0 = as_float(v989);
-        const float c1 = as_float(v990);
-        const float bias = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float v991 = fmaf(v890, c1, fmaf(v889, c0, bias));
-        code0_3 = best0_3 < v991 ? entry : code0_3;
-        best0_3 = fmaxf(best0_3, v991);
-        const float v992 = fmaf(v892, c1, fmaf(v891, c0, bias));
-        code1_3 = best1_3 < v992 ? entry : code1_3;
-        best1_3 = fmaxf(best1_3, v992);
-        const float v993 = fmaf(v894, c1, fmaf(v893, c0, bias));
-        code2_3 = best2_3 < v993 ? entry : code2_3;
-        best2_3 = fmaxf(best2_3, v993);
-        const float v994 = fmaf(v896, c1, fmaf(v895, c0, bias));
-        code3_3 = best3_3 < v994 ? entry : code3_3;
-        best3_3 = fmaxf(best3_3, v994);
-        const float v995 = fmaf(v898, c1, fmaf(v897, c0, bias));
-        code4_3 = best4_3 < v995 ? entry : code4_3;
-        best4_3 = fmaxf(best4_3, v995);
-        const float v996 = fmaf(v900, c1, fmaf(v899, c0, bias));
-        code5_3 = best5_3 < v996 ? entry : code5_3;
-        best5_3 = fmaxf(best5_3, v996);
-        const float v997 = fmaf(v902, c1, fmaf(v901, c0, bias));
-        code6_3 = best6_3 < v997 ? entry : code6_3;
-        best6_3 = fmaxf(best6_3, v997);
-        const float v998 = fmaf(v904, c1, fmaf(v903, c0, bias));
-        code7_3 = best7_3 < v998 ? entry : code7_3;
-        best7_3 = fmaxf(best7_3, v998);
-        const float v999 = fmaf(v906, c1, fmaf(v905, c0, bias));
-        code8_3 = best8_3 < v999 ? entry : code8_3;
-        best8_3 = fmaxf(best8_3, v999);
-        const float v1000 = fmaf(v908, c1, fmaf(v907, c0, bias));
-        code9_3 = best9_3 < v1000 ? entry : code9_3;
-        best9_3 = fmaxf(best9_3, v1000);
-        const float v1001 = fmaf(v910, c1, fmaf(v909, c0, bias));
-        code10_3 = best10_3 < v1001 ? entry : code10_3;
-        best10_3 = fmaxf(best10_3, v1001);
-        const float v1002 = fmaf(v912, c1, fmaf(v911, c0, bias));
-        code11_3 = best11_3 < v1002 ? entry : code11_3;
-        best11_3 = fmaxf(best11_3, v1002);
-        const float v1003 = fmaf(v914, c1, fmaf(v913, c0, bias));
-        code12_3 = best12_3 < v1003 ? entry : code12_3;
-        best12_3 = fmaxf(best12_3, v1003);
-        const float v1004 = fmaf(v916, c1, fmaf(v915, c0, bias));
-        code13_3 = best13_3 < v1004 ? entry : code13_3;
-        best13_3 = fmaxf(best13_3, v1004);
-        const float v1005 = fmaf(v918, c1, fmaf(v917, c0, bias));
-        code14_3 = best14_3 < v1005 ? entry : code14_3;
-        best14_3 = fmaxf(best14_3, v1005);
-        const float v1006 = fmaf(v920, c1, fmaf(v919, c0, bias));
-        code15_3 = best15_3 < v1006 ? entry : code15_3;
-        best15_3 = fmaxf(best15_3, v1006);
-      }
-
-      // Find the nearest entries.
-      u32 code0_4 = 0, code1_4 = 0, code2_4 = 0, code3_4 = 0, code4_4 = 0, code5_4 = 0, code6_4 = 0, code7_4 = 0,
-          code8_4 = 0, code9_4 = 0, code10_4 = 0, code11_4 = 0, code12_4 = 0, code13_4 = 0, code14_4 = 0, code15_4 = 0;
-      float best0_4 = -3.4028235e+38f, best1_4 = -3.4028235e+38f, best2_4 = -3.4028235e+38f, best3_4 = -3.4028235e+38f,
-          best4_4 = -3.4028235e+38f, best5_4 = -3.4028235e+38f, best6_4 = -3.4028235e+38f, best7_4 = -3.4028235e+38f,
-          best8_4 = -3.4028235e+38f, best9_4 = -3.4028235e+38f, best10_4 = -3.4028235e+38f, best11_4 = -3.4028235e+38f,
-          best12_4 = -3.4028235e+38f, best13_4 = -3.4028235e+38f, best14_4 = -3.4028235e+38f,
-          best15_4 = -3.4028235e+38f;
-      #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 256; ++entry) {
-        u32 v1007, v1008;
-        load2(v1007, v1008, v740 + u64(entry) * 8);
-        const float c0 = as_float(v1007);
-        const float c1 = as_float(v1008);
-        const float bias = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float v1009 = fmaf(v922, c1, fmaf(v921, c0, bias));
-        code0_4 = best0_4 < v1009 ? entry : code0_4;
-        best0_4 = fmaxf(best0_4, v1009);
-        const float v1010 = fmaf(v924, c1, fmaf(v923, c0, bias));
-        code1_4 = best1_4 < v1010 ? entry : code1_4;
-        best1_4 = fmaxf(best1_4, v1010);
-        const float v1011 = fmaf(v926, c1, fmaf(v925, c0, bias));
-        code2_4 = best2_4 < v1011 ? entry : code2_4;
-        best2_4 = fmaxf(best2_4, v1011);
-        const float v1012 = fmaf(v928, c1, fmaf(v927, c0, bias));
-        code3_4 = best3_4 < v1012 ? entry : code3_4;
-        best3_4 = fmaxf(best3_4, v1012);
-        const float v1013 = fmaf(v930, c1, fmaf(v929, c0, bias));
-        code4_4 = best4_4 < v1013 ? entry : code4_4;
-        best4_4 = fmaxf(best4_4, v1013);
-        const float v1014 = fmaf(v932, c1, fmaf(v931, c0, bias));
-        code5_4 = best5_4 < v1014 ? entry : code5_4;
-        best5_4 = fmaxf(best5_4, v1014);
-        const float v1015 = fmaf(v934, c1, fmaf(v933, c0, bias));
-        code6_4 = best6_4 < v1015 ? entry : code6_4;
-        best6_4 = fmaxf(best6_4, v1015);
-        const float v1016 = fmaf(v936, c1, fmaf(v935, c0, bias));
-        code7_4 = best7_4 < v1016 ? entry : code7_4;
-        best7_4 = fmaxf(best7_4, v1016);
-        const float v1017 = fmaf(v938, c1, fmaf(v937, c0, bias));
-        code8_4 = best8_4 < v1017 ? entry : code8_4;
-        best8_4 = fmaxf(best8_4, v1017);
-        const float v1018 = fmaf(v940, c1, fmaf(v939, c0, bias));
-        code9_4 = best9_4 < v1018 ? entry : code9_4;
-        best9_4 = fmaxf(best9_4, v1018);
-        const float v1019 = fmaf(v942, c1, fmaf(v941, c0, bias));
-        code10_4 = best10_4 < v1019 ? entry : code10_4;
-        best10_4 = fmaxf(best10_4, v1019);
-        const float v1020 = fmaf(v944, c1, fmaf(v943, c0, bias));
-        code11_4 = best11_4 < v1020 ? entry : code11_4;
-        best11_4 = fmaxf(best11_4, v1020);
-        const float v1021 = fmaf(v946, c1, fmaf(v945, c0, bias));
-        code12_4 = best12_4 < v1021 ? entry : code12_4;
-        best12_4 = fmaxf(best12_4, v1021);
-        const float v1022 = fmaf(v948, c1, fmaf(v947, c0, bias));
-        code13_4 = best13_4 < v1022 ? entry : code13_4;
-        best13_4 = fmaxf(best13_4, v1022);
-        const float v1023 = fmaf(v950, c1, fmaf(v949, c0, bias));
-        code14_4 = best14_4 < v1023 ? entry : code14_4;
-        best14_4 = fmaxf(best14_4, v1023);
-        const float v1024 = fmaf(v952, c1, fmaf(v951, c0, bias));
-        code15_4 = best15_4 < v1024 ? entry : code15_4;
-        best15_4 = fmaxf(best15_4, v1024);
-      }
-      u32 v1025, v1026;
-      load2(v1025, v1026, v740 + u64(code0) * 8);
-      u32 v1027, v1028;
-      load2(v1027, v1028, v740 + u64(code1) * 8);
-      u32 v1029, v1030;
-      load2(v1029, v1030, v740 + u64(code2) * 8);
-      u32 v1031, v1032;
-      load2(v1031, v1032, v740 + u64(code3) * 8);
-      u32 v1033, v1034;
-      load2(v1033, v1034, v740 + u64(code4) * 8);
-      u32 v1035, v1036;
-      load2(v1035, v1036, v740 + u64(code5) * 8);
-      u32 v1037, v1038;
-      load2(v1037, v1038, v740 + u64(code6) * 8);
-      u32 v1039, v1040;
-      load2(v1039, v1040, v740 + u64(code7) * 8);
-      u32 v1041, v1042;
-      load2(v1041, v1042, v740 + u64(code8) * 8);
-      u32 v1043, v1044;
-      load2(v1043, v1044, v740 + u64(code9) * 8);
-      u32 v1045, v1046;
-      load2(v1045, v1046, v740 + u64(code10) * 8);
-      u32 v1047, v1048;
-      load2(v1047, v1048, v740 + u64(code11) * 8);
-      u32 v1049, v1050;
-      load2(v1049, v1050, v740 + u64(code12) * 8);
-      u32 v1051, v1052;
-      load2(v1051, v1052, v740 + u64(code13) * 8);
-      u32 v1053, v1054;
-      load2(v1053, v1054, v740 + u64(code14) * 8);
-      u32 v1055, v1056;
-      load2(v1055, v1056, v740 + u64(code15) * 8);
-      u32 v1057, v1058;
-      load2(v1057, v1058, v740 + u64(code0_2) * 8);
-      u32 v1059, v1060;
-      load2(v1059, v1060, v740 + u64(code1_2) * 8);
-      u32 v1061, v1062;
-      load2(v1061, v1062, v740 + u64(code2_2) * 8);
-      u32 v1063, v1064;
-      load2(v1063, v1064, v740 + u64(code3_2) * 8);
-      u32 v1065, v1066;
-      load2(v1065, v1066, v740 + u64(code4_2) * 8);
-      u32 v1067, v1068;
-      load2(v1067, v1068, v740 + u64(code5_2) * 8);
-      u32 v1069, v1070;
-      load2(v1069, v1070, v740 + u64(code6_2) * 8);
-      u32 v1071, v1072;
-      load2(v1071, v1072, v740 + u64(code7_2) * 8);
-      u32 v1073, v1074;
-      load2(v1073, v1074, v740 + u64(code8_2) * 8);
-      u32 v1075, v1076;
-      load2(v1075, v1076, v740 + u64(code9_2) * 8);
-      u32 v1077, v1078;
-      load2(v1077, v1078, v740 + u64(code10_2) * 8);
-      u32 v1079, v1080;
-      load2(v1079, v1080, v740 + u64(code11_2) * 8);
-      u32 v1081, v1082;
-      load2(v1081, v1082, v740 + u64(code12_2) * 8);
-      u32 v1083, v1084;
-      load2(v1083, v1084, v740 + u64(code13_2) * 8);
-      u32 v1085, v1086;
-      load2(v1085, v1086, v740 + u64(code14_2) * 8);
-      u32 v1087, v1088;
-      load2(v1087, v1088, v740 + u64(code15_2) * 8);
-      u32 v1089, v1090;
-      load2(v1089, v1090, v740 + u64(code0_3) * 8);
-      u32 v1091, v1092;
-      load2(v1091, v1092, v740 + u64(code1_3) * 8);
-      u32 v1093, v1094;
-      load2(v1093, v1094, v740 + u64(code2_3) * 8);
-      u32 v1095, v1096;
-      load2(v1095, v1096, v740 + u64(code3_3) * 8);
-      u32 v1097, v1098;
-      load2(v1097, v1098, v740 + u64(code4_3) * 8);
-      u32 v1099, v1100;
-      load2(v1099, v1100, v740 + u64(code5_3) * 8);
-      u32 v1101, v1102;
-      load2(v1101, v1102, v740 + u64(code6_3) * 8);
-      u32 v1103, v1104;
-      load2(v1103, v1104, v740 + u64(code7_3) * 8);
-      u32 v1105, v1106;
-      load2(v1105, v1106, v740 + u64(code8_3) * 8);
-      u32 v1107, v1108;
-      load2(v1107, v1108, v740 + u64(code9_3) * 8);
-      u32 v1109, v1110;
-      load2(v1109, v1110, v740 + u64(code10_3) * 8);
-      u32 v1111, v1112;
-      load2(v1111, v1112, v740 + u64(code11_3) * 8);
-      u32 v1113, v1114;
-      load2(v1113, v1114, v740 + u64(code12_3) * 8);
-      u32 v1115, v1116;
-      load2(v1115, v1116, v740 + u64(code13_3) * 8);
-      u32 v1117, v1118;
-      load2(v1117, v1118, v740 + u64(code14_3) * 8);
-      u32 v1119, v1120;
-      load2(v1119, v1120, v740 + u64(code15_3) * 8);
-      u32 v1121, v1122;
-      load2(v1121, v1122, v740 + u64(code0_4) * 8);
-      u32 v1123, v1124;
-      load2(v1123, v1124, v740 + u64(code1_4) * 8);
-      u32 v1125, v1126;
-      load2(v1125, v1126, v740 + u64(code2_4) * 8);
-      u32 v1127, v1128;
-      load2(v1127, v1128, v740 + u64(code3_4) * 8);
-      u32 v1129, v1130;
-      load2(v1129, v1130, v740 + u64(code4_4) * 8);
-      u32 v1131, v1132;
-      load2(v1131, v1132, v740 + u64(code5_4) * 8);
-      u32 v1133, v1134;
-      load2(v1133, v1134, v740 + u64(code6_4) * 8);
-      u32 v1135, v1136;
-      load2(v1135, v1136, v740 + u64(code7_4) * 8);
-      u32 v1137, v1138;
-      load2(v1137, v1138, v740 + u64(code8_4) * 8);
-      u32 v1139, v1140;
-      load2(v1139, v1140, v740 + u64(code9_4) * 8);
-      u32 v1141, v1142;
-      load2(v1141, v1142, v740 + u64(code10_4) * 8);
-      u32 v1143, v1144;
-      load2(v1143, v1144, v740 + u64(code11_4) * 8);
-      u32 v1145, v1146;
-      load2(v1145, v1146, v740 + u64(code12_4) * 8);
-      u32 v1147, v1148;
-      load2(v1147, v1148, v740 + u64(code13_4) * 8);
-      u32 v1149, v1150;
-      load2(v1149, v1150, v740 + u64(code14_4) * 8);
-      u32 v1151, v1152;
-      load2(v1151, v1152, v740 + u64(code15_4) * 8);
-      const float v1153 = __fmul_rn(v614, as_float(v1027));
-      const float v1154 = __fmul_rn(v618, as_float(v1031));
-      const float v1155 = __fmul_rn(v678, as_float(v1091));
-      const float v1156 = __fmul_rn(v682, as_float(v1095));
-      const float v1157 = __fmul_rn(v612, as_float(v1025)) + __fmul_rn(v613, as_float(v1026)) + v1153;
-      const float v1158 = __fmul_rn(v616, as_float(v1029)) + __fmul_rn(v617, as_float(v1030)) + v1154;
-      const float v1159 = v1157 + __fmul_rn(v615, as_float(v1028)) + __fmul_rn(v620, as_float(v1033));
-      const float v1160 = v1159 + __fmul_rn(v621, as_float(v1034)) + __fmul_rn(v622, as_float(v1035));
-      const float v1161 = v1158 + __fmul_rn(v619, as_float(v1032)) + __fmul_rn(v624, as_float(v1037));
-      const float v1162 = v1161 + __fmul_rn(v625, as_float(v1038)) + __fmul_rn(v626, as_float(v1039));
-      const float v1163 = v1160 + __fmul_rn(v623, as_float(v1036)) + __fmul_rn(v628, as_float(v1041));
-      const float v1164 = v1163 + __fmul_rn(v629, as_float(v1042)) + __fmul_rn(v630, as_float(v1043));
-      const float v1165 = v1162 + __fmul_rn(v627, as_float(v1040)) + __fmul_rn(v632, as_float(v1045));
-      const float v1166 = v1165 + __fmul_rn(v633, as_float(v1046)) + __fmul_rn(v634, as_float(v1047));
-      const float v1167 = v1164 + __fmul_rn(v631, as_float(v1044)) + __fmul_rn(v636, as_float(v1049));
-      const float v1168 = v1167 + __fmul_rn(v637, as_float(v1050)) + __fmul_rn(v638, as_float(v1051));
-      const float v1169 = v1166 + __fmul_rn(v635, as_float(v1048)) + __fmul_rn(v640, as_float(v1053));
-      const float v1170 = v1169 + __fmul_rn(v641, as_float(v1054)) + __fmul_rn(v642, as_float(v1055));
-      const float v1171 = v1168 + __fmul_rn(v639, as_float(v1052)) + __fmul_rn(v644, as_float(v1057));
-      const float v1172 = v1171 + __fmul_rn(v645, as_float(v1058)) + __fmul_rn(v646, as_float(v1059));
-      const float v1173 = v1170 + __fmul_rn(v643, as_float(v1056)) + __fmul_rn(v648, as_float(v1061));
-      const float v1174 = v1173 + __fmul_rn(v649, as_float(v1062)) + __fmul_rn(v650, as_float(v1063));
-      const float v1175 = v1172 + __fmul_rn(v647, as_float(v1060)) + __fmul_rn(v652, as_float(v1065));
-      const float v1176 = v1175 + __fmul_rn(v653, as_float(v1066)) + __fmul_rn(v654, as_float(v1067));
-      const float v1177 = v1174 + __fmul_rn(v651, as_float(v1064)) + __fmul_rn(v656, as_float(v1069));
-      const float v1178 = v1177 + __fmul_rn(v657, as_float(v1070)) + __fmul_rn(v658, as_float(v1071));
-      const float v1179 = v1176 + __fmul_rn(v655, as_float(v1068)) + __fmul_rn(v660, as_float(v1073));
-      const float v1180 = v1179 + __fmul_rn(v661, as_float(v1074)) + __fmul_rn(v662, as_float(v1075));
-      const float v1181 = v1178 + __fmul_rn(v659, as_float(v1072)) + __fmul_rn(v664, as_float(v1077));
-      const float v1182 = v1181 + __fmul_rn(v665, as_float(v1078)) + __fmul_rn(v666, as_float(v1079));
-      const float v1183 = v1180 + __fmul_rn(v663, as_float(v1076)) + __fmul_rn(v668, as_float(v1081));
-      const float v1184 = v1183 + __fmul_rn(v669, as_float(v1082)) + __fmul_rn(v670, as_float(v1083));
-      const float v1185 = v1184 + __fmul_rn(v671, as_float(v1084));
-      const float v1186 = v1182 + __fmul_rn(v667, as_float(v1080)) + __fmul_rn(v672, as_float(v1085));
-      const float v1187 = v1186 + __fmul_rn(v673, as_float(v1086)) + __fmul_rn(v674, as_float(v1087));
-      const float v1188 = v1187 + __fmul_rn(v675, as_float(v1088));
-      const float v1189 = __fmul_rn(v676, as_float(v1089)) + __fmul_rn(v677, as_float(v1090)) + v1155;
-      const float v1190 = __fmul_rn(v680, as_float(v1093)) + __fmul_rn(v681, as_float(v1094)) + v1156;
-      const float v1191 = v1189 + __fmul_rn(v679, as_float(v1092)) + __fmul_rn(v684, as_float(v1097));
-      const float v1192 = v1191 + __fmul_rn(v685, as_float(v1098)) + __fmul_rn(v686, as_float(v1099));
-      const float v1193 = v1190 + __fmul_rn(v683, as_float(v1096)) + __fmul_rn(v688, as_float(v1101));
-      const float v1194 = v1193 + __fmul_rn(v689, as_float(v1102)) + __fmul_rn(v690, as_float(v1103));
-      const float v1195 = v1192 + __fmul_rn(v687, as_float(v1100)) + __fmul_rn(v692, as_float(v1105));
-      const float v1196 = v1195 + __fmul_rn(v693, as_float(v1106)) + __fmul_rn(v694, as_float(v1107));
-      const float v1197 = v1194 + __fmul_rn(v691, as_float(v1104)) + __fmul_rn(v696, as_float(v1109));
-      const float v1198 = v1197 + __fmul_rn(v697, as_float(v1110)) + __fmul_rn(v698, as_float(v1111));
-      const float v1199 = v1196 + __fmul_rn(v695, as_float(v1108)) + __fmul_rn(v700, as_float(v1113));
-      const float v1200 = v1199 + __fmul_rn(v701, as_float(v1114)) + __fmul_rn(v702, as_float(v1115));
-      const float v1201 = v1198 + __fmul_rn(v699, as_float(v1112)) + __fmul_rn(v704, as_float(v1117));
-      const float v1202 = v1201 + __fmul_rn(v705, as_float(v1118)) + __fmul_rn(v706, as_float(v1119));
-      const float v1203 = v1200 + __fmul_rn(v703, as_float(v1116)) + __fmul_rn(v708, as_float(v1121));
-      const float v1204 = v1203 + __fmul_rn(v709, as_float(v1122)) + __fmul_rn(v710, as_float(v1123));
-      const float v1205 = v1202 + __fmul_rn(v707, as_float(v1120)) + __fmul_rn(v712, as_float(v1125));
-      const float v1206 = v1205 + __fmul_rn(v713, as_float(v1126)) + __fmul_rn(v714, as_float(v1127));
-      const float v1207 = v1204 + __fmul_rn(v711, as_float(v1124)) + __fmul_rn(v716, as_float(v1129));
-      const float v1208 = v1207 + __fmul_rn(v717, as_float(v1130)) + __fmul_rn(v718, as_float(v1131));
-      const float v1209 = v1206 + __fmul_rn(v715, as_float(v1128)) + __fmul_rn(v720, as_float(v1133));
-      const float v1210 = v1209 + __fmul_rn(v721, as_float(v1134)) + __fmul_rn(v722, as_float(v1135));
-      const float v1211 = v1208 + __fmul_rn(v719, as_float(v1132)) + __fmul_rn(v724, as_float(v1137));
-      const float v1212 = v1211 + __fmul_rn(v725, as_float(v1138)) + __fmul_rn(v726, as_float(v1139));
-      const float v1213 = v1210 + __fmul_rn(v723, as_float(v1136)) + __fmul_rn(v728, as_float(v1141));
-      const float v1214 = v1213 + __fmul_rn(v729, as_float(v1142)) + __fmul_rn(v730, as_float(v1143));
-      const float v1215 = v1212 + __fmul_rn(v727, as_float(v1140)) + __fmul_rn(v732, as_float(v1145));
-      const float v1216 = v1215 + __fmul_rn(v733, as_float(v1146)) + __fmul_rn(v734, as_float(v1147));
-      const float v1217 = v1216 + __fmul_rn(v735, as_float(v1148));
-      const float v1218 = v1214 + __fmul_rn(v731, as_float(v1144)) + __fmul_rn(v736, as_float(v1149));
-      const float v1219 = v1218 + __fmul_rn(v737, as_float(v1150)) + __fmul_rn(v738, as_float(v1151));
-      const float v1220 = v1219 + __fmul_rn(v739, as_float(v1152));
-      const u32 v1221 = shfl_xor(as_int(v1185), 4);
-      const float v1222 = v1185 + as_float(v1221);
-      const u32 v1223 = shfl_xor(as_int(v1222), 8);
-      const float v1224 = v1222 + as_float(v1223);
-      const u32 v1225 = shfl_xor(as_int(v1224), 16);
-      const float cross = v1224 + as_float(v1225);
-      const u32 v1226 = shfl_xor(as_int(v1188), 4);
-      const float v1227 = v1188 + as_float(v1226);
-      const u32 v1228 = shfl_xor(as_int(v1227), 8);
-      const float v1229 = v1227 + as_float(v1228);
-      const u32 v1230 = shfl_xor(as_int(v1229), 16);
-      const float cross_2 = v1229 + as_float(v1230);
-      const u32 v1231 = shfl_xor(as_int(v1217), 4);
-      const float v1232 = v1217 + as_float(v1231);
-      const u32 v1233 = shfl_xor(as_int(v1232), 8);
-      const float v1234 = v1232 + as_float(v1233);
-      const u32 v1235 = shfl_xor(as_int(v1234), 16);
-      const float cross_3 = v1234 + as_float(v1235);
-      const u32 v1236 = shfl_xor(as_int(v1220), 4);
-      const float v1237 = v1220 + as_float(v1236);
-      const u32 v1238 = shfl_xor(as_int(v1237), 8);
-      const float v1239 = v1237 + as_float(v1238);
-      const u32 v1240 = shfl_xor(as_int(v1239), 16);
-      const float cross_4 = v1239 + as_float(v1240);
-      const float v1241 = __fmul_rn(as_float(v1026), as_float(v1026));
-      const float v1242 = __fmul_rn(as_float(v1027), as_float(v1027));
-      const float v1243 = __fmul_rn(as_float(v1028), as_float(v1028));
-      const float v1244 = __fmul_rn(as_float(v1030), as_float(v1030));
-      const float v1245 = __fmul_rn(as_float(v1031), as_float(v1031));
-      const float v1246 = __fmul_rn(as_float(v1032), as_float(v1032));
-      const float v1247 = __fmul_rn(as_float(v1034), as_float(v1034));
-      const float v1248 = __fmul_rn(as_float(v1035), as_float(v1035));
-      const float v1249 = __fmul_rn(as_float(v1038), as_float(v1038));
-      const float v1250 = __fmul_rn(as_float(v1039), as_float(v1039));
-      const float v1251 = __fmul_rn(as_float(v1041), as_float(v1041));
-      const float v1252 = __fmul_rn(as_float(v1042), as_float(v1042));
-      const float v1253 = __fmul_rn(as_float(v1044), as_float(v1044));
-      const float v1254 = __fmul_rn(as_float(v1045), as_float(v1045));
-      const float v1255 = __fmul_rn(as_float(v1046), as_float(v1046));
-      const float v1256 = __fmul_rn(as_float(v1048), as_float(v1048));
-      const float v1257 = __fmul_rn(as_float(v1049), as_float(v1049));
-      const float v1258 = __fmul_rn(as_float(v1051), as_float(v1051));
-      const float v1259 = __fmul_rn(as_float(v1052), as_float(v1052));
-      const float v1260 = __fmul_rn(as_float(v1053), as_float(v1053));
-      const float v1261 = __fmul_rn(as_float(v1055), as_float(v1055));
-      const float v1262 = __fmul_rn(as_float(v1056), as_float(v1056));
-      const float v1263 = __fmul_rn(as_float(v1058), as_float(v1058));
-      const float v1264 = __fmul_rn(as_float(v1059), as_float(v1059));
-      const float v1265 = __fmul_rn(as_float(v1062), as_float(v1062));
-      const float v1266 = __fmul_rn(as_float(v1063), as_float(v1063));
-      const float v1267 = __fmul_rn(as_float(v1065), as_float(v1065));
-      const float v1268 = __fmul_rn(as_float(v1066), as_float(v1066));
-      const float v1269 = __fmul_rn(as_float(v1068), as_float(v1068));
-      const float v1270 = __fmul_rn(as_float(v1069), as_float(v1069));
-      const float v1271 = __fmul_rn(as_float(v1070), as_float(v1070));
-      const float v1272 = __fmul_rn(as_float(v1072), as_float(v1072));
-      const float v1273 = __fmul_rn(as_float(v1073), as_float(v1073));
-      const float v1274 = __fmul_rn(as_float(v1075), as_float(v1075));
-      const float v1275 = __fmul_rn(as_float(v1076), as_float(v1076));
-      const float v1276 = __fmul_rn(as_float(v1077), as_float(v1077));
-      const float v1277 = __fmul_rn(as_float(v1079), as_float(v1079));
-      const float v1278 = __fmul_rn(as_float(v1080), as_float(v1080));
-      const float v1279 = __fmul_rn(as_float(v1082), as_float(v1082));
-      const float v1280 = __fmul_rn(as_float(v1083), as_float(v1083));
-      const float v1281 = __fmul_rn(as_float(v1086), as_float(v1086));
-      const float v1282 = __fmul_rn(as_float(v1087), as_float(v1087));
-      const float v1283 = __fmul_rn(as_float(v1090), as_float(v1090));
-      const float v1284 = __fmul_rn(as_float(v1091), as_float(v1091));
-      const float v1285 = __fmul_rn(as_float(v1092), as_float(v1092));
-      const float v1286 = __fmul_rn(as_float(v1094), as_float(v1094));
-      const float v1287 = __fmul_rn(as_float(v1095), as_float(v1095));
-      const float v1288 = __fmul_rn(as_float(v1096), as_float(v1096));
-      const float v1289 = __fmul_rn(as_float(v1098), as_float(v1098));
-      const float v1290 = __fmul_rn(as_float(v1099), as_float(v1099));
-      const float v1291 = __fmul_rn(as_float(v1102), as_float(v1102));
-      const float v1292 = __fmul_rn(as_float(v1103), as_float(v1103));
-      const float v1293 = __fmul_rn(as_float(v1105), as_float(v1105));
-      const float v1294 = __fmul_rn(as_float(v1106), as_float(v1106));
-      const float v1295 = __fmul_rn(as_float(v1108), as_float(v1108));
-      const float v1296 = __fmul_rn(as_float(v1109), as_float(v1109));
-      const float v1297 = __fmul_rn(as_float(v1110), as_float(v1110));
-      const float v1298 = __fmul_rn(as_float(v1112), as_float(v1112));
-      const float v1299 = __fmul_rn(as_float(v1113), as_float(v1113));
-      const float v1300 = __fmul_rn(as_float(v1115), as_float(v1115));
-      const float v1301 = __fmul_rn(as_float(v1116), as_float(v1116));
-      const float v1302 = __fmul_rn(as_float(v1117), as_float(v1117));
-      const float v1303 = __fmul_rn(as_float(v1119), as_float(v1119));
-      const float v1304 = __fmul_rn(as_float(v1120), as_float(v1120));
-      const float v1305 = __fmul_rn(as_float(v1122), as_float(v1122));
-      const float v1306 = __fmul_rn(as_float(v1123), as_float(v1123));
-      const float v1307 = __fmul_rn(as_float(v1126), as_float(v1126));
-      const float v1308 = __fmul_rn(as_float(v1127), as_float(v1127));
-      const float v1309 = __fmul_rn(as_float(v1129), as_float(v1129));
-      const float v1310 = __fmul_rn(as_float(v1130), as_float(v1130));
-      const float v1311 = __fmul_rn(as_float(v1132), as_float(v1132));
-      const float v1312 = __fmul_rn(as_float(v1133), as_float(v1133));
-      const float v1313 = __fmul_rn(as_float(v1134), as_float(v1134));
-      const float v1314 = __fmul_rn(as_float(v1136), as_float(v1136));
-      const float v1315 = __fmul_rn(as_float(v1137), as_float(v1137));
-      const float v1316 = __fmul_rn(as_float(v1139), as_float(v1139));
-      const float v1317 = __fmul_rn(as_float(v1140), as_float(v1140));
-      const float v1318 = __fmul_rn(as_float(v1141), as_float(v1141));
-      const float v1319 = __fmul_rn(as_float(v1143), as_float(v1143));
-      const float v1320 = __fmul_rn(as_float(v1144), as_float(v1144));
-      const float v1321 = __fmul_rn(as_float(v1146), as_float(v1146));
-      const float v1322 = __fmul_rn(as_float(v1147), as_float(v1147));
-      const float v1323 = __fmul_rn(as_float(v1150), as_float(v1150));
-      const float v1324 = __fmul_rn(as_float(v1151), as_float(v1151));
-      const float v1325 = __fmul_rn(as_float(v1025), as_float(v1025)) + v1241 + v1242 + v1243;
-      const float v1326 = __fmul_rn(as_float(v1029), as_float(v1029)) + v1244 + v1245 + v1246;
-      const float v1327 = v1325 + __fmul_rn(as_float(v1033), as_float(v1033)) + v1247 + v1248;
-      const float v1328 = v1326 + __fmul_rn(as_float(v1037), as_float(v1037)) + v1249 + v1250;
-      const float v1329 = v1327 + __fmul_rn(as_float(v1036), as_float(v1036)) + v1251 + v1252;
-      const float v1330 = v1328 + __fmul_rn(as_float(v1040), as_float(v1040)) + v1254 + v1255;
-      const float v1331 = v1329 + __fmul_rn(as_float(v1043), as_float(v1043)) + v1253 + v1257;
-      const float v1332 = v1331 + __fmul_rn(as_float(v1050), as_float(v1050)) + v1258 + v1259;
-      const float v1333 = v1330 + __fmul_rn(as_float(v1047), as_float(v1047)) + v1256 + v1260;
-      const float v1334 = v1333 + __fmul_rn(as_float(v1054), as_float(v1054)) + v1261 + v1262;
-      const float v1335 = v1332 + __fmul_rn(as_float(v1057), as_float(v1057)) + v1263 + v1264;
-      const float v1336 = v1334 + __fmul_rn(as_float(v1061), as_float(v1061)) + v1265 + v1266;
-      const float v1337 = v1335 + __fmul_rn(as_float(v1060), as_float(v1060)) + v1267 + v1268;
-      const float v1338 = v1336 + __fmul_rn(as_float(v1064), as_float(v1064)) + v1270 + v1271;
-      const float v1339 = v1337 + __fmul_rn(as_float(v1067), as_float(v1067)) + v1269 + v1273;
-      const float v1340 = v1339 + __fmul_rn(as_float(v1074), as_float(v1074)) + v1274 + v1275;
-      const float v1341 = v1338 + __fmul_rn(as_float(v1071), as_float(v1071)) + v1272 + v1276;
-      const float v1342 = v1341 + __fmul_rn(as_float(v1078), as_float(v1078)) + v1277 + v1278;
-      const float v1343 = v1340 + __fmul_rn(as_float(v1081), as_float(v1081)) + v1279 + v1280;
-      const float v1344 = v1343 + __fmul_rn(as_float(v1084), as_float(v1084));
-      const float v1345 = v1342 + __fmul_rn(as_float(v1085), as_float(v1085)) + v1281 + v1282;
-      const float v1346 = v1345 + __fmul_rn(as_float(v1088), as_float(v1088));
-      const float v1347 = __fmul_rn(as_float(v1089), as_float(v1089)) + v1283 + v1284 + v1285;
-      const float v1348 = __fmul_rn(as_float(v1093), as_float(v1093)) + v1286 + v1287 + v1288;
-      const float v1349 = v1347 + __fmul_rn(as_float(v1097), as_float(v1097)) + v1289 + v1290;
-      const float v1350 = v1348 + __fmul_rn(as_float(v1101), as_float(v1101)) + v1291 + v1292;
-      const float v1351 = v1349 + __fmul_rn(as_float(v1100), as_float(v1100)) + v1293 + v1294;
-      const float v1352 = v1350 + __fmul_rn(as_float(v1104), as_float(v1104)) + v1296 + v1297;
-      const float v1353 = v1351 + __fmul_rn(as_float(v1107), as_float(v1107)) + v1295 + v1299;
-      const float v1354 = v1353 + __fmul_rn(as_float(v1114), as_float(v1114)) + v1300 + v1301;
-      const float v1355 = v1352 + __fmul_rn(as_float(v1111), as_float(v1111)) + v1298 + v1302;
-      const float v1356 = v1355 + __fmul_rn(as_float(v1118), as_float(v1118)) + v1303 + v1304;
-      const float v1357 = v1354 + __fmul_rn(as_float(v1121), as_float(v1121)) + v1305 + v1306;
-      const float v1358 = v1356 + __fmul_rn(as_float(v1125), as_float(v1125)) + v1307 + v1308;
-      const float v1359 = v1357 + __fmul_rn(as_float(v1124), as_float(v1124)) + v1309 + v1310;
-      const float v1360 = v1358 + __fmul_rn(as_float(v1128), as_float(v1128)) + v1312 + v1313;
-      const float v1361 = v1359 + __fmul_rn(as_float(v1131), as_float(v1131)) + v1311 + v1315;
-      const float v1362 = v1361 + __fmul_rn(as_float(v1138), as_float(v1138)) + v1316 + v1317;
-      const float v1363 = v1360 + __fmul_rn(as_float(v1135), as_float(v1135)) + v1314 + v1318;
-      const float v1364 = v1363 + __fmul_rn(as_float(v1142), as_float(v1142)) + v1319 + v1320;
-      const float v1365 = v1362 + __fmul_rn(as_float(v1145), as_float(v1145)) + v1321 + v1322;
-      const float v1366 = v1365 + __fmul_rn(as_float(v1148), as_float(v1148));
-      const float v1367 = v1364 + __fmul_rn(as_float(v1149), as_float(v1149)) + v1323 + v1324;
-      const float v1368 = v1367 + __fmul_rn(as_float(v1152), as_float(v1152));
-      const u32 v1369 = shfl_xor(as_int(v1344), 4);
-      const float v1370 = v1344 + as_float(v1369);
-      const u32 v1371 = shfl_xor(as_int(v1370), 8);
-      const float v1372 = v1370 + as_float(v1371);
-      const u32 v1373 = shfl_xor(as_int(v1372), 16);
-      const float coded_energy = v1372 + as_float(v1373);
-      const u32 v1374 = shfl_xor(as_int(v1346), 4);
-      const float v1375 = v1346 + as_float(v1374);
-      const u32 v1376 = shfl_xor(as_int(v1375), 8);
-      const float v1377 = v1375 + as_float(v1376);
-      const u32 v1378 = shfl_xor(as_int(v1377), 16);
-      const float coded_energy_2 = v1377 + as_float(v1378);
-      const u32 v1379 = shfl_xor(as_int(v1366), 4);
-      const float v1380 = v1366 + as_float(v1379);
-      const u32 v1381 = shfl_xor(as_int(v1380), 8);
-      const float v1382 = v1380 + as_float(v1381);
-      const u32 v1383 = shfl_xor(as_int(v1382), 16);
-      const float coded_energy_3 = v1382 + as_float(v1383);
-      const u32 v1384 = shfl_xor(as_int(v1368), 4);
-      const float v1385 = v1368 + as_float(v1384);
-      const u32 v1386 = shfl_xor(as_int(v1385), 8);
-      const float v1387 = v1385 + as_float(v1386);
-      const u32 v1388 = shfl_xor(as_int(v1387), 16);
-      const float coded_energy_4 = v1387 + as_float(v1388);
-      const float v1389 = 0.0f < coded_energy ? cross / coded_energy : 0.0f;
-      const float v1390 = 0.0f < coded_energy_2 ? cross_2 / coded_energy_2 : 0.0f;
-      const float v1391 = 0.0f < coded_energy_3 ? cross_3 / coded_energy_3 : 0.0f;
-      const float v1392 = 0.0f < coded_energy_4 ? cross_4 / coded_energy_4 : 0.0f;
-      const u32 v1393 = g >> 1;
-      const u32 v1394 = shfl(pack_bf16(v1389, v1391), v1393);
-      const u32 v1395 = shfl(pack_bf16(v1390, v1392), v1393);
-      const u32 v1396 = (g & 1) == 0 ? v1394 : v1395;
-      char* v1397 = page + v610;
-      store4<2048>(v1397, code0 | (code1 << 8) | (code2 << 16) | (code3 << 24),
-          code4 | (code5 << 8) | (code6 << 16) | (code7 << 24), code8 | (code9 << 8) | (code10 << 16) | (code11 << 24),
-          code12 | (code13 << 8) | (code14 << 16) | (code15 << 24));
-      store4<2560>(v1397, code0_2 | (code1_2 << 8) | (code2_2 << 16) | (code3_2 << 24),
-          code4_2 | (code5_2 << 8) | (code6_2 << 16) | (code7_2 << 24),
-          code8_2 | (code9_2 << 8) | (code10_2 << 16) | (code11_2 << 24),
-          code12_2 | (code13_2 << 8) | (code14_2 << 16) | (code15_2 << 24));
-      store4<3072>(v1397, code0_3 | (code1_3 << 8) | (code2_3 << 16) | (code3_3 << 24),
-          code4_3 | (code5_3 << 8) | (code6_3 << 16) | (code7_3 << 24),
-          code8_3 | (code9_3 << 8) | (code10_3 << 16) | (code11_3 << 24),
-          code12_3 | (code13_3 << 8) | (code14_3 << 16) | (code15_3 << 24));
-      store4<3584>(v1397, code0_4 | (code1_4 << 8) | (code2_4 << 16) | (code3_4 << 24),
-          code4_4 | (code5_4 << 8) | (code6_4 << 16) | (code7_4 << 24),
-          code8_4 | (code9_4 << 8) | (code10_4 << 16) | (code11_4 << 24),
-          code12_4 | (code13_4 << 8) | (code14_4 << 16) | (code15_4 << 24));
+      u32 v1024, v1025, v1026, v1027;
+      load_shared4(v1024, v1025, v1026, v1027, scratch);
+      u32 v1028, v1029, v1030, v1031;
+      load_shared4<2048>(v1028, v1029, v1030, v1031, scratch);
+      u32 v1032, v1033, v1034, v1035;
+      load_shared4<4096>(v1032, v1033, v1034, v1035, scratch);
+      u32 v1036, v1037, v1038, v1039;
+      load_shared4<6144>(v1036, v1037, v1038, v1039, scratch);
+      u32 v1040, v1041, v1042, v1043;
+      load_shared4<8192>(v1040, v1041, v1042, v1043, scratch);
+      u32 v1044, v1045, v1046, v1047;
+      load_shared4<10240>(v1044, v1045, v1046, v1047, scratch);
+      u32 v1048, v1049, v1050, v1051;
+      load_shared4<12288>(v1048, v1049, v1050, v1051, scratch);
+      u32 v1052, v1053, v1054, v1055;
+      load_shared4<14336>(v1052, v1053, v1054, v1055, scratch);
+      u32 v1056, v1057, v1058, v1059;
+      load_shared4<16384>(v1056, v1057, v1058, v1059, scratch);
+      u32 v1060, v1061, v1062, v1063;
+      load_shared4<18432>(v1060, v1061, v1062, v1063, scratch);
+      u32 v1064, v1065, v1066, v1067;
+      load_shared4<20480>(v1064, v1065, v1066, v1067, scratch);
+      u32 v1068, v1069, v1070, v1071;
+      load_shared4<22528>(v1068, v1069, v1070, v1071, scratch);
+      u32 v1072, v1073, v1074, v1075;
+      load_shared4<24576>(v1072, v1073, v1074, v1075, scratch);
+      u32 v1076, v1077, v1078, v1079;
+      load_shared4<26624>(v1076, v1077, v1078, v1079, scratch);
+      u32 v1080, v1081, v1082, v1083;
+      load_shared4<28672>(v1080, v1081, v1082, v1083, scratch);
+      u32 v1084, v1085, v1086, v1087;
+      load_shared4<30720>(v1084, v1085, v1086, v1087, scratch);
+      const float v1088 = as_float(v854) + as_float(v862) + as_float(v870);
+      const float v1089 = as_float(v858) + as_float(v866) + as_float(v874);
+      const float v1090 = v1088 + as_float(v878) + as_float(v886) + as_float(v894);
+      const float v1091 = v1089 + as_float(v882) + as_float(v890) + as_float(v898);
+      const float v1092 = v1090 + as_float(v902) + as_float(v910);
+      const float v1093 = v1091 + as_float(v906) + as_float(v914);
+      const float v1094 = as_float(v1025) + as_float(v1033) + as_float(v1041);
+      const float v1095 = as_float(v1029) + as_float(v1037) + as_float(v1045);
+      const float v1096 = v1094 + as_float(v1049) + as_float(v1057) + as_float(v1065);
+      const float v1097 = v1095 + as_float(v1053) + as_float(v1061) + as_float(v1069);
+      const float v1098 = v1096 + as_float(v1073) + as_float(v1081);
+      const float v1099 = v1097 + as_float(v1077) + as_float(v1085);
+      const u32 v1100 = shfl_xor(as_int(v1092), 4);
+      const float v1101 = v1092 + as_float(v1100);
+      const u32 v1102 = shfl_xor(as_int(v1101), 8);
+      const float v1103 = v1101 + as_float(v1102);
+      const u32 v1104 = shfl_xor(as_int(v1103), 16);
+      const float cross = v1103 + as_float(v1104);
+      const u32 v1105 = shfl_xor(as_int(v1093), 4);
+      const float v1106 = v1093 + as_float(v1105);
+      const u32 v1107 = shfl_xor(as_int(v1106), 8);
+      const float v1108 = v1106 + as_float(v1107);
+      const u32 v1109 = shfl_xor(as_int(v1108), 16);
+      const float cross_2 = v1108 + as_float(v1109);
+      const u32 v1110 = shfl_xor(as_int(v1098), 4);
+      const float v1111 = v1098 + as_float(v1110);
+      const u32 v1112 = shfl_xor(as_int(v1111), 8);
+      const float v1113 = v1111 + as_float(v1112);
+      const u32 v1114 = shfl_xor(as_int(v1113), 16);
+      const float cross_3 = v1113 + as_float(v1114);
+      const u32 v1115 = shfl_xor(as_int(v1099), 4);
+      const float v1116 = v1099 + as_float(v1115);
+      const u32 v1117 = shfl_xor(as_int(v1116), 8);
+      const float v1118 = v1116 + as_float(v1117);
+      const u32 v1119 = shfl_xor(as_int(v1118), 16);
+      const float cross_4 = v1118 + as_float(v1119);
+      const float v1120 = as_float(v855) + as_float(v863) + as_float(v871);
+      const float v1121 = as_float(v859) + as_float(v867) + as_float(v875);
+      const float v1122 = v1120 + as_float(v879) + as_float(v887) + as_float(v895);
+      const float v1123 = v1121 + as_float(v883) + as_float(v891) + as_float(v899);
+      const float v1124 = v1122 + as_float(v903) + as_float(v911);
+      const float v1125 = v1123 + as_float(v907) + as_float(v915);
+      const float v1126 = as_float(v1026) + as_float(v1034) + as_float(v1042);
+      const float v1127 = as_float(v1030) + as_float(v1038) + as_float(v1046);
+      const float v1128 = v1126 + as_float(v1050) + as_float(v1058) + as_float(v1066);
+      const float v1129 = v1127 + as_float(v1054) + as_float(v1062) + as_float(v1070);
+      const float v1130 = v1128 + as_float(v1074) + as_float(v1082);
+      const float v1131 = v1129 + as_float(v1078) + as_float(v1086);
+      const u32 v1132 = shfl_xor(as_int(v1124), 4);
+      const float v1133 = v1124 + as_float(v1132);
+      const u32 v1134 = shfl_xor(as_int(v1133), 8);
+      const float v1135 = v1133 + as_float(v1134);
+      const u32 v1136 = shfl_xor(as_int(v1135), 16);
+      const float coded_energy = v1135 + as_float(v1136);
+      const u32 v1137 = shfl_xor(as_int(v1125), 4);
+      const float v1138 = v1125 + as_float(v1137);
+      const u32 v1139 = shfl_xor(as_int(v1138), 8);
+      const float v1140 = v1138 + as_float(v1139);
+      const u32 v1141 = shfl_xor(as_int(v1140), 16);
+      const float coded_energy_2 = v1140 + as_float(v1141);
+      const u32 v1142 = shfl_xor(as_int(v1130), 4);
+      const float v1143 = v1130 + as_float(v1142);
+      const u32 v1144 = shfl_xor(as_int(v1143), 8);
+      const float v1145 = v1143 + as_float(v1144);
+      const u32 v1146 = shfl_xor(as_int(v1145), 16);
+      const float coded_energy_3 = v1145 + as_float(v1146);
+      const u32 v1147 = shfl_xor(as_int(v1131), 4);
+      const float v1148 = v1131 + as_float(v1147);
+      const u32 v1149 = shfl_xor(as_int(v1148), 8);
+      const float v1150 = v1148 + as_float(v1149);
+      const u32 v1151 = shfl_xor(as_int(v1150), 16);
+      const float coded_energy_4 = v1150 + as_float(v1151);
+      const float v1152 = 0.0f < coded_energy ? cross / coded_energy : 0.0f;
+      const float v1153 = 0.0f < coded_energy_2 ? cross_2 / coded_energy_2 : 0.0f;
+      const float v1154 = 0.0f < coded_energy_3 ? cross_3 / coded_energy_3 : 0.0f;
+      const float v1155 = 0.0f < coded_energy_4 ? cross_4 / coded_energy_4 : 0.0f;
+      const u32 v1156 = g >> 1;
+      const u32 v1157 = shfl(pack_bf16(v1152, v1154), v1156);
+      const u32 v1158 = shfl(pack_bf16(v1153, v1155), v1156);
+      const u32 v1159 = (g & 1) == 0 ? v1157 : v1158;
+      char* v1160 = page + v556;
+      store4<2048>(v1160, v853 | (v857 << 16), v861 | (v865 << 16), v869 | (v873 << 16), v877 | (v881 << 16));
+      store4<2560>(v1160, v885 | (v889 << 16), v893 | (v897 << 16), v901 | (v905 << 16), v909 | (v913 << 16));
+      store4<3072>(v1160, v1024 | (v1028 << 16), v1032 | (v1036 << 16), v1040 | (v1044 << 16), v1048 | (v1052 << 16));
+      store4<3584>(v1160, v1056 | (v1060 << 16), v1064 | (v1068 << 16), v1072 | (v1076 << 16), v1080 | (v1084 << 16));
       const u32 t = lane & 3;
       if (t == 0) {
-        store1<4128>(page + u64(g) * 4, v1396);
+        store1<4128>(page + u64(g) * 4, v1159);
       }
     }
   }

@@ -7,7 +7,15 @@ using u64 = unsigned long long;
 // An op with several results takes them first. <Imm> is its immediate: for memory, a byte offset.
 #define KERF_OP static __device__ __forceinline__
 
+extern __shared__ __align__(16) char shared_memory[];
+
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
+
+KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
+}
 
 KERF_OP char* table_addr(const u32* table) { return (char*)table; }
 
@@ -45,10 +53,18 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP void barrier() { __syncthreads(); }
+
 template <int Imm = 0>
 KERF_OP void load2(u32& x, u32& y, char* address) {
   const uint2 v = *(uint2*)(address + Imm);
   x = v.x, y = v.y;
+}
+
+template <int Imm = 0>
+KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
+  const uint4 v = *(uint4*)(address + Imm);
+  x = v.x, y = v.y, z = v.z, w = v.w;
 }
 
 template <int Imm = 0>
@@ -58,6 +74,20 @@ template <int Imm = 0>
 KERF_OP void store4(char* address, u32 x, u32 y, u32 z, u32 w) { *(uint4*)(address + Imm) = make_uint4(x, y, z, w); }
 
 template <int Imm = 0>
+KERF_OP u32 load_shared1(u32 offset) { return *(u32*)(shared_memory + int(offset) + Imm); }
+
+template <int Imm = 0>
+KERF_OP void load_shared4(u32& x, u32& y, u32& z, u32& w, u32 offset) {
+  const uint4 v = *(uint4*)(shared_memory + int(offset) + Imm);
+  x = v.x, y = v.y, z = v.z, w = v.w;
+}
+
+template <int Imm = 0>
+KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
+  *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
+}
+
+template <int Imm = 0>
 KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
   asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
       : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
@@ -65,70 +95,150 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
-static __device__ const __align__(16) u32 entries_table[512] = {
-  0xc0560000, 0xbc8f0000, 0xc04e0000, 0xbf800000, 0xc0460000, 0x3f5e0000, 0xc0370000, 0x3fe90000, 0xc02f0000,
-  0xbfeb0000, 0xc02e0000, 0xbee70000, 0xc02c0000, 0x3e360000, 0xc0220000, 0xbf870000, 0xc01e0000, 0x3f2b0000,
-  0xc01c0000, 0x3fa30000, 0xc0130000, 0xbe360000, 0xc00e0000, 0xbf2a0000, 0xc00d0000, 0x3e8b0000, 0xc00c0000,
-  0xbfbd0000, 0xc00a0000, 0x40220000, 0xc0090000, 0xc0230000, 0xc0060000, 0x3f740000, 0xc0050000, 0x3fe50000,
-  0xbffe0000, 0xbf880000, 0xbffb0000, 0x3f1a0000, 0xbff80000, 0xbed00000, 0xbff70000, 0xbc1c0000, 0xbff30000,
-  0xbff60000, 0xbff10000, 0x3fa90000, 0xbfe40000, 0xbf3f0000, 0xbfe30000, 0x3e9c0000, 0xbfdc0000, 0xbfb70000,
-  0xbfdb0000, 0x3f6e0000, 0xbfd70000, 0xbe600000, 0xbfcc0000, 0x3f190000, 0xbfcb0000, 0x400a0000, 0xbfca0000,
-  0xbf880000, 0xbfc90000, 0x3d4f0000, 0xbfc90000, 0x3fd00000, 0xbfc80000, 0xbefd0000, 0xbfbd0000, 0x3f9c0000,
-  0xbfb80000, 0xc0130000, 0xbfb80000, 0x3ea00000, 0xbfb70000, 0xbfe30000, 0xbfb40000, 0xbf430000, 0xbfb20000,
-  0xbe650000, 0xbfb00000, 0x3f5e0000, 0xbfae0000, 0xc0440000, 0xbfad0000, 0x403a0000, 0xbfab0000, 0xbfae0000,
-  0xbfa40000, 0x3f100000, 0xbfa30000, 0x3d140000, 0xbfa00000, 0xbef70000, 0xbf9d0000, 0xbf820000, 0xbf9b0000,
-  0x3fea0000, 0xbf980000, 0x3fb80000, 0xbf930000, 0x3e8f0000, 0xbf920000, 0x3f8c0000, 0xbf8f0000, 0xbe630000,
-  0xbf8c0000, 0xbf390000, 0xbf8b0000, 0x3f4b0000, 0xbf890000, 0x40140000, 0xbf880000, 0xbfcf0000, 0xbf850000,
-  0xc0000000, 0xbf820000, 0xbf9f0000, 0xbf820000, 0x3f020000, 0xbf810000, 0x3ca90000, 0xbf790000, 0xbeea0000,
-  0xbf6c0000, 0xbf720000, 0xbf680000, 0xc0240000, 0xbf630000, 0x3e7a0000, 0xbf5f0000, 0x3fcb0000, 0xbf5e0000,
-  0x3fa20000, 0xbf5b0000, 0xbe530000, 0xbf5a0000, 0x3f7a0000, 0xbf590000, 0x3ff80000, 0xbf520000, 0x3f340000,
-  0xbf500000, 0xbf2d0000, 0xbf4b0000, 0xbfba0000, 0xbf470000, 0x3ee70000, 0xbf3f0000, 0x3d030000, 0xbf390000,
-  0xbf940000, 0xbf360000, 0xbedb0000, 0xbf2c0000, 0xbfe10000, 0xbf2a0000, 0xc00a0000, 0xbf250000, 0x40280000,
-  0xbf230000, 0xbf620000, 0xbf200000, 0x3e8b0000, 0xbf1c0000, 0xbe490000, 0xbf180000, 0x3f570000, 0xbf180000,
-  0x3f8f0000, 0xbf160000, 0x3f130000, 0xbf140000, 0x3fb50000, 0xbf0c0000, 0xbf210000, 0xbf0a0000, 0x3fdf0000,
-  0xbf0a0000, 0x400a0000, 0xbf050000, 0xbfb30000, 0xbf040000, 0x40570000, 0xbf030000, 0x3ca80000, 0xbee90000,
-  0xbec90000, 0xbee80000, 0xc04e0000, 0xbee70000, 0xbf8c0000, 0xbed20000, 0x3e5b0000, 0xbed00000, 0x3edf0000,
-  0xbec10000, 0xbf520000, 0xbebf0000, 0x3f310000, 0xbeb90000, 0xbe2d0000, 0xbeb70000, 0xc0210000, 0xbeb50000,
-  0x3f740000, 0xbeac0000, 0xbfd30000, 0xbea90000, 0xc0000000, 0xbea80000, 0x3f9d0000, 0xbe950000, 0xbf140000,
-  0xbe8e0000, 0x3fc50000, 0xbe880000, 0x3d390000, 0xbe860000, 0xbfa70000, 0xbe5e0000, 0x3ff20000, 0xbe510000,
-  0xbeb20000, 0xbe4f0000, 0x3e930000, 0xbe4d0000, 0xbf810000, 0xbe380000, 0x3f070000, 0xbe1a0000, 0x40130000,
-  0xbe120000, 0x3f480000, 0xbdf80000, 0xbf420000, 0xbded0000, 0xbdff0000, 0xbdd90000, 0x3f860000, 0xbdaf0000,
-  0x40310000, 0xbd700000, 0x3faa0000, 0xbd640000, 0xbfc20000, 0xbd390000, 0x3de40000, 0xbd1e0000, 0xbf050000,
-  0xbc8a0000, 0xbf9a0000, 0xbbf50000, 0xbfeb0000, 0x3be20000, 0xc00f0000, 0x3c190000, 0x3eb70000, 0x3cea0000,
-  0x3fd40000, 0x3d2d0000, 0xbe960000, 0x3d420000, 0x3f1b0000, 0x3d670000, 0xbf700000, 0x3dc30000, 0x3f5c0000,
-  0x3ded0000, 0xbd7d0000, 0x3e050000, 0xc0320000, 0x3e080000, 0xbf330000, 0x3e190000, 0x3f900000, 0x3e1c0000,
-  0x40010000, 0x3e320000, 0x3e340000, 0x3e390000, 0xbfb10000, 0x3e560000, 0xbeed0000, 0x3e5d0000, 0x3fb50000,
-  0x3e690000, 0x3ed80000, 0x3e7e0000, 0xbf910000, 0x3e8f0000, 0xbfd40000, 0x3e8f0000, 0x3f2c0000, 0x3e910000,
-  0xbe6d0000, 0x3ea00000, 0xbf620000, 0x3ea70000, 0x401c0000, 0x3eb10000, 0x3a8b0000, 0x3eb10000, 0x3f6d0000,
-  0x3eb70000, 0xbffc0000, 0x3eba0000, 0x3fde0000, 0x3ec40000, 0xbf240000, 0x3eca0000, 0x3e740000, 0x3ecf0000,
-  0xc0190000, 0x3ed70000, 0x3f980000, 0x3ee80000, 0x3efa0000, 0x3ee90000, 0xbfb30000, 0x3ee90000, 0xbece0000,
-  0x3eea0000, 0x404a0000, 0x3f000000, 0xbf8e0000, 0x3f000000, 0x3fbb0000, 0x3f060000, 0xbe2f0000, 0x3f070000,
-  0x3f3e0000, 0x3f100000, 0xbf560000, 0x3f130000, 0x40030000, 0x3f150000, 0x3d7a0000, 0x3f1d0000, 0xc0570000,
-  0x3f1e0000, 0x3e990000, 0x3f1e0000, 0x3f7f0000, 0x3f220000, 0xbf140000, 0x3f240000, 0xbfd90000, 0x3f310000,
-  0x3f0d0000, 0x3f360000, 0xbeb00000, 0x3f360000, 0x3fa40000, 0x3f3b0000, 0xbfad0000, 0x3f3c0000, 0xc0080000,
-  0x3f3d0000, 0x3fd50000, 0x3f400000, 0xbf860000, 0x3f470000, 0xbddd0000, 0x3f4c0000, 0x3f4a0000, 0x3f500000,
-  0xbf430000, 0x3f520000, 0x40200000, 0x3f540000, 0x3e010000, 0x3f590000, 0xc02a0000, 0x3f590000, 0x3eb70000,
-  0x3f680000, 0xbf040000, 0x3f680000, 0x3f860000, 0x3f770000, 0x3f100000, 0x3f7c0000, 0xbe8a0000, 0x3f7c0000,
-  0x40020000, 0x3f7d0000, 0xbfef0000, 0x3f7e0000, 0xbf730000, 0x3f7e0000, 0x3fad0000, 0x3f800000, 0xbfc50000,
-  0x3f820000, 0xbf9d0000, 0x3f850000, 0xbc590000, 0x3f8a0000, 0x3e890000, 0x3f8a0000, 0x3fd50000, 0x3f8b0000,
-  0x3f510000, 0x3f8d0000, 0xbf380000, 0x3f990000, 0xbef20000, 0x3f9c0000, 0x3f8b0000, 0x3f9d0000, 0x3f0d0000,
-  0x3fa00000, 0xc0100000, 0x3fa20000, 0xbf820000, 0x3fa20000, 0xbe5b0000, 0x3fa20000, 0x40430000, 0x3fa70000,
-  0x3d530000, 0x3faa0000, 0xbfad0000, 0x3fac0000, 0x3e9f0000, 0x3fac0000, 0x3fb30000, 0x3faf0000, 0xbfe00000,
-  0x3fb20000, 0x40150000, 0x3fb30000, 0xbf3c0000, 0x3fb30000, 0x3f4e0000, 0x3fb70000, 0x3fe90000, 0x3fbf0000,
-  0xbee20000, 0x3fc60000, 0x3f040000, 0x3fc80000, 0xbe0a0000, 0x3fc90000, 0x3f8c0000, 0x3fca0000, 0xc0360000,
-  0x3fcb0000, 0xbf890000, 0x3fcd0000, 0x3e380000, 0x3fdb0000, 0xbfbd0000, 0x3fdd0000, 0xbf3a0000, 0x3fdd0000,
-  0x3fbc0000, 0x3fe10000, 0xc0020000, 0x3fe10000, 0x3f420000, 0x3fea0000, 0xbebd0000, 0x3ff00000, 0x3ec60000,
-  0x3ff20000, 0x3a860000, 0x3ff40000, 0x3ffc0000, 0x3ffd0000, 0xbf8d0000, 0x3ffd0000, 0x3f8a0000, 0x40050000,
-  0x40280000, 0x40070000, 0xbf2d0000, 0x400b0000, 0x3f290000, 0x400c0000, 0xbfcd0000, 0x400c0000, 0x3fc00000,
-  0x400d0000, 0xbe720000, 0x400f0000, 0x3e560000, 0x40170000, 0xc0160000, 0x401e0000, 0xbf890000, 0x401f0000,
-  0x3f880000, 0x40230000, 0xbf0f0000, 0x402a0000, 0x3f030000, 0x402b0000, 0xbd700000, 0x402d0000, 0x3ff10000,
-  0x403b0000, 0xbfcc0000, 0x404a0000, 0x3f890000, 0x404b0000, 0xbf360000, 0x40540000, 0x3e270000,
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+static __device__ const __align__(16) u32 entries_table[256] = {
+  0xbc8fc056, 0xbf80c04e, 0x3f5ec046, 0x3fe9c037, 0xbfebc02f, 0xbee7c02e, 0x3e36c02c, 0xbf87c022, 0x3f2bc01e,
+  0x3fa3c01c, 0xbe36c013, 0xbf2ac00e, 0x3e8bc00d, 0xbfbdc00c, 0x4022c00a, 0xc023c009, 0x3f74c006, 0x3fe5c005,
+  0xbf88bffe, 0x3f1abffb, 0xbed0bff8, 0xbc1cbff7, 0xbff6bff3, 0x3fa9bff1, 0xbf3fbfe4, 0x3e9cbfe3, 0xbfb7bfdc,
+  0x3f6ebfdb, 0xbe60bfd7, 0x3f19bfcc, 0x400abfcb, 0xbf88bfca, 0x3d4fbfc9, 0x3fd0bfc9, 0xbefdbfc8, 0x3f9cbfbd,
+  0xc013bfb8, 0x3ea0bfb8, 0xbfe3bfb7, 0xbf43bfb4, 0xbe65bfb2, 0x3f5ebfb0, 0xc044bfae, 0x403abfad, 0xbfaebfab,
+  0x3f10bfa4, 0x3d14bfa3, 0xbef7bfa0, 0xbf82bf9d, 0x3feabf9b, 0x3fb8bf98, 0x3e8fbf93, 0x3f8cbf92, 0xbe63bf8f,
+  0xbf39bf8c, 0x3f4bbf8b, 0x4014bf89, 0xbfcfbf88, 0xc000bf85, 0xbf9fbf82, 0x3f02bf82, 0x3ca9bf81, 0xbeeabf79,
+  0xbf72bf6c, 0xc024bf68, 0x3e7abf63, 0x3fcbbf5f, 0x3fa2bf5e, 0xbe53bf5b, 0x3f7abf5a, 0x3ff8bf59, 0x3f34bf52,
+  0xbf2dbf50, 0xbfbabf4b, 0x3ee7bf47, 0x3d03bf3f, 0xbf94bf39, 0xbedbbf36, 0xbfe1bf2c, 0xc00abf2a, 0x4028bf25,
+  0xbf62bf23, 0x3e8bbf20, 0xbe49bf1c, 0x3f57bf18, 0x3f8fbf18, 0x3f13bf16, 0x3fb5bf14, 0xbf21bf0c, 0x3fdfbf0a,
+  0x400abf0a, 0xbfb3bf05, 0x4057bf04, 0x3ca8bf03, 0xbec9bee9, 0xc04ebee8, 0xbf8cbee7, 0x3e5bbed2, 0x3edfbed0,
+  0xbf52bec1, 0x3f31bebf, 0xbe2dbeb9, 0xc021beb7, 0x3f74beb5, 0xbfd3beac, 0xc000bea9, 0x3f9dbea8, 0xbf14be95,
+  0x3fc5be8e, 0x3d39be88, 0xbfa7be86, 0x3ff2be5e, 0xbeb2be51, 0x3e93be4f, 0xbf81be4d, 0x3f07be38, 0x4013be1a,
+  0x3f48be12, 0xbf42bdf8, 0xbdffbded, 0x3f86bdd9, 0x4031bdaf, 0x3faabd70, 0xbfc2bd64, 0x3de4bd39, 0xbf05bd1e,
+  0xbf9abc8a, 0xbfebbbf5, 0xc00f3be2, 0x3eb73c19, 0x3fd43cea, 0xbe963d2d, 0x3f1b3d42, 0xbf703d67, 0x3f5c3dc3,
+  0xbd7d3ded, 0xc0323e05, 0xbf333e08, 0x3f903e19, 0x40013e1c, 0x3e343e32, 0xbfb13e39, 0xbeed3e56, 0x3fb53e5d,
+  0x3ed83e69, 0xbf913e7e, 0xbfd43e8f, 0x3f2c3e8f, 0xbe6d3e91, 0xbf623ea0, 0x401c3ea7, 0x3a8b3eb1, 0x3f6d3eb1,
+  0xbffc3eb7, 0x3fde3eba, 0xbf243ec4, 0x3e743eca, 0xc0193ecf, 0x3f983ed7, 0x3efa3ee8, 0xbfb33ee9, 0xbece3ee9,
+  0x404a3eea, 0xbf8e3f00, 0x3fbb3f00, 0xbe2f3f06, 0x3f3e3f07, 0xbf563f10, 0x40033f13, 0x3d7a3f15, 0xc0573f1d,
+  0x3e993f1e, 0x3f7f3f1e, 0xbf143f22, 0xbfd93f24, 0x3f0d3f31, 0xbeb03f36, 0x3fa43f36, 0xbfad3f3b, 0xc0083f3c,
+  0x3fd53f3d, 0xbf863f40, 0xbddd3f47, 0x3f4a3f4c, 0xbf433f50, 0x40203f52, 0x3e013f54, 0xc02a3f59, 0x3eb73f59,
+  0xbf043f68, 0x3f863f68, 0x3f103f77, 0xbe8a3f7c, 0x40023f7c, 0xbfef3f7d, 0xbf733f7e, 0x3fad3f7e, 0xbfc53f80,
+  0xbf9d3f82, 0xbc593f85, 0x3e893f8a, 0x3fd53f8a, 0x3f513f8b, 0xbf383f8d, 0xbef23f99, 0x3f8b3f9c, 0x3f0d3f9d,
+  0xc0103fa0, 0xbf823fa2, 0xbe5b3fa2, 0x40433fa2, 0x3d533fa7, 0xbfad3faa, 0x3e9f3fac, 0x3fb33fac, 0xbfe03faf,
+  0x40153fb2, 0xbf3c3fb3, 0x3f4e3fb3, 0x3fe93fb7, 0xbee23fbf, 0x3f043fc6, 0xbe0a3fc8, 0x3f8c3fc9, 0xc0363fca,
+  0xbf893fcb, 0x3e383fcd, 0xbfbd3fdb, 0xbf3a3fdd, 0x3fbc3fdd, 0xc0023fe1, 0x3f423fe1, 0xbebd3fea, 0x3ec63ff0,
+  0x3a863ff2, 0x3ffc3ff4, 0xbf8d3ffd, 0x3f8a3ffd, 0x40284005, 0xbf2d4007, 0x3f29400b, 0xbfcd400c, 0x3fc0400c,
+  0xbe72400d, 0x3e56400f, 0xc0164017, 0xbf89401e, 0x3f88401f, 0xbf0f4023, 0x3f03402a, 0xbd70402b, 0x3ff1402d,
+  0xbfcc403b, 0x3f89404a, 0xbf36404b, 0x3e274054,
+};
+
+static __device__ const __align__(16) u32 candidates_table[800] = {
+  0x0f040100, 0x00aa5f2a, 0x0f040100, 0x00000016, 0x0d040100, 0x00000016, 0x0d040100, 0x00000000, 0x07040100,
+  0x0000000d, 0x0d070100, 0x00000012, 0x07050100, 0x0000120b, 0x07050100, 0x0000000b, 0x0a050100, 0x0000000b,
+  0x0a060500, 0x00000000, 0x0c0a0600, 0x00000000, 0x08060200, 0x0000000c, 0x08060200, 0x0000000c, 0x09080200,
+  0x00000010, 0x10090200, 0x00000000, 0x09030200, 0x00000000, 0x09030200, 0x00000011, 0x11030200, 0x00000000,
+  0x0e030200, 0x00000011, 0x0e030200, 0x00005c2b, 0xaa5f2a0f, 0x000f0f0f, 0x0f0f160f, 0x000f0f0f, 0x0d0d160d,
+  0x000d0d0d, 0x0d0d160d, 0x000d0d0d, 0x0d0d120d, 0x000d0d0d, 0x0d0d120d, 0x000d0d0d, 0x0b18120b, 0x000b0b0b,
+  0x0b18140b, 0x000b0b0b, 0x0a140b0a, 0x000a0a0a, 0x0a15140a, 0x000a0a0a, 0x0a150c0a, 0x000a0a0a, 0x0c0c130c,
+  0x000c0c0c, 0x13100c08, 0x00080808, 0x08131008, 0x00080808, 0x09171009, 0x00090909, 0x09171109, 0x00090909,
+  0x09171109, 0x00090909, 0x11111111, 0x00111111, 0x0e0e110e, 0x000e0e0e, 0x0e5c2b0e, 0x000e0e0e, 0x2a24160f,
+  0x000faa5f, 0x0f24160f, 0x000f0f0f, 0x16161616, 0x00161616, 0x0d1a160d, 0x000d0d0d, 0x0d1a120d, 0x000d0d0d,
+  0x121f1a12, 0x00121212, 0x121f1812, 0x00121212, 0x2218140b, 0x000b0b0b, 0x14221c14, 0x00141414, 0x141c1514,
+  0x00141414, 0x2019150c, 0x000c0c0c, 0x1d19130c, 0x000c0c0c, 0x1d1b1913, 0x00131313, 0x101b1310, 0x00101010,
+  0x101b1710, 0x00101010, 0x17172117, 0x00171717, 0x11211711, 0x00111111, 0x11211e11, 0x00111111, 0x0e1e110e,
+  0x000e0e0e, 0x5c2b1e0e, 0x000e0e0e, 0x5f2a240f, 0x000f0faa, 0x16262416, 0x00161616, 0x16162616, 0x00161616,
+  0x2c261a16, 0x00161616, 0x1a2c1f1a, 0x001a1a1a, 0x1a2c1f1a, 0x001a1a1a, 0x18271f18, 0x00181818, 0x18272218,
+  0x00181818, 0x28221c14, 0x00141414, 0x28201c15, 0x00151515, 0x25201915, 0x00151515, 0x19251d19, 0x00191919,
+  0x1b291d1b, 0x001b1b1b, 0x1b291d1b, 0x001b1b1b, 0x29231b17, 0x00171717, 0x17232117, 0x00171717, 0x21212121,
+  0x00212121, 0x1e1e211e, 0x001e1e1e, 0x1e1e1e1e, 0x001e1e1e, 0x5c2b1e0e, 0x000e0e0e, 0x5f402a24, 0x002424aa,
+  0x243a2624, 0x00242424, 0x26263a26, 0x00262626, 0x392c261a, 0x001a1a1a, 0x2c2c2c2c, 0x002c2c2c, 0x1f302c1f,
+  0x001f1f1f, 0x3630271f, 0x001f1f1f, 0x362f2722, 0x00222222, 0x352f2822, 0x00222222, 0x352e2820, 0x00202020,
+  0x332e2520, 0x00202020, 0x332d251d, 0x001d1d1d, 0x372d291d, 0x001d1d1d, 0x29373429, 0x00292929, 0x34322923,
+  0x00232323, 0x34322321, 0x00212121, 0x21323121, 0x00212121, 0x1e31211e, 0x001e1e1e, 0x1e38311e, 0x001e1e1e,
+  0x5c382b1e, 0x001e1e1e, 0x403a2a24, 0x0024aa5f, 0x24243a24, 0x00242424, 0x263a3926, 0x00262626, 0x26392c26,
+  0x00262626, 0x2c3b392c, 0x002c2c2c, 0x3f3b302c, 0x002c2c2c, 0x3f363027, 0x00272727, 0x3e362f27, 0x00272727,
+  0x2f3e352f, 0x002f2f2f, 0x2e3d352e, 0x002e2e2e, 0x413d332e, 0x002e2e2e, 0x413c332d, 0x002d2d2d, 0x3c372d29,
+  0x00292929, 0x45373429, 0x00292929, 0x34454334, 0x00343434, 0x43423432, 0x00323232, 0x31423231, 0x00313131,
+  0x31464231, 0x00313131, 0x31463831, 0x00313131, 0x5c50382b, 0x002b2b2b, 0x4f403a2a, 0x002aaa5f, 0x3a3a4f3a,
+  0x003a3a3a, 0x4f4e3a39, 0x00393939, 0x394e4939, 0x00393939, 0x4c493b39, 0x00393939, 0x3b4c3f3b, 0x003b3b3b,
+  0x4c483f36, 0x00363651, 0x4d483e36, 0x00363636, 0x4d443e35, 0x00353535, 0x4b443d35, 0x00353535, 0x524b413d,
+  0x003d3d3d, 0x524a413c, 0x003c3c3c, 0x4a473c37, 0x00373737, 0x54474537, 0x00373737, 0x55454334, 0x00343434,
+  0x57434232, 0x00323232, 0x42424242, 0x00424242, 0x31464231, 0x00313131, 0x385a4638, 0x00383838, 0x5a50382b,
+  0x002b2b5c, 0x665f4f40, 0x004040aa, 0x4f4f694f, 0x004f4f4f, 0x4e694f4e, 0x004e4e4e, 0x685b4e49, 0x00494949,
+  0x495b4c49, 0x00494949, 0x605b514c, 0x004c4c4c, 0x58514c48, 0x00486360, 0x58514d48, 0x0048485e, 0x58534d44,
+  0x0044445e, 0x5d534b44, 0x00444444, 0x5d524b41, 0x00414161, 0x6156524a, 0x004a4a62, 0x56544a47, 0x00476462,
+  0x55544745, 0x00454567, 0x43554543, 0x00434343, 0x57554342, 0x00424242, 0x42595742, 0x00424242, 0x5a594642,
+  0x00424242, 0x46465a46, 0x00464646, 0x505c5a50, 0x00505050, 0x69665f4f, 0x004faa80, 0x4f80694f, 0x004f4f4f,
+  0x4e69684e, 0x004e4e4e, 0x4e685b4e, 0x004e4e4e, 0x6e68605b, 0x005b5b5b, 0x726e605b, 0x005b5b5b, 0x63605851,
+  0x00517672, 0x6b635e58, 0x00585876, 0x6b655e53, 0x00535370, 0x6d655d53, 0x00535370, 0x716d615d, 0x005d5d5d,
+  0x62615652, 0x00527371, 0x64625654, 0x00547573, 0x67645554, 0x00545475, 0x786a6755, 0x00555555, 0x6c6a5755,
+  0x00555555, 0x6f6c5957, 0x00575757, 0x596f5a59, 0x00595959, 0x5a746f5a, 0x005a5a5a, 0x745c5a50, 0x00505079,
+  0x8880665f, 0x005f5faa, 0x69807f69, 0x00696969, 0x687f6968, 0x00686868, 0x687f7b68, 0x00686868, 0x7e7b6e68,
+  0x00686868, 0x857e726e, 0x006e6e6e, 0x85767263, 0x00636363, 0x897d766b, 0x006b6b6b, 0x7d77706b, 0x006b6b83,
+  0x77706d65, 0x0087837c, 0x7c77716d, 0x006d6d81, 0x84817371, 0x00717171, 0x84757364, 0x00646486, 0x86787567,
+  0x00676767, 0x7a786a67, 0x0067678a, 0x827a6c6a, 0x006a6a6a, 0x827a6f6c, 0x006c6c6c, 0x6f8b826f, 0x006f6f6f,
+  0x6f8b746f, 0x006f6f6f, 0xa279745c, 0x005c5c5c, 0x9d88805f, 0x005f5faa, 0x9d99807f, 0x007f7f7f, 0x7f99927f,
+  0x007f7f7f, 0x928d7f7b, 0x007b7b7b, 0x918d7e7b, 0x007b7b7b, 0x918d857e, 0x007e7e95, 0x91898576, 0x00767695,
+  0x8e897d76, 0x0076769b, 0x948e837d, 0x007d7d7d, 0x87837c77, 0x00779794, 0x8c87817c, 0x007c7c97, 0x908c8481,
+  0x00818181, 0x90868475, 0x00757593, 0x8a867875, 0x00759893, 0x8a867a78, 0x00787898, 0x8f8a827a, 0x007a7a7a,
+  0x829a8f82, 0x00828282, 0x829a8b82, 0x00828282, 0x74968b74, 0x00747474, 0x8b79745c, 0x005ca296, 0xbbaa9d88,
+  0x00888888, 0xb39d9980, 0x00808080, 0x92ae9992, 0x00929292, 0xaea0928d, 0x008d8d8d, 0xa092918d, 0x008d8da3,
+  0xa3a09591, 0x00919191, 0x9b959189, 0x0089a7a3, 0x9b958e89, 0x00ada7a1, 0xa19b948e, 0x008e8ea5, 0xa5979487,
+  0x008787a9, 0xa99c978c, 0x008c8c8c, 0x9f9c908c, 0x008c8cab, 0xa69f9390, 0x00909090, 0xaca69893, 0x00939393,
+  0xac9e988a, 0x008a8a8a, 0xa49e8f8a, 0x008a8a8a, 0x8fa49a8f, 0x008f8f8f, 0x8ba89a8b, 0x008b8b8b, 0x8ba8968b,
+  0x008b8b8b, 0xa296795c, 0x005c5ca8, 0xb3aa9d88, 0x008888bb, 0x99b39d99, 0x00999999, 0x99b3ae99, 0x00999999,
+  0xa0b2aea0, 0x00a0a0a0, 0xa0b2a3a0, 0x00a0a0a0, 0xa3b5b2a3, 0x00a3a3a3, 0xb8b5a7a3, 0x00a3a3a3, 0xada7a19b,
+  0x009b9bb8, 0xb0ada5a1, 0x00a1a1a1, 0xb6b0a9a5, 0x00a5a5a5, 0xb6aba99c, 0x009c9cba, 0xafab9f9c, 0x009c9cbc,
+  0xb7afa69f, 0x009f9f9f, 0xa6b7aca6, 0x00a6a6a6, 0xbeb1ac9e, 0x009e9e9e, 0xb4b1a49e, 0x009e9e9e, 0x9ab4a49a,
+  0x009a9a9a, 0x9ab4a89a, 0x009a9a9a, 0xa8a8b9a8, 0x00a8a8a8, 0xa8a2965c, 0x005c5cb9, 0xcfbbb3aa, 0x00aaaaaa,
+  0xb3cfc2b3, 0x00b3b3b3, 0xaec2b3ae, 0x00aeaeae, 0xc5c2b2ae, 0x00aeaeae, 0xb2c6c5b2, 0x00b2b2b2, 0xc6c3b5b2,
+  0x00b2b2b2, 0xcbc3b8b5, 0x00b5b5b5, 0xcbbdb8ad, 0x00adadad, 0xbdb6b0ad, 0x00adadc0, 0xc0bab6b0, 0x00b0b0c7,
+  0xbcbab6ab, 0x00abc8c7, 0xbfbcafab, 0x00ababc8, 0xbfbcb7af, 0x00afafca, 0xcabeb7ac, 0x00acacac, 0xc4beb1ac,
+  0x00acacac, 0xb1c4b4b1, 0x00b1b1b1, 0xb4c9c4b4, 0x00b4b4b4, 0xc9c1b4a8, 0x00a8a8a8, 0xa8c1b9a8, 0x00a8a8a8,
+  0xc1b9a25c, 0x005c5cd2, 0xe0cfbbaa, 0x00aaaaaa, 0xb3cfc2b3, 0x00b3b3b3, 0xc2d7cfc2, 0x00c2c2c2, 0xd7d4c5c2,
+  0x00c2c2c2, 0xc5d4c6c5, 0x00c5c5c5, 0xd4d0c6c3, 0x00c3c3c3, 0xd9d0cbc3, 0x00c3c3c3, 0xd9cccbbd, 0x00bdbdbd,
+  0xd1ccc0bd, 0x00bdbdbd, 0xd3d1c7c0, 0x00c0c0c0, 0xd5d3c8c7, 0x00c7c7c7, 0xcec8bfbc, 0x00bcbcd5, 0xdacecabf,
+  0x00bfbfbf, 0xdacdcabe, 0x00bebebe, 0xbecdc4be, 0x00bebebe, 0xd6cdc9c4, 0x00c4c4c4, 0xdbd6c9c4, 0x00c4c4c4,
+  0xc1dbc9c1, 0x00c1c1c1, 0xc1dbd8c1, 0x00c1c1c1, 0xc1b9a25c, 0x005cd8d2, 0xaae0cfaa, 0x00aaaaaa, 0xcfe6d7cf,
+  0x00cfcfcf, 0xcfe6d7cf, 0x00cfcfcf, 0xd4e3d7d4, 0x00d4d4d4, 0xd4e3e1d4, 0x00d4d4d4, 0xd0e1d4d0, 0x00d0d0d0,
+  0xd0e1d9d0, 0x00d0d0d0, 0xdcd9cccb, 0x00cbcbcb, 0xdedcd1cc, 0x00cccccc, 0xd1ded3d1, 0x00d1d1d1, 0xe2ded5d3,
+  0x00d3d3d3, 0xe2ddd5ce, 0x00cecece, 0xcedddace, 0x00cecece, 0xcddfdacd, 0x00cdcdcd, 0xdfdad6cd, 0x00cdcdcd,
+  0xcddfd6cd, 0x00cdcdcd, 0xc9dbd6c9, 0x00c9c9c9, 0xc9c9dbc9, 0x00c9c9c9, 0xc1dbd8c1, 0x00c1c1c1, 0xd8d2a25c,
+  0x005c5c5c, 0xe6e0cfaa, 0x00aaaaaa, 0xcfcfe6cf, 0x00cfcfcf, 0xd7e6e3d7, 0x00d7d7d7, 0xd7d7e3d7, 0x00d7d7d7,
+  0xd4e3e1d4, 0x00d4d4d4, 0xd4e3e1d4, 0x00d4d4d4, 0xd9e4e1d9, 0x00d9d9d9, 0xe8e4dcd9, 0x00d9d9d9, 0xdce8dedc,
+  0x00dcdcdc, 0xdeeae8de, 0x00dedede, 0xdeeae2de, 0x00dedede, 0xe9e2ddd5, 0x00d5d5d5, 0xe9e7ddda, 0x00dadada,
+  0xdae7dfda, 0x00dadada, 0xdfdfe5df, 0x00dfdfdf, 0xd6e5dfd6, 0x00d6d6d6, 0xebe5dbd6, 0x00d6d6d6, 0xdbebe5db,
+  0x00dbdbdb, 0xd8ebdbd8, 0x00d8d8d8, 0xd8d2a25c, 0x005ceeeb, 0xf5e6e0aa, 0x00aaaaaa, 0xe6e6e6e6, 0x00e6e6e6,
+  0xe3f1e6e3, 0x00e3e3e3, 0xe3f1e6e3, 0x00e3e3e3, 0xe3f1ece3, 0x00e3e3e3, 0xe1ece3e1, 0x00e1e1e1, 0xefece4e1,
+  0x00e1e1e1, 0xe4efe8e4, 0x00e4e4e4, 0xe8f3efe8, 0x00e8e8e8, 0xf3eae8de, 0x00dedede, 0xe2eae9e2, 0x00e2e2e2,
+  0xe2e2e9e2, 0x00e2e2e2, 0xf0e9e7dd, 0x00dddddd, 0xf0ede7df, 0x00dfdfdf, 0xdfede5df, 0x00dfdfdf, 0xe5f2ede5,
+  0x00e5e5e5, 0xe5f2ebe5, 0x00e5e5e5, 0xebebebeb, 0x00ebebeb, 0xebebebeb, 0x00ebebeb, 0xd8d2a25c, 0x005ceeeb,
+  0xf5e6e0aa, 0x00aaaaaa, 0xe6f5f1e6, 0x00e6e6e6, 0xe6f5f1e6, 0x00e6e6e6, 0xf1f1f1f1, 0x00f1f1f1, 0xecf6f1ec,
+  0x00ececec, 0xececf6ec, 0x00ececec, 0xecf6efec, 0x00ececec, 0xefefefef, 0x00efefef, 0xe8f3efe8, 0x00e8e8e8,
+  0xeaf4f3ea, 0x00eaeaea, 0xe9f4eae9, 0x00e9e9e9, 0xe9f4f0e9, 0x00e9e9e9, 0xe9e9f0e9, 0x00e9e9e9, 0xedf7f0ed,
+  0x00ededed, 0xedf7f2ed, 0x00ededed, 0xededf2ed, 0x00ededed, 0xebebf2eb, 0x00ebebeb, 0xebebf2eb, 0x00ebebeb,
+  0xebebeeeb, 0x00ebebeb, 0xebd2a25c, 0x005c5cee, 0xfcf5e0aa, 0x00aafffe, 0xfffefcf5, 0x00f5f5f5, 0xfefcf5f1,
+  0x00f1f1ff, 0xfffefcf1, 0x00f1f1f1, 0xfefcf6f1, 0x00f1f1ff, 0xfffefcf6, 0x00f6f6f6, 0xfef8f6ef, 0x00efefff,
+  0xfffef8ef, 0x00efefef, 0xfaf8f3ef, 0x00effffe, 0xfefaf4f3, 0x00f3f3ff, 0xfffaf9f4, 0x00f4f4f4, 0xfff9f4f0,
+  0x00f0f0f0, 0xfffdf9f0, 0x00f0f0f0, 0xfdf9f7f0, 0x00f0f0ff, 0xfffdf7f2, 0x00f2f2f2, 0xfdfbf7f2, 0x00f2f2ff,
+  0xfffdfbf2, 0x00f2f2f2, 0xfdfbf2eb, 0x00ebebff, 0xfdfbeeeb, 0x00ebebff, 0xeed2a25c, 0x00fffdfb,
 };
 
 // Encodes full exact pages into cold pages. One KV head's page takes page_warps warps, and a block has block_warps. The
 // grid is (blocks for all jobs and KV heads, 2 for keys and values, layers).
 //
-// Launch it with blocks of 128 threads and 0 bytes of dynamic shared memory.
+// Launch it with blocks of 128 threads and 36992 bytes of dynamic shared memory.
 //   block_warps = 4
 //   page_warps = 1
 extern "C" __global__ void __launch_bounds__(128, 1) encode_d64_int8_vq4_p16(
@@ -155,540 +265,535 @@ extern "C" __global__ void __launch_bounds__(128, 1) encode_d64_int8_vq4_p16(
   char* v2 = exact + v1 * exact_layer_bytes;
   char* v3 = cold + v1 * cold_layer_bytes;
   const u32 thread = threadIdx.x;
+  const u32 scratch = thread * 16;
+  char* v4 = table_addr(entries_table);
+  const u32 v5 = thread * 4;
+  #pragma unroll 1
+  for (u32 word = v5; int(word) < 256; word += 512) {
+    u32 v6, v7, v8, v9;
+    load4(v6, v7, v8, v9, v4 + u64(word) * 4);
+    store_shared4<32768>(word * 4, v6, v7, v8, v9);
+  }
+  char* v10 = table_addr(candidates_table);
+  #pragma unroll 1
+  for (u32 word = v5; int(word) < 800; word += 512) {
+    u32 v11, v12, v13, v14;
+    load4(v11, v12, v13, v14, v10 + u64(word) * 4);
+    store_shared4<33792>(word * 4, v11, v12, v13, v14);
+  }
+  barrier();
+  await_earlier();
+  admit_next();
   const u32 warp = thread >> 5;
   const u32 unit = blockIdx.x * 4 + warp;
   const u32 index = unit / kv_heads;
   const u32 kv_head = unit % kv_heads;
-  u32 v4, v5;
-  load2(v4, v5, jobs + u64(imin(index, job_count - 1)) * 8);
-  if (int(index) < int(job_count) && 0 <= int(v4)) {
+  u32 v15, v16;
+  load2(v15, v16, jobs + u64(imin(index, job_count - 1)) * 8);
+  if (int(index) < int(job_count) && 0 <= int(v15)) {
     char* exact_first = v2 + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = v3 + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* page = cold_first + u64(v5) * cold_stride;
+    char* page = cold_first + u64(v16) * cold_stride;
     if (blockIdx.y == 0) {
       // Keys.
-      char* page_2 = exact_first + u64(v4) * exact_stride;
+      char* page_2 = exact_first + u64(v15) * exact_stride;
       const u32 lane = thread & 31;
-      const u64 v6 = u64(lane) * 16;
-      char* v7 = page_2 + v6;
+      const u64 v17 = u64(lane) * 16;
+      char* v18 = page_2 + v17;
       u32 key_bits0, key_bits1, key_bits2, key_bits3;
-      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v7);
+      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v18);
       u32 key_bits4, key_bits5, key_bits6, key_bits7;
-      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v7);
+      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v18);
       u32 key_bits8, key_bits9, key_bits10, key_bits11;
-      stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v7);
+      stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v18);
       u32 key_bits12, key_bits13, key_bits14, key_bits15;
-      stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v7);
+      stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v18);
       const u32 g = lane >> 2;
-      float v8, v9;
-      unpack_f16(v8, v9, key_bits0);
-      float v10, v11;
-      unpack_f16(v10, v11, key_bits1);
-      float v12, v13;
-      unpack_f16(v12, v13, key_bits2);
-      float v14, v15;
-      unpack_f16(v14, v15, key_bits3);
-      float v16, v17;
-      unpack_f16(v16, v17, key_bits4);
-      float v18, v19;
-      unpack_f16(v18, v19, key_bits5);
-      float v20, v21;
-      unpack_f16(v20, v21, key_bits6);
-      float v22, v23;
-      unpack_f16(v22, v23, key_bits7);
-      float v24, v25;
-      unpack_f16(v24, v25, key_bits8);
-      float v26, v27;
-      unpack_f16(v26, v27, key_bits9);
-      float v28, v29;
-      unpack_f16(v28, v29, key_bits10);
-      float v30, v31;
-      unpack_f16(v30, v31, key_bits11);
-      float v32, v33;
-      unpack_f16(v32, v33, key_bits12);
-      float v34, v35;
-      unpack_f16(v34, v35, key_bits13);
-      float v36, v37;
-      unpack_f16(v36, v37, key_bits14);
-      float v38, v39;
-      unpack_f16(v38, v39, key_bits15);
-      const float v40 = fminf(fminf(fminf(fminf(v8, v9), v10), v11), v12);
-      const float v41 = fminf(fminf(fminf(v40, v13), v14), v15);
-      const float v42 = fminf(fminf(fminf(fminf(v16, v17), v18), v19), v20);
-      const float v43 = fminf(fminf(fminf(v42, v21), v22), v23);
-      const float v44 = fminf(fminf(fminf(fminf(v24, v25), v26), v27), v28);
-      const float v45 = fminf(fminf(fminf(v44, v29), v30), v31);
-      const float v46 = fminf(fminf(fminf(fminf(v32, v33), v34), v35), v36);
-      const float v47 = fminf(fminf(fminf(v46, v37), v38), v39);
-      const u32 v48 = shfl_xor(as_int(v41), 1);
-      const float v49 = fminf(v41, as_float(v48));
-      const u32 v50 = shfl_xor(as_int(v49), 2);
-      const float low = fminf(v49, as_float(v50));
-      const u32 v51 = shfl_xor(as_int(v43), 1);
-      const float v52 = fminf(v43, as_float(v51));
-      const u32 v53 = shfl_xor(as_int(v52), 2);
-      const float low_2 = fminf(v52, as_float(v53));
-      const u32 v54 = shfl_xor(as_int(v45), 1);
-      const float v55 = fminf(v45, as_float(v54));
-      const u32 v56 = shfl_xor(as_int(v55), 2);
-      const float low_3 = fminf(v55, as_float(v56));
-      const u32 v57 = shfl_xor(as_int(v47), 1);
-      const float v58 = fminf(v47, as_float(v57));
-      const u32 v59 = shfl_xor(as_int(v58), 2);
-      const float low_4 = fminf(v58, as_float(v59));
-      const float v60 = fmaxf(fmaxf(fmaxf(fmaxf(v8, v9), v10), v11), v12);
-      const float v61 = fmaxf(fmaxf(fmaxf(v60, v13), v14), v15);
-      const float v62 = fmaxf(fmaxf(fmaxf(fmaxf(v16, v17), v18), v19), v20);
-      const float v63 = fmaxf(fmaxf(fmaxf(v62, v21), v22), v23);
-      const float v64 = fmaxf(fmaxf(fmaxf(fmaxf(v24, v25), v26), v27), v28);
-      const float v65 = fmaxf(fmaxf(fmaxf(v64, v29), v30), v31);
-      const float v66 = fmaxf(fmaxf(fmaxf(fmaxf(v32, v33), v34), v35), v36);
-      const float v67 = fmaxf(fmaxf(fmaxf(v66, v37), v38), v39);
-      const u32 v68 = shfl_xor(as_int(v61), 1);
-      const float v69 = fmaxf(v61, as_float(v68));
+      float v19, v20;
+      unpack_f16(v19, v20, key_bits0);
+      float v21, v22;
+      unpack_f16(v21, v22, key_bits1);
+      float v23, v24;
+      unpack_f16(v23, v24, key_bits2);
+      float v25, v26;
+      unpack_f16(v25, v26, key_bits3);
+      float v27, v28;
+      unpack_f16(v27, v28, key_bits4);
+      float v29, v30;
+      unpack_f16(v29, v30, key_bits5);
+      float v31, v32;
+      unpack_f16(v31, v32, key_bits6);
+      float v33, v34;
+      unpack_f16(v33, v34, key_bits7);
+      float v35, v36;
+      unpack_f16(v35, v36, key_bits8);
+      float v37, v38;
+      unpack_f16(v37, v38, key_bits9);
+      float v39, v40;
+      unpack_f16(v39, v40, key_bits10);
+      float v41, v42;
+      unpack_f16(v41, v42, key_bits11);
+      float v43, v44;
+      unpack_f16(v43, v44, key_bits12);
+      float v45, v46;
+      unpack_f16(v45, v46, key_bits13);
+      float v47, v48;
+      unpack_f16(v47, v48, key_bits14);
+      float v49, v50;
+      unpack_f16(v49, v50, key_bits15);
+      const float v51 = fminf(fminf(fminf(fminf(v19, v20), v21), v22), v23);
+      const float v52 = fminf(fminf(fminf(v51, v24), v25), v26);
+      const float v53 = fminf(fminf(fminf(fminf(v27, v28), v29), v30), v31);
+      const float v54 = fminf(fminf(fminf(v53, v32), v33), v34);
+      const float v55 = fminf(fminf(fminf(fminf(v35, v36), v37), v38), v39);
+      const float v56 = fminf(fminf(fminf(v55, v40), v41), v42);
+      const float v57 = fminf(fminf(fminf(fminf(v43, v44), v45), v46), v47);
+      const float v58 = fminf(fminf(fminf(v57, v48), v49), v50);
+      const u32 v59 = shfl_xor(as_int(v52), 1);
+      const float v60 = fminf(v52, as_float(v59));
+      const u32 v61 = shfl_xor(as_int(v60), 2);
+      const float low = fminf(v60, as_float(v61));
+      const u32 v62 = shfl_xor(as_int(v54), 1);
+      const float v63 = fminf(v54, as_float(v62));
+      const u32 v64 = shfl_xor(as_int(v63), 2);
+      const float low_2 = fminf(v63, as_float(v64));
+      const u32 v65 = shfl_xor(as_int(v56), 1);
+      const float v66 = fminf(v56, as_float(v65));
+      const u32 v67 = shfl_xor(as_int(v66), 2);
+      const float low_3 = fminf(v66, as_float(v67));
+      const u32 v68 = shfl_xor(as_int(v58), 1);
+      const float v69 = fminf(v58, as_float(v68));
       const u32 v70 = shfl_xor(as_int(v69), 2);
-      const float high = fmaxf(v69, as_float(v70));
-      const u32 v71 = shfl_xor(as_int(v63), 1);
-      const float v72 = fmaxf(v63, as_float(v71));
-      const u32 v73 = shfl_xor(as_int(v72), 2);
-      const float high_2 = fmaxf(v72, as_float(v73));
-      const u32 v74 = shfl_xor(as_int(v65), 1);
-      const float v75 = fmaxf(v65, as_float(v74));
-      const u32 v76 = shfl_xor(as_int(v75), 2);
-      const float high_3 = fmaxf(v75, as_float(v76));
-      const u32 v77 = shfl_xor(as_int(v67), 1);
-      const float v78 = fmaxf(v67, as_float(v77));
-      const u32 v79 = shfl_xor(as_int(v78), 2);
-      const float high_4 = fmaxf(v78, as_float(v79));
-      const float v80 = fmaf(high - low, 0.5019608f, low);
-      const float offset = as_float(pack_bf16(v80, v80) << 16);
-      const float v81 = fmaf(high_2 - low_2, 0.5019608f, low_2);
-      const float offset_2 = as_float(pack_bf16(v81, v81) << 16);
-      const float v82 = fmaf(high_3 - low_3, 0.5019608f, low_3);
-      const float offset_3 = as_float(pack_bf16(v82, v82) << 16);
-      const float v83 = fmaf(high_4 - low_4, 0.5019608f, low_4);
-      const float offset_4 = as_float(pack_bf16(v83, v83) << 16);
-      const float v84 = fmaxf((offset - low) / 128.0f, (high - offset) / 127.0f);
-      const float scale = as_float((as_int(fmaxf(v84, 0.0f)) + 65535) & 0xffff0000);
-      const float v85 = fmaxf((offset_2 - low_2) / 128.0f, (high_2 - offset_2) / 127.0f);
-      const float scale_2 = as_float((as_int(fmaxf(v85, 0.0f)) + 65535) & 0xffff0000);
-      const float v86 = fmaxf((offset_3 - low_3) / 128.0f, (high_3 - offset_3) / 127.0f);
-      const float scale_3 = as_float((as_int(fmaxf(v86, 0.0f)) + 65535) & 0xffff0000);
-      const float v87 = fmaxf((offset_4 - low_4) / 128.0f, (high_4 - offset_4) / 127.0f);
-      const float scale_4 = as_float((as_int(fmaxf(v87, 0.0f)) + 65535) & 0xffff0000);
-      const float v88 = 0.0f < scale ? 1.0f / scale : 0.0f;
-      const float v89 = 0.0f < scale_2 ? 1.0f / scale_2 : 0.0f;
-      const float v90 = 0.0f < scale_3 ? 1.0f / scale_3 : 0.0f;
-      const float v91 = 0.0f < scale_4 ? 1.0f / scale_4 : 0.0f;
-      const float v92 = fminf(fmaxf((v8 - offset) * v88, -128.0f), 127.0f);
-      const float v93 = fminf(fmaxf((v9 - offset) * v88, -128.0f), 127.0f);
-      const float v94 = fminf(fmaxf((v10 - offset) * v88, -128.0f), 127.0f);
-      const float v95 = fminf(fmaxf((v11 - offset) * v88, -128.0f), 127.0f);
-      const float v96 = fminf(fmaxf((v12 - offset) * v88, -128.0f), 127.0f);
-      const float v97 = fminf(fmaxf((v13 - offset) * v88, -128.0f), 127.0f);
-      const float v98 = fminf(fmaxf((v14 - offset) * v88, -128.0f), 127.0f);
-      const float v99 = fminf(fmaxf((v15 - offset) * v88, -128.0f), 127.0f);
-      const float v100 = fminf(fmaxf((v16 - offset_2) * v89, -128.0f), 127.0f);
-      const float v101 = fminf(fmaxf((v17 - offset_2) * v89, -128.0f), 127.0f);
-      const float v102 = fminf(fmaxf((v18 - offset_2) * v89, -128.0f), 127.0f);
-      const float v103 = fminf(fmaxf((v19 - offset_2) * v89, -128.0f), 127.0f);
-      const float v104 = fminf(fmaxf((v20 - offset_2) * v89, -128.0f), 127.0f);
-      const float v105 = fminf(fmaxf((v21 - offset_2) * v89, -128.0f), 127.0f);
-      const float v106 = fminf(fmaxf((v22 - offset_2) * v89, -128.0f), 127.0f);
-      const float v107 = fminf(fmaxf((v23 - offset_2) * v89, -128.0f), 127.0f);
-      const float v108 = fminf(fmaxf((v24 - offset_3) * v90, -128.0f), 127.0f);
-      const float v109 = fminf(fmaxf((v25 - offset_3) * v90, -128.0f), 127.0f);
-      const float v110 = fminf(fmaxf((v26 - offset_3) * v90, -128.0f), 127.0f);
-      const float v111 = fminf(fmaxf((v27 - offset_3) * v90, -128.0f), 127.0f);
-      const float v112 = fminf(fmaxf((v28 - offset_3) * v90, -128.0f), 127.0f);
-      const float v113 = fminf(fmaxf((v29 - offset_3) * v90, -128.0f), 127.0f);
-      const float v114 = fminf(fmaxf((v30 - offset_3) * v90, -128.0f), 127.0f);
-      const float v115 = fminf(fmaxf((v31 - offset_3) * v90, -128.0f), 127.0f);
-      const float v116 = fminf(fmaxf((v32 - offset_4) * v91, -128.0f), 127.0f);
-      const float v117 = fminf(fmaxf((v33 - offset_4) * v91, -128.0f), 127.0f);
-      const float v118 = fminf(fmaxf((v34 - offset_4) * v91, -128.0f), 127.0f);
-      const float v119 = fminf(fmaxf((v35 - offset_4) * v91, -128.0f), 127.0f);
-      const float v120 = fminf(fmaxf((v36 - offset_4) * v91, -128.0f), 127.0f);
-      const float v121 = fminf(fmaxf((v37 - offset_4) * v91, -128.0f), 127.0f);
-      const float v122 = fminf(fmaxf((v38 - offset_4) * v91, -128.0f), 127.0f);
-      const float v123 = fminf(fmaxf((v39 - offset_4) * v91, -128.0f), 127.0f);
-      const u32 v124 = (as_int(v93 + 1.258304e+07f) & 255) << 8;
-      const u32 v125 = (as_int(v94 + 1.258304e+07f) & 255) << 16;
-      const u32 v126 = (as_int(v95 + 1.258304e+07f) & 255) << 24;
-      const u32 v127 = (as_int(v97 + 1.258304e+07f) & 255) << 8;
-      const u32 v128 = (as_int(v98 + 1.258304e+07f) & 255) << 16;
-      const u32 v129 = (as_int(v99 + 1.258304e+07f) & 255) << 24;
-      const u32 v130 = (as_int(v101 + 1.258304e+07f) & 255) << 8;
-      const u32 v131 = (as_int(v102 + 1.258304e+07f) & 255) << 16;
-      const u32 v132 = (as_int(v103 + 1.258304e+07f) & 255) << 24;
-      const u32 v133 = (as_int(v105 + 1.258304e+07f) & 255) << 8;
-      const u32 v134 = (as_int(v106 + 1.258304e+07f) & 255) << 16;
-      const u32 v135 = (as_int(v107 + 1.258304e+07f) & 255) << 24;
-      const u32 v136 = (as_int(v109 + 1.258304e+07f) & 255) << 8;
-      const u32 v137 = (as_int(v110 + 1.258304e+07f) & 255) << 16;
-      const u32 v138 = (as_int(v111 + 1.258304e+07f) & 255) << 24;
-      const u32 v139 = (as_int(v113 + 1.258304e+07f) & 255) << 8;
-      const u32 v140 = (as_int(v114 + 1.258304e+07f) & 255) << 16;
-      const u32 v141 = (as_int(v115 + 1.258304e+07f) & 255) << 24;
-      const u32 v142 = (as_int(v117 + 1.258304e+07f) & 255) << 8;
-      const u32 v143 = (as_int(v118 + 1.258304e+07f) & 255) << 16;
-      const u32 v144 = (as_int(v119 + 1.258304e+07f) & 255) << 24;
-      const u32 v145 = (as_int(v121 + 1.258304e+07f) & 255) << 8;
-      const u32 v146 = (as_int(v122 + 1.258304e+07f) & 255) << 16;
-      const u32 v147 = (as_int(v123 + 1.258304e+07f) & 255) << 24;
-      const u32 v148 = pack_bf16(scale, scale_3);
-      const u32 v149 = pack_bf16(offset, offset_3);
-      const u32 v150 = pack_bf16(scale_2, scale_4);
-      const u32 v151 = pack_bf16(offset_2, offset_4);
-      char* v152 = page + v6;
-      store4(v152, (as_int(v92 + 1.258304e+07f) & 255) | v124 | v125 | v126,
-          (as_int(v96 + 1.258304e+07f) & 255) | v127 | v128 | v129,
-          (as_int(v100 + 1.258304e+07f) & 255) | v130 | v131 | v132,
-          (as_int(v104 + 1.258304e+07f) & 255) | v133 | v134 | v135);
-      store4<512>(v152, (as_int(v108 + 1.258304e+07f) & 255) | v136 | v137 | v138,
-          (as_int(v112 + 1.258304e+07f) & 255) | v139 | v140 | v141,
-          (as_int(v116 + 1.258304e+07f) & 255) | v142 | v143 | v144,
-          (as_int(v120 + 1.258304e+07f) & 255) | v145 | v146 | v147);
+      const float low_4 = fminf(v69, as_float(v70));
+      const float v71 = fmaxf(fmaxf(fmaxf(fmaxf(v19, v20), v21), v22), v23);
+      const float v72 = fmaxf(fmaxf(fmaxf(v71, v24), v25), v26);
+      const float v73 = fmaxf(fmaxf(fmaxf(fmaxf(v27, v28), v29), v30), v31);
+      const float v74 = fmaxf(fmaxf(fmaxf(v73, v32), v33), v34);
+      const float v75 = fmaxf(fmaxf(fmaxf(fmaxf(v35, v36), v37), v38), v39);
+      const float v76 = fmaxf(fmaxf(fmaxf(v75, v40), v41), v42);
+      const float v77 = fmaxf(fmaxf(fmaxf(fmaxf(v43, v44), v45), v46), v47);
+      const float v78 = fmaxf(fmaxf(fmaxf(v77, v48), v49), v50);
+      const u32 v79 = shfl_xor(as_int(v72), 1);
+      const float v80 = fmaxf(v72, as_float(v79));
+      const u32 v81 = shfl_xor(as_int(v80), 2);
+      const float high = fmaxf(v80, as_float(v81));
+      const u32 v82 = shfl_xor(as_int(v74), 1);
+      const float v83 = fmaxf(v74, as_float(v82));
+      const u32 v84 = shfl_xor(as_int(v83), 2);
+      const float high_2 = fmaxf(v83, as_float(v84));
+      const u32 v85 = shfl_xor(as_int(v76), 1);
+      const float v86 = fmaxf(v76, as_float(v85));
+      const u32 v87 = shfl_xor(as_int(v86), 2);
+      const float high_3 = fmaxf(v86, as_float(v87));
+      const u32 v88 = shfl_xor(as_int(v78), 1);
+      const float v89 = fmaxf(v78, as_float(v88));
+      const u32 v90 = shfl_xor(as_int(v89), 2);
+      const float high_4 = fmaxf(v89, as_float(v90));
+      const float v91 = fmaf(high - low, 0.5019608f, low);
+      const float offset = as_float(pack_bf16(v91, v91) << 16);
+      const float v92 = fmaf(high_2 - low_2, 0.5019608f, low_2);
+      const float offset_2 = as_float(pack_bf16(v92, v92) << 16);
+      const float v93 = fmaf(high_3 - low_3, 0.5019608f, low_3);
+      const float offset_3 = as_float(pack_bf16(v93, v93) << 16);
+      const float v94 = fmaf(high_4 - low_4, 0.5019608f, low_4);
+      const float offset_4 = as_float(pack_bf16(v94, v94) << 16);
+      const float v95 = fmaxf((offset - low) / 128.0f, (high - offset) / 127.0f);
+      const float scale = as_float((as_int(fmaxf(v95, 0.0f)) + 65535) & 0xffff0000);
+      const float v96 = fmaxf((offset_2 - low_2) / 128.0f, (high_2 - offset_2) / 127.0f);
+      const float scale_2 = as_float((as_int(fmaxf(v96, 0.0f)) + 65535) & 0xffff0000);
+      const float v97 = fmaxf((offset_3 - low_3) / 128.0f, (high_3 - offset_3) / 127.0f);
+      const float scale_3 = as_float((as_int(fmaxf(v97, 0.0f)) + 65535) & 0xffff0000);
+      const float v98 = fmaxf((offset_4 - low_4) / 128.0f, (high_4 - offset_4) / 127.0f);
+      const float scale_4 = as_float((as_int(fmaxf(v98, 0.0f)) + 65535) & 0xffff0000);
+      const float v99 = 0.0f < scale ? 1.0f / scale : 0.0f;
+      const float v100 = 0.0f < scale_2 ? 1.0f / scale_2 : 0.0f;
+      const float v101 = 0.0f < scale_3 ? 1.0f / scale_3 : 0.0f;
+      const float v102 = 0.0f < scale_4 ? 1.0f / scale_4 : 0.0f;
+      const float v103 = fminf(fmaxf((v19 - offset) * v99, -128.0f), 127.0f);
+      const float v104 = fminf(fmaxf((v20 - offset) * v99, -128.0f), 127.0f);
+      const float v105 = fminf(fmaxf((v21 - offset) * v99, -128.0f), 127.0f);
+      const float v106 = fminf(fmaxf((v22 - offset) * v99, -128.0f), 127.0f);
+      const float v107 = fminf(fmaxf((v23 - offset) * v99, -128.0f), 127.0f);
+      const float v108 = fminf(fmaxf((v24 - offset) * v99, -128.0f), 127.0f);
+      const float v109 = fminf(fmaxf((v25 - offset) * v99, -128.0f), 127.0f);
+      const float v110 = fminf(fmaxf((v26 - offset) * v99, -128.0f), 127.0f);
+      const float v111 = fminf(fmaxf((v27 - offset_2) * v100, -128.0f), 127.0f);
+      const float v112 = fminf(fmaxf((v28 - offset_2) * v100, -128.0f), 127.0f);
+      const float v113 = fminf(fmaxf((v29 - offset_2) * v100, -128.0f), 127.0f);
+      const float v114 = fminf(fmaxf((v30 - offset_2) * v100, -128.0f), 127.0f);
+      const float v115 = fminf(fmaxf((v31 - offset_2) * v100, -128.0f), 127.0f);
+      const float v116 = fminf(fmaxf((v32 - offset_2) * v100, -128.0f), 127.0f);
+      const float v117 = fminf(fmaxf((v33 - offset_2) * v100, -128.0f), 127.0f);
+      const float v118 = fminf(fmaxf((v34 - offset_2) * v100, -128.0f), 127.0f);
+      const float v119 = fminf(fmaxf((v35 - offset_3) * v101, -128.0f), 127.0f);
+      const float v120 = fminf(fmaxf((v36 - offset_3) * v101, -128.0f), 127.0f);
+      const float v121 = fminf(fmaxf((v37 - offset_3) * v101, -128.0f), 127.0f);
+      const float v122 = fminf(fmaxf((v38 - offset_3) * v101, -128.0f), 127.0f);
+      const float v123 = fminf(fmaxf((v39 - offset_3) * v101, -128.0f), 127.0f);
+      const float v124 = fminf(fmaxf((v40 - offset_3) * v101, -128.0f), 127.0f);
+      const float v125 = fminf(fmaxf((v41 - offset_3) * v101, -128.0f), 127.0f);
+      const float v126 = fminf(fmaxf((v42 - offset_3) * v101, -128.0f), 127.0f);
+      const float v127 = fminf(fmaxf((v43 - offset_4) * v102, -128.0f), 127.0f);
+      const float v128 = fminf(fmaxf((v44 - offset_4) * v102, -128.0f), 127.0f);
+      const float v129 = fminf(fmaxf((v45 - offset_4) * v102, -128.0f), 127.0f);
+      const float v130 = fminf(fmaxf((v46 - offset_4) * v102, -128.0f), 127.0f);
+      const float v131 = fminf(fmaxf((v47 - offset_4) * v102, -128.0f), 127.0f);
+      const float v132 = fminf(fmaxf((v48 - offset_4) * v102, -128.0f), 127.0f);
+      const float v133 = fminf(fmaxf((v49 - offset_4) * v102, -128.0f), 127.0f);
+      const float v134 = fminf(fmaxf((v50 - offset_4) * v102, -128.0f), 127.0f);
+      const u32 v135 = (as_int(v104 + 1.258304e+07f) & 255) << 8;
+      const u32 v136 = (as_int(v105 + 1.258304e+07f) & 255) << 16;
+      const u32 v137 = (as_int(v106 + 1.258304e+07f) & 255) << 24;
+      const u32 v138 = (as_int(v108 + 1.258304e+07f) & 255) << 8;
+      const u32 v139 = (as_int(v109 + 1.258304e+07f) & 255) << 16;
+      const u32 v140 = (as_int(v110 + 1.258304e+07f) & 255) << 24;
+      const u32 v141 = (as_int(v112 + 1.258304e+07f) & 255) << 8;
+      const u32 v142 = (as_int(v113 + 1.258304e+07f) & 255) << 16;
+      const u32 v143 = (as_int(v114 + 1.258304e+07f) & 255) << 24;
+      const u32 v144 = (as_int(v116 + 1.258304e+07f) & 255) << 8;
+      const u32 v145 = (as_int(v117 + 1.258304e+07f) & 255) << 16;
+      const u32 v146 = (as_int(v118 + 1.258304e+07f) & 255) << 24;
+      const u32 v147 = (as_int(v120 + 1.258304e+07f) & 255) << 8;
+      const u32 v148 = (as_int(v121 + 1.258304e+07f) & 255) << 16;
+      const u32 v149 = (as_int(v122 + 1.258304e+07f) & 255) << 24;
+      const u32 v150 = (as_int(v124 + 1.258304e+07f) & 255) << 8;
+      const u32 v151 = (as_int(v125 + 1.258304e+07f) & 255) << 16;
+      const u32 v152 = (as_int(v126 + 1.258304e+07f) & 255) << 24;
+      const u32 v153 = (as_int(v128 + 1.258304e+07f) & 255) << 8;
+      const u32 v154 = (as_int(v129 + 1.258304e+07f) & 255) << 16;
+      const u32 v155 = (as_int(v130 + 1.258304e+07f) & 255) << 24;
+      const u32 v156 = (as_int(v132 + 1.258304e+07f) & 255) << 8;
+      const u32 v157 = (as_int(v133 + 1.258304e+07f) & 255) << 16;
+      const u32 v158 = (as_int(v134 + 1.258304e+07f) & 255) << 24;
+      const u32 v159 = pack_bf16(scale, scale_3);
+      const u32 v160 = pack_bf16(offset, offset_3);
+      const u32 v161 = pack_bf16(scale_2, scale_4);
+      const u32 v162 = pack_bf16(offset_2, offset_4);
+      char* v163 = page + v17;
+      store4(v163, (as_int(v103 + 1.258304e+07f) & 255) | v135 | v136 | v137,
+          (as_int(v107 + 1.258304e+07f) & 255) | v138 | v139 | v140,
+          (as_int(v111 + 1.258304e+07f) & 255) | v141 | v142 | v143,
+          (as_int(v115 + 1.258304e+07f) & 255) | v144 | v145 | v146);
+      store4<512>(v163, (as_int(v119 + 1.258304e+07f) & 255) | v147 | v148 | v149,
+          (as_int(v123 + 1.258304e+07f) & 255) | v150 | v151 | v152,
+          (as_int(v127 + 1.258304e+07f) & 255) | v153 | v154 | v155,
+          (as_int(v131 + 1.258304e+07f) & 255) | v156 | v157 | v158);
       const u32 t = lane & 3;
       if (t == 0) {
-        store4<1536>(page + u64(g) * 16, v148, v149, v150, v151);
+        store4<1536>(page + u64(g) * 16, v159, v160, v161, v162);
       }
     } else {
       // Values.
-      char* page_2 = exact_first + u64(v4) * exact_stride;
+      char* page_2 = exact_first + u64(v15) * exact_stride;
       const u32 lane = thread & 31;
-      const u64 v153 = u64(lane) * 16;
-      char* v154 = page_2 + v153;
+      const u64 v164 = u64(lane) * 16;
+      char* v165 = page_2 + v164;
       u32 value_bits0, value_bits1, value_bits2, value_bits3;
-      stream4<2048>(value_bits0, value_bits1, value_bits2, value_bits3, v154);
+      stream4<2048>(value_bits0, value_bits1, value_bits2, value_bits3, v165);
       u32 value_bits4, value_bits5, value_bits6, value_bits7;
-      stream4<2560>(value_bits4, value_bits5, value_bits6, value_bits7, v154);
+      stream4<2560>(value_bits4, value_bits5, value_bits6, value_bits7, v165);
       u32 value_bits8, value_bits9, value_bits10, value_bits11;
-      stream4<3072>(value_bits8, value_bits9, value_bits10, value_bits11, v154);
+      stream4<3072>(value_bits8, value_bits9, value_bits10, value_bits11, v165);
       u32 value_bits12, value_bits13, value_bits14, value_bits15;
-      stream4<3584>(value_bits12, value_bits13, value_bits14, value_bits15, v154);
+      stream4<3584>(value_bits12, value_bits13, value_bits14, value_bits15, v165);
       const u32 g = lane >> 2;
-      float v155, v156;
-      unpack_f16(v155, v156, value_bits0);
-      float v157, v158;
-      unpack_f16(v157, v158, value_bits1);
-      float v159, v160;
-      unpack_f16(v159, v160, value_bits2);
-      float v161, v162;
-      unpack_f16(v161, v162, value_bits3);
-      float v163, v164;
-      unpack_f16(v163, v164, value_bits4);
-      float v165, v166;
-      unpack_f16(v165, v166, value_bits5);
-      float v167, v168;
-      unpack_f16(v167, v168, value_bits6);
-      float v169, v170;
-      unpack_f16(v169, v170, value_bits7);
-      float v171, v172;
-      unpack_f16(v171, v172, value_bits8);
-      float v173, v174;
-      unpack_f16(v173, v174, value_bits9);
-      float v175, v176;
-      unpack_f16(v175, v176, value_bits10);
-      float v177, v178;
-      unpack_f16(v177, v178, value_bits11);
-      float v179, v180;
-      unpack_f16(v179, v180, value_bits12);
-      float v181, v182;
-      unpack_f16(v181, v182, value_bits13);
-      float v183, v184;
-      unpack_f16(v183, v184, value_bits14);
-      float v185, v186;
-      unpack_f16(v185, v186, value_bits15);
-      char* v187 = table_addr(entries_table);
-      const float v188 = __fmul_rn(v166, v166);
-      const float v189 = __fmul_rn(v170, v170);
-      const float v190 = __fmul_rn(v182, v182);
-      const float v191 = __fmul_rn(v186, v186);
-      const float v192 = __fmul_rn(v155, v155) + __fmul_rn(v156, v156) + __fmul_rn(v157, v157) + __fmul_rn(v158, v158);
-      const float v193 = __fmul_rn(v159, v159) + __fmul_rn(v160, v160) + __fmul_rn(v161, v161) + __fmul_rn(v162, v162);
-      const float v194 = v192 + __fmul_rn(v163, v163) + __fmul_rn(v164, v164) + __fmul_rn(v165, v165) + v188;
-      const float v195 = v193 + __fmul_rn(v167, v167) + __fmul_rn(v168, v168) + __fmul_rn(v169, v169) + v189;
-      const float v196 = __fmul_rn(v171, v171) + __fmul_rn(v172, v172) + __fmul_rn(v173, v173) + __fmul_rn(v174, v174);
-      const float v197 = __fmul_rn(v175, v175) + __fmul_rn(v176, v176) + __fmul_rn(v177, v177) + __fmul_rn(v178, v178);
-      const float v198 = v196 + __fmul_rn(v179, v179) + __fmul_rn(v180, v180) + __fmul_rn(v181, v181) + v190;
-      const float v199 = v197 + __fmul_rn(v183, v183) + __fmul_rn(v184, v184) + __fmul_rn(v185, v185) + v191;
-      const u32 v200 = shfl_xor(as_int(v194), 4);
-      const float v201 = v194 + as_float(v200);
-      const u32 v202 = shfl_xor(as_int(v201), 8);
-      const float v203 = v201 + as_float(v202);
-      const u32 v204 = shfl_xor(as_int(v203), 16);
-      const float energy = v203 + as_float(v204);
-      const u32 v205 = shfl_xor(as_int(v195), 4);
-      const float v206 = v195 + as_float(v205);
-      const u32 v207 = shfl_xor(as_int(v206), 8);
-      const float v208 = v206 + as_float(v207);
-      const u32 v209 = shfl_xor(as_int(v208), 16);
-      const float energy_2 = v208 + as_float(v209);
-      const u32 v210 = shfl_xor(as_int(v198), 4);
-      const float v211 = v198 + as_float(v210);
+      float v166, v167;
+      unpack_f16(v166, v167, value_bits0);
+      float v168, v169;
+      unpack_f16(v168, v169, value_bits1);
+      float v170, v171;
+      unpack_f16(v170, v171, value_bits2);
+      float v172, v173;
+      unpack_f16(v172, v173, value_bits3);
+      float v174, v175;
+      unpack_f16(v174, v175, value_bits4);
+      float v176, v177;
+      unpack_f16(v176, v177, value_bits5);
+      float v178, v179;
+      unpack_f16(v178, v179, value_bits6);
+      float v180, v181;
+      unpack_f16(v180, v181, value_bits7);
+      float v182, v183;
+      unpack_f16(v182, v183, value_bits8);
+      float v184, v185;
+      unpack_f16(v184, v185, value_bits9);
+      float v186, v187;
+      unpack_f16(v186, v187, value_bits10);
+      float v188, v189;
+      unpack_f16(v188, v189, value_bits11);
+      float v190, v191;
+      unpack_f16(v190, v191, value_bits12);
+      float v192, v193;
+      unpack_f16(v192, v193, value_bits13);
+      float v194, v195;
+      unpack_f16(v194, v195, value_bits14);
+      float v196, v197;
+      unpack_f16(v196, v197, value_bits15);
+      const float v198 = fmaf(v169, v169, fmaf(v168, v168, fmaf(v167, v167, v166 * v166)));
+      const float v199 = fmaf(v173, v173, fmaf(v172, v172, fmaf(v171, v171, v170 * v170)));
+      const float v200 = fmaf(v177, v177, fmaf(v176, v176, fmaf(v175, v175, v174 * v174)));
+      const float v201 = fmaf(v181, v181, fmaf(v180, v180, fmaf(v179, v179, v178 * v178)));
+      const float v202 = fmaf(v185, v185, fmaf(v184, v184, fmaf(v183, v183, v182 * v182)));
+      const float v203 = fmaf(v189, v189, fmaf(v188, v188, fmaf(v187, v187, v186 * v186)));
+      const float v204 = fmaf(v193, v193, fmaf(v192, v192, fmaf(v191, v191, v190 * v190)));
+      const float v205 = fmaf(v197, v197, fmaf(v196, v196, fmaf(v195, v195, v194 * v194)));
+      const float v206 = v198 + v200;
+      const float v207 = v199 + v201;
+      const float v208 = v202 + v204;
+      const float v209 = v203 + v205;
+      const u32 v210 = shfl_xor(as_int(v206), 4);
+      const float v211 = v206 + as_float(v210);
       const u32 v212 = shfl_xor(as_int(v211), 8);
       const float v213 = v211 + as_float(v212);
       const u32 v214 = shfl_xor(as_int(v213), 16);
-      const float energy_3 = v213 + as_float(v214);
-      const u32 v215 = shfl_xor(as_int(v199), 4);
-      const float v216 = v199 + as_float(v215);
+      const float energy = v213 + as_float(v214);
+      const u32 v215 = shfl_xor(as_int(v207), 4);
+      const float v216 = v207 + as_float(v215);
       const u32 v217 = shfl_xor(as_int(v216), 8);
       const float v218 = v216 + as_float(v217);
       const u32 v219 = shfl_xor(as_int(v218), 16);
-      const float energy_4 = v218 + as_float(v219);
-      const float v220 = energy / 64.0f;
-      const float inverse_rms = 0.0f < v220 ? inverse_sqrt(v220) : 0.0f;
-      const float v221 = energy_2 / 64.0f;
-      const float inverse_rms_2 = 0.0f < v221 ? inverse_sqrt(v221) : 0.0f;
-      const float v222 = energy_3 / 64.0f;
-      const float inverse_rms_3 = 0.0f < v222 ? inverse_sqrt(v222) : 0.0f;
-      const float v223 = energy_4 / 64.0f;
-      const float inverse_rms_4 = 0.0f < v223 ? inverse_sqrt(v223) : 0.0f;
-      const float v224 = v155 * inverse_rms;
-      const float v225 = v156 * inverse_rms;
-      const float v226 = v157 * inverse_rms;
-      const float v227 = v158 * inverse_rms;
-      const float v228 = v159 * inverse_rms_2;
-      const float v229 = v160 * inverse_rms_2;
-      const float v230 = v161 * inverse_rms_2;
-      const float v231 = v162 * inverse_rms_2;
-      const float v232 = v163 * inverse_rms;
-      const float v233 = v164 * inverse_rms;
-      const float v234 = v165 * inverse_rms;
-      const float v235 = v166 * inverse_rms;
-      const float v236 = v167 * inverse_rms_2;
-      const float v237 = v168 * inverse_rms_2;
-      const float v238 = v169 * inverse_rms_2;
-      const float v239 = v170 * inverse_rms_2;
-      const float v240 = v171 * inverse_rms_3;
-      const float v241 = v172 * inverse_rms_3;
-      const float v242 = v173 * inverse_rms_3;
-      const float v243 = v174 * inverse_rms_3;
-      const float v244 = v175 * inverse_rms_4;
-      const float v245 = v176 * inverse_rms_4;
-      const float v246 = v177 * inverse_rms_4;
-      const float v247 = v178 * inverse_rms_4;
-      const float v248 = v179 * inverse_rms_3;
-      const float v249 = v180 * inverse_rms_3;
-      const float v250 = v181 * inverse_rms_3;
-      const float v251 = v182 * inverse_rms_3;
-      const float v252 = v183 * inverse_rms_4;
-      const float v253 = v184 * inverse_rms_4;
-      const float v254 = v185 * inverse_rms_4;
-      const float v255 = v186 * inverse_rms_4;
+      const float energy_2 = v218 + as_float(v219);
+      const u32 v220 = shfl_xor(as_int(v208), 4);
+      const float v221 = v208 + as_float(v220);
+      const u32 v222 = shfl_xor(as_int(v221), 8);
+      const float v223 = v221 + as_float(v222);
+      const u32 v224 = shfl_xor(as_int(v223), 16);
+      const float energy_3 = v223 + as_float(v224);
+      const u32 v225 = shfl_xor(as_int(v209), 4);
+      const float v226 = v209 + as_float(v225);
+      const u32 v227 = shfl_xor(as_int(v226), 8);
+      const float v228 = v226 + as_float(v227);
+      const u32 v229 = shfl_xor(as_int(v228), 16);
+      const float energy_4 = v228 + as_float(v229);
+      const float v230 = energy / 64.0f;
+      const float inverse_rms = 0.0f < v230 ? inverse_sqrt(v230) : 0.0f;
+      const float v231 = energy_2 / 64.0f;
+      const float inverse_rms_2 = 0.0f < v231 ? inverse_sqrt(v231) : 0.0f;
+      const float v232 = energy_3 / 64.0f;
+      const float inverse_rms_3 = 0.0f < v232 ? inverse_sqrt(v232) : 0.0f;
+      const float v233 = energy_4 / 64.0f;
+      const float inverse_rms_4 = 0.0f < v233 ? inverse_sqrt(v233) : 0.0f;
 
       // Find the nearest entries.
-      u32 code0 = 0, code1 = 0, code2 = 0, code3 = 0, code4 = 0, code5 = 0, code6 = 0, code7 = 0, code8 = 0, code9 = 0,
-          code10 = 0, code11 = 0, code12 = 0, code13 = 0, code14 = 0, code15 = 0;
-      float best0 = -3.4028235e+38f, best1 = -3.4028235e+38f, best2 = -3.4028235e+38f, best3 = -3.4028235e+38f,
-          best4 = -3.4028235e+38f, best5 = -3.4028235e+38f, best6 = -3.4028235e+38f, best7 = -3.4028235e+38f,
-          best8 = -3.4028235e+38f, best9 = -3.4028235e+38f, best10 = -3.4028235e+38f, best11 = -3.4028235e+38f,
-          best12 = -3.4028235e+38f, best13 = -3.4028235e+38f, best14 = -3.4028235e+38f, best15 = -3.4028235e+38f;
+      store_shared4(scratch, value_bits0, value_bits1, as_int(inverse_rms), 0);
+      store_shared4<2048>(scratch, value_bits2, value_bits3, as_int(inverse_rms_2), 0);
+      store_shared4<4096>(scratch, value_bits4, value_bits5, as_int(inverse_rms), 0);
+      store_shared4<6144>(scratch, value_bits6, value_bits7, as_int(inverse_rms_2), 0);
+      store_shared4<8192>(scratch, value_bits8, value_bits9, as_int(inverse_rms_3), 0);
+      store_shared4<10240>(scratch, value_bits10, value_bits11, as_int(inverse_rms_4), 0);
+      store_shared4<12288>(scratch, value_bits12, value_bits13, as_int(inverse_rms_3), 0);
+      store_shared4<14336>(scratch, value_bits14, value_bits15, as_int(inverse_rms_4), 0);
       #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 256; ++entry) {
-        u32 v256, v257;
-        load2(v256, v257, v187 + u64(entry) * 8);
-        const float c0 = as_float(v256);
-        const float c1 = as_float(v257);
-        const float bias = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float v258 = fmaf(v225, c1, fmaf(v224, c0, bias));
-        code0 = best0 < v258 ? entry : code0;
-        best0 = fmaxf(best0, v258);
-        const float v259 = fmaf(v227, c1, fmaf(v226, c0, bias));
-        code1 = best1 < v259 ? entry : code1;
-        best1 = fmaxf(best1, v259);
-        const float v260 = fmaf(v229, c1, fmaf(v228, c0, bias));
-        code2 = best2 < v260 ? entry : code2;
-        best2 = fmaxf(best2, v260);
-        const float v261 = fmaf(v231, c1, fmaf(v230, c0, bias));
-        code3 = best3 < v261 ? entry : code3;
-        best3 = fmaxf(best3, v261);
-        const float v262 = fmaf(v233, c1, fmaf(v232, c0, bias));
-        code4 = best4 < v262 ? entry : code4;
-        best4 = fmaxf(best4, v262);
-        const float v263 = fmaf(v235, c1, fmaf(v234, c0, bias));
-        code5 = best5 < v263 ? entry : code5;
-        best5 = fmaxf(best5, v263);
-        const float v264 = fmaf(v237, c1, fmaf(v236, c0, bias));
-        code6 = best6 < v264 ? entry : code6;
-        best6 = fmaxf(best6, v264);
-        const float v265 = fmaf(v239, c1, fmaf(v238, c0, bias));
-        code7 = best7 < v265 ? entry : code7;
-        best7 = fmaxf(best7, v265);
-        const float v266 = fmaf(v241, c1, fmaf(v240, c0, bias));
-        code8 = best8 < v266 ? entry : code8;
-        best8 = fmaxf(best8, v266);
-        const float v267 = fmaf(v243, c1, fmaf(v242, c0, bias));
-        code9 = best9 < v267 ? entry : code9;
-        best9 = fmaxf(best9, v267);
-        const float v268 = fmaf(v245, c1, fmaf(v244, c0, bias));
-        code10 = best10 < v268 ? entry : code10;
-        best10 = fmaxf(best10, v268);
-        const float v269 = fmaf(v247, c1, fmaf(v246, c0, bias));
-        code11 = best11 < v269 ? entry : code11;
-        best11 = fmaxf(best11, v269);
-        const float v270 = fmaf(v249, c1, fmaf(v248, c0, bias));
-        code12 = best12 < v270 ? entry : code12;
-        best12 = fmaxf(best12, v270);
-        const float v271 = fmaf(v251, c1, fmaf(v250, c0, bias));
-        code13 = best13 < v271 ? entry : code13;
-        best13 = fmaxf(best13, v271);
-        const float v272 = fmaf(v253, c1, fmaf(v252, c0, bias));
-        code14 = best14 < v272 ? entry : code14;
-        best14 = fmaxf(best14, v272);
-        const float v273 = fmaf(v255, c1, fmaf(v254, c0, bias));
-        code15 = best15 < v273 ? entry : code15;
-        best15 = fmaxf(best15, v273);
+      for (u32 quad = 0; int(quad) < 8; ++quad) {
+        const u32 v234 = scratch + quad * 2048;
+        u32 v235, v236, v237, v238;
+        load_shared4(v235, v236, v237, v238, v234);
+        float v239, v240;
+        unpack_f16(v239, v240, v235);
+        float v241, v242;
+        unpack_f16(v241, v242, v236);
+        const float v243 = __fmul_rn(v239, as_float(v237));
+        const float v244 = __fmul_rn(v240, as_float(v237));
+        const float v245 = __fmul_rn(v241, as_float(v237));
+        const float v246 = __fmul_rn(v242, as_float(v237));
+        const float v247 = fminf(fmaxf(fmaf(v243, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const float v248 = fminf(fmaxf(fmaf(v244, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const u32 cell = (as_int(v247) & 0xffff) * 20 + (as_int(v248) & 0xffff);
+        const u32 v249 = cell * 8;
+        const u32 v250 = load_shared1<33792>(v249);
+        const u32 v251 = load_shared1<33796>(v249);
+        const u32 v252 = prmt(v250, 0, 0x4440);
+        const u32 v253 = prmt(v250, 0, 0x4441);
+        const u32 v254 = prmt(v250, 0, 0x4442);
+        const u32 v255 = prmt(v250, 0, 0x4443);
+        const u32 v256 = prmt(v251, 0, 0x4440);
+        const u32 v257 = prmt(v251, 0, 0x4441);
+        const u32 v258 = prmt(v251, 0, 0x4442);
+        const float v259 = fminf(fmaxf(fmaf(v245, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const float v260 = fminf(fmaxf(fmaf(v246, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const u32 cell_2 = (as_int(v259) & 0xffff) * 20 + (as_int(v260) & 0xffff);
+        const u32 v261 = cell_2 * 8;
+        const u32 v262 = load_shared1<33792>(v261);
+        const u32 v263 = load_shared1<33796>(v261);
+        const u32 v264 = prmt(v262, 0, 0x4440);
+        const u32 v265 = prmt(v262, 0, 0x4441);
+        const u32 v266 = prmt(v262, 0, 0x4442);
+        const u32 v267 = prmt(v262, 0, 0x4443);
+        const u32 v268 = prmt(v263, 0, 0x4440);
+        const u32 v269 = prmt(v263, 0, 0x4441);
+        const u32 v270 = prmt(v263, 0, 0x4442);
+        const u32 v271 = load_shared1<32768>(v252 * 4);
+        const float v272 = as_float(v271 << 16) - v243;
+        const float v273 = as_float(v271 & 0xffff0000) - v244;
+        const float distance = fmaf(v273, v273, v272 * v272);
+        const u32 v274 = load_shared1<32768>(v253 * 4);
+        const float v275 = as_float(v274 << 16) - v243;
+        const float v276 = as_float(v274 & 0xffff0000) - v244;
+        const float distance_2 = fmaf(v276, v276, v275 * v275);
+        const u32 v277 = distance_2 < distance ? v253 : v252;
+        const float v278 = fminf(distance, distance_2);
+        const u32 v279 = load_shared1<32768>(v254 * 4);
+        const float v280 = as_float(v279 << 16) - v243;
+        const float v281 = as_float(v279 & 0xffff0000) - v244;
+        const float distance_3 = fmaf(v281, v281, v280 * v280);
+        const u32 v282 = distance_3 < v278 ? v254 : v277;
+        const float v283 = fminf(v278, distance_3);
+        const u32 v284 = load_shared1<32768>(v255 * 4);
+        const float v285 = as_float(v284 << 16) - v243;
+        const float v286 = as_float(v284 & 0xffff0000) - v244;
+        const float distance_4 = fmaf(v286, v286, v285 * v285);
+        const u32 v287 = distance_4 < v283 ? v255 : v282;
+        const float v288 = fminf(v283, distance_4);
+        const u32 v289 = load_shared1<32768>(v256 * 4);
+        const float v290 = as_float(v289 << 16) - v243;
+        const float v291 = as_float(v289 & 0xffff0000) - v244;
+        const float distance_5 = fmaf(v291, v291, v290 * v290);
+        const u32 v292 = distance_5 < v288 ? v256 : v287;
+        const float v293 = fminf(v288, distance_5);
+        const u32 v294 = load_shared1<32768>(v257 * 4);
+        const float v295 = as_float(v294 << 16) - v243;
+        const float v296 = as_float(v294 & 0xffff0000) - v244;
+        const float distance_6 = fmaf(v296, v296, v295 * v295);
+        const u32 v297 = distance_6 < v293 ? v257 : v292;
+        const u32 v298 = load_shared1<32768>(v258 * 4);
+        const float v299 = as_float(v298 << 16) - v243;
+        const float v300 = as_float(v298 & 0xffff0000) - v244;
+        const float distance_7 = fmaf(v300, v300, v299 * v299);
+        const u32 v301 = distance_7 < fminf(v293, distance_6) ? v258 : v297;
+        const u32 v302 = load_shared1<32768>(v264 * 4);
+        const float v303 = as_float(v302 << 16) - v245;
+        const float v304 = as_float(v302 & 0xffff0000) - v246;
+        const float distance_8 = fmaf(v304, v304, v303 * v303);
+        const u32 v305 = load_shared1<32768>(v265 * 4);
+        const float v306 = as_float(v305 << 16) - v245;
+        const float v307 = as_float(v305 & 0xffff0000) - v246;
+        const float distance_9 = fmaf(v307, v307, v306 * v306);
+        const u32 v308 = distance_9 < distance_8 ? v265 : v264;
+        const float v309 = fminf(distance_8, distance_9);
+        const u32 v310 = load_shared1<32768>(v266 * 4);
+        const float v311 = as_float(v310 << 16) - v245;
+        const float v312 = as_float(v310 & 0xffff0000) - v246;
+        const float distance_10 = fmaf(v312, v312, v311 * v311);
+        const u32 v313 = distance_10 < v309 ? v266 : v308;
+        const float v314 = fminf(v309, distance_10);
+        const u32 v315 = load_shared1<32768>(v267 * 4);
+        const float v316 = as_float(v315 << 16) - v245;
+        const float v317 = as_float(v315 & 0xffff0000) - v246;
+        const float distance_11 = fmaf(v317, v317, v316 * v316);
+        const u32 v318 = distance_11 < v314 ? v267 : v313;
+        const float v319 = fminf(v314, distance_11);
+        const u32 v320 = load_shared1<32768>(v268 * 4);
+        const float v321 = as_float(v320 << 16) - v245;
+        const float v322 = as_float(v320 & 0xffff0000) - v246;
+        const float distance_12 = fmaf(v322, v322, v321 * v321);
+        const u32 v323 = distance_12 < v319 ? v268 : v318;
+        const float v324 = fminf(v319, distance_12);
+        const u32 v325 = load_shared1<32768>(v269 * 4);
+        const float v326 = as_float(v325 << 16) - v245;
+        const float v327 = as_float(v325 & 0xffff0000) - v246;
+        const float distance_13 = fmaf(v327, v327, v326 * v326);
+        const u32 v328 = distance_13 < v324 ? v269 : v323;
+        const u32 v329 = load_shared1<32768>(v270 * 4);
+        const float v330 = as_float(v329 << 16) - v245;
+        const float v331 = as_float(v329 & 0xffff0000) - v246;
+        const float distance_14 = fmaf(v331, v331, v330 * v330);
+        const u32 v332 = distance_14 < fminf(v324, distance_13) ? v270 : v328;
+        const u32 v333 = load_shared1<32768>(v301 * 4);
+        const float v334 = as_float(v333 << 16);
+        const float v335 = as_float(v333 & 0xffff0000);
+        const u32 v336 = load_shared1<32768>(v332 * 4);
+        const float v337 = as_float(v336 << 16);
+        const float v338 = as_float(v336 & 0xffff0000);
+        const float v339 = fmaf(v338, v242, fmaf(v337, v241, fmaf(v335, v240, v334 * v239)));
+        const float v340 = fmaf(v338, v338, fmaf(v337, v337, fmaf(v335, v335, v334 * v334)));
+        store_shared4(v234, v301 | (v332 << 8), as_int(v339), as_int(v340), 0);
       }
-      u32 v274, v275;
-      load2(v274, v275, v187 + u64(code0) * 8);
-      u32 v276, v277;
-      load2(v276, v277, v187 + u64(code1) * 8);
-      u32 v278, v279;
-      load2(v278, v279, v187 + u64(code2) * 8);
-      u32 v280, v281;
-      load2(v280, v281, v187 + u64(code3) * 8);
-      u32 v282, v283;
-      load2(v282, v283, v187 + u64(code4) * 8);
-      u32 v284, v285;
-      load2(v284, v285, v187 + u64(code5) * 8);
-      u32 v286, v287;
-      load2(v286, v287, v187 + u64(code6) * 8);
-      u32 v288, v289;
-      load2(v288, v289, v187 + u64(code7) * 8);
-      u32 v290, v291;
-      load2(v290, v291, v187 + u64(code8) * 8);
-      u32 v292, v293;
-      load2(v292, v293, v187 + u64(code9) * 8);
-      u32 v294, v295;
-      load2(v294, v295, v187 + u64(code10) * 8);
-      u32 v296, v297;
-      load2(v296, v297, v187 + u64(code11) * 8);
-      u32 v298, v299;
-      load2(v298, v299, v187 + u64(code12) * 8);
-      u32 v300, v301;
-      load2(v300, v301, v187 + u64(code13) * 8);
-      u32 v302, v303;
-      load2(v302, v303, v187 + u64(code14) * 8);
-      u32 v304, v305;
-      load2(v304, v305, v187 + u64(code15) * 8);
-      const float v306 = __fmul_rn(v157, as_float(v276));
-      const float v307 = __fmul_rn(v161, as_float(v280));
-      const float v308 = __fmul_rn(v173, as_float(v292));
-      const float v309 = __fmul_rn(v177, as_float(v296));
-      const float v310 = __fmul_rn(v155, as_float(v274)) + __fmul_rn(v156, as_float(v275)) + v306;
-      const float v311 = __fmul_rn(v159, as_float(v278)) + __fmul_rn(v160, as_float(v279)) + v307;
-      const float v312 = v310 + __fmul_rn(v158, as_float(v277)) + __fmul_rn(v163, as_float(v282));
-      const float v313 = v312 + __fmul_rn(v164, as_float(v283)) + __fmul_rn(v165, as_float(v284));
-      const float v314 = v313 + __fmul_rn(v166, as_float(v285));
-      const float v315 = v311 + __fmul_rn(v162, as_float(v281)) + __fmul_rn(v167, as_float(v286));
-      const float v316 = v315 + __fmul_rn(v168, as_float(v287)) + __fmul_rn(v169, as_float(v288));
-      const float v317 = v316 + __fmul_rn(v170, as_float(v289));
-      const float v318 = __fmul_rn(v171, as_float(v290)) + __fmul_rn(v172, as_float(v291)) + v308;
-      const float v319 = __fmul_rn(v175, as_float(v294)) + __fmul_rn(v176, as_float(v295)) + v309;
-      const float v320 = v318 + __fmul_rn(v174, as_float(v293)) + __fmul_rn(v179, as_float(v298));
-      const float v321 = v320 + __fmul_rn(v180, as_float(v299)) + __fmul_rn(v181, as_float(v300));
-      const float v322 = v321 + __fmul_rn(v182, as_float(v301));
-      const float v323 = v319 + __fmul_rn(v178, as_float(v297)) + __fmul_rn(v183, as_float(v302));
-      const float v324 = v323 + __fmul_rn(v184, as_float(v303)) + __fmul_rn(v185, as_float(v304));
-      const float v325 = v324 + __fmul_rn(v186, as_float(v305));
-      const u32 v326 = shfl_xor(as_int(v314), 4);
-      const float v327 = v314 + as_float(v326);
-      const u32 v328 = shfl_xor(as_int(v327), 8);
-      const float v329 = v327 + as_float(v328);
-      const u32 v330 = shfl_xor(as_int(v329), 16);
-      const float cross = v329 + as_float(v330);
-      const u32 v331 = shfl_xor(as_int(v317), 4);
-      const float v332 = v317 + as_float(v331);
-      const u32 v333 = shfl_xor(as_int(v332), 8);
-      const float v334 = v332 + as_float(v333);
-      const u32 v335 = shfl_xor(as_int(v334), 16);
-      const float cross_2 = v334 + as_float(v335);
-      const u32 v336 = shfl_xor(as_int(v322), 4);
-      const float v337 = v322 + as_float(v336);
-      const u32 v338 = shfl_xor(as_int(v337), 8);
-      const float v339 = v337 + as_float(v338);
-      const u32 v340 = shfl_xor(as_int(v339), 16);
-      const float cross_3 = v339 + as_float(v340);
-      const u32 v341 = shfl_xor(as_int(v325), 4);
-      const float v342 = v325 + as_float(v341);
-      const u32 v343 = shfl_xor(as_int(v342), 8);
-      const float v344 = v342 + as_float(v343);
-      const u32 v345 = shfl_xor(as_int(v344), 16);
-      const float cross_4 = v344 + as_float(v345);
-      const float v346 = __fmul_rn(as_float(v275), as_float(v275));
-      const float v347 = __fmul_rn(as_float(v276), as_float(v276));
-      const float v348 = __fmul_rn(as_float(v277), as_float(v277));
-      const float v349 = __fmul_rn(as_float(v279), as_float(v279));
-      const float v350 = __fmul_rn(as_float(v280), as_float(v280));
-      const float v351 = __fmul_rn(as_float(v281), as_float(v281));
-      const float v352 = __fmul_rn(as_float(v283), as_float(v283));
-      const float v353 = __fmul_rn(as_float(v284), as_float(v284));
-      const float v354 = __fmul_rn(as_float(v287), as_float(v287));
-      const float v355 = __fmul_rn(as_float(v288), as_float(v288));
-      const float v356 = __fmul_rn(as_float(v291), as_float(v291));
-      const float v357 = __fmul_rn(as_float(v292), as_float(v292));
-      const float v358 = __fmul_rn(as_float(v293), as_float(v293));
-      const float v359 = __fmul_rn(as_float(v295), as_float(v295));
-      const float v360 = __fmul_rn(as_float(v296), as_float(v296));
-      const float v361 = __fmul_rn(as_float(v297), as_float(v297));
-      const float v362 = __fmul_rn(as_float(v299), as_float(v299));
-      const float v363 = __fmul_rn(as_float(v300), as_float(v300));
-      const float v364 = __fmul_rn(as_float(v303), as_float(v303));
-      const float v365 = __fmul_rn(as_float(v304), as_float(v304));
-      const float v366 = __fmul_rn(as_float(v274), as_float(v274)) + v346 + v347 + v348;
-      const float v367 = __fmul_rn(as_float(v278), as_float(v278)) + v349 + v350 + v351;
-      const float v368 = v366 + __fmul_rn(as_float(v282), as_float(v282)) + v352 + v353;
-      const float v369 = v368 + __fmul_rn(as_float(v285), as_float(v285));
-      const float v370 = v367 + __fmul_rn(as_float(v286), as_float(v286)) + v354 + v355;
-      const float v371 = v370 + __fmul_rn(as_float(v289), as_float(v289));
-      const float v372 = __fmul_rn(as_float(v290), as_float(v290)) + v356 + v357 + v358;
-      const float v373 = __fmul_rn(as_float(v294), as_float(v294)) + v359 + v360 + v361;
-      const float v374 = v372 + __fmul_rn(as_float(v298), as_float(v298)) + v362 + v363;
-      const float v375 = v374 + __fmul_rn(as_float(v301), as_float(v301));
-      const float v376 = v373 + __fmul_rn(as_float(v302), as_float(v302)) + v364 + v365;
-      const float v377 = v376 + __fmul_rn(as_float(v305), as_float(v305));
-      const u32 v378 = shfl_xor(as_int(v369), 4);
-      const float v379 = v369 + as_float(v378);
-      const u32 v380 = shfl_xor(as_int(v379), 8);
-      const float v381 = v379 + as_float(v380);
-      const u32 v382 = shfl_xor(as_int(v381), 16);
-      const float coded_energy = v381 + as_float(v382);
-      const u32 v383 = shfl_xor(as_int(v371), 4);
-      const float v384 = v371 + as_float(v383);
-      const u32 v385 = shfl_xor(as_int(v384), 8);
-      const float v386 = v384 + as_float(v385);
-      const u32 v387 = shfl_xor(as_int(v386), 16);
-      const float coded_energy_2 = v386 + as_float(v387);
-      const u32 v388 = shfl_xor(as_int(v375), 4);
-      const float v389 = v375 + as_float(v388);
-      const u32 v390 = shfl_xor(as_int(v389), 8);
-      const float v391 = v389 + as_float(v390);
-      const u32 v392 = shfl_xor(as_int(v391), 16);
-      const float coded_energy_3 = v391 + as_float(v392);
-      const u32 v393 = shfl_xor(as_int(v377), 4);
-      const float v394 = v377 + as_float(v393);
-      const u32 v395 = shfl_xor(as_int(v394), 8);
-      const float v396 = v394 + as_float(v395);
-      const u32 v397 = shfl_xor(as_int(v396), 16);
-      const float coded_energy_4 = v396 + as_float(v397);
-      const float v398 = 0.0f < coded_energy ? cross / coded_energy : 0.0f;
-      const float v399 = 0.0f < coded_energy_2 ? cross_2 / coded_energy_2 : 0.0f;
-      const float v400 = 0.0f < coded_energy_3 ? cross_3 / coded_energy_3 : 0.0f;
-      const float v401 = 0.0f < coded_energy_4 ? cross_4 / coded_energy_4 : 0.0f;
-      const u32 v402 = g >> 1;
-      const u32 v403 = shfl(pack_bf16(v398, v400), v402);
-      const u32 v404 = shfl(pack_bf16(v399, v401), v402);
-      const u32 v405 = (g & 1) == 0 ? v403 : v404;
-      store4<1024>(page + v153, code0 | (code1 << 8) | (code2 << 16) | (code3 << 24),
-          code4 | (code5 << 8) | (code6 << 16) | (code7 << 24), code8 | (code9 << 8) | (code10 << 16) | (code11 << 24),
-          code12 | (code13 << 8) | (code14 << 16) | (code15 << 24));
+      u32 v341, v342, v343, v344;
+      load_shared4(v341, v342, v343, v344, scratch);
+      u32 v345, v346, v347, v348;
+      load_shared4<2048>(v345, v346, v347, v348, scratch);
+      u32 v349, v350, v351, v352;
+      load_shared4<4096>(v349, v350, v351, v352, scratch);
+      u32 v353, v354, v355, v356;
+      load_shared4<6144>(v353, v354, v355, v356, scratch);
+      u32 v357, v358, v359, v360;
+      load_shared4<8192>(v357, v358, v359, v360, scratch);
+      u32 v361, v362, v363, v364;
+      load_shared4<10240>(v361, v362, v363, v364, scratch);
+      u32 v365, v366, v367, v368;
+      load_shared4<12288>(v365, v366, v367, v368, scratch);
+      u32 v369, v370, v371, v372;
+      load_shared4<14336>(v369, v370, v371, v372, scratch);
+      const float v373 = as_float(v342) + as_float(v350);
+      const float v374 = as_float(v346) + as_float(v354);
+      const float v375 = as_float(v358) + as_float(v366);
+      const float v376 = as_float(v362) + as_float(v370);
+      const u32 v377 = shfl_xor(as_int(v373), 4);
+      const float v378 = v373 + as_float(v377);
+      const u32 v379 = shfl_xor(as_int(v378), 8);
+      const float v380 = v378 + as_float(v379);
+      const u32 v381 = shfl_xor(as_int(v380), 16);
+      const float cross = v380 + as_float(v381);
+      const u32 v382 = shfl_xor(as_int(v374), 4);
+      const float v383 = v374 + as_float(v382);
+      const u32 v384 = shfl_xor(as_int(v383), 8);
+      const float v385 = v383 + as_float(v384);
+      const u32 v386 = shfl_xor(as_int(v385), 16);
+      const float cross_2 = v385 + as_float(v386);
+      const u32 v387 = shfl_xor(as_int(v375), 4);
+      const float v388 = v375 + as_float(v387);
+      const u32 v389 = shfl_xor(as_int(v388), 8);
+      const float v390 = v388 + as_float(v389);
+      const u32 v391 = shfl_xor(as_int(v390), 16);
+      const float cross_3 = v390 + as_float(v391);
+      const u32 v392 = shfl_xor(as_int(v376), 4);
+      const float v393 = v376 + as_float(v392);
+      const u32 v394 = shfl_xor(as_int(v393), 8);
+      const float v395 = v393 + as_float(v394);
+      const u32 v396 = shfl_xor(as_int(v395), 16);
+      const float cross_4 = v395 + as_float(v396);
+      const float v397 = as_float(v343) + as_float(v351);
+      const float v398 = as_float(v347) + as_float(v355);
+      const float v399 = as_float(v359) + as_float(v367);
+      const float v400 = as_float(v363) + as_float(v371);
+      const u32 v401 = shfl_xor(as_int(v397), 4);
+      const float v402 = v397 + as_float(v401);
+      const u32 v403 = shfl_xor(as_int(v402), 8);
+      const float v404 = v402 + as_float(v403);
+      const u32 v405 = shfl_xor(as_int(v404), 16);
+      const float coded_energy = v404 + as_float(v405);
+      const u32 v406 = shfl_xor(as_int(v398), 4);
+      const float v407 = v398 + as_float(v406);
+      const u32 v408 = shfl_xor(as_int(v407), 8);
+      const float v409 = v407 + as_float(v408);
+      const u32 v410 = shfl_xor(as_int(v409), 16);
+      const float coded_energy_2 = v409 + as_float(v410);
+      const u32 v411 = shfl_xor(as_int(v399), 4);
+      const float v412 = v399 + as_float(v411);
+      const u32 v413 = shfl_xor(as_int(v412), 8);
+      const float v414 = v412 + as_float(v413);
+      const u32 v415 = shfl_xor(as_int(v414), 16);
+      const float coded_energy_3 = v414 + as_float(v415);
+      const u32 v416 = shfl_xor(as_int(v400), 4);
+      const float v417 = v400 + as_float(v416);
+      const u32 v418 = shfl_xor(as_int(v417), 8);
+      const float v419 = v417 + as_float(v418);
+      const u32 v420 = shfl_xor(as_int(v419), 16);
+      const float coded_energy_4 = v419 + as_float(v420);
+      const float v421 = 0.0f < coded_energy ? cross / coded_energy : 0.0f;
+      const float v422 = 0.0f < coded_energy_2 ? cross_2 / coded_energy_2 : 0.0f;
+      const float v423 = 0.0f < coded_energy_3 ? cross_3 / coded_energy_3 : 0.0f;
+      const float v424 = 0.0f < coded_energy_4 ? cross_4 / coded_energy_4 : 0.0f;
+      const u32 v425 = g >> 1;
+      const u32 v426 = shfl(pack_bf16(v421, v423), v425);
+      const u32 v427 = shfl(pack_bf16(v422, v424), v425);
+      const u32 v428 = (g & 1) == 0 ? v426 : v427;
+      store4<1024>(page + v164, v341 | (v345 << 16), v349 | (v353 << 16), v357 | (v361 << 16), v365 | (v369 << 16));
       const u32 t = lane & 3;
       if (t == 0) {
-        store1<1664>(page + u64(g) * 4, v405);
+        store1<1664>(page + u64(g) * 4, v428);
       }
     }
   }

@@ -7,7 +7,15 @@ using u64 = unsigned long long;
 // An op with several results takes them first. <Imm> is its immediate: for memory, a byte offset.
 #define KERF_OP static __device__ __forceinline__
 
+extern __shared__ __align__(16) char shared_memory[];
+
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
+
+KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
+}
 
 KERF_OP char* table_addr(const u32* table) { return (char*)table; }
 
@@ -45,10 +53,18 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP void barrier() { __syncthreads(); }
+
 template <int Imm = 0>
 KERF_OP void load2(u32& x, u32& y, char* address) {
   const uint2 v = *(uint2*)(address + Imm);
   x = v.x, y = v.y;
+}
+
+template <int Imm = 0>
+KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
+  const uint4 v = *(uint4*)(address + Imm);
+  x = v.x, y = v.y, z = v.z, w = v.w;
 }
 
 template <int Imm = 0>
@@ -61,6 +77,20 @@ template <int Imm = 0>
 KERF_OP void store4(char* address, u32 x, u32 y, u32 z, u32 w) { *(uint4*)(address + Imm) = make_uint4(x, y, z, w); }
 
 template <int Imm = 0>
+KERF_OP u32 load_shared1(u32 offset) { return *(u32*)(shared_memory + int(offset) + Imm); }
+
+template <int Imm = 0>
+KERF_OP void load_shared4(u32& x, u32& y, u32& z, u32& w, u32 offset) {
+  const uint4 v = *(uint4*)(shared_memory + int(offset) + Imm);
+  x = v.x, y = v.y, z = v.z, w = v.w;
+}
+
+template <int Imm = 0>
+KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
+  *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
+}
+
+template <int Imm = 0>
 KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
   asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
       : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
@@ -68,28 +98,129 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
-static __device__ const __align__(16) u32 entries_table[128] = {
-  0xc0290000, 0x3eb50000, 0xc0210000, 0xbf350000, 0xc0110000, 0x3fb60000, 0xc0010000, 0xbfc10000, 0xbff30000,
-  0xbe0d0000, 0xbfec0000, 0x3f2e0000, 0xbfcd0000, 0xbf460000, 0xbfbf0000, 0x400a0000, 0xbfb60000, 0x3e5e0000,
-  0xbfb30000, 0xc00b0000, 0xbfb00000, 0x3fa80000, 0xbf9d0000, 0xbe920000, 0xbf9a0000, 0x3f360000, 0xbf980000,
-  0xbfa50000, 0xbf6e0000, 0xbf320000, 0xbf6c0000, 0x3e1f0000, 0xbf450000, 0x3f8b0000, 0xbf3e0000, 0x3fdb0000,
-  0xbf390000, 0x3f140000, 0xbf2d0000, 0xbfde0000, 0xbf280000, 0xbe6c0000, 0xbf170000, 0xbf870000, 0xbf0e0000,
-  0x40250000, 0xbef60000, 0xc0250000, 0xbed90000, 0x3e630000, 0xbeb80000, 0xbf120000, 0xbe970000, 0x3f3a0000,
-  0xbe890000, 0x3fa10000, 0xbe4d0000, 0xbfb00000, 0xbe1a0000, 0xbdf40000, 0xbd360000, 0x3ff10000, 0xbca60000,
-  0xbf630000, 0x3ccc0000, 0x3eb60000, 0x3d8b0000, 0xbff60000, 0x3e220000, 0x3f580000, 0x3e260000, 0xbedd0000,
-  0x3e780000, 0x3fad0000, 0x3ea50000, 0xbfa80000, 0x3ea90000, 0x3c9d0000, 0x3efa0000, 0xbf470000, 0x3efb0000,
-  0x40240000, 0x3f000000, 0x3f020000, 0x3f180000, 0xc0270000, 0x3f2b0000, 0x3f870000, 0x3f2d0000, 0xbea60000,
-  0x3f350000, 0x3fdd0000, 0x3f4b0000, 0xbfe30000, 0x3f500000, 0x3e180000, 0x3f540000, 0xbf950000, 0x3f820000,
-  0x3f300000, 0x3f880000, 0xbf340000, 0x3f9d0000, 0xbe620000, 0x3fa10000, 0x3fa50000, 0x3fa80000, 0x3e910000,
-  0x3fb50000, 0xbfa30000, 0x3fb60000, 0x400b0000, 0x3fc90000, 0xc0080000, 0x3fd80000, 0x3f410000, 0x3fda0000,
-  0xbf240000, 0x3fed0000, 0x3d0f0000, 0x40070000, 0x3fbf0000, 0x40100000, 0xbfac0000, 0x40220000, 0x3f150000,
-  0x40240000, 0xbed50000,
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+static __device__ const __align__(16) u32 entries_table[64] = {
+  0x3eb5c029, 0xbf35c021, 0x3fb6c011, 0xbfc1c001, 0xbe0dbff3, 0x3f2ebfec, 0xbf46bfcd, 0x400abfbf, 0x3e5ebfb6,
+  0xc00bbfb3, 0x3fa8bfb0, 0xbe92bf9d, 0x3f36bf9a, 0xbfa5bf98, 0xbf32bf6e, 0x3e1fbf6c, 0x3f8bbf45, 0x3fdbbf3e,
+  0x3f14bf39, 0xbfdebf2d, 0xbe6cbf28, 0xbf87bf17, 0x4025bf0e, 0xc025bef6, 0x3e63bed9, 0xbf12beb8, 0x3f3abe97,
+  0x3fa1be89, 0xbfb0be4d, 0xbdf4be1a, 0x3ff1bd36, 0xbf63bca6, 0x3eb63ccc, 0xbff63d8b, 0x3f583e22, 0xbedd3e26,
+  0x3fad3e78, 0xbfa83ea5, 0x3c9d3ea9, 0xbf473efa, 0x40243efb, 0x3f023f00, 0xc0273f18, 0x3f873f2b, 0xbea63f2d,
+  0x3fdd3f35, 0xbfe33f4b, 0x3e183f50, 0xbf953f54, 0x3f303f82, 0xbf343f88, 0xbe623f9d, 0x3fa53fa1, 0x3e913fa8,
+  0xbfa33fb5, 0x400b3fb6, 0xc0083fc9, 0x3f413fd8, 0xbf243fda, 0x3d0f3fed, 0x3fbf4007, 0xbfac4010, 0x3f154022,
+  0xbed54024,
+};
+
+static __device__ const __align__(16) u32 candidates_table[800] = {
+  0x09030100, 0x00002a17, 0x00030100, 0x00000000, 0x00030100, 0x00000000, 0x00030100, 0x00000000, 0x06030100,
+  0x00000000, 0x06030100, 0x00000000, 0x00060100, 0x00000000, 0x06040100, 0x00000000, 0x00040100, 0x00000000,
+  0x00040100, 0x00000000, 0x00000400, 0x00000000, 0x08050400, 0x00000000, 0x00000500, 0x00000000, 0x00000500,
+  0x00000000, 0x00050200, 0x00000000, 0x0a050200, 0x00000000, 0x000a0200, 0x00000000, 0x000a0200, 0x00000000,
+  0x00070200, 0x00000000, 0x16070200, 0x00000000, 0x2a170903, 0x00000303, 0x03030903, 0x00000303, 0x03030d03,
+  0x00000303, 0x030d0603, 0x00000303, 0x030d0603, 0x00000303, 0x06060606, 0x00000606, 0x06060606, 0x00000606,
+  0x04040604, 0x00000404, 0x040b0604, 0x00000404, 0x04040804, 0x00000404, 0x04040804, 0x00000404, 0x04080504,
+  0x00000404, 0x05050805, 0x00000505, 0x05050505, 0x00000505, 0x05050a05, 0x00000505, 0x05050a05, 0x00000505,
+  0x0a0a0a0a, 0x00000a0a, 0x02020a02, 0x00000202, 0x020a0702, 0x00000202, 0x07071607, 0x00000707, 0x092a1709,
+  0x00000909, 0x030d0903, 0x00000303, 0x03030d03, 0x00000303, 0x03030d03, 0x00000303, 0x06060d06, 0x00000606,
+  0x06060606, 0x00000606, 0x06060606, 0x00000606, 0x06060b06, 0x00000606, 0x040b0604, 0x00000404, 0x040b0804,
+  0x00000404, 0x08080808, 0x00000808, 0x08080808, 0x00000808, 0x050c0805, 0x00000505, 0x05050c05, 0x00000505,
+  0x050c0a05, 0x00000505, 0x0a0a0a0a, 0x00000a0a, 0x0a0a0a0a, 0x00000a0a, 0x0a0a0a0a, 0x00000a0a, 0x07070a07,
+  0x00000707, 0x07071607, 0x00000707, 0x092a1709, 0x00000909, 0x09090d09, 0x00000909, 0x0d0d0d0d, 0x00000d0d,
+  0x0d0d0d0d, 0x00000d0d, 0x06060d06, 0x00000606, 0x060e0d06, 0x00000606, 0x060e0b06, 0x00000606, 0x060e0b06,
+  0x00000606, 0x0b0b0b0b, 0x00000b0b, 0x08080b08, 0x00000808, 0x08080b08, 0x00000808, 0x08080808, 0x00000808,
+  0x08080c08, 0x00000808, 0x0c0c0c0c, 0x00000c0c, 0x0a0a0c0a, 0x00000a0a, 0x0a0a0c0a, 0x00000a0a, 0x0a0a0a0a,
+  0x00000a0a, 0x0a0a0a0a, 0x00000a0a, 0x07110a07, 0x00000707, 0x07071607, 0x00000707, 0x2a171309, 0x00000909,
+  0x09130d09, 0x00000909, 0x0d0d130d, 0x00000d0d, 0x0d0d0d0d, 0x00000d0d, 0x0d0d0e0d, 0x00000d0d, 0x0d0d0e0d,
+  0x00000d0d, 0x0e0e0e0e, 0x00000e0e, 0x0b0b0e0b, 0x00000b0b, 0x0b0b0b0b, 0x00000b0b, 0x0b0b0f0b, 0x00000b0b,
+  0x080f0b08, 0x00000808, 0x080f0c08, 0x00000808, 0x120f0c08, 0x00000808, 0x0c0c0c0c, 0x00000c0c, 0x0c0c100c,
+  0x00000c0c, 0x0a100c0a, 0x00000a0a, 0x0a0a100a, 0x00000a0a, 0x0a0a110a, 0x00000a0a, 0x07110a07, 0x00000707,
+  0x07161107, 0x00000707, 0x2a171309, 0x00000909, 0x13131313, 0x00001313, 0x0d0d130d, 0x00000d0d, 0x0d15130d,
+  0x00000d0d, 0x0d150e0d, 0x00000d0d, 0x0e0e150e, 0x00000e0e, 0x0e0e0e0e, 0x00000e0e, 0x0b140e0b, 0x00000b0b,
+  0x0b140e0b, 0x00000b0b, 0x0b140f0b, 0x00000b0b, 0x0f0f0f0f, 0x00000f0f, 0x0f0f120f, 0x00000f0f, 0x0c120f0c,
+  0x00000c0c, 0x0c0c120c, 0x00000c0c, 0x0c12100c, 0x00000c0c, 0x10101010, 0x00001010, 0x0a11100a, 0x00000a0a,
+  0x0a11100a, 0x00000a0a, 0x11111111, 0x00001111, 0x07161107, 0x00000707, 0x132a1713, 0x00001313, 0x13131313,
+  0x00001313, 0x13131313, 0x00001313, 0x13131513, 0x00001313, 0x15151515, 0x00001515, 0x0e0e150e, 0x00000e0e,
+  0x0e19150e, 0x00000e0e, 0x0e19140e, 0x00000e0e, 0x14141414, 0x00001414, 0x0f0f140f, 0x00000f0f, 0x0f18140f,
+  0x00000f0f, 0x0f18120f, 0x00000f0f, 0x12121212, 0x00001212, 0x12121212, 0x00001212, 0x10101210, 0x00001010,
+  0x10101010, 0x00001010, 0x10101110, 0x00001010, 0x10101110, 0x00001010, 0x11111111, 0x00001111, 0x11111611,
+  0x00001111, 0x132a1713, 0x00001313, 0x13131c13, 0x00001313, 0x131c1513, 0x00001313, 0x131c1513, 0x00001313,
+  0x15151515, 0x00001515, 0x15151915, 0x00001515, 0x15151915, 0x00001515, 0x14141914, 0x00001414, 0x14141914,
+  0x00001414, 0x141d1814, 0x00001414, 0x14141814, 0x00001414, 0x12121812, 0x00001212, 0x121a1812, 0x00001212,
+  0x12121a12, 0x00001212, 0x1b1a1210, 0x00001010, 0x101b1a10, 0x00001010, 0x101b1110, 0x00001010, 0x11111b11,
+  0x00001111, 0x11111111, 0x00001111, 0x111e1611, 0x00001111, 0x2a211713, 0x00001313, 0x13211c13, 0x00001313,
+  0x1c1c1c1c, 0x00001c1c, 0x15151c15, 0x00001515, 0x151f1c15, 0x00001515, 0x151f1915, 0x00001515, 0x19191f19,
+  0x00001919, 0x19191919, 0x00001919, 0x141d1914, 0x00001414, 0x141d1814, 0x00001414, 0x18181d18, 0x00001818,
+  0x18182018, 0x00001818, 0x18201a18, 0x00001818, 0x1a1a1a1a, 0x00001a1a, 0x1a1a1b1a, 0x00001a1a, 0x1b1b1b1b,
+  0x00001b1b, 0x1b1b1b1b, 0x00001b1b, 0x111e1b11, 0x00001111, 0x111e1b11, 0x00001111, 0x111e1611, 0x00001111,
+  0x172a2117, 0x00001717, 0x1c1c211c, 0x00001c1c, 0x1c1c1c1c, 0x00001c1c, 0x1c1c1c1c, 0x00001c1c, 0x1c1c1f1c,
+  0x00001c1c, 0x1f1f1f1f, 0x00001f1f, 0x19231f19, 0x00001919, 0x19231d19, 0x00001919, 0x19231d19, 0x00001919,
+  0x1d1d1d1d, 0x00001d1d, 0x18201d18, 0x00001818, 0x18182018, 0x00001818, 0x1a1a201a, 0x00001a1a, 0x1a22201a,
+  0x00001a1a, 0x1a221b1a, 0x00001a1a, 0x1b1b221b, 0x00001b1b, 0x1b1b241b, 0x00001b1b, 0x1b241e1b, 0x00001b1b,
+  0x1e1e1e1e, 0x00001e1e, 0x16281e16, 0x00001616, 0x172a2117, 0x00001717, 0x1c25211c, 0x00001c1c, 0x1c25211c,
+  0x00001c1c, 0x1c1c251c, 0x00001c1c, 0x1c251f1c, 0x00001c1c, 0x1f1f1f1f, 0x00001f1f, 0x1f1f231f, 0x00001f1f,
+  0x23232323, 0x00002323, 0x1d1d231d, 0x00001d1d, 0x1d26231d, 0x00001d1d, 0x1d26201d, 0x00001d1d, 0x20202620,
+  0x00002020, 0x20202220, 0x00002020, 0x20202220, 0x00002020, 0x22222222, 0x00002222, 0x1b24221b, 0x00001b1b,
+  0x1b1b241b, 0x00001b1b, 0x1e1e241e, 0x00001e1e, 0x1e1e241e, 0x00001e1e, 0x16281e16, 0x00001616, 0x21212a21,
+  0x00002121, 0x212e2521, 0x00002121, 0x25252525, 0x00002525, 0x25252525, 0x00002525, 0x1f27251f, 0x00001f1f,
+  0x1f1f271f, 0x00001f1f, 0x1f27231f, 0x00001f1f, 0x23232723, 0x00002323, 0x232c2623, 0x00002323, 0x23232623,
+  0x00002323, 0x26262626, 0x00002626, 0x20292620, 0x00002020, 0x20292220, 0x00002020, 0x22222922, 0x00002222,
+  0x22222b22, 0x00002222, 0x222b2422, 0x00002222, 0x24242424, 0x00002424, 0x24242424, 0x00002424, 0x1e2d241e,
+  0x00001e1e, 0x2d281e16, 0x00001616, 0x212e2a21, 0x00002121, 0x212e2521, 0x00002121, 0x25252e25, 0x00002525,
+  0x25253025, 0x00002525, 0x25302725, 0x00002525, 0x27272727, 0x00002727, 0x27272727, 0x00002727, 0x232c2723,
+  0x00002323, 0x232c2623, 0x00002323, 0x262f2c26, 0x00002626, 0x26262f26, 0x00002626, 0x262f2926, 0x00002626,
+  0x29292929, 0x00002929, 0x222b2922, 0x00002222, 0x222b2922, 0x00002222, 0x24242b24, 0x00002424, 0x242d2b24,
+  0x00002424, 0x24242d24, 0x00002424, 0x24242d24, 0x00002424, 0x162d2816, 0x00001616, 0x2a2a2e2a, 0x00002a2a,
+  0x2e2e2e2e, 0x00002e2e, 0x25302e25, 0x00002525, 0x25253025, 0x00002525, 0x27273027, 0x00002727, 0x27323027,
+  0x00002727, 0x27322c27, 0x00002727, 0x27322c27, 0x00002727, 0x2c2c2c2c, 0x00002c2c, 0x262f2c26, 0x00002626,
+  0x2f2f2f2f, 0x00002f2f, 0x29292f29, 0x00002929, 0x29312f29, 0x00002929, 0x29312b29, 0x00002929, 0x2b2b312b,
+  0x00002b2b, 0x2b2b2b2b, 0x00002b2b, 0x2b2b2d2b, 0x00002b2b, 0x2d2d2d2d, 0x00002d2d, 0x2d2d2d2d, 0x00002d2d,
+  0x162d2816, 0x00001616, 0x2a2a2e2a, 0x00002a2a, 0x2e2e2e2e, 0x00002e2e, 0x2e2e302e, 0x00002e2e, 0x30303030,
+  0x00003030, 0x30303030, 0x00003030, 0x30303230, 0x00003030, 0x32323232, 0x00003232, 0x2c33322c, 0x00002c2c,
+  0x2c2c332c, 0x00002c2c, 0x2c332f2c, 0x00002c2c, 0x2f2f2f2f, 0x00002f2f, 0x2f2f312f, 0x00002f2f, 0x29312f29,
+  0x00002929, 0x31313131, 0x00003131, 0x2b2b312b, 0x00002b2b, 0x2b34312b, 0x00002b2b, 0x2b342d2b, 0x00002b2b,
+  0x2d2d342d, 0x00002d2d, 0x2d2d2d2d, 0x00002d2d, 0x372d2816, 0x00001616, 0x2a382e2a, 0x00002a2a, 0x2e2e362e,
+  0x00002e2e, 0x2e36302e, 0x00002e2e, 0x30303630, 0x00003030, 0x30363230, 0x00003030, 0x30303230, 0x00003030,
+  0x32323232, 0x00003232, 0x32323332, 0x00003232, 0x33333333, 0x00003333, 0x2f2f332f, 0x00002f2f, 0x2f35332f,
+  0x00002f2f, 0x2f35312f, 0x00002f2f, 0x31313531, 0x00003131, 0x31313131, 0x00003131, 0x31313431, 0x00003131,
+  0x2b34312b, 0x00002b2b, 0x34343434, 0x00003434, 0x2d2d342d, 0x00002d2d, 0x2d37342d, 0x00002d2d, 0x372d2816,
+  0x00001616, 0x2a382e2a, 0x00002a2a, 0x2e38362e, 0x00002e2e, 0x36363636, 0x00003636, 0x36363636, 0x00003636,
+  0x32323632, 0x00003232, 0x323a3632, 0x00003232, 0x32323a32, 0x00003232, 0x323a3332, 0x00003232, 0x33333333,
+  0x00003333, 0x33333333, 0x00003333, 0x33333533, 0x00003333, 0x35353535, 0x00003535, 0x31393531, 0x00003131,
+  0x31393531, 0x00003131, 0x31393431, 0x00003131, 0x34343434, 0x00003434, 0x34343434, 0x00003434, 0x34343434,
+  0x00003434, 0x34343734, 0x00003434, 0x16372816, 0x00001616, 0x2a2a382a, 0x00002a2a, 0x36363836, 0x00003636,
+  0x36363636, 0x00003636, 0x36363636, 0x00003636, 0x36363636, 0x00003636, 0x323a3632, 0x00003232, 0x3a3a3a3a,
+  0x00003a3a, 0x33333a33, 0x00003333, 0x333b3a33, 0x00003333, 0x333b3533, 0x00003333, 0x333b3533, 0x00003333,
+  0x35353b35, 0x00003535, 0x35353935, 0x00003535, 0x35353935, 0x00003535, 0x34343934, 0x00003434, 0x34343934,
+  0x00003434, 0x34343434, 0x00003434, 0x34343434, 0x00003434, 0x34343734, 0x00003434, 0x16372816, 0x00001616,
+  0x2a2a382a, 0x00002a2a, 0x36363836, 0x00003636, 0x36363636, 0x00003636, 0x36363636, 0x00003636, 0x36363a36,
+  0x00003636, 0x36363a36, 0x00003636, 0x3a3a3a3a, 0x00003a3a, 0x3a3a3a3a, 0x00003a3a, 0x333b3a33, 0x00003333,
+  0x3b3b3b3b, 0x00003b3b, 0x35353b35, 0x00003535, 0x353b3935, 0x00003535, 0x353b3935, 0x00003535, 0x39393939,
+  0x00003939, 0x39393939, 0x00003939, 0x343c3934, 0x00003434, 0x343c3934, 0x00003434, 0x34343c34, 0x00003434,
+  0x343c3734, 0x00003434, 0x3c372816, 0x00001616, 0x3f3d382a, 0x00002a2a, 0x3f3d3836, 0x00003636, 0x363f3d36,
+  0x00003636, 0x363f3d36, 0x00003636, 0x3f3d3a36, 0x00003636, 0x3a3f3d3a, 0x00003a3a, 0x3a3a3f3a, 0x00003a3a,
+  0x3a3a3f3a, 0x00003a3a, 0x3a3f3b3a, 0x00003a3a, 0x3b3b3f3b, 0x00003b3b, 0x3b3f3e3b, 0x00003b3b, 0x3b3f3e3b,
+  0x00003b3b, 0x3f3e3b39, 0x00003939, 0x393f3e39, 0x00003939, 0x3f3e3c39, 0x00003939, 0x3f3e3c39, 0x00003939,
+  0x3c3f3e3c, 0x00003c3c, 0x3c3f3e3c, 0x00003c3c, 0x3c3f3e3c, 0x00003c3c, 0x3c372816, 0x00003f3e,
 };
 
 // Encodes full exact pages into cold pages. One KV head's page takes page_warps warps, and a block has block_warps. The
 // grid is (blocks for all jobs and KV heads, 2 for keys and values, layers).
 //
-// Launch it with blocks of 128 threads and 0 bytes of dynamic shared memory.
+// Launch it with blocks of 128 threads and 36224 bytes of dynamic shared memory.
 //   block_warps = 4
 //   page_warps = 1
 extern "C" __global__ void __launch_bounds__(128, 1) encode_d64_rq5_vq3_p16(
@@ -116,513 +247,493 @@ extern "C" __global__ void __launch_bounds__(128, 1) encode_d64_rq5_vq3_p16(
   char* v2 = exact + v1 * exact_layer_bytes;
   char* v3 = cold + v1 * cold_layer_bytes;
   const u32 thread = threadIdx.x;
+  const u32 scratch = thread * 16;
+  char* v4 = table_addr(entries_table);
+  const u32 v5 = thread * 4;
+  #pragma unroll 1
+  for (u32 word = v5; int(word) < 64; word += 512) {
+    u32 v6, v7, v8, v9;
+    load4(v6, v7, v8, v9, v4 + u64(word) * 4);
+    store_shared4<32768>(word * 4, v6, v7, v8, v9);
+  }
+  char* v10 = table_addr(candidates_table);
+  #pragma unroll 1
+  for (u32 word = v5; int(word) < 800; word += 512) {
+    u32 v11, v12, v13, v14;
+    load4(v11, v12, v13, v14, v10 + u64(word) * 4);
+    store_shared4<33024>(word * 4, v11, v12, v13, v14);
+  }
+  barrier();
+  await_earlier();
+  admit_next();
   const u32 warp = thread >> 5;
   const u32 unit = blockIdx.x * 4 + warp;
   const u32 index = unit / kv_heads;
   const u32 kv_head = unit % kv_heads;
-  u32 v4, v5;
-  load2(v4, v5, jobs + u64(imin(index, job_count - 1)) * 8);
-  if (int(index) < int(job_count) && 0 <= int(v4)) {
+  u32 v15, v16;
+  load2(v15, v16, jobs + u64(imin(index, job_count - 1)) * 8);
+  if (int(index) < int(job_count) && 0 <= int(v15)) {
     char* exact_first = v2 + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = v3 + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* page = cold_first + u64(v5) * cold_stride;
+    char* page = cold_first + u64(v16) * cold_stride;
     if (blockIdx.y == 0) {
       // Keys.
-      char* page_2 = exact_first + u64(v4) * exact_stride;
+      char* page_2 = exact_first + u64(v15) * exact_stride;
       const u32 lane = thread & 31;
-      const u64 v6 = u64(lane) * 16;
-      char* v7 = page_2 + v6;
+      const u64 v17 = u64(lane) * 16;
+      char* v18 = page_2 + v17;
       u32 key_bits0, key_bits1, key_bits2, key_bits3;
-      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v7);
+      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v18);
       u32 key_bits4, key_bits5, key_bits6, key_bits7;
-      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v7);
+      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v18);
       u32 key_bits8, key_bits9, key_bits10, key_bits11;
-      stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v7);
+      stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v18);
       u32 key_bits12, key_bits13, key_bits14, key_bits15;
-      stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v7);
+      stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v18);
       const u32 g = lane >> 2;
-      float v8, v9;
-      unpack_f16(v8, v9, key_bits0);
-      float v10, v11;
-      unpack_f16(v10, v11, key_bits1);
-      float v12, v13;
-      unpack_f16(v12, v13, key_bits2);
-      float v14, v15;
-      unpack_f16(v14, v15, key_bits3);
-      float v16, v17;
-      unpack_f16(v16, v17, key_bits4);
-      float v18, v19;
-      unpack_f16(v18, v19, key_bits5);
-      float v20, v21;
-      unpack_f16(v20, v21, key_bits6);
-      float v22, v23;
-      unpack_f16(v22, v23, key_bits7);
-      float v24, v25;
-      unpack_f16(v24, v25, key_bits8);
-      float v26, v27;
-      unpack_f16(v26, v27, key_bits9);
-      float v28, v29;
-      unpack_f16(v28, v29, key_bits10);
-      float v30, v31;
-      unpack_f16(v30, v31, key_bits11);
-      float v32, v33;
-      unpack_f16(v32, v33, key_bits12);
-      float v34, v35;
-      unpack_f16(v34, v35, key_bits13);
-      float v36, v37;
-      unpack_f16(v36, v37, key_bits14);
-      float v38, v39;
-      unpack_f16(v38, v39, key_bits15);
-      const float v40 = fminf(fminf(fminf(fminf(v8, v9), v10), v11), v12);
-      const float v41 = fminf(fminf(fminf(fminf(v40, v13), v14), v15), v16);
-      const float v42 = fminf(fminf(fminf(fminf(v41, v17), v18), v19), v20);
-      const float v43 = fminf(fminf(fminf(v42, v21), v22), v23);
-      const float v44 = fminf(fminf(fminf(fminf(v24, v25), v26), v27), v28);
-      const float v45 = fminf(fminf(fminf(fminf(v44, v29), v30), v31), v32);
-      const float v46 = fminf(fminf(fminf(fminf(v45, v33), v34), v35), v36);
-      const float v47 = fminf(fminf(fminf(v46, v37), v38), v39);
-      const u32 v48 = shfl_xor(as_int(v43), 1);
-      const float v49 = fminf(v43, as_float(v48));
-      const u32 v50 = shfl_xor(as_int(v49), 2);
-      const float low = fminf(v49, as_float(v50));
-      const u32 v51 = shfl_xor(as_int(v47), 1);
-      const float v52 = fminf(v47, as_float(v51));
-      const u32 v53 = shfl_xor(as_int(v52), 2);
-      const float low_2 = fminf(v52, as_float(v53));
-      const float v54 = fmaxf(fmaxf(fmaxf(fmaxf(v8, v9), v10), v11), v12);
-      const float v55 = fmaxf(fmaxf(fmaxf(fmaxf(v54, v13), v14), v15), v16);
-      const float v56 = fmaxf(fmaxf(fmaxf(fmaxf(v55, v17), v18), v19), v20);
-      const float v57 = fmaxf(fmaxf(fmaxf(v56, v21), v22), v23);
-      const float v58 = fmaxf(fmaxf(fmaxf(fmaxf(v24, v25), v26), v27), v28);
-      const float v59 = fmaxf(fmaxf(fmaxf(fmaxf(v58, v29), v30), v31), v32);
-      const float v60 = fmaxf(fmaxf(fmaxf(fmaxf(v59, v33), v34), v35), v36);
-      const float v61 = fmaxf(fmaxf(fmaxf(v60, v37), v38), v39);
-      const u32 v62 = shfl_xor(as_int(v57), 1);
-      const float v63 = fmaxf(v57, as_float(v62));
+      float v19, v20;
+      unpack_f16(v19, v20, key_bits0);
+      float v21, v22;
+      unpack_f16(v21, v22, key_bits1);
+      float v23, v24;
+      unpack_f16(v23, v24, key_bits2);
+      float v25, v26;
+      unpack_f16(v25, v26, key_bits3);
+      float v27, v28;
+      unpack_f16(v27, v28, key_bits4);
+      float v29, v30;
+      unpack_f16(v29, v30, key_bits5);
+      float v31, v32;
+      unpack_f16(v31, v32, key_bits6);
+      float v33, v34;
+      unpack_f16(v33, v34, key_bits7);
+      float v35, v36;
+      unpack_f16(v35, v36, key_bits8);
+      float v37, v38;
+      unpack_f16(v37, v38, key_bits9);
+      float v39, v40;
+      unpack_f16(v39, v40, key_bits10);
+      float v41, v42;
+      unpack_f16(v41, v42, key_bits11);
+      float v43, v44;
+      unpack_f16(v43, v44, key_bits12);
+      float v45, v46;
+      unpack_f16(v45, v46, key_bits13);
+      float v47, v48;
+      unpack_f16(v47, v48, key_bits14);
+      float v49, v50;
+      unpack_f16(v49, v50, key_bits15);
+      const float v51 = fminf(fminf(fminf(fminf(v19, v20), v21), v22), v23);
+      const float v52 = fminf(fminf(fminf(fminf(v51, v24), v25), v26), v27);
+      const float v53 = fminf(fminf(fminf(fminf(v52, v28), v29), v30), v31);
+      const float v54 = fminf(fminf(fminf(v53, v32), v33), v34);
+      const float v55 = fminf(fminf(fminf(fminf(v35, v36), v37), v38), v39);
+      const float v56 = fminf(fminf(fminf(fminf(v55, v40), v41), v42), v43);
+      const float v57 = fminf(fminf(fminf(fminf(v56, v44), v45), v46), v47);
+      const float v58 = fminf(fminf(fminf(v57, v48), v49), v50);
+      const u32 v59 = shfl_xor(as_int(v54), 1);
+      const float v60 = fminf(v54, as_float(v59));
+      const u32 v61 = shfl_xor(as_int(v60), 2);
+      const float low = fminf(v60, as_float(v61));
+      const u32 v62 = shfl_xor(as_int(v58), 1);
+      const float v63 = fminf(v58, as_float(v62));
       const u32 v64 = shfl_xor(as_int(v63), 2);
-      const float high = fmaxf(v63, as_float(v64));
-      const u32 v65 = shfl_xor(as_int(v61), 1);
-      const float v66 = fmaxf(v61, as_float(v65));
-      const u32 v67 = shfl_xor(as_int(v66), 2);
-      const float high_2 = fmaxf(v66, as_float(v67));
-      const float v68 = fmaf(high - low, 0.516129f, low);
-      const float offset = as_float(pack_bf16(v68, v68) << 16);
-      const float v69 = fmaf(high_2 - low_2, 0.516129f, low_2);
-      const float offset_2 = as_float(pack_bf16(v69, v69) << 16);
-      const float v70 = fmaxf((offset - low) / 16.0f, (high - offset) / 15.0f);
-      const float scale = as_float((as_int(fmaxf(v70, 0.0f)) + 65535) & 0xffff0000);
-      const float v71 = fmaxf((offset_2 - low_2) / 16.0f, (high_2 - offset_2) / 15.0f);
-      const float scale_2 = as_float((as_int(fmaxf(v71, 0.0f)) + 65535) & 0xffff0000);
-      const float v72 = 0.0f < scale ? 1.0f / scale : 0.0f;
-      const float v73 = 0.0f < scale_2 ? 1.0f / scale_2 : 0.0f;
-      const float v74 = fminf(fmaxf((v8 - offset) * v72, -16.0f), 15.0f);
-      const float v75 = fminf(fmaxf((v9 - offset) * v72, -16.0f), 15.0f);
-      const float v76 = fminf(fmaxf((v10 - offset) * v72, -16.0f), 15.0f);
-      const float v77 = fminf(fmaxf((v11 - offset) * v72, -16.0f), 15.0f);
-      const float v78 = fminf(fmaxf((v12 - offset) * v72, -16.0f), 15.0f);
-      const float v79 = fminf(fmaxf((v13 - offset) * v72, -16.0f), 15.0f);
-      const float v80 = fminf(fmaxf((v14 - offset) * v72, -16.0f), 15.0f);
-      const u32 v81 = as_int(v80 + 1.2582928e+07f) & 31;
-      const float v82 = fminf(fmaxf((v15 - offset) * v72, -16.0f), 15.0f);
-      const float v83 = fminf(fmaxf((v16 - offset) * v72, -16.0f), 15.0f);
-      const float v84 = fminf(fmaxf((v17 - offset) * v72, -16.0f), 15.0f);
-      const float v85 = fminf(fmaxf((v18 - offset) * v72, -16.0f), 15.0f);
-      const float v86 = fminf(fmaxf((v19 - offset) * v72, -16.0f), 15.0f);
-      const float v87 = fminf(fmaxf((v20 - offset) * v72, -16.0f), 15.0f);
-      const u32 v88 = as_int(v87 + 1.2582928e+07f) & 31;
-      const float v89 = fminf(fmaxf((v21 - offset) * v72, -16.0f), 15.0f);
-      const float v90 = fminf(fmaxf((v22 - offset) * v72, -16.0f), 15.0f);
-      const float v91 = fminf(fmaxf((v23 - offset) * v72, -16.0f), 15.0f);
-      const float v92 = fminf(fmaxf((v24 - offset_2) * v73, -16.0f), 15.0f);
-      const float v93 = fminf(fmaxf((v25 - offset_2) * v73, -16.0f), 15.0f);
-      const float v94 = fminf(fmaxf((v26 - offset_2) * v73, -16.0f), 15.0f);
-      const float v95 = fminf(fmaxf((v27 - offset_2) * v73, -16.0f), 15.0f);
-      const u32 v96 = as_int(v95 + 1.2582928e+07f) & 31;
-      const float v97 = fminf(fmaxf((v28 - offset_2) * v73, -16.0f), 15.0f);
-      const float v98 = fminf(fmaxf((v29 - offset_2) * v73, -16.0f), 15.0f);
-      const float v99 = fminf(fmaxf((v30 - offset_2) * v73, -16.0f), 15.0f);
-      const float v100 = fminf(fmaxf((v31 - offset_2) * v73, -16.0f), 15.0f);
-      const float v101 = fminf(fmaxf((v32 - offset_2) * v73, -16.0f), 15.0f);
-      const float v102 = fminf(fmaxf((v33 - offset_2) * v73, -16.0f), 15.0f);
-      const u32 v103 = as_int(v102 + 1.2582928e+07f) & 31;
-      const float v104 = fminf(fmaxf((v34 - offset_2) * v73, -16.0f), 15.0f);
-      const float v105 = fminf(fmaxf((v35 - offset_2) * v73, -16.0f), 15.0f);
-      const float v106 = fminf(fmaxf((v36 - offset_2) * v73, -16.0f), 15.0f);
-      const float v107 = fminf(fmaxf((v37 - offset_2) * v73, -16.0f), 15.0f);
-      const float v108 = fminf(fmaxf((v38 - offset_2) * v73, -16.0f), 15.0f);
-      const float v109 = fminf(fmaxf((v39 - offset_2) * v73, -16.0f), 15.0f);
-      const u32 v110 = (as_int(v75 + 1.2582928e+07f) & 31) << 5;
-      const u32 v111 = (as_int(v76 + 1.2582928e+07f) & 31) << 10;
-      const u32 v112 = (as_int(v77 + 1.2582928e+07f) & 31) << 15;
-      const u32 v113 = (as_int(v74 + 1.2582928e+07f) & 31) | v110 | v111 | v112;
-      const u32 v114 = (as_int(v79 + 1.2582928e+07f) & 31) << 25;
-      const u32 v115 = v113 | ((as_int(v78 + 1.2582928e+07f) & 31) << 20) | v114;
-      const u32 v116 = (as_int(v83 + 1.2582928e+07f) & 31) << 8;
-      const u32 v117 = (v81 >> 2) | ((as_int(v82 + 1.2582928e+07f) & 31) << 3) | v116;
-      const u32 v118 = (as_int(v85 + 1.2582928e+07f) & 31) << 18;
-      const u32 v119 = v117 | ((as_int(v84 + 1.2582928e+07f) & 31) << 13) | v118;
-      const u32 v120 = (as_int(v90 + 1.2582928e+07f) & 31) << 6;
-      const u32 v121 = (v88 >> 4) | ((as_int(v89 + 1.2582928e+07f) & 31) << 1) | v120;
-      const u32 v122 = (as_int(v92 + 1.2582928e+07f) & 31) << 16;
-      const u32 v123 = v121 | ((as_int(v91 + 1.2582928e+07f) & 31) << 11) | v122;
-      const u32 v124 = (as_int(v94 + 1.2582928e+07f) & 31) << 26;
-      const u32 v125 = v123 | ((as_int(v93 + 1.2582928e+07f) & 31) << 21) | v124;
-      const u32 v126 = (as_int(v98 + 1.2582928e+07f) & 31) << 9;
-      const u32 v127 = (v96 >> 1) | ((as_int(v97 + 1.2582928e+07f) & 31) << 4) | v126;
-      const u32 v128 = (as_int(v100 + 1.2582928e+07f) & 31) << 19;
-      const u32 v129 = v127 | ((as_int(v99 + 1.2582928e+07f) & 31) << 14) | v128;
-      const u32 v130 = (as_int(v105 + 1.2582928e+07f) & 31) << 7;
-      const u32 v131 = (v103 >> 3) | ((as_int(v104 + 1.2582928e+07f) & 31) << 2) | v130;
-      const u32 v132 = (as_int(v107 + 1.2582928e+07f) & 31) << 17;
-      const u32 v133 = v131 | ((as_int(v106 + 1.2582928e+07f) & 31) << 12) | v132;
-      const u32 v134 = (as_int(v109 + 1.2582928e+07f) & 31) << 27;
-      const u32 v135 = pack_bf16(scale, scale_2);
-      const u32 v136 = pack_bf16(offset, offset_2);
-      store4(page + v6, v115 | (v81 << 30), v119 | ((as_int(v86 + 1.2582928e+07f) & 31) << 23) | (v88 << 28),
-          v125 | (v96 << 31), v129 | ((as_int(v101 + 1.2582928e+07f) & 31) << 24) | (v103 << 29));
-      store1<512>(page + u64(lane) * 4, v133 | ((as_int(v108 + 1.2582928e+07f) & 31) << 22) | v134);
+      const float low_2 = fminf(v63, as_float(v64));
+      const float v65 = fmaxf(fmaxf(fmaxf(fmaxf(v19, v20), v21), v22), v23);
+      const float v66 = fmaxf(fmaxf(fmaxf(fmaxf(v65, v24), v25), v26), v27);
+      const float v67 = fmaxf(fmaxf(fmaxf(fmaxf(v66, v28), v29), v30), v31);
+      const float v68 = fmaxf(fmaxf(fmaxf(v67, v32), v33), v34);
+      const float v69 = fmaxf(fmaxf(fmaxf(fmaxf(v35, v36), v37), v38), v39);
+      const float v70 = fmaxf(fmaxf(fmaxf(fmaxf(v69, v40), v41), v42), v43);
+      const float v71 = fmaxf(fmaxf(fmaxf(fmaxf(v70, v44), v45), v46), v47);
+      const float v72 = fmaxf(fmaxf(fmaxf(v71, v48), v49), v50);
+      const u32 v73 = shfl_xor(as_int(v68), 1);
+      const float v74 = fmaxf(v68, as_float(v73));
+      const u32 v75 = shfl_xor(as_int(v74), 2);
+      const float high = fmaxf(v74, as_float(v75));
+      const u32 v76 = shfl_xor(as_int(v72), 1);
+      const float v77 = fmaxf(v72, as_float(v76));
+      const u32 v78 = shfl_xor(as_int(v77), 2);
+      const float high_2 = fmaxf(v77, as_float(v78));
+      const float v79 = fmaf(high - low, 0.516129f, low);
+      const float offset = as_float(pack_bf16(v79, v79) << 16);
+      const float v80 = fmaf(high_2 - low_2, 0.516129f, low_2);
+      const float offset_2 = as_float(pack_bf16(v80, v80) << 16);
+      const float v81 = fmaxf((offset - low) / 16.0f, (high - offset) / 15.0f);
+      const float scale = as_float((as_int(fmaxf(v81, 0.0f)) + 65535) & 0xffff0000);
+      const float v82 = fmaxf((offset_2 - low_2) / 16.0f, (high_2 - offset_2) / 15.0f);
+      const float scale_2 = as_float((as_int(fmaxf(v82, 0.0f)) + 65535) & 0xffff0000);
+      const float v83 = 0.0f < scale ? 1.0f / scale : 0.0f;
+      const float v84 = 0.0f < scale_2 ? 1.0f / scale_2 : 0.0f;
+      const float v85 = fminf(fmaxf((v19 - offset) * v83, -16.0f), 15.0f);
+      const float v86 = fminf(fmaxf((v20 - offset) * v83, -16.0f), 15.0f);
+      const float v87 = fminf(fmaxf((v21 - offset) * v83, -16.0f), 15.0f);
+      const float v88 = fminf(fmaxf((v22 - offset) * v83, -16.0f), 15.0f);
+      const float v89 = fminf(fmaxf((v23 - offset) * v83, -16.0f), 15.0f);
+      const float v90 = fminf(fmaxf((v24 - offset) * v83, -16.0f), 15.0f);
+      const float v91 = fminf(fmaxf((v25 - offset) * v83, -16.0f), 15.0f);
+      const u32 v92 = as_int(v91 + 1.2582928e+07f) & 31;
+      const float v93 = fminf(fmaxf((v26 - offset) * v83, -16.0f), 15.0f);
+      const float v94 = fminf(fmaxf((v27 - offset) * v83, -16.0f), 15.0f);
+      const float v95 = fminf(fmaxf((v28 - offset) * v83, -16.0f), 15.0f);
+      const float v96 = fminf(fmaxf((v29 - offset) * v83, -16.0f), 15.0f);
+      const float v97 = fminf(fmaxf((v30 - offset) * v83, -16.0f), 15.0f);
+      const float v98 = fminf(fmaxf((v31 - offset) * v83, -16.0f), 15.0f);
+      const u32 v99 = as_int(v98 + 1.2582928e+07f) & 31;
+      const float v100 = fminf(fmaxf((v32 - offset) * v83, -16.0f), 15.0f);
+      const float v101 = fminf(fmaxf((v33 - offset) * v83, -16.0f), 15.0f);
+      const float v102 = fminf(fmaxf((v34 - offset) * v83, -16.0f), 15.0f);
+      const float v103 = fminf(fmaxf((v35 - offset_2) * v84, -16.0f), 15.0f);
+      const float v104 = fminf(fmaxf((v36 - offset_2) * v84, -16.0f), 15.0f);
+      const float v105 = fminf(fmaxf((v37 - offset_2) * v84, -16.0f), 15.0f);
+      const float v106 = fminf(fmaxf((v38 - offset_2) * v84, -16.0f), 15.0f);
+      const u32 v107 = as_int(v106 + 1.2582928e+07f) & 31;
+      const float v108 = fminf(fmaxf((v39 - offset_2) * v84, -16.0f), 15.0f);
+      const float v109 = fminf(fmaxf((v40 - offset_2) * v84, -16.0f), 15.0f);
+      const float v110 = fminf(fmaxf((v41 - offset_2) * v84, -16.0f), 15.0f);
+      const float v111 = fminf(fmaxf((v42 - offset_2) * v84, -16.0f), 15.0f);
+      const float v112 = fminf(fmaxf((v43 - offset_2) * v84, -16.0f), 15.0f);
+      const float v113 = fminf(fmaxf((v44 - offset_2) * v84, -16.0f), 15.0f);
+      const u32 v114 = as_int(v113 + 1.2582928e+07f) & 31;
+      const float v115 = fminf(fmaxf((v45 - offset_2) * v84, -16.0f), 15.0f);
+      const float v116 = fminf(fmaxf((v46 - offset_2) * v84, -16.0f), 15.0f);
+      const float v117 = fminf(fmaxf((v47 - offset_2) * v84, -16.0f), 15.0f);
+      const float v118 = fminf(fmaxf((v48 - offset_2) * v84, -16.0f), 15.0f);
+      const float v119 = fminf(fmaxf((v49 - offset_2) * v84, -16.0f), 15.0f);
+      const float v120 = fminf(fmaxf((v50 - offset_2) * v84, -16.0f), 15.0f);
+      const u32 v121 = (as_int(v86 + 1.2582928e+07f) & 31) << 5;
+      const u32 v122 = (as_int(v87 + 1.2582928e+07f) & 31) << 10;
+      const u32 v123 = (as_int(v88 + 1.2582928e+07f) & 31) << 15;
+      const u32 v124 = (as_int(v85 + 1.2582928e+07f) & 31) | v121 | v122 | v123;
+      const u32 v125 = (as_int(v90 + 1.2582928e+07f) & 31) << 25;
+      const u32 v126 = v124 | ((as_int(v89 + 1.2582928e+07f) & 31) << 20) | v125;
+      const u32 v127 = (as_int(v94 + 1.2582928e+07f) & 31) << 8;
+      const u32 v128 = (v92 >> 2) | ((as_int(v93 + 1.2582928e+07f) & 31) << 3) | v127;
+      const u32 v129 = (as_int(v96 + 1.2582928e+07f) & 31) << 18;
+      const u32 v130 = v128 | ((as_int(v95 + 1.2582928e+07f) & 31) << 13) | v129;
+      const u32 v131 = (as_int(v101 + 1.2582928e+07f) & 31) << 6;
+      const u32 v132 = (v99 >> 4) | ((as_int(v100 + 1.2582928e+07f) & 31) << 1) | v131;
+      const u32 v133 = (as_int(v103 + 1.2582928e+07f) & 31) << 16;
+      const u32 v134 = v132 | ((as_int(v102 + 1.2582928e+07f) & 31) << 11) | v133;
+      const u32 v135 = (as_int(v105 + 1.2582928e+07f) & 31) << 26;
+      const u32 v136 = v134 | ((as_int(v104 + 1.2582928e+07f) & 31) << 21) | v135;
+      const u32 v137 = (as_int(v109 + 1.2582928e+07f) & 31) << 9;
+      const u32 v138 = (v107 >> 1) | ((as_int(v108 + 1.2582928e+07f) & 31) << 4) | v137;
+      const u32 v139 = (as_int(v111 + 1.2582928e+07f) & 31) << 19;
+      const u32 v140 = v138 | ((as_int(v110 + 1.2582928e+07f) & 31) << 14) | v139;
+      const u32 v141 = (as_int(v116 + 1.2582928e+07f) & 31) << 7;
+      const u32 v142 = (v114 >> 3) | ((as_int(v115 + 1.2582928e+07f) & 31) << 2) | v141;
+      const u32 v143 = (as_int(v118 + 1.2582928e+07f) & 31) << 17;
+      const u32 v144 = v142 | ((as_int(v117 + 1.2582928e+07f) & 31) << 12) | v143;
+      const u32 v145 = (as_int(v120 + 1.2582928e+07f) & 31) << 27;
+      const u32 v146 = pack_bf16(scale, scale_2);
+      const u32 v147 = pack_bf16(offset, offset_2);
+      store4(page + v17, v126 | (v92 << 30), v130 | ((as_int(v97 + 1.2582928e+07f) & 31) << 23) | (v99 << 28),
+          v136 | (v107 << 31), v140 | ((as_int(v112 + 1.2582928e+07f) & 31) << 24) | (v114 << 29));
+      store1<512>(page + u64(lane) * 4, v144 | ((as_int(v119 + 1.2582928e+07f) & 31) << 22) | v145);
       const u32 t = lane & 3;
       if (t == 0) {
-        store2<1024>(page + u64(g) * 8, v135, v136);
+        store2<1024>(page + u64(g) * 8, v146, v147);
       }
     } else {
       // Values.
-      char* page_2 = exact_first + u64(v4) * exact_stride;
+      char* page_2 = exact_first + u64(v15) * exact_stride;
       const u32 lane = thread & 31;
-      char* v137 = page_2 + u64(lane) * 16;
+      char* v148 = page_2 + u64(lane) * 16;
       u32 value_bits0, value_bits1, value_bits2, value_bits3;
-      stream4<2048>(value_bits0, value_bits1, value_bits2, value_bits3, v137);
+      stream4<2048>(value_bits0, value_bits1, value_bits2, value_bits3, v148);
       u32 value_bits4, value_bits5, value_bits6, value_bits7;
-      stream4<2560>(value_bits4, value_bits5, value_bits6, value_bits7, v137);
+      stream4<2560>(value_bits4, value_bits5, value_bits6, value_bits7, v148);
       u32 value_bits8, value_bits9, value_bits10, value_bits11;
-      stream4<3072>(value_bits8, value_bits9, value_bits10, value_bits11, v137);
+      stream4<3072>(value_bits8, value_bits9, value_bits10, value_bits11, v148);
       u32 value_bits12, value_bits13, value_bits14, value_bits15;
-      stream4<3584>(value_bits12, value_bits13, value_bits14, value_bits15, v137);
+      stream4<3584>(value_bits12, value_bits13, value_bits14, value_bits15, v148);
       const u32 g = lane >> 2;
-      float v138, v139;
-      unpack_f16(v138, v139, value_bits0);
-      float v140, v141;
-      unpack_f16(v140, v141, value_bits1);
-      float v142, v143;
-      unpack_f16(v142, v143, value_bits2);
-      float v144, v145;
-      unpack_f16(v144, v145, value_bits3);
-      float v146, v147;
-      unpack_f16(v146, v147, value_bits4);
-      float v148, v149;
-      unpack_f16(v148, v149, value_bits5);
-      float v150, v151;
-      unpack_f16(v150, v151, value_bits6);
-      float v152, v153;
-      unpack_f16(v152, v153, value_bits7);
-      float v154, v155;
-      unpack_f16(v154, v155, value_bits8);
-      float v156, v157;
-      unpack_f16(v156, v157, value_bits9);
-      float v158, v159;
-      unpack_f16(v158, v159, value_bits10);
-      float v160, v161;
-      unpack_f16(v160, v161, value_bits11);
-      float v162, v163;
-      unpack_f16(v162, v163, value_bits12);
-      float v164, v165;
-      unpack_f16(v164, v165, value_bits13);
-      float v166, v167;
-      unpack_f16(v166, v167, value_bits14);
-      float v168, v169;
-      unpack_f16(v168, v169, value_bits15);
-      char* v170 = table_addr(entries_table);
-      const float v171 = __fmul_rn(v149, v149);
-      const float v172 = __fmul_rn(v153, v153);
-      const float v173 = __fmul_rn(v165, v165);
-      const float v174 = __fmul_rn(v169, v169);
-      const float v175 = __fmul_rn(v138, v138) + __fmul_rn(v139, v139) + __fmul_rn(v140, v140) + __fmul_rn(v141, v141);
-      const float v176 = __fmul_rn(v142, v142) + __fmul_rn(v143, v143) + __fmul_rn(v144, v144) + __fmul_rn(v145, v145);
-      const float v177 = v175 + __fmul_rn(v146, v146) + __fmul_rn(v147, v147) + __fmul_rn(v148, v148) + v171;
-      const float v178 = v176 + __fmul_rn(v150, v150) + __fmul_rn(v151, v151) + __fmul_rn(v152, v152) + v172;
-      const float v179 = __fmul_rn(v154, v154) + __fmul_rn(v155, v155) + __fmul_rn(v156, v156) + __fmul_rn(v157, v157);
-      const float v180 = __fmul_rn(v158, v158) + __fmul_rn(v159, v159) + __fmul_rn(v160, v160) + __fmul_rn(v161, v161);
-      const float v181 = v179 + __fmul_rn(v162, v162) + __fmul_rn(v163, v163) + __fmul_rn(v164, v164) + v173;
-      const float v182 = v180 + __fmul_rn(v166, v166) + __fmul_rn(v167, v167) + __fmul_rn(v168, v168) + v174;
-      const u32 v183 = shfl_xor(as_int(v177), 4);
-      const float v184 = v177 + as_float(v183);
-      const u32 v185 = shfl_xor(as_int(v184), 8);
-      const float v186 = v184 + as_float(v185);
-      const u32 v187 = shfl_xor(as_int(v186), 16);
-      const float energy = v186 + as_float(v187);
-      const u32 v188 = shfl_xor(as_int(v178), 4);
-      const float v189 = v178 + as_float(v188);
-      const u32 v190 = shfl_xor(as_int(v189), 8);
-      const float v191 = v189 + as_float(v190);
-      const u32 v192 = shfl_xor(as_int(v191), 16);
-      const float energy_2 = v191 + as_float(v192);
-      const u32 v193 = shfl_xor(as_int(v181), 4);
-      const float v194 = v181 + as_float(v193);
+      float v149, v150;
+      unpack_f16(v149, v150, value_bits0);
+      float v151, v152;
+      unpack_f16(v151, v152, value_bits1);
+      float v153, v154;
+      unpack_f16(v153, v154, value_bits2);
+      float v155, v156;
+      unpack_f16(v155, v156, value_bits3);
+      float v157, v158;
+      unpack_f16(v157, v158, value_bits4);
+      float v159, v160;
+      unpack_f16(v159, v160, value_bits5);
+      float v161, v162;
+      unpack_f16(v161, v162, value_bits6);
+      float v163, v164;
+      unpack_f16(v163, v164, value_bits7);
+      float v165, v166;
+      unpack_f16(v165, v166, value_bits8);
+      float v167, v168;
+      unpack_f16(v167, v168, value_bits9);
+      float v169, v170;
+      unpack_f16(v169, v170, value_bits10);
+      float v171, v172;
+      unpack_f16(v171, v172, value_bits11);
+      float v173, v174;
+      unpack_f16(v173, v174, value_bits12);
+      float v175, v176;
+      unpack_f16(v175, v176, value_bits13);
+      float v177, v178;
+      unpack_f16(v177, v178, value_bits14);
+      float v179, v180;
+      unpack_f16(v179, v180, value_bits15);
+      const float v181 = fmaf(v152, v152, fmaf(v151, v151, fmaf(v150, v150, v149 * v149)));
+      const float v182 = fmaf(v156, v156, fmaf(v155, v155, fmaf(v154, v154, v153 * v153)));
+      const float v183 = fmaf(v160, v160, fmaf(v159, v159, fmaf(v158, v158, v157 * v157)));
+      const float v184 = fmaf(v164, v164, fmaf(v163, v163, fmaf(v162, v162, v161 * v161)));
+      const float v185 = fmaf(v168, v168, fmaf(v167, v167, fmaf(v166, v166, v165 * v165)));
+      const float v186 = fmaf(v172, v172, fmaf(v171, v171, fmaf(v170, v170, v169 * v169)));
+      const float v187 = fmaf(v176, v176, fmaf(v175, v175, fmaf(v174, v174, v173 * v173)));
+      const float v188 = fmaf(v180, v180, fmaf(v179, v179, fmaf(v178, v178, v177 * v177)));
+      const float v189 = v181 + v183;
+      const float v190 = v182 + v184;
+      const float v191 = v185 + v187;
+      const float v192 = v186 + v188;
+      const u32 v193 = shfl_xor(as_int(v189), 4);
+      const float v194 = v189 + as_float(v193);
       const u32 v195 = shfl_xor(as_int(v194), 8);
       const float v196 = v194 + as_float(v195);
       const u32 v197 = shfl_xor(as_int(v196), 16);
-      const float energy_3 = v196 + as_float(v197);
-      const u32 v198 = shfl_xor(as_int(v182), 4);
-      const float v199 = v182 + as_float(v198);
+      const float energy = v196 + as_float(v197);
+      const u32 v198 = shfl_xor(as_int(v190), 4);
+      const float v199 = v190 + as_float(v198);
       const u32 v200 = shfl_xor(as_int(v199), 8);
       const float v201 = v199 + as_float(v200);
       const u32 v202 = shfl_xor(as_int(v201), 16);
-      const float energy_4 = v201 + as_float(v202);
-      const float v203 = energy / 64.0f;
-      const float inverse_rms = 0.0f < v203 ? inverse_sqrt(v203) : 0.0f;
-      const float v204 = energy_2 / 64.0f;
-      const float inverse_rms_2 = 0.0f < v204 ? inverse_sqrt(v204) : 0.0f;
-      const float v205 = energy_3 / 64.0f;
-      const float inverse_rms_3 = 0.0f < v205 ? inverse_sqrt(v205) : 0.0f;
-      const float v206 = energy_4 / 64.0f;
-      const float inverse_rms_4 = 0.0f < v206 ? inverse_sqrt(v206) : 0.0f;
-      const float v207 = v138 * inverse_rms;
-      const float v208 = v139 * inverse_rms;
-      const float v209 = v140 * inverse_rms;
-      const float v210 = v141 * inverse_rms;
-      const float v211 = v142 * inverse_rms_2;
-      const float v212 = v143 * inverse_rms_2;
-      const float v213 = v144 * inverse_rms_2;
-      const float v214 = v145 * inverse_rms_2;
-      const float v215 = v146 * inverse_rms;
-      const float v216 = v147 * inverse_rms;
-      const float v217 = v148 * inverse_rms;
-      const float v218 = v149 * inverse_rms;
-      const float v219 = v150 * inverse_rms_2;
-      const float v220 = v151 * inverse_rms_2;
-      const float v221 = v152 * inverse_rms_2;
-      const float v222 = v153 * inverse_rms_2;
-      const float v223 = v154 * inverse_rms_3;
-      const float v224 = v155 * inverse_rms_3;
-      const float v225 = v156 * inverse_rms_3;
-      const float v226 = v157 * inverse_rms_3;
-      const float v227 = v158 * inverse_rms_4;
-      const float v228 = v159 * inverse_rms_4;
-      const float v229 = v160 * inverse_rms_4;
-      const float v230 = v161 * inverse_rms_4;
-      const float v231 = v162 * inverse_rms_3;
-      const float v232 = v163 * inverse_rms_3;
-      const float v233 = v164 * inverse_rms_3;
-      const float v234 = v165 * inverse_rms_3;
-      const float v235 = v166 * inverse_rms_4;
-      const float v236 = v167 * inverse_rms_4;
-      const float v237 = v168 * inverse_rms_4;
-      const float v238 = v169 * inverse_rms_4;
+      const float energy_2 = v201 + as_float(v202);
+      const u32 v203 = shfl_xor(as_int(v191), 4);
+      const float v204 = v191 + as_float(v203);
+      const u32 v205 = shfl_xor(as_int(v204), 8);
+      const float v206 = v204 + as_float(v205);
+      const u32 v207 = shfl_xor(as_int(v206), 16);
+      const float energy_3 = v206 + as_float(v207);
+      const u32 v208 = shfl_xor(as_int(v192), 4);
+      const float v209 = v192 + as_float(v208);
+      const u32 v210 = shfl_xor(as_int(v209), 8);
+      const float v211 = v209 + as_float(v210);
+      const u32 v212 = shfl_xor(as_int(v211), 16);
+      const float energy_4 = v211 + as_float(v212);
+      const float v213 = energy / 64.0f;
+      const float inverse_rms = 0.0f < v213 ? inverse_sqrt(v213) : 0.0f;
+      const float v214 = energy_2 / 64.0f;
+      const float inverse_rms_2 = 0.0f < v214 ? inverse_sqrt(v214) : 0.0f;
+      const float v215 = energy_3 / 64.0f;
+      const float inverse_rms_3 = 0.0f < v215 ? inverse_sqrt(v215) : 0.0f;
+      const float v216 = energy_4 / 64.0f;
+      const float inverse_rms_4 = 0.0f < v216 ? inverse_sqrt(v216) : 0.0f;
 
       // Find the nearest entries.
-      u32 code0 = 0, code1 = 0, code2 = 0, code3 = 0, code4 = 0, code5 = 0, code6 = 0, code7 = 0, code8 = 0, code9 = 0,
-          code10 = 0, code11 = 0, code12 = 0, code13 = 0, code14 = 0, code15 = 0;
-      float best0 = -3.4028235e+38f, best1 = -3.4028235e+38f, best2 = -3.4028235e+38f, best3 = -3.4028235e+38f,
-          best4 = -3.4028235e+38f, best5 = -3.4028235e+38f, best6 = -3.4028235e+38f, best7 = -3.4028235e+38f,
-          best8 = -3.4028235e+38f, best9 = -3.4028235e+38f, best10 = -3.4028235e+38f, best11 = -3.4028235e+38f,
-          best12 = -3.4028235e+38f, best13 = -3.4028235e+38f, best14 = -3.4028235e+38f, best15 = -3.4028235e+38f;
+      store_shared4(scratch, value_bits0, value_bits1, as_int(inverse_rms), 0);
+      store_shared4<2048>(scratch, value_bits2, value_bits3, as_int(inverse_rms_2), 0);
+      store_shared4<4096>(scratch, value_bits4, value_bits5, as_int(inverse_rms), 0);
+      store_shared4<6144>(scratch, value_bits6, value_bits7, as_int(inverse_rms_2), 0);
+      store_shared4<8192>(scratch, value_bits8, value_bits9, as_int(inverse_rms_3), 0);
+      store_shared4<10240>(scratch, value_bits10, value_bits11, as_int(inverse_rms_4), 0);
+      store_shared4<12288>(scratch, value_bits12, value_bits13, as_int(inverse_rms_3), 0);
+      store_shared4<14336>(scratch, value_bits14, value_bits15, as_int(inverse_rms_4), 0);
       #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 64; ++entry) {
-        u32 v239, v240;
-        load2(v239, v240, v170 + u64(entry) * 8);
-        const float c0 = as_float(v239);
-        const float c1 = as_float(v240);
-        const float bias = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float v241 = fmaf(v208, c1, fmaf(v207, c0, bias));
-        code0 = best0 < v241 ? entry : code0;
-        best0 = fmaxf(best0, v241);
-        const float v242 = fmaf(v210, c1, fmaf(v209, c0, bias));
-        code1 = best1 < v242 ? entry : code1;
-        best1 = fmaxf(best1, v242);
-        const float v243 = fmaf(v212, c1, fmaf(v211, c0, bias));
-        code2 = best2 < v243 ? entry : code2;
-        best2 = fmaxf(best2, v243);
-        const float v244 = fmaf(v214, c1, fmaf(v213, c0, bias));
-        code3 = best3 < v244 ? entry : code3;
-        best3 = fmaxf(best3, v244);
-        const float v245 = fmaf(v216, c1, fmaf(v215, c0, bias));
-        code4 = best4 < v245 ? entry : code4;
-        best4 = fmaxf(best4, v245);
-        const float v246 = fmaf(v218, c1, fmaf(v217, c0, bias));
-        code5 = best5 < v246 ? entry : code5;
-        best5 = fmaxf(best5, v246);
-        const float v247 = fmaf(v220, c1, fmaf(v219, c0, bias));
-        code6 = best6 < v247 ? entry : code6;
-        best6 = fmaxf(best6, v247);
-        const float v248 = fmaf(v222, c1, fmaf(v221, c0, bias));
-        code7 = best7 < v248 ? entry : code7;
-        best7 = fmaxf(best7, v248);
-        const float v249 = fmaf(v224, c1, fmaf(v223, c0, bias));
-        code8 = best8 < v249 ? entry : code8;
-        best8 = fmaxf(best8, v249);
-        const float v250 = fmaf(v226, c1, fmaf(v225, c0, bias));
-        code9 = best9 < v250 ? entry : code9;
-        best9 = fmaxf(best9, v250);
-        const float v251 = fmaf(v228, c1, fmaf(v227, c0, bias));
-        code10 = best10 < v251 ? entry : code10;
-        best10 = fmaxf(best10, v251);
-        const float v252 = fmaf(v230, c1, fmaf(v229, c0, bias));
-        code11 = best11 < v252 ? entry : code11;
-        best11 = fmaxf(best11, v252);
-        const float v253 = fmaf(v232, c1, fmaf(v231, c0, bias));
-        code12 = best12 < v253 ? entry : code12;
-        best12 = fmaxf(best12, v253);
-        const float v254 = fmaf(v234, c1, fmaf(v233, c0, bias));
-        code13 = best13 < v254 ? entry : code13;
-        best13 = fmaxf(best13, v254);
-        const float v255 = fmaf(v236, c1, fmaf(v235, c0, bias));
-        code14 = best14 < v255 ? entry : code14;
-        best14 = fmaxf(best14, v255);
-        const float v256 = fmaf(v238, c1, fmaf(v237, c0, bias));
-        code15 = best15 < v256 ? entry : code15;
-        best15 = fmaxf(best15, v256);
+      for (u32 quad = 0; int(quad) < 8; ++quad) {
+        const u32 v217 = scratch + quad * 2048;
+        u32 v218, v219, v220, v221;
+        load_shared4(v218, v219, v220, v221, v217);
+        float v222, v223;
+        unpack_f16(v222, v223, v218);
+        float v224, v225;
+        unpack_f16(v224, v225, v219);
+        const float v226 = __fmul_rn(v222, as_float(v220));
+        const float v227 = __fmul_rn(v223, as_float(v220));
+        const float v228 = __fmul_rn(v224, as_float(v220));
+        const float v229 = __fmul_rn(v225, as_float(v220));
+        const float v230 = fminf(fmaxf(fmaf(v226, 5.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const float v231 = fminf(fmaxf(fmaf(v227, 5.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const u32 cell = (as_int(v230) & 0xffff) * 20 + (as_int(v231) & 0xffff);
+        const u32 v232 = cell * 8;
+        const u32 v233 = load_shared1<33024>(v232);
+        const u32 v234 = load_shared1<33028>(v232);
+        const u32 v235 = prmt(v233, 0, 0x4440);
+        const u32 v236 = prmt(v233, 0, 0x4441);
+        const u32 v237 = prmt(v233, 0, 0x4442);
+        const u32 v238 = prmt(v233, 0, 0x4443);
+        const u32 v239 = prmt(v234, 0, 0x4440);
+        const u32 v240 = prmt(v234, 0, 0x4441);
+        const float v241 = fminf(fmaxf(fmaf(v228, 5.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const float v242 = fminf(fmaxf(fmaf(v229, 5.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const u32 cell_2 = (as_int(v241) & 0xffff) * 20 + (as_int(v242) & 0xffff);
+        const u32 v243 = cell_2 * 8;
+        const u32 v244 = load_shared1<33024>(v243);
+        const u32 v245 = load_shared1<33028>(v243);
+        const u32 v246 = prmt(v244, 0, 0x4440);
+        const u32 v247 = prmt(v244, 0, 0x4441);
+        const u32 v248 = prmt(v244, 0, 0x4442);
+        const u32 v249 = prmt(v244, 0, 0x4443);
+        const u32 v250 = prmt(v245, 0, 0x4440);
+        const u32 v251 = prmt(v245, 0, 0x4441);
+        const u32 v252 = load_shared1<32768>(v235 * 4);
+        const float v253 = as_float(v252 << 16) - v226;
+        const float v254 = as_float(v252 & 0xffff0000) - v227;
+        const float distance = fmaf(v254, v254, v253 * v253);
+        const u32 v255 = load_shared1<32768>(v236 * 4);
+        const float v256 = as_float(v255 << 16) - v226;
+        const float v257 = as_float(v255 & 0xffff0000) - v227;
+        const float distance_2 = fmaf(v257, v257, v256 * v256);
+        const u32 v258 = distance_2 < distance ? v236 : v235;
+        const float v259 = fminf(distance, distance_2);
+        const u32 v260 = load_shared1<32768>(v237 * 4);
+        const float v261 = as_float(v260 << 16) - v226;
+        const float v262 = as_float(v260 & 0xffff0000) - v227;
+        const float distance_3 = fmaf(v262, v262, v261 * v261);
+        const u32 v263 = distance_3 < v259 ? v237 : v258;
+        const float v264 = fminf(v259, distance_3);
+        const u32 v265 = load_shared1<32768>(v238 * 4);
+        const float v266 = as_float(v265 << 16) - v226;
+        const float v267 = as_float(v265 & 0xffff0000) - v227;
+        const float distance_4 = fmaf(v267, v267, v266 * v266);
+        const u32 v268 = distance_4 < v264 ? v238 : v263;
+        const float v269 = fminf(v264, distance_4);
+        const u32 v270 = load_shared1<32768>(v239 * 4);
+        const float v271 = as_float(v270 << 16) - v226;
+        const float v272 = as_float(v270 & 0xffff0000) - v227;
+        const float distance_5 = fmaf(v272, v272, v271 * v271);
+        const u32 v273 = distance_5 < v269 ? v239 : v268;
+        const u32 v274 = load_shared1<32768>(v240 * 4);
+        const float v275 = as_float(v274 << 16) - v226;
+        const float v276 = as_float(v274 & 0xffff0000) - v227;
+        const float distance_6 = fmaf(v276, v276, v275 * v275);
+        const u32 v277 = distance_6 < fminf(v269, distance_5) ? v240 : v273;
+        const u32 v278 = load_shared1<32768>(v246 * 4);
+        const float v279 = as_float(v278 << 16) - v228;
+        const float v280 = as_float(v278 & 0xffff0000) - v229;
+        const float distance_7 = fmaf(v280, v280, v279 * v279);
+        const u32 v281 = load_shared1<32768>(v247 * 4);
+        const float v282 = as_float(v281 << 16) - v228;
+        const float v283 = as_float(v281 & 0xffff0000) - v229;
+        const float distance_8 = fmaf(v283, v283, v282 * v282);
+        const u32 v284 = distance_8 < distance_7 ? v247 : v246;
+        const float v285 = fminf(distance_7, distance_8);
+        const u32 v286 = load_shared1<32768>(v248 * 4);
+        const float v287 = as_float(v286 << 16) - v228;
+        const float v288 = as_float(v286 & 0xffff0000) - v229;
+        const float distance_9 = fmaf(v288, v288, v287 * v287);
+        const u32 v289 = distance_9 < v285 ? v248 : v284;
+        const float v290 = fminf(v285, distance_9);
+        const u32 v291 = load_shared1<32768>(v249 * 4);
+        const float v292 = as_float(v291 << 16) - v228;
+        const float v293 = as_float(v291 & 0xffff0000) - v229;
+        const float distance_10 = fmaf(v293, v293, v292 * v292);
+        const u32 v294 = distance_10 < v290 ? v249 : v289;
+        const float v295 = fminf(v290, distance_10);
+        const u32 v296 = load_shared1<32768>(v250 * 4);
+        const float v297 = as_float(v296 << 16) - v228;
+        const float v298 = as_float(v296 & 0xffff0000) - v229;
+        const float distance_11 = fmaf(v298, v298, v297 * v297);
+        const u32 v299 = distance_11 < v295 ? v250 : v294;
+        const u32 v300 = load_shared1<32768>(v251 * 4);
+        const float v301 = as_float(v300 << 16) - v228;
+        const float v302 = as_float(v300 & 0xffff0000) - v229;
+        const float distance_12 = fmaf(v302, v302, v301 * v301);
+        const u32 v303 = distance_12 < fminf(v295, distance_11) ? v251 : v299;
+        const u32 v304 = load_shared1<32768>(v277 * 4);
+        const float v305 = as_float(v304 << 16);
+        const float v306 = as_float(v304 & 0xffff0000);
+        const u32 v307 = load_shared1<32768>(v303 * 4);
+        const float v308 = as_float(v307 << 16);
+        const float v309 = as_float(v307 & 0xffff0000);
+        const float v310 = fmaf(v309, v225, fmaf(v308, v224, fmaf(v306, v223, v305 * v222)));
+        const float v311 = fmaf(v309, v309, fmaf(v308, v308, fmaf(v306, v306, v305 * v305)));
+        store_shared4(v217, v277 | (v303 << 6), as_int(v310), as_int(v311), 0);
       }
-      u32 v257, v258;
-      load2(v257, v258, v170 + u64(code0) * 8);
-      u32 v259, v260;
-      load2(v259, v260, v170 + u64(code1) * 8);
-      u32 v261, v262;
-      load2(v261, v262, v170 + u64(code2) * 8);
-      u32 v263, v264;
-      load2(v263, v264, v170 + u64(code3) * 8);
-      u32 v265, v266;
-      load2(v265, v266, v170 + u64(code4) * 8);
-      u32 v267, v268;
-      load2(v267, v268, v170 + u64(code5) * 8);
-      u32 v269, v270;
-      load2(v269, v270, v170 + u64(code6) * 8);
-      u32 v271, v272;
-      load2(v271, v272, v170 + u64(code7) * 8);
-      u32 v273, v274;
-      load2(v273, v274, v170 + u64(code8) * 8);
-      u32 v275, v276;
-      load2(v275, v276, v170 + u64(code9) * 8);
-      u32 v277, v278;
-      load2(v277, v278, v170 + u64(code10) * 8);
-      u32 v279, v280;
-      load2(v279, v280, v170 + u64(code11) * 8);
-      u32 v281, v282;
-      load2(v281, v282, v170 + u64(code12) * 8);
-      u32 v283, v284;
-      load2(v283, v284, v170 + u64(code13) * 8);
-      u32 v285, v286;
-      load2(v285, v286, v170 + u64(code14) * 8);
-      u32 v287, v288;
-      load2(v287, v288, v170 + u64(code15) * 8);
-      const float v289 = __fmul_rn(v140, as_float(v259));
-      const float v290 = __fmul_rn(v144, as_float(v263));
-      const float v291 = __fmul_rn(v156, as_float(v275));
-      const float v292 = __fmul_rn(v160, as_float(v279));
-      const float v293 = __fmul_rn(v138, as_float(v257)) + __fmul_rn(v139, as_float(v258)) + v289;
-      const float v294 = __fmul_rn(v142, as_float(v261)) + __fmul_rn(v143, as_float(v262)) + v290;
-      const float v295 = v293 + __fmul_rn(v141, as_float(v260)) + __fmul_rn(v146, as_float(v265));
-      const float v296 = v295 + __fmul_rn(v147, as_float(v266)) + __fmul_rn(v148, as_float(v267));
-      const float v297 = v296 + __fmul_rn(v149, as_float(v268));
-      const float v298 = v294 + __fmul_rn(v145, as_float(v264)) + __fmul_rn(v150, as_float(v269));
-      const float v299 = v298 + __fmul_rn(v151, as_float(v270)) + __fmul_rn(v152, as_float(v271));
-      const float v300 = v299 + __fmul_rn(v153, as_float(v272));
-      const float v301 = __fmul_rn(v154, as_float(v273)) + __fmul_rn(v155, as_float(v274)) + v291;
-      const float v302 = __fmul_rn(v158, as_float(v277)) + __fmul_rn(v159, as_float(v278)) + v292;
-      const float v303 = v301 + __fmul_rn(v157, as_float(v276)) + __fmul_rn(v162, as_float(v281));
-      const float v304 = v303 + __fmul_rn(v163, as_float(v282)) + __fmul_rn(v164, as_float(v283));
-      const float v305 = v304 + __fmul_rn(v165, as_float(v284));
-      const float v306 = v302 + __fmul_rn(v161, as_float(v280)) + __fmul_rn(v166, as_float(v285));
-      const float v307 = v306 + __fmul_rn(v167, as_float(v286)) + __fmul_rn(v168, as_float(v287));
-      const float v308 = v307 + __fmul_rn(v169, as_float(v288));
-      const u32 v309 = shfl_xor(as_int(v297), 4);
-      const float v310 = v297 + as_float(v309);
-      const u32 v311 = shfl_xor(as_int(v310), 8);
-      const float v312 = v310 + as_float(v311);
-      const u32 v313 = shfl_xor(as_int(v312), 16);
-      const float cross = v312 + as_float(v313);
-      const u32 v314 = shfl_xor(as_int(v300), 4);
-      const float v315 = v300 + as_float(v314);
-      const u32 v316 = shfl_xor(as_int(v315), 8);
-      const float v317 = v315 + as_float(v316);
-      const u32 v318 = shfl_xor(as_int(v317), 16);
-      const float cross_2 = v317 + as_float(v318);
-      const u32 v319 = shfl_xor(as_int(v305), 4);
-      const float v320 = v305 + as_float(v319);
-      const u32 v321 = shfl_xor(as_int(v320), 8);
-      const float v322 = v320 + as_float(v321);
-      const u32 v323 = shfl_xor(as_int(v322), 16);
-      const float cross_3 = v322 + as_float(v323);
-      const u32 v324 = shfl_xor(as_int(v308), 4);
-      const float v325 = v308 + as_float(v324);
-      const u32 v326 = shfl_xor(as_int(v325), 8);
-      const float v327 = v325 + as_float(v326);
-      const u32 v328 = shfl_xor(as_int(v327), 16);
-      const float cross_4 = v327 + as_float(v328);
-      const float v329 = __fmul_rn(as_float(v258), as_float(v258));
-      const float v330 = __fmul_rn(as_float(v259), as_float(v259));
-      const float v331 = __fmul_rn(as_float(v260), as_float(v260));
-      const float v332 = __fmul_rn(as_float(v262), as_float(v262));
-      const float v333 = __fmul_rn(as_float(v263), as_float(v263));
-      const float v334 = __fmul_rn(as_float(v264), as_float(v264));
-      const float v335 = __fmul_rn(as_float(v266), as_float(v266));
-      const float v336 = __fmul_rn(as_float(v267), as_float(v267));
-      const float v337 = __fmul_rn(as_float(v270), as_float(v270));
-      const float v338 = __fmul_rn(as_float(v271), as_float(v271));
-      const float v339 = __fmul_rn(as_float(v274), as_float(v274));
-      const float v340 = __fmul_rn(as_float(v275), as_float(v275));
-      const float v341 = __fmul_rn(as_float(v276), as_float(v276));
-      const float v342 = __fmul_rn(as_float(v278), as_float(v278));
-      const float v343 = __fmul_rn(as_float(v279), as_float(v279));
-      const float v344 = __fmul_rn(as_float(v280), as_float(v280));
-      const float v345 = __fmul_rn(as_float(v282), as_float(v282));
-      const float v346 = __fmul_rn(as_float(v283), as_float(v283));
-      const float v347 = __fmul_rn(as_float(v286), as_float(v286));
-      const float v348 = __fmul_rn(as_float(v287), as_float(v287));
-      const float v349 = __fmul_rn(as_float(v257), as_float(v257)) + v329 + v330 + v331;
-      const float v350 = __fmul_rn(as_float(v261), as_float(v261)) + v332 + v333 + v334;
-      const float v351 = v349 + __fmul_rn(as_float(v265), as_float(v265)) + v335 + v336;
-      const float v352 = v351 + __fmul_rn(as_float(v268), as_float(v268));
-      const float v353 = v350 + __fmul_rn(as_float(v269), as_float(v269)) + v337 + v338;
-      const float v354 = v353 + __fmul_rn(as_float(v272), as_float(v272));
-      const float v355 = __fmul_rn(as_float(v273), as_float(v273)) + v339 + v340 + v341;
-      const float v356 = __fmul_rn(as_float(v277), as_float(v277)) + v342 + v343 + v344;
-      const float v357 = v355 + __fmul_rn(as_float(v281), as_float(v281)) + v345 + v346;
-      const float v358 = v357 + __fmul_rn(as_float(v284), as_float(v284));
-      const float v359 = v356 + __fmul_rn(as_float(v285), as_float(v285)) + v347 + v348;
-      const float v360 = v359 + __fmul_rn(as_float(v288), as_float(v288));
-      const u32 v361 = shfl_xor(as_int(v352), 4);
-      const float v362 = v352 + as_float(v361);
-      const u32 v363 = shfl_xor(as_int(v362), 8);
-      const float v364 = v362 + as_float(v363);
-      const u32 v365 = shfl_xor(as_int(v364), 16);
-      const float coded_energy = v364 + as_float(v365);
-      const u32 v366 = shfl_xor(as_int(v354), 4);
-      const float v367 = v354 + as_float(v366);
-      const u32 v368 = shfl_xor(as_int(v367), 8);
-      const float v369 = v367 + as_float(v368);
-      const u32 v370 = shfl_xor(as_int(v369), 16);
-      const float coded_energy_2 = v369 + as_float(v370);
-      const u32 v371 = shfl_xor(as_int(v358), 4);
-      const float v372 = v358 + as_float(v371);
-      const u32 v373 = shfl_xor(as_int(v372), 8);
-      const float v374 = v372 + as_float(v373);
-      const u32 v375 = shfl_xor(as_int(v374), 16);
-      const float coded_energy_3 = v374 + as_float(v375);
-      const u32 v376 = shfl_xor(as_int(v360), 4);
-      const float v377 = v360 + as_float(v376);
-      const u32 v378 = shfl_xor(as_int(v377), 8);
-      const float v379 = v377 + as_float(v378);
-      const u32 v380 = shfl_xor(as_int(v379), 16);
-      const float coded_energy_4 = v379 + as_float(v380);
-      const float v381 = 0.0f < coded_energy ? cross / coded_energy : 0.0f;
-      const float v382 = 0.0f < coded_energy_2 ? cross_2 / coded_energy_2 : 0.0f;
-      const float v383 = 0.0f < coded_energy_3 ? cross_3 / coded_energy_3 : 0.0f;
-      const float v384 = 0.0f < coded_energy_4 ? cross_4 / coded_energy_4 : 0.0f;
-      const u32 v385 = code0 | (code1 << 6) | (code2 << 12) | (code3 << 18) | (code4 << 24);
-      const u32 v386 = code9 << 22;
-      const u32 v387 = (code5 >> 2) | (code6 << 4) | (code7 << 10) | (code8 << 16) | v386;
-      const u32 v388 = (code10 >> 4) | (code11 << 2) | (code12 << 8) | (code13 << 14);
-      const u32 v389 = g >> 1;
-      const u32 v390 = shfl(pack_bf16(v381, v383), v389);
-      const u32 v391 = shfl(pack_bf16(v382, v384), v389);
-      const u32 v392 = (g & 1) == 0 ? v390 : v391;
-      store2<640>(page + u64(lane) * 8, v385 | (code5 << 30), v387 | (code10 << 28));
-      store1<896>(page + u64(lane) * 4, v388 | (code14 << 20) | (code15 << 26));
+      u32 v312, v313, v314, v315;
+      load_shared4(v312, v313, v314, v315, scratch);
+      u32 v316, v317, v318, v319;
+      load_shared4<2048>(v316, v317, v318, v319, scratch);
+      u32 v320, v321, v322, v323;
+      load_shared4<4096>(v320, v321, v322, v323, scratch);
+      u32 v324, v325, v326, v327;
+      load_shared4<6144>(v324, v325, v326, v327, scratch);
+      u32 v328, v329, v330, v331;
+      load_shared4<8192>(v328, v329, v330, v331, scratch);
+      u32 v332, v333, v334, v335;
+      load_shared4<10240>(v332, v333, v334, v335, scratch);
+      u32 v336, v337, v338, v339;
+      load_shared4<12288>(v336, v337, v338, v339, scratch);
+      u32 v340, v341, v342, v343;
+      load_shared4<14336>(v340, v341, v342, v343, scratch);
+      const float v344 = as_float(v313) + as_float(v321);
+      const float v345 = as_float(v317) + as_float(v325);
+      const float v346 = as_float(v329) + as_float(v337);
+      const float v347 = as_float(v333) + as_float(v341);
+      const u32 v348 = shfl_xor(as_int(v344), 4);
+      const float v349 = v344 + as_float(v348);
+      const u32 v350 = shfl_xor(as_int(v349), 8);
+      const float v351 = v349 + as_float(v350);
+      const u32 v352 = shfl_xor(as_int(v351), 16);
+      const float cross = v351 + as_float(v352);
+      const u32 v353 = shfl_xor(as_int(v345), 4);
+      const float v354 = v345 + as_float(v353);
+      const u32 v355 = shfl_xor(as_int(v354), 8);
+      const float v356 = v354 + as_float(v355);
+      const u32 v357 = shfl_xor(as_int(v356), 16);
+      const float cross_2 = v356 + as_float(v357);
+      const u32 v358 = shfl_xor(as_int(v346), 4);
+      const float v359 = v346 + as_float(v358);
+      const u32 v360 = shfl_xor(as_int(v359), 8);
+      const float v361 = v359 + as_float(v360);
+      const u32 v362 = shfl_xor(as_int(v361), 16);
+      const float cross_3 = v361 + as_float(v362);
+      const u32 v363 = shfl_xor(as_int(v347), 4);
+      const float v364 = v347 + as_float(v363);
+      const u32 v365 = shfl_xor(as_int(v364), 8);
+      const float v366 = v364 + as_float(v365);
+      const u32 v367 = shfl_xor(as_int(v366), 16);
+      const float cross_4 = v366 + as_float(v367);
+      const float v368 = as_float(v314) + as_float(v322);
+      const float v369 = as_float(v318) + as_float(v326);
+      const float v370 = as_float(v330) + as_float(v338);
+      const float v371 = as_float(v334) + as_float(v342);
+      const u32 v372 = shfl_xor(as_int(v368), 4);
+      const float v373 = v368 + as_float(v372);
+      const u32 v374 = shfl_xor(as_int(v373), 8);
+      const float v375 = v373 + as_float(v374);
+      const u32 v376 = shfl_xor(as_int(v375), 16);
+      const float coded_energy = v375 + as_float(v376);
+      const u32 v377 = shfl_xor(as_int(v369), 4);
+      const float v378 = v369 + as_float(v377);
+      const u32 v379 = shfl_xor(as_int(v378), 8);
+      const float v380 = v378 + as_float(v379);
+      const u32 v381 = shfl_xor(as_int(v380), 16);
+      const float coded_energy_2 = v380 + as_float(v381);
+      const u32 v382 = shfl_xor(as_int(v370), 4);
+      const float v383 = v370 + as_float(v382);
+      const u32 v384 = shfl_xor(as_int(v383), 8);
+      const float v385 = v383 + as_float(v384);
+      const u32 v386 = shfl_xor(as_int(v385), 16);
+      const float coded_energy_3 = v385 + as_float(v386);
+      const u32 v387 = shfl_xor(as_int(v371), 4);
+      const float v388 = v371 + as_float(v387);
+      const u32 v389 = shfl_xor(as_int(v388), 8);
+      const float v390 = v388 + as_float(v389);
+      const u32 v391 = shfl_xor(as_int(v390), 16);
+      const float coded_energy_4 = v390 + as_float(v391);
+      const float v392 = 0.0f < coded_energy ? cross / coded_energy : 0.0f;
+      const float v393 = 0.0f < coded_energy_2 ? cross_2 / coded_energy_2 : 0.0f;
+      const float v394 = 0.0f < coded_energy_3 ? cross_3 / coded_energy_3 : 0.0f;
+      const float v395 = 0.0f < coded_energy_4 ? cross_4 / coded_energy_4 : 0.0f;
+      const u32 v396 = g >> 1;
+      const u32 v397 = shfl(pack_bf16(v392, v394), v396);
+      const u32 v398 = shfl(pack_bf16(v393, v395), v396);
+      const u32 v399 = (g & 1) == 0 ? v397 : v398;
+      store2<640>(page + u64(lane) * 8, v312 | (v316 << 12) | (v320 << 24),
+          (v320 >> 8) | (v324 << 4) | (v328 << 16) | (v332 << 28));
+      store1<896>(page + u64(lane) * 4, (v332 >> 4) | (v336 << 8) | (v340 << 20));
       const u32 t = lane & 3;
       if (t == 0) {
-        store1<1088>(page + u64(g) * 4, v392);
+        store1<1088>(page + u64(g) * 4, v399);
       }
     }
   }

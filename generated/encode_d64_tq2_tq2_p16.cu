@@ -7,7 +7,15 @@ using u64 = unsigned long long;
 // An op with several results takes them first. <Imm> is its immediate: for memory, a byte offset.
 #define KERF_OP static __device__ __forceinline__
 
+extern __shared__ __align__(16) char shared_memory[];
+
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
+
+KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
+}
 
 KERF_OP char* table_addr(const u32* table) { return (char*)table; }
 
@@ -45,13 +53,18 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
-template <int Imm = 0>
-KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
+KERF_OP void barrier() { __syncthreads(); }
 
 template <int Imm = 0>
 KERF_OP void load2(u32& x, u32& y, char* address) {
   const uint2 v = *(uint2*)(address + Imm);
   x = v.x, y = v.y;
+}
+
+template <int Imm = 0>
+KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
+  const uint4 v = *(uint4*)(address + Imm);
+  x = v.x, y = v.y, z = v.z, w = v.w;
 }
 
 template <int Imm = 0>
@@ -61,6 +74,20 @@ template <int Imm = 0>
 KERF_OP void store2(char* address, u32 x, u32 y) { *(uint2*)(address + Imm) = make_uint2(x, y); }
 
 template <int Imm = 0>
+KERF_OP u32 load_shared1(u32 offset) { return *(u32*)(shared_memory + int(offset) + Imm); }
+
+template <int Imm = 0>
+KERF_OP void load_shared4(u32& x, u32& y, u32& z, u32& w, u32 offset) {
+  const uint4 v = *(uint4*)(shared_memory + int(offset) + Imm);
+  x = v.x, y = v.y, z = v.z, w = v.w;
+}
+
+template <int Imm = 0>
+KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
+  *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
+}
+
+template <int Imm = 0>
 KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
   asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
       : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
@@ -68,14 +95,35 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
 static __device__ const __align__(16) u32 entries_table[4] = {
-  0xbfc10000, 0xbee80000, 0x3ee80000, 0x3fc10000,
+  0x0000bfc1, 0x0000bee8, 0x00003ee8, 0x00003fc1,
+};
+
+static __device__ const __align__(16) u32 candidates_table[16] = {
+  0x00000000, 0x00000000, 0x00000000, 0x00000000, 0x00000100, 0x00000101, 0x00000101, 0x00000201, 0x00000201,
+  0x00000202, 0x00000202, 0x00000302, 0x00000303, 0x00000303, 0x00000303, 0x00000303,
 };
 
 // Encodes full exact pages into cold pages. One KV head's page takes page_warps warps, and a block has block_warps. The
 // grid is (blocks for all jobs and KV heads, 2 for keys and values, layers).
 //
-// Launch it with blocks of 128 threads and 0 bytes of dynamic shared memory.
+// Launch it with blocks of 128 threads and 32848 bytes of dynamic shared memory.
 //   block_warps = 4
 //   page_warps = 1
 extern "C" __global__ void __launch_bounds__(128, 1) encode_d64_tq2_tq2_p16(
@@ -102,723 +150,482 @@ extern "C" __global__ void __launch_bounds__(128, 1) encode_d64_tq2_tq2_p16(
   char* v2 = exact + v1 * exact_layer_bytes;
   char* v3 = cold + v1 * cold_layer_bytes;
   const u32 thread = threadIdx.x;
+  const u32 scratch = thread * 16;
+  char* v4 = table_addr(entries_table);
+  const u32 v5 = thread * 4;
+  #pragma unroll 1
+  for (u32 word = v5; int(word) < 4; word += 512) {
+    u32 v6, v7, v8, v9;
+    load4(v6, v7, v8, v9, v4 + u64(word) * 4);
+    store_shared4<32768>(word * 4, v6, v7, v8, v9);
+  }
+  char* v10 = table_addr(candidates_table);
+  #pragma unroll 1
+  for (u32 word = v5; int(word) < 16; word += 512) {
+    u32 v11, v12, v13, v14;
+    load4(v11, v12, v13, v14, v10 + u64(word) * 4);
+    store_shared4<32784>(word * 4, v11, v12, v13, v14);
+  }
+  barrier();
+  await_earlier();
+  admit_next();
   const u32 warp = thread >> 5;
   const u32 unit = blockIdx.x * 4 + warp;
   const u32 index = unit / kv_heads;
   const u32 kv_head = unit % kv_heads;
-  u32 v4, v5;
-  load2(v4, v5, jobs + u64(imin(index, job_count - 1)) * 8);
-  if (int(index) < int(job_count) && 0 <= int(v4)) {
+  u32 v15, v16;
+  load2(v15, v16, jobs + u64(imin(index, job_count - 1)) * 8);
+  if (int(index) < int(job_count) && 0 <= int(v15)) {
     char* exact_first = v2 + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = v3 + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* page = cold_first + u64(v5) * cold_stride;
+    char* page = cold_first + u64(v16) * cold_stride;
     if (blockIdx.y == 0) {
       // Keys.
-      char* page_2 = exact_first + u64(v4) * exact_stride;
+      char* page_2 = exact_first + u64(v15) * exact_stride;
       const u32 lane = thread & 31;
-      char* v6 = page_2 + u64(lane) * 16;
+      char* v17 = page_2 + u64(lane) * 16;
       u32 key_bits0, key_bits1, key_bits2, key_bits3;
-      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v6);
+      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v17);
       u32 key_bits4, key_bits5, key_bits6, key_bits7;
-      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v6);
+      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v17);
       u32 key_bits8, key_bits9, key_bits10, key_bits11;
-      stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v6);
+      stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v17);
       u32 key_bits12, key_bits13, key_bits14, key_bits15;
-      stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v6);
+      stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v17);
       const u32 g = lane >> 2;
-      float v7, v8;
-      unpack_f16(v7, v8, key_bits0);
-      float v9, v10;
-      unpack_f16(v9, v10, key_bits1);
-      float v11, v12;
-      unpack_f16(v11, v12, key_bits2);
-      float v13, v14;
-      unpack_f16(v13, v14, key_bits3);
-      float v15, v16;
-      unpack_f16(v15, v16, key_bits4);
-      float v17, v18;
-      unpack_f16(v17, v18, key_bits5);
-      float v19, v20;
-      unpack_f16(v19, v20, key_bits6);
-      float v21, v22;
-      unpack_f16(v21, v22, key_bits7);
-      float v23, v24;
-      unpack_f16(v23, v24, key_bits8);
-      float v25, v26;
-      unpack_f16(v25, v26, key_bits9);
-      float v27, v28;
-      unpack_f16(v27, v28, key_bits10);
-      float v29, v30;
-      unpack_f16(v29, v30, key_bits11);
-      float v31, v32;
-      unpack_f16(v31, v32, key_bits12);
-      float v33, v34;
-      unpack_f16(v33, v34, key_bits13);
-      float v35, v36;
-      unpack_f16(v35, v36, key_bits14);
-      float v37, v38;
-      unpack_f16(v37, v38, key_bits15);
-      char* v39 = table_addr(entries_table);
-      const float v40 = __fmul_rn(v14, v14);
-      const float v41 = __fmul_rn(v18, v18);
-      const float v42 = __fmul_rn(v22, v22);
-      const float v43 = __fmul_rn(v30, v30);
-      const float v44 = __fmul_rn(v34, v34);
-      const float v45 = __fmul_rn(v38, v38);
-      const float v46 = __fmul_rn(v7, v7) + __fmul_rn(v8, v8) + __fmul_rn(v9, v9) + __fmul_rn(v10, v10);
-      const float v47 = v46 + __fmul_rn(v11, v11) + __fmul_rn(v12, v12) + __fmul_rn(v13, v13) + v40;
-      const float v48 = v47 + __fmul_rn(v15, v15) + __fmul_rn(v16, v16) + __fmul_rn(v17, v17) + v41;
-      const float v49 = v48 + __fmul_rn(v19, v19) + __fmul_rn(v20, v20) + __fmul_rn(v21, v21) + v42;
-      const float v50 = __fmul_rn(v23, v23) + __fmul_rn(v24, v24) + __fmul_rn(v25, v25) + __fmul_rn(v26, v26);
-      const float v51 = v50 + __fmul_rn(v27, v27) + __fmul_rn(v28, v28) + __fmul_rn(v29, v29) + v43;
-      const float v52 = v51 + __fmul_rn(v31, v31) + __fmul_rn(v32, v32) + __fmul_rn(v33, v33) + v44;
-      const float v53 = v52 + __fmul_rn(v35, v35) + __fmul_rn(v36, v36) + __fmul_rn(v37, v37) + v45;
-      const u32 v54 = shfl_xor(as_int(v49), 1);
-      const float v55 = v49 + as_float(v54);
-      const u32 v56 = shfl_xor(as_int(v55), 2);
-      const float energy = v55 + as_float(v56);
-      const u32 v57 = shfl_xor(as_int(v53), 1);
-      const float v58 = v53 + as_float(v57);
-      const u32 v59 = shfl_xor(as_int(v58), 2);
-      const float energy_2 = v58 + as_float(v59);
-      const float v60 = energy / 64.0f;
-      const float inverse_rms = 0.0f < v60 ? inverse_sqrt(v60) : 0.0f;
-      const float v61 = energy_2 / 64.0f;
-      const float inverse_rms_2 = 0.0f < v61 ? inverse_sqrt(v61) : 0.0f;
-      const float v62 = v7 * inverse_rms;
-      const float v63 = v8 * inverse_rms;
-      const float v64 = v9 * inverse_rms;
-      const float v65 = v10 * inverse_rms;
-      const float v66 = v11 * inverse_rms;
-      const float v67 = v12 * inverse_rms;
-      const float v68 = v13 * inverse_rms;
-      const float v69 = v14 * inverse_rms;
-      const float v70 = v15 * inverse_rms;
-      const float v71 = v16 * inverse_rms;
-      const float v72 = v17 * inverse_rms;
-      const float v73 = v18 * inverse_rms;
-      const float v74 = v19 * inverse_rms;
-      const float v75 = v20 * inverse_rms;
-      const float v76 = v21 * inverse_rms;
-      const float v77 = v22 * inverse_rms;
-      const float v78 = v23 * inverse_rms_2;
-      const float v79 = v24 * inverse_rms_2;
-      const float v80 = v25 * inverse_rms_2;
-      const float v81 = v26 * inverse_rms_2;
-      const float v82 = v27 * inverse_rms_2;
-      const float v83 = v28 * inverse_rms_2;
-      const float v84 = v29 * inverse_rms_2;
-      const float v85 = v30 * inverse_rms_2;
-      const float v86 = v31 * inverse_rms_2;
-      const float v87 = v32 * inverse_rms_2;
-      const float v88 = v33 * inverse_rms_2;
-      const float v89 = v34 * inverse_rms_2;
-      const float v90 = v35 * inverse_rms_2;
-      const float v91 = v36 * inverse_rms_2;
-      const float v92 = v37 * inverse_rms_2;
-      const float v93 = v38 * inverse_rms_2;
+      float v18, v19;
+      unpack_f16(v18, v19, key_bits0);
+      float v20, v21;
+      unpack_f16(v20, v21, key_bits1);
+      float v22, v23;
+      unpack_f16(v22, v23, key_bits2);
+      float v24, v25;
+      unpack_f16(v24, v25, key_bits3);
+      float v26, v27;
+      unpack_f16(v26, v27, key_bits4);
+      float v28, v29;
+      unpack_f16(v28, v29, key_bits5);
+      float v30, v31;
+      unpack_f16(v30, v31, key_bits6);
+      float v32, v33;
+      unpack_f16(v32, v33, key_bits7);
+      float v34, v35;
+      unpack_f16(v34, v35, key_bits8);
+      float v36, v37;
+      unpack_f16(v36, v37, key_bits9);
+      float v38, v39;
+      unpack_f16(v38, v39, key_bits10);
+      float v40, v41;
+      unpack_f16(v40, v41, key_bits11);
+      float v42, v43;
+      unpack_f16(v42, v43, key_bits12);
+      float v44, v45;
+      unpack_f16(v44, v45, key_bits13);
+      float v46, v47;
+      unpack_f16(v46, v47, key_bits14);
+      float v48, v49;
+      unpack_f16(v48, v49, key_bits15);
+      const float v50 = fmaf(v21, v21, fmaf(v20, v20, fmaf(v19, v19, v18 * v18)));
+      const float v51 = fmaf(v25, v25, fmaf(v24, v24, fmaf(v23, v23, v22 * v22)));
+      const float v52 = fmaf(v29, v29, fmaf(v28, v28, fmaf(v27, v27, v26 * v26)));
+      const float v53 = fmaf(v33, v33, fmaf(v32, v32, fmaf(v31, v31, v30 * v30)));
+      const float v54 = fmaf(v37, v37, fmaf(v36, v36, fmaf(v35, v35, v34 * v34)));
+      const float v55 = fmaf(v41, v41, fmaf(v40, v40, fmaf(v39, v39, v38 * v38)));
+      const float v56 = fmaf(v45, v45, fmaf(v44, v44, fmaf(v43, v43, v42 * v42)));
+      const float v57 = fmaf(v49, v49, fmaf(v48, v48, fmaf(v47, v47, v46 * v46)));
+      const float v58 = v50 + v51 + v52 + v53;
+      const float v59 = v54 + v55 + v56 + v57;
+      const u32 v60 = shfl_xor(as_int(v58), 1);
+      const float v61 = v58 + as_float(v60);
+      const u32 v62 = shfl_xor(as_int(v61), 2);
+      const float energy = v61 + as_float(v62);
+      const u32 v63 = shfl_xor(as_int(v59), 1);
+      const float v64 = v59 + as_float(v63);
+      const u32 v65 = shfl_xor(as_int(v64), 2);
+      const float energy_2 = v64 + as_float(v65);
+      const float v66 = energy / 64.0f;
+      const float inverse_rms = 0.0f < v66 ? inverse_sqrt(v66) : 0.0f;
+      const float v67 = energy_2 / 64.0f;
+      const float inverse_rms_2 = 0.0f < v67 ? inverse_sqrt(v67) : 0.0f;
 
       // Find the nearest entries.
-      u32 code0 = 0, code1 = 0, code2 = 0, code3 = 0, code4 = 0, code5 = 0, code6 = 0, code7 = 0, code8 = 0, code9 = 0,
-          code10 = 0, code11 = 0, code12 = 0, code13 = 0, code14 = 0, code15 = 0;
-      float best0 = -3.4028235e+38f, best1 = -3.4028235e+38f, best2 = -3.4028235e+38f, best3 = -3.4028235e+38f,
-          best4 = -3.4028235e+38f, best5 = -3.4028235e+38f, best6 = -3.4028235e+38f, best7 = -3.4028235e+38f,
-          best8 = -3.4028235e+38f, best9 = -3.4028235e+38f, best10 = -3.4028235e+38f, best11 = -3.4028235e+38f,
-          best12 = -3.4028235e+38f, best13 = -3.4028235e+38f, best14 = -3.4028235e+38f, best15 = -3.4028235e+38f;
+      store_shared4(scratch, key_bits0, key_bits1, as_int(inverse_rms), 0);
+      store_shared4<2048>(scratch, key_bits2, key_bits3, as_int(inverse_rms), 0);
+      store_shared4<4096>(scratch, key_bits4, key_bits5, as_int(inverse_rms), 0);
+      store_shared4<6144>(scratch, key_bits6, key_bits7, as_int(inverse_rms), 0);
+      store_shared4<8192>(scratch, key_bits8, key_bits9, as_int(inverse_rms_2), 0);
+      store_shared4<10240>(scratch, key_bits10, key_bits11, as_int(inverse_rms_2), 0);
+      store_shared4<12288>(scratch, key_bits12, key_bits13, as_int(inverse_rms_2), 0);
+      store_shared4<14336>(scratch, key_bits14, key_bits15, as_int(inverse_rms_2), 0);
       #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 4; ++entry) {
-        const u32 v94 = load1(v39 + u64(entry) * 4);
-        const float c0 = as_float(v94);
-        const float bias = fmaf(c0 * -0.5f, c0, 0.0f);
-        const float v95 = fmaf(v62, c0, bias);
-        code0 = best0 < v95 ? entry : code0;
-        best0 = fmaxf(best0, v95);
-        const float v96 = fmaf(v63, c0, bias);
-        code1 = best1 < v96 ? entry : code1;
-        best1 = fmaxf(best1, v96);
-        const float v97 = fmaf(v64, c0, bias);
-        code2 = best2 < v97 ? entry : code2;
-        best2 = fmaxf(best2, v97);
-        const float v98 = fmaf(v65, c0, bias);
-        code3 = best3 < v98 ? entry : code3;
-        best3 = fmaxf(best3, v98);
-        const float v99 = fmaf(v66, c0, bias);
-        code4 = best4 < v99 ? entry : code4;
-        best4 = fmaxf(best4, v99);
-        const float v100 = fmaf(v67, c0, bias);
-        code5 = best5 < v100 ? entry : code5;
-        best5 = fmaxf(best5, v100);
-        const float v101 = fmaf(v68, c0, bias);
-        code6 = best6 < v101 ? entry : code6;
-        best6 = fmaxf(best6, v101);
-        const float v102 = fmaf(v69, c0, bias);
-        code7 = best7 < v102 ? entry : code7;
-        best7 = fmaxf(best7, v102);
-        const float v103 = fmaf(v70, c0, bias);
-        code8 = best8 < v103 ? entry : code8;
-        best8 = fmaxf(best8, v103);
-        const float v104 = fmaf(v71, c0, bias);
-        code9 = best9 < v104 ? entry : code9;
-        best9 = fmaxf(best9, v104);
-        const float v105 = fmaf(v72, c0, bias);
-        code10 = best10 < v105 ? entry : code10;
-        best10 = fmaxf(best10, v105);
-        const float v106 = fmaf(v73, c0, bias);
-        code11 = best11 < v106 ? entry : code11;
-        best11 = fmaxf(best11, v106);
-        const float v107 = fmaf(v74, c0, bias);
-        code12 = best12 < v107 ? entry : code12;
-        best12 = fmaxf(best12, v107);
-        const float v108 = fmaf(v75, c0, bias);
-        code13 = best13 < v108 ? entry : code13;
-        best13 = fmaxf(best13, v108);
-        const float v109 = fmaf(v76, c0, bias);
-        code14 = best14 < v109 ? entry : code14;
-        best14 = fmaxf(best14, v109);
-        const float v110 = fmaf(v77, c0, bias);
-        code15 = best15 < v110 ? entry : code15;
-        best15 = fmaxf(best15, v110);
+      for (u32 quad = 0; int(quad) < 8; ++quad) {
+        const u32 v68 = scratch + quad * 2048;
+        u32 v69, v70, v71, v72;
+        load_shared4(v69, v70, v71, v72, v68);
+        float v73, v74;
+        unpack_f16(v73, v74, v69);
+        float v75, v76;
+        unpack_f16(v75, v76, v70);
+        const float v77 = __fmul_rn(v73, as_float(v71));
+        const float v78 = __fmul_rn(v74, as_float(v71));
+        const float v79 = __fmul_rn(v75, as_float(v71));
+        const float v80 = __fmul_rn(v76, as_float(v71));
+        const float v81 = fminf(fmaxf(fmaf(v77, 4.0f, 7.5f), 0.0f), 15.0f) + 8.388608e+06f;
+        const u32 cell = as_int(v81) & 0xffff;
+        const u32 v82 = load_shared1<32784>(cell * 4);
+        const u32 v83 = prmt(v82, 0, 0x4440);
+        const u32 v84 = prmt(v82, 0, 0x4441);
+        const float v85 = fminf(fmaxf(fmaf(v78, 4.0f, 7.5f), 0.0f), 15.0f) + 8.388608e+06f;
+        const u32 cell_2 = as_int(v85) & 0xffff;
+        const u32 v86 = load_shared1<32784>(cell_2 * 4);
+        const u32 v87 = prmt(v86, 0, 0x4440);
+        const u32 v88 = prmt(v86, 0, 0x4441);
+        const float v89 = fminf(fmaxf(fmaf(v79, 4.0f, 7.5f), 0.0f), 15.0f) + 8.388608e+06f;
+        const u32 cell_3 = as_int(v89) & 0xffff;
+        const u32 v90 = load_shared1<32784>(cell_3 * 4);
+        const u32 v91 = prmt(v90, 0, 0x4440);
+        const u32 v92 = prmt(v90, 0, 0x4441);
+        const float v93 = fminf(fmaxf(fmaf(v80, 4.0f, 7.5f), 0.0f), 15.0f) + 8.388608e+06f;
+        const u32 cell_4 = as_int(v93) & 0xffff;
+        const u32 v94 = load_shared1<32784>(cell_4 * 4);
+        const u32 v95 = prmt(v94, 0, 0x4440);
+        const u32 v96 = prmt(v94, 0, 0x4441);
+        const u32 v97 = load_shared1<32768>(v83 * 4);
+        const float v98 = as_float(v97 << 16) - v77;
+        const float distance = v98 * v98;
+        const u32 v99 = load_shared1<32768>(v84 * 4);
+        const float v100 = as_float(v99 << 16) - v77;
+        const float distance_2 = v100 * v100;
+        const u32 v101 = distance_2 < distance ? v84 : v83;
+        const u32 v102 = load_shared1<32768>(v87 * 4);
+        const float v103 = as_float(v102 << 16) - v78;
+        const float distance_3 = v103 * v103;
+        const u32 v104 = load_shared1<32768>(v88 * 4);
+        const float v105 = as_float(v104 << 16) - v78;
+        const float distance_4 = v105 * v105;
+        const u32 v106 = distance_4 < distance_3 ? v88 : v87;
+        const u32 v107 = load_shared1<32768>(v91 * 4);
+        const float v108 = as_float(v107 << 16) - v79;
+        const float distance_5 = v108 * v108;
+        const u32 v109 = load_shared1<32768>(v92 * 4);
+        const float v110 = as_float(v109 << 16) - v79;
+        const float distance_6 = v110 * v110;
+        const u32 v111 = distance_6 < distance_5 ? v92 : v91;
+        const u32 v112 = load_shared1<32768>(v95 * 4);
+        const float v113 = as_float(v112 << 16) - v80;
+        const float distance_7 = v113 * v113;
+        const u32 v114 = load_shared1<32768>(v96 * 4);
+        const float v115 = as_float(v114 << 16) - v80;
+        const float distance_8 = v115 * v115;
+        const u32 v116 = distance_8 < distance_7 ? v96 : v95;
+        const u32 v117 = load_shared1<32768>(v101 * 4);
+        const float v118 = as_float(v117 << 16);
+        const u32 v119 = load_shared1<32768>(v106 * 4);
+        const float v120 = as_float(v119 << 16);
+        const u32 v121 = load_shared1<32768>(v111 * 4);
+        const float v122 = as_float(v121 << 16);
+        const u32 v123 = load_shared1<32768>(v116 * 4);
+        const float v124 = as_float(v123 << 16);
+        const float v125 = fmaf(v124, v76, fmaf(v122, v75, fmaf(v120, v74, v118 * v73)));
+        const float v126 = fmaf(v124, v124, fmaf(v122, v122, fmaf(v120, v120, v118 * v118)));
+        store_shared4(v68, v101 | (v106 << 2) | (v111 << 4) | (v116 << 6), as_int(v125), as_int(v126), 0);
       }
-
-      // Find the nearest entries.
-      u32 code0_2 = 0, code1_2 = 0, code2_2 = 0, code3_2 = 0, code4_2 = 0, code5_2 = 0, code6_2 = 0, code7_2 = 0,
-          code8_2 = 0, code9_2 = 0, code10_2 = 0, code11_2 = 0, code12_2 = 0, code13_2 = 0, code14_2 = 0, code15_2 = 0;
-      float best0_2 = -3.4028235e+38f, best1_2 = -3.4028235e+38f, best2_2 = -3.4028235e+38f, best3_2 = -3.4028235e+38f,
-          best4_2 = -3.4028235e+38f, best5_2 = -3.4028235e+38f, best6_2 = -3.4028235e+38f, best7_2 = -3.4028235e+38f,
-          best8_2 = -3.4028235e+38f, best9_2 = -3.4028235e+38f, best10_2 = -3.4028235e+38f, best11_2 = -3.4028235e+38f,
-          best12_2 = -3.4028235e+38f, best13_2 = -3.4028235e+38f, best14_2 = -3.4028235e+38f,
-          best15_2 = -3.4028235e+38f;
-      #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 4; ++entry) {
-        const u32 v111 = load1(v39 + u64(entry) * 4);
-        const float c0 = as_float(v111);
-        const float bias = fmaf(c0 * -0.5f, c0, 0.0f);
-        const float v112 = fmaf(v78, c0, bias);
-        code0_2 = best0_2 < v112 ? entry : code0_2;
-        best0_2 = fmaxf(best0_2, v112);
-        const float v113 = fmaf(v79, c0, bias);
-        code1_2 = best1_2 < v113 ? entry : code1_2;
-        best1_2 = fmaxf(best1_2, v113);
-        const float v114 = fmaf(v80, c0, bias);
-        code2_2 = best2_2 < v114 ? entry : code2_2;
-        best2_2 = fmaxf(best2_2, v114);
-        const float v115 = fmaf(v81, c0, bias);
-        code3_2 = best3_2 < v115 ? entry : code3_2;
-        best3_2 = fmaxf(best3_2, v115);
-        const float v116 = fmaf(v82, c0, bias);
-        code4_2 = best4_2 < v116 ? entry : code4_2;
-        best4_2 = fmaxf(best4_2, v116);
-        const float v117 = fmaf(v83, c0, bias);
-        code5_2 = best5_2 < v117 ? entry : code5_2;
-        best5_2 = fmaxf(best5_2, v117);
-        const float v118 = fmaf(v84, c0, bias);
-        code6_2 = best6_2 < v118 ? entry : code6_2;
-        best6_2 = fmaxf(best6_2, v118);
-        const float v119 = fmaf(v85, c0, bias);
-        code7_2 = best7_2 < v119 ? entry : code7_2;
-        best7_2 = fmaxf(best7_2, v119);
-        const float v120 = fmaf(v86, c0, bias);
-        code8_2 = best8_2 < v120 ? entry : code8_2;
-        best8_2 = fmaxf(best8_2, v120);
-        const float v121 = fmaf(v87, c0, bias);
-        code9_2 = best9_2 < v121 ? entry : code9_2;
-        best9_2 = fmaxf(best9_2, v121);
-        const float v122 = fmaf(v88, c0, bias);
-        code10_2 = best10_2 < v122 ? entry : code10_2;
-        best10_2 = fmaxf(best10_2, v122);
-        const float v123 = fmaf(v89, c0, bias);
-        code11_2 = best11_2 < v123 ? entry : code11_2;
-        best11_2 = fmaxf(best11_2, v123);
-        const float v124 = fmaf(v90, c0, bias);
-        code12_2 = best12_2 < v124 ? entry : code12_2;
-        best12_2 = fmaxf(best12_2, v124);
-        const float v125 = fmaf(v91, c0, bias);
-        code13_2 = best13_2 < v125 ? entry : code13_2;
-        best13_2 = fmaxf(best13_2, v125);
-        const float v126 = fmaf(v92, c0, bias);
-        code14_2 = best14_2 < v126 ? entry : code14_2;
-        best14_2 = fmaxf(best14_2, v126);
-        const float v127 = fmaf(v93, c0, bias);
-        code15_2 = best15_2 < v127 ? entry : code15_2;
-        best15_2 = fmaxf(best15_2, v127);
-      }
-      const u32 v128 = load1(v39 + u64(code0) * 4);
-      const u32 v129 = load1(v39 + u64(code1) * 4);
-      const u32 v130 = load1(v39 + u64(code2) * 4);
-      const u32 v131 = load1(v39 + u64(code3) * 4);
-      const u32 v132 = load1(v39 + u64(code4) * 4);
-      const u32 v133 = load1(v39 + u64(code5) * 4);
-      const u32 v134 = load1(v39 + u64(code6) * 4);
-      const u32 v135 = load1(v39 + u64(code7) * 4);
-      const u32 v136 = load1(v39 + u64(code8) * 4);
-      const u32 v137 = load1(v39 + u64(code9) * 4);
-      const u32 v138 = load1(v39 + u64(code10) * 4);
-      const u32 v139 = load1(v39 + u64(code11) * 4);
-      const u32 v140 = load1(v39 + u64(code12) * 4);
-      const u32 v141 = load1(v39 + u64(code13) * 4);
-      const u32 v142 = load1(v39 + u64(code14) * 4);
-      const u32 v143 = load1(v39 + u64(code15) * 4);
-      const u32 v144 = load1(v39 + u64(code0_2) * 4);
-      const u32 v145 = load1(v39 + u64(code1_2) * 4);
-      const u32 v146 = load1(v39 + u64(code2_2) * 4);
-      const u32 v147 = load1(v39 + u64(code3_2) * 4);
-      const u32 v148 = load1(v39 + u64(code4_2) * 4);
-      const u32 v149 = load1(v39 + u64(code5_2) * 4);
-      const u32 v150 = load1(v39 + u64(code6_2) * 4);
-      const u32 v151 = load1(v39 + u64(code7_2) * 4);
-      const u32 v152 = load1(v39 + u64(code8_2) * 4);
-      const u32 v153 = load1(v39 + u64(code9_2) * 4);
-      const u32 v154 = load1(v39 + u64(code10_2) * 4);
-      const u32 v155 = load1(v39 + u64(code11_2) * 4);
-      const u32 v156 = load1(v39 + u64(code12_2) * 4);
-      const u32 v157 = load1(v39 + u64(code13_2) * 4);
-      const u32 v158 = load1(v39 + u64(code14_2) * 4);
-      const u32 v159 = load1(v39 + u64(code15_2) * 4);
-      const float v160 = __fmul_rn(v9, as_float(v130));
-      const float v161 = __fmul_rn(v25, as_float(v146));
-      const float v162 = __fmul_rn(v7, as_float(v128)) + __fmul_rn(v8, as_float(v129)) + v160;
-      const float v163 = v162 + __fmul_rn(v10, as_float(v131)) + __fmul_rn(v11, as_float(v132));
-      const float v164 = v163 + __fmul_rn(v12, as_float(v133)) + __fmul_rn(v13, as_float(v134));
-      const float v165 = v164 + __fmul_rn(v14, as_float(v135)) + __fmul_rn(v15, as_float(v136));
-      const float v166 = v165 + __fmul_rn(v16, as_float(v137)) + __fmul_rn(v17, as_float(v138));
-      const float v167 = v166 + __fmul_rn(v18, as_float(v139)) + __fmul_rn(v19, as_float(v140));
-      const float v168 = v167 + __fmul_rn(v20, as_float(v141)) + __fmul_rn(v21, as_float(v142));
-      const float v169 = v168 + __fmul_rn(v22, as_float(v143));
-      const float v170 = __fmul_rn(v23, as_float(v144)) + __fmul_rn(v24, as_float(v145)) + v161;
-      const float v171 = v170 + __fmul_rn(v26, as_float(v147)) + __fmul_rn(v27, as_float(v148));
-      const float v172 = v171 + __fmul_rn(v28, as_float(v149)) + __fmul_rn(v29, as_float(v150));
-      const float v173 = v172 + __fmul_rn(v30, as_float(v151)) + __fmul_rn(v31, as_float(v152));
-      const float v174 = v173 + __fmul_rn(v32, as_float(v153)) + __fmul_rn(v33, as_float(v154));
-      const float v175 = v174 + __fmul_rn(v34, as_float(v155)) + __fmul_rn(v35, as_float(v156));
-      const float v176 = v175 + __fmul_rn(v36, as_float(v157)) + __fmul_rn(v37, as_float(v158));
-      const float v177 = v176 + __fmul_rn(v38, as_float(v159));
-      const u32 v178 = shfl_xor(as_int(v169), 1);
-      const float v179 = v169 + as_float(v178);
-      const u32 v180 = shfl_xor(as_int(v179), 2);
-      const float cross = v179 + as_float(v180);
-      const u32 v181 = shfl_xor(as_int(v177), 1);
-      const float v182 = v177 + as_float(v181);
-      const u32 v183 = shfl_xor(as_int(v182), 2);
-      const float cross_2 = v182 + as_float(v183);
-      const float v184 = 0.0f < cross_2 ? energy_2 / cross_2 : 0.0f;
-      const u32 v185 = code0 | (code1 << 2) | (code2 << 4) | (code3 << 6) | (code4 << 8);
-      const u32 v186 = v185 | (code5 << 10) | (code6 << 12) | (code7 << 14) | (code8 << 16);
-      const u32 v187 = code12 << 24;
-      const u32 v188 = v186 | (code9 << 18) | (code10 << 20) | (code11 << 22) | v187;
-      const u32 v189 = code0_2 | (code1_2 << 2) | (code2_2 << 4) | (code3_2 << 6) | (code4_2 << 8);
-      const u32 v190 = v189 | (code5_2 << 10) | (code6_2 << 12) | (code7_2 << 14) | (code8_2 << 16);
-      const u32 v191 = code12_2 << 24;
-      const u32 v192 = v190 | (code9_2 << 18) | (code10_2 << 20) | (code11_2 << 22) | v191;
-      const u32 v193 = pack_bf16(0.0f < cross ? energy / cross : 0.0f, v184);
-      store2(page + u64(lane) * 8, v188 | (code13 << 26) | (code14 << 28) | (code15 << 30),
-          v192 | (code13_2 << 26) | (code14_2 << 28) | (code15_2 << 30));
+      u32 v127, v128, v129, v130;
+      load_shared4(v127, v128, v129, v130, scratch);
+      u32 v131, v132, v133, v134;
+      load_shared4<2048>(v131, v132, v133, v134, scratch);
+      u32 v135, v136, v137, v138;
+      load_shared4<4096>(v135, v136, v137, v138, scratch);
+      u32 v139, v140, v141, v142;
+      load_shared4<6144>(v139, v140, v141, v142, scratch);
+      u32 v143, v144, v145, v146;
+      load_shared4<8192>(v143, v144, v145, v146, scratch);
+      u32 v147, v148, v149, v150;
+      load_shared4<10240>(v147, v148, v149, v150, scratch);
+      u32 v151, v152, v153, v154;
+      load_shared4<12288>(v151, v152, v153, v154, scratch);
+      u32 v155, v156, v157, v158;
+      load_shared4<14336>(v155, v156, v157, v158, scratch);
+      const float v159 = as_float(v128) + as_float(v132) + as_float(v136);
+      const float v160 = v159 + as_float(v140);
+      const float v161 = as_float(v144) + as_float(v148) + as_float(v152);
+      const float v162 = v161 + as_float(v156);
+      const u32 v163 = shfl_xor(as_int(v160), 1);
+      const float v164 = v160 + as_float(v163);
+      const u32 v165 = shfl_xor(as_int(v164), 2);
+      const float cross = v164 + as_float(v165);
+      const u32 v166 = shfl_xor(as_int(v162), 1);
+      const float v167 = v162 + as_float(v166);
+      const u32 v168 = shfl_xor(as_int(v167), 2);
+      const float cross_2 = v167 + as_float(v168);
+      const float v169 = 0.0f < cross_2 ? energy_2 / cross_2 : 0.0f;
+      const u32 v170 = pack_bf16(0.0f < cross ? energy / cross : 0.0f, v169);
+      store2(page + u64(lane) * 8, v127 | (v131 << 8) | (v135 << 16) | (v139 << 24),
+          v143 | (v147 << 8) | (v151 << 16) | (v155 << 24));
       const u32 t = lane & 3;
       if (t == 0) {
-        store1<512>(page + u64(g) * 4, v193);
+        store1<512>(page + u64(g) * 4, v170);
       }
     } else {
       // Values.
-      char* page_2 = exact_first + u64(v4) * exact_stride;
+      char* page_2 = exact_first + u64(v15) * exact_stride;
       const u32 lane = thread & 31;
-      char* v194 = page_2 + u64(lane) * 16;
+      char* v171 = page_2 + u64(lane) * 16;
       u32 value_bits0, value_bits1, value_bits2, value_bits3;
-      stream4<2048>(value_bits0, value_bits1, value_bits2, value_bits3, v194);
+      stream4<2048>(value_bits0, value_bits1, value_bits2, value_bits3, v171);
       u32 value_bits4, value_bits5, value_bits6, value_bits7;
-      stream4<2560>(value_bits4, value_bits5, value_bits6, value_bits7, v194);
+      stream4<2560>(value_bits4, value_bits5, value_bits6, value_bits7, v171);
       u32 value_bits8, value_bits9, value_bits10, value_bits11;
-      stream4<3072>(value_bits8, value_bits9, value_bits10, value_bits11, v194);
+      stream4<3072>(value_bits8, value_bits9, value_bits10, value_bits11, v171);
       u32 value_bits12, value_bits13, value_bits14, value_bits15;
-      stream4<3584>(value_bits12, value_bits13, value_bits14, value_bits15, v194);
+      stream4<3584>(value_bits12, value_bits13, value_bits14, value_bits15, v171);
       const u32 g = lane >> 2;
-      float v195, v196;
-      unpack_f16(v195, v196, value_bits0);
-      float v197, v198;
-      unpack_f16(v197, v198, value_bits1);
-      float v199, v200;
-      unpack_f16(v199, v200, value_bits2);
-      float v201, v202;
-      unpack_f16(v201, v202, value_bits3);
-      float v203, v204;
-      unpack_f16(v203, v204, value_bits4);
-      float v205, v206;
-      unpack_f16(v205, v206, value_bits5);
-      float v207, v208;
-      unpack_f16(v207, v208, value_bits6);
-      float v209, v210;
-      unpack_f16(v209, v210, value_bits7);
-      float v211, v212;
-      unpack_f16(v211, v212, value_bits8);
-      float v213, v214;
-      unpack_f16(v213, v214, value_bits9);
-      float v215, v216;
-      unpack_f16(v215, v216, value_bits10);
-      float v217, v218;
-      unpack_f16(v217, v218, value_bits11);
-      float v219, v220;
-      unpack_f16(v219, v220, value_bits12);
-      float v221, v222;
-      unpack_f16(v221, v222, value_bits13);
-      float v223, v224;
-      unpack_f16(v223, v224, value_bits14);
-      float v225, v226;
-      unpack_f16(v225, v226, value_bits15);
-      char* v227 = table_addr(entries_table);
-      const float v228 = __fmul_rn(v206, v206);
-      const float v229 = __fmul_rn(v210, v210);
-      const float v230 = __fmul_rn(v222, v222);
-      const float v231 = __fmul_rn(v226, v226);
-      const float v232 = __fmul_rn(v195, v195) + __fmul_rn(v196, v196) + __fmul_rn(v197, v197) + __fmul_rn(v198, v198);
-      const float v233 = __fmul_rn(v199, v199) + __fmul_rn(v200, v200) + __fmul_rn(v201, v201) + __fmul_rn(v202, v202);
-      const float v234 = v232 + __fmul_rn(v203, v203) + __fmul_rn(v204, v204) + __fmul_rn(v205, v205) + v228;
-      const float v235 = v233 + __fmul_rn(v207, v207) + __fmul_rn(v208, v208) + __fmul_rn(v209, v209) + v229;
-      const float v236 = __fmul_rn(v211, v211) + __fmul_rn(v212, v212) + __fmul_rn(v213, v213) + __fmul_rn(v214, v214);
-      const float v237 = __fmul_rn(v215, v215) + __fmul_rn(v216, v216) + __fmul_rn(v217, v217) + __fmul_rn(v218, v218);
-      const float v238 = v236 + __fmul_rn(v219, v219) + __fmul_rn(v220, v220) + __fmul_rn(v221, v221) + v230;
-      const float v239 = v237 + __fmul_rn(v223, v223) + __fmul_rn(v224, v224) + __fmul_rn(v225, v225) + v231;
-      const u32 v240 = shfl_xor(as_int(v234), 4);
-      const float v241 = v234 + as_float(v240);
-      const u32 v242 = shfl_xor(as_int(v241), 8);
-      const float v243 = v241 + as_float(v242);
-      const u32 v244 = shfl_xor(as_int(v243), 16);
-      const float energy = v243 + as_float(v244);
-      const u32 v245 = shfl_xor(as_int(v235), 4);
-      const float v246 = v235 + as_float(v245);
-      const u32 v247 = shfl_xor(as_int(v246), 8);
-      const float v248 = v246 + as_float(v247);
-      const u32 v249 = shfl_xor(as_int(v248), 16);
-      const float energy_2 = v248 + as_float(v249);
-      const u32 v250 = shfl_xor(as_int(v238), 4);
-      const float v251 = v238 + as_float(v250);
-      const u32 v252 = shfl_xor(as_int(v251), 8);
-      const float v253 = v251 + as_float(v252);
-      const u32 v254 = shfl_xor(as_int(v253), 16);
-      const float energy_3 = v253 + as_float(v254);
-      const u32 v255 = shfl_xor(as_int(v239), 4);
-      const float v256 = v239 + as_float(v255);
-      const u32 v257 = shfl_xor(as_int(v256), 8);
-      const float v258 = v256 + as_float(v257);
-      const u32 v259 = shfl_xor(as_int(v258), 16);
-      const float energy_4 = v258 + as_float(v259);
-      const float v260 = energy / 64.0f;
-      const float inverse_rms = 0.0f < v260 ? inverse_sqrt(v260) : 0.0f;
-      const float v261 = energy_2 / 64.0f;
-      const float inverse_rms_2 = 0.0f < v261 ? inverse_sqrt(v261) : 0.0f;
-      const float v262 = energy_3 / 64.0f;
-      const float inverse_rms_3 = 0.0f < v262 ? inverse_sqrt(v262) : 0.0f;
-      const float v263 = energy_4 / 64.0f;
-      const float inverse_rms_4 = 0.0f < v263 ? inverse_sqrt(v263) : 0.0f;
-      const float v264 = v195 * inverse_rms;
-      const float v265 = v196 * inverse_rms;
-      const float v266 = v197 * inverse_rms;
-      const float v267 = v198 * inverse_rms;
-      const float v268 = v199 * inverse_rms_2;
-      const float v269 = v200 * inverse_rms_2;
-      const float v270 = v201 * inverse_rms_2;
-      const float v271 = v202 * inverse_rms_2;
-      const float v272 = v203 * inverse_rms;
-      const float v273 = v204 * inverse_rms;
-      const float v274 = v205 * inverse_rms;
-      const float v275 = v206 * inverse_rms;
-      const float v276 = v207 * inverse_rms_2;
-      const float v277 = v208 * inverse_rms_2;
-      const float v278 = v209 * inverse_rms_2;
-      const float v279 = v210 * inverse_rms_2;
-      const float v280 = v211 * inverse_rms_3;
-      const float v281 = v212 * inverse_rms_3;
-      const float v282 = v213 * inverse_rms_3;
-      const float v283 = v214 * inverse_rms_3;
-      const float v284 = v215 * inverse_rms_4;
-      const float v285 = v216 * inverse_rms_4;
-      const float v286 = v217 * inverse_rms_4;
-      const float v287 = v218 * inverse_rms_4;
-      const float v288 = v219 * inverse_rms_3;
-      const float v289 = v220 * inverse_rms_3;
-      const float v290 = v221 * inverse_rms_3;
-      const float v291 = v222 * inverse_rms_3;
-      const float v292 = v223 * inverse_rms_4;
-      const float v293 = v224 * inverse_rms_4;
-      const float v294 = v225 * inverse_rms_4;
-      const float v295 = v226 * inverse_rms_4;
+      float v172, v173;
+      unpack_f16(v172, v173, value_bits0);
+      float v174, v175;
+      unpack_f16(v174, v175, value_bits1);
+      float v176, v177;
+      unpack_f16(v176, v177, value_bits2);
+      float v178, v179;
+      unpack_f16(v178, v179, value_bits3);
+      float v180, v181;
+      unpack_f16(v180, v181, value_bits4);
+      float v182, v183;
+      unpack_f16(v182, v183, value_bits5);
+      float v184, v185;
+      unpack_f16(v184, v185, value_bits6);
+      float v186, v187;
+      unpack_f16(v186, v187, value_bits7);
+      float v188, v189;
+      unpack_f16(v188, v189, value_bits8);
+      float v190, v191;
+      unpack_f16(v190, v191, value_bits9);
+      float v192, v193;
+      unpack_f16(v192, v193, value_bits10);
+      float v194, v195;
+      unpack_f16(v194, v195, value_bits11);
+      float v196, v197;
+      unpack_f16(v196, v197, value_bits12);
+      float v198, v199;
+      unpack_f16(v198, v199, value_bits13);
+      float v200, v201;
+      unpack_f16(v200, v201, value_bits14);
+      float v202, v203;
+      unpack_f16(v202, v203, value_bits15);
+      const float v204 = fmaf(v175, v175, fmaf(v174, v174, fmaf(v173, v173, v172 * v172)));
+      const float v205 = fmaf(v179, v179, fmaf(v178, v178, fmaf(v177, v177, v176 * v176)));
+      const float v206 = fmaf(v183, v183, fmaf(v182, v182, fmaf(v181, v181, v180 * v180)));
+      const float v207 = fmaf(v187, v187, fmaf(v186, v186, fmaf(v185, v185, v184 * v184)));
+      const float v208 = fmaf(v191, v191, fmaf(v190, v190, fmaf(v189, v189, v188 * v188)));
+      const float v209 = fmaf(v195, v195, fmaf(v194, v194, fmaf(v193, v193, v192 * v192)));
+      const float v210 = fmaf(v199, v199, fmaf(v198, v198, fmaf(v197, v197, v196 * v196)));
+      const float v211 = fmaf(v203, v203, fmaf(v202, v202, fmaf(v201, v201, v200 * v200)));
+      const float v212 = v204 + v206;
+      const float v213 = v205 + v207;
+      const float v214 = v208 + v210;
+      const float v215 = v209 + v211;
+      const u32 v216 = shfl_xor(as_int(v212), 4);
+      const float v217 = v212 + as_float(v216);
+      const u32 v218 = shfl_xor(as_int(v217), 8);
+      const float v219 = v217 + as_float(v218);
+      const u32 v220 = shfl_xor(as_int(v219), 16);
+      const float energy = v219 + as_float(v220);
+      const u32 v221 = shfl_xor(as_int(v213), 4);
+      const float v222 = v213 + as_float(v221);
+      const u32 v223 = shfl_xor(as_int(v222), 8);
+      const float v224 = v222 + as_float(v223);
+      const u32 v225 = shfl_xor(as_int(v224), 16);
+      const float energy_2 = v224 + as_float(v225);
+      const u32 v226 = shfl_xor(as_int(v214), 4);
+      const float v227 = v214 + as_float(v226);
+      const u32 v228 = shfl_xor(as_int(v227), 8);
+      const float v229 = v227 + as_float(v228);
+      const u32 v230 = shfl_xor(as_int(v229), 16);
+      const float energy_3 = v229 + as_float(v230);
+      const u32 v231 = shfl_xor(as_int(v215), 4);
+      const float v232 = v215 + as_float(v231);
+      const u32 v233 = shfl_xor(as_int(v232), 8);
+      const float v234 = v232 + as_float(v233);
+      const u32 v235 = shfl_xor(as_int(v234), 16);
+      const float energy_4 = v234 + as_float(v235);
+      const float v236 = energy / 64.0f;
+      const float inverse_rms = 0.0f < v236 ? inverse_sqrt(v236) : 0.0f;
+      const float v237 = energy_2 / 64.0f;
+      const float inverse_rms_2 = 0.0f < v237 ? inverse_sqrt(v237) : 0.0f;
+      const float v238 = energy_3 / 64.0f;
+      const float inverse_rms_3 = 0.0f < v238 ? inverse_sqrt(v238) : 0.0f;
+      const float v239 = energy_4 / 64.0f;
+      const float inverse_rms_4 = 0.0f < v239 ? inverse_sqrt(v239) : 0.0f;
 
       // Find the nearest entries.
-      u32 code0 = 0, code1 = 0, code2 = 0, code3 = 0, code4 = 0, code5 = 0, code6 = 0, code7 = 0, code8 = 0, code9 = 0,
-          code10 = 0, code11 = 0, code12 = 0, code13 = 0, code14 = 0, code15 = 0;
-      float best0 = -3.4028235e+38f, best1 = -3.4028235e+38f, best2 = -3.4028235e+38f, best3 = -3.4028235e+38f,
-          best4 = -3.4028235e+38f, best5 = -3.4028235e+38f, best6 = -3.4028235e+38f, best7 = -3.4028235e+38f,
-          best8 = -3.4028235e+38f, best9 = -3.4028235e+38f, best10 = -3.4028235e+38f, best11 = -3.4028235e+38f,
-          best12 = -3.4028235e+38f, best13 = -3.4028235e+38f, best14 = -3.4028235e+38f, best15 = -3.4028235e+38f;
+      store_shared4(scratch, value_bits0, value_bits1, as_int(inverse_rms), 0);
+      store_shared4<2048>(scratch, value_bits2, value_bits3, as_int(inverse_rms_2), 0);
+      store_shared4<4096>(scratch, value_bits4, value_bits5, as_int(inverse_rms), 0);
+      store_shared4<6144>(scratch, value_bits6, value_bits7, as_int(inverse_rms_2), 0);
+      store_shared4<8192>(scratch, value_bits8, value_bits9, as_int(inverse_rms_3), 0);
+      store_shared4<10240>(scratch, value_bits10, value_bits11, as_int(inverse_rms_4), 0);
+      store_shared4<12288>(scratch, value_bits12, value_bits13, as_int(inverse_rms_3), 0);
+      store_shared4<14336>(scratch, value_bits14, value_bits15, as_int(inverse_rms_4), 0);
       #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 4; ++entry) {
-        const u32 v296 = load1(v227 + u64(entry) * 4);
-        const float c0 = as_float(v296);
-        const float bias = fmaf(c0 * -0.5f, c0, 0.0f);
-        const float v297 = fmaf(v264, c0, bias);
-        code0 = best0 < v297 ? entry : code0;
-        best0 = fmaxf(best0, v297);
-        const float v298 = fmaf(v265, c0, bias);
-        code1 = best1 < v298 ? entry : code1;
-        best1 = fmaxf(best1, v298);
-        const float v299 = fmaf(v266, c0, bias);
-        code2 = best2 < v299 ? entry : code2;
-        best2 = fmaxf(best2, v299);
-        const float v300 = fmaf(v267, c0, bias);
-        code3 = best3 < v300 ? entry : code3;
-        best3 = fmaxf(best3, v300);
-        const float v301 = fmaf(v268, c0, bias);
-        code4 = best4 < v301 ? entry : code4;
-        best4 = fmaxf(best4, v301);
-        const float v302 = fmaf(v269, c0, bias);
-        code5 = best5 < v302 ? entry : code5;
-        best5 = fmaxf(best5, v302);
-        const float v303 = fmaf(v270, c0, bias);
-        code6 = best6 < v303 ? entry : code6;
-        best6 = fmaxf(best6, v303);
-        const float v304 = fmaf(v271, c0, bias);
-        code7 = best7 < v304 ? entry : code7;
-        best7 = fmaxf(best7, v304);
-        const float v305 = fmaf(v272, c0, bias);
-        code8 = best8 < v305 ? entry : code8;
-        best8 = fmaxf(best8, v305);
-        const float v306 = fmaf(v273, c0, bias);
-        code9 = best9 < v306 ? entry : code9;
-        best9 = fmaxf(best9, v306);
-        const float v307 = fmaf(v274, c0, bias);
-        code10 = best10 < v307 ? entry : code10;
-        best10 = fmaxf(best10, v307);
-        const float v308 = fmaf(v275, c0, bias);
-        code11 = best11 < v308 ? entry : code11;
-        best11 = fmaxf(best11, v308);
-        const float v309 = fmaf(v276, c0, bias);
-        code12 = best12 < v309 ? entry : code12;
-        best12 = fmaxf(best12, v309);
-        const float v310 = fmaf(v277, c0, bias);
-        code13 = best13 < v310 ? entry : code13;
-        best13 = fmaxf(best13, v310);
-        const float v311 = fmaf(v278, c0, bias);
-        code14 = best14 < v311 ? entry : code14;
-        best14 = fmaxf(best14, v311);
-        const float v312 = fmaf(v279, c0, bias);
-        code15 = best15 < v312 ? entry : code15;
-        best15 = fmaxf(best15, v312);
+      for (u32 quad = 0; int(quad) < 8; ++quad) {
+        const u32 v240 = scratch + quad * 2048;
+        u32 v241, v242, v243, v244;
+        load_shared4(v241, v242, v243, v244, v240);
+        float v245, v246;
+        unpack_f16(v245, v246, v241);
+        float v247, v248;
+        unpack_f16(v247, v248, v242);
+        const float v249 = __fmul_rn(v245, as_float(v243));
+        const float v250 = __fmul_rn(v246, as_float(v243));
+        const float v251 = __fmul_rn(v247, as_float(v243));
+        const float v252 = __fmul_rn(v248, as_float(v243));
+        const float v253 = fminf(fmaxf(fmaf(v249, 4.0f, 7.5f), 0.0f), 15.0f) + 8.388608e+06f;
+        const u32 cell = as_int(v253) & 0xffff;
+        const u32 v254 = load_shared1<32784>(cell * 4);
+        const u32 v255 = prmt(v254, 0, 0x4440);
+        const u32 v256 = prmt(v254, 0, 0x4441);
+        const float v257 = fminf(fmaxf(fmaf(v250, 4.0f, 7.5f), 0.0f), 15.0f) + 8.388608e+06f;
+        const u32 cell_2 = as_int(v257) & 0xffff;
+        const u32 v258 = load_shared1<32784>(cell_2 * 4);
+        const u32 v259 = prmt(v258, 0, 0x4440);
+        const u32 v260 = prmt(v258, 0, 0x4441);
+        const float v261 = fminf(fmaxf(fmaf(v251, 4.0f, 7.5f), 0.0f), 15.0f) + 8.388608e+06f;
+        const u32 cell_3 = as_int(v261) & 0xffff;
+        const u32 v262 = load_shared1<32784>(cell_3 * 4);
+        const u32 v263 = prmt(v262, 0, 0x4440);
+        const u32 v264 = prmt(v262, 0, 0x4441);
+        const float v265 = fminf(fmaxf(fmaf(v252, 4.0f, 7.5f), 0.0f), 15.0f) + 8.388608e+06f;
+        const u32 cell_4 = as_int(v265) & 0xffff;
+        const u32 v266 = load_shared1<32784>(cell_4 * 4);
+        const u32 v267 = prmt(v266, 0, 0x4440);
+        const u32 v268 = prmt(v266, 0, 0x4441);
+        const u32 v269 = load_shared1<32768>(v255 * 4);
+        const float v270 = as_float(v269 << 16) - v249;
+        const float distance = v270 * v270;
+        const u32 v271 = load_shared1<32768>(v256 * 4);
+        const float v272 = as_float(v271 << 16) - v249;
+        const float distance_2 = v272 * v272;
+        const u32 v273 = distance_2 < distance ? v256 : v255;
+        const u32 v274 = load_shared1<32768>(v259 * 4);
+        const float v275 = as_float(v274 << 16) - v250;
+        const float distance_3 = v275 * v275;
+        const u32 v276 = load_shared1<32768>(v260 * 4);
+        const float v277 = as_float(v276 << 16) - v250;
+        const float distance_4 = v277 * v277;
+        const u32 v278 = distance_4 < distance_3 ? v260 : v259;
+        const u32 v279 = load_shared1<32768>(v263 * 4);
+        const float v280 = as_float(v279 << 16) - v251;
+        const float distance_5 = v280 * v280;
+        const u32 v281 = load_shared1<32768>(v264 * 4);
+        const float v282 = as_float(v281 << 16) - v251;
+        const float distance_6 = v282 * v282;
+        const u32 v283 = distance_6 < distance_5 ? v264 : v263;
+        const u32 v284 = load_shared1<32768>(v267 * 4);
+        const float v285 = as_float(v284 << 16) - v252;
+        const float distance_7 = v285 * v285;
+        const u32 v286 = load_shared1<32768>(v268 * 4);
+        const float v287 = as_float(v286 << 16) - v252;
+        const float distance_8 = v287 * v287;
+        const u32 v288 = distance_8 < distance_7 ? v268 : v267;
+        const u32 v289 = load_shared1<32768>(v273 * 4);
+        const float v290 = as_float(v289 << 16);
+        const u32 v291 = load_shared1<32768>(v278 * 4);
+        const float v292 = as_float(v291 << 16);
+        const u32 v293 = load_shared1<32768>(v283 * 4);
+        const float v294 = as_float(v293 << 16);
+        const u32 v295 = load_shared1<32768>(v288 * 4);
+        const float v296 = as_float(v295 << 16);
+        const float v297 = fmaf(v296, v248, fmaf(v294, v247, fmaf(v292, v246, v290 * v245)));
+        const float v298 = fmaf(v296, v296, fmaf(v294, v294, fmaf(v292, v292, v290 * v290)));
+        store_shared4(v240, v273 | (v278 << 2) | (v283 << 4) | (v288 << 6), as_int(v297), as_int(v298), 0);
       }
-
-      // Find the nearest entries.
-      u32 code0_2 = 0, code1_2 = 0, code2_2 = 0, code3_2 = 0, code4_2 = 0, code5_2 = 0, code6_2 = 0, code7_2 = 0,
-          code8_2 = 0, code9_2 = 0, code10_2 = 0, code11_2 = 0, code12_2 = 0, code13_2 = 0, code14_2 = 0, code15_2 = 0;
-      float best0_2 = -3.4028235e+38f, best1_2 = -3.4028235e+38f, best2_2 = -3.4028235e+38f, best3_2 = -3.4028235e+38f,
-          best4_2 = -3.4028235e+38f, best5_2 = -3.4028235e+38f, best6_2 = -3.4028235e+38f, best7_2 = -3.4028235e+38f,
-          best8_2 = -3.4028235e+38f, best9_2 = -3.4028235e+38f, best10_2 = -3.4028235e+38f, best11_2 = -3.4028235e+38f,
-          best12_2 = -3.4028235e+38f, best13_2 = -3.4028235e+38f, best14_2 = -3.4028235e+38f,
-          best15_2 = -3.4028235e+38f;
-      #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 4; ++entry) {
-        const u32 v313 = load1(v227 + u64(entry) * 4);
-        const float c0 = as_float(v313);
-        const float bias = fmaf(c0 * -0.5f, c0, 0.0f);
-        const float v314 = fmaf(v280, c0, bias);
-        code0_2 = best0_2 < v314 ? entry : code0_2;
-        best0_2 = fmaxf(best0_2, v314);
-        const float v315 = fmaf(v281, c0, bias);
-        code1_2 = best1_2 < v315 ? entry : code1_2;
-        best1_2 = fmaxf(best1_2, v315);
-        const float v316 = fmaf(v282, c0, bias);
-        code2_2 = best2_2 < v316 ? entry : code2_2;
-        best2_2 = fmaxf(best2_2, v316);
-        const float v317 = fmaf(v283, c0, bias);
-        code3_2 = best3_2 < v317 ? entry : code3_2;
-        best3_2 = fmaxf(best3_2, v317);
-        const float v318 = fmaf(v284, c0, bias);
-        code4_2 = best4_2 < v318 ? entry : code4_2;
-        best4_2 = fmaxf(best4_2, v318);
-        const float v319 = fmaf(v285, c0, bias);
-        code5_2 = best5_2 < v319 ? entry : code5_2;
-        best5_2 = fmaxf(best5_2, v319);
-        const float v320 = fmaf(v286, c0, bias);
-        code6_2 = best6_2 < v320 ? entry : code6_2;
-        best6_2 = fmaxf(best6_2, v320);
-        const float v321 = fmaf(v287, c0, bias);
-        code7_2 = best7_2 < v321 ? entry : code7_2;
-        best7_2 = fmaxf(best7_2, v321);
-        const float v322 = fmaf(v288, c0, bias);
-        code8_2 = best8_2 < v322 ? entry : code8_2;
-        best8_2 = fmaxf(best8_2, v322);
-        const float v323 = fmaf(v289, c0, bias);
-        code9_2 = best9_2 < v323 ? entry : code9_2;
-        best9_2 = fmaxf(best9_2, v323);
-        const float v324 = fmaf(v290, c0, bias);
-        code10_2 = best10_2 < v324 ? entry : code10_2;
-        best10_2 = fmaxf(best10_2, v324);
-        const float v325 = fmaf(v291, c0, bias);
-        code11_2 = best11_2 < v325 ? entry : code11_2;
-        best11_2 = fmaxf(best11_2, v325);
-        const float v326 = fmaf(v292, c0, bias);
-        code12_2 = best12_2 < v326 ? entry : code12_2;
-        best12_2 = fmaxf(best12_2, v326);
-        const float v327 = fmaf(v293, c0, bias);
-        code13_2 = best13_2 < v327 ? entry : code13_2;
-        best13_2 = fmaxf(best13_2, v327);
-        const float v328 = fmaf(v294, c0, bias);
-        code14_2 = best14_2 < v328 ? entry : code14_2;
-        best14_2 = fmaxf(best14_2, v328);
-        const float v329 = fmaf(v295, c0, bias);
-        code15_2 = best15_2 < v329 ? entry : code15_2;
-        best15_2 = fmaxf(best15_2, v329);
-      }
-      const u32 v330 = load1(v227 + u64(code0) * 4);
-      const u32 v331 = load1(v227 + u64(code1) * 4);
-      const u32 v332 = load1(v227 + u64(code2) * 4);
-      const u32 v333 = load1(v227 + u64(code3) * 4);
-      const u32 v334 = load1(v227 + u64(code4) * 4);
-      const u32 v335 = load1(v227 + u64(code5) * 4);
-      const u32 v336 = load1(v227 + u64(code6) * 4);
-      const u32 v337 = load1(v227 + u64(code7) * 4);
-      const u32 v338 = load1(v227 + u64(code8) * 4);
-      const u32 v339 = load1(v227 + u64(code9) * 4);
-      const u32 v340 = load1(v227 + u64(code10) * 4);
-      const u32 v341 = load1(v227 + u64(code11) * 4);
-      const u32 v342 = load1(v227 + u64(code12) * 4);
-      const u32 v343 = load1(v227 + u64(code13) * 4);
-      const u32 v344 = load1(v227 + u64(code14) * 4);
-      const u32 v345 = load1(v227 + u64(code15) * 4);
-      const u32 v346 = load1(v227 + u64(code0_2) * 4);
-      const u32 v347 = load1(v227 + u64(code1_2) * 4);
-      const u32 v348 = load1(v227 + u64(code2_2) * 4);
-      const u32 v349 = load1(v227 + u64(code3_2) * 4);
-      const u32 v350 = load1(v227 + u64(code4_2) * 4);
-      const u32 v351 = load1(v227 + u64(code5_2) * 4);
-      const u32 v352 = load1(v227 + u64(code6_2) * 4);
-      const u32 v353 = load1(v227 + u64(code7_2) * 4);
-      const u32 v354 = load1(v227 + u64(code8_2) * 4);
-      const u32 v355 = load1(v227 + u64(code9_2) * 4);
-      const u32 v356 = load1(v227 + u64(code10_2) * 4);
-      const u32 v357 = load1(v227 + u64(code11_2) * 4);
-      const u32 v358 = load1(v227 + u64(code12_2) * 4);
-      const u32 v359 = load1(v227 + u64(code13_2) * 4);
-      const u32 v360 = load1(v227 + u64(code14_2) * 4);
-      const u32 v361 = load1(v227 + u64(code15_2) * 4);
-      const float v362 = __fmul_rn(v197, as_float(v332));
-      const float v363 = __fmul_rn(v201, as_float(v336));
-      const float v364 = __fmul_rn(v213, as_float(v348));
-      const float v365 = __fmul_rn(v217, as_float(v352));
-      const float v366 = __fmul_rn(v195, as_float(v330)) + __fmul_rn(v196, as_float(v331)) + v362;
-      const float v367 = __fmul_rn(v199, as_float(v334)) + __fmul_rn(v200, as_float(v335)) + v363;
-      const float v368 = v366 + __fmul_rn(v198, as_float(v333)) + __fmul_rn(v203, as_float(v338));
-      const float v369 = v368 + __fmul_rn(v204, as_float(v339)) + __fmul_rn(v205, as_float(v340));
-      const float v370 = v369 + __fmul_rn(v206, as_float(v341));
-      const float v371 = v367 + __fmul_rn(v202, as_float(v337)) + __fmul_rn(v207, as_float(v342));
-      const float v372 = v371 + __fmul_rn(v208, as_float(v343)) + __fmul_rn(v209, as_float(v344));
-      const float v373 = v372 + __fmul_rn(v210, as_float(v345));
-      const float v374 = __fmul_rn(v211, as_float(v346)) + __fmul_rn(v212, as_float(v347)) + v364;
-      const float v375 = __fmul_rn(v215, as_float(v350)) + __fmul_rn(v216, as_float(v351)) + v365;
-      const float v376 = v374 + __fmul_rn(v214, as_float(v349)) + __fmul_rn(v219, as_float(v354));
-      const float v377 = v376 + __fmul_rn(v220, as_float(v355)) + __fmul_rn(v221, as_float(v356));
-      const float v378 = v377 + __fmul_rn(v222, as_float(v357));
-      const float v379 = v375 + __fmul_rn(v218, as_float(v353)) + __fmul_rn(v223, as_float(v358));
-      const float v380 = v379 + __fmul_rn(v224, as_float(v359)) + __fmul_rn(v225, as_float(v360));
-      const float v381 = v380 + __fmul_rn(v226, as_float(v361));
-      const u32 v382 = shfl_xor(as_int(v370), 4);
-      const float v383 = v370 + as_float(v382);
-      const u32 v384 = shfl_xor(as_int(v383), 8);
-      const float v385 = v383 + as_float(v384);
-      const u32 v386 = shfl_xor(as_int(v385), 16);
-      const float cross = v385 + as_float(v386);
-      const u32 v387 = shfl_xor(as_int(v373), 4);
-      const float v388 = v373 + as_float(v387);
-      const u32 v389 = shfl_xor(as_int(v388), 8);
-      const float v390 = v388 + as_float(v389);
-      const u32 v391 = shfl_xor(as_int(v390), 16);
-      const float cross_2 = v390 + as_float(v391);
-      const u32 v392 = shfl_xor(as_int(v378), 4);
-      const float v393 = v378 + as_float(v392);
-      const u32 v394 = shfl_xor(as_int(v393), 8);
-      const float v395 = v393 + as_float(v394);
-      const u32 v396 = shfl_xor(as_int(v395), 16);
-      const float cross_3 = v395 + as_float(v396);
-      const u32 v397 = shfl_xor(as_int(v381), 4);
-      const float v398 = v381 + as_float(v397);
-      const u32 v399 = shfl_xor(as_int(v398), 8);
-      const float v400 = v398 + as_float(v399);
-      const u32 v401 = shfl_xor(as_int(v400), 16);
-      const float cross_4 = v400 + as_float(v401);
-      const float v402 = __fmul_rn(as_float(v331), as_float(v331));
-      const float v403 = __fmul_rn(as_float(v332), as_float(v332));
-      const float v404 = __fmul_rn(as_float(v333), as_float(v333));
-      const float v405 = __fmul_rn(as_float(v335), as_float(v335));
-      const float v406 = __fmul_rn(as_float(v336), as_float(v336));
-      const float v407 = __fmul_rn(as_float(v337), as_float(v337));
-      const float v408 = __fmul_rn(as_float(v339), as_float(v339));
-      const float v409 = __fmul_rn(as_float(v340), as_float(v340));
-      const float v410 = __fmul_rn(as_float(v343), as_float(v343));
-      const float v411 = __fmul_rn(as_float(v344), as_float(v344));
-      const float v412 = __fmul_rn(as_float(v347), as_float(v347));
-      const float v413 = __fmul_rn(as_float(v348), as_float(v348));
-      const float v414 = __fmul_rn(as_float(v349), as_float(v349));
-      const float v415 = __fmul_rn(as_float(v351), as_float(v351));
-      const float v416 = __fmul_rn(as_float(v352), as_float(v352));
-      const float v417 = __fmul_rn(as_float(v353), as_float(v353));
-      const float v418 = __fmul_rn(as_float(v355), as_float(v355));
-      const float v419 = __fmul_rn(as_float(v356), as_float(v356));
-      const float v420 = __fmul_rn(as_float(v359), as_float(v359));
-      const float v421 = __fmul_rn(as_float(v360), as_float(v360));
-      const float v422 = __fmul_rn(as_float(v330), as_float(v330)) + v402 + v403 + v404;
-      const float v423 = __fmul_rn(as_float(v334), as_float(v334)) + v405 + v406 + v407;
-      const float v424 = v422 + __fmul_rn(as_float(v338), as_float(v338)) + v408 + v409;
-      const float v425 = v424 + __fmul_rn(as_float(v341), as_float(v341));
-      const float v426 = v423 + __fmul_rn(as_float(v342), as_float(v342)) + v410 + v411;
-      const float v427 = v426 + __fmul_rn(as_float(v345), as_float(v345));
-      const float v428 = __fmul_rn(as_float(v346), as_float(v346)) + v412 + v413 + v414;
-      const float v429 = __fmul_rn(as_float(v350), as_float(v350)) + v415 + v416 + v417;
-      const float v430 = v428 + __fmul_rn(as_float(v354), as_float(v354)) + v418 + v419;
-      const float v431 = v430 + __fmul_rn(as_float(v357), as_float(v357));
-      const float v432 = v429 + __fmul_rn(as_float(v358), as_float(v358)) + v420 + v421;
-      const float v433 = v432 + __fmul_rn(as_float(v361), as_float(v361));
-      const u32 v434 = shfl_xor(as_int(v425), 4);
-      const float v435 = v425 + as_float(v434);
-      const u32 v436 = shfl_xor(as_int(v435), 8);
-      const float v437 = v435 + as_float(v436);
-      const u32 v438 = shfl_xor(as_int(v437), 16);
-      const float coded_energy = v437 + as_float(v438);
-      const u32 v439 = shfl_xor(as_int(v427), 4);
-      const float v440 = v427 + as_float(v439);
-      const u32 v441 = shfl_xor(as_int(v440), 8);
-      const float v442 = v440 + as_float(v441);
-      const u32 v443 = shfl_xor(as_int(v442), 16);
-      const float coded_energy_2 = v442 + as_float(v443);
-      const u32 v444 = shfl_xor(as_int(v431), 4);
-      const float v445 = v431 + as_float(v444);
-      const u32 v446 = shfl_xor(as_int(v445), 8);
-      const float v447 = v445 + as_float(v446);
-      const u32 v448 = shfl_xor(as_int(v447), 16);
-      const float coded_energy_3 = v447 + as_float(v448);
-      const u32 v449 = shfl_xor(as_int(v433), 4);
-      const float v450 = v433 + as_float(v449);
-      const u32 v451 = shfl_xor(as_int(v450), 8);
-      const float v452 = v450 + as_float(v451);
-      const u32 v453 = shfl_xor(as_int(v452), 16);
-      const float coded_energy_4 = v452 + as_float(v453);
-      const float v454 = 0.0f < coded_energy ? cross / coded_energy : 0.0f;
-      const float v455 = 0.0f < coded_energy_2 ? cross_2 / coded_energy_2 : 0.0f;
-      const float v456 = 0.0f < coded_energy_3 ? cross_3 / coded_energy_3 : 0.0f;
-      const float v457 = 0.0f < coded_energy_4 ? cross_4 / coded_energy_4 : 0.0f;
-      const u32 v458 = code0 | (code1 << 2) | (code2 << 4) | (code3 << 6) | (code4 << 8);
-      const u32 v459 = v458 | (code5 << 10) | (code6 << 12) | (code7 << 14) | (code8 << 16);
-      const u32 v460 = code12 << 24;
-      const u32 v461 = v459 | (code9 << 18) | (code10 << 20) | (code11 << 22) | v460;
-      const u32 v462 = code0_2 | (code1_2 << 2) | (code2_2 << 4) | (code3_2 << 6) | (code4_2 << 8);
-      const u32 v463 = v462 | (code5_2 << 10) | (code6_2 << 12) | (code7_2 << 14) | (code8_2 << 16);
-      const u32 v464 = code12_2 << 24;
-      const u32 v465 = v463 | (code9_2 << 18) | (code10_2 << 20) | (code11_2 << 22) | v464;
-      const u32 v466 = g >> 1;
-      const u32 v467 = shfl(pack_bf16(v454, v456), v466);
-      const u32 v468 = shfl(pack_bf16(v455, v457), v466);
-      const u32 v469 = (g & 1) == 0 ? v467 : v468;
-      store2<256>(page + u64(lane) * 8, v461 | (code13 << 26) | (code14 << 28) | (code15 << 30),
-          v465 | (code13_2 << 26) | (code14_2 << 28) | (code15_2 << 30));
+      u32 v299, v300, v301, v302;
+      load_shared4(v299, v300, v301, v302, scratch);
+      u32 v303, v304, v305, v306;
+      load_shared4<2048>(v303, v304, v305, v306, scratch);
+      u32 v307, v308, v309, v310;
+      load_shared4<4096>(v307, v308, v309, v310, scratch);
+      u32 v311, v312, v313, v314;
+      load_shared4<6144>(v311, v312, v313, v314, scratch);
+      u32 v315, v316, v317, v318;
+      load_shared4<8192>(v315, v316, v317, v318, scratch);
+      u32 v319, v320, v321, v322;
+      load_shared4<10240>(v319, v320, v321, v322, scratch);
+      u32 v323, v324, v325, v326;
+      load_shared4<12288>(v323, v324, v325, v326, scratch);
+      u32 v327, v328, v329, v330;
+      load_shared4<14336>(v327, v328, v329, v330, scratch);
+      const float v331 = as_float(v300) + as_float(v308);
+      const float v332 = as_float(v304) + as_float(v312);
+      const float v333 = as_float(v316) + as_float(v324);
+      const float v334 = as_float(v320) + as_float(v328);
+      const u32 v335 = shfl_xor(as_int(v331), 4);
+      const float v336 = v331 + as_float(v335);
+      const u32 v337 = shfl_xor(as_int(v336), 8);
+      const float v338 = v336 + as_float(v337);
+      const u32 v339 = shfl_xor(as_int(v338), 16);
+      const float cross = v338 + as_float(v339);
+      const u32 v340 = shfl_xor(as_int(v332), 4);
+      const float v341 = v332 + as_float(v340);
+      const u32 v342 = shfl_xor(as_int(v341), 8);
+      const float v343 = v341 + as_float(v342);
+      const u32 v344 = shfl_xor(as_int(v343), 16);
+      const float cross_2 = v343 + as_float(v344);
+      const u32 v345 = shfl_xor(as_int(v333), 4);
+      const float v346 = v333 + as_float(v345);
+      const u32 v347 = shfl_xor(as_int(v346), 8);
+      const float v348 = v346 + as_float(v347);
+      const u32 v349 = shfl_xor(as_int(v348), 16);
+      const float cross_3 = v348 + as_float(v349);
+      const u32 v350 = shfl_xor(as_int(v334), 4);
+      const float v351 = v334 + as_float(v350);
+      const u32 v352 = shfl_xor(as_int(v351), 8);
+      const float v353 = v351 + as_float(v352);
+      const u32 v354 = shfl_xor(as_int(v353), 16);
+      const float cross_4 = v353 + as_float(v354);
+      const float v355 = as_float(v301) + as_float(v309);
+      const float v356 = as_float(v305) + as_float(v313);
+      const float v357 = as_float(v317) + as_float(v325);
+      const float v358 = as_float(v321) + as_float(v329);
+      const u32 v359 = shfl_xor(as_int(v355), 4);
+      const float v360 = v355 + as_float(v359);
+      const u32 v361 = shfl_xor(as_int(v360), 8);
+      const float v362 = v360 + as_float(v361);
+      const u32 v363 = shfl_xor(as_int(v362), 16);
+      const float coded_energy = v362 + as_float(v363);
+      const u32 v364 = shfl_xor(as_int(v356), 4);
+      const float v365 = v356 + as_float(v364);
+      const u32 v366 = shfl_xor(as_int(v365), 8);
+      const float v367 = v365 + as_float(v366);
+      const u32 v368 = shfl_xor(as_int(v367), 16);
+      const float coded_energy_2 = v367 + as_float(v368);
+      const u32 v369 = shfl_xor(as_int(v357), 4);
+      const float v370 = v357 + as_float(v369);
+      const u32 v371 = shfl_xor(as_int(v370), 8);
+      const float v372 = v370 + as_float(v371);
+      const u32 v373 = shfl_xor(as_int(v372), 16);
+      const float coded_energy_3 = v372 + as_float(v373);
+      const u32 v374 = shfl_xor(as_int(v358), 4);
+      const float v375 = v358 + as_float(v374);
+      const u32 v376 = shfl_xor(as_int(v375), 8);
+      const float v377 = v375 + as_float(v376);
+      const u32 v378 = shfl_xor(as_int(v377), 16);
+      const float coded_energy_4 = v377 + as_float(v378);
+      const float v379 = 0.0f < coded_energy ? cross / coded_energy : 0.0f;
+      const float v380 = 0.0f < coded_energy_2 ? cross_2 / coded_energy_2 : 0.0f;
+      const float v381 = 0.0f < coded_energy_3 ? cross_3 / coded_energy_3 : 0.0f;
+      const float v382 = 0.0f < coded_energy_4 ? cross_4 / coded_energy_4 : 0.0f;
+      const u32 v383 = g >> 1;
+      const u32 v384 = shfl(pack_bf16(v379, v381), v383);
+      const u32 v385 = shfl(pack_bf16(v380, v382), v383);
+      const u32 v386 = (g & 1) == 0 ? v384 : v385;
+      store2<256>(page + u64(lane) * 8, v299 | (v303 << 8) | (v307 << 16) | (v311 << 24),
+          v315 | (v319 << 8) | (v323 << 16) | (v327 << 24));
       const u32 t = lane & 3;
       if (t == 0) {
-        store1<544>(page + u64(g) * 4, v469);
+        store1<544>(page + u64(g) * 4, v386);
       }
     }
   }

@@ -7,7 +7,15 @@ using u64 = unsigned long long;
 // An op with several results takes them first. <Imm> is its immediate: for memory, a byte offset.
 #define KERF_OP static __device__ __forceinline__
 
+extern __shared__ __align__(16) char shared_memory[];
+
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
+
+KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
+}
 
 KERF_OP char* table_addr(const u32* table) { return (char*)table; }
 
@@ -45,13 +53,18 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
-template <int Imm = 0>
-KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
+KERF_OP void barrier() { __syncthreads(); }
 
 template <int Imm = 0>
 KERF_OP void load2(u32& x, u32& y, char* address) {
   const uint2 v = *(uint2*)(address + Imm);
   x = v.x, y = v.y;
+}
+
+template <int Imm = 0>
+KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
+  const uint4 v = *(uint4*)(address + Imm);
+  x = v.x, y = v.y, z = v.z, w = v.w;
 }
 
 template <int Imm = 0>
@@ -61,6 +74,20 @@ template <int Imm = 0>
 KERF_OP void store4(char* address, u32 x, u32 y, u32 z, u32 w) { *(uint4*)(address + Imm) = make_uint4(x, y, z, w); }
 
 template <int Imm = 0>
+KERF_OP u32 load_shared1(u32 offset) { return *(u32*)(shared_memory + int(offset) + Imm); }
+
+template <int Imm = 0>
+KERF_OP void load_shared4(u32& x, u32& y, u32& z, u32& w, u32 offset) {
+  const uint4 v = *(uint4*)(shared_memory + int(offset) + Imm);
+  x = v.x, y = v.y, z = v.z, w = v.w;
+}
+
+template <int Imm = 0>
+KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
+  *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
+}
+
+template <int Imm = 0>
 KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
   asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
       : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
@@ -68,15 +95,42 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
 static __device__ const __align__(16) u32 entries_table[16] = {
-  0xc02f0000, 0xc0040000, 0xbfcf0000, 0xbfa10000, 0xbf710000, 0xbf280000, 0xbec70000, 0xbe030000, 0x3e030000,
-  0x3ec70000, 0x3f280000, 0x3f710000, 0x3fa10000, 0x3fcf0000, 0x40040000, 0x402f0000,
+  0x0000c02f, 0x0000c004, 0x0000bfcf, 0x0000bfa1, 0x0000bf71, 0x0000bf28, 0x0000bec7, 0x0000be03, 0x00003e03,
+  0x00003ec7, 0x00003f28, 0x00003f71, 0x00003fa1, 0x00003fcf, 0x00004004, 0x0000402f,
+};
+
+static __device__ const __align__(16) u32 candidates_table[64] = {
+  0x00000100, 0x00000101, 0x00000201, 0x00000202, 0x00000202, 0x00000202, 0x00000202, 0x00000202, 0x00000302,
+  0x00000302, 0x00000303, 0x00000303, 0x00000303, 0x00000303, 0x00000403, 0x00000404, 0x00000404, 0x00000404,
+  0x00000404, 0x00000504, 0x00000505, 0x00000505, 0x00000505, 0x00000605, 0x00000606, 0x00000606, 0x00000606,
+  0x00000706, 0x00000707, 0x00000707, 0x00000707, 0x00000807, 0x00000807, 0x00000808, 0x00000808, 0x00000808,
+  0x00000908, 0x00000909, 0x00000909, 0x00000909, 0x00000a09, 0x00000a0a, 0x00000a0a, 0x00000a0a, 0x00000b0a,
+  0x00000b0b, 0x00000b0b, 0x00000b0b, 0x00000b0b, 0x00000c0b, 0x00000c0c, 0x00000c0c, 0x00000c0c, 0x00000c0c,
+  0x00000d0c, 0x00000d0c, 0x00000d0d, 0x00000d0d, 0x00000d0d, 0x00000d0d, 0x00000d0d, 0x00000e0d, 0x00000e0e,
+  0x00000f0e,
 };
 
 // Encodes full exact pages into cold pages. One KV head's page takes page_warps warps, and a block has block_warps. The
 // grid is (blocks for all jobs and KV heads, 2 for keys and values, layers).
 //
-// Launch it with blocks of 128 threads and 0 bytes of dynamic shared memory.
+// Launch it with blocks of 128 threads and 33088 bytes of dynamic shared memory.
 //   block_warps = 4
 //   page_warps = 1
 extern "C" __global__ void __launch_bounds__(128, 1) encode_d64_tq4_tq4_p16(
@@ -103,725 +157,482 @@ extern "C" __global__ void __launch_bounds__(128, 1) encode_d64_tq4_tq4_p16(
   char* v2 = exact + v1 * exact_layer_bytes;
   char* v3 = cold + v1 * cold_layer_bytes;
   const u32 thread = threadIdx.x;
+  const u32 scratch = thread * 16;
+  char* v4 = table_addr(entries_table);
+  const u32 v5 = thread * 4;
+  #pragma unroll 1
+  for (u32 word = v5; int(word) < 16; word += 512) {
+    u32 v6, v7, v8, v9;
+    load4(v6, v7, v8, v9, v4 + u64(word) * 4);
+    store_shared4<32768>(word * 4, v6, v7, v8, v9);
+  }
+  char* v10 = table_addr(candidates_table);
+  #pragma unroll 1
+  for (u32 word = v5; int(word) < 64; word += 512) {
+    u32 v11, v12, v13, v14;
+    load4(v11, v12, v13, v14, v10 + u64(word) * 4);
+    store_shared4<32832>(word * 4, v11, v12, v13, v14);
+  }
+  barrier();
+  await_earlier();
+  admit_next();
   const u32 warp = thread >> 5;
   const u32 unit = blockIdx.x * 4 + warp;
   const u32 index = unit / kv_heads;
   const u32 kv_head = unit % kv_heads;
-  u32 v4, v5;
-  load2(v4, v5, jobs + u64(imin(index, job_count - 1)) * 8);
-  if (int(index) < int(job_count) && 0 <= int(v4)) {
+  u32 v15, v16;
+  load2(v15, v16, jobs + u64(imin(index, job_count - 1)) * 8);
+  if (int(index) < int(job_count) && 0 <= int(v15)) {
     char* exact_first = v2 + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = v3 + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* page = cold_first + u64(v5) * cold_stride;
+    char* page = cold_first + u64(v16) * cold_stride;
     if (blockIdx.y == 0) {
       // Keys.
-      char* page_2 = exact_first + u64(v4) * exact_stride;
+      char* page_2 = exact_first + u64(v15) * exact_stride;
       const u32 lane = thread & 31;
-      const u64 v6 = u64(lane) * 16;
-      char* v7 = page_2 + v6;
+      const u64 v17 = u64(lane) * 16;
+      char* v18 = page_2 + v17;
       u32 key_bits0, key_bits1, key_bits2, key_bits3;
-      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v7);
+      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v18);
       u32 key_bits4, key_bits5, key_bits6, key_bits7;
-      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v7);
+      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v18);
       u32 key_bits8, key_bits9, key_bits10, key_bits11;
-      stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v7);
+      stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v18);
       u32 key_bits12, key_bits13, key_bits14, key_bits15;
-      stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v7);
+      stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v18);
       const u32 g = lane >> 2;
-      float v8, v9;
-      unpack_f16(v8, v9, key_bits0);
-      float v10, v11;
-      unpack_f16(v10, v11, key_bits1);
-      float v12, v13;
-      unpack_f16(v12, v13, key_bits2);
-      float v14, v15;
-      unpack_f16(v14, v15, key_bits3);
-      float v16, v17;
-      unpack_f16(v16, v17, key_bits4);
-      float v18, v19;
-      unpack_f16(v18, v19, key_bits5);
-      float v20, v21;
-      unpack_f16(v20, v21, key_bits6);
-      float v22, v23;
-      unpack_f16(v22, v23, key_bits7);
-      float v24, v25;
-      unpack_f16(v24, v25, key_bits8);
-      float v26, v27;
-      unpack_f16(v26, v27, key_bits9);
-      float v28, v29;
-      unpack_f16(v28, v29, key_bits10);
-      float v30, v31;
-      unpack_f16(v30, v31, key_bits11);
-      float v32, v33;
-      unpack_f16(v32, v33, key_bits12);
-      float v34, v35;
-      unpack_f16(v34, v35, key_bits13);
-      float v36, v37;
-      unpack_f16(v36, v37, key_bits14);
-      float v38, v39;
-      unpack_f16(v38, v39, key_bits15);
-      char* v40 = table_addr(entries_table);
-      const float v41 = __fmul_rn(v15, v15);
-      const float v42 = __fmul_rn(v19, v19);
-      const float v43 = __fmul_rn(v23, v23);
-      const float v44 = __fmul_rn(v31, v31);
-      const float v45 = __fmul_rn(v35, v35);
-      const float v46 = __fmul_rn(v39, v39);
-      const float v47 = __fmul_rn(v8, v8) + __fmul_rn(v9, v9) + __fmul_rn(v10, v10) + __fmul_rn(v11, v11);
-      const float v48 = v47 + __fmul_rn(v12, v12) + __fmul_rn(v13, v13) + __fmul_rn(v14, v14) + v41;
-      const float v49 = v48 + __fmul_rn(v16, v16) + __fmul_rn(v17, v17) + __fmul_rn(v18, v18) + v42;
-      const float v50 = v49 + __fmul_rn(v20, v20) + __fmul_rn(v21, v21) + __fmul_rn(v22, v22) + v43;
-      const float v51 = __fmul_rn(v24, v24) + __fmul_rn(v25, v25) + __fmul_rn(v26, v26) + __fmul_rn(v27, v27);
-      const float v52 = v51 + __fmul_rn(v28, v28) + __fmul_rn(v29, v29) + __fmul_rn(v30, v30) + v44;
-      const float v53 = v52 + __fmul_rn(v32, v32) + __fmul_rn(v33, v33) + __fmul_rn(v34, v34) + v45;
-      const float v54 = v53 + __fmul_rn(v36, v36) + __fmul_rn(v37, v37) + __fmul_rn(v38, v38) + v46;
-      const u32 v55 = shfl_xor(as_int(v50), 1);
-      const float v56 = v50 + as_float(v55);
-      const u32 v57 = shfl_xor(as_int(v56), 2);
-      const float energy = v56 + as_float(v57);
-      const u32 v58 = shfl_xor(as_int(v54), 1);
-      const float v59 = v54 + as_float(v58);
-      const u32 v60 = shfl_xor(as_int(v59), 2);
-      const float energy_2 = v59 + as_float(v60);
-      const float v61 = energy / 64.0f;
-      const float inverse_rms = 0.0f < v61 ? inverse_sqrt(v61) : 0.0f;
-      const float v62 = energy_2 / 64.0f;
-      const float inverse_rms_2 = 0.0f < v62 ? inverse_sqrt(v62) : 0.0f;
-      const float v63 = v8 * inverse_rms;
-      const float v64 = v9 * inverse_rms;
-      const float v65 = v10 * inverse_rms;
-      const float v66 = v11 * inverse_rms;
-      const float v67 = v12 * inverse_rms;
-      const float v68 = v13 * inverse_rms;
-      const float v69 = v14 * inverse_rms;
-      const float v70 = v15 * inverse_rms;
-      const float v71 = v16 * inverse_rms;
-      const float v72 = v17 * inverse_rms;
-      const float v73 = v18 * inverse_rms;
-      const float v74 = v19 * inverse_rms;
-      const float v75 = v20 * inverse_rms;
-      const float v76 = v21 * inverse_rms;
-      const float v77 = v22 * inverse_rms;
-      const float v78 = v23 * inverse_rms;
-      const float v79 = v24 * inverse_rms_2;
-      const float v80 = v25 * inverse_rms_2;
-      const float v81 = v26 * inverse_rms_2;
-      const float v82 = v27 * inverse_rms_2;
-      const float v83 = v28 * inverse_rms_2;
-      const float v84 = v29 * inverse_rms_2;
-      const float v85 = v30 * inverse_rms_2;
-      const float v86 = v31 * inverse_rms_2;
-      const float v87 = v32 * inverse_rms_2;
-      const float v88 = v33 * inverse_rms_2;
-      const float v89 = v34 * inverse_rms_2;
-      const float v90 = v35 * inverse_rms_2;
-      const float v91 = v36 * inverse_rms_2;
-      const float v92 = v37 * inverse_rms_2;
-      const float v93 = v38 * inverse_rms_2;
-      const float v94 = v39 * inverse_rms_2;
+      float v19, v20;
+      unpack_f16(v19, v20, key_bits0);
+      float v21, v22;
+      unpack_f16(v21, v22, key_bits1);
+      float v23, v24;
+      unpack_f16(v23, v24, key_bits2);
+      float v25, v26;
+      unpack_f16(v25, v26, key_bits3);
+      float v27, v28;
+      unpack_f16(v27, v28, key_bits4);
+      float v29, v30;
+      unpack_f16(v29, v30, key_bits5);
+      float v31, v32;
+      unpack_f16(v31, v32, key_bits6);
+      float v33, v34;
+      unpack_f16(v33, v34, key_bits7);
+      float v35, v36;
+      unpack_f16(v35, v36, key_bits8);
+      float v37, v38;
+      unpack_f16(v37, v38, key_bits9);
+      float v39, v40;
+      unpack_f16(v39, v40, key_bits10);
+      float v41, v42;
+      unpack_f16(v41, v42, key_bits11);
+      float v43, v44;
+      unpack_f16(v43, v44, key_bits12);
+      float v45, v46;
+      unpack_f16(v45, v46, key_bits13);
+      float v47, v48;
+      unpack_f16(v47, v48, key_bits14);
+      float v49, v50;
+      unpack_f16(v49, v50, key_bits15);
+      const float v51 = fmaf(v22, v22, fmaf(v21, v21, fmaf(v20, v20, v19 * v19)));
+      const float v52 = fmaf(v26, v26, fmaf(v25, v25, fmaf(v24, v24, v23 * v23)));
+      const float v53 = fmaf(v30, v30, fmaf(v29, v29, fmaf(v28, v28, v27 * v27)));
+      const float v54 = fmaf(v34, v34, fmaf(v33, v33, fmaf(v32, v32, v31 * v31)));
+      const float v55 = fmaf(v38, v38, fmaf(v37, v37, fmaf(v36, v36, v35 * v35)));
+      const float v56 = fmaf(v42, v42, fmaf(v41, v41, fmaf(v40, v40, v39 * v39)));
+      const float v57 = fmaf(v46, v46, fmaf(v45, v45, fmaf(v44, v44, v43 * v43)));
+      const float v58 = fmaf(v50, v50, fmaf(v49, v49, fmaf(v48, v48, v47 * v47)));
+      const float v59 = v51 + v52 + v53 + v54;
+      const float v60 = v55 + v56 + v57 + v58;
+      const u32 v61 = shfl_xor(as_int(v59), 1);
+      const float v62 = v59 + as_float(v61);
+      const u32 v63 = shfl_xor(as_int(v62), 2);
+      const float energy = v62 + as_float(v63);
+      const u32 v64 = shfl_xor(as_int(v60), 1);
+      const float v65 = v60 + as_float(v64);
+      const u32 v66 = shfl_xor(as_int(v65), 2);
+      const float energy_2 = v65 + as_float(v66);
+      const float v67 = energy / 64.0f;
+      const float inverse_rms = 0.0f < v67 ? inverse_sqrt(v67) : 0.0f;
+      const float v68 = energy_2 / 64.0f;
+      const float inverse_rms_2 = 0.0f < v68 ? inverse_sqrt(v68) : 0.0f;
 
       // Find the nearest entries.
-      u32 code0 = 0, code1 = 0, code2 = 0, code3 = 0, code4 = 0, code5 = 0, code6 = 0, code7 = 0, code8 = 0, code9 = 0,
-          code10 = 0, code11 = 0, code12 = 0, code13 = 0, code14 = 0, code15 = 0;
-      float best0 = -3.4028235e+38f, best1 = -3.4028235e+38f, best2 = -3.4028235e+38f, best3 = -3.4028235e+38f,
-          best4 = -3.4028235e+38f, best5 = -3.4028235e+38f, best6 = -3.4028235e+38f, best7 = -3.4028235e+38f,
-          best8 = -3.4028235e+38f, best9 = -3.4028235e+38f, best10 = -3.4028235e+38f, best11 = -3.4028235e+38f,
-          best12 = -3.4028235e+38f, best13 = -3.4028235e+38f, best14 = -3.4028235e+38f, best15 = -3.4028235e+38f;
+      store_shared4(scratch, key_bits0, key_bits1, as_int(inverse_rms), 0);
+      store_shared4<2048>(scratch, key_bits2, key_bits3, as_int(inverse_rms), 0);
+      store_shared4<4096>(scratch, key_bits4, key_bits5, as_int(inverse_rms), 0);
+      store_shared4<6144>(scratch, key_bits6, key_bits7, as_int(inverse_rms), 0);
+      store_shared4<8192>(scratch, key_bits8, key_bits9, as_int(inverse_rms_2), 0);
+      store_shared4<10240>(scratch, key_bits10, key_bits11, as_int(inverse_rms_2), 0);
+      store_shared4<12288>(scratch, key_bits12, key_bits13, as_int(inverse_rms_2), 0);
+      store_shared4<14336>(scratch, key_bits14, key_bits15, as_int(inverse_rms_2), 0);
       #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 16; ++entry) {
-        const u32 v95 = load1(v40 + u64(entry) * 4);
-        const float c0 = as_float(v95);
-        const float bias = fmaf(c0 * -0.5f, c0, 0.0f);
-        const float v96 = fmaf(v63, c0, bias);
-        code0 = best0 < v96 ? entry : code0;
-        best0 = fmaxf(best0, v96);
-        const float v97 = fmaf(v64, c0, bias);
-        code1 = best1 < v97 ? entry : code1;
-        best1 = fmaxf(best1, v97);
-        const float v98 = fmaf(v65, c0, bias);
-        code2 = best2 < v98 ? entry : code2;
-        best2 = fmaxf(best2, v98);
-        const float v99 = fmaf(v66, c0, bias);
-        code3 = best3 < v99 ? entry : code3;
-        best3 = fmaxf(best3, v99);
-        const float v100 = fmaf(v67, c0, bias);
-        code4 = best4 < v100 ? entry : code4;
-        best4 = fmaxf(best4, v100);
-        const float v101 = fmaf(v68, c0, bias);
-        code5 = best5 < v101 ? entry : code5;
-        best5 = fmaxf(best5, v101);
-        const float v102 = fmaf(v69, c0, bias);
-        code6 = best6 < v102 ? entry : code6;
-        best6 = fmaxf(best6, v102);
-        const float v103 = fmaf(v70, c0, bias);
-        code7 = best7 < v103 ? entry : code7;
-        best7 = fmaxf(best7, v103);
-        const float v104 = fmaf(v71, c0, bias);
-        code8 = best8 < v104 ? entry : code8;
-        best8 = fmaxf(best8, v104);
-        const float v105 = fmaf(v72, c0, bias);
-        code9 = best9 < v105 ? entry : code9;
-        best9 = fmaxf(best9, v105);
-        const float v106 = fmaf(v73, c0, bias);
-        code10 = best10 < v106 ? entry : code10;
-        best10 = fmaxf(best10, v106);
-        const float v107 = fmaf(v74, c0, bias);
-        code11 = best11 < v107 ? entry : code11;
-        best11 = fmaxf(best11, v107);
-        const float v108 = fmaf(v75, c0, bias);
-        code12 = best12 < v108 ? entry : code12;
-        best12 = fmaxf(best12, v108);
-        const float v109 = fmaf(v76, c0, bias);
-        code13 = best13 < v109 ? entry : code13;
-        best13 = fmaxf(best13, v109);
-        const float v110 = fmaf(v77, c0, bias);
-        code14 = best14 < v110 ? entry : code14;
-        best14 = fmaxf(best14, v110);
-        const float v111 = fmaf(v78, c0, bias);
-        code15 = best15 < v111 ? entry : code15;
-        best15 = fmaxf(best15, v111);
+      for (u32 quad = 0; int(quad) < 8; ++quad) {
+        const u32 v69 = scratch + quad * 2048;
+        u32 v70, v71, v72, v73;
+        load_shared4(v70, v71, v72, v73, v69);
+        float v74, v75;
+        unpack_f16(v74, v75, v70);
+        float v76, v77;
+        unpack_f16(v76, v77, v71);
+        const float v78 = __fmul_rn(v74, as_float(v72));
+        const float v79 = __fmul_rn(v75, as_float(v72));
+        const float v80 = __fmul_rn(v76, as_float(v72));
+        const float v81 = __fmul_rn(v77, as_float(v72));
+        const float v82 = fminf(fmaxf(fmaf(v78, 16.0f, 31.5f), 0.0f), 63.0f) + 8.388608e+06f;
+        const u32 cell = as_int(v82) & 0xffff;
+        const u32 v83 = load_shared1<32832>(cell * 4);
+        const u32 v84 = prmt(v83, 0, 0x4440);
+        const u32 v85 = prmt(v83, 0, 0x4441);
+        const float v86 = fminf(fmaxf(fmaf(v79, 16.0f, 31.5f), 0.0f), 63.0f) + 8.388608e+06f;
+        const u32 cell_2 = as_int(v86) & 0xffff;
+        const u32 v87 = load_shared1<32832>(cell_2 * 4);
+        const u32 v88 = prmt(v87, 0, 0x4440);
+        const u32 v89 = prmt(v87, 0, 0x4441);
+        const float v90 = fminf(fmaxf(fmaf(v80, 16.0f, 31.5f), 0.0f), 63.0f) + 8.388608e+06f;
+        const u32 cell_3 = as_int(v90) & 0xffff;
+        const u32 v91 = load_shared1<32832>(cell_3 * 4);
+        const u32 v92 = prmt(v91, 0, 0x4440);
+        const u32 v93 = prmt(v91, 0, 0x4441);
+        const float v94 = fminf(fmaxf(fmaf(v81, 16.0f, 31.5f), 0.0f), 63.0f) + 8.388608e+06f;
+        const u32 cell_4 = as_int(v94) & 0xffff;
+        const u32 v95 = load_shared1<32832>(cell_4 * 4);
+        const u32 v96 = prmt(v95, 0, 0x4440);
+        const u32 v97 = prmt(v95, 0, 0x4441);
+        const u32 v98 = load_shared1<32768>(v84 * 4);
+        const float v99 = as_float(v98 << 16) - v78;
+        const float distance = v99 * v99;
+        const u32 v100 = load_shared1<32768>(v85 * 4);
+        const float v101 = as_float(v100 << 16) - v78;
+        const float distance_2 = v101 * v101;
+        const u32 v102 = distance_2 < distance ? v85 : v84;
+        const u32 v103 = load_shared1<32768>(v88 * 4);
+        const float v104 = as_float(v103 << 16) - v79;
+        const float distance_3 = v104 * v104;
+        const u32 v105 = load_shared1<32768>(v89 * 4);
+        const float v106 = as_float(v105 << 16) - v79;
+        const float distance_4 = v106 * v106;
+        const u32 v107 = distance_4 < distance_3 ? v89 : v88;
+        const u32 v108 = load_shared1<32768>(v92 * 4);
+        const float v109 = as_float(v108 << 16) - v80;
+        const float distance_5 = v109 * v109;
+        const u32 v110 = load_shared1<32768>(v93 * 4);
+        const float v111 = as_float(v110 << 16) - v80;
+        const float distance_6 = v111 * v111;
+        const u32 v112 = distance_6 < distance_5 ? v93 : v92;
+        const u32 v113 = load_shared1<32768>(v96 * 4);
+        const float v114 = as_float(v113 << 16) - v81;
+        const float distance_7 = v114 * v114;
+        const u32 v115 = load_shared1<32768>(v97 * 4);
+        const float v116 = as_float(v115 << 16) - v81;
+        const float distance_8 = v116 * v116;
+        const u32 v117 = distance_8 < distance_7 ? v97 : v96;
+        const u32 v118 = load_shared1<32768>(v102 * 4);
+        const float v119 = as_float(v118 << 16);
+        const u32 v120 = load_shared1<32768>(v107 * 4);
+        const float v121 = as_float(v120 << 16);
+        const u32 v122 = load_shared1<32768>(v112 * 4);
+        const float v123 = as_float(v122 << 16);
+        const u32 v124 = load_shared1<32768>(v117 * 4);
+        const float v125 = as_float(v124 << 16);
+        const float v126 = fmaf(v125, v77, fmaf(v123, v76, fmaf(v121, v75, v119 * v74)));
+        const float v127 = fmaf(v125, v125, fmaf(v123, v123, fmaf(v121, v121, v119 * v119)));
+        store_shared4(v69, v102 | (v107 << 4) | (v112 << 8) | (v117 << 12), as_int(v126), as_int(v127), 0);
       }
-
-      // Find the nearest entries.
-      u32 code0_2 = 0, code1_2 = 0, code2_2 = 0, code3_2 = 0, code4_2 = 0, code5_2 = 0, code6_2 = 0, code7_2 = 0,
-          code8_2 = 0, code9_2 = 0, code10_2 = 0, code11_2 = 0, code12_2 = 0, code13_2 = 0, code14_2 = 0, code15_2 = 0;
-      float best0_2 = -3.4028235e+38f, best1_2 = -3.4028235e+38f, best2_2 = -3.4028235e+38f, best3_2 = -3.4028235e+38f,
-          best4_2 = -3.4028235e+38f, best5_2 = -3.4028235e+38f, best6_2 = -3.4028235e+38f, best7_2 = -3.4028235e+38f,
-          best8_2 = -3.4028235e+38f, best9_2 = -3.4028235e+38f, best10_2 = -3.4028235e+38f, best11_2 = -3.4028235e+38f,
-          best12_2 = -3.4028235e+38f, best13_2 = -3.4028235e+38f, best14_2 = -3.4028235e+38f,
-          best15_2 = -3.4028235e+38f;
-      #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 16; ++entry) {
-        const u32 v112 = load1(v40 + u64(entry) * 4);
-        const float c0 = as_float(v112);
-        const float bias = fmaf(c0 * -0.5f, c0, 0.0f);
-        const float v113 = fmaf(v79, c0, bias);
-        code0_2 = best0_2 < v113 ? entry : code0_2;
-        best0_2 = fmaxf(best0_2, v113);
-        const float v114 = fmaf(v80, c0, bias);
-        code1_2 = best1_2 < v114 ? entry : code1_2;
-        best1_2 = fmaxf(best1_2, v114);
-        const float v115 = fmaf(v81, c0, bias);
-        code2_2 = best2_2 < v115 ? entry : code2_2;
-        best2_2 = fmaxf(best2_2, v115);
-        const float v116 = fmaf(v82, c0, bias);
-        code3_2 = best3_2 < v116 ? entry : code3_2;
-        best3_2 = fmaxf(best3_2, v116);
-        const float v117 = fmaf(v83, c0, bias);
-        code4_2 = best4_2 < v117 ? entry : code4_2;
-        best4_2 = fmaxf(best4_2, v117);
-        const float v118 = fmaf(v84, c0, bias);
-        code5_2 = best5_2 < v118 ? entry : code5_2;
-        best5_2 = fmaxf(best5_2, v118);
-        const float v119 = fmaf(v85, c0, bias);
-        code6_2 = best6_2 < v119 ? entry : code6_2;
-        best6_2 = fmaxf(best6_2, v119);
-        const float v120 = fmaf(v86, c0, bias);
-        code7_2 = best7_2 < v120 ? entry : code7_2;
-        best7_2 = fmaxf(best7_2, v120);
-        const float v121 = fmaf(v87, c0, bias);
-        code8_2 = best8_2 < v121 ? entry : code8_2;
-        best8_2 = fmaxf(best8_2, v121);
-        const float v122 = fmaf(v88, c0, bias);
-        code9_2 = best9_2 < v122 ? entry : code9_2;
-        best9_2 = fmaxf(best9_2, v122);
-        const float v123 = fmaf(v89, c0, bias);
-        code10_2 = best10_2 < v123 ? entry : code10_2;
-        best10_2 = fmaxf(best10_2, v123);
-        const float v124 = fmaf(v90, c0, bias);
-        code11_2 = best11_2 < v124 ? entry : code11_2;
-        best11_2 = fmaxf(best11_2, v124);
-        const float v125 = fmaf(v91, c0, bias);
-        code12_2 = best12_2 < v125 ? entry : code12_2;
-        best12_2 = fmaxf(best12_2, v125);
-        const float v126 = fmaf(v92, c0, bias);
-        code13_2 = best13_2 < v126 ? entry : code13_2;
-        best13_2 = fmaxf(best13_2, v126);
-        const float v127 = fmaf(v93, c0, bias);
-        code14_2 = best14_2 < v127 ? entry : code14_2;
-        best14_2 = fmaxf(best14_2, v127);
-        const float v128 = fmaf(v94, c0, bias);
-        code15_2 = best15_2 < v128 ? entry : code15_2;
-        best15_2 = fmaxf(best15_2, v128);
-      }
-      const u32 v129 = load1(v40 + u64(code0) * 4);
-      const u32 v130 = load1(v40 + u64(code1) * 4);
-      const u32 v131 = load1(v40 + u64(code2) * 4);
-      const u32 v132 = load1(v40 + u64(code3) * 4);
-      const u32 v133 = load1(v40 + u64(code4) * 4);
-      const u32 v134 = load1(v40 + u64(code5) * 4);
-      const u32 v135 = load1(v40 + u64(code6) * 4);
-      const u32 v136 = load1(v40 + u64(code7) * 4);
-      const u32 v137 = load1(v40 + u64(code8) * 4);
-      const u32 v138 = load1(v40 + u64(code9) * 4);
-      const u32 v139 = load1(v40 + u64(code10) * 4);
-      const u32 v140 = load1(v40 + u64(code11) * 4);
-      const u32 v141 = load1(v40 + u64(code12) * 4);
-      const u32 v142 = load1(v40 + u64(code13) * 4);
-      const u32 v143 = load1(v40 + u64(code14) * 4);
-      const u32 v144 = load1(v40 + u64(code15) * 4);
-      const u32 v145 = load1(v40 + u64(code0_2) * 4);
-      const u32 v146 = load1(v40 + u64(code1_2) * 4);
-      const u32 v147 = load1(v40 + u64(code2_2) * 4);
-      const u32 v148 = load1(v40 + u64(code3_2) * 4);
-      const u32 v149 = load1(v40 + u64(code4_2) * 4);
-      const u32 v150 = load1(v40 + u64(code5_2) * 4);
-      const u32 v151 = load1(v40 + u64(code6_2) * 4);
-      const u32 v152 = load1(v40 + u64(code7_2) * 4);
-      const u32 v153 = load1(v40 + u64(code8_2) * 4);
-      const u32 v154 = load1(v40 + u64(code9_2) * 4);
-      const u32 v155 = load1(v40 + u64(code10_2) * 4);
-      const u32 v156 = load1(v40 + u64(code11_2) * 4);
-      const u32 v157 = load1(v40 + u64(code12_2) * 4);
-      const u32 v158 = load1(v40 + u64(code13_2) * 4);
-      const u32 v159 = load1(v40 + u64(code14_2) * 4);
-      const u32 v160 = load1(v40 + u64(code15_2) * 4);
-      const float v161 = __fmul_rn(v10, as_float(v131));
-      const float v162 = __fmul_rn(v26, as_float(v147));
-      const float v163 = __fmul_rn(v8, as_float(v129)) + __fmul_rn(v9, as_float(v130)) + v161;
-      const float v164 = v163 + __fmul_rn(v11, as_float(v132)) + __fmul_rn(v12, as_float(v133));
-      const float v165 = v164 + __fmul_rn(v13, as_float(v134)) + __fmul_rn(v14, as_float(v135));
-      const float v166 = v165 + __fmul_rn(v15, as_float(v136)) + __fmul_rn(v16, as_float(v137));
-      const float v167 = v166 + __fmul_rn(v17, as_float(v138)) + __fmul_rn(v18, as_float(v139));
-      const float v168 = v167 + __fmul_rn(v19, as_float(v140)) + __fmul_rn(v20, as_float(v141));
-      const float v169 = v168 + __fmul_rn(v21, as_float(v142)) + __fmul_rn(v22, as_float(v143));
-      const float v170 = v169 + __fmul_rn(v23, as_float(v144));
-      const float v171 = __fmul_rn(v24, as_float(v145)) + __fmul_rn(v25, as_float(v146)) + v162;
-      const float v172 = v171 + __fmul_rn(v27, as_float(v148)) + __fmul_rn(v28, as_float(v149));
-      const float v173 = v172 + __fmul_rn(v29, as_float(v150)) + __fmul_rn(v30, as_float(v151));
-      const float v174 = v173 + __fmul_rn(v31, as_float(v152)) + __fmul_rn(v32, as_float(v153));
-      const float v175 = v174 + __fmul_rn(v33, as_float(v154)) + __fmul_rn(v34, as_float(v155));
-      const float v176 = v175 + __fmul_rn(v35, as_float(v156)) + __fmul_rn(v36, as_float(v157));
-      const float v177 = v176 + __fmul_rn(v37, as_float(v158)) + __fmul_rn(v38, as_float(v159));
-      const float v178 = v177 + __fmul_rn(v39, as_float(v160));
-      const u32 v179 = shfl_xor(as_int(v170), 1);
-      const float v180 = v170 + as_float(v179);
-      const u32 v181 = shfl_xor(as_int(v180), 2);
-      const float cross = v180 + as_float(v181);
-      const u32 v182 = shfl_xor(as_int(v178), 1);
-      const float v183 = v178 + as_float(v182);
-      const u32 v184 = shfl_xor(as_int(v183), 2);
-      const float cross_2 = v183 + as_float(v184);
-      const float v185 = 0.0f < cross_2 ? energy_2 / cross_2 : 0.0f;
-      const u32 v186 = code0 | (code1 << 4) | (code2 << 8) | (code3 << 12) | (code4 << 16);
-      const u32 v187 = code12 << 16;
-      const u32 v188 = code8 | (code9 << 4) | (code10 << 8) | (code11 << 12) | v187;
-      const u32 v189 = code0_2 | (code1_2 << 4) | (code2_2 << 8) | (code3_2 << 12) | (code4_2 << 16);
-      const u32 v190 = code12_2 << 16;
-      const u32 v191 = code8_2 | (code9_2 << 4) | (code10_2 << 8) | (code11_2 << 12) | v190;
-      const u32 v192 = pack_bf16(0.0f < cross ? energy / cross : 0.0f, v185);
-      store4(page + v6, v186 | (code5 << 20) | (code6 << 24) | (code7 << 28),
-          v188 | (code13 << 20) | (code14 << 24) | (code15 << 28),
-          v189 | (code5_2 << 20) | (code6_2 << 24) | (code7_2 << 28),
-          v191 | (code13_2 << 20) | (code14_2 << 24) | (code15_2 << 28));
+      u32 v128, v129, v130, v131;
+      load_shared4(v128, v129, v130, v131, scratch);
+      u32 v132, v133, v134, v135;
+      load_shared4<2048>(v132, v133, v134, v135, scratch);
+      u32 v136, v137, v138, v139;
+      load_shared4<4096>(v136, v137, v138, v139, scratch);
+      u32 v140, v141, v142, v143;
+      load_shared4<6144>(v140, v141, v142, v143, scratch);
+      u32 v144, v145, v146, v147;
+      load_shared4<8192>(v144, v145, v146, v147, scratch);
+      u32 v148, v149, v150, v151;
+      load_shared4<10240>(v148, v149, v150, v151, scratch);
+      u32 v152, v153, v154, v155;
+      load_shared4<12288>(v152, v153, v154, v155, scratch);
+      u32 v156, v157, v158, v159;
+      load_shared4<14336>(v156, v157, v158, v159, scratch);
+      const float v160 = as_float(v129) + as_float(v133) + as_float(v137);
+      const float v161 = v160 + as_float(v141);
+      const float v162 = as_float(v145) + as_float(v149) + as_float(v153);
+      const float v163 = v162 + as_float(v157);
+      const u32 v164 = shfl_xor(as_int(v161), 1);
+      const float v165 = v161 + as_float(v164);
+      const u32 v166 = shfl_xor(as_int(v165), 2);
+      const float cross = v165 + as_float(v166);
+      const u32 v167 = shfl_xor(as_int(v163), 1);
+      const float v168 = v163 + as_float(v167);
+      const u32 v169 = shfl_xor(as_int(v168), 2);
+      const float cross_2 = v168 + as_float(v169);
+      const float v170 = 0.0f < cross_2 ? energy_2 / cross_2 : 0.0f;
+      const u32 v171 = pack_bf16(0.0f < cross ? energy / cross : 0.0f, v170);
+      store4(page + v17, v128 | (v132 << 16), v136 | (v140 << 16), v144 | (v148 << 16), v152 | (v156 << 16));
       const u32 t = lane & 3;
       if (t == 0) {
-        store1<1024>(page + u64(g) * 4, v192);
+        store1<1024>(page + u64(g) * 4, v171);
       }
     } else {
       // Values.
-      char* page_2 = exact_first + u64(v4) * exact_stride;
+      char* page_2 = exact_first + u64(v15) * exact_stride;
       const u32 lane = thread & 31;
-      const u64 v193 = u64(lane) * 16;
-      char* v194 = page_2 + v193;
+      const u64 v172 = u64(lane) * 16;
+      char* v173 = page_2 + v172;
       u32 value_bits0, value_bits1, value_bits2, value_bits3;
-      stream4<2048>(value_bits0, value_bits1, value_bits2, value_bits3, v194);
+      stream4<2048>(value_bits0, value_bits1, value_bits2, value_bits3, v173);
       u32 value_bits4, value_bits5, value_bits6, value_bits7;
-      stream4<2560>(value_bits4, value_bits5, value_bits6, value_bits7, v194);
+      stream4<2560>(value_bits4, value_bits5, value_bits6, value_bits7, v173);
       u32 value_bits8, value_bits9, value_bits10, value_bits11;
-      stream4<3072>(value_bits8, value_bits9, value_bits10, value_bits11, v194);
+      stream4<3072>(value_bits8, value_bits9, value_bits10, value_bits11, v173);
       u32 value_bits12, value_bits13, value_bits14, value_bits15;
-      stream4<3584>(value_bits12, value_bits13, value_bits14, value_bits15, v194);
+      stream4<3584>(value_bits12, value_bits13, value_bits14, value_bits15, v173);
       const u32 g = lane >> 2;
-      float v195, v196;
-      unpack_f16(v195, v196, value_bits0);
-      float v197, v198;
-      unpack_f16(v197, v198, value_bits1);
-      float v199, v200;
-      unpack_f16(v199, v200, value_bits2);
-      float v201, v202;
-      unpack_f16(v201, v202, value_bits3);
-      float v203, v204;
-      unpack_f16(v203, v204, value_bits4);
-      float v205, v206;
-      unpack_f16(v205, v206, value_bits5);
-      float v207, v208;
-      unpack_f16(v207, v208, value_bits6);
-      float v209, v210;
-      unpack_f16(v209, v210, value_bits7);
-      float v211, v212;
-      unpack_f16(v211, v212, value_bits8);
-      float v213, v214;
-      unpack_f16(v213, v214, value_bits9);
-      float v215, v216;
-      unpack_f16(v215, v216, value_bits10);
-      float v217, v218;
-      unpack_f16(v217, v218, value_bits11);
-      float v219, v220;
-      unpack_f16(v219, v220, value_bits12);
-      float v221, v222;
-      unpack_f16(v221, v222, value_bits13);
-      float v223, v224;
-      unpack_f16(v223, v224, value_bits14);
-      float v225, v226;
-      unpack_f16(v225, v226, value_bits15);
-      char* v227 = table_addr(entries_table);
-      const float v228 = __fmul_rn(v206, v206);
-      const float v229 = __fmul_rn(v210, v210);
-      const float v230 = __fmul_rn(v222, v222);
-      const float v231 = __fmul_rn(v226, v226);
-      const float v232 = __fmul_rn(v195, v195) + __fmul_rn(v196, v196) + __fmul_rn(v197, v197) + __fmul_rn(v198, v198);
-      const float v233 = __fmul_rn(v199, v199) + __fmul_rn(v200, v200) + __fmul_rn(v201, v201) + __fmul_rn(v202, v202);
-      const float v234 = v232 + __fmul_rn(v203, v203) + __fmul_rn(v204, v204) + __fmul_rn(v205, v205) + v228;
-      const float v235 = v233 + __fmul_rn(v207, v207) + __fmul_rn(v208, v208) + __fmul_rn(v209, v209) + v229;
-      const float v236 = __fmul_rn(v211, v211) + __fmul_rn(v212, v212) + __fmul_rn(v213, v213) + __fmul_rn(v214, v214);
-      const float v237 = __fmul_rn(v215, v215) + __fmul_rn(v216, v216) + __fmul_rn(v217, v217) + __fmul_rn(v218, v218);
-      const float v238 = v236 + __fmul_rn(v219, v219) + __fmul_rn(v220, v220) + __fmul_rn(v221, v221) + v230;
-      const float v239 = v237 + __fmul_rn(v223, v223) + __fmul_rn(v224, v224) + __fmul_rn(v225, v225) + v231;
-      const u32 v240 = shfl_xor(as_int(v234), 4);
-      const float v241 = v234 + as_float(v240);
-      const u32 v242 = shfl_xor(as_int(v241), 8);
-      const float v243 = v241 + as_float(v242);
-      const u32 v244 = shfl_xor(as_int(v243), 16);
-      const float energy = v243 + as_float(v244);
-      const u32 v245 = shfl_xor(as_int(v235), 4);
-      const float v246 = v235 + as_float(v245);
-      const u32 v247 = shfl_xor(as_int(v246), 8);
-      const float v248 = v246 + as_float(v247);
-      const u32 v249 = shfl_xor(as_int(v248), 16);
-      const float energy_2 = v248 + as_float(v249);
-      const u32 v250 = shfl_xor(as_int(v238), 4);
-      const float v251 = v238 + as_float(v250);
-      const u32 v252 = shfl_xor(as_int(v251), 8);
-      const float v253 = v251 + as_float(v252);
-      const u32 v254 = shfl_xor(as_int(v253), 16);
-      const float energy_3 = v253 + as_float(v254);
-      const u32 v255 = shfl_xor(as_int(v239), 4);
-      const float v256 = v239 + as_float(v255);
-      const u32 v257 = shfl_xor(as_int(v256), 8);
-      const float v258 = v256 + as_float(v257);
-      const u32 v259 = shfl_xor(as_int(v258), 16);
-      const float energy_4 = v258 + as_float(v259);
-      const float v260 = energy / 64.0f;
-      const float inverse_rms = 0.0f < v260 ? inverse_sqrt(v260) : 0.0f;
-      const float v261 = energy_2 / 64.0f;
-      const float inverse_rms_2 = 0.0f < v261 ? inverse_sqrt(v261) : 0.0f;
-      const float v262 = energy_3 / 64.0f;
-      const float inverse_rms_3 = 0.0f < v262 ? inverse_sqrt(v262) : 0.0f;
-      const float v263 = energy_4 / 64.0f;
-      const float inverse_rms_4 = 0.0f < v263 ? inverse_sqrt(v263) : 0.0f;
-      const float v264 = v195 * inverse_rms;
-      const float v265 = v196 * inverse_rms;
-      const float v266 = v197 * inverse_rms;
-      const float v267 = v198 * inverse_rms;
-      const float v268 = v199 * inverse_rms_2;
-      const float v269 = v200 * inverse_rms_2;
-      const float v270 = v201 * inverse_rms_2;
-      const float v271 = v202 * inverse_rms_2;
-      const float v272 = v203 * inverse_rms;
-      const float v273 = v204 * inverse_rms;
-      const float v274 = v205 * inverse_rms;
-      const float v275 = v206 * inverse_rms;
-      const float v276 = v207 * inverse_rms_2;
-      const float v277 = v208 * inverse_rms_2;
-      const float v278 = v209 * inverse_rms_2;
-      const float v279 = v210 * inverse_rms_2;
-      const float v280 = v211 * inverse_rms_3;
-      const float v281 = v212 * inverse_rms_3;
-      const float v282 = v213 * inverse_rms_3;
-      const float v283 = v214 * inverse_rms_3;
-      const float v284 = v215 * inverse_rms_4;
-      const float v285 = v216 * inverse_rms_4;
-      const float v286 = v217 * inverse_rms_4;
-      const float v287 = v218 * inverse_rms_4;
-      const float v288 = v219 * inverse_rms_3;
-      const float v289 = v220 * inverse_rms_3;
-      const float v290 = v221 * inverse_rms_3;
-      const float v291 = v222 * inverse_rms_3;
-      const float v292 = v223 * inverse_rms_4;
-      const float v293 = v224 * inverse_rms_4;
-      const float v294 = v225 * inverse_rms_4;
-      const float v295 = v226 * inverse_rms_4;
+      float v174, v175;
+      unpack_f16(v174, v175, value_bits0);
+      float v176, v177;
+      unpack_f16(v176, v177, value_bits1);
+      float v178, v179;
+      unpack_f16(v178, v179, value_bits2);
+      float v180, v181;
+      unpack_f16(v180, v181, value_bits3);
+      float v182, v183;
+      unpack_f16(v182, v183, value_bits4);
+      float v184, v185;
+      unpack_f16(v184, v185, value_bits5);
+      float v186, v187;
+      unpack_f16(v186, v187, value_bits6);
+      float v188, v189;
+      unpack_f16(v188, v189, value_bits7);
+      float v190, v191;
+      unpack_f16(v190, v191, value_bits8);
+      float v192, v193;
+      unpack_f16(v192, v193, value_bits9);
+      float v194, v195;
+      unpack_f16(v194, v195, value_bits10);
+      float v196, v197;
+      unpack_f16(v196, v197, value_bits11);
+      float v198, v199;
+      unpack_f16(v198, v199, value_bits12);
+      float v200, v201;
+      unpack_f16(v200, v201, value_bits13);
+      float v202, v203;
+      unpack_f16(v202, v203, value_bits14);
+      float v204, v205;
+      unpack_f16(v204, v205, value_bits15);
+      const float v206 = fmaf(v177, v177, fmaf(v176, v176, fmaf(v175, v175, v174 * v174)));
+      const float v207 = fmaf(v181, v181, fmaf(v180, v180, fmaf(v179, v179, v178 * v178)));
+      const float v208 = fmaf(v185, v185, fmaf(v184, v184, fmaf(v183, v183, v182 * v182)));
+      const float v209 = fmaf(v189, v189, fmaf(v188, v188, fmaf(v187, v187, v186 * v186)));
+      const float v210 = fmaf(v193, v193, fmaf(v192, v192, fmaf(v191, v191, v190 * v190)));
+      const float v211 = fmaf(v197, v197, fmaf(v196, v196, fmaf(v195, v195, v194 * v194)));
+      const float v212 = fmaf(v201, v201, fmaf(v200, v200, fmaf(v199, v199, v198 * v198)));
+      const float v213 = fmaf(v205, v205, fmaf(v204, v204, fmaf(v203, v203, v202 * v202)));
+      const float v214 = v206 + v208;
+      const float v215 = v207 + v209;
+      const float v216 = v210 + v212;
+      const float v217 = v211 + v213;
+      const u32 v218 = shfl_xor(as_int(v214), 4);
+      const float v219 = v214 + as_float(v218);
+      const u32 v220 = shfl_xor(as_int(v219), 8);
+      const float v221 = v219 + as_float(v220);
+      const u32 v222 = shfl_xor(as_int(v221), 16);
+      const float energy = v221 + as_float(v222);
+      const u32 v223 = shfl_xor(as_int(v215), 4);
+      const float v224 = v215 + as_float(v223);
+      const u32 v225 = shfl_xor(as_int(v224), 8);
+      const float v226 = v224 + as_float(v225);
+      const u32 v227 = shfl_xor(as_int(v226), 16);
+      const float energy_2 = v226 + as_float(v227);
+      const u32 v228 = shfl_xor(as_int(v216), 4);
+      const float v229 = v216 + as_float(v228);
+      const u32 v230 = shfl_xor(as_int(v229), 8);
+      const float v231 = v229 + as_float(v230);
+      const u32 v232 = shfl_xor(as_int(v231), 16);
+      const float energy_3 = v231 + as_float(v232);
+      const u32 v233 = shfl_xor(as_int(v217), 4);
+      const float v234 = v217 + as_float(v233);
+      const u32 v235 = shfl_xor(as_int(v234), 8);
+      const float v236 = v234 + as_float(v235);
+      const u32 v237 = shfl_xor(as_int(v236), 16);
+      const float energy_4 = v236 + as_float(v237);
+      const float v238 = energy / 64.0f;
+      const float inverse_rms = 0.0f < v238 ? inverse_sqrt(v238) : 0.0f;
+      const float v239 = energy_2 / 64.0f;
+      const float inverse_rms_2 = 0.0f < v239 ? inverse_sqrt(v239) : 0.0f;
+      const float v240 = energy_3 / 64.0f;
+      const float inverse_rms_3 = 0.0f < v240 ? inverse_sqrt(v240) : 0.0f;
+      const float v241 = energy_4 / 64.0f;
+      const float inverse_rms_4 = 0.0f < v241 ? inverse_sqrt(v241) : 0.0f;
 
       // Find the nearest entries.
-      u32 code0 = 0, code1 = 0, code2 = 0, code3 = 0, code4 = 0, code5 = 0, code6 = 0, code7 = 0, code8 = 0, code9 = 0,
-          code10 = 0, code11 = 0, code12 = 0, code13 = 0, code14 = 0, code15 = 0;
-      float best0 = -3.4028235e+38f, best1 = -3.4028235e+38f, best2 = -3.4028235e+38f, best3 = -3.4028235e+38f,
-          best4 = -3.4028235e+38f, best5 = -3.4028235e+38f, best6 = -3.4028235e+38f, best7 = -3.4028235e+38f,
-          best8 = -3.4028235e+38f, best9 = -3.4028235e+38f, best10 = -3.4028235e+38f, best11 = -3.4028235e+38f,
-          best12 = -3.4028235e+38f, best13 = -3.4028235e+38f, best14 = -3.4028235e+38f, best15 = -3.4028235e+38f;
+      store_shared4(scratch, value_bits0, value_bits1, as_int(inverse_rms), 0);
+      store_shared4<2048>(scratch, value_bits2, value_bits3, as_int(inverse_rms_2), 0);
+      store_shared4<4096>(scratch, value_bits4, value_bits5, as_int(inverse_rms), 0);
+      store_shared4<6144>(scratch, value_bits6, value_bits7, as_int(inverse_rms_2), 0);
+      store_shared4<8192>(scratch, value_bits8, value_bits9, as_int(inverse_rms_3), 0);
+      store_shared4<10240>(scratch, value_bits10, value_bits11, as_int(inverse_rms_4), 0);
+      store_shared4<12288>(scratch, value_bits12, value_bits13, as_int(inverse_rms_3), 0);
+      store_shared4<14336>(scratch, value_bits14, value_bits15, as_int(inverse_rms_4), 0);
       #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 16; ++entry) {
-        const u32 v296 = load1(v227 + u64(entry) * 4);
-        const float c0 = as_float(v296);
-        const float bias = fmaf(c0 * -0.5f, c0, 0.0f);
-        const float v297 = fmaf(v264, c0, bias);
-        code0 = best0 < v297 ? entry : code0;
-        best0 = fmaxf(best0, v297);
-        const float v298 = fmaf(v265, c0, bias);
-        code1 = best1 < v298 ? entry : code1;
-        best1 = fmaxf(best1, v298);
-        const float v299 = fmaf(v266, c0, bias);
-        code2 = best2 < v299 ? entry : code2;
-        best2 = fmaxf(best2, v299);
-        const float v300 = fmaf(v267, c0, bias);
-        code3 = best3 < v300 ? entry : code3;
-        best3 = fmaxf(best3, v300);
-        const float v301 = fmaf(v268, c0, bias);
-        code4 = best4 < v301 ? entry : code4;
-        best4 = fmaxf(best4, v301);
-        const float v302 = fmaf(v269, c0, bias);
-        code5 = best5 < v302 ? entry : code5;
-        best5 = fmaxf(best5, v302);
-        const float v303 = fmaf(v270, c0, bias);
-        code6 = best6 < v303 ? entry : code6;
-        best6 = fmaxf(best6, v303);
-        const float v304 = fmaf(v271, c0, bias);
-        code7 = best7 < v304 ? entry : code7;
-        best7 = fmaxf(best7, v304);
-        const float v305 = fmaf(v272, c0, bias);
-        code8 = best8 < v305 ? entry : code8;
-        best8 = fmaxf(best8, v305);
-        const float v306 = fmaf(v273, c0, bias);
-        code9 = best9 < v306 ? entry : code9;
-        best9 = fmaxf(best9, v306);
-        const float v307 = fmaf(v274, c0, bias);
-        code10 = best10 < v307 ? entry : code10;
-        best10 = fmaxf(best10, v307);
-        const float v308 = fmaf(v275, c0, bias);
-        code11 = best11 < v308 ? entry : code11;
-        best11 = fmaxf(best11, v308);
-        const float v309 = fmaf(v276, c0, bias);
-        code12 = best12 < v309 ? entry : code12;
-        best12 = fmaxf(best12, v309);
-        const float v310 = fmaf(v277, c0, bias);
-        code13 = best13 < v310 ? entry : code13;
-        best13 = fmaxf(best13, v310);
-        const float v311 = fmaf(v278, c0, bias);
-        code14 = best14 < v311 ? entry : code14;
-        best14 = fmaxf(best14, v311);
-        const float v312 = fmaf(v279, c0, bias);
-        code15 = best15 < v312 ? entry : code15;
-        best15 = fmaxf(best15, v312);
+      for (u32 quad = 0; int(quad) < 8; ++quad) {
+        const u32 v242 = scratch + quad * 2048;
+        u32 v243, v244, v245, v246;
+        load_shared4(v243, v244, v245, v246, v242);
+        float v247, v248;
+        unpack_f16(v247, v248, v243);
+        float v249, v250;
+        unpack_f16(v249, v250, v244);
+        const float v251 = __fmul_rn(v247, as_float(v245));
+        const float v252 = __fmul_rn(v248, as_float(v245));
+        const float v253 = __fmul_rn(v249, as_float(v245));
+        const float v254 = __fmul_rn(v250, as_float(v245));
+        const float v255 = fminf(fmaxf(fmaf(v251, 16.0f, 31.5f), 0.0f), 63.0f) + 8.388608e+06f;
+        const u32 cell = as_int(v255) & 0xffff;
+        const u32 v256 = load_shared1<32832>(cell * 4);
+        const u32 v257 = prmt(v256, 0, 0x4440);
+        const u32 v258 = prmt(v256, 0, 0x4441);
+        const float v259 = fminf(fmaxf(fmaf(v252, 16.0f, 31.5f), 0.0f), 63.0f) + 8.388608e+06f;
+        const u32 cell_2 = as_int(v259) & 0xffff;
+        const u32 v260 = load_shared1<32832>(cell_2 * 4);
+        const u32 v261 = prmt(v260, 0, 0x4440);
+        const u32 v262 = prmt(v260, 0, 0x4441);
+        const float v263 = fminf(fmaxf(fmaf(v253, 16.0f, 31.5f), 0.0f), 63.0f) + 8.388608e+06f;
+        const u32 cell_3 = as_int(v263) & 0xffff;
+        const u32 v264 = load_shared1<32832>(cell_3 * 4);
+        const u32 v265 = prmt(v264, 0, 0x4440);
+        const u32 v266 = prmt(v264, 0, 0x4441);
+        const float v267 = fminf(fmaxf(fmaf(v254, 16.0f, 31.5f), 0.0f), 63.0f) + 8.388608e+06f;
+        const u32 cell_4 = as_int(v267) & 0xffff;
+        const u32 v268 = load_shared1<32832>(cell_4 * 4);
+        const u32 v269 = prmt(v268, 0, 0x4440);
+        const u32 v270 = prmt(v268, 0, 0x4441);
+        const u32 v271 = load_shared1<32768>(v257 * 4);
+        const float v272 = as_float(v271 << 16) - v251;
+        const float distance = v272 * v272;
+        const u32 v273 = load_shared1<32768>(v258 * 4);
+        const float v274 = as_float(v273 << 16) - v251;
+        const float distance_2 = v274 * v274;
+        const u32 v275 = distance_2 < distance ? v258 : v257;
+        const u32 v276 = load_shared1<32768>(v261 * 4);
+        const float v277 = as_float(v276 << 16) - v252;
+        const float distance_3 = v277 * v277;
+        const u32 v278 = load_shared1<32768>(v262 * 4);
+        const float v279 = as_float(v278 << 16) - v252;
+        const float distance_4 = v279 * v279;
+        const u32 v280 = distance_4 < distance_3 ? v262 : v261;
+        const u32 v281 = load_shared1<32768>(v265 * 4);
+        const float v282 = as_float(v281 << 16) - v253;
+        const float distance_5 = v282 * v282;
+        const u32 v283 = load_shared1<32768>(v266 * 4);
+        const float v284 = as_float(v283 << 16) - v253;
+        const float distance_6 = v284 * v284;
+        const u32 v285 = distance_6 < distance_5 ? v266 : v265;
+        const u32 v286 = load_shared1<32768>(v269 * 4);
+        const float v287 = as_float(v286 << 16) - v254;
+        const float distance_7 = v287 * v287;
+        const u32 v288 = load_shared1<32768>(v270 * 4);
+        const float v289 = as_float(v288 << 16) - v254;
+        const float distance_8 = v289 * v289;
+        const u32 v290 = distance_8 < distance_7 ? v270 : v269;
+        const u32 v291 = load_shared1<32768>(v275 * 4);
+        const float v292 = as_float(v291 << 16);
+        const u32 v293 = load_shared1<32768>(v280 * 4);
+        const float v294 = as_float(v293 << 16);
+        const u32 v295 = load_shared1<32768>(v285 * 4);
+        const float v296 = as_float(v295 << 16);
+        const u32 v297 = load_shared1<32768>(v290 * 4);
+        const float v298 = as_float(v297 << 16);
+        const float v299 = fmaf(v298, v250, fmaf(v296, v249, fmaf(v294, v248, v292 * v247)));
+        const float v300 = fmaf(v298, v298, fmaf(v296, v296, fmaf(v294, v294, v292 * v292)));
+        store_shared4(v242, v275 | (v280 << 4) | (v285 << 8) | (v290 << 12), as_int(v299), as_int(v300), 0);
       }
-
-      // Find the nearest entries.
-      u32 code0_2 = 0, code1_2 = 0, code2_2 = 0, code3_2 = 0, code4_2 = 0, code5_2 = 0, code6_2 = 0, code7_2 = 0,
-          code8_2 = 0, code9_2 = 0, code10_2 = 0, code11_2 = 0, code12_2 = 0, code13_2 = 0, code14_2 = 0, code15_2 = 0;
-      float best0_2 = -3.4028235e+38f, best1_2 = -3.4028235e+38f, best2_2 = -3.4028235e+38f, best3_2 = -3.4028235e+38f,
-          best4_2 = -3.4028235e+38f, best5_2 = -3.4028235e+38f, best6_2 = -3.4028235e+38f, best7_2 = -3.4028235e+38f,
-          best8_2 = -3.4028235e+38f, best9_2 = -3.4028235e+38f, best10_2 = -3.4028235e+38f, best11_2 = -3.4028235e+38f,
-          best12_2 = -3.4028235e+38f, best13_2 = -3.4028235e+38f, best14_2 = -3.4028235e+38f,
-          best15_2 = -3.4028235e+38f;
-      #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 16; ++entry) {
-        const u32 v313 = load1(v227 + u64(entry) * 4);
-        const float c0 = as_float(v313);
-        const float bias = fmaf(c0 * -0.5f, c0, 0.0f);
-        const float v314 = fmaf(v280, c0, bias);
-        code0_2 = best0_2 < v314 ? entry : code0_2;
-        best0_2 = fmaxf(best0_2, v314);
-        const float v315 = fmaf(v281, c0, bias);
-        code1_2 = best1_2 < v315 ? entry : code1_2;
-        best1_2 = fmaxf(best1_2, v315);
-        const float v316 = fmaf(v282, c0, bias);
-        code2_2 = best2_2 < v316 ? entry : code2_2;
-        best2_2 = fmaxf(best2_2, v316);
-        const float v317 = fmaf(v283, c0, bias);
-        code3_2 = best3_2 < v317 ? entry : code3_2;
-        best3_2 = fmaxf(best3_2, v317);
-        const float v318 = fmaf(v284, c0, bias);
-        code4_2 = best4_2 < v318 ? entry : code4_2;
-        best4_2 = fmaxf(best4_2, v318);
-        const float v319 = fmaf(v285, c0, bias);
-        code5_2 = best5_2 < v319 ? entry : code5_2;
-        best5_2 = fmaxf(best5_2, v319);
-        const float v320 = fmaf(v286, c0, bias);
-        code6_2 = best6_2 < v320 ? entry : code6_2;
-        best6_2 = fmaxf(best6_2, v320);
-        const float v321 = fmaf(v287, c0, bias);
-        code7_2 = best7_2 < v321 ? entry : code7_2;
-        best7_2 = fmaxf(best7_2, v321);
-        const float v322 = fmaf(v288, c0, bias);
-        code8_2 = best8_2 < v322 ? entry : code8_2;
-        best8_2 = fmaxf(best8_2, v322);
-        const float v323 = fmaf(v289, c0, bias);
-        code9_2 = best9_2 < v323 ? entry : code9_2;
-        best9_2 = fmaxf(best9_2, v323);
-        const float v324 = fmaf(v290, c0, bias);
-        code10_2 = best10_2 < v324 ? entry : code10_2;
-        best10_2 = fmaxf(best10_2, v324);
-        const float v325 = fmaf(v291, c0, bias);
-        code11_2 = best11_2 < v325 ? entry : code11_2;
-        best11_2 = fmaxf(best11_2, v325);
-        const float v326 = fmaf(v292, c0, bias);
-        code12_2 = best12_2 < v326 ? entry : code12_2;
-        best12_2 = fmaxf(best12_2, v326);
-        const float v327 = fmaf(v293, c0, bias);
-        code13_2 = best13_2 < v327 ? entry : code13_2;
-        best13_2 = fmaxf(best13_2, v327);
-        const float v328 = fmaf(v294, c0, bias);
-        code14_2 = best14_2 < v328 ? entry : code14_2;
-        best14_2 = fmaxf(best14_2, v328);
-        const float v329 = fmaf(v295, c0, bias);
-        code15_2 = best15_2 < v329 ? entry : code15_2;
-        best15_2 = fmaxf(best15_2, v329);
-      }
-      const u32 v330 = load1(v227 + u64(code0) * 4);
-      const u32 v331 = load1(v227 + u64(code1) * 4);
-      const u32 v332 = load1(v227 + u64(code2) * 4);
-      const u32 v333 = load1(v227 + u64(code3) * 4);
-      const u32 v334 = load1(v227 + u64(code4) * 4);
-      const u32 v335 = load1(v227 + u64(code5) * 4);
-      const u32 v336 = load1(v227 + u64(code6) * 4);
-      const u32 v337 = load1(v227 + u64(code7) * 4);
-      const u32 v338 = load1(v227 + u64(code8) * 4);
-      const u32 v339 = load1(v227 + u64(code9) * 4);
-      const u32 v340 = load1(v227 + u64(code10) * 4);
-      const u32 v341 = load1(v227 + u64(code11) * 4);
-      const u32 v342 = load1(v227 + u64(code12) * 4);
-      const u32 v343 = load1(v227 + u64(code13) * 4);
-      const u32 v344 = load1(v227 + u64(code14) * 4);
-      const u32 v345 = load1(v227 + u64(code15) * 4);
-      const u32 v346 = load1(v227 + u64(code0_2) * 4);
-      const u32 v347 = load1(v227 + u64(code1_2) * 4);
-      const u32 v348 = load1(v227 + u64(code2_2) * 4);
-      const u32 v349 = load1(v227 + u64(code3_2) * 4);
-      const u32 v350 = load1(v227 + u64(code4_2) * 4);
-      const u32 v351 = load1(v227 + u64(code5_2) * 4);
-      const u32 v352 = load1(v227 + u64(code6_2) * 4);
-      const u32 v353 = load1(v227 + u64(code7_2) * 4);
-      const u32 v354 = load1(v227 + u64(code8_2) * 4);
-      const u32 v355 = load1(v227 + u64(code9_2) * 4);
-      const u32 v356 = load1(v227 + u64(code10_2) * 4);
-      const u32 v357 = load1(v227 + u64(code11_2) * 4);
-      const u32 v358 = load1(v227 + u64(code12_2) * 4);
-      const u32 v359 = load1(v227 + u64(code13_2) * 4);
-      const u32 v360 = load1(v227 + u64(code14_2) * 4);
-      const u32 v361 = load1(v227 + u64(code15_2) * 4);
-      const float v362 = __fmul_rn(v197, as_float(v332));
-      const float v363 = __fmul_rn(v201, as_float(v336));
-      const float v364 = __fmul_rn(v213, as_float(v348));
-      const float v365 = __fmul_rn(v217, as_float(v352));
-      const float v366 = __fmul_rn(v195, as_float(v330)) + __fmul_rn(v196, as_float(v331)) + v362;
-      const float v367 = __fmul_rn(v199, as_float(v334)) + __fmul_rn(v200, as_float(v335)) + v363;
-      const float v368 = v366 + __fmul_rn(v198, as_float(v333)) + __fmul_rn(v203, as_float(v338));
-      const float v369 = v368 + __fmul_rn(v204, as_float(v339)) + __fmul_rn(v205, as_float(v340));
-      const float v370 = v369 + __fmul_rn(v206, as_float(v341));
-      const float v371 = v367 + __fmul_rn(v202, as_float(v337)) + __fmul_rn(v207, as_float(v342));
-      const float v372 = v371 + __fmul_rn(v208, as_float(v343)) + __fmul_rn(v209, as_float(v344));
-      const float v373 = v372 + __fmul_rn(v210, as_float(v345));
-      const float v374 = __fmul_rn(v211, as_float(v346)) + __fmul_rn(v212, as_float(v347)) + v364;
-      const float v375 = __fmul_rn(v215, as_float(v350)) + __fmul_rn(v216, as_float(v351)) + v365;
-      const float v376 = v374 + __fmul_rn(v214, as_float(v349)) + __fmul_rn(v219, as_float(v354));
-      const float v377 = v376 + __fmul_rn(v220, as_float(v355)) + __fmul_rn(v221, as_float(v356));
-      const float v378 = v377 + __fmul_rn(v222, as_float(v357));
-      const float v379 = v375 + __fmul_rn(v218, as_float(v353)) + __fmul_rn(v223, as_float(v358));
-      const float v380 = v379 + __fmul_rn(v224, as_float(v359)) + __fmul_rn(v225, as_float(v360));
-      const float v381 = v380 + __fmul_rn(v226, as_float(v361));
-      const u32 v382 = shfl_xor(as_int(v370), 4);
-      const float v383 = v370 + as_float(v382);
-      const u32 v384 = shfl_xor(as_int(v383), 8);
-      const float v385 = v383 + as_float(v384);
-      const u32 v386 = shfl_xor(as_int(v385), 16);
-      const float cross = v385 + as_float(v386);
-      const u32 v387 = shfl_xor(as_int(v373), 4);
-      const float v388 = v373 + as_float(v387);
-      const u32 v389 = shfl_xor(as_int(v388), 8);
-      const float v390 = v388 + as_float(v389);
-      const u32 v391 = shfl_xor(as_int(v390), 16);
-      const float cross_2 = v390 + as_float(v391);
-      const u32 v392 = shfl_xor(as_int(v378), 4);
-      const float v393 = v378 + as_float(v392);
-      const u32 v394 = shfl_xor(as_int(v393), 8);
-      const float v395 = v393 + as_float(v394);
-      const u32 v396 = shfl_xor(as_int(v395), 16);
-      const float cross_3 = v395 + as_float(v396);
-      const u32 v397 = shfl_xor(as_int(v381), 4);
-      const float v398 = v381 + as_float(v397);
-      const u32 v399 = shfl_xor(as_int(v398), 8);
-      const float v400 = v398 + as_float(v399);
-      const u32 v401 = shfl_xor(as_int(v400), 16);
-      const float cross_4 = v400 + as_float(v401);
-      const float v402 = __fmul_rn(as_float(v331), as_float(v331));
-      const float v403 = __fmul_rn(as_float(v332), as_float(v332));
-      const float v404 = __fmul_rn(as_float(v333), as_float(v333));
-      const float v405 = __fmul_rn(as_float(v335), as_float(v335));
-      const float v406 = __fmul_rn(as_float(v336), as_float(v336));
-      const float v407 = __fmul_rn(as_float(v337), as_float(v337));
-      const float v408 = __fmul_rn(as_float(v339), as_float(v339));
-      const float v409 = __fmul_rn(as_float(v340), as_float(v340));
-      const float v410 = __fmul_rn(as_float(v343), as_float(v343));
-      const float v411 = __fmul_rn(as_float(v344), as_float(v344));
-      const float v412 = __fmul_rn(as_float(v347), as_float(v347));
-      const float v413 = __fmul_rn(as_float(v348), as_float(v348));
-      const float v414 = __fmul_rn(as_float(v349), as_float(v349));
-      const float v415 = __fmul_rn(as_float(v351), as_float(v351));
-      const float v416 = __fmul_rn(as_float(v352), as_float(v352));
-      const float v417 = __fmul_rn(as_float(v353), as_float(v353));
-      const float v418 = __fmul_rn(as_float(v355), as_float(v355));
-      const float v419 = __fmul_rn(as_float(v356), as_float(v356));
-      const float v420 = __fmul_rn(as_float(v359), as_float(v359));
-      const float v421 = __fmul_rn(as_float(v360), as_float(v360));
-      const float v422 = __fmul_rn(as_float(v330), as_float(v330)) + v402 + v403 + v404;
-      const float v423 = __fmul_rn(as_float(v334), as_float(v334)) + v405 + v406 + v407;
-      const float v424 = v422 + __fmul_rn(as_float(v338), as_float(v338)) + v408 + v409;
-      const float v425 = v424 + __fmul_rn(as_float(v341), as_float(v341));
-      const float v426 = v423 + __fmul_rn(as_float(v342), as_float(v342)) + v410 + v411;
-      const float v427 = v426 + __fmul_rn(as_float(v345), as_float(v345));
-      const float v428 = __fmul_rn(as_float(v346), as_float(v346)) + v412 + v413 + v414;
-      const float v429 = __fmul_rn(as_float(v350), as_float(v350)) + v415 + v416 + v417;
-      const float v430 = v428 + __fmul_rn(as_float(v354), as_float(v354)) + v418 + v419;
-      const float v431 = v430 + __fmul_rn(as_float(v357), as_float(v357));
-      const float v432 = v429 + __fmul_rn(as_float(v358), as_float(v358)) + v420 + v421;
-      const float v433 = v432 + __fmul_rn(as_float(v361), as_float(v361));
-      const u32 v434 = shfl_xor(as_int(v425), 4);
-      const float v435 = v425 + as_float(v434);
-      const u32 v436 = shfl_xor(as_int(v435), 8);
-      const float v437 = v435 + as_float(v436);
-      const u32 v438 = shfl_xor(as_int(v437), 16);
-      const float coded_energy = v437 + as_float(v438);
-      const u32 v439 = shfl_xor(as_int(v427), 4);
-      const float v440 = v427 + as_float(v439);
-      const u32 v441 = shfl_xor(as_int(v440), 8);
-      const float v442 = v440 + as_float(v441);
-      const u32 v443 = shfl_xor(as_int(v442), 16);
-      const float coded_energy_2 = v442 + as_float(v443);
-      const u32 v444 = shfl_xor(as_int(v431), 4);
-      const float v445 = v431 + as_float(v444);
-      const u32 v446 = shfl_xor(as_int(v445), 8);
-      const float v447 = v445 + as_float(v446);
-      const u32 v448 = shfl_xor(as_int(v447), 16);
-      const float coded_energy_3 = v447 + as_float(v448);
-      const u32 v449 = shfl_xor(as_int(v433), 4);
-      const float v450 = v433 + as_float(v449);
-      const u32 v451 = shfl_xor(as_int(v450), 8);
-      const float v452 = v450 + as_float(v451);
-      const u32 v453 = shfl_xor(as_int(v452), 16);
-      const float coded_energy_4 = v452 + as_float(v453);
-      const float v454 = 0.0f < coded_energy ? cross / coded_energy : 0.0f;
-      const float v455 = 0.0f < coded_energy_2 ? cross_2 / coded_energy_2 : 0.0f;
-      const float v456 = 0.0f < coded_energy_3 ? cross_3 / coded_energy_3 : 0.0f;
-      const float v457 = 0.0f < coded_energy_4 ? cross_4 / coded_energy_4 : 0.0f;
-      const u32 v458 = code0 | (code1 << 4) | (code2 << 8) | (code3 << 12) | (code4 << 16);
-      const u32 v459 = code12 << 16;
-      const u32 v460 = code8 | (code9 << 4) | (code10 << 8) | (code11 << 12) | v459;
-      const u32 v461 = code0_2 | (code1_2 << 4) | (code2_2 << 8) | (code3_2 << 12) | (code4_2 << 16);
-      const u32 v462 = code12_2 << 16;
-      const u32 v463 = code8_2 | (code9_2 << 4) | (code10_2 << 8) | (code11_2 << 12) | v462;
-      const u32 v464 = g >> 1;
-      const u32 v465 = shfl(pack_bf16(v454, v456), v464);
-      const u32 v466 = shfl(pack_bf16(v455, v457), v464);
-      const u32 v467 = (g & 1) == 0 ? v465 : v466;
-      store4<512>(page + v193, v458 | (code5 << 20) | (code6 << 24) | (code7 << 28),
-          v460 | (code13 << 20) | (code14 << 24) | (code15 << 28),
-          v461 | (code5_2 << 20) | (code6_2 << 24) | (code7_2 << 28),
-          v463 | (code13_2 << 20) | (code14_2 << 24) | (code15_2 << 28));
+      u32 v301, v302, v303, v304;
+      load_shared4(v301, v302, v303, v304, scratch);
+      u32 v305, v306, v307, v308;
+      load_shared4<2048>(v305, v306, v307, v308, scratch);
+      u32 v309, v310, v311, v312;
+      load_shared4<4096>(v309, v310, v311, v312, scratch);
+      u32 v313, v314, v315, v316;
+      load_shared4<6144>(v313, v314, v315, v316, scratch);
+      u32 v317, v318, v319, v320;
+      load_shared4<8192>(v317, v318, v319, v320, scratch);
+      u32 v321, v322, v323, v324;
+      load_shared4<10240>(v321, v322, v323, v324, scratch);
+      u32 v325, v326, v327, v328;
+      load_shared4<12288>(v325, v326, v327, v328, scratch);
+      u32 v329, v330, v331, v332;
+      load_shared4<14336>(v329, v330, v331, v332, scratch);
+      const float v333 = as_float(v302) + as_float(v310);
+      const float v334 = as_float(v306) + as_float(v314);
+      const float v335 = as_float(v318) + as_float(v326);
+      const float v336 = as_float(v322) + as_float(v330);
+      const u32 v337 = shfl_xor(as_int(v333), 4);
+      const float v338 = v333 + as_float(v337);
+      const u32 v339 = shfl_xor(as_int(v338), 8);
+      const float v340 = v338 + as_float(v339);
+      const u32 v341 = shfl_xor(as_int(v340), 16);
+      const float cross = v340 + as_float(v341);
+      const u32 v342 = shfl_xor(as_int(v334), 4);
+      const float v343 = v334 + as_float(v342);
+      const u32 v344 = shfl_xor(as_int(v343), 8);
+      const float v345 = v343 + as_float(v344);
+      const u32 v346 = shfl_xor(as_int(v345), 16);
+      const float cross_2 = v345 + as_float(v346);
+      const u32 v347 = shfl_xor(as_int(v335), 4);
+      const float v348 = v335 + as_float(v347);
+      const u32 v349 = shfl_xor(as_int(v348), 8);
+      const float v350 = v348 + as_float(v349);
+      const u32 v351 = shfl_xor(as_int(v350), 16);
+      const float cross_3 = v350 + as_float(v351);
+      const u32 v352 = shfl_xor(as_int(v336), 4);
+      const float v353 = v336 + as_float(v352);
+      const u32 v354 = shfl_xor(as_int(v353), 8);
+      const float v355 = v353 + as_float(v354);
+      const u32 v356 = shfl_xor(as_int(v355), 16);
+      const float cross_4 = v355 + as_float(v356);
+      const float v357 = as_float(v303) + as_float(v311);
+      const float v358 = as_float(v307) + as_float(v315);
+      const float v359 = as_float(v319) + as_float(v327);
+      const float v360 = as_float(v323) + as_float(v331);
+      const u32 v361 = shfl_xor(as_int(v357), 4);
+      const float v362 = v357 + as_float(v361);
+      const u32 v363 = shfl_xor(as_int(v362), 8);
+      const float v364 = v362 + as_float(v363);
+      const u32 v365 = shfl_xor(as_int(v364), 16);
+      const float coded_energy = v364 + as_float(v365);
+      const u32 v366 = shfl_xor(as_int(v358), 4);
+      const float v367 = v358 + as_float(v366);
+      const u32 v368 = shfl_xor(as_int(v367), 8);
+      const float v369 = v367 + as_float(v368);
+      const u32 v370 = shfl_xor(as_int(v369), 16);
+      const float coded_energy_2 = v369 + as_float(v370);
+      const u32 v371 = shfl_xor(as_int(v359), 4);
+      const float v372 = v359 + as_float(v371);
+      const u32 v373 = shfl_xor(as_int(v372), 8);
+      const float v374 = v372 + as_float(v373);
+      const u32 v375 = shfl_xor(as_int(v374), 16);
+      const float coded_energy_3 = v374 + as_float(v375);
+      const u32 v376 = shfl_xor(as_int(v360), 4);
+      const float v377 = v360 + as_float(v376);
+      const u32 v378 = shfl_xor(as_int(v377), 8);
+      const float v379 = v377 + as_float(v378);
+      const u32 v380 = shfl_xor(as_int(v379), 16);
+      const float coded_energy_4 = v379 + as_float(v380);
+      const float v381 = 0.0f < coded_energy ? cross / coded_energy : 0.0f;
+      const float v382 = 0.0f < coded_energy_2 ? cross_2 / coded_energy_2 : 0.0f;
+      const float v383 = 0.0f < coded_energy_3 ? cross_3 / coded_energy_3 : 0.0f;
+      const float v384 = 0.0f < coded_energy_4 ? cross_4 / coded_energy_4 : 0.0f;
+      const u32 v385 = g >> 1;
+      const u32 v386 = shfl(pack_bf16(v381, v383), v385);
+      const u32 v387 = shfl(pack_bf16(v382, v384), v385);
+      const u32 v388 = (g & 1) == 0 ? v386 : v387;
+      store4<512>(page + v172, v301 | (v305 << 16), v309 | (v313 << 16), v317 | (v321 << 16), v325 | (v329 << 16));
       const u32 t = lane & 3;
       if (t == 0) {
-        store1<1056>(page + u64(g) * 4, v467);
+        store1<1056>(page + u64(g) * 4, v388);
       }
     }
   }

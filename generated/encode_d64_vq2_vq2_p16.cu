@@ -7,6 +7,8 @@ using u64 = unsigned long long;
 // An op with several results takes them first. <Imm> is its immediate: for memory, a byte offset.
 #define KERF_OP static __device__ __forceinline__
 
+extern __shared__ __align__(16) char shared_memory[];
+
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
 KERF_OP char* table_addr(const u32* table) { return (char*)table; }
@@ -45,6 +47,8 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP void barrier() { __syncthreads(); }
+
 template <int Imm = 0>
 KERF_OP void load2(u32& x, u32& y, char* address) {
   const uint2 v = *(uint2*)(address + Imm);
@@ -64,6 +68,29 @@ template <int Imm = 0>
 KERF_OP void store2(char* address, u32 x, u32 y) { *(uint2*)(address + Imm) = make_uint2(x, y); }
 
 template <int Imm = 0>
+KERF_OP u32 load_shared1(u32 offset) { return *(u32*)(shared_memory + int(offset) + Imm); }
+
+template <int Imm = 0>
+KERF_OP void load_shared2(u32& x, u32& y, u32 offset) {
+  const uint2 v = *(uint2*)(shared_memory + int(offset) + Imm);
+  x = v.x, y = v.y;
+}
+
+template <int Imm = 0>
+KERF_OP void load_shared4(u32& x, u32& y, u32& z, u32& w, u32 offset) {
+  const uint4 v = *(uint4*)(shared_memory + int(offset) + Imm);
+  x = v.x, y = v.y, z = v.z, w = v.w;
+}
+
+template <int Imm = 0>
+KERF_OP void store_shared1(u32 offset, u32 x) { *(u32*)(shared_memory + int(offset) + Imm) = x; }
+
+template <int Imm = 0>
+KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
+  *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
+}
+
+template <int Imm = 0>
 KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
   asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
       : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
@@ -71,127 +98,86 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
-static __device__ const __align__(16) u32 entries_table[1024] = {
-  0xc01c0000, 0x3ef10000, 0x3e810000, 0xbf660000, 0xc0110000, 0x3f5e0000, 0xbee10000, 0x3f340000, 0xc00c0000,
-  0xbf5e0000, 0xbf840000, 0xbf050000, 0xc00c0000, 0xbf350000, 0xbf510000, 0x3f820000, 0xc00b0000, 0xbecc0000,
-  0x3fa20000, 0xbd530000, 0xc00b0000, 0xbe600000, 0x3d8c0000, 0x3dff0000, 0xc00a0000, 0x3f960000, 0x3f600000,
-  0x3e1f0000, 0xc0080000, 0xbdd90000, 0x3f280000, 0x3fac0000, 0xc0070000, 0xbf8b0000, 0x3ebc0000, 0xbf7a0000,
-  0xc0060000, 0x3f060000, 0xbf8a0000, 0xbf3e0000, 0xbffc0000, 0xbfb60000, 0x3f030000, 0x3f210000, 0xbfe60000,
-  0x3fe00000, 0xbec00000, 0xbf040000, 0xbfdf0000, 0xbde30000, 0xbeb30000, 0xbff20000, 0xbfd00000, 0xbdb30000,
-  0x3f920000, 0xbfd80000, 0xbfcd0000, 0xbff50000, 0xbeb00000, 0xbe170000, 0xbfc80000, 0x3d320000, 0xbf790000,
-  0x3e2c0000, 0xbfc60000, 0x3eb20000, 0xbfb80000, 0x3f9f0000, 0xbfc30000, 0xbd7f0000, 0xc0050000, 0x3d6d0000,
-  0xbfc30000, 0x3f150000, 0x3fe60000, 0xbee00000, 0xbfc30000, 0x3fb60000, 0x3f600000, 0xbfa40000, 0xbfc10000,
-  0x3fa10000, 0x3f280000, 0x3fc90000, 0xbfbf0000, 0x3fac0000, 0xbfd70000, 0xbe150000, 0xbfbd0000, 0x3e620000,
-  0xbe960000, 0x40060000, 0xbfb80000, 0x3dd20000, 0x3f390000, 0xbf210000, 0xbfb80000, 0x3f350000, 0xbdd50000,
-  0xbe410000, 0xbfb70000, 0xbe2a0000, 0xbeb10000, 0xbf2a0000, 0xbfb20000, 0xbf820000, 0x3ff40000, 0x3f200000,
-  0xbfb20000, 0x3ef30000, 0x3f2e0000, 0x3f100000, 0xbfb10000, 0x3e980000, 0x3fe20000, 0x3f850000, 0xbfa80000,
-  0xbf550000, 0xbeb00000, 0x3e550000, 0xbfa60000, 0x3fd70000, 0xbf590000, 0x3faa0000, 0xbfa30000, 0xbfb40000,
-  0xbfd10000, 0x3ed70000, 0xbfa30000, 0xbebc0000, 0xbfd50000, 0xbfba0000, 0xbfa30000, 0x3e210000, 0xbe7f0000,
-  0x3f550000, 0xbf9e0000, 0xbf160000, 0x3f210000, 0x3f280000, 0xbf9c0000, 0x3f920000, 0xbf870000, 0xbfdb0000,
-  0xbf990000, 0x3f3d0000, 0xbd870000, 0xbf9a0000, 0xbf960000, 0xbf530000, 0xbe230000, 0x3fac0000, 0xbf920000,
-  0xbf6c0000, 0x3f180000, 0xbec50000, 0xbf910000, 0xbf560000, 0x3fec0000, 0xbf3a0000, 0xbf910000, 0x3fbe0000,
-  0x3e150000, 0x3ef20000, 0xbf900000, 0xbf8e0000, 0xbec20000, 0xbf680000, 0xbf8f0000, 0xbf870000, 0x3f6e0000,
-  0x3ff60000, 0xbf8e0000, 0xbff10000, 0xbf150000, 0x3f9a0000, 0xbf8d0000, 0xbffe0000, 0x3f850000, 0xbeb80000,
-  0xbf8b0000, 0x3f6a0000, 0xbf550000, 0x3ead0000, 0xbf870000, 0x3fcf0000, 0x3fd10000, 0x3f1b0000, 0xbf840000,
-  0xbd9b0000, 0x3e4c0000, 0x3cef0000, 0xbf820000, 0x400f0000, 0x3f200000, 0xbe840000, 0xbf800000, 0xbfaf0000,
-  0x3f7a0000, 0xbfc80000, 0xbf7a0000, 0xbebe0000, 0x3e920000, 0xbfa60000, 0xbf770000, 0x3f670000, 0x3f520000,
-  0xbe5d0000, 0xbf710000, 0xbe360000, 0x3fa20000, 0x3c780000, 0xbf690000, 0xbfd20000, 0xbfae0000, 0xbf760000,
-  0xbf670000, 0xbf110000, 0xbf940000, 0xbec40000, 0xbf660000, 0xbf5d0000, 0xbf970000, 0x3ff80000, 0xbf5c0000,
-  0x3ee40000, 0xbf8b0000, 0xbf310000, 0xbf5a0000, 0xbf960000, 0xbee60000, 0xc0050000, 0xbf560000, 0xbf030000,
-  0xbf880000, 0x3f440000, 0xbf490000, 0xbb020000, 0x3ed90000, 0x3fb40000, 0xbf450000, 0x3f620000, 0xbe420000,
-  0x3f9d0000, 0xbf410000, 0xc00d0000, 0x3f560000, 0x3f7f0000, 0xbf3b0000, 0x3f530000, 0x3ebb0000, 0xc00e0000,
-  0xbf380000, 0xc00c0000, 0xbbcf0000, 0xbfa50000, 0xbf370000, 0x3d880000, 0xbf0f0000, 0x3dc30000, 0xbf350000,
-  0x3fa40000, 0xbf030000, 0xbefc0000, 0xbf320000, 0x40120000, 0xbf6f0000, 0x3dbc0000, 0xbf2f0000, 0xbfbb0000,
-  0x3d9a0000, 0x3ee80000, 0xbf2d0000, 0x3ec00000, 0x3fff0000, 0xbfd20000, 0xbf290000, 0xbe6a0000, 0xbf330000,
-  0xbfa40000, 0xbf210000, 0x3f100000, 0x3f610000, 0xbf950000, 0xbf1e0000, 0xbf9b0000, 0x3f930000, 0x3eed0000,
-  0xbf1e0000, 0x3e980000, 0x3fa10000, 0x400b0000, 0xbf1c0000, 0x3f1d0000, 0xc0120000, 0xbf4e0000, 0xbf190000,
-  0x3eb90000, 0xbc800000, 0xbf1f0000, 0xbf130000, 0x3f920000, 0xc0000000, 0x3f6a0000, 0xbf110000, 0x3e580000,
-  0x40280000, 0x3c120000, 0xbf0f0000, 0xbecc0000, 0xc00e0000, 0x3f930000, 0xbf0a0000, 0xbf110000, 0xbe330000,
-  0xbedc0000, 0xbf080000, 0x3f510000, 0x3d910000, 0x3e5c0000, 0xbf070000, 0xbef10000, 0xbe260000, 0x3f1d0000,
-  0xbf050000, 0x3f530000, 0x3f5e0000, 0x3f830000, 0xbf040000, 0x3fb20000, 0x3fde0000, 0xbf2a0000, 0xbf030000,
-  0x3ee70000, 0xbf830000, 0x3f6d0000, 0xbf020000, 0xbfa10000, 0xbf4a0000, 0x3d9c0000, 0xbf020000, 0xbe200000,
-  0x3f250000, 0xbeff0000, 0xbf010000, 0xbe8f0000, 0x3f9b0000, 0x3f7e0000, 0xbf010000, 0x3e200000, 0x3f1b0000,
-  0x3eea0000, 0xbef70000, 0xbf500000, 0xc0190000, 0xbec10000, 0xbeec0000, 0x40070000, 0xbe530000, 0xbfa70000,
-  0xbee90000, 0x3e0f0000, 0xbfc40000, 0x3e290000, 0xbedb0000, 0x40140000, 0x3e780000, 0x3f850000, 0xbed40000,
-  0x3f110000, 0xbfa30000, 0x40050000, 0xbed30000, 0xc01c0000, 0xbf320000, 0xbd270000, 0xbece0000, 0x3fa70000,
-  0x3ec80000, 0xbf500000, 0xbec40000, 0x3d370000, 0xbf220000, 0xc01d0000, 0xbebe0000, 0xbfbe0000, 0x3df20000,
-  0xbedd0000, 0xbebd0000, 0xbef80000, 0x3f8d0000, 0xbf960000, 0xbeba0000, 0xbe220000, 0xbee60000, 0x3fc40000,
-  0xbeb40000, 0x3f140000, 0x3fc20000, 0x3eae0000, 0xbeaa0000, 0xbf340000, 0x3f060000, 0x3e2b0000, 0xbea60000,
-  0x3f950000, 0xbfbb0000, 0xbd9b0000, 0xbea20000, 0x3f940000, 0x3ca30000, 0x400d0000, 0xbe970000, 0xbf050000,
-  0x3f5e0000, 0xc0180000, 0xbe950000, 0xbf830000, 0x3ed80000, 0x3f9a0000, 0xbe7d0000, 0x3f4a0000, 0xbf0b0000,
-  0xbfa50000, 0xbe750000, 0x3e7d0000, 0x3fc60000, 0xbf1a0000, 0xbe610000, 0x3fae0000, 0xbf2a0000, 0x3f140000,
-  0xbe3f0000, 0xbf810000, 0x3dff0000, 0xbfa80000, 0xbe3e0000, 0x3eb20000, 0xbdca0000, 0x3f4d0000, 0xbe370000,
-  0x3d360000, 0x3e230000, 0xbfbd0000, 0xbe370000, 0x3fda0000, 0xbfbe0000, 0xbf8b0000, 0xbe360000, 0x3f160000,
-  0xbf2a0000, 0xbd810000, 0xbe2b0000, 0xbf690000, 0x40050000, 0x3fac0000, 0xbe250000, 0x3fb70000, 0x3f730000,
-  0x3e8c0000, 0xbe1b0000, 0xbe810000, 0x3d580000, 0x40230000, 0xbe120000, 0xbf080000, 0x3fe10000, 0x3d950000,
-  0xbdec0000, 0xbf8f0000, 0x3f870000, 0xbef90000, 0xbde50000, 0x3f260000, 0x3f2f0000, 0xbe380000, 0xbdae0000,
-  0xbf860000, 0xbf210000, 0x3f840000, 0xbd840000, 0xbec20000, 0xbfbc0000, 0xbf4e0000, 0xbd560000, 0xbf540000,
-  0xbfbf0000, 0x3e930000, 0xbd410000, 0x3ec20000, 0xbfcc0000, 0xbfdb0000, 0xbcf00000, 0x3fd70000, 0x3d510000,
-  0xbd790000, 0xbcc20000, 0xbec20000, 0xbf520000, 0xbddb0000, 0xbc2f0000, 0xbfbd0000, 0xbdcc0000, 0x40040000,
-  0xbc1f0000, 0xbf850000, 0xbf300000, 0xbf4c0000, 0xbc0b0000, 0x3fcf0000, 0x3f8f0000, 0xbfe60000, 0xbbdb0000,
-  0x3c7a0000, 0x3d090000, 0xbbfd0000, 0xbb980000, 0x3fcf0000, 0x3fa50000, 0x3fd00000, 0x3c250000, 0xbfe50000,
-  0x3ffd0000, 0x3d0d0000, 0x3cb80000, 0x3f080000, 0x400a0000, 0x3fa80000, 0x3d010000, 0xbfe30000, 0xbfc20000,
-  0x3f810000, 0x3d380000, 0x3b120000, 0xbef20000, 0xbf430000, 0x3da60000, 0x3fa40000, 0x3e5c0000, 0x3f720000,
-  0x3db20000, 0xbf890000, 0xbfc30000, 0xbfe00000, 0x3e0e0000, 0xbea90000, 0x3ecd0000, 0x3f5c0000, 0x3e0f0000,
-  0xbd930000, 0xbf2c0000, 0x3f180000, 0x3e150000, 0xbe290000, 0x3f720000, 0x3d3d0000, 0x3e1d0000, 0xbf580000,
-  0xbe210000, 0x3e540000, 0x3e260000, 0xbf500000, 0x400b0000, 0xbf980000, 0x3e270000, 0x3ecb0000, 0x3ee90000,
-  0x3fc60000, 0x3e2d0000, 0x3f030000, 0xbfa40000, 0xbf160000, 0x3e430000, 0xbf090000, 0x3e910000, 0xbf210000,
-  0x3e560000, 0x3ff00000, 0xbf850000, 0x3fb90000, 0x3e580000, 0xbe340000, 0xbfae0000, 0x3f910000, 0x3e580000,
-  0x3f410000, 0xbb880000, 0xbf0c0000, 0x3e610000, 0x3e540000, 0x3f2c0000, 0xbf550000, 0x3e630000, 0xc00f0000,
-  0xbe290000, 0x3f7b0000, 0x3e6a0000, 0xc0210000, 0x3f1f0000, 0xbe990000, 0x3e6d0000, 0x40150000, 0x3f890000,
-  0xbef40000, 0x3e740000, 0x3ebf0000, 0xc01b0000, 0x3e650000, 0x3e760000, 0xbfc60000, 0x3f1a0000, 0x3ea70000,
-  0x3e880000, 0xbfde0000, 0xbfe00000, 0xbeca0000, 0x3e900000, 0x3f3f0000, 0xbf200000, 0x3fa70000, 0x3e980000,
-  0xbfdf0000, 0x3f8b0000, 0xbfb60000, 0x3e9e0000, 0xbf1a0000, 0x3f740000, 0x3fe80000, 0x3ea20000, 0xbeae0000,
-  0xbf180000, 0xbfcb0000, 0x3eb30000, 0x3eeb0000, 0x3f170000, 0x3f030000, 0x3eb40000, 0x3e8f0000, 0x3f9f0000,
-  0xbfdb0000, 0x3eb60000, 0x3fb10000, 0xbf2f0000, 0xbef40000, 0x3ec00000, 0x3f6d0000, 0x3e7f0000, 0xbfb80000,
-  0x3ec10000, 0x3fb10000, 0xbf1c0000, 0xc00a0000, 0x3ec60000, 0x3d8d0000, 0x3fad0000, 0x3f6b0000, 0x3ecf0000,
-  0xbfcd0000, 0xbefd0000, 0x3de10000, 0x3ed10000, 0x3f4b0000, 0xbf9e0000, 0x3ef40000, 0x3ed60000, 0xbf670000,
-  0x3f9c0000, 0x3f250000, 0x3ed70000, 0x3fbe0000, 0x40030000, 0x3e7e0000, 0x3ed90000, 0xc0000000, 0xbf0c0000,
-  0xbf910000, 0x3ed90000, 0x3f440000, 0xbe5c0000, 0x3e980000, 0x3eda0000, 0x3f8e0000, 0x3f840000, 0xbf3e0000,
-  0x3f000000, 0xbf450000, 0xbfa00000, 0x40040000, 0x3f0d0000, 0xbe9b0000, 0xbe8b0000, 0x3fba0000, 0x3f160000,
-  0x40240000, 0xbf020000, 0xbcea0000, 0x3f190000, 0xbfb00000, 0x3ead0000, 0xbf130000, 0x3f1a0000, 0xbf1f0000,
-  0x3f1e0000, 0xbfb70000, 0x3f1b0000, 0xbfed0000, 0x3f8e0000, 0x3fb10000, 0x3f1d0000, 0xbed10000, 0x3fa90000,
-  0xbf250000, 0x3f1d0000, 0x3f0b0000, 0x3fb60000, 0xbd5e0000, 0x3f260000, 0xbf9f0000, 0xbdc50000, 0xc00f0000,
-  0x3f260000, 0x3fe20000, 0xbfe30000, 0x3e570000, 0x3f290000, 0xbd930000, 0xbfbb0000, 0x3dad0000, 0x3f2a0000,
-  0xbf8b0000, 0x3dfb0000, 0x3f7b0000, 0x3f2a0000, 0x3e940000, 0xbf160000, 0xbe390000, 0x3f2e0000, 0x3f2a0000,
-  0x400c0000, 0xbf7b0000, 0x3f320000, 0xbf340000, 0x3f090000, 0x3dec0000, 0x3f330000, 0x3f820000, 0x3f870000,
-  0x3f710000, 0x3f350000, 0xbeed0000, 0xbe960000, 0xbe950000, 0x3f380000, 0x3f350000, 0xbf410000, 0xbf960000,
-  0x3f3b0000, 0xbde80000, 0xbd870000, 0x3ef80000, 0x3f3c0000, 0x3f290000, 0xbff20000, 0x3fbb0000, 0x3f3c0000,
-  0x3fa10000, 0x3f010000, 0x3d820000, 0x3f3f0000, 0xbea10000, 0x40190000, 0x3e220000, 0x3f410000, 0xbf7a0000,
-  0xbf8d0000, 0xbea60000, 0x3f410000, 0xbf4a0000, 0xbf610000, 0x3f210000, 0x3f420000, 0x3e6d0000, 0x3e640000,
-  0xc0160000, 0x3f440000, 0x3e480000, 0x3ec70000, 0xbe550000, 0x3f470000, 0x3db60000, 0xbc3e0000, 0xbf8f0000,
-  0x3f580000, 0xbf5e0000, 0xc00b0000, 0x3f3d0000, 0x3f580000, 0x3ff70000, 0x3e390000, 0xbf850000, 0x3f5b0000,
-  0x3fc40000, 0xbed60000, 0x3f060000, 0x3f5d0000, 0xbef00000, 0xc0100000, 0xbf500000, 0x3f5d0000, 0x3f550000,
-  0xc0000000, 0xbf6a0000, 0x3f610000, 0x3eec0000, 0xbf160000, 0x400e0000, 0x3f6d0000, 0x3f260000, 0x3d9e0000,
-  0x3f890000, 0x3f6d0000, 0x3fcc0000, 0x3de60000, 0x3fe00000, 0x3f6d0000, 0x400d0000, 0x3f390000, 0x3f240000,
-  0x3f6e0000, 0xbe310000, 0xbf8a0000, 0xbf5f0000, 0x3f6f0000, 0xbf640000, 0xbea50000, 0xbf850000, 0x3f840000,
-  0x3e980000, 0xbf5c0000, 0x3f570000, 0x3f840000, 0x3ef20000, 0x3f870000, 0x40070000, 0x3f890000, 0xbdb60000,
-  0x3f2c0000, 0x3f870000, 0x3f8d0000, 0xbfb20000, 0x3fc00000, 0xbe920000, 0x3f8e0000, 0x3f7e0000, 0x3d090000,
-  0xbf150000, 0x3f920000, 0xbe880000, 0x3f9c0000, 0x3e500000, 0x3f940000, 0x3d5f0000, 0xbf940000, 0xc0040000,
-  0x3f990000, 0x3eb30000, 0x3f580000, 0xbf6c0000, 0x3f9b0000, 0xbfce0000, 0xbf3f0000, 0x3fa30000, 0x3f9f0000,
-  0x3f640000, 0xbf810000, 0xbe310000, 0x3fa30000, 0xbf920000, 0xbe280000, 0x3d260000, 0x3fa30000, 0xbf160000,
-  0x3f0f0000, 0xbf270000, 0x3fa40000, 0x3fe30000, 0xbf920000, 0xbf820000, 0x3fa90000, 0xc0070000, 0xbf6e0000,
-  0xbd6a0000, 0x3fac0000, 0xbf340000, 0x3fe80000, 0x3fa30000, 0x3fae0000, 0xbf5b0000, 0x3e7e0000, 0x40040000,
-  0x3fb00000, 0xbf290000, 0x3fb60000, 0xbfd70000, 0x3fb10000, 0xc0060000, 0x3ee60000, 0x3eb10000, 0x3fb30000,
-  0x3f150000, 0x3f4c0000, 0x3e250000, 0x3fb50000, 0xbee80000, 0xbe750000, 0x3f740000, 0x3fb50000, 0x3f200000,
-  0xbe1a0000, 0x3e9b0000, 0x3fb60000, 0xbf9e0000, 0xbf9b0000, 0xbfac0000, 0x3fb70000, 0xbe700000, 0xbf500000,
-  0x3d9d0000, 0x3fb70000, 0x3f880000, 0x3f8c0000, 0xbfdd0000, 0x3fb80000, 0x3f360000, 0x3fef0000, 0x3f550000,
-  0x3fbd0000, 0xbf8c0000, 0x3f460000, 0x3f420000, 0x3fc10000, 0x3e090000, 0xbe840000, 0xbf240000, 0x3fc50000,
-  0xbfe40000, 0x3ea80000, 0xbf8d0000, 0x3fc60000, 0x3fbf0000, 0x3fa50000, 0xbec70000, 0x3fce0000, 0x3ef40000,
-  0xbff70000, 0x3e980000, 0x3fd00000, 0xbe700000, 0x3e810000, 0x3e1a0000, 0x3fd30000, 0x3fae0000, 0xbf7d0000,
-  0x3f8a0000, 0x3fd60000, 0xbea80000, 0xbfa50000, 0x3fb20000, 0x3fd80000, 0x3f720000, 0xbe490000, 0xbfc60000,
-  0x3fe60000, 0x3d1b0000, 0x3fe50000, 0xbefa0000, 0x3fe70000, 0xbf6b0000, 0xbfc70000, 0x3d2d0000, 0x3fe70000,
-  0xbebe0000, 0x3db00000, 0xbfd60000, 0x3ff40000, 0x3eae0000, 0xbd9e0000, 0x3fcb0000, 0x3ff40000, 0x3fa30000,
-  0x3f160000, 0x3f660000, 0x3ff80000, 0x3fd70000, 0xbe4a0000, 0xbe3d0000, 0x40040000, 0x3ea10000, 0xbfa10000,
-  0xbf6f0000, 0x400c0000, 0xbf4f0000, 0xbedb0000, 0xbf1f0000, 0x40100000, 0xbf780000, 0x3f700000, 0xbe9c0000,
-  0x40130000, 0xbcec0000, 0x3f6e0000, 0x3f560000, 0x40160000, 0xbf8b0000, 0xbe890000, 0x3f3b0000, 0x40180000,
-  0x3ef70000, 0x3eff0000, 0xbf190000, 0x401c0000, 0x3eba0000, 0xbf1f0000, 0x3eae0000,
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+static __device__ const __align__(16) u32 entries_table[512] = {
+  0x3ef1c01c, 0xbf663e81, 0x3f5ec011, 0x3f34bee1, 0xbf5ec00c, 0xbf05bf84, 0xbf35c00c, 0x3f82bf51, 0xbeccc00b,
+  0xbd533fa2, 0xbe60c00b, 0x3dff3d8c, 0x3f96c00a, 0x3e1f3f60, 0xbdd9c008, 0x3fac3f28, 0xbf8bc007, 0xbf7a3ebc,
+  0x3f06c006, 0xbf3ebf8a, 0xbfb6bffc, 0x3f213f03, 0x3fe0bfe6, 0xbf04bec0, 0xbde3bfdf, 0xbff2beb3, 0xbdb3bfd0,
+  0xbfd83f92, 0xbff5bfcd, 0xbe17beb0, 0x3d32bfc8, 0x3e2cbf79, 0x3eb2bfc6, 0x3f9fbfb8, 0xbd7fbfc3, 0x3d6dc005,
+  0x3f15bfc3, 0xbee03fe6, 0x3fb6bfc3, 0xbfa43f60, 0x3fa1bfc1, 0x3fc93f28, 0x3facbfbf, 0xbe15bfd7, 0x3e62bfbd,
+  0x4006be96, 0x3dd2bfb8, 0xbf213f39, 0x3f35bfb8, 0xbe41bdd5, 0xbe2abfb7, 0xbf2abeb1, 0xbf82bfb2, 0x3f203ff4,
+  0x3ef3bfb2, 0x3f103f2e, 0x3e98bfb1, 0x3f853fe2, 0xbf55bfa8, 0x3e55beb0, 0x3fd7bfa6, 0x3faabf59, 0xbfb4bfa3,
+  0x3ed7bfd1, 0xbebcbfa3, 0xbfbabfd5, 0x3e21bfa3, 0x3f55be7f, 0xbf16bf9e, 0x3f283f21, 0x3f92bf9c, 0xbfdbbf87,
+  0x3f3dbf99, 0xbf9abd87, 0xbf53bf96, 0x3facbe23, 0xbf6cbf92, 0xbec53f18, 0xbf56bf91, 0xbf3a3fec, 0x3fbebf91,
+  0x3ef23e15, 0xbf8ebf90, 0xbf68bec2, 0xbf87bf8f, 0x3ff63f6e, 0xbff1bf8e, 0x3f9abf15, 0xbffebf8d, 0xbeb83f85,
+  0x3f6abf8b, 0x3eadbf55, 0x3fcfbf87, 0x3f1b3fd1, 0xbd9bbf84, 0x3cef3e4c, 0x400fbf82, 0xbe843f20, 0xbfafbf80,
+  0xbfc83f7a, 0xbebebf7a, 0xbfa63e92, 0x3f67bf77, 0xbe5d3f52, 0xbe36bf71, 0x3c783fa2, 0xbfd2bf69, 0xbf76bfae,
+  0xbf11bf67, 0xbec4bf94, 0xbf5dbf66, 0x3ff8bf97, 0x3ee4bf5c, 0xbf31bf8b, 0xbf96bf5a, 0xc005bee6, 0xbf03bf56,
+  0x3f44bf88, 0xbb02bf49, 0x3fb43ed9, 0x3f62bf45, 0x3f9dbe42, 0xc00dbf41, 0x3f7f3f56, 0x3f53bf3b, 0xc00e3ebb,
+  0xc00cbf38, 0xbfa5bbcf, 0x3d88bf37, 0x3dc3bf0f, 0x3fa4bf35, 0xbefcbf03, 0x4012bf32, 0x3dbcbf6f, 0xbfbbbf2f,
+  0x3ee83d9a, 0x3ec0bf2d, 0xbfd23fff, 0xbe6abf29, 0xbfa4bf33, 0x3f10bf21, 0xbf953f61, 0xbf9bbf1e, 0x3eed3f93,
+  0x3e98bf1e, 0x400b3fa1, 0x3f1dbf1c, 0xbf4ec012, 0x3eb9bf19, 0xbf1fbc80, 0x3f92bf13, 0x3f6ac000, 0x3e58bf11,
+  0x3c124028, 0xbeccbf0f, 0x3f93c00e, 0xbf11bf0a, 0xbedcbe33, 0x3f51bf08, 0x3e5c3d91, 0xbef1bf07, 0x3f1dbe26,
+  0x3f53bf05, 0x3f833f5e, 0x3fb2bf04, 0xbf2a3fde, 0x3ee7bf03, 0x3f6dbf83, 0xbfa1bf02, 0x3d9cbf4a, 0xbe20bf02,
+  0xbeff3f25, 0xbe8fbf01, 0x3f7e3f9b, 0x3e20bf01, 0x3eea3f1b, 0xbf50bef7, 0xbec1c019, 0x4007beec, 0xbfa7be53,
+  0x3e0fbee9, 0x3e29bfc4, 0x4014bedb, 0x3f853e78, 0x3f11bed4, 0x4005bfa3, 0xc01cbed3, 0xbd27bf32, 0x3fa7bece,
+  0xbf503ec8, 0x3d37bec4, 0xc01dbf22, 0xbfbebebe, 0xbedd3df2, 0xbef8bebd, 0xbf963f8d, 0xbe22beba, 0x3fc4bee6,
+  0x3f14beb4, 0x3eae3fc2, 0xbf34beaa, 0x3e2b3f06, 0x3f95bea6, 0xbd9bbfbb, 0x3f94bea2, 0x400d3ca3, 0xbf05be97,
+  0xc0183f5e, 0xbf83be95, 0x3f9a3ed8, 0x3f4abe7d, 0xbfa5bf0b, 0x3e7dbe75, 0xbf1a3fc6, 0x3faebe61, 0x3f14bf2a,
+  0xbf81be3f, 0xbfa83dff, 0x3eb2be3e, 0x3f4dbdca, 0x3d36be37, 0xbfbd3e23, 0x3fdabe37, 0xbf8bbfbe, 0x3f16be36,
+  0xbd81bf2a, 0xbf69be2b, 0x3fac4005, 0x3fb7be25, 0x3e8c3f73, 0xbe81be1b, 0x40233d58, 0xbf08be12, 0x3d953fe1,
+  0xbf8fbdec, 0xbef93f87, 0x3f26bde5, 0xbe383f2f, 0xbf86bdae, 0x3f84bf21, 0xbec2bd84, 0xbf4ebfbc, 0xbf54bd56,
+  0x3e93bfbf, 0x3ec2bd41, 0xbfdbbfcc, 0x3fd7bcf0, 0xbd793d51, 0xbec2bcc2, 0xbddbbf52, 0xbfbdbc2f, 0x4004bdcc,
+  0xbf85bc1f, 0xbf4cbf30, 0x3fcfbc0b, 0xbfe63f8f, 0x3c7abbdb, 0xbbfd3d09, 0x3fcfbb98, 0x3fd03fa5, 0xbfe53c25,
+  0x3d0d3ffd, 0x3f083cb8, 0x3fa8400a, 0xbfe33d01, 0x3f81bfc2, 0x3b123d38, 0xbf43bef2, 0x3fa43da6, 0x3f723e5c,
+  0xbf893db2, 0xbfe0bfc3, 0xbea93e0e, 0x3f5c3ecd, 0xbd933e0f, 0x3f18bf2c, 0xbe293e15, 0x3d3d3f72, 0xbf583e1d,
+  0x3e54be21, 0xbf503e26, 0xbf98400b, 0x3ecb3e27, 0x3fc63ee9, 0x3f033e2d, 0xbf16bfa4, 0xbf093e43, 0xbf213e91,
+  0x3ff03e56, 0x3fb9bf85, 0xbe343e58, 0x3f91bfae, 0x3f413e58, 0xbf0cbb88, 0x3e543e61, 0xbf553f2c, 0xc00f3e63,
+  0x3f7bbe29, 0xc0213e6a, 0xbe993f1f, 0x40153e6d, 0xbef43f89, 0x3ebf3e74, 0x3e65c01b, 0xbfc63e76, 0x3ea73f1a,
+  0xbfde3e88, 0xbecabfe0, 0x3f3f3e90, 0x3fa7bf20, 0xbfdf3e98, 0xbfb63f8b, 0xbf1a3e9e, 0x3fe83f74, 0xbeae3ea2,
+  0xbfcbbf18, 0x3eeb3eb3, 0x3f033f17, 0x3e8f3eb4, 0xbfdb3f9f, 0x3fb13eb6, 0xbef4bf2f, 0x3f6d3ec0, 0xbfb83e7f,
+  0x3fb13ec1, 0xc00abf1c, 0x3d8d3ec6, 0x3f6b3fad, 0xbfcd3ecf, 0x3de1befd, 0x3f4b3ed1, 0x3ef4bf9e, 0xbf673ed6,
+  0x3f253f9c, 0x3fbe3ed7, 0x3e7e4003, 0xc0003ed9, 0xbf91bf0c, 0x3f443ed9, 0x3e98be5c, 0x3f8e3eda, 0xbf3e3f84,
+  0xbf453f00, 0x4004bfa0, 0xbe9b3f0d, 0x3fbabe8b, 0x40243f16, 0xbceabf02, 0xbfb03f19, 0xbf133ead, 0xbf1f3f1a,
+  0xbfb73f1e, 0xbfed3f1b, 0x3fb13f8e, 0xbed13f1d, 0xbf253fa9, 0x3f0b3f1d, 0xbd5e3fb6, 0xbf9f3f26, 0xc00fbdc5,
+  0x3fe23f26, 0x3e57bfe3, 0xbd933f29, 0x3dadbfbb, 0xbf8b3f2a, 0x3f7b3dfb, 0x3e943f2a, 0xbe39bf16, 0x3f2a3f2e,
+  0xbf7b400c, 0xbf343f32, 0x3dec3f09, 0x3f823f33, 0x3f713f87, 0xbeed3f35, 0xbe95be96, 0x3f353f38, 0xbf96bf41,
+  0xbde83f3b, 0x3ef8bd87, 0x3f293f3c, 0x3fbbbff2, 0x3fa13f3c, 0x3d823f01, 0xbea13f3f, 0x3e224019, 0xbf7a3f41,
+  0xbea6bf8d, 0xbf4a3f41, 0x3f21bf61, 0x3e6d3f42, 0xc0163e64, 0x3e483f44, 0xbe553ec7, 0x3db63f47, 0xbf8fbc3e,
+  0xbf5e3f58, 0x3f3dc00b, 0x3ff73f58, 0xbf853e39, 0x3fc43f5b, 0x3f06bed6, 0xbef03f5d, 0xbf50c010, 0x3f553f5d,
+  0xbf6ac000, 0x3eec3f61, 0x400ebf16, 0x3f263f6d, 0x3f893d9e, 0x3fcc3f6d, 0x3fe03de6, 0x400d3f6d, 0x3f243f39,
+  0xbe313f6e, 0xbf5fbf8a, 0xbf643f6f, 0xbf85bea5, 0x3e983f84, 0x3f57bf5c, 0x3ef23f84, 0x40073f87, 0xbdb63f89,
+  0x3f873f2c, 0xbfb23f8d, 0xbe923fc0, 0x3f7e3f8e, 0xbf153d09, 0xbe883f92, 0x3e503f9c, 0x3d5f3f94, 0xc004bf94,
+  0x3eb33f99, 0xbf6c3f58, 0xbfce3f9b, 0x3fa3bf3f, 0x3f643f9f, 0xbe31bf81, 0xbf923fa3, 0x3d26be28, 0xbf163fa3,
+  0xbf273f0f, 0x3fe33fa4, 0xbf82bf92, 0xc0073fa9, 0xbd6abf6e, 0xbf343fac, 0x3fa33fe8, 0xbf5b3fae, 0x40043e7e,
+  0xbf293fb0, 0xbfd73fb6, 0xc0063fb1, 0x3eb13ee6, 0x3f153fb3, 0x3e253f4c, 0xbee83fb5, 0x3f74be75, 0x3f203fb5,
+  0x3e9bbe1a, 0xbf9e3fb6, 0xbfacbf9b, 0xbe703fb7, 0x3d9dbf50, 0x3f883fb7, 0xbfdd3f8c, 0x3f363fb8, 0x3f553fef,
+  0xbf8c3fbd, 0x3f423f46, 0x3e093fc1, 0xbf24be84, 0xbfe43fc5, 0xbf8d3ea8, 0x3fbf3fc6, 0xbec73fa5, 0x3ef43fce,
+  0x3e98bff7, 0xbe703fd0, 0x3e1a3e81, 0x3fae3fd3, 0x3f8abf7d, 0xbea83fd6, 0x3fb2bfa5, 0x3f723fd8, 0xbfc6be49,
+  0x3d1b3fe6, 0xbefa3fe5, 0xbf6b3fe7, 0x3d2dbfc7, 0xbebe3fe7, 0xbfd63db0, 0x3eae3ff4, 0x3fcbbd9e, 0x3fa33ff4,
+  0x3f663f16, 0x3fd73ff8, 0xbe3dbe4a, 0x3ea14004, 0xbf6fbfa1, 0xbf4f400c, 0xbf1fbedb, 0xbf784010, 0xbe9c3f70,
+  0xbcec4013, 0x3f563f6e, 0xbf8b4016, 0x3f3bbe89, 0x3ef74018, 0xbf193eff, 0x3eba401c, 0x3eaebf1f,
 };
 
 // Encodes full exact pages into cold pages. One KV head's page takes page_warps warps, and a block has block_warps. The
 // grid is (blocks for all jobs and KV heads, 2 for keys and values, layers).
 //
-// Launch it with blocks of 128 threads and 0 bytes of dynamic shared memory.
+// Launch it with blocks of 128 threads and 39936 bytes of dynamic shared memory.
 //   block_warps = 4
 //   page_warps = 1
 extern "C" __global__ void __launch_bounds__(128, 1) encode_d64_vq2_vq2_p16(
@@ -218,521 +204,1380 @@ extern "C" __global__ void __launch_bounds__(128, 1) encode_d64_vq2_vq2_p16(
   char* v2 = exact + v1 * exact_layer_bytes;
   char* v3 = cold + v1 * cold_layer_bytes;
   const u32 thread = threadIdx.x;
+  const u32 scratch = thread * 16;
+  char* v4 = table_addr(entries_table);
+  #pragma unroll 1
+  for (u32 word = thread * 4; int(word) < 512; word += 512) {
+    u32 v5, v6, v7, v8;
+    load4(v5, v6, v7, v8, v4 + u64(word) * 4);
+    store_shared4<32768>(word * 4, v5, v6, v7, v8);
+  }
+  #pragma unroll 1
+  for (u32 entry = thread; int(entry) < 256; entry += 128) {
+    u32 v9, v10;
+    load2(v9, v10, v4 + u64(entry) * 8);
+    const u32 v11 = v9 << 16;
+    const u32 v12 = v9 & 0xffff0000;
+    const u32 v13 = v10 << 16;
+    const u32 v14 = v10 & 0xffff0000;
+    const float v15 = fmaf(as_float(v11) * -0.5f, as_float(v11), 0.0f);
+    const float v16 = fmaf(as_float(v12) * -0.5f, as_float(v12), v15);
+    const float v17 = fmaf(as_float(v13) * -0.5f, as_float(v13), v16);
+    store_shared4<34816>(entry * 16, v11, v12, v13, v14);
+    store_shared1<38912>(entry * 4, as_int(fmaf(as_float(v14) * -0.5f, as_float(v14), v17)));
+  }
+  barrier();
+  await_earlier();
+  admit_next();
   const u32 warp = thread >> 5;
   const u32 unit = blockIdx.x * 4 + warp;
   const u32 index = unit / kv_heads;
   const u32 kv_head = unit % kv_heads;
-  u32 v4, v5;
-  load2(v4, v5, jobs + u64(imin(index, job_count - 1)) * 8);
-  if (int(index) < int(job_count) && 0 <= int(v4)) {
+  u32 v18, v19;
+  load2(v18, v19, jobs + u64(imin(index, job_count - 1)) * 8);
+  if (int(index) < int(job_count) && 0 <= int(v18)) {
     char* exact_first = v2 + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = v3 + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* page = cold_first + u64(v5) * cold_stride;
+    char* page = cold_first + u64(v19) * cold_stride;
     if (blockIdx.y == 0) {
       // Keys.
-      char* page_2 = exact_first + u64(v4) * exact_stride;
+      char* page_2 = exact_first + u64(v18) * exact_stride;
       const u32 lane = thread & 31;
-      char* v6 = page_2 + u64(lane) * 16;
+      char* v20 = page_2 + u64(lane) * 16;
       u32 key_bits0, key_bits1, key_bits2, key_bits3;
-      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v6);
+      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v20);
       u32 key_bits4, key_bits5, key_bits6, key_bits7;
-      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v6);
+      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v20);
       u32 key_bits8, key_bits9, key_bits10, key_bits11;
-      stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v6);
+      stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v20);
       u32 key_bits12, key_bits13, key_bits14, key_bits15;
-      stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v6);
+      stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v20);
       const u32 g = lane >> 2;
-      float v7, v8;
-      unpack_f16(v7, v8, key_bits0);
-      float v9, v10;
-      unpack_f16(v9, v10, key_bits1);
-      float v11, v12;
-      unpack_f16(v11, v12, key_bits2);
-      float v13, v14;
-      unpack_f16(v13, v14, key_bits3);
-      float v15, v16;
-      unpack_f16(v15, v16, key_bits4);
-      float v17, v18;
-      unpack_f16(v17, v18, key_bits5);
-      float v19, v20;
-      unpack_f16(v19, v20, key_bits6);
       float v21, v22;
-      unpack_f16(v21, v22, key_bits7);
+      unpack_f16(v21, v22, key_bits0);
       float v23, v24;
-      unpack_f16(v23, v24, key_bits8);
+      unpack_f16(v23, v24, key_bits1);
       float v25, v26;
-      unpack_f16(v25, v26, key_bits9);
+      unpack_f16(v25, v26, key_bits2);
       float v27, v28;
-      unpack_f16(v27, v28, key_bits10);
+      unpack_f16(v27, v28, key_bits3);
       float v29, v30;
-      unpack_f16(v29, v30, key_bits11);
+      unpack_f16(v29, v30, key_bits4);
       float v31, v32;
-      unpack_f16(v31, v32, key_bits12);
+      unpack_f16(v31, v32, key_bits5);
       float v33, v34;
-      unpack_f16(v33, v34, key_bits13);
+      unpack_f16(v33, v34, key_bits6);
       float v35, v36;
-      unpack_f16(v35, v36, key_bits14);
+      unpack_f16(v35, v36, key_bits7);
       float v37, v38;
-      unpack_f16(v37, v38, key_bits15);
-      char* v39 = table_addr(entries_table);
-      const float v40 = __fmul_rn(v14, v14);
-      const float v41 = __fmul_rn(v18, v18);
-      const float v42 = __fmul_rn(v22, v22);
-      const float v43 = __fmul_rn(v30, v30);
-      const float v44 = __fmul_rn(v34, v34);
-      const float v45 = __fmul_rn(v38, v38);
-      const float v46 = __fmul_rn(v7, v7) + __fmul_rn(v8, v8) + __fmul_rn(v9, v9) + __fmul_rn(v10, v10);
-      const float v47 = v46 + __fmul_rn(v11, v11) + __fmul_rn(v12, v12) + __fmul_rn(v13, v13) + v40;
-      const float v48 = v47 + __fmul_rn(v15, v15) + __fmul_rn(v16, v16) + __fmul_rn(v17, v17) + v41;
-      const float v49 = v48 + __fmul_rn(v19, v19) + __fmul_rn(v20, v20) + __fmul_rn(v21, v21) + v42;
-      const float v50 = __fmul_rn(v23, v23) + __fmul_rn(v24, v24) + __fmul_rn(v25, v25) + __fmul_rn(v26, v26);
-      const float v51 = v50 + __fmul_rn(v27, v27) + __fmul_rn(v28, v28) + __fmul_rn(v29, v29) + v43;
-      const float v52 = v51 + __fmul_rn(v31, v31) + __fmul_rn(v32, v32) + __fmul_rn(v33, v33) + v44;
-      const float v53 = v52 + __fmul_rn(v35, v35) + __fmul_rn(v36, v36) + __fmul_rn(v37, v37) + v45;
-      const u32 v54 = shfl_xor(as_int(v49), 1);
-      const float v55 = v49 + as_float(v54);
-      const u32 v56 = shfl_xor(as_int(v55), 2);
-      const float energy = v55 + as_float(v56);
-      const u32 v57 = shfl_xor(as_int(v53), 1);
-      const float v58 = v53 + as_float(v57);
-      const u32 v59 = shfl_xor(as_int(v58), 2);
-      const float energy_2 = v58 + as_float(v59);
-      const float v60 = energy / 64.0f;
-      const float inverse_rms = 0.0f < v60 ? inverse_sqrt(v60) : 0.0f;
-      const float v61 = energy_2 / 64.0f;
-      const float inverse_rms_2 = 0.0f < v61 ? inverse_sqrt(v61) : 0.0f;
-      const float v62 = v7 * inverse_rms;
-      const float v63 = v8 * inverse_rms;
-      const float v64 = v9 * inverse_rms;
-      const float v65 = v10 * inverse_rms;
-      const float v66 = v11 * inverse_rms;
-      const float v67 = v12 * inverse_rms;
-      const float v68 = v13 * inverse_rms;
-      const float v69 = v14 * inverse_rms;
-      const float v70 = v15 * inverse_rms;
-      const float v71 = v16 * inverse_rms;
-      const float v72 = v17 * inverse_rms;
-      const float v73 = v18 * inverse_rms;
-      const float v74 = v19 * inverse_rms;
-      const float v75 = v20 * inverse_rms;
-      const float v76 = v21 * inverse_rms;
-      const float v77 = v22 * inverse_rms;
-      const float v78 = v23 * inverse_rms_2;
-      const float v79 = v24 * inverse_rms_2;
-      const float v80 = v25 * inverse_rms_2;
-      const float v81 = v26 * inverse_rms_2;
-      const float v82 = v27 * inverse_rms_2;
-      const float v83 = v28 * inverse_rms_2;
-      const float v84 = v29 * inverse_rms_2;
-      const float v85 = v30 * inverse_rms_2;
-      const float v86 = v31 * inverse_rms_2;
-      const float v87 = v32 * inverse_rms_2;
-      const float v88 = v33 * inverse_rms_2;
-      const float v89 = v34 * inverse_rms_2;
-      const float v90 = v35 * inverse_rms_2;
-      const float v91 = v36 * inverse_rms_2;
-      const float v92 = v37 * inverse_rms_2;
-      const float v93 = v38 * inverse_rms_2;
+      unpack_f16(v37, v38, key_bits8);
+      float v39, v40;
+      unpack_f16(v39, v40, key_bits9);
+      float v41, v42;
+      unpack_f16(v41, v42, key_bits10);
+      float v43, v44;
+      unpack_f16(v43, v44, key_bits11);
+      float v45, v46;
+      unpack_f16(v45, v46, key_bits12);
+      float v47, v48;
+      unpack_f16(v47, v48, key_bits13);
+      float v49, v50;
+      unpack_f16(v49, v50, key_bits14);
+      float v51, v52;
+      unpack_f16(v51, v52, key_bits15);
+      const float v53 = fmaf(v24, v24, fmaf(v23, v23, fmaf(v22, v22, v21 * v21)));
+      const float v54 = fmaf(v28, v28, fmaf(v27, v27, fmaf(v26, v26, v25 * v25)));
+      const float v55 = fmaf(v32, v32, fmaf(v31, v31, fmaf(v30, v30, v29 * v29)));
+      const float v56 = fmaf(v36, v36, fmaf(v35, v35, fmaf(v34, v34, v33 * v33)));
+      const float v57 = fmaf(v40, v40, fmaf(v39, v39, fmaf(v38, v38, v37 * v37)));
+      const float v58 = fmaf(v44, v44, fmaf(v43, v43, fmaf(v42, v42, v41 * v41)));
+      const float v59 = fmaf(v48, v48, fmaf(v47, v47, fmaf(v46, v46, v45 * v45)));
+      const float v60 = fmaf(v52, v52, fmaf(v51, v51, fmaf(v50, v50, v49 * v49)));
+      const float v61 = v53 + v54 + v55 + v56;
+      const float v62 = v57 + v58 + v59 + v60;
+      const u32 v63 = shfl_xor(as_int(v61), 1);
+      const float v64 = v61 + as_float(v63);
+      const u32 v65 = shfl_xor(as_int(v64), 2);
+      const float energy = v64 + as_float(v65);
+      const u32 v66 = shfl_xor(as_int(v62), 1);
+      const float v67 = v62 + as_float(v66);
+      const u32 v68 = shfl_xor(as_int(v67), 2);
+      const float energy_2 = v67 + as_float(v68);
+      const float v69 = energy / 64.0f;
+      const float inverse_rms = 0.0f < v69 ? inverse_sqrt(v69) : 0.0f;
+      const float v70 = energy_2 / 64.0f;
+      const float inverse_rms_2 = 0.0f < v70 ? inverse_sqrt(v70) : 0.0f;
 
       // Find the nearest entries.
-      u32 code0 = 0, code1 = 0, code2 = 0, code3 = 0, code4 = 0, code5 = 0, code6 = 0, code7 = 0;
-      float best0 = -3.4028235e+38f, best1 = -3.4028235e+38f, best2 = -3.4028235e+38f, best3 = -3.4028235e+38f,
-          best4 = -3.4028235e+38f, best5 = -3.4028235e+38f, best6 = -3.4028235e+38f, best7 = -3.4028235e+38f;
+      store_shared4(scratch, key_bits0, key_bits1, as_int(inverse_rms), 0);
+      store_shared4<2048>(scratch, key_bits2, key_bits3, as_int(inverse_rms), 0);
+      store_shared4<4096>(scratch, key_bits4, key_bits5, as_int(inverse_rms), 0);
+      store_shared4<6144>(scratch, key_bits6, key_bits7, as_int(inverse_rms), 0);
+      store_shared4<8192>(scratch, key_bits8, key_bits9, as_int(inverse_rms_2), 0);
+      store_shared4<10240>(scratch, key_bits10, key_bits11, as_int(inverse_rms_2), 0);
+      store_shared4<12288>(scratch, key_bits12, key_bits13, as_int(inverse_rms_2), 0);
+      store_shared4<14336>(scratch, key_bits14, key_bits15, as_int(inverse_rms_2), 0);
       #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 256; ++entry) {
-        u32 v94, v95, v96, v97;
-        load4(v94, v95, v96, v97, v39 + u64(entry) * 16);
-        const float c0 = as_float(v94);
-        const float c1 = as_float(v95);
-        const float c2 = as_float(v96);
-        const float c3 = as_float(v97);
-        const float v98 = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float bias = fmaf(c3 * -0.5f, c3, fmaf(c2 * -0.5f, c2, v98));
-        const float v99 = fmaf(v64, c2, fmaf(v63, c1, fmaf(v62, c0, bias)));
-        const float v100 = fmaf(v65, c3, v99);
-        code0 = best0 < v100 ? entry : code0;
-        best0 = fmaxf(best0, v100);
-        const float v101 = fmaf(v68, c2, fmaf(v67, c1, fmaf(v66, c0, bias)));
-        const float v102 = fmaf(v69, c3, v101);
-        code1 = best1 < v102 ? entry : code1;
-        best1 = fmaxf(best1, v102);
-        const float v103 = fmaf(v72, c2, fmaf(v71, c1, fmaf(v70, c0, bias)));
-        const float v104 = fmaf(v73, c3, v103);
-        code2 = best2 < v104 ? entry : code2;
-        best2 = fmaxf(best2, v104);
-        const float v105 = fmaf(v76, c2, fmaf(v75, c1, fmaf(v74, c0, bias)));
-        const float v106 = fmaf(v77, c3, v105);
-        code3 = best3 < v106 ? entry : code3;
-        best3 = fmaxf(best3, v106);
-        const float v107 = fmaf(v80, c2, fmaf(v79, c1, fmaf(v78, c0, bias)));
-        const float v108 = fmaf(v81, c3, v107);
-        code4 = best4 < v108 ? entry : code4;
-        best4 = fmaxf(best4, v108);
-        const float v109 = fmaf(v84, c2, fmaf(v83, c1, fmaf(v82, c0, bias)));
-        const float v110 = fmaf(v85, c3, v109);
-        code5 = best5 < v110 ? entry : code5;
-        best5 = fmaxf(best5, v110);
-        const float v111 = fmaf(v88, c2, fmaf(v87, c1, fmaf(v86, c0, bias)));
-        const float v112 = fmaf(v89, c3, v111);
-        code6 = best6 < v112 ? entry : code6;
-        best6 = fmaxf(best6, v112);
-        const float v113 = fmaf(v92, c2, fmaf(v91, c1, fmaf(v90, c0, bias)));
-        const float v114 = fmaf(v93, c3, v113);
-        code7 = best7 < v114 ? entry : code7;
-        best7 = fmaxf(best7, v114);
+      for (u32 quad = 0; int(quad) < 8; quad += 4) {
+        const u32 v71 = scratch + quad * 2048;
+        u32 v72, v73, v74, v75;
+        load_shared4(v72, v73, v74, v75, v71);
+        float v76, v77;
+        unpack_f16(v76, v77, v72);
+        float v78, v79;
+        unpack_f16(v78, v79, v73);
+        const float v80 = __fmul_rn(v76, as_float(v74));
+        const float v81 = __fmul_rn(v77, as_float(v74));
+        const float v82 = __fmul_rn(v78, as_float(v74));
+        const float v83 = __fmul_rn(v79, as_float(v74));
+        u32 v84, v85, v86, v87;
+        load_shared4<2048>(v84, v85, v86, v87, v71);
+        float v88, v89;
+        unpack_f16(v88, v89, v84);
+        float v90, v91;
+        unpack_f16(v90, v91, v85);
+        const float v92 = __fmul_rn(v88, as_float(v86));
+        const float v93 = __fmul_rn(v89, as_float(v86));
+        const float v94 = __fmul_rn(v90, as_float(v86));
+        const float v95 = __fmul_rn(v91, as_float(v86));
+        u32 v96, v97, v98, v99;
+        load_shared4<4096>(v96, v97, v98, v99, v71);
+        float v100, v101;
+        unpack_f16(v100, v101, v96);
+        float v102, v103;
+        unpack_f16(v102, v103, v97);
+        const float v104 = __fmul_rn(v100, as_float(v98));
+        const float v105 = __fmul_rn(v101, as_float(v98));
+        const float v106 = __fmul_rn(v102, as_float(v98));
+        const float v107 = __fmul_rn(v103, as_float(v98));
+        u32 v108, v109, v110, v111;
+        load_shared4<6144>(v108, v109, v110, v111, v71);
+        float v112, v113;
+        unpack_f16(v112, v113, v108);
+        float v114, v115;
+        unpack_f16(v114, v115, v109);
+        const float v116 = __fmul_rn(v112, as_float(v110));
+        const float v117 = __fmul_rn(v113, as_float(v110));
+        const float v118 = __fmul_rn(v114, as_float(v110));
+        const float v119 = __fmul_rn(v115, as_float(v110));
+        u32 block0 = 0, block1 = 0, block2 = 0, block3 = 0;
+        float best0 = -3.4028235e+38f, best1 = -3.4028235e+38f, best2 = -3.4028235e+38f, best3 = -3.4028235e+38f;
+        #pragma unroll 1
+        for (u32 first = 0; int(first) < 256; first += 8) {
+          const u32 v120 = first * 16;
+          u32 v121, v122, v123, v124;
+          load_shared4<34816>(v121, v122, v123, v124, v120);
+          const u32 v125 = first * 4;
+          const u32 v126 = load_shared1<38912>(v125);
+          const float v127 = fmaf(v80, as_float(v121), as_float(v126));
+          const float v128 = fmaf(v82, as_float(v123), fmaf(v81, as_float(v122), v127));
+          const float v129 = fmaf(v92, as_float(v121), as_float(v126));
+          const float v130 = fmaf(v94, as_float(v123), fmaf(v93, as_float(v122), v129));
+          const float v131 = fmaf(v104, as_float(v121), as_float(v126));
+          const float v132 = fmaf(v106, as_float(v123), fmaf(v105, as_float(v122), v131));
+          const float v133 = fmaf(v116, as_float(v121), as_float(v126));
+          const float v134 = fmaf(v118, as_float(v123), fmaf(v117, as_float(v122), v133));
+          u32 v135, v136, v137, v138;
+          load_shared4<34832>(v135, v136, v137, v138, v120);
+          const u32 v139 = load_shared1<38916>(v125);
+          const float v140 = fmaf(v80, as_float(v135), as_float(v139));
+          const float v141 = fmaf(v82, as_float(v137), fmaf(v81, as_float(v136), v140));
+          const float v142 = fmaf(v83, as_float(v138), v141);
+          const float v143 = fmaf(v92, as_float(v135), as_float(v139));
+          const float v144 = fmaf(v94, as_float(v137), fmaf(v93, as_float(v136), v143));
+          const float v145 = fmaf(v95, as_float(v138), v144);
+          const float v146 = fmaf(v104, as_float(v135), as_float(v139));
+          const float v147 = fmaf(v106, as_float(v137), fmaf(v105, as_float(v136), v146));
+          const float v148 = fmaf(v107, as_float(v138), v147);
+          const float v149 = fmaf(v116, as_float(v135), as_float(v139));
+          const float v150 = fmaf(v118, as_float(v137), fmaf(v117, as_float(v136), v149));
+          const float v151 = fmaf(v119, as_float(v138), v150);
+          u32 v152, v153, v154, v155;
+          load_shared4<34848>(v152, v153, v154, v155, v120);
+          const u32 v156 = load_shared1<38920>(v125);
+          const float v157 = fmaf(v80, as_float(v152), as_float(v156));
+          const float v158 = fmaf(v82, as_float(v154), fmaf(v81, as_float(v153), v157));
+          const float v159 = fmaf(v92, as_float(v152), as_float(v156));
+          const float v160 = fmaf(v94, as_float(v154), fmaf(v93, as_float(v153), v159));
+          const float v161 = fmaf(v104, as_float(v152), as_float(v156));
+          const float v162 = fmaf(v106, as_float(v154), fmaf(v105, as_float(v153), v161));
+          const float v163 = fmaf(v116, as_float(v152), as_float(v156));
+          const float v164 = fmaf(v118, as_float(v154), fmaf(v117, as_float(v153), v163));
+          u32 v165, v166, v167, v168;
+          load_shared4<34864>(v165, v166, v167, v168, v120);
+          const u32 v169 = load_shared1<38924>(v125);
+          const float v170 = fmaf(v80, as_float(v165), as_float(v169));
+          const float v171 = fmaf(v82, as_float(v167), fmaf(v81, as_float(v166), v170));
+          const float v172 = fmaf(v83, as_float(v168), v171);
+          const float v173 = fmaf(v92, as_float(v165), as_float(v169));
+          const float v174 = fmaf(v94, as_float(v167), fmaf(v93, as_float(v166), v173));
+          const float v175 = fmaf(v95, as_float(v168), v174);
+          const float v176 = fmaf(v104, as_float(v165), as_float(v169));
+          const float v177 = fmaf(v106, as_float(v167), fmaf(v105, as_float(v166), v176));
+          const float v178 = fmaf(v107, as_float(v168), v177);
+          const float v179 = fmaf(v116, as_float(v165), as_float(v169));
+          const float v180 = fmaf(v118, as_float(v167), fmaf(v117, as_float(v166), v179));
+          const float v181 = fmaf(v119, as_float(v168), v180);
+          u32 v182, v183, v184, v185;
+          load_shared4<34880>(v182, v183, v184, v185, v120);
+          const u32 v186 = load_shared1<38928>(v125);
+          const float v187 = fmaf(v80, as_float(v182), as_float(v186));
+          const float v188 = fmaf(v82, as_float(v184), fmaf(v81, as_float(v183), v187));
+          const float v189 = fmaf(v92, as_float(v182), as_float(v186));
+          const float v190 = fmaf(v94, as_float(v184), fmaf(v93, as_float(v183), v189));
+          const float v191 = fmaf(v104, as_float(v182), as_float(v186));
+          const float v192 = fmaf(v106, as_float(v184), fmaf(v105, as_float(v183), v191));
+          const float v193 = fmaf(v116, as_float(v182), as_float(v186));
+          const float v194 = fmaf(v118, as_float(v184), fmaf(v117, as_float(v183), v193));
+          u32 v195, v196, v197, v198;
+          load_shared4<34896>(v195, v196, v197, v198, v120);
+          const u32 v199 = load_shared1<38932>(v125);
+          const float v200 = fmaf(v80, as_float(v195), as_float(v199));
+          const float v201 = fmaf(v82, as_float(v197), fmaf(v81, as_float(v196), v200));
+          const float v202 = fmaf(v83, as_float(v198), v201);
+          const float v203 = fmaf(v92, as_float(v195), as_float(v199));
+          const float v204 = fmaf(v94, as_float(v197), fmaf(v93, as_float(v196), v203));
+          const float v205 = fmaf(v95, as_float(v198), v204);
+          const float v206 = fmaf(v104, as_float(v195), as_float(v199));
+          const float v207 = fmaf(v106, as_float(v197), fmaf(v105, as_float(v196), v206));
+          const float v208 = fmaf(v107, as_float(v198), v207);
+          const float v209 = fmaf(v116, as_float(v195), as_float(v199));
+          const float v210 = fmaf(v118, as_float(v197), fmaf(v117, as_float(v196), v209));
+          const float v211 = fmaf(v119, as_float(v198), v210);
+          u32 v212, v213, v214, v215;
+          load_shared4<34912>(v212, v213, v214, v215, v120);
+          const u32 v216 = load_shared1<38936>(v125);
+          const float v217 = fmaf(v80, as_float(v212), as_float(v216));
+          const float v218 = fmaf(v82, as_float(v214), fmaf(v81, as_float(v213), v217));
+          const float v219 = fmaf(v92, as_float(v212), as_float(v216));
+          const float v220 = fmaf(v94, as_float(v214), fmaf(v93, as_float(v213), v219));
+          const float v221 = fmaf(v104, as_float(v212), as_float(v216));
+          const float v222 = fmaf(v106, as_float(v214), fmaf(v105, as_float(v213), v221));
+          const float v223 = fmaf(v116, as_float(v212), as_float(v216));
+          const float v224 = fmaf(v118, as_float(v214), fmaf(v117, as_float(v213), v223));
+          u32 v225, v226, v227, v228;
+          load_shared4<34928>(v225, v226, v227, v228, v120);
+          const u32 v229 = load_shared1<38940>(v125);
+          const float v230 = fmaf(v80, as_float(v225), as_float(v229));
+          const float v231 = fmaf(v82, as_float(v227), fmaf(v81, as_float(v226), v230));
+          const float v232 = fmaf(v83, as_float(v228), v231);
+          const float v233 = fmaf(v92, as_float(v225), as_float(v229));
+          const float v234 = fmaf(v94, as_float(v227), fmaf(v93, as_float(v226), v233));
+          const float v235 = fmaf(v95, as_float(v228), v234);
+          const float v236 = fmaf(v104, as_float(v225), as_float(v229));
+          const float v237 = fmaf(v106, as_float(v227), fmaf(v105, as_float(v226), v236));
+          const float v238 = fmaf(v107, as_float(v228), v237);
+          const float v239 = fmaf(v116, as_float(v225), as_float(v229));
+          const float v240 = fmaf(v118, as_float(v227), fmaf(v117, as_float(v226), v239));
+          const float v241 = fmaf(v119, as_float(v228), v240);
+          const float v242 = fmaxf(fmaf(v83, as_float(v155), v158), v172);
+          const float v243 = fmaxf(fmaxf(fmaf(v83, as_float(v124), v128), v142), v242);
+          const float v244 = fmaxf(fmaf(v83, as_float(v215), v218), v232);
+          const float v245 = fmaxf(fmaxf(fmaf(v83, as_float(v185), v188), v202), v244);
+          const float v246 = fmaxf(v243, v245);
+          block0 = best0 < v246 ? first : block0;
+          best0 = fmaxf(best0, v246);
+          const float v247 = fmaxf(fmaf(v95, as_float(v155), v160), v175);
+          const float v248 = fmaxf(fmaxf(fmaf(v95, as_float(v124), v130), v145), v247);
+          const float v249 = fmaxf(fmaf(v95, as_float(v215), v220), v235);
+          const float v250 = fmaxf(fmaxf(fmaf(v95, as_float(v185), v190), v205), v249);
+          const float v251 = fmaxf(v248, v250);
+          block1 = best1 < v251 ? first : block1;
+          best1 = fmaxf(best1, v251);
+          const float v252 = fmaxf(fmaf(v107, as_float(v155), v162), v178);
+          const float v253 = fmaxf(fmaxf(fmaf(v107, as_float(v124), v132), v148), v252);
+          const float v254 = fmaxf(fmaf(v107, as_float(v215), v222), v238);
+          const float v255 = fmaxf(fmaxf(fmaf(v107, as_float(v185), v192), v208), v254);
+          const float v256 = fmaxf(v253, v255);
+          block2 = best2 < v256 ? first : block2;
+          best2 = fmaxf(best2, v256);
+          const float v257 = fmaxf(fmaf(v119, as_float(v155), v164), v181);
+          const float v258 = fmaxf(fmaxf(fmaf(v119, as_float(v124), v134), v151), v257);
+          const float v259 = fmaxf(fmaf(v119, as_float(v215), v224), v241);
+          const float v260 = fmaxf(fmaxf(fmaf(v119, as_float(v185), v194), v211), v259);
+          const float v261 = fmaxf(v258, v260);
+          block3 = best3 < v261 ? first : block3;
+          best3 = fmaxf(best3, v261);
+        }
+        const u32 v262 = block0 + 1;
+        const u32 v263 = block0 + 2;
+        const u32 v264 = block0 + 3;
+        const u32 v265 = block0 + 4;
+        const u32 v266 = block0 + 5;
+        const u32 v267 = block0 + 6;
+        const u32 v268 = block0 + 7;
+        const u32 v269 = block1 + 1;
+        const u32 v270 = block1 + 2;
+        const u32 v271 = block1 + 3;
+        const u32 v272 = block1 + 4;
+        const u32 v273 = block1 + 5;
+        const u32 v274 = block1 + 6;
+        const u32 v275 = block1 + 7;
+        const u32 v276 = block2 + 1;
+        const u32 v277 = block2 + 2;
+        const u32 v278 = block2 + 3;
+        const u32 v279 = block2 + 4;
+        const u32 v280 = block2 + 5;
+        const u32 v281 = block2 + 6;
+        const u32 v282 = block2 + 7;
+        const u32 v283 = block3 + 1;
+        const u32 v284 = block3 + 2;
+        const u32 v285 = block3 + 3;
+        const u32 v286 = block3 + 4;
+        const u32 v287 = block3 + 5;
+        const u32 v288 = block3 + 6;
+        const u32 v289 = block3 + 7;
+        u32 v290, v291;
+        load_shared2<32768>(v290, v291, block0 * 8);
+        const float v292 = as_float(v290 << 16) - v80;
+        const float v293 = as_float(v290 & 0xffff0000) - v81;
+        const float v294 = as_float(v291 << 16) - v82;
+        const float v295 = as_float(v291 & 0xffff0000) - v83;
+        const float distance = fmaf(v295, v295, fmaf(v294, v294, fmaf(v293, v293, v292 * v292)));
+        u32 v296, v297;
+        load_shared2<32768>(v296, v297, v262 * 8);
+        const float v298 = as_float(v296 << 16) - v80;
+        const float v299 = as_float(v296 & 0xffff0000) - v81;
+        const float v300 = as_float(v297 << 16) - v82;
+        const float v301 = as_float(v297 & 0xffff0000) - v83;
+        const float distance_2 = fmaf(v301, v301, fmaf(v300, v300, fmaf(v299, v299, v298 * v298)));
+        const u32 v302 = distance_2 < distance ? v262 : block0;
+        const float v303 = fminf(distance, distance_2);
+        u32 v304, v305;
+        load_shared2<32768>(v304, v305, v263 * 8);
+        const float v306 = as_float(v304 << 16) - v80;
+        const float v307 = as_float(v304 & 0xffff0000) - v81;
+        const float v308 = as_float(v305 << 16) - v82;
+        const float v309 = as_float(v305 & 0xffff0000) - v83;
+        const float distance_3 = fmaf(v309, v309, fmaf(v308, v308, fmaf(v307, v307, v306 * v306)));
+        const u32 v310 = distance_3 < v303 ? v263 : v302;
+        const float v311 = fminf(v303, distance_3);
+        u32 v312, v313;
+        load_shared2<32768>(v312, v313, v264 * 8);
+        const float v314 = as_float(v312 << 16) - v80;
+        const float v315 = as_float(v312 & 0xffff0000) - v81;
+        const float v316 = as_float(v313 << 16) - v82;
+        const float v317 = as_float(v313 & 0xffff0000) - v83;
+        const float distance_4 = fmaf(v317, v317, fmaf(v316, v316, fmaf(v315, v315, v314 * v314)));
+        const u32 v318 = distance_4 < v311 ? v264 : v310;
+        const float v319 = fminf(v311, distance_4);
+        u32 v320, v321;
+        load_shared2<32768>(v320, v321, v265 * 8);
+        const float v322 = as_float(v320 << 16) - v80;
+        const float v323 = as_float(v320 & 0xffff0000) - v81;
+        const float v324 = as_float(v321 << 16) - v82;
+        const float v325 = as_float(v321 & 0xffff0000) - v83;
+        const float distance_5 = fmaf(v325, v325, fmaf(v324, v324, fmaf(v323, v323, v322 * v322)));
+        const u32 v326 = distance_5 < v319 ? v265 : v318;
+        const float v327 = fminf(v319, distance_5);
+        u32 v328, v329;
+        load_shared2<32768>(v328, v329, v266 * 8);
+        const float v330 = as_float(v328 << 16) - v80;
+        const float v331 = as_float(v328 & 0xffff0000) - v81;
+        const float v332 = as_float(v329 << 16) - v82;
+        const float v333 = as_float(v329 & 0xffff0000) - v83;
+        const float distance_6 = fmaf(v333, v333, fmaf(v332, v332, fmaf(v331, v331, v330 * v330)));
+        const u32 v334 = distance_6 < v327 ? v266 : v326;
+        const float v335 = fminf(v327, distance_6);
+        u32 v336, v337;
+        load_shared2<32768>(v336, v337, v267 * 8);
+        const float v338 = as_float(v336 << 16) - v80;
+        const float v339 = as_float(v336 & 0xffff0000) - v81;
+        const float v340 = as_float(v337 << 16) - v82;
+        const float v341 = as_float(v337 & 0xffff0000) - v83;
+        const float distance_7 = fmaf(v341, v341, fmaf(v340, v340, fmaf(v339, v339, v338 * v338)));
+        const u32 v342 = distance_7 < v335 ? v267 : v334;
+        u32 v343, v344;
+        load_shared2<32768>(v343, v344, v268 * 8);
+        const float v345 = as_float(v343 << 16) - v80;
+        const float v346 = as_float(v343 & 0xffff0000) - v81;
+        const float v347 = as_float(v344 << 16) - v82;
+        const float v348 = as_float(v344 & 0xffff0000) - v83;
+        const float distance_8 = fmaf(v348, v348, fmaf(v347, v347, fmaf(v346, v346, v345 * v345)));
+        const u32 v349 = distance_8 < fminf(v335, distance_7) ? v268 : v342;
+        u32 v350, v351;
+        load_shared2<32768>(v350, v351, block1 * 8);
+        const float v352 = as_float(v350 << 16) - v92;
+        const float v353 = as_float(v350 & 0xffff0000) - v93;
+        const float v354 = as_float(v351 << 16) - v94;
+        const float v355 = as_float(v351 & 0xffff0000) - v95;
+        const float distance_9 = fmaf(v355, v355, fmaf(v354, v354, fmaf(v353, v353, v352 * v352)));
+        u32 v356, v357;
+        load_shared2<32768>(v356, v357, v269 * 8);
+        const float v358 = as_float(v356 << 16) - v92;
+        const float v359 = as_float(v356 & 0xffff0000) - v93;
+        const float v360 = as_float(v357 << 16) - v94;
+        const float v361 = as_float(v357 & 0xffff0000) - v95;
+        const float distance_10 = fmaf(v361, v361, fmaf(v360, v360, fmaf(v359, v359, v358 * v358)));
+        const u32 v362 = distance_10 < distance_9 ? v269 : block1;
+        const float v363 = fminf(distance_9, distance_10);
+        u32 v364, v365;
+        load_shared2<32768>(v364, v365, v270 * 8);
+        const float v366 = as_float(v364 << 16) - v92;
+        const float v367 = as_float(v364 & 0xffff0000) - v93;
+        const float v368 = as_float(v365 << 16) - v94;
+        const float v369 = as_float(v365 & 0xffff0000) - v95;
+        const float distance_11 = fmaf(v369, v369, fmaf(v368, v368, fmaf(v367, v367, v366 * v366)));
+        const u32 v370 = distance_11 < v363 ? v270 : v362;
+        const float v371 = fminf(v363, distance_11);
+        u32 v372, v373;
+        load_shared2<32768>(v372, v373, v271 * 8);
+        const float v374 = as_float(v372 << 16) - v92;
+        const float v375 = as_float(v372 & 0xffff0000) - v93;
+        const float v376 = as_float(v373 << 16) - v94;
+        const float v377 = as_float(v373 & 0xffff0000) - v95;
+        const float distance_12 = fmaf(v377, v377, fmaf(v376, v376, fmaf(v375, v375, v374 * v374)));
+        const u32 v378 = distance_12 < v371 ? v271 : v370;
+        const float v379 = fminf(v371, distance_12);
+        u32 v380, v381;
+        load_shared2<32768>(v380, v381, v272 * 8);
+        const float v382 = as_float(v380 << 16) - v92;
+        const float v383 = as_float(v380 & 0xffff0000) - v93;
+        const float v384 = as_float(v381 << 16) - v94;
+        const float v385 = as_float(v381 & 0xffff0000) - v95;
+        const float distance_13 = fmaf(v385, v385, fmaf(v384, v384, fmaf(v383, v383, v382 * v382)));
+        const u32 v386 = distance_13 < v379 ? v272 : v378;
+        const float v387 = fminf(v379, distance_13);
+        u32 v388, v389;
+        load_shared2<32768>(v388, v389, v273 * 8);
+        const float v390 = as_float(v388 << 16) - v92;
+        const float v391 = as_float(v388 & 0xffff0000) - v93;
+        const float v392 = as_float(v389 << 16) - v94;
+        const float v393 = as_float(v389 & 0xffff0000) - v95;
+        const float distance_14 = fmaf(v393, v393, fmaf(v392, v392, fmaf(v391, v391, v390 * v390)));
+        const u32 v394 = distance_14 < v387 ? v273 : v386;
+        const float v395 = fminf(v387, distance_14);
+        u32 v396, v397;
+        load_shared2<32768>(v396, v397, v274 * 8);
+        const float v398 = as_float(v396 << 16) - v92;
+        const float v399 = as_float(v396 & 0xffff0000) - v93;
+        const float v400 = as_float(v397 << 16) - v94;
+        const float v401 = as_float(v397 & 0xffff0000) - v95;
+        const float distance_15 = fmaf(v401, v401, fmaf(v400, v400, fmaf(v399, v399, v398 * v398)));
+        const u32 v402 = distance_15 < v395 ? v274 : v394;
+        u32 v403, v404;
+        load_shared2<32768>(v403, v404, v275 * 8);
+        const float v405 = as_float(v403 << 16) - v92;
+        const float v406 = as_float(v403 & 0xffff0000) - v93;
+        const float v407 = as_float(v404 << 16) - v94;
+        const float v408 = as_float(v404 & 0xffff0000) - v95;
+        const float distance_16 = fmaf(v408, v408, fmaf(v407, v407, fmaf(v406, v406, v405 * v405)));
+        const u32 v409 = distance_16 < fminf(v395, distance_15) ? v275 : v402;
+        u32 v410, v411;
+        load_shared2<32768>(v410, v411, block2 * 8);
+        const float v412 = as_float(v410 << 16) - v104;
+        const float v413 = as_float(v410 & 0xffff0000) - v105;
+        const float v414 = as_float(v411 << 16) - v106;
+        const float v415 = as_float(v411 & 0xffff0000) - v107;
+        const float distance_17 = fmaf(v415, v415, fmaf(v414, v414, fmaf(v413, v413, v412 * v412)));
+        u32 v416, v417;
+        load_shared2<32768>(v416, v417, v276 * 8);
+        const float v418 = as_float(v416 << 16) - v104;
+        const float v419 = as_float(v416 & 0xffff0000) - v105;
+        const float v420 = as_float(v417 << 16) - v106;
+        const float v421 = as_float(v417 & 0xffff0000) - v107;
+        const float distance_18 = fmaf(v421, v421, fmaf(v420, v420, fmaf(v419, v419, v418 * v418)));
+        const u32 v422 = distance_18 < distance_17 ? v276 : block2;
+        const float v423 = fminf(distance_17, distance_18);
+        u32 v424, v425;
+        load_shared2<32768>(v424, v425, v277 * 8);
+        const float v426 = as_float(v424 << 16) - v104;
+        const float v427 = as_float(v424 & 0xffff0000) - v105;
+        const float v428 = as_float(v425 << 16) - v106;
+        const float v429 = as_float(v425 & 0xffff0000) - v107;
+        const float distance_19 = fmaf(v429, v429, fmaf(v428, v428, fmaf(v427, v427, v426 * v426)));
+        const u32 v430 = distance_19 < v423 ? v277 : v422;
+        const float v431 = fminf(v423, distance_19);
+        u32 v432, v433;
+        load_shared2<32768>(v432, v433, v278 * 8);
+        const float v434 = as_float(v432 << 16) - v104;
+        const float v435 = as_float(v432 & 0xffff0000) - v105;
+        const float v436 = as_float(v433 << 16) - v106;
+        const float v437 = as_float(v433 & 0xffff0000) - v107;
+        const float distance_20 = fmaf(v437, v437, fmaf(v436, v436, fmaf(v435, v435, v434 * v434)));
+        const u32 v438 = distance_20 < v431 ? v278 : v430;
+        const float v439 = fminf(v431, distance_20);
+        u32 v440, v441;
+        load_shared2<32768>(v440, v441, v279 * 8);
+        const float v442 = as_float(v440 << 16) - v104;
+        const float v443 = as_float(v440 & 0xffff0000) - v105;
+        const float v444 = as_float(v441 << 16) - v106;
+        const float v445 = as_float(v441 & 0xffff0000) - v107;
+        const float distance_21 = fmaf(v445, v445, fmaf(v444, v444, fmaf(v443, v443, v442 * v442)));
+        const u32 v446 = distance_21 < v439 ? v279 : v438;
+        const float v447 = fminf(v439, distance_21);
+        u32 v448, v449;
+        load_shared2<32768>(v448, v449, v280 * 8);
+        const float v450 = as_float(v448 << 16) - v104;
+        const float v451 = as_float(v448 & 0xffff0000) - v105;
+        const float v452 = as_float(v449 << 16) - v106;
+        const float v453 = as_float(v449 & 0xffff0000) - v107;
+        const float distance_22 = fmaf(v453, v453, fmaf(v452, v452, fmaf(v451, v451, v450 * v450)));
+        const u32 v454 = distance_22 < v447 ? v280 : v446;
+        const float v455 = fminf(v447, distance_22);
+        u32 v456, v457;
+        load_shared2<32768>(v456, v457, v281 * 8);
+        const float v458 = as_float(v456 << 16) - v104;
+        const float v459 = as_float(v456 & 0xffff0000) - v105;
+        const float v460 = as_float(v457 << 16) - v106;
+        const float v461 = as_float(v457 & 0xffff0000) - v107;
+        const float distance_23 = fmaf(v461, v461, fmaf(v460, v460, fmaf(v459, v459, v458 * v458)));
+        const u32 v462 = distance_23 < v455 ? v281 : v454;
+        u32 v463, v464;
+        load_shared2<32768>(v463, v464, v282 * 8);
+        const float v465 = as_float(v463 << 16) - v104;
+        const float v466 = as_float(v463 & 0xffff0000) - v105;
+        const float v467 = as_float(v464 << 16) - v106;
+        const float v468 = as_float(v464 & 0xffff0000) - v107;
+        const float distance_24 = fmaf(v468, v468, fmaf(v467, v467, fmaf(v466, v466, v465 * v465)));
+        const u32 v469 = distance_24 < fminf(v455, distance_23) ? v282 : v462;
+        u32 v470, v471;
+        load_shared2<32768>(v470, v471, block3 * 8);
+        const float v472 = as_float(v470 << 16) - v116;
+        const float v473 = as_float(v470 & 0xffff0000) - v117;
+        const float v474 = as_float(v471 << 16) - v118;
+        const float v475 = as_float(v471 & 0xffff0000) - v119;
+        const float distance_25 = fmaf(v475, v475, fmaf(v474, v474, fmaf(v473, v473, v472 * v472)));
+        u32 v476, v477;
+        load_shared2<32768>(v476, v477, v283 * 8);
+        const float v478 = as_float(v476 << 16) - v116;
+        const float v479 = as_float(v476 & 0xffff0000) - v117;
+        const float v480 = as_float(v477 << 16) - v118;
+        const float v481 = as_float(v477 & 0xffff0000) - v119;
+        const float distance_26 = fmaf(v481, v481, fmaf(v480, v480, fmaf(v479, v479, v478 * v478)));
+        const u32 v482 = distance_26 < distance_25 ? v283 : block3;
+        const float v483 = fminf(distance_25, distance_26);
+        u32 v484, v485;
+        load_shared2<32768>(v484, v485, v284 * 8);
+        const float v486 = as_float(v484 << 16) - v116;
+        const float v487 = as_float(v484 & 0xffff0000) - v117;
+        const float v488 = as_float(v485 << 16) - v118;
+        const float v489 = as_float(v485 & 0xffff0000) - v119;
+        const float distance_27 = fmaf(v489, v489, fmaf(v488, v488, fmaf(v487, v487, v486 * v486)));
+        const u32 v490 = distance_27 < v483 ? v284 : v482;
+        const float v491 = fminf(v483, distance_27);
+        u32 v492, v493;
+        load_shared2<32768>(v492, v493, v285 * 8);
+        const float v494 = as_float(v492 << 16) - v116;
+        const float v495 = as_float(v492 & 0xffff0000) - v117;
+        const float v496 = as_float(v493 << 16) - v118;
+        const float v497 = as_float(v493 & 0xffff0000) - v119;
+        const float distance_28 = fmaf(v497, v497, fmaf(v496, v496, fmaf(v495, v495, v494 * v494)));
+        const u32 v498 = distance_28 < v491 ? v285 : v490;
+        const float v499 = fminf(v491, distance_28);
+        u32 v500, v501;
+        load_shared2<32768>(v500, v501, v286 * 8);
+        const float v502 = as_float(v500 << 16) - v116;
+        const float v503 = as_float(v500 & 0xffff0000) - v117;
+        const float v504 = as_float(v501 << 16) - v118;
+        const float v505 = as_float(v501 & 0xffff0000) - v119;
+        const float distance_29 = fmaf(v505, v505, fmaf(v504, v504, fmaf(v503, v503, v502 * v502)));
+        const u32 v506 = distance_29 < v499 ? v286 : v498;
+        const float v507 = fminf(v499, distance_29);
+        u32 v508, v509;
+        load_shared2<32768>(v508, v509, v287 * 8);
+        const float v510 = as_float(v508 << 16) - v116;
+        const float v511 = as_float(v508 & 0xffff0000) - v117;
+        const float v512 = as_float(v509 << 16) - v118;
+        const float v513 = as_float(v509 & 0xffff0000) - v119;
+        const float distance_30 = fmaf(v513, v513, fmaf(v512, v512, fmaf(v511, v511, v510 * v510)));
+        const u32 v514 = distance_30 < v507 ? v287 : v506;
+        const float v515 = fminf(v507, distance_30);
+        u32 v516, v517;
+        load_shared2<32768>(v516, v517, v288 * 8);
+        const float v518 = as_float(v516 << 16) - v116;
+        const float v519 = as_float(v516 & 0xffff0000) - v117;
+        const float v520 = as_float(v517 << 16) - v118;
+        const float v521 = as_float(v517 & 0xffff0000) - v119;
+        const float distance_31 = fmaf(v521, v521, fmaf(v520, v520, fmaf(v519, v519, v518 * v518)));
+        const u32 v522 = distance_31 < v515 ? v288 : v514;
+        u32 v523, v524;
+        load_shared2<32768>(v523, v524, v289 * 8);
+        const float v525 = as_float(v523 << 16) - v116;
+        const float v526 = as_float(v523 & 0xffff0000) - v117;
+        const float v527 = as_float(v524 << 16) - v118;
+        const float v528 = as_float(v524 & 0xffff0000) - v119;
+        const float distance_32 = fmaf(v528, v528, fmaf(v527, v527, fmaf(v526, v526, v525 * v525)));
+        const u32 v529 = distance_32 < fminf(v515, distance_31) ? v289 : v522;
+        u32 v530, v531;
+        load_shared2<32768>(v530, v531, v349 * 8);
+        const float v532 = as_float(v530 << 16);
+        const float v533 = as_float(v530 & 0xffff0000);
+        const float v534 = as_float(v531 << 16);
+        const float v535 = as_float(v531 & 0xffff0000);
+        const float v536 = fmaf(v535, v79, fmaf(v534, v78, fmaf(v533, v77, v532 * v76)));
+        const float v537 = fmaf(v535, v535, fmaf(v534, v534, fmaf(v533, v533, v532 * v532)));
+        store_shared4(v71, v349, as_int(v536), as_int(v537), 0);
+        u32 v538, v539;
+        load_shared2<32768>(v538, v539, v409 * 8);
+        const float v540 = as_float(v538 << 16);
+        const float v541 = as_float(v538 & 0xffff0000);
+        const float v542 = as_float(v539 << 16);
+        const float v543 = as_float(v539 & 0xffff0000);
+        const float v544 = fmaf(v543, v91, fmaf(v542, v90, fmaf(v541, v89, v540 * v88)));
+        const float v545 = fmaf(v543, v543, fmaf(v542, v542, fmaf(v541, v541, v540 * v540)));
+        store_shared4<2048>(v71, v409, as_int(v544), as_int(v545), 0);
+        u32 v546, v547;
+        load_shared2<32768>(v546, v547, v469 * 8);
+        const float v548 = as_float(v546 << 16);
+        const float v549 = as_float(v546 & 0xffff0000);
+        const float v550 = as_float(v547 << 16);
+        const float v551 = as_float(v547 & 0xffff0000);
+        const float v552 = fmaf(v551, v103, fmaf(v550, v102, fmaf(v549, v101, v548 * v100)));
+        const float v553 = fmaf(v551, v551, fmaf(v550, v550, fmaf(v549, v549, v548 * v548)));
+        store_shared4<4096>(v71, v469, as_int(v552), as_int(v553), 0);
+        u32 v554, v555;
+        load_shared2<32768>(v554, v555, v529 * 8);
+        const float v556 = as_float(v554 << 16);
+        const float v557 = as_float(v554 & 0xffff0000);
+        const float v558 = as_float(v555 << 16);
+        const float v559 = as_float(v555 & 0xffff0000);
+        const float v560 = fmaf(v559, v115, fmaf(v558, v114, fmaf(v557, v113, v556 * v112)));
+        const float v561 = fmaf(v559, v559, fmaf(v558, v558, fmaf(v557, v557, v556 * v556)));
+        store_shared4<6144>(v71, v529, as_int(v560), as_int(v561), 0);
       }
-      u32 v115, v116, v117, v118;
-      load4(v115, v116, v117, v118, v39 + u64(code0) * 16);
-      u32 v119, v120, v121, v122;
-      load4(v119, v120, v121, v122, v39 + u64(code1) * 16);
-      u32 v123, v124, v125, v126;
-      load4(v123, v124, v125, v126, v39 + u64(code2) * 16);
-      u32 v127, v128, v129, v130;
-      load4(v127, v128, v129, v130, v39 + u64(code3) * 16);
-      u32 v131, v132, v133, v134;
-      load4(v131, v132, v133, v134, v39 + u64(code4) * 16);
-      u32 v135, v136, v137, v138;
-      load4(v135, v136, v137, v138, v39 + u64(code5) * 16);
-      u32 v139, v140, v141, v142;
-      load4(v139, v140, v141, v142, v39 + u64(code6) * 16);
-      u32 v143, v144, v145, v146;
-      load4(v143, v144, v145, v146, v39 + u64(code7) * 16);
-      const float v147 = __fmul_rn(v9, as_float(v117));
-      const float v148 = __fmul_rn(v25, as_float(v133));
-      const float v149 = __fmul_rn(v7, as_float(v115)) + __fmul_rn(v8, as_float(v116)) + v147;
-      const float v150 = v149 + __fmul_rn(v10, as_float(v118)) + __fmul_rn(v11, as_float(v119));
-      const float v151 = v150 + __fmul_rn(v12, as_float(v120)) + __fmul_rn(v13, as_float(v121));
-      const float v152 = v151 + __fmul_rn(v14, as_float(v122)) + __fmul_rn(v15, as_float(v123));
-      const float v153 = v152 + __fmul_rn(v16, as_float(v124)) + __fmul_rn(v17, as_float(v125));
-      const float v154 = v153 + __fmul_rn(v18, as_float(v126)) + __fmul_rn(v19, as_float(v127));
-      const float v155 = v154 + __fmul_rn(v20, as_float(v128)) + __fmul_rn(v21, as_float(v129));
-      const float v156 = v155 + __fmul_rn(v22, as_float(v130));
-      const float v157 = __fmul_rn(v23, as_float(v131)) + __fmul_rn(v24, as_float(v132)) + v148;
-      const float v158 = v157 + __fmul_rn(v26, as_float(v134)) + __fmul_rn(v27, as_float(v135));
-      const float v159 = v158 + __fmul_rn(v28, as_float(v136)) + __fmul_rn(v29, as_float(v137));
-      const float v160 = v159 + __fmul_rn(v30, as_float(v138)) + __fmul_rn(v31, as_float(v139));
-      const float v161 = v160 + __fmul_rn(v32, as_float(v140)) + __fmul_rn(v33, as_float(v141));
-      const float v162 = v161 + __fmul_rn(v34, as_float(v142)) + __fmul_rn(v35, as_float(v143));
-      const float v163 = v162 + __fmul_rn(v36, as_float(v144)) + __fmul_rn(v37, as_float(v145));
-      const float v164 = v163 + __fmul_rn(v38, as_float(v146));
-      const u32 v165 = shfl_xor(as_int(v156), 1);
-      const float v166 = v156 + as_float(v165);
-      const u32 v167 = shfl_xor(as_int(v166), 2);
-      const float cross = v166 + as_float(v167);
-      const u32 v168 = shfl_xor(as_int(v164), 1);
-      const float v169 = v164 + as_float(v168);
-      const u32 v170 = shfl_xor(as_int(v169), 2);
-      const float cross_2 = v169 + as_float(v170);
-      const float v171 = 0.0f < cross_2 ? energy_2 / cross_2 : 0.0f;
-      const u32 v172 = pack_bf16(0.0f < cross ? energy / cross : 0.0f, v171);
-      store2(page + u64(lane) * 8, code0 | (code1 << 8) | (code2 << 16) | (code3 << 24),
-          code4 | (code5 << 8) | (code6 << 16) | (code7 << 24));
+      u32 v562, v563, v564, v565;
+      load_shared4(v562, v563, v564, v565, scratch);
+      u32 v566, v567, v568, v569;
+      load_shared4<2048>(v566, v567, v568, v569, scratch);
+      u32 v570, v571, v572, v573;
+      load_shared4<4096>(v570, v571, v572, v573, scratch);
+      u32 v574, v575, v576, v577;
+      load_shared4<6144>(v574, v575, v576, v577, scratch);
+      u32 v578, v579, v580, v581;
+      load_shared4<8192>(v578, v579, v580, v581, scratch);
+      u32 v582, v583, v584, v585;
+      load_shared4<10240>(v582, v583, v584, v585, scratch);
+      u32 v586, v587, v588, v589;
+      load_shared4<12288>(v586, v587, v588, v589, scratch);
+      u32 v590, v591, v592, v593;
+      load_shared4<14336>(v590, v591, v592, v593, scratch);
+      const float v594 = as_float(v563) + as_float(v567) + as_float(v571);
+      const float v595 = v594 + as_float(v575);
+      const float v596 = as_float(v579) + as_float(v583) + as_float(v587);
+      const float v597 = v596 + as_float(v591);
+      const u32 v598 = shfl_xor(as_int(v595), 1);
+      const float v599 = v595 + as_float(v598);
+      const u32 v600 = shfl_xor(as_int(v599), 2);
+      const float cross = v599 + as_float(v600);
+      const u32 v601 = shfl_xor(as_int(v597), 1);
+      const float v602 = v597 + as_float(v601);
+      const u32 v603 = shfl_xor(as_int(v602), 2);
+      const float cross_2 = v602 + as_float(v603);
+      const float v604 = 0.0f < cross_2 ? energy_2 / cross_2 : 0.0f;
+      const u32 v605 = pack_bf16(0.0f < cross ? energy / cross : 0.0f, v604);
+      store2(page + u64(lane) * 8, v562 | (v566 << 8) | (v570 << 16) | (v574 << 24),
+          v578 | (v582 << 8) | (v586 << 16) | (v590 << 24));
       const u32 t = lane & 3;
       if (t == 0) {
-        store1<512>(page + u64(g) * 4, v172);
+        store1<512>(page + u64(g) * 4, v605);
       }
     } else {
       // Values.
-      char* page_2 = exact_first + u64(v4) * exact_stride;
+      char* page_2 = exact_first + u64(v18) * exact_stride;
       const u32 lane = thread & 31;
-      char* v173 = page_2 + u64(lane) * 16;
+      char* v606 = page_2 + u64(lane) * 16;
       u32 value_bits0, value_bits1, value_bits2, value_bits3;
-      stream4<2048>(value_bits0, value_bits1, value_bits2, value_bits3, v173);
+      stream4<2048>(value_bits0, value_bits1, value_bits2, value_bits3, v606);
       u32 value_bits4, value_bits5, value_bits6, value_bits7;
-      stream4<2560>(value_bits4, value_bits5, value_bits6, value_bits7, v173);
+      stream4<2560>(value_bits4, value_bits5, value_bits6, value_bits7, v606);
       u32 value_bits8, value_bits9, value_bits10, value_bits11;
-      stream4<3072>(value_bits8, value_bits9, value_bits10, value_bits11, v173);
+      stream4<3072>(value_bits8, value_bits9, value_bits10, value_bits11, v606);
       u32 value_bits12, value_bits13, value_bits14, value_bits15;
-      stream4<3584>(value_bits12, value_bits13, value_bits14, value_bits15, v173);
+      stream4<3584>(value_bits12, value_bits13, value_bits14, value_bits15, v606);
       const u32 g = lane >> 2;
-      float v174, v175;
-      unpack_f16(v174, v175, value_bits0);
-      float v176, v177;
-      unpack_f16(v176, v177, value_bits1);
-      float v178, v179;
-      unpack_f16(v178, v179, value_bits2);
-      float v180, v181;
-      unpack_f16(v180, v181, value_bits3);
-      float v182, v183;
-      unpack_f16(v182, v183, value_bits4);
-      float v184, v185;
-      unpack_f16(v184, v185, value_bits5);
-      float v186, v187;
-      unpack_f16(v186, v187, value_bits6);
-      float v188, v189;
-      unpack_f16(v188, v189, value_bits7);
-      float v190, v191;
-      unpack_f16(v190, v191, value_bits8);
-      float v192, v193;
-      unpack_f16(v192, v193, value_bits9);
-      float v194, v195;
-      unpack_f16(v194, v195, value_bits10);
-      float v196, v197;
-      unpack_f16(v196, v197, value_bits11);
-      float v198, v199;
-      unpack_f16(v198, v199, value_bits12);
-      float v200, v201;
-      unpack_f16(v200, v201, value_bits13);
-      float v202, v203;
-      unpack_f16(v202, v203, value_bits14);
-      float v204, v205;
-      unpack_f16(v204, v205, value_bits15);
-      char* v206 = table_addr(entries_table);
-      const float v207 = __fmul_rn(v185, v185);
-      const float v208 = __fmul_rn(v189, v189);
-      const float v209 = __fmul_rn(v201, v201);
-      const float v210 = __fmul_rn(v205, v205);
-      const float v211 = __fmul_rn(v174, v174) + __fmul_rn(v175, v175) + __fmul_rn(v176, v176) + __fmul_rn(v177, v177);
-      const float v212 = __fmul_rn(v178, v178) + __fmul_rn(v179, v179) + __fmul_rn(v180, v180) + __fmul_rn(v181, v181);
-      const float v213 = v211 + __fmul_rn(v182, v182) + __fmul_rn(v183, v183) + __fmul_rn(v184, v184) + v207;
-      const float v214 = v212 + __fmul_rn(v186, v186) + __fmul_rn(v187, v187) + __fmul_rn(v188, v188) + v208;
-      const float v215 = __fmul_rn(v190, v190) + __fmul_rn(v191, v191) + __fmul_rn(v192, v192) + __fmul_rn(v193, v193);
-      const float v216 = __fmul_rn(v194, v194) + __fmul_rn(v195, v195) + __fmul_rn(v196, v196) + __fmul_rn(v197, v197);
-      const float v217 = v215 + __fmul_rn(v198, v198) + __fmul_rn(v199, v199) + __fmul_rn(v200, v200) + v209;
-      const float v218 = v216 + __fmul_rn(v202, v202) + __fmul_rn(v203, v203) + __fmul_rn(v204, v204) + v210;
-      const u32 v219 = shfl_xor(as_int(v213), 4);
-      const float v220 = v213 + as_float(v219);
-      const u32 v221 = shfl_xor(as_int(v220), 8);
-      const float v222 = v220 + as_float(v221);
-      const u32 v223 = shfl_xor(as_int(v222), 16);
-      const float energy = v222 + as_float(v223);
-      const u32 v224 = shfl_xor(as_int(v214), 4);
-      const float v225 = v214 + as_float(v224);
-      const u32 v226 = shfl_xor(as_int(v225), 8);
-      const float v227 = v225 + as_float(v226);
-      const u32 v228 = shfl_xor(as_int(v227), 16);
-      const float energy_2 = v227 + as_float(v228);
-      const u32 v229 = shfl_xor(as_int(v217), 4);
-      const float v230 = v217 + as_float(v229);
-      const u32 v231 = shfl_xor(as_int(v230), 8);
-      const float v232 = v230 + as_float(v231);
-      const u32 v233 = shfl_xor(as_int(v232), 16);
-      const float energy_3 = v232 + as_float(v233);
-      const u32 v234 = shfl_xor(as_int(v218), 4);
-      const float v235 = v218 + as_float(v234);
-      const u32 v236 = shfl_xor(as_int(v235), 8);
-      const float v237 = v235 + as_float(v236);
-      const u32 v238 = shfl_xor(as_int(v237), 16);
-      const float energy_4 = v237 + as_float(v238);
-      const float v239 = energy / 64.0f;
-      const float inverse_rms = 0.0f < v239 ? inverse_sqrt(v239) : 0.0f;
-      const float v240 = energy_2 / 64.0f;
-      const float inverse_rms_2 = 0.0f < v240 ? inverse_sqrt(v240) : 0.0f;
-      const float v241 = energy_3 / 64.0f;
-      const float inverse_rms_3 = 0.0f < v241 ? inverse_sqrt(v241) : 0.0f;
-      const float v242 = energy_4 / 64.0f;
-      const float inverse_rms_4 = 0.0f < v242 ? inverse_sqrt(v242) : 0.0f;
-      const float v243 = v174 * inverse_rms;
-      const float v244 = v175 * inverse_rms;
-      const float v245 = v176 * inverse_rms;
-      const float v246 = v177 * inverse_rms;
-      const float v247 = v178 * inverse_rms_2;
-      const float v248 = v179 * inverse_rms_2;
-      const float v249 = v180 * inverse_rms_2;
-      const float v250 = v181 * inverse_rms_2;
-      const float v251 = v182 * inverse_rms;
-      const float v252 = v183 * inverse_rms;
-      const float v253 = v184 * inverse_rms;
-      const float v254 = v185 * inverse_rms;
-      const float v255 = v186 * inverse_rms_2;
-      const float v256 = v187 * inverse_rms_2;
-      const float v257 = v188 * inverse_rms_2;
-      const float v258 = v189 * inverse_rms_2;
-      const float v259 = v190 * inverse_rms_3;
-      const float v260 = v191 * inverse_rms_3;
-      const float v261 = v192 * inverse_rms_3;
-      const float v262 = v193 * inverse_rms_3;
-      const float v263 = v194 * inverse_rms_4;
-      const float v264 = v195 * inverse_rms_4;
-      const float v265 = v196 * inverse_rms_4;
-      const float v266 = v197 * inverse_rms_4;
-      const float v267 = v198 * inverse_rms_3;
-      const float v268 = v199 * inverse_rms_3;
-      const float v269 = v200 * inverse_rms_3;
-      const float v270 = v201 * inverse_rms_3;
-      const float v271 = v202 * inverse_rms_4;
-      const float v272 = v203 * inverse_rms_4;
-      const float v273 = v204 * inverse_rms_4;
-      const float v274 = v205 * inverse_rms_4;
+      float v607, v608;
+      unpack_f16(v607, v608, value_bits0);
+      float v609, v610;
+      unpack_f16(v609, v610, value_bits1);
+      float v611, v612;
+      unpack_f16(v611, v612, value_bits2);
+      float v613, v614;
+      unpack_f16(v613, v614, value_bits3);
+      float v615, v616;
+      unpack_f16(v615, v616, value_bits4);
+      float v617, v618;
+      unpack_f16(v617, v618, value_bits5);
+      float v619, v620;
+      unpack_f16(v619, v620, value_bits6);
+      float v621, v622;
+      unpack_f16(v621, v622, value_bits7);
+      float v623, v624;
+      unpack_f16(v623, v624, value_bits8);
+      float v625, v626;
+      unpack_f16(v625, v626, value_bits9);
+      float v627, v628;
+      unpack_f16(v627, v628, value_bits10);
+      float v629, v630;
+      unpack_f16(v629, v630, value_bits11);
+      float v631, v632;
+      unpack_f16(v631, v632, value_bits12);
+      float v633, v634;
+      unpack_f16(v633, v634, value_bits13);
+      float v635, v636;
+      unpack_f16(v635, v636, value_bits14);
+      float v637, v638;
+      unpack_f16(v637, v638, value_bits15);
+      const float v639 = fmaf(v610, v610, fmaf(v609, v609, fmaf(v608, v608, v607 * v607)));
+      const float v640 = fmaf(v614, v614, fmaf(v613, v613, fmaf(v612, v612, v611 * v611)));
+      const float v641 = fmaf(v618, v618, fmaf(v617, v617, fmaf(v616, v616, v615 * v615)));
+      const float v642 = fmaf(v622, v622, fmaf(v621, v621, fmaf(v620, v620, v619 * v619)));
+      const float v643 = fmaf(v626, v626, fmaf(v625, v625, fmaf(v624, v624, v623 * v623)));
+      const float v644 = fmaf(v630, v630, fmaf(v629, v629, fmaf(v628, v628, v627 * v627)));
+      const float v645 = fmaf(v634, v634, fmaf(v633, v633, fmaf(v632, v632, v631 * v631)));
+      const float v646 = fmaf(v638, v638, fmaf(v637, v637, fmaf(v636, v636, v635 * v635)));
+      const float v647 = v639 + v641;
+      const float v648 = v640 + v642;
+      const float v649 = v643 + v645;
+      const float v650 = v644 + v646;
+      const u32 v651 = shfl_xor(as_int(v647), 4);
+      const float v652 = v647 + as_float(v651);
+      const u32 v653 = shfl_xor(as_int(v652), 8);
+      const float v654 = v652 + as_float(v653);
+      const u32 v655 = shfl_xor(as_int(v654), 16);
+      const float energy = v654 + as_float(v655);
+      const u32 v656 = shfl_xor(as_int(v648), 4);
+      const float v657 = v648 + as_float(v656);
+      const u32 v658 = shfl_xor(as_int(v657), 8);
+      const float v659 = v657 + as_float(v658);
+      const u32 v660 = shfl_xor(as_int(v659), 16);
+      const float energy_2 = v659 + as_float(v660);
+      const u32 v661 = shfl_xor(as_int(v649), 4);
+      const float v662 = v649 + as_float(v661);
+      const u32 v663 = shfl_xor(as_int(v662), 8);
+      const float v664 = v662 + as_float(v663);
+      const u32 v665 = shfl_xor(as_int(v664), 16);
+      const float energy_3 = v664 + as_float(v665);
+      const u32 v666 = shfl_xor(as_int(v650), 4);
+      const float v667 = v650 + as_float(v666);
+      const u32 v668 = shfl_xor(as_int(v667), 8);
+      const float v669 = v667 + as_float(v668);
+      const u32 v670 = shfl_xor(as_int(v669), 16);
+      const float energy_4 = v669 + as_float(v670);
+      const float v671 = energy / 64.0f;
+      const float inverse_rms = 0.0f < v671 ? inverse_sqrt(v671) : 0.0f;
+      const float v672 = energy_2 / 64.0f;
+      const float inverse_rms_2 = 0.0f < v672 ? inverse_sqrt(v672) : 0.0f;
+      const float v673 = energy_3 / 64.0f;
+      const float inverse_rms_3 = 0.0f < v673 ? inverse_sqrt(v673) : 0.0f;
+      const float v674 = energy_4 / 64.0f;
+      const float inverse_rms_4 = 0.0f < v674 ? inverse_sqrt(v674) : 0.0f;
 
       // Find the nearest entries.
-      u32 code0 = 0, code1 = 0, code2 = 0, code3 = 0, code4 = 0, code5 = 0, code6 = 0, code7 = 0;
-      float best0 = -3.4028235e+38f, best1 = -3.4028235e+38f, best2 = -3.4028235e+38f, best3 = -3.4028235e+38f,
-          best4 = -3.4028235e+38f, best5 = -3.4028235e+38f, best6 = -3.4028235e+38f, best7 = -3.4028235e+38f;
+      store_shared4(scratch, value_bits0, value_bits1, as_int(inverse_rms), 0);
+      store_shared4<2048>(scratch, value_bits2, value_bits3, as_int(inverse_rms_2), 0);
+      store_shared4<4096>(scratch, value_bits4, value_bits5, as_int(inverse_rms), 0);
+      store_shared4<6144>(scratch, value_bits6, value_bits7, as_int(inverse_rms_2), 0);
+      store_shared4<8192>(scratch, value_bits8, value_bits9, as_int(inverse_rms_3), 0);
+      store_shared4<10240>(scratch, value_bits10, value_bits11, as_int(inverse_rms_4), 0);
+      store_shared4<12288>(scratch, value_bits12, value_bits13, as_int(inverse_rms_3), 0);
+      store_shared4<14336>(scratch, value_bits14, value_bits15, as_int(inverse_rms_4), 0);
       #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 256; ++entry) {
-        u32 v275, v276, v277, v278;
-        load4(v275, v276, v277, v278, v206 + u64(entry) * 16);
-        const float c0 = as_float(v275);
-        const float c1 = as_float(v276);
-        const float c2 = as_float(v277);
-        const float c3 = as_float(v278);
-        const float v279 = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float bias = fmaf(c3 * -0.5f, c3, fmaf(c2 * -0.5f, c2, v279));
-        const float v280 = fmaf(v245, c2, fmaf(v244, c1, fmaf(v243, c0, bias)));
-        const float v281 = fmaf(v246, c3, v280);
-        code0 = best0 < v281 ? entry : code0;
-        best0 = fmaxf(best0, v281);
-        const float v282 = fmaf(v249, c2, fmaf(v248, c1, fmaf(v247, c0, bias)));
-        const float v283 = fmaf(v250, c3, v282);
-        code1 = best1 < v283 ? entry : code1;
-        best1 = fmaxf(best1, v283);
-        const float v284 = fmaf(v253, c2, fmaf(v252, c1, fmaf(v251, c0, bias)));
-        const float v285 = fmaf(v254, c3, v284);
-        code2 = best2 < v285 ? entry : code2;
-        best2 = fmaxf(best2, v285);
-        const float v286 = fmaf(v257, c2, fmaf(v256, c1, fmaf(v255, c0, bias)));
-        const float v287 = fmaf(v258, c3, v286);
-        code3 = best3 < v287 ? entry : code3;
-        best3 = fmaxf(best3, v287);
-        const float v288 = fmaf(v261, c2, fmaf(v260, c1, fmaf(v259, c0, bias)));
-        const float v289 = fmaf(v262, c3, v288);
-        code4 = best4 < v289 ? entry : code4;
-        best4 = fmaxf(best4, v289);
-        const float v290 = fmaf(v265, c2, fmaf(v264, c1, fmaf(v263, c0, bias)));
-        const float v291 = fmaf(v266, c3, v290);
-        code5 = best5 < v291 ? entry : code5;
-        best5 = fmaxf(best5, v291);
-        const float v292 = fmaf(v269, c2, fmaf(v268, c1, fmaf(v267, c0, bias)));
-        const float v293 = fmaf(v270, c3, v292);
-        code6 = best6 < v293 ? entry : code6;
-        best6 = fmaxf(best6, v293);
-        const float v294 = fmaf(v273, c2, fmaf(v272, c1, fmaf(v271, c0, bias)));
-        const float v295 = fmaf(v274, c3, v294);
-        code7 = best7 < v295 ? entry : code7;
-        best7 = fmaxf(best7, v295);
+      for (u32 quad = 0; int(quad) < 8; quad += 4) {
+        const u32 v675 = scratch + quad * 2048;
+        u32 v676, v677, v678, v679;
+        load_shared4(v676, v677, v678, v679, v675);
+        float v680, v681;
+        unpack_f16(v680, v681, v676);
+        float v682, v683;
+        unpack_f16(v682, v683, v677);
+        const float v684 = __fmul_rn(v680, as_float(v678));
+        const float v685 = __fmul_rn(v681, as_float(v678));
+        const float v686 = __fmul_rn(v682, as_float(v678));
+        const float v687 = __fmul_rn(v683, as_float(v678));
+        u32 v688, v689, v690, v691;
+        load_shared4<2048>(v688, v689, v690, v691, v675);
+        float v692, v693;
+        unpack_f16(v692, v693, v688);
+        float v694, v695;
+        unpack_f16(v694, v695, v689);
+        const float v696 = __fmul_rn(v692, as_float(v690));
+        const float v697 = __fmul_rn(v693, as_float(v690));
+        const float v698 = __fmul_rn(v694, as_float(v690));
+        const float v699 = __fmul_rn(v695, as_float(v690));
+        u32 v700, v701, v702, v703;
+        load_shared4<4096>(v700, v701, v702, v703, v675);
+        float v704, v705;
+        unpack_f16(v704, v705, v700);
+        float v706, v707;
+        unpack_f16(v706, v707, v701);
+        const float v708 = __fmul_rn(v704, as_float(v702));
+        const float v709 = __fmul_rn(v705, as_float(v702));
+        const float v710 = __fmul_rn(v706, as_float(v702));
+        const float v711 = __fmul_rn(v707, as_float(v702));
+        u32 v712, v713, v714, v715;
+        load_shared4<6144>(v712, v713, v714, v715, v675);
+        float v716, v717;
+        unpack_f16(v716, v717, v712);
+        float v718, v719;
+        unpack_f16(v718, v719, v713);
+        const float v720 = __fmul_rn(v716, as_float(v714));
+        const float v721 = __fmul_rn(v717, as_float(v714));
+        const float v722 = __fmul_rn(v718, as_float(v714));
+        const float v723 = __fmul_rn(v719, as_float(v714));
+        u32 block0 = 0, block1 = 0, block2 = 0, block3 = 0;
+        float best0 = -3.4028235e+38f, best1 = -3.4028235e+38f, best2 = -3.4028235e+38f, best3 = -3.4028235e+38f;
+        #pragma unroll 1
+        for (u32 first = 0; int(first) < 256; first += 8) {
+          const u32 v724 = first * 16;
+          u32 v725, v726, v727, v728;
+          load_shared4<34816>(v725, v726, v727, v728, v724);
+          const u32 v729 = first * 4;
+          const u32 v730 = load_shared1<38912>(v729);
+          const float v731 = fmaf(v684, as_float(v725), as_float(v730));
+          const float v732 = fmaf(v686, as_float(v727), fmaf(v685, as_float(v726), v731));
+          const float v733 = fmaf(v696, as_float(v725), as_float(v730));
+          const float v734 = fmaf(v698, as_float(v727), fmaf(v697, as_float(v726), v733));
+          const float v735 = fmaf(v708, as_float(v725), as_float(v730));
+          const float v736 = fmaf(v710, as_float(v727), fmaf(v709, as_float(v726), v735));
+          const float v737 = fmaf(v720, as_float(v725), as_float(v730));
+          const float v738 = fmaf(v722, as_float(v727), fmaf(v721, as_float(v726), v737));
+          u32 v739, v740, v741, v742;
+          load_shared4<34832>(v739, v740, v741, v742, v724);
+          const u32 v743 = load_shared1<38916>(v729);
+          const float v744 = fmaf(v684, as_float(v739), as_float(v743));
+          const float v745 = fmaf(v686, as_float(v741), fmaf(v685, as_float(v740), v744));
+          const float v746 = fmaf(v687, as_float(v742), v745);
+          const float v747 = fmaf(v696, as_float(v739), as_float(v743));
+          const float v748 = fmaf(v698, as_float(v741), fmaf(v697, as_float(v740), v747));
+          const float v749 = fmaf(v699, as_float(v742), v748);
+          const float v750 = fmaf(v708, as_float(v739), as_float(v743));
+          const float v751 = fmaf(v710, as_float(v741), fmaf(v709, as_float(v740), v750));
+          const float v752 = fmaf(v711, as_float(v742), v751);
+          const float v753 = fmaf(v720, as_float(v739), as_float(v743));
+          const float v754 = fmaf(v722, as_float(v741), fmaf(v721, as_float(v740), v753));
+          const float v755 = fmaf(v723, as_float(v742), v754);
+          u32 v756, v757, v758, v759;
+          load_shared4<34848>(v756, v757, v758, v759, v724);
+          const u32 v760 = load_shared1<38920>(v729);
+          const float v761 = fmaf(v684, as_float(v756), as_float(v760));
+          const float v762 = fmaf(v686, as_float(v758), fmaf(v685, as_float(v757), v761));
+          const float v763 = fmaf(v696, as_float(v756), as_float(v760));
+          const float v764 = fmaf(v698, as_float(v758), fmaf(v697, as_float(v757), v763));
+          const float v765 = fmaf(v708, as_float(v756), as_float(v760));
+          const float v766 = fmaf(v710, as_float(v758), fmaf(v709, as_float(v757), v765));
+          const float v767 = fmaf(v720, as_float(v756), as_float(v760));
+          const float v768 = fmaf(v722, as_float(v758), fmaf(v721, as_float(v757), v767));
+          u32 v769, v770, v771, v772;
+          load_shared4<34864>(v769, v770, v771, v772, v724);
+          const u32 v773 = load_shared1<38924>(v729);
+          const float v774 = fmaf(v684, as_float(v769), as_float(v773));
+          const float v775 = fmaf(v686, as_float(v771), fmaf(v685, as_float(v770), v774));
+          const float v776 = fmaf(v687, as_float(v772), v775);
+          const float v777 = fmaf(v696, as_float(v769), as_float(v773));
+          const float v778 = fmaf(v698, as_float(v771), fmaf(v697, as_float(v770), v777));
+          const float v779 = fmaf(v699, as_float(v772), v778);
+          const float v780 = fmaf(v708, as_float(v769), as_float(v773));
+          const float v781 = fmaf(v710, as_float(v771), fmaf(v709, as_float(v770), v780));
+          const float v782 = fmaf(v711, as_float(v772), v781);
+          const float v783 = fmaf(v720, as_float(v769), as_float(v773));
+          const float v784 = fmaf(v722, as_float(v771), fmaf(v721, as_float(v770), v783));
+          const float v785 = fmaf(v723, as_float(v772), v784);
+          u32 v786, v787, v788, v789;
+          load_shared4<34880>(v786, v787, v788, v789, v724);
+          const u32 v790 = load_shared1<38928>(v729);
+          const float v791 = fmaf(v684, as_float(v786), as_float(v790));
+          const float v792 = fmaf(v686, as_float(v788), fmaf(v685, as_float(v787), v791));
+          const float v793 = fmaf(v696, as_float(v786), as_float(v790));
+          const float v794 = fmaf(v698, as_float(v788), fmaf(v697, as_float(v787), v793));
+          const float v795 = fmaf(v708, as_float(v786), as_float(v790));
+          const float v796 = fmaf(v710, as_float(v788), fmaf(v709, as_float(v787), v795));
+          const float v797 = fmaf(v720, as_float(v786), as_float(v790));
+          const float v798 = fmaf(v722, as_float(v788), fmaf(v721, as_float(v787), v797));
+          u32 v799, v800, v801, v802;
+          load_shared4<34896>(v799, v800, v801, v802, v724);
+          const u32 v803 = load_shared1<38932>(v729);
+          const float v804 = fmaf(v684, as_float(v799), as_float(v803));
+          const float v805 = fmaf(v686, as_float(v801), fmaf(v685, as_float(v800), v804));
+          const float v806 = fmaf(v687, as_float(v802), v805);
+          const float v807 = fmaf(v696, as_float(v799), as_float(v803));
+          const float v808 = fmaf(v698, as_float(v801), fmaf(v697, as_float(v800), v807));
+          const float v809 = fmaf(v699, as_float(v802), v808);
+          const float v810 = fmaf(v708, as_float(v799), as_float(v803));
+          const float v811 = fmaf(v710, as_float(v801), fmaf(v709, as_float(v800), v810));
+          const float v812 = fmaf(v711, as_float(v802), v811);
+          const float v813 = fmaf(v720, as_float(v799), as_float(v803));
+          const float v814 = fmaf(v722, as_float(v801), fmaf(v721, as_float(v800), v813));
+          const float v815 = fmaf(v723, as_float(v802), v814);
+          u32 v816, v817, v818, v819;
+          load_shared4<34912>(v816, v817, v818, v819, v724);
+          const u32 v820 = load_shared1<38936>(v729);
+          const float v821 = fmaf(v684, as_float(v816), as_float(v820));
+          const float v822 = fmaf(v686, as_float(v818), fmaf(v685, as_float(v817), v821));
+          const float v823 = fmaf(v696, as_float(v816), as_float(v820));
+          const float v824 = fmaf(v698, as_float(v818), fmaf(v697, as_float(v817), v823));
+          const float v825 = fmaf(v708, as_float(v816), as_float(v820));
+          const float v826 = fmaf(v710, as_float(v818), fmaf(v709, as_float(v817), v825));
+          const float v827 = fmaf(v720, as_float(v816), as_float(v820));
+          const float v828 = fmaf(v722, as_float(v818), fmaf(v721, as_float(v817), v827));
+          u32 v829, v830, v831, v832;
+          load_shared4<34928>(v829, v830, v831, v832, v724);
+          const u32 v833 = load_shared1<38940>(v729);
+          const float v834 = fmaf(v684, as_float(v829), as_float(v833));
+          const float v835 = fmaf(v686, as_float(v831), fmaf(v685, as_float(v830), v834));
+          const float v836 = fmaf(v687, as_float(v832), v835);
+          const float v837 = fmaf(v696, as_float(v829), as_float(v833));
+          const float v838 = fmaf(v698, as_float(v831), fmaf(v697, as_float(v830), v837));
+          const float v839 = fmaf(v699, as_float(v832), v838);
+          const float v840 = fmaf(v708, as_float(v829), as_float(v833));
+          const float v841 = fmaf(v710, as_float(v831), fmaf(v709, as_float(v830), v840));
+          const float v842 = fmaf(v711, as_float(v832), v841);
+          const float v843 = fmaf(v720, as_float(v829), as_float(v833));
+          const float v844 = fmaf(v722, as_float(v831), fmaf(v721, as_float(v830), v843));
+          const float v845 = fmaf(v723, as_float(v832), v844);
+          const float v846 = fmaxf(fmaf(v687, as_float(v759), v762), v776);
+          const float v847 = fmaxf(fmaxf(fmaf(v687, as_float(v728), v732), v746), v846);
+          const float v848 = fmaxf(fmaf(v687, as_float(v819), v822), v836);
+          const float v849 = fmaxf(fmaxf(fmaf(v687, as_float(v789), v792), v806), v848);
+          const float v850 = fmaxf(v847, v849);
+          block0 = best0 < v850 ? first : block0;
+          best0 = fmaxf(best0, v850);
+          const float v851 = fmaxf(fmaf(v699, as_float(v759), v764), v779);
+          const float v852 = fmaxf(fmaxf(fmaf(v699, as_float(v728), v734), v749), v851);
+          const float v853 = fmaxf(fmaf(v699, as_float(v819), v824), v839);
+          const float v854 = fmaxf(fmaxf(fmaf(v699, as_float(v789), v794), v809), v853);
+          const float v855 = fmaxf(v852, v854);
+          block1 = best1 < v855 ? first : block1;
+          best1 = fmaxf(best1, v855);
+          const float v856 = fmaxf(fmaf(v711, as_float(v759), v766), v782);
+          const float v857 = fmaxf(fmaxf(fmaf(v711, as_float(v728), v736), v752), v856);
+          const float v858 = fmaxf(fmaf(v711, as_float(v819), v826), v842);
+          const float v859 = fmaxf(fmaxf(fmaf(v711, as_float(v789), v796), v812), v858);
+          const float v860 = fmaxf(v857, v859);
+          block2 = best2 < v860 ? first : block2;
+          best2 = fmaxf(best2, v860);
+          const float v861 = fmaxf(fmaf(v723, as_float(v759), v768), v785);
+          const float v862 = fmaxf(fmaxf(fmaf(v723, as_float(v728), v738), v755), v861);
+          const float v863 = fmaxf(fmaf(v723, as_float(v819), v828), v845);
+          const float v864 = fmaxf(fmaxf(fmaf(v723, as_float(v789), v798), v815), v863);
+          const float v865 = fmaxf(v862, v864);
+          block3 = best3 < v865 ? first : block3;
+          best3 = fmaxf(best3, v865);
+        }
+        const u32 v866 = block0 + 1;
+        const u32 v867 = block0 + 2;
+        const u32 v868 = block0 + 3;
+        const u32 v869 = block0 + 4;
+        const u32 v870 = block0 + 5;
+        const u32 v871 = block0 + 6;
+        const u32 v872 = block0 + 7;
+        const u32 v873 = block1 + 1;
+        const u32 v874 = block1 + 2;
+        const u32 v875 = block1 + 3;
+        const u32 v876 = block1 + 4;
+        const u32 v877 = block1 + 5;
+        const u32 v878 = block1 + 6;
+        const u32 v879 = block1 + 7;
+        const u32 v880 = block2 + 1;
+        const u32 v881 = block2 + 2;
+        const u32 v882 = block2 + 3;
+        const u32 v883 = block2 + 4;
+        const u32 v884 = block2 + 5;
+        const u32 v885 = block2 + 6;
+        const u32 v886 = block2 + 7;
+        const u32 v887 = block3 + 1;
+        const u32 v888 = block3 + 2;
+        const u32 v889 = block3 + 3;
+        const u32 v890 = block3 + 4;
+        const u32 v891 = block3 + 5;
+        const u32 v892 = block3 + 6;
+        const u32 v893 = block3 + 7;
+        u32 v894, v895;
+        load_shared2<32768>(v894, v895, block0 * 8);
+        const float v896 = as_float(v894 << 16) - v684;
+        const float v897 = as_float(v894 & 0xffff0000) - v685;
+        const float v898 = as_float(v895 << 16) - v686;
+        const float v899 = as_float(v895 & 0xffff0000) - v687;
+        const float distance = fmaf(v899, v899, fmaf(v898, v898, fmaf(v897, v897, v896 * v896)));
+        u32 v900, v901;
+        load_shared2<32768>(v900, v901, v866 * 8);
+        const float v902 = as_float(v900 << 16) - v684;
+        const float v903 = as_float(v900 & 0xffff0000) - v685;
+        const float v904 = as_float(v901 << 16) - v686;
+        const float v905 = as_float(v901 & 0xffff0000) - v687;
+        const float distance_2 = fmaf(v905, v905, fmaf(v904, v904, fmaf(v903, v903, v902 * v902)));
+        const u32 v906 = distance_2 < distance ? v866 : block0;
+        const float v907 = fminf(distance, distance_2);
+        u32 v908, v909;
+        load_shared2<32768>(v908, v909, v867 * 8);
+        const float v910 = as_float(v908 << 16) - v684;
+        const float v911 = as_float(v908 & 0xffff0000) - v685;
+        const float v912 = as_float(v909 << 16) - v686;
+        const float v913 = as_float(v909 & 0xffff0000) - v687;
+        const float distance_3 = fmaf(v913, v913, fmaf(v912, v912, fmaf(v911, v911, v910 * v910)));
+        const u32 v914 = distance_3 < v907 ? v867 : v906;
+        const float v915 = fminf(v907, distance_3);
+        u32 v916, v917;
+        load_shared2<32768>(v916, v917, v868 * 8);
+        const float v918 = as_float(v916 << 16) - v684;
+        const float v919 = as_float(v916 & 0xffff0000) - v685;
+        const float v920 = as_float(v917 << 16) - v686;
+        const float v921 = as_float(v917 & 0xffff0000) - v687;
+        const float distance_4 = fmaf(v921, v921, fmaf(v920, v920, fmaf(v919, v919, v918 * v918)));
+        const u32 v922 = distance_4 < v915 ? v868 : v914;
+        const float v923 = fminf(v915, distance_4);
+        u32 v924, v925;
+        load_shared2<32768>(v924, v925, v869 * 8);
+        const float v926 = as_float(v924 << 16) - v684;
+        const float v927 = as_float(v924 & 0xffff0000) - v685;
+        const float v928 = as_float(v925 << 16) - v686;
+        const float v929 = as_float(v925 & 0xffff0000) - v687;
+        const float distance_5 = fmaf(v929, v929, fmaf(v928, v928, fmaf(v927, v927, v926 * v926)));
+        const u32 v930 = distance_5 < v923 ? v869 : v922;
+        const float v931 = fminf(v923, distance_5);
+        u32 v932, v933;
+        load_shared2<32768>(v932, v933, v870 * 8);
+        const float v934 = as_float(v932 << 16) - v684;
+        const float v935 = as_float(v932 & 0xffff0000) - v685;
+        const float v936 = as_float(v933 << 16) - v686;
+        const float v937 = as_float(v933 & 0xffff0000) - v687;
+        const float distance_6 = fmaf(v937, v937, fmaf(v936, v936, fmaf(v935, v935, v934 * v934)));
+        const u32 v938 = distance_6 < v931 ? v870 : v930;
+        const float v939 = fminf(v931, distance_6);
+        u32 v940, v941;
+        load_shared2<32768>(v940, v941, v871 * 8);
+        const float v942 = as_float(v940 << 16) - v684;
+        const float v943 = as_float(v940 & 0xffff0000) - v685;
+        const float v944 = as_float(v941 << 16) - v686;
+        const float v945 = as_float(v941 & 0xffff0000) - v687;
+        const float distance_7 = fmaf(v945, v945, fmaf(v944, v944, fmaf(v943, v943, v942 * v942)));
+        const u32 v946 = distance_7 < v939 ? v871 : v938;
+        u32 v947, v948;
+        load_shared2<32768>(v947, v948, v872 * 8);
+        const float v949 = as_float(v947 << 16) - v684;
+        const float v950 = as_float(v947 & 0xffff0000) - v685;
+        const float v951 = as_float(v948 << 16) - v686;
+        const float v952 = as_float(v948 & 0xffff0000) - v687;
+        const float distance_8 = fmaf(v952, v952, fmaf(v951, v951, fmaf(v950, v950, v949 * v949)));
+        const u32 v953 = distance_8 < fminf(v939, distance_7) ? v872 : v946;
+        u32 v954, v955;
+        load_shared2<32768>(v954, v955, block1 * 8);
+        const float v956 = as_float(v954 << 16) - v696;
+        const float v957 = as_float(v954 & 0xffff0000) - v697;
+        const float v958 = as_float(v955 << 16) - v698;
+        const float v959 = as_float(v955 & 0xffff0000) - v699;
+        const float distance_9 = fmaf(v959, v959, fmaf(v958, v958, fmaf(v957, v957, v956 * v956)));
+        u32 v960, v961;
+        load_shared2<32768>(v960, v961, v873 * 8);
+        const float v962 = as_float(v960 << 16) - v696;
+        const float v963 = as_float(v960 & 0xffff0000) - v697;
+        const float v964 = as_float(v961 << 16) - v698;
+        const float v965 = as_float(v961 & 0xffff0000) - v699;
+        const float distance_10 = fmaf(v965, v965, fmaf(v964, v964, fmaf(v963, v963, v962 * v962)));
+        const u32 v966 = distance_10 < distance_9 ? v873 : block1;
+        const float v967 = fminf(distance_9, distance_10);
+        u32 v968, v969;
+        load_shared2<32768>(v968, v969, v874 * 8);
+        const float v970 = as_float(v968 << 16) - v696;
+        const float v971 = as_float(v968 & 0xffff0000) - v697;
+        const float v972 = as_float(v969 << 16) - v698;
+        const float v973 = as_float(v969 & 0xffff0000) - v699;
+        const float distance_11 = fmaf(v973, v973, fmaf(v972, v972, fmaf(v971, v971, v970 * v970)));
+        const u32 v974 = distance_11 < v967 ? v874 : v966;
+        const float v975 = fminf(v967, distance_11);
+        u32 v976, v977;
+        load_shared2<32768>(v976, v977, v875 * 8);
+        const float v978 = as_float(v976 << 16) - v696;
+        const float v979 = as_float(v976 & 0xffff0000) - v697;
+        const float v980 = as_float(v977 << 16) - v698;
+        const float v981 = as_float(v977 & 0xffff0000) - v699;
+        const float distance_12 = fmaf(v981, v981, fmaf(v980, v980, fmaf(v979, v979, v978 * v978)));
+        const u32 v982 = distance_12 < v975 ? v875 : v974;
+        const float v983 = fminf(v975, distance_12);
+        u32 v984, v985;
+        load_shared2<32768>(v984, v985, v876 * 8);
+        const float v986 = as_float(v984 << 16) - v696;
+        const float v987 = as_float(v984 & 0xffff0000) - v697;
+        const float v988 = as_float(v985 << 16) - v698;
+        const float v989 = as_float(v985 & 0xffff0000) - v699;
+        const float distance_13 = fmaf(v989, v989, fmaf(v988, v988, fmaf(v987, v987, v986 * v986)));
+        const u32 v990 = distance_13 < v983 ? v876 : v982;
+        const float v991 = fminf(v983, distance_13);
+        u32 v992, v993;
+        load_shared2<32768>(v992, v993, v877 * 8);
+        const float v994 = as_float(v992 << 16) - v696;
+        const float v995 = as_float(v992 & 0xffff0000) - v697;
+        const float v996 = as_float(v993 << 16) - v698;
+        const float v997 = as_float(v993 & 0xffff0000) - v699;
+        const float distance_14 = fmaf(v997, v997, fmaf(v996, v996, fmaf(v995, v995, v994 * v994)));
+        const u32 v998 = distance_14 < v991 ? v877 : v990;
+        const float v999 = fminf(v991, distance_14);
+        u32 v1000, v1001;
+        load_shared2<32768>(v1000, v1001, v878 * 8);
+        const float v1002 = as_float(v1000 << 16) - v696;
+        const float v1003 = as_float(v1000 & 0xffff0000) - v697;
+        const float v1004 = as_float(v1001 << 16) - v698;
+        const float v1005 = as_float(v1001 & 0xffff0000) - v699;
+        const float distance_15 = fmaf(v1005, v1005, fmaf(v1004, v1004, fmaf(v1003, v1003, v1002 * v1002)));
+        const u32 v1006 = distance_15 < v999 ? v878 : v998;
+        u32 v1007, v1008;
+        load_shared2<32768>(v1007, v1008, v879 * 8);
+        const float v1009 = as_float(v1007 << 16) - v696;
+        const float v1010 = as_float(v1007 & 0xffff0000) - v697;
+        const float v1011 = as_float(v1008 << 16) - v698;
+        const float v1012 = as_float(v1008 & 0xffff0000) - v699;
+        const float distance_16 = fmaf(v1012, v1012, fmaf(v1011, v1011, fmaf(v1010, v1010, v1009 * v1009)));
+        const u32 v1013 = distance_16 < fminf(v999, distance_15) ? v879 : v1006;
+        u32 v1014, v1015;
+        load_shared2<32768>(v1014, v1015, block2 * 8);
+        const float v1016 = as_float(v1014 << 16) - v708;
+        const float v1017 = as_float(v1014 & 0xffff0000) - v709;
+        const float v1018 = as_float(v1015 << 16) - v710;
+        const float v1019 = as_float(v1015 & 0xffff0000) - v711;
+        const float distance_17 = fmaf(v1019, v1019, fmaf(v1018, v1018, fmaf(v1017, v1017, v1016 * v1016)));
+        u32 v1020, v1021;
+        load_shared2<32768>(v1020, v1021, v880 * 8);
+        const float v1022 = as_float(v1020 << 16) - v708;
+        const float v1023 = as_float(v1020 & 0xffff0000) - v709;
+        const float v1024 = as_float(v1021 << 16) - v710;
+        const float v1025 = as_float(v1021 & 0xffff0000) - v711;
+        const float distance_18 = fmaf(v1025, v1025, fmaf(v1024, v1024, fmaf(v1023, v1023, v1022 * v1022)));
+        const u32 v1026 = distance_18 < distance_17 ? v880 : block2;
+        const float v1027 = fminf(distance_17, distance_18);
+        u32 v1028, v1029;
+        load_shared2<32768>(v1028, v1029, v881 * 8);
+        const float v1030 = as_float(v1028 << 16) - v708;
+        const float v1031 = as_float(v1028 & 0xffff0000) - v709;
+        const float v1032 = as_float(v1029 << 16) - v710;
+        const float v1033 = as_float(v1029 & 0xffff0000) - v711;
+        const float distance_19 = fmaf(v1033, v1033, fmaf(v1032, v1032, fmaf(v1031, v1031, v1030 * v1030)));
+        const u32 v1034 = distance_19 < v1027 ? v881 : v1026;
+        const float v1035 = fminf(v1027, distance_19);
+        u32 v1036, v1037;
+        load_shared2<32768>(v1036, v1037, v882 * 8);
+        const float v1038 = as_float(v1036 << 16) - v708;
+        const float v1039 = as_float(v1036 & 0xffff0000) - v709;
+        const float v1040 = as_float(v1037 << 16) - v710;
+        const float v1041 = as_float(v1037 & 0xffff0000) - v711;
+        const float distance_20 = fmaf(v1041, v1041, fmaf(v1040, v1040, fmaf(v1039, v1039, v1038 * v1038)));
+        const u32 v1042 = distance_20 < v1035 ? v882 : v1034;
+        const float v1043 = fminf(v1035, distance_20);
+        u32 v1044, v1045;
+        load_shared2<32768>(v1044, v1045, v883 * 8);
+        const float v1046 = as_float(v1044 << 16) - v708;
+        const float v1047 = as_float(v1044 & 0xffff0000) - v709;
+        const float v1048 = as_float(v1045 << 16) - v710;
+        const float v1049 = as_float(v1045 & 0xffff0000) - v711;
+        const float distance_21 = fmaf(v1049, v1049, fmaf(v1048, v1048, fmaf(v1047, v1047, v1046 * v1046)));
+        const u32 v1050 = distance_21 < v1043 ? v883 : v1042;
+        const float v1051 = fminf(v1043, distance_21);
+        u32 v1052, v1053;
+        load_shared2<32768>(v1052, v1053, v884 * 8);
+        const float v1054 = as_float(v1052 << 16) - v708;
+        const float v1055 = as_float(v1052 & 0xffff0000) - v709;
+        const float v1056 = as_float(v1053 << 16) - v710;
+        const float v1057 = as_float(v1053 & 0xffff0000) - v711;
+        const float distance_22 = fmaf(v1057, v1057, fmaf(v1056, v1056, fmaf(v1055, v1055, v1054 * v1054)));
+        const u32 v1058 = distance_22 < v1051 ? v884 : v1050;
+        const float v1059 = fminf(v1051, distance_22);
+        u32 v1060, v1061;
+        load_shared2<32768>(v1060, v1061, v885 * 8);
+        const float v1062 = as_float(v1060 << 16) - v708;
+        const float v1063 = as_float(v1060 & 0xffff0000) - v709;
+        const float v1064 = as_float(v1061 << 16) - v710;
+        const float v1065 = as_float(v1061 & 0xffff0000) - v711;
+        const float distance_23 = fmaf(v1065, v1065, fmaf(v1064, v1064, fmaf(v1063, v1063, v1062 * v1062)));
+        const u32 v1066 = distance_23 < v1059 ? v885 : v1058;
+        u32 v1067, v1068;
+        load_shared2<32768>(v1067, v1068, v886 * 8);
+        const float v1069 = as_float(v1067 << 16) - v708;
+        const float v1070 = as_float(v1067 & 0xffff0000) - v709;
+        const float v1071 = as_float(v1068 << 16) - v710;
+        const float v1072 = as_float(v1068 & 0xffff0000) - v711;
+        const float distance_24 = fmaf(v1072, v1072, fmaf(v1071, v1071, fmaf(v1070, v1070, v1069 * v1069)));
+        const u32 v1073 = distance_24 < fminf(v1059, distance_23) ? v886 : v1066;
+        u32 v1074, v1075;
+        load_shared2<32768>(v1074, v1075, block3 * 8);
+        const float v1076 = as_float(v1074 << 16) - v720;
+        const float v1077 = as_float(v1074 & 0xffff0000) - v721;
+        const float v1078 = as_float(v1075 << 16) - v722;
+        const float v1079 = as_float(v1075 & 0xffff0000) - v723;
+        const float distance_25 = fmaf(v1079, v1079, fmaf(v1078, v1078, fmaf(v1077, v1077, v1076 * v1076)));
+        u32 v1080, v1081;
+        load_shared2<32768>(v1080, v1081, v887 * 8);
+        const float v1082 = as_float(v1080 << 16) - v720;
+        const float v1083 = as_float(v1080 & 0xffff0000) - v721;
+        const float v1084 = as_float(v1081 << 16) - v722;
+        const float v1085 = as_float(v1081 & 0xffff0000) - v723;
+        const float distance_26 = fmaf(v1085, v1085, fmaf(v1084, v1084, fmaf(v1083, v1083, v1082 * v1082)));
+        const u32 v1086 = distance_26 < distance_25 ? v887 : block3;
+        const float v1087 = fminf(distance_25, distance_26);
+        u32 v1088, v1089;
+        load_shared2<32768>(v1088, v1089, v888 * 8);
+        const float v1090 = as_float(v1088 << 16) - v720;
+        const float v1091 = as_float(v1088 & 0xffff0000) - v721;
+        const float v1092 = as_float(v1089 << 16) - v722;
+        const float v1093 = as_float(v1089 & 0xffff0000) - v723;
+        const float distance_27 = fmaf(v1093, v1093, fmaf(v1092, v1092, fmaf(v1091, v1091, v1090 * v1090)));
+        const u32 v1094 = distance_27 < v1087 ? v888 : v1086;
+        const float v1095 = fminf(v1087, distance_27);
+        u32 v1096, v1097;
+        load_shared2<32768>(v1096, v1097, v889 * 8);
+        const float v1098 = as_float(v1096 << 16) - v720;
+        const float v1099 = as_float(v1096 & 0xffff0000) - v721;
+        const float v1100 = as_float(v1097 << 16) - v722;
+        const float v1101 = as_float(v1097 & 0xffff0000) - v723;
+        const float distance_28 = fmaf(v1101, v1101, fmaf(v1100, v1100, fmaf(v1099, v1099, v1098 * v1098)));
+        const u32 v1102 = distance_28 < v1095 ? v889 : v1094;
+        const float v1103 = fminf(v1095, distance_28);
+        u32 v1104, v1105;
+        load_shared2<32768>(v1104, v1105, v890 * 8);
+        const float v1106 = as_float(v1104 << 16) - v720;
+        const float v1107 = as_float(v1104 & 0xffff0000) - v721;
+        const float v1108 = as_float(v1105 << 16) - v722;
+        const float v1109 = as_float(v1105 & 0xffff0000) - v723;
+        const float distance_29 = fmaf(v1109, v1109, fmaf(v1108, v1108, fmaf(v1107, v1107, v1106 * v1106)));
+        const u32 v1110 = distance_29 < v1103 ? v890 : v1102;
+        const float v1111 = fminf(v1103, distance_29);
+        u32 v1112, v1113;
+        load_shared2<32768>(v1112, v1113, v891 * 8);
+        const float v1114 = as_float(v1112 << 16) - v720;
+        const float v1115 = as_float(v1112 & 0xffff0000) - v721;
+        const float v1116 = as_float(v1113 << 16) - v722;
+        const float v1117 = as_float(v1113 & 0xffff0000) - v723;
+        const float distance_30 = fmaf(v1117, v1117, fmaf(v1116, v1116, fmaf(v1115, v1115, v1114 * v1114)));
+        const u32 v1118 = distance_30 < v1111 ? v891 : v1110;
+        const float v1119 = fminf(v1111, distance_30);
+        u32 v1120, v1121;
+        load_shared2<32768>(v1120, v1121, v892 * 8);
+        const float v1122 = as_float(v1120 << 16) - v720;
+        const float v1123 = as_float(v1120 & 0xffff0000) - v721;
+        const float v1124 = as_float(v1121 << 16) - v722;
+        const float v1125 = as_float(v1121 & 0xffff0000) - v723;
+        const float distance_31 = fmaf(v1125, v1125, fmaf(v1124, v1124, fmaf(v1123, v1123, v1122 * v1122)));
+        const u32 v1126 = distance_31 < v1119 ? v892 : v1118;
+        u32 v1127, v1128;
+        load_shared2<32768>(v1127, v1128, v893 * 8);
+        const float v1129 = as_float(v1127 << 16) - v720;
+        const float v1130 = as_float(v1127 & 0xffff0000) - v721;
+        const float v1131 = as_float(v1128 << 16) - v722;
+        const float v1132 = as_float(v1128 & 0xffff0000) - v723;
+        const float distance_32 = fmaf(v1132, v1132, fmaf(v1131, v1131, fmaf(v1130, v1130, v1129 * v1129)));
+        const u32 v1133 = distance_32 < fminf(v1119, distance_31) ? v893 : v1126;
+        u32 v1134, v1135;
+        load_shared2<32768>(v1134, v1135, v953 * 8);
+        const float v1136 = as_float(v1134 << 16);
+        const float v1137 = as_float(v1134 & 0xffff0000);
+        const float v1138 = as_float(v1135 << 16);
+        const float v1139 = as_float(v1135 & 0xffff0000);
+        const float v1140 = fmaf(v1139, v683, fmaf(v1138, v682, fmaf(v1137, v681, v1136 * v680)));
+        const float v1141 = fmaf(v1139, v1139, fmaf(v1138, v1138, fmaf(v1137, v1137, v1136 * v1136)));
+        store_shared4(v675, v953, as_int(v1140), as_int(v1141), 0);
+        u32 v1142, v1143;
+        load_shared2<32768>(v1142, v1143, v1013 * 8);
+        const float v1144 = as_float(v1142 << 16);
+        const float v1145 = as_float(v1142 & 0xffff0000);
+        const float v1146 = as_float(v1143 << 16);
+        const float v1147 = as_float(v1143 & 0xffff0000);
+        const float v1148 = fmaf(v1147, v695, fmaf(v1146, v694, fmaf(v1145, v693, v1144 * v692)));
+        const float v1149 = fmaf(v1147, v1147, fmaf(v1146, v1146, fmaf(v1145, v1145, v1144 * v1144)));
+        store_shared4<2048>(v675, v1013, as_int(v1148), as_int(v1149), 0);
+        u32 v1150, v1151;
+        load_shared2<32768>(v1150, v1151, v1073 * 8);
+        const float v1152 = as_float(v1150 << 16);
+        const float v1153 = as_float(v1150 & 0xffff0000);
+        const float v1154 = as_float(v1151 << 16);
+        const float v1155 = as_float(v1151 & 0xffff0000);
+        const float v1156 = fmaf(v1155, v707, fmaf(v1154, v706, fmaf(v1153, v705, v1152 * v704)));
+        const float v1157 = fmaf(v1155, v1155, fmaf(v1154, v1154, fmaf(v1153, v1153, v1152 * v1152)));
+        store_shared4<4096>(v675, v1073, as_int(v1156), as_int(v1157), 0);
+        u32 v1158, v1159;
+        load_shared2<32768>(v1158, v1159, v1133 * 8);
+        const float v1160 = as_float(v1158 << 16);
+        const float v1161 = as_float(v1158 & 0xffff0000);
+        const float v1162 = as_float(v1159 << 16);
+        const float v1163 = as_float(v1159 & 0xffff0000);
+        const float v1164 = fmaf(v1163, v719, fmaf(v1162, v718, fmaf(v1161, v717, v1160 * v716)));
+        const float v1165 = fmaf(v1163, v1163, fmaf(v1162, v1162, fmaf(v1161, v1161, v1160 * v1160)));
+        store_shared4<6144>(v675, v1133, as_int(v1164), as_int(v1165), 0);
       }
-      u32 v296, v297, v298, v299;
-      load4(v296, v297, v298, v299, v206 + u64(code0) * 16);
-      u32 v300, v301, v302, v303;
-      load4(v300, v301, v302, v303, v206 + u64(code1) * 16);
-      u32 v304, v305, v306, v307;
-      load4(v304, v305, v306, v307, v206 + u64(code2) * 16);
-      u32 v308, v309, v310, v311;
-      load4(v308, v309, v310, v311, v206 + u64(code3) * 16);
-      u32 v312, v313, v314, v315;
-      load4(v312, v313, v314, v315, v206 + u64(code4) * 16);
-      u32 v316, v317, v318, v319;
-      load4(v316, v317, v318, v319, v206 + u64(code5) * 16);
-      u32 v320, v321, v322, v323;
-      load4(v320, v321, v322, v323, v206 + u64(code6) * 16);
-      u32 v324, v325, v326, v327;
-      load4(v324, v325, v326, v327, v206 + u64(code7) * 16);
-      const float v328 = __fmul_rn(v176, as_float(v298));
-      const float v329 = __fmul_rn(v180, as_float(v302));
-      const float v330 = __fmul_rn(v192, as_float(v314));
-      const float v331 = __fmul_rn(v196, as_float(v318));
-      const float v332 = __fmul_rn(v174, as_float(v296)) + __fmul_rn(v175, as_float(v297)) + v328;
-      const float v333 = __fmul_rn(v178, as_float(v300)) + __fmul_rn(v179, as_float(v301)) + v329;
-      const float v334 = v332 + __fmul_rn(v177, as_float(v299)) + __fmul_rn(v182, as_float(v304));
-      const float v335 = v334 + __fmul_rn(v183, as_float(v305)) + __fmul_rn(v184, as_float(v306));
-      const float v336 = v335 + __fmul_rn(v185, as_float(v307));
-      const float v337 = v333 + __fmul_rn(v181, as_float(v303)) + __fmul_rn(v186, as_float(v308));
-      const float v338 = v337 + __fmul_rn(v187, as_float(v309)) + __fmul_rn(v188, as_float(v310));
-      const float v339 = v338 + __fmul_rn(v189, as_float(v311));
-      const float v340 = __fmul_rn(v190, as_float(v312)) + __fmul_rn(v191, as_float(v313)) + v330;
-      const float v341 = __fmul_rn(v194, as_float(v316)) + __fmul_rn(v195, as_float(v317)) + v331;
-      const float v342 = v340 + __fmul_rn(v193, as_float(v315)) + __fmul_rn(v198, as_float(v320));
-      const float v343 = v342 + __fmul_rn(v199, as_float(v321)) + __fmul_rn(v200, as_float(v322));
-      const float v344 = v343 + __fmul_rn(v201, as_float(v323));
-      const float v345 = v341 + __fmul_rn(v197, as_float(v319)) + __fmul_rn(v202, as_float(v324));
-      const float v346 = v345 + __fmul_rn(v203, as_float(v325)) + __fmul_rn(v204, as_float(v326));
-      const float v347 = v346 + __fmul_rn(v205, as_float(v327));
-      const u32 v348 = shfl_xor(as_int(v336), 4);
-      const float v349 = v336 + as_float(v348);
-      const u32 v350 = shfl_xor(as_int(v349), 8);
-      const float v351 = v349 + as_float(v350);
-      const u32 v352 = shfl_xor(as_int(v351), 16);
-      const float cross = v351 + as_float(v352);
-      const u32 v353 = shfl_xor(as_int(v339), 4);
-      const float v354 = v339 + as_float(v353);
-      const u32 v355 = shfl_xor(as_int(v354), 8);
-      const float v356 = v354 + as_float(v355);
-      const u32 v357 = shfl_xor(as_int(v356), 16);
-      const float cross_2 = v356 + as_float(v357);
-      const u32 v358 = shfl_xor(as_int(v344), 4);
-      const float v359 = v344 + as_float(v358);
-      const u32 v360 = shfl_xor(as_int(v359), 8);
-      const float v361 = v359 + as_float(v360);
-      const u32 v362 = shfl_xor(as_int(v361), 16);
-      const float cross_3 = v361 + as_float(v362);
-      const u32 v363 = shfl_xor(as_int(v347), 4);
-      const float v364 = v347 + as_float(v363);
-      const u32 v365 = shfl_xor(as_int(v364), 8);
-      const float v366 = v364 + as_float(v365);
-      const u32 v367 = shfl_xor(as_int(v366), 16);
-      const float cross_4 = v366 + as_float(v367);
-      const float v368 = __fmul_rn(as_float(v297), as_float(v297));
-      const float v369 = __fmul_rn(as_float(v298), as_float(v298));
-      const float v370 = __fmul_rn(as_float(v299), as_float(v299));
-      const float v371 = __fmul_rn(as_float(v301), as_float(v301));
-      const float v372 = __fmul_rn(as_float(v302), as_float(v302));
-      const float v373 = __fmul_rn(as_float(v303), as_float(v303));
-      const float v374 = __fmul_rn(as_float(v305), as_float(v305));
-      const float v375 = __fmul_rn(as_float(v306), as_float(v306));
-      const float v376 = __fmul_rn(as_float(v309), as_float(v309));
-      const float v377 = __fmul_rn(as_float(v310), as_float(v310));
-      const float v378 = __fmul_rn(as_float(v313), as_float(v313));
-      const float v379 = __fmul_rn(as_float(v314), as_float(v314));
-      const float v380 = __fmul_rn(as_float(v315), as_float(v315));
-      const float v381 = __fmul_rn(as_float(v317), as_float(v317));
-      const float v382 = __fmul_rn(as_float(v318), as_float(v318));
-      const float v383 = __fmul_rn(as_float(v319), as_float(v319));
-      const float v384 = __fmul_rn(as_float(v321), as_float(v321));
-      const float v385 = __fmul_rn(as_float(v322), as_float(v322));
-      const float v386 = __fmul_rn(as_float(v325), as_float(v325));
-      const float v387 = __fmul_rn(as_float(v326), as_float(v326));
-      const float v388 = __fmul_rn(as_float(v296), as_float(v296)) + v368 + v369 + v370;
-      const float v389 = __fmul_rn(as_float(v300), as_float(v300)) + v371 + v372 + v373;
-      const float v390 = v388 + __fmul_rn(as_float(v304), as_float(v304)) + v374 + v375;
-      const float v391 = v390 + __fmul_rn(as_float(v307), as_float(v307));
-      const float v392 = v389 + __fmul_rn(as_float(v308), as_float(v308)) + v376 + v377;
-      const float v393 = v392 + __fmul_rn(as_float(v311), as_float(v311));
-      const float v394 = __fmul_rn(as_float(v312), as_float(v312)) + v378 + v379 + v380;
-      const float v395 = __fmul_rn(as_float(v316), as_float(v316)) + v381 + v382 + v383;
-      const float v396 = v394 + __fmul_rn(as_float(v320), as_float(v320)) + v384 + v385;
-      const float v397 = v396 + __fmul_rn(as_float(v323), as_float(v323));
-      const float v398 = v395 + __fmul_rn(as_float(v324), as_float(v324)) + v386 + v387;
-      const float v399 = v398 + __fmul_rn(as_float(v327), as_float(v327));
-      const u32 v400 = shfl_xor(as_int(v391), 4);
-      const float v401 = v391 + as_float(v400);
-      const u32 v402 = shfl_xor(as_int(v401), 8);
-      const float v403 = v401 + as_float(v402);
-      const u32 v404 = shfl_xor(as_int(v403), 16);
-      const float coded_energy = v403 + as_float(v404);
-      const u32 v405 = shfl_xor(as_int(v393), 4);
-      const float v406 = v393 + as_float(v405);
-      const u32 v407 = shfl_xor(as_int(v406), 8);
-      const float v408 = v406 + as_float(v407);
-      const u32 v409 = shfl_xor(as_int(v408), 16);
-      const float coded_energy_2 = v408 + as_float(v409);
-      const u32 v410 = shfl_xor(as_int(v397), 4);
-      const float v411 = v397 + as_float(v410);
-      const u32 v412 = shfl_xor(as_int(v411), 8);
-      const float v413 = v411 + as_float(v412);
-      const u32 v414 = shfl_xor(as_int(v413), 16);
-      const float coded_energy_3 = v413 + as_float(v414);
-      const u32 v415 = shfl_xor(as_int(v399), 4);
-      const float v416 = v399 + as_float(v415);
-      const u32 v417 = shfl_xor(as_int(v416), 8);
-      const float v418 = v416 + as_float(v417);
-      const u32 v419 = shfl_xor(as_int(v418), 16);
-      const float coded_energy_4 = v418 + as_float(v419);
-      const float v420 = 0.0f < coded_energy ? cross / coded_energy : 0.0f;
-      const float v421 = 0.0f < coded_energy_2 ? cross_2 / coded_energy_2 : 0.0f;
-      const float v422 = 0.0f < coded_energy_3 ? cross_3 / coded_energy_3 : 0.0f;
-      const float v423 = 0.0f < coded_energy_4 ? cross_4 / coded_energy_4 : 0.0f;
-      const u32 v424 = g >> 1;
-      const u32 v425 = shfl(pack_bf16(v420, v422), v424);
-      const u32 v426 = shfl(pack_bf16(v421, v423), v424);
-      const u32 v427 = (g & 1) == 0 ? v425 : v426;
-      store2<256>(page + u64(lane) * 8, code0 | (code1 << 8) | (code2 << 16) | (code3 << 24),
-          code4 | (code5 << 8) | (code6 << 16) | (code7 << 24));
+      u32 v1166, v1167, v1168, v1169;
+      load_shared4(v1166, v1167, v1168, v1169, scratch);
+      u32 v1170, v1171, v1172, v1173;
+      load_shared4<2048>(v1170, v1171, v1172, v1173, scratch);
+      u32 v1174, v1175, v1176, v1177;
+      load_shared4<4096>(v1174, v1175, v1176, v1177, scratch);
+      u32 v1178, v1179, v1180, v1181;
+      load_shared4<6144>(v1178, v1179, v1180, v1181, scratch);
+      u32 v1182, v1183, v1184, v1185;
+      load_shared4<8192>(v1182, v1183, v1184, v1185, scratch);
+      u32 v1186, v1187, v1188, v1189;
+      load_shared4<10240>(v1186, v1187, v1188, v1189, scratch);
+      u32 v1190, v1191, v1192, v1193;
+      load_shared4<12288>(v1190, v1191, v1192, v1193, scratch);
+      u32 v1194, v1195, v1196, v1197;
+      load_shared4<14336>(v1194, v1195, v1196, v1197, scratch);
+      const float v1198 = as_float(v1167) + as_float(v1175);
+      const float v1199 = as_float(v1171) + as_float(v1179);
+      const float v1200 = as_float(v1183) + as_float(v1191);
+      const float v1201 = as_float(v1187) + as_float(v1195);
+      const u32 v1202 = shfl_xor(as_int(v1198), 4);
+      const float v1203 = v1198 + as_float(v1202);
+      const u32 v1204 = shfl_xor(as_int(v1203), 8);
+      const float v1205 = v1203 + as_float(v1204);
+      const u32 v1206 = shfl_xor(as_int(v1205), 16);
+      const float cross = v1205 + as_float(v1206);
+      const u32 v1207 = shfl_xor(as_int(v1199), 4);
+      const float v1208 = v1199 + as_float(v1207);
+      const u32 v1209 = shfl_xor(as_int(v1208), 8);
+      const float v1210 = v1208 + as_float(v1209);
+      const u32 v1211 = shfl_xor(as_int(v1210), 16);
+      const float cross_2 = v1210 + as_float(v1211);
+      const u32 v1212 = shfl_xor(as_int(v1200), 4);
+      const float v1213 = v1200 + as_float(v1212);
+      const u32 v1214 = shfl_xor(as_int(v1213), 8);
+      const float v1215 = v1213 + as_float(v1214);
+      const u32 v1216 = shfl_xor(as_int(v1215), 16);
+      const float cross_3 = v1215 + as_float(v1216);
+      const u32 v1217 = shfl_xor(as_int(v1201), 4);
+      const float v1218 = v1201 + as_float(v1217);
+      const u32 v1219 = shfl_xor(as_int(v1218), 8);
+      const float v1220 = v1218 + as_float(v1219);
+      const u32 v1221 = shfl_xor(as_int(v1220), 16);
+      const float cross_4 = v1220 + as_float(v1221);
+      const float v1222 = as_float(v1168) + as_float(v1176);
+      const float v1223 = as_float(v1172) + as_float(v1180);
+      const float v1224 = as_float(v1184) + as_float(v1192);
+      const float v1225 = as_float(v1188) + as_float(v1196);
+      const u32 v1226 = shfl_xor(as_int(v1222), 4);
+      const float v1227 = v1222 + as_float(v1226);
+      const u32 v1228 = shfl_xor(as_int(v1227), 8);
+      const float v1229 = v1227 + as_float(v1228);
+      const u32 v1230 = shfl_xor(as_int(v1229), 16);
+      const float coded_energy = v1229 + as_float(v1230);
+      const u32 v1231 = shfl_xor(as_int(v1223), 4);
+      const float v1232 = v1223 + as_float(v1231);
+      const u32 v1233 = shfl_xor(as_int(v1232), 8);
+      const float v1234 = v1232 + as_float(v1233);
+      const u32 v1235 = shfl_xor(as_int(v1234), 16);
+      const float coded_energy_2 = v1234 + as_float(v1235);
+      const u32 v1236 = shfl_xor(as_int(v1224), 4);
+      const float v1237 = v1224 + as_float(v1236);
+      const u32 v1238 = shfl_xor(as_int(v1237), 8);
+      const float v1239 = v1237 + as_float(v1238);
+      const u32 v1240 = shfl_xor(as_int(v1239), 16);
+      const float coded_energy_3 = v1239 + as_float(v1240);
+      const u32 v1241 = shfl_xor(as_int(v1225), 4);
+      const float v1242 = v1225 + as_float(v1241);
+      const u32 v1243 = shfl_xor(as_int(v1242), 8);
+      const float v1244 = v1242 + as_float(v1243);
+      const u32 v1245 = shfl_xor(as_int(v1244), 16);
+      const float coded_energy_4 = v1244 + as_float(v1245);
+      const float v1246 = 0.0f < coded_energy ? cross / coded_energy : 0.0f;
+      const float v1247 = 0.0f < coded_energy_2 ? cross_2 / coded_energy_2 : 0.0f;
+      const float v1248 = 0.0f < coded_energy_3 ? cross_3 / coded_energy_3 : 0.0f;
+      const float v1249 = 0.0f < coded_energy_4 ? cross_4 / coded_energy_4 : 0.0f;
+      const u32 v1250 = g >> 1;
+      const u32 v1251 = shfl(pack_bf16(v1246, v1248), v1250);
+      const u32 v1252 = shfl(pack_bf16(v1247, v1249), v1250);
+      const u32 v1253 = (g & 1) == 0 ? v1251 : v1252;
+      store2<256>(page + u64(lane) * 8, v1166 | (v1170 << 8) | (v1174 << 16) | (v1178 << 24),
+          v1182 | (v1186 << 8) | (v1190 << 16) | (v1194 << 24));
       const u32 t = lane & 3;
       if (t == 0) {
-        store1<544>(page + u64(g) * 4, v427);
+        store1<544>(page + u64(g) * 4, v1253);
       }
     }
   }

@@ -7,7 +7,15 @@ using u64 = unsigned long long;
 // An op with several results takes them first. <Imm> is its immediate: for memory, a byte offset.
 #define KERF_OP static __device__ __forceinline__
 
+extern __shared__ __align__(16) char shared_memory[];
+
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
+
+KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
+}
 
 KERF_OP char* table_addr(const u32* table) { return (char*)table; }
 
@@ -45,10 +53,18 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP void barrier() { __syncthreads(); }
+
 template <int Imm = 0>
 KERF_OP void load2(u32& x, u32& y, char* address) {
   const uint2 v = *(uint2*)(address + Imm);
   x = v.x, y = v.y;
+}
+
+template <int Imm = 0>
+KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
+  const uint4 v = *(uint4*)(address + Imm);
+  x = v.x, y = v.y, z = v.z, w = v.w;
 }
 
 template <int Imm = 0>
@@ -58,6 +74,20 @@ template <int Imm = 0>
 KERF_OP void store2(char* address, u32 x, u32 y) { *(uint2*)(address + Imm) = make_uint2(x, y); }
 
 template <int Imm = 0>
+KERF_OP u32 load_shared1(u32 offset) { return *(u32*)(shared_memory + int(offset) + Imm); }
+
+template <int Imm = 0>
+KERF_OP void load_shared4(u32& x, u32& y, u32& z, u32& w, u32 offset) {
+  const uint4 v = *(uint4*)(shared_memory + int(offset) + Imm);
+  x = v.x, y = v.y, z = v.z, w = v.w;
+}
+
+template <int Imm = 0>
+KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
+  *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
+}
+
+template <int Imm = 0>
 KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
   asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
       : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
@@ -65,21 +95,124 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
-static __device__ const __align__(16) u32 entries_table[64] = {
-  0xc0120000, 0xbf250000, 0xc00d0000, 0x3f390000, 0xbfc70000, 0x3c390000, 0xbfc30000, 0xbfde0000, 0xbfbc0000,
-  0x3fd60000, 0xbfa40000, 0xbf470000, 0xbf950000, 0x3f360000, 0xbf5c0000, 0xbd700000, 0xbf1c0000, 0xbfaf0000,
-  0xbf160000, 0x3fa00000, 0xbf140000, 0xbf290000, 0xbef00000, 0x3ee10000, 0xbece0000, 0x400f0000, 0xbeb70000,
-  0xc0160000, 0xbe300000, 0xbe4d0000, 0xba900000, 0x3f560000, 0x3d6a0000, 0xbf5c0000, 0x3e530000, 0xbfc60000,
-  0x3e560000, 0x3e650000, 0x3e820000, 0x3fbe0000, 0x3f010000, 0xbed50000, 0x3f280000, 0x3f3c0000, 0x3f580000,
-  0x3dc80000, 0x3f5b0000, 0xbf890000, 0x3f6e0000, 0x400e0000, 0x3f7e0000, 0xc0060000, 0x3f8e0000, 0x3fa10000,
-  0x3faa0000, 0xbedd0000, 0x3fba0000, 0x3ee10000, 0x3fed0000, 0xbfa10000, 0x40060000, 0x3f9a0000, 0x40120000,
-  0xbdf90000,
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+static __device__ const __align__(16) u32 entries_table[32] = {
+  0xbf25c012, 0x3f39c00d, 0x3c39bfc7, 0xbfdebfc3, 0x3fd6bfbc, 0xbf47bfa4, 0x3f36bf95, 0xbd70bf5c, 0xbfafbf1c,
+  0x3fa0bf16, 0xbf29bf14, 0x3ee1bef0, 0x400fbece, 0xc016beb7, 0xbe4dbe30, 0x3f56ba90, 0xbf5c3d6a, 0xbfc63e53,
+  0x3e653e56, 0x3fbe3e82, 0xbed53f01, 0x3f3c3f28, 0x3dc83f58, 0xbf893f5b, 0x400e3f6e, 0xc0063f7e, 0x3fa13f8e,
+  0xbedd3faa, 0x3ee13fba, 0xbfa13fed, 0x3f9a4006, 0xbdf94012,
+};
+
+static __device__ const __align__(16) u32 candidates_table[784] = {
+  0x000d0300, 0x00000300, 0x00000300, 0x00000300, 0x00000300, 0x00000300, 0x00000000, 0x00000000, 0x00000000,
+  0x00000000, 0x00000000, 0x00000200, 0x00000200, 0x00000200, 0x00020100, 0x00020100, 0x00020100, 0x00000100,
+  0x00000100, 0x00000100, 0x00000100, 0x00000100, 0x00040100, 0x00040100, 0x00040100, 0x00040100, 0x00040100,
+  0x0c040100, 0x03030d03, 0x03030303, 0x03030303, 0x03030303, 0x03030303, 0x00050300, 0x00000500, 0x00000500,
+  0x00000500, 0x00000500, 0x00050200, 0x00000200, 0x02020202, 0x02020202, 0x02020202, 0x02020202, 0x01010201,
+  0x01010201, 0x01010101, 0x01010101, 0x01010101, 0x01010401, 0x01010401, 0x04040404, 0x04040404, 0x04040404,
+  0x04040404, 0x04040c04, 0x03030d03, 0x03030303, 0x03030303, 0x03030303, 0x03030303, 0x03030503, 0x05050505,
+  0x05050505, 0x05050505, 0x05050505, 0x02020502, 0x02020202, 0x02020202, 0x02020202, 0x02020202, 0x02020202,
+  0x02020202, 0x01060201, 0x01010601, 0x01010601, 0x01010601, 0x01060401, 0x04040404, 0x04040404, 0x04040404,
+  0x04040404, 0x04040404, 0x04040c04, 0x03030d03, 0x03030303, 0x03030303, 0x03030303, 0x03030303, 0x03030503,
+  0x05050505, 0x05050505, 0x05050505, 0x05050505, 0x02020502, 0x02020502, 0x02020202, 0x02020202, 0x02020202,
+  0x02020202, 0x02020602, 0x02020602, 0x06060606, 0x06060606, 0x06060606, 0x04040604, 0x04040604, 0x04040404,
+  0x04040404, 0x04040404, 0x04040404, 0x04040c04, 0x03030d03, 0x03030303, 0x03030303, 0x03030303, 0x03030503,
+  0x03030503, 0x05050505, 0x05050505, 0x05050505, 0x05050505, 0x05050505, 0x02020502, 0x02020202, 0x02020202,
+  0x02020202, 0x02020202, 0x02020602, 0x06060606, 0x06060606, 0x06060606, 0x06060606, 0x06060606, 0x04040604,
+  0x04040404, 0x04040404, 0x04040404, 0x04040404, 0x04040c04, 0x03030d03, 0x03030303, 0x03030303, 0x03030303,
+  0x03080503, 0x03030503, 0x05050505, 0x05050505, 0x05050505, 0x05050505, 0x05050505, 0x02070502, 0x02020702,
+  0x02020702, 0x02020702, 0x02070602, 0x02020602, 0x06060606, 0x06060606, 0x06060606, 0x06060606, 0x06060606,
+  0x04040604, 0x04040404, 0x04040404, 0x04040404, 0x04040404, 0x04040c04, 0x03030d03, 0x03030803, 0x03030803,
+  0x03030803, 0x03080503, 0x05050805, 0x05050805, 0x05050505, 0x05050505, 0x05050505, 0x05050705, 0x05050705,
+  0x07070707, 0x07070707, 0x07070707, 0x06060706, 0x06060706, 0x06060606, 0x06060606, 0x06060606, 0x06060606,
+  0x06060906, 0x04090604, 0x04040904, 0x04040904, 0x04040404, 0x04040404, 0x04040c04, 0x030d0803, 0x03030803,
+  0x03030803, 0x08080808, 0x08080808, 0x08080808, 0x050a0805, 0x050a0805, 0x05050a05, 0x05050a05, 0x050a0705,
+  0x07070a07, 0x07070707, 0x07070707, 0x07070707, 0x07070707, 0x060b0706, 0x06060b06, 0x06060606, 0x06060606,
+  0x06060906, 0x06060906, 0x09090909, 0x09090909, 0x04040904, 0x04040904, 0x040c0904, 0x04040c04, 0x08080d08,
+  0x08080808, 0x08080808, 0x08080808, 0x08080808, 0x08080808, 0x08080a08, 0x0a0a0a0a, 0x0a0a0a0a, 0x0a0a0a0a,
+  0x0a0a0a0a, 0x07070a07, 0x07070707, 0x07070707, 0x07070707, 0x07070b07, 0x07070b07, 0x06060b06, 0x06060b06,
+  0x060b0906, 0x06060906, 0x09090909, 0x09090909, 0x09090909, 0x09090909, 0x09090909, 0x09090c09, 0x0c0c0c0c,
+  0x08080d08, 0x08080808, 0x08080808, 0x08080808, 0x08080808, 0x08080808, 0x08080a08, 0x0a0a0a0a, 0x0a0a0a0a,
+  0x0a0a0a0a, 0x0a0a0a0a, 0x07070a07, 0x07070707, 0x07070707, 0x07070b07, 0x07070b07, 0x0b0b0b0b, 0x0b0b0b0b,
+  0x0b0b0b0b, 0x09090b09, 0x09090909, 0x09090909, 0x09090909, 0x09090909, 0x09090909, 0x09090909, 0x09090c09,
+  0x0c0c0c0c, 0x08080d08, 0x08080d08, 0x08080808, 0x08080808, 0x08080808, 0x08080808, 0x08080a08, 0x0a0a0a0a,
+  0x0a0a0a0a, 0x0a0a0a0a, 0x0a0a0a0a, 0x070e0a07, 0x070e0a07, 0x07070e07, 0x070e0b07, 0x0b0b0b0b, 0x0b0b0b0b,
+  0x0b0b0b0b, 0x0b0b0b0b, 0x09090b09, 0x09090b09, 0x09090909, 0x09090909, 0x09090909, 0x09090909, 0x09090909,
+  0x09090c09, 0x0c0c0c0c, 0x0d0d0d0d, 0x08080d08, 0x08080808, 0x08080808, 0x08080808, 0x08080808, 0x08100a08,
+  0x0a0a100a, 0x0a0a100a, 0x0a0a0a0a, 0x0a0a0e0a, 0x0a0a0e0a, 0x0e0e0e0e, 0x0e0e0e0e, 0x0b0b0e0b, 0x0b0b0b0b,
+  0x0b0b0b0b, 0x0b0b0b0b, 0x0b0b0f0b, 0x0b0b0f0b, 0x090f0b09, 0x09090f09, 0x09090909, 0x09090909, 0x09090909,
+  0x09090c09, 0x09090c09, 0x0c0c0c0c, 0x0d0d110d, 0x08110d08, 0x08081108, 0x08081108, 0x08081108, 0x08111008,
+  0x08081008, 0x10101010, 0x0a0a100a, 0x0a100e0a, 0x0a100e0a, 0x0e0e0e0e, 0x0e0e0e0e, 0x0e0e0e0e, 0x0b0b0e0b,
+  0x0b120e0b, 0x0b0b120b, 0x0b0b0f0b, 0x0b0b0f0b, 0x0f0f0f0f, 0x0f0f0f0f, 0x09090f09, 0x09130f09, 0x09091309,
+  0x09091309, 0x09130c09, 0x0c0c130c, 0x0c0c0c0c, 0x0d0d110d, 0x11111111, 0x11111111, 0x11111111, 0x11111111,
+  0x10101110, 0x10101010, 0x10101010, 0x10101010, 0x10101010, 0x0e0e100e, 0x0e0e0e0e, 0x0e0e0e0e, 0x0e0e0e0e,
+  0x0e0e120e, 0x0e0e120e, 0x0b0b120b, 0x0b120f0b, 0x0f0f0f0f, 0x0f0f0f0f, 0x0f0f0f0f, 0x0f0f0f0f, 0x09130f09,
+  0x09091309, 0x13131313, 0x13131313, 0x0c0c130c, 0x0c0c130c, 0x0d0d110d, 0x11111111, 0x11111111, 0x11111111,
+  0x11111111, 0x10101110, 0x10101010, 0x10101010, 0x10101010, 0x10101010, 0x0e14100e, 0x0e0e140e, 0x0e0e0e0e,
+  0x0e0e120e, 0x0e0e120e, 0x12121212, 0x12121212, 0x0f0f120f, 0x0f0f0f0f, 0x0f0f0f0f, 0x0f0f0f0f, 0x0f0f0f0f,
+  0x0f0f130f, 0x13131313, 0x13131313, 0x13131313, 0x13131313, 0x0c0c130c, 0x0d0d110d, 0x11111111, 0x11111111,
+  0x11111111, 0x11111111, 0x10101110, 0x10101010, 0x10101010, 0x10101010, 0x10101410, 0x10101410, 0x0e0e140e,
+  0x0e14120e, 0x0e14120e, 0x12121212, 0x12121212, 0x12121212, 0x0f0f120f, 0x0f0f120f, 0x0f0f0f0f, 0x0f0f0f0f,
+  0x0f0f130f, 0x0f0f130f, 0x13131313, 0x13131313, 0x13131313, 0x13131313, 0x0c18130c, 0x0d19110d, 0x11111111,
+  0x11111111, 0x11111111, 0x11111111, 0x10171110, 0x10171110, 0x10101010, 0x10101410, 0x10101410, 0x14141414,
+  0x14141414, 0x14141414, 0x12121412, 0x12121212, 0x12121212, 0x12121212, 0x12121512, 0x0f15120f, 0x0f0f150f,
+  0x0f0f150f, 0x0f15130f, 0x13131313, 0x13131313, 0x13131313, 0x13131313, 0x13131313, 0x0c18130c, 0x0d19110d,
+  0x11111111, 0x11111111, 0x11111111, 0x11111711, 0x11111711, 0x10101710, 0x10101710, 0x10171410, 0x14141414,
+  0x14141414, 0x14141414, 0x14141414, 0x12161412, 0x12121612, 0x12121612, 0x12161512, 0x12121512, 0x15151515,
+  0x15151515, 0x15151515, 0x13131513, 0x13131513, 0x13131313, 0x13131313, 0x13131313, 0x13131313, 0x0c18130c,
+  0x0d19110d, 0x11111911, 0x11111911, 0x11111711, 0x11111711, 0x17171717, 0x17171717, 0x17171717, 0x14141714,
+  0x14141414, 0x14141414, 0x14141414, 0x14141614, 0x14141614, 0x16161616, 0x16161616, 0x15151615, 0x15151515,
+  0x15151515, 0x15151515, 0x15151515, 0x15151a15, 0x131a1513, 0x13131a13, 0x13131a13, 0x13131313, 0x13131813,
+  0x0c18130c, 0x0d0d190d, 0x19191919, 0x11191711, 0x11111711, 0x17171717, 0x17171717, 0x17171717, 0x17171717,
+  0x14141714, 0x14141714, 0x14141414, 0x14141414, 0x14141614, 0x16161616, 0x16161616, 0x16161616, 0x15151615,
+  0x15151615, 0x15151515, 0x15151515, 0x15151515, 0x15151a15, 0x15151a15, 0x1a1a1a1a, 0x13131a13, 0x131a1813,
+  0x13131813, 0x0c0c180c, 0x0d0d190d, 0x19191919, 0x17171917, 0x17171917, 0x17171717, 0x17171717, 0x17171717,
+  0x17171717, 0x17171717, 0x141b1714, 0x14141b14, 0x141b1614, 0x141b1614, 0x16161616, 0x16161616, 0x16161616,
+  0x16161616, 0x15151615, 0x15151515, 0x15151515, 0x15151a15, 0x15151a15, 0x1a1a1a1a, 0x1a1a1a1a, 0x1a1a1a1a,
+  0x18181a18, 0x18181a18, 0x0c0c180c, 0x0d0d190d, 0x19191919, 0x17171917, 0x17171917, 0x17171717, 0x17171717,
+  0x17171717, 0x17171717, 0x17171b17, 0x17171b17, 0x1b1b1b1b, 0x1b1b1b1b, 0x16161b16, 0x16161b16, 0x16161616,
+  0x16161c16, 0x16161c16, 0x151c1615, 0x15151c15, 0x151c1a15, 0x15151a15, 0x1a1a1a1a, 0x1a1a1a1a, 0x1a1a1a1a,
+  0x1a1a1a1a, 0x1a1a1a1a, 0x18181a18, 0x0c0c180c, 0x0d0d190d, 0x19191919, 0x19191919, 0x171d1917, 0x17171717,
+  0x17171717, 0x17171717, 0x17171b17, 0x17171b17, 0x1b1b1b1b, 0x1b1b1b1b, 0x1b1b1b1b, 0x1b1b1b1b, 0x16161b16,
+  0x161c1b16, 0x16161c16, 0x1c1c1c1c, 0x1c1c1c1c, 0x1c1c1c1c, 0x1a1a1c1a, 0x1a1a1a1a, 0x1a1a1a1a, 0x1a1a1a1a,
+  0x1a1a1a1a, 0x1a1a1a1a, 0x1a1a1a1a, 0x18181a18, 0x0c0c180c, 0x0d0d190d, 0x19191919, 0x19191d19, 0x171d1917,
+  0x17171d17, 0x17171d17, 0x17171d17, 0x171d1b17, 0x1b1b1b1b, 0x1b1b1b1b, 0x1b1b1b1b, 0x1b1b1b1b, 0x1b1b1b1b,
+  0x1b1b1c1b, 0x161c1b16, 0x1c1c1c1c, 0x1c1c1c1c, 0x1c1c1c1c, 0x1c1c1c1c, 0x1a1a1c1a, 0x1a1a1c1a, 0x1a1a1a1a,
+  0x1a1a1a1a, 0x1a1a1a1a, 0x1a1a1a1a, 0x1a1a1a1a, 0x18181a18, 0x0c0c180c, 0x0d0d190d, 0x19191d19, 0x19191d19,
+  0x1d1d1d1d, 0x1d1d1d1d, 0x1d1d1d1d, 0x1d1d1d1d, 0x1b1b1d1b, 0x1b1b1d1b, 0x1b1b1b1b, 0x1b1b1b1b, 0x1b1b1b1b,
+  0x1b1b1b1b, 0x1b1b1c1b, 0x1c1c1c1c, 0x1c1c1c1c, 0x1c1c1c1c, 0x1c1c1c1c, 0x1c1c1c1c, 0x1c1c1c1c, 0x1a1a1c1a,
+  0x1a1a1a1a, 0x1a1a1a1a, 0x1a1a1a1a, 0x1a1a1a1a, 0x1a1a1a1a, 0x18181a18, 0x0c0c180c, 0x0d1d190d, 0x19191d19,
+  0x1d1d1d1d, 0x1d1d1d1d, 0x1d1d1d1d, 0x1d1d1d1d, 0x1d1d1d1d, 0x1b1b1d1b, 0x1b1b1d1b, 0x1b1b1b1b, 0x1b1b1b1b,
+  0x1b1b1b1b, 0x1b1b1b1b, 0x1b1b1c1b, 0x1c1c1c1c, 0x1c1c1c1c, 0x1c1c1c1c, 0x1c1c1c1c, 0x1c1c1c1c, 0x1c1c1c1c,
+  0x1a1e1c1a, 0x1a1a1e1a, 0x1a1a1e1a, 0x1a1a1e1a, 0x1a1a1e1a, 0x1a1a1e1a, 0x181e1a18, 0x0c1e180c, 0x0d1d190d,
+  0x1d1d1d1d, 0x1d1d1d1d, 0x1d1d1d1d, 0x1d1d1d1d, 0x1d1d1d1d, 0x1d1d1d1d, 0x1d1d1d1d, 0x1b1b1d1b, 0x1b1b1d1b,
+  0x1b1b1f1b, 0x1b1b1f1b, 0x1b1b1f1b, 0x1b1f1c1b, 0x1c1c1f1c, 0x1c1c1f1c, 0x1c1c1c1c, 0x1c1c1c1c, 0x1c1c1c1c,
+  0x1c1c1e1c, 0x1c1c1e1c, 0x1e1e1e1e, 0x1e1e1e1e, 0x1e1e1e1e, 0x1e1e1e1e, 0x1e1e1e1e, 0x1e1e1e1e, 0x0c1e180c,
+  0x1f1d190d, 0x1d1d1f1d, 0x1d1d1f1d, 0x1d1d1f1d, 0x1d1d1f1d, 0x1d1d1f1d, 0x1d1d1f1d, 0x1d1d1f1d, 0x1d1d1f1d,
+  0x1b1f1d1b, 0x1b1b1f1b, 0x1f1f1f1f, 0x1f1f1f1f, 0x1f1f1f1f, 0x1c1c1f1c, 0x1c1c1f1c, 0x1c1c1f1c, 0x1c1f1e1c,
+  0x1c1f1e1c, 0x1c1f1e1c, 0x1e1e1f1e, 0x1e1e1f1e, 0x1e1e1f1e, 0x1e1e1f1e, 0x1e1e1f1e, 0x1e1e1f1e, 0x1e1e1f1e,
+  0x1f1e180c,
 };
 
 // Encodes full exact pages into cold pages. One KV head's page takes page_warps warps, and a block has block_warps. The
 // grid is (blocks for all jobs and KV heads, 2 for keys and values, layers).
 //
-// Launch it with blocks of 128 threads and 0 bytes of dynamic shared memory.
+// Launch it with blocks of 128 threads and 36032 bytes of dynamic shared memory.
 //   block_warps = 4
 //   page_warps = 1
 extern "C" __global__ void __launch_bounds__(128, 1) encode_d64_vq2p5_vq2p5_p16(
@@ -106,607 +239,510 @@ extern "C" __global__ void __launch_bounds__(128, 1) encode_d64_vq2p5_vq2p5_p16(
   char* v2 = exact + v1 * exact_layer_bytes;
   char* v3 = cold + v1 * cold_layer_bytes;
   const u32 thread = threadIdx.x;
+  const u32 scratch = thread * 16;
+  char* v4 = table_addr(entries_table);
+  const u32 v5 = thread * 4;
+  #pragma unroll 1
+  for (u32 word = v5; int(word) < 32; word += 512) {
+    u32 v6, v7, v8, v9;
+    load4(v6, v7, v8, v9, v4 + u64(word) * 4);
+    store_shared4<32768>(word * 4, v6, v7, v8, v9);
+  }
+  char* v10 = table_addr(candidates_table);
+  #pragma unroll 1
+  for (u32 word = v5; int(word) < 784; word += 512) {
+    u32 v11, v12, v13, v14;
+    load4(v11, v12, v13, v14, v10 + u64(word) * 4);
+    store_shared4<32896>(word * 4, v11, v12, v13, v14);
+  }
+  barrier();
+  await_earlier();
+  admit_next();
   const u32 warp = thread >> 5;
   const u32 unit = blockIdx.x * 4 + warp;
   const u32 index = unit / kv_heads;
   const u32 kv_head = unit % kv_heads;
-  u32 v4, v5;
-  load2(v4, v5, jobs + u64(imin(index, job_count - 1)) * 8);
-  if (int(index) < int(job_count) && 0 <= int(v4)) {
+  u32 v15, v16;
+  load2(v15, v16, jobs + u64(imin(index, job_count - 1)) * 8);
+  if (int(index) < int(job_count) && 0 <= int(v15)) {
     char* exact_first = v2 + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = v3 + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* page = cold_first + u64(v5) * cold_stride;
+    char* page = cold_first + u64(v16) * cold_stride;
     if (blockIdx.y == 0) {
       // Keys.
-      char* page_2 = exact_first + u64(v4) * exact_stride;
+      char* page_2 = exact_first + u64(v15) * exact_stride;
       const u32 lane = thread & 31;
-      char* v6 = page_2 + u64(lane) * 16;
+      char* v17 = page_2 + u64(lane) * 16;
       u32 key_bits0, key_bits1, key_bits2, key_bits3;
-      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v6);
+      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v17);
       u32 key_bits4, key_bits5, key_bits6, key_bits7;
-      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v6);
+      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v17);
       u32 key_bits8, key_bits9, key_bits10, key_bits11;
-      stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v6);
+      stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v17);
       u32 key_bits12, key_bits13, key_bits14, key_bits15;
-      stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v6);
+      stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v17);
       const u32 g = lane >> 2;
-      float v7, v8;
-      unpack_f16(v7, v8, key_bits0);
-      float v9, v10;
-      unpack_f16(v9, v10, key_bits1);
-      float v11, v12;
-      unpack_f16(v11, v12, key_bits2);
-      float v13, v14;
-      unpack_f16(v13, v14, key_bits3);
-      float v15, v16;
-      unpack_f16(v15, v16, key_bits4);
-      float v17, v18;
-      unpack_f16(v17, v18, key_bits5);
-      float v19, v20;
-      unpack_f16(v19, v20, key_bits6);
-      float v21, v22;
-      unpack_f16(v21, v22, key_bits7);
-      float v23, v24;
-      unpack_f16(v23, v24, key_bits8);
-      float v25, v26;
-      unpack_f16(v25, v26, key_bits9);
-      float v27, v28;
-      unpack_f16(v27, v28, key_bits10);
-      float v29, v30;
-      unpack_f16(v29, v30, key_bits11);
-      float v31, v32;
-      unpack_f16(v31, v32, key_bits12);
-      float v33, v34;
-      unpack_f16(v33, v34, key_bits13);
-      float v35, v36;
-      unpack_f16(v35, v36, key_bits14);
-      float v37, v38;
-      unpack_f16(v37, v38, key_bits15);
-      char* v39 = table_addr(entries_table);
-      const float v40 = __fmul_rn(v14, v14);
-      const float v41 = __fmul_rn(v18, v18);
-      const float v42 = __fmul_rn(v22, v22);
-      const float v43 = __fmul_rn(v30, v30);
-      const float v44 = __fmul_rn(v34, v34);
-      const float v45 = __fmul_rn(v38, v38);
-      const float v46 = __fmul_rn(v7, v7) + __fmul_rn(v8, v8) + __fmul_rn(v9, v9) + __fmul_rn(v10, v10);
-      const float v47 = v46 + __fmul_rn(v11, v11) + __fmul_rn(v12, v12) + __fmul_rn(v13, v13) + v40;
-      const float v48 = v47 + __fmul_rn(v15, v15) + __fmul_rn(v16, v16) + __fmul_rn(v17, v17) + v41;
-      const float v49 = v48 + __fmul_rn(v19, v19) + __fmul_rn(v20, v20) + __fmul_rn(v21, v21) + v42;
-      const float v50 = __fmul_rn(v23, v23) + __fmul_rn(v24, v24) + __fmul_rn(v25, v25) + __fmul_rn(v26, v26);
-      const float v51 = v50 + __fmul_rn(v27, v27) + __fmul_rn(v28, v28) + __fmul_rn(v29, v29) + v43;
-      const float v52 = v51 + __fmul_rn(v31, v31) + __fmul_rn(v32, v32) + __fmul_rn(v33, v33) + v44;
-      const float v53 = v52 + __fmul_rn(v35, v35) + __fmul_rn(v36, v36) + __fmul_rn(v37, v37) + v45;
-      const u32 v54 = shfl_xor(as_int(v49), 1);
-      const float v55 = v49 + as_float(v54);
-      const u32 v56 = shfl_xor(as_int(v55), 2);
-      const float energy = v55 + as_float(v56);
-      const u32 v57 = shfl_xor(as_int(v53), 1);
-      const float v58 = v53 + as_float(v57);
-      const u32 v59 = shfl_xor(as_int(v58), 2);
-      const float energy_2 = v58 + as_float(v59);
-      const float v60 = energy / 64.0f;
-      const float inverse_rms = 0.0f < v60 ? inverse_sqrt(v60) : 0.0f;
-      const float v61 = energy_2 / 64.0f;
-      const float inverse_rms_2 = 0.0f < v61 ? inverse_sqrt(v61) : 0.0f;
-      const float v62 = v7 * inverse_rms;
-      const float v63 = v8 * inverse_rms;
-      const float v64 = v9 * inverse_rms;
-      const float v65 = v10 * inverse_rms;
-      const float v66 = v11 * inverse_rms;
-      const float v67 = v12 * inverse_rms;
-      const float v68 = v13 * inverse_rms;
-      const float v69 = v14 * inverse_rms;
-      const float v70 = v15 * inverse_rms;
-      const float v71 = v16 * inverse_rms;
-      const float v72 = v17 * inverse_rms;
-      const float v73 = v18 * inverse_rms;
-      const float v74 = v19 * inverse_rms;
-      const float v75 = v20 * inverse_rms;
-      const float v76 = v21 * inverse_rms;
-      const float v77 = v22 * inverse_rms;
-      const float v78 = v23 * inverse_rms_2;
-      const float v79 = v24 * inverse_rms_2;
-      const float v80 = v25 * inverse_rms_2;
-      const float v81 = v26 * inverse_rms_2;
-      const float v82 = v27 * inverse_rms_2;
-      const float v83 = v28 * inverse_rms_2;
-      const float v84 = v29 * inverse_rms_2;
-      const float v85 = v30 * inverse_rms_2;
-      const float v86 = v31 * inverse_rms_2;
-      const float v87 = v32 * inverse_rms_2;
-      const float v88 = v33 * inverse_rms_2;
-      const float v89 = v34 * inverse_rms_2;
-      const float v90 = v35 * inverse_rms_2;
-      const float v91 = v36 * inverse_rms_2;
-      const float v92 = v37 * inverse_rms_2;
-      const float v93 = v38 * inverse_rms_2;
+      float v18, v19;
+      unpack_f16(v18, v19, key_bits0);
+      float v20, v21;
+      unpack_f16(v20, v21, key_bits1);
+      float v22, v23;
+      unpack_f16(v22, v23, key_bits2);
+      float v24, v25;
+      unpack_f16(v24, v25, key_bits3);
+      float v26, v27;
+      unpack_f16(v26, v27, key_bits4);
+      float v28, v29;
+      unpack_f16(v28, v29, key_bits5);
+      float v30, v31;
+      unpack_f16(v30, v31, key_bits6);
+      float v32, v33;
+      unpack_f16(v32, v33, key_bits7);
+      float v34, v35;
+      unpack_f16(v34, v35, key_bits8);
+      float v36, v37;
+      unpack_f16(v36, v37, key_bits9);
+      float v38, v39;
+      unpack_f16(v38, v39, key_bits10);
+      float v40, v41;
+      unpack_f16(v40, v41, key_bits11);
+      float v42, v43;
+      unpack_f16(v42, v43, key_bits12);
+      float v44, v45;
+      unpack_f16(v44, v45, key_bits13);
+      float v46, v47;
+      unpack_f16(v46, v47, key_bits14);
+      float v48, v49;
+      unpack_f16(v48, v49, key_bits15);
+      const float v50 = fmaf(v21, v21, fmaf(v20, v20, fmaf(v19, v19, v18 * v18)));
+      const float v51 = fmaf(v25, v25, fmaf(v24, v24, fmaf(v23, v23, v22 * v22)));
+      const float v52 = fmaf(v29, v29, fmaf(v28, v28, fmaf(v27, v27, v26 * v26)));
+      const float v53 = fmaf(v33, v33, fmaf(v32, v32, fmaf(v31, v31, v30 * v30)));
+      const float v54 = fmaf(v37, v37, fmaf(v36, v36, fmaf(v35, v35, v34 * v34)));
+      const float v55 = fmaf(v41, v41, fmaf(v40, v40, fmaf(v39, v39, v38 * v38)));
+      const float v56 = fmaf(v45, v45, fmaf(v44, v44, fmaf(v43, v43, v42 * v42)));
+      const float v57 = fmaf(v49, v49, fmaf(v48, v48, fmaf(v47, v47, v46 * v46)));
+      const float v58 = v50 + v51 + v52 + v53;
+      const float v59 = v54 + v55 + v56 + v57;
+      const u32 v60 = shfl_xor(as_int(v58), 1);
+      const float v61 = v58 + as_float(v60);
+      const u32 v62 = shfl_xor(as_int(v61), 2);
+      const float energy = v61 + as_float(v62);
+      const u32 v63 = shfl_xor(as_int(v59), 1);
+      const float v64 = v59 + as_float(v63);
+      const u32 v65 = shfl_xor(as_int(v64), 2);
+      const float energy_2 = v64 + as_float(v65);
+      const float v66 = energy / 64.0f;
+      const float inverse_rms = 0.0f < v66 ? inverse_sqrt(v66) : 0.0f;
+      const float v67 = energy_2 / 64.0f;
+      const float inverse_rms_2 = 0.0f < v67 ? inverse_sqrt(v67) : 0.0f;
 
       // Find the nearest entries.
-      u32 code0 = 0, code1 = 0, code2 = 0, code3 = 0, code4 = 0, code5 = 0, code6 = 0, code7 = 0, code8 = 0, code9 = 0,
-          code10 = 0, code11 = 0, code12 = 0, code13 = 0, code14 = 0, code15 = 0;
-      float best0 = -3.4028235e+38f, best1 = -3.4028235e+38f, best2 = -3.4028235e+38f, best3 = -3.4028235e+38f,
-          best4 = -3.4028235e+38f, best5 = -3.4028235e+38f, best6 = -3.4028235e+38f, best7 = -3.4028235e+38f,
-          best8 = -3.4028235e+38f, best9 = -3.4028235e+38f, best10 = -3.4028235e+38f, best11 = -3.4028235e+38f,
-          best12 = -3.4028235e+38f, best13 = -3.4028235e+38f, best14 = -3.4028235e+38f, best15 = -3.4028235e+38f;
+      store_shared4(scratch, key_bits0, key_bits1, as_int(inverse_rms), 0);
+      store_shared4<2048>(scratch, key_bits2, key_bits3, as_int(inverse_rms), 0);
+      store_shared4<4096>(scratch, key_bits4, key_bits5, as_int(inverse_rms), 0);
+      store_shared4<6144>(scratch, key_bits6, key_bits7, as_int(inverse_rms), 0);
+      store_shared4<8192>(scratch, key_bits8, key_bits9, as_int(inverse_rms_2), 0);
+      store_shared4<10240>(scratch, key_bits10, key_bits11, as_int(inverse_rms_2), 0);
+      store_shared4<12288>(scratch, key_bits12, key_bits13, as_int(inverse_rms_2), 0);
+      store_shared4<14336>(scratch, key_bits14, key_bits15, as_int(inverse_rms_2), 0);
       #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 32; ++entry) {
-        u32 v94, v95;
-        load2(v94, v95, v39 + u64(entry) * 8);
-        const float c0 = as_float(v94);
-        const float c1 = as_float(v95);
-        const float bias = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float v96 = fmaf(v63, c1, fmaf(v62, c0, bias));
-        code0 = best0 < v96 ? entry : code0;
-        best0 = fmaxf(best0, v96);
-        const float v97 = fmaf(v65, c1, fmaf(v64, c0, bias));
-        code1 = best1 < v97 ? entry : code1;
-        best1 = fmaxf(best1, v97);
-        const float v98 = fmaf(v67, c1, fmaf(v66, c0, bias));
-        code2 = best2 < v98 ? entry : code2;
-        best2 = fmaxf(best2, v98);
-        const float v99 = fmaf(v69, c1, fmaf(v68, c0, bias));
-        code3 = best3 < v99 ? entry : code3;
-        best3 = fmaxf(best3, v99);
-        const float v100 = fmaf(v71, c1, fmaf(v70, c0, bias));
-        code4 = best4 < v100 ? entry : code4;
-        best4 = fmaxf(best4, v100);
-        const float v101 = fmaf(v73, c1, fmaf(v72, c0, bias));
-        code5 = best5 < v101 ? entry : code5;
-        best5 = fmaxf(best5, v101);
-        const float v102 = fmaf(v75, c1, fmaf(v74, c0, bias));
-        code6 = best6 < v102 ? entry : code6;
-        best6 = fmaxf(best6, v102);
-        const float v103 = fmaf(v77, c1, fmaf(v76, c0, bias));
-        code7 = best7 < v103 ? entry : code7;
-        best7 = fmaxf(best7, v103);
-        const float v104 = fmaf(v79, c1, fmaf(v78, c0, bias));
-        code8 = best8 < v104 ? entry : code8;
-        best8 = fmaxf(best8, v104);
-        const float v105 = fmaf(v81, c1, fmaf(v80, c0, bias));
-        code9 = best9 < v105 ? entry : code9;
-        best9 = fmaxf(best9, v105);
-        const float v106 = fmaf(v83, c1, fmaf(v82, c0, bias));
-        code10 = best10 < v106 ? entry : code10;
-        best10 = fmaxf(best10, v106);
-        const float v107 = fmaf(v85, c1, fmaf(v84, c0, bias));
-        code11 = best11 < v107 ? entry : code11;
-        best11 = fmaxf(best11, v107);
-        const float v108 = fmaf(v87, c1, fmaf(v86, c0, bias));
-        code12 = best12 < v108 ? entry : code12;
-        best12 = fmaxf(best12, v108);
-        const float v109 = fmaf(v89, c1, fmaf(v88, c0, bias));
-        code13 = best13 < v109 ? entry : code13;
-        best13 = fmaxf(best13, v109);
-        const float v110 = fmaf(v91, c1, fmaf(v90, c0, bias));
-        code14 = best14 < v110 ? entry : code14;
-        best14 = fmaxf(best14, v110);
-        const float v111 = fmaf(v93, c1, fmaf(v92, c0, bias));
-        code15 = best15 < v111 ? entry : code15;
-        best15 = fmaxf(best15, v111);
+      for (u32 quad = 0; int(quad) < 8; ++quad) {
+        const u32 v68 = scratch + quad * 2048;
+        u32 v69, v70, v71, v72;
+        load_shared4(v69, v70, v71, v72, v68);
+        float v73, v74;
+        unpack_f16(v73, v74, v69);
+        float v75, v76;
+        unpack_f16(v75, v76, v70);
+        const float v77 = __fmul_rn(v73, as_float(v71));
+        const float v78 = __fmul_rn(v74, as_float(v71));
+        const float v79 = __fmul_rn(v75, as_float(v71));
+        const float v80 = __fmul_rn(v76, as_float(v71));
+        const float v81 = fminf(fmaxf(fmaf(v77, 7.0f, 13.5f), 0.0f), 27.0f) + 8.388608e+06f;
+        const float v82 = fminf(fmaxf(fmaf(v78, 7.0f, 13.5f), 0.0f), 27.0f) + 8.388608e+06f;
+        const u32 cell = (as_int(v81) & 0xffff) * 28 + (as_int(v82) & 0xffff);
+        const u32 v83 = load_shared1<32896>(cell * 4);
+        const u32 v84 = prmt(v83, 0, 0x4440);
+        const u32 v85 = prmt(v83, 0, 0x4441);
+        const u32 v86 = prmt(v83, 0, 0x4442);
+        const u32 v87 = prmt(v83, 0, 0x4443);
+        const float v88 = fminf(fmaxf(fmaf(v79, 7.0f, 13.5f), 0.0f), 27.0f) + 8.388608e+06f;
+        const float v89 = fminf(fmaxf(fmaf(v80, 7.0f, 13.5f), 0.0f), 27.0f) + 8.388608e+06f;
+        const u32 cell_2 = (as_int(v88) & 0xffff) * 28 + (as_int(v89) & 0xffff);
+        const u32 v90 = load_shared1<32896>(cell_2 * 4);
+        const u32 v91 = prmt(v90, 0, 0x4440);
+        const u32 v92 = prmt(v90, 0, 0x4441);
+        const u32 v93 = prmt(v90, 0, 0x4442);
+        const u32 v94 = prmt(v90, 0, 0x4443);
+        const u32 v95 = load_shared1<32768>(v84 * 4);
+        const float v96 = as_float(v95 << 16) - v77;
+        const float v97 = as_float(v95 & 0xffff0000) - v78;
+        const float distance = fmaf(v97, v97, v96 * v96);
+        const u32 v98 = load_shared1<32768>(v85 * 4);
+        const float v99 = as_float(v98 << 16) - v77;
+        const float v100 = as_float(v98 & 0xffff0000) - v78;
+        const float distance_2 = fmaf(v100, v100, v99 * v99);
+        const u32 v101 = distance_2 < distance ? v85 : v84;
+        const float v102 = fminf(distance, distance_2);
+        const u32 v103 = load_shared1<32768>(v86 * 4);
+        const float v104 = as_float(v103 << 16) - v77;
+        const float v105 = as_float(v103 & 0xffff0000) - v78;
+        const float distance_3 = fmaf(v105, v105, v104 * v104);
+        const u32 v106 = distance_3 < v102 ? v86 : v101;
+        const u32 v107 = load_shared1<32768>(v87 * 4);
+        const float v108 = as_float(v107 << 16) - v77;
+        const float v109 = as_float(v107 & 0xffff0000) - v78;
+        const float distance_4 = fmaf(v109, v109, v108 * v108);
+        const u32 v110 = distance_4 < fminf(v102, distance_3) ? v87 : v106;
+        const u32 v111 = load_shared1<32768>(v91 * 4);
+        const float v112 = as_float(v111 << 16) - v79;
+        const float v113 = as_float(v111 & 0xffff0000) - v80;
+        const float distance_5 = fmaf(v113, v113, v112 * v112);
+        const u32 v114 = load_shared1<32768>(v92 * 4);
+        const float v115 = as_float(v114 << 16) - v79;
+        const float v116 = as_float(v114 & 0xffff0000) - v80;
+        const float distance_6 = fmaf(v116, v116, v115 * v115);
+        const u32 v117 = distance_6 < distance_5 ? v92 : v91;
+        const float v118 = fminf(distance_5, distance_6);
+        const u32 v119 = load_shared1<32768>(v93 * 4);
+        const float v120 = as_float(v119 << 16) - v79;
+        const float v121 = as_float(v119 & 0xffff0000) - v80;
+        const float distance_7 = fmaf(v121, v121, v120 * v120);
+        const u32 v122 = distance_7 < v118 ? v93 : v117;
+        const u32 v123 = load_shared1<32768>(v94 * 4);
+        const float v124 = as_float(v123 << 16) - v79;
+        const float v125 = as_float(v123 & 0xffff0000) - v80;
+        const float distance_8 = fmaf(v125, v125, v124 * v124);
+        const u32 v126 = distance_8 < fminf(v118, distance_7) ? v94 : v122;
+        const u32 v127 = load_shared1<32768>(v110 * 4);
+        const float v128 = as_float(v127 << 16);
+        const float v129 = as_float(v127 & 0xffff0000);
+        const u32 v130 = load_shared1<32768>(v126 * 4);
+        const float v131 = as_float(v130 << 16);
+        const float v132 = as_float(v130 & 0xffff0000);
+        const float v133 = fmaf(v132, v76, fmaf(v131, v75, fmaf(v129, v74, v128 * v73)));
+        const float v134 = fmaf(v132, v132, fmaf(v131, v131, fmaf(v129, v129, v128 * v128)));
+        store_shared4(v68, v110 | (v126 << 5), as_int(v133), as_int(v134), 0);
       }
-      u32 v112, v113;
-      load2(v112, v113, v39 + u64(code0) * 8);
-      u32 v114, v115;
-      load2(v114, v115, v39 + u64(code1) * 8);
-      u32 v116, v117;
-      load2(v116, v117, v39 + u64(code2) * 8);
-      u32 v118, v119;
-      load2(v118, v119, v39 + u64(code3) * 8);
-      u32 v120, v121;
-      load2(v120, v121, v39 + u64(code4) * 8);
-      u32 v122, v123;
-      load2(v122, v123, v39 + u64(code5) * 8);
-      u32 v124, v125;
-      load2(v124, v125, v39 + u64(code6) * 8);
-      u32 v126, v127;
-      load2(v126, v127, v39 + u64(code7) * 8);
-      u32 v128, v129;
-      load2(v128, v129, v39 + u64(code8) * 8);
-      u32 v130, v131;
-      load2(v130, v131, v39 + u64(code9) * 8);
-      u32 v132, v133;
-      load2(v132, v133, v39 + u64(code10) * 8);
-      u32 v134, v135;
-      load2(v134, v135, v39 + u64(code11) * 8);
-      u32 v136, v137;
-      load2(v136, v137, v39 + u64(code12) * 8);
-      u32 v138, v139;
-      load2(v138, v139, v39 + u64(code13) * 8);
-      u32 v140, v141;
-      load2(v140, v141, v39 + u64(code14) * 8);
-      u32 v142, v143;
-      load2(v142, v143, v39 + u64(code15) * 8);
-      const float v144 = __fmul_rn(v9, as_float(v114));
-      const float v145 = __fmul_rn(v25, as_float(v130));
-      const float v146 = __fmul_rn(v7, as_float(v112)) + __fmul_rn(v8, as_float(v113)) + v144;
-      const float v147 = v146 + __fmul_rn(v10, as_float(v115)) + __fmul_rn(v11, as_float(v116));
-      const float v148 = v147 + __fmul_rn(v12, as_float(v117)) + __fmul_rn(v13, as_float(v118));
-      const float v149 = v148 + __fmul_rn(v14, as_float(v119)) + __fmul_rn(v15, as_float(v120));
-      const float v150 = v149 + __fmul_rn(v16, as_float(v121)) + __fmul_rn(v17, as_float(v122));
-      const float v151 = v150 + __fmul_rn(v18, as_float(v123)) + __fmul_rn(v19, as_float(v124));
-      const float v152 = v151 + __fmul_rn(v20, as_float(v125)) + __fmul_rn(v21, as_float(v126));
-      const float v153 = v152 + __fmul_rn(v22, as_float(v127));
-      const float v154 = __fmul_rn(v23, as_float(v128)) + __fmul_rn(v24, as_float(v129)) + v145;
-      const float v155 = v154 + __fmul_rn(v26, as_float(v131)) + __fmul_rn(v27, as_float(v132));
-      const float v156 = v155 + __fmul_rn(v28, as_float(v133)) + __fmul_rn(v29, as_float(v134));
-      const float v157 = v156 + __fmul_rn(v30, as_float(v135)) + __fmul_rn(v31, as_float(v136));
-      const float v158 = v157 + __fmul_rn(v32, as_float(v137)) + __fmul_rn(v33, as_float(v138));
-      const float v159 = v158 + __fmul_rn(v34, as_float(v139)) + __fmul_rn(v35, as_float(v140));
-      const float v160 = v159 + __fmul_rn(v36, as_float(v141)) + __fmul_rn(v37, as_float(v142));
-      const float v161 = v160 + __fmul_rn(v38, as_float(v143));
-      const u32 v162 = shfl_xor(as_int(v153), 1);
-      const float v163 = v153 + as_float(v162);
-      const u32 v164 = shfl_xor(as_int(v163), 2);
-      const float cross = v163 + as_float(v164);
-      const u32 v165 = shfl_xor(as_int(v161), 1);
-      const float v166 = v161 + as_float(v165);
-      const u32 v167 = shfl_xor(as_int(v166), 2);
-      const float cross_2 = v166 + as_float(v167);
-      const float v168 = 0.0f < cross_2 ? energy_2 / cross_2 : 0.0f;
-      const u32 v169 = code0 | (code1 << 5) | (code2 << 10) | (code3 << 15) | (code4 << 20);
-      const u32 v170 = code10 << 18;
-      const u32 v171 = (code6 >> 2) | (code7 << 3) | (code8 << 8) | (code9 << 13) | v170;
-      const u32 v172 = (code12 >> 4) | (code13 << 1) | (code14 << 6) | (code15 << 11);
-      const u32 v173 = pack_bf16(0.0f < cross ? energy / cross : 0.0f, v168);
-      store2(page + u64(lane) * 8, v169 | (code5 << 25) | (code6 << 30), v171 | (code11 << 23) | (code12 << 28));
-      char* v174 = page + u64(lane >> 1) * 4;
-      const u32 v175 = lane & 1;
-      const u32 v176 = v172 << (v175 * 16);
-      const u32 v177 = shfl_xor(v176, 1);
-      const u32 v178 = v176 | v177;
-      if (v175 == 0) {
-        store1<256>(v174, v178);
+      u32 v135, v136, v137, v138;
+      load_shared4(v135, v136, v137, v138, scratch);
+      u32 v139, v140, v141, v142;
+      load_shared4<2048>(v139, v140, v141, v142, scratch);
+      u32 v143, v144, v145, v146;
+      load_shared4<4096>(v143, v144, v145, v146, scratch);
+      u32 v147, v148, v149, v150;
+      load_shared4<6144>(v147, v148, v149, v150, scratch);
+      u32 v151, v152, v153, v154;
+      load_shared4<8192>(v151, v152, v153, v154, scratch);
+      u32 v155, v156, v157, v158;
+      load_shared4<10240>(v155, v156, v157, v158, scratch);
+      u32 v159, v160, v161, v162;
+      load_shared4<12288>(v159, v160, v161, v162, scratch);
+      u32 v163, v164, v165, v166;
+      load_shared4<14336>(v163, v164, v165, v166, scratch);
+      const float v167 = as_float(v136) + as_float(v140) + as_float(v144);
+      const float v168 = v167 + as_float(v148);
+      const float v169 = as_float(v152) + as_float(v156) + as_float(v160);
+      const float v170 = v169 + as_float(v164);
+      const u32 v171 = shfl_xor(as_int(v168), 1);
+      const float v172 = v168 + as_float(v171);
+      const u32 v173 = shfl_xor(as_int(v172), 2);
+      const float cross = v172 + as_float(v173);
+      const u32 v174 = shfl_xor(as_int(v170), 1);
+      const float v175 = v170 + as_float(v174);
+      const u32 v176 = shfl_xor(as_int(v175), 2);
+      const float cross_2 = v175 + as_float(v176);
+      const float v177 = 0.0f < cross_2 ? energy_2 / cross_2 : 0.0f;
+      const u32 v178 = pack_bf16(0.0f < cross ? energy / cross : 0.0f, v177);
+      store2(page + u64(lane) * 8, v135 | (v139 << 10) | (v143 << 20) | (v147 << 30),
+          (v147 >> 2) | (v151 << 8) | (v155 << 18) | (v159 << 28));
+      char* v179 = page + u64(lane >> 1) * 4;
+      const u32 v180 = lane & 1;
+      const u32 v181 = ((v159 >> 4) | (v163 << 6)) << (v180 * 16);
+      const u32 v182 = shfl_xor(v181, 1);
+      const u32 v183 = v181 | v182;
+      if (v180 == 0) {
+        store1<256>(v179, v183);
       }
       const u32 t = lane & 3;
       if (t == 0) {
-        store1<640>(page + u64(g) * 4, v173);
+        store1<640>(page + u64(g) * 4, v178);
       }
     } else {
       // Values.
-      char* page_2 = exact_first + u64(v4) * exact_stride;
+      char* page_2 = exact_first + u64(v15) * exact_stride;
       const u32 lane = thread & 31;
-      char* v179 = page_2 + u64(lane) * 16;
+      char* v184 = page_2 + u64(lane) * 16;
       u32 value_bits0, value_bits1, value_bits2, value_bits3;
-      stream4<2048>(value_bits0, value_bits1, value_bits2, value_bits3, v179);
+      stream4<2048>(value_bits0, value_bits1, value_bits2, value_bits3, v184);
       u32 value_bits4, value_bits5, value_bits6, value_bits7;
-      stream4<2560>(value_bits4, value_bits5, value_bits6, value_bits7, v179);
+      stream4<2560>(value_bits4, value_bits5, value_bits6, value_bits7, v184);
       u32 value_bits8, value_bits9, value_bits10, value_bits11;
-      stream4<3072>(value_bits8, value_bits9, value_bits10, value_bits11, v179);
+      stream4<3072>(value_bits8, value_bits9, value_bits10, value_bits11, v184);
       u32 value_bits12, value_bits13, value_bits14, value_bits15;
-      stream4<3584>(value_bits12, value_bits13, value_bits14, value_bits15, v179);
+      stream4<3584>(value_bits12, value_bits13, value_bits14, value_bits15, v184);
       const u32 g = lane >> 2;
-      float v180, v181;
-      unpack_f16(v180, v181, value_bits0);
-      float v182, v183;
-      unpack_f16(v182, v183, value_bits1);
-      float v184, v185;
-      unpack_f16(v184, v185, value_bits2);
-      float v186, v187;
-      unpack_f16(v186, v187, value_bits3);
-      float v188, v189;
-      unpack_f16(v188, v189, value_bits4);
-      float v190, v191;
-      unpack_f16(v190, v191, value_bits5);
-      float v192, v193;
-      unpack_f16(v192, v193, value_bits6);
-      float v194, v195;
-      unpack_f16(v194, v195, value_bits7);
-      float v196, v197;
-      unpack_f16(v196, v197, value_bits8);
-      float v198, v199;
-      unpack_f16(v198, v199, value_bits9);
-      float v200, v201;
-      unpack_f16(v200, v201, value_bits10);
-      float v202, v203;
-      unpack_f16(v202, v203, value_bits11);
-      float v204, v205;
-      unpack_f16(v204, v205, value_bits12);
-      float v206, v207;
-      unpack_f16(v206, v207, value_bits13);
-      float v208, v209;
-      unpack_f16(v208, v209, value_bits14);
-      float v210, v211;
-      unpack_f16(v210, v211, value_bits15);
-      char* v212 = table_addr(entries_table);
-      const float v213 = __fmul_rn(v191, v191);
-      const float v214 = __fmul_rn(v195, v195);
-      const float v215 = __fmul_rn(v207, v207);
-      const float v216 = __fmul_rn(v211, v211);
-      const float v217 = __fmul_rn(v180, v180) + __fmul_rn(v181, v181) + __fmul_rn(v182, v182) + __fmul_rn(v183, v183);
-      const float v218 = __fmul_rn(v184, v184) + __fmul_rn(v185, v185) + __fmul_rn(v186, v186) + __fmul_rn(v187, v187);
-      const float v219 = v217 + __fmul_rn(v188, v188) + __fmul_rn(v189, v189) + __fmul_rn(v190, v190) + v213;
-      const float v220 = v218 + __fmul_rn(v192, v192) + __fmul_rn(v193, v193) + __fmul_rn(v194, v194) + v214;
-      const float v221 = __fmul_rn(v196, v196) + __fmul_rn(v197, v197) + __fmul_rn(v198, v198) + __fmul_rn(v199, v199);
-      const float v222 = __fmul_rn(v200, v200) + __fmul_rn(v201, v201) + __fmul_rn(v202, v202) + __fmul_rn(v203, v203);
-      const float v223 = v221 + __fmul_rn(v204, v204) + __fmul_rn(v205, v205) + __fmul_rn(v206, v206) + v215;
-      const float v224 = v222 + __fmul_rn(v208, v208) + __fmul_rn(v209, v209) + __fmul_rn(v210, v210) + v216;
-      const u32 v225 = shfl_xor(as_int(v219), 4);
-      const float v226 = v219 + as_float(v225);
-      const u32 v227 = shfl_xor(as_int(v226), 8);
-      const float v228 = v226 + as_float(v227);
-      const u32 v229 = shfl_xor(as_int(v228), 16);
-      const float energy = v228 + as_float(v229);
-      const u32 v230 = shfl_xor(as_int(v220), 4);
-      const float v231 = v220 + as_float(v230);
-      const u32 v232 = shfl_xor(as_int(v231), 8);
-      const float v233 = v231 + as_float(v232);
-      const u32 v234 = shfl_xor(as_int(v233), 16);
-      const float energy_2 = v233 + as_float(v234);
-      const u32 v235 = shfl_xor(as_int(v223), 4);
-      const float v236 = v223 + as_float(v235);
-      const u32 v237 = shfl_xor(as_int(v236), 8);
-      const float v238 = v236 + as_float(v237);
-      const u32 v239 = shfl_xor(as_int(v238), 16);
-      const float energy_3 = v238 + as_float(v239);
-      const u32 v240 = shfl_xor(as_int(v224), 4);
-      const float v241 = v224 + as_float(v240);
-      const u32 v242 = shfl_xor(as_int(v241), 8);
-      const float v243 = v241 + as_float(v242);
-      const u32 v244 = shfl_xor(as_int(v243), 16);
-      const float energy_4 = v243 + as_float(v244);
-      const float v245 = energy / 64.0f;
-      const float inverse_rms = 0.0f < v245 ? inverse_sqrt(v245) : 0.0f;
-      const float v246 = energy_2 / 64.0f;
-      const float inverse_rms_2 = 0.0f < v246 ? inverse_sqrt(v246) : 0.0f;
-      const float v247 = energy_3 / 64.0f;
-      const float inverse_rms_3 = 0.0f < v247 ? inverse_sqrt(v247) : 0.0f;
-      const float v248 = energy_4 / 64.0f;
-      const float inverse_rms_4 = 0.0f < v248 ? inverse_sqrt(v248) : 0.0f;
-      const float v249 = v180 * inverse_rms;
-      const float v250 = v181 * inverse_rms;
-      const float v251 = v182 * inverse_rms;
-      const float v252 = v183 * inverse_rms;
-      const float v253 = v184 * inverse_rms_2;
-      const float v254 = v185 * inverse_rms_2;
-      const float v255 = v186 * inverse_rms_2;
-      const float v256 = v187 * inverse_rms_2;
-      const float v257 = v188 * inverse_rms;
-      const float v258 = v189 * inverse_rms;
-      const float v259 = v190 * inverse_rms;
-      const float v260 = v191 * inverse_rms;
-      const float v261 = v192 * inverse_rms_2;
-      const float v262 = v193 * inverse_rms_2;
-      const float v263 = v194 * inverse_rms_2;
-      const float v264 = v195 * inverse_rms_2;
-      const float v265 = v196 * inverse_rms_3;
-      const float v266 = v197 * inverse_rms_3;
-      const float v267 = v198 * inverse_rms_3;
-      const float v268 = v199 * inverse_rms_3;
-      const float v269 = v200 * inverse_rms_4;
-      const float v270 = v201 * inverse_rms_4;
-      const float v271 = v202 * inverse_rms_4;
-      const float v272 = v203 * inverse_rms_4;
-      const float v273 = v204 * inverse_rms_3;
-      const float v274 = v205 * inverse_rms_3;
-      const float v275 = v206 * inverse_rms_3;
-      const float v276 = v207 * inverse_rms_3;
-      const float v277 = v208 * inverse_rms_4;
-      const float v278 = v209 * inverse_rms_4;
-      const float v279 = v210 * inverse_rms_4;
-      const float v280 = v211 * inverse_rms_4;
+      float v185, v186;
+      unpack_f16(v185, v186, value_bits0);
+      float v187, v188;
+      unpack_f16(v187, v188, value_bits1);
+      float v189, v190;
+      unpack_f16(v189, v190, value_bits2);
+      float v191, v192;
+      unpack_f16(v191, v192, value_bits3);
+      float v193, v194;
+      unpack_f16(v193, v194, value_bits4);
+      float v195, v196;
+      unpack_f16(v195, v196, value_bits5);
+      float v197, v198;
+      unpack_f16(v197, v198, value_bits6);
+      float v199, v200;
+      unpack_f16(v199, v200, value_bits7);
+      float v201, v202;
+      unpack_f16(v201, v202, value_bits8);
+      float v203, v204;
+      unpack_f16(v203, v204, value_bits9);
+      float v205, v206;
+      unpack_f16(v205, v206, value_bits10);
+      float v207, v208;
+      unpack_f16(v207, v208, value_bits11);
+      float v209, v210;
+      unpack_f16(v209, v210, value_bits12);
+      float v211, v212;
+      unpack_f16(v211, v212, value_bits13);
+      float v213, v214;
+      unpack_f16(v213, v214, value_bits14);
+      float v215, v216;
+      unpack_f16(v215, v216, value_bits15);
+      const float v217 = fmaf(v188, v188, fmaf(v187, v187, fmaf(v186, v186, v185 * v185)));
+      const float v218 = fmaf(v192, v192, fmaf(v191, v191, fmaf(v190, v190, v189 * v189)));
+      const float v219 = fmaf(v196, v196, fmaf(v195, v195, fmaf(v194, v194, v193 * v193)));
+      const float v220 = fmaf(v200, v200, fmaf(v199, v199, fmaf(v198, v198, v197 * v197)));
+      const float v221 = fmaf(v204, v204, fmaf(v203, v203, fmaf(v202, v202, v201 * v201)));
+      const float v222 = fmaf(v208, v208, fmaf(v207, v207, fmaf(v206, v206, v205 * v205)));
+      const float v223 = fmaf(v212, v212, fmaf(v211, v211, fmaf(v210, v210, v209 * v209)));
+      const float v224 = fmaf(v216, v216, fmaf(v215, v215, fmaf(v214, v214, v213 * v213)));
+      const float v225 = v217 + v219;
+      const float v226 = v218 + v220;
+      const float v227 = v221 + v223;
+      const float v228 = v222 + v224;
+      const u32 v229 = shfl_xor(as_int(v225), 4);
+      const float v230 = v225 + as_float(v229);
+      const u32 v231 = shfl_xor(as_int(v230), 8);
+      const float v232 = v230 + as_float(v231);
+      const u32 v233 = shfl_xor(as_int(v232), 16);
+      const float energy = v232 + as_float(v233);
+      const u32 v234 = shfl_xor(as_int(v226), 4);
+      const float v235 = v226 + as_float(v234);
+      const u32 v236 = shfl_xor(as_int(v235), 8);
+      const float v237 = v235 + as_float(v236);
+      const u32 v238 = shfl_xor(as_int(v237), 16);
+      const float energy_2 = v237 + as_float(v238);
+      const u32 v239 = shfl_xor(as_int(v227), 4);
+      const float v240 = v227 + as_float(v239);
+      const u32 v241 = shfl_xor(as_int(v240), 8);
+      const float v242 = v240 + as_float(v241);
+      const u32 v243 = shfl_xor(as_int(v242), 16);
+      const float energy_3 = v242 + as_float(v243);
+      const u32 v244 = shfl_xor(as_int(v228), 4);
+      const float v245 = v228 + as_float(v244);
+      const u32 v246 = shfl_xor(as_int(v245), 8);
+      const float v247 = v245 + as_float(v246);
+      const u32 v248 = shfl_xor(as_int(v247), 16);
+      const float energy_4 = v247 + as_float(v248);
+      const float v249 = energy / 64.0f;
+      const float inverse_rms = 0.0f < v249 ? inverse_sqrt(v249) : 0.0f;
+      const float v250 = energy_2 / 64.0f;
+      const float inverse_rms_2 = 0.0f < v250 ? inverse_sqrt(v250) : 0.0f;
+      const float v251 = energy_3 / 64.0f;
+      const float inverse_rms_3 = 0.0f < v251 ? inverse_sqrt(v251) : 0.0f;
+      const float v252 = energy_4 / 64.0f;
+      const float inverse_rms_4 = 0.0f < v252 ? inverse_sqrt(v252) : 0.0f;
 
       // Find the nearest entries.
-      u32 code0 = 0, code1 = 0, code2 = 0, code3 = 0, code4 = 0, code5 = 0, code6 = 0, code7 = 0, code8 = 0, code9 = 0,
-          code10 = 0, code11 = 0, code12 = 0, code13 = 0, code14 = 0, code15 = 0;
-      float best0 = -3.4028235e+38f, best1 = -3.4028235e+38f, best2 = -3.4028235e+38f, best3 = -3.4028235e+38f,
-          best4 = -3.4028235e+38f, best5 = -3.4028235e+38f, best6 = -3.4028235e+38f, best7 = -3.4028235e+38f,
-          best8 = -3.4028235e+38f, best9 = -3.4028235e+38f, best10 = -3.4028235e+38f, best11 = -3.4028235e+38f,
-          best12 = -3.4028235e+38f, best13 = -3.4028235e+38f, best14 = -3.4028235e+38f, best15 = -3.4028235e+38f;
+      store_shared4(scratch, value_bits0, value_bits1, as_int(inverse_rms), 0);
+      store_shared4<2048>(scratch, value_bits2, value_bits3, as_int(inverse_rms_2), 0);
+      store_shared4<4096>(scratch, value_bits4, value_bits5, as_int(inverse_rms), 0);
+      store_shared4<6144>(scratch, value_bits6, value_bits7, as_int(inverse_rms_2), 0);
+      store_shared4<8192>(scratch, value_bits8, value_bits9, as_int(inverse_rms_3), 0);
+      store_shared4<10240>(scratch, value_bits10, value_bits11, as_int(inverse_rms_4), 0);
+      store_shared4<12288>(scratch, value_bits12, value_bits13, as_int(inverse_rms_3), 0);
+      store_shared4<14336>(scratch, value_bits14, value_bits15, as_int(inverse_rms_4), 0);
       #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 32; ++entry) {
-        u32 v281, v282;
-        load2(v281, v282, v212 + u64(entry) * 8);
-        const float c0 = as_float(v281);
-        const float c1 = as_float(v282);
-        const float bias = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float v283 = fmaf(v250, c1, fmaf(v249, c0, bias));
-        code0 = best0 < v283 ? entry : code0;
-        best0 = fmaxf(best0, v283);
-        const float v284 = fmaf(v252, c1, fmaf(v251, c0, bias));
-        code1 = best1 < v284 ? entry : code1;
-        best1 = fmaxf(best1, v284);
-        const float v285 = fmaf(v254, c1, fmaf(v253, c0, bias));
-        code2 = best2 < v285 ? entry : code2;
-        best2 = fmaxf(best2, v285);
-        const float v286 = fmaf(v256, c1, fmaf(v255, c0, bias));
-        code3 = best3 < v286 ? entry : code3;
-        best3 = fmaxf(best3, v286);
-        const float v287 = fmaf(v258, c1, fmaf(v257, c0, bias));
-        code4 = best4 < v287 ? entry : code4;
-        best4 = fmaxf(best4, v287);
-        const float v288 = fmaf(v260, c1, fmaf(v259, c0, bias));
-        code5 = best5 < v288 ? entry : code5;
-        best5 = fmaxf(best5, v288);
-        const float v289 = fmaf(v262, c1, fmaf(v261, c0, bias));
-        code6 = best6 < v289 ? entry : code6;
-        best6 = fmaxf(best6, v289);
-        const float v290 = fmaf(v264, c1, fmaf(v263, c0, bias));
-        code7 = best7 < v290 ? entry : code7;
-        best7 = fmaxf(best7, v290);
-        const float v291 = fmaf(v266, c1, fmaf(v265, c0, bias));
-        code8 = best8 < v291 ? entry : code8;
-        best8 = fmaxf(best8, v291);
-        const float v292 = fmaf(v268, c1, fmaf(v267, c0, bias));
-        code9 = best9 < v292 ? entry : code9;
-        best9 = fmaxf(best9, v292);
-        const float v293 = fmaf(v270, c1, fmaf(v269, c0, bias));
-        code10 = best10 < v293 ? entry : code10;
-        best10 = fmaxf(best10, v293);
-        const float v294 = fmaf(v272, c1, fmaf(v271, c0, bias));
-        code11 = best11 < v294 ? entry : code11;
-        best11 = fmaxf(best11, v294);
-        const float v295 = fmaf(v274, c1, fmaf(v273, c0, bias));
-        code12 = best12 < v295 ? entry : code12;
-        best12 = fmaxf(best12, v295);
-        const float v296 = fmaf(v276, c1, fmaf(v275, c0, bias));
-        code13 = best13 < v296 ? entry : code13;
-        best13 = fmaxf(best13, v296);
-        const float v297 = fmaf(v278, c1, fmaf(v277, c0, bias));
-        code14 = best14 < v297 ? entry : code14;
-        best14 = fmaxf(best14, v297);
-        const float v298 = fmaf(v280, c1, fmaf(v279, c0, bias));
-        code15 = best15 < v298 ? entry : code15;
-        best15 = fmaxf(best15, v298);
+      for (u32 quad = 0; int(quad) < 8; ++quad) {
+        const u32 v253 = scratch + quad * 2048;
+        u32 v254, v255, v256, v257;
+        load_shared4(v254, v255, v256, v257, v253);
+        float v258, v259;
+        unpack_f16(v258, v259, v254);
+        float v260, v261;
+        unpack_f16(v260, v261, v255);
+        const float v262 = __fmul_rn(v258, as_float(v256));
+        const float v263 = __fmul_rn(v259, as_float(v256));
+        const float v264 = __fmul_rn(v260, as_float(v256));
+        const float v265 = __fmul_rn(v261, as_float(v256));
+        const float v266 = fminf(fmaxf(fmaf(v262, 7.0f, 13.5f), 0.0f), 27.0f) + 8.388608e+06f;
+        const float v267 = fminf(fmaxf(fmaf(v263, 7.0f, 13.5f), 0.0f), 27.0f) + 8.388608e+06f;
+        const u32 cell = (as_int(v266) & 0xffff) * 28 + (as_int(v267) & 0xffff);
+        const u32 v268 = load_shared1<32896>(cell * 4);
+        const u32 v269 = prmt(v268, 0, 0x4440);
+        const u32 v270 = prmt(v268, 0, 0x4441);
+        const u32 v271 = prmt(v268, 0, 0x4442);
+        const u32 v272 = prmt(v268, 0, 0x4443);
+        const float v273 = fminf(fmaxf(fmaf(v264, 7.0f, 13.5f), 0.0f), 27.0f) + 8.388608e+06f;
+        const float v274 = fminf(fmaxf(fmaf(v265, 7.0f, 13.5f), 0.0f), 27.0f) + 8.388608e+06f;
+        const u32 cell_2 = (as_int(v273) & 0xffff) * 28 + (as_int(v274) & 0xffff);
+        const u32 v275 = load_shared1<32896>(cell_2 * 4);
+        const u32 v276 = prmt(v275, 0, 0x4440);
+        const u32 v277 = prmt(v275, 0, 0x4441);
+        const u32 v278 = prmt(v275, 0, 0x4442);
+        const u32 v279 = prmt(v275, 0, 0x4443);
+        const u32 v280 = load_shared1<32768>(v269 * 4);
+        const float v281 = as_float(v280 << 16) - v262;
+        const float v282 = as_float(v280 & 0xffff0000) - v263;
+        const float distance = fmaf(v282, v282, v281 * v281);
+        const u32 v283 = load_shared1<32768>(v270 * 4);
+        const float v284 = as_float(v283 << 16) - v262;
+        const float v285 = as_float(v283 & 0xffff0000) - v263;
+        const float distance_2 = fmaf(v285, v285, v284 * v284);
+        const u32 v286 = distance_2 < distance ? v270 : v269;
+        const float v287 = fminf(distance, distance_2);
+        const u32 v288 = load_shared1<32768>(v271 * 4);
+        const float v289 = as_float(v288 << 16) - v262;
+        const float v290 = as_float(v288 & 0xffff0000) - v263;
+        const float distance_3 = fmaf(v290, v290, v289 * v289);
+        const u32 v291 = distance_3 < v287 ? v271 : v286;
+        const u32 v292 = load_shared1<32768>(v272 * 4);
+        const float v293 = as_float(v292 << 16) - v262;
+        const float v294 = as_float(v292 & 0xffff0000) - v263;
+        const float distance_4 = fmaf(v294, v294, v293 * v293);
+        const u32 v295 = distance_4 < fminf(v287, distance_3) ? v272 : v291;
+        const u32 v296 = load_shared1<32768>(v276 * 4);
+        const float v297 = as_float(v296 << 16) - v264;
+        const float v298 = as_float(v296 & 0xffff0000) - v265;
+        const float distance_5 = fmaf(v298, v298, v297 * v297);
+        const u32 v299 = load_shared1<32768>(v277 * 4);
+        const float v300 = as_float(v299 << 16) - v264;
+        const float v301 = as_float(v299 & 0xffff0000) - v265;
+        const float distance_6 = fmaf(v301, v301, v300 * v300);
+        const u32 v302 = distance_6 < distance_5 ? v277 : v276;
+        const float v303 = fminf(distance_5, distance_6);
+        const u32 v304 = load_shared1<32768>(v278 * 4);
+        const float v305 = as_float(v304 << 16) - v264;
+        const float v306 = as_float(v304 & 0xffff0000) - v265;
+        const float distance_7 = fmaf(v306, v306, v305 * v305);
+        const u32 v307 = distance_7 < v303 ? v278 : v302;
+        const u32 v308 = load_shared1<32768>(v279 * 4);
+        const float v309 = as_float(v308 << 16) - v264;
+        const float v310 = as_float(v308 & 0xffff0000) - v265;
+        const float distance_8 = fmaf(v310, v310, v309 * v309);
+        const u32 v311 = distance_8 < fminf(v303, distance_7) ? v279 : v307;
+        const u32 v312 = load_shared1<32768>(v295 * 4);
+        const float v313 = as_float(v312 << 16);
+        const float v314 = as_float(v312 & 0xffff0000);
+        const u32 v315 = load_shared1<32768>(v311 * 4);
+        const float v316 = as_float(v315 << 16);
+        const float v317 = as_float(v315 & 0xffff0000);
+        const float v318 = fmaf(v317, v261, fmaf(v316, v260, fmaf(v314, v259, v313 * v258)));
+        const float v319 = fmaf(v317, v317, fmaf(v316, v316, fmaf(v314, v314, v313 * v313)));
+        store_shared4(v253, v295 | (v311 << 5), as_int(v318), as_int(v319), 0);
       }
-      u32 v299, v300;
-      load2(v299, v300, v212 + u64(code0) * 8);
-      u32 v301, v302;
-      load2(v301, v302, v212 + u64(code1) * 8);
-      u32 v303, v304;
-      load2(v303, v304, v212 + u64(code2) * 8);
-      u32 v305, v306;
-      load2(v305, v306, v212 + u64(code3) * 8);
-      u32 v307, v308;
-      load2(v307, v308, v212 + u64(code4) * 8);
-      u32 v309, v310;
-      load2(v309, v310, v212 + u64(code5) * 8);
-      u32 v311, v312;
-      load2(v311, v312, v212 + u64(code6) * 8);
-      u32 v313, v314;
-      load2(v313, v314, v212 + u64(code7) * 8);
-      u32 v315, v316;
-      load2(v315, v316, v212 + u64(code8) * 8);
-      u32 v317, v318;
-      load2(v317, v318, v212 + u64(code9) * 8);
-      u32 v319, v320;
-      load2(v319, v320, v212 + u64(code10) * 8);
-      u32 v321, v322;
-      load2(v321, v322, v212 + u64(code11) * 8);
-      u32 v323, v324;
-      load2(v323, v324, v212 + u64(code12) * 8);
-      u32 v325, v326;
-      load2(v325, v326, v212 + u64(code13) * 8);
-      u32 v327, v328;
-      load2(v327, v328, v212 + u64(code14) * 8);
-      u32 v329, v330;
-      load2(v329, v330, v212 + u64(code15) * 8);
-      const float v331 = __fmul_rn(v182, as_float(v301));
-      const float v332 = __fmul_rn(v186, as_float(v305));
-      const float v333 = __fmul_rn(v198, as_float(v317));
-      const float v334 = __fmul_rn(v202, as_float(v321));
-      const float v335 = __fmul_rn(v180, as_float(v299)) + __fmul_rn(v181, as_float(v300)) + v331;
-      const float v336 = __fmul_rn(v184, as_float(v303)) + __fmul_rn(v185, as_float(v304)) + v332;
-      const float v337 = v335 + __fmul_rn(v183, as_float(v302)) + __fmul_rn(v188, as_float(v307));
-      const float v338 = v337 + __fmul_rn(v189, as_float(v308)) + __fmul_rn(v190, as_float(v309));
-      const float v339 = v338 + __fmul_rn(v191, as_float(v310));
-      const float v340 = v336 + __fmul_rn(v187, as_float(v306)) + __fmul_rn(v192, as_float(v311));
-      const float v341 = v340 + __fmul_rn(v193, as_float(v312)) + __fmul_rn(v194, as_float(v313));
-      const float v342 = v341 + __fmul_rn(v195, as_float(v314));
-      const float v343 = __fmul_rn(v196, as_float(v315)) + __fmul_rn(v197, as_float(v316)) + v333;
-      const float v344 = __fmul_rn(v200, as_float(v319)) + __fmul_rn(v201, as_float(v320)) + v334;
-      const float v345 = v343 + __fmul_rn(v199, as_float(v318)) + __fmul_rn(v204, as_float(v323));
-      const float v346 = v345 + __fmul_rn(v205, as_float(v324)) + __fmul_rn(v206, as_float(v325));
-      const float v347 = v346 + __fmul_rn(v207, as_float(v326));
-      const float v348 = v344 + __fmul_rn(v203, as_float(v322)) + __fmul_rn(v208, as_float(v327));
-      const float v349 = v348 + __fmul_rn(v209, as_float(v328)) + __fmul_rn(v210, as_float(v329));
-      const float v350 = v349 + __fmul_rn(v211, as_float(v330));
-      const u32 v351 = shfl_xor(as_int(v339), 4);
-      const float v352 = v339 + as_float(v351);
-      const u32 v353 = shfl_xor(as_int(v352), 8);
-      const float v354 = v352 + as_float(v353);
-      const u32 v355 = shfl_xor(as_int(v354), 16);
-      const float cross = v354 + as_float(v355);
-      const u32 v356 = shfl_xor(as_int(v342), 4);
-      const float v357 = v342 + as_float(v356);
+      u32 v320, v321, v322, v323;
+      load_shared4(v320, v321, v322, v323, scratch);
+      u32 v324, v325, v326, v327;
+      load_shared4<2048>(v324, v325, v326, v327, scratch);
+      u32 v328, v329, v330, v331;
+      load_shared4<4096>(v328, v329, v330, v331, scratch);
+      u32 v332, v333, v334, v335;
+      load_shared4<6144>(v332, v333, v334, v335, scratch);
+      u32 v336, v337, v338, v339;
+      load_shared4<8192>(v336, v337, v338, v339, scratch);
+      u32 v340, v341, v342, v343;
+      load_shared4<10240>(v340, v341, v342, v343, scratch);
+      u32 v344, v345, v346, v347;
+      load_shared4<12288>(v344, v345, v346, v347, scratch);
+      u32 v348, v349, v350, v351;
+      load_shared4<14336>(v348, v349, v350, v351, scratch);
+      const float v352 = as_float(v321) + as_float(v329);
+      const float v353 = as_float(v325) + as_float(v333);
+      const float v354 = as_float(v337) + as_float(v345);
+      const float v355 = as_float(v341) + as_float(v349);
+      const u32 v356 = shfl_xor(as_int(v352), 4);
+      const float v357 = v352 + as_float(v356);
       const u32 v358 = shfl_xor(as_int(v357), 8);
       const float v359 = v357 + as_float(v358);
       const u32 v360 = shfl_xor(as_int(v359), 16);
-      const float cross_2 = v359 + as_float(v360);
-      const u32 v361 = shfl_xor(as_int(v347), 4);
-      const float v362 = v347 + as_float(v361);
+      const float cross = v359 + as_float(v360);
+      const u32 v361 = shfl_xor(as_int(v353), 4);
+      const float v362 = v353 + as_float(v361);
       const u32 v363 = shfl_xor(as_int(v362), 8);
       const float v364 = v362 + as_float(v363);
       const u32 v365 = shfl_xor(as_int(v364), 16);
-      const float cross_3 = v364 + as_float(v365);
-      const u32 v366 = shfl_xor(as_int(v350), 4);
-      const float v367 = v350 + as_float(v366);
+      const float cross_2 = v364 + as_float(v365);
+      const u32 v366 = shfl_xor(as_int(v354), 4);
+      const float v367 = v354 + as_float(v366);
       const u32 v368 = shfl_xor(as_int(v367), 8);
       const float v369 = v367 + as_float(v368);
       const u32 v370 = shfl_xor(as_int(v369), 16);
-      const float cross_4 = v369 + as_float(v370);
-      const float v371 = __fmul_rn(as_float(v300), as_float(v300));
-      const float v372 = __fmul_rn(as_float(v301), as_float(v301));
-      const float v373 = __fmul_rn(as_float(v302), as_float(v302));
-      const float v374 = __fmul_rn(as_float(v304), as_float(v304));
-      const float v375 = __fmul_rn(as_float(v305), as_float(v305));
-      const float v376 = __fmul_rn(as_float(v306), as_float(v306));
-      const float v377 = __fmul_rn(as_float(v308), as_float(v308));
-      const float v378 = __fmul_rn(as_float(v309), as_float(v309));
-      const float v379 = __fmul_rn(as_float(v312), as_float(v312));
-      const float v380 = __fmul_rn(as_float(v313), as_float(v313));
-      const float v381 = __fmul_rn(as_float(v316), as_float(v316));
-      const float v382 = __fmul_rn(as_float(v317), as_float(v317));
-      const float v383 = __fmul_rn(as_float(v318), as_float(v318));
-      const float v384 = __fmul_rn(as_float(v320), as_float(v320));
-      const float v385 = __fmul_rn(as_float(v321), as_float(v321));
-      const float v386 = __fmul_rn(as_float(v322), as_float(v322));
-      const float v387 = __fmul_rn(as_float(v324), as_float(v324));
-      const float v388 = __fmul_rn(as_float(v325), as_float(v325));
-      const float v389 = __fmul_rn(as_float(v328), as_float(v328));
-      const float v390 = __fmul_rn(as_float(v329), as_float(v329));
-      const float v391 = __fmul_rn(as_float(v299), as_float(v299)) + v371 + v372 + v373;
-      const float v392 = __fmul_rn(as_float(v303), as_float(v303)) + v374 + v375 + v376;
-      const float v393 = v391 + __fmul_rn(as_float(v307), as_float(v307)) + v377 + v378;
-      const float v394 = v393 + __fmul_rn(as_float(v310), as_float(v310));
-      const float v395 = v392 + __fmul_rn(as_float(v311), as_float(v311)) + v379 + v380;
-      const float v396 = v395 + __fmul_rn(as_float(v314), as_float(v314));
-      const float v397 = __fmul_rn(as_float(v315), as_float(v315)) + v381 + v382 + v383;
-      const float v398 = __fmul_rn(as_float(v319), as_float(v319)) + v384 + v385 + v386;
-      const float v399 = v397 + __fmul_rn(as_float(v323), as_float(v323)) + v387 + v388;
-      const float v400 = v399 + __fmul_rn(as_float(v326), as_float(v326));
-      const float v401 = v398 + __fmul_rn(as_float(v327), as_float(v327)) + v389 + v390;
-      const float v402 = v401 + __fmul_rn(as_float(v330), as_float(v330));
-      const u32 v403 = shfl_xor(as_int(v394), 4);
-      const float v404 = v394 + as_float(v403);
-      const u32 v405 = shfl_xor(as_int(v404), 8);
-      const float v406 = v404 + as_float(v405);
-      const u32 v407 = shfl_xor(as_int(v406), 16);
-      const float coded_energy = v406 + as_float(v407);
-      const u32 v408 = shfl_xor(as_int(v396), 4);
-      const float v409 = v396 + as_float(v408);
-      const u32 v410 = shfl_xor(as_int(v409), 8);
-      const float v411 = v409 + as_float(v410);
-      const u32 v412 = shfl_xor(as_int(v411), 16);
-      const float coded_energy_2 = v411 + as_float(v412);
-      const u32 v413 = shfl_xor(as_int(v400), 4);
-      const float v414 = v400 + as_float(v413);
-      const u32 v415 = shfl_xor(as_int(v414), 8);
-      const float v416 = v414 + as_float(v415);
-      const u32 v417 = shfl_xor(as_int(v416), 16);
-      const float coded_energy_3 = v416 + as_float(v417);
-      const u32 v418 = shfl_xor(as_int(v402), 4);
-      const float v419 = v402 + as_float(v418);
-      const u32 v420 = shfl_xor(as_int(v419), 8);
-      const float v421 = v419 + as_float(v420);
-      const u32 v422 = shfl_xor(as_int(v421), 16);
-      const float coded_energy_4 = v421 + as_float(v422);
-      const float v423 = 0.0f < coded_energy ? cross / coded_energy : 0.0f;
-      const float v424 = 0.0f < coded_energy_2 ? cross_2 / coded_energy_2 : 0.0f;
-      const float v425 = 0.0f < coded_energy_3 ? cross_3 / coded_energy_3 : 0.0f;
-      const float v426 = 0.0f < coded_energy_4 ? cross_4 / coded_energy_4 : 0.0f;
-      const u32 v427 = code0 | (code1 << 5) | (code2 << 10) | (code3 << 15) | (code4 << 20);
-      const u32 v428 = code10 << 18;
-      const u32 v429 = (code6 >> 2) | (code7 << 3) | (code8 << 8) | (code9 << 13) | v428;
-      const u32 v430 = (code12 >> 4) | (code13 << 1) | (code14 << 6) | (code15 << 11);
-      const u32 v431 = g >> 1;
-      const u32 v432 = shfl(pack_bf16(v423, v425), v431);
-      const u32 v433 = shfl(pack_bf16(v424, v426), v431);
-      const u32 v434 = (g & 1) == 0 ? v432 : v433;
-      store2<320>(page + u64(lane) * 8, v427 | (code5 << 25) | (code6 << 30), v429 | (code11 << 23) | (code12 << 28));
-      char* v435 = page + u64(lane >> 1) * 4;
-      const u32 v436 = lane & 1;
-      const u32 v437 = v430 << (v436 * 16);
-      const u32 v438 = shfl_xor(v437, 1);
-      const u32 v439 = v437 | v438;
-      if (v436 == 0) {
-        store1<576>(v435, v439);
+      const float cross_3 = v369 + as_float(v370);
+      const u32 v371 = shfl_xor(as_int(v355), 4);
+      const float v372 = v355 + as_float(v371);
+      const u32 v373 = shfl_xor(as_int(v372), 8);
+      const float v374 = v372 + as_float(v373);
+      const u32 v375 = shfl_xor(as_int(v374), 16);
+      const float cross_4 = v374 + as_float(v375);
+      const float v376 = as_float(v322) + as_float(v330);
+      const float v377 = as_float(v326) + as_float(v334);
+      const float v378 = as_float(v338) + as_float(v346);
+      const float v379 = as_float(v342) + as_float(v350);
+      const u32 v380 = shfl_xor(as_int(v376), 4);
+      const float v381 = v376 + as_float(v380);
+      const u32 v382 = shfl_xor(as_int(v381), 8);
+      const float v383 = v381 + as_float(v382);
+      const u32 v384 = shfl_xor(as_int(v383), 16);
+      const float coded_energy = v383 + as_float(v384);
+      const u32 v385 = shfl_xor(as_int(v377), 4);
+      const float v386 = v377 + as_float(v385);
+      const u32 v387 = shfl_xor(as_int(v386), 8);
+      const float v388 = v386 + as_float(v387);
+      const u32 v389 = shfl_xor(as_int(v388), 16);
+      const float coded_energy_2 = v388 + as_float(v389);
+      const u32 v390 = shfl_xor(as_int(v378), 4);
+      const float v391 = v378 + as_float(v390);
+      const u32 v392 = shfl_xor(as_int(v391), 8);
+      const float v393 = v391 + as_float(v392);
+      const u32 v394 = shfl_xor(as_int(v393), 16);
+      const float coded_energy_3 = v393 + as_float(v394);
+      const u32 v395 = shfl_xor(as_int(v379), 4);
+      const float v396 = v379 + as_float(v395);
+      const u32 v397 = shfl_xor(as_int(v396), 8);
+      const float v398 = v396 + as_float(v397);
+      const u32 v399 = shfl_xor(as_int(v398), 16);
+      const float coded_energy_4 = v398 + as_float(v399);
+      const float v400 = 0.0f < coded_energy ? cross / coded_energy : 0.0f;
+      const float v401 = 0.0f < coded_energy_2 ? cross_2 / coded_energy_2 : 0.0f;
+      const float v402 = 0.0f < coded_energy_3 ? cross_3 / coded_energy_3 : 0.0f;
+      const float v403 = 0.0f < coded_energy_4 ? cross_4 / coded_energy_4 : 0.0f;
+      const u32 v404 = g >> 1;
+      const u32 v405 = shfl(pack_bf16(v400, v402), v404);
+      const u32 v406 = shfl(pack_bf16(v401, v403), v404);
+      const u32 v407 = (g & 1) == 0 ? v405 : v406;
+      store2<320>(page + u64(lane) * 8, v320 | (v324 << 10) | (v328 << 20) | (v332 << 30),
+          (v332 >> 2) | (v336 << 8) | (v340 << 18) | (v344 << 28));
+      char* v408 = page + u64(lane >> 1) * 4;
+      const u32 v409 = lane & 1;
+      const u32 v410 = ((v344 >> 4) | (v348 << 6)) << (v409 * 16);
+      const u32 v411 = shfl_xor(v410, 1);
+      const u32 v412 = v410 | v411;
+      if (v409 == 0) {
+        store1<576>(v408, v412);
       }
       const u32 t = lane & 3;
       if (t == 0) {
-        store1<672>(page + u64(g) * 4, v434);
+        store1<672>(page + u64(g) * 4, v407);
       }
     }
   }

@@ -7,7 +7,15 @@ using u64 = unsigned long long;
 // An op with several results takes them first. <Imm> is its immediate: for memory, a byte offset.
 #define KERF_OP static __device__ __forceinline__
 
+extern __shared__ __align__(16) char shared_memory[];
+
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
+
+KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
+}
 
 KERF_OP char* table_addr(const u32* table) { return (char*)table; }
 
@@ -45,10 +53,18 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP void barrier() { __syncthreads(); }
+
 template <int Imm = 0>
 KERF_OP void load2(u32& x, u32& y, char* address) {
   const uint2 v = *(uint2*)(address + Imm);
   x = v.x, y = v.y;
+}
+
+template <int Imm = 0>
+KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
+  const uint4 v = *(uint4*)(address + Imm);
+  x = v.x, y = v.y, z = v.z, w = v.w;
 }
 
 template <int Imm = 0>
@@ -58,6 +74,20 @@ template <int Imm = 0>
 KERF_OP void store2(char* address, u32 x, u32 y) { *(uint2*)(address + Imm) = make_uint2(x, y); }
 
 template <int Imm = 0>
+KERF_OP u32 load_shared1(u32 offset) { return *(u32*)(shared_memory + int(offset) + Imm); }
+
+template <int Imm = 0>
+KERF_OP void load_shared4(u32& x, u32& y, u32& z, u32& w, u32 offset) {
+  const uint4 v = *(uint4*)(shared_memory + int(offset) + Imm);
+  x = v.x, y = v.y, z = v.z, w = v.w;
+}
+
+template <int Imm = 0>
+KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
+  *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
+}
+
+template <int Imm = 0>
 KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
   asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
       : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
@@ -65,28 +95,129 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
-static __device__ const __align__(16) u32 entries_table[128] = {
-  0xc0290000, 0x3eb50000, 0xc0210000, 0xbf350000, 0xc0110000, 0x3fb60000, 0xc0010000, 0xbfc10000, 0xbff30000,
-  0xbe0d0000, 0xbfec0000, 0x3f2e0000, 0xbfcd0000, 0xbf460000, 0xbfbf0000, 0x400a0000, 0xbfb60000, 0x3e5e0000,
-  0xbfb30000, 0xc00b0000, 0xbfb00000, 0x3fa80000, 0xbf9d0000, 0xbe920000, 0xbf9a0000, 0x3f360000, 0xbf980000,
-  0xbfa50000, 0xbf6e0000, 0xbf320000, 0xbf6c0000, 0x3e1f0000, 0xbf450000, 0x3f8b0000, 0xbf3e0000, 0x3fdb0000,
-  0xbf390000, 0x3f140000, 0xbf2d0000, 0xbfde0000, 0xbf280000, 0xbe6c0000, 0xbf170000, 0xbf870000, 0xbf0e0000,
-  0x40250000, 0xbef60000, 0xc0250000, 0xbed90000, 0x3e630000, 0xbeb80000, 0xbf120000, 0xbe970000, 0x3f3a0000,
-  0xbe890000, 0x3fa10000, 0xbe4d0000, 0xbfb00000, 0xbe1a0000, 0xbdf40000, 0xbd360000, 0x3ff10000, 0xbca60000,
-  0xbf630000, 0x3ccc0000, 0x3eb60000, 0x3d8b0000, 0xbff60000, 0x3e220000, 0x3f580000, 0x3e260000, 0xbedd0000,
-  0x3e780000, 0x3fad0000, 0x3ea50000, 0xbfa80000, 0x3ea90000, 0x3c9d0000, 0x3efa0000, 0xbf470000, 0x3efb0000,
-  0x40240000, 0x3f000000, 0x3f020000, 0x3f180000, 0xc0270000, 0x3f2b0000, 0x3f870000, 0x3f2d0000, 0xbea60000,
-  0x3f350000, 0x3fdd0000, 0x3f4b0000, 0xbfe30000, 0x3f500000, 0x3e180000, 0x3f540000, 0xbf950000, 0x3f820000,
-  0x3f300000, 0x3f880000, 0xbf340000, 0x3f9d0000, 0xbe620000, 0x3fa10000, 0x3fa50000, 0x3fa80000, 0x3e910000,
-  0x3fb50000, 0xbfa30000, 0x3fb60000, 0x400b0000, 0x3fc90000, 0xc0080000, 0x3fd80000, 0x3f410000, 0x3fda0000,
-  0xbf240000, 0x3fed0000, 0x3d0f0000, 0x40070000, 0x3fbf0000, 0x40100000, 0xbfac0000, 0x40220000, 0x3f150000,
-  0x40240000, 0xbed50000,
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+static __device__ const __align__(16) u32 entries_table[64] = {
+  0x3eb5c029, 0xbf35c021, 0x3fb6c011, 0xbfc1c001, 0xbe0dbff3, 0x3f2ebfec, 0xbf46bfcd, 0x400abfbf, 0x3e5ebfb6,
+  0xc00bbfb3, 0x3fa8bfb0, 0xbe92bf9d, 0x3f36bf9a, 0xbfa5bf98, 0xbf32bf6e, 0x3e1fbf6c, 0x3f8bbf45, 0x3fdbbf3e,
+  0x3f14bf39, 0xbfdebf2d, 0xbe6cbf28, 0xbf87bf17, 0x4025bf0e, 0xc025bef6, 0x3e63bed9, 0xbf12beb8, 0x3f3abe97,
+  0x3fa1be89, 0xbfb0be4d, 0xbdf4be1a, 0x3ff1bd36, 0xbf63bca6, 0x3eb63ccc, 0xbff63d8b, 0x3f583e22, 0xbedd3e26,
+  0x3fad3e78, 0xbfa83ea5, 0x3c9d3ea9, 0xbf473efa, 0x40243efb, 0x3f023f00, 0xc0273f18, 0x3f873f2b, 0xbea63f2d,
+  0x3fdd3f35, 0xbfe33f4b, 0x3e183f50, 0xbf953f54, 0x3f303f82, 0xbf343f88, 0xbe623f9d, 0x3fa53fa1, 0x3e913fa8,
+  0xbfa33fb5, 0x400b3fb6, 0xc0083fc9, 0x3f413fd8, 0xbf243fda, 0x3d0f3fed, 0x3fbf4007, 0xbfac4010, 0x3f154022,
+  0xbed54024,
+};
+
+static __device__ const __align__(16) u32 candidates_table[800] = {
+  0x09030100, 0x00002a17, 0x00030100, 0x00000000, 0x00030100, 0x00000000, 0x00030100, 0x00000000, 0x06030100,
+  0x00000000, 0x06030100, 0x00000000, 0x00060100, 0x00000000, 0x06040100, 0x00000000, 0x00040100, 0x00000000,
+  0x00040100, 0x00000000, 0x00000400, 0x00000000, 0x08050400, 0x00000000, 0x00000500, 0x00000000, 0x00000500,
+  0x00000000, 0x00050200, 0x00000000, 0x0a050200, 0x00000000, 0x000a0200, 0x00000000, 0x000a0200, 0x00000000,
+  0x00070200, 0x00000000, 0x16070200, 0x00000000, 0x2a170903, 0x00000303, 0x03030903, 0x00000303, 0x03030d03,
+  0x00000303, 0x030d0603, 0x00000303, 0x030d0603, 0x00000303, 0x06060606, 0x00000606, 0x06060606, 0x00000606,
+  0x04040604, 0x00000404, 0x040b0604, 0x00000404, 0x04040804, 0x00000404, 0x04040804, 0x00000404, 0x04080504,
+  0x00000404, 0x05050805, 0x00000505, 0x05050505, 0x00000505, 0x05050a05, 0x00000505, 0x05050a05, 0x00000505,
+  0x0a0a0a0a, 0x00000a0a, 0x02020a02, 0x00000202, 0x020a0702, 0x00000202, 0x07071607, 0x00000707, 0x092a1709,
+  0x00000909, 0x030d0903, 0x00000303, 0x03030d03, 0x00000303, 0x03030d03, 0x00000303, 0x06060d06, 0x00000606,
+  0x06060606, 0x00000606, 0x06060606, 0x00000606, 0x06060b06, 0x00000606, 0x040b0604, 0x00000404, 0x040b0804,
+  0x00000404, 0x08080808, 0x00000808, 0x08080808, 0x00000808, 0x050c0805, 0x00000505, 0x05050c05, 0x00000505,
+  0x050c0a05, 0x00000505, 0x0a0a0a0a, 0x00000a0a, 0x0a0a0a0a, 0x00000a0a, 0x0a0a0a0a, 0x00000a0a, 0x07070a07,
+  0x00000707, 0x07071607, 0x00000707, 0x092a1709, 0x00000909, 0x09090d09, 0x00000909, 0x0d0d0d0d, 0x00000d0d,
+  0x0d0d0d0d, 0x00000d0d, 0x06060d06, 0x00000606, 0x060e0d06, 0x00000606, 0x060e0b06, 0x00000606, 0x060e0b06,
+  0x00000606, 0x0b0b0b0b, 0x00000b0b, 0x08080b08, 0x00000808, 0x08080b08, 0x00000808, 0x08080808, 0x00000808,
+  0x08080c08, 0x00000808, 0x0c0c0c0c, 0x00000c0c, 0x0a0a0c0a, 0x00000a0a, 0x0a0a0c0a, 0x00000a0a, 0x0a0a0a0a,
+  0x00000a0a, 0x0a0a0a0a, 0x00000a0a, 0x07110a07, 0x00000707, 0x07071607, 0x00000707, 0x2a171309, 0x00000909,
+  0x09130d09, 0x00000909, 0x0d0d130d, 0x00000d0d, 0x0d0d0d0d, 0x00000d0d, 0x0d0d0e0d, 0x00000d0d, 0x0d0d0e0d,
+  0x00000d0d, 0x0e0e0e0e, 0x00000e0e, 0x0b0b0e0b, 0x00000b0b, 0x0b0b0b0b, 0x00000b0b, 0x0b0b0f0b, 0x00000b0b,
+  0x080f0b08, 0x00000808, 0x080f0c08, 0x00000808, 0x120f0c08, 0x00000808, 0x0c0c0c0c, 0x00000c0c, 0x0c0c100c,
+  0x00000c0c, 0x0a100c0a, 0x00000a0a, 0x0a0a100a, 0x00000a0a, 0x0a0a110a, 0x00000a0a, 0x07110a07, 0x00000707,
+  0x07161107, 0x00000707, 0x2a171309, 0x00000909, 0x13131313, 0x00001313, 0x0d0d130d, 0x00000d0d, 0x0d15130d,
+  0x00000d0d, 0x0d150e0d, 0x00000d0d, 0x0e0e150e, 0x00000e0e, 0x0e0e0e0e, 0x00000e0e, 0x0b140e0b, 0x00000b0b,
+  0x0b140e0b, 0x00000b0b, 0x0b140f0b, 0x00000b0b, 0x0f0f0f0f, 0x00000f0f, 0x0f0f120f, 0x00000f0f, 0x0c120f0c,
+  0x00000c0c, 0x0c0c120c, 0x00000c0c, 0x0c12100c, 0x00000c0c, 0x10101010, 0x00001010, 0x0a11100a, 0x00000a0a,
+  0x0a11100a, 0x00000a0a, 0x11111111, 0x00001111, 0x07161107, 0x00000707, 0x132a1713, 0x00001313, 0x13131313,
+  0x00001313, 0x13131313, 0x00001313, 0x13131513, 0x00001313, 0x15151515, 0x00001515, 0x0e0e150e, 0x00000e0e,
+  0x0e19150e, 0x00000e0e, 0x0e19140e, 0x00000e0e, 0x14141414, 0x00001414, 0x0f0f140f, 0x00000f0f, 0x0f18140f,
+  0x00000f0f, 0x0f18120f, 0x00000f0f, 0x12121212, 0x00001212, 0x12121212, 0x00001212, 0x10101210, 0x00001010,
+  0x10101010, 0x00001010, 0x10101110, 0x00001010, 0x10101110, 0x00001010, 0x11111111, 0x00001111, 0x11111611,
+  0x00001111, 0x132a1713, 0x00001313, 0x13131c13, 0x00001313, 0x131c1513, 0x00001313, 0x131c1513, 0x00001313,
+  0x15151515, 0x00001515, 0x15151915, 0x00001515, 0x15151915, 0x00001515, 0x14141914, 0x00001414, 0x14141914,
+  0x00001414, 0x141d1814, 0x00001414, 0x14141814, 0x00001414, 0x12121812, 0x00001212, 0x121a1812, 0x00001212,
+  0x12121a12, 0x00001212, 0x1b1a1210, 0x00001010, 0x101b1a10, 0x00001010, 0x101b1110, 0x00001010, 0x11111b11,
+  0x00001111, 0x11111111, 0x00001111, 0x111e1611, 0x00001111, 0x2a211713, 0x00001313, 0x13211c13, 0x00001313,
+  0x1c1c1c1c, 0x00001c1c, 0x15151c15, 0x00001515, 0x151f1c15, 0x00001515, 0x151f1915, 0x00001515, 0x19191f19,
+  0x00001919, 0x19191919, 0x00001919, 0x141d1914, 0x00001414, 0x141d1814, 0x00001414, 0x18181d18, 0x00001818,
+  0x18182018, 0x00001818, 0x18201a18, 0x00001818, 0x1a1a1a1a, 0x00001a1a, 0x1a1a1b1a, 0x00001a1a, 0x1b1b1b1b,
+  0x00001b1b, 0x1b1b1b1b, 0x00001b1b, 0x111e1b11, 0x00001111, 0x111e1b11, 0x00001111, 0x111e1611, 0x00001111,
+  0x172a2117, 0x00001717, 0x1c1c211c, 0x00001c1c, 0x1c1c1c1c, 0x00001c1c, 0x1c1c1c1c, 0x00001c1c, 0x1c1c1f1c,
+  0x00001c1c, 0x1f1f1f1f, 0x00001f1f, 0x19231f19, 0x00001919, 0x19231d19, 0x00001919, 0x19231d19, 0x00001919,
+  0x1d1d1d1d, 0x00001d1d, 0x18201d18, 0x00001818, 0x18182018, 0x00001818, 0x1a1a201a, 0x00001a1a, 0x1a22201a,
+  0x00001a1a, 0x1a221b1a, 0x00001a1a, 0x1b1b221b, 0x00001b1b, 0x1b1b241b, 0x00001b1b, 0x1b241e1b, 0x00001b1b,
+  0x1e1e1e1e, 0x00001e1e, 0x16281e16, 0x00001616, 0x172a2117, 0x00001717, 0x1c25211c, 0x00001c1c, 0x1c25211c,
+  0x00001c1c, 0x1c1c251c, 0x00001c1c, 0x1c251f1c, 0x00001c1c, 0x1f1f1f1f, 0x00001f1f, 0x1f1f231f, 0x00001f1f,
+  0x23232323, 0x00002323, 0x1d1d231d, 0x00001d1d, 0x1d26231d, 0x00001d1d, 0x1d26201d, 0x00001d1d, 0x20202620,
+  0x00002020, 0x20202220, 0x00002020, 0x20202220, 0x00002020, 0x22222222, 0x00002222, 0x1b24221b, 0x00001b1b,
+  0x1b1b241b, 0x00001b1b, 0x1e1e241e, 0x00001e1e, 0x1e1e241e, 0x00001e1e, 0x16281e16, 0x00001616, 0x21212a21,
+  0x00002121, 0x212e2521, 0x00002121, 0x25252525, 0x00002525, 0x25252525, 0x00002525, 0x1f27251f, 0x00001f1f,
+  0x1f1f271f, 0x00001f1f, 0x1f27231f, 0x00001f1f, 0x23232723, 0x00002323, 0x232c2623, 0x00002323, 0x23232623,
+  0x00002323, 0x26262626, 0x00002626, 0x20292620, 0x00002020, 0x20292220, 0x00002020, 0x22222922, 0x00002222,
+  0x22222b22, 0x00002222, 0x222b2422, 0x00002222, 0x24242424, 0x00002424, 0x24242424, 0x00002424, 0x1e2d241e,
+  0x00001e1e, 0x2d281e16, 0x00001616, 0x212e2a21, 0x00002121, 0x212e2521, 0x00002121, 0x25252e25, 0x00002525,
+  0x25253025, 0x00002525, 0x25302725, 0x00002525, 0x27272727, 0x00002727, 0x27272727, 0x00002727, 0x232c2723,
+  0x00002323, 0x232c2623, 0x00002323, 0x262f2c26, 0x00002626, 0x26262f26, 0x00002626, 0x262f2926, 0x00002626,
+  0x29292929, 0x00002929, 0x222b2922, 0x00002222, 0x222b2922, 0x00002222, 0x24242b24, 0x00002424, 0x242d2b24,
+  0x00002424, 0x24242d24, 0x00002424, 0x24242d24, 0x00002424, 0x162d2816, 0x00001616, 0x2a2a2e2a, 0x00002a2a,
+  0x2e2e2e2e, 0x00002e2e, 0x25302e25, 0x00002525, 0x25253025, 0x00002525, 0x27273027, 0x00002727, 0x27323027,
+  0x00002727, 0x27322c27, 0x00002727, 0x27322c27, 0x00002727, 0x2c2c2c2c, 0x00002c2c, 0x262f2c26, 0x00002626,
+  0x2f2f2f2f, 0x00002f2f, 0x29292f29, 0x00002929, 0x29312f29, 0x00002929, 0x29312b29, 0x00002929, 0x2b2b312b,
+  0x00002b2b, 0x2b2b2b2b, 0x00002b2b, 0x2b2b2d2b, 0x00002b2b, 0x2d2d2d2d, 0x00002d2d, 0x2d2d2d2d, 0x00002d2d,
+  0x162d2816, 0x00001616, 0x2a2a2e2a, 0x00002a2a, 0x2e2e2e2e, 0x00002e2e, 0x2e2e302e, 0x00002e2e, 0x30303030,
+  0x00003030, 0x30303030, 0x00003030, 0x30303230, 0x00003030, 0x32323232, 0x00003232, 0x2c33322c, 0x00002c2c,
+  0x2c2c332c, 0x00002c2c, 0x2c332f2c, 0x00002c2c, 0x2f2f2f2f, 0x00002f2f, 0x2f2f312f, 0x00002f2f, 0x29312f29,
+  0x00002929, 0x31313131, 0x00003131, 0x2b2b312b, 0x00002b2b, 0x2b34312b, 0x00002b2b, 0x2b342d2b, 0x00002b2b,
+  0x2d2d342d, 0x00002d2d, 0x2d2d2d2d, 0x00002d2d, 0x372d2816, 0x00001616, 0x2a382e2a, 0x00002a2a, 0x2e2e362e,
+  0x00002e2e, 0x2e36302e, 0x00002e2e, 0x30303630, 0x00003030, 0x30363230, 0x00003030, 0x30303230, 0x00003030,
+  0x32323232, 0x00003232, 0x32323332, 0x00003232, 0x33333333, 0x00003333, 0x2f2f332f, 0x00002f2f, 0x2f35332f,
+  0x00002f2f, 0x2f35312f, 0x00002f2f, 0x31313531, 0x00003131, 0x31313131, 0x00003131, 0x31313431, 0x00003131,
+  0x2b34312b, 0x00002b2b, 0x34343434, 0x00003434, 0x2d2d342d, 0x00002d2d, 0x2d37342d, 0x00002d2d, 0x372d2816,
+  0x00001616, 0x2a382e2a, 0x00002a2a, 0x2e38362e, 0x00002e2e, 0x36363636, 0x00003636, 0x36363636, 0x00003636,
+  0x32323632, 0x00003232, 0x323a3632, 0x00003232, 0x32323a32, 0x00003232, 0x323a3332, 0x00003232, 0x33333333,
+  0x00003333, 0x33333333, 0x00003333, 0x33333533, 0x00003333, 0x35353535, 0x00003535, 0x31393531, 0x00003131,
+  0x31393531, 0x00003131, 0x31393431, 0x00003131, 0x34343434, 0x00003434, 0x34343434, 0x00003434, 0x34343434,
+  0x00003434, 0x34343734, 0x00003434, 0x16372816, 0x00001616, 0x2a2a382a, 0x00002a2a, 0x36363836, 0x00003636,
+  0x36363636, 0x00003636, 0x36363636, 0x00003636, 0x36363636, 0x00003636, 0x323a3632, 0x00003232, 0x3a3a3a3a,
+  0x00003a3a, 0x33333a33, 0x00003333, 0x333b3a33, 0x00003333, 0x333b3533, 0x00003333, 0x333b3533, 0x00003333,
+  0x35353b35, 0x00003535, 0x35353935, 0x00003535, 0x35353935, 0x00003535, 0x34343934, 0x00003434, 0x34343934,
+  0x00003434, 0x34343434, 0x00003434, 0x34343434, 0x00003434, 0x34343734, 0x00003434, 0x16372816, 0x00001616,
+  0x2a2a382a, 0x00002a2a, 0x36363836, 0x00003636, 0x36363636, 0x00003636, 0x36363636, 0x00003636, 0x36363a36,
+  0x00003636, 0x36363a36, 0x00003636, 0x3a3a3a3a, 0x00003a3a, 0x3a3a3a3a, 0x00003a3a, 0x333b3a33, 0x00003333,
+  0x3b3b3b3b, 0x00003b3b, 0x35353b35, 0x00003535, 0x353b3935, 0x00003535, 0x353b3935, 0x00003535, 0x39393939,
+  0x00003939, 0x39393939, 0x00003939, 0x343c3934, 0x00003434, 0x343c3934, 0x00003434, 0x34343c34, 0x00003434,
+  0x343c3734, 0x00003434, 0x3c372816, 0x00001616, 0x3f3d382a, 0x00002a2a, 0x3f3d3836, 0x00003636, 0x363f3d36,
+  0x00003636, 0x363f3d36, 0x00003636, 0x3f3d3a36, 0x00003636, 0x3a3f3d3a, 0x00003a3a, 0x3a3a3f3a, 0x00003a3a,
+  0x3a3a3f3a, 0x00003a3a, 0x3a3f3b3a, 0x00003a3a, 0x3b3b3f3b, 0x00003b3b, 0x3b3f3e3b, 0x00003b3b, 0x3b3f3e3b,
+  0x00003b3b, 0x3f3e3b39, 0x00003939, 0x393f3e39, 0x00003939, 0x3f3e3c39, 0x00003939, 0x3f3e3c39, 0x00003939,
+  0x3c3f3e3c, 0x00003c3c, 0x3c3f3e3c, 0x00003c3c, 0x3c3f3e3c, 0x00003c3c, 0x3c372816, 0x00003f3e,
 };
 
 // Encodes full exact pages into cold pages. One KV head's page takes page_warps warps, and a block has block_warps. The
 // grid is (blocks for all jobs and KV heads, 2 for keys and values, layers).
 //
-// Launch it with blocks of 128 threads and 0 bytes of dynamic shared memory.
+// Launch it with blocks of 128 threads and 36224 bytes of dynamic shared memory.
 //   block_warps = 4
 //   page_warps = 1
 extern "C" __global__ void __launch_bounds__(128, 1) encode_d64_vq3_vq3_p16(
@@ -113,593 +244,560 @@ extern "C" __global__ void __launch_bounds__(128, 1) encode_d64_vq3_vq3_p16(
   char* v2 = exact + v1 * exact_layer_bytes;
   char* v3 = cold + v1 * cold_layer_bytes;
   const u32 thread = threadIdx.x;
+  const u32 scratch = thread * 16;
+  char* v4 = table_addr(entries_table);
+  const u32 v5 = thread * 4;
+  #pragma unroll 1
+  for (u32 word = v5; int(word) < 64; word += 512) {
+    u32 v6, v7, v8, v9;
+    load4(v6, v7, v8, v9, v4 + u64(word) * 4);
+    store_shared4<32768>(word * 4, v6, v7, v8, v9);
+  }
+  char* v10 = table_addr(candidates_table);
+  #pragma unroll 1
+  for (u32 word = v5; int(word) < 800; word += 512) {
+    u32 v11, v12, v13, v14;
+    load4(v11, v12, v13, v14, v10 + u64(word) * 4);
+    store_shared4<33024>(word * 4, v11, v12, v13, v14);
+  }
+  barrier();
+  await_earlier();
+  admit_next();
   const u32 warp = thread >> 5;
   const u32 unit = blockIdx.x * 4 + warp;
   const u32 index = unit / kv_heads;
   const u32 kv_head = unit % kv_heads;
-  u32 v4, v5;
-  load2(v4, v5, jobs + u64(imin(index, job_count - 1)) * 8);
-  if (int(index) < int(job_count) && 0 <= int(v4)) {
+  u32 v15, v16;
+  load2(v15, v16, jobs + u64(imin(index, job_count - 1)) * 8);
+  if (int(index) < int(job_count) && 0 <= int(v15)) {
     char* exact_first = v2 + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = v3 + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* page = cold_first + u64(v5) * cold_stride;
+    char* page = cold_first + u64(v16) * cold_stride;
     if (blockIdx.y == 0) {
       // Keys.
-      char* page_2 = exact_first + u64(v4) * exact_stride;
+      char* page_2 = exact_first + u64(v15) * exact_stride;
       const u32 lane = thread & 31;
-      char* v6 = page_2 + u64(lane) * 16;
+      char* v17 = page_2 + u64(lane) * 16;
       u32 key_bits0, key_bits1, key_bits2, key_bits3;
-      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v6);
+      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v17);
       u32 key_bits4, key_bits5, key_bits6, key_bits7;
-      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v6);
+      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v17);
       u32 key_bits8, key_bits9, key_bits10, key_bits11;
-      stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v6);
+      stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v17);
       u32 key_bits12, key_bits13, key_bits14, key_bits15;
-      stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v6);
+      stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v17);
       const u32 g = lane >> 2;
-      float v7, v8;
-      unpack_f16(v7, v8, key_bits0);
-      float v9, v10;
-      unpack_f16(v9, v10, key_bits1);
-      float v11, v12;
-      unpack_f16(v11, v12, key_bits2);
-      float v13, v14;
-      unpack_f16(v13, v14, key_bits3);
-      float v15, v16;
-      unpack_f16(v15, v16, key_bits4);
-      float v17, v18;
-      unpack_f16(v17, v18, key_bits5);
-      float v19, v20;
-      unpack_f16(v19, v20, key_bits6);
-      float v21, v22;
-      unpack_f16(v21, v22, key_bits7);
-      float v23, v24;
-      unpack_f16(v23, v24, key_bits8);
-      float v25, v26;
-      unpack_f16(v25, v26, key_bits9);
-      float v27, v28;
-      unpack_f16(v27, v28, key_bits10);
-      float v29, v30;
-      unpack_f16(v29, v30, key_bits11);
-      float v31, v32;
-      unpack_f16(v31, v32, key_bits12);
-      float v33, v34;
-      unpack_f16(v33, v34, key_bits13);
-      float v35, v36;
-      unpack_f16(v35, v36, key_bits14);
-      float v37, v38;
-      unpack_f16(v37, v38, key_bits15);
-      char* v39 = table_addr(entries_table);
-      const float v40 = __fmul_rn(v14, v14);
-      const float v41 = __fmul_rn(v18, v18);
-      const float v42 = __fmul_rn(v22, v22);
-      const float v43 = __fmul_rn(v30, v30);
-      const float v44 = __fmul_rn(v34, v34);
-      const float v45 = __fmul_rn(v38, v38);
-      const float v46 = __fmul_rn(v7, v7) + __fmul_rn(v8, v8) + __fmul_rn(v9, v9) + __fmul_rn(v10, v10);
-      const float v47 = v46 + __fmul_rn(v11, v11) + __fmul_rn(v12, v12) + __fmul_rn(v13, v13) + v40;
-      const float v48 = v47 + __fmul_rn(v15, v15) + __fmul_rn(v16, v16) + __fmul_rn(v17, v17) + v41;
-      const float v49 = v48 + __fmul_rn(v19, v19) + __fmul_rn(v20, v20) + __fmul_rn(v21, v21) + v42;
-      const float v50 = __fmul_rn(v23, v23) + __fmul_rn(v24, v24) + __fmul_rn(v25, v25) + __fmul_rn(v26, v26);
-      const float v51 = v50 + __fmul_rn(v27, v27) + __fmul_rn(v28, v28) + __fmul_rn(v29, v29) + v43;
-      const float v52 = v51 + __fmul_rn(v31, v31) + __fmul_rn(v32, v32) + __fmul_rn(v33, v33) + v44;
-      const float v53 = v52 + __fmul_rn(v35, v35) + __fmul_rn(v36, v36) + __fmul_rn(v37, v37) + v45;
-      const u32 v54 = shfl_xor(as_int(v49), 1);
-      const float v55 = v49 + as_float(v54);
-      const u32 v56 = shfl_xor(as_int(v55), 2);
-      const float energy = v55 + as_float(v56);
-      const u32 v57 = shfl_xor(as_int(v53), 1);
-      const float v58 = v53 + as_float(v57);
-      const u32 v59 = shfl_xor(as_int(v58), 2);
-      const float energy_2 = v58 + as_float(v59);
-      const float v60 = energy / 64.0f;
-      const float inverse_rms = 0.0f < v60 ? inverse_sqrt(v60) : 0.0f;
-      const float v61 = energy_2 / 64.0f;
-      const float inverse_rms_2 = 0.0f < v61 ? inverse_sqrt(v61) : 0.0f;
-      const float v62 = v7 * inverse_rms;
-      const float v63 = v8 * inverse_rms;
-      const float v64 = v9 * inverse_rms;
-      const float v65 = v10 * inverse_rms;
-      const float v66 = v11 * inverse_rms;
-      const float v67 = v12 * inverse_rms;
-      const float v68 = v13 * inverse_rms;
-      const float v69 = v14 * inverse_rms;
-      const float v70 = v15 * inverse_rms;
-      const float v71 = v16 * inverse_rms;
-      const float v72 = v17 * inverse_rms;
-      const float v73 = v18 * inverse_rms;
-      const float v74 = v19 * inverse_rms;
-      const float v75 = v20 * inverse_rms;
-      const float v76 = v21 * inverse_rms;
-      const float v77 = v22 * inverse_rms;
-      const float v78 = v23 * inverse_rms_2;
-      const float v79 = v24 * inverse_rms_2;
-      const float v80 = v25 * inverse_rms_2;
-      const float v81 = v26 * inverse_rms_2;
-      const float v82 = v27 * inverse_rms_2;
-      const float v83 = v28 * inverse_rms_2;
-      const float v84 = v29 * inverse_rms_2;
-      const float v85 = v30 * inverse_rms_2;
-      const float v86 = v31 * inverse_rms_2;
-      const float v87 = v32 * inverse_rms_2;
-      const float v88 = v33 * inverse_rms_2;
-      const float v89 = v34 * inverse_rms_2;
-      const float v90 = v35 * inverse_rms_2;
-      const float v91 = v36 * inverse_rms_2;
-      const float v92 = v37 * inverse_rms_2;
-      const float v93 = v38 * inverse_rms_2;
+      float v18, v19;
+      unpack_f16(v18, v19, key_bits0);
+      float v20, v21;
+      unpack_f16(v20, v21, key_bits1);
+      float v22, v23;
+      unpack_f16(v22, v23, key_bits2);
+      float v24, v25;
+      unpack_f16(v24, v25, key_bits3);
+      float v26, v27;
+      unpack_f16(v26, v27, key_bits4);
+      float v28, v29;
+      unpack_f16(v28, v29, key_bits5);
+      float v30, v31;
+      unpack_f16(v30, v31, key_bits6);
+      float v32, v33;
+      unpack_f16(v32, v33, key_bits7);
+      float v34, v35;
+      unpack_f16(v34, v35, key_bits8);
+      float v36, v37;
+      unpack_f16(v36, v37, key_bits9);
+      float v38, v39;
+      unpack_f16(v38, v39, key_bits10);
+      float v40, v41;
+      unpack_f16(v40, v41, key_bits11);
+      float v42, v43;
+      unpack_f16(v42, v43, key_bits12);
+      float v44, v45;
+      unpack_f16(v44, v45, key_bits13);
+      float v46, v47;
+      unpack_f16(v46, v47, key_bits14);
+      float v48, v49;
+      unpack_f16(v48, v49, key_bits15);
+      const float v50 = fmaf(v21, v21, fmaf(v20, v20, fmaf(v19, v19, v18 * v18)));
+      const float v51 = fmaf(v25, v25, fmaf(v24, v24, fmaf(v23, v23, v22 * v22)));
+      const float v52 = fmaf(v29, v29, fmaf(v28, v28, fmaf(v27, v27, v26 * v26)));
+      const float v53 = fmaf(v33, v33, fmaf(v32, v32, fmaf(v31, v31, v30 * v30)));
+      const float v54 = fmaf(v37, v37, fmaf(v36, v36, fmaf(v35, v35, v34 * v34)));
+      const float v55 = fmaf(v41, v41, fmaf(v40, v40, fmaf(v39, v39, v38 * v38)));
+      const float v56 = fmaf(v45, v45, fmaf(v44, v44, fmaf(v43, v43, v42 * v42)));
+      const float v57 = fmaf(v49, v49, fmaf(v48, v48, fmaf(v47, v47, v46 * v46)));
+      const float v58 = v50 + v51 + v52 + v53;
+      const float v59 = v54 + v55 + v56 + v57;
+      const u32 v60 = shfl_xor(as_int(v58), 1);
+      const float v61 = v58 + as_float(v60);
+      const u32 v62 = shfl_xor(as_int(v61), 2);
+      const float energy = v61 + as_float(v62);
+      const u32 v63 = shfl_xor(as_int(v59), 1);
+      const float v64 = v59 + as_float(v63);
+      const u32 v65 = shfl_xor(as_int(v64), 2);
+      const float energy_2 = v64 + as_float(v65);
+      const float v66 = energy / 64.0f;
+      const float inverse_rms = 0.0f < v66 ? inverse_sqrt(v66) : 0.0f;
+      const float v67 = energy_2 / 64.0f;
+      const float inverse_rms_2 = 0.0f < v67 ? inverse_sqrt(v67) : 0.0f;
 
       // Find the nearest entries.
-      u32 code0 = 0, code1 = 0, code2 = 0, code3 = 0, code4 = 0, code5 = 0, code6 = 0, code7 = 0, code8 = 0, code9 = 0,
-          code10 = 0, code11 = 0, code12 = 0, code13 = 0, code14 = 0, code15 = 0;
-      float best0 = -3.4028235e+38f, best1 = -3.4028235e+38f, best2 = -3.4028235e+38f, best3 = -3.4028235e+38f,
-          best4 = -3.4028235e+38f, best5 = -3.4028235e+38f, best6 = -3.4028235e+38f, best7 = -3.4028235e+38f,
-          best8 = -3.4028235e+38f, best9 = -3.4028235e+38f, best10 = -3.4028235e+38f, best11 = -3.4028235e+38f,
-          best12 = -3.4028235e+38f, best13 = -3.4028235e+38f, best14 = -3.4028235e+38f, best15 = -3.4028235e+38f;
+      store_shared4(scratch, key_bits0, key_bits1, as_int(inverse_rms), 0);
+      store_shared4<2048>(scratch, key_bits2, key_bits3, as_int(inverse_rms), 0);
+      store_shared4<4096>(scratch, key_bits4, key_bits5, as_int(inverse_rms), 0);
+      store_shared4<6144>(scratch, key_bits6, key_bits7, as_int(inverse_rms), 0);
+      store_shared4<8192>(scratch, key_bits8, key_bits9, as_int(inverse_rms_2), 0);
+      store_shared4<10240>(scratch, key_bits10, key_bits11, as_int(inverse_rms_2), 0);
+      store_shared4<12288>(scratch, key_bits12, key_bits13, as_int(inverse_rms_2), 0);
+      store_shared4<14336>(scratch, key_bits14, key_bits15, as_int(inverse_rms_2), 0);
       #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 64; ++entry) {
-        u32 v94, v95;
-        load2(v94, v95, v39 + u64(entry) * 8);
-        const float c0 = as_float(v94);
-        const float c1 = as_float(v95);
-        const float bias = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float v96 = fmaf(v63, c1, fmaf(v62, c0, bias));
-        code0 = best0 < v96 ? entry : code0;
-        best0 = fmaxf(best0, v96);
-        const float v97 = fmaf(v65, c1, fmaf(v64, c0, bias));
-        code1 = best1 < v97 ? entry : code1;
-        best1 = fmaxf(best1, v97);
-        const float v98 = fmaf(v67, c1, fmaf(v66, c0, bias));
-        code2 = best2 < v98 ? entry : code2;
-        best2 = fmaxf(best2, v98);
-        const float v99 = fmaf(v69, c1, fmaf(v68, c0, bias));
-        code3 = best3 < v99 ? entry : code3;
-        best3 = fmaxf(best3, v99);
-        const float v100 = fmaf(v71, c1, fmaf(v70, c0, bias));
-        code4 = best4 < v100 ? entry : code4;
-        best4 = fmaxf(best4, v100);
-        const float v101 = fmaf(v73, c1, fmaf(v72, c0, bias));
-        code5 = best5 < v101 ? entry : code5;
-        best5 = fmaxf(best5, v101);
-        const float v102 = fmaf(v75, c1, fmaf(v74, c0, bias));
-        code6 = best6 < v102 ? entry : code6;
-        best6 = fmaxf(best6, v102);
-        const float v103 = fmaf(v77, c1, fmaf(v76, c0, bias));
-        code7 = best7 < v103 ? entry : code7;
-        best7 = fmaxf(best7, v103);
-        const float v104 = fmaf(v79, c1, fmaf(v78, c0, bias));
-        code8 = best8 < v104 ? entry : code8;
-        best8 = fmaxf(best8, v104);
-        const float v105 = fmaf(v81, c1, fmaf(v80, c0, bias));
-        code9 = best9 < v105 ? entry : code9;
-        best9 = fmaxf(best9, v105);
-        const float v106 = fmaf(v83, c1, fmaf(v82, c0, bias));
-        code10 = best10 < v106 ? entry : code10;
-        best10 = fmaxf(best10, v106);
-        const float v107 = fmaf(v85, c1, fmaf(v84, c0, bias));
-        code11 = best11 < v107 ? entry : code11;
-        best11 = fmaxf(best11, v107);
-        const float v108 = fmaf(v87, c1, fmaf(v86, c0, bias));
-        code12 = best12 < v108 ? entry : code12;
-        best12 = fmaxf(best12, v108);
-        const float v109 = fmaf(v89, c1, fmaf(v88, c0, bias));
-        code13 = best13 < v109 ? entry : code13;
-        best13 = fmaxf(best13, v109);
-        const float v110 = fmaf(v91, c1, fmaf(v90, c0, bias));
-        code14 = best14 < v110 ? entry : code14;
-        best14 = fmaxf(best14, v110);
-        const float v111 = fmaf(v93, c1, fmaf(v92, c0, bias));
-        code15 = best15 < v111 ? entry : code15;
-        best15 = fmaxf(best15, v111);
+      for (u32 quad = 0; int(quad) < 8; ++quad) {
+        const u32 v68 = scratch + quad * 2048;
+        u32 v69, v70, v71, v72;
+        load_shared4(v69, v70, v71, v72, v68);
+        float v73, v74;
+        unpack_f16(v73, v74, v69);
+        float v75, v76;
+        unpack_f16(v75, v76, v70);
+        const float v77 = __fmul_rn(v73, as_float(v71));
+        const float v78 = __fmul_rn(v74, as_float(v71));
+        const float v79 = __fmul_rn(v75, as_float(v71));
+        const float v80 = __fmul_rn(v76, as_float(v71));
+        const float v81 = fminf(fmaxf(fmaf(v77, 5.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const float v82 = fminf(fmaxf(fmaf(v78, 5.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const u32 cell = (as_int(v81) & 0xffff) * 20 + (as_int(v82) & 0xffff);
+        const u32 v83 = cell * 8;
+        const u32 v84 = load_shared1<33024>(v83);
+        const u32 v85 = load_shared1<33028>(v83);
+        const u32 v86 = prmt(v84, 0, 0x4440);
+        const u32 v87 = prmt(v84, 0, 0x4441);
+        const u32 v88 = prmt(v84, 0, 0x4442);
+        const u32 v89 = prmt(v84, 0, 0x4443);
+        const u32 v90 = prmt(v85, 0, 0x4440);
+        const u32 v91 = prmt(v85, 0, 0x4441);
+        const float v92 = fminf(fmaxf(fmaf(v79, 5.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const float v93 = fminf(fmaxf(fmaf(v80, 5.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const u32 cell_2 = (as_int(v92) & 0xffff) * 20 + (as_int(v93) & 0xffff);
+        const u32 v94 = cell_2 * 8;
+        const u32 v95 = load_shared1<33024>(v94);
+        const u32 v96 = load_shared1<33028>(v94);
+        const u32 v97 = prmt(v95, 0, 0x4440);
+        const u32 v98 = prmt(v95, 0, 0x4441);
+        const u32 v99 = prmt(v95, 0, 0x4442);
+        const u32 v100 = prmt(v95, 0, 0x4443);
+        const u32 v101 = prmt(v96, 0, 0x4440);
+        const u32 v102 = prmt(v96, 0, 0x4441);
+        const u32 v103 = load_shared1<32768>(v86 * 4);
+        const float v104 = as_float(v103 << 16) - v77;
+        const float v105 = as_float(v103 & 0xffff0000) - v78;
+        const float distance = fmaf(v105, v105, v104 * v104);
+        const u32 v106 = load_shared1<32768>(v87 * 4);
+        const float v107 = as_float(v106 << 16) - v77;
+        const float v108 = as_float(v106 & 0xffff0000) - v78;
+        const float distance_2 = fmaf(v108, v108, v107 * v107);
+        const u32 v109 = distance_2 < distance ? v87 : v86;
+        const float v110 = fminf(distance, distance_2);
+        const u32 v111 = load_shared1<32768>(v88 * 4);
+        const float v112 = as_float(v111 << 16) - v77;
+        const float v113 = as_float(v111 & 0xffff0000) - v78;
+        const float distance_3 = fmaf(v113, v113, v112 * v112);
+        const u32 v114 = distance_3 < v110 ? v88 : v109;
+        const float v115 = fminf(v110, distance_3);
+        const u32 v116 = load_shared1<32768>(v89 * 4);
+        const float v117 = as_float(v116 << 16) - v77;
+        const float v118 = as_float(v116 & 0xffff0000) - v78;
+        const float distance_4 = fmaf(v118, v118, v117 * v117);
+        const u32 v119 = distance_4 < v115 ? v89 : v114;
+        const float v120 = fminf(v115, distance_4);
+        const u32 v121 = load_shared1<32768>(v90 * 4);
+        const float v122 = as_float(v121 << 16) - v77;
+        const float v123 = as_float(v121 & 0xffff0000) - v78;
+        const float distance_5 = fmaf(v123, v123, v122 * v122);
+        const u32 v124 = distance_5 < v120 ? v90 : v119;
+        const u32 v125 = load_shared1<32768>(v91 * 4);
+        const float v126 = as_float(v125 << 16) - v77;
+        const float v127 = as_float(v125 & 0xffff0000) - v78;
+        const float distance_6 = fmaf(v127, v127, v126 * v126);
+        const u32 v128 = distance_6 < fminf(v120, distance_5) ? v91 : v124;
+        const u32 v129 = load_shared1<32768>(v97 * 4);
+        const float v130 = as_float(v129 << 16) - v79;
+        const float v131 = as_float(v129 & 0xffff0000) - v80;
+        const float distance_7 = fmaf(v131, v131, v130 * v130);
+        const u32 v132 = load_shared1<32768>(v98 * 4);
+        const float v133 = as_float(v132 << 16) - v79;
+        const float v134 = as_float(v132 & 0xffff0000) - v80;
+        const float distance_8 = fmaf(v134, v134, v133 * v133);
+        const u32 v135 = distance_8 < distance_7 ? v98 : v97;
+        const float v136 = fminf(distance_7, distance_8);
+        const u32 v137 = load_shared1<32768>(v99 * 4);
+        const float v138 = as_float(v137 << 16) - v79;
+        const float v139 = as_float(v137 & 0xffff0000) - v80;
+        const float distance_9 = fmaf(v139, v139, v138 * v138);
+        const u32 v140 = distance_9 < v136 ? v99 : v135;
+        const float v141 = fminf(v136, distance_9);
+        const u32 v142 = load_shared1<32768>(v100 * 4);
+        const float v143 = as_float(v142 << 16) - v79;
+        const float v144 = as_float(v142 & 0xffff0000) - v80;
+        const float distance_10 = fmaf(v144, v144, v143 * v143);
+        const u32 v145 = distance_10 < v141 ? v100 : v140;
+        const float v146 = fminf(v141, distance_10);
+        const u32 v147 = load_shared1<32768>(v101 * 4);
+        const float v148 = as_float(v147 << 16) - v79;
+        const float v149 = as_float(v147 & 0xffff0000) - v80;
+        const float distance_11 = fmaf(v149, v149, v148 * v148);
+        const u32 v150 = distance_11 < v146 ? v101 : v145;
+        const u32 v151 = load_shared1<32768>(v102 * 4);
+        const float v152 = as_float(v151 << 16) - v79;
+        const float v153 = as_float(v151 & 0xffff0000) - v80;
+        const float distance_12 = fmaf(v153, v153, v152 * v152);
+        const u32 v154 = distance_12 < fminf(v146, distance_11) ? v102 : v150;
+        const u32 v155 = load_shared1<32768>(v128 * 4);
+        const float v156 = as_float(v155 << 16);
+        const float v157 = as_float(v155 & 0xffff0000);
+        const u32 v158 = load_shared1<32768>(v154 * 4);
+        const float v159 = as_float(v158 << 16);
+        const float v160 = as_float(v158 & 0xffff0000);
+        const float v161 = fmaf(v160, v76, fmaf(v159, v75, fmaf(v157, v74, v156 * v73)));
+        const float v162 = fmaf(v160, v160, fmaf(v159, v159, fmaf(v157, v157, v156 * v156)));
+        store_shared4(v68, v128 | (v154 << 6), as_int(v161), as_int(v162), 0);
       }
-      u32 v112, v113;
-      load2(v112, v113, v39 + u64(code0) * 8);
-      u32 v114, v115;
-      load2(v114, v115, v39 + u64(code1) * 8);
-      u32 v116, v117;
-      load2(v116, v117, v39 + u64(code2) * 8);
-      u32 v118, v119;
-      load2(v118, v119, v39 + u64(code3) * 8);
-      u32 v120, v121;
-      load2(v120, v121, v39 + u64(code4) * 8);
-      u32 v122, v123;
-      load2(v122, v123, v39 + u64(code5) * 8);
-      u32 v124, v125;
-      load2(v124, v125, v39 + u64(code6) * 8);
-      u32 v126, v127;
-      load2(v126, v127, v39 + u64(code7) * 8);
-      u32 v128, v129;
-      load2(v128, v129, v39 + u64(code8) * 8);
-      u32 v130, v131;
-      load2(v130, v131, v39 + u64(code9) * 8);
-      u32 v132, v133;
-      load2(v132, v133, v39 + u64(code10) * 8);
-      u32 v134, v135;
-      load2(v134, v135, v39 + u64(code11) * 8);
-      u32 v136, v137;
-      load2(v136, v137, v39 + u64(code12) * 8);
-      u32 v138, v139;
-      load2(v138, v139, v39 + u64(code13) * 8);
-      u32 v140, v141;
-      load2(v140, v141, v39 + u64(code14) * 8);
-      u32 v142, v143;
-      load2(v142, v143, v39 + u64(code15) * 8);
-      const float v144 = __fmul_rn(v9, as_float(v114));
-      const float v145 = __fmul_rn(v25, as_float(v130));
-      const float v146 = __fmul_rn(v7, as_float(v112)) + __fmul_rn(v8, as_float(v113)) + v144;
-      const float v147 = v146 + __fmul_rn(v10, as_float(v115)) + __fmul_rn(v11, as_float(v116));
-      const float v148 = v147 + __fmul_rn(v12, as_float(v117)) + __fmul_rn(v13, as_float(v118));
-      const float v149 = v148 + __fmul_rn(v14, as_float(v119)) + __fmul_rn(v15, as_float(v120));
-      const float v150 = v149 + __fmul_rn(v16, as_float(v121)) + __fmul_rn(v17, as_float(v122));
-      const float v151 = v150 + __fmul_rn(v18, as_float(v123)) + __fmul_rn(v19, as_float(v124));
-      const float v152 = v151 + __fmul_rn(v20, as_float(v125)) + __fmul_rn(v21, as_float(v126));
-      const float v153 = v152 + __fmul_rn(v22, as_float(v127));
-      const float v154 = __fmul_rn(v23, as_float(v128)) + __fmul_rn(v24, as_float(v129)) + v145;
-      const float v155 = v154 + __fmul_rn(v26, as_float(v131)) + __fmul_rn(v27, as_float(v132));
-      const float v156 = v155 + __fmul_rn(v28, as_float(v133)) + __fmul_rn(v29, as_float(v134));
-      const float v157 = v156 + __fmul_rn(v30, as_float(v135)) + __fmul_rn(v31, as_float(v136));
-      const float v158 = v157 + __fmul_rn(v32, as_float(v137)) + __fmul_rn(v33, as_float(v138));
-      const float v159 = v158 + __fmul_rn(v34, as_float(v139)) + __fmul_rn(v35, as_float(v140));
-      const float v160 = v159 + __fmul_rn(v36, as_float(v141)) + __fmul_rn(v37, as_float(v142));
-      const float v161 = v160 + __fmul_rn(v38, as_float(v143));
-      const u32 v162 = shfl_xor(as_int(v153), 1);
-      const float v163 = v153 + as_float(v162);
-      const u32 v164 = shfl_xor(as_int(v163), 2);
-      const float cross = v163 + as_float(v164);
-      const u32 v165 = shfl_xor(as_int(v161), 1);
-      const float v166 = v161 + as_float(v165);
-      const u32 v167 = shfl_xor(as_int(v166), 2);
-      const float cross_2 = v166 + as_float(v167);
-      const float v168 = 0.0f < cross_2 ? energy_2 / cross_2 : 0.0f;
-      const u32 v169 = code0 | (code1 << 6) | (code2 << 12) | (code3 << 18) | (code4 << 24);
-      const u32 v170 = code9 << 22;
-      const u32 v171 = (code5 >> 2) | (code6 << 4) | (code7 << 10) | (code8 << 16) | v170;
-      const u32 v172 = (code10 >> 4) | (code11 << 2) | (code12 << 8) | (code13 << 14);
-      const u32 v173 = pack_bf16(0.0f < cross ? energy / cross : 0.0f, v168);
-      store2(page + u64(lane) * 8, v169 | (code5 << 30), v171 | (code10 << 28));
-      store1<256>(page + u64(lane) * 4, v172 | (code14 << 20) | (code15 << 26));
+      u32 v163, v164, v165, v166;
+      load_shared4(v163, v164, v165, v166, scratch);
+      u32 v167, v168, v169, v170;
+      load_shared4<2048>(v167, v168, v169, v170, scratch);
+      u32 v171, v172, v173, v174;
+      load_shared4<4096>(v171, v172, v173, v174, scratch);
+      u32 v175, v176, v177, v178;
+      load_shared4<6144>(v175, v176, v177, v178, scratch);
+      u32 v179, v180, v181, v182;
+      load_shared4<8192>(v179, v180, v181, v182, scratch);
+      u32 v183, v184, v185, v186;
+      load_shared4<10240>(v183, v184, v185, v186, scratch);
+      u32 v187, v188, v189, v190;
+      load_shared4<12288>(v187, v188, v189, v190, scratch);
+      u32 v191, v192, v193, v194;
+      load_shared4<14336>(v191, v192, v193, v194, scratch);
+      const float v195 = as_float(v164) + as_float(v168) + as_float(v172);
+      const float v196 = v195 + as_float(v176);
+      const float v197 = as_float(v180) + as_float(v184) + as_float(v188);
+      const float v198 = v197 + as_float(v192);
+      const u32 v199 = shfl_xor(as_int(v196), 1);
+      const float v200 = v196 + as_float(v199);
+      const u32 v201 = shfl_xor(as_int(v200), 2);
+      const float cross = v200 + as_float(v201);
+      const u32 v202 = shfl_xor(as_int(v198), 1);
+      const float v203 = v198 + as_float(v202);
+      const u32 v204 = shfl_xor(as_int(v203), 2);
+      const float cross_2 = v203 + as_float(v204);
+      const float v205 = 0.0f < cross_2 ? energy_2 / cross_2 : 0.0f;
+      const u32 v206 = pack_bf16(0.0f < cross ? energy / cross : 0.0f, v205);
+      store2(page + u64(lane) * 8, v163 | (v167 << 12) | (v171 << 24),
+          (v171 >> 8) | (v175 << 4) | (v179 << 16) | (v183 << 28));
+      store1<256>(page + u64(lane) * 4, (v183 >> 4) | (v187 << 8) | (v191 << 20));
       const u32 t = lane & 3;
       if (t == 0) {
-        store1<768>(page + u64(g) * 4, v173);
+        store1<768>(page + u64(g) * 4, v206);
       }
     } else {
       // Values.
-      char* page_2 = exact_first + u64(v4) * exact_stride;
+      char* page_2 = exact_first + u64(v15) * exact_stride;
       const u32 lane = thread & 31;
-      char* v174 = page_2 + u64(lane) * 16;
+      char* v207 = page_2 + u64(lane) * 16;
       u32 value_bits0, value_bits1, value_bits2, value_bits3;
-      stream4<2048>(value_bits0, value_bits1, value_bits2, value_bits3, v174);
+      stream4<2048>(value_bits0, value_bits1, value_bits2, value_bits3, v207);
       u32 value_bits4, value_bits5, value_bits6, value_bits7;
-      stream4<2560>(value_bits4, value_bits5, value_bits6, value_bits7, v174);
+      stream4<2560>(value_bits4, value_bits5, value_bits6, value_bits7, v207);
       u32 value_bits8, value_bits9, value_bits10, value_bits11;
-      stream4<3072>(value_bits8, value_bits9, value_bits10, value_bits11, v174);
+      stream4<3072>(value_bits8, value_bits9, value_bits10, value_bits11, v207);
       u32 value_bits12, value_bits13, value_bits14, value_bits15;
-      stream4<3584>(value_bits12, value_bits13, value_bits14, value_bits15, v174);
+      stream4<3584>(value_bits12, value_bits13, value_bits14, value_bits15, v207);
       const u32 g = lane >> 2;
-      float v175, v176;
-      unpack_f16(v175, v176, value_bits0);
-      float v177, v178;
-      unpack_f16(v177, v178, value_bits1);
-      float v179, v180;
-      unpack_f16(v179, v180, value_bits2);
-      float v181, v182;
-      unpack_f16(v181, v182, value_bits3);
-      float v183, v184;
-      unpack_f16(v183, v184, value_bits4);
-      float v185, v186;
-      unpack_f16(v185, v186, value_bits5);
-      float v187, v188;
-      unpack_f16(v187, v188, value_bits6);
-      float v189, v190;
-      unpack_f16(v189, v190, value_bits7);
-      float v191, v192;
-      unpack_f16(v191, v192, value_bits8);
-      float v193, v194;
-      unpack_f16(v193, v194, value_bits9);
-      float v195, v196;
-      unpack_f16(v195, v196, value_bits10);
-      float v197, v198;
-      unpack_f16(v197, v198, value_bits11);
-      float v199, v200;
-      unpack_f16(v199, v200, value_bits12);
-      float v201, v202;
-      unpack_f16(v201, v202, value_bits13);
-      float v203, v204;
-      unpack_f16(v203, v204, value_bits14);
-      float v205, v206;
-      unpack_f16(v205, v206, value_bits15);
-      char* v207 = table_addr(entries_table);
-      const float v208 = __fmul_rn(v186, v186);
-      const float v209 = __fmul_rn(v190, v190);
-      const float v210 = __fmul_rn(v202, v202);
-      const float v211 = __fmul_rn(v206, v206);
-      const float v212 = __fmul_rn(v175, v175) + __fmul_rn(v176, v176) + __fmul_rn(v177, v177) + __fmul_rn(v178, v178);
-      const float v213 = __fmul_rn(v179, v179) + __fmul_rn(v180, v180) + __fmul_rn(v181, v181) + __fmul_rn(v182, v182);
-      const float v214 = v212 + __fmul_rn(v183, v183) + __fmul_rn(v184, v184) + __fmul_rn(v185, v185) + v208;
-      const float v215 = v213 + __fmul_rn(v187, v187) + __fmul_rn(v188, v188) + __fmul_rn(v189, v189) + v209;
-      const float v216 = __fmul_rn(v191, v191) + __fmul_rn(v192, v192) + __fmul_rn(v193, v193) + __fmul_rn(v194, v194);
-      const float v217 = __fmul_rn(v195, v195) + __fmul_rn(v196, v196) + __fmul_rn(v197, v197) + __fmul_rn(v198, v198);
-      const float v218 = v216 + __fmul_rn(v199, v199) + __fmul_rn(v200, v200) + __fmul_rn(v201, v201) + v210;
-      const float v219 = v217 + __fmul_rn(v203, v203) + __fmul_rn(v204, v204) + __fmul_rn(v205, v205) + v211;
-      const u32 v220 = shfl_xor(as_int(v214), 4);
-      const float v221 = v214 + as_float(v220);
-      const u32 v222 = shfl_xor(as_int(v221), 8);
-      const float v223 = v221 + as_float(v222);
-      const u32 v224 = shfl_xor(as_int(v223), 16);
-      const float energy = v223 + as_float(v224);
-      const u32 v225 = shfl_xor(as_int(v215), 4);
-      const float v226 = v215 + as_float(v225);
-      const u32 v227 = shfl_xor(as_int(v226), 8);
-      const float v228 = v226 + as_float(v227);
-      const u32 v229 = shfl_xor(as_int(v228), 16);
-      const float energy_2 = v228 + as_float(v229);
-      const u32 v230 = shfl_xor(as_int(v218), 4);
-      const float v231 = v218 + as_float(v230);
-      const u32 v232 = shfl_xor(as_int(v231), 8);
-      const float v233 = v231 + as_float(v232);
-      const u32 v234 = shfl_xor(as_int(v233), 16);
-      const float energy_3 = v233 + as_float(v234);
-      const u32 v235 = shfl_xor(as_int(v219), 4);
-      const float v236 = v219 + as_float(v235);
-      const u32 v237 = shfl_xor(as_int(v236), 8);
-      const float v238 = v236 + as_float(v237);
-      const u32 v239 = shfl_xor(as_int(v238), 16);
-      const float energy_4 = v238 + as_float(v239);
-      const float v240 = energy / 64.0f;
-      const float inverse_rms = 0.0f < v240 ? inverse_sqrt(v240) : 0.0f;
-      const float v241 = energy_2 / 64.0f;
-      const float inverse_rms_2 = 0.0f < v241 ? inverse_sqrt(v241) : 0.0f;
-      const float v242 = energy_3 / 64.0f;
-      const float inverse_rms_3 = 0.0f < v242 ? inverse_sqrt(v242) : 0.0f;
-      const float v243 = energy_4 / 64.0f;
-      const float inverse_rms_4 = 0.0f < v243 ? inverse_sqrt(v243) : 0.0f;
-      const float v244 = v175 * inverse_rms;
-      const float v245 = v176 * inverse_rms;
-      const float v246 = v177 * inverse_rms;
-      const float v247 = v178 * inverse_rms;
-      const float v248 = v179 * inverse_rms_2;
-      const float v249 = v180 * inverse_rms_2;
-      const float v250 = v181 * inverse_rms_2;
-      const float v251 = v182 * inverse_rms_2;
-      const float v252 = v183 * inverse_rms;
-      const float v253 = v184 * inverse_rms;
-      const float v254 = v185 * inverse_rms;
-      const float v255 = v186 * inverse_rms;
-      const float v256 = v187 * inverse_rms_2;
-      const float v257 = v188 * inverse_rms_2;
-      const float v258 = v189 * inverse_rms_2;
-      const float v259 = v190 * inverse_rms_2;
-      const float v260 = v191 * inverse_rms_3;
-      const float v261 = v192 * inverse_rms_3;
-      const float v262 = v193 * inverse_rms_3;
-      const float v263 = v194 * inverse_rms_3;
-      const float v264 = v195 * inverse_rms_4;
-      const float v265 = v196 * inverse_rms_4;
-      const float v266 = v197 * inverse_rms_4;
-      const float v267 = v198 * inverse_rms_4;
-      const float v268 = v199 * inverse_rms_3;
-      const float v269 = v200 * inverse_rms_3;
-      const float v270 = v201 * inverse_rms_3;
-      const float v271 = v202 * inverse_rms_3;
-      const float v272 = v203 * inverse_rms_4;
-      const float v273 = v204 * inverse_rms_4;
-      const float v274 = v205 * inverse_rms_4;
-      const float v275 = v206 * inverse_rms_4;
+      float v208, v209;
+      unpack_f16(v208, v209, value_bits0);
+      float v210, v211;
+      unpack_f16(v210, v211, value_bits1);
+      float v212, v213;
+      unpack_f16(v212, v213, value_bits2);
+      float v214, v215;
+      unpack_f16(v214, v215, value_bits3);
+      float v216, v217;
+      unpack_f16(v216, v217, value_bits4);
+      float v218, v219;
+      unpack_f16(v218, v219, value_bits5);
+      float v220, v221;
+      unpack_f16(v220, v221, value_bits6);
+      float v222, v223;
+      unpack_f16(v222, v223, value_bits7);
+      float v224, v225;
+      unpack_f16(v224, v225, value_bits8);
+      float v226, v227;
+      unpack_f16(v226, v227, value_bits9);
+      float v228, v229;
+      unpack_f16(v228, v229, value_bits10);
+      float v230, v231;
+      unpack_f16(v230, v231, value_bits11);
+      float v232, v233;
+      unpack_f16(v232, v233, value_bits12);
+      float v234, v235;
+      unpack_f16(v234, v235, value_bits13);
+      float v236, v237;
+      unpack_f16(v236, v237, value_bits14);
+      float v238, v239;
+      unpack_f16(v238, v239, value_bits15);
+      const float v240 = fmaf(v211, v211, fmaf(v210, v210, fmaf(v209, v209, v208 * v208)));
+      const float v241 = fmaf(v215, v215, fmaf(v214, v214, fmaf(v213, v213, v212 * v212)));
+      const float v242 = fmaf(v219, v219, fmaf(v218, v218, fmaf(v217, v217, v216 * v216)));
+      const float v243 = fmaf(v223, v223, fmaf(v222, v222, fmaf(v221, v221, v220 * v220)));
+      const float v244 = fmaf(v227, v227, fmaf(v226, v226, fmaf(v225, v225, v224 * v224)));
+      const float v245 = fmaf(v231, v231, fmaf(v230, v230, fmaf(v229, v229, v228 * v228)));
+      const float v246 = fmaf(v235, v235, fmaf(v234, v234, fmaf(v233, v233, v232 * v232)));
+      const float v247 = fmaf(v239, v239, fmaf(v238, v238, fmaf(v237, v237, v236 * v236)));
+      const float v248 = v240 + v242;
+      const float v249 = v241 + v243;
+      const float v250 = v244 + v246;
+      const float v251 = v245 + v247;
+      const u32 v252 = shfl_xor(as_int(v248), 4);
+      const float v253 = v248 + as_float(v252);
+      const u32 v254 = shfl_xor(as_int(v253), 8);
+      const float v255 = v253 + as_float(v254);
+      const u32 v256 = shfl_xor(as_int(v255), 16);
+      const float energy = v255 + as_float(v256);
+      const u32 v257 = shfl_xor(as_int(v249), 4);
+      const float v258 = v249 + as_float(v257);
+      const u32 v259 = shfl_xor(as_int(v258), 8);
+      const float v260 = v258 + as_float(v259);
+      const u32 v261 = shfl_xor(as_int(v260), 16);
+      const float energy_2 = v260 + as_float(v261);
+      const u32 v262 = shfl_xor(as_int(v250), 4);
+      const float v263 = v250 + as_float(v262);
+      const u32 v264 = shfl_xor(as_int(v263), 8);
+      const float v265 = v263 + as_float(v264);
+      const u32 v266 = shfl_xor(as_int(v265), 16);
+      const float energy_3 = v265 + as_float(v266);
+      const u32 v267 = shfl_xor(as_int(v251), 4);
+      const float v268 = v251 + as_float(v267);
+      const u32 v269 = shfl_xor(as_int(v268), 8);
+      const float v270 = v268 + as_float(v269);
+      const u32 v271 = shfl_xor(as_int(v270), 16);
+      const float energy_4 = v270 + as_float(v271);
+      const float v272 = energy / 64.0f;
+      const float inverse_rms = 0.0f < v272 ? inverse_sqrt(v272) : 0.0f;
+      const float v273 = energy_2 / 64.0f;
+      const float inverse_rms_2 = 0.0f < v273 ? inverse_sqrt(v273) : 0.0f;
+      const float v274 = energy_3 / 64.0f;
+      const float inverse_rms_3 = 0.0f < v274 ? inverse_sqrt(v274) : 0.0f;
+      const float v275 = energy_4 / 64.0f;
+      const float inverse_rms_4 = 0.0f < v275 ? inverse_sqrt(v275) : 0.0f;
 
       // Find the nearest entries.
-      u32 code0 = 0, code1 = 0, code2 = 0, code3 = 0, code4 = 0, code5 = 0, code6 = 0, code7 = 0, code8 = 0, code9 = 0,
-          code10 = 0, code11 = 0, code12 = 0, code13 = 0, code14 = 0, code15 = 0;
-      float best0 = -3.4028235e+38f, best1 = -3.4028235e+38f, best2 = -3.4028235e+38f, best3 = -3.4028235e+38f,
-          best4 = -3.4028235e+38f, best5 = -3.4028235e+38f, best6 = -3.4028235e+38f, best7 = -3.4028235e+38f,
-          best8 = -3.4028235e+38f, best9 = -3.4028235e+38f, best10 = -3.4028235e+38f, best11 = -3.4028235e+38f,
-          best12 = -3.4028235e+38f, best13 = -3.4028235e+38f, best14 = -3.4028235e+38f, best15 = -3.4028235e+38f;
+      store_shared4(scratch, value_bits0, value_bits1, as_int(inverse_rms), 0);
+      store_shared4<2048>(scratch, value_bits2, value_bits3, as_int(inverse_rms_2), 0);
+      store_shared4<4096>(scratch, value_bits4, value_bits5, as_int(inverse_rms), 0);
+      store_shared4<6144>(scratch, value_bits6, value_bits7, as_int(inverse_rms_2), 0);
+      store_shared4<8192>(scratch, value_bits8, value_bits9, as_int(inverse_rms_3), 0);
+      store_shared4<10240>(scratch, value_bits10, value_bits11, as_int(inverse_rms_4), 0);
+      store_shared4<12288>(scratch, value_bits12, value_bits13, as_int(inverse_rms_3), 0);
+      store_shared4<14336>(scratch, value_bits14, value_bits15, as_int(inverse_rms_4), 0);
       #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 64; ++entry) {
-        u32 v276, v277;
-        load2(v276, v277, v207 + u64(entry) * 8);
-        const float c0 = as_float(v276);
-        const float c1 = as_float(v277);
-        const float bias = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float v278 = fmaf(v245, c1, fmaf(v244, c0, bias));
-        code0 = best0 < v278 ? entry : code0;
-        best0 = fmaxf(best0, v278);
-        const float v279 = fmaf(v247, c1, fmaf(v246, c0, bias));
-        code1 = best1 < v279 ? entry : code1;
-        best1 = fmaxf(best1, v279);
-        const float v280 = fmaf(v249, c1, fmaf(v248, c0, bias));
-        code2 = best2 < v280 ? entry : code2;
-        best2 = fmaxf(best2, v280);
-        const float v281 = fmaf(v251, c1, fmaf(v250, c0, bias));
-        code3 = best3 < v281 ? entry : code3;
-        best3 = fmaxf(best3, v281);
-        const float v282 = fmaf(v253, c1, fmaf(v252, c0, bias));
-        code4 = best4 < v282 ? entry : code4;
-        best4 = fmaxf(best4, v282);
-        const float v283 = fmaf(v255, c1, fmaf(v254, c0, bias));
-        code5 = best5 < v283 ? entry : code5;
-        best5 = fmaxf(best5, v283);
-        const float v284 = fmaf(v257, c1, fmaf(v256, c0, bias));
-        code6 = best6 < v284 ? entry : code6;
-        best6 = fmaxf(best6, v284);
-        const float v285 = fmaf(v259, c1, fmaf(v258, c0, bias));
-        code7 = best7 < v285 ? entry : code7;
-        best7 = fmaxf(best7, v285);
-        const float v286 = fmaf(v261, c1, fmaf(v260, c0, bias));
-        code8 = best8 < v286 ? entry : code8;
-        best8 = fmaxf(best8, v286);
-        const float v287 = fmaf(v263, c1, fmaf(v262, c0, bias));
-        code9 = best9 < v287 ? entry : code9;
-        best9 = fmaxf(best9, v287);
-        const float v288 = fmaf(v265, c1, fmaf(v264, c0, bias));
-        code10 = best10 < v288 ? entry : code10;
-        best10 = fmaxf(best10, v288);
-        const float v289 = fmaf(v267, c1, fmaf(v266, c0, bias));
-        code11 = best11 < v289 ? entry : code11;
-        best11 = fmaxf(best11, v289);
-        const float v290 = fmaf(v269, c1, fmaf(v268, c0, bias));
-        code12 = best12 < v290 ? entry : code12;
-        best12 = fmaxf(best12, v290);
-        const float v291 = fmaf(v271, c1, fmaf(v270, c0, bias));
-        code13 = best13 < v291 ? entry : code13;
-        best13 = fmaxf(best13, v291);
-        const float v292 = fmaf(v273, c1, fmaf(v272, c0, bias));
-        code14 = best14 < v292 ? entry : code14;
-        best14 = fmaxf(best14, v292);
-        const float v293 = fmaf(v275, c1, fmaf(v274, c0, bias));
-        code15 = best15 < v293 ? entry : code15;
-        best15 = fmaxf(best15, v293);
+      for (u32 quad = 0; int(quad) < 8; ++quad) {
+        const u32 v276 = scratch + quad * 2048;
+        u32 v277, v278, v279, v280;
+        load_shared4(v277, v278, v279, v280, v276);
+        float v281, v282;
+        unpack_f16(v281, v282, v277);
+        float v283, v284;
+        unpack_f16(v283, v284, v278);
+        const float v285 = __fmul_rn(v281, as_float(v279));
+        const float v286 = __fmul_rn(v282, as_float(v279));
+        const float v287 = __fmul_rn(v283, as_float(v279));
+        const float v288 = __fmul_rn(v284, as_float(v279));
+        const float v289 = fminf(fmaxf(fmaf(v285, 5.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const float v290 = fminf(fmaxf(fmaf(v286, 5.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const u32 cell = (as_int(v289) & 0xffff) * 20 + (as_int(v290) & 0xffff);
+        const u32 v291 = cell * 8;
+        const u32 v292 = load_shared1<33024>(v291);
+        const u32 v293 = load_shared1<33028>(v291);
+        const u32 v294 = prmt(v292, 0, 0x4440);
+        const u32 v295 = prmt(v292, 0, 0x4441);
+        const u32 v296 = prmt(v292, 0, 0x4442);
+        const u32 v297 = prmt(v292, 0, 0x4443);
+        const u32 v298 = prmt(v293, 0, 0x4440);
+        const u32 v299 = prmt(v293, 0, 0x4441);
+        const float v300 = fminf(fmaxf(fmaf(v287, 5.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const float v301 = fminf(fmaxf(fmaf(v288, 5.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const u32 cell_2 = (as_int(v300) & 0xffff) * 20 + (as_int(v301) & 0xffff);
+        const u32 v302 = cell_2 * 8;
+        const u32 v303 = load_shared1<33024>(v302);
+        const u32 v304 = load_shared1<33028>(v302);
+        const u32 v305 = prmt(v303, 0, 0x4440);
+        const u32 v306 = prmt(v303, 0, 0x4441);
+        const u32 v307 = prmt(v303, 0, 0x4442);
+        const u32 v308 = prmt(v303, 0, 0x4443);
+        const u32 v309 = prmt(v304, 0, 0x4440);
+        const u32 v310 = prmt(v304, 0, 0x4441);
+        const u32 v311 = load_shared1<32768>(v294 * 4);
+        const float v312 = as_float(v311 << 16) - v285;
+        const float v313 = as_float(v311 & 0xffff0000) - v286;
+        const float distance = fmaf(v313, v313, v312 * v312);
+        const u32 v314 = load_shared1<32768>(v295 * 4);
+        const float v315 = as_float(v314 << 16) - v285;
+        const float v316 = as_float(v314 & 0xffff0000) - v286;
+        const float distance_2 = fmaf(v316, v316, v315 * v315);
+        const u32 v317 = distance_2 < distance ? v295 : v294;
+        const float v318 = fminf(distance, distance_2);
+        const u32 v319 = load_shared1<32768>(v296 * 4);
+        const float v320 = as_float(v319 << 16) - v285;
+        const float v321 = as_float(v319 & 0xffff0000) - v286;
+        const float distance_3 = fmaf(v321, v321, v320 * v320);
+        const u32 v322 = distance_3 < v318 ? v296 : v317;
+        const float v323 = fminf(v318, distance_3);
+        const u32 v324 = load_shared1<32768>(v297 * 4);
+        const float v325 = as_float(v324 << 16) - v285;
+        const float v326 = as_float(v324 & 0xffff0000) - v286;
+        const float distance_4 = fmaf(v326, v326, v325 * v325);
+        const u32 v327 = distance_4 < v323 ? v297 : v322;
+        const float v328 = fminf(v323, distance_4);
+        const u32 v329 = load_shared1<32768>(v298 * 4);
+        const float v330 = as_float(v329 << 16) - v285;
+        const float v331 = as_float(v329 & 0xffff0000) - v286;
+        const float distance_5 = fmaf(v331, v331, v330 * v330);
+        const u32 v332 = distance_5 < v328 ? v298 : v327;
+        const u32 v333 = load_shared1<32768>(v299 * 4);
+        const float v334 = as_float(v333 << 16) - v285;
+        const float v335 = as_float(v333 & 0xffff0000) - v286;
+        const float distance_6 = fmaf(v335, v335, v334 * v334);
+        const u32 v336 = distance_6 < fminf(v328, distance_5) ? v299 : v332;
+        const u32 v337 = load_shared1<32768>(v305 * 4);
+        const float v338 = as_float(v337 << 16) - v287;
+        const float v339 = as_float(v337 & 0xffff0000) - v288;
+        const float distance_7 = fmaf(v339, v339, v338 * v338);
+        const u32 v340 = load_shared1<32768>(v306 * 4);
+        const float v341 = as_float(v340 << 16) - v287;
+        const float v342 = as_float(v340 & 0xffff0000) - v288;
+        const float distance_8 = fmaf(v342, v342, v341 * v341);
+        const u32 v343 = distance_8 < distance_7 ? v306 : v305;
+        const float v344 = fminf(distance_7, distance_8);
+        const u32 v345 = load_shared1<32768>(v307 * 4);
+        const float v346 = as_float(v345 << 16) - v287;
+        const float v347 = as_float(v345 & 0xffff0000) - v288;
+        const float distance_9 = fmaf(v347, v347, v346 * v346);
+        const u32 v348 = distance_9 < v344 ? v307 : v343;
+        const float v349 = fminf(v344, distance_9);
+        const u32 v350 = load_shared1<32768>(v308 * 4);
+        const float v351 = as_float(v350 << 16) - v287;
+        const float v352 = as_float(v350 & 0xffff0000) - v288;
+        const float distance_10 = fmaf(v352, v352, v351 * v351);
+        const u32 v353 = distance_10 < v349 ? v308 : v348;
+        const float v354 = fminf(v349, distance_10);
+        const u32 v355 = load_shared1<32768>(v309 * 4);
+        const float v356 = as_float(v355 << 16) - v287;
+        const float v357 = as_float(v355 & 0xffff0000) - v288;
+        const float distance_11 = fmaf(v357, v357, v356 * v356);
+        const u32 v358 = distance_11 < v354 ? v309 : v353;
+        const u32 v359 = load_shared1<32768>(v310 * 4);
+        const float v360 = as_float(v359 << 16) - v287;
+        const float v361 = as_float(v359 & 0xffff0000) - v288;
+        const float distance_12 = fmaf(v361, v361, v360 * v360);
+        const u32 v362 = distance_12 < fminf(v354, distance_11) ? v310 : v358;
+        const u32 v363 = load_shared1<32768>(v336 * 4);
+        const float v364 = as_float(v363 << 16);
+        const float v365 = as_float(v363 & 0xffff0000);
+        const u32 v366 = load_shared1<32768>(v362 * 4);
+        const float v367 = as_float(v366 << 16);
+        const float v368 = as_float(v366 & 0xffff0000);
+        const float v369 = fmaf(v368, v284, fmaf(v367, v283, fmaf(v365, v282, v364 * v281)));
+        const float v370 = fmaf(v368, v368, fmaf(v367, v367, fmaf(v365, v365, v364 * v364)));
+        store_shared4(v276, v336 | (v362 << 6), as_int(v369), as_int(v370), 0);
       }
-      u32 v294, v295;
-      load2(v294, v295, v207 + u64(code0) * 8);
-      u32 v296, v297;
-      load2(v296, v297, v207 + u64(code1) * 8);
-      u32 v298, v299;
-      load2(v298, v299, v207 + u64(code2) * 8);
-      u32 v300, v301;
-      load2(v300, v301, v207 + u64(code3) * 8);
-      u32 v302, v303;
-      load2(v302, v303, v207 + u64(code4) * 8);
-      u32 v304, v305;
-      load2(v304, v305, v207 + u64(code5) * 8);
-      u32 v306, v307;
-      load2(v306, v307, v207 + u64(code6) * 8);
-      u32 v308, v309;
-      load2(v308, v309, v207 + u64(code7) * 8);
-      u32 v310, v311;
-      load2(v310, v311, v207 + u64(code8) * 8);
-      u32 v312, v313;
-      load2(v312, v313, v207 + u64(code9) * 8);
-      u32 v314, v315;
-      load2(v314, v315, v207 + u64(code10) * 8);
-      u32 v316, v317;
-      load2(v316, v317, v207 + u64(code11) * 8);
-      u32 v318, v319;
-      load2(v318, v319, v207 + u64(code12) * 8);
-      u32 v320, v321;
-      load2(v320, v321, v207 + u64(code13) * 8);
-      u32 v322, v323;
-      load2(v322, v323, v207 + u64(code14) * 8);
-      u32 v324, v325;
-      load2(v324, v325, v207 + u64(code15) * 8);
-      const float v326 = __fmul_rn(v177, as_float(v296));
-      const float v327 = __fmul_rn(v181, as_float(v300));
-      const float v328 = __fmul_rn(v193, as_float(v312));
-      const float v329 = __fmul_rn(v197, as_float(v316));
-      const float v330 = __fmul_rn(v175, as_float(v294)) + __fmul_rn(v176, as_float(v295)) + v326;
-      const float v331 = __fmul_rn(v179, as_float(v298)) + __fmul_rn(v180, as_float(v299)) + v327;
-      const float v332 = v330 + __fmul_rn(v178, as_float(v297)) + __fmul_rn(v183, as_float(v302));
-      const float v333 = v332 + __fmul_rn(v184, as_float(v303)) + __fmul_rn(v185, as_float(v304));
-      const float v334 = v333 + __fmul_rn(v186, as_float(v305));
-      const float v335 = v331 + __fmul_rn(v182, as_float(v301)) + __fmul_rn(v187, as_float(v306));
-      const float v336 = v335 + __fmul_rn(v188, as_float(v307)) + __fmul_rn(v189, as_float(v308));
-      const float v337 = v336 + __fmul_rn(v190, as_float(v309));
-      const float v338 = __fmul_rn(v191, as_float(v310)) + __fmul_rn(v192, as_float(v311)) + v328;
-      const float v339 = __fmul_rn(v195, as_float(v314)) + __fmul_rn(v196, as_float(v315)) + v329;
-      const float v340 = v338 + __fmul_rn(v194, as_float(v313)) + __fmul_rn(v199, as_float(v318));
-      const float v341 = v340 + __fmul_rn(v200, as_float(v319)) + __fmul_rn(v201, as_float(v320));
-      const float v342 = v341 + __fmul_rn(v202, as_float(v321));
-      const float v343 = v339 + __fmul_rn(v198, as_float(v317)) + __fmul_rn(v203, as_float(v322));
-      const float v344 = v343 + __fmul_rn(v204, as_float(v323)) + __fmul_rn(v205, as_float(v324));
-      const float v345 = v344 + __fmul_rn(v206, as_float(v325));
-      const u32 v346 = shfl_xor(as_int(v334), 4);
-      const float v347 = v334 + as_float(v346);
-      const u32 v348 = shfl_xor(as_int(v347), 8);
-      const float v349 = v347 + as_float(v348);
-      const u32 v350 = shfl_xor(as_int(v349), 16);
-      const float cross = v349 + as_float(v350);
-      const u32 v351 = shfl_xor(as_int(v337), 4);
-      const float v352 = v337 + as_float(v351);
-      const u32 v353 = shfl_xor(as_int(v352), 8);
-      const float v354 = v352 + as_float(v353);
-      const u32 v355 = shfl_xor(as_int(v354), 16);
-      const float cross_2 = v354 + as_float(v355);
-      const u32 v356 = shfl_xor(as_int(v342), 4);
-      const float v357 = v342 + as_float(v356);
-      const u32 v358 = shfl_xor(as_int(v357), 8);
-      const float v359 = v357 + as_float(v358);
-      const u32 v360 = shfl_xor(as_int(v359), 16);
-      const float cross_3 = v359 + as_float(v360);
-      const u32 v361 = shfl_xor(as_int(v345), 4);
-      const float v362 = v345 + as_float(v361);
-      const u32 v363 = shfl_xor(as_int(v362), 8);
-      const float v364 = v362 + as_float(v363);
-      const u32 v365 = shfl_xor(as_int(v364), 16);
-      const float cross_4 = v364 + as_float(v365);
-      const float v366 = __fmul_rn(as_float(v295), as_float(v295));
-      const float v367 = __fmul_rn(as_float(v296), as_float(v296));
-      const float v368 = __fmul_rn(as_float(v297), as_float(v297));
-      const float v369 = __fmul_rn(as_float(v299), as_float(v299));
-      const float v370 = __fmul_rn(as_float(v300), as_float(v300));
-      const float v371 = __fmul_rn(as_float(v301), as_float(v301));
-      const float v372 = __fmul_rn(as_float(v303), as_float(v303));
-      const float v373 = __fmul_rn(as_float(v304), as_float(v304));
-      const float v374 = __fmul_rn(as_float(v307), as_float(v307));
-      const float v375 = __fmul_rn(as_float(v308), as_float(v308));
-      const float v376 = __fmul_rn(as_float(v311), as_float(v311));
-      const float v377 = __fmul_rn(as_float(v312), as_float(v312));
-      const float v378 = __fmul_rn(as_float(v313), as_float(v313));
-      const float v379 = __fmul_rn(as_float(v315), as_float(v315));
-      const float v380 = __fmul_rn(as_float(v316), as_float(v316));
-      const float v381 = __fmul_rn(as_float(v317), as_float(v317));
-      const float v382 = __fmul_rn(as_float(v319), as_float(v319));
-      const float v383 = __fmul_rn(as_float(v320), as_float(v320));
-      const float v384 = __fmul_rn(as_float(v323), as_float(v323));
-      const float v385 = __fmul_rn(as_float(v324), as_float(v324));
-      const float v386 = __fmul_rn(as_float(v294), as_float(v294)) + v366 + v367 + v368;
-      const float v387 = __fmul_rn(as_float(v298), as_float(v298)) + v369 + v370 + v371;
-      const float v388 = v386 + __fmul_rn(as_float(v302), as_float(v302)) + v372 + v373;
-      const float v389 = v388 + __fmul_rn(as_float(v305), as_float(v305));
-      const float v390 = v387 + __fmul_rn(as_float(v306), as_float(v306)) + v374 + v375;
-      const float v391 = v390 + __fmul_rn(as_float(v309), as_float(v309));
-      const float v392 = __fmul_rn(as_float(v310), as_float(v310)) + v376 + v377 + v378;
-      const float v393 = __fmul_rn(as_float(v314), as_float(v314)) + v379 + v380 + v381;
-      const float v394 = v392 + __fmul_rn(as_float(v318), as_float(v318)) + v382 + v383;
-      const float v395 = v394 + __fmul_rn(as_float(v321), as_float(v321));
-      const float v396 = v393 + __fmul_rn(as_float(v322), as_float(v322)) + v384 + v385;
-      const float v397 = v396 + __fmul_rn(as_float(v325), as_float(v325));
-      const u32 v398 = shfl_xor(as_int(v389), 4);
-      const float v399 = v389 + as_float(v398);
-      const u32 v400 = shfl_xor(as_int(v399), 8);
-      const float v401 = v399 + as_float(v400);
-      const u32 v402 = shfl_xor(as_int(v401), 16);
-      const float coded_energy = v401 + as_float(v402);
-      const u32 v403 = shfl_xor(as_int(v391), 4);
-      const float v404 = v391 + as_float(v403);
-      const u32 v405 = shfl_xor(as_int(v404), 8);
-      const float v406 = v404 + as_float(v405);
-      const u32 v407 = shfl_xor(as_int(v406), 16);
-      const float coded_energy_2 = v406 + as_float(v407);
-      const u32 v408 = shfl_xor(as_int(v395), 4);
-      const float v409 = v395 + as_float(v408);
-      const u32 v410 = shfl_xor(as_int(v409), 8);
-      const float v411 = v409 + as_float(v410);
-      const u32 v412 = shfl_xor(as_int(v411), 16);
-      const float coded_energy_3 = v411 + as_float(v412);
-      const u32 v413 = shfl_xor(as_int(v397), 4);
-      const float v414 = v397 + as_float(v413);
-      const u32 v415 = shfl_xor(as_int(v414), 8);
-      const float v416 = v414 + as_float(v415);
-      const u32 v417 = shfl_xor(as_int(v416), 16);
-      const float coded_energy_4 = v416 + as_float(v417);
-      const float v418 = 0.0f < coded_energy ? cross / coded_energy : 0.0f;
-      const float v419 = 0.0f < coded_energy_2 ? cross_2 / coded_energy_2 : 0.0f;
-      const float v420 = 0.0f < coded_energy_3 ? cross_3 / coded_energy_3 : 0.0f;
-      const float v421 = 0.0f < coded_energy_4 ? cross_4 / coded_energy_4 : 0.0f;
-      const u32 v422 = code0 | (code1 << 6) | (code2 << 12) | (code3 << 18) | (code4 << 24);
-      const u32 v423 = code9 << 22;
-      const u32 v424 = (code5 >> 2) | (code6 << 4) | (code7 << 10) | (code8 << 16) | v423;
-      const u32 v425 = (code10 >> 4) | (code11 << 2) | (code12 << 8) | (code13 << 14);
-      const u32 v426 = g >> 1;
-      const u32 v427 = shfl(pack_bf16(v418, v420), v426);
-      const u32 v428 = shfl(pack_bf16(v419, v421), v426);
-      const u32 v429 = (g & 1) == 0 ? v427 : v428;
-      store2<384>(page + u64(lane) * 8, v422 | (code5 << 30), v424 | (code10 << 28));
-      store1<640>(page + u64(lane) * 4, v425 | (code14 << 20) | (code15 << 26));
+      u32 v371, v372, v373, v374;
+      load_shared4(v371, v372, v373, v374, scratch);
+      u32 v375, v376, v377, v378;
+      load_shared4<2048>(v375, v376, v377, v378, scratch);
+      u32 v379, v380, v381, v382;
+      load_shared4<4096>(v379, v380, v381, v382, scratch);
+      u32 v383, v384, v385, v386;
+      load_shared4<6144>(v383, v384, v385, v386, scratch);
+      u32 v387, v388, v389, v390;
+      load_shared4<8192>(v387, v388, v389, v390, scratch);
+      u32 v391, v392, v393, v394;
+      load_shared4<10240>(v391, v392, v393, v394, scratch);
+      u32 v395, v396, v397, v398;
+      load_shared4<12288>(v395, v396, v397, v398, scratch);
+      u32 v399, v400, v401, v402;
+      load_shared4<14336>(v399, v400, v401, v402, scratch);
+      const float v403 = as_float(v372) + as_float(v380);
+      const float v404 = as_float(v376) + as_float(v384);
+      const float v405 = as_float(v388) + as_float(v396);
+      const float v406 = as_float(v392) + as_float(v400);
+      const u32 v407 = shfl_xor(as_int(v403), 4);
+      const float v408 = v403 + as_float(v407);
+      const u32 v409 = shfl_xor(as_int(v408), 8);
+      const float v410 = v408 + as_float(v409);
+      const u32 v411 = shfl_xor(as_int(v410), 16);
+      const float cross = v410 + as_float(v411);
+      const u32 v412 = shfl_xor(as_int(v404), 4);
+      const float v413 = v404 + as_float(v412);
+      const u32 v414 = shfl_xor(as_int(v413), 8);
+      const float v415 = v413 + as_float(v414);
+      const u32 v416 = shfl_xor(as_int(v415), 16);
+      const float cross_2 = v415 + as_float(v416);
+      const u32 v417 = shfl_xor(as_int(v405), 4);
+      const float v418 = v405 + as_float(v417);
+      const u32 v419 = shfl_xor(as_int(v418), 8);
+      const float v420 = v418 + as_float(v419);
+      const u32 v421 = shfl_xor(as_int(v420), 16);
+      const float cross_3 = v420 + as_float(v421);
+      const u32 v422 = shfl_xor(as_int(v406), 4);
+      const float v423 = v406 + as_float(v422);
+      const u32 v424 = shfl_xor(as_int(v423), 8);
+      const float v425 = v423 + as_float(v424);
+      const u32 v426 = shfl_xor(as_int(v425), 16);
+      const float cross_4 = v425 + as_float(v426);
+      const float v427 = as_float(v373) + as_float(v381);
+      const float v428 = as_float(v377) + as_float(v385);
+      const float v429 = as_float(v389) + as_float(v397);
+      const float v430 = as_float(v393) + as_float(v401);
+      const u32 v431 = shfl_xor(as_int(v427), 4);
+      const float v432 = v427 + as_float(v431);
+      const u32 v433 = shfl_xor(as_int(v432), 8);
+      const float v434 = v432 + as_float(v433);
+      const u32 v435 = shfl_xor(as_int(v434), 16);
+      const float coded_energy = v434 + as_float(v435);
+      const u32 v436 = shfl_xor(as_int(v428), 4);
+      const float v437 = v428 + as_float(v436);
+      const u32 v438 = shfl_xor(as_int(v437), 8);
+      const float v439 = v437 + as_float(v438);
+      const u32 v440 = shfl_xor(as_int(v439), 16);
+      const float coded_energy_2 = v439 + as_float(v440);
+      const u32 v441 = shfl_xor(as_int(v429), 4);
+      const float v442 = v429 + as_float(v441);
+      const u32 v443 = shfl_xor(as_int(v442), 8);
+      const float v444 = v442 + as_float(v443);
+      const u32 v445 = shfl_xor(as_int(v444), 16);
+      const float coded_energy_3 = v444 + as_float(v445);
+      const u32 v446 = shfl_xor(as_int(v430), 4);
+      const float v447 = v430 + as_float(v446);
+      const u32 v448 = shfl_xor(as_int(v447), 8);
+      const float v449 = v447 + as_float(v448);
+      const u32 v450 = shfl_xor(as_int(v449), 16);
+      const float coded_energy_4 = v449 + as_float(v450);
+      const float v451 = 0.0f < coded_energy ? cross / coded_energy : 0.0f;
+      const float v452 = 0.0f < coded_energy_2 ? cross_2 / coded_energy_2 : 0.0f;
+      const float v453 = 0.0f < coded_energy_3 ? cross_3 / coded_energy_3 : 0.0f;
+      const float v454 = 0.0f < coded_energy_4 ? cross_4 / coded_energy_4 : 0.0f;
+      const u32 v455 = g >> 1;
+      const u32 v456 = shfl(pack_bf16(v451, v453), v455);
+      const u32 v457 = shfl(pack_bf16(v452, v454), v455);
+      const u32 v458 = (g & 1) == 0 ? v456 : v457;
+      store2<384>(page + u64(lane) * 8, v371 | (v375 << 12) | (v379 << 24),
+          (v379 >> 8) | (v383 << 4) | (v387 << 16) | (v391 << 28));
+      store1<640>(page + u64(lane) * 4, (v391 >> 4) | (v395 << 8) | (v399 << 20));
       const u32 t = lane & 3;
       if (t == 0) {
-        store1<800>(page + u64(g) * 4, v429);
+        store1<800>(page + u64(g) * 4, v458);
       }
     }
   }

@@ -7,7 +7,15 @@ using u64 = unsigned long long;
 // An op with several results takes them first. <Imm> is its immediate: for memory, a byte offset.
 #define KERF_OP static __device__ __forceinline__
 
+extern __shared__ __align__(16) char shared_memory[];
+
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
+
+KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
+}
 
 KERF_OP char* table_addr(const u32* table) { return (char*)table; }
 
@@ -45,10 +53,18 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP void barrier() { __syncthreads(); }
+
 template <int Imm = 0>
 KERF_OP void load2(u32& x, u32& y, char* address) {
   const uint2 v = *(uint2*)(address + Imm);
   x = v.x, y = v.y;
+}
+
+template <int Imm = 0>
+KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
+  const uint4 v = *(uint4*)(address + Imm);
+  x = v.x, y = v.y, z = v.z, w = v.w;
 }
 
 template <int Imm = 0>
@@ -58,6 +74,20 @@ template <int Imm = 0>
 KERF_OP void store2(char* address, u32 x, u32 y) { *(uint2*)(address + Imm) = make_uint2(x, y); }
 
 template <int Imm = 0>
+KERF_OP u32 load_shared1(u32 offset) { return *(u32*)(shared_memory + int(offset) + Imm); }
+
+template <int Imm = 0>
+KERF_OP void load_shared4(u32& x, u32& y, u32& z, u32& w, u32 offset) {
+  const uint4 v = *(uint4*)(shared_memory + int(offset) + Imm);
+  x = v.x, y = v.y, z = v.z, w = v.w;
+}
+
+template <int Imm = 0>
+KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
+  *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
+}
+
+template <int Imm = 0>
 KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
   asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
       : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
@@ -65,42 +95,136 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
-static __device__ const __align__(16) u32 entries_table[256] = {
-  0xc03a0000, 0xbc9a0000, 0xc0360000, 0x3f5b0000, 0xc0340000, 0xbf5f0000, 0xc01c0000, 0xbfda0000, 0xc0180000,
-  0x3fd60000, 0xc00e0000, 0x3e830000, 0xc00d0000, 0xbeba0000, 0xc0080000, 0x3f5e0000, 0xc0040000, 0xbf7c0000,
-  0xbfe20000, 0xc01c0000, 0xbfde0000, 0xbd840000, 0xbfdb0000, 0xbfc90000, 0xbfdb0000, 0x3eca0000, 0xbfda0000,
-  0x40270000, 0xbfd90000, 0x3fa50000, 0xbfd80000, 0xbf0b0000, 0xbfd00000, 0x3fea0000, 0xbfcc0000, 0x3f510000,
-  0xbfc50000, 0xbf830000, 0xbfa90000, 0xbe6e0000, 0xbfa90000, 0x3e330000, 0xbfa10000, 0x3f140000, 0xbfa00000,
-  0xbf220000, 0xbf9b0000, 0x3f840000, 0xbf980000, 0xbffe0000, 0xbf970000, 0xbfb70000, 0xbf940000, 0x3fbf0000,
-  0xbf8e0000, 0xbf800000, 0xbf870000, 0x40050000, 0xbf790000, 0xbc730000, 0xbf720000, 0x3ebe0000, 0xbf700000,
-  0xbeca0000, 0xbf640000, 0x3f470000, 0xbf540000, 0xc0350000, 0xbf540000, 0xbf420000, 0xbf4c0000, 0x3f980000,
-  0xbf410000, 0xbf960000, 0xbf3a0000, 0xbfce0000, 0xbf310000, 0x3fd00000, 0xbf2c0000, 0x40350000, 0xbf290000,
-  0x3e340000, 0xbf260000, 0xbe450000, 0xbf220000, 0xc0080000, 0xbf1d0000, 0x3f0e0000, 0xbf110000, 0xbf090000,
-  0xbf020000, 0x3f6c0000, 0xbf020000, 0x40080000, 0xbef20000, 0xbf690000, 0xbec30000, 0xbc3b0000, 0xbec10000,
-  0x3fa70000, 0xbec00000, 0xbfa80000, 0xbeb90000, 0x3eb30000, 0xbe9b0000, 0xbea90000, 0xbe870000, 0xbfe10000,
-  0xbe810000, 0x3f2d0000, 0xbe5f0000, 0xbf2a0000, 0xbe5c0000, 0x3fdd0000, 0xbe020000, 0x3e230000, 0xbdef0000,
-  0x3f820000, 0xbddc0000, 0xbf830000, 0xbdb40000, 0xc0160000, 0xbd370000, 0xbe030000, 0xbc3b0000, 0x3ee20000,
-  0x3c520000, 0x40150000, 0x3ce50000, 0xbfb60000, 0x3d190000, 0xbedc0000, 0x3d480000, 0x3fb10000, 0x3df30000,
-  0x3f3e0000, 0x3e070000, 0xbf400000, 0x3e330000, 0x3e160000, 0x3e550000, 0xbff00000, 0x3e580000, 0xc0440000,
-  0x3e780000, 0x3fea0000, 0x3e8b0000, 0xbf8d0000, 0x3e8e0000, 0xbe280000, 0x3e900000, 0x3f880000, 0x3ea60000,
-  0x40430000, 0x3ea70000, 0x3ee20000, 0x3ec10000, 0xbef40000, 0x3ee80000, 0xbfbc0000, 0x3ef40000, 0x3fb60000,
-  0x3ef70000, 0x3f400000, 0x3ef80000, 0xbf4e0000, 0x3efc0000, 0x3df60000, 0x3f1d0000, 0xc0180000, 0x3f1d0000,
-  0xbe4c0000, 0x3f2b0000, 0x3ed40000, 0x3f2c0000, 0x40150000, 0x3f2f0000, 0xbf940000, 0x3f320000, 0x3f8b0000,
-  0x3f370000, 0xbfeb0000, 0x3f390000, 0x3fe70000, 0x3f3c0000, 0xbf040000, 0x3f560000, 0x3d900000, 0x3f580000,
-  0xbf570000, 0x3f590000, 0x3f3b0000, 0x3f7a0000, 0x3fb80000, 0x3f7d0000, 0xbfbc0000, 0x3f7e0000, 0xbe860000,
-  0x3f840000, 0x3eb90000, 0x3f910000, 0xbf200000, 0x3f920000, 0x3f870000, 0x3f940000, 0xbf890000, 0x3f9b0000,
-  0x3f2d0000, 0x3f9e0000, 0x3ce30000, 0x3fa30000, 0xbffc0000, 0x3fa40000, 0x3ff80000, 0x3fb00000, 0xc02f0000,
-  0x3fb50000, 0xbeb40000, 0x3fb60000, 0x402d0000, 0x3fba0000, 0x3ebf0000, 0x3fc30000, 0x3fb40000, 0x3fc40000,
-  0xbfb60000, 0x3fc40000, 0xbf570000, 0x3fcb0000, 0x3f5f0000, 0x3fd80000, 0xbb2c0000, 0x3fed0000, 0xbef90000,
-  0x3ff30000, 0x3ef80000, 0x40010000, 0xbf8f0000, 0x40040000, 0xbff90000, 0x40040000, 0x3f900000, 0x40050000,
-  0x3ff70000, 0x400d0000, 0xbc740000, 0x401a0000, 0xbf170000, 0x401e0000, 0x3f0f0000, 0x40330000, 0xbfa40000,
-  0x40370000, 0x3fa20000, 0x40420000, 0xbd570000,
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+static __device__ const __align__(16) u32 entries_table[128] = {
+  0xbc9ac03a, 0x3f5bc036, 0xbf5fc034, 0xbfdac01c, 0x3fd6c018, 0x3e83c00e, 0xbebac00d, 0x3f5ec008, 0xbf7cc004,
+  0xc01cbfe2, 0xbd84bfde, 0xbfc9bfdb, 0x3ecabfdb, 0x4027bfda, 0x3fa5bfd9, 0xbf0bbfd8, 0x3feabfd0, 0x3f51bfcc,
+  0xbf83bfc5, 0xbe6ebfa9, 0x3e33bfa9, 0x3f14bfa1, 0xbf22bfa0, 0x3f84bf9b, 0xbffebf98, 0xbfb7bf97, 0x3fbfbf94,
+  0xbf80bf8e, 0x4005bf87, 0xbc73bf79, 0x3ebebf72, 0xbecabf70, 0x3f47bf64, 0xc035bf54, 0xbf42bf54, 0x3f98bf4c,
+  0xbf96bf41, 0xbfcebf3a, 0x3fd0bf31, 0x4035bf2c, 0x3e34bf29, 0xbe45bf26, 0xc008bf22, 0x3f0ebf1d, 0xbf09bf11,
+  0x3f6cbf02, 0x4008bf02, 0xbf69bef2, 0xbc3bbec3, 0x3fa7bec1, 0xbfa8bec0, 0x3eb3beb9, 0xbea9be9b, 0xbfe1be87,
+  0x3f2dbe81, 0xbf2abe5f, 0x3fddbe5c, 0x3e23be02, 0x3f82bdef, 0xbf83bddc, 0xc016bdb4, 0xbe03bd37, 0x3ee2bc3b,
+  0x40153c52, 0xbfb63ce5, 0xbedc3d19, 0x3fb13d48, 0x3f3e3df3, 0xbf403e07, 0x3e163e33, 0xbff03e55, 0xc0443e58,
+  0x3fea3e78, 0xbf8d3e8b, 0xbe283e8e, 0x3f883e90, 0x40433ea6, 0x3ee23ea7, 0xbef43ec1, 0xbfbc3ee8, 0x3fb63ef4,
+  0x3f403ef7, 0xbf4e3ef8, 0x3df63efc, 0xc0183f1d, 0xbe4c3f1d, 0x3ed43f2b, 0x40153f2c, 0xbf943f2f, 0x3f8b3f32,
+  0xbfeb3f37, 0x3fe73f39, 0xbf043f3c, 0x3d903f56, 0xbf573f58, 0x3f3b3f59, 0x3fb83f7a, 0xbfbc3f7d, 0xbe863f7e,
+  0x3eb93f84, 0xbf203f91, 0x3f873f92, 0xbf893f94, 0x3f2d3f9b, 0x3ce33f9e, 0xbffc3fa3, 0x3ff83fa4, 0xc02f3fb0,
+  0xbeb43fb5, 0x402d3fb6, 0x3ebf3fba, 0x3fb43fc3, 0xbfb63fc4, 0xbf573fc4, 0x3f5f3fcb, 0xbb2c3fd8, 0xbef93fed,
+  0x3ef83ff3, 0xbf8f4001, 0xbff94004, 0x3f904004, 0x3ff74005, 0xbc74400d, 0xbf17401a, 0x3f0f401e, 0xbfa44033,
+  0x3fa24037, 0xbd574042,
+};
+
+static __device__ const __align__(16) u32 candidates_table[800] = {
+  0x09030200, 0x00004721, 0x09030200, 0x00000000, 0x00030200, 0x00000000, 0x00030200, 0x00000000, 0x08030200,
+  0x00000000, 0x08030200, 0x00000000, 0x00080200, 0x00000000, 0x08060200, 0x00000000, 0x00060200, 0x00000000,
+  0x00060500, 0x00000000, 0x00000500, 0x00000000, 0x00050100, 0x00000000, 0x07050100, 0x00000000, 0x00070100,
+  0x00000000, 0x07040100, 0x00000000, 0x07040100, 0x00000000, 0x00040100, 0x00000000, 0x00040100, 0x00000000,
+  0x00040100, 0x00000000, 0x0d040100, 0x00004c27, 0x09472109, 0x00000909, 0x03030903, 0x00000303, 0x030b0903,
+  0x00000303, 0x03030b03, 0x00000303, 0x030b0803, 0x00000303, 0x08080808, 0x00000808, 0x08080808, 0x00000808,
+  0x060f0806, 0x00000606, 0x06060606, 0x00000606, 0x050a0605, 0x00000505, 0x05050a05, 0x00000505, 0x05050c05,
+  0x00000505, 0x050c0705, 0x00000505, 0x07070707, 0x00000707, 0x07070e07, 0x00000707, 0x040e0704, 0x00000404,
+  0x04100e04, 0x00000404, 0x04041004, 0x00000404, 0x04100d04, 0x00000404, 0x4c270d04, 0x00000404, 0x09472109,
+  0x00000909, 0x09090b09, 0x00000909, 0x09090b09, 0x00000909, 0x0b0b0b0b, 0x00000b0b, 0x08120b08, 0x00000808,
+  0x08120b08, 0x00000808, 0x08120f08, 0x00000808, 0x060f0806, 0x00000606, 0x060f0a06, 0x00000606, 0x06060a06,
+  0x00000606, 0x050c0a05, 0x00000505, 0x05050c05, 0x00000505, 0x07110c07, 0x00000707, 0x07071107, 0x00000707,
+  0x07110e07, 0x00000707, 0x0e0e0e0e, 0x00000e0e, 0x04100e04, 0x00000404, 0x04041004, 0x00000404, 0x0d0d100d,
+  0x00000d0d, 0x0d4c270d, 0x00000d0d, 0x09472109, 0x00000909, 0x09180b09, 0x00000909, 0x0b0b180b, 0x00000b0b,
+  0x0b0b0b0b, 0x00000b0b, 0x0b0b120b, 0x00000b0b, 0x12121212, 0x00001212, 0x0f16120f, 0x00000f0f, 0x0f16120f,
+  0x00000f0f, 0x0a130f0a, 0x00000a0a, 0x0a0a130a, 0x00000a0a, 0x0a140c0a, 0x00000a0a, 0x0c0c140c, 0x00000c0c,
+  0x0c15110c, 0x00000c0c, 0x11111111, 0x00001111, 0x0e0e110e, 0x00000e0e, 0x0e0e0e0e, 0x00000e0e, 0x0e0e100e,
+  0x00000e0e, 0x10101010, 0x00001010, 0x0d0d100d, 0x00000d0d, 0x0d4c270d, 0x00000d0d, 0x47211809, 0x00000909,
+  0x09091809, 0x00000909, 0x0b0b180b, 0x00000b0b, 0x0b19180b, 0x00000b0b, 0x0b19120b, 0x00000b0b, 0x121b1912,
+  0x00001212, 0x121b1612, 0x00001212, 0x0f16120f, 0x00000f0f, 0x0f16130f, 0x00000f0f, 0x0a14130a, 0x00000a0a,
+  0x0a0a140a, 0x00000a0a, 0x0c15140c, 0x00000c0c, 0x0c15110c, 0x00000c0c, 0x11171511, 0x00001111, 0x0e17110e,
+  0x00000e0e, 0x0e1a170e, 0x00000e0e, 0x0e1a100e, 0x00000e0e, 0x101c1a10, 0x00001010, 0x0d1c100d, 0x00000d0d,
+  0x4c271c0d, 0x00000d0d, 0x47211809, 0x00000909, 0x18181818, 0x00001818, 0x18181818, 0x00001818, 0x18251918,
+  0x00001818, 0x19191919, 0x00001919, 0x19241b19, 0x00001919, 0x16221b16, 0x00001616, 0x16221f16, 0x00001616,
+  0x131f1613, 0x00001313, 0x1f1d1413, 0x00001313, 0x141e1d14, 0x00001414, 0x141e1514, 0x00001414, 0x15201e15,
+  0x00001515, 0x15201715, 0x00001515, 0x17231a17, 0x00001717, 0x17231a17, 0x00001717, 0x1a1a1a1a, 0x00001a1a,
+  0x1a1a1c1a, 0x00001a1a, 0x1c1c1c1c, 0x00001c1c, 0x4c271c0d, 0x00000d0d, 0x472a2118, 0x00001818, 0x18182a18,
+  0x00001818, 0x182a2518, 0x00001818, 0x18251918, 0x00001818, 0x19252419, 0x00001919, 0x19241b19, 0x00001919,
+  0x1b24221b, 0x00001b1b, 0x1f2c221f, 0x00001f1f, 0x1f2c291f, 0x00001f1f, 0x29281f1d, 0x00001d1d, 0x1d281e1d,
+  0x00001d1d, 0x1e2b281e, 0x00001e1e, 0x1e2b201e, 0x00001e1e, 0x17232017, 0x00001717, 0x17232017, 0x00001717,
+  0x1a26231a, 0x00001a1a, 0x1a1a261a, 0x00001a1a, 0x2e261c1a, 0x00001a1a, 0x1c1c2e1c, 0x00001c1c, 0x4c2e271c,
+  0x00001c1c, 0x21472a21, 0x00002121, 0x2a2a2a2a, 0x00002a2a, 0x25352a25, 0x00002525, 0x25353225, 0x00002525,
+  0x24322524, 0x00002424, 0x24322f24, 0x00002424, 0x222f2422, 0x00002222, 0x222f2c22, 0x00002222, 0x342c291f,
+  0x00001f1f, 0x28302928, 0x00002828, 0x28333028, 0x00002828, 0x332b281e, 0x00001e1e, 0x202d2b20, 0x00002020,
+  0x2d2b2320, 0x00002020, 0x23312d23, 0x00002323, 0x23312623, 0x00002323, 0x26263126, 0x00002626, 0x26262e26,
+  0x00002626, 0x2e2e2e2e, 0x00002e2e, 0x274c2e27, 0x00002727, 0x473c2a21, 0x00002121, 0x2a3c352a, 0x00002a2a,
+  0x2a2a352a, 0x00002a2a, 0x25353225, 0x00002525, 0x32323232, 0x00003232, 0x2f3b322f, 0x00002f2f, 0x2f3b372f,
+  0x00002f2f, 0x37342f2c, 0x00002c2c, 0x37342c29, 0x00002929, 0x29343029, 0x00002929, 0x39333028, 0x00002828,
+  0x2b36332b, 0x00002b2b, 0x36332d2b, 0x00002b2b, 0x2d3a362d, 0x00002d2d, 0x2d3a312d, 0x00002d2d, 0x26383126,
+  0x00002626, 0x26383126, 0x00002626, 0x26382e26, 0x00002626, 0x2e3f382e, 0x00002e2e, 0x4c3f2e27, 0x00002727,
+  0x3c3c473c, 0x00003c3c, 0x35463c35, 0x00003535, 0x35354635, 0x00003535, 0x46403532, 0x00003232, 0x32403b32,
+  0x00003232, 0x32403b32, 0x00003232, 0x37443b37, 0x00003737, 0x37444137, 0x00003737, 0x413d3734, 0x00003434,
+  0x3d393430, 0x00003030, 0x3d393330, 0x00003030, 0x3e393633, 0x00003333, 0x36433e36, 0x00003636, 0x36433a36,
+  0x00003636, 0x31423a31, 0x00003131, 0x423a3831, 0x00003131, 0x38384238, 0x00003838, 0x38384838, 0x00003838,
+  0x483f382e, 0x00002e2e, 0x274c3f27, 0x00002727, 0x3c54473c, 0x00003c3c, 0x3c3c463c, 0x00003c3c, 0x46464646,
+  0x00004646, 0x4f464035, 0x00003535, 0x404f4940, 0x00004040, 0x3b49403b, 0x00003b3b, 0x3b49443b, 0x00003b3b,
+  0x414e4441, 0x00004141, 0x4e4a413d, 0x00003d3d, 0x4a45413d, 0x00003d3d, 0x4a453d39, 0x00003939, 0x4d453e39,
+  0x00003939, 0x3e4d433e, 0x00003e3e, 0x3a4b433a, 0x00003a3a, 0x3a4b423a, 0x00003a3a, 0x42424b42, 0x00004242,
+  0x50484238, 0x00003838, 0x38384838, 0x00003838, 0x3f3f483f, 0x00003f3f, 0x3f3f4c3f, 0x00003f3f, 0x3c54473c,
+  0x00003c3c, 0x5a54463c, 0x00003c3c, 0x46465a46, 0x00004646, 0x465a4f46, 0x00004646, 0x584f4940, 0x00004040,
+  0x58524f49, 0x00004949, 0x44524944, 0x00004444, 0x44524e44, 0x00004444, 0x4a554e4a, 0x00004a4a, 0x55534a45,
+  0x00004545, 0x534d4a45, 0x00004545, 0x56534d45, 0x00004545, 0x43514d43, 0x00004343, 0x59514b43, 0x00004343,
+  0x4b59504b, 0x00004b4b, 0x42504b42, 0x00004242, 0x5b504842, 0x00004242, 0x48485b48, 0x00004848, 0x5b57483f,
+  0x00003f3f, 0x3f574c3f, 0x00003f3f, 0x47475447, 0x00004747, 0x54545a54, 0x00005454, 0x5a5a5a5a, 0x00005a5a,
+  0x4f615a4f, 0x00004f4f, 0x4f61584f, 0x00004f4f, 0x52525852, 0x00005252, 0x525e5852, 0x00005252, 0x5e5c524e,
+  0x00004e4e, 0x4e5c554e, 0x00004e4e, 0x535d5553, 0x00005353, 0x535d5653, 0x00005353, 0x4d56534d, 0x00004d4d,
+  0x5f56514d, 0x00004d4d, 0x515f5951, 0x00005151, 0x50505950, 0x00005050, 0x50605950, 0x00005050, 0x50605b50,
+  0x00005050, 0x5b5b5b5b, 0x00005b5b, 0x57575b57, 0x00005757, 0x4c4c574c, 0x00004c4c, 0x6b695447, 0x00004747,
+  0x54695a54, 0x00005454, 0x5a69615a, 0x00005a5a, 0x5a5a615a, 0x00005a5a, 0x58586158, 0x00005858, 0x66615e58,
+  0x00005858, 0x66645e58, 0x00005858, 0x5c645e5c, 0x00005c5c, 0x64625c55, 0x00005555, 0x55625d55, 0x00005555,
+  0x56635d56, 0x00005656, 0x56635d56, 0x00005656, 0x56635f56, 0x00005656, 0x59655f59, 0x00005959, 0x59656059,
+  0x00005959, 0x59596059, 0x00005959, 0x5b5b605b, 0x00005b5b, 0x5b5b6a5b, 0x00005b5b, 0x576a5b57, 0x00005757,
+  0x4c6d574c, 0x00004c4c, 0x6b695447, 0x00004747, 0x69696969, 0x00006969, 0x5a69615a, 0x00005a5a, 0x61616961,
+  0x00006161, 0x61616661, 0x00006161, 0x61616661, 0x00006161, 0x5e66645e, 0x00005e5e, 0x5e5e645e, 0x00005e5e,
+  0x626c6462, 0x00006262, 0x6c68625d, 0x00005d5d, 0x5d68635d, 0x00005d5d, 0x6e686763, 0x00006363, 0x5f67635f,
+  0x00005f5f, 0x5f67655f, 0x00005f5f, 0x60606560, 0x00006060, 0x606f6560, 0x00006060, 0x5b6a605b, 0x00005b5b,
+  0x5b5b6a5b, 0x00005b5b, 0x57576a57, 0x00005757, 0x6d6a574c, 0x00004c4c, 0x476b6947, 0x00004747, 0x69696969,
+  0x00006969, 0x69696969, 0x00006969, 0x61706961, 0x00006161, 0x61706661, 0x00006161, 0x66717066, 0x00006666,
+  0x64716664, 0x00006464, 0x64716c64, 0x00006464, 0x64646c64, 0x00006464, 0x68736c68, 0x00006868, 0x68736e68,
+  0x00006868, 0x676e6867, 0x00006767, 0x67726e67, 0x00006767, 0x65726765, 0x00006565, 0x65726f65, 0x00006565,
+  0x606f6560, 0x00006060, 0x606f6a60, 0x00006060, 0x6a6a6a6a, 0x00006a6a, 0x6a6a6a6a, 0x00006a6a, 0x4c6d6a4c,
+  0x00004c4c, 0x776b6947, 0x00004747, 0x69697769, 0x00006969, 0x69777069, 0x00006969, 0x69777069, 0x00006969,
+  0x70707070, 0x00007070, 0x70767170, 0x00007070, 0x71717171, 0x00007171, 0x6c74716c, 0x00006c6c, 0x6c74736c,
+  0x00006c6c, 0x6c74736c, 0x00006c6c, 0x6e6e736e, 0x00006e6e, 0x6e75736e, 0x00006e6e, 0x6e75726e, 0x00006e6e,
+  0x72727272, 0x00007272, 0x6f78726f, 0x00006f6f, 0x6f6f6f6f, 0x00006f6f, 0x6a796f6a, 0x00006a6a, 0x6a796f6a,
+  0x00006a6a, 0x6a6a796a, 0x00006a6a, 0x796d6a4c, 0x00004c4c, 0x47776b47, 0x00004747, 0x77777777, 0x00007777,
+  0x77777777, 0x00007777, 0x70777670, 0x00007070, 0x70707670, 0x00007070, 0x70767170, 0x00007070, 0x71767471,
+  0x00007171, 0x71717471, 0x00007171, 0x73737473, 0x00007373, 0x737a7473, 0x00007373, 0x737a7573, 0x00007373,
+  0x73737573, 0x00007373, 0x72727572, 0x00007272, 0x72787572, 0x00007272, 0x6f78726f, 0x00006f6f, 0x6f6f786f,
+  0x00006f6f, 0x6f79786f, 0x00006f6f, 0x79797979, 0x00007979, 0x79797979, 0x00007979, 0x4c796d4c, 0x00004c4c,
+  0x47776b47, 0x00004747, 0x77777777, 0x00007777, 0x77777777, 0x00007777, 0x76767776, 0x00007676, 0x76767676,
+  0x00007676, 0x76767676, 0x00007676, 0x747b7674, 0x00007474, 0x74747b74, 0x00007474, 0x747b7a74, 0x00007474,
+  0x74747a74, 0x00007474, 0x75757a75, 0x00007575, 0x757c7a75, 0x00007575, 0x75757c75, 0x00007575, 0x757c7875,
+  0x00007575, 0x78787878, 0x00007878, 0x78787878, 0x00007878, 0x78787978, 0x00007878, 0x79797979, 0x00007979,
+  0x79797979, 0x00007979, 0x4c796d4c, 0x00004c4c, 0x7d776b47, 0x0000477f, 0x777f7d77, 0x00007777, 0x777f7d77,
+  0x00007777, 0x7f7d7776, 0x00007676, 0x767f7d76, 0x00007676, 0x7f7d7b76, 0x00007676, 0x7f7d7b76, 0x00007676,
+  0x7b7f7d7b, 0x00007b7b, 0x7a7f7b7a, 0x00007a7a, 0x7a7f7b7a, 0x00007a7a, 0x7a7f7c7a, 0x00007a7a, 0x7a7f7c7a,
+  0x00007a7a, 0x7c7f7e7c, 0x00007c7c, 0x7f7e7c78, 0x00007878, 0x7f7e7c78, 0x00007878, 0x787f7e78, 0x00007878,
+  0x7f7e7978, 0x00007878, 0x797f7e79, 0x00007979, 0x797f7e79, 0x00007979, 0x7e796d4c, 0x00004c7f,
 };
 
 // Encodes full exact pages into cold pages. One KV head's page takes page_warps warps, and a block has block_warps. The
 // grid is (blocks for all jobs and KV heads, 2 for keys and values, layers).
 //
-// Launch it with blocks of 128 threads and 0 bytes of dynamic shared memory.
+// Launch it with blocks of 128 threads and 36480 bytes of dynamic shared memory.
 //   block_warps = 4
 //   page_warps = 1
 extern "C" __global__ void __launch_bounds__(128, 1) encode_d64_vq3p5_vq3p5_p16(
@@ -127,609 +251,574 @@ extern "C" __global__ void __launch_bounds__(128, 1) encode_d64_vq3p5_vq3p5_p16(
   char* v2 = exact + v1 * exact_layer_bytes;
   char* v3 = cold + v1 * cold_layer_bytes;
   const u32 thread = threadIdx.x;
+  const u32 scratch = thread * 16;
+  char* v4 = table_addr(entries_table);
+  const u32 v5 = thread * 4;
+  #pragma unroll 1
+  for (u32 word = v5; int(word) < 128; word += 512) {
+    u32 v6, v7, v8, v9;
+    load4(v6, v7, v8, v9, v4 + u64(word) * 4);
+    store_shared4<32768>(word * 4, v6, v7, v8, v9);
+  }
+  char* v10 = table_addr(candidates_table);
+  #pragma unroll 1
+  for (u32 word = v5; int(word) < 800; word += 512) {
+    u32 v11, v12, v13, v14;
+    load4(v11, v12, v13, v14, v10 + u64(word) * 4);
+    store_shared4<33280>(word * 4, v11, v12, v13, v14);
+  }
+  barrier();
+  await_earlier();
+  admit_next();
   const u32 warp = thread >> 5;
   const u32 unit = blockIdx.x * 4 + warp;
   const u32 index = unit / kv_heads;
   const u32 kv_head = unit % kv_heads;
-  u32 v4, v5;
-  load2(v4, v5, jobs + u64(imin(index, job_count - 1)) * 8);
-  if (int(index) < int(job_count) && 0 <= int(v4)) {
+  u32 v15, v16;
+  load2(v15, v16, jobs + u64(imin(index, job_count - 1)) * 8);
+  if (int(index) < int(job_count) && 0 <= int(v15)) {
     char* exact_first = v2 + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = v3 + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* page = cold_first + u64(v5) * cold_stride;
+    char* page = cold_first + u64(v16) * cold_stride;
     if (blockIdx.y == 0) {
       // Keys.
-      char* page_2 = exact_first + u64(v4) * exact_stride;
+      char* page_2 = exact_first + u64(v15) * exact_stride;
       const u32 lane = thread & 31;
-      char* v6 = page_2 + u64(lane) * 16;
+      char* v17 = page_2 + u64(lane) * 16;
       u32 key_bits0, key_bits1, key_bits2, key_bits3;
-      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v6);
+      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v17);
       u32 key_bits4, key_bits5, key_bits6, key_bits7;
-      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v6);
+      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v17);
       u32 key_bits8, key_bits9, key_bits10, key_bits11;
-      stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v6);
+      stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v17);
       u32 key_bits12, key_bits13, key_bits14, key_bits15;
-      stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v6);
+      stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v17);
       const u32 g = lane >> 2;
-      float v7, v8;
-      unpack_f16(v7, v8, key_bits0);
-      float v9, v10;
-      unpack_f16(v9, v10, key_bits1);
-      float v11, v12;
-      unpack_f16(v11, v12, key_bits2);
-      float v13, v14;
-      unpack_f16(v13, v14, key_bits3);
-      float v15, v16;
-      unpack_f16(v15, v16, key_bits4);
-      float v17, v18;
-      unpack_f16(v17, v18, key_bits5);
-      float v19, v20;
-      unpack_f16(v19, v20, key_bits6);
-      float v21, v22;
-      unpack_f16(v21, v22, key_bits7);
-      float v23, v24;
-      unpack_f16(v23, v24, key_bits8);
-      float v25, v26;
-      unpack_f16(v25, v26, key_bits9);
-      float v27, v28;
-      unpack_f16(v27, v28, key_bits10);
-      float v29, v30;
-      unpack_f16(v29, v30, key_bits11);
-      float v31, v32;
-      unpack_f16(v31, v32, key_bits12);
-      float v33, v34;
-      unpack_f16(v33, v34, key_bits13);
-      float v35, v36;
-      unpack_f16(v35, v36, key_bits14);
-      float v37, v38;
-      unpack_f16(v37, v38, key_bits15);
-      char* v39 = table_addr(entries_table);
-      const float v40 = __fmul_rn(v14, v14);
-      const float v41 = __fmul_rn(v18, v18);
-      const float v42 = __fmul_rn(v22, v22);
-      const float v43 = __fmul_rn(v30, v30);
-      const float v44 = __fmul_rn(v34, v34);
-      const float v45 = __fmul_rn(v38, v38);
-      const float v46 = __fmul_rn(v7, v7) + __fmul_rn(v8, v8) + __fmul_rn(v9, v9) + __fmul_rn(v10, v10);
-      const float v47 = v46 + __fmul_rn(v11, v11) + __fmul_rn(v12, v12) + __fmul_rn(v13, v13) + v40;
-      const float v48 = v47 + __fmul_rn(v15, v15) + __fmul_rn(v16, v16) + __fmul_rn(v17, v17) + v41;
-      const float v49 = v48 + __fmul_rn(v19, v19) + __fmul_rn(v20, v20) + __fmul_rn(v21, v21) + v42;
-      const float v50 = __fmul_rn(v23, v23) + __fmul_rn(v24, v24) + __fmul_rn(v25, v25) + __fmul_rn(v26, v26);
-      const float v51 = v50 + __fmul_rn(v27, v27) + __fmul_rn(v28, v28) + __fmul_rn(v29, v29) + v43;
-      const float v52 = v51 + __fmul_rn(v31, v31) + __fmul_rn(v32, v32) + __fmul_rn(v33, v33) + v44;
-      const float v53 = v52 + __fmul_rn(v35, v35) + __fmul_rn(v36, v36) + __fmul_rn(v37, v37) + v45;
-      const u32 v54 = shfl_xor(as_int(v49), 1);
-      const float v55 = v49 + as_float(v54);
-      const u32 v56 = shfl_xor(as_int(v55), 2);
-      const float energy = v55 + as_float(v56);
-      const u32 v57 = shfl_xor(as_int(v53), 1);
-      const float v58 = v53 + as_float(v57);
-      const u32 v59 = shfl_xor(as_int(v58), 2);
-      const float energy_2 = v58 + as_float(v59);
-      const float v60 = energy / 64.0f;
-      const float inverse_rms = 0.0f < v60 ? inverse_sqrt(v60) : 0.0f;
-      const float v61 = energy_2 / 64.0f;
-      const float inverse_rms_2 = 0.0f < v61 ? inverse_sqrt(v61) : 0.0f;
-      const float v62 = v7 * inverse_rms;
-      const float v63 = v8 * inverse_rms;
-      const float v64 = v9 * inverse_rms;
-      const float v65 = v10 * inverse_rms;
-      const float v66 = v11 * inverse_rms;
-      const float v67 = v12 * inverse_rms;
-      const float v68 = v13 * inverse_rms;
-      const float v69 = v14 * inverse_rms;
-      const float v70 = v15 * inverse_rms;
-      const float v71 = v16 * inverse_rms;
-      const float v72 = v17 * inverse_rms;
-      const float v73 = v18 * inverse_rms;
-      const float v74 = v19 * inverse_rms;
-      const float v75 = v20 * inverse_rms;
-      const float v76 = v21 * inverse_rms;
-      const float v77 = v22 * inverse_rms;
-      const float v78 = v23 * inverse_rms_2;
-      const float v79 = v24 * inverse_rms_2;
-      const float v80 = v25 * inverse_rms_2;
-      const float v81 = v26 * inverse_rms_2;
-      const float v82 = v27 * inverse_rms_2;
-      const float v83 = v28 * inverse_rms_2;
-      const float v84 = v29 * inverse_rms_2;
-      const float v85 = v30 * inverse_rms_2;
-      const float v86 = v31 * inverse_rms_2;
-      const float v87 = v32 * inverse_rms_2;
-      const float v88 = v33 * inverse_rms_2;
-      const float v89 = v34 * inverse_rms_2;
-      const float v90 = v35 * inverse_rms_2;
-      const float v91 = v36 * inverse_rms_2;
-      const float v92 = v37 * inverse_rms_2;
-      const float v93 = v38 * inverse_rms_2;
+      float v18, v19;
+      unpack_f16(v18, v19, key_bits0);
+      float v20, v21;
+      unpack_f16(v20, v21, key_bits1);
+      float v22, v23;
+      unpack_f16(v22, v23, key_bits2);
+      float v24, v25;
+      unpack_f16(v24, v25, key_bits3);
+      float v26, v27;
+      unpack_f16(v26, v27, key_bits4);
+      float v28, v29;
+      unpack_f16(v28, v29, key_bits5);
+      float v30, v31;
+      unpack_f16(v30, v31, key_bits6);
+      float v32, v33;
+      unpack_f16(v32, v33, key_bits7);
+      float v34, v35;
+      unpack_f16(v34, v35, key_bits8);
+      float v36, v37;
+      unpack_f16(v36, v37, key_bits9);
+      float v38, v39;
+      unpack_f16(v38, v39, key_bits10);
+      float v40, v41;
+      unpack_f16(v40, v41, key_bits11);
+      float v42, v43;
+      unpack_f16(v42, v43, key_bits12);
+      float v44, v45;
+      unpack_f16(v44, v45, key_bits13);
+      float v46, v47;
+      unpack_f16(v46, v47, key_bits14);
+      float v48, v49;
+      unpack_f16(v48, v49, key_bits15);
+      const float v50 = fmaf(v21, v21, fmaf(v20, v20, fmaf(v19, v19, v18 * v18)));
+      const float v51 = fmaf(v25, v25, fmaf(v24, v24, fmaf(v23, v23, v22 * v22)));
+      const float v52 = fmaf(v29, v29, fmaf(v28, v28, fmaf(v27, v27, v26 * v26)));
+      const float v53 = fmaf(v33, v33, fmaf(v32, v32, fmaf(v31, v31, v30 * v30)));
+      const float v54 = fmaf(v37, v37, fmaf(v36, v36, fmaf(v35, v35, v34 * v34)));
+      const float v55 = fmaf(v41, v41, fmaf(v40, v40, fmaf(v39, v39, v38 * v38)));
+      const float v56 = fmaf(v45, v45, fmaf(v44, v44, fmaf(v43, v43, v42 * v42)));
+      const float v57 = fmaf(v49, v49, fmaf(v48, v48, fmaf(v47, v47, v46 * v46)));
+      const float v58 = v50 + v51 + v52 + v53;
+      const float v59 = v54 + v55 + v56 + v57;
+      const u32 v60 = shfl_xor(as_int(v58), 1);
+      const float v61 = v58 + as_float(v60);
+      const u32 v62 = shfl_xor(as_int(v61), 2);
+      const float energy = v61 + as_float(v62);
+      const u32 v63 = shfl_xor(as_int(v59), 1);
+      const float v64 = v59 + as_float(v63);
+      const u32 v65 = shfl_xor(as_int(v64), 2);
+      const float energy_2 = v64 + as_float(v65);
+      const float v66 = energy / 64.0f;
+      const float inverse_rms = 0.0f < v66 ? inverse_sqrt(v66) : 0.0f;
+      const float v67 = energy_2 / 64.0f;
+      const float inverse_rms_2 = 0.0f < v67 ? inverse_sqrt(v67) : 0.0f;
 
       // Find the nearest entries.
-      u32 code0 = 0, code1 = 0, code2 = 0, code3 = 0, code4 = 0, code5 = 0, code6 = 0, code7 = 0, code8 = 0, code9 = 0,
-          code10 = 0, code11 = 0, code12 = 0, code13 = 0, code14 = 0, code15 = 0;
-      float best0 = -3.4028235e+38f, best1 = -3.4028235e+38f, best2 = -3.4028235e+38f, best3 = -3.4028235e+38f,
-          best4 = -3.4028235e+38f, best5 = -3.4028235e+38f, best6 = -3.4028235e+38f, best7 = -3.4028235e+38f,
-          best8 = -3.4028235e+38f, best9 = -3.4028235e+38f, best10 = -3.4028235e+38f, best11 = -3.4028235e+38f,
-          best12 = -3.4028235e+38f, best13 = -3.4028235e+38f, best14 = -3.4028235e+38f, best15 = -3.4028235e+38f;
+      store_shared4(scratch, key_bits0, key_bits1, as_int(inverse_rms), 0);
+      store_shared4<2048>(scratch, key_bits2, key_bits3, as_int(inverse_rms), 0);
+      store_shared4<4096>(scratch, key_bits4, key_bits5, as_int(inverse_rms), 0);
+      store_shared4<6144>(scratch, key_bits6, key_bits7, as_int(inverse_rms), 0);
+      store_shared4<8192>(scratch, key_bits8, key_bits9, as_int(inverse_rms_2), 0);
+      store_shared4<10240>(scratch, key_bits10, key_bits11, as_int(inverse_rms_2), 0);
+      store_shared4<12288>(scratch, key_bits12, key_bits13, as_int(inverse_rms_2), 0);
+      store_shared4<14336>(scratch, key_bits14, key_bits15, as_int(inverse_rms_2), 0);
       #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 128; ++entry) {
-        u32 v94, v95;
-        load2(v94, v95, v39 + u64(entry) * 8);
-        const float c0 = as_float(v94);
-        const float c1 = as_float(v95);
-        const float bias = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float v96 = fmaf(v63, c1, fmaf(v62, c0, bias));
-        code0 = best0 < v96 ? entry : code0;
-        best0 = fmaxf(best0, v96);
-        const float v97 = fmaf(v65, c1, fmaf(v64, c0, bias));
-        code1 = best1 < v97 ? entry : code1;
-        best1 = fmaxf(best1, v97);
-        const float v98 = fmaf(v67, c1, fmaf(v66, c0, bias));
-        code2 = best2 < v98 ? entry : code2;
-        best2 = fmaxf(best2, v98);
-        const float v99 = fmaf(v69, c1, fmaf(v68, c0, bias));
-        code3 = best3 < v99 ? entry : code3;
-        best3 = fmaxf(best3, v99);
-        const float v100 = fmaf(v71, c1, fmaf(v70, c0, bias));
-        code4 = best4 < v100 ? entry : code4;
-        best4 = fmaxf(best4, v100);
-        const float v101 = fmaf(v73, c1, fmaf(v72, c0, bias));
-        code5 = best5 < v101 ? entry : code5;
-        best5 = fmaxf(best5, v101);
-        const float v102 = fmaf(v75, c1, fmaf(v74, c0, bias));
-        code6 = best6 < v102 ? entry : code6;
-        best6 = fmaxf(best6, v102);
-        const float v103 = fmaf(v77, c1, fmaf(v76, c0, bias));
-        code7 = best7 < v103 ? entry : code7;
-        best7 = fmaxf(best7, v103);
-        const float v104 = fmaf(v79, c1, fmaf(v78, c0, bias));
-        code8 = best8 < v104 ? entry : code8;
-        best8 = fmaxf(best8, v104);
-        const float v105 = fmaf(v81, c1, fmaf(v80, c0, bias));
-        code9 = best9 < v105 ? entry : code9;
-        best9 = fmaxf(best9, v105);
-        const float v106 = fmaf(v83, c1, fmaf(v82, c0, bias));
-        code10 = best10 < v106 ? entry : code10;
-        best10 = fmaxf(best10, v106);
-        const float v107 = fmaf(v85, c1, fmaf(v84, c0, bias));
-        code11 = best11 < v107 ? entry : code11;
-        best11 = fmaxf(best11, v107);
-        const float v108 = fmaf(v87, c1, fmaf(v86, c0, bias));
-        code12 = best12 < v108 ? entry : code12;
-        best12 = fmaxf(best12, v108);
-        const float v109 = fmaf(v89, c1, fmaf(v88, c0, bias));
-        code13 = best13 < v109 ? entry : code13;
-        best13 = fmaxf(best13, v109);
-        const float v110 = fmaf(v91, c1, fmaf(v90, c0, bias));
-        code14 = best14 < v110 ? entry : code14;
-        best14 = fmaxf(best14, v110);
-        const float v111 = fmaf(v93, c1, fmaf(v92, c0, bias));
-        code15 = best15 < v111 ? entry : code15;
-        best15 = fmaxf(best15, v111);
+      for (u32 quad = 0; int(quad) < 8; ++quad) {
+        const u32 v68 = scratch + quad * 2048;
+        u32 v69, v70, v71, v72;
+        load_shared4(v69, v70, v71, v72, v68);
+        float v73, v74;
+        unpack_f16(v73, v74, v69);
+        float v75, v76;
+        unpack_f16(v75, v76, v70);
+        const float v77 = __fmul_rn(v73, as_float(v71));
+        const float v78 = __fmul_rn(v74, as_float(v71));
+        const float v79 = __fmul_rn(v75, as_float(v71));
+        const float v80 = __fmul_rn(v76, as_float(v71));
+        const float v81 = fminf(fmaxf(fmaf(v77, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const float v82 = fminf(fmaxf(fmaf(v78, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const u32 cell = (as_int(v81) & 0xffff) * 20 + (as_int(v82) & 0xffff);
+        const u32 v83 = cell * 8;
+        const u32 v84 = load_shared1<33280>(v83);
+        const u32 v85 = load_shared1<33284>(v83);
+        const u32 v86 = prmt(v84, 0, 0x4440);
+        const u32 v87 = prmt(v84, 0, 0x4441);
+        const u32 v88 = prmt(v84, 0, 0x4442);
+        const u32 v89 = prmt(v84, 0, 0x4443);
+        const u32 v90 = prmt(v85, 0, 0x4440);
+        const u32 v91 = prmt(v85, 0, 0x4441);
+        const float v92 = fminf(fmaxf(fmaf(v79, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const float v93 = fminf(fmaxf(fmaf(v80, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const u32 cell_2 = (as_int(v92) & 0xffff) * 20 + (as_int(v93) & 0xffff);
+        const u32 v94 = cell_2 * 8;
+        const u32 v95 = load_shared1<33280>(v94);
+        const u32 v96 = load_shared1<33284>(v94);
+        const u32 v97 = prmt(v95, 0, 0x4440);
+        const u32 v98 = prmt(v95, 0, 0x4441);
+        const u32 v99 = prmt(v95, 0, 0x4442);
+        const u32 v100 = prmt(v95, 0, 0x4443);
+        const u32 v101 = prmt(v96, 0, 0x4440);
+        const u32 v102 = prmt(v96, 0, 0x4441);
+        const u32 v103 = load_shared1<32768>(v86 * 4);
+        const float v104 = as_float(v103 << 16) - v77;
+        const float v105 = as_float(v103 & 0xffff0000) - v78;
+        const float distance = fmaf(v105, v105, v104 * v104);
+        const u32 v106 = load_shared1<32768>(v87 * 4);
+        const float v107 = as_float(v106 << 16) - v77;
+        const float v108 = as_float(v106 & 0xffff0000) - v78;
+        const float distance_2 = fmaf(v108, v108, v107 * v107);
+        const u32 v109 = distance_2 < distance ? v87 : v86;
+        const float v110 = fminf(distance, distance_2);
+        const u32 v111 = load_shared1<32768>(v88 * 4);
+        const float v112 = as_float(v111 << 16) - v77;
+        const float v113 = as_float(v111 & 0xffff0000) - v78;
+        const float distance_3 = fmaf(v113, v113, v112 * v112);
+        const u32 v114 = distance_3 < v110 ? v88 : v109;
+        const float v115 = fminf(v110, distance_3);
+        const u32 v116 = load_shared1<32768>(v89 * 4);
+        const float v117 = as_float(v116 << 16) - v77;
+        const float v118 = as_float(v116 & 0xffff0000) - v78;
+        const float distance_4 = fmaf(v118, v118, v117 * v117);
+        const u32 v119 = distance_4 < v115 ? v89 : v114;
+        const float v120 = fminf(v115, distance_4);
+        const u32 v121 = load_shared1<32768>(v90 * 4);
+        const float v122 = as_float(v121 << 16) - v77;
+        const float v123 = as_float(v121 & 0xffff0000) - v78;
+        const float distance_5 = fmaf(v123, v123, v122 * v122);
+        const u32 v124 = distance_5 < v120 ? v90 : v119;
+        const u32 v125 = load_shared1<32768>(v91 * 4);
+        const float v126 = as_float(v125 << 16) - v77;
+        const float v127 = as_float(v125 & 0xffff0000) - v78;
+        const float distance_6 = fmaf(v127, v127, v126 * v126);
+        const u32 v128 = distance_6 < fminf(v120, distance_5) ? v91 : v124;
+        const u32 v129 = load_shared1<32768>(v97 * 4);
+        const float v130 = as_float(v129 << 16) - v79;
+        const float v131 = as_float(v129 & 0xffff0000) - v80;
+        const float distance_7 = fmaf(v131, v131, v130 * v130);
+        const u32 v132 = load_shared1<32768>(v98 * 4);
+        const float v133 = as_float(v132 << 16) - v79;
+        const float v134 = as_float(v132 & 0xffff0000) - v80;
+        const float distance_8 = fmaf(v134, v134, v133 * v133);
+        const u32 v135 = distance_8 < distance_7 ? v98 : v97;
+        const float v136 = fminf(distance_7, distance_8);
+        const u32 v137 = load_shared1<32768>(v99 * 4);
+        const float v138 = as_float(v137 << 16) - v79;
+        const float v139 = as_float(v137 & 0xffff0000) - v80;
+        const float distance_9 = fmaf(v139, v139, v138 * v138);
+        const u32 v140 = distance_9 < v136 ? v99 : v135;
+        const float v141 = fminf(v136, distance_9);
+        const u32 v142 = load_shared1<32768>(v100 * 4);
+        const float v143 = as_float(v142 << 16) - v79;
+        const float v144 = as_float(v142 & 0xffff0000) - v80;
+        const float distance_10 = fmaf(v144, v144, v143 * v143);
+        const u32 v145 = distance_10 < v141 ? v100 : v140;
+        const float v146 = fminf(v141, distance_10);
+        const u32 v147 = load_shared1<32768>(v101 * 4);
+        const float v148 = as_float(v147 << 16) - v79;
+        const float v149 = as_float(v147 & 0xffff0000) - v80;
+        const float distance_11 = fmaf(v149, v149, v148 * v148);
+        const u32 v150 = distance_11 < v146 ? v101 : v145;
+        const u32 v151 = load_shared1<32768>(v102 * 4);
+        const float v152 = as_float(v151 << 16) - v79;
+        const float v153 = as_float(v151 & 0xffff0000) - v80;
+        const float distance_12 = fmaf(v153, v153, v152 * v152);
+        const u32 v154 = distance_12 < fminf(v146, distance_11) ? v102 : v150;
+        const u32 v155 = load_shared1<32768>(v128 * 4);
+        const float v156 = as_float(v155 << 16);
+        const float v157 = as_float(v155 & 0xffff0000);
+        const u32 v158 = load_shared1<32768>(v154 * 4);
+        const float v159 = as_float(v158 << 16);
+        const float v160 = as_float(v158 & 0xffff0000);
+        const float v161 = fmaf(v160, v76, fmaf(v159, v75, fmaf(v157, v74, v156 * v73)));
+        const float v162 = fmaf(v160, v160, fmaf(v159, v159, fmaf(v157, v157, v156 * v156)));
+        store_shared4(v68, v128 | (v154 << 7), as_int(v161), as_int(v162), 0);
       }
-      u32 v112, v113;
-      load2(v112, v113, v39 + u64(code0) * 8);
-      u32 v114, v115;
-      load2(v114, v115, v39 + u64(code1) * 8);
-      u32 v116, v117;
-      load2(v116, v117, v39 + u64(code2) * 8);
-      u32 v118, v119;
-      load2(v118, v119, v39 + u64(code3) * 8);
-      u32 v120, v121;
-      load2(v120, v121, v39 + u64(code4) * 8);
-      u32 v122, v123;
-      load2(v122, v123, v39 + u64(code5) * 8);
-      u32 v124, v125;
-      load2(v124, v125, v39 + u64(code6) * 8);
-      u32 v126, v127;
-      load2(v126, v127, v39 + u64(code7) * 8);
-      u32 v128, v129;
-      load2(v128, v129, v39 + u64(code8) * 8);
-      u32 v130, v131;
-      load2(v130, v131, v39 + u64(code9) * 8);
-      u32 v132, v133;
-      load2(v132, v133, v39 + u64(code10) * 8);
-      u32 v134, v135;
-      load2(v134, v135, v39 + u64(code11) * 8);
-      u32 v136, v137;
-      load2(v136, v137, v39 + u64(code12) * 8);
-      u32 v138, v139;
-      load2(v138, v139, v39 + u64(code13) * 8);
-      u32 v140, v141;
-      load2(v140, v141, v39 + u64(code14) * 8);
-      u32 v142, v143;
-      load2(v142, v143, v39 + u64(code15) * 8);
-      const float v144 = __fmul_rn(v9, as_float(v114));
-      const float v145 = __fmul_rn(v25, as_float(v130));
-      const float v146 = __fmul_rn(v7, as_float(v112)) + __fmul_rn(v8, as_float(v113)) + v144;
-      const float v147 = v146 + __fmul_rn(v10, as_float(v115)) + __fmul_rn(v11, as_float(v116));
-      const float v148 = v147 + __fmul_rn(v12, as_float(v117)) + __fmul_rn(v13, as_float(v118));
-      const float v149 = v148 + __fmul_rn(v14, as_float(v119)) + __fmul_rn(v15, as_float(v120));
-      const float v150 = v149 + __fmul_rn(v16, as_float(v121)) + __fmul_rn(v17, as_float(v122));
-      const float v151 = v150 + __fmul_rn(v18, as_float(v123)) + __fmul_rn(v19, as_float(v124));
-      const float v152 = v151 + __fmul_rn(v20, as_float(v125)) + __fmul_rn(v21, as_float(v126));
-      const float v153 = v152 + __fmul_rn(v22, as_float(v127));
-      const float v154 = __fmul_rn(v23, as_float(v128)) + __fmul_rn(v24, as_float(v129)) + v145;
-      const float v155 = v154 + __fmul_rn(v26, as_float(v131)) + __fmul_rn(v27, as_float(v132));
-      const float v156 = v155 + __fmul_rn(v28, as_float(v133)) + __fmul_rn(v29, as_float(v134));
-      const float v157 = v156 + __fmul_rn(v30, as_float(v135)) + __fmul_rn(v31, as_float(v136));
-      const float v158 = v157 + __fmul_rn(v32, as_float(v137)) + __fmul_rn(v33, as_float(v138));
-      const float v159 = v158 + __fmul_rn(v34, as_float(v139)) + __fmul_rn(v35, as_float(v140));
-      const float v160 = v159 + __fmul_rn(v36, as_float(v141)) + __fmul_rn(v37, as_float(v142));
-      const float v161 = v160 + __fmul_rn(v38, as_float(v143));
-      const u32 v162 = shfl_xor(as_int(v153), 1);
-      const float v163 = v153 + as_float(v162);
-      const u32 v164 = shfl_xor(as_int(v163), 2);
-      const float cross = v163 + as_float(v164);
-      const u32 v165 = shfl_xor(as_int(v161), 1);
-      const float v166 = v161 + as_float(v165);
-      const u32 v167 = shfl_xor(as_int(v166), 2);
-      const float cross_2 = v166 + as_float(v167);
-      const float v168 = 0.0f < cross_2 ? energy_2 / cross_2 : 0.0f;
-      const u32 v169 = code8 << 24;
-      const u32 v170 = (code4 >> 4) | (code5 << 3) | (code6 << 10) | (code7 << 17) | v169;
-      const u32 v171 = (code9 >> 1) | (code10 << 6) | (code11 << 13) | (code12 << 20);
-      const u32 v172 = pack_bf16(0.0f < cross ? energy / cross : 0.0f, v168);
-      store2(page + u64(lane) * 8, code0 | (code1 << 7) | (code2 << 14) | (code3 << 21) | (code4 << 28),
-          v170 | (code9 << 31));
-      store1<256>(page + u64(lane) * 4, v171 | (code13 << 27));
-      char* v173 = page + u64(lane >> 1) * 4;
-      const u32 v174 = lane & 1;
-      const u32 v175 = ((code13 >> 5) | (code14 << 2) | (code15 << 9)) << (v174 * 16);
-      const u32 v176 = shfl_xor(v175, 1);
-      const u32 v177 = v175 | v176;
-      if (v174 == 0) {
-        store1<384>(v173, v177);
+      u32 v163, v164, v165, v166;
+      load_shared4(v163, v164, v165, v166, scratch);
+      u32 v167, v168, v169, v170;
+      load_shared4<2048>(v167, v168, v169, v170, scratch);
+      u32 v171, v172, v173, v174;
+      load_shared4<4096>(v171, v172, v173, v174, scratch);
+      u32 v175, v176, v177, v178;
+      load_shared4<6144>(v175, v176, v177, v178, scratch);
+      u32 v179, v180, v181, v182;
+      load_shared4<8192>(v179, v180, v181, v182, scratch);
+      u32 v183, v184, v185, v186;
+      load_shared4<10240>(v183, v184, v185, v186, scratch);
+      u32 v187, v188, v189, v190;
+      load_shared4<12288>(v187, v188, v189, v190, scratch);
+      u32 v191, v192, v193, v194;
+      load_shared4<14336>(v191, v192, v193, v194, scratch);
+      const float v195 = as_float(v164) + as_float(v168) + as_float(v172);
+      const float v196 = v195 + as_float(v176);
+      const float v197 = as_float(v180) + as_float(v184) + as_float(v188);
+      const float v198 = v197 + as_float(v192);
+      const u32 v199 = shfl_xor(as_int(v196), 1);
+      const float v200 = v196 + as_float(v199);
+      const u32 v201 = shfl_xor(as_int(v200), 2);
+      const float cross = v200 + as_float(v201);
+      const u32 v202 = shfl_xor(as_int(v198), 1);
+      const float v203 = v198 + as_float(v202);
+      const u32 v204 = shfl_xor(as_int(v203), 2);
+      const float cross_2 = v203 + as_float(v204);
+      const float v205 = 0.0f < cross_2 ? energy_2 / cross_2 : 0.0f;
+      const u32 v206 = pack_bf16(0.0f < cross ? energy / cross : 0.0f, v205);
+      store2(page + u64(lane) * 8, v163 | (v167 << 14) | (v171 << 28), (v171 >> 4) | (v175 << 10) | (v179 << 24));
+      store1<256>(page + u64(lane) * 4, (v179 >> 8) | (v183 << 6) | (v187 << 20));
+      char* v207 = page + u64(lane >> 1) * 4;
+      const u32 v208 = lane & 1;
+      const u32 v209 = ((v187 >> 12) | (v191 << 2)) << (v208 * 16);
+      const u32 v210 = shfl_xor(v209, 1);
+      const u32 v211 = v209 | v210;
+      if (v208 == 0) {
+        store1<384>(v207, v211);
       }
       const u32 t = lane & 3;
       if (t == 0) {
-        store1<896>(page + u64(g) * 4, v172);
+        store1<896>(page + u64(g) * 4, v206);
       }
     } else {
       // Values.
-      char* page_2 = exact_first + u64(v4) * exact_stride;
+      char* page_2 = exact_first + u64(v15) * exact_stride;
       const u32 lane = thread & 31;
-      char* v178 = page_2 + u64(lane) * 16;
+      char* v212 = page_2 + u64(lane) * 16;
       u32 value_bits0, value_bits1, value_bits2, value_bits3;
-      stream4<2048>(value_bits0, value_bits1, value_bits2, value_bits3, v178);
+      stream4<2048>(value_bits0, value_bits1, value_bits2, value_bits3, v212);
       u32 value_bits4, value_bits5, value_bits6, value_bits7;
-      stream4<2560>(value_bits4, value_bits5, value_bits6, value_bits7, v178);
+      stream4<2560>(value_bits4, value_bits5, value_bits6, value_bits7, v212);
       u32 value_bits8, value_bits9, value_bits10, value_bits11;
-      stream4<3072>(value_bits8, value_bits9, value_bits10, value_bits11, v178);
+      stream4<3072>(value_bits8, value_bits9, value_bits10, value_bits11, v212);
       u32 value_bits12, value_bits13, value_bits14, value_bits15;
-      stream4<3584>(value_bits12, value_bits13, value_bits14, value_bits15, v178);
+      stream4<3584>(value_bits12, value_bits13, value_bits14, value_bits15, v212);
       const u32 g = lane >> 2;
-      float v179, v180;
-      unpack_f16(v179, v180, value_bits0);
-      float v181, v182;
-      unpack_f16(v181, v182, value_bits1);
-      float v183, v184;
-      unpack_f16(v183, v184, value_bits2);
-      float v185, v186;
-      unpack_f16(v185, v186, value_bits3);
-      float v187, v188;
-      unpack_f16(v187, v188, value_bits4);
-      float v189, v190;
-      unpack_f16(v189, v190, value_bits5);
-      float v191, v192;
-      unpack_f16(v191, v192, value_bits6);
-      float v193, v194;
-      unpack_f16(v193, v194, value_bits7);
-      float v195, v196;
-      unpack_f16(v195, v196, value_bits8);
-      float v197, v198;
-      unpack_f16(v197, v198, value_bits9);
-      float v199, v200;
-      unpack_f16(v199, v200, value_bits10);
-      float v201, v202;
-      unpack_f16(v201, v202, value_bits11);
-      float v203, v204;
-      unpack_f16(v203, v204, value_bits12);
-      float v205, v206;
-      unpack_f16(v205, v206, value_bits13);
-      float v207, v208;
-      unpack_f16(v207, v208, value_bits14);
-      float v209, v210;
-      unpack_f16(v209, v210, value_bits15);
-      char* v211 = table_addr(entries_table);
-      const float v212 = __fmul_rn(v190, v190);
-      const float v213 = __fmul_rn(v194, v194);
-      const float v214 = __fmul_rn(v206, v206);
-      const float v215 = __fmul_rn(v210, v210);
-      const float v216 = __fmul_rn(v179, v179) + __fmul_rn(v180, v180) + __fmul_rn(v181, v181) + __fmul_rn(v182, v182);
-      const float v217 = __fmul_rn(v183, v183) + __fmul_rn(v184, v184) + __fmul_rn(v185, v185) + __fmul_rn(v186, v186);
-      const float v218 = v216 + __fmul_rn(v187, v187) + __fmul_rn(v188, v188) + __fmul_rn(v189, v189) + v212;
-      const float v219 = v217 + __fmul_rn(v191, v191) + __fmul_rn(v192, v192) + __fmul_rn(v193, v193) + v213;
-      const float v220 = __fmul_rn(v195, v195) + __fmul_rn(v196, v196) + __fmul_rn(v197, v197) + __fmul_rn(v198, v198);
-      const float v221 = __fmul_rn(v199, v199) + __fmul_rn(v200, v200) + __fmul_rn(v201, v201) + __fmul_rn(v202, v202);
-      const float v222 = v220 + __fmul_rn(v203, v203) + __fmul_rn(v204, v204) + __fmul_rn(v205, v205) + v214;
-      const float v223 = v221 + __fmul_rn(v207, v207) + __fmul_rn(v208, v208) + __fmul_rn(v209, v209) + v215;
-      const u32 v224 = shfl_xor(as_int(v218), 4);
-      const float v225 = v218 + as_float(v224);
-      const u32 v226 = shfl_xor(as_int(v225), 8);
-      const float v227 = v225 + as_float(v226);
-      const u32 v228 = shfl_xor(as_int(v227), 16);
-      const float energy = v227 + as_float(v228);
-      const u32 v229 = shfl_xor(as_int(v219), 4);
-      const float v230 = v219 + as_float(v229);
-      const u32 v231 = shfl_xor(as_int(v230), 8);
-      const float v232 = v230 + as_float(v231);
-      const u32 v233 = shfl_xor(as_int(v232), 16);
-      const float energy_2 = v232 + as_float(v233);
-      const u32 v234 = shfl_xor(as_int(v222), 4);
-      const float v235 = v222 + as_float(v234);
-      const u32 v236 = shfl_xor(as_int(v235), 8);
-      const float v237 = v235 + as_float(v236);
-      const u32 v238 = shfl_xor(as_int(v237), 16);
-      const float energy_3 = v237 + as_float(v238);
-      const u32 v239 = shfl_xor(as_int(v223), 4);
-      const float v240 = v223 + as_float(v239);
-      const u32 v241 = shfl_xor(as_int(v240), 8);
-      const float v242 = v240 + as_float(v241);
-      const u32 v243 = shfl_xor(as_int(v242), 16);
-      const float energy_4 = v242 + as_float(v243);
-      const float v244 = energy / 64.0f;
-      const float inverse_rms = 0.0f < v244 ? inverse_sqrt(v244) : 0.0f;
-      const float v245 = energy_2 / 64.0f;
-      const float inverse_rms_2 = 0.0f < v245 ? inverse_sqrt(v245) : 0.0f;
-      const float v246 = energy_3 / 64.0f;
-      const float inverse_rms_3 = 0.0f < v246 ? inverse_sqrt(v246) : 0.0f;
-      const float v247 = energy_4 / 64.0f;
-      const float inverse_rms_4 = 0.0f < v247 ? inverse_sqrt(v247) : 0.0f;
-      const float v248 = v179 * inverse_rms;
-      const float v249 = v180 * inverse_rms;
-      const float v250 = v181 * inverse_rms;
-      const float v251 = v182 * inverse_rms;
-      const float v252 = v183 * inverse_rms_2;
-      const float v253 = v184 * inverse_rms_2;
-      const float v254 = v185 * inverse_rms_2;
-      const float v255 = v186 * inverse_rms_2;
-      const float v256 = v187 * inverse_rms;
-      const float v257 = v188 * inverse_rms;
-      const float v258 = v189 * inverse_rms;
-      const float v259 = v190 * inverse_rms;
-      const float v260 = v191 * inverse_rms_2;
-      const float v261 = v192 * inverse_rms_2;
-      const float v262 = v193 * inverse_rms_2;
-      const float v263 = v194 * inverse_rms_2;
-      const float v264 = v195 * inverse_rms_3;
-      const float v265 = v196 * inverse_rms_3;
-      const float v266 = v197 * inverse_rms_3;
-      const float v267 = v198 * inverse_rms_3;
-      const float v268 = v199 * inverse_rms_4;
-      const float v269 = v200 * inverse_rms_4;
-      const float v270 = v201 * inverse_rms_4;
-      const float v271 = v202 * inverse_rms_4;
-      const float v272 = v203 * inverse_rms_3;
-      const float v273 = v204 * inverse_rms_3;
-      const float v274 = v205 * inverse_rms_3;
-      const float v275 = v206 * inverse_rms_3;
-      const float v276 = v207 * inverse_rms_4;
-      const float v277 = v208 * inverse_rms_4;
-      const float v278 = v209 * inverse_rms_4;
-      const float v279 = v210 * inverse_rms_4;
+      float v213, v214;
+      unpack_f16(v213, v214, value_bits0);
+      float v215, v216;
+      unpack_f16(v215, v216, value_bits1);
+      float v217, v218;
+      unpack_f16(v217, v218, value_bits2);
+      float v219, v220;
+      unpack_f16(v219, v220, value_bits3);
+      float v221, v222;
+      unpack_f16(v221, v222, value_bits4);
+      float v223, v224;
+      unpack_f16(v223, v224, value_bits5);
+      float v225, v226;
+      unpack_f16(v225, v226, value_bits6);
+      float v227, v228;
+      unpack_f16(v227, v228, value_bits7);
+      float v229, v230;
+      unpack_f16(v229, v230, value_bits8);
+      float v231, v232;
+      unpack_f16(v231, v232, value_bits9);
+      float v233, v234;
+      unpack_f16(v233, v234, value_bits10);
+      float v235, v236;
+      unpack_f16(v235, v236, value_bits11);
+      float v237, v238;
+      unpack_f16(v237, v238, value_bits12);
+      float v239, v240;
+      unpack_f16(v239, v240, value_bits13);
+      float v241, v242;
+      unpack_f16(v241, v242, value_bits14);
+      float v243, v244;
+      unpack_f16(v243, v244, value_bits15);
+      const float v245 = fmaf(v216, v216, fmaf(v215, v215, fmaf(v214, v214, v213 * v213)));
+      const float v246 = fmaf(v220, v220, fmaf(v219, v219, fmaf(v218, v218, v217 * v217)));
+      const float v247 = fmaf(v224, v224, fmaf(v223, v223, fmaf(v222, v222, v221 * v221)));
+      const float v248 = fmaf(v228, v228, fmaf(v227, v227, fmaf(v226, v226, v225 * v225)));
+      const float v249 = fmaf(v232, v232, fmaf(v231, v231, fmaf(v230, v230, v229 * v229)));
+      const float v250 = fmaf(v236, v236, fmaf(v235, v235, fmaf(v234, v234, v233 * v233)));
+      const float v251 = fmaf(v240, v240, fmaf(v239, v239, fmaf(v238, v238, v237 * v237)));
+      const float v252 = fmaf(v244, v244, fmaf(v243, v243, fmaf(v242, v242, v241 * v241)));
+      const float v253 = v245 + v247;
+      const float v254 = v246 + v248;
+      const float v255 = v249 + v251;
+      const float v256 = v250 + v252;
+      const u32 v257 = shfl_xor(as_int(v253), 4);
+      const float v258 = v253 + as_float(v257);
+      const u32 v259 = shfl_xor(as_int(v258), 8);
+      const float v260 = v258 + as_float(v259);
+      const u32 v261 = shfl_xor(as_int(v260), 16);
+      const float energy = v260 + as_float(v261);
+      const u32 v262 = shfl_xor(as_int(v254), 4);
+      const float v263 = v254 + as_float(v262);
+      const u32 v264 = shfl_xor(as_int(v263), 8);
+      const float v265 = v263 + as_float(v264);
+      const u32 v266 = shfl_xor(as_int(v265), 16);
+      const float energy_2 = v265 + as_float(v266);
+      const u32 v267 = shfl_xor(as_int(v255), 4);
+      const float v268 = v255 + as_float(v267);
+      const u32 v269 = shfl_xor(as_int(v268), 8);
+      const float v270 = v268 + as_float(v269);
+      const u32 v271 = shfl_xor(as_int(v270), 16);
+      const float energy_3 = v270 + as_float(v271);
+      const u32 v272 = shfl_xor(as_int(v256), 4);
+      const float v273 = v256 + as_float(v272);
+      const u32 v274 = shfl_xor(as_int(v273), 8);
+      const float v275 = v273 + as_float(v274);
+      const u32 v276 = shfl_xor(as_int(v275), 16);
+      const float energy_4 = v275 + as_float(v276);
+      const float v277 = energy / 64.0f;
+      const float inverse_rms = 0.0f < v277 ? inverse_sqrt(v277) : 0.0f;
+      const float v278 = energy_2 / 64.0f;
+      const float inverse_rms_2 = 0.0f < v278 ? inverse_sqrt(v278) : 0.0f;
+      const float v279 = energy_3 / 64.0f;
+      const float inverse_rms_3 = 0.0f < v279 ? inverse_sqrt(v279) : 0.0f;
+      const float v280 = energy_4 / 64.0f;
+      const float inverse_rms_4 = 0.0f < v280 ? inverse_sqrt(v280) : 0.0f;
 
       // Find the nearest entries.
-      u32 code0 = 0, code1 = 0, code2 = 0, code3 = 0, code4 = 0, code5 = 0, code6 = 0, code7 = 0, code8 = 0, code9 = 0,
-          code10 = 0, code11 = 0, code12 = 0, code13 = 0, code14 = 0, code15 = 0;
-      float best0 = -3.4028235e+38f, best1 = -3.4028235e+38f, best2 = -3.4028235e+38f, best3 = -3.4028235e+38f,
-          best4 = -3.4028235e+38f, best5 = -3.4028235e+38f, best6 = -3.4028235e+38f, best7 = -3.4028235e+38f,
-          best8 = -3.4028235e+38f, best9 = -3.4028235e+38f, best10 = -3.4028235e+38f, best11 = -3.4028235e+38f,
-          best12 = -3.4028235e+38f, best13 = -3.4028235e+38f, best14 = -3.4028235e+38f, best15 = -3.4028235e+38f;
+      store_shared4(scratch, value_bits0, value_bits1, as_int(inverse_rms), 0);
+      store_shared4<2048>(scratch, value_bits2, value_bits3, as_int(inverse_rms_2), 0);
+      store_shared4<4096>(scratch, value_bits4, value_bits5, as_int(inverse_rms), 0);
+      store_shared4<6144>(scratch, value_bits6, value_bits7, as_int(inverse_rms_2), 0);
+      store_shared4<8192>(scratch, value_bits8, value_bits9, as_int(inverse_rms_3), 0);
+      store_shared4<10240>(scratch, value_bits10, value_bits11, as_int(inverse_rms_4), 0);
+      store_shared4<12288>(scratch, value_bits12, value_bits13, as_int(inverse_rms_3), 0);
+      store_shared4<14336>(scratch, value_bits14, value_bits15, as_int(inverse_rms_4), 0);
       #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 128; ++entry) {
-        u32 v280, v281;
-        load2(v280, v281, v211 + u64(entry) * 8);
-        const float c0 = as_float(v280);
-        const float c1 = as_float(v281);
-        const float bias = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float v282 = fmaf(v249, c1, fmaf(v248, c0, bias));
-        code0 = best0 < v282 ? entry : code0;
-        best0 = fmaxf(best0, v282);
-        const float v283 = fmaf(v251, c1, fmaf(v250, c0, bias));
-        code1 = best1 < v283 ? entry : code1;
-        best1 = fmaxf(best1, v283);
-        const float v284 = fmaf(v253, c1, fmaf(v252, c0, bias));
-        code2 = best2 < v284 ? entry : code2;
-        best2 = fmaxf(best2, v284);
-        const float v285 = fmaf(v255, c1, fmaf(v254, c0, bias));
-        code3 = best3 < v285 ? entry : code3;
-        best3 = fmaxf(best3, v285);
-        const float v286 = fmaf(v257, c1, fmaf(v256, c0, bias));
-        code4 = best4 < v286 ? entry : code4;
-        best4 = fmaxf(best4, v286);
-        const float v287 = fmaf(v259, c1, fmaf(v258, c0, bias));
-        code5 = best5 < v287 ? entry : code5;
-        best5 = fmaxf(best5, v287);
-        const float v288 = fmaf(v261, c1, fmaf(v260, c0, bias));
-        code6 = best6 < v288 ? entry : code6;
-        best6 = fmaxf(best6, v288);
-        const float v289 = fmaf(v263, c1, fmaf(v262, c0, bias));
-        code7 = best7 < v289 ? entry : code7;
-        best7 = fmaxf(best7, v289);
-        const float v290 = fmaf(v265, c1, fmaf(v264, c0, bias));
-        code8 = best8 < v290 ? entry : code8;
-        best8 = fmaxf(best8, v290);
-        const float v291 = fmaf(v267, c1, fmaf(v266, c0, bias));
-        code9 = best9 < v291 ? entry : code9;
-        best9 = fmaxf(best9, v291);
-        const float v292 = fmaf(v269, c1, fmaf(v268, c0, bias));
-        code10 = best10 < v292 ? entry : code10;
-        best10 = fmaxf(best10, v292);
-        const float v293 = fmaf(v271, c1, fmaf(v270, c0, bias));
-        code11 = best11 < v293 ? entry : code11;
-        best11 = fmaxf(best11, v293);
-        const float v294 = fmaf(v273, c1, fmaf(v272, c0, bias));
-        code12 = best12 < v294 ? entry : code12;
-        best12 = fmaxf(best12, v294);
-        const float v295 = fmaf(v275, c1, fmaf(v274, c0, bias));
-        code13 = best13 < v295 ? entry : code13;
-        best13 = fmaxf(best13, v295);
-        const float v296 = fmaf(v277, c1, fmaf(v276, c0, bias));
-        code14 = best14 < v296 ? entry : code14;
-        best14 = fmaxf(best14, v296);
-        const float v297 = fmaf(v279, c1, fmaf(v278, c0, bias));
-        code15 = best15 < v297 ? entry : code15;
-        best15 = fmaxf(best15, v297);
+      for (u32 quad = 0; int(quad) < 8; ++quad) {
+        const u32 v281 = scratch + quad * 2048;
+        u32 v282, v283, v284, v285;
+        load_shared4(v282, v283, v284, v285, v281);
+        float v286, v287;
+        unpack_f16(v286, v287, v282);
+        float v288, v289;
+        unpack_f16(v288, v289, v283);
+        const float v290 = __fmul_rn(v286, as_float(v284));
+        const float v291 = __fmul_rn(v287, as_float(v284));
+        const float v292 = __fmul_rn(v288, as_float(v284));
+        const float v293 = __fmul_rn(v289, as_float(v284));
+        const float v294 = fminf(fmaxf(fmaf(v290, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const float v295 = fminf(fmaxf(fmaf(v291, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const u32 cell = (as_int(v294) & 0xffff) * 20 + (as_int(v295) & 0xffff);
+        const u32 v296 = cell * 8;
+        const u32 v297 = load_shared1<33280>(v296);
+        const u32 v298 = load_shared1<33284>(v296);
+        const u32 v299 = prmt(v297, 0, 0x4440);
+        const u32 v300 = prmt(v297, 0, 0x4441);
+        const u32 v301 = prmt(v297, 0, 0x4442);
+        const u32 v302 = prmt(v297, 0, 0x4443);
+        const u32 v303 = prmt(v298, 0, 0x4440);
+        const u32 v304 = prmt(v298, 0, 0x4441);
+        const float v305 = fminf(fmaxf(fmaf(v292, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const float v306 = fminf(fmaxf(fmaf(v293, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const u32 cell_2 = (as_int(v305) & 0xffff) * 20 + (as_int(v306) & 0xffff);
+        const u32 v307 = cell_2 * 8;
+        const u32 v308 = load_shared1<33280>(v307);
+        const u32 v309 = load_shared1<33284>(v307);
+        const u32 v310 = prmt(v308, 0, 0x4440);
+        const u32 v311 = prmt(v308, 0, 0x4441);
+        const u32 v312 = prmt(v308, 0, 0x4442);
+        const u32 v313 = prmt(v308, 0, 0x4443);
+        const u32 v314 = prmt(v309, 0, 0x4440);
+        const u32 v315 = prmt(v309, 0, 0x4441);
+        const u32 v316 = load_shared1<32768>(v299 * 4);
+        const float v317 = as_float(v316 << 16) - v290;
+        const float v318 = as_float(v316 & 0xffff0000) - v291;
+        const float distance = fmaf(v318, v318, v317 * v317);
+        const u32 v319 = load_shared1<32768>(v300 * 4);
+        const float v320 = as_float(v319 << 16) - v290;
+        const float v321 = as_float(v319 & 0xffff0000) - v291;
+        const float distance_2 = fmaf(v321, v321, v320 * v320);
+        const u32 v322 = distance_2 < distance ? v300 : v299;
+        const float v323 = fminf(distance, distance_2);
+        const u32 v324 = load_shared1<32768>(v301 * 4);
+        const float v325 = as_float(v324 << 16) - v290;
+        const float v326 = as_float(v324 & 0xffff0000) - v291;
+        const float distance_3 = fmaf(v326, v326, v325 * v325);
+        const u32 v327 = distance_3 < v323 ? v301 : v322;
+        const float v328 = fminf(v323, distance_3);
+        const u32 v329 = load_shared1<32768>(v302 * 4);
+        const float v330 = as_float(v329 << 16) - v290;
+        const float v331 = as_float(v329 & 0xffff0000) - v291;
+        const float distance_4 = fmaf(v331, v331, v330 * v330);
+        const u32 v332 = distance_4 < v328 ? v302 : v327;
+        const float v333 = fminf(v328, distance_4);
+        const u32 v334 = load_shared1<32768>(v303 * 4);
+        const float v335 = as_float(v334 << 16) - v290;
+        const float v336 = as_float(v334 & 0xffff0000) - v291;
+        const float distance_5 = fmaf(v336, v336, v335 * v335);
+        const u32 v337 = distance_5 < v333 ? v303 : v332;
+        const u32 v338 = load_shared1<32768>(v304 * 4);
+        const float v339 = as_float(v338 << 16) - v290;
+        const float v340 = as_float(v338 & 0xffff0000) - v291;
+        const float distance_6 = fmaf(v340, v340, v339 * v339);
+        const u32 v341 = distance_6 < fminf(v333, distance_5) ? v304 : v337;
+        const u32 v342 = load_shared1<32768>(v310 * 4);
+        const float v343 = as_float(v342 << 16) - v292;
+        const float v344 = as_float(v342 & 0xffff0000) - v293;
+        const float distance_7 = fmaf(v344, v344, v343 * v343);
+        const u32 v345 = load_shared1<32768>(v311 * 4);
+        const float v346 = as_float(v345 << 16) - v292;
+        const float v347 = as_float(v345 & 0xffff0000) - v293;
+        const float distance_8 = fmaf(v347, v347, v346 * v346);
+        const u32 v348 = distance_8 < distance_7 ? v311 : v310;
+        const float v349 = fminf(distance_7, distance_8);
+        const u32 v350 = load_shared1<32768>(v312 * 4);
+        const float v351 = as_float(v350 << 16) - v292;
+        const float v352 = as_float(v350 & 0xffff0000) - v293;
+        const float distance_9 = fmaf(v352, v352, v351 * v351);
+        const u32 v353 = distance_9 < v349 ? v312 : v348;
+        const float v354 = fminf(v349, distance_9);
+        const u32 v355 = load_shared1<32768>(v313 * 4);
+        const float v356 = as_float(v355 << 16) - v292;
+        const float v357 = as_float(v355 & 0xffff0000) - v293;
+        const float distance_10 = fmaf(v357, v357, v356 * v356);
+        const u32 v358 = distance_10 < v354 ? v313 : v353;
+        const float v359 = fminf(v354, distance_10);
+        const u32 v360 = load_shared1<32768>(v314 * 4);
+        const float v361 = as_float(v360 << 16) - v292;
+        const float v362 = as_float(v360 & 0xffff0000) - v293;
+        const float distance_11 = fmaf(v362, v362, v361 * v361);
+        const u32 v363 = distance_11 < v359 ? v314 : v358;
+        const u32 v364 = load_shared1<32768>(v315 * 4);
+        const float v365 = as_float(v364 << 16) - v292;
+        const float v366 = as_float(v364 & 0xffff0000) - v293;
+        const float distance_12 = fmaf(v366, v366, v365 * v365);
+        const u32 v367 = distance_12 < fminf(v359, distance_11) ? v315 : v363;
+        const u32 v368 = load_shared1<32768>(v341 * 4);
+        const float v369 = as_float(v368 << 16);
+        const float v370 = as_float(v368 & 0xffff0000);
+        const u32 v371 = load_shared1<32768>(v367 * 4);
+        const float v372 = as_float(v371 << 16);
+        const float v373 = as_float(v371 & 0xffff0000);
+        const float v374 = fmaf(v373, v289, fmaf(v372, v288, fmaf(v370, v287, v369 * v286)));
+        const float v375 = fmaf(v373, v373, fmaf(v372, v372, fmaf(v370, v370, v369 * v369)));
+        store_shared4(v281, v341 | (v367 << 7), as_int(v374), as_int(v375), 0);
       }
-      u32 v298, v299;
-      load2(v298, v299, v211 + u64(code0) * 8);
-      u32 v300, v301;
-      load2(v300, v301, v211 + u64(code1) * 8);
-      u32 v302, v303;
-      load2(v302, v303, v211 + u64(code2) * 8);
-      u32 v304, v305;
-      load2(v304, v305, v211 + u64(code3) * 8);
-      u32 v306, v307;
-      load2(v306, v307, v211 + u64(code4) * 8);
-      u32 v308, v309;
-      load2(v308, v309, v211 + u64(code5) * 8);
-      u32 v310, v311;
-      load2(v310, v311, v211 + u64(code6) * 8);
-      u32 v312, v313;
-      load2(v312, v313, v211 + u64(code7) * 8);
-      u32 v314, v315;
-      load2(v314, v315, v211 + u64(code8) * 8);
-      u32 v316, v317;
-      load2(v316, v317, v211 + u64(code9) * 8);
-      u32 v318, v319;
-      load2(v318, v319, v211 + u64(code10) * 8);
-      u32 v320, v321;
-      load2(v320, v321, v211 + u64(code11) * 8);
-      u32 v322, v323;
-      load2(v322, v323, v211 + u64(code12) * 8);
-      u32 v324, v325;
-      load2(v324, v325, v211 + u64(code13) * 8);
-      u32 v326, v327;
-      load2(v326, v327, v211 + u64(code14) * 8);
-      u32 v328, v329;
-      load2(v328, v329, v211 + u64(code15) * 8);
-      const float v330 = __fmul_rn(v181, as_float(v300));
-      const float v331 = __fmul_rn(v185, as_float(v304));
-      const float v332 = __fmul_rn(v197, as_float(v316));
-      const float v333 = __fmul_rn(v201, as_float(v320));
-      const float v334 = __fmul_rn(v179, as_float(v298)) + __fmul_rn(v180, as_float(v299)) + v330;
-      const float v335 = __fmul_rn(v183, as_float(v302)) + __fmul_rn(v184, as_float(v303)) + v331;
-      const float v336 = v334 + __fmul_rn(v182, as_float(v301)) + __fmul_rn(v187, as_float(v306));
-      const float v337 = v336 + __fmul_rn(v188, as_float(v307)) + __fmul_rn(v189, as_float(v308));
-      const float v338 = v337 + __fmul_rn(v190, as_float(v309));
-      const float v339 = v335 + __fmul_rn(v186, as_float(v305)) + __fmul_rn(v191, as_float(v310));
-      const float v340 = v339 + __fmul_rn(v192, as_float(v311)) + __fmul_rn(v193, as_float(v312));
-      const float v341 = v340 + __fmul_rn(v194, as_float(v313));
-      const float v342 = __fmul_rn(v195, as_float(v314)) + __fmul_rn(v196, as_float(v315)) + v332;
-      const float v343 = __fmul_rn(v199, as_float(v318)) + __fmul_rn(v200, as_float(v319)) + v333;
-      const float v344 = v342 + __fmul_rn(v198, as_float(v317)) + __fmul_rn(v203, as_float(v322));
-      const float v345 = v344 + __fmul_rn(v204, as_float(v323)) + __fmul_rn(v205, as_float(v324));
-      const float v346 = v345 + __fmul_rn(v206, as_float(v325));
-      const float v347 = v343 + __fmul_rn(v202, as_float(v321)) + __fmul_rn(v207, as_float(v326));
-      const float v348 = v347 + __fmul_rn(v208, as_float(v327)) + __fmul_rn(v209, as_float(v328));
-      const float v349 = v348 + __fmul_rn(v210, as_float(v329));
-      const u32 v350 = shfl_xor(as_int(v338), 4);
-      const float v351 = v338 + as_float(v350);
-      const u32 v352 = shfl_xor(as_int(v351), 8);
-      const float v353 = v351 + as_float(v352);
-      const u32 v354 = shfl_xor(as_int(v353), 16);
-      const float cross = v353 + as_float(v354);
-      const u32 v355 = shfl_xor(as_int(v341), 4);
-      const float v356 = v341 + as_float(v355);
-      const u32 v357 = shfl_xor(as_int(v356), 8);
-      const float v358 = v356 + as_float(v357);
-      const u32 v359 = shfl_xor(as_int(v358), 16);
-      const float cross_2 = v358 + as_float(v359);
-      const u32 v360 = shfl_xor(as_int(v346), 4);
-      const float v361 = v346 + as_float(v360);
-      const u32 v362 = shfl_xor(as_int(v361), 8);
-      const float v363 = v361 + as_float(v362);
-      const u32 v364 = shfl_xor(as_int(v363), 16);
-      const float cross_3 = v363 + as_float(v364);
-      const u32 v365 = shfl_xor(as_int(v349), 4);
-      const float v366 = v349 + as_float(v365);
-      const u32 v367 = shfl_xor(as_int(v366), 8);
-      const float v368 = v366 + as_float(v367);
-      const u32 v369 = shfl_xor(as_int(v368), 16);
-      const float cross_4 = v368 + as_float(v369);
-      const float v370 = __fmul_rn(as_float(v299), as_float(v299));
-      const float v371 = __fmul_rn(as_float(v300), as_float(v300));
-      const float v372 = __fmul_rn(as_float(v301), as_float(v301));
-      const float v373 = __fmul_rn(as_float(v303), as_float(v303));
-      const float v374 = __fmul_rn(as_float(v304), as_float(v304));
-      const float v375 = __fmul_rn(as_float(v305), as_float(v305));
-      const float v376 = __fmul_rn(as_float(v307), as_float(v307));
-      const float v377 = __fmul_rn(as_float(v308), as_float(v308));
-      const float v378 = __fmul_rn(as_float(v311), as_float(v311));
-      const float v379 = __fmul_rn(as_float(v312), as_float(v312));
-      const float v380 = __fmul_rn(as_float(v315), as_float(v315));
-      const float v381 = __fmul_rn(as_float(v316), as_float(v316));
-      const float v382 = __fmul_rn(as_float(v317), as_float(v317));
-      const float v383 = __fmul_rn(as_float(v319), as_float(v319));
-      const float v384 = __fmul_rn(as_float(v320), as_float(v320));
-      const float v385 = __fmul_rn(as_float(v321), as_float(v321));
-      const float v386 = __fmul_rn(as_float(v323), as_float(v323));
-      const float v387 = __fmul_rn(as_float(v324), as_float(v324));
-      const float v388 = __fmul_rn(as_float(v327), as_float(v327));
-      const float v389 = __fmul_rn(as_float(v328), as_float(v328));
-      const float v390 = __fmul_rn(as_float(v298), as_float(v298)) + v370 + v371 + v372;
-      const float v391 = __fmul_rn(as_float(v302), as_float(v302)) + v373 + v374 + v375;
-      const float v392 = v390 + __fmul_rn(as_float(v306), as_float(v306)) + v376 + v377;
-      const float v393 = v392 + __fmul_rn(as_float(v309), as_float(v309));
-      const float v394 = v391 + __fmul_rn(as_float(v310), as_float(v310)) + v378 + v379;
-      const float v395 = v394 + __fmul_rn(as_float(v313), as_float(v313));
-      const float v396 = __fmul_rn(as_float(v314), as_float(v314)) + v380 + v381 + v382;
-      const float v397 = __fmul_rn(as_float(v318), as_float(v318)) + v383 + v384 + v385;
-      const float v398 = v396 + __fmul_rn(as_float(v322), as_float(v322)) + v386 + v387;
-      const float v399 = v398 + __fmul_rn(as_float(v325), as_float(v325));
-      const float v400 = v397 + __fmul_rn(as_float(v326), as_float(v326)) + v388 + v389;
-      const float v401 = v400 + __fmul_rn(as_float(v329), as_float(v329));
-      const u32 v402 = shfl_xor(as_int(v393), 4);
-      const float v403 = v393 + as_float(v402);
-      const u32 v404 = shfl_xor(as_int(v403), 8);
-      const float v405 = v403 + as_float(v404);
-      const u32 v406 = shfl_xor(as_int(v405), 16);
-      const float coded_energy = v405 + as_float(v406);
-      const u32 v407 = shfl_xor(as_int(v395), 4);
-      const float v408 = v395 + as_float(v407);
-      const u32 v409 = shfl_xor(as_int(v408), 8);
-      const float v410 = v408 + as_float(v409);
-      const u32 v411 = shfl_xor(as_int(v410), 16);
-      const float coded_energy_2 = v410 + as_float(v411);
-      const u32 v412 = shfl_xor(as_int(v399), 4);
-      const float v413 = v399 + as_float(v412);
+      u32 v376, v377, v378, v379;
+      load_shared4(v376, v377, v378, v379, scratch);
+      u32 v380, v381, v382, v383;
+      load_shared4<2048>(v380, v381, v382, v383, scratch);
+      u32 v384, v385, v386, v387;
+      load_shared4<4096>(v384, v385, v386, v387, scratch);
+      u32 v388, v389, v390, v391;
+      load_shared4<6144>(v388, v389, v390, v391, scratch);
+      u32 v392, v393, v394, v395;
+      load_shared4<8192>(v392, v393, v394, v395, scratch);
+      u32 v396, v397, v398, v399;
+      load_shared4<10240>(v396, v397, v398, v399, scratch);
+      u32 v400, v401, v402, v403;
+      load_shared4<12288>(v400, v401, v402, v403, scratch);
+      u32 v404, v405, v406, v407;
+      load_shared4<14336>(v404, v405, v406, v407, scratch);
+      const float v408 = as_float(v377) + as_float(v385);
+      const float v409 = as_float(v381) + as_float(v389);
+      const float v410 = as_float(v393) + as_float(v401);
+      const float v411 = as_float(v397) + as_float(v405);
+      const u32 v412 = shfl_xor(as_int(v408), 4);
+      const float v413 = v408 + as_float(v412);
       const u32 v414 = shfl_xor(as_int(v413), 8);
       const float v415 = v413 + as_float(v414);
       const u32 v416 = shfl_xor(as_int(v415), 16);
-      const float coded_energy_3 = v415 + as_float(v416);
-      const u32 v417 = shfl_xor(as_int(v401), 4);
-      const float v418 = v401 + as_float(v417);
+      const float cross = v415 + as_float(v416);
+      const u32 v417 = shfl_xor(as_int(v409), 4);
+      const float v418 = v409 + as_float(v417);
       const u32 v419 = shfl_xor(as_int(v418), 8);
       const float v420 = v418 + as_float(v419);
       const u32 v421 = shfl_xor(as_int(v420), 16);
-      const float coded_energy_4 = v420 + as_float(v421);
-      const float v422 = 0.0f < coded_energy ? cross / coded_energy : 0.0f;
-      const float v423 = 0.0f < coded_energy_2 ? cross_2 / coded_energy_2 : 0.0f;
-      const float v424 = 0.0f < coded_energy_3 ? cross_3 / coded_energy_3 : 0.0f;
-      const float v425 = 0.0f < coded_energy_4 ? cross_4 / coded_energy_4 : 0.0f;
-      const u32 v426 = code8 << 24;
-      const u32 v427 = (code4 >> 4) | (code5 << 3) | (code6 << 10) | (code7 << 17) | v426;
-      const u32 v428 = (code9 >> 1) | (code10 << 6) | (code11 << 13) | (code12 << 20);
-      const u32 v429 = g >> 1;
-      const u32 v430 = shfl(pack_bf16(v422, v424), v429);
-      const u32 v431 = shfl(pack_bf16(v423, v425), v429);
-      const u32 v432 = (g & 1) == 0 ? v430 : v431;
-      store2<448>(page + u64(lane) * 8, code0 | (code1 << 7) | (code2 << 14) | (code3 << 21) | (code4 << 28),
-          v427 | (code9 << 31));
-      store1<704>(page + u64(lane) * 4, v428 | (code13 << 27));
-      char* v433 = page + u64(lane >> 1) * 4;
-      const u32 v434 = lane & 1;
-      const u32 v435 = ((code13 >> 5) | (code14 << 2) | (code15 << 9)) << (v434 * 16);
-      const u32 v436 = shfl_xor(v435, 1);
-      const u32 v437 = v435 | v436;
-      if (v434 == 0) {
-        store1<832>(v433, v437);
+      const float cross_2 = v420 + as_float(v421);
+      const u32 v422 = shfl_xor(as_int(v410), 4);
+      const float v423 = v410 + as_float(v422);
+      const u32 v424 = shfl_xor(as_int(v423), 8);
+      const float v425 = v423 + as_float(v424);
+      const u32 v426 = shfl_xor(as_int(v425), 16);
+      const float cross_3 = v425 + as_float(v426);
+      const u32 v427 = shfl_xor(as_int(v411), 4);
+      const float v428 = v411 + as_float(v427);
+      const u32 v429 = shfl_xor(as_int(v428), 8);
+      const float v430 = v428 + as_float(v429);
+      const u32 v431 = shfl_xor(as_int(v430), 16);
+      const float cross_4 = v430 + as_float(v431);
+      const float v432 = as_float(v378) + as_float(v386);
+      const float v433 = as_float(v382) + as_float(v390);
+      const float v434 = as_float(v394) + as_float(v402);
+      const float v435 = as_float(v398) + as_float(v406);
+      const u32 v436 = shfl_xor(as_int(v432), 4);
+      const float v437 = v432 + as_float(v436);
+      const u32 v438 = shfl_xor(as_int(v437), 8);
+      const float v439 = v437 + as_float(v438);
+      const u32 v440 = shfl_xor(as_int(v439), 16);
+      const float coded_energy = v439 + as_float(v440);
+      const u32 v441 = shfl_xor(as_int(v433), 4);
+      const float v442 = v433 + as_float(v441);
+      const u32 v443 = shfl_xor(as_int(v442), 8);
+      const float v444 = v442 + as_float(v443);
+      const u32 v445 = shfl_xor(as_int(v444), 16);
+      const float coded_energy_2 = v444 + as_float(v445);
+      const u32 v446 = shfl_xor(as_int(v434), 4);
+      const float v447 = v434 + as_float(v446);
+      const u32 v448 = shfl_xor(as_int(v447), 8);
+      const float v449 = v447 + as_float(v448);
+      const u32 v450 = shfl_xor(as_int(v449), 16);
+      const float coded_energy_3 = v449 + as_float(v450);
+      const u32 v451 = shfl_xor(as_int(v435), 4);
+      const float v452 = v435 + as_float(v451);
+      const u32 v453 = shfl_xor(as_int(v452), 8);
+      const float v454 = v452 + as_float(v453);
+      const u32 v455 = shfl_xor(as_int(v454), 16);
+      const float coded_energy_4 = v454 + as_float(v455);
+      const float v456 = 0.0f < coded_energy ? cross / coded_energy : 0.0f;
+      const float v457 = 0.0f < coded_energy_2 ? cross_2 / coded_energy_2 : 0.0f;
+      const float v458 = 0.0f < coded_energy_3 ? cross_3 / coded_energy_3 : 0.0f;
+      const float v459 = 0.0f < coded_energy_4 ? cross_4 / coded_energy_4 : 0.0f;
+      const u32 v460 = g >> 1;
+      const u32 v461 = shfl(pack_bf16(v456, v458), v460);
+      const u32 v462 = shfl(pack_bf16(v457, v459), v460);
+      const u32 v463 = (g & 1) == 0 ? v461 : v462;
+      store2<448>(page + u64(lane) * 8, v376 | (v380 << 14) | (v384 << 28), (v384 >> 4) | (v388 << 10) | (v392 << 24));
+      store1<704>(page + u64(lane) * 4, (v392 >> 8) | (v396 << 6) | (v400 << 20));
+      char* v464 = page + u64(lane >> 1) * 4;
+      const u32 v465 = lane & 1;
+      const u32 v466 = ((v400 >> 12) | (v404 << 2)) << (v465 * 16);
+      const u32 v467 = shfl_xor(v466, 1);
+      const u32 v468 = v466 | v467;
+      if (v465 == 0) {
+        store1<832>(v464, v468);
       }
       const u32 t = lane & 3;
       if (t == 0) {
-        store1<928>(page + u64(g) * 4, v432);
+        store1<928>(page + u64(g) * 4, v463);
       }
     }
   }

@@ -7,7 +7,15 @@ using u64 = unsigned long long;
 // An op with several results takes them first. <Imm> is its immediate: for memory, a byte offset.
 #define KERF_OP static __device__ __forceinline__
 
+extern __shared__ __align__(16) char shared_memory[];
+
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
+
+KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
+}
 
 KERF_OP char* table_addr(const u32* table) { return (char*)table; }
 
@@ -45,10 +53,18 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP void barrier() { __syncthreads(); }
+
 template <int Imm = 0>
 KERF_OP void load2(u32& x, u32& y, char* address) {
   const uint2 v = *(uint2*)(address + Imm);
   x = v.x, y = v.y;
+}
+
+template <int Imm = 0>
+KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
+  const uint4 v = *(uint4*)(address + Imm);
+  x = v.x, y = v.y, z = v.z, w = v.w;
 }
 
 template <int Imm = 0>
@@ -58,6 +74,20 @@ template <int Imm = 0>
 KERF_OP void store4(char* address, u32 x, u32 y, u32 z, u32 w) { *(uint4*)(address + Imm) = make_uint4(x, y, z, w); }
 
 template <int Imm = 0>
+KERF_OP u32 load_shared1(u32 offset) { return *(u32*)(shared_memory + int(offset) + Imm); }
+
+template <int Imm = 0>
+KERF_OP void load_shared4(u32& x, u32& y, u32& z, u32& w, u32 offset) {
+  const uint4 v = *(uint4*)(shared_memory + int(offset) + Imm);
+  x = v.x, y = v.y, z = v.z, w = v.w;
+}
+
+template <int Imm = 0>
+KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
+  *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
+}
+
+template <int Imm = 0>
 KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
   asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
       : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
@@ -65,70 +95,150 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
-static __device__ const __align__(16) u32 entries_table[512] = {
-  0xc0560000, 0xbc8f0000, 0xc04e0000, 0xbf800000, 0xc0460000, 0x3f5e0000, 0xc0370000, 0x3fe90000, 0xc02f0000,
-  0xbfeb0000, 0xc02e0000, 0xbee70000, 0xc02c0000, 0x3e360000, 0xc0220000, 0xbf870000, 0xc01e0000, 0x3f2b0000,
-  0xc01c0000, 0x3fa30000, 0xc0130000, 0xbe360000, 0xc00e0000, 0xbf2a0000, 0xc00d0000, 0x3e8b0000, 0xc00c0000,
-  0xbfbd0000, 0xc00a0000, 0x40220000, 0xc0090000, 0xc0230000, 0xc0060000, 0x3f740000, 0xc0050000, 0x3fe50000,
-  0xbffe0000, 0xbf880000, 0xbffb0000, 0x3f1a0000, 0xbff80000, 0xbed00000, 0xbff70000, 0xbc1c0000, 0xbff30000,
-  0xbff60000, 0xbff10000, 0x3fa90000, 0xbfe40000, 0xbf3f0000, 0xbfe30000, 0x3e9c0000, 0xbfdc0000, 0xbfb70000,
-  0xbfdb0000, 0x3f6e0000, 0xbfd70000, 0xbe600000, 0xbfcc0000, 0x3f190000, 0xbfcb0000, 0x400a0000, 0xbfca0000,
-  0xbf880000, 0xbfc90000, 0x3d4f0000, 0xbfc90000, 0x3fd00000, 0xbfc80000, 0xbefd0000, 0xbfbd0000, 0x3f9c0000,
-  0xbfb80000, 0xc0130000, 0xbfb80000, 0x3ea00000, 0xbfb70000, 0xbfe30000, 0xbfb40000, 0xbf430000, 0xbfb20000,
-  0xbe650000, 0xbfb00000, 0x3f5e0000, 0xbfae0000, 0xc0440000, 0xbfad0000, 0x403a0000, 0xbfab0000, 0xbfae0000,
-  0xbfa40000, 0x3f100000, 0xbfa30000, 0x3d140000, 0xbfa00000, 0xbef70000, 0xbf9d0000, 0xbf820000, 0xbf9b0000,
-  0x3fea0000, 0xbf980000, 0x3fb80000, 0xbf930000, 0x3e8f0000, 0xbf920000, 0x3f8c0000, 0xbf8f0000, 0xbe630000,
-  0xbf8c0000, 0xbf390000, 0xbf8b0000, 0x3f4b0000, 0xbf890000, 0x40140000, 0xbf880000, 0xbfcf0000, 0xbf850000,
-  0xc0000000, 0xbf820000, 0xbf9f0000, 0xbf820000, 0x3f020000, 0xbf810000, 0x3ca90000, 0xbf790000, 0xbeea0000,
-  0xbf6c0000, 0xbf720000, 0xbf680000, 0xc0240000, 0xbf630000, 0x3e7a0000, 0xbf5f0000, 0x3fcb0000, 0xbf5e0000,
-  0x3fa20000, 0xbf5b0000, 0xbe530000, 0xbf5a0000, 0x3f7a0000, 0xbf590000, 0x3ff80000, 0xbf520000, 0x3f340000,
-  0xbf500000, 0xbf2d0000, 0xbf4b0000, 0xbfba0000, 0xbf470000, 0x3ee70000, 0xbf3f0000, 0x3d030000, 0xbf390000,
-  0xbf940000, 0xbf360000, 0xbedb0000, 0xbf2c0000, 0xbfe10000, 0xbf2a0000, 0xc00a0000, 0xbf250000, 0x40280000,
-  0xbf230000, 0xbf620000, 0xbf200000, 0x3e8b0000, 0xbf1c0000, 0xbe490000, 0xbf180000, 0x3f570000, 0xbf180000,
-  0x3f8f0000, 0xbf160000, 0x3f130000, 0xbf140000, 0x3fb50000, 0xbf0c0000, 0xbf210000, 0xbf0a0000, 0x3fdf0000,
-  0xbf0a0000, 0x400a0000, 0xbf050000, 0xbfb30000, 0xbf040000, 0x40570000, 0xbf030000, 0x3ca80000, 0xbee90000,
-  0xbec90000, 0xbee80000, 0xc04e0000, 0xbee70000, 0xbf8c0000, 0xbed20000, 0x3e5b0000, 0xbed00000, 0x3edf0000,
-  0xbec10000, 0xbf520000, 0xbebf0000, 0x3f310000, 0xbeb90000, 0xbe2d0000, 0xbeb70000, 0xc0210000, 0xbeb50000,
-  0x3f740000, 0xbeac0000, 0xbfd30000, 0xbea90000, 0xc0000000, 0xbea80000, 0x3f9d0000, 0xbe950000, 0xbf140000,
-  0xbe8e0000, 0x3fc50000, 0xbe880000, 0x3d390000, 0xbe860000, 0xbfa70000, 0xbe5e0000, 0x3ff20000, 0xbe510000,
-  0xbeb20000, 0xbe4f0000, 0x3e930000, 0xbe4d0000, 0xbf810000, 0xbe380000, 0x3f070000, 0xbe1a0000, 0x40130000,
-  0xbe120000, 0x3f480000, 0xbdf80000, 0xbf420000, 0xbded0000, 0xbdff0000, 0xbdd90000, 0x3f860000, 0xbdaf0000,
-  0x40310000, 0xbd700000, 0x3faa0000, 0xbd640000, 0xbfc20000, 0xbd390000, 0x3de40000, 0xbd1e0000, 0xbf050000,
-  0xbc8a0000, 0xbf9a0000, 0xbbf50000, 0xbfeb0000, 0x3be20000, 0xc00f0000, 0x3c190000, 0x3eb70000, 0x3cea0000,
-  0x3fd40000, 0x3d2d0000, 0xbe960000, 0x3d420000, 0x3f1b0000, 0x3d670000, 0xbf700000, 0x3dc30000, 0x3f5c0000,
-  0x3ded0000, 0xbd7d0000, 0x3e050000, 0xc0320000, 0x3e080000, 0xbf330000, 0x3e190000, 0x3f900000, 0x3e1c0000,
-  0x40010000, 0x3e320000, 0x3e340000, 0x3e390000, 0xbfb10000, 0x3e560000, 0xbeed0000, 0x3e5d0000, 0x3fb50000,
-  0x3e690000, 0x3ed80000, 0x3e7e0000, 0xbf910000, 0x3e8f0000, 0xbfd40000, 0x3e8f0000, 0x3f2c0000, 0x3e910000,
-  0xbe6d0000, 0x3ea00000, 0xbf620000, 0x3ea70000, 0x401c0000, 0x3eb10000, 0x3a8b0000, 0x3eb10000, 0x3f6d0000,
-  0x3eb70000, 0xbffc0000, 0x3eba0000, 0x3fde0000, 0x3ec40000, 0xbf240000, 0x3eca0000, 0x3e740000, 0x3ecf0000,
-  0xc0190000, 0x3ed70000, 0x3f980000, 0x3ee80000, 0x3efa0000, 0x3ee90000, 0xbfb30000, 0x3ee90000, 0xbece0000,
-  0x3eea0000, 0x404a0000, 0x3f000000, 0xbf8e0000, 0x3f000000, 0x3fbb0000, 0x3f060000, 0xbe2f0000, 0x3f070000,
-  0x3f3e0000, 0x3f100000, 0xbf560000, 0x3f130000, 0x40030000, 0x3f150000, 0x3d7a0000, 0x3f1d0000, 0xc0570000,
-  0x3f1e0000, 0x3e990000, 0x3f1e0000, 0x3f7f0000, 0x3f220000, 0xbf140000, 0x3f240000, 0xbfd90000, 0x3f310000,
-  0x3f0d0000, 0x3f360000, 0xbeb00000, 0x3f360000, 0x3fa40000, 0x3f3b0000, 0xbfad0000, 0x3f3c0000, 0xc0080000,
-  0x3f3d0000, 0x3fd50000, 0x3f400000, 0xbf860000, 0x3f470000, 0xbddd0000, 0x3f4c0000, 0x3f4a0000, 0x3f500000,
-  0xbf430000, 0x3f520000, 0x40200000, 0x3f540000, 0x3e010000, 0x3f590000, 0xc02a0000, 0x3f590000, 0x3eb70000,
-  0x3f680000, 0xbf040000, 0x3f680000, 0x3f860000, 0x3f770000, 0x3f100000, 0x3f7c0000, 0xbe8a0000, 0x3f7c0000,
-  0x40020000, 0x3f7d0000, 0xbfef0000, 0x3f7e0000, 0xbf730000, 0x3f7e0000, 0x3fad0000, 0x3f800000, 0xbfc50000,
-  0x3f820000, 0xbf9d0000, 0x3f850000, 0xbc590000, 0x3f8a0000, 0x3e890000, 0x3f8a0000, 0x3fd50000, 0x3f8b0000,
-  0x3f510000, 0x3f8d0000, 0xbf380000, 0x3f990000, 0xbef20000, 0x3f9c0000, 0x3f8b0000, 0x3f9d0000, 0x3f0d0000,
-  0x3fa00000, 0xc0100000, 0x3fa20000, 0xbf820000, 0x3fa20000, 0xbe5b0000, 0x3fa20000, 0x40430000, 0x3fa70000,
-  0x3d530000, 0x3faa0000, 0xbfad0000, 0x3fac0000, 0x3e9f0000, 0x3fac0000, 0x3fb30000, 0x3faf0000, 0xbfe00000,
-  0x3fb20000, 0x40150000, 0x3fb30000, 0xbf3c0000, 0x3fb30000, 0x3f4e0000, 0x3fb70000, 0x3fe90000, 0x3fbf0000,
-  0xbee20000, 0x3fc60000, 0x3f040000, 0x3fc80000, 0xbe0a0000, 0x3fc90000, 0x3f8c0000, 0x3fca0000, 0xc0360000,
-  0x3fcb0000, 0xbf890000, 0x3fcd0000, 0x3e380000, 0x3fdb0000, 0xbfbd0000, 0x3fdd0000, 0xbf3a0000, 0x3fdd0000,
-  0x3fbc0000, 0x3fe10000, 0xc0020000, 0x3fe10000, 0x3f420000, 0x3fea0000, 0xbebd0000, 0x3ff00000, 0x3ec60000,
-  0x3ff20000, 0x3a860000, 0x3ff40000, 0x3ffc0000, 0x3ffd0000, 0xbf8d0000, 0x3ffd0000, 0x3f8a0000, 0x40050000,
-  0x40280000, 0x40070000, 0xbf2d0000, 0x400b0000, 0x3f290000, 0x400c0000, 0xbfcd0000, 0x400c0000, 0x3fc00000,
-  0x400d0000, 0xbe720000, 0x400f0000, 0x3e560000, 0x40170000, 0xc0160000, 0x401e0000, 0xbf890000, 0x401f0000,
-  0x3f880000, 0x40230000, 0xbf0f0000, 0x402a0000, 0x3f030000, 0x402b0000, 0xbd700000, 0x402d0000, 0x3ff10000,
-  0x403b0000, 0xbfcc0000, 0x404a0000, 0x3f890000, 0x404b0000, 0xbf360000, 0x40540000, 0x3e270000,
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+static __device__ const __align__(16) u32 entries_table[256] = {
+  0xbc8fc056, 0xbf80c04e, 0x3f5ec046, 0x3fe9c037, 0xbfebc02f, 0xbee7c02e, 0x3e36c02c, 0xbf87c022, 0x3f2bc01e,
+  0x3fa3c01c, 0xbe36c013, 0xbf2ac00e, 0x3e8bc00d, 0xbfbdc00c, 0x4022c00a, 0xc023c009, 0x3f74c006, 0x3fe5c005,
+  0xbf88bffe, 0x3f1abffb, 0xbed0bff8, 0xbc1cbff7, 0xbff6bff3, 0x3fa9bff1, 0xbf3fbfe4, 0x3e9cbfe3, 0xbfb7bfdc,
+  0x3f6ebfdb, 0xbe60bfd7, 0x3f19bfcc, 0x400abfcb, 0xbf88bfca, 0x3d4fbfc9, 0x3fd0bfc9, 0xbefdbfc8, 0x3f9cbfbd,
+  0xc013bfb8, 0x3ea0bfb8, 0xbfe3bfb7, 0xbf43bfb4, 0xbe65bfb2, 0x3f5ebfb0, 0xc044bfae, 0x403abfad, 0xbfaebfab,
+  0x3f10bfa4, 0x3d14bfa3, 0xbef7bfa0, 0xbf82bf9d, 0x3feabf9b, 0x3fb8bf98, 0x3e8fbf93, 0x3f8cbf92, 0xbe63bf8f,
+  0xbf39bf8c, 0x3f4bbf8b, 0x4014bf89, 0xbfcfbf88, 0xc000bf85, 0xbf9fbf82, 0x3f02bf82, 0x3ca9bf81, 0xbeeabf79,
+  0xbf72bf6c, 0xc024bf68, 0x3e7abf63, 0x3fcbbf5f, 0x3fa2bf5e, 0xbe53bf5b, 0x3f7abf5a, 0x3ff8bf59, 0x3f34bf52,
+  0xbf2dbf50, 0xbfbabf4b, 0x3ee7bf47, 0x3d03bf3f, 0xbf94bf39, 0xbedbbf36, 0xbfe1bf2c, 0xc00abf2a, 0x4028bf25,
+  0xbf62bf23, 0x3e8bbf20, 0xbe49bf1c, 0x3f57bf18, 0x3f8fbf18, 0x3f13bf16, 0x3fb5bf14, 0xbf21bf0c, 0x3fdfbf0a,
+  0x400abf0a, 0xbfb3bf05, 0x4057bf04, 0x3ca8bf03, 0xbec9bee9, 0xc04ebee8, 0xbf8cbee7, 0x3e5bbed2, 0x3edfbed0,
+  0xbf52bec1, 0x3f31bebf, 0xbe2dbeb9, 0xc021beb7, 0x3f74beb5, 0xbfd3beac, 0xc000bea9, 0x3f9dbea8, 0xbf14be95,
+  0x3fc5be8e, 0x3d39be88, 0xbfa7be86, 0x3ff2be5e, 0xbeb2be51, 0x3e93be4f, 0xbf81be4d, 0x3f07be38, 0x4013be1a,
+  0x3f48be12, 0xbf42bdf8, 0xbdffbded, 0x3f86bdd9, 0x4031bdaf, 0x3faabd70, 0xbfc2bd64, 0x3de4bd39, 0xbf05bd1e,
+  0xbf9abc8a, 0xbfebbbf5, 0xc00f3be2, 0x3eb73c19, 0x3fd43cea, 0xbe963d2d, 0x3f1b3d42, 0xbf703d67, 0x3f5c3dc3,
+  0xbd7d3ded, 0xc0323e05, 0xbf333e08, 0x3f903e19, 0x40013e1c, 0x3e343e32, 0xbfb13e39, 0xbeed3e56, 0x3fb53e5d,
+  0x3ed83e69, 0xbf913e7e, 0xbfd43e8f, 0x3f2c3e8f, 0xbe6d3e91, 0xbf623ea0, 0x401c3ea7, 0x3a8b3eb1, 0x3f6d3eb1,
+  0xbffc3eb7, 0x3fde3eba, 0xbf243ec4, 0x3e743eca, 0xc0193ecf, 0x3f983ed7, 0x3efa3ee8, 0xbfb33ee9, 0xbece3ee9,
+  0x404a3eea, 0xbf8e3f00, 0x3fbb3f00, 0xbe2f3f06, 0x3f3e3f07, 0xbf563f10, 0x40033f13, 0x3d7a3f15, 0xc0573f1d,
+  0x3e993f1e, 0x3f7f3f1e, 0xbf143f22, 0xbfd93f24, 0x3f0d3f31, 0xbeb03f36, 0x3fa43f36, 0xbfad3f3b, 0xc0083f3c,
+  0x3fd53f3d, 0xbf863f40, 0xbddd3f47, 0x3f4a3f4c, 0xbf433f50, 0x40203f52, 0x3e013f54, 0xc02a3f59, 0x3eb73f59,
+  0xbf043f68, 0x3f863f68, 0x3f103f77, 0xbe8a3f7c, 0x40023f7c, 0xbfef3f7d, 0xbf733f7e, 0x3fad3f7e, 0xbfc53f80,
+  0xbf9d3f82, 0xbc593f85, 0x3e893f8a, 0x3fd53f8a, 0x3f513f8b, 0xbf383f8d, 0xbef23f99, 0x3f8b3f9c, 0x3f0d3f9d,
+  0xc0103fa0, 0xbf823fa2, 0xbe5b3fa2, 0x40433fa2, 0x3d533fa7, 0xbfad3faa, 0x3e9f3fac, 0x3fb33fac, 0xbfe03faf,
+  0x40153fb2, 0xbf3c3fb3, 0x3f4e3fb3, 0x3fe93fb7, 0xbee23fbf, 0x3f043fc6, 0xbe0a3fc8, 0x3f8c3fc9, 0xc0363fca,
+  0xbf893fcb, 0x3e383fcd, 0xbfbd3fdb, 0xbf3a3fdd, 0x3fbc3fdd, 0xc0023fe1, 0x3f423fe1, 0xbebd3fea, 0x3ec63ff0,
+  0x3a863ff2, 0x3ffc3ff4, 0xbf8d3ffd, 0x3f8a3ffd, 0x40284005, 0xbf2d4007, 0x3f29400b, 0xbfcd400c, 0x3fc0400c,
+  0xbe72400d, 0x3e56400f, 0xc0164017, 0xbf89401e, 0x3f88401f, 0xbf0f4023, 0x3f03402a, 0xbd70402b, 0x3ff1402d,
+  0xbfcc403b, 0x3f89404a, 0xbf36404b, 0x3e274054,
+};
+
+static __device__ const __align__(16) u32 candidates_table[800] = {
+  0x0f040100, 0x00aa5f2a, 0x0f040100, 0x00000016, 0x0d040100, 0x00000016, 0x0d040100, 0x00000000, 0x07040100,
+  0x0000000d, 0x0d070100, 0x00000012, 0x07050100, 0x0000120b, 0x07050100, 0x0000000b, 0x0a050100, 0x0000000b,
+  0x0a060500, 0x00000000, 0x0c0a0600, 0x00000000, 0x08060200, 0x0000000c, 0x08060200, 0x0000000c, 0x09080200,
+  0x00000010, 0x10090200, 0x00000000, 0x09030200, 0x00000000, 0x09030200, 0x00000011, 0x11030200, 0x00000000,
+  0x0e030200, 0x00000011, 0x0e030200, 0x00005c2b, 0xaa5f2a0f, 0x000f0f0f, 0x0f0f160f, 0x000f0f0f, 0x0d0d160d,
+  0x000d0d0d, 0x0d0d160d, 0x000d0d0d, 0x0d0d120d, 0x000d0d0d, 0x0d0d120d, 0x000d0d0d, 0x0b18120b, 0x000b0b0b,
+  0x0b18140b, 0x000b0b0b, 0x0a140b0a, 0x000a0a0a, 0x0a15140a, 0x000a0a0a, 0x0a150c0a, 0x000a0a0a, 0x0c0c130c,
+  0x000c0c0c, 0x13100c08, 0x00080808, 0x08131008, 0x00080808, 0x09171009, 0x00090909, 0x09171109, 0x00090909,
+  0x09171109, 0x00090909, 0x11111111, 0x00111111, 0x0e0e110e, 0x000e0e0e, 0x0e5c2b0e, 0x000e0e0e, 0x2a24160f,
+  0x000faa5f, 0x0f24160f, 0x000f0f0f, 0x16161616, 0x00161616, 0x0d1a160d, 0x000d0d0d, 0x0d1a120d, 0x000d0d0d,
+  0x121f1a12, 0x00121212, 0x121f1812, 0x00121212, 0x2218140b, 0x000b0b0b, 0x14221c14, 0x00141414, 0x141c1514,
+  0x00141414, 0x2019150c, 0x000c0c0c, 0x1d19130c, 0x000c0c0c, 0x1d1b1913, 0x00131313, 0x101b1310, 0x00101010,
+  0x101b1710, 0x00101010, 0x17172117, 0x00171717, 0x11211711, 0x00111111, 0x11211e11, 0x00111111, 0x0e1e110e,
+  0x000e0e0e, 0x5c2b1e0e, 0x000e0e0e, 0x5f2a240f, 0x000f0faa, 0x16262416, 0x00161616, 0x16162616, 0x00161616,
+  0x2c261a16, 0x00161616, 0x1a2c1f1a, 0x001a1a1a, 0x1a2c1f1a, 0x001a1a1a, 0x18271f18, 0x00181818, 0x18272218,
+  0x00181818, 0x28221c14, 0x00141414, 0x28201c15, 0x00151515, 0x25201915, 0x00151515, 0x19251d19, 0x00191919,
+  0x1b291d1b, 0x001b1b1b, 0x1b291d1b, 0x001b1b1b, 0x29231b17, 0x00171717, 0x17232117, 0x00171717, 0x21212121,
+  0x00212121, 0x1e1e211e, 0x001e1e1e, 0x1e1e1e1e, 0x001e1e1e, 0x5c2b1e0e, 0x000e0e0e, 0x5f402a24, 0x002424aa,
+  0x243a2624, 0x00242424, 0x26263a26, 0x00262626, 0x392c261a, 0x001a1a1a, 0x2c2c2c2c, 0x002c2c2c, 0x1f302c1f,
+  0x001f1f1f, 0x3630271f, 0x001f1f1f, 0x362f2722, 0x00222222, 0x352f2822, 0x00222222, 0x352e2820, 0x00202020,
+  0x332e2520, 0x00202020, 0x332d251d, 0x001d1d1d, 0x372d291d, 0x001d1d1d, 0x29373429, 0x00292929, 0x34322923,
+  0x00232323, 0x34322321, 0x00212121, 0x21323121, 0x00212121, 0x1e31211e, 0x001e1e1e, 0x1e38311e, 0x001e1e1e,
+  0x5c382b1e, 0x001e1e1e, 0x403a2a24, 0x0024aa5f, 0x24243a24, 0x00242424, 0x263a3926, 0x00262626, 0x26392c26,
+  0x00262626, 0x2c3b392c, 0x002c2c2c, 0x3f3b302c, 0x002c2c2c, 0x3f363027, 0x00272727, 0x3e362f27, 0x00272727,
+  0x2f3e352f, 0x002f2f2f, 0x2e3d352e, 0x002e2e2e, 0x413d332e, 0x002e2e2e, 0x413c332d, 0x002d2d2d, 0x3c372d29,
+  0x00292929, 0x45373429, 0x00292929, 0x34454334, 0x00343434, 0x43423432, 0x00323232, 0x31423231, 0x00313131,
+  0x31464231, 0x00313131, 0x31463831, 0x00313131, 0x5c50382b, 0x002b2b2b, 0x4f403a2a, 0x002aaa5f, 0x3a3a4f3a,
+  0x003a3a3a, 0x4f4e3a39, 0x00393939, 0x394e4939, 0x00393939, 0x4c493b39, 0x00393939, 0x3b4c3f3b, 0x003b3b3b,
+  0x4c483f36, 0x00363651, 0x4d483e36, 0x00363636, 0x4d443e35, 0x00353535, 0x4b443d35, 0x00353535, 0x524b413d,
+  0x003d3d3d, 0x524a413c, 0x003c3c3c, 0x4a473c37, 0x00373737, 0x54474537, 0x00373737, 0x55454334, 0x00343434,
+  0x57434232, 0x00323232, 0x42424242, 0x00424242, 0x31464231, 0x00313131, 0x385a4638, 0x00383838, 0x5a50382b,
+  0x002b2b5c, 0x665f4f40, 0x004040aa, 0x4f4f694f, 0x004f4f4f, 0x4e694f4e, 0x004e4e4e, 0x685b4e49, 0x00494949,
+  0x495b4c49, 0x00494949, 0x605b514c, 0x004c4c4c, 0x58514c48, 0x00486360, 0x58514d48, 0x0048485e, 0x58534d44,
+  0x0044445e, 0x5d534b44, 0x00444444, 0x5d524b41, 0x00414161, 0x6156524a, 0x004a4a62, 0x56544a47, 0x00476462,
+  0x55544745, 0x00454567, 0x43554543, 0x00434343, 0x57554342, 0x00424242, 0x42595742, 0x00424242, 0x5a594642,
+  0x00424242, 0x46465a46, 0x00464646, 0x505c5a50, 0x00505050, 0x69665f4f, 0x004faa80, 0x4f80694f, 0x004f4f4f,
+  0x4e69684e, 0x004e4e4e, 0x4e685b4e, 0x004e4e4e, 0x6e68605b, 0x005b5b5b, 0x726e605b, 0x005b5b5b, 0x63605851,
+  0x00517672, 0x6b635e58, 0x00585876, 0x6b655e53, 0x00535370, 0x6d655d53, 0x00535370, 0x716d615d, 0x005d5d5d,
+  0x62615652, 0x00527371, 0x64625654, 0x00547573, 0x67645554, 0x00545475, 0x786a6755, 0x00555555, 0x6c6a5755,
+  0x00555555, 0x6f6c5957, 0x00575757, 0x596f5a59, 0x00595959, 0x5a746f5a, 0x005a5a5a, 0x745c5a50, 0x00505079,
+  0x8880665f, 0x005f5faa, 0x69807f69, 0x00696969, 0x687f6968, 0x00686868, 0x687f7b68, 0x00686868, 0x7e7b6e68,
+  0x00686868, 0x857e726e, 0x006e6e6e, 0x85767263, 0x00636363, 0x897d766b, 0x006b6b6b, 0x7d77706b, 0x006b6b83,
+  0x77706d65, 0x0087837c, 0x7c77716d, 0x006d6d81, 0x84817371, 0x00717171, 0x84757364, 0x00646486, 0x86787567,
+  0x00676767, 0x7a786a67, 0x0067678a, 0x827a6c6a, 0x006a6a6a, 0x827a6f6c, 0x006c6c6c, 0x6f8b826f, 0x006f6f6f,
+  0x6f8b746f, 0x006f6f6f, 0xa279745c, 0x005c5c5c, 0x9d88805f, 0x005f5faa, 0x9d99807f, 0x007f7f7f, 0x7f99927f,
+  0x007f7f7f, 0x928d7f7b, 0x007b7b7b, 0x918d7e7b, 0x007b7b7b, 0x918d857e, 0x007e7e95, 0x91898576, 0x00767695,
+  0x8e897d76, 0x0076769b, 0x948e837d, 0x007d7d7d, 0x87837c77, 0x00779794, 0x8c87817c, 0x007c7c97, 0x908c8481,
+  0x00818181, 0x90868475, 0x00757593, 0x8a867875, 0x00759893, 0x8a867a78, 0x00787898, 0x8f8a827a, 0x007a7a7a,
+  0x829a8f82, 0x00828282, 0x829a8b82, 0x00828282, 0x74968b74, 0x00747474, 0x8b79745c, 0x005ca296, 0xbbaa9d88,
+  0x00888888, 0xb39d9980, 0x00808080, 0x92ae9992, 0x00929292, 0xaea0928d, 0x008d8d8d, 0xa092918d, 0x008d8da3,
+  0xa3a09591, 0x00919191, 0x9b959189, 0x0089a7a3, 0x9b958e89, 0x00ada7a1, 0xa19b948e, 0x008e8ea5, 0xa5979487,
+  0x008787a9, 0xa99c978c, 0x008c8c8c, 0x9f9c908c, 0x008c8cab, 0xa69f9390, 0x00909090, 0xaca69893, 0x00939393,
+  0xac9e988a, 0x008a8a8a, 0xa49e8f8a, 0x008a8a8a, 0x8fa49a8f, 0x008f8f8f, 0x8ba89a8b, 0x008b8b8b, 0x8ba8968b,
+  0x008b8b8b, 0xa296795c, 0x005c5ca8, 0xb3aa9d88, 0x008888bb, 0x99b39d99, 0x00999999, 0x99b3ae99, 0x00999999,
+  0xa0b2aea0, 0x00a0a0a0, 0xa0b2a3a0, 0x00a0a0a0, 0xa3b5b2a3, 0x00a3a3a3, 0xb8b5a7a3, 0x00a3a3a3, 0xada7a19b,
+  0x009b9bb8, 0xb0ada5a1, 0x00a1a1a1, 0xb6b0a9a5, 0x00a5a5a5, 0xb6aba99c, 0x009c9cba, 0xafab9f9c, 0x009c9cbc,
+  0xb7afa69f, 0x009f9f9f, 0xa6b7aca6, 0x00a6a6a6, 0xbeb1ac9e, 0x009e9e9e, 0xb4b1a49e, 0x009e9e9e, 0x9ab4a49a,
+  0x009a9a9a, 0x9ab4a89a, 0x009a9a9a, 0xa8a8b9a8, 0x00a8a8a8, 0xa8a2965c, 0x005c5cb9, 0xcfbbb3aa, 0x00aaaaaa,
+  0xb3cfc2b3, 0x00b3b3b3, 0xaec2b3ae, 0x00aeaeae, 0xc5c2b2ae, 0x00aeaeae, 0xb2c6c5b2, 0x00b2b2b2, 0xc6c3b5b2,
+  0x00b2b2b2, 0xcbc3b8b5, 0x00b5b5b5, 0xcbbdb8ad, 0x00adadad, 0xbdb6b0ad, 0x00adadc0, 0xc0bab6b0, 0x00b0b0c7,
+  0xbcbab6ab, 0x00abc8c7, 0xbfbcafab, 0x00ababc8, 0xbfbcb7af, 0x00afafca, 0xcabeb7ac, 0x00acacac, 0xc4beb1ac,
+  0x00acacac, 0xb1c4b4b1, 0x00b1b1b1, 0xb4c9c4b4, 0x00b4b4b4, 0xc9c1b4a8, 0x00a8a8a8, 0xa8c1b9a8, 0x00a8a8a8,
+  0xc1b9a25c, 0x005c5cd2, 0xe0cfbbaa, 0x00aaaaaa, 0xb3cfc2b3, 0x00b3b3b3, 0xc2d7cfc2, 0x00c2c2c2, 0xd7d4c5c2,
+  0x00c2c2c2, 0xc5d4c6c5, 0x00c5c5c5, 0xd4d0c6c3, 0x00c3c3c3, 0xd9d0cbc3, 0x00c3c3c3, 0xd9cccbbd, 0x00bdbdbd,
+  0xd1ccc0bd, 0x00bdbdbd, 0xd3d1c7c0, 0x00c0c0c0, 0xd5d3c8c7, 0x00c7c7c7, 0xcec8bfbc, 0x00bcbcd5, 0xdacecabf,
+  0x00bfbfbf, 0xdacdcabe, 0x00bebebe, 0xbecdc4be, 0x00bebebe, 0xd6cdc9c4, 0x00c4c4c4, 0xdbd6c9c4, 0x00c4c4c4,
+  0xc1dbc9c1, 0x00c1c1c1, 0xc1dbd8c1, 0x00c1c1c1, 0xc1b9a25c, 0x005cd8d2, 0xaae0cfaa, 0x00aaaaaa, 0xcfe6d7cf,
+  0x00cfcfcf, 0xcfe6d7cf, 0x00cfcfcf, 0xd4e3d7d4, 0x00d4d4d4, 0xd4e3e1d4, 0x00d4d4d4, 0xd0e1d4d0, 0x00d0d0d0,
+  0xd0e1d9d0, 0x00d0d0d0, 0xdcd9cccb, 0x00cbcbcb, 0xdedcd1cc, 0x00cccccc, 0xd1ded3d1, 0x00d1d1d1, 0xe2ded5d3,
+  0x00d3d3d3, 0xe2ddd5ce, 0x00cecece, 0xcedddace, 0x00cecece, 0xcddfdacd, 0x00cdcdcd, 0xdfdad6cd, 0x00cdcdcd,
+  0xcddfd6cd, 0x00cdcdcd, 0xc9dbd6c9, 0x00c9c9c9, 0xc9c9dbc9, 0x00c9c9c9, 0xc1dbd8c1, 0x00c1c1c1, 0xd8d2a25c,
+  0x005c5c5c, 0xe6e0cfaa, 0x00aaaaaa, 0xcfcfe6cf, 0x00cfcfcf, 0xd7e6e3d7, 0x00d7d7d7, 0xd7d7e3d7, 0x00d7d7d7,
+  0xd4e3e1d4, 0x00d4d4d4, 0xd4e3e1d4, 0x00d4d4d4, 0xd9e4e1d9, 0x00d9d9d9, 0xe8e4dcd9, 0x00d9d9d9, 0xdce8dedc,
+  0x00dcdcdc, 0xdeeae8de, 0x00dedede, 0xdeeae2de, 0x00dedede, 0xe9e2ddd5, 0x00d5d5d5, 0xe9e7ddda, 0x00dadada,
+  0xdae7dfda, 0x00dadada, 0xdfdfe5df, 0x00dfdfdf, 0xd6e5dfd6, 0x00d6d6d6, 0xebe5dbd6, 0x00d6d6d6, 0xdbebe5db,
+  0x00dbdbdb, 0xd8ebdbd8, 0x00d8d8d8, 0xd8d2a25c, 0x005ceeeb, 0xf5e6e0aa, 0x00aaaaaa, 0xe6e6e6e6, 0x00e6e6e6,
+  0xe3f1e6e3, 0x00e3e3e3, 0xe3f1e6e3, 0x00e3e3e3, 0xe3f1ece3, 0x00e3e3e3, 0xe1ece3e1, 0x00e1e1e1, 0xefece4e1,
+  0x00e1e1e1, 0xe4efe8e4, 0x00e4e4e4, 0xe8f3efe8, 0x00e8e8e8, 0xf3eae8de, 0x00dedede, 0xe2eae9e2, 0x00e2e2e2,
+  0xe2e2e9e2, 0x00e2e2e2, 0xf0e9e7dd, 0x00dddddd, 0xf0ede7df, 0x00dfdfdf, 0xdfede5df, 0x00dfdfdf, 0xe5f2ede5,
+  0x00e5e5e5, 0xe5f2ebe5, 0x00e5e5e5, 0xebebebeb, 0x00ebebeb, 0xebebebeb, 0x00ebebeb, 0xd8d2a25c, 0x005ceeeb,
+  0xf5e6e0aa, 0x00aaaaaa, 0xe6f5f1e6, 0x00e6e6e6, 0xe6f5f1e6, 0x00e6e6e6, 0xf1f1f1f1, 0x00f1f1f1, 0xecf6f1ec,
+  0x00ececec, 0xececf6ec, 0x00ececec, 0xecf6efec, 0x00ececec, 0xefefefef, 0x00efefef, 0xe8f3efe8, 0x00e8e8e8,
+  0xeaf4f3ea, 0x00eaeaea, 0xe9f4eae9, 0x00e9e9e9, 0xe9f4f0e9, 0x00e9e9e9, 0xe9e9f0e9, 0x00e9e9e9, 0xedf7f0ed,
+  0x00ededed, 0xedf7f2ed, 0x00ededed, 0xededf2ed, 0x00ededed, 0xebebf2eb, 0x00ebebeb, 0xebebf2eb, 0x00ebebeb,
+  0xebebeeeb, 0x00ebebeb, 0xebd2a25c, 0x005c5cee, 0xfcf5e0aa, 0x00aafffe, 0xfffefcf5, 0x00f5f5f5, 0xfefcf5f1,
+  0x00f1f1ff, 0xfffefcf1, 0x00f1f1f1, 0xfefcf6f1, 0x00f1f1ff, 0xfffefcf6, 0x00f6f6f6, 0xfef8f6ef, 0x00efefff,
+  0xfffef8ef, 0x00efefef, 0xfaf8f3ef, 0x00effffe, 0xfefaf4f3, 0x00f3f3ff, 0xfffaf9f4, 0x00f4f4f4, 0xfff9f4f0,
+  0x00f0f0f0, 0xfffdf9f0, 0x00f0f0f0, 0xfdf9f7f0, 0x00f0f0ff, 0xfffdf7f2, 0x00f2f2f2, 0xfdfbf7f2, 0x00f2f2ff,
+  0xfffdfbf2, 0x00f2f2f2, 0xfdfbf2eb, 0x00ebebff, 0xfdfbeeeb, 0x00ebebff, 0xeed2a25c, 0x00fffdfb,
 };
 
 // Encodes full exact pages into cold pages. One KV head's page takes page_warps warps, and a block has block_warps. The
 // grid is (blocks for all jobs and KV heads, 2 for keys and values, layers).
 //
-// Launch it with blocks of 128 threads and 0 bytes of dynamic shared memory.
+// Launch it with blocks of 128 threads and 36992 bytes of dynamic shared memory.
 //   block_warps = 4
 //   page_warps = 1
 extern "C" __global__ void __launch_bounds__(128, 1) encode_d64_vq4_vq4_p16(
@@ -155,589 +265,586 @@ extern "C" __global__ void __launch_bounds__(128, 1) encode_d64_vq4_vq4_p16(
   char* v2 = exact + v1 * exact_layer_bytes;
   char* v3 = cold + v1 * cold_layer_bytes;
   const u32 thread = threadIdx.x;
+  const u32 scratch = thread * 16;
+  char* v4 = table_addr(entries_table);
+  const u32 v5 = thread * 4;
+  #pragma unroll 1
+  for (u32 word = v5; int(word) < 256; word += 512) {
+    u32 v6, v7, v8, v9;
+    load4(v6, v7, v8, v9, v4 + u64(word) * 4);
+    store_shared4<32768>(word * 4, v6, v7, v8, v9);
+  }
+  char* v10 = table_addr(candidates_table);
+  #pragma unroll 1
+  for (u32 word = v5; int(word) < 800; word += 512) {
+    u32 v11, v12, v13, v14;
+    load4(v11, v12, v13, v14, v10 + u64(word) * 4);
+    store_shared4<33792>(word * 4, v11, v12, v13, v14);
+  }
+  barrier();
+  await_earlier();
+  admit_next();
   const u32 warp = thread >> 5;
   const u32 unit = blockIdx.x * 4 + warp;
   const u32 index = unit / kv_heads;
   const u32 kv_head = unit % kv_heads;
-  u32 v4, v5;
-  load2(v4, v5, jobs + u64(imin(index, job_count - 1)) * 8);
-  if (int(index) < int(job_count) && 0 <= int(v4)) {
+  u32 v15, v16;
+  load2(v15, v16, jobs + u64(imin(index, job_count - 1)) * 8);
+  if (int(index) < int(job_count) && 0 <= int(v15)) {
     char* exact_first = v2 + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = v3 + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* page = cold_first + u64(v5) * cold_stride;
+    char* page = cold_first + u64(v16) * cold_stride;
     if (blockIdx.y == 0) {
       // Keys.
-      char* page_2 = exact_first + u64(v4) * exact_stride;
+      char* page_2 = exact_first + u64(v15) * exact_stride;
       const u32 lane = thread & 31;
-      const u64 v6 = u64(lane) * 16;
-      char* v7 = page_2 + v6;
+      const u64 v17 = u64(lane) * 16;
+      char* v18 = page_2 + v17;
       u32 key_bits0, key_bits1, key_bits2, key_bits3;
-      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v7);
+      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v18);
       u32 key_bits4, key_bits5, key_bits6, key_bits7;
-      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v7);
+      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v18);
       u32 key_bits8, key_bits9, key_bits10, key_bits11;
-      stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v7);
+      stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v18);
       u32 key_bits12, key_bits13, key_bits14, key_bits15;
-      stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v7);
+      stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v18);
       const u32 g = lane >> 2;
-      float v8, v9;
-      unpack_f16(v8, v9, key_bits0);
-      float v10, v11;
-      unpack_f16(v10, v11, key_bits1);
-      float v12, v13;
-      unpack_f16(v12, v13, key_bits2);
-      float v14, v15;
-      unpack_f16(v14, v15, key_bits3);
-      float v16, v17;
-      unpack_f16(v16, v17, key_bits4);
-      float v18, v19;
-      unpack_f16(v18, v19, key_bits5);
-      float v20, v21;
-      unpack_f16(v20, v21, key_bits6);
-      float v22, v23;
-      unpack_f16(v22, v23, key_bits7);
-      float v24, v25;
-      unpack_f16(v24, v25, key_bits8);
-      float v26, v27;
-      unpack_f16(v26, v27, key_bits9);
-      float v28, v29;
-      unpack_f16(v28, v29, key_bits10);
-      float v30, v31;
-      unpack_f16(v30, v31, key_bits11);
-      float v32, v33;
-      unpack_f16(v32, v33, key_bits12);
-      float v34, v35;
-      unpack_f16(v34, v35, key_bits13);
-      float v36, v37;
-      unpack_f16(v36, v37, key_bits14);
-      float v38, v39;
-      unpack_f16(v38, v39, key_bits15);
-      char* v40 = table_addr(entries_table);
-      const float v41 = __fmul_rn(v15, v15);
-      const float v42 = __fmul_rn(v19, v19);
-      const float v43 = __fmul_rn(v23, v23);
-      const float v44 = __fmul_rn(v31, v31);
-      const float v45 = __fmul_rn(v35, v35);
-      const float v46 = __fmul_rn(v39, v39);
-      const float v47 = __fmul_rn(v8, v8) + __fmul_rn(v9, v9) + __fmul_rn(v10, v10) + __fmul_rn(v11, v11);
-      const float v48 = v47 + __fmul_rn(v12, v12) + __fmul_rn(v13, v13) + __fmul_rn(v14, v14) + v41;
-      const float v49 = v48 + __fmul_rn(v16, v16) + __fmul_rn(v17, v17) + __fmul_rn(v18, v18) + v42;
-      const float v50 = v49 + __fmul_rn(v20, v20) + __fmul_rn(v21, v21) + __fmul_rn(v22, v22) + v43;
-      const float v51 = __fmul_rn(v24, v24) + __fmul_rn(v25, v25) + __fmul_rn(v26, v26) + __fmul_rn(v27, v27);
-      const float v52 = v51 + __fmul_rn(v28, v28) + __fmul_rn(v29, v29) + __fmul_rn(v30, v30) + v44;
-      const float v53 = v52 + __fmul_rn(v32, v32) + __fmul_rn(v33, v33) + __fmul_rn(v34, v34) + v45;
-      const float v54 = v53 + __fmul_rn(v36, v36) + __fmul_rn(v37, v37) + __fmul_rn(v38, v38) + v46;
-      const u32 v55 = shfl_xor(as_int(v50), 1);
-      const float v56 = v50 + as_float(v55);
-      const u32 v57 = shfl_xor(as_int(v56), 2);
-      const float energy = v56 + as_float(v57);
-      const u32 v58 = shfl_xor(as_int(v54), 1);
-      const float v59 = v54 + as_float(v58);
-      const u32 v60 = shfl_xor(as_int(v59), 2);
-      const float energy_2 = v59 + as_float(v60);
-      const float v61 = energy / 64.0f;
-      const float inverse_rms = 0.0f < v61 ? inverse_sqrt(v61) : 0.0f;
-      const float v62 = energy_2 / 64.0f;
-      const float inverse_rms_2 = 0.0f < v62 ? inverse_sqrt(v62) : 0.0f;
-      const float v63 = v8 * inverse_rms;
-      const float v64 = v9 * inverse_rms;
-      const float v65 = v10 * inverse_rms;
-      const float v66 = v11 * inverse_rms;
-      const float v67 = v12 * inverse_rms;
-      const float v68 = v13 * inverse_rms;
-      const float v69 = v14 * inverse_rms;
-      const float v70 = v15 * inverse_rms;
-      const float v71 = v16 * inverse_rms;
-      const float v72 = v17 * inverse_rms;
-      const float v73 = v18 * inverse_rms;
-      const float v74 = v19 * inverse_rms;
-      const float v75 = v20 * inverse_rms;
-      const float v76 = v21 * inverse_rms;
-      const float v77 = v22 * inverse_rms;
-      const float v78 = v23 * inverse_rms;
-      const float v79 = v24 * inverse_rms_2;
-      const float v80 = v25 * inverse_rms_2;
-      const float v81 = v26 * inverse_rms_2;
-      const float v82 = v27 * inverse_rms_2;
-      const float v83 = v28 * inverse_rms_2;
-      const float v84 = v29 * inverse_rms_2;
-      const float v85 = v30 * inverse_rms_2;
-      const float v86 = v31 * inverse_rms_2;
-      const float v87 = v32 * inverse_rms_2;
-      const float v88 = v33 * inverse_rms_2;
-      const float v89 = v34 * inverse_rms_2;
-      const float v90 = v35 * inverse_rms_2;
-      const float v91 = v36 * inverse_rms_2;
-      const float v92 = v37 * inverse_rms_2;
-      const float v93 = v38 * inverse_rms_2;
-      const float v94 = v39 * inverse_rms_2;
+      float v19, v20;
+      unpack_f16(v19, v20, key_bits0);
+      float v21, v22;
+      unpack_f16(v21, v22, key_bits1);
+      float v23, v24;
+      unpack_f16(v23, v24, key_bits2);
+      float v25, v26;
+      unpack_f16(v25, v26, key_bits3);
+      float v27, v28;
+      unpack_f16(v27, v28, key_bits4);
+      float v29, v30;
+      unpack_f16(v29, v30, key_bits5);
+      float v31, v32;
+      unpack_f16(v31, v32, key_bits6);
+      float v33, v34;
+      unpack_f16(v33, v34, key_bits7);
+      float v35, v36;
+      unpack_f16(v35, v36, key_bits8);
+      float v37, v38;
+      unpack_f16(v37, v38, key_bits9);
+      float v39, v40;
+      unpack_f16(v39, v40, key_bits10);
+      float v41, v42;
+      unpack_f16(v41, v42, key_bits11);
+      float v43, v44;
+      unpack_f16(v43, v44, key_bits12);
+      float v45, v46;
+      unpack_f16(v45, v46, key_bits13);
+      float v47, v48;
+      unpack_f16(v47, v48, key_bits14);
+      float v49, v50;
+      unpack_f16(v49, v50, key_bits15);
+      const float v51 = fmaf(v22, v22, fmaf(v21, v21, fmaf(v20, v20, v19 * v19)));
+      const float v52 = fmaf(v26, v26, fmaf(v25, v25, fmaf(v24, v24, v23 * v23)));
+      const float v53 = fmaf(v30, v30, fmaf(v29, v29, fmaf(v28, v28, v27 * v27)));
+      const float v54 = fmaf(v34, v34, fmaf(v33, v33, fmaf(v32, v32, v31 * v31)));
+      const float v55 = fmaf(v38, v38, fmaf(v37, v37, fmaf(v36, v36, v35 * v35)));
+      const float v56 = fmaf(v42, v42, fmaf(v41, v41, fmaf(v40, v40, v39 * v39)));
+      const float v57 = fmaf(v46, v46, fmaf(v45, v45, fmaf(v44, v44, v43 * v43)));
+      const float v58 = fmaf(v50, v50, fmaf(v49, v49, fmaf(v48, v48, v47 * v47)));
+      const float v59 = v51 + v52 + v53 + v54;
+      const float v60 = v55 + v56 + v57 + v58;
+      const u32 v61 = shfl_xor(as_int(v59), 1);
+      const float v62 = v59 + as_float(v61);
+      const u32 v63 = shfl_xor(as_int(v62), 2);
+      const float energy = v62 + as_float(v63);
+      const u32 v64 = shfl_xor(as_int(v60), 1);
+      const float v65 = v60 + as_float(v64);
+      const u32 v66 = shfl_xor(as_int(v65), 2);
+      const float energy_2 = v65 + as_float(v66);
+      const float v67 = energy / 64.0f;
+      const float inverse_rms = 0.0f < v67 ? inverse_sqrt(v67) : 0.0f;
+      const float v68 = energy_2 / 64.0f;
+      const float inverse_rms_2 = 0.0f < v68 ? inverse_sqrt(v68) : 0.0f;
 
       // Find the nearest entries.
-      u32 code0 = 0, code1 = 0, code2 = 0, code3 = 0, code4 = 0, code5 = 0, code6 = 0, code7 = 0, code8 = 0, code9 = 0,
-          code10 = 0, code11 = 0, code12 = 0, code13 = 0, code14 = 0, code15 = 0;
-      float best0 = -3.4028235e+38f, best1 = -3.4028235e+38f, best2 = -3.4028235e+38f, best3 = -3.4028235e+38f,
-          best4 = -3.4028235e+38f, best5 = -3.4028235e+38f, best6 = -3.4028235e+38f, best7 = -3.4028235e+38f,
-          best8 = -3.4028235e+38f, best9 = -3.4028235e+38f, best10 = -3.4028235e+38f, best11 = -3.4028235e+38f,
-          best12 = -3.4028235e+38f, best13 = -3.4028235e+38f, best14 = -3.4028235e+38f, best15 = -3.4028235e+38f;
+      store_shared4(scratch, key_bits0, key_bits1, as_int(inverse_rms), 0);
+      store_shared4<2048>(scratch, key_bits2, key_bits3, as_int(inverse_rms), 0);
+      store_shared4<4096>(scratch, key_bits4, key_bits5, as_int(inverse_rms), 0);
+      store_shared4<6144>(scratch, key_bits6, key_bits7, as_int(inverse_rms), 0);
+      store_shared4<8192>(scratch, key_bits8, key_bits9, as_int(inverse_rms_2), 0);
+      store_shared4<10240>(scratch, key_bits10, key_bits11, as_int(inverse_rms_2), 0);
+      store_shared4<12288>(scratch, key_bits12, key_bits13, as_int(inverse_rms_2), 0);
+      store_shared4<14336>(scratch, key_bits14, key_bits15, as_int(inverse_rms_2), 0);
       #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 256; ++entry) {
-        u32 v95, v96;
-        load2(v95, v96, v40 + u64(entry) * 8);
-        const float c0 = as_float(v95);
-        const float c1 = as_float(v96);
-        const float bias = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float v97 = fmaf(v64, c1, fmaf(v63, c0, bias));
-        code0 = best0 < v97 ? entry : code0;
-        best0 = fmaxf(best0, v97);
-        const float v98 = fmaf(v66, c1, fmaf(v65, c0, bias));
-        code1 = best1 < v98 ? entry : code1;
-        best1 = fmaxf(best1, v98);
-        const float v99 = fmaf(v68, c1, fmaf(v67, c0, bias));
-        code2 = best2 < v99 ? entry : code2;
-        best2 = fmaxf(best2, v99);
-        const float v100 = fmaf(v70, c1, fmaf(v69, c0, bias));
-        code3 = best3 < v100 ? entry : code3;
-        best3 = fmaxf(best3, v100);
-        const float v101 = fmaf(v72, c1, fmaf(v71, c0, bias));
-        code4 = best4 < v101 ? entry : code4;
-        best4 = fmaxf(best4, v101);
-        const float v102 = fmaf(v74, c1, fmaf(v73, c0, bias));
-        code5 = best5 < v102 ? entry : code5;
-        best5 = fmaxf(best5, v102);
-        const float v103 = fmaf(v76, c1, fmaf(v75, c0, bias));
-        code6 = best6 < v103 ? entry : code6;
-        best6 = fmaxf(best6, v103);
-        const float v104 = fmaf(v78, c1, fmaf(v77, c0, bias));
-        code7 = best7 < v104 ? entry : code7;
-        best7 = fmaxf(best7, v104);
-        const float v105 = fmaf(v80, c1, fmaf(v79, c0, bias));
-        code8 = best8 < v105 ? entry : code8;
-        best8 = fmaxf(best8, v105);
-        const float v106 = fmaf(v82, c1, fmaf(v81, c0, bias));
-        code9 = best9 < v106 ? entry : code9;
-        best9 = fmaxf(best9, v106);
-        const float v107 = fmaf(v84, c1, fmaf(v83, c0, bias));
-        code10 = best10 < v107 ? entry : code10;
-        best10 = fmaxf(best10, v107);
-        const float v108 = fmaf(v86, c1, fmaf(v85, c0, bias));
-        code11 = best11 < v108 ? entry : code11;
-        best11 = fmaxf(best11, v108);
-        const float v109 = fmaf(v88, c1, fmaf(v87, c0, bias));
-        code12 = best12 < v109 ? entry : code12;
-        best12 = fmaxf(best12, v109);
-        const float v110 = fmaf(v90, c1, fmaf(v89, c0, bias));
-        code13 = best13 < v110 ? entry : code13;
-        best13 = fmaxf(best13, v110);
-        const float v111 = fmaf(v92, c1, fmaf(v91, c0, bias));
-        code14 = best14 < v111 ? entry : code14;
-        best14 = fmaxf(best14, v111);
-        const float v112 = fmaf(v94, c1, fmaf(v93, c0, bias));
-        code15 = best15 < v112 ? entry : code15;
-        best15 = fmaxf(best15, v112);
+      for (u32 quad = 0; int(quad) < 8; ++quad) {
+        const u32 v69 = scratch + quad * 2048;
+        u32 v70, v71, v72, v73;
+        load_shared4(v70, v71, v72, v73, v69);
+        float v74, v75;
+        unpack_f16(v74, v75, v70);
+        float v76, v77;
+        unpack_f16(v76, v77, v71);
+        const float v78 = __fmul_rn(v74, as_float(v72));
+        const float v79 = __fmul_rn(v75, as_float(v72));
+        const float v80 = __fmul_rn(v76, as_float(v72));
+        const float v81 = __fmul_rn(v77, as_float(v72));
+        const float v82 = fminf(fmaxf(fmaf(v78, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const float v83 = fminf(fmaxf(fmaf(v79, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const u32 cell = (as_int(v82) & 0xffff) * 20 + (as_int(v83) & 0xffff);
+        const u32 v84 = cell * 8;
+        const u32 v85 = load_shared1<33792>(v84);
+        const u32 v86 = load_shared1<33796>(v84);
+        const u32 v87 = prmt(v85, 0, 0x4440);
+        const u32 v88 = prmt(v85, 0, 0x4441);
+        const u32 v89 = prmt(v85, 0, 0x4442);
+        const u32 v90 = prmt(v85, 0, 0x4443);
+        const u32 v91 = prmt(v86, 0, 0x4440);
+        const u32 v92 = prmt(v86, 0, 0x4441);
+        const u32 v93 = prmt(v86, 0, 0x4442);
+        const float v94 = fminf(fmaxf(fmaf(v80, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const float v95 = fminf(fmaxf(fmaf(v81, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const u32 cell_2 = (as_int(v94) & 0xffff) * 20 + (as_int(v95) & 0xffff);
+        const u32 v96 = cell_2 * 8;
+        const u32 v97 = load_shared1<33792>(v96);
+        const u32 v98 = load_shared1<33796>(v96);
+        const u32 v99 = prmt(v97, 0, 0x4440);
+        const u32 v100 = prmt(v97, 0, 0x4441);
+        const u32 v101 = prmt(v97, 0, 0x4442);
+        const u32 v102 = prmt(v97, 0, 0x4443);
+        const u32 v103 = prmt(v98, 0, 0x4440);
+        const u32 v104 = prmt(v98, 0, 0x4441);
+        const u32 v105 = prmt(v98, 0, 0x4442);
+        const u32 v106 = load_shared1<32768>(v87 * 4);
+        const float v107 = as_float(v106 << 16) - v78;
+        const float v108 = as_float(v106 & 0xffff0000) - v79;
+        const float distance = fmaf(v108, v108, v107 * v107);
+        const u32 v109 = load_shared1<32768>(v88 * 4);
+        const float v110 = as_float(v109 << 16) - v78;
+        const float v111 = as_float(v109 & 0xffff0000) - v79;
+        const float distance_2 = fmaf(v111, v111, v110 * v110);
+        const u32 v112 = distance_2 < distance ? v88 : v87;
+        const float v113 = fminf(distance, distance_2);
+        const u32 v114 = load_shared1<32768>(v89 * 4);
+        const float v115 = as_float(v114 << 16) - v78;
+        const float v116 = as_float(v114 & 0xffff0000) - v79;
+        const float distance_3 = fmaf(v116, v116, v115 * v115);
+        const u32 v117 = distance_3 < v113 ? v89 : v112;
+        const float v118 = fminf(v113, distance_3);
+        const u32 v119 = load_shared1<32768>(v90 * 4);
+        const float v120 = as_float(v119 << 16) - v78;
+        const float v121 = as_float(v119 & 0xffff0000) - v79;
+        const float distance_4 = fmaf(v121, v121, v120 * v120);
+        const u32 v122 = distance_4 < v118 ? v90 : v117;
+        const float v123 = fminf(v118, distance_4);
+        const u32 v124 = load_shared1<32768>(v91 * 4);
+        const float v125 = as_float(v124 << 16) - v78;
+        const float v126 = as_float(v124 & 0xffff0000) - v79;
+        const float distance_5 = fmaf(v126, v126, v125 * v125);
+        const u32 v127 = distance_5 < v123 ? v91 : v122;
+        const float v128 = fminf(v123, distance_5);
+        const u32 v129 = load_shared1<32768>(v92 * 4);
+        const float v130 = as_float(v129 << 16) - v78;
+        const float v131 = as_float(v129 & 0xffff0000) - v79;
+        const float distance_6 = fmaf(v131, v131, v130 * v130);
+        const u32 v132 = distance_6 < v128 ? v92 : v127;
+        const u32 v133 = load_shared1<32768>(v93 * 4);
+        const float v134 = as_float(v133 << 16) - v78;
+        const float v135 = as_float(v133 & 0xffff0000) - v79;
+        const float distance_7 = fmaf(v135, v135, v134 * v134);
+        const u32 v136 = distance_7 < fminf(v128, distance_6) ? v93 : v132;
+        const u32 v137 = load_shared1<32768>(v99 * 4);
+        const float v138 = as_float(v137 << 16) - v80;
+        const float v139 = as_float(v137 & 0xffff0000) - v81;
+        const float distance_8 = fmaf(v139, v139, v138 * v138);
+        const u32 v140 = load_shared1<32768>(v100 * 4);
+        const float v141 = as_float(v140 << 16) - v80;
+        const float v142 = as_float(v140 & 0xffff0000) - v81;
+        const float distance_9 = fmaf(v142, v142, v141 * v141);
+        const u32 v143 = distance_9 < distance_8 ? v100 : v99;
+        const float v144 = fminf(distance_8, distance_9);
+        const u32 v145 = load_shared1<32768>(v101 * 4);
+        const float v146 = as_float(v145 << 16) - v80;
+        const float v147 = as_float(v145 & 0xffff0000) - v81;
+        const float distance_10 = fmaf(v147, v147, v146 * v146);
+        const u32 v148 = distance_10 < v144 ? v101 : v143;
+        const float v149 = fminf(v144, distance_10);
+        const u32 v150 = load_shared1<32768>(v102 * 4);
+        const float v151 = as_float(v150 << 16) - v80;
+        const float v152 = as_float(v150 & 0xffff0000) - v81;
+        const float distance_11 = fmaf(v152, v152, v151 * v151);
+        const u32 v153 = distance_11 < v149 ? v102 : v148;
+        const float v154 = fminf(v149, distance_11);
+        const u32 v155 = load_shared1<32768>(v103 * 4);
+        const float v156 = as_float(v155 << 16) - v80;
+        const float v157 = as_float(v155 & 0xffff0000) - v81;
+        const float distance_12 = fmaf(v157, v157, v156 * v156);
+        const u32 v158 = distance_12 < v154 ? v103 : v153;
+        const float v159 = fminf(v154, distance_12);
+        const u32 v160 = load_shared1<32768>(v104 * 4);
+        const float v161 = as_float(v160 << 16) - v80;
+        const float v162 = as_float(v160 & 0xffff0000) - v81;
+        const float distance_13 = fmaf(v162, v162, v161 * v161);
+        const u32 v163 = distance_13 < v159 ? v104 : v158;
+        const u32 v164 = load_shared1<32768>(v105 * 4);
+        const float v165 = as_float(v164 << 16) - v80;
+        const float v166 = as_float(v164 & 0xffff0000) - v81;
+        const float distance_14 = fmaf(v166, v166, v165 * v165);
+        const u32 v167 = distance_14 < fminf(v159, distance_13) ? v105 : v163;
+        const u32 v168 = load_shared1<32768>(v136 * 4);
+        const float v169 = as_float(v168 << 16);
+        const float v170 = as_float(v168 & 0xffff0000);
+        const u32 v171 = load_shared1<32768>(v167 * 4);
+        const float v172 = as_float(v171 << 16);
+        const float v173 = as_float(v171 & 0xffff0000);
+        const float v174 = fmaf(v173, v77, fmaf(v172, v76, fmaf(v170, v75, v169 * v74)));
+        const float v175 = fmaf(v173, v173, fmaf(v172, v172, fmaf(v170, v170, v169 * v169)));
+        store_shared4(v69, v136 | (v167 << 8), as_int(v174), as_int(v175), 0);
       }
-      u32 v113, v114;
-      load2(v113, v114, v40 + u64(code0) * 8);
-      u32 v115, v116;
-      load2(v115, v116, v40 + u64(code1) * 8);
-      u32 v117, v118;
-      load2(v117, v118, v40 + u64(code2) * 8);
-      u32 v119, v120;
-      load2(v119, v120, v40 + u64(code3) * 8);
-      u32 v121, v122;
-      load2(v121, v122, v40 + u64(code4) * 8);
-      u32 v123, v124;
-      load2(v123, v124, v40 + u64(code5) * 8);
-      u32 v125, v126;
-      load2(v125, v126, v40 + u64(code6) * 8);
-      u32 v127, v128;
-      load2(v127, v128, v40 + u64(code7) * 8);
-      u32 v129, v130;
-      load2(v129, v130, v40 + u64(code8) * 8);
-      u32 v131, v132;
-      load2(v131, v132, v40 + u64(code9) * 8);
-      u32 v133, v134;
-      load2(v133, v134, v40 + u64(code10) * 8);
-      u32 v135, v136;
-      load2(v135, v136, v40 + u64(code11) * 8);
-      u32 v137, v138;
-      load2(v137, v138, v40 + u64(code12) * 8);
-      u32 v139, v140;
-      load2(v139, v140, v40 + u64(code13) * 8);
-      u32 v141, v142;
-      load2(v141, v142, v40 + u64(code14) * 8);
-      u32 v143, v144;
-      load2(v143, v144, v40 + u64(code15) * 8);
-      const float v145 = __fmul_rn(v10, as_float(v115));
-      const float v146 = __fmul_rn(v26, as_float(v131));
-      const float v147 = __fmul_rn(v8, as_float(v113)) + __fmul_rn(v9, as_float(v114)) + v145;
-      const float v148 = v147 + __fmul_rn(v11, as_float(v116)) + __fmul_rn(v12, as_float(v117));
-      const float v149 = v148 + __fmul_rn(v13, as_float(v118)) + __fmul_rn(v14, as_float(v119));
-      const float v150 = v149 + __fmul_rn(v15, as_float(v120)) + __fmul_rn(v16, as_float(v121));
-      const float v151 = v150 + __fmul_rn(v17, as_float(v122)) + __fmul_rn(v18, as_float(v123));
-      const float v152 = v151 + __fmul_rn(v19, as_float(v124)) + __fmul_rn(v20, as_float(v125));
-      const float v153 = v152 + __fmul_rn(v21, as_float(v126)) + __fmul_rn(v22, as_float(v127));
-      const float v154 = v153 + __fmul_rn(v23, as_float(v128));
-      const float v155 = __fmul_rn(v24, as_float(v129)) + __fmul_rn(v25, as_float(v130)) + v146;
-      const float v156 = v155 + __fmul_rn(v27, as_float(v132)) + __fmul_rn(v28, as_float(v133));
-      const float v157 = v156 + __fmul_rn(v29, as_float(v134)) + __fmul_rn(v30, as_float(v135));
-      const float v158 = v157 + __fmul_rn(v31, as_float(v136)) + __fmul_rn(v32, as_float(v137));
-      const float v159 = v158 + __fmul_rn(v33, as_float(v138)) + __fmul_rn(v34, as_float(v139));
-      const float v160 = v159 + __fmul_rn(v35, as_float(v140)) + __fmul_rn(v36, as_float(v141));
-      const float v161 = v160 + __fmul_rn(v37, as_float(v142)) + __fmul_rn(v38, as_float(v143));
-      const float v162 = v161 + __fmul_rn(v39, as_float(v144));
-      const u32 v163 = shfl_xor(as_int(v154), 1);
-      const float v164 = v154 + as_float(v163);
-      const u32 v165 = shfl_xor(as_int(v164), 2);
-      const float cross = v164 + as_float(v165);
-      const u32 v166 = shfl_xor(as_int(v162), 1);
-      const float v167 = v162 + as_float(v166);
-      const u32 v168 = shfl_xor(as_int(v167), 2);
-      const float cross_2 = v167 + as_float(v168);
-      const float v169 = 0.0f < cross_2 ? energy_2 / cross_2 : 0.0f;
-      const u32 v170 = pack_bf16(0.0f < cross ? energy / cross : 0.0f, v169);
-      store4(page + v6, code0 | (code1 << 8) | (code2 << 16) | (code3 << 24),
-          code4 | (code5 << 8) | (code6 << 16) | (code7 << 24), code8 | (code9 << 8) | (code10 << 16) | (code11 << 24),
-          code12 | (code13 << 8) | (code14 << 16) | (code15 << 24));
+      u32 v176, v177, v178, v179;
+      load_shared4(v176, v177, v178, v179, scratch);
+      u32 v180, v181, v182, v183;
+      load_shared4<2048>(v180, v181, v182, v183, scratch);
+      u32 v184, v185, v186, v187;
+      load_shared4<4096>(v184, v185, v186, v187, scratch);
+      u32 v188, v189, v190, v191;
+      load_shared4<6144>(v188, v189, v190, v191, scratch);
+      u32 v192, v193, v194, v195;
+      load_shared4<8192>(v192, v193, v194, v195, scratch);
+      u32 v196, v197, v198, v199;
+      load_shared4<10240>(v196, v197, v198, v199, scratch);
+      u32 v200, v201, v202, v203;
+      load_shared4<12288>(v200, v201, v202, v203, scratch);
+      u32 v204, v205, v206, v207;
+      load_shared4<14336>(v204, v205, v206, v207, scratch);
+      const float v208 = as_float(v177) + as_float(v181) + as_float(v185);
+      const float v209 = v208 + as_float(v189);
+      const float v210 = as_float(v193) + as_float(v197) + as_float(v201);
+      const float v211 = v210 + as_float(v205);
+      const u32 v212 = shfl_xor(as_int(v209), 1);
+      const float v213 = v209 + as_float(v212);
+      const u32 v214 = shfl_xor(as_int(v213), 2);
+      const float cross = v213 + as_float(v214);
+      const u32 v215 = shfl_xor(as_int(v211), 1);
+      const float v216 = v211 + as_float(v215);
+      const u32 v217 = shfl_xor(as_int(v216), 2);
+      const float cross_2 = v216 + as_float(v217);
+      const float v218 = 0.0f < cross_2 ? energy_2 / cross_2 : 0.0f;
+      const u32 v219 = pack_bf16(0.0f < cross ? energy / cross : 0.0f, v218);
+      store4(page + v17, v176 | (v180 << 16), v184 | (v188 << 16), v192 | (v196 << 16), v200 | (v204 << 16));
       const u32 t = lane & 3;
       if (t == 0) {
-        store1<1024>(page + u64(g) * 4, v170);
+        store1<1024>(page + u64(g) * 4, v219);
       }
     } else {
       // Values.
-      char* page_2 = exact_first + u64(v4) * exact_stride;
+      char* page_2 = exact_first + u64(v15) * exact_stride;
       const u32 lane = thread & 31;
-      const u64 v171 = u64(lane) * 16;
-      char* v172 = page_2 + v171;
+      const u64 v220 = u64(lane) * 16;
+      char* v221 = page_2 + v220;
       u32 value_bits0, value_bits1, value_bits2, value_bits3;
-      stream4<2048>(value_bits0, value_bits1, value_bits2, value_bits3, v172);
+      stream4<2048>(value_bits0, value_bits1, value_bits2, value_bits3, v221);
       u32 value_bits4, value_bits5, value_bits6, value_bits7;
-      stream4<2560>(value_bits4, value_bits5, value_bits6, value_bits7, v172);
+      stream4<2560>(value_bits4, value_bits5, value_bits6, value_bits7, v221);
       u32 value_bits8, value_bits9, value_bits10, value_bits11;
-      stream4<3072>(value_bits8, value_bits9, value_bits10, value_bits11, v172);
+      stream4<3072>(value_bits8, value_bits9, value_bits10, value_bits11, v221);
       u32 value_bits12, value_bits13, value_bits14, value_bits15;
-      stream4<3584>(value_bits12, value_bits13, value_bits14, value_bits15, v172);
+      stream4<3584>(value_bits12, value_bits13, value_bits14, value_bits15, v221);
       const u32 g = lane >> 2;
-      float v173, v174;
-      unpack_f16(v173, v174, value_bits0);
-      float v175, v176;
-      unpack_f16(v175, v176, value_bits1);
-      float v177, v178;
-      unpack_f16(v177, v178, value_bits2);
-      float v179, v180;
-      unpack_f16(v179, v180, value_bits3);
-      float v181, v182;
-      unpack_f16(v181, v182, value_bits4);
-      float v183, v184;
-      unpack_f16(v183, v184, value_bits5);
-      float v185, v186;
-      unpack_f16(v185, v186, value_bits6);
-      float v187, v188;
-      unpack_f16(v187, v188, value_bits7);
-      float v189, v190;
-      unpack_f16(v189, v190, value_bits8);
-      float v191, v192;
-      unpack_f16(v191, v192, value_bits9);
-      float v193, v194;
-      unpack_f16(v193, v194, value_bits10);
-      float v195, v196;
-      unpack_f16(v195, v196, value_bits11);
-      float v197, v198;
-      unpack_f16(v197, v198, value_bits12);
-      float v199, v200;
-      unpack_f16(v199, v200, value_bits13);
-      float v201, v202;
-      unpack_f16(v201, v202, value_bits14);
-      float v203, v204;
-      unpack_f16(v203, v204, value_bits15);
-      char* v205 = table_addr(entries_table);
-      const float v206 = __fmul_rn(v184, v184);
-      const float v207 = __fmul_rn(v188, v188);
-      const float v208 = __fmul_rn(v200, v200);
-      const float v209 = __fmul_rn(v204, v204);
-      const float v210 = __fmul_rn(v173, v173) + __fmul_rn(v174, v174) + __fmul_rn(v175, v175) + __fmul_rn(v176, v176);
-      const float v211 = __fmul_rn(v177, v177) + __fmul_rn(v178, v178) + __fmul_rn(v179, v179) + __fmul_rn(v180, v180);
-      const float v212 = v210 + __fmul_rn(v181, v181) + __fmul_rn(v182, v182) + __fmul_rn(v183, v183) + v206;
-      const float v213 = v211 + __fmul_rn(v185, v185) + __fmul_rn(v186, v186) + __fmul_rn(v187, v187) + v207;
-      const float v214 = __fmul_rn(v189, v189) + __fmul_rn(v190, v190) + __fmul_rn(v191, v191) + __fmul_rn(v192, v192);
-      const float v215 = __fmul_rn(v193, v193) + __fmul_rn(v194, v194) + __fmul_rn(v195, v195) + __fmul_rn(v196, v196);
-      const float v216 = v214 + __fmul_rn(v197, v197) + __fmul_rn(v198, v198) + __fmul_rn(v199, v199) + v208;
-      const float v217 = v215 + __fmul_rn(v201, v201) + __fmul_rn(v202, v202) + __fmul_rn(v203, v203) + v209;
-      const u32 v218 = shfl_xor(as_int(v212), 4);
-      const float v219 = v212 + as_float(v218);
-      const u32 v220 = shfl_xor(as_int(v219), 8);
-      const float v221 = v219 + as_float(v220);
-      const u32 v222 = shfl_xor(as_int(v221), 16);
-      const float energy = v221 + as_float(v222);
-      const u32 v223 = shfl_xor(as_int(v213), 4);
-      const float v224 = v213 + as_float(v223);
-      const u32 v225 = shfl_xor(as_int(v224), 8);
-      const float v226 = v224 + as_float(v225);
-      const u32 v227 = shfl_xor(as_int(v226), 16);
-      const float energy_2 = v226 + as_float(v227);
-      const u32 v228 = shfl_xor(as_int(v216), 4);
-      const float v229 = v216 + as_float(v228);
-      const u32 v230 = shfl_xor(as_int(v229), 8);
-      const float v231 = v229 + as_float(v230);
-      const u32 v232 = shfl_xor(as_int(v231), 16);
-      const float energy_3 = v231 + as_float(v232);
-      const u32 v233 = shfl_xor(as_int(v217), 4);
-      const float v234 = v217 + as_float(v233);
-      const u32 v235 = shfl_xor(as_int(v234), 8);
-      const float v236 = v234 + as_float(v235);
-      const u32 v237 = shfl_xor(as_int(v236), 16);
-      const float energy_4 = v236 + as_float(v237);
-      const float v238 = energy / 64.0f;
-      const float inverse_rms = 0.0f < v238 ? inverse_sqrt(v238) : 0.0f;
-      const float v239 = energy_2 / 64.0f;
-      const float inverse_rms_2 = 0.0f < v239 ? inverse_sqrt(v239) : 0.0f;
-      const float v240 = energy_3 / 64.0f;
-      const float inverse_rms_3 = 0.0f < v240 ? inverse_sqrt(v240) : 0.0f;
-      const float v241 = energy_4 / 64.0f;
-      const float inverse_rms_4 = 0.0f < v241 ? inverse_sqrt(v241) : 0.0f;
-      const float v242 = v173 * inverse_rms;
-      const float v243 = v174 * inverse_rms;
-      const float v244 = v175 * inverse_rms;
-      const float v245 = v176 * inverse_rms;
-      const float v246 = v177 * inverse_rms_2;
-      const float v247 = v178 * inverse_rms_2;
-      const float v248 = v179 * inverse_rms_2;
-      const float v249 = v180 * inverse_rms_2;
-      const float v250 = v181 * inverse_rms;
-      const float v251 = v182 * inverse_rms;
-      const float v252 = v183 * inverse_rms;
-      const float v253 = v184 * inverse_rms;
-      const float v254 = v185 * inverse_rms_2;
-      const float v255 = v186 * inverse_rms_2;
-      const float v256 = v187 * inverse_rms_2;
-      const float v257 = v188 * inverse_rms_2;
-      const float v258 = v189 * inverse_rms_3;
-      const float v259 = v190 * inverse_rms_3;
-      const float v260 = v191 * inverse_rms_3;
-      const float v261 = v192 * inverse_rms_3;
-      const float v262 = v193 * inverse_rms_4;
-      const float v263 = v194 * inverse_rms_4;
-      const float v264 = v195 * inverse_rms_4;
-      const float v265 = v196 * inverse_rms_4;
-      const float v266 = v197 * inverse_rms_3;
-      const float v267 = v198 * inverse_rms_3;
-      const float v268 = v199 * inverse_rms_3;
-      const float v269 = v200 * inverse_rms_3;
-      const float v270 = v201 * inverse_rms_4;
-      const float v271 = v202 * inverse_rms_4;
-      const float v272 = v203 * inverse_rms_4;
-      const float v273 = v204 * inverse_rms_4;
+      float v222, v223;
+      unpack_f16(v222, v223, value_bits0);
+      float v224, v225;
+      unpack_f16(v224, v225, value_bits1);
+      float v226, v227;
+      unpack_f16(v226, v227, value_bits2);
+      float v228, v229;
+      unpack_f16(v228, v229, value_bits3);
+      float v230, v231;
+      unpack_f16(v230, v231, value_bits4);
+      float v232, v233;
+      unpack_f16(v232, v233, value_bits5);
+      float v234, v235;
+      unpack_f16(v234, v235, value_bits6);
+      float v236, v237;
+      unpack_f16(v236, v237, value_bits7);
+      float v238, v239;
+      unpack_f16(v238, v239, value_bits8);
+      float v240, v241;
+      unpack_f16(v240, v241, value_bits9);
+      float v242, v243;
+      unpack_f16(v242, v243, value_bits10);
+      float v244, v245;
+      unpack_f16(v244, v245, value_bits11);
+      float v246, v247;
+      unpack_f16(v246, v247, value_bits12);
+      float v248, v249;
+      unpack_f16(v248, v249, value_bits13);
+      float v250, v251;
+      unpack_f16(v250, v251, value_bits14);
+      float v252, v253;
+      unpack_f16(v252, v253, value_bits15);
+      const float v254 = fmaf(v225, v225, fmaf(v224, v224, fmaf(v223, v223, v222 * v222)));
+      const float v255 = fmaf(v229, v229, fmaf(v228, v228, fmaf(v227, v227, v226 * v226)));
+      const float v256 = fmaf(v233, v233, fmaf(v232, v232, fmaf(v231, v231, v230 * v230)));
+      const float v257 = fmaf(v237, v237, fmaf(v236, v236, fmaf(v235, v235, v234 * v234)));
+      const float v258 = fmaf(v241, v241, fmaf(v240, v240, fmaf(v239, v239, v238 * v238)));
+      const float v259 = fmaf(v245, v245, fmaf(v244, v244, fmaf(v243, v243, v242 * v242)));
+      const float v260 = fmaf(v249, v249, fmaf(v248, v248, fmaf(v247, v247, v246 * v246)));
+      const float v261 = fmaf(v253, v253, fmaf(v252, v252, fmaf(v251, v251, v250 * v250)));
+      const float v262 = v254 + v256;
+      const float v263 = v255 + v257;
+      const float v264 = v258 + v260;
+      const float v265 = v259 + v261;
+      const u32 v266 = shfl_xor(as_int(v262), 4);
+      const float v267 = v262 + as_float(v266);
+      const u32 v268 = shfl_xor(as_int(v267), 8);
+      const float v269 = v267 + as_float(v268);
+      const u32 v270 = shfl_xor(as_int(v269), 16);
+      const float energy = v269 + as_float(v270);
+      const u32 v271 = shfl_xor(as_int(v263), 4);
+      const float v272 = v263 + as_float(v271);
+      const u32 v273 = shfl_xor(as_int(v272), 8);
+      const float v274 = v272 + as_float(v273);
+      const u32 v275 = shfl_xor(as_int(v274), 16);
+      const float energy_2 = v274 + as_float(v275);
+      const u32 v276 = shfl_xor(as_int(v264), 4);
+      const float v277 = v264 + as_float(v276);
+      const u32 v278 = shfl_xor(as_int(v277), 8);
+      const float v279 = v277 + as_float(v278);
+      const u32 v280 = shfl_xor(as_int(v279), 16);
+      const float energy_3 = v279 + as_float(v280);
+      const u32 v281 = shfl_xor(as_int(v265), 4);
+      const float v282 = v265 + as_float(v281);
+      const u32 v283 = shfl_xor(as_int(v282), 8);
+      const float v284 = v282 + as_float(v283);
+      const u32 v285 = shfl_xor(as_int(v284), 16);
+      const float energy_4 = v284 + as_float(v285);
+      const float v286 = energy / 64.0f;
+      const float inverse_rms = 0.0f < v286 ? inverse_sqrt(v286) : 0.0f;
+      const float v287 = energy_2 / 64.0f;
+      const float inverse_rms_2 = 0.0f < v287 ? inverse_sqrt(v287) : 0.0f;
+      const float v288 = energy_3 / 64.0f;
+      const float inverse_rms_3 = 0.0f < v288 ? inverse_sqrt(v288) : 0.0f;
+      const float v289 = energy_4 / 64.0f;
+      const float inverse_rms_4 = 0.0f < v289 ? inverse_sqrt(v289) : 0.0f;
 
       // Find the nearest entries.
-      u32 code0 = 0, code1 = 0, code2 = 0, code3 = 0, code4 = 0, code5 = 0, code6 = 0, code7 = 0, code8 = 0, code9 = 0,
-          code10 = 0, code11 = 0, code12 = 0, code13 = 0, code14 = 0, code15 = 0;
-      float best0 = -3.4028235e+38f, best1 = -3.4028235e+38f, best2 = -3.4028235e+38f, best3 = -3.4028235e+38f,
-          best4 = -3.4028235e+38f, best5 = -3.4028235e+38f, best6 = -3.4028235e+38f, best7 = -3.4028235e+38f,
-          best8 = -3.4028235e+38f, best9 = -3.4028235e+38f, best10 = -3.4028235e+38f, best11 = -3.4028235e+38f,
-          best12 = -3.4028235e+38f, best13 = -3.4028235e+38f, best14 = -3.4028235e+38f, best15 = -3.4028235e+38f;
+      store_shared4(scratch, value_bits0, value_bits1, as_int(inverse_rms), 0);
+      store_shared4<2048>(scratch, value_bits2, value_bits3, as_int(inverse_rms_2), 0);
+      store_shared4<4096>(scratch, value_bits4, value_bits5, as_int(inverse_rms), 0);
+      store_shared4<6144>(scratch, value_bits6, value_bits7, as_int(inverse_rms_2), 0);
+      store_shared4<8192>(scratch, value_bits8, value_bits9, as_int(inverse_rms_3), 0);
+      store_shared4<10240>(scratch, value_bits10, value_bits11, as_int(inverse_rms_4), 0);
+      store_shared4<12288>(scratch, value_bits12, value_bits13, as_int(inverse_rms_3), 0);
+      store_shared4<14336>(scratch, value_bits14, value_bits15, as_int(inverse_rms_4), 0);
       #pragma unroll 1
-      for (u32 entry = 0; int(entry) < 256; ++entry) {
-        u32 v274, v275;
-        load2(v274, v275, v205 + u64(entry) * 8);
-        const float c0 = as_float(v274);
-        const float c1 = as_float(v275);
-        const float bias = fmaf(c1 * -0.5f, c1, fmaf(c0 * -0.5f, c0, 0.0f));
-        const float v276 = fmaf(v243, c1, fmaf(v242, c0, bias));
-        code0 = best0 < v276 ? entry : code0;
-        best0 = fmaxf(best0, v276);
-        const float v277 = fmaf(v245, c1, fmaf(v244, c0, bias));
-        code1 = best1 < v277 ? entry : code1;
-        best1 = fmaxf(best1, v277);
-        const float v278 = fmaf(v247, c1, fmaf(v246, c0, bias));
-        code2 = best2 < v278 ? entry : code2;
-        best2 = fmaxf(best2, v278);
-        const float v279 = fmaf(v249, c1, fmaf(v248, c0, bias));
-        code3 = best3 < v279 ? entry : code3;
-        best3 = fmaxf(best3, v279);
-        const float v280 = fmaf(v251, c1, fmaf(v250, c0, bias));
-        code4 = best4 < v280 ? entry : code4;
-        best4 = fmaxf(best4, v280);
-        const float v281 = fmaf(v253, c1, fmaf(v252, c0, bias));
-        code5 = best5 < v281 ? entry : code5;
-        best5 = fmaxf(best5, v281);
-        const float v282 = fmaf(v255, c1, fmaf(v254, c0, bias));
-        code6 = best6 < v282 ? entry : code6;
-        best6 = fmaxf(best6, v282);
-        const float v283 = fmaf(v257, c1, fmaf(v256, c0, bias));
-        code7 = best7 < v283 ? entry : code7;
-        best7 = fmaxf(best7, v283);
-        const float v284 = fmaf(v259, c1, fmaf(v258, c0, bias));
-        code8 = best8 < v284 ? entry : code8;
-        best8 = fmaxf(best8, v284);
-        const float v285 = fmaf(v261, c1, fmaf(v260, c0, bias));
-        code9 = best9 < v285 ? entry : code9;
-        best9 = fmaxf(best9, v285);
-        const float v286 = fmaf(v263, c1, fmaf(v262, c0, bias));
-        code10 = best10 < v286 ? entry : code10;
-        best10 = fmaxf(best10, v286);
-        const float v287 = fmaf(v265, c1, fmaf(v264, c0, bias));
-        code11 = best11 < v287 ? entry : code11;
-        best11 = fmaxf(best11, v287);
-        const float v288 = fmaf(v267, c1, fmaf(v266, c0, bias));
-        code12 = best12 < v288 ? entry : code12;
-        best12 = fmaxf(best12, v288);
-        const float v289 = fmaf(v269, c1, fmaf(v268, c0, bias));
-        code13 = best13 < v289 ? entry : code13;
-        best13 = fmaxf(best13, v289);
-        const float v290 = fmaf(v271, c1, fmaf(v270, c0, bias));
-        code14 = best14 < v290 ? entry : code14;
-        best14 = fmaxf(best14, v290);
-        const float v291 = fmaf(v273, c1, fmaf(v272, c0, bias));
-        code15 = best15 < v291 ? entry : code15;
-        best15 = fmaxf(best15, v291);
+      for (u32 quad = 0; int(quad) < 8; ++quad) {
+        const u32 v290 = scratch + quad * 2048;
+        u32 v291, v292, v293, v294;
+        load_shared4(v291, v292, v293, v294, v290);
+        float v295, v296;
+        unpack_f16(v295, v296, v291);
+        float v297, v298;
+        unpack_f16(v297, v298, v292);
+        const float v299 = __fmul_rn(v295, as_float(v293));
+        const float v300 = __fmul_rn(v296, as_float(v293));
+        const float v301 = __fmul_rn(v297, as_float(v293));
+        const float v302 = __fmul_rn(v298, as_float(v293));
+        const float v303 = fminf(fmaxf(fmaf(v299, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const float v304 = fminf(fmaxf(fmaf(v300, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const u32 cell = (as_int(v303) & 0xffff) * 20 + (as_int(v304) & 0xffff);
+        const u32 v305 = cell * 8;
+        const u32 v306 = load_shared1<33792>(v305);
+        const u32 v307 = load_shared1<33796>(v305);
+        const u32 v308 = prmt(v306, 0, 0x4440);
+        const u32 v309 = prmt(v306, 0, 0x4441);
+        const u32 v310 = prmt(v306, 0, 0x4442);
+        const u32 v311 = prmt(v306, 0, 0x4443);
+        const u32 v312 = prmt(v307, 0, 0x4440);
+        const u32 v313 = prmt(v307, 0, 0x4441);
+        const u32 v314 = prmt(v307, 0, 0x4442);
+        const float v315 = fminf(fmaxf(fmaf(v301, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const float v316 = fminf(fmaxf(fmaf(v302, 4.0f, 9.5f), 0.0f), 19.0f) + 8.388608e+06f;
+        const u32 cell_2 = (as_int(v315) & 0xffff) * 20 + (as_int(v316) & 0xffff);
+        const u32 v317 = cell_2 * 8;
+        const u32 v318 = load_shared1<33792>(v317);
+        const u32 v319 = load_shared1<33796>(v317);
+        const u32 v320 = prmt(v318, 0, 0x4440);
+        const u32 v321 = prmt(v318, 0, 0x4441);
+        const u32 v322 = prmt(v318, 0, 0x4442);
+        const u32 v323 = prmt(v318, 0, 0x4443);
+        const u32 v324 = prmt(v319, 0, 0x4440);
+        const u32 v325 = prmt(v319, 0, 0x4441);
+        const u32 v326 = prmt(v319, 0, 0x4442);
+        const u32 v327 = load_shared1<32768>(v308 * 4);
+        const float v328 = as_float(v327 << 16) - v299;
+        const float v329 = as_float(v327 & 0xffff0000) - v300;
+        const float distance = fmaf(v329, v329, v328 * v328);
+        const u32 v330 = load_shared1<32768>(v309 * 4);
+        const float v331 = as_float(v330 << 16) - v299;
+        const float v332 = as_float(v330 & 0xffff0000) - v300;
+        const float distance_2 = fmaf(v332, v332, v331 * v331);
+        const u32 v333 = distance_2 < distance ? v309 : v308;
+        const float v334 = fminf(distance, distance_2);
+        const u32 v335 = load_shared1<32768>(v310 * 4);
+        const float v336 = as_float(v335 << 16) - v299;
+        const float v337 = as_float(v335 & 0xffff0000) - v300;
+        const float distance_3 = fmaf(v337, v337, v336 * v336);
+        const u32 v338 = distance_3 < v334 ? v310 : v333;
+        const float v339 = fminf(v334, distance_3);
+        const u32 v340 = load_shared1<32768>(v311 * 4);
+        const float v341 = as_float(v340 << 16) - v299;
+        const float v342 = as_float(v340 & 0xffff0000) - v300;
+        const float distance_4 = fmaf(v342, v342, v341 * v341);
+        const u32 v343 = distance_4 < v339 ? v311 : v338;
+        const float v344 = fminf(v339, distance_4);
+        const u32 v345 = load_shared1<32768>(v312 * 4);
+        const float v346 = as_float(v345 << 16) - v299;
+        const float v347 = as_float(v345 & 0xffff0000) - v300;
+        const float distance_5 = fmaf(v347, v347, v346 * v346);
+        const u32 v348 = distance_5 < v344 ? v312 : v343;
+        const float v349 = fminf(v344, distance_5);
+        const u32 v350 = load_shared1<32768>(v313 * 4);
+        const float v351 = as_float(v350 << 16) - v299;
+        const float v352 = as_float(v350 & 0xffff0000) - v300;
+        const float distance_6 = fmaf(v352, v352, v351 * v351);
+        const u32 v353 = distance_6 < v349 ? v313 : v348;
+        const u32 v354 = load_shared1<32768>(v314 * 4);
+        const float v355 = as_float(v354 << 16) - v299;
+        const float v356 = as_float(v354 & 0xffff0000) - v300;
+        const float distance_7 = fmaf(v356, v356, v355 * v355);
+        const u32 v357 = distance_7 < fminf(v349, distance_6) ? v314 : v353;
+        const u32 v358 = load_shared1<32768>(v320 * 4);
+        const float v359 = as_float(v358 << 16) - v301;
+        const float v360 = as_float(v358 & 0xffff0000) - v302;
+        const float distance_8 = fmaf(v360, v360, v359 * v359);
+        const u32 v361 = load_shared1<32768>(v321 * 4);
+        const float v362 = as_float(v361 << 16) - v301;
+        const float v363 = as_float(v361 & 0xffff0000) - v302;
+        const float distance_9 = fmaf(v363, v363, v362 * v362);
+        const u32 v364 = distance_9 < distance_8 ? v321 : v320;
+        const float v365 = fminf(distance_8, distance_9);
+        const u32 v366 = load_shared1<32768>(v322 * 4);
+        const float v367 = as_float(v366 << 16) - v301;
+        const float v368 = as_float(v366 & 0xffff0000) - v302;
+        const float distance_10 = fmaf(v368, v368, v367 * v367);
+        const u32 v369 = distance_10 < v365 ? v322 : v364;
+        const float v370 = fminf(v365, distance_10);
+        const u32 v371 = load_shared1<32768>(v323 * 4);
+        const float v372 = as_float(v371 << 16) - v301;
+        const float v373 = as_float(v371 & 0xffff0000) - v302;
+        const float distance_11 = fmaf(v373, v373, v372 * v372);
+        const u32 v374 = distance_11 < v370 ? v323 : v369;
+        const float v375 = fminf(v370, distance_11);
+        const u32 v376 = load_shared1<32768>(v324 * 4);
+        const float v377 = as_float(v376 << 16) - v301;
+        const float v378 = as_float(v376 & 0xffff0000) - v302;
+        const float distance_12 = fmaf(v378, v378, v377 * v377);
+        const u32 v379 = distance_12 < v375 ? v324 : v374;
+        const float v380 = fminf(v375, distance_12);
+        const u32 v381 = load_shared1<32768>(v325 * 4);
+        const float v382 = as_float(v381 << 16) - v301;
+        const float v383 = as_float(v381 & 0xffff0000) - v302;
+        const float distance_13 = fmaf(v383, v383, v382 * v382);
+        const u32 v384 = distance_13 < v380 ? v325 : v379;
+        const u32 v385 = load_shared1<32768>(v326 * 4);
+        const float v386 = as_float(v385 << 16) - v301;
+        const float v387 = as_float(v385 & 0xffff0000) - v302;
+        const float distance_14 = fmaf(v387, v387, v386 * v386);
+        const u32 v388 = distance_14 < fminf(v380, distance_13) ? v326 : v384;
+        const u32 v389 = load_shared1<32768>(v357 * 4);
+        const float v390 = as_float(v389 << 16);
+        const float v391 = as_float(v389 & 0xffff0000);
+        const u32 v392 = load_shared1<32768>(v388 * 4);
+        const float v393 = as_float(v392 << 16);
+        const float v394 = as_float(v392 & 0xffff0000);
+        const float v395 = fmaf(v394, v298, fmaf(v393, v297, fmaf(v391, v296, v390 * v295)));
+        const float v396 = fmaf(v394, v394, fmaf(v393, v393, fmaf(v391, v391, v390 * v390)));
+        store_shared4(v290, v357 | (v388 << 8), as_int(v395), as_int(v396), 0);
       }
-      u32 v292, v293;
-      load2(v292, v293, v205 + u64(code0) * 8);
-      u32 v294, v295;
-      load2(v294, v295, v205 + u64(code1) * 8);
-      u32 v296, v297;
-      load2(v296, v297, v205 + u64(code2) * 8);
-      u32 v298, v299;
-      load2(v298, v299, v205 + u64(code3) * 8);
-      u32 v300, v301;
-      load2(v300, v301, v205 + u64(code4) * 8);
-      u32 v302, v303;
-      load2(v302, v303, v205 + u64(code5) * 8);
-      u32 v304, v305;
-      load2(v304, v305, v205 + u64(code6) * 8);
-      u32 v306, v307;
-      load2(v306, v307, v205 + u64(code7) * 8);
-      u32 v308, v309;
-      load2(v308, v309, v205 + u64(code8) * 8);
-      u32 v310, v311;
-      load2(v310, v311, v205 + u64(code9) * 8);
-      u32 v312, v313;
-      load2(v312, v313, v205 + u64(code10) * 8);
-      u32 v314, v315;
-      load2(v314, v315, v205 + u64(code11) * 8);
-      u32 v316, v317;
-      load2(v316, v317, v205 + u64(code12) * 8);
-      u32 v318, v319;
-      load2(v318, v319, v205 + u64(code13) * 8);
-      u32 v320, v321;
-      load2(v320, v321, v205 + u64(code14) * 8);
-      u32 v322, v323;
-      load2(v322, v323, v205 + u64(code15) * 8);
-      const float v324 = __fmul_rn(v175, as_float(v294));
-      const float v325 = __fmul_rn(v179, as_float(v298));
-      const float v326 = __fmul_rn(v191, as_float(v310));
-      const float v327 = __fmul_rn(v195, as_float(v314));
-      const float v328 = __fmul_rn(v173, as_float(v292)) + __fmul_rn(v174, as_float(v293)) + v324;
-      const float v329 = __fmul_rn(v177, as_float(v296)) + __fmul_rn(v178, as_float(v297)) + v325;
-      const float v330 = v328 + __fmul_rn(v176, as_float(v295)) + __fmul_rn(v181, as_float(v300));
-      const float v331 = v330 + __fmul_rn(v182, as_float(v301)) + __fmul_rn(v183, as_float(v302));
-      const float v332 = v331 + __fmul_rn(v184, as_float(v303));
-      const float v333 = v329 + __fmul_rn(v180, as_float(v299)) + __fmul_rn(v185, as_float(v304));
-      const float v334 = v333 + __fmul_rn(v186, as_float(v305)) + __fmul_rn(v187, as_float(v306));
-      const float v335 = v334 + __fmul_rn(v188, as_float(v307));
-      const float v336 = __fmul_rn(v189, as_float(v308)) + __fmul_rn(v190, as_float(v309)) + v326;
-      const float v337 = __fmul_rn(v193, as_float(v312)) + __fmul_rn(v194, as_float(v313)) + v327;
-      const float v338 = v336 + __fmul_rn(v192, as_float(v311)) + __fmul_rn(v197, as_float(v316));
-      const float v339 = v338 + __fmul_rn(v198, as_float(v317)) + __fmul_rn(v199, as_float(v318));
-      const float v340 = v339 + __fmul_rn(v200, as_float(v319));
-      const float v341 = v337 + __fmul_rn(v196, as_float(v315)) + __fmul_rn(v201, as_float(v320));
-      const float v342 = v341 + __fmul_rn(v202, as_float(v321)) + __fmul_rn(v203, as_float(v322));
-      const float v343 = v342 + __fmul_rn(v204, as_float(v323));
-      const u32 v344 = shfl_xor(as_int(v332), 4);
-      const float v345 = v332 + as_float(v344);
-      const u32 v346 = shfl_xor(as_int(v345), 8);
-      const float v347 = v345 + as_float(v346);
-      const u32 v348 = shfl_xor(as_int(v347), 16);
-      const float cross = v347 + as_float(v348);
-      const u32 v349 = shfl_xor(as_int(v335), 4);
-      const float v350 = v335 + as_float(v349);
-      const u32 v351 = shfl_xor(as_int(v350), 8);
-      const float v352 = v350 + as_float(v351);
-      const u32 v353 = shfl_xor(as_int(v352), 16);
-      const float cross_2 = v352 + as_float(v353);
-      const u32 v354 = shfl_xor(as_int(v340), 4);
-      const float v355 = v340 + as_float(v354);
-      const u32 v356 = shfl_xor(as_int(v355), 8);
-      const float v357 = v355 + as_float(v356);
-      const u32 v358 = shfl_xor(as_int(v357), 16);
-      const float cross_3 = v357 + as_float(v358);
-      const u32 v359 = shfl_xor(as_int(v343), 4);
-      const float v360 = v343 + as_float(v359);
-      const u32 v361 = shfl_xor(as_int(v360), 8);
-      const float v362 = v360 + as_float(v361);
-      const u32 v363 = shfl_xor(as_int(v362), 16);
-      const float cross_4 = v362 + as_float(v363);
-      const float v364 = __fmul_rn(as_float(v293), as_float(v293));
-      const float v365 = __fmul_rn(as_float(v294), as_float(v294));
-      const float v366 = __fmul_rn(as_float(v295), as_float(v295));
-      const float v367 = __fmul_rn(as_float(v297), as_float(v297));
-      const float v368 = __fmul_rn(as_float(v298), as_float(v298));
-      const float v369 = __fmul_rn(as_float(v299), as_float(v299));
-      const float v370 = __fmul_rn(as_float(v301), as_float(v301));
-      const float v371 = __fmul_rn(as_float(v302), as_float(v302));
-      const float v372 = __fmul_rn(as_float(v305), as_float(v305));
-      const float v373 = __fmul_rn(as_float(v306), as_float(v306));
-      const float v374 = __fmul_rn(as_float(v309), as_float(v309));
-      const float v375 = __fmul_rn(as_float(v310), as_float(v310));
-      const float v376 = __fmul_rn(as_float(v311), as_float(v311));
-      const float v377 = __fmul_rn(as_float(v313), as_float(v313));
-      const float v378 = __fmul_rn(as_float(v314), as_float(v314));
-      const float v379 = __fmul_rn(as_float(v315), as_float(v315));
-      const float v380 = __fmul_rn(as_float(v317), as_float(v317));
-      const float v381 = __fmul_rn(as_float(v318), as_float(v318));
-      const float v382 = __fmul_rn(as_float(v321), as_float(v321));
-      const float v383 = __fmul_rn(as_float(v322), as_float(v322));
-      const float v384 = __fmul_rn(as_float(v292), as_float(v292)) + v364 + v365 + v366;
-      const float v385 = __fmul_rn(as_float(v296), as_float(v296)) + v367 + v368 + v369;
-      const float v386 = v384 + __fmul_rn(as_float(v300), as_float(v300)) + v370 + v371;
-      const float v387 = v386 + __fmul_rn(as_float(v303), as_float(v303));
-      const float v388 = v385 + __fmul_rn(as_float(v304), as_float(v304)) + v372 + v373;
-      const float v389 = v388 + __fmul_rn(as_float(v307), as_float(v307));
-      const float v390 = __fmul_rn(as_float(v308), as_float(v308)) + v374 + v375 + v376;
-      const float v391 = __fmul_rn(as_float(v312), as_float(v312)) + v377 + v378 + v379;
-      const float v392 = v390 + __fmul_rn(as_float(v316), as_float(v316)) + v380 + v381;
-      const float v393 = v392 + __fmul_rn(as_float(v319), as_float(v319));
-      const float v394 = v391 + __fmul_rn(as_float(v320), as_float(v320)) + v382 + v383;
-      const float v395 = v394 + __fmul_rn(as_float(v323), as_float(v323));
-      const u32 v396 = shfl_xor(as_int(v387), 4);
-      const float v397 = v387 + as_float(v396);
-      const u32 v398 = shfl_xor(as_int(v397), 8);
-      const float v399 = v397 + as_float(v398);
-      const u32 v400 = shfl_xor(as_int(v399), 16);
-      const float coded_energy = v399 + as_float(v400);
-      const u32 v401 = shfl_xor(as_int(v389), 4);
-      const float v402 = v389 + as_float(v401);
-      const u32 v403 = shfl_xor(as_int(v402), 8);
-      const float v404 = v402 + as_float(v403);
-      const u32 v405 = shfl_xor(as_int(v404), 16);
-      const float coded_energy_2 = v404 + as_float(v405);
-      const u32 v406 = shfl_xor(as_int(v393), 4);
-      const float v407 = v393 + as_float(v406);
-      const u32 v408 = shfl_xor(as_int(v407), 8);
-      const float v409 = v407 + as_float(v408);
-      const u32 v410 = shfl_xor(as_int(v409), 16);
-      const float coded_energy_3 = v409 + as_float(v410);
-      const u32 v411 = shfl_xor(as_int(v395), 4);
-      const float v412 = v395 + as_float(v411);
-      const u32 v413 = shfl_xor(as_int(v412), 8);
-      const float v414 = v412 + as_float(v413);
-      const u32 v415 = shfl_xor(as_int(v414), 16);
-      const float coded_energy_4 = v414 + as_float(v415);
-      const float v416 = 0.0f < coded_energy ? cross / coded_energy : 0.0f;
-      const float v417 = 0.0f < coded_energy_2 ? cross_2 / coded_energy_2 : 0.0f;
-      const float v418 = 0.0f < coded_energy_3 ? cross_3 / coded_energy_3 : 0.0f;
-      const float v419 = 0.0f < coded_energy_4 ? cross_4 / coded_energy_4 : 0.0f;
-      const u32 v420 = g >> 1;
-      const u32 v421 = shfl(pack_bf16(v416, v418), v420);
-      const u32 v422 = shfl(pack_bf16(v417, v419), v420);
-      const u32 v423 = (g & 1) == 0 ? v421 : v422;
-      store4<512>(page + v171, code0 | (code1 << 8) | (code2 << 16) | (code3 << 24),
-          code4 | (code5 << 8) | (code6 << 16) | (code7 << 24), code8 | (code9 << 8) | (code10 << 16) | (code11 << 24),
-          code12 | (code13 << 8) | (code14 << 16) | (code15 << 24));
+      u32 v397, v398, v399, v400;
+      load_shared4(v397, v398, v399, v400, scratch);
+      u32 v401, v402, v403, v404;
+      load_shared4<2048>(v401, v402, v403, v404, scratch);
+      u32 v405, v406, v407, v408;
+      load_shared4<4096>(v405, v406, v407, v408, scratch);
+      u32 v409, v410, v411, v412;
+      load_shared4<6144>(v409, v410, v411, v412, scratch);
+      u32 v413, v414, v415, v416;
+      load_shared4<8192>(v413, v414, v415, v416, scratch);
+      u32 v417, v418, v419, v420;
+      load_shared4<10240>(v417, v418, v419, v420, scratch);
+      u32 v421, v422, v423, v424;
+      load_shared4<12288>(v421, v422, v423, v424, scratch);
+      u32 v425, v426, v427, v428;
+      load_shared4<14336>(v425, v426, v427, v428, scratch);
+      const float v429 = as_float(v398) + as_float(v406);
+      const float v430 = as_float(v402) + as_float(v410);
+      const float v431 = as_float(v414) + as_float(v422);
+      const float v432 = as_float(v418) + as_float(v426);
+      const u32 v433 = shfl_xor(as_int(v429), 4);
+      const float v434 = v429 + as_float(v433);
+      const u32 v435 = shfl_xor(as_int(v434), 8);
+      const float v436 = v434 + as_float(v435);
+      const u32 v437 = shfl_xor(as_int(v436), 16);
+      const float cross = v436 + as_float(v437);
+      const u32 v438 = shfl_xor(as_int(v430), 4);
+      const float v439 = v430 + as_float(v438);
+      const u32 v440 = shfl_xor(as_int(v439), 8);
+      const float v441 = v439 + as_float(v440);
+      const u32 v442 = shfl_xor(as_int(v441), 16);
+      const float cross_2 = v441 + as_float(v442);
+      const u32 v443 = shfl_xor(as_int(v431), 4);
+      const float v444 = v431 + as_float(v443);
+      const u32 v445 = shfl_xor(as_int(v444), 8);
+      const float v446 = v444 + as_float(v445);
+      const u32 v447 = shfl_xor(as_int(v446), 16);
+      const float cross_3 = v446 + as_float(v447);
+      const u32 v448 = shfl_xor(as_int(v432), 4);
+      const float v449 = v432 + as_float(v448);
+      const u32 v450 = shfl_xor(as_int(v449), 8);
+      const float v451 = v449 + as_float(v450);
+      const u32 v452 = shfl_xor(as_int(v451), 16);
+      const float cross_4 = v451 + as_float(v452);
+      const float v453 = as_float(v399) + as_float(v407);
+      const float v454 = as_float(v403) + as_float(v411);
+      const float v455 = as_float(v415) + as_float(v423);
+      const float v456 = as_float(v419) + as_float(v427);
+      const u32 v457 = shfl_xor(as_int(v453), 4);
+      const float v458 = v453 + as_float(v457);
+      const u32 v459 = shfl_xor(as_int(v458), 8);
+      const float v460 = v458 + as_float(v459);
+      const u32 v461 = shfl_xor(as_int(v460), 16);
+      const float coded_energy = v460 + as_float(v461);
+      const u32 v462 = shfl_xor(as_int(v454), 4);
+      const float v463 = v454 + as_float(v462);
+      const u32 v464 = shfl_xor(as_int(v463), 8);
+      const float v465 = v463 + as_float(v464);
+      const u32 v466 = shfl_xor(as_int(v465), 16);
+      const float coded_energy_2 = v465 + as_float(v466);
+      const u32 v467 = shfl_xor(as_int(v455), 4);
+      const float v468 = v455 + as_float(v467);
+      const u32 v469 = shfl_xor(as_int(v468), 8);
+      const float v470 = v468 + as_float(v469);
+      const u32 v471 = shfl_xor(as_int(v470), 16);
+      const float coded_energy_3 = v470 + as_float(v471);
+      const u32 v472 = shfl_xor(as_int(v456), 4);
+      const float v473 = v456 + as_float(v472);
+      const u32 v474 = shfl_xor(as_int(v473), 8);
+      const float v475 = v473 + as_float(v474);
+      const u32 v476 = shfl_xor(as_int(v475), 16);
+      const float coded_energy_4 = v475 + as_float(v476);
+      const float v477 = 0.0f < coded_energy ? cross / coded_energy : 0.0f;
+      const float v478 = 0.0f < coded_energy_2 ? cross_2 / coded_energy_2 : 0.0f;
+      const float v479 = 0.0f < coded_energy_3 ? cross_3 / coded_energy_3 : 0.0f;
+      const float v480 = 0.0f < coded_energy_4 ? cross_4 / coded_energy_4 : 0.0f;
+      const u32 v481 = g >> 1;
+      const u32 v482 = shfl(pack_bf16(v477, v479), v481);
+      const u32 v483 = shfl(pack_bf16(v478, v480), v481);
+      const u32 v484 = (g & 1) == 0 ? v482 : v483;
+      store4<512>(page + v220, v397 | (v401 << 16), v405 | (v409 << 16), v413 | (v417 << 16), v421 | (v425 << 16));
       const u32 t = lane & 3;
       if (t == 0) {
-        store1<1056>(page + u64(g) * 4, v423);
+        store1<1056>(page + u64(g) * 4, v484);
       }
     }
   }

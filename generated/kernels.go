@@ -379,7 +379,8 @@ type PrefillArgs struct {
 	// Tables is an i32 list of pages.
 	Tables kernel.Ptr
 	// Tasks is i32 [task][8]: the chunk's first row, first slot, start and end position, the task's
-	// first unit, and where in tables the sequence's exact and cold pages start.
+	// first unit, and where in tables the sequence's exact and cold pages start. A task that starts at
+	// its end is skipped.
 	Tasks kernel.Ptr
 	// Partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
 	Partials kernel.Ptr
@@ -404,6 +405,11 @@ type PrefillArgs struct {
 	Softcap float32
 	// RowSlots is the distance between the slots of adjacent rows.
 	RowSlots int32
+	// Out is row 0 of the result: bf16 [head][channel].
+	Out kernel.Ptr
+	// OutRowBytes is the distance between rows of out, or zero. Unless it is zero, a kernel with the
+	// constant finishes writes what merge would make of its partial results, in their place.
+	OutRowBytes int32
 }
 
 // Prefill is a loaded kernel of the prefill family.
@@ -415,7 +421,7 @@ type Prefill struct {
 	*kernel.Kernel
 	function kernel.Function
 	// words is reused, so that a launch allocates nothing.
-	words *[18]uint64
+	words *[20]uint64
 }
 
 // LoadPrefill prepares the named prefill kernel of lib on dev.
@@ -439,16 +445,18 @@ func LoadPrefill(dev kernel.Device, lib *kernel.Library, name string) (Prefill, 
 		{Name: "window", Type: "i32"},
 		{Name: "softcap", Type: "f32"},
 		{Name: "row_slots", Type: "i32"},
+		{Name: "out", Type: "ptr"},
+		{Name: "out_row_bytes", Type: "i32"},
 	})
 	if err != nil {
 		return Prefill{}, err
 	}
-	return Prefill{lib.Kernel(name), function, new([18]uint64)}, nil
+	return Prefill{lib.Kernel(name), function, new([20]uint64)}, nil
 }
 
 // Launch queues the kernel on its device.
 func (k Prefill) Launch(grid kernel.Grid, args PrefillArgs) error {
-	*k.words = [18]uint64{
+	*k.words = [20]uint64{
 		uint64(args.Queries),
 		uint64(args.Exact),
 		uint64(uint32(args.ExactPageBytes)),
@@ -467,6 +475,8 @@ func (k Prefill) Launch(grid kernel.Grid, args PrefillArgs) error {
 		uint64(uint32(args.Window)),
 		uint64(math.Float32bits(args.Softcap)),
 		uint64(uint32(args.RowSlots)),
+		uint64(args.Out),
+		uint64(uint32(args.OutRowBytes)),
 	}
 	return k.function.Launch(grid, k.words[:])
 }
@@ -980,164 +990,202 @@ const (
 	NameDecodeD64F16F16P16H4          = "decode_d64_f16_f16_p16_h4"
 	NamePrefillD64F16F16P16           = "prefill_d64_f16_f16_p16"
 	NameMergeD64                      = "merge_d64"
+	NamePrefill90D64F16F16P16         = "prefill90_d64_f16_f16_p16"
 	NameAppendD64BF16BF16P16          = "append_d64_bf16_bf16_p16"
 	NameEncodeD64BF16BF16P16          = "encode_d64_bf16_bf16_p16"
 	NameRestoreD64BF16BF16P16         = "restore_d64_bf16_bf16_p16"
 	NameDecodeD64BF16BF16P16H4        = "decode_d64_bf16_bf16_p16_h4"
 	NamePrefillD64BF16BF16P16         = "prefill_d64_bf16_bf16_p16"
+	NamePrefill90D64BF16BF16P16       = "prefill90_d64_bf16_bf16_p16"
 	NameEncodeD64Fp8Fp8P16            = "encode_d64_fp8_fp8_p16"
 	NameRestoreD64Fp8Fp8P16           = "restore_d64_fp8_fp8_p16"
 	NameDecodeD64Fp8Fp8P16H4          = "decode_d64_fp8_fp8_p16_h4"
 	NamePrefillD64Fp8Fp8P16           = "prefill_d64_fp8_fp8_p16"
+	NamePrefill90D64Fp8Fp8P16         = "prefill90_d64_fp8_fp8_p16"
 	NameEncodeD64Int8Int8P16          = "encode_d64_int8_int8_p16"
 	NameRestoreD64Int8Int8P16         = "restore_d64_int8_int8_p16"
 	NameDecodeD64Int8Int8P16H4        = "decode_d64_int8_int8_p16_h4"
 	NamePrefillD64Int8Int8P16         = "prefill_d64_int8_int8_p16"
+	NamePrefill90D64Int8Int8P16       = "prefill90_d64_int8_int8_p16"
 	NameEncodeD64Int4Int4P16          = "encode_d64_int4_int4_p16"
 	NameRestoreD64Int4Int4P16         = "restore_d64_int4_int4_p16"
 	NameDecodeD64Int4Int4P16H4        = "decode_d64_int4_int4_p16_h4"
 	NamePrefillD64Int4Int4P16         = "prefill_d64_int4_int4_p16"
+	NamePrefill90D64Int4Int4P16       = "prefill90_d64_int4_int4_p16"
 	NameAppendD64F16r1F16r1P16        = "append_d64_f16r1_f16r1_p16"
 	NameEncodeD64Tq4Tq4P16            = "encode_d64_tq4_tq4_p16"
 	NameRestoreD64Tq4Tq4P16           = "restore_d64_tq4_tq4_p16"
 	NameDecodeD64Tq4Tq4P16H4          = "decode_d64_tq4_tq4_p16_h4"
 	NamePrefillD64Tq4Tq4P16           = "prefill_d64_tq4_tq4_p16"
 	NameMergeD64R1                    = "merge_d64_r1"
+	NamePrefill90D64Tq4Tq4P16         = "prefill90_d64_tq4_tq4_p16"
 	NameEncodeD64Tq3Tq3P16            = "encode_d64_tq3_tq3_p16"
 	NameRestoreD64Tq3Tq3P16           = "restore_d64_tq3_tq3_p16"
 	NameDecodeD64Tq3Tq3P16H4          = "decode_d64_tq3_tq3_p16_h4"
 	NamePrefillD64Tq3Tq3P16           = "prefill_d64_tq3_tq3_p16"
+	NamePrefill90D64Tq3Tq3P16         = "prefill90_d64_tq3_tq3_p16"
 	NameEncodeD64Tq2Tq2P16            = "encode_d64_tq2_tq2_p16"
 	NameRestoreD64Tq2Tq2P16           = "restore_d64_tq2_tq2_p16"
 	NameDecodeD64Tq2Tq2P16H4          = "decode_d64_tq2_tq2_p16_h4"
 	NamePrefillD64Tq2Tq2P16           = "prefill_d64_tq2_tq2_p16"
+	NamePrefill90D64Tq2Tq2P16         = "prefill90_d64_tq2_tq2_p16"
 	NameEncodeD64Vq4Vq4P16            = "encode_d64_vq4_vq4_p16"
 	NameRestoreD64Vq4Vq4P16           = "restore_d64_vq4_vq4_p16"
 	NameDecodeD64Vq4Vq4P16H4          = "decode_d64_vq4_vq4_p16_h4"
 	NamePrefillD64Vq4Vq4P16           = "prefill_d64_vq4_vq4_p16"
+	NamePrefill90D64Vq4Vq4P16         = "prefill90_d64_vq4_vq4_p16"
 	NameEncodeD64Vq3p5Vq3p5P16        = "encode_d64_vq3p5_vq3p5_p16"
 	NameRestoreD64Vq3p5Vq3p5P16       = "restore_d64_vq3p5_vq3p5_p16"
 	NameDecodeD64Vq3p5Vq3p5P16H4      = "decode_d64_vq3p5_vq3p5_p16_h4"
 	NamePrefillD64Vq3p5Vq3p5P16       = "prefill_d64_vq3p5_vq3p5_p16"
+	NamePrefill90D64Vq3p5Vq3p5P16     = "prefill90_d64_vq3p5_vq3p5_p16"
 	NameEncodeD64Vq3Vq3P16            = "encode_d64_vq3_vq3_p16"
 	NameRestoreD64Vq3Vq3P16           = "restore_d64_vq3_vq3_p16"
 	NameDecodeD64Vq3Vq3P16H4          = "decode_d64_vq3_vq3_p16_h4"
 	NamePrefillD64Vq3Vq3P16           = "prefill_d64_vq3_vq3_p16"
+	NamePrefill90D64Vq3Vq3P16         = "prefill90_d64_vq3_vq3_p16"
 	NameEncodeD64Vq2p5Vq2p5P16        = "encode_d64_vq2p5_vq2p5_p16"
 	NameRestoreD64Vq2p5Vq2p5P16       = "restore_d64_vq2p5_vq2p5_p16"
 	NameDecodeD64Vq2p5Vq2p5P16H4      = "decode_d64_vq2p5_vq2p5_p16_h4"
 	NamePrefillD64Vq2p5Vq2p5P16       = "prefill_d64_vq2p5_vq2p5_p16"
+	NamePrefill90D64Vq2p5Vq2p5P16     = "prefill90_d64_vq2p5_vq2p5_p16"
 	NameEncodeD64Vq2Vq2P16            = "encode_d64_vq2_vq2_p16"
 	NameRestoreD64Vq2Vq2P16           = "restore_d64_vq2_vq2_p16"
 	NameDecodeD64Vq2Vq2P16H4          = "decode_d64_vq2_vq2_p16_h4"
 	NamePrefillD64Vq2Vq2P16           = "prefill_d64_vq2_vq2_p16"
+	NamePrefill90D64Vq2Vq2P16         = "prefill90_d64_vq2_vq2_p16"
 	NameAppendD64F16F16r1P16          = "append_d64_f16_f16r1_p16"
 	NameEncodeD64Int8Vq4P16           = "encode_d64_int8_vq4_p16"
 	NameRestoreD64Int8Vq4P16          = "restore_d64_int8_vq4_p16"
 	NameDecodeD64Int8Vq4P16H4         = "decode_d64_int8_vq4_p16_h4"
 	NamePrefillD64Int8Vq4P16          = "prefill_d64_int8_vq4_p16"
+	NamePrefill90D64Int8Vq4P16        = "prefill90_d64_int8_vq4_p16"
 	NameEncodeD64Rq5Vq4P16            = "encode_d64_rq5_vq4_p16"
 	NameRestoreD64Rq5Vq4P16           = "restore_d64_rq5_vq4_p16"
 	NameDecodeD64Rq5Vq4P16H4          = "decode_d64_rq5_vq4_p16_h4"
 	NamePrefillD64Rq5Vq4P16           = "prefill_d64_rq5_vq4_p16"
+	NamePrefill90D64Rq5Vq4P16         = "prefill90_d64_rq5_vq4_p16"
 	NameEncodeD64Rq5Vq3P16            = "encode_d64_rq5_vq3_p16"
 	NameRestoreD64Rq5Vq3P16           = "restore_d64_rq5_vq3_p16"
 	NameDecodeD64Rq5Vq3P16H4          = "decode_d64_rq5_vq3_p16_h4"
 	NamePrefillD64Rq5Vq3P16           = "prefill_d64_rq5_vq3_p16"
+	NamePrefill90D64Rq5Vq3P16         = "prefill90_d64_rq5_vq3_p16"
 	NameEncodeD64Vq4Vq3P16            = "encode_d64_vq4_vq3_p16"
 	NameRestoreD64Vq4Vq3P16           = "restore_d64_vq4_vq3_p16"
 	NameDecodeD64Vq4Vq3P16H4          = "decode_d64_vq4_vq3_p16_h4"
 	NamePrefillD64Vq4Vq3P16           = "prefill_d64_vq4_vq3_p16"
+	NamePrefill90D64Vq4Vq3P16         = "prefill90_d64_vq4_vq3_p16"
 	NameEncodeD64Vq3Vq4P16            = "encode_d64_vq3_vq4_p16"
 	NameRestoreD64Vq3Vq4P16           = "restore_d64_vq3_vq4_p16"
 	NameDecodeD64Vq3Vq4P16H4          = "decode_d64_vq3_vq4_p16_h4"
 	NamePrefillD64Vq3Vq4P16           = "prefill_d64_vq3_vq4_p16"
+	NamePrefill90D64Vq3Vq4P16         = "prefill90_d64_vq3_vq4_p16"
 	NameEncodeD64Vq3Vq2P16            = "encode_d64_vq3_vq2_p16"
 	NameRestoreD64Vq3Vq2P16           = "restore_d64_vq3_vq2_p16"
 	NameDecodeD64Vq3Vq2P16H4          = "decode_d64_vq3_vq2_p16_h4"
 	NamePrefillD64Vq3Vq2P16           = "prefill_d64_vq3_vq2_p16"
+	NamePrefill90D64Vq3Vq2P16         = "prefill90_d64_vq3_vq2_p16"
 	NameAppendD128F16F16P16           = "append_d128_f16_f16_p16"
 	NameEncodeD128F16F16P16           = "encode_d128_f16_f16_p16"
 	NameRestoreD128F16F16P16          = "restore_d128_f16_f16_p16"
 	NameDecodeD128F16F16P16H4         = "decode_d128_f16_f16_p16_h4"
 	NamePrefillD128F16F16P16          = "prefill_d128_f16_f16_p16"
 	NameMergeD128                     = "merge_d128"
+	NamePrefill90D128F16F16P16        = "prefill90_d128_f16_f16_p16"
 	NameAppendD128BF16BF16P16         = "append_d128_bf16_bf16_p16"
 	NameEncodeD128BF16BF16P16         = "encode_d128_bf16_bf16_p16"
 	NameRestoreD128BF16BF16P16        = "restore_d128_bf16_bf16_p16"
 	NameDecodeD128BF16BF16P16H4       = "decode_d128_bf16_bf16_p16_h4"
 	NamePrefillD128BF16BF16P16        = "prefill_d128_bf16_bf16_p16"
+	NamePrefill90D128BF16BF16P16      = "prefill90_d128_bf16_bf16_p16"
 	NameEncodeD128Fp8Fp8P16           = "encode_d128_fp8_fp8_p16"
 	NameRestoreD128Fp8Fp8P16          = "restore_d128_fp8_fp8_p16"
 	NameDecodeD128Fp8Fp8P16H4         = "decode_d128_fp8_fp8_p16_h4"
 	NamePrefillD128Fp8Fp8P16          = "prefill_d128_fp8_fp8_p16"
+	NamePrefill90D128Fp8Fp8P16        = "prefill90_d128_fp8_fp8_p16"
 	NameEncodeD128Int8Int8P16         = "encode_d128_int8_int8_p16"
 	NameRestoreD128Int8Int8P16        = "restore_d128_int8_int8_p16"
 	NameDecodeD128Int8Int8P16H4       = "decode_d128_int8_int8_p16_h4"
 	NamePrefillD128Int8Int8P16        = "prefill_d128_int8_int8_p16"
+	NamePrefill90D128Int8Int8P16      = "prefill90_d128_int8_int8_p16"
 	NameEncodeD128Int4Int4P16         = "encode_d128_int4_int4_p16"
 	NameRestoreD128Int4Int4P16        = "restore_d128_int4_int4_p16"
 	NameDecodeD128Int4Int4P16H4       = "decode_d128_int4_int4_p16_h4"
 	NamePrefillD128Int4Int4P16        = "prefill_d128_int4_int4_p16"
+	NamePrefill90D128Int4Int4P16      = "prefill90_d128_int4_int4_p16"
 	NameAppendD128F16r1F16r1P16       = "append_d128_f16r1_f16r1_p16"
 	NameEncodeD128Tq4Tq4P16           = "encode_d128_tq4_tq4_p16"
 	NameRestoreD128Tq4Tq4P16          = "restore_d128_tq4_tq4_p16"
 	NameDecodeD128Tq4Tq4P16H4         = "decode_d128_tq4_tq4_p16_h4"
 	NamePrefillD128Tq4Tq4P16          = "prefill_d128_tq4_tq4_p16"
 	NameMergeD128R1                   = "merge_d128_r1"
+	NamePrefill90D128Tq4Tq4P16        = "prefill90_d128_tq4_tq4_p16"
 	NameEncodeD128Tq3Tq3P16           = "encode_d128_tq3_tq3_p16"
 	NameRestoreD128Tq3Tq3P16          = "restore_d128_tq3_tq3_p16"
 	NameDecodeD128Tq3Tq3P16H4         = "decode_d128_tq3_tq3_p16_h4"
 	NamePrefillD128Tq3Tq3P16          = "prefill_d128_tq3_tq3_p16"
+	NamePrefill90D128Tq3Tq3P16        = "prefill90_d128_tq3_tq3_p16"
 	NameEncodeD128Tq2Tq2P16           = "encode_d128_tq2_tq2_p16"
 	NameRestoreD128Tq2Tq2P16          = "restore_d128_tq2_tq2_p16"
 	NameDecodeD128Tq2Tq2P16H4         = "decode_d128_tq2_tq2_p16_h4"
 	NamePrefillD128Tq2Tq2P16          = "prefill_d128_tq2_tq2_p16"
+	NamePrefill90D128Tq2Tq2P16        = "prefill90_d128_tq2_tq2_p16"
 	NameEncodeD128Vq4Vq4P16           = "encode_d128_vq4_vq4_p16"
 	NameRestoreD128Vq4Vq4P16          = "restore_d128_vq4_vq4_p16"
 	NameDecodeD128Vq4Vq4P16H4         = "decode_d128_vq4_vq4_p16_h4"
 	NamePrefillD128Vq4Vq4P16          = "prefill_d128_vq4_vq4_p16"
+	NamePrefill90D128Vq4Vq4P16        = "prefill90_d128_vq4_vq4_p16"
 	NameEncodeD128Vq3p5Vq3p5P16       = "encode_d128_vq3p5_vq3p5_p16"
 	NameRestoreD128Vq3p5Vq3p5P16      = "restore_d128_vq3p5_vq3p5_p16"
 	NameDecodeD128Vq3p5Vq3p5P16H4     = "decode_d128_vq3p5_vq3p5_p16_h4"
 	NamePrefillD128Vq3p5Vq3p5P16      = "prefill_d128_vq3p5_vq3p5_p16"
+	NamePrefill90D128Vq3p5Vq3p5P16    = "prefill90_d128_vq3p5_vq3p5_p16"
 	NameEncodeD128Vq3Vq3P16           = "encode_d128_vq3_vq3_p16"
 	NameRestoreD128Vq3Vq3P16          = "restore_d128_vq3_vq3_p16"
 	NameDecodeD128Vq3Vq3P16H4         = "decode_d128_vq3_vq3_p16_h4"
 	NamePrefillD128Vq3Vq3P16          = "prefill_d128_vq3_vq3_p16"
+	NamePrefill90D128Vq3Vq3P16        = "prefill90_d128_vq3_vq3_p16"
 	NameEncodeD128Vq2p5Vq2p5P16       = "encode_d128_vq2p5_vq2p5_p16"
 	NameRestoreD128Vq2p5Vq2p5P16      = "restore_d128_vq2p5_vq2p5_p16"
 	NameDecodeD128Vq2p5Vq2p5P16H4     = "decode_d128_vq2p5_vq2p5_p16_h4"
 	NamePrefillD128Vq2p5Vq2p5P16      = "prefill_d128_vq2p5_vq2p5_p16"
+	NamePrefill90D128Vq2p5Vq2p5P16    = "prefill90_d128_vq2p5_vq2p5_p16"
 	NameEncodeD128Vq2Vq2P16           = "encode_d128_vq2_vq2_p16"
 	NameRestoreD128Vq2Vq2P16          = "restore_d128_vq2_vq2_p16"
 	NameDecodeD128Vq2Vq2P16H4         = "decode_d128_vq2_vq2_p16_h4"
 	NamePrefillD128Vq2Vq2P16          = "prefill_d128_vq2_vq2_p16"
+	NamePrefill90D128Vq2Vq2P16        = "prefill90_d128_vq2_vq2_p16"
 	NameAppendD128F16F16r1P16         = "append_d128_f16_f16r1_p16"
 	NameEncodeD128Int8Vq4P16          = "encode_d128_int8_vq4_p16"
 	NameRestoreD128Int8Vq4P16         = "restore_d128_int8_vq4_p16"
 	NameDecodeD128Int8Vq4P16H4        = "decode_d128_int8_vq4_p16_h4"
 	NamePrefillD128Int8Vq4P16         = "prefill_d128_int8_vq4_p16"
+	NamePrefill90D128Int8Vq4P16       = "prefill90_d128_int8_vq4_p16"
 	NameEncodeD128Rq5Vq4P16           = "encode_d128_rq5_vq4_p16"
 	NameRestoreD128Rq5Vq4P16          = "restore_d128_rq5_vq4_p16"
 	NameDecodeD128Rq5Vq4P16H4         = "decode_d128_rq5_vq4_p16_h4"
 	NamePrefillD128Rq5Vq4P16          = "prefill_d128_rq5_vq4_p16"
+	NamePrefill90D128Rq5Vq4P16        = "prefill90_d128_rq5_vq4_p16"
 	NameEncodeD128Rq5Vq3P16           = "encode_d128_rq5_vq3_p16"
 	NameRestoreD128Rq5Vq3P16          = "restore_d128_rq5_vq3_p16"
 	NameDecodeD128Rq5Vq3P16H4         = "decode_d128_rq5_vq3_p16_h4"
 	NamePrefillD128Rq5Vq3P16          = "prefill_d128_rq5_vq3_p16"
+	NamePrefill90D128Rq5Vq3P16        = "prefill90_d128_rq5_vq3_p16"
 	NameEncodeD128Vq4Vq3P16           = "encode_d128_vq4_vq3_p16"
 	NameRestoreD128Vq4Vq3P16          = "restore_d128_vq4_vq3_p16"
 	NameDecodeD128Vq4Vq3P16H4         = "decode_d128_vq4_vq3_p16_h4"
 	NamePrefillD128Vq4Vq3P16          = "prefill_d128_vq4_vq3_p16"
+	NamePrefill90D128Vq4Vq3P16        = "prefill90_d128_vq4_vq3_p16"
 	NameEncodeD128Vq3Vq4P16           = "encode_d128_vq3_vq4_p16"
 	NameRestoreD128Vq3Vq4P16          = "restore_d128_vq3_vq4_p16"
 	NameDecodeD128Vq3Vq4P16H4         = "decode_d128_vq3_vq4_p16_h4"
 	NamePrefillD128Vq3Vq4P16          = "prefill_d128_vq3_vq4_p16"
+	NamePrefill90D128Vq3Vq4P16        = "prefill90_d128_vq3_vq4_p16"
 	NameEncodeD128Vq3Vq2P16           = "encode_d128_vq3_vq2_p16"
 	NameRestoreD128Vq3Vq2P16          = "restore_d128_vq3_vq2_p16"
 	NameDecodeD128Vq3Vq2P16H4         = "decode_d128_vq3_vq2_p16_h4"
 	NamePrefillD128Vq3Vq2P16          = "prefill_d128_vq3_vq2_p16"
+	NamePrefill90D128Vq3Vq2P16        = "prefill90_d128_vq3_vq2_p16"
 	NameDecodeD128F16F16P16H8         = "decode_d128_f16_f16_p16_h8"
 	NameDecodeD128Vq4Vq4P16H8         = "decode_d128_vq4_vq4_p16_h8"
 	NameAppendD256F16F16P16           = "append_d256_f16_f16_p16"
@@ -1146,12 +1194,14 @@ const (
 	NameDecodeD256F16F16P16H4         = "decode_d256_f16_f16_p16_h4"
 	NamePrefillD256F16F16P16          = "prefill_d256_f16_f16_p16"
 	NameMergeD256                     = "merge_d256"
+	NamePrefill90D256F16F16P16        = "prefill90_d256_f16_f16_p16"
 	NameAppendD256F16r1F16r1P16       = "append_d256_f16r1_f16r1_p16"
 	NameEncodeD256Vq4Vq4P16           = "encode_d256_vq4_vq4_p16"
 	NameRestoreD256Vq4Vq4P16          = "restore_d256_vq4_vq4_p16"
 	NameDecodeD256Vq4Vq4P16H4         = "decode_d256_vq4_vq4_p16_h4"
 	NamePrefillD256Vq4Vq4P16          = "prefill_d256_vq4_vq4_p16"
 	NameMergeD256R1                   = "merge_d256_r1"
+	NamePrefill90D256Vq4Vq4P16        = "prefill90_d256_vq4_vq4_p16"
 	NameEmbed                         = "embed"
 	NameFinalNorm                     = "final_norm"
 	NameSumSplits                     = "sum_splits"

@@ -13,6 +13,12 @@ KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
 KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
 
+KERF_OP u32 funnel_shr(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("shf.r.clamp.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
+}
+
 KERF_OP float as_float(u32 bits) { return __uint_as_float(bits); }
 
 KERF_OP u32 as_int(float x) { return __float_as_uint(x); }
@@ -40,6 +46,8 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
   return d0;
 }
+
+KERF_OP bool any_lane(bool p) { return __any_sync(0xffffffffu, p); }
 
 KERF_OP void mma_f16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
     float x6, float x7, float x8, float x9) {
@@ -84,12 +92,20 @@ KERF_OP void store_shared2(u32 offset, u32 x, u32 y) {
   *(uint2*)(shared_memory + int(offset) + Imm) = make_uint2(x, y);
 }
 
-template <int Imm = 0>
-KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
-  asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
-      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
-      : "l"(x0), "n"(Imm)
-      : "memory");
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
 // Attends chunks of query rows, causally, to the pages that decode would read at each position, and leaves one partial
@@ -113,7 +129,7 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_f16_f16_p16(
     // tables is an i32 list of pages.
     char* tables,
     // tasks is i32 [task][8]: the chunk's first row, first slot, start and end position, the task's first unit, and
-    // where in tables the sequence's exact and cold pages start.
+    // where in tables the sequence's exact and cold pages start. A task that starts at its end is skipped.
     char* tasks,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -136,115 +152,132 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_f16_f16_p16(
     // softcap bounds the scores, in their units of log 2; zero for no bound.
     float softcap,
     // row_slots is the distance between the slots of adjacent rows.
-    u32 row_slots
+    u32 row_slots,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out, or zero. Unless it is zero, a kernel with the constant
+    // finishes writes what merge would make of its partial results, in their place.
+    u32 out_row_bytes
 ) {
   const u32 reach = 0 < int(window) ? window : 0x40000000u;
-  const u32 kv_head = blockIdx.x % kv_heads;
   char* v1 = tasks + u64(blockIdx.x / kv_heads) * 32;
   u32 first_row, first_slot, start, end;
   load4(first_row, first_slot, start, end, v1);
-  u32 first_unit, v2, v3, v4;
-  load4<16>(first_unit, v2, v3, v4, v1);
-  if (int(start) < int(end)) {
+  u32 first_unit, exact_table, cold_table, v2;
+  load4<16>(first_unit, exact_table, cold_table, v2, v1);
+  if (int(end) <= int(start)) {
+    await_earlier();
+  } else {
+    const u32 kv_head = blockIdx.x % kv_heads;
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
+    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
+    const u32 cold_stride = cold_page_bytes * kv_heads;
+    const u32 heads = kv_heads * group;
     const u32 thread = threadIdx.x;
     const u32 warp = thread >> 5;
-    const u32 v5 = first_unit + warp;
-    const u32 head = kv_head * group + v5 % group;
+    const u32 v3 = first_unit + warp;
+    const u32 head = kv_head * group + v3 % group;
+    const u32 own_tile = v3 / group;
+    const u32 v4 = end - 1;
+    const u32 last_tile = imin((first_unit + 7) / group, v4 >> 4);
     const u32 first_tile = first_unit / group;
-    const u32 own_tile = v5 / group;
-    const u32 v6 = end - 1;
-    const u32 last_tile = imin((first_unit + 7) / group, v6 >> 4);
+    const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
+    const u32 v5 = last_tile + 1;
+    const u32 v6 = 0 < int(exact_age) ? v5 : 0;
+    const u32 v7 = first_tile + 1;
+    const u32 v8 = imax(v5 - cold_age, sink_pages);
+    const u32 v9 = own_tile + 1;
+    const u32 cold_shift = imax(imax(v7 - cold_end_age, sink_pages), oldest);
+    const u32 cold_end = imax(v8 - cold_shift, 0);
+    const u32 v10 = imin(sink_pages, v6);
+    const u32 v11 = imax(0, oldest);
+    const u32 sink_shift = v11 - cold_end;
+    const u32 sink_end = cold_end + imax(v10 - v11, 0);
+    const u32 v12 = imax(0, v11);
+    const u32 v13 = imin(sink_pages, v10);
+    const u32 v14 = imax(imax(v7 - exact_age, sink_pages), oldest);
+    const u32 recent_shift = v14 - sink_end;
+    const u32 recent_end = sink_end + imax(v6 - v14, 0);
     const u32 lane = thread & 31;
     const u32 g = lane >> 2;
     const u32 position0 = own_tile * 16 + g;
-    const u32 v7 = imin(imax(position0, start), v6) - start;
-    const u32 v8 = kv_heads * group;
-    const u32 t = lane & 3;
-    const u64 v9 = u64(t) * 4;
-    char* query0 = queries + u64((first_row + v7) * v8 + head) * 256 + v9;
     const u32 position1 = position0 + 8;
-    const u32 v10 = imin(imax(position1, start), v6) - start;
-    char* query1 = queries + u64((first_row + v10) * v8 + head) * 256 + v9;
-    const u32 v11 = load1(query0);
-    const u32 v12 = load1(query1);
-    const u32 v13 = load1<16>(query0);
-    const u32 v14 = load1<16>(query1);
-    const u32 v15 = load1<32>(query0);
-    const u32 v16 = load1<32>(query1);
-    const u32 v17 = load1<48>(query0);
-    const u32 v18 = load1<48>(query1);
-    const u32 v19 = load1<64>(query0);
-    const u32 v20 = load1<64>(query1);
-    const u32 v21 = load1<80>(query0);
-    const u32 v22 = load1<80>(query1);
-    const u32 v23 = load1<96>(query0);
-    const u32 v24 = load1<96>(query1);
-    const u32 v25 = load1<112>(query0);
-    const u32 v26 = load1<112>(query1);
-    const u32 v27 = load1<128>(query0);
-    const u32 v28 = load1<128>(query1);
-    const u32 v29 = load1<144>(query0);
-    const u32 v30 = load1<144>(query1);
-    const u32 v31 = load1<160>(query0);
-    const u32 v32 = load1<160>(query1);
-    const u32 v33 = load1<176>(query0);
-    const u32 v34 = load1<176>(query1);
-    const u32 v35 = load1<192>(query0);
-    const u32 v36 = load1<192>(query1);
-    const u32 v37 = load1<208>(query0);
-    const u32 v38 = load1<208>(query1);
-    const u32 v39 = load1<224>(query0);
-    const u32 v40 = load1<224>(query1);
-    const u32 v41 = load1<240>(query0);
-    const u32 v42 = load1<240>(query1);
-    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
-    const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* v43 = tables + u64(v3) * 4;
-    const u32 v44 = first_tile + 1;
-    const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
-    const u32 cold_from = imax(imax(v44 - cold_end_age, sink_pages), oldest);
-    const u32 v45 = own_tile + 1;
-    const u32 v46 = imax(v45 - cold_end_age, sink_pages);
-    const u32 v47 = imax(v45 - cold_age, sink_pages);
-    const u32 v48 = last_tile + 1;
-    const u32 cold_count = imax(v48 - cold_age, sink_pages) - cold_from;
+    await_earlier();
+    admit_next();
+    const u32 v15 = position1 + 1;
+    const u32 v16 = cold_shift * 16;
+    const u32 v17 = imax(imax(v9 - cold_end_age, sink_pages), cold_shift) * 16;
+    const u32 v18 = v15 - reach;
+    const u32 v19 = imax(v17, v18) - v16;
+    const u32 v20 = imin(imax(v9 - cold_age, sink_pages), v8) * 16;
+    const u32 v21 = imin(v20, v15) - v16;
+    const u32 v22 = position0 + 1;
+    const u32 v23 = v22 - reach;
+    const u32 v24 = imax(v17, v23) - v16;
+    const u32 v25 = imin(v20, v22) - v16;
+    const u32 v26 = recent_shift * 16;
+    const u32 v27 = imax(imax(v9 - exact_age, sink_pages), v14) * 16;
+    const u32 v28 = imax(v27, v18) - v26;
+    const u32 v29 = imin(v6, v6) * 16;
+    const u32 v30 = imin(v29, v15) - v26;
+    const u32 v31 = imax(v27, v23) - v26;
+    const u32 v32 = imin(v29, v22) - v26;
+    const bool v33 = int(recent_end) < int(cold_end * 2);
+    const u32 clear_first = v33 ? v19 : v28;
+    const u32 clear_end = v33 ? v25 : v32;
+    const u32 v34 = (imin(imax(position0, start), v4) - start + first_row) * heads;
+    char* query0 = queries + u64(v34 + head) * 256;
+    const u32 t = lane & 3;
+    const u64 v35 = u64(t) * 4;
+    char* v36 = query0 + v35;
+    const u32 v37 = (imin(imax(position1, start), v4) - start + first_row) * heads;
+    char* query1 = queries + u64(v37 + head) * 256;
+    char* v38 = query1 + v35;
+    const u32 v39 = load1(v36);
+    const u32 v40 = load1(v38);
+    const u32 v41 = load1<16>(v36);
+    const u32 v42 = load1<16>(v38);
+    const u32 v43 = load1<32>(v36);
+    const u32 v44 = load1<32>(v38);
+    const u32 v45 = load1<48>(v36);
+    const u32 v46 = load1<48>(v38);
+    const u32 v47 = load1<64>(v36);
+    const u32 v48 = load1<64>(v38);
+    const u32 v49 = load1<80>(v36);
+    const u32 v50 = load1<80>(v38);
+    const u32 v51 = load1<96>(v36);
+    const u32 v52 = load1<96>(v38);
+    const u32 v53 = load1<112>(v36);
+    const u32 v54 = load1<112>(v38);
+    const u32 v55 = load1<128>(v36);
+    const u32 v56 = load1<128>(v38);
+    const u32 v57 = load1<144>(v36);
+    const u32 v58 = load1<144>(v38);
+    const u32 v59 = load1<160>(v36);
+    const u32 v60 = load1<160>(v38);
+    const u32 v61 = load1<176>(v36);
+    const u32 v62 = load1<176>(v38);
+    const u32 v63 = load1<192>(v36);
+    const u32 v64 = load1<192>(v38);
+    const u32 v65 = load1<208>(v36);
+    const u32 v66 = load1<208>(v38);
+    const u32 v67 = load1<224>(v36);
+    const u32 v68 = load1<224>(v38);
+    const u32 v69 = load1<240>(v36);
+    const u32 v70 = load1<240>(v38);
     float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
         out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
         out6_3, out7_0, out7_1, out7_2, out7_3, out8_0, out8_1, out8_2, out8_3, out9_0, out9_1, out9_2, out9_3, out10_0,
         out10_1, out10_2, out10_3, out11_0, out11_1, out11_2, out11_3, out12_0, out12_1, out12_2, out12_3, out13_0,
-        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, maximum0,
-        maximum1, sum0, sum1;
-    if (0 < int(cold_count)) {
-      // The cold tiles.
-      const u32 v49 = warp >> 1;
-      const u32 v50 = cold_count - 1;
-      const u32 v51 = load1(v43 + u64(cold_from + imin(v49, v50)) * 4);
-      char* page = cold_first + u64(v51) * cold_stride;
-      const bool v52 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11,
-          packed12, packed13, packed14, packed15, packed16, packed17, packed18, packed19, packed20, packed21, packed22,
-          packed23, packed24, packed25, packed26, packed27, packed28, packed29, packed30, packed31;
-      if (v52) {
-        char* v53 = page + u64(lane) * 16;
-        stream4(packed0, packed1, packed2, packed3, v53);
-        stream4<512>(packed4, packed5, packed6, packed7, v53);
-        stream4<1024>(packed8, packed9, packed10, packed11, v53);
-        stream4<1536>(packed12, packed13, packed14, packed15, v53);
-        stream4<2048>(packed16, packed17, packed18, packed19, v53);
-        stream4<2560>(packed20, packed21, packed22, packed23, v53);
-        stream4<3072>(packed24, packed25, packed26, packed27, v53);
-        stream4<3584>(packed28, packed29, packed30, packed31, v53);
-      } else {
-        char* v54 = page + u64(lane) * 16;
-        stream4<4096>(packed0, packed1, packed2, packed3, v54);
-        stream4<4608>(packed4, packed5, packed6, packed7, v54);
-        stream4<5120>(packed8, packed9, packed10, packed11, v54);
-        stream4<5632>(packed12, packed13, packed14, packed15, v54);
-        stream4<6144>(packed16, packed17, packed18, packed19, v54);
-        stream4<6656>(packed20, packed21, packed22, packed23, v54);
-        stream4<7168>(packed24, packed25, packed26, packed27, v54);
-        stream4<7680>(packed28, packed29, packed30, packed31, v54);
-      }
+        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, reference0,
+        reference1, sum0, sum1;
+    if (0 < int(recent_end)) {
+      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
+          packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0,
+          packed23 = 0, packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0,
+          packed30 = 0, packed31 = 0;
       out0_0 = 0.0f;
       out0_1 = 0.0f;
       out0_2 = 0.0f;
@@ -309,630 +342,474 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_f16_f16_p16(
       out15_1 = 0.0f;
       out15_2 = 0.0f;
       out15_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
       #pragma unroll 1
-      for (u32 first = 0; int(first) < int(cold_count); first += 4) {
-        const u32 v55 = first + 4;
-        const u32 v56 = load1(v43 + u64(cold_from + imin(v55 + v49, v50)) * 4);
-        char* page_2 = cold_first + u64(v56) * cold_stride;
-        barrier();
+      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
+        const u32 v71 = warp >> 1;
+        const u32 v72 = recent_end - 1;
+        const u32 index = imin(first + 4 + v71, v72);
+        const bool v73 = int(index) < int(cold_end);
+        const u32 v74 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+        const u32 v75 = index + (v73 ? cold_shift : v74);
+        const u32 v76 = load1(tables + u64((v73 ? cold_table : exact_table) + v75) * 4);
+        const bool v77 = 0 <= int(first);
+        if (v77) {
+          barrier();
 
-        // Each warp expands one side of one tile.
-        if (v52) {
-          const u32 corner = (v49 * 16 + g) * 272 + t * 4 * 2;
-          store_shared2(corner, packed0, packed1);
-          store_shared2<32>(corner, packed2, packed3);
-          store_shared2<64>(corner, packed4, packed5);
-          store_shared2<96>(corner, packed6, packed7);
-          store_shared2<128>(corner, packed8, packed9);
-          store_shared2<160>(corner, packed10, packed11);
-          store_shared2<192>(corner, packed12, packed13);
-          store_shared2<224>(corner, packed14, packed15);
-          store_shared2<2176>(corner, packed16, packed17);
-          store_shared2<2208>(corner, packed18, packed19);
-          store_shared2<2240>(corner, packed20, packed21);
-          store_shared2<2272>(corner, packed22, packed23);
-          store_shared2<2304>(corner, packed24, packed25);
-          store_shared2<2336>(corner, packed26, packed27);
-          store_shared2<2368>(corner, packed28, packed29);
-          store_shared2<2400>(corner, packed30, packed31);
-        } else {
-          const u32 corner = (v49 * 16 + t * 2) * 272 + g * 4 * 2;
-          store_shared2<17408>(corner, packed0, packed1);
-          store_shared2<17680>(corner, packed2, packed3);
-          store_shared2<17472>(corner, packed4, packed5);
-          store_shared2<17744>(corner, packed6, packed7);
-          store_shared2<17536>(corner, packed8, packed9);
-          store_shared2<17808>(corner, packed10, packed11);
-          store_shared2<17600>(corner, packed12, packed13);
-          store_shared2<17872>(corner, packed14, packed15);
-          store_shared2<19584>(corner, packed16, packed17);
-          store_shared2<19856>(corner, packed18, packed19);
-          store_shared2<19648>(corner, packed20, packed21);
-          store_shared2<19920>(corner, packed22, packed23);
-          store_shared2<19712>(corner, packed24, packed25);
-          store_shared2<19984>(corner, packed26, packed27);
-          store_shared2<19776>(corner, packed28, packed29);
-          store_shared2<20048>(corner, packed30, packed31);
-        }
-        barrier();
-        if (int(v55) < int(cold_count)) {
-          if (v52) {
-            char* v57 = page_2 + u64(lane) * 16;
-            stream4(packed0, packed1, packed2, packed3, v57);
-            stream4<512>(packed4, packed5, packed6, packed7, v57);
-            stream4<1024>(packed8, packed9, packed10, packed11, v57);
-            stream4<1536>(packed12, packed13, packed14, packed15, v57);
-            stream4<2048>(packed16, packed17, packed18, packed19, v57);
-            stream4<2560>(packed20, packed21, packed22, packed23, v57);
-            stream4<3072>(packed24, packed25, packed26, packed27, v57);
-            stream4<3584>(packed28, packed29, packed30, packed31, v57);
+          // Each warp expands one side of one tile.
+          if ((warp & 1) == 0) {
+            const u32 corner = (v71 * 16 + g) * 272 + t * 4 * 2;
+            store_shared2(corner, packed0, packed1);
+            store_shared2<32>(corner, packed2, packed3);
+            store_shared2<64>(corner, packed4, packed5);
+            store_shared2<96>(corner, packed6, packed7);
+            store_shared2<128>(corner, packed8, packed9);
+            store_shared2<160>(corner, packed10, packed11);
+            store_shared2<192>(corner, packed12, packed13);
+            store_shared2<224>(corner, packed14, packed15);
+            store_shared2<2176>(corner, packed16, packed17);
+            store_shared2<2208>(corner, packed18, packed19);
+            store_shared2<2240>(corner, packed20, packed21);
+            store_shared2<2272>(corner, packed22, packed23);
+            store_shared2<2304>(corner, packed24, packed25);
+            store_shared2<2336>(corner, packed26, packed27);
+            store_shared2<2368>(corner, packed28, packed29);
+            store_shared2<2400>(corner, packed30, packed31);
           } else {
-            char* v58 = page_2 + u64(lane) * 16;
-            stream4<4096>(packed0, packed1, packed2, packed3, v58);
-            stream4<4608>(packed4, packed5, packed6, packed7, v58);
-            stream4<5120>(packed8, packed9, packed10, packed11, v58);
-            stream4<5632>(packed12, packed13, packed14, packed15, v58);
-            stream4<6144>(packed16, packed17, packed18, packed19, v58);
-            stream4<6656>(packed20, packed21, packed22, packed23, v58);
-            stream4<7168>(packed24, packed25, packed26, packed27, v58);
-            stream4<7680>(packed28, packed29, packed30, packed31, v58);
+            const u32 index_2 = imin(first + v71, v72);
+            const u32 v78 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 v79 = (index_2 + (int(index_2) < int(cold_end) ? cold_shift : v78)) * 16;
+            const u32 tokens = end - v79;
+            const u32 v80 = t * 2;
+            const bool v81 = int(v80) < int(tokens);
+            const bool v82 = int(v80 + 1) < int(tokens);
+            const bool v83 = int(v80 + 8) < int(tokens);
+            const bool v84 = int(v80 + 9) < int(tokens);
+            const u32 corner = (v71 * 16 + v80) * 272 + g * 4 * 2;
+            store_shared2<17408>(corner, v81 ? packed0 : 0, v81 ? packed1 : 0);
+            store_shared2<17680>(corner, v82 ? packed2 : 0, v82 ? packed3 : 0);
+            store_shared2<17472>(corner, v81 ? packed4 : 0, v81 ? packed5 : 0);
+            store_shared2<17744>(corner, v82 ? packed6 : 0, v82 ? packed7 : 0);
+            store_shared2<17536>(corner, v81 ? packed8 : 0, v81 ? packed9 : 0);
+            store_shared2<17808>(corner, v82 ? packed10 : 0, v82 ? packed11 : 0);
+            store_shared2<17600>(corner, v81 ? packed12 : 0, v81 ? packed13 : 0);
+            store_shared2<17872>(corner, v82 ? packed14 : 0, v82 ? packed15 : 0);
+            store_shared2<19584>(corner, v83 ? packed16 : 0, v83 ? packed17 : 0);
+            store_shared2<19856>(corner, v84 ? packed18 : 0, v84 ? packed19 : 0);
+            store_shared2<19648>(corner, v83 ? packed20 : 0, v83 ? packed21 : 0);
+            store_shared2<19920>(corner, v84 ? packed22 : 0, v84 ? packed23 : 0);
+            store_shared2<19712>(corner, v83 ? packed24 : 0, v83 ? packed25 : 0);
+            store_shared2<19984>(corner, v84 ? packed26 : 0, v84 ? packed27 : 0);
+            store_shared2<19776>(corner, v83 ? packed28 : 0, v83 ? packed29 : 0);
+            store_shared2<20048>(corner, v84 ? packed30 : 0, v84 ? packed31 : 0);
+          }
+          barrier();
+        }
+        if ((warp & 1) == 0) {
+          if (v73) {
+            char* page = cold_first + u64(v76) * cold_stride;
+            char* v85 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v85);
+            load4<512>(packed4, packed5, packed6, packed7, v85);
+            load4<1024>(packed8, packed9, packed10, packed11, v85);
+            load4<1536>(packed12, packed13, packed14, packed15, v85);
+            load4<2048>(packed16, packed17, packed18, packed19, v85);
+            load4<2560>(packed20, packed21, packed22, packed23, v85);
+            load4<3072>(packed24, packed25, packed26, packed27, v85);
+            load4<3584>(packed28, packed29, packed30, packed31, v85);
+          } else {
+            char* page = exact_first + u64(v76) * exact_stride;
+            char* v86 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v86);
+            load4<512>(packed4, packed5, packed6, packed7, v86);
+            load4<1024>(packed8, packed9, packed10, packed11, v86);
+            load4<1536>(packed12, packed13, packed14, packed15, v86);
+            load4<2048>(packed16, packed17, packed18, packed19, v86);
+            load4<2560>(packed20, packed21, packed22, packed23, v86);
+            load4<3072>(packed24, packed25, packed26, packed27, v86);
+            load4<3584>(packed28, packed29, packed30, packed31, v86);
+          }
+        } else {
+          if (v73) {
+            char* page = cold_first + u64(v76) * cold_stride;
+            char* v87 = page + u64(lane) * 16;
+            load4<4096>(packed0, packed1, packed2, packed3, v87);
+            load4<4608>(packed4, packed5, packed6, packed7, v87);
+            load4<5120>(packed8, packed9, packed10, packed11, v87);
+            load4<5632>(packed12, packed13, packed14, packed15, v87);
+            load4<6144>(packed16, packed17, packed18, packed19, v87);
+            load4<6656>(packed20, packed21, packed22, packed23, v87);
+            load4<7168>(packed24, packed25, packed26, packed27, v87);
+            load4<7680>(packed28, packed29, packed30, packed31, v87);
+          } else {
+            char* page = exact_first + u64(v76) * exact_stride;
+            char* v88 = page + u64(lane) * 16;
+            load4<4096>(packed0, packed1, packed2, packed3, v88);
+            load4<4608>(packed4, packed5, packed6, packed7, v88);
+            load4<5120>(packed8, packed9, packed10, packed11, v88);
+            load4<5632>(packed12, packed13, packed14, packed15, v88);
+            load4<6144>(packed16, packed17, packed18, packed19, v88);
+            load4<6656>(packed20, packed21, packed22, packed23, v88);
+            load4<7168>(packed24, packed25, packed26, packed27, v88);
+            load4<7680>(packed28, packed29, packed30, packed31, v88);
           }
         }
+        if (v77) {
+          const u32 v89 = imin(recent_end - first, 4);
+          #pragma unroll 1
+          for (u32 step = 0; int(step) < int(v89); step += 2) {
+            // Scores: queries times keys.
+            const u32 v90 = lane >> 4;
+            const u32 v91 = step * 4352;
+            const u32 key_row = ((lane & 7) + v90 * 8) * 272 + ((lane >> 3) & 1) * 16 + v91;
+            u32 v92, v93, v94, v95;
+            ldmatrix(v92, v93, v94, v95, key_row);
+            float s0_0, s0_1, s0_2, s0_3;
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v39, v40, v41, v42, v92, v93, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s1_0, s1_1, s1_2, s1_3;
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v39, v40, v41, v42, v94, v95, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v96, v97, v98, v99;
+            ldmatrix<4352>(v96, v97, v98, v99, key_row);
+            float s2_0, s2_1, s2_2, s2_3;
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v39, v40, v41, v42, v96, v97, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s3_0, s3_1, s3_2, s3_3;
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v39, v40, v41, v42, v98, v99, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v100, v101, v102, v103;
+            ldmatrix<32>(v100, v101, v102, v103, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v43, v44, v45, v46, v100, v101, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v43, v44, v45, v46, v102, v103, s1_0, s1_1, s1_2, s1_3);
+            u32 v104, v105, v106, v107;
+            ldmatrix<4384>(v104, v105, v106, v107, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v43, v44, v45, v46, v104, v105, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v43, v44, v45, v46, v106, v107, s3_0, s3_1, s3_2, s3_3);
+            u32 v108, v109, v110, v111;
+            ldmatrix<64>(v108, v109, v110, v111, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v47, v48, v49, v50, v108, v109, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v47, v48, v49, v50, v110, v111, s1_0, s1_1, s1_2, s1_3);
+            u32 v112, v113, v114, v115;
+            ldmatrix<4416>(v112, v113, v114, v115, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v47, v48, v49, v50, v112, v113, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v47, v48, v49, v50, v114, v115, s3_0, s3_1, s3_2, s3_3);
+            u32 v116, v117, v118, v119;
+            ldmatrix<96>(v116, v117, v118, v119, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v51, v52, v53, v54, v116, v117, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v51, v52, v53, v54, v118, v119, s1_0, s1_1, s1_2, s1_3);
+            u32 v120, v121, v122, v123;
+            ldmatrix<4448>(v120, v121, v122, v123, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v51, v52, v53, v54, v120, v121, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v51, v52, v53, v54, v122, v123, s3_0, s3_1, s3_2, s3_3);
+            u32 v124, v125, v126, v127;
+            ldmatrix<128>(v124, v125, v126, v127, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v55, v56, v57, v58, v124, v125, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v55, v56, v57, v58, v126, v127, s1_0, s1_1, s1_2, s1_3);
+            u32 v128, v129, v130, v131;
+            ldmatrix<4480>(v128, v129, v130, v131, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v55, v56, v57, v58, v128, v129, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v55, v56, v57, v58, v130, v131, s3_0, s3_1, s3_2, s3_3);
+            u32 v132, v133, v134, v135;
+            ldmatrix<160>(v132, v133, v134, v135, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v59, v60, v61, v62, v132, v133, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v59, v60, v61, v62, v134, v135, s1_0, s1_1, s1_2, s1_3);
+            u32 v136, v137, v138, v139;
+            ldmatrix<4512>(v136, v137, v138, v139, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v59, v60, v61, v62, v136, v137, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v59, v60, v61, v62, v138, v139, s3_0, s3_1, s3_2, s3_3);
+            u32 v140, v141, v142, v143;
+            ldmatrix<192>(v140, v141, v142, v143, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v63, v64, v65, v66, v140, v141, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v63, v64, v65, v66, v142, v143, s1_0, s1_1, s1_2, s1_3);
+            u32 v144, v145, v146, v147;
+            ldmatrix<4544>(v144, v145, v146, v147, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v63, v64, v65, v66, v144, v145, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v63, v64, v65, v66, v146, v147, s3_0, s3_1, s3_2, s3_3);
+            u32 v148, v149, v150, v151;
+            ldmatrix<224>(v148, v149, v150, v151, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v67, v68, v69, v70, v148, v149, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v67, v68, v69, v70, v150, v151, s1_0, s1_1, s1_2, s1_3);
+            u32 v152, v153, v154, v155;
+            ldmatrix<4576>(v152, v153, v154, v155, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v67, v68, v69, v70, v152, v153, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v67, v68, v69, v70, v154, v155, s3_0, s3_1, s3_2, s3_3);
+            if (0.0f < softcap) {
+              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+              const float v156 = rcp(softcap) * 2.88539f;
+              const float v157 = softcap * -2.0f;
+              s0_0 = fmaf(rcp(ex2(s0_0 * v156) + 1.0f), v157, softcap);
+              s0_1 = fmaf(rcp(ex2(s0_1 * v156) + 1.0f), v157, softcap);
+              s1_0 = fmaf(rcp(ex2(s1_0 * v156) + 1.0f), v157, softcap);
+              s1_1 = fmaf(rcp(ex2(s1_1 * v156) + 1.0f), v157, softcap);
+              s2_0 = fmaf(rcp(ex2(s2_0 * v156) + 1.0f), v157, softcap);
+              s2_1 = fmaf(rcp(ex2(s2_1 * v156) + 1.0f), v157, softcap);
+              s3_0 = fmaf(rcp(ex2(s3_0 * v156) + 1.0f), v157, softcap);
+              s3_1 = fmaf(rcp(ex2(s3_1 * v156) + 1.0f), v157, softcap);
+              s0_2 = fmaf(rcp(ex2(s0_2 * v156) + 1.0f), v157, softcap);
+              s0_3 = fmaf(rcp(ex2(s0_3 * v156) + 1.0f), v157, softcap);
+              s1_2 = fmaf(rcp(ex2(s1_2 * v156) + 1.0f), v157, softcap);
+              s1_3 = fmaf(rcp(ex2(s1_3 * v156) + 1.0f), v157, softcap);
+              s2_2 = fmaf(rcp(ex2(s2_2 * v156) + 1.0f), v157, softcap);
+              s2_3 = fmaf(rcp(ex2(s2_3 * v156) + 1.0f), v157, softcap);
+              s3_2 = fmaf(rcp(ex2(s3_2 * v156) + 1.0f), v157, softcap);
+              s3_3 = fmaf(rcp(ex2(s3_3 * v156) + 1.0f), v157, softcap);
+            }
+            const u32 first_token = (first + step) * 16;
+            const bool v158 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+            if (v158) {
+              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+              const u32 v159 = imin(imax(v24 - first_token, 0), 32);
+              const u32 v160 = t * 2;
+              const u32 v161 = 32 - ((v159 >> 3) * 2 + imin(imax((v159 & 7) - v160, 0), 2));
+              const u32 v162 = imin(imax(v25 - first_token, 0), 32);
+              const u32 v163 = 32 - ((v162 >> 3) * 2 + imin(imax((v162 & 7) - v160, 0), 2));
+              const u32 v164 = funnel_shr(0xffffffffu, 0, v163);
+              const u32 v165 = sink_shift * 16;
+              const u32 v166 = v12 * 16;
+              const u32 v167 = v13 * 16;
+              const u32 v168 = imin(imax(imax(v166, v23) - v165 - first_token, 0), 32);
+              const u32 v169 = 32 - ((v168 >> 3) * 2 + imin(imax((v168 & 7) - v160, 0), 2));
+              const u32 v170 = imin(imax(imin(v167, v22) - v165 - first_token, 0), 32);
+              const u32 v171 = 32 - ((v170 >> 3) * 2 + imin(imax((v170 & 7) - v160, 0), 2));
+              const u32 v172 = funnel_shr(0xffffffffu, 0, v171);
+              const u32 v173 = (funnel_shr(0xffffffffu, 0, v169) ^ 0xffffffff) & v172;
+              const u32 v174 = ((funnel_shr(0xffffffffu, 0, v161) ^ 0xffffffff) & v164) | v173;
+              const u32 v175 = imin(imax(v31 - first_token, 0), 32);
+              const u32 v176 = 32 - ((v175 >> 3) * 2 + imin(imax((v175 & 7) - v160, 0), 2));
+              const u32 v177 = imin(imax(v32 - first_token, 0), 32);
+              const u32 v178 = 32 - ((v177 >> 3) * 2 + imin(imax((v177 & 7) - v160, 0), 2));
+              const u32 v179 = funnel_shr(0xffffffffu, 0, v178);
+              const u32 seen0 = v174 | ((funnel_shr(0xffffffffu, 0, v176) ^ 0xffffffff) & v179);
+              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+              const u32 v180 = imin(imax(v19 - first_token, 0), 32);
+              const u32 v181 = 32 - ((v180 >> 3) * 2 + imin(imax((v180 & 7) - v160, 0), 2));
+              const u32 v182 = imin(imax(v21 - first_token, 0), 32);
+              const u32 v183 = 32 - ((v182 >> 3) * 2 + imin(imax((v182 & 7) - v160, 0), 2));
+              const u32 v184 = funnel_shr(0xffffffffu, 0, v183);
+              const u32 v185 = imin(imax(imax(v166, v18) - v165 - first_token, 0), 32);
+              const u32 v186 = 32 - ((v185 >> 3) * 2 + imin(imax((v185 & 7) - v160, 0), 2));
+              const u32 v187 = imin(imax(imin(v167, v15) - v165 - first_token, 0), 32);
+              const u32 v188 = 32 - ((v187 >> 3) * 2 + imin(imax((v187 & 7) - v160, 0), 2));
+              const u32 v189 = funnel_shr(0xffffffffu, 0, v188);
+              const u32 v190 = (funnel_shr(0xffffffffu, 0, v186) ^ 0xffffffff) & v189;
+              const u32 v191 = ((funnel_shr(0xffffffffu, 0, v181) ^ 0xffffffff) & v184) | v190;
+              const u32 v192 = imin(imax(v28 - first_token, 0), 32);
+              const u32 v193 = 32 - ((v192 >> 3) * 2 + imin(imax((v192 & 7) - v160, 0), 2));
+              const u32 v194 = imin(imax(v30 - first_token, 0), 32);
+              const u32 v195 = 32 - ((v194 >> 3) * 2 + imin(imax((v194 & 7) - v160, 0), 2));
+              const u32 v196 = funnel_shr(0xffffffffu, 0, v195);
+              const u32 seen1 = v191 | ((funnel_shr(0xffffffffu, 0, v193) ^ 0xffffffff) & v196);
+              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+            }
+            const float v197 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v197);
+            const float v198 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v198);
+            const bool v199 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+            if (v199) {
+              // Raise the references.
+              const u32 v200 = shfl_xor(as_int(highest0), 1);
+              const float v201 = fmaxf(highest0, as_float(v200));
+              const u32 v202 = shfl_xor(as_int(v201), 2);
+              const float raised = fmaxf(fmaxf(v201, as_float(v202)), reference0);
+              const float factor = ex2(reference0 - raised);
+              out0_0 *= factor;
+              out0_1 *= factor;
+              out1_0 *= factor;
+              out1_1 *= factor;
+              out2_0 *= factor;
+              out2_1 *= factor;
+              out3_0 *= factor;
+              out3_1 *= factor;
+              out4_0 *= factor;
+              out4_1 *= factor;
+              out5_0 *= factor;
+              out5_1 *= factor;
+              out6_0 *= factor;
+              out6_1 *= factor;
+              out7_0 *= factor;
+              out7_1 *= factor;
+              out8_0 *= factor;
+              out8_1 *= factor;
+              out9_0 *= factor;
+              out9_1 *= factor;
+              out10_0 *= factor;
+              out10_1 *= factor;
+              out11_0 *= factor;
+              out11_1 *= factor;
+              out12_0 *= factor;
+              out12_1 *= factor;
+              out13_0 *= factor;
+              out13_1 *= factor;
+              out14_0 *= factor;
+              out14_1 *= factor;
+              out15_0 *= factor;
+              out15_1 *= factor;
+              sum0 = __fmul_rn(sum0, factor);
+              const u32 v203 = shfl_xor(as_int(highest1), 1);
+              const float v204 = fmaxf(highest1, as_float(v203));
+              const u32 v205 = shfl_xor(as_int(v204), 2);
+              const float raised_2 = fmaxf(fmaxf(v204, as_float(v205)), reference1);
+              const float factor_2 = ex2(reference1 - raised_2);
+              out0_2 *= factor_2;
+              out0_3 *= factor_2;
+              out1_2 *= factor_2;
+              out1_3 *= factor_2;
+              out2_2 *= factor_2;
+              out2_3 *= factor_2;
+              out3_2 *= factor_2;
+              out3_3 *= factor_2;
+              out4_2 *= factor_2;
+              out4_3 *= factor_2;
+              out5_2 *= factor_2;
+              out5_3 *= factor_2;
+              out6_2 *= factor_2;
+              out6_3 *= factor_2;
+              out7_2 *= factor_2;
+              out7_3 *= factor_2;
+              out8_2 *= factor_2;
+              out8_3 *= factor_2;
+              out9_2 *= factor_2;
+              out9_3 *= factor_2;
+              out10_2 *= factor_2;
+              out10_3 *= factor_2;
+              out11_2 *= factor_2;
+              out11_3 *= factor_2;
+              out12_2 *= factor_2;
+              out12_3 *= factor_2;
+              out13_2 *= factor_2;
+              out13_3 *= factor_2;
+              out14_2 *= factor_2;
+              out14_3 *= factor_2;
+              out15_2 *= factor_2;
+              out15_3 *= factor_2;
+              sum1 = __fmul_rn(sum1, factor_2);
+              reference0 = raised;
+              reference1 = raised_2;
+            }
+            const float v206 = ex2(s0_0 - reference0);
+            const float v207 = ex2(s0_1 - reference0);
+            const float v208 = ex2(s1_0 - reference0);
+            const float v209 = ex2(s1_1 - reference0);
+            const float v210 = ex2(s2_0 - reference0);
+            const float v211 = ex2(s2_1 - reference0);
+            const float v212 = ex2(s3_0 - reference0);
+            sum0 = sum0 + v206 + v207 + v208 + v209 + v210 + v211 + v212;
+            const float v213 = ex2(s3_1 - reference0);
+            sum0 += v213;
+            const float v214 = ex2(s0_2 - reference1);
+            const float v215 = ex2(s0_3 - reference1);
+            const float v216 = ex2(s1_2 - reference1);
+            const float v217 = ex2(s1_3 - reference1);
+            const float v218 = ex2(s2_2 - reference1);
+            const float v219 = ex2(s2_3 - reference1);
+            const float v220 = ex2(s3_2 - reference1);
+            sum1 = sum1 + v214 + v215 + v216 + v217 + v218 + v219 + v220;
+            const float v221 = ex2(s3_3 - reference1);
+            sum1 += v221;
+            const u32 v222 = pack_f16(v206, v207);
+            const u32 v223 = pack_f16(v214, v215);
+            const u32 v224 = pack_f16(v208, v209);
+            const u32 v225 = pack_f16(v216, v217);
+            const u32 v226 = pack_f16(v210, v211);
+            const u32 v227 = pack_f16(v218, v219);
+            const u32 v228 = pack_f16(v212, v213);
+            const u32 v229 = pack_f16(v220, v221);
 
-        // Scores: queries times keys.
-        const u32 v59 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v59 * 8) * 272 + ((lane >> 3) & 1) * 16;
-        u32 v60, v61, v62, v63;
-        ldmatrix(v60, v61, v62, v63, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v11, v12, v13, v14, v60, v61, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v11, v12, v13, v14, v62, v63, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v64, v65, v66, v67;
-        ldmatrix<4352>(v64, v65, v66, v67, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v11, v12, v13, v14, v64, v65, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v11, v12, v13, v14, v66, v67, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v68, v69, v70, v71;
-        ldmatrix<8704>(v68, v69, v70, v71, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v11, v12, v13, v14, v68, v69, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v11, v12, v13, v14, v70, v71, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v72, v73, v74, v75;
-        ldmatrix<13056>(v72, v73, v74, v75, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v11, v12, v13, v14, v72, v73, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v11, v12, v13, v14, v74, v75, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v76, v77, v78, v79;
-        ldmatrix<32>(v76, v77, v78, v79, key_row);
-        mma_f16(score0, score1, score2, score3, v15, v16, v17, v18, v76, v77, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v15, v16, v17, v18, v78, v79, score4, score5, score6, score7);
-        u32 v80, v81, v82, v83;
-        ldmatrix<4384>(v80, v81, v82, v83, key_row);
-        mma_f16(score8, score9, score10, score11, v15, v16, v17, v18, v80, v81, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v15, v16, v17, v18, v82, v83, score12, score13, score14, score15);
-        u32 v84, v85, v86, v87;
-        ldmatrix<8736>(v84, v85, v86, v87, key_row);
-        mma_f16(score16, score17, score18, score19, v15, v16, v17, v18, v84, v85, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v15, v16, v17, v18, v86, v87, score20, score21, score22, score23);
-        u32 v88, v89, v90, v91;
-        ldmatrix<13088>(v88, v89, v90, v91, key_row);
-        mma_f16(score24, score25, score26, score27, v15, v16, v17, v18, v88, v89, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v15, v16, v17, v18, v90, v91, score28, score29, score30, score31);
-        u32 v92, v93, v94, v95;
-        ldmatrix<64>(v92, v93, v94, v95, key_row);
-        mma_f16(score0, score1, score2, score3, v19, v20, v21, v22, v92, v93, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v19, v20, v21, v22, v94, v95, score4, score5, score6, score7);
-        u32 v96, v97, v98, v99;
-        ldmatrix<4416>(v96, v97, v98, v99, key_row);
-        mma_f16(score8, score9, score10, score11, v19, v20, v21, v22, v96, v97, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v19, v20, v21, v22, v98, v99, score12, score13, score14, score15);
-        u32 v100, v101, v102, v103;
-        ldmatrix<8768>(v100, v101, v102, v103, key_row);
-        mma_f16(score16, score17, score18, score19, v19, v20, v21, v22, v100, v101, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v19, v20, v21, v22, v102, v103, score20, score21, score22, score23);
-        u32 v104, v105, v106, v107;
-        ldmatrix<13120>(v104, v105, v106, v107, key_row);
-        mma_f16(score24, score25, score26, score27, v19, v20, v21, v22, v104, v105, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v19, v20, v21, v22, v106, v107, score28, score29, score30, score31);
-        u32 v108, v109, v110, v111;
-        ldmatrix<96>(v108, v109, v110, v111, key_row);
-        mma_f16(score0, score1, score2, score3, v23, v24, v25, v26, v108, v109, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v23, v24, v25, v26, v110, v111, score4, score5, score6, score7);
-        u32 v112, v113, v114, v115;
-        ldmatrix<4448>(v112, v113, v114, v115, key_row);
-        mma_f16(score8, score9, score10, score11, v23, v24, v25, v26, v112, v113, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v23, v24, v25, v26, v114, v115, score12, score13, score14, score15);
-        u32 v116, v117, v118, v119;
-        ldmatrix<8800>(v116, v117, v118, v119, key_row);
-        mma_f16(score16, score17, score18, score19, v23, v24, v25, v26, v116, v117, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v23, v24, v25, v26, v118, v119, score20, score21, score22, score23);
-        u32 v120, v121, v122, v123;
-        ldmatrix<13152>(v120, v121, v122, v123, key_row);
-        mma_f16(score24, score25, score26, score27, v23, v24, v25, v26, v120, v121, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v23, v24, v25, v26, v122, v123, score28, score29, score30, score31);
-        u32 v124, v125, v126, v127;
-        ldmatrix<128>(v124, v125, v126, v127, key_row);
-        mma_f16(score0, score1, score2, score3, v27, v28, v29, v30, v124, v125, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v27, v28, v29, v30, v126, v127, score4, score5, score6, score7);
-        u32 v128, v129, v130, v131;
-        ldmatrix<4480>(v128, v129, v130, v131, key_row);
-        mma_f16(score8, score9, score10, score11, v27, v28, v29, v30, v128, v129, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v27, v28, v29, v30, v130, v131, score12, score13, score14, score15);
-        u32 v132, v133, v134, v135;
-        ldmatrix<8832>(v132, v133, v134, v135, key_row);
-        mma_f16(score16, score17, score18, score19, v27, v28, v29, v30, v132, v133, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v27, v28, v29, v30, v134, v135, score20, score21, score22, score23);
-        u32 v136, v137, v138, v139;
-        ldmatrix<13184>(v136, v137, v138, v139, key_row);
-        mma_f16(score24, score25, score26, score27, v27, v28, v29, v30, v136, v137, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v27, v28, v29, v30, v138, v139, score28, score29, score30, score31);
-        u32 v140, v141, v142, v143;
-        ldmatrix<160>(v140, v141, v142, v143, key_row);
-        mma_f16(score0, score1, score2, score3, v31, v32, v33, v34, v140, v141, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v31, v32, v33, v34, v142, v143, score4, score5, score6, score7);
-        u32 v144, v145, v146, v147;
-        ldmatrix<4512>(v144, v145, v146, v147, key_row);
-        mma_f16(score8, score9, score10, score11, v31, v32, v33, v34, v144, v145, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v31, v32, v33, v34, v146, v147, score12, score13, score14, score15);
-        u32 v148, v149, v150, v151;
-        ldmatrix<8864>(v148, v149, v150, v151, key_row);
-        mma_f16(score16, score17, score18, score19, v31, v32, v33, v34, v148, v149, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v31, v32, v33, v34, v150, v151, score20, score21, score22, score23);
-        u32 v152, v153, v154, v155;
-        ldmatrix<13216>(v152, v153, v154, v155, key_row);
-        mma_f16(score24, score25, score26, score27, v31, v32, v33, v34, v152, v153, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v31, v32, v33, v34, v154, v155, score28, score29, score30, score31);
-        u32 v156, v157, v158, v159;
-        ldmatrix<192>(v156, v157, v158, v159, key_row);
-        mma_f16(score0, score1, score2, score3, v35, v36, v37, v38, v156, v157, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v35, v36, v37, v38, v158, v159, score4, score5, score6, score7);
-        u32 v160, v161, v162, v163;
-        ldmatrix<4544>(v160, v161, v162, v163, key_row);
-        mma_f16(score8, score9, score10, score11, v35, v36, v37, v38, v160, v161, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v35, v36, v37, v38, v162, v163, score12, score13, score14, score15);
-        u32 v164, v165, v166, v167;
-        ldmatrix<8896>(v164, v165, v166, v167, key_row);
-        mma_f16(score16, score17, score18, score19, v35, v36, v37, v38, v164, v165, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v35, v36, v37, v38, v166, v167, score20, score21, score22, score23);
-        u32 v168, v169, v170, v171;
-        ldmatrix<13248>(v168, v169, v170, v171, key_row);
-        mma_f16(score24, score25, score26, score27, v35, v36, v37, v38, v168, v169, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v35, v36, v37, v38, v170, v171, score28, score29, score30, score31);
-        u32 v172, v173, v174, v175;
-        ldmatrix<224>(v172, v173, v174, v175, key_row);
-        mma_f16(score0, score1, score2, score3, v39, v40, v41, v42, v172, v173, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v39, v40, v41, v42, v174, v175, score4, score5, score6, score7);
-        u32 v176, v177, v178, v179;
-        ldmatrix<4576>(v176, v177, v178, v179, key_row);
-        mma_f16(score8, score9, score10, score11, v39, v40, v41, v42, v176, v177, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v39, v40, v41, v42, v178, v179, score12, score13, score14, score15);
-        u32 v180, v181, v182, v183;
-        ldmatrix<8928>(v180, v181, v182, v183, key_row);
-        mma_f16(score16, score17, score18, score19, v39, v40, v41, v42, v180, v181, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v39, v40, v41, v42, v182, v183, score20, score21, score22, score23);
-        u32 v184, v185, v186, v187;
-        ldmatrix<13280>(v184, v185, v186, v187, key_row);
-        mma_f16(score24, score25, score26, score27, v39, v40, v41, v42, v184, v185, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v39, v40, v41, v42, v186, v187, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v188 = rcp(softcap) * 2.88539f;
-          const float v189 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v188) + 1.0f), v189, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v188) + 1.0f), v189, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v188) + 1.0f), v189, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v188) + 1.0f), v189, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v188) + 1.0f), v189, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v188) + 1.0f), v189, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v188) + 1.0f), v189, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v188) + 1.0f), v189, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v188) + 1.0f), v189, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v188) + 1.0f), v189, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v188) + 1.0f), v189, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v188) + 1.0f), v189, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v188) + 1.0f), v189, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v188) + 1.0f), v189, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v188) + 1.0f), v189, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v188) + 1.0f), v189, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v188) + 1.0f), v189, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v188) + 1.0f), v189, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v188) + 1.0f), v189, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v188) + 1.0f), v189, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v188) + 1.0f), v189, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v188) + 1.0f), v189, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v188) + 1.0f), v189, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v188) + 1.0f), v189, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v188) + 1.0f), v189, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v188) + 1.0f), v189, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v188) + 1.0f), v189, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v188) + 1.0f), v189, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v188) + 1.0f), v189, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v188) + 1.0f), v189, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v188) + 1.0f), v189, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v188) + 1.0f), v189, softcap);
+            // Outputs: weights times values.
+            const u32 value_row = (lane & 15) * 272 + v90 * 16 + v91;
+            u32 v230, v231, v232, v233;
+            ldmatrix_trans<17408>(v230, v231, v232, v233, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v222, v223, v224, v225, v230, v231, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v222, v223, v224, v225, v232, v233, out1_0, out1_1, out1_2, out1_3);
+            u32 v234, v235, v236, v237;
+            ldmatrix_trans<17440>(v234, v235, v236, v237, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v222, v223, v224, v225, v234, v235, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v222, v223, v224, v225, v236, v237, out3_0, out3_1, out3_2, out3_3);
+            u32 v238, v239, v240, v241;
+            ldmatrix_trans<17472>(v238, v239, v240, v241, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v222, v223, v224, v225, v238, v239, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v222, v223, v224, v225, v240, v241, out5_0, out5_1, out5_2, out5_3);
+            u32 v242, v243, v244, v245;
+            ldmatrix_trans<17504>(v242, v243, v244, v245, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v222, v223, v224, v225, v242, v243, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v222, v223, v224, v225, v244, v245, out7_0, out7_1, out7_2, out7_3);
+            u32 v246, v247, v248, v249;
+            ldmatrix_trans<17536>(v246, v247, v248, v249, value_row);
+            mma_f16(out8_0, out8_1, out8_2, out8_3, v222, v223, v224, v225, v246, v247, out8_0, out8_1, out8_2, out8_3);
+            mma_f16(out9_0, out9_1, out9_2, out9_3, v222, v223, v224, v225, v248, v249, out9_0, out9_1, out9_2, out9_3);
+            u32 v250, v251, v252, v253;
+            ldmatrix_trans<17568>(v250, v251, v252, v253, value_row);
+            mma_f16(out10_0, out10_1, out10_2, out10_3, v222, v223, v224, v225, v250, v251, out10_0, out10_1, out10_2,
+                out10_3);
+            mma_f16(out11_0, out11_1, out11_2, out11_3, v222, v223, v224, v225, v252, v253, out11_0, out11_1, out11_2,
+                out11_3);
+            u32 v254, v255, v256, v257;
+            ldmatrix_trans<17600>(v254, v255, v256, v257, value_row);
+            mma_f16(out12_0, out12_1, out12_2, out12_3, v222, v223, v224, v225, v254, v255, out12_0, out12_1, out12_2,
+                out12_3);
+            mma_f16(out13_0, out13_1, out13_2, out13_3, v222, v223, v224, v225, v256, v257, out13_0, out13_1, out13_2,
+                out13_3);
+            u32 v258, v259, v260, v261;
+            ldmatrix_trans<17632>(v258, v259, v260, v261, value_row);
+            mma_f16(out14_0, out14_1, out14_2, out14_3, v222, v223, v224, v225, v258, v259, out14_0, out14_1, out14_2,
+                out14_3);
+            mma_f16(out15_0, out15_1, out15_2, out15_3, v222, v223, v224, v225, v260, v261, out15_0, out15_1, out15_2,
+                out15_3);
+            u32 v262, v263, v264, v265;
+            ldmatrix_trans<21760>(v262, v263, v264, v265, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v226, v227, v228, v229, v262, v263, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v226, v227, v228, v229, v264, v265, out1_0, out1_1, out1_2, out1_3);
+            u32 v266, v267, v268, v269;
+            ldmatrix_trans<21792>(v266, v267, v268, v269, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v226, v227, v228, v229, v266, v267, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v226, v227, v228, v229, v268, v269, out3_0, out3_1, out3_2, out3_3);
+            u32 v270, v271, v272, v273;
+            ldmatrix_trans<21824>(v270, v271, v272, v273, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v226, v227, v228, v229, v270, v271, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v226, v227, v228, v229, v272, v273, out5_0, out5_1, out5_2, out5_3);
+            u32 v274, v275, v276, v277;
+            ldmatrix_trans<21856>(v274, v275, v276, v277, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v226, v227, v228, v229, v274, v275, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v226, v227, v228, v229, v276, v277, out7_0, out7_1, out7_2, out7_3);
+            u32 v278, v279, v280, v281;
+            ldmatrix_trans<21888>(v278, v279, v280, v281, value_row);
+            mma_f16(out8_0, out8_1, out8_2, out8_3, v226, v227, v228, v229, v278, v279, out8_0, out8_1, out8_2, out8_3);
+            mma_f16(out9_0, out9_1, out9_2, out9_3, v226, v227, v228, v229, v280, v281, out9_0, out9_1, out9_2, out9_3);
+            u32 v282, v283, v284, v285;
+            ldmatrix_trans<21920>(v282, v283, v284, v285, value_row);
+            mma_f16(out10_0, out10_1, out10_2, out10_3, v226, v227, v228, v229, v282, v283, out10_0, out10_1, out10_2,
+                out10_3);
+            mma_f16(out11_0, out11_1, out11_2, out11_3, v226, v227, v228, v229, v284, v285, out11_0, out11_1, out11_2,
+                out11_3);
+            u32 v286, v287, v288, v289;
+            ldmatrix_trans<21952>(v286, v287, v288, v289, value_row);
+            mma_f16(out12_0, out12_1, out12_2, out12_3, v226, v227, v228, v229, v286, v287, out12_0, out12_1, out12_2,
+                out12_3);
+            mma_f16(out13_0, out13_1, out13_2, out13_3, v226, v227, v228, v229, v288, v289, out13_0, out13_1, out13_2,
+                out13_3);
+            u32 v290, v291, v292, v293;
+            ldmatrix_trans<21984>(v290, v291, v292, v293, value_row);
+            mma_f16(out14_0, out14_1, out14_2, out14_3, v226, v227, v228, v229, v290, v291, out14_0, out14_1, out14_2,
+                out14_3);
+            mma_f16(out15_0, out15_1, out15_2, out15_3, v226, v227, v228, v229, v292, v293, out15_0, out15_1, out15_2,
+                out15_3);
+          }
         }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v190 = cold_from + first;
-        const bool v191 = int(first) < int(cold_count) && (int(v46) <= int(v190) && int(v190) < int(v47));
-        const bool v192 = v191 && int(v190) < int(own_tile) && int((own_tile - v190 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v192) {
-          const u32 v193 = v190 * 16 + t * 2;
-          const u32 v194 = v191 ? position0 - v193 : 0xffffffffu;
-          seen0 = 0 <= int(v194) && int(v194) < int(reach) ? score0 : -INFINITY;
-          const u32 v195 = v194 - 1;
-          seen1 = 0 <= int(v195) && int(v195) < int(reach) ? score1 : -INFINITY;
-          const u32 v196 = v191 ? position1 - v193 : 0xffffffffu;
-          seen2 = 0 <= int(v196) && int(v196) < int(reach) ? score2 : -INFINITY;
-          const u32 v197 = v196 - 1;
-          seen3 = 0 <= int(v197) && int(v197) < int(reach) ? score3 : -INFINITY;
-          const u32 v198 = v194 - 8;
-          seen4 = 0 <= int(v198) && int(v198) < int(reach) ? score4 : -INFINITY;
-          const u32 v199 = v194 - 9;
-          seen5 = 0 <= int(v199) && int(v199) < int(reach) ? score5 : -INFINITY;
-          const u32 v200 = v196 - 8;
-          seen6 = 0 <= int(v200) && int(v200) < int(reach) ? score6 : -INFINITY;
-          const u32 v201 = v196 - 9;
-          seen7 = 0 <= int(v201) && int(v201) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v202 = first + 1;
-        const u32 v203 = cold_from + v202;
-        const bool v204 = int(v202) < int(cold_count) && (int(v46) <= int(v203) && int(v203) < int(v47));
-        const bool v205 = v204 && int(v203) < int(own_tile) && int((own_tile - v203 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v205) {
-          const u32 v206 = v203 * 16 + t * 2;
-          const u32 v207 = v204 ? position0 - v206 : 0xffffffffu;
-          seen8 = 0 <= int(v207) && int(v207) < int(reach) ? score8 : -INFINITY;
-          const u32 v208 = v207 - 1;
-          seen9 = 0 <= int(v208) && int(v208) < int(reach) ? score9 : -INFINITY;
-          const u32 v209 = v204 ? position1 - v206 : 0xffffffffu;
-          seen10 = 0 <= int(v209) && int(v209) < int(reach) ? score10 : -INFINITY;
-          const u32 v210 = v209 - 1;
-          seen11 = 0 <= int(v210) && int(v210) < int(reach) ? score11 : -INFINITY;
-          const u32 v211 = v207 - 8;
-          seen12 = 0 <= int(v211) && int(v211) < int(reach) ? score12 : -INFINITY;
-          const u32 v212 = v207 - 9;
-          seen13 = 0 <= int(v212) && int(v212) < int(reach) ? score13 : -INFINITY;
-          const u32 v213 = v209 - 8;
-          seen14 = 0 <= int(v213) && int(v213) < int(reach) ? score14 : -INFINITY;
-          const u32 v214 = v209 - 9;
-          seen15 = 0 <= int(v214) && int(v214) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v215 = first + 2;
-        const u32 v216 = cold_from + v215;
-        const bool v217 = int(v215) < int(cold_count) && (int(v46) <= int(v216) && int(v216) < int(v47));
-        const bool v218 = v217 && int(v216) < int(own_tile) && int((own_tile - v216 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v218) {
-          const u32 v219 = v216 * 16 + t * 2;
-          const u32 v220 = v217 ? position0 - v219 : 0xffffffffu;
-          seen16 = 0 <= int(v220) && int(v220) < int(reach) ? score16 : -INFINITY;
-          const u32 v221 = v220 - 1;
-          seen17 = 0 <= int(v221) && int(v221) < int(reach) ? score17 : -INFINITY;
-          const u32 v222 = v217 ? position1 - v219 : 0xffffffffu;
-          seen18 = 0 <= int(v222) && int(v222) < int(reach) ? score18 : -INFINITY;
-          const u32 v223 = v222 - 1;
-          seen19 = 0 <= int(v223) && int(v223) < int(reach) ? score19 : -INFINITY;
-          const u32 v224 = v220 - 8;
-          seen20 = 0 <= int(v224) && int(v224) < int(reach) ? score20 : -INFINITY;
-          const u32 v225 = v220 - 9;
-          seen21 = 0 <= int(v225) && int(v225) < int(reach) ? score21 : -INFINITY;
-          const u32 v226 = v222 - 8;
-          seen22 = 0 <= int(v226) && int(v226) < int(reach) ? score22 : -INFINITY;
-          const u32 v227 = v222 - 9;
-          seen23 = 0 <= int(v227) && int(v227) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v228 = first + 3;
-        const u32 v229 = cold_from + v228;
-        const bool v230 = int(v228) < int(cold_count) && (int(v46) <= int(v229) && int(v229) < int(v47));
-        const bool v231 = v230 && int(v229) < int(own_tile) && int((own_tile - v229 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v231) {
-          const u32 v232 = v229 * 16 + t * 2;
-          const u32 v233 = v230 ? position0 - v232 : 0xffffffffu;
-          seen24 = 0 <= int(v233) && int(v233) < int(reach) ? score24 : -INFINITY;
-          const u32 v234 = v233 - 1;
-          seen25 = 0 <= int(v234) && int(v234) < int(reach) ? score25 : -INFINITY;
-          const u32 v235 = v230 ? position1 - v232 : 0xffffffffu;
-          seen26 = 0 <= int(v235) && int(v235) < int(reach) ? score26 : -INFINITY;
-          const u32 v236 = v235 - 1;
-          seen27 = 0 <= int(v236) && int(v236) < int(reach) ? score27 : -INFINITY;
-          const u32 v237 = v233 - 8;
-          seen28 = 0 <= int(v237) && int(v237) < int(reach) ? score28 : -INFINITY;
-          const u32 v238 = v233 - 9;
-          seen29 = 0 <= int(v238) && int(v238) < int(reach) ? score29 : -INFINITY;
-          const u32 v239 = v235 - 8;
-          seen30 = 0 <= int(v239) && int(v239) < int(reach) ? score30 : -INFINITY;
-          const u32 v240 = v235 - 9;
-          seen31 = 0 <= int(v240) && int(v240) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v241 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v242 = fmaxf(fmaxf(v241, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v243 = fmaxf(fmaxf(v242, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v244 = fmaxf(fmaxf(v243, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v245 = shfl_xor(as_int(v244), 1);
-        const float v246 = fmaxf(v244, as_float(v245));
-        const u32 v247 = shfl_xor(as_int(v246), 2);
-        const float raised = fmaxf(v246, as_float(v247));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v248 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v249 = fmaxf(fmaxf(v248, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v250 = fmaxf(fmaxf(v249, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v251 = fmaxf(fmaxf(v250, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v252 = shfl_xor(as_int(v251), 1);
-        const float v253 = fmaxf(v251, as_float(v252));
-        const u32 v254 = shfl_xor(as_int(v253), 2);
-        const float raised_2 = fmaxf(v253, as_float(v254));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v255 = pack_f16(weight, weight_2);
-        const u32 v256 = pack_f16(weight_17, weight_18);
-        const u32 v257 = pack_f16(weight_3, weight_4);
-        const u32 v258 = pack_f16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 272 + v59 * 16;
-        u32 v259, v260, v261, v262;
-        ldmatrix_trans<17408>(v259, v260, v261, v262, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v255, v256, v257, v258, v259, v260, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v255, v256, v257, v258, v261, v262, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v263, v264, v265, v266;
-        ldmatrix_trans<17440>(v263, v264, v265, v266, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v255, v256, v257, v258, v263, v264, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v255, v256, v257, v258, v265, v266, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v267, v268, v269, v270;
-        ldmatrix_trans<17472>(v267, v268, v269, v270, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v255, v256, v257, v258, v267, v268, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v255, v256, v257, v258, v269, v270, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v271, v272, v273, v274;
-        ldmatrix_trans<17504>(v271, v272, v273, v274, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v255, v256, v257, v258, v271, v272, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v255, v256, v257, v258, v273, v274, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        u32 v275, v276, v277, v278;
-        ldmatrix_trans<17536>(v275, v276, v277, v278, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v255, v256, v257, v258, v275, v276, out8_0 * factor, out8_1 * factor,
-            out8_2 * factor_2, out8_3 * factor_2);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v255, v256, v257, v258, v277, v278, out9_0 * factor, out9_1 * factor,
-            out9_2 * factor_2, out9_3 * factor_2);
-        u32 v279, v280, v281, v282;
-        ldmatrix_trans<17568>(v279, v280, v281, v282, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v255, v256, v257, v258, v279, v280, out10_0 * factor,
-            out10_1 * factor, out10_2 * factor_2, out10_3 * factor_2);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v255, v256, v257, v258, v281, v282, out11_0 * factor,
-            out11_1 * factor, out11_2 * factor_2, out11_3 * factor_2);
-        u32 v283, v284, v285, v286;
-        ldmatrix_trans<17600>(v283, v284, v285, v286, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v255, v256, v257, v258, v283, v284, out12_0 * factor,
-            out12_1 * factor, out12_2 * factor_2, out12_3 * factor_2);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v255, v256, v257, v258, v285, v286, out13_0 * factor,
-            out13_1 * factor, out13_2 * factor_2, out13_3 * factor_2);
-        u32 v287, v288, v289, v290;
-        ldmatrix_trans<17632>(v287, v288, v289, v290, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v255, v256, v257, v258, v287, v288, out14_0 * factor,
-            out14_1 * factor, out14_2 * factor_2, out14_3 * factor_2);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v255, v256, v257, v258, v289, v290, out15_0 * factor,
-            out15_1 * factor, out15_2 * factor_2, out15_3 * factor_2);
-        const u32 v291 = pack_f16(weight_5, weight_6);
-        const u32 v292 = pack_f16(weight_21, weight_22);
-        const u32 v293 = pack_f16(weight_7, weight_8);
-        const u32 v294 = pack_f16(weight_23, weight_24);
-        u32 v295, v296, v297, v298;
-        ldmatrix_trans<21760>(v295, v296, v297, v298, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v291, v292, v293, v294, v295, v296, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v291, v292, v293, v294, v297, v298, out1_0, out1_1, out1_2, out1_3);
-        u32 v299, v300, v301, v302;
-        ldmatrix_trans<21792>(v299, v300, v301, v302, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v291, v292, v293, v294, v299, v300, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v291, v292, v293, v294, v301, v302, out3_0, out3_1, out3_2, out3_3);
-        u32 v303, v304, v305, v306;
-        ldmatrix_trans<21824>(v303, v304, v305, v306, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v291, v292, v293, v294, v303, v304, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v291, v292, v293, v294, v305, v306, out5_0, out5_1, out5_2, out5_3);
-        u32 v307, v308, v309, v310;
-        ldmatrix_trans<21856>(v307, v308, v309, v310, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v291, v292, v293, v294, v307, v308, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v291, v292, v293, v294, v309, v310, out7_0, out7_1, out7_2, out7_3);
-        u32 v311, v312, v313, v314;
-        ldmatrix_trans<21888>(v311, v312, v313, v314, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v291, v292, v293, v294, v311, v312, out8_0, out8_1, out8_2, out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v291, v292, v293, v294, v313, v314, out9_0, out9_1, out9_2, out9_3);
-        u32 v315, v316, v317, v318;
-        ldmatrix_trans<21920>(v315, v316, v317, v318, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v291, v292, v293, v294, v315, v316, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v291, v292, v293, v294, v317, v318, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v319, v320, v321, v322;
-        ldmatrix_trans<21952>(v319, v320, v321, v322, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v291, v292, v293, v294, v319, v320, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v291, v292, v293, v294, v321, v322, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v323, v324, v325, v326;
-        ldmatrix_trans<21984>(v323, v324, v325, v326, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v291, v292, v293, v294, v323, v324, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v291, v292, v293, v294, v325, v326, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v327 = pack_f16(weight_9, weight_10);
-        const u32 v328 = pack_f16(weight_25, weight_26);
-        const u32 v329 = pack_f16(weight_11, weight_12);
-        const u32 v330 = pack_f16(weight_27, weight_28);
-        u32 v331, v332, v333, v334;
-        ldmatrix_trans<26112>(v331, v332, v333, v334, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v327, v328, v329, v330, v331, v332, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v327, v328, v329, v330, v333, v334, out1_0, out1_1, out1_2, out1_3);
-        u32 v335, v336, v337, v338;
-        ldmatrix_trans<26144>(v335, v336, v337, v338, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v327, v328, v329, v330, v335, v336, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v327, v328, v329, v330, v337, v338, out3_0, out3_1, out3_2, out3_3);
-        u32 v339, v340, v341, v342;
-        ldmatrix_trans<26176>(v339, v340, v341, v342, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v327, v328, v329, v330, v339, v340, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v327, v328, v329, v330, v341, v342, out5_0, out5_1, out5_2, out5_3);
-        u32 v343, v344, v345, v346;
-        ldmatrix_trans<26208>(v343, v344, v345, v346, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v327, v328, v329, v330, v343, v344, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v327, v328, v329, v330, v345, v346, out7_0, out7_1, out7_2, out7_3);
-        u32 v347, v348, v349, v350;
-        ldmatrix_trans<26240>(v347, v348, v349, v350, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v327, v328, v329, v330, v347, v348, out8_0, out8_1, out8_2, out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v327, v328, v329, v330, v349, v350, out9_0, out9_1, out9_2, out9_3);
-        u32 v351, v352, v353, v354;
-        ldmatrix_trans<26272>(v351, v352, v353, v354, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v327, v328, v329, v330, v351, v352, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v327, v328, v329, v330, v353, v354, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v355, v356, v357, v358;
-        ldmatrix_trans<26304>(v355, v356, v357, v358, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v327, v328, v329, v330, v355, v356, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v327, v328, v329, v330, v357, v358, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v359, v360, v361, v362;
-        ldmatrix_trans<26336>(v359, v360, v361, v362, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v327, v328, v329, v330, v359, v360, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v327, v328, v329, v330, v361, v362, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v363 = pack_f16(weight_13, weight_14);
-        const u32 v364 = pack_f16(weight_29, weight_30);
-        const u32 v365 = pack_f16(weight_15, weight_16);
-        const u32 v366 = pack_f16(weight_31, weight_32);
-        u32 v367, v368, v369, v370;
-        ldmatrix_trans<30464>(v367, v368, v369, v370, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v363, v364, v365, v366, v367, v368, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v363, v364, v365, v366, v369, v370, out1_0, out1_1, out1_2, out1_3);
-        u32 v371, v372, v373, v374;
-        ldmatrix_trans<30496>(v371, v372, v373, v374, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v363, v364, v365, v366, v371, v372, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v363, v364, v365, v366, v373, v374, out3_0, out3_1, out3_2, out3_3);
-        u32 v375, v376, v377, v378;
-        ldmatrix_trans<30528>(v375, v376, v377, v378, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v363, v364, v365, v366, v375, v376, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v363, v364, v365, v366, v377, v378, out5_0, out5_1, out5_2, out5_3);
-        u32 v379, v380, v381, v382;
-        ldmatrix_trans<30560>(v379, v380, v381, v382, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v363, v364, v365, v366, v379, v380, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v363, v364, v365, v366, v381, v382, out7_0, out7_1, out7_2, out7_3);
-        u32 v383, v384, v385, v386;
-        ldmatrix_trans<30592>(v383, v384, v385, v386, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v363, v364, v365, v366, v383, v384, out8_0, out8_1, out8_2, out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v363, v364, v365, v366, v385, v386, out9_0, out9_1, out9_2, out9_3);
-        u32 v387, v388, v389, v390;
-        ldmatrix_trans<30624>(v387, v388, v389, v390, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v363, v364, v365, v366, v387, v388, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v363, v364, v365, v366, v389, v390, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v391, v392, v393, v394;
-        ldmatrix_trans<30656>(v391, v392, v393, v394, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v363, v364, v365, v366, v391, v392, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v363, v364, v365, v366, v393, v394, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v395, v396, v397, v398;
-        ldmatrix_trans<30688>(v395, v396, v397, v398, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v363, v364, v365, v366, v395, v396, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v363, v364, v365, v366, v397, v398, out15_0, out15_1, out15_2,
-            out15_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
       }
     } else {
       out0_0 = 0.0f;
@@ -999,739 +876,77 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_f16_f16_p16(
       out15_1 = 0.0f;
       out15_2 = 0.0f;
       out15_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
     }
-    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-    const u32 exact_stride = exact_page_bytes * kv_heads;
-    char* v399 = tables + u64(v2) * 4;
-    const u32 in_sink = imax(imin(sink_pages, v48) - oldest, 0);
-    const u32 recent = imax(imax(v44 - exact_age, sink_pages), oldest);
-    const u32 v400 = imax(v45 - exact_age, sink_pages);
-    const u32 exact_count = 0 < int(exact_age) ? in_sink + imax(v48 - recent, 0) : 0;
-    if (0 < int(exact_count)) {
-      // The exact tiles.
-      const u32 v401 = warp >> 1;
-      const u32 v402 = exact_count - 1;
-      const u32 v403 = imin(v401, v402);
-      const u32 v404 = recent - in_sink;
-      const u32 v405 = load1(v399 + u64(v403 + (int(v403) < int(in_sink) ? oldest : v404)) * 4);
-      char* page = exact_first + u64(v405) * exact_stride;
-      const bool v406 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11,
-          packed12, packed13, packed14, packed15, packed16, packed17, packed18, packed19, packed20, packed21, packed22,
-          packed23, packed24, packed25, packed26, packed27, packed28, packed29, packed30, packed31;
-      if (v406) {
-        char* v407 = page + u64(lane) * 16;
-        stream4(packed0, packed1, packed2, packed3, v407);
-        stream4<512>(packed4, packed5, packed6, packed7, v407);
-        stream4<1024>(packed8, packed9, packed10, packed11, v407);
-        stream4<1536>(packed12, packed13, packed14, packed15, v407);
-        stream4<2048>(packed16, packed17, packed18, packed19, v407);
-        stream4<2560>(packed20, packed21, packed22, packed23, v407);
-        stream4<3072>(packed24, packed25, packed26, packed27, v407);
-        stream4<3584>(packed28, packed29, packed30, packed31, v407);
-      } else {
-        char* v408 = page + u64(lane) * 16;
-        stream4<4096>(packed0, packed1, packed2, packed3, v408);
-        stream4<4608>(packed4, packed5, packed6, packed7, v408);
-        stream4<5120>(packed8, packed9, packed10, packed11, v408);
-        stream4<5632>(packed12, packed13, packed14, packed15, v408);
-        stream4<6144>(packed16, packed17, packed18, packed19, v408);
-        stream4<6656>(packed20, packed21, packed22, packed23, v408);
-        stream4<7168>(packed24, packed25, packed26, packed27, v408);
-        stream4<7680>(packed28, packed29, packed30, packed31, v408);
-      }
-      #pragma unroll 1
-      for (u32 first = 0; int(first) < int(exact_count); first += 4) {
-        const u32 v409 = first + 4;
-        const u32 v410 = imin(v409 + v401, v402);
-        const u32 v411 = load1(v399 + u64(v410 + (int(v410) < int(in_sink) ? oldest : v404)) * 4);
-        char* page_2 = exact_first + u64(v411) * exact_stride;
-        barrier();
-
-        // Each warp expands one side of one tile.
-        if (v406) {
-          const u32 v412 = imin(first + v401, v402);
-          const u32 tokens = end - (v412 + (int(v412) < int(in_sink) ? oldest : v404)) * 16;
-          const bool v413 = int(g) < int(tokens);
-          const bool v414 = int(g + 8) < int(tokens);
-          const u32 corner = (v401 * 16 + g) * 272 + t * 4 * 2;
-          store_shared2(corner, v413 ? packed0 : 0, v413 ? packed1 : 0);
-          store_shared2<32>(corner, v413 ? packed2 : 0, v413 ? packed3 : 0);
-          store_shared2<64>(corner, v413 ? packed4 : 0, v413 ? packed5 : 0);
-          store_shared2<96>(corner, v413 ? packed6 : 0, v413 ? packed7 : 0);
-          store_shared2<128>(corner, v413 ? packed8 : 0, v413 ? packed9 : 0);
-          store_shared2<160>(corner, v413 ? packed10 : 0, v413 ? packed11 : 0);
-          store_shared2<192>(corner, v413 ? packed12 : 0, v413 ? packed13 : 0);
-          store_shared2<224>(corner, v413 ? packed14 : 0, v413 ? packed15 : 0);
-          store_shared2<2176>(corner, v414 ? packed16 : 0, v414 ? packed17 : 0);
-          store_shared2<2208>(corner, v414 ? packed18 : 0, v414 ? packed19 : 0);
-          store_shared2<2240>(corner, v414 ? packed20 : 0, v414 ? packed21 : 0);
-          store_shared2<2272>(corner, v414 ? packed22 : 0, v414 ? packed23 : 0);
-          store_shared2<2304>(corner, v414 ? packed24 : 0, v414 ? packed25 : 0);
-          store_shared2<2336>(corner, v414 ? packed26 : 0, v414 ? packed27 : 0);
-          store_shared2<2368>(corner, v414 ? packed28 : 0, v414 ? packed29 : 0);
-          store_shared2<2400>(corner, v414 ? packed30 : 0, v414 ? packed31 : 0);
-        } else {
-          const u32 v415 = imin(first + v401, v402);
-          const u32 tokens = end - (v415 + (int(v415) < int(in_sink) ? oldest : v404)) * 16;
-          const u32 v416 = t * 2;
-          const bool v417 = int(v416) < int(tokens);
-          const bool v418 = int(v416 + 1) < int(tokens);
-          const bool v419 = int(v416 + 8) < int(tokens);
-          const bool v420 = int(v416 + 9) < int(tokens);
-          const u32 corner = (v401 * 16 + v416) * 272 + g * 4 * 2;
-          store_shared2<17408>(corner, v417 ? packed0 : 0, v417 ? packed1 : 0);
-          store_shared2<17680>(corner, v418 ? packed2 : 0, v418 ? packed3 : 0);
-          store_shared2<17472>(corner, v417 ? packed4 : 0, v417 ? packed5 : 0);
-          store_shared2<17744>(corner, v418 ? packed6 : 0, v418 ? packed7 : 0);
-          store_shared2<17536>(corner, v417 ? packed8 : 0, v417 ? packed9 : 0);
-          store_shared2<17808>(corner, v418 ? packed10 : 0, v418 ? packed11 : 0);
-          store_shared2<17600>(corner, v417 ? packed12 : 0, v417 ? packed13 : 0);
-          store_shared2<17872>(corner, v418 ? packed14 : 0, v418 ? packed15 : 0);
-          store_shared2<19584>(corner, v419 ? packed16 : 0, v419 ? packed17 : 0);
-          store_shared2<19856>(corner, v420 ? packed18 : 0, v420 ? packed19 : 0);
-          store_shared2<19648>(corner, v419 ? packed20 : 0, v419 ? packed21 : 0);
-          store_shared2<19920>(corner, v420 ? packed22 : 0, v420 ? packed23 : 0);
-          store_shared2<19712>(corner, v419 ? packed24 : 0, v419 ? packed25 : 0);
-          store_shared2<19984>(corner, v420 ? packed26 : 0, v420 ? packed27 : 0);
-          store_shared2<19776>(corner, v419 ? packed28 : 0, v419 ? packed29 : 0);
-          store_shared2<20048>(corner, v420 ? packed30 : 0, v420 ? packed31 : 0);
-        }
-        barrier();
-        if (int(v409) < int(exact_count)) {
-          if (v406) {
-            char* v421 = page_2 + u64(lane) * 16;
-            stream4(packed0, packed1, packed2, packed3, v421);
-            stream4<512>(packed4, packed5, packed6, packed7, v421);
-            stream4<1024>(packed8, packed9, packed10, packed11, v421);
-            stream4<1536>(packed12, packed13, packed14, packed15, v421);
-            stream4<2048>(packed16, packed17, packed18, packed19, v421);
-            stream4<2560>(packed20, packed21, packed22, packed23, v421);
-            stream4<3072>(packed24, packed25, packed26, packed27, v421);
-            stream4<3584>(packed28, packed29, packed30, packed31, v421);
-          } else {
-            char* v422 = page_2 + u64(lane) * 16;
-            stream4<4096>(packed0, packed1, packed2, packed3, v422);
-            stream4<4608>(packed4, packed5, packed6, packed7, v422);
-            stream4<5120>(packed8, packed9, packed10, packed11, v422);
-            stream4<5632>(packed12, packed13, packed14, packed15, v422);
-            stream4<6144>(packed16, packed17, packed18, packed19, v422);
-            stream4<6656>(packed20, packed21, packed22, packed23, v422);
-            stream4<7168>(packed24, packed25, packed26, packed27, v422);
-            stream4<7680>(packed28, packed29, packed30, packed31, v422);
-          }
-        }
-
-        // Scores: queries times keys.
-        const u32 v423 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v423 * 8) * 272 + ((lane >> 3) & 1) * 16;
-        u32 v424, v425, v426, v427;
-        ldmatrix(v424, v425, v426, v427, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v11, v12, v13, v14, v424, v425, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v11, v12, v13, v14, v426, v427, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v428, v429, v430, v431;
-        ldmatrix<4352>(v428, v429, v430, v431, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v11, v12, v13, v14, v428, v429, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v11, v12, v13, v14, v430, v431, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v432, v433, v434, v435;
-        ldmatrix<8704>(v432, v433, v434, v435, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v11, v12, v13, v14, v432, v433, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v11, v12, v13, v14, v434, v435, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v436, v437, v438, v439;
-        ldmatrix<13056>(v436, v437, v438, v439, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v11, v12, v13, v14, v436, v437, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v11, v12, v13, v14, v438, v439, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v440, v441, v442, v443;
-        ldmatrix<32>(v440, v441, v442, v443, key_row);
-        mma_f16(score0, score1, score2, score3, v15, v16, v17, v18, v440, v441, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v15, v16, v17, v18, v442, v443, score4, score5, score6, score7);
-        u32 v444, v445, v446, v447;
-        ldmatrix<4384>(v444, v445, v446, v447, key_row);
-        mma_f16(score8, score9, score10, score11, v15, v16, v17, v18, v444, v445, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v15, v16, v17, v18, v446, v447, score12, score13, score14, score15);
-        u32 v448, v449, v450, v451;
-        ldmatrix<8736>(v448, v449, v450, v451, key_row);
-        mma_f16(score16, score17, score18, score19, v15, v16, v17, v18, v448, v449, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v15, v16, v17, v18, v450, v451, score20, score21, score22, score23);
-        u32 v452, v453, v454, v455;
-        ldmatrix<13088>(v452, v453, v454, v455, key_row);
-        mma_f16(score24, score25, score26, score27, v15, v16, v17, v18, v452, v453, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v15, v16, v17, v18, v454, v455, score28, score29, score30, score31);
-        u32 v456, v457, v458, v459;
-        ldmatrix<64>(v456, v457, v458, v459, key_row);
-        mma_f16(score0, score1, score2, score3, v19, v20, v21, v22, v456, v457, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v19, v20, v21, v22, v458, v459, score4, score5, score6, score7);
-        u32 v460, v461, v462, v463;
-        ldmatrix<4416>(v460, v461, v462, v463, key_row);
-        mma_f16(score8, score9, score10, score11, v19, v20, v21, v22, v460, v461, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v19, v20, v21, v22, v462, v463, score12, score13, score14, score15);
-        u32 v464, v465, v466, v467;
-        ldmatrix<8768>(v464, v465, v466, v467, key_row);
-        mma_f16(score16, score17, score18, score19, v19, v20, v21, v22, v464, v465, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v19, v20, v21, v22, v466, v467, score20, score21, score22, score23);
-        u32 v468, v469, v470, v471;
-        ldmatrix<13120>(v468, v469, v470, v471, key_row);
-        mma_f16(score24, score25, score26, score27, v19, v20, v21, v22, v468, v469, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v19, v20, v21, v22, v470, v471, score28, score29, score30, score31);
-        u32 v472, v473, v474, v475;
-        ldmatrix<96>(v472, v473, v474, v475, key_row);
-        mma_f16(score0, score1, score2, score3, v23, v24, v25, v26, v472, v473, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v23, v24, v25, v26, v474, v475, score4, score5, score6, score7);
-        u32 v476, v477, v478, v479;
-        ldmatrix<4448>(v476, v477, v478, v479, key_row);
-        mma_f16(score8, score9, score10, score11, v23, v24, v25, v26, v476, v477, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v23, v24, v25, v26, v478, v479, score12, score13, score14, score15);
-        u32 v480, v481, v482, v483;
-        ldmatrix<8800>(v480, v481, v482, v483, key_row);
-        mma_f16(score16, score17, score18, score19, v23, v24, v25, v26, v480, v481, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v23, v24, v25, v26, v482, v483, score20, score21, score22, score23);
-        u32 v484, v485, v486, v487;
-        ldmatrix<13152>(v484, v485, v486, v487, key_row);
-        mma_f16(score24, score25, score26, score27, v23, v24, v25, v26, v484, v485, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v23, v24, v25, v26, v486, v487, score28, score29, score30, score31);
-        u32 v488, v489, v490, v491;
-        ldmatrix<128>(v488, v489, v490, v491, key_row);
-        mma_f16(score0, score1, score2, score3, v27, v28, v29, v30, v488, v489, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v27, v28, v29, v30, v490, v491, score4, score5, score6, score7);
-        u32 v492, v493, v494, v495;
-        ldmatrix<4480>(v492, v493, v494, v495, key_row);
-        mma_f16(score8, score9, score10, score11, v27, v28, v29, v30, v492, v493, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v27, v28, v29, v30, v494, v495, score12, score13, score14, score15);
-        u32 v496, v497, v498, v499;
-        ldmatrix<8832>(v496, v497, v498, v499, key_row);
-        mma_f16(score16, score17, score18, score19, v27, v28, v29, v30, v496, v497, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v27, v28, v29, v30, v498, v499, score20, score21, score22, score23);
-        u32 v500, v501, v502, v503;
-        ldmatrix<13184>(v500, v501, v502, v503, key_row);
-        mma_f16(score24, score25, score26, score27, v27, v28, v29, v30, v500, v501, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v27, v28, v29, v30, v502, v503, score28, score29, score30, score31);
-        u32 v504, v505, v506, v507;
-        ldmatrix<160>(v504, v505, v506, v507, key_row);
-        mma_f16(score0, score1, score2, score3, v31, v32, v33, v34, v504, v505, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v31, v32, v33, v34, v506, v507, score4, score5, score6, score7);
-        u32 v508, v509, v510, v511;
-        ldmatrix<4512>(v508, v509, v510, v511, key_row);
-        mma_f16(score8, score9, score10, score11, v31, v32, v33, v34, v508, v509, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v31, v32, v33, v34, v510, v511, score12, score13, score14, score15);
-        u32 v512, v513, v514, v515;
-        ldmatrix<8864>(v512, v513, v514, v515, key_row);
-        mma_f16(score16, score17, score18, score19, v31, v32, v33, v34, v512, v513, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v31, v32, v33, v34, v514, v515, score20, score21, score22, score23);
-        u32 v516, v517, v518, v519;
-        ldmatrix<13216>(v516, v517, v518, v519, key_row);
-        mma_f16(score24, score25, score26, score27, v31, v32, v33, v34, v516, v517, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v31, v32, v33, v34, v518, v519, score28, score29, score30, score31);
-        u32 v520, v521, v522, v523;
-        ldmatrix<192>(v520, v521, v522, v523, key_row);
-        mma_f16(score0, score1, score2, score3, v35, v36, v37, v38, v520, v521, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v35, v36, v37, v38, v522, v523, score4, score5, score6, score7);
-        u32 v524, v525, v526, v527;
-        ldmatrix<4544>(v524, v525, v526, v527, key_row);
-        mma_f16(score8, score9, score10, score11, v35, v36, v37, v38, v524, v525, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v35, v36, v37, v38, v526, v527, score12, score13, score14, score15);
-        u32 v528, v529, v530, v531;
-        ldmatrix<8896>(v528, v529, v530, v531, key_row);
-        mma_f16(score16, score17, score18, score19, v35, v36, v37, v38, v528, v529, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v35, v36, v37, v38, v530, v531, score20, score21, score22, score23);
-        u32 v532, v533, v534, v535;
-        ldmatrix<13248>(v532, v533, v534, v535, key_row);
-        mma_f16(score24, score25, score26, score27, v35, v36, v37, v38, v532, v533, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v35, v36, v37, v38, v534, v535, score28, score29, score30, score31);
-        u32 v536, v537, v538, v539;
-        ldmatrix<224>(v536, v537, v538, v539, key_row);
-        mma_f16(score0, score1, score2, score3, v39, v40, v41, v42, v536, v537, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v39, v40, v41, v42, v538, v539, score4, score5, score6, score7);
-        u32 v540, v541, v542, v543;
-        ldmatrix<4576>(v540, v541, v542, v543, key_row);
-        mma_f16(score8, score9, score10, score11, v39, v40, v41, v42, v540, v541, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v39, v40, v41, v42, v542, v543, score12, score13, score14, score15);
-        u32 v544, v545, v546, v547;
-        ldmatrix<8928>(v544, v545, v546, v547, key_row);
-        mma_f16(score16, score17, score18, score19, v39, v40, v41, v42, v544, v545, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v39, v40, v41, v42, v546, v547, score20, score21, score22, score23);
-        u32 v548, v549, v550, v551;
-        ldmatrix<13280>(v548, v549, v550, v551, key_row);
-        mma_f16(score24, score25, score26, score27, v39, v40, v41, v42, v548, v549, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v39, v40, v41, v42, v550, v551, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v552 = rcp(softcap) * 2.88539f;
-          const float v553 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v552) + 1.0f), v553, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v552) + 1.0f), v553, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v552) + 1.0f), v553, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v552) + 1.0f), v553, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v552) + 1.0f), v553, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v552) + 1.0f), v553, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v552) + 1.0f), v553, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v552) + 1.0f), v553, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v552) + 1.0f), v553, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v552) + 1.0f), v553, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v552) + 1.0f), v553, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v552) + 1.0f), v553, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v552) + 1.0f), v553, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v552) + 1.0f), v553, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v552) + 1.0f), v553, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v552) + 1.0f), v553, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v552) + 1.0f), v553, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v552) + 1.0f), v553, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v552) + 1.0f), v553, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v552) + 1.0f), v553, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v552) + 1.0f), v553, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v552) + 1.0f), v553, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v552) + 1.0f), v553, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v552) + 1.0f), v553, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v552) + 1.0f), v553, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v552) + 1.0f), v553, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v552) + 1.0f), v553, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v552) + 1.0f), v553, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v552) + 1.0f), v553, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v552) + 1.0f), v553, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v552) + 1.0f), v553, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v552) + 1.0f), v553, softcap);
-        }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v554 = first + (int(first) < int(in_sink) ? oldest : v404);
-        const bool v555 = int(first) < int(exact_count) && (int(v554) < int(sink_pages) || int(v400) <= int(v554));
-        const bool v556 = v555 && int(v554) < int(own_tile) && int((own_tile - v554 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v556) {
-          const u32 v557 = v554 * 16 + t * 2;
-          const u32 v558 = v555 ? position0 - v557 : 0xffffffffu;
-          seen0 = 0 <= int(v558) && int(v558) < int(reach) ? score0 : -INFINITY;
-          const u32 v559 = v558 - 1;
-          seen1 = 0 <= int(v559) && int(v559) < int(reach) ? score1 : -INFINITY;
-          const u32 v560 = v555 ? position1 - v557 : 0xffffffffu;
-          seen2 = 0 <= int(v560) && int(v560) < int(reach) ? score2 : -INFINITY;
-          const u32 v561 = v560 - 1;
-          seen3 = 0 <= int(v561) && int(v561) < int(reach) ? score3 : -INFINITY;
-          const u32 v562 = v558 - 8;
-          seen4 = 0 <= int(v562) && int(v562) < int(reach) ? score4 : -INFINITY;
-          const u32 v563 = v558 - 9;
-          seen5 = 0 <= int(v563) && int(v563) < int(reach) ? score5 : -INFINITY;
-          const u32 v564 = v560 - 8;
-          seen6 = 0 <= int(v564) && int(v564) < int(reach) ? score6 : -INFINITY;
-          const u32 v565 = v560 - 9;
-          seen7 = 0 <= int(v565) && int(v565) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v566 = first + 1;
-        const u32 v567 = v566 + (int(v566) < int(in_sink) ? oldest : v404);
-        const bool v568 = int(v566) < int(exact_count) && (int(v567) < int(sink_pages) || int(v400) <= int(v567));
-        const bool v569 = v568 && int(v567) < int(own_tile) && int((own_tile - v567 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v569) {
-          const u32 v570 = v567 * 16 + t * 2;
-          const u32 v571 = v568 ? position0 - v570 : 0xffffffffu;
-          seen8 = 0 <= int(v571) && int(v571) < int(reach) ? score8 : -INFINITY;
-          const u32 v572 = v571 - 1;
-          seen9 = 0 <= int(v572) && int(v572) < int(reach) ? score9 : -INFINITY;
-          const u32 v573 = v568 ? position1 - v570 : 0xffffffffu;
-          seen10 = 0 <= int(v573) && int(v573) < int(reach) ? score10 : -INFINITY;
-          const u32 v574 = v573 - 1;
-          seen11 = 0 <= int(v574) && int(v574) < int(reach) ? score11 : -INFINITY;
-          const u32 v575 = v571 - 8;
-          seen12 = 0 <= int(v575) && int(v575) < int(reach) ? score12 : -INFINITY;
-          const u32 v576 = v571 - 9;
-          seen13 = 0 <= int(v576) && int(v576) < int(reach) ? score13 : -INFINITY;
-          const u32 v577 = v573 - 8;
-          seen14 = 0 <= int(v577) && int(v577) < int(reach) ? score14 : -INFINITY;
-          const u32 v578 = v573 - 9;
-          seen15 = 0 <= int(v578) && int(v578) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v579 = first + 2;
-        const u32 v580 = v579 + (int(v579) < int(in_sink) ? oldest : v404);
-        const bool v581 = int(v579) < int(exact_count) && (int(v580) < int(sink_pages) || int(v400) <= int(v580));
-        const bool v582 = v581 && int(v580) < int(own_tile) && int((own_tile - v580 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v582) {
-          const u32 v583 = v580 * 16 + t * 2;
-          const u32 v584 = v581 ? position0 - v583 : 0xffffffffu;
-          seen16 = 0 <= int(v584) && int(v584) < int(reach) ? score16 : -INFINITY;
-          const u32 v585 = v584 - 1;
-          seen17 = 0 <= int(v585) && int(v585) < int(reach) ? score17 : -INFINITY;
-          const u32 v586 = v581 ? position1 - v583 : 0xffffffffu;
-          seen18 = 0 <= int(v586) && int(v586) < int(reach) ? score18 : -INFINITY;
-          const u32 v587 = v586 - 1;
-          seen19 = 0 <= int(v587) && int(v587) < int(reach) ? score19 : -INFINITY;
-          const u32 v588 = v584 - 8;
-          seen20 = 0 <= int(v588) && int(v588) < int(reach) ? score20 : -INFINITY;
-          const u32 v589 = v584 - 9;
-          seen21 = 0 <= int(v589) && int(v589) < int(reach) ? score21 : -INFINITY;
-          const u32 v590 = v586 - 8;
-          seen22 = 0 <= int(v590) && int(v590) < int(reach) ? score22 : -INFINITY;
-          const u32 v591 = v586 - 9;
-          seen23 = 0 <= int(v591) && int(v591) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v592 = first + 3;
-        const u32 v593 = v592 + (int(v592) < int(in_sink) ? oldest : v404);
-        const bool v594 = int(v592) < int(exact_count) && (int(v593) < int(sink_pages) || int(v400) <= int(v593));
-        const bool v595 = v594 && int(v593) < int(own_tile) && int((own_tile - v593 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v595) {
-          const u32 v596 = v593 * 16 + t * 2;
-          const u32 v597 = v594 ? position0 - v596 : 0xffffffffu;
-          seen24 = 0 <= int(v597) && int(v597) < int(reach) ? score24 : -INFINITY;
-          const u32 v598 = v597 - 1;
-          seen25 = 0 <= int(v598) && int(v598) < int(reach) ? score25 : -INFINITY;
-          const u32 v599 = v594 ? position1 - v596 : 0xffffffffu;
-          seen26 = 0 <= int(v599) && int(v599) < int(reach) ? score26 : -INFINITY;
-          const u32 v600 = v599 - 1;
-          seen27 = 0 <= int(v600) && int(v600) < int(reach) ? score27 : -INFINITY;
-          const u32 v601 = v597 - 8;
-          seen28 = 0 <= int(v601) && int(v601) < int(reach) ? score28 : -INFINITY;
-          const u32 v602 = v597 - 9;
-          seen29 = 0 <= int(v602) && int(v602) < int(reach) ? score29 : -INFINITY;
-          const u32 v603 = v599 - 8;
-          seen30 = 0 <= int(v603) && int(v603) < int(reach) ? score30 : -INFINITY;
-          const u32 v604 = v599 - 9;
-          seen31 = 0 <= int(v604) && int(v604) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v605 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v606 = fmaxf(fmaxf(v605, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v607 = fmaxf(fmaxf(v606, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v608 = fmaxf(fmaxf(v607, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v609 = shfl_xor(as_int(v608), 1);
-        const float v610 = fmaxf(v608, as_float(v609));
-        const u32 v611 = shfl_xor(as_int(v610), 2);
-        const float raised = fmaxf(v610, as_float(v611));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v612 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v613 = fmaxf(fmaxf(v612, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v614 = fmaxf(fmaxf(v613, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v615 = fmaxf(fmaxf(v614, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v616 = shfl_xor(as_int(v615), 1);
-        const float v617 = fmaxf(v615, as_float(v616));
-        const u32 v618 = shfl_xor(as_int(v617), 2);
-        const float raised_2 = fmaxf(v617, as_float(v618));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v619 = pack_f16(weight, weight_2);
-        const u32 v620 = pack_f16(weight_17, weight_18);
-        const u32 v621 = pack_f16(weight_3, weight_4);
-        const u32 v622 = pack_f16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 272 + v423 * 16;
-        u32 v623, v624, v625, v626;
-        ldmatrix_trans<17408>(v623, v624, v625, v626, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v619, v620, v621, v622, v623, v624, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v619, v620, v621, v622, v625, v626, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v627, v628, v629, v630;
-        ldmatrix_trans<17440>(v627, v628, v629, v630, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v619, v620, v621, v622, v627, v628, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v619, v620, v621, v622, v629, v630, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v631, v632, v633, v634;
-        ldmatrix_trans<17472>(v631, v632, v633, v634, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v619, v620, v621, v622, v631, v632, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v619, v620, v621, v622, v633, v634, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v635, v636, v637, v638;
-        ldmatrix_trans<17504>(v635, v636, v637, v638, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v619, v620, v621, v622, v635, v636, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v619, v620, v621, v622, v637, v638, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        u32 v639, v640, v641, v642;
-        ldmatrix_trans<17536>(v639, v640, v641, v642, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v619, v620, v621, v622, v639, v640, out8_0 * factor, out8_1 * factor,
-            out8_2 * factor_2, out8_3 * factor_2);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v619, v620, v621, v622, v641, v642, out9_0 * factor, out9_1 * factor,
-            out9_2 * factor_2, out9_3 * factor_2);
-        u32 v643, v644, v645, v646;
-        ldmatrix_trans<17568>(v643, v644, v645, v646, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v619, v620, v621, v622, v643, v644, out10_0 * factor,
-            out10_1 * factor, out10_2 * factor_2, out10_3 * factor_2);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v619, v620, v621, v622, v645, v646, out11_0 * factor,
-            out11_1 * factor, out11_2 * factor_2, out11_3 * factor_2);
-        u32 v647, v648, v649, v650;
-        ldmatrix_trans<17600>(v647, v648, v649, v650, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v619, v620, v621, v622, v647, v648, out12_0 * factor,
-            out12_1 * factor, out12_2 * factor_2, out12_3 * factor_2);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v619, v620, v621, v622, v649, v650, out13_0 * factor,
-            out13_1 * factor, out13_2 * factor_2, out13_3 * factor_2);
-        u32 v651, v652, v653, v654;
-        ldmatrix_trans<17632>(v651, v652, v653, v654, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v619, v620, v621, v622, v651, v652, out14_0 * factor,
-            out14_1 * factor, out14_2 * factor_2, out14_3 * factor_2);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v619, v620, v621, v622, v653, v654, out15_0 * factor,
-            out15_1 * factor, out15_2 * factor_2, out15_3 * factor_2);
-        const u32 v655 = pack_f16(weight_5, weight_6);
-        const u32 v656 = pack_f16(weight_21, weight_22);
-        const u32 v657 = pack_f16(weight_7, weight_8);
-        const u32 v658 = pack_f16(weight_23, weight_24);
-        u32 v659, v660, v661, v662;
-        ldmatrix_trans<21760>(v659, v660, v661, v662, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v655, v656, v657, v658, v659, v660, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v655, v656, v657, v658, v661, v662, out1_0, out1_1, out1_2, out1_3);
-        u32 v663, v664, v665, v666;
-        ldmatrix_trans<21792>(v663, v664, v665, v666, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v655, v656, v657, v658, v663, v664, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v655, v656, v657, v658, v665, v666, out3_0, out3_1, out3_2, out3_3);
-        u32 v667, v668, v669, v670;
-        ldmatrix_trans<21824>(v667, v668, v669, v670, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v655, v656, v657, v658, v667, v668, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v655, v656, v657, v658, v669, v670, out5_0, out5_1, out5_2, out5_3);
-        u32 v671, v672, v673, v674;
-        ldmatrix_trans<21856>(v671, v672, v673, v674, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v655, v656, v657, v658, v671, v672, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v655, v656, v657, v658, v673, v674, out7_0, out7_1, out7_2, out7_3);
-        u32 v675, v676, v677, v678;
-        ldmatrix_trans<21888>(v675, v676, v677, v678, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v655, v656, v657, v658, v675, v676, out8_0, out8_1, out8_2, out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v655, v656, v657, v658, v677, v678, out9_0, out9_1, out9_2, out9_3);
-        u32 v679, v680, v681, v682;
-        ldmatrix_trans<21920>(v679, v680, v681, v682, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v655, v656, v657, v658, v679, v680, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v655, v656, v657, v658, v681, v682, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v683, v684, v685, v686;
-        ldmatrix_trans<21952>(v683, v684, v685, v686, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v655, v656, v657, v658, v683, v684, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v655, v656, v657, v658, v685, v686, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v687, v688, v689, v690;
-        ldmatrix_trans<21984>(v687, v688, v689, v690, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v655, v656, v657, v658, v687, v688, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v655, v656, v657, v658, v689, v690, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v691 = pack_f16(weight_9, weight_10);
-        const u32 v692 = pack_f16(weight_25, weight_26);
-        const u32 v693 = pack_f16(weight_11, weight_12);
-        const u32 v694 = pack_f16(weight_27, weight_28);
-        u32 v695, v696, v697, v698;
-        ldmatrix_trans<26112>(v695, v696, v697, v698, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v691, v692, v693, v694, v695, v696, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v691, v692, v693, v694, v697, v698, out1_0, out1_1, out1_2, out1_3);
-        u32 v699, v700, v701, v702;
-        ldmatrix_trans<26144>(v699, v700, v701, v702, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v691, v692, v693, v694, v699, v700, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v691, v692, v693, v694, v701, v702, out3_0, out3_1, out3_2, out3_3);
-        u32 v703, v704, v705, v706;
-        ldmatrix_trans<26176>(v703, v704, v705, v706, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v691, v692, v693, v694, v703, v704, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v691, v692, v693, v694, v705, v706, out5_0, out5_1, out5_2, out5_3);
-        u32 v707, v708, v709, v710;
-        ldmatrix_trans<26208>(v707, v708, v709, v710, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v691, v692, v693, v694, v707, v708, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v691, v692, v693, v694, v709, v710, out7_0, out7_1, out7_2, out7_3);
-        u32 v711, v712, v713, v714;
-        ldmatrix_trans<26240>(v711, v712, v713, v714, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v691, v692, v693, v694, v711, v712, out8_0, out8_1, out8_2, out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v691, v692, v693, v694, v713, v714, out9_0, out9_1, out9_2, out9_3);
-        u32 v715, v716, v717, v718;
-        ldmatrix_trans<26272>(v715, v716, v717, v718, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v691, v692, v693, v694, v715, v716, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v691, v692, v693, v694, v717, v718, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v719, v720, v721, v722;
-        ldmatrix_trans<26304>(v719, v720, v721, v722, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v691, v692, v693, v694, v719, v720, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v691, v692, v693, v694, v721, v722, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v723, v724, v725, v726;
-        ldmatrix_trans<26336>(v723, v724, v725, v726, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v691, v692, v693, v694, v723, v724, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v691, v692, v693, v694, v725, v726, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v727 = pack_f16(weight_13, weight_14);
-        const u32 v728 = pack_f16(weight_29, weight_30);
-        const u32 v729 = pack_f16(weight_15, weight_16);
-        const u32 v730 = pack_f16(weight_31, weight_32);
-        u32 v731, v732, v733, v734;
-        ldmatrix_trans<30464>(v731, v732, v733, v734, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v727, v728, v729, v730, v731, v732, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v727, v728, v729, v730, v733, v734, out1_0, out1_1, out1_2, out1_3);
-        u32 v735, v736, v737, v738;
-        ldmatrix_trans<30496>(v735, v736, v737, v738, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v727, v728, v729, v730, v735, v736, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v727, v728, v729, v730, v737, v738, out3_0, out3_1, out3_2, out3_3);
-        u32 v739, v740, v741, v742;
-        ldmatrix_trans<30528>(v739, v740, v741, v742, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v727, v728, v729, v730, v739, v740, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v727, v728, v729, v730, v741, v742, out5_0, out5_1, out5_2, out5_3);
-        u32 v743, v744, v745, v746;
-        ldmatrix_trans<30560>(v743, v744, v745, v746, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v727, v728, v729, v730, v743, v744, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v727, v728, v729, v730, v745, v746, out7_0, out7_1, out7_2, out7_3);
-        u32 v747, v748, v749, v750;
-        ldmatrix_trans<30592>(v747, v748, v749, v750, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v727, v728, v729, v730, v747, v748, out8_0, out8_1, out8_2, out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v727, v728, v729, v730, v749, v750, out9_0, out9_1, out9_2, out9_3);
-        u32 v751, v752, v753, v754;
-        ldmatrix_trans<30624>(v751, v752, v753, v754, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v727, v728, v729, v730, v751, v752, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v727, v728, v729, v730, v753, v754, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v755, v756, v757, v758;
-        ldmatrix_trans<30656>(v755, v756, v757, v758, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v727, v728, v729, v730, v755, v756, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v727, v728, v729, v730, v757, v758, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v759, v760, v761, v762;
-        ldmatrix_trans<30688>(v759, v760, v761, v762, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v727, v728, v729, v730, v759, v760, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v727, v728, v729, v730, v761, v762, out15_0, out15_1, out15_2,
-            out15_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
-      }
-    }
 
     // Leave the partial results.
-    const u32 v763 = shfl_xor(as_int(sum0), 1);
-    const float v764 = sum0 + as_float(v763);
-    const u32 v765 = shfl_xor(as_int(v764), 2);
-    const float v766 = v764 + as_float(v765);
-    if (int(start) <= int(position0) && int(position0) < int(end)) {
-      const u32 result = (first_slot + v7 * row_slots) * v8 + head;
-      char* v767 = partials + u64(result) * 512 + u64(t) * 8;
-      store2(v767, as_int(out0_0), as_int(out0_1));
-      store2<32>(v767, as_int(out1_0), as_int(out1_1));
-      store2<64>(v767, as_int(out2_0), as_int(out2_1));
-      store2<96>(v767, as_int(out3_0), as_int(out3_1));
-      store2<128>(v767, as_int(out4_0), as_int(out4_1));
-      store2<160>(v767, as_int(out5_0), as_int(out5_1));
-      store2<192>(v767, as_int(out6_0), as_int(out6_1));
-      store2<224>(v767, as_int(out7_0), as_int(out7_1));
-      store2<256>(v767, as_int(out8_0), as_int(out8_1));
-      store2<288>(v767, as_int(out9_0), as_int(out9_1));
-      store2<320>(v767, as_int(out10_0), as_int(out10_1));
-      store2<352>(v767, as_int(out11_0), as_int(out11_1));
-      store2<384>(v767, as_int(out12_0), as_int(out12_1));
-      store2<416>(v767, as_int(out13_0), as_int(out13_1));
-      store2<448>(v767, as_int(out14_0), as_int(out14_1));
-      store2<480>(v767, as_int(out15_0), as_int(out15_1));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum0), as_int(v766));
-      }
-    }
-    const u32 v768 = shfl_xor(as_int(sum1), 1);
-    const float v769 = sum1 + as_float(v768);
-    const u32 v770 = shfl_xor(as_int(v769), 2);
-    const float v771 = v769 + as_float(v770);
-    if (int(start) <= int(position1) && int(position1) < int(end)) {
-      const u32 result = (first_slot + v10 * row_slots) * v8 + head;
-      char* v772 = partials + u64(result) * 512 + u64(t) * 8;
-      store2(v772, as_int(out0_2), as_int(out0_3));
-      store2<32>(v772, as_int(out1_2), as_int(out1_3));
-      store2<64>(v772, as_int(out2_2), as_int(out2_3));
-      store2<96>(v772, as_int(out3_2), as_int(out3_3));
-      store2<128>(v772, as_int(out4_2), as_int(out4_3));
-      store2<160>(v772, as_int(out5_2), as_int(out5_3));
-      store2<192>(v772, as_int(out6_2), as_int(out6_3));
-      store2<224>(v772, as_int(out7_2), as_int(out7_3));
-      store2<256>(v772, as_int(out8_2), as_int(out8_3));
-      store2<288>(v772, as_int(out9_2), as_int(out9_3));
-      store2<320>(v772, as_int(out10_2), as_int(out10_3));
-      store2<352>(v772, as_int(out11_2), as_int(out11_3));
-      store2<384>(v772, as_int(out12_2), as_int(out12_3));
-      store2<416>(v772, as_int(out13_2), as_int(out13_3));
-      store2<448>(v772, as_int(out14_2), as_int(out14_3));
-      store2<480>(v772, as_int(out15_2), as_int(out15_3));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum1), as_int(v771));
+    #pragma unroll 1
+    for (u32 row = 0; int(row) < 2; ++row) {
+      const bool v294 = row == 0;
+      const float v295 = v294 ? reference0 : reference1;
+      const float v296 = v294 ? sum0 : sum1;
+      const u32 v297 = shfl_xor(as_int(v296), 1);
+      const float v298 = v296 + as_float(v297);
+      const u32 v299 = shfl_xor(as_int(v298), 2);
+      const float total = v298 + as_float(v299);
+      const float v300 = v294 ? out0_0 : out0_2;
+      const float v301 = v294 ? out0_1 : out0_3;
+      const float v302 = v294 ? out1_0 : out1_2;
+      const float v303 = v294 ? out1_1 : out1_3;
+      const float v304 = v294 ? out2_0 : out2_2;
+      const float v305 = v294 ? out2_1 : out2_3;
+      const float v306 = v294 ? out3_0 : out3_2;
+      const float v307 = v294 ? out3_1 : out3_3;
+      const float v308 = v294 ? out4_0 : out4_2;
+      const float v309 = v294 ? out4_1 : out4_3;
+      const float v310 = v294 ? out5_0 : out5_2;
+      const float v311 = v294 ? out5_1 : out5_3;
+      const float v312 = v294 ? out6_0 : out6_2;
+      const float v313 = v294 ? out6_1 : out6_3;
+      const float v314 = v294 ? out7_0 : out7_2;
+      const float v315 = v294 ? out7_1 : out7_3;
+      const float v316 = v294 ? out8_0 : out8_2;
+      const float v317 = v294 ? out8_1 : out8_3;
+      const float v318 = v294 ? out9_0 : out9_2;
+      const float v319 = v294 ? out9_1 : out9_3;
+      const float v320 = v294 ? out10_0 : out10_2;
+      const float v321 = v294 ? out10_1 : out10_3;
+      const float v322 = v294 ? out11_0 : out11_2;
+      const float v323 = v294 ? out11_1 : out11_3;
+      const float v324 = v294 ? out12_0 : out12_2;
+      const float v325 = v294 ? out12_1 : out12_3;
+      const float v326 = v294 ? out13_0 : out13_2;
+      const float v327 = v294 ? out13_1 : out13_3;
+      const float v328 = v294 ? out14_0 : out14_2;
+      const float v329 = v294 ? out14_1 : out14_3;
+      const float v330 = v294 ? out15_0 : out15_2;
+      const float v331 = v294 ? out15_1 : out15_3;
+      const u32 position = position0 + row * 8;
+      if (int(start) <= int(position) && int(position) < int(end)) {
+        const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
+        char* v332 = partials + u64(result) * 512 + u64(t) * 8;
+        store2(v332, as_int(v300), as_int(v301));
+        store2<32>(v332, as_int(v302), as_int(v303));
+        store2<64>(v332, as_int(v304), as_int(v305));
+        store2<96>(v332, as_int(v306), as_int(v307));
+        store2<128>(v332, as_int(v308), as_int(v309));
+        store2<160>(v332, as_int(v310), as_int(v311));
+        store2<192>(v332, as_int(v312), as_int(v313));
+        store2<224>(v332, as_int(v314), as_int(v315));
+        store2<256>(v332, as_int(v316), as_int(v317));
+        store2<288>(v332, as_int(v318), as_int(v319));
+        store2<320>(v332, as_int(v320), as_int(v321));
+        store2<352>(v332, as_int(v322), as_int(v323));
+        store2<384>(v332, as_int(v324), as_int(v325));
+        store2<416>(v332, as_int(v326), as_int(v327));
+        store2<448>(v332, as_int(v328), as_int(v329));
+        store2<480>(v332, as_int(v330), as_int(v331));
+        if (t == 0) {
+          store2(stats + u64(result) * 8, as_int(v295), as_int(total));
+        }
       }
     }
   }

@@ -13,6 +13,12 @@ KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
 KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
 
+KERF_OP u32 funnel_shr(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("shf.r.clamp.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
+}
+
 KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
@@ -41,9 +47,11 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP u32 pack_bf16(float x0, float x1) {
+KERF_OP u32 finite_f16(u32 x0) {
   u32 d0;
-  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
   return d0;
 }
 
@@ -51,18 +59,6 @@ KERF_OP u32 fma_f16(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
   return d0;
-}
-
-KERF_OP u32 fma_bf16(u32 x0, u32 x1, u32 x2) {
-  u32 d0;
-  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
-  return d0;
-}
-
-KERF_OP void unpack_f16(float& d0, float& d1, u32 x0) {
-  asm("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi; }"
-      : "=f"(d0), "=f"(d1)
-      : "r"(x0));
 }
 
 KERF_OP u32 shfl(u32 x0, u32 x1) {
@@ -77,17 +73,11 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP bool any_lane(bool p) { return __any_sync(0xffffffffu, p); }
+
 KERF_OP void mma_f16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
     float x6, float x7, float x8, float x9) {
   asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
-      : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
-      : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
-}
-
-KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
-    float x6, float x7, float x8, float x9) {
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
       : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
       : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
@@ -128,19 +118,20 @@ KERF_OP void store_shared2(u32 offset, u32 x, u32 y) {
   *(uint2*)(shared_memory + int(offset) + Imm) = make_uint2(x, y);
 }
 
-template <int Imm = 0>
-KERF_OP u32 stream1(char* x0) {
-  u32 d0;
-  asm volatile("ld.global.cs.b32 %0, [%1+%2];" : "=r"(d0) : "l"(x0), "n"(Imm) : "memory");
-  return d0;
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-template <int Imm = 0>
-KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
-  asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
-      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
-      : "l"(x0), "n"(Imm)
-      : "memory");
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
 // Attends chunks of query rows, causally, to the pages that decode would read at each position, and leaves one partial
@@ -164,7 +155,7 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_fp8_fp8_p16(
     // tables is an i32 list of pages.
     char* tables,
     // tasks is i32 [task][8]: the chunk's first row, first slot, start and end position, the task's first unit, and
-    // where in tables the sequence's exact and cold pages start.
+    // where in tables the sequence's exact and cold pages start. A task that starts at its end is skipped.
     char* tasks,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -187,108 +178,132 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_fp8_fp8_p16(
     // softcap bounds the scores, in their units of log 2; zero for no bound.
     float softcap,
     // row_slots is the distance between the slots of adjacent rows.
-    u32 row_slots
+    u32 row_slots,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out, or zero. Unless it is zero, a kernel with the constant
+    // finishes writes what merge would make of its partial results, in their place.
+    u32 out_row_bytes
 ) {
   const u32 reach = 0 < int(window) ? window : 0x40000000u;
-  const u32 kv_head = blockIdx.x % kv_heads;
   char* v1 = tasks + u64(blockIdx.x / kv_heads) * 32;
   u32 first_row, first_slot, start, end;
   load4(first_row, first_slot, start, end, v1);
-  u32 first_unit, v2, v3, v4;
-  load4<16>(first_unit, v2, v3, v4, v1);
-  if (int(start) < int(end)) {
+  u32 first_unit, exact_table, cold_table, v2;
+  load4<16>(first_unit, exact_table, cold_table, v2, v1);
+  if (int(end) <= int(start)) {
+    await_earlier();
+  } else {
+    const u32 kv_head = blockIdx.x % kv_heads;
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
+    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
+    const u32 cold_stride = cold_page_bytes * kv_heads;
+    const u32 heads = kv_heads * group;
     const u32 thread = threadIdx.x;
     const u32 warp = thread >> 5;
-    const u32 v5 = first_unit + warp;
-    const u32 head = kv_head * group + v5 % group;
+    const u32 v3 = first_unit + warp;
+    const u32 head = kv_head * group + v3 % group;
+    const u32 own_tile = v3 / group;
+    const u32 v4 = end - 1;
+    const u32 last_tile = imin((first_unit + 7) / group, v4 >> 4);
     const u32 first_tile = first_unit / group;
-    const u32 own_tile = v5 / group;
-    const u32 v6 = end - 1;
-    const u32 last_tile = imin((first_unit + 7) / group, v6 >> 4);
+    const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
+    const u32 v5 = last_tile + 1;
+    const u32 v6 = 0 < int(exact_age) ? v5 : 0;
+    const u32 v7 = first_tile + 1;
+    const u32 v8 = imax(v5 - cold_age, sink_pages);
+    const u32 v9 = own_tile + 1;
+    const u32 cold_shift = imax(imax(v7 - cold_end_age, sink_pages), oldest);
+    const u32 cold_end = imax(v8 - cold_shift, 0);
+    const u32 v10 = imin(sink_pages, v6);
+    const u32 v11 = imax(0, oldest);
+    const u32 sink_shift = v11 - cold_end;
+    const u32 sink_end = cold_end + imax(v10 - v11, 0);
+    const u32 v12 = imax(0, v11);
+    const u32 v13 = imin(sink_pages, v10);
+    const u32 v14 = imax(imax(v7 - exact_age, sink_pages), oldest);
+    const u32 recent_shift = v14 - sink_end;
+    const u32 recent_end = sink_end + imax(v6 - v14, 0);
     const u32 lane = thread & 31;
     const u32 g = lane >> 2;
     const u32 position0 = own_tile * 16 + g;
-    const u32 v7 = imin(imax(position0, start), v6) - start;
-    const u32 v8 = kv_heads * group;
-    const u32 t = lane & 3;
-    const u64 v9 = u64(t) * 4;
-    char* query0 = queries + u64((first_row + v7) * v8 + head) * 256 + v9;
     const u32 position1 = position0 + 8;
-    const u32 v10 = imin(imax(position1, start), v6) - start;
-    char* query1 = queries + u64((first_row + v10) * v8 + head) * 256 + v9;
-    const u32 v11 = load1(query0);
-    const u32 v12 = load1(query1);
-    const u32 v13 = load1<16>(query0);
-    const u32 v14 = load1<16>(query1);
-    const u32 v15 = load1<32>(query0);
-    const u32 v16 = load1<32>(query1);
-    const u32 v17 = load1<48>(query0);
-    const u32 v18 = load1<48>(query1);
-    const u32 v19 = load1<64>(query0);
-    const u32 v20 = load1<64>(query1);
-    const u32 v21 = load1<80>(query0);
-    const u32 v22 = load1<80>(query1);
-    const u32 v23 = load1<96>(query0);
-    const u32 v24 = load1<96>(query1);
-    const u32 v25 = load1<112>(query0);
-    const u32 v26 = load1<112>(query1);
-    const u32 v27 = load1<128>(query0);
-    const u32 v28 = load1<128>(query1);
-    const u32 v29 = load1<144>(query0);
-    const u32 v30 = load1<144>(query1);
-    const u32 v31 = load1<160>(query0);
-    const u32 v32 = load1<160>(query1);
-    const u32 v33 = load1<176>(query0);
-    const u32 v34 = load1<176>(query1);
-    const u32 v35 = load1<192>(query0);
-    const u32 v36 = load1<192>(query1);
-    const u32 v37 = load1<208>(query0);
-    const u32 v38 = load1<208>(query1);
-    const u32 v39 = load1<224>(query0);
-    const u32 v40 = load1<224>(query1);
-    const u32 v41 = load1<240>(query0);
-    const u32 v42 = load1<240>(query1);
-    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
-    const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* v43 = tables + u64(v3) * 4;
-    const u32 v44 = first_tile + 1;
-    const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
-    const u32 cold_from = imax(imax(v44 - cold_end_age, sink_pages), oldest);
-    const u32 v45 = own_tile + 1;
-    const u32 v46 = imax(v45 - cold_end_age, sink_pages);
-    const u32 v47 = imax(v45 - cold_age, sink_pages);
-    const u32 v48 = last_tile + 1;
-    const u32 cold_count = imax(v48 - cold_age, sink_pages) - cold_from;
+    await_earlier();
+    admit_next();
+    const u32 v15 = position1 + 1;
+    const u32 v16 = cold_shift * 16;
+    const u32 v17 = imax(imax(v9 - cold_end_age, sink_pages), cold_shift) * 16;
+    const u32 v18 = v15 - reach;
+    const u32 v19 = imax(v17, v18) - v16;
+    const u32 v20 = imin(imax(v9 - cold_age, sink_pages), v8) * 16;
+    const u32 v21 = imin(v20, v15) - v16;
+    const u32 v22 = position0 + 1;
+    const u32 v23 = v22 - reach;
+    const u32 v24 = imax(v17, v23) - v16;
+    const u32 v25 = imin(v20, v22) - v16;
+    const u32 v26 = recent_shift * 16;
+    const u32 v27 = imax(imax(v9 - exact_age, sink_pages), v14) * 16;
+    const u32 v28 = imax(v27, v18) - v26;
+    const u32 v29 = imin(v6, v6) * 16;
+    const u32 v30 = imin(v29, v15) - v26;
+    const u32 v31 = imax(v27, v23) - v26;
+    const u32 v32 = imin(v29, v22) - v26;
+    const bool v33 = int(recent_end) < int(cold_end * 2);
+    const u32 clear_first = v33 ? v19 : v28;
+    const u32 clear_end = v33 ? v25 : v32;
+    const u32 v34 = (imin(imax(position0, start), v4) - start + first_row) * heads;
+    char* query0 = queries + u64(v34 + head) * 256;
+    const u32 t = lane & 3;
+    const u64 v35 = u64(t) * 4;
+    char* v36 = query0 + v35;
+    const u32 v37 = (imin(imax(position1, start), v4) - start + first_row) * heads;
+    char* query1 = queries + u64(v37 + head) * 256;
+    char* v38 = query1 + v35;
+    const u32 v39 = load1(v36);
+    const u32 v40 = load1(v38);
+    const u32 v41 = load1<16>(v36);
+    const u32 v42 = load1<16>(v38);
+    const u32 v43 = load1<32>(v36);
+    const u32 v44 = load1<32>(v38);
+    const u32 v45 = load1<48>(v36);
+    const u32 v46 = load1<48>(v38);
+    const u32 v47 = load1<64>(v36);
+    const u32 v48 = load1<64>(v38);
+    const u32 v49 = load1<80>(v36);
+    const u32 v50 = load1<80>(v38);
+    const u32 v51 = load1<96>(v36);
+    const u32 v52 = load1<96>(v38);
+    const u32 v53 = load1<112>(v36);
+    const u32 v54 = load1<112>(v38);
+    const u32 v55 = load1<128>(v36);
+    const u32 v56 = load1<128>(v38);
+    const u32 v57 = load1<144>(v36);
+    const u32 v58 = load1<144>(v38);
+    const u32 v59 = load1<160>(v36);
+    const u32 v60 = load1<160>(v38);
+    const u32 v61 = load1<176>(v36);
+    const u32 v62 = load1<176>(v38);
+    const u32 v63 = load1<192>(v36);
+    const u32 v64 = load1<192>(v38);
+    const u32 v65 = load1<208>(v36);
+    const u32 v66 = load1<208>(v38);
+    const u32 v67 = load1<224>(v36);
+    const u32 v68 = load1<224>(v38);
+    const u32 v69 = load1<240>(v36);
+    const u32 v70 = load1<240>(v38);
     float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
         out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
         out6_3, out7_0, out7_1, out7_2, out7_3, out8_0, out8_1, out8_2, out8_3, out9_0, out9_1, out9_2, out9_3, out10_0,
         out10_1, out10_2, out10_3, out11_0, out11_1, out11_2, out11_3, out12_0, out12_1, out12_2, out12_3, out13_0,
-        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, maximum0,
-        maximum1, sum0, sum1;
-    if (0 < int(cold_count)) {
-      // The cold tiles.
-      const u32 v49 = warp >> 1;
-      const u32 v50 = cold_count - 1;
-      const u32 v51 = load1(v43 + u64(cold_from + imin(v49, v50)) * 4);
-      char* page = cold_first + u64(v51) * cold_stride;
-      const bool v52 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11,
-          packed12, packed13, packed14, packed15, packed16;
-      if (v52) {
-        char* v53 = page + u64(lane) * 16;
-        stream4(packed0, packed1, packed2, packed3, v53);
-        stream4<512>(packed4, packed5, packed6, packed7, v53);
-        stream4<1024>(packed8, packed9, packed10, packed11, v53);
-        stream4<1536>(packed12, packed13, packed14, packed15, v53);
-        packed16 = stream1<4096>(page + u64(g) * 4);
-      } else {
-        char* v54 = page + u64(lane) * 16;
-        stream4<2048>(packed0, packed1, packed2, packed3, v54);
-        stream4<2560>(packed4, packed5, packed6, packed7, v54);
-        stream4<3072>(packed8, packed9, packed10, packed11, v54);
-        stream4<3584>(packed12, packed13, packed14, packed15, v54);
-        packed16 = stream1<4128>(page + u64(g) * 4);
-      }
+        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, reference0,
+        reference1, sum0, sum1;
+    if (0 < int(recent_end)) {
+      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
+          packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0,
+          packed23 = 0, packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0,
+          packed30 = 0, packed31 = 0;
       out0_0 = 0.0f;
       out0_1 = 0.0f;
       out0_2 = 0.0f;
@@ -353,953 +368,758 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_fp8_fp8_p16(
       out15_1 = 0.0f;
       out15_2 = 0.0f;
       out15_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
       #pragma unroll 1
-      for (u32 first = 0; int(first) < int(cold_count); first += 4) {
-        const u32 v55 = first + 4;
-        const u32 v56 = load1(v43 + u64(cold_from + imin(v55 + v49, v50)) * 4);
-        char* page_2 = cold_first + u64(v56) * cold_stride;
-        barrier();
+      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
+        const u32 v71 = warp >> 1;
+        const u32 v72 = recent_end - 1;
+        const u32 index = imin(first + 4 + v71, v72);
+        const bool v73 = int(index) < int(cold_end);
+        const u32 v74 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+        const u32 v75 = index + (v73 ? cold_shift : v74);
+        const u32 v76 = load1(tables + u64((v73 ? cold_table : exact_table) + v75) * 4);
+        const bool v77 = 0 <= int(first);
+        if (v77) {
+          barrier();
 
-        // Each warp expands one side of one tile.
-        if (v52) {
-          const u32 v57 = prmt(packed0, 0, 0x4140);
-          const u32 v58 = ((v57 & 0x7f007f) << 7) | ((v57 & 0x800080) << 8);
-          const u32 v59 = prmt(packed0, 0, 0x4342);
-          const u32 v60 = ((v59 & 0x7f007f) << 7) | ((v59 & 0x800080) << 8);
-          float v61, v62;
-          unpack_f16(v61, v62, fma_f16(v58, 0x5c005c00u, 0));
-          float v63, v64;
-          unpack_f16(v63, v64, fma_f16(v60, 0x5c005c00u, 0));
-          const float v65 = as_float(packed16 << 16);
-          const float v66 = as_float(packed16 & 0xffff0000);
-          const float v67 = fminf(fmaxf(v62 * v65, -65504.0f), 65504.0f);
-          const float v68 = fminf(fmaxf(v64 * v65, -65504.0f), 65504.0f);
-          const u32 v69 = prmt(packed1, 0, 0x4140);
-          const u32 v70 = ((v69 & 0x7f007f) << 7) | ((v69 & 0x800080) << 8);
-          const u32 v71 = prmt(packed1, 0, 0x4342);
-          const u32 v72 = ((v71 & 0x7f007f) << 7) | ((v71 & 0x800080) << 8);
-          float v73, v74;
-          unpack_f16(v73, v74, fma_f16(v70, 0x5c005c00u, 0));
-          float v75, v76;
-          unpack_f16(v75, v76, fma_f16(v72, 0x5c005c00u, 0));
-          const float v77 = fminf(fmaxf(v74 * v65, -65504.0f), 65504.0f);
-          const float v78 = fminf(fmaxf(v76 * v65, -65504.0f), 65504.0f);
-          const u32 v79 = prmt(packed2, 0, 0x4140);
-          const u32 v80 = ((v79 & 0x7f007f) << 7) | ((v79 & 0x800080) << 8);
-          const u32 v81 = prmt(packed2, 0, 0x4342);
-          const u32 v82 = ((v81 & 0x7f007f) << 7) | ((v81 & 0x800080) << 8);
-          float v83, v84;
-          unpack_f16(v83, v84, fma_f16(v80, 0x5c005c00u, 0));
-          float v85, v86;
-          unpack_f16(v85, v86, fma_f16(v82, 0x5c005c00u, 0));
-          const float v87 = fminf(fmaxf(v84 * v65, -65504.0f), 65504.0f);
-          const float v88 = fminf(fmaxf(v86 * v65, -65504.0f), 65504.0f);
-          const u32 v89 = prmt(packed3, 0, 0x4140);
-          const u32 v90 = ((v89 & 0x7f007f) << 7) | ((v89 & 0x800080) << 8);
-          const u32 v91 = prmt(packed3, 0, 0x4342);
-          const u32 v92 = ((v91 & 0x7f007f) << 7) | ((v91 & 0x800080) << 8);
-          float v93, v94;
-          unpack_f16(v93, v94, fma_f16(v90, 0x5c005c00u, 0));
-          float v95, v96;
-          unpack_f16(v95, v96, fma_f16(v92, 0x5c005c00u, 0));
-          const float v97 = fminf(fmaxf(v94 * v65, -65504.0f), 65504.0f);
-          const float v98 = fminf(fmaxf(v96 * v65, -65504.0f), 65504.0f);
-          const u32 v99 = prmt(packed4, 0, 0x4140);
-          const u32 v100 = ((v99 & 0x7f007f) << 7) | ((v99 & 0x800080) << 8);
-          const u32 v101 = prmt(packed4, 0, 0x4342);
-          const u32 v102 = ((v101 & 0x7f007f) << 7) | ((v101 & 0x800080) << 8);
-          float v103, v104;
-          unpack_f16(v103, v104, fma_f16(v100, 0x5c005c00u, 0));
-          float v105, v106;
-          unpack_f16(v105, v106, fma_f16(v102, 0x5c005c00u, 0));
-          const float v107 = fminf(fmaxf(v104 * v65, -65504.0f), 65504.0f);
-          const float v108 = fminf(fmaxf(v106 * v65, -65504.0f), 65504.0f);
-          const u32 v109 = prmt(packed5, 0, 0x4140);
-          const u32 v110 = ((v109 & 0x7f007f) << 7) | ((v109 & 0x800080) << 8);
-          const u32 v111 = prmt(packed5, 0, 0x4342);
-          const u32 v112 = ((v111 & 0x7f007f) << 7) | ((v111 & 0x800080) << 8);
-          float v113, v114;
-          unpack_f16(v113, v114, fma_f16(v110, 0x5c005c00u, 0));
-          float v115, v116;
-          unpack_f16(v115, v116, fma_f16(v112, 0x5c005c00u, 0));
-          const float v117 = fminf(fmaxf(v114 * v65, -65504.0f), 65504.0f);
-          const float v118 = fminf(fmaxf(v116 * v65, -65504.0f), 65504.0f);
-          const u32 v119 = prmt(packed6, 0, 0x4140);
-          const u32 v120 = ((v119 & 0x7f007f) << 7) | ((v119 & 0x800080) << 8);
-          const u32 v121 = prmt(packed6, 0, 0x4342);
-          const u32 v122 = ((v121 & 0x7f007f) << 7) | ((v121 & 0x800080) << 8);
-          float v123, v124;
-          unpack_f16(v123, v124, fma_f16(v120, 0x5c005c00u, 0));
-          float v125, v126;
-          unpack_f16(v125, v126, fma_f16(v122, 0x5c005c00u, 0));
-          const float v127 = fminf(fmaxf(v124 * v65, -65504.0f), 65504.0f);
-          const float v128 = fminf(fmaxf(v126 * v65, -65504.0f), 65504.0f);
-          const u32 v129 = prmt(packed7, 0, 0x4140);
-          const u32 v130 = ((v129 & 0x7f007f) << 7) | ((v129 & 0x800080) << 8);
-          const u32 v131 = prmt(packed7, 0, 0x4342);
-          const u32 v132 = ((v131 & 0x7f007f) << 7) | ((v131 & 0x800080) << 8);
-          float v133, v134;
-          unpack_f16(v133, v134, fma_f16(v130, 0x5c005c00u, 0));
-          float v135, v136;
-          unpack_f16(v135, v136, fma_f16(v132, 0x5c005c00u, 0));
-          const float v137 = fminf(fmaxf(v134 * v65, -65504.0f), 65504.0f);
-          const float v138 = fminf(fmaxf(v136 * v65, -65504.0f), 65504.0f);
-          const u32 v139 = prmt(packed8, 0, 0x4140);
-          const u32 v140 = ((v139 & 0x7f007f) << 7) | ((v139 & 0x800080) << 8);
-          const u32 v141 = prmt(packed8, 0, 0x4342);
-          const u32 v142 = ((v141 & 0x7f007f) << 7) | ((v141 & 0x800080) << 8);
-          float v143, v144;
-          unpack_f16(v143, v144, fma_f16(v140, 0x5c005c00u, 0));
-          float v145, v146;
-          unpack_f16(v145, v146, fma_f16(v142, 0x5c005c00u, 0));
-          const float v147 = fminf(fmaxf(v144 * v66, -65504.0f), 65504.0f);
-          const float v148 = fminf(fmaxf(v146 * v66, -65504.0f), 65504.0f);
-          const u32 v149 = prmt(packed9, 0, 0x4140);
-          const u32 v150 = ((v149 & 0x7f007f) << 7) | ((v149 & 0x800080) << 8);
-          const u32 v151 = prmt(packed9, 0, 0x4342);
-          const u32 v152 = ((v151 & 0x7f007f) << 7) | ((v151 & 0x800080) << 8);
-          float v153, v154;
-          unpack_f16(v153, v154, fma_f16(v150, 0x5c005c00u, 0));
-          float v155, v156;
-          unpack_f16(v155, v156, fma_f16(v152, 0x5c005c00u, 0));
-          const float v157 = fminf(fmaxf(v154 * v66, -65504.0f), 65504.0f);
-          const float v158 = fminf(fmaxf(v156 * v66, -65504.0f), 65504.0f);
-          const u32 v159 = prmt(packed10, 0, 0x4140);
-          const u32 v160 = ((v159 & 0x7f007f) << 7) | ((v159 & 0x800080) << 8);
-          const u32 v161 = prmt(packed10, 0, 0x4342);
-          const u32 v162 = ((v161 & 0x7f007f) << 7) | ((v161 & 0x800080) << 8);
-          float v163, v164;
-          unpack_f16(v163, v164, fma_f16(v160, 0x5c005c00u, 0));
-          float v165, v166;
-          unpack_f16(v165, v166, fma_f16(v162, 0x5c005c00u, 0));
-          const float v167 = fminf(fmaxf(v164 * v66, -65504.0f), 65504.0f);
-          const float v168 = fminf(fmaxf(v166 * v66, -65504.0f), 65504.0f);
-          const u32 v169 = prmt(packed11, 0, 0x4140);
-          const u32 v170 = ((v169 & 0x7f007f) << 7) | ((v169 & 0x800080) << 8);
-          const u32 v171 = prmt(packed11, 0, 0x4342);
-          const u32 v172 = ((v171 & 0x7f007f) << 7) | ((v171 & 0x800080) << 8);
-          float v173, v174;
-          unpack_f16(v173, v174, fma_f16(v170, 0x5c005c00u, 0));
-          float v175, v176;
-          unpack_f16(v175, v176, fma_f16(v172, 0x5c005c00u, 0));
-          const float v177 = fminf(fmaxf(v174 * v66, -65504.0f), 65504.0f);
-          const float v178 = fminf(fmaxf(v176 * v66, -65504.0f), 65504.0f);
-          const u32 v179 = prmt(packed12, 0, 0x4140);
-          const u32 v180 = ((v179 & 0x7f007f) << 7) | ((v179 & 0x800080) << 8);
-          const u32 v181 = prmt(packed12, 0, 0x4342);
-          const u32 v182 = ((v181 & 0x7f007f) << 7) | ((v181 & 0x800080) << 8);
-          float v183, v184;
-          unpack_f16(v183, v184, fma_f16(v180, 0x5c005c00u, 0));
-          float v185, v186;
-          unpack_f16(v185, v186, fma_f16(v182, 0x5c005c00u, 0));
-          const float v187 = fminf(fmaxf(v184 * v66, -65504.0f), 65504.0f);
-          const float v188 = fminf(fmaxf(v186 * v66, -65504.0f), 65504.0f);
-          const u32 v189 = prmt(packed13, 0, 0x4140);
-          const u32 v190 = ((v189 & 0x7f007f) << 7) | ((v189 & 0x800080) << 8);
-          const u32 v191 = prmt(packed13, 0, 0x4342);
-          const u32 v192 = ((v191 & 0x7f007f) << 7) | ((v191 & 0x800080) << 8);
-          float v193, v194;
-          unpack_f16(v193, v194, fma_f16(v190, 0x5c005c00u, 0));
-          float v195, v196;
-          unpack_f16(v195, v196, fma_f16(v192, 0x5c005c00u, 0));
-          const float v197 = fminf(fmaxf(v194 * v66, -65504.0f), 65504.0f);
-          const float v198 = fminf(fmaxf(v196 * v66, -65504.0f), 65504.0f);
-          const u32 v199 = prmt(packed14, 0, 0x4140);
-          const u32 v200 = ((v199 & 0x7f007f) << 7) | ((v199 & 0x800080) << 8);
-          const u32 v201 = prmt(packed14, 0, 0x4342);
-          const u32 v202 = ((v201 & 0x7f007f) << 7) | ((v201 & 0x800080) << 8);
-          float v203, v204;
-          unpack_f16(v203, v204, fma_f16(v200, 0x5c005c00u, 0));
-          float v205, v206;
-          unpack_f16(v205, v206, fma_f16(v202, 0x5c005c00u, 0));
-          const float v207 = fminf(fmaxf(v204 * v66, -65504.0f), 65504.0f);
-          const float v208 = fminf(fmaxf(v206 * v66, -65504.0f), 65504.0f);
-          const u32 v209 = prmt(packed15, 0, 0x4140);
-          const u32 v210 = ((v209 & 0x7f007f) << 7) | ((v209 & 0x800080) << 8);
-          const u32 v211 = prmt(packed15, 0, 0x4342);
-          const u32 v212 = ((v211 & 0x7f007f) << 7) | ((v211 & 0x800080) << 8);
-          float v213, v214;
-          unpack_f16(v213, v214, fma_f16(v210, 0x5c005c00u, 0));
-          float v215, v216;
-          unpack_f16(v215, v216, fma_f16(v212, 0x5c005c00u, 0));
-          const float v217 = fminf(fmaxf(v214 * v66, -65504.0f), 65504.0f);
-          const float v218 = fminf(fmaxf(v216 * v66, -65504.0f), 65504.0f);
-          const u32 corner = (v49 * 16 + g) * 272 + t * 4 * 2;
-          store_shared2(corner, pack_f16(fminf(fmaxf(v61 * v65, -65504.0f), 65504.0f), v67),
-              pack_f16(fminf(fmaxf(v63 * v65, -65504.0f), 65504.0f), v68));
-          store_shared2<32>(corner, pack_f16(fminf(fmaxf(v73 * v65, -65504.0f), 65504.0f), v77),
-              pack_f16(fminf(fmaxf(v75 * v65, -65504.0f), 65504.0f), v78));
-          store_shared2<64>(corner, pack_f16(fminf(fmaxf(v83 * v65, -65504.0f), 65504.0f), v87),
-              pack_f16(fminf(fmaxf(v85 * v65, -65504.0f), 65504.0f), v88));
-          store_shared2<96>(corner, pack_f16(fminf(fmaxf(v93 * v65, -65504.0f), 65504.0f), v97),
-              pack_f16(fminf(fmaxf(v95 * v65, -65504.0f), 65504.0f), v98));
-          store_shared2<128>(corner, pack_f16(fminf(fmaxf(v103 * v65, -65504.0f), 65504.0f), v107),
-              pack_f16(fminf(fmaxf(v105 * v65, -65504.0f), 65504.0f), v108));
-          store_shared2<160>(corner, pack_f16(fminf(fmaxf(v113 * v65, -65504.0f), 65504.0f), v117),
-              pack_f16(fminf(fmaxf(v115 * v65, -65504.0f), 65504.0f), v118));
-          store_shared2<192>(corner, pack_f16(fminf(fmaxf(v123 * v65, -65504.0f), 65504.0f), v127),
-              pack_f16(fminf(fmaxf(v125 * v65, -65504.0f), 65504.0f), v128));
-          store_shared2<224>(corner, pack_f16(fminf(fmaxf(v133 * v65, -65504.0f), 65504.0f), v137),
-              pack_f16(fminf(fmaxf(v135 * v65, -65504.0f), 65504.0f), v138));
-          store_shared2<2176>(corner, pack_f16(fminf(fmaxf(v143 * v66, -65504.0f), 65504.0f), v147),
-              pack_f16(fminf(fmaxf(v145 * v66, -65504.0f), 65504.0f), v148));
-          store_shared2<2208>(corner, pack_f16(fminf(fmaxf(v153 * v66, -65504.0f), 65504.0f), v157),
-              pack_f16(fminf(fmaxf(v155 * v66, -65504.0f), 65504.0f), v158));
-          store_shared2<2240>(corner, pack_f16(fminf(fmaxf(v163 * v66, -65504.0f), 65504.0f), v167),
-              pack_f16(fminf(fmaxf(v165 * v66, -65504.0f), 65504.0f), v168));
-          store_shared2<2272>(corner, pack_f16(fminf(fmaxf(v173 * v66, -65504.0f), 65504.0f), v177),
-              pack_f16(fminf(fmaxf(v175 * v66, -65504.0f), 65504.0f), v178));
-          store_shared2<2304>(corner, pack_f16(fminf(fmaxf(v183 * v66, -65504.0f), 65504.0f), v187),
-              pack_f16(fminf(fmaxf(v185 * v66, -65504.0f), 65504.0f), v188));
-          store_shared2<2336>(corner, pack_f16(fminf(fmaxf(v193 * v66, -65504.0f), 65504.0f), v197),
-              pack_f16(fminf(fmaxf(v195 * v66, -65504.0f), 65504.0f), v198));
-          store_shared2<2368>(corner, pack_f16(fminf(fmaxf(v203 * v66, -65504.0f), 65504.0f), v207),
-              pack_f16(fminf(fmaxf(v205 * v66, -65504.0f), 65504.0f), v208));
-          store_shared2<2400>(corner, pack_f16(fminf(fmaxf(v213 * v66, -65504.0f), 65504.0f), v217),
-              pack_f16(fminf(fmaxf(v215 * v66, -65504.0f), 65504.0f), v218));
-        } else {
-          const u32 v219 = prmt(packed0, 0, 0x4140);
-          const u32 v220 = ((v219 & 0x7f007f) << 4) | ((v219 & 0x800080) << 8);
-          const u32 v221 = fma_bf16(v220, 0x7b807b80u, 0);
-          const u32 v222 = prmt(packed0, 0, 0x4342);
-          const u32 v223 = ((v222 & 0x7f007f) << 4) | ((v222 & 0x800080) << 8);
-          const u32 v224 = fma_bf16(v223, 0x7b807b80u, 0);
-          const u32 v225 = t * 2;
-          const u32 v226 = shfl(packed16, (v225 & 7) * 4);
-          const float v227 = as_float(v226 << 16);
-          const float v228 = as_float(v226 & 0xffff0000);
-          const float v229 = as_float(v221 & 0xffff0000) * v227;
-          const float v230 = as_float(v224 & 0xffff0000) * v227;
-          const u32 v231 = prmt(packed1, 0, 0x4140);
-          const u32 v232 = ((v231 & 0x7f007f) << 4) | ((v231 & 0x800080) << 8);
-          const u32 v233 = fma_bf16(v232, 0x7b807b80u, 0);
-          const u32 v234 = prmt(packed1, 0, 0x4342);
-          const u32 v235 = ((v234 & 0x7f007f) << 4) | ((v234 & 0x800080) << 8);
-          const u32 v236 = fma_bf16(v235, 0x7b807b80u, 0);
-          const u32 v237 = shfl(packed16, ((v225 + 1) & 7) * 4);
-          const float v238 = as_float(v237 << 16);
-          const float v239 = as_float(v237 & 0xffff0000);
-          const float v240 = as_float(v233 & 0xffff0000) * v238;
-          const float v241 = as_float(v236 & 0xffff0000) * v238;
-          const u32 v242 = prmt(packed2, 0, 0x4140);
-          const u32 v243 = ((v242 & 0x7f007f) << 4) | ((v242 & 0x800080) << 8);
-          const u32 v244 = fma_bf16(v243, 0x7b807b80u, 0);
-          const u32 v245 = prmt(packed2, 0, 0x4342);
-          const u32 v246 = ((v245 & 0x7f007f) << 4) | ((v245 & 0x800080) << 8);
-          const u32 v247 = fma_bf16(v246, 0x7b807b80u, 0);
-          const float v248 = as_float(v244 & 0xffff0000) * v227;
-          const float v249 = as_float(v247 & 0xffff0000) * v227;
-          const u32 v250 = prmt(packed3, 0, 0x4140);
-          const u32 v251 = ((v250 & 0x7f007f) << 4) | ((v250 & 0x800080) << 8);
-          const u32 v252 = fma_bf16(v251, 0x7b807b80u, 0);
-          const u32 v253 = prmt(packed3, 0, 0x4342);
-          const u32 v254 = ((v253 & 0x7f007f) << 4) | ((v253 & 0x800080) << 8);
-          const u32 v255 = fma_bf16(v254, 0x7b807b80u, 0);
-          const float v256 = as_float(v252 & 0xffff0000) * v238;
-          const float v257 = as_float(v255 & 0xffff0000) * v238;
-          const u32 v258 = prmt(packed4, 0, 0x4140);
-          const u32 v259 = ((v258 & 0x7f007f) << 4) | ((v258 & 0x800080) << 8);
-          const u32 v260 = fma_bf16(v259, 0x7b807b80u, 0);
-          const u32 v261 = prmt(packed4, 0, 0x4342);
-          const u32 v262 = ((v261 & 0x7f007f) << 4) | ((v261 & 0x800080) << 8);
-          const u32 v263 = fma_bf16(v262, 0x7b807b80u, 0);
-          const float v264 = as_float(v260 & 0xffff0000) * v227;
-          const float v265 = as_float(v263 & 0xffff0000) * v227;
-          const u32 v266 = prmt(packed5, 0, 0x4140);
-          const u32 v267 = ((v266 & 0x7f007f) << 4) | ((v266 & 0x800080) << 8);
-          const u32 v268 = fma_bf16(v267, 0x7b807b80u, 0);
-          const u32 v269 = prmt(packed5, 0, 0x4342);
-          const u32 v270 = ((v269 & 0x7f007f) << 4) | ((v269 & 0x800080) << 8);
-          const u32 v271 = fma_bf16(v270, 0x7b807b80u, 0);
-          const float v272 = as_float(v268 & 0xffff0000) * v238;
-          const float v273 = as_float(v271 & 0xffff0000) * v238;
-          const u32 v274 = prmt(packed6, 0, 0x4140);
-          const u32 v275 = ((v274 & 0x7f007f) << 4) | ((v274 & 0x800080) << 8);
-          const u32 v276 = fma_bf16(v275, 0x7b807b80u, 0);
-          const u32 v277 = prmt(packed6, 0, 0x4342);
-          const u32 v278 = ((v277 & 0x7f007f) << 4) | ((v277 & 0x800080) << 8);
-          const u32 v279 = fma_bf16(v278, 0x7b807b80u, 0);
-          const float v280 = as_float(v276 & 0xffff0000) * v227;
-          const float v281 = as_float(v279 & 0xffff0000) * v227;
-          const u32 v282 = prmt(packed7, 0, 0x4140);
-          const u32 v283 = ((v282 & 0x7f007f) << 4) | ((v282 & 0x800080) << 8);
-          const u32 v284 = fma_bf16(v283, 0x7b807b80u, 0);
-          const u32 v285 = prmt(packed7, 0, 0x4342);
-          const u32 v286 = ((v285 & 0x7f007f) << 4) | ((v285 & 0x800080) << 8);
-          const u32 v287 = fma_bf16(v286, 0x7b807b80u, 0);
-          const float v288 = as_float(v284 & 0xffff0000) * v238;
-          const float v289 = as_float(v287 & 0xffff0000) * v238;
-          const u32 v290 = prmt(packed8, 0, 0x4140);
-          const u32 v291 = ((v290 & 0x7f007f) << 4) | ((v290 & 0x800080) << 8);
-          const u32 v292 = fma_bf16(v291, 0x7b807b80u, 0);
-          const u32 v293 = prmt(packed8, 0, 0x4342);
-          const u32 v294 = ((v293 & 0x7f007f) << 4) | ((v293 & 0x800080) << 8);
-          const u32 v295 = fma_bf16(v294, 0x7b807b80u, 0);
-          const float v296 = as_float(v292 & 0xffff0000) * v228;
-          const float v297 = as_float(v295 & 0xffff0000) * v228;
-          const u32 v298 = prmt(packed9, 0, 0x4140);
-          const u32 v299 = ((v298 & 0x7f007f) << 4) | ((v298 & 0x800080) << 8);
-          const u32 v300 = fma_bf16(v299, 0x7b807b80u, 0);
-          const u32 v301 = prmt(packed9, 0, 0x4342);
-          const u32 v302 = ((v301 & 0x7f007f) << 4) | ((v301 & 0x800080) << 8);
-          const u32 v303 = fma_bf16(v302, 0x7b807b80u, 0);
-          const float v304 = as_float(v300 & 0xffff0000) * v239;
-          const float v305 = as_float(v303 & 0xffff0000) * v239;
-          const u32 v306 = prmt(packed10, 0, 0x4140);
-          const u32 v307 = ((v306 & 0x7f007f) << 4) | ((v306 & 0x800080) << 8);
-          const u32 v308 = fma_bf16(v307, 0x7b807b80u, 0);
-          const u32 v309 = prmt(packed10, 0, 0x4342);
-          const u32 v310 = ((v309 & 0x7f007f) << 4) | ((v309 & 0x800080) << 8);
-          const u32 v311 = fma_bf16(v310, 0x7b807b80u, 0);
-          const float v312 = as_float(v308 & 0xffff0000) * v228;
-          const float v313 = as_float(v311 & 0xffff0000) * v228;
-          const u32 v314 = prmt(packed11, 0, 0x4140);
-          const u32 v315 = ((v314 & 0x7f007f) << 4) | ((v314 & 0x800080) << 8);
-          const u32 v316 = fma_bf16(v315, 0x7b807b80u, 0);
-          const u32 v317 = prmt(packed11, 0, 0x4342);
-          const u32 v318 = ((v317 & 0x7f007f) << 4) | ((v317 & 0x800080) << 8);
-          const u32 v319 = fma_bf16(v318, 0x7b807b80u, 0);
-          const float v320 = as_float(v316 & 0xffff0000) * v239;
-          const float v321 = as_float(v319 & 0xffff0000) * v239;
-          const u32 v322 = prmt(packed12, 0, 0x4140);
-          const u32 v323 = ((v322 & 0x7f007f) << 4) | ((v322 & 0x800080) << 8);
-          const u32 v324 = fma_bf16(v323, 0x7b807b80u, 0);
-          const u32 v325 = prmt(packed12, 0, 0x4342);
-          const u32 v326 = ((v325 & 0x7f007f) << 4) | ((v325 & 0x800080) << 8);
-          const u32 v327 = fma_bf16(v326, 0x7b807b80u, 0);
-          const float v328 = as_float(v324 & 0xffff0000) * v228;
-          const float v329 = as_float(v327 & 0xffff0000) * v228;
-          const u32 v330 = prmt(packed13, 0, 0x4140);
-          const u32 v331 = ((v330 & 0x7f007f) << 4) | ((v330 & 0x800080) << 8);
-          const u32 v332 = fma_bf16(v331, 0x7b807b80u, 0);
-          const u32 v333 = prmt(packed13, 0, 0x4342);
-          const u32 v334 = ((v333 & 0x7f007f) << 4) | ((v333 & 0x800080) << 8);
-          const u32 v335 = fma_bf16(v334, 0x7b807b80u, 0);
-          const float v336 = as_float(v332 & 0xffff0000) * v239;
-          const float v337 = as_float(v335 & 0xffff0000) * v239;
-          const u32 v338 = prmt(packed14, 0, 0x4140);
-          const u32 v339 = ((v338 & 0x7f007f) << 4) | ((v338 & 0x800080) << 8);
-          const u32 v340 = fma_bf16(v339, 0x7b807b80u, 0);
-          const u32 v341 = prmt(packed14, 0, 0x4342);
-          const u32 v342 = ((v341 & 0x7f007f) << 4) | ((v341 & 0x800080) << 8);
-          const u32 v343 = fma_bf16(v342, 0x7b807b80u, 0);
-          const float v344 = as_float(v340 & 0xffff0000) * v228;
-          const float v345 = as_float(v343 & 0xffff0000) * v228;
-          const u32 v346 = prmt(packed15, 0, 0x4140);
-          const u32 v347 = ((v346 & 0x7f007f) << 4) | ((v346 & 0x800080) << 8);
-          const u32 v348 = fma_bf16(v347, 0x7b807b80u, 0);
-          const u32 v349 = prmt(packed15, 0, 0x4342);
-          const u32 v350 = ((v349 & 0x7f007f) << 4) | ((v349 & 0x800080) << 8);
-          const u32 v351 = fma_bf16(v350, 0x7b807b80u, 0);
-          const float v352 = as_float(v348 & 0xffff0000) * v239;
-          const float v353 = as_float(v351 & 0xffff0000) * v239;
-          const u32 corner = (v49 * 16 + v225) * 272 + g * 4 * 2;
-          store_shared2<17408>(corner, pack_bf16(as_float(v221 << 16) * v227, v229),
-              pack_bf16(as_float(v224 << 16) * v227, v230));
-          store_shared2<17680>(corner, pack_bf16(as_float(v233 << 16) * v238, v240),
-              pack_bf16(as_float(v236 << 16) * v238, v241));
-          store_shared2<17472>(corner, pack_bf16(as_float(v244 << 16) * v227, v248),
-              pack_bf16(as_float(v247 << 16) * v227, v249));
-          store_shared2<17744>(corner, pack_bf16(as_float(v252 << 16) * v238, v256),
-              pack_bf16(as_float(v255 << 16) * v238, v257));
-          store_shared2<17536>(corner, pack_bf16(as_float(v260 << 16) * v227, v264),
-              pack_bf16(as_float(v263 << 16) * v227, v265));
-          store_shared2<17808>(corner, pack_bf16(as_float(v268 << 16) * v238, v272),
-              pack_bf16(as_float(v271 << 16) * v238, v273));
-          store_shared2<17600>(corner, pack_bf16(as_float(v276 << 16) * v227, v280),
-              pack_bf16(as_float(v279 << 16) * v227, v281));
-          store_shared2<17872>(corner, pack_bf16(as_float(v284 << 16) * v238, v288),
-              pack_bf16(as_float(v287 << 16) * v238, v289));
-          store_shared2<19584>(corner, pack_bf16(as_float(v292 << 16) * v228, v296),
-              pack_bf16(as_float(v295 << 16) * v228, v297));
-          store_shared2<19856>(corner, pack_bf16(as_float(v300 << 16) * v239, v304),
-              pack_bf16(as_float(v303 << 16) * v239, v305));
-          store_shared2<19648>(corner, pack_bf16(as_float(v308 << 16) * v228, v312),
-              pack_bf16(as_float(v311 << 16) * v228, v313));
-          store_shared2<19920>(corner, pack_bf16(as_float(v316 << 16) * v239, v320),
-              pack_bf16(as_float(v319 << 16) * v239, v321));
-          store_shared2<19712>(corner, pack_bf16(as_float(v324 << 16) * v228, v328),
-              pack_bf16(as_float(v327 << 16) * v228, v329));
-          store_shared2<19984>(corner, pack_bf16(as_float(v332 << 16) * v239, v336),
-              pack_bf16(as_float(v335 << 16) * v239, v337));
-          store_shared2<19776>(corner, pack_bf16(as_float(v340 << 16) * v228, v344),
-              pack_bf16(as_float(v343 << 16) * v228, v345));
-          store_shared2<20048>(corner, pack_bf16(as_float(v348 << 16) * v239, v352),
-              pack_bf16(as_float(v351 << 16) * v239, v353));
-        }
-        barrier();
-        if (int(v55) < int(cold_count)) {
-          if (v52) {
-            char* v354 = page_2 + u64(lane) * 16;
-            stream4(packed0, packed1, packed2, packed3, v354);
-            stream4<512>(packed4, packed5, packed6, packed7, v354);
-            stream4<1024>(packed8, packed9, packed10, packed11, v354);
-            stream4<1536>(packed12, packed13, packed14, packed15, v354);
-            packed16 = stream1<4096>(page_2 + u64(g) * 4);
+          // Each warp expands one side of one tile.
+          if ((warp & 1) == 0) {
+            const u32 index_2 = imin(first + v71, v72);
+            if (int(index_2) < int(cold_end)) {
+              const u32 v78 = prmt(packed0, 0, 0x4140);
+              const u32 v79 = ((v78 & 0x7f007f) << 7) | ((v78 & 0x800080) << 8);
+              const u32 v80 = prmt(packed0, 0, 0x4342);
+              const u32 v81 = ((v80 & 0x7f007f) << 7) | ((v80 & 0x800080) << 8);
+              const u32 v82 = packed16 << 16;
+              const u32 v83 = packed16 & 0xffff0000;
+              const u32 v84 = v82 & 0x7f800000;
+              const u32 v85 = v84 - imin(imax(v84, 0x38800000u), 0x47000000u);
+              const float v86 = as_float(imin(v85, 0x7800000u) + 0x3f800000u);
+              const u32 power = pack_f16(v86, v86);
+              const float v87 = as_float(v82 - v85);
+              const u32 scale = pack_f16(v87, v87);
+              const u32 v88 = fma_f16(fma_f16(v79, 0x5c005c00u, 0), power, 0);
+              const u32 v89 = fma_f16(fma_f16(v81, 0x5c005c00u, 0), power, 0);
+              const u32 v90 = prmt(packed1, 0, 0x4140);
+              const u32 v91 = ((v90 & 0x7f007f) << 7) | ((v90 & 0x800080) << 8);
+              const u32 v92 = prmt(packed1, 0, 0x4342);
+              const u32 v93 = ((v92 & 0x7f007f) << 7) | ((v92 & 0x800080) << 8);
+              const u32 v94 = fma_f16(fma_f16(v91, 0x5c005c00u, 0), power, 0);
+              const u32 v95 = fma_f16(fma_f16(v93, 0x5c005c00u, 0), power, 0);
+              const u32 v96 = prmt(packed2, 0, 0x4140);
+              const u32 v97 = ((v96 & 0x7f007f) << 7) | ((v96 & 0x800080) << 8);
+              const u32 v98 = prmt(packed2, 0, 0x4342);
+              const u32 v99 = ((v98 & 0x7f007f) << 7) | ((v98 & 0x800080) << 8);
+              const u32 v100 = fma_f16(fma_f16(v97, 0x5c005c00u, 0), power, 0);
+              const u32 v101 = fma_f16(fma_f16(v99, 0x5c005c00u, 0), power, 0);
+              const u32 v102 = prmt(packed3, 0, 0x4140);
+              const u32 v103 = ((v102 & 0x7f007f) << 7) | ((v102 & 0x800080) << 8);
+              const u32 v104 = prmt(packed3, 0, 0x4342);
+              const u32 v105 = ((v104 & 0x7f007f) << 7) | ((v104 & 0x800080) << 8);
+              const u32 v106 = fma_f16(fma_f16(v103, 0x5c005c00u, 0), power, 0);
+              const u32 v107 = fma_f16(fma_f16(v105, 0x5c005c00u, 0), power, 0);
+              const u32 v108 = prmt(packed4, 0, 0x4140);
+              const u32 v109 = ((v108 & 0x7f007f) << 7) | ((v108 & 0x800080) << 8);
+              const u32 v110 = prmt(packed4, 0, 0x4342);
+              const u32 v111 = ((v110 & 0x7f007f) << 7) | ((v110 & 0x800080) << 8);
+              const u32 v112 = fma_f16(fma_f16(v109, 0x5c005c00u, 0), power, 0);
+              const u32 v113 = fma_f16(fma_f16(v111, 0x5c005c00u, 0), power, 0);
+              const u32 v114 = prmt(packed5, 0, 0x4140);
+              const u32 v115 = ((v114 & 0x7f007f) << 7) | ((v114 & 0x800080) << 8);
+              const u32 v116 = prmt(packed5, 0, 0x4342);
+              const u32 v117 = ((v116 & 0x7f007f) << 7) | ((v116 & 0x800080) << 8);
+              const u32 v118 = fma_f16(fma_f16(v115, 0x5c005c00u, 0), power, 0);
+              const u32 v119 = fma_f16(fma_f16(v117, 0x5c005c00u, 0), power, 0);
+              const u32 v120 = prmt(packed6, 0, 0x4140);
+              const u32 v121 = ((v120 & 0x7f007f) << 7) | ((v120 & 0x800080) << 8);
+              const u32 v122 = prmt(packed6, 0, 0x4342);
+              const u32 v123 = ((v122 & 0x7f007f) << 7) | ((v122 & 0x800080) << 8);
+              const u32 v124 = fma_f16(fma_f16(v121, 0x5c005c00u, 0), power, 0);
+              const u32 v125 = fma_f16(fma_f16(v123, 0x5c005c00u, 0), power, 0);
+              const u32 v126 = prmt(packed7, 0, 0x4140);
+              const u32 v127 = ((v126 & 0x7f007f) << 7) | ((v126 & 0x800080) << 8);
+              const u32 v128 = prmt(packed7, 0, 0x4342);
+              const u32 v129 = ((v128 & 0x7f007f) << 7) | ((v128 & 0x800080) << 8);
+              const u32 v130 = fma_f16(fma_f16(v127, 0x5c005c00u, 0), power, 0);
+              const u32 v131 = fma_f16(fma_f16(v129, 0x5c005c00u, 0), power, 0);
+              const u32 v132 = prmt(packed8, 0, 0x4140);
+              const u32 v133 = ((v132 & 0x7f007f) << 7) | ((v132 & 0x800080) << 8);
+              const u32 v134 = prmt(packed8, 0, 0x4342);
+              const u32 v135 = ((v134 & 0x7f007f) << 7) | ((v134 & 0x800080) << 8);
+              const u32 v136 = v83 & 0x7f800000;
+              const u32 v137 = v136 - imin(imax(v136, 0x38800000u), 0x47000000u);
+              const float v138 = as_float(imin(v137, 0x7800000u) + 0x3f800000u);
+              const u32 power_2 = pack_f16(v138, v138);
+              const float v139 = as_float(v83 - v137);
+              const u32 scale_2 = pack_f16(v139, v139);
+              const u32 v140 = fma_f16(fma_f16(v133, 0x5c005c00u, 0), power_2, 0);
+              const u32 v141 = fma_f16(fma_f16(v135, 0x5c005c00u, 0), power_2, 0);
+              const u32 v142 = prmt(packed9, 0, 0x4140);
+              const u32 v143 = ((v142 & 0x7f007f) << 7) | ((v142 & 0x800080) << 8);
+              const u32 v144 = prmt(packed9, 0, 0x4342);
+              const u32 v145 = ((v144 & 0x7f007f) << 7) | ((v144 & 0x800080) << 8);
+              const u32 v146 = fma_f16(fma_f16(v143, 0x5c005c00u, 0), power_2, 0);
+              const u32 v147 = fma_f16(fma_f16(v145, 0x5c005c00u, 0), power_2, 0);
+              const u32 v148 = prmt(packed10, 0, 0x4140);
+              const u32 v149 = ((v148 & 0x7f007f) << 7) | ((v148 & 0x800080) << 8);
+              const u32 v150 = prmt(packed10, 0, 0x4342);
+              const u32 v151 = ((v150 & 0x7f007f) << 7) | ((v150 & 0x800080) << 8);
+              const u32 v152 = fma_f16(fma_f16(v149, 0x5c005c00u, 0), power_2, 0);
+              const u32 v153 = fma_f16(fma_f16(v151, 0x5c005c00u, 0), power_2, 0);
+              const u32 v154 = prmt(packed11, 0, 0x4140);
+              const u32 v155 = ((v154 & 0x7f007f) << 7) | ((v154 & 0x800080) << 8);
+              const u32 v156 = prmt(packed11, 0, 0x4342);
+              const u32 v157 = ((v156 & 0x7f007f) << 7) | ((v156 & 0x800080) << 8);
+              const u32 v158 = fma_f16(fma_f16(v155, 0x5c005c00u, 0), power_2, 0);
+              const u32 v159 = fma_f16(fma_f16(v157, 0x5c005c00u, 0), power_2, 0);
+              const u32 v160 = prmt(packed12, 0, 0x4140);
+              const u32 v161 = ((v160 & 0x7f007f) << 7) | ((v160 & 0x800080) << 8);
+              const u32 v162 = prmt(packed12, 0, 0x4342);
+              const u32 v163 = ((v162 & 0x7f007f) << 7) | ((v162 & 0x800080) << 8);
+              const u32 v164 = fma_f16(fma_f16(v161, 0x5c005c00u, 0), power_2, 0);
+              const u32 v165 = fma_f16(fma_f16(v163, 0x5c005c00u, 0), power_2, 0);
+              const u32 v166 = prmt(packed13, 0, 0x4140);
+              const u32 v167 = ((v166 & 0x7f007f) << 7) | ((v166 & 0x800080) << 8);
+              const u32 v168 = prmt(packed13, 0, 0x4342);
+              const u32 v169 = ((v168 & 0x7f007f) << 7) | ((v168 & 0x800080) << 8);
+              const u32 v170 = fma_f16(fma_f16(v167, 0x5c005c00u, 0), power_2, 0);
+              const u32 v171 = fma_f16(fma_f16(v169, 0x5c005c00u, 0), power_2, 0);
+              const u32 v172 = prmt(packed14, 0, 0x4140);
+              const u32 v173 = ((v172 & 0x7f007f) << 7) | ((v172 & 0x800080) << 8);
+              const u32 v174 = prmt(packed14, 0, 0x4342);
+              const u32 v175 = ((v174 & 0x7f007f) << 7) | ((v174 & 0x800080) << 8);
+              const u32 v176 = fma_f16(fma_f16(v173, 0x5c005c00u, 0), power_2, 0);
+              const u32 v177 = fma_f16(fma_f16(v175, 0x5c005c00u, 0), power_2, 0);
+              const u32 v178 = prmt(packed15, 0, 0x4140);
+              const u32 v179 = ((v178 & 0x7f007f) << 7) | ((v178 & 0x800080) << 8);
+              const u32 v180 = prmt(packed15, 0, 0x4342);
+              const u32 v181 = ((v180 & 0x7f007f) << 7) | ((v180 & 0x800080) << 8);
+              const u32 v182 = fma_f16(fma_f16(v179, 0x5c005c00u, 0), power_2, 0);
+              const u32 v183 = fma_f16(fma_f16(v181, 0x5c005c00u, 0), power_2, 0);
+              const u32 corner = (v71 * 16 + g) * 272 + t * 4 * 2;
+              store_shared2(corner, finite_f16(fma_f16(v88, scale, 0)), finite_f16(fma_f16(v89, scale, 0)));
+              store_shared2<32>(corner, finite_f16(fma_f16(v94, scale, 0)), finite_f16(fma_f16(v95, scale, 0)));
+              store_shared2<64>(corner, finite_f16(fma_f16(v100, scale, 0)), finite_f16(fma_f16(v101, scale, 0)));
+              store_shared2<96>(corner, finite_f16(fma_f16(v106, scale, 0)), finite_f16(fma_f16(v107, scale, 0)));
+              store_shared2<128>(corner, finite_f16(fma_f16(v112, scale, 0)), finite_f16(fma_f16(v113, scale, 0)));
+              store_shared2<160>(corner, finite_f16(fma_f16(v118, scale, 0)), finite_f16(fma_f16(v119, scale, 0)));
+              store_shared2<192>(corner, finite_f16(fma_f16(v124, scale, 0)), finite_f16(fma_f16(v125, scale, 0)));
+              store_shared2<224>(corner, finite_f16(fma_f16(v130, scale, 0)), finite_f16(fma_f16(v131, scale, 0)));
+              store_shared2<2176>(corner, finite_f16(fma_f16(v140, scale_2, 0)), finite_f16(fma_f16(v141, scale_2, 0)));
+              store_shared2<2208>(corner, finite_f16(fma_f16(v146, scale_2, 0)), finite_f16(fma_f16(v147, scale_2, 0)));
+              store_shared2<2240>(corner, finite_f16(fma_f16(v152, scale_2, 0)), finite_f16(fma_f16(v153, scale_2, 0)));
+              store_shared2<2272>(corner, finite_f16(fma_f16(v158, scale_2, 0)), finite_f16(fma_f16(v159, scale_2, 0)));
+              store_shared2<2304>(corner, finite_f16(fma_f16(v164, scale_2, 0)), finite_f16(fma_f16(v165, scale_2, 0)));
+              store_shared2<2336>(corner, finite_f16(fma_f16(v170, scale_2, 0)), finite_f16(fma_f16(v171, scale_2, 0)));
+              store_shared2<2368>(corner, finite_f16(fma_f16(v176, scale_2, 0)), finite_f16(fma_f16(v177, scale_2, 0)));
+              store_shared2<2400>(corner, finite_f16(fma_f16(v182, scale_2, 0)), finite_f16(fma_f16(v183, scale_2, 0)));
+            } else {
+              const u32 corner = (v71 * 16 + g) * 272 + t * 4 * 2;
+              store_shared2(corner, packed0, packed1);
+              store_shared2<32>(corner, packed2, packed3);
+              store_shared2<64>(corner, packed4, packed5);
+              store_shared2<96>(corner, packed6, packed7);
+              store_shared2<128>(corner, packed8, packed9);
+              store_shared2<160>(corner, packed10, packed11);
+              store_shared2<192>(corner, packed12, packed13);
+              store_shared2<224>(corner, packed14, packed15);
+              store_shared2<2176>(corner, packed16, packed17);
+              store_shared2<2208>(corner, packed18, packed19);
+              store_shared2<2240>(corner, packed20, packed21);
+              store_shared2<2272>(corner, packed22, packed23);
+              store_shared2<2304>(corner, packed24, packed25);
+              store_shared2<2336>(corner, packed26, packed27);
+              store_shared2<2368>(corner, packed28, packed29);
+              store_shared2<2400>(corner, packed30, packed31);
+            }
           } else {
-            char* v355 = page_2 + u64(lane) * 16;
-            stream4<2048>(packed0, packed1, packed2, packed3, v355);
-            stream4<2560>(packed4, packed5, packed6, packed7, v355);
-            stream4<3072>(packed8, packed9, packed10, packed11, v355);
-            stream4<3584>(packed12, packed13, packed14, packed15, v355);
-            packed16 = stream1<4128>(page_2 + u64(g) * 4);
+            const u32 index_2 = imin(first + v71, v72);
+            const bool v184 = int(index_2) < int(cold_end);
+            if (v184) {
+              const u32 v185 = prmt(packed0, 0, 0x4140);
+              const u32 v186 = ((v185 & 0x7f007f) << 7) | ((v185 & 0x800080) << 8);
+              const u32 v187 = prmt(packed0, 0, 0x4342);
+              const u32 v188 = ((v187 & 0x7f007f) << 7) | ((v187 & 0x800080) << 8);
+              const u32 v189 = t * 2;
+              const u32 v190 = shfl(packed16, (v189 & 7) * 4);
+              const u32 v191 = v190 << 16;
+              const u32 v192 = v190 & 0xffff0000;
+              const u32 v193 = v191 & 0x7f800000;
+              const u32 v194 = v193 - imin(imax(v193, 0x38800000u), 0x47000000u);
+              const float v195 = as_float(imin(v194, 0x7800000u) + 0x3f800000u);
+              const u32 power = pack_f16(v195, v195);
+              const float v196 = as_float(v191 - v194);
+              const u32 scale = pack_f16(v196, v196);
+              const u32 v197 = fma_f16(fma_f16(v186, 0x5c005c00u, 0), power, 0);
+              const u32 v198 = fma_f16(fma_f16(v188, 0x5c005c00u, 0), power, 0);
+              const u32 v199 = prmt(packed1, 0, 0x4140);
+              const u32 v200 = ((v199 & 0x7f007f) << 7) | ((v199 & 0x800080) << 8);
+              const u32 v201 = prmt(packed1, 0, 0x4342);
+              const u32 v202 = ((v201 & 0x7f007f) << 7) | ((v201 & 0x800080) << 8);
+              const u32 v203 = shfl(packed16, ((v189 + 1) & 7) * 4);
+              const u32 v204 = v203 << 16;
+              const u32 v205 = v203 & 0xffff0000;
+              const u32 v206 = v204 & 0x7f800000;
+              const u32 v207 = v206 - imin(imax(v206, 0x38800000u), 0x47000000u);
+              const float v208 = as_float(imin(v207, 0x7800000u) + 0x3f800000u);
+              const u32 power_2 = pack_f16(v208, v208);
+              const float v209 = as_float(v204 - v207);
+              const u32 scale_2 = pack_f16(v209, v209);
+              const u32 v210 = fma_f16(fma_f16(v200, 0x5c005c00u, 0), power_2, 0);
+              const u32 v211 = fma_f16(fma_f16(v202, 0x5c005c00u, 0), power_2, 0);
+              const u32 v212 = prmt(packed2, 0, 0x4140);
+              const u32 v213 = ((v212 & 0x7f007f) << 7) | ((v212 & 0x800080) << 8);
+              const u32 v214 = prmt(packed2, 0, 0x4342);
+              const u32 v215 = ((v214 & 0x7f007f) << 7) | ((v214 & 0x800080) << 8);
+              const u32 v216 = fma_f16(fma_f16(v213, 0x5c005c00u, 0), power, 0);
+              const u32 v217 = fma_f16(fma_f16(v215, 0x5c005c00u, 0), power, 0);
+              const u32 v218 = prmt(packed3, 0, 0x4140);
+              const u32 v219 = ((v218 & 0x7f007f) << 7) | ((v218 & 0x800080) << 8);
+              const u32 v220 = prmt(packed3, 0, 0x4342);
+              const u32 v221 = ((v220 & 0x7f007f) << 7) | ((v220 & 0x800080) << 8);
+              const u32 v222 = fma_f16(fma_f16(v219, 0x5c005c00u, 0), power_2, 0);
+              const u32 v223 = fma_f16(fma_f16(v221, 0x5c005c00u, 0), power_2, 0);
+              const u32 v224 = prmt(packed4, 0, 0x4140);
+              const u32 v225 = ((v224 & 0x7f007f) << 7) | ((v224 & 0x800080) << 8);
+              const u32 v226 = prmt(packed4, 0, 0x4342);
+              const u32 v227 = ((v226 & 0x7f007f) << 7) | ((v226 & 0x800080) << 8);
+              const u32 v228 = fma_f16(fma_f16(v225, 0x5c005c00u, 0), power, 0);
+              const u32 v229 = fma_f16(fma_f16(v227, 0x5c005c00u, 0), power, 0);
+              const u32 v230 = prmt(packed5, 0, 0x4140);
+              const u32 v231 = ((v230 & 0x7f007f) << 7) | ((v230 & 0x800080) << 8);
+              const u32 v232 = prmt(packed5, 0, 0x4342);
+              const u32 v233 = ((v232 & 0x7f007f) << 7) | ((v232 & 0x800080) << 8);
+              const u32 v234 = fma_f16(fma_f16(v231, 0x5c005c00u, 0), power_2, 0);
+              const u32 v235 = fma_f16(fma_f16(v233, 0x5c005c00u, 0), power_2, 0);
+              const u32 v236 = prmt(packed6, 0, 0x4140);
+              const u32 v237 = ((v236 & 0x7f007f) << 7) | ((v236 & 0x800080) << 8);
+              const u32 v238 = prmt(packed6, 0, 0x4342);
+              const u32 v239 = ((v238 & 0x7f007f) << 7) | ((v238 & 0x800080) << 8);
+              const u32 v240 = fma_f16(fma_f16(v237, 0x5c005c00u, 0), power, 0);
+              const u32 v241 = fma_f16(fma_f16(v239, 0x5c005c00u, 0), power, 0);
+              const u32 v242 = prmt(packed7, 0, 0x4140);
+              const u32 v243 = ((v242 & 0x7f007f) << 7) | ((v242 & 0x800080) << 8);
+              const u32 v244 = prmt(packed7, 0, 0x4342);
+              const u32 v245 = ((v244 & 0x7f007f) << 7) | ((v244 & 0x800080) << 8);
+              const u32 v246 = fma_f16(fma_f16(v243, 0x5c005c00u, 0), power_2, 0);
+              const u32 v247 = fma_f16(fma_f16(v245, 0x5c005c00u, 0), power_2, 0);
+              const u32 v248 = prmt(packed8, 0, 0x4140);
+              const u32 v249 = ((v248 & 0x7f007f) << 7) | ((v248 & 0x800080) << 8);
+              const u32 v250 = prmt(packed8, 0, 0x4342);
+              const u32 v251 = ((v250 & 0x7f007f) << 7) | ((v250 & 0x800080) << 8);
+              const u32 v252 = v192 & 0x7f800000;
+              const u32 v253 = v252 - imin(imax(v252, 0x38800000u), 0x47000000u);
+              const float v254 = as_float(imin(v253, 0x7800000u) + 0x3f800000u);
+              const u32 power_3 = pack_f16(v254, v254);
+              const float v255 = as_float(v192 - v253);
+              const u32 scale_3 = pack_f16(v255, v255);
+              const u32 v256 = fma_f16(fma_f16(v249, 0x5c005c00u, 0), power_3, 0);
+              const u32 v257 = fma_f16(fma_f16(v251, 0x5c005c00u, 0), power_3, 0);
+              const u32 v258 = prmt(packed9, 0, 0x4140);
+              const u32 v259 = ((v258 & 0x7f007f) << 7) | ((v258 & 0x800080) << 8);
+              const u32 v260 = prmt(packed9, 0, 0x4342);
+              const u32 v261 = ((v260 & 0x7f007f) << 7) | ((v260 & 0x800080) << 8);
+              const u32 v262 = v205 & 0x7f800000;
+              const u32 v263 = v262 - imin(imax(v262, 0x38800000u), 0x47000000u);
+              const float v264 = as_float(imin(v263, 0x7800000u) + 0x3f800000u);
+              const u32 power_4 = pack_f16(v264, v264);
+              const float v265 = as_float(v205 - v263);
+              const u32 scale_4 = pack_f16(v265, v265);
+              const u32 v266 = fma_f16(fma_f16(v259, 0x5c005c00u, 0), power_4, 0);
+              const u32 v267 = fma_f16(fma_f16(v261, 0x5c005c00u, 0), power_4, 0);
+              const u32 v268 = prmt(packed10, 0, 0x4140);
+              const u32 v269 = ((v268 & 0x7f007f) << 7) | ((v268 & 0x800080) << 8);
+              const u32 v270 = prmt(packed10, 0, 0x4342);
+              const u32 v271 = ((v270 & 0x7f007f) << 7) | ((v270 & 0x800080) << 8);
+              const u32 v272 = fma_f16(fma_f16(v269, 0x5c005c00u, 0), power_3, 0);
+              const u32 v273 = fma_f16(fma_f16(v271, 0x5c005c00u, 0), power_3, 0);
+              const u32 v274 = prmt(packed11, 0, 0x4140);
+              const u32 v275 = ((v274 & 0x7f007f) << 7) | ((v274 & 0x800080) << 8);
+              const u32 v276 = prmt(packed11, 0, 0x4342);
+              const u32 v277 = ((v276 & 0x7f007f) << 7) | ((v276 & 0x800080) << 8);
+              const u32 v278 = fma_f16(fma_f16(v275, 0x5c005c00u, 0), power_4, 0);
+              const u32 v279 = fma_f16(fma_f16(v277, 0x5c005c00u, 0), power_4, 0);
+              const u32 v280 = prmt(packed12, 0, 0x4140);
+              const u32 v281 = ((v280 & 0x7f007f) << 7) | ((v280 & 0x800080) << 8);
+              const u32 v282 = prmt(packed12, 0, 0x4342);
+              const u32 v283 = ((v282 & 0x7f007f) << 7) | ((v282 & 0x800080) << 8);
+              const u32 v284 = fma_f16(fma_f16(v281, 0x5c005c00u, 0), power_3, 0);
+              const u32 v285 = fma_f16(fma_f16(v283, 0x5c005c00u, 0), power_3, 0);
+              const u32 v286 = prmt(packed13, 0, 0x4140);
+              const u32 v287 = ((v286 & 0x7f007f) << 7) | ((v286 & 0x800080) << 8);
+              const u32 v288 = prmt(packed13, 0, 0x4342);
+              const u32 v289 = ((v288 & 0x7f007f) << 7) | ((v288 & 0x800080) << 8);
+              const u32 v290 = fma_f16(fma_f16(v287, 0x5c005c00u, 0), power_4, 0);
+              const u32 v291 = fma_f16(fma_f16(v289, 0x5c005c00u, 0), power_4, 0);
+              const u32 v292 = prmt(packed14, 0, 0x4140);
+              const u32 v293 = ((v292 & 0x7f007f) << 7) | ((v292 & 0x800080) << 8);
+              const u32 v294 = prmt(packed14, 0, 0x4342);
+              const u32 v295 = ((v294 & 0x7f007f) << 7) | ((v294 & 0x800080) << 8);
+              const u32 v296 = fma_f16(fma_f16(v293, 0x5c005c00u, 0), power_3, 0);
+              const u32 v297 = fma_f16(fma_f16(v295, 0x5c005c00u, 0), power_3, 0);
+              const u32 v298 = prmt(packed15, 0, 0x4140);
+              const u32 v299 = ((v298 & 0x7f007f) << 7) | ((v298 & 0x800080) << 8);
+              const u32 v300 = prmt(packed15, 0, 0x4342);
+              const u32 v301 = ((v300 & 0x7f007f) << 7) | ((v300 & 0x800080) << 8);
+              const u32 v302 = fma_f16(fma_f16(v299, 0x5c005c00u, 0), power_4, 0);
+              const u32 v303 = fma_f16(fma_f16(v301, 0x5c005c00u, 0), power_4, 0);
+              const u32 corner = (v71 * 16 + v189) * 272 + g * 4 * 2;
+              store_shared2<17408>(corner, finite_f16(fma_f16(v197, scale, 0)), finite_f16(fma_f16(v198, scale, 0)));
+              store_shared2<17680>(corner, finite_f16(fma_f16(v210, scale_2, 0)),
+                  finite_f16(fma_f16(v211, scale_2, 0)));
+              store_shared2<17472>(corner, finite_f16(fma_f16(v216, scale, 0)), finite_f16(fma_f16(v217, scale, 0)));
+              store_shared2<17744>(corner, finite_f16(fma_f16(v222, scale_2, 0)),
+                  finite_f16(fma_f16(v223, scale_2, 0)));
+              store_shared2<17536>(corner, finite_f16(fma_f16(v228, scale, 0)), finite_f16(fma_f16(v229, scale, 0)));
+              store_shared2<17808>(corner, finite_f16(fma_f16(v234, scale_2, 0)),
+                  finite_f16(fma_f16(v235, scale_2, 0)));
+              store_shared2<17600>(corner, finite_f16(fma_f16(v240, scale, 0)), finite_f16(fma_f16(v241, scale, 0)));
+              store_shared2<17872>(corner, finite_f16(fma_f16(v246, scale_2, 0)),
+                  finite_f16(fma_f16(v247, scale_2, 0)));
+              store_shared2<19584>(corner, finite_f16(fma_f16(v256, scale_3, 0)),
+                  finite_f16(fma_f16(v257, scale_3, 0)));
+              store_shared2<19856>(corner, finite_f16(fma_f16(v266, scale_4, 0)),
+                  finite_f16(fma_f16(v267, scale_4, 0)));
+              store_shared2<19648>(corner, finite_f16(fma_f16(v272, scale_3, 0)),
+                  finite_f16(fma_f16(v273, scale_3, 0)));
+              store_shared2<19920>(corner, finite_f16(fma_f16(v278, scale_4, 0)),
+                  finite_f16(fma_f16(v279, scale_4, 0)));
+              store_shared2<19712>(corner, finite_f16(fma_f16(v284, scale_3, 0)),
+                  finite_f16(fma_f16(v285, scale_3, 0)));
+              store_shared2<19984>(corner, finite_f16(fma_f16(v290, scale_4, 0)),
+                  finite_f16(fma_f16(v291, scale_4, 0)));
+              store_shared2<19776>(corner, finite_f16(fma_f16(v296, scale_3, 0)),
+                  finite_f16(fma_f16(v297, scale_3, 0)));
+              store_shared2<20048>(corner, finite_f16(fma_f16(v302, scale_4, 0)),
+                  finite_f16(fma_f16(v303, scale_4, 0)));
+            } else {
+              const u32 v304 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+              const u32 tokens = end - (index_2 + (v184 ? cold_shift : v304)) * 16;
+              const u32 v305 = t * 2;
+              const bool v306 = int(v305) < int(tokens);
+              const bool v307 = int(v305 + 1) < int(tokens);
+              const bool v308 = int(v305 + 8) < int(tokens);
+              const bool v309 = int(v305 + 9) < int(tokens);
+              const u32 corner = (v71 * 16 + v305) * 272 + g * 4 * 2;
+              store_shared2<17408>(corner, v306 ? packed0 : 0, v306 ? packed1 : 0);
+              store_shared2<17680>(corner, v307 ? packed2 : 0, v307 ? packed3 : 0);
+              store_shared2<17472>(corner, v306 ? packed4 : 0, v306 ? packed5 : 0);
+              store_shared2<17744>(corner, v307 ? packed6 : 0, v307 ? packed7 : 0);
+              store_shared2<17536>(corner, v306 ? packed8 : 0, v306 ? packed9 : 0);
+              store_shared2<17808>(corner, v307 ? packed10 : 0, v307 ? packed11 : 0);
+              store_shared2<17600>(corner, v306 ? packed12 : 0, v306 ? packed13 : 0);
+              store_shared2<17872>(corner, v307 ? packed14 : 0, v307 ? packed15 : 0);
+              store_shared2<19584>(corner, v308 ? packed16 : 0, v308 ? packed17 : 0);
+              store_shared2<19856>(corner, v309 ? packed18 : 0, v309 ? packed19 : 0);
+              store_shared2<19648>(corner, v308 ? packed20 : 0, v308 ? packed21 : 0);
+              store_shared2<19920>(corner, v309 ? packed22 : 0, v309 ? packed23 : 0);
+              store_shared2<19712>(corner, v308 ? packed24 : 0, v308 ? packed25 : 0);
+              store_shared2<19984>(corner, v309 ? packed26 : 0, v309 ? packed27 : 0);
+              store_shared2<19776>(corner, v308 ? packed28 : 0, v308 ? packed29 : 0);
+              store_shared2<20048>(corner, v309 ? packed30 : 0, v309 ? packed31 : 0);
+            }
+          }
+          barrier();
+        }
+        if ((warp & 1) == 0) {
+          if (v73) {
+            char* page = cold_first + u64(v76) * cold_stride;
+            char* v310 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v310);
+            load4<512>(packed4, packed5, packed6, packed7, v310);
+            load4<1024>(packed8, packed9, packed10, packed11, v310);
+            load4<1536>(packed12, packed13, packed14, packed15, v310);
+            packed16 = load1<4096>(page + u64(g) * 4);
+          } else {
+            char* page = exact_first + u64(v76) * exact_stride;
+            char* v311 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v311);
+            load4<512>(packed4, packed5, packed6, packed7, v311);
+            load4<1024>(packed8, packed9, packed10, packed11, v311);
+            load4<1536>(packed12, packed13, packed14, packed15, v311);
+            load4<2048>(packed16, packed17, packed18, packed19, v311);
+            load4<2560>(packed20, packed21, packed22, packed23, v311);
+            load4<3072>(packed24, packed25, packed26, packed27, v311);
+            load4<3584>(packed28, packed29, packed30, packed31, v311);
+          }
+        } else {
+          if (v73) {
+            char* page = cold_first + u64(v76) * cold_stride;
+            char* v312 = page + u64(lane) * 16;
+            load4<2048>(packed0, packed1, packed2, packed3, v312);
+            load4<2560>(packed4, packed5, packed6, packed7, v312);
+            load4<3072>(packed8, packed9, packed10, packed11, v312);
+            load4<3584>(packed12, packed13, packed14, packed15, v312);
+            packed16 = load1<4128>(page + u64(g) * 4);
+          } else {
+            char* page = exact_first + u64(v76) * exact_stride;
+            char* v313 = page + u64(lane) * 16;
+            load4<4096>(packed0, packed1, packed2, packed3, v313);
+            load4<4608>(packed4, packed5, packed6, packed7, v313);
+            load4<5120>(packed8, packed9, packed10, packed11, v313);
+            load4<5632>(packed12, packed13, packed14, packed15, v313);
+            load4<6144>(packed16, packed17, packed18, packed19, v313);
+            load4<6656>(packed20, packed21, packed22, packed23, v313);
+            load4<7168>(packed24, packed25, packed26, packed27, v313);
+            load4<7680>(packed28, packed29, packed30, packed31, v313);
           }
         }
+        if (v77) {
+          const u32 v314 = imin(recent_end - first, 4);
+          #pragma unroll 1
+          for (u32 step = 0; int(step) < int(v314); step += 2) {
+            // Scores: queries times keys.
+            const u32 v315 = lane >> 4;
+            const u32 v316 = step * 4352;
+            const u32 key_row = ((lane & 7) + v315 * 8) * 272 + ((lane >> 3) & 1) * 16 + v316;
+            u32 v317, v318, v319, v320;
+            ldmatrix(v317, v318, v319, v320, key_row);
+            float s0_0, s0_1, s0_2, s0_3;
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v39, v40, v41, v42, v317, v318, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s1_0, s1_1, s1_2, s1_3;
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v39, v40, v41, v42, v319, v320, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v321, v322, v323, v324;
+            ldmatrix<4352>(v321, v322, v323, v324, key_row);
+            float s2_0, s2_1, s2_2, s2_3;
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v39, v40, v41, v42, v321, v322, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s3_0, s3_1, s3_2, s3_3;
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v39, v40, v41, v42, v323, v324, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v325, v326, v327, v328;
+            ldmatrix<32>(v325, v326, v327, v328, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v43, v44, v45, v46, v325, v326, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v43, v44, v45, v46, v327, v328, s1_0, s1_1, s1_2, s1_3);
+            u32 v329, v330, v331, v332;
+            ldmatrix<4384>(v329, v330, v331, v332, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v43, v44, v45, v46, v329, v330, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v43, v44, v45, v46, v331, v332, s3_0, s3_1, s3_2, s3_3);
+            u32 v333, v334, v335, v336;
+            ldmatrix<64>(v333, v334, v335, v336, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v47, v48, v49, v50, v333, v334, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v47, v48, v49, v50, v335, v336, s1_0, s1_1, s1_2, s1_3);
+            u32 v337, v338, v339, v340;
+            ldmatrix<4416>(v337, v338, v339, v340, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v47, v48, v49, v50, v337, v338, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v47, v48, v49, v50, v339, v340, s3_0, s3_1, s3_2, s3_3);
+            u32 v341, v342, v343, v344;
+            ldmatrix<96>(v341, v342, v343, v344, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v51, v52, v53, v54, v341, v342, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v51, v52, v53, v54, v343, v344, s1_0, s1_1, s1_2, s1_3);
+            u32 v345, v346, v347, v348;
+            ldmatrix<4448>(v345, v346, v347, v348, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v51, v52, v53, v54, v345, v346, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v51, v52, v53, v54, v347, v348, s3_0, s3_1, s3_2, s3_3);
+            u32 v349, v350, v351, v352;
+            ldmatrix<128>(v349, v350, v351, v352, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v55, v56, v57, v58, v349, v350, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v55, v56, v57, v58, v351, v352, s1_0, s1_1, s1_2, s1_3);
+            u32 v353, v354, v355, v356;
+            ldmatrix<4480>(v353, v354, v355, v356, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v55, v56, v57, v58, v353, v354, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v55, v56, v57, v58, v355, v356, s3_0, s3_1, s3_2, s3_3);
+            u32 v357, v358, v359, v360;
+            ldmatrix<160>(v357, v358, v359, v360, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v59, v60, v61, v62, v357, v358, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v59, v60, v61, v62, v359, v360, s1_0, s1_1, s1_2, s1_3);
+            u32 v361, v362, v363, v364;
+            ldmatrix<4512>(v361, v362, v363, v364, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v59, v60, v61, v62, v361, v362, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v59, v60, v61, v62, v363, v364, s3_0, s3_1, s3_2, s3_3);
+            u32 v365, v366, v367, v368;
+            ldmatrix<192>(v365, v366, v367, v368, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v63, v64, v65, v66, v365, v366, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v63, v64, v65, v66, v367, v368, s1_0, s1_1, s1_2, s1_3);
+            u32 v369, v370, v371, v372;
+            ldmatrix<4544>(v369, v370, v371, v372, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v63, v64, v65, v66, v369, v370, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v63, v64, v65, v66, v371, v372, s3_0, s3_1, s3_2, s3_3);
+            u32 v373, v374, v375, v376;
+            ldmatrix<224>(v373, v374, v375, v376, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v67, v68, v69, v70, v373, v374, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v67, v68, v69, v70, v375, v376, s1_0, s1_1, s1_2, s1_3);
+            u32 v377, v378, v379, v380;
+            ldmatrix<4576>(v377, v378, v379, v380, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v67, v68, v69, v70, v377, v378, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v67, v68, v69, v70, v379, v380, s3_0, s3_1, s3_2, s3_3);
+            if (0.0f < softcap) {
+              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+              const float v381 = rcp(softcap) * 2.88539f;
+              const float v382 = softcap * -2.0f;
+              s0_0 = fmaf(rcp(ex2(s0_0 * v381) + 1.0f), v382, softcap);
+              s0_1 = fmaf(rcp(ex2(s0_1 * v381) + 1.0f), v382, softcap);
+              s1_0 = fmaf(rcp(ex2(s1_0 * v381) + 1.0f), v382, softcap);
+              s1_1 = fmaf(rcp(ex2(s1_1 * v381) + 1.0f), v382, softcap);
+              s2_0 = fmaf(rcp(ex2(s2_0 * v381) + 1.0f), v382, softcap);
+              s2_1 = fmaf(rcp(ex2(s2_1 * v381) + 1.0f), v382, softcap);
+              s3_0 = fmaf(rcp(ex2(s3_0 * v381) + 1.0f), v382, softcap);
+              s3_1 = fmaf(rcp(ex2(s3_1 * v381) + 1.0f), v382, softcap);
+              s0_2 = fmaf(rcp(ex2(s0_2 * v381) + 1.0f), v382, softcap);
+              s0_3 = fmaf(rcp(ex2(s0_3 * v381) + 1.0f), v382, softcap);
+              s1_2 = fmaf(rcp(ex2(s1_2 * v381) + 1.0f), v382, softcap);
+              s1_3 = fmaf(rcp(ex2(s1_3 * v381) + 1.0f), v382, softcap);
+              s2_2 = fmaf(rcp(ex2(s2_2 * v381) + 1.0f), v382, softcap);
+              s2_3 = fmaf(rcp(ex2(s2_3 * v381) + 1.0f), v382, softcap);
+              s3_2 = fmaf(rcp(ex2(s3_2 * v381) + 1.0f), v382, softcap);
+              s3_3 = fmaf(rcp(ex2(s3_3 * v381) + 1.0f), v382, softcap);
+            }
+            const u32 first_token = (first + step) * 16;
+            const bool v383 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+            if (v383) {
+              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+              const u32 v384 = imin(imax(v24 - first_token, 0), 32);
+              const u32 v385 = t * 2;
+              const u32 v386 = 32 - ((v384 >> 3) * 2 + imin(imax((v384 & 7) - v385, 0), 2));
+              const u32 v387 = imin(imax(v25 - first_token, 0), 32);
+              const u32 v388 = 32 - ((v387 >> 3) * 2 + imin(imax((v387 & 7) - v385, 0), 2));
+              const u32 v389 = funnel_shr(0xffffffffu, 0, v388);
+              const u32 v390 = sink_shift * 16;
+              const u32 v391 = v12 * 16;
+              const u32 v392 = v13 * 16;
+              const u32 v393 = imin(imax(imax(v391, v23) - v390 - first_token, 0), 32);
+              const u32 v394 = 32 - ((v393 >> 3) * 2 + imin(imax((v393 & 7) - v385, 0), 2));
+              const u32 v395 = imin(imax(imin(v392, v22) - v390 - first_token, 0), 32);
+              const u32 v396 = 32 - ((v395 >> 3) * 2 + imin(imax((v395 & 7) - v385, 0), 2));
+              const u32 v397 = funnel_shr(0xffffffffu, 0, v396);
+              const u32 v398 = (funnel_shr(0xffffffffu, 0, v394) ^ 0xffffffff) & v397;
+              const u32 v399 = ((funnel_shr(0xffffffffu, 0, v386) ^ 0xffffffff) & v389) | v398;
+              const u32 v400 = imin(imax(v31 - first_token, 0), 32);
+              const u32 v401 = 32 - ((v400 >> 3) * 2 + imin(imax((v400 & 7) - v385, 0), 2));
+              const u32 v402 = imin(imax(v32 - first_token, 0), 32);
+              const u32 v403 = 32 - ((v402 >> 3) * 2 + imin(imax((v402 & 7) - v385, 0), 2));
+              const u32 v404 = funnel_shr(0xffffffffu, 0, v403);
+              const u32 seen0 = v399 | ((funnel_shr(0xffffffffu, 0, v401) ^ 0xffffffff) & v404);
+              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+              const u32 v405 = imin(imax(v19 - first_token, 0), 32);
+              const u32 v406 = 32 - ((v405 >> 3) * 2 + imin(imax((v405 & 7) - v385, 0), 2));
+              const u32 v407 = imin(imax(v21 - first_token, 0), 32);
+              const u32 v408 = 32 - ((v407 >> 3) * 2 + imin(imax((v407 & 7) - v385, 0), 2));
+              const u32 v409 = funnel_shr(0xffffffffu, 0, v408);
+              const u32 v410 = imin(imax(imax(v391, v18) - v390 - first_token, 0), 32);
+              const u32 v411 = 32 - ((v410 >> 3) * 2 + imin(imax((v410 & 7) - v385, 0), 2));
+              const u32 v412 = imin(imax(imin(v392, v15) - v390 - first_token, 0), 32);
+              const u32 v413 = 32 - ((v412 >> 3) * 2 + imin(imax((v412 & 7) - v385, 0), 2));
+              const u32 v414 = funnel_shr(0xffffffffu, 0, v413);
+              const u32 v415 = (funnel_shr(0xffffffffu, 0, v411) ^ 0xffffffff) & v414;
+              const u32 v416 = ((funnel_shr(0xffffffffu, 0, v406) ^ 0xffffffff) & v409) | v415;
+              const u32 v417 = imin(imax(v28 - first_token, 0), 32);
+              const u32 v418 = 32 - ((v417 >> 3) * 2 + imin(imax((v417 & 7) - v385, 0), 2));
+              const u32 v419 = imin(imax(v30 - first_token, 0), 32);
+              const u32 v420 = 32 - ((v419 >> 3) * 2 + imin(imax((v419 & 7) - v385, 0), 2));
+              const u32 v421 = funnel_shr(0xffffffffu, 0, v420);
+              const u32 seen1 = v416 | ((funnel_shr(0xffffffffu, 0, v418) ^ 0xffffffff) & v421);
+              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+            }
+            const float v422 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v422);
+            const float v423 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v423);
+            const bool v424 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+            if (v424) {
+              // Raise the references.
+              const u32 v425 = shfl_xor(as_int(highest0), 1);
+              const float v426 = fmaxf(highest0, as_float(v425));
+              const u32 v427 = shfl_xor(as_int(v426), 2);
+              const float raised = fmaxf(fmaxf(v426, as_float(v427)), reference0);
+              const float factor = ex2(reference0 - raised);
+              out0_0 *= factor;
+              out0_1 *= factor;
+              out1_0 *= factor;
+              out1_1 *= factor;
+              out2_0 *= factor;
+              out2_1 *= factor;
+              out3_0 *= factor;
+              out3_1 *= factor;
+              out4_0 *= factor;
+              out4_1 *= factor;
+              out5_0 *= factor;
+              out5_1 *= factor;
+              out6_0 *= factor;
+              out6_1 *= factor;
+              out7_0 *= factor;
+              out7_1 *= factor;
+              out8_0 *= factor;
+              out8_1 *= factor;
+              out9_0 *= factor;
+              out9_1 *= factor;
+              out10_0 *= factor;
+              out10_1 *= factor;
+              out11_0 *= factor;
+              out11_1 *= factor;
+              out12_0 *= factor;
+              out12_1 *= factor;
+              out13_0 *= factor;
+              out13_1 *= factor;
+              out14_0 *= factor;
+              out14_1 *= factor;
+              out15_0 *= factor;
+              out15_1 *= factor;
+              sum0 = __fmul_rn(sum0, factor);
+              const u32 v428 = shfl_xor(as_int(highest1), 1);
+              const float v429 = fmaxf(highest1, as_float(v428));
+              const u32 v430 = shfl_xor(as_int(v429), 2);
+              const float raised_2 = fmaxf(fmaxf(v429, as_float(v430)), reference1);
+              const float factor_2 = ex2(reference1 - raised_2);
+              out0_2 *= factor_2;
+              out0_3 *= factor_2;
+              out1_2 *= factor_2;
+              out1_3 *= factor_2;
+              out2_2 *= factor_2;
+              out2_3 *= factor_2;
+              out3_2 *= factor_2;
+              out3_3 *= factor_2;
+              out4_2 *= factor_2;
+              out4_3 *= factor_2;
+              out5_2 *= factor_2;
+              out5_3 *= factor_2;
+              out6_2 *= factor_2;
+              out6_3 *= factor_2;
+              out7_2 *= factor_2;
+              out7_3 *= factor_2;
+              out8_2 *= factor_2;
+              out8_3 *= factor_2;
+              out9_2 *= factor_2;
+              out9_3 *= factor_2;
+              out10_2 *= factor_2;
+              out10_3 *= factor_2;
+              out11_2 *= factor_2;
+              out11_3 *= factor_2;
+              out12_2 *= factor_2;
+              out12_3 *= factor_2;
+              out13_2 *= factor_2;
+              out13_3 *= factor_2;
+              out14_2 *= factor_2;
+              out14_3 *= factor_2;
+              out15_2 *= factor_2;
+              out15_3 *= factor_2;
+              sum1 = __fmul_rn(sum1, factor_2);
+              reference0 = raised;
+              reference1 = raised_2;
+            }
+            const float v431 = ex2(s0_0 - reference0);
+            const float v432 = ex2(s0_1 - reference0);
+            const float v433 = ex2(s1_0 - reference0);
+            const float v434 = ex2(s1_1 - reference0);
+            const float v435 = ex2(s2_0 - reference0);
+            const float v436 = ex2(s2_1 - reference0);
+            const float v437 = ex2(s3_0 - reference0);
+            sum0 = sum0 + v431 + v432 + v433 + v434 + v435 + v436 + v437;
+            const float v438 = ex2(s3_1 - reference0);
+            sum0 += v438;
+            const float v439 = ex2(s0_2 - reference1);
+            const float v440 = ex2(s0_3 - reference1);
+            const float v441 = ex2(s1_2 - reference1);
+            const float v442 = ex2(s1_3 - reference1);
+            const float v443 = ex2(s2_2 - reference1);
+            const float v444 = ex2(s2_3 - reference1);
+            const float v445 = ex2(s3_2 - reference1);
+            sum1 = sum1 + v439 + v440 + v441 + v442 + v443 + v444 + v445;
+            const float v446 = ex2(s3_3 - reference1);
+            sum1 += v446;
+            const u32 v447 = pack_f16(v431, v432);
+            const u32 v448 = pack_f16(v439, v440);
+            const u32 v449 = pack_f16(v433, v434);
+            const u32 v450 = pack_f16(v441, v442);
+            const u32 v451 = pack_f16(v435, v436);
+            const u32 v452 = pack_f16(v443, v444);
+            const u32 v453 = pack_f16(v437, v438);
+            const u32 v454 = pack_f16(v445, v446);
 
-        // Scores: queries times keys.
-        const u32 v356 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v356 * 8) * 272 + ((lane >> 3) & 1) * 16;
-        u32 v357, v358, v359, v360;
-        ldmatrix(v357, v358, v359, v360, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v11, v12, v13, v14, v357, v358, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v11, v12, v13, v14, v359, v360, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v361, v362, v363, v364;
-        ldmatrix<4352>(v361, v362, v363, v364, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v11, v12, v13, v14, v361, v362, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v11, v12, v13, v14, v363, v364, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v365, v366, v367, v368;
-        ldmatrix<8704>(v365, v366, v367, v368, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v11, v12, v13, v14, v365, v366, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v11, v12, v13, v14, v367, v368, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v369, v370, v371, v372;
-        ldmatrix<13056>(v369, v370, v371, v372, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v11, v12, v13, v14, v369, v370, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v11, v12, v13, v14, v371, v372, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v373, v374, v375, v376;
-        ldmatrix<32>(v373, v374, v375, v376, key_row);
-        mma_f16(score0, score1, score2, score3, v15, v16, v17, v18, v373, v374, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v15, v16, v17, v18, v375, v376, score4, score5, score6, score7);
-        u32 v377, v378, v379, v380;
-        ldmatrix<4384>(v377, v378, v379, v380, key_row);
-        mma_f16(score8, score9, score10, score11, v15, v16, v17, v18, v377, v378, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v15, v16, v17, v18, v379, v380, score12, score13, score14, score15);
-        u32 v381, v382, v383, v384;
-        ldmatrix<8736>(v381, v382, v383, v384, key_row);
-        mma_f16(score16, score17, score18, score19, v15, v16, v17, v18, v381, v382, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v15, v16, v17, v18, v383, v384, score20, score21, score22, score23);
-        u32 v385, v386, v387, v388;
-        ldmatrix<13088>(v385, v386, v387, v388, key_row);
-        mma_f16(score24, score25, score26, score27, v15, v16, v17, v18, v385, v386, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v15, v16, v17, v18, v387, v388, score28, score29, score30, score31);
-        u32 v389, v390, v391, v392;
-        ldmatrix<64>(v389, v390, v391, v392, key_row);
-        mma_f16(score0, score1, score2, score3, v19, v20, v21, v22, v389, v390, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v19, v20, v21, v22, v391, v392, score4, score5, score6, score7);
-        u32 v393, v394, v395, v396;
-        ldmatrix<4416>(v393, v394, v395, v396, key_row);
-        mma_f16(score8, score9, score10, score11, v19, v20, v21, v22, v393, v394, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v19, v20, v21, v22, v395, v396, score12, score13, score14, score15);
-        u32 v397, v398, v399, v400;
-        ldmatrix<8768>(v397, v398, v399, v400, key_row);
-        mma_f16(score16, score17, score18, score19, v19, v20, v21, v22, v397, v398, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v19, v20, v21, v22, v399, v400, score20, score21, score22, score23);
-        u32 v401, v402, v403, v404;
-        ldmatrix<13120>(v401, v402, v403, v404, key_row);
-        mma_f16(score24, score25, score26, score27, v19, v20, v21, v22, v401, v402, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v19, v20, v21, v22, v403, v404, score28, score29, score30, score31);
-        u32 v405, v406, v407, v408;
-        ldmatrix<96>(v405, v406, v407, v408, key_row);
-        mma_f16(score0, score1, score2, score3, v23, v24, v25, v26, v405, v406, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v23, v24, v25, v26, v407, v408, score4, score5, score6, score7);
-        u32 v409, v410, v411, v412;
-        ldmatrix<4448>(v409, v410, v411, v412, key_row);
-        mma_f16(score8, score9, score10, score11, v23, v24, v25, v26, v409, v410, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v23, v24, v25, v26, v411, v412, score12, score13, score14, score15);
-        u32 v413, v414, v415, v416;
-        ldmatrix<8800>(v413, v414, v415, v416, key_row);
-        mma_f16(score16, score17, score18, score19, v23, v24, v25, v26, v413, v414, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v23, v24, v25, v26, v415, v416, score20, score21, score22, score23);
-        u32 v417, v418, v419, v420;
-        ldmatrix<13152>(v417, v418, v419, v420, key_row);
-        mma_f16(score24, score25, score26, score27, v23, v24, v25, v26, v417, v418, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v23, v24, v25, v26, v419, v420, score28, score29, score30, score31);
-        u32 v421, v422, v423, v424;
-        ldmatrix<128>(v421, v422, v423, v424, key_row);
-        mma_f16(score0, score1, score2, score3, v27, v28, v29, v30, v421, v422, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v27, v28, v29, v30, v423, v424, score4, score5, score6, score7);
-        u32 v425, v426, v427, v428;
-        ldmatrix<4480>(v425, v426, v427, v428, key_row);
-        mma_f16(score8, score9, score10, score11, v27, v28, v29, v30, v425, v426, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v27, v28, v29, v30, v427, v428, score12, score13, score14, score15);
-        u32 v429, v430, v431, v432;
-        ldmatrix<8832>(v429, v430, v431, v432, key_row);
-        mma_f16(score16, score17, score18, score19, v27, v28, v29, v30, v429, v430, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v27, v28, v29, v30, v431, v432, score20, score21, score22, score23);
-        u32 v433, v434, v435, v436;
-        ldmatrix<13184>(v433, v434, v435, v436, key_row);
-        mma_f16(score24, score25, score26, score27, v27, v28, v29, v30, v433, v434, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v27, v28, v29, v30, v435, v436, score28, score29, score30, score31);
-        u32 v437, v438, v439, v440;
-        ldmatrix<160>(v437, v438, v439, v440, key_row);
-        mma_f16(score0, score1, score2, score3, v31, v32, v33, v34, v437, v438, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v31, v32, v33, v34, v439, v440, score4, score5, score6, score7);
-        u32 v441, v442, v443, v444;
-        ldmatrix<4512>(v441, v442, v443, v444, key_row);
-        mma_f16(score8, score9, score10, score11, v31, v32, v33, v34, v441, v442, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v31, v32, v33, v34, v443, v444, score12, score13, score14, score15);
-        u32 v445, v446, v447, v448;
-        ldmatrix<8864>(v445, v446, v447, v448, key_row);
-        mma_f16(score16, score17, score18, score19, v31, v32, v33, v34, v445, v446, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v31, v32, v33, v34, v447, v448, score20, score21, score22, score23);
-        u32 v449, v450, v451, v452;
-        ldmatrix<13216>(v449, v450, v451, v452, key_row);
-        mma_f16(score24, score25, score26, score27, v31, v32, v33, v34, v449, v450, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v31, v32, v33, v34, v451, v452, score28, score29, score30, score31);
-        u32 v453, v454, v455, v456;
-        ldmatrix<192>(v453, v454, v455, v456, key_row);
-        mma_f16(score0, score1, score2, score3, v35, v36, v37, v38, v453, v454, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v35, v36, v37, v38, v455, v456, score4, score5, score6, score7);
-        u32 v457, v458, v459, v460;
-        ldmatrix<4544>(v457, v458, v459, v460, key_row);
-        mma_f16(score8, score9, score10, score11, v35, v36, v37, v38, v457, v458, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v35, v36, v37, v38, v459, v460, score12, score13, score14, score15);
-        u32 v461, v462, v463, v464;
-        ldmatrix<8896>(v461, v462, v463, v464, key_row);
-        mma_f16(score16, score17, score18, score19, v35, v36, v37, v38, v461, v462, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v35, v36, v37, v38, v463, v464, score20, score21, score22, score23);
-        u32 v465, v466, v467, v468;
-        ldmatrix<13248>(v465, v466, v467, v468, key_row);
-        mma_f16(score24, score25, score26, score27, v35, v36, v37, v38, v465, v466, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v35, v36, v37, v38, v467, v468, score28, score29, score30, score31);
-        u32 v469, v470, v471, v472;
-        ldmatrix<224>(v469, v470, v471, v472, key_row);
-        mma_f16(score0, score1, score2, score3, v39, v40, v41, v42, v469, v470, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v39, v40, v41, v42, v471, v472, score4, score5, score6, score7);
-        u32 v473, v474, v475, v476;
-        ldmatrix<4576>(v473, v474, v475, v476, key_row);
-        mma_f16(score8, score9, score10, score11, v39, v40, v41, v42, v473, v474, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v39, v40, v41, v42, v475, v476, score12, score13, score14, score15);
-        u32 v477, v478, v479, v480;
-        ldmatrix<8928>(v477, v478, v479, v480, key_row);
-        mma_f16(score16, score17, score18, score19, v39, v40, v41, v42, v477, v478, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v39, v40, v41, v42, v479, v480, score20, score21, score22, score23);
-        u32 v481, v482, v483, v484;
-        ldmatrix<13280>(v481, v482, v483, v484, key_row);
-        mma_f16(score24, score25, score26, score27, v39, v40, v41, v42, v481, v482, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v39, v40, v41, v42, v483, v484, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v485 = rcp(softcap) * 2.88539f;
-          const float v486 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v485) + 1.0f), v486, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v485) + 1.0f), v486, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v485) + 1.0f), v486, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v485) + 1.0f), v486, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v485) + 1.0f), v486, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v485) + 1.0f), v486, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v485) + 1.0f), v486, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v485) + 1.0f), v486, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v485) + 1.0f), v486, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v485) + 1.0f), v486, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v485) + 1.0f), v486, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v485) + 1.0f), v486, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v485) + 1.0f), v486, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v485) + 1.0f), v486, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v485) + 1.0f), v486, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v485) + 1.0f), v486, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v485) + 1.0f), v486, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v485) + 1.0f), v486, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v485) + 1.0f), v486, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v485) + 1.0f), v486, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v485) + 1.0f), v486, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v485) + 1.0f), v486, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v485) + 1.0f), v486, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v485) + 1.0f), v486, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v485) + 1.0f), v486, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v485) + 1.0f), v486, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v485) + 1.0f), v486, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v485) + 1.0f), v486, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v485) + 1.0f), v486, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v485) + 1.0f), v486, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v485) + 1.0f), v486, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v485) + 1.0f), v486, softcap);
+            // Outputs: weights times values.
+            const u32 value_row = (lane & 15) * 272 + v315 * 16 + v316;
+            u32 v455, v456, v457, v458;
+            ldmatrix_trans<17408>(v455, v456, v457, v458, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v447, v448, v449, v450, v455, v456, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v447, v448, v449, v450, v457, v458, out1_0, out1_1, out1_2, out1_3);
+            u32 v459, v460, v461, v462;
+            ldmatrix_trans<17440>(v459, v460, v461, v462, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v447, v448, v449, v450, v459, v460, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v447, v448, v449, v450, v461, v462, out3_0, out3_1, out3_2, out3_3);
+            u32 v463, v464, v465, v466;
+            ldmatrix_trans<17472>(v463, v464, v465, v466, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v447, v448, v449, v450, v463, v464, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v447, v448, v449, v450, v465, v466, out5_0, out5_1, out5_2, out5_3);
+            u32 v467, v468, v469, v470;
+            ldmatrix_trans<17504>(v467, v468, v469, v470, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v447, v448, v449, v450, v467, v468, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v447, v448, v449, v450, v469, v470, out7_0, out7_1, out7_2, out7_3);
+            u32 v471, v472, v473, v474;
+            ldmatrix_trans<17536>(v471, v472, v473, v474, value_row);
+            mma_f16(out8_0, out8_1, out8_2, out8_3, v447, v448, v449, v450, v471, v472, out8_0, out8_1, out8_2, out8_3);
+            mma_f16(out9_0, out9_1, out9_2, out9_3, v447, v448, v449, v450, v473, v474, out9_0, out9_1, out9_2, out9_3);
+            u32 v475, v476, v477, v478;
+            ldmatrix_trans<17568>(v475, v476, v477, v478, value_row);
+            mma_f16(out10_0, out10_1, out10_2, out10_3, v447, v448, v449, v450, v475, v476, out10_0, out10_1, out10_2,
+                out10_3);
+            mma_f16(out11_0, out11_1, out11_2, out11_3, v447, v448, v449, v450, v477, v478, out11_0, out11_1, out11_2,
+                out11_3);
+            u32 v479, v480, v481, v482;
+            ldmatrix_trans<17600>(v479, v480, v481, v482, value_row);
+            mma_f16(out12_0, out12_1, out12_2, out12_3, v447, v448, v449, v450, v479, v480, out12_0, out12_1, out12_2,
+                out12_3);
+            mma_f16(out13_0, out13_1, out13_2, out13_3, v447, v448, v449, v450, v481, v482, out13_0, out13_1, out13_2,
+                out13_3);
+            u32 v483, v484, v485, v486;
+            ldmatrix_trans<17632>(v483, v484, v485, v486, value_row);
+            mma_f16(out14_0, out14_1, out14_2, out14_3, v447, v448, v449, v450, v483, v484, out14_0, out14_1, out14_2,
+                out14_3);
+            mma_f16(out15_0, out15_1, out15_2, out15_3, v447, v448, v449, v450, v485, v486, out15_0, out15_1, out15_2,
+                out15_3);
+            u32 v487, v488, v489, v490;
+            ldmatrix_trans<21760>(v487, v488, v489, v490, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v451, v452, v453, v454, v487, v488, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v451, v452, v453, v454, v489, v490, out1_0, out1_1, out1_2, out1_3);
+            u32 v491, v492, v493, v494;
+            ldmatrix_trans<21792>(v491, v492, v493, v494, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v451, v452, v453, v454, v491, v492, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v451, v452, v453, v454, v493, v494, out3_0, out3_1, out3_2, out3_3);
+            u32 v495, v496, v497, v498;
+            ldmatrix_trans<21824>(v495, v496, v497, v498, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v451, v452, v453, v454, v495, v496, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v451, v452, v453, v454, v497, v498, out5_0, out5_1, out5_2, out5_3);
+            u32 v499, v500, v501, v502;
+            ldmatrix_trans<21856>(v499, v500, v501, v502, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v451, v452, v453, v454, v499, v500, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v451, v452, v453, v454, v501, v502, out7_0, out7_1, out7_2, out7_3);
+            u32 v503, v504, v505, v506;
+            ldmatrix_trans<21888>(v503, v504, v505, v506, value_row);
+            mma_f16(out8_0, out8_1, out8_2, out8_3, v451, v452, v453, v454, v503, v504, out8_0, out8_1, out8_2, out8_3);
+            mma_f16(out9_0, out9_1, out9_2, out9_3, v451, v452, v453, v454, v505, v506, out9_0, out9_1, out9_2, out9_3);
+            u32 v507, v508, v509, v510;
+            ldmatrix_trans<21920>(v507, v508, v509, v510, value_row);
+            mma_f16(out10_0, out10_1, out10_2, out10_3, v451, v452, v453, v454, v507, v508, out10_0, out10_1, out10_2,
+                out10_3);
+            mma_f16(out11_0, out11_1, out11_2, out11_3, v451, v452, v453, v454, v509, v510, out11_0, out11_1, out11_2,
+                out11_3);
+            u32 v511, v512, v513, v514;
+            ldmatrix_trans<21952>(v511, v512, v513, v514, value_row);
+            mma_f16(out12_0, out12_1, out12_2, out12_3, v451, v452, v453, v454, v511, v512, out12_0, out12_1, out12_2,
+                out12_3);
+            mma_f16(out13_0, out13_1, out13_2, out13_3, v451, v452, v453, v454, v513, v514, out13_0, out13_1, out13_2,
+                out13_3);
+            u32 v515, v516, v517, v518;
+            ldmatrix_trans<21984>(v515, v516, v517, v518, value_row);
+            mma_f16(out14_0, out14_1, out14_2, out14_3, v451, v452, v453, v454, v515, v516, out14_0, out14_1, out14_2,
+                out14_3);
+            mma_f16(out15_0, out15_1, out15_2, out15_3, v451, v452, v453, v454, v517, v518, out15_0, out15_1, out15_2,
+                out15_3);
+          }
         }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v487 = cold_from + first;
-        const bool v488 = int(first) < int(cold_count) && (int(v46) <= int(v487) && int(v487) < int(v47));
-        const bool v489 = v488 && int(v487) < int(own_tile) && int((own_tile - v487 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v489) {
-          const u32 v490 = v487 * 16 + t * 2;
-          const u32 v491 = v488 ? position0 - v490 : 0xffffffffu;
-          seen0 = 0 <= int(v491) && int(v491) < int(reach) ? score0 : -INFINITY;
-          const u32 v492 = v491 - 1;
-          seen1 = 0 <= int(v492) && int(v492) < int(reach) ? score1 : -INFINITY;
-          const u32 v493 = v488 ? position1 - v490 : 0xffffffffu;
-          seen2 = 0 <= int(v493) && int(v493) < int(reach) ? score2 : -INFINITY;
-          const u32 v494 = v493 - 1;
-          seen3 = 0 <= int(v494) && int(v494) < int(reach) ? score3 : -INFINITY;
-          const u32 v495 = v491 - 8;
-          seen4 = 0 <= int(v495) && int(v495) < int(reach) ? score4 : -INFINITY;
-          const u32 v496 = v491 - 9;
-          seen5 = 0 <= int(v496) && int(v496) < int(reach) ? score5 : -INFINITY;
-          const u32 v497 = v493 - 8;
-          seen6 = 0 <= int(v497) && int(v497) < int(reach) ? score6 : -INFINITY;
-          const u32 v498 = v493 - 9;
-          seen7 = 0 <= int(v498) && int(v498) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v499 = first + 1;
-        const u32 v500 = cold_from + v499;
-        const bool v501 = int(v499) < int(cold_count) && (int(v46) <= int(v500) && int(v500) < int(v47));
-        const bool v502 = v501 && int(v500) < int(own_tile) && int((own_tile - v500 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v502) {
-          const u32 v503 = v500 * 16 + t * 2;
-          const u32 v504 = v501 ? position0 - v503 : 0xffffffffu;
-          seen8 = 0 <= int(v504) && int(v504) < int(reach) ? score8 : -INFINITY;
-          const u32 v505 = v504 - 1;
-          seen9 = 0 <= int(v505) && int(v505) < int(reach) ? score9 : -INFINITY;
-          const u32 v506 = v501 ? position1 - v503 : 0xffffffffu;
-          seen10 = 0 <= int(v506) && int(v506) < int(reach) ? score10 : -INFINITY;
-          const u32 v507 = v506 - 1;
-          seen11 = 0 <= int(v507) && int(v507) < int(reach) ? score11 : -INFINITY;
-          const u32 v508 = v504 - 8;
-          seen12 = 0 <= int(v508) && int(v508) < int(reach) ? score12 : -INFINITY;
-          const u32 v509 = v504 - 9;
-          seen13 = 0 <= int(v509) && int(v509) < int(reach) ? score13 : -INFINITY;
-          const u32 v510 = v506 - 8;
-          seen14 = 0 <= int(v510) && int(v510) < int(reach) ? score14 : -INFINITY;
-          const u32 v511 = v506 - 9;
-          seen15 = 0 <= int(v511) && int(v511) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v512 = first + 2;
-        const u32 v513 = cold_from + v512;
-        const bool v514 = int(v512) < int(cold_count) && (int(v46) <= int(v513) && int(v513) < int(v47));
-        const bool v515 = v514 && int(v513) < int(own_tile) && int((own_tile - v513 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v515) {
-          const u32 v516 = v513 * 16 + t * 2;
-          const u32 v517 = v514 ? position0 - v516 : 0xffffffffu;
-          seen16 = 0 <= int(v517) && int(v517) < int(reach) ? score16 : -INFINITY;
-          const u32 v518 = v517 - 1;
-          seen17 = 0 <= int(v518) && int(v518) < int(reach) ? score17 : -INFINITY;
-          const u32 v519 = v514 ? position1 - v516 : 0xffffffffu;
-          seen18 = 0 <= int(v519) && int(v519) < int(reach) ? score18 : -INFINITY;
-          const u32 v520 = v519 - 1;
-          seen19 = 0 <= int(v520) && int(v520) < int(reach) ? score19 : -INFINITY;
-          const u32 v521 = v517 - 8;
-          seen20 = 0 <= int(v521) && int(v521) < int(reach) ? score20 : -INFINITY;
-          const u32 v522 = v517 - 9;
-          seen21 = 0 <= int(v522) && int(v522) < int(reach) ? score21 : -INFINITY;
-          const u32 v523 = v519 - 8;
-          seen22 = 0 <= int(v523) && int(v523) < int(reach) ? score22 : -INFINITY;
-          const u32 v524 = v519 - 9;
-          seen23 = 0 <= int(v524) && int(v524) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v525 = first + 3;
-        const u32 v526 = cold_from + v525;
-        const bool v527 = int(v525) < int(cold_count) && (int(v46) <= int(v526) && int(v526) < int(v47));
-        const bool v528 = v527 && int(v526) < int(own_tile) && int((own_tile - v526 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v528) {
-          const u32 v529 = v526 * 16 + t * 2;
-          const u32 v530 = v527 ? position0 - v529 : 0xffffffffu;
-          seen24 = 0 <= int(v530) && int(v530) < int(reach) ? score24 : -INFINITY;
-          const u32 v531 = v530 - 1;
-          seen25 = 0 <= int(v531) && int(v531) < int(reach) ? score25 : -INFINITY;
-          const u32 v532 = v527 ? position1 - v529 : 0xffffffffu;
-          seen26 = 0 <= int(v532) && int(v532) < int(reach) ? score26 : -INFINITY;
-          const u32 v533 = v532 - 1;
-          seen27 = 0 <= int(v533) && int(v533) < int(reach) ? score27 : -INFINITY;
-          const u32 v534 = v530 - 8;
-          seen28 = 0 <= int(v534) && int(v534) < int(reach) ? score28 : -INFINITY;
-          const u32 v535 = v530 - 9;
-          seen29 = 0 <= int(v535) && int(v535) < int(reach) ? score29 : -INFINITY;
-          const u32 v536 = v532 - 8;
-          seen30 = 0 <= int(v536) && int(v536) < int(reach) ? score30 : -INFINITY;
-          const u32 v537 = v532 - 9;
-          seen31 = 0 <= int(v537) && int(v537) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v538 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v539 = fmaxf(fmaxf(v538, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v540 = fmaxf(fmaxf(v539, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v541 = fmaxf(fmaxf(v540, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v542 = shfl_xor(as_int(v541), 1);
-        const float v543 = fmaxf(v541, as_float(v542));
-        const u32 v544 = shfl_xor(as_int(v543), 2);
-        const float raised = fmaxf(v543, as_float(v544));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v545 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v546 = fmaxf(fmaxf(v545, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v547 = fmaxf(fmaxf(v546, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v548 = fmaxf(fmaxf(v547, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v549 = shfl_xor(as_int(v548), 1);
-        const float v550 = fmaxf(v548, as_float(v549));
-        const u32 v551 = shfl_xor(as_int(v550), 2);
-        const float raised_2 = fmaxf(v550, as_float(v551));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v552 = pack_bf16(weight, weight_2);
-        const u32 v553 = pack_bf16(weight_17, weight_18);
-        const u32 v554 = pack_bf16(weight_3, weight_4);
-        const u32 v555 = pack_bf16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 272 + v356 * 16;
-        u32 v556, v557, v558, v559;
-        ldmatrix_trans<17408>(v556, v557, v558, v559, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v552, v553, v554, v555, v556, v557, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v552, v553, v554, v555, v558, v559, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v560, v561, v562, v563;
-        ldmatrix_trans<17440>(v560, v561, v562, v563, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v552, v553, v554, v555, v560, v561, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v552, v553, v554, v555, v562, v563, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v564, v565, v566, v567;
-        ldmatrix_trans<17472>(v564, v565, v566, v567, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v552, v553, v554, v555, v564, v565, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v552, v553, v554, v555, v566, v567, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v568, v569, v570, v571;
-        ldmatrix_trans<17504>(v568, v569, v570, v571, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v552, v553, v554, v555, v568, v569, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v552, v553, v554, v555, v570, v571, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        u32 v572, v573, v574, v575;
-        ldmatrix_trans<17536>(v572, v573, v574, v575, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v552, v553, v554, v555, v572, v573, out8_0 * factor, out8_1 * factor,
-            out8_2 * factor_2, out8_3 * factor_2);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v552, v553, v554, v555, v574, v575, out9_0 * factor, out9_1 * factor,
-            out9_2 * factor_2, out9_3 * factor_2);
-        u32 v576, v577, v578, v579;
-        ldmatrix_trans<17568>(v576, v577, v578, v579, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v552, v553, v554, v555, v576, v577, out10_0 * factor,
-            out10_1 * factor, out10_2 * factor_2, out10_3 * factor_2);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v552, v553, v554, v555, v578, v579, out11_0 * factor,
-            out11_1 * factor, out11_2 * factor_2, out11_3 * factor_2);
-        u32 v580, v581, v582, v583;
-        ldmatrix_trans<17600>(v580, v581, v582, v583, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v552, v553, v554, v555, v580, v581, out12_0 * factor,
-            out12_1 * factor, out12_2 * factor_2, out12_3 * factor_2);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v552, v553, v554, v555, v582, v583, out13_0 * factor,
-            out13_1 * factor, out13_2 * factor_2, out13_3 * factor_2);
-        u32 v584, v585, v586, v587;
-        ldmatrix_trans<17632>(v584, v585, v586, v587, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v552, v553, v554, v555, v584, v585, out14_0 * factor,
-            out14_1 * factor, out14_2 * factor_2, out14_3 * factor_2);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v552, v553, v554, v555, v586, v587, out15_0 * factor,
-            out15_1 * factor, out15_2 * factor_2, out15_3 * factor_2);
-        const u32 v588 = pack_bf16(weight_5, weight_6);
-        const u32 v589 = pack_bf16(weight_21, weight_22);
-        const u32 v590 = pack_bf16(weight_7, weight_8);
-        const u32 v591 = pack_bf16(weight_23, weight_24);
-        u32 v592, v593, v594, v595;
-        ldmatrix_trans<21760>(v592, v593, v594, v595, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v588, v589, v590, v591, v592, v593, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v588, v589, v590, v591, v594, v595, out1_0, out1_1, out1_2, out1_3);
-        u32 v596, v597, v598, v599;
-        ldmatrix_trans<21792>(v596, v597, v598, v599, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v588, v589, v590, v591, v596, v597, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v588, v589, v590, v591, v598, v599, out3_0, out3_1, out3_2, out3_3);
-        u32 v600, v601, v602, v603;
-        ldmatrix_trans<21824>(v600, v601, v602, v603, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v588, v589, v590, v591, v600, v601, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v588, v589, v590, v591, v602, v603, out5_0, out5_1, out5_2, out5_3);
-        u32 v604, v605, v606, v607;
-        ldmatrix_trans<21856>(v604, v605, v606, v607, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v588, v589, v590, v591, v604, v605, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v588, v589, v590, v591, v606, v607, out7_0, out7_1, out7_2, out7_3);
-        u32 v608, v609, v610, v611;
-        ldmatrix_trans<21888>(v608, v609, v610, v611, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v588, v589, v590, v591, v608, v609, out8_0, out8_1, out8_2, out8_3);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v588, v589, v590, v591, v610, v611, out9_0, out9_1, out9_2, out9_3);
-        u32 v612, v613, v614, v615;
-        ldmatrix_trans<21920>(v612, v613, v614, v615, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v588, v589, v590, v591, v612, v613, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v588, v589, v590, v591, v614, v615, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v616, v617, v618, v619;
-        ldmatrix_trans<21952>(v616, v617, v618, v619, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v588, v589, v590, v591, v616, v617, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v588, v589, v590, v591, v618, v619, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v620, v621, v622, v623;
-        ldmatrix_trans<21984>(v620, v621, v622, v623, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v588, v589, v590, v591, v620, v621, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v588, v589, v590, v591, v622, v623, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v624 = pack_bf16(weight_9, weight_10);
-        const u32 v625 = pack_bf16(weight_25, weight_26);
-        const u32 v626 = pack_bf16(weight_11, weight_12);
-        const u32 v627 = pack_bf16(weight_27, weight_28);
-        u32 v628, v629, v630, v631;
-        ldmatrix_trans<26112>(v628, v629, v630, v631, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v624, v625, v626, v627, v628, v629, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v624, v625, v626, v627, v630, v631, out1_0, out1_1, out1_2, out1_3);
-        u32 v632, v633, v634, v635;
-        ldmatrix_trans<26144>(v632, v633, v634, v635, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v624, v625, v626, v627, v632, v633, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v624, v625, v626, v627, v634, v635, out3_0, out3_1, out3_2, out3_3);
-        u32 v636, v637, v638, v639;
-        ldmatrix_trans<26176>(v636, v637, v638, v639, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v624, v625, v626, v627, v636, v637, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v624, v625, v626, v627, v638, v639, out5_0, out5_1, out5_2, out5_3);
-        u32 v640, v641, v642, v643;
-        ldmatrix_trans<26208>(v640, v641, v642, v643, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v624, v625, v626, v627, v640, v641, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v624, v625, v626, v627, v642, v643, out7_0, out7_1, out7_2, out7_3);
-        u32 v644, v645, v646, v647;
-        ldmatrix_trans<26240>(v644, v645, v646, v647, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v624, v625, v626, v627, v644, v645, out8_0, out8_1, out8_2, out8_3);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v624, v625, v626, v627, v646, v647, out9_0, out9_1, out9_2, out9_3);
-        u32 v648, v649, v650, v651;
-        ldmatrix_trans<26272>(v648, v649, v650, v651, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v624, v625, v626, v627, v648, v649, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v624, v625, v626, v627, v650, v651, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v652, v653, v654, v655;
-        ldmatrix_trans<26304>(v652, v653, v654, v655, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v624, v625, v626, v627, v652, v653, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v624, v625, v626, v627, v654, v655, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v656, v657, v658, v659;
-        ldmatrix_trans<26336>(v656, v657, v658, v659, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v624, v625, v626, v627, v656, v657, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v624, v625, v626, v627, v658, v659, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v660 = pack_bf16(weight_13, weight_14);
-        const u32 v661 = pack_bf16(weight_29, weight_30);
-        const u32 v662 = pack_bf16(weight_15, weight_16);
-        const u32 v663 = pack_bf16(weight_31, weight_32);
-        u32 v664, v665, v666, v667;
-        ldmatrix_trans<30464>(v664, v665, v666, v667, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v660, v661, v662, v663, v664, v665, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v660, v661, v662, v663, v666, v667, out1_0, out1_1, out1_2, out1_3);
-        u32 v668, v669, v670, v671;
-        ldmatrix_trans<30496>(v668, v669, v670, v671, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v660, v661, v662, v663, v668, v669, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v660, v661, v662, v663, v670, v671, out3_0, out3_1, out3_2, out3_3);
-        u32 v672, v673, v674, v675;
-        ldmatrix_trans<30528>(v672, v673, v674, v675, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v660, v661, v662, v663, v672, v673, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v660, v661, v662, v663, v674, v675, out5_0, out5_1, out5_2, out5_3);
-        u32 v676, v677, v678, v679;
-        ldmatrix_trans<30560>(v676, v677, v678, v679, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v660, v661, v662, v663, v676, v677, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v660, v661, v662, v663, v678, v679, out7_0, out7_1, out7_2, out7_3);
-        u32 v680, v681, v682, v683;
-        ldmatrix_trans<30592>(v680, v681, v682, v683, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v660, v661, v662, v663, v680, v681, out8_0, out8_1, out8_2, out8_3);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v660, v661, v662, v663, v682, v683, out9_0, out9_1, out9_2, out9_3);
-        u32 v684, v685, v686, v687;
-        ldmatrix_trans<30624>(v684, v685, v686, v687, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v660, v661, v662, v663, v684, v685, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v660, v661, v662, v663, v686, v687, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v688, v689, v690, v691;
-        ldmatrix_trans<30656>(v688, v689, v690, v691, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v660, v661, v662, v663, v688, v689, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v660, v661, v662, v663, v690, v691, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v692, v693, v694, v695;
-        ldmatrix_trans<30688>(v692, v693, v694, v695, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v660, v661, v662, v663, v692, v693, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v660, v661, v662, v663, v694, v695, out15_0, out15_1, out15_2,
-            out15_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
       }
     } else {
       out0_0 = 0.0f;
@@ -1366,749 +1186,77 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_fp8_fp8_p16(
       out15_1 = 0.0f;
       out15_2 = 0.0f;
       out15_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
     }
-    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-    const u32 exact_stride = exact_page_bytes * kv_heads;
-    char* v696 = tables + u64(v2) * 4;
-    const u32 in_sink = imax(imin(sink_pages, v48) - oldest, 0);
-    const u32 recent = imax(imax(v44 - exact_age, sink_pages), oldest);
-    const u32 v697 = imax(v45 - exact_age, sink_pages);
-    const u32 exact_count = 0 < int(exact_age) ? in_sink + imax(v48 - recent, 0) : 0;
-    if (0 < int(exact_count)) {
-      // The exact tiles.
-      const u32 v698 = warp >> 1;
-      const u32 v699 = exact_count - 1;
-      const u32 v700 = imin(v698, v699);
-      const u32 v701 = recent - in_sink;
-      const u32 v702 = load1(v696 + u64(v700 + (int(v700) < int(in_sink) ? oldest : v701)) * 4);
-      char* page = exact_first + u64(v702) * exact_stride;
-      const bool v703 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11,
-          packed12, packed13, packed14, packed15, packed16, packed17, packed18, packed19, packed20, packed21, packed22,
-          packed23, packed24, packed25, packed26, packed27, packed28, packed29, packed30, packed31;
-      if (v703) {
-        char* v704 = page + u64(lane) * 16;
-        stream4(packed0, packed1, packed2, packed3, v704);
-        stream4<512>(packed4, packed5, packed6, packed7, v704);
-        stream4<1024>(packed8, packed9, packed10, packed11, v704);
-        stream4<1536>(packed12, packed13, packed14, packed15, v704);
-        stream4<2048>(packed16, packed17, packed18, packed19, v704);
-        stream4<2560>(packed20, packed21, packed22, packed23, v704);
-        stream4<3072>(packed24, packed25, packed26, packed27, v704);
-        stream4<3584>(packed28, packed29, packed30, packed31, v704);
-      } else {
-        char* v705 = page + u64(lane) * 16;
-        stream4<4096>(packed0, packed1, packed2, packed3, v705);
-        stream4<4608>(packed4, packed5, packed6, packed7, v705);
-        stream4<5120>(packed8, packed9, packed10, packed11, v705);
-        stream4<5632>(packed12, packed13, packed14, packed15, v705);
-        stream4<6144>(packed16, packed17, packed18, packed19, v705);
-        stream4<6656>(packed20, packed21, packed22, packed23, v705);
-        stream4<7168>(packed24, packed25, packed26, packed27, v705);
-        stream4<7680>(packed28, packed29, packed30, packed31, v705);
-      }
-      #pragma unroll 1
-      for (u32 first = 0; int(first) < int(exact_count); first += 4) {
-        const u32 v706 = first + 4;
-        const u32 v707 = imin(v706 + v698, v699);
-        const u32 v708 = load1(v696 + u64(v707 + (int(v707) < int(in_sink) ? oldest : v701)) * 4);
-        char* page_2 = exact_first + u64(v708) * exact_stride;
-        barrier();
-
-        // Each warp expands one side of one tile.
-        if (v703) {
-          const u32 v709 = imin(first + v698, v699);
-          const u32 tokens = end - (v709 + (int(v709) < int(in_sink) ? oldest : v701)) * 16;
-          const bool v710 = int(g) < int(tokens);
-          const bool v711 = int(g + 8) < int(tokens);
-          const u32 corner = (v698 * 16 + g) * 272 + t * 4 * 2;
-          store_shared2(corner, v710 ? packed0 : 0, v710 ? packed1 : 0);
-          store_shared2<32>(corner, v710 ? packed2 : 0, v710 ? packed3 : 0);
-          store_shared2<64>(corner, v710 ? packed4 : 0, v710 ? packed5 : 0);
-          store_shared2<96>(corner, v710 ? packed6 : 0, v710 ? packed7 : 0);
-          store_shared2<128>(corner, v710 ? packed8 : 0, v710 ? packed9 : 0);
-          store_shared2<160>(corner, v710 ? packed10 : 0, v710 ? packed11 : 0);
-          store_shared2<192>(corner, v710 ? packed12 : 0, v710 ? packed13 : 0);
-          store_shared2<224>(corner, v710 ? packed14 : 0, v710 ? packed15 : 0);
-          store_shared2<2176>(corner, v711 ? packed16 : 0, v711 ? packed17 : 0);
-          store_shared2<2208>(corner, v711 ? packed18 : 0, v711 ? packed19 : 0);
-          store_shared2<2240>(corner, v711 ? packed20 : 0, v711 ? packed21 : 0);
-          store_shared2<2272>(corner, v711 ? packed22 : 0, v711 ? packed23 : 0);
-          store_shared2<2304>(corner, v711 ? packed24 : 0, v711 ? packed25 : 0);
-          store_shared2<2336>(corner, v711 ? packed26 : 0, v711 ? packed27 : 0);
-          store_shared2<2368>(corner, v711 ? packed28 : 0, v711 ? packed29 : 0);
-          store_shared2<2400>(corner, v711 ? packed30 : 0, v711 ? packed31 : 0);
-        } else {
-          const u32 v712 = imin(first + v698, v699);
-          const u32 tokens = end - (v712 + (int(v712) < int(in_sink) ? oldest : v701)) * 16;
-          const u32 v713 = t * 2;
-          const bool v714 = int(v713) < int(tokens);
-          const bool v715 = int(v713 + 1) < int(tokens);
-          const bool v716 = int(v713 + 8) < int(tokens);
-          const bool v717 = int(v713 + 9) < int(tokens);
-          const u32 corner = (v698 * 16 + v713) * 272 + g * 4 * 2;
-          store_shared2<17408>(corner, v714 ? packed0 : 0, v714 ? packed1 : 0);
-          store_shared2<17680>(corner, v715 ? packed2 : 0, v715 ? packed3 : 0);
-          store_shared2<17472>(corner, v714 ? packed4 : 0, v714 ? packed5 : 0);
-          store_shared2<17744>(corner, v715 ? packed6 : 0, v715 ? packed7 : 0);
-          store_shared2<17536>(corner, v714 ? packed8 : 0, v714 ? packed9 : 0);
-          store_shared2<17808>(corner, v715 ? packed10 : 0, v715 ? packed11 : 0);
-          store_shared2<17600>(corner, v714 ? packed12 : 0, v714 ? packed13 : 0);
-          store_shared2<17872>(corner, v715 ? packed14 : 0, v715 ? packed15 : 0);
-          store_shared2<19584>(corner, v716 ? packed16 : 0, v716 ? packed17 : 0);
-          store_shared2<19856>(corner, v717 ? packed18 : 0, v717 ? packed19 : 0);
-          store_shared2<19648>(corner, v716 ? packed20 : 0, v716 ? packed21 : 0);
-          store_shared2<19920>(corner, v717 ? packed22 : 0, v717 ? packed23 : 0);
-          store_shared2<19712>(corner, v716 ? packed24 : 0, v716 ? packed25 : 0);
-          store_shared2<19984>(corner, v717 ? packed26 : 0, v717 ? packed27 : 0);
-          store_shared2<19776>(corner, v716 ? packed28 : 0, v716 ? packed29 : 0);
-          store_shared2<20048>(corner, v717 ? packed30 : 0, v717 ? packed31 : 0);
-        }
-        barrier();
-        if (int(v706) < int(exact_count)) {
-          if (v703) {
-            char* v718 = page_2 + u64(lane) * 16;
-            stream4(packed0, packed1, packed2, packed3, v718);
-            stream4<512>(packed4, packed5, packed6, packed7, v718);
-            stream4<1024>(packed8, packed9, packed10, packed11, v718);
-            stream4<1536>(packed12, packed13, packed14, packed15, v718);
-            stream4<2048>(packed16, packed17, packed18, packed19, v718);
-            stream4<2560>(packed20, packed21, packed22, packed23, v718);
-            stream4<3072>(packed24, packed25, packed26, packed27, v718);
-            stream4<3584>(packed28, packed29, packed30, packed31, v718);
-          } else {
-            char* v719 = page_2 + u64(lane) * 16;
-            stream4<4096>(packed0, packed1, packed2, packed3, v719);
-            stream4<4608>(packed4, packed5, packed6, packed7, v719);
-            stream4<5120>(packed8, packed9, packed10, packed11, v719);
-            stream4<5632>(packed12, packed13, packed14, packed15, v719);
-            stream4<6144>(packed16, packed17, packed18, packed19, v719);
-            stream4<6656>(packed20, packed21, packed22, packed23, v719);
-            stream4<7168>(packed24, packed25, packed26, packed27, v719);
-            stream4<7680>(packed28, packed29, packed30, packed31, v719);
-          }
-        }
-
-        // Scores: queries times keys.
-        const u32 v720 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v720 * 8) * 272 + ((lane >> 3) & 1) * 16;
-        u32 v721, v722, v723, v724;
-        ldmatrix(v721, v722, v723, v724, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v11, v12, v13, v14, v721, v722, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v11, v12, v13, v14, v723, v724, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v725, v726, v727, v728;
-        ldmatrix<4352>(v725, v726, v727, v728, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v11, v12, v13, v14, v725, v726, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v11, v12, v13, v14, v727, v728, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v729, v730, v731, v732;
-        ldmatrix<8704>(v729, v730, v731, v732, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v11, v12, v13, v14, v729, v730, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v11, v12, v13, v14, v731, v732, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v733, v734, v735, v736;
-        ldmatrix<13056>(v733, v734, v735, v736, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v11, v12, v13, v14, v733, v734, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v11, v12, v13, v14, v735, v736, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v737, v738, v739, v740;
-        ldmatrix<32>(v737, v738, v739, v740, key_row);
-        mma_f16(score0, score1, score2, score3, v15, v16, v17, v18, v737, v738, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v15, v16, v17, v18, v739, v740, score4, score5, score6, score7);
-        u32 v741, v742, v743, v744;
-        ldmatrix<4384>(v741, v742, v743, v744, key_row);
-        mma_f16(score8, score9, score10, score11, v15, v16, v17, v18, v741, v742, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v15, v16, v17, v18, v743, v744, score12, score13, score14, score15);
-        u32 v745, v746, v747, v748;
-        ldmatrix<8736>(v745, v746, v747, v748, key_row);
-        mma_f16(score16, score17, score18, score19, v15, v16, v17, v18, v745, v746, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v15, v16, v17, v18, v747, v748, score20, score21, score22, score23);
-        u32 v749, v750, v751, v752;
-        ldmatrix<13088>(v749, v750, v751, v752, key_row);
-        mma_f16(score24, score25, score26, score27, v15, v16, v17, v18, v749, v750, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v15, v16, v17, v18, v751, v752, score28, score29, score30, score31);
-        u32 v753, v754, v755, v756;
-        ldmatrix<64>(v753, v754, v755, v756, key_row);
-        mma_f16(score0, score1, score2, score3, v19, v20, v21, v22, v753, v754, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v19, v20, v21, v22, v755, v756, score4, score5, score6, score7);
-        u32 v757, v758, v759, v760;
-        ldmatrix<4416>(v757, v758, v759, v760, key_row);
-        mma_f16(score8, score9, score10, score11, v19, v20, v21, v22, v757, v758, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v19, v20, v21, v22, v759, v760, score12, score13, score14, score15);
-        u32 v761, v762, v763, v764;
-        ldmatrix<8768>(v761, v762, v763, v764, key_row);
-        mma_f16(score16, score17, score18, score19, v19, v20, v21, v22, v761, v762, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v19, v20, v21, v22, v763, v764, score20, score21, score22, score23);
-        u32 v765, v766, v767, v768;
-        ldmatrix<13120>(v765, v766, v767, v768, key_row);
-        mma_f16(score24, score25, score26, score27, v19, v20, v21, v22, v765, v766, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v19, v20, v21, v22, v767, v768, score28, score29, score30, score31);
-        u32 v769, v770, v771, v772;
-        ldmatrix<96>(v769, v770, v771, v772, key_row);
-        mma_f16(score0, score1, score2, score3, v23, v24, v25, v26, v769, v770, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v23, v24, v25, v26, v771, v772, score4, score5, score6, score7);
-        u32 v773, v774, v775, v776;
-        ldmatrix<4448>(v773, v774, v775, v776, key_row);
-        mma_f16(score8, score9, score10, score11, v23, v24, v25, v26, v773, v774, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v23, v24, v25, v26, v775, v776, score12, score13, score14, score15);
-        u32 v777, v778, v779, v780;
-        ldmatrix<8800>(v777, v778, v779, v780, key_row);
-        mma_f16(score16, score17, score18, score19, v23, v24, v25, v26, v777, v778, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v23, v24, v25, v26, v779, v780, score20, score21, score22, score23);
-        u32 v781, v782, v783, v784;
-        ldmatrix<13152>(v781, v782, v783, v784, key_row);
-        mma_f16(score24, score25, score26, score27, v23, v24, v25, v26, v781, v782, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v23, v24, v25, v26, v783, v784, score28, score29, score30, score31);
-        u32 v785, v786, v787, v788;
-        ldmatrix<128>(v785, v786, v787, v788, key_row);
-        mma_f16(score0, score1, score2, score3, v27, v28, v29, v30, v785, v786, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v27, v28, v29, v30, v787, v788, score4, score5, score6, score7);
-        u32 v789, v790, v791, v792;
-        ldmatrix<4480>(v789, v790, v791, v792, key_row);
-        mma_f16(score8, score9, score10, score11, v27, v28, v29, v30, v789, v790, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v27, v28, v29, v30, v791, v792, score12, score13, score14, score15);
-        u32 v793, v794, v795, v796;
-        ldmatrix<8832>(v793, v794, v795, v796, key_row);
-        mma_f16(score16, score17, score18, score19, v27, v28, v29, v30, v793, v794, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v27, v28, v29, v30, v795, v796, score20, score21, score22, score23);
-        u32 v797, v798, v799, v800;
-        ldmatrix<13184>(v797, v798, v799, v800, key_row);
-        mma_f16(score24, score25, score26, score27, v27, v28, v29, v30, v797, v798, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v27, v28, v29, v30, v799, v800, score28, score29, score30, score31);
-        u32 v801, v802, v803, v804;
-        ldmatrix<160>(v801, v802, v803, v804, key_row);
-        mma_f16(score0, score1, score2, score3, v31, v32, v33, v34, v801, v802, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v31, v32, v33, v34, v803, v804, score4, score5, score6, score7);
-        u32 v805, v806, v807, v808;
-        ldmatrix<4512>(v805, v806, v807, v808, key_row);
-        mma_f16(score8, score9, score10, score11, v31, v32, v33, v34, v805, v806, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v31, v32, v33, v34, v807, v808, score12, score13, score14, score15);
-        u32 v809, v810, v811, v812;
-        ldmatrix<8864>(v809, v810, v811, v812, key_row);
-        mma_f16(score16, score17, score18, score19, v31, v32, v33, v34, v809, v810, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v31, v32, v33, v34, v811, v812, score20, score21, score22, score23);
-        u32 v813, v814, v815, v816;
-        ldmatrix<13216>(v813, v814, v815, v816, key_row);
-        mma_f16(score24, score25, score26, score27, v31, v32, v33, v34, v813, v814, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v31, v32, v33, v34, v815, v816, score28, score29, score30, score31);
-        u32 v817, v818, v819, v820;
-        ldmatrix<192>(v817, v818, v819, v820, key_row);
-        mma_f16(score0, score1, score2, score3, v35, v36, v37, v38, v817, v818, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v35, v36, v37, v38, v819, v820, score4, score5, score6, score7);
-        u32 v821, v822, v823, v824;
-        ldmatrix<4544>(v821, v822, v823, v824, key_row);
-        mma_f16(score8, score9, score10, score11, v35, v36, v37, v38, v821, v822, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v35, v36, v37, v38, v823, v824, score12, score13, score14, score15);
-        u32 v825, v826, v827, v828;
-        ldmatrix<8896>(v825, v826, v827, v828, key_row);
-        mma_f16(score16, score17, score18, score19, v35, v36, v37, v38, v825, v826, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v35, v36, v37, v38, v827, v828, score20, score21, score22, score23);
-        u32 v829, v830, v831, v832;
-        ldmatrix<13248>(v829, v830, v831, v832, key_row);
-        mma_f16(score24, score25, score26, score27, v35, v36, v37, v38, v829, v830, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v35, v36, v37, v38, v831, v832, score28, score29, score30, score31);
-        u32 v833, v834, v835, v836;
-        ldmatrix<224>(v833, v834, v835, v836, key_row);
-        mma_f16(score0, score1, score2, score3, v39, v40, v41, v42, v833, v834, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v39, v40, v41, v42, v835, v836, score4, score5, score6, score7);
-        u32 v837, v838, v839, v840;
-        ldmatrix<4576>(v837, v838, v839, v840, key_row);
-        mma_f16(score8, score9, score10, score11, v39, v40, v41, v42, v837, v838, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v39, v40, v41, v42, v839, v840, score12, score13, score14, score15);
-        u32 v841, v842, v843, v844;
-        ldmatrix<8928>(v841, v842, v843, v844, key_row);
-        mma_f16(score16, score17, score18, score19, v39, v40, v41, v42, v841, v842, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v39, v40, v41, v42, v843, v844, score20, score21, score22, score23);
-        u32 v845, v846, v847, v848;
-        ldmatrix<13280>(v845, v846, v847, v848, key_row);
-        mma_f16(score24, score25, score26, score27, v39, v40, v41, v42, v845, v846, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v39, v40, v41, v42, v847, v848, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v849 = rcp(softcap) * 2.88539f;
-          const float v850 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v849) + 1.0f), v850, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v849) + 1.0f), v850, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v849) + 1.0f), v850, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v849) + 1.0f), v850, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v849) + 1.0f), v850, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v849) + 1.0f), v850, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v849) + 1.0f), v850, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v849) + 1.0f), v850, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v849) + 1.0f), v850, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v849) + 1.0f), v850, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v849) + 1.0f), v850, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v849) + 1.0f), v850, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v849) + 1.0f), v850, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v849) + 1.0f), v850, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v849) + 1.0f), v850, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v849) + 1.0f), v850, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v849) + 1.0f), v850, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v849) + 1.0f), v850, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v849) + 1.0f), v850, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v849) + 1.0f), v850, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v849) + 1.0f), v850, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v849) + 1.0f), v850, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v849) + 1.0f), v850, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v849) + 1.0f), v850, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v849) + 1.0f), v850, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v849) + 1.0f), v850, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v849) + 1.0f), v850, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v849) + 1.0f), v850, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v849) + 1.0f), v850, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v849) + 1.0f), v850, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v849) + 1.0f), v850, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v849) + 1.0f), v850, softcap);
-        }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v851 = first + (int(first) < int(in_sink) ? oldest : v701);
-        const bool v852 = int(first) < int(exact_count) && (int(v851) < int(sink_pages) || int(v697) <= int(v851));
-        const bool v853 = v852 && int(v851) < int(own_tile) && int((own_tile - v851 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v853) {
-          const u32 v854 = v851 * 16 + t * 2;
-          const u32 v855 = v852 ? position0 - v854 : 0xffffffffu;
-          seen0 = 0 <= int(v855) && int(v855) < int(reach) ? score0 : -INFINITY;
-          const u32 v856 = v855 - 1;
-          seen1 = 0 <= int(v856) && int(v856) < int(reach) ? score1 : -INFINITY;
-          const u32 v857 = v852 ? position1 - v854 : 0xffffffffu;
-          seen2 = 0 <= int(v857) && int(v857) < int(reach) ? score2 : -INFINITY;
-          const u32 v858 = v857 - 1;
-          seen3 = 0 <= int(v858) && int(v858) < int(reach) ? score3 : -INFINITY;
-          const u32 v859 = v855 - 8;
-          seen4 = 0 <= int(v859) && int(v859) < int(reach) ? score4 : -INFINITY;
-          const u32 v860 = v855 - 9;
-          seen5 = 0 <= int(v860) && int(v860) < int(reach) ? score5 : -INFINITY;
-          const u32 v861 = v857 - 8;
-          seen6 = 0 <= int(v861) && int(v861) < int(reach) ? score6 : -INFINITY;
-          const u32 v862 = v857 - 9;
-          seen7 = 0 <= int(v862) && int(v862) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v863 = first + 1;
-        const u32 v864 = v863 + (int(v863) < int(in_sink) ? oldest : v701);
-        const bool v865 = int(v863) < int(exact_count) && (int(v864) < int(sink_pages) || int(v697) <= int(v864));
-        const bool v866 = v865 && int(v864) < int(own_tile) && int((own_tile - v864 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v866) {
-          const u32 v867 = v864 * 16 + t * 2;
-          const u32 v868 = v865 ? position0 - v867 : 0xffffffffu;
-          seen8 = 0 <= int(v868) && int(v868) < int(reach) ? score8 : -INFINITY;
-          const u32 v869 = v868 - 1;
-          seen9 = 0 <= int(v869) && int(v869) < int(reach) ? score9 : -INFINITY;
-          const u32 v870 = v865 ? position1 - v867 : 0xffffffffu;
-          seen10 = 0 <= int(v870) && int(v870) < int(reach) ? score10 : -INFINITY;
-          const u32 v871 = v870 - 1;
-          seen11 = 0 <= int(v871) && int(v871) < int(reach) ? score11 : -INFINITY;
-          const u32 v872 = v868 - 8;
-          seen12 = 0 <= int(v872) && int(v872) < int(reach) ? score12 : -INFINITY;
-          const u32 v873 = v868 - 9;
-          seen13 = 0 <= int(v873) && int(v873) < int(reach) ? score13 : -INFINITY;
-          const u32 v874 = v870 - 8;
-          seen14 = 0 <= int(v874) && int(v874) < int(reach) ? score14 : -INFINITY;
-          const u32 v875 = v870 - 9;
-          seen15 = 0 <= int(v875) && int(v875) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v876 = first + 2;
-        const u32 v877 = v876 + (int(v876) < int(in_sink) ? oldest : v701);
-        const bool v878 = int(v876) < int(exact_count) && (int(v877) < int(sink_pages) || int(v697) <= int(v877));
-        const bool v879 = v878 && int(v877) < int(own_tile) && int((own_tile - v877 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v879) {
-          const u32 v880 = v877 * 16 + t * 2;
-          const u32 v881 = v878 ? position0 - v880 : 0xffffffffu;
-          seen16 = 0 <= int(v881) && int(v881) < int(reach) ? score16 : -INFINITY;
-          const u32 v882 = v881 - 1;
-          seen17 = 0 <= int(v882) && int(v882) < int(reach) ? score17 : -INFINITY;
-          const u32 v883 = v878 ? position1 - v880 : 0xffffffffu;
-          seen18 = 0 <= int(v883) && int(v883) < int(reach) ? score18 : -INFINITY;
-          const u32 v884 = v883 - 1;
-          seen19 = 0 <= int(v884) && int(v884) < int(reach) ? score19 : -INFINITY;
-          const u32 v885 = v881 - 8;
-          seen20 = 0 <= int(v885) && int(v885) < int(reach) ? score20 : -INFINITY;
-          const u32 v886 = v881 - 9;
-          seen21 = 0 <= int(v886) && int(v886) < int(reach) ? score21 : -INFINITY;
-          const u32 v887 = v883 - 8;
-          seen22 = 0 <= int(v887) && int(v887) < int(reach) ? score22 : -INFINITY;
-          const u32 v888 = v883 - 9;
-          seen23 = 0 <= int(v888) && int(v888) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v889 = first + 3;
-        const u32 v890 = v889 + (int(v889) < int(in_sink) ? oldest : v701);
-        const bool v891 = int(v889) < int(exact_count) && (int(v890) < int(sink_pages) || int(v697) <= int(v890));
-        const bool v892 = v891 && int(v890) < int(own_tile) && int((own_tile - v890 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v892) {
-          const u32 v893 = v890 * 16 + t * 2;
-          const u32 v894 = v891 ? position0 - v893 : 0xffffffffu;
-          seen24 = 0 <= int(v894) && int(v894) < int(reach) ? score24 : -INFINITY;
-          const u32 v895 = v894 - 1;
-          seen25 = 0 <= int(v895) && int(v895) < int(reach) ? score25 : -INFINITY;
-          const u32 v896 = v891 ? position1 - v893 : 0xffffffffu;
-          seen26 = 0 <= int(v896) && int(v896) < int(reach) ? score26 : -INFINITY;
-          const u32 v897 = v896 - 1;
-          seen27 = 0 <= int(v897) && int(v897) < int(reach) ? score27 : -INFINITY;
-          const u32 v898 = v894 - 8;
-          seen28 = 0 <= int(v898) && int(v898) < int(reach) ? score28 : -INFINITY;
-          const u32 v899 = v894 - 9;
-          seen29 = 0 <= int(v899) && int(v899) < int(reach) ? score29 : -INFINITY;
-          const u32 v900 = v896 - 8;
-          seen30 = 0 <= int(v900) && int(v900) < int(reach) ? score30 : -INFINITY;
-          const u32 v901 = v896 - 9;
-          seen31 = 0 <= int(v901) && int(v901) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v902 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v903 = fmaxf(fmaxf(v902, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v904 = fmaxf(fmaxf(v903, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v905 = fmaxf(fmaxf(v904, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v906 = shfl_xor(as_int(v905), 1);
-        const float v907 = fmaxf(v905, as_float(v906));
-        const u32 v908 = shfl_xor(as_int(v907), 2);
-        const float raised = fmaxf(v907, as_float(v908));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v909 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v910 = fmaxf(fmaxf(v909, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v911 = fmaxf(fmaxf(v910, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v912 = fmaxf(fmaxf(v911, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v913 = shfl_xor(as_int(v912), 1);
-        const float v914 = fmaxf(v912, as_float(v913));
-        const u32 v915 = shfl_xor(as_int(v914), 2);
-        const float raised_2 = fmaxf(v914, as_float(v915));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v916 = pack_f16(weight, weight_2);
-        const u32 v917 = pack_f16(weight_17, weight_18);
-        const u32 v918 = pack_f16(weight_3, weight_4);
-        const u32 v919 = pack_f16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 272 + v720 * 16;
-        u32 v920, v921, v922, v923;
-        ldmatrix_trans<17408>(v920, v921, v922, v923, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v916, v917, v918, v919, v920, v921, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v916, v917, v918, v919, v922, v923, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v924, v925, v926, v927;
-        ldmatrix_trans<17440>(v924, v925, v926, v927, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v916, v917, v918, v919, v924, v925, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v916, v917, v918, v919, v926, v927, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v928, v929, v930, v931;
-        ldmatrix_trans<17472>(v928, v929, v930, v931, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v916, v917, v918, v919, v928, v929, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v916, v917, v918, v919, v930, v931, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v932, v933, v934, v935;
-        ldmatrix_trans<17504>(v932, v933, v934, v935, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v916, v917, v918, v919, v932, v933, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v916, v917, v918, v919, v934, v935, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        u32 v936, v937, v938, v939;
-        ldmatrix_trans<17536>(v936, v937, v938, v939, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v916, v917, v918, v919, v936, v937, out8_0 * factor, out8_1 * factor,
-            out8_2 * factor_2, out8_3 * factor_2);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v916, v917, v918, v919, v938, v939, out9_0 * factor, out9_1 * factor,
-            out9_2 * factor_2, out9_3 * factor_2);
-        u32 v940, v941, v942, v943;
-        ldmatrix_trans<17568>(v940, v941, v942, v943, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v916, v917, v918, v919, v940, v941, out10_0 * factor,
-            out10_1 * factor, out10_2 * factor_2, out10_3 * factor_2);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v916, v917, v918, v919, v942, v943, out11_0 * factor,
-            out11_1 * factor, out11_2 * factor_2, out11_3 * factor_2);
-        u32 v944, v945, v946, v947;
-        ldmatrix_trans<17600>(v944, v945, v946, v947, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v916, v917, v918, v919, v944, v945, out12_0 * factor,
-            out12_1 * factor, out12_2 * factor_2, out12_3 * factor_2);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v916, v917, v918, v919, v946, v947, out13_0 * factor,
-            out13_1 * factor, out13_2 * factor_2, out13_3 * factor_2);
-        u32 v948, v949, v950, v951;
-        ldmatrix_trans<17632>(v948, v949, v950, v951, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v916, v917, v918, v919, v948, v949, out14_0 * factor,
-            out14_1 * factor, out14_2 * factor_2, out14_3 * factor_2);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v916, v917, v918, v919, v950, v951, out15_0 * factor,
-            out15_1 * factor, out15_2 * factor_2, out15_3 * factor_2);
-        const u32 v952 = pack_f16(weight_5, weight_6);
-        const u32 v953 = pack_f16(weight_21, weight_22);
-        const u32 v954 = pack_f16(weight_7, weight_8);
-        const u32 v955 = pack_f16(weight_23, weight_24);
-        u32 v956, v957, v958, v959;
-        ldmatrix_trans<21760>(v956, v957, v958, v959, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v952, v953, v954, v955, v956, v957, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v952, v953, v954, v955, v958, v959, out1_0, out1_1, out1_2, out1_3);
-        u32 v960, v961, v962, v963;
-        ldmatrix_trans<21792>(v960, v961, v962, v963, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v952, v953, v954, v955, v960, v961, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v952, v953, v954, v955, v962, v963, out3_0, out3_1, out3_2, out3_3);
-        u32 v964, v965, v966, v967;
-        ldmatrix_trans<21824>(v964, v965, v966, v967, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v952, v953, v954, v955, v964, v965, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v952, v953, v954, v955, v966, v967, out5_0, out5_1, out5_2, out5_3);
-        u32 v968, v969, v970, v971;
-        ldmatrix_trans<21856>(v968, v969, v970, v971, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v952, v953, v954, v955, v968, v969, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v952, v953, v954, v955, v970, v971, out7_0, out7_1, out7_2, out7_3);
-        u32 v972, v973, v974, v975;
-        ldmatrix_trans<21888>(v972, v973, v974, v975, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v952, v953, v954, v955, v972, v973, out8_0, out8_1, out8_2, out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v952, v953, v954, v955, v974, v975, out9_0, out9_1, out9_2, out9_3);
-        u32 v976, v977, v978, v979;
-        ldmatrix_trans<21920>(v976, v977, v978, v979, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v952, v953, v954, v955, v976, v977, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v952, v953, v954, v955, v978, v979, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v980, v981, v982, v983;
-        ldmatrix_trans<21952>(v980, v981, v982, v983, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v952, v953, v954, v955, v980, v981, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v952, v953, v954, v955, v982, v983, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v984, v985, v986, v987;
-        ldmatrix_trans<21984>(v984, v985, v986, v987, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v952, v953, v954, v955, v984, v985, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v952, v953, v954, v955, v986, v987, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v988 = pack_f16(weight_9, weight_10);
-        const u32 v989 = pack_f16(weight_25, weight_26);
-        const u32 v990 = pack_f16(weight_11, weight_12);
-        const u32 v991 = pack_f16(weight_27, weight_28);
-        u32 v992, v993, v994, v995;
-        ldmatrix_trans<26112>(v992, v993, v994, v995, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v988, v989, v990, v991, v992, v993, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v988, v989, v990, v991, v994, v995, out1_0, out1_1, out1_2, out1_3);
-        u32 v996, v997, v998, v999;
-        ldmatrix_trans<26144>(v996, v997, v998, v999, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v988, v989, v990, v991, v996, v997, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v988, v989, v990, v991, v998, v999, out3_0, out3_1, out3_2, out3_3);
-        u32 v1000, v1001, v1002, v1003;
-        ldmatrix_trans<26176>(v1000, v1001, v1002, v1003, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v988, v989, v990, v991, v1000, v1001, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v988, v989, v990, v991, v1002, v1003, out5_0, out5_1, out5_2, out5_3);
-        u32 v1004, v1005, v1006, v1007;
-        ldmatrix_trans<26208>(v1004, v1005, v1006, v1007, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v988, v989, v990, v991, v1004, v1005, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v988, v989, v990, v991, v1006, v1007, out7_0, out7_1, out7_2, out7_3);
-        u32 v1008, v1009, v1010, v1011;
-        ldmatrix_trans<26240>(v1008, v1009, v1010, v1011, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v988, v989, v990, v991, v1008, v1009, out8_0, out8_1, out8_2, out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v988, v989, v990, v991, v1010, v1011, out9_0, out9_1, out9_2, out9_3);
-        u32 v1012, v1013, v1014, v1015;
-        ldmatrix_trans<26272>(v1012, v1013, v1014, v1015, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v988, v989, v990, v991, v1012, v1013, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v988, v989, v990, v991, v1014, v1015, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v1016, v1017, v1018, v1019;
-        ldmatrix_trans<26304>(v1016, v1017, v1018, v1019, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v988, v989, v990, v991, v1016, v1017, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v988, v989, v990, v991, v1018, v1019, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v1020, v1021, v1022, v1023;
-        ldmatrix_trans<26336>(v1020, v1021, v1022, v1023, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v988, v989, v990, v991, v1020, v1021, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v988, v989, v990, v991, v1022, v1023, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v1024 = pack_f16(weight_13, weight_14);
-        const u32 v1025 = pack_f16(weight_29, weight_30);
-        const u32 v1026 = pack_f16(weight_15, weight_16);
-        const u32 v1027 = pack_f16(weight_31, weight_32);
-        u32 v1028, v1029, v1030, v1031;
-        ldmatrix_trans<30464>(v1028, v1029, v1030, v1031, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v1024, v1025, v1026, v1027, v1028, v1029, out0_0, out0_1, out0_2,
-            out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v1024, v1025, v1026, v1027, v1030, v1031, out1_0, out1_1, out1_2,
-            out1_3);
-        u32 v1032, v1033, v1034, v1035;
-        ldmatrix_trans<30496>(v1032, v1033, v1034, v1035, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v1024, v1025, v1026, v1027, v1032, v1033, out2_0, out2_1, out2_2,
-            out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v1024, v1025, v1026, v1027, v1034, v1035, out3_0, out3_1, out3_2,
-            out3_3);
-        u32 v1036, v1037, v1038, v1039;
-        ldmatrix_trans<30528>(v1036, v1037, v1038, v1039, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v1024, v1025, v1026, v1027, v1036, v1037, out4_0, out4_1, out4_2,
-            out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v1024, v1025, v1026, v1027, v1038, v1039, out5_0, out5_1, out5_2,
-            out5_3);
-        u32 v1040, v1041, v1042, v1043;
-        ldmatrix_trans<30560>(v1040, v1041, v1042, v1043, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v1024, v1025, v1026, v1027, v1040, v1041, out6_0, out6_1, out6_2,
-            out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v1024, v1025, v1026, v1027, v1042, v1043, out7_0, out7_1, out7_2,
-            out7_3);
-        u32 v1044, v1045, v1046, v1047;
-        ldmatrix_trans<30592>(v1044, v1045, v1046, v1047, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v1024, v1025, v1026, v1027, v1044, v1045, out8_0, out8_1, out8_2,
-            out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v1024, v1025, v1026, v1027, v1046, v1047, out9_0, out9_1, out9_2,
-            out9_3);
-        u32 v1048, v1049, v1050, v1051;
-        ldmatrix_trans<30624>(v1048, v1049, v1050, v1051, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v1024, v1025, v1026, v1027, v1048, v1049, out10_0, out10_1,
-            out10_2, out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v1024, v1025, v1026, v1027, v1050, v1051, out11_0, out11_1,
-            out11_2, out11_3);
-        u32 v1052, v1053, v1054, v1055;
-        ldmatrix_trans<30656>(v1052, v1053, v1054, v1055, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v1024, v1025, v1026, v1027, v1052, v1053, out12_0, out12_1,
-            out12_2, out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v1024, v1025, v1026, v1027, v1054, v1055, out13_0, out13_1,
-            out13_2, out13_3);
-        u32 v1056, v1057, v1058, v1059;
-        ldmatrix_trans<30688>(v1056, v1057, v1058, v1059, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v1024, v1025, v1026, v1027, v1056, v1057, out14_0, out14_1,
-            out14_2, out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v1024, v1025, v1026, v1027, v1058, v1059, out15_0, out15_1,
-            out15_2, out15_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
-      }
-    }
 
     // Leave the partial results.
-    const u32 v1060 = shfl_xor(as_int(sum0), 1);
-    const float v1061 = sum0 + as_float(v1060);
-    const u32 v1062 = shfl_xor(as_int(v1061), 2);
-    const float v1063 = v1061 + as_float(v1062);
-    if (int(start) <= int(position0) && int(position0) < int(end)) {
-      const u32 result = (first_slot + v7 * row_slots) * v8 + head;
-      char* v1064 = partials + u64(result) * 512 + u64(t) * 8;
-      store2(v1064, as_int(out0_0), as_int(out0_1));
-      store2<32>(v1064, as_int(out1_0), as_int(out1_1));
-      store2<64>(v1064, as_int(out2_0), as_int(out2_1));
-      store2<96>(v1064, as_int(out3_0), as_int(out3_1));
-      store2<128>(v1064, as_int(out4_0), as_int(out4_1));
-      store2<160>(v1064, as_int(out5_0), as_int(out5_1));
-      store2<192>(v1064, as_int(out6_0), as_int(out6_1));
-      store2<224>(v1064, as_int(out7_0), as_int(out7_1));
-      store2<256>(v1064, as_int(out8_0), as_int(out8_1));
-      store2<288>(v1064, as_int(out9_0), as_int(out9_1));
-      store2<320>(v1064, as_int(out10_0), as_int(out10_1));
-      store2<352>(v1064, as_int(out11_0), as_int(out11_1));
-      store2<384>(v1064, as_int(out12_0), as_int(out12_1));
-      store2<416>(v1064, as_int(out13_0), as_int(out13_1));
-      store2<448>(v1064, as_int(out14_0), as_int(out14_1));
-      store2<480>(v1064, as_int(out15_0), as_int(out15_1));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum0), as_int(v1063));
-      }
-    }
-    const u32 v1065 = shfl_xor(as_int(sum1), 1);
-    const float v1066 = sum1 + as_float(v1065);
-    const u32 v1067 = shfl_xor(as_int(v1066), 2);
-    const float v1068 = v1066 + as_float(v1067);
-    if (int(start) <= int(position1) && int(position1) < int(end)) {
-      const u32 result = (first_slot + v10 * row_slots) * v8 + head;
-      char* v1069 = partials + u64(result) * 512 + u64(t) * 8;
-      store2(v1069, as_int(out0_2), as_int(out0_3));
-      store2<32>(v1069, as_int(out1_2), as_int(out1_3));
-      store2<64>(v1069, as_int(out2_2), as_int(out2_3));
-      store2<96>(v1069, as_int(out3_2), as_int(out3_3));
-      store2<128>(v1069, as_int(out4_2), as_int(out4_3));
-      store2<160>(v1069, as_int(out5_2), as_int(out5_3));
-      store2<192>(v1069, as_int(out6_2), as_int(out6_3));
-      store2<224>(v1069, as_int(out7_2), as_int(out7_3));
-      store2<256>(v1069, as_int(out8_2), as_int(out8_3));
-      store2<288>(v1069, as_int(out9_2), as_int(out9_3));
-      store2<320>(v1069, as_int(out10_2), as_int(out10_3));
-      store2<352>(v1069, as_int(out11_2), as_int(out11_3));
-      store2<384>(v1069, as_int(out12_2), as_int(out12_3));
-      store2<416>(v1069, as_int(out13_2), as_int(out13_3));
-      store2<448>(v1069, as_int(out14_2), as_int(out14_3));
-      store2<480>(v1069, as_int(out15_2), as_int(out15_3));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum1), as_int(v1068));
+    #pragma unroll 1
+    for (u32 row = 0; int(row) < 2; ++row) {
+      const bool v519 = row == 0;
+      const float v520 = v519 ? reference0 : reference1;
+      const float v521 = v519 ? sum0 : sum1;
+      const u32 v522 = shfl_xor(as_int(v521), 1);
+      const float v523 = v521 + as_float(v522);
+      const u32 v524 = shfl_xor(as_int(v523), 2);
+      const float total = v523 + as_float(v524);
+      const float v525 = v519 ? out0_0 : out0_2;
+      const float v526 = v519 ? out0_1 : out0_3;
+      const float v527 = v519 ? out1_0 : out1_2;
+      const float v528 = v519 ? out1_1 : out1_3;
+      const float v529 = v519 ? out2_0 : out2_2;
+      const float v530 = v519 ? out2_1 : out2_3;
+      const float v531 = v519 ? out3_0 : out3_2;
+      const float v532 = v519 ? out3_1 : out3_3;
+      const float v533 = v519 ? out4_0 : out4_2;
+      const float v534 = v519 ? out4_1 : out4_3;
+      const float v535 = v519 ? out5_0 : out5_2;
+      const float v536 = v519 ? out5_1 : out5_3;
+      const float v537 = v519 ? out6_0 : out6_2;
+      const float v538 = v519 ? out6_1 : out6_3;
+      const float v539 = v519 ? out7_0 : out7_2;
+      const float v540 = v519 ? out7_1 : out7_3;
+      const float v541 = v519 ? out8_0 : out8_2;
+      const float v542 = v519 ? out8_1 : out8_3;
+      const float v543 = v519 ? out9_0 : out9_2;
+      const float v544 = v519 ? out9_1 : out9_3;
+      const float v545 = v519 ? out10_0 : out10_2;
+      const float v546 = v519 ? out10_1 : out10_3;
+      const float v547 = v519 ? out11_0 : out11_2;
+      const float v548 = v519 ? out11_1 : out11_3;
+      const float v549 = v519 ? out12_0 : out12_2;
+      const float v550 = v519 ? out12_1 : out12_3;
+      const float v551 = v519 ? out13_0 : out13_2;
+      const float v552 = v519 ? out13_1 : out13_3;
+      const float v553 = v519 ? out14_0 : out14_2;
+      const float v554 = v519 ? out14_1 : out14_3;
+      const float v555 = v519 ? out15_0 : out15_2;
+      const float v556 = v519 ? out15_1 : out15_3;
+      const u32 position = position0 + row * 8;
+      if (int(start) <= int(position) && int(position) < int(end)) {
+        const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
+        char* v557 = partials + u64(result) * 512 + u64(t) * 8;
+        store2(v557, as_int(v525), as_int(v526));
+        store2<32>(v557, as_int(v527), as_int(v528));
+        store2<64>(v557, as_int(v529), as_int(v530));
+        store2<96>(v557, as_int(v531), as_int(v532));
+        store2<128>(v557, as_int(v533), as_int(v534));
+        store2<160>(v557, as_int(v535), as_int(v536));
+        store2<192>(v557, as_int(v537), as_int(v538));
+        store2<224>(v557, as_int(v539), as_int(v540));
+        store2<256>(v557, as_int(v541), as_int(v542));
+        store2<288>(v557, as_int(v543), as_int(v544));
+        store2<320>(v557, as_int(v545), as_int(v546));
+        store2<352>(v557, as_int(v547), as_int(v548));
+        store2<384>(v557, as_int(v549), as_int(v550));
+        store2<416>(v557, as_int(v551), as_int(v552));
+        store2<448>(v557, as_int(v553), as_int(v554));
+        store2<480>(v557, as_int(v555), as_int(v556));
+        if (t == 0) {
+          store2(stats + u64(result) * 8, as_int(v520), as_int(total));
+        }
       }
     }
   }

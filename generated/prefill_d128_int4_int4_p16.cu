@@ -13,6 +13,12 @@ KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
 KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
 
+KERF_OP u32 funnel_shr(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("shf.r.clamp.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
+}
+
 KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
@@ -43,9 +49,11 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP u32 pack_bf16(float x0, float x1) {
+KERF_OP u32 finite_f16(u32 x0) {
   u32 d0;
-  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
   return d0;
 }
 
@@ -67,17 +75,11 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP bool any_lane(bool p) { return __any_sync(0xffffffffu, p); }
+
 KERF_OP void mma_f16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
     float x6, float x7, float x8, float x9) {
   asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
-      : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
-      : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
-}
-
-KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
-    float x6, float x7, float x8, float x9) {
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
       : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
       : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
@@ -105,12 +107,6 @@ template <int Imm = 0>
 KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
 template <int Imm = 0>
-KERF_OP void load2(u32& x, u32& y, char* address) {
-  const uint2 v = *(uint2*)(address + Imm);
-  x = v.x, y = v.y;
-}
-
-template <int Imm = 0>
 KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
   const uint4 v = *(uint4*)(address + Imm);
   x = v.x, y = v.y, z = v.z, w = v.w;
@@ -132,129 +128,52 @@ KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
   *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
 }
 
-template <int Imm = 0>
-KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
-  asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
-      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
-      : "l"(x0), "n"(Imm)
-      : "memory");
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-static __device__ const __align__(16) u32 codebooks_table[1024] = {
-  0xc800c800, 0xc800c800, 0xc100c100, 0xc100c100, 0xc800c700, 0xc800c700, 0xc100c0e0, 0xc100c0e0, 0xc800c600,
-  0xc800c600, 0xc100c0c0, 0xc100c0c0, 0xc800c500, 0xc800c500, 0xc100c0a0, 0xc100c0a0, 0xc800c400, 0xc800c400,
-  0xc100c080, 0xc100c080, 0xc800c200, 0xc800c200, 0xc100c040, 0xc100c040, 0xc800c000, 0xc800c000, 0xc100c000,
-  0xc100c000, 0xc800bc00, 0xc800bc00, 0xc100bf80, 0xc100bf80, 0xc8000000, 0xc8000000, 0xc1000000, 0xc1000000,
-  0xc8003c00, 0xc8003c00, 0xc1003f80, 0xc1003f80, 0xc8004000, 0xc8004000, 0xc1004000, 0xc1004000, 0xc8004200,
-  0xc8004200, 0xc1004040, 0xc1004040, 0xc8004400, 0xc8004400, 0xc1004080, 0xc1004080, 0xc8004500, 0xc8004500,
-  0xc10040a0, 0xc10040a0, 0xc8004600, 0xc8004600, 0xc10040c0, 0xc10040c0, 0xc8004700, 0xc8004700, 0xc10040e0,
-  0xc10040e0, 0xc700c800, 0xc700c800, 0xc0e0c100, 0xc0e0c100, 0xc700c700, 0xc700c700, 0xc0e0c0e0, 0xc0e0c0e0,
-  0xc700c600, 0xc700c600, 0xc0e0c0c0, 0xc0e0c0c0, 0xc700c500, 0xc700c500, 0xc0e0c0a0, 0xc0e0c0a0, 0xc700c400,
-  0xc700c400, 0xc0e0c080, 0xc0e0c080, 0xc700c200, 0xc700c200, 0xc0e0c040, 0xc0e0c040, 0xc700c000, 0xc700c000,
-  0xc0e0c000, 0xc0e0c000, 0xc700bc00, 0xc700bc00, 0xc0e0bf80, 0xc0e0bf80, 0xc7000000, 0xc7000000, 0xc0e00000,
-  0xc0e00000, 0xc7003c00, 0xc7003c00, 0xc0e03f80, 0xc0e03f80, 0xc7004000, 0xc7004000, 0xc0e04000, 0xc0e04000,
-  0xc7004200, 0xc7004200, 0xc0e04040, 0xc0e04040, 0xc7004400, 0xc7004400, 0xc0e04080, 0xc0e04080, 0xc7004500,
-  0xc7004500, 0xc0e040a0, 0xc0e040a0, 0xc7004600, 0xc7004600, 0xc0e040c0, 0xc0e040c0, 0xc7004700, 0xc7004700,
-  0xc0e040e0, 0xc0e040e0, 0xc600c800, 0xc600c800, 0xc0c0c100, 0xc0c0c100, 0xc600c700, 0xc600c700, 0xc0c0c0e0,
-  0xc0c0c0e0, 0xc600c600, 0xc600c600, 0xc0c0c0c0, 0xc0c0c0c0, 0xc600c500, 0xc600c500, 0xc0c0c0a0, 0xc0c0c0a0,
-  0xc600c400, 0xc600c400, 0xc0c0c080, 0xc0c0c080, 0xc600c200, 0xc600c200, 0xc0c0c040, 0xc0c0c040, 0xc600c000,
-  0xc600c000, 0xc0c0c000, 0xc0c0c000, 0xc600bc00, 0xc600bc00, 0xc0c0bf80, 0xc0c0bf80, 0xc6000000, 0xc6000000,
-  0xc0c00000, 0xc0c00000, 0xc6003c00, 0xc6003c00, 0xc0c03f80, 0xc0c03f80, 0xc6004000, 0xc6004000, 0xc0c04000,
-  0xc0c04000, 0xc6004200, 0xc6004200, 0xc0c04040, 0xc0c04040, 0xc6004400, 0xc6004400, 0xc0c04080, 0xc0c04080,
-  0xc6004500, 0xc6004500, 0xc0c040a0, 0xc0c040a0, 0xc6004600, 0xc6004600, 0xc0c040c0, 0xc0c040c0, 0xc6004700,
-  0xc6004700, 0xc0c040e0, 0xc0c040e0, 0xc500c800, 0xc500c800, 0xc0a0c100, 0xc0a0c100, 0xc500c700, 0xc500c700,
-  0xc0a0c0e0, 0xc0a0c0e0, 0xc500c600, 0xc500c600, 0xc0a0c0c0, 0xc0a0c0c0, 0xc500c500, 0xc500c500, 0xc0a0c0a0,
-  0xc0a0c0a0, 0xc500c400, 0xc500c400, 0xc0a0c080, 0xc0a0c080, 0xc500c200, 0xc500c200, 0xc0a0c040, 0xc0a0c040,
-  0xc500c000, 0xc500c000, 0xc0a0c000, 0xc0a0c000, 0xc500bc00, 0xc500bc00, 0xc0a0bf80, 0xc0a0bf80, 0xc5000000,
-  0xc5000000, 0xc0a00000, 0xc0a00000, 0xc5003c00, 0xc5003c00, 0xc0a03f80, 0xc0a03f80, 0xc5004000, 0xc5004000,
-  0xc0a04000, 0xc0a04000, 0xc5004200, 0xc5004200, 0xc0a04040, 0xc0a04040, 0xc5004400, 0xc5004400, 0xc0a04080,
-  0xc0a04080, 0xc5004500, 0xc5004500, 0xc0a040a0, 0xc0a040a0, 0xc5004600, 0xc5004600, 0xc0a040c0, 0xc0a040c0,
-  0xc5004700, 0xc5004700, 0xc0a040e0, 0xc0a040e0, 0xc400c800, 0xc400c800, 0xc080c100, 0xc080c100, 0xc400c700,
-  0xc400c700, 0xc080c0e0, 0xc080c0e0, 0xc400c600, 0xc400c600, 0xc080c0c0, 0xc080c0c0, 0xc400c500, 0xc400c500,
-  0xc080c0a0, 0xc080c0a0, 0xc400c400, 0xc400c400, 0xc080c080, 0xc080c080, 0xc400c200, 0xc400c200, 0xc080c040,
-  0xc080c040, 0xc400c000, 0xc400c000, 0xc080c000, 0xc080c000, 0xc400bc00, 0xc400bc00, 0xc080bf80, 0xc080bf80,
-  0xc4000000, 0xc4000000, 0xc0800000, 0xc0800000, 0xc4003c00, 0xc4003c00, 0xc0803f80, 0xc0803f80, 0xc4004000,
-  0xc4004000, 0xc0804000, 0xc0804000, 0xc4004200, 0xc4004200, 0xc0804040, 0xc0804040, 0xc4004400, 0xc4004400,
-  0xc0804080, 0xc0804080, 0xc4004500, 0xc4004500, 0xc08040a0, 0xc08040a0, 0xc4004600, 0xc4004600, 0xc08040c0,
-  0xc08040c0, 0xc4004700, 0xc4004700, 0xc08040e0, 0xc08040e0, 0xc200c800, 0xc200c800, 0xc040c100, 0xc040c100,
-  0xc200c700, 0xc200c700, 0xc040c0e0, 0xc040c0e0, 0xc200c600, 0xc200c600, 0xc040c0c0, 0xc040c0c0, 0xc200c500,
-  0xc200c500, 0xc040c0a0, 0xc040c0a0, 0xc200c400, 0xc200c400, 0xc040c080, 0xc040c080, 0xc200c200, 0xc200c200,
-  0xc040c040, 0xc040c040, 0xc200c000, 0xc200c000, 0xc040c000, 0xc040c000, 0xc200bc00, 0xc200bc00, 0xc040bf80,
-  0xc040bf80, 0xc2000000, 0xc2000000, 0xc0400000, 0xc0400000, 0xc2003c00, 0xc2003c00, 0xc0403f80, 0xc0403f80,
-  0xc2004000, 0xc2004000, 0xc0404000, 0xc0404000, 0xc2004200, 0xc2004200, 0xc0404040, 0xc0404040, 0xc2004400,
-  0xc2004400, 0xc0404080, 0xc0404080, 0xc2004500, 0xc2004500, 0xc04040a0, 0xc04040a0, 0xc2004600, 0xc2004600,
-  0xc04040c0, 0xc04040c0, 0xc2004700, 0xc2004700, 0xc04040e0, 0xc04040e0, 0xc000c800, 0xc000c800, 0xc000c100,
-  0xc000c100, 0xc000c700, 0xc000c700, 0xc000c0e0, 0xc000c0e0, 0xc000c600, 0xc000c600, 0xc000c0c0, 0xc000c0c0,
-  0xc000c500, 0xc000c500, 0xc000c0a0, 0xc000c0a0, 0xc000c400, 0xc000c400, 0xc000c080, 0xc000c080, 0xc000c200,
-  0xc000c200, 0xc000c040, 0xc000c040, 0xc000c000, 0xc000c000, 0xc000c000, 0xc000c000, 0xc000bc00, 0xc000bc00,
-  0xc000bf80, 0xc000bf80, 0xc0000000, 0xc0000000, 0xc0000000, 0xc0000000, 0xc0003c00, 0xc0003c00, 0xc0003f80,
-  0xc0003f80, 0xc0004000, 0xc0004000, 0xc0004000, 0xc0004000, 0xc0004200, 0xc0004200, 0xc0004040, 0xc0004040,
-  0xc0004400, 0xc0004400, 0xc0004080, 0xc0004080, 0xc0004500, 0xc0004500, 0xc00040a0, 0xc00040a0, 0xc0004600,
-  0xc0004600, 0xc00040c0, 0xc00040c0, 0xc0004700, 0xc0004700, 0xc00040e0, 0xc00040e0, 0xbc00c800, 0xbc00c800,
-  0xbf80c100, 0xbf80c100, 0xbc00c700, 0xbc00c700, 0xbf80c0e0, 0xbf80c0e0, 0xbc00c600, 0xbc00c600, 0xbf80c0c0,
-  0xbf80c0c0, 0xbc00c500, 0xbc00c500, 0xbf80c0a0, 0xbf80c0a0, 0xbc00c400, 0xbc00c400, 0xbf80c080, 0xbf80c080,
-  0xbc00c200, 0xbc00c200, 0xbf80c040, 0xbf80c040, 0xbc00c000, 0xbc00c000, 0xbf80c000, 0xbf80c000, 0xbc00bc00,
-  0xbc00bc00, 0xbf80bf80, 0xbf80bf80, 0xbc000000, 0xbc000000, 0xbf800000, 0xbf800000, 0xbc003c00, 0xbc003c00,
-  0xbf803f80, 0xbf803f80, 0xbc004000, 0xbc004000, 0xbf804000, 0xbf804000, 0xbc004200, 0xbc004200, 0xbf804040,
-  0xbf804040, 0xbc004400, 0xbc004400, 0xbf804080, 0xbf804080, 0xbc004500, 0xbc004500, 0xbf8040a0, 0xbf8040a0,
-  0xbc004600, 0xbc004600, 0xbf8040c0, 0xbf8040c0, 0xbc004700, 0xbc004700, 0xbf8040e0, 0xbf8040e0, 0x0000c800,
-  0x0000c800, 0x0000c100, 0x0000c100, 0x0000c700, 0x0000c700, 0x0000c0e0, 0x0000c0e0, 0x0000c600, 0x0000c600,
-  0x0000c0c0, 0x0000c0c0, 0x0000c500, 0x0000c500, 0x0000c0a0, 0x0000c0a0, 0x0000c400, 0x0000c400, 0x0000c080,
-  0x0000c080, 0x0000c200, 0x0000c200, 0x0000c040, 0x0000c040, 0x0000c000, 0x0000c000, 0x0000c000, 0x0000c000,
-  0x0000bc00, 0x0000bc00, 0x0000bf80, 0x0000bf80, 0x00000000, 0x00000000, 0x00000000, 0x00000000, 0x00003c00,
-  0x00003c00, 0x00003f80, 0x00003f80, 0x00004000, 0x00004000, 0x00004000, 0x00004000, 0x00004200, 0x00004200,
-  0x00004040, 0x00004040, 0x00004400, 0x00004400, 0x00004080, 0x00004080, 0x00004500, 0x00004500, 0x000040a0,
-  0x000040a0, 0x00004600, 0x00004600, 0x000040c0, 0x000040c0, 0x00004700, 0x00004700, 0x000040e0, 0x000040e0,
-  0x3c00c800, 0x3c00c800, 0x3f80c100, 0x3f80c100, 0x3c00c700, 0x3c00c700, 0x3f80c0e0, 0x3f80c0e0, 0x3c00c600,
-  0x3c00c600, 0x3f80c0c0, 0x3f80c0c0, 0x3c00c500, 0x3c00c500, 0x3f80c0a0, 0x3f80c0a0, 0x3c00c400, 0x3c00c400,
-  0x3f80c080, 0x3f80c080, 0x3c00c200, 0x3c00c200, 0x3f80c040, 0x3f80c040, 0x3c00c000, 0x3c00c000, 0x3f80c000,
-  0x3f80c000, 0x3c00bc00, 0x3c00bc00, 0x3f80bf80, 0x3f80bf80, 0x3c000000, 0x3c000000, 0x3f800000, 0x3f800000,
-  0x3c003c00, 0x3c003c00, 0x3f803f80, 0x3f803f80, 0x3c004000, 0x3c004000, 0x3f804000, 0x3f804000, 0x3c004200,
-  0x3c004200, 0x3f804040, 0x3f804040, 0x3c004400, 0x3c004400, 0x3f804080, 0x3f804080, 0x3c004500, 0x3c004500,
-  0x3f8040a0, 0x3f8040a0, 0x3c004600, 0x3c004600, 0x3f8040c0, 0x3f8040c0, 0x3c004700, 0x3c004700, 0x3f8040e0,
-  0x3f8040e0, 0x4000c800, 0x4000c800, 0x4000c100, 0x4000c100, 0x4000c700, 0x4000c700, 0x4000c0e0, 0x4000c0e0,
-  0x4000c600, 0x4000c600, 0x4000c0c0, 0x4000c0c0, 0x4000c500, 0x4000c500, 0x4000c0a0, 0x4000c0a0, 0x4000c400,
-  0x4000c400, 0x4000c080, 0x4000c080, 0x4000c200, 0x4000c200, 0x4000c040, 0x4000c040, 0x4000c000, 0x4000c000,
-  0x4000c000, 0x4000c000, 0x4000bc00, 0x4000bc00, 0x4000bf80, 0x4000bf80, 0x40000000, 0x40000000, 0x40000000,
-  0x40000000, 0x40003c00, 0x40003c00, 0x40003f80, 0x40003f80, 0x40004000, 0x40004000, 0x40004000, 0x40004000,
-  0x40004200, 0x40004200, 0x40004040, 0x40004040, 0x40004400, 0x40004400, 0x40004080, 0x40004080, 0x40004500,
-  0x40004500, 0x400040a0, 0x400040a0, 0x40004600, 0x40004600, 0x400040c0, 0x400040c0, 0x40004700, 0x40004700,
-  0x400040e0, 0x400040e0, 0x4200c800, 0x4200c800, 0x4040c100, 0x4040c100, 0x4200c700, 0x4200c700, 0x4040c0e0,
-  0x4040c0e0, 0x4200c600, 0x4200c600, 0x4040c0c0, 0x4040c0c0, 0x4200c500, 0x4200c500, 0x4040c0a0, 0x4040c0a0,
-  0x4200c400, 0x4200c400, 0x4040c080, 0x4040c080, 0x4200c200, 0x4200c200, 0x4040c040, 0x4040c040, 0x4200c000,
-  0x4200c000, 0x4040c000, 0x4040c000, 0x4200bc00, 0x4200bc00, 0x4040bf80, 0x4040bf80, 0x42000000, 0x42000000,
-  0x40400000, 0x40400000, 0x42003c00, 0x42003c00, 0x40403f80, 0x40403f80, 0x42004000, 0x42004000, 0x40404000,
-  0x40404000, 0x42004200, 0x42004200, 0x40404040, 0x40404040, 0x42004400, 0x42004400, 0x40404080, 0x40404080,
-  0x42004500, 0x42004500, 0x404040a0, 0x404040a0, 0x42004600, 0x42004600, 0x404040c0, 0x404040c0, 0x42004700,
-  0x42004700, 0x404040e0, 0x404040e0, 0x4400c800, 0x4400c800, 0x4080c100, 0x4080c100, 0x4400c700, 0x4400c700,
-  0x4080c0e0, 0x4080c0e0, 0x4400c600, 0x4400c600, 0x4080c0c0, 0x4080c0c0, 0x4400c500, 0x4400c500, 0x4080c0a0,
-  0x4080c0a0, 0x4400c400, 0x4400c400, 0x4080c080, 0x4080c080, 0x4400c200, 0x4400c200, 0x4080c040, 0x4080c040,
-  0x4400c000, 0x4400c000, 0x4080c000, 0x4080c000, 0x4400bc00, 0x4400bc00, 0x4080bf80, 0x4080bf80, 0x44000000,
-  0x44000000, 0x40800000, 0x40800000, 0x44003c00, 0x44003c00, 0x40803f80, 0x40803f80, 0x44004000, 0x44004000,
-  0x40804000, 0x40804000, 0x44004200, 0x44004200, 0x40804040, 0x40804040, 0x44004400, 0x44004400, 0x40804080,
-  0x40804080, 0x44004500, 0x44004500, 0x408040a0, 0x408040a0, 0x44004600, 0x44004600, 0x408040c0, 0x408040c0,
-  0x44004700, 0x44004700, 0x408040e0, 0x408040e0, 0x4500c800, 0x4500c800, 0x40a0c100, 0x40a0c100, 0x4500c700,
-  0x4500c700, 0x40a0c0e0, 0x40a0c0e0, 0x4500c600, 0x4500c600, 0x40a0c0c0, 0x40a0c0c0, 0x4500c500, 0x4500c500,
-  0x40a0c0a0, 0x40a0c0a0, 0x4500c400, 0x4500c400, 0x40a0c080, 0x40a0c080, 0x4500c200, 0x4500c200, 0x40a0c040,
-  0x40a0c040, 0x4500c000, 0x4500c000, 0x40a0c000, 0x40a0c000, 0x4500bc00, 0x4500bc00, 0x40a0bf80, 0x40a0bf80,
-  0x45000000, 0x45000000, 0x40a00000, 0x40a00000, 0x45003c00, 0x45003c00, 0x40a03f80, 0x40a03f80, 0x45004000,
-  0x45004000, 0x40a04000, 0x40a04000, 0x45004200, 0x45004200, 0x40a04040, 0x40a04040, 0x45004400, 0x45004400,
-  0x40a04080, 0x40a04080, 0x45004500, 0x45004500, 0x40a040a0, 0x40a040a0, 0x45004600, 0x45004600, 0x40a040c0,
-  0x40a040c0, 0x45004700, 0x45004700, 0x40a040e0, 0x40a040e0, 0x4600c800, 0x4600c800, 0x40c0c100, 0x40c0c100,
-  0x4600c700, 0x4600c700, 0x40c0c0e0, 0x40c0c0e0, 0x4600c600, 0x4600c600, 0x40c0c0c0, 0x40c0c0c0, 0x4600c500,
-  0x4600c500, 0x40c0c0a0, 0x40c0c0a0, 0x4600c400, 0x4600c400, 0x40c0c080, 0x40c0c080, 0x4600c200, 0x4600c200,
-  0x40c0c040, 0x40c0c040, 0x4600c000, 0x4600c000, 0x40c0c000, 0x40c0c000, 0x4600bc00, 0x4600bc00, 0x40c0bf80,
-  0x40c0bf80, 0x46000000, 0x46000000, 0x40c00000, 0x40c00000, 0x46003c00, 0x46003c00, 0x40c03f80, 0x40c03f80,
-  0x46004000, 0x46004000, 0x40c04000, 0x40c04000, 0x46004200, 0x46004200, 0x40c04040, 0x40c04040, 0x46004400,
-  0x46004400, 0x40c04080, 0x40c04080, 0x46004500, 0x46004500, 0x40c040a0, 0x40c040a0, 0x46004600, 0x46004600,
-  0x40c040c0, 0x40c040c0, 0x46004700, 0x46004700, 0x40c040e0, 0x40c040e0, 0x4700c800, 0x4700c800, 0x40e0c100,
-  0x40e0c100, 0x4700c700, 0x4700c700, 0x40e0c0e0, 0x40e0c0e0, 0x4700c600, 0x4700c600, 0x40e0c0c0, 0x40e0c0c0,
-  0x4700c500, 0x4700c500, 0x40e0c0a0, 0x40e0c0a0, 0x4700c400, 0x4700c400, 0x40e0c080, 0x40e0c080, 0x4700c200,
-  0x4700c200, 0x40e0c040, 0x40e0c040, 0x4700c000, 0x4700c000, 0x40e0c000, 0x40e0c000, 0x4700bc00, 0x4700bc00,
-  0x40e0bf80, 0x40e0bf80, 0x47000000, 0x47000000, 0x40e00000, 0x40e00000, 0x47003c00, 0x47003c00, 0x40e03f80,
-  0x40e03f80, 0x47004000, 0x47004000, 0x40e04000, 0x40e04000, 0x47004200, 0x47004200, 0x40e04040, 0x40e04040,
-  0x47004400, 0x47004400, 0x40e04080, 0x40e04080, 0x47004500, 0x47004500, 0x40e040a0, 0x40e040a0, 0x47004600,
-  0x47004600, 0x40e040c0, 0x40e040c0, 0x47004700, 0x47004700, 0x40e040e0, 0x40e040e0,
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+static __device__ const __align__(16) u32 codebooks_table[256] = {
+  0xc800c800, 0xc800c700, 0xc800c600, 0xc800c500, 0xc800c400, 0xc800c200, 0xc800c000, 0xc800bc00, 0xc8000000,
+  0xc8003c00, 0xc8004000, 0xc8004200, 0xc8004400, 0xc8004500, 0xc8004600, 0xc8004700, 0xc700c800, 0xc700c700,
+  0xc700c600, 0xc700c500, 0xc700c400, 0xc700c200, 0xc700c000, 0xc700bc00, 0xc7000000, 0xc7003c00, 0xc7004000,
+  0xc7004200, 0xc7004400, 0xc7004500, 0xc7004600, 0xc7004700, 0xc600c800, 0xc600c700, 0xc600c600, 0xc600c500,
+  0xc600c400, 0xc600c200, 0xc600c000, 0xc600bc00, 0xc6000000, 0xc6003c00, 0xc6004000, 0xc6004200, 0xc6004400,
+  0xc6004500, 0xc6004600, 0xc6004700, 0xc500c800, 0xc500c700, 0xc500c600, 0xc500c500, 0xc500c400, 0xc500c200,
+  0xc500c000, 0xc500bc00, 0xc5000000, 0xc5003c00, 0xc5004000, 0xc5004200, 0xc5004400, 0xc5004500, 0xc5004600,
+  0xc5004700, 0xc400c800, 0xc400c700, 0xc400c600, 0xc400c500, 0xc400c400, 0xc400c200, 0xc400c000, 0xc400bc00,
+  0xc4000000, 0xc4003c00, 0xc4004000, 0xc4004200, 0xc4004400, 0xc4004500, 0xc4004600, 0xc4004700, 0xc200c800,
+  0xc200c700, 0xc200c600, 0xc200c500, 0xc200c400, 0xc200c200, 0xc200c000, 0xc200bc00, 0xc2000000, 0xc2003c00,
+  0xc2004000, 0xc2004200, 0xc2004400, 0xc2004500, 0xc2004600, 0xc2004700, 0xc000c800, 0xc000c700, 0xc000c600,
+  0xc000c500, 0xc000c400, 0xc000c200, 0xc000c000, 0xc000bc00, 0xc0000000, 0xc0003c00, 0xc0004000, 0xc0004200,
+  0xc0004400, 0xc0004500, 0xc0004600, 0xc0004700, 0xbc00c800, 0xbc00c700, 0xbc00c600, 0xbc00c500, 0xbc00c400,
+  0xbc00c200, 0xbc00c000, 0xbc00bc00, 0xbc000000, 0xbc003c00, 0xbc004000, 0xbc004200, 0xbc004400, 0xbc004500,
+  0xbc004600, 0xbc004700, 0x0000c800, 0x0000c700, 0x0000c600, 0x0000c500, 0x0000c400, 0x0000c200, 0x0000c000,
+  0x0000bc00, 0x00000000, 0x00003c00, 0x00004000, 0x00004200, 0x00004400, 0x00004500, 0x00004600, 0x00004700,
+  0x3c00c800, 0x3c00c700, 0x3c00c600, 0x3c00c500, 0x3c00c400, 0x3c00c200, 0x3c00c000, 0x3c00bc00, 0x3c000000,
+  0x3c003c00, 0x3c004000, 0x3c004200, 0x3c004400, 0x3c004500, 0x3c004600, 0x3c004700, 0x4000c800, 0x4000c700,
+  0x4000c600, 0x4000c500, 0x4000c400, 0x4000c200, 0x4000c000, 0x4000bc00, 0x40000000, 0x40003c00, 0x40004000,
+  0x40004200, 0x40004400, 0x40004500, 0x40004600, 0x40004700, 0x4200c800, 0x4200c700, 0x4200c600, 0x4200c500,
+  0x4200c400, 0x4200c200, 0x4200c000, 0x4200bc00, 0x42000000, 0x42003c00, 0x42004000, 0x42004200, 0x42004400,
+  0x42004500, 0x42004600, 0x42004700, 0x4400c800, 0x4400c700, 0x4400c600, 0x4400c500, 0x4400c400, 0x4400c200,
+  0x4400c000, 0x4400bc00, 0x44000000, 0x44003c00, 0x44004000, 0x44004200, 0x44004400, 0x44004500, 0x44004600,
+  0x44004700, 0x4500c800, 0x4500c700, 0x4500c600, 0x4500c500, 0x4500c400, 0x4500c200, 0x4500c000, 0x4500bc00,
+  0x45000000, 0x45003c00, 0x45004000, 0x45004200, 0x45004400, 0x45004500, 0x45004600, 0x45004700, 0x4600c800,
+  0x4600c700, 0x4600c600, 0x4600c500, 0x4600c400, 0x4600c200, 0x4600c000, 0x4600bc00, 0x46000000, 0x46003c00,
+  0x46004000, 0x46004200, 0x46004400, 0x46004500, 0x46004600, 0x46004700, 0x4700c800, 0x4700c700, 0x4700c600,
+  0x4700c500, 0x4700c400, 0x4700c200, 0x4700c000, 0x4700bc00, 0x47000000, 0x47003c00, 0x47004000, 0x47004200,
+  0x47004400, 0x47004500, 0x47004600, 0x47004700,
 };
 
 // Attends chunks of query rows, causally, to the pages that decode would read at each position, and leaves one partial
@@ -278,7 +197,7 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_int4_int4_p16(
     // tables is an i32 list of pages.
     char* tables,
     // tasks is i32 [task][8]: the chunk's first row, first slot, start and end position, the task's first unit, and
-    // where in tables the sequence's exact and cold pages start.
+    // where in tables the sequence's exact and cold pages start. A task that starts at its end is skipped.
     char* tasks,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -301,162 +220,155 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_int4_int4_p16(
     // softcap bounds the scores, in their units of log 2; zero for no bound.
     float softcap,
     // row_slots is the distance between the slots of adjacent rows.
-    u32 row_slots
+    u32 row_slots,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out, or zero. Unless it is zero, a kernel with the constant
+    // finishes writes what merge would make of its partial results, in their place.
+    u32 out_row_bytes
 ) {
   const u32 reach = 0 < int(window) ? window : 0x40000000u;
-  const u32 thread = threadIdx.x;
-  const u32 lane = thread & 31;
-  const u32 column = (lane * 4) & 127;
-
-  // Copy each codebook entry into every bank of shared memory.
-  char* v1 = table_addr(codebooks_table);
-  u32 v2, v3;
-  load2(v2, v3, v1 + u64(thread >> 3) * 8);
-  u32 v4, v5;
-  load2(v4, v5, v1 + u64((thread + 256) >> 3) * 8);
-  u32 v6, v7;
-  load2(v6, v7, v1 + u64((thread + 512) >> 3) * 8);
-  u32 v8, v9;
-  load2(v8, v9, v1 + u64((thread + 768) >> 3) * 8);
-  u32 v10, v11;
-  load2(v10, v11, v1 + u64((thread + 1024) >> 3) * 8);
-  u32 v12, v13;
-  load2(v12, v13, v1 + u64((thread + 1280) >> 3) * 8);
-  u32 v14, v15;
-  load2(v14, v15, v1 + u64((thread + 1536) >> 3) * 8);
-  u32 v16, v17;
-  load2(v16, v17, v1 + u64((thread + 1792) >> 3) * 8);
-  u32 v18, v19;
-  load2(v18, v19, v1 + u64((thread + 2048) >> 3) * 8);
-  u32 v20, v21;
-  load2(v20, v21, v1 + u64((thread + 2304) >> 3) * 8);
-  u32 v22, v23;
-  load2(v22, v23, v1 + u64((thread + 2560) >> 3) * 8);
-  u32 v24, v25;
-  load2(v24, v25, v1 + u64((thread + 2816) >> 3) * 8);
-  u32 v26, v27;
-  load2(v26, v27, v1 + u64((thread + 3072) >> 3) * 8);
-  u32 v28, v29;
-  load2(v28, v29, v1 + u64((thread + 3328) >> 3) * 8);
-  u32 v30, v31;
-  load2(v30, v31, v1 + u64((thread + 3584) >> 3) * 8);
-  u32 v32, v33;
-  load2(v32, v33, v1 + u64((thread + 3840) >> 3) * 8);
-  const u32 v34 = thread * 16;
-  store_shared4(v34, v2, v3, v2, v3);
-  store_shared4<4096>(v34, v4, v5, v4, v5);
-  store_shared4<8192>(v34, v6, v7, v6, v7);
-  store_shared4<12288>(v34, v8, v9, v8, v9);
-  store_shared4<16384>(v34, v10, v11, v10, v11);
-  store_shared4<20480>(v34, v12, v13, v12, v13);
-  store_shared4<24576>(v34, v14, v15, v14, v15);
-  store_shared4<28672>(v34, v16, v17, v16, v17);
-  store_shared4<32768>(v34, v18, v19, v18, v19);
-  store_shared4<36864>(v34, v20, v21, v20, v21);
-  store_shared4<40960>(v34, v22, v23, v22, v23);
-  store_shared4<45056>(v34, v24, v25, v24, v25);
-  store_shared4<49152>(v34, v26, v27, v26, v27);
-  store_shared4<53248>(v34, v28, v29, v28, v29);
-  store_shared4<57344>(v34, v30, v31, v30, v31);
-  store_shared4<61440>(v34, v32, v33, v32, v33);
-  barrier();
-  const u32 kv_head = blockIdx.x % kv_heads;
-  char* v35 = tasks + u64(blockIdx.x / kv_heads) * 32;
+  char* v1 = tasks + u64(blockIdx.x / kv_heads) * 32;
   u32 first_row, first_slot, start, end;
-  load4(first_row, first_slot, start, end, v35);
-  u32 first_unit, v36, v37, v38;
-  load4<16>(first_unit, v36, v37, v38, v35);
-  if (int(start) < int(end)) {
-    const u32 warp = thread >> 5;
-    const u32 v39 = first_unit + warp;
-    const u32 head = kv_head * group + v39 % group;
-    const u32 first_tile = first_unit / group;
-    const u32 own_tile = v39 / group;
-    const u32 v40 = end - 1;
-    const u32 last_tile = imin((first_unit + 7) / group, v40 >> 4);
-    const u32 g = lane >> 2;
-    const u32 position0 = own_tile * 16 + g;
-    const u32 v41 = imin(imax(position0, start), v40) - start;
-    const u32 v42 = kv_heads * group;
-    const u32 t = lane & 3;
-    const u64 v43 = u64(t) * 4;
-    char* query0 = queries + u64((first_row + v41) * v42 + head) * 256 + v43;
-    const u32 position1 = position0 + 8;
-    const u32 v44 = imin(imax(position1, start), v40) - start;
-    char* query1 = queries + u64((first_row + v44) * v42 + head) * 256 + v43;
-    const u32 v45 = load1(query0);
-    const u32 v46 = load1(query1);
-    const u32 v47 = load1<16>(query0);
-    const u32 v48 = load1<16>(query1);
-    const u32 v49 = load1<32>(query0);
-    const u32 v50 = load1<32>(query1);
-    const u32 v51 = load1<48>(query0);
-    const u32 v52 = load1<48>(query1);
-    const u32 v53 = load1<64>(query0);
-    const u32 v54 = load1<64>(query1);
-    const u32 v55 = load1<80>(query0);
-    const u32 v56 = load1<80>(query1);
-    const u32 v57 = load1<96>(query0);
-    const u32 v58 = load1<96>(query1);
-    const u32 v59 = load1<112>(query0);
-    const u32 v60 = load1<112>(query1);
-    const u32 v61 = load1<128>(query0);
-    const u32 v62 = load1<128>(query1);
-    const u32 v63 = load1<144>(query0);
-    const u32 v64 = load1<144>(query1);
-    const u32 v65 = load1<160>(query0);
-    const u32 v66 = load1<160>(query1);
-    const u32 v67 = load1<176>(query0);
-    const u32 v68 = load1<176>(query1);
-    const u32 v69 = load1<192>(query0);
-    const u32 v70 = load1<192>(query1);
-    const u32 v71 = load1<208>(query0);
-    const u32 v72 = load1<208>(query1);
-    const u32 v73 = load1<224>(query0);
-    const u32 v74 = load1<224>(query1);
-    const u32 v75 = load1<240>(query0);
-    const u32 v76 = load1<240>(query1);
+  load4(first_row, first_slot, start, end, v1);
+  u32 first_unit, exact_table, cold_table, v2;
+  load4<16>(first_unit, exact_table, cold_table, v2, v1);
+  if (int(end) <= int(start)) {
+    await_earlier();
+  } else {
+    const u32 thread = threadIdx.x;
+    const u32 lane = thread & 31;
+    const u32 column = (lane * 4) & 127;
+
+    // Copy each codebook entry into every bank of shared memory.
+    char* v3 = table_addr(codebooks_table);
+    const u32 v4 = thread >> 3;
+    const u32 v5 = load1(v3 + u64(v4) * 4);
+    const u32 v6 = load1(v3 + u64((thread + 256) >> 3) * 4);
+    const u32 v7 = load1(v3 + u64((thread + 512) >> 3) * 4);
+    const u32 v8 = load1(v3 + u64((thread + 768) >> 3) * 4);
+    const u32 v9 = load1(v3 + u64((thread + 1024) >> 3) * 4);
+    const u32 v10 = load1(v3 + u64((thread + 1280) >> 3) * 4);
+    const u32 v11 = load1(v3 + u64((thread + 1536) >> 3) * 4);
+    const u32 v12 = load1(v3 + u64((thread + 1792) >> 3) * 4);
+    const u32 v13 = v4 * 256 + (thread & 7) * 16;
+    store_shared4(v13, v5, v5, v5, v5);
+    store_shared4<8192>(v13, v6, v6, v6, v6);
+    store_shared4<16384>(v13, v7, v7, v7, v7);
+    store_shared4<24576>(v13, v8, v8, v8, v8);
+    store_shared4<32768>(v13, v9, v9, v9, v9);
+    store_shared4<40960>(v13, v10, v10, v10, v10);
+    store_shared4<49152>(v13, v11, v11, v11, v11);
+    store_shared4<57344>(v13, v12, v12, v12, v12);
+    barrier();
+    const u32 kv_head = blockIdx.x % kv_heads;
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = cold + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* v77 = tables + u64(v37) * 4;
-    const u32 v78 = first_tile + 1;
+    const u32 heads = kv_heads * group;
+    const u32 warp = thread >> 5;
+    const u32 v14 = first_unit + warp;
+    const u32 head = kv_head * group + v14 % group;
+    const u32 own_tile = v14 / group;
+    const u32 v15 = end - 1;
+    const u32 last_tile = imin((first_unit + 7) / group, v15 >> 4);
+    const u32 first_tile = first_unit / group;
     const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
-    const u32 cold_from = imax(imax(v78 - cold_end_age, sink_pages), oldest);
-    const u32 v79 = own_tile + 1;
-    const u32 v80 = imax(v79 - cold_end_age, sink_pages);
-    const u32 v81 = imax(v79 - cold_age, sink_pages);
-    const u32 v82 = last_tile + 1;
-    const u32 cold_count = imax(v82 - cold_age, sink_pages) - cold_from;
+    const u32 v16 = last_tile + 1;
+    const u32 v17 = 0 < int(exact_age) ? v16 : 0;
+    const u32 v18 = first_tile + 1;
+    const u32 v19 = imax(v16 - cold_age, sink_pages);
+    const u32 v20 = own_tile + 1;
+    const u32 cold_shift = imax(imax(v18 - cold_end_age, sink_pages), oldest);
+    const u32 cold_end = imax(v19 - cold_shift, 0);
+    const u32 v21 = imin(sink_pages, v17);
+    const u32 v22 = imax(0, oldest);
+    const u32 sink_shift = v22 - cold_end;
+    const u32 sink_end = cold_end + imax(v21 - v22, 0);
+    const u32 v23 = imax(0, v22);
+    const u32 v24 = imin(sink_pages, v21);
+    const u32 v25 = imax(imax(v18 - exact_age, sink_pages), oldest);
+    const u32 recent_shift = v25 - sink_end;
+    const u32 recent_end = sink_end + imax(v17 - v25, 0);
+    const u32 g = lane >> 2;
+    const u32 position0 = own_tile * 16 + g;
+    const u32 position1 = position0 + 8;
+    await_earlier();
+    admit_next();
+    const u32 v26 = position1 + 1;
+    const u32 v27 = cold_shift * 16;
+    const u32 v28 = imax(imax(v20 - cold_end_age, sink_pages), cold_shift) * 16;
+    const u32 v29 = v26 - reach;
+    const u32 v30 = imax(v28, v29) - v27;
+    const u32 v31 = imin(imax(v20 - cold_age, sink_pages), v19) * 16;
+    const u32 v32 = imin(v31, v26) - v27;
+    const u32 v33 = position0 + 1;
+    const u32 v34 = v33 - reach;
+    const u32 v35 = imax(v28, v34) - v27;
+    const u32 v36 = imin(v31, v33) - v27;
+    const u32 v37 = recent_shift * 16;
+    const u32 v38 = imax(imax(v20 - exact_age, sink_pages), v25) * 16;
+    const u32 v39 = imax(v38, v29) - v37;
+    const u32 v40 = imin(v17, v17) * 16;
+    const u32 v41 = imin(v40, v26) - v37;
+    const u32 v42 = imax(v38, v34) - v37;
+    const u32 v43 = imin(v40, v33) - v37;
+    const bool v44 = int(recent_end) < int(cold_end * 2);
+    const u32 clear_first = v44 ? v30 : v39;
+    const u32 clear_end = v44 ? v36 : v43;
+    const u32 v45 = (imin(imax(position0, start), v15) - start + first_row) * heads;
+    char* query0 = queries + u64(v45 + head) * 256;
+    const u32 t = lane & 3;
+    const u64 v46 = u64(t) * 4;
+    char* v47 = query0 + v46;
+    const u32 v48 = (imin(imax(position1, start), v15) - start + first_row) * heads;
+    char* query1 = queries + u64(v48 + head) * 256;
+    char* v49 = query1 + v46;
+    const u32 v50 = load1(v47);
+    const u32 v51 = load1(v49);
+    const u32 v52 = load1<16>(v47);
+    const u32 v53 = load1<16>(v49);
+    const u32 v54 = load1<32>(v47);
+    const u32 v55 = load1<32>(v49);
+    const u32 v56 = load1<48>(v47);
+    const u32 v57 = load1<48>(v49);
+    const u32 v58 = load1<64>(v47);
+    const u32 v59 = load1<64>(v49);
+    const u32 v60 = load1<80>(v47);
+    const u32 v61 = load1<80>(v49);
+    const u32 v62 = load1<96>(v47);
+    const u32 v63 = load1<96>(v49);
+    const u32 v64 = load1<112>(v47);
+    const u32 v65 = load1<112>(v49);
+    const u32 v66 = load1<128>(v47);
+    const u32 v67 = load1<128>(v49);
+    const u32 v68 = load1<144>(v47);
+    const u32 v69 = load1<144>(v49);
+    const u32 v70 = load1<160>(v47);
+    const u32 v71 = load1<160>(v49);
+    const u32 v72 = load1<176>(v47);
+    const u32 v73 = load1<176>(v49);
+    const u32 v74 = load1<192>(v47);
+    const u32 v75 = load1<192>(v49);
+    const u32 v76 = load1<208>(v47);
+    const u32 v77 = load1<208>(v49);
+    const u32 v78 = load1<224>(v47);
+    const u32 v79 = load1<224>(v49);
+    const u32 v80 = load1<240>(v47);
+    const u32 v81 = load1<240>(v49);
     float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
         out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
         out6_3, out7_0, out7_1, out7_2, out7_3, out8_0, out8_1, out8_2, out8_3, out9_0, out9_1, out9_2, out9_3, out10_0,
         out10_1, out10_2, out10_3, out11_0, out11_1, out11_2, out11_3, out12_0, out12_1, out12_2, out12_3, out13_0,
-        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, maximum0,
-        maximum1, sum0, sum1;
-    if (0 < int(cold_count)) {
-      // The cold tiles.
-      const u32 v83 = warp >> 1;
-      const u32 v84 = cold_count - 1;
-      const u32 v85 = load1(v77 + u64(cold_from + imin(v83, v84)) * 4);
-      char* page = cold_first + u64(v85) * cold_stride;
-      const bool v86 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11,
-          packed12, packed13, packed14, packed15;
-      if (v86) {
-        char* v87 = page + u64(lane) * 16;
-        stream4(packed0, packed1, packed2, packed3, v87);
-        stream4<512>(packed4, packed5, packed6, packed7, v87);
-        char* v88 = page + u64(g) * 16;
-        stream4<2048>(packed8, packed9, packed10, packed11, v88);
-        stream4<2176>(packed12, packed13, packed14, packed15, v88);
-      } else {
-        char* v89 = page + u64(lane) * 16;
-        stream4<1024>(packed0, packed1, packed2, packed3, v89);
-        stream4<1536>(packed4, packed5, packed6, packed7, v89);
-        char* v90 = page + u64(g) * 16;
-        stream4<2304>(packed8, packed9, packed10, packed11, v90);
-        stream4<2432>(packed12, packed13, packed14, packed15, v90);
-      }
+        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, reference0,
+        reference1, sum0, sum1;
+    if (0 < int(recent_end)) {
+      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
+          packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0,
+          packed23 = 0, packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0,
+          packed30 = 0, packed31 = 0;
       out0_0 = 0.0f;
       out0_1 = 0.0f;
       out0_2 = 0.0f;
@@ -521,931 +433,831 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_int4_int4_p16(
       out15_1 = 0.0f;
       out15_2 = 0.0f;
       out15_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
       #pragma unroll 1
-      for (u32 first = 0; int(first) < int(cold_count); first += 4) {
-        const u32 v91 = first + 4;
-        const u32 v92 = load1(v77 + u64(cold_from + imin(v91 + v83, v84)) * 4);
-        char* page_2 = cold_first + u64(v92) * cold_stride;
-        barrier();
+      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
+        const u32 v82 = warp >> 1;
+        const u32 v83 = recent_end - 1;
+        const u32 index = imin(first + 4 + v82, v83);
+        const bool v84 = int(index) < int(cold_end);
+        const u32 v85 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+        const u32 v86 = index + (v84 ? cold_shift : v85);
+        const u32 v87 = load1(tables + u64((v84 ? cold_table : exact_table) + v86) * 4);
+        const bool v88 = 0 <= int(first);
+        if (v88) {
+          barrier();
 
-        // Each warp expands one side of one tile.
-        if (v86) {
-          const u32 v93 = load_shared1(prmt(packed0, column, 0x5504));
-          const u32 v94 = load_shared1(prmt(packed0, column, 0x5514));
-          float v95, v96;
-          unpack_f16(v95, v96, v93);
-          float v97, v98;
-          unpack_f16(v97, v98, v94);
-          const float v99 = as_float(packed8 << 16);
-          const float v100 = as_float(packed8 & 0xffff0000);
-          const float v101 = as_float(packed9 << 16);
-          const float v102 = as_float(packed9 & 0xffff0000);
-          const float v103 = fminf(fmaxf(__fmul_rn(v95, v99) + v101, -65504.0f), 65504.0f);
-          const float v104 = fminf(fmaxf(__fmul_rn(v96, v99) + v101, -65504.0f), 65504.0f);
-          const float v105 = fminf(fmaxf(__fmul_rn(v97, v99) + v101, -65504.0f), 65504.0f);
-          const float v106 = fminf(fmaxf(__fmul_rn(v98, v99) + v101, -65504.0f), 65504.0f);
-          const u32 v107 = load_shared1(prmt(packed0, column, 0x5524));
-          const u32 v108 = load_shared1(prmt(packed0, column, 0x5534));
-          float v109, v110;
-          unpack_f16(v109, v110, v107);
-          float v111, v112;
-          unpack_f16(v111, v112, v108);
-          const float v113 = fminf(fmaxf(__fmul_rn(v109, v99) + v101, -65504.0f), 65504.0f);
-          const float v114 = fminf(fmaxf(__fmul_rn(v110, v99) + v101, -65504.0f), 65504.0f);
-          const float v115 = fminf(fmaxf(__fmul_rn(v111, v99) + v101, -65504.0f), 65504.0f);
-          const float v116 = fminf(fmaxf(__fmul_rn(v112, v99) + v101, -65504.0f), 65504.0f);
-          const u32 v117 = load_shared1(prmt(packed1, column, 0x5504));
-          const u32 v118 = load_shared1(prmt(packed1, column, 0x5514));
-          float v119, v120;
-          unpack_f16(v119, v120, v117);
-          float v121, v122;
-          unpack_f16(v121, v122, v118);
-          const float v123 = as_float(packed10 << 16);
-          const float v124 = as_float(packed10 & 0xffff0000);
-          const float v125 = as_float(packed11 << 16);
-          const float v126 = as_float(packed11 & 0xffff0000);
-          const float v127 = fminf(fmaxf(__fmul_rn(v119, v123) + v125, -65504.0f), 65504.0f);
-          const float v128 = fminf(fmaxf(__fmul_rn(v120, v123) + v125, -65504.0f), 65504.0f);
-          const float v129 = fminf(fmaxf(__fmul_rn(v121, v123) + v125, -65504.0f), 65504.0f);
-          const float v130 = fminf(fmaxf(__fmul_rn(v122, v123) + v125, -65504.0f), 65504.0f);
-          const u32 v131 = load_shared1(prmt(packed1, column, 0x5524));
-          const u32 v132 = load_shared1(prmt(packed1, column, 0x5534));
-          float v133, v134;
-          unpack_f16(v133, v134, v131);
-          float v135, v136;
-          unpack_f16(v135, v136, v132);
-          const float v137 = fminf(fmaxf(__fmul_rn(v133, v123) + v125, -65504.0f), 65504.0f);
-          const float v138 = fminf(fmaxf(__fmul_rn(v134, v123) + v125, -65504.0f), 65504.0f);
-          const float v139 = fminf(fmaxf(__fmul_rn(v135, v123) + v125, -65504.0f), 65504.0f);
-          const float v140 = fminf(fmaxf(__fmul_rn(v136, v123) + v125, -65504.0f), 65504.0f);
-          const u32 v141 = load_shared1(prmt(packed2, column, 0x5504));
-          const u32 v142 = load_shared1(prmt(packed2, column, 0x5514));
-          float v143, v144;
-          unpack_f16(v143, v144, v141);
-          float v145, v146;
-          unpack_f16(v145, v146, v142);
-          const float v147 = as_float(packed12 << 16);
-          const float v148 = as_float(packed12 & 0xffff0000);
-          const float v149 = as_float(packed13 << 16);
-          const float v150 = as_float(packed13 & 0xffff0000);
-          const float v151 = fminf(fmaxf(__fmul_rn(v143, v147) + v149, -65504.0f), 65504.0f);
-          const float v152 = fminf(fmaxf(__fmul_rn(v144, v147) + v149, -65504.0f), 65504.0f);
-          const float v153 = fminf(fmaxf(__fmul_rn(v145, v147) + v149, -65504.0f), 65504.0f);
-          const float v154 = fminf(fmaxf(__fmul_rn(v146, v147) + v149, -65504.0f), 65504.0f);
-          const u32 v155 = load_shared1(prmt(packed2, column, 0x5524));
-          const u32 v156 = load_shared1(prmt(packed2, column, 0x5534));
-          float v157, v158;
-          unpack_f16(v157, v158, v155);
-          float v159, v160;
-          unpack_f16(v159, v160, v156);
-          const float v161 = fminf(fmaxf(__fmul_rn(v157, v147) + v149, -65504.0f), 65504.0f);
-          const float v162 = fminf(fmaxf(__fmul_rn(v158, v147) + v149, -65504.0f), 65504.0f);
-          const float v163 = fminf(fmaxf(__fmul_rn(v159, v147) + v149, -65504.0f), 65504.0f);
-          const float v164 = fminf(fmaxf(__fmul_rn(v160, v147) + v149, -65504.0f), 65504.0f);
-          const u32 v165 = load_shared1(prmt(packed3, column, 0x5504));
-          const u32 v166 = load_shared1(prmt(packed3, column, 0x5514));
-          float v167, v168;
-          unpack_f16(v167, v168, v165);
-          float v169, v170;
-          unpack_f16(v169, v170, v166);
-          const float v171 = as_float(packed14 << 16);
-          const float v172 = as_float(packed14 & 0xffff0000);
-          const float v173 = as_float(packed15 << 16);
-          const float v174 = as_float(packed15 & 0xffff0000);
-          const float v175 = fminf(fmaxf(__fmul_rn(v167, v171) + v173, -65504.0f), 65504.0f);
-          const float v176 = fminf(fmaxf(__fmul_rn(v168, v171) + v173, -65504.0f), 65504.0f);
-          const float v177 = fminf(fmaxf(__fmul_rn(v169, v171) + v173, -65504.0f), 65504.0f);
-          const float v178 = fminf(fmaxf(__fmul_rn(v170, v171) + v173, -65504.0f), 65504.0f);
-          const u32 v179 = load_shared1(prmt(packed3, column, 0x5524));
-          const u32 v180 = load_shared1(prmt(packed3, column, 0x5534));
-          float v181, v182;
-          unpack_f16(v181, v182, v179);
-          float v183, v184;
-          unpack_f16(v183, v184, v180);
-          const float v185 = fminf(fmaxf(__fmul_rn(v181, v171) + v173, -65504.0f), 65504.0f);
-          const float v186 = fminf(fmaxf(__fmul_rn(v182, v171) + v173, -65504.0f), 65504.0f);
-          const float v187 = fminf(fmaxf(__fmul_rn(v183, v171) + v173, -65504.0f), 65504.0f);
-          const float v188 = fminf(fmaxf(__fmul_rn(v184, v171) + v173, -65504.0f), 65504.0f);
-          const u32 v189 = load_shared1(prmt(packed4, column, 0x5504));
-          const u32 v190 = load_shared1(prmt(packed4, column, 0x5514));
-          float v191, v192;
-          unpack_f16(v191, v192, v189);
-          float v193, v194;
-          unpack_f16(v193, v194, v190);
-          const float v195 = fminf(fmaxf(__fmul_rn(v191, v100) + v102, -65504.0f), 65504.0f);
-          const float v196 = fminf(fmaxf(__fmul_rn(v192, v100) + v102, -65504.0f), 65504.0f);
-          const float v197 = fminf(fmaxf(__fmul_rn(v193, v100) + v102, -65504.0f), 65504.0f);
-          const float v198 = fminf(fmaxf(__fmul_rn(v194, v100) + v102, -65504.0f), 65504.0f);
-          const u32 v199 = load_shared1(prmt(packed4, column, 0x5524));
-          const u32 v200 = load_shared1(prmt(packed4, column, 0x5534));
-          float v201, v202;
-          unpack_f16(v201, v202, v199);
-          float v203, v204;
-          unpack_f16(v203, v204, v200);
-          const float v205 = fminf(fmaxf(__fmul_rn(v201, v100) + v102, -65504.0f), 65504.0f);
-          const float v206 = fminf(fmaxf(__fmul_rn(v202, v100) + v102, -65504.0f), 65504.0f);
-          const float v207 = fminf(fmaxf(__fmul_rn(v203, v100) + v102, -65504.0f), 65504.0f);
-          const float v208 = fminf(fmaxf(__fmul_rn(v204, v100) + v102, -65504.0f), 65504.0f);
-          const u32 v209 = load_shared1(prmt(packed5, column, 0x5504));
-          const u32 v210 = load_shared1(prmt(packed5, column, 0x5514));
-          float v211, v212;
-          unpack_f16(v211, v212, v209);
-          float v213, v214;
-          unpack_f16(v213, v214, v210);
-          const float v215 = fminf(fmaxf(__fmul_rn(v211, v124) + v126, -65504.0f), 65504.0f);
-          const float v216 = fminf(fmaxf(__fmul_rn(v212, v124) + v126, -65504.0f), 65504.0f);
-          const float v217 = fminf(fmaxf(__fmul_rn(v213, v124) + v126, -65504.0f), 65504.0f);
-          const float v218 = fminf(fmaxf(__fmul_rn(v214, v124) + v126, -65504.0f), 65504.0f);
-          const u32 v219 = load_shared1(prmt(packed5, column, 0x5524));
-          const u32 v220 = load_shared1(prmt(packed5, column, 0x5534));
-          float v221, v222;
-          unpack_f16(v221, v222, v219);
-          float v223, v224;
-          unpack_f16(v223, v224, v220);
-          const float v225 = fminf(fmaxf(__fmul_rn(v221, v124) + v126, -65504.0f), 65504.0f);
-          const float v226 = fminf(fmaxf(__fmul_rn(v222, v124) + v126, -65504.0f), 65504.0f);
-          const float v227 = fminf(fmaxf(__fmul_rn(v223, v124) + v126, -65504.0f), 65504.0f);
-          const float v228 = fminf(fmaxf(__fmul_rn(v224, v124) + v126, -65504.0f), 65504.0f);
-          const u32 v229 = load_shared1(prmt(packed6, column, 0x5504));
-          const u32 v230 = load_shared1(prmt(packed6, column, 0x5514));
-          float v231, v232;
-          unpack_f16(v231, v232, v229);
-          float v233, v234;
-          unpack_f16(v233, v234, v230);
-          const float v235 = fminf(fmaxf(__fmul_rn(v231, v148) + v150, -65504.0f), 65504.0f);
-          const float v236 = fminf(fmaxf(__fmul_rn(v232, v148) + v150, -65504.0f), 65504.0f);
-          const float v237 = fminf(fmaxf(__fmul_rn(v233, v148) + v150, -65504.0f), 65504.0f);
-          const float v238 = fminf(fmaxf(__fmul_rn(v234, v148) + v150, -65504.0f), 65504.0f);
-          const u32 v239 = load_shared1(prmt(packed6, column, 0x5524));
-          const u32 v240 = load_shared1(prmt(packed6, column, 0x5534));
-          float v241, v242;
-          unpack_f16(v241, v242, v239);
-          float v243, v244;
-          unpack_f16(v243, v244, v240);
-          const float v245 = fminf(fmaxf(__fmul_rn(v241, v148) + v150, -65504.0f), 65504.0f);
-          const float v246 = fminf(fmaxf(__fmul_rn(v242, v148) + v150, -65504.0f), 65504.0f);
-          const float v247 = fminf(fmaxf(__fmul_rn(v243, v148) + v150, -65504.0f), 65504.0f);
-          const float v248 = fminf(fmaxf(__fmul_rn(v244, v148) + v150, -65504.0f), 65504.0f);
-          const u32 v249 = load_shared1(prmt(packed7, column, 0x5504));
-          const u32 v250 = load_shared1(prmt(packed7, column, 0x5514));
-          float v251, v252;
-          unpack_f16(v251, v252, v249);
-          float v253, v254;
-          unpack_f16(v253, v254, v250);
-          const float v255 = fminf(fmaxf(__fmul_rn(v251, v172) + v174, -65504.0f), 65504.0f);
-          const float v256 = fminf(fmaxf(__fmul_rn(v252, v172) + v174, -65504.0f), 65504.0f);
-          const float v257 = fminf(fmaxf(__fmul_rn(v253, v172) + v174, -65504.0f), 65504.0f);
-          const float v258 = fminf(fmaxf(__fmul_rn(v254, v172) + v174, -65504.0f), 65504.0f);
-          const u32 v259 = load_shared1(prmt(packed7, column, 0x5524));
-          const u32 v260 = load_shared1(prmt(packed7, column, 0x5534));
-          float v261, v262;
-          unpack_f16(v261, v262, v259);
-          float v263, v264;
-          unpack_f16(v263, v264, v260);
-          const float v265 = fminf(fmaxf(__fmul_rn(v261, v172) + v174, -65504.0f), 65504.0f);
-          const float v266 = fminf(fmaxf(__fmul_rn(v262, v172) + v174, -65504.0f), 65504.0f);
-          const float v267 = fminf(fmaxf(__fmul_rn(v263, v172) + v174, -65504.0f), 65504.0f);
-          const float v268 = fminf(fmaxf(__fmul_rn(v264, v172) + v174, -65504.0f), 65504.0f);
-          const u32 corner = (v83 * 16 + g) * 272 + t * 4 * 2;
-          store_shared2<65536>(corner, pack_f16(v103, v104), pack_f16(v105, v106));
-          store_shared2<65568>(corner, pack_f16(v113, v114), pack_f16(v115, v116));
-          store_shared2<65600>(corner, pack_f16(v127, v128), pack_f16(v129, v130));
-          store_shared2<65632>(corner, pack_f16(v137, v138), pack_f16(v139, v140));
-          store_shared2<65664>(corner, pack_f16(v151, v152), pack_f16(v153, v154));
-          store_shared2<65696>(corner, pack_f16(v161, v162), pack_f16(v163, v164));
-          store_shared2<65728>(corner, pack_f16(v175, v176), pack_f16(v177, v178));
-          store_shared2<65760>(corner, pack_f16(v185, v186), pack_f16(v187, v188));
-          store_shared2<67712>(corner, pack_f16(v195, v196), pack_f16(v197, v198));
-          store_shared2<67744>(corner, pack_f16(v205, v206), pack_f16(v207, v208));
-          store_shared2<67776>(corner, pack_f16(v215, v216), pack_f16(v217, v218));
-          store_shared2<67808>(corner, pack_f16(v225, v226), pack_f16(v227, v228));
-          store_shared2<67840>(corner, pack_f16(v235, v236), pack_f16(v237, v238));
-          store_shared2<67872>(corner, pack_f16(v245, v246), pack_f16(v247, v248));
-          store_shared2<67904>(corner, pack_f16(v255, v256), pack_f16(v257, v258));
-          store_shared2<67936>(corner, pack_f16(v265, v266), pack_f16(v267, v268));
-        } else {
-          const u32 v269 = load_shared1<128>(prmt(packed0, column, 0x5504));
-          const u32 v270 = load_shared1<128>(prmt(packed0, column, 0x5514));
-          const u32 v271 = t * 2;
-          const u32 v272 = (v271 & 7) * 4;
-          const u32 v273 = shfl(packed8, v272);
-          const u32 v274 = shfl(packed9, v272);
-          const float v275 = as_float(v273 << 16);
-          const float v276 = as_float(v273 & 0xffff0000);
-          const float v277 = as_float(v274 << 16);
-          const float v278 = as_float(v274 & 0xffff0000);
-          const float v279 = __fmul_rn(as_float(v269 & 0xffff0000), v275) + v277;
-          const float v280 = __fmul_rn(as_float(v270 & 0xffff0000), v275) + v277;
-          const u32 v281 = load_shared1<128>(prmt(packed0, column, 0x5524));
-          const u32 v282 = load_shared1<128>(prmt(packed0, column, 0x5534));
-          const u32 v283 = ((v271 + 1) & 7) * 4;
-          const u32 v284 = shfl(packed8, v283);
-          const u32 v285 = shfl(packed9, v283);
-          const float v286 = as_float(v284 << 16);
-          const float v287 = as_float(v284 & 0xffff0000);
-          const float v288 = as_float(v285 << 16);
-          const float v289 = as_float(v285 & 0xffff0000);
-          const float v290 = __fmul_rn(as_float(v281 & 0xffff0000), v286) + v288;
-          const float v291 = __fmul_rn(as_float(v282 & 0xffff0000), v286) + v288;
-          const u32 v292 = load_shared1<128>(prmt(packed1, column, 0x5504));
-          const u32 v293 = load_shared1<128>(prmt(packed1, column, 0x5514));
-          const u32 v294 = shfl(packed10, v272);
-          const u32 v295 = shfl(packed11, v272);
-          const float v296 = as_float(v294 << 16);
-          const float v297 = as_float(v294 & 0xffff0000);
-          const float v298 = as_float(v295 << 16);
-          const float v299 = as_float(v295 & 0xffff0000);
-          const float v300 = __fmul_rn(as_float(v292 & 0xffff0000), v296) + v298;
-          const float v301 = __fmul_rn(as_float(v293 & 0xffff0000), v296) + v298;
-          const u32 v302 = load_shared1<128>(prmt(packed1, column, 0x5524));
-          const u32 v303 = load_shared1<128>(prmt(packed1, column, 0x5534));
-          const u32 v304 = shfl(packed10, v283);
-          const u32 v305 = shfl(packed11, v283);
-          const float v306 = as_float(v304 << 16);
-          const float v307 = as_float(v304 & 0xffff0000);
-          const float v308 = as_float(v305 << 16);
-          const float v309 = as_float(v305 & 0xffff0000);
-          const float v310 = __fmul_rn(as_float(v302 & 0xffff0000), v306) + v308;
-          const float v311 = __fmul_rn(as_float(v303 & 0xffff0000), v306) + v308;
-          const u32 v312 = load_shared1<128>(prmt(packed2, column, 0x5504));
-          const u32 v313 = load_shared1<128>(prmt(packed2, column, 0x5514));
-          const u32 v314 = shfl(packed12, v272);
-          const u32 v315 = shfl(packed13, v272);
-          const float v316 = as_float(v314 << 16);
-          const float v317 = as_float(v314 & 0xffff0000);
-          const float v318 = as_float(v315 << 16);
-          const float v319 = as_float(v315 & 0xffff0000);
-          const float v320 = __fmul_rn(as_float(v312 & 0xffff0000), v316) + v318;
-          const float v321 = __fmul_rn(as_float(v313 & 0xffff0000), v316) + v318;
-          const u32 v322 = load_shared1<128>(prmt(packed2, column, 0x5524));
-          const u32 v323 = load_shared1<128>(prmt(packed2, column, 0x5534));
-          const u32 v324 = shfl(packed12, v283);
-          const u32 v325 = shfl(packed13, v283);
-          const float v326 = as_float(v324 << 16);
-          const float v327 = as_float(v324 & 0xffff0000);
-          const float v328 = as_float(v325 << 16);
-          const float v329 = as_float(v325 & 0xffff0000);
-          const float v330 = __fmul_rn(as_float(v322 & 0xffff0000), v326) + v328;
-          const float v331 = __fmul_rn(as_float(v323 & 0xffff0000), v326) + v328;
-          const u32 v332 = load_shared1<128>(prmt(packed3, column, 0x5504));
-          const u32 v333 = load_shared1<128>(prmt(packed3, column, 0x5514));
-          const u32 v334 = shfl(packed14, v272);
-          const u32 v335 = shfl(packed15, v272);
-          const float v336 = as_float(v334 << 16);
-          const float v337 = as_float(v334 & 0xffff0000);
-          const float v338 = as_float(v335 << 16);
-          const float v339 = as_float(v335 & 0xffff0000);
-          const float v340 = __fmul_rn(as_float(v332 & 0xffff0000), v336) + v338;
-          const float v341 = __fmul_rn(as_float(v333 & 0xffff0000), v336) + v338;
-          const u32 v342 = load_shared1<128>(prmt(packed3, column, 0x5524));
-          const u32 v343 = load_shared1<128>(prmt(packed3, column, 0x5534));
-          const u32 v344 = shfl(packed14, v283);
-          const u32 v345 = shfl(packed15, v283);
-          const float v346 = as_float(v344 << 16);
-          const float v347 = as_float(v344 & 0xffff0000);
-          const float v348 = as_float(v345 << 16);
-          const float v349 = as_float(v345 & 0xffff0000);
-          const float v350 = __fmul_rn(as_float(v342 & 0xffff0000), v346) + v348;
-          const float v351 = __fmul_rn(as_float(v343 & 0xffff0000), v346) + v348;
-          const u32 v352 = load_shared1<128>(prmt(packed4, column, 0x5504));
-          const u32 v353 = load_shared1<128>(prmt(packed4, column, 0x5514));
-          const float v354 = __fmul_rn(as_float(v352 & 0xffff0000), v276) + v278;
-          const float v355 = __fmul_rn(as_float(v353 & 0xffff0000), v276) + v278;
-          const u32 v356 = load_shared1<128>(prmt(packed4, column, 0x5524));
-          const u32 v357 = load_shared1<128>(prmt(packed4, column, 0x5534));
-          const float v358 = __fmul_rn(as_float(v356 & 0xffff0000), v287) + v289;
-          const float v359 = __fmul_rn(as_float(v357 & 0xffff0000), v287) + v289;
-          const u32 v360 = load_shared1<128>(prmt(packed5, column, 0x5504));
-          const u32 v361 = load_shared1<128>(prmt(packed5, column, 0x5514));
-          const float v362 = __fmul_rn(as_float(v360 & 0xffff0000), v297) + v299;
-          const float v363 = __fmul_rn(as_float(v361 & 0xffff0000), v297) + v299;
-          const u32 v364 = load_shared1<128>(prmt(packed5, column, 0x5524));
-          const u32 v365 = load_shared1<128>(prmt(packed5, column, 0x5534));
-          const float v366 = __fmul_rn(as_float(v364 & 0xffff0000), v307) + v309;
-          const float v367 = __fmul_rn(as_float(v365 & 0xffff0000), v307) + v309;
-          const u32 v368 = load_shared1<128>(prmt(packed6, column, 0x5504));
-          const u32 v369 = load_shared1<128>(prmt(packed6, column, 0x5514));
-          const float v370 = __fmul_rn(as_float(v368 & 0xffff0000), v317) + v319;
-          const float v371 = __fmul_rn(as_float(v369 & 0xffff0000), v317) + v319;
-          const u32 v372 = load_shared1<128>(prmt(packed6, column, 0x5524));
-          const u32 v373 = load_shared1<128>(prmt(packed6, column, 0x5534));
-          const float v374 = __fmul_rn(as_float(v372 & 0xffff0000), v327) + v329;
-          const float v375 = __fmul_rn(as_float(v373 & 0xffff0000), v327) + v329;
-          const u32 v376 = load_shared1<128>(prmt(packed7, column, 0x5504));
-          const u32 v377 = load_shared1<128>(prmt(packed7, column, 0x5514));
-          const float v378 = __fmul_rn(as_float(v376 & 0xffff0000), v337) + v339;
-          const float v379 = __fmul_rn(as_float(v377 & 0xffff0000), v337) + v339;
-          const u32 v380 = load_shared1<128>(prmt(packed7, column, 0x5524));
-          const u32 v381 = load_shared1<128>(prmt(packed7, column, 0x5534));
-          const float v382 = __fmul_rn(as_float(v380 & 0xffff0000), v347) + v349;
-          const float v383 = __fmul_rn(as_float(v381 & 0xffff0000), v347) + v349;
-          const u32 corner = (v83 * 16 + v271) * 272 + g * 4 * 2;
-          store_shared2<82944>(corner, pack_bf16(__fmul_rn(as_float(v269 << 16), v275) + v277, v279),
-              pack_bf16(__fmul_rn(as_float(v270 << 16), v275) + v277, v280));
-          store_shared2<83216>(corner, pack_bf16(__fmul_rn(as_float(v281 << 16), v286) + v288, v290),
-              pack_bf16(__fmul_rn(as_float(v282 << 16), v286) + v288, v291));
-          store_shared2<83008>(corner, pack_bf16(__fmul_rn(as_float(v292 << 16), v296) + v298, v300),
-              pack_bf16(__fmul_rn(as_float(v293 << 16), v296) + v298, v301));
-          store_shared2<83280>(corner, pack_bf16(__fmul_rn(as_float(v302 << 16), v306) + v308, v310),
-              pack_bf16(__fmul_rn(as_float(v303 << 16), v306) + v308, v311));
-          store_shared2<83072>(corner, pack_bf16(__fmul_rn(as_float(v312 << 16), v316) + v318, v320),
-              pack_bf16(__fmul_rn(as_float(v313 << 16), v316) + v318, v321));
-          store_shared2<83344>(corner, pack_bf16(__fmul_rn(as_float(v322 << 16), v326) + v328, v330),
-              pack_bf16(__fmul_rn(as_float(v323 << 16), v326) + v328, v331));
-          store_shared2<83136>(corner, pack_bf16(__fmul_rn(as_float(v332 << 16), v336) + v338, v340),
-              pack_bf16(__fmul_rn(as_float(v333 << 16), v336) + v338, v341));
-          store_shared2<83408>(corner, pack_bf16(__fmul_rn(as_float(v342 << 16), v346) + v348, v350),
-              pack_bf16(__fmul_rn(as_float(v343 << 16), v346) + v348, v351));
-          store_shared2<85120>(corner, pack_bf16(__fmul_rn(as_float(v352 << 16), v276) + v278, v354),
-              pack_bf16(__fmul_rn(as_float(v353 << 16), v276) + v278, v355));
-          store_shared2<85392>(corner, pack_bf16(__fmul_rn(as_float(v356 << 16), v287) + v289, v358),
-              pack_bf16(__fmul_rn(as_float(v357 << 16), v287) + v289, v359));
-          store_shared2<85184>(corner, pack_bf16(__fmul_rn(as_float(v360 << 16), v297) + v299, v362),
-              pack_bf16(__fmul_rn(as_float(v361 << 16), v297) + v299, v363));
-          store_shared2<85456>(corner, pack_bf16(__fmul_rn(as_float(v364 << 16), v307) + v309, v366),
-              pack_bf16(__fmul_rn(as_float(v365 << 16), v307) + v309, v367));
-          store_shared2<85248>(corner, pack_bf16(__fmul_rn(as_float(v368 << 16), v317) + v319, v370),
-              pack_bf16(__fmul_rn(as_float(v369 << 16), v317) + v319, v371));
-          store_shared2<85520>(corner, pack_bf16(__fmul_rn(as_float(v372 << 16), v327) + v329, v374),
-              pack_bf16(__fmul_rn(as_float(v373 << 16), v327) + v329, v375));
-          store_shared2<85312>(corner, pack_bf16(__fmul_rn(as_float(v376 << 16), v337) + v339, v378),
-              pack_bf16(__fmul_rn(as_float(v377 << 16), v337) + v339, v379));
-          store_shared2<85584>(corner, pack_bf16(__fmul_rn(as_float(v380 << 16), v347) + v349, v382),
-              pack_bf16(__fmul_rn(as_float(v381 << 16), v347) + v349, v383));
-        }
-        barrier();
-        if (int(v91) < int(cold_count)) {
-          if (v86) {
-            char* v384 = page_2 + u64(lane) * 16;
-            stream4(packed0, packed1, packed2, packed3, v384);
-            stream4<512>(packed4, packed5, packed6, packed7, v384);
-            char* v385 = page_2 + u64(g) * 16;
-            stream4<2048>(packed8, packed9, packed10, packed11, v385);
-            stream4<2176>(packed12, packed13, packed14, packed15, v385);
+          // Each warp expands one side of one tile.
+          if ((warp & 1) == 0) {
+            const u32 index_2 = imin(first + v82, v83);
+            if (int(index_2) < int(cold_end)) {
+              const u32 v89 = load_shared1(prmt(packed0, column, 0x5504));
+              const u32 v90 = load_shared1(prmt(packed0, column, 0x5514));
+              const float v91 = as_float(packed8 << 16);
+              const float v92 = as_float(packed8 & 0xffff0000);
+              const float v93 = as_float(packed9 << 16);
+              const float v94 = as_float(packed9 & 0xffff0000);
+              float v95, v96;
+              unpack_f16(v95, v96, v89);
+              float v97, v98;
+              unpack_f16(v97, v98, v90);
+              const u32 v99 = load_shared1(prmt(packed0, column, 0x5524));
+              const u32 v100 = load_shared1(prmt(packed0, column, 0x5534));
+              float v101, v102;
+              unpack_f16(v101, v102, v99);
+              float v103, v104;
+              unpack_f16(v103, v104, v100);
+              const u32 v105 = load_shared1(prmt(packed1, column, 0x5504));
+              const u32 v106 = load_shared1(prmt(packed1, column, 0x5514));
+              const float v107 = as_float(packed10 << 16);
+              const float v108 = as_float(packed10 & 0xffff0000);
+              const float v109 = as_float(packed11 << 16);
+              const float v110 = as_float(packed11 & 0xffff0000);
+              float v111, v112;
+              unpack_f16(v111, v112, v105);
+              float v113, v114;
+              unpack_f16(v113, v114, v106);
+              const u32 v115 = load_shared1(prmt(packed1, column, 0x5524));
+              const u32 v116 = load_shared1(prmt(packed1, column, 0x5534));
+              float v117, v118;
+              unpack_f16(v117, v118, v115);
+              float v119, v120;
+              unpack_f16(v119, v120, v116);
+              const u32 v121 = load_shared1(prmt(packed2, column, 0x5504));
+              const u32 v122 = load_shared1(prmt(packed2, column, 0x5514));
+              const float v123 = as_float(packed12 << 16);
+              const float v124 = as_float(packed12 & 0xffff0000);
+              const float v125 = as_float(packed13 << 16);
+              const float v126 = as_float(packed13 & 0xffff0000);
+              float v127, v128;
+              unpack_f16(v127, v128, v121);
+              float v129, v130;
+              unpack_f16(v129, v130, v122);
+              const u32 v131 = load_shared1(prmt(packed2, column, 0x5524));
+              const u32 v132 = load_shared1(prmt(packed2, column, 0x5534));
+              float v133, v134;
+              unpack_f16(v133, v134, v131);
+              float v135, v136;
+              unpack_f16(v135, v136, v132);
+              const u32 v137 = load_shared1(prmt(packed3, column, 0x5504));
+              const u32 v138 = load_shared1(prmt(packed3, column, 0x5514));
+              const float v139 = as_float(packed14 << 16);
+              const float v140 = as_float(packed14 & 0xffff0000);
+              const float v141 = as_float(packed15 << 16);
+              const float v142 = as_float(packed15 & 0xffff0000);
+              float v143, v144;
+              unpack_f16(v143, v144, v137);
+              float v145, v146;
+              unpack_f16(v145, v146, v138);
+              const u32 v147 = load_shared1(prmt(packed3, column, 0x5524));
+              const u32 v148 = load_shared1(prmt(packed3, column, 0x5534));
+              float v149, v150;
+              unpack_f16(v149, v150, v147);
+              float v151, v152;
+              unpack_f16(v151, v152, v148);
+              const u32 v153 = load_shared1(prmt(packed4, column, 0x5504));
+              const u32 v154 = load_shared1(prmt(packed4, column, 0x5514));
+              float v155, v156;
+              unpack_f16(v155, v156, v153);
+              float v157, v158;
+              unpack_f16(v157, v158, v154);
+              const u32 v159 = load_shared1(prmt(packed4, column, 0x5524));
+              const u32 v160 = load_shared1(prmt(packed4, column, 0x5534));
+              float v161, v162;
+              unpack_f16(v161, v162, v159);
+              float v163, v164;
+              unpack_f16(v163, v164, v160);
+              const u32 v165 = load_shared1(prmt(packed5, column, 0x5504));
+              const u32 v166 = load_shared1(prmt(packed5, column, 0x5514));
+              float v167, v168;
+              unpack_f16(v167, v168, v165);
+              float v169, v170;
+              unpack_f16(v169, v170, v166);
+              const u32 v171 = load_shared1(prmt(packed5, column, 0x5524));
+              const u32 v172 = load_shared1(prmt(packed5, column, 0x5534));
+              float v173, v174;
+              unpack_f16(v173, v174, v171);
+              float v175, v176;
+              unpack_f16(v175, v176, v172);
+              const u32 v177 = load_shared1(prmt(packed6, column, 0x5504));
+              const u32 v178 = load_shared1(prmt(packed6, column, 0x5514));
+              float v179, v180;
+              unpack_f16(v179, v180, v177);
+              float v181, v182;
+              unpack_f16(v181, v182, v178);
+              const u32 v183 = load_shared1(prmt(packed6, column, 0x5524));
+              const u32 v184 = load_shared1(prmt(packed6, column, 0x5534));
+              float v185, v186;
+              unpack_f16(v185, v186, v183);
+              float v187, v188;
+              unpack_f16(v187, v188, v184);
+              const u32 v189 = load_shared1(prmt(packed7, column, 0x5504));
+              const u32 v190 = load_shared1(prmt(packed7, column, 0x5514));
+              float v191, v192;
+              unpack_f16(v191, v192, v189);
+              float v193, v194;
+              unpack_f16(v193, v194, v190);
+              const u32 v195 = load_shared1(prmt(packed7, column, 0x5524));
+              const u32 v196 = load_shared1(prmt(packed7, column, 0x5534));
+              float v197, v198;
+              unpack_f16(v197, v198, v195);
+              float v199, v200;
+              unpack_f16(v199, v200, v196);
+              const u32 corner = (v82 * 16 + g) * 272 + t * 4 * 2;
+              store_shared2<65536>(corner, finite_f16(pack_f16(__fmul_rn(v95, v91) + v93, __fmul_rn(v96, v91) + v93)),
+                  finite_f16(pack_f16(__fmul_rn(v97, v91) + v93, __fmul_rn(v98, v91) + v93)));
+              store_shared2<65568>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v101, v91) + v93, __fmul_rn(v102, v91) + v93)),
+                  finite_f16(pack_f16(__fmul_rn(v103, v91) + v93, __fmul_rn(v104, v91) + v93)));
+              store_shared2<65600>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v111, v107) + v109, __fmul_rn(v112, v107) + v109)),
+                  finite_f16(pack_f16(__fmul_rn(v113, v107) + v109, __fmul_rn(v114, v107) + v109)));
+              store_shared2<65632>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v117, v107) + v109, __fmul_rn(v118, v107) + v109)),
+                  finite_f16(pack_f16(__fmul_rn(v119, v107) + v109, __fmul_rn(v120, v107) + v109)));
+              store_shared2<65664>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v127, v123) + v125, __fmul_rn(v128, v123) + v125)),
+                  finite_f16(pack_f16(__fmul_rn(v129, v123) + v125, __fmul_rn(v130, v123) + v125)));
+              store_shared2<65696>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v133, v123) + v125, __fmul_rn(v134, v123) + v125)),
+                  finite_f16(pack_f16(__fmul_rn(v135, v123) + v125, __fmul_rn(v136, v123) + v125)));
+              store_shared2<65728>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v143, v139) + v141, __fmul_rn(v144, v139) + v141)),
+                  finite_f16(pack_f16(__fmul_rn(v145, v139) + v141, __fmul_rn(v146, v139) + v141)));
+              store_shared2<65760>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v149, v139) + v141, __fmul_rn(v150, v139) + v141)),
+                  finite_f16(pack_f16(__fmul_rn(v151, v139) + v141, __fmul_rn(v152, v139) + v141)));
+              store_shared2<67712>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v155, v92) + v94, __fmul_rn(v156, v92) + v94)),
+                  finite_f16(pack_f16(__fmul_rn(v157, v92) + v94, __fmul_rn(v158, v92) + v94)));
+              store_shared2<67744>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v161, v92) + v94, __fmul_rn(v162, v92) + v94)),
+                  finite_f16(pack_f16(__fmul_rn(v163, v92) + v94, __fmul_rn(v164, v92) + v94)));
+              store_shared2<67776>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v167, v108) + v110, __fmul_rn(v168, v108) + v110)),
+                  finite_f16(pack_f16(__fmul_rn(v169, v108) + v110, __fmul_rn(v170, v108) + v110)));
+              store_shared2<67808>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v173, v108) + v110, __fmul_rn(v174, v108) + v110)),
+                  finite_f16(pack_f16(__fmul_rn(v175, v108) + v110, __fmul_rn(v176, v108) + v110)));
+              store_shared2<67840>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v179, v124) + v126, __fmul_rn(v180, v124) + v126)),
+                  finite_f16(pack_f16(__fmul_rn(v181, v124) + v126, __fmul_rn(v182, v124) + v126)));
+              store_shared2<67872>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v185, v124) + v126, __fmul_rn(v186, v124) + v126)),
+                  finite_f16(pack_f16(__fmul_rn(v187, v124) + v126, __fmul_rn(v188, v124) + v126)));
+              store_shared2<67904>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v191, v140) + v142, __fmul_rn(v192, v140) + v142)),
+                  finite_f16(pack_f16(__fmul_rn(v193, v140) + v142, __fmul_rn(v194, v140) + v142)));
+              store_shared2<67936>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v197, v140) + v142, __fmul_rn(v198, v140) + v142)),
+                  finite_f16(pack_f16(__fmul_rn(v199, v140) + v142, __fmul_rn(v200, v140) + v142)));
+            } else {
+              const u32 corner = (v82 * 16 + g) * 272 + t * 4 * 2;
+              store_shared2<65536>(corner, packed0, packed1);
+              store_shared2<65568>(corner, packed2, packed3);
+              store_shared2<65600>(corner, packed4, packed5);
+              store_shared2<65632>(corner, packed6, packed7);
+              store_shared2<65664>(corner, packed8, packed9);
+              store_shared2<65696>(corner, packed10, packed11);
+              store_shared2<65728>(corner, packed12, packed13);
+              store_shared2<65760>(corner, packed14, packed15);
+              store_shared2<67712>(corner, packed16, packed17);
+              store_shared2<67744>(corner, packed18, packed19);
+              store_shared2<67776>(corner, packed20, packed21);
+              store_shared2<67808>(corner, packed22, packed23);
+              store_shared2<67840>(corner, packed24, packed25);
+              store_shared2<67872>(corner, packed26, packed27);
+              store_shared2<67904>(corner, packed28, packed29);
+              store_shared2<67936>(corner, packed30, packed31);
+            }
           } else {
-            char* v386 = page_2 + u64(lane) * 16;
-            stream4<1024>(packed0, packed1, packed2, packed3, v386);
-            stream4<1536>(packed4, packed5, packed6, packed7, v386);
-            char* v387 = page_2 + u64(g) * 16;
-            stream4<2304>(packed8, packed9, packed10, packed11, v387);
-            stream4<2432>(packed12, packed13, packed14, packed15, v387);
+            const u32 index_2 = imin(first + v82, v83);
+            const bool v201 = int(index_2) < int(cold_end);
+            if (v201) {
+              const u32 v202 = load_shared1(prmt(packed0, column, 0x5504));
+              const u32 v203 = load_shared1(prmt(packed0, column, 0x5514));
+              const u32 v204 = t * 2;
+              const u32 v205 = (v204 & 7) * 4;
+              const u32 v206 = shfl(packed8, v205);
+              const u32 v207 = shfl(packed9, v205);
+              const float v208 = as_float(v206 << 16);
+              const float v209 = as_float(v206 & 0xffff0000);
+              const float v210 = as_float(v207 << 16);
+              const float v211 = as_float(v207 & 0xffff0000);
+              float v212, v213;
+              unpack_f16(v212, v213, v202);
+              float v214, v215;
+              unpack_f16(v214, v215, v203);
+              const u32 v216 = load_shared1(prmt(packed0, column, 0x5524));
+              const u32 v217 = load_shared1(prmt(packed0, column, 0x5534));
+              const u32 v218 = ((v204 + 1) & 7) * 4;
+              const u32 v219 = shfl(packed8, v218);
+              const u32 v220 = shfl(packed9, v218);
+              const float v221 = as_float(v219 << 16);
+              const float v222 = as_float(v219 & 0xffff0000);
+              const float v223 = as_float(v220 << 16);
+              const float v224 = as_float(v220 & 0xffff0000);
+              float v225, v226;
+              unpack_f16(v225, v226, v216);
+              float v227, v228;
+              unpack_f16(v227, v228, v217);
+              const u32 v229 = load_shared1(prmt(packed1, column, 0x5504));
+              const u32 v230 = load_shared1(prmt(packed1, column, 0x5514));
+              const u32 v231 = shfl(packed10, v205);
+              const u32 v232 = shfl(packed11, v205);
+              const float v233 = as_float(v231 << 16);
+              const float v234 = as_float(v231 & 0xffff0000);
+              const float v235 = as_float(v232 << 16);
+              const float v236 = as_float(v232 & 0xffff0000);
+              float v237, v238;
+              unpack_f16(v237, v238, v229);
+              float v239, v240;
+              unpack_f16(v239, v240, v230);
+              const u32 v241 = load_shared1(prmt(packed1, column, 0x5524));
+              const u32 v242 = load_shared1(prmt(packed1, column, 0x5534));
+              const u32 v243 = shfl(packed10, v218);
+              const u32 v244 = shfl(packed11, v218);
+              const float v245 = as_float(v243 << 16);
+              const float v246 = as_float(v243 & 0xffff0000);
+              const float v247 = as_float(v244 << 16);
+              const float v248 = as_float(v244 & 0xffff0000);
+              float v249, v250;
+              unpack_f16(v249, v250, v241);
+              float v251, v252;
+              unpack_f16(v251, v252, v242);
+              const u32 v253 = load_shared1(prmt(packed2, column, 0x5504));
+              const u32 v254 = load_shared1(prmt(packed2, column, 0x5514));
+              const u32 v255 = shfl(packed12, v205);
+              const u32 v256 = shfl(packed13, v205);
+              const float v257 = as_float(v255 << 16);
+              const float v258 = as_float(v255 & 0xffff0000);
+              const float v259 = as_float(v256 << 16);
+              const float v260 = as_float(v256 & 0xffff0000);
+              float v261, v262;
+              unpack_f16(v261, v262, v253);
+              float v263, v264;
+              unpack_f16(v263, v264, v254);
+              const u32 v265 = load_shared1(prmt(packed2, column, 0x5524));
+              const u32 v266 = load_shared1(prmt(packed2, column, 0x5534));
+              const u32 v267 = shfl(packed12, v218);
+              const u32 v268 = shfl(packed13, v218);
+              const float v269 = as_float(v267 << 16);
+              const float v270 = as_float(v267 & 0xffff0000);
+              const float v271 = as_float(v268 << 16);
+              const float v272 = as_float(v268 & 0xffff0000);
+              float v273, v274;
+              unpack_f16(v273, v274, v265);
+              float v275, v276;
+              unpack_f16(v275, v276, v266);
+              const u32 v277 = load_shared1(prmt(packed3, column, 0x5504));
+              const u32 v278 = load_shared1(prmt(packed3, column, 0x5514));
+              const u32 v279 = shfl(packed14, v205);
+              const u32 v280 = shfl(packed15, v205);
+              const float v281 = as_float(v279 << 16);
+              const float v282 = as_float(v279 & 0xffff0000);
+              const float v283 = as_float(v280 << 16);
+              const float v284 = as_float(v280 & 0xffff0000);
+              float v285, v286;
+              unpack_f16(v285, v286, v277);
+              float v287, v288;
+              unpack_f16(v287, v288, v278);
+              const u32 v289 = load_shared1(prmt(packed3, column, 0x5524));
+              const u32 v290 = load_shared1(prmt(packed3, column, 0x5534));
+              const u32 v291 = shfl(packed14, v218);
+              const u32 v292 = shfl(packed15, v218);
+              const float v293 = as_float(v291 << 16);
+              const float v294 = as_float(v291 & 0xffff0000);
+              const float v295 = as_float(v292 << 16);
+              const float v296 = as_float(v292 & 0xffff0000);
+              float v297, v298;
+              unpack_f16(v297, v298, v289);
+              float v299, v300;
+              unpack_f16(v299, v300, v290);
+              const u32 v301 = load_shared1(prmt(packed4, column, 0x5504));
+              const u32 v302 = load_shared1(prmt(packed4, column, 0x5514));
+              float v303, v304;
+              unpack_f16(v303, v304, v301);
+              float v305, v306;
+              unpack_f16(v305, v306, v302);
+              const u32 v307 = load_shared1(prmt(packed4, column, 0x5524));
+              const u32 v308 = load_shared1(prmt(packed4, column, 0x5534));
+              float v309, v310;
+              unpack_f16(v309, v310, v307);
+              float v311, v312;
+              unpack_f16(v311, v312, v308);
+              const u32 v313 = load_shared1(prmt(packed5, column, 0x5504));
+              const u32 v314 = load_shared1(prmt(packed5, column, 0x5514));
+              float v315, v316;
+              unpack_f16(v315, v316, v313);
+              float v317, v318;
+              unpack_f16(v317, v318, v314);
+              const u32 v319 = load_shared1(prmt(packed5, column, 0x5524));
+              const u32 v320 = load_shared1(prmt(packed5, column, 0x5534));
+              float v321, v322;
+              unpack_f16(v321, v322, v319);
+              float v323, v324;
+              unpack_f16(v323, v324, v320);
+              const u32 v325 = load_shared1(prmt(packed6, column, 0x5504));
+              const u32 v326 = load_shared1(prmt(packed6, column, 0x5514));
+              float v327, v328;
+              unpack_f16(v327, v328, v325);
+              float v329, v330;
+              unpack_f16(v329, v330, v326);
+              const u32 v331 = load_shared1(prmt(packed6, column, 0x5524));
+              const u32 v332 = load_shared1(prmt(packed6, column, 0x5534));
+              float v333, v334;
+              unpack_f16(v333, v334, v331);
+              float v335, v336;
+              unpack_f16(v335, v336, v332);
+              const u32 v337 = load_shared1(prmt(packed7, column, 0x5504));
+              const u32 v338 = load_shared1(prmt(packed7, column, 0x5514));
+              float v339, v340;
+              unpack_f16(v339, v340, v337);
+              float v341, v342;
+              unpack_f16(v341, v342, v338);
+              const u32 v343 = load_shared1(prmt(packed7, column, 0x5524));
+              const u32 v344 = load_shared1(prmt(packed7, column, 0x5534));
+              float v345, v346;
+              unpack_f16(v345, v346, v343);
+              float v347, v348;
+              unpack_f16(v347, v348, v344);
+              const u32 corner = (v82 * 16 + v204) * 272 + g * 4 * 2;
+              store_shared2<82944>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v212, v208) + v210, __fmul_rn(v213, v208) + v210)),
+                  finite_f16(pack_f16(__fmul_rn(v214, v208) + v210, __fmul_rn(v215, v208) + v210)));
+              store_shared2<83216>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v225, v221) + v223, __fmul_rn(v226, v221) + v223)),
+                  finite_f16(pack_f16(__fmul_rn(v227, v221) + v223, __fmul_rn(v228, v221) + v223)));
+              store_shared2<83008>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v237, v233) + v235, __fmul_rn(v238, v233) + v235)),
+                  finite_f16(pack_f16(__fmul_rn(v239, v233) + v235, __fmul_rn(v240, v233) + v235)));
+              store_shared2<83280>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v249, v245) + v247, __fmul_rn(v250, v245) + v247)),
+                  finite_f16(pack_f16(__fmul_rn(v251, v245) + v247, __fmul_rn(v252, v245) + v247)));
+              store_shared2<83072>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v261, v257) + v259, __fmul_rn(v262, v257) + v259)),
+                  finite_f16(pack_f16(__fmul_rn(v263, v257) + v259, __fmul_rn(v264, v257) + v259)));
+              store_shared2<83344>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v273, v269) + v271, __fmul_rn(v274, v269) + v271)),
+                  finite_f16(pack_f16(__fmul_rn(v275, v269) + v271, __fmul_rn(v276, v269) + v271)));
+              store_shared2<83136>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v285, v281) + v283, __fmul_rn(v286, v281) + v283)),
+                  finite_f16(pack_f16(__fmul_rn(v287, v281) + v283, __fmul_rn(v288, v281) + v283)));
+              store_shared2<83408>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v297, v293) + v295, __fmul_rn(v298, v293) + v295)),
+                  finite_f16(pack_f16(__fmul_rn(v299, v293) + v295, __fmul_rn(v300, v293) + v295)));
+              store_shared2<85120>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v303, v209) + v211, __fmul_rn(v304, v209) + v211)),
+                  finite_f16(pack_f16(__fmul_rn(v305, v209) + v211, __fmul_rn(v306, v209) + v211)));
+              store_shared2<85392>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v309, v222) + v224, __fmul_rn(v310, v222) + v224)),
+                  finite_f16(pack_f16(__fmul_rn(v311, v222) + v224, __fmul_rn(v312, v222) + v224)));
+              store_shared2<85184>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v315, v234) + v236, __fmul_rn(v316, v234) + v236)),
+                  finite_f16(pack_f16(__fmul_rn(v317, v234) + v236, __fmul_rn(v318, v234) + v236)));
+              store_shared2<85456>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v321, v246) + v248, __fmul_rn(v322, v246) + v248)),
+                  finite_f16(pack_f16(__fmul_rn(v323, v246) + v248, __fmul_rn(v324, v246) + v248)));
+              store_shared2<85248>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v327, v258) + v260, __fmul_rn(v328, v258) + v260)),
+                  finite_f16(pack_f16(__fmul_rn(v329, v258) + v260, __fmul_rn(v330, v258) + v260)));
+              store_shared2<85520>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v333, v270) + v272, __fmul_rn(v334, v270) + v272)),
+                  finite_f16(pack_f16(__fmul_rn(v335, v270) + v272, __fmul_rn(v336, v270) + v272)));
+              store_shared2<85312>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v339, v282) + v284, __fmul_rn(v340, v282) + v284)),
+                  finite_f16(pack_f16(__fmul_rn(v341, v282) + v284, __fmul_rn(v342, v282) + v284)));
+              store_shared2<85584>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v345, v294) + v296, __fmul_rn(v346, v294) + v296)),
+                  finite_f16(pack_f16(__fmul_rn(v347, v294) + v296, __fmul_rn(v348, v294) + v296)));
+            } else {
+              const u32 v349 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+              const u32 tokens = end - (index_2 + (v201 ? cold_shift : v349)) * 16;
+              const u32 v350 = t * 2;
+              const bool v351 = int(v350) < int(tokens);
+              const bool v352 = int(v350 + 1) < int(tokens);
+              const bool v353 = int(v350 + 8) < int(tokens);
+              const bool v354 = int(v350 + 9) < int(tokens);
+              const u32 corner = (v82 * 16 + v350) * 272 + g * 4 * 2;
+              store_shared2<82944>(corner, v351 ? packed0 : 0, v351 ? packed1 : 0);
+              store_shared2<83216>(corner, v352 ? packed2 : 0, v352 ? packed3 : 0);
+              store_shared2<83008>(corner, v351 ? packed4 : 0, v351 ? packed5 : 0);
+              store_shared2<83280>(corner, v352 ? packed6 : 0, v352 ? packed7 : 0);
+              store_shared2<83072>(corner, v351 ? packed8 : 0, v351 ? packed9 : 0);
+              store_shared2<83344>(corner, v352 ? packed10 : 0, v352 ? packed11 : 0);
+              store_shared2<83136>(corner, v351 ? packed12 : 0, v351 ? packed13 : 0);
+              store_shared2<83408>(corner, v352 ? packed14 : 0, v352 ? packed15 : 0);
+              store_shared2<85120>(corner, v353 ? packed16 : 0, v353 ? packed17 : 0);
+              store_shared2<85392>(corner, v354 ? packed18 : 0, v354 ? packed19 : 0);
+              store_shared2<85184>(corner, v353 ? packed20 : 0, v353 ? packed21 : 0);
+              store_shared2<85456>(corner, v354 ? packed22 : 0, v354 ? packed23 : 0);
+              store_shared2<85248>(corner, v353 ? packed24 : 0, v353 ? packed25 : 0);
+              store_shared2<85520>(corner, v354 ? packed26 : 0, v354 ? packed27 : 0);
+              store_shared2<85312>(corner, v353 ? packed28 : 0, v353 ? packed29 : 0);
+              store_shared2<85584>(corner, v354 ? packed30 : 0, v354 ? packed31 : 0);
+            }
+          }
+          barrier();
+        }
+        if ((warp & 1) == 0) {
+          if (v84) {
+            char* page = cold_first + u64(v87) * cold_stride;
+            char* v355 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v355);
+            load4<512>(packed4, packed5, packed6, packed7, v355);
+            char* v356 = page + u64(g) * 16;
+            load4<2048>(packed8, packed9, packed10, packed11, v356);
+            load4<2176>(packed12, packed13, packed14, packed15, v356);
+          } else {
+            char* page = exact_first + u64(v87) * exact_stride;
+            char* v357 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v357);
+            load4<512>(packed4, packed5, packed6, packed7, v357);
+            load4<1024>(packed8, packed9, packed10, packed11, v357);
+            load4<1536>(packed12, packed13, packed14, packed15, v357);
+            load4<2048>(packed16, packed17, packed18, packed19, v357);
+            load4<2560>(packed20, packed21, packed22, packed23, v357);
+            load4<3072>(packed24, packed25, packed26, packed27, v357);
+            load4<3584>(packed28, packed29, packed30, packed31, v357);
+          }
+        } else {
+          if (v84) {
+            char* page = cold_first + u64(v87) * cold_stride;
+            char* v358 = page + u64(lane) * 16;
+            load4<1024>(packed0, packed1, packed2, packed3, v358);
+            load4<1536>(packed4, packed5, packed6, packed7, v358);
+            char* v359 = page + u64(g) * 16;
+            load4<2304>(packed8, packed9, packed10, packed11, v359);
+            load4<2432>(packed12, packed13, packed14, packed15, v359);
+          } else {
+            char* page = exact_first + u64(v87) * exact_stride;
+            char* v360 = page + u64(lane) * 16;
+            load4<4096>(packed0, packed1, packed2, packed3, v360);
+            load4<4608>(packed4, packed5, packed6, packed7, v360);
+            load4<5120>(packed8, packed9, packed10, packed11, v360);
+            load4<5632>(packed12, packed13, packed14, packed15, v360);
+            load4<6144>(packed16, packed17, packed18, packed19, v360);
+            load4<6656>(packed20, packed21, packed22, packed23, v360);
+            load4<7168>(packed24, packed25, packed26, packed27, v360);
+            load4<7680>(packed28, packed29, packed30, packed31, v360);
           }
         }
+        if (v88) {
+          const u32 v361 = imin(recent_end - first, 4);
+          #pragma unroll 1
+          for (u32 step = 0; int(step) < int(v361); step += 2) {
+            // Scores: queries times keys.
+            const u32 v362 = lane >> 4;
+            const u32 v363 = step * 4352;
+            const u32 key_row = ((lane & 7) + v362 * 8) * 272 + ((lane >> 3) & 1) * 16 + v363;
+            u32 v364, v365, v366, v367;
+            ldmatrix<65536>(v364, v365, v366, v367, key_row);
+            float s0_0, s0_1, s0_2, s0_3;
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v50, v51, v52, v53, v364, v365, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s1_0, s1_1, s1_2, s1_3;
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v50, v51, v52, v53, v366, v367, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v368, v369, v370, v371;
+            ldmatrix<69888>(v368, v369, v370, v371, key_row);
+            float s2_0, s2_1, s2_2, s2_3;
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v50, v51, v52, v53, v368, v369, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s3_0, s3_1, s3_2, s3_3;
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v50, v51, v52, v53, v370, v371, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v372, v373, v374, v375;
+            ldmatrix<65568>(v372, v373, v374, v375, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v54, v55, v56, v57, v372, v373, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v54, v55, v56, v57, v374, v375, s1_0, s1_1, s1_2, s1_3);
+            u32 v376, v377, v378, v379;
+            ldmatrix<69920>(v376, v377, v378, v379, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v54, v55, v56, v57, v376, v377, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v54, v55, v56, v57, v378, v379, s3_0, s3_1, s3_2, s3_3);
+            u32 v380, v381, v382, v383;
+            ldmatrix<65600>(v380, v381, v382, v383, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v58, v59, v60, v61, v380, v381, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v58, v59, v60, v61, v382, v383, s1_0, s1_1, s1_2, s1_3);
+            u32 v384, v385, v386, v387;
+            ldmatrix<69952>(v384, v385, v386, v387, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v58, v59, v60, v61, v384, v385, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v58, v59, v60, v61, v386, v387, s3_0, s3_1, s3_2, s3_3);
+            u32 v388, v389, v390, v391;
+            ldmatrix<65632>(v388, v389, v390, v391, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v62, v63, v64, v65, v388, v389, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v62, v63, v64, v65, v390, v391, s1_0, s1_1, s1_2, s1_3);
+            u32 v392, v393, v394, v395;
+            ldmatrix<69984>(v392, v393, v394, v395, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v62, v63, v64, v65, v392, v393, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v62, v63, v64, v65, v394, v395, s3_0, s3_1, s3_2, s3_3);
+            u32 v396, v397, v398, v399;
+            ldmatrix<65664>(v396, v397, v398, v399, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v66, v67, v68, v69, v396, v397, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v66, v67, v68, v69, v398, v399, s1_0, s1_1, s1_2, s1_3);
+            u32 v400, v401, v402, v403;
+            ldmatrix<70016>(v400, v401, v402, v403, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v66, v67, v68, v69, v400, v401, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v66, v67, v68, v69, v402, v403, s3_0, s3_1, s3_2, s3_3);
+            u32 v404, v405, v406, v407;
+            ldmatrix<65696>(v404, v405, v406, v407, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v70, v71, v72, v73, v404, v405, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v70, v71, v72, v73, v406, v407, s1_0, s1_1, s1_2, s1_3);
+            u32 v408, v409, v410, v411;
+            ldmatrix<70048>(v408, v409, v410, v411, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v70, v71, v72, v73, v408, v409, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v70, v71, v72, v73, v410, v411, s3_0, s3_1, s3_2, s3_3);
+            u32 v412, v413, v414, v415;
+            ldmatrix<65728>(v412, v413, v414, v415, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v74, v75, v76, v77, v412, v413, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v74, v75, v76, v77, v414, v415, s1_0, s1_1, s1_2, s1_3);
+            u32 v416, v417, v418, v419;
+            ldmatrix<70080>(v416, v417, v418, v419, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v74, v75, v76, v77, v416, v417, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v74, v75, v76, v77, v418, v419, s3_0, s3_1, s3_2, s3_3);
+            u32 v420, v421, v422, v423;
+            ldmatrix<65760>(v420, v421, v422, v423, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v78, v79, v80, v81, v420, v421, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v78, v79, v80, v81, v422, v423, s1_0, s1_1, s1_2, s1_3);
+            u32 v424, v425, v426, v427;
+            ldmatrix<70112>(v424, v425, v426, v427, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v78, v79, v80, v81, v424, v425, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v78, v79, v80, v81, v426, v427, s3_0, s3_1, s3_2, s3_3);
+            if (0.0f < softcap) {
+              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+              const float v428 = rcp(softcap) * 2.88539f;
+              const float v429 = softcap * -2.0f;
+              s0_0 = fmaf(rcp(ex2(s0_0 * v428) + 1.0f), v429, softcap);
+              s0_1 = fmaf(rcp(ex2(s0_1 * v428) + 1.0f), v429, softcap);
+              s1_0 = fmaf(rcp(ex2(s1_0 * v428) + 1.0f), v429, softcap);
+              s1_1 = fmaf(rcp(ex2(s1_1 * v428) + 1.0f), v429, softcap);
+              s2_0 = fmaf(rcp(ex2(s2_0 * v428) + 1.0f), v429, softcap);
+              s2_1 = fmaf(rcp(ex2(s2_1 * v428) + 1.0f), v429, softcap);
+              s3_0 = fmaf(rcp(ex2(s3_0 * v428) + 1.0f), v429, softcap);
+              s3_1 = fmaf(rcp(ex2(s3_1 * v428) + 1.0f), v429, softcap);
+              s0_2 = fmaf(rcp(ex2(s0_2 * v428) + 1.0f), v429, softcap);
+              s0_3 = fmaf(rcp(ex2(s0_3 * v428) + 1.0f), v429, softcap);
+              s1_2 = fmaf(rcp(ex2(s1_2 * v428) + 1.0f), v429, softcap);
+              s1_3 = fmaf(rcp(ex2(s1_3 * v428) + 1.0f), v429, softcap);
+              s2_2 = fmaf(rcp(ex2(s2_2 * v428) + 1.0f), v429, softcap);
+              s2_3 = fmaf(rcp(ex2(s2_3 * v428) + 1.0f), v429, softcap);
+              s3_2 = fmaf(rcp(ex2(s3_2 * v428) + 1.0f), v429, softcap);
+              s3_3 = fmaf(rcp(ex2(s3_3 * v428) + 1.0f), v429, softcap);
+            }
+            const u32 first_token = (first + step) * 16;
+            const bool v430 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+            if (v430) {
+              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+              const u32 v431 = imin(imax(v35 - first_token, 0), 32);
+              const u32 v432 = t * 2;
+              const u32 v433 = 32 - ((v431 >> 3) * 2 + imin(imax((v431 & 7) - v432, 0), 2));
+              const u32 v434 = imin(imax(v36 - first_token, 0), 32);
+              const u32 v435 = 32 - ((v434 >> 3) * 2 + imin(imax((v434 & 7) - v432, 0), 2));
+              const u32 v436 = funnel_shr(0xffffffffu, 0, v435);
+              const u32 v437 = sink_shift * 16;
+              const u32 v438 = v23 * 16;
+              const u32 v439 = v24 * 16;
+              const u32 v440 = imin(imax(imax(v438, v34) - v437 - first_token, 0), 32);
+              const u32 v441 = 32 - ((v440 >> 3) * 2 + imin(imax((v440 & 7) - v432, 0), 2));
+              const u32 v442 = imin(imax(imin(v439, v33) - v437 - first_token, 0), 32);
+              const u32 v443 = 32 - ((v442 >> 3) * 2 + imin(imax((v442 & 7) - v432, 0), 2));
+              const u32 v444 = funnel_shr(0xffffffffu, 0, v443);
+              const u32 v445 = (funnel_shr(0xffffffffu, 0, v441) ^ 0xffffffff) & v444;
+              const u32 v446 = ((funnel_shr(0xffffffffu, 0, v433) ^ 0xffffffff) & v436) | v445;
+              const u32 v447 = imin(imax(v42 - first_token, 0), 32);
+              const u32 v448 = 32 - ((v447 >> 3) * 2 + imin(imax((v447 & 7) - v432, 0), 2));
+              const u32 v449 = imin(imax(v43 - first_token, 0), 32);
+              const u32 v450 = 32 - ((v449 >> 3) * 2 + imin(imax((v449 & 7) - v432, 0), 2));
+              const u32 v451 = funnel_shr(0xffffffffu, 0, v450);
+              const u32 seen0 = v446 | ((funnel_shr(0xffffffffu, 0, v448) ^ 0xffffffff) & v451);
+              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+              const u32 v452 = imin(imax(v30 - first_token, 0), 32);
+              const u32 v453 = 32 - ((v452 >> 3) * 2 + imin(imax((v452 & 7) - v432, 0), 2));
+              const u32 v454 = imin(imax(v32 - first_token, 0), 32);
+              const u32 v455 = 32 - ((v454 >> 3) * 2 + imin(imax((v454 & 7) - v432, 0), 2));
+              const u32 v456 = funnel_shr(0xffffffffu, 0, v455);
+              const u32 v457 = imin(imax(imax(v438, v29) - v437 - first_token, 0), 32);
+              const u32 v458 = 32 - ((v457 >> 3) * 2 + imin(imax((v457 & 7) - v432, 0), 2));
+              const u32 v459 = imin(imax(imin(v439, v26) - v437 - first_token, 0), 32);
+              const u32 v460 = 32 - ((v459 >> 3) * 2 + imin(imax((v459 & 7) - v432, 0), 2));
+              const u32 v461 = funnel_shr(0xffffffffu, 0, v460);
+              const u32 v462 = (funnel_shr(0xffffffffu, 0, v458) ^ 0xffffffff) & v461;
+              const u32 v463 = ((funnel_shr(0xffffffffu, 0, v453) ^ 0xffffffff) & v456) | v462;
+              const u32 v464 = imin(imax(v39 - first_token, 0), 32);
+              const u32 v465 = 32 - ((v464 >> 3) * 2 + imin(imax((v464 & 7) - v432, 0), 2));
+              const u32 v466 = imin(imax(v41 - first_token, 0), 32);
+              const u32 v467 = 32 - ((v466 >> 3) * 2 + imin(imax((v466 & 7) - v432, 0), 2));
+              const u32 v468 = funnel_shr(0xffffffffu, 0, v467);
+              const u32 seen1 = v463 | ((funnel_shr(0xffffffffu, 0, v465) ^ 0xffffffff) & v468);
+              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+            }
+            const float v469 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v469);
+            const float v470 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v470);
+            const bool v471 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+            if (v471) {
+              // Raise the references.
+              const u32 v472 = shfl_xor(as_int(highest0), 1);
+              const float v473 = fmaxf(highest0, as_float(v472));
+              const u32 v474 = shfl_xor(as_int(v473), 2);
+              const float raised = fmaxf(fmaxf(v473, as_float(v474)), reference0);
+              const float factor = ex2(reference0 - raised);
+              out0_0 *= factor;
+              out0_1 *= factor;
+              out1_0 *= factor;
+              out1_1 *= factor;
+              out2_0 *= factor;
+              out2_1 *= factor;
+              out3_0 *= factor;
+              out3_1 *= factor;
+              out4_0 *= factor;
+              out4_1 *= factor;
+              out5_0 *= factor;
+              out5_1 *= factor;
+              out6_0 *= factor;
+              out6_1 *= factor;
+              out7_0 *= factor;
+              out7_1 *= factor;
+              out8_0 *= factor;
+              out8_1 *= factor;
+              out9_0 *= factor;
+              out9_1 *= factor;
+              out10_0 *= factor;
+              out10_1 *= factor;
+              out11_0 *= factor;
+              out11_1 *= factor;
+              out12_0 *= factor;
+              out12_1 *= factor;
+              out13_0 *= factor;
+              out13_1 *= factor;
+              out14_0 *= factor;
+              out14_1 *= factor;
+              out15_0 *= factor;
+              out15_1 *= factor;
+              sum0 = __fmul_rn(sum0, factor);
+              const u32 v475 = shfl_xor(as_int(highest1), 1);
+              const float v476 = fmaxf(highest1, as_float(v475));
+              const u32 v477 = shfl_xor(as_int(v476), 2);
+              const float raised_2 = fmaxf(fmaxf(v476, as_float(v477)), reference1);
+              const float factor_2 = ex2(reference1 - raised_2);
+              out0_2 *= factor_2;
+              out0_3 *= factor_2;
+              out1_2 *= factor_2;
+              out1_3 *= factor_2;
+              out2_2 *= factor_2;
+              out2_3 *= factor_2;
+              out3_2 *= factor_2;
+              out3_3 *= factor_2;
+              out4_2 *= factor_2;
+              out4_3 *= factor_2;
+              out5_2 *= factor_2;
+              out5_3 *= factor_2;
+              out6_2 *= factor_2;
+              out6_3 *= factor_2;
+              out7_2 *= factor_2;
+              out7_3 *= factor_2;
+              out8_2 *= factor_2;
+              out8_3 *= factor_2;
+              out9_2 *= factor_2;
+              out9_3 *= factor_2;
+              out10_2 *= factor_2;
+              out10_3 *= factor_2;
+              out11_2 *= factor_2;
+              out11_3 *= factor_2;
+              out12_2 *= factor_2;
+              out12_3 *= factor_2;
+              out13_2 *= factor_2;
+              out13_3 *= factor_2;
+              out14_2 *= factor_2;
+              out14_3 *= factor_2;
+              out15_2 *= factor_2;
+              out15_3 *= factor_2;
+              sum1 = __fmul_rn(sum1, factor_2);
+              reference0 = raised;
+              reference1 = raised_2;
+            }
+            const float v478 = ex2(s0_0 - reference0);
+            const float v479 = ex2(s0_1 - reference0);
+            const float v480 = ex2(s1_0 - reference0);
+            const float v481 = ex2(s1_1 - reference0);
+            const float v482 = ex2(s2_0 - reference0);
+            const float v483 = ex2(s2_1 - reference0);
+            const float v484 = ex2(s3_0 - reference0);
+            sum0 = sum0 + v478 + v479 + v480 + v481 + v482 + v483 + v484;
+            const float v485 = ex2(s3_1 - reference0);
+            sum0 += v485;
+            const float v486 = ex2(s0_2 - reference1);
+            const float v487 = ex2(s0_3 - reference1);
+            const float v488 = ex2(s1_2 - reference1);
+            const float v489 = ex2(s1_3 - reference1);
+            const float v490 = ex2(s2_2 - reference1);
+            const float v491 = ex2(s2_3 - reference1);
+            const float v492 = ex2(s3_2 - reference1);
+            sum1 = sum1 + v486 + v487 + v488 + v489 + v490 + v491 + v492;
+            const float v493 = ex2(s3_3 - reference1);
+            sum1 += v493;
+            const u32 v494 = pack_f16(v478, v479);
+            const u32 v495 = pack_f16(v486, v487);
+            const u32 v496 = pack_f16(v480, v481);
+            const u32 v497 = pack_f16(v488, v489);
+            const u32 v498 = pack_f16(v482, v483);
+            const u32 v499 = pack_f16(v490, v491);
+            const u32 v500 = pack_f16(v484, v485);
+            const u32 v501 = pack_f16(v492, v493);
 
-        // Scores: queries times keys.
-        const u32 v388 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v388 * 8) * 272 + ((lane >> 3) & 1) * 16;
-        u32 v389, v390, v391, v392;
-        ldmatrix<65536>(v389, v390, v391, v392, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v45, v46, v47, v48, v389, v390, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v45, v46, v47, v48, v391, v392, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v393, v394, v395, v396;
-        ldmatrix<69888>(v393, v394, v395, v396, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v45, v46, v47, v48, v393, v394, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v45, v46, v47, v48, v395, v396, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v397, v398, v399, v400;
-        ldmatrix<74240>(v397, v398, v399, v400, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v45, v46, v47, v48, v397, v398, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v45, v46, v47, v48, v399, v400, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v401, v402, v403, v404;
-        ldmatrix<78592>(v401, v402, v403, v404, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v45, v46, v47, v48, v401, v402, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v45, v46, v47, v48, v403, v404, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v405, v406, v407, v408;
-        ldmatrix<65568>(v405, v406, v407, v408, key_row);
-        mma_f16(score0, score1, score2, score3, v49, v50, v51, v52, v405, v406, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v49, v50, v51, v52, v407, v408, score4, score5, score6, score7);
-        u32 v409, v410, v411, v412;
-        ldmatrix<69920>(v409, v410, v411, v412, key_row);
-        mma_f16(score8, score9, score10, score11, v49, v50, v51, v52, v409, v410, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v49, v50, v51, v52, v411, v412, score12, score13, score14, score15);
-        u32 v413, v414, v415, v416;
-        ldmatrix<74272>(v413, v414, v415, v416, key_row);
-        mma_f16(score16, score17, score18, score19, v49, v50, v51, v52, v413, v414, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v49, v50, v51, v52, v415, v416, score20, score21, score22, score23);
-        u32 v417, v418, v419, v420;
-        ldmatrix<78624>(v417, v418, v419, v420, key_row);
-        mma_f16(score24, score25, score26, score27, v49, v50, v51, v52, v417, v418, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v49, v50, v51, v52, v419, v420, score28, score29, score30, score31);
-        u32 v421, v422, v423, v424;
-        ldmatrix<65600>(v421, v422, v423, v424, key_row);
-        mma_f16(score0, score1, score2, score3, v53, v54, v55, v56, v421, v422, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v53, v54, v55, v56, v423, v424, score4, score5, score6, score7);
-        u32 v425, v426, v427, v428;
-        ldmatrix<69952>(v425, v426, v427, v428, key_row);
-        mma_f16(score8, score9, score10, score11, v53, v54, v55, v56, v425, v426, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v53, v54, v55, v56, v427, v428, score12, score13, score14, score15);
-        u32 v429, v430, v431, v432;
-        ldmatrix<74304>(v429, v430, v431, v432, key_row);
-        mma_f16(score16, score17, score18, score19, v53, v54, v55, v56, v429, v430, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v53, v54, v55, v56, v431, v432, score20, score21, score22, score23);
-        u32 v433, v434, v435, v436;
-        ldmatrix<78656>(v433, v434, v435, v436, key_row);
-        mma_f16(score24, score25, score26, score27, v53, v54, v55, v56, v433, v434, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v53, v54, v55, v56, v435, v436, score28, score29, score30, score31);
-        u32 v437, v438, v439, v440;
-        ldmatrix<65632>(v437, v438, v439, v440, key_row);
-        mma_f16(score0, score1, score2, score3, v57, v58, v59, v60, v437, v438, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v57, v58, v59, v60, v439, v440, score4, score5, score6, score7);
-        u32 v441, v442, v443, v444;
-        ldmatrix<69984>(v441, v442, v443, v444, key_row);
-        mma_f16(score8, score9, score10, score11, v57, v58, v59, v60, v441, v442, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v57, v58, v59, v60, v443, v444, score12, score13, score14, score15);
-        u32 v445, v446, v447, v448;
-        ldmatrix<74336>(v445, v446, v447, v448, key_row);
-        mma_f16(score16, score17, score18, score19, v57, v58, v59, v60, v445, v446, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v57, v58, v59, v60, v447, v448, score20, score21, score22, score23);
-        u32 v449, v450, v451, v452;
-        ldmatrix<78688>(v449, v450, v451, v452, key_row);
-        mma_f16(score24, score25, score26, score27, v57, v58, v59, v60, v449, v450, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v57, v58, v59, v60, v451, v452, score28, score29, score30, score31);
-        u32 v453, v454, v455, v456;
-        ldmatrix<65664>(v453, v454, v455, v456, key_row);
-        mma_f16(score0, score1, score2, score3, v61, v62, v63, v64, v453, v454, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v61, v62, v63, v64, v455, v456, score4, score5, score6, score7);
-        u32 v457, v458, v459, v460;
-        ldmatrix<70016>(v457, v458, v459, v460, key_row);
-        mma_f16(score8, score9, score10, score11, v61, v62, v63, v64, v457, v458, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v61, v62, v63, v64, v459, v460, score12, score13, score14, score15);
-        u32 v461, v462, v463, v464;
-        ldmatrix<74368>(v461, v462, v463, v464, key_row);
-        mma_f16(score16, score17, score18, score19, v61, v62, v63, v64, v461, v462, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v61, v62, v63, v64, v463, v464, score20, score21, score22, score23);
-        u32 v465, v466, v467, v468;
-        ldmatrix<78720>(v465, v466, v467, v468, key_row);
-        mma_f16(score24, score25, score26, score27, v61, v62, v63, v64, v465, v466, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v61, v62, v63, v64, v467, v468, score28, score29, score30, score31);
-        u32 v469, v470, v471, v472;
-        ldmatrix<65696>(v469, v470, v471, v472, key_row);
-        mma_f16(score0, score1, score2, score3, v65, v66, v67, v68, v469, v470, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v65, v66, v67, v68, v471, v472, score4, score5, score6, score7);
-        u32 v473, v474, v475, v476;
-        ldmatrix<70048>(v473, v474, v475, v476, key_row);
-        mma_f16(score8, score9, score10, score11, v65, v66, v67, v68, v473, v474, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v65, v66, v67, v68, v475, v476, score12, score13, score14, score15);
-        u32 v477, v478, v479, v480;
-        ldmatrix<74400>(v477, v478, v479, v480, key_row);
-        mma_f16(score16, score17, score18, score19, v65, v66, v67, v68, v477, v478, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v65, v66, v67, v68, v479, v480, score20, score21, score22, score23);
-        u32 v481, v482, v483, v484;
-        ldmatrix<78752>(v481, v482, v483, v484, key_row);
-        mma_f16(score24, score25, score26, score27, v65, v66, v67, v68, v481, v482, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v65, v66, v67, v68, v483, v484, score28, score29, score30, score31);
-        u32 v485, v486, v487, v488;
-        ldmatrix<65728>(v485, v486, v487, v488, key_row);
-        mma_f16(score0, score1, score2, score3, v69, v70, v71, v72, v485, v486, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v69, v70, v71, v72, v487, v488, score4, score5, score6, score7);
-        u32 v489, v490, v491, v492;
-        ldmatrix<70080>(v489, v490, v491, v492, key_row);
-        mma_f16(score8, score9, score10, score11, v69, v70, v71, v72, v489, v490, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v69, v70, v71, v72, v491, v492, score12, score13, score14, score15);
-        u32 v493, v494, v495, v496;
-        ldmatrix<74432>(v493, v494, v495, v496, key_row);
-        mma_f16(score16, score17, score18, score19, v69, v70, v71, v72, v493, v494, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v69, v70, v71, v72, v495, v496, score20, score21, score22, score23);
-        u32 v497, v498, v499, v500;
-        ldmatrix<78784>(v497, v498, v499, v500, key_row);
-        mma_f16(score24, score25, score26, score27, v69, v70, v71, v72, v497, v498, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v69, v70, v71, v72, v499, v500, score28, score29, score30, score31);
-        u32 v501, v502, v503, v504;
-        ldmatrix<65760>(v501, v502, v503, v504, key_row);
-        mma_f16(score0, score1, score2, score3, v73, v74, v75, v76, v501, v502, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v73, v74, v75, v76, v503, v504, score4, score5, score6, score7);
-        u32 v505, v506, v507, v508;
-        ldmatrix<70112>(v505, v506, v507, v508, key_row);
-        mma_f16(score8, score9, score10, score11, v73, v74, v75, v76, v505, v506, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v73, v74, v75, v76, v507, v508, score12, score13, score14, score15);
-        u32 v509, v510, v511, v512;
-        ldmatrix<74464>(v509, v510, v511, v512, key_row);
-        mma_f16(score16, score17, score18, score19, v73, v74, v75, v76, v509, v510, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v73, v74, v75, v76, v511, v512, score20, score21, score22, score23);
-        u32 v513, v514, v515, v516;
-        ldmatrix<78816>(v513, v514, v515, v516, key_row);
-        mma_f16(score24, score25, score26, score27, v73, v74, v75, v76, v513, v514, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v73, v74, v75, v76, v515, v516, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v517 = rcp(softcap) * 2.88539f;
-          const float v518 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v517) + 1.0f), v518, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v517) + 1.0f), v518, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v517) + 1.0f), v518, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v517) + 1.0f), v518, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v517) + 1.0f), v518, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v517) + 1.0f), v518, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v517) + 1.0f), v518, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v517) + 1.0f), v518, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v517) + 1.0f), v518, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v517) + 1.0f), v518, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v517) + 1.0f), v518, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v517) + 1.0f), v518, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v517) + 1.0f), v518, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v517) + 1.0f), v518, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v517) + 1.0f), v518, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v517) + 1.0f), v518, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v517) + 1.0f), v518, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v517) + 1.0f), v518, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v517) + 1.0f), v518, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v517) + 1.0f), v518, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v517) + 1.0f), v518, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v517) + 1.0f), v518, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v517) + 1.0f), v518, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v517) + 1.0f), v518, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v517) + 1.0f), v518, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v517) + 1.0f), v518, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v517) + 1.0f), v518, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v517) + 1.0f), v518, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v517) + 1.0f), v518, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v517) + 1.0f), v518, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v517) + 1.0f), v518, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v517) + 1.0f), v518, softcap);
+            // Outputs: weights times values.
+            const u32 value_row = (lane & 15) * 272 + v362 * 16 + v363;
+            u32 v502, v503, v504, v505;
+            ldmatrix_trans<82944>(v502, v503, v504, v505, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v494, v495, v496, v497, v502, v503, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v494, v495, v496, v497, v504, v505, out1_0, out1_1, out1_2, out1_3);
+            u32 v506, v507, v508, v509;
+            ldmatrix_trans<82976>(v506, v507, v508, v509, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v494, v495, v496, v497, v506, v507, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v494, v495, v496, v497, v508, v509, out3_0, out3_1, out3_2, out3_3);
+            u32 v510, v511, v512, v513;
+            ldmatrix_trans<83008>(v510, v511, v512, v513, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v494, v495, v496, v497, v510, v511, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v494, v495, v496, v497, v512, v513, out5_0, out5_1, out5_2, out5_3);
+            u32 v514, v515, v516, v517;
+            ldmatrix_trans<83040>(v514, v515, v516, v517, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v494, v495, v496, v497, v514, v515, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v494, v495, v496, v497, v516, v517, out7_0, out7_1, out7_2, out7_3);
+            u32 v518, v519, v520, v521;
+            ldmatrix_trans<83072>(v518, v519, v520, v521, value_row);
+            mma_f16(out8_0, out8_1, out8_2, out8_3, v494, v495, v496, v497, v518, v519, out8_0, out8_1, out8_2, out8_3);
+            mma_f16(out9_0, out9_1, out9_2, out9_3, v494, v495, v496, v497, v520, v521, out9_0, out9_1, out9_2, out9_3);
+            u32 v522, v523, v524, v525;
+            ldmatrix_trans<83104>(v522, v523, v524, v525, value_row);
+            mma_f16(out10_0, out10_1, out10_2, out10_3, v494, v495, v496, v497, v522, v523, out10_0, out10_1, out10_2,
+                out10_3);
+            mma_f16(out11_0, out11_1, out11_2, out11_3, v494, v495, v496, v497, v524, v525, out11_0, out11_1, out11_2,
+                out11_3);
+            u32 v526, v527, v528, v529;
+            ldmatrix_trans<83136>(v526, v527, v528, v529, value_row);
+            mma_f16(out12_0, out12_1, out12_2, out12_3, v494, v495, v496, v497, v526, v527, out12_0, out12_1, out12_2,
+                out12_3);
+            mma_f16(out13_0, out13_1, out13_2, out13_3, v494, v495, v496, v497, v528, v529, out13_0, out13_1, out13_2,
+                out13_3);
+            u32 v530, v531, v532, v533;
+            ldmatrix_trans<83168>(v530, v531, v532, v533, value_row);
+            mma_f16(out14_0, out14_1, out14_2, out14_3, v494, v495, v496, v497, v530, v531, out14_0, out14_1, out14_2,
+                out14_3);
+            mma_f16(out15_0, out15_1, out15_2, out15_3, v494, v495, v496, v497, v532, v533, out15_0, out15_1, out15_2,
+                out15_3);
+            u32 v534, v535, v536, v537;
+            ldmatrix_trans<87296>(v534, v535, v536, v537, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v498, v499, v500, v501, v534, v535, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v498, v499, v500, v501, v536, v537, out1_0, out1_1, out1_2, out1_3);
+            u32 v538, v539, v540, v541;
+            ldmatrix_trans<87328>(v538, v539, v540, v541, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v498, v499, v500, v501, v538, v539, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v498, v499, v500, v501, v540, v541, out3_0, out3_1, out3_2, out3_3);
+            u32 v542, v543, v544, v545;
+            ldmatrix_trans<87360>(v542, v543, v544, v545, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v498, v499, v500, v501, v542, v543, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v498, v499, v500, v501, v544, v545, out5_0, out5_1, out5_2, out5_3);
+            u32 v546, v547, v548, v549;
+            ldmatrix_trans<87392>(v546, v547, v548, v549, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v498, v499, v500, v501, v546, v547, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v498, v499, v500, v501, v548, v549, out7_0, out7_1, out7_2, out7_3);
+            u32 v550, v551, v552, v553;
+            ldmatrix_trans<87424>(v550, v551, v552, v553, value_row);
+            mma_f16(out8_0, out8_1, out8_2, out8_3, v498, v499, v500, v501, v550, v551, out8_0, out8_1, out8_2, out8_3);
+            mma_f16(out9_0, out9_1, out9_2, out9_3, v498, v499, v500, v501, v552, v553, out9_0, out9_1, out9_2, out9_3);
+            u32 v554, v555, v556, v557;
+            ldmatrix_trans<87456>(v554, v555, v556, v557, value_row);
+            mma_f16(out10_0, out10_1, out10_2, out10_3, v498, v499, v500, v501, v554, v555, out10_0, out10_1, out10_2,
+                out10_3);
+            mma_f16(out11_0, out11_1, out11_2, out11_3, v498, v499, v500, v501, v556, v557, out11_0, out11_1, out11_2,
+                out11_3);
+            u32 v558, v559, v560, v561;
+            ldmatrix_trans<87488>(v558, v559, v560, v561, value_row);
+            mma_f16(out12_0, out12_1, out12_2, out12_3, v498, v499, v500, v501, v558, v559, out12_0, out12_1, out12_2,
+                out12_3);
+            mma_f16(out13_0, out13_1, out13_2, out13_3, v498, v499, v500, v501, v560, v561, out13_0, out13_1, out13_2,
+                out13_3);
+            u32 v562, v563, v564, v565;
+            ldmatrix_trans<87520>(v562, v563, v564, v565, value_row);
+            mma_f16(out14_0, out14_1, out14_2, out14_3, v498, v499, v500, v501, v562, v563, out14_0, out14_1, out14_2,
+                out14_3);
+            mma_f16(out15_0, out15_1, out15_2, out15_3, v498, v499, v500, v501, v564, v565, out15_0, out15_1, out15_2,
+                out15_3);
+          }
         }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v519 = cold_from + first;
-        const bool v520 = int(first) < int(cold_count) && (int(v80) <= int(v519) && int(v519) < int(v81));
-        const bool v521 = v520 && int(v519) < int(own_tile) && int((own_tile - v519 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v521) {
-          const u32 v522 = v519 * 16 + t * 2;
-          const u32 v523 = v520 ? position0 - v522 : 0xffffffffu;
-          seen0 = 0 <= int(v523) && int(v523) < int(reach) ? score0 : -INFINITY;
-          const u32 v524 = v523 - 1;
-          seen1 = 0 <= int(v524) && int(v524) < int(reach) ? score1 : -INFINITY;
-          const u32 v525 = v520 ? position1 - v522 : 0xffffffffu;
-          seen2 = 0 <= int(v525) && int(v525) < int(reach) ? score2 : -INFINITY;
-          const u32 v526 = v525 - 1;
-          seen3 = 0 <= int(v526) && int(v526) < int(reach) ? score3 : -INFINITY;
-          const u32 v527 = v523 - 8;
-          seen4 = 0 <= int(v527) && int(v527) < int(reach) ? score4 : -INFINITY;
-          const u32 v528 = v523 - 9;
-          seen5 = 0 <= int(v528) && int(v528) < int(reach) ? score5 : -INFINITY;
-          const u32 v529 = v525 - 8;
-          seen6 = 0 <= int(v529) && int(v529) < int(reach) ? score6 : -INFINITY;
-          const u32 v530 = v525 - 9;
-          seen7 = 0 <= int(v530) && int(v530) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v531 = first + 1;
-        const u32 v532 = cold_from + v531;
-        const bool v533 = int(v531) < int(cold_count) && (int(v80) <= int(v532) && int(v532) < int(v81));
-        const bool v534 = v533 && int(v532) < int(own_tile) && int((own_tile - v532 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v534) {
-          const u32 v535 = v532 * 16 + t * 2;
-          const u32 v536 = v533 ? position0 - v535 : 0xffffffffu;
-          seen8 = 0 <= int(v536) && int(v536) < int(reach) ? score8 : -INFINITY;
-          const u32 v537 = v536 - 1;
-          seen9 = 0 <= int(v537) && int(v537) < int(reach) ? score9 : -INFINITY;
-          const u32 v538 = v533 ? position1 - v535 : 0xffffffffu;
-          seen10 = 0 <= int(v538) && int(v538) < int(reach) ? score10 : -INFINITY;
-          const u32 v539 = v538 - 1;
-          seen11 = 0 <= int(v539) && int(v539) < int(reach) ? score11 : -INFINITY;
-          const u32 v540 = v536 - 8;
-          seen12 = 0 <= int(v540) && int(v540) < int(reach) ? score12 : -INFINITY;
-          const u32 v541 = v536 - 9;
-          seen13 = 0 <= int(v541) && int(v541) < int(reach) ? score13 : -INFINITY;
-          const u32 v542 = v538 - 8;
-          seen14 = 0 <= int(v542) && int(v542) < int(reach) ? score14 : -INFINITY;
-          const u32 v543 = v538 - 9;
-          seen15 = 0 <= int(v543) && int(v543) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v544 = first + 2;
-        const u32 v545 = cold_from + v544;
-        const bool v546 = int(v544) < int(cold_count) && (int(v80) <= int(v545) && int(v545) < int(v81));
-        const bool v547 = v546 && int(v545) < int(own_tile) && int((own_tile - v545 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v547) {
-          const u32 v548 = v545 * 16 + t * 2;
-          const u32 v549 = v546 ? position0 - v548 : 0xffffffffu;
-          seen16 = 0 <= int(v549) && int(v549) < int(reach) ? score16 : -INFINITY;
-          const u32 v550 = v549 - 1;
-          seen17 = 0 <= int(v550) && int(v550) < int(reach) ? score17 : -INFINITY;
-          const u32 v551 = v546 ? position1 - v548 : 0xffffffffu;
-          seen18 = 0 <= int(v551) && int(v551) < int(reach) ? score18 : -INFINITY;
-          const u32 v552 = v551 - 1;
-          seen19 = 0 <= int(v552) && int(v552) < int(reach) ? score19 : -INFINITY;
-          const u32 v553 = v549 - 8;
-          seen20 = 0 <= int(v553) && int(v553) < int(reach) ? score20 : -INFINITY;
-          const u32 v554 = v549 - 9;
-          seen21 = 0 <= int(v554) && int(v554) < int(reach) ? score21 : -INFINITY;
-          const u32 v555 = v551 - 8;
-          seen22 = 0 <= int(v555) && int(v555) < int(reach) ? score22 : -INFINITY;
-          const u32 v556 = v551 - 9;
-          seen23 = 0 <= int(v556) && int(v556) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v557 = first + 3;
-        const u32 v558 = cold_from + v557;
-        const bool v559 = int(v557) < int(cold_count) && (int(v80) <= int(v558) && int(v558) < int(v81));
-        const bool v560 = v559 && int(v558) < int(own_tile) && int((own_tile - v558 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v560) {
-          const u32 v561 = v558 * 16 + t * 2;
-          const u32 v562 = v559 ? position0 - v561 : 0xffffffffu;
-          seen24 = 0 <= int(v562) && int(v562) < int(reach) ? score24 : -INFINITY;
-          const u32 v563 = v562 - 1;
-          seen25 = 0 <= int(v563) && int(v563) < int(reach) ? score25 : -INFINITY;
-          const u32 v564 = v559 ? position1 - v561 : 0xffffffffu;
-          seen26 = 0 <= int(v564) && int(v564) < int(reach) ? score26 : -INFINITY;
-          const u32 v565 = v564 - 1;
-          seen27 = 0 <= int(v565) && int(v565) < int(reach) ? score27 : -INFINITY;
-          const u32 v566 = v562 - 8;
-          seen28 = 0 <= int(v566) && int(v566) < int(reach) ? score28 : -INFINITY;
-          const u32 v567 = v562 - 9;
-          seen29 = 0 <= int(v567) && int(v567) < int(reach) ? score29 : -INFINITY;
-          const u32 v568 = v564 - 8;
-          seen30 = 0 <= int(v568) && int(v568) < int(reach) ? score30 : -INFINITY;
-          const u32 v569 = v564 - 9;
-          seen31 = 0 <= int(v569) && int(v569) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v570 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v571 = fmaxf(fmaxf(v570, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v572 = fmaxf(fmaxf(v571, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v573 = fmaxf(fmaxf(v572, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v574 = shfl_xor(as_int(v573), 1);
-        const float v575 = fmaxf(v573, as_float(v574));
-        const u32 v576 = shfl_xor(as_int(v575), 2);
-        const float raised = fmaxf(v575, as_float(v576));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v577 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v578 = fmaxf(fmaxf(v577, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v579 = fmaxf(fmaxf(v578, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v580 = fmaxf(fmaxf(v579, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v581 = shfl_xor(as_int(v580), 1);
-        const float v582 = fmaxf(v580, as_float(v581));
-        const u32 v583 = shfl_xor(as_int(v582), 2);
-        const float raised_2 = fmaxf(v582, as_float(v583));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v584 = pack_bf16(weight, weight_2);
-        const u32 v585 = pack_bf16(weight_17, weight_18);
-        const u32 v586 = pack_bf16(weight_3, weight_4);
-        const u32 v587 = pack_bf16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 272 + v388 * 16;
-        u32 v588, v589, v590, v591;
-        ldmatrix_trans<82944>(v588, v589, v590, v591, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v584, v585, v586, v587, v588, v589, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v584, v585, v586, v587, v590, v591, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v592, v593, v594, v595;
-        ldmatrix_trans<82976>(v592, v593, v594, v595, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v584, v585, v586, v587, v592, v593, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v584, v585, v586, v587, v594, v595, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v596, v597, v598, v599;
-        ldmatrix_trans<83008>(v596, v597, v598, v599, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v584, v585, v586, v587, v596, v597, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v584, v585, v586, v587, v598, v599, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v600, v601, v602, v603;
-        ldmatrix_trans<83040>(v600, v601, v602, v603, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v584, v585, v586, v587, v600, v601, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v584, v585, v586, v587, v602, v603, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        u32 v604, v605, v606, v607;
-        ldmatrix_trans<83072>(v604, v605, v606, v607, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v584, v585, v586, v587, v604, v605, out8_0 * factor, out8_1 * factor,
-            out8_2 * factor_2, out8_3 * factor_2);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v584, v585, v586, v587, v606, v607, out9_0 * factor, out9_1 * factor,
-            out9_2 * factor_2, out9_3 * factor_2);
-        u32 v608, v609, v610, v611;
-        ldmatrix_trans<83104>(v608, v609, v610, v611, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v584, v585, v586, v587, v608, v609, out10_0 * factor,
-            out10_1 * factor, out10_2 * factor_2, out10_3 * factor_2);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v584, v585, v586, v587, v610, v611, out11_0 * factor,
-            out11_1 * factor, out11_2 * factor_2, out11_3 * factor_2);
-        u32 v612, v613, v614, v615;
-        ldmatrix_trans<83136>(v612, v613, v614, v615, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v584, v585, v586, v587, v612, v613, out12_0 * factor,
-            out12_1 * factor, out12_2 * factor_2, out12_3 * factor_2);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v584, v585, v586, v587, v614, v615, out13_0 * factor,
-            out13_1 * factor, out13_2 * factor_2, out13_3 * factor_2);
-        u32 v616, v617, v618, v619;
-        ldmatrix_trans<83168>(v616, v617, v618, v619, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v584, v585, v586, v587, v616, v617, out14_0 * factor,
-            out14_1 * factor, out14_2 * factor_2, out14_3 * factor_2);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v584, v585, v586, v587, v618, v619, out15_0 * factor,
-            out15_1 * factor, out15_2 * factor_2, out15_3 * factor_2);
-        const u32 v620 = pack_bf16(weight_5, weight_6);
-        const u32 v621 = pack_bf16(weight_21, weight_22);
-        const u32 v622 = pack_bf16(weight_7, weight_8);
-        const u32 v623 = pack_bf16(weight_23, weight_24);
-        u32 v624, v625, v626, v627;
-        ldmatrix_trans<87296>(v624, v625, v626, v627, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v620, v621, v622, v623, v624, v625, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v620, v621, v622, v623, v626, v627, out1_0, out1_1, out1_2, out1_3);
-        u32 v628, v629, v630, v631;
-        ldmatrix_trans<87328>(v628, v629, v630, v631, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v620, v621, v622, v623, v628, v629, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v620, v621, v622, v623, v630, v631, out3_0, out3_1, out3_2, out3_3);
-        u32 v632, v633, v634, v635;
-        ldmatrix_trans<87360>(v632, v633, v634, v635, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v620, v621, v622, v623, v632, v633, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v620, v621, v622, v623, v634, v635, out5_0, out5_1, out5_2, out5_3);
-        u32 v636, v637, v638, v639;
-        ldmatrix_trans<87392>(v636, v637, v638, v639, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v620, v621, v622, v623, v636, v637, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v620, v621, v622, v623, v638, v639, out7_0, out7_1, out7_2, out7_3);
-        u32 v640, v641, v642, v643;
-        ldmatrix_trans<87424>(v640, v641, v642, v643, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v620, v621, v622, v623, v640, v641, out8_0, out8_1, out8_2, out8_3);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v620, v621, v622, v623, v642, v643, out9_0, out9_1, out9_2, out9_3);
-        u32 v644, v645, v646, v647;
-        ldmatrix_trans<87456>(v644, v645, v646, v647, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v620, v621, v622, v623, v644, v645, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v620, v621, v622, v623, v646, v647, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v648, v649, v650, v651;
-        ldmatrix_trans<87488>(v648, v649, v650, v651, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v620, v621, v622, v623, v648, v649, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v620, v621, v622, v623, v650, v651, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v652, v653, v654, v655;
-        ldmatrix_trans<87520>(v652, v653, v654, v655, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v620, v621, v622, v623, v652, v653, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v620, v621, v622, v623, v654, v655, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v656 = pack_bf16(weight_9, weight_10);
-        const u32 v657 = pack_bf16(weight_25, weight_26);
-        const u32 v658 = pack_bf16(weight_11, weight_12);
-        const u32 v659 = pack_bf16(weight_27, weight_28);
-        u32 v660, v661, v662, v663;
-        ldmatrix_trans<91648>(v660, v661, v662, v663, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v656, v657, v658, v659, v660, v661, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v656, v657, v658, v659, v662, v663, out1_0, out1_1, out1_2, out1_3);
-        u32 v664, v665, v666, v667;
-        ldmatrix_trans<91680>(v664, v665, v666, v667, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v656, v657, v658, v659, v664, v665, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v656, v657, v658, v659, v666, v667, out3_0, out3_1, out3_2, out3_3);
-        u32 v668, v669, v670, v671;
-        ldmatrix_trans<91712>(v668, v669, v670, v671, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v656, v657, v658, v659, v668, v669, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v656, v657, v658, v659, v670, v671, out5_0, out5_1, out5_2, out5_3);
-        u32 v672, v673, v674, v675;
-        ldmatrix_trans<91744>(v672, v673, v674, v675, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v656, v657, v658, v659, v672, v673, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v656, v657, v658, v659, v674, v675, out7_0, out7_1, out7_2, out7_3);
-        u32 v676, v677, v678, v679;
-        ldmatrix_trans<91776>(v676, v677, v678, v679, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v656, v657, v658, v659, v676, v677, out8_0, out8_1, out8_2, out8_3);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v656, v657, v658, v659, v678, v679, out9_0, out9_1, out9_2, out9_3);
-        u32 v680, v681, v682, v683;
-        ldmatrix_trans<91808>(v680, v681, v682, v683, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v656, v657, v658, v659, v680, v681, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v656, v657, v658, v659, v682, v683, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v684, v685, v686, v687;
-        ldmatrix_trans<91840>(v684, v685, v686, v687, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v656, v657, v658, v659, v684, v685, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v656, v657, v658, v659, v686, v687, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v688, v689, v690, v691;
-        ldmatrix_trans<91872>(v688, v689, v690, v691, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v656, v657, v658, v659, v688, v689, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v656, v657, v658, v659, v690, v691, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v692 = pack_bf16(weight_13, weight_14);
-        const u32 v693 = pack_bf16(weight_29, weight_30);
-        const u32 v694 = pack_bf16(weight_15, weight_16);
-        const u32 v695 = pack_bf16(weight_31, weight_32);
-        u32 v696, v697, v698, v699;
-        ldmatrix_trans<96000>(v696, v697, v698, v699, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v692, v693, v694, v695, v696, v697, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v692, v693, v694, v695, v698, v699, out1_0, out1_1, out1_2, out1_3);
-        u32 v700, v701, v702, v703;
-        ldmatrix_trans<96032>(v700, v701, v702, v703, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v692, v693, v694, v695, v700, v701, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v692, v693, v694, v695, v702, v703, out3_0, out3_1, out3_2, out3_3);
-        u32 v704, v705, v706, v707;
-        ldmatrix_trans<96064>(v704, v705, v706, v707, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v692, v693, v694, v695, v704, v705, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v692, v693, v694, v695, v706, v707, out5_0, out5_1, out5_2, out5_3);
-        u32 v708, v709, v710, v711;
-        ldmatrix_trans<96096>(v708, v709, v710, v711, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v692, v693, v694, v695, v708, v709, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v692, v693, v694, v695, v710, v711, out7_0, out7_1, out7_2, out7_3);
-        u32 v712, v713, v714, v715;
-        ldmatrix_trans<96128>(v712, v713, v714, v715, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v692, v693, v694, v695, v712, v713, out8_0, out8_1, out8_2, out8_3);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v692, v693, v694, v695, v714, v715, out9_0, out9_1, out9_2, out9_3);
-        u32 v716, v717, v718, v719;
-        ldmatrix_trans<96160>(v716, v717, v718, v719, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v692, v693, v694, v695, v716, v717, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v692, v693, v694, v695, v718, v719, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v720, v721, v722, v723;
-        ldmatrix_trans<96192>(v720, v721, v722, v723, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v692, v693, v694, v695, v720, v721, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v692, v693, v694, v695, v722, v723, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v724, v725, v726, v727;
-        ldmatrix_trans<96224>(v724, v725, v726, v727, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v692, v693, v694, v695, v724, v725, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v692, v693, v694, v695, v726, v727, out15_0, out15_1, out15_2,
-            out15_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
       }
     } else {
       out0_0 = 0.0f;
@@ -1512,759 +1324,77 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_int4_int4_p16(
       out15_1 = 0.0f;
       out15_2 = 0.0f;
       out15_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
     }
-    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-    const u32 exact_stride = exact_page_bytes * kv_heads;
-    char* v728 = tables + u64(v36) * 4;
-    const u32 in_sink = imax(imin(sink_pages, v82) - oldest, 0);
-    const u32 recent = imax(imax(v78 - exact_age, sink_pages), oldest);
-    const u32 v729 = imax(v79 - exact_age, sink_pages);
-    const u32 exact_count = 0 < int(exact_age) ? in_sink + imax(v82 - recent, 0) : 0;
-    if (0 < int(exact_count)) {
-      // The exact tiles.
-      const u32 v730 = warp >> 1;
-      const u32 v731 = exact_count - 1;
-      const u32 v732 = imin(v730, v731);
-      const u32 v733 = recent - in_sink;
-      const u32 v734 = load1(v728 + u64(v732 + (int(v732) < int(in_sink) ? oldest : v733)) * 4);
-      char* page = exact_first + u64(v734) * exact_stride;
-      const bool v735 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11,
-          packed12, packed13, packed14, packed15, packed16, packed17, packed18, packed19, packed20, packed21, packed22,
-          packed23, packed24, packed25, packed26, packed27, packed28, packed29, packed30, packed31;
-      if (v735) {
-        char* v736 = page + u64(lane) * 16;
-        stream4(packed0, packed1, packed2, packed3, v736);
-        stream4<512>(packed4, packed5, packed6, packed7, v736);
-        stream4<1024>(packed8, packed9, packed10, packed11, v736);
-        stream4<1536>(packed12, packed13, packed14, packed15, v736);
-        stream4<2048>(packed16, packed17, packed18, packed19, v736);
-        stream4<2560>(packed20, packed21, packed22, packed23, v736);
-        stream4<3072>(packed24, packed25, packed26, packed27, v736);
-        stream4<3584>(packed28, packed29, packed30, packed31, v736);
-      } else {
-        char* v737 = page + u64(lane) * 16;
-        stream4<4096>(packed0, packed1, packed2, packed3, v737);
-        stream4<4608>(packed4, packed5, packed6, packed7, v737);
-        stream4<5120>(packed8, packed9, packed10, packed11, v737);
-        stream4<5632>(packed12, packed13, packed14, packed15, v737);
-        stream4<6144>(packed16, packed17, packed18, packed19, v737);
-        stream4<6656>(packed20, packed21, packed22, packed23, v737);
-        stream4<7168>(packed24, packed25, packed26, packed27, v737);
-        stream4<7680>(packed28, packed29, packed30, packed31, v737);
-      }
-      #pragma unroll 1
-      for (u32 first = 0; int(first) < int(exact_count); first += 4) {
-        const u32 v738 = first + 4;
-        const u32 v739 = imin(v738 + v730, v731);
-        const u32 v740 = load1(v728 + u64(v739 + (int(v739) < int(in_sink) ? oldest : v733)) * 4);
-        char* page_2 = exact_first + u64(v740) * exact_stride;
-        barrier();
-
-        // Each warp expands one side of one tile.
-        if (v735) {
-          const u32 v741 = imin(first + v730, v731);
-          const u32 tokens = end - (v741 + (int(v741) < int(in_sink) ? oldest : v733)) * 16;
-          const bool v742 = int(g) < int(tokens);
-          const bool v743 = int(g + 8) < int(tokens);
-          const u32 corner = (v730 * 16 + g) * 272 + t * 4 * 2;
-          store_shared2<65536>(corner, v742 ? packed0 : 0, v742 ? packed1 : 0);
-          store_shared2<65568>(corner, v742 ? packed2 : 0, v742 ? packed3 : 0);
-          store_shared2<65600>(corner, v742 ? packed4 : 0, v742 ? packed5 : 0);
-          store_shared2<65632>(corner, v742 ? packed6 : 0, v742 ? packed7 : 0);
-          store_shared2<65664>(corner, v742 ? packed8 : 0, v742 ? packed9 : 0);
-          store_shared2<65696>(corner, v742 ? packed10 : 0, v742 ? packed11 : 0);
-          store_shared2<65728>(corner, v742 ? packed12 : 0, v742 ? packed13 : 0);
-          store_shared2<65760>(corner, v742 ? packed14 : 0, v742 ? packed15 : 0);
-          store_shared2<67712>(corner, v743 ? packed16 : 0, v743 ? packed17 : 0);
-          store_shared2<67744>(corner, v743 ? packed18 : 0, v743 ? packed19 : 0);
-          store_shared2<67776>(corner, v743 ? packed20 : 0, v743 ? packed21 : 0);
-          store_shared2<67808>(corner, v743 ? packed22 : 0, v743 ? packed23 : 0);
-          store_shared2<67840>(corner, v743 ? packed24 : 0, v743 ? packed25 : 0);
-          store_shared2<67872>(corner, v743 ? packed26 : 0, v743 ? packed27 : 0);
-          store_shared2<67904>(corner, v743 ? packed28 : 0, v743 ? packed29 : 0);
-          store_shared2<67936>(corner, v743 ? packed30 : 0, v743 ? packed31 : 0);
-        } else {
-          const u32 v744 = imin(first + v730, v731);
-          const u32 tokens = end - (v744 + (int(v744) < int(in_sink) ? oldest : v733)) * 16;
-          const u32 v745 = t * 2;
-          const bool v746 = int(v745) < int(tokens);
-          const bool v747 = int(v745 + 1) < int(tokens);
-          const bool v748 = int(v745 + 8) < int(tokens);
-          const bool v749 = int(v745 + 9) < int(tokens);
-          const u32 corner = (v730 * 16 + v745) * 272 + g * 4 * 2;
-          store_shared2<82944>(corner, v746 ? packed0 : 0, v746 ? packed1 : 0);
-          store_shared2<83216>(corner, v747 ? packed2 : 0, v747 ? packed3 : 0);
-          store_shared2<83008>(corner, v746 ? packed4 : 0, v746 ? packed5 : 0);
-          store_shared2<83280>(corner, v747 ? packed6 : 0, v747 ? packed7 : 0);
-          store_shared2<83072>(corner, v746 ? packed8 : 0, v746 ? packed9 : 0);
-          store_shared2<83344>(corner, v747 ? packed10 : 0, v747 ? packed11 : 0);
-          store_shared2<83136>(corner, v746 ? packed12 : 0, v746 ? packed13 : 0);
-          store_shared2<83408>(corner, v747 ? packed14 : 0, v747 ? packed15 : 0);
-          store_shared2<85120>(corner, v748 ? packed16 : 0, v748 ? packed17 : 0);
-          store_shared2<85392>(corner, v749 ? packed18 : 0, v749 ? packed19 : 0);
-          store_shared2<85184>(corner, v748 ? packed20 : 0, v748 ? packed21 : 0);
-          store_shared2<85456>(corner, v749 ? packed22 : 0, v749 ? packed23 : 0);
-          store_shared2<85248>(corner, v748 ? packed24 : 0, v748 ? packed25 : 0);
-          store_shared2<85520>(corner, v749 ? packed26 : 0, v749 ? packed27 : 0);
-          store_shared2<85312>(corner, v748 ? packed28 : 0, v748 ? packed29 : 0);
-          store_shared2<85584>(corner, v749 ? packed30 : 0, v749 ? packed31 : 0);
-        }
-        barrier();
-        if (int(v738) < int(exact_count)) {
-          if (v735) {
-            char* v750 = page_2 + u64(lane) * 16;
-            stream4(packed0, packed1, packed2, packed3, v750);
-            stream4<512>(packed4, packed5, packed6, packed7, v750);
-            stream4<1024>(packed8, packed9, packed10, packed11, v750);
-            stream4<1536>(packed12, packed13, packed14, packed15, v750);
-            stream4<2048>(packed16, packed17, packed18, packed19, v750);
-            stream4<2560>(packed20, packed21, packed22, packed23, v750);
-            stream4<3072>(packed24, packed25, packed26, packed27, v750);
-            stream4<3584>(packed28, packed29, packed30, packed31, v750);
-          } else {
-            char* v751 = page_2 + u64(lane) * 16;
-            stream4<4096>(packed0, packed1, packed2, packed3, v751);
-            stream4<4608>(packed4, packed5, packed6, packed7, v751);
-            stream4<5120>(packed8, packed9, packed10, packed11, v751);
-            stream4<5632>(packed12, packed13, packed14, packed15, v751);
-            stream4<6144>(packed16, packed17, packed18, packed19, v751);
-            stream4<6656>(packed20, packed21, packed22, packed23, v751);
-            stream4<7168>(packed24, packed25, packed26, packed27, v751);
-            stream4<7680>(packed28, packed29, packed30, packed31, v751);
-          }
-        }
-
-        // Scores: queries times keys.
-        const u32 v752 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v752 * 8) * 272 + ((lane >> 3) & 1) * 16;
-        u32 v753, v754, v755, v756;
-        ldmatrix<65536>(v753, v754, v755, v756, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v45, v46, v47, v48, v753, v754, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v45, v46, v47, v48, v755, v756, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v757, v758, v759, v760;
-        ldmatrix<69888>(v757, v758, v759, v760, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v45, v46, v47, v48, v757, v758, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v45, v46, v47, v48, v759, v760, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v761, v762, v763, v764;
-        ldmatrix<74240>(v761, v762, v763, v764, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v45, v46, v47, v48, v761, v762, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v45, v46, v47, v48, v763, v764, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v765, v766, v767, v768;
-        ldmatrix<78592>(v765, v766, v767, v768, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v45, v46, v47, v48, v765, v766, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v45, v46, v47, v48, v767, v768, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v769, v770, v771, v772;
-        ldmatrix<65568>(v769, v770, v771, v772, key_row);
-        mma_f16(score0, score1, score2, score3, v49, v50, v51, v52, v769, v770, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v49, v50, v51, v52, v771, v772, score4, score5, score6, score7);
-        u32 v773, v774, v775, v776;
-        ldmatrix<69920>(v773, v774, v775, v776, key_row);
-        mma_f16(score8, score9, score10, score11, v49, v50, v51, v52, v773, v774, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v49, v50, v51, v52, v775, v776, score12, score13, score14, score15);
-        u32 v777, v778, v779, v780;
-        ldmatrix<74272>(v777, v778, v779, v780, key_row);
-        mma_f16(score16, score17, score18, score19, v49, v50, v51, v52, v777, v778, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v49, v50, v51, v52, v779, v780, score20, score21, score22, score23);
-        u32 v781, v782, v783, v784;
-        ldmatrix<78624>(v781, v782, v783, v784, key_row);
-        mma_f16(score24, score25, score26, score27, v49, v50, v51, v52, v781, v782, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v49, v50, v51, v52, v783, v784, score28, score29, score30, score31);
-        u32 v785, v786, v787, v788;
-        ldmatrix<65600>(v785, v786, v787, v788, key_row);
-        mma_f16(score0, score1, score2, score3, v53, v54, v55, v56, v785, v786, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v53, v54, v55, v56, v787, v788, score4, score5, score6, score7);
-        u32 v789, v790, v791, v792;
-        ldmatrix<69952>(v789, v790, v791, v792, key_row);
-        mma_f16(score8, score9, score10, score11, v53, v54, v55, v56, v789, v790, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v53, v54, v55, v56, v791, v792, score12, score13, score14, score15);
-        u32 v793, v794, v795, v796;
-        ldmatrix<74304>(v793, v794, v795, v796, key_row);
-        mma_f16(score16, score17, score18, score19, v53, v54, v55, v56, v793, v794, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v53, v54, v55, v56, v795, v796, score20, score21, score22, score23);
-        u32 v797, v798, v799, v800;
-        ldmatrix<78656>(v797, v798, v799, v800, key_row);
-        mma_f16(score24, score25, score26, score27, v53, v54, v55, v56, v797, v798, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v53, v54, v55, v56, v799, v800, score28, score29, score30, score31);
-        u32 v801, v802, v803, v804;
-        ldmatrix<65632>(v801, v802, v803, v804, key_row);
-        mma_f16(score0, score1, score2, score3, v57, v58, v59, v60, v801, v802, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v57, v58, v59, v60, v803, v804, score4, score5, score6, score7);
-        u32 v805, v806, v807, v808;
-        ldmatrix<69984>(v805, v806, v807, v808, key_row);
-        mma_f16(score8, score9, score10, score11, v57, v58, v59, v60, v805, v806, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v57, v58, v59, v60, v807, v808, score12, score13, score14, score15);
-        u32 v809, v810, v811, v812;
-        ldmatrix<74336>(v809, v810, v811, v812, key_row);
-        mma_f16(score16, score17, score18, score19, v57, v58, v59, v60, v809, v810, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v57, v58, v59, v60, v811, v812, score20, score21, score22, score23);
-        u32 v813, v814, v815, v816;
-        ldmatrix<78688>(v813, v814, v815, v816, key_row);
-        mma_f16(score24, score25, score26, score27, v57, v58, v59, v60, v813, v814, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v57, v58, v59, v60, v815, v816, score28, score29, score30, score31);
-        u32 v817, v818, v819, v820;
-        ldmatrix<65664>(v817, v818, v819, v820, key_row);
-        mma_f16(score0, score1, score2, score3, v61, v62, v63, v64, v817, v818, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v61, v62, v63, v64, v819, v820, score4, score5, score6, score7);
-        u32 v821, v822, v823, v824;
-        ldmatrix<70016>(v821, v822, v823, v824, key_row);
-        mma_f16(score8, score9, score10, score11, v61, v62, v63, v64, v821, v822, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v61, v62, v63, v64, v823, v824, score12, score13, score14, score15);
-        u32 v825, v826, v827, v828;
-        ldmatrix<74368>(v825, v826, v827, v828, key_row);
-        mma_f16(score16, score17, score18, score19, v61, v62, v63, v64, v825, v826, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v61, v62, v63, v64, v827, v828, score20, score21, score22, score23);
-        u32 v829, v830, v831, v832;
-        ldmatrix<78720>(v829, v830, v831, v832, key_row);
-        mma_f16(score24, score25, score26, score27, v61, v62, v63, v64, v829, v830, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v61, v62, v63, v64, v831, v832, score28, score29, score30, score31);
-        u32 v833, v834, v835, v836;
-        ldmatrix<65696>(v833, v834, v835, v836, key_row);
-        mma_f16(score0, score1, score2, score3, v65, v66, v67, v68, v833, v834, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v65, v66, v67, v68, v835, v836, score4, score5, score6, score7);
-        u32 v837, v838, v839, v840;
-        ldmatrix<70048>(v837, v838, v839, v840, key_row);
-        mma_f16(score8, score9, score10, score11, v65, v66, v67, v68, v837, v838, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v65, v66, v67, v68, v839, v840, score12, score13, score14, score15);
-        u32 v841, v842, v843, v844;
-        ldmatrix<74400>(v841, v842, v843, v844, key_row);
-        mma_f16(score16, score17, score18, score19, v65, v66, v67, v68, v841, v842, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v65, v66, v67, v68, v843, v844, score20, score21, score22, score23);
-        u32 v845, v846, v847, v848;
-        ldmatrix<78752>(v845, v846, v847, v848, key_row);
-        mma_f16(score24, score25, score26, score27, v65, v66, v67, v68, v845, v846, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v65, v66, v67, v68, v847, v848, score28, score29, score30, score31);
-        u32 v849, v850, v851, v852;
-        ldmatrix<65728>(v849, v850, v851, v852, key_row);
-        mma_f16(score0, score1, score2, score3, v69, v70, v71, v72, v849, v850, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v69, v70, v71, v72, v851, v852, score4, score5, score6, score7);
-        u32 v853, v854, v855, v856;
-        ldmatrix<70080>(v853, v854, v855, v856, key_row);
-        mma_f16(score8, score9, score10, score11, v69, v70, v71, v72, v853, v854, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v69, v70, v71, v72, v855, v856, score12, score13, score14, score15);
-        u32 v857, v858, v859, v860;
-        ldmatrix<74432>(v857, v858, v859, v860, key_row);
-        mma_f16(score16, score17, score18, score19, v69, v70, v71, v72, v857, v858, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v69, v70, v71, v72, v859, v860, score20, score21, score22, score23);
-        u32 v861, v862, v863, v864;
-        ldmatrix<78784>(v861, v862, v863, v864, key_row);
-        mma_f16(score24, score25, score26, score27, v69, v70, v71, v72, v861, v862, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v69, v70, v71, v72, v863, v864, score28, score29, score30, score31);
-        u32 v865, v866, v867, v868;
-        ldmatrix<65760>(v865, v866, v867, v868, key_row);
-        mma_f16(score0, score1, score2, score3, v73, v74, v75, v76, v865, v866, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v73, v74, v75, v76, v867, v868, score4, score5, score6, score7);
-        u32 v869, v870, v871, v872;
-        ldmatrix<70112>(v869, v870, v871, v872, key_row);
-        mma_f16(score8, score9, score10, score11, v73, v74, v75, v76, v869, v870, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v73, v74, v75, v76, v871, v872, score12, score13, score14, score15);
-        u32 v873, v874, v875, v876;
-        ldmatrix<74464>(v873, v874, v875, v876, key_row);
-        mma_f16(score16, score17, score18, score19, v73, v74, v75, v76, v873, v874, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v73, v74, v75, v76, v875, v876, score20, score21, score22, score23);
-        u32 v877, v878, v879, v880;
-        ldmatrix<78816>(v877, v878, v879, v880, key_row);
-        mma_f16(score24, score25, score26, score27, v73, v74, v75, v76, v877, v878, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v73, v74, v75, v76, v879, v880, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v881 = rcp(softcap) * 2.88539f;
-          const float v882 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v881) + 1.0f), v882, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v881) + 1.0f), v882, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v881) + 1.0f), v882, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v881) + 1.0f), v882, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v881) + 1.0f), v882, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v881) + 1.0f), v882, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v881) + 1.0f), v882, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v881) + 1.0f), v882, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v881) + 1.0f), v882, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v881) + 1.0f), v882, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v881) + 1.0f), v882, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v881) + 1.0f), v882, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v881) + 1.0f), v882, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v881) + 1.0f), v882, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v881) + 1.0f), v882, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v881) + 1.0f), v882, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v881) + 1.0f), v882, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v881) + 1.0f), v882, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v881) + 1.0f), v882, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v881) + 1.0f), v882, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v881) + 1.0f), v882, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v881) + 1.0f), v882, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v881) + 1.0f), v882, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v881) + 1.0f), v882, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v881) + 1.0f), v882, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v881) + 1.0f), v882, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v881) + 1.0f), v882, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v881) + 1.0f), v882, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v881) + 1.0f), v882, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v881) + 1.0f), v882, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v881) + 1.0f), v882, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v881) + 1.0f), v882, softcap);
-        }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v883 = first + (int(first) < int(in_sink) ? oldest : v733);
-        const bool v884 = int(first) < int(exact_count) && (int(v883) < int(sink_pages) || int(v729) <= int(v883));
-        const bool v885 = v884 && int(v883) < int(own_tile) && int((own_tile - v883 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v885) {
-          const u32 v886 = v883 * 16 + t * 2;
-          const u32 v887 = v884 ? position0 - v886 : 0xffffffffu;
-          seen0 = 0 <= int(v887) && int(v887) < int(reach) ? score0 : -INFINITY;
-          const u32 v888 = v887 - 1;
-          seen1 = 0 <= int(v888) && int(v888) < int(reach) ? score1 : -INFINITY;
-          const u32 v889 = v884 ? position1 - v886 : 0xffffffffu;
-          seen2 = 0 <= int(v889) && int(v889) < int(reach) ? score2 : -INFINITY;
-          const u32 v890 = v889 - 1;
-          seen3 = 0 <= int(v890) && int(v890) < int(reach) ? score3 : -INFINITY;
-          const u32 v891 = v887 - 8;
-          seen4 = 0 <= int(v891) && int(v891) < int(reach) ? score4 : -INFINITY;
-          const u32 v892 = v887 - 9;
-          seen5 = 0 <= int(v892) && int(v892) < int(reach) ? score5 : -INFINITY;
-          const u32 v893 = v889 - 8;
-          seen6 = 0 <= int(v893) && int(v893) < int(reach) ? score6 : -INFINITY;
-          const u32 v894 = v889 - 9;
-          seen7 = 0 <= int(v894) && int(v894) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v895 = first + 1;
-        const u32 v896 = v895 + (int(v895) < int(in_sink) ? oldest : v733);
-        const bool v897 = int(v895) < int(exact_count) && (int(v896) < int(sink_pages) || int(v729) <= int(v896));
-        const bool v898 = v897 && int(v896) < int(own_tile) && int((own_tile - v896 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v898) {
-          const u32 v899 = v896 * 16 + t * 2;
-          const u32 v900 = v897 ? position0 - v899 : 0xffffffffu;
-          seen8 = 0 <= int(v900) && int(v900) < int(reach) ? score8 : -INFINITY;
-          const u32 v901 = v900 - 1;
-          seen9 = 0 <= int(v901) && int(v901) < int(reach) ? score9 : -INFINITY;
-          const u32 v902 = v897 ? position1 - v899 : 0xffffffffu;
-          seen10 = 0 <= int(v902) && int(v902) < int(reach) ? score10 : -INFINITY;
-          const u32 v903 = v902 - 1;
-          seen11 = 0 <= int(v903) && int(v903) < int(reach) ? score11 : -INFINITY;
-          const u32 v904 = v900 - 8;
-          seen12 = 0 <= int(v904) && int(v904) < int(reach) ? score12 : -INFINITY;
-          const u32 v905 = v900 - 9;
-          seen13 = 0 <= int(v905) && int(v905) < int(reach) ? score13 : -INFINITY;
-          const u32 v906 = v902 - 8;
-          seen14 = 0 <= int(v906) && int(v906) < int(reach) ? score14 : -INFINITY;
-          const u32 v907 = v902 - 9;
-          seen15 = 0 <= int(v907) && int(v907) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v908 = first + 2;
-        const u32 v909 = v908 + (int(v908) < int(in_sink) ? oldest : v733);
-        const bool v910 = int(v908) < int(exact_count) && (int(v909) < int(sink_pages) || int(v729) <= int(v909));
-        const bool v911 = v910 && int(v909) < int(own_tile) && int((own_tile - v909 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v911) {
-          const u32 v912 = v909 * 16 + t * 2;
-          const u32 v913 = v910 ? position0 - v912 : 0xffffffffu;
-          seen16 = 0 <= int(v913) && int(v913) < int(reach) ? score16 : -INFINITY;
-          const u32 v914 = v913 - 1;
-          seen17 = 0 <= int(v914) && int(v914) < int(reach) ? score17 : -INFINITY;
-          const u32 v915 = v910 ? position1 - v912 : 0xffffffffu;
-          seen18 = 0 <= int(v915) && int(v915) < int(reach) ? score18 : -INFINITY;
-          const u32 v916 = v915 - 1;
-          seen19 = 0 <= int(v916) && int(v916) < int(reach) ? score19 : -INFINITY;
-          const u32 v917 = v913 - 8;
-          seen20 = 0 <= int(v917) && int(v917) < int(reach) ? score20 : -INFINITY;
-          const u32 v918 = v913 - 9;
-          seen21 = 0 <= int(v918) && int(v918) < int(reach) ? score21 : -INFINITY;
-          const u32 v919 = v915 - 8;
-          seen22 = 0 <= int(v919) && int(v919) < int(reach) ? score22 : -INFINITY;
-          const u32 v920 = v915 - 9;
-          seen23 = 0 <= int(v920) && int(v920) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v921 = first + 3;
-        const u32 v922 = v921 + (int(v921) < int(in_sink) ? oldest : v733);
-        const bool v923 = int(v921) < int(exact_count) && (int(v922) < int(sink_pages) || int(v729) <= int(v922));
-        const bool v924 = v923 && int(v922) < int(own_tile) && int((own_tile - v922 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v924) {
-          const u32 v925 = v922 * 16 + t * 2;
-          const u32 v926 = v923 ? position0 - v925 : 0xffffffffu;
-          seen24 = 0 <= int(v926) && int(v926) < int(reach) ? score24 : -INFINITY;
-          const u32 v927 = v926 - 1;
-          seen25 = 0 <= int(v927) && int(v927) < int(reach) ? score25 : -INFINITY;
-          const u32 v928 = v923 ? position1 - v925 : 0xffffffffu;
-          seen26 = 0 <= int(v928) && int(v928) < int(reach) ? score26 : -INFINITY;
-          const u32 v929 = v928 - 1;
-          seen27 = 0 <= int(v929) && int(v929) < int(reach) ? score27 : -INFINITY;
-          const u32 v930 = v926 - 8;
-          seen28 = 0 <= int(v930) && int(v930) < int(reach) ? score28 : -INFINITY;
-          const u32 v931 = v926 - 9;
-          seen29 = 0 <= int(v931) && int(v931) < int(reach) ? score29 : -INFINITY;
-          const u32 v932 = v928 - 8;
-          seen30 = 0 <= int(v932) && int(v932) < int(reach) ? score30 : -INFINITY;
-          const u32 v933 = v928 - 9;
-          seen31 = 0 <= int(v933) && int(v933) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v934 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v935 = fmaxf(fmaxf(v934, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v936 = fmaxf(fmaxf(v935, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v937 = fmaxf(fmaxf(v936, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v938 = shfl_xor(as_int(v937), 1);
-        const float v939 = fmaxf(v937, as_float(v938));
-        const u32 v940 = shfl_xor(as_int(v939), 2);
-        const float raised = fmaxf(v939, as_float(v940));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v941 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v942 = fmaxf(fmaxf(v941, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v943 = fmaxf(fmaxf(v942, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v944 = fmaxf(fmaxf(v943, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v945 = shfl_xor(as_int(v944), 1);
-        const float v946 = fmaxf(v944, as_float(v945));
-        const u32 v947 = shfl_xor(as_int(v946), 2);
-        const float raised_2 = fmaxf(v946, as_float(v947));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v948 = pack_f16(weight, weight_2);
-        const u32 v949 = pack_f16(weight_17, weight_18);
-        const u32 v950 = pack_f16(weight_3, weight_4);
-        const u32 v951 = pack_f16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 272 + v752 * 16;
-        u32 v952, v953, v954, v955;
-        ldmatrix_trans<82944>(v952, v953, v954, v955, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v948, v949, v950, v951, v952, v953, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v948, v949, v950, v951, v954, v955, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v956, v957, v958, v959;
-        ldmatrix_trans<82976>(v956, v957, v958, v959, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v948, v949, v950, v951, v956, v957, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v948, v949, v950, v951, v958, v959, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v960, v961, v962, v963;
-        ldmatrix_trans<83008>(v960, v961, v962, v963, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v948, v949, v950, v951, v960, v961, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v948, v949, v950, v951, v962, v963, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v964, v965, v966, v967;
-        ldmatrix_trans<83040>(v964, v965, v966, v967, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v948, v949, v950, v951, v964, v965, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v948, v949, v950, v951, v966, v967, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        u32 v968, v969, v970, v971;
-        ldmatrix_trans<83072>(v968, v969, v970, v971, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v948, v949, v950, v951, v968, v969, out8_0 * factor, out8_1 * factor,
-            out8_2 * factor_2, out8_3 * factor_2);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v948, v949, v950, v951, v970, v971, out9_0 * factor, out9_1 * factor,
-            out9_2 * factor_2, out9_3 * factor_2);
-        u32 v972, v973, v974, v975;
-        ldmatrix_trans<83104>(v972, v973, v974, v975, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v948, v949, v950, v951, v972, v973, out10_0 * factor,
-            out10_1 * factor, out10_2 * factor_2, out10_3 * factor_2);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v948, v949, v950, v951, v974, v975, out11_0 * factor,
-            out11_1 * factor, out11_2 * factor_2, out11_3 * factor_2);
-        u32 v976, v977, v978, v979;
-        ldmatrix_trans<83136>(v976, v977, v978, v979, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v948, v949, v950, v951, v976, v977, out12_0 * factor,
-            out12_1 * factor, out12_2 * factor_2, out12_3 * factor_2);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v948, v949, v950, v951, v978, v979, out13_0 * factor,
-            out13_1 * factor, out13_2 * factor_2, out13_3 * factor_2);
-        u32 v980, v981, v982, v983;
-        ldmatrix_trans<83168>(v980, v981, v982, v983, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v948, v949, v950, v951, v980, v981, out14_0 * factor,
-            out14_1 * factor, out14_2 * factor_2, out14_3 * factor_2);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v948, v949, v950, v951, v982, v983, out15_0 * factor,
-            out15_1 * factor, out15_2 * factor_2, out15_3 * factor_2);
-        const u32 v984 = pack_f16(weight_5, weight_6);
-        const u32 v985 = pack_f16(weight_21, weight_22);
-        const u32 v986 = pack_f16(weight_7, weight_8);
-        const u32 v987 = pack_f16(weight_23, weight_24);
-        u32 v988, v989, v990, v991;
-        ldmatrix_trans<87296>(v988, v989, v990, v991, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v984, v985, v986, v987, v988, v989, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v984, v985, v986, v987, v990, v991, out1_0, out1_1, out1_2, out1_3);
-        u32 v992, v993, v994, v995;
-        ldmatrix_trans<87328>(v992, v993, v994, v995, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v984, v985, v986, v987, v992, v993, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v984, v985, v986, v987, v994, v995, out3_0, out3_1, out3_2, out3_3);
-        u32 v996, v997, v998, v999;
-        ldmatrix_trans<87360>(v996, v997, v998, v999, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v984, v985, v986, v987, v996, v997, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v984, v985, v986, v987, v998, v999, out5_0, out5_1, out5_2, out5_3);
-        u32 v1000, v1001, v1002, v1003;
-        ldmatrix_trans<87392>(v1000, v1001, v1002, v1003, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v984, v985, v986, v987, v1000, v1001, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v984, v985, v986, v987, v1002, v1003, out7_0, out7_1, out7_2, out7_3);
-        u32 v1004, v1005, v1006, v1007;
-        ldmatrix_trans<87424>(v1004, v1005, v1006, v1007, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v984, v985, v986, v987, v1004, v1005, out8_0, out8_1, out8_2, out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v984, v985, v986, v987, v1006, v1007, out9_0, out9_1, out9_2, out9_3);
-        u32 v1008, v1009, v1010, v1011;
-        ldmatrix_trans<87456>(v1008, v1009, v1010, v1011, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v984, v985, v986, v987, v1008, v1009, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v984, v985, v986, v987, v1010, v1011, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v1012, v1013, v1014, v1015;
-        ldmatrix_trans<87488>(v1012, v1013, v1014, v1015, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v984, v985, v986, v987, v1012, v1013, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v984, v985, v986, v987, v1014, v1015, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v1016, v1017, v1018, v1019;
-        ldmatrix_trans<87520>(v1016, v1017, v1018, v1019, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v984, v985, v986, v987, v1016, v1017, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v984, v985, v986, v987, v1018, v1019, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v1020 = pack_f16(weight_9, weight_10);
-        const u32 v1021 = pack_f16(weight_25, weight_26);
-        const u32 v1022 = pack_f16(weight_11, weight_12);
-        const u32 v1023 = pack_f16(weight_27, weight_28);
-        u32 v1024, v1025, v1026, v1027;
-        ldmatrix_trans<91648>(v1024, v1025, v1026, v1027, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v1020, v1021, v1022, v1023, v1024, v1025, out0_0, out0_1, out0_2,
-            out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v1020, v1021, v1022, v1023, v1026, v1027, out1_0, out1_1, out1_2,
-            out1_3);
-        u32 v1028, v1029, v1030, v1031;
-        ldmatrix_trans<91680>(v1028, v1029, v1030, v1031, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v1020, v1021, v1022, v1023, v1028, v1029, out2_0, out2_1, out2_2,
-            out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v1020, v1021, v1022, v1023, v1030, v1031, out3_0, out3_1, out3_2,
-            out3_3);
-        u32 v1032, v1033, v1034, v1035;
-        ldmatrix_trans<91712>(v1032, v1033, v1034, v1035, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v1020, v1021, v1022, v1023, v1032, v1033, out4_0, out4_1, out4_2,
-            out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v1020, v1021, v1022, v1023, v1034, v1035, out5_0, out5_1, out5_2,
-            out5_3);
-        u32 v1036, v1037, v1038, v1039;
-        ldmatrix_trans<91744>(v1036, v1037, v1038, v1039, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v1020, v1021, v1022, v1023, v1036, v1037, out6_0, out6_1, out6_2,
-            out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v1020, v1021, v1022, v1023, v1038, v1039, out7_0, out7_1, out7_2,
-            out7_3);
-        u32 v1040, v1041, v1042, v1043;
-        ldmatrix_trans<91776>(v1040, v1041, v1042, v1043, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v1020, v1021, v1022, v1023, v1040, v1041, out8_0, out8_1, out8_2,
-            out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v1020, v1021, v1022, v1023, v1042, v1043, out9_0, out9_1, out9_2,
-            out9_3);
-        u32 v1044, v1045, v1046, v1047;
-        ldmatrix_trans<91808>(v1044, v1045, v1046, v1047, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v1020, v1021, v1022, v1023, v1044, v1045, out10_0, out10_1,
-            out10_2, out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v1020, v1021, v1022, v1023, v1046, v1047, out11_0, out11_1,
-            out11_2, out11_3);
-        u32 v1048, v1049, v1050, v1051;
-        ldmatrix_trans<91840>(v1048, v1049, v1050, v1051, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v1020, v1021, v1022, v1023, v1048, v1049, out12_0, out12_1,
-            out12_2, out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v1020, v1021, v1022, v1023, v1050, v1051, out13_0, out13_1,
-            out13_2, out13_3);
-        u32 v1052, v1053, v1054, v1055;
-        ldmatrix_trans<91872>(v1052, v1053, v1054, v1055, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v1020, v1021, v1022, v1023, v1052, v1053, out14_0, out14_1,
-            out14_2, out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v1020, v1021, v1022, v1023, v1054, v1055, out15_0, out15_1,
-            out15_2, out15_3);
-        const u32 v1056 = pack_f16(weight_13, weight_14);
-        const u32 v1057 = pack_f16(weight_29, weight_30);
-        const u32 v1058 = pack_f16(weight_15, weight_16);
-        const u32 v1059 = pack_f16(weight_31, weight_32);
-        u32 v1060, v1061, v1062, v1063;
-        ldmatrix_trans<96000>(v1060, v1061, v1062, v1063, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v1056, v1057, v1058, v1059, v1060, v1061, out0_0, out0_1, out0_2,
-            out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v1056, v1057, v1058, v1059, v1062, v1063, out1_0, out1_1, out1_2,
-            out1_3);
-        u32 v1064, v1065, v1066, v1067;
-        ldmatrix_trans<96032>(v1064, v1065, v1066, v1067, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v1056, v1057, v1058, v1059, v1064, v1065, out2_0, out2_1, out2_2,
-            out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v1056, v1057, v1058, v1059, v1066, v1067, out3_0, out3_1, out3_2,
-            out3_3);
-        u32 v1068, v1069, v1070, v1071;
-        ldmatrix_trans<96064>(v1068, v1069, v1070, v1071, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v1056, v1057, v1058, v1059, v1068, v1069, out4_0, out4_1, out4_2,
-            out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v1056, v1057, v1058, v1059, v1070, v1071, out5_0, out5_1, out5_2,
-            out5_3);
-        u32 v1072, v1073, v1074, v1075;
-        ldmatrix_trans<96096>(v1072, v1073, v1074, v1075, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v1056, v1057, v1058, v1059, v1072, v1073, out6_0, out6_1, out6_2,
-            out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v1056, v1057, v1058, v1059, v1074, v1075, out7_0, out7_1, out7_2,
-            out7_3);
-        u32 v1076, v1077, v1078, v1079;
-        ldmatrix_trans<96128>(v1076, v1077, v1078, v1079, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v1056, v1057, v1058, v1059, v1076, v1077, out8_0, out8_1, out8_2,
-            out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v1056, v1057, v1058, v1059, v1078, v1079, out9_0, out9_1, out9_2,
-            out9_3);
-        u32 v1080, v1081, v1082, v1083;
-        ldmatrix_trans<96160>(v1080, v1081, v1082, v1083, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v1056, v1057, v1058, v1059, v1080, v1081, out10_0, out10_1,
-            out10_2, out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v1056, v1057, v1058, v1059, v1082, v1083, out11_0, out11_1,
-            out11_2, out11_3);
-        u32 v1084, v1085, v1086, v1087;
-        ldmatrix_trans<96192>(v1084, v1085, v1086, v1087, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v1056, v1057, v1058, v1059, v1084, v1085, out12_0, out12_1,
-            out12_2, out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v1056, v1057, v1058, v1059, v1086, v1087, out13_0, out13_1,
-            out13_2, out13_3);
-        u32 v1088, v1089, v1090, v1091;
-        ldmatrix_trans<96224>(v1088, v1089, v1090, v1091, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v1056, v1057, v1058, v1059, v1088, v1089, out14_0, out14_1,
-            out14_2, out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v1056, v1057, v1058, v1059, v1090, v1091, out15_0, out15_1,
-            out15_2, out15_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
-      }
-    }
 
     // Leave the partial results.
-    const u32 v1092 = shfl_xor(as_int(sum0), 1);
-    const float v1093 = sum0 + as_float(v1092);
-    const u32 v1094 = shfl_xor(as_int(v1093), 2);
-    const float v1095 = v1093 + as_float(v1094);
-    if (int(start) <= int(position0) && int(position0) < int(end)) {
-      const u32 result = (first_slot + v41 * row_slots) * v42 + head;
-      char* v1096 = partials + u64(result) * 512 + u64(t) * 8;
-      store2(v1096, as_int(out0_0), as_int(out0_1));
-      store2<32>(v1096, as_int(out1_0), as_int(out1_1));
-      store2<64>(v1096, as_int(out2_0), as_int(out2_1));
-      store2<96>(v1096, as_int(out3_0), as_int(out3_1));
-      store2<128>(v1096, as_int(out4_0), as_int(out4_1));
-      store2<160>(v1096, as_int(out5_0), as_int(out5_1));
-      store2<192>(v1096, as_int(out6_0), as_int(out6_1));
-      store2<224>(v1096, as_int(out7_0), as_int(out7_1));
-      store2<256>(v1096, as_int(out8_0), as_int(out8_1));
-      store2<288>(v1096, as_int(out9_0), as_int(out9_1));
-      store2<320>(v1096, as_int(out10_0), as_int(out10_1));
-      store2<352>(v1096, as_int(out11_0), as_int(out11_1));
-      store2<384>(v1096, as_int(out12_0), as_int(out12_1));
-      store2<416>(v1096, as_int(out13_0), as_int(out13_1));
-      store2<448>(v1096, as_int(out14_0), as_int(out14_1));
-      store2<480>(v1096, as_int(out15_0), as_int(out15_1));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum0), as_int(v1095));
-      }
-    }
-    const u32 v1097 = shfl_xor(as_int(sum1), 1);
-    const float v1098 = sum1 + as_float(v1097);
-    const u32 v1099 = shfl_xor(as_int(v1098), 2);
-    const float v1100 = v1098 + as_float(v1099);
-    if (int(start) <= int(position1) && int(position1) < int(end)) {
-      const u32 result = (first_slot + v44 * row_slots) * v42 + head;
-      char* v1101 = partials + u64(result) * 512 + u64(t) * 8;
-      store2(v1101, as_int(out0_2), as_int(out0_3));
-      store2<32>(v1101, as_int(out1_2), as_int(out1_3));
-      store2<64>(v1101, as_int(out2_2), as_int(out2_3));
-      store2<96>(v1101, as_int(out3_2), as_int(out3_3));
-      store2<128>(v1101, as_int(out4_2), as_int(out4_3));
-      store2<160>(v1101, as_int(out5_2), as_int(out5_3));
-      store2<192>(v1101, as_int(out6_2), as_int(out6_3));
-      store2<224>(v1101, as_int(out7_2), as_int(out7_3));
-      store2<256>(v1101, as_int(out8_2), as_int(out8_3));
-      store2<288>(v1101, as_int(out9_2), as_int(out9_3));
-      store2<320>(v1101, as_int(out10_2), as_int(out10_3));
-      store2<352>(v1101, as_int(out11_2), as_int(out11_3));
-      store2<384>(v1101, as_int(out12_2), as_int(out12_3));
-      store2<416>(v1101, as_int(out13_2), as_int(out13_3));
-      store2<448>(v1101, as_int(out14_2), as_int(out14_3));
-      store2<480>(v1101, as_int(out15_2), as_int(out15_3));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum1), as_int(v1100));
+    #pragma unroll 1
+    for (u32 row = 0; int(row) < 2; ++row) {
+      const bool v566 = row == 0;
+      const float v567 = v566 ? reference0 : reference1;
+      const float v568 = v566 ? sum0 : sum1;
+      const u32 v569 = shfl_xor(as_int(v568), 1);
+      const float v570 = v568 + as_float(v569);
+      const u32 v571 = shfl_xor(as_int(v570), 2);
+      const float total = v570 + as_float(v571);
+      const float v572 = v566 ? out0_0 : out0_2;
+      const float v573 = v566 ? out0_1 : out0_3;
+      const float v574 = v566 ? out1_0 : out1_2;
+      const float v575 = v566 ? out1_1 : out1_3;
+      const float v576 = v566 ? out2_0 : out2_2;
+      const float v577 = v566 ? out2_1 : out2_3;
+      const float v578 = v566 ? out3_0 : out3_2;
+      const float v579 = v566 ? out3_1 : out3_3;
+      const float v580 = v566 ? out4_0 : out4_2;
+      const float v581 = v566 ? out4_1 : out4_3;
+      const float v582 = v566 ? out5_0 : out5_2;
+      const float v583 = v566 ? out5_1 : out5_3;
+      const float v584 = v566 ? out6_0 : out6_2;
+      const float v585 = v566 ? out6_1 : out6_3;
+      const float v586 = v566 ? out7_0 : out7_2;
+      const float v587 = v566 ? out7_1 : out7_3;
+      const float v588 = v566 ? out8_0 : out8_2;
+      const float v589 = v566 ? out8_1 : out8_3;
+      const float v590 = v566 ? out9_0 : out9_2;
+      const float v591 = v566 ? out9_1 : out9_3;
+      const float v592 = v566 ? out10_0 : out10_2;
+      const float v593 = v566 ? out10_1 : out10_3;
+      const float v594 = v566 ? out11_0 : out11_2;
+      const float v595 = v566 ? out11_1 : out11_3;
+      const float v596 = v566 ? out12_0 : out12_2;
+      const float v597 = v566 ? out12_1 : out12_3;
+      const float v598 = v566 ? out13_0 : out13_2;
+      const float v599 = v566 ? out13_1 : out13_3;
+      const float v600 = v566 ? out14_0 : out14_2;
+      const float v601 = v566 ? out14_1 : out14_3;
+      const float v602 = v566 ? out15_0 : out15_2;
+      const float v603 = v566 ? out15_1 : out15_3;
+      const u32 position = position0 + row * 8;
+      if (int(start) <= int(position) && int(position) < int(end)) {
+        const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
+        char* v604 = partials + u64(result) * 512 + u64(t) * 8;
+        store2(v604, as_int(v572), as_int(v573));
+        store2<32>(v604, as_int(v574), as_int(v575));
+        store2<64>(v604, as_int(v576), as_int(v577));
+        store2<96>(v604, as_int(v578), as_int(v579));
+        store2<128>(v604, as_int(v580), as_int(v581));
+        store2<160>(v604, as_int(v582), as_int(v583));
+        store2<192>(v604, as_int(v584), as_int(v585));
+        store2<224>(v604, as_int(v586), as_int(v587));
+        store2<256>(v604, as_int(v588), as_int(v589));
+        store2<288>(v604, as_int(v590), as_int(v591));
+        store2<320>(v604, as_int(v592), as_int(v593));
+        store2<352>(v604, as_int(v594), as_int(v595));
+        store2<384>(v604, as_int(v596), as_int(v597));
+        store2<416>(v604, as_int(v598), as_int(v599));
+        store2<448>(v604, as_int(v600), as_int(v601));
+        store2<480>(v604, as_int(v602), as_int(v603));
+        if (t == 0) {
+          store2(stats + u64(result) * 8, as_int(v567), as_int(total));
+        }
       }
     }
   }

@@ -13,6 +13,12 @@ KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
 KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
 
+KERF_OP u32 funnel_shr(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("shf.r.clamp.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
+}
+
 KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
@@ -41,21 +47,17 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP u32 pack_bf16(float x0, float x1) {
+KERF_OP u32 finite_f16(u32 x0) {
   u32 d0;
-  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
   return d0;
 }
 
 KERF_OP u32 fma_f16(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
-  return d0;
-}
-
-KERF_OP u32 fma_bf16(u32 x0, u32 x1, u32 x2) {
-  u32 d0;
-  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
   return d0;
 }
 
@@ -77,17 +79,11 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP bool any_lane(bool p) { return __any_sync(0xffffffffu, p); }
+
 KERF_OP void mma_f16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
     float x6, float x7, float x8, float x9) {
   asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
-      : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
-      : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
-}
-
-KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
-    float x6, float x7, float x8, float x9) {
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
       : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
       : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
@@ -128,12 +124,20 @@ KERF_OP void store_shared2(u32 offset, u32 x, u32 y) {
   *(uint2*)(shared_memory + int(offset) + Imm) = make_uint2(x, y);
 }
 
-template <int Imm = 0>
-KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
-  asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
-      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
-      : "l"(x0), "n"(Imm)
-      : "memory");
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
 // Attends chunks of query rows, causally, to the pages that decode would read at each position, and leaves one partial
@@ -157,7 +161,7 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_int8_int8_p16(
     // tables is an i32 list of pages.
     char* tables,
     // tasks is i32 [task][8]: the chunk's first row, first slot, start and end position, the task's first unit, and
-    // where in tables the sequence's exact and cold pages start.
+    // where in tables the sequence's exact and cold pages start. A task that starts at its end is skipped.
     char* tasks,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -180,113 +184,132 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_int8_int8_p16(
     // softcap bounds the scores, in their units of log 2; zero for no bound.
     float softcap,
     // row_slots is the distance between the slots of adjacent rows.
-    u32 row_slots
+    u32 row_slots,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out, or zero. Unless it is zero, a kernel with the constant
+    // finishes writes what merge would make of its partial results, in their place.
+    u32 out_row_bytes
 ) {
   const u32 reach = 0 < int(window) ? window : 0x40000000u;
-  const u32 kv_head = blockIdx.x % kv_heads;
   char* v1 = tasks + u64(blockIdx.x / kv_heads) * 32;
   u32 first_row, first_slot, start, end;
   load4(first_row, first_slot, start, end, v1);
-  u32 first_unit, v2, v3, v4;
-  load4<16>(first_unit, v2, v3, v4, v1);
-  if (int(start) < int(end)) {
+  u32 first_unit, exact_table, cold_table, v2;
+  load4<16>(first_unit, exact_table, cold_table, v2, v1);
+  if (int(end) <= int(start)) {
+    await_earlier();
+  } else {
+    const u32 kv_head = blockIdx.x % kv_heads;
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
+    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
+    const u32 cold_stride = cold_page_bytes * kv_heads;
+    const u32 heads = kv_heads * group;
     const u32 thread = threadIdx.x;
     const u32 warp = thread >> 5;
-    const u32 v5 = first_unit + warp;
-    const u32 head = kv_head * group + v5 % group;
+    const u32 v3 = first_unit + warp;
+    const u32 head = kv_head * group + v3 % group;
+    const u32 own_tile = v3 / group;
+    const u32 v4 = end - 1;
+    const u32 last_tile = imin((first_unit + 7) / group, v4 >> 4);
     const u32 first_tile = first_unit / group;
-    const u32 own_tile = v5 / group;
-    const u32 v6 = end - 1;
-    const u32 last_tile = imin((first_unit + 7) / group, v6 >> 4);
+    const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
+    const u32 v5 = last_tile + 1;
+    const u32 v6 = 0 < int(exact_age) ? v5 : 0;
+    const u32 v7 = first_tile + 1;
+    const u32 v8 = imax(v5 - cold_age, sink_pages);
+    const u32 v9 = own_tile + 1;
+    const u32 cold_shift = imax(imax(v7 - cold_end_age, sink_pages), oldest);
+    const u32 cold_end = imax(v8 - cold_shift, 0);
+    const u32 v10 = imin(sink_pages, v6);
+    const u32 v11 = imax(0, oldest);
+    const u32 sink_shift = v11 - cold_end;
+    const u32 sink_end = cold_end + imax(v10 - v11, 0);
+    const u32 v12 = imax(0, v11);
+    const u32 v13 = imin(sink_pages, v10);
+    const u32 v14 = imax(imax(v7 - exact_age, sink_pages), oldest);
+    const u32 recent_shift = v14 - sink_end;
+    const u32 recent_end = sink_end + imax(v6 - v14, 0);
     const u32 lane = thread & 31;
     const u32 g = lane >> 2;
     const u32 position0 = own_tile * 16 + g;
-    const u32 v7 = imin(imax(position0, start), v6) - start;
-    const u32 v8 = kv_heads * group;
-    const u32 t = lane & 3;
-    const u64 v9 = u64(t) * 4;
-    char* query0 = queries + u64((first_row + v7) * v8 + head) * 256 + v9;
     const u32 position1 = position0 + 8;
-    const u32 v10 = imin(imax(position1, start), v6) - start;
-    char* query1 = queries + u64((first_row + v10) * v8 + head) * 256 + v9;
-    const u32 v11 = load1(query0);
-    const u32 v12 = load1(query1);
-    const u32 v13 = load1<16>(query0);
-    const u32 v14 = load1<16>(query1);
-    const u32 v15 = load1<32>(query0);
-    const u32 v16 = load1<32>(query1);
-    const u32 v17 = load1<48>(query0);
-    const u32 v18 = load1<48>(query1);
-    const u32 v19 = load1<64>(query0);
-    const u32 v20 = load1<64>(query1);
-    const u32 v21 = load1<80>(query0);
-    const u32 v22 = load1<80>(query1);
-    const u32 v23 = load1<96>(query0);
-    const u32 v24 = load1<96>(query1);
-    const u32 v25 = load1<112>(query0);
-    const u32 v26 = load1<112>(query1);
-    const u32 v27 = load1<128>(query0);
-    const u32 v28 = load1<128>(query1);
-    const u32 v29 = load1<144>(query0);
-    const u32 v30 = load1<144>(query1);
-    const u32 v31 = load1<160>(query0);
-    const u32 v32 = load1<160>(query1);
-    const u32 v33 = load1<176>(query0);
-    const u32 v34 = load1<176>(query1);
-    const u32 v35 = load1<192>(query0);
-    const u32 v36 = load1<192>(query1);
-    const u32 v37 = load1<208>(query0);
-    const u32 v38 = load1<208>(query1);
-    const u32 v39 = load1<224>(query0);
-    const u32 v40 = load1<224>(query1);
-    const u32 v41 = load1<240>(query0);
-    const u32 v42 = load1<240>(query1);
-    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
-    const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* v43 = tables + u64(v3) * 4;
-    const u32 v44 = first_tile + 1;
-    const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
-    const u32 cold_from = imax(imax(v44 - cold_end_age, sink_pages), oldest);
-    const u32 v45 = own_tile + 1;
-    const u32 v46 = imax(v45 - cold_end_age, sink_pages);
-    const u32 v47 = imax(v45 - cold_age, sink_pages);
-    const u32 v48 = last_tile + 1;
-    const u32 cold_count = imax(v48 - cold_age, sink_pages) - cold_from;
+    await_earlier();
+    admit_next();
+    const u32 v15 = position1 + 1;
+    const u32 v16 = cold_shift * 16;
+    const u32 v17 = imax(imax(v9 - cold_end_age, sink_pages), cold_shift) * 16;
+    const u32 v18 = v15 - reach;
+    const u32 v19 = imax(v17, v18) - v16;
+    const u32 v20 = imin(imax(v9 - cold_age, sink_pages), v8) * 16;
+    const u32 v21 = imin(v20, v15) - v16;
+    const u32 v22 = position0 + 1;
+    const u32 v23 = v22 - reach;
+    const u32 v24 = imax(v17, v23) - v16;
+    const u32 v25 = imin(v20, v22) - v16;
+    const u32 v26 = recent_shift * 16;
+    const u32 v27 = imax(imax(v9 - exact_age, sink_pages), v14) * 16;
+    const u32 v28 = imax(v27, v18) - v26;
+    const u32 v29 = imin(v6, v6) * 16;
+    const u32 v30 = imin(v29, v15) - v26;
+    const u32 v31 = imax(v27, v23) - v26;
+    const u32 v32 = imin(v29, v22) - v26;
+    const bool v33 = int(recent_end) < int(cold_end * 2);
+    const u32 clear_first = v33 ? v19 : v28;
+    const u32 clear_end = v33 ? v25 : v32;
+    const u32 v34 = (imin(imax(position0, start), v4) - start + first_row) * heads;
+    char* query0 = queries + u64(v34 + head) * 256;
+    const u32 t = lane & 3;
+    const u64 v35 = u64(t) * 4;
+    char* v36 = query0 + v35;
+    const u32 v37 = (imin(imax(position1, start), v4) - start + first_row) * heads;
+    char* query1 = queries + u64(v37 + head) * 256;
+    char* v38 = query1 + v35;
+    const u32 v39 = load1(v36);
+    const u32 v40 = load1(v38);
+    const u32 v41 = load1<16>(v36);
+    const u32 v42 = load1<16>(v38);
+    const u32 v43 = load1<32>(v36);
+    const u32 v44 = load1<32>(v38);
+    const u32 v45 = load1<48>(v36);
+    const u32 v46 = load1<48>(v38);
+    const u32 v47 = load1<64>(v36);
+    const u32 v48 = load1<64>(v38);
+    const u32 v49 = load1<80>(v36);
+    const u32 v50 = load1<80>(v38);
+    const u32 v51 = load1<96>(v36);
+    const u32 v52 = load1<96>(v38);
+    const u32 v53 = load1<112>(v36);
+    const u32 v54 = load1<112>(v38);
+    const u32 v55 = load1<128>(v36);
+    const u32 v56 = load1<128>(v38);
+    const u32 v57 = load1<144>(v36);
+    const u32 v58 = load1<144>(v38);
+    const u32 v59 = load1<160>(v36);
+    const u32 v60 = load1<160>(v38);
+    const u32 v61 = load1<176>(v36);
+    const u32 v62 = load1<176>(v38);
+    const u32 v63 = load1<192>(v36);
+    const u32 v64 = load1<192>(v38);
+    const u32 v65 = load1<208>(v36);
+    const u32 v66 = load1<208>(v38);
+    const u32 v67 = load1<224>(v36);
+    const u32 v68 = load1<224>(v38);
+    const u32 v69 = load1<240>(v36);
+    const u32 v70 = load1<240>(v38);
     float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
         out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
         out6_3, out7_0, out7_1, out7_2, out7_3, out8_0, out8_1, out8_2, out8_3, out9_0, out9_1, out9_2, out9_3, out10_0,
         out10_1, out10_2, out10_3, out11_0, out11_1, out11_2, out11_3, out12_0, out12_1, out12_2, out12_3, out13_0,
-        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, maximum0,
-        maximum1, sum0, sum1;
-    if (0 < int(cold_count)) {
-      // The cold tiles.
-      const u32 v49 = warp >> 1;
-      const u32 v50 = cold_count - 1;
-      const u32 v51 = load1(v43 + u64(cold_from + imin(v49, v50)) * 4);
-      char* page = cold_first + u64(v51) * cold_stride;
-      const bool v52 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11,
-          packed12, packed13, packed14, packed15, packed16, packed17, packed18, packed19, packed20, packed21, packed22,
-          packed23;
-      if (v52) {
-        char* v53 = page + u64(lane) * 16;
-        stream4(packed0, packed1, packed2, packed3, v53);
-        stream4<512>(packed4, packed5, packed6, packed7, v53);
-        stream4<1024>(packed8, packed9, packed10, packed11, v53);
-        stream4<1536>(packed12, packed13, packed14, packed15, v53);
-        char* v54 = page + u64(g) * 16;
-        stream4<4096>(packed16, packed17, packed18, packed19, v54);
-        stream4<4224>(packed20, packed21, packed22, packed23, v54);
-      } else {
-        char* v55 = page + u64(lane) * 16;
-        stream4<2048>(packed0, packed1, packed2, packed3, v55);
-        stream4<2560>(packed4, packed5, packed6, packed7, v55);
-        stream4<3072>(packed8, packed9, packed10, packed11, v55);
-        stream4<3584>(packed12, packed13, packed14, packed15, v55);
-        char* v56 = page + u64(g) * 16;
-        stream4<4352>(packed16, packed17, packed18, packed19, v56);
-        stream4<4480>(packed20, packed21, packed22, packed23, v56);
-      }
+        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, reference0,
+        reference1, sum0, sum1;
+    if (0 < int(recent_end)) {
+      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
+          packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0,
+          packed23 = 0, packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0,
+          packed30 = 0, packed31 = 0;
       out0_0 = 0.0f;
       out0_1 = 0.0f;
       out0_2 = 0.0f;
@@ -351,999 +374,828 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_int8_int8_p16(
       out15_1 = 0.0f;
       out15_2 = 0.0f;
       out15_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
       #pragma unroll 1
-      for (u32 first = 0; int(first) < int(cold_count); first += 4) {
-        const u32 v57 = first + 4;
-        const u32 v58 = load1(v43 + u64(cold_from + imin(v57 + v49, v50)) * 4);
-        char* page_2 = cold_first + u64(v58) * cold_stride;
-        barrier();
+      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
+        const u32 v71 = warp >> 1;
+        const u32 v72 = recent_end - 1;
+        const u32 index = imin(first + 4 + v71, v72);
+        const bool v73 = int(index) < int(cold_end);
+        const u32 v74 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+        const u32 v75 = index + (v73 ? cold_shift : v74);
+        const u32 v76 = load1(tables + u64((v73 ? cold_table : exact_table) + v75) * 4);
+        const bool v77 = 0 <= int(first);
+        if (v77) {
+          barrier();
 
-        // Each warp expands one side of one tile.
-        if (v52) {
-          const u32 v59 = prmt(packed0, 0, 0x4140) | 0x64006400;
-          const u32 v60 = prmt(packed0, 0, 0x4342) | 0x64006400;
-          float v61, v62;
-          unpack_f16(v61, v62, fma_f16(v59, 0x3c003c00u, 0xe480e480u));
-          float v63, v64;
-          unpack_f16(v63, v64, fma_f16(v60, 0x3c003c00u, 0xe480e480u));
-          const float v65 = as_float(packed16 << 16);
-          const float v66 = as_float(packed16 & 0xffff0000);
-          const float v67 = as_float(packed17 << 16);
-          const float v68 = as_float(packed17 & 0xffff0000);
-          const float v69 = fminf(fmaxf(__fmul_rn(v61, v65) + v67, -65504.0f), 65504.0f);
-          const float v70 = fminf(fmaxf(__fmul_rn(v62, v65) + v67, -65504.0f), 65504.0f);
-          const float v71 = fminf(fmaxf(__fmul_rn(v63, v65) + v67, -65504.0f), 65504.0f);
-          const float v72 = fminf(fmaxf(__fmul_rn(v64, v65) + v67, -65504.0f), 65504.0f);
-          const u32 v73 = prmt(packed1, 0, 0x4140) | 0x64006400;
-          const u32 v74 = prmt(packed1, 0, 0x4342) | 0x64006400;
-          float v75, v76;
-          unpack_f16(v75, v76, fma_f16(v73, 0x3c003c00u, 0xe480e480u));
-          float v77, v78;
-          unpack_f16(v77, v78, fma_f16(v74, 0x3c003c00u, 0xe480e480u));
-          const float v79 = fminf(fmaxf(__fmul_rn(v75, v65) + v67, -65504.0f), 65504.0f);
-          const float v80 = fminf(fmaxf(__fmul_rn(v76, v65) + v67, -65504.0f), 65504.0f);
-          const float v81 = fminf(fmaxf(__fmul_rn(v77, v65) + v67, -65504.0f), 65504.0f);
-          const float v82 = fminf(fmaxf(__fmul_rn(v78, v65) + v67, -65504.0f), 65504.0f);
-          const u32 v83 = prmt(packed2, 0, 0x4140) | 0x64006400;
-          const u32 v84 = prmt(packed2, 0, 0x4342) | 0x64006400;
-          float v85, v86;
-          unpack_f16(v85, v86, fma_f16(v83, 0x3c003c00u, 0xe480e480u));
-          float v87, v88;
-          unpack_f16(v87, v88, fma_f16(v84, 0x3c003c00u, 0xe480e480u));
-          const float v89 = as_float(packed18 << 16);
-          const float v90 = as_float(packed18 & 0xffff0000);
-          const float v91 = as_float(packed19 << 16);
-          const float v92 = as_float(packed19 & 0xffff0000);
-          const float v93 = fminf(fmaxf(__fmul_rn(v85, v89) + v91, -65504.0f), 65504.0f);
-          const float v94 = fminf(fmaxf(__fmul_rn(v86, v89) + v91, -65504.0f), 65504.0f);
-          const float v95 = fminf(fmaxf(__fmul_rn(v87, v89) + v91, -65504.0f), 65504.0f);
-          const float v96 = fminf(fmaxf(__fmul_rn(v88, v89) + v91, -65504.0f), 65504.0f);
-          const u32 v97 = prmt(packed3, 0, 0x4140) | 0x64006400;
-          const u32 v98 = prmt(packed3, 0, 0x4342) | 0x64006400;
-          float v99, v100;
-          unpack_f16(v99, v100, fma_f16(v97, 0x3c003c00u, 0xe480e480u));
-          float v101, v102;
-          unpack_f16(v101, v102, fma_f16(v98, 0x3c003c00u, 0xe480e480u));
-          const float v103 = fminf(fmaxf(__fmul_rn(v99, v89) + v91, -65504.0f), 65504.0f);
-          const float v104 = fminf(fmaxf(__fmul_rn(v100, v89) + v91, -65504.0f), 65504.0f);
-          const float v105 = fminf(fmaxf(__fmul_rn(v101, v89) + v91, -65504.0f), 65504.0f);
-          const float v106 = fminf(fmaxf(__fmul_rn(v102, v89) + v91, -65504.0f), 65504.0f);
-          const u32 v107 = prmt(packed4, 0, 0x4140) | 0x64006400;
-          const u32 v108 = prmt(packed4, 0, 0x4342) | 0x64006400;
-          float v109, v110;
-          unpack_f16(v109, v110, fma_f16(v107, 0x3c003c00u, 0xe480e480u));
-          float v111, v112;
-          unpack_f16(v111, v112, fma_f16(v108, 0x3c003c00u, 0xe480e480u));
-          const float v113 = as_float(packed20 << 16);
-          const float v114 = as_float(packed20 & 0xffff0000);
-          const float v115 = as_float(packed21 << 16);
-          const float v116 = as_float(packed21 & 0xffff0000);
-          const float v117 = fminf(fmaxf(__fmul_rn(v109, v113) + v115, -65504.0f), 65504.0f);
-          const float v118 = fminf(fmaxf(__fmul_rn(v110, v113) + v115, -65504.0f), 65504.0f);
-          const float v119 = fminf(fmaxf(__fmul_rn(v111, v113) + v115, -65504.0f), 65504.0f);
-          const float v120 = fminf(fmaxf(__fmul_rn(v112, v113) + v115, -65504.0f), 65504.0f);
-          const u32 v121 = prmt(packed5, 0, 0x4140) | 0x64006400;
-          const u32 v122 = prmt(packed5, 0, 0x4342) | 0x64006400;
-          float v123, v124;
-          unpack_f16(v123, v124, fma_f16(v121, 0x3c003c00u, 0xe480e480u));
-          float v125, v126;
-          unpack_f16(v125, v126, fma_f16(v122, 0x3c003c00u, 0xe480e480u));
-          const float v127 = fminf(fmaxf(__fmul_rn(v123, v113) + v115, -65504.0f), 65504.0f);
-          const float v128 = fminf(fmaxf(__fmul_rn(v124, v113) + v115, -65504.0f), 65504.0f);
-          const float v129 = fminf(fmaxf(__fmul_rn(v125, v113) + v115, -65504.0f), 65504.0f);
-          const float v130 = fminf(fmaxf(__fmul_rn(v126, v113) + v115, -65504.0f), 65504.0f);
-          const u32 v131 = prmt(packed6, 0, 0x4140) | 0x64006400;
-          const u32 v132 = prmt(packed6, 0, 0x4342) | 0x64006400;
-          float v133, v134;
-          unpack_f16(v133, v134, fma_f16(v131, 0x3c003c00u, 0xe480e480u));
-          float v135, v136;
-          unpack_f16(v135, v136, fma_f16(v132, 0x3c003c00u, 0xe480e480u));
-          const float v137 = as_float(packed22 << 16);
-          const float v138 = as_float(packed22 & 0xffff0000);
-          const float v139 = as_float(packed23 << 16);
-          const float v140 = as_float(packed23 & 0xffff0000);
-          const float v141 = fminf(fmaxf(__fmul_rn(v133, v137) + v139, -65504.0f), 65504.0f);
-          const float v142 = fminf(fmaxf(__fmul_rn(v134, v137) + v139, -65504.0f), 65504.0f);
-          const float v143 = fminf(fmaxf(__fmul_rn(v135, v137) + v139, -65504.0f), 65504.0f);
-          const float v144 = fminf(fmaxf(__fmul_rn(v136, v137) + v139, -65504.0f), 65504.0f);
-          const u32 v145 = prmt(packed7, 0, 0x4140) | 0x64006400;
-          const u32 v146 = prmt(packed7, 0, 0x4342) | 0x64006400;
-          float v147, v148;
-          unpack_f16(v147, v148, fma_f16(v145, 0x3c003c00u, 0xe480e480u));
-          float v149, v150;
-          unpack_f16(v149, v150, fma_f16(v146, 0x3c003c00u, 0xe480e480u));
-          const float v151 = fminf(fmaxf(__fmul_rn(v147, v137) + v139, -65504.0f), 65504.0f);
-          const float v152 = fminf(fmaxf(__fmul_rn(v148, v137) + v139, -65504.0f), 65504.0f);
-          const float v153 = fminf(fmaxf(__fmul_rn(v149, v137) + v139, -65504.0f), 65504.0f);
-          const float v154 = fminf(fmaxf(__fmul_rn(v150, v137) + v139, -65504.0f), 65504.0f);
-          const u32 v155 = prmt(packed8, 0, 0x4140) | 0x64006400;
-          const u32 v156 = prmt(packed8, 0, 0x4342) | 0x64006400;
-          float v157, v158;
-          unpack_f16(v157, v158, fma_f16(v155, 0x3c003c00u, 0xe480e480u));
-          float v159, v160;
-          unpack_f16(v159, v160, fma_f16(v156, 0x3c003c00u, 0xe480e480u));
-          const float v161 = fminf(fmaxf(__fmul_rn(v157, v66) + v68, -65504.0f), 65504.0f);
-          const float v162 = fminf(fmaxf(__fmul_rn(v158, v66) + v68, -65504.0f), 65504.0f);
-          const float v163 = fminf(fmaxf(__fmul_rn(v159, v66) + v68, -65504.0f), 65504.0f);
-          const float v164 = fminf(fmaxf(__fmul_rn(v160, v66) + v68, -65504.0f), 65504.0f);
-          const u32 v165 = prmt(packed9, 0, 0x4140) | 0x64006400;
-          const u32 v166 = prmt(packed9, 0, 0x4342) | 0x64006400;
-          float v167, v168;
-          unpack_f16(v167, v168, fma_f16(v165, 0x3c003c00u, 0xe480e480u));
-          float v169, v170;
-          unpack_f16(v169, v170, fma_f16(v166, 0x3c003c00u, 0xe480e480u));
-          const float v171 = fminf(fmaxf(__fmul_rn(v167, v66) + v68, -65504.0f), 65504.0f);
-          const float v172 = fminf(fmaxf(__fmul_rn(v168, v66) + v68, -65504.0f), 65504.0f);
-          const float v173 = fminf(fmaxf(__fmul_rn(v169, v66) + v68, -65504.0f), 65504.0f);
-          const float v174 = fminf(fmaxf(__fmul_rn(v170, v66) + v68, -65504.0f), 65504.0f);
-          const u32 v175 = prmt(packed10, 0, 0x4140) | 0x64006400;
-          const u32 v176 = prmt(packed10, 0, 0x4342) | 0x64006400;
-          float v177, v178;
-          unpack_f16(v177, v178, fma_f16(v175, 0x3c003c00u, 0xe480e480u));
-          float v179, v180;
-          unpack_f16(v179, v180, fma_f16(v176, 0x3c003c00u, 0xe480e480u));
-          const float v181 = fminf(fmaxf(__fmul_rn(v177, v90) + v92, -65504.0f), 65504.0f);
-          const float v182 = fminf(fmaxf(__fmul_rn(v178, v90) + v92, -65504.0f), 65504.0f);
-          const float v183 = fminf(fmaxf(__fmul_rn(v179, v90) + v92, -65504.0f), 65504.0f);
-          const float v184 = fminf(fmaxf(__fmul_rn(v180, v90) + v92, -65504.0f), 65504.0f);
-          const u32 v185 = prmt(packed11, 0, 0x4140) | 0x64006400;
-          const u32 v186 = prmt(packed11, 0, 0x4342) | 0x64006400;
-          float v187, v188;
-          unpack_f16(v187, v188, fma_f16(v185, 0x3c003c00u, 0xe480e480u));
-          float v189, v190;
-          unpack_f16(v189, v190, fma_f16(v186, 0x3c003c00u, 0xe480e480u));
-          const float v191 = fminf(fmaxf(__fmul_rn(v187, v90) + v92, -65504.0f), 65504.0f);
-          const float v192 = fminf(fmaxf(__fmul_rn(v188, v90) + v92, -65504.0f), 65504.0f);
-          const float v193 = fminf(fmaxf(__fmul_rn(v189, v90) + v92, -65504.0f), 65504.0f);
-          const float v194 = fminf(fmaxf(__fmul_rn(v190, v90) + v92, -65504.0f), 65504.0f);
-          const u32 v195 = prmt(packed12, 0, 0x4140) | 0x64006400;
-          const u32 v196 = prmt(packed12, 0, 0x4342) | 0x64006400;
-          float v197, v198;
-          unpack_f16(v197, v198, fma_f16(v195, 0x3c003c00u, 0xe480e480u));
-          float v199, v200;
-          unpack_f16(v199, v200, fma_f16(v196, 0x3c003c00u, 0xe480e480u));
-          const float v201 = fminf(fmaxf(__fmul_rn(v197, v114) + v116, -65504.0f), 65504.0f);
-          const float v202 = fminf(fmaxf(__fmul_rn(v198, v114) + v116, -65504.0f), 65504.0f);
-          const float v203 = fminf(fmaxf(__fmul_rn(v199, v114) + v116, -65504.0f), 65504.0f);
-          const float v204 = fminf(fmaxf(__fmul_rn(v200, v114) + v116, -65504.0f), 65504.0f);
-          const u32 v205 = prmt(packed13, 0, 0x4140) | 0x64006400;
-          const u32 v206 = prmt(packed13, 0, 0x4342) | 0x64006400;
-          float v207, v208;
-          unpack_f16(v207, v208, fma_f16(v205, 0x3c003c00u, 0xe480e480u));
-          float v209, v210;
-          unpack_f16(v209, v210, fma_f16(v206, 0x3c003c00u, 0xe480e480u));
-          const float v211 = fminf(fmaxf(__fmul_rn(v207, v114) + v116, -65504.0f), 65504.0f);
-          const float v212 = fminf(fmaxf(__fmul_rn(v208, v114) + v116, -65504.0f), 65504.0f);
-          const float v213 = fminf(fmaxf(__fmul_rn(v209, v114) + v116, -65504.0f), 65504.0f);
-          const float v214 = fminf(fmaxf(__fmul_rn(v210, v114) + v116, -65504.0f), 65504.0f);
-          const u32 v215 = prmt(packed14, 0, 0x4140) | 0x64006400;
-          const u32 v216 = prmt(packed14, 0, 0x4342) | 0x64006400;
-          float v217, v218;
-          unpack_f16(v217, v218, fma_f16(v215, 0x3c003c00u, 0xe480e480u));
-          float v219, v220;
-          unpack_f16(v219, v220, fma_f16(v216, 0x3c003c00u, 0xe480e480u));
-          const float v221 = fminf(fmaxf(__fmul_rn(v217, v138) + v140, -65504.0f), 65504.0f);
-          const float v222 = fminf(fmaxf(__fmul_rn(v218, v138) + v140, -65504.0f), 65504.0f);
-          const float v223 = fminf(fmaxf(__fmul_rn(v219, v138) + v140, -65504.0f), 65504.0f);
-          const float v224 = fminf(fmaxf(__fmul_rn(v220, v138) + v140, -65504.0f), 65504.0f);
-          const u32 v225 = prmt(packed15, 0, 0x4140) | 0x64006400;
-          const u32 v226 = prmt(packed15, 0, 0x4342) | 0x64006400;
-          float v227, v228;
-          unpack_f16(v227, v228, fma_f16(v225, 0x3c003c00u, 0xe480e480u));
-          float v229, v230;
-          unpack_f16(v229, v230, fma_f16(v226, 0x3c003c00u, 0xe480e480u));
-          const float v231 = fminf(fmaxf(__fmul_rn(v227, v138) + v140, -65504.0f), 65504.0f);
-          const float v232 = fminf(fmaxf(__fmul_rn(v228, v138) + v140, -65504.0f), 65504.0f);
-          const float v233 = fminf(fmaxf(__fmul_rn(v229, v138) + v140, -65504.0f), 65504.0f);
-          const float v234 = fminf(fmaxf(__fmul_rn(v230, v138) + v140, -65504.0f), 65504.0f);
-          const u32 corner = (v49 * 16 + g) * 272 + t * 4 * 2;
-          store_shared2(corner, pack_f16(v69, v70), pack_f16(v71, v72));
-          store_shared2<32>(corner, pack_f16(v79, v80), pack_f16(v81, v82));
-          store_shared2<64>(corner, pack_f16(v93, v94), pack_f16(v95, v96));
-          store_shared2<96>(corner, pack_f16(v103, v104), pack_f16(v105, v106));
-          store_shared2<128>(corner, pack_f16(v117, v118), pack_f16(v119, v120));
-          store_shared2<160>(corner, pack_f16(v127, v128), pack_f16(v129, v130));
-          store_shared2<192>(corner, pack_f16(v141, v142), pack_f16(v143, v144));
-          store_shared2<224>(corner, pack_f16(v151, v152), pack_f16(v153, v154));
-          store_shared2<2176>(corner, pack_f16(v161, v162), pack_f16(v163, v164));
-          store_shared2<2208>(corner, pack_f16(v171, v172), pack_f16(v173, v174));
-          store_shared2<2240>(corner, pack_f16(v181, v182), pack_f16(v183, v184));
-          store_shared2<2272>(corner, pack_f16(v191, v192), pack_f16(v193, v194));
-          store_shared2<2304>(corner, pack_f16(v201, v202), pack_f16(v203, v204));
-          store_shared2<2336>(corner, pack_f16(v211, v212), pack_f16(v213, v214));
-          store_shared2<2368>(corner, pack_f16(v221, v222), pack_f16(v223, v224));
-          store_shared2<2400>(corner, pack_f16(v231, v232), pack_f16(v233, v234));
-        } else {
-          const u32 v235 = prmt(packed0, 0, 0x4140);
-          const u32 v236 = (v235 & 0x800080) ^ 0xc380c380;
-          const u32 v237 = fma_bf16((v235 & 0x7f007f) | 0x43004300, 0x3f803f80u, v236);
-          const u32 v238 = prmt(packed0, 0, 0x4342);
-          const u32 v239 = (v238 & 0x800080) ^ 0xc380c380;
-          const u32 v240 = fma_bf16((v238 & 0x7f007f) | 0x43004300, 0x3f803f80u, v239);
-          const u32 v241 = t * 2;
-          const u32 v242 = (v241 & 7) * 4;
-          const u32 v243 = shfl(packed16, v242);
-          const u32 v244 = shfl(packed17, v242);
-          const float v245 = as_float(v243 << 16);
-          const float v246 = as_float(v243 & 0xffff0000);
-          const float v247 = as_float(v244 << 16);
-          const float v248 = as_float(v244 & 0xffff0000);
-          const float v249 = __fmul_rn(as_float(v237 & 0xffff0000), v245) + v247;
-          const float v250 = __fmul_rn(as_float(v240 & 0xffff0000), v245) + v247;
-          const u32 v251 = prmt(packed1, 0, 0x4140);
-          const u32 v252 = (v251 & 0x800080) ^ 0xc380c380;
-          const u32 v253 = fma_bf16((v251 & 0x7f007f) | 0x43004300, 0x3f803f80u, v252);
-          const u32 v254 = prmt(packed1, 0, 0x4342);
-          const u32 v255 = (v254 & 0x800080) ^ 0xc380c380;
-          const u32 v256 = fma_bf16((v254 & 0x7f007f) | 0x43004300, 0x3f803f80u, v255);
-          const u32 v257 = ((v241 + 1) & 7) * 4;
-          const u32 v258 = shfl(packed16, v257);
-          const u32 v259 = shfl(packed17, v257);
-          const float v260 = as_float(v258 << 16);
-          const float v261 = as_float(v258 & 0xffff0000);
-          const float v262 = as_float(v259 << 16);
-          const float v263 = as_float(v259 & 0xffff0000);
-          const float v264 = __fmul_rn(as_float(v253 & 0xffff0000), v260) + v262;
-          const float v265 = __fmul_rn(as_float(v256 & 0xffff0000), v260) + v262;
-          const u32 v266 = prmt(packed2, 0, 0x4140);
-          const u32 v267 = (v266 & 0x800080) ^ 0xc380c380;
-          const u32 v268 = fma_bf16((v266 & 0x7f007f) | 0x43004300, 0x3f803f80u, v267);
-          const u32 v269 = prmt(packed2, 0, 0x4342);
-          const u32 v270 = (v269 & 0x800080) ^ 0xc380c380;
-          const u32 v271 = fma_bf16((v269 & 0x7f007f) | 0x43004300, 0x3f803f80u, v270);
-          const u32 v272 = shfl(packed18, v242);
-          const u32 v273 = shfl(packed19, v242);
-          const float v274 = as_float(v272 << 16);
-          const float v275 = as_float(v272 & 0xffff0000);
-          const float v276 = as_float(v273 << 16);
-          const float v277 = as_float(v273 & 0xffff0000);
-          const float v278 = __fmul_rn(as_float(v268 & 0xffff0000), v274) + v276;
-          const float v279 = __fmul_rn(as_float(v271 & 0xffff0000), v274) + v276;
-          const u32 v280 = prmt(packed3, 0, 0x4140);
-          const u32 v281 = (v280 & 0x800080) ^ 0xc380c380;
-          const u32 v282 = fma_bf16((v280 & 0x7f007f) | 0x43004300, 0x3f803f80u, v281);
-          const u32 v283 = prmt(packed3, 0, 0x4342);
-          const u32 v284 = (v283 & 0x800080) ^ 0xc380c380;
-          const u32 v285 = fma_bf16((v283 & 0x7f007f) | 0x43004300, 0x3f803f80u, v284);
-          const u32 v286 = shfl(packed18, v257);
-          const u32 v287 = shfl(packed19, v257);
-          const float v288 = as_float(v286 << 16);
-          const float v289 = as_float(v286 & 0xffff0000);
-          const float v290 = as_float(v287 << 16);
-          const float v291 = as_float(v287 & 0xffff0000);
-          const float v292 = __fmul_rn(as_float(v282 & 0xffff0000), v288) + v290;
-          const float v293 = __fmul_rn(as_float(v285 & 0xffff0000), v288) + v290;
-          const u32 v294 = prmt(packed4, 0, 0x4140);
-          const u32 v295 = (v294 & 0x800080) ^ 0xc380c380;
-          const u32 v296 = fma_bf16((v294 & 0x7f007f) | 0x43004300, 0x3f803f80u, v295);
-          const u32 v297 = prmt(packed4, 0, 0x4342);
-          const u32 v298 = (v297 & 0x800080) ^ 0xc380c380;
-          const u32 v299 = fma_bf16((v297 & 0x7f007f) | 0x43004300, 0x3f803f80u, v298);
-          const u32 v300 = shfl(packed20, v242);
-          const u32 v301 = shfl(packed21, v242);
-          const float v302 = as_float(v300 << 16);
-          const float v303 = as_float(v300 & 0xffff0000);
-          const float v304 = as_float(v301 << 16);
-          const float v305 = as_float(v301 & 0xffff0000);
-          const float v306 = __fmul_rn(as_float(v296 & 0xffff0000), v302) + v304;
-          const float v307 = __fmul_rn(as_float(v299 & 0xffff0000), v302) + v304;
-          const u32 v308 = prmt(packed5, 0, 0x4140);
-          const u32 v309 = (v308 & 0x800080) ^ 0xc380c380;
-          const u32 v310 = fma_bf16((v308 & 0x7f007f) | 0x43004300, 0x3f803f80u, v309);
-          const u32 v311 = prmt(packed5, 0, 0x4342);
-          const u32 v312 = (v311 & 0x800080) ^ 0xc380c380;
-          const u32 v313 = fma_bf16((v311 & 0x7f007f) | 0x43004300, 0x3f803f80u, v312);
-          const u32 v314 = shfl(packed20, v257);
-          const u32 v315 = shfl(packed21, v257);
-          const float v316 = as_float(v314 << 16);
-          const float v317 = as_float(v314 & 0xffff0000);
-          const float v318 = as_float(v315 << 16);
-          const float v319 = as_float(v315 & 0xffff0000);
-          const float v320 = __fmul_rn(as_float(v310 & 0xffff0000), v316) + v318;
-          const float v321 = __fmul_rn(as_float(v313 & 0xffff0000), v316) + v318;
-          const u32 v322 = prmt(packed6, 0, 0x4140);
-          const u32 v323 = (v322 & 0x800080) ^ 0xc380c380;
-          const u32 v324 = fma_bf16((v322 & 0x7f007f) | 0x43004300, 0x3f803f80u, v323);
-          const u32 v325 = prmt(packed6, 0, 0x4342);
-          const u32 v326 = (v325 & 0x800080) ^ 0xc380c380;
-          const u32 v327 = fma_bf16((v325 & 0x7f007f) | 0x43004300, 0x3f803f80u, v326);
-          const u32 v328 = shfl(packed22, v242);
-          const u32 v329 = shfl(packed23, v242);
-          const float v330 = as_float(v328 << 16);
-          const float v331 = as_float(v328 & 0xffff0000);
-          const float v332 = as_float(v329 << 16);
-          const float v333 = as_float(v329 & 0xffff0000);
-          const float v334 = __fmul_rn(as_float(v324 & 0xffff0000), v330) + v332;
-          const float v335 = __fmul_rn(as_float(v327 & 0xffff0000), v330) + v332;
-          const u32 v336 = prmt(packed7, 0, 0x4140);
-          const u32 v337 = (v336 & 0x800080) ^ 0xc380c380;
-          const u32 v338 = fma_bf16((v336 & 0x7f007f) | 0x43004300, 0x3f803f80u, v337);
-          const u32 v339 = prmt(packed7, 0, 0x4342);
-          const u32 v340 = (v339 & 0x800080) ^ 0xc380c380;
-          const u32 v341 = fma_bf16((v339 & 0x7f007f) | 0x43004300, 0x3f803f80u, v340);
-          const u32 v342 = shfl(packed22, v257);
-          const u32 v343 = shfl(packed23, v257);
-          const float v344 = as_float(v342 << 16);
-          const float v345 = as_float(v342 & 0xffff0000);
-          const float v346 = as_float(v343 << 16);
-          const float v347 = as_float(v343 & 0xffff0000);
-          const float v348 = __fmul_rn(as_float(v338 & 0xffff0000), v344) + v346;
-          const float v349 = __fmul_rn(as_float(v341 & 0xffff0000), v344) + v346;
-          const u32 v350 = prmt(packed8, 0, 0x4140);
-          const u32 v351 = (v350 & 0x800080) ^ 0xc380c380;
-          const u32 v352 = fma_bf16((v350 & 0x7f007f) | 0x43004300, 0x3f803f80u, v351);
-          const u32 v353 = prmt(packed8, 0, 0x4342);
-          const u32 v354 = (v353 & 0x800080) ^ 0xc380c380;
-          const u32 v355 = fma_bf16((v353 & 0x7f007f) | 0x43004300, 0x3f803f80u, v354);
-          const float v356 = __fmul_rn(as_float(v352 & 0xffff0000), v246) + v248;
-          const float v357 = __fmul_rn(as_float(v355 & 0xffff0000), v246) + v248;
-          const u32 v358 = prmt(packed9, 0, 0x4140);
-          const u32 v359 = (v358 & 0x800080) ^ 0xc380c380;
-          const u32 v360 = fma_bf16((v358 & 0x7f007f) | 0x43004300, 0x3f803f80u, v359);
-          const u32 v361 = prmt(packed9, 0, 0x4342);
-          const u32 v362 = (v361 & 0x800080) ^ 0xc380c380;
-          const u32 v363 = fma_bf16((v361 & 0x7f007f) | 0x43004300, 0x3f803f80u, v362);
-          const float v364 = __fmul_rn(as_float(v360 & 0xffff0000), v261) + v263;
-          const float v365 = __fmul_rn(as_float(v363 & 0xffff0000), v261) + v263;
-          const u32 v366 = prmt(packed10, 0, 0x4140);
-          const u32 v367 = (v366 & 0x800080) ^ 0xc380c380;
-          const u32 v368 = fma_bf16((v366 & 0x7f007f) | 0x43004300, 0x3f803f80u, v367);
-          const u32 v369 = prmt(packed10, 0, 0x4342);
-          const u32 v370 = (v369 & 0x800080) ^ 0xc380c380;
-          const u32 v371 = fma_bf16((v369 & 0x7f007f) | 0x43004300, 0x3f803f80u, v370);
-          const float v372 = __fmul_rn(as_float(v368 & 0xffff0000), v275) + v277;
-          const float v373 = __fmul_rn(as_float(v371 & 0xffff0000), v275) + v277;
-          const u32 v374 = prmt(packed11, 0, 0x4140);
-          const u32 v375 = (v374 & 0x800080) ^ 0xc380c380;
-          const u32 v376 = fma_bf16((v374 & 0x7f007f) | 0x43004300, 0x3f803f80u, v375);
-          const u32 v377 = prmt(packed11, 0, 0x4342);
-          const u32 v378 = (v377 & 0x800080) ^ 0xc380c380;
-          const u32 v379 = fma_bf16((v377 & 0x7f007f) | 0x43004300, 0x3f803f80u, v378);
-          const float v380 = __fmul_rn(as_float(v376 & 0xffff0000), v289) + v291;
-          const float v381 = __fmul_rn(as_float(v379 & 0xffff0000), v289) + v291;
-          const u32 v382 = prmt(packed12, 0, 0x4140);
-          const u32 v383 = (v382 & 0x800080) ^ 0xc380c380;
-          const u32 v384 = fma_bf16((v382 & 0x7f007f) | 0x43004300, 0x3f803f80u, v383);
-          const u32 v385 = prmt(packed12, 0, 0x4342);
-          const u32 v386 = (v385 & 0x800080) ^ 0xc380c380;
-          const u32 v387 = fma_bf16((v385 & 0x7f007f) | 0x43004300, 0x3f803f80u, v386);
-          const float v388 = __fmul_rn(as_float(v384 & 0xffff0000), v303) + v305;
-          const float v389 = __fmul_rn(as_float(v387 & 0xffff0000), v303) + v305;
-          const u32 v390 = prmt(packed13, 0, 0x4140);
-          const u32 v391 = (v390 & 0x800080) ^ 0xc380c380;
-          const u32 v392 = fma_bf16((v390 & 0x7f007f) | 0x43004300, 0x3f803f80u, v391);
-          const u32 v393 = prmt(packed13, 0, 0x4342);
-          const u32 v394 = (v393 & 0x800080) ^ 0xc380c380;
-          const u32 v395 = fma_bf16((v393 & 0x7f007f) | 0x43004300, 0x3f803f80u, v394);
-          const float v396 = __fmul_rn(as_float(v392 & 0xffff0000), v317) + v319;
-          const float v397 = __fmul_rn(as_float(v395 & 0xffff0000), v317) + v319;
-          const u32 v398 = prmt(packed14, 0, 0x4140);
-          const u32 v399 = (v398 & 0x800080) ^ 0xc380c380;
-          const u32 v400 = fma_bf16((v398 & 0x7f007f) | 0x43004300, 0x3f803f80u, v399);
-          const u32 v401 = prmt(packed14, 0, 0x4342);
-          const u32 v402 = (v401 & 0x800080) ^ 0xc380c380;
-          const u32 v403 = fma_bf16((v401 & 0x7f007f) | 0x43004300, 0x3f803f80u, v402);
-          const float v404 = __fmul_rn(as_float(v400 & 0xffff0000), v331) + v333;
-          const float v405 = __fmul_rn(as_float(v403 & 0xffff0000), v331) + v333;
-          const u32 v406 = prmt(packed15, 0, 0x4140);
-          const u32 v407 = (v406 & 0x800080) ^ 0xc380c380;
-          const u32 v408 = fma_bf16((v406 & 0x7f007f) | 0x43004300, 0x3f803f80u, v407);
-          const u32 v409 = prmt(packed15, 0, 0x4342);
-          const u32 v410 = (v409 & 0x800080) ^ 0xc380c380;
-          const u32 v411 = fma_bf16((v409 & 0x7f007f) | 0x43004300, 0x3f803f80u, v410);
-          const float v412 = __fmul_rn(as_float(v408 & 0xffff0000), v345) + v347;
-          const float v413 = __fmul_rn(as_float(v411 & 0xffff0000), v345) + v347;
-          const u32 corner = (v49 * 16 + v241) * 272 + g * 4 * 2;
-          store_shared2<17408>(corner, pack_bf16(__fmul_rn(as_float(v237 << 16), v245) + v247, v249),
-              pack_bf16(__fmul_rn(as_float(v240 << 16), v245) + v247, v250));
-          store_shared2<17680>(corner, pack_bf16(__fmul_rn(as_float(v253 << 16), v260) + v262, v264),
-              pack_bf16(__fmul_rn(as_float(v256 << 16), v260) + v262, v265));
-          store_shared2<17472>(corner, pack_bf16(__fmul_rn(as_float(v268 << 16), v274) + v276, v278),
-              pack_bf16(__fmul_rn(as_float(v271 << 16), v274) + v276, v279));
-          store_shared2<17744>(corner, pack_bf16(__fmul_rn(as_float(v282 << 16), v288) + v290, v292),
-              pack_bf16(__fmul_rn(as_float(v285 << 16), v288) + v290, v293));
-          store_shared2<17536>(corner, pack_bf16(__fmul_rn(as_float(v296 << 16), v302) + v304, v306),
-              pack_bf16(__fmul_rn(as_float(v299 << 16), v302) + v304, v307));
-          store_shared2<17808>(corner, pack_bf16(__fmul_rn(as_float(v310 << 16), v316) + v318, v320),
-              pack_bf16(__fmul_rn(as_float(v313 << 16), v316) + v318, v321));
-          store_shared2<17600>(corner, pack_bf16(__fmul_rn(as_float(v324 << 16), v330) + v332, v334),
-              pack_bf16(__fmul_rn(as_float(v327 << 16), v330) + v332, v335));
-          store_shared2<17872>(corner, pack_bf16(__fmul_rn(as_float(v338 << 16), v344) + v346, v348),
-              pack_bf16(__fmul_rn(as_float(v341 << 16), v344) + v346, v349));
-          store_shared2<19584>(corner, pack_bf16(__fmul_rn(as_float(v352 << 16), v246) + v248, v356),
-              pack_bf16(__fmul_rn(as_float(v355 << 16), v246) + v248, v357));
-          store_shared2<19856>(corner, pack_bf16(__fmul_rn(as_float(v360 << 16), v261) + v263, v364),
-              pack_bf16(__fmul_rn(as_float(v363 << 16), v261) + v263, v365));
-          store_shared2<19648>(corner, pack_bf16(__fmul_rn(as_float(v368 << 16), v275) + v277, v372),
-              pack_bf16(__fmul_rn(as_float(v371 << 16), v275) + v277, v373));
-          store_shared2<19920>(corner, pack_bf16(__fmul_rn(as_float(v376 << 16), v289) + v291, v380),
-              pack_bf16(__fmul_rn(as_float(v379 << 16), v289) + v291, v381));
-          store_shared2<19712>(corner, pack_bf16(__fmul_rn(as_float(v384 << 16), v303) + v305, v388),
-              pack_bf16(__fmul_rn(as_float(v387 << 16), v303) + v305, v389));
-          store_shared2<19984>(corner, pack_bf16(__fmul_rn(as_float(v392 << 16), v317) + v319, v396),
-              pack_bf16(__fmul_rn(as_float(v395 << 16), v317) + v319, v397));
-          store_shared2<19776>(corner, pack_bf16(__fmul_rn(as_float(v400 << 16), v331) + v333, v404),
-              pack_bf16(__fmul_rn(as_float(v403 << 16), v331) + v333, v405));
-          store_shared2<20048>(corner, pack_bf16(__fmul_rn(as_float(v408 << 16), v345) + v347, v412),
-              pack_bf16(__fmul_rn(as_float(v411 << 16), v345) + v347, v413));
-        }
-        barrier();
-        if (int(v57) < int(cold_count)) {
-          if (v52) {
-            char* v414 = page_2 + u64(lane) * 16;
-            stream4(packed0, packed1, packed2, packed3, v414);
-            stream4<512>(packed4, packed5, packed6, packed7, v414);
-            stream4<1024>(packed8, packed9, packed10, packed11, v414);
-            stream4<1536>(packed12, packed13, packed14, packed15, v414);
-            char* v415 = page_2 + u64(g) * 16;
-            stream4<4096>(packed16, packed17, packed18, packed19, v415);
-            stream4<4224>(packed20, packed21, packed22, packed23, v415);
+          // Each warp expands one side of one tile.
+          if ((warp & 1) == 0) {
+            const u32 index_2 = imin(first + v71, v72);
+            if (int(index_2) < int(cold_end)) {
+              const u32 v78 = prmt(packed0, 0, 0x4140) | 0x64006400;
+              const u32 v79 = prmt(packed0, 0, 0x4342) | 0x64006400;
+              const float v80 = as_float(packed16 << 16);
+              const float v81 = as_float(packed16 & 0xffff0000);
+              const float v82 = as_float(packed17 << 16);
+              const float v83 = as_float(packed17 & 0xffff0000);
+              float v84, v85;
+              unpack_f16(v84, v85, fma_f16(v78, 0x3c003c00u, 0xe480e480u));
+              float v86, v87;
+              unpack_f16(v86, v87, fma_f16(v79, 0x3c003c00u, 0xe480e480u));
+              const u32 v88 = prmt(packed1, 0, 0x4140) | 0x64006400;
+              const u32 v89 = prmt(packed1, 0, 0x4342) | 0x64006400;
+              float v90, v91;
+              unpack_f16(v90, v91, fma_f16(v88, 0x3c003c00u, 0xe480e480u));
+              float v92, v93;
+              unpack_f16(v92, v93, fma_f16(v89, 0x3c003c00u, 0xe480e480u));
+              const u32 v94 = prmt(packed2, 0, 0x4140) | 0x64006400;
+              const u32 v95 = prmt(packed2, 0, 0x4342) | 0x64006400;
+              const float v96 = as_float(packed18 << 16);
+              const float v97 = as_float(packed18 & 0xffff0000);
+              const float v98 = as_float(packed19 << 16);
+              const float v99 = as_float(packed19 & 0xffff0000);
+              float v100, v101;
+              unpack_f16(v100, v101, fma_f16(v94, 0x3c003c00u, 0xe480e480u));
+              float v102, v103;
+              unpack_f16(v102, v103, fma_f16(v95, 0x3c003c00u, 0xe480e480u));
+              const u32 v104 = prmt(packed3, 0, 0x4140) | 0x64006400;
+              const u32 v105 = prmt(packed3, 0, 0x4342) | 0x64006400;
+              float v106, v107;
+              unpack_f16(v106, v107, fma_f16(v104, 0x3c003c00u, 0xe480e480u));
+              float v108, v109;
+              unpack_f16(v108, v109, fma_f16(v105, 0x3c003c00u, 0xe480e480u));
+              const u32 v110 = prmt(packed4, 0, 0x4140) | 0x64006400;
+              const u32 v111 = prmt(packed4, 0, 0x4342) | 0x64006400;
+              const float v112 = as_float(packed20 << 16);
+              const float v113 = as_float(packed20 & 0xffff0000);
+              const float v114 = as_float(packed21 << 16);
+              const float v115 = as_float(packed21 & 0xffff0000);
+              float v116, v117;
+              unpack_f16(v116, v117, fma_f16(v110, 0x3c003c00u, 0xe480e480u));
+              float v118, v119;
+              unpack_f16(v118, v119, fma_f16(v111, 0x3c003c00u, 0xe480e480u));
+              const u32 v120 = prmt(packed5, 0, 0x4140) | 0x64006400;
+              const u32 v121 = prmt(packed5, 0, 0x4342) | 0x64006400;
+              float v122, v123;
+              unpack_f16(v122, v123, fma_f16(v120, 0x3c003c00u, 0xe480e480u));
+              float v124, v125;
+              unpack_f16(v124, v125, fma_f16(v121, 0x3c003c00u, 0xe480e480u));
+              const u32 v126 = prmt(packed6, 0, 0x4140) | 0x64006400;
+              const u32 v127 = prmt(packed6, 0, 0x4342) | 0x64006400;
+              const float v128 = as_float(packed22 << 16);
+              const float v129 = as_float(packed22 & 0xffff0000);
+              const float v130 = as_float(packed23 << 16);
+              const float v131 = as_float(packed23 & 0xffff0000);
+              float v132, v133;
+              unpack_f16(v132, v133, fma_f16(v126, 0x3c003c00u, 0xe480e480u));
+              float v134, v135;
+              unpack_f16(v134, v135, fma_f16(v127, 0x3c003c00u, 0xe480e480u));
+              const u32 v136 = prmt(packed7, 0, 0x4140) | 0x64006400;
+              const u32 v137 = prmt(packed7, 0, 0x4342) | 0x64006400;
+              float v138, v139;
+              unpack_f16(v138, v139, fma_f16(v136, 0x3c003c00u, 0xe480e480u));
+              float v140, v141;
+              unpack_f16(v140, v141, fma_f16(v137, 0x3c003c00u, 0xe480e480u));
+              const u32 v142 = prmt(packed8, 0, 0x4140) | 0x64006400;
+              const u32 v143 = prmt(packed8, 0, 0x4342) | 0x64006400;
+              float v144, v145;
+              unpack_f16(v144, v145, fma_f16(v142, 0x3c003c00u, 0xe480e480u));
+              float v146, v147;
+              unpack_f16(v146, v147, fma_f16(v143, 0x3c003c00u, 0xe480e480u));
+              const u32 v148 = prmt(packed9, 0, 0x4140) | 0x64006400;
+              const u32 v149 = prmt(packed9, 0, 0x4342) | 0x64006400;
+              float v150, v151;
+              unpack_f16(v150, v151, fma_f16(v148, 0x3c003c00u, 0xe480e480u));
+              float v152, v153;
+              unpack_f16(v152, v153, fma_f16(v149, 0x3c003c00u, 0xe480e480u));
+              const u32 v154 = prmt(packed10, 0, 0x4140) | 0x64006400;
+              const u32 v155 = prmt(packed10, 0, 0x4342) | 0x64006400;
+              float v156, v157;
+              unpack_f16(v156, v157, fma_f16(v154, 0x3c003c00u, 0xe480e480u));
+              float v158, v159;
+              unpack_f16(v158, v159, fma_f16(v155, 0x3c003c00u, 0xe480e480u));
+              const u32 v160 = prmt(packed11, 0, 0x4140) | 0x64006400;
+              const u32 v161 = prmt(packed11, 0, 0x4342) | 0x64006400;
+              float v162, v163;
+              unpack_f16(v162, v163, fma_f16(v160, 0x3c003c00u, 0xe480e480u));
+              float v164, v165;
+              unpack_f16(v164, v165, fma_f16(v161, 0x3c003c00u, 0xe480e480u));
+              const u32 v166 = prmt(packed12, 0, 0x4140) | 0x64006400;
+              const u32 v167 = prmt(packed12, 0, 0x4342) | 0x64006400;
+              float v168, v169;
+              unpack_f16(v168, v169, fma_f16(v166, 0x3c003c00u, 0xe480e480u));
+              float v170, v171;
+              unpack_f16(v170, v171, fma_f16(v167, 0x3c003c00u, 0xe480e480u));
+              const u32 v172 = prmt(packed13, 0, 0x4140) | 0x64006400;
+              const u32 v173 = prmt(packed13, 0, 0x4342) | 0x64006400;
+              float v174, v175;
+              unpack_f16(v174, v175, fma_f16(v172, 0x3c003c00u, 0xe480e480u));
+              float v176, v177;
+              unpack_f16(v176, v177, fma_f16(v173, 0x3c003c00u, 0xe480e480u));
+              const u32 v178 = prmt(packed14, 0, 0x4140) | 0x64006400;
+              const u32 v179 = prmt(packed14, 0, 0x4342) | 0x64006400;
+              float v180, v181;
+              unpack_f16(v180, v181, fma_f16(v178, 0x3c003c00u, 0xe480e480u));
+              float v182, v183;
+              unpack_f16(v182, v183, fma_f16(v179, 0x3c003c00u, 0xe480e480u));
+              const u32 v184 = prmt(packed15, 0, 0x4140) | 0x64006400;
+              const u32 v185 = prmt(packed15, 0, 0x4342) | 0x64006400;
+              float v186, v187;
+              unpack_f16(v186, v187, fma_f16(v184, 0x3c003c00u, 0xe480e480u));
+              float v188, v189;
+              unpack_f16(v188, v189, fma_f16(v185, 0x3c003c00u, 0xe480e480u));
+              const u32 corner = (v71 * 16 + g) * 272 + t * 4 * 2;
+              store_shared2(corner, finite_f16(pack_f16(__fmul_rn(v84, v80) + v82, __fmul_rn(v85, v80) + v82)),
+                  finite_f16(pack_f16(__fmul_rn(v86, v80) + v82, __fmul_rn(v87, v80) + v82)));
+              store_shared2<32>(corner, finite_f16(pack_f16(__fmul_rn(v90, v80) + v82, __fmul_rn(v91, v80) + v82)),
+                  finite_f16(pack_f16(__fmul_rn(v92, v80) + v82, __fmul_rn(v93, v80) + v82)));
+              store_shared2<64>(corner, finite_f16(pack_f16(__fmul_rn(v100, v96) + v98, __fmul_rn(v101, v96) + v98)),
+                  finite_f16(pack_f16(__fmul_rn(v102, v96) + v98, __fmul_rn(v103, v96) + v98)));
+              store_shared2<96>(corner, finite_f16(pack_f16(__fmul_rn(v106, v96) + v98, __fmul_rn(v107, v96) + v98)),
+                  finite_f16(pack_f16(__fmul_rn(v108, v96) + v98, __fmul_rn(v109, v96) + v98)));
+              store_shared2<128>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v116, v112) + v114, __fmul_rn(v117, v112) + v114)),
+                  finite_f16(pack_f16(__fmul_rn(v118, v112) + v114, __fmul_rn(v119, v112) + v114)));
+              store_shared2<160>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v122, v112) + v114, __fmul_rn(v123, v112) + v114)),
+                  finite_f16(pack_f16(__fmul_rn(v124, v112) + v114, __fmul_rn(v125, v112) + v114)));
+              store_shared2<192>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v132, v128) + v130, __fmul_rn(v133, v128) + v130)),
+                  finite_f16(pack_f16(__fmul_rn(v134, v128) + v130, __fmul_rn(v135, v128) + v130)));
+              store_shared2<224>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v138, v128) + v130, __fmul_rn(v139, v128) + v130)),
+                  finite_f16(pack_f16(__fmul_rn(v140, v128) + v130, __fmul_rn(v141, v128) + v130)));
+              store_shared2<2176>(corner, finite_f16(pack_f16(__fmul_rn(v144, v81) + v83, __fmul_rn(v145, v81) + v83)),
+                  finite_f16(pack_f16(__fmul_rn(v146, v81) + v83, __fmul_rn(v147, v81) + v83)));
+              store_shared2<2208>(corner, finite_f16(pack_f16(__fmul_rn(v150, v81) + v83, __fmul_rn(v151, v81) + v83)),
+                  finite_f16(pack_f16(__fmul_rn(v152, v81) + v83, __fmul_rn(v153, v81) + v83)));
+              store_shared2<2240>(corner, finite_f16(pack_f16(__fmul_rn(v156, v97) + v99, __fmul_rn(v157, v97) + v99)),
+                  finite_f16(pack_f16(__fmul_rn(v158, v97) + v99, __fmul_rn(v159, v97) + v99)));
+              store_shared2<2272>(corner, finite_f16(pack_f16(__fmul_rn(v162, v97) + v99, __fmul_rn(v163, v97) + v99)),
+                  finite_f16(pack_f16(__fmul_rn(v164, v97) + v99, __fmul_rn(v165, v97) + v99)));
+              store_shared2<2304>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v168, v113) + v115, __fmul_rn(v169, v113) + v115)),
+                  finite_f16(pack_f16(__fmul_rn(v170, v113) + v115, __fmul_rn(v171, v113) + v115)));
+              store_shared2<2336>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v174, v113) + v115, __fmul_rn(v175, v113) + v115)),
+                  finite_f16(pack_f16(__fmul_rn(v176, v113) + v115, __fmul_rn(v177, v113) + v115)));
+              store_shared2<2368>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v180, v129) + v131, __fmul_rn(v181, v129) + v131)),
+                  finite_f16(pack_f16(__fmul_rn(v182, v129) + v131, __fmul_rn(v183, v129) + v131)));
+              store_shared2<2400>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v186, v129) + v131, __fmul_rn(v187, v129) + v131)),
+                  finite_f16(pack_f16(__fmul_rn(v188, v129) + v131, __fmul_rn(v189, v129) + v131)));
+            } else {
+              const u32 corner = (v71 * 16 + g) * 272 + t * 4 * 2;
+              store_shared2(corner, packed0, packed1);
+              store_shared2<32>(corner, packed2, packed3);
+              store_shared2<64>(corner, packed4, packed5);
+              store_shared2<96>(corner, packed6, packed7);
+              store_shared2<128>(corner, packed8, packed9);
+              store_shared2<160>(corner, packed10, packed11);
+              store_shared2<192>(corner, packed12, packed13);
+              store_shared2<224>(corner, packed14, packed15);
+              store_shared2<2176>(corner, packed16, packed17);
+              store_shared2<2208>(corner, packed18, packed19);
+              store_shared2<2240>(corner, packed20, packed21);
+              store_shared2<2272>(corner, packed22, packed23);
+              store_shared2<2304>(corner, packed24, packed25);
+              store_shared2<2336>(corner, packed26, packed27);
+              store_shared2<2368>(corner, packed28, packed29);
+              store_shared2<2400>(corner, packed30, packed31);
+            }
           } else {
-            char* v416 = page_2 + u64(lane) * 16;
-            stream4<2048>(packed0, packed1, packed2, packed3, v416);
-            stream4<2560>(packed4, packed5, packed6, packed7, v416);
-            stream4<3072>(packed8, packed9, packed10, packed11, v416);
-            stream4<3584>(packed12, packed13, packed14, packed15, v416);
-            char* v417 = page_2 + u64(g) * 16;
-            stream4<4352>(packed16, packed17, packed18, packed19, v417);
-            stream4<4480>(packed20, packed21, packed22, packed23, v417);
+            const u32 index_2 = imin(first + v71, v72);
+            const bool v190 = int(index_2) < int(cold_end);
+            if (v190) {
+              const u32 v191 = prmt(packed0, 0, 0x4140) | 0x64006400;
+              const u32 v192 = prmt(packed0, 0, 0x4342) | 0x64006400;
+              const u32 v193 = t * 2;
+              const u32 v194 = (v193 & 7) * 4;
+              const u32 v195 = shfl(packed16, v194);
+              const u32 v196 = shfl(packed17, v194);
+              const float v197 = as_float(v195 << 16);
+              const float v198 = as_float(v195 & 0xffff0000);
+              const float v199 = as_float(v196 << 16);
+              const float v200 = as_float(v196 & 0xffff0000);
+              float v201, v202;
+              unpack_f16(v201, v202, fma_f16(v191, 0x3c003c00u, 0xe480e480u));
+              float v203, v204;
+              unpack_f16(v203, v204, fma_f16(v192, 0x3c003c00u, 0xe480e480u));
+              const u32 v205 = prmt(packed1, 0, 0x4140) | 0x64006400;
+              const u32 v206 = prmt(packed1, 0, 0x4342) | 0x64006400;
+              const u32 v207 = ((v193 + 1) & 7) * 4;
+              const u32 v208 = shfl(packed16, v207);
+              const u32 v209 = shfl(packed17, v207);
+              const float v210 = as_float(v208 << 16);
+              const float v211 = as_float(v208 & 0xffff0000);
+              const float v212 = as_float(v209 << 16);
+              const float v213 = as_float(v209 & 0xffff0000);
+              float v214, v215;
+              unpack_f16(v214, v215, fma_f16(v205, 0x3c003c00u, 0xe480e480u));
+              float v216, v217;
+              unpack_f16(v216, v217, fma_f16(v206, 0x3c003c00u, 0xe480e480u));
+              const u32 v218 = prmt(packed2, 0, 0x4140) | 0x64006400;
+              const u32 v219 = prmt(packed2, 0, 0x4342) | 0x64006400;
+              const u32 v220 = shfl(packed18, v194);
+              const u32 v221 = shfl(packed19, v194);
+              const float v222 = as_float(v220 << 16);
+              const float v223 = as_float(v220 & 0xffff0000);
+              const float v224 = as_float(v221 << 16);
+              const float v225 = as_float(v221 & 0xffff0000);
+              float v226, v227;
+              unpack_f16(v226, v227, fma_f16(v218, 0x3c003c00u, 0xe480e480u));
+              float v228, v229;
+              unpack_f16(v228, v229, fma_f16(v219, 0x3c003c00u, 0xe480e480u));
+              const u32 v230 = prmt(packed3, 0, 0x4140) | 0x64006400;
+              const u32 v231 = prmt(packed3, 0, 0x4342) | 0x64006400;
+              const u32 v232 = shfl(packed18, v207);
+              const u32 v233 = shfl(packed19, v207);
+              const float v234 = as_float(v232 << 16);
+              const float v235 = as_float(v232 & 0xffff0000);
+              const float v236 = as_float(v233 << 16);
+              const float v237 = as_float(v233 & 0xffff0000);
+              float v238, v239;
+              unpack_f16(v238, v239, fma_f16(v230, 0x3c003c00u, 0xe480e480u));
+              float v240, v241;
+              unpack_f16(v240, v241, fma_f16(v231, 0x3c003c00u, 0xe480e480u));
+              const u32 v242 = prmt(packed4, 0, 0x4140) | 0x64006400;
+              const u32 v243 = prmt(packed4, 0, 0x4342) | 0x64006400;
+              const u32 v244 = shfl(packed20, v194);
+              const u32 v245 = shfl(packed21, v194);
+              const float v246 = as_float(v244 << 16);
+              const float v247 = as_float(v244 & 0xffff0000);
+              const float v248 = as_float(v245 << 16);
+              const float v249 = as_float(v245 & 0xffff0000);
+              float v250, v251;
+              unpack_f16(v250, v251, fma_f16(v242, 0x3c003c00u, 0xe480e480u));
+              float v252, v253;
+              unpack_f16(v252, v253, fma_f16(v243, 0x3c003c00u, 0xe480e480u));
+              const u32 v254 = prmt(packed5, 0, 0x4140) | 0x64006400;
+              const u32 v255 = prmt(packed5, 0, 0x4342) | 0x64006400;
+              const u32 v256 = shfl(packed20, v207);
+              const u32 v257 = shfl(packed21, v207);
+              const float v258 = as_float(v256 << 16);
+              const float v259 = as_float(v256 & 0xffff0000);
+              const float v260 = as_float(v257 << 16);
+              const float v261 = as_float(v257 & 0xffff0000);
+              float v262, v263;
+              unpack_f16(v262, v263, fma_f16(v254, 0x3c003c00u, 0xe480e480u));
+              float v264, v265;
+              unpack_f16(v264, v265, fma_f16(v255, 0x3c003c00u, 0xe480e480u));
+              const u32 v266 = prmt(packed6, 0, 0x4140) | 0x64006400;
+              const u32 v267 = prmt(packed6, 0, 0x4342) | 0x64006400;
+              const u32 v268 = shfl(packed22, v194);
+              const u32 v269 = shfl(packed23, v194);
+              const float v270 = as_float(v268 << 16);
+              const float v271 = as_float(v268 & 0xffff0000);
+              const float v272 = as_float(v269 << 16);
+              const float v273 = as_float(v269 & 0xffff0000);
+              float v274, v275;
+              unpack_f16(v274, v275, fma_f16(v266, 0x3c003c00u, 0xe480e480u));
+              float v276, v277;
+              unpack_f16(v276, v277, fma_f16(v267, 0x3c003c00u, 0xe480e480u));
+              const u32 v278 = prmt(packed7, 0, 0x4140) | 0x64006400;
+              const u32 v279 = prmt(packed7, 0, 0x4342) | 0x64006400;
+              const u32 v280 = shfl(packed22, v207);
+              const u32 v281 = shfl(packed23, v207);
+              const float v282 = as_float(v280 << 16);
+              const float v283 = as_float(v280 & 0xffff0000);
+              const float v284 = as_float(v281 << 16);
+              const float v285 = as_float(v281 & 0xffff0000);
+              float v286, v287;
+              unpack_f16(v286, v287, fma_f16(v278, 0x3c003c00u, 0xe480e480u));
+              float v288, v289;
+              unpack_f16(v288, v289, fma_f16(v279, 0x3c003c00u, 0xe480e480u));
+              const u32 v290 = prmt(packed8, 0, 0x4140) | 0x64006400;
+              const u32 v291 = prmt(packed8, 0, 0x4342) | 0x64006400;
+              float v292, v293;
+              unpack_f16(v292, v293, fma_f16(v290, 0x3c003c00u, 0xe480e480u));
+              float v294, v295;
+              unpack_f16(v294, v295, fma_f16(v291, 0x3c003c00u, 0xe480e480u));
+              const u32 v296 = prmt(packed9, 0, 0x4140) | 0x64006400;
+              const u32 v297 = prmt(packed9, 0, 0x4342) | 0x64006400;
+              float v298, v299;
+              unpack_f16(v298, v299, fma_f16(v296, 0x3c003c00u, 0xe480e480u));
+              float v300, v301;
+              unpack_f16(v300, v301, fma_f16(v297, 0x3c003c00u, 0xe480e480u));
+              const u32 v302 = prmt(packed10, 0, 0x4140) | 0x64006400;
+              const u32 v303 = prmt(packed10, 0, 0x4342) | 0x64006400;
+              float v304, v305;
+              unpack_f16(v304, v305, fma_f16(v302, 0x3c003c00u, 0xe480e480u));
+              float v306, v307;
+              unpack_f16(v306, v307, fma_f16(v303, 0x3c003c00u, 0xe480e480u));
+              const u32 v308 = prmt(packed11, 0, 0x4140) | 0x64006400;
+              const u32 v309 = prmt(packed11, 0, 0x4342) | 0x64006400;
+              float v310, v311;
+              unpack_f16(v310, v311, fma_f16(v308, 0x3c003c00u, 0xe480e480u));
+              float v312, v313;
+              unpack_f16(v312, v313, fma_f16(v309, 0x3c003c00u, 0xe480e480u));
+              const u32 v314 = prmt(packed12, 0, 0x4140) | 0x64006400;
+              const u32 v315 = prmt(packed12, 0, 0x4342) | 0x64006400;
+              float v316, v317;
+              unpack_f16(v316, v317, fma_f16(v314, 0x3c003c00u, 0xe480e480u));
+              float v318, v319;
+              unpack_f16(v318, v319, fma_f16(v315, 0x3c003c00u, 0xe480e480u));
+              const u32 v320 = prmt(packed13, 0, 0x4140) | 0x64006400;
+              const u32 v321 = prmt(packed13, 0, 0x4342) | 0x64006400;
+              float v322, v323;
+              unpack_f16(v322, v323, fma_f16(v320, 0x3c003c00u, 0xe480e480u));
+              float v324, v325;
+              unpack_f16(v324, v325, fma_f16(v321, 0x3c003c00u, 0xe480e480u));
+              const u32 v326 = prmt(packed14, 0, 0x4140) | 0x64006400;
+              const u32 v327 = prmt(packed14, 0, 0x4342) | 0x64006400;
+              float v328, v329;
+              unpack_f16(v328, v329, fma_f16(v326, 0x3c003c00u, 0xe480e480u));
+              float v330, v331;
+              unpack_f16(v330, v331, fma_f16(v327, 0x3c003c00u, 0xe480e480u));
+              const u32 v332 = prmt(packed15, 0, 0x4140) | 0x64006400;
+              const u32 v333 = prmt(packed15, 0, 0x4342) | 0x64006400;
+              float v334, v335;
+              unpack_f16(v334, v335, fma_f16(v332, 0x3c003c00u, 0xe480e480u));
+              float v336, v337;
+              unpack_f16(v336, v337, fma_f16(v333, 0x3c003c00u, 0xe480e480u));
+              const u32 corner = (v71 * 16 + v193) * 272 + g * 4 * 2;
+              store_shared2<17408>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v201, v197) + v199, __fmul_rn(v202, v197) + v199)),
+                  finite_f16(pack_f16(__fmul_rn(v203, v197) + v199, __fmul_rn(v204, v197) + v199)));
+              store_shared2<17680>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v214, v210) + v212, __fmul_rn(v215, v210) + v212)),
+                  finite_f16(pack_f16(__fmul_rn(v216, v210) + v212, __fmul_rn(v217, v210) + v212)));
+              store_shared2<17472>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v226, v222) + v224, __fmul_rn(v227, v222) + v224)),
+                  finite_f16(pack_f16(__fmul_rn(v228, v222) + v224, __fmul_rn(v229, v222) + v224)));
+              store_shared2<17744>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v238, v234) + v236, __fmul_rn(v239, v234) + v236)),
+                  finite_f16(pack_f16(__fmul_rn(v240, v234) + v236, __fmul_rn(v241, v234) + v236)));
+              store_shared2<17536>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v250, v246) + v248, __fmul_rn(v251, v246) + v248)),
+                  finite_f16(pack_f16(__fmul_rn(v252, v246) + v248, __fmul_rn(v253, v246) + v248)));
+              store_shared2<17808>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v262, v258) + v260, __fmul_rn(v263, v258) + v260)),
+                  finite_f16(pack_f16(__fmul_rn(v264, v258) + v260, __fmul_rn(v265, v258) + v260)));
+              store_shared2<17600>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v274, v270) + v272, __fmul_rn(v275, v270) + v272)),
+                  finite_f16(pack_f16(__fmul_rn(v276, v270) + v272, __fmul_rn(v277, v270) + v272)));
+              store_shared2<17872>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v286, v282) + v284, __fmul_rn(v287, v282) + v284)),
+                  finite_f16(pack_f16(__fmul_rn(v288, v282) + v284, __fmul_rn(v289, v282) + v284)));
+              store_shared2<19584>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v292, v198) + v200, __fmul_rn(v293, v198) + v200)),
+                  finite_f16(pack_f16(__fmul_rn(v294, v198) + v200, __fmul_rn(v295, v198) + v200)));
+              store_shared2<19856>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v298, v211) + v213, __fmul_rn(v299, v211) + v213)),
+                  finite_f16(pack_f16(__fmul_rn(v300, v211) + v213, __fmul_rn(v301, v211) + v213)));
+              store_shared2<19648>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v304, v223) + v225, __fmul_rn(v305, v223) + v225)),
+                  finite_f16(pack_f16(__fmul_rn(v306, v223) + v225, __fmul_rn(v307, v223) + v225)));
+              store_shared2<19920>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v310, v235) + v237, __fmul_rn(v311, v235) + v237)),
+                  finite_f16(pack_f16(__fmul_rn(v312, v235) + v237, __fmul_rn(v313, v235) + v237)));
+              store_shared2<19712>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v316, v247) + v249, __fmul_rn(v317, v247) + v249)),
+                  finite_f16(pack_f16(__fmul_rn(v318, v247) + v249, __fmul_rn(v319, v247) + v249)));
+              store_shared2<19984>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v322, v259) + v261, __fmul_rn(v323, v259) + v261)),
+                  finite_f16(pack_f16(__fmul_rn(v324, v259) + v261, __fmul_rn(v325, v259) + v261)));
+              store_shared2<19776>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v328, v271) + v273, __fmul_rn(v329, v271) + v273)),
+                  finite_f16(pack_f16(__fmul_rn(v330, v271) + v273, __fmul_rn(v331, v271) + v273)));
+              store_shared2<20048>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v334, v283) + v285, __fmul_rn(v335, v283) + v285)),
+                  finite_f16(pack_f16(__fmul_rn(v336, v283) + v285, __fmul_rn(v337, v283) + v285)));
+            } else {
+              const u32 v338 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+              const u32 tokens = end - (index_2 + (v190 ? cold_shift : v338)) * 16;
+              const u32 v339 = t * 2;
+              const bool v340 = int(v339) < int(tokens);
+              const bool v341 = int(v339 + 1) < int(tokens);
+              const bool v342 = int(v339 + 8) < int(tokens);
+              const bool v343 = int(v339 + 9) < int(tokens);
+              const u32 corner = (v71 * 16 + v339) * 272 + g * 4 * 2;
+              store_shared2<17408>(corner, v340 ? packed0 : 0, v340 ? packed1 : 0);
+              store_shared2<17680>(corner, v341 ? packed2 : 0, v341 ? packed3 : 0);
+              store_shared2<17472>(corner, v340 ? packed4 : 0, v340 ? packed5 : 0);
+              store_shared2<17744>(corner, v341 ? packed6 : 0, v341 ? packed7 : 0);
+              store_shared2<17536>(corner, v340 ? packed8 : 0, v340 ? packed9 : 0);
+              store_shared2<17808>(corner, v341 ? packed10 : 0, v341 ? packed11 : 0);
+              store_shared2<17600>(corner, v340 ? packed12 : 0, v340 ? packed13 : 0);
+              store_shared2<17872>(corner, v341 ? packed14 : 0, v341 ? packed15 : 0);
+              store_shared2<19584>(corner, v342 ? packed16 : 0, v342 ? packed17 : 0);
+              store_shared2<19856>(corner, v343 ? packed18 : 0, v343 ? packed19 : 0);
+              store_shared2<19648>(corner, v342 ? packed20 : 0, v342 ? packed21 : 0);
+              store_shared2<19920>(corner, v343 ? packed22 : 0, v343 ? packed23 : 0);
+              store_shared2<19712>(corner, v342 ? packed24 : 0, v342 ? packed25 : 0);
+              store_shared2<19984>(corner, v343 ? packed26 : 0, v343 ? packed27 : 0);
+              store_shared2<19776>(corner, v342 ? packed28 : 0, v342 ? packed29 : 0);
+              store_shared2<20048>(corner, v343 ? packed30 : 0, v343 ? packed31 : 0);
+            }
+          }
+          barrier();
+        }
+        if ((warp & 1) == 0) {
+          if (v73) {
+            char* page = cold_first + u64(v76) * cold_stride;
+            char* v344 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v344);
+            load4<512>(packed4, packed5, packed6, packed7, v344);
+            load4<1024>(packed8, packed9, packed10, packed11, v344);
+            load4<1536>(packed12, packed13, packed14, packed15, v344);
+            char* v345 = page + u64(g) * 16;
+            load4<4096>(packed16, packed17, packed18, packed19, v345);
+            load4<4224>(packed20, packed21, packed22, packed23, v345);
+          } else {
+            char* page = exact_first + u64(v76) * exact_stride;
+            char* v346 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v346);
+            load4<512>(packed4, packed5, packed6, packed7, v346);
+            load4<1024>(packed8, packed9, packed10, packed11, v346);
+            load4<1536>(packed12, packed13, packed14, packed15, v346);
+            load4<2048>(packed16, packed17, packed18, packed19, v346);
+            load4<2560>(packed20, packed21, packed22, packed23, v346);
+            load4<3072>(packed24, packed25, packed26, packed27, v346);
+            load4<3584>(packed28, packed29, packed30, packed31, v346);
+          }
+        } else {
+          if (v73) {
+            char* page = cold_first + u64(v76) * cold_stride;
+            char* v347 = page + u64(lane) * 16;
+            load4<2048>(packed0, packed1, packed2, packed3, v347);
+            load4<2560>(packed4, packed5, packed6, packed7, v347);
+            load4<3072>(packed8, packed9, packed10, packed11, v347);
+            load4<3584>(packed12, packed13, packed14, packed15, v347);
+            char* v348 = page + u64(g) * 16;
+            load4<4352>(packed16, packed17, packed18, packed19, v348);
+            load4<4480>(packed20, packed21, packed22, packed23, v348);
+          } else {
+            char* page = exact_first + u64(v76) * exact_stride;
+            char* v349 = page + u64(lane) * 16;
+            load4<4096>(packed0, packed1, packed2, packed3, v349);
+            load4<4608>(packed4, packed5, packed6, packed7, v349);
+            load4<5120>(packed8, packed9, packed10, packed11, v349);
+            load4<5632>(packed12, packed13, packed14, packed15, v349);
+            load4<6144>(packed16, packed17, packed18, packed19, v349);
+            load4<6656>(packed20, packed21, packed22, packed23, v349);
+            load4<7168>(packed24, packed25, packed26, packed27, v349);
+            load4<7680>(packed28, packed29, packed30, packed31, v349);
           }
         }
+        if (v77) {
+          const u32 v350 = imin(recent_end - first, 4);
+          #pragma unroll 1
+          for (u32 step = 0; int(step) < int(v350); step += 2) {
+            // Scores: queries times keys.
+            const u32 v351 = lane >> 4;
+            const u32 v352 = step * 4352;
+            const u32 key_row = ((lane & 7) + v351 * 8) * 272 + ((lane >> 3) & 1) * 16 + v352;
+            u32 v353, v354, v355, v356;
+            ldmatrix(v353, v354, v355, v356, key_row);
+            float s0_0, s0_1, s0_2, s0_3;
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v39, v40, v41, v42, v353, v354, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s1_0, s1_1, s1_2, s1_3;
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v39, v40, v41, v42, v355, v356, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v357, v358, v359, v360;
+            ldmatrix<4352>(v357, v358, v359, v360, key_row);
+            float s2_0, s2_1, s2_2, s2_3;
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v39, v40, v41, v42, v357, v358, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s3_0, s3_1, s3_2, s3_3;
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v39, v40, v41, v42, v359, v360, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v361, v362, v363, v364;
+            ldmatrix<32>(v361, v362, v363, v364, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v43, v44, v45, v46, v361, v362, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v43, v44, v45, v46, v363, v364, s1_0, s1_1, s1_2, s1_3);
+            u32 v365, v366, v367, v368;
+            ldmatrix<4384>(v365, v366, v367, v368, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v43, v44, v45, v46, v365, v366, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v43, v44, v45, v46, v367, v368, s3_0, s3_1, s3_2, s3_3);
+            u32 v369, v370, v371, v372;
+            ldmatrix<64>(v369, v370, v371, v372, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v47, v48, v49, v50, v369, v370, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v47, v48, v49, v50, v371, v372, s1_0, s1_1, s1_2, s1_3);
+            u32 v373, v374, v375, v376;
+            ldmatrix<4416>(v373, v374, v375, v376, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v47, v48, v49, v50, v373, v374, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v47, v48, v49, v50, v375, v376, s3_0, s3_1, s3_2, s3_3);
+            u32 v377, v378, v379, v380;
+            ldmatrix<96>(v377, v378, v379, v380, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v51, v52, v53, v54, v377, v378, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v51, v52, v53, v54, v379, v380, s1_0, s1_1, s1_2, s1_3);
+            u32 v381, v382, v383, v384;
+            ldmatrix<4448>(v381, v382, v383, v384, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v51, v52, v53, v54, v381, v382, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v51, v52, v53, v54, v383, v384, s3_0, s3_1, s3_2, s3_3);
+            u32 v385, v386, v387, v388;
+            ldmatrix<128>(v385, v386, v387, v388, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v55, v56, v57, v58, v385, v386, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v55, v56, v57, v58, v387, v388, s1_0, s1_1, s1_2, s1_3);
+            u32 v389, v390, v391, v392;
+            ldmatrix<4480>(v389, v390, v391, v392, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v55, v56, v57, v58, v389, v390, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v55, v56, v57, v58, v391, v392, s3_0, s3_1, s3_2, s3_3);
+            u32 v393, v394, v395, v396;
+            ldmatrix<160>(v393, v394, v395, v396, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v59, v60, v61, v62, v393, v394, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v59, v60, v61, v62, v395, v396, s1_0, s1_1, s1_2, s1_3);
+            u32 v397, v398, v399, v400;
+            ldmatrix<4512>(v397, v398, v399, v400, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v59, v60, v61, v62, v397, v398, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v59, v60, v61, v62, v399, v400, s3_0, s3_1, s3_2, s3_3);
+            u32 v401, v402, v403, v404;
+            ldmatrix<192>(v401, v402, v403, v404, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v63, v64, v65, v66, v401, v402, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v63, v64, v65, v66, v403, v404, s1_0, s1_1, s1_2, s1_3);
+            u32 v405, v406, v407, v408;
+            ldmatrix<4544>(v405, v406, v407, v408, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v63, v64, v65, v66, v405, v406, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v63, v64, v65, v66, v407, v408, s3_0, s3_1, s3_2, s3_3);
+            u32 v409, v410, v411, v412;
+            ldmatrix<224>(v409, v410, v411, v412, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v67, v68, v69, v70, v409, v410, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v67, v68, v69, v70, v411, v412, s1_0, s1_1, s1_2, s1_3);
+            u32 v413, v414, v415, v416;
+            ldmatrix<4576>(v413, v414, v415, v416, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v67, v68, v69, v70, v413, v414, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v67, v68, v69, v70, v415, v416, s3_0, s3_1, s3_2, s3_3);
+            if (0.0f < softcap) {
+              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+              const float v417 = rcp(softcap) * 2.88539f;
+              const float v418 = softcap * -2.0f;
+              s0_0 = fmaf(rcp(ex2(s0_0 * v417) + 1.0f), v418, softcap);
+              s0_1 = fmaf(rcp(ex2(s0_1 * v417) + 1.0f), v418, softcap);
+              s1_0 = fmaf(rcp(ex2(s1_0 * v417) + 1.0f), v418, softcap);
+              s1_1 = fmaf(rcp(ex2(s1_1 * v417) + 1.0f), v418, softcap);
+              s2_0 = fmaf(rcp(ex2(s2_0 * v417) + 1.0f), v418, softcap);
+              s2_1 = fmaf(rcp(ex2(s2_1 * v417) + 1.0f), v418, softcap);
+              s3_0 = fmaf(rcp(ex2(s3_0 * v417) + 1.0f), v418, softcap);
+              s3_1 = fmaf(rcp(ex2(s3_1 * v417) + 1.0f), v418, softcap);
+              s0_2 = fmaf(rcp(ex2(s0_2 * v417) + 1.0f), v418, softcap);
+              s0_3 = fmaf(rcp(ex2(s0_3 * v417) + 1.0f), v418, softcap);
+              s1_2 = fmaf(rcp(ex2(s1_2 * v417) + 1.0f), v418, softcap);
+              s1_3 = fmaf(rcp(ex2(s1_3 * v417) + 1.0f), v418, softcap);
+              s2_2 = fmaf(rcp(ex2(s2_2 * v417) + 1.0f), v418, softcap);
+              s2_3 = fmaf(rcp(ex2(s2_3 * v417) + 1.0f), v418, softcap);
+              s3_2 = fmaf(rcp(ex2(s3_2 * v417) + 1.0f), v418, softcap);
+              s3_3 = fmaf(rcp(ex2(s3_3 * v417) + 1.0f), v418, softcap);
+            }
+            const u32 first_token = (first + step) * 16;
+            const bool v419 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+            if (v419) {
+              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+              const u32 v420 = imin(imax(v24 - first_token, 0), 32);
+              const u32 v421 = t * 2;
+              const u32 v422 = 32 - ((v420 >> 3) * 2 + imin(imax((v420 & 7) - v421, 0), 2));
+              const u32 v423 = imin(imax(v25 - first_token, 0), 32);
+              const u32 v424 = 32 - ((v423 >> 3) * 2 + imin(imax((v423 & 7) - v421, 0), 2));
+              const u32 v425 = funnel_shr(0xffffffffu, 0, v424);
+              const u32 v426 = sink_shift * 16;
+              const u32 v427 = v12 * 16;
+              const u32 v428 = v13 * 16;
+              const u32 v429 = imin(imax(imax(v427, v23) - v426 - first_token, 0), 32);
+              const u32 v430 = 32 - ((v429 >> 3) * 2 + imin(imax((v429 & 7) - v421, 0), 2));
+              const u32 v431 = imin(imax(imin(v428, v22) - v426 - first_token, 0), 32);
+              const u32 v432 = 32 - ((v431 >> 3) * 2 + imin(imax((v431 & 7) - v421, 0), 2));
+              const u32 v433 = funnel_shr(0xffffffffu, 0, v432);
+              const u32 v434 = (funnel_shr(0xffffffffu, 0, v430) ^ 0xffffffff) & v433;
+              const u32 v435 = ((funnel_shr(0xffffffffu, 0, v422) ^ 0xffffffff) & v425) | v434;
+              const u32 v436 = imin(imax(v31 - first_token, 0), 32);
+              const u32 v437 = 32 - ((v436 >> 3) * 2 + imin(imax((v436 & 7) - v421, 0), 2));
+              const u32 v438 = imin(imax(v32 - first_token, 0), 32);
+              const u32 v439 = 32 - ((v438 >> 3) * 2 + imin(imax((v438 & 7) - v421, 0), 2));
+              const u32 v440 = funnel_shr(0xffffffffu, 0, v439);
+              const u32 seen0 = v435 | ((funnel_shr(0xffffffffu, 0, v437) ^ 0xffffffff) & v440);
+              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+              const u32 v441 = imin(imax(v19 - first_token, 0), 32);
+              const u32 v442 = 32 - ((v441 >> 3) * 2 + imin(imax((v441 & 7) - v421, 0), 2));
+              const u32 v443 = imin(imax(v21 - first_token, 0), 32);
+              const u32 v444 = 32 - ((v443 >> 3) * 2 + imin(imax((v443 & 7) - v421, 0), 2));
+              const u32 v445 = funnel_shr(0xffffffffu, 0, v444);
+              const u32 v446 = imin(imax(imax(v427, v18) - v426 - first_token, 0), 32);
+              const u32 v447 = 32 - ((v446 >> 3) * 2 + imin(imax((v446 & 7) - v421, 0), 2));
+              const u32 v448 = imin(imax(imin(v428, v15) - v426 - first_token, 0), 32);
+              const u32 v449 = 32 - ((v448 >> 3) * 2 + imin(imax((v448 & 7) - v421, 0), 2));
+              const u32 v450 = funnel_shr(0xffffffffu, 0, v449);
+              const u32 v451 = (funnel_shr(0xffffffffu, 0, v447) ^ 0xffffffff) & v450;
+              const u32 v452 = ((funnel_shr(0xffffffffu, 0, v442) ^ 0xffffffff) & v445) | v451;
+              const u32 v453 = imin(imax(v28 - first_token, 0), 32);
+              const u32 v454 = 32 - ((v453 >> 3) * 2 + imin(imax((v453 & 7) - v421, 0), 2));
+              const u32 v455 = imin(imax(v30 - first_token, 0), 32);
+              const u32 v456 = 32 - ((v455 >> 3) * 2 + imin(imax((v455 & 7) - v421, 0), 2));
+              const u32 v457 = funnel_shr(0xffffffffu, 0, v456);
+              const u32 seen1 = v452 | ((funnel_shr(0xffffffffu, 0, v454) ^ 0xffffffff) & v457);
+              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+            }
+            const float v458 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v458);
+            const float v459 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v459);
+            const bool v460 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+            if (v460) {
+              // Raise the references.
+              const u32 v461 = shfl_xor(as_int(highest0), 1);
+              const float v462 = fmaxf(highest0, as_float(v461));
+              const u32 v463 = shfl_xor(as_int(v462), 2);
+              const float raised = fmaxf(fmaxf(v462, as_float(v463)), reference0);
+              const float factor = ex2(reference0 - raised);
+              out0_0 *= factor;
+              out0_1 *= factor;
+              out1_0 *= factor;
+              out1_1 *= factor;
+              out2_0 *= factor;
+              out2_1 *= factor;
+              out3_0 *= factor;
+              out3_1 *= factor;
+              out4_0 *= factor;
+              out4_1 *= factor;
+              out5_0 *= factor;
+              out5_1 *= factor;
+              out6_0 *= factor;
+              out6_1 *= factor;
+              out7_0 *= factor;
+              out7_1 *= factor;
+              out8_0 *= factor;
+              out8_1 *= factor;
+              out9_0 *= factor;
+              out9_1 *= factor;
+              out10_0 *= factor;
+              out10_1 *= factor;
+              out11_0 *= factor;
+              out11_1 *= factor;
+              out12_0 *= factor;
+              out12_1 *= factor;
+              out13_0 *= factor;
+              out13_1 *= factor;
+              out14_0 *= factor;
+              out14_1 *= factor;
+              out15_0 *= factor;
+              out15_1 *= factor;
+              sum0 = __fmul_rn(sum0, factor);
+              const u32 v464 = shfl_xor(as_int(highest1), 1);
+              const float v465 = fmaxf(highest1, as_float(v464));
+              const u32 v466 = shfl_xor(as_int(v465), 2);
+              const float raised_2 = fmaxf(fmaxf(v465, as_float(v466)), reference1);
+              const float factor_2 = ex2(reference1 - raised_2);
+              out0_2 *= factor_2;
+              out0_3 *= factor_2;
+              out1_2 *= factor_2;
+              out1_3 *= factor_2;
+              out2_2 *= factor_2;
+              out2_3 *= factor_2;
+              out3_2 *= factor_2;
+              out3_3 *= factor_2;
+              out4_2 *= factor_2;
+              out4_3 *= factor_2;
+              out5_2 *= factor_2;
+              out5_3 *= factor_2;
+              out6_2 *= factor_2;
+              out6_3 *= factor_2;
+              out7_2 *= factor_2;
+              out7_3 *= factor_2;
+              out8_2 *= factor_2;
+              out8_3 *= factor_2;
+              out9_2 *= factor_2;
+              out9_3 *= factor_2;
+              out10_2 *= factor_2;
+              out10_3 *= factor_2;
+              out11_2 *= factor_2;
+              out11_3 *= factor_2;
+              out12_2 *= factor_2;
+              out12_3 *= factor_2;
+              out13_2 *= factor_2;
+              out13_3 *= factor_2;
+              out14_2 *= factor_2;
+              out14_3 *= factor_2;
+              out15_2 *= factor_2;
+              out15_3 *= factor_2;
+              sum1 = __fmul_rn(sum1, factor_2);
+              reference0 = raised;
+              reference1 = raised_2;
+            }
+            const float v467 = ex2(s0_0 - reference0);
+            const float v468 = ex2(s0_1 - reference0);
+            const float v469 = ex2(s1_0 - reference0);
+            const float v470 = ex2(s1_1 - reference0);
+            const float v471 = ex2(s2_0 - reference0);
+            const float v472 = ex2(s2_1 - reference0);
+            const float v473 = ex2(s3_0 - reference0);
+            sum0 = sum0 + v467 + v468 + v469 + v470 + v471 + v472 + v473;
+            const float v474 = ex2(s3_1 - reference0);
+            sum0 += v474;
+            const float v475 = ex2(s0_2 - reference1);
+            const float v476 = ex2(s0_3 - reference1);
+            const float v477 = ex2(s1_2 - reference1);
+            const float v478 = ex2(s1_3 - reference1);
+            const float v479 = ex2(s2_2 - reference1);
+            const float v480 = ex2(s2_3 - reference1);
+            const float v481 = ex2(s3_2 - reference1);
+            sum1 = sum1 + v475 + v476 + v477 + v478 + v479 + v480 + v481;
+            const float v482 = ex2(s3_3 - reference1);
+            sum1 += v482;
+            const u32 v483 = pack_f16(v467, v468);
+            const u32 v484 = pack_f16(v475, v476);
+            const u32 v485 = pack_f16(v469, v470);
+            const u32 v486 = pack_f16(v477, v478);
+            const u32 v487 = pack_f16(v471, v472);
+            const u32 v488 = pack_f16(v479, v480);
+            const u32 v489 = pack_f16(v473, v474);
+            const u32 v490 = pack_f16(v481, v482);
 
-        // Scores: queries times keys.
-        const u32 v418 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v418 * 8) * 272 + ((lane >> 3) & 1) * 16;
-        u32 v419, v420, v421, v422;
-        ldmatrix(v419, v420, v421, v422, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v11, v12, v13, v14, v419, v420, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v11, v12, v13, v14, v421, v422, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v423, v424, v425, v426;
-        ldmatrix<4352>(v423, v424, v425, v426, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v11, v12, v13, v14, v423, v424, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v11, v12, v13, v14, v425, v426, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v427, v428, v429, v430;
-        ldmatrix<8704>(v427, v428, v429, v430, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v11, v12, v13, v14, v427, v428, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v11, v12, v13, v14, v429, v430, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v431, v432, v433, v434;
-        ldmatrix<13056>(v431, v432, v433, v434, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v11, v12, v13, v14, v431, v432, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v11, v12, v13, v14, v433, v434, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v435, v436, v437, v438;
-        ldmatrix<32>(v435, v436, v437, v438, key_row);
-        mma_f16(score0, score1, score2, score3, v15, v16, v17, v18, v435, v436, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v15, v16, v17, v18, v437, v438, score4, score5, score6, score7);
-        u32 v439, v440, v441, v442;
-        ldmatrix<4384>(v439, v440, v441, v442, key_row);
-        mma_f16(score8, score9, score10, score11, v15, v16, v17, v18, v439, v440, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v15, v16, v17, v18, v441, v442, score12, score13, score14, score15);
-        u32 v443, v444, v445, v446;
-        ldmatrix<8736>(v443, v444, v445, v446, key_row);
-        mma_f16(score16, score17, score18, score19, v15, v16, v17, v18, v443, v444, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v15, v16, v17, v18, v445, v446, score20, score21, score22, score23);
-        u32 v447, v448, v449, v450;
-        ldmatrix<13088>(v447, v448, v449, v450, key_row);
-        mma_f16(score24, score25, score26, score27, v15, v16, v17, v18, v447, v448, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v15, v16, v17, v18, v449, v450, score28, score29, score30, score31);
-        u32 v451, v452, v453, v454;
-        ldmatrix<64>(v451, v452, v453, v454, key_row);
-        mma_f16(score0, score1, score2, score3, v19, v20, v21, v22, v451, v452, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v19, v20, v21, v22, v453, v454, score4, score5, score6, score7);
-        u32 v455, v456, v457, v458;
-        ldmatrix<4416>(v455, v456, v457, v458, key_row);
-        mma_f16(score8, score9, score10, score11, v19, v20, v21, v22, v455, v456, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v19, v20, v21, v22, v457, v458, score12, score13, score14, score15);
-        u32 v459, v460, v461, v462;
-        ldmatrix<8768>(v459, v460, v461, v462, key_row);
-        mma_f16(score16, score17, score18, score19, v19, v20, v21, v22, v459, v460, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v19, v20, v21, v22, v461, v462, score20, score21, score22, score23);
-        u32 v463, v464, v465, v466;
-        ldmatrix<13120>(v463, v464, v465, v466, key_row);
-        mma_f16(score24, score25, score26, score27, v19, v20, v21, v22, v463, v464, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v19, v20, v21, v22, v465, v466, score28, score29, score30, score31);
-        u32 v467, v468, v469, v470;
-        ldmatrix<96>(v467, v468, v469, v470, key_row);
-        mma_f16(score0, score1, score2, score3, v23, v24, v25, v26, v467, v468, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v23, v24, v25, v26, v469, v470, score4, score5, score6, score7);
-        u32 v471, v472, v473, v474;
-        ldmatrix<4448>(v471, v472, v473, v474, key_row);
-        mma_f16(score8, score9, score10, score11, v23, v24, v25, v26, v471, v472, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v23, v24, v25, v26, v473, v474, score12, score13, score14, score15);
-        u32 v475, v476, v477, v478;
-        ldmatrix<8800>(v475, v476, v477, v478, key_row);
-        mma_f16(score16, score17, score18, score19, v23, v24, v25, v26, v475, v476, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v23, v24, v25, v26, v477, v478, score20, score21, score22, score23);
-        u32 v479, v480, v481, v482;
-        ldmatrix<13152>(v479, v480, v481, v482, key_row);
-        mma_f16(score24, score25, score26, score27, v23, v24, v25, v26, v479, v480, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v23, v24, v25, v26, v481, v482, score28, score29, score30, score31);
-        u32 v483, v484, v485, v486;
-        ldmatrix<128>(v483, v484, v485, v486, key_row);
-        mma_f16(score0, score1, score2, score3, v27, v28, v29, v30, v483, v484, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v27, v28, v29, v30, v485, v486, score4, score5, score6, score7);
-        u32 v487, v488, v489, v490;
-        ldmatrix<4480>(v487, v488, v489, v490, key_row);
-        mma_f16(score8, score9, score10, score11, v27, v28, v29, v30, v487, v488, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v27, v28, v29, v30, v489, v490, score12, score13, score14, score15);
-        u32 v491, v492, v493, v494;
-        ldmatrix<8832>(v491, v492, v493, v494, key_row);
-        mma_f16(score16, score17, score18, score19, v27, v28, v29, v30, v491, v492, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v27, v28, v29, v30, v493, v494, score20, score21, score22, score23);
-        u32 v495, v496, v497, v498;
-        ldmatrix<13184>(v495, v496, v497, v498, key_row);
-        mma_f16(score24, score25, score26, score27, v27, v28, v29, v30, v495, v496, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v27, v28, v29, v30, v497, v498, score28, score29, score30, score31);
-        u32 v499, v500, v501, v502;
-        ldmatrix<160>(v499, v500, v501, v502, key_row);
-        mma_f16(score0, score1, score2, score3, v31, v32, v33, v34, v499, v500, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v31, v32, v33, v34, v501, v502, score4, score5, score6, score7);
-        u32 v503, v504, v505, v506;
-        ldmatrix<4512>(v503, v504, v505, v506, key_row);
-        mma_f16(score8, score9, score10, score11, v31, v32, v33, v34, v503, v504, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v31, v32, v33, v34, v505, v506, score12, score13, score14, score15);
-        u32 v507, v508, v509, v510;
-        ldmatrix<8864>(v507, v508, v509, v510, key_row);
-        mma_f16(score16, score17, score18, score19, v31, v32, v33, v34, v507, v508, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v31, v32, v33, v34, v509, v510, score20, score21, score22, score23);
-        u32 v511, v512, v513, v514;
-        ldmatrix<13216>(v511, v512, v513, v514, key_row);
-        mma_f16(score24, score25, score26, score27, v31, v32, v33, v34, v511, v512, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v31, v32, v33, v34, v513, v514, score28, score29, score30, score31);
-        u32 v515, v516, v517, v518;
-        ldmatrix<192>(v515, v516, v517, v518, key_row);
-        mma_f16(score0, score1, score2, score3, v35, v36, v37, v38, v515, v516, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v35, v36, v37, v38, v517, v518, score4, score5, score6, score7);
-        u32 v519, v520, v521, v522;
-        ldmatrix<4544>(v519, v520, v521, v522, key_row);
-        mma_f16(score8, score9, score10, score11, v35, v36, v37, v38, v519, v520, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v35, v36, v37, v38, v521, v522, score12, score13, score14, score15);
-        u32 v523, v524, v525, v526;
-        ldmatrix<8896>(v523, v524, v525, v526, key_row);
-        mma_f16(score16, score17, score18, score19, v35, v36, v37, v38, v523, v524, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v35, v36, v37, v38, v525, v526, score20, score21, score22, score23);
-        u32 v527, v528, v529, v530;
-        ldmatrix<13248>(v527, v528, v529, v530, key_row);
-        mma_f16(score24, score25, score26, score27, v35, v36, v37, v38, v527, v528, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v35, v36, v37, v38, v529, v530, score28, score29, score30, score31);
-        u32 v531, v532, v533, v534;
-        ldmatrix<224>(v531, v532, v533, v534, key_row);
-        mma_f16(score0, score1, score2, score3, v39, v40, v41, v42, v531, v532, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v39, v40, v41, v42, v533, v534, score4, score5, score6, score7);
-        u32 v535, v536, v537, v538;
-        ldmatrix<4576>(v535, v536, v537, v538, key_row);
-        mma_f16(score8, score9, score10, score11, v39, v40, v41, v42, v535, v536, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v39, v40, v41, v42, v537, v538, score12, score13, score14, score15);
-        u32 v539, v540, v541, v542;
-        ldmatrix<8928>(v539, v540, v541, v542, key_row);
-        mma_f16(score16, score17, score18, score19, v39, v40, v41, v42, v539, v540, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v39, v40, v41, v42, v541, v542, score20, score21, score22, score23);
-        u32 v543, v544, v545, v546;
-        ldmatrix<13280>(v543, v544, v545, v546, key_row);
-        mma_f16(score24, score25, score26, score27, v39, v40, v41, v42, v543, v544, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v39, v40, v41, v42, v545, v546, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v547 = rcp(softcap) * 2.88539f;
-          const float v548 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v547) + 1.0f), v548, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v547) + 1.0f), v548, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v547) + 1.0f), v548, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v547) + 1.0f), v548, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v547) + 1.0f), v548, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v547) + 1.0f), v548, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v547) + 1.0f), v548, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v547) + 1.0f), v548, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v547) + 1.0f), v548, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v547) + 1.0f), v548, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v547) + 1.0f), v548, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v547) + 1.0f), v548, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v547) + 1.0f), v548, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v547) + 1.0f), v548, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v547) + 1.0f), v548, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v547) + 1.0f), v548, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v547) + 1.0f), v548, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v547) + 1.0f), v548, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v547) + 1.0f), v548, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v547) + 1.0f), v548, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v547) + 1.0f), v548, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v547) + 1.0f), v548, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v547) + 1.0f), v548, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v547) + 1.0f), v548, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v547) + 1.0f), v548, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v547) + 1.0f), v548, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v547) + 1.0f), v548, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v547) + 1.0f), v548, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v547) + 1.0f), v548, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v547) + 1.0f), v548, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v547) + 1.0f), v548, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v547) + 1.0f), v548, softcap);
+            // Outputs: weights times values.
+            const u32 value_row = (lane & 15) * 272 + v351 * 16 + v352;
+            u32 v491, v492, v493, v494;
+            ldmatrix_trans<17408>(v491, v492, v493, v494, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v483, v484, v485, v486, v491, v492, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v483, v484, v485, v486, v493, v494, out1_0, out1_1, out1_2, out1_3);
+            u32 v495, v496, v497, v498;
+            ldmatrix_trans<17440>(v495, v496, v497, v498, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v483, v484, v485, v486, v495, v496, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v483, v484, v485, v486, v497, v498, out3_0, out3_1, out3_2, out3_3);
+            u32 v499, v500, v501, v502;
+            ldmatrix_trans<17472>(v499, v500, v501, v502, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v483, v484, v485, v486, v499, v500, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v483, v484, v485, v486, v501, v502, out5_0, out5_1, out5_2, out5_3);
+            u32 v503, v504, v505, v506;
+            ldmatrix_trans<17504>(v503, v504, v505, v506, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v483, v484, v485, v486, v503, v504, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v483, v484, v485, v486, v505, v506, out7_0, out7_1, out7_2, out7_3);
+            u32 v507, v508, v509, v510;
+            ldmatrix_trans<17536>(v507, v508, v509, v510, value_row);
+            mma_f16(out8_0, out8_1, out8_2, out8_3, v483, v484, v485, v486, v507, v508, out8_0, out8_1, out8_2, out8_3);
+            mma_f16(out9_0, out9_1, out9_2, out9_3, v483, v484, v485, v486, v509, v510, out9_0, out9_1, out9_2, out9_3);
+            u32 v511, v512, v513, v514;
+            ldmatrix_trans<17568>(v511, v512, v513, v514, value_row);
+            mma_f16(out10_0, out10_1, out10_2, out10_3, v483, v484, v485, v486, v511, v512, out10_0, out10_1, out10_2,
+                out10_3);
+            mma_f16(out11_0, out11_1, out11_2, out11_3, v483, v484, v485, v486, v513, v514, out11_0, out11_1, out11_2,
+                out11_3);
+            u32 v515, v516, v517, v518;
+            ldmatrix_trans<17600>(v515, v516, v517, v518, value_row);
+            mma_f16(out12_0, out12_1, out12_2, out12_3, v483, v484, v485, v486, v515, v516, out12_0, out12_1, out12_2,
+                out12_3);
+            mma_f16(out13_0, out13_1, out13_2, out13_3, v483, v484, v485, v486, v517, v518, out13_0, out13_1, out13_2,
+                out13_3);
+            u32 v519, v520, v521, v522;
+            ldmatrix_trans<17632>(v519, v520, v521, v522, value_row);
+            mma_f16(out14_0, out14_1, out14_2, out14_3, v483, v484, v485, v486, v519, v520, out14_0, out14_1, out14_2,
+                out14_3);
+            mma_f16(out15_0, out15_1, out15_2, out15_3, v483, v484, v485, v486, v521, v522, out15_0, out15_1, out15_2,
+                out15_3);
+            u32 v523, v524, v525, v526;
+            ldmatrix_trans<21760>(v523, v524, v525, v526, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v487, v488, v489, v490, v523, v524, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v487, v488, v489, v490, v525, v526, out1_0, out1_1, out1_2, out1_3);
+            u32 v527, v528, v529, v530;
+            ldmatrix_trans<21792>(v527, v528, v529, v530, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v487, v488, v489, v490, v527, v528, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v487, v488, v489, v490, v529, v530, out3_0, out3_1, out3_2, out3_3);
+            u32 v531, v532, v533, v534;
+            ldmatrix_trans<21824>(v531, v532, v533, v534, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v487, v488, v489, v490, v531, v532, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v487, v488, v489, v490, v533, v534, out5_0, out5_1, out5_2, out5_3);
+            u32 v535, v536, v537, v538;
+            ldmatrix_trans<21856>(v535, v536, v537, v538, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v487, v488, v489, v490, v535, v536, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v487, v488, v489, v490, v537, v538, out7_0, out7_1, out7_2, out7_3);
+            u32 v539, v540, v541, v542;
+            ldmatrix_trans<21888>(v539, v540, v541, v542, value_row);
+            mma_f16(out8_0, out8_1, out8_2, out8_3, v487, v488, v489, v490, v539, v540, out8_0, out8_1, out8_2, out8_3);
+            mma_f16(out9_0, out9_1, out9_2, out9_3, v487, v488, v489, v490, v541, v542, out9_0, out9_1, out9_2, out9_3);
+            u32 v543, v544, v545, v546;
+            ldmatrix_trans<21920>(v543, v544, v545, v546, value_row);
+            mma_f16(out10_0, out10_1, out10_2, out10_3, v487, v488, v489, v490, v543, v544, out10_0, out10_1, out10_2,
+                out10_3);
+            mma_f16(out11_0, out11_1, out11_2, out11_3, v487, v488, v489, v490, v545, v546, out11_0, out11_1, out11_2,
+                out11_3);
+            u32 v547, v548, v549, v550;
+            ldmatrix_trans<21952>(v547, v548, v549, v550, value_row);
+            mma_f16(out12_0, out12_1, out12_2, out12_3, v487, v488, v489, v490, v547, v548, out12_0, out12_1, out12_2,
+                out12_3);
+            mma_f16(out13_0, out13_1, out13_2, out13_3, v487, v488, v489, v490, v549, v550, out13_0, out13_1, out13_2,
+                out13_3);
+            u32 v551, v552, v553, v554;
+            ldmatrix_trans<21984>(v551, v552, v553, v554, value_row);
+            mma_f16(out14_0, out14_1, out14_2, out14_3, v487, v488, v489, v490, v551, v552, out14_0, out14_1, out14_2,
+                out14_3);
+            mma_f16(out15_0, out15_1, out15_2, out15_3, v487, v488, v489, v490, v553, v554, out15_0, out15_1, out15_2,
+                out15_3);
+          }
         }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v549 = cold_from + first;
-        const bool v550 = int(first) < int(cold_count) && (int(v46) <= int(v549) && int(v549) < int(v47));
-        const bool v551 = v550 && int(v549) < int(own_tile) && int((own_tile - v549 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v551) {
-          const u32 v552 = v549 * 16 + t * 2;
-          const u32 v553 = v550 ? position0 - v552 : 0xffffffffu;
-          seen0 = 0 <= int(v553) && int(v553) < int(reach) ? score0 : -INFINITY;
-          const u32 v554 = v553 - 1;
-          seen1 = 0 <= int(v554) && int(v554) < int(reach) ? score1 : -INFINITY;
-          const u32 v555 = v550 ? position1 - v552 : 0xffffffffu;
-          seen2 = 0 <= int(v555) && int(v555) < int(reach) ? score2 : -INFINITY;
-          const u32 v556 = v555 - 1;
-          seen3 = 0 <= int(v556) && int(v556) < int(reach) ? score3 : -INFINITY;
-          const u32 v557 = v553 - 8;
-          seen4 = 0 <= int(v557) && int(v557) < int(reach) ? score4 : -INFINITY;
-          const u32 v558 = v553 - 9;
-          seen5 = 0 <= int(v558) && int(v558) < int(reach) ? score5 : -INFINITY;
-          const u32 v559 = v555 - 8;
-          seen6 = 0 <= int(v559) && int(v559) < int(reach) ? score6 : -INFINITY;
-          const u32 v560 = v555 - 9;
-          seen7 = 0 <= int(v560) && int(v560) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v561 = first + 1;
-        const u32 v562 = cold_from + v561;
-        const bool v563 = int(v561) < int(cold_count) && (int(v46) <= int(v562) && int(v562) < int(v47));
-        const bool v564 = v563 && int(v562) < int(own_tile) && int((own_tile - v562 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v564) {
-          const u32 v565 = v562 * 16 + t * 2;
-          const u32 v566 = v563 ? position0 - v565 : 0xffffffffu;
-          seen8 = 0 <= int(v566) && int(v566) < int(reach) ? score8 : -INFINITY;
-          const u32 v567 = v566 - 1;
-          seen9 = 0 <= int(v567) && int(v567) < int(reach) ? score9 : -INFINITY;
-          const u32 v568 = v563 ? position1 - v565 : 0xffffffffu;
-          seen10 = 0 <= int(v568) && int(v568) < int(reach) ? score10 : -INFINITY;
-          const u32 v569 = v568 - 1;
-          seen11 = 0 <= int(v569) && int(v569) < int(reach) ? score11 : -INFINITY;
-          const u32 v570 = v566 - 8;
-          seen12 = 0 <= int(v570) && int(v570) < int(reach) ? score12 : -INFINITY;
-          const u32 v571 = v566 - 9;
-          seen13 = 0 <= int(v571) && int(v571) < int(reach) ? score13 : -INFINITY;
-          const u32 v572 = v568 - 8;
-          seen14 = 0 <= int(v572) && int(v572) < int(reach) ? score14 : -INFINITY;
-          const u32 v573 = v568 - 9;
-          seen15 = 0 <= int(v573) && int(v573) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v574 = first + 2;
-        const u32 v575 = cold_from + v574;
-        const bool v576 = int(v574) < int(cold_count) && (int(v46) <= int(v575) && int(v575) < int(v47));
-        const bool v577 = v576 && int(v575) < int(own_tile) && int((own_tile - v575 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v577) {
-          const u32 v578 = v575 * 16 + t * 2;
-          const u32 v579 = v576 ? position0 - v578 : 0xffffffffu;
-          seen16 = 0 <= int(v579) && int(v579) < int(reach) ? score16 : -INFINITY;
-          const u32 v580 = v579 - 1;
-          seen17 = 0 <= int(v580) && int(v580) < int(reach) ? score17 : -INFINITY;
-          const u32 v581 = v576 ? position1 - v578 : 0xffffffffu;
-          seen18 = 0 <= int(v581) && int(v581) < int(reach) ? score18 : -INFINITY;
-          const u32 v582 = v581 - 1;
-          seen19 = 0 <= int(v582) && int(v582) < int(reach) ? score19 : -INFINITY;
-          const u32 v583 = v579 - 8;
-          seen20 = 0 <= int(v583) && int(v583) < int(reach) ? score20 : -INFINITY;
-          const u32 v584 = v579 - 9;
-          seen21 = 0 <= int(v584) && int(v584) < int(reach) ? score21 : -INFINITY;
-          const u32 v585 = v581 - 8;
-          seen22 = 0 <= int(v585) && int(v585) < int(reach) ? score22 : -INFINITY;
-          const u32 v586 = v581 - 9;
-          seen23 = 0 <= int(v586) && int(v586) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v587 = first + 3;
-        const u32 v588 = cold_from + v587;
-        const bool v589 = int(v587) < int(cold_count) && (int(v46) <= int(v588) && int(v588) < int(v47));
-        const bool v590 = v589 && int(v588) < int(own_tile) && int((own_tile - v588 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v590) {
-          const u32 v591 = v588 * 16 + t * 2;
-          const u32 v592 = v589 ? position0 - v591 : 0xffffffffu;
-          seen24 = 0 <= int(v592) && int(v592) < int(reach) ? score24 : -INFINITY;
-          const u32 v593 = v592 - 1;
-          seen25 = 0 <= int(v593) && int(v593) < int(reach) ? score25 : -INFINITY;
-          const u32 v594 = v589 ? position1 - v591 : 0xffffffffu;
-          seen26 = 0 <= int(v594) && int(v594) < int(reach) ? score26 : -INFINITY;
-          const u32 v595 = v594 - 1;
-          seen27 = 0 <= int(v595) && int(v595) < int(reach) ? score27 : -INFINITY;
-          const u32 v596 = v592 - 8;
-          seen28 = 0 <= int(v596) && int(v596) < int(reach) ? score28 : -INFINITY;
-          const u32 v597 = v592 - 9;
-          seen29 = 0 <= int(v597) && int(v597) < int(reach) ? score29 : -INFINITY;
-          const u32 v598 = v594 - 8;
-          seen30 = 0 <= int(v598) && int(v598) < int(reach) ? score30 : -INFINITY;
-          const u32 v599 = v594 - 9;
-          seen31 = 0 <= int(v599) && int(v599) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v600 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v601 = fmaxf(fmaxf(v600, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v602 = fmaxf(fmaxf(v601, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v603 = fmaxf(fmaxf(v602, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v604 = shfl_xor(as_int(v603), 1);
-        const float v605 = fmaxf(v603, as_float(v604));
-        const u32 v606 = shfl_xor(as_int(v605), 2);
-        const float raised = fmaxf(v605, as_float(v606));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v607 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v608 = fmaxf(fmaxf(v607, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v609 = fmaxf(fmaxf(v608, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v610 = fmaxf(fmaxf(v609, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v611 = shfl_xor(as_int(v610), 1);
-        const float v612 = fmaxf(v610, as_float(v611));
-        const u32 v613 = shfl_xor(as_int(v612), 2);
-        const float raised_2 = fmaxf(v612, as_float(v613));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v614 = pack_bf16(weight, weight_2);
-        const u32 v615 = pack_bf16(weight_17, weight_18);
-        const u32 v616 = pack_bf16(weight_3, weight_4);
-        const u32 v617 = pack_bf16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 272 + v418 * 16;
-        u32 v618, v619, v620, v621;
-        ldmatrix_trans<17408>(v618, v619, v620, v621, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v614, v615, v616, v617, v618, v619, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v614, v615, v616, v617, v620, v621, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v622, v623, v624, v625;
-        ldmatrix_trans<17440>(v622, v623, v624, v625, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v614, v615, v616, v617, v622, v623, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v614, v615, v616, v617, v624, v625, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v626, v627, v628, v629;
-        ldmatrix_trans<17472>(v626, v627, v628, v629, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v614, v615, v616, v617, v626, v627, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v614, v615, v616, v617, v628, v629, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v630, v631, v632, v633;
-        ldmatrix_trans<17504>(v630, v631, v632, v633, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v614, v615, v616, v617, v630, v631, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v614, v615, v616, v617, v632, v633, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        u32 v634, v635, v636, v637;
-        ldmatrix_trans<17536>(v634, v635, v636, v637, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v614, v615, v616, v617, v634, v635, out8_0 * factor, out8_1 * factor,
-            out8_2 * factor_2, out8_3 * factor_2);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v614, v615, v616, v617, v636, v637, out9_0 * factor, out9_1 * factor,
-            out9_2 * factor_2, out9_3 * factor_2);
-        u32 v638, v639, v640, v641;
-        ldmatrix_trans<17568>(v638, v639, v640, v641, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v614, v615, v616, v617, v638, v639, out10_0 * factor,
-            out10_1 * factor, out10_2 * factor_2, out10_3 * factor_2);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v614, v615, v616, v617, v640, v641, out11_0 * factor,
-            out11_1 * factor, out11_2 * factor_2, out11_3 * factor_2);
-        u32 v642, v643, v644, v645;
-        ldmatrix_trans<17600>(v642, v643, v644, v645, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v614, v615, v616, v617, v642, v643, out12_0 * factor,
-            out12_1 * factor, out12_2 * factor_2, out12_3 * factor_2);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v614, v615, v616, v617, v644, v645, out13_0 * factor,
-            out13_1 * factor, out13_2 * factor_2, out13_3 * factor_2);
-        u32 v646, v647, v648, v649;
-        ldmatrix_trans<17632>(v646, v647, v648, v649, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v614, v615, v616, v617, v646, v647, out14_0 * factor,
-            out14_1 * factor, out14_2 * factor_2, out14_3 * factor_2);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v614, v615, v616, v617, v648, v649, out15_0 * factor,
-            out15_1 * factor, out15_2 * factor_2, out15_3 * factor_2);
-        const u32 v650 = pack_bf16(weight_5, weight_6);
-        const u32 v651 = pack_bf16(weight_21, weight_22);
-        const u32 v652 = pack_bf16(weight_7, weight_8);
-        const u32 v653 = pack_bf16(weight_23, weight_24);
-        u32 v654, v655, v656, v657;
-        ldmatrix_trans<21760>(v654, v655, v656, v657, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v650, v651, v652, v653, v654, v655, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v650, v651, v652, v653, v656, v657, out1_0, out1_1, out1_2, out1_3);
-        u32 v658, v659, v660, v661;
-        ldmatrix_trans<21792>(v658, v659, v660, v661, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v650, v651, v652, v653, v658, v659, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v650, v651, v652, v653, v660, v661, out3_0, out3_1, out3_2, out3_3);
-        u32 v662, v663, v664, v665;
-        ldmatrix_trans<21824>(v662, v663, v664, v665, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v650, v651, v652, v653, v662, v663, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v650, v651, v652, v653, v664, v665, out5_0, out5_1, out5_2, out5_3);
-        u32 v666, v667, v668, v669;
-        ldmatrix_trans<21856>(v666, v667, v668, v669, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v650, v651, v652, v653, v666, v667, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v650, v651, v652, v653, v668, v669, out7_0, out7_1, out7_2, out7_3);
-        u32 v670, v671, v672, v673;
-        ldmatrix_trans<21888>(v670, v671, v672, v673, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v650, v651, v652, v653, v670, v671, out8_0, out8_1, out8_2, out8_3);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v650, v651, v652, v653, v672, v673, out9_0, out9_1, out9_2, out9_3);
-        u32 v674, v675, v676, v677;
-        ldmatrix_trans<21920>(v674, v675, v676, v677, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v650, v651, v652, v653, v674, v675, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v650, v651, v652, v653, v676, v677, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v678, v679, v680, v681;
-        ldmatrix_trans<21952>(v678, v679, v680, v681, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v650, v651, v652, v653, v678, v679, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v650, v651, v652, v653, v680, v681, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v682, v683, v684, v685;
-        ldmatrix_trans<21984>(v682, v683, v684, v685, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v650, v651, v652, v653, v682, v683, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v650, v651, v652, v653, v684, v685, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v686 = pack_bf16(weight_9, weight_10);
-        const u32 v687 = pack_bf16(weight_25, weight_26);
-        const u32 v688 = pack_bf16(weight_11, weight_12);
-        const u32 v689 = pack_bf16(weight_27, weight_28);
-        u32 v690, v691, v692, v693;
-        ldmatrix_trans<26112>(v690, v691, v692, v693, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v686, v687, v688, v689, v690, v691, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v686, v687, v688, v689, v692, v693, out1_0, out1_1, out1_2, out1_3);
-        u32 v694, v695, v696, v697;
-        ldmatrix_trans<26144>(v694, v695, v696, v697, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v686, v687, v688, v689, v694, v695, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v686, v687, v688, v689, v696, v697, out3_0, out3_1, out3_2, out3_3);
-        u32 v698, v699, v700, v701;
-        ldmatrix_trans<26176>(v698, v699, v700, v701, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v686, v687, v688, v689, v698, v699, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v686, v687, v688, v689, v700, v701, out5_0, out5_1, out5_2, out5_3);
-        u32 v702, v703, v704, v705;
-        ldmatrix_trans<26208>(v702, v703, v704, v705, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v686, v687, v688, v689, v702, v703, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v686, v687, v688, v689, v704, v705, out7_0, out7_1, out7_2, out7_3);
-        u32 v706, v707, v708, v709;
-        ldmatrix_trans<26240>(v706, v707, v708, v709, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v686, v687, v688, v689, v706, v707, out8_0, out8_1, out8_2, out8_3);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v686, v687, v688, v689, v708, v709, out9_0, out9_1, out9_2, out9_3);
-        u32 v710, v711, v712, v713;
-        ldmatrix_trans<26272>(v710, v711, v712, v713, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v686, v687, v688, v689, v710, v711, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v686, v687, v688, v689, v712, v713, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v714, v715, v716, v717;
-        ldmatrix_trans<26304>(v714, v715, v716, v717, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v686, v687, v688, v689, v714, v715, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v686, v687, v688, v689, v716, v717, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v718, v719, v720, v721;
-        ldmatrix_trans<26336>(v718, v719, v720, v721, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v686, v687, v688, v689, v718, v719, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v686, v687, v688, v689, v720, v721, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v722 = pack_bf16(weight_13, weight_14);
-        const u32 v723 = pack_bf16(weight_29, weight_30);
-        const u32 v724 = pack_bf16(weight_15, weight_16);
-        const u32 v725 = pack_bf16(weight_31, weight_32);
-        u32 v726, v727, v728, v729;
-        ldmatrix_trans<30464>(v726, v727, v728, v729, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v722, v723, v724, v725, v726, v727, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v722, v723, v724, v725, v728, v729, out1_0, out1_1, out1_2, out1_3);
-        u32 v730, v731, v732, v733;
-        ldmatrix_trans<30496>(v730, v731, v732, v733, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v722, v723, v724, v725, v730, v731, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v722, v723, v724, v725, v732, v733, out3_0, out3_1, out3_2, out3_3);
-        u32 v734, v735, v736, v737;
-        ldmatrix_trans<30528>(v734, v735, v736, v737, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v722, v723, v724, v725, v734, v735, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v722, v723, v724, v725, v736, v737, out5_0, out5_1, out5_2, out5_3);
-        u32 v738, v739, v740, v741;
-        ldmatrix_trans<30560>(v738, v739, v740, v741, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v722, v723, v724, v725, v738, v739, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v722, v723, v724, v725, v740, v741, out7_0, out7_1, out7_2, out7_3);
-        u32 v742, v743, v744, v745;
-        ldmatrix_trans<30592>(v742, v743, v744, v745, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v722, v723, v724, v725, v742, v743, out8_0, out8_1, out8_2, out8_3);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v722, v723, v724, v725, v744, v745, out9_0, out9_1, out9_2, out9_3);
-        u32 v746, v747, v748, v749;
-        ldmatrix_trans<30624>(v746, v747, v748, v749, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v722, v723, v724, v725, v746, v747, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v722, v723, v724, v725, v748, v749, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v750, v751, v752, v753;
-        ldmatrix_trans<30656>(v750, v751, v752, v753, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v722, v723, v724, v725, v750, v751, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v722, v723, v724, v725, v752, v753, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v754, v755, v756, v757;
-        ldmatrix_trans<30688>(v754, v755, v756, v757, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v722, v723, v724, v725, v754, v755, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v722, v723, v724, v725, v756, v757, out15_0, out15_1, out15_2,
-            out15_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
       }
     } else {
       out0_0 = 0.0f;
@@ -1410,769 +1262,77 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_int8_int8_p16(
       out15_1 = 0.0f;
       out15_2 = 0.0f;
       out15_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
     }
-    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-    const u32 exact_stride = exact_page_bytes * kv_heads;
-    char* v758 = tables + u64(v2) * 4;
-    const u32 in_sink = imax(imin(sink_pages, v48) - oldest, 0);
-    const u32 recent = imax(imax(v44 - exact_age, sink_pages), oldest);
-    const u32 v759 = imax(v45 - exact_age, sink_pages);
-    const u32 exact_count = 0 < int(exact_age) ? in_sink + imax(v48 - recent, 0) : 0;
-    if (0 < int(exact_count)) {
-      // The exact tiles.
-      const u32 v760 = warp >> 1;
-      const u32 v761 = exact_count - 1;
-      const u32 v762 = imin(v760, v761);
-      const u32 v763 = recent - in_sink;
-      const u32 v764 = load1(v758 + u64(v762 + (int(v762) < int(in_sink) ? oldest : v763)) * 4);
-      char* page = exact_first + u64(v764) * exact_stride;
-      const bool v765 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11,
-          packed12, packed13, packed14, packed15, packed16, packed17, packed18, packed19, packed20, packed21, packed22,
-          packed23, packed24, packed25, packed26, packed27, packed28, packed29, packed30, packed31;
-      if (v765) {
-        char* v766 = page + u64(lane) * 16;
-        stream4(packed0, packed1, packed2, packed3, v766);
-        stream4<512>(packed4, packed5, packed6, packed7, v766);
-        stream4<1024>(packed8, packed9, packed10, packed11, v766);
-        stream4<1536>(packed12, packed13, packed14, packed15, v766);
-        stream4<2048>(packed16, packed17, packed18, packed19, v766);
-        stream4<2560>(packed20, packed21, packed22, packed23, v766);
-        stream4<3072>(packed24, packed25, packed26, packed27, v766);
-        stream4<3584>(packed28, packed29, packed30, packed31, v766);
-      } else {
-        char* v767 = page + u64(lane) * 16;
-        stream4<4096>(packed0, packed1, packed2, packed3, v767);
-        stream4<4608>(packed4, packed5, packed6, packed7, v767);
-        stream4<5120>(packed8, packed9, packed10, packed11, v767);
-        stream4<5632>(packed12, packed13, packed14, packed15, v767);
-        stream4<6144>(packed16, packed17, packed18, packed19, v767);
-        stream4<6656>(packed20, packed21, packed22, packed23, v767);
-        stream4<7168>(packed24, packed25, packed26, packed27, v767);
-        stream4<7680>(packed28, packed29, packed30, packed31, v767);
-      }
-      #pragma unroll 1
-      for (u32 first = 0; int(first) < int(exact_count); first += 4) {
-        const u32 v768 = first + 4;
-        const u32 v769 = imin(v768 + v760, v761);
-        const u32 v770 = load1(v758 + u64(v769 + (int(v769) < int(in_sink) ? oldest : v763)) * 4);
-        char* page_2 = exact_first + u64(v770) * exact_stride;
-        barrier();
-
-        // Each warp expands one side of one tile.
-        if (v765) {
-          const u32 v771 = imin(first + v760, v761);
-          const u32 tokens = end - (v771 + (int(v771) < int(in_sink) ? oldest : v763)) * 16;
-          const bool v772 = int(g) < int(tokens);
-          const bool v773 = int(g + 8) < int(tokens);
-          const u32 corner = (v760 * 16 + g) * 272 + t * 4 * 2;
-          store_shared2(corner, v772 ? packed0 : 0, v772 ? packed1 : 0);
-          store_shared2<32>(corner, v772 ? packed2 : 0, v772 ? packed3 : 0);
-          store_shared2<64>(corner, v772 ? packed4 : 0, v772 ? packed5 : 0);
-          store_shared2<96>(corner, v772 ? packed6 : 0, v772 ? packed7 : 0);
-          store_shared2<128>(corner, v772 ? packed8 : 0, v772 ? packed9 : 0);
-          store_shared2<160>(corner, v772 ? packed10 : 0, v772 ? packed11 : 0);
-          store_shared2<192>(corner, v772 ? packed12 : 0, v772 ? packed13 : 0);
-          store_shared2<224>(corner, v772 ? packed14 : 0, v772 ? packed15 : 0);
-          store_shared2<2176>(corner, v773 ? packed16 : 0, v773 ? packed17 : 0);
-          store_shared2<2208>(corner, v773 ? packed18 : 0, v773 ? packed19 : 0);
-          store_shared2<2240>(corner, v773 ? packed20 : 0, v773 ? packed21 : 0);
-          store_shared2<2272>(corner, v773 ? packed22 : 0, v773 ? packed23 : 0);
-          store_shared2<2304>(corner, v773 ? packed24 : 0, v773 ? packed25 : 0);
-          store_shared2<2336>(corner, v773 ? packed26 : 0, v773 ? packed27 : 0);
-          store_shared2<2368>(corner, v773 ? packed28 : 0, v773 ? packed29 : 0);
-          store_shared2<2400>(corner, v773 ? packed30 : 0, v773 ? packed31 : 0);
-        } else {
-          const u32 v774 = imin(first + v760, v761);
-          const u32 tokens = end - (v774 + (int(v774) < int(in_sink) ? oldest : v763)) * 16;
-          const u32 v775 = t * 2;
-          const bool v776 = int(v775) < int(tokens);
-          const bool v777 = int(v775 + 1) < int(tokens);
-          const bool v778 = int(v775 + 8) < int(tokens);
-          const bool v779 = int(v775 + 9) < int(tokens);
-          const u32 corner = (v760 * 16 + v775) * 272 + g * 4 * 2;
-          store_shared2<17408>(corner, v776 ? packed0 : 0, v776 ? packed1 : 0);
-          store_shared2<17680>(corner, v777 ? packed2 : 0, v777 ? packed3 : 0);
-          store_shared2<17472>(corner, v776 ? packed4 : 0, v776 ? packed5 : 0);
-          store_shared2<17744>(corner, v777 ? packed6 : 0, v777 ? packed7 : 0);
-          store_shared2<17536>(corner, v776 ? packed8 : 0, v776 ? packed9 : 0);
-          store_shared2<17808>(corner, v777 ? packed10 : 0, v777 ? packed11 : 0);
-          store_shared2<17600>(corner, v776 ? packed12 : 0, v776 ? packed13 : 0);
-          store_shared2<17872>(corner, v777 ? packed14 : 0, v777 ? packed15 : 0);
-          store_shared2<19584>(corner, v778 ? packed16 : 0, v778 ? packed17 : 0);
-          store_shared2<19856>(corner, v779 ? packed18 : 0, v779 ? packed19 : 0);
-          store_shared2<19648>(corner, v778 ? packed20 : 0, v778 ? packed21 : 0);
-          store_shared2<19920>(corner, v779 ? packed22 : 0, v779 ? packed23 : 0);
-          store_shared2<19712>(corner, v778 ? packed24 : 0, v778 ? packed25 : 0);
-          store_shared2<19984>(corner, v779 ? packed26 : 0, v779 ? packed27 : 0);
-          store_shared2<19776>(corner, v778 ? packed28 : 0, v778 ? packed29 : 0);
-          store_shared2<20048>(corner, v779 ? packed30 : 0, v779 ? packed31 : 0);
-        }
-        barrier();
-        if (int(v768) < int(exact_count)) {
-          if (v765) {
-            char* v780 = page_2 + u64(lane) * 16;
-            stream4(packed0, packed1, packed2, packed3, v780);
-            stream4<512>(packed4, packed5, packed6, packed7, v780);
-            stream4<1024>(packed8, packed9, packed10, packed11, v780);
-            stream4<1536>(packed12, packed13, packed14, packed15, v780);
-            stream4<2048>(packed16, packed17, packed18, packed19, v780);
-            stream4<2560>(packed20, packed21, packed22, packed23, v780);
-            stream4<3072>(packed24, packed25, packed26, packed27, v780);
-            stream4<3584>(packed28, packed29, packed30, packed31, v780);
-          } else {
-            char* v781 = page_2 + u64(lane) * 16;
-            stream4<4096>(packed0, packed1, packed2, packed3, v781);
-            stream4<4608>(packed4, packed5, packed6, packed7, v781);
-            stream4<5120>(packed8, packed9, packed10, packed11, v781);
-            stream4<5632>(packed12, packed13, packed14, packed15, v781);
-            stream4<6144>(packed16, packed17, packed18, packed19, v781);
-            stream4<6656>(packed20, packed21, packed22, packed23, v781);
-            stream4<7168>(packed24, packed25, packed26, packed27, v781);
-            stream4<7680>(packed28, packed29, packed30, packed31, v781);
-          }
-        }
-
-        // Scores: queries times keys.
-        const u32 v782 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v782 * 8) * 272 + ((lane >> 3) & 1) * 16;
-        u32 v783, v784, v785, v786;
-        ldmatrix(v783, v784, v785, v786, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v11, v12, v13, v14, v783, v784, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v11, v12, v13, v14, v785, v786, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v787, v788, v789, v790;
-        ldmatrix<4352>(v787, v788, v789, v790, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v11, v12, v13, v14, v787, v788, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v11, v12, v13, v14, v789, v790, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v791, v792, v793, v794;
-        ldmatrix<8704>(v791, v792, v793, v794, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v11, v12, v13, v14, v791, v792, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v11, v12, v13, v14, v793, v794, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v795, v796, v797, v798;
-        ldmatrix<13056>(v795, v796, v797, v798, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v11, v12, v13, v14, v795, v796, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v11, v12, v13, v14, v797, v798, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v799, v800, v801, v802;
-        ldmatrix<32>(v799, v800, v801, v802, key_row);
-        mma_f16(score0, score1, score2, score3, v15, v16, v17, v18, v799, v800, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v15, v16, v17, v18, v801, v802, score4, score5, score6, score7);
-        u32 v803, v804, v805, v806;
-        ldmatrix<4384>(v803, v804, v805, v806, key_row);
-        mma_f16(score8, score9, score10, score11, v15, v16, v17, v18, v803, v804, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v15, v16, v17, v18, v805, v806, score12, score13, score14, score15);
-        u32 v807, v808, v809, v810;
-        ldmatrix<8736>(v807, v808, v809, v810, key_row);
-        mma_f16(score16, score17, score18, score19, v15, v16, v17, v18, v807, v808, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v15, v16, v17, v18, v809, v810, score20, score21, score22, score23);
-        u32 v811, v812, v813, v814;
-        ldmatrix<13088>(v811, v812, v813, v814, key_row);
-        mma_f16(score24, score25, score26, score27, v15, v16, v17, v18, v811, v812, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v15, v16, v17, v18, v813, v814, score28, score29, score30, score31);
-        u32 v815, v816, v817, v818;
-        ldmatrix<64>(v815, v816, v817, v818, key_row);
-        mma_f16(score0, score1, score2, score3, v19, v20, v21, v22, v815, v816, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v19, v20, v21, v22, v817, v818, score4, score5, score6, score7);
-        u32 v819, v820, v821, v822;
-        ldmatrix<4416>(v819, v820, v821, v822, key_row);
-        mma_f16(score8, score9, score10, score11, v19, v20, v21, v22, v819, v820, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v19, v20, v21, v22, v821, v822, score12, score13, score14, score15);
-        u32 v823, v824, v825, v826;
-        ldmatrix<8768>(v823, v824, v825, v826, key_row);
-        mma_f16(score16, score17, score18, score19, v19, v20, v21, v22, v823, v824, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v19, v20, v21, v22, v825, v826, score20, score21, score22, score23);
-        u32 v827, v828, v829, v830;
-        ldmatrix<13120>(v827, v828, v829, v830, key_row);
-        mma_f16(score24, score25, score26, score27, v19, v20, v21, v22, v827, v828, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v19, v20, v21, v22, v829, v830, score28, score29, score30, score31);
-        u32 v831, v832, v833, v834;
-        ldmatrix<96>(v831, v832, v833, v834, key_row);
-        mma_f16(score0, score1, score2, score3, v23, v24, v25, v26, v831, v832, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v23, v24, v25, v26, v833, v834, score4, score5, score6, score7);
-        u32 v835, v836, v837, v838;
-        ldmatrix<4448>(v835, v836, v837, v838, key_row);
-        mma_f16(score8, score9, score10, score11, v23, v24, v25, v26, v835, v836, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v23, v24, v25, v26, v837, v838, score12, score13, score14, score15);
-        u32 v839, v840, v841, v842;
-        ldmatrix<8800>(v839, v840, v841, v842, key_row);
-        mma_f16(score16, score17, score18, score19, v23, v24, v25, v26, v839, v840, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v23, v24, v25, v26, v841, v842, score20, score21, score22, score23);
-        u32 v843, v844, v845, v846;
-        ldmatrix<13152>(v843, v844, v845, v846, key_row);
-        mma_f16(score24, score25, score26, score27, v23, v24, v25, v26, v843, v844, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v23, v24, v25, v26, v845, v846, score28, score29, score30, score31);
-        u32 v847, v848, v849, v850;
-        ldmatrix<128>(v847, v848, v849, v850, key_row);
-        mma_f16(score0, score1, score2, score3, v27, v28, v29, v30, v847, v848, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v27, v28, v29, v30, v849, v850, score4, score5, score6, score7);
-        u32 v851, v852, v853, v854;
-        ldmatrix<4480>(v851, v852, v853, v854, key_row);
-        mma_f16(score8, score9, score10, score11, v27, v28, v29, v30, v851, v852, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v27, v28, v29, v30, v853, v854, score12, score13, score14, score15);
-        u32 v855, v856, v857, v858;
-        ldmatrix<8832>(v855, v856, v857, v858, key_row);
-        mma_f16(score16, score17, score18, score19, v27, v28, v29, v30, v855, v856, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v27, v28, v29, v30, v857, v858, score20, score21, score22, score23);
-        u32 v859, v860, v861, v862;
-        ldmatrix<13184>(v859, v860, v861, v862, key_row);
-        mma_f16(score24, score25, score26, score27, v27, v28, v29, v30, v859, v860, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v27, v28, v29, v30, v861, v862, score28, score29, score30, score31);
-        u32 v863, v864, v865, v866;
-        ldmatrix<160>(v863, v864, v865, v866, key_row);
-        mma_f16(score0, score1, score2, score3, v31, v32, v33, v34, v863, v864, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v31, v32, v33, v34, v865, v866, score4, score5, score6, score7);
-        u32 v867, v868, v869, v870;
-        ldmatrix<4512>(v867, v868, v869, v870, key_row);
-        mma_f16(score8, score9, score10, score11, v31, v32, v33, v34, v867, v868, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v31, v32, v33, v34, v869, v870, score12, score13, score14, score15);
-        u32 v871, v872, v873, v874;
-        ldmatrix<8864>(v871, v872, v873, v874, key_row);
-        mma_f16(score16, score17, score18, score19, v31, v32, v33, v34, v871, v872, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v31, v32, v33, v34, v873, v874, score20, score21, score22, score23);
-        u32 v875, v876, v877, v878;
-        ldmatrix<13216>(v875, v876, v877, v878, key_row);
-        mma_f16(score24, score25, score26, score27, v31, v32, v33, v34, v875, v876, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v31, v32, v33, v34, v877, v878, score28, score29, score30, score31);
-        u32 v879, v880, v881, v882;
-        ldmatrix<192>(v879, v880, v881, v882, key_row);
-        mma_f16(score0, score1, score2, score3, v35, v36, v37, v38, v879, v880, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v35, v36, v37, v38, v881, v882, score4, score5, score6, score7);
-        u32 v883, v884, v885, v886;
-        ldmatrix<4544>(v883, v884, v885, v886, key_row);
-        mma_f16(score8, score9, score10, score11, v35, v36, v37, v38, v883, v884, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v35, v36, v37, v38, v885, v886, score12, score13, score14, score15);
-        u32 v887, v888, v889, v890;
-        ldmatrix<8896>(v887, v888, v889, v890, key_row);
-        mma_f16(score16, score17, score18, score19, v35, v36, v37, v38, v887, v888, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v35, v36, v37, v38, v889, v890, score20, score21, score22, score23);
-        u32 v891, v892, v893, v894;
-        ldmatrix<13248>(v891, v892, v893, v894, key_row);
-        mma_f16(score24, score25, score26, score27, v35, v36, v37, v38, v891, v892, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v35, v36, v37, v38, v893, v894, score28, score29, score30, score31);
-        u32 v895, v896, v897, v898;
-        ldmatrix<224>(v895, v896, v897, v898, key_row);
-        mma_f16(score0, score1, score2, score3, v39, v40, v41, v42, v895, v896, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v39, v40, v41, v42, v897, v898, score4, score5, score6, score7);
-        u32 v899, v900, v901, v902;
-        ldmatrix<4576>(v899, v900, v901, v902, key_row);
-        mma_f16(score8, score9, score10, score11, v39, v40, v41, v42, v899, v900, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v39, v40, v41, v42, v901, v902, score12, score13, score14, score15);
-        u32 v903, v904, v905, v906;
-        ldmatrix<8928>(v903, v904, v905, v906, key_row);
-        mma_f16(score16, score17, score18, score19, v39, v40, v41, v42, v903, v904, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v39, v40, v41, v42, v905, v906, score20, score21, score22, score23);
-        u32 v907, v908, v909, v910;
-        ldmatrix<13280>(v907, v908, v909, v910, key_row);
-        mma_f16(score24, score25, score26, score27, v39, v40, v41, v42, v907, v908, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v39, v40, v41, v42, v909, v910, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v911 = rcp(softcap) * 2.88539f;
-          const float v912 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v911) + 1.0f), v912, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v911) + 1.0f), v912, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v911) + 1.0f), v912, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v911) + 1.0f), v912, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v911) + 1.0f), v912, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v911) + 1.0f), v912, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v911) + 1.0f), v912, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v911) + 1.0f), v912, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v911) + 1.0f), v912, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v911) + 1.0f), v912, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v911) + 1.0f), v912, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v911) + 1.0f), v912, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v911) + 1.0f), v912, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v911) + 1.0f), v912, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v911) + 1.0f), v912, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v911) + 1.0f), v912, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v911) + 1.0f), v912, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v911) + 1.0f), v912, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v911) + 1.0f), v912, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v911) + 1.0f), v912, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v911) + 1.0f), v912, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v911) + 1.0f), v912, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v911) + 1.0f), v912, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v911) + 1.0f), v912, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v911) + 1.0f), v912, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v911) + 1.0f), v912, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v911) + 1.0f), v912, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v911) + 1.0f), v912, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v911) + 1.0f), v912, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v911) + 1.0f), v912, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v911) + 1.0f), v912, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v911) + 1.0f), v912, softcap);
-        }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v913 = first + (int(first) < int(in_sink) ? oldest : v763);
-        const bool v914 = int(first) < int(exact_count) && (int(v913) < int(sink_pages) || int(v759) <= int(v913));
-        const bool v915 = v914 && int(v913) < int(own_tile) && int((own_tile - v913 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v915) {
-          const u32 v916 = v913 * 16 + t * 2;
-          const u32 v917 = v914 ? position0 - v916 : 0xffffffffu;
-          seen0 = 0 <= int(v917) && int(v917) < int(reach) ? score0 : -INFINITY;
-          const u32 v918 = v917 - 1;
-          seen1 = 0 <= int(v918) && int(v918) < int(reach) ? score1 : -INFINITY;
-          const u32 v919 = v914 ? position1 - v916 : 0xffffffffu;
-          seen2 = 0 <= int(v919) && int(v919) < int(reach) ? score2 : -INFINITY;
-          const u32 v920 = v919 - 1;
-          seen3 = 0 <= int(v920) && int(v920) < int(reach) ? score3 : -INFINITY;
-          const u32 v921 = v917 - 8;
-          seen4 = 0 <= int(v921) && int(v921) < int(reach) ? score4 : -INFINITY;
-          const u32 v922 = v917 - 9;
-          seen5 = 0 <= int(v922) && int(v922) < int(reach) ? score5 : -INFINITY;
-          const u32 v923 = v919 - 8;
-          seen6 = 0 <= int(v923) && int(v923) < int(reach) ? score6 : -INFINITY;
-          const u32 v924 = v919 - 9;
-          seen7 = 0 <= int(v924) && int(v924) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v925 = first + 1;
-        const u32 v926 = v925 + (int(v925) < int(in_sink) ? oldest : v763);
-        const bool v927 = int(v925) < int(exact_count) && (int(v926) < int(sink_pages) || int(v759) <= int(v926));
-        const bool v928 = v927 && int(v926) < int(own_tile) && int((own_tile - v926 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v928) {
-          const u32 v929 = v926 * 16 + t * 2;
-          const u32 v930 = v927 ? position0 - v929 : 0xffffffffu;
-          seen8 = 0 <= int(v930) && int(v930) < int(reach) ? score8 : -INFINITY;
-          const u32 v931 = v930 - 1;
-          seen9 = 0 <= int(v931) && int(v931) < int(reach) ? score9 : -INFINITY;
-          const u32 v932 = v927 ? position1 - v929 : 0xffffffffu;
-          seen10 = 0 <= int(v932) && int(v932) < int(reach) ? score10 : -INFINITY;
-          const u32 v933 = v932 - 1;
-          seen11 = 0 <= int(v933) && int(v933) < int(reach) ? score11 : -INFINITY;
-          const u32 v934 = v930 - 8;
-          seen12 = 0 <= int(v934) && int(v934) < int(reach) ? score12 : -INFINITY;
-          const u32 v935 = v930 - 9;
-          seen13 = 0 <= int(v935) && int(v935) < int(reach) ? score13 : -INFINITY;
-          const u32 v936 = v932 - 8;
-          seen14 = 0 <= int(v936) && int(v936) < int(reach) ? score14 : -INFINITY;
-          const u32 v937 = v932 - 9;
-          seen15 = 0 <= int(v937) && int(v937) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v938 = first + 2;
-        const u32 v939 = v938 + (int(v938) < int(in_sink) ? oldest : v763);
-        const bool v940 = int(v938) < int(exact_count) && (int(v939) < int(sink_pages) || int(v759) <= int(v939));
-        const bool v941 = v940 && int(v939) < int(own_tile) && int((own_tile - v939 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v941) {
-          const u32 v942 = v939 * 16 + t * 2;
-          const u32 v943 = v940 ? position0 - v942 : 0xffffffffu;
-          seen16 = 0 <= int(v943) && int(v943) < int(reach) ? score16 : -INFINITY;
-          const u32 v944 = v943 - 1;
-          seen17 = 0 <= int(v944) && int(v944) < int(reach) ? score17 : -INFINITY;
-          const u32 v945 = v940 ? position1 - v942 : 0xffffffffu;
-          seen18 = 0 <= int(v945) && int(v945) < int(reach) ? score18 : -INFINITY;
-          const u32 v946 = v945 - 1;
-          seen19 = 0 <= int(v946) && int(v946) < int(reach) ? score19 : -INFINITY;
-          const u32 v947 = v943 - 8;
-          seen20 = 0 <= int(v947) && int(v947) < int(reach) ? score20 : -INFINITY;
-          const u32 v948 = v943 - 9;
-          seen21 = 0 <= int(v948) && int(v948) < int(reach) ? score21 : -INFINITY;
-          const u32 v949 = v945 - 8;
-          seen22 = 0 <= int(v949) && int(v949) < int(reach) ? score22 : -INFINITY;
-          const u32 v950 = v945 - 9;
-          seen23 = 0 <= int(v950) && int(v950) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v951 = first + 3;
-        const u32 v952 = v951 + (int(v951) < int(in_sink) ? oldest : v763);
-        const bool v953 = int(v951) < int(exact_count) && (int(v952) < int(sink_pages) || int(v759) <= int(v952));
-        const bool v954 = v953 && int(v952) < int(own_tile) && int((own_tile - v952 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v954) {
-          const u32 v955 = v952 * 16 + t * 2;
-          const u32 v956 = v953 ? position0 - v955 : 0xffffffffu;
-          seen24 = 0 <= int(v956) && int(v956) < int(reach) ? score24 : -INFINITY;
-          const u32 v957 = v956 - 1;
-          seen25 = 0 <= int(v957) && int(v957) < int(reach) ? score25 : -INFINITY;
-          const u32 v958 = v953 ? position1 - v955 : 0xffffffffu;
-          seen26 = 0 <= int(v958) && int(v958) < int(reach) ? score26 : -INFINITY;
-          const u32 v959 = v958 - 1;
-          seen27 = 0 <= int(v959) && int(v959) < int(reach) ? score27 : -INFINITY;
-          const u32 v960 = v956 - 8;
-          seen28 = 0 <= int(v960) && int(v960) < int(reach) ? score28 : -INFINITY;
-          const u32 v961 = v956 - 9;
-          seen29 = 0 <= int(v961) && int(v961) < int(reach) ? score29 : -INFINITY;
-          const u32 v962 = v958 - 8;
-          seen30 = 0 <= int(v962) && int(v962) < int(reach) ? score30 : -INFINITY;
-          const u32 v963 = v958 - 9;
-          seen31 = 0 <= int(v963) && int(v963) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v964 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v965 = fmaxf(fmaxf(v964, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v966 = fmaxf(fmaxf(v965, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v967 = fmaxf(fmaxf(v966, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v968 = shfl_xor(as_int(v967), 1);
-        const float v969 = fmaxf(v967, as_float(v968));
-        const u32 v970 = shfl_xor(as_int(v969), 2);
-        const float raised = fmaxf(v969, as_float(v970));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v971 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v972 = fmaxf(fmaxf(v971, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v973 = fmaxf(fmaxf(v972, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v974 = fmaxf(fmaxf(v973, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v975 = shfl_xor(as_int(v974), 1);
-        const float v976 = fmaxf(v974, as_float(v975));
-        const u32 v977 = shfl_xor(as_int(v976), 2);
-        const float raised_2 = fmaxf(v976, as_float(v977));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v978 = pack_f16(weight, weight_2);
-        const u32 v979 = pack_f16(weight_17, weight_18);
-        const u32 v980 = pack_f16(weight_3, weight_4);
-        const u32 v981 = pack_f16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 272 + v782 * 16;
-        u32 v982, v983, v984, v985;
-        ldmatrix_trans<17408>(v982, v983, v984, v985, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v978, v979, v980, v981, v982, v983, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v978, v979, v980, v981, v984, v985, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v986, v987, v988, v989;
-        ldmatrix_trans<17440>(v986, v987, v988, v989, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v978, v979, v980, v981, v986, v987, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v978, v979, v980, v981, v988, v989, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v990, v991, v992, v993;
-        ldmatrix_trans<17472>(v990, v991, v992, v993, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v978, v979, v980, v981, v990, v991, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v978, v979, v980, v981, v992, v993, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v994, v995, v996, v997;
-        ldmatrix_trans<17504>(v994, v995, v996, v997, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v978, v979, v980, v981, v994, v995, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v978, v979, v980, v981, v996, v997, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        u32 v998, v999, v1000, v1001;
-        ldmatrix_trans<17536>(v998, v999, v1000, v1001, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v978, v979, v980, v981, v998, v999, out8_0 * factor, out8_1 * factor,
-            out8_2 * factor_2, out8_3 * factor_2);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v978, v979, v980, v981, v1000, v1001, out9_0 * factor, out9_1 * factor,
-            out9_2 * factor_2, out9_3 * factor_2);
-        u32 v1002, v1003, v1004, v1005;
-        ldmatrix_trans<17568>(v1002, v1003, v1004, v1005, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v978, v979, v980, v981, v1002, v1003, out10_0 * factor,
-            out10_1 * factor, out10_2 * factor_2, out10_3 * factor_2);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v978, v979, v980, v981, v1004, v1005, out11_0 * factor,
-            out11_1 * factor, out11_2 * factor_2, out11_3 * factor_2);
-        u32 v1006, v1007, v1008, v1009;
-        ldmatrix_trans<17600>(v1006, v1007, v1008, v1009, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v978, v979, v980, v981, v1006, v1007, out12_0 * factor,
-            out12_1 * factor, out12_2 * factor_2, out12_3 * factor_2);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v978, v979, v980, v981, v1008, v1009, out13_0 * factor,
-            out13_1 * factor, out13_2 * factor_2, out13_3 * factor_2);
-        u32 v1010, v1011, v1012, v1013;
-        ldmatrix_trans<17632>(v1010, v1011, v1012, v1013, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v978, v979, v980, v981, v1010, v1011, out14_0 * factor,
-            out14_1 * factor, out14_2 * factor_2, out14_3 * factor_2);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v978, v979, v980, v981, v1012, v1013, out15_0 * factor,
-            out15_1 * factor, out15_2 * factor_2, out15_3 * factor_2);
-        const u32 v1014 = pack_f16(weight_5, weight_6);
-        const u32 v1015 = pack_f16(weight_21, weight_22);
-        const u32 v1016 = pack_f16(weight_7, weight_8);
-        const u32 v1017 = pack_f16(weight_23, weight_24);
-        u32 v1018, v1019, v1020, v1021;
-        ldmatrix_trans<21760>(v1018, v1019, v1020, v1021, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v1014, v1015, v1016, v1017, v1018, v1019, out0_0, out0_1, out0_2,
-            out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v1014, v1015, v1016, v1017, v1020, v1021, out1_0, out1_1, out1_2,
-            out1_3);
-        u32 v1022, v1023, v1024, v1025;
-        ldmatrix_trans<21792>(v1022, v1023, v1024, v1025, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v1014, v1015, v1016, v1017, v1022, v1023, out2_0, out2_1, out2_2,
-            out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v1014, v1015, v1016, v1017, v1024, v1025, out3_0, out3_1, out3_2,
-            out3_3);
-        u32 v1026, v1027, v1028, v1029;
-        ldmatrix_trans<21824>(v1026, v1027, v1028, v1029, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v1014, v1015, v1016, v1017, v1026, v1027, out4_0, out4_1, out4_2,
-            out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v1014, v1015, v1016, v1017, v1028, v1029, out5_0, out5_1, out5_2,
-            out5_3);
-        u32 v1030, v1031, v1032, v1033;
-        ldmatrix_trans<21856>(v1030, v1031, v1032, v1033, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v1014, v1015, v1016, v1017, v1030, v1031, out6_0, out6_1, out6_2,
-            out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v1014, v1015, v1016, v1017, v1032, v1033, out7_0, out7_1, out7_2,
-            out7_3);
-        u32 v1034, v1035, v1036, v1037;
-        ldmatrix_trans<21888>(v1034, v1035, v1036, v1037, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v1014, v1015, v1016, v1017, v1034, v1035, out8_0, out8_1, out8_2,
-            out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v1014, v1015, v1016, v1017, v1036, v1037, out9_0, out9_1, out9_2,
-            out9_3);
-        u32 v1038, v1039, v1040, v1041;
-        ldmatrix_trans<21920>(v1038, v1039, v1040, v1041, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v1014, v1015, v1016, v1017, v1038, v1039, out10_0, out10_1,
-            out10_2, out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v1014, v1015, v1016, v1017, v1040, v1041, out11_0, out11_1,
-            out11_2, out11_3);
-        u32 v1042, v1043, v1044, v1045;
-        ldmatrix_trans<21952>(v1042, v1043, v1044, v1045, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v1014, v1015, v1016, v1017, v1042, v1043, out12_0, out12_1,
-            out12_2, out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v1014, v1015, v1016, v1017, v1044, v1045, out13_0, out13_1,
-            out13_2, out13_3);
-        u32 v1046, v1047, v1048, v1049;
-        ldmatrix_trans<21984>(v1046, v1047, v1048, v1049, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v1014, v1015, v1016, v1017, v1046, v1047, out14_0, out14_1,
-            out14_2, out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v1014, v1015, v1016, v1017, v1048, v1049, out15_0, out15_1,
-            out15_2, out15_3);
-        const u32 v1050 = pack_f16(weight_9, weight_10);
-        const u32 v1051 = pack_f16(weight_25, weight_26);
-        const u32 v1052 = pack_f16(weight_11, weight_12);
-        const u32 v1053 = pack_f16(weight_27, weight_28);
-        u32 v1054, v1055, v1056, v1057;
-        ldmatrix_trans<26112>(v1054, v1055, v1056, v1057, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v1050, v1051, v1052, v1053, v1054, v1055, out0_0, out0_1, out0_2,
-            out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v1050, v1051, v1052, v1053, v1056, v1057, out1_0, out1_1, out1_2,
-            out1_3);
-        u32 v1058, v1059, v1060, v1061;
-        ldmatrix_trans<26144>(v1058, v1059, v1060, v1061, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v1050, v1051, v1052, v1053, v1058, v1059, out2_0, out2_1, out2_2,
-            out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v1050, v1051, v1052, v1053, v1060, v1061, out3_0, out3_1, out3_2,
-            out3_3);
-        u32 v1062, v1063, v1064, v1065;
-        ldmatrix_trans<26176>(v1062, v1063, v1064, v1065, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v1050, v1051, v1052, v1053, v1062, v1063, out4_0, out4_1, out4_2,
-            out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v1050, v1051, v1052, v1053, v1064, v1065, out5_0, out5_1, out5_2,
-            out5_3);
-        u32 v1066, v1067, v1068, v1069;
-        ldmatrix_trans<26208>(v1066, v1067, v1068, v1069, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v1050, v1051, v1052, v1053, v1066, v1067, out6_0, out6_1, out6_2,
-            out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v1050, v1051, v1052, v1053, v1068, v1069, out7_0, out7_1, out7_2,
-            out7_3);
-        u32 v1070, v1071, v1072, v1073;
-        ldmatrix_trans<26240>(v1070, v1071, v1072, v1073, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v1050, v1051, v1052, v1053, v1070, v1071, out8_0, out8_1, out8_2,
-            out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v1050, v1051, v1052, v1053, v1072, v1073, out9_0, out9_1, out9_2,
-            out9_3);
-        u32 v1074, v1075, v1076, v1077;
-        ldmatrix_trans<26272>(v1074, v1075, v1076, v1077, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v1050, v1051, v1052, v1053, v1074, v1075, out10_0, out10_1,
-            out10_2, out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v1050, v1051, v1052, v1053, v1076, v1077, out11_0, out11_1,
-            out11_2, out11_3);
-        u32 v1078, v1079, v1080, v1081;
-        ldmatrix_trans<26304>(v1078, v1079, v1080, v1081, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v1050, v1051, v1052, v1053, v1078, v1079, out12_0, out12_1,
-            out12_2, out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v1050, v1051, v1052, v1053, v1080, v1081, out13_0, out13_1,
-            out13_2, out13_3);
-        u32 v1082, v1083, v1084, v1085;
-        ldmatrix_trans<26336>(v1082, v1083, v1084, v1085, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v1050, v1051, v1052, v1053, v1082, v1083, out14_0, out14_1,
-            out14_2, out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v1050, v1051, v1052, v1053, v1084, v1085, out15_0, out15_1,
-            out15_2, out15_3);
-        const u32 v1086 = pack_f16(weight_13, weight_14);
-        const u32 v1087 = pack_f16(weight_29, weight_30);
-        const u32 v1088 = pack_f16(weight_15, weight_16);
-        const u32 v1089 = pack_f16(weight_31, weight_32);
-        u32 v1090, v1091, v1092, v1093;
-        ldmatrix_trans<30464>(v1090, v1091, v1092, v1093, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v1086, v1087, v1088, v1089, v1090, v1091, out0_0, out0_1, out0_2,
-            out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v1086, v1087, v1088, v1089, v1092, v1093, out1_0, out1_1, out1_2,
-            out1_3);
-        u32 v1094, v1095, v1096, v1097;
-        ldmatrix_trans<30496>(v1094, v1095, v1096, v1097, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v1086, v1087, v1088, v1089, v1094, v1095, out2_0, out2_1, out2_2,
-            out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v1086, v1087, v1088, v1089, v1096, v1097, out3_0, out3_1, out3_2,
-            out3_3);
-        u32 v1098, v1099, v1100, v1101;
-        ldmatrix_trans<30528>(v1098, v1099, v1100, v1101, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v1086, v1087, v1088, v1089, v1098, v1099, out4_0, out4_1, out4_2,
-            out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v1086, v1087, v1088, v1089, v1100, v1101, out5_0, out5_1, out5_2,
-            out5_3);
-        u32 v1102, v1103, v1104, v1105;
-        ldmatrix_trans<30560>(v1102, v1103, v1104, v1105, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v1086, v1087, v1088, v1089, v1102, v1103, out6_0, out6_1, out6_2,
-            out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v1086, v1087, v1088, v1089, v1104, v1105, out7_0, out7_1, out7_2,
-            out7_3);
-        u32 v1106, v1107, v1108, v1109;
-        ldmatrix_trans<30592>(v1106, v1107, v1108, v1109, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v1086, v1087, v1088, v1089, v1106, v1107, out8_0, out8_1, out8_2,
-            out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v1086, v1087, v1088, v1089, v1108, v1109, out9_0, out9_1, out9_2,
-            out9_3);
-        u32 v1110, v1111, v1112, v1113;
-        ldmatrix_trans<30624>(v1110, v1111, v1112, v1113, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v1086, v1087, v1088, v1089, v1110, v1111, out10_0, out10_1,
-            out10_2, out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v1086, v1087, v1088, v1089, v1112, v1113, out11_0, out11_1,
-            out11_2, out11_3);
-        u32 v1114, v1115, v1116, v1117;
-        ldmatrix_trans<30656>(v1114, v1115, v1116, v1117, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v1086, v1087, v1088, v1089, v1114, v1115, out12_0, out12_1,
-            out12_2, out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v1086, v1087, v1088, v1089, v1116, v1117, out13_0, out13_1,
-            out13_2, out13_3);
-        u32 v1118, v1119, v1120, v1121;
-        ldmatrix_trans<30688>(v1118, v1119, v1120, v1121, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v1086, v1087, v1088, v1089, v1118, v1119, out14_0, out14_1,
-            out14_2, out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v1086, v1087, v1088, v1089, v1120, v1121, out15_0, out15_1,
-            out15_2, out15_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
-      }
-    }
 
     // Leave the partial results.
-    const u32 v1122 = shfl_xor(as_int(sum0), 1);
-    const float v1123 = sum0 + as_float(v1122);
-    const u32 v1124 = shfl_xor(as_int(v1123), 2);
-    const float v1125 = v1123 + as_float(v1124);
-    if (int(start) <= int(position0) && int(position0) < int(end)) {
-      const u32 result = (first_slot + v7 * row_slots) * v8 + head;
-      char* v1126 = partials + u64(result) * 512 + u64(t) * 8;
-      store2(v1126, as_int(out0_0), as_int(out0_1));
-      store2<32>(v1126, as_int(out1_0), as_int(out1_1));
-      store2<64>(v1126, as_int(out2_0), as_int(out2_1));
-      store2<96>(v1126, as_int(out3_0), as_int(out3_1));
-      store2<128>(v1126, as_int(out4_0), as_int(out4_1));
-      store2<160>(v1126, as_int(out5_0), as_int(out5_1));
-      store2<192>(v1126, as_int(out6_0), as_int(out6_1));
-      store2<224>(v1126, as_int(out7_0), as_int(out7_1));
-      store2<256>(v1126, as_int(out8_0), as_int(out8_1));
-      store2<288>(v1126, as_int(out9_0), as_int(out9_1));
-      store2<320>(v1126, as_int(out10_0), as_int(out10_1));
-      store2<352>(v1126, as_int(out11_0), as_int(out11_1));
-      store2<384>(v1126, as_int(out12_0), as_int(out12_1));
-      store2<416>(v1126, as_int(out13_0), as_int(out13_1));
-      store2<448>(v1126, as_int(out14_0), as_int(out14_1));
-      store2<480>(v1126, as_int(out15_0), as_int(out15_1));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum0), as_int(v1125));
-      }
-    }
-    const u32 v1127 = shfl_xor(as_int(sum1), 1);
-    const float v1128 = sum1 + as_float(v1127);
-    const u32 v1129 = shfl_xor(as_int(v1128), 2);
-    const float v1130 = v1128 + as_float(v1129);
-    if (int(start) <= int(position1) && int(position1) < int(end)) {
-      const u32 result = (first_slot + v10 * row_slots) * v8 + head;
-      char* v1131 = partials + u64(result) * 512 + u64(t) * 8;
-      store2(v1131, as_int(out0_2), as_int(out0_3));
-      store2<32>(v1131, as_int(out1_2), as_int(out1_3));
-      store2<64>(v1131, as_int(out2_2), as_int(out2_3));
-      store2<96>(v1131, as_int(out3_2), as_int(out3_3));
-      store2<128>(v1131, as_int(out4_2), as_int(out4_3));
-      store2<160>(v1131, as_int(out5_2), as_int(out5_3));
-      store2<192>(v1131, as_int(out6_2), as_int(out6_3));
-      store2<224>(v1131, as_int(out7_2), as_int(out7_3));
-      store2<256>(v1131, as_int(out8_2), as_int(out8_3));
-      store2<288>(v1131, as_int(out9_2), as_int(out9_3));
-      store2<320>(v1131, as_int(out10_2), as_int(out10_3));
-      store2<352>(v1131, as_int(out11_2), as_int(out11_3));
-      store2<384>(v1131, as_int(out12_2), as_int(out12_3));
-      store2<416>(v1131, as_int(out13_2), as_int(out13_3));
-      store2<448>(v1131, as_int(out14_2), as_int(out14_3));
-      store2<480>(v1131, as_int(out15_2), as_int(out15_3));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum1), as_int(v1130));
+    #pragma unroll 1
+    for (u32 row = 0; int(row) < 2; ++row) {
+      const bool v555 = row == 0;
+      const float v556 = v555 ? reference0 : reference1;
+      const float v557 = v555 ? sum0 : sum1;
+      const u32 v558 = shfl_xor(as_int(v557), 1);
+      const float v559 = v557 + as_float(v558);
+      const u32 v560 = shfl_xor(as_int(v559), 2);
+      const float total = v559 + as_float(v560);
+      const float v561 = v555 ? out0_0 : out0_2;
+      const float v562 = v555 ? out0_1 : out0_3;
+      const float v563 = v555 ? out1_0 : out1_2;
+      const float v564 = v555 ? out1_1 : out1_3;
+      const float v565 = v555 ? out2_0 : out2_2;
+      const float v566 = v555 ? out2_1 : out2_3;
+      const float v567 = v555 ? out3_0 : out3_2;
+      const float v568 = v555 ? out3_1 : out3_3;
+      const float v569 = v555 ? out4_0 : out4_2;
+      const float v570 = v555 ? out4_1 : out4_3;
+      const float v571 = v555 ? out5_0 : out5_2;
+      const float v572 = v555 ? out5_1 : out5_3;
+      const float v573 = v555 ? out6_0 : out6_2;
+      const float v574 = v555 ? out6_1 : out6_3;
+      const float v575 = v555 ? out7_0 : out7_2;
+      const float v576 = v555 ? out7_1 : out7_3;
+      const float v577 = v555 ? out8_0 : out8_2;
+      const float v578 = v555 ? out8_1 : out8_3;
+      const float v579 = v555 ? out9_0 : out9_2;
+      const float v580 = v555 ? out9_1 : out9_3;
+      const float v581 = v555 ? out10_0 : out10_2;
+      const float v582 = v555 ? out10_1 : out10_3;
+      const float v583 = v555 ? out11_0 : out11_2;
+      const float v584 = v555 ? out11_1 : out11_3;
+      const float v585 = v555 ? out12_0 : out12_2;
+      const float v586 = v555 ? out12_1 : out12_3;
+      const float v587 = v555 ? out13_0 : out13_2;
+      const float v588 = v555 ? out13_1 : out13_3;
+      const float v589 = v555 ? out14_0 : out14_2;
+      const float v590 = v555 ? out14_1 : out14_3;
+      const float v591 = v555 ? out15_0 : out15_2;
+      const float v592 = v555 ? out15_1 : out15_3;
+      const u32 position = position0 + row * 8;
+      if (int(start) <= int(position) && int(position) < int(end)) {
+        const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
+        char* v593 = partials + u64(result) * 512 + u64(t) * 8;
+        store2(v593, as_int(v561), as_int(v562));
+        store2<32>(v593, as_int(v563), as_int(v564));
+        store2<64>(v593, as_int(v565), as_int(v566));
+        store2<96>(v593, as_int(v567), as_int(v568));
+        store2<128>(v593, as_int(v569), as_int(v570));
+        store2<160>(v593, as_int(v571), as_int(v572));
+        store2<192>(v593, as_int(v573), as_int(v574));
+        store2<224>(v593, as_int(v575), as_int(v576));
+        store2<256>(v593, as_int(v577), as_int(v578));
+        store2<288>(v593, as_int(v579), as_int(v580));
+        store2<320>(v593, as_int(v581), as_int(v582));
+        store2<352>(v593, as_int(v583), as_int(v584));
+        store2<384>(v593, as_int(v585), as_int(v586));
+        store2<416>(v593, as_int(v587), as_int(v588));
+        store2<448>(v593, as_int(v589), as_int(v590));
+        store2<480>(v593, as_int(v591), as_int(v592));
+        if (t == 0) {
+          store2(stats + u64(result) * 8, as_int(v556), as_int(total));
+        }
       }
     }
   }

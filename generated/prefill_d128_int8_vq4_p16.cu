@@ -13,6 +13,12 @@ KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
 KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
 
+KERF_OP u32 funnel_shr(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("shf.r.clamp.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
+}
+
 KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
@@ -43,9 +49,11 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP u32 pack_bf16(float x0, float x1) {
+KERF_OP u32 finite_f16(u32 x0) {
   u32 d0;
-  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
   return d0;
 }
 
@@ -73,17 +81,11 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP bool any_lane(bool p) { return __any_sync(0xffffffffu, p); }
+
 KERF_OP void mma_f16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
     float x6, float x7, float x8, float x9) {
   asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
-      : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
-      : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
-}
-
-KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
-    float x6, float x7, float x8, float x9) {
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
       : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
       : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
@@ -111,12 +113,6 @@ template <int Imm = 0>
 KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
 template <int Imm = 0>
-KERF_OP void load2(u32& x, u32& y, char* address) {
-  const uint2 v = *(uint2*)(address + Imm);
-  x = v.x, y = v.y;
-}
-
-template <int Imm = 0>
 KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
   const uint4 v = *(uint4*)(address + Imm);
   x = v.x, y = v.y, z = v.z, w = v.w;
@@ -138,136 +134,52 @@ KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
   *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
 }
 
-template <int Imm = 0>
-KERF_OP u32 stream1(char* x0) {
-  u32 d0;
-  asm volatile("ld.global.cs.b32 %0, [%1+%2];" : "=r"(d0) : "l"(x0), "n"(Imm) : "memory");
-  return d0;
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-template <int Imm = 0>
-KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
-  asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
-      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
-      : "l"(x0), "n"(Imm)
-      : "memory");
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-static __device__ const __align__(16) u32 codebooks_table[1024] = {
-  0xbc8fc056, 0xbc8fc056, 0x00000000, 0x00000000, 0xbf80c04e, 0xbf80c04e, 0x00000000, 0x00000000, 0x3f5ec046,
-  0x3f5ec046, 0x00000000, 0x00000000, 0x3fe9c037, 0x3fe9c037, 0x00000000, 0x00000000, 0xbfebc02f, 0xbfebc02f,
-  0x00000000, 0x00000000, 0xbee7c02e, 0xbee7c02e, 0x00000000, 0x00000000, 0x3e36c02c, 0x3e36c02c, 0x00000000,
-  0x00000000, 0xbf87c022, 0xbf87c022, 0x00000000, 0x00000000, 0x3f2bc01e, 0x3f2bc01e, 0x00000000, 0x00000000,
-  0x3fa3c01c, 0x3fa3c01c, 0x00000000, 0x00000000, 0xbe36c013, 0xbe36c013, 0x00000000, 0x00000000, 0xbf2ac00e,
-  0xbf2ac00e, 0x00000000, 0x00000000, 0x3e8bc00d, 0x3e8bc00d, 0x00000000, 0x00000000, 0xbfbdc00c, 0xbfbdc00c,
-  0x00000000, 0x00000000, 0x4022c00a, 0x4022c00a, 0x00000000, 0x00000000, 0xc023c009, 0xc023c009, 0x00000000,
-  0x00000000, 0x3f74c006, 0x3f74c006, 0x00000000, 0x00000000, 0x3fe5c005, 0x3fe5c005, 0x00000000, 0x00000000,
-  0xbf88bffe, 0xbf88bffe, 0x00000000, 0x00000000, 0x3f1abffb, 0x3f1abffb, 0x00000000, 0x00000000, 0xbed0bff8,
-  0xbed0bff8, 0x00000000, 0x00000000, 0xbc1cbff7, 0xbc1cbff7, 0x00000000, 0x00000000, 0xbff6bff3, 0xbff6bff3,
-  0x00000000, 0x00000000, 0x3fa9bff1, 0x3fa9bff1, 0x00000000, 0x00000000, 0xbf3fbfe4, 0xbf3fbfe4, 0x00000000,
-  0x00000000, 0x3e9cbfe3, 0x3e9cbfe3, 0x00000000, 0x00000000, 0xbfb7bfdc, 0xbfb7bfdc, 0x00000000, 0x00000000,
-  0x3f6ebfdb, 0x3f6ebfdb, 0x00000000, 0x00000000, 0xbe60bfd7, 0xbe60bfd7, 0x00000000, 0x00000000, 0x3f19bfcc,
-  0x3f19bfcc, 0x00000000, 0x00000000, 0x400abfcb, 0x400abfcb, 0x00000000, 0x00000000, 0xbf88bfca, 0xbf88bfca,
-  0x00000000, 0x00000000, 0x3d4fbfc9, 0x3d4fbfc9, 0x00000000, 0x00000000, 0x3fd0bfc9, 0x3fd0bfc9, 0x00000000,
-  0x00000000, 0xbefdbfc8, 0xbefdbfc8, 0x00000000, 0x00000000, 0x3f9cbfbd, 0x3f9cbfbd, 0x00000000, 0x00000000,
-  0xc013bfb8, 0xc013bfb8, 0x00000000, 0x00000000, 0x3ea0bfb8, 0x3ea0bfb8, 0x00000000, 0x00000000, 0xbfe3bfb7,
-  0xbfe3bfb7, 0x00000000, 0x00000000, 0xbf43bfb4, 0xbf43bfb4, 0x00000000, 0x00000000, 0xbe65bfb2, 0xbe65bfb2,
-  0x00000000, 0x00000000, 0x3f5ebfb0, 0x3f5ebfb0, 0x00000000, 0x00000000, 0xc044bfae, 0xc044bfae, 0x00000000,
-  0x00000000, 0x403abfad, 0x403abfad, 0x00000000, 0x00000000, 0xbfaebfab, 0xbfaebfab, 0x00000000, 0x00000000,
-  0x3f10bfa4, 0x3f10bfa4, 0x00000000, 0x00000000, 0x3d14bfa3, 0x3d14bfa3, 0x00000000, 0x00000000, 0xbef7bfa0,
-  0xbef7bfa0, 0x00000000, 0x00000000, 0xbf82bf9d, 0xbf82bf9d, 0x00000000, 0x00000000, 0x3feabf9b, 0x3feabf9b,
-  0x00000000, 0x00000000, 0x3fb8bf98, 0x3fb8bf98, 0x00000000, 0x00000000, 0x3e8fbf93, 0x3e8fbf93, 0x00000000,
-  0x00000000, 0x3f8cbf92, 0x3f8cbf92, 0x00000000, 0x00000000, 0xbe63bf8f, 0xbe63bf8f, 0x00000000, 0x00000000,
-  0xbf39bf8c, 0xbf39bf8c, 0x00000000, 0x00000000, 0x3f4bbf8b, 0x3f4bbf8b, 0x00000000, 0x00000000, 0x4014bf89,
-  0x4014bf89, 0x00000000, 0x00000000, 0xbfcfbf88, 0xbfcfbf88, 0x00000000, 0x00000000, 0xc000bf85, 0xc000bf85,
-  0x00000000, 0x00000000, 0xbf9fbf82, 0xbf9fbf82, 0x00000000, 0x00000000, 0x3f02bf82, 0x3f02bf82, 0x00000000,
-  0x00000000, 0x3ca9bf81, 0x3ca9bf81, 0x00000000, 0x00000000, 0xbeeabf79, 0xbeeabf79, 0x00000000, 0x00000000,
-  0xbf72bf6c, 0xbf72bf6c, 0x00000000, 0x00000000, 0xc024bf68, 0xc024bf68, 0x00000000, 0x00000000, 0x3e7abf63,
-  0x3e7abf63, 0x00000000, 0x00000000, 0x3fcbbf5f, 0x3fcbbf5f, 0x00000000, 0x00000000, 0x3fa2bf5e, 0x3fa2bf5e,
-  0x00000000, 0x00000000, 0xbe53bf5b, 0xbe53bf5b, 0x00000000, 0x00000000, 0x3f7abf5a, 0x3f7abf5a, 0x00000000,
-  0x00000000, 0x3ff8bf59, 0x3ff8bf59, 0x00000000, 0x00000000, 0x3f34bf52, 0x3f34bf52, 0x00000000, 0x00000000,
-  0xbf2dbf50, 0xbf2dbf50, 0x00000000, 0x00000000, 0xbfbabf4b, 0xbfbabf4b, 0x00000000, 0x00000000, 0x3ee7bf47,
-  0x3ee7bf47, 0x00000000, 0x00000000, 0x3d03bf3f, 0x3d03bf3f, 0x00000000, 0x00000000, 0xbf94bf39, 0xbf94bf39,
-  0x00000000, 0x00000000, 0xbedbbf36, 0xbedbbf36, 0x00000000, 0x00000000, 0xbfe1bf2c, 0xbfe1bf2c, 0x00000000,
-  0x00000000, 0xc00abf2a, 0xc00abf2a, 0x00000000, 0x00000000, 0x4028bf25, 0x4028bf25, 0x00000000, 0x00000000,
-  0xbf62bf23, 0xbf62bf23, 0x00000000, 0x00000000, 0x3e8bbf20, 0x3e8bbf20, 0x00000000, 0x00000000, 0xbe49bf1c,
-  0xbe49bf1c, 0x00000000, 0x00000000, 0x3f57bf18, 0x3f57bf18, 0x00000000, 0x00000000, 0x3f8fbf18, 0x3f8fbf18,
-  0x00000000, 0x00000000, 0x3f13bf16, 0x3f13bf16, 0x00000000, 0x00000000, 0x3fb5bf14, 0x3fb5bf14, 0x00000000,
-  0x00000000, 0xbf21bf0c, 0xbf21bf0c, 0x00000000, 0x00000000, 0x3fdfbf0a, 0x3fdfbf0a, 0x00000000, 0x00000000,
-  0x400abf0a, 0x400abf0a, 0x00000000, 0x00000000, 0xbfb3bf05, 0xbfb3bf05, 0x00000000, 0x00000000, 0x4057bf04,
-  0x4057bf04, 0x00000000, 0x00000000, 0x3ca8bf03, 0x3ca8bf03, 0x00000000, 0x00000000, 0xbec9bee9, 0xbec9bee9,
-  0x00000000, 0x00000000, 0xc04ebee8, 0xc04ebee8, 0x00000000, 0x00000000, 0xbf8cbee7, 0xbf8cbee7, 0x00000000,
-  0x00000000, 0x3e5bbed2, 0x3e5bbed2, 0x00000000, 0x00000000, 0x3edfbed0, 0x3edfbed0, 0x00000000, 0x00000000,
-  0xbf52bec1, 0xbf52bec1, 0x00000000, 0x00000000, 0x3f31bebf, 0x3f31bebf, 0x00000000, 0x00000000, 0xbe2dbeb9,
-  0xbe2dbeb9, 0x00000000, 0x00000000, 0xc021beb7, 0xc021beb7, 0x00000000, 0x00000000, 0x3f74beb5, 0x3f74beb5,
-  0x00000000, 0x00000000, 0xbfd3beac, 0xbfd3beac, 0x00000000, 0x00000000, 0xc000bea9, 0xc000bea9, 0x00000000,
-  0x00000000, 0x3f9dbea8, 0x3f9dbea8, 0x00000000, 0x00000000, 0xbf14be95, 0xbf14be95, 0x00000000, 0x00000000,
-  0x3fc5be8e, 0x3fc5be8e, 0x00000000, 0x00000000, 0x3d39be88, 0x3d39be88, 0x00000000, 0x00000000, 0xbfa7be86,
-  0xbfa7be86, 0x00000000, 0x00000000, 0x3ff2be5e, 0x3ff2be5e, 0x00000000, 0x00000000, 0xbeb2be51, 0xbeb2be51,
-  0x00000000, 0x00000000, 0x3e93be4f, 0x3e93be4f, 0x00000000, 0x00000000, 0xbf81be4d, 0xbf81be4d, 0x00000000,
-  0x00000000, 0x3f07be38, 0x3f07be38, 0x00000000, 0x00000000, 0x4013be1a, 0x4013be1a, 0x00000000, 0x00000000,
-  0x3f48be12, 0x3f48be12, 0x00000000, 0x00000000, 0xbf42bdf8, 0xbf42bdf8, 0x00000000, 0x00000000, 0xbdffbded,
-  0xbdffbded, 0x00000000, 0x00000000, 0x3f86bdd9, 0x3f86bdd9, 0x00000000, 0x00000000, 0x4031bdaf, 0x4031bdaf,
-  0x00000000, 0x00000000, 0x3faabd70, 0x3faabd70, 0x00000000, 0x00000000, 0xbfc2bd64, 0xbfc2bd64, 0x00000000,
-  0x00000000, 0x3de4bd39, 0x3de4bd39, 0x00000000, 0x00000000, 0xbf05bd1e, 0xbf05bd1e, 0x00000000, 0x00000000,
-  0xbf9abc8a, 0xbf9abc8a, 0x00000000, 0x00000000, 0xbfebbbf5, 0xbfebbbf5, 0x00000000, 0x00000000, 0xc00f3be2,
-  0xc00f3be2, 0x00000000, 0x00000000, 0x3eb73c19, 0x3eb73c19, 0x00000000, 0x00000000, 0x3fd43cea, 0x3fd43cea,
-  0x00000000, 0x00000000, 0xbe963d2d, 0xbe963d2d, 0x00000000, 0x00000000, 0x3f1b3d42, 0x3f1b3d42, 0x00000000,
-  0x00000000, 0xbf703d67, 0xbf703d67, 0x00000000, 0x00000000, 0x3f5c3dc3, 0x3f5c3dc3, 0x00000000, 0x00000000,
-  0xbd7d3ded, 0xbd7d3ded, 0x00000000, 0x00000000, 0xc0323e05, 0xc0323e05, 0x00000000, 0x00000000, 0xbf333e08,
-  0xbf333e08, 0x00000000, 0x00000000, 0x3f903e19, 0x3f903e19, 0x00000000, 0x00000000, 0x40013e1c, 0x40013e1c,
-  0x00000000, 0x00000000, 0x3e343e32, 0x3e343e32, 0x00000000, 0x00000000, 0xbfb13e39, 0xbfb13e39, 0x00000000,
-  0x00000000, 0xbeed3e56, 0xbeed3e56, 0x00000000, 0x00000000, 0x3fb53e5d, 0x3fb53e5d, 0x00000000, 0x00000000,
-  0x3ed83e69, 0x3ed83e69, 0x00000000, 0x00000000, 0xbf913e7e, 0xbf913e7e, 0x00000000, 0x00000000, 0xbfd43e8f,
-  0xbfd43e8f, 0x00000000, 0x00000000, 0x3f2c3e8f, 0x3f2c3e8f, 0x00000000, 0x00000000, 0xbe6d3e91, 0xbe6d3e91,
-  0x00000000, 0x00000000, 0xbf623ea0, 0xbf623ea0, 0x00000000, 0x00000000, 0x401c3ea7, 0x401c3ea7, 0x00000000,
-  0x00000000, 0x3a8b3eb1, 0x3a8b3eb1, 0x00000000, 0x00000000, 0x3f6d3eb1, 0x3f6d3eb1, 0x00000000, 0x00000000,
-  0xbffc3eb7, 0xbffc3eb7, 0x00000000, 0x00000000, 0x3fde3eba, 0x3fde3eba, 0x00000000, 0x00000000, 0xbf243ec4,
-  0xbf243ec4, 0x00000000, 0x00000000, 0x3e743eca, 0x3e743eca, 0x00000000, 0x00000000, 0xc0193ecf, 0xc0193ecf,
-  0x00000000, 0x00000000, 0x3f983ed7, 0x3f983ed7, 0x00000000, 0x00000000, 0x3efa3ee8, 0x3efa3ee8, 0x00000000,
-  0x00000000, 0xbfb33ee9, 0xbfb33ee9, 0x00000000, 0x00000000, 0xbece3ee9, 0xbece3ee9, 0x00000000, 0x00000000,
-  0x404a3eea, 0x404a3eea, 0x00000000, 0x00000000, 0xbf8e3f00, 0xbf8e3f00, 0x00000000, 0x00000000, 0x3fbb3f00,
-  0x3fbb3f00, 0x00000000, 0x00000000, 0xbe2f3f06, 0xbe2f3f06, 0x00000000, 0x00000000, 0x3f3e3f07, 0x3f3e3f07,
-  0x00000000, 0x00000000, 0xbf563f10, 0xbf563f10, 0x00000000, 0x00000000, 0x40033f13, 0x40033f13, 0x00000000,
-  0x00000000, 0x3d7a3f15, 0x3d7a3f15, 0x00000000, 0x00000000, 0xc0573f1d, 0xc0573f1d, 0x00000000, 0x00000000,
-  0x3e993f1e, 0x3e993f1e, 0x00000000, 0x00000000, 0x3f7f3f1e, 0x3f7f3f1e, 0x00000000, 0x00000000, 0xbf143f22,
-  0xbf143f22, 0x00000000, 0x00000000, 0xbfd93f24, 0xbfd93f24, 0x00000000, 0x00000000, 0x3f0d3f31, 0x3f0d3f31,
-  0x00000000, 0x00000000, 0xbeb03f36, 0xbeb03f36, 0x00000000, 0x00000000, 0x3fa43f36, 0x3fa43f36, 0x00000000,
-  0x00000000, 0xbfad3f3b, 0xbfad3f3b, 0x00000000, 0x00000000, 0xc0083f3c, 0xc0083f3c, 0x00000000, 0x00000000,
-  0x3fd53f3d, 0x3fd53f3d, 0x00000000, 0x00000000, 0xbf863f40, 0xbf863f40, 0x00000000, 0x00000000, 0xbddd3f47,
-  0xbddd3f47, 0x00000000, 0x00000000, 0x3f4a3f4c, 0x3f4a3f4c, 0x00000000, 0x00000000, 0xbf433f50, 0xbf433f50,
-  0x00000000, 0x00000000, 0x40203f52, 0x40203f52, 0x00000000, 0x00000000, 0x3e013f54, 0x3e013f54, 0x00000000,
-  0x00000000, 0xc02a3f59, 0xc02a3f59, 0x00000000, 0x00000000, 0x3eb73f59, 0x3eb73f59, 0x00000000, 0x00000000,
-  0xbf043f68, 0xbf043f68, 0x00000000, 0x00000000, 0x3f863f68, 0x3f863f68, 0x00000000, 0x00000000, 0x3f103f77,
-  0x3f103f77, 0x00000000, 0x00000000, 0xbe8a3f7c, 0xbe8a3f7c, 0x00000000, 0x00000000, 0x40023f7c, 0x40023f7c,
-  0x00000000, 0x00000000, 0xbfef3f7d, 0xbfef3f7d, 0x00000000, 0x00000000, 0xbf733f7e, 0xbf733f7e, 0x00000000,
-  0x00000000, 0x3fad3f7e, 0x3fad3f7e, 0x00000000, 0x00000000, 0xbfc53f80, 0xbfc53f80, 0x00000000, 0x00000000,
-  0xbf9d3f82, 0xbf9d3f82, 0x00000000, 0x00000000, 0xbc593f85, 0xbc593f85, 0x00000000, 0x00000000, 0x3e893f8a,
-  0x3e893f8a, 0x00000000, 0x00000000, 0x3fd53f8a, 0x3fd53f8a, 0x00000000, 0x00000000, 0x3f513f8b, 0x3f513f8b,
-  0x00000000, 0x00000000, 0xbf383f8d, 0xbf383f8d, 0x00000000, 0x00000000, 0xbef23f99, 0xbef23f99, 0x00000000,
-  0x00000000, 0x3f8b3f9c, 0x3f8b3f9c, 0x00000000, 0x00000000, 0x3f0d3f9d, 0x3f0d3f9d, 0x00000000, 0x00000000,
-  0xc0103fa0, 0xc0103fa0, 0x00000000, 0x00000000, 0xbf823fa2, 0xbf823fa2, 0x00000000, 0x00000000, 0xbe5b3fa2,
-  0xbe5b3fa2, 0x00000000, 0x00000000, 0x40433fa2, 0x40433fa2, 0x00000000, 0x00000000, 0x3d533fa7, 0x3d533fa7,
-  0x00000000, 0x00000000, 0xbfad3faa, 0xbfad3faa, 0x00000000, 0x00000000, 0x3e9f3fac, 0x3e9f3fac, 0x00000000,
-  0x00000000, 0x3fb33fac, 0x3fb33fac, 0x00000000, 0x00000000, 0xbfe03faf, 0xbfe03faf, 0x00000000, 0x00000000,
-  0x40153fb2, 0x40153fb2, 0x00000000, 0x00000000, 0xbf3c3fb3, 0xbf3c3fb3, 0x00000000, 0x00000000, 0x3f4e3fb3,
-  0x3f4e3fb3, 0x00000000, 0x00000000, 0x3fe93fb7, 0x3fe93fb7, 0x00000000, 0x00000000, 0xbee23fbf, 0xbee23fbf,
-  0x00000000, 0x00000000, 0x3f043fc6, 0x3f043fc6, 0x00000000, 0x00000000, 0xbe0a3fc8, 0xbe0a3fc8, 0x00000000,
-  0x00000000, 0x3f8c3fc9, 0x3f8c3fc9, 0x00000000, 0x00000000, 0xc0363fca, 0xc0363fca, 0x00000000, 0x00000000,
-  0xbf893fcb, 0xbf893fcb, 0x00000000, 0x00000000, 0x3e383fcd, 0x3e383fcd, 0x00000000, 0x00000000, 0xbfbd3fdb,
-  0xbfbd3fdb, 0x00000000, 0x00000000, 0xbf3a3fdd, 0xbf3a3fdd, 0x00000000, 0x00000000, 0x3fbc3fdd, 0x3fbc3fdd,
-  0x00000000, 0x00000000, 0xc0023fe1, 0xc0023fe1, 0x00000000, 0x00000000, 0x3f423fe1, 0x3f423fe1, 0x00000000,
-  0x00000000, 0xbebd3fea, 0xbebd3fea, 0x00000000, 0x00000000, 0x3ec63ff0, 0x3ec63ff0, 0x00000000, 0x00000000,
-  0x3a863ff2, 0x3a863ff2, 0x00000000, 0x00000000, 0x3ffc3ff4, 0x3ffc3ff4, 0x00000000, 0x00000000, 0xbf8d3ffd,
-  0xbf8d3ffd, 0x00000000, 0x00000000, 0x3f8a3ffd, 0x3f8a3ffd, 0x00000000, 0x00000000, 0x40284005, 0x40284005,
-  0x00000000, 0x00000000, 0xbf2d4007, 0xbf2d4007, 0x00000000, 0x00000000, 0x3f29400b, 0x3f29400b, 0x00000000,
-  0x00000000, 0xbfcd400c, 0xbfcd400c, 0x00000000, 0x00000000, 0x3fc0400c, 0x3fc0400c, 0x00000000, 0x00000000,
-  0xbe72400d, 0xbe72400d, 0x00000000, 0x00000000, 0x3e56400f, 0x3e56400f, 0x00000000, 0x00000000, 0xc0164017,
-  0xc0164017, 0x00000000, 0x00000000, 0xbf89401e, 0xbf89401e, 0x00000000, 0x00000000, 0x3f88401f, 0x3f88401f,
-  0x00000000, 0x00000000, 0xbf0f4023, 0xbf0f4023, 0x00000000, 0x00000000, 0x3f03402a, 0x3f03402a, 0x00000000,
-  0x00000000, 0xbd70402b, 0xbd70402b, 0x00000000, 0x00000000, 0x3ff1402d, 0x3ff1402d, 0x00000000, 0x00000000,
-  0xbfcc403b, 0xbfcc403b, 0x00000000, 0x00000000, 0x3f89404a, 0x3f89404a, 0x00000000, 0x00000000, 0xbf36404b,
-  0xbf36404b, 0x00000000, 0x00000000, 0x3e274054, 0x3e274054, 0x00000000, 0x00000000,
+static __device__ const __align__(16) u32 codebooks_table[256] = {
+  0xa478c2b0, 0xbc00c270, 0x3af0c230, 0x3f48c1b8, 0xbf58c178, 0xb738c170, 0x31b0c160, 0xbc38c110, 0x3958c0f0,
+  0x3d18c0e0, 0xb1b0c098, 0xb950c070, 0x3458c068, 0xbde8c060, 0x4110c050, 0xc118c048, 0x3ba0c030, 0x3f28c028,
+  0xbc40bff0, 0x38d0bfd8, 0xb680bfc0, 0xa0e0bfb8, 0xbfb0bf98, 0x3d48bf88, 0xb9f8bf20, 0x34e0bf18, 0xbdb8bee0,
+  0x3b70bed8, 0xb300beb8, 0x38c8be60, 0x4050be58, 0xbc40be50, 0x2a78be48, 0x3e80be48, 0xb7e8be40, 0x3ce0bde8,
+  0xc098bdc0, 0x3500bdc0, 0xbf18bdb8, 0xba18bda0, 0xb328bd90, 0x3af0bd80, 0xc220bd70, 0x41d0bd68, 0xbd70bd58,
+  0x3880bd20, 0x28a0bd18, 0xb7b8bd00, 0xbc10bce8, 0x3f50bcd8, 0x3dc0bcc0, 0x3478bc98, 0x3c60bc90, 0xb318bc78,
+  0xb9c8bc60, 0x3a58bc58, 0x40a0bc48, 0xbe78bc40, 0xc000bc28, 0xbcf8bc10, 0x3810bc10, 0x2548bc08, 0xb750bbc8,
+  0xbb90bb60, 0xc120bb40, 0x33d0bb18, 0x3e58baf8, 0x3d10baf0, 0xb298bad8, 0x3bd0bad0, 0x3fc0bac8, 0x39a0ba90,
+  0xb968ba80, 0xbdd0ba58, 0x3738ba38, 0x2818b9f8, 0xbca0b9c8, 0xb6d8b9b0, 0xbf08b960, 0xc050b950, 0x4140b928,
+  0xbb10b918, 0x3458b900, 0xb248b8e0, 0x3ab8b8c0, 0x3c78b8c0, 0x3898b8b0, 0x3da8b8a0, 0xb908b860, 0x3ef8b850,
+  0x4050b850, 0xbd98b828, 0x42b8b820, 0x2540b818, 0xb648b748, 0xc270b740, 0xbc60b738, 0x32d8b690, 0x36f8b680,
+  0xba90b608, 0x3988b5f8, 0xb168b5c8, 0xc108b5b8, 0x3ba0b5a8, 0xbe98b560, 0xc000b548, 0x3ce8b540, 0xb8a0b4a8,
+  0x3e28b470, 0x29c8b440, 0xbd38b430, 0x3f90b2f0, 0xb590b288, 0x3498b278, 0xbc08b268, 0x3838b1c0, 0x4098b0d0,
+  0x3a40b090, 0xba10afc0, 0xaff8af68, 0x3c30aec8, 0x4188ad78, 0x3d50ab80, 0xbe10ab20, 0x2f20a9c8, 0xb828a8f0,
+  0xbcd0a450, 0xbf589fa8, 0xc0781f10, 0x35b820c8, 0x3ea02750, 0xb4b02968, 0x38d82a10, 0xbb802b38, 0x3ae02e18,
+  0xabe82f68, 0xc1903028, 0xb9983040, 0x3c8030c8, 0x400830e0, 0x31a03190, 0xbd8831c8, 0xb76832b0, 0x3da832e8,
+  0x36c03348, 0xbc8833f0, 0xbea03478, 0x39603478, 0xb3683488, 0xbb103500, 0x40e03538, 0x14583588, 0x3b683588,
+  0xbfe035b8, 0x3ef035d0, 0xb9203620, 0x33a03650, 0xc0c83678, 0x3cc036b8, 0x37d03740, 0xbd983748, 0xb6703748,
+  0x42503750, 0xbc703800, 0x3dd83800, 0xb1783830, 0x39f03838, 0xbab03880, 0x40183898, 0x2bd038a8, 0xc2b838e8,
+  0x34c838f0, 0x3bf838f0, 0xb8a03910, 0xbec83920, 0x38683988, 0xb58039b0, 0x3d2039b0, 0xbd6839d8, 0xc04039e0,
+  0x3ea839e8, 0xbc303a00, 0xaee83a38, 0x3a503a60, 0xba183a80, 0x41003a90, 0x30083aa0, 0xc1503ac8, 0x35b83ac8,
+  0xb8203b40, 0x3c303b40, 0x38803bb8, 0xb4503be0, 0x40103be0, 0xbf783be8, 0xbb983bf0, 0x3d683bf0, 0xbe283c00,
+  0xbce83c10, 0xa2c83c28, 0x34483c50, 0x3ea83c50, 0x3a883c58, 0xb9c03c68, 0xb7903cc8, 0x3c583ce0, 0x38683ce8,
+  0xc0803d00, 0xbc103d10, 0xb2d83d10, 0x42183d10, 0x2a983d38, 0xbd683d50, 0x34f83d60, 0x3d983d60, 0xbf003d78,
+  0x40a83d90, 0xb9e03d98, 0x3a703d98, 0x3f483db8, 0xb7103df8, 0x38203e30, 0xb0503e40, 0x3c603e48, 0xc1b03e50,
+  0xbc483e58, 0x31c03e68, 0xbde83ed8, 0xb9d03ee8, 0x3de03ee8, 0xc0103f08, 0x3a103f08, 0xb5e83f50, 0x36303f80,
+  0x14303f90, 0x3fe03fa0, 0xbc683fe8, 0x3c503fe8, 0x41404028, 0xb9684038, 0x39484058, 0xbe684060, 0x3e004060,
+  0xb3904068, 0x32b04078, 0xc0b040b8, 0xbc4840f0, 0x3c4040f8, 0xb8784118, 0x38184150, 0xab804158, 0x3f884168,
+  0xbe6041d8, 0x3c484250, 0xb9b04258, 0x313842a0,
 };
 
 // Attends chunks of query rows, causally, to the pages that decode would read at each position, and leaves one partial
@@ -291,7 +203,7 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_int8_vq4_p16(
     // tables is an i32 list of pages.
     char* tables,
     // tasks is i32 [task][8]: the chunk's first row, first slot, start and end position, the task's first unit, and
-    // where in tables the sequence's exact and cold pages start.
+    // where in tables the sequence's exact and cold pages start. A task that starts at its end is skipped.
     char* tasks,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -314,178 +226,155 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_int8_vq4_p16(
     // softcap bounds the scores, in their units of log 2; zero for no bound.
     float softcap,
     // row_slots is the distance between the slots of adjacent rows.
-    u32 row_slots
+    u32 row_slots,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out, or zero. Unless it is zero, a kernel with the constant
+    // finishes writes what merge would make of its partial results, in their place.
+    u32 out_row_bytes
 ) {
   const u32 reach = 0 < int(window) ? window : 0x40000000u;
-  const u32 thread = threadIdx.x;
-  const u32 lane = thread & 31;
-  const u32 column = (lane * 4) & 127;
-
-  // Copy each codebook entry into every bank of shared memory.
-  char* v1 = table_addr(codebooks_table);
-  u32 v2, v3;
-  load2(v2, v3, v1 + u64(thread >> 3) * 8);
-  u32 v4, v5;
-  load2(v4, v5, v1 + u64((thread + 256) >> 3) * 8);
-  u32 v6, v7;
-  load2(v6, v7, v1 + u64((thread + 512) >> 3) * 8);
-  u32 v8, v9;
-  load2(v8, v9, v1 + u64((thread + 768) >> 3) * 8);
-  u32 v10, v11;
-  load2(v10, v11, v1 + u64((thread + 1024) >> 3) * 8);
-  u32 v12, v13;
-  load2(v12, v13, v1 + u64((thread + 1280) >> 3) * 8);
-  u32 v14, v15;
-  load2(v14, v15, v1 + u64((thread + 1536) >> 3) * 8);
-  u32 v16, v17;
-  load2(v16, v17, v1 + u64((thread + 1792) >> 3) * 8);
-  u32 v18, v19;
-  load2(v18, v19, v1 + u64((thread + 2048) >> 3) * 8);
-  u32 v20, v21;
-  load2(v20, v21, v1 + u64((thread + 2304) >> 3) * 8);
-  u32 v22, v23;
-  load2(v22, v23, v1 + u64((thread + 2560) >> 3) * 8);
-  u32 v24, v25;
-  load2(v24, v25, v1 + u64((thread + 2816) >> 3) * 8);
-  u32 v26, v27;
-  load2(v26, v27, v1 + u64((thread + 3072) >> 3) * 8);
-  u32 v28, v29;
-  load2(v28, v29, v1 + u64((thread + 3328) >> 3) * 8);
-  u32 v30, v31;
-  load2(v30, v31, v1 + u64((thread + 3584) >> 3) * 8);
-  u32 v32, v33;
-  load2(v32, v33, v1 + u64((thread + 3840) >> 3) * 8);
-  const u32 v34 = thread * 16;
-  store_shared4(v34, v2, v3, v2, v3);
-  store_shared4<4096>(v34, v4, v5, v4, v5);
-  store_shared4<8192>(v34, v6, v7, v6, v7);
-  store_shared4<12288>(v34, v8, v9, v8, v9);
-  store_shared4<16384>(v34, v10, v11, v10, v11);
-  store_shared4<20480>(v34, v12, v13, v12, v13);
-  store_shared4<24576>(v34, v14, v15, v14, v15);
-  store_shared4<28672>(v34, v16, v17, v16, v17);
-  store_shared4<32768>(v34, v18, v19, v18, v19);
-  store_shared4<36864>(v34, v20, v21, v20, v21);
-  store_shared4<40960>(v34, v22, v23, v22, v23);
-  store_shared4<45056>(v34, v24, v25, v24, v25);
-  store_shared4<49152>(v34, v26, v27, v26, v27);
-  store_shared4<53248>(v34, v28, v29, v28, v29);
-  store_shared4<57344>(v34, v30, v31, v30, v31);
-  store_shared4<61440>(v34, v32, v33, v32, v33);
-  barrier();
-  const u32 kv_head = blockIdx.x % kv_heads;
-  char* v35 = tasks + u64(blockIdx.x / kv_heads) * 32;
+  char* v1 = tasks + u64(blockIdx.x / kv_heads) * 32;
   u32 first_row, first_slot, start, end;
-  load4(first_row, first_slot, start, end, v35);
-  u32 first_unit, v36, v37, v38;
-  load4<16>(first_unit, v36, v37, v38, v35);
-  if (int(start) < int(end)) {
-    const u32 warp = thread >> 5;
-    const u32 v39 = first_unit + warp;
-    const u32 head = kv_head * group + v39 % group;
-    const u32 first_tile = first_unit / group;
-    const u32 own_tile = v39 / group;
-    const u32 v40 = end - 1;
-    const u32 last_tile = imin((first_unit + 7) / group, v40 >> 4);
-    const u32 g = lane >> 2;
-    const u32 position0 = own_tile * 16 + g;
-    const u32 v41 = imin(imax(position0, start), v40) - start;
-    const u32 v42 = kv_heads * group;
-    const u32 t = lane & 3;
-    const u64 v43 = u64(t) * 4;
-    char* query0 = queries + u64((first_row + v41) * v42 + head) * 256 + v43;
-    const u32 position1 = position0 + 8;
-    const u32 v44 = imin(imax(position1, start), v40) - start;
-    char* query1 = queries + u64((first_row + v44) * v42 + head) * 256 + v43;
-    const u32 v45 = load1(query0);
-    const u32 v46 = load1(query1);
-    const u32 v47 = load1<16>(query0);
-    const u32 v48 = load1<16>(query1);
-    const u32 v49 = load1<32>(query0);
-    const u32 v50 = load1<32>(query1);
-    const u32 v51 = load1<48>(query0);
-    const u32 v52 = load1<48>(query1);
-    const u32 v53 = load1<64>(query0);
-    const u32 v54 = load1<64>(query1);
-    const u32 v55 = load1<80>(query0);
-    const u32 v56 = load1<80>(query1);
-    const u32 v57 = load1<96>(query0);
-    const u32 v58 = load1<96>(query1);
-    const u32 v59 = load1<112>(query0);
-    const u32 v60 = load1<112>(query1);
-    const u32 v61 = load1<128>(query0);
-    const u32 v62 = load1<128>(query1);
-    const u32 v63 = load1<144>(query0);
-    const u32 v64 = load1<144>(query1);
-    const u32 v65 = load1<160>(query0);
-    const u32 v66 = load1<160>(query1);
-    const u32 v67 = load1<176>(query0);
-    const u32 v68 = load1<176>(query1);
-    const u32 v69 = load1<192>(query0);
-    const u32 v70 = load1<192>(query1);
-    const u32 v71 = load1<208>(query0);
-    const u32 v72 = load1<208>(query1);
-    const u32 v73 = load1<224>(query0);
-    const u32 v74 = load1<224>(query1);
-    const u32 v75 = load1<240>(query0);
-    const u32 v76 = load1<240>(query1);
+  load4(first_row, first_slot, start, end, v1);
+  u32 first_unit, exact_table, cold_table, v2;
+  load4<16>(first_unit, exact_table, cold_table, v2, v1);
+  if (int(end) <= int(start)) {
+    await_earlier();
+  } else {
+    const u32 thread = threadIdx.x;
+    const u32 lane = thread & 31;
+    const u32 column = (lane * 4) & 127;
+
+    // Copy each codebook entry into every bank of shared memory.
+    char* v3 = table_addr(codebooks_table);
+    const u32 v4 = thread >> 3;
+    const u32 v5 = load1(v3 + u64(v4) * 4);
+    const u32 v6 = load1(v3 + u64((thread + 256) >> 3) * 4);
+    const u32 v7 = load1(v3 + u64((thread + 512) >> 3) * 4);
+    const u32 v8 = load1(v3 + u64((thread + 768) >> 3) * 4);
+    const u32 v9 = load1(v3 + u64((thread + 1024) >> 3) * 4);
+    const u32 v10 = load1(v3 + u64((thread + 1280) >> 3) * 4);
+    const u32 v11 = load1(v3 + u64((thread + 1536) >> 3) * 4);
+    const u32 v12 = load1(v3 + u64((thread + 1792) >> 3) * 4);
+    const u32 v13 = v4 * 256 + (thread & 7) * 16;
+    store_shared4(v13, v5, v5, v5, v5);
+    store_shared4<8192>(v13, v6, v6, v6, v6);
+    store_shared4<16384>(v13, v7, v7, v7, v7);
+    store_shared4<24576>(v13, v8, v8, v8, v8);
+    store_shared4<32768>(v13, v9, v9, v9, v9);
+    store_shared4<40960>(v13, v10, v10, v10, v10);
+    store_shared4<49152>(v13, v11, v11, v11, v11);
+    store_shared4<57344>(v13, v12, v12, v12, v12);
+    barrier();
+    const u32 kv_head = blockIdx.x % kv_heads;
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = cold + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* v77 = tables + u64(v37) * 4;
-    const u32 v78 = first_tile + 1;
+    const u32 heads = kv_heads * group;
+    const u32 warp = thread >> 5;
+    const u32 v14 = first_unit + warp;
+    const u32 head = kv_head * group + v14 % group;
+    const u32 own_tile = v14 / group;
+    const u32 v15 = end - 1;
+    const u32 last_tile = imin((first_unit + 7) / group, v15 >> 4);
+    const u32 first_tile = first_unit / group;
     const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
-    const u32 cold_from = imax(imax(v78 - cold_end_age, sink_pages), oldest);
-    const u32 v79 = own_tile + 1;
-    const u32 v80 = imax(v79 - cold_end_age, sink_pages);
-    const u32 v81 = imax(v79 - cold_age, sink_pages);
-    const u32 v82 = last_tile + 1;
-    const u32 cold_count = imax(v82 - cold_age, sink_pages) - cold_from;
+    const u32 v16 = last_tile + 1;
+    const u32 v17 = 0 < int(exact_age) ? v16 : 0;
+    const u32 v18 = first_tile + 1;
+    const u32 v19 = imax(v16 - cold_age, sink_pages);
+    const u32 v20 = own_tile + 1;
+    const u32 cold_shift = imax(imax(v18 - cold_end_age, sink_pages), oldest);
+    const u32 cold_end = imax(v19 - cold_shift, 0);
+    const u32 v21 = imin(sink_pages, v17);
+    const u32 v22 = imax(0, oldest);
+    const u32 sink_shift = v22 - cold_end;
+    const u32 sink_end = cold_end + imax(v21 - v22, 0);
+    const u32 v23 = imax(0, v22);
+    const u32 v24 = imin(sink_pages, v21);
+    const u32 v25 = imax(imax(v18 - exact_age, sink_pages), oldest);
+    const u32 recent_shift = v25 - sink_end;
+    const u32 recent_end = sink_end + imax(v17 - v25, 0);
+    const u32 g = lane >> 2;
+    const u32 position0 = own_tile * 16 + g;
+    const u32 position1 = position0 + 8;
+    await_earlier();
+    admit_next();
+    const u32 v26 = position1 + 1;
+    const u32 v27 = cold_shift * 16;
+    const u32 v28 = imax(imax(v20 - cold_end_age, sink_pages), cold_shift) * 16;
+    const u32 v29 = v26 - reach;
+    const u32 v30 = imax(v28, v29) - v27;
+    const u32 v31 = imin(imax(v20 - cold_age, sink_pages), v19) * 16;
+    const u32 v32 = imin(v31, v26) - v27;
+    const u32 v33 = position0 + 1;
+    const u32 v34 = v33 - reach;
+    const u32 v35 = imax(v28, v34) - v27;
+    const u32 v36 = imin(v31, v33) - v27;
+    const u32 v37 = recent_shift * 16;
+    const u32 v38 = imax(imax(v20 - exact_age, sink_pages), v25) * 16;
+    const u32 v39 = imax(v38, v29) - v37;
+    const u32 v40 = imin(v17, v17) * 16;
+    const u32 v41 = imin(v40, v26) - v37;
+    const u32 v42 = imax(v38, v34) - v37;
+    const u32 v43 = imin(v40, v33) - v37;
+    const bool v44 = int(recent_end) < int(cold_end * 2);
+    const u32 clear_first = v44 ? v30 : v39;
+    const u32 clear_end = v44 ? v36 : v43;
+    const u32 v45 = (imin(imax(position0, start), v15) - start + first_row) * heads;
+    char* query0 = queries + u64(v45 + head) * 256;
+    const u32 t = lane & 3;
+    const u64 v46 = u64(t) * 4;
+    char* v47 = query0 + v46;
+    const u32 v48 = (imin(imax(position1, start), v15) - start + first_row) * heads;
+    char* query1 = queries + u64(v48 + head) * 256;
+    char* v49 = query1 + v46;
+    const u32 v50 = load1(v47);
+    const u32 v51 = load1(v49);
+    const u32 v52 = load1<16>(v47);
+    const u32 v53 = load1<16>(v49);
+    const u32 v54 = load1<32>(v47);
+    const u32 v55 = load1<32>(v49);
+    const u32 v56 = load1<48>(v47);
+    const u32 v57 = load1<48>(v49);
+    const u32 v58 = load1<64>(v47);
+    const u32 v59 = load1<64>(v49);
+    const u32 v60 = load1<80>(v47);
+    const u32 v61 = load1<80>(v49);
+    const u32 v62 = load1<96>(v47);
+    const u32 v63 = load1<96>(v49);
+    const u32 v64 = load1<112>(v47);
+    const u32 v65 = load1<112>(v49);
+    const u32 v66 = load1<128>(v47);
+    const u32 v67 = load1<128>(v49);
+    const u32 v68 = load1<144>(v47);
+    const u32 v69 = load1<144>(v49);
+    const u32 v70 = load1<160>(v47);
+    const u32 v71 = load1<160>(v49);
+    const u32 v72 = load1<176>(v47);
+    const u32 v73 = load1<176>(v49);
+    const u32 v74 = load1<192>(v47);
+    const u32 v75 = load1<192>(v49);
+    const u32 v76 = load1<208>(v47);
+    const u32 v77 = load1<208>(v49);
+    const u32 v78 = load1<224>(v47);
+    const u32 v79 = load1<224>(v49);
+    const u32 v80 = load1<240>(v47);
+    const u32 v81 = load1<240>(v49);
     float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
         out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
         out6_3, out7_0, out7_1, out7_2, out7_3, out8_0, out8_1, out8_2, out8_3, out9_0, out9_1, out9_2, out9_3, out10_0,
         out10_1, out10_2, out10_3, out11_0, out11_1, out11_2, out11_3, out12_0, out12_1, out12_2, out12_3, out13_0,
-        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, maximum0,
-        maximum1, sum0, sum1;
-    if (0 < int(cold_count)) {
-      // The cold tiles.
-      const u32 v83 = warp >> 1;
-      const u32 v84 = cold_count - 1;
-      const u32 v85 = load1(v77 + u64(cold_from + imin(v83, v84)) * 4);
-      char* page = cold_first + u64(v85) * cold_stride;
-      const bool v86 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11,
-          packed12, packed13, packed14, packed15, packed16, packed17, packed18, packed19, packed20, packed21, packed22,
-          packed23;
-      if (v86) {
-        char* v87 = page + u64(lane) * 16;
-        stream4(packed0, packed1, packed2, packed3, v87);
-        stream4<512>(packed4, packed5, packed6, packed7, v87);
-        stream4<1024>(packed8, packed9, packed10, packed11, v87);
-        stream4<1536>(packed12, packed13, packed14, packed15, v87);
-        char* v88 = page + u64(g) * 16;
-        stream4<3072>(packed16, packed17, packed18, packed19, v88);
-        stream4<3200>(packed20, packed21, packed22, packed23, v88);
-      } else {
-        char* v89 = page + u64(lane) * 16;
-        stream4<2048>(packed0, packed1, packed2, packed3, v89);
-        stream4<2560>(packed4, packed5, packed6, packed7, v89);
-        packed8 = stream1<3328>(page + u64(g) * 4);
-        packed9 = 0;
-        packed10 = 0;
-        packed11 = 0;
-        packed12 = 0;
-        packed13 = 0;
-        packed14 = 0;
-        packed15 = 0;
-        packed16 = 0;
-        packed17 = 0;
-        packed18 = 0;
-        packed19 = 0;
-        packed20 = 0;
-        packed21 = 0;
-        packed22 = 0;
-        packed23 = 0;
-      }
+        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, reference0,
+        reference1, sum0, sum1;
+    if (0 < int(recent_end)) {
+      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
+          packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0,
+          packed23 = 0, packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0,
+          packed30 = 0, packed31 = 0;
       out0_0 = 0.0f;
       out0_1 = 0.0f;
       out0_2 = 0.0f;
@@ -550,887 +439,731 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_int8_vq4_p16(
       out15_1 = 0.0f;
       out15_2 = 0.0f;
       out15_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
       #pragma unroll 1
-      for (u32 first = 0; int(first) < int(cold_count); first += 4) {
-        const u32 v90 = first + 4;
-        const u32 v91 = load1(v77 + u64(cold_from + imin(v90 + v83, v84)) * 4);
-        char* page_2 = cold_first + u64(v91) * cold_stride;
-        barrier();
+      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
+        const u32 v82 = warp >> 1;
+        const u32 v83 = recent_end - 1;
+        const u32 index = imin(first + 4 + v82, v83);
+        const bool v84 = int(index) < int(cold_end);
+        const u32 v85 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+        const u32 v86 = index + (v84 ? cold_shift : v85);
+        const u32 v87 = load1(tables + u64((v84 ? cold_table : exact_table) + v86) * 4);
+        const bool v88 = 0 <= int(first);
+        if (v88) {
+          barrier();
 
-        // Each warp expands one side of one tile.
-        if (v86) {
-          const u32 v92 = prmt(packed0, 0, 0x4140) | 0x64006400;
-          const u32 v93 = prmt(packed0, 0, 0x4342) | 0x64006400;
-          float v94, v95;
-          unpack_f16(v94, v95, fma_f16(v92, 0x3c003c00u, 0xe480e480u));
-          float v96, v97;
-          unpack_f16(v96, v97, fma_f16(v93, 0x3c003c00u, 0xe480e480u));
-          const float v98 = as_float(packed16 << 16);
-          const float v99 = as_float(packed16 & 0xffff0000);
-          const float v100 = as_float(packed17 << 16);
-          const float v101 = as_float(packed17 & 0xffff0000);
-          const float v102 = fminf(fmaxf(__fmul_rn(v94, v98) + v100, -65504.0f), 65504.0f);
-          const float v103 = fminf(fmaxf(__fmul_rn(v95, v98) + v100, -65504.0f), 65504.0f);
-          const float v104 = fminf(fmaxf(__fmul_rn(v96, v98) + v100, -65504.0f), 65504.0f);
-          const float v105 = fminf(fmaxf(__fmul_rn(v97, v98) + v100, -65504.0f), 65504.0f);
-          const u32 v106 = prmt(packed1, 0, 0x4140) | 0x64006400;
-          const u32 v107 = prmt(packed1, 0, 0x4342) | 0x64006400;
-          float v108, v109;
-          unpack_f16(v108, v109, fma_f16(v106, 0x3c003c00u, 0xe480e480u));
-          float v110, v111;
-          unpack_f16(v110, v111, fma_f16(v107, 0x3c003c00u, 0xe480e480u));
-          const float v112 = fminf(fmaxf(__fmul_rn(v108, v98) + v100, -65504.0f), 65504.0f);
-          const float v113 = fminf(fmaxf(__fmul_rn(v109, v98) + v100, -65504.0f), 65504.0f);
-          const float v114 = fminf(fmaxf(__fmul_rn(v110, v98) + v100, -65504.0f), 65504.0f);
-          const float v115 = fminf(fmaxf(__fmul_rn(v111, v98) + v100, -65504.0f), 65504.0f);
-          const u32 v116 = prmt(packed2, 0, 0x4140) | 0x64006400;
-          const u32 v117 = prmt(packed2, 0, 0x4342) | 0x64006400;
-          float v118, v119;
-          unpack_f16(v118, v119, fma_f16(v116, 0x3c003c00u, 0xe480e480u));
-          float v120, v121;
-          unpack_f16(v120, v121, fma_f16(v117, 0x3c003c00u, 0xe480e480u));
-          const float v122 = as_float(packed18 << 16);
-          const float v123 = as_float(packed18 & 0xffff0000);
-          const float v124 = as_float(packed19 << 16);
-          const float v125 = as_float(packed19 & 0xffff0000);
-          const float v126 = fminf(fmaxf(__fmul_rn(v118, v122) + v124, -65504.0f), 65504.0f);
-          const float v127 = fminf(fmaxf(__fmul_rn(v119, v122) + v124, -65504.0f), 65504.0f);
-          const float v128 = fminf(fmaxf(__fmul_rn(v120, v122) + v124, -65504.0f), 65504.0f);
-          const float v129 = fminf(fmaxf(__fmul_rn(v121, v122) + v124, -65504.0f), 65504.0f);
-          const u32 v130 = prmt(packed3, 0, 0x4140) | 0x64006400;
-          const u32 v131 = prmt(packed3, 0, 0x4342) | 0x64006400;
-          float v132, v133;
-          unpack_f16(v132, v133, fma_f16(v130, 0x3c003c00u, 0xe480e480u));
-          float v134, v135;
-          unpack_f16(v134, v135, fma_f16(v131, 0x3c003c00u, 0xe480e480u));
-          const float v136 = fminf(fmaxf(__fmul_rn(v132, v122) + v124, -65504.0f), 65504.0f);
-          const float v137 = fminf(fmaxf(__fmul_rn(v133, v122) + v124, -65504.0f), 65504.0f);
-          const float v138 = fminf(fmaxf(__fmul_rn(v134, v122) + v124, -65504.0f), 65504.0f);
-          const float v139 = fminf(fmaxf(__fmul_rn(v135, v122) + v124, -65504.0f), 65504.0f);
-          const u32 v140 = prmt(packed4, 0, 0x4140) | 0x64006400;
-          const u32 v141 = prmt(packed4, 0, 0x4342) | 0x64006400;
-          float v142, v143;
-          unpack_f16(v142, v143, fma_f16(v140, 0x3c003c00u, 0xe480e480u));
-          float v144, v145;
-          unpack_f16(v144, v145, fma_f16(v141, 0x3c003c00u, 0xe480e480u));
-          const float v146 = as_float(packed20 << 16);
-          const float v147 = as_float(packed20 & 0xffff0000);
-          const float v148 = as_float(packed21 << 16);
-          const float v149 = as_float(packed21 & 0xffff0000);
-          const float v150 = fminf(fmaxf(__fmul_rn(v142, v146) + v148, -65504.0f), 65504.0f);
-          const float v151 = fminf(fmaxf(__fmul_rn(v143, v146) + v148, -65504.0f), 65504.0f);
-          const float v152 = fminf(fmaxf(__fmul_rn(v144, v146) + v148, -65504.0f), 65504.0f);
-          const float v153 = fminf(fmaxf(__fmul_rn(v145, v146) + v148, -65504.0f), 65504.0f);
-          const u32 v154 = prmt(packed5, 0, 0x4140) | 0x64006400;
-          const u32 v155 = prmt(packed5, 0, 0x4342) | 0x64006400;
-          float v156, v157;
-          unpack_f16(v156, v157, fma_f16(v154, 0x3c003c00u, 0xe480e480u));
-          float v158, v159;
-          unpack_f16(v158, v159, fma_f16(v155, 0x3c003c00u, 0xe480e480u));
-          const float v160 = fminf(fmaxf(__fmul_rn(v156, v146) + v148, -65504.0f), 65504.0f);
-          const float v161 = fminf(fmaxf(__fmul_rn(v157, v146) + v148, -65504.0f), 65504.0f);
-          const float v162 = fminf(fmaxf(__fmul_rn(v158, v146) + v148, -65504.0f), 65504.0f);
-          const float v163 = fminf(fmaxf(__fmul_rn(v159, v146) + v148, -65504.0f), 65504.0f);
-          const u32 v164 = prmt(packed6, 0, 0x4140) | 0x64006400;
-          const u32 v165 = prmt(packed6, 0, 0x4342) | 0x64006400;
-          float v166, v167;
-          unpack_f16(v166, v167, fma_f16(v164, 0x3c003c00u, 0xe480e480u));
-          float v168, v169;
-          unpack_f16(v168, v169, fma_f16(v165, 0x3c003c00u, 0xe480e480u));
-          const float v170 = as_float(packed22 << 16);
-          const float v171 = as_float(packed22 & 0xffff0000);
-          const float v172 = as_float(packed23 << 16);
-          const float v173 = as_float(packed23 & 0xffff0000);
-          const float v174 = fminf(fmaxf(__fmul_rn(v166, v170) + v172, -65504.0f), 65504.0f);
-          const float v175 = fminf(fmaxf(__fmul_rn(v167, v170) + v172, -65504.0f), 65504.0f);
-          const float v176 = fminf(fmaxf(__fmul_rn(v168, v170) + v172, -65504.0f), 65504.0f);
-          const float v177 = fminf(fmaxf(__fmul_rn(v169, v170) + v172, -65504.0f), 65504.0f);
-          const u32 v178 = prmt(packed7, 0, 0x4140) | 0x64006400;
-          const u32 v179 = prmt(packed7, 0, 0x4342) | 0x64006400;
-          float v180, v181;
-          unpack_f16(v180, v181, fma_f16(v178, 0x3c003c00u, 0xe480e480u));
-          float v182, v183;
-          unpack_f16(v182, v183, fma_f16(v179, 0x3c003c00u, 0xe480e480u));
-          const float v184 = fminf(fmaxf(__fmul_rn(v180, v170) + v172, -65504.0f), 65504.0f);
-          const float v185 = fminf(fmaxf(__fmul_rn(v181, v170) + v172, -65504.0f), 65504.0f);
-          const float v186 = fminf(fmaxf(__fmul_rn(v182, v170) + v172, -65504.0f), 65504.0f);
-          const float v187 = fminf(fmaxf(__fmul_rn(v183, v170) + v172, -65504.0f), 65504.0f);
-          const u32 v188 = prmt(packed8, 0, 0x4140) | 0x64006400;
-          const u32 v189 = prmt(packed8, 0, 0x4342) | 0x64006400;
-          float v190, v191;
-          unpack_f16(v190, v191, fma_f16(v188, 0x3c003c00u, 0xe480e480u));
-          float v192, v193;
-          unpack_f16(v192, v193, fma_f16(v189, 0x3c003c00u, 0xe480e480u));
-          const float v194 = fminf(fmaxf(__fmul_rn(v190, v99) + v101, -65504.0f), 65504.0f);
-          const float v195 = fminf(fmaxf(__fmul_rn(v191, v99) + v101, -65504.0f), 65504.0f);
-          const float v196 = fminf(fmaxf(__fmul_rn(v192, v99) + v101, -65504.0f), 65504.0f);
-          const float v197 = fminf(fmaxf(__fmul_rn(v193, v99) + v101, -65504.0f), 65504.0f);
-          const u32 v198 = prmt(packed9, 0, 0x4140) | 0x64006400;
-          const u32 v199 = prmt(packed9, 0, 0x4342) | 0x64006400;
-          float v200, v201;
-          unpack_f16(v200, v201, fma_f16(v198, 0x3c003c00u, 0xe480e480u));
-          float v202, v203;
-          unpack_f16(v202, v203, fma_f16(v199, 0x3c003c00u, 0xe480e480u));
-          const float v204 = fminf(fmaxf(__fmul_rn(v200, v99) + v101, -65504.0f), 65504.0f);
-          const float v205 = fminf(fmaxf(__fmul_rn(v201, v99) + v101, -65504.0f), 65504.0f);
-          const float v206 = fminf(fmaxf(__fmul_rn(v202, v99) + v101, -65504.0f), 65504.0f);
-          const float v207 = fminf(fmaxf(__fmul_rn(v203, v99) + v101, -65504.0f), 65504.0f);
-          const u32 v208 = prmt(packed10, 0, 0x4140) | 0x64006400;
-          const u32 v209 = prmt(packed10, 0, 0x4342) | 0x64006400;
-          float v210, v211;
-          unpack_f16(v210, v211, fma_f16(v208, 0x3c003c00u, 0xe480e480u));
-          float v212, v213;
-          unpack_f16(v212, v213, fma_f16(v209, 0x3c003c00u, 0xe480e480u));
-          const float v214 = fminf(fmaxf(__fmul_rn(v210, v123) + v125, -65504.0f), 65504.0f);
-          const float v215 = fminf(fmaxf(__fmul_rn(v211, v123) + v125, -65504.0f), 65504.0f);
-          const float v216 = fminf(fmaxf(__fmul_rn(v212, v123) + v125, -65504.0f), 65504.0f);
-          const float v217 = fminf(fmaxf(__fmul_rn(v213, v123) + v125, -65504.0f), 65504.0f);
-          const u32 v218 = prmt(packed11, 0, 0x4140) | 0x64006400;
-          const u32 v219 = prmt(packed11, 0, 0x4342) | 0x64006400;
-          float v220, v221;
-          unpack_f16(v220, v221, fma_f16(v218, 0x3c003c00u, 0xe480e480u));
-          float v222, v223;
-          unpack_f16(v222, v223, fma_f16(v219, 0x3c003c00u, 0xe480e480u));
-          const float v224 = fminf(fmaxf(__fmul_rn(v220, v123) + v125, -65504.0f), 65504.0f);
-          const float v225 = fminf(fmaxf(__fmul_rn(v221, v123) + v125, -65504.0f), 65504.0f);
-          const float v226 = fminf(fmaxf(__fmul_rn(v222, v123) + v125, -65504.0f), 65504.0f);
-          const float v227 = fminf(fmaxf(__fmul_rn(v223, v123) + v125, -65504.0f), 65504.0f);
-          const u32 v228 = prmt(packed12, 0, 0x4140) | 0x64006400;
-          const u32 v229 = prmt(packed12, 0, 0x4342) | 0x64006400;
-          float v230, v231;
-          unpack_f16(v230, v231, fma_f16(v228, 0x3c003c00u, 0xe480e480u));
-          float v232, v233;
-          unpack_f16(v232, v233, fma_f16(v229, 0x3c003c00u, 0xe480e480u));
-          const float v234 = fminf(fmaxf(__fmul_rn(v230, v147) + v149, -65504.0f), 65504.0f);
-          const float v235 = fminf(fmaxf(__fmul_rn(v231, v147) + v149, -65504.0f), 65504.0f);
-          const float v236 = fminf(fmaxf(__fmul_rn(v232, v147) + v149, -65504.0f), 65504.0f);
-          const float v237 = fminf(fmaxf(__fmul_rn(v233, v147) + v149, -65504.0f), 65504.0f);
-          const u32 v238 = prmt(packed13, 0, 0x4140) | 0x64006400;
-          const u32 v239 = prmt(packed13, 0, 0x4342) | 0x64006400;
-          float v240, v241;
-          unpack_f16(v240, v241, fma_f16(v238, 0x3c003c00u, 0xe480e480u));
-          float v242, v243;
-          unpack_f16(v242, v243, fma_f16(v239, 0x3c003c00u, 0xe480e480u));
-          const float v244 = fminf(fmaxf(__fmul_rn(v240, v147) + v149, -65504.0f), 65504.0f);
-          const float v245 = fminf(fmaxf(__fmul_rn(v241, v147) + v149, -65504.0f), 65504.0f);
-          const float v246 = fminf(fmaxf(__fmul_rn(v242, v147) + v149, -65504.0f), 65504.0f);
-          const float v247 = fminf(fmaxf(__fmul_rn(v243, v147) + v149, -65504.0f), 65504.0f);
-          const u32 v248 = prmt(packed14, 0, 0x4140) | 0x64006400;
-          const u32 v249 = prmt(packed14, 0, 0x4342) | 0x64006400;
-          float v250, v251;
-          unpack_f16(v250, v251, fma_f16(v248, 0x3c003c00u, 0xe480e480u));
-          float v252, v253;
-          unpack_f16(v252, v253, fma_f16(v249, 0x3c003c00u, 0xe480e480u));
-          const float v254 = fminf(fmaxf(__fmul_rn(v250, v171) + v173, -65504.0f), 65504.0f);
-          const float v255 = fminf(fmaxf(__fmul_rn(v251, v171) + v173, -65504.0f), 65504.0f);
-          const float v256 = fminf(fmaxf(__fmul_rn(v252, v171) + v173, -65504.0f), 65504.0f);
-          const float v257 = fminf(fmaxf(__fmul_rn(v253, v171) + v173, -65504.0f), 65504.0f);
-          const u32 v258 = prmt(packed15, 0, 0x4140) | 0x64006400;
-          const u32 v259 = prmt(packed15, 0, 0x4342) | 0x64006400;
-          float v260, v261;
-          unpack_f16(v260, v261, fma_f16(v258, 0x3c003c00u, 0xe480e480u));
-          float v262, v263;
-          unpack_f16(v262, v263, fma_f16(v259, 0x3c003c00u, 0xe480e480u));
-          const float v264 = fminf(fmaxf(__fmul_rn(v260, v171) + v173, -65504.0f), 65504.0f);
-          const float v265 = fminf(fmaxf(__fmul_rn(v261, v171) + v173, -65504.0f), 65504.0f);
-          const float v266 = fminf(fmaxf(__fmul_rn(v262, v171) + v173, -65504.0f), 65504.0f);
-          const float v267 = fminf(fmaxf(__fmul_rn(v263, v171) + v173, -65504.0f), 65504.0f);
-          const u32 corner = (v83 * 16 + g) * 272 + t * 4 * 2;
-          store_shared2<65536>(corner, pack_f16(v102, v103), pack_f16(v104, v105));
-          store_shared2<65568>(corner, pack_f16(v112, v113), pack_f16(v114, v115));
-          store_shared2<65600>(corner, pack_f16(v126, v127), pack_f16(v128, v129));
-          store_shared2<65632>(corner, pack_f16(v136, v137), pack_f16(v138, v139));
-          store_shared2<65664>(corner, pack_f16(v150, v151), pack_f16(v152, v153));
-          store_shared2<65696>(corner, pack_f16(v160, v161), pack_f16(v162, v163));
-          store_shared2<65728>(corner, pack_f16(v174, v175), pack_f16(v176, v177));
-          store_shared2<65760>(corner, pack_f16(v184, v185), pack_f16(v186, v187));
-          store_shared2<67712>(corner, pack_f16(v194, v195), pack_f16(v196, v197));
-          store_shared2<67744>(corner, pack_f16(v204, v205), pack_f16(v206, v207));
-          store_shared2<67776>(corner, pack_f16(v214, v215), pack_f16(v216, v217));
-          store_shared2<67808>(corner, pack_f16(v224, v225), pack_f16(v226, v227));
-          store_shared2<67840>(corner, pack_f16(v234, v235), pack_f16(v236, v237));
-          store_shared2<67872>(corner, pack_f16(v244, v245), pack_f16(v246, v247));
-          store_shared2<67904>(corner, pack_f16(v254, v255), pack_f16(v256, v257));
-          store_shared2<67936>(corner, pack_f16(v264, v265), pack_f16(v266, v267));
-        } else {
-          const u32 v268 = load_shared1(prmt(packed0, column, 0x5504));
-          const u32 v269 = load_shared1(prmt(packed0, column, 0x5514));
-          const u32 v270 = t * 2;
-          const u32 v271 = shfl(packed8, (v270 & 7) * 4);
-          const float v272 = as_float(v271 << 16);
-          const float v273 = as_float(v271 & 0xffff0000);
-          const float v274 = as_float(v268 & 0xffff0000) * v272;
-          const float v275 = as_float(v269 & 0xffff0000) * v272;
-          const u32 v276 = load_shared1(prmt(packed0, column, 0x5524));
-          const u32 v277 = load_shared1(prmt(packed0, column, 0x5534));
-          const u32 v278 = shfl(packed8, ((v270 + 1) & 7) * 4);
-          const float v279 = as_float(v278 << 16);
-          const float v280 = as_float(v278 & 0xffff0000);
-          const float v281 = as_float(v276 & 0xffff0000) * v279;
-          const float v282 = as_float(v277 & 0xffff0000) * v279;
-          const u32 v283 = load_shared1(prmt(packed1, column, 0x5504));
-          const u32 v284 = load_shared1(prmt(packed1, column, 0x5514));
-          const float v285 = as_float(v283 & 0xffff0000) * v272;
-          const float v286 = as_float(v284 & 0xffff0000) * v272;
-          const u32 v287 = load_shared1(prmt(packed1, column, 0x5524));
-          const u32 v288 = load_shared1(prmt(packed1, column, 0x5534));
-          const float v289 = as_float(v287 & 0xffff0000) * v279;
-          const float v290 = as_float(v288 & 0xffff0000) * v279;
-          const u32 v291 = load_shared1(prmt(packed2, column, 0x5504));
-          const u32 v292 = load_shared1(prmt(packed2, column, 0x5514));
-          const float v293 = as_float(v291 & 0xffff0000) * v272;
-          const float v294 = as_float(v292 & 0xffff0000) * v272;
-          const u32 v295 = load_shared1(prmt(packed2, column, 0x5524));
-          const u32 v296 = load_shared1(prmt(packed2, column, 0x5534));
-          const float v297 = as_float(v295 & 0xffff0000) * v279;
-          const float v298 = as_float(v296 & 0xffff0000) * v279;
-          const u32 v299 = load_shared1(prmt(packed3, column, 0x5504));
-          const u32 v300 = load_shared1(prmt(packed3, column, 0x5514));
-          const float v301 = as_float(v299 & 0xffff0000) * v272;
-          const float v302 = as_float(v300 & 0xffff0000) * v272;
-          const u32 v303 = load_shared1(prmt(packed3, column, 0x5524));
-          const u32 v304 = load_shared1(prmt(packed3, column, 0x5534));
-          const float v305 = as_float(v303 & 0xffff0000) * v279;
-          const float v306 = as_float(v304 & 0xffff0000) * v279;
-          const u32 v307 = load_shared1(prmt(packed4, column, 0x5504));
-          const u32 v308 = load_shared1(prmt(packed4, column, 0x5514));
-          const float v309 = as_float(v307 & 0xffff0000) * v273;
-          const float v310 = as_float(v308 & 0xffff0000) * v273;
-          const u32 v311 = load_shared1(prmt(packed4, column, 0x5524));
-          const u32 v312 = load_shared1(prmt(packed4, column, 0x5534));
-          const float v313 = as_float(v311 & 0xffff0000) * v280;
-          const float v314 = as_float(v312 & 0xffff0000) * v280;
-          const u32 v315 = load_shared1(prmt(packed5, column, 0x5504));
-          const u32 v316 = load_shared1(prmt(packed5, column, 0x5514));
-          const float v317 = as_float(v315 & 0xffff0000) * v273;
-          const float v318 = as_float(v316 & 0xffff0000) * v273;
-          const u32 v319 = load_shared1(prmt(packed5, column, 0x5524));
-          const u32 v320 = load_shared1(prmt(packed5, column, 0x5534));
-          const float v321 = as_float(v319 & 0xffff0000) * v280;
-          const float v322 = as_float(v320 & 0xffff0000) * v280;
-          const u32 v323 = load_shared1(prmt(packed6, column, 0x5504));
-          const u32 v324 = load_shared1(prmt(packed6, column, 0x5514));
-          const float v325 = as_float(v323 & 0xffff0000) * v273;
-          const float v326 = as_float(v324 & 0xffff0000) * v273;
-          const u32 v327 = load_shared1(prmt(packed6, column, 0x5524));
-          const u32 v328 = load_shared1(prmt(packed6, column, 0x5534));
-          const float v329 = as_float(v327 & 0xffff0000) * v280;
-          const float v330 = as_float(v328 & 0xffff0000) * v280;
-          const u32 v331 = load_shared1(prmt(packed7, column, 0x5504));
-          const u32 v332 = load_shared1(prmt(packed7, column, 0x5514));
-          const float v333 = as_float(v331 & 0xffff0000) * v273;
-          const float v334 = as_float(v332 & 0xffff0000) * v273;
-          const u32 v335 = load_shared1(prmt(packed7, column, 0x5524));
-          const u32 v336 = load_shared1(prmt(packed7, column, 0x5534));
-          const float v337 = as_float(v335 & 0xffff0000) * v280;
-          const float v338 = as_float(v336 & 0xffff0000) * v280;
-          const u32 corner = (v83 * 16 + v270) * 272 + g * 4 * 2;
-          store_shared2<82944>(corner, pack_bf16(as_float(v268 << 16) * v272, v274),
-              pack_bf16(as_float(v269 << 16) * v272, v275));
-          store_shared2<83216>(corner, pack_bf16(as_float(v276 << 16) * v279, v281),
-              pack_bf16(as_float(v277 << 16) * v279, v282));
-          store_shared2<83008>(corner, pack_bf16(as_float(v283 << 16) * v272, v285),
-              pack_bf16(as_float(v284 << 16) * v272, v286));
-          store_shared2<83280>(corner, pack_bf16(as_float(v287 << 16) * v279, v289),
-              pack_bf16(as_float(v288 << 16) * v279, v290));
-          store_shared2<83072>(corner, pack_bf16(as_float(v291 << 16) * v272, v293),
-              pack_bf16(as_float(v292 << 16) * v272, v294));
-          store_shared2<83344>(corner, pack_bf16(as_float(v295 << 16) * v279, v297),
-              pack_bf16(as_float(v296 << 16) * v279, v298));
-          store_shared2<83136>(corner, pack_bf16(as_float(v299 << 16) * v272, v301),
-              pack_bf16(as_float(v300 << 16) * v272, v302));
-          store_shared2<83408>(corner, pack_bf16(as_float(v303 << 16) * v279, v305),
-              pack_bf16(as_float(v304 << 16) * v279, v306));
-          store_shared2<85120>(corner, pack_bf16(as_float(v307 << 16) * v273, v309),
-              pack_bf16(as_float(v308 << 16) * v273, v310));
-          store_shared2<85392>(corner, pack_bf16(as_float(v311 << 16) * v280, v313),
-              pack_bf16(as_float(v312 << 16) * v280, v314));
-          store_shared2<85184>(corner, pack_bf16(as_float(v315 << 16) * v273, v317),
-              pack_bf16(as_float(v316 << 16) * v273, v318));
-          store_shared2<85456>(corner, pack_bf16(as_float(v319 << 16) * v280, v321),
-              pack_bf16(as_float(v320 << 16) * v280, v322));
-          store_shared2<85248>(corner, pack_bf16(as_float(v323 << 16) * v273, v325),
-              pack_bf16(as_float(v324 << 16) * v273, v326));
-          store_shared2<85520>(corner, pack_bf16(as_float(v327 << 16) * v280, v329),
-              pack_bf16(as_float(v328 << 16) * v280, v330));
-          store_shared2<85312>(corner, pack_bf16(as_float(v331 << 16) * v273, v333),
-              pack_bf16(as_float(v332 << 16) * v273, v334));
-          store_shared2<85584>(corner, pack_bf16(as_float(v335 << 16) * v280, v337),
-              pack_bf16(as_float(v336 << 16) * v280, v338));
-        }
-        barrier();
-        if (int(v90) < int(cold_count)) {
-          if (v86) {
-            char* v339 = page_2 + u64(lane) * 16;
-            stream4(packed0, packed1, packed2, packed3, v339);
-            stream4<512>(packed4, packed5, packed6, packed7, v339);
-            stream4<1024>(packed8, packed9, packed10, packed11, v339);
-            stream4<1536>(packed12, packed13, packed14, packed15, v339);
-            char* v340 = page_2 + u64(g) * 16;
-            stream4<3072>(packed16, packed17, packed18, packed19, v340);
-            stream4<3200>(packed20, packed21, packed22, packed23, v340);
+          // Each warp expands one side of one tile.
+          if ((warp & 1) == 0) {
+            const u32 index_2 = imin(first + v82, v83);
+            if (int(index_2) < int(cold_end)) {
+              const u32 v89 = prmt(packed0, 0, 0x4140) | 0x64006400;
+              const u32 v90 = prmt(packed0, 0, 0x4342) | 0x64006400;
+              const float v91 = as_float(packed16 << 16);
+              const float v92 = as_float(packed16 & 0xffff0000);
+              const float v93 = as_float(packed17 << 16);
+              const float v94 = as_float(packed17 & 0xffff0000);
+              float v95, v96;
+              unpack_f16(v95, v96, fma_f16(v89, 0x3c003c00u, 0xe480e480u));
+              float v97, v98;
+              unpack_f16(v97, v98, fma_f16(v90, 0x3c003c00u, 0xe480e480u));
+              const u32 v99 = prmt(packed1, 0, 0x4140) | 0x64006400;
+              const u32 v100 = prmt(packed1, 0, 0x4342) | 0x64006400;
+              float v101, v102;
+              unpack_f16(v101, v102, fma_f16(v99, 0x3c003c00u, 0xe480e480u));
+              float v103, v104;
+              unpack_f16(v103, v104, fma_f16(v100, 0x3c003c00u, 0xe480e480u));
+              const u32 v105 = prmt(packed2, 0, 0x4140) | 0x64006400;
+              const u32 v106 = prmt(packed2, 0, 0x4342) | 0x64006400;
+              const float v107 = as_float(packed18 << 16);
+              const float v108 = as_float(packed18 & 0xffff0000);
+              const float v109 = as_float(packed19 << 16);
+              const float v110 = as_float(packed19 & 0xffff0000);
+              float v111, v112;
+              unpack_f16(v111, v112, fma_f16(v105, 0x3c003c00u, 0xe480e480u));
+              float v113, v114;
+              unpack_f16(v113, v114, fma_f16(v106, 0x3c003c00u, 0xe480e480u));
+              const u32 v115 = prmt(packed3, 0, 0x4140) | 0x64006400;
+              const u32 v116 = prmt(packed3, 0, 0x4342) | 0x64006400;
+              float v117, v118;
+              unpack_f16(v117, v118, fma_f16(v115, 0x3c003c00u, 0xe480e480u));
+              float v119, v120;
+              unpack_f16(v119, v120, fma_f16(v116, 0x3c003c00u, 0xe480e480u));
+              const u32 v121 = prmt(packed4, 0, 0x4140) | 0x64006400;
+              const u32 v122 = prmt(packed4, 0, 0x4342) | 0x64006400;
+              const float v123 = as_float(packed20 << 16);
+              const float v124 = as_float(packed20 & 0xffff0000);
+              const float v125 = as_float(packed21 << 16);
+              const float v126 = as_float(packed21 & 0xffff0000);
+              float v127, v128;
+              unpack_f16(v127, v128, fma_f16(v121, 0x3c003c00u, 0xe480e480u));
+              float v129, v130;
+              unpack_f16(v129, v130, fma_f16(v122, 0x3c003c00u, 0xe480e480u));
+              const u32 v131 = prmt(packed5, 0, 0x4140) | 0x64006400;
+              const u32 v132 = prmt(packed5, 0, 0x4342) | 0x64006400;
+              float v133, v134;
+              unpack_f16(v133, v134, fma_f16(v131, 0x3c003c00u, 0xe480e480u));
+              float v135, v136;
+              unpack_f16(v135, v136, fma_f16(v132, 0x3c003c00u, 0xe480e480u));
+              const u32 v137 = prmt(packed6, 0, 0x4140) | 0x64006400;
+              const u32 v138 = prmt(packed6, 0, 0x4342) | 0x64006400;
+              const float v139 = as_float(packed22 << 16);
+              const float v140 = as_float(packed22 & 0xffff0000);
+              const float v141 = as_float(packed23 << 16);
+              const float v142 = as_float(packed23 & 0xffff0000);
+              float v143, v144;
+              unpack_f16(v143, v144, fma_f16(v137, 0x3c003c00u, 0xe480e480u));
+              float v145, v146;
+              unpack_f16(v145, v146, fma_f16(v138, 0x3c003c00u, 0xe480e480u));
+              const u32 v147 = prmt(packed7, 0, 0x4140) | 0x64006400;
+              const u32 v148 = prmt(packed7, 0, 0x4342) | 0x64006400;
+              float v149, v150;
+              unpack_f16(v149, v150, fma_f16(v147, 0x3c003c00u, 0xe480e480u));
+              float v151, v152;
+              unpack_f16(v151, v152, fma_f16(v148, 0x3c003c00u, 0xe480e480u));
+              const u32 v153 = prmt(packed8, 0, 0x4140) | 0x64006400;
+              const u32 v154 = prmt(packed8, 0, 0x4342) | 0x64006400;
+              float v155, v156;
+              unpack_f16(v155, v156, fma_f16(v153, 0x3c003c00u, 0xe480e480u));
+              float v157, v158;
+              unpack_f16(v157, v158, fma_f16(v154, 0x3c003c00u, 0xe480e480u));
+              const u32 v159 = prmt(packed9, 0, 0x4140) | 0x64006400;
+              const u32 v160 = prmt(packed9, 0, 0x4342) | 0x64006400;
+              float v161, v162;
+              unpack_f16(v161, v162, fma_f16(v159, 0x3c003c00u, 0xe480e480u));
+              float v163, v164;
+              unpack_f16(v163, v164, fma_f16(v160, 0x3c003c00u, 0xe480e480u));
+              const u32 v165 = prmt(packed10, 0, 0x4140) | 0x64006400;
+              const u32 v166 = prmt(packed10, 0, 0x4342) | 0x64006400;
+              float v167, v168;
+              unpack_f16(v167, v168, fma_f16(v165, 0x3c003c00u, 0xe480e480u));
+              float v169, v170;
+              unpack_f16(v169, v170, fma_f16(v166, 0x3c003c00u, 0xe480e480u));
+              const u32 v171 = prmt(packed11, 0, 0x4140) | 0x64006400;
+              const u32 v172 = prmt(packed11, 0, 0x4342) | 0x64006400;
+              float v173, v174;
+              unpack_f16(v173, v174, fma_f16(v171, 0x3c003c00u, 0xe480e480u));
+              float v175, v176;
+              unpack_f16(v175, v176, fma_f16(v172, 0x3c003c00u, 0xe480e480u));
+              const u32 v177 = prmt(packed12, 0, 0x4140) | 0x64006400;
+              const u32 v178 = prmt(packed12, 0, 0x4342) | 0x64006400;
+              float v179, v180;
+              unpack_f16(v179, v180, fma_f16(v177, 0x3c003c00u, 0xe480e480u));
+              float v181, v182;
+              unpack_f16(v181, v182, fma_f16(v178, 0x3c003c00u, 0xe480e480u));
+              const u32 v183 = prmt(packed13, 0, 0x4140) | 0x64006400;
+              const u32 v184 = prmt(packed13, 0, 0x4342) | 0x64006400;
+              float v185, v186;
+              unpack_f16(v185, v186, fma_f16(v183, 0x3c003c00u, 0xe480e480u));
+              float v187, v188;
+              unpack_f16(v187, v188, fma_f16(v184, 0x3c003c00u, 0xe480e480u));
+              const u32 v189 = prmt(packed14, 0, 0x4140) | 0x64006400;
+              const u32 v190 = prmt(packed14, 0, 0x4342) | 0x64006400;
+              float v191, v192;
+              unpack_f16(v191, v192, fma_f16(v189, 0x3c003c00u, 0xe480e480u));
+              float v193, v194;
+              unpack_f16(v193, v194, fma_f16(v190, 0x3c003c00u, 0xe480e480u));
+              const u32 v195 = prmt(packed15, 0, 0x4140) | 0x64006400;
+              const u32 v196 = prmt(packed15, 0, 0x4342) | 0x64006400;
+              float v197, v198;
+              unpack_f16(v197, v198, fma_f16(v195, 0x3c003c00u, 0xe480e480u));
+              float v199, v200;
+              unpack_f16(v199, v200, fma_f16(v196, 0x3c003c00u, 0xe480e480u));
+              const u32 corner = (v82 * 16 + g) * 272 + t * 4 * 2;
+              store_shared2<65536>(corner, finite_f16(pack_f16(__fmul_rn(v95, v91) + v93, __fmul_rn(v96, v91) + v93)),
+                  finite_f16(pack_f16(__fmul_rn(v97, v91) + v93, __fmul_rn(v98, v91) + v93)));
+              store_shared2<65568>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v101, v91) + v93, __fmul_rn(v102, v91) + v93)),
+                  finite_f16(pack_f16(__fmul_rn(v103, v91) + v93, __fmul_rn(v104, v91) + v93)));
+              store_shared2<65600>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v111, v107) + v109, __fmul_rn(v112, v107) + v109)),
+                  finite_f16(pack_f16(__fmul_rn(v113, v107) + v109, __fmul_rn(v114, v107) + v109)));
+              store_shared2<65632>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v117, v107) + v109, __fmul_rn(v118, v107) + v109)),
+                  finite_f16(pack_f16(__fmul_rn(v119, v107) + v109, __fmul_rn(v120, v107) + v109)));
+              store_shared2<65664>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v127, v123) + v125, __fmul_rn(v128, v123) + v125)),
+                  finite_f16(pack_f16(__fmul_rn(v129, v123) + v125, __fmul_rn(v130, v123) + v125)));
+              store_shared2<65696>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v133, v123) + v125, __fmul_rn(v134, v123) + v125)),
+                  finite_f16(pack_f16(__fmul_rn(v135, v123) + v125, __fmul_rn(v136, v123) + v125)));
+              store_shared2<65728>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v143, v139) + v141, __fmul_rn(v144, v139) + v141)),
+                  finite_f16(pack_f16(__fmul_rn(v145, v139) + v141, __fmul_rn(v146, v139) + v141)));
+              store_shared2<65760>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v149, v139) + v141, __fmul_rn(v150, v139) + v141)),
+                  finite_f16(pack_f16(__fmul_rn(v151, v139) + v141, __fmul_rn(v152, v139) + v141)));
+              store_shared2<67712>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v155, v92) + v94, __fmul_rn(v156, v92) + v94)),
+                  finite_f16(pack_f16(__fmul_rn(v157, v92) + v94, __fmul_rn(v158, v92) + v94)));
+              store_shared2<67744>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v161, v92) + v94, __fmul_rn(v162, v92) + v94)),
+                  finite_f16(pack_f16(__fmul_rn(v163, v92) + v94, __fmul_rn(v164, v92) + v94)));
+              store_shared2<67776>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v167, v108) + v110, __fmul_rn(v168, v108) + v110)),
+                  finite_f16(pack_f16(__fmul_rn(v169, v108) + v110, __fmul_rn(v170, v108) + v110)));
+              store_shared2<67808>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v173, v108) + v110, __fmul_rn(v174, v108) + v110)),
+                  finite_f16(pack_f16(__fmul_rn(v175, v108) + v110, __fmul_rn(v176, v108) + v110)));
+              store_shared2<67840>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v179, v124) + v126, __fmul_rn(v180, v124) + v126)),
+                  finite_f16(pack_f16(__fmul_rn(v181, v124) + v126, __fmul_rn(v182, v124) + v126)));
+              store_shared2<67872>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v185, v124) + v126, __fmul_rn(v186, v124) + v126)),
+                  finite_f16(pack_f16(__fmul_rn(v187, v124) + v126, __fmul_rn(v188, v124) + v126)));
+              store_shared2<67904>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v191, v140) + v142, __fmul_rn(v192, v140) + v142)),
+                  finite_f16(pack_f16(__fmul_rn(v193, v140) + v142, __fmul_rn(v194, v140) + v142)));
+              store_shared2<67936>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v197, v140) + v142, __fmul_rn(v198, v140) + v142)),
+                  finite_f16(pack_f16(__fmul_rn(v199, v140) + v142, __fmul_rn(v200, v140) + v142)));
+            } else {
+              const u32 corner = (v82 * 16 + g) * 272 + t * 4 * 2;
+              store_shared2<65536>(corner, packed0, packed1);
+              store_shared2<65568>(corner, packed2, packed3);
+              store_shared2<65600>(corner, packed4, packed5);
+              store_shared2<65632>(corner, packed6, packed7);
+              store_shared2<65664>(corner, packed8, packed9);
+              store_shared2<65696>(corner, packed10, packed11);
+              store_shared2<65728>(corner, packed12, packed13);
+              store_shared2<65760>(corner, packed14, packed15);
+              store_shared2<67712>(corner, packed16, packed17);
+              store_shared2<67744>(corner, packed18, packed19);
+              store_shared2<67776>(corner, packed20, packed21);
+              store_shared2<67808>(corner, packed22, packed23);
+              store_shared2<67840>(corner, packed24, packed25);
+              store_shared2<67872>(corner, packed26, packed27);
+              store_shared2<67904>(corner, packed28, packed29);
+              store_shared2<67936>(corner, packed30, packed31);
+            }
           } else {
-            char* v341 = page_2 + u64(lane) * 16;
-            stream4<2048>(packed0, packed1, packed2, packed3, v341);
-            stream4<2560>(packed4, packed5, packed6, packed7, v341);
-            packed8 = stream1<3328>(page_2 + u64(g) * 4);
+            const u32 index_2 = imin(first + v82, v83);
+            const bool v201 = int(index_2) < int(cold_end);
+            if (v201) {
+              const u32 v202 = load_shared1(prmt(packed0, column, 0x5504));
+              const u32 v203 = load_shared1(prmt(packed0, column, 0x5514));
+              const u32 v204 = t * 2;
+              const u32 v205 = shfl(packed8, (v204 & 7) * 4);
+              const u32 v206 = v205 << 16;
+              const u32 v207 = v205 & 0xffff0000;
+              const u32 v208 = v206 & 0x7f800000;
+              const u32 v209 = v208 - imin(imax(v208, 0x38800000u), 0x47000000u);
+              const float v210 = as_float(imin(v209, 0x7800000u) + 0x3f800000u);
+              const u32 power = pack_f16(v210, v210);
+              const float v211 = as_float(v206 - v209);
+              const u32 scale = pack_f16(v211, v211);
+              const u32 v212 = load_shared1(prmt(packed0, column, 0x5524));
+              const u32 v213 = load_shared1(prmt(packed0, column, 0x5534));
+              const u32 v214 = shfl(packed8, ((v204 + 1) & 7) * 4);
+              const u32 v215 = v214 << 16;
+              const u32 v216 = v214 & 0xffff0000;
+              const u32 v217 = v215 & 0x7f800000;
+              const u32 v218 = v217 - imin(imax(v217, 0x38800000u), 0x47000000u);
+              const float v219 = as_float(imin(v218, 0x7800000u) + 0x3f800000u);
+              const u32 power_2 = pack_f16(v219, v219);
+              const float v220 = as_float(v215 - v218);
+              const u32 scale_2 = pack_f16(v220, v220);
+              const u32 v221 = load_shared1(prmt(packed1, column, 0x5504));
+              const u32 v222 = load_shared1(prmt(packed1, column, 0x5514));
+              const u32 v223 = load_shared1(prmt(packed1, column, 0x5524));
+              const u32 v224 = load_shared1(prmt(packed1, column, 0x5534));
+              const u32 v225 = load_shared1(prmt(packed2, column, 0x5504));
+              const u32 v226 = load_shared1(prmt(packed2, column, 0x5514));
+              const u32 v227 = load_shared1(prmt(packed2, column, 0x5524));
+              const u32 v228 = load_shared1(prmt(packed2, column, 0x5534));
+              const u32 v229 = load_shared1(prmt(packed3, column, 0x5504));
+              const u32 v230 = load_shared1(prmt(packed3, column, 0x5514));
+              const u32 v231 = load_shared1(prmt(packed3, column, 0x5524));
+              const u32 v232 = load_shared1(prmt(packed3, column, 0x5534));
+              const u32 v233 = load_shared1(prmt(packed4, column, 0x5504));
+              const u32 v234 = load_shared1(prmt(packed4, column, 0x5514));
+              const u32 v235 = v207 & 0x7f800000;
+              const u32 v236 = v235 - imin(imax(v235, 0x38800000u), 0x47000000u);
+              const float v237 = as_float(imin(v236, 0x7800000u) + 0x3f800000u);
+              const u32 power_3 = pack_f16(v237, v237);
+              const float v238 = as_float(v207 - v236);
+              const u32 scale_3 = pack_f16(v238, v238);
+              const u32 v239 = load_shared1(prmt(packed4, column, 0x5524));
+              const u32 v240 = load_shared1(prmt(packed4, column, 0x5534));
+              const u32 v241 = v216 & 0x7f800000;
+              const u32 v242 = v241 - imin(imax(v241, 0x38800000u), 0x47000000u);
+              const float v243 = as_float(imin(v242, 0x7800000u) + 0x3f800000u);
+              const u32 power_4 = pack_f16(v243, v243);
+              const float v244 = as_float(v216 - v242);
+              const u32 scale_4 = pack_f16(v244, v244);
+              const u32 v245 = load_shared1(prmt(packed5, column, 0x5504));
+              const u32 v246 = load_shared1(prmt(packed5, column, 0x5514));
+              const u32 v247 = load_shared1(prmt(packed5, column, 0x5524));
+              const u32 v248 = load_shared1(prmt(packed5, column, 0x5534));
+              const u32 v249 = load_shared1(prmt(packed6, column, 0x5504));
+              const u32 v250 = load_shared1(prmt(packed6, column, 0x5514));
+              const u32 v251 = load_shared1(prmt(packed6, column, 0x5524));
+              const u32 v252 = load_shared1(prmt(packed6, column, 0x5534));
+              const u32 v253 = load_shared1(prmt(packed7, column, 0x5504));
+              const u32 v254 = load_shared1(prmt(packed7, column, 0x5514));
+              const u32 v255 = load_shared1(prmt(packed7, column, 0x5524));
+              const u32 v256 = load_shared1(prmt(packed7, column, 0x5534));
+              const u32 corner = (v82 * 16 + v204) * 272 + g * 4 * 2;
+              store_shared2<82944>(corner, finite_f16(fma_f16(fma_f16(v202, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v203, power, 0), scale, 0)));
+              store_shared2<83216>(corner, finite_f16(fma_f16(fma_f16(v212, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v213, power_2, 0), scale_2, 0)));
+              store_shared2<83008>(corner, finite_f16(fma_f16(fma_f16(v221, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v222, power, 0), scale, 0)));
+              store_shared2<83280>(corner, finite_f16(fma_f16(fma_f16(v223, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v224, power_2, 0), scale_2, 0)));
+              store_shared2<83072>(corner, finite_f16(fma_f16(fma_f16(v225, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v226, power, 0), scale, 0)));
+              store_shared2<83344>(corner, finite_f16(fma_f16(fma_f16(v227, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v228, power_2, 0), scale_2, 0)));
+              store_shared2<83136>(corner, finite_f16(fma_f16(fma_f16(v229, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v230, power, 0), scale, 0)));
+              store_shared2<83408>(corner, finite_f16(fma_f16(fma_f16(v231, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v232, power_2, 0), scale_2, 0)));
+              store_shared2<85120>(corner, finite_f16(fma_f16(fma_f16(v233, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v234, power_3, 0), scale_3, 0)));
+              store_shared2<85392>(corner, finite_f16(fma_f16(fma_f16(v239, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v240, power_4, 0), scale_4, 0)));
+              store_shared2<85184>(corner, finite_f16(fma_f16(fma_f16(v245, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v246, power_3, 0), scale_3, 0)));
+              store_shared2<85456>(corner, finite_f16(fma_f16(fma_f16(v247, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v248, power_4, 0), scale_4, 0)));
+              store_shared2<85248>(corner, finite_f16(fma_f16(fma_f16(v249, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v250, power_3, 0), scale_3, 0)));
+              store_shared2<85520>(corner, finite_f16(fma_f16(fma_f16(v251, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v252, power_4, 0), scale_4, 0)));
+              store_shared2<85312>(corner, finite_f16(fma_f16(fma_f16(v253, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v254, power_3, 0), scale_3, 0)));
+              store_shared2<85584>(corner, finite_f16(fma_f16(fma_f16(v255, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v256, power_4, 0), scale_4, 0)));
+            } else {
+              const u32 v257 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+              const u32 tokens = end - (index_2 + (v201 ? cold_shift : v257)) * 16;
+              const u32 v258 = t * 2;
+              const bool v259 = int(v258) < int(tokens);
+              const bool v260 = int(v258 + 1) < int(tokens);
+              const bool v261 = int(v258 + 8) < int(tokens);
+              const bool v262 = int(v258 + 9) < int(tokens);
+              const u32 corner = (v82 * 16 + v258) * 272 + g * 4 * 2;
+              store_shared2<82944>(corner, v259 ? packed0 : 0, v259 ? packed1 : 0);
+              store_shared2<83216>(corner, v260 ? packed2 : 0, v260 ? packed3 : 0);
+              store_shared2<83008>(corner, v259 ? packed4 : 0, v259 ? packed5 : 0);
+              store_shared2<83280>(corner, v260 ? packed6 : 0, v260 ? packed7 : 0);
+              store_shared2<83072>(corner, v259 ? packed8 : 0, v259 ? packed9 : 0);
+              store_shared2<83344>(corner, v260 ? packed10 : 0, v260 ? packed11 : 0);
+              store_shared2<83136>(corner, v259 ? packed12 : 0, v259 ? packed13 : 0);
+              store_shared2<83408>(corner, v260 ? packed14 : 0, v260 ? packed15 : 0);
+              store_shared2<85120>(corner, v261 ? packed16 : 0, v261 ? packed17 : 0);
+              store_shared2<85392>(corner, v262 ? packed18 : 0, v262 ? packed19 : 0);
+              store_shared2<85184>(corner, v261 ? packed20 : 0, v261 ? packed21 : 0);
+              store_shared2<85456>(corner, v262 ? packed22 : 0, v262 ? packed23 : 0);
+              store_shared2<85248>(corner, v261 ? packed24 : 0, v261 ? packed25 : 0);
+              store_shared2<85520>(corner, v262 ? packed26 : 0, v262 ? packed27 : 0);
+              store_shared2<85312>(corner, v261 ? packed28 : 0, v261 ? packed29 : 0);
+              store_shared2<85584>(corner, v262 ? packed30 : 0, v262 ? packed31 : 0);
+            }
+          }
+          barrier();
+        }
+        if ((warp & 1) == 0) {
+          if (v84) {
+            char* page = cold_first + u64(v87) * cold_stride;
+            char* v263 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v263);
+            load4<512>(packed4, packed5, packed6, packed7, v263);
+            load4<1024>(packed8, packed9, packed10, packed11, v263);
+            load4<1536>(packed12, packed13, packed14, packed15, v263);
+            char* v264 = page + u64(g) * 16;
+            load4<3072>(packed16, packed17, packed18, packed19, v264);
+            load4<3200>(packed20, packed21, packed22, packed23, v264);
+          } else {
+            char* page = exact_first + u64(v87) * exact_stride;
+            char* v265 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v265);
+            load4<512>(packed4, packed5, packed6, packed7, v265);
+            load4<1024>(packed8, packed9, packed10, packed11, v265);
+            load4<1536>(packed12, packed13, packed14, packed15, v265);
+            load4<2048>(packed16, packed17, packed18, packed19, v265);
+            load4<2560>(packed20, packed21, packed22, packed23, v265);
+            load4<3072>(packed24, packed25, packed26, packed27, v265);
+            load4<3584>(packed28, packed29, packed30, packed31, v265);
+          }
+        } else {
+          if (v84) {
+            char* page = cold_first + u64(v87) * cold_stride;
+            char* v266 = page + u64(lane) * 16;
+            load4<2048>(packed0, packed1, packed2, packed3, v266);
+            load4<2560>(packed4, packed5, packed6, packed7, v266);
+            packed8 = load1<3328>(page + u64(g) * 4);
+          } else {
+            char* page = exact_first + u64(v87) * exact_stride;
+            char* v267 = page + u64(lane) * 16;
+            load4<4096>(packed0, packed1, packed2, packed3, v267);
+            load4<4608>(packed4, packed5, packed6, packed7, v267);
+            load4<5120>(packed8, packed9, packed10, packed11, v267);
+            load4<5632>(packed12, packed13, packed14, packed15, v267);
+            load4<6144>(packed16, packed17, packed18, packed19, v267);
+            load4<6656>(packed20, packed21, packed22, packed23, v267);
+            load4<7168>(packed24, packed25, packed26, packed27, v267);
+            load4<7680>(packed28, packed29, packed30, packed31, v267);
           }
         }
+        if (v88) {
+          const u32 v268 = imin(recent_end - first, 4);
+          #pragma unroll 1
+          for (u32 step = 0; int(step) < int(v268); step += 2) {
+            // Scores: queries times keys.
+            const u32 v269 = lane >> 4;
+            const u32 v270 = step * 4352;
+            const u32 key_row = ((lane & 7) + v269 * 8) * 272 + ((lane >> 3) & 1) * 16 + v270;
+            u32 v271, v272, v273, v274;
+            ldmatrix<65536>(v271, v272, v273, v274, key_row);
+            float s0_0, s0_1, s0_2, s0_3;
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v50, v51, v52, v53, v271, v272, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s1_0, s1_1, s1_2, s1_3;
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v50, v51, v52, v53, v273, v274, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v275, v276, v277, v278;
+            ldmatrix<69888>(v275, v276, v277, v278, key_row);
+            float s2_0, s2_1, s2_2, s2_3;
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v50, v51, v52, v53, v275, v276, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s3_0, s3_1, s3_2, s3_3;
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v50, v51, v52, v53, v277, v278, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v279, v280, v281, v282;
+            ldmatrix<65568>(v279, v280, v281, v282, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v54, v55, v56, v57, v279, v280, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v54, v55, v56, v57, v281, v282, s1_0, s1_1, s1_2, s1_3);
+            u32 v283, v284, v285, v286;
+            ldmatrix<69920>(v283, v284, v285, v286, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v54, v55, v56, v57, v283, v284, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v54, v55, v56, v57, v285, v286, s3_0, s3_1, s3_2, s3_3);
+            u32 v287, v288, v289, v290;
+            ldmatrix<65600>(v287, v288, v289, v290, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v58, v59, v60, v61, v287, v288, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v58, v59, v60, v61, v289, v290, s1_0, s1_1, s1_2, s1_3);
+            u32 v291, v292, v293, v294;
+            ldmatrix<69952>(v291, v292, v293, v294, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v58, v59, v60, v61, v291, v292, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v58, v59, v60, v61, v293, v294, s3_0, s3_1, s3_2, s3_3);
+            u32 v295, v296, v297, v298;
+            ldmatrix<65632>(v295, v296, v297, v298, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v62, v63, v64, v65, v295, v296, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v62, v63, v64, v65, v297, v298, s1_0, s1_1, s1_2, s1_3);
+            u32 v299, v300, v301, v302;
+            ldmatrix<69984>(v299, v300, v301, v302, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v62, v63, v64, v65, v299, v300, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v62, v63, v64, v65, v301, v302, s3_0, s3_1, s3_2, s3_3);
+            u32 v303, v304, v305, v306;
+            ldmatrix<65664>(v303, v304, v305, v306, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v66, v67, v68, v69, v303, v304, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v66, v67, v68, v69, v305, v306, s1_0, s1_1, s1_2, s1_3);
+            u32 v307, v308, v309, v310;
+            ldmatrix<70016>(v307, v308, v309, v310, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v66, v67, v68, v69, v307, v308, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v66, v67, v68, v69, v309, v310, s3_0, s3_1, s3_2, s3_3);
+            u32 v311, v312, v313, v314;
+            ldmatrix<65696>(v311, v312, v313, v314, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v70, v71, v72, v73, v311, v312, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v70, v71, v72, v73, v313, v314, s1_0, s1_1, s1_2, s1_3);
+            u32 v315, v316, v317, v318;
+            ldmatrix<70048>(v315, v316, v317, v318, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v70, v71, v72, v73, v315, v316, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v70, v71, v72, v73, v317, v318, s3_0, s3_1, s3_2, s3_3);
+            u32 v319, v320, v321, v322;
+            ldmatrix<65728>(v319, v320, v321, v322, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v74, v75, v76, v77, v319, v320, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v74, v75, v76, v77, v321, v322, s1_0, s1_1, s1_2, s1_3);
+            u32 v323, v324, v325, v326;
+            ldmatrix<70080>(v323, v324, v325, v326, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v74, v75, v76, v77, v323, v324, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v74, v75, v76, v77, v325, v326, s3_0, s3_1, s3_2, s3_3);
+            u32 v327, v328, v329, v330;
+            ldmatrix<65760>(v327, v328, v329, v330, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v78, v79, v80, v81, v327, v328, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v78, v79, v80, v81, v329, v330, s1_0, s1_1, s1_2, s1_3);
+            u32 v331, v332, v333, v334;
+            ldmatrix<70112>(v331, v332, v333, v334, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v78, v79, v80, v81, v331, v332, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v78, v79, v80, v81, v333, v334, s3_0, s3_1, s3_2, s3_3);
+            if (0.0f < softcap) {
+              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+              const float v335 = rcp(softcap) * 2.88539f;
+              const float v336 = softcap * -2.0f;
+              s0_0 = fmaf(rcp(ex2(s0_0 * v335) + 1.0f), v336, softcap);
+              s0_1 = fmaf(rcp(ex2(s0_1 * v335) + 1.0f), v336, softcap);
+              s1_0 = fmaf(rcp(ex2(s1_0 * v335) + 1.0f), v336, softcap);
+              s1_1 = fmaf(rcp(ex2(s1_1 * v335) + 1.0f), v336, softcap);
+              s2_0 = fmaf(rcp(ex2(s2_0 * v335) + 1.0f), v336, softcap);
+              s2_1 = fmaf(rcp(ex2(s2_1 * v335) + 1.0f), v336, softcap);
+              s3_0 = fmaf(rcp(ex2(s3_0 * v335) + 1.0f), v336, softcap);
+              s3_1 = fmaf(rcp(ex2(s3_1 * v335) + 1.0f), v336, softcap);
+              s0_2 = fmaf(rcp(ex2(s0_2 * v335) + 1.0f), v336, softcap);
+              s0_3 = fmaf(rcp(ex2(s0_3 * v335) + 1.0f), v336, softcap);
+              s1_2 = fmaf(rcp(ex2(s1_2 * v335) + 1.0f), v336, softcap);
+              s1_3 = fmaf(rcp(ex2(s1_3 * v335) + 1.0f), v336, softcap);
+              s2_2 = fmaf(rcp(ex2(s2_2 * v335) + 1.0f), v336, softcap);
+              s2_3 = fmaf(rcp(ex2(s2_3 * v335) + 1.0f), v336, softcap);
+              s3_2 = fmaf(rcp(ex2(s3_2 * v335) + 1.0f), v336, softcap);
+              s3_3 = fmaf(rcp(ex2(s3_3 * v335) + 1.0f), v336, softcap);
+            }
+            const u32 first_token = (first + step) * 16;
+            const bool v337 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+            if (v337) {
+              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+              const u32 v338 = imin(imax(v35 - first_token, 0), 32);
+              const u32 v339 = t * 2;
+              const u32 v340 = 32 - ((v338 >> 3) * 2 + imin(imax((v338 & 7) - v339, 0), 2));
+              const u32 v341 = imin(imax(v36 - first_token, 0), 32);
+              const u32 v342 = 32 - ((v341 >> 3) * 2 + imin(imax((v341 & 7) - v339, 0), 2));
+              const u32 v343 = funnel_shr(0xffffffffu, 0, v342);
+              const u32 v344 = sink_shift * 16;
+              const u32 v345 = v23 * 16;
+              const u32 v346 = v24 * 16;
+              const u32 v347 = imin(imax(imax(v345, v34) - v344 - first_token, 0), 32);
+              const u32 v348 = 32 - ((v347 >> 3) * 2 + imin(imax((v347 & 7) - v339, 0), 2));
+              const u32 v349 = imin(imax(imin(v346, v33) - v344 - first_token, 0), 32);
+              const u32 v350 = 32 - ((v349 >> 3) * 2 + imin(imax((v349 & 7) - v339, 0), 2));
+              const u32 v351 = funnel_shr(0xffffffffu, 0, v350);
+              const u32 v352 = (funnel_shr(0xffffffffu, 0, v348) ^ 0xffffffff) & v351;
+              const u32 v353 = ((funnel_shr(0xffffffffu, 0, v340) ^ 0xffffffff) & v343) | v352;
+              const u32 v354 = imin(imax(v42 - first_token, 0), 32);
+              const u32 v355 = 32 - ((v354 >> 3) * 2 + imin(imax((v354 & 7) - v339, 0), 2));
+              const u32 v356 = imin(imax(v43 - first_token, 0), 32);
+              const u32 v357 = 32 - ((v356 >> 3) * 2 + imin(imax((v356 & 7) - v339, 0), 2));
+              const u32 v358 = funnel_shr(0xffffffffu, 0, v357);
+              const u32 seen0 = v353 | ((funnel_shr(0xffffffffu, 0, v355) ^ 0xffffffff) & v358);
+              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+              const u32 v359 = imin(imax(v30 - first_token, 0), 32);
+              const u32 v360 = 32 - ((v359 >> 3) * 2 + imin(imax((v359 & 7) - v339, 0), 2));
+              const u32 v361 = imin(imax(v32 - first_token, 0), 32);
+              const u32 v362 = 32 - ((v361 >> 3) * 2 + imin(imax((v361 & 7) - v339, 0), 2));
+              const u32 v363 = funnel_shr(0xffffffffu, 0, v362);
+              const u32 v364 = imin(imax(imax(v345, v29) - v344 - first_token, 0), 32);
+              const u32 v365 = 32 - ((v364 >> 3) * 2 + imin(imax((v364 & 7) - v339, 0), 2));
+              const u32 v366 = imin(imax(imin(v346, v26) - v344 - first_token, 0), 32);
+              const u32 v367 = 32 - ((v366 >> 3) * 2 + imin(imax((v366 & 7) - v339, 0), 2));
+              const u32 v368 = funnel_shr(0xffffffffu, 0, v367);
+              const u32 v369 = (funnel_shr(0xffffffffu, 0, v365) ^ 0xffffffff) & v368;
+              const u32 v370 = ((funnel_shr(0xffffffffu, 0, v360) ^ 0xffffffff) & v363) | v369;
+              const u32 v371 = imin(imax(v39 - first_token, 0), 32);
+              const u32 v372 = 32 - ((v371 >> 3) * 2 + imin(imax((v371 & 7) - v339, 0), 2));
+              const u32 v373 = imin(imax(v41 - first_token, 0), 32);
+              const u32 v374 = 32 - ((v373 >> 3) * 2 + imin(imax((v373 & 7) - v339, 0), 2));
+              const u32 v375 = funnel_shr(0xffffffffu, 0, v374);
+              const u32 seen1 = v370 | ((funnel_shr(0xffffffffu, 0, v372) ^ 0xffffffff) & v375);
+              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+            }
+            const float v376 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v376);
+            const float v377 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v377);
+            const bool v378 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+            if (v378) {
+              // Raise the references.
+              const u32 v379 = shfl_xor(as_int(highest0), 1);
+              const float v380 = fmaxf(highest0, as_float(v379));
+              const u32 v381 = shfl_xor(as_int(v380), 2);
+              const float raised = fmaxf(fmaxf(v380, as_float(v381)), reference0);
+              const float factor = ex2(reference0 - raised);
+              out0_0 *= factor;
+              out0_1 *= factor;
+              out1_0 *= factor;
+              out1_1 *= factor;
+              out2_0 *= factor;
+              out2_1 *= factor;
+              out3_0 *= factor;
+              out3_1 *= factor;
+              out4_0 *= factor;
+              out4_1 *= factor;
+              out5_0 *= factor;
+              out5_1 *= factor;
+              out6_0 *= factor;
+              out6_1 *= factor;
+              out7_0 *= factor;
+              out7_1 *= factor;
+              out8_0 *= factor;
+              out8_1 *= factor;
+              out9_0 *= factor;
+              out9_1 *= factor;
+              out10_0 *= factor;
+              out10_1 *= factor;
+              out11_0 *= factor;
+              out11_1 *= factor;
+              out12_0 *= factor;
+              out12_1 *= factor;
+              out13_0 *= factor;
+              out13_1 *= factor;
+              out14_0 *= factor;
+              out14_1 *= factor;
+              out15_0 *= factor;
+              out15_1 *= factor;
+              sum0 = __fmul_rn(sum0, factor);
+              const u32 v382 = shfl_xor(as_int(highest1), 1);
+              const float v383 = fmaxf(highest1, as_float(v382));
+              const u32 v384 = shfl_xor(as_int(v383), 2);
+              const float raised_2 = fmaxf(fmaxf(v383, as_float(v384)), reference1);
+              const float factor_2 = ex2(reference1 - raised_2);
+              out0_2 *= factor_2;
+              out0_3 *= factor_2;
+              out1_2 *= factor_2;
+              out1_3 *= factor_2;
+              out2_2 *= factor_2;
+              out2_3 *= factor_2;
+              out3_2 *= factor_2;
+              out3_3 *= factor_2;
+              out4_2 *= factor_2;
+              out4_3 *= factor_2;
+              out5_2 *= factor_2;
+              out5_3 *= factor_2;
+              out6_2 *= factor_2;
+              out6_3 *= factor_2;
+              out7_2 *= factor_2;
+              out7_3 *= factor_2;
+              out8_2 *= factor_2;
+              out8_3 *= factor_2;
+              out9_2 *= factor_2;
+              out9_3 *= factor_2;
+              out10_2 *= factor_2;
+              out10_3 *= factor_2;
+              out11_2 *= factor_2;
+              out11_3 *= factor_2;
+              out12_2 *= factor_2;
+              out12_3 *= factor_2;
+              out13_2 *= factor_2;
+              out13_3 *= factor_2;
+              out14_2 *= factor_2;
+              out14_3 *= factor_2;
+              out15_2 *= factor_2;
+              out15_3 *= factor_2;
+              sum1 = __fmul_rn(sum1, factor_2);
+              reference0 = raised;
+              reference1 = raised_2;
+            }
+            const float v385 = ex2(s0_0 - reference0);
+            const float v386 = ex2(s0_1 - reference0);
+            const float v387 = ex2(s1_0 - reference0);
+            const float v388 = ex2(s1_1 - reference0);
+            const float v389 = ex2(s2_0 - reference0);
+            const float v390 = ex2(s2_1 - reference0);
+            const float v391 = ex2(s3_0 - reference0);
+            sum0 = sum0 + v385 + v386 + v387 + v388 + v389 + v390 + v391;
+            const float v392 = ex2(s3_1 - reference0);
+            sum0 += v392;
+            const float v393 = ex2(s0_2 - reference1);
+            const float v394 = ex2(s0_3 - reference1);
+            const float v395 = ex2(s1_2 - reference1);
+            const float v396 = ex2(s1_3 - reference1);
+            const float v397 = ex2(s2_2 - reference1);
+            const float v398 = ex2(s2_3 - reference1);
+            const float v399 = ex2(s3_2 - reference1);
+            sum1 = sum1 + v393 + v394 + v395 + v396 + v397 + v398 + v399;
+            const float v400 = ex2(s3_3 - reference1);
+            sum1 += v400;
+            const u32 v401 = pack_f16(v385, v386);
+            const u32 v402 = pack_f16(v393, v394);
+            const u32 v403 = pack_f16(v387, v388);
+            const u32 v404 = pack_f16(v395, v396);
+            const u32 v405 = pack_f16(v389, v390);
+            const u32 v406 = pack_f16(v397, v398);
+            const u32 v407 = pack_f16(v391, v392);
+            const u32 v408 = pack_f16(v399, v400);
 
-        // Scores: queries times keys.
-        const u32 v342 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v342 * 8) * 272 + ((lane >> 3) & 1) * 16;
-        u32 v343, v344, v345, v346;
-        ldmatrix<65536>(v343, v344, v345, v346, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v45, v46, v47, v48, v343, v344, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v45, v46, v47, v48, v345, v346, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v347, v348, v349, v350;
-        ldmatrix<69888>(v347, v348, v349, v350, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v45, v46, v47, v48, v347, v348, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v45, v46, v47, v48, v349, v350, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v351, v352, v353, v354;
-        ldmatrix<74240>(v351, v352, v353, v354, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v45, v46, v47, v48, v351, v352, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v45, v46, v47, v48, v353, v354, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v355, v356, v357, v358;
-        ldmatrix<78592>(v355, v356, v357, v358, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v45, v46, v47, v48, v355, v356, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v45, v46, v47, v48, v357, v358, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v359, v360, v361, v362;
-        ldmatrix<65568>(v359, v360, v361, v362, key_row);
-        mma_f16(score0, score1, score2, score3, v49, v50, v51, v52, v359, v360, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v49, v50, v51, v52, v361, v362, score4, score5, score6, score7);
-        u32 v363, v364, v365, v366;
-        ldmatrix<69920>(v363, v364, v365, v366, key_row);
-        mma_f16(score8, score9, score10, score11, v49, v50, v51, v52, v363, v364, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v49, v50, v51, v52, v365, v366, score12, score13, score14, score15);
-        u32 v367, v368, v369, v370;
-        ldmatrix<74272>(v367, v368, v369, v370, key_row);
-        mma_f16(score16, score17, score18, score19, v49, v50, v51, v52, v367, v368, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v49, v50, v51, v52, v369, v370, score20, score21, score22, score23);
-        u32 v371, v372, v373, v374;
-        ldmatrix<78624>(v371, v372, v373, v374, key_row);
-        mma_f16(score24, score25, score26, score27, v49, v50, v51, v52, v371, v372, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v49, v50, v51, v52, v373, v374, score28, score29, score30, score31);
-        u32 v375, v376, v377, v378;
-        ldmatrix<65600>(v375, v376, v377, v378, key_row);
-        mma_f16(score0, score1, score2, score3, v53, v54, v55, v56, v375, v376, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v53, v54, v55, v56, v377, v378, score4, score5, score6, score7);
-        u32 v379, v380, v381, v382;
-        ldmatrix<69952>(v379, v380, v381, v382, key_row);
-        mma_f16(score8, score9, score10, score11, v53, v54, v55, v56, v379, v380, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v53, v54, v55, v56, v381, v382, score12, score13, score14, score15);
-        u32 v383, v384, v385, v386;
-        ldmatrix<74304>(v383, v384, v385, v386, key_row);
-        mma_f16(score16, score17, score18, score19, v53, v54, v55, v56, v383, v384, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v53, v54, v55, v56, v385, v386, score20, score21, score22, score23);
-        u32 v387, v388, v389, v390;
-        ldmatrix<78656>(v387, v388, v389, v390, key_row);
-        mma_f16(score24, score25, score26, score27, v53, v54, v55, v56, v387, v388, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v53, v54, v55, v56, v389, v390, score28, score29, score30, score31);
-        u32 v391, v392, v393, v394;
-        ldmatrix<65632>(v391, v392, v393, v394, key_row);
-        mma_f16(score0, score1, score2, score3, v57, v58, v59, v60, v391, v392, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v57, v58, v59, v60, v393, v394, score4, score5, score6, score7);
-        u32 v395, v396, v397, v398;
-        ldmatrix<69984>(v395, v396, v397, v398, key_row);
-        mma_f16(score8, score9, score10, score11, v57, v58, v59, v60, v395, v396, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v57, v58, v59, v60, v397, v398, score12, score13, score14, score15);
-        u32 v399, v400, v401, v402;
-        ldmatrix<74336>(v399, v400, v401, v402, key_row);
-        mma_f16(score16, score17, score18, score19, v57, v58, v59, v60, v399, v400, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v57, v58, v59, v60, v401, v402, score20, score21, score22, score23);
-        u32 v403, v404, v405, v406;
-        ldmatrix<78688>(v403, v404, v405, v406, key_row);
-        mma_f16(score24, score25, score26, score27, v57, v58, v59, v60, v403, v404, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v57, v58, v59, v60, v405, v406, score28, score29, score30, score31);
-        u32 v407, v408, v409, v410;
-        ldmatrix<65664>(v407, v408, v409, v410, key_row);
-        mma_f16(score0, score1, score2, score3, v61, v62, v63, v64, v407, v408, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v61, v62, v63, v64, v409, v410, score4, score5, score6, score7);
-        u32 v411, v412, v413, v414;
-        ldmatrix<70016>(v411, v412, v413, v414, key_row);
-        mma_f16(score8, score9, score10, score11, v61, v62, v63, v64, v411, v412, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v61, v62, v63, v64, v413, v414, score12, score13, score14, score15);
-        u32 v415, v416, v417, v418;
-        ldmatrix<74368>(v415, v416, v417, v418, key_row);
-        mma_f16(score16, score17, score18, score19, v61, v62, v63, v64, v415, v416, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v61, v62, v63, v64, v417, v418, score20, score21, score22, score23);
-        u32 v419, v420, v421, v422;
-        ldmatrix<78720>(v419, v420, v421, v422, key_row);
-        mma_f16(score24, score25, score26, score27, v61, v62, v63, v64, v419, v420, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v61, v62, v63, v64, v421, v422, score28, score29, score30, score31);
-        u32 v423, v424, v425, v426;
-        ldmatrix<65696>(v423, v424, v425, v426, key_row);
-        mma_f16(score0, score1, score2, score3, v65, v66, v67, v68, v423, v424, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v65, v66, v67, v68, v425, v426, score4, score5, score6, score7);
-        u32 v427, v428, v429, v430;
-        ldmatrix<70048>(v427, v428, v429, v430, key_row);
-        mma_f16(score8, score9, score10, score11, v65, v66, v67, v68, v427, v428, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v65, v66, v67, v68, v429, v430, score12, score13, score14, score15);
-        u32 v431, v432, v433, v434;
-        ldmatrix<74400>(v431, v432, v433, v434, key_row);
-        mma_f16(score16, score17, score18, score19, v65, v66, v67, v68, v431, v432, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v65, v66, v67, v68, v433, v434, score20, score21, score22, score23);
-        u32 v435, v436, v437, v438;
-        ldmatrix<78752>(v435, v436, v437, v438, key_row);
-        mma_f16(score24, score25, score26, score27, v65, v66, v67, v68, v435, v436, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v65, v66, v67, v68, v437, v438, score28, score29, score30, score31);
-        u32 v439, v440, v441, v442;
-        ldmatrix<65728>(v439, v440, v441, v442, key_row);
-        mma_f16(score0, score1, score2, score3, v69, v70, v71, v72, v439, v440, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v69, v70, v71, v72, v441, v442, score4, score5, score6, score7);
-        u32 v443, v444, v445, v446;
-        ldmatrix<70080>(v443, v444, v445, v446, key_row);
-        mma_f16(score8, score9, score10, score11, v69, v70, v71, v72, v443, v444, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v69, v70, v71, v72, v445, v446, score12, score13, score14, score15);
-        u32 v447, v448, v449, v450;
-        ldmatrix<74432>(v447, v448, v449, v450, key_row);
-        mma_f16(score16, score17, score18, score19, v69, v70, v71, v72, v447, v448, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v69, v70, v71, v72, v449, v450, score20, score21, score22, score23);
-        u32 v451, v452, v453, v454;
-        ldmatrix<78784>(v451, v452, v453, v454, key_row);
-        mma_f16(score24, score25, score26, score27, v69, v70, v71, v72, v451, v452, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v69, v70, v71, v72, v453, v454, score28, score29, score30, score31);
-        u32 v455, v456, v457, v458;
-        ldmatrix<65760>(v455, v456, v457, v458, key_row);
-        mma_f16(score0, score1, score2, score3, v73, v74, v75, v76, v455, v456, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v73, v74, v75, v76, v457, v458, score4, score5, score6, score7);
-        u32 v459, v460, v461, v462;
-        ldmatrix<70112>(v459, v460, v461, v462, key_row);
-        mma_f16(score8, score9, score10, score11, v73, v74, v75, v76, v459, v460, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v73, v74, v75, v76, v461, v462, score12, score13, score14, score15);
-        u32 v463, v464, v465, v466;
-        ldmatrix<74464>(v463, v464, v465, v466, key_row);
-        mma_f16(score16, score17, score18, score19, v73, v74, v75, v76, v463, v464, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v73, v74, v75, v76, v465, v466, score20, score21, score22, score23);
-        u32 v467, v468, v469, v470;
-        ldmatrix<78816>(v467, v468, v469, v470, key_row);
-        mma_f16(score24, score25, score26, score27, v73, v74, v75, v76, v467, v468, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v73, v74, v75, v76, v469, v470, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v471 = rcp(softcap) * 2.88539f;
-          const float v472 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v471) + 1.0f), v472, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v471) + 1.0f), v472, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v471) + 1.0f), v472, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v471) + 1.0f), v472, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v471) + 1.0f), v472, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v471) + 1.0f), v472, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v471) + 1.0f), v472, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v471) + 1.0f), v472, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v471) + 1.0f), v472, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v471) + 1.0f), v472, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v471) + 1.0f), v472, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v471) + 1.0f), v472, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v471) + 1.0f), v472, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v471) + 1.0f), v472, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v471) + 1.0f), v472, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v471) + 1.0f), v472, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v471) + 1.0f), v472, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v471) + 1.0f), v472, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v471) + 1.0f), v472, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v471) + 1.0f), v472, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v471) + 1.0f), v472, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v471) + 1.0f), v472, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v471) + 1.0f), v472, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v471) + 1.0f), v472, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v471) + 1.0f), v472, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v471) + 1.0f), v472, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v471) + 1.0f), v472, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v471) + 1.0f), v472, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v471) + 1.0f), v472, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v471) + 1.0f), v472, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v471) + 1.0f), v472, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v471) + 1.0f), v472, softcap);
+            // Outputs: weights times values.
+            const u32 value_row = (lane & 15) * 272 + v269 * 16 + v270;
+            u32 v409, v410, v411, v412;
+            ldmatrix_trans<82944>(v409, v410, v411, v412, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v401, v402, v403, v404, v409, v410, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v401, v402, v403, v404, v411, v412, out1_0, out1_1, out1_2, out1_3);
+            u32 v413, v414, v415, v416;
+            ldmatrix_trans<82976>(v413, v414, v415, v416, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v401, v402, v403, v404, v413, v414, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v401, v402, v403, v404, v415, v416, out3_0, out3_1, out3_2, out3_3);
+            u32 v417, v418, v419, v420;
+            ldmatrix_trans<83008>(v417, v418, v419, v420, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v401, v402, v403, v404, v417, v418, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v401, v402, v403, v404, v419, v420, out5_0, out5_1, out5_2, out5_3);
+            u32 v421, v422, v423, v424;
+            ldmatrix_trans<83040>(v421, v422, v423, v424, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v401, v402, v403, v404, v421, v422, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v401, v402, v403, v404, v423, v424, out7_0, out7_1, out7_2, out7_3);
+            u32 v425, v426, v427, v428;
+            ldmatrix_trans<83072>(v425, v426, v427, v428, value_row);
+            mma_f16(out8_0, out8_1, out8_2, out8_3, v401, v402, v403, v404, v425, v426, out8_0, out8_1, out8_2, out8_3);
+            mma_f16(out9_0, out9_1, out9_2, out9_3, v401, v402, v403, v404, v427, v428, out9_0, out9_1, out9_2, out9_3);
+            u32 v429, v430, v431, v432;
+            ldmatrix_trans<83104>(v429, v430, v431, v432, value_row);
+            mma_f16(out10_0, out10_1, out10_2, out10_3, v401, v402, v403, v404, v429, v430, out10_0, out10_1, out10_2,
+                out10_3);
+            mma_f16(out11_0, out11_1, out11_2, out11_3, v401, v402, v403, v404, v431, v432, out11_0, out11_1, out11_2,
+                out11_3);
+            u32 v433, v434, v435, v436;
+            ldmatrix_trans<83136>(v433, v434, v435, v436, value_row);
+            mma_f16(out12_0, out12_1, out12_2, out12_3, v401, v402, v403, v404, v433, v434, out12_0, out12_1, out12_2,
+                out12_3);
+            mma_f16(out13_0, out13_1, out13_2, out13_3, v401, v402, v403, v404, v435, v436, out13_0, out13_1, out13_2,
+                out13_3);
+            u32 v437, v438, v439, v440;
+            ldmatrix_trans<83168>(v437, v438, v439, v440, value_row);
+            mma_f16(out14_0, out14_1, out14_2, out14_3, v401, v402, v403, v404, v437, v438, out14_0, out14_1, out14_2,
+                out14_3);
+            mma_f16(out15_0, out15_1, out15_2, out15_3, v401, v402, v403, v404, v439, v440, out15_0, out15_1, out15_2,
+                out15_3);
+            u32 v441, v442, v443, v444;
+            ldmatrix_trans<87296>(v441, v442, v443, v444, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v405, v406, v407, v408, v441, v442, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v405, v406, v407, v408, v443, v444, out1_0, out1_1, out1_2, out1_3);
+            u32 v445, v446, v447, v448;
+            ldmatrix_trans<87328>(v445, v446, v447, v448, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v405, v406, v407, v408, v445, v446, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v405, v406, v407, v408, v447, v448, out3_0, out3_1, out3_2, out3_3);
+            u32 v449, v450, v451, v452;
+            ldmatrix_trans<87360>(v449, v450, v451, v452, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v405, v406, v407, v408, v449, v450, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v405, v406, v407, v408, v451, v452, out5_0, out5_1, out5_2, out5_3);
+            u32 v453, v454, v455, v456;
+            ldmatrix_trans<87392>(v453, v454, v455, v456, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v405, v406, v407, v408, v453, v454, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v405, v406, v407, v408, v455, v456, out7_0, out7_1, out7_2, out7_3);
+            u32 v457, v458, v459, v460;
+            ldmatrix_trans<87424>(v457, v458, v459, v460, value_row);
+            mma_f16(out8_0, out8_1, out8_2, out8_3, v405, v406, v407, v408, v457, v458, out8_0, out8_1, out8_2, out8_3);
+            mma_f16(out9_0, out9_1, out9_2, out9_3, v405, v406, v407, v408, v459, v460, out9_0, out9_1, out9_2, out9_3);
+            u32 v461, v462, v463, v464;
+            ldmatrix_trans<87456>(v461, v462, v463, v464, value_row);
+            mma_f16(out10_0, out10_1, out10_2, out10_3, v405, v406, v407, v408, v461, v462, out10_0, out10_1, out10_2,
+                out10_3);
+            mma_f16(out11_0, out11_1, out11_2, out11_3, v405, v406, v407, v408, v463, v464, out11_0, out11_1, out11_2,
+                out11_3);
+            u32 v465, v466, v467, v468;
+            ldmatrix_trans<87488>(v465, v466, v467, v468, value_row);
+            mma_f16(out12_0, out12_1, out12_2, out12_3, v405, v406, v407, v408, v465, v466, out12_0, out12_1, out12_2,
+                out12_3);
+            mma_f16(out13_0, out13_1, out13_2, out13_3, v405, v406, v407, v408, v467, v468, out13_0, out13_1, out13_2,
+                out13_3);
+            u32 v469, v470, v471, v472;
+            ldmatrix_trans<87520>(v469, v470, v471, v472, value_row);
+            mma_f16(out14_0, out14_1, out14_2, out14_3, v405, v406, v407, v408, v469, v470, out14_0, out14_1, out14_2,
+                out14_3);
+            mma_f16(out15_0, out15_1, out15_2, out15_3, v405, v406, v407, v408, v471, v472, out15_0, out15_1, out15_2,
+                out15_3);
+          }
         }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v473 = cold_from + first;
-        const bool v474 = int(first) < int(cold_count) && (int(v80) <= int(v473) && int(v473) < int(v81));
-        const bool v475 = v474 && int(v473) < int(own_tile) && int((own_tile - v473 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v475) {
-          const u32 v476 = v473 * 16 + t * 2;
-          const u32 v477 = v474 ? position0 - v476 : 0xffffffffu;
-          seen0 = 0 <= int(v477) && int(v477) < int(reach) ? score0 : -INFINITY;
-          const u32 v478 = v477 - 1;
-          seen1 = 0 <= int(v478) && int(v478) < int(reach) ? score1 : -INFINITY;
-          const u32 v479 = v474 ? position1 - v476 : 0xffffffffu;
-          seen2 = 0 <= int(v479) && int(v479) < int(reach) ? score2 : -INFINITY;
-          const u32 v480 = v479 - 1;
-          seen3 = 0 <= int(v480) && int(v480) < int(reach) ? score3 : -INFINITY;
-          const u32 v481 = v477 - 8;
-          seen4 = 0 <= int(v481) && int(v481) < int(reach) ? score4 : -INFINITY;
-          const u32 v482 = v477 - 9;
-          seen5 = 0 <= int(v482) && int(v482) < int(reach) ? score5 : -INFINITY;
-          const u32 v483 = v479 - 8;
-          seen6 = 0 <= int(v483) && int(v483) < int(reach) ? score6 : -INFINITY;
-          const u32 v484 = v479 - 9;
-          seen7 = 0 <= int(v484) && int(v484) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v485 = first + 1;
-        const u32 v486 = cold_from + v485;
-        const bool v487 = int(v485) < int(cold_count) && (int(v80) <= int(v486) && int(v486) < int(v81));
-        const bool v488 = v487 && int(v486) < int(own_tile) && int((own_tile - v486 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v488) {
-          const u32 v489 = v486 * 16 + t * 2;
-          const u32 v490 = v487 ? position0 - v489 : 0xffffffffu;
-          seen8 = 0 <= int(v490) && int(v490) < int(reach) ? score8 : -INFINITY;
-          const u32 v491 = v490 - 1;
-          seen9 = 0 <= int(v491) && int(v491) < int(reach) ? score9 : -INFINITY;
-          const u32 v492 = v487 ? position1 - v489 : 0xffffffffu;
-          seen10 = 0 <= int(v492) && int(v492) < int(reach) ? score10 : -INFINITY;
-          const u32 v493 = v492 - 1;
-          seen11 = 0 <= int(v493) && int(v493) < int(reach) ? score11 : -INFINITY;
-          const u32 v494 = v490 - 8;
-          seen12 = 0 <= int(v494) && int(v494) < int(reach) ? score12 : -INFINITY;
-          const u32 v495 = v490 - 9;
-          seen13 = 0 <= int(v495) && int(v495) < int(reach) ? score13 : -INFINITY;
-          const u32 v496 = v492 - 8;
-          seen14 = 0 <= int(v496) && int(v496) < int(reach) ? score14 : -INFINITY;
-          const u32 v497 = v492 - 9;
-          seen15 = 0 <= int(v497) && int(v497) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v498 = first + 2;
-        const u32 v499 = cold_from + v498;
-        const bool v500 = int(v498) < int(cold_count) && (int(v80) <= int(v499) && int(v499) < int(v81));
-        const bool v501 = v500 && int(v499) < int(own_tile) && int((own_tile - v499 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v501) {
-          const u32 v502 = v499 * 16 + t * 2;
-          const u32 v503 = v500 ? position0 - v502 : 0xffffffffu;
-          seen16 = 0 <= int(v503) && int(v503) < int(reach) ? score16 : -INFINITY;
-          const u32 v504 = v503 - 1;
-          seen17 = 0 <= int(v504) && int(v504) < int(reach) ? score17 : -INFINITY;
-          const u32 v505 = v500 ? position1 - v502 : 0xffffffffu;
-          seen18 = 0 <= int(v505) && int(v505) < int(reach) ? score18 : -INFINITY;
-          const u32 v506 = v505 - 1;
-          seen19 = 0 <= int(v506) && int(v506) < int(reach) ? score19 : -INFINITY;
-          const u32 v507 = v503 - 8;
-          seen20 = 0 <= int(v507) && int(v507) < int(reach) ? score20 : -INFINITY;
-          const u32 v508 = v503 - 9;
-          seen21 = 0 <= int(v508) && int(v508) < int(reach) ? score21 : -INFINITY;
-          const u32 v509 = v505 - 8;
-          seen22 = 0 <= int(v509) && int(v509) < int(reach) ? score22 : -INFINITY;
-          const u32 v510 = v505 - 9;
-          seen23 = 0 <= int(v510) && int(v510) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v511 = first + 3;
-        const u32 v512 = cold_from + v511;
-        const bool v513 = int(v511) < int(cold_count) && (int(v80) <= int(v512) && int(v512) < int(v81));
-        const bool v514 = v513 && int(v512) < int(own_tile) && int((own_tile - v512 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v514) {
-          const u32 v515 = v512 * 16 + t * 2;
-          const u32 v516 = v513 ? position0 - v515 : 0xffffffffu;
-          seen24 = 0 <= int(v516) && int(v516) < int(reach) ? score24 : -INFINITY;
-          const u32 v517 = v516 - 1;
-          seen25 = 0 <= int(v517) && int(v517) < int(reach) ? score25 : -INFINITY;
-          const u32 v518 = v513 ? position1 - v515 : 0xffffffffu;
-          seen26 = 0 <= int(v518) && int(v518) < int(reach) ? score26 : -INFINITY;
-          const u32 v519 = v518 - 1;
-          seen27 = 0 <= int(v519) && int(v519) < int(reach) ? score27 : -INFINITY;
-          const u32 v520 = v516 - 8;
-          seen28 = 0 <= int(v520) && int(v520) < int(reach) ? score28 : -INFINITY;
-          const u32 v521 = v516 - 9;
-          seen29 = 0 <= int(v521) && int(v521) < int(reach) ? score29 : -INFINITY;
-          const u32 v522 = v518 - 8;
-          seen30 = 0 <= int(v522) && int(v522) < int(reach) ? score30 : -INFINITY;
-          const u32 v523 = v518 - 9;
-          seen31 = 0 <= int(v523) && int(v523) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v524 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v525 = fmaxf(fmaxf(v524, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v526 = fmaxf(fmaxf(v525, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v527 = fmaxf(fmaxf(v526, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v528 = shfl_xor(as_int(v527), 1);
-        const float v529 = fmaxf(v527, as_float(v528));
-        const u32 v530 = shfl_xor(as_int(v529), 2);
-        const float raised = fmaxf(v529, as_float(v530));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v531 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v532 = fmaxf(fmaxf(v531, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v533 = fmaxf(fmaxf(v532, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v534 = fmaxf(fmaxf(v533, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v535 = shfl_xor(as_int(v534), 1);
-        const float v536 = fmaxf(v534, as_float(v535));
-        const u32 v537 = shfl_xor(as_int(v536), 2);
-        const float raised_2 = fmaxf(v536, as_float(v537));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v538 = pack_bf16(weight, weight_2);
-        const u32 v539 = pack_bf16(weight_17, weight_18);
-        const u32 v540 = pack_bf16(weight_3, weight_4);
-        const u32 v541 = pack_bf16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 272 + v342 * 16;
-        u32 v542, v543, v544, v545;
-        ldmatrix_trans<82944>(v542, v543, v544, v545, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v538, v539, v540, v541, v542, v543, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v538, v539, v540, v541, v544, v545, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v546, v547, v548, v549;
-        ldmatrix_trans<82976>(v546, v547, v548, v549, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v538, v539, v540, v541, v546, v547, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v538, v539, v540, v541, v548, v549, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v550, v551, v552, v553;
-        ldmatrix_trans<83008>(v550, v551, v552, v553, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v538, v539, v540, v541, v550, v551, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v538, v539, v540, v541, v552, v553, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v554, v555, v556, v557;
-        ldmatrix_trans<83040>(v554, v555, v556, v557, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v538, v539, v540, v541, v554, v555, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v538, v539, v540, v541, v556, v557, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        u32 v558, v559, v560, v561;
-        ldmatrix_trans<83072>(v558, v559, v560, v561, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v538, v539, v540, v541, v558, v559, out8_0 * factor, out8_1 * factor,
-            out8_2 * factor_2, out8_3 * factor_2);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v538, v539, v540, v541, v560, v561, out9_0 * factor, out9_1 * factor,
-            out9_2 * factor_2, out9_3 * factor_2);
-        u32 v562, v563, v564, v565;
-        ldmatrix_trans<83104>(v562, v563, v564, v565, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v538, v539, v540, v541, v562, v563, out10_0 * factor,
-            out10_1 * factor, out10_2 * factor_2, out10_3 * factor_2);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v538, v539, v540, v541, v564, v565, out11_0 * factor,
-            out11_1 * factor, out11_2 * factor_2, out11_3 * factor_2);
-        u32 v566, v567, v568, v569;
-        ldmatrix_trans<83136>(v566, v567, v568, v569, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v538, v539, v540, v541, v566, v567, out12_0 * factor,
-            out12_1 * factor, out12_2 * factor_2, out12_3 * factor_2);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v538, v539, v540, v541, v568, v569, out13_0 * factor,
-            out13_1 * factor, out13_2 * factor_2, out13_3 * factor_2);
-        u32 v570, v571, v572, v573;
-        ldmatrix_trans<83168>(v570, v571, v572, v573, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v538, v539, v540, v541, v570, v571, out14_0 * factor,
-            out14_1 * factor, out14_2 * factor_2, out14_3 * factor_2);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v538, v539, v540, v541, v572, v573, out15_0 * factor,
-            out15_1 * factor, out15_2 * factor_2, out15_3 * factor_2);
-        const u32 v574 = pack_bf16(weight_5, weight_6);
-        const u32 v575 = pack_bf16(weight_21, weight_22);
-        const u32 v576 = pack_bf16(weight_7, weight_8);
-        const u32 v577 = pack_bf16(weight_23, weight_24);
-        u32 v578, v579, v580, v581;
-        ldmatrix_trans<87296>(v578, v579, v580, v581, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v574, v575, v576, v577, v578, v579, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v574, v575, v576, v577, v580, v581, out1_0, out1_1, out1_2, out1_3);
-        u32 v582, v583, v584, v585;
-        ldmatrix_trans<87328>(v582, v583, v584, v585, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v574, v575, v576, v577, v582, v583, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v574, v575, v576, v577, v584, v585, out3_0, out3_1, out3_2, out3_3);
-        u32 v586, v587, v588, v589;
-        ldmatrix_trans<87360>(v586, v587, v588, v589, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v574, v575, v576, v577, v586, v587, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v574, v575, v576, v577, v588, v589, out5_0, out5_1, out5_2, out5_3);
-        u32 v590, v591, v592, v593;
-        ldmatrix_trans<87392>(v590, v591, v592, v593, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v574, v575, v576, v577, v590, v591, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v574, v575, v576, v577, v592, v593, out7_0, out7_1, out7_2, out7_3);
-        u32 v594, v595, v596, v597;
-        ldmatrix_trans<87424>(v594, v595, v596, v597, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v574, v575, v576, v577, v594, v595, out8_0, out8_1, out8_2, out8_3);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v574, v575, v576, v577, v596, v597, out9_0, out9_1, out9_2, out9_3);
-        u32 v598, v599, v600, v601;
-        ldmatrix_trans<87456>(v598, v599, v600, v601, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v574, v575, v576, v577, v598, v599, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v574, v575, v576, v577, v600, v601, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v602, v603, v604, v605;
-        ldmatrix_trans<87488>(v602, v603, v604, v605, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v574, v575, v576, v577, v602, v603, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v574, v575, v576, v577, v604, v605, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v606, v607, v608, v609;
-        ldmatrix_trans<87520>(v606, v607, v608, v609, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v574, v575, v576, v577, v606, v607, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v574, v575, v576, v577, v608, v609, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v610 = pack_bf16(weight_9, weight_10);
-        const u32 v611 = pack_bf16(weight_25, weight_26);
-        const u32 v612 = pack_bf16(weight_11, weight_12);
-        const u32 v613 = pack_bf16(weight_27, weight_28);
-        u32 v614, v615, v616, v617;
-        ldmatrix_trans<91648>(v614, v615, v616, v617, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v610, v611, v612, v613, v614, v615, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v610, v611, v612, v613, v616, v617, out1_0, out1_1, out1_2, out1_3);
-        u32 v618, v619, v620, v621;
-        ldmatrix_trans<91680>(v618, v619, v620, v621, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v610, v611, v612, v613, v618, v619, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v610, v611, v612, v613, v620, v621, out3_0, out3_1, out3_2, out3_3);
-        u32 v622, v623, v624, v625;
-        ldmatrix_trans<91712>(v622, v623, v624, v625, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v610, v611, v612, v613, v622, v623, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v610, v611, v612, v613, v624, v625, out5_0, out5_1, out5_2, out5_3);
-        u32 v626, v627, v628, v629;
-        ldmatrix_trans<91744>(v626, v627, v628, v629, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v610, v611, v612, v613, v626, v627, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v610, v611, v612, v613, v628, v629, out7_0, out7_1, out7_2, out7_3);
-        u32 v630, v631, v632, v633;
-        ldmatrix_trans<91776>(v630, v631, v632, v633, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v610, v611, v612, v613, v630, v631, out8_0, out8_1, out8_2, out8_3);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v610, v611, v612, v613, v632, v633, out9_0, out9_1, out9_2, out9_3);
-        u32 v634, v635, v636, v637;
-        ldmatrix_trans<91808>(v634, v635, v636, v637, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v610, v611, v612, v613, v634, v635, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v610, v611, v612, v613, v636, v637, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v638, v639, v640, v641;
-        ldmatrix_trans<91840>(v638, v639, v640, v641, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v610, v611, v612, v613, v638, v639, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v610, v611, v612, v613, v640, v641, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v642, v643, v644, v645;
-        ldmatrix_trans<91872>(v642, v643, v644, v645, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v610, v611, v612, v613, v642, v643, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v610, v611, v612, v613, v644, v645, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v646 = pack_bf16(weight_13, weight_14);
-        const u32 v647 = pack_bf16(weight_29, weight_30);
-        const u32 v648 = pack_bf16(weight_15, weight_16);
-        const u32 v649 = pack_bf16(weight_31, weight_32);
-        u32 v650, v651, v652, v653;
-        ldmatrix_trans<96000>(v650, v651, v652, v653, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v646, v647, v648, v649, v650, v651, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v646, v647, v648, v649, v652, v653, out1_0, out1_1, out1_2, out1_3);
-        u32 v654, v655, v656, v657;
-        ldmatrix_trans<96032>(v654, v655, v656, v657, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v646, v647, v648, v649, v654, v655, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v646, v647, v648, v649, v656, v657, out3_0, out3_1, out3_2, out3_3);
-        u32 v658, v659, v660, v661;
-        ldmatrix_trans<96064>(v658, v659, v660, v661, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v646, v647, v648, v649, v658, v659, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v646, v647, v648, v649, v660, v661, out5_0, out5_1, out5_2, out5_3);
-        u32 v662, v663, v664, v665;
-        ldmatrix_trans<96096>(v662, v663, v664, v665, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v646, v647, v648, v649, v662, v663, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v646, v647, v648, v649, v664, v665, out7_0, out7_1, out7_2, out7_3);
-        u32 v666, v667, v668, v669;
-        ldmatrix_trans<96128>(v666, v667, v668, v669, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v646, v647, v648, v649, v666, v667, out8_0, out8_1, out8_2, out8_3);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v646, v647, v648, v649, v668, v669, out9_0, out9_1, out9_2, out9_3);
-        u32 v670, v671, v672, v673;
-        ldmatrix_trans<96160>(v670, v671, v672, v673, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v646, v647, v648, v649, v670, v671, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v646, v647, v648, v649, v672, v673, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v674, v675, v676, v677;
-        ldmatrix_trans<96192>(v674, v675, v676, v677, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v646, v647, v648, v649, v674, v675, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v646, v647, v648, v649, v676, v677, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v678, v679, v680, v681;
-        ldmatrix_trans<96224>(v678, v679, v680, v681, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v646, v647, v648, v649, v678, v679, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v646, v647, v648, v649, v680, v681, out15_0, out15_1, out15_2,
-            out15_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
       }
     } else {
       out0_0 = 0.0f;
@@ -1497,749 +1230,77 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_int8_vq4_p16(
       out15_1 = 0.0f;
       out15_2 = 0.0f;
       out15_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
     }
-    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-    const u32 exact_stride = exact_page_bytes * kv_heads;
-    char* v682 = tables + u64(v36) * 4;
-    const u32 in_sink = imax(imin(sink_pages, v82) - oldest, 0);
-    const u32 recent = imax(imax(v78 - exact_age, sink_pages), oldest);
-    const u32 v683 = imax(v79 - exact_age, sink_pages);
-    const u32 exact_count = 0 < int(exact_age) ? in_sink + imax(v82 - recent, 0) : 0;
-    if (0 < int(exact_count)) {
-      // The exact tiles.
-      const u32 v684 = warp >> 1;
-      const u32 v685 = exact_count - 1;
-      const u32 v686 = imin(v684, v685);
-      const u32 v687 = recent - in_sink;
-      const u32 v688 = load1(v682 + u64(v686 + (int(v686) < int(in_sink) ? oldest : v687)) * 4);
-      char* page = exact_first + u64(v688) * exact_stride;
-      const bool v689 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11,
-          packed12, packed13, packed14, packed15, packed16, packed17, packed18, packed19, packed20, packed21, packed22,
-          packed23, packed24, packed25, packed26, packed27, packed28, packed29, packed30, packed31;
-      if (v689) {
-        char* v690 = page + u64(lane) * 16;
-        stream4(packed0, packed1, packed2, packed3, v690);
-        stream4<512>(packed4, packed5, packed6, packed7, v690);
-        stream4<1024>(packed8, packed9, packed10, packed11, v690);
-        stream4<1536>(packed12, packed13, packed14, packed15, v690);
-        stream4<2048>(packed16, packed17, packed18, packed19, v690);
-        stream4<2560>(packed20, packed21, packed22, packed23, v690);
-        stream4<3072>(packed24, packed25, packed26, packed27, v690);
-        stream4<3584>(packed28, packed29, packed30, packed31, v690);
-      } else {
-        char* v691 = page + u64(lane) * 16;
-        stream4<4096>(packed0, packed1, packed2, packed3, v691);
-        stream4<4608>(packed4, packed5, packed6, packed7, v691);
-        stream4<5120>(packed8, packed9, packed10, packed11, v691);
-        stream4<5632>(packed12, packed13, packed14, packed15, v691);
-        stream4<6144>(packed16, packed17, packed18, packed19, v691);
-        stream4<6656>(packed20, packed21, packed22, packed23, v691);
-        stream4<7168>(packed24, packed25, packed26, packed27, v691);
-        stream4<7680>(packed28, packed29, packed30, packed31, v691);
-      }
-      #pragma unroll 1
-      for (u32 first = 0; int(first) < int(exact_count); first += 4) {
-        const u32 v692 = first + 4;
-        const u32 v693 = imin(v692 + v684, v685);
-        const u32 v694 = load1(v682 + u64(v693 + (int(v693) < int(in_sink) ? oldest : v687)) * 4);
-        char* page_2 = exact_first + u64(v694) * exact_stride;
-        barrier();
-
-        // Each warp expands one side of one tile.
-        if (v689) {
-          const u32 v695 = imin(first + v684, v685);
-          const u32 tokens = end - (v695 + (int(v695) < int(in_sink) ? oldest : v687)) * 16;
-          const bool v696 = int(g) < int(tokens);
-          const bool v697 = int(g + 8) < int(tokens);
-          const u32 corner = (v684 * 16 + g) * 272 + t * 4 * 2;
-          store_shared2<65536>(corner, v696 ? packed0 : 0, v696 ? packed1 : 0);
-          store_shared2<65568>(corner, v696 ? packed2 : 0, v696 ? packed3 : 0);
-          store_shared2<65600>(corner, v696 ? packed4 : 0, v696 ? packed5 : 0);
-          store_shared2<65632>(corner, v696 ? packed6 : 0, v696 ? packed7 : 0);
-          store_shared2<65664>(corner, v696 ? packed8 : 0, v696 ? packed9 : 0);
-          store_shared2<65696>(corner, v696 ? packed10 : 0, v696 ? packed11 : 0);
-          store_shared2<65728>(corner, v696 ? packed12 : 0, v696 ? packed13 : 0);
-          store_shared2<65760>(corner, v696 ? packed14 : 0, v696 ? packed15 : 0);
-          store_shared2<67712>(corner, v697 ? packed16 : 0, v697 ? packed17 : 0);
-          store_shared2<67744>(corner, v697 ? packed18 : 0, v697 ? packed19 : 0);
-          store_shared2<67776>(corner, v697 ? packed20 : 0, v697 ? packed21 : 0);
-          store_shared2<67808>(corner, v697 ? packed22 : 0, v697 ? packed23 : 0);
-          store_shared2<67840>(corner, v697 ? packed24 : 0, v697 ? packed25 : 0);
-          store_shared2<67872>(corner, v697 ? packed26 : 0, v697 ? packed27 : 0);
-          store_shared2<67904>(corner, v697 ? packed28 : 0, v697 ? packed29 : 0);
-          store_shared2<67936>(corner, v697 ? packed30 : 0, v697 ? packed31 : 0);
-        } else {
-          const u32 v698 = imin(first + v684, v685);
-          const u32 tokens = end - (v698 + (int(v698) < int(in_sink) ? oldest : v687)) * 16;
-          const u32 v699 = t * 2;
-          const bool v700 = int(v699) < int(tokens);
-          const bool v701 = int(v699 + 1) < int(tokens);
-          const bool v702 = int(v699 + 8) < int(tokens);
-          const bool v703 = int(v699 + 9) < int(tokens);
-          const u32 corner = (v684 * 16 + v699) * 272 + g * 4 * 2;
-          store_shared2<82944>(corner, v700 ? packed0 : 0, v700 ? packed1 : 0);
-          store_shared2<83216>(corner, v701 ? packed2 : 0, v701 ? packed3 : 0);
-          store_shared2<83008>(corner, v700 ? packed4 : 0, v700 ? packed5 : 0);
-          store_shared2<83280>(corner, v701 ? packed6 : 0, v701 ? packed7 : 0);
-          store_shared2<83072>(corner, v700 ? packed8 : 0, v700 ? packed9 : 0);
-          store_shared2<83344>(corner, v701 ? packed10 : 0, v701 ? packed11 : 0);
-          store_shared2<83136>(corner, v700 ? packed12 : 0, v700 ? packed13 : 0);
-          store_shared2<83408>(corner, v701 ? packed14 : 0, v701 ? packed15 : 0);
-          store_shared2<85120>(corner, v702 ? packed16 : 0, v702 ? packed17 : 0);
-          store_shared2<85392>(corner, v703 ? packed18 : 0, v703 ? packed19 : 0);
-          store_shared2<85184>(corner, v702 ? packed20 : 0, v702 ? packed21 : 0);
-          store_shared2<85456>(corner, v703 ? packed22 : 0, v703 ? packed23 : 0);
-          store_shared2<85248>(corner, v702 ? packed24 : 0, v702 ? packed25 : 0);
-          store_shared2<85520>(corner, v703 ? packed26 : 0, v703 ? packed27 : 0);
-          store_shared2<85312>(corner, v702 ? packed28 : 0, v702 ? packed29 : 0);
-          store_shared2<85584>(corner, v703 ? packed30 : 0, v703 ? packed31 : 0);
-        }
-        barrier();
-        if (int(v692) < int(exact_count)) {
-          if (v689) {
-            char* v704 = page_2 + u64(lane) * 16;
-            stream4(packed0, packed1, packed2, packed3, v704);
-            stream4<512>(packed4, packed5, packed6, packed7, v704);
-            stream4<1024>(packed8, packed9, packed10, packed11, v704);
-            stream4<1536>(packed12, packed13, packed14, packed15, v704);
-            stream4<2048>(packed16, packed17, packed18, packed19, v704);
-            stream4<2560>(packed20, packed21, packed22, packed23, v704);
-            stream4<3072>(packed24, packed25, packed26, packed27, v704);
-            stream4<3584>(packed28, packed29, packed30, packed31, v704);
-          } else {
-            char* v705 = page_2 + u64(lane) * 16;
-            stream4<4096>(packed0, packed1, packed2, packed3, v705);
-            stream4<4608>(packed4, packed5, packed6, packed7, v705);
-            stream4<5120>(packed8, packed9, packed10, packed11, v705);
-            stream4<5632>(packed12, packed13, packed14, packed15, v705);
-            stream4<6144>(packed16, packed17, packed18, packed19, v705);
-            stream4<6656>(packed20, packed21, packed22, packed23, v705);
-            stream4<7168>(packed24, packed25, packed26, packed27, v705);
-            stream4<7680>(packed28, packed29, packed30, packed31, v705);
-          }
-        }
-
-        // Scores: queries times keys.
-        const u32 v706 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v706 * 8) * 272 + ((lane >> 3) & 1) * 16;
-        u32 v707, v708, v709, v710;
-        ldmatrix<65536>(v707, v708, v709, v710, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v45, v46, v47, v48, v707, v708, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v45, v46, v47, v48, v709, v710, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v711, v712, v713, v714;
-        ldmatrix<69888>(v711, v712, v713, v714, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v45, v46, v47, v48, v711, v712, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v45, v46, v47, v48, v713, v714, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v715, v716, v717, v718;
-        ldmatrix<74240>(v715, v716, v717, v718, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v45, v46, v47, v48, v715, v716, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v45, v46, v47, v48, v717, v718, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v719, v720, v721, v722;
-        ldmatrix<78592>(v719, v720, v721, v722, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v45, v46, v47, v48, v719, v720, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v45, v46, v47, v48, v721, v722, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v723, v724, v725, v726;
-        ldmatrix<65568>(v723, v724, v725, v726, key_row);
-        mma_f16(score0, score1, score2, score3, v49, v50, v51, v52, v723, v724, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v49, v50, v51, v52, v725, v726, score4, score5, score6, score7);
-        u32 v727, v728, v729, v730;
-        ldmatrix<69920>(v727, v728, v729, v730, key_row);
-        mma_f16(score8, score9, score10, score11, v49, v50, v51, v52, v727, v728, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v49, v50, v51, v52, v729, v730, score12, score13, score14, score15);
-        u32 v731, v732, v733, v734;
-        ldmatrix<74272>(v731, v732, v733, v734, key_row);
-        mma_f16(score16, score17, score18, score19, v49, v50, v51, v52, v731, v732, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v49, v50, v51, v52, v733, v734, score20, score21, score22, score23);
-        u32 v735, v736, v737, v738;
-        ldmatrix<78624>(v735, v736, v737, v738, key_row);
-        mma_f16(score24, score25, score26, score27, v49, v50, v51, v52, v735, v736, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v49, v50, v51, v52, v737, v738, score28, score29, score30, score31);
-        u32 v739, v740, v741, v742;
-        ldmatrix<65600>(v739, v740, v741, v742, key_row);
-        mma_f16(score0, score1, score2, score3, v53, v54, v55, v56, v739, v740, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v53, v54, v55, v56, v741, v742, score4, score5, score6, score7);
-        u32 v743, v744, v745, v746;
-        ldmatrix<69952>(v743, v744, v745, v746, key_row);
-        mma_f16(score8, score9, score10, score11, v53, v54, v55, v56, v743, v744, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v53, v54, v55, v56, v745, v746, score12, score13, score14, score15);
-        u32 v747, v748, v749, v750;
-        ldmatrix<74304>(v747, v748, v749, v750, key_row);
-        mma_f16(score16, score17, score18, score19, v53, v54, v55, v56, v747, v748, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v53, v54, v55, v56, v749, v750, score20, score21, score22, score23);
-        u32 v751, v752, v753, v754;
-        ldmatrix<78656>(v751, v752, v753, v754, key_row);
-        mma_f16(score24, score25, score26, score27, v53, v54, v55, v56, v751, v752, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v53, v54, v55, v56, v753, v754, score28, score29, score30, score31);
-        u32 v755, v756, v757, v758;
-        ldmatrix<65632>(v755, v756, v757, v758, key_row);
-        mma_f16(score0, score1, score2, score3, v57, v58, v59, v60, v755, v756, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v57, v58, v59, v60, v757, v758, score4, score5, score6, score7);
-        u32 v759, v760, v761, v762;
-        ldmatrix<69984>(v759, v760, v761, v762, key_row);
-        mma_f16(score8, score9, score10, score11, v57, v58, v59, v60, v759, v760, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v57, v58, v59, v60, v761, v762, score12, score13, score14, score15);
-        u32 v763, v764, v765, v766;
-        ldmatrix<74336>(v763, v764, v765, v766, key_row);
-        mma_f16(score16, score17, score18, score19, v57, v58, v59, v60, v763, v764, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v57, v58, v59, v60, v765, v766, score20, score21, score22, score23);
-        u32 v767, v768, v769, v770;
-        ldmatrix<78688>(v767, v768, v769, v770, key_row);
-        mma_f16(score24, score25, score26, score27, v57, v58, v59, v60, v767, v768, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v57, v58, v59, v60, v769, v770, score28, score29, score30, score31);
-        u32 v771, v772, v773, v774;
-        ldmatrix<65664>(v771, v772, v773, v774, key_row);
-        mma_f16(score0, score1, score2, score3, v61, v62, v63, v64, v771, v772, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v61, v62, v63, v64, v773, v774, score4, score5, score6, score7);
-        u32 v775, v776, v777, v778;
-        ldmatrix<70016>(v775, v776, v777, v778, key_row);
-        mma_f16(score8, score9, score10, score11, v61, v62, v63, v64, v775, v776, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v61, v62, v63, v64, v777, v778, score12, score13, score14, score15);
-        u32 v779, v780, v781, v782;
-        ldmatrix<74368>(v779, v780, v781, v782, key_row);
-        mma_f16(score16, score17, score18, score19, v61, v62, v63, v64, v779, v780, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v61, v62, v63, v64, v781, v782, score20, score21, score22, score23);
-        u32 v783, v784, v785, v786;
-        ldmatrix<78720>(v783, v784, v785, v786, key_row);
-        mma_f16(score24, score25, score26, score27, v61, v62, v63, v64, v783, v784, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v61, v62, v63, v64, v785, v786, score28, score29, score30, score31);
-        u32 v787, v788, v789, v790;
-        ldmatrix<65696>(v787, v788, v789, v790, key_row);
-        mma_f16(score0, score1, score2, score3, v65, v66, v67, v68, v787, v788, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v65, v66, v67, v68, v789, v790, score4, score5, score6, score7);
-        u32 v791, v792, v793, v794;
-        ldmatrix<70048>(v791, v792, v793, v794, key_row);
-        mma_f16(score8, score9, score10, score11, v65, v66, v67, v68, v791, v792, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v65, v66, v67, v68, v793, v794, score12, score13, score14, score15);
-        u32 v795, v796, v797, v798;
-        ldmatrix<74400>(v795, v796, v797, v798, key_row);
-        mma_f16(score16, score17, score18, score19, v65, v66, v67, v68, v795, v796, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v65, v66, v67, v68, v797, v798, score20, score21, score22, score23);
-        u32 v799, v800, v801, v802;
-        ldmatrix<78752>(v799, v800, v801, v802, key_row);
-        mma_f16(score24, score25, score26, score27, v65, v66, v67, v68, v799, v800, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v65, v66, v67, v68, v801, v802, score28, score29, score30, score31);
-        u32 v803, v804, v805, v806;
-        ldmatrix<65728>(v803, v804, v805, v806, key_row);
-        mma_f16(score0, score1, score2, score3, v69, v70, v71, v72, v803, v804, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v69, v70, v71, v72, v805, v806, score4, score5, score6, score7);
-        u32 v807, v808, v809, v810;
-        ldmatrix<70080>(v807, v808, v809, v810, key_row);
-        mma_f16(score8, score9, score10, score11, v69, v70, v71, v72, v807, v808, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v69, v70, v71, v72, v809, v810, score12, score13, score14, score15);
-        u32 v811, v812, v813, v814;
-        ldmatrix<74432>(v811, v812, v813, v814, key_row);
-        mma_f16(score16, score17, score18, score19, v69, v70, v71, v72, v811, v812, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v69, v70, v71, v72, v813, v814, score20, score21, score22, score23);
-        u32 v815, v816, v817, v818;
-        ldmatrix<78784>(v815, v816, v817, v818, key_row);
-        mma_f16(score24, score25, score26, score27, v69, v70, v71, v72, v815, v816, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v69, v70, v71, v72, v817, v818, score28, score29, score30, score31);
-        u32 v819, v820, v821, v822;
-        ldmatrix<65760>(v819, v820, v821, v822, key_row);
-        mma_f16(score0, score1, score2, score3, v73, v74, v75, v76, v819, v820, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v73, v74, v75, v76, v821, v822, score4, score5, score6, score7);
-        u32 v823, v824, v825, v826;
-        ldmatrix<70112>(v823, v824, v825, v826, key_row);
-        mma_f16(score8, score9, score10, score11, v73, v74, v75, v76, v823, v824, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v73, v74, v75, v76, v825, v826, score12, score13, score14, score15);
-        u32 v827, v828, v829, v830;
-        ldmatrix<74464>(v827, v828, v829, v830, key_row);
-        mma_f16(score16, score17, score18, score19, v73, v74, v75, v76, v827, v828, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v73, v74, v75, v76, v829, v830, score20, score21, score22, score23);
-        u32 v831, v832, v833, v834;
-        ldmatrix<78816>(v831, v832, v833, v834, key_row);
-        mma_f16(score24, score25, score26, score27, v73, v74, v75, v76, v831, v832, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v73, v74, v75, v76, v833, v834, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v835 = rcp(softcap) * 2.88539f;
-          const float v836 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v835) + 1.0f), v836, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v835) + 1.0f), v836, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v835) + 1.0f), v836, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v835) + 1.0f), v836, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v835) + 1.0f), v836, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v835) + 1.0f), v836, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v835) + 1.0f), v836, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v835) + 1.0f), v836, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v835) + 1.0f), v836, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v835) + 1.0f), v836, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v835) + 1.0f), v836, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v835) + 1.0f), v836, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v835) + 1.0f), v836, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v835) + 1.0f), v836, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v835) + 1.0f), v836, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v835) + 1.0f), v836, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v835) + 1.0f), v836, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v835) + 1.0f), v836, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v835) + 1.0f), v836, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v835) + 1.0f), v836, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v835) + 1.0f), v836, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v835) + 1.0f), v836, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v835) + 1.0f), v836, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v835) + 1.0f), v836, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v835) + 1.0f), v836, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v835) + 1.0f), v836, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v835) + 1.0f), v836, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v835) + 1.0f), v836, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v835) + 1.0f), v836, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v835) + 1.0f), v836, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v835) + 1.0f), v836, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v835) + 1.0f), v836, softcap);
-        }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v837 = first + (int(first) < int(in_sink) ? oldest : v687);
-        const bool v838 = int(first) < int(exact_count) && (int(v837) < int(sink_pages) || int(v683) <= int(v837));
-        const bool v839 = v838 && int(v837) < int(own_tile) && int((own_tile - v837 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v839) {
-          const u32 v840 = v837 * 16 + t * 2;
-          const u32 v841 = v838 ? position0 - v840 : 0xffffffffu;
-          seen0 = 0 <= int(v841) && int(v841) < int(reach) ? score0 : -INFINITY;
-          const u32 v842 = v841 - 1;
-          seen1 = 0 <= int(v842) && int(v842) < int(reach) ? score1 : -INFINITY;
-          const u32 v843 = v838 ? position1 - v840 : 0xffffffffu;
-          seen2 = 0 <= int(v843) && int(v843) < int(reach) ? score2 : -INFINITY;
-          const u32 v844 = v843 - 1;
-          seen3 = 0 <= int(v844) && int(v844) < int(reach) ? score3 : -INFINITY;
-          const u32 v845 = v841 - 8;
-          seen4 = 0 <= int(v845) && int(v845) < int(reach) ? score4 : -INFINITY;
-          const u32 v846 = v841 - 9;
-          seen5 = 0 <= int(v846) && int(v846) < int(reach) ? score5 : -INFINITY;
-          const u32 v847 = v843 - 8;
-          seen6 = 0 <= int(v847) && int(v847) < int(reach) ? score6 : -INFINITY;
-          const u32 v848 = v843 - 9;
-          seen7 = 0 <= int(v848) && int(v848) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v849 = first + 1;
-        const u32 v850 = v849 + (int(v849) < int(in_sink) ? oldest : v687);
-        const bool v851 = int(v849) < int(exact_count) && (int(v850) < int(sink_pages) || int(v683) <= int(v850));
-        const bool v852 = v851 && int(v850) < int(own_tile) && int((own_tile - v850 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v852) {
-          const u32 v853 = v850 * 16 + t * 2;
-          const u32 v854 = v851 ? position0 - v853 : 0xffffffffu;
-          seen8 = 0 <= int(v854) && int(v854) < int(reach) ? score8 : -INFINITY;
-          const u32 v855 = v854 - 1;
-          seen9 = 0 <= int(v855) && int(v855) < int(reach) ? score9 : -INFINITY;
-          const u32 v856 = v851 ? position1 - v853 : 0xffffffffu;
-          seen10 = 0 <= int(v856) && int(v856) < int(reach) ? score10 : -INFINITY;
-          const u32 v857 = v856 - 1;
-          seen11 = 0 <= int(v857) && int(v857) < int(reach) ? score11 : -INFINITY;
-          const u32 v858 = v854 - 8;
-          seen12 = 0 <= int(v858) && int(v858) < int(reach) ? score12 : -INFINITY;
-          const u32 v859 = v854 - 9;
-          seen13 = 0 <= int(v859) && int(v859) < int(reach) ? score13 : -INFINITY;
-          const u32 v860 = v856 - 8;
-          seen14 = 0 <= int(v860) && int(v860) < int(reach) ? score14 : -INFINITY;
-          const u32 v861 = v856 - 9;
-          seen15 = 0 <= int(v861) && int(v861) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v862 = first + 2;
-        const u32 v863 = v862 + (int(v862) < int(in_sink) ? oldest : v687);
-        const bool v864 = int(v862) < int(exact_count) && (int(v863) < int(sink_pages) || int(v683) <= int(v863));
-        const bool v865 = v864 && int(v863) < int(own_tile) && int((own_tile - v863 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v865) {
-          const u32 v866 = v863 * 16 + t * 2;
-          const u32 v867 = v864 ? position0 - v866 : 0xffffffffu;
-          seen16 = 0 <= int(v867) && int(v867) < int(reach) ? score16 : -INFINITY;
-          const u32 v868 = v867 - 1;
-          seen17 = 0 <= int(v868) && int(v868) < int(reach) ? score17 : -INFINITY;
-          const u32 v869 = v864 ? position1 - v866 : 0xffffffffu;
-          seen18 = 0 <= int(v869) && int(v869) < int(reach) ? score18 : -INFINITY;
-          const u32 v870 = v869 - 1;
-          seen19 = 0 <= int(v870) && int(v870) < int(reach) ? score19 : -INFINITY;
-          const u32 v871 = v867 - 8;
-          seen20 = 0 <= int(v871) && int(v871) < int(reach) ? score20 : -INFINITY;
-          const u32 v872 = v867 - 9;
-          seen21 = 0 <= int(v872) && int(v872) < int(reach) ? score21 : -INFINITY;
-          const u32 v873 = v869 - 8;
-          seen22 = 0 <= int(v873) && int(v873) < int(reach) ? score22 : -INFINITY;
-          const u32 v874 = v869 - 9;
-          seen23 = 0 <= int(v874) && int(v874) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v875 = first + 3;
-        const u32 v876 = v875 + (int(v875) < int(in_sink) ? oldest : v687);
-        const bool v877 = int(v875) < int(exact_count) && (int(v876) < int(sink_pages) || int(v683) <= int(v876));
-        const bool v878 = v877 && int(v876) < int(own_tile) && int((own_tile - v876 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v878) {
-          const u32 v879 = v876 * 16 + t * 2;
-          const u32 v880 = v877 ? position0 - v879 : 0xffffffffu;
-          seen24 = 0 <= int(v880) && int(v880) < int(reach) ? score24 : -INFINITY;
-          const u32 v881 = v880 - 1;
-          seen25 = 0 <= int(v881) && int(v881) < int(reach) ? score25 : -INFINITY;
-          const u32 v882 = v877 ? position1 - v879 : 0xffffffffu;
-          seen26 = 0 <= int(v882) && int(v882) < int(reach) ? score26 : -INFINITY;
-          const u32 v883 = v882 - 1;
-          seen27 = 0 <= int(v883) && int(v883) < int(reach) ? score27 : -INFINITY;
-          const u32 v884 = v880 - 8;
-          seen28 = 0 <= int(v884) && int(v884) < int(reach) ? score28 : -INFINITY;
-          const u32 v885 = v880 - 9;
-          seen29 = 0 <= int(v885) && int(v885) < int(reach) ? score29 : -INFINITY;
-          const u32 v886 = v882 - 8;
-          seen30 = 0 <= int(v886) && int(v886) < int(reach) ? score30 : -INFINITY;
-          const u32 v887 = v882 - 9;
-          seen31 = 0 <= int(v887) && int(v887) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v888 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v889 = fmaxf(fmaxf(v888, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v890 = fmaxf(fmaxf(v889, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v891 = fmaxf(fmaxf(v890, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v892 = shfl_xor(as_int(v891), 1);
-        const float v893 = fmaxf(v891, as_float(v892));
-        const u32 v894 = shfl_xor(as_int(v893), 2);
-        const float raised = fmaxf(v893, as_float(v894));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v895 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v896 = fmaxf(fmaxf(v895, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v897 = fmaxf(fmaxf(v896, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v898 = fmaxf(fmaxf(v897, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v899 = shfl_xor(as_int(v898), 1);
-        const float v900 = fmaxf(v898, as_float(v899));
-        const u32 v901 = shfl_xor(as_int(v900), 2);
-        const float raised_2 = fmaxf(v900, as_float(v901));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v902 = pack_f16(weight, weight_2);
-        const u32 v903 = pack_f16(weight_17, weight_18);
-        const u32 v904 = pack_f16(weight_3, weight_4);
-        const u32 v905 = pack_f16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 272 + v706 * 16;
-        u32 v906, v907, v908, v909;
-        ldmatrix_trans<82944>(v906, v907, v908, v909, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v902, v903, v904, v905, v906, v907, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v902, v903, v904, v905, v908, v909, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v910, v911, v912, v913;
-        ldmatrix_trans<82976>(v910, v911, v912, v913, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v902, v903, v904, v905, v910, v911, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v902, v903, v904, v905, v912, v913, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v914, v915, v916, v917;
-        ldmatrix_trans<83008>(v914, v915, v916, v917, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v902, v903, v904, v905, v914, v915, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v902, v903, v904, v905, v916, v917, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v918, v919, v920, v921;
-        ldmatrix_trans<83040>(v918, v919, v920, v921, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v902, v903, v904, v905, v918, v919, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v902, v903, v904, v905, v920, v921, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        u32 v922, v923, v924, v925;
-        ldmatrix_trans<83072>(v922, v923, v924, v925, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v902, v903, v904, v905, v922, v923, out8_0 * factor, out8_1 * factor,
-            out8_2 * factor_2, out8_3 * factor_2);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v902, v903, v904, v905, v924, v925, out9_0 * factor, out9_1 * factor,
-            out9_2 * factor_2, out9_3 * factor_2);
-        u32 v926, v927, v928, v929;
-        ldmatrix_trans<83104>(v926, v927, v928, v929, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v902, v903, v904, v905, v926, v927, out10_0 * factor,
-            out10_1 * factor, out10_2 * factor_2, out10_3 * factor_2);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v902, v903, v904, v905, v928, v929, out11_0 * factor,
-            out11_1 * factor, out11_2 * factor_2, out11_3 * factor_2);
-        u32 v930, v931, v932, v933;
-        ldmatrix_trans<83136>(v930, v931, v932, v933, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v902, v903, v904, v905, v930, v931, out12_0 * factor,
-            out12_1 * factor, out12_2 * factor_2, out12_3 * factor_2);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v902, v903, v904, v905, v932, v933, out13_0 * factor,
-            out13_1 * factor, out13_2 * factor_2, out13_3 * factor_2);
-        u32 v934, v935, v936, v937;
-        ldmatrix_trans<83168>(v934, v935, v936, v937, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v902, v903, v904, v905, v934, v935, out14_0 * factor,
-            out14_1 * factor, out14_2 * factor_2, out14_3 * factor_2);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v902, v903, v904, v905, v936, v937, out15_0 * factor,
-            out15_1 * factor, out15_2 * factor_2, out15_3 * factor_2);
-        const u32 v938 = pack_f16(weight_5, weight_6);
-        const u32 v939 = pack_f16(weight_21, weight_22);
-        const u32 v940 = pack_f16(weight_7, weight_8);
-        const u32 v941 = pack_f16(weight_23, weight_24);
-        u32 v942, v943, v944, v945;
-        ldmatrix_trans<87296>(v942, v943, v944, v945, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v938, v939, v940, v941, v942, v943, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v938, v939, v940, v941, v944, v945, out1_0, out1_1, out1_2, out1_3);
-        u32 v946, v947, v948, v949;
-        ldmatrix_trans<87328>(v946, v947, v948, v949, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v938, v939, v940, v941, v946, v947, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v938, v939, v940, v941, v948, v949, out3_0, out3_1, out3_2, out3_3);
-        u32 v950, v951, v952, v953;
-        ldmatrix_trans<87360>(v950, v951, v952, v953, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v938, v939, v940, v941, v950, v951, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v938, v939, v940, v941, v952, v953, out5_0, out5_1, out5_2, out5_3);
-        u32 v954, v955, v956, v957;
-        ldmatrix_trans<87392>(v954, v955, v956, v957, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v938, v939, v940, v941, v954, v955, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v938, v939, v940, v941, v956, v957, out7_0, out7_1, out7_2, out7_3);
-        u32 v958, v959, v960, v961;
-        ldmatrix_trans<87424>(v958, v959, v960, v961, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v938, v939, v940, v941, v958, v959, out8_0, out8_1, out8_2, out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v938, v939, v940, v941, v960, v961, out9_0, out9_1, out9_2, out9_3);
-        u32 v962, v963, v964, v965;
-        ldmatrix_trans<87456>(v962, v963, v964, v965, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v938, v939, v940, v941, v962, v963, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v938, v939, v940, v941, v964, v965, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v966, v967, v968, v969;
-        ldmatrix_trans<87488>(v966, v967, v968, v969, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v938, v939, v940, v941, v966, v967, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v938, v939, v940, v941, v968, v969, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v970, v971, v972, v973;
-        ldmatrix_trans<87520>(v970, v971, v972, v973, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v938, v939, v940, v941, v970, v971, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v938, v939, v940, v941, v972, v973, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v974 = pack_f16(weight_9, weight_10);
-        const u32 v975 = pack_f16(weight_25, weight_26);
-        const u32 v976 = pack_f16(weight_11, weight_12);
-        const u32 v977 = pack_f16(weight_27, weight_28);
-        u32 v978, v979, v980, v981;
-        ldmatrix_trans<91648>(v978, v979, v980, v981, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v974, v975, v976, v977, v978, v979, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v974, v975, v976, v977, v980, v981, out1_0, out1_1, out1_2, out1_3);
-        u32 v982, v983, v984, v985;
-        ldmatrix_trans<91680>(v982, v983, v984, v985, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v974, v975, v976, v977, v982, v983, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v974, v975, v976, v977, v984, v985, out3_0, out3_1, out3_2, out3_3);
-        u32 v986, v987, v988, v989;
-        ldmatrix_trans<91712>(v986, v987, v988, v989, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v974, v975, v976, v977, v986, v987, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v974, v975, v976, v977, v988, v989, out5_0, out5_1, out5_2, out5_3);
-        u32 v990, v991, v992, v993;
-        ldmatrix_trans<91744>(v990, v991, v992, v993, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v974, v975, v976, v977, v990, v991, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v974, v975, v976, v977, v992, v993, out7_0, out7_1, out7_2, out7_3);
-        u32 v994, v995, v996, v997;
-        ldmatrix_trans<91776>(v994, v995, v996, v997, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v974, v975, v976, v977, v994, v995, out8_0, out8_1, out8_2, out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v974, v975, v976, v977, v996, v997, out9_0, out9_1, out9_2, out9_3);
-        u32 v998, v999, v1000, v1001;
-        ldmatrix_trans<91808>(v998, v999, v1000, v1001, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v974, v975, v976, v977, v998, v999, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v974, v975, v976, v977, v1000, v1001, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v1002, v1003, v1004, v1005;
-        ldmatrix_trans<91840>(v1002, v1003, v1004, v1005, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v974, v975, v976, v977, v1002, v1003, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v974, v975, v976, v977, v1004, v1005, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v1006, v1007, v1008, v1009;
-        ldmatrix_trans<91872>(v1006, v1007, v1008, v1009, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v974, v975, v976, v977, v1006, v1007, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v974, v975, v976, v977, v1008, v1009, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v1010 = pack_f16(weight_13, weight_14);
-        const u32 v1011 = pack_f16(weight_29, weight_30);
-        const u32 v1012 = pack_f16(weight_15, weight_16);
-        const u32 v1013 = pack_f16(weight_31, weight_32);
-        u32 v1014, v1015, v1016, v1017;
-        ldmatrix_trans<96000>(v1014, v1015, v1016, v1017, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v1010, v1011, v1012, v1013, v1014, v1015, out0_0, out0_1, out0_2,
-            out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v1010, v1011, v1012, v1013, v1016, v1017, out1_0, out1_1, out1_2,
-            out1_3);
-        u32 v1018, v1019, v1020, v1021;
-        ldmatrix_trans<96032>(v1018, v1019, v1020, v1021, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v1010, v1011, v1012, v1013, v1018, v1019, out2_0, out2_1, out2_2,
-            out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v1010, v1011, v1012, v1013, v1020, v1021, out3_0, out3_1, out3_2,
-            out3_3);
-        u32 v1022, v1023, v1024, v1025;
-        ldmatrix_trans<96064>(v1022, v1023, v1024, v1025, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v1010, v1011, v1012, v1013, v1022, v1023, out4_0, out4_1, out4_2,
-            out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v1010, v1011, v1012, v1013, v1024, v1025, out5_0, out5_1, out5_2,
-            out5_3);
-        u32 v1026, v1027, v1028, v1029;
-        ldmatrix_trans<96096>(v1026, v1027, v1028, v1029, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v1010, v1011, v1012, v1013, v1026, v1027, out6_0, out6_1, out6_2,
-            out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v1010, v1011, v1012, v1013, v1028, v1029, out7_0, out7_1, out7_2,
-            out7_3);
-        u32 v1030, v1031, v1032, v1033;
-        ldmatrix_trans<96128>(v1030, v1031, v1032, v1033, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v1010, v1011, v1012, v1013, v1030, v1031, out8_0, out8_1, out8_2,
-            out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v1010, v1011, v1012, v1013, v1032, v1033, out9_0, out9_1, out9_2,
-            out9_3);
-        u32 v1034, v1035, v1036, v1037;
-        ldmatrix_trans<96160>(v1034, v1035, v1036, v1037, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v1010, v1011, v1012, v1013, v1034, v1035, out10_0, out10_1,
-            out10_2, out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v1010, v1011, v1012, v1013, v1036, v1037, out11_0, out11_1,
-            out11_2, out11_3);
-        u32 v1038, v1039, v1040, v1041;
-        ldmatrix_trans<96192>(v1038, v1039, v1040, v1041, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v1010, v1011, v1012, v1013, v1038, v1039, out12_0, out12_1,
-            out12_2, out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v1010, v1011, v1012, v1013, v1040, v1041, out13_0, out13_1,
-            out13_2, out13_3);
-        u32 v1042, v1043, v1044, v1045;
-        ldmatrix_trans<96224>(v1042, v1043, v1044, v1045, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v1010, v1011, v1012, v1013, v1042, v1043, out14_0, out14_1,
-            out14_2, out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v1010, v1011, v1012, v1013, v1044, v1045, out15_0, out15_1,
-            out15_2, out15_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
-      }
-    }
 
     // Leave the partial results.
-    const u32 v1046 = shfl_xor(as_int(sum0), 1);
-    const float v1047 = sum0 + as_float(v1046);
-    const u32 v1048 = shfl_xor(as_int(v1047), 2);
-    const float v1049 = v1047 + as_float(v1048);
-    if (int(start) <= int(position0) && int(position0) < int(end)) {
-      const u32 result = (first_slot + v41 * row_slots) * v42 + head;
-      char* v1050 = partials + u64(result) * 512 + u64(t) * 8;
-      store2(v1050, as_int(out0_0), as_int(out0_1));
-      store2<32>(v1050, as_int(out1_0), as_int(out1_1));
-      store2<64>(v1050, as_int(out2_0), as_int(out2_1));
-      store2<96>(v1050, as_int(out3_0), as_int(out3_1));
-      store2<128>(v1050, as_int(out4_0), as_int(out4_1));
-      store2<160>(v1050, as_int(out5_0), as_int(out5_1));
-      store2<192>(v1050, as_int(out6_0), as_int(out6_1));
-      store2<224>(v1050, as_int(out7_0), as_int(out7_1));
-      store2<256>(v1050, as_int(out8_0), as_int(out8_1));
-      store2<288>(v1050, as_int(out9_0), as_int(out9_1));
-      store2<320>(v1050, as_int(out10_0), as_int(out10_1));
-      store2<352>(v1050, as_int(out11_0), as_int(out11_1));
-      store2<384>(v1050, as_int(out12_0), as_int(out12_1));
-      store2<416>(v1050, as_int(out13_0), as_int(out13_1));
-      store2<448>(v1050, as_int(out14_0), as_int(out14_1));
-      store2<480>(v1050, as_int(out15_0), as_int(out15_1));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum0), as_int(v1049));
-      }
-    }
-    const u32 v1051 = shfl_xor(as_int(sum1), 1);
-    const float v1052 = sum1 + as_float(v1051);
-    const u32 v1053 = shfl_xor(as_int(v1052), 2);
-    const float v1054 = v1052 + as_float(v1053);
-    if (int(start) <= int(position1) && int(position1) < int(end)) {
-      const u32 result = (first_slot + v44 * row_slots) * v42 + head;
-      char* v1055 = partials + u64(result) * 512 + u64(t) * 8;
-      store2(v1055, as_int(out0_2), as_int(out0_3));
-      store2<32>(v1055, as_int(out1_2), as_int(out1_3));
-      store2<64>(v1055, as_int(out2_2), as_int(out2_3));
-      store2<96>(v1055, as_int(out3_2), as_int(out3_3));
-      store2<128>(v1055, as_int(out4_2), as_int(out4_3));
-      store2<160>(v1055, as_int(out5_2), as_int(out5_3));
-      store2<192>(v1055, as_int(out6_2), as_int(out6_3));
-      store2<224>(v1055, as_int(out7_2), as_int(out7_3));
-      store2<256>(v1055, as_int(out8_2), as_int(out8_3));
-      store2<288>(v1055, as_int(out9_2), as_int(out9_3));
-      store2<320>(v1055, as_int(out10_2), as_int(out10_3));
-      store2<352>(v1055, as_int(out11_2), as_int(out11_3));
-      store2<384>(v1055, as_int(out12_2), as_int(out12_3));
-      store2<416>(v1055, as_int(out13_2), as_int(out13_3));
-      store2<448>(v1055, as_int(out14_2), as_int(out14_3));
-      store2<480>(v1055, as_int(out15_2), as_int(out15_3));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum1), as_int(v1054));
+    #pragma unroll 1
+    for (u32 row = 0; int(row) < 2; ++row) {
+      const bool v473 = row == 0;
+      const float v474 = v473 ? reference0 : reference1;
+      const float v475 = v473 ? sum0 : sum1;
+      const u32 v476 = shfl_xor(as_int(v475), 1);
+      const float v477 = v475 + as_float(v476);
+      const u32 v478 = shfl_xor(as_int(v477), 2);
+      const float total = v477 + as_float(v478);
+      const float v479 = v473 ? out0_0 : out0_2;
+      const float v480 = v473 ? out0_1 : out0_3;
+      const float v481 = v473 ? out1_0 : out1_2;
+      const float v482 = v473 ? out1_1 : out1_3;
+      const float v483 = v473 ? out2_0 : out2_2;
+      const float v484 = v473 ? out2_1 : out2_3;
+      const float v485 = v473 ? out3_0 : out3_2;
+      const float v486 = v473 ? out3_1 : out3_3;
+      const float v487 = v473 ? out4_0 : out4_2;
+      const float v488 = v473 ? out4_1 : out4_3;
+      const float v489 = v473 ? out5_0 : out5_2;
+      const float v490 = v473 ? out5_1 : out5_3;
+      const float v491 = v473 ? out6_0 : out6_2;
+      const float v492 = v473 ? out6_1 : out6_3;
+      const float v493 = v473 ? out7_0 : out7_2;
+      const float v494 = v473 ? out7_1 : out7_3;
+      const float v495 = v473 ? out8_0 : out8_2;
+      const float v496 = v473 ? out8_1 : out8_3;
+      const float v497 = v473 ? out9_0 : out9_2;
+      const float v498 = v473 ? out9_1 : out9_3;
+      const float v499 = v473 ? out10_0 : out10_2;
+      const float v500 = v473 ? out10_1 : out10_3;
+      const float v501 = v473 ? out11_0 : out11_2;
+      const float v502 = v473 ? out11_1 : out11_3;
+      const float v503 = v473 ? out12_0 : out12_2;
+      const float v504 = v473 ? out12_1 : out12_3;
+      const float v505 = v473 ? out13_0 : out13_2;
+      const float v506 = v473 ? out13_1 : out13_3;
+      const float v507 = v473 ? out14_0 : out14_2;
+      const float v508 = v473 ? out14_1 : out14_3;
+      const float v509 = v473 ? out15_0 : out15_2;
+      const float v510 = v473 ? out15_1 : out15_3;
+      const u32 position = position0 + row * 8;
+      if (int(start) <= int(position) && int(position) < int(end)) {
+        const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
+        char* v511 = partials + u64(result) * 512 + u64(t) * 8;
+        store2(v511, as_int(v479), as_int(v480));
+        store2<32>(v511, as_int(v481), as_int(v482));
+        store2<64>(v511, as_int(v483), as_int(v484));
+        store2<96>(v511, as_int(v485), as_int(v486));
+        store2<128>(v511, as_int(v487), as_int(v488));
+        store2<160>(v511, as_int(v489), as_int(v490));
+        store2<192>(v511, as_int(v491), as_int(v492));
+        store2<224>(v511, as_int(v493), as_int(v494));
+        store2<256>(v511, as_int(v495), as_int(v496));
+        store2<288>(v511, as_int(v497), as_int(v498));
+        store2<320>(v511, as_int(v499), as_int(v500));
+        store2<352>(v511, as_int(v501), as_int(v502));
+        store2<384>(v511, as_int(v503), as_int(v504));
+        store2<416>(v511, as_int(v505), as_int(v506));
+        store2<448>(v511, as_int(v507), as_int(v508));
+        store2<480>(v511, as_int(v509), as_int(v510));
+        if (t == 0) {
+          store2(stats + u64(result) * 8, as_int(v474), as_int(total));
+        }
       }
     }
   }

@@ -43,9 +43,11 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP u32 pack_bf16(float x0, float x1) {
+KERF_OP u32 finite_f16(u32 x0) {
   u32 d0;
-  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
   return d0;
 }
 
@@ -73,17 +75,11 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP bool any_lane(bool p) { return __any_sync(0xffffffffu, p); }
+
 KERF_OP void mma_f16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
     float x6, float x7, float x8, float x9) {
   asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
-      : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
-      : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
-}
-
-KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
-    float x6, float x7, float x8, float x9) {
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
       : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
       : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
@@ -138,56 +134,31 @@ KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
   *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
 }
 
-template <int Imm = 0>
-KERF_OP u32 stream1(char* x0) {
-  u32 d0;
-  asm volatile("ld.global.cs.b32 %0, [%1+%2];" : "=r"(d0) : "l"(x0), "n"(Imm) : "memory");
-  return d0;
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-template <int Imm = 0>
-KERF_OP void stream2(u32& d0, u32& d1, char* x0) {
-  asm volatile("ld.global.cs.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-template <int Imm = 0>
-KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
-  asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
-      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
-      : "l"(x0), "n"(Imm)
-      : "memory");
-}
-
-static __device__ const __align__(16) u32 codebooks_table[256] = {
-  0x3eb5c029, 0x3eb5c029, 0x00000000, 0x00000000, 0xbf35c021, 0xbf35c021, 0x00000000, 0x00000000, 0x3fb6c011,
-  0x3fb6c011, 0x00000000, 0x00000000, 0xbfc1c001, 0xbfc1c001, 0x00000000, 0x00000000, 0xbe0dbff3, 0xbe0dbff3,
-  0x00000000, 0x00000000, 0x3f2ebfec, 0x3f2ebfec, 0x00000000, 0x00000000, 0xbf46bfcd, 0xbf46bfcd, 0x00000000,
-  0x00000000, 0x400abfbf, 0x400abfbf, 0x00000000, 0x00000000, 0x3e5ebfb6, 0x3e5ebfb6, 0x00000000, 0x00000000,
-  0xc00bbfb3, 0xc00bbfb3, 0x00000000, 0x00000000, 0x3fa8bfb0, 0x3fa8bfb0, 0x00000000, 0x00000000, 0xbe92bf9d,
-  0xbe92bf9d, 0x00000000, 0x00000000, 0x3f36bf9a, 0x3f36bf9a, 0x00000000, 0x00000000, 0xbfa5bf98, 0xbfa5bf98,
-  0x00000000, 0x00000000, 0xbf32bf6e, 0xbf32bf6e, 0x00000000, 0x00000000, 0x3e1fbf6c, 0x3e1fbf6c, 0x00000000,
-  0x00000000, 0x3f8bbf45, 0x3f8bbf45, 0x00000000, 0x00000000, 0x3fdbbf3e, 0x3fdbbf3e, 0x00000000, 0x00000000,
-  0x3f14bf39, 0x3f14bf39, 0x00000000, 0x00000000, 0xbfdebf2d, 0xbfdebf2d, 0x00000000, 0x00000000, 0xbe6cbf28,
-  0xbe6cbf28, 0x00000000, 0x00000000, 0xbf87bf17, 0xbf87bf17, 0x00000000, 0x00000000, 0x4025bf0e, 0x4025bf0e,
-  0x00000000, 0x00000000, 0xc025bef6, 0xc025bef6, 0x00000000, 0x00000000, 0x3e63bed9, 0x3e63bed9, 0x00000000,
-  0x00000000, 0xbf12beb8, 0xbf12beb8, 0x00000000, 0x00000000, 0x3f3abe97, 0x3f3abe97, 0x00000000, 0x00000000,
-  0x3fa1be89, 0x3fa1be89, 0x00000000, 0x00000000, 0xbfb0be4d, 0xbfb0be4d, 0x00000000, 0x00000000, 0xbdf4be1a,
-  0xbdf4be1a, 0x00000000, 0x00000000, 0x3ff1bd36, 0x3ff1bd36, 0x00000000, 0x00000000, 0xbf63bca6, 0xbf63bca6,
-  0x00000000, 0x00000000, 0x3eb63ccc, 0x3eb63ccc, 0x00000000, 0x00000000, 0xbff63d8b, 0xbff63d8b, 0x00000000,
-  0x00000000, 0x3f583e22, 0x3f583e22, 0x00000000, 0x00000000, 0xbedd3e26, 0xbedd3e26, 0x00000000, 0x00000000,
-  0x3fad3e78, 0x3fad3e78, 0x00000000, 0x00000000, 0xbfa83ea5, 0xbfa83ea5, 0x00000000, 0x00000000, 0x3c9d3ea9,
-  0x3c9d3ea9, 0x00000000, 0x00000000, 0xbf473efa, 0xbf473efa, 0x00000000, 0x00000000, 0x40243efb, 0x40243efb,
-  0x00000000, 0x00000000, 0x3f023f00, 0x3f023f00, 0x00000000, 0x00000000, 0xc0273f18, 0xc0273f18, 0x00000000,
-  0x00000000, 0x3f873f2b, 0x3f873f2b, 0x00000000, 0x00000000, 0xbea63f2d, 0xbea63f2d, 0x00000000, 0x00000000,
-  0x3fdd3f35, 0x3fdd3f35, 0x00000000, 0x00000000, 0xbfe33f4b, 0xbfe33f4b, 0x00000000, 0x00000000, 0x3e183f50,
-  0x3e183f50, 0x00000000, 0x00000000, 0xbf953f54, 0xbf953f54, 0x00000000, 0x00000000, 0x3f303f82, 0x3f303f82,
-  0x00000000, 0x00000000, 0xbf343f88, 0xbf343f88, 0x00000000, 0x00000000, 0xbe623f9d, 0xbe623f9d, 0x00000000,
-  0x00000000, 0x3fa53fa1, 0x3fa53fa1, 0x00000000, 0x00000000, 0x3e913fa8, 0x3e913fa8, 0x00000000, 0x00000000,
-  0xbfa33fb5, 0xbfa33fb5, 0x00000000, 0x00000000, 0x400b3fb6, 0x400b3fb6, 0x00000000, 0x00000000, 0xc0083fc9,
-  0xc0083fc9, 0x00000000, 0x00000000, 0x3f413fd8, 0x3f413fd8, 0x00000000, 0x00000000, 0xbf243fda, 0xbf243fda,
-  0x00000000, 0x00000000, 0x3d0f3fed, 0x3d0f3fed, 0x00000000, 0x00000000, 0x3fbf4007, 0x3fbf4007, 0x00000000,
-  0x00000000, 0xbfac4010, 0xbfac4010, 0x00000000, 0x00000000, 0x3f154022, 0x3f154022, 0x00000000, 0x00000000,
-  0xbed54024, 0xbed54024, 0x00000000, 0x00000000,
+static __device__ const __align__(16) u32 codebooks_table[64] = {
+  0x35a8c148, 0xb9a8c108, 0x3db0c088, 0xbe08c008, 0xb068bf98, 0x3970bf60, 0xba30be68, 0x4050bdf8, 0x32f0bdb0,
+  0xc058bd98, 0x3d40bd80, 0xb490bce8, 0x39b0bcd0, 0xbd28bcc0, 0xb990bb70, 0x30f8bb60, 0x3c58ba28, 0x3ed8b9f0,
+  0x38a0b9c8, 0xbef0b968, 0xb360b940, 0xbc38b8b8, 0x4128b870, 0xc128b7b0, 0x3318b6c8, 0xb890b5c0, 0x39d0b4b8,
+  0x3d08b448, 0xbd80b268, 0xafa0b0d0, 0x3f88a9b0, 0xbb18a530, 0x35b02660, 0xbfb02c58, 0x3ac03110, 0xb6e83130,
+  0x3d6833c0, 0xbd403528, 0x24e83548, 0xba3837d0, 0x412037d8, 0x38103800, 0xc13838c0, 0x3c383958, 0xb5303968,
+  0x3ee839a8, 0xbf183a58, 0x30c03a80, 0xbca83aa0, 0x39803c10, 0xb9a03c40, 0xb3103ce8, 0x3d283d08, 0x34883d40,
+  0xbd183da8, 0x40583db0, 0xc0403e48, 0x3a083ec0, 0xb9203ed0, 0x28783f68, 0x3df84038, 0xbd604080, 0x38a84110,
+  0xb6a84120,
 };
 
 // Attends chunks of query rows, causally, to the pages that decode would read at each position, and leaves one partial
@@ -211,7 +182,7 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_rq5_vq3_p16(
     // tables is an i32 list of pages.
     char* tables,
     // tasks is i32 [task][8]: the chunk's first row, first slot, start and end position, the task's first unit, and
-    // where in tables the sequence's exact and cold pages start.
+    // where in tables the sequence's exact and cold pages start. A task that starts at its end is skipped.
     char* tasks,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -234,126 +205,143 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_rq5_vq3_p16(
     // softcap bounds the scores, in their units of log 2; zero for no bound.
     float softcap,
     // row_slots is the distance between the slots of adjacent rows.
-    u32 row_slots
+    u32 row_slots,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out, or zero. Unless it is zero, a kernel with the constant
+    // finishes writes what merge would make of its partial results, in their place.
+    u32 out_row_bytes
 ) {
   const u32 reach = 0 < int(window) ? window : 0x40000000u;
-  const u32 thread = threadIdx.x;
-  const u32 lane = thread & 31;
-  const u32 column = (lane * 4) & 127;
-
-  // Copy each codebook entry into every bank of shared memory.
-  char* v1 = table_addr(codebooks_table);
-  u32 v2, v3;
-  load2(v2, v3, v1 + u64(thread >> 3) * 8);
-  u32 v4, v5;
-  load2(v4, v5, v1 + u64((thread + 256) >> 3) * 8);
-  u32 v6, v7;
-  load2(v6, v7, v1 + u64((thread + 512) >> 3) * 8);
-  u32 v8, v9;
-  load2(v8, v9, v1 + u64((thread + 768) >> 3) * 8);
-  const u32 v10 = thread * 16;
-  store_shared4(v10, v2, v3, v2, v3);
-  store_shared4<4096>(v10, v4, v5, v4, v5);
-  store_shared4<8192>(v10, v6, v7, v6, v7);
-  store_shared4<12288>(v10, v8, v9, v8, v9);
-  barrier();
-  const u32 kv_head = blockIdx.x % kv_heads;
-  char* v11 = tasks + u64(blockIdx.x / kv_heads) * 32;
+  char* v1 = tasks + u64(blockIdx.x / kv_heads) * 32;
   u32 first_row, first_slot, start, end;
-  load4(first_row, first_slot, start, end, v11);
-  u32 first_unit, v12, v13, v14;
-  load4<16>(first_unit, v12, v13, v14, v11);
-  if (int(start) < int(end)) {
-    const u32 warp = thread >> 5;
-    const u32 v15 = first_unit + warp;
-    const u32 head = kv_head * group + v15 % group;
-    const u32 first_tile = first_unit / group;
-    const u32 own_tile = v15 / group;
-    const u32 v16 = end - 1;
-    const u32 last_tile = imin((first_unit + 7) / group, v16 >> 4);
-    const u32 g = lane >> 2;
-    const u32 position0 = own_tile * 16 + g;
-    const u32 v17 = imin(imax(position0, start), v16) - start;
-    const u32 v18 = kv_heads * group;
-    const u32 t = lane & 3;
-    const u64 v19 = u64(t) * 4;
-    char* query0 = queries + u64((first_row + v17) * v18 + head) * 256 + v19;
-    const u32 position1 = position0 + 8;
-    const u32 v20 = imin(imax(position1, start), v16) - start;
-    char* query1 = queries + u64((first_row + v20) * v18 + head) * 256 + v19;
-    const u32 v21 = load1(query0);
-    const u32 v22 = load1(query1);
-    const u32 v23 = load1<16>(query0);
-    const u32 v24 = load1<16>(query1);
-    const u32 v25 = load1<32>(query0);
-    const u32 v26 = load1<32>(query1);
-    const u32 v27 = load1<48>(query0);
-    const u32 v28 = load1<48>(query1);
-    const u32 v29 = load1<64>(query0);
-    const u32 v30 = load1<64>(query1);
-    const u32 v31 = load1<80>(query0);
-    const u32 v32 = load1<80>(query1);
-    const u32 v33 = load1<96>(query0);
-    const u32 v34 = load1<96>(query1);
-    const u32 v35 = load1<112>(query0);
-    const u32 v36 = load1<112>(query1);
-    const u32 v37 = load1<128>(query0);
-    const u32 v38 = load1<128>(query1);
-    const u32 v39 = load1<144>(query0);
-    const u32 v40 = load1<144>(query1);
-    const u32 v41 = load1<160>(query0);
-    const u32 v42 = load1<160>(query1);
-    const u32 v43 = load1<176>(query0);
-    const u32 v44 = load1<176>(query1);
-    const u32 v45 = load1<192>(query0);
-    const u32 v46 = load1<192>(query1);
-    const u32 v47 = load1<208>(query0);
-    const u32 v48 = load1<208>(query1);
-    const u32 v49 = load1<224>(query0);
-    const u32 v50 = load1<224>(query1);
-    const u32 v51 = load1<240>(query0);
-    const u32 v52 = load1<240>(query1);
+  load4(first_row, first_slot, start, end, v1);
+  u32 first_unit, exact_table, cold_table, v2;
+  load4<16>(first_unit, exact_table, cold_table, v2, v1);
+  if (int(end) <= int(start)) {
+    await_earlier();
+  } else {
+    const u32 thread = threadIdx.x;
+    const u32 lane = thread & 31;
+    const u32 column = (lane * 4) & 127;
+
+    // Copy each codebook entry into every bank of shared memory.
+    char* v3 = table_addr(codebooks_table);
+    const u32 v4 = thread >> 3;
+    const u32 v5 = load1(v3 + u64(v4) * 4);
+    const u32 v6 = load1(v3 + u64((thread + 256) >> 3) * 4);
+    const u32 v7 = v4 * 256 + (thread & 7) * 16;
+    store_shared4(v7, v5, v5, v5, v5);
+    store_shared4<8192>(v7, v6, v6, v6, v6);
+    barrier();
+    const u32 kv_head = blockIdx.x % kv_heads;
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = cold + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* v53 = tables + u64(v13) * 4;
-    const u32 v54 = first_tile + 1;
+    const u32 heads = kv_heads * group;
+    const u32 warp = thread >> 5;
+    const u32 v8 = first_unit + warp;
+    const u32 head = kv_head * group + v8 % group;
+    const u32 own_tile = v8 / group;
+    const u32 v9 = end - 1;
+    const u32 last_tile = imin((first_unit + 7) / group, v9 >> 4);
+    const u32 first_tile = first_unit / group;
     const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
-    const u32 cold_from = imax(imax(v54 - cold_end_age, sink_pages), oldest);
-    const u32 v55 = own_tile + 1;
-    const u32 v56 = imax(v55 - cold_end_age, sink_pages);
-    const u32 v57 = imax(v55 - cold_age, sink_pages);
-    const u32 v58 = last_tile + 1;
-    const u32 cold_count = imax(v58 - cold_age, sink_pages) - cold_from;
+    const u32 v10 = last_tile + 1;
+    const u32 v11 = 0 < int(exact_age) ? v10 : 0;
+    const u32 v12 = first_tile + 1;
+    const u32 v13 = imax(v10 - cold_age, sink_pages);
+    const u32 v14 = own_tile + 1;
+    const u32 cold_shift = imax(imax(v12 - cold_end_age, sink_pages), oldest);
+    const u32 cold_end = imax(v13 - cold_shift, 0);
+    const u32 v15 = imin(sink_pages, v11);
+    const u32 v16 = imax(0, oldest);
+    const u32 sink_shift = v16 - cold_end;
+    const u32 sink_end = cold_end + imax(v15 - v16, 0);
+    const u32 v17 = imax(0, v16);
+    const u32 v18 = imin(sink_pages, v15);
+    const u32 v19 = imax(imax(v12 - exact_age, sink_pages), oldest);
+    const u32 recent_shift = v19 - sink_end;
+    const u32 recent_end = sink_end + imax(v11 - v19, 0);
+    const u32 g = lane >> 2;
+    const u32 position0 = own_tile * 16 + g;
+    const u32 position1 = position0 + 8;
+    await_earlier();
+    admit_next();
+    const u32 v20 = position1 + 1;
+    const u32 v21 = cold_shift * 16;
+    const u32 v22 = imax(imax(v14 - cold_end_age, sink_pages), cold_shift) * 16;
+    const u32 v23 = v20 - reach;
+    const u32 v24 = imax(v22, v23) - v21;
+    const u32 v25 = imin(imax(v14 - cold_age, sink_pages), v13) * 16;
+    const u32 v26 = imin(v25, v20) - v21;
+    const u32 v27 = position0 + 1;
+    const u32 v28 = v27 - reach;
+    const u32 v29 = imax(v22, v28) - v21;
+    const u32 v30 = imin(v25, v27) - v21;
+    const u32 v31 = recent_shift * 16;
+    const u32 v32 = imax(imax(v14 - exact_age, sink_pages), v19) * 16;
+    const u32 v33 = imax(v32, v23) - v31;
+    const u32 v34 = imin(v11, v11) * 16;
+    const u32 v35 = imin(v34, v20) - v31;
+    const u32 v36 = imax(v32, v28) - v31;
+    const u32 v37 = imin(v34, v27) - v31;
+    const bool v38 = int(recent_end) < int(cold_end * 2);
+    const u32 clear_first = v38 ? v24 : v33;
+    const u32 clear_end = v38 ? v30 : v37;
+    const u32 v39 = (imin(imax(position0, start), v9) - start + first_row) * heads;
+    char* query0 = queries + u64(v39 + head) * 256;
+    const u32 t = lane & 3;
+    const u64 v40 = u64(t) * 4;
+    char* v41 = query0 + v40;
+    const u32 v42 = (imin(imax(position1, start), v9) - start + first_row) * heads;
+    char* query1 = queries + u64(v42 + head) * 256;
+    char* v43 = query1 + v40;
+    const u32 v44 = load1(v41);
+    const u32 v45 = load1(v43);
+    const u32 v46 = load1<16>(v41);
+    const u32 v47 = load1<16>(v43);
+    const u32 v48 = load1<32>(v41);
+    const u32 v49 = load1<32>(v43);
+    const u32 v50 = load1<48>(v41);
+    const u32 v51 = load1<48>(v43);
+    const u32 v52 = load1<64>(v41);
+    const u32 v53 = load1<64>(v43);
+    const u32 v54 = load1<80>(v41);
+    const u32 v55 = load1<80>(v43);
+    const u32 v56 = load1<96>(v41);
+    const u32 v57 = load1<96>(v43);
+    const u32 v58 = load1<112>(v41);
+    const u32 v59 = load1<112>(v43);
+    const u32 v60 = load1<128>(v41);
+    const u32 v61 = load1<128>(v43);
+    const u32 v62 = load1<144>(v41);
+    const u32 v63 = load1<144>(v43);
+    const u32 v64 = load1<160>(v41);
+    const u32 v65 = load1<160>(v43);
+    const u32 v66 = load1<176>(v41);
+    const u32 v67 = load1<176>(v43);
+    const u32 v68 = load1<192>(v41);
+    const u32 v69 = load1<192>(v43);
+    const u32 v70 = load1<208>(v41);
+    const u32 v71 = load1<208>(v43);
+    const u32 v72 = load1<224>(v41);
+    const u32 v73 = load1<224>(v43);
+    const u32 v74 = load1<240>(v41);
+    const u32 v75 = load1<240>(v43);
     float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
         out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
         out6_3, out7_0, out7_1, out7_2, out7_3, out8_0, out8_1, out8_2, out8_3, out9_0, out9_1, out9_2, out9_3, out10_0,
         out10_1, out10_2, out10_3, out11_0, out11_1, out11_2, out11_3, out12_0, out12_1, out12_2, out12_3, out13_0,
-        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, maximum0,
-        maximum1, sum0, sum1;
-    if (0 < int(cold_count)) {
-      // The cold tiles.
-      const u32 v59 = warp >> 1;
-      const u32 v60 = cold_count - 1;
-      const u32 v61 = load1(v53 + u64(cold_from + imin(v59, v60)) * 4);
-      char* page = cold_first + u64(v61) * cold_stride;
-      const bool v62 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11;
-      if (v62) {
-        char* v63 = page + u64(lane) * 16;
-        stream4(packed0, packed1, packed2, packed3, v63);
-        stream4<512>(packed4, packed5, packed6, packed7, v63);
-        stream2<1024>(packed8, packed9, page + u64(lane) * 8);
-        stream2<2048>(packed10, packed11, page + u64(g) * 8);
-      } else {
-        stream4<1280>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-        stream2<1792>(packed4, packed5, page + u64(lane) * 8);
-        packed6 = stream1<2112>(page + u64(g) * 4);
-        packed7 = 0;
-        packed8 = 0;
-        packed9 = 0;
-        packed10 = 0;
-        packed11 = 0;
-      }
+        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, reference0,
+        reference1, sum0, sum1;
+    if (0 < int(recent_end)) {
+      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
+          packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0,
+          packed23 = 0, packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0,
+          packed30 = 0, packed31 = 0;
       out0_0 = 0.0f;
       out0_1 = 0.0f;
       out0_2 = 0.0f;
@@ -418,879 +406,722 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_rq5_vq3_p16(
       out15_1 = 0.0f;
       out15_2 = 0.0f;
       out15_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
       #pragma unroll 1
-      for (u32 first = 0; int(first) < int(cold_count); first += 4) {
-        const u32 v64 = first + 4;
-        const u32 v65 = load1(v53 + u64(cold_from + imin(v64 + v59, v60)) * 4);
-        char* page_2 = cold_first + u64(v65) * cold_stride;
-        barrier();
+      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
+        const u32 v76 = warp >> 1;
+        const u32 v77 = recent_end - 1;
+        const u32 index = imin(first + 4 + v76, v77);
+        const bool v78 = int(index) < int(cold_end);
+        const u32 v79 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+        const u32 v80 = index + (v78 ? cold_shift : v79);
+        const u32 v81 = load1(tables + u64((v78 ? cold_table : exact_table) + v80) * 4);
+        const bool v82 = 0 <= int(first);
+        if (v82) {
+          barrier();
 
-        // Each warp expands one side of one tile.
-        if (v62) {
-          const u32 v66 = (packed0 & 31) | (((packed0 >> 5) & 31) << 16) | 0x64006400;
-          const u32 v67 = ((packed0 >> 10) & 31) | (((packed0 >> 15) & 31) << 16) | 0x64006400;
-          float v68, v69;
-          unpack_f16(v68, v69, fma_f16(v66, 0x3c003c00u, 0xe410e410u));
-          float v70, v71;
-          unpack_f16(v70, v71, fma_f16(v67, 0x3c003c00u, 0xe410e410u));
-          const float v72 = as_float(packed10 << 16);
-          const float v73 = as_float(packed10 & 0xffff0000);
-          const float v74 = as_float(packed11 << 16);
-          const float v75 = as_float(packed11 & 0xffff0000);
-          const float v76 = fminf(fmaxf(__fmul_rn(v68, v72) + v74, -65504.0f), 65504.0f);
-          const float v77 = fminf(fmaxf(__fmul_rn(v69, v72) + v74, -65504.0f), 65504.0f);
-          const float v78 = fminf(fmaxf(__fmul_rn(v70, v72) + v74, -65504.0f), 65504.0f);
-          const float v79 = fminf(fmaxf(__fmul_rn(v71, v72) + v74, -65504.0f), 65504.0f);
-          const u32 v80 = ((packed0 >> 20) & 31) | (((packed0 >> 25) & 31) << 16) | 0x64006400;
-          const u32 v81 = ((packed1 >> 3) & 31) << 16;
-          const u32 v82 = (funnel_shr(packed0, packed1, 30) & 31) | v81 | 0x64006400;
-          float v83, v84;
-          unpack_f16(v83, v84, fma_f16(v80, 0x3c003c00u, 0xe410e410u));
-          float v85, v86;
-          unpack_f16(v85, v86, fma_f16(v82, 0x3c003c00u, 0xe410e410u));
-          const float v87 = fminf(fmaxf(__fmul_rn(v83, v72) + v74, -65504.0f), 65504.0f);
-          const float v88 = fminf(fmaxf(__fmul_rn(v84, v72) + v74, -65504.0f), 65504.0f);
-          const float v89 = fminf(fmaxf(__fmul_rn(v85, v72) + v74, -65504.0f), 65504.0f);
-          const float v90 = fminf(fmaxf(__fmul_rn(v86, v72) + v74, -65504.0f), 65504.0f);
-          const u32 v91 = ((packed1 >> 8) & 31) | (((packed1 >> 13) & 31) << 16) | 0x64006400;
-          const u32 v92 = ((packed1 >> 18) & 31) | (((packed1 >> 23) & 31) << 16) | 0x64006400;
-          float v93, v94;
-          unpack_f16(v93, v94, fma_f16(v91, 0x3c003c00u, 0xe410e410u));
-          float v95, v96;
-          unpack_f16(v95, v96, fma_f16(v92, 0x3c003c00u, 0xe410e410u));
-          const float v97 = fminf(fmaxf(__fmul_rn(v93, v72) + v74, -65504.0f), 65504.0f);
-          const float v98 = fminf(fmaxf(__fmul_rn(v94, v72) + v74, -65504.0f), 65504.0f);
-          const float v99 = fminf(fmaxf(__fmul_rn(v95, v72) + v74, -65504.0f), 65504.0f);
-          const float v100 = fminf(fmaxf(__fmul_rn(v96, v72) + v74, -65504.0f), 65504.0f);
-          const u32 v101 = ((packed2 >> 1) & 31) << 16;
-          const u32 v102 = (funnel_shr(packed1, packed2, 28) & 31) | v101 | 0x64006400;
-          const u32 v103 = ((packed2 >> 6) & 31) | (((packed2 >> 11) & 31) << 16) | 0x64006400;
-          float v104, v105;
-          unpack_f16(v104, v105, fma_f16(v102, 0x3c003c00u, 0xe410e410u));
-          float v106, v107;
-          unpack_f16(v106, v107, fma_f16(v103, 0x3c003c00u, 0xe410e410u));
-          const float v108 = fminf(fmaxf(__fmul_rn(v104, v72) + v74, -65504.0f), 65504.0f);
-          const float v109 = fminf(fmaxf(__fmul_rn(v105, v72) + v74, -65504.0f), 65504.0f);
-          const float v110 = fminf(fmaxf(__fmul_rn(v106, v72) + v74, -65504.0f), 65504.0f);
-          const float v111 = fminf(fmaxf(__fmul_rn(v107, v72) + v74, -65504.0f), 65504.0f);
-          const u32 v112 = ((packed2 >> 16) & 31) | (((packed2 >> 21) & 31) << 16) | 0x64006400;
-          const u32 v113 = (funnel_shr(packed2, packed3, 31) & 31) << 16;
-          const u32 v114 = ((packed2 >> 26) & 31) | v113 | 0x64006400;
-          float v115, v116;
-          unpack_f16(v115, v116, fma_f16(v112, 0x3c003c00u, 0xe410e410u));
-          float v117, v118;
-          unpack_f16(v117, v118, fma_f16(v114, 0x3c003c00u, 0xe410e410u));
-          const float v119 = fminf(fmaxf(__fmul_rn(v115, v72) + v74, -65504.0f), 65504.0f);
-          const float v120 = fminf(fmaxf(__fmul_rn(v116, v72) + v74, -65504.0f), 65504.0f);
-          const float v121 = fminf(fmaxf(__fmul_rn(v117, v72) + v74, -65504.0f), 65504.0f);
-          const float v122 = fminf(fmaxf(__fmul_rn(v118, v72) + v74, -65504.0f), 65504.0f);
-          const u32 v123 = ((packed3 >> 4) & 31) | (((packed3 >> 9) & 31) << 16) | 0x64006400;
-          const u32 v124 = ((packed3 >> 14) & 31) | (((packed3 >> 19) & 31) << 16) | 0x64006400;
-          float v125, v126;
-          unpack_f16(v125, v126, fma_f16(v123, 0x3c003c00u, 0xe410e410u));
-          float v127, v128;
-          unpack_f16(v127, v128, fma_f16(v124, 0x3c003c00u, 0xe410e410u));
-          const float v129 = fminf(fmaxf(__fmul_rn(v125, v72) + v74, -65504.0f), 65504.0f);
-          const float v130 = fminf(fmaxf(__fmul_rn(v126, v72) + v74, -65504.0f), 65504.0f);
-          const float v131 = fminf(fmaxf(__fmul_rn(v127, v72) + v74, -65504.0f), 65504.0f);
-          const float v132 = fminf(fmaxf(__fmul_rn(v128, v72) + v74, -65504.0f), 65504.0f);
-          const u32 v133 = (funnel_shr(packed3, packed4, 29) & 31) << 16;
-          const u32 v134 = ((packed3 >> 24) & 31) | v133 | 0x64006400;
-          const u32 v135 = ((packed4 >> 2) & 31) | (((packed4 >> 7) & 31) << 16) | 0x64006400;
-          float v136, v137;
-          unpack_f16(v136, v137, fma_f16(v134, 0x3c003c00u, 0xe410e410u));
-          float v138, v139;
-          unpack_f16(v138, v139, fma_f16(v135, 0x3c003c00u, 0xe410e410u));
-          const float v140 = fminf(fmaxf(__fmul_rn(v136, v72) + v74, -65504.0f), 65504.0f);
-          const float v141 = fminf(fmaxf(__fmul_rn(v137, v72) + v74, -65504.0f), 65504.0f);
-          const float v142 = fminf(fmaxf(__fmul_rn(v138, v72) + v74, -65504.0f), 65504.0f);
-          const float v143 = fminf(fmaxf(__fmul_rn(v139, v72) + v74, -65504.0f), 65504.0f);
-          const u32 v144 = ((packed4 >> 12) & 31) | (((packed4 >> 17) & 31) << 16) | 0x64006400;
-          const u32 v145 = ((packed4 >> 22) & 31) | (((packed4 >> 27) & 31) << 16) | 0x64006400;
-          float v146, v147;
-          unpack_f16(v146, v147, fma_f16(v144, 0x3c003c00u, 0xe410e410u));
-          float v148, v149;
-          unpack_f16(v148, v149, fma_f16(v145, 0x3c003c00u, 0xe410e410u));
-          const float v150 = fminf(fmaxf(__fmul_rn(v146, v72) + v74, -65504.0f), 65504.0f);
-          const float v151 = fminf(fmaxf(__fmul_rn(v147, v72) + v74, -65504.0f), 65504.0f);
-          const float v152 = fminf(fmaxf(__fmul_rn(v148, v72) + v74, -65504.0f), 65504.0f);
-          const float v153 = fminf(fmaxf(__fmul_rn(v149, v72) + v74, -65504.0f), 65504.0f);
-          const u32 v154 = (packed5 & 31) | (((packed5 >> 5) & 31) << 16) | 0x64006400;
-          const u32 v155 = ((packed5 >> 10) & 31) | (((packed5 >> 15) & 31) << 16) | 0x64006400;
-          float v156, v157;
-          unpack_f16(v156, v157, fma_f16(v154, 0x3c003c00u, 0xe410e410u));
-          float v158, v159;
-          unpack_f16(v158, v159, fma_f16(v155, 0x3c003c00u, 0xe410e410u));
-          const float v160 = fminf(fmaxf(__fmul_rn(v156, v73) + v75, -65504.0f), 65504.0f);
-          const float v161 = fminf(fmaxf(__fmul_rn(v157, v73) + v75, -65504.0f), 65504.0f);
-          const float v162 = fminf(fmaxf(__fmul_rn(v158, v73) + v75, -65504.0f), 65504.0f);
-          const float v163 = fminf(fmaxf(__fmul_rn(v159, v73) + v75, -65504.0f), 65504.0f);
-          const u32 v164 = ((packed5 >> 20) & 31) | (((packed5 >> 25) & 31) << 16) | 0x64006400;
-          const u32 v165 = ((packed6 >> 3) & 31) << 16;
-          const u32 v166 = (funnel_shr(packed5, packed6, 30) & 31) | v165 | 0x64006400;
-          float v167, v168;
-          unpack_f16(v167, v168, fma_f16(v164, 0x3c003c00u, 0xe410e410u));
-          float v169, v170;
-          unpack_f16(v169, v170, fma_f16(v166, 0x3c003c00u, 0xe410e410u));
-          const float v171 = fminf(fmaxf(__fmul_rn(v167, v73) + v75, -65504.0f), 65504.0f);
-          const float v172 = fminf(fmaxf(__fmul_rn(v168, v73) + v75, -65504.0f), 65504.0f);
-          const float v173 = fminf(fmaxf(__fmul_rn(v169, v73) + v75, -65504.0f), 65504.0f);
-          const float v174 = fminf(fmaxf(__fmul_rn(v170, v73) + v75, -65504.0f), 65504.0f);
-          const u32 v175 = ((packed6 >> 8) & 31) | (((packed6 >> 13) & 31) << 16) | 0x64006400;
-          const u32 v176 = ((packed6 >> 18) & 31) | (((packed6 >> 23) & 31) << 16) | 0x64006400;
-          float v177, v178;
-          unpack_f16(v177, v178, fma_f16(v175, 0x3c003c00u, 0xe410e410u));
-          float v179, v180;
-          unpack_f16(v179, v180, fma_f16(v176, 0x3c003c00u, 0xe410e410u));
-          const float v181 = fminf(fmaxf(__fmul_rn(v177, v73) + v75, -65504.0f), 65504.0f);
-          const float v182 = fminf(fmaxf(__fmul_rn(v178, v73) + v75, -65504.0f), 65504.0f);
-          const float v183 = fminf(fmaxf(__fmul_rn(v179, v73) + v75, -65504.0f), 65504.0f);
-          const float v184 = fminf(fmaxf(__fmul_rn(v180, v73) + v75, -65504.0f), 65504.0f);
-          const u32 v185 = ((packed7 >> 1) & 31) << 16;
-          const u32 v186 = (funnel_shr(packed6, packed7, 28) & 31) | v185 | 0x64006400;
-          const u32 v187 = ((packed7 >> 6) & 31) | (((packed7 >> 11) & 31) << 16) | 0x64006400;
-          float v188, v189;
-          unpack_f16(v188, v189, fma_f16(v186, 0x3c003c00u, 0xe410e410u));
-          float v190, v191;
-          unpack_f16(v190, v191, fma_f16(v187, 0x3c003c00u, 0xe410e410u));
-          const float v192 = fminf(fmaxf(__fmul_rn(v188, v73) + v75, -65504.0f), 65504.0f);
-          const float v193 = fminf(fmaxf(__fmul_rn(v189, v73) + v75, -65504.0f), 65504.0f);
-          const float v194 = fminf(fmaxf(__fmul_rn(v190, v73) + v75, -65504.0f), 65504.0f);
-          const float v195 = fminf(fmaxf(__fmul_rn(v191, v73) + v75, -65504.0f), 65504.0f);
-          const u32 v196 = ((packed7 >> 16) & 31) | (((packed7 >> 21) & 31) << 16) | 0x64006400;
-          const u32 v197 = (funnel_shr(packed7, packed8, 31) & 31) << 16;
-          const u32 v198 = ((packed7 >> 26) & 31) | v197 | 0x64006400;
-          float v199, v200;
-          unpack_f16(v199, v200, fma_f16(v196, 0x3c003c00u, 0xe410e410u));
-          float v201, v202;
-          unpack_f16(v201, v202, fma_f16(v198, 0x3c003c00u, 0xe410e410u));
-          const float v203 = fminf(fmaxf(__fmul_rn(v199, v73) + v75, -65504.0f), 65504.0f);
-          const float v204 = fminf(fmaxf(__fmul_rn(v200, v73) + v75, -65504.0f), 65504.0f);
-          const float v205 = fminf(fmaxf(__fmul_rn(v201, v73) + v75, -65504.0f), 65504.0f);
-          const float v206 = fminf(fmaxf(__fmul_rn(v202, v73) + v75, -65504.0f), 65504.0f);
-          const u32 v207 = ((packed8 >> 4) & 31) | (((packed8 >> 9) & 31) << 16) | 0x64006400;
-          const u32 v208 = ((packed8 >> 14) & 31) | (((packed8 >> 19) & 31) << 16) | 0x64006400;
-          float v209, v210;
-          unpack_f16(v209, v210, fma_f16(v207, 0x3c003c00u, 0xe410e410u));
-          float v211, v212;
-          unpack_f16(v211, v212, fma_f16(v208, 0x3c003c00u, 0xe410e410u));
-          const float v213 = fminf(fmaxf(__fmul_rn(v209, v73) + v75, -65504.0f), 65504.0f);
-          const float v214 = fminf(fmaxf(__fmul_rn(v210, v73) + v75, -65504.0f), 65504.0f);
-          const float v215 = fminf(fmaxf(__fmul_rn(v211, v73) + v75, -65504.0f), 65504.0f);
-          const float v216 = fminf(fmaxf(__fmul_rn(v212, v73) + v75, -65504.0f), 65504.0f);
-          const u32 v217 = (funnel_shr(packed8, packed9, 29) & 31) << 16;
-          const u32 v218 = ((packed8 >> 24) & 31) | v217 | 0x64006400;
-          const u32 v219 = ((packed9 >> 2) & 31) | (((packed9 >> 7) & 31) << 16) | 0x64006400;
-          float v220, v221;
-          unpack_f16(v220, v221, fma_f16(v218, 0x3c003c00u, 0xe410e410u));
-          float v222, v223;
-          unpack_f16(v222, v223, fma_f16(v219, 0x3c003c00u, 0xe410e410u));
-          const float v224 = fminf(fmaxf(__fmul_rn(v220, v73) + v75, -65504.0f), 65504.0f);
-          const float v225 = fminf(fmaxf(__fmul_rn(v221, v73) + v75, -65504.0f), 65504.0f);
-          const float v226 = fminf(fmaxf(__fmul_rn(v222, v73) + v75, -65504.0f), 65504.0f);
-          const float v227 = fminf(fmaxf(__fmul_rn(v223, v73) + v75, -65504.0f), 65504.0f);
-          const u32 v228 = ((packed9 >> 12) & 31) | (((packed9 >> 17) & 31) << 16) | 0x64006400;
-          const u32 v229 = ((packed9 >> 22) & 31) | (((packed9 >> 27) & 31) << 16) | 0x64006400;
-          float v230, v231;
-          unpack_f16(v230, v231, fma_f16(v228, 0x3c003c00u, 0xe410e410u));
-          float v232, v233;
-          unpack_f16(v232, v233, fma_f16(v229, 0x3c003c00u, 0xe410e410u));
-          const float v234 = fminf(fmaxf(__fmul_rn(v230, v73) + v75, -65504.0f), 65504.0f);
-          const float v235 = fminf(fmaxf(__fmul_rn(v231, v73) + v75, -65504.0f), 65504.0f);
-          const float v236 = fminf(fmaxf(__fmul_rn(v232, v73) + v75, -65504.0f), 65504.0f);
-          const float v237 = fminf(fmaxf(__fmul_rn(v233, v73) + v75, -65504.0f), 65504.0f);
-          const u32 corner = (v59 * 16 + g) * 272 + t * 4 * 2;
-          store_shared2<16384>(corner, pack_f16(v76, v77), pack_f16(v78, v79));
-          store_shared2<16416>(corner, pack_f16(v87, v88), pack_f16(v89, v90));
-          store_shared2<16448>(corner, pack_f16(v97, v98), pack_f16(v99, v100));
-          store_shared2<16480>(corner, pack_f16(v108, v109), pack_f16(v110, v111));
-          store_shared2<16512>(corner, pack_f16(v119, v120), pack_f16(v121, v122));
-          store_shared2<16544>(corner, pack_f16(v129, v130), pack_f16(v131, v132));
-          store_shared2<16576>(corner, pack_f16(v140, v141), pack_f16(v142, v143));
-          store_shared2<16608>(corner, pack_f16(v150, v151), pack_f16(v152, v153));
-          store_shared2<18560>(corner, pack_f16(v160, v161), pack_f16(v162, v163));
-          store_shared2<18592>(corner, pack_f16(v171, v172), pack_f16(v173, v174));
-          store_shared2<18624>(corner, pack_f16(v181, v182), pack_f16(v183, v184));
-          store_shared2<18656>(corner, pack_f16(v192, v193), pack_f16(v194, v195));
-          store_shared2<18688>(corner, pack_f16(v203, v204), pack_f16(v205, v206));
-          store_shared2<18720>(corner, pack_f16(v213, v214), pack_f16(v215, v216));
-          store_shared2<18752>(corner, pack_f16(v224, v225), pack_f16(v226, v227));
-          store_shared2<18784>(corner, pack_f16(v234, v235), pack_f16(v236, v237));
-        } else {
-          const u32 v238 = load_shared1(((packed0 << 8) & 0x3f00) | column);
-          const u32 v239 = load_shared1(((packed0 << 2) & 0x3f00) | column);
-          const u32 v240 = t * 2;
-          const u32 v241 = shfl(packed6, (v240 & 7) * 4);
-          const float v242 = as_float(v241 << 16);
-          const float v243 = as_float(v241 & 0xffff0000);
-          const float v244 = as_float(v238 & 0xffff0000) * v242;
-          const float v245 = as_float(v239 & 0xffff0000) * v242;
-          const u32 v246 = load_shared1(((packed0 >> 4) & 0x3f00) | column);
-          const u32 v247 = load_shared1(((packed0 >> 10) & 0x3f00) | column);
-          const u32 v248 = shfl(packed6, ((v240 + 1) & 7) * 4);
-          const float v249 = as_float(v248 << 16);
-          const float v250 = as_float(v248 & 0xffff0000);
-          const float v251 = as_float(v246 & 0xffff0000) * v249;
-          const float v252 = as_float(v247 & 0xffff0000) * v249;
-          const u32 v253 = load_shared1(((packed0 >> 16) & 0x3f00) | column);
-          const u32 v254 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x3f00) | column);
-          const float v255 = as_float(v253 & 0xffff0000) * v242;
-          const float v256 = as_float(v254 & 0xffff0000) * v242;
-          const u32 v257 = load_shared1(((packed1 << 4) & 0x3f00) | column);
-          const u32 v258 = load_shared1(((packed1 >> 2) & 0x3f00) | column);
-          const float v259 = as_float(v257 & 0xffff0000) * v249;
-          const float v260 = as_float(v258 & 0xffff0000) * v249;
-          const u32 v261 = load_shared1(((packed1 >> 8) & 0x3f00) | column);
-          const u32 v262 = load_shared1(((packed1 >> 14) & 0x3f00) | column);
-          const float v263 = as_float(v261 & 0xffff0000) * v242;
-          const float v264 = as_float(v262 & 0xffff0000) * v242;
-          const u32 v265 = load_shared1((funnel_shr(packed1, packed2, 20) & 0x3f00) | column);
-          const u32 v266 = load_shared1(((packed2 << 6) & 0x3f00) | column);
-          const float v267 = as_float(v265 & 0xffff0000) * v249;
-          const float v268 = as_float(v266 & 0xffff0000) * v249;
-          const u32 v269 = load_shared1((packed2 & 0x3f00) | column);
-          const u32 v270 = load_shared1(((packed2 >> 6) & 0x3f00) | column);
-          const float v271 = as_float(v269 & 0xffff0000) * v242;
-          const float v272 = as_float(v270 & 0xffff0000) * v242;
-          const u32 v273 = load_shared1(((packed2 >> 12) & 0x3f00) | column);
-          const u32 v274 = load_shared1(((packed2 >> 18) & 0x3f00) | column);
-          const float v275 = as_float(v273 & 0xffff0000) * v249;
-          const float v276 = as_float(v274 & 0xffff0000) * v249;
-          const u32 v277 = load_shared1(((packed3 << 8) & 0x3f00) | column);
-          const u32 v278 = load_shared1(((packed3 << 2) & 0x3f00) | column);
-          const float v279 = as_float(v277 & 0xffff0000) * v243;
-          const float v280 = as_float(v278 & 0xffff0000) * v243;
-          const u32 v281 = load_shared1(((packed3 >> 4) & 0x3f00) | column);
-          const u32 v282 = load_shared1(((packed3 >> 10) & 0x3f00) | column);
-          const float v283 = as_float(v281 & 0xffff0000) * v250;
-          const float v284 = as_float(v282 & 0xffff0000) * v250;
-          const u32 v285 = load_shared1(((packed3 >> 16) & 0x3f00) | column);
-          const u32 v286 = load_shared1((funnel_shr(packed3, packed4, 22) & 0x3f00) | column);
-          const float v287 = as_float(v285 & 0xffff0000) * v243;
-          const float v288 = as_float(v286 & 0xffff0000) * v243;
-          const u32 v289 = load_shared1(((packed4 << 4) & 0x3f00) | column);
-          const u32 v290 = load_shared1(((packed4 >> 2) & 0x3f00) | column);
-          const float v291 = as_float(v289 & 0xffff0000) * v250;
-          const float v292 = as_float(v290 & 0xffff0000) * v250;
-          const u32 v293 = load_shared1(((packed4 >> 8) & 0x3f00) | column);
-          const u32 v294 = load_shared1(((packed4 >> 14) & 0x3f00) | column);
-          const float v295 = as_float(v293 & 0xffff0000) * v243;
-          const float v296 = as_float(v294 & 0xffff0000) * v243;
-          const u32 v297 = load_shared1((funnel_shr(packed4, packed5, 20) & 0x3f00) | column);
-          const u32 v298 = load_shared1(((packed5 << 6) & 0x3f00) | column);
-          const float v299 = as_float(v297 & 0xffff0000) * v250;
-          const float v300 = as_float(v298 & 0xffff0000) * v250;
-          const u32 v301 = load_shared1((packed5 & 0x3f00) | column);
-          const u32 v302 = load_shared1(((packed5 >> 6) & 0x3f00) | column);
-          const float v303 = as_float(v301 & 0xffff0000) * v243;
-          const float v304 = as_float(v302 & 0xffff0000) * v243;
-          const u32 v305 = load_shared1(((packed5 >> 12) & 0x3f00) | column);
-          const u32 v306 = load_shared1(((packed5 >> 18) & 0x3f00) | column);
-          const float v307 = as_float(v305 & 0xffff0000) * v250;
-          const float v308 = as_float(v306 & 0xffff0000) * v250;
-          const u32 corner = (v59 * 16 + v240) * 272 + g * 4 * 2;
-          store_shared2<33792>(corner, pack_bf16(as_float(v238 << 16) * v242, v244),
-              pack_bf16(as_float(v239 << 16) * v242, v245));
-          store_shared2<34064>(corner, pack_bf16(as_float(v246 << 16) * v249, v251),
-              pack_bf16(as_float(v247 << 16) * v249, v252));
-          store_shared2<33856>(corner, pack_bf16(as_float(v253 << 16) * v242, v255),
-              pack_bf16(as_float(v254 << 16) * v242, v256));
-          store_shared2<34128>(corner, pack_bf16(as_float(v257 << 16) * v249, v259),
-              pack_bf16(as_float(v258 << 16) * v249, v260));
-          store_shared2<33920>(corner, pack_bf16(as_float(v261 << 16) * v242, v263),
-              pack_bf16(as_float(v262 << 16) * v242, v264));
-          store_shared2<34192>(corner, pack_bf16(as_float(v265 << 16) * v249, v267),
-              pack_bf16(as_float(v266 << 16) * v249, v268));
-          store_shared2<33984>(corner, pack_bf16(as_float(v269 << 16) * v242, v271),
-              pack_bf16(as_float(v270 << 16) * v242, v272));
-          store_shared2<34256>(corner, pack_bf16(as_float(v273 << 16) * v249, v275),
-              pack_bf16(as_float(v274 << 16) * v249, v276));
-          store_shared2<35968>(corner, pack_bf16(as_float(v277 << 16) * v243, v279),
-              pack_bf16(as_float(v278 << 16) * v243, v280));
-          store_shared2<36240>(corner, pack_bf16(as_float(v281 << 16) * v250, v283),
-              pack_bf16(as_float(v282 << 16) * v250, v284));
-          store_shared2<36032>(corner, pack_bf16(as_float(v285 << 16) * v243, v287),
-              pack_bf16(as_float(v286 << 16) * v243, v288));
-          store_shared2<36304>(corner, pack_bf16(as_float(v289 << 16) * v250, v291),
-              pack_bf16(as_float(v290 << 16) * v250, v292));
-          store_shared2<36096>(corner, pack_bf16(as_float(v293 << 16) * v243, v295),
-              pack_bf16(as_float(v294 << 16) * v243, v296));
-          store_shared2<36368>(corner, pack_bf16(as_float(v297 << 16) * v250, v299),
-              pack_bf16(as_float(v298 << 16) * v250, v300));
-          store_shared2<36160>(corner, pack_bf16(as_float(v301 << 16) * v243, v303),
-              pack_bf16(as_float(v302 << 16) * v243, v304));
-          store_shared2<36432>(corner, pack_bf16(as_float(v305 << 16) * v250, v307),
-              pack_bf16(as_float(v306 << 16) * v250, v308));
-        }
-        barrier();
-        if (int(v64) < int(cold_count)) {
-          if (v62) {
-            char* v309 = page_2 + u64(lane) * 16;
-            stream4(packed0, packed1, packed2, packed3, v309);
-            stream4<512>(packed4, packed5, packed6, packed7, v309);
-            stream2<1024>(packed8, packed9, page_2 + u64(lane) * 8);
-            stream2<2048>(packed10, packed11, page_2 + u64(g) * 8);
+          // Each warp expands one side of one tile.
+          if ((warp & 1) == 0) {
+            const u32 index_2 = imin(first + v76, v77);
+            if (int(index_2) < int(cold_end)) {
+              const u32 v83 = (packed0 & 31) | (((packed0 >> 5) & 31) << 16) | 0x64006400;
+              const u32 v84 = ((packed0 >> 10) & 31) | (((packed0 >> 15) & 31) << 16) | 0x64006400;
+              const float v85 = as_float(packed10 << 16);
+              const float v86 = as_float(packed10 & 0xffff0000);
+              const float v87 = as_float(packed11 << 16);
+              const float v88 = as_float(packed11 & 0xffff0000);
+              float v89, v90;
+              unpack_f16(v89, v90, fma_f16(v83, 0x3c003c00u, 0xe410e410u));
+              float v91, v92;
+              unpack_f16(v91, v92, fma_f16(v84, 0x3c003c00u, 0xe410e410u));
+              const u32 v93 = ((packed0 >> 20) & 31) | (((packed0 >> 25) & 31) << 16) | 0x64006400;
+              const u32 v94 = ((packed1 >> 3) & 31) << 16;
+              const u32 v95 = (funnel_shr(packed0, packed1, 30) & 31) | v94 | 0x64006400;
+              float v96, v97;
+              unpack_f16(v96, v97, fma_f16(v93, 0x3c003c00u, 0xe410e410u));
+              float v98, v99;
+              unpack_f16(v98, v99, fma_f16(v95, 0x3c003c00u, 0xe410e410u));
+              const u32 v100 = ((packed1 >> 8) & 31) | (((packed1 >> 13) & 31) << 16) | 0x64006400;
+              const u32 v101 = ((packed1 >> 18) & 31) | (((packed1 >> 23) & 31) << 16) | 0x64006400;
+              float v102, v103;
+              unpack_f16(v102, v103, fma_f16(v100, 0x3c003c00u, 0xe410e410u));
+              float v104, v105;
+              unpack_f16(v104, v105, fma_f16(v101, 0x3c003c00u, 0xe410e410u));
+              const u32 v106 = ((packed2 >> 1) & 31) << 16;
+              const u32 v107 = (funnel_shr(packed1, packed2, 28) & 31) | v106 | 0x64006400;
+              const u32 v108 = ((packed2 >> 6) & 31) | (((packed2 >> 11) & 31) << 16) | 0x64006400;
+              float v109, v110;
+              unpack_f16(v109, v110, fma_f16(v107, 0x3c003c00u, 0xe410e410u));
+              float v111, v112;
+              unpack_f16(v111, v112, fma_f16(v108, 0x3c003c00u, 0xe410e410u));
+              const u32 v113 = ((packed2 >> 16) & 31) | (((packed2 >> 21) & 31) << 16) | 0x64006400;
+              const u32 v114 = (funnel_shr(packed2, packed3, 31) & 31) << 16;
+              const u32 v115 = ((packed2 >> 26) & 31) | v114 | 0x64006400;
+              float v116, v117;
+              unpack_f16(v116, v117, fma_f16(v113, 0x3c003c00u, 0xe410e410u));
+              float v118, v119;
+              unpack_f16(v118, v119, fma_f16(v115, 0x3c003c00u, 0xe410e410u));
+              const u32 v120 = ((packed3 >> 4) & 31) | (((packed3 >> 9) & 31) << 16) | 0x64006400;
+              const u32 v121 = ((packed3 >> 14) & 31) | (((packed3 >> 19) & 31) << 16) | 0x64006400;
+              float v122, v123;
+              unpack_f16(v122, v123, fma_f16(v120, 0x3c003c00u, 0xe410e410u));
+              float v124, v125;
+              unpack_f16(v124, v125, fma_f16(v121, 0x3c003c00u, 0xe410e410u));
+              const u32 v126 = (funnel_shr(packed3, packed4, 29) & 31) << 16;
+              const u32 v127 = ((packed3 >> 24) & 31) | v126 | 0x64006400;
+              const u32 v128 = ((packed4 >> 2) & 31) | (((packed4 >> 7) & 31) << 16) | 0x64006400;
+              float v129, v130;
+              unpack_f16(v129, v130, fma_f16(v127, 0x3c003c00u, 0xe410e410u));
+              float v131, v132;
+              unpack_f16(v131, v132, fma_f16(v128, 0x3c003c00u, 0xe410e410u));
+              const u32 v133 = ((packed4 >> 12) & 31) | (((packed4 >> 17) & 31) << 16) | 0x64006400;
+              const u32 v134 = ((packed4 >> 22) & 31) | (((packed4 >> 27) & 31) << 16) | 0x64006400;
+              float v135, v136;
+              unpack_f16(v135, v136, fma_f16(v133, 0x3c003c00u, 0xe410e410u));
+              float v137, v138;
+              unpack_f16(v137, v138, fma_f16(v134, 0x3c003c00u, 0xe410e410u));
+              const u32 v139 = (packed5 & 31) | (((packed5 >> 5) & 31) << 16) | 0x64006400;
+              const u32 v140 = ((packed5 >> 10) & 31) | (((packed5 >> 15) & 31) << 16) | 0x64006400;
+              float v141, v142;
+              unpack_f16(v141, v142, fma_f16(v139, 0x3c003c00u, 0xe410e410u));
+              float v143, v144;
+              unpack_f16(v143, v144, fma_f16(v140, 0x3c003c00u, 0xe410e410u));
+              const u32 v145 = ((packed5 >> 20) & 31) | (((packed5 >> 25) & 31) << 16) | 0x64006400;
+              const u32 v146 = ((packed6 >> 3) & 31) << 16;
+              const u32 v147 = (funnel_shr(packed5, packed6, 30) & 31) | v146 | 0x64006400;
+              float v148, v149;
+              unpack_f16(v148, v149, fma_f16(v145, 0x3c003c00u, 0xe410e410u));
+              float v150, v151;
+              unpack_f16(v150, v151, fma_f16(v147, 0x3c003c00u, 0xe410e410u));
+              const u32 v152 = ((packed6 >> 8) & 31) | (((packed6 >> 13) & 31) << 16) | 0x64006400;
+              const u32 v153 = ((packed6 >> 18) & 31) | (((packed6 >> 23) & 31) << 16) | 0x64006400;
+              float v154, v155;
+              unpack_f16(v154, v155, fma_f16(v152, 0x3c003c00u, 0xe410e410u));
+              float v156, v157;
+              unpack_f16(v156, v157, fma_f16(v153, 0x3c003c00u, 0xe410e410u));
+              const u32 v158 = ((packed7 >> 1) & 31) << 16;
+              const u32 v159 = (funnel_shr(packed6, packed7, 28) & 31) | v158 | 0x64006400;
+              const u32 v160 = ((packed7 >> 6) & 31) | (((packed7 >> 11) & 31) << 16) | 0x64006400;
+              float v161, v162;
+              unpack_f16(v161, v162, fma_f16(v159, 0x3c003c00u, 0xe410e410u));
+              float v163, v164;
+              unpack_f16(v163, v164, fma_f16(v160, 0x3c003c00u, 0xe410e410u));
+              const u32 v165 = ((packed7 >> 16) & 31) | (((packed7 >> 21) & 31) << 16) | 0x64006400;
+              const u32 v166 = (funnel_shr(packed7, packed8, 31) & 31) << 16;
+              const u32 v167 = ((packed7 >> 26) & 31) | v166 | 0x64006400;
+              float v168, v169;
+              unpack_f16(v168, v169, fma_f16(v165, 0x3c003c00u, 0xe410e410u));
+              float v170, v171;
+              unpack_f16(v170, v171, fma_f16(v167, 0x3c003c00u, 0xe410e410u));
+              const u32 v172 = ((packed8 >> 4) & 31) | (((packed8 >> 9) & 31) << 16) | 0x64006400;
+              const u32 v173 = ((packed8 >> 14) & 31) | (((packed8 >> 19) & 31) << 16) | 0x64006400;
+              float v174, v175;
+              unpack_f16(v174, v175, fma_f16(v172, 0x3c003c00u, 0xe410e410u));
+              float v176, v177;
+              unpack_f16(v176, v177, fma_f16(v173, 0x3c003c00u, 0xe410e410u));
+              const u32 v178 = (funnel_shr(packed8, packed9, 29) & 31) << 16;
+              const u32 v179 = ((packed8 >> 24) & 31) | v178 | 0x64006400;
+              const u32 v180 = ((packed9 >> 2) & 31) | (((packed9 >> 7) & 31) << 16) | 0x64006400;
+              float v181, v182;
+              unpack_f16(v181, v182, fma_f16(v179, 0x3c003c00u, 0xe410e410u));
+              float v183, v184;
+              unpack_f16(v183, v184, fma_f16(v180, 0x3c003c00u, 0xe410e410u));
+              const u32 v185 = ((packed9 >> 12) & 31) | (((packed9 >> 17) & 31) << 16) | 0x64006400;
+              const u32 v186 = ((packed9 >> 22) & 31) | (((packed9 >> 27) & 31) << 16) | 0x64006400;
+              float v187, v188;
+              unpack_f16(v187, v188, fma_f16(v185, 0x3c003c00u, 0xe410e410u));
+              float v189, v190;
+              unpack_f16(v189, v190, fma_f16(v186, 0x3c003c00u, 0xe410e410u));
+              const u32 corner = (v76 * 16 + g) * 272 + t * 4 * 2;
+              store_shared2<16384>(corner, finite_f16(pack_f16(__fmul_rn(v89, v85) + v87, __fmul_rn(v90, v85) + v87)),
+                  finite_f16(pack_f16(__fmul_rn(v91, v85) + v87, __fmul_rn(v92, v85) + v87)));
+              store_shared2<16416>(corner, finite_f16(pack_f16(__fmul_rn(v96, v85) + v87, __fmul_rn(v97, v85) + v87)),
+                  finite_f16(pack_f16(__fmul_rn(v98, v85) + v87, __fmul_rn(v99, v85) + v87)));
+              store_shared2<16448>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v102, v85) + v87, __fmul_rn(v103, v85) + v87)),
+                  finite_f16(pack_f16(__fmul_rn(v104, v85) + v87, __fmul_rn(v105, v85) + v87)));
+              store_shared2<16480>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v109, v85) + v87, __fmul_rn(v110, v85) + v87)),
+                  finite_f16(pack_f16(__fmul_rn(v111, v85) + v87, __fmul_rn(v112, v85) + v87)));
+              store_shared2<16512>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v116, v85) + v87, __fmul_rn(v117, v85) + v87)),
+                  finite_f16(pack_f16(__fmul_rn(v118, v85) + v87, __fmul_rn(v119, v85) + v87)));
+              store_shared2<16544>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v122, v85) + v87, __fmul_rn(v123, v85) + v87)),
+                  finite_f16(pack_f16(__fmul_rn(v124, v85) + v87, __fmul_rn(v125, v85) + v87)));
+              store_shared2<16576>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v129, v85) + v87, __fmul_rn(v130, v85) + v87)),
+                  finite_f16(pack_f16(__fmul_rn(v131, v85) + v87, __fmul_rn(v132, v85) + v87)));
+              store_shared2<16608>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v135, v85) + v87, __fmul_rn(v136, v85) + v87)),
+                  finite_f16(pack_f16(__fmul_rn(v137, v85) + v87, __fmul_rn(v138, v85) + v87)));
+              store_shared2<18560>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v141, v86) + v88, __fmul_rn(v142, v86) + v88)),
+                  finite_f16(pack_f16(__fmul_rn(v143, v86) + v88, __fmul_rn(v144, v86) + v88)));
+              store_shared2<18592>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v148, v86) + v88, __fmul_rn(v149, v86) + v88)),
+                  finite_f16(pack_f16(__fmul_rn(v150, v86) + v88, __fmul_rn(v151, v86) + v88)));
+              store_shared2<18624>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v154, v86) + v88, __fmul_rn(v155, v86) + v88)),
+                  finite_f16(pack_f16(__fmul_rn(v156, v86) + v88, __fmul_rn(v157, v86) + v88)));
+              store_shared2<18656>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v161, v86) + v88, __fmul_rn(v162, v86) + v88)),
+                  finite_f16(pack_f16(__fmul_rn(v163, v86) + v88, __fmul_rn(v164, v86) + v88)));
+              store_shared2<18688>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v168, v86) + v88, __fmul_rn(v169, v86) + v88)),
+                  finite_f16(pack_f16(__fmul_rn(v170, v86) + v88, __fmul_rn(v171, v86) + v88)));
+              store_shared2<18720>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v174, v86) + v88, __fmul_rn(v175, v86) + v88)),
+                  finite_f16(pack_f16(__fmul_rn(v176, v86) + v88, __fmul_rn(v177, v86) + v88)));
+              store_shared2<18752>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v181, v86) + v88, __fmul_rn(v182, v86) + v88)),
+                  finite_f16(pack_f16(__fmul_rn(v183, v86) + v88, __fmul_rn(v184, v86) + v88)));
+              store_shared2<18784>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v187, v86) + v88, __fmul_rn(v188, v86) + v88)),
+                  finite_f16(pack_f16(__fmul_rn(v189, v86) + v88, __fmul_rn(v190, v86) + v88)));
+            } else {
+              const u32 corner = (v76 * 16 + g) * 272 + t * 4 * 2;
+              store_shared2<16384>(corner, packed0, packed1);
+              store_shared2<16416>(corner, packed2, packed3);
+              store_shared2<16448>(corner, packed4, packed5);
+              store_shared2<16480>(corner, packed6, packed7);
+              store_shared2<16512>(corner, packed8, packed9);
+              store_shared2<16544>(corner, packed10, packed11);
+              store_shared2<16576>(corner, packed12, packed13);
+              store_shared2<16608>(corner, packed14, packed15);
+              store_shared2<18560>(corner, packed16, packed17);
+              store_shared2<18592>(corner, packed18, packed19);
+              store_shared2<18624>(corner, packed20, packed21);
+              store_shared2<18656>(corner, packed22, packed23);
+              store_shared2<18688>(corner, packed24, packed25);
+              store_shared2<18720>(corner, packed26, packed27);
+              store_shared2<18752>(corner, packed28, packed29);
+              store_shared2<18784>(corner, packed30, packed31);
+            }
           } else {
-            stream4<1280>(packed0, packed1, packed2, packed3, page_2 + u64(lane) * 16);
-            stream2<1792>(packed4, packed5, page_2 + u64(lane) * 8);
-            packed6 = stream1<2112>(page_2 + u64(g) * 4);
+            const u32 index_2 = imin(first + v76, v77);
+            const bool v191 = int(index_2) < int(cold_end);
+            if (v191) {
+              const u32 v192 = load_shared1(((packed0 << 8) & 0x3f00) | column);
+              const u32 v193 = load_shared1(((packed0 << 2) & 0x3f00) | column);
+              const u32 v194 = t * 2;
+              const u32 v195 = shfl(packed6, (v194 & 7) * 4);
+              const u32 v196 = v195 << 16;
+              const u32 v197 = v195 & 0xffff0000;
+              const u32 v198 = v196 & 0x7f800000;
+              const u32 v199 = v198 - imin(imax(v198, 0x38800000u), 0x47000000u);
+              const float v200 = as_float(imin(v199, 0x7800000u) + 0x3f800000u);
+              const u32 power = pack_f16(v200, v200);
+              const float v201 = as_float(v196 - v199);
+              const u32 scale = pack_f16(v201, v201);
+              const u32 v202 = load_shared1(((packed0 >> 4) & 0x3f00) | column);
+              const u32 v203 = load_shared1(((packed0 >> 10) & 0x3f00) | column);
+              const u32 v204 = shfl(packed6, ((v194 + 1) & 7) * 4);
+              const u32 v205 = v204 << 16;
+              const u32 v206 = v204 & 0xffff0000;
+              const u32 v207 = v205 & 0x7f800000;
+              const u32 v208 = v207 - imin(imax(v207, 0x38800000u), 0x47000000u);
+              const float v209 = as_float(imin(v208, 0x7800000u) + 0x3f800000u);
+              const u32 power_2 = pack_f16(v209, v209);
+              const float v210 = as_float(v205 - v208);
+              const u32 scale_2 = pack_f16(v210, v210);
+              const u32 v211 = load_shared1(((packed0 >> 16) & 0x3f00) | column);
+              const u32 v212 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x3f00) | column);
+              const u32 v213 = load_shared1(((packed1 << 4) & 0x3f00) | column);
+              const u32 v214 = load_shared1(((packed1 >> 2) & 0x3f00) | column);
+              const u32 v215 = load_shared1(((packed1 >> 8) & 0x3f00) | column);
+              const u32 v216 = load_shared1(((packed1 >> 14) & 0x3f00) | column);
+              const u32 v217 = load_shared1((funnel_shr(packed1, packed2, 20) & 0x3f00) | column);
+              const u32 v218 = load_shared1(((packed2 << 6) & 0x3f00) | column);
+              const u32 v219 = load_shared1((packed2 & 0x3f00) | column);
+              const u32 v220 = load_shared1(((packed2 >> 6) & 0x3f00) | column);
+              const u32 v221 = load_shared1(((packed2 >> 12) & 0x3f00) | column);
+              const u32 v222 = load_shared1(((packed2 >> 18) & 0x3f00) | column);
+              const u32 v223 = load_shared1(((packed3 << 8) & 0x3f00) | column);
+              const u32 v224 = load_shared1(((packed3 << 2) & 0x3f00) | column);
+              const u32 v225 = v197 & 0x7f800000;
+              const u32 v226 = v225 - imin(imax(v225, 0x38800000u), 0x47000000u);
+              const float v227 = as_float(imin(v226, 0x7800000u) + 0x3f800000u);
+              const u32 power_3 = pack_f16(v227, v227);
+              const float v228 = as_float(v197 - v226);
+              const u32 scale_3 = pack_f16(v228, v228);
+              const u32 v229 = load_shared1(((packed3 >> 4) & 0x3f00) | column);
+              const u32 v230 = load_shared1(((packed3 >> 10) & 0x3f00) | column);
+              const u32 v231 = v206 & 0x7f800000;
+              const u32 v232 = v231 - imin(imax(v231, 0x38800000u), 0x47000000u);
+              const float v233 = as_float(imin(v232, 0x7800000u) + 0x3f800000u);
+              const u32 power_4 = pack_f16(v233, v233);
+              const float v234 = as_float(v206 - v232);
+              const u32 scale_4 = pack_f16(v234, v234);
+              const u32 v235 = load_shared1(((packed3 >> 16) & 0x3f00) | column);
+              const u32 v236 = load_shared1((funnel_shr(packed3, packed4, 22) & 0x3f00) | column);
+              const u32 v237 = load_shared1(((packed4 << 4) & 0x3f00) | column);
+              const u32 v238 = load_shared1(((packed4 >> 2) & 0x3f00) | column);
+              const u32 v239 = load_shared1(((packed4 >> 8) & 0x3f00) | column);
+              const u32 v240 = load_shared1(((packed4 >> 14) & 0x3f00) | column);
+              const u32 v241 = load_shared1((funnel_shr(packed4, packed5, 20) & 0x3f00) | column);
+              const u32 v242 = load_shared1(((packed5 << 6) & 0x3f00) | column);
+              const u32 v243 = load_shared1((packed5 & 0x3f00) | column);
+              const u32 v244 = load_shared1(((packed5 >> 6) & 0x3f00) | column);
+              const u32 v245 = load_shared1(((packed5 >> 12) & 0x3f00) | column);
+              const u32 v246 = load_shared1(((packed5 >> 18) & 0x3f00) | column);
+              const u32 corner = (v76 * 16 + v194) * 272 + g * 4 * 2;
+              store_shared2<33792>(corner, finite_f16(fma_f16(fma_f16(v192, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v193, power, 0), scale, 0)));
+              store_shared2<34064>(corner, finite_f16(fma_f16(fma_f16(v202, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v203, power_2, 0), scale_2, 0)));
+              store_shared2<33856>(corner, finite_f16(fma_f16(fma_f16(v211, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v212, power, 0), scale, 0)));
+              store_shared2<34128>(corner, finite_f16(fma_f16(fma_f16(v213, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v214, power_2, 0), scale_2, 0)));
+              store_shared2<33920>(corner, finite_f16(fma_f16(fma_f16(v215, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v216, power, 0), scale, 0)));
+              store_shared2<34192>(corner, finite_f16(fma_f16(fma_f16(v217, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v218, power_2, 0), scale_2, 0)));
+              store_shared2<33984>(corner, finite_f16(fma_f16(fma_f16(v219, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v220, power, 0), scale, 0)));
+              store_shared2<34256>(corner, finite_f16(fma_f16(fma_f16(v221, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v222, power_2, 0), scale_2, 0)));
+              store_shared2<35968>(corner, finite_f16(fma_f16(fma_f16(v223, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v224, power_3, 0), scale_3, 0)));
+              store_shared2<36240>(corner, finite_f16(fma_f16(fma_f16(v229, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v230, power_4, 0), scale_4, 0)));
+              store_shared2<36032>(corner, finite_f16(fma_f16(fma_f16(v235, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v236, power_3, 0), scale_3, 0)));
+              store_shared2<36304>(corner, finite_f16(fma_f16(fma_f16(v237, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v238, power_4, 0), scale_4, 0)));
+              store_shared2<36096>(corner, finite_f16(fma_f16(fma_f16(v239, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v240, power_3, 0), scale_3, 0)));
+              store_shared2<36368>(corner, finite_f16(fma_f16(fma_f16(v241, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v242, power_4, 0), scale_4, 0)));
+              store_shared2<36160>(corner, finite_f16(fma_f16(fma_f16(v243, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v244, power_3, 0), scale_3, 0)));
+              store_shared2<36432>(corner, finite_f16(fma_f16(fma_f16(v245, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v246, power_4, 0), scale_4, 0)));
+            } else {
+              const u32 v247 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+              const u32 tokens = end - (index_2 + (v191 ? cold_shift : v247)) * 16;
+              const u32 v248 = t * 2;
+              const bool v249 = int(v248) < int(tokens);
+              const bool v250 = int(v248 + 1) < int(tokens);
+              const bool v251 = int(v248 + 8) < int(tokens);
+              const bool v252 = int(v248 + 9) < int(tokens);
+              const u32 corner = (v76 * 16 + v248) * 272 + g * 4 * 2;
+              store_shared2<33792>(corner, v249 ? packed0 : 0, v249 ? packed1 : 0);
+              store_shared2<34064>(corner, v250 ? packed2 : 0, v250 ? packed3 : 0);
+              store_shared2<33856>(corner, v249 ? packed4 : 0, v249 ? packed5 : 0);
+              store_shared2<34128>(corner, v250 ? packed6 : 0, v250 ? packed7 : 0);
+              store_shared2<33920>(corner, v249 ? packed8 : 0, v249 ? packed9 : 0);
+              store_shared2<34192>(corner, v250 ? packed10 : 0, v250 ? packed11 : 0);
+              store_shared2<33984>(corner, v249 ? packed12 : 0, v249 ? packed13 : 0);
+              store_shared2<34256>(corner, v250 ? packed14 : 0, v250 ? packed15 : 0);
+              store_shared2<35968>(corner, v251 ? packed16 : 0, v251 ? packed17 : 0);
+              store_shared2<36240>(corner, v252 ? packed18 : 0, v252 ? packed19 : 0);
+              store_shared2<36032>(corner, v251 ? packed20 : 0, v251 ? packed21 : 0);
+              store_shared2<36304>(corner, v252 ? packed22 : 0, v252 ? packed23 : 0);
+              store_shared2<36096>(corner, v251 ? packed24 : 0, v251 ? packed25 : 0);
+              store_shared2<36368>(corner, v252 ? packed26 : 0, v252 ? packed27 : 0);
+              store_shared2<36160>(corner, v251 ? packed28 : 0, v251 ? packed29 : 0);
+              store_shared2<36432>(corner, v252 ? packed30 : 0, v252 ? packed31 : 0);
+            }
+          }
+          barrier();
+        }
+        if ((warp & 1) == 0) {
+          if (v78) {
+            char* page = cold_first + u64(v81) * cold_stride;
+            char* v253 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v253);
+            load4<512>(packed4, packed5, packed6, packed7, v253);
+            load2<1024>(packed8, packed9, page + u64(lane) * 8);
+            load2<2048>(packed10, packed11, page + u64(g) * 8);
+          } else {
+            char* page = exact_first + u64(v81) * exact_stride;
+            char* v254 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v254);
+            load4<512>(packed4, packed5, packed6, packed7, v254);
+            load4<1024>(packed8, packed9, packed10, packed11, v254);
+            load4<1536>(packed12, packed13, packed14, packed15, v254);
+            load4<2048>(packed16, packed17, packed18, packed19, v254);
+            load4<2560>(packed20, packed21, packed22, packed23, v254);
+            load4<3072>(packed24, packed25, packed26, packed27, v254);
+            load4<3584>(packed28, packed29, packed30, packed31, v254);
+          }
+        } else {
+          if (v78) {
+            char* page = cold_first + u64(v81) * cold_stride;
+            load4<1280>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+            load2<1792>(packed4, packed5, page + u64(lane) * 8);
+            packed6 = load1<2112>(page + u64(g) * 4);
+          } else {
+            char* page = exact_first + u64(v81) * exact_stride;
+            char* v255 = page + u64(lane) * 16;
+            load4<4096>(packed0, packed1, packed2, packed3, v255);
+            load4<4608>(packed4, packed5, packed6, packed7, v255);
+            load4<5120>(packed8, packed9, packed10, packed11, v255);
+            load4<5632>(packed12, packed13, packed14, packed15, v255);
+            load4<6144>(packed16, packed17, packed18, packed19, v255);
+            load4<6656>(packed20, packed21, packed22, packed23, v255);
+            load4<7168>(packed24, packed25, packed26, packed27, v255);
+            load4<7680>(packed28, packed29, packed30, packed31, v255);
           }
         }
+        if (v82) {
+          const u32 v256 = imin(recent_end - first, 4);
+          #pragma unroll 1
+          for (u32 step = 0; int(step) < int(v256); step += 2) {
+            // Scores: queries times keys.
+            const u32 v257 = lane >> 4;
+            const u32 v258 = step * 4352;
+            const u32 key_row = ((lane & 7) + v257 * 8) * 272 + ((lane >> 3) & 1) * 16 + v258;
+            u32 v259, v260, v261, v262;
+            ldmatrix<16384>(v259, v260, v261, v262, key_row);
+            float s0_0, s0_1, s0_2, s0_3;
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v44, v45, v46, v47, v259, v260, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s1_0, s1_1, s1_2, s1_3;
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v44, v45, v46, v47, v261, v262, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v263, v264, v265, v266;
+            ldmatrix<20736>(v263, v264, v265, v266, key_row);
+            float s2_0, s2_1, s2_2, s2_3;
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v44, v45, v46, v47, v263, v264, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s3_0, s3_1, s3_2, s3_3;
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v44, v45, v46, v47, v265, v266, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v267, v268, v269, v270;
+            ldmatrix<16416>(v267, v268, v269, v270, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v48, v49, v50, v51, v267, v268, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v48, v49, v50, v51, v269, v270, s1_0, s1_1, s1_2, s1_3);
+            u32 v271, v272, v273, v274;
+            ldmatrix<20768>(v271, v272, v273, v274, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v48, v49, v50, v51, v271, v272, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v48, v49, v50, v51, v273, v274, s3_0, s3_1, s3_2, s3_3);
+            u32 v275, v276, v277, v278;
+            ldmatrix<16448>(v275, v276, v277, v278, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v52, v53, v54, v55, v275, v276, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v52, v53, v54, v55, v277, v278, s1_0, s1_1, s1_2, s1_3);
+            u32 v279, v280, v281, v282;
+            ldmatrix<20800>(v279, v280, v281, v282, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v52, v53, v54, v55, v279, v280, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v52, v53, v54, v55, v281, v282, s3_0, s3_1, s3_2, s3_3);
+            u32 v283, v284, v285, v286;
+            ldmatrix<16480>(v283, v284, v285, v286, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v56, v57, v58, v59, v283, v284, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v56, v57, v58, v59, v285, v286, s1_0, s1_1, s1_2, s1_3);
+            u32 v287, v288, v289, v290;
+            ldmatrix<20832>(v287, v288, v289, v290, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v56, v57, v58, v59, v287, v288, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v56, v57, v58, v59, v289, v290, s3_0, s3_1, s3_2, s3_3);
+            u32 v291, v292, v293, v294;
+            ldmatrix<16512>(v291, v292, v293, v294, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v60, v61, v62, v63, v291, v292, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v60, v61, v62, v63, v293, v294, s1_0, s1_1, s1_2, s1_3);
+            u32 v295, v296, v297, v298;
+            ldmatrix<20864>(v295, v296, v297, v298, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v60, v61, v62, v63, v295, v296, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v60, v61, v62, v63, v297, v298, s3_0, s3_1, s3_2, s3_3);
+            u32 v299, v300, v301, v302;
+            ldmatrix<16544>(v299, v300, v301, v302, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v64, v65, v66, v67, v299, v300, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v64, v65, v66, v67, v301, v302, s1_0, s1_1, s1_2, s1_3);
+            u32 v303, v304, v305, v306;
+            ldmatrix<20896>(v303, v304, v305, v306, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v64, v65, v66, v67, v303, v304, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v64, v65, v66, v67, v305, v306, s3_0, s3_1, s3_2, s3_3);
+            u32 v307, v308, v309, v310;
+            ldmatrix<16576>(v307, v308, v309, v310, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v68, v69, v70, v71, v307, v308, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v68, v69, v70, v71, v309, v310, s1_0, s1_1, s1_2, s1_3);
+            u32 v311, v312, v313, v314;
+            ldmatrix<20928>(v311, v312, v313, v314, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v68, v69, v70, v71, v311, v312, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v68, v69, v70, v71, v313, v314, s3_0, s3_1, s3_2, s3_3);
+            u32 v315, v316, v317, v318;
+            ldmatrix<16608>(v315, v316, v317, v318, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v72, v73, v74, v75, v315, v316, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v72, v73, v74, v75, v317, v318, s1_0, s1_1, s1_2, s1_3);
+            u32 v319, v320, v321, v322;
+            ldmatrix<20960>(v319, v320, v321, v322, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v72, v73, v74, v75, v319, v320, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v72, v73, v74, v75, v321, v322, s3_0, s3_1, s3_2, s3_3);
+            if (0.0f < softcap) {
+              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+              const float v323 = rcp(softcap) * 2.88539f;
+              const float v324 = softcap * -2.0f;
+              s0_0 = fmaf(rcp(ex2(s0_0 * v323) + 1.0f), v324, softcap);
+              s0_1 = fmaf(rcp(ex2(s0_1 * v323) + 1.0f), v324, softcap);
+              s1_0 = fmaf(rcp(ex2(s1_0 * v323) + 1.0f), v324, softcap);
+              s1_1 = fmaf(rcp(ex2(s1_1 * v323) + 1.0f), v324, softcap);
+              s2_0 = fmaf(rcp(ex2(s2_0 * v323) + 1.0f), v324, softcap);
+              s2_1 = fmaf(rcp(ex2(s2_1 * v323) + 1.0f), v324, softcap);
+              s3_0 = fmaf(rcp(ex2(s3_0 * v323) + 1.0f), v324, softcap);
+              s3_1 = fmaf(rcp(ex2(s3_1 * v323) + 1.0f), v324, softcap);
+              s0_2 = fmaf(rcp(ex2(s0_2 * v323) + 1.0f), v324, softcap);
+              s0_3 = fmaf(rcp(ex2(s0_3 * v323) + 1.0f), v324, softcap);
+              s1_2 = fmaf(rcp(ex2(s1_2 * v323) + 1.0f), v324, softcap);
+              s1_3 = fmaf(rcp(ex2(s1_3 * v323) + 1.0f), v324, softcap);
+              s2_2 = fmaf(rcp(ex2(s2_2 * v323) + 1.0f), v324, softcap);
+              s2_3 = fmaf(rcp(ex2(s2_3 * v323) + 1.0f), v324, softcap);
+              s3_2 = fmaf(rcp(ex2(s3_2 * v323) + 1.0f), v324, softcap);
+              s3_3 = fmaf(rcp(ex2(s3_3 * v323) + 1.0f), v324, softcap);
+            }
+            const u32 first_token = (first + step) * 16;
+            const bool v325 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+            if (v325) {
+              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+              const u32 v326 = imin(imax(v29 - first_token, 0), 32);
+              const u32 v327 = t * 2;
+              const u32 v328 = 32 - ((v326 >> 3) * 2 + imin(imax((v326 & 7) - v327, 0), 2));
+              const u32 v329 = imin(imax(v30 - first_token, 0), 32);
+              const u32 v330 = 32 - ((v329 >> 3) * 2 + imin(imax((v329 & 7) - v327, 0), 2));
+              const u32 v331 = funnel_shr(0xffffffffu, 0, v330);
+              const u32 v332 = sink_shift * 16;
+              const u32 v333 = v17 * 16;
+              const u32 v334 = v18 * 16;
+              const u32 v335 = imin(imax(imax(v333, v28) - v332 - first_token, 0), 32);
+              const u32 v336 = 32 - ((v335 >> 3) * 2 + imin(imax((v335 & 7) - v327, 0), 2));
+              const u32 v337 = imin(imax(imin(v334, v27) - v332 - first_token, 0), 32);
+              const u32 v338 = 32 - ((v337 >> 3) * 2 + imin(imax((v337 & 7) - v327, 0), 2));
+              const u32 v339 = funnel_shr(0xffffffffu, 0, v338);
+              const u32 v340 = (funnel_shr(0xffffffffu, 0, v336) ^ 0xffffffff) & v339;
+              const u32 v341 = ((funnel_shr(0xffffffffu, 0, v328) ^ 0xffffffff) & v331) | v340;
+              const u32 v342 = imin(imax(v36 - first_token, 0), 32);
+              const u32 v343 = 32 - ((v342 >> 3) * 2 + imin(imax((v342 & 7) - v327, 0), 2));
+              const u32 v344 = imin(imax(v37 - first_token, 0), 32);
+              const u32 v345 = 32 - ((v344 >> 3) * 2 + imin(imax((v344 & 7) - v327, 0), 2));
+              const u32 v346 = funnel_shr(0xffffffffu, 0, v345);
+              const u32 seen0 = v341 | ((funnel_shr(0xffffffffu, 0, v343) ^ 0xffffffff) & v346);
+              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+              const u32 v347 = imin(imax(v24 - first_token, 0), 32);
+              const u32 v348 = 32 - ((v347 >> 3) * 2 + imin(imax((v347 & 7) - v327, 0), 2));
+              const u32 v349 = imin(imax(v26 - first_token, 0), 32);
+              const u32 v350 = 32 - ((v349 >> 3) * 2 + imin(imax((v349 & 7) - v327, 0), 2));
+              const u32 v351 = funnel_shr(0xffffffffu, 0, v350);
+              const u32 v352 = imin(imax(imax(v333, v23) - v332 - first_token, 0), 32);
+              const u32 v353 = 32 - ((v352 >> 3) * 2 + imin(imax((v352 & 7) - v327, 0), 2));
+              const u32 v354 = imin(imax(imin(v334, v20) - v332 - first_token, 0), 32);
+              const u32 v355 = 32 - ((v354 >> 3) * 2 + imin(imax((v354 & 7) - v327, 0), 2));
+              const u32 v356 = funnel_shr(0xffffffffu, 0, v355);
+              const u32 v357 = (funnel_shr(0xffffffffu, 0, v353) ^ 0xffffffff) & v356;
+              const u32 v358 = ((funnel_shr(0xffffffffu, 0, v348) ^ 0xffffffff) & v351) | v357;
+              const u32 v359 = imin(imax(v33 - first_token, 0), 32);
+              const u32 v360 = 32 - ((v359 >> 3) * 2 + imin(imax((v359 & 7) - v327, 0), 2));
+              const u32 v361 = imin(imax(v35 - first_token, 0), 32);
+              const u32 v362 = 32 - ((v361 >> 3) * 2 + imin(imax((v361 & 7) - v327, 0), 2));
+              const u32 v363 = funnel_shr(0xffffffffu, 0, v362);
+              const u32 seen1 = v358 | ((funnel_shr(0xffffffffu, 0, v360) ^ 0xffffffff) & v363);
+              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+            }
+            const float v364 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v364);
+            const float v365 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v365);
+            const bool v366 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+            if (v366) {
+              // Raise the references.
+              const u32 v367 = shfl_xor(as_int(highest0), 1);
+              const float v368 = fmaxf(highest0, as_float(v367));
+              const u32 v369 = shfl_xor(as_int(v368), 2);
+              const float raised = fmaxf(fmaxf(v368, as_float(v369)), reference0);
+              const float factor = ex2(reference0 - raised);
+              out0_0 *= factor;
+              out0_1 *= factor;
+              out1_0 *= factor;
+              out1_1 *= factor;
+              out2_0 *= factor;
+              out2_1 *= factor;
+              out3_0 *= factor;
+              out3_1 *= factor;
+              out4_0 *= factor;
+              out4_1 *= factor;
+              out5_0 *= factor;
+              out5_1 *= factor;
+              out6_0 *= factor;
+              out6_1 *= factor;
+              out7_0 *= factor;
+              out7_1 *= factor;
+              out8_0 *= factor;
+              out8_1 *= factor;
+              out9_0 *= factor;
+              out9_1 *= factor;
+              out10_0 *= factor;
+              out10_1 *= factor;
+              out11_0 *= factor;
+              out11_1 *= factor;
+              out12_0 *= factor;
+              out12_1 *= factor;
+              out13_0 *= factor;
+              out13_1 *= factor;
+              out14_0 *= factor;
+              out14_1 *= factor;
+              out15_0 *= factor;
+              out15_1 *= factor;
+              sum0 = __fmul_rn(sum0, factor);
+              const u32 v370 = shfl_xor(as_int(highest1), 1);
+              const float v371 = fmaxf(highest1, as_float(v370));
+              const u32 v372 = shfl_xor(as_int(v371), 2);
+              const float raised_2 = fmaxf(fmaxf(v371, as_float(v372)), reference1);
+              const float factor_2 = ex2(reference1 - raised_2);
+              out0_2 *= factor_2;
+              out0_3 *= factor_2;
+              out1_2 *= factor_2;
+              out1_3 *= factor_2;
+              out2_2 *= factor_2;
+              out2_3 *= factor_2;
+              out3_2 *= factor_2;
+              out3_3 *= factor_2;
+              out4_2 *= factor_2;
+              out4_3 *= factor_2;
+              out5_2 *= factor_2;
+              out5_3 *= factor_2;
+              out6_2 *= factor_2;
+              out6_3 *= factor_2;
+              out7_2 *= factor_2;
+              out7_3 *= factor_2;
+              out8_2 *= factor_2;
+              out8_3 *= factor_2;
+              out9_2 *= factor_2;
+              out9_3 *= factor_2;
+              out10_2 *= factor_2;
+              out10_3 *= factor_2;
+              out11_2 *= factor_2;
+              out11_3 *= factor_2;
+              out12_2 *= factor_2;
+              out12_3 *= factor_2;
+              out13_2 *= factor_2;
+              out13_3 *= factor_2;
+              out14_2 *= factor_2;
+              out14_3 *= factor_2;
+              out15_2 *= factor_2;
+              out15_3 *= factor_2;
+              sum1 = __fmul_rn(sum1, factor_2);
+              reference0 = raised;
+              reference1 = raised_2;
+            }
+            const float v373 = ex2(s0_0 - reference0);
+            const float v374 = ex2(s0_1 - reference0);
+            const float v375 = ex2(s1_0 - reference0);
+            const float v376 = ex2(s1_1 - reference0);
+            const float v377 = ex2(s2_0 - reference0);
+            const float v378 = ex2(s2_1 - reference0);
+            const float v379 = ex2(s3_0 - reference0);
+            sum0 = sum0 + v373 + v374 + v375 + v376 + v377 + v378 + v379;
+            const float v380 = ex2(s3_1 - reference0);
+            sum0 += v380;
+            const float v381 = ex2(s0_2 - reference1);
+            const float v382 = ex2(s0_3 - reference1);
+            const float v383 = ex2(s1_2 - reference1);
+            const float v384 = ex2(s1_3 - reference1);
+            const float v385 = ex2(s2_2 - reference1);
+            const float v386 = ex2(s2_3 - reference1);
+            const float v387 = ex2(s3_2 - reference1);
+            sum1 = sum1 + v381 + v382 + v383 + v384 + v385 + v386 + v387;
+            const float v388 = ex2(s3_3 - reference1);
+            sum1 += v388;
+            const u32 v389 = pack_f16(v373, v374);
+            const u32 v390 = pack_f16(v381, v382);
+            const u32 v391 = pack_f16(v375, v376);
+            const u32 v392 = pack_f16(v383, v384);
+            const u32 v393 = pack_f16(v377, v378);
+            const u32 v394 = pack_f16(v385, v386);
+            const u32 v395 = pack_f16(v379, v380);
+            const u32 v396 = pack_f16(v387, v388);
 
-        // Scores: queries times keys.
-        const u32 v310 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v310 * 8) * 272 + ((lane >> 3) & 1) * 16;
-        u32 v311, v312, v313, v314;
-        ldmatrix<16384>(v311, v312, v313, v314, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v21, v22, v23, v24, v311, v312, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v21, v22, v23, v24, v313, v314, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v315, v316, v317, v318;
-        ldmatrix<20736>(v315, v316, v317, v318, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v21, v22, v23, v24, v315, v316, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v21, v22, v23, v24, v317, v318, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v319, v320, v321, v322;
-        ldmatrix<25088>(v319, v320, v321, v322, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v21, v22, v23, v24, v319, v320, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v21, v22, v23, v24, v321, v322, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v323, v324, v325, v326;
-        ldmatrix<29440>(v323, v324, v325, v326, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v21, v22, v23, v24, v323, v324, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v21, v22, v23, v24, v325, v326, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v327, v328, v329, v330;
-        ldmatrix<16416>(v327, v328, v329, v330, key_row);
-        mma_f16(score0, score1, score2, score3, v25, v26, v27, v28, v327, v328, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v25, v26, v27, v28, v329, v330, score4, score5, score6, score7);
-        u32 v331, v332, v333, v334;
-        ldmatrix<20768>(v331, v332, v333, v334, key_row);
-        mma_f16(score8, score9, score10, score11, v25, v26, v27, v28, v331, v332, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v25, v26, v27, v28, v333, v334, score12, score13, score14, score15);
-        u32 v335, v336, v337, v338;
-        ldmatrix<25120>(v335, v336, v337, v338, key_row);
-        mma_f16(score16, score17, score18, score19, v25, v26, v27, v28, v335, v336, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v25, v26, v27, v28, v337, v338, score20, score21, score22, score23);
-        u32 v339, v340, v341, v342;
-        ldmatrix<29472>(v339, v340, v341, v342, key_row);
-        mma_f16(score24, score25, score26, score27, v25, v26, v27, v28, v339, v340, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v25, v26, v27, v28, v341, v342, score28, score29, score30, score31);
-        u32 v343, v344, v345, v346;
-        ldmatrix<16448>(v343, v344, v345, v346, key_row);
-        mma_f16(score0, score1, score2, score3, v29, v30, v31, v32, v343, v344, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v29, v30, v31, v32, v345, v346, score4, score5, score6, score7);
-        u32 v347, v348, v349, v350;
-        ldmatrix<20800>(v347, v348, v349, v350, key_row);
-        mma_f16(score8, score9, score10, score11, v29, v30, v31, v32, v347, v348, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v29, v30, v31, v32, v349, v350, score12, score13, score14, score15);
-        u32 v351, v352, v353, v354;
-        ldmatrix<25152>(v351, v352, v353, v354, key_row);
-        mma_f16(score16, score17, score18, score19, v29, v30, v31, v32, v351, v352, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v29, v30, v31, v32, v353, v354, score20, score21, score22, score23);
-        u32 v355, v356, v357, v358;
-        ldmatrix<29504>(v355, v356, v357, v358, key_row);
-        mma_f16(score24, score25, score26, score27, v29, v30, v31, v32, v355, v356, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v29, v30, v31, v32, v357, v358, score28, score29, score30, score31);
-        u32 v359, v360, v361, v362;
-        ldmatrix<16480>(v359, v360, v361, v362, key_row);
-        mma_f16(score0, score1, score2, score3, v33, v34, v35, v36, v359, v360, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v33, v34, v35, v36, v361, v362, score4, score5, score6, score7);
-        u32 v363, v364, v365, v366;
-        ldmatrix<20832>(v363, v364, v365, v366, key_row);
-        mma_f16(score8, score9, score10, score11, v33, v34, v35, v36, v363, v364, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v33, v34, v35, v36, v365, v366, score12, score13, score14, score15);
-        u32 v367, v368, v369, v370;
-        ldmatrix<25184>(v367, v368, v369, v370, key_row);
-        mma_f16(score16, score17, score18, score19, v33, v34, v35, v36, v367, v368, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v33, v34, v35, v36, v369, v370, score20, score21, score22, score23);
-        u32 v371, v372, v373, v374;
-        ldmatrix<29536>(v371, v372, v373, v374, key_row);
-        mma_f16(score24, score25, score26, score27, v33, v34, v35, v36, v371, v372, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v33, v34, v35, v36, v373, v374, score28, score29, score30, score31);
-        u32 v375, v376, v377, v378;
-        ldmatrix<16512>(v375, v376, v377, v378, key_row);
-        mma_f16(score0, score1, score2, score3, v37, v38, v39, v40, v375, v376, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v37, v38, v39, v40, v377, v378, score4, score5, score6, score7);
-        u32 v379, v380, v381, v382;
-        ldmatrix<20864>(v379, v380, v381, v382, key_row);
-        mma_f16(score8, score9, score10, score11, v37, v38, v39, v40, v379, v380, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v37, v38, v39, v40, v381, v382, score12, score13, score14, score15);
-        u32 v383, v384, v385, v386;
-        ldmatrix<25216>(v383, v384, v385, v386, key_row);
-        mma_f16(score16, score17, score18, score19, v37, v38, v39, v40, v383, v384, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v37, v38, v39, v40, v385, v386, score20, score21, score22, score23);
-        u32 v387, v388, v389, v390;
-        ldmatrix<29568>(v387, v388, v389, v390, key_row);
-        mma_f16(score24, score25, score26, score27, v37, v38, v39, v40, v387, v388, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v37, v38, v39, v40, v389, v390, score28, score29, score30, score31);
-        u32 v391, v392, v393, v394;
-        ldmatrix<16544>(v391, v392, v393, v394, key_row);
-        mma_f16(score0, score1, score2, score3, v41, v42, v43, v44, v391, v392, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v41, v42, v43, v44, v393, v394, score4, score5, score6, score7);
-        u32 v395, v396, v397, v398;
-        ldmatrix<20896>(v395, v396, v397, v398, key_row);
-        mma_f16(score8, score9, score10, score11, v41, v42, v43, v44, v395, v396, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v41, v42, v43, v44, v397, v398, score12, score13, score14, score15);
-        u32 v399, v400, v401, v402;
-        ldmatrix<25248>(v399, v400, v401, v402, key_row);
-        mma_f16(score16, score17, score18, score19, v41, v42, v43, v44, v399, v400, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v41, v42, v43, v44, v401, v402, score20, score21, score22, score23);
-        u32 v403, v404, v405, v406;
-        ldmatrix<29600>(v403, v404, v405, v406, key_row);
-        mma_f16(score24, score25, score26, score27, v41, v42, v43, v44, v403, v404, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v41, v42, v43, v44, v405, v406, score28, score29, score30, score31);
-        u32 v407, v408, v409, v410;
-        ldmatrix<16576>(v407, v408, v409, v410, key_row);
-        mma_f16(score0, score1, score2, score3, v45, v46, v47, v48, v407, v408, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v45, v46, v47, v48, v409, v410, score4, score5, score6, score7);
-        u32 v411, v412, v413, v414;
-        ldmatrix<20928>(v411, v412, v413, v414, key_row);
-        mma_f16(score8, score9, score10, score11, v45, v46, v47, v48, v411, v412, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v45, v46, v47, v48, v413, v414, score12, score13, score14, score15);
-        u32 v415, v416, v417, v418;
-        ldmatrix<25280>(v415, v416, v417, v418, key_row);
-        mma_f16(score16, score17, score18, score19, v45, v46, v47, v48, v415, v416, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v45, v46, v47, v48, v417, v418, score20, score21, score22, score23);
-        u32 v419, v420, v421, v422;
-        ldmatrix<29632>(v419, v420, v421, v422, key_row);
-        mma_f16(score24, score25, score26, score27, v45, v46, v47, v48, v419, v420, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v45, v46, v47, v48, v421, v422, score28, score29, score30, score31);
-        u32 v423, v424, v425, v426;
-        ldmatrix<16608>(v423, v424, v425, v426, key_row);
-        mma_f16(score0, score1, score2, score3, v49, v50, v51, v52, v423, v424, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v49, v50, v51, v52, v425, v426, score4, score5, score6, score7);
-        u32 v427, v428, v429, v430;
-        ldmatrix<20960>(v427, v428, v429, v430, key_row);
-        mma_f16(score8, score9, score10, score11, v49, v50, v51, v52, v427, v428, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v49, v50, v51, v52, v429, v430, score12, score13, score14, score15);
-        u32 v431, v432, v433, v434;
-        ldmatrix<25312>(v431, v432, v433, v434, key_row);
-        mma_f16(score16, score17, score18, score19, v49, v50, v51, v52, v431, v432, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v49, v50, v51, v52, v433, v434, score20, score21, score22, score23);
-        u32 v435, v436, v437, v438;
-        ldmatrix<29664>(v435, v436, v437, v438, key_row);
-        mma_f16(score24, score25, score26, score27, v49, v50, v51, v52, v435, v436, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v49, v50, v51, v52, v437, v438, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v439 = rcp(softcap) * 2.88539f;
-          const float v440 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v439) + 1.0f), v440, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v439) + 1.0f), v440, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v439) + 1.0f), v440, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v439) + 1.0f), v440, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v439) + 1.0f), v440, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v439) + 1.0f), v440, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v439) + 1.0f), v440, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v439) + 1.0f), v440, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v439) + 1.0f), v440, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v439) + 1.0f), v440, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v439) + 1.0f), v440, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v439) + 1.0f), v440, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v439) + 1.0f), v440, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v439) + 1.0f), v440, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v439) + 1.0f), v440, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v439) + 1.0f), v440, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v439) + 1.0f), v440, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v439) + 1.0f), v440, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v439) + 1.0f), v440, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v439) + 1.0f), v440, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v439) + 1.0f), v440, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v439) + 1.0f), v440, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v439) + 1.0f), v440, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v439) + 1.0f), v440, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v439) + 1.0f), v440, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v439) + 1.0f), v440, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v439) + 1.0f), v440, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v439) + 1.0f), v440, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v439) + 1.0f), v440, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v439) + 1.0f), v440, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v439) + 1.0f), v440, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v439) + 1.0f), v440, softcap);
+            // Outputs: weights times values.
+            const u32 value_row = (lane & 15) * 272 + v257 * 16 + v258;
+            u32 v397, v398, v399, v400;
+            ldmatrix_trans<33792>(v397, v398, v399, v400, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v389, v390, v391, v392, v397, v398, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v389, v390, v391, v392, v399, v400, out1_0, out1_1, out1_2, out1_3);
+            u32 v401, v402, v403, v404;
+            ldmatrix_trans<33824>(v401, v402, v403, v404, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v389, v390, v391, v392, v401, v402, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v389, v390, v391, v392, v403, v404, out3_0, out3_1, out3_2, out3_3);
+            u32 v405, v406, v407, v408;
+            ldmatrix_trans<33856>(v405, v406, v407, v408, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v389, v390, v391, v392, v405, v406, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v389, v390, v391, v392, v407, v408, out5_0, out5_1, out5_2, out5_3);
+            u32 v409, v410, v411, v412;
+            ldmatrix_trans<33888>(v409, v410, v411, v412, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v389, v390, v391, v392, v409, v410, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v389, v390, v391, v392, v411, v412, out7_0, out7_1, out7_2, out7_3);
+            u32 v413, v414, v415, v416;
+            ldmatrix_trans<33920>(v413, v414, v415, v416, value_row);
+            mma_f16(out8_0, out8_1, out8_2, out8_3, v389, v390, v391, v392, v413, v414, out8_0, out8_1, out8_2, out8_3);
+            mma_f16(out9_0, out9_1, out9_2, out9_3, v389, v390, v391, v392, v415, v416, out9_0, out9_1, out9_2, out9_3);
+            u32 v417, v418, v419, v420;
+            ldmatrix_trans<33952>(v417, v418, v419, v420, value_row);
+            mma_f16(out10_0, out10_1, out10_2, out10_3, v389, v390, v391, v392, v417, v418, out10_0, out10_1, out10_2,
+                out10_3);
+            mma_f16(out11_0, out11_1, out11_2, out11_3, v389, v390, v391, v392, v419, v420, out11_0, out11_1, out11_2,
+                out11_3);
+            u32 v421, v422, v423, v424;
+            ldmatrix_trans<33984>(v421, v422, v423, v424, value_row);
+            mma_f16(out12_0, out12_1, out12_2, out12_3, v389, v390, v391, v392, v421, v422, out12_0, out12_1, out12_2,
+                out12_3);
+            mma_f16(out13_0, out13_1, out13_2, out13_3, v389, v390, v391, v392, v423, v424, out13_0, out13_1, out13_2,
+                out13_3);
+            u32 v425, v426, v427, v428;
+            ldmatrix_trans<34016>(v425, v426, v427, v428, value_row);
+            mma_f16(out14_0, out14_1, out14_2, out14_3, v389, v390, v391, v392, v425, v426, out14_0, out14_1, out14_2,
+                out14_3);
+            mma_f16(out15_0, out15_1, out15_2, out15_3, v389, v390, v391, v392, v427, v428, out15_0, out15_1, out15_2,
+                out15_3);
+            u32 v429, v430, v431, v432;
+            ldmatrix_trans<38144>(v429, v430, v431, v432, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v393, v394, v395, v396, v429, v430, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v393, v394, v395, v396, v431, v432, out1_0, out1_1, out1_2, out1_3);
+            u32 v433, v434, v435, v436;
+            ldmatrix_trans<38176>(v433, v434, v435, v436, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v393, v394, v395, v396, v433, v434, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v393, v394, v395, v396, v435, v436, out3_0, out3_1, out3_2, out3_3);
+            u32 v437, v438, v439, v440;
+            ldmatrix_trans<38208>(v437, v438, v439, v440, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v393, v394, v395, v396, v437, v438, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v393, v394, v395, v396, v439, v440, out5_0, out5_1, out5_2, out5_3);
+            u32 v441, v442, v443, v444;
+            ldmatrix_trans<38240>(v441, v442, v443, v444, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v393, v394, v395, v396, v441, v442, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v393, v394, v395, v396, v443, v444, out7_0, out7_1, out7_2, out7_3);
+            u32 v445, v446, v447, v448;
+            ldmatrix_trans<38272>(v445, v446, v447, v448, value_row);
+            mma_f16(out8_0, out8_1, out8_2, out8_3, v393, v394, v395, v396, v445, v446, out8_0, out8_1, out8_2, out8_3);
+            mma_f16(out9_0, out9_1, out9_2, out9_3, v393, v394, v395, v396, v447, v448, out9_0, out9_1, out9_2, out9_3);
+            u32 v449, v450, v451, v452;
+            ldmatrix_trans<38304>(v449, v450, v451, v452, value_row);
+            mma_f16(out10_0, out10_1, out10_2, out10_3, v393, v394, v395, v396, v449, v450, out10_0, out10_1, out10_2,
+                out10_3);
+            mma_f16(out11_0, out11_1, out11_2, out11_3, v393, v394, v395, v396, v451, v452, out11_0, out11_1, out11_2,
+                out11_3);
+            u32 v453, v454, v455, v456;
+            ldmatrix_trans<38336>(v453, v454, v455, v456, value_row);
+            mma_f16(out12_0, out12_1, out12_2, out12_3, v393, v394, v395, v396, v453, v454, out12_0, out12_1, out12_2,
+                out12_3);
+            mma_f16(out13_0, out13_1, out13_2, out13_3, v393, v394, v395, v396, v455, v456, out13_0, out13_1, out13_2,
+                out13_3);
+            u32 v457, v458, v459, v460;
+            ldmatrix_trans<38368>(v457, v458, v459, v460, value_row);
+            mma_f16(out14_0, out14_1, out14_2, out14_3, v393, v394, v395, v396, v457, v458, out14_0, out14_1, out14_2,
+                out14_3);
+            mma_f16(out15_0, out15_1, out15_2, out15_3, v393, v394, v395, v396, v459, v460, out15_0, out15_1, out15_2,
+                out15_3);
+          }
         }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v441 = cold_from + first;
-        const bool v442 = int(first) < int(cold_count) && (int(v56) <= int(v441) && int(v441) < int(v57));
-        const bool v443 = v442 && int(v441) < int(own_tile) && int((own_tile - v441 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v443) {
-          const u32 v444 = v441 * 16 + t * 2;
-          const u32 v445 = v442 ? position0 - v444 : 0xffffffffu;
-          seen0 = 0 <= int(v445) && int(v445) < int(reach) ? score0 : -INFINITY;
-          const u32 v446 = v445 - 1;
-          seen1 = 0 <= int(v446) && int(v446) < int(reach) ? score1 : -INFINITY;
-          const u32 v447 = v442 ? position1 - v444 : 0xffffffffu;
-          seen2 = 0 <= int(v447) && int(v447) < int(reach) ? score2 : -INFINITY;
-          const u32 v448 = v447 - 1;
-          seen3 = 0 <= int(v448) && int(v448) < int(reach) ? score3 : -INFINITY;
-          const u32 v449 = v445 - 8;
-          seen4 = 0 <= int(v449) && int(v449) < int(reach) ? score4 : -INFINITY;
-          const u32 v450 = v445 - 9;
-          seen5 = 0 <= int(v450) && int(v450) < int(reach) ? score5 : -INFINITY;
-          const u32 v451 = v447 - 8;
-          seen6 = 0 <= int(v451) && int(v451) < int(reach) ? score6 : -INFINITY;
-          const u32 v452 = v447 - 9;
-          seen7 = 0 <= int(v452) && int(v452) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v453 = first + 1;
-        const u32 v454 = cold_from + v453;
-        const bool v455 = int(v453) < int(cold_count) && (int(v56) <= int(v454) && int(v454) < int(v57));
-        const bool v456 = v455 && int(v454) < int(own_tile) && int((own_tile - v454 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v456) {
-          const u32 v457 = v454 * 16 + t * 2;
-          const u32 v458 = v455 ? position0 - v457 : 0xffffffffu;
-          seen8 = 0 <= int(v458) && int(v458) < int(reach) ? score8 : -INFINITY;
-          const u32 v459 = v458 - 1;
-          seen9 = 0 <= int(v459) && int(v459) < int(reach) ? score9 : -INFINITY;
-          const u32 v460 = v455 ? position1 - v457 : 0xffffffffu;
-          seen10 = 0 <= int(v460) && int(v460) < int(reach) ? score10 : -INFINITY;
-          const u32 v461 = v460 - 1;
-          seen11 = 0 <= int(v461) && int(v461) < int(reach) ? score11 : -INFINITY;
-          const u32 v462 = v458 - 8;
-          seen12 = 0 <= int(v462) && int(v462) < int(reach) ? score12 : -INFINITY;
-          const u32 v463 = v458 - 9;
-          seen13 = 0 <= int(v463) && int(v463) < int(reach) ? score13 : -INFINITY;
-          const u32 v464 = v460 - 8;
-          seen14 = 0 <= int(v464) && int(v464) < int(reach) ? score14 : -INFINITY;
-          const u32 v465 = v460 - 9;
-          seen15 = 0 <= int(v465) && int(v465) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v466 = first + 2;
-        const u32 v467 = cold_from + v466;
-        const bool v468 = int(v466) < int(cold_count) && (int(v56) <= int(v467) && int(v467) < int(v57));
-        const bool v469 = v468 && int(v467) < int(own_tile) && int((own_tile - v467 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v469) {
-          const u32 v470 = v467 * 16 + t * 2;
-          const u32 v471 = v468 ? position0 - v470 : 0xffffffffu;
-          seen16 = 0 <= int(v471) && int(v471) < int(reach) ? score16 : -INFINITY;
-          const u32 v472 = v471 - 1;
-          seen17 = 0 <= int(v472) && int(v472) < int(reach) ? score17 : -INFINITY;
-          const u32 v473 = v468 ? position1 - v470 : 0xffffffffu;
-          seen18 = 0 <= int(v473) && int(v473) < int(reach) ? score18 : -INFINITY;
-          const u32 v474 = v473 - 1;
-          seen19 = 0 <= int(v474) && int(v474) < int(reach) ? score19 : -INFINITY;
-          const u32 v475 = v471 - 8;
-          seen20 = 0 <= int(v475) && int(v475) < int(reach) ? score20 : -INFINITY;
-          const u32 v476 = v471 - 9;
-          seen21 = 0 <= int(v476) && int(v476) < int(reach) ? score21 : -INFINITY;
-          const u32 v477 = v473 - 8;
-          seen22 = 0 <= int(v477) && int(v477) < int(reach) ? score22 : -INFINITY;
-          const u32 v478 = v473 - 9;
-          seen23 = 0 <= int(v478) && int(v478) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v479 = first + 3;
-        const u32 v480 = cold_from + v479;
-        const bool v481 = int(v479) < int(cold_count) && (int(v56) <= int(v480) && int(v480) < int(v57));
-        const bool v482 = v481 && int(v480) < int(own_tile) && int((own_tile - v480 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v482) {
-          const u32 v483 = v480 * 16 + t * 2;
-          const u32 v484 = v481 ? position0 - v483 : 0xffffffffu;
-          seen24 = 0 <= int(v484) && int(v484) < int(reach) ? score24 : -INFINITY;
-          const u32 v485 = v484 - 1;
-          seen25 = 0 <= int(v485) && int(v485) < int(reach) ? score25 : -INFINITY;
-          const u32 v486 = v481 ? position1 - v483 : 0xffffffffu;
-          seen26 = 0 <= int(v486) && int(v486) < int(reach) ? score26 : -INFINITY;
-          const u32 v487 = v486 - 1;
-          seen27 = 0 <= int(v487) && int(v487) < int(reach) ? score27 : -INFINITY;
-          const u32 v488 = v484 - 8;
-          seen28 = 0 <= int(v488) && int(v488) < int(reach) ? score28 : -INFINITY;
-          const u32 v489 = v484 - 9;
-          seen29 = 0 <= int(v489) && int(v489) < int(reach) ? score29 : -INFINITY;
-          const u32 v490 = v486 - 8;
-          seen30 = 0 <= int(v490) && int(v490) < int(reach) ? score30 : -INFINITY;
-          const u32 v491 = v486 - 9;
-          seen31 = 0 <= int(v491) && int(v491) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v492 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v493 = fmaxf(fmaxf(v492, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v494 = fmaxf(fmaxf(v493, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v495 = fmaxf(fmaxf(v494, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v496 = shfl_xor(as_int(v495), 1);
-        const float v497 = fmaxf(v495, as_float(v496));
-        const u32 v498 = shfl_xor(as_int(v497), 2);
-        const float raised = fmaxf(v497, as_float(v498));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v499 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v500 = fmaxf(fmaxf(v499, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v501 = fmaxf(fmaxf(v500, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v502 = fmaxf(fmaxf(v501, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v503 = shfl_xor(as_int(v502), 1);
-        const float v504 = fmaxf(v502, as_float(v503));
-        const u32 v505 = shfl_xor(as_int(v504), 2);
-        const float raised_2 = fmaxf(v504, as_float(v505));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v506 = pack_bf16(weight, weight_2);
-        const u32 v507 = pack_bf16(weight_17, weight_18);
-        const u32 v508 = pack_bf16(weight_3, weight_4);
-        const u32 v509 = pack_bf16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 272 + v310 * 16;
-        u32 v510, v511, v512, v513;
-        ldmatrix_trans<33792>(v510, v511, v512, v513, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v506, v507, v508, v509, v510, v511, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v506, v507, v508, v509, v512, v513, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v514, v515, v516, v517;
-        ldmatrix_trans<33824>(v514, v515, v516, v517, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v506, v507, v508, v509, v514, v515, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v506, v507, v508, v509, v516, v517, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v518, v519, v520, v521;
-        ldmatrix_trans<33856>(v518, v519, v520, v521, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v506, v507, v508, v509, v518, v519, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v506, v507, v508, v509, v520, v521, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v522, v523, v524, v525;
-        ldmatrix_trans<33888>(v522, v523, v524, v525, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v506, v507, v508, v509, v522, v523, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v506, v507, v508, v509, v524, v525, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        u32 v526, v527, v528, v529;
-        ldmatrix_trans<33920>(v526, v527, v528, v529, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v506, v507, v508, v509, v526, v527, out8_0 * factor, out8_1 * factor,
-            out8_2 * factor_2, out8_3 * factor_2);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v506, v507, v508, v509, v528, v529, out9_0 * factor, out9_1 * factor,
-            out9_2 * factor_2, out9_3 * factor_2);
-        u32 v530, v531, v532, v533;
-        ldmatrix_trans<33952>(v530, v531, v532, v533, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v506, v507, v508, v509, v530, v531, out10_0 * factor,
-            out10_1 * factor, out10_2 * factor_2, out10_3 * factor_2);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v506, v507, v508, v509, v532, v533, out11_0 * factor,
-            out11_1 * factor, out11_2 * factor_2, out11_3 * factor_2);
-        u32 v534, v535, v536, v537;
-        ldmatrix_trans<33984>(v534, v535, v536, v537, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v506, v507, v508, v509, v534, v535, out12_0 * factor,
-            out12_1 * factor, out12_2 * factor_2, out12_3 * factor_2);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v506, v507, v508, v509, v536, v537, out13_0 * factor,
-            out13_1 * factor, out13_2 * factor_2, out13_3 * factor_2);
-        u32 v538, v539, v540, v541;
-        ldmatrix_trans<34016>(v538, v539, v540, v541, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v506, v507, v508, v509, v538, v539, out14_0 * factor,
-            out14_1 * factor, out14_2 * factor_2, out14_3 * factor_2);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v506, v507, v508, v509, v540, v541, out15_0 * factor,
-            out15_1 * factor, out15_2 * factor_2, out15_3 * factor_2);
-        const u32 v542 = pack_bf16(weight_5, weight_6);
-        const u32 v543 = pack_bf16(weight_21, weight_22);
-        const u32 v544 = pack_bf16(weight_7, weight_8);
-        const u32 v545 = pack_bf16(weight_23, weight_24);
-        u32 v546, v547, v548, v549;
-        ldmatrix_trans<38144>(v546, v547, v548, v549, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v542, v543, v544, v545, v546, v547, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v542, v543, v544, v545, v548, v549, out1_0, out1_1, out1_2, out1_3);
-        u32 v550, v551, v552, v553;
-        ldmatrix_trans<38176>(v550, v551, v552, v553, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v542, v543, v544, v545, v550, v551, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v542, v543, v544, v545, v552, v553, out3_0, out3_1, out3_2, out3_3);
-        u32 v554, v555, v556, v557;
-        ldmatrix_trans<38208>(v554, v555, v556, v557, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v542, v543, v544, v545, v554, v555, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v542, v543, v544, v545, v556, v557, out5_0, out5_1, out5_2, out5_3);
-        u32 v558, v559, v560, v561;
-        ldmatrix_trans<38240>(v558, v559, v560, v561, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v542, v543, v544, v545, v558, v559, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v542, v543, v544, v545, v560, v561, out7_0, out7_1, out7_2, out7_3);
-        u32 v562, v563, v564, v565;
-        ldmatrix_trans<38272>(v562, v563, v564, v565, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v542, v543, v544, v545, v562, v563, out8_0, out8_1, out8_2, out8_3);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v542, v543, v544, v545, v564, v565, out9_0, out9_1, out9_2, out9_3);
-        u32 v566, v567, v568, v569;
-        ldmatrix_trans<38304>(v566, v567, v568, v569, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v542, v543, v544, v545, v566, v567, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v542, v543, v544, v545, v568, v569, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v570, v571, v572, v573;
-        ldmatrix_trans<38336>(v570, v571, v572, v573, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v542, v543, v544, v545, v570, v571, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v542, v543, v544, v545, v572, v573, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v574, v575, v576, v577;
-        ldmatrix_trans<38368>(v574, v575, v576, v577, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v542, v543, v544, v545, v574, v575, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v542, v543, v544, v545, v576, v577, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v578 = pack_bf16(weight_9, weight_10);
-        const u32 v579 = pack_bf16(weight_25, weight_26);
-        const u32 v580 = pack_bf16(weight_11, weight_12);
-        const u32 v581 = pack_bf16(weight_27, weight_28);
-        u32 v582, v583, v584, v585;
-        ldmatrix_trans<42496>(v582, v583, v584, v585, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v578, v579, v580, v581, v582, v583, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v578, v579, v580, v581, v584, v585, out1_0, out1_1, out1_2, out1_3);
-        u32 v586, v587, v588, v589;
-        ldmatrix_trans<42528>(v586, v587, v588, v589, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v578, v579, v580, v581, v586, v587, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v578, v579, v580, v581, v588, v589, out3_0, out3_1, out3_2, out3_3);
-        u32 v590, v591, v592, v593;
-        ldmatrix_trans<42560>(v590, v591, v592, v593, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v578, v579, v580, v581, v590, v591, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v578, v579, v580, v581, v592, v593, out5_0, out5_1, out5_2, out5_3);
-        u32 v594, v595, v596, v597;
-        ldmatrix_trans<42592>(v594, v595, v596, v597, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v578, v579, v580, v581, v594, v595, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v578, v579, v580, v581, v596, v597, out7_0, out7_1, out7_2, out7_3);
-        u32 v598, v599, v600, v601;
-        ldmatrix_trans<42624>(v598, v599, v600, v601, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v578, v579, v580, v581, v598, v599, out8_0, out8_1, out8_2, out8_3);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v578, v579, v580, v581, v600, v601, out9_0, out9_1, out9_2, out9_3);
-        u32 v602, v603, v604, v605;
-        ldmatrix_trans<42656>(v602, v603, v604, v605, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v578, v579, v580, v581, v602, v603, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v578, v579, v580, v581, v604, v605, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v606, v607, v608, v609;
-        ldmatrix_trans<42688>(v606, v607, v608, v609, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v578, v579, v580, v581, v606, v607, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v578, v579, v580, v581, v608, v609, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v610, v611, v612, v613;
-        ldmatrix_trans<42720>(v610, v611, v612, v613, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v578, v579, v580, v581, v610, v611, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v578, v579, v580, v581, v612, v613, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v614 = pack_bf16(weight_13, weight_14);
-        const u32 v615 = pack_bf16(weight_29, weight_30);
-        const u32 v616 = pack_bf16(weight_15, weight_16);
-        const u32 v617 = pack_bf16(weight_31, weight_32);
-        u32 v618, v619, v620, v621;
-        ldmatrix_trans<46848>(v618, v619, v620, v621, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v614, v615, v616, v617, v618, v619, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v614, v615, v616, v617, v620, v621, out1_0, out1_1, out1_2, out1_3);
-        u32 v622, v623, v624, v625;
-        ldmatrix_trans<46880>(v622, v623, v624, v625, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v614, v615, v616, v617, v622, v623, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v614, v615, v616, v617, v624, v625, out3_0, out3_1, out3_2, out3_3);
-        u32 v626, v627, v628, v629;
-        ldmatrix_trans<46912>(v626, v627, v628, v629, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v614, v615, v616, v617, v626, v627, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v614, v615, v616, v617, v628, v629, out5_0, out5_1, out5_2, out5_3);
-        u32 v630, v631, v632, v633;
-        ldmatrix_trans<46944>(v630, v631, v632, v633, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v614, v615, v616, v617, v630, v631, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v614, v615, v616, v617, v632, v633, out7_0, out7_1, out7_2, out7_3);
-        u32 v634, v635, v636, v637;
-        ldmatrix_trans<46976>(v634, v635, v636, v637, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v614, v615, v616, v617, v634, v635, out8_0, out8_1, out8_2, out8_3);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v614, v615, v616, v617, v636, v637, out9_0, out9_1, out9_2, out9_3);
-        u32 v638, v639, v640, v641;
-        ldmatrix_trans<47008>(v638, v639, v640, v641, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v614, v615, v616, v617, v638, v639, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v614, v615, v616, v617, v640, v641, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v642, v643, v644, v645;
-        ldmatrix_trans<47040>(v642, v643, v644, v645, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v614, v615, v616, v617, v642, v643, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v614, v615, v616, v617, v644, v645, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v646, v647, v648, v649;
-        ldmatrix_trans<47072>(v646, v647, v648, v649, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v614, v615, v616, v617, v646, v647, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v614, v615, v616, v617, v648, v649, out15_0, out15_1, out15_2,
-            out15_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
       }
     } else {
       out0_0 = 0.0f;
@@ -1357,739 +1188,77 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_rq5_vq3_p16(
       out15_1 = 0.0f;
       out15_2 = 0.0f;
       out15_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
     }
-    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-    const u32 exact_stride = exact_page_bytes * kv_heads;
-    char* v650 = tables + u64(v12) * 4;
-    const u32 in_sink = imax(imin(sink_pages, v58) - oldest, 0);
-    const u32 recent = imax(imax(v54 - exact_age, sink_pages), oldest);
-    const u32 v651 = imax(v55 - exact_age, sink_pages);
-    const u32 exact_count = 0 < int(exact_age) ? in_sink + imax(v58 - recent, 0) : 0;
-    if (0 < int(exact_count)) {
-      // The exact tiles.
-      const u32 v652 = warp >> 1;
-      const u32 v653 = exact_count - 1;
-      const u32 v654 = imin(v652, v653);
-      const u32 v655 = recent - in_sink;
-      const u32 v656 = load1(v650 + u64(v654 + (int(v654) < int(in_sink) ? oldest : v655)) * 4);
-      char* page = exact_first + u64(v656) * exact_stride;
-      const bool v657 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11,
-          packed12, packed13, packed14, packed15, packed16, packed17, packed18, packed19, packed20, packed21, packed22,
-          packed23, packed24, packed25, packed26, packed27, packed28, packed29, packed30, packed31;
-      if (v657) {
-        char* v658 = page + u64(lane) * 16;
-        stream4(packed0, packed1, packed2, packed3, v658);
-        stream4<512>(packed4, packed5, packed6, packed7, v658);
-        stream4<1024>(packed8, packed9, packed10, packed11, v658);
-        stream4<1536>(packed12, packed13, packed14, packed15, v658);
-        stream4<2048>(packed16, packed17, packed18, packed19, v658);
-        stream4<2560>(packed20, packed21, packed22, packed23, v658);
-        stream4<3072>(packed24, packed25, packed26, packed27, v658);
-        stream4<3584>(packed28, packed29, packed30, packed31, v658);
-      } else {
-        char* v659 = page + u64(lane) * 16;
-        stream4<4096>(packed0, packed1, packed2, packed3, v659);
-        stream4<4608>(packed4, packed5, packed6, packed7, v659);
-        stream4<5120>(packed8, packed9, packed10, packed11, v659);
-        stream4<5632>(packed12, packed13, packed14, packed15, v659);
-        stream4<6144>(packed16, packed17, packed18, packed19, v659);
-        stream4<6656>(packed20, packed21, packed22, packed23, v659);
-        stream4<7168>(packed24, packed25, packed26, packed27, v659);
-        stream4<7680>(packed28, packed29, packed30, packed31, v659);
-      }
-      #pragma unroll 1
-      for (u32 first = 0; int(first) < int(exact_count); first += 4) {
-        const u32 v660 = first + 4;
-        const u32 v661 = imin(v660 + v652, v653);
-        const u32 v662 = load1(v650 + u64(v661 + (int(v661) < int(in_sink) ? oldest : v655)) * 4);
-        char* page_2 = exact_first + u64(v662) * exact_stride;
-        barrier();
-
-        // Each warp expands one side of one tile.
-        if (v657) {
-          const u32 v663 = imin(first + v652, v653);
-          const u32 tokens = end - (v663 + (int(v663) < int(in_sink) ? oldest : v655)) * 16;
-          const bool v664 = int(g) < int(tokens);
-          const bool v665 = int(g + 8) < int(tokens);
-          const u32 corner = (v652 * 16 + g) * 272 + t * 4 * 2;
-          store_shared2<16384>(corner, v664 ? packed0 : 0, v664 ? packed1 : 0);
-          store_shared2<16416>(corner, v664 ? packed2 : 0, v664 ? packed3 : 0);
-          store_shared2<16448>(corner, v664 ? packed4 : 0, v664 ? packed5 : 0);
-          store_shared2<16480>(corner, v664 ? packed6 : 0, v664 ? packed7 : 0);
-          store_shared2<16512>(corner, v664 ? packed8 : 0, v664 ? packed9 : 0);
-          store_shared2<16544>(corner, v664 ? packed10 : 0, v664 ? packed11 : 0);
-          store_shared2<16576>(corner, v664 ? packed12 : 0, v664 ? packed13 : 0);
-          store_shared2<16608>(corner, v664 ? packed14 : 0, v664 ? packed15 : 0);
-          store_shared2<18560>(corner, v665 ? packed16 : 0, v665 ? packed17 : 0);
-          store_shared2<18592>(corner, v665 ? packed18 : 0, v665 ? packed19 : 0);
-          store_shared2<18624>(corner, v665 ? packed20 : 0, v665 ? packed21 : 0);
-          store_shared2<18656>(corner, v665 ? packed22 : 0, v665 ? packed23 : 0);
-          store_shared2<18688>(corner, v665 ? packed24 : 0, v665 ? packed25 : 0);
-          store_shared2<18720>(corner, v665 ? packed26 : 0, v665 ? packed27 : 0);
-          store_shared2<18752>(corner, v665 ? packed28 : 0, v665 ? packed29 : 0);
-          store_shared2<18784>(corner, v665 ? packed30 : 0, v665 ? packed31 : 0);
-        } else {
-          const u32 v666 = imin(first + v652, v653);
-          const u32 tokens = end - (v666 + (int(v666) < int(in_sink) ? oldest : v655)) * 16;
-          const u32 v667 = t * 2;
-          const bool v668 = int(v667) < int(tokens);
-          const bool v669 = int(v667 + 1) < int(tokens);
-          const bool v670 = int(v667 + 8) < int(tokens);
-          const bool v671 = int(v667 + 9) < int(tokens);
-          const u32 corner = (v652 * 16 + v667) * 272 + g * 4 * 2;
-          store_shared2<33792>(corner, v668 ? packed0 : 0, v668 ? packed1 : 0);
-          store_shared2<34064>(corner, v669 ? packed2 : 0, v669 ? packed3 : 0);
-          store_shared2<33856>(corner, v668 ? packed4 : 0, v668 ? packed5 : 0);
-          store_shared2<34128>(corner, v669 ? packed6 : 0, v669 ? packed7 : 0);
-          store_shared2<33920>(corner, v668 ? packed8 : 0, v668 ? packed9 : 0);
-          store_shared2<34192>(corner, v669 ? packed10 : 0, v669 ? packed11 : 0);
-          store_shared2<33984>(corner, v668 ? packed12 : 0, v668 ? packed13 : 0);
-          store_shared2<34256>(corner, v669 ? packed14 : 0, v669 ? packed15 : 0);
-          store_shared2<35968>(corner, v670 ? packed16 : 0, v670 ? packed17 : 0);
-          store_shared2<36240>(corner, v671 ? packed18 : 0, v671 ? packed19 : 0);
-          store_shared2<36032>(corner, v670 ? packed20 : 0, v670 ? packed21 : 0);
-          store_shared2<36304>(corner, v671 ? packed22 : 0, v671 ? packed23 : 0);
-          store_shared2<36096>(corner, v670 ? packed24 : 0, v670 ? packed25 : 0);
-          store_shared2<36368>(corner, v671 ? packed26 : 0, v671 ? packed27 : 0);
-          store_shared2<36160>(corner, v670 ? packed28 : 0, v670 ? packed29 : 0);
-          store_shared2<36432>(corner, v671 ? packed30 : 0, v671 ? packed31 : 0);
-        }
-        barrier();
-        if (int(v660) < int(exact_count)) {
-          if (v657) {
-            char* v672 = page_2 + u64(lane) * 16;
-            stream4(packed0, packed1, packed2, packed3, v672);
-            stream4<512>(packed4, packed5, packed6, packed7, v672);
-            stream4<1024>(packed8, packed9, packed10, packed11, v672);
-            stream4<1536>(packed12, packed13, packed14, packed15, v672);
-            stream4<2048>(packed16, packed17, packed18, packed19, v672);
-            stream4<2560>(packed20, packed21, packed22, packed23, v672);
-            stream4<3072>(packed24, packed25, packed26, packed27, v672);
-            stream4<3584>(packed28, packed29, packed30, packed31, v672);
-          } else {
-            char* v673 = page_2 + u64(lane) * 16;
-            stream4<4096>(packed0, packed1, packed2, packed3, v673);
-            stream4<4608>(packed4, packed5, packed6, packed7, v673);
-            stream4<5120>(packed8, packed9, packed10, packed11, v673);
-            stream4<5632>(packed12, packed13, packed14, packed15, v673);
-            stream4<6144>(packed16, packed17, packed18, packed19, v673);
-            stream4<6656>(packed20, packed21, packed22, packed23, v673);
-            stream4<7168>(packed24, packed25, packed26, packed27, v673);
-            stream4<7680>(packed28, packed29, packed30, packed31, v673);
-          }
-        }
-
-        // Scores: queries times keys.
-        const u32 v674 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v674 * 8) * 272 + ((lane >> 3) & 1) * 16;
-        u32 v675, v676, v677, v678;
-        ldmatrix<16384>(v675, v676, v677, v678, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v21, v22, v23, v24, v675, v676, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v21, v22, v23, v24, v677, v678, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v679, v680, v681, v682;
-        ldmatrix<20736>(v679, v680, v681, v682, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v21, v22, v23, v24, v679, v680, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v21, v22, v23, v24, v681, v682, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v683, v684, v685, v686;
-        ldmatrix<25088>(v683, v684, v685, v686, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v21, v22, v23, v24, v683, v684, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v21, v22, v23, v24, v685, v686, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v687, v688, v689, v690;
-        ldmatrix<29440>(v687, v688, v689, v690, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v21, v22, v23, v24, v687, v688, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v21, v22, v23, v24, v689, v690, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v691, v692, v693, v694;
-        ldmatrix<16416>(v691, v692, v693, v694, key_row);
-        mma_f16(score0, score1, score2, score3, v25, v26, v27, v28, v691, v692, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v25, v26, v27, v28, v693, v694, score4, score5, score6, score7);
-        u32 v695, v696, v697, v698;
-        ldmatrix<20768>(v695, v696, v697, v698, key_row);
-        mma_f16(score8, score9, score10, score11, v25, v26, v27, v28, v695, v696, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v25, v26, v27, v28, v697, v698, score12, score13, score14, score15);
-        u32 v699, v700, v701, v702;
-        ldmatrix<25120>(v699, v700, v701, v702, key_row);
-        mma_f16(score16, score17, score18, score19, v25, v26, v27, v28, v699, v700, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v25, v26, v27, v28, v701, v702, score20, score21, score22, score23);
-        u32 v703, v704, v705, v706;
-        ldmatrix<29472>(v703, v704, v705, v706, key_row);
-        mma_f16(score24, score25, score26, score27, v25, v26, v27, v28, v703, v704, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v25, v26, v27, v28, v705, v706, score28, score29, score30, score31);
-        u32 v707, v708, v709, v710;
-        ldmatrix<16448>(v707, v708, v709, v710, key_row);
-        mma_f16(score0, score1, score2, score3, v29, v30, v31, v32, v707, v708, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v29, v30, v31, v32, v709, v710, score4, score5, score6, score7);
-        u32 v711, v712, v713, v714;
-        ldmatrix<20800>(v711, v712, v713, v714, key_row);
-        mma_f16(score8, score9, score10, score11, v29, v30, v31, v32, v711, v712, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v29, v30, v31, v32, v713, v714, score12, score13, score14, score15);
-        u32 v715, v716, v717, v718;
-        ldmatrix<25152>(v715, v716, v717, v718, key_row);
-        mma_f16(score16, score17, score18, score19, v29, v30, v31, v32, v715, v716, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v29, v30, v31, v32, v717, v718, score20, score21, score22, score23);
-        u32 v719, v720, v721, v722;
-        ldmatrix<29504>(v719, v720, v721, v722, key_row);
-        mma_f16(score24, score25, score26, score27, v29, v30, v31, v32, v719, v720, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v29, v30, v31, v32, v721, v722, score28, score29, score30, score31);
-        u32 v723, v724, v725, v726;
-        ldmatrix<16480>(v723, v724, v725, v726, key_row);
-        mma_f16(score0, score1, score2, score3, v33, v34, v35, v36, v723, v724, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v33, v34, v35, v36, v725, v726, score4, score5, score6, score7);
-        u32 v727, v728, v729, v730;
-        ldmatrix<20832>(v727, v728, v729, v730, key_row);
-        mma_f16(score8, score9, score10, score11, v33, v34, v35, v36, v727, v728, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v33, v34, v35, v36, v729, v730, score12, score13, score14, score15);
-        u32 v731, v732, v733, v734;
-        ldmatrix<25184>(v731, v732, v733, v734, key_row);
-        mma_f16(score16, score17, score18, score19, v33, v34, v35, v36, v731, v732, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v33, v34, v35, v36, v733, v734, score20, score21, score22, score23);
-        u32 v735, v736, v737, v738;
-        ldmatrix<29536>(v735, v736, v737, v738, key_row);
-        mma_f16(score24, score25, score26, score27, v33, v34, v35, v36, v735, v736, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v33, v34, v35, v36, v737, v738, score28, score29, score30, score31);
-        u32 v739, v740, v741, v742;
-        ldmatrix<16512>(v739, v740, v741, v742, key_row);
-        mma_f16(score0, score1, score2, score3, v37, v38, v39, v40, v739, v740, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v37, v38, v39, v40, v741, v742, score4, score5, score6, score7);
-        u32 v743, v744, v745, v746;
-        ldmatrix<20864>(v743, v744, v745, v746, key_row);
-        mma_f16(score8, score9, score10, score11, v37, v38, v39, v40, v743, v744, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v37, v38, v39, v40, v745, v746, score12, score13, score14, score15);
-        u32 v747, v748, v749, v750;
-        ldmatrix<25216>(v747, v748, v749, v750, key_row);
-        mma_f16(score16, score17, score18, score19, v37, v38, v39, v40, v747, v748, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v37, v38, v39, v40, v749, v750, score20, score21, score22, score23);
-        u32 v751, v752, v753, v754;
-        ldmatrix<29568>(v751, v752, v753, v754, key_row);
-        mma_f16(score24, score25, score26, score27, v37, v38, v39, v40, v751, v752, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v37, v38, v39, v40, v753, v754, score28, score29, score30, score31);
-        u32 v755, v756, v757, v758;
-        ldmatrix<16544>(v755, v756, v757, v758, key_row);
-        mma_f16(score0, score1, score2, score3, v41, v42, v43, v44, v755, v756, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v41, v42, v43, v44, v757, v758, score4, score5, score6, score7);
-        u32 v759, v760, v761, v762;
-        ldmatrix<20896>(v759, v760, v761, v762, key_row);
-        mma_f16(score8, score9, score10, score11, v41, v42, v43, v44, v759, v760, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v41, v42, v43, v44, v761, v762, score12, score13, score14, score15);
-        u32 v763, v764, v765, v766;
-        ldmatrix<25248>(v763, v764, v765, v766, key_row);
-        mma_f16(score16, score17, score18, score19, v41, v42, v43, v44, v763, v764, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v41, v42, v43, v44, v765, v766, score20, score21, score22, score23);
-        u32 v767, v768, v769, v770;
-        ldmatrix<29600>(v767, v768, v769, v770, key_row);
-        mma_f16(score24, score25, score26, score27, v41, v42, v43, v44, v767, v768, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v41, v42, v43, v44, v769, v770, score28, score29, score30, score31);
-        u32 v771, v772, v773, v774;
-        ldmatrix<16576>(v771, v772, v773, v774, key_row);
-        mma_f16(score0, score1, score2, score3, v45, v46, v47, v48, v771, v772, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v45, v46, v47, v48, v773, v774, score4, score5, score6, score7);
-        u32 v775, v776, v777, v778;
-        ldmatrix<20928>(v775, v776, v777, v778, key_row);
-        mma_f16(score8, score9, score10, score11, v45, v46, v47, v48, v775, v776, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v45, v46, v47, v48, v777, v778, score12, score13, score14, score15);
-        u32 v779, v780, v781, v782;
-        ldmatrix<25280>(v779, v780, v781, v782, key_row);
-        mma_f16(score16, score17, score18, score19, v45, v46, v47, v48, v779, v780, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v45, v46, v47, v48, v781, v782, score20, score21, score22, score23);
-        u32 v783, v784, v785, v786;
-        ldmatrix<29632>(v783, v784, v785, v786, key_row);
-        mma_f16(score24, score25, score26, score27, v45, v46, v47, v48, v783, v784, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v45, v46, v47, v48, v785, v786, score28, score29, score30, score31);
-        u32 v787, v788, v789, v790;
-        ldmatrix<16608>(v787, v788, v789, v790, key_row);
-        mma_f16(score0, score1, score2, score3, v49, v50, v51, v52, v787, v788, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v49, v50, v51, v52, v789, v790, score4, score5, score6, score7);
-        u32 v791, v792, v793, v794;
-        ldmatrix<20960>(v791, v792, v793, v794, key_row);
-        mma_f16(score8, score9, score10, score11, v49, v50, v51, v52, v791, v792, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v49, v50, v51, v52, v793, v794, score12, score13, score14, score15);
-        u32 v795, v796, v797, v798;
-        ldmatrix<25312>(v795, v796, v797, v798, key_row);
-        mma_f16(score16, score17, score18, score19, v49, v50, v51, v52, v795, v796, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v49, v50, v51, v52, v797, v798, score20, score21, score22, score23);
-        u32 v799, v800, v801, v802;
-        ldmatrix<29664>(v799, v800, v801, v802, key_row);
-        mma_f16(score24, score25, score26, score27, v49, v50, v51, v52, v799, v800, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v49, v50, v51, v52, v801, v802, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v803 = rcp(softcap) * 2.88539f;
-          const float v804 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v803) + 1.0f), v804, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v803) + 1.0f), v804, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v803) + 1.0f), v804, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v803) + 1.0f), v804, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v803) + 1.0f), v804, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v803) + 1.0f), v804, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v803) + 1.0f), v804, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v803) + 1.0f), v804, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v803) + 1.0f), v804, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v803) + 1.0f), v804, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v803) + 1.0f), v804, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v803) + 1.0f), v804, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v803) + 1.0f), v804, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v803) + 1.0f), v804, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v803) + 1.0f), v804, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v803) + 1.0f), v804, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v803) + 1.0f), v804, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v803) + 1.0f), v804, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v803) + 1.0f), v804, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v803) + 1.0f), v804, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v803) + 1.0f), v804, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v803) + 1.0f), v804, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v803) + 1.0f), v804, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v803) + 1.0f), v804, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v803) + 1.0f), v804, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v803) + 1.0f), v804, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v803) + 1.0f), v804, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v803) + 1.0f), v804, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v803) + 1.0f), v804, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v803) + 1.0f), v804, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v803) + 1.0f), v804, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v803) + 1.0f), v804, softcap);
-        }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v805 = first + (int(first) < int(in_sink) ? oldest : v655);
-        const bool v806 = int(first) < int(exact_count) && (int(v805) < int(sink_pages) || int(v651) <= int(v805));
-        const bool v807 = v806 && int(v805) < int(own_tile) && int((own_tile - v805 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v807) {
-          const u32 v808 = v805 * 16 + t * 2;
-          const u32 v809 = v806 ? position0 - v808 : 0xffffffffu;
-          seen0 = 0 <= int(v809) && int(v809) < int(reach) ? score0 : -INFINITY;
-          const u32 v810 = v809 - 1;
-          seen1 = 0 <= int(v810) && int(v810) < int(reach) ? score1 : -INFINITY;
-          const u32 v811 = v806 ? position1 - v808 : 0xffffffffu;
-          seen2 = 0 <= int(v811) && int(v811) < int(reach) ? score2 : -INFINITY;
-          const u32 v812 = v811 - 1;
-          seen3 = 0 <= int(v812) && int(v812) < int(reach) ? score3 : -INFINITY;
-          const u32 v813 = v809 - 8;
-          seen4 = 0 <= int(v813) && int(v813) < int(reach) ? score4 : -INFINITY;
-          const u32 v814 = v809 - 9;
-          seen5 = 0 <= int(v814) && int(v814) < int(reach) ? score5 : -INFINITY;
-          const u32 v815 = v811 - 8;
-          seen6 = 0 <= int(v815) && int(v815) < int(reach) ? score6 : -INFINITY;
-          const u32 v816 = v811 - 9;
-          seen7 = 0 <= int(v816) && int(v816) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v817 = first + 1;
-        const u32 v818 = v817 + (int(v817) < int(in_sink) ? oldest : v655);
-        const bool v819 = int(v817) < int(exact_count) && (int(v818) < int(sink_pages) || int(v651) <= int(v818));
-        const bool v820 = v819 && int(v818) < int(own_tile) && int((own_tile - v818 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v820) {
-          const u32 v821 = v818 * 16 + t * 2;
-          const u32 v822 = v819 ? position0 - v821 : 0xffffffffu;
-          seen8 = 0 <= int(v822) && int(v822) < int(reach) ? score8 : -INFINITY;
-          const u32 v823 = v822 - 1;
-          seen9 = 0 <= int(v823) && int(v823) < int(reach) ? score9 : -INFINITY;
-          const u32 v824 = v819 ? position1 - v821 : 0xffffffffu;
-          seen10 = 0 <= int(v824) && int(v824) < int(reach) ? score10 : -INFINITY;
-          const u32 v825 = v824 - 1;
-          seen11 = 0 <= int(v825) && int(v825) < int(reach) ? score11 : -INFINITY;
-          const u32 v826 = v822 - 8;
-          seen12 = 0 <= int(v826) && int(v826) < int(reach) ? score12 : -INFINITY;
-          const u32 v827 = v822 - 9;
-          seen13 = 0 <= int(v827) && int(v827) < int(reach) ? score13 : -INFINITY;
-          const u32 v828 = v824 - 8;
-          seen14 = 0 <= int(v828) && int(v828) < int(reach) ? score14 : -INFINITY;
-          const u32 v829 = v824 - 9;
-          seen15 = 0 <= int(v829) && int(v829) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v830 = first + 2;
-        const u32 v831 = v830 + (int(v830) < int(in_sink) ? oldest : v655);
-        const bool v832 = int(v830) < int(exact_count) && (int(v831) < int(sink_pages) || int(v651) <= int(v831));
-        const bool v833 = v832 && int(v831) < int(own_tile) && int((own_tile - v831 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v833) {
-          const u32 v834 = v831 * 16 + t * 2;
-          const u32 v835 = v832 ? position0 - v834 : 0xffffffffu;
-          seen16 = 0 <= int(v835) && int(v835) < int(reach) ? score16 : -INFINITY;
-          const u32 v836 = v835 - 1;
-          seen17 = 0 <= int(v836) && int(v836) < int(reach) ? score17 : -INFINITY;
-          const u32 v837 = v832 ? position1 - v834 : 0xffffffffu;
-          seen18 = 0 <= int(v837) && int(v837) < int(reach) ? score18 : -INFINITY;
-          const u32 v838 = v837 - 1;
-          seen19 = 0 <= int(v838) && int(v838) < int(reach) ? score19 : -INFINITY;
-          const u32 v839 = v835 - 8;
-          seen20 = 0 <= int(v839) && int(v839) < int(reach) ? score20 : -INFINITY;
-          const u32 v840 = v835 - 9;
-          seen21 = 0 <= int(v840) && int(v840) < int(reach) ? score21 : -INFINITY;
-          const u32 v841 = v837 - 8;
-          seen22 = 0 <= int(v841) && int(v841) < int(reach) ? score22 : -INFINITY;
-          const u32 v842 = v837 - 9;
-          seen23 = 0 <= int(v842) && int(v842) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v843 = first + 3;
-        const u32 v844 = v843 + (int(v843) < int(in_sink) ? oldest : v655);
-        const bool v845 = int(v843) < int(exact_count) && (int(v844) < int(sink_pages) || int(v651) <= int(v844));
-        const bool v846 = v845 && int(v844) < int(own_tile) && int((own_tile - v844 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v846) {
-          const u32 v847 = v844 * 16 + t * 2;
-          const u32 v848 = v845 ? position0 - v847 : 0xffffffffu;
-          seen24 = 0 <= int(v848) && int(v848) < int(reach) ? score24 : -INFINITY;
-          const u32 v849 = v848 - 1;
-          seen25 = 0 <= int(v849) && int(v849) < int(reach) ? score25 : -INFINITY;
-          const u32 v850 = v845 ? position1 - v847 : 0xffffffffu;
-          seen26 = 0 <= int(v850) && int(v850) < int(reach) ? score26 : -INFINITY;
-          const u32 v851 = v850 - 1;
-          seen27 = 0 <= int(v851) && int(v851) < int(reach) ? score27 : -INFINITY;
-          const u32 v852 = v848 - 8;
-          seen28 = 0 <= int(v852) && int(v852) < int(reach) ? score28 : -INFINITY;
-          const u32 v853 = v848 - 9;
-          seen29 = 0 <= int(v853) && int(v853) < int(reach) ? score29 : -INFINITY;
-          const u32 v854 = v850 - 8;
-          seen30 = 0 <= int(v854) && int(v854) < int(reach) ? score30 : -INFINITY;
-          const u32 v855 = v850 - 9;
-          seen31 = 0 <= int(v855) && int(v855) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v856 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v857 = fmaxf(fmaxf(v856, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v858 = fmaxf(fmaxf(v857, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v859 = fmaxf(fmaxf(v858, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v860 = shfl_xor(as_int(v859), 1);
-        const float v861 = fmaxf(v859, as_float(v860));
-        const u32 v862 = shfl_xor(as_int(v861), 2);
-        const float raised = fmaxf(v861, as_float(v862));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v863 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v864 = fmaxf(fmaxf(v863, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v865 = fmaxf(fmaxf(v864, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v866 = fmaxf(fmaxf(v865, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v867 = shfl_xor(as_int(v866), 1);
-        const float v868 = fmaxf(v866, as_float(v867));
-        const u32 v869 = shfl_xor(as_int(v868), 2);
-        const float raised_2 = fmaxf(v868, as_float(v869));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v870 = pack_f16(weight, weight_2);
-        const u32 v871 = pack_f16(weight_17, weight_18);
-        const u32 v872 = pack_f16(weight_3, weight_4);
-        const u32 v873 = pack_f16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 272 + v674 * 16;
-        u32 v874, v875, v876, v877;
-        ldmatrix_trans<33792>(v874, v875, v876, v877, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v870, v871, v872, v873, v874, v875, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v870, v871, v872, v873, v876, v877, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v878, v879, v880, v881;
-        ldmatrix_trans<33824>(v878, v879, v880, v881, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v870, v871, v872, v873, v878, v879, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v870, v871, v872, v873, v880, v881, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v882, v883, v884, v885;
-        ldmatrix_trans<33856>(v882, v883, v884, v885, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v870, v871, v872, v873, v882, v883, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v870, v871, v872, v873, v884, v885, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v886, v887, v888, v889;
-        ldmatrix_trans<33888>(v886, v887, v888, v889, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v870, v871, v872, v873, v886, v887, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v870, v871, v872, v873, v888, v889, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        u32 v890, v891, v892, v893;
-        ldmatrix_trans<33920>(v890, v891, v892, v893, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v870, v871, v872, v873, v890, v891, out8_0 * factor, out8_1 * factor,
-            out8_2 * factor_2, out8_3 * factor_2);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v870, v871, v872, v873, v892, v893, out9_0 * factor, out9_1 * factor,
-            out9_2 * factor_2, out9_3 * factor_2);
-        u32 v894, v895, v896, v897;
-        ldmatrix_trans<33952>(v894, v895, v896, v897, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v870, v871, v872, v873, v894, v895, out10_0 * factor,
-            out10_1 * factor, out10_2 * factor_2, out10_3 * factor_2);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v870, v871, v872, v873, v896, v897, out11_0 * factor,
-            out11_1 * factor, out11_2 * factor_2, out11_3 * factor_2);
-        u32 v898, v899, v900, v901;
-        ldmatrix_trans<33984>(v898, v899, v900, v901, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v870, v871, v872, v873, v898, v899, out12_0 * factor,
-            out12_1 * factor, out12_2 * factor_2, out12_3 * factor_2);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v870, v871, v872, v873, v900, v901, out13_0 * factor,
-            out13_1 * factor, out13_2 * factor_2, out13_3 * factor_2);
-        u32 v902, v903, v904, v905;
-        ldmatrix_trans<34016>(v902, v903, v904, v905, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v870, v871, v872, v873, v902, v903, out14_0 * factor,
-            out14_1 * factor, out14_2 * factor_2, out14_3 * factor_2);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v870, v871, v872, v873, v904, v905, out15_0 * factor,
-            out15_1 * factor, out15_2 * factor_2, out15_3 * factor_2);
-        const u32 v906 = pack_f16(weight_5, weight_6);
-        const u32 v907 = pack_f16(weight_21, weight_22);
-        const u32 v908 = pack_f16(weight_7, weight_8);
-        const u32 v909 = pack_f16(weight_23, weight_24);
-        u32 v910, v911, v912, v913;
-        ldmatrix_trans<38144>(v910, v911, v912, v913, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v906, v907, v908, v909, v910, v911, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v906, v907, v908, v909, v912, v913, out1_0, out1_1, out1_2, out1_3);
-        u32 v914, v915, v916, v917;
-        ldmatrix_trans<38176>(v914, v915, v916, v917, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v906, v907, v908, v909, v914, v915, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v906, v907, v908, v909, v916, v917, out3_0, out3_1, out3_2, out3_3);
-        u32 v918, v919, v920, v921;
-        ldmatrix_trans<38208>(v918, v919, v920, v921, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v906, v907, v908, v909, v918, v919, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v906, v907, v908, v909, v920, v921, out5_0, out5_1, out5_2, out5_3);
-        u32 v922, v923, v924, v925;
-        ldmatrix_trans<38240>(v922, v923, v924, v925, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v906, v907, v908, v909, v922, v923, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v906, v907, v908, v909, v924, v925, out7_0, out7_1, out7_2, out7_3);
-        u32 v926, v927, v928, v929;
-        ldmatrix_trans<38272>(v926, v927, v928, v929, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v906, v907, v908, v909, v926, v927, out8_0, out8_1, out8_2, out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v906, v907, v908, v909, v928, v929, out9_0, out9_1, out9_2, out9_3);
-        u32 v930, v931, v932, v933;
-        ldmatrix_trans<38304>(v930, v931, v932, v933, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v906, v907, v908, v909, v930, v931, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v906, v907, v908, v909, v932, v933, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v934, v935, v936, v937;
-        ldmatrix_trans<38336>(v934, v935, v936, v937, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v906, v907, v908, v909, v934, v935, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v906, v907, v908, v909, v936, v937, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v938, v939, v940, v941;
-        ldmatrix_trans<38368>(v938, v939, v940, v941, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v906, v907, v908, v909, v938, v939, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v906, v907, v908, v909, v940, v941, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v942 = pack_f16(weight_9, weight_10);
-        const u32 v943 = pack_f16(weight_25, weight_26);
-        const u32 v944 = pack_f16(weight_11, weight_12);
-        const u32 v945 = pack_f16(weight_27, weight_28);
-        u32 v946, v947, v948, v949;
-        ldmatrix_trans<42496>(v946, v947, v948, v949, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v942, v943, v944, v945, v946, v947, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v942, v943, v944, v945, v948, v949, out1_0, out1_1, out1_2, out1_3);
-        u32 v950, v951, v952, v953;
-        ldmatrix_trans<42528>(v950, v951, v952, v953, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v942, v943, v944, v945, v950, v951, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v942, v943, v944, v945, v952, v953, out3_0, out3_1, out3_2, out3_3);
-        u32 v954, v955, v956, v957;
-        ldmatrix_trans<42560>(v954, v955, v956, v957, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v942, v943, v944, v945, v954, v955, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v942, v943, v944, v945, v956, v957, out5_0, out5_1, out5_2, out5_3);
-        u32 v958, v959, v960, v961;
-        ldmatrix_trans<42592>(v958, v959, v960, v961, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v942, v943, v944, v945, v958, v959, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v942, v943, v944, v945, v960, v961, out7_0, out7_1, out7_2, out7_3);
-        u32 v962, v963, v964, v965;
-        ldmatrix_trans<42624>(v962, v963, v964, v965, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v942, v943, v944, v945, v962, v963, out8_0, out8_1, out8_2, out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v942, v943, v944, v945, v964, v965, out9_0, out9_1, out9_2, out9_3);
-        u32 v966, v967, v968, v969;
-        ldmatrix_trans<42656>(v966, v967, v968, v969, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v942, v943, v944, v945, v966, v967, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v942, v943, v944, v945, v968, v969, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v970, v971, v972, v973;
-        ldmatrix_trans<42688>(v970, v971, v972, v973, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v942, v943, v944, v945, v970, v971, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v942, v943, v944, v945, v972, v973, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v974, v975, v976, v977;
-        ldmatrix_trans<42720>(v974, v975, v976, v977, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v942, v943, v944, v945, v974, v975, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v942, v943, v944, v945, v976, v977, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v978 = pack_f16(weight_13, weight_14);
-        const u32 v979 = pack_f16(weight_29, weight_30);
-        const u32 v980 = pack_f16(weight_15, weight_16);
-        const u32 v981 = pack_f16(weight_31, weight_32);
-        u32 v982, v983, v984, v985;
-        ldmatrix_trans<46848>(v982, v983, v984, v985, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v978, v979, v980, v981, v982, v983, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v978, v979, v980, v981, v984, v985, out1_0, out1_1, out1_2, out1_3);
-        u32 v986, v987, v988, v989;
-        ldmatrix_trans<46880>(v986, v987, v988, v989, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v978, v979, v980, v981, v986, v987, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v978, v979, v980, v981, v988, v989, out3_0, out3_1, out3_2, out3_3);
-        u32 v990, v991, v992, v993;
-        ldmatrix_trans<46912>(v990, v991, v992, v993, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v978, v979, v980, v981, v990, v991, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v978, v979, v980, v981, v992, v993, out5_0, out5_1, out5_2, out5_3);
-        u32 v994, v995, v996, v997;
-        ldmatrix_trans<46944>(v994, v995, v996, v997, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v978, v979, v980, v981, v994, v995, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v978, v979, v980, v981, v996, v997, out7_0, out7_1, out7_2, out7_3);
-        u32 v998, v999, v1000, v1001;
-        ldmatrix_trans<46976>(v998, v999, v1000, v1001, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v978, v979, v980, v981, v998, v999, out8_0, out8_1, out8_2, out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v978, v979, v980, v981, v1000, v1001, out9_0, out9_1, out9_2, out9_3);
-        u32 v1002, v1003, v1004, v1005;
-        ldmatrix_trans<47008>(v1002, v1003, v1004, v1005, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v978, v979, v980, v981, v1002, v1003, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v978, v979, v980, v981, v1004, v1005, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v1006, v1007, v1008, v1009;
-        ldmatrix_trans<47040>(v1006, v1007, v1008, v1009, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v978, v979, v980, v981, v1006, v1007, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v978, v979, v980, v981, v1008, v1009, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v1010, v1011, v1012, v1013;
-        ldmatrix_trans<47072>(v1010, v1011, v1012, v1013, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v978, v979, v980, v981, v1010, v1011, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v978, v979, v980, v981, v1012, v1013, out15_0, out15_1, out15_2,
-            out15_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
-      }
-    }
 
     // Leave the partial results.
-    const u32 v1014 = shfl_xor(as_int(sum0), 1);
-    const float v1015 = sum0 + as_float(v1014);
-    const u32 v1016 = shfl_xor(as_int(v1015), 2);
-    const float v1017 = v1015 + as_float(v1016);
-    if (int(start) <= int(position0) && int(position0) < int(end)) {
-      const u32 result = (first_slot + v17 * row_slots) * v18 + head;
-      char* v1018 = partials + u64(result) * 512 + u64(t) * 8;
-      store2(v1018, as_int(out0_0), as_int(out0_1));
-      store2<32>(v1018, as_int(out1_0), as_int(out1_1));
-      store2<64>(v1018, as_int(out2_0), as_int(out2_1));
-      store2<96>(v1018, as_int(out3_0), as_int(out3_1));
-      store2<128>(v1018, as_int(out4_0), as_int(out4_1));
-      store2<160>(v1018, as_int(out5_0), as_int(out5_1));
-      store2<192>(v1018, as_int(out6_0), as_int(out6_1));
-      store2<224>(v1018, as_int(out7_0), as_int(out7_1));
-      store2<256>(v1018, as_int(out8_0), as_int(out8_1));
-      store2<288>(v1018, as_int(out9_0), as_int(out9_1));
-      store2<320>(v1018, as_int(out10_0), as_int(out10_1));
-      store2<352>(v1018, as_int(out11_0), as_int(out11_1));
-      store2<384>(v1018, as_int(out12_0), as_int(out12_1));
-      store2<416>(v1018, as_int(out13_0), as_int(out13_1));
-      store2<448>(v1018, as_int(out14_0), as_int(out14_1));
-      store2<480>(v1018, as_int(out15_0), as_int(out15_1));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum0), as_int(v1017));
-      }
-    }
-    const u32 v1019 = shfl_xor(as_int(sum1), 1);
-    const float v1020 = sum1 + as_float(v1019);
-    const u32 v1021 = shfl_xor(as_int(v1020), 2);
-    const float v1022 = v1020 + as_float(v1021);
-    if (int(start) <= int(position1) && int(position1) < int(end)) {
-      const u32 result = (first_slot + v20 * row_slots) * v18 + head;
-      char* v1023 = partials + u64(result) * 512 + u64(t) * 8;
-      store2(v1023, as_int(out0_2), as_int(out0_3));
-      store2<32>(v1023, as_int(out1_2), as_int(out1_3));
-      store2<64>(v1023, as_int(out2_2), as_int(out2_3));
-      store2<96>(v1023, as_int(out3_2), as_int(out3_3));
-      store2<128>(v1023, as_int(out4_2), as_int(out4_3));
-      store2<160>(v1023, as_int(out5_2), as_int(out5_3));
-      store2<192>(v1023, as_int(out6_2), as_int(out6_3));
-      store2<224>(v1023, as_int(out7_2), as_int(out7_3));
-      store2<256>(v1023, as_int(out8_2), as_int(out8_3));
-      store2<288>(v1023, as_int(out9_2), as_int(out9_3));
-      store2<320>(v1023, as_int(out10_2), as_int(out10_3));
-      store2<352>(v1023, as_int(out11_2), as_int(out11_3));
-      store2<384>(v1023, as_int(out12_2), as_int(out12_3));
-      store2<416>(v1023, as_int(out13_2), as_int(out13_3));
-      store2<448>(v1023, as_int(out14_2), as_int(out14_3));
-      store2<480>(v1023, as_int(out15_2), as_int(out15_3));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum1), as_int(v1022));
+    #pragma unroll 1
+    for (u32 row = 0; int(row) < 2; ++row) {
+      const bool v461 = row == 0;
+      const float v462 = v461 ? reference0 : reference1;
+      const float v463 = v461 ? sum0 : sum1;
+      const u32 v464 = shfl_xor(as_int(v463), 1);
+      const float v465 = v463 + as_float(v464);
+      const u32 v466 = shfl_xor(as_int(v465), 2);
+      const float total = v465 + as_float(v466);
+      const float v467 = v461 ? out0_0 : out0_2;
+      const float v468 = v461 ? out0_1 : out0_3;
+      const float v469 = v461 ? out1_0 : out1_2;
+      const float v470 = v461 ? out1_1 : out1_3;
+      const float v471 = v461 ? out2_0 : out2_2;
+      const float v472 = v461 ? out2_1 : out2_3;
+      const float v473 = v461 ? out3_0 : out3_2;
+      const float v474 = v461 ? out3_1 : out3_3;
+      const float v475 = v461 ? out4_0 : out4_2;
+      const float v476 = v461 ? out4_1 : out4_3;
+      const float v477 = v461 ? out5_0 : out5_2;
+      const float v478 = v461 ? out5_1 : out5_3;
+      const float v479 = v461 ? out6_0 : out6_2;
+      const float v480 = v461 ? out6_1 : out6_3;
+      const float v481 = v461 ? out7_0 : out7_2;
+      const float v482 = v461 ? out7_1 : out7_3;
+      const float v483 = v461 ? out8_0 : out8_2;
+      const float v484 = v461 ? out8_1 : out8_3;
+      const float v485 = v461 ? out9_0 : out9_2;
+      const float v486 = v461 ? out9_1 : out9_3;
+      const float v487 = v461 ? out10_0 : out10_2;
+      const float v488 = v461 ? out10_1 : out10_3;
+      const float v489 = v461 ? out11_0 : out11_2;
+      const float v490 = v461 ? out11_1 : out11_3;
+      const float v491 = v461 ? out12_0 : out12_2;
+      const float v492 = v461 ? out12_1 : out12_3;
+      const float v493 = v461 ? out13_0 : out13_2;
+      const float v494 = v461 ? out13_1 : out13_3;
+      const float v495 = v461 ? out14_0 : out14_2;
+      const float v496 = v461 ? out14_1 : out14_3;
+      const float v497 = v461 ? out15_0 : out15_2;
+      const float v498 = v461 ? out15_1 : out15_3;
+      const u32 position = position0 + row * 8;
+      if (int(start) <= int(position) && int(position) < int(end)) {
+        const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
+        char* v499 = partials + u64(result) * 512 + u64(t) * 8;
+        store2(v499, as_int(v467), as_int(v468));
+        store2<32>(v499, as_int(v469), as_int(v470));
+        store2<64>(v499, as_int(v471), as_int(v472));
+        store2<96>(v499, as_int(v473), as_int(v474));
+        store2<128>(v499, as_int(v475), as_int(v476));
+        store2<160>(v499, as_int(v477), as_int(v478));
+        store2<192>(v499, as_int(v479), as_int(v480));
+        store2<224>(v499, as_int(v481), as_int(v482));
+        store2<256>(v499, as_int(v483), as_int(v484));
+        store2<288>(v499, as_int(v485), as_int(v486));
+        store2<320>(v499, as_int(v487), as_int(v488));
+        store2<352>(v499, as_int(v489), as_int(v490));
+        store2<384>(v499, as_int(v491), as_int(v492));
+        store2<416>(v499, as_int(v493), as_int(v494));
+        store2<448>(v499, as_int(v495), as_int(v496));
+        store2<480>(v499, as_int(v497), as_int(v498));
+        if (t == 0) {
+          store2(stats + u64(result) * 8, as_int(v462), as_int(total));
+        }
       }
     }
   }

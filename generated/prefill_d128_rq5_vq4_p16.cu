@@ -49,9 +49,11 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP u32 pack_bf16(float x0, float x1) {
+KERF_OP u32 finite_f16(u32 x0) {
   u32 d0;
-  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
   return d0;
 }
 
@@ -79,17 +81,11 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP bool any_lane(bool p) { return __any_sync(0xffffffffu, p); }
+
 KERF_OP void mma_f16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
     float x6, float x7, float x8, float x9) {
   asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
-      : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
-      : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
-}
-
-KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
-    float x6, float x7, float x8, float x9) {
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
       : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
       : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
@@ -144,141 +140,52 @@ KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
   *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
 }
 
-template <int Imm = 0>
-KERF_OP u32 stream1(char* x0) {
-  u32 d0;
-  asm volatile("ld.global.cs.b32 %0, [%1+%2];" : "=r"(d0) : "l"(x0), "n"(Imm) : "memory");
-  return d0;
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-template <int Imm = 0>
-KERF_OP void stream2(u32& d0, u32& d1, char* x0) {
-  asm volatile("ld.global.cs.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-template <int Imm = 0>
-KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
-  asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
-      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
-      : "l"(x0), "n"(Imm)
-      : "memory");
-}
-
-static __device__ const __align__(16) u32 codebooks_table[1024] = {
-  0xbc8fc056, 0xbc8fc056, 0x00000000, 0x00000000, 0xbf80c04e, 0xbf80c04e, 0x00000000, 0x00000000, 0x3f5ec046,
-  0x3f5ec046, 0x00000000, 0x00000000, 0x3fe9c037, 0x3fe9c037, 0x00000000, 0x00000000, 0xbfebc02f, 0xbfebc02f,
-  0x00000000, 0x00000000, 0xbee7c02e, 0xbee7c02e, 0x00000000, 0x00000000, 0x3e36c02c, 0x3e36c02c, 0x00000000,
-  0x00000000, 0xbf87c022, 0xbf87c022, 0x00000000, 0x00000000, 0x3f2bc01e, 0x3f2bc01e, 0x00000000, 0x00000000,
-  0x3fa3c01c, 0x3fa3c01c, 0x00000000, 0x00000000, 0xbe36c013, 0xbe36c013, 0x00000000, 0x00000000, 0xbf2ac00e,
-  0xbf2ac00e, 0x00000000, 0x00000000, 0x3e8bc00d, 0x3e8bc00d, 0x00000000, 0x00000000, 0xbfbdc00c, 0xbfbdc00c,
-  0x00000000, 0x00000000, 0x4022c00a, 0x4022c00a, 0x00000000, 0x00000000, 0xc023c009, 0xc023c009, 0x00000000,
-  0x00000000, 0x3f74c006, 0x3f74c006, 0x00000000, 0x00000000, 0x3fe5c005, 0x3fe5c005, 0x00000000, 0x00000000,
-  0xbf88bffe, 0xbf88bffe, 0x00000000, 0x00000000, 0x3f1abffb, 0x3f1abffb, 0x00000000, 0x00000000, 0xbed0bff8,
-  0xbed0bff8, 0x00000000, 0x00000000, 0xbc1cbff7, 0xbc1cbff7, 0x00000000, 0x00000000, 0xbff6bff3, 0xbff6bff3,
-  0x00000000, 0x00000000, 0x3fa9bff1, 0x3fa9bff1, 0x00000000, 0x00000000, 0xbf3fbfe4, 0xbf3fbfe4, 0x00000000,
-  0x00000000, 0x3e9cbfe3, 0x3e9cbfe3, 0x00000000, 0x00000000, 0xbfb7bfdc, 0xbfb7bfdc, 0x00000000, 0x00000000,
-  0x3f6ebfdb, 0x3f6ebfdb, 0x00000000, 0x00000000, 0xbe60bfd7, 0xbe60bfd7, 0x00000000, 0x00000000, 0x3f19bfcc,
-  0x3f19bfcc, 0x00000000, 0x00000000, 0x400abfcb, 0x400abfcb, 0x00000000, 0x00000000, 0xbf88bfca, 0xbf88bfca,
-  0x00000000, 0x00000000, 0x3d4fbfc9, 0x3d4fbfc9, 0x00000000, 0x00000000, 0x3fd0bfc9, 0x3fd0bfc9, 0x00000000,
-  0x00000000, 0xbefdbfc8, 0xbefdbfc8, 0x00000000, 0x00000000, 0x3f9cbfbd, 0x3f9cbfbd, 0x00000000, 0x00000000,
-  0xc013bfb8, 0xc013bfb8, 0x00000000, 0x00000000, 0x3ea0bfb8, 0x3ea0bfb8, 0x00000000, 0x00000000, 0xbfe3bfb7,
-  0xbfe3bfb7, 0x00000000, 0x00000000, 0xbf43bfb4, 0xbf43bfb4, 0x00000000, 0x00000000, 0xbe65bfb2, 0xbe65bfb2,
-  0x00000000, 0x00000000, 0x3f5ebfb0, 0x3f5ebfb0, 0x00000000, 0x00000000, 0xc044bfae, 0xc044bfae, 0x00000000,
-  0x00000000, 0x403abfad, 0x403abfad, 0x00000000, 0x00000000, 0xbfaebfab, 0xbfaebfab, 0x00000000, 0x00000000,
-  0x3f10bfa4, 0x3f10bfa4, 0x00000000, 0x00000000, 0x3d14bfa3, 0x3d14bfa3, 0x00000000, 0x00000000, 0xbef7bfa0,
-  0xbef7bfa0, 0x00000000, 0x00000000, 0xbf82bf9d, 0xbf82bf9d, 0x00000000, 0x00000000, 0x3feabf9b, 0x3feabf9b,
-  0x00000000, 0x00000000, 0x3fb8bf98, 0x3fb8bf98, 0x00000000, 0x00000000, 0x3e8fbf93, 0x3e8fbf93, 0x00000000,
-  0x00000000, 0x3f8cbf92, 0x3f8cbf92, 0x00000000, 0x00000000, 0xbe63bf8f, 0xbe63bf8f, 0x00000000, 0x00000000,
-  0xbf39bf8c, 0xbf39bf8c, 0x00000000, 0x00000000, 0x3f4bbf8b, 0x3f4bbf8b, 0x00000000, 0x00000000, 0x4014bf89,
-  0x4014bf89, 0x00000000, 0x00000000, 0xbfcfbf88, 0xbfcfbf88, 0x00000000, 0x00000000, 0xc000bf85, 0xc000bf85,
-  0x00000000, 0x00000000, 0xbf9fbf82, 0xbf9fbf82, 0x00000000, 0x00000000, 0x3f02bf82, 0x3f02bf82, 0x00000000,
-  0x00000000, 0x3ca9bf81, 0x3ca9bf81, 0x00000000, 0x00000000, 0xbeeabf79, 0xbeeabf79, 0x00000000, 0x00000000,
-  0xbf72bf6c, 0xbf72bf6c, 0x00000000, 0x00000000, 0xc024bf68, 0xc024bf68, 0x00000000, 0x00000000, 0x3e7abf63,
-  0x3e7abf63, 0x00000000, 0x00000000, 0x3fcbbf5f, 0x3fcbbf5f, 0x00000000, 0x00000000, 0x3fa2bf5e, 0x3fa2bf5e,
-  0x00000000, 0x00000000, 0xbe53bf5b, 0xbe53bf5b, 0x00000000, 0x00000000, 0x3f7abf5a, 0x3f7abf5a, 0x00000000,
-  0x00000000, 0x3ff8bf59, 0x3ff8bf59, 0x00000000, 0x00000000, 0x3f34bf52, 0x3f34bf52, 0x00000000, 0x00000000,
-  0xbf2dbf50, 0xbf2dbf50, 0x00000000, 0x00000000, 0xbfbabf4b, 0xbfbabf4b, 0x00000000, 0x00000000, 0x3ee7bf47,
-  0x3ee7bf47, 0x00000000, 0x00000000, 0x3d03bf3f, 0x3d03bf3f, 0x00000000, 0x00000000, 0xbf94bf39, 0xbf94bf39,
-  0x00000000, 0x00000000, 0xbedbbf36, 0xbedbbf36, 0x00000000, 0x00000000, 0xbfe1bf2c, 0xbfe1bf2c, 0x00000000,
-  0x00000000, 0xc00abf2a, 0xc00abf2a, 0x00000000, 0x00000000, 0x4028bf25, 0x4028bf25, 0x00000000, 0x00000000,
-  0xbf62bf23, 0xbf62bf23, 0x00000000, 0x00000000, 0x3e8bbf20, 0x3e8bbf20, 0x00000000, 0x00000000, 0xbe49bf1c,
-  0xbe49bf1c, 0x00000000, 0x00000000, 0x3f57bf18, 0x3f57bf18, 0x00000000, 0x00000000, 0x3f8fbf18, 0x3f8fbf18,
-  0x00000000, 0x00000000, 0x3f13bf16, 0x3f13bf16, 0x00000000, 0x00000000, 0x3fb5bf14, 0x3fb5bf14, 0x00000000,
-  0x00000000, 0xbf21bf0c, 0xbf21bf0c, 0x00000000, 0x00000000, 0x3fdfbf0a, 0x3fdfbf0a, 0x00000000, 0x00000000,
-  0x400abf0a, 0x400abf0a, 0x00000000, 0x00000000, 0xbfb3bf05, 0xbfb3bf05, 0x00000000, 0x00000000, 0x4057bf04,
-  0x4057bf04, 0x00000000, 0x00000000, 0x3ca8bf03, 0x3ca8bf03, 0x00000000, 0x00000000, 0xbec9bee9, 0xbec9bee9,
-  0x00000000, 0x00000000, 0xc04ebee8, 0xc04ebee8, 0x00000000, 0x00000000, 0xbf8cbee7, 0xbf8cbee7, 0x00000000,
-  0x00000000, 0x3e5bbed2, 0x3e5bbed2, 0x00000000, 0x00000000, 0x3edfbed0, 0x3edfbed0, 0x00000000, 0x00000000,
-  0xbf52bec1, 0xbf52bec1, 0x00000000, 0x00000000, 0x3f31bebf, 0x3f31bebf, 0x00000000, 0x00000000, 0xbe2dbeb9,
-  0xbe2dbeb9, 0x00000000, 0x00000000, 0xc021beb7, 0xc021beb7, 0x00000000, 0x00000000, 0x3f74beb5, 0x3f74beb5,
-  0x00000000, 0x00000000, 0xbfd3beac, 0xbfd3beac, 0x00000000, 0x00000000, 0xc000bea9, 0xc000bea9, 0x00000000,
-  0x00000000, 0x3f9dbea8, 0x3f9dbea8, 0x00000000, 0x00000000, 0xbf14be95, 0xbf14be95, 0x00000000, 0x00000000,
-  0x3fc5be8e, 0x3fc5be8e, 0x00000000, 0x00000000, 0x3d39be88, 0x3d39be88, 0x00000000, 0x00000000, 0xbfa7be86,
-  0xbfa7be86, 0x00000000, 0x00000000, 0x3ff2be5e, 0x3ff2be5e, 0x00000000, 0x00000000, 0xbeb2be51, 0xbeb2be51,
-  0x00000000, 0x00000000, 0x3e93be4f, 0x3e93be4f, 0x00000000, 0x00000000, 0xbf81be4d, 0xbf81be4d, 0x00000000,
-  0x00000000, 0x3f07be38, 0x3f07be38, 0x00000000, 0x00000000, 0x4013be1a, 0x4013be1a, 0x00000000, 0x00000000,
-  0x3f48be12, 0x3f48be12, 0x00000000, 0x00000000, 0xbf42bdf8, 0xbf42bdf8, 0x00000000, 0x00000000, 0xbdffbded,
-  0xbdffbded, 0x00000000, 0x00000000, 0x3f86bdd9, 0x3f86bdd9, 0x00000000, 0x00000000, 0x4031bdaf, 0x4031bdaf,
-  0x00000000, 0x00000000, 0x3faabd70, 0x3faabd70, 0x00000000, 0x00000000, 0xbfc2bd64, 0xbfc2bd64, 0x00000000,
-  0x00000000, 0x3de4bd39, 0x3de4bd39, 0x00000000, 0x00000000, 0xbf05bd1e, 0xbf05bd1e, 0x00000000, 0x00000000,
-  0xbf9abc8a, 0xbf9abc8a, 0x00000000, 0x00000000, 0xbfebbbf5, 0xbfebbbf5, 0x00000000, 0x00000000, 0xc00f3be2,
-  0xc00f3be2, 0x00000000, 0x00000000, 0x3eb73c19, 0x3eb73c19, 0x00000000, 0x00000000, 0x3fd43cea, 0x3fd43cea,
-  0x00000000, 0x00000000, 0xbe963d2d, 0xbe963d2d, 0x00000000, 0x00000000, 0x3f1b3d42, 0x3f1b3d42, 0x00000000,
-  0x00000000, 0xbf703d67, 0xbf703d67, 0x00000000, 0x00000000, 0x3f5c3dc3, 0x3f5c3dc3, 0x00000000, 0x00000000,
-  0xbd7d3ded, 0xbd7d3ded, 0x00000000, 0x00000000, 0xc0323e05, 0xc0323e05, 0x00000000, 0x00000000, 0xbf333e08,
-  0xbf333e08, 0x00000000, 0x00000000, 0x3f903e19, 0x3f903e19, 0x00000000, 0x00000000, 0x40013e1c, 0x40013e1c,
-  0x00000000, 0x00000000, 0x3e343e32, 0x3e343e32, 0x00000000, 0x00000000, 0xbfb13e39, 0xbfb13e39, 0x00000000,
-  0x00000000, 0xbeed3e56, 0xbeed3e56, 0x00000000, 0x00000000, 0x3fb53e5d, 0x3fb53e5d, 0x00000000, 0x00000000,
-  0x3ed83e69, 0x3ed83e69, 0x00000000, 0x00000000, 0xbf913e7e, 0xbf913e7e, 0x00000000, 0x00000000, 0xbfd43e8f,
-  0xbfd43e8f, 0x00000000, 0x00000000, 0x3f2c3e8f, 0x3f2c3e8f, 0x00000000, 0x00000000, 0xbe6d3e91, 0xbe6d3e91,
-  0x00000000, 0x00000000, 0xbf623ea0, 0xbf623ea0, 0x00000000, 0x00000000, 0x401c3ea7, 0x401c3ea7, 0x00000000,
-  0x00000000, 0x3a8b3eb1, 0x3a8b3eb1, 0x00000000, 0x00000000, 0x3f6d3eb1, 0x3f6d3eb1, 0x00000000, 0x00000000,
-  0xbffc3eb7, 0xbffc3eb7, 0x00000000, 0x00000000, 0x3fde3eba, 0x3fde3eba, 0x00000000, 0x00000000, 0xbf243ec4,
-  0xbf243ec4, 0x00000000, 0x00000000, 0x3e743eca, 0x3e743eca, 0x00000000, 0x00000000, 0xc0193ecf, 0xc0193ecf,
-  0x00000000, 0x00000000, 0x3f983ed7, 0x3f983ed7, 0x00000000, 0x00000000, 0x3efa3ee8, 0x3efa3ee8, 0x00000000,
-  0x00000000, 0xbfb33ee9, 0xbfb33ee9, 0x00000000, 0x00000000, 0xbece3ee9, 0xbece3ee9, 0x00000000, 0x00000000,
-  0x404a3eea, 0x404a3eea, 0x00000000, 0x00000000, 0xbf8e3f00, 0xbf8e3f00, 0x00000000, 0x00000000, 0x3fbb3f00,
-  0x3fbb3f00, 0x00000000, 0x00000000, 0xbe2f3f06, 0xbe2f3f06, 0x00000000, 0x00000000, 0x3f3e3f07, 0x3f3e3f07,
-  0x00000000, 0x00000000, 0xbf563f10, 0xbf563f10, 0x00000000, 0x00000000, 0x40033f13, 0x40033f13, 0x00000000,
-  0x00000000, 0x3d7a3f15, 0x3d7a3f15, 0x00000000, 0x00000000, 0xc0573f1d, 0xc0573f1d, 0x00000000, 0x00000000,
-  0x3e993f1e, 0x3e993f1e, 0x00000000, 0x00000000, 0x3f7f3f1e, 0x3f7f3f1e, 0x00000000, 0x00000000, 0xbf143f22,
-  0xbf143f22, 0x00000000, 0x00000000, 0xbfd93f24, 0xbfd93f24, 0x00000000, 0x00000000, 0x3f0d3f31, 0x3f0d3f31,
-  0x00000000, 0x00000000, 0xbeb03f36, 0xbeb03f36, 0x00000000, 0x00000000, 0x3fa43f36, 0x3fa43f36, 0x00000000,
-  0x00000000, 0xbfad3f3b, 0xbfad3f3b, 0x00000000, 0x00000000, 0xc0083f3c, 0xc0083f3c, 0x00000000, 0x00000000,
-  0x3fd53f3d, 0x3fd53f3d, 0x00000000, 0x00000000, 0xbf863f40, 0xbf863f40, 0x00000000, 0x00000000, 0xbddd3f47,
-  0xbddd3f47, 0x00000000, 0x00000000, 0x3f4a3f4c, 0x3f4a3f4c, 0x00000000, 0x00000000, 0xbf433f50, 0xbf433f50,
-  0x00000000, 0x00000000, 0x40203f52, 0x40203f52, 0x00000000, 0x00000000, 0x3e013f54, 0x3e013f54, 0x00000000,
-  0x00000000, 0xc02a3f59, 0xc02a3f59, 0x00000000, 0x00000000, 0x3eb73f59, 0x3eb73f59, 0x00000000, 0x00000000,
-  0xbf043f68, 0xbf043f68, 0x00000000, 0x00000000, 0x3f863f68, 0x3f863f68, 0x00000000, 0x00000000, 0x3f103f77,
-  0x3f103f77, 0x00000000, 0x00000000, 0xbe8a3f7c, 0xbe8a3f7c, 0x00000000, 0x00000000, 0x40023f7c, 0x40023f7c,
-  0x00000000, 0x00000000, 0xbfef3f7d, 0xbfef3f7d, 0x00000000, 0x00000000, 0xbf733f7e, 0xbf733f7e, 0x00000000,
-  0x00000000, 0x3fad3f7e, 0x3fad3f7e, 0x00000000, 0x00000000, 0xbfc53f80, 0xbfc53f80, 0x00000000, 0x00000000,
-  0xbf9d3f82, 0xbf9d3f82, 0x00000000, 0x00000000, 0xbc593f85, 0xbc593f85, 0x00000000, 0x00000000, 0x3e893f8a,
-  0x3e893f8a, 0x00000000, 0x00000000, 0x3fd53f8a, 0x3fd53f8a, 0x00000000, 0x00000000, 0x3f513f8b, 0x3f513f8b,
-  0x00000000, 0x00000000, 0xbf383f8d, 0xbf383f8d, 0x00000000, 0x00000000, 0xbef23f99, 0xbef23f99, 0x00000000,
-  0x00000000, 0x3f8b3f9c, 0x3f8b3f9c, 0x00000000, 0x00000000, 0x3f0d3f9d, 0x3f0d3f9d, 0x00000000, 0x00000000,
-  0xc0103fa0, 0xc0103fa0, 0x00000000, 0x00000000, 0xbf823fa2, 0xbf823fa2, 0x00000000, 0x00000000, 0xbe5b3fa2,
-  0xbe5b3fa2, 0x00000000, 0x00000000, 0x40433fa2, 0x40433fa2, 0x00000000, 0x00000000, 0x3d533fa7, 0x3d533fa7,
-  0x00000000, 0x00000000, 0xbfad3faa, 0xbfad3faa, 0x00000000, 0x00000000, 0x3e9f3fac, 0x3e9f3fac, 0x00000000,
-  0x00000000, 0x3fb33fac, 0x3fb33fac, 0x00000000, 0x00000000, 0xbfe03faf, 0xbfe03faf, 0x00000000, 0x00000000,
-  0x40153fb2, 0x40153fb2, 0x00000000, 0x00000000, 0xbf3c3fb3, 0xbf3c3fb3, 0x00000000, 0x00000000, 0x3f4e3fb3,
-  0x3f4e3fb3, 0x00000000, 0x00000000, 0x3fe93fb7, 0x3fe93fb7, 0x00000000, 0x00000000, 0xbee23fbf, 0xbee23fbf,
-  0x00000000, 0x00000000, 0x3f043fc6, 0x3f043fc6, 0x00000000, 0x00000000, 0xbe0a3fc8, 0xbe0a3fc8, 0x00000000,
-  0x00000000, 0x3f8c3fc9, 0x3f8c3fc9, 0x00000000, 0x00000000, 0xc0363fca, 0xc0363fca, 0x00000000, 0x00000000,
-  0xbf893fcb, 0xbf893fcb, 0x00000000, 0x00000000, 0x3e383fcd, 0x3e383fcd, 0x00000000, 0x00000000, 0xbfbd3fdb,
-  0xbfbd3fdb, 0x00000000, 0x00000000, 0xbf3a3fdd, 0xbf3a3fdd, 0x00000000, 0x00000000, 0x3fbc3fdd, 0x3fbc3fdd,
-  0x00000000, 0x00000000, 0xc0023fe1, 0xc0023fe1, 0x00000000, 0x00000000, 0x3f423fe1, 0x3f423fe1, 0x00000000,
-  0x00000000, 0xbebd3fea, 0xbebd3fea, 0x00000000, 0x00000000, 0x3ec63ff0, 0x3ec63ff0, 0x00000000, 0x00000000,
-  0x3a863ff2, 0x3a863ff2, 0x00000000, 0x00000000, 0x3ffc3ff4, 0x3ffc3ff4, 0x00000000, 0x00000000, 0xbf8d3ffd,
-  0xbf8d3ffd, 0x00000000, 0x00000000, 0x3f8a3ffd, 0x3f8a3ffd, 0x00000000, 0x00000000, 0x40284005, 0x40284005,
-  0x00000000, 0x00000000, 0xbf2d4007, 0xbf2d4007, 0x00000000, 0x00000000, 0x3f29400b, 0x3f29400b, 0x00000000,
-  0x00000000, 0xbfcd400c, 0xbfcd400c, 0x00000000, 0x00000000, 0x3fc0400c, 0x3fc0400c, 0x00000000, 0x00000000,
-  0xbe72400d, 0xbe72400d, 0x00000000, 0x00000000, 0x3e56400f, 0x3e56400f, 0x00000000, 0x00000000, 0xc0164017,
-  0xc0164017, 0x00000000, 0x00000000, 0xbf89401e, 0xbf89401e, 0x00000000, 0x00000000, 0x3f88401f, 0x3f88401f,
-  0x00000000, 0x00000000, 0xbf0f4023, 0xbf0f4023, 0x00000000, 0x00000000, 0x3f03402a, 0x3f03402a, 0x00000000,
-  0x00000000, 0xbd70402b, 0xbd70402b, 0x00000000, 0x00000000, 0x3ff1402d, 0x3ff1402d, 0x00000000, 0x00000000,
-  0xbfcc403b, 0xbfcc403b, 0x00000000, 0x00000000, 0x3f89404a, 0x3f89404a, 0x00000000, 0x00000000, 0xbf36404b,
-  0xbf36404b, 0x00000000, 0x00000000, 0x3e274054, 0x3e274054, 0x00000000, 0x00000000,
+static __device__ const __align__(16) u32 codebooks_table[256] = {
+  0xa478c2b0, 0xbc00c270, 0x3af0c230, 0x3f48c1b8, 0xbf58c178, 0xb738c170, 0x31b0c160, 0xbc38c110, 0x3958c0f0,
+  0x3d18c0e0, 0xb1b0c098, 0xb950c070, 0x3458c068, 0xbde8c060, 0x4110c050, 0xc118c048, 0x3ba0c030, 0x3f28c028,
+  0xbc40bff0, 0x38d0bfd8, 0xb680bfc0, 0xa0e0bfb8, 0xbfb0bf98, 0x3d48bf88, 0xb9f8bf20, 0x34e0bf18, 0xbdb8bee0,
+  0x3b70bed8, 0xb300beb8, 0x38c8be60, 0x4050be58, 0xbc40be50, 0x2a78be48, 0x3e80be48, 0xb7e8be40, 0x3ce0bde8,
+  0xc098bdc0, 0x3500bdc0, 0xbf18bdb8, 0xba18bda0, 0xb328bd90, 0x3af0bd80, 0xc220bd70, 0x41d0bd68, 0xbd70bd58,
+  0x3880bd20, 0x28a0bd18, 0xb7b8bd00, 0xbc10bce8, 0x3f50bcd8, 0x3dc0bcc0, 0x3478bc98, 0x3c60bc90, 0xb318bc78,
+  0xb9c8bc60, 0x3a58bc58, 0x40a0bc48, 0xbe78bc40, 0xc000bc28, 0xbcf8bc10, 0x3810bc10, 0x2548bc08, 0xb750bbc8,
+  0xbb90bb60, 0xc120bb40, 0x33d0bb18, 0x3e58baf8, 0x3d10baf0, 0xb298bad8, 0x3bd0bad0, 0x3fc0bac8, 0x39a0ba90,
+  0xb968ba80, 0xbdd0ba58, 0x3738ba38, 0x2818b9f8, 0xbca0b9c8, 0xb6d8b9b0, 0xbf08b960, 0xc050b950, 0x4140b928,
+  0xbb10b918, 0x3458b900, 0xb248b8e0, 0x3ab8b8c0, 0x3c78b8c0, 0x3898b8b0, 0x3da8b8a0, 0xb908b860, 0x3ef8b850,
+  0x4050b850, 0xbd98b828, 0x42b8b820, 0x2540b818, 0xb648b748, 0xc270b740, 0xbc60b738, 0x32d8b690, 0x36f8b680,
+  0xba90b608, 0x3988b5f8, 0xb168b5c8, 0xc108b5b8, 0x3ba0b5a8, 0xbe98b560, 0xc000b548, 0x3ce8b540, 0xb8a0b4a8,
+  0x3e28b470, 0x29c8b440, 0xbd38b430, 0x3f90b2f0, 0xb590b288, 0x3498b278, 0xbc08b268, 0x3838b1c0, 0x4098b0d0,
+  0x3a40b090, 0xba10afc0, 0xaff8af68, 0x3c30aec8, 0x4188ad78, 0x3d50ab80, 0xbe10ab20, 0x2f20a9c8, 0xb828a8f0,
+  0xbcd0a450, 0xbf589fa8, 0xc0781f10, 0x35b820c8, 0x3ea02750, 0xb4b02968, 0x38d82a10, 0xbb802b38, 0x3ae02e18,
+  0xabe82f68, 0xc1903028, 0xb9983040, 0x3c8030c8, 0x400830e0, 0x31a03190, 0xbd8831c8, 0xb76832b0, 0x3da832e8,
+  0x36c03348, 0xbc8833f0, 0xbea03478, 0x39603478, 0xb3683488, 0xbb103500, 0x40e03538, 0x14583588, 0x3b683588,
+  0xbfe035b8, 0x3ef035d0, 0xb9203620, 0x33a03650, 0xc0c83678, 0x3cc036b8, 0x37d03740, 0xbd983748, 0xb6703748,
+  0x42503750, 0xbc703800, 0x3dd83800, 0xb1783830, 0x39f03838, 0xbab03880, 0x40183898, 0x2bd038a8, 0xc2b838e8,
+  0x34c838f0, 0x3bf838f0, 0xb8a03910, 0xbec83920, 0x38683988, 0xb58039b0, 0x3d2039b0, 0xbd6839d8, 0xc04039e0,
+  0x3ea839e8, 0xbc303a00, 0xaee83a38, 0x3a503a60, 0xba183a80, 0x41003a90, 0x30083aa0, 0xc1503ac8, 0x35b83ac8,
+  0xb8203b40, 0x3c303b40, 0x38803bb8, 0xb4503be0, 0x40103be0, 0xbf783be8, 0xbb983bf0, 0x3d683bf0, 0xbe283c00,
+  0xbce83c10, 0xa2c83c28, 0x34483c50, 0x3ea83c50, 0x3a883c58, 0xb9c03c68, 0xb7903cc8, 0x3c583ce0, 0x38683ce8,
+  0xc0803d00, 0xbc103d10, 0xb2d83d10, 0x42183d10, 0x2a983d38, 0xbd683d50, 0x34f83d60, 0x3d983d60, 0xbf003d78,
+  0x40a83d90, 0xb9e03d98, 0x3a703d98, 0x3f483db8, 0xb7103df8, 0x38203e30, 0xb0503e40, 0x3c603e48, 0xc1b03e50,
+  0xbc483e58, 0x31c03e68, 0xbde83ed8, 0xb9d03ee8, 0x3de03ee8, 0xc0103f08, 0x3a103f08, 0xb5e83f50, 0x36303f80,
+  0x14303f90, 0x3fe03fa0, 0xbc683fe8, 0x3c503fe8, 0x41404028, 0xb9684038, 0x39484058, 0xbe684060, 0x3e004060,
+  0xb3904068, 0x32b04078, 0xc0b040b8, 0xbc4840f0, 0x3c4040f8, 0xb8784118, 0x38184150, 0xab804158, 0x3f884168,
+  0xbe6041d8, 0x3c484250, 0xb9b04258, 0x313842a0,
 };
 
 // Attends chunks of query rows, causally, to the pages that decode would read at each position, and leaves one partial
@@ -302,7 +209,7 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_rq5_vq4_p16(
     // tables is an i32 list of pages.
     char* tables,
     // tasks is i32 [task][8]: the chunk's first row, first slot, start and end position, the task's first unit, and
-    // where in tables the sequence's exact and cold pages start.
+    // where in tables the sequence's exact and cold pages start. A task that starts at its end is skipped.
     char* tasks,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -325,161 +232,155 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_rq5_vq4_p16(
     // softcap bounds the scores, in their units of log 2; zero for no bound.
     float softcap,
     // row_slots is the distance between the slots of adjacent rows.
-    u32 row_slots
+    u32 row_slots,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out, or zero. Unless it is zero, a kernel with the constant
+    // finishes writes what merge would make of its partial results, in their place.
+    u32 out_row_bytes
 ) {
   const u32 reach = 0 < int(window) ? window : 0x40000000u;
-  const u32 thread = threadIdx.x;
-  const u32 lane = thread & 31;
-  const u32 column = (lane * 4) & 127;
-
-  // Copy each codebook entry into every bank of shared memory.
-  char* v1 = table_addr(codebooks_table);
-  u32 v2, v3;
-  load2(v2, v3, v1 + u64(thread >> 3) * 8);
-  u32 v4, v5;
-  load2(v4, v5, v1 + u64((thread + 256) >> 3) * 8);
-  u32 v6, v7;
-  load2(v6, v7, v1 + u64((thread + 512) >> 3) * 8);
-  u32 v8, v9;
-  load2(v8, v9, v1 + u64((thread + 768) >> 3) * 8);
-  u32 v10, v11;
-  load2(v10, v11, v1 + u64((thread + 1024) >> 3) * 8);
-  u32 v12, v13;
-  load2(v12, v13, v1 + u64((thread + 1280) >> 3) * 8);
-  u32 v14, v15;
-  load2(v14, v15, v1 + u64((thread + 1536) >> 3) * 8);
-  u32 v16, v17;
-  load2(v16, v17, v1 + u64((thread + 1792) >> 3) * 8);
-  u32 v18, v19;
-  load2(v18, v19, v1 + u64((thread + 2048) >> 3) * 8);
-  u32 v20, v21;
-  load2(v20, v21, v1 + u64((thread + 2304) >> 3) * 8);
-  u32 v22, v23;
-  load2(v22, v23, v1 + u64((thread + 2560) >> 3) * 8);
-  u32 v24, v25;
-  load2(v24, v25, v1 + u64((thread + 2816) >> 3) * 8);
-  u32 v26, v27;
-  load2(v26, v27, v1 + u64((thread + 3072) >> 3) * 8);
-  u32 v28, v29;
-  load2(v28, v29, v1 + u64((thread + 3328) >> 3) * 8);
-  u32 v30, v31;
-  load2(v30, v31, v1 + u64((thread + 3584) >> 3) * 8);
-  u32 v32, v33;
-  load2(v32, v33, v1 + u64((thread + 3840) >> 3) * 8);
-  const u32 v34 = thread * 16;
-  store_shared4(v34, v2, v3, v2, v3);
-  store_shared4<4096>(v34, v4, v5, v4, v5);
-  store_shared4<8192>(v34, v6, v7, v6, v7);
-  store_shared4<12288>(v34, v8, v9, v8, v9);
-  store_shared4<16384>(v34, v10, v11, v10, v11);
-  store_shared4<20480>(v34, v12, v13, v12, v13);
-  store_shared4<24576>(v34, v14, v15, v14, v15);
-  store_shared4<28672>(v34, v16, v17, v16, v17);
-  store_shared4<32768>(v34, v18, v19, v18, v19);
-  store_shared4<36864>(v34, v20, v21, v20, v21);
-  store_shared4<40960>(v34, v22, v23, v22, v23);
-  store_shared4<45056>(v34, v24, v25, v24, v25);
-  store_shared4<49152>(v34, v26, v27, v26, v27);
-  store_shared4<53248>(v34, v28, v29, v28, v29);
-  store_shared4<57344>(v34, v30, v31, v30, v31);
-  store_shared4<61440>(v34, v32, v33, v32, v33);
-  barrier();
-  const u32 kv_head = blockIdx.x % kv_heads;
-  char* v35 = tasks + u64(blockIdx.x / kv_heads) * 32;
+  char* v1 = tasks + u64(blockIdx.x / kv_heads) * 32;
   u32 first_row, first_slot, start, end;
-  load4(first_row, first_slot, start, end, v35);
-  u32 first_unit, v36, v37, v38;
-  load4<16>(first_unit, v36, v37, v38, v35);
-  if (int(start) < int(end)) {
-    const u32 warp = thread >> 5;
-    const u32 v39 = first_unit + warp;
-    const u32 head = kv_head * group + v39 % group;
-    const u32 first_tile = first_unit / group;
-    const u32 own_tile = v39 / group;
-    const u32 v40 = end - 1;
-    const u32 last_tile = imin((first_unit + 7) / group, v40 >> 4);
-    const u32 g = lane >> 2;
-    const u32 position0 = own_tile * 16 + g;
-    const u32 v41 = imin(imax(position0, start), v40) - start;
-    const u32 v42 = kv_heads * group;
-    const u32 t = lane & 3;
-    const u64 v43 = u64(t) * 4;
-    char* query0 = queries + u64((first_row + v41) * v42 + head) * 256 + v43;
-    const u32 position1 = position0 + 8;
-    const u32 v44 = imin(imax(position1, start), v40) - start;
-    char* query1 = queries + u64((first_row + v44) * v42 + head) * 256 + v43;
-    const u32 v45 = load1(query0);
-    const u32 v46 = load1(query1);
-    const u32 v47 = load1<16>(query0);
-    const u32 v48 = load1<16>(query1);
-    const u32 v49 = load1<32>(query0);
-    const u32 v50 = load1<32>(query1);
-    const u32 v51 = load1<48>(query0);
-    const u32 v52 = load1<48>(query1);
-    const u32 v53 = load1<64>(query0);
-    const u32 v54 = load1<64>(query1);
-    const u32 v55 = load1<80>(query0);
-    const u32 v56 = load1<80>(query1);
-    const u32 v57 = load1<96>(query0);
-    const u32 v58 = load1<96>(query1);
-    const u32 v59 = load1<112>(query0);
-    const u32 v60 = load1<112>(query1);
-    const u32 v61 = load1<128>(query0);
-    const u32 v62 = load1<128>(query1);
-    const u32 v63 = load1<144>(query0);
-    const u32 v64 = load1<144>(query1);
-    const u32 v65 = load1<160>(query0);
-    const u32 v66 = load1<160>(query1);
-    const u32 v67 = load1<176>(query0);
-    const u32 v68 = load1<176>(query1);
-    const u32 v69 = load1<192>(query0);
-    const u32 v70 = load1<192>(query1);
-    const u32 v71 = load1<208>(query0);
-    const u32 v72 = load1<208>(query1);
-    const u32 v73 = load1<224>(query0);
-    const u32 v74 = load1<224>(query1);
-    const u32 v75 = load1<240>(query0);
-    const u32 v76 = load1<240>(query1);
+  load4(first_row, first_slot, start, end, v1);
+  u32 first_unit, exact_table, cold_table, v2;
+  load4<16>(first_unit, exact_table, cold_table, v2, v1);
+  if (int(end) <= int(start)) {
+    await_earlier();
+  } else {
+    const u32 thread = threadIdx.x;
+    const u32 lane = thread & 31;
+    const u32 column = (lane * 4) & 127;
+
+    // Copy each codebook entry into every bank of shared memory.
+    char* v3 = table_addr(codebooks_table);
+    const u32 v4 = thread >> 3;
+    const u32 v5 = load1(v3 + u64(v4) * 4);
+    const u32 v6 = load1(v3 + u64((thread + 256) >> 3) * 4);
+    const u32 v7 = load1(v3 + u64((thread + 512) >> 3) * 4);
+    const u32 v8 = load1(v3 + u64((thread + 768) >> 3) * 4);
+    const u32 v9 = load1(v3 + u64((thread + 1024) >> 3) * 4);
+    const u32 v10 = load1(v3 + u64((thread + 1280) >> 3) * 4);
+    const u32 v11 = load1(v3 + u64((thread + 1536) >> 3) * 4);
+    const u32 v12 = load1(v3 + u64((thread + 1792) >> 3) * 4);
+    const u32 v13 = v4 * 256 + (thread & 7) * 16;
+    store_shared4(v13, v5, v5, v5, v5);
+    store_shared4<8192>(v13, v6, v6, v6, v6);
+    store_shared4<16384>(v13, v7, v7, v7, v7);
+    store_shared4<24576>(v13, v8, v8, v8, v8);
+    store_shared4<32768>(v13, v9, v9, v9, v9);
+    store_shared4<40960>(v13, v10, v10, v10, v10);
+    store_shared4<49152>(v13, v11, v11, v11, v11);
+    store_shared4<57344>(v13, v12, v12, v12, v12);
+    barrier();
+    const u32 kv_head = blockIdx.x % kv_heads;
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = cold + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* v77 = tables + u64(v37) * 4;
-    const u32 v78 = first_tile + 1;
+    const u32 heads = kv_heads * group;
+    const u32 warp = thread >> 5;
+    const u32 v14 = first_unit + warp;
+    const u32 head = kv_head * group + v14 % group;
+    const u32 own_tile = v14 / group;
+    const u32 v15 = end - 1;
+    const u32 last_tile = imin((first_unit + 7) / group, v15 >> 4);
+    const u32 first_tile = first_unit / group;
     const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
-    const u32 cold_from = imax(imax(v78 - cold_end_age, sink_pages), oldest);
-    const u32 v79 = own_tile + 1;
-    const u32 v80 = imax(v79 - cold_end_age, sink_pages);
-    const u32 v81 = imax(v79 - cold_age, sink_pages);
-    const u32 v82 = last_tile + 1;
-    const u32 cold_count = imax(v82 - cold_age, sink_pages) - cold_from;
+    const u32 v16 = last_tile + 1;
+    const u32 v17 = 0 < int(exact_age) ? v16 : 0;
+    const u32 v18 = first_tile + 1;
+    const u32 v19 = imax(v16 - cold_age, sink_pages);
+    const u32 v20 = own_tile + 1;
+    const u32 cold_shift = imax(imax(v18 - cold_end_age, sink_pages), oldest);
+    const u32 cold_end = imax(v19 - cold_shift, 0);
+    const u32 v21 = imin(sink_pages, v17);
+    const u32 v22 = imax(0, oldest);
+    const u32 sink_shift = v22 - cold_end;
+    const u32 sink_end = cold_end + imax(v21 - v22, 0);
+    const u32 v23 = imax(0, v22);
+    const u32 v24 = imin(sink_pages, v21);
+    const u32 v25 = imax(imax(v18 - exact_age, sink_pages), oldest);
+    const u32 recent_shift = v25 - sink_end;
+    const u32 recent_end = sink_end + imax(v17 - v25, 0);
+    const u32 g = lane >> 2;
+    const u32 position0 = own_tile * 16 + g;
+    const u32 position1 = position0 + 8;
+    await_earlier();
+    admit_next();
+    const u32 v26 = position1 + 1;
+    const u32 v27 = cold_shift * 16;
+    const u32 v28 = imax(imax(v20 - cold_end_age, sink_pages), cold_shift) * 16;
+    const u32 v29 = v26 - reach;
+    const u32 v30 = imax(v28, v29) - v27;
+    const u32 v31 = imin(imax(v20 - cold_age, sink_pages), v19) * 16;
+    const u32 v32 = imin(v31, v26) - v27;
+    const u32 v33 = position0 + 1;
+    const u32 v34 = v33 - reach;
+    const u32 v35 = imax(v28, v34) - v27;
+    const u32 v36 = imin(v31, v33) - v27;
+    const u32 v37 = recent_shift * 16;
+    const u32 v38 = imax(imax(v20 - exact_age, sink_pages), v25) * 16;
+    const u32 v39 = imax(v38, v29) - v37;
+    const u32 v40 = imin(v17, v17) * 16;
+    const u32 v41 = imin(v40, v26) - v37;
+    const u32 v42 = imax(v38, v34) - v37;
+    const u32 v43 = imin(v40, v33) - v37;
+    const bool v44 = int(recent_end) < int(cold_end * 2);
+    const u32 clear_first = v44 ? v30 : v39;
+    const u32 clear_end = v44 ? v36 : v43;
+    const u32 v45 = (imin(imax(position0, start), v15) - start + first_row) * heads;
+    char* query0 = queries + u64(v45 + head) * 256;
+    const u32 t = lane & 3;
+    const u64 v46 = u64(t) * 4;
+    char* v47 = query0 + v46;
+    const u32 v48 = (imin(imax(position1, start), v15) - start + first_row) * heads;
+    char* query1 = queries + u64(v48 + head) * 256;
+    char* v49 = query1 + v46;
+    const u32 v50 = load1(v47);
+    const u32 v51 = load1(v49);
+    const u32 v52 = load1<16>(v47);
+    const u32 v53 = load1<16>(v49);
+    const u32 v54 = load1<32>(v47);
+    const u32 v55 = load1<32>(v49);
+    const u32 v56 = load1<48>(v47);
+    const u32 v57 = load1<48>(v49);
+    const u32 v58 = load1<64>(v47);
+    const u32 v59 = load1<64>(v49);
+    const u32 v60 = load1<80>(v47);
+    const u32 v61 = load1<80>(v49);
+    const u32 v62 = load1<96>(v47);
+    const u32 v63 = load1<96>(v49);
+    const u32 v64 = load1<112>(v47);
+    const u32 v65 = load1<112>(v49);
+    const u32 v66 = load1<128>(v47);
+    const u32 v67 = load1<128>(v49);
+    const u32 v68 = load1<144>(v47);
+    const u32 v69 = load1<144>(v49);
+    const u32 v70 = load1<160>(v47);
+    const u32 v71 = load1<160>(v49);
+    const u32 v72 = load1<176>(v47);
+    const u32 v73 = load1<176>(v49);
+    const u32 v74 = load1<192>(v47);
+    const u32 v75 = load1<192>(v49);
+    const u32 v76 = load1<208>(v47);
+    const u32 v77 = load1<208>(v49);
+    const u32 v78 = load1<224>(v47);
+    const u32 v79 = load1<224>(v49);
+    const u32 v80 = load1<240>(v47);
+    const u32 v81 = load1<240>(v49);
     float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
         out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
         out6_3, out7_0, out7_1, out7_2, out7_3, out8_0, out8_1, out8_2, out8_3, out9_0, out9_1, out9_2, out9_3, out10_0,
         out10_1, out10_2, out10_3, out11_0, out11_1, out11_2, out11_3, out12_0, out12_1, out12_2, out12_3, out13_0,
-        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, maximum0,
-        maximum1, sum0, sum1;
-    if (0 < int(cold_count)) {
-      // The cold tiles.
-      const u32 v83 = warp >> 1;
-      const u32 v84 = cold_count - 1;
-      const u32 v85 = load1(v77 + u64(cold_from + imin(v83, v84)) * 4);
-      char* page = cold_first + u64(v85) * cold_stride;
-      const bool v86 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11;
-      if (v86) {
-        char* v87 = page + u64(lane) * 16;
-        stream4(packed0, packed1, packed2, packed3, v87);
-        stream4<512>(packed4, packed5, packed6, packed7, v87);
-        stream2<1024>(packed8, packed9, page + u64(lane) * 8);
-        stream2<2304>(packed10, packed11, page + u64(g) * 8);
-      } else {
-        char* v88 = page + u64(lane) * 16;
-        stream4<1280>(packed0, packed1, packed2, packed3, v88);
-        stream4<1792>(packed4, packed5, packed6, packed7, v88);
-        packed8 = stream1<2368>(page + u64(g) * 4);
-        packed9 = 0;
-        packed10 = 0;
-        packed11 = 0;
-      }
+        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, reference0,
+        reference1, sum0, sum1;
+    if (0 < int(recent_end)) {
+      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
+          packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0,
+          packed23 = 0, packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0,
+          packed30 = 0, packed31 = 0;
       out0_0 = 0.0f;
       out0_1 = 0.0f;
       out0_2 = 0.0f;
@@ -544,880 +445,724 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_rq5_vq4_p16(
       out15_1 = 0.0f;
       out15_2 = 0.0f;
       out15_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
       #pragma unroll 1
-      for (u32 first = 0; int(first) < int(cold_count); first += 4) {
-        const u32 v89 = first + 4;
-        const u32 v90 = load1(v77 + u64(cold_from + imin(v89 + v83, v84)) * 4);
-        char* page_2 = cold_first + u64(v90) * cold_stride;
-        barrier();
+      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
+        const u32 v82 = warp >> 1;
+        const u32 v83 = recent_end - 1;
+        const u32 index = imin(first + 4 + v82, v83);
+        const bool v84 = int(index) < int(cold_end);
+        const u32 v85 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+        const u32 v86 = index + (v84 ? cold_shift : v85);
+        const u32 v87 = load1(tables + u64((v84 ? cold_table : exact_table) + v86) * 4);
+        const bool v88 = 0 <= int(first);
+        if (v88) {
+          barrier();
 
-        // Each warp expands one side of one tile.
-        if (v86) {
-          const u32 v91 = (packed0 & 31) | (((packed0 >> 5) & 31) << 16) | 0x64006400;
-          const u32 v92 = ((packed0 >> 10) & 31) | (((packed0 >> 15) & 31) << 16) | 0x64006400;
-          float v93, v94;
-          unpack_f16(v93, v94, fma_f16(v91, 0x3c003c00u, 0xe410e410u));
-          float v95, v96;
-          unpack_f16(v95, v96, fma_f16(v92, 0x3c003c00u, 0xe410e410u));
-          const float v97 = as_float(packed10 << 16);
-          const float v98 = as_float(packed10 & 0xffff0000);
-          const float v99 = as_float(packed11 << 16);
-          const float v100 = as_float(packed11 & 0xffff0000);
-          const float v101 = fminf(fmaxf(__fmul_rn(v93, v97) + v99, -65504.0f), 65504.0f);
-          const float v102 = fminf(fmaxf(__fmul_rn(v94, v97) + v99, -65504.0f), 65504.0f);
-          const float v103 = fminf(fmaxf(__fmul_rn(v95, v97) + v99, -65504.0f), 65504.0f);
-          const float v104 = fminf(fmaxf(__fmul_rn(v96, v97) + v99, -65504.0f), 65504.0f);
-          const u32 v105 = ((packed0 >> 20) & 31) | (((packed0 >> 25) & 31) << 16) | 0x64006400;
-          const u32 v106 = ((packed1 >> 3) & 31) << 16;
-          const u32 v107 = (funnel_shr(packed0, packed1, 30) & 31) | v106 | 0x64006400;
-          float v108, v109;
-          unpack_f16(v108, v109, fma_f16(v105, 0x3c003c00u, 0xe410e410u));
-          float v110, v111;
-          unpack_f16(v110, v111, fma_f16(v107, 0x3c003c00u, 0xe410e410u));
-          const float v112 = fminf(fmaxf(__fmul_rn(v108, v97) + v99, -65504.0f), 65504.0f);
-          const float v113 = fminf(fmaxf(__fmul_rn(v109, v97) + v99, -65504.0f), 65504.0f);
-          const float v114 = fminf(fmaxf(__fmul_rn(v110, v97) + v99, -65504.0f), 65504.0f);
-          const float v115 = fminf(fmaxf(__fmul_rn(v111, v97) + v99, -65504.0f), 65504.0f);
-          const u32 v116 = ((packed1 >> 8) & 31) | (((packed1 >> 13) & 31) << 16) | 0x64006400;
-          const u32 v117 = ((packed1 >> 18) & 31) | (((packed1 >> 23) & 31) << 16) | 0x64006400;
-          float v118, v119;
-          unpack_f16(v118, v119, fma_f16(v116, 0x3c003c00u, 0xe410e410u));
-          float v120, v121;
-          unpack_f16(v120, v121, fma_f16(v117, 0x3c003c00u, 0xe410e410u));
-          const float v122 = fminf(fmaxf(__fmul_rn(v118, v97) + v99, -65504.0f), 65504.0f);
-          const float v123 = fminf(fmaxf(__fmul_rn(v119, v97) + v99, -65504.0f), 65504.0f);
-          const float v124 = fminf(fmaxf(__fmul_rn(v120, v97) + v99, -65504.0f), 65504.0f);
-          const float v125 = fminf(fmaxf(__fmul_rn(v121, v97) + v99, -65504.0f), 65504.0f);
-          const u32 v126 = ((packed2 >> 1) & 31) << 16;
-          const u32 v127 = (funnel_shr(packed1, packed2, 28) & 31) | v126 | 0x64006400;
-          const u32 v128 = ((packed2 >> 6) & 31) | (((packed2 >> 11) & 31) << 16) | 0x64006400;
-          float v129, v130;
-          unpack_f16(v129, v130, fma_f16(v127, 0x3c003c00u, 0xe410e410u));
-          float v131, v132;
-          unpack_f16(v131, v132, fma_f16(v128, 0x3c003c00u, 0xe410e410u));
-          const float v133 = fminf(fmaxf(__fmul_rn(v129, v97) + v99, -65504.0f), 65504.0f);
-          const float v134 = fminf(fmaxf(__fmul_rn(v130, v97) + v99, -65504.0f), 65504.0f);
-          const float v135 = fminf(fmaxf(__fmul_rn(v131, v97) + v99, -65504.0f), 65504.0f);
-          const float v136 = fminf(fmaxf(__fmul_rn(v132, v97) + v99, -65504.0f), 65504.0f);
-          const u32 v137 = ((packed2 >> 16) & 31) | (((packed2 >> 21) & 31) << 16) | 0x64006400;
-          const u32 v138 = (funnel_shr(packed2, packed3, 31) & 31) << 16;
-          const u32 v139 = ((packed2 >> 26) & 31) | v138 | 0x64006400;
-          float v140, v141;
-          unpack_f16(v140, v141, fma_f16(v137, 0x3c003c00u, 0xe410e410u));
-          float v142, v143;
-          unpack_f16(v142, v143, fma_f16(v139, 0x3c003c00u, 0xe410e410u));
-          const float v144 = fminf(fmaxf(__fmul_rn(v140, v97) + v99, -65504.0f), 65504.0f);
-          const float v145 = fminf(fmaxf(__fmul_rn(v141, v97) + v99, -65504.0f), 65504.0f);
-          const float v146 = fminf(fmaxf(__fmul_rn(v142, v97) + v99, -65504.0f), 65504.0f);
-          const float v147 = fminf(fmaxf(__fmul_rn(v143, v97) + v99, -65504.0f), 65504.0f);
-          const u32 v148 = ((packed3 >> 4) & 31) | (((packed3 >> 9) & 31) << 16) | 0x64006400;
-          const u32 v149 = ((packed3 >> 14) & 31) | (((packed3 >> 19) & 31) << 16) | 0x64006400;
-          float v150, v151;
-          unpack_f16(v150, v151, fma_f16(v148, 0x3c003c00u, 0xe410e410u));
-          float v152, v153;
-          unpack_f16(v152, v153, fma_f16(v149, 0x3c003c00u, 0xe410e410u));
-          const float v154 = fminf(fmaxf(__fmul_rn(v150, v97) + v99, -65504.0f), 65504.0f);
-          const float v155 = fminf(fmaxf(__fmul_rn(v151, v97) + v99, -65504.0f), 65504.0f);
-          const float v156 = fminf(fmaxf(__fmul_rn(v152, v97) + v99, -65504.0f), 65504.0f);
-          const float v157 = fminf(fmaxf(__fmul_rn(v153, v97) + v99, -65504.0f), 65504.0f);
-          const u32 v158 = (funnel_shr(packed3, packed4, 29) & 31) << 16;
-          const u32 v159 = ((packed3 >> 24) & 31) | v158 | 0x64006400;
-          const u32 v160 = ((packed4 >> 2) & 31) | (((packed4 >> 7) & 31) << 16) | 0x64006400;
-          float v161, v162;
-          unpack_f16(v161, v162, fma_f16(v159, 0x3c003c00u, 0xe410e410u));
-          float v163, v164;
-          unpack_f16(v163, v164, fma_f16(v160, 0x3c003c00u, 0xe410e410u));
-          const float v165 = fminf(fmaxf(__fmul_rn(v161, v97) + v99, -65504.0f), 65504.0f);
-          const float v166 = fminf(fmaxf(__fmul_rn(v162, v97) + v99, -65504.0f), 65504.0f);
-          const float v167 = fminf(fmaxf(__fmul_rn(v163, v97) + v99, -65504.0f), 65504.0f);
-          const float v168 = fminf(fmaxf(__fmul_rn(v164, v97) + v99, -65504.0f), 65504.0f);
-          const u32 v169 = ((packed4 >> 12) & 31) | (((packed4 >> 17) & 31) << 16) | 0x64006400;
-          const u32 v170 = ((packed4 >> 22) & 31) | (((packed4 >> 27) & 31) << 16) | 0x64006400;
-          float v171, v172;
-          unpack_f16(v171, v172, fma_f16(v169, 0x3c003c00u, 0xe410e410u));
-          float v173, v174;
-          unpack_f16(v173, v174, fma_f16(v170, 0x3c003c00u, 0xe410e410u));
-          const float v175 = fminf(fmaxf(__fmul_rn(v171, v97) + v99, -65504.0f), 65504.0f);
-          const float v176 = fminf(fmaxf(__fmul_rn(v172, v97) + v99, -65504.0f), 65504.0f);
-          const float v177 = fminf(fmaxf(__fmul_rn(v173, v97) + v99, -65504.0f), 65504.0f);
-          const float v178 = fminf(fmaxf(__fmul_rn(v174, v97) + v99, -65504.0f), 65504.0f);
-          const u32 v179 = (packed5 & 31) | (((packed5 >> 5) & 31) << 16) | 0x64006400;
-          const u32 v180 = ((packed5 >> 10) & 31) | (((packed5 >> 15) & 31) << 16) | 0x64006400;
-          float v181, v182;
-          unpack_f16(v181, v182, fma_f16(v179, 0x3c003c00u, 0xe410e410u));
-          float v183, v184;
-          unpack_f16(v183, v184, fma_f16(v180, 0x3c003c00u, 0xe410e410u));
-          const float v185 = fminf(fmaxf(__fmul_rn(v181, v98) + v100, -65504.0f), 65504.0f);
-          const float v186 = fminf(fmaxf(__fmul_rn(v182, v98) + v100, -65504.0f), 65504.0f);
-          const float v187 = fminf(fmaxf(__fmul_rn(v183, v98) + v100, -65504.0f), 65504.0f);
-          const float v188 = fminf(fmaxf(__fmul_rn(v184, v98) + v100, -65504.0f), 65504.0f);
-          const u32 v189 = ((packed5 >> 20) & 31) | (((packed5 >> 25) & 31) << 16) | 0x64006400;
-          const u32 v190 = ((packed6 >> 3) & 31) << 16;
-          const u32 v191 = (funnel_shr(packed5, packed6, 30) & 31) | v190 | 0x64006400;
-          float v192, v193;
-          unpack_f16(v192, v193, fma_f16(v189, 0x3c003c00u, 0xe410e410u));
-          float v194, v195;
-          unpack_f16(v194, v195, fma_f16(v191, 0x3c003c00u, 0xe410e410u));
-          const float v196 = fminf(fmaxf(__fmul_rn(v192, v98) + v100, -65504.0f), 65504.0f);
-          const float v197 = fminf(fmaxf(__fmul_rn(v193, v98) + v100, -65504.0f), 65504.0f);
-          const float v198 = fminf(fmaxf(__fmul_rn(v194, v98) + v100, -65504.0f), 65504.0f);
-          const float v199 = fminf(fmaxf(__fmul_rn(v195, v98) + v100, -65504.0f), 65504.0f);
-          const u32 v200 = ((packed6 >> 8) & 31) | (((packed6 >> 13) & 31) << 16) | 0x64006400;
-          const u32 v201 = ((packed6 >> 18) & 31) | (((packed6 >> 23) & 31) << 16) | 0x64006400;
-          float v202, v203;
-          unpack_f16(v202, v203, fma_f16(v200, 0x3c003c00u, 0xe410e410u));
-          float v204, v205;
-          unpack_f16(v204, v205, fma_f16(v201, 0x3c003c00u, 0xe410e410u));
-          const float v206 = fminf(fmaxf(__fmul_rn(v202, v98) + v100, -65504.0f), 65504.0f);
-          const float v207 = fminf(fmaxf(__fmul_rn(v203, v98) + v100, -65504.0f), 65504.0f);
-          const float v208 = fminf(fmaxf(__fmul_rn(v204, v98) + v100, -65504.0f), 65504.0f);
-          const float v209 = fminf(fmaxf(__fmul_rn(v205, v98) + v100, -65504.0f), 65504.0f);
-          const u32 v210 = ((packed7 >> 1) & 31) << 16;
-          const u32 v211 = (funnel_shr(packed6, packed7, 28) & 31) | v210 | 0x64006400;
-          const u32 v212 = ((packed7 >> 6) & 31) | (((packed7 >> 11) & 31) << 16) | 0x64006400;
-          float v213, v214;
-          unpack_f16(v213, v214, fma_f16(v211, 0x3c003c00u, 0xe410e410u));
-          float v215, v216;
-          unpack_f16(v215, v216, fma_f16(v212, 0x3c003c00u, 0xe410e410u));
-          const float v217 = fminf(fmaxf(__fmul_rn(v213, v98) + v100, -65504.0f), 65504.0f);
-          const float v218 = fminf(fmaxf(__fmul_rn(v214, v98) + v100, -65504.0f), 65504.0f);
-          const float v219 = fminf(fmaxf(__fmul_rn(v215, v98) + v100, -65504.0f), 65504.0f);
-          const float v220 = fminf(fmaxf(__fmul_rn(v216, v98) + v100, -65504.0f), 65504.0f);
-          const u32 v221 = ((packed7 >> 16) & 31) | (((packed7 >> 21) & 31) << 16) | 0x64006400;
-          const u32 v222 = (funnel_shr(packed7, packed8, 31) & 31) << 16;
-          const u32 v223 = ((packed7 >> 26) & 31) | v222 | 0x64006400;
-          float v224, v225;
-          unpack_f16(v224, v225, fma_f16(v221, 0x3c003c00u, 0xe410e410u));
-          float v226, v227;
-          unpack_f16(v226, v227, fma_f16(v223, 0x3c003c00u, 0xe410e410u));
-          const float v228 = fminf(fmaxf(__fmul_rn(v224, v98) + v100, -65504.0f), 65504.0f);
-          const float v229 = fminf(fmaxf(__fmul_rn(v225, v98) + v100, -65504.0f), 65504.0f);
-          const float v230 = fminf(fmaxf(__fmul_rn(v226, v98) + v100, -65504.0f), 65504.0f);
-          const float v231 = fminf(fmaxf(__fmul_rn(v227, v98) + v100, -65504.0f), 65504.0f);
-          const u32 v232 = ((packed8 >> 4) & 31) | (((packed8 >> 9) & 31) << 16) | 0x64006400;
-          const u32 v233 = ((packed8 >> 14) & 31) | (((packed8 >> 19) & 31) << 16) | 0x64006400;
-          float v234, v235;
-          unpack_f16(v234, v235, fma_f16(v232, 0x3c003c00u, 0xe410e410u));
-          float v236, v237;
-          unpack_f16(v236, v237, fma_f16(v233, 0x3c003c00u, 0xe410e410u));
-          const float v238 = fminf(fmaxf(__fmul_rn(v234, v98) + v100, -65504.0f), 65504.0f);
-          const float v239 = fminf(fmaxf(__fmul_rn(v235, v98) + v100, -65504.0f), 65504.0f);
-          const float v240 = fminf(fmaxf(__fmul_rn(v236, v98) + v100, -65504.0f), 65504.0f);
-          const float v241 = fminf(fmaxf(__fmul_rn(v237, v98) + v100, -65504.0f), 65504.0f);
-          const u32 v242 = (funnel_shr(packed8, packed9, 29) & 31) << 16;
-          const u32 v243 = ((packed8 >> 24) & 31) | v242 | 0x64006400;
-          const u32 v244 = ((packed9 >> 2) & 31) | (((packed9 >> 7) & 31) << 16) | 0x64006400;
-          float v245, v246;
-          unpack_f16(v245, v246, fma_f16(v243, 0x3c003c00u, 0xe410e410u));
-          float v247, v248;
-          unpack_f16(v247, v248, fma_f16(v244, 0x3c003c00u, 0xe410e410u));
-          const float v249 = fminf(fmaxf(__fmul_rn(v245, v98) + v100, -65504.0f), 65504.0f);
-          const float v250 = fminf(fmaxf(__fmul_rn(v246, v98) + v100, -65504.0f), 65504.0f);
-          const float v251 = fminf(fmaxf(__fmul_rn(v247, v98) + v100, -65504.0f), 65504.0f);
-          const float v252 = fminf(fmaxf(__fmul_rn(v248, v98) + v100, -65504.0f), 65504.0f);
-          const u32 v253 = ((packed9 >> 12) & 31) | (((packed9 >> 17) & 31) << 16) | 0x64006400;
-          const u32 v254 = ((packed9 >> 22) & 31) | (((packed9 >> 27) & 31) << 16) | 0x64006400;
-          float v255, v256;
-          unpack_f16(v255, v256, fma_f16(v253, 0x3c003c00u, 0xe410e410u));
-          float v257, v258;
-          unpack_f16(v257, v258, fma_f16(v254, 0x3c003c00u, 0xe410e410u));
-          const float v259 = fminf(fmaxf(__fmul_rn(v255, v98) + v100, -65504.0f), 65504.0f);
-          const float v260 = fminf(fmaxf(__fmul_rn(v256, v98) + v100, -65504.0f), 65504.0f);
-          const float v261 = fminf(fmaxf(__fmul_rn(v257, v98) + v100, -65504.0f), 65504.0f);
-          const float v262 = fminf(fmaxf(__fmul_rn(v258, v98) + v100, -65504.0f), 65504.0f);
-          const u32 corner = (v83 * 16 + g) * 272 + t * 4 * 2;
-          store_shared2<65536>(corner, pack_f16(v101, v102), pack_f16(v103, v104));
-          store_shared2<65568>(corner, pack_f16(v112, v113), pack_f16(v114, v115));
-          store_shared2<65600>(corner, pack_f16(v122, v123), pack_f16(v124, v125));
-          store_shared2<65632>(corner, pack_f16(v133, v134), pack_f16(v135, v136));
-          store_shared2<65664>(corner, pack_f16(v144, v145), pack_f16(v146, v147));
-          store_shared2<65696>(corner, pack_f16(v154, v155), pack_f16(v156, v157));
-          store_shared2<65728>(corner, pack_f16(v165, v166), pack_f16(v167, v168));
-          store_shared2<65760>(corner, pack_f16(v175, v176), pack_f16(v177, v178));
-          store_shared2<67712>(corner, pack_f16(v185, v186), pack_f16(v187, v188));
-          store_shared2<67744>(corner, pack_f16(v196, v197), pack_f16(v198, v199));
-          store_shared2<67776>(corner, pack_f16(v206, v207), pack_f16(v208, v209));
-          store_shared2<67808>(corner, pack_f16(v217, v218), pack_f16(v219, v220));
-          store_shared2<67840>(corner, pack_f16(v228, v229), pack_f16(v230, v231));
-          store_shared2<67872>(corner, pack_f16(v238, v239), pack_f16(v240, v241));
-          store_shared2<67904>(corner, pack_f16(v249, v250), pack_f16(v251, v252));
-          store_shared2<67936>(corner, pack_f16(v259, v260), pack_f16(v261, v262));
-        } else {
-          const u32 v263 = load_shared1(prmt(packed0, column, 0x5504));
-          const u32 v264 = load_shared1(prmt(packed0, column, 0x5514));
-          const u32 v265 = t * 2;
-          const u32 v266 = shfl(packed8, (v265 & 7) * 4);
-          const float v267 = as_float(v266 << 16);
-          const float v268 = as_float(v266 & 0xffff0000);
-          const float v269 = as_float(v263 & 0xffff0000) * v267;
-          const float v270 = as_float(v264 & 0xffff0000) * v267;
-          const u32 v271 = load_shared1(prmt(packed0, column, 0x5524));
-          const u32 v272 = load_shared1(prmt(packed0, column, 0x5534));
-          const u32 v273 = shfl(packed8, ((v265 + 1) & 7) * 4);
-          const float v274 = as_float(v273 << 16);
-          const float v275 = as_float(v273 & 0xffff0000);
-          const float v276 = as_float(v271 & 0xffff0000) * v274;
-          const float v277 = as_float(v272 & 0xffff0000) * v274;
-          const u32 v278 = load_shared1(prmt(packed1, column, 0x5504));
-          const u32 v279 = load_shared1(prmt(packed1, column, 0x5514));
-          const float v280 = as_float(v278 & 0xffff0000) * v267;
-          const float v281 = as_float(v279 & 0xffff0000) * v267;
-          const u32 v282 = load_shared1(prmt(packed1, column, 0x5524));
-          const u32 v283 = load_shared1(prmt(packed1, column, 0x5534));
-          const float v284 = as_float(v282 & 0xffff0000) * v274;
-          const float v285 = as_float(v283 & 0xffff0000) * v274;
-          const u32 v286 = load_shared1(prmt(packed2, column, 0x5504));
-          const u32 v287 = load_shared1(prmt(packed2, column, 0x5514));
-          const float v288 = as_float(v286 & 0xffff0000) * v267;
-          const float v289 = as_float(v287 & 0xffff0000) * v267;
-          const u32 v290 = load_shared1(prmt(packed2, column, 0x5524));
-          const u32 v291 = load_shared1(prmt(packed2, column, 0x5534));
-          const float v292 = as_float(v290 & 0xffff0000) * v274;
-          const float v293 = as_float(v291 & 0xffff0000) * v274;
-          const u32 v294 = load_shared1(prmt(packed3, column, 0x5504));
-          const u32 v295 = load_shared1(prmt(packed3, column, 0x5514));
-          const float v296 = as_float(v294 & 0xffff0000) * v267;
-          const float v297 = as_float(v295 & 0xffff0000) * v267;
-          const u32 v298 = load_shared1(prmt(packed3, column, 0x5524));
-          const u32 v299 = load_shared1(prmt(packed3, column, 0x5534));
-          const float v300 = as_float(v298 & 0xffff0000) * v274;
-          const float v301 = as_float(v299 & 0xffff0000) * v274;
-          const u32 v302 = load_shared1(prmt(packed4, column, 0x5504));
-          const u32 v303 = load_shared1(prmt(packed4, column, 0x5514));
-          const float v304 = as_float(v302 & 0xffff0000) * v268;
-          const float v305 = as_float(v303 & 0xffff0000) * v268;
-          const u32 v306 = load_shared1(prmt(packed4, column, 0x5524));
-          const u32 v307 = load_shared1(prmt(packed4, column, 0x5534));
-          const float v308 = as_float(v306 & 0xffff0000) * v275;
-          const float v309 = as_float(v307 & 0xffff0000) * v275;
-          const u32 v310 = load_shared1(prmt(packed5, column, 0x5504));
-          const u32 v311 = load_shared1(prmt(packed5, column, 0x5514));
-          const float v312 = as_float(v310 & 0xffff0000) * v268;
-          const float v313 = as_float(v311 & 0xffff0000) * v268;
-          const u32 v314 = load_shared1(prmt(packed5, column, 0x5524));
-          const u32 v315 = load_shared1(prmt(packed5, column, 0x5534));
-          const float v316 = as_float(v314 & 0xffff0000) * v275;
-          const float v317 = as_float(v315 & 0xffff0000) * v275;
-          const u32 v318 = load_shared1(prmt(packed6, column, 0x5504));
-          const u32 v319 = load_shared1(prmt(packed6, column, 0x5514));
-          const float v320 = as_float(v318 & 0xffff0000) * v268;
-          const float v321 = as_float(v319 & 0xffff0000) * v268;
-          const u32 v322 = load_shared1(prmt(packed6, column, 0x5524));
-          const u32 v323 = load_shared1(prmt(packed6, column, 0x5534));
-          const float v324 = as_float(v322 & 0xffff0000) * v275;
-          const float v325 = as_float(v323 & 0xffff0000) * v275;
-          const u32 v326 = load_shared1(prmt(packed7, column, 0x5504));
-          const u32 v327 = load_shared1(prmt(packed7, column, 0x5514));
-          const float v328 = as_float(v326 & 0xffff0000) * v268;
-          const float v329 = as_float(v327 & 0xffff0000) * v268;
-          const u32 v330 = load_shared1(prmt(packed7, column, 0x5524));
-          const u32 v331 = load_shared1(prmt(packed7, column, 0x5534));
-          const float v332 = as_float(v330 & 0xffff0000) * v275;
-          const float v333 = as_float(v331 & 0xffff0000) * v275;
-          const u32 corner = (v83 * 16 + v265) * 272 + g * 4 * 2;
-          store_shared2<82944>(corner, pack_bf16(as_float(v263 << 16) * v267, v269),
-              pack_bf16(as_float(v264 << 16) * v267, v270));
-          store_shared2<83216>(corner, pack_bf16(as_float(v271 << 16) * v274, v276),
-              pack_bf16(as_float(v272 << 16) * v274, v277));
-          store_shared2<83008>(corner, pack_bf16(as_float(v278 << 16) * v267, v280),
-              pack_bf16(as_float(v279 << 16) * v267, v281));
-          store_shared2<83280>(corner, pack_bf16(as_float(v282 << 16) * v274, v284),
-              pack_bf16(as_float(v283 << 16) * v274, v285));
-          store_shared2<83072>(corner, pack_bf16(as_float(v286 << 16) * v267, v288),
-              pack_bf16(as_float(v287 << 16) * v267, v289));
-          store_shared2<83344>(corner, pack_bf16(as_float(v290 << 16) * v274, v292),
-              pack_bf16(as_float(v291 << 16) * v274, v293));
-          store_shared2<83136>(corner, pack_bf16(as_float(v294 << 16) * v267, v296),
-              pack_bf16(as_float(v295 << 16) * v267, v297));
-          store_shared2<83408>(corner, pack_bf16(as_float(v298 << 16) * v274, v300),
-              pack_bf16(as_float(v299 << 16) * v274, v301));
-          store_shared2<85120>(corner, pack_bf16(as_float(v302 << 16) * v268, v304),
-              pack_bf16(as_float(v303 << 16) * v268, v305));
-          store_shared2<85392>(corner, pack_bf16(as_float(v306 << 16) * v275, v308),
-              pack_bf16(as_float(v307 << 16) * v275, v309));
-          store_shared2<85184>(corner, pack_bf16(as_float(v310 << 16) * v268, v312),
-              pack_bf16(as_float(v311 << 16) * v268, v313));
-          store_shared2<85456>(corner, pack_bf16(as_float(v314 << 16) * v275, v316),
-              pack_bf16(as_float(v315 << 16) * v275, v317));
-          store_shared2<85248>(corner, pack_bf16(as_float(v318 << 16) * v268, v320),
-              pack_bf16(as_float(v319 << 16) * v268, v321));
-          store_shared2<85520>(corner, pack_bf16(as_float(v322 << 16) * v275, v324),
-              pack_bf16(as_float(v323 << 16) * v275, v325));
-          store_shared2<85312>(corner, pack_bf16(as_float(v326 << 16) * v268, v328),
-              pack_bf16(as_float(v327 << 16) * v268, v329));
-          store_shared2<85584>(corner, pack_bf16(as_float(v330 << 16) * v275, v332),
-              pack_bf16(as_float(v331 << 16) * v275, v333));
-        }
-        barrier();
-        if (int(v89) < int(cold_count)) {
-          if (v86) {
-            char* v334 = page_2 + u64(lane) * 16;
-            stream4(packed0, packed1, packed2, packed3, v334);
-            stream4<512>(packed4, packed5, packed6, packed7, v334);
-            stream2<1024>(packed8, packed9, page_2 + u64(lane) * 8);
-            stream2<2304>(packed10, packed11, page_2 + u64(g) * 8);
+          // Each warp expands one side of one tile.
+          if ((warp & 1) == 0) {
+            const u32 index_2 = imin(first + v82, v83);
+            if (int(index_2) < int(cold_end)) {
+              const u32 v89 = (packed0 & 31) | (((packed0 >> 5) & 31) << 16) | 0x64006400;
+              const u32 v90 = ((packed0 >> 10) & 31) | (((packed0 >> 15) & 31) << 16) | 0x64006400;
+              const float v91 = as_float(packed10 << 16);
+              const float v92 = as_float(packed10 & 0xffff0000);
+              const float v93 = as_float(packed11 << 16);
+              const float v94 = as_float(packed11 & 0xffff0000);
+              float v95, v96;
+              unpack_f16(v95, v96, fma_f16(v89, 0x3c003c00u, 0xe410e410u));
+              float v97, v98;
+              unpack_f16(v97, v98, fma_f16(v90, 0x3c003c00u, 0xe410e410u));
+              const u32 v99 = ((packed0 >> 20) & 31) | (((packed0 >> 25) & 31) << 16) | 0x64006400;
+              const u32 v100 = ((packed1 >> 3) & 31) << 16;
+              const u32 v101 = (funnel_shr(packed0, packed1, 30) & 31) | v100 | 0x64006400;
+              float v102, v103;
+              unpack_f16(v102, v103, fma_f16(v99, 0x3c003c00u, 0xe410e410u));
+              float v104, v105;
+              unpack_f16(v104, v105, fma_f16(v101, 0x3c003c00u, 0xe410e410u));
+              const u32 v106 = ((packed1 >> 8) & 31) | (((packed1 >> 13) & 31) << 16) | 0x64006400;
+              const u32 v107 = ((packed1 >> 18) & 31) | (((packed1 >> 23) & 31) << 16) | 0x64006400;
+              float v108, v109;
+              unpack_f16(v108, v109, fma_f16(v106, 0x3c003c00u, 0xe410e410u));
+              float v110, v111;
+              unpack_f16(v110, v111, fma_f16(v107, 0x3c003c00u, 0xe410e410u));
+              const u32 v112 = ((packed2 >> 1) & 31) << 16;
+              const u32 v113 = (funnel_shr(packed1, packed2, 28) & 31) | v112 | 0x64006400;
+              const u32 v114 = ((packed2 >> 6) & 31) | (((packed2 >> 11) & 31) << 16) | 0x64006400;
+              float v115, v116;
+              unpack_f16(v115, v116, fma_f16(v113, 0x3c003c00u, 0xe410e410u));
+              float v117, v118;
+              unpack_f16(v117, v118, fma_f16(v114, 0x3c003c00u, 0xe410e410u));
+              const u32 v119 = ((packed2 >> 16) & 31) | (((packed2 >> 21) & 31) << 16) | 0x64006400;
+              const u32 v120 = (funnel_shr(packed2, packed3, 31) & 31) << 16;
+              const u32 v121 = ((packed2 >> 26) & 31) | v120 | 0x64006400;
+              float v122, v123;
+              unpack_f16(v122, v123, fma_f16(v119, 0x3c003c00u, 0xe410e410u));
+              float v124, v125;
+              unpack_f16(v124, v125, fma_f16(v121, 0x3c003c00u, 0xe410e410u));
+              const u32 v126 = ((packed3 >> 4) & 31) | (((packed3 >> 9) & 31) << 16) | 0x64006400;
+              const u32 v127 = ((packed3 >> 14) & 31) | (((packed3 >> 19) & 31) << 16) | 0x64006400;
+              float v128, v129;
+              unpack_f16(v128, v129, fma_f16(v126, 0x3c003c00u, 0xe410e410u));
+              float v130, v131;
+              unpack_f16(v130, v131, fma_f16(v127, 0x3c003c00u, 0xe410e410u));
+              const u32 v132 = (funnel_shr(packed3, packed4, 29) & 31) << 16;
+              const u32 v133 = ((packed3 >> 24) & 31) | v132 | 0x64006400;
+              const u32 v134 = ((packed4 >> 2) & 31) | (((packed4 >> 7) & 31) << 16) | 0x64006400;
+              float v135, v136;
+              unpack_f16(v135, v136, fma_f16(v133, 0x3c003c00u, 0xe410e410u));
+              float v137, v138;
+              unpack_f16(v137, v138, fma_f16(v134, 0x3c003c00u, 0xe410e410u));
+              const u32 v139 = ((packed4 >> 12) & 31) | (((packed4 >> 17) & 31) << 16) | 0x64006400;
+              const u32 v140 = ((packed4 >> 22) & 31) | (((packed4 >> 27) & 31) << 16) | 0x64006400;
+              float v141, v142;
+              unpack_f16(v141, v142, fma_f16(v139, 0x3c003c00u, 0xe410e410u));
+              float v143, v144;
+              unpack_f16(v143, v144, fma_f16(v140, 0x3c003c00u, 0xe410e410u));
+              const u32 v145 = (packed5 & 31) | (((packed5 >> 5) & 31) << 16) | 0x64006400;
+              const u32 v146 = ((packed5 >> 10) & 31) | (((packed5 >> 15) & 31) << 16) | 0x64006400;
+              float v147, v148;
+              unpack_f16(v147, v148, fma_f16(v145, 0x3c003c00u, 0xe410e410u));
+              float v149, v150;
+              unpack_f16(v149, v150, fma_f16(v146, 0x3c003c00u, 0xe410e410u));
+              const u32 v151 = ((packed5 >> 20) & 31) | (((packed5 >> 25) & 31) << 16) | 0x64006400;
+              const u32 v152 = ((packed6 >> 3) & 31) << 16;
+              const u32 v153 = (funnel_shr(packed5, packed6, 30) & 31) | v152 | 0x64006400;
+              float v154, v155;
+              unpack_f16(v154, v155, fma_f16(v151, 0x3c003c00u, 0xe410e410u));
+              float v156, v157;
+              unpack_f16(v156, v157, fma_f16(v153, 0x3c003c00u, 0xe410e410u));
+              const u32 v158 = ((packed6 >> 8) & 31) | (((packed6 >> 13) & 31) << 16) | 0x64006400;
+              const u32 v159 = ((packed6 >> 18) & 31) | (((packed6 >> 23) & 31) << 16) | 0x64006400;
+              float v160, v161;
+              unpack_f16(v160, v161, fma_f16(v158, 0x3c003c00u, 0xe410e410u));
+              float v162, v163;
+              unpack_f16(v162, v163, fma_f16(v159, 0x3c003c00u, 0xe410e410u));
+              const u32 v164 = ((packed7 >> 1) & 31) << 16;
+              const u32 v165 = (funnel_shr(packed6, packed7, 28) & 31) | v164 | 0x64006400;
+              const u32 v166 = ((packed7 >> 6) & 31) | (((packed7 >> 11) & 31) << 16) | 0x64006400;
+              float v167, v168;
+              unpack_f16(v167, v168, fma_f16(v165, 0x3c003c00u, 0xe410e410u));
+              float v169, v170;
+              unpack_f16(v169, v170, fma_f16(v166, 0x3c003c00u, 0xe410e410u));
+              const u32 v171 = ((packed7 >> 16) & 31) | (((packed7 >> 21) & 31) << 16) | 0x64006400;
+              const u32 v172 = (funnel_shr(packed7, packed8, 31) & 31) << 16;
+              const u32 v173 = ((packed7 >> 26) & 31) | v172 | 0x64006400;
+              float v174, v175;
+              unpack_f16(v174, v175, fma_f16(v171, 0x3c003c00u, 0xe410e410u));
+              float v176, v177;
+              unpack_f16(v176, v177, fma_f16(v173, 0x3c003c00u, 0xe410e410u));
+              const u32 v178 = ((packed8 >> 4) & 31) | (((packed8 >> 9) & 31) << 16) | 0x64006400;
+              const u32 v179 = ((packed8 >> 14) & 31) | (((packed8 >> 19) & 31) << 16) | 0x64006400;
+              float v180, v181;
+              unpack_f16(v180, v181, fma_f16(v178, 0x3c003c00u, 0xe410e410u));
+              float v182, v183;
+              unpack_f16(v182, v183, fma_f16(v179, 0x3c003c00u, 0xe410e410u));
+              const u32 v184 = (funnel_shr(packed8, packed9, 29) & 31) << 16;
+              const u32 v185 = ((packed8 >> 24) & 31) | v184 | 0x64006400;
+              const u32 v186 = ((packed9 >> 2) & 31) | (((packed9 >> 7) & 31) << 16) | 0x64006400;
+              float v187, v188;
+              unpack_f16(v187, v188, fma_f16(v185, 0x3c003c00u, 0xe410e410u));
+              float v189, v190;
+              unpack_f16(v189, v190, fma_f16(v186, 0x3c003c00u, 0xe410e410u));
+              const u32 v191 = ((packed9 >> 12) & 31) | (((packed9 >> 17) & 31) << 16) | 0x64006400;
+              const u32 v192 = ((packed9 >> 22) & 31) | (((packed9 >> 27) & 31) << 16) | 0x64006400;
+              float v193, v194;
+              unpack_f16(v193, v194, fma_f16(v191, 0x3c003c00u, 0xe410e410u));
+              float v195, v196;
+              unpack_f16(v195, v196, fma_f16(v192, 0x3c003c00u, 0xe410e410u));
+              const u32 corner = (v82 * 16 + g) * 272 + t * 4 * 2;
+              store_shared2<65536>(corner, finite_f16(pack_f16(__fmul_rn(v95, v91) + v93, __fmul_rn(v96, v91) + v93)),
+                  finite_f16(pack_f16(__fmul_rn(v97, v91) + v93, __fmul_rn(v98, v91) + v93)));
+              store_shared2<65568>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v102, v91) + v93, __fmul_rn(v103, v91) + v93)),
+                  finite_f16(pack_f16(__fmul_rn(v104, v91) + v93, __fmul_rn(v105, v91) + v93)));
+              store_shared2<65600>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v108, v91) + v93, __fmul_rn(v109, v91) + v93)),
+                  finite_f16(pack_f16(__fmul_rn(v110, v91) + v93, __fmul_rn(v111, v91) + v93)));
+              store_shared2<65632>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v115, v91) + v93, __fmul_rn(v116, v91) + v93)),
+                  finite_f16(pack_f16(__fmul_rn(v117, v91) + v93, __fmul_rn(v118, v91) + v93)));
+              store_shared2<65664>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v122, v91) + v93, __fmul_rn(v123, v91) + v93)),
+                  finite_f16(pack_f16(__fmul_rn(v124, v91) + v93, __fmul_rn(v125, v91) + v93)));
+              store_shared2<65696>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v128, v91) + v93, __fmul_rn(v129, v91) + v93)),
+                  finite_f16(pack_f16(__fmul_rn(v130, v91) + v93, __fmul_rn(v131, v91) + v93)));
+              store_shared2<65728>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v135, v91) + v93, __fmul_rn(v136, v91) + v93)),
+                  finite_f16(pack_f16(__fmul_rn(v137, v91) + v93, __fmul_rn(v138, v91) + v93)));
+              store_shared2<65760>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v141, v91) + v93, __fmul_rn(v142, v91) + v93)),
+                  finite_f16(pack_f16(__fmul_rn(v143, v91) + v93, __fmul_rn(v144, v91) + v93)));
+              store_shared2<67712>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v147, v92) + v94, __fmul_rn(v148, v92) + v94)),
+                  finite_f16(pack_f16(__fmul_rn(v149, v92) + v94, __fmul_rn(v150, v92) + v94)));
+              store_shared2<67744>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v154, v92) + v94, __fmul_rn(v155, v92) + v94)),
+                  finite_f16(pack_f16(__fmul_rn(v156, v92) + v94, __fmul_rn(v157, v92) + v94)));
+              store_shared2<67776>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v160, v92) + v94, __fmul_rn(v161, v92) + v94)),
+                  finite_f16(pack_f16(__fmul_rn(v162, v92) + v94, __fmul_rn(v163, v92) + v94)));
+              store_shared2<67808>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v167, v92) + v94, __fmul_rn(v168, v92) + v94)),
+                  finite_f16(pack_f16(__fmul_rn(v169, v92) + v94, __fmul_rn(v170, v92) + v94)));
+              store_shared2<67840>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v174, v92) + v94, __fmul_rn(v175, v92) + v94)),
+                  finite_f16(pack_f16(__fmul_rn(v176, v92) + v94, __fmul_rn(v177, v92) + v94)));
+              store_shared2<67872>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v180, v92) + v94, __fmul_rn(v181, v92) + v94)),
+                  finite_f16(pack_f16(__fmul_rn(v182, v92) + v94, __fmul_rn(v183, v92) + v94)));
+              store_shared2<67904>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v187, v92) + v94, __fmul_rn(v188, v92) + v94)),
+                  finite_f16(pack_f16(__fmul_rn(v189, v92) + v94, __fmul_rn(v190, v92) + v94)));
+              store_shared2<67936>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v193, v92) + v94, __fmul_rn(v194, v92) + v94)),
+                  finite_f16(pack_f16(__fmul_rn(v195, v92) + v94, __fmul_rn(v196, v92) + v94)));
+            } else {
+              const u32 corner = (v82 * 16 + g) * 272 + t * 4 * 2;
+              store_shared2<65536>(corner, packed0, packed1);
+              store_shared2<65568>(corner, packed2, packed3);
+              store_shared2<65600>(corner, packed4, packed5);
+              store_shared2<65632>(corner, packed6, packed7);
+              store_shared2<65664>(corner, packed8, packed9);
+              store_shared2<65696>(corner, packed10, packed11);
+              store_shared2<65728>(corner, packed12, packed13);
+              store_shared2<65760>(corner, packed14, packed15);
+              store_shared2<67712>(corner, packed16, packed17);
+              store_shared2<67744>(corner, packed18, packed19);
+              store_shared2<67776>(corner, packed20, packed21);
+              store_shared2<67808>(corner, packed22, packed23);
+              store_shared2<67840>(corner, packed24, packed25);
+              store_shared2<67872>(corner, packed26, packed27);
+              store_shared2<67904>(corner, packed28, packed29);
+              store_shared2<67936>(corner, packed30, packed31);
+            }
           } else {
-            char* v335 = page_2 + u64(lane) * 16;
-            stream4<1280>(packed0, packed1, packed2, packed3, v335);
-            stream4<1792>(packed4, packed5, packed6, packed7, v335);
-            packed8 = stream1<2368>(page_2 + u64(g) * 4);
+            const u32 index_2 = imin(first + v82, v83);
+            const bool v197 = int(index_2) < int(cold_end);
+            if (v197) {
+              const u32 v198 = load_shared1(prmt(packed0, column, 0x5504));
+              const u32 v199 = load_shared1(prmt(packed0, column, 0x5514));
+              const u32 v200 = t * 2;
+              const u32 v201 = shfl(packed8, (v200 & 7) * 4);
+              const u32 v202 = v201 << 16;
+              const u32 v203 = v201 & 0xffff0000;
+              const u32 v204 = v202 & 0x7f800000;
+              const u32 v205 = v204 - imin(imax(v204, 0x38800000u), 0x47000000u);
+              const float v206 = as_float(imin(v205, 0x7800000u) + 0x3f800000u);
+              const u32 power = pack_f16(v206, v206);
+              const float v207 = as_float(v202 - v205);
+              const u32 scale = pack_f16(v207, v207);
+              const u32 v208 = load_shared1(prmt(packed0, column, 0x5524));
+              const u32 v209 = load_shared1(prmt(packed0, column, 0x5534));
+              const u32 v210 = shfl(packed8, ((v200 + 1) & 7) * 4);
+              const u32 v211 = v210 << 16;
+              const u32 v212 = v210 & 0xffff0000;
+              const u32 v213 = v211 & 0x7f800000;
+              const u32 v214 = v213 - imin(imax(v213, 0x38800000u), 0x47000000u);
+              const float v215 = as_float(imin(v214, 0x7800000u) + 0x3f800000u);
+              const u32 power_2 = pack_f16(v215, v215);
+              const float v216 = as_float(v211 - v214);
+              const u32 scale_2 = pack_f16(v216, v216);
+              const u32 v217 = load_shared1(prmt(packed1, column, 0x5504));
+              const u32 v218 = load_shared1(prmt(packed1, column, 0x5514));
+              const u32 v219 = load_shared1(prmt(packed1, column, 0x5524));
+              const u32 v220 = load_shared1(prmt(packed1, column, 0x5534));
+              const u32 v221 = load_shared1(prmt(packed2, column, 0x5504));
+              const u32 v222 = load_shared1(prmt(packed2, column, 0x5514));
+              const u32 v223 = load_shared1(prmt(packed2, column, 0x5524));
+              const u32 v224 = load_shared1(prmt(packed2, column, 0x5534));
+              const u32 v225 = load_shared1(prmt(packed3, column, 0x5504));
+              const u32 v226 = load_shared1(prmt(packed3, column, 0x5514));
+              const u32 v227 = load_shared1(prmt(packed3, column, 0x5524));
+              const u32 v228 = load_shared1(prmt(packed3, column, 0x5534));
+              const u32 v229 = load_shared1(prmt(packed4, column, 0x5504));
+              const u32 v230 = load_shared1(prmt(packed4, column, 0x5514));
+              const u32 v231 = v203 & 0x7f800000;
+              const u32 v232 = v231 - imin(imax(v231, 0x38800000u), 0x47000000u);
+              const float v233 = as_float(imin(v232, 0x7800000u) + 0x3f800000u);
+              const u32 power_3 = pack_f16(v233, v233);
+              const float v234 = as_float(v203 - v232);
+              const u32 scale_3 = pack_f16(v234, v234);
+              const u32 v235 = load_shared1(prmt(packed4, column, 0x5524));
+              const u32 v236 = load_shared1(prmt(packed4, column, 0x5534));
+              const u32 v237 = v212 & 0x7f800000;
+              const u32 v238 = v237 - imin(imax(v237, 0x38800000u), 0x47000000u);
+              const float v239 = as_float(imin(v238, 0x7800000u) + 0x3f800000u);
+              const u32 power_4 = pack_f16(v239, v239);
+              const float v240 = as_float(v212 - v238);
+              const u32 scale_4 = pack_f16(v240, v240);
+              const u32 v241 = load_shared1(prmt(packed5, column, 0x5504));
+              const u32 v242 = load_shared1(prmt(packed5, column, 0x5514));
+              const u32 v243 = load_shared1(prmt(packed5, column, 0x5524));
+              const u32 v244 = load_shared1(prmt(packed5, column, 0x5534));
+              const u32 v245 = load_shared1(prmt(packed6, column, 0x5504));
+              const u32 v246 = load_shared1(prmt(packed6, column, 0x5514));
+              const u32 v247 = load_shared1(prmt(packed6, column, 0x5524));
+              const u32 v248 = load_shared1(prmt(packed6, column, 0x5534));
+              const u32 v249 = load_shared1(prmt(packed7, column, 0x5504));
+              const u32 v250 = load_shared1(prmt(packed7, column, 0x5514));
+              const u32 v251 = load_shared1(prmt(packed7, column, 0x5524));
+              const u32 v252 = load_shared1(prmt(packed7, column, 0x5534));
+              const u32 corner = (v82 * 16 + v200) * 272 + g * 4 * 2;
+              store_shared2<82944>(corner, finite_f16(fma_f16(fma_f16(v198, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v199, power, 0), scale, 0)));
+              store_shared2<83216>(corner, finite_f16(fma_f16(fma_f16(v208, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v209, power_2, 0), scale_2, 0)));
+              store_shared2<83008>(corner, finite_f16(fma_f16(fma_f16(v217, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v218, power, 0), scale, 0)));
+              store_shared2<83280>(corner, finite_f16(fma_f16(fma_f16(v219, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v220, power_2, 0), scale_2, 0)));
+              store_shared2<83072>(corner, finite_f16(fma_f16(fma_f16(v221, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v222, power, 0), scale, 0)));
+              store_shared2<83344>(corner, finite_f16(fma_f16(fma_f16(v223, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v224, power_2, 0), scale_2, 0)));
+              store_shared2<83136>(corner, finite_f16(fma_f16(fma_f16(v225, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v226, power, 0), scale, 0)));
+              store_shared2<83408>(corner, finite_f16(fma_f16(fma_f16(v227, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v228, power_2, 0), scale_2, 0)));
+              store_shared2<85120>(corner, finite_f16(fma_f16(fma_f16(v229, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v230, power_3, 0), scale_3, 0)));
+              store_shared2<85392>(corner, finite_f16(fma_f16(fma_f16(v235, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v236, power_4, 0), scale_4, 0)));
+              store_shared2<85184>(corner, finite_f16(fma_f16(fma_f16(v241, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v242, power_3, 0), scale_3, 0)));
+              store_shared2<85456>(corner, finite_f16(fma_f16(fma_f16(v243, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v244, power_4, 0), scale_4, 0)));
+              store_shared2<85248>(corner, finite_f16(fma_f16(fma_f16(v245, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v246, power_3, 0), scale_3, 0)));
+              store_shared2<85520>(corner, finite_f16(fma_f16(fma_f16(v247, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v248, power_4, 0), scale_4, 0)));
+              store_shared2<85312>(corner, finite_f16(fma_f16(fma_f16(v249, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v250, power_3, 0), scale_3, 0)));
+              store_shared2<85584>(corner, finite_f16(fma_f16(fma_f16(v251, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v252, power_4, 0), scale_4, 0)));
+            } else {
+              const u32 v253 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+              const u32 tokens = end - (index_2 + (v197 ? cold_shift : v253)) * 16;
+              const u32 v254 = t * 2;
+              const bool v255 = int(v254) < int(tokens);
+              const bool v256 = int(v254 + 1) < int(tokens);
+              const bool v257 = int(v254 + 8) < int(tokens);
+              const bool v258 = int(v254 + 9) < int(tokens);
+              const u32 corner = (v82 * 16 + v254) * 272 + g * 4 * 2;
+              store_shared2<82944>(corner, v255 ? packed0 : 0, v255 ? packed1 : 0);
+              store_shared2<83216>(corner, v256 ? packed2 : 0, v256 ? packed3 : 0);
+              store_shared2<83008>(corner, v255 ? packed4 : 0, v255 ? packed5 : 0);
+              store_shared2<83280>(corner, v256 ? packed6 : 0, v256 ? packed7 : 0);
+              store_shared2<83072>(corner, v255 ? packed8 : 0, v255 ? packed9 : 0);
+              store_shared2<83344>(corner, v256 ? packed10 : 0, v256 ? packed11 : 0);
+              store_shared2<83136>(corner, v255 ? packed12 : 0, v255 ? packed13 : 0);
+              store_shared2<83408>(corner, v256 ? packed14 : 0, v256 ? packed15 : 0);
+              store_shared2<85120>(corner, v257 ? packed16 : 0, v257 ? packed17 : 0);
+              store_shared2<85392>(corner, v258 ? packed18 : 0, v258 ? packed19 : 0);
+              store_shared2<85184>(corner, v257 ? packed20 : 0, v257 ? packed21 : 0);
+              store_shared2<85456>(corner, v258 ? packed22 : 0, v258 ? packed23 : 0);
+              store_shared2<85248>(corner, v257 ? packed24 : 0, v257 ? packed25 : 0);
+              store_shared2<85520>(corner, v258 ? packed26 : 0, v258 ? packed27 : 0);
+              store_shared2<85312>(corner, v257 ? packed28 : 0, v257 ? packed29 : 0);
+              store_shared2<85584>(corner, v258 ? packed30 : 0, v258 ? packed31 : 0);
+            }
+          }
+          barrier();
+        }
+        if ((warp & 1) == 0) {
+          if (v84) {
+            char* page = cold_first + u64(v87) * cold_stride;
+            char* v259 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v259);
+            load4<512>(packed4, packed5, packed6, packed7, v259);
+            load2<1024>(packed8, packed9, page + u64(lane) * 8);
+            load2<2304>(packed10, packed11, page + u64(g) * 8);
+          } else {
+            char* page = exact_first + u64(v87) * exact_stride;
+            char* v260 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v260);
+            load4<512>(packed4, packed5, packed6, packed7, v260);
+            load4<1024>(packed8, packed9, packed10, packed11, v260);
+            load4<1536>(packed12, packed13, packed14, packed15, v260);
+            load4<2048>(packed16, packed17, packed18, packed19, v260);
+            load4<2560>(packed20, packed21, packed22, packed23, v260);
+            load4<3072>(packed24, packed25, packed26, packed27, v260);
+            load4<3584>(packed28, packed29, packed30, packed31, v260);
+          }
+        } else {
+          if (v84) {
+            char* page = cold_first + u64(v87) * cold_stride;
+            char* v261 = page + u64(lane) * 16;
+            load4<1280>(packed0, packed1, packed2, packed3, v261);
+            load4<1792>(packed4, packed5, packed6, packed7, v261);
+            packed8 = load1<2368>(page + u64(g) * 4);
+          } else {
+            char* page = exact_first + u64(v87) * exact_stride;
+            char* v262 = page + u64(lane) * 16;
+            load4<4096>(packed0, packed1, packed2, packed3, v262);
+            load4<4608>(packed4, packed5, packed6, packed7, v262);
+            load4<5120>(packed8, packed9, packed10, packed11, v262);
+            load4<5632>(packed12, packed13, packed14, packed15, v262);
+            load4<6144>(packed16, packed17, packed18, packed19, v262);
+            load4<6656>(packed20, packed21, packed22, packed23, v262);
+            load4<7168>(packed24, packed25, packed26, packed27, v262);
+            load4<7680>(packed28, packed29, packed30, packed31, v262);
           }
         }
+        if (v88) {
+          const u32 v263 = imin(recent_end - first, 4);
+          #pragma unroll 1
+          for (u32 step = 0; int(step) < int(v263); step += 2) {
+            // Scores: queries times keys.
+            const u32 v264 = lane >> 4;
+            const u32 v265 = step * 4352;
+            const u32 key_row = ((lane & 7) + v264 * 8) * 272 + ((lane >> 3) & 1) * 16 + v265;
+            u32 v266, v267, v268, v269;
+            ldmatrix<65536>(v266, v267, v268, v269, key_row);
+            float s0_0, s0_1, s0_2, s0_3;
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v50, v51, v52, v53, v266, v267, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s1_0, s1_1, s1_2, s1_3;
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v50, v51, v52, v53, v268, v269, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v270, v271, v272, v273;
+            ldmatrix<69888>(v270, v271, v272, v273, key_row);
+            float s2_0, s2_1, s2_2, s2_3;
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v50, v51, v52, v53, v270, v271, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s3_0, s3_1, s3_2, s3_3;
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v50, v51, v52, v53, v272, v273, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v274, v275, v276, v277;
+            ldmatrix<65568>(v274, v275, v276, v277, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v54, v55, v56, v57, v274, v275, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v54, v55, v56, v57, v276, v277, s1_0, s1_1, s1_2, s1_3);
+            u32 v278, v279, v280, v281;
+            ldmatrix<69920>(v278, v279, v280, v281, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v54, v55, v56, v57, v278, v279, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v54, v55, v56, v57, v280, v281, s3_0, s3_1, s3_2, s3_3);
+            u32 v282, v283, v284, v285;
+            ldmatrix<65600>(v282, v283, v284, v285, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v58, v59, v60, v61, v282, v283, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v58, v59, v60, v61, v284, v285, s1_0, s1_1, s1_2, s1_3);
+            u32 v286, v287, v288, v289;
+            ldmatrix<69952>(v286, v287, v288, v289, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v58, v59, v60, v61, v286, v287, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v58, v59, v60, v61, v288, v289, s3_0, s3_1, s3_2, s3_3);
+            u32 v290, v291, v292, v293;
+            ldmatrix<65632>(v290, v291, v292, v293, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v62, v63, v64, v65, v290, v291, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v62, v63, v64, v65, v292, v293, s1_0, s1_1, s1_2, s1_3);
+            u32 v294, v295, v296, v297;
+            ldmatrix<69984>(v294, v295, v296, v297, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v62, v63, v64, v65, v294, v295, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v62, v63, v64, v65, v296, v297, s3_0, s3_1, s3_2, s3_3);
+            u32 v298, v299, v300, v301;
+            ldmatrix<65664>(v298, v299, v300, v301, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v66, v67, v68, v69, v298, v299, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v66, v67, v68, v69, v300, v301, s1_0, s1_1, s1_2, s1_3);
+            u32 v302, v303, v304, v305;
+            ldmatrix<70016>(v302, v303, v304, v305, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v66, v67, v68, v69, v302, v303, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v66, v67, v68, v69, v304, v305, s3_0, s3_1, s3_2, s3_3);
+            u32 v306, v307, v308, v309;
+            ldmatrix<65696>(v306, v307, v308, v309, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v70, v71, v72, v73, v306, v307, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v70, v71, v72, v73, v308, v309, s1_0, s1_1, s1_2, s1_3);
+            u32 v310, v311, v312, v313;
+            ldmatrix<70048>(v310, v311, v312, v313, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v70, v71, v72, v73, v310, v311, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v70, v71, v72, v73, v312, v313, s3_0, s3_1, s3_2, s3_3);
+            u32 v314, v315, v316, v317;
+            ldmatrix<65728>(v314, v315, v316, v317, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v74, v75, v76, v77, v314, v315, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v74, v75, v76, v77, v316, v317, s1_0, s1_1, s1_2, s1_3);
+            u32 v318, v319, v320, v321;
+            ldmatrix<70080>(v318, v319, v320, v321, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v74, v75, v76, v77, v318, v319, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v74, v75, v76, v77, v320, v321, s3_0, s3_1, s3_2, s3_3);
+            u32 v322, v323, v324, v325;
+            ldmatrix<65760>(v322, v323, v324, v325, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v78, v79, v80, v81, v322, v323, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v78, v79, v80, v81, v324, v325, s1_0, s1_1, s1_2, s1_3);
+            u32 v326, v327, v328, v329;
+            ldmatrix<70112>(v326, v327, v328, v329, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v78, v79, v80, v81, v326, v327, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v78, v79, v80, v81, v328, v329, s3_0, s3_1, s3_2, s3_3);
+            if (0.0f < softcap) {
+              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+              const float v330 = rcp(softcap) * 2.88539f;
+              const float v331 = softcap * -2.0f;
+              s0_0 = fmaf(rcp(ex2(s0_0 * v330) + 1.0f), v331, softcap);
+              s0_1 = fmaf(rcp(ex2(s0_1 * v330) + 1.0f), v331, softcap);
+              s1_0 = fmaf(rcp(ex2(s1_0 * v330) + 1.0f), v331, softcap);
+              s1_1 = fmaf(rcp(ex2(s1_1 * v330) + 1.0f), v331, softcap);
+              s2_0 = fmaf(rcp(ex2(s2_0 * v330) + 1.0f), v331, softcap);
+              s2_1 = fmaf(rcp(ex2(s2_1 * v330) + 1.0f), v331, softcap);
+              s3_0 = fmaf(rcp(ex2(s3_0 * v330) + 1.0f), v331, softcap);
+              s3_1 = fmaf(rcp(ex2(s3_1 * v330) + 1.0f), v331, softcap);
+              s0_2 = fmaf(rcp(ex2(s0_2 * v330) + 1.0f), v331, softcap);
+              s0_3 = fmaf(rcp(ex2(s0_3 * v330) + 1.0f), v331, softcap);
+              s1_2 = fmaf(rcp(ex2(s1_2 * v330) + 1.0f), v331, softcap);
+              s1_3 = fmaf(rcp(ex2(s1_3 * v330) + 1.0f), v331, softcap);
+              s2_2 = fmaf(rcp(ex2(s2_2 * v330) + 1.0f), v331, softcap);
+              s2_3 = fmaf(rcp(ex2(s2_3 * v330) + 1.0f), v331, softcap);
+              s3_2 = fmaf(rcp(ex2(s3_2 * v330) + 1.0f), v331, softcap);
+              s3_3 = fmaf(rcp(ex2(s3_3 * v330) + 1.0f), v331, softcap);
+            }
+            const u32 first_token = (first + step) * 16;
+            const bool v332 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+            if (v332) {
+              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+              const u32 v333 = imin(imax(v35 - first_token, 0), 32);
+              const u32 v334 = t * 2;
+              const u32 v335 = 32 - ((v333 >> 3) * 2 + imin(imax((v333 & 7) - v334, 0), 2));
+              const u32 v336 = imin(imax(v36 - first_token, 0), 32);
+              const u32 v337 = 32 - ((v336 >> 3) * 2 + imin(imax((v336 & 7) - v334, 0), 2));
+              const u32 v338 = funnel_shr(0xffffffffu, 0, v337);
+              const u32 v339 = sink_shift * 16;
+              const u32 v340 = v23 * 16;
+              const u32 v341 = v24 * 16;
+              const u32 v342 = imin(imax(imax(v340, v34) - v339 - first_token, 0), 32);
+              const u32 v343 = 32 - ((v342 >> 3) * 2 + imin(imax((v342 & 7) - v334, 0), 2));
+              const u32 v344 = imin(imax(imin(v341, v33) - v339 - first_token, 0), 32);
+              const u32 v345 = 32 - ((v344 >> 3) * 2 + imin(imax((v344 & 7) - v334, 0), 2));
+              const u32 v346 = funnel_shr(0xffffffffu, 0, v345);
+              const u32 v347 = (funnel_shr(0xffffffffu, 0, v343) ^ 0xffffffff) & v346;
+              const u32 v348 = ((funnel_shr(0xffffffffu, 0, v335) ^ 0xffffffff) & v338) | v347;
+              const u32 v349 = imin(imax(v42 - first_token, 0), 32);
+              const u32 v350 = 32 - ((v349 >> 3) * 2 + imin(imax((v349 & 7) - v334, 0), 2));
+              const u32 v351 = imin(imax(v43 - first_token, 0), 32);
+              const u32 v352 = 32 - ((v351 >> 3) * 2 + imin(imax((v351 & 7) - v334, 0), 2));
+              const u32 v353 = funnel_shr(0xffffffffu, 0, v352);
+              const u32 seen0 = v348 | ((funnel_shr(0xffffffffu, 0, v350) ^ 0xffffffff) & v353);
+              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+              const u32 v354 = imin(imax(v30 - first_token, 0), 32);
+              const u32 v355 = 32 - ((v354 >> 3) * 2 + imin(imax((v354 & 7) - v334, 0), 2));
+              const u32 v356 = imin(imax(v32 - first_token, 0), 32);
+              const u32 v357 = 32 - ((v356 >> 3) * 2 + imin(imax((v356 & 7) - v334, 0), 2));
+              const u32 v358 = funnel_shr(0xffffffffu, 0, v357);
+              const u32 v359 = imin(imax(imax(v340, v29) - v339 - first_token, 0), 32);
+              const u32 v360 = 32 - ((v359 >> 3) * 2 + imin(imax((v359 & 7) - v334, 0), 2));
+              const u32 v361 = imin(imax(imin(v341, v26) - v339 - first_token, 0), 32);
+              const u32 v362 = 32 - ((v361 >> 3) * 2 + imin(imax((v361 & 7) - v334, 0), 2));
+              const u32 v363 = funnel_shr(0xffffffffu, 0, v362);
+              const u32 v364 = (funnel_shr(0xffffffffu, 0, v360) ^ 0xffffffff) & v363;
+              const u32 v365 = ((funnel_shr(0xffffffffu, 0, v355) ^ 0xffffffff) & v358) | v364;
+              const u32 v366 = imin(imax(v39 - first_token, 0), 32);
+              const u32 v367 = 32 - ((v366 >> 3) * 2 + imin(imax((v366 & 7) - v334, 0), 2));
+              const u32 v368 = imin(imax(v41 - first_token, 0), 32);
+              const u32 v369 = 32 - ((v368 >> 3) * 2 + imin(imax((v368 & 7) - v334, 0), 2));
+              const u32 v370 = funnel_shr(0xffffffffu, 0, v369);
+              const u32 seen1 = v365 | ((funnel_shr(0xffffffffu, 0, v367) ^ 0xffffffff) & v370);
+              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+            }
+            const float v371 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v371);
+            const float v372 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v372);
+            const bool v373 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+            if (v373) {
+              // Raise the references.
+              const u32 v374 = shfl_xor(as_int(highest0), 1);
+              const float v375 = fmaxf(highest0, as_float(v374));
+              const u32 v376 = shfl_xor(as_int(v375), 2);
+              const float raised = fmaxf(fmaxf(v375, as_float(v376)), reference0);
+              const float factor = ex2(reference0 - raised);
+              out0_0 *= factor;
+              out0_1 *= factor;
+              out1_0 *= factor;
+              out1_1 *= factor;
+              out2_0 *= factor;
+              out2_1 *= factor;
+              out3_0 *= factor;
+              out3_1 *= factor;
+              out4_0 *= factor;
+              out4_1 *= factor;
+              out5_0 *= factor;
+              out5_1 *= factor;
+              out6_0 *= factor;
+              out6_1 *= factor;
+              out7_0 *= factor;
+              out7_1 *= factor;
+              out8_0 *= factor;
+              out8_1 *= factor;
+              out9_0 *= factor;
+              out9_1 *= factor;
+              out10_0 *= factor;
+              out10_1 *= factor;
+              out11_0 *= factor;
+              out11_1 *= factor;
+              out12_0 *= factor;
+              out12_1 *= factor;
+              out13_0 *= factor;
+              out13_1 *= factor;
+              out14_0 *= factor;
+              out14_1 *= factor;
+              out15_0 *= factor;
+              out15_1 *= factor;
+              sum0 = __fmul_rn(sum0, factor);
+              const u32 v377 = shfl_xor(as_int(highest1), 1);
+              const float v378 = fmaxf(highest1, as_float(v377));
+              const u32 v379 = shfl_xor(as_int(v378), 2);
+              const float raised_2 = fmaxf(fmaxf(v378, as_float(v379)), reference1);
+              const float factor_2 = ex2(reference1 - raised_2);
+              out0_2 *= factor_2;
+              out0_3 *= factor_2;
+              out1_2 *= factor_2;
+              out1_3 *= factor_2;
+              out2_2 *= factor_2;
+              out2_3 *= factor_2;
+              out3_2 *= factor_2;
+              out3_3 *= factor_2;
+              out4_2 *= factor_2;
+              out4_3 *= factor_2;
+              out5_2 *= factor_2;
+              out5_3 *= factor_2;
+              out6_2 *= factor_2;
+              out6_3 *= factor_2;
+              out7_2 *= factor_2;
+              out7_3 *= factor_2;
+              out8_2 *= factor_2;
+              out8_3 *= factor_2;
+              out9_2 *= factor_2;
+              out9_3 *= factor_2;
+              out10_2 *= factor_2;
+              out10_3 *= factor_2;
+              out11_2 *= factor_2;
+              out11_3 *= factor_2;
+              out12_2 *= factor_2;
+              out12_3 *= factor_2;
+              out13_2 *= factor_2;
+              out13_3 *= factor_2;
+              out14_2 *= factor_2;
+              out14_3 *= factor_2;
+              out15_2 *= factor_2;
+              out15_3 *= factor_2;
+              sum1 = __fmul_rn(sum1, factor_2);
+              reference0 = raised;
+              reference1 = raised_2;
+            }
+            const float v380 = ex2(s0_0 - reference0);
+            const float v381 = ex2(s0_1 - reference0);
+            const float v382 = ex2(s1_0 - reference0);
+            const float v383 = ex2(s1_1 - reference0);
+            const float v384 = ex2(s2_0 - reference0);
+            const float v385 = ex2(s2_1 - reference0);
+            const float v386 = ex2(s3_0 - reference0);
+            sum0 = sum0 + v380 + v381 + v382 + v383 + v384 + v385 + v386;
+            const float v387 = ex2(s3_1 - reference0);
+            sum0 += v387;
+            const float v388 = ex2(s0_2 - reference1);
+            const float v389 = ex2(s0_3 - reference1);
+            const float v390 = ex2(s1_2 - reference1);
+            const float v391 = ex2(s1_3 - reference1);
+            const float v392 = ex2(s2_2 - reference1);
+            const float v393 = ex2(s2_3 - reference1);
+            const float v394 = ex2(s3_2 - reference1);
+            sum1 = sum1 + v388 + v389 + v390 + v391 + v392 + v393 + v394;
+            const float v395 = ex2(s3_3 - reference1);
+            sum1 += v395;
+            const u32 v396 = pack_f16(v380, v381);
+            const u32 v397 = pack_f16(v388, v389);
+            const u32 v398 = pack_f16(v382, v383);
+            const u32 v399 = pack_f16(v390, v391);
+            const u32 v400 = pack_f16(v384, v385);
+            const u32 v401 = pack_f16(v392, v393);
+            const u32 v402 = pack_f16(v386, v387);
+            const u32 v403 = pack_f16(v394, v395);
 
-        // Scores: queries times keys.
-        const u32 v336 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v336 * 8) * 272 + ((lane >> 3) & 1) * 16;
-        u32 v337, v338, v339, v340;
-        ldmatrix<65536>(v337, v338, v339, v340, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v45, v46, v47, v48, v337, v338, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v45, v46, v47, v48, v339, v340, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v341, v342, v343, v344;
-        ldmatrix<69888>(v341, v342, v343, v344, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v45, v46, v47, v48, v341, v342, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v45, v46, v47, v48, v343, v344, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v345, v346, v347, v348;
-        ldmatrix<74240>(v345, v346, v347, v348, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v45, v46, v47, v48, v345, v346, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v45, v46, v47, v48, v347, v348, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v349, v350, v351, v352;
-        ldmatrix<78592>(v349, v350, v351, v352, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v45, v46, v47, v48, v349, v350, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v45, v46, v47, v48, v351, v352, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v353, v354, v355, v356;
-        ldmatrix<65568>(v353, v354, v355, v356, key_row);
-        mma_f16(score0, score1, score2, score3, v49, v50, v51, v52, v353, v354, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v49, v50, v51, v52, v355, v356, score4, score5, score6, score7);
-        u32 v357, v358, v359, v360;
-        ldmatrix<69920>(v357, v358, v359, v360, key_row);
-        mma_f16(score8, score9, score10, score11, v49, v50, v51, v52, v357, v358, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v49, v50, v51, v52, v359, v360, score12, score13, score14, score15);
-        u32 v361, v362, v363, v364;
-        ldmatrix<74272>(v361, v362, v363, v364, key_row);
-        mma_f16(score16, score17, score18, score19, v49, v50, v51, v52, v361, v362, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v49, v50, v51, v52, v363, v364, score20, score21, score22, score23);
-        u32 v365, v366, v367, v368;
-        ldmatrix<78624>(v365, v366, v367, v368, key_row);
-        mma_f16(score24, score25, score26, score27, v49, v50, v51, v52, v365, v366, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v49, v50, v51, v52, v367, v368, score28, score29, score30, score31);
-        u32 v369, v370, v371, v372;
-        ldmatrix<65600>(v369, v370, v371, v372, key_row);
-        mma_f16(score0, score1, score2, score3, v53, v54, v55, v56, v369, v370, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v53, v54, v55, v56, v371, v372, score4, score5, score6, score7);
-        u32 v373, v374, v375, v376;
-        ldmatrix<69952>(v373, v374, v375, v376, key_row);
-        mma_f16(score8, score9, score10, score11, v53, v54, v55, v56, v373, v374, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v53, v54, v55, v56, v375, v376, score12, score13, score14, score15);
-        u32 v377, v378, v379, v380;
-        ldmatrix<74304>(v377, v378, v379, v380, key_row);
-        mma_f16(score16, score17, score18, score19, v53, v54, v55, v56, v377, v378, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v53, v54, v55, v56, v379, v380, score20, score21, score22, score23);
-        u32 v381, v382, v383, v384;
-        ldmatrix<78656>(v381, v382, v383, v384, key_row);
-        mma_f16(score24, score25, score26, score27, v53, v54, v55, v56, v381, v382, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v53, v54, v55, v56, v383, v384, score28, score29, score30, score31);
-        u32 v385, v386, v387, v388;
-        ldmatrix<65632>(v385, v386, v387, v388, key_row);
-        mma_f16(score0, score1, score2, score3, v57, v58, v59, v60, v385, v386, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v57, v58, v59, v60, v387, v388, score4, score5, score6, score7);
-        u32 v389, v390, v391, v392;
-        ldmatrix<69984>(v389, v390, v391, v392, key_row);
-        mma_f16(score8, score9, score10, score11, v57, v58, v59, v60, v389, v390, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v57, v58, v59, v60, v391, v392, score12, score13, score14, score15);
-        u32 v393, v394, v395, v396;
-        ldmatrix<74336>(v393, v394, v395, v396, key_row);
-        mma_f16(score16, score17, score18, score19, v57, v58, v59, v60, v393, v394, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v57, v58, v59, v60, v395, v396, score20, score21, score22, score23);
-        u32 v397, v398, v399, v400;
-        ldmatrix<78688>(v397, v398, v399, v400, key_row);
-        mma_f16(score24, score25, score26, score27, v57, v58, v59, v60, v397, v398, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v57, v58, v59, v60, v399, v400, score28, score29, score30, score31);
-        u32 v401, v402, v403, v404;
-        ldmatrix<65664>(v401, v402, v403, v404, key_row);
-        mma_f16(score0, score1, score2, score3, v61, v62, v63, v64, v401, v402, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v61, v62, v63, v64, v403, v404, score4, score5, score6, score7);
-        u32 v405, v406, v407, v408;
-        ldmatrix<70016>(v405, v406, v407, v408, key_row);
-        mma_f16(score8, score9, score10, score11, v61, v62, v63, v64, v405, v406, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v61, v62, v63, v64, v407, v408, score12, score13, score14, score15);
-        u32 v409, v410, v411, v412;
-        ldmatrix<74368>(v409, v410, v411, v412, key_row);
-        mma_f16(score16, score17, score18, score19, v61, v62, v63, v64, v409, v410, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v61, v62, v63, v64, v411, v412, score20, score21, score22, score23);
-        u32 v413, v414, v415, v416;
-        ldmatrix<78720>(v413, v414, v415, v416, key_row);
-        mma_f16(score24, score25, score26, score27, v61, v62, v63, v64, v413, v414, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v61, v62, v63, v64, v415, v416, score28, score29, score30, score31);
-        u32 v417, v418, v419, v420;
-        ldmatrix<65696>(v417, v418, v419, v420, key_row);
-        mma_f16(score0, score1, score2, score3, v65, v66, v67, v68, v417, v418, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v65, v66, v67, v68, v419, v420, score4, score5, score6, score7);
-        u32 v421, v422, v423, v424;
-        ldmatrix<70048>(v421, v422, v423, v424, key_row);
-        mma_f16(score8, score9, score10, score11, v65, v66, v67, v68, v421, v422, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v65, v66, v67, v68, v423, v424, score12, score13, score14, score15);
-        u32 v425, v426, v427, v428;
-        ldmatrix<74400>(v425, v426, v427, v428, key_row);
-        mma_f16(score16, score17, score18, score19, v65, v66, v67, v68, v425, v426, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v65, v66, v67, v68, v427, v428, score20, score21, score22, score23);
-        u32 v429, v430, v431, v432;
-        ldmatrix<78752>(v429, v430, v431, v432, key_row);
-        mma_f16(score24, score25, score26, score27, v65, v66, v67, v68, v429, v430, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v65, v66, v67, v68, v431, v432, score28, score29, score30, score31);
-        u32 v433, v434, v435, v436;
-        ldmatrix<65728>(v433, v434, v435, v436, key_row);
-        mma_f16(score0, score1, score2, score3, v69, v70, v71, v72, v433, v434, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v69, v70, v71, v72, v435, v436, score4, score5, score6, score7);
-        u32 v437, v438, v439, v440;
-        ldmatrix<70080>(v437, v438, v439, v440, key_row);
-        mma_f16(score8, score9, score10, score11, v69, v70, v71, v72, v437, v438, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v69, v70, v71, v72, v439, v440, score12, score13, score14, score15);
-        u32 v441, v442, v443, v444;
-        ldmatrix<74432>(v441, v442, v443, v444, key_row);
-        mma_f16(score16, score17, score18, score19, v69, v70, v71, v72, v441, v442, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v69, v70, v71, v72, v443, v444, score20, score21, score22, score23);
-        u32 v445, v446, v447, v448;
-        ldmatrix<78784>(v445, v446, v447, v448, key_row);
-        mma_f16(score24, score25, score26, score27, v69, v70, v71, v72, v445, v446, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v69, v70, v71, v72, v447, v448, score28, score29, score30, score31);
-        u32 v449, v450, v451, v452;
-        ldmatrix<65760>(v449, v450, v451, v452, key_row);
-        mma_f16(score0, score1, score2, score3, v73, v74, v75, v76, v449, v450, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v73, v74, v75, v76, v451, v452, score4, score5, score6, score7);
-        u32 v453, v454, v455, v456;
-        ldmatrix<70112>(v453, v454, v455, v456, key_row);
-        mma_f16(score8, score9, score10, score11, v73, v74, v75, v76, v453, v454, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v73, v74, v75, v76, v455, v456, score12, score13, score14, score15);
-        u32 v457, v458, v459, v460;
-        ldmatrix<74464>(v457, v458, v459, v460, key_row);
-        mma_f16(score16, score17, score18, score19, v73, v74, v75, v76, v457, v458, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v73, v74, v75, v76, v459, v460, score20, score21, score22, score23);
-        u32 v461, v462, v463, v464;
-        ldmatrix<78816>(v461, v462, v463, v464, key_row);
-        mma_f16(score24, score25, score26, score27, v73, v74, v75, v76, v461, v462, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v73, v74, v75, v76, v463, v464, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v465 = rcp(softcap) * 2.88539f;
-          const float v466 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v465) + 1.0f), v466, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v465) + 1.0f), v466, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v465) + 1.0f), v466, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v465) + 1.0f), v466, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v465) + 1.0f), v466, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v465) + 1.0f), v466, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v465) + 1.0f), v466, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v465) + 1.0f), v466, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v465) + 1.0f), v466, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v465) + 1.0f), v466, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v465) + 1.0f), v466, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v465) + 1.0f), v466, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v465) + 1.0f), v466, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v465) + 1.0f), v466, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v465) + 1.0f), v466, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v465) + 1.0f), v466, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v465) + 1.0f), v466, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v465) + 1.0f), v466, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v465) + 1.0f), v466, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v465) + 1.0f), v466, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v465) + 1.0f), v466, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v465) + 1.0f), v466, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v465) + 1.0f), v466, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v465) + 1.0f), v466, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v465) + 1.0f), v466, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v465) + 1.0f), v466, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v465) + 1.0f), v466, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v465) + 1.0f), v466, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v465) + 1.0f), v466, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v465) + 1.0f), v466, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v465) + 1.0f), v466, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v465) + 1.0f), v466, softcap);
+            // Outputs: weights times values.
+            const u32 value_row = (lane & 15) * 272 + v264 * 16 + v265;
+            u32 v404, v405, v406, v407;
+            ldmatrix_trans<82944>(v404, v405, v406, v407, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v396, v397, v398, v399, v404, v405, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v396, v397, v398, v399, v406, v407, out1_0, out1_1, out1_2, out1_3);
+            u32 v408, v409, v410, v411;
+            ldmatrix_trans<82976>(v408, v409, v410, v411, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v396, v397, v398, v399, v408, v409, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v396, v397, v398, v399, v410, v411, out3_0, out3_1, out3_2, out3_3);
+            u32 v412, v413, v414, v415;
+            ldmatrix_trans<83008>(v412, v413, v414, v415, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v396, v397, v398, v399, v412, v413, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v396, v397, v398, v399, v414, v415, out5_0, out5_1, out5_2, out5_3);
+            u32 v416, v417, v418, v419;
+            ldmatrix_trans<83040>(v416, v417, v418, v419, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v396, v397, v398, v399, v416, v417, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v396, v397, v398, v399, v418, v419, out7_0, out7_1, out7_2, out7_3);
+            u32 v420, v421, v422, v423;
+            ldmatrix_trans<83072>(v420, v421, v422, v423, value_row);
+            mma_f16(out8_0, out8_1, out8_2, out8_3, v396, v397, v398, v399, v420, v421, out8_0, out8_1, out8_2, out8_3);
+            mma_f16(out9_0, out9_1, out9_2, out9_3, v396, v397, v398, v399, v422, v423, out9_0, out9_1, out9_2, out9_3);
+            u32 v424, v425, v426, v427;
+            ldmatrix_trans<83104>(v424, v425, v426, v427, value_row);
+            mma_f16(out10_0, out10_1, out10_2, out10_3, v396, v397, v398, v399, v424, v425, out10_0, out10_1, out10_2,
+                out10_3);
+            mma_f16(out11_0, out11_1, out11_2, out11_3, v396, v397, v398, v399, v426, v427, out11_0, out11_1, out11_2,
+                out11_3);
+            u32 v428, v429, v430, v431;
+            ldmatrix_trans<83136>(v428, v429, v430, v431, value_row);
+            mma_f16(out12_0, out12_1, out12_2, out12_3, v396, v397, v398, v399, v428, v429, out12_0, out12_1, out12_2,
+                out12_3);
+            mma_f16(out13_0, out13_1, out13_2, out13_3, v396, v397, v398, v399, v430, v431, out13_0, out13_1, out13_2,
+                out13_3);
+            u32 v432, v433, v434, v435;
+            ldmatrix_trans<83168>(v432, v433, v434, v435, value_row);
+            mma_f16(out14_0, out14_1, out14_2, out14_3, v396, v397, v398, v399, v432, v433, out14_0, out14_1, out14_2,
+                out14_3);
+            mma_f16(out15_0, out15_1, out15_2, out15_3, v396, v397, v398, v399, v434, v435, out15_0, out15_1, out15_2,
+                out15_3);
+            u32 v436, v437, v438, v439;
+            ldmatrix_trans<87296>(v436, v437, v438, v439, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v400, v401, v402, v403, v436, v437, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v400, v401, v402, v403, v438, v439, out1_0, out1_1, out1_2, out1_3);
+            u32 v440, v441, v442, v443;
+            ldmatrix_trans<87328>(v440, v441, v442, v443, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v400, v401, v402, v403, v440, v441, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v400, v401, v402, v403, v442, v443, out3_0, out3_1, out3_2, out3_3);
+            u32 v444, v445, v446, v447;
+            ldmatrix_trans<87360>(v444, v445, v446, v447, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v400, v401, v402, v403, v444, v445, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v400, v401, v402, v403, v446, v447, out5_0, out5_1, out5_2, out5_3);
+            u32 v448, v449, v450, v451;
+            ldmatrix_trans<87392>(v448, v449, v450, v451, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v400, v401, v402, v403, v448, v449, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v400, v401, v402, v403, v450, v451, out7_0, out7_1, out7_2, out7_3);
+            u32 v452, v453, v454, v455;
+            ldmatrix_trans<87424>(v452, v453, v454, v455, value_row);
+            mma_f16(out8_0, out8_1, out8_2, out8_3, v400, v401, v402, v403, v452, v453, out8_0, out8_1, out8_2, out8_3);
+            mma_f16(out9_0, out9_1, out9_2, out9_3, v400, v401, v402, v403, v454, v455, out9_0, out9_1, out9_2, out9_3);
+            u32 v456, v457, v458, v459;
+            ldmatrix_trans<87456>(v456, v457, v458, v459, value_row);
+            mma_f16(out10_0, out10_1, out10_2, out10_3, v400, v401, v402, v403, v456, v457, out10_0, out10_1, out10_2,
+                out10_3);
+            mma_f16(out11_0, out11_1, out11_2, out11_3, v400, v401, v402, v403, v458, v459, out11_0, out11_1, out11_2,
+                out11_3);
+            u32 v460, v461, v462, v463;
+            ldmatrix_trans<87488>(v460, v461, v462, v463, value_row);
+            mma_f16(out12_0, out12_1, out12_2, out12_3, v400, v401, v402, v403, v460, v461, out12_0, out12_1, out12_2,
+                out12_3);
+            mma_f16(out13_0, out13_1, out13_2, out13_3, v400, v401, v402, v403, v462, v463, out13_0, out13_1, out13_2,
+                out13_3);
+            u32 v464, v465, v466, v467;
+            ldmatrix_trans<87520>(v464, v465, v466, v467, value_row);
+            mma_f16(out14_0, out14_1, out14_2, out14_3, v400, v401, v402, v403, v464, v465, out14_0, out14_1, out14_2,
+                out14_3);
+            mma_f16(out15_0, out15_1, out15_2, out15_3, v400, v401, v402, v403, v466, v467, out15_0, out15_1, out15_2,
+                out15_3);
+          }
         }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v467 = cold_from + first;
-        const bool v468 = int(first) < int(cold_count) && (int(v80) <= int(v467) && int(v467) < int(v81));
-        const bool v469 = v468 && int(v467) < int(own_tile) && int((own_tile - v467 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v469) {
-          const u32 v470 = v467 * 16 + t * 2;
-          const u32 v471 = v468 ? position0 - v470 : 0xffffffffu;
-          seen0 = 0 <= int(v471) && int(v471) < int(reach) ? score0 : -INFINITY;
-          const u32 v472 = v471 - 1;
-          seen1 = 0 <= int(v472) && int(v472) < int(reach) ? score1 : -INFINITY;
-          const u32 v473 = v468 ? position1 - v470 : 0xffffffffu;
-          seen2 = 0 <= int(v473) && int(v473) < int(reach) ? score2 : -INFINITY;
-          const u32 v474 = v473 - 1;
-          seen3 = 0 <= int(v474) && int(v474) < int(reach) ? score3 : -INFINITY;
-          const u32 v475 = v471 - 8;
-          seen4 = 0 <= int(v475) && int(v475) < int(reach) ? score4 : -INFINITY;
-          const u32 v476 = v471 - 9;
-          seen5 = 0 <= int(v476) && int(v476) < int(reach) ? score5 : -INFINITY;
-          const u32 v477 = v473 - 8;
-          seen6 = 0 <= int(v477) && int(v477) < int(reach) ? score6 : -INFINITY;
-          const u32 v478 = v473 - 9;
-          seen7 = 0 <= int(v478) && int(v478) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v479 = first + 1;
-        const u32 v480 = cold_from + v479;
-        const bool v481 = int(v479) < int(cold_count) && (int(v80) <= int(v480) && int(v480) < int(v81));
-        const bool v482 = v481 && int(v480) < int(own_tile) && int((own_tile - v480 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v482) {
-          const u32 v483 = v480 * 16 + t * 2;
-          const u32 v484 = v481 ? position0 - v483 : 0xffffffffu;
-          seen8 = 0 <= int(v484) && int(v484) < int(reach) ? score8 : -INFINITY;
-          const u32 v485 = v484 - 1;
-          seen9 = 0 <= int(v485) && int(v485) < int(reach) ? score9 : -INFINITY;
-          const u32 v486 = v481 ? position1 - v483 : 0xffffffffu;
-          seen10 = 0 <= int(v486) && int(v486) < int(reach) ? score10 : -INFINITY;
-          const u32 v487 = v486 - 1;
-          seen11 = 0 <= int(v487) && int(v487) < int(reach) ? score11 : -INFINITY;
-          const u32 v488 = v484 - 8;
-          seen12 = 0 <= int(v488) && int(v488) < int(reach) ? score12 : -INFINITY;
-          const u32 v489 = v484 - 9;
-          seen13 = 0 <= int(v489) && int(v489) < int(reach) ? score13 : -INFINITY;
-          const u32 v490 = v486 - 8;
-          seen14 = 0 <= int(v490) && int(v490) < int(reach) ? score14 : -INFINITY;
-          const u32 v491 = v486 - 9;
-          seen15 = 0 <= int(v491) && int(v491) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v492 = first + 2;
-        const u32 v493 = cold_from + v492;
-        const bool v494 = int(v492) < int(cold_count) && (int(v80) <= int(v493) && int(v493) < int(v81));
-        const bool v495 = v494 && int(v493) < int(own_tile) && int((own_tile - v493 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v495) {
-          const u32 v496 = v493 * 16 + t * 2;
-          const u32 v497 = v494 ? position0 - v496 : 0xffffffffu;
-          seen16 = 0 <= int(v497) && int(v497) < int(reach) ? score16 : -INFINITY;
-          const u32 v498 = v497 - 1;
-          seen17 = 0 <= int(v498) && int(v498) < int(reach) ? score17 : -INFINITY;
-          const u32 v499 = v494 ? position1 - v496 : 0xffffffffu;
-          seen18 = 0 <= int(v499) && int(v499) < int(reach) ? score18 : -INFINITY;
-          const u32 v500 = v499 - 1;
-          seen19 = 0 <= int(v500) && int(v500) < int(reach) ? score19 : -INFINITY;
-          const u32 v501 = v497 - 8;
-          seen20 = 0 <= int(v501) && int(v501) < int(reach) ? score20 : -INFINITY;
-          const u32 v502 = v497 - 9;
-          seen21 = 0 <= int(v502) && int(v502) < int(reach) ? score21 : -INFINITY;
-          const u32 v503 = v499 - 8;
-          seen22 = 0 <= int(v503) && int(v503) < int(reach) ? score22 : -INFINITY;
-          const u32 v504 = v499 - 9;
-          seen23 = 0 <= int(v504) && int(v504) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v505 = first + 3;
-        const u32 v506 = cold_from + v505;
-        const bool v507 = int(v505) < int(cold_count) && (int(v80) <= int(v506) && int(v506) < int(v81));
-        const bool v508 = v507 && int(v506) < int(own_tile) && int((own_tile - v506 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v508) {
-          const u32 v509 = v506 * 16 + t * 2;
-          const u32 v510 = v507 ? position0 - v509 : 0xffffffffu;
-          seen24 = 0 <= int(v510) && int(v510) < int(reach) ? score24 : -INFINITY;
-          const u32 v511 = v510 - 1;
-          seen25 = 0 <= int(v511) && int(v511) < int(reach) ? score25 : -INFINITY;
-          const u32 v512 = v507 ? position1 - v509 : 0xffffffffu;
-          seen26 = 0 <= int(v512) && int(v512) < int(reach) ? score26 : -INFINITY;
-          const u32 v513 = v512 - 1;
-          seen27 = 0 <= int(v513) && int(v513) < int(reach) ? score27 : -INFINITY;
-          const u32 v514 = v510 - 8;
-          seen28 = 0 <= int(v514) && int(v514) < int(reach) ? score28 : -INFINITY;
-          const u32 v515 = v510 - 9;
-          seen29 = 0 <= int(v515) && int(v515) < int(reach) ? score29 : -INFINITY;
-          const u32 v516 = v512 - 8;
-          seen30 = 0 <= int(v516) && int(v516) < int(reach) ? score30 : -INFINITY;
-          const u32 v517 = v512 - 9;
-          seen31 = 0 <= int(v517) && int(v517) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v518 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v519 = fmaxf(fmaxf(v518, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v520 = fmaxf(fmaxf(v519, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v521 = fmaxf(fmaxf(v520, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v522 = shfl_xor(as_int(v521), 1);
-        const float v523 = fmaxf(v521, as_float(v522));
-        const u32 v524 = shfl_xor(as_int(v523), 2);
-        const float raised = fmaxf(v523, as_float(v524));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v525 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v526 = fmaxf(fmaxf(v525, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v527 = fmaxf(fmaxf(v526, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v528 = fmaxf(fmaxf(v527, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v529 = shfl_xor(as_int(v528), 1);
-        const float v530 = fmaxf(v528, as_float(v529));
-        const u32 v531 = shfl_xor(as_int(v530), 2);
-        const float raised_2 = fmaxf(v530, as_float(v531));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v532 = pack_bf16(weight, weight_2);
-        const u32 v533 = pack_bf16(weight_17, weight_18);
-        const u32 v534 = pack_bf16(weight_3, weight_4);
-        const u32 v535 = pack_bf16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 272 + v336 * 16;
-        u32 v536, v537, v538, v539;
-        ldmatrix_trans<82944>(v536, v537, v538, v539, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v532, v533, v534, v535, v536, v537, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v532, v533, v534, v535, v538, v539, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v540, v541, v542, v543;
-        ldmatrix_trans<82976>(v540, v541, v542, v543, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v532, v533, v534, v535, v540, v541, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v532, v533, v534, v535, v542, v543, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v544, v545, v546, v547;
-        ldmatrix_trans<83008>(v544, v545, v546, v547, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v532, v533, v534, v535, v544, v545, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v532, v533, v534, v535, v546, v547, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v548, v549, v550, v551;
-        ldmatrix_trans<83040>(v548, v549, v550, v551, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v532, v533, v534, v535, v548, v549, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v532, v533, v534, v535, v550, v551, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        u32 v552, v553, v554, v555;
-        ldmatrix_trans<83072>(v552, v553, v554, v555, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v532, v533, v534, v535, v552, v553, out8_0 * factor, out8_1 * factor,
-            out8_2 * factor_2, out8_3 * factor_2);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v532, v533, v534, v535, v554, v555, out9_0 * factor, out9_1 * factor,
-            out9_2 * factor_2, out9_3 * factor_2);
-        u32 v556, v557, v558, v559;
-        ldmatrix_trans<83104>(v556, v557, v558, v559, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v532, v533, v534, v535, v556, v557, out10_0 * factor,
-            out10_1 * factor, out10_2 * factor_2, out10_3 * factor_2);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v532, v533, v534, v535, v558, v559, out11_0 * factor,
-            out11_1 * factor, out11_2 * factor_2, out11_3 * factor_2);
-        u32 v560, v561, v562, v563;
-        ldmatrix_trans<83136>(v560, v561, v562, v563, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v532, v533, v534, v535, v560, v561, out12_0 * factor,
-            out12_1 * factor, out12_2 * factor_2, out12_3 * factor_2);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v532, v533, v534, v535, v562, v563, out13_0 * factor,
-            out13_1 * factor, out13_2 * factor_2, out13_3 * factor_2);
-        u32 v564, v565, v566, v567;
-        ldmatrix_trans<83168>(v564, v565, v566, v567, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v532, v533, v534, v535, v564, v565, out14_0 * factor,
-            out14_1 * factor, out14_2 * factor_2, out14_3 * factor_2);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v532, v533, v534, v535, v566, v567, out15_0 * factor,
-            out15_1 * factor, out15_2 * factor_2, out15_3 * factor_2);
-        const u32 v568 = pack_bf16(weight_5, weight_6);
-        const u32 v569 = pack_bf16(weight_21, weight_22);
-        const u32 v570 = pack_bf16(weight_7, weight_8);
-        const u32 v571 = pack_bf16(weight_23, weight_24);
-        u32 v572, v573, v574, v575;
-        ldmatrix_trans<87296>(v572, v573, v574, v575, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v568, v569, v570, v571, v572, v573, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v568, v569, v570, v571, v574, v575, out1_0, out1_1, out1_2, out1_3);
-        u32 v576, v577, v578, v579;
-        ldmatrix_trans<87328>(v576, v577, v578, v579, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v568, v569, v570, v571, v576, v577, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v568, v569, v570, v571, v578, v579, out3_0, out3_1, out3_2, out3_3);
-        u32 v580, v581, v582, v583;
-        ldmatrix_trans<87360>(v580, v581, v582, v583, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v568, v569, v570, v571, v580, v581, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v568, v569, v570, v571, v582, v583, out5_0, out5_1, out5_2, out5_3);
-        u32 v584, v585, v586, v587;
-        ldmatrix_trans<87392>(v584, v585, v586, v587, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v568, v569, v570, v571, v584, v585, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v568, v569, v570, v571, v586, v587, out7_0, out7_1, out7_2, out7_3);
-        u32 v588, v589, v590, v591;
-        ldmatrix_trans<87424>(v588, v589, v590, v591, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v568, v569, v570, v571, v588, v589, out8_0, out8_1, out8_2, out8_3);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v568, v569, v570, v571, v590, v591, out9_0, out9_1, out9_2, out9_3);
-        u32 v592, v593, v594, v595;
-        ldmatrix_trans<87456>(v592, v593, v594, v595, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v568, v569, v570, v571, v592, v593, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v568, v569, v570, v571, v594, v595, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v596, v597, v598, v599;
-        ldmatrix_trans<87488>(v596, v597, v598, v599, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v568, v569, v570, v571, v596, v597, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v568, v569, v570, v571, v598, v599, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v600, v601, v602, v603;
-        ldmatrix_trans<87520>(v600, v601, v602, v603, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v568, v569, v570, v571, v600, v601, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v568, v569, v570, v571, v602, v603, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v604 = pack_bf16(weight_9, weight_10);
-        const u32 v605 = pack_bf16(weight_25, weight_26);
-        const u32 v606 = pack_bf16(weight_11, weight_12);
-        const u32 v607 = pack_bf16(weight_27, weight_28);
-        u32 v608, v609, v610, v611;
-        ldmatrix_trans<91648>(v608, v609, v610, v611, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v604, v605, v606, v607, v608, v609, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v604, v605, v606, v607, v610, v611, out1_0, out1_1, out1_2, out1_3);
-        u32 v612, v613, v614, v615;
-        ldmatrix_trans<91680>(v612, v613, v614, v615, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v604, v605, v606, v607, v612, v613, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v604, v605, v606, v607, v614, v615, out3_0, out3_1, out3_2, out3_3);
-        u32 v616, v617, v618, v619;
-        ldmatrix_trans<91712>(v616, v617, v618, v619, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v604, v605, v606, v607, v616, v617, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v604, v605, v606, v607, v618, v619, out5_0, out5_1, out5_2, out5_3);
-        u32 v620, v621, v622, v623;
-        ldmatrix_trans<91744>(v620, v621, v622, v623, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v604, v605, v606, v607, v620, v621, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v604, v605, v606, v607, v622, v623, out7_0, out7_1, out7_2, out7_3);
-        u32 v624, v625, v626, v627;
-        ldmatrix_trans<91776>(v624, v625, v626, v627, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v604, v605, v606, v607, v624, v625, out8_0, out8_1, out8_2, out8_3);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v604, v605, v606, v607, v626, v627, out9_0, out9_1, out9_2, out9_3);
-        u32 v628, v629, v630, v631;
-        ldmatrix_trans<91808>(v628, v629, v630, v631, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v604, v605, v606, v607, v628, v629, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v604, v605, v606, v607, v630, v631, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v632, v633, v634, v635;
-        ldmatrix_trans<91840>(v632, v633, v634, v635, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v604, v605, v606, v607, v632, v633, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v604, v605, v606, v607, v634, v635, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v636, v637, v638, v639;
-        ldmatrix_trans<91872>(v636, v637, v638, v639, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v604, v605, v606, v607, v636, v637, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v604, v605, v606, v607, v638, v639, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v640 = pack_bf16(weight_13, weight_14);
-        const u32 v641 = pack_bf16(weight_29, weight_30);
-        const u32 v642 = pack_bf16(weight_15, weight_16);
-        const u32 v643 = pack_bf16(weight_31, weight_32);
-        u32 v644, v645, v646, v647;
-        ldmatrix_trans<96000>(v644, v645, v646, v647, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v640, v641, v642, v643, v644, v645, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v640, v641, v642, v643, v646, v647, out1_0, out1_1, out1_2, out1_3);
-        u32 v648, v649, v650, v651;
-        ldmatrix_trans<96032>(v648, v649, v650, v651, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v640, v641, v642, v643, v648, v649, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v640, v641, v642, v643, v650, v651, out3_0, out3_1, out3_2, out3_3);
-        u32 v652, v653, v654, v655;
-        ldmatrix_trans<96064>(v652, v653, v654, v655, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v640, v641, v642, v643, v652, v653, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v640, v641, v642, v643, v654, v655, out5_0, out5_1, out5_2, out5_3);
-        u32 v656, v657, v658, v659;
-        ldmatrix_trans<96096>(v656, v657, v658, v659, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v640, v641, v642, v643, v656, v657, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v640, v641, v642, v643, v658, v659, out7_0, out7_1, out7_2, out7_3);
-        u32 v660, v661, v662, v663;
-        ldmatrix_trans<96128>(v660, v661, v662, v663, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v640, v641, v642, v643, v660, v661, out8_0, out8_1, out8_2, out8_3);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v640, v641, v642, v643, v662, v663, out9_0, out9_1, out9_2, out9_3);
-        u32 v664, v665, v666, v667;
-        ldmatrix_trans<96160>(v664, v665, v666, v667, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v640, v641, v642, v643, v664, v665, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v640, v641, v642, v643, v666, v667, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v668, v669, v670, v671;
-        ldmatrix_trans<96192>(v668, v669, v670, v671, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v640, v641, v642, v643, v668, v669, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v640, v641, v642, v643, v670, v671, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v672, v673, v674, v675;
-        ldmatrix_trans<96224>(v672, v673, v674, v675, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v640, v641, v642, v643, v672, v673, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v640, v641, v642, v643, v674, v675, out15_0, out15_1, out15_2,
-            out15_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
       }
     } else {
       out0_0 = 0.0f;
@@ -1484,749 +1229,77 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_rq5_vq4_p16(
       out15_1 = 0.0f;
       out15_2 = 0.0f;
       out15_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
     }
-    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-    const u32 exact_stride = exact_page_bytes * kv_heads;
-    char* v676 = tables + u64(v36) * 4;
-    const u32 in_sink = imax(imin(sink_pages, v82) - oldest, 0);
-    const u32 recent = imax(imax(v78 - exact_age, sink_pages), oldest);
-    const u32 v677 = imax(v79 - exact_age, sink_pages);
-    const u32 exact_count = 0 < int(exact_age) ? in_sink + imax(v82 - recent, 0) : 0;
-    if (0 < int(exact_count)) {
-      // The exact tiles.
-      const u32 v678 = warp >> 1;
-      const u32 v679 = exact_count - 1;
-      const u32 v680 = imin(v678, v679);
-      const u32 v681 = recent - in_sink;
-      const u32 v682 = load1(v676 + u64(v680 + (int(v680) < int(in_sink) ? oldest : v681)) * 4);
-      char* page = exact_first + u64(v682) * exact_stride;
-      const bool v683 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11,
-          packed12, packed13, packed14, packed15, packed16, packed17, packed18, packed19, packed20, packed21, packed22,
-          packed23, packed24, packed25, packed26, packed27, packed28, packed29, packed30, packed31;
-      if (v683) {
-        char* v684 = page + u64(lane) * 16;
-        stream4(packed0, packed1, packed2, packed3, v684);
-        stream4<512>(packed4, packed5, packed6, packed7, v684);
-        stream4<1024>(packed8, packed9, packed10, packed11, v684);
-        stream4<1536>(packed12, packed13, packed14, packed15, v684);
-        stream4<2048>(packed16, packed17, packed18, packed19, v684);
-        stream4<2560>(packed20, packed21, packed22, packed23, v684);
-        stream4<3072>(packed24, packed25, packed26, packed27, v684);
-        stream4<3584>(packed28, packed29, packed30, packed31, v684);
-      } else {
-        char* v685 = page + u64(lane) * 16;
-        stream4<4096>(packed0, packed1, packed2, packed3, v685);
-        stream4<4608>(packed4, packed5, packed6, packed7, v685);
-        stream4<5120>(packed8, packed9, packed10, packed11, v685);
-        stream4<5632>(packed12, packed13, packed14, packed15, v685);
-        stream4<6144>(packed16, packed17, packed18, packed19, v685);
-        stream4<6656>(packed20, packed21, packed22, packed23, v685);
-        stream4<7168>(packed24, packed25, packed26, packed27, v685);
-        stream4<7680>(packed28, packed29, packed30, packed31, v685);
-      }
-      #pragma unroll 1
-      for (u32 first = 0; int(first) < int(exact_count); first += 4) {
-        const u32 v686 = first + 4;
-        const u32 v687 = imin(v686 + v678, v679);
-        const u32 v688 = load1(v676 + u64(v687 + (int(v687) < int(in_sink) ? oldest : v681)) * 4);
-        char* page_2 = exact_first + u64(v688) * exact_stride;
-        barrier();
-
-        // Each warp expands one side of one tile.
-        if (v683) {
-          const u32 v689 = imin(first + v678, v679);
-          const u32 tokens = end - (v689 + (int(v689) < int(in_sink) ? oldest : v681)) * 16;
-          const bool v690 = int(g) < int(tokens);
-          const bool v691 = int(g + 8) < int(tokens);
-          const u32 corner = (v678 * 16 + g) * 272 + t * 4 * 2;
-          store_shared2<65536>(corner, v690 ? packed0 : 0, v690 ? packed1 : 0);
-          store_shared2<65568>(corner, v690 ? packed2 : 0, v690 ? packed3 : 0);
-          store_shared2<65600>(corner, v690 ? packed4 : 0, v690 ? packed5 : 0);
-          store_shared2<65632>(corner, v690 ? packed6 : 0, v690 ? packed7 : 0);
-          store_shared2<65664>(corner, v690 ? packed8 : 0, v690 ? packed9 : 0);
-          store_shared2<65696>(corner, v690 ? packed10 : 0, v690 ? packed11 : 0);
-          store_shared2<65728>(corner, v690 ? packed12 : 0, v690 ? packed13 : 0);
-          store_shared2<65760>(corner, v690 ? packed14 : 0, v690 ? packed15 : 0);
-          store_shared2<67712>(corner, v691 ? packed16 : 0, v691 ? packed17 : 0);
-          store_shared2<67744>(corner, v691 ? packed18 : 0, v691 ? packed19 : 0);
-          store_shared2<67776>(corner, v691 ? packed20 : 0, v691 ? packed21 : 0);
-          store_shared2<67808>(corner, v691 ? packed22 : 0, v691 ? packed23 : 0);
-          store_shared2<67840>(corner, v691 ? packed24 : 0, v691 ? packed25 : 0);
-          store_shared2<67872>(corner, v691 ? packed26 : 0, v691 ? packed27 : 0);
-          store_shared2<67904>(corner, v691 ? packed28 : 0, v691 ? packed29 : 0);
-          store_shared2<67936>(corner, v691 ? packed30 : 0, v691 ? packed31 : 0);
-        } else {
-          const u32 v692 = imin(first + v678, v679);
-          const u32 tokens = end - (v692 + (int(v692) < int(in_sink) ? oldest : v681)) * 16;
-          const u32 v693 = t * 2;
-          const bool v694 = int(v693) < int(tokens);
-          const bool v695 = int(v693 + 1) < int(tokens);
-          const bool v696 = int(v693 + 8) < int(tokens);
-          const bool v697 = int(v693 + 9) < int(tokens);
-          const u32 corner = (v678 * 16 + v693) * 272 + g * 4 * 2;
-          store_shared2<82944>(corner, v694 ? packed0 : 0, v694 ? packed1 : 0);
-          store_shared2<83216>(corner, v695 ? packed2 : 0, v695 ? packed3 : 0);
-          store_shared2<83008>(corner, v694 ? packed4 : 0, v694 ? packed5 : 0);
-          store_shared2<83280>(corner, v695 ? packed6 : 0, v695 ? packed7 : 0);
-          store_shared2<83072>(corner, v694 ? packed8 : 0, v694 ? packed9 : 0);
-          store_shared2<83344>(corner, v695 ? packed10 : 0, v695 ? packed11 : 0);
-          store_shared2<83136>(corner, v694 ? packed12 : 0, v694 ? packed13 : 0);
-          store_shared2<83408>(corner, v695 ? packed14 : 0, v695 ? packed15 : 0);
-          store_shared2<85120>(corner, v696 ? packed16 : 0, v696 ? packed17 : 0);
-          store_shared2<85392>(corner, v697 ? packed18 : 0, v697 ? packed19 : 0);
-          store_shared2<85184>(corner, v696 ? packed20 : 0, v696 ? packed21 : 0);
-          store_shared2<85456>(corner, v697 ? packed22 : 0, v697 ? packed23 : 0);
-          store_shared2<85248>(corner, v696 ? packed24 : 0, v696 ? packed25 : 0);
-          store_shared2<85520>(corner, v697 ? packed26 : 0, v697 ? packed27 : 0);
-          store_shared2<85312>(corner, v696 ? packed28 : 0, v696 ? packed29 : 0);
-          store_shared2<85584>(corner, v697 ? packed30 : 0, v697 ? packed31 : 0);
-        }
-        barrier();
-        if (int(v686) < int(exact_count)) {
-          if (v683) {
-            char* v698 = page_2 + u64(lane) * 16;
-            stream4(packed0, packed1, packed2, packed3, v698);
-            stream4<512>(packed4, packed5, packed6, packed7, v698);
-            stream4<1024>(packed8, packed9, packed10, packed11, v698);
-            stream4<1536>(packed12, packed13, packed14, packed15, v698);
-            stream4<2048>(packed16, packed17, packed18, packed19, v698);
-            stream4<2560>(packed20, packed21, packed22, packed23, v698);
-            stream4<3072>(packed24, packed25, packed26, packed27, v698);
-            stream4<3584>(packed28, packed29, packed30, packed31, v698);
-          } else {
-            char* v699 = page_2 + u64(lane) * 16;
-            stream4<4096>(packed0, packed1, packed2, packed3, v699);
-            stream4<4608>(packed4, packed5, packed6, packed7, v699);
-            stream4<5120>(packed8, packed9, packed10, packed11, v699);
-            stream4<5632>(packed12, packed13, packed14, packed15, v699);
-            stream4<6144>(packed16, packed17, packed18, packed19, v699);
-            stream4<6656>(packed20, packed21, packed22, packed23, v699);
-            stream4<7168>(packed24, packed25, packed26, packed27, v699);
-            stream4<7680>(packed28, packed29, packed30, packed31, v699);
-          }
-        }
-
-        // Scores: queries times keys.
-        const u32 v700 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v700 * 8) * 272 + ((lane >> 3) & 1) * 16;
-        u32 v701, v702, v703, v704;
-        ldmatrix<65536>(v701, v702, v703, v704, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v45, v46, v47, v48, v701, v702, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v45, v46, v47, v48, v703, v704, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v705, v706, v707, v708;
-        ldmatrix<69888>(v705, v706, v707, v708, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v45, v46, v47, v48, v705, v706, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v45, v46, v47, v48, v707, v708, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v709, v710, v711, v712;
-        ldmatrix<74240>(v709, v710, v711, v712, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v45, v46, v47, v48, v709, v710, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v45, v46, v47, v48, v711, v712, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v713, v714, v715, v716;
-        ldmatrix<78592>(v713, v714, v715, v716, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v45, v46, v47, v48, v713, v714, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v45, v46, v47, v48, v715, v716, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v717, v718, v719, v720;
-        ldmatrix<65568>(v717, v718, v719, v720, key_row);
-        mma_f16(score0, score1, score2, score3, v49, v50, v51, v52, v717, v718, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v49, v50, v51, v52, v719, v720, score4, score5, score6, score7);
-        u32 v721, v722, v723, v724;
-        ldmatrix<69920>(v721, v722, v723, v724, key_row);
-        mma_f16(score8, score9, score10, score11, v49, v50, v51, v52, v721, v722, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v49, v50, v51, v52, v723, v724, score12, score13, score14, score15);
-        u32 v725, v726, v727, v728;
-        ldmatrix<74272>(v725, v726, v727, v728, key_row);
-        mma_f16(score16, score17, score18, score19, v49, v50, v51, v52, v725, v726, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v49, v50, v51, v52, v727, v728, score20, score21, score22, score23);
-        u32 v729, v730, v731, v732;
-        ldmatrix<78624>(v729, v730, v731, v732, key_row);
-        mma_f16(score24, score25, score26, score27, v49, v50, v51, v52, v729, v730, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v49, v50, v51, v52, v731, v732, score28, score29, score30, score31);
-        u32 v733, v734, v735, v736;
-        ldmatrix<65600>(v733, v734, v735, v736, key_row);
-        mma_f16(score0, score1, score2, score3, v53, v54, v55, v56, v733, v734, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v53, v54, v55, v56, v735, v736, score4, score5, score6, score7);
-        u32 v737, v738, v739, v740;
-        ldmatrix<69952>(v737, v738, v739, v740, key_row);
-        mma_f16(score8, score9, score10, score11, v53, v54, v55, v56, v737, v738, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v53, v54, v55, v56, v739, v740, score12, score13, score14, score15);
-        u32 v741, v742, v743, v744;
-        ldmatrix<74304>(v741, v742, v743, v744, key_row);
-        mma_f16(score16, score17, score18, score19, v53, v54, v55, v56, v741, v742, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v53, v54, v55, v56, v743, v744, score20, score21, score22, score23);
-        u32 v745, v746, v747, v748;
-        ldmatrix<78656>(v745, v746, v747, v748, key_row);
-        mma_f16(score24, score25, score26, score27, v53, v54, v55, v56, v745, v746, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v53, v54, v55, v56, v747, v748, score28, score29, score30, score31);
-        u32 v749, v750, v751, v752;
-        ldmatrix<65632>(v749, v750, v751, v752, key_row);
-        mma_f16(score0, score1, score2, score3, v57, v58, v59, v60, v749, v750, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v57, v58, v59, v60, v751, v752, score4, score5, score6, score7);
-        u32 v753, v754, v755, v756;
-        ldmatrix<69984>(v753, v754, v755, v756, key_row);
-        mma_f16(score8, score9, score10, score11, v57, v58, v59, v60, v753, v754, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v57, v58, v59, v60, v755, v756, score12, score13, score14, score15);
-        u32 v757, v758, v759, v760;
-        ldmatrix<74336>(v757, v758, v759, v760, key_row);
-        mma_f16(score16, score17, score18, score19, v57, v58, v59, v60, v757, v758, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v57, v58, v59, v60, v759, v760, score20, score21, score22, score23);
-        u32 v761, v762, v763, v764;
-        ldmatrix<78688>(v761, v762, v763, v764, key_row);
-        mma_f16(score24, score25, score26, score27, v57, v58, v59, v60, v761, v762, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v57, v58, v59, v60, v763, v764, score28, score29, score30, score31);
-        u32 v765, v766, v767, v768;
-        ldmatrix<65664>(v765, v766, v767, v768, key_row);
-        mma_f16(score0, score1, score2, score3, v61, v62, v63, v64, v765, v766, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v61, v62, v63, v64, v767, v768, score4, score5, score6, score7);
-        u32 v769, v770, v771, v772;
-        ldmatrix<70016>(v769, v770, v771, v772, key_row);
-        mma_f16(score8, score9, score10, score11, v61, v62, v63, v64, v769, v770, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v61, v62, v63, v64, v771, v772, score12, score13, score14, score15);
-        u32 v773, v774, v775, v776;
-        ldmatrix<74368>(v773, v774, v775, v776, key_row);
-        mma_f16(score16, score17, score18, score19, v61, v62, v63, v64, v773, v774, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v61, v62, v63, v64, v775, v776, score20, score21, score22, score23);
-        u32 v777, v778, v779, v780;
-        ldmatrix<78720>(v777, v778, v779, v780, key_row);
-        mma_f16(score24, score25, score26, score27, v61, v62, v63, v64, v777, v778, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v61, v62, v63, v64, v779, v780, score28, score29, score30, score31);
-        u32 v781, v782, v783, v784;
-        ldmatrix<65696>(v781, v782, v783, v784, key_row);
-        mma_f16(score0, score1, score2, score3, v65, v66, v67, v68, v781, v782, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v65, v66, v67, v68, v783, v784, score4, score5, score6, score7);
-        u32 v785, v786, v787, v788;
-        ldmatrix<70048>(v785, v786, v787, v788, key_row);
-        mma_f16(score8, score9, score10, score11, v65, v66, v67, v68, v785, v786, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v65, v66, v67, v68, v787, v788, score12, score13, score14, score15);
-        u32 v789, v790, v791, v792;
-        ldmatrix<74400>(v789, v790, v791, v792, key_row);
-        mma_f16(score16, score17, score18, score19, v65, v66, v67, v68, v789, v790, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v65, v66, v67, v68, v791, v792, score20, score21, score22, score23);
-        u32 v793, v794, v795, v796;
-        ldmatrix<78752>(v793, v794, v795, v796, key_row);
-        mma_f16(score24, score25, score26, score27, v65, v66, v67, v68, v793, v794, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v65, v66, v67, v68, v795, v796, score28, score29, score30, score31);
-        u32 v797, v798, v799, v800;
-        ldmatrix<65728>(v797, v798, v799, v800, key_row);
-        mma_f16(score0, score1, score2, score3, v69, v70, v71, v72, v797, v798, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v69, v70, v71, v72, v799, v800, score4, score5, score6, score7);
-        u32 v801, v802, v803, v804;
-        ldmatrix<70080>(v801, v802, v803, v804, key_row);
-        mma_f16(score8, score9, score10, score11, v69, v70, v71, v72, v801, v802, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v69, v70, v71, v72, v803, v804, score12, score13, score14, score15);
-        u32 v805, v806, v807, v808;
-        ldmatrix<74432>(v805, v806, v807, v808, key_row);
-        mma_f16(score16, score17, score18, score19, v69, v70, v71, v72, v805, v806, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v69, v70, v71, v72, v807, v808, score20, score21, score22, score23);
-        u32 v809, v810, v811, v812;
-        ldmatrix<78784>(v809, v810, v811, v812, key_row);
-        mma_f16(score24, score25, score26, score27, v69, v70, v71, v72, v809, v810, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v69, v70, v71, v72, v811, v812, score28, score29, score30, score31);
-        u32 v813, v814, v815, v816;
-        ldmatrix<65760>(v813, v814, v815, v816, key_row);
-        mma_f16(score0, score1, score2, score3, v73, v74, v75, v76, v813, v814, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v73, v74, v75, v76, v815, v816, score4, score5, score6, score7);
-        u32 v817, v818, v819, v820;
-        ldmatrix<70112>(v817, v818, v819, v820, key_row);
-        mma_f16(score8, score9, score10, score11, v73, v74, v75, v76, v817, v818, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v73, v74, v75, v76, v819, v820, score12, score13, score14, score15);
-        u32 v821, v822, v823, v824;
-        ldmatrix<74464>(v821, v822, v823, v824, key_row);
-        mma_f16(score16, score17, score18, score19, v73, v74, v75, v76, v821, v822, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v73, v74, v75, v76, v823, v824, score20, score21, score22, score23);
-        u32 v825, v826, v827, v828;
-        ldmatrix<78816>(v825, v826, v827, v828, key_row);
-        mma_f16(score24, score25, score26, score27, v73, v74, v75, v76, v825, v826, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v73, v74, v75, v76, v827, v828, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v829 = rcp(softcap) * 2.88539f;
-          const float v830 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v829) + 1.0f), v830, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v829) + 1.0f), v830, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v829) + 1.0f), v830, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v829) + 1.0f), v830, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v829) + 1.0f), v830, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v829) + 1.0f), v830, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v829) + 1.0f), v830, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v829) + 1.0f), v830, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v829) + 1.0f), v830, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v829) + 1.0f), v830, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v829) + 1.0f), v830, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v829) + 1.0f), v830, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v829) + 1.0f), v830, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v829) + 1.0f), v830, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v829) + 1.0f), v830, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v829) + 1.0f), v830, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v829) + 1.0f), v830, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v829) + 1.0f), v830, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v829) + 1.0f), v830, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v829) + 1.0f), v830, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v829) + 1.0f), v830, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v829) + 1.0f), v830, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v829) + 1.0f), v830, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v829) + 1.0f), v830, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v829) + 1.0f), v830, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v829) + 1.0f), v830, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v829) + 1.0f), v830, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v829) + 1.0f), v830, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v829) + 1.0f), v830, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v829) + 1.0f), v830, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v829) + 1.0f), v830, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v829) + 1.0f), v830, softcap);
-        }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v831 = first + (int(first) < int(in_sink) ? oldest : v681);
-        const bool v832 = int(first) < int(exact_count) && (int(v831) < int(sink_pages) || int(v677) <= int(v831));
-        const bool v833 = v832 && int(v831) < int(own_tile) && int((own_tile - v831 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v833) {
-          const u32 v834 = v831 * 16 + t * 2;
-          const u32 v835 = v832 ? position0 - v834 : 0xffffffffu;
-          seen0 = 0 <= int(v835) && int(v835) < int(reach) ? score0 : -INFINITY;
-          const u32 v836 = v835 - 1;
-          seen1 = 0 <= int(v836) && int(v836) < int(reach) ? score1 : -INFINITY;
-          const u32 v837 = v832 ? position1 - v834 : 0xffffffffu;
-          seen2 = 0 <= int(v837) && int(v837) < int(reach) ? score2 : -INFINITY;
-          const u32 v838 = v837 - 1;
-          seen3 = 0 <= int(v838) && int(v838) < int(reach) ? score3 : -INFINITY;
-          const u32 v839 = v835 - 8;
-          seen4 = 0 <= int(v839) && int(v839) < int(reach) ? score4 : -INFINITY;
-          const u32 v840 = v835 - 9;
-          seen5 = 0 <= int(v840) && int(v840) < int(reach) ? score5 : -INFINITY;
-          const u32 v841 = v837 - 8;
-          seen6 = 0 <= int(v841) && int(v841) < int(reach) ? score6 : -INFINITY;
-          const u32 v842 = v837 - 9;
-          seen7 = 0 <= int(v842) && int(v842) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v843 = first + 1;
-        const u32 v844 = v843 + (int(v843) < int(in_sink) ? oldest : v681);
-        const bool v845 = int(v843) < int(exact_count) && (int(v844) < int(sink_pages) || int(v677) <= int(v844));
-        const bool v846 = v845 && int(v844) < int(own_tile) && int((own_tile - v844 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v846) {
-          const u32 v847 = v844 * 16 + t * 2;
-          const u32 v848 = v845 ? position0 - v847 : 0xffffffffu;
-          seen8 = 0 <= int(v848) && int(v848) < int(reach) ? score8 : -INFINITY;
-          const u32 v849 = v848 - 1;
-          seen9 = 0 <= int(v849) && int(v849) < int(reach) ? score9 : -INFINITY;
-          const u32 v850 = v845 ? position1 - v847 : 0xffffffffu;
-          seen10 = 0 <= int(v850) && int(v850) < int(reach) ? score10 : -INFINITY;
-          const u32 v851 = v850 - 1;
-          seen11 = 0 <= int(v851) && int(v851) < int(reach) ? score11 : -INFINITY;
-          const u32 v852 = v848 - 8;
-          seen12 = 0 <= int(v852) && int(v852) < int(reach) ? score12 : -INFINITY;
-          const u32 v853 = v848 - 9;
-          seen13 = 0 <= int(v853) && int(v853) < int(reach) ? score13 : -INFINITY;
-          const u32 v854 = v850 - 8;
-          seen14 = 0 <= int(v854) && int(v854) < int(reach) ? score14 : -INFINITY;
-          const u32 v855 = v850 - 9;
-          seen15 = 0 <= int(v855) && int(v855) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v856 = first + 2;
-        const u32 v857 = v856 + (int(v856) < int(in_sink) ? oldest : v681);
-        const bool v858 = int(v856) < int(exact_count) && (int(v857) < int(sink_pages) || int(v677) <= int(v857));
-        const bool v859 = v858 && int(v857) < int(own_tile) && int((own_tile - v857 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v859) {
-          const u32 v860 = v857 * 16 + t * 2;
-          const u32 v861 = v858 ? position0 - v860 : 0xffffffffu;
-          seen16 = 0 <= int(v861) && int(v861) < int(reach) ? score16 : -INFINITY;
-          const u32 v862 = v861 - 1;
-          seen17 = 0 <= int(v862) && int(v862) < int(reach) ? score17 : -INFINITY;
-          const u32 v863 = v858 ? position1 - v860 : 0xffffffffu;
-          seen18 = 0 <= int(v863) && int(v863) < int(reach) ? score18 : -INFINITY;
-          const u32 v864 = v863 - 1;
-          seen19 = 0 <= int(v864) && int(v864) < int(reach) ? score19 : -INFINITY;
-          const u32 v865 = v861 - 8;
-          seen20 = 0 <= int(v865) && int(v865) < int(reach) ? score20 : -INFINITY;
-          const u32 v866 = v861 - 9;
-          seen21 = 0 <= int(v866) && int(v866) < int(reach) ? score21 : -INFINITY;
-          const u32 v867 = v863 - 8;
-          seen22 = 0 <= int(v867) && int(v867) < int(reach) ? score22 : -INFINITY;
-          const u32 v868 = v863 - 9;
-          seen23 = 0 <= int(v868) && int(v868) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v869 = first + 3;
-        const u32 v870 = v869 + (int(v869) < int(in_sink) ? oldest : v681);
-        const bool v871 = int(v869) < int(exact_count) && (int(v870) < int(sink_pages) || int(v677) <= int(v870));
-        const bool v872 = v871 && int(v870) < int(own_tile) && int((own_tile - v870 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v872) {
-          const u32 v873 = v870 * 16 + t * 2;
-          const u32 v874 = v871 ? position0 - v873 : 0xffffffffu;
-          seen24 = 0 <= int(v874) && int(v874) < int(reach) ? score24 : -INFINITY;
-          const u32 v875 = v874 - 1;
-          seen25 = 0 <= int(v875) && int(v875) < int(reach) ? score25 : -INFINITY;
-          const u32 v876 = v871 ? position1 - v873 : 0xffffffffu;
-          seen26 = 0 <= int(v876) && int(v876) < int(reach) ? score26 : -INFINITY;
-          const u32 v877 = v876 - 1;
-          seen27 = 0 <= int(v877) && int(v877) < int(reach) ? score27 : -INFINITY;
-          const u32 v878 = v874 - 8;
-          seen28 = 0 <= int(v878) && int(v878) < int(reach) ? score28 : -INFINITY;
-          const u32 v879 = v874 - 9;
-          seen29 = 0 <= int(v879) && int(v879) < int(reach) ? score29 : -INFINITY;
-          const u32 v880 = v876 - 8;
-          seen30 = 0 <= int(v880) && int(v880) < int(reach) ? score30 : -INFINITY;
-          const u32 v881 = v876 - 9;
-          seen31 = 0 <= int(v881) && int(v881) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v882 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v883 = fmaxf(fmaxf(v882, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v884 = fmaxf(fmaxf(v883, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v885 = fmaxf(fmaxf(v884, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v886 = shfl_xor(as_int(v885), 1);
-        const float v887 = fmaxf(v885, as_float(v886));
-        const u32 v888 = shfl_xor(as_int(v887), 2);
-        const float raised = fmaxf(v887, as_float(v888));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v889 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v890 = fmaxf(fmaxf(v889, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v891 = fmaxf(fmaxf(v890, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v892 = fmaxf(fmaxf(v891, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v893 = shfl_xor(as_int(v892), 1);
-        const float v894 = fmaxf(v892, as_float(v893));
-        const u32 v895 = shfl_xor(as_int(v894), 2);
-        const float raised_2 = fmaxf(v894, as_float(v895));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v896 = pack_f16(weight, weight_2);
-        const u32 v897 = pack_f16(weight_17, weight_18);
-        const u32 v898 = pack_f16(weight_3, weight_4);
-        const u32 v899 = pack_f16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 272 + v700 * 16;
-        u32 v900, v901, v902, v903;
-        ldmatrix_trans<82944>(v900, v901, v902, v903, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v896, v897, v898, v899, v900, v901, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v896, v897, v898, v899, v902, v903, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v904, v905, v906, v907;
-        ldmatrix_trans<82976>(v904, v905, v906, v907, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v896, v897, v898, v899, v904, v905, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v896, v897, v898, v899, v906, v907, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v908, v909, v910, v911;
-        ldmatrix_trans<83008>(v908, v909, v910, v911, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v896, v897, v898, v899, v908, v909, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v896, v897, v898, v899, v910, v911, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v912, v913, v914, v915;
-        ldmatrix_trans<83040>(v912, v913, v914, v915, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v896, v897, v898, v899, v912, v913, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v896, v897, v898, v899, v914, v915, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        u32 v916, v917, v918, v919;
-        ldmatrix_trans<83072>(v916, v917, v918, v919, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v896, v897, v898, v899, v916, v917, out8_0 * factor, out8_1 * factor,
-            out8_2 * factor_2, out8_3 * factor_2);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v896, v897, v898, v899, v918, v919, out9_0 * factor, out9_1 * factor,
-            out9_2 * factor_2, out9_3 * factor_2);
-        u32 v920, v921, v922, v923;
-        ldmatrix_trans<83104>(v920, v921, v922, v923, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v896, v897, v898, v899, v920, v921, out10_0 * factor,
-            out10_1 * factor, out10_2 * factor_2, out10_3 * factor_2);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v896, v897, v898, v899, v922, v923, out11_0 * factor,
-            out11_1 * factor, out11_2 * factor_2, out11_3 * factor_2);
-        u32 v924, v925, v926, v927;
-        ldmatrix_trans<83136>(v924, v925, v926, v927, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v896, v897, v898, v899, v924, v925, out12_0 * factor,
-            out12_1 * factor, out12_2 * factor_2, out12_3 * factor_2);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v896, v897, v898, v899, v926, v927, out13_0 * factor,
-            out13_1 * factor, out13_2 * factor_2, out13_3 * factor_2);
-        u32 v928, v929, v930, v931;
-        ldmatrix_trans<83168>(v928, v929, v930, v931, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v896, v897, v898, v899, v928, v929, out14_0 * factor,
-            out14_1 * factor, out14_2 * factor_2, out14_3 * factor_2);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v896, v897, v898, v899, v930, v931, out15_0 * factor,
-            out15_1 * factor, out15_2 * factor_2, out15_3 * factor_2);
-        const u32 v932 = pack_f16(weight_5, weight_6);
-        const u32 v933 = pack_f16(weight_21, weight_22);
-        const u32 v934 = pack_f16(weight_7, weight_8);
-        const u32 v935 = pack_f16(weight_23, weight_24);
-        u32 v936, v937, v938, v939;
-        ldmatrix_trans<87296>(v936, v937, v938, v939, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v932, v933, v934, v935, v936, v937, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v932, v933, v934, v935, v938, v939, out1_0, out1_1, out1_2, out1_3);
-        u32 v940, v941, v942, v943;
-        ldmatrix_trans<87328>(v940, v941, v942, v943, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v932, v933, v934, v935, v940, v941, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v932, v933, v934, v935, v942, v943, out3_0, out3_1, out3_2, out3_3);
-        u32 v944, v945, v946, v947;
-        ldmatrix_trans<87360>(v944, v945, v946, v947, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v932, v933, v934, v935, v944, v945, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v932, v933, v934, v935, v946, v947, out5_0, out5_1, out5_2, out5_3);
-        u32 v948, v949, v950, v951;
-        ldmatrix_trans<87392>(v948, v949, v950, v951, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v932, v933, v934, v935, v948, v949, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v932, v933, v934, v935, v950, v951, out7_0, out7_1, out7_2, out7_3);
-        u32 v952, v953, v954, v955;
-        ldmatrix_trans<87424>(v952, v953, v954, v955, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v932, v933, v934, v935, v952, v953, out8_0, out8_1, out8_2, out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v932, v933, v934, v935, v954, v955, out9_0, out9_1, out9_2, out9_3);
-        u32 v956, v957, v958, v959;
-        ldmatrix_trans<87456>(v956, v957, v958, v959, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v932, v933, v934, v935, v956, v957, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v932, v933, v934, v935, v958, v959, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v960, v961, v962, v963;
-        ldmatrix_trans<87488>(v960, v961, v962, v963, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v932, v933, v934, v935, v960, v961, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v932, v933, v934, v935, v962, v963, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v964, v965, v966, v967;
-        ldmatrix_trans<87520>(v964, v965, v966, v967, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v932, v933, v934, v935, v964, v965, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v932, v933, v934, v935, v966, v967, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v968 = pack_f16(weight_9, weight_10);
-        const u32 v969 = pack_f16(weight_25, weight_26);
-        const u32 v970 = pack_f16(weight_11, weight_12);
-        const u32 v971 = pack_f16(weight_27, weight_28);
-        u32 v972, v973, v974, v975;
-        ldmatrix_trans<91648>(v972, v973, v974, v975, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v968, v969, v970, v971, v972, v973, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v968, v969, v970, v971, v974, v975, out1_0, out1_1, out1_2, out1_3);
-        u32 v976, v977, v978, v979;
-        ldmatrix_trans<91680>(v976, v977, v978, v979, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v968, v969, v970, v971, v976, v977, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v968, v969, v970, v971, v978, v979, out3_0, out3_1, out3_2, out3_3);
-        u32 v980, v981, v982, v983;
-        ldmatrix_trans<91712>(v980, v981, v982, v983, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v968, v969, v970, v971, v980, v981, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v968, v969, v970, v971, v982, v983, out5_0, out5_1, out5_2, out5_3);
-        u32 v984, v985, v986, v987;
-        ldmatrix_trans<91744>(v984, v985, v986, v987, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v968, v969, v970, v971, v984, v985, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v968, v969, v970, v971, v986, v987, out7_0, out7_1, out7_2, out7_3);
-        u32 v988, v989, v990, v991;
-        ldmatrix_trans<91776>(v988, v989, v990, v991, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v968, v969, v970, v971, v988, v989, out8_0, out8_1, out8_2, out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v968, v969, v970, v971, v990, v991, out9_0, out9_1, out9_2, out9_3);
-        u32 v992, v993, v994, v995;
-        ldmatrix_trans<91808>(v992, v993, v994, v995, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v968, v969, v970, v971, v992, v993, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v968, v969, v970, v971, v994, v995, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v996, v997, v998, v999;
-        ldmatrix_trans<91840>(v996, v997, v998, v999, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v968, v969, v970, v971, v996, v997, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v968, v969, v970, v971, v998, v999, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v1000, v1001, v1002, v1003;
-        ldmatrix_trans<91872>(v1000, v1001, v1002, v1003, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v968, v969, v970, v971, v1000, v1001, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v968, v969, v970, v971, v1002, v1003, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v1004 = pack_f16(weight_13, weight_14);
-        const u32 v1005 = pack_f16(weight_29, weight_30);
-        const u32 v1006 = pack_f16(weight_15, weight_16);
-        const u32 v1007 = pack_f16(weight_31, weight_32);
-        u32 v1008, v1009, v1010, v1011;
-        ldmatrix_trans<96000>(v1008, v1009, v1010, v1011, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v1004, v1005, v1006, v1007, v1008, v1009, out0_0, out0_1, out0_2,
-            out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v1004, v1005, v1006, v1007, v1010, v1011, out1_0, out1_1, out1_2,
-            out1_3);
-        u32 v1012, v1013, v1014, v1015;
-        ldmatrix_trans<96032>(v1012, v1013, v1014, v1015, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v1004, v1005, v1006, v1007, v1012, v1013, out2_0, out2_1, out2_2,
-            out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v1004, v1005, v1006, v1007, v1014, v1015, out3_0, out3_1, out3_2,
-            out3_3);
-        u32 v1016, v1017, v1018, v1019;
-        ldmatrix_trans<96064>(v1016, v1017, v1018, v1019, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v1004, v1005, v1006, v1007, v1016, v1017, out4_0, out4_1, out4_2,
-            out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v1004, v1005, v1006, v1007, v1018, v1019, out5_0, out5_1, out5_2,
-            out5_3);
-        u32 v1020, v1021, v1022, v1023;
-        ldmatrix_trans<96096>(v1020, v1021, v1022, v1023, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v1004, v1005, v1006, v1007, v1020, v1021, out6_0, out6_1, out6_2,
-            out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v1004, v1005, v1006, v1007, v1022, v1023, out7_0, out7_1, out7_2,
-            out7_3);
-        u32 v1024, v1025, v1026, v1027;
-        ldmatrix_trans<96128>(v1024, v1025, v1026, v1027, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v1004, v1005, v1006, v1007, v1024, v1025, out8_0, out8_1, out8_2,
-            out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v1004, v1005, v1006, v1007, v1026, v1027, out9_0, out9_1, out9_2,
-            out9_3);
-        u32 v1028, v1029, v1030, v1031;
-        ldmatrix_trans<96160>(v1028, v1029, v1030, v1031, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v1004, v1005, v1006, v1007, v1028, v1029, out10_0, out10_1,
-            out10_2, out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v1004, v1005, v1006, v1007, v1030, v1031, out11_0, out11_1,
-            out11_2, out11_3);
-        u32 v1032, v1033, v1034, v1035;
-        ldmatrix_trans<96192>(v1032, v1033, v1034, v1035, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v1004, v1005, v1006, v1007, v1032, v1033, out12_0, out12_1,
-            out12_2, out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v1004, v1005, v1006, v1007, v1034, v1035, out13_0, out13_1,
-            out13_2, out13_3);
-        u32 v1036, v1037, v1038, v1039;
-        ldmatrix_trans<96224>(v1036, v1037, v1038, v1039, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v1004, v1005, v1006, v1007, v1036, v1037, out14_0, out14_1,
-            out14_2, out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v1004, v1005, v1006, v1007, v1038, v1039, out15_0, out15_1,
-            out15_2, out15_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
-      }
-    }
 
     // Leave the partial results.
-    const u32 v1040 = shfl_xor(as_int(sum0), 1);
-    const float v1041 = sum0 + as_float(v1040);
-    const u32 v1042 = shfl_xor(as_int(v1041), 2);
-    const float v1043 = v1041 + as_float(v1042);
-    if (int(start) <= int(position0) && int(position0) < int(end)) {
-      const u32 result = (first_slot + v41 * row_slots) * v42 + head;
-      char* v1044 = partials + u64(result) * 512 + u64(t) * 8;
-      store2(v1044, as_int(out0_0), as_int(out0_1));
-      store2<32>(v1044, as_int(out1_0), as_int(out1_1));
-      store2<64>(v1044, as_int(out2_0), as_int(out2_1));
-      store2<96>(v1044, as_int(out3_0), as_int(out3_1));
-      store2<128>(v1044, as_int(out4_0), as_int(out4_1));
-      store2<160>(v1044, as_int(out5_0), as_int(out5_1));
-      store2<192>(v1044, as_int(out6_0), as_int(out6_1));
-      store2<224>(v1044, as_int(out7_0), as_int(out7_1));
-      store2<256>(v1044, as_int(out8_0), as_int(out8_1));
-      store2<288>(v1044, as_int(out9_0), as_int(out9_1));
-      store2<320>(v1044, as_int(out10_0), as_int(out10_1));
-      store2<352>(v1044, as_int(out11_0), as_int(out11_1));
-      store2<384>(v1044, as_int(out12_0), as_int(out12_1));
-      store2<416>(v1044, as_int(out13_0), as_int(out13_1));
-      store2<448>(v1044, as_int(out14_0), as_int(out14_1));
-      store2<480>(v1044, as_int(out15_0), as_int(out15_1));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum0), as_int(v1043));
-      }
-    }
-    const u32 v1045 = shfl_xor(as_int(sum1), 1);
-    const float v1046 = sum1 + as_float(v1045);
-    const u32 v1047 = shfl_xor(as_int(v1046), 2);
-    const float v1048 = v1046 + as_float(v1047);
-    if (int(start) <= int(position1) && int(position1) < int(end)) {
-      const u32 result = (first_slot + v44 * row_slots) * v42 + head;
-      char* v1049 = partials + u64(result) * 512 + u64(t) * 8;
-      store2(v1049, as_int(out0_2), as_int(out0_3));
-      store2<32>(v1049, as_int(out1_2), as_int(out1_3));
-      store2<64>(v1049, as_int(out2_2), as_int(out2_3));
-      store2<96>(v1049, as_int(out3_2), as_int(out3_3));
-      store2<128>(v1049, as_int(out4_2), as_int(out4_3));
-      store2<160>(v1049, as_int(out5_2), as_int(out5_3));
-      store2<192>(v1049, as_int(out6_2), as_int(out6_3));
-      store2<224>(v1049, as_int(out7_2), as_int(out7_3));
-      store2<256>(v1049, as_int(out8_2), as_int(out8_3));
-      store2<288>(v1049, as_int(out9_2), as_int(out9_3));
-      store2<320>(v1049, as_int(out10_2), as_int(out10_3));
-      store2<352>(v1049, as_int(out11_2), as_int(out11_3));
-      store2<384>(v1049, as_int(out12_2), as_int(out12_3));
-      store2<416>(v1049, as_int(out13_2), as_int(out13_3));
-      store2<448>(v1049, as_int(out14_2), as_int(out14_3));
-      store2<480>(v1049, as_int(out15_2), as_int(out15_3));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum1), as_int(v1048));
+    #pragma unroll 1
+    for (u32 row = 0; int(row) < 2; ++row) {
+      const bool v468 = row == 0;
+      const float v469 = v468 ? reference0 : reference1;
+      const float v470 = v468 ? sum0 : sum1;
+      const u32 v471 = shfl_xor(as_int(v470), 1);
+      const float v472 = v470 + as_float(v471);
+      const u32 v473 = shfl_xor(as_int(v472), 2);
+      const float total = v472 + as_float(v473);
+      const float v474 = v468 ? out0_0 : out0_2;
+      const float v475 = v468 ? out0_1 : out0_3;
+      const float v476 = v468 ? out1_0 : out1_2;
+      const float v477 = v468 ? out1_1 : out1_3;
+      const float v478 = v468 ? out2_0 : out2_2;
+      const float v479 = v468 ? out2_1 : out2_3;
+      const float v480 = v468 ? out3_0 : out3_2;
+      const float v481 = v468 ? out3_1 : out3_3;
+      const float v482 = v468 ? out4_0 : out4_2;
+      const float v483 = v468 ? out4_1 : out4_3;
+      const float v484 = v468 ? out5_0 : out5_2;
+      const float v485 = v468 ? out5_1 : out5_3;
+      const float v486 = v468 ? out6_0 : out6_2;
+      const float v487 = v468 ? out6_1 : out6_3;
+      const float v488 = v468 ? out7_0 : out7_2;
+      const float v489 = v468 ? out7_1 : out7_3;
+      const float v490 = v468 ? out8_0 : out8_2;
+      const float v491 = v468 ? out8_1 : out8_3;
+      const float v492 = v468 ? out9_0 : out9_2;
+      const float v493 = v468 ? out9_1 : out9_3;
+      const float v494 = v468 ? out10_0 : out10_2;
+      const float v495 = v468 ? out10_1 : out10_3;
+      const float v496 = v468 ? out11_0 : out11_2;
+      const float v497 = v468 ? out11_1 : out11_3;
+      const float v498 = v468 ? out12_0 : out12_2;
+      const float v499 = v468 ? out12_1 : out12_3;
+      const float v500 = v468 ? out13_0 : out13_2;
+      const float v501 = v468 ? out13_1 : out13_3;
+      const float v502 = v468 ? out14_0 : out14_2;
+      const float v503 = v468 ? out14_1 : out14_3;
+      const float v504 = v468 ? out15_0 : out15_2;
+      const float v505 = v468 ? out15_1 : out15_3;
+      const u32 position = position0 + row * 8;
+      if (int(start) <= int(position) && int(position) < int(end)) {
+        const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
+        char* v506 = partials + u64(result) * 512 + u64(t) * 8;
+        store2(v506, as_int(v474), as_int(v475));
+        store2<32>(v506, as_int(v476), as_int(v477));
+        store2<64>(v506, as_int(v478), as_int(v479));
+        store2<96>(v506, as_int(v480), as_int(v481));
+        store2<128>(v506, as_int(v482), as_int(v483));
+        store2<160>(v506, as_int(v484), as_int(v485));
+        store2<192>(v506, as_int(v486), as_int(v487));
+        store2<224>(v506, as_int(v488), as_int(v489));
+        store2<256>(v506, as_int(v490), as_int(v491));
+        store2<288>(v506, as_int(v492), as_int(v493));
+        store2<320>(v506, as_int(v494), as_int(v495));
+        store2<352>(v506, as_int(v496), as_int(v497));
+        store2<384>(v506, as_int(v498), as_int(v499));
+        store2<416>(v506, as_int(v500), as_int(v501));
+        store2<448>(v506, as_int(v502), as_int(v503));
+        store2<480>(v506, as_int(v504), as_int(v505));
+        if (t == 0) {
+          store2(stats + u64(result) * 8, as_int(v469), as_int(total));
+        }
       }
     }
   }

@@ -43,16 +43,18 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP u32 pack_bf16(float x0, float x1) {
+KERF_OP u32 finite_f16(u32 x0) {
   u32 d0;
-  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
   return d0;
 }
 
-KERF_OP void unpack_f16(float& d0, float& d1, u32 x0) {
-  asm("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi; }"
-      : "=f"(d0), "=f"(d1)
-      : "r"(x0));
+KERF_OP u32 fma_f16(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
 }
 
 KERF_OP u32 shfl(u32 x0, u32 x1) {
@@ -67,17 +69,11 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP bool any_lane(bool p) { return __any_sync(0xffffffffu, p); }
+
 KERF_OP void mma_f16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
     float x6, float x7, float x8, float x9) {
   asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
-      : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
-      : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
-}
-
-KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
-    float x6, float x7, float x8, float x9) {
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
       : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
       : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
@@ -132,56 +128,31 @@ KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
   *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
 }
 
-template <int Imm = 0>
-KERF_OP u32 stream1(char* x0) {
-  u32 d0;
-  asm volatile("ld.global.cs.b32 %0, [%1+%2];" : "=r"(d0) : "l"(x0), "n"(Imm) : "memory");
-  return d0;
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-template <int Imm = 0>
-KERF_OP void stream2(u32& d0, u32& d1, char* x0) {
-  asm volatile("ld.global.cs.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-template <int Imm = 0>
-KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
-  asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
-      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
-      : "l"(x0), "n"(Imm)
-      : "memory");
-}
-
-static __device__ const __align__(16) u32 codebooks_table[256] = {
-  0xc050c050, 0xc050c050, 0xc00ac00a, 0xc00ac00a, 0xc050bd60, 0xc050bd60, 0xc00abfac, 0xc00abfac, 0xc050ba10,
-  0xc050ba10, 0xc00abf42, 0xc00abf42, 0xc050b3d8, 0xc050b3d8, 0xc00abe7b, 0xc00abe7b, 0xc05033d8, 0xc05033d8,
-  0xc00a3e7b, 0xc00a3e7b, 0xc0503a10, 0xc0503a10, 0xc00a3f42, 0xc00a3f42, 0xc0503d60, 0xc0503d60, 0xc00a3fac,
-  0xc00a3fac, 0xc0504050, 0xc0504050, 0xc00a400a, 0xc00a400a, 0xbd60c050, 0xbd60c050, 0xbfacc00a, 0xbfacc00a,
-  0xbd60bd60, 0xbd60bd60, 0xbfacbfac, 0xbfacbfac, 0xbd60ba10, 0xbd60ba10, 0xbfacbf42, 0xbfacbf42, 0xbd60b3d8,
-  0xbd60b3d8, 0xbfacbe7b, 0xbfacbe7b, 0xbd6033d8, 0xbd6033d8, 0xbfac3e7b, 0xbfac3e7b, 0xbd603a10, 0xbd603a10,
-  0xbfac3f42, 0xbfac3f42, 0xbd603d60, 0xbd603d60, 0xbfac3fac, 0xbfac3fac, 0xbd604050, 0xbd604050, 0xbfac400a,
-  0xbfac400a, 0xba10c050, 0xba10c050, 0xbf42c00a, 0xbf42c00a, 0xba10bd60, 0xba10bd60, 0xbf42bfac, 0xbf42bfac,
-  0xba10ba10, 0xba10ba10, 0xbf42bf42, 0xbf42bf42, 0xba10b3d8, 0xba10b3d8, 0xbf42be7b, 0xbf42be7b, 0xba1033d8,
-  0xba1033d8, 0xbf423e7b, 0xbf423e7b, 0xba103a10, 0xba103a10, 0xbf423f42, 0xbf423f42, 0xba103d60, 0xba103d60,
-  0xbf423fac, 0xbf423fac, 0xba104050, 0xba104050, 0xbf42400a, 0xbf42400a, 0xb3d8c050, 0xb3d8c050, 0xbe7bc00a,
-  0xbe7bc00a, 0xb3d8bd60, 0xb3d8bd60, 0xbe7bbfac, 0xbe7bbfac, 0xb3d8ba10, 0xb3d8ba10, 0xbe7bbf42, 0xbe7bbf42,
-  0xb3d8b3d8, 0xb3d8b3d8, 0xbe7bbe7b, 0xbe7bbe7b, 0xb3d833d8, 0xb3d833d8, 0xbe7b3e7b, 0xbe7b3e7b, 0xb3d83a10,
-  0xb3d83a10, 0xbe7b3f42, 0xbe7b3f42, 0xb3d83d60, 0xb3d83d60, 0xbe7b3fac, 0xbe7b3fac, 0xb3d84050, 0xb3d84050,
-  0xbe7b400a, 0xbe7b400a, 0x33d8c050, 0x33d8c050, 0x3e7bc00a, 0x3e7bc00a, 0x33d8bd60, 0x33d8bd60, 0x3e7bbfac,
-  0x3e7bbfac, 0x33d8ba10, 0x33d8ba10, 0x3e7bbf42, 0x3e7bbf42, 0x33d8b3d8, 0x33d8b3d8, 0x3e7bbe7b, 0x3e7bbe7b,
-  0x33d833d8, 0x33d833d8, 0x3e7b3e7b, 0x3e7b3e7b, 0x33d83a10, 0x33d83a10, 0x3e7b3f42, 0x3e7b3f42, 0x33d83d60,
-  0x33d83d60, 0x3e7b3fac, 0x3e7b3fac, 0x33d84050, 0x33d84050, 0x3e7b400a, 0x3e7b400a, 0x3a10c050, 0x3a10c050,
-  0x3f42c00a, 0x3f42c00a, 0x3a10bd60, 0x3a10bd60, 0x3f42bfac, 0x3f42bfac, 0x3a10ba10, 0x3a10ba10, 0x3f42bf42,
-  0x3f42bf42, 0x3a10b3d8, 0x3a10b3d8, 0x3f42be7b, 0x3f42be7b, 0x3a1033d8, 0x3a1033d8, 0x3f423e7b, 0x3f423e7b,
-  0x3a103a10, 0x3a103a10, 0x3f423f42, 0x3f423f42, 0x3a103d60, 0x3a103d60, 0x3f423fac, 0x3f423fac, 0x3a104050,
-  0x3a104050, 0x3f42400a, 0x3f42400a, 0x3d60c050, 0x3d60c050, 0x3facc00a, 0x3facc00a, 0x3d60bd60, 0x3d60bd60,
-  0x3facbfac, 0x3facbfac, 0x3d60ba10, 0x3d60ba10, 0x3facbf42, 0x3facbf42, 0x3d60b3d8, 0x3d60b3d8, 0x3facbe7b,
-  0x3facbe7b, 0x3d6033d8, 0x3d6033d8, 0x3fac3e7b, 0x3fac3e7b, 0x3d603a10, 0x3d603a10, 0x3fac3f42, 0x3fac3f42,
-  0x3d603d60, 0x3d603d60, 0x3fac3fac, 0x3fac3fac, 0x3d604050, 0x3d604050, 0x3fac400a, 0x3fac400a, 0x4050c050,
-  0x4050c050, 0x400ac00a, 0x400ac00a, 0x4050bd60, 0x4050bd60, 0x400abfac, 0x400abfac, 0x4050ba10, 0x4050ba10,
-  0x400abf42, 0x400abf42, 0x4050b3d8, 0x4050b3d8, 0x400abe7b, 0x400abe7b, 0x405033d8, 0x405033d8, 0x400a3e7b,
-  0x400a3e7b, 0x40503a10, 0x40503a10, 0x400a3f42, 0x400a3f42, 0x40503d60, 0x40503d60, 0x400a3fac, 0x400a3fac,
-  0x40504050, 0x40504050, 0x400a400a, 0x400a400a,
+static __device__ const __align__(16) u32 codebooks_table[64] = {
+  0xc050c050, 0xc050bd60, 0xc050ba10, 0xc050b3d8, 0xc05033d8, 0xc0503a10, 0xc0503d60, 0xc0504050, 0xbd60c050,
+  0xbd60bd60, 0xbd60ba10, 0xbd60b3d8, 0xbd6033d8, 0xbd603a10, 0xbd603d60, 0xbd604050, 0xba10c050, 0xba10bd60,
+  0xba10ba10, 0xba10b3d8, 0xba1033d8, 0xba103a10, 0xba103d60, 0xba104050, 0xb3d8c050, 0xb3d8bd60, 0xb3d8ba10,
+  0xb3d8b3d8, 0xb3d833d8, 0xb3d83a10, 0xb3d83d60, 0xb3d84050, 0x33d8c050, 0x33d8bd60, 0x33d8ba10, 0x33d8b3d8,
+  0x33d833d8, 0x33d83a10, 0x33d83d60, 0x33d84050, 0x3a10c050, 0x3a10bd60, 0x3a10ba10, 0x3a10b3d8, 0x3a1033d8,
+  0x3a103a10, 0x3a103d60, 0x3a104050, 0x3d60c050, 0x3d60bd60, 0x3d60ba10, 0x3d60b3d8, 0x3d6033d8, 0x3d603a10,
+  0x3d603d60, 0x3d604050, 0x4050c050, 0x4050bd60, 0x4050ba10, 0x4050b3d8, 0x405033d8, 0x40503a10, 0x40503d60,
+  0x40504050,
 };
 
 // Attends chunks of query rows, causally, to the pages that decode would read at each position, and leaves one partial
@@ -205,7 +176,7 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_tq3_tq3_p16(
     // tables is an i32 list of pages.
     char* tables,
     // tasks is i32 [task][8]: the chunk's first row, first slot, start and end position, the task's first unit, and
-    // where in tables the sequence's exact and cold pages start.
+    // where in tables the sequence's exact and cold pages start. A task that starts at its end is skipped.
     char* tasks,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -228,119 +199,143 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_tq3_tq3_p16(
     // softcap bounds the scores, in their units of log 2; zero for no bound.
     float softcap,
     // row_slots is the distance between the slots of adjacent rows.
-    u32 row_slots
+    u32 row_slots,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out, or zero. Unless it is zero, a kernel with the constant
+    // finishes writes what merge would make of its partial results, in their place.
+    u32 out_row_bytes
 ) {
   const u32 reach = 0 < int(window) ? window : 0x40000000u;
-  const u32 thread = threadIdx.x;
-  const u32 lane = thread & 31;
-  const u32 column = (lane * 4) & 127;
-
-  // Copy each codebook entry into every bank of shared memory.
-  char* v1 = table_addr(codebooks_table);
-  u32 v2, v3;
-  load2(v2, v3, v1 + u64(thread >> 3) * 8);
-  u32 v4, v5;
-  load2(v4, v5, v1 + u64((thread + 256) >> 3) * 8);
-  u32 v6, v7;
-  load2(v6, v7, v1 + u64((thread + 512) >> 3) * 8);
-  u32 v8, v9;
-  load2(v8, v9, v1 + u64((thread + 768) >> 3) * 8);
-  const u32 v10 = thread * 16;
-  store_shared4(v10, v2, v3, v2, v3);
-  store_shared4<4096>(v10, v4, v5, v4, v5);
-  store_shared4<8192>(v10, v6, v7, v6, v7);
-  store_shared4<12288>(v10, v8, v9, v8, v9);
-  barrier();
-  const u32 kv_head = blockIdx.x % kv_heads;
-  char* v11 = tasks + u64(blockIdx.x / kv_heads) * 32;
+  char* v1 = tasks + u64(blockIdx.x / kv_heads) * 32;
   u32 first_row, first_slot, start, end;
-  load4(first_row, first_slot, start, end, v11);
-  u32 first_unit, v12, v13, v14;
-  load4<16>(first_unit, v12, v13, v14, v11);
-  if (int(start) < int(end)) {
-    const u32 warp = thread >> 5;
-    const u32 v15 = first_unit + warp;
-    const u32 head = kv_head * group + v15 % group;
-    const u32 first_tile = first_unit / group;
-    const u32 own_tile = v15 / group;
-    const u32 v16 = end - 1;
-    const u32 last_tile = imin((first_unit + 7) / group, v16 >> 4);
-    const u32 g = lane >> 2;
-    const u32 position0 = own_tile * 16 + g;
-    const u32 v17 = imin(imax(position0, start), v16) - start;
-    const u32 v18 = kv_heads * group;
-    const u32 t = lane & 3;
-    const u64 v19 = u64(t) * 4;
-    char* query0 = queries + u64((first_row + v17) * v18 + head) * 256 + v19;
-    const u32 position1 = position0 + 8;
-    const u32 v20 = imin(imax(position1, start), v16) - start;
-    char* query1 = queries + u64((first_row + v20) * v18 + head) * 256 + v19;
-    const u32 v21 = load1(query0);
-    const u32 v22 = load1(query1);
-    const u32 v23 = load1<16>(query0);
-    const u32 v24 = load1<16>(query1);
-    const u32 v25 = load1<32>(query0);
-    const u32 v26 = load1<32>(query1);
-    const u32 v27 = load1<48>(query0);
-    const u32 v28 = load1<48>(query1);
-    const u32 v29 = load1<64>(query0);
-    const u32 v30 = load1<64>(query1);
-    const u32 v31 = load1<80>(query0);
-    const u32 v32 = load1<80>(query1);
-    const u32 v33 = load1<96>(query0);
-    const u32 v34 = load1<96>(query1);
-    const u32 v35 = load1<112>(query0);
-    const u32 v36 = load1<112>(query1);
-    const u32 v37 = load1<128>(query0);
-    const u32 v38 = load1<128>(query1);
-    const u32 v39 = load1<144>(query0);
-    const u32 v40 = load1<144>(query1);
-    const u32 v41 = load1<160>(query0);
-    const u32 v42 = load1<160>(query1);
-    const u32 v43 = load1<176>(query0);
-    const u32 v44 = load1<176>(query1);
-    const u32 v45 = load1<192>(query0);
-    const u32 v46 = load1<192>(query1);
-    const u32 v47 = load1<208>(query0);
-    const u32 v48 = load1<208>(query1);
-    const u32 v49 = load1<224>(query0);
-    const u32 v50 = load1<224>(query1);
-    const u32 v51 = load1<240>(query0);
-    const u32 v52 = load1<240>(query1);
+  load4(first_row, first_slot, start, end, v1);
+  u32 first_unit, exact_table, cold_table, v2;
+  load4<16>(first_unit, exact_table, cold_table, v2, v1);
+  if (int(end) <= int(start)) {
+    await_earlier();
+  } else {
+    const u32 thread = threadIdx.x;
+    const u32 lane = thread & 31;
+    const u32 column = (lane * 4) & 127;
+
+    // Copy each codebook entry into every bank of shared memory.
+    char* v3 = table_addr(codebooks_table);
+    const u32 v4 = thread >> 3;
+    const u32 v5 = load1(v3 + u64(v4) * 4);
+    const u32 v6 = load1(v3 + u64((thread + 256) >> 3) * 4);
+    const u32 v7 = v4 * 256 + (thread & 7) * 16;
+    store_shared4(v7, v5, v5, v5, v5);
+    store_shared4<8192>(v7, v6, v6, v6, v6);
+    barrier();
+    const u32 kv_head = blockIdx.x % kv_heads;
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = cold + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* v53 = tables + u64(v13) * 4;
-    const u32 v54 = first_tile + 1;
+    const u32 heads = kv_heads * group;
+    const u32 warp = thread >> 5;
+    const u32 v8 = first_unit + warp;
+    const u32 head = kv_head * group + v8 % group;
+    const u32 own_tile = v8 / group;
+    const u32 v9 = end - 1;
+    const u32 last_tile = imin((first_unit + 7) / group, v9 >> 4);
+    const u32 first_tile = first_unit / group;
     const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
-    const u32 cold_from = imax(imax(v54 - cold_end_age, sink_pages), oldest);
-    const u32 v55 = own_tile + 1;
-    const u32 v56 = imax(v55 - cold_end_age, sink_pages);
-    const u32 v57 = imax(v55 - cold_age, sink_pages);
-    const u32 v58 = last_tile + 1;
-    const u32 cold_count = imax(v58 - cold_age, sink_pages) - cold_from;
+    const u32 v10 = last_tile + 1;
+    const u32 v11 = 0 < int(exact_age) ? v10 : 0;
+    const u32 v12 = first_tile + 1;
+    const u32 v13 = imax(v10 - cold_age, sink_pages);
+    const u32 v14 = own_tile + 1;
+    const u32 cold_shift = imax(imax(v12 - cold_end_age, sink_pages), oldest);
+    const u32 cold_end = imax(v13 - cold_shift, 0);
+    const u32 v15 = imin(sink_pages, v11);
+    const u32 v16 = imax(0, oldest);
+    const u32 sink_shift = v16 - cold_end;
+    const u32 sink_end = cold_end + imax(v15 - v16, 0);
+    const u32 v17 = imax(0, v16);
+    const u32 v18 = imin(sink_pages, v15);
+    const u32 v19 = imax(imax(v12 - exact_age, sink_pages), oldest);
+    const u32 recent_shift = v19 - sink_end;
+    const u32 recent_end = sink_end + imax(v11 - v19, 0);
+    const u32 g = lane >> 2;
+    const u32 position0 = own_tile * 16 + g;
+    const u32 position1 = position0 + 8;
+    await_earlier();
+    admit_next();
+    const u32 v20 = position1 + 1;
+    const u32 v21 = cold_shift * 16;
+    const u32 v22 = imax(imax(v14 - cold_end_age, sink_pages), cold_shift) * 16;
+    const u32 v23 = v20 - reach;
+    const u32 v24 = imax(v22, v23) - v21;
+    const u32 v25 = imin(imax(v14 - cold_age, sink_pages), v13) * 16;
+    const u32 v26 = imin(v25, v20) - v21;
+    const u32 v27 = position0 + 1;
+    const u32 v28 = v27 - reach;
+    const u32 v29 = imax(v22, v28) - v21;
+    const u32 v30 = imin(v25, v27) - v21;
+    const u32 v31 = recent_shift * 16;
+    const u32 v32 = imax(imax(v14 - exact_age, sink_pages), v19) * 16;
+    const u32 v33 = imax(v32, v23) - v31;
+    const u32 v34 = imin(v11, v11) * 16;
+    const u32 v35 = imin(v34, v20) - v31;
+    const u32 v36 = imax(v32, v28) - v31;
+    const u32 v37 = imin(v34, v27) - v31;
+    const bool v38 = int(recent_end) < int(cold_end * 2);
+    const u32 clear_first = v38 ? v24 : v33;
+    const u32 clear_end = v38 ? v30 : v37;
+    const u32 v39 = (imin(imax(position0, start), v9) - start + first_row) * heads;
+    char* query0 = queries + u64(v39 + head) * 256;
+    const u32 t = lane & 3;
+    const u64 v40 = u64(t) * 4;
+    char* v41 = query0 + v40;
+    const u32 v42 = (imin(imax(position1, start), v9) - start + first_row) * heads;
+    char* query1 = queries + u64(v42 + head) * 256;
+    char* v43 = query1 + v40;
+    const u32 v44 = load1(v41);
+    const u32 v45 = load1(v43);
+    const u32 v46 = load1<16>(v41);
+    const u32 v47 = load1<16>(v43);
+    const u32 v48 = load1<32>(v41);
+    const u32 v49 = load1<32>(v43);
+    const u32 v50 = load1<48>(v41);
+    const u32 v51 = load1<48>(v43);
+    const u32 v52 = load1<64>(v41);
+    const u32 v53 = load1<64>(v43);
+    const u32 v54 = load1<80>(v41);
+    const u32 v55 = load1<80>(v43);
+    const u32 v56 = load1<96>(v41);
+    const u32 v57 = load1<96>(v43);
+    const u32 v58 = load1<112>(v41);
+    const u32 v59 = load1<112>(v43);
+    const u32 v60 = load1<128>(v41);
+    const u32 v61 = load1<128>(v43);
+    const u32 v62 = load1<144>(v41);
+    const u32 v63 = load1<144>(v43);
+    const u32 v64 = load1<160>(v41);
+    const u32 v65 = load1<160>(v43);
+    const u32 v66 = load1<176>(v41);
+    const u32 v67 = load1<176>(v43);
+    const u32 v68 = load1<192>(v41);
+    const u32 v69 = load1<192>(v43);
+    const u32 v70 = load1<208>(v41);
+    const u32 v71 = load1<208>(v43);
+    const u32 v72 = load1<224>(v41);
+    const u32 v73 = load1<224>(v43);
+    const u32 v74 = load1<240>(v41);
+    const u32 v75 = load1<240>(v43);
     float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
         out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
         out6_3, out7_0, out7_1, out7_2, out7_3, out8_0, out8_1, out8_2, out8_3, out9_0, out9_1, out9_2, out9_3, out10_0,
         out10_1, out10_2, out10_3, out11_0, out11_1, out11_2, out11_3, out12_0, out12_1, out12_2, out12_3, out13_0,
-        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, maximum0,
-        maximum1, sum0, sum1;
-    if (0 < int(cold_count)) {
-      // The cold tiles.
-      const u32 v59 = warp >> 1;
-      const u32 v60 = cold_count - 1;
-      const u32 v61 = load1(v53 + u64(cold_from + imin(v59, v60)) * 4);
-      char* page = cold_first + u64(v61) * cold_stride;
-      const bool v62 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6;
-      if (v62) {
-        stream4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-        stream2<512>(packed4, packed5, page + u64(lane) * 8);
-        packed6 = stream1<1536>(page + u64(g) * 4);
-      } else {
-        stream4<768>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-        stream2<1280>(packed4, packed5, page + u64(lane) * 8);
-        packed6 = stream1<1568>(page + u64(g) * 4);
-      }
+        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, reference0,
+        reference1, sum0, sum1;
+    if (0 < int(recent_end)) {
+      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
+          packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0,
+          packed23 = 0, packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0,
+          packed30 = 0, packed31 = 0;
       out0_0 = 0.0f;
       out0_1 = 0.0f;
       out0_2 = 0.0f;
@@ -405,851 +400,644 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_tq3_tq3_p16(
       out15_1 = 0.0f;
       out15_2 = 0.0f;
       out15_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
       #pragma unroll 1
-      for (u32 first = 0; int(first) < int(cold_count); first += 4) {
-        const u32 v63 = first + 4;
-        const u32 v64 = load1(v53 + u64(cold_from + imin(v63 + v59, v60)) * 4);
-        char* page_2 = cold_first + u64(v64) * cold_stride;
-        barrier();
+      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
+        const u32 v76 = warp >> 1;
+        const u32 v77 = recent_end - 1;
+        const u32 index = imin(first + 4 + v76, v77);
+        const bool v78 = int(index) < int(cold_end);
+        const u32 v79 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+        const u32 v80 = index + (v78 ? cold_shift : v79);
+        const u32 v81 = load1(tables + u64((v78 ? cold_table : exact_table) + v80) * 4);
+        const bool v82 = 0 <= int(first);
+        if (v82) {
+          barrier();
 
-        // Each warp expands one side of one tile.
-        if (v62) {
-          const u32 v65 = load_shared1(((packed0 << 8) & 0x3f00) | column);
-          const u32 v66 = load_shared1(((packed0 << 2) & 0x3f00) | column);
-          float v67, v68;
-          unpack_f16(v67, v68, v65);
-          float v69, v70;
-          unpack_f16(v69, v70, v66);
-          const float v71 = as_float(packed6 << 16);
-          const float v72 = as_float(packed6 & 0xffff0000);
-          const float v73 = fminf(fmaxf(v68 * v71, -65504.0f), 65504.0f);
-          const float v74 = fminf(fmaxf(v70 * v71, -65504.0f), 65504.0f);
-          const u32 v75 = load_shared1(((packed0 >> 4) & 0x3f00) | column);
-          const u32 v76 = load_shared1(((packed0 >> 10) & 0x3f00) | column);
-          float v77, v78;
-          unpack_f16(v77, v78, v75);
-          float v79, v80;
-          unpack_f16(v79, v80, v76);
-          const float v81 = fminf(fmaxf(v78 * v71, -65504.0f), 65504.0f);
-          const float v82 = fminf(fmaxf(v80 * v71, -65504.0f), 65504.0f);
-          const u32 v83 = load_shared1(((packed0 >> 16) & 0x3f00) | column);
-          const u32 v84 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x3f00) | column);
-          float v85, v86;
-          unpack_f16(v85, v86, v83);
-          float v87, v88;
-          unpack_f16(v87, v88, v84);
-          const float v89 = fminf(fmaxf(v86 * v71, -65504.0f), 65504.0f);
-          const float v90 = fminf(fmaxf(v88 * v71, -65504.0f), 65504.0f);
-          const u32 v91 = load_shared1(((packed1 << 4) & 0x3f00) | column);
-          const u32 v92 = load_shared1(((packed1 >> 2) & 0x3f00) | column);
-          float v93, v94;
-          unpack_f16(v93, v94, v91);
-          float v95, v96;
-          unpack_f16(v95, v96, v92);
-          const float v97 = fminf(fmaxf(v94 * v71, -65504.0f), 65504.0f);
-          const float v98 = fminf(fmaxf(v96 * v71, -65504.0f), 65504.0f);
-          const u32 v99 = load_shared1(((packed1 >> 8) & 0x3f00) | column);
-          const u32 v100 = load_shared1(((packed1 >> 14) & 0x3f00) | column);
-          float v101, v102;
-          unpack_f16(v101, v102, v99);
-          float v103, v104;
-          unpack_f16(v103, v104, v100);
-          const float v105 = fminf(fmaxf(v102 * v71, -65504.0f), 65504.0f);
-          const float v106 = fminf(fmaxf(v104 * v71, -65504.0f), 65504.0f);
-          const u32 v107 = load_shared1((funnel_shr(packed1, packed2, 20) & 0x3f00) | column);
-          const u32 v108 = load_shared1(((packed2 << 6) & 0x3f00) | column);
-          float v109, v110;
-          unpack_f16(v109, v110, v107);
-          float v111, v112;
-          unpack_f16(v111, v112, v108);
-          const float v113 = fminf(fmaxf(v110 * v71, -65504.0f), 65504.0f);
-          const float v114 = fminf(fmaxf(v112 * v71, -65504.0f), 65504.0f);
-          const u32 v115 = load_shared1((packed2 & 0x3f00) | column);
-          const u32 v116 = load_shared1(((packed2 >> 6) & 0x3f00) | column);
-          float v117, v118;
-          unpack_f16(v117, v118, v115);
-          float v119, v120;
-          unpack_f16(v119, v120, v116);
-          const float v121 = fminf(fmaxf(v118 * v71, -65504.0f), 65504.0f);
-          const float v122 = fminf(fmaxf(v120 * v71, -65504.0f), 65504.0f);
-          const u32 v123 = load_shared1(((packed2 >> 12) & 0x3f00) | column);
-          const u32 v124 = load_shared1(((packed2 >> 18) & 0x3f00) | column);
-          float v125, v126;
-          unpack_f16(v125, v126, v123);
-          float v127, v128;
-          unpack_f16(v127, v128, v124);
-          const float v129 = fminf(fmaxf(v126 * v71, -65504.0f), 65504.0f);
-          const float v130 = fminf(fmaxf(v128 * v71, -65504.0f), 65504.0f);
-          const u32 v131 = load_shared1(((packed3 << 8) & 0x3f00) | column);
-          const u32 v132 = load_shared1(((packed3 << 2) & 0x3f00) | column);
-          float v133, v134;
-          unpack_f16(v133, v134, v131);
-          float v135, v136;
-          unpack_f16(v135, v136, v132);
-          const float v137 = fminf(fmaxf(v134 * v72, -65504.0f), 65504.0f);
-          const float v138 = fminf(fmaxf(v136 * v72, -65504.0f), 65504.0f);
-          const u32 v139 = load_shared1(((packed3 >> 4) & 0x3f00) | column);
-          const u32 v140 = load_shared1(((packed3 >> 10) & 0x3f00) | column);
-          float v141, v142;
-          unpack_f16(v141, v142, v139);
-          float v143, v144;
-          unpack_f16(v143, v144, v140);
-          const float v145 = fminf(fmaxf(v142 * v72, -65504.0f), 65504.0f);
-          const float v146 = fminf(fmaxf(v144 * v72, -65504.0f), 65504.0f);
-          const u32 v147 = load_shared1(((packed3 >> 16) & 0x3f00) | column);
-          const u32 v148 = load_shared1((funnel_shr(packed3, packed4, 22) & 0x3f00) | column);
-          float v149, v150;
-          unpack_f16(v149, v150, v147);
-          float v151, v152;
-          unpack_f16(v151, v152, v148);
-          const float v153 = fminf(fmaxf(v150 * v72, -65504.0f), 65504.0f);
-          const float v154 = fminf(fmaxf(v152 * v72, -65504.0f), 65504.0f);
-          const u32 v155 = load_shared1(((packed4 << 4) & 0x3f00) | column);
-          const u32 v156 = load_shared1(((packed4 >> 2) & 0x3f00) | column);
-          float v157, v158;
-          unpack_f16(v157, v158, v155);
-          float v159, v160;
-          unpack_f16(v159, v160, v156);
-          const float v161 = fminf(fmaxf(v158 * v72, -65504.0f), 65504.0f);
-          const float v162 = fminf(fmaxf(v160 * v72, -65504.0f), 65504.0f);
-          const u32 v163 = load_shared1(((packed4 >> 8) & 0x3f00) | column);
-          const u32 v164 = load_shared1(((packed4 >> 14) & 0x3f00) | column);
-          float v165, v166;
-          unpack_f16(v165, v166, v163);
-          float v167, v168;
-          unpack_f16(v167, v168, v164);
-          const float v169 = fminf(fmaxf(v166 * v72, -65504.0f), 65504.0f);
-          const float v170 = fminf(fmaxf(v168 * v72, -65504.0f), 65504.0f);
-          const u32 v171 = load_shared1((funnel_shr(packed4, packed5, 20) & 0x3f00) | column);
-          const u32 v172 = load_shared1(((packed5 << 6) & 0x3f00) | column);
-          float v173, v174;
-          unpack_f16(v173, v174, v171);
-          float v175, v176;
-          unpack_f16(v175, v176, v172);
-          const float v177 = fminf(fmaxf(v174 * v72, -65504.0f), 65504.0f);
-          const float v178 = fminf(fmaxf(v176 * v72, -65504.0f), 65504.0f);
-          const u32 v179 = load_shared1((packed5 & 0x3f00) | column);
-          const u32 v180 = load_shared1(((packed5 >> 6) & 0x3f00) | column);
-          float v181, v182;
-          unpack_f16(v181, v182, v179);
-          float v183, v184;
-          unpack_f16(v183, v184, v180);
-          const float v185 = fminf(fmaxf(v182 * v72, -65504.0f), 65504.0f);
-          const float v186 = fminf(fmaxf(v184 * v72, -65504.0f), 65504.0f);
-          const u32 v187 = load_shared1(((packed5 >> 12) & 0x3f00) | column);
-          const u32 v188 = load_shared1(((packed5 >> 18) & 0x3f00) | column);
-          float v189, v190;
-          unpack_f16(v189, v190, v187);
-          float v191, v192;
-          unpack_f16(v191, v192, v188);
-          const float v193 = fminf(fmaxf(v190 * v72, -65504.0f), 65504.0f);
-          const float v194 = fminf(fmaxf(v192 * v72, -65504.0f), 65504.0f);
-          const u32 corner = (v59 * 16 + g) * 272 + t * 4 * 2;
-          store_shared2<16384>(corner, pack_f16(fminf(fmaxf(v67 * v71, -65504.0f), 65504.0f), v73),
-              pack_f16(fminf(fmaxf(v69 * v71, -65504.0f), 65504.0f), v74));
-          store_shared2<16416>(corner, pack_f16(fminf(fmaxf(v77 * v71, -65504.0f), 65504.0f), v81),
-              pack_f16(fminf(fmaxf(v79 * v71, -65504.0f), 65504.0f), v82));
-          store_shared2<16448>(corner, pack_f16(fminf(fmaxf(v85 * v71, -65504.0f), 65504.0f), v89),
-              pack_f16(fminf(fmaxf(v87 * v71, -65504.0f), 65504.0f), v90));
-          store_shared2<16480>(corner, pack_f16(fminf(fmaxf(v93 * v71, -65504.0f), 65504.0f), v97),
-              pack_f16(fminf(fmaxf(v95 * v71, -65504.0f), 65504.0f), v98));
-          store_shared2<16512>(corner, pack_f16(fminf(fmaxf(v101 * v71, -65504.0f), 65504.0f), v105),
-              pack_f16(fminf(fmaxf(v103 * v71, -65504.0f), 65504.0f), v106));
-          store_shared2<16544>(corner, pack_f16(fminf(fmaxf(v109 * v71, -65504.0f), 65504.0f), v113),
-              pack_f16(fminf(fmaxf(v111 * v71, -65504.0f), 65504.0f), v114));
-          store_shared2<16576>(corner, pack_f16(fminf(fmaxf(v117 * v71, -65504.0f), 65504.0f), v121),
-              pack_f16(fminf(fmaxf(v119 * v71, -65504.0f), 65504.0f), v122));
-          store_shared2<16608>(corner, pack_f16(fminf(fmaxf(v125 * v71, -65504.0f), 65504.0f), v129),
-              pack_f16(fminf(fmaxf(v127 * v71, -65504.0f), 65504.0f), v130));
-          store_shared2<18560>(corner, pack_f16(fminf(fmaxf(v133 * v72, -65504.0f), 65504.0f), v137),
-              pack_f16(fminf(fmaxf(v135 * v72, -65504.0f), 65504.0f), v138));
-          store_shared2<18592>(corner, pack_f16(fminf(fmaxf(v141 * v72, -65504.0f), 65504.0f), v145),
-              pack_f16(fminf(fmaxf(v143 * v72, -65504.0f), 65504.0f), v146));
-          store_shared2<18624>(corner, pack_f16(fminf(fmaxf(v149 * v72, -65504.0f), 65504.0f), v153),
-              pack_f16(fminf(fmaxf(v151 * v72, -65504.0f), 65504.0f), v154));
-          store_shared2<18656>(corner, pack_f16(fminf(fmaxf(v157 * v72, -65504.0f), 65504.0f), v161),
-              pack_f16(fminf(fmaxf(v159 * v72, -65504.0f), 65504.0f), v162));
-          store_shared2<18688>(corner, pack_f16(fminf(fmaxf(v165 * v72, -65504.0f), 65504.0f), v169),
-              pack_f16(fminf(fmaxf(v167 * v72, -65504.0f), 65504.0f), v170));
-          store_shared2<18720>(corner, pack_f16(fminf(fmaxf(v173 * v72, -65504.0f), 65504.0f), v177),
-              pack_f16(fminf(fmaxf(v175 * v72, -65504.0f), 65504.0f), v178));
-          store_shared2<18752>(corner, pack_f16(fminf(fmaxf(v181 * v72, -65504.0f), 65504.0f), v185),
-              pack_f16(fminf(fmaxf(v183 * v72, -65504.0f), 65504.0f), v186));
-          store_shared2<18784>(corner, pack_f16(fminf(fmaxf(v189 * v72, -65504.0f), 65504.0f), v193),
-              pack_f16(fminf(fmaxf(v191 * v72, -65504.0f), 65504.0f), v194));
-        } else {
-          const u32 v195 = load_shared1<128>(((packed0 << 8) & 0x3f00) | column);
-          const u32 v196 = load_shared1<128>(((packed0 << 2) & 0x3f00) | column);
-          const u32 v197 = t * 2;
-          const u32 v198 = shfl(packed6, (v197 & 7) * 4);
-          const float v199 = as_float(v198 << 16);
-          const float v200 = as_float(v198 & 0xffff0000);
-          const float v201 = as_float(v195 & 0xffff0000) * v199;
-          const float v202 = as_float(v196 & 0xffff0000) * v199;
-          const u32 v203 = load_shared1<128>(((packed0 >> 4) & 0x3f00) | column);
-          const u32 v204 = load_shared1<128>(((packed0 >> 10) & 0x3f00) | column);
-          const u32 v205 = shfl(packed6, ((v197 + 1) & 7) * 4);
-          const float v206 = as_float(v205 << 16);
-          const float v207 = as_float(v205 & 0xffff0000);
-          const float v208 = as_float(v203 & 0xffff0000) * v206;
-          const float v209 = as_float(v204 & 0xffff0000) * v206;
-          const u32 v210 = load_shared1<128>(((packed0 >> 16) & 0x3f00) | column);
-          const u32 v211 = load_shared1<128>((funnel_shr(packed0, packed1, 22) & 0x3f00) | column);
-          const float v212 = as_float(v210 & 0xffff0000) * v199;
-          const float v213 = as_float(v211 & 0xffff0000) * v199;
-          const u32 v214 = load_shared1<128>(((packed1 << 4) & 0x3f00) | column);
-          const u32 v215 = load_shared1<128>(((packed1 >> 2) & 0x3f00) | column);
-          const float v216 = as_float(v214 & 0xffff0000) * v206;
-          const float v217 = as_float(v215 & 0xffff0000) * v206;
-          const u32 v218 = load_shared1<128>(((packed1 >> 8) & 0x3f00) | column);
-          const u32 v219 = load_shared1<128>(((packed1 >> 14) & 0x3f00) | column);
-          const float v220 = as_float(v218 & 0xffff0000) * v199;
-          const float v221 = as_float(v219 & 0xffff0000) * v199;
-          const u32 v222 = load_shared1<128>((funnel_shr(packed1, packed2, 20) & 0x3f00) | column);
-          const u32 v223 = load_shared1<128>(((packed2 << 6) & 0x3f00) | column);
-          const float v224 = as_float(v222 & 0xffff0000) * v206;
-          const float v225 = as_float(v223 & 0xffff0000) * v206;
-          const u32 v226 = load_shared1<128>((packed2 & 0x3f00) | column);
-          const u32 v227 = load_shared1<128>(((packed2 >> 6) & 0x3f00) | column);
-          const float v228 = as_float(v226 & 0xffff0000) * v199;
-          const float v229 = as_float(v227 & 0xffff0000) * v199;
-          const u32 v230 = load_shared1<128>(((packed2 >> 12) & 0x3f00) | column);
-          const u32 v231 = load_shared1<128>(((packed2 >> 18) & 0x3f00) | column);
-          const float v232 = as_float(v230 & 0xffff0000) * v206;
-          const float v233 = as_float(v231 & 0xffff0000) * v206;
-          const u32 v234 = load_shared1<128>(((packed3 << 8) & 0x3f00) | column);
-          const u32 v235 = load_shared1<128>(((packed3 << 2) & 0x3f00) | column);
-          const float v236 = as_float(v234 & 0xffff0000) * v200;
-          const float v237 = as_float(v235 & 0xffff0000) * v200;
-          const u32 v238 = load_shared1<128>(((packed3 >> 4) & 0x3f00) | column);
-          const u32 v239 = load_shared1<128>(((packed3 >> 10) & 0x3f00) | column);
-          const float v240 = as_float(v238 & 0xffff0000) * v207;
-          const float v241 = as_float(v239 & 0xffff0000) * v207;
-          const u32 v242 = load_shared1<128>(((packed3 >> 16) & 0x3f00) | column);
-          const u32 v243 = load_shared1<128>((funnel_shr(packed3, packed4, 22) & 0x3f00) | column);
-          const float v244 = as_float(v242 & 0xffff0000) * v200;
-          const float v245 = as_float(v243 & 0xffff0000) * v200;
-          const u32 v246 = load_shared1<128>(((packed4 << 4) & 0x3f00) | column);
-          const u32 v247 = load_shared1<128>(((packed4 >> 2) & 0x3f00) | column);
-          const float v248 = as_float(v246 & 0xffff0000) * v207;
-          const float v249 = as_float(v247 & 0xffff0000) * v207;
-          const u32 v250 = load_shared1<128>(((packed4 >> 8) & 0x3f00) | column);
-          const u32 v251 = load_shared1<128>(((packed4 >> 14) & 0x3f00) | column);
-          const float v252 = as_float(v250 & 0xffff0000) * v200;
-          const float v253 = as_float(v251 & 0xffff0000) * v200;
-          const u32 v254 = load_shared1<128>((funnel_shr(packed4, packed5, 20) & 0x3f00) | column);
-          const u32 v255 = load_shared1<128>(((packed5 << 6) & 0x3f00) | column);
-          const float v256 = as_float(v254 & 0xffff0000) * v207;
-          const float v257 = as_float(v255 & 0xffff0000) * v207;
-          const u32 v258 = load_shared1<128>((packed5 & 0x3f00) | column);
-          const u32 v259 = load_shared1<128>(((packed5 >> 6) & 0x3f00) | column);
-          const float v260 = as_float(v258 & 0xffff0000) * v200;
-          const float v261 = as_float(v259 & 0xffff0000) * v200;
-          const u32 v262 = load_shared1<128>(((packed5 >> 12) & 0x3f00) | column);
-          const u32 v263 = load_shared1<128>(((packed5 >> 18) & 0x3f00) | column);
-          const float v264 = as_float(v262 & 0xffff0000) * v207;
-          const float v265 = as_float(v263 & 0xffff0000) * v207;
-          const u32 corner = (v59 * 16 + v197) * 272 + g * 4 * 2;
-          store_shared2<33792>(corner, pack_bf16(as_float(v195 << 16) * v199, v201),
-              pack_bf16(as_float(v196 << 16) * v199, v202));
-          store_shared2<34064>(corner, pack_bf16(as_float(v203 << 16) * v206, v208),
-              pack_bf16(as_float(v204 << 16) * v206, v209));
-          store_shared2<33856>(corner, pack_bf16(as_float(v210 << 16) * v199, v212),
-              pack_bf16(as_float(v211 << 16) * v199, v213));
-          store_shared2<34128>(corner, pack_bf16(as_float(v214 << 16) * v206, v216),
-              pack_bf16(as_float(v215 << 16) * v206, v217));
-          store_shared2<33920>(corner, pack_bf16(as_float(v218 << 16) * v199, v220),
-              pack_bf16(as_float(v219 << 16) * v199, v221));
-          store_shared2<34192>(corner, pack_bf16(as_float(v222 << 16) * v206, v224),
-              pack_bf16(as_float(v223 << 16) * v206, v225));
-          store_shared2<33984>(corner, pack_bf16(as_float(v226 << 16) * v199, v228),
-              pack_bf16(as_float(v227 << 16) * v199, v229));
-          store_shared2<34256>(corner, pack_bf16(as_float(v230 << 16) * v206, v232),
-              pack_bf16(as_float(v231 << 16) * v206, v233));
-          store_shared2<35968>(corner, pack_bf16(as_float(v234 << 16) * v200, v236),
-              pack_bf16(as_float(v235 << 16) * v200, v237));
-          store_shared2<36240>(corner, pack_bf16(as_float(v238 << 16) * v207, v240),
-              pack_bf16(as_float(v239 << 16) * v207, v241));
-          store_shared2<36032>(corner, pack_bf16(as_float(v242 << 16) * v200, v244),
-              pack_bf16(as_float(v243 << 16) * v200, v245));
-          store_shared2<36304>(corner, pack_bf16(as_float(v246 << 16) * v207, v248),
-              pack_bf16(as_float(v247 << 16) * v207, v249));
-          store_shared2<36096>(corner, pack_bf16(as_float(v250 << 16) * v200, v252),
-              pack_bf16(as_float(v251 << 16) * v200, v253));
-          store_shared2<36368>(corner, pack_bf16(as_float(v254 << 16) * v207, v256),
-              pack_bf16(as_float(v255 << 16) * v207, v257));
-          store_shared2<36160>(corner, pack_bf16(as_float(v258 << 16) * v200, v260),
-              pack_bf16(as_float(v259 << 16) * v200, v261));
-          store_shared2<36432>(corner, pack_bf16(as_float(v262 << 16) * v207, v264),
-              pack_bf16(as_float(v263 << 16) * v207, v265));
-        }
-        barrier();
-        if (int(v63) < int(cold_count)) {
-          if (v62) {
-            stream4(packed0, packed1, packed2, packed3, page_2 + u64(lane) * 16);
-            stream2<512>(packed4, packed5, page_2 + u64(lane) * 8);
-            packed6 = stream1<1536>(page_2 + u64(g) * 4);
+          // Each warp expands one side of one tile.
+          if ((warp & 1) == 0) {
+            const u32 index_2 = imin(first + v76, v77);
+            if (int(index_2) < int(cold_end)) {
+              const u32 v83 = load_shared1(((packed0 << 8) & 0x3f00) | column);
+              const u32 v84 = load_shared1(((packed0 << 2) & 0x3f00) | column);
+              const u32 v85 = packed6 << 16;
+              const u32 v86 = packed6 & 0xffff0000;
+              const u32 v87 = v85 & 0x7f800000;
+              const u32 v88 = v87 - imin(imax(v87, 0x38800000u), 0x47000000u);
+              const float v89 = as_float(imin(v88, 0x7800000u) + 0x3f800000u);
+              const u32 power = pack_f16(v89, v89);
+              const float v90 = as_float(v85 - v88);
+              const u32 scale = pack_f16(v90, v90);
+              const u32 v91 = load_shared1(((packed0 >> 4) & 0x3f00) | column);
+              const u32 v92 = load_shared1(((packed0 >> 10) & 0x3f00) | column);
+              const u32 v93 = load_shared1(((packed0 >> 16) & 0x3f00) | column);
+              const u32 v94 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x3f00) | column);
+              const u32 v95 = load_shared1(((packed1 << 4) & 0x3f00) | column);
+              const u32 v96 = load_shared1(((packed1 >> 2) & 0x3f00) | column);
+              const u32 v97 = load_shared1(((packed1 >> 8) & 0x3f00) | column);
+              const u32 v98 = load_shared1(((packed1 >> 14) & 0x3f00) | column);
+              const u32 v99 = load_shared1((funnel_shr(packed1, packed2, 20) & 0x3f00) | column);
+              const u32 v100 = load_shared1(((packed2 << 6) & 0x3f00) | column);
+              const u32 v101 = load_shared1((packed2 & 0x3f00) | column);
+              const u32 v102 = load_shared1(((packed2 >> 6) & 0x3f00) | column);
+              const u32 v103 = load_shared1(((packed2 >> 12) & 0x3f00) | column);
+              const u32 v104 = load_shared1(((packed2 >> 18) & 0x3f00) | column);
+              const u32 v105 = load_shared1(((packed3 << 8) & 0x3f00) | column);
+              const u32 v106 = load_shared1(((packed3 << 2) & 0x3f00) | column);
+              const u32 v107 = v86 & 0x7f800000;
+              const u32 v108 = v107 - imin(imax(v107, 0x38800000u), 0x47000000u);
+              const float v109 = as_float(imin(v108, 0x7800000u) + 0x3f800000u);
+              const u32 power_2 = pack_f16(v109, v109);
+              const float v110 = as_float(v86 - v108);
+              const u32 scale_2 = pack_f16(v110, v110);
+              const u32 v111 = load_shared1(((packed3 >> 4) & 0x3f00) | column);
+              const u32 v112 = load_shared1(((packed3 >> 10) & 0x3f00) | column);
+              const u32 v113 = load_shared1(((packed3 >> 16) & 0x3f00) | column);
+              const u32 v114 = load_shared1((funnel_shr(packed3, packed4, 22) & 0x3f00) | column);
+              const u32 v115 = load_shared1(((packed4 << 4) & 0x3f00) | column);
+              const u32 v116 = load_shared1(((packed4 >> 2) & 0x3f00) | column);
+              const u32 v117 = load_shared1(((packed4 >> 8) & 0x3f00) | column);
+              const u32 v118 = load_shared1(((packed4 >> 14) & 0x3f00) | column);
+              const u32 v119 = load_shared1((funnel_shr(packed4, packed5, 20) & 0x3f00) | column);
+              const u32 v120 = load_shared1(((packed5 << 6) & 0x3f00) | column);
+              const u32 v121 = load_shared1((packed5 & 0x3f00) | column);
+              const u32 v122 = load_shared1(((packed5 >> 6) & 0x3f00) | column);
+              const u32 v123 = load_shared1(((packed5 >> 12) & 0x3f00) | column);
+              const u32 v124 = load_shared1(((packed5 >> 18) & 0x3f00) | column);
+              const u32 corner = (v76 * 16 + g) * 272 + t * 4 * 2;
+              store_shared2<16384>(corner, finite_f16(fma_f16(fma_f16(v83, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v84, power, 0), scale, 0)));
+              store_shared2<16416>(corner, finite_f16(fma_f16(fma_f16(v91, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v92, power, 0), scale, 0)));
+              store_shared2<16448>(corner, finite_f16(fma_f16(fma_f16(v93, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v94, power, 0), scale, 0)));
+              store_shared2<16480>(corner, finite_f16(fma_f16(fma_f16(v95, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v96, power, 0), scale, 0)));
+              store_shared2<16512>(corner, finite_f16(fma_f16(fma_f16(v97, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v98, power, 0), scale, 0)));
+              store_shared2<16544>(corner, finite_f16(fma_f16(fma_f16(v99, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v100, power, 0), scale, 0)));
+              store_shared2<16576>(corner, finite_f16(fma_f16(fma_f16(v101, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v102, power, 0), scale, 0)));
+              store_shared2<16608>(corner, finite_f16(fma_f16(fma_f16(v103, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v104, power, 0), scale, 0)));
+              store_shared2<18560>(corner, finite_f16(fma_f16(fma_f16(v105, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v106, power_2, 0), scale_2, 0)));
+              store_shared2<18592>(corner, finite_f16(fma_f16(fma_f16(v111, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v112, power_2, 0), scale_2, 0)));
+              store_shared2<18624>(corner, finite_f16(fma_f16(fma_f16(v113, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v114, power_2, 0), scale_2, 0)));
+              store_shared2<18656>(corner, finite_f16(fma_f16(fma_f16(v115, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v116, power_2, 0), scale_2, 0)));
+              store_shared2<18688>(corner, finite_f16(fma_f16(fma_f16(v117, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v118, power_2, 0), scale_2, 0)));
+              store_shared2<18720>(corner, finite_f16(fma_f16(fma_f16(v119, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v120, power_2, 0), scale_2, 0)));
+              store_shared2<18752>(corner, finite_f16(fma_f16(fma_f16(v121, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v122, power_2, 0), scale_2, 0)));
+              store_shared2<18784>(corner, finite_f16(fma_f16(fma_f16(v123, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v124, power_2, 0), scale_2, 0)));
+            } else {
+              const u32 corner = (v76 * 16 + g) * 272 + t * 4 * 2;
+              store_shared2<16384>(corner, packed0, packed1);
+              store_shared2<16416>(corner, packed2, packed3);
+              store_shared2<16448>(corner, packed4, packed5);
+              store_shared2<16480>(corner, packed6, packed7);
+              store_shared2<16512>(corner, packed8, packed9);
+              store_shared2<16544>(corner, packed10, packed11);
+              store_shared2<16576>(corner, packed12, packed13);
+              store_shared2<16608>(corner, packed14, packed15);
+              store_shared2<18560>(corner, packed16, packed17);
+              store_shared2<18592>(corner, packed18, packed19);
+              store_shared2<18624>(corner, packed20, packed21);
+              store_shared2<18656>(corner, packed22, packed23);
+              store_shared2<18688>(corner, packed24, packed25);
+              store_shared2<18720>(corner, packed26, packed27);
+              store_shared2<18752>(corner, packed28, packed29);
+              store_shared2<18784>(corner, packed30, packed31);
+            }
           } else {
-            stream4<768>(packed0, packed1, packed2, packed3, page_2 + u64(lane) * 16);
-            stream2<1280>(packed4, packed5, page_2 + u64(lane) * 8);
-            packed6 = stream1<1568>(page_2 + u64(g) * 4);
+            const u32 index_2 = imin(first + v76, v77);
+            const bool v125 = int(index_2) < int(cold_end);
+            if (v125) {
+              const u32 v126 = load_shared1(((packed0 << 8) & 0x3f00) | column);
+              const u32 v127 = load_shared1(((packed0 << 2) & 0x3f00) | column);
+              const u32 v128 = t * 2;
+              const u32 v129 = shfl(packed6, (v128 & 7) * 4);
+              const u32 v130 = v129 << 16;
+              const u32 v131 = v129 & 0xffff0000;
+              const u32 v132 = v130 & 0x7f800000;
+              const u32 v133 = v132 - imin(imax(v132, 0x38800000u), 0x47000000u);
+              const float v134 = as_float(imin(v133, 0x7800000u) + 0x3f800000u);
+              const u32 power = pack_f16(v134, v134);
+              const float v135 = as_float(v130 - v133);
+              const u32 scale = pack_f16(v135, v135);
+              const u32 v136 = load_shared1(((packed0 >> 4) & 0x3f00) | column);
+              const u32 v137 = load_shared1(((packed0 >> 10) & 0x3f00) | column);
+              const u32 v138 = shfl(packed6, ((v128 + 1) & 7) * 4);
+              const u32 v139 = v138 << 16;
+              const u32 v140 = v138 & 0xffff0000;
+              const u32 v141 = v139 & 0x7f800000;
+              const u32 v142 = v141 - imin(imax(v141, 0x38800000u), 0x47000000u);
+              const float v143 = as_float(imin(v142, 0x7800000u) + 0x3f800000u);
+              const u32 power_2 = pack_f16(v143, v143);
+              const float v144 = as_float(v139 - v142);
+              const u32 scale_2 = pack_f16(v144, v144);
+              const u32 v145 = load_shared1(((packed0 >> 16) & 0x3f00) | column);
+              const u32 v146 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x3f00) | column);
+              const u32 v147 = load_shared1(((packed1 << 4) & 0x3f00) | column);
+              const u32 v148 = load_shared1(((packed1 >> 2) & 0x3f00) | column);
+              const u32 v149 = load_shared1(((packed1 >> 8) & 0x3f00) | column);
+              const u32 v150 = load_shared1(((packed1 >> 14) & 0x3f00) | column);
+              const u32 v151 = load_shared1((funnel_shr(packed1, packed2, 20) & 0x3f00) | column);
+              const u32 v152 = load_shared1(((packed2 << 6) & 0x3f00) | column);
+              const u32 v153 = load_shared1((packed2 & 0x3f00) | column);
+              const u32 v154 = load_shared1(((packed2 >> 6) & 0x3f00) | column);
+              const u32 v155 = load_shared1(((packed2 >> 12) & 0x3f00) | column);
+              const u32 v156 = load_shared1(((packed2 >> 18) & 0x3f00) | column);
+              const u32 v157 = load_shared1(((packed3 << 8) & 0x3f00) | column);
+              const u32 v158 = load_shared1(((packed3 << 2) & 0x3f00) | column);
+              const u32 v159 = v131 & 0x7f800000;
+              const u32 v160 = v159 - imin(imax(v159, 0x38800000u), 0x47000000u);
+              const float v161 = as_float(imin(v160, 0x7800000u) + 0x3f800000u);
+              const u32 power_3 = pack_f16(v161, v161);
+              const float v162 = as_float(v131 - v160);
+              const u32 scale_3 = pack_f16(v162, v162);
+              const u32 v163 = load_shared1(((packed3 >> 4) & 0x3f00) | column);
+              const u32 v164 = load_shared1(((packed3 >> 10) & 0x3f00) | column);
+              const u32 v165 = v140 & 0x7f800000;
+              const u32 v166 = v165 - imin(imax(v165, 0x38800000u), 0x47000000u);
+              const float v167 = as_float(imin(v166, 0x7800000u) + 0x3f800000u);
+              const u32 power_4 = pack_f16(v167, v167);
+              const float v168 = as_float(v140 - v166);
+              const u32 scale_4 = pack_f16(v168, v168);
+              const u32 v169 = load_shared1(((packed3 >> 16) & 0x3f00) | column);
+              const u32 v170 = load_shared1((funnel_shr(packed3, packed4, 22) & 0x3f00) | column);
+              const u32 v171 = load_shared1(((packed4 << 4) & 0x3f00) | column);
+              const u32 v172 = load_shared1(((packed4 >> 2) & 0x3f00) | column);
+              const u32 v173 = load_shared1(((packed4 >> 8) & 0x3f00) | column);
+              const u32 v174 = load_shared1(((packed4 >> 14) & 0x3f00) | column);
+              const u32 v175 = load_shared1((funnel_shr(packed4, packed5, 20) & 0x3f00) | column);
+              const u32 v176 = load_shared1(((packed5 << 6) & 0x3f00) | column);
+              const u32 v177 = load_shared1((packed5 & 0x3f00) | column);
+              const u32 v178 = load_shared1(((packed5 >> 6) & 0x3f00) | column);
+              const u32 v179 = load_shared1(((packed5 >> 12) & 0x3f00) | column);
+              const u32 v180 = load_shared1(((packed5 >> 18) & 0x3f00) | column);
+              const u32 corner = (v76 * 16 + v128) * 272 + g * 4 * 2;
+              store_shared2<33792>(corner, finite_f16(fma_f16(fma_f16(v126, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v127, power, 0), scale, 0)));
+              store_shared2<34064>(corner, finite_f16(fma_f16(fma_f16(v136, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v137, power_2, 0), scale_2, 0)));
+              store_shared2<33856>(corner, finite_f16(fma_f16(fma_f16(v145, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v146, power, 0), scale, 0)));
+              store_shared2<34128>(corner, finite_f16(fma_f16(fma_f16(v147, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v148, power_2, 0), scale_2, 0)));
+              store_shared2<33920>(corner, finite_f16(fma_f16(fma_f16(v149, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v150, power, 0), scale, 0)));
+              store_shared2<34192>(corner, finite_f16(fma_f16(fma_f16(v151, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v152, power_2, 0), scale_2, 0)));
+              store_shared2<33984>(corner, finite_f16(fma_f16(fma_f16(v153, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v154, power, 0), scale, 0)));
+              store_shared2<34256>(corner, finite_f16(fma_f16(fma_f16(v155, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v156, power_2, 0), scale_2, 0)));
+              store_shared2<35968>(corner, finite_f16(fma_f16(fma_f16(v157, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v158, power_3, 0), scale_3, 0)));
+              store_shared2<36240>(corner, finite_f16(fma_f16(fma_f16(v163, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v164, power_4, 0), scale_4, 0)));
+              store_shared2<36032>(corner, finite_f16(fma_f16(fma_f16(v169, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v170, power_3, 0), scale_3, 0)));
+              store_shared2<36304>(corner, finite_f16(fma_f16(fma_f16(v171, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v172, power_4, 0), scale_4, 0)));
+              store_shared2<36096>(corner, finite_f16(fma_f16(fma_f16(v173, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v174, power_3, 0), scale_3, 0)));
+              store_shared2<36368>(corner, finite_f16(fma_f16(fma_f16(v175, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v176, power_4, 0), scale_4, 0)));
+              store_shared2<36160>(corner, finite_f16(fma_f16(fma_f16(v177, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v178, power_3, 0), scale_3, 0)));
+              store_shared2<36432>(corner, finite_f16(fma_f16(fma_f16(v179, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v180, power_4, 0), scale_4, 0)));
+            } else {
+              const u32 v181 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+              const u32 tokens = end - (index_2 + (v125 ? cold_shift : v181)) * 16;
+              const u32 v182 = t * 2;
+              const bool v183 = int(v182) < int(tokens);
+              const bool v184 = int(v182 + 1) < int(tokens);
+              const bool v185 = int(v182 + 8) < int(tokens);
+              const bool v186 = int(v182 + 9) < int(tokens);
+              const u32 corner = (v76 * 16 + v182) * 272 + g * 4 * 2;
+              store_shared2<33792>(corner, v183 ? packed0 : 0, v183 ? packed1 : 0);
+              store_shared2<34064>(corner, v184 ? packed2 : 0, v184 ? packed3 : 0);
+              store_shared2<33856>(corner, v183 ? packed4 : 0, v183 ? packed5 : 0);
+              store_shared2<34128>(corner, v184 ? packed6 : 0, v184 ? packed7 : 0);
+              store_shared2<33920>(corner, v183 ? packed8 : 0, v183 ? packed9 : 0);
+              store_shared2<34192>(corner, v184 ? packed10 : 0, v184 ? packed11 : 0);
+              store_shared2<33984>(corner, v183 ? packed12 : 0, v183 ? packed13 : 0);
+              store_shared2<34256>(corner, v184 ? packed14 : 0, v184 ? packed15 : 0);
+              store_shared2<35968>(corner, v185 ? packed16 : 0, v185 ? packed17 : 0);
+              store_shared2<36240>(corner, v186 ? packed18 : 0, v186 ? packed19 : 0);
+              store_shared2<36032>(corner, v185 ? packed20 : 0, v185 ? packed21 : 0);
+              store_shared2<36304>(corner, v186 ? packed22 : 0, v186 ? packed23 : 0);
+              store_shared2<36096>(corner, v185 ? packed24 : 0, v185 ? packed25 : 0);
+              store_shared2<36368>(corner, v186 ? packed26 : 0, v186 ? packed27 : 0);
+              store_shared2<36160>(corner, v185 ? packed28 : 0, v185 ? packed29 : 0);
+              store_shared2<36432>(corner, v186 ? packed30 : 0, v186 ? packed31 : 0);
+            }
+          }
+          barrier();
+        }
+        if ((warp & 1) == 0) {
+          if (v78) {
+            char* page = cold_first + u64(v81) * cold_stride;
+            load4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+            load2<512>(packed4, packed5, page + u64(lane) * 8);
+            packed6 = load1<1536>(page + u64(g) * 4);
+          } else {
+            char* page = exact_first + u64(v81) * exact_stride;
+            char* v187 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v187);
+            load4<512>(packed4, packed5, packed6, packed7, v187);
+            load4<1024>(packed8, packed9, packed10, packed11, v187);
+            load4<1536>(packed12, packed13, packed14, packed15, v187);
+            load4<2048>(packed16, packed17, packed18, packed19, v187);
+            load4<2560>(packed20, packed21, packed22, packed23, v187);
+            load4<3072>(packed24, packed25, packed26, packed27, v187);
+            load4<3584>(packed28, packed29, packed30, packed31, v187);
+          }
+        } else {
+          if (v78) {
+            char* page = cold_first + u64(v81) * cold_stride;
+            load4<768>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+            load2<1280>(packed4, packed5, page + u64(lane) * 8);
+            packed6 = load1<1568>(page + u64(g) * 4);
+          } else {
+            char* page = exact_first + u64(v81) * exact_stride;
+            char* v188 = page + u64(lane) * 16;
+            load4<4096>(packed0, packed1, packed2, packed3, v188);
+            load4<4608>(packed4, packed5, packed6, packed7, v188);
+            load4<5120>(packed8, packed9, packed10, packed11, v188);
+            load4<5632>(packed12, packed13, packed14, packed15, v188);
+            load4<6144>(packed16, packed17, packed18, packed19, v188);
+            load4<6656>(packed20, packed21, packed22, packed23, v188);
+            load4<7168>(packed24, packed25, packed26, packed27, v188);
+            load4<7680>(packed28, packed29, packed30, packed31, v188);
           }
         }
+        if (v82) {
+          const u32 v189 = imin(recent_end - first, 4);
+          #pragma unroll 1
+          for (u32 step = 0; int(step) < int(v189); step += 2) {
+            // Scores: queries times keys.
+            const u32 v190 = lane >> 4;
+            const u32 v191 = step * 4352;
+            const u32 key_row = ((lane & 7) + v190 * 8) * 272 + ((lane >> 3) & 1) * 16 + v191;
+            u32 v192, v193, v194, v195;
+            ldmatrix<16384>(v192, v193, v194, v195, key_row);
+            float s0_0, s0_1, s0_2, s0_3;
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v44, v45, v46, v47, v192, v193, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s1_0, s1_1, s1_2, s1_3;
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v44, v45, v46, v47, v194, v195, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v196, v197, v198, v199;
+            ldmatrix<20736>(v196, v197, v198, v199, key_row);
+            float s2_0, s2_1, s2_2, s2_3;
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v44, v45, v46, v47, v196, v197, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s3_0, s3_1, s3_2, s3_3;
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v44, v45, v46, v47, v198, v199, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v200, v201, v202, v203;
+            ldmatrix<16416>(v200, v201, v202, v203, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v48, v49, v50, v51, v200, v201, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v48, v49, v50, v51, v202, v203, s1_0, s1_1, s1_2, s1_3);
+            u32 v204, v205, v206, v207;
+            ldmatrix<20768>(v204, v205, v206, v207, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v48, v49, v50, v51, v204, v205, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v48, v49, v50, v51, v206, v207, s3_0, s3_1, s3_2, s3_3);
+            u32 v208, v209, v210, v211;
+            ldmatrix<16448>(v208, v209, v210, v211, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v52, v53, v54, v55, v208, v209, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v52, v53, v54, v55, v210, v211, s1_0, s1_1, s1_2, s1_3);
+            u32 v212, v213, v214, v215;
+            ldmatrix<20800>(v212, v213, v214, v215, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v52, v53, v54, v55, v212, v213, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v52, v53, v54, v55, v214, v215, s3_0, s3_1, s3_2, s3_3);
+            u32 v216, v217, v218, v219;
+            ldmatrix<16480>(v216, v217, v218, v219, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v56, v57, v58, v59, v216, v217, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v56, v57, v58, v59, v218, v219, s1_0, s1_1, s1_2, s1_3);
+            u32 v220, v221, v222, v223;
+            ldmatrix<20832>(v220, v221, v222, v223, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v56, v57, v58, v59, v220, v221, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v56, v57, v58, v59, v222, v223, s3_0, s3_1, s3_2, s3_3);
+            u32 v224, v225, v226, v227;
+            ldmatrix<16512>(v224, v225, v226, v227, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v60, v61, v62, v63, v224, v225, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v60, v61, v62, v63, v226, v227, s1_0, s1_1, s1_2, s1_3);
+            u32 v228, v229, v230, v231;
+            ldmatrix<20864>(v228, v229, v230, v231, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v60, v61, v62, v63, v228, v229, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v60, v61, v62, v63, v230, v231, s3_0, s3_1, s3_2, s3_3);
+            u32 v232, v233, v234, v235;
+            ldmatrix<16544>(v232, v233, v234, v235, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v64, v65, v66, v67, v232, v233, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v64, v65, v66, v67, v234, v235, s1_0, s1_1, s1_2, s1_3);
+            u32 v236, v237, v238, v239;
+            ldmatrix<20896>(v236, v237, v238, v239, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v64, v65, v66, v67, v236, v237, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v64, v65, v66, v67, v238, v239, s3_0, s3_1, s3_2, s3_3);
+            u32 v240, v241, v242, v243;
+            ldmatrix<16576>(v240, v241, v242, v243, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v68, v69, v70, v71, v240, v241, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v68, v69, v70, v71, v242, v243, s1_0, s1_1, s1_2, s1_3);
+            u32 v244, v245, v246, v247;
+            ldmatrix<20928>(v244, v245, v246, v247, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v68, v69, v70, v71, v244, v245, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v68, v69, v70, v71, v246, v247, s3_0, s3_1, s3_2, s3_3);
+            u32 v248, v249, v250, v251;
+            ldmatrix<16608>(v248, v249, v250, v251, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v72, v73, v74, v75, v248, v249, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v72, v73, v74, v75, v250, v251, s1_0, s1_1, s1_2, s1_3);
+            u32 v252, v253, v254, v255;
+            ldmatrix<20960>(v252, v253, v254, v255, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v72, v73, v74, v75, v252, v253, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v72, v73, v74, v75, v254, v255, s3_0, s3_1, s3_2, s3_3);
+            if (0.0f < softcap) {
+              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+              const float v256 = rcp(softcap) * 2.88539f;
+              const float v257 = softcap * -2.0f;
+              s0_0 = fmaf(rcp(ex2(s0_0 * v256) + 1.0f), v257, softcap);
+              s0_1 = fmaf(rcp(ex2(s0_1 * v256) + 1.0f), v257, softcap);
+              s1_0 = fmaf(rcp(ex2(s1_0 * v256) + 1.0f), v257, softcap);
+              s1_1 = fmaf(rcp(ex2(s1_1 * v256) + 1.0f), v257, softcap);
+              s2_0 = fmaf(rcp(ex2(s2_0 * v256) + 1.0f), v257, softcap);
+              s2_1 = fmaf(rcp(ex2(s2_1 * v256) + 1.0f), v257, softcap);
+              s3_0 = fmaf(rcp(ex2(s3_0 * v256) + 1.0f), v257, softcap);
+              s3_1 = fmaf(rcp(ex2(s3_1 * v256) + 1.0f), v257, softcap);
+              s0_2 = fmaf(rcp(ex2(s0_2 * v256) + 1.0f), v257, softcap);
+              s0_3 = fmaf(rcp(ex2(s0_3 * v256) + 1.0f), v257, softcap);
+              s1_2 = fmaf(rcp(ex2(s1_2 * v256) + 1.0f), v257, softcap);
+              s1_3 = fmaf(rcp(ex2(s1_3 * v256) + 1.0f), v257, softcap);
+              s2_2 = fmaf(rcp(ex2(s2_2 * v256) + 1.0f), v257, softcap);
+              s2_3 = fmaf(rcp(ex2(s2_3 * v256) + 1.0f), v257, softcap);
+              s3_2 = fmaf(rcp(ex2(s3_2 * v256) + 1.0f), v257, softcap);
+              s3_3 = fmaf(rcp(ex2(s3_3 * v256) + 1.0f), v257, softcap);
+            }
+            const u32 first_token = (first + step) * 16;
+            const bool v258 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+            if (v258) {
+              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+              const u32 v259 = imin(imax(v29 - first_token, 0), 32);
+              const u32 v260 = t * 2;
+              const u32 v261 = 32 - ((v259 >> 3) * 2 + imin(imax((v259 & 7) - v260, 0), 2));
+              const u32 v262 = imin(imax(v30 - first_token, 0), 32);
+              const u32 v263 = 32 - ((v262 >> 3) * 2 + imin(imax((v262 & 7) - v260, 0), 2));
+              const u32 v264 = funnel_shr(0xffffffffu, 0, v263);
+              const u32 v265 = sink_shift * 16;
+              const u32 v266 = v17 * 16;
+              const u32 v267 = v18 * 16;
+              const u32 v268 = imin(imax(imax(v266, v28) - v265 - first_token, 0), 32);
+              const u32 v269 = 32 - ((v268 >> 3) * 2 + imin(imax((v268 & 7) - v260, 0), 2));
+              const u32 v270 = imin(imax(imin(v267, v27) - v265 - first_token, 0), 32);
+              const u32 v271 = 32 - ((v270 >> 3) * 2 + imin(imax((v270 & 7) - v260, 0), 2));
+              const u32 v272 = funnel_shr(0xffffffffu, 0, v271);
+              const u32 v273 = (funnel_shr(0xffffffffu, 0, v269) ^ 0xffffffff) & v272;
+              const u32 v274 = ((funnel_shr(0xffffffffu, 0, v261) ^ 0xffffffff) & v264) | v273;
+              const u32 v275 = imin(imax(v36 - first_token, 0), 32);
+              const u32 v276 = 32 - ((v275 >> 3) * 2 + imin(imax((v275 & 7) - v260, 0), 2));
+              const u32 v277 = imin(imax(v37 - first_token, 0), 32);
+              const u32 v278 = 32 - ((v277 >> 3) * 2 + imin(imax((v277 & 7) - v260, 0), 2));
+              const u32 v279 = funnel_shr(0xffffffffu, 0, v278);
+              const u32 seen0 = v274 | ((funnel_shr(0xffffffffu, 0, v276) ^ 0xffffffff) & v279);
+              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+              const u32 v280 = imin(imax(v24 - first_token, 0), 32);
+              const u32 v281 = 32 - ((v280 >> 3) * 2 + imin(imax((v280 & 7) - v260, 0), 2));
+              const u32 v282 = imin(imax(v26 - first_token, 0), 32);
+              const u32 v283 = 32 - ((v282 >> 3) * 2 + imin(imax((v282 & 7) - v260, 0), 2));
+              const u32 v284 = funnel_shr(0xffffffffu, 0, v283);
+              const u32 v285 = imin(imax(imax(v266, v23) - v265 - first_token, 0), 32);
+              const u32 v286 = 32 - ((v285 >> 3) * 2 + imin(imax((v285 & 7) - v260, 0), 2));
+              const u32 v287 = imin(imax(imin(v267, v20) - v265 - first_token, 0), 32);
+              const u32 v288 = 32 - ((v287 >> 3) * 2 + imin(imax((v287 & 7) - v260, 0), 2));
+              const u32 v289 = funnel_shr(0xffffffffu, 0, v288);
+              const u32 v290 = (funnel_shr(0xffffffffu, 0, v286) ^ 0xffffffff) & v289;
+              const u32 v291 = ((funnel_shr(0xffffffffu, 0, v281) ^ 0xffffffff) & v284) | v290;
+              const u32 v292 = imin(imax(v33 - first_token, 0), 32);
+              const u32 v293 = 32 - ((v292 >> 3) * 2 + imin(imax((v292 & 7) - v260, 0), 2));
+              const u32 v294 = imin(imax(v35 - first_token, 0), 32);
+              const u32 v295 = 32 - ((v294 >> 3) * 2 + imin(imax((v294 & 7) - v260, 0), 2));
+              const u32 v296 = funnel_shr(0xffffffffu, 0, v295);
+              const u32 seen1 = v291 | ((funnel_shr(0xffffffffu, 0, v293) ^ 0xffffffff) & v296);
+              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+            }
+            const float v297 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v297);
+            const float v298 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v298);
+            const bool v299 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+            if (v299) {
+              // Raise the references.
+              const u32 v300 = shfl_xor(as_int(highest0), 1);
+              const float v301 = fmaxf(highest0, as_float(v300));
+              const u32 v302 = shfl_xor(as_int(v301), 2);
+              const float raised = fmaxf(fmaxf(v301, as_float(v302)), reference0);
+              const float factor = ex2(reference0 - raised);
+              out0_0 *= factor;
+              out0_1 *= factor;
+              out1_0 *= factor;
+              out1_1 *= factor;
+              out2_0 *= factor;
+              out2_1 *= factor;
+              out3_0 *= factor;
+              out3_1 *= factor;
+              out4_0 *= factor;
+              out4_1 *= factor;
+              out5_0 *= factor;
+              out5_1 *= factor;
+              out6_0 *= factor;
+              out6_1 *= factor;
+              out7_0 *= factor;
+              out7_1 *= factor;
+              out8_0 *= factor;
+              out8_1 *= factor;
+              out9_0 *= factor;
+              out9_1 *= factor;
+              out10_0 *= factor;
+              out10_1 *= factor;
+              out11_0 *= factor;
+              out11_1 *= factor;
+              out12_0 *= factor;
+              out12_1 *= factor;
+              out13_0 *= factor;
+              out13_1 *= factor;
+              out14_0 *= factor;
+              out14_1 *= factor;
+              out15_0 *= factor;
+              out15_1 *= factor;
+              sum0 = __fmul_rn(sum0, factor);
+              const u32 v303 = shfl_xor(as_int(highest1), 1);
+              const float v304 = fmaxf(highest1, as_float(v303));
+              const u32 v305 = shfl_xor(as_int(v304), 2);
+              const float raised_2 = fmaxf(fmaxf(v304, as_float(v305)), reference1);
+              const float factor_2 = ex2(reference1 - raised_2);
+              out0_2 *= factor_2;
+              out0_3 *= factor_2;
+              out1_2 *= factor_2;
+              out1_3 *= factor_2;
+              out2_2 *= factor_2;
+              out2_3 *= factor_2;
+              out3_2 *= factor_2;
+              out3_3 *= factor_2;
+              out4_2 *= factor_2;
+              out4_3 *= factor_2;
+              out5_2 *= factor_2;
+              out5_3 *= factor_2;
+              out6_2 *= factor_2;
+              out6_3 *= factor_2;
+              out7_2 *= factor_2;
+              out7_3 *= factor_2;
+              out8_2 *= factor_2;
+              out8_3 *= factor_2;
+              out9_2 *= factor_2;
+              out9_3 *= factor_2;
+              out10_2 *= factor_2;
+              out10_3 *= factor_2;
+              out11_2 *= factor_2;
+              out11_3 *= factor_2;
+              out12_2 *= factor_2;
+              out12_3 *= factor_2;
+              out13_2 *= factor_2;
+              out13_3 *= factor_2;
+              out14_2 *= factor_2;
+              out14_3 *= factor_2;
+              out15_2 *= factor_2;
+              out15_3 *= factor_2;
+              sum1 = __fmul_rn(sum1, factor_2);
+              reference0 = raised;
+              reference1 = raised_2;
+            }
+            const float v306 = ex2(s0_0 - reference0);
+            const float v307 = ex2(s0_1 - reference0);
+            const float v308 = ex2(s1_0 - reference0);
+            const float v309 = ex2(s1_1 - reference0);
+            const float v310 = ex2(s2_0 - reference0);
+            const float v311 = ex2(s2_1 - reference0);
+            const float v312 = ex2(s3_0 - reference0);
+            sum0 = sum0 + v306 + v307 + v308 + v309 + v310 + v311 + v312;
+            const float v313 = ex2(s3_1 - reference0);
+            sum0 += v313;
+            const float v314 = ex2(s0_2 - reference1);
+            const float v315 = ex2(s0_3 - reference1);
+            const float v316 = ex2(s1_2 - reference1);
+            const float v317 = ex2(s1_3 - reference1);
+            const float v318 = ex2(s2_2 - reference1);
+            const float v319 = ex2(s2_3 - reference1);
+            const float v320 = ex2(s3_2 - reference1);
+            sum1 = sum1 + v314 + v315 + v316 + v317 + v318 + v319 + v320;
+            const float v321 = ex2(s3_3 - reference1);
+            sum1 += v321;
+            const u32 v322 = pack_f16(v306, v307);
+            const u32 v323 = pack_f16(v314, v315);
+            const u32 v324 = pack_f16(v308, v309);
+            const u32 v325 = pack_f16(v316, v317);
+            const u32 v326 = pack_f16(v310, v311);
+            const u32 v327 = pack_f16(v318, v319);
+            const u32 v328 = pack_f16(v312, v313);
+            const u32 v329 = pack_f16(v320, v321);
 
-        // Scores: queries times keys.
-        const u32 v266 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v266 * 8) * 272 + ((lane >> 3) & 1) * 16;
-        u32 v267, v268, v269, v270;
-        ldmatrix<16384>(v267, v268, v269, v270, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v21, v22, v23, v24, v267, v268, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v21, v22, v23, v24, v269, v270, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v271, v272, v273, v274;
-        ldmatrix<20736>(v271, v272, v273, v274, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v21, v22, v23, v24, v271, v272, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v21, v22, v23, v24, v273, v274, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v275, v276, v277, v278;
-        ldmatrix<25088>(v275, v276, v277, v278, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v21, v22, v23, v24, v275, v276, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v21, v22, v23, v24, v277, v278, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v279, v280, v281, v282;
-        ldmatrix<29440>(v279, v280, v281, v282, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v21, v22, v23, v24, v279, v280, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v21, v22, v23, v24, v281, v282, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v283, v284, v285, v286;
-        ldmatrix<16416>(v283, v284, v285, v286, key_row);
-        mma_f16(score0, score1, score2, score3, v25, v26, v27, v28, v283, v284, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v25, v26, v27, v28, v285, v286, score4, score5, score6, score7);
-        u32 v287, v288, v289, v290;
-        ldmatrix<20768>(v287, v288, v289, v290, key_row);
-        mma_f16(score8, score9, score10, score11, v25, v26, v27, v28, v287, v288, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v25, v26, v27, v28, v289, v290, score12, score13, score14, score15);
-        u32 v291, v292, v293, v294;
-        ldmatrix<25120>(v291, v292, v293, v294, key_row);
-        mma_f16(score16, score17, score18, score19, v25, v26, v27, v28, v291, v292, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v25, v26, v27, v28, v293, v294, score20, score21, score22, score23);
-        u32 v295, v296, v297, v298;
-        ldmatrix<29472>(v295, v296, v297, v298, key_row);
-        mma_f16(score24, score25, score26, score27, v25, v26, v27, v28, v295, v296, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v25, v26, v27, v28, v297, v298, score28, score29, score30, score31);
-        u32 v299, v300, v301, v302;
-        ldmatrix<16448>(v299, v300, v301, v302, key_row);
-        mma_f16(score0, score1, score2, score3, v29, v30, v31, v32, v299, v300, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v29, v30, v31, v32, v301, v302, score4, score5, score6, score7);
-        u32 v303, v304, v305, v306;
-        ldmatrix<20800>(v303, v304, v305, v306, key_row);
-        mma_f16(score8, score9, score10, score11, v29, v30, v31, v32, v303, v304, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v29, v30, v31, v32, v305, v306, score12, score13, score14, score15);
-        u32 v307, v308, v309, v310;
-        ldmatrix<25152>(v307, v308, v309, v310, key_row);
-        mma_f16(score16, score17, score18, score19, v29, v30, v31, v32, v307, v308, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v29, v30, v31, v32, v309, v310, score20, score21, score22, score23);
-        u32 v311, v312, v313, v314;
-        ldmatrix<29504>(v311, v312, v313, v314, key_row);
-        mma_f16(score24, score25, score26, score27, v29, v30, v31, v32, v311, v312, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v29, v30, v31, v32, v313, v314, score28, score29, score30, score31);
-        u32 v315, v316, v317, v318;
-        ldmatrix<16480>(v315, v316, v317, v318, key_row);
-        mma_f16(score0, score1, score2, score3, v33, v34, v35, v36, v315, v316, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v33, v34, v35, v36, v317, v318, score4, score5, score6, score7);
-        u32 v319, v320, v321, v322;
-        ldmatrix<20832>(v319, v320, v321, v322, key_row);
-        mma_f16(score8, score9, score10, score11, v33, v34, v35, v36, v319, v320, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v33, v34, v35, v36, v321, v322, score12, score13, score14, score15);
-        u32 v323, v324, v325, v326;
-        ldmatrix<25184>(v323, v324, v325, v326, key_row);
-        mma_f16(score16, score17, score18, score19, v33, v34, v35, v36, v323, v324, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v33, v34, v35, v36, v325, v326, score20, score21, score22, score23);
-        u32 v327, v328, v329, v330;
-        ldmatrix<29536>(v327, v328, v329, v330, key_row);
-        mma_f16(score24, score25, score26, score27, v33, v34, v35, v36, v327, v328, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v33, v34, v35, v36, v329, v330, score28, score29, score30, score31);
-        u32 v331, v332, v333, v334;
-        ldmatrix<16512>(v331, v332, v333, v334, key_row);
-        mma_f16(score0, score1, score2, score3, v37, v38, v39, v40, v331, v332, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v37, v38, v39, v40, v333, v334, score4, score5, score6, score7);
-        u32 v335, v336, v337, v338;
-        ldmatrix<20864>(v335, v336, v337, v338, key_row);
-        mma_f16(score8, score9, score10, score11, v37, v38, v39, v40, v335, v336, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v37, v38, v39, v40, v337, v338, score12, score13, score14, score15);
-        u32 v339, v340, v341, v342;
-        ldmatrix<25216>(v339, v340, v341, v342, key_row);
-        mma_f16(score16, score17, score18, score19, v37, v38, v39, v40, v339, v340, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v37, v38, v39, v40, v341, v342, score20, score21, score22, score23);
-        u32 v343, v344, v345, v346;
-        ldmatrix<29568>(v343, v344, v345, v346, key_row);
-        mma_f16(score24, score25, score26, score27, v37, v38, v39, v40, v343, v344, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v37, v38, v39, v40, v345, v346, score28, score29, score30, score31);
-        u32 v347, v348, v349, v350;
-        ldmatrix<16544>(v347, v348, v349, v350, key_row);
-        mma_f16(score0, score1, score2, score3, v41, v42, v43, v44, v347, v348, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v41, v42, v43, v44, v349, v350, score4, score5, score6, score7);
-        u32 v351, v352, v353, v354;
-        ldmatrix<20896>(v351, v352, v353, v354, key_row);
-        mma_f16(score8, score9, score10, score11, v41, v42, v43, v44, v351, v352, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v41, v42, v43, v44, v353, v354, score12, score13, score14, score15);
-        u32 v355, v356, v357, v358;
-        ldmatrix<25248>(v355, v356, v357, v358, key_row);
-        mma_f16(score16, score17, score18, score19, v41, v42, v43, v44, v355, v356, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v41, v42, v43, v44, v357, v358, score20, score21, score22, score23);
-        u32 v359, v360, v361, v362;
-        ldmatrix<29600>(v359, v360, v361, v362, key_row);
-        mma_f16(score24, score25, score26, score27, v41, v42, v43, v44, v359, v360, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v41, v42, v43, v44, v361, v362, score28, score29, score30, score31);
-        u32 v363, v364, v365, v366;
-        ldmatrix<16576>(v363, v364, v365, v366, key_row);
-        mma_f16(score0, score1, score2, score3, v45, v46, v47, v48, v363, v364, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v45, v46, v47, v48, v365, v366, score4, score5, score6, score7);
-        u32 v367, v368, v369, v370;
-        ldmatrix<20928>(v367, v368, v369, v370, key_row);
-        mma_f16(score8, score9, score10, score11, v45, v46, v47, v48, v367, v368, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v45, v46, v47, v48, v369, v370, score12, score13, score14, score15);
-        u32 v371, v372, v373, v374;
-        ldmatrix<25280>(v371, v372, v373, v374, key_row);
-        mma_f16(score16, score17, score18, score19, v45, v46, v47, v48, v371, v372, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v45, v46, v47, v48, v373, v374, score20, score21, score22, score23);
-        u32 v375, v376, v377, v378;
-        ldmatrix<29632>(v375, v376, v377, v378, key_row);
-        mma_f16(score24, score25, score26, score27, v45, v46, v47, v48, v375, v376, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v45, v46, v47, v48, v377, v378, score28, score29, score30, score31);
-        u32 v379, v380, v381, v382;
-        ldmatrix<16608>(v379, v380, v381, v382, key_row);
-        mma_f16(score0, score1, score2, score3, v49, v50, v51, v52, v379, v380, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v49, v50, v51, v52, v381, v382, score4, score5, score6, score7);
-        u32 v383, v384, v385, v386;
-        ldmatrix<20960>(v383, v384, v385, v386, key_row);
-        mma_f16(score8, score9, score10, score11, v49, v50, v51, v52, v383, v384, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v49, v50, v51, v52, v385, v386, score12, score13, score14, score15);
-        u32 v387, v388, v389, v390;
-        ldmatrix<25312>(v387, v388, v389, v390, key_row);
-        mma_f16(score16, score17, score18, score19, v49, v50, v51, v52, v387, v388, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v49, v50, v51, v52, v389, v390, score20, score21, score22, score23);
-        u32 v391, v392, v393, v394;
-        ldmatrix<29664>(v391, v392, v393, v394, key_row);
-        mma_f16(score24, score25, score26, score27, v49, v50, v51, v52, v391, v392, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v49, v50, v51, v52, v393, v394, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v395 = rcp(softcap) * 2.88539f;
-          const float v396 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v395) + 1.0f), v396, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v395) + 1.0f), v396, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v395) + 1.0f), v396, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v395) + 1.0f), v396, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v395) + 1.0f), v396, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v395) + 1.0f), v396, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v395) + 1.0f), v396, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v395) + 1.0f), v396, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v395) + 1.0f), v396, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v395) + 1.0f), v396, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v395) + 1.0f), v396, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v395) + 1.0f), v396, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v395) + 1.0f), v396, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v395) + 1.0f), v396, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v395) + 1.0f), v396, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v395) + 1.0f), v396, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v395) + 1.0f), v396, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v395) + 1.0f), v396, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v395) + 1.0f), v396, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v395) + 1.0f), v396, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v395) + 1.0f), v396, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v395) + 1.0f), v396, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v395) + 1.0f), v396, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v395) + 1.0f), v396, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v395) + 1.0f), v396, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v395) + 1.0f), v396, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v395) + 1.0f), v396, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v395) + 1.0f), v396, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v395) + 1.0f), v396, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v395) + 1.0f), v396, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v395) + 1.0f), v396, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v395) + 1.0f), v396, softcap);
+            // Outputs: weights times values.
+            const u32 value_row = (lane & 15) * 272 + v190 * 16 + v191;
+            u32 v330, v331, v332, v333;
+            ldmatrix_trans<33792>(v330, v331, v332, v333, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v322, v323, v324, v325, v330, v331, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v322, v323, v324, v325, v332, v333, out1_0, out1_1, out1_2, out1_3);
+            u32 v334, v335, v336, v337;
+            ldmatrix_trans<33824>(v334, v335, v336, v337, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v322, v323, v324, v325, v334, v335, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v322, v323, v324, v325, v336, v337, out3_0, out3_1, out3_2, out3_3);
+            u32 v338, v339, v340, v341;
+            ldmatrix_trans<33856>(v338, v339, v340, v341, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v322, v323, v324, v325, v338, v339, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v322, v323, v324, v325, v340, v341, out5_0, out5_1, out5_2, out5_3);
+            u32 v342, v343, v344, v345;
+            ldmatrix_trans<33888>(v342, v343, v344, v345, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v322, v323, v324, v325, v342, v343, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v322, v323, v324, v325, v344, v345, out7_0, out7_1, out7_2, out7_3);
+            u32 v346, v347, v348, v349;
+            ldmatrix_trans<33920>(v346, v347, v348, v349, value_row);
+            mma_f16(out8_0, out8_1, out8_2, out8_3, v322, v323, v324, v325, v346, v347, out8_0, out8_1, out8_2, out8_3);
+            mma_f16(out9_0, out9_1, out9_2, out9_3, v322, v323, v324, v325, v348, v349, out9_0, out9_1, out9_2, out9_3);
+            u32 v350, v351, v352, v353;
+            ldmatrix_trans<33952>(v350, v351, v352, v353, value_row);
+            mma_f16(out10_0, out10_1, out10_2, out10_3, v322, v323, v324, v325, v350, v351, out10_0, out10_1, out10_2,
+                out10_3);
+            mma_f16(out11_0, out11_1, out11_2, out11_3, v322, v323, v324, v325, v352, v353, out11_0, out11_1, out11_2,
+                out11_3);
+            u32 v354, v355, v356, v357;
+            ldmatrix_trans<33984>(v354, v355, v356, v357, value_row);
+            mma_f16(out12_0, out12_1, out12_2, out12_3, v322, v323, v324, v325, v354, v355, out12_0, out12_1, out12_2,
+                out12_3);
+            mma_f16(out13_0, out13_1, out13_2, out13_3, v322, v323, v324, v325, v356, v357, out13_0, out13_1, out13_2,
+                out13_3);
+            u32 v358, v359, v360, v361;
+            ldmatrix_trans<34016>(v358, v359, v360, v361, value_row);
+            mma_f16(out14_0, out14_1, out14_2, out14_3, v322, v323, v324, v325, v358, v359, out14_0, out14_1, out14_2,
+                out14_3);
+            mma_f16(out15_0, out15_1, out15_2, out15_3, v322, v323, v324, v325, v360, v361, out15_0, out15_1, out15_2,
+                out15_3);
+            u32 v362, v363, v364, v365;
+            ldmatrix_trans<38144>(v362, v363, v364, v365, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v326, v327, v328, v329, v362, v363, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v326, v327, v328, v329, v364, v365, out1_0, out1_1, out1_2, out1_3);
+            u32 v366, v367, v368, v369;
+            ldmatrix_trans<38176>(v366, v367, v368, v369, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v326, v327, v328, v329, v366, v367, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v326, v327, v328, v329, v368, v369, out3_0, out3_1, out3_2, out3_3);
+            u32 v370, v371, v372, v373;
+            ldmatrix_trans<38208>(v370, v371, v372, v373, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v326, v327, v328, v329, v370, v371, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v326, v327, v328, v329, v372, v373, out5_0, out5_1, out5_2, out5_3);
+            u32 v374, v375, v376, v377;
+            ldmatrix_trans<38240>(v374, v375, v376, v377, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v326, v327, v328, v329, v374, v375, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v326, v327, v328, v329, v376, v377, out7_0, out7_1, out7_2, out7_3);
+            u32 v378, v379, v380, v381;
+            ldmatrix_trans<38272>(v378, v379, v380, v381, value_row);
+            mma_f16(out8_0, out8_1, out8_2, out8_3, v326, v327, v328, v329, v378, v379, out8_0, out8_1, out8_2, out8_3);
+            mma_f16(out9_0, out9_1, out9_2, out9_3, v326, v327, v328, v329, v380, v381, out9_0, out9_1, out9_2, out9_3);
+            u32 v382, v383, v384, v385;
+            ldmatrix_trans<38304>(v382, v383, v384, v385, value_row);
+            mma_f16(out10_0, out10_1, out10_2, out10_3, v326, v327, v328, v329, v382, v383, out10_0, out10_1, out10_2,
+                out10_3);
+            mma_f16(out11_0, out11_1, out11_2, out11_3, v326, v327, v328, v329, v384, v385, out11_0, out11_1, out11_2,
+                out11_3);
+            u32 v386, v387, v388, v389;
+            ldmatrix_trans<38336>(v386, v387, v388, v389, value_row);
+            mma_f16(out12_0, out12_1, out12_2, out12_3, v326, v327, v328, v329, v386, v387, out12_0, out12_1, out12_2,
+                out12_3);
+            mma_f16(out13_0, out13_1, out13_2, out13_3, v326, v327, v328, v329, v388, v389, out13_0, out13_1, out13_2,
+                out13_3);
+            u32 v390, v391, v392, v393;
+            ldmatrix_trans<38368>(v390, v391, v392, v393, value_row);
+            mma_f16(out14_0, out14_1, out14_2, out14_3, v326, v327, v328, v329, v390, v391, out14_0, out14_1, out14_2,
+                out14_3);
+            mma_f16(out15_0, out15_1, out15_2, out15_3, v326, v327, v328, v329, v392, v393, out15_0, out15_1, out15_2,
+                out15_3);
+          }
         }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v397 = cold_from + first;
-        const bool v398 = int(first) < int(cold_count) && (int(v56) <= int(v397) && int(v397) < int(v57));
-        const bool v399 = v398 && int(v397) < int(own_tile) && int((own_tile - v397 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v399) {
-          const u32 v400 = v397 * 16 + t * 2;
-          const u32 v401 = v398 ? position0 - v400 : 0xffffffffu;
-          seen0 = 0 <= int(v401) && int(v401) < int(reach) ? score0 : -INFINITY;
-          const u32 v402 = v401 - 1;
-          seen1 = 0 <= int(v402) && int(v402) < int(reach) ? score1 : -INFINITY;
-          const u32 v403 = v398 ? position1 - v400 : 0xffffffffu;
-          seen2 = 0 <= int(v403) && int(v403) < int(reach) ? score2 : -INFINITY;
-          const u32 v404 = v403 - 1;
-          seen3 = 0 <= int(v404) && int(v404) < int(reach) ? score3 : -INFINITY;
-          const u32 v405 = v401 - 8;
-          seen4 = 0 <= int(v405) && int(v405) < int(reach) ? score4 : -INFINITY;
-          const u32 v406 = v401 - 9;
-          seen5 = 0 <= int(v406) && int(v406) < int(reach) ? score5 : -INFINITY;
-          const u32 v407 = v403 - 8;
-          seen6 = 0 <= int(v407) && int(v407) < int(reach) ? score6 : -INFINITY;
-          const u32 v408 = v403 - 9;
-          seen7 = 0 <= int(v408) && int(v408) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v409 = first + 1;
-        const u32 v410 = cold_from + v409;
-        const bool v411 = int(v409) < int(cold_count) && (int(v56) <= int(v410) && int(v410) < int(v57));
-        const bool v412 = v411 && int(v410) < int(own_tile) && int((own_tile - v410 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v412) {
-          const u32 v413 = v410 * 16 + t * 2;
-          const u32 v414 = v411 ? position0 - v413 : 0xffffffffu;
-          seen8 = 0 <= int(v414) && int(v414) < int(reach) ? score8 : -INFINITY;
-          const u32 v415 = v414 - 1;
-          seen9 = 0 <= int(v415) && int(v415) < int(reach) ? score9 : -INFINITY;
-          const u32 v416 = v411 ? position1 - v413 : 0xffffffffu;
-          seen10 = 0 <= int(v416) && int(v416) < int(reach) ? score10 : -INFINITY;
-          const u32 v417 = v416 - 1;
-          seen11 = 0 <= int(v417) && int(v417) < int(reach) ? score11 : -INFINITY;
-          const u32 v418 = v414 - 8;
-          seen12 = 0 <= int(v418) && int(v418) < int(reach) ? score12 : -INFINITY;
-          const u32 v419 = v414 - 9;
-          seen13 = 0 <= int(v419) && int(v419) < int(reach) ? score13 : -INFINITY;
-          const u32 v420 = v416 - 8;
-          seen14 = 0 <= int(v420) && int(v420) < int(reach) ? score14 : -INFINITY;
-          const u32 v421 = v416 - 9;
-          seen15 = 0 <= int(v421) && int(v421) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v422 = first + 2;
-        const u32 v423 = cold_from + v422;
-        const bool v424 = int(v422) < int(cold_count) && (int(v56) <= int(v423) && int(v423) < int(v57));
-        const bool v425 = v424 && int(v423) < int(own_tile) && int((own_tile - v423 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v425) {
-          const u32 v426 = v423 * 16 + t * 2;
-          const u32 v427 = v424 ? position0 - v426 : 0xffffffffu;
-          seen16 = 0 <= int(v427) && int(v427) < int(reach) ? score16 : -INFINITY;
-          const u32 v428 = v427 - 1;
-          seen17 = 0 <= int(v428) && int(v428) < int(reach) ? score17 : -INFINITY;
-          const u32 v429 = v424 ? position1 - v426 : 0xffffffffu;
-          seen18 = 0 <= int(v429) && int(v429) < int(reach) ? score18 : -INFINITY;
-          const u32 v430 = v429 - 1;
-          seen19 = 0 <= int(v430) && int(v430) < int(reach) ? score19 : -INFINITY;
-          const u32 v431 = v427 - 8;
-          seen20 = 0 <= int(v431) && int(v431) < int(reach) ? score20 : -INFINITY;
-          const u32 v432 = v427 - 9;
-          seen21 = 0 <= int(v432) && int(v432) < int(reach) ? score21 : -INFINITY;
-          const u32 v433 = v429 - 8;
-          seen22 = 0 <= int(v433) && int(v433) < int(reach) ? score22 : -INFINITY;
-          const u32 v434 = v429 - 9;
-          seen23 = 0 <= int(v434) && int(v434) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v435 = first + 3;
-        const u32 v436 = cold_from + v435;
-        const bool v437 = int(v435) < int(cold_count) && (int(v56) <= int(v436) && int(v436) < int(v57));
-        const bool v438 = v437 && int(v436) < int(own_tile) && int((own_tile - v436 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v438) {
-          const u32 v439 = v436 * 16 + t * 2;
-          const u32 v440 = v437 ? position0 - v439 : 0xffffffffu;
-          seen24 = 0 <= int(v440) && int(v440) < int(reach) ? score24 : -INFINITY;
-          const u32 v441 = v440 - 1;
-          seen25 = 0 <= int(v441) && int(v441) < int(reach) ? score25 : -INFINITY;
-          const u32 v442 = v437 ? position1 - v439 : 0xffffffffu;
-          seen26 = 0 <= int(v442) && int(v442) < int(reach) ? score26 : -INFINITY;
-          const u32 v443 = v442 - 1;
-          seen27 = 0 <= int(v443) && int(v443) < int(reach) ? score27 : -INFINITY;
-          const u32 v444 = v440 - 8;
-          seen28 = 0 <= int(v444) && int(v444) < int(reach) ? score28 : -INFINITY;
-          const u32 v445 = v440 - 9;
-          seen29 = 0 <= int(v445) && int(v445) < int(reach) ? score29 : -INFINITY;
-          const u32 v446 = v442 - 8;
-          seen30 = 0 <= int(v446) && int(v446) < int(reach) ? score30 : -INFINITY;
-          const u32 v447 = v442 - 9;
-          seen31 = 0 <= int(v447) && int(v447) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v448 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v449 = fmaxf(fmaxf(v448, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v450 = fmaxf(fmaxf(v449, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v451 = fmaxf(fmaxf(v450, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v452 = shfl_xor(as_int(v451), 1);
-        const float v453 = fmaxf(v451, as_float(v452));
-        const u32 v454 = shfl_xor(as_int(v453), 2);
-        const float raised = fmaxf(v453, as_float(v454));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v455 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v456 = fmaxf(fmaxf(v455, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v457 = fmaxf(fmaxf(v456, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v458 = fmaxf(fmaxf(v457, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v459 = shfl_xor(as_int(v458), 1);
-        const float v460 = fmaxf(v458, as_float(v459));
-        const u32 v461 = shfl_xor(as_int(v460), 2);
-        const float raised_2 = fmaxf(v460, as_float(v461));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v462 = pack_bf16(weight, weight_2);
-        const u32 v463 = pack_bf16(weight_17, weight_18);
-        const u32 v464 = pack_bf16(weight_3, weight_4);
-        const u32 v465 = pack_bf16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 272 + v266 * 16;
-        u32 v466, v467, v468, v469;
-        ldmatrix_trans<33792>(v466, v467, v468, v469, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v462, v463, v464, v465, v466, v467, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v462, v463, v464, v465, v468, v469, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v470, v471, v472, v473;
-        ldmatrix_trans<33824>(v470, v471, v472, v473, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v462, v463, v464, v465, v470, v471, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v462, v463, v464, v465, v472, v473, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v474, v475, v476, v477;
-        ldmatrix_trans<33856>(v474, v475, v476, v477, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v462, v463, v464, v465, v474, v475, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v462, v463, v464, v465, v476, v477, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v478, v479, v480, v481;
-        ldmatrix_trans<33888>(v478, v479, v480, v481, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v462, v463, v464, v465, v478, v479, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v462, v463, v464, v465, v480, v481, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        u32 v482, v483, v484, v485;
-        ldmatrix_trans<33920>(v482, v483, v484, v485, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v462, v463, v464, v465, v482, v483, out8_0 * factor, out8_1 * factor,
-            out8_2 * factor_2, out8_3 * factor_2);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v462, v463, v464, v465, v484, v485, out9_0 * factor, out9_1 * factor,
-            out9_2 * factor_2, out9_3 * factor_2);
-        u32 v486, v487, v488, v489;
-        ldmatrix_trans<33952>(v486, v487, v488, v489, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v462, v463, v464, v465, v486, v487, out10_0 * factor,
-            out10_1 * factor, out10_2 * factor_2, out10_3 * factor_2);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v462, v463, v464, v465, v488, v489, out11_0 * factor,
-            out11_1 * factor, out11_2 * factor_2, out11_3 * factor_2);
-        u32 v490, v491, v492, v493;
-        ldmatrix_trans<33984>(v490, v491, v492, v493, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v462, v463, v464, v465, v490, v491, out12_0 * factor,
-            out12_1 * factor, out12_2 * factor_2, out12_3 * factor_2);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v462, v463, v464, v465, v492, v493, out13_0 * factor,
-            out13_1 * factor, out13_2 * factor_2, out13_3 * factor_2);
-        u32 v494, v495, v496, v497;
-        ldmatrix_trans<34016>(v494, v495, v496, v497, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v462, v463, v464, v465, v494, v495, out14_0 * factor,
-            out14_1 * factor, out14_2 * factor_2, out14_3 * factor_2);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v462, v463, v464, v465, v496, v497, out15_0 * factor,
-            out15_1 * factor, out15_2 * factor_2, out15_3 * factor_2);
-        const u32 v498 = pack_bf16(weight_5, weight_6);
-        const u32 v499 = pack_bf16(weight_21, weight_22);
-        const u32 v500 = pack_bf16(weight_7, weight_8);
-        const u32 v501 = pack_bf16(weight_23, weight_24);
-        u32 v502, v503, v504, v505;
-        ldmatrix_trans<38144>(v502, v503, v504, v505, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v498, v499, v500, v501, v502, v503, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v498, v499, v500, v501, v504, v505, out1_0, out1_1, out1_2, out1_3);
-        u32 v506, v507, v508, v509;
-        ldmatrix_trans<38176>(v506, v507, v508, v509, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v498, v499, v500, v501, v506, v507, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v498, v499, v500, v501, v508, v509, out3_0, out3_1, out3_2, out3_3);
-        u32 v510, v511, v512, v513;
-        ldmatrix_trans<38208>(v510, v511, v512, v513, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v498, v499, v500, v501, v510, v511, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v498, v499, v500, v501, v512, v513, out5_0, out5_1, out5_2, out5_3);
-        u32 v514, v515, v516, v517;
-        ldmatrix_trans<38240>(v514, v515, v516, v517, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v498, v499, v500, v501, v514, v515, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v498, v499, v500, v501, v516, v517, out7_0, out7_1, out7_2, out7_3);
-        u32 v518, v519, v520, v521;
-        ldmatrix_trans<38272>(v518, v519, v520, v521, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v498, v499, v500, v501, v518, v519, out8_0, out8_1, out8_2, out8_3);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v498, v499, v500, v501, v520, v521, out9_0, out9_1, out9_2, out9_3);
-        u32 v522, v523, v524, v525;
-        ldmatrix_trans<38304>(v522, v523, v524, v525, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v498, v499, v500, v501, v522, v523, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v498, v499, v500, v501, v524, v525, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v526, v527, v528, v529;
-        ldmatrix_trans<38336>(v526, v527, v528, v529, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v498, v499, v500, v501, v526, v527, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v498, v499, v500, v501, v528, v529, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v530, v531, v532, v533;
-        ldmatrix_trans<38368>(v530, v531, v532, v533, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v498, v499, v500, v501, v530, v531, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v498, v499, v500, v501, v532, v533, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v534 = pack_bf16(weight_9, weight_10);
-        const u32 v535 = pack_bf16(weight_25, weight_26);
-        const u32 v536 = pack_bf16(weight_11, weight_12);
-        const u32 v537 = pack_bf16(weight_27, weight_28);
-        u32 v538, v539, v540, v541;
-        ldmatrix_trans<42496>(v538, v539, v540, v541, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v534, v535, v536, v537, v538, v539, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v534, v535, v536, v537, v540, v541, out1_0, out1_1, out1_2, out1_3);
-        u32 v542, v543, v544, v545;
-        ldmatrix_trans<42528>(v542, v543, v544, v545, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v534, v535, v536, v537, v542, v543, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v534, v535, v536, v537, v544, v545, out3_0, out3_1, out3_2, out3_3);
-        u32 v546, v547, v548, v549;
-        ldmatrix_trans<42560>(v546, v547, v548, v549, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v534, v535, v536, v537, v546, v547, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v534, v535, v536, v537, v548, v549, out5_0, out5_1, out5_2, out5_3);
-        u32 v550, v551, v552, v553;
-        ldmatrix_trans<42592>(v550, v551, v552, v553, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v534, v535, v536, v537, v550, v551, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v534, v535, v536, v537, v552, v553, out7_0, out7_1, out7_2, out7_3);
-        u32 v554, v555, v556, v557;
-        ldmatrix_trans<42624>(v554, v555, v556, v557, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v534, v535, v536, v537, v554, v555, out8_0, out8_1, out8_2, out8_3);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v534, v535, v536, v537, v556, v557, out9_0, out9_1, out9_2, out9_3);
-        u32 v558, v559, v560, v561;
-        ldmatrix_trans<42656>(v558, v559, v560, v561, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v534, v535, v536, v537, v558, v559, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v534, v535, v536, v537, v560, v561, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v562, v563, v564, v565;
-        ldmatrix_trans<42688>(v562, v563, v564, v565, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v534, v535, v536, v537, v562, v563, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v534, v535, v536, v537, v564, v565, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v566, v567, v568, v569;
-        ldmatrix_trans<42720>(v566, v567, v568, v569, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v534, v535, v536, v537, v566, v567, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v534, v535, v536, v537, v568, v569, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v570 = pack_bf16(weight_13, weight_14);
-        const u32 v571 = pack_bf16(weight_29, weight_30);
-        const u32 v572 = pack_bf16(weight_15, weight_16);
-        const u32 v573 = pack_bf16(weight_31, weight_32);
-        u32 v574, v575, v576, v577;
-        ldmatrix_trans<46848>(v574, v575, v576, v577, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v570, v571, v572, v573, v574, v575, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v570, v571, v572, v573, v576, v577, out1_0, out1_1, out1_2, out1_3);
-        u32 v578, v579, v580, v581;
-        ldmatrix_trans<46880>(v578, v579, v580, v581, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v570, v571, v572, v573, v578, v579, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v570, v571, v572, v573, v580, v581, out3_0, out3_1, out3_2, out3_3);
-        u32 v582, v583, v584, v585;
-        ldmatrix_trans<46912>(v582, v583, v584, v585, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v570, v571, v572, v573, v582, v583, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v570, v571, v572, v573, v584, v585, out5_0, out5_1, out5_2, out5_3);
-        u32 v586, v587, v588, v589;
-        ldmatrix_trans<46944>(v586, v587, v588, v589, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v570, v571, v572, v573, v586, v587, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v570, v571, v572, v573, v588, v589, out7_0, out7_1, out7_2, out7_3);
-        u32 v590, v591, v592, v593;
-        ldmatrix_trans<46976>(v590, v591, v592, v593, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v570, v571, v572, v573, v590, v591, out8_0, out8_1, out8_2, out8_3);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v570, v571, v572, v573, v592, v593, out9_0, out9_1, out9_2, out9_3);
-        u32 v594, v595, v596, v597;
-        ldmatrix_trans<47008>(v594, v595, v596, v597, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v570, v571, v572, v573, v594, v595, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v570, v571, v572, v573, v596, v597, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v598, v599, v600, v601;
-        ldmatrix_trans<47040>(v598, v599, v600, v601, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v570, v571, v572, v573, v598, v599, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v570, v571, v572, v573, v600, v601, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v602, v603, v604, v605;
-        ldmatrix_trans<47072>(v602, v603, v604, v605, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v570, v571, v572, v573, v602, v603, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v570, v571, v572, v573, v604, v605, out15_0, out15_1, out15_2,
-            out15_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
       }
     } else {
       out0_0 = 0.0f;
@@ -1316,739 +1104,77 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_tq3_tq3_p16(
       out15_1 = 0.0f;
       out15_2 = 0.0f;
       out15_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
     }
-    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-    const u32 exact_stride = exact_page_bytes * kv_heads;
-    char* v606 = tables + u64(v12) * 4;
-    const u32 in_sink = imax(imin(sink_pages, v58) - oldest, 0);
-    const u32 recent = imax(imax(v54 - exact_age, sink_pages), oldest);
-    const u32 v607 = imax(v55 - exact_age, sink_pages);
-    const u32 exact_count = 0 < int(exact_age) ? in_sink + imax(v58 - recent, 0) : 0;
-    if (0 < int(exact_count)) {
-      // The exact tiles.
-      const u32 v608 = warp >> 1;
-      const u32 v609 = exact_count - 1;
-      const u32 v610 = imin(v608, v609);
-      const u32 v611 = recent - in_sink;
-      const u32 v612 = load1(v606 + u64(v610 + (int(v610) < int(in_sink) ? oldest : v611)) * 4);
-      char* page = exact_first + u64(v612) * exact_stride;
-      const bool v613 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11,
-          packed12, packed13, packed14, packed15, packed16, packed17, packed18, packed19, packed20, packed21, packed22,
-          packed23, packed24, packed25, packed26, packed27, packed28, packed29, packed30, packed31;
-      if (v613) {
-        char* v614 = page + u64(lane) * 16;
-        stream4(packed0, packed1, packed2, packed3, v614);
-        stream4<512>(packed4, packed5, packed6, packed7, v614);
-        stream4<1024>(packed8, packed9, packed10, packed11, v614);
-        stream4<1536>(packed12, packed13, packed14, packed15, v614);
-        stream4<2048>(packed16, packed17, packed18, packed19, v614);
-        stream4<2560>(packed20, packed21, packed22, packed23, v614);
-        stream4<3072>(packed24, packed25, packed26, packed27, v614);
-        stream4<3584>(packed28, packed29, packed30, packed31, v614);
-      } else {
-        char* v615 = page + u64(lane) * 16;
-        stream4<4096>(packed0, packed1, packed2, packed3, v615);
-        stream4<4608>(packed4, packed5, packed6, packed7, v615);
-        stream4<5120>(packed8, packed9, packed10, packed11, v615);
-        stream4<5632>(packed12, packed13, packed14, packed15, v615);
-        stream4<6144>(packed16, packed17, packed18, packed19, v615);
-        stream4<6656>(packed20, packed21, packed22, packed23, v615);
-        stream4<7168>(packed24, packed25, packed26, packed27, v615);
-        stream4<7680>(packed28, packed29, packed30, packed31, v615);
-      }
-      #pragma unroll 1
-      for (u32 first = 0; int(first) < int(exact_count); first += 4) {
-        const u32 v616 = first + 4;
-        const u32 v617 = imin(v616 + v608, v609);
-        const u32 v618 = load1(v606 + u64(v617 + (int(v617) < int(in_sink) ? oldest : v611)) * 4);
-        char* page_2 = exact_first + u64(v618) * exact_stride;
-        barrier();
-
-        // Each warp expands one side of one tile.
-        if (v613) {
-          const u32 v619 = imin(first + v608, v609);
-          const u32 tokens = end - (v619 + (int(v619) < int(in_sink) ? oldest : v611)) * 16;
-          const bool v620 = int(g) < int(tokens);
-          const bool v621 = int(g + 8) < int(tokens);
-          const u32 corner = (v608 * 16 + g) * 272 + t * 4 * 2;
-          store_shared2<16384>(corner, v620 ? packed0 : 0, v620 ? packed1 : 0);
-          store_shared2<16416>(corner, v620 ? packed2 : 0, v620 ? packed3 : 0);
-          store_shared2<16448>(corner, v620 ? packed4 : 0, v620 ? packed5 : 0);
-          store_shared2<16480>(corner, v620 ? packed6 : 0, v620 ? packed7 : 0);
-          store_shared2<16512>(corner, v620 ? packed8 : 0, v620 ? packed9 : 0);
-          store_shared2<16544>(corner, v620 ? packed10 : 0, v620 ? packed11 : 0);
-          store_shared2<16576>(corner, v620 ? packed12 : 0, v620 ? packed13 : 0);
-          store_shared2<16608>(corner, v620 ? packed14 : 0, v620 ? packed15 : 0);
-          store_shared2<18560>(corner, v621 ? packed16 : 0, v621 ? packed17 : 0);
-          store_shared2<18592>(corner, v621 ? packed18 : 0, v621 ? packed19 : 0);
-          store_shared2<18624>(corner, v621 ? packed20 : 0, v621 ? packed21 : 0);
-          store_shared2<18656>(corner, v621 ? packed22 : 0, v621 ? packed23 : 0);
-          store_shared2<18688>(corner, v621 ? packed24 : 0, v621 ? packed25 : 0);
-          store_shared2<18720>(corner, v621 ? packed26 : 0, v621 ? packed27 : 0);
-          store_shared2<18752>(corner, v621 ? packed28 : 0, v621 ? packed29 : 0);
-          store_shared2<18784>(corner, v621 ? packed30 : 0, v621 ? packed31 : 0);
-        } else {
-          const u32 v622 = imin(first + v608, v609);
-          const u32 tokens = end - (v622 + (int(v622) < int(in_sink) ? oldest : v611)) * 16;
-          const u32 v623 = t * 2;
-          const bool v624 = int(v623) < int(tokens);
-          const bool v625 = int(v623 + 1) < int(tokens);
-          const bool v626 = int(v623 + 8) < int(tokens);
-          const bool v627 = int(v623 + 9) < int(tokens);
-          const u32 corner = (v608 * 16 + v623) * 272 + g * 4 * 2;
-          store_shared2<33792>(corner, v624 ? packed0 : 0, v624 ? packed1 : 0);
-          store_shared2<34064>(corner, v625 ? packed2 : 0, v625 ? packed3 : 0);
-          store_shared2<33856>(corner, v624 ? packed4 : 0, v624 ? packed5 : 0);
-          store_shared2<34128>(corner, v625 ? packed6 : 0, v625 ? packed7 : 0);
-          store_shared2<33920>(corner, v624 ? packed8 : 0, v624 ? packed9 : 0);
-          store_shared2<34192>(corner, v625 ? packed10 : 0, v625 ? packed11 : 0);
-          store_shared2<33984>(corner, v624 ? packed12 : 0, v624 ? packed13 : 0);
-          store_shared2<34256>(corner, v625 ? packed14 : 0, v625 ? packed15 : 0);
-          store_shared2<35968>(corner, v626 ? packed16 : 0, v626 ? packed17 : 0);
-          store_shared2<36240>(corner, v627 ? packed18 : 0, v627 ? packed19 : 0);
-          store_shared2<36032>(corner, v626 ? packed20 : 0, v626 ? packed21 : 0);
-          store_shared2<36304>(corner, v627 ? packed22 : 0, v627 ? packed23 : 0);
-          store_shared2<36096>(corner, v626 ? packed24 : 0, v626 ? packed25 : 0);
-          store_shared2<36368>(corner, v627 ? packed26 : 0, v627 ? packed27 : 0);
-          store_shared2<36160>(corner, v626 ? packed28 : 0, v626 ? packed29 : 0);
-          store_shared2<36432>(corner, v627 ? packed30 : 0, v627 ? packed31 : 0);
-        }
-        barrier();
-        if (int(v616) < int(exact_count)) {
-          if (v613) {
-            char* v628 = page_2 + u64(lane) * 16;
-            stream4(packed0, packed1, packed2, packed3, v628);
-            stream4<512>(packed4, packed5, packed6, packed7, v628);
-            stream4<1024>(packed8, packed9, packed10, packed11, v628);
-            stream4<1536>(packed12, packed13, packed14, packed15, v628);
-            stream4<2048>(packed16, packed17, packed18, packed19, v628);
-            stream4<2560>(packed20, packed21, packed22, packed23, v628);
-            stream4<3072>(packed24, packed25, packed26, packed27, v628);
-            stream4<3584>(packed28, packed29, packed30, packed31, v628);
-          } else {
-            char* v629 = page_2 + u64(lane) * 16;
-            stream4<4096>(packed0, packed1, packed2, packed3, v629);
-            stream4<4608>(packed4, packed5, packed6, packed7, v629);
-            stream4<5120>(packed8, packed9, packed10, packed11, v629);
-            stream4<5632>(packed12, packed13, packed14, packed15, v629);
-            stream4<6144>(packed16, packed17, packed18, packed19, v629);
-            stream4<6656>(packed20, packed21, packed22, packed23, v629);
-            stream4<7168>(packed24, packed25, packed26, packed27, v629);
-            stream4<7680>(packed28, packed29, packed30, packed31, v629);
-          }
-        }
-
-        // Scores: queries times keys.
-        const u32 v630 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v630 * 8) * 272 + ((lane >> 3) & 1) * 16;
-        u32 v631, v632, v633, v634;
-        ldmatrix<16384>(v631, v632, v633, v634, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v21, v22, v23, v24, v631, v632, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v21, v22, v23, v24, v633, v634, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v635, v636, v637, v638;
-        ldmatrix<20736>(v635, v636, v637, v638, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v21, v22, v23, v24, v635, v636, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v21, v22, v23, v24, v637, v638, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v639, v640, v641, v642;
-        ldmatrix<25088>(v639, v640, v641, v642, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v21, v22, v23, v24, v639, v640, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v21, v22, v23, v24, v641, v642, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v643, v644, v645, v646;
-        ldmatrix<29440>(v643, v644, v645, v646, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v21, v22, v23, v24, v643, v644, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v21, v22, v23, v24, v645, v646, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v647, v648, v649, v650;
-        ldmatrix<16416>(v647, v648, v649, v650, key_row);
-        mma_f16(score0, score1, score2, score3, v25, v26, v27, v28, v647, v648, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v25, v26, v27, v28, v649, v650, score4, score5, score6, score7);
-        u32 v651, v652, v653, v654;
-        ldmatrix<20768>(v651, v652, v653, v654, key_row);
-        mma_f16(score8, score9, score10, score11, v25, v26, v27, v28, v651, v652, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v25, v26, v27, v28, v653, v654, score12, score13, score14, score15);
-        u32 v655, v656, v657, v658;
-        ldmatrix<25120>(v655, v656, v657, v658, key_row);
-        mma_f16(score16, score17, score18, score19, v25, v26, v27, v28, v655, v656, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v25, v26, v27, v28, v657, v658, score20, score21, score22, score23);
-        u32 v659, v660, v661, v662;
-        ldmatrix<29472>(v659, v660, v661, v662, key_row);
-        mma_f16(score24, score25, score26, score27, v25, v26, v27, v28, v659, v660, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v25, v26, v27, v28, v661, v662, score28, score29, score30, score31);
-        u32 v663, v664, v665, v666;
-        ldmatrix<16448>(v663, v664, v665, v666, key_row);
-        mma_f16(score0, score1, score2, score3, v29, v30, v31, v32, v663, v664, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v29, v30, v31, v32, v665, v666, score4, score5, score6, score7);
-        u32 v667, v668, v669, v670;
-        ldmatrix<20800>(v667, v668, v669, v670, key_row);
-        mma_f16(score8, score9, score10, score11, v29, v30, v31, v32, v667, v668, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v29, v30, v31, v32, v669, v670, score12, score13, score14, score15);
-        u32 v671, v672, v673, v674;
-        ldmatrix<25152>(v671, v672, v673, v674, key_row);
-        mma_f16(score16, score17, score18, score19, v29, v30, v31, v32, v671, v672, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v29, v30, v31, v32, v673, v674, score20, score21, score22, score23);
-        u32 v675, v676, v677, v678;
-        ldmatrix<29504>(v675, v676, v677, v678, key_row);
-        mma_f16(score24, score25, score26, score27, v29, v30, v31, v32, v675, v676, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v29, v30, v31, v32, v677, v678, score28, score29, score30, score31);
-        u32 v679, v680, v681, v682;
-        ldmatrix<16480>(v679, v680, v681, v682, key_row);
-        mma_f16(score0, score1, score2, score3, v33, v34, v35, v36, v679, v680, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v33, v34, v35, v36, v681, v682, score4, score5, score6, score7);
-        u32 v683, v684, v685, v686;
-        ldmatrix<20832>(v683, v684, v685, v686, key_row);
-        mma_f16(score8, score9, score10, score11, v33, v34, v35, v36, v683, v684, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v33, v34, v35, v36, v685, v686, score12, score13, score14, score15);
-        u32 v687, v688, v689, v690;
-        ldmatrix<25184>(v687, v688, v689, v690, key_row);
-        mma_f16(score16, score17, score18, score19, v33, v34, v35, v36, v687, v688, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v33, v34, v35, v36, v689, v690, score20, score21, score22, score23);
-        u32 v691, v692, v693, v694;
-        ldmatrix<29536>(v691, v692, v693, v694, key_row);
-        mma_f16(score24, score25, score26, score27, v33, v34, v35, v36, v691, v692, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v33, v34, v35, v36, v693, v694, score28, score29, score30, score31);
-        u32 v695, v696, v697, v698;
-        ldmatrix<16512>(v695, v696, v697, v698, key_row);
-        mma_f16(score0, score1, score2, score3, v37, v38, v39, v40, v695, v696, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v37, v38, v39, v40, v697, v698, score4, score5, score6, score7);
-        u32 v699, v700, v701, v702;
-        ldmatrix<20864>(v699, v700, v701, v702, key_row);
-        mma_f16(score8, score9, score10, score11, v37, v38, v39, v40, v699, v700, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v37, v38, v39, v40, v701, v702, score12, score13, score14, score15);
-        u32 v703, v704, v705, v706;
-        ldmatrix<25216>(v703, v704, v705, v706, key_row);
-        mma_f16(score16, score17, score18, score19, v37, v38, v39, v40, v703, v704, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v37, v38, v39, v40, v705, v706, score20, score21, score22, score23);
-        u32 v707, v708, v709, v710;
-        ldmatrix<29568>(v707, v708, v709, v710, key_row);
-        mma_f16(score24, score25, score26, score27, v37, v38, v39, v40, v707, v708, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v37, v38, v39, v40, v709, v710, score28, score29, score30, score31);
-        u32 v711, v712, v713, v714;
-        ldmatrix<16544>(v711, v712, v713, v714, key_row);
-        mma_f16(score0, score1, score2, score3, v41, v42, v43, v44, v711, v712, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v41, v42, v43, v44, v713, v714, score4, score5, score6, score7);
-        u32 v715, v716, v717, v718;
-        ldmatrix<20896>(v715, v716, v717, v718, key_row);
-        mma_f16(score8, score9, score10, score11, v41, v42, v43, v44, v715, v716, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v41, v42, v43, v44, v717, v718, score12, score13, score14, score15);
-        u32 v719, v720, v721, v722;
-        ldmatrix<25248>(v719, v720, v721, v722, key_row);
-        mma_f16(score16, score17, score18, score19, v41, v42, v43, v44, v719, v720, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v41, v42, v43, v44, v721, v722, score20, score21, score22, score23);
-        u32 v723, v724, v725, v726;
-        ldmatrix<29600>(v723, v724, v725, v726, key_row);
-        mma_f16(score24, score25, score26, score27, v41, v42, v43, v44, v723, v724, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v41, v42, v43, v44, v725, v726, score28, score29, score30, score31);
-        u32 v727, v728, v729, v730;
-        ldmatrix<16576>(v727, v728, v729, v730, key_row);
-        mma_f16(score0, score1, score2, score3, v45, v46, v47, v48, v727, v728, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v45, v46, v47, v48, v729, v730, score4, score5, score6, score7);
-        u32 v731, v732, v733, v734;
-        ldmatrix<20928>(v731, v732, v733, v734, key_row);
-        mma_f16(score8, score9, score10, score11, v45, v46, v47, v48, v731, v732, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v45, v46, v47, v48, v733, v734, score12, score13, score14, score15);
-        u32 v735, v736, v737, v738;
-        ldmatrix<25280>(v735, v736, v737, v738, key_row);
-        mma_f16(score16, score17, score18, score19, v45, v46, v47, v48, v735, v736, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v45, v46, v47, v48, v737, v738, score20, score21, score22, score23);
-        u32 v739, v740, v741, v742;
-        ldmatrix<29632>(v739, v740, v741, v742, key_row);
-        mma_f16(score24, score25, score26, score27, v45, v46, v47, v48, v739, v740, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v45, v46, v47, v48, v741, v742, score28, score29, score30, score31);
-        u32 v743, v744, v745, v746;
-        ldmatrix<16608>(v743, v744, v745, v746, key_row);
-        mma_f16(score0, score1, score2, score3, v49, v50, v51, v52, v743, v744, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v49, v50, v51, v52, v745, v746, score4, score5, score6, score7);
-        u32 v747, v748, v749, v750;
-        ldmatrix<20960>(v747, v748, v749, v750, key_row);
-        mma_f16(score8, score9, score10, score11, v49, v50, v51, v52, v747, v748, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v49, v50, v51, v52, v749, v750, score12, score13, score14, score15);
-        u32 v751, v752, v753, v754;
-        ldmatrix<25312>(v751, v752, v753, v754, key_row);
-        mma_f16(score16, score17, score18, score19, v49, v50, v51, v52, v751, v752, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v49, v50, v51, v52, v753, v754, score20, score21, score22, score23);
-        u32 v755, v756, v757, v758;
-        ldmatrix<29664>(v755, v756, v757, v758, key_row);
-        mma_f16(score24, score25, score26, score27, v49, v50, v51, v52, v755, v756, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v49, v50, v51, v52, v757, v758, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v759 = rcp(softcap) * 2.88539f;
-          const float v760 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v759) + 1.0f), v760, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v759) + 1.0f), v760, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v759) + 1.0f), v760, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v759) + 1.0f), v760, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v759) + 1.0f), v760, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v759) + 1.0f), v760, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v759) + 1.0f), v760, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v759) + 1.0f), v760, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v759) + 1.0f), v760, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v759) + 1.0f), v760, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v759) + 1.0f), v760, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v759) + 1.0f), v760, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v759) + 1.0f), v760, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v759) + 1.0f), v760, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v759) + 1.0f), v760, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v759) + 1.0f), v760, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v759) + 1.0f), v760, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v759) + 1.0f), v760, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v759) + 1.0f), v760, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v759) + 1.0f), v760, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v759) + 1.0f), v760, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v759) + 1.0f), v760, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v759) + 1.0f), v760, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v759) + 1.0f), v760, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v759) + 1.0f), v760, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v759) + 1.0f), v760, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v759) + 1.0f), v760, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v759) + 1.0f), v760, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v759) + 1.0f), v760, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v759) + 1.0f), v760, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v759) + 1.0f), v760, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v759) + 1.0f), v760, softcap);
-        }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v761 = first + (int(first) < int(in_sink) ? oldest : v611);
-        const bool v762 = int(first) < int(exact_count) && (int(v761) < int(sink_pages) || int(v607) <= int(v761));
-        const bool v763 = v762 && int(v761) < int(own_tile) && int((own_tile - v761 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v763) {
-          const u32 v764 = v761 * 16 + t * 2;
-          const u32 v765 = v762 ? position0 - v764 : 0xffffffffu;
-          seen0 = 0 <= int(v765) && int(v765) < int(reach) ? score0 : -INFINITY;
-          const u32 v766 = v765 - 1;
-          seen1 = 0 <= int(v766) && int(v766) < int(reach) ? score1 : -INFINITY;
-          const u32 v767 = v762 ? position1 - v764 : 0xffffffffu;
-          seen2 = 0 <= int(v767) && int(v767) < int(reach) ? score2 : -INFINITY;
-          const u32 v768 = v767 - 1;
-          seen3 = 0 <= int(v768) && int(v768) < int(reach) ? score3 : -INFINITY;
-          const u32 v769 = v765 - 8;
-          seen4 = 0 <= int(v769) && int(v769) < int(reach) ? score4 : -INFINITY;
-          const u32 v770 = v765 - 9;
-          seen5 = 0 <= int(v770) && int(v770) < int(reach) ? score5 : -INFINITY;
-          const u32 v771 = v767 - 8;
-          seen6 = 0 <= int(v771) && int(v771) < int(reach) ? score6 : -INFINITY;
-          const u32 v772 = v767 - 9;
-          seen7 = 0 <= int(v772) && int(v772) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v773 = first + 1;
-        const u32 v774 = v773 + (int(v773) < int(in_sink) ? oldest : v611);
-        const bool v775 = int(v773) < int(exact_count) && (int(v774) < int(sink_pages) || int(v607) <= int(v774));
-        const bool v776 = v775 && int(v774) < int(own_tile) && int((own_tile - v774 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v776) {
-          const u32 v777 = v774 * 16 + t * 2;
-          const u32 v778 = v775 ? position0 - v777 : 0xffffffffu;
-          seen8 = 0 <= int(v778) && int(v778) < int(reach) ? score8 : -INFINITY;
-          const u32 v779 = v778 - 1;
-          seen9 = 0 <= int(v779) && int(v779) < int(reach) ? score9 : -INFINITY;
-          const u32 v780 = v775 ? position1 - v777 : 0xffffffffu;
-          seen10 = 0 <= int(v780) && int(v780) < int(reach) ? score10 : -INFINITY;
-          const u32 v781 = v780 - 1;
-          seen11 = 0 <= int(v781) && int(v781) < int(reach) ? score11 : -INFINITY;
-          const u32 v782 = v778 - 8;
-          seen12 = 0 <= int(v782) && int(v782) < int(reach) ? score12 : -INFINITY;
-          const u32 v783 = v778 - 9;
-          seen13 = 0 <= int(v783) && int(v783) < int(reach) ? score13 : -INFINITY;
-          const u32 v784 = v780 - 8;
-          seen14 = 0 <= int(v784) && int(v784) < int(reach) ? score14 : -INFINITY;
-          const u32 v785 = v780 - 9;
-          seen15 = 0 <= int(v785) && int(v785) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v786 = first + 2;
-        const u32 v787 = v786 + (int(v786) < int(in_sink) ? oldest : v611);
-        const bool v788 = int(v786) < int(exact_count) && (int(v787) < int(sink_pages) || int(v607) <= int(v787));
-        const bool v789 = v788 && int(v787) < int(own_tile) && int((own_tile - v787 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v789) {
-          const u32 v790 = v787 * 16 + t * 2;
-          const u32 v791 = v788 ? position0 - v790 : 0xffffffffu;
-          seen16 = 0 <= int(v791) && int(v791) < int(reach) ? score16 : -INFINITY;
-          const u32 v792 = v791 - 1;
-          seen17 = 0 <= int(v792) && int(v792) < int(reach) ? score17 : -INFINITY;
-          const u32 v793 = v788 ? position1 - v790 : 0xffffffffu;
-          seen18 = 0 <= int(v793) && int(v793) < int(reach) ? score18 : -INFINITY;
-          const u32 v794 = v793 - 1;
-          seen19 = 0 <= int(v794) && int(v794) < int(reach) ? score19 : -INFINITY;
-          const u32 v795 = v791 - 8;
-          seen20 = 0 <= int(v795) && int(v795) < int(reach) ? score20 : -INFINITY;
-          const u32 v796 = v791 - 9;
-          seen21 = 0 <= int(v796) && int(v796) < int(reach) ? score21 : -INFINITY;
-          const u32 v797 = v793 - 8;
-          seen22 = 0 <= int(v797) && int(v797) < int(reach) ? score22 : -INFINITY;
-          const u32 v798 = v793 - 9;
-          seen23 = 0 <= int(v798) && int(v798) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v799 = first + 3;
-        const u32 v800 = v799 + (int(v799) < int(in_sink) ? oldest : v611);
-        const bool v801 = int(v799) < int(exact_count) && (int(v800) < int(sink_pages) || int(v607) <= int(v800));
-        const bool v802 = v801 && int(v800) < int(own_tile) && int((own_tile - v800 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v802) {
-          const u32 v803 = v800 * 16 + t * 2;
-          const u32 v804 = v801 ? position0 - v803 : 0xffffffffu;
-          seen24 = 0 <= int(v804) && int(v804) < int(reach) ? score24 : -INFINITY;
-          const u32 v805 = v804 - 1;
-          seen25 = 0 <= int(v805) && int(v805) < int(reach) ? score25 : -INFINITY;
-          const u32 v806 = v801 ? position1 - v803 : 0xffffffffu;
-          seen26 = 0 <= int(v806) && int(v806) < int(reach) ? score26 : -INFINITY;
-          const u32 v807 = v806 - 1;
-          seen27 = 0 <= int(v807) && int(v807) < int(reach) ? score27 : -INFINITY;
-          const u32 v808 = v804 - 8;
-          seen28 = 0 <= int(v808) && int(v808) < int(reach) ? score28 : -INFINITY;
-          const u32 v809 = v804 - 9;
-          seen29 = 0 <= int(v809) && int(v809) < int(reach) ? score29 : -INFINITY;
-          const u32 v810 = v806 - 8;
-          seen30 = 0 <= int(v810) && int(v810) < int(reach) ? score30 : -INFINITY;
-          const u32 v811 = v806 - 9;
-          seen31 = 0 <= int(v811) && int(v811) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v812 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v813 = fmaxf(fmaxf(v812, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v814 = fmaxf(fmaxf(v813, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v815 = fmaxf(fmaxf(v814, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v816 = shfl_xor(as_int(v815), 1);
-        const float v817 = fmaxf(v815, as_float(v816));
-        const u32 v818 = shfl_xor(as_int(v817), 2);
-        const float raised = fmaxf(v817, as_float(v818));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v819 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v820 = fmaxf(fmaxf(v819, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v821 = fmaxf(fmaxf(v820, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v822 = fmaxf(fmaxf(v821, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v823 = shfl_xor(as_int(v822), 1);
-        const float v824 = fmaxf(v822, as_float(v823));
-        const u32 v825 = shfl_xor(as_int(v824), 2);
-        const float raised_2 = fmaxf(v824, as_float(v825));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v826 = pack_f16(weight, weight_2);
-        const u32 v827 = pack_f16(weight_17, weight_18);
-        const u32 v828 = pack_f16(weight_3, weight_4);
-        const u32 v829 = pack_f16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 272 + v630 * 16;
-        u32 v830, v831, v832, v833;
-        ldmatrix_trans<33792>(v830, v831, v832, v833, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v826, v827, v828, v829, v830, v831, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v826, v827, v828, v829, v832, v833, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v834, v835, v836, v837;
-        ldmatrix_trans<33824>(v834, v835, v836, v837, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v826, v827, v828, v829, v834, v835, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v826, v827, v828, v829, v836, v837, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v838, v839, v840, v841;
-        ldmatrix_trans<33856>(v838, v839, v840, v841, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v826, v827, v828, v829, v838, v839, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v826, v827, v828, v829, v840, v841, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v842, v843, v844, v845;
-        ldmatrix_trans<33888>(v842, v843, v844, v845, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v826, v827, v828, v829, v842, v843, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v826, v827, v828, v829, v844, v845, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        u32 v846, v847, v848, v849;
-        ldmatrix_trans<33920>(v846, v847, v848, v849, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v826, v827, v828, v829, v846, v847, out8_0 * factor, out8_1 * factor,
-            out8_2 * factor_2, out8_3 * factor_2);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v826, v827, v828, v829, v848, v849, out9_0 * factor, out9_1 * factor,
-            out9_2 * factor_2, out9_3 * factor_2);
-        u32 v850, v851, v852, v853;
-        ldmatrix_trans<33952>(v850, v851, v852, v853, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v826, v827, v828, v829, v850, v851, out10_0 * factor,
-            out10_1 * factor, out10_2 * factor_2, out10_3 * factor_2);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v826, v827, v828, v829, v852, v853, out11_0 * factor,
-            out11_1 * factor, out11_2 * factor_2, out11_3 * factor_2);
-        u32 v854, v855, v856, v857;
-        ldmatrix_trans<33984>(v854, v855, v856, v857, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v826, v827, v828, v829, v854, v855, out12_0 * factor,
-            out12_1 * factor, out12_2 * factor_2, out12_3 * factor_2);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v826, v827, v828, v829, v856, v857, out13_0 * factor,
-            out13_1 * factor, out13_2 * factor_2, out13_3 * factor_2);
-        u32 v858, v859, v860, v861;
-        ldmatrix_trans<34016>(v858, v859, v860, v861, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v826, v827, v828, v829, v858, v859, out14_0 * factor,
-            out14_1 * factor, out14_2 * factor_2, out14_3 * factor_2);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v826, v827, v828, v829, v860, v861, out15_0 * factor,
-            out15_1 * factor, out15_2 * factor_2, out15_3 * factor_2);
-        const u32 v862 = pack_f16(weight_5, weight_6);
-        const u32 v863 = pack_f16(weight_21, weight_22);
-        const u32 v864 = pack_f16(weight_7, weight_8);
-        const u32 v865 = pack_f16(weight_23, weight_24);
-        u32 v866, v867, v868, v869;
-        ldmatrix_trans<38144>(v866, v867, v868, v869, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v862, v863, v864, v865, v866, v867, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v862, v863, v864, v865, v868, v869, out1_0, out1_1, out1_2, out1_3);
-        u32 v870, v871, v872, v873;
-        ldmatrix_trans<38176>(v870, v871, v872, v873, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v862, v863, v864, v865, v870, v871, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v862, v863, v864, v865, v872, v873, out3_0, out3_1, out3_2, out3_3);
-        u32 v874, v875, v876, v877;
-        ldmatrix_trans<38208>(v874, v875, v876, v877, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v862, v863, v864, v865, v874, v875, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v862, v863, v864, v865, v876, v877, out5_0, out5_1, out5_2, out5_3);
-        u32 v878, v879, v880, v881;
-        ldmatrix_trans<38240>(v878, v879, v880, v881, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v862, v863, v864, v865, v878, v879, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v862, v863, v864, v865, v880, v881, out7_0, out7_1, out7_2, out7_3);
-        u32 v882, v883, v884, v885;
-        ldmatrix_trans<38272>(v882, v883, v884, v885, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v862, v863, v864, v865, v882, v883, out8_0, out8_1, out8_2, out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v862, v863, v864, v865, v884, v885, out9_0, out9_1, out9_2, out9_3);
-        u32 v886, v887, v888, v889;
-        ldmatrix_trans<38304>(v886, v887, v888, v889, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v862, v863, v864, v865, v886, v887, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v862, v863, v864, v865, v888, v889, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v890, v891, v892, v893;
-        ldmatrix_trans<38336>(v890, v891, v892, v893, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v862, v863, v864, v865, v890, v891, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v862, v863, v864, v865, v892, v893, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v894, v895, v896, v897;
-        ldmatrix_trans<38368>(v894, v895, v896, v897, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v862, v863, v864, v865, v894, v895, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v862, v863, v864, v865, v896, v897, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v898 = pack_f16(weight_9, weight_10);
-        const u32 v899 = pack_f16(weight_25, weight_26);
-        const u32 v900 = pack_f16(weight_11, weight_12);
-        const u32 v901 = pack_f16(weight_27, weight_28);
-        u32 v902, v903, v904, v905;
-        ldmatrix_trans<42496>(v902, v903, v904, v905, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v898, v899, v900, v901, v902, v903, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v898, v899, v900, v901, v904, v905, out1_0, out1_1, out1_2, out1_3);
-        u32 v906, v907, v908, v909;
-        ldmatrix_trans<42528>(v906, v907, v908, v909, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v898, v899, v900, v901, v906, v907, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v898, v899, v900, v901, v908, v909, out3_0, out3_1, out3_2, out3_3);
-        u32 v910, v911, v912, v913;
-        ldmatrix_trans<42560>(v910, v911, v912, v913, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v898, v899, v900, v901, v910, v911, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v898, v899, v900, v901, v912, v913, out5_0, out5_1, out5_2, out5_3);
-        u32 v914, v915, v916, v917;
-        ldmatrix_trans<42592>(v914, v915, v916, v917, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v898, v899, v900, v901, v914, v915, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v898, v899, v900, v901, v916, v917, out7_0, out7_1, out7_2, out7_3);
-        u32 v918, v919, v920, v921;
-        ldmatrix_trans<42624>(v918, v919, v920, v921, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v898, v899, v900, v901, v918, v919, out8_0, out8_1, out8_2, out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v898, v899, v900, v901, v920, v921, out9_0, out9_1, out9_2, out9_3);
-        u32 v922, v923, v924, v925;
-        ldmatrix_trans<42656>(v922, v923, v924, v925, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v898, v899, v900, v901, v922, v923, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v898, v899, v900, v901, v924, v925, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v926, v927, v928, v929;
-        ldmatrix_trans<42688>(v926, v927, v928, v929, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v898, v899, v900, v901, v926, v927, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v898, v899, v900, v901, v928, v929, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v930, v931, v932, v933;
-        ldmatrix_trans<42720>(v930, v931, v932, v933, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v898, v899, v900, v901, v930, v931, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v898, v899, v900, v901, v932, v933, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v934 = pack_f16(weight_13, weight_14);
-        const u32 v935 = pack_f16(weight_29, weight_30);
-        const u32 v936 = pack_f16(weight_15, weight_16);
-        const u32 v937 = pack_f16(weight_31, weight_32);
-        u32 v938, v939, v940, v941;
-        ldmatrix_trans<46848>(v938, v939, v940, v941, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v934, v935, v936, v937, v938, v939, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v934, v935, v936, v937, v940, v941, out1_0, out1_1, out1_2, out1_3);
-        u32 v942, v943, v944, v945;
-        ldmatrix_trans<46880>(v942, v943, v944, v945, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v934, v935, v936, v937, v942, v943, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v934, v935, v936, v937, v944, v945, out3_0, out3_1, out3_2, out3_3);
-        u32 v946, v947, v948, v949;
-        ldmatrix_trans<46912>(v946, v947, v948, v949, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v934, v935, v936, v937, v946, v947, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v934, v935, v936, v937, v948, v949, out5_0, out5_1, out5_2, out5_3);
-        u32 v950, v951, v952, v953;
-        ldmatrix_trans<46944>(v950, v951, v952, v953, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v934, v935, v936, v937, v950, v951, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v934, v935, v936, v937, v952, v953, out7_0, out7_1, out7_2, out7_3);
-        u32 v954, v955, v956, v957;
-        ldmatrix_trans<46976>(v954, v955, v956, v957, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v934, v935, v936, v937, v954, v955, out8_0, out8_1, out8_2, out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v934, v935, v936, v937, v956, v957, out9_0, out9_1, out9_2, out9_3);
-        u32 v958, v959, v960, v961;
-        ldmatrix_trans<47008>(v958, v959, v960, v961, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v934, v935, v936, v937, v958, v959, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v934, v935, v936, v937, v960, v961, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v962, v963, v964, v965;
-        ldmatrix_trans<47040>(v962, v963, v964, v965, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v934, v935, v936, v937, v962, v963, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v934, v935, v936, v937, v964, v965, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v966, v967, v968, v969;
-        ldmatrix_trans<47072>(v966, v967, v968, v969, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v934, v935, v936, v937, v966, v967, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v934, v935, v936, v937, v968, v969, out15_0, out15_1, out15_2,
-            out15_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
-      }
-    }
 
     // Leave the partial results.
-    const u32 v970 = shfl_xor(as_int(sum0), 1);
-    const float v971 = sum0 + as_float(v970);
-    const u32 v972 = shfl_xor(as_int(v971), 2);
-    const float v973 = v971 + as_float(v972);
-    if (int(start) <= int(position0) && int(position0) < int(end)) {
-      const u32 result = (first_slot + v17 * row_slots) * v18 + head;
-      char* v974 = partials + u64(result) * 512 + u64(t) * 8;
-      store2(v974, as_int(out0_0), as_int(out0_1));
-      store2<32>(v974, as_int(out1_0), as_int(out1_1));
-      store2<64>(v974, as_int(out2_0), as_int(out2_1));
-      store2<96>(v974, as_int(out3_0), as_int(out3_1));
-      store2<128>(v974, as_int(out4_0), as_int(out4_1));
-      store2<160>(v974, as_int(out5_0), as_int(out5_1));
-      store2<192>(v974, as_int(out6_0), as_int(out6_1));
-      store2<224>(v974, as_int(out7_0), as_int(out7_1));
-      store2<256>(v974, as_int(out8_0), as_int(out8_1));
-      store2<288>(v974, as_int(out9_0), as_int(out9_1));
-      store2<320>(v974, as_int(out10_0), as_int(out10_1));
-      store2<352>(v974, as_int(out11_0), as_int(out11_1));
-      store2<384>(v974, as_int(out12_0), as_int(out12_1));
-      store2<416>(v974, as_int(out13_0), as_int(out13_1));
-      store2<448>(v974, as_int(out14_0), as_int(out14_1));
-      store2<480>(v974, as_int(out15_0), as_int(out15_1));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum0), as_int(v973));
-      }
-    }
-    const u32 v975 = shfl_xor(as_int(sum1), 1);
-    const float v976 = sum1 + as_float(v975);
-    const u32 v977 = shfl_xor(as_int(v976), 2);
-    const float v978 = v976 + as_float(v977);
-    if (int(start) <= int(position1) && int(position1) < int(end)) {
-      const u32 result = (first_slot + v20 * row_slots) * v18 + head;
-      char* v979 = partials + u64(result) * 512 + u64(t) * 8;
-      store2(v979, as_int(out0_2), as_int(out0_3));
-      store2<32>(v979, as_int(out1_2), as_int(out1_3));
-      store2<64>(v979, as_int(out2_2), as_int(out2_3));
-      store2<96>(v979, as_int(out3_2), as_int(out3_3));
-      store2<128>(v979, as_int(out4_2), as_int(out4_3));
-      store2<160>(v979, as_int(out5_2), as_int(out5_3));
-      store2<192>(v979, as_int(out6_2), as_int(out6_3));
-      store2<224>(v979, as_int(out7_2), as_int(out7_3));
-      store2<256>(v979, as_int(out8_2), as_int(out8_3));
-      store2<288>(v979, as_int(out9_2), as_int(out9_3));
-      store2<320>(v979, as_int(out10_2), as_int(out10_3));
-      store2<352>(v979, as_int(out11_2), as_int(out11_3));
-      store2<384>(v979, as_int(out12_2), as_int(out12_3));
-      store2<416>(v979, as_int(out13_2), as_int(out13_3));
-      store2<448>(v979, as_int(out14_2), as_int(out14_3));
-      store2<480>(v979, as_int(out15_2), as_int(out15_3));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum1), as_int(v978));
+    #pragma unroll 1
+    for (u32 row = 0; int(row) < 2; ++row) {
+      const bool v394 = row == 0;
+      const float v395 = v394 ? reference0 : reference1;
+      const float v396 = v394 ? sum0 : sum1;
+      const u32 v397 = shfl_xor(as_int(v396), 1);
+      const float v398 = v396 + as_float(v397);
+      const u32 v399 = shfl_xor(as_int(v398), 2);
+      const float total = v398 + as_float(v399);
+      const float v400 = v394 ? out0_0 : out0_2;
+      const float v401 = v394 ? out0_1 : out0_3;
+      const float v402 = v394 ? out1_0 : out1_2;
+      const float v403 = v394 ? out1_1 : out1_3;
+      const float v404 = v394 ? out2_0 : out2_2;
+      const float v405 = v394 ? out2_1 : out2_3;
+      const float v406 = v394 ? out3_0 : out3_2;
+      const float v407 = v394 ? out3_1 : out3_3;
+      const float v408 = v394 ? out4_0 : out4_2;
+      const float v409 = v394 ? out4_1 : out4_3;
+      const float v410 = v394 ? out5_0 : out5_2;
+      const float v411 = v394 ? out5_1 : out5_3;
+      const float v412 = v394 ? out6_0 : out6_2;
+      const float v413 = v394 ? out6_1 : out6_3;
+      const float v414 = v394 ? out7_0 : out7_2;
+      const float v415 = v394 ? out7_1 : out7_3;
+      const float v416 = v394 ? out8_0 : out8_2;
+      const float v417 = v394 ? out8_1 : out8_3;
+      const float v418 = v394 ? out9_0 : out9_2;
+      const float v419 = v394 ? out9_1 : out9_3;
+      const float v420 = v394 ? out10_0 : out10_2;
+      const float v421 = v394 ? out10_1 : out10_3;
+      const float v422 = v394 ? out11_0 : out11_2;
+      const float v423 = v394 ? out11_1 : out11_3;
+      const float v424 = v394 ? out12_0 : out12_2;
+      const float v425 = v394 ? out12_1 : out12_3;
+      const float v426 = v394 ? out13_0 : out13_2;
+      const float v427 = v394 ? out13_1 : out13_3;
+      const float v428 = v394 ? out14_0 : out14_2;
+      const float v429 = v394 ? out14_1 : out14_3;
+      const float v430 = v394 ? out15_0 : out15_2;
+      const float v431 = v394 ? out15_1 : out15_3;
+      const u32 position = position0 + row * 8;
+      if (int(start) <= int(position) && int(position) < int(end)) {
+        const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
+        char* v432 = partials + u64(result) * 512 + u64(t) * 8;
+        store2(v432, as_int(v400), as_int(v401));
+        store2<32>(v432, as_int(v402), as_int(v403));
+        store2<64>(v432, as_int(v404), as_int(v405));
+        store2<96>(v432, as_int(v406), as_int(v407));
+        store2<128>(v432, as_int(v408), as_int(v409));
+        store2<160>(v432, as_int(v410), as_int(v411));
+        store2<192>(v432, as_int(v412), as_int(v413));
+        store2<224>(v432, as_int(v414), as_int(v415));
+        store2<256>(v432, as_int(v416), as_int(v417));
+        store2<288>(v432, as_int(v418), as_int(v419));
+        store2<320>(v432, as_int(v420), as_int(v421));
+        store2<352>(v432, as_int(v422), as_int(v423));
+        store2<384>(v432, as_int(v424), as_int(v425));
+        store2<416>(v432, as_int(v426), as_int(v427));
+        store2<448>(v432, as_int(v428), as_int(v429));
+        store2<480>(v432, as_int(v430), as_int(v431));
+        if (t == 0) {
+          store2(stats + u64(result) * 8, as_int(v395), as_int(total));
+        }
       }
     }
   }

@@ -13,6 +13,12 @@ KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
 KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
 
+KERF_OP u32 funnel_shr(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("shf.r.clamp.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
+}
+
 KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
@@ -43,16 +49,18 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP u32 pack_bf16(float x0, float x1) {
+KERF_OP u32 finite_f16(u32 x0) {
   u32 d0;
-  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
   return d0;
 }
 
-KERF_OP void unpack_f16(float& d0, float& d1, u32 x0) {
-  asm("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi; }"
-      : "=f"(d0), "=f"(d1)
-      : "r"(x0));
+KERF_OP u32 fma_f16(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
 }
 
 KERF_OP u32 shfl(u32 x0, u32 x1) {
@@ -67,17 +75,11 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP bool any_lane(bool p) { return __any_sync(0xffffffffu, p); }
+
 KERF_OP void mma_f16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
     float x6, float x7, float x8, float x9) {
   asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
-      : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
-      : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
-}
-
-KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
-    float x6, float x7, float x8, float x9) {
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
       : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
       : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
@@ -105,12 +107,6 @@ template <int Imm = 0>
 KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
 template <int Imm = 0>
-KERF_OP void load2(u32& x, u32& y, char* address) {
-  const uint2 v = *(uint2*)(address + Imm);
-  x = v.x, y = v.y;
-}
-
-template <int Imm = 0>
 KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
   const uint4 v = *(uint4*)(address + Imm);
   x = v.x, y = v.y, z = v.z, w = v.w;
@@ -132,136 +128,52 @@ KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
   *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
 }
 
-template <int Imm = 0>
-KERF_OP u32 stream1(char* x0) {
-  u32 d0;
-  asm volatile("ld.global.cs.b32 %0, [%1+%2];" : "=r"(d0) : "l"(x0), "n"(Imm) : "memory");
-  return d0;
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-template <int Imm = 0>
-KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
-  asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
-      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
-      : "l"(x0), "n"(Imm)
-      : "memory");
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-static __device__ const __align__(16) u32 codebooks_table[1024] = {
-  0xc178c178, 0xc178c178, 0xc02fc02f, 0xc02fc02f, 0xc178c020, 0xc178c020, 0xc02fc004, 0xc02fc004, 0xc178be78,
-  0xc178be78, 0xc02fbfcf, 0xc02fbfcf, 0xc178bd08, 0xc178bd08, 0xc02fbfa1, 0xc02fbfa1, 0xc178bb88, 0xc178bb88,
-  0xc02fbf71, 0xc02fbf71, 0xc178b940, 0xc178b940, 0xc02fbf28, 0xc02fbf28, 0xc178b638, 0xc178b638, 0xc02fbec7,
-  0xc02fbec7, 0xc178b018, 0xc178b018, 0xc02fbe03, 0xc02fbe03, 0xc1783018, 0xc1783018, 0xc02f3e03, 0xc02f3e03,
-  0xc1783638, 0xc1783638, 0xc02f3ec7, 0xc02f3ec7, 0xc1783940, 0xc1783940, 0xc02f3f28, 0xc02f3f28, 0xc1783b88,
-  0xc1783b88, 0xc02f3f71, 0xc02f3f71, 0xc1783d08, 0xc1783d08, 0xc02f3fa1, 0xc02f3fa1, 0xc1783e78, 0xc1783e78,
-  0xc02f3fcf, 0xc02f3fcf, 0xc1784020, 0xc1784020, 0xc02f4004, 0xc02f4004, 0xc1784178, 0xc1784178, 0xc02f402f,
-  0xc02f402f, 0xc020c178, 0xc020c178, 0xc004c02f, 0xc004c02f, 0xc020c020, 0xc020c020, 0xc004c004, 0xc004c004,
-  0xc020be78, 0xc020be78, 0xc004bfcf, 0xc004bfcf, 0xc020bd08, 0xc020bd08, 0xc004bfa1, 0xc004bfa1, 0xc020bb88,
-  0xc020bb88, 0xc004bf71, 0xc004bf71, 0xc020b940, 0xc020b940, 0xc004bf28, 0xc004bf28, 0xc020b638, 0xc020b638,
-  0xc004bec7, 0xc004bec7, 0xc020b018, 0xc020b018, 0xc004be03, 0xc004be03, 0xc0203018, 0xc0203018, 0xc0043e03,
-  0xc0043e03, 0xc0203638, 0xc0203638, 0xc0043ec7, 0xc0043ec7, 0xc0203940, 0xc0203940, 0xc0043f28, 0xc0043f28,
-  0xc0203b88, 0xc0203b88, 0xc0043f71, 0xc0043f71, 0xc0203d08, 0xc0203d08, 0xc0043fa1, 0xc0043fa1, 0xc0203e78,
-  0xc0203e78, 0xc0043fcf, 0xc0043fcf, 0xc0204020, 0xc0204020, 0xc0044004, 0xc0044004, 0xc0204178, 0xc0204178,
-  0xc004402f, 0xc004402f, 0xbe78c178, 0xbe78c178, 0xbfcfc02f, 0xbfcfc02f, 0xbe78c020, 0xbe78c020, 0xbfcfc004,
-  0xbfcfc004, 0xbe78be78, 0xbe78be78, 0xbfcfbfcf, 0xbfcfbfcf, 0xbe78bd08, 0xbe78bd08, 0xbfcfbfa1, 0xbfcfbfa1,
-  0xbe78bb88, 0xbe78bb88, 0xbfcfbf71, 0xbfcfbf71, 0xbe78b940, 0xbe78b940, 0xbfcfbf28, 0xbfcfbf28, 0xbe78b638,
-  0xbe78b638, 0xbfcfbec7, 0xbfcfbec7, 0xbe78b018, 0xbe78b018, 0xbfcfbe03, 0xbfcfbe03, 0xbe783018, 0xbe783018,
-  0xbfcf3e03, 0xbfcf3e03, 0xbe783638, 0xbe783638, 0xbfcf3ec7, 0xbfcf3ec7, 0xbe783940, 0xbe783940, 0xbfcf3f28,
-  0xbfcf3f28, 0xbe783b88, 0xbe783b88, 0xbfcf3f71, 0xbfcf3f71, 0xbe783d08, 0xbe783d08, 0xbfcf3fa1, 0xbfcf3fa1,
-  0xbe783e78, 0xbe783e78, 0xbfcf3fcf, 0xbfcf3fcf, 0xbe784020, 0xbe784020, 0xbfcf4004, 0xbfcf4004, 0xbe784178,
-  0xbe784178, 0xbfcf402f, 0xbfcf402f, 0xbd08c178, 0xbd08c178, 0xbfa1c02f, 0xbfa1c02f, 0xbd08c020, 0xbd08c020,
-  0xbfa1c004, 0xbfa1c004, 0xbd08be78, 0xbd08be78, 0xbfa1bfcf, 0xbfa1bfcf, 0xbd08bd08, 0xbd08bd08, 0xbfa1bfa1,
-  0xbfa1bfa1, 0xbd08bb88, 0xbd08bb88, 0xbfa1bf71, 0xbfa1bf71, 0xbd08b940, 0xbd08b940, 0xbfa1bf28, 0xbfa1bf28,
-  0xbd08b638, 0xbd08b638, 0xbfa1bec7, 0xbfa1bec7, 0xbd08b018, 0xbd08b018, 0xbfa1be03, 0xbfa1be03, 0xbd083018,
-  0xbd083018, 0xbfa13e03, 0xbfa13e03, 0xbd083638, 0xbd083638, 0xbfa13ec7, 0xbfa13ec7, 0xbd083940, 0xbd083940,
-  0xbfa13f28, 0xbfa13f28, 0xbd083b88, 0xbd083b88, 0xbfa13f71, 0xbfa13f71, 0xbd083d08, 0xbd083d08, 0xbfa13fa1,
-  0xbfa13fa1, 0xbd083e78, 0xbd083e78, 0xbfa13fcf, 0xbfa13fcf, 0xbd084020, 0xbd084020, 0xbfa14004, 0xbfa14004,
-  0xbd084178, 0xbd084178, 0xbfa1402f, 0xbfa1402f, 0xbb88c178, 0xbb88c178, 0xbf71c02f, 0xbf71c02f, 0xbb88c020,
-  0xbb88c020, 0xbf71c004, 0xbf71c004, 0xbb88be78, 0xbb88be78, 0xbf71bfcf, 0xbf71bfcf, 0xbb88bd08, 0xbb88bd08,
-  0xbf71bfa1, 0xbf71bfa1, 0xbb88bb88, 0xbb88bb88, 0xbf71bf71, 0xbf71bf71, 0xbb88b940, 0xbb88b940, 0xbf71bf28,
-  0xbf71bf28, 0xbb88b638, 0xbb88b638, 0xbf71bec7, 0xbf71bec7, 0xbb88b018, 0xbb88b018, 0xbf71be03, 0xbf71be03,
-  0xbb883018, 0xbb883018, 0xbf713e03, 0xbf713e03, 0xbb883638, 0xbb883638, 0xbf713ec7, 0xbf713ec7, 0xbb883940,
-  0xbb883940, 0xbf713f28, 0xbf713f28, 0xbb883b88, 0xbb883b88, 0xbf713f71, 0xbf713f71, 0xbb883d08, 0xbb883d08,
-  0xbf713fa1, 0xbf713fa1, 0xbb883e78, 0xbb883e78, 0xbf713fcf, 0xbf713fcf, 0xbb884020, 0xbb884020, 0xbf714004,
-  0xbf714004, 0xbb884178, 0xbb884178, 0xbf71402f, 0xbf71402f, 0xb940c178, 0xb940c178, 0xbf28c02f, 0xbf28c02f,
-  0xb940c020, 0xb940c020, 0xbf28c004, 0xbf28c004, 0xb940be78, 0xb940be78, 0xbf28bfcf, 0xbf28bfcf, 0xb940bd08,
-  0xb940bd08, 0xbf28bfa1, 0xbf28bfa1, 0xb940bb88, 0xb940bb88, 0xbf28bf71, 0xbf28bf71, 0xb940b940, 0xb940b940,
-  0xbf28bf28, 0xbf28bf28, 0xb940b638, 0xb940b638, 0xbf28bec7, 0xbf28bec7, 0xb940b018, 0xb940b018, 0xbf28be03,
-  0xbf28be03, 0xb9403018, 0xb9403018, 0xbf283e03, 0xbf283e03, 0xb9403638, 0xb9403638, 0xbf283ec7, 0xbf283ec7,
-  0xb9403940, 0xb9403940, 0xbf283f28, 0xbf283f28, 0xb9403b88, 0xb9403b88, 0xbf283f71, 0xbf283f71, 0xb9403d08,
-  0xb9403d08, 0xbf283fa1, 0xbf283fa1, 0xb9403e78, 0xb9403e78, 0xbf283fcf, 0xbf283fcf, 0xb9404020, 0xb9404020,
-  0xbf284004, 0xbf284004, 0xb9404178, 0xb9404178, 0xbf28402f, 0xbf28402f, 0xb638c178, 0xb638c178, 0xbec7c02f,
-  0xbec7c02f, 0xb638c020, 0xb638c020, 0xbec7c004, 0xbec7c004, 0xb638be78, 0xb638be78, 0xbec7bfcf, 0xbec7bfcf,
-  0xb638bd08, 0xb638bd08, 0xbec7bfa1, 0xbec7bfa1, 0xb638bb88, 0xb638bb88, 0xbec7bf71, 0xbec7bf71, 0xb638b940,
-  0xb638b940, 0xbec7bf28, 0xbec7bf28, 0xb638b638, 0xb638b638, 0xbec7bec7, 0xbec7bec7, 0xb638b018, 0xb638b018,
-  0xbec7be03, 0xbec7be03, 0xb6383018, 0xb6383018, 0xbec73e03, 0xbec73e03, 0xb6383638, 0xb6383638, 0xbec73ec7,
-  0xbec73ec7, 0xb6383940, 0xb6383940, 0xbec73f28, 0xbec73f28, 0xb6383b88, 0xb6383b88, 0xbec73f71, 0xbec73f71,
-  0xb6383d08, 0xb6383d08, 0xbec73fa1, 0xbec73fa1, 0xb6383e78, 0xb6383e78, 0xbec73fcf, 0xbec73fcf, 0xb6384020,
-  0xb6384020, 0xbec74004, 0xbec74004, 0xb6384178, 0xb6384178, 0xbec7402f, 0xbec7402f, 0xb018c178, 0xb018c178,
-  0xbe03c02f, 0xbe03c02f, 0xb018c020, 0xb018c020, 0xbe03c004, 0xbe03c004, 0xb018be78, 0xb018be78, 0xbe03bfcf,
-  0xbe03bfcf, 0xb018bd08, 0xb018bd08, 0xbe03bfa1, 0xbe03bfa1, 0xb018bb88, 0xb018bb88, 0xbe03bf71, 0xbe03bf71,
-  0xb018b940, 0xb018b940, 0xbe03bf28, 0xbe03bf28, 0xb018b638, 0xb018b638, 0xbe03bec7, 0xbe03bec7, 0xb018b018,
-  0xb018b018, 0xbe03be03, 0xbe03be03, 0xb0183018, 0xb0183018, 0xbe033e03, 0xbe033e03, 0xb0183638, 0xb0183638,
-  0xbe033ec7, 0xbe033ec7, 0xb0183940, 0xb0183940, 0xbe033f28, 0xbe033f28, 0xb0183b88, 0xb0183b88, 0xbe033f71,
-  0xbe033f71, 0xb0183d08, 0xb0183d08, 0xbe033fa1, 0xbe033fa1, 0xb0183e78, 0xb0183e78, 0xbe033fcf, 0xbe033fcf,
-  0xb0184020, 0xb0184020, 0xbe034004, 0xbe034004, 0xb0184178, 0xb0184178, 0xbe03402f, 0xbe03402f, 0x3018c178,
-  0x3018c178, 0x3e03c02f, 0x3e03c02f, 0x3018c020, 0x3018c020, 0x3e03c004, 0x3e03c004, 0x3018be78, 0x3018be78,
-  0x3e03bfcf, 0x3e03bfcf, 0x3018bd08, 0x3018bd08, 0x3e03bfa1, 0x3e03bfa1, 0x3018bb88, 0x3018bb88, 0x3e03bf71,
-  0x3e03bf71, 0x3018b940, 0x3018b940, 0x3e03bf28, 0x3e03bf28, 0x3018b638, 0x3018b638, 0x3e03bec7, 0x3e03bec7,
-  0x3018b018, 0x3018b018, 0x3e03be03, 0x3e03be03, 0x30183018, 0x30183018, 0x3e033e03, 0x3e033e03, 0x30183638,
-  0x30183638, 0x3e033ec7, 0x3e033ec7, 0x30183940, 0x30183940, 0x3e033f28, 0x3e033f28, 0x30183b88, 0x30183b88,
-  0x3e033f71, 0x3e033f71, 0x30183d08, 0x30183d08, 0x3e033fa1, 0x3e033fa1, 0x30183e78, 0x30183e78, 0x3e033fcf,
-  0x3e033fcf, 0x30184020, 0x30184020, 0x3e034004, 0x3e034004, 0x30184178, 0x30184178, 0x3e03402f, 0x3e03402f,
-  0x3638c178, 0x3638c178, 0x3ec7c02f, 0x3ec7c02f, 0x3638c020, 0x3638c020, 0x3ec7c004, 0x3ec7c004, 0x3638be78,
-  0x3638be78, 0x3ec7bfcf, 0x3ec7bfcf, 0x3638bd08, 0x3638bd08, 0x3ec7bfa1, 0x3ec7bfa1, 0x3638bb88, 0x3638bb88,
-  0x3ec7bf71, 0x3ec7bf71, 0x3638b940, 0x3638b940, 0x3ec7bf28, 0x3ec7bf28, 0x3638b638, 0x3638b638, 0x3ec7bec7,
-  0x3ec7bec7, 0x3638b018, 0x3638b018, 0x3ec7be03, 0x3ec7be03, 0x36383018, 0x36383018, 0x3ec73e03, 0x3ec73e03,
-  0x36383638, 0x36383638, 0x3ec73ec7, 0x3ec73ec7, 0x36383940, 0x36383940, 0x3ec73f28, 0x3ec73f28, 0x36383b88,
-  0x36383b88, 0x3ec73f71, 0x3ec73f71, 0x36383d08, 0x36383d08, 0x3ec73fa1, 0x3ec73fa1, 0x36383e78, 0x36383e78,
-  0x3ec73fcf, 0x3ec73fcf, 0x36384020, 0x36384020, 0x3ec74004, 0x3ec74004, 0x36384178, 0x36384178, 0x3ec7402f,
-  0x3ec7402f, 0x3940c178, 0x3940c178, 0x3f28c02f, 0x3f28c02f, 0x3940c020, 0x3940c020, 0x3f28c004, 0x3f28c004,
-  0x3940be78, 0x3940be78, 0x3f28bfcf, 0x3f28bfcf, 0x3940bd08, 0x3940bd08, 0x3f28bfa1, 0x3f28bfa1, 0x3940bb88,
-  0x3940bb88, 0x3f28bf71, 0x3f28bf71, 0x3940b940, 0x3940b940, 0x3f28bf28, 0x3f28bf28, 0x3940b638, 0x3940b638,
-  0x3f28bec7, 0x3f28bec7, 0x3940b018, 0x3940b018, 0x3f28be03, 0x3f28be03, 0x39403018, 0x39403018, 0x3f283e03,
-  0x3f283e03, 0x39403638, 0x39403638, 0x3f283ec7, 0x3f283ec7, 0x39403940, 0x39403940, 0x3f283f28, 0x3f283f28,
-  0x39403b88, 0x39403b88, 0x3f283f71, 0x3f283f71, 0x39403d08, 0x39403d08, 0x3f283fa1, 0x3f283fa1, 0x39403e78,
-  0x39403e78, 0x3f283fcf, 0x3f283fcf, 0x39404020, 0x39404020, 0x3f284004, 0x3f284004, 0x39404178, 0x39404178,
-  0x3f28402f, 0x3f28402f, 0x3b88c178, 0x3b88c178, 0x3f71c02f, 0x3f71c02f, 0x3b88c020, 0x3b88c020, 0x3f71c004,
-  0x3f71c004, 0x3b88be78, 0x3b88be78, 0x3f71bfcf, 0x3f71bfcf, 0x3b88bd08, 0x3b88bd08, 0x3f71bfa1, 0x3f71bfa1,
-  0x3b88bb88, 0x3b88bb88, 0x3f71bf71, 0x3f71bf71, 0x3b88b940, 0x3b88b940, 0x3f71bf28, 0x3f71bf28, 0x3b88b638,
-  0x3b88b638, 0x3f71bec7, 0x3f71bec7, 0x3b88b018, 0x3b88b018, 0x3f71be03, 0x3f71be03, 0x3b883018, 0x3b883018,
-  0x3f713e03, 0x3f713e03, 0x3b883638, 0x3b883638, 0x3f713ec7, 0x3f713ec7, 0x3b883940, 0x3b883940, 0x3f713f28,
-  0x3f713f28, 0x3b883b88, 0x3b883b88, 0x3f713f71, 0x3f713f71, 0x3b883d08, 0x3b883d08, 0x3f713fa1, 0x3f713fa1,
-  0x3b883e78, 0x3b883e78, 0x3f713fcf, 0x3f713fcf, 0x3b884020, 0x3b884020, 0x3f714004, 0x3f714004, 0x3b884178,
-  0x3b884178, 0x3f71402f, 0x3f71402f, 0x3d08c178, 0x3d08c178, 0x3fa1c02f, 0x3fa1c02f, 0x3d08c020, 0x3d08c020,
-  0x3fa1c004, 0x3fa1c004, 0x3d08be78, 0x3d08be78, 0x3fa1bfcf, 0x3fa1bfcf, 0x3d08bd08, 0x3d08bd08, 0x3fa1bfa1,
-  0x3fa1bfa1, 0x3d08bb88, 0x3d08bb88, 0x3fa1bf71, 0x3fa1bf71, 0x3d08b940, 0x3d08b940, 0x3fa1bf28, 0x3fa1bf28,
-  0x3d08b638, 0x3d08b638, 0x3fa1bec7, 0x3fa1bec7, 0x3d08b018, 0x3d08b018, 0x3fa1be03, 0x3fa1be03, 0x3d083018,
-  0x3d083018, 0x3fa13e03, 0x3fa13e03, 0x3d083638, 0x3d083638, 0x3fa13ec7, 0x3fa13ec7, 0x3d083940, 0x3d083940,
-  0x3fa13f28, 0x3fa13f28, 0x3d083b88, 0x3d083b88, 0x3fa13f71, 0x3fa13f71, 0x3d083d08, 0x3d083d08, 0x3fa13fa1,
-  0x3fa13fa1, 0x3d083e78, 0x3d083e78, 0x3fa13fcf, 0x3fa13fcf, 0x3d084020, 0x3d084020, 0x3fa14004, 0x3fa14004,
-  0x3d084178, 0x3d084178, 0x3fa1402f, 0x3fa1402f, 0x3e78c178, 0x3e78c178, 0x3fcfc02f, 0x3fcfc02f, 0x3e78c020,
-  0x3e78c020, 0x3fcfc004, 0x3fcfc004, 0x3e78be78, 0x3e78be78, 0x3fcfbfcf, 0x3fcfbfcf, 0x3e78bd08, 0x3e78bd08,
-  0x3fcfbfa1, 0x3fcfbfa1, 0x3e78bb88, 0x3e78bb88, 0x3fcfbf71, 0x3fcfbf71, 0x3e78b940, 0x3e78b940, 0x3fcfbf28,
-  0x3fcfbf28, 0x3e78b638, 0x3e78b638, 0x3fcfbec7, 0x3fcfbec7, 0x3e78b018, 0x3e78b018, 0x3fcfbe03, 0x3fcfbe03,
-  0x3e783018, 0x3e783018, 0x3fcf3e03, 0x3fcf3e03, 0x3e783638, 0x3e783638, 0x3fcf3ec7, 0x3fcf3ec7, 0x3e783940,
-  0x3e783940, 0x3fcf3f28, 0x3fcf3f28, 0x3e783b88, 0x3e783b88, 0x3fcf3f71, 0x3fcf3f71, 0x3e783d08, 0x3e783d08,
-  0x3fcf3fa1, 0x3fcf3fa1, 0x3e783e78, 0x3e783e78, 0x3fcf3fcf, 0x3fcf3fcf, 0x3e784020, 0x3e784020, 0x3fcf4004,
-  0x3fcf4004, 0x3e784178, 0x3e784178, 0x3fcf402f, 0x3fcf402f, 0x4020c178, 0x4020c178, 0x4004c02f, 0x4004c02f,
-  0x4020c020, 0x4020c020, 0x4004c004, 0x4004c004, 0x4020be78, 0x4020be78, 0x4004bfcf, 0x4004bfcf, 0x4020bd08,
-  0x4020bd08, 0x4004bfa1, 0x4004bfa1, 0x4020bb88, 0x4020bb88, 0x4004bf71, 0x4004bf71, 0x4020b940, 0x4020b940,
-  0x4004bf28, 0x4004bf28, 0x4020b638, 0x4020b638, 0x4004bec7, 0x4004bec7, 0x4020b018, 0x4020b018, 0x4004be03,
-  0x4004be03, 0x40203018, 0x40203018, 0x40043e03, 0x40043e03, 0x40203638, 0x40203638, 0x40043ec7, 0x40043ec7,
-  0x40203940, 0x40203940, 0x40043f28, 0x40043f28, 0x40203b88, 0x40203b88, 0x40043f71, 0x40043f71, 0x40203d08,
-  0x40203d08, 0x40043fa1, 0x40043fa1, 0x40203e78, 0x40203e78, 0x40043fcf, 0x40043fcf, 0x40204020, 0x40204020,
-  0x40044004, 0x40044004, 0x40204178, 0x40204178, 0x4004402f, 0x4004402f, 0x4178c178, 0x4178c178, 0x402fc02f,
-  0x402fc02f, 0x4178c020, 0x4178c020, 0x402fc004, 0x402fc004, 0x4178be78, 0x4178be78, 0x402fbfcf, 0x402fbfcf,
-  0x4178bd08, 0x4178bd08, 0x402fbfa1, 0x402fbfa1, 0x4178bb88, 0x4178bb88, 0x402fbf71, 0x402fbf71, 0x4178b940,
-  0x4178b940, 0x402fbf28, 0x402fbf28, 0x4178b638, 0x4178b638, 0x402fbec7, 0x402fbec7, 0x4178b018, 0x4178b018,
-  0x402fbe03, 0x402fbe03, 0x41783018, 0x41783018, 0x402f3e03, 0x402f3e03, 0x41783638, 0x41783638, 0x402f3ec7,
-  0x402f3ec7, 0x41783940, 0x41783940, 0x402f3f28, 0x402f3f28, 0x41783b88, 0x41783b88, 0x402f3f71, 0x402f3f71,
-  0x41783d08, 0x41783d08, 0x402f3fa1, 0x402f3fa1, 0x41783e78, 0x41783e78, 0x402f3fcf, 0x402f3fcf, 0x41784020,
-  0x41784020, 0x402f4004, 0x402f4004, 0x41784178, 0x41784178, 0x402f402f, 0x402f402f,
+static __device__ const __align__(16) u32 codebooks_table[256] = {
+  0xc178c178, 0xc178c020, 0xc178be78, 0xc178bd08, 0xc178bb88, 0xc178b940, 0xc178b638, 0xc178b018, 0xc1783018,
+  0xc1783638, 0xc1783940, 0xc1783b88, 0xc1783d08, 0xc1783e78, 0xc1784020, 0xc1784178, 0xc020c178, 0xc020c020,
+  0xc020be78, 0xc020bd08, 0xc020bb88, 0xc020b940, 0xc020b638, 0xc020b018, 0xc0203018, 0xc0203638, 0xc0203940,
+  0xc0203b88, 0xc0203d08, 0xc0203e78, 0xc0204020, 0xc0204178, 0xbe78c178, 0xbe78c020, 0xbe78be78, 0xbe78bd08,
+  0xbe78bb88, 0xbe78b940, 0xbe78b638, 0xbe78b018, 0xbe783018, 0xbe783638, 0xbe783940, 0xbe783b88, 0xbe783d08,
+  0xbe783e78, 0xbe784020, 0xbe784178, 0xbd08c178, 0xbd08c020, 0xbd08be78, 0xbd08bd08, 0xbd08bb88, 0xbd08b940,
+  0xbd08b638, 0xbd08b018, 0xbd083018, 0xbd083638, 0xbd083940, 0xbd083b88, 0xbd083d08, 0xbd083e78, 0xbd084020,
+  0xbd084178, 0xbb88c178, 0xbb88c020, 0xbb88be78, 0xbb88bd08, 0xbb88bb88, 0xbb88b940, 0xbb88b638, 0xbb88b018,
+  0xbb883018, 0xbb883638, 0xbb883940, 0xbb883b88, 0xbb883d08, 0xbb883e78, 0xbb884020, 0xbb884178, 0xb940c178,
+  0xb940c020, 0xb940be78, 0xb940bd08, 0xb940bb88, 0xb940b940, 0xb940b638, 0xb940b018, 0xb9403018, 0xb9403638,
+  0xb9403940, 0xb9403b88, 0xb9403d08, 0xb9403e78, 0xb9404020, 0xb9404178, 0xb638c178, 0xb638c020, 0xb638be78,
+  0xb638bd08, 0xb638bb88, 0xb638b940, 0xb638b638, 0xb638b018, 0xb6383018, 0xb6383638, 0xb6383940, 0xb6383b88,
+  0xb6383d08, 0xb6383e78, 0xb6384020, 0xb6384178, 0xb018c178, 0xb018c020, 0xb018be78, 0xb018bd08, 0xb018bb88,
+  0xb018b940, 0xb018b638, 0xb018b018, 0xb0183018, 0xb0183638, 0xb0183940, 0xb0183b88, 0xb0183d08, 0xb0183e78,
+  0xb0184020, 0xb0184178, 0x3018c178, 0x3018c020, 0x3018be78, 0x3018bd08, 0x3018bb88, 0x3018b940, 0x3018b638,
+  0x3018b018, 0x30183018, 0x30183638, 0x30183940, 0x30183b88, 0x30183d08, 0x30183e78, 0x30184020, 0x30184178,
+  0x3638c178, 0x3638c020, 0x3638be78, 0x3638bd08, 0x3638bb88, 0x3638b940, 0x3638b638, 0x3638b018, 0x36383018,
+  0x36383638, 0x36383940, 0x36383b88, 0x36383d08, 0x36383e78, 0x36384020, 0x36384178, 0x3940c178, 0x3940c020,
+  0x3940be78, 0x3940bd08, 0x3940bb88, 0x3940b940, 0x3940b638, 0x3940b018, 0x39403018, 0x39403638, 0x39403940,
+  0x39403b88, 0x39403d08, 0x39403e78, 0x39404020, 0x39404178, 0x3b88c178, 0x3b88c020, 0x3b88be78, 0x3b88bd08,
+  0x3b88bb88, 0x3b88b940, 0x3b88b638, 0x3b88b018, 0x3b883018, 0x3b883638, 0x3b883940, 0x3b883b88, 0x3b883d08,
+  0x3b883e78, 0x3b884020, 0x3b884178, 0x3d08c178, 0x3d08c020, 0x3d08be78, 0x3d08bd08, 0x3d08bb88, 0x3d08b940,
+  0x3d08b638, 0x3d08b018, 0x3d083018, 0x3d083638, 0x3d083940, 0x3d083b88, 0x3d083d08, 0x3d083e78, 0x3d084020,
+  0x3d084178, 0x3e78c178, 0x3e78c020, 0x3e78be78, 0x3e78bd08, 0x3e78bb88, 0x3e78b940, 0x3e78b638, 0x3e78b018,
+  0x3e783018, 0x3e783638, 0x3e783940, 0x3e783b88, 0x3e783d08, 0x3e783e78, 0x3e784020, 0x3e784178, 0x4020c178,
+  0x4020c020, 0x4020be78, 0x4020bd08, 0x4020bb88, 0x4020b940, 0x4020b638, 0x4020b018, 0x40203018, 0x40203638,
+  0x40203940, 0x40203b88, 0x40203d08, 0x40203e78, 0x40204020, 0x40204178, 0x4178c178, 0x4178c020, 0x4178be78,
+  0x4178bd08, 0x4178bb88, 0x4178b940, 0x4178b638, 0x4178b018, 0x41783018, 0x41783638, 0x41783940, 0x41783b88,
+  0x41783d08, 0x41783e78, 0x41784020, 0x41784178,
 };
 
 // Attends chunks of query rows, causally, to the pages that decode would read at each position, and leaves one partial
@@ -285,7 +197,7 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_tq4_tq4_p16(
     // tables is an i32 list of pages.
     char* tables,
     // tasks is i32 [task][8]: the chunk's first row, first slot, start and end position, the task's first unit, and
-    // where in tables the sequence's exact and cold pages start.
+    // where in tables the sequence's exact and cold pages start. A task that starts at its end is skipped.
     char* tasks,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -308,157 +220,155 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_tq4_tq4_p16(
     // softcap bounds the scores, in their units of log 2; zero for no bound.
     float softcap,
     // row_slots is the distance between the slots of adjacent rows.
-    u32 row_slots
+    u32 row_slots,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out, or zero. Unless it is zero, a kernel with the constant
+    // finishes writes what merge would make of its partial results, in their place.
+    u32 out_row_bytes
 ) {
   const u32 reach = 0 < int(window) ? window : 0x40000000u;
-  const u32 thread = threadIdx.x;
-  const u32 lane = thread & 31;
-  const u32 column = (lane * 4) & 127;
-
-  // Copy each codebook entry into every bank of shared memory.
-  char* v1 = table_addr(codebooks_table);
-  u32 v2, v3;
-  load2(v2, v3, v1 + u64(thread >> 3) * 8);
-  u32 v4, v5;
-  load2(v4, v5, v1 + u64((thread + 256) >> 3) * 8);
-  u32 v6, v7;
-  load2(v6, v7, v1 + u64((thread + 512) >> 3) * 8);
-  u32 v8, v9;
-  load2(v8, v9, v1 + u64((thread + 768) >> 3) * 8);
-  u32 v10, v11;
-  load2(v10, v11, v1 + u64((thread + 1024) >> 3) * 8);
-  u32 v12, v13;
-  load2(v12, v13, v1 + u64((thread + 1280) >> 3) * 8);
-  u32 v14, v15;
-  load2(v14, v15, v1 + u64((thread + 1536) >> 3) * 8);
-  u32 v16, v17;
-  load2(v16, v17, v1 + u64((thread + 1792) >> 3) * 8);
-  u32 v18, v19;
-  load2(v18, v19, v1 + u64((thread + 2048) >> 3) * 8);
-  u32 v20, v21;
-  load2(v20, v21, v1 + u64((thread + 2304) >> 3) * 8);
-  u32 v22, v23;
-  load2(v22, v23, v1 + u64((thread + 2560) >> 3) * 8);
-  u32 v24, v25;
-  load2(v24, v25, v1 + u64((thread + 2816) >> 3) * 8);
-  u32 v26, v27;
-  load2(v26, v27, v1 + u64((thread + 3072) >> 3) * 8);
-  u32 v28, v29;
-  load2(v28, v29, v1 + u64((thread + 3328) >> 3) * 8);
-  u32 v30, v31;
-  load2(v30, v31, v1 + u64((thread + 3584) >> 3) * 8);
-  u32 v32, v33;
-  load2(v32, v33, v1 + u64((thread + 3840) >> 3) * 8);
-  const u32 v34 = thread * 16;
-  store_shared4(v34, v2, v3, v2, v3);
-  store_shared4<4096>(v34, v4, v5, v4, v5);
-  store_shared4<8192>(v34, v6, v7, v6, v7);
-  store_shared4<12288>(v34, v8, v9, v8, v9);
-  store_shared4<16384>(v34, v10, v11, v10, v11);
-  store_shared4<20480>(v34, v12, v13, v12, v13);
-  store_shared4<24576>(v34, v14, v15, v14, v15);
-  store_shared4<28672>(v34, v16, v17, v16, v17);
-  store_shared4<32768>(v34, v18, v19, v18, v19);
-  store_shared4<36864>(v34, v20, v21, v20, v21);
-  store_shared4<40960>(v34, v22, v23, v22, v23);
-  store_shared4<45056>(v34, v24, v25, v24, v25);
-  store_shared4<49152>(v34, v26, v27, v26, v27);
-  store_shared4<53248>(v34, v28, v29, v28, v29);
-  store_shared4<57344>(v34, v30, v31, v30, v31);
-  store_shared4<61440>(v34, v32, v33, v32, v33);
-  barrier();
-  const u32 kv_head = blockIdx.x % kv_heads;
-  char* v35 = tasks + u64(blockIdx.x / kv_heads) * 32;
+  char* v1 = tasks + u64(blockIdx.x / kv_heads) * 32;
   u32 first_row, first_slot, start, end;
-  load4(first_row, first_slot, start, end, v35);
-  u32 first_unit, v36, v37, v38;
-  load4<16>(first_unit, v36, v37, v38, v35);
-  if (int(start) < int(end)) {
-    const u32 warp = thread >> 5;
-    const u32 v39 = first_unit + warp;
-    const u32 head = kv_head * group + v39 % group;
-    const u32 first_tile = first_unit / group;
-    const u32 own_tile = v39 / group;
-    const u32 v40 = end - 1;
-    const u32 last_tile = imin((first_unit + 7) / group, v40 >> 4);
-    const u32 g = lane >> 2;
-    const u32 position0 = own_tile * 16 + g;
-    const u32 v41 = imin(imax(position0, start), v40) - start;
-    const u32 v42 = kv_heads * group;
-    const u32 t = lane & 3;
-    const u64 v43 = u64(t) * 4;
-    char* query0 = queries + u64((first_row + v41) * v42 + head) * 256 + v43;
-    const u32 position1 = position0 + 8;
-    const u32 v44 = imin(imax(position1, start), v40) - start;
-    char* query1 = queries + u64((first_row + v44) * v42 + head) * 256 + v43;
-    const u32 v45 = load1(query0);
-    const u32 v46 = load1(query1);
-    const u32 v47 = load1<16>(query0);
-    const u32 v48 = load1<16>(query1);
-    const u32 v49 = load1<32>(query0);
-    const u32 v50 = load1<32>(query1);
-    const u32 v51 = load1<48>(query0);
-    const u32 v52 = load1<48>(query1);
-    const u32 v53 = load1<64>(query0);
-    const u32 v54 = load1<64>(query1);
-    const u32 v55 = load1<80>(query0);
-    const u32 v56 = load1<80>(query1);
-    const u32 v57 = load1<96>(query0);
-    const u32 v58 = load1<96>(query1);
-    const u32 v59 = load1<112>(query0);
-    const u32 v60 = load1<112>(query1);
-    const u32 v61 = load1<128>(query0);
-    const u32 v62 = load1<128>(query1);
-    const u32 v63 = load1<144>(query0);
-    const u32 v64 = load1<144>(query1);
-    const u32 v65 = load1<160>(query0);
-    const u32 v66 = load1<160>(query1);
-    const u32 v67 = load1<176>(query0);
-    const u32 v68 = load1<176>(query1);
-    const u32 v69 = load1<192>(query0);
-    const u32 v70 = load1<192>(query1);
-    const u32 v71 = load1<208>(query0);
-    const u32 v72 = load1<208>(query1);
-    const u32 v73 = load1<224>(query0);
-    const u32 v74 = load1<224>(query1);
-    const u32 v75 = load1<240>(query0);
-    const u32 v76 = load1<240>(query1);
+  load4(first_row, first_slot, start, end, v1);
+  u32 first_unit, exact_table, cold_table, v2;
+  load4<16>(first_unit, exact_table, cold_table, v2, v1);
+  if (int(end) <= int(start)) {
+    await_earlier();
+  } else {
+    const u32 thread = threadIdx.x;
+    const u32 lane = thread & 31;
+    const u32 column = (lane * 4) & 127;
+
+    // Copy each codebook entry into every bank of shared memory.
+    char* v3 = table_addr(codebooks_table);
+    const u32 v4 = thread >> 3;
+    const u32 v5 = load1(v3 + u64(v4) * 4);
+    const u32 v6 = load1(v3 + u64((thread + 256) >> 3) * 4);
+    const u32 v7 = load1(v3 + u64((thread + 512) >> 3) * 4);
+    const u32 v8 = load1(v3 + u64((thread + 768) >> 3) * 4);
+    const u32 v9 = load1(v3 + u64((thread + 1024) >> 3) * 4);
+    const u32 v10 = load1(v3 + u64((thread + 1280) >> 3) * 4);
+    const u32 v11 = load1(v3 + u64((thread + 1536) >> 3) * 4);
+    const u32 v12 = load1(v3 + u64((thread + 1792) >> 3) * 4);
+    const u32 v13 = v4 * 256 + (thread & 7) * 16;
+    store_shared4(v13, v5, v5, v5, v5);
+    store_shared4<8192>(v13, v6, v6, v6, v6);
+    store_shared4<16384>(v13, v7, v7, v7, v7);
+    store_shared4<24576>(v13, v8, v8, v8, v8);
+    store_shared4<32768>(v13, v9, v9, v9, v9);
+    store_shared4<40960>(v13, v10, v10, v10, v10);
+    store_shared4<49152>(v13, v11, v11, v11, v11);
+    store_shared4<57344>(v13, v12, v12, v12, v12);
+    barrier();
+    const u32 kv_head = blockIdx.x % kv_heads;
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = cold + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* v77 = tables + u64(v37) * 4;
-    const u32 v78 = first_tile + 1;
+    const u32 heads = kv_heads * group;
+    const u32 warp = thread >> 5;
+    const u32 v14 = first_unit + warp;
+    const u32 head = kv_head * group + v14 % group;
+    const u32 own_tile = v14 / group;
+    const u32 v15 = end - 1;
+    const u32 last_tile = imin((first_unit + 7) / group, v15 >> 4);
+    const u32 first_tile = first_unit / group;
     const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
-    const u32 cold_from = imax(imax(v78 - cold_end_age, sink_pages), oldest);
-    const u32 v79 = own_tile + 1;
-    const u32 v80 = imax(v79 - cold_end_age, sink_pages);
-    const u32 v81 = imax(v79 - cold_age, sink_pages);
-    const u32 v82 = last_tile + 1;
-    const u32 cold_count = imax(v82 - cold_age, sink_pages) - cold_from;
+    const u32 v16 = last_tile + 1;
+    const u32 v17 = 0 < int(exact_age) ? v16 : 0;
+    const u32 v18 = first_tile + 1;
+    const u32 v19 = imax(v16 - cold_age, sink_pages);
+    const u32 v20 = own_tile + 1;
+    const u32 cold_shift = imax(imax(v18 - cold_end_age, sink_pages), oldest);
+    const u32 cold_end = imax(v19 - cold_shift, 0);
+    const u32 v21 = imin(sink_pages, v17);
+    const u32 v22 = imax(0, oldest);
+    const u32 sink_shift = v22 - cold_end;
+    const u32 sink_end = cold_end + imax(v21 - v22, 0);
+    const u32 v23 = imax(0, v22);
+    const u32 v24 = imin(sink_pages, v21);
+    const u32 v25 = imax(imax(v18 - exact_age, sink_pages), oldest);
+    const u32 recent_shift = v25 - sink_end;
+    const u32 recent_end = sink_end + imax(v17 - v25, 0);
+    const u32 g = lane >> 2;
+    const u32 position0 = own_tile * 16 + g;
+    const u32 position1 = position0 + 8;
+    await_earlier();
+    admit_next();
+    const u32 v26 = position1 + 1;
+    const u32 v27 = cold_shift * 16;
+    const u32 v28 = imax(imax(v20 - cold_end_age, sink_pages), cold_shift) * 16;
+    const u32 v29 = v26 - reach;
+    const u32 v30 = imax(v28, v29) - v27;
+    const u32 v31 = imin(imax(v20 - cold_age, sink_pages), v19) * 16;
+    const u32 v32 = imin(v31, v26) - v27;
+    const u32 v33 = position0 + 1;
+    const u32 v34 = v33 - reach;
+    const u32 v35 = imax(v28, v34) - v27;
+    const u32 v36 = imin(v31, v33) - v27;
+    const u32 v37 = recent_shift * 16;
+    const u32 v38 = imax(imax(v20 - exact_age, sink_pages), v25) * 16;
+    const u32 v39 = imax(v38, v29) - v37;
+    const u32 v40 = imin(v17, v17) * 16;
+    const u32 v41 = imin(v40, v26) - v37;
+    const u32 v42 = imax(v38, v34) - v37;
+    const u32 v43 = imin(v40, v33) - v37;
+    const bool v44 = int(recent_end) < int(cold_end * 2);
+    const u32 clear_first = v44 ? v30 : v39;
+    const u32 clear_end = v44 ? v36 : v43;
+    const u32 v45 = (imin(imax(position0, start), v15) - start + first_row) * heads;
+    char* query0 = queries + u64(v45 + head) * 256;
+    const u32 t = lane & 3;
+    const u64 v46 = u64(t) * 4;
+    char* v47 = query0 + v46;
+    const u32 v48 = (imin(imax(position1, start), v15) - start + first_row) * heads;
+    char* query1 = queries + u64(v48 + head) * 256;
+    char* v49 = query1 + v46;
+    const u32 v50 = load1(v47);
+    const u32 v51 = load1(v49);
+    const u32 v52 = load1<16>(v47);
+    const u32 v53 = load1<16>(v49);
+    const u32 v54 = load1<32>(v47);
+    const u32 v55 = load1<32>(v49);
+    const u32 v56 = load1<48>(v47);
+    const u32 v57 = load1<48>(v49);
+    const u32 v58 = load1<64>(v47);
+    const u32 v59 = load1<64>(v49);
+    const u32 v60 = load1<80>(v47);
+    const u32 v61 = load1<80>(v49);
+    const u32 v62 = load1<96>(v47);
+    const u32 v63 = load1<96>(v49);
+    const u32 v64 = load1<112>(v47);
+    const u32 v65 = load1<112>(v49);
+    const u32 v66 = load1<128>(v47);
+    const u32 v67 = load1<128>(v49);
+    const u32 v68 = load1<144>(v47);
+    const u32 v69 = load1<144>(v49);
+    const u32 v70 = load1<160>(v47);
+    const u32 v71 = load1<160>(v49);
+    const u32 v72 = load1<176>(v47);
+    const u32 v73 = load1<176>(v49);
+    const u32 v74 = load1<192>(v47);
+    const u32 v75 = load1<192>(v49);
+    const u32 v76 = load1<208>(v47);
+    const u32 v77 = load1<208>(v49);
+    const u32 v78 = load1<224>(v47);
+    const u32 v79 = load1<224>(v49);
+    const u32 v80 = load1<240>(v47);
+    const u32 v81 = load1<240>(v49);
     float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
         out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
         out6_3, out7_0, out7_1, out7_2, out7_3, out8_0, out8_1, out8_2, out8_3, out9_0, out9_1, out9_2, out9_3, out10_0,
         out10_1, out10_2, out10_3, out11_0, out11_1, out11_2, out11_3, out12_0, out12_1, out12_2, out12_3, out13_0,
-        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, maximum0,
-        maximum1, sum0, sum1;
-    if (0 < int(cold_count)) {
-      // The cold tiles.
-      const u32 v83 = warp >> 1;
-      const u32 v84 = cold_count - 1;
-      const u32 v85 = load1(v77 + u64(cold_from + imin(v83, v84)) * 4);
-      char* page = cold_first + u64(v85) * cold_stride;
-      const bool v86 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8;
-      if (v86) {
-        char* v87 = page + u64(lane) * 16;
-        stream4(packed0, packed1, packed2, packed3, v87);
-        stream4<512>(packed4, packed5, packed6, packed7, v87);
-        packed8 = stream1<2048>(page + u64(g) * 4);
-      } else {
-        char* v88 = page + u64(lane) * 16;
-        stream4<1024>(packed0, packed1, packed2, packed3, v88);
-        stream4<1536>(packed4, packed5, packed6, packed7, v88);
-        packed8 = stream1<2080>(page + u64(g) * 4);
-      }
+        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, reference0,
+        reference1, sum0, sum1;
+    if (0 < int(recent_end)) {
+      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
+          packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0,
+          packed23 = 0, packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0,
+          packed30 = 0, packed31 = 0;
       out0_0 = 0.0f;
       out0_1 = 0.0f;
       out0_2 = 0.0f;
@@ -523,853 +433,646 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_tq4_tq4_p16(
       out15_1 = 0.0f;
       out15_2 = 0.0f;
       out15_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
       #pragma unroll 1
-      for (u32 first = 0; int(first) < int(cold_count); first += 4) {
-        const u32 v89 = first + 4;
-        const u32 v90 = load1(v77 + u64(cold_from + imin(v89 + v83, v84)) * 4);
-        char* page_2 = cold_first + u64(v90) * cold_stride;
-        barrier();
+      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
+        const u32 v82 = warp >> 1;
+        const u32 v83 = recent_end - 1;
+        const u32 index = imin(first + 4 + v82, v83);
+        const bool v84 = int(index) < int(cold_end);
+        const u32 v85 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+        const u32 v86 = index + (v84 ? cold_shift : v85);
+        const u32 v87 = load1(tables + u64((v84 ? cold_table : exact_table) + v86) * 4);
+        const bool v88 = 0 <= int(first);
+        if (v88) {
+          barrier();
 
-        // Each warp expands one side of one tile.
-        if (v86) {
-          const u32 v91 = load_shared1(prmt(packed0, column, 0x5504));
-          const u32 v92 = load_shared1(prmt(packed0, column, 0x5514));
-          float v93, v94;
-          unpack_f16(v93, v94, v91);
-          float v95, v96;
-          unpack_f16(v95, v96, v92);
-          const float v97 = as_float(packed8 << 16);
-          const float v98 = as_float(packed8 & 0xffff0000);
-          const float v99 = fminf(fmaxf(v94 * v97, -65504.0f), 65504.0f);
-          const float v100 = fminf(fmaxf(v96 * v97, -65504.0f), 65504.0f);
-          const u32 v101 = load_shared1(prmt(packed0, column, 0x5524));
-          const u32 v102 = load_shared1(prmt(packed0, column, 0x5534));
-          float v103, v104;
-          unpack_f16(v103, v104, v101);
-          float v105, v106;
-          unpack_f16(v105, v106, v102);
-          const float v107 = fminf(fmaxf(v104 * v97, -65504.0f), 65504.0f);
-          const float v108 = fminf(fmaxf(v106 * v97, -65504.0f), 65504.0f);
-          const u32 v109 = load_shared1(prmt(packed1, column, 0x5504));
-          const u32 v110 = load_shared1(prmt(packed1, column, 0x5514));
-          float v111, v112;
-          unpack_f16(v111, v112, v109);
-          float v113, v114;
-          unpack_f16(v113, v114, v110);
-          const float v115 = fminf(fmaxf(v112 * v97, -65504.0f), 65504.0f);
-          const float v116 = fminf(fmaxf(v114 * v97, -65504.0f), 65504.0f);
-          const u32 v117 = load_shared1(prmt(packed1, column, 0x5524));
-          const u32 v118 = load_shared1(prmt(packed1, column, 0x5534));
-          float v119, v120;
-          unpack_f16(v119, v120, v117);
-          float v121, v122;
-          unpack_f16(v121, v122, v118);
-          const float v123 = fminf(fmaxf(v120 * v97, -65504.0f), 65504.0f);
-          const float v124 = fminf(fmaxf(v122 * v97, -65504.0f), 65504.0f);
-          const u32 v125 = load_shared1(prmt(packed2, column, 0x5504));
-          const u32 v126 = load_shared1(prmt(packed2, column, 0x5514));
-          float v127, v128;
-          unpack_f16(v127, v128, v125);
-          float v129, v130;
-          unpack_f16(v129, v130, v126);
-          const float v131 = fminf(fmaxf(v128 * v97, -65504.0f), 65504.0f);
-          const float v132 = fminf(fmaxf(v130 * v97, -65504.0f), 65504.0f);
-          const u32 v133 = load_shared1(prmt(packed2, column, 0x5524));
-          const u32 v134 = load_shared1(prmt(packed2, column, 0x5534));
-          float v135, v136;
-          unpack_f16(v135, v136, v133);
-          float v137, v138;
-          unpack_f16(v137, v138, v134);
-          const float v139 = fminf(fmaxf(v136 * v97, -65504.0f), 65504.0f);
-          const float v140 = fminf(fmaxf(v138 * v97, -65504.0f), 65504.0f);
-          const u32 v141 = load_shared1(prmt(packed3, column, 0x5504));
-          const u32 v142 = load_shared1(prmt(packed3, column, 0x5514));
-          float v143, v144;
-          unpack_f16(v143, v144, v141);
-          float v145, v146;
-          unpack_f16(v145, v146, v142);
-          const float v147 = fminf(fmaxf(v144 * v97, -65504.0f), 65504.0f);
-          const float v148 = fminf(fmaxf(v146 * v97, -65504.0f), 65504.0f);
-          const u32 v149 = load_shared1(prmt(packed3, column, 0x5524));
-          const u32 v150 = load_shared1(prmt(packed3, column, 0x5534));
-          float v151, v152;
-          unpack_f16(v151, v152, v149);
-          float v153, v154;
-          unpack_f16(v153, v154, v150);
-          const float v155 = fminf(fmaxf(v152 * v97, -65504.0f), 65504.0f);
-          const float v156 = fminf(fmaxf(v154 * v97, -65504.0f), 65504.0f);
-          const u32 v157 = load_shared1(prmt(packed4, column, 0x5504));
-          const u32 v158 = load_shared1(prmt(packed4, column, 0x5514));
-          float v159, v160;
-          unpack_f16(v159, v160, v157);
-          float v161, v162;
-          unpack_f16(v161, v162, v158);
-          const float v163 = fminf(fmaxf(v160 * v98, -65504.0f), 65504.0f);
-          const float v164 = fminf(fmaxf(v162 * v98, -65504.0f), 65504.0f);
-          const u32 v165 = load_shared1(prmt(packed4, column, 0x5524));
-          const u32 v166 = load_shared1(prmt(packed4, column, 0x5534));
-          float v167, v168;
-          unpack_f16(v167, v168, v165);
-          float v169, v170;
-          unpack_f16(v169, v170, v166);
-          const float v171 = fminf(fmaxf(v168 * v98, -65504.0f), 65504.0f);
-          const float v172 = fminf(fmaxf(v170 * v98, -65504.0f), 65504.0f);
-          const u32 v173 = load_shared1(prmt(packed5, column, 0x5504));
-          const u32 v174 = load_shared1(prmt(packed5, column, 0x5514));
-          float v175, v176;
-          unpack_f16(v175, v176, v173);
-          float v177, v178;
-          unpack_f16(v177, v178, v174);
-          const float v179 = fminf(fmaxf(v176 * v98, -65504.0f), 65504.0f);
-          const float v180 = fminf(fmaxf(v178 * v98, -65504.0f), 65504.0f);
-          const u32 v181 = load_shared1(prmt(packed5, column, 0x5524));
-          const u32 v182 = load_shared1(prmt(packed5, column, 0x5534));
-          float v183, v184;
-          unpack_f16(v183, v184, v181);
-          float v185, v186;
-          unpack_f16(v185, v186, v182);
-          const float v187 = fminf(fmaxf(v184 * v98, -65504.0f), 65504.0f);
-          const float v188 = fminf(fmaxf(v186 * v98, -65504.0f), 65504.0f);
-          const u32 v189 = load_shared1(prmt(packed6, column, 0x5504));
-          const u32 v190 = load_shared1(prmt(packed6, column, 0x5514));
-          float v191, v192;
-          unpack_f16(v191, v192, v189);
-          float v193, v194;
-          unpack_f16(v193, v194, v190);
-          const float v195 = fminf(fmaxf(v192 * v98, -65504.0f), 65504.0f);
-          const float v196 = fminf(fmaxf(v194 * v98, -65504.0f), 65504.0f);
-          const u32 v197 = load_shared1(prmt(packed6, column, 0x5524));
-          const u32 v198 = load_shared1(prmt(packed6, column, 0x5534));
-          float v199, v200;
-          unpack_f16(v199, v200, v197);
-          float v201, v202;
-          unpack_f16(v201, v202, v198);
-          const float v203 = fminf(fmaxf(v200 * v98, -65504.0f), 65504.0f);
-          const float v204 = fminf(fmaxf(v202 * v98, -65504.0f), 65504.0f);
-          const u32 v205 = load_shared1(prmt(packed7, column, 0x5504));
-          const u32 v206 = load_shared1(prmt(packed7, column, 0x5514));
-          float v207, v208;
-          unpack_f16(v207, v208, v205);
-          float v209, v210;
-          unpack_f16(v209, v210, v206);
-          const float v211 = fminf(fmaxf(v208 * v98, -65504.0f), 65504.0f);
-          const float v212 = fminf(fmaxf(v210 * v98, -65504.0f), 65504.0f);
-          const u32 v213 = load_shared1(prmt(packed7, column, 0x5524));
-          const u32 v214 = load_shared1(prmt(packed7, column, 0x5534));
-          float v215, v216;
-          unpack_f16(v215, v216, v213);
-          float v217, v218;
-          unpack_f16(v217, v218, v214);
-          const float v219 = fminf(fmaxf(v216 * v98, -65504.0f), 65504.0f);
-          const float v220 = fminf(fmaxf(v218 * v98, -65504.0f), 65504.0f);
-          const u32 corner = (v83 * 16 + g) * 272 + t * 4 * 2;
-          store_shared2<65536>(corner, pack_f16(fminf(fmaxf(v93 * v97, -65504.0f), 65504.0f), v99),
-              pack_f16(fminf(fmaxf(v95 * v97, -65504.0f), 65504.0f), v100));
-          store_shared2<65568>(corner, pack_f16(fminf(fmaxf(v103 * v97, -65504.0f), 65504.0f), v107),
-              pack_f16(fminf(fmaxf(v105 * v97, -65504.0f), 65504.0f), v108));
-          store_shared2<65600>(corner, pack_f16(fminf(fmaxf(v111 * v97, -65504.0f), 65504.0f), v115),
-              pack_f16(fminf(fmaxf(v113 * v97, -65504.0f), 65504.0f), v116));
-          store_shared2<65632>(corner, pack_f16(fminf(fmaxf(v119 * v97, -65504.0f), 65504.0f), v123),
-              pack_f16(fminf(fmaxf(v121 * v97, -65504.0f), 65504.0f), v124));
-          store_shared2<65664>(corner, pack_f16(fminf(fmaxf(v127 * v97, -65504.0f), 65504.0f), v131),
-              pack_f16(fminf(fmaxf(v129 * v97, -65504.0f), 65504.0f), v132));
-          store_shared2<65696>(corner, pack_f16(fminf(fmaxf(v135 * v97, -65504.0f), 65504.0f), v139),
-              pack_f16(fminf(fmaxf(v137 * v97, -65504.0f), 65504.0f), v140));
-          store_shared2<65728>(corner, pack_f16(fminf(fmaxf(v143 * v97, -65504.0f), 65504.0f), v147),
-              pack_f16(fminf(fmaxf(v145 * v97, -65504.0f), 65504.0f), v148));
-          store_shared2<65760>(corner, pack_f16(fminf(fmaxf(v151 * v97, -65504.0f), 65504.0f), v155),
-              pack_f16(fminf(fmaxf(v153 * v97, -65504.0f), 65504.0f), v156));
-          store_shared2<67712>(corner, pack_f16(fminf(fmaxf(v159 * v98, -65504.0f), 65504.0f), v163),
-              pack_f16(fminf(fmaxf(v161 * v98, -65504.0f), 65504.0f), v164));
-          store_shared2<67744>(corner, pack_f16(fminf(fmaxf(v167 * v98, -65504.0f), 65504.0f), v171),
-              pack_f16(fminf(fmaxf(v169 * v98, -65504.0f), 65504.0f), v172));
-          store_shared2<67776>(corner, pack_f16(fminf(fmaxf(v175 * v98, -65504.0f), 65504.0f), v179),
-              pack_f16(fminf(fmaxf(v177 * v98, -65504.0f), 65504.0f), v180));
-          store_shared2<67808>(corner, pack_f16(fminf(fmaxf(v183 * v98, -65504.0f), 65504.0f), v187),
-              pack_f16(fminf(fmaxf(v185 * v98, -65504.0f), 65504.0f), v188));
-          store_shared2<67840>(corner, pack_f16(fminf(fmaxf(v191 * v98, -65504.0f), 65504.0f), v195),
-              pack_f16(fminf(fmaxf(v193 * v98, -65504.0f), 65504.0f), v196));
-          store_shared2<67872>(corner, pack_f16(fminf(fmaxf(v199 * v98, -65504.0f), 65504.0f), v203),
-              pack_f16(fminf(fmaxf(v201 * v98, -65504.0f), 65504.0f), v204));
-          store_shared2<67904>(corner, pack_f16(fminf(fmaxf(v207 * v98, -65504.0f), 65504.0f), v211),
-              pack_f16(fminf(fmaxf(v209 * v98, -65504.0f), 65504.0f), v212));
-          store_shared2<67936>(corner, pack_f16(fminf(fmaxf(v215 * v98, -65504.0f), 65504.0f), v219),
-              pack_f16(fminf(fmaxf(v217 * v98, -65504.0f), 65504.0f), v220));
-        } else {
-          const u32 v221 = load_shared1<128>(prmt(packed0, column, 0x5504));
-          const u32 v222 = load_shared1<128>(prmt(packed0, column, 0x5514));
-          const u32 v223 = t * 2;
-          const u32 v224 = shfl(packed8, (v223 & 7) * 4);
-          const float v225 = as_float(v224 << 16);
-          const float v226 = as_float(v224 & 0xffff0000);
-          const float v227 = as_float(v221 & 0xffff0000) * v225;
-          const float v228 = as_float(v222 & 0xffff0000) * v225;
-          const u32 v229 = load_shared1<128>(prmt(packed0, column, 0x5524));
-          const u32 v230 = load_shared1<128>(prmt(packed0, column, 0x5534));
-          const u32 v231 = shfl(packed8, ((v223 + 1) & 7) * 4);
-          const float v232 = as_float(v231 << 16);
-          const float v233 = as_float(v231 & 0xffff0000);
-          const float v234 = as_float(v229 & 0xffff0000) * v232;
-          const float v235 = as_float(v230 & 0xffff0000) * v232;
-          const u32 v236 = load_shared1<128>(prmt(packed1, column, 0x5504));
-          const u32 v237 = load_shared1<128>(prmt(packed1, column, 0x5514));
-          const float v238 = as_float(v236 & 0xffff0000) * v225;
-          const float v239 = as_float(v237 & 0xffff0000) * v225;
-          const u32 v240 = load_shared1<128>(prmt(packed1, column, 0x5524));
-          const u32 v241 = load_shared1<128>(prmt(packed1, column, 0x5534));
-          const float v242 = as_float(v240 & 0xffff0000) * v232;
-          const float v243 = as_float(v241 & 0xffff0000) * v232;
-          const u32 v244 = load_shared1<128>(prmt(packed2, column, 0x5504));
-          const u32 v245 = load_shared1<128>(prmt(packed2, column, 0x5514));
-          const float v246 = as_float(v244 & 0xffff0000) * v225;
-          const float v247 = as_float(v245 & 0xffff0000) * v225;
-          const u32 v248 = load_shared1<128>(prmt(packed2, column, 0x5524));
-          const u32 v249 = load_shared1<128>(prmt(packed2, column, 0x5534));
-          const float v250 = as_float(v248 & 0xffff0000) * v232;
-          const float v251 = as_float(v249 & 0xffff0000) * v232;
-          const u32 v252 = load_shared1<128>(prmt(packed3, column, 0x5504));
-          const u32 v253 = load_shared1<128>(prmt(packed3, column, 0x5514));
-          const float v254 = as_float(v252 & 0xffff0000) * v225;
-          const float v255 = as_float(v253 & 0xffff0000) * v225;
-          const u32 v256 = load_shared1<128>(prmt(packed3, column, 0x5524));
-          const u32 v257 = load_shared1<128>(prmt(packed3, column, 0x5534));
-          const float v258 = as_float(v256 & 0xffff0000) * v232;
-          const float v259 = as_float(v257 & 0xffff0000) * v232;
-          const u32 v260 = load_shared1<128>(prmt(packed4, column, 0x5504));
-          const u32 v261 = load_shared1<128>(prmt(packed4, column, 0x5514));
-          const float v262 = as_float(v260 & 0xffff0000) * v226;
-          const float v263 = as_float(v261 & 0xffff0000) * v226;
-          const u32 v264 = load_shared1<128>(prmt(packed4, column, 0x5524));
-          const u32 v265 = load_shared1<128>(prmt(packed4, column, 0x5534));
-          const float v266 = as_float(v264 & 0xffff0000) * v233;
-          const float v267 = as_float(v265 & 0xffff0000) * v233;
-          const u32 v268 = load_shared1<128>(prmt(packed5, column, 0x5504));
-          const u32 v269 = load_shared1<128>(prmt(packed5, column, 0x5514));
-          const float v270 = as_float(v268 & 0xffff0000) * v226;
-          const float v271 = as_float(v269 & 0xffff0000) * v226;
-          const u32 v272 = load_shared1<128>(prmt(packed5, column, 0x5524));
-          const u32 v273 = load_shared1<128>(prmt(packed5, column, 0x5534));
-          const float v274 = as_float(v272 & 0xffff0000) * v233;
-          const float v275 = as_float(v273 & 0xffff0000) * v233;
-          const u32 v276 = load_shared1<128>(prmt(packed6, column, 0x5504));
-          const u32 v277 = load_shared1<128>(prmt(packed6, column, 0x5514));
-          const float v278 = as_float(v276 & 0xffff0000) * v226;
-          const float v279 = as_float(v277 & 0xffff0000) * v226;
-          const u32 v280 = load_shared1<128>(prmt(packed6, column, 0x5524));
-          const u32 v281 = load_shared1<128>(prmt(packed6, column, 0x5534));
-          const float v282 = as_float(v280 & 0xffff0000) * v233;
-          const float v283 = as_float(v281 & 0xffff0000) * v233;
-          const u32 v284 = load_shared1<128>(prmt(packed7, column, 0x5504));
-          const u32 v285 = load_shared1<128>(prmt(packed7, column, 0x5514));
-          const float v286 = as_float(v284 & 0xffff0000) * v226;
-          const float v287 = as_float(v285 & 0xffff0000) * v226;
-          const u32 v288 = load_shared1<128>(prmt(packed7, column, 0x5524));
-          const u32 v289 = load_shared1<128>(prmt(packed7, column, 0x5534));
-          const float v290 = as_float(v288 & 0xffff0000) * v233;
-          const float v291 = as_float(v289 & 0xffff0000) * v233;
-          const u32 corner = (v83 * 16 + v223) * 272 + g * 4 * 2;
-          store_shared2<82944>(corner, pack_bf16(as_float(v221 << 16) * v225, v227),
-              pack_bf16(as_float(v222 << 16) * v225, v228));
-          store_shared2<83216>(corner, pack_bf16(as_float(v229 << 16) * v232, v234),
-              pack_bf16(as_float(v230 << 16) * v232, v235));
-          store_shared2<83008>(corner, pack_bf16(as_float(v236 << 16) * v225, v238),
-              pack_bf16(as_float(v237 << 16) * v225, v239));
-          store_shared2<83280>(corner, pack_bf16(as_float(v240 << 16) * v232, v242),
-              pack_bf16(as_float(v241 << 16) * v232, v243));
-          store_shared2<83072>(corner, pack_bf16(as_float(v244 << 16) * v225, v246),
-              pack_bf16(as_float(v245 << 16) * v225, v247));
-          store_shared2<83344>(corner, pack_bf16(as_float(v248 << 16) * v232, v250),
-              pack_bf16(as_float(v249 << 16) * v232, v251));
-          store_shared2<83136>(corner, pack_bf16(as_float(v252 << 16) * v225, v254),
-              pack_bf16(as_float(v253 << 16) * v225, v255));
-          store_shared2<83408>(corner, pack_bf16(as_float(v256 << 16) * v232, v258),
-              pack_bf16(as_float(v257 << 16) * v232, v259));
-          store_shared2<85120>(corner, pack_bf16(as_float(v260 << 16) * v226, v262),
-              pack_bf16(as_float(v261 << 16) * v226, v263));
-          store_shared2<85392>(corner, pack_bf16(as_float(v264 << 16) * v233, v266),
-              pack_bf16(as_float(v265 << 16) * v233, v267));
-          store_shared2<85184>(corner, pack_bf16(as_float(v268 << 16) * v226, v270),
-              pack_bf16(as_float(v269 << 16) * v226, v271));
-          store_shared2<85456>(corner, pack_bf16(as_float(v272 << 16) * v233, v274),
-              pack_bf16(as_float(v273 << 16) * v233, v275));
-          store_shared2<85248>(corner, pack_bf16(as_float(v276 << 16) * v226, v278),
-              pack_bf16(as_float(v277 << 16) * v226, v279));
-          store_shared2<85520>(corner, pack_bf16(as_float(v280 << 16) * v233, v282),
-              pack_bf16(as_float(v281 << 16) * v233, v283));
-          store_shared2<85312>(corner, pack_bf16(as_float(v284 << 16) * v226, v286),
-              pack_bf16(as_float(v285 << 16) * v226, v287));
-          store_shared2<85584>(corner, pack_bf16(as_float(v288 << 16) * v233, v290),
-              pack_bf16(as_float(v289 << 16) * v233, v291));
-        }
-        barrier();
-        if (int(v89) < int(cold_count)) {
-          if (v86) {
-            char* v292 = page_2 + u64(lane) * 16;
-            stream4(packed0, packed1, packed2, packed3, v292);
-            stream4<512>(packed4, packed5, packed6, packed7, v292);
-            packed8 = stream1<2048>(page_2 + u64(g) * 4);
+          // Each warp expands one side of one tile.
+          if ((warp & 1) == 0) {
+            const u32 index_2 = imin(first + v82, v83);
+            if (int(index_2) < int(cold_end)) {
+              const u32 v89 = load_shared1(prmt(packed0, column, 0x5504));
+              const u32 v90 = load_shared1(prmt(packed0, column, 0x5514));
+              const u32 v91 = packed8 << 16;
+              const u32 v92 = packed8 & 0xffff0000;
+              const u32 v93 = v91 & 0x7f800000;
+              const u32 v94 = v93 - imin(imax(v93, 0x38800000u), 0x47000000u);
+              const float v95 = as_float(imin(v94, 0x7800000u) + 0x3f800000u);
+              const u32 power = pack_f16(v95, v95);
+              const float v96 = as_float(v91 - v94);
+              const u32 scale = pack_f16(v96, v96);
+              const u32 v97 = load_shared1(prmt(packed0, column, 0x5524));
+              const u32 v98 = load_shared1(prmt(packed0, column, 0x5534));
+              const u32 v99 = load_shared1(prmt(packed1, column, 0x5504));
+              const u32 v100 = load_shared1(prmt(packed1, column, 0x5514));
+              const u32 v101 = load_shared1(prmt(packed1, column, 0x5524));
+              const u32 v102 = load_shared1(prmt(packed1, column, 0x5534));
+              const u32 v103 = load_shared1(prmt(packed2, column, 0x5504));
+              const u32 v104 = load_shared1(prmt(packed2, column, 0x5514));
+              const u32 v105 = load_shared1(prmt(packed2, column, 0x5524));
+              const u32 v106 = load_shared1(prmt(packed2, column, 0x5534));
+              const u32 v107 = load_shared1(prmt(packed3, column, 0x5504));
+              const u32 v108 = load_shared1(prmt(packed3, column, 0x5514));
+              const u32 v109 = load_shared1(prmt(packed3, column, 0x5524));
+              const u32 v110 = load_shared1(prmt(packed3, column, 0x5534));
+              const u32 v111 = load_shared1(prmt(packed4, column, 0x5504));
+              const u32 v112 = load_shared1(prmt(packed4, column, 0x5514));
+              const u32 v113 = v92 & 0x7f800000;
+              const u32 v114 = v113 - imin(imax(v113, 0x38800000u), 0x47000000u);
+              const float v115 = as_float(imin(v114, 0x7800000u) + 0x3f800000u);
+              const u32 power_2 = pack_f16(v115, v115);
+              const float v116 = as_float(v92 - v114);
+              const u32 scale_2 = pack_f16(v116, v116);
+              const u32 v117 = load_shared1(prmt(packed4, column, 0x5524));
+              const u32 v118 = load_shared1(prmt(packed4, column, 0x5534));
+              const u32 v119 = load_shared1(prmt(packed5, column, 0x5504));
+              const u32 v120 = load_shared1(prmt(packed5, column, 0x5514));
+              const u32 v121 = load_shared1(prmt(packed5, column, 0x5524));
+              const u32 v122 = load_shared1(prmt(packed5, column, 0x5534));
+              const u32 v123 = load_shared1(prmt(packed6, column, 0x5504));
+              const u32 v124 = load_shared1(prmt(packed6, column, 0x5514));
+              const u32 v125 = load_shared1(prmt(packed6, column, 0x5524));
+              const u32 v126 = load_shared1(prmt(packed6, column, 0x5534));
+              const u32 v127 = load_shared1(prmt(packed7, column, 0x5504));
+              const u32 v128 = load_shared1(prmt(packed7, column, 0x5514));
+              const u32 v129 = load_shared1(prmt(packed7, column, 0x5524));
+              const u32 v130 = load_shared1(prmt(packed7, column, 0x5534));
+              const u32 corner = (v82 * 16 + g) * 272 + t * 4 * 2;
+              store_shared2<65536>(corner, finite_f16(fma_f16(fma_f16(v89, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v90, power, 0), scale, 0)));
+              store_shared2<65568>(corner, finite_f16(fma_f16(fma_f16(v97, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v98, power, 0), scale, 0)));
+              store_shared2<65600>(corner, finite_f16(fma_f16(fma_f16(v99, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v100, power, 0), scale, 0)));
+              store_shared2<65632>(corner, finite_f16(fma_f16(fma_f16(v101, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v102, power, 0), scale, 0)));
+              store_shared2<65664>(corner, finite_f16(fma_f16(fma_f16(v103, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v104, power, 0), scale, 0)));
+              store_shared2<65696>(corner, finite_f16(fma_f16(fma_f16(v105, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v106, power, 0), scale, 0)));
+              store_shared2<65728>(corner, finite_f16(fma_f16(fma_f16(v107, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v108, power, 0), scale, 0)));
+              store_shared2<65760>(corner, finite_f16(fma_f16(fma_f16(v109, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v110, power, 0), scale, 0)));
+              store_shared2<67712>(corner, finite_f16(fma_f16(fma_f16(v111, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v112, power_2, 0), scale_2, 0)));
+              store_shared2<67744>(corner, finite_f16(fma_f16(fma_f16(v117, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v118, power_2, 0), scale_2, 0)));
+              store_shared2<67776>(corner, finite_f16(fma_f16(fma_f16(v119, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v120, power_2, 0), scale_2, 0)));
+              store_shared2<67808>(corner, finite_f16(fma_f16(fma_f16(v121, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v122, power_2, 0), scale_2, 0)));
+              store_shared2<67840>(corner, finite_f16(fma_f16(fma_f16(v123, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v124, power_2, 0), scale_2, 0)));
+              store_shared2<67872>(corner, finite_f16(fma_f16(fma_f16(v125, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v126, power_2, 0), scale_2, 0)));
+              store_shared2<67904>(corner, finite_f16(fma_f16(fma_f16(v127, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v128, power_2, 0), scale_2, 0)));
+              store_shared2<67936>(corner, finite_f16(fma_f16(fma_f16(v129, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v130, power_2, 0), scale_2, 0)));
+            } else {
+              const u32 corner = (v82 * 16 + g) * 272 + t * 4 * 2;
+              store_shared2<65536>(corner, packed0, packed1);
+              store_shared2<65568>(corner, packed2, packed3);
+              store_shared2<65600>(corner, packed4, packed5);
+              store_shared2<65632>(corner, packed6, packed7);
+              store_shared2<65664>(corner, packed8, packed9);
+              store_shared2<65696>(corner, packed10, packed11);
+              store_shared2<65728>(corner, packed12, packed13);
+              store_shared2<65760>(corner, packed14, packed15);
+              store_shared2<67712>(corner, packed16, packed17);
+              store_shared2<67744>(corner, packed18, packed19);
+              store_shared2<67776>(corner, packed20, packed21);
+              store_shared2<67808>(corner, packed22, packed23);
+              store_shared2<67840>(corner, packed24, packed25);
+              store_shared2<67872>(corner, packed26, packed27);
+              store_shared2<67904>(corner, packed28, packed29);
+              store_shared2<67936>(corner, packed30, packed31);
+            }
           } else {
-            char* v293 = page_2 + u64(lane) * 16;
-            stream4<1024>(packed0, packed1, packed2, packed3, v293);
-            stream4<1536>(packed4, packed5, packed6, packed7, v293);
-            packed8 = stream1<2080>(page_2 + u64(g) * 4);
+            const u32 index_2 = imin(first + v82, v83);
+            const bool v131 = int(index_2) < int(cold_end);
+            if (v131) {
+              const u32 v132 = load_shared1(prmt(packed0, column, 0x5504));
+              const u32 v133 = load_shared1(prmt(packed0, column, 0x5514));
+              const u32 v134 = t * 2;
+              const u32 v135 = shfl(packed8, (v134 & 7) * 4);
+              const u32 v136 = v135 << 16;
+              const u32 v137 = v135 & 0xffff0000;
+              const u32 v138 = v136 & 0x7f800000;
+              const u32 v139 = v138 - imin(imax(v138, 0x38800000u), 0x47000000u);
+              const float v140 = as_float(imin(v139, 0x7800000u) + 0x3f800000u);
+              const u32 power = pack_f16(v140, v140);
+              const float v141 = as_float(v136 - v139);
+              const u32 scale = pack_f16(v141, v141);
+              const u32 v142 = load_shared1(prmt(packed0, column, 0x5524));
+              const u32 v143 = load_shared1(prmt(packed0, column, 0x5534));
+              const u32 v144 = shfl(packed8, ((v134 + 1) & 7) * 4);
+              const u32 v145 = v144 << 16;
+              const u32 v146 = v144 & 0xffff0000;
+              const u32 v147 = v145 & 0x7f800000;
+              const u32 v148 = v147 - imin(imax(v147, 0x38800000u), 0x47000000u);
+              const float v149 = as_float(imin(v148, 0x7800000u) + 0x3f800000u);
+              const u32 power_2 = pack_f16(v149, v149);
+              const float v150 = as_float(v145 - v148);
+              const u32 scale_2 = pack_f16(v150, v150);
+              const u32 v151 = load_shared1(prmt(packed1, column, 0x5504));
+              const u32 v152 = load_shared1(prmt(packed1, column, 0x5514));
+              const u32 v153 = load_shared1(prmt(packed1, column, 0x5524));
+              const u32 v154 = load_shared1(prmt(packed1, column, 0x5534));
+              const u32 v155 = load_shared1(prmt(packed2, column, 0x5504));
+              const u32 v156 = load_shared1(prmt(packed2, column, 0x5514));
+              const u32 v157 = load_shared1(prmt(packed2, column, 0x5524));
+              const u32 v158 = load_shared1(prmt(packed2, column, 0x5534));
+              const u32 v159 = load_shared1(prmt(packed3, column, 0x5504));
+              const u32 v160 = load_shared1(prmt(packed3, column, 0x5514));
+              const u32 v161 = load_shared1(prmt(packed3, column, 0x5524));
+              const u32 v162 = load_shared1(prmt(packed3, column, 0x5534));
+              const u32 v163 = load_shared1(prmt(packed4, column, 0x5504));
+              const u32 v164 = load_shared1(prmt(packed4, column, 0x5514));
+              const u32 v165 = v137 & 0x7f800000;
+              const u32 v166 = v165 - imin(imax(v165, 0x38800000u), 0x47000000u);
+              const float v167 = as_float(imin(v166, 0x7800000u) + 0x3f800000u);
+              const u32 power_3 = pack_f16(v167, v167);
+              const float v168 = as_float(v137 - v166);
+              const u32 scale_3 = pack_f16(v168, v168);
+              const u32 v169 = load_shared1(prmt(packed4, column, 0x5524));
+              const u32 v170 = load_shared1(prmt(packed4, column, 0x5534));
+              const u32 v171 = v146 & 0x7f800000;
+              const u32 v172 = v171 - imin(imax(v171, 0x38800000u), 0x47000000u);
+              const float v173 = as_float(imin(v172, 0x7800000u) + 0x3f800000u);
+              const u32 power_4 = pack_f16(v173, v173);
+              const float v174 = as_float(v146 - v172);
+              const u32 scale_4 = pack_f16(v174, v174);
+              const u32 v175 = load_shared1(prmt(packed5, column, 0x5504));
+              const u32 v176 = load_shared1(prmt(packed5, column, 0x5514));
+              const u32 v177 = load_shared1(prmt(packed5, column, 0x5524));
+              const u32 v178 = load_shared1(prmt(packed5, column, 0x5534));
+              const u32 v179 = load_shared1(prmt(packed6, column, 0x5504));
+              const u32 v180 = load_shared1(prmt(packed6, column, 0x5514));
+              const u32 v181 = load_shared1(prmt(packed6, column, 0x5524));
+              const u32 v182 = load_shared1(prmt(packed6, column, 0x5534));
+              const u32 v183 = load_shared1(prmt(packed7, column, 0x5504));
+              const u32 v184 = load_shared1(prmt(packed7, column, 0x5514));
+              const u32 v185 = load_shared1(prmt(packed7, column, 0x5524));
+              const u32 v186 = load_shared1(prmt(packed7, column, 0x5534));
+              const u32 corner = (v82 * 16 + v134) * 272 + g * 4 * 2;
+              store_shared2<82944>(corner, finite_f16(fma_f16(fma_f16(v132, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v133, power, 0), scale, 0)));
+              store_shared2<83216>(corner, finite_f16(fma_f16(fma_f16(v142, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v143, power_2, 0), scale_2, 0)));
+              store_shared2<83008>(corner, finite_f16(fma_f16(fma_f16(v151, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v152, power, 0), scale, 0)));
+              store_shared2<83280>(corner, finite_f16(fma_f16(fma_f16(v153, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v154, power_2, 0), scale_2, 0)));
+              store_shared2<83072>(corner, finite_f16(fma_f16(fma_f16(v155, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v156, power, 0), scale, 0)));
+              store_shared2<83344>(corner, finite_f16(fma_f16(fma_f16(v157, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v158, power_2, 0), scale_2, 0)));
+              store_shared2<83136>(corner, finite_f16(fma_f16(fma_f16(v159, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v160, power, 0), scale, 0)));
+              store_shared2<83408>(corner, finite_f16(fma_f16(fma_f16(v161, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v162, power_2, 0), scale_2, 0)));
+              store_shared2<85120>(corner, finite_f16(fma_f16(fma_f16(v163, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v164, power_3, 0), scale_3, 0)));
+              store_shared2<85392>(corner, finite_f16(fma_f16(fma_f16(v169, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v170, power_4, 0), scale_4, 0)));
+              store_shared2<85184>(corner, finite_f16(fma_f16(fma_f16(v175, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v176, power_3, 0), scale_3, 0)));
+              store_shared2<85456>(corner, finite_f16(fma_f16(fma_f16(v177, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v178, power_4, 0), scale_4, 0)));
+              store_shared2<85248>(corner, finite_f16(fma_f16(fma_f16(v179, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v180, power_3, 0), scale_3, 0)));
+              store_shared2<85520>(corner, finite_f16(fma_f16(fma_f16(v181, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v182, power_4, 0), scale_4, 0)));
+              store_shared2<85312>(corner, finite_f16(fma_f16(fma_f16(v183, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v184, power_3, 0), scale_3, 0)));
+              store_shared2<85584>(corner, finite_f16(fma_f16(fma_f16(v185, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v186, power_4, 0), scale_4, 0)));
+            } else {
+              const u32 v187 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+              const u32 tokens = end - (index_2 + (v131 ? cold_shift : v187)) * 16;
+              const u32 v188 = t * 2;
+              const bool v189 = int(v188) < int(tokens);
+              const bool v190 = int(v188 + 1) < int(tokens);
+              const bool v191 = int(v188 + 8) < int(tokens);
+              const bool v192 = int(v188 + 9) < int(tokens);
+              const u32 corner = (v82 * 16 + v188) * 272 + g * 4 * 2;
+              store_shared2<82944>(corner, v189 ? packed0 : 0, v189 ? packed1 : 0);
+              store_shared2<83216>(corner, v190 ? packed2 : 0, v190 ? packed3 : 0);
+              store_shared2<83008>(corner, v189 ? packed4 : 0, v189 ? packed5 : 0);
+              store_shared2<83280>(corner, v190 ? packed6 : 0, v190 ? packed7 : 0);
+              store_shared2<83072>(corner, v189 ? packed8 : 0, v189 ? packed9 : 0);
+              store_shared2<83344>(corner, v190 ? packed10 : 0, v190 ? packed11 : 0);
+              store_shared2<83136>(corner, v189 ? packed12 : 0, v189 ? packed13 : 0);
+              store_shared2<83408>(corner, v190 ? packed14 : 0, v190 ? packed15 : 0);
+              store_shared2<85120>(corner, v191 ? packed16 : 0, v191 ? packed17 : 0);
+              store_shared2<85392>(corner, v192 ? packed18 : 0, v192 ? packed19 : 0);
+              store_shared2<85184>(corner, v191 ? packed20 : 0, v191 ? packed21 : 0);
+              store_shared2<85456>(corner, v192 ? packed22 : 0, v192 ? packed23 : 0);
+              store_shared2<85248>(corner, v191 ? packed24 : 0, v191 ? packed25 : 0);
+              store_shared2<85520>(corner, v192 ? packed26 : 0, v192 ? packed27 : 0);
+              store_shared2<85312>(corner, v191 ? packed28 : 0, v191 ? packed29 : 0);
+              store_shared2<85584>(corner, v192 ? packed30 : 0, v192 ? packed31 : 0);
+            }
+          }
+          barrier();
+        }
+        if ((warp & 1) == 0) {
+          if (v84) {
+            char* page = cold_first + u64(v87) * cold_stride;
+            char* v193 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v193);
+            load4<512>(packed4, packed5, packed6, packed7, v193);
+            packed8 = load1<2048>(page + u64(g) * 4);
+          } else {
+            char* page = exact_first + u64(v87) * exact_stride;
+            char* v194 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v194);
+            load4<512>(packed4, packed5, packed6, packed7, v194);
+            load4<1024>(packed8, packed9, packed10, packed11, v194);
+            load4<1536>(packed12, packed13, packed14, packed15, v194);
+            load4<2048>(packed16, packed17, packed18, packed19, v194);
+            load4<2560>(packed20, packed21, packed22, packed23, v194);
+            load4<3072>(packed24, packed25, packed26, packed27, v194);
+            load4<3584>(packed28, packed29, packed30, packed31, v194);
+          }
+        } else {
+          if (v84) {
+            char* page = cold_first + u64(v87) * cold_stride;
+            char* v195 = page + u64(lane) * 16;
+            load4<1024>(packed0, packed1, packed2, packed3, v195);
+            load4<1536>(packed4, packed5, packed6, packed7, v195);
+            packed8 = load1<2080>(page + u64(g) * 4);
+          } else {
+            char* page = exact_first + u64(v87) * exact_stride;
+            char* v196 = page + u64(lane) * 16;
+            load4<4096>(packed0, packed1, packed2, packed3, v196);
+            load4<4608>(packed4, packed5, packed6, packed7, v196);
+            load4<5120>(packed8, packed9, packed10, packed11, v196);
+            load4<5632>(packed12, packed13, packed14, packed15, v196);
+            load4<6144>(packed16, packed17, packed18, packed19, v196);
+            load4<6656>(packed20, packed21, packed22, packed23, v196);
+            load4<7168>(packed24, packed25, packed26, packed27, v196);
+            load4<7680>(packed28, packed29, packed30, packed31, v196);
           }
         }
+        if (v88) {
+          const u32 v197 = imin(recent_end - first, 4);
+          #pragma unroll 1
+          for (u32 step = 0; int(step) < int(v197); step += 2) {
+            // Scores: queries times keys.
+            const u32 v198 = lane >> 4;
+            const u32 v199 = step * 4352;
+            const u32 key_row = ((lane & 7) + v198 * 8) * 272 + ((lane >> 3) & 1) * 16 + v199;
+            u32 v200, v201, v202, v203;
+            ldmatrix<65536>(v200, v201, v202, v203, key_row);
+            float s0_0, s0_1, s0_2, s0_3;
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v50, v51, v52, v53, v200, v201, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s1_0, s1_1, s1_2, s1_3;
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v50, v51, v52, v53, v202, v203, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v204, v205, v206, v207;
+            ldmatrix<69888>(v204, v205, v206, v207, key_row);
+            float s2_0, s2_1, s2_2, s2_3;
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v50, v51, v52, v53, v204, v205, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s3_0, s3_1, s3_2, s3_3;
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v50, v51, v52, v53, v206, v207, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v208, v209, v210, v211;
+            ldmatrix<65568>(v208, v209, v210, v211, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v54, v55, v56, v57, v208, v209, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v54, v55, v56, v57, v210, v211, s1_0, s1_1, s1_2, s1_3);
+            u32 v212, v213, v214, v215;
+            ldmatrix<69920>(v212, v213, v214, v215, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v54, v55, v56, v57, v212, v213, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v54, v55, v56, v57, v214, v215, s3_0, s3_1, s3_2, s3_3);
+            u32 v216, v217, v218, v219;
+            ldmatrix<65600>(v216, v217, v218, v219, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v58, v59, v60, v61, v216, v217, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v58, v59, v60, v61, v218, v219, s1_0, s1_1, s1_2, s1_3);
+            u32 v220, v221, v222, v223;
+            ldmatrix<69952>(v220, v221, v222, v223, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v58, v59, v60, v61, v220, v221, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v58, v59, v60, v61, v222, v223, s3_0, s3_1, s3_2, s3_3);
+            u32 v224, v225, v226, v227;
+            ldmatrix<65632>(v224, v225, v226, v227, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v62, v63, v64, v65, v224, v225, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v62, v63, v64, v65, v226, v227, s1_0, s1_1, s1_2, s1_3);
+            u32 v228, v229, v230, v231;
+            ldmatrix<69984>(v228, v229, v230, v231, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v62, v63, v64, v65, v228, v229, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v62, v63, v64, v65, v230, v231, s3_0, s3_1, s3_2, s3_3);
+            u32 v232, v233, v234, v235;
+            ldmatrix<65664>(v232, v233, v234, v235, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v66, v67, v68, v69, v232, v233, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v66, v67, v68, v69, v234, v235, s1_0, s1_1, s1_2, s1_3);
+            u32 v236, v237, v238, v239;
+            ldmatrix<70016>(v236, v237, v238, v239, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v66, v67, v68, v69, v236, v237, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v66, v67, v68, v69, v238, v239, s3_0, s3_1, s3_2, s3_3);
+            u32 v240, v241, v242, v243;
+            ldmatrix<65696>(v240, v241, v242, v243, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v70, v71, v72, v73, v240, v241, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v70, v71, v72, v73, v242, v243, s1_0, s1_1, s1_2, s1_3);
+            u32 v244, v245, v246, v247;
+            ldmatrix<70048>(v244, v245, v246, v247, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v70, v71, v72, v73, v244, v245, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v70, v71, v72, v73, v246, v247, s3_0, s3_1, s3_2, s3_3);
+            u32 v248, v249, v250, v251;
+            ldmatrix<65728>(v248, v249, v250, v251, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v74, v75, v76, v77, v248, v249, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v74, v75, v76, v77, v250, v251, s1_0, s1_1, s1_2, s1_3);
+            u32 v252, v253, v254, v255;
+            ldmatrix<70080>(v252, v253, v254, v255, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v74, v75, v76, v77, v252, v253, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v74, v75, v76, v77, v254, v255, s3_0, s3_1, s3_2, s3_3);
+            u32 v256, v257, v258, v259;
+            ldmatrix<65760>(v256, v257, v258, v259, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v78, v79, v80, v81, v256, v257, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v78, v79, v80, v81, v258, v259, s1_0, s1_1, s1_2, s1_3);
+            u32 v260, v261, v262, v263;
+            ldmatrix<70112>(v260, v261, v262, v263, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v78, v79, v80, v81, v260, v261, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v78, v79, v80, v81, v262, v263, s3_0, s3_1, s3_2, s3_3);
+            if (0.0f < softcap) {
+              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+              const float v264 = rcp(softcap) * 2.88539f;
+              const float v265 = softcap * -2.0f;
+              s0_0 = fmaf(rcp(ex2(s0_0 * v264) + 1.0f), v265, softcap);
+              s0_1 = fmaf(rcp(ex2(s0_1 * v264) + 1.0f), v265, softcap);
+              s1_0 = fmaf(rcp(ex2(s1_0 * v264) + 1.0f), v265, softcap);
+              s1_1 = fmaf(rcp(ex2(s1_1 * v264) + 1.0f), v265, softcap);
+              s2_0 = fmaf(rcp(ex2(s2_0 * v264) + 1.0f), v265, softcap);
+              s2_1 = fmaf(rcp(ex2(s2_1 * v264) + 1.0f), v265, softcap);
+              s3_0 = fmaf(rcp(ex2(s3_0 * v264) + 1.0f), v265, softcap);
+              s3_1 = fmaf(rcp(ex2(s3_1 * v264) + 1.0f), v265, softcap);
+              s0_2 = fmaf(rcp(ex2(s0_2 * v264) + 1.0f), v265, softcap);
+              s0_3 = fmaf(rcp(ex2(s0_3 * v264) + 1.0f), v265, softcap);
+              s1_2 = fmaf(rcp(ex2(s1_2 * v264) + 1.0f), v265, softcap);
+              s1_3 = fmaf(rcp(ex2(s1_3 * v264) + 1.0f), v265, softcap);
+              s2_2 = fmaf(rcp(ex2(s2_2 * v264) + 1.0f), v265, softcap);
+              s2_3 = fmaf(rcp(ex2(s2_3 * v264) + 1.0f), v265, softcap);
+              s3_2 = fmaf(rcp(ex2(s3_2 * v264) + 1.0f), v265, softcap);
+              s3_3 = fmaf(rcp(ex2(s3_3 * v264) + 1.0f), v265, softcap);
+            }
+            const u32 first_token = (first + step) * 16;
+            const bool v266 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+            if (v266) {
+              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+              const u32 v267 = imin(imax(v35 - first_token, 0), 32);
+              const u32 v268 = t * 2;
+              const u32 v269 = 32 - ((v267 >> 3) * 2 + imin(imax((v267 & 7) - v268, 0), 2));
+              const u32 v270 = imin(imax(v36 - first_token, 0), 32);
+              const u32 v271 = 32 - ((v270 >> 3) * 2 + imin(imax((v270 & 7) - v268, 0), 2));
+              const u32 v272 = funnel_shr(0xffffffffu, 0, v271);
+              const u32 v273 = sink_shift * 16;
+              const u32 v274 = v23 * 16;
+              const u32 v275 = v24 * 16;
+              const u32 v276 = imin(imax(imax(v274, v34) - v273 - first_token, 0), 32);
+              const u32 v277 = 32 - ((v276 >> 3) * 2 + imin(imax((v276 & 7) - v268, 0), 2));
+              const u32 v278 = imin(imax(imin(v275, v33) - v273 - first_token, 0), 32);
+              const u32 v279 = 32 - ((v278 >> 3) * 2 + imin(imax((v278 & 7) - v268, 0), 2));
+              const u32 v280 = funnel_shr(0xffffffffu, 0, v279);
+              const u32 v281 = (funnel_shr(0xffffffffu, 0, v277) ^ 0xffffffff) & v280;
+              const u32 v282 = ((funnel_shr(0xffffffffu, 0, v269) ^ 0xffffffff) & v272) | v281;
+              const u32 v283 = imin(imax(v42 - first_token, 0), 32);
+              const u32 v284 = 32 - ((v283 >> 3) * 2 + imin(imax((v283 & 7) - v268, 0), 2));
+              const u32 v285 = imin(imax(v43 - first_token, 0), 32);
+              const u32 v286 = 32 - ((v285 >> 3) * 2 + imin(imax((v285 & 7) - v268, 0), 2));
+              const u32 v287 = funnel_shr(0xffffffffu, 0, v286);
+              const u32 seen0 = v282 | ((funnel_shr(0xffffffffu, 0, v284) ^ 0xffffffff) & v287);
+              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+              const u32 v288 = imin(imax(v30 - first_token, 0), 32);
+              const u32 v289 = 32 - ((v288 >> 3) * 2 + imin(imax((v288 & 7) - v268, 0), 2));
+              const u32 v290 = imin(imax(v32 - first_token, 0), 32);
+              const u32 v291 = 32 - ((v290 >> 3) * 2 + imin(imax((v290 & 7) - v268, 0), 2));
+              const u32 v292 = funnel_shr(0xffffffffu, 0, v291);
+              const u32 v293 = imin(imax(imax(v274, v29) - v273 - first_token, 0), 32);
+              const u32 v294 = 32 - ((v293 >> 3) * 2 + imin(imax((v293 & 7) - v268, 0), 2));
+              const u32 v295 = imin(imax(imin(v275, v26) - v273 - first_token, 0), 32);
+              const u32 v296 = 32 - ((v295 >> 3) * 2 + imin(imax((v295 & 7) - v268, 0), 2));
+              const u32 v297 = funnel_shr(0xffffffffu, 0, v296);
+              const u32 v298 = (funnel_shr(0xffffffffu, 0, v294) ^ 0xffffffff) & v297;
+              const u32 v299 = ((funnel_shr(0xffffffffu, 0, v289) ^ 0xffffffff) & v292) | v298;
+              const u32 v300 = imin(imax(v39 - first_token, 0), 32);
+              const u32 v301 = 32 - ((v300 >> 3) * 2 + imin(imax((v300 & 7) - v268, 0), 2));
+              const u32 v302 = imin(imax(v41 - first_token, 0), 32);
+              const u32 v303 = 32 - ((v302 >> 3) * 2 + imin(imax((v302 & 7) - v268, 0), 2));
+              const u32 v304 = funnel_shr(0xffffffffu, 0, v303);
+              const u32 seen1 = v299 | ((funnel_shr(0xffffffffu, 0, v301) ^ 0xffffffff) & v304);
+              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+            }
+            const float v305 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v305);
+            const float v306 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v306);
+            const bool v307 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+            if (v307) {
+              // Raise the references.
+              const u32 v308 = shfl_xor(as_int(highest0), 1);
+              const float v309 = fmaxf(highest0, as_float(v308));
+              const u32 v310 = shfl_xor(as_int(v309), 2);
+              const float raised = fmaxf(fmaxf(v309, as_float(v310)), reference0);
+              const float factor = ex2(reference0 - raised);
+              out0_0 *= factor;
+              out0_1 *= factor;
+              out1_0 *= factor;
+              out1_1 *= factor;
+              out2_0 *= factor;
+              out2_1 *= factor;
+              out3_0 *= factor;
+              out3_1 *= factor;
+              out4_0 *= factor;
+              out4_1 *= factor;
+              out5_0 *= factor;
+              out5_1 *= factor;
+              out6_0 *= factor;
+              out6_1 *= factor;
+              out7_0 *= factor;
+              out7_1 *= factor;
+              out8_0 *= factor;
+              out8_1 *= factor;
+              out9_0 *= factor;
+              out9_1 *= factor;
+              out10_0 *= factor;
+              out10_1 *= factor;
+              out11_0 *= factor;
+              out11_1 *= factor;
+              out12_0 *= factor;
+              out12_1 *= factor;
+              out13_0 *= factor;
+              out13_1 *= factor;
+              out14_0 *= factor;
+              out14_1 *= factor;
+              out15_0 *= factor;
+              out15_1 *= factor;
+              sum0 = __fmul_rn(sum0, factor);
+              const u32 v311 = shfl_xor(as_int(highest1), 1);
+              const float v312 = fmaxf(highest1, as_float(v311));
+              const u32 v313 = shfl_xor(as_int(v312), 2);
+              const float raised_2 = fmaxf(fmaxf(v312, as_float(v313)), reference1);
+              const float factor_2 = ex2(reference1 - raised_2);
+              out0_2 *= factor_2;
+              out0_3 *= factor_2;
+              out1_2 *= factor_2;
+              out1_3 *= factor_2;
+              out2_2 *= factor_2;
+              out2_3 *= factor_2;
+              out3_2 *= factor_2;
+              out3_3 *= factor_2;
+              out4_2 *= factor_2;
+              out4_3 *= factor_2;
+              out5_2 *= factor_2;
+              out5_3 *= factor_2;
+              out6_2 *= factor_2;
+              out6_3 *= factor_2;
+              out7_2 *= factor_2;
+              out7_3 *= factor_2;
+              out8_2 *= factor_2;
+              out8_3 *= factor_2;
+              out9_2 *= factor_2;
+              out9_3 *= factor_2;
+              out10_2 *= factor_2;
+              out10_3 *= factor_2;
+              out11_2 *= factor_2;
+              out11_3 *= factor_2;
+              out12_2 *= factor_2;
+              out12_3 *= factor_2;
+              out13_2 *= factor_2;
+              out13_3 *= factor_2;
+              out14_2 *= factor_2;
+              out14_3 *= factor_2;
+              out15_2 *= factor_2;
+              out15_3 *= factor_2;
+              sum1 = __fmul_rn(sum1, factor_2);
+              reference0 = raised;
+              reference1 = raised_2;
+            }
+            const float v314 = ex2(s0_0 - reference0);
+            const float v315 = ex2(s0_1 - reference0);
+            const float v316 = ex2(s1_0 - reference0);
+            const float v317 = ex2(s1_1 - reference0);
+            const float v318 = ex2(s2_0 - reference0);
+            const float v319 = ex2(s2_1 - reference0);
+            const float v320 = ex2(s3_0 - reference0);
+            sum0 = sum0 + v314 + v315 + v316 + v317 + v318 + v319 + v320;
+            const float v321 = ex2(s3_1 - reference0);
+            sum0 += v321;
+            const float v322 = ex2(s0_2 - reference1);
+            const float v323 = ex2(s0_3 - reference1);
+            const float v324 = ex2(s1_2 - reference1);
+            const float v325 = ex2(s1_3 - reference1);
+            const float v326 = ex2(s2_2 - reference1);
+            const float v327 = ex2(s2_3 - reference1);
+            const float v328 = ex2(s3_2 - reference1);
+            sum1 = sum1 + v322 + v323 + v324 + v325 + v326 + v327 + v328;
+            const float v329 = ex2(s3_3 - reference1);
+            sum1 += v329;
+            const u32 v330 = pack_f16(v314, v315);
+            const u32 v331 = pack_f16(v322, v323);
+            const u32 v332 = pack_f16(v316, v317);
+            const u32 v333 = pack_f16(v324, v325);
+            const u32 v334 = pack_f16(v318, v319);
+            const u32 v335 = pack_f16(v326, v327);
+            const u32 v336 = pack_f16(v320, v321);
+            const u32 v337 = pack_f16(v328, v329);
 
-        // Scores: queries times keys.
-        const u32 v294 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v294 * 8) * 272 + ((lane >> 3) & 1) * 16;
-        u32 v295, v296, v297, v298;
-        ldmatrix<65536>(v295, v296, v297, v298, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v45, v46, v47, v48, v295, v296, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v45, v46, v47, v48, v297, v298, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v299, v300, v301, v302;
-        ldmatrix<69888>(v299, v300, v301, v302, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v45, v46, v47, v48, v299, v300, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v45, v46, v47, v48, v301, v302, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v303, v304, v305, v306;
-        ldmatrix<74240>(v303, v304, v305, v306, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v45, v46, v47, v48, v303, v304, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v45, v46, v47, v48, v305, v306, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v307, v308, v309, v310;
-        ldmatrix<78592>(v307, v308, v309, v310, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v45, v46, v47, v48, v307, v308, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v45, v46, v47, v48, v309, v310, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v311, v312, v313, v314;
-        ldmatrix<65568>(v311, v312, v313, v314, key_row);
-        mma_f16(score0, score1, score2, score3, v49, v50, v51, v52, v311, v312, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v49, v50, v51, v52, v313, v314, score4, score5, score6, score7);
-        u32 v315, v316, v317, v318;
-        ldmatrix<69920>(v315, v316, v317, v318, key_row);
-        mma_f16(score8, score9, score10, score11, v49, v50, v51, v52, v315, v316, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v49, v50, v51, v52, v317, v318, score12, score13, score14, score15);
-        u32 v319, v320, v321, v322;
-        ldmatrix<74272>(v319, v320, v321, v322, key_row);
-        mma_f16(score16, score17, score18, score19, v49, v50, v51, v52, v319, v320, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v49, v50, v51, v52, v321, v322, score20, score21, score22, score23);
-        u32 v323, v324, v325, v326;
-        ldmatrix<78624>(v323, v324, v325, v326, key_row);
-        mma_f16(score24, score25, score26, score27, v49, v50, v51, v52, v323, v324, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v49, v50, v51, v52, v325, v326, score28, score29, score30, score31);
-        u32 v327, v328, v329, v330;
-        ldmatrix<65600>(v327, v328, v329, v330, key_row);
-        mma_f16(score0, score1, score2, score3, v53, v54, v55, v56, v327, v328, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v53, v54, v55, v56, v329, v330, score4, score5, score6, score7);
-        u32 v331, v332, v333, v334;
-        ldmatrix<69952>(v331, v332, v333, v334, key_row);
-        mma_f16(score8, score9, score10, score11, v53, v54, v55, v56, v331, v332, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v53, v54, v55, v56, v333, v334, score12, score13, score14, score15);
-        u32 v335, v336, v337, v338;
-        ldmatrix<74304>(v335, v336, v337, v338, key_row);
-        mma_f16(score16, score17, score18, score19, v53, v54, v55, v56, v335, v336, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v53, v54, v55, v56, v337, v338, score20, score21, score22, score23);
-        u32 v339, v340, v341, v342;
-        ldmatrix<78656>(v339, v340, v341, v342, key_row);
-        mma_f16(score24, score25, score26, score27, v53, v54, v55, v56, v339, v340, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v53, v54, v55, v56, v341, v342, score28, score29, score30, score31);
-        u32 v343, v344, v345, v346;
-        ldmatrix<65632>(v343, v344, v345, v346, key_row);
-        mma_f16(score0, score1, score2, score3, v57, v58, v59, v60, v343, v344, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v57, v58, v59, v60, v345, v346, score4, score5, score6, score7);
-        u32 v347, v348, v349, v350;
-        ldmatrix<69984>(v347, v348, v349, v350, key_row);
-        mma_f16(score8, score9, score10, score11, v57, v58, v59, v60, v347, v348, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v57, v58, v59, v60, v349, v350, score12, score13, score14, score15);
-        u32 v351, v352, v353, v354;
-        ldmatrix<74336>(v351, v352, v353, v354, key_row);
-        mma_f16(score16, score17, score18, score19, v57, v58, v59, v60, v351, v352, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v57, v58, v59, v60, v353, v354, score20, score21, score22, score23);
-        u32 v355, v356, v357, v358;
-        ldmatrix<78688>(v355, v356, v357, v358, key_row);
-        mma_f16(score24, score25, score26, score27, v57, v58, v59, v60, v355, v356, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v57, v58, v59, v60, v357, v358, score28, score29, score30, score31);
-        u32 v359, v360, v361, v362;
-        ldmatrix<65664>(v359, v360, v361, v362, key_row);
-        mma_f16(score0, score1, score2, score3, v61, v62, v63, v64, v359, v360, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v61, v62, v63, v64, v361, v362, score4, score5, score6, score7);
-        u32 v363, v364, v365, v366;
-        ldmatrix<70016>(v363, v364, v365, v366, key_row);
-        mma_f16(score8, score9, score10, score11, v61, v62, v63, v64, v363, v364, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v61, v62, v63, v64, v365, v366, score12, score13, score14, score15);
-        u32 v367, v368, v369, v370;
-        ldmatrix<74368>(v367, v368, v369, v370, key_row);
-        mma_f16(score16, score17, score18, score19, v61, v62, v63, v64, v367, v368, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v61, v62, v63, v64, v369, v370, score20, score21, score22, score23);
-        u32 v371, v372, v373, v374;
-        ldmatrix<78720>(v371, v372, v373, v374, key_row);
-        mma_f16(score24, score25, score26, score27, v61, v62, v63, v64, v371, v372, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v61, v62, v63, v64, v373, v374, score28, score29, score30, score31);
-        u32 v375, v376, v377, v378;
-        ldmatrix<65696>(v375, v376, v377, v378, key_row);
-        mma_f16(score0, score1, score2, score3, v65, v66, v67, v68, v375, v376, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v65, v66, v67, v68, v377, v378, score4, score5, score6, score7);
-        u32 v379, v380, v381, v382;
-        ldmatrix<70048>(v379, v380, v381, v382, key_row);
-        mma_f16(score8, score9, score10, score11, v65, v66, v67, v68, v379, v380, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v65, v66, v67, v68, v381, v382, score12, score13, score14, score15);
-        u32 v383, v384, v385, v386;
-        ldmatrix<74400>(v383, v384, v385, v386, key_row);
-        mma_f16(score16, score17, score18, score19, v65, v66, v67, v68, v383, v384, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v65, v66, v67, v68, v385, v386, score20, score21, score22, score23);
-        u32 v387, v388, v389, v390;
-        ldmatrix<78752>(v387, v388, v389, v390, key_row);
-        mma_f16(score24, score25, score26, score27, v65, v66, v67, v68, v387, v388, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v65, v66, v67, v68, v389, v390, score28, score29, score30, score31);
-        u32 v391, v392, v393, v394;
-        ldmatrix<65728>(v391, v392, v393, v394, key_row);
-        mma_f16(score0, score1, score2, score3, v69, v70, v71, v72, v391, v392, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v69, v70, v71, v72, v393, v394, score4, score5, score6, score7);
-        u32 v395, v396, v397, v398;
-        ldmatrix<70080>(v395, v396, v397, v398, key_row);
-        mma_f16(score8, score9, score10, score11, v69, v70, v71, v72, v395, v396, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v69, v70, v71, v72, v397, v398, score12, score13, score14, score15);
-        u32 v399, v400, v401, v402;
-        ldmatrix<74432>(v399, v400, v401, v402, key_row);
-        mma_f16(score16, score17, score18, score19, v69, v70, v71, v72, v399, v400, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v69, v70, v71, v72, v401, v402, score20, score21, score22, score23);
-        u32 v403, v404, v405, v406;
-        ldmatrix<78784>(v403, v404, v405, v406, key_row);
-        mma_f16(score24, score25, score26, score27, v69, v70, v71, v72, v403, v404, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v69, v70, v71, v72, v405, v406, score28, score29, score30, score31);
-        u32 v407, v408, v409, v410;
-        ldmatrix<65760>(v407, v408, v409, v410, key_row);
-        mma_f16(score0, score1, score2, score3, v73, v74, v75, v76, v407, v408, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v73, v74, v75, v76, v409, v410, score4, score5, score6, score7);
-        u32 v411, v412, v413, v414;
-        ldmatrix<70112>(v411, v412, v413, v414, key_row);
-        mma_f16(score8, score9, score10, score11, v73, v74, v75, v76, v411, v412, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v73, v74, v75, v76, v413, v414, score12, score13, score14, score15);
-        u32 v415, v416, v417, v418;
-        ldmatrix<74464>(v415, v416, v417, v418, key_row);
-        mma_f16(score16, score17, score18, score19, v73, v74, v75, v76, v415, v416, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v73, v74, v75, v76, v417, v418, score20, score21, score22, score23);
-        u32 v419, v420, v421, v422;
-        ldmatrix<78816>(v419, v420, v421, v422, key_row);
-        mma_f16(score24, score25, score26, score27, v73, v74, v75, v76, v419, v420, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v73, v74, v75, v76, v421, v422, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v423 = rcp(softcap) * 2.88539f;
-          const float v424 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v423) + 1.0f), v424, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v423) + 1.0f), v424, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v423) + 1.0f), v424, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v423) + 1.0f), v424, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v423) + 1.0f), v424, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v423) + 1.0f), v424, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v423) + 1.0f), v424, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v423) + 1.0f), v424, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v423) + 1.0f), v424, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v423) + 1.0f), v424, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v423) + 1.0f), v424, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v423) + 1.0f), v424, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v423) + 1.0f), v424, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v423) + 1.0f), v424, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v423) + 1.0f), v424, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v423) + 1.0f), v424, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v423) + 1.0f), v424, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v423) + 1.0f), v424, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v423) + 1.0f), v424, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v423) + 1.0f), v424, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v423) + 1.0f), v424, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v423) + 1.0f), v424, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v423) + 1.0f), v424, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v423) + 1.0f), v424, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v423) + 1.0f), v424, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v423) + 1.0f), v424, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v423) + 1.0f), v424, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v423) + 1.0f), v424, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v423) + 1.0f), v424, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v423) + 1.0f), v424, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v423) + 1.0f), v424, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v423) + 1.0f), v424, softcap);
+            // Outputs: weights times values.
+            const u32 value_row = (lane & 15) * 272 + v198 * 16 + v199;
+            u32 v338, v339, v340, v341;
+            ldmatrix_trans<82944>(v338, v339, v340, v341, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v330, v331, v332, v333, v338, v339, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v330, v331, v332, v333, v340, v341, out1_0, out1_1, out1_2, out1_3);
+            u32 v342, v343, v344, v345;
+            ldmatrix_trans<82976>(v342, v343, v344, v345, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v330, v331, v332, v333, v342, v343, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v330, v331, v332, v333, v344, v345, out3_0, out3_1, out3_2, out3_3);
+            u32 v346, v347, v348, v349;
+            ldmatrix_trans<83008>(v346, v347, v348, v349, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v330, v331, v332, v333, v346, v347, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v330, v331, v332, v333, v348, v349, out5_0, out5_1, out5_2, out5_3);
+            u32 v350, v351, v352, v353;
+            ldmatrix_trans<83040>(v350, v351, v352, v353, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v330, v331, v332, v333, v350, v351, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v330, v331, v332, v333, v352, v353, out7_0, out7_1, out7_2, out7_3);
+            u32 v354, v355, v356, v357;
+            ldmatrix_trans<83072>(v354, v355, v356, v357, value_row);
+            mma_f16(out8_0, out8_1, out8_2, out8_3, v330, v331, v332, v333, v354, v355, out8_0, out8_1, out8_2, out8_3);
+            mma_f16(out9_0, out9_1, out9_2, out9_3, v330, v331, v332, v333, v356, v357, out9_0, out9_1, out9_2, out9_3);
+            u32 v358, v359, v360, v361;
+            ldmatrix_trans<83104>(v358, v359, v360, v361, value_row);
+            mma_f16(out10_0, out10_1, out10_2, out10_3, v330, v331, v332, v333, v358, v359, out10_0, out10_1, out10_2,
+                out10_3);
+            mma_f16(out11_0, out11_1, out11_2, out11_3, v330, v331, v332, v333, v360, v361, out11_0, out11_1, out11_2,
+                out11_3);
+            u32 v362, v363, v364, v365;
+            ldmatrix_trans<83136>(v362, v363, v364, v365, value_row);
+            mma_f16(out12_0, out12_1, out12_2, out12_3, v330, v331, v332, v333, v362, v363, out12_0, out12_1, out12_2,
+                out12_3);
+            mma_f16(out13_0, out13_1, out13_2, out13_3, v330, v331, v332, v333, v364, v365, out13_0, out13_1, out13_2,
+                out13_3);
+            u32 v366, v367, v368, v369;
+            ldmatrix_trans<83168>(v366, v367, v368, v369, value_row);
+            mma_f16(out14_0, out14_1, out14_2, out14_3, v330, v331, v332, v333, v366, v367, out14_0, out14_1, out14_2,
+                out14_3);
+            mma_f16(out15_0, out15_1, out15_2, out15_3, v330, v331, v332, v333, v368, v369, out15_0, out15_1, out15_2,
+                out15_3);
+            u32 v370, v371, v372, v373;
+            ldmatrix_trans<87296>(v370, v371, v372, v373, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v334, v335, v336, v337, v370, v371, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v334, v335, v336, v337, v372, v373, out1_0, out1_1, out1_2, out1_3);
+            u32 v374, v375, v376, v377;
+            ldmatrix_trans<87328>(v374, v375, v376, v377, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v334, v335, v336, v337, v374, v375, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v334, v335, v336, v337, v376, v377, out3_0, out3_1, out3_2, out3_3);
+            u32 v378, v379, v380, v381;
+            ldmatrix_trans<87360>(v378, v379, v380, v381, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v334, v335, v336, v337, v378, v379, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v334, v335, v336, v337, v380, v381, out5_0, out5_1, out5_2, out5_3);
+            u32 v382, v383, v384, v385;
+            ldmatrix_trans<87392>(v382, v383, v384, v385, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v334, v335, v336, v337, v382, v383, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v334, v335, v336, v337, v384, v385, out7_0, out7_1, out7_2, out7_3);
+            u32 v386, v387, v388, v389;
+            ldmatrix_trans<87424>(v386, v387, v388, v389, value_row);
+            mma_f16(out8_0, out8_1, out8_2, out8_3, v334, v335, v336, v337, v386, v387, out8_0, out8_1, out8_2, out8_3);
+            mma_f16(out9_0, out9_1, out9_2, out9_3, v334, v335, v336, v337, v388, v389, out9_0, out9_1, out9_2, out9_3);
+            u32 v390, v391, v392, v393;
+            ldmatrix_trans<87456>(v390, v391, v392, v393, value_row);
+            mma_f16(out10_0, out10_1, out10_2, out10_3, v334, v335, v336, v337, v390, v391, out10_0, out10_1, out10_2,
+                out10_3);
+            mma_f16(out11_0, out11_1, out11_2, out11_3, v334, v335, v336, v337, v392, v393, out11_0, out11_1, out11_2,
+                out11_3);
+            u32 v394, v395, v396, v397;
+            ldmatrix_trans<87488>(v394, v395, v396, v397, value_row);
+            mma_f16(out12_0, out12_1, out12_2, out12_3, v334, v335, v336, v337, v394, v395, out12_0, out12_1, out12_2,
+                out12_3);
+            mma_f16(out13_0, out13_1, out13_2, out13_3, v334, v335, v336, v337, v396, v397, out13_0, out13_1, out13_2,
+                out13_3);
+            u32 v398, v399, v400, v401;
+            ldmatrix_trans<87520>(v398, v399, v400, v401, value_row);
+            mma_f16(out14_0, out14_1, out14_2, out14_3, v334, v335, v336, v337, v398, v399, out14_0, out14_1, out14_2,
+                out14_3);
+            mma_f16(out15_0, out15_1, out15_2, out15_3, v334, v335, v336, v337, v400, v401, out15_0, out15_1, out15_2,
+                out15_3);
+          }
         }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v425 = cold_from + first;
-        const bool v426 = int(first) < int(cold_count) && (int(v80) <= int(v425) && int(v425) < int(v81));
-        const bool v427 = v426 && int(v425) < int(own_tile) && int((own_tile - v425 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v427) {
-          const u32 v428 = v425 * 16 + t * 2;
-          const u32 v429 = v426 ? position0 - v428 : 0xffffffffu;
-          seen0 = 0 <= int(v429) && int(v429) < int(reach) ? score0 : -INFINITY;
-          const u32 v430 = v429 - 1;
-          seen1 = 0 <= int(v430) && int(v430) < int(reach) ? score1 : -INFINITY;
-          const u32 v431 = v426 ? position1 - v428 : 0xffffffffu;
-          seen2 = 0 <= int(v431) && int(v431) < int(reach) ? score2 : -INFINITY;
-          const u32 v432 = v431 - 1;
-          seen3 = 0 <= int(v432) && int(v432) < int(reach) ? score3 : -INFINITY;
-          const u32 v433 = v429 - 8;
-          seen4 = 0 <= int(v433) && int(v433) < int(reach) ? score4 : -INFINITY;
-          const u32 v434 = v429 - 9;
-          seen5 = 0 <= int(v434) && int(v434) < int(reach) ? score5 : -INFINITY;
-          const u32 v435 = v431 - 8;
-          seen6 = 0 <= int(v435) && int(v435) < int(reach) ? score6 : -INFINITY;
-          const u32 v436 = v431 - 9;
-          seen7 = 0 <= int(v436) && int(v436) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v437 = first + 1;
-        const u32 v438 = cold_from + v437;
-        const bool v439 = int(v437) < int(cold_count) && (int(v80) <= int(v438) && int(v438) < int(v81));
-        const bool v440 = v439 && int(v438) < int(own_tile) && int((own_tile - v438 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v440) {
-          const u32 v441 = v438 * 16 + t * 2;
-          const u32 v442 = v439 ? position0 - v441 : 0xffffffffu;
-          seen8 = 0 <= int(v442) && int(v442) < int(reach) ? score8 : -INFINITY;
-          const u32 v443 = v442 - 1;
-          seen9 = 0 <= int(v443) && int(v443) < int(reach) ? score9 : -INFINITY;
-          const u32 v444 = v439 ? position1 - v441 : 0xffffffffu;
-          seen10 = 0 <= int(v444) && int(v444) < int(reach) ? score10 : -INFINITY;
-          const u32 v445 = v444 - 1;
-          seen11 = 0 <= int(v445) && int(v445) < int(reach) ? score11 : -INFINITY;
-          const u32 v446 = v442 - 8;
-          seen12 = 0 <= int(v446) && int(v446) < int(reach) ? score12 : -INFINITY;
-          const u32 v447 = v442 - 9;
-          seen13 = 0 <= int(v447) && int(v447) < int(reach) ? score13 : -INFINITY;
-          const u32 v448 = v444 - 8;
-          seen14 = 0 <= int(v448) && int(v448) < int(reach) ? score14 : -INFINITY;
-          const u32 v449 = v444 - 9;
-          seen15 = 0 <= int(v449) && int(v449) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v450 = first + 2;
-        const u32 v451 = cold_from + v450;
-        const bool v452 = int(v450) < int(cold_count) && (int(v80) <= int(v451) && int(v451) < int(v81));
-        const bool v453 = v452 && int(v451) < int(own_tile) && int((own_tile - v451 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v453) {
-          const u32 v454 = v451 * 16 + t * 2;
-          const u32 v455 = v452 ? position0 - v454 : 0xffffffffu;
-          seen16 = 0 <= int(v455) && int(v455) < int(reach) ? score16 : -INFINITY;
-          const u32 v456 = v455 - 1;
-          seen17 = 0 <= int(v456) && int(v456) < int(reach) ? score17 : -INFINITY;
-          const u32 v457 = v452 ? position1 - v454 : 0xffffffffu;
-          seen18 = 0 <= int(v457) && int(v457) < int(reach) ? score18 : -INFINITY;
-          const u32 v458 = v457 - 1;
-          seen19 = 0 <= int(v458) && int(v458) < int(reach) ? score19 : -INFINITY;
-          const u32 v459 = v455 - 8;
-          seen20 = 0 <= int(v459) && int(v459) < int(reach) ? score20 : -INFINITY;
-          const u32 v460 = v455 - 9;
-          seen21 = 0 <= int(v460) && int(v460) < int(reach) ? score21 : -INFINITY;
-          const u32 v461 = v457 - 8;
-          seen22 = 0 <= int(v461) && int(v461) < int(reach) ? score22 : -INFINITY;
-          const u32 v462 = v457 - 9;
-          seen23 = 0 <= int(v462) && int(v462) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v463 = first + 3;
-        const u32 v464 = cold_from + v463;
-        const bool v465 = int(v463) < int(cold_count) && (int(v80) <= int(v464) && int(v464) < int(v81));
-        const bool v466 = v465 && int(v464) < int(own_tile) && int((own_tile - v464 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v466) {
-          const u32 v467 = v464 * 16 + t * 2;
-          const u32 v468 = v465 ? position0 - v467 : 0xffffffffu;
-          seen24 = 0 <= int(v468) && int(v468) < int(reach) ? score24 : -INFINITY;
-          const u32 v469 = v468 - 1;
-          seen25 = 0 <= int(v469) && int(v469) < int(reach) ? score25 : -INFINITY;
-          const u32 v470 = v465 ? position1 - v467 : 0xffffffffu;
-          seen26 = 0 <= int(v470) && int(v470) < int(reach) ? score26 : -INFINITY;
-          const u32 v471 = v470 - 1;
-          seen27 = 0 <= int(v471) && int(v471) < int(reach) ? score27 : -INFINITY;
-          const u32 v472 = v468 - 8;
-          seen28 = 0 <= int(v472) && int(v472) < int(reach) ? score28 : -INFINITY;
-          const u32 v473 = v468 - 9;
-          seen29 = 0 <= int(v473) && int(v473) < int(reach) ? score29 : -INFINITY;
-          const u32 v474 = v470 - 8;
-          seen30 = 0 <= int(v474) && int(v474) < int(reach) ? score30 : -INFINITY;
-          const u32 v475 = v470 - 9;
-          seen31 = 0 <= int(v475) && int(v475) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v476 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v477 = fmaxf(fmaxf(v476, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v478 = fmaxf(fmaxf(v477, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v479 = fmaxf(fmaxf(v478, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v480 = shfl_xor(as_int(v479), 1);
-        const float v481 = fmaxf(v479, as_float(v480));
-        const u32 v482 = shfl_xor(as_int(v481), 2);
-        const float raised = fmaxf(v481, as_float(v482));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v483 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v484 = fmaxf(fmaxf(v483, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v485 = fmaxf(fmaxf(v484, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v486 = fmaxf(fmaxf(v485, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v487 = shfl_xor(as_int(v486), 1);
-        const float v488 = fmaxf(v486, as_float(v487));
-        const u32 v489 = shfl_xor(as_int(v488), 2);
-        const float raised_2 = fmaxf(v488, as_float(v489));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v490 = pack_bf16(weight, weight_2);
-        const u32 v491 = pack_bf16(weight_17, weight_18);
-        const u32 v492 = pack_bf16(weight_3, weight_4);
-        const u32 v493 = pack_bf16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 272 + v294 * 16;
-        u32 v494, v495, v496, v497;
-        ldmatrix_trans<82944>(v494, v495, v496, v497, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v490, v491, v492, v493, v494, v495, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v490, v491, v492, v493, v496, v497, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v498, v499, v500, v501;
-        ldmatrix_trans<82976>(v498, v499, v500, v501, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v490, v491, v492, v493, v498, v499, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v490, v491, v492, v493, v500, v501, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v502, v503, v504, v505;
-        ldmatrix_trans<83008>(v502, v503, v504, v505, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v490, v491, v492, v493, v502, v503, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v490, v491, v492, v493, v504, v505, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v506, v507, v508, v509;
-        ldmatrix_trans<83040>(v506, v507, v508, v509, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v490, v491, v492, v493, v506, v507, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v490, v491, v492, v493, v508, v509, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        u32 v510, v511, v512, v513;
-        ldmatrix_trans<83072>(v510, v511, v512, v513, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v490, v491, v492, v493, v510, v511, out8_0 * factor, out8_1 * factor,
-            out8_2 * factor_2, out8_3 * factor_2);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v490, v491, v492, v493, v512, v513, out9_0 * factor, out9_1 * factor,
-            out9_2 * factor_2, out9_3 * factor_2);
-        u32 v514, v515, v516, v517;
-        ldmatrix_trans<83104>(v514, v515, v516, v517, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v490, v491, v492, v493, v514, v515, out10_0 * factor,
-            out10_1 * factor, out10_2 * factor_2, out10_3 * factor_2);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v490, v491, v492, v493, v516, v517, out11_0 * factor,
-            out11_1 * factor, out11_2 * factor_2, out11_3 * factor_2);
-        u32 v518, v519, v520, v521;
-        ldmatrix_trans<83136>(v518, v519, v520, v521, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v490, v491, v492, v493, v518, v519, out12_0 * factor,
-            out12_1 * factor, out12_2 * factor_2, out12_3 * factor_2);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v490, v491, v492, v493, v520, v521, out13_0 * factor,
-            out13_1 * factor, out13_2 * factor_2, out13_3 * factor_2);
-        u32 v522, v523, v524, v525;
-        ldmatrix_trans<83168>(v522, v523, v524, v525, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v490, v491, v492, v493, v522, v523, out14_0 * factor,
-            out14_1 * factor, out14_2 * factor_2, out14_3 * factor_2);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v490, v491, v492, v493, v524, v525, out15_0 * factor,
-            out15_1 * factor, out15_2 * factor_2, out15_3 * factor_2);
-        const u32 v526 = pack_bf16(weight_5, weight_6);
-        const u32 v527 = pack_bf16(weight_21, weight_22);
-        const u32 v528 = pack_bf16(weight_7, weight_8);
-        const u32 v529 = pack_bf16(weight_23, weight_24);
-        u32 v530, v531, v532, v533;
-        ldmatrix_trans<87296>(v530, v531, v532, v533, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v526, v527, v528, v529, v530, v531, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v526, v527, v528, v529, v532, v533, out1_0, out1_1, out1_2, out1_3);
-        u32 v534, v535, v536, v537;
-        ldmatrix_trans<87328>(v534, v535, v536, v537, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v526, v527, v528, v529, v534, v535, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v526, v527, v528, v529, v536, v537, out3_0, out3_1, out3_2, out3_3);
-        u32 v538, v539, v540, v541;
-        ldmatrix_trans<87360>(v538, v539, v540, v541, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v526, v527, v528, v529, v538, v539, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v526, v527, v528, v529, v540, v541, out5_0, out5_1, out5_2, out5_3);
-        u32 v542, v543, v544, v545;
-        ldmatrix_trans<87392>(v542, v543, v544, v545, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v526, v527, v528, v529, v542, v543, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v526, v527, v528, v529, v544, v545, out7_0, out7_1, out7_2, out7_3);
-        u32 v546, v547, v548, v549;
-        ldmatrix_trans<87424>(v546, v547, v548, v549, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v526, v527, v528, v529, v546, v547, out8_0, out8_1, out8_2, out8_3);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v526, v527, v528, v529, v548, v549, out9_0, out9_1, out9_2, out9_3);
-        u32 v550, v551, v552, v553;
-        ldmatrix_trans<87456>(v550, v551, v552, v553, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v526, v527, v528, v529, v550, v551, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v526, v527, v528, v529, v552, v553, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v554, v555, v556, v557;
-        ldmatrix_trans<87488>(v554, v555, v556, v557, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v526, v527, v528, v529, v554, v555, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v526, v527, v528, v529, v556, v557, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v558, v559, v560, v561;
-        ldmatrix_trans<87520>(v558, v559, v560, v561, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v526, v527, v528, v529, v558, v559, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v526, v527, v528, v529, v560, v561, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v562 = pack_bf16(weight_9, weight_10);
-        const u32 v563 = pack_bf16(weight_25, weight_26);
-        const u32 v564 = pack_bf16(weight_11, weight_12);
-        const u32 v565 = pack_bf16(weight_27, weight_28);
-        u32 v566, v567, v568, v569;
-        ldmatrix_trans<91648>(v566, v567, v568, v569, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v562, v563, v564, v565, v566, v567, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v562, v563, v564, v565, v568, v569, out1_0, out1_1, out1_2, out1_3);
-        u32 v570, v571, v572, v573;
-        ldmatrix_trans<91680>(v570, v571, v572, v573, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v562, v563, v564, v565, v570, v571, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v562, v563, v564, v565, v572, v573, out3_0, out3_1, out3_2, out3_3);
-        u32 v574, v575, v576, v577;
-        ldmatrix_trans<91712>(v574, v575, v576, v577, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v562, v563, v564, v565, v574, v575, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v562, v563, v564, v565, v576, v577, out5_0, out5_1, out5_2, out5_3);
-        u32 v578, v579, v580, v581;
-        ldmatrix_trans<91744>(v578, v579, v580, v581, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v562, v563, v564, v565, v578, v579, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v562, v563, v564, v565, v580, v581, out7_0, out7_1, out7_2, out7_3);
-        u32 v582, v583, v584, v585;
-        ldmatrix_trans<91776>(v582, v583, v584, v585, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v562, v563, v564, v565, v582, v583, out8_0, out8_1, out8_2, out8_3);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v562, v563, v564, v565, v584, v585, out9_0, out9_1, out9_2, out9_3);
-        u32 v586, v587, v588, v589;
-        ldmatrix_trans<91808>(v586, v587, v588, v589, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v562, v563, v564, v565, v586, v587, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v562, v563, v564, v565, v588, v589, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v590, v591, v592, v593;
-        ldmatrix_trans<91840>(v590, v591, v592, v593, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v562, v563, v564, v565, v590, v591, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v562, v563, v564, v565, v592, v593, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v594, v595, v596, v597;
-        ldmatrix_trans<91872>(v594, v595, v596, v597, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v562, v563, v564, v565, v594, v595, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v562, v563, v564, v565, v596, v597, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v598 = pack_bf16(weight_13, weight_14);
-        const u32 v599 = pack_bf16(weight_29, weight_30);
-        const u32 v600 = pack_bf16(weight_15, weight_16);
-        const u32 v601 = pack_bf16(weight_31, weight_32);
-        u32 v602, v603, v604, v605;
-        ldmatrix_trans<96000>(v602, v603, v604, v605, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v598, v599, v600, v601, v602, v603, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v598, v599, v600, v601, v604, v605, out1_0, out1_1, out1_2, out1_3);
-        u32 v606, v607, v608, v609;
-        ldmatrix_trans<96032>(v606, v607, v608, v609, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v598, v599, v600, v601, v606, v607, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v598, v599, v600, v601, v608, v609, out3_0, out3_1, out3_2, out3_3);
-        u32 v610, v611, v612, v613;
-        ldmatrix_trans<96064>(v610, v611, v612, v613, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v598, v599, v600, v601, v610, v611, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v598, v599, v600, v601, v612, v613, out5_0, out5_1, out5_2, out5_3);
-        u32 v614, v615, v616, v617;
-        ldmatrix_trans<96096>(v614, v615, v616, v617, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v598, v599, v600, v601, v614, v615, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v598, v599, v600, v601, v616, v617, out7_0, out7_1, out7_2, out7_3);
-        u32 v618, v619, v620, v621;
-        ldmatrix_trans<96128>(v618, v619, v620, v621, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v598, v599, v600, v601, v618, v619, out8_0, out8_1, out8_2, out8_3);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v598, v599, v600, v601, v620, v621, out9_0, out9_1, out9_2, out9_3);
-        u32 v622, v623, v624, v625;
-        ldmatrix_trans<96160>(v622, v623, v624, v625, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v598, v599, v600, v601, v622, v623, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v598, v599, v600, v601, v624, v625, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v626, v627, v628, v629;
-        ldmatrix_trans<96192>(v626, v627, v628, v629, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v598, v599, v600, v601, v626, v627, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v598, v599, v600, v601, v628, v629, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v630, v631, v632, v633;
-        ldmatrix_trans<96224>(v630, v631, v632, v633, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v598, v599, v600, v601, v630, v631, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v598, v599, v600, v601, v632, v633, out15_0, out15_1, out15_2,
-            out15_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
       }
     } else {
       out0_0 = 0.0f;
@@ -1436,739 +1139,77 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_tq4_tq4_p16(
       out15_1 = 0.0f;
       out15_2 = 0.0f;
       out15_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
     }
-    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-    const u32 exact_stride = exact_page_bytes * kv_heads;
-    char* v634 = tables + u64(v36) * 4;
-    const u32 in_sink = imax(imin(sink_pages, v82) - oldest, 0);
-    const u32 recent = imax(imax(v78 - exact_age, sink_pages), oldest);
-    const u32 v635 = imax(v79 - exact_age, sink_pages);
-    const u32 exact_count = 0 < int(exact_age) ? in_sink + imax(v82 - recent, 0) : 0;
-    if (0 < int(exact_count)) {
-      // The exact tiles.
-      const u32 v636 = warp >> 1;
-      const u32 v637 = exact_count - 1;
-      const u32 v638 = imin(v636, v637);
-      const u32 v639 = recent - in_sink;
-      const u32 v640 = load1(v634 + u64(v638 + (int(v638) < int(in_sink) ? oldest : v639)) * 4);
-      char* page = exact_first + u64(v640) * exact_stride;
-      const bool v641 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11,
-          packed12, packed13, packed14, packed15, packed16, packed17, packed18, packed19, packed20, packed21, packed22,
-          packed23, packed24, packed25, packed26, packed27, packed28, packed29, packed30, packed31;
-      if (v641) {
-        char* v642 = page + u64(lane) * 16;
-        stream4(packed0, packed1, packed2, packed3, v642);
-        stream4<512>(packed4, packed5, packed6, packed7, v642);
-        stream4<1024>(packed8, packed9, packed10, packed11, v642);
-        stream4<1536>(packed12, packed13, packed14, packed15, v642);
-        stream4<2048>(packed16, packed17, packed18, packed19, v642);
-        stream4<2560>(packed20, packed21, packed22, packed23, v642);
-        stream4<3072>(packed24, packed25, packed26, packed27, v642);
-        stream4<3584>(packed28, packed29, packed30, packed31, v642);
-      } else {
-        char* v643 = page + u64(lane) * 16;
-        stream4<4096>(packed0, packed1, packed2, packed3, v643);
-        stream4<4608>(packed4, packed5, packed6, packed7, v643);
-        stream4<5120>(packed8, packed9, packed10, packed11, v643);
-        stream4<5632>(packed12, packed13, packed14, packed15, v643);
-        stream4<6144>(packed16, packed17, packed18, packed19, v643);
-        stream4<6656>(packed20, packed21, packed22, packed23, v643);
-        stream4<7168>(packed24, packed25, packed26, packed27, v643);
-        stream4<7680>(packed28, packed29, packed30, packed31, v643);
-      }
-      #pragma unroll 1
-      for (u32 first = 0; int(first) < int(exact_count); first += 4) {
-        const u32 v644 = first + 4;
-        const u32 v645 = imin(v644 + v636, v637);
-        const u32 v646 = load1(v634 + u64(v645 + (int(v645) < int(in_sink) ? oldest : v639)) * 4);
-        char* page_2 = exact_first + u64(v646) * exact_stride;
-        barrier();
-
-        // Each warp expands one side of one tile.
-        if (v641) {
-          const u32 v647 = imin(first + v636, v637);
-          const u32 tokens = end - (v647 + (int(v647) < int(in_sink) ? oldest : v639)) * 16;
-          const bool v648 = int(g) < int(tokens);
-          const bool v649 = int(g + 8) < int(tokens);
-          const u32 corner = (v636 * 16 + g) * 272 + t * 4 * 2;
-          store_shared2<65536>(corner, v648 ? packed0 : 0, v648 ? packed1 : 0);
-          store_shared2<65568>(corner, v648 ? packed2 : 0, v648 ? packed3 : 0);
-          store_shared2<65600>(corner, v648 ? packed4 : 0, v648 ? packed5 : 0);
-          store_shared2<65632>(corner, v648 ? packed6 : 0, v648 ? packed7 : 0);
-          store_shared2<65664>(corner, v648 ? packed8 : 0, v648 ? packed9 : 0);
-          store_shared2<65696>(corner, v648 ? packed10 : 0, v648 ? packed11 : 0);
-          store_shared2<65728>(corner, v648 ? packed12 : 0, v648 ? packed13 : 0);
-          store_shared2<65760>(corner, v648 ? packed14 : 0, v648 ? packed15 : 0);
-          store_shared2<67712>(corner, v649 ? packed16 : 0, v649 ? packed17 : 0);
-          store_shared2<67744>(corner, v649 ? packed18 : 0, v649 ? packed19 : 0);
-          store_shared2<67776>(corner, v649 ? packed20 : 0, v649 ? packed21 : 0);
-          store_shared2<67808>(corner, v649 ? packed22 : 0, v649 ? packed23 : 0);
-          store_shared2<67840>(corner, v649 ? packed24 : 0, v649 ? packed25 : 0);
-          store_shared2<67872>(corner, v649 ? packed26 : 0, v649 ? packed27 : 0);
-          store_shared2<67904>(corner, v649 ? packed28 : 0, v649 ? packed29 : 0);
-          store_shared2<67936>(corner, v649 ? packed30 : 0, v649 ? packed31 : 0);
-        } else {
-          const u32 v650 = imin(first + v636, v637);
-          const u32 tokens = end - (v650 + (int(v650) < int(in_sink) ? oldest : v639)) * 16;
-          const u32 v651 = t * 2;
-          const bool v652 = int(v651) < int(tokens);
-          const bool v653 = int(v651 + 1) < int(tokens);
-          const bool v654 = int(v651 + 8) < int(tokens);
-          const bool v655 = int(v651 + 9) < int(tokens);
-          const u32 corner = (v636 * 16 + v651) * 272 + g * 4 * 2;
-          store_shared2<82944>(corner, v652 ? packed0 : 0, v652 ? packed1 : 0);
-          store_shared2<83216>(corner, v653 ? packed2 : 0, v653 ? packed3 : 0);
-          store_shared2<83008>(corner, v652 ? packed4 : 0, v652 ? packed5 : 0);
-          store_shared2<83280>(corner, v653 ? packed6 : 0, v653 ? packed7 : 0);
-          store_shared2<83072>(corner, v652 ? packed8 : 0, v652 ? packed9 : 0);
-          store_shared2<83344>(corner, v653 ? packed10 : 0, v653 ? packed11 : 0);
-          store_shared2<83136>(corner, v652 ? packed12 : 0, v652 ? packed13 : 0);
-          store_shared2<83408>(corner, v653 ? packed14 : 0, v653 ? packed15 : 0);
-          store_shared2<85120>(corner, v654 ? packed16 : 0, v654 ? packed17 : 0);
-          store_shared2<85392>(corner, v655 ? packed18 : 0, v655 ? packed19 : 0);
-          store_shared2<85184>(corner, v654 ? packed20 : 0, v654 ? packed21 : 0);
-          store_shared2<85456>(corner, v655 ? packed22 : 0, v655 ? packed23 : 0);
-          store_shared2<85248>(corner, v654 ? packed24 : 0, v654 ? packed25 : 0);
-          store_shared2<85520>(corner, v655 ? packed26 : 0, v655 ? packed27 : 0);
-          store_shared2<85312>(corner, v654 ? packed28 : 0, v654 ? packed29 : 0);
-          store_shared2<85584>(corner, v655 ? packed30 : 0, v655 ? packed31 : 0);
-        }
-        barrier();
-        if (int(v644) < int(exact_count)) {
-          if (v641) {
-            char* v656 = page_2 + u64(lane) * 16;
-            stream4(packed0, packed1, packed2, packed3, v656);
-            stream4<512>(packed4, packed5, packed6, packed7, v656);
-            stream4<1024>(packed8, packed9, packed10, packed11, v656);
-            stream4<1536>(packed12, packed13, packed14, packed15, v656);
-            stream4<2048>(packed16, packed17, packed18, packed19, v656);
-            stream4<2560>(packed20, packed21, packed22, packed23, v656);
-            stream4<3072>(packed24, packed25, packed26, packed27, v656);
-            stream4<3584>(packed28, packed29, packed30, packed31, v656);
-          } else {
-            char* v657 = page_2 + u64(lane) * 16;
-            stream4<4096>(packed0, packed1, packed2, packed3, v657);
-            stream4<4608>(packed4, packed5, packed6, packed7, v657);
-            stream4<5120>(packed8, packed9, packed10, packed11, v657);
-            stream4<5632>(packed12, packed13, packed14, packed15, v657);
-            stream4<6144>(packed16, packed17, packed18, packed19, v657);
-            stream4<6656>(packed20, packed21, packed22, packed23, v657);
-            stream4<7168>(packed24, packed25, packed26, packed27, v657);
-            stream4<7680>(packed28, packed29, packed30, packed31, v657);
-          }
-        }
-
-        // Scores: queries times keys.
-        const u32 v658 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v658 * 8) * 272 + ((lane >> 3) & 1) * 16;
-        u32 v659, v660, v661, v662;
-        ldmatrix<65536>(v659, v660, v661, v662, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v45, v46, v47, v48, v659, v660, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v45, v46, v47, v48, v661, v662, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v663, v664, v665, v666;
-        ldmatrix<69888>(v663, v664, v665, v666, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v45, v46, v47, v48, v663, v664, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v45, v46, v47, v48, v665, v666, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v667, v668, v669, v670;
-        ldmatrix<74240>(v667, v668, v669, v670, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v45, v46, v47, v48, v667, v668, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v45, v46, v47, v48, v669, v670, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v671, v672, v673, v674;
-        ldmatrix<78592>(v671, v672, v673, v674, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v45, v46, v47, v48, v671, v672, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v45, v46, v47, v48, v673, v674, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v675, v676, v677, v678;
-        ldmatrix<65568>(v675, v676, v677, v678, key_row);
-        mma_f16(score0, score1, score2, score3, v49, v50, v51, v52, v675, v676, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v49, v50, v51, v52, v677, v678, score4, score5, score6, score7);
-        u32 v679, v680, v681, v682;
-        ldmatrix<69920>(v679, v680, v681, v682, key_row);
-        mma_f16(score8, score9, score10, score11, v49, v50, v51, v52, v679, v680, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v49, v50, v51, v52, v681, v682, score12, score13, score14, score15);
-        u32 v683, v684, v685, v686;
-        ldmatrix<74272>(v683, v684, v685, v686, key_row);
-        mma_f16(score16, score17, score18, score19, v49, v50, v51, v52, v683, v684, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v49, v50, v51, v52, v685, v686, score20, score21, score22, score23);
-        u32 v687, v688, v689, v690;
-        ldmatrix<78624>(v687, v688, v689, v690, key_row);
-        mma_f16(score24, score25, score26, score27, v49, v50, v51, v52, v687, v688, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v49, v50, v51, v52, v689, v690, score28, score29, score30, score31);
-        u32 v691, v692, v693, v694;
-        ldmatrix<65600>(v691, v692, v693, v694, key_row);
-        mma_f16(score0, score1, score2, score3, v53, v54, v55, v56, v691, v692, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v53, v54, v55, v56, v693, v694, score4, score5, score6, score7);
-        u32 v695, v696, v697, v698;
-        ldmatrix<69952>(v695, v696, v697, v698, key_row);
-        mma_f16(score8, score9, score10, score11, v53, v54, v55, v56, v695, v696, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v53, v54, v55, v56, v697, v698, score12, score13, score14, score15);
-        u32 v699, v700, v701, v702;
-        ldmatrix<74304>(v699, v700, v701, v702, key_row);
-        mma_f16(score16, score17, score18, score19, v53, v54, v55, v56, v699, v700, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v53, v54, v55, v56, v701, v702, score20, score21, score22, score23);
-        u32 v703, v704, v705, v706;
-        ldmatrix<78656>(v703, v704, v705, v706, key_row);
-        mma_f16(score24, score25, score26, score27, v53, v54, v55, v56, v703, v704, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v53, v54, v55, v56, v705, v706, score28, score29, score30, score31);
-        u32 v707, v708, v709, v710;
-        ldmatrix<65632>(v707, v708, v709, v710, key_row);
-        mma_f16(score0, score1, score2, score3, v57, v58, v59, v60, v707, v708, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v57, v58, v59, v60, v709, v710, score4, score5, score6, score7);
-        u32 v711, v712, v713, v714;
-        ldmatrix<69984>(v711, v712, v713, v714, key_row);
-        mma_f16(score8, score9, score10, score11, v57, v58, v59, v60, v711, v712, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v57, v58, v59, v60, v713, v714, score12, score13, score14, score15);
-        u32 v715, v716, v717, v718;
-        ldmatrix<74336>(v715, v716, v717, v718, key_row);
-        mma_f16(score16, score17, score18, score19, v57, v58, v59, v60, v715, v716, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v57, v58, v59, v60, v717, v718, score20, score21, score22, score23);
-        u32 v719, v720, v721, v722;
-        ldmatrix<78688>(v719, v720, v721, v722, key_row);
-        mma_f16(score24, score25, score26, score27, v57, v58, v59, v60, v719, v720, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v57, v58, v59, v60, v721, v722, score28, score29, score30, score31);
-        u32 v723, v724, v725, v726;
-        ldmatrix<65664>(v723, v724, v725, v726, key_row);
-        mma_f16(score0, score1, score2, score3, v61, v62, v63, v64, v723, v724, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v61, v62, v63, v64, v725, v726, score4, score5, score6, score7);
-        u32 v727, v728, v729, v730;
-        ldmatrix<70016>(v727, v728, v729, v730, key_row);
-        mma_f16(score8, score9, score10, score11, v61, v62, v63, v64, v727, v728, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v61, v62, v63, v64, v729, v730, score12, score13, score14, score15);
-        u32 v731, v732, v733, v734;
-        ldmatrix<74368>(v731, v732, v733, v734, key_row);
-        mma_f16(score16, score17, score18, score19, v61, v62, v63, v64, v731, v732, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v61, v62, v63, v64, v733, v734, score20, score21, score22, score23);
-        u32 v735, v736, v737, v738;
-        ldmatrix<78720>(v735, v736, v737, v738, key_row);
-        mma_f16(score24, score25, score26, score27, v61, v62, v63, v64, v735, v736, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v61, v62, v63, v64, v737, v738, score28, score29, score30, score31);
-        u32 v739, v740, v741, v742;
-        ldmatrix<65696>(v739, v740, v741, v742, key_row);
-        mma_f16(score0, score1, score2, score3, v65, v66, v67, v68, v739, v740, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v65, v66, v67, v68, v741, v742, score4, score5, score6, score7);
-        u32 v743, v744, v745, v746;
-        ldmatrix<70048>(v743, v744, v745, v746, key_row);
-        mma_f16(score8, score9, score10, score11, v65, v66, v67, v68, v743, v744, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v65, v66, v67, v68, v745, v746, score12, score13, score14, score15);
-        u32 v747, v748, v749, v750;
-        ldmatrix<74400>(v747, v748, v749, v750, key_row);
-        mma_f16(score16, score17, score18, score19, v65, v66, v67, v68, v747, v748, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v65, v66, v67, v68, v749, v750, score20, score21, score22, score23);
-        u32 v751, v752, v753, v754;
-        ldmatrix<78752>(v751, v752, v753, v754, key_row);
-        mma_f16(score24, score25, score26, score27, v65, v66, v67, v68, v751, v752, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v65, v66, v67, v68, v753, v754, score28, score29, score30, score31);
-        u32 v755, v756, v757, v758;
-        ldmatrix<65728>(v755, v756, v757, v758, key_row);
-        mma_f16(score0, score1, score2, score3, v69, v70, v71, v72, v755, v756, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v69, v70, v71, v72, v757, v758, score4, score5, score6, score7);
-        u32 v759, v760, v761, v762;
-        ldmatrix<70080>(v759, v760, v761, v762, key_row);
-        mma_f16(score8, score9, score10, score11, v69, v70, v71, v72, v759, v760, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v69, v70, v71, v72, v761, v762, score12, score13, score14, score15);
-        u32 v763, v764, v765, v766;
-        ldmatrix<74432>(v763, v764, v765, v766, key_row);
-        mma_f16(score16, score17, score18, score19, v69, v70, v71, v72, v763, v764, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v69, v70, v71, v72, v765, v766, score20, score21, score22, score23);
-        u32 v767, v768, v769, v770;
-        ldmatrix<78784>(v767, v768, v769, v770, key_row);
-        mma_f16(score24, score25, score26, score27, v69, v70, v71, v72, v767, v768, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v69, v70, v71, v72, v769, v770, score28, score29, score30, score31);
-        u32 v771, v772, v773, v774;
-        ldmatrix<65760>(v771, v772, v773, v774, key_row);
-        mma_f16(score0, score1, score2, score3, v73, v74, v75, v76, v771, v772, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v73, v74, v75, v76, v773, v774, score4, score5, score6, score7);
-        u32 v775, v776, v777, v778;
-        ldmatrix<70112>(v775, v776, v777, v778, key_row);
-        mma_f16(score8, score9, score10, score11, v73, v74, v75, v76, v775, v776, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v73, v74, v75, v76, v777, v778, score12, score13, score14, score15);
-        u32 v779, v780, v781, v782;
-        ldmatrix<74464>(v779, v780, v781, v782, key_row);
-        mma_f16(score16, score17, score18, score19, v73, v74, v75, v76, v779, v780, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v73, v74, v75, v76, v781, v782, score20, score21, score22, score23);
-        u32 v783, v784, v785, v786;
-        ldmatrix<78816>(v783, v784, v785, v786, key_row);
-        mma_f16(score24, score25, score26, score27, v73, v74, v75, v76, v783, v784, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v73, v74, v75, v76, v785, v786, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v787 = rcp(softcap) * 2.88539f;
-          const float v788 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v787) + 1.0f), v788, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v787) + 1.0f), v788, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v787) + 1.0f), v788, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v787) + 1.0f), v788, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v787) + 1.0f), v788, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v787) + 1.0f), v788, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v787) + 1.0f), v788, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v787) + 1.0f), v788, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v787) + 1.0f), v788, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v787) + 1.0f), v788, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v787) + 1.0f), v788, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v787) + 1.0f), v788, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v787) + 1.0f), v788, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v787) + 1.0f), v788, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v787) + 1.0f), v788, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v787) + 1.0f), v788, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v787) + 1.0f), v788, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v787) + 1.0f), v788, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v787) + 1.0f), v788, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v787) + 1.0f), v788, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v787) + 1.0f), v788, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v787) + 1.0f), v788, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v787) + 1.0f), v788, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v787) + 1.0f), v788, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v787) + 1.0f), v788, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v787) + 1.0f), v788, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v787) + 1.0f), v788, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v787) + 1.0f), v788, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v787) + 1.0f), v788, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v787) + 1.0f), v788, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v787) + 1.0f), v788, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v787) + 1.0f), v788, softcap);
-        }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v789 = first + (int(first) < int(in_sink) ? oldest : v639);
-        const bool v790 = int(first) < int(exact_count) && (int(v789) < int(sink_pages) || int(v635) <= int(v789));
-        const bool v791 = v790 && int(v789) < int(own_tile) && int((own_tile - v789 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v791) {
-          const u32 v792 = v789 * 16 + t * 2;
-          const u32 v793 = v790 ? position0 - v792 : 0xffffffffu;
-          seen0 = 0 <= int(v793) && int(v793) < int(reach) ? score0 : -INFINITY;
-          const u32 v794 = v793 - 1;
-          seen1 = 0 <= int(v794) && int(v794) < int(reach) ? score1 : -INFINITY;
-          const u32 v795 = v790 ? position1 - v792 : 0xffffffffu;
-          seen2 = 0 <= int(v795) && int(v795) < int(reach) ? score2 : -INFINITY;
-          const u32 v796 = v795 - 1;
-          seen3 = 0 <= int(v796) && int(v796) < int(reach) ? score3 : -INFINITY;
-          const u32 v797 = v793 - 8;
-          seen4 = 0 <= int(v797) && int(v797) < int(reach) ? score4 : -INFINITY;
-          const u32 v798 = v793 - 9;
-          seen5 = 0 <= int(v798) && int(v798) < int(reach) ? score5 : -INFINITY;
-          const u32 v799 = v795 - 8;
-          seen6 = 0 <= int(v799) && int(v799) < int(reach) ? score6 : -INFINITY;
-          const u32 v800 = v795 - 9;
-          seen7 = 0 <= int(v800) && int(v800) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v801 = first + 1;
-        const u32 v802 = v801 + (int(v801) < int(in_sink) ? oldest : v639);
-        const bool v803 = int(v801) < int(exact_count) && (int(v802) < int(sink_pages) || int(v635) <= int(v802));
-        const bool v804 = v803 && int(v802) < int(own_tile) && int((own_tile - v802 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v804) {
-          const u32 v805 = v802 * 16 + t * 2;
-          const u32 v806 = v803 ? position0 - v805 : 0xffffffffu;
-          seen8 = 0 <= int(v806) && int(v806) < int(reach) ? score8 : -INFINITY;
-          const u32 v807 = v806 - 1;
-          seen9 = 0 <= int(v807) && int(v807) < int(reach) ? score9 : -INFINITY;
-          const u32 v808 = v803 ? position1 - v805 : 0xffffffffu;
-          seen10 = 0 <= int(v808) && int(v808) < int(reach) ? score10 : -INFINITY;
-          const u32 v809 = v808 - 1;
-          seen11 = 0 <= int(v809) && int(v809) < int(reach) ? score11 : -INFINITY;
-          const u32 v810 = v806 - 8;
-          seen12 = 0 <= int(v810) && int(v810) < int(reach) ? score12 : -INFINITY;
-          const u32 v811 = v806 - 9;
-          seen13 = 0 <= int(v811) && int(v811) < int(reach) ? score13 : -INFINITY;
-          const u32 v812 = v808 - 8;
-          seen14 = 0 <= int(v812) && int(v812) < int(reach) ? score14 : -INFINITY;
-          const u32 v813 = v808 - 9;
-          seen15 = 0 <= int(v813) && int(v813) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v814 = first + 2;
-        const u32 v815 = v814 + (int(v814) < int(in_sink) ? oldest : v639);
-        const bool v816 = int(v814) < int(exact_count) && (int(v815) < int(sink_pages) || int(v635) <= int(v815));
-        const bool v817 = v816 && int(v815) < int(own_tile) && int((own_tile - v815 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v817) {
-          const u32 v818 = v815 * 16 + t * 2;
-          const u32 v819 = v816 ? position0 - v818 : 0xffffffffu;
-          seen16 = 0 <= int(v819) && int(v819) < int(reach) ? score16 : -INFINITY;
-          const u32 v820 = v819 - 1;
-          seen17 = 0 <= int(v820) && int(v820) < int(reach) ? score17 : -INFINITY;
-          const u32 v821 = v816 ? position1 - v818 : 0xffffffffu;
-          seen18 = 0 <= int(v821) && int(v821) < int(reach) ? score18 : -INFINITY;
-          const u32 v822 = v821 - 1;
-          seen19 = 0 <= int(v822) && int(v822) < int(reach) ? score19 : -INFINITY;
-          const u32 v823 = v819 - 8;
-          seen20 = 0 <= int(v823) && int(v823) < int(reach) ? score20 : -INFINITY;
-          const u32 v824 = v819 - 9;
-          seen21 = 0 <= int(v824) && int(v824) < int(reach) ? score21 : -INFINITY;
-          const u32 v825 = v821 - 8;
-          seen22 = 0 <= int(v825) && int(v825) < int(reach) ? score22 : -INFINITY;
-          const u32 v826 = v821 - 9;
-          seen23 = 0 <= int(v826) && int(v826) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v827 = first + 3;
-        const u32 v828 = v827 + (int(v827) < int(in_sink) ? oldest : v639);
-        const bool v829 = int(v827) < int(exact_count) && (int(v828) < int(sink_pages) || int(v635) <= int(v828));
-        const bool v830 = v829 && int(v828) < int(own_tile) && int((own_tile - v828 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v830) {
-          const u32 v831 = v828 * 16 + t * 2;
-          const u32 v832 = v829 ? position0 - v831 : 0xffffffffu;
-          seen24 = 0 <= int(v832) && int(v832) < int(reach) ? score24 : -INFINITY;
-          const u32 v833 = v832 - 1;
-          seen25 = 0 <= int(v833) && int(v833) < int(reach) ? score25 : -INFINITY;
-          const u32 v834 = v829 ? position1 - v831 : 0xffffffffu;
-          seen26 = 0 <= int(v834) && int(v834) < int(reach) ? score26 : -INFINITY;
-          const u32 v835 = v834 - 1;
-          seen27 = 0 <= int(v835) && int(v835) < int(reach) ? score27 : -INFINITY;
-          const u32 v836 = v832 - 8;
-          seen28 = 0 <= int(v836) && int(v836) < int(reach) ? score28 : -INFINITY;
-          const u32 v837 = v832 - 9;
-          seen29 = 0 <= int(v837) && int(v837) < int(reach) ? score29 : -INFINITY;
-          const u32 v838 = v834 - 8;
-          seen30 = 0 <= int(v838) && int(v838) < int(reach) ? score30 : -INFINITY;
-          const u32 v839 = v834 - 9;
-          seen31 = 0 <= int(v839) && int(v839) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v840 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v841 = fmaxf(fmaxf(v840, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v842 = fmaxf(fmaxf(v841, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v843 = fmaxf(fmaxf(v842, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v844 = shfl_xor(as_int(v843), 1);
-        const float v845 = fmaxf(v843, as_float(v844));
-        const u32 v846 = shfl_xor(as_int(v845), 2);
-        const float raised = fmaxf(v845, as_float(v846));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v847 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v848 = fmaxf(fmaxf(v847, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v849 = fmaxf(fmaxf(v848, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v850 = fmaxf(fmaxf(v849, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v851 = shfl_xor(as_int(v850), 1);
-        const float v852 = fmaxf(v850, as_float(v851));
-        const u32 v853 = shfl_xor(as_int(v852), 2);
-        const float raised_2 = fmaxf(v852, as_float(v853));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v854 = pack_f16(weight, weight_2);
-        const u32 v855 = pack_f16(weight_17, weight_18);
-        const u32 v856 = pack_f16(weight_3, weight_4);
-        const u32 v857 = pack_f16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 272 + v658 * 16;
-        u32 v858, v859, v860, v861;
-        ldmatrix_trans<82944>(v858, v859, v860, v861, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v854, v855, v856, v857, v858, v859, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v854, v855, v856, v857, v860, v861, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v862, v863, v864, v865;
-        ldmatrix_trans<82976>(v862, v863, v864, v865, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v854, v855, v856, v857, v862, v863, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v854, v855, v856, v857, v864, v865, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v866, v867, v868, v869;
-        ldmatrix_trans<83008>(v866, v867, v868, v869, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v854, v855, v856, v857, v866, v867, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v854, v855, v856, v857, v868, v869, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v870, v871, v872, v873;
-        ldmatrix_trans<83040>(v870, v871, v872, v873, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v854, v855, v856, v857, v870, v871, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v854, v855, v856, v857, v872, v873, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        u32 v874, v875, v876, v877;
-        ldmatrix_trans<83072>(v874, v875, v876, v877, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v854, v855, v856, v857, v874, v875, out8_0 * factor, out8_1 * factor,
-            out8_2 * factor_2, out8_3 * factor_2);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v854, v855, v856, v857, v876, v877, out9_0 * factor, out9_1 * factor,
-            out9_2 * factor_2, out9_3 * factor_2);
-        u32 v878, v879, v880, v881;
-        ldmatrix_trans<83104>(v878, v879, v880, v881, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v854, v855, v856, v857, v878, v879, out10_0 * factor,
-            out10_1 * factor, out10_2 * factor_2, out10_3 * factor_2);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v854, v855, v856, v857, v880, v881, out11_0 * factor,
-            out11_1 * factor, out11_2 * factor_2, out11_3 * factor_2);
-        u32 v882, v883, v884, v885;
-        ldmatrix_trans<83136>(v882, v883, v884, v885, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v854, v855, v856, v857, v882, v883, out12_0 * factor,
-            out12_1 * factor, out12_2 * factor_2, out12_3 * factor_2);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v854, v855, v856, v857, v884, v885, out13_0 * factor,
-            out13_1 * factor, out13_2 * factor_2, out13_3 * factor_2);
-        u32 v886, v887, v888, v889;
-        ldmatrix_trans<83168>(v886, v887, v888, v889, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v854, v855, v856, v857, v886, v887, out14_0 * factor,
-            out14_1 * factor, out14_2 * factor_2, out14_3 * factor_2);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v854, v855, v856, v857, v888, v889, out15_0 * factor,
-            out15_1 * factor, out15_2 * factor_2, out15_3 * factor_2);
-        const u32 v890 = pack_f16(weight_5, weight_6);
-        const u32 v891 = pack_f16(weight_21, weight_22);
-        const u32 v892 = pack_f16(weight_7, weight_8);
-        const u32 v893 = pack_f16(weight_23, weight_24);
-        u32 v894, v895, v896, v897;
-        ldmatrix_trans<87296>(v894, v895, v896, v897, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v890, v891, v892, v893, v894, v895, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v890, v891, v892, v893, v896, v897, out1_0, out1_1, out1_2, out1_3);
-        u32 v898, v899, v900, v901;
-        ldmatrix_trans<87328>(v898, v899, v900, v901, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v890, v891, v892, v893, v898, v899, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v890, v891, v892, v893, v900, v901, out3_0, out3_1, out3_2, out3_3);
-        u32 v902, v903, v904, v905;
-        ldmatrix_trans<87360>(v902, v903, v904, v905, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v890, v891, v892, v893, v902, v903, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v890, v891, v892, v893, v904, v905, out5_0, out5_1, out5_2, out5_3);
-        u32 v906, v907, v908, v909;
-        ldmatrix_trans<87392>(v906, v907, v908, v909, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v890, v891, v892, v893, v906, v907, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v890, v891, v892, v893, v908, v909, out7_0, out7_1, out7_2, out7_3);
-        u32 v910, v911, v912, v913;
-        ldmatrix_trans<87424>(v910, v911, v912, v913, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v890, v891, v892, v893, v910, v911, out8_0, out8_1, out8_2, out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v890, v891, v892, v893, v912, v913, out9_0, out9_1, out9_2, out9_3);
-        u32 v914, v915, v916, v917;
-        ldmatrix_trans<87456>(v914, v915, v916, v917, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v890, v891, v892, v893, v914, v915, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v890, v891, v892, v893, v916, v917, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v918, v919, v920, v921;
-        ldmatrix_trans<87488>(v918, v919, v920, v921, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v890, v891, v892, v893, v918, v919, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v890, v891, v892, v893, v920, v921, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v922, v923, v924, v925;
-        ldmatrix_trans<87520>(v922, v923, v924, v925, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v890, v891, v892, v893, v922, v923, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v890, v891, v892, v893, v924, v925, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v926 = pack_f16(weight_9, weight_10);
-        const u32 v927 = pack_f16(weight_25, weight_26);
-        const u32 v928 = pack_f16(weight_11, weight_12);
-        const u32 v929 = pack_f16(weight_27, weight_28);
-        u32 v930, v931, v932, v933;
-        ldmatrix_trans<91648>(v930, v931, v932, v933, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v926, v927, v928, v929, v930, v931, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v926, v927, v928, v929, v932, v933, out1_0, out1_1, out1_2, out1_3);
-        u32 v934, v935, v936, v937;
-        ldmatrix_trans<91680>(v934, v935, v936, v937, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v926, v927, v928, v929, v934, v935, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v926, v927, v928, v929, v936, v937, out3_0, out3_1, out3_2, out3_3);
-        u32 v938, v939, v940, v941;
-        ldmatrix_trans<91712>(v938, v939, v940, v941, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v926, v927, v928, v929, v938, v939, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v926, v927, v928, v929, v940, v941, out5_0, out5_1, out5_2, out5_3);
-        u32 v942, v943, v944, v945;
-        ldmatrix_trans<91744>(v942, v943, v944, v945, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v926, v927, v928, v929, v942, v943, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v926, v927, v928, v929, v944, v945, out7_0, out7_1, out7_2, out7_3);
-        u32 v946, v947, v948, v949;
-        ldmatrix_trans<91776>(v946, v947, v948, v949, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v926, v927, v928, v929, v946, v947, out8_0, out8_1, out8_2, out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v926, v927, v928, v929, v948, v949, out9_0, out9_1, out9_2, out9_3);
-        u32 v950, v951, v952, v953;
-        ldmatrix_trans<91808>(v950, v951, v952, v953, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v926, v927, v928, v929, v950, v951, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v926, v927, v928, v929, v952, v953, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v954, v955, v956, v957;
-        ldmatrix_trans<91840>(v954, v955, v956, v957, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v926, v927, v928, v929, v954, v955, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v926, v927, v928, v929, v956, v957, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v958, v959, v960, v961;
-        ldmatrix_trans<91872>(v958, v959, v960, v961, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v926, v927, v928, v929, v958, v959, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v926, v927, v928, v929, v960, v961, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v962 = pack_f16(weight_13, weight_14);
-        const u32 v963 = pack_f16(weight_29, weight_30);
-        const u32 v964 = pack_f16(weight_15, weight_16);
-        const u32 v965 = pack_f16(weight_31, weight_32);
-        u32 v966, v967, v968, v969;
-        ldmatrix_trans<96000>(v966, v967, v968, v969, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v962, v963, v964, v965, v966, v967, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v962, v963, v964, v965, v968, v969, out1_0, out1_1, out1_2, out1_3);
-        u32 v970, v971, v972, v973;
-        ldmatrix_trans<96032>(v970, v971, v972, v973, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v962, v963, v964, v965, v970, v971, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v962, v963, v964, v965, v972, v973, out3_0, out3_1, out3_2, out3_3);
-        u32 v974, v975, v976, v977;
-        ldmatrix_trans<96064>(v974, v975, v976, v977, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v962, v963, v964, v965, v974, v975, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v962, v963, v964, v965, v976, v977, out5_0, out5_1, out5_2, out5_3);
-        u32 v978, v979, v980, v981;
-        ldmatrix_trans<96096>(v978, v979, v980, v981, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v962, v963, v964, v965, v978, v979, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v962, v963, v964, v965, v980, v981, out7_0, out7_1, out7_2, out7_3);
-        u32 v982, v983, v984, v985;
-        ldmatrix_trans<96128>(v982, v983, v984, v985, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v962, v963, v964, v965, v982, v983, out8_0, out8_1, out8_2, out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v962, v963, v964, v965, v984, v985, out9_0, out9_1, out9_2, out9_3);
-        u32 v986, v987, v988, v989;
-        ldmatrix_trans<96160>(v986, v987, v988, v989, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v962, v963, v964, v965, v986, v987, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v962, v963, v964, v965, v988, v989, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v990, v991, v992, v993;
-        ldmatrix_trans<96192>(v990, v991, v992, v993, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v962, v963, v964, v965, v990, v991, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v962, v963, v964, v965, v992, v993, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v994, v995, v996, v997;
-        ldmatrix_trans<96224>(v994, v995, v996, v997, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v962, v963, v964, v965, v994, v995, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v962, v963, v964, v965, v996, v997, out15_0, out15_1, out15_2,
-            out15_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
-      }
-    }
 
     // Leave the partial results.
-    const u32 v998 = shfl_xor(as_int(sum0), 1);
-    const float v999 = sum0 + as_float(v998);
-    const u32 v1000 = shfl_xor(as_int(v999), 2);
-    const float v1001 = v999 + as_float(v1000);
-    if (int(start) <= int(position0) && int(position0) < int(end)) {
-      const u32 result = (first_slot + v41 * row_slots) * v42 + head;
-      char* v1002 = partials + u64(result) * 512 + u64(t) * 8;
-      store2(v1002, as_int(out0_0), as_int(out0_1));
-      store2<32>(v1002, as_int(out1_0), as_int(out1_1));
-      store2<64>(v1002, as_int(out2_0), as_int(out2_1));
-      store2<96>(v1002, as_int(out3_0), as_int(out3_1));
-      store2<128>(v1002, as_int(out4_0), as_int(out4_1));
-      store2<160>(v1002, as_int(out5_0), as_int(out5_1));
-      store2<192>(v1002, as_int(out6_0), as_int(out6_1));
-      store2<224>(v1002, as_int(out7_0), as_int(out7_1));
-      store2<256>(v1002, as_int(out8_0), as_int(out8_1));
-      store2<288>(v1002, as_int(out9_0), as_int(out9_1));
-      store2<320>(v1002, as_int(out10_0), as_int(out10_1));
-      store2<352>(v1002, as_int(out11_0), as_int(out11_1));
-      store2<384>(v1002, as_int(out12_0), as_int(out12_1));
-      store2<416>(v1002, as_int(out13_0), as_int(out13_1));
-      store2<448>(v1002, as_int(out14_0), as_int(out14_1));
-      store2<480>(v1002, as_int(out15_0), as_int(out15_1));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum0), as_int(v1001));
-      }
-    }
-    const u32 v1003 = shfl_xor(as_int(sum1), 1);
-    const float v1004 = sum1 + as_float(v1003);
-    const u32 v1005 = shfl_xor(as_int(v1004), 2);
-    const float v1006 = v1004 + as_float(v1005);
-    if (int(start) <= int(position1) && int(position1) < int(end)) {
-      const u32 result = (first_slot + v44 * row_slots) * v42 + head;
-      char* v1007 = partials + u64(result) * 512 + u64(t) * 8;
-      store2(v1007, as_int(out0_2), as_int(out0_3));
-      store2<32>(v1007, as_int(out1_2), as_int(out1_3));
-      store2<64>(v1007, as_int(out2_2), as_int(out2_3));
-      store2<96>(v1007, as_int(out3_2), as_int(out3_3));
-      store2<128>(v1007, as_int(out4_2), as_int(out4_3));
-      store2<160>(v1007, as_int(out5_2), as_int(out5_3));
-      store2<192>(v1007, as_int(out6_2), as_int(out6_3));
-      store2<224>(v1007, as_int(out7_2), as_int(out7_3));
-      store2<256>(v1007, as_int(out8_2), as_int(out8_3));
-      store2<288>(v1007, as_int(out9_2), as_int(out9_3));
-      store2<320>(v1007, as_int(out10_2), as_int(out10_3));
-      store2<352>(v1007, as_int(out11_2), as_int(out11_3));
-      store2<384>(v1007, as_int(out12_2), as_int(out12_3));
-      store2<416>(v1007, as_int(out13_2), as_int(out13_3));
-      store2<448>(v1007, as_int(out14_2), as_int(out14_3));
-      store2<480>(v1007, as_int(out15_2), as_int(out15_3));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum1), as_int(v1006));
+    #pragma unroll 1
+    for (u32 row = 0; int(row) < 2; ++row) {
+      const bool v402 = row == 0;
+      const float v403 = v402 ? reference0 : reference1;
+      const float v404 = v402 ? sum0 : sum1;
+      const u32 v405 = shfl_xor(as_int(v404), 1);
+      const float v406 = v404 + as_float(v405);
+      const u32 v407 = shfl_xor(as_int(v406), 2);
+      const float total = v406 + as_float(v407);
+      const float v408 = v402 ? out0_0 : out0_2;
+      const float v409 = v402 ? out0_1 : out0_3;
+      const float v410 = v402 ? out1_0 : out1_2;
+      const float v411 = v402 ? out1_1 : out1_3;
+      const float v412 = v402 ? out2_0 : out2_2;
+      const float v413 = v402 ? out2_1 : out2_3;
+      const float v414 = v402 ? out3_0 : out3_2;
+      const float v415 = v402 ? out3_1 : out3_3;
+      const float v416 = v402 ? out4_0 : out4_2;
+      const float v417 = v402 ? out4_1 : out4_3;
+      const float v418 = v402 ? out5_0 : out5_2;
+      const float v419 = v402 ? out5_1 : out5_3;
+      const float v420 = v402 ? out6_0 : out6_2;
+      const float v421 = v402 ? out6_1 : out6_3;
+      const float v422 = v402 ? out7_0 : out7_2;
+      const float v423 = v402 ? out7_1 : out7_3;
+      const float v424 = v402 ? out8_0 : out8_2;
+      const float v425 = v402 ? out8_1 : out8_3;
+      const float v426 = v402 ? out9_0 : out9_2;
+      const float v427 = v402 ? out9_1 : out9_3;
+      const float v428 = v402 ? out10_0 : out10_2;
+      const float v429 = v402 ? out10_1 : out10_3;
+      const float v430 = v402 ? out11_0 : out11_2;
+      const float v431 = v402 ? out11_1 : out11_3;
+      const float v432 = v402 ? out12_0 : out12_2;
+      const float v433 = v402 ? out12_1 : out12_3;
+      const float v434 = v402 ? out13_0 : out13_2;
+      const float v435 = v402 ? out13_1 : out13_3;
+      const float v436 = v402 ? out14_0 : out14_2;
+      const float v437 = v402 ? out14_1 : out14_3;
+      const float v438 = v402 ? out15_0 : out15_2;
+      const float v439 = v402 ? out15_1 : out15_3;
+      const u32 position = position0 + row * 8;
+      if (int(start) <= int(position) && int(position) < int(end)) {
+        const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
+        char* v440 = partials + u64(result) * 512 + u64(t) * 8;
+        store2(v440, as_int(v408), as_int(v409));
+        store2<32>(v440, as_int(v410), as_int(v411));
+        store2<64>(v440, as_int(v412), as_int(v413));
+        store2<96>(v440, as_int(v414), as_int(v415));
+        store2<128>(v440, as_int(v416), as_int(v417));
+        store2<160>(v440, as_int(v418), as_int(v419));
+        store2<192>(v440, as_int(v420), as_int(v421));
+        store2<224>(v440, as_int(v422), as_int(v423));
+        store2<256>(v440, as_int(v424), as_int(v425));
+        store2<288>(v440, as_int(v426), as_int(v427));
+        store2<320>(v440, as_int(v428), as_int(v429));
+        store2<352>(v440, as_int(v430), as_int(v431));
+        store2<384>(v440, as_int(v432), as_int(v433));
+        store2<416>(v440, as_int(v434), as_int(v435));
+        store2<448>(v440, as_int(v436), as_int(v437));
+        store2<480>(v440, as_int(v438), as_int(v439));
+        if (t == 0) {
+          store2(stats + u64(result) * 8, as_int(v403), as_int(total));
+        }
       }
     }
   }

@@ -13,6 +13,12 @@ KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
 KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
 
+KERF_OP u32 funnel_shr(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("shf.r.clamp.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
+}
+
 KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
@@ -43,16 +49,18 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP u32 pack_bf16(float x0, float x1) {
+KERF_OP u32 finite_f16(u32 x0) {
   u32 d0;
-  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
   return d0;
 }
 
-KERF_OP void unpack_f16(float& d0, float& d1, u32 x0) {
-  asm("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi; }"
-      : "=f"(d0), "=f"(d1)
-      : "r"(x0));
+KERF_OP u32 fma_f16(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
 }
 
 KERF_OP u32 shfl(u32 x0, u32 x1) {
@@ -67,17 +75,11 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP bool any_lane(bool p) { return __any_sync(0xffffffffu, p); }
+
 KERF_OP void mma_f16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
     float x6, float x7, float x8, float x9) {
   asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
-      : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
-      : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
-}
-
-KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
-    float x6, float x7, float x8, float x9) {
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
       : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
       : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
@@ -135,136 +137,80 @@ KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
   *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
 }
 
-template <int Imm = 0>
-KERF_OP u32 stream1(char* x0) {
-  u32 d0;
-  asm volatile("ld.global.cs.b32 %0, [%1+%2];" : "=r"(d0) : "l"(x0), "n"(Imm) : "memory");
-  return d0;
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-template <int Imm = 0>
-KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
-  asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
-      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
-      : "l"(x0), "n"(Imm)
-      : "memory");
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-static __device__ const __align__(16) u32 codebooks_table[1024] = {
-  0x3788c0e0, 0xbb303408, 0x3ef1c01c, 0xbf663e81, 0x3af0c088, 0x39a0b708, 0x3f5ec011, 0x3f34bee1, 0xbaf0c060,
-  0xb828bc20, 0xbf5ec00c, 0xbf05bf84, 0xb9a8c060, 0x3c10ba88, 0xbf35c00c, 0x3f82bf51, 0xb660c058, 0xaa983d10,
-  0xbeccc00b, 0xbd533fa2, 0xb300c058, 0x2ff82c60, 0xbe60c00b, 0x3dff3d8c, 0x3cb0c050, 0x30f83b00, 0x3f96c00a,
-  0x3e1f3f60, 0xaec8c040, 0x3d603940, 0xbdd9c008, 0x3fac3f28, 0xbc58c038, 0xbbd035e0, 0xbf8bc007, 0xbf7a3ebc,
-  0x3830c030, 0xb9f0bc50, 0x3f06c006, 0xbf3ebf8a, 0xbdb0bfe0, 0x39083818, 0xbfb6bffc, 0x3f213f03, 0x3f00bf30,
-  0xb820b600, 0x3fe0bfe6, 0xbf04bec0, 0xaf18bef8, 0xbf90b598, 0xbde3bfdf, 0xbff2beb3, 0xad98be80, 0xbec03c90,
-  0xbdb3bfd0, 0xbfd83f92, 0xbfa8be68, 0xb0b8b580, 0xbff5bfcd, 0xbe17beb0, 0x2990be40, 0x3160bbc8, 0x3d32bfc8,
-  0x3e2cbf79, 0x3590be30, 0x3cf8bdc0, 0x3eb2bfc6, 0x3f9fbfb8, 0xabf8be18, 0x2b68c028, 0xbd7fbfc3, 0x3d6dc005,
-  0x38a8be18, 0xb7003f30, 0x3f15bfc3, 0xbee03fe6, 0x3db0be18, 0xbd203b00, 0x3fb6bfc3, 0xbfa43f60, 0x3d08be08,
-  0x3e483940, 0x3fa1bfc1, 0x3fc93f28, 0x3d60bdf8, 0xb0a8beb8, 0x3facbfbf, 0xbe15bfd7, 0x3310bde8, 0x4030b4b0,
-  0x3e62bfbd, 0x4006be96, 0x2e90bdc0, 0xb90839c8, 0x3dd2bfb8, 0xbf213f39, 0x39a8bdc0, 0xb208aea8, 0x3f35bfb8,
-  0xbe41bdd5, 0xb150bdb8, 0xb950b588, 0xbe2abfb7, 0xbf2abeb1, 0xbc10bd90, 0x39003fa0, 0xbf82bfb2, 0x3f203ff4,
-  0x3798bd90, 0x38803970, 0x3ef3bfb2, 0x3f103f2e, 0x34c0bd88, 0x3c283f10, 0x3e98bfb1, 0x3f853fe2, 0xbaa8bd40,
-  0x32a8b580, 0xbf55bfa8, 0x3e55beb0, 0x3eb8bd30, 0x3d50bac8, 0x3fd7bfa6, 0x3faabf59, 0xbda0bd18, 0x36b8be88,
-  0xbfb4bfa3, 0x3ed7bfd1, 0xb5e0bd18, 0xbdd0bea8, 0xbebcbfa3, 0xbfbabfd5, 0x3108bd18, 0x3aa8b3f8, 0x3e21bfa3,
-  0x3f55be7f, 0xb8b0bcf0, 0x39403908, 0xbf16bf9e, 0x3f283f21, 0x3c90bce0, 0xbed8bc38, 0x3f92bf9c, 0xbfdbbf87,
-  0x39e8bcc8, 0xbcd0ac38, 0x3f3dbf99, 0xbf9abd87, 0xba98bcb0, 0x3d60b118, 0xbf53bf96, 0x3facbe23, 0xbb60bc90,
-  0xb62838c0, 0xbf6cbf92, 0xbec53f18, 0xbab0bc88, 0xb9d03f60, 0xbf56bf91, 0xbf3a3fec, 0x3df0bc88, 0x379030a8,
-  0x3fbebf91, 0x3ef23e15, 0xbc70bc80, 0xbb40b610, 0xbf8ebf90, 0xbf68bec2, 0xbc38bc78, 0x3fb03b70, 0xbf87bf8f,
-  0x3ff63f6e, 0xbf88bc70, 0x3cd0b8a8, 0xbff1bf8e, 0x3f9abf15, 0xbff0bc68, 0xb5c03c28, 0xbffebf8d, 0xbeb83f85,
-  0x3b50bc58, 0x3568baa8, 0x3f6abf8b, 0x3eadbf55, 0x3e78bc38, 0x38d83e88, 0x3fcfbf87, 0x3f1b3fd1, 0xacd8bc20,
-  0x27783260, 0xbd9bbf84, 0x3cef3e4c, 0x4078bc10, 0xb4203900, 0x400fbf82, 0xbe843f20, 0xbd78bc00, 0xbe403bd0,
-  0xbfafbf80, 0xbfc83f7a, 0xb5f0bbd0, 0xbd303490, 0xbebebf7a, 0xbfa63e92, 0x3b38bbb8, 0xb2e83a90, 0x3f67bf77,
-  0xbe5d3f52, 0xb1b0bb88, 0x23c03d10, 0xbe36bf71, 0x3c783fa2, 0xbe90bb48, 0xbbb0bd70, 0xbfd2bf69, 0xbf76bfae,
-  0xb888bb38, 0xb620bca0, 0xbf11bf67, 0xbec4bf94, 0xbae8bb30, 0x3fc0bcb8, 0xbf5dbf66, 0x3ff8bf97, 0x3720bae0,
-  0xb988bc58, 0x3ee4bf5c, 0xbf31bf8b, 0xbcb0bad0, 0xc028b730, 0xbf96bf5a, 0xc005bee6, 0xb818bab0, 0x3a20bc40,
-  0xbf03bf56, 0x3f44bf88, 0x9810ba48, 0x3da036c8, 0xbb02bf49, 0x3fb43ed9, 0x3b10ba28, 0x3ce8b210, 0x3f62bf45,
-  0x3f9dbe42, 0xc068ba08, 0x3bf83ab0, 0xc00dbf41, 0x3f7f3f56, 0x3a98b9d8, 0xc07035d8, 0x3f53bf3b, 0xc00e3ebb,
-  0xc060b9c0, 0xbd289e78, 0xc00cbf38, 0xbfa5bbcf, 0x2c40b9b8, 0x2e18b878, 0x3d88bf37, 0x3dc3bf0f, 0x3d20b9a8,
-  0xb7e0b818, 0x3fa4bf35, 0xbefcbf03, 0x4090b990, 0x2de0bb78, 0x4012bf32, 0x3dbcbf6f, 0xbdd8b978, 0x37402cd0,
-  0xbfbbbf2f, 0x3ee83d9a, 0x3600b968, 0xbe903ff8, 0x3ec0bf2d, 0xbfd23fff, 0xb350b948, 0xbd20b998, 0xbe6abf29,
-  0xbfa4bf33, 0x3880b908, 0xbca83b08, 0x3f10bf21, 0xbf953f61, 0xbcd8b8f0, 0x37683c98, 0xbf9bbf1e, 0x3eed3f93,
-  0x34c0b8f0, 0x40583d08, 0x3e98bf1e, 0x400b3fa1, 0x38e8b8e0, 0xba70c090, 0x3f1dbf1c, 0xbf4ec012, 0x35c8b8c8,
-  0xb8f8a400, 0x3eb9bf19, 0xbf1fbc80, 0x3c90b898, 0x3b50c000, 0x3f92bf13, 0x3f6ac000, 0x32c0b888, 0x20904140,
-  0x3e58bf11, 0x3c124028, 0xb660b878, 0x3c98c070, 0xbeccbf0f, 0x3f93c00e, 0xb888b850, 0xb6e0b198, 0xbf11bf0a,
-  0xbedcbe33, 0x3a88b840, 0x32e02c88, 0x3f51bf08, 0x3e5c3d91, 0xb788b838, 0x38e8b130, 0xbef1bf07, 0x3f1dbe26,
-  0x3a98b828, 0x3c183af0, 0x3f53bf05, 0x3f833f5e, 0x3d90b820, 0xb9503ef0, 0x3fb2bf04, 0xbf2a3fde, 0x3738b818,
-  0x3b68bc18, 0x3ee7bf03, 0x3f6dbf83, 0xbd08b810, 0x2ce0ba50, 0xbfa1bf02, 0x3d9cbf4a, 0xb100b810, 0xb7f83928,
-  0xbe20bf02, 0xbeff3f25, 0xb478b808, 0x3bf03cd8, 0xbe8fbf01, 0x3f7e3f9b, 0x3100b808, 0x375038d8, 0x3e20bf01,
-  0x3eea3f1b, 0xba80b7b8, 0xb608c0c8, 0xbf50bef7, 0xbec1c019, 0x4038b760, 0xbd38b298, 0x4007beec, 0xbfa7be53,
-  0x3078b748, 0x3148be20, 0x3e0fbee9, 0x3e29bfc4, 0x40a0b6d8, 0x3c2833c0, 0x4014bedb, 0x3f853e78, 0x3888b6a0,
-  0x4028bd18, 0x3f11bed4, 0x4005bfa3, 0xc0e0b698, 0xa938b990, 0xc01cbed3, 0xbd27bf32, 0x3d38b670, 0xba803640,
-  0x3fa7bece, 0xbf503ec8, 0x29b8b620, 0xc0e8b910, 0x3d37bec4, 0xc01dbf22, 0xbdf0b5f0, 0xb6e82f90, 0xbfbebebe,
-  0xbedd3df2, 0xb7c0b5e8, 0xbcb03c68, 0xbef8bebd, 0xbf963f8d, 0xb110b5d0, 0x3e20b730, 0xbe22beba, 0x3fc4bee6,
-  0x38a0b5a0, 0x35703e10, 0x3f14beb4, 0x3eae3fc2, 0xb9a0b550, 0x31583830, 0xbf34beaa, 0x3e2b3f06, 0x3ca8b530,
-  0xacd8bdd8, 0x3f95bea6, 0xbd9bbfbb, 0x3ca0b510, 0x40682518, 0x3f94bea2, 0x400d3ca3, 0xb828b4b8, 0xc0c03af0,
-  0xbf05be97, 0xc0183f5e, 0xbc18b4a8, 0x3cd036c0, 0xbf83be95, 0x3f9a3ed8, 0x3a50b3e8, 0xbd28b858, 0x3f4abe7d,
-  0xbfa5bf0b, 0x33e8b3a8, 0xb8d03e30, 0x3e7dbe75, 0xbf1a3fc6, 0x3d70b308, 0x38a0b950, 0x3faebe61, 0x3f14bf2a,
-  0xbc08b1f8, 0xbd402ff8, 0xbf81be3f, 0xbfa83dff, 0x3590b1f0, 0x3a68ae50, 0x3eb2be3e, 0x3f4dbdca, 0x29b0b1b8,
-  0xbde83118, 0x3d36be37, 0xbfbd3e23, 0x3ed0b1b8, 0xbc58bdf0, 0x3fdabe37, 0xbf8bbfbe, 0x38b0b1b0, 0xac08b950,
-  0x3f16be36, 0xbd81bf2a, 0xbb48b158, 0x3d604028, 0xbf69be2b, 0x3fac4005, 0x3db8b128, 0x34603b98, 0x3fb7be25,
-  0x3e8c3f73, 0xb408b0d8, 0x41182ac0, 0xbe81be1b, 0x40233d58, 0xb840b090, 0x2ca83f08, 0xbf08be12, 0x3d953fe1,
-  0xbc78af60, 0xb7c83c38, 0xbf8fbdec, 0xbef93f87, 0x3930af28, 0xb1c03978, 0x3f26bde5, 0xbe383f2f, 0xbc30ad70,
-  0x3c20b908, 0xbf86bdae, 0x3f84bf21, 0xb610ac20, 0xba70bde0, 0xbec2bd84, 0xbf4ebfbc, 0xbaa0aab0, 0x3498bdf8,
-  0xbf54bd56, 0x3e93bfbf, 0x3610aa08, 0xbed8be60, 0x3ec2bd41, 0xbfdbbfcc, 0x3eb8a780, 0xabc82a88, 0x3fd7bcf0,
-  0xbd793d51, 0xb610a610, 0xaed8ba90, 0xbec2bcc2, 0xbddbbf52, 0xbde8a178, 0x4020ae60, 0xbfbdbc2f, 0x4004bdcc,
-  0xbc28a0f8, 0xba60b980, 0xbf85bc1f, 0xbf4cbf30, 0x3e78a058, 0xbf303c78, 0x3fcfbc0b, 0xbfe63f8f, 0x23d09ed8,
-  0x9fe82848, 0x3c7abbdb, 0xbbfd3d09, 0x3e789cc0, 0x3e803d28, 0x3fcfbb98, 0x3fd03fa5, 0xbf282128, 0x28683fe8,
-  0xbfe53c25, 0x3d0d3ffd, 0x384025c0, 0x3d404050, 0x3f083cb8, 0x3fa8400a, 0xbf182808, 0x3c08be10, 0xbfe33d01,
-  0x3f81bfc2, 0x189029c0, 0xba18b790, 0x3b123d38, 0xbf43bef2, 0x3d202d30, 0x3b9032e0, 0x3fa43da6, 0x3f723e5c,
-  0xbc482d90, 0xbf00be18, 0xbf893db2, 0xbfe0bfc3, 0xb5483070, 0x3ae03668, 0xbea93e0e, 0x3f5c3ecd, 0xac983078,
-  0x38c0b960, 0xbd933e0f, 0x3f18bf2c, 0xb14830a8, 0x29e83b90, 0xbe293e15, 0x3d3d3f72, 0xbac030e8, 0x32a0b108,
-  0xbf583e1d, 0x3e54be21, 0xba803130, 0xbcc04058, 0xbf503e26, 0xbf98400b, 0x36583138, 0x3e303748, 0x3ecb3e27,
-  0x3fc63ee9, 0x38183168, 0xb8b0bd20, 0x3f033e2d, 0xbf16bfa4, 0xb8483218, 0xb9083488, 0xbf093e43, 0xbf213e91,
-  0x3f8032b0, 0x3dc8bc28, 0x3ff03e56, 0x3fb9bf85, 0xb1a032c0, 0x3c88bd70, 0xbe343e58, 0x3f91bfae, 0x3a0832c0,
-  0xb8609c40, 0x3f413e58, 0xbf0cbb88, 0x32a03308, 0xbaa83960, 0x3e543e61, 0xbf553f2c, 0xc0783318, 0x3bd8b148,
-  0xc00f3e63, 0x3f7bbe29, 0xc1083350, 0xb4c838f8, 0xc0213e6a, 0xbe993f1f, 0x40a83368, 0xb7a03c48, 0x40153e6d,
-  0xbef43f89, 0x35f833a0, 0x3328c0d8, 0x3ebf3e74, 0x3e65c01b, 0xbe3033b0, 0x353838d0, 0xbfc63e76, 0x3ea73f1a,
-  0xbef03440, 0xb650bf00, 0xbfde3e88, 0xbecabfe0, 0x39f83480, 0x3d38b900, 0x3f3f3e90, 0x3fa7bf20, 0xbef834c0,
-  0xbdb03c58, 0xbfdf3e98, 0xbfb63f8b, 0xb8d034f0, 0x3f403ba0, 0xbf1a3e9e, 0x3fe83f74, 0xb5703510, 0xbe58b8c0,
-  0xbeae3ea2, 0xbfcbbf18, 0x37583598, 0x381838b8, 0x3eeb3eb3, 0x3f033f17, 0x347835a0, 0xbed83cf8, 0x3e8f3eb4,
-  0xbfdb3f9f, 0x3d8835b0, 0xb7a0b978, 0x3fb13eb6, 0xbef4bf2f, 0x3b683600, 0xbdc033f8, 0x3f6d3ec0, 0xbfb83e7f,
-  0x3d883608, 0xc050b8e0, 0x3fb13ec1, 0xc00abf1c, 0x2c683630, 0x3b583d68, 0x3d8d3ec6, 0x3f6b3fad, 0xbe683678,
-  0x2f08b7e8, 0xbfcd3ecf, 0x3de1befd, 0x3a583688, 0x37a0bcf0, 0x3f4b3ed1, 0x3ef4bf9e, 0xbb3836b0, 0x39283ce0,
-  0xbf673ed6, 0x3f253f9c, 0x3df036b8, 0x33f04018, 0x3fbe3ed7, 0x3e7e4003, 0xc00036c8, 0xbc88b860, 0xc0003ed9,
-  0xbf91bf0c, 0x3a2036c8, 0x34c0b2e0, 0x3f443ed9, 0x3e98be5c, 0x3c7036d0, 0xb9f03c20, 0x3f8e3eda, 0xbf3e3f84,
-  0xba283800, 0x4020bd00, 0xbf453f00, 0x4004bfa0, 0xb4d83868, 0x3dd0b458, 0xbe9b3f0d, 0x3fbabe8b, 0x412038b0,
-  0xa750b810, 0x40243f16, 0xbceabf02, 0xbd8038c8, 0xb8983568, 0xbfb03f19, 0xbf133ead, 0xb8f838d0, 0xbdb838f0,
-  0xbf1f3f1a, 0xbfb73f1e, 0xbf6838d8, 0x3d883c70, 0xbfed3f1b, 0x3fb13f8e, 0xb68838e8, 0xb9283d48, 0xbed13f1d,
-  0xbf253fa9, 0x385838e8, 0xaaf03db0, 0x3f0b3f1d, 0xbd5e3fb6, 0xbcf83930, 0xc078ae28, 0xbf9f3f26, 0xc00fbdc5,
-  0x3f103930, 0x32b8bf18, 0x3fe23f26, 0x3e57bfe3, 0xac983948, 0x2d68bdd8, 0xbd933f29, 0x3dadbfbb, 0xbc583950,
-  0x3bd82fd8, 0xbf8b3f2a, 0x3f7b3dfb, 0x34a03950, 0xb1c8b8b0, 0x3e943f2a, 0xbe39bf16, 0x39503970, 0xbbd84060,
-  0x3f2a3f2e, 0xbf7b400c, 0xb9a03990, 0x2f603848, 0xbf343f32, 0x3dec3f09, 0x3c103998, 0x3b883c38, 0x3f823f33,
-  0x3f713f87, 0xb76839a8, 0xb4a8b4b0, 0xbeed3f35, 0xbe95be96, 0x39a839c0, 0xbcb0ba08, 0x3f353f38, 0xbf96bf41,
-  0xaf4039d8, 0x37c0ac38, 0xbde83f3b, 0x3ef8bd87, 0x394839e0, 0x3dd8bf90, 0x3f293f3c, 0x3fbbbff2, 0x3d0839e0,
-  0x2c103808, 0x3fa13f3c, 0x3d823f01, 0xb50839f8, 0x311040c8, 0xbea13f3f, 0x3e224019, 0xbbd03a08, 0xb530bc68,
-  0xbf7a3f41, 0xbea6bf8d, 0xba503a08, 0x3908bb08, 0xbf4a3f41, 0x3f21bf61, 0x33683a10, 0xc0b03320, 0x3e6d3f42,
-  0xc0163e64, 0x32403a20, 0xb2a83638, 0x3e483f44, 0xbe553ec7, 0x2db03a38, 0xbc78a1f0, 0x3db63f47, 0xbf8fbc3e,
-  0xbaf03ac0, 0x39e8c058, 0xbf5e3f58, 0x3f3dc00b, 0x3fb83ac0, 0xbc2831c8, 0x3ff73f58, 0xbf853e39, 0x3e203ad8,
-  0x3830b6b0, 0x3fc43f5b, 0x3f06bed6, 0xb7803ae8, 0xba80c080, 0xbef03f5d, 0xbf50c010, 0x3aa83ae8, 0xbb50c000,
-  0x3f553f5d, 0xbf6ac000, 0x37603b08, 0x4070b8b0, 0x3eec3f61, 0x400ebf16, 0x39303b68, 0x3c482cf0, 0x3f263f6d,
-  0x3f893d9e, 0x3e603b68, 0x3f002f30, 0x3fcc3f6d, 0x3fe03de6, 0x40683b68, 0x392039c8, 0x400d3f6d, 0x3f243f39,
-  0xb1883b70, 0xbaf8bc50, 0xbe313f6e, 0xbf5fbf8a, 0xbb203b78, 0xbc28b528, 0xbf643f6f, 0xbf85bea5, 0x34c03c20,
-  0x3ab8bae0, 0x3e983f84, 0x3f57bf5c, 0x37903c20, 0x40383c38, 0x3ef23f84, 0x40073f87, 0xadb03c48, 0x3c383960,
-  0xbdb63f89, 0x3f873f2c, 0xbd903c68, 0xb4903e00, 0xbfb23f8d, 0xbe923fc0, 0x3bf03c70, 0xb8a82848, 0x3f7e3f8e,
-  0xbf153d09, 0xb4403c90, 0x32803ce0, 0xbe883f92, 0x3e503f9c, 0x2af83ca0, 0xc020bca0, 0x3d5f3f94, 0xc004bf94,
-  0x35983cc8, 0xbb603ac0, 0x3eb33f99, 0xbf6c3f58, 0xbe703cd8, 0x3d18b9f8, 0xbfce3f9b, 0x3fa3bf3f, 0x3b203cf8,
-  0xb188bc08, 0x3f643f9f, 0xbe31bf81, 0xbc903d18, 0x2930b140, 0xbf923fa3, 0x3d26be28, 0xb8b03d18, 0xb9383878,
-  0xbf163fa3, 0xbf273f0f, 0x3f183d20, 0xbc10bc90, 0x3fe33fa4, 0xbf82bf92, 0xc0383d48, 0xab50bb70, 0xc0073fa9,
-  0xbd6abf6e, 0xb9a03d60, 0x3d183f40, 0xbf343fac, 0x3fa33fe8, 0xbad83d70, 0x402033f0, 0xbf5b3fae, 0x40043e7e,
-  0xb9483d80, 0xbeb83db0, 0xbf293fb0, 0xbfd73fb6, 0xc0303d88, 0x35883730, 0xc0063fb1, 0x3eb13ee6, 0x38a83d98,
-  0x31283a60, 0x3f153fb3, 0x3e253f4c, 0xb7403da8, 0x3ba0b3a8, 0xbee83fb5, 0x3f74be75, 0x39003da8, 0x34d8b0d0,
-  0x3f203fb5, 0x3e9bbe1a, 0xbcf03db0, 0xbd60bcd8, 0xbf9e3fb6, 0xbfacbf9b, 0xb3803db8, 0x2ce8ba80, 0xbe703fb7,
-  0x3d9dbf50, 0x3c403db8, 0xbee83c60, 0x3f883fb7, 0xbfdd3f8c, 0x39b03dc0, 0x3aa83f78, 0x3f363fb8, 0x3f553fef,
-  0xbc603de8, 0x3a103a30, 0xbf8c3fbd, 0x3f423f46, 0x30483e08, 0xb920b420, 0x3e093fc1, 0xbf24be84, 0xbf203e28,
-  0xbc683540, 0xbfe43fc5, 0xbf8d3ea8, 0x3df83e30, 0xb6383d28, 0x3fbf3fc6, 0xbec73fa5, 0x37a03e70, 0x34c0bfb8,
-  0x3ef43fce, 0x3e98bff7, 0xb3803e80, 0x30d03408, 0xbe703fd0, 0x3e1a3e81, 0x3d703e98, 0x3c50bbe8, 0x3fae3fd3,
-  0x3f8abf7d, 0xb5403eb0, 0x3d90bd28, 0xbea83fd6, 0x3fb2bfa5, 0x3b903ec0, 0xbe30b248, 0x3f723fd8, 0xbfc6be49,
-  0x28d83f30, 0xb7d03f28, 0x3d1b3fe6, 0xbefa3fe5, 0xbb583f38, 0x2968be38, 0xbf6b3fe7, 0x3d2dbfc7, 0xb5f03f38,
-  0xbeb02d80, 0xbebe3fe7, 0xbfd63db0, 0x35703fa0, 0x3e58acf0, 0x3eae3ff4, 0x3fcbbd9e, 0x3d183fa0, 0x3b3038b0,
-  0x3fa33ff4, 0x3f663f16, 0x3eb83fc0, 0xb1e8b250, 0x3fd73ff8, 0xbe3dbe4a, 0x35084020, 0xbb78bd08, 0x3ea14004,
-  0xbf6fbfa1, 0xba784060, 0xb8f8b6d8, 0xbf4f400c, 0xbf1fbedb, 0xbbc04080, 0xb4e03b80, 0xbf784010, 0xbe9c3f70,
-  0xa7604098, 0x3ab03b70, 0xbcec4013, 0x3f563f6e, 0xbc5840b0, 0x39d8b448, 0xbf8b4016, 0x3f3bbe89, 0x37b840c0,
-  0xb8c837f8, 0x3ef74018, 0xbf193eff, 0x35d040e0, 0x3570b8f8, 0x3eba401c, 0x3eaebf1f,
+static __device__ const __align__(16) u32 codebooks_table[512] = {
+  0x3788c0e0, 0xbb303408, 0x3af0c088, 0x39a0b708, 0xbaf0c060, 0xb828bc20, 0xb9a8c060, 0x3c10ba88, 0xb660c058,
+  0xaa983d10, 0xb300c058, 0x2ff82c60, 0x3cb0c050, 0x30f83b00, 0xaec8c040, 0x3d603940, 0xbc58c038, 0xbbd035e0,
+  0x3830c030, 0xb9f0bc50, 0xbdb0bfe0, 0x39083818, 0x3f00bf30, 0xb820b600, 0xaf18bef8, 0xbf90b598, 0xad98be80,
+  0xbec03c90, 0xbfa8be68, 0xb0b8b580, 0x2990be40, 0x3160bbc8, 0x3590be30, 0x3cf8bdc0, 0xabf8be18, 0x2b68c028,
+  0x38a8be18, 0xb7003f30, 0x3db0be18, 0xbd203b00, 0x3d08be08, 0x3e483940, 0x3d60bdf8, 0xb0a8beb8, 0x3310bde8,
+  0x4030b4b0, 0x2e90bdc0, 0xb90839c8, 0x39a8bdc0, 0xb208aea8, 0xb150bdb8, 0xb950b588, 0xbc10bd90, 0x39003fa0,
+  0x3798bd90, 0x38803970, 0x34c0bd88, 0x3c283f10, 0xbaa8bd40, 0x32a8b580, 0x3eb8bd30, 0x3d50bac8, 0xbda0bd18,
+  0x36b8be88, 0xb5e0bd18, 0xbdd0bea8, 0x3108bd18, 0x3aa8b3f8, 0xb8b0bcf0, 0x39403908, 0x3c90bce0, 0xbed8bc38,
+  0x39e8bcc8, 0xbcd0ac38, 0xba98bcb0, 0x3d60b118, 0xbb60bc90, 0xb62838c0, 0xbab0bc88, 0xb9d03f60, 0x3df0bc88,
+  0x379030a8, 0xbc70bc80, 0xbb40b610, 0xbc38bc78, 0x3fb03b70, 0xbf88bc70, 0x3cd0b8a8, 0xbff0bc68, 0xb5c03c28,
+  0x3b50bc58, 0x3568baa8, 0x3e78bc38, 0x38d83e88, 0xacd8bc20, 0x27783260, 0x4078bc10, 0xb4203900, 0xbd78bc00,
+  0xbe403bd0, 0xb5f0bbd0, 0xbd303490, 0x3b38bbb8, 0xb2e83a90, 0xb1b0bb88, 0x23c03d10, 0xbe90bb48, 0xbbb0bd70,
+  0xb888bb38, 0xb620bca0, 0xbae8bb30, 0x3fc0bcb8, 0x3720bae0, 0xb988bc58, 0xbcb0bad0, 0xc028b730, 0xb818bab0,
+  0x3a20bc40, 0x9810ba48, 0x3da036c8, 0x3b10ba28, 0x3ce8b210, 0xc068ba08, 0x3bf83ab0, 0x3a98b9d8, 0xc07035d8,
+  0xc060b9c0, 0xbd289e78, 0x2c40b9b8, 0x2e18b878, 0x3d20b9a8, 0xb7e0b818, 0x4090b990, 0x2de0bb78, 0xbdd8b978,
+  0x37402cd0, 0x3600b968, 0xbe903ff8, 0xb350b948, 0xbd20b998, 0x3880b908, 0xbca83b08, 0xbcd8b8f0, 0x37683c98,
+  0x34c0b8f0, 0x40583d08, 0x38e8b8e0, 0xba70c090, 0x35c8b8c8, 0xb8f8a400, 0x3c90b898, 0x3b50c000, 0x32c0b888,
+  0x20904140, 0xb660b878, 0x3c98c070, 0xb888b850, 0xb6e0b198, 0x3a88b840, 0x32e02c88, 0xb788b838, 0x38e8b130,
+  0x3a98b828, 0x3c183af0, 0x3d90b820, 0xb9503ef0, 0x3738b818, 0x3b68bc18, 0xbd08b810, 0x2ce0ba50, 0xb100b810,
+  0xb7f83928, 0xb478b808, 0x3bf03cd8, 0x3100b808, 0x375038d8, 0xba80b7b8, 0xb608c0c8, 0x4038b760, 0xbd38b298,
+  0x3078b748, 0x3148be20, 0x40a0b6d8, 0x3c2833c0, 0x3888b6a0, 0x4028bd18, 0xc0e0b698, 0xa938b990, 0x3d38b670,
+  0xba803640, 0x29b8b620, 0xc0e8b910, 0xbdf0b5f0, 0xb6e82f90, 0xb7c0b5e8, 0xbcb03c68, 0xb110b5d0, 0x3e20b730,
+  0x38a0b5a0, 0x35703e10, 0xb9a0b550, 0x31583830, 0x3ca8b530, 0xacd8bdd8, 0x3ca0b510, 0x40682518, 0xb828b4b8,
+  0xc0c03af0, 0xbc18b4a8, 0x3cd036c0, 0x3a50b3e8, 0xbd28b858, 0x33e8b3a8, 0xb8d03e30, 0x3d70b308, 0x38a0b950,
+  0xbc08b1f8, 0xbd402ff8, 0x3590b1f0, 0x3a68ae50, 0x29b0b1b8, 0xbde83118, 0x3ed0b1b8, 0xbc58bdf0, 0x38b0b1b0,
+  0xac08b950, 0xbb48b158, 0x3d604028, 0x3db8b128, 0x34603b98, 0xb408b0d8, 0x41182ac0, 0xb840b090, 0x2ca83f08,
+  0xbc78af60, 0xb7c83c38, 0x3930af28, 0xb1c03978, 0xbc30ad70, 0x3c20b908, 0xb610ac20, 0xba70bde0, 0xbaa0aab0,
+  0x3498bdf8, 0x3610aa08, 0xbed8be60, 0x3eb8a780, 0xabc82a88, 0xb610a610, 0xaed8ba90, 0xbde8a178, 0x4020ae60,
+  0xbc28a0f8, 0xba60b980, 0x3e78a058, 0xbf303c78, 0x23d09ed8, 0x9fe82848, 0x3e789cc0, 0x3e803d28, 0xbf282128,
+  0x28683fe8, 0x384025c0, 0x3d404050, 0xbf182808, 0x3c08be10, 0x189029c0, 0xba18b790, 0x3d202d30, 0x3b9032e0,
+  0xbc482d90, 0xbf00be18, 0xb5483070, 0x3ae03668, 0xac983078, 0x38c0b960, 0xb14830a8, 0x29e83b90, 0xbac030e8,
+  0x32a0b108, 0xba803130, 0xbcc04058, 0x36583138, 0x3e303748, 0x38183168, 0xb8b0bd20, 0xb8483218, 0xb9083488,
+  0x3f8032b0, 0x3dc8bc28, 0xb1a032c0, 0x3c88bd70, 0x3a0832c0, 0xb8609c40, 0x32a03308, 0xbaa83960, 0xc0783318,
+  0x3bd8b148, 0xc1083350, 0xb4c838f8, 0x40a83368, 0xb7a03c48, 0x35f833a0, 0x3328c0d8, 0xbe3033b0, 0x353838d0,
+  0xbef03440, 0xb650bf00, 0x39f83480, 0x3d38b900, 0xbef834c0, 0xbdb03c58, 0xb8d034f0, 0x3f403ba0, 0xb5703510,
+  0xbe58b8c0, 0x37583598, 0x381838b8, 0x347835a0, 0xbed83cf8, 0x3d8835b0, 0xb7a0b978, 0x3b683600, 0xbdc033f8,
+  0x3d883608, 0xc050b8e0, 0x2c683630, 0x3b583d68, 0xbe683678, 0x2f08b7e8, 0x3a583688, 0x37a0bcf0, 0xbb3836b0,
+  0x39283ce0, 0x3df036b8, 0x33f04018, 0xc00036c8, 0xbc88b860, 0x3a2036c8, 0x34c0b2e0, 0x3c7036d0, 0xb9f03c20,
+  0xba283800, 0x4020bd00, 0xb4d83868, 0x3dd0b458, 0x412038b0, 0xa750b810, 0xbd8038c8, 0xb8983568, 0xb8f838d0,
+  0xbdb838f0, 0xbf6838d8, 0x3d883c70, 0xb68838e8, 0xb9283d48, 0x385838e8, 0xaaf03db0, 0xbcf83930, 0xc078ae28,
+  0x3f103930, 0x32b8bf18, 0xac983948, 0x2d68bdd8, 0xbc583950, 0x3bd82fd8, 0x34a03950, 0xb1c8b8b0, 0x39503970,
+  0xbbd84060, 0xb9a03990, 0x2f603848, 0x3c103998, 0x3b883c38, 0xb76839a8, 0xb4a8b4b0, 0x39a839c0, 0xbcb0ba08,
+  0xaf4039d8, 0x37c0ac38, 0x394839e0, 0x3dd8bf90, 0x3d0839e0, 0x2c103808, 0xb50839f8, 0x311040c8, 0xbbd03a08,
+  0xb530bc68, 0xba503a08, 0x3908bb08, 0x33683a10, 0xc0b03320, 0x32403a20, 0xb2a83638, 0x2db03a38, 0xbc78a1f0,
+  0xbaf03ac0, 0x39e8c058, 0x3fb83ac0, 0xbc2831c8, 0x3e203ad8, 0x3830b6b0, 0xb7803ae8, 0xba80c080, 0x3aa83ae8,
+  0xbb50c000, 0x37603b08, 0x4070b8b0, 0x39303b68, 0x3c482cf0, 0x3e603b68, 0x3f002f30, 0x40683b68, 0x392039c8,
+  0xb1883b70, 0xbaf8bc50, 0xbb203b78, 0xbc28b528, 0x34c03c20, 0x3ab8bae0, 0x37903c20, 0x40383c38, 0xadb03c48,
+  0x3c383960, 0xbd903c68, 0xb4903e00, 0x3bf03c70, 0xb8a82848, 0xb4403c90, 0x32803ce0, 0x2af83ca0, 0xc020bca0,
+  0x35983cc8, 0xbb603ac0, 0xbe703cd8, 0x3d18b9f8, 0x3b203cf8, 0xb188bc08, 0xbc903d18, 0x2930b140, 0xb8b03d18,
+  0xb9383878, 0x3f183d20, 0xbc10bc90, 0xc0383d48, 0xab50bb70, 0xb9a03d60, 0x3d183f40, 0xbad83d70, 0x402033f0,
+  0xb9483d80, 0xbeb83db0, 0xc0303d88, 0x35883730, 0x38a83d98, 0x31283a60, 0xb7403da8, 0x3ba0b3a8, 0x39003da8,
+  0x34d8b0d0, 0xbcf03db0, 0xbd60bcd8, 0xb3803db8, 0x2ce8ba80, 0x3c403db8, 0xbee83c60, 0x39b03dc0, 0x3aa83f78,
+  0xbc603de8, 0x3a103a30, 0x30483e08, 0xb920b420, 0xbf203e28, 0xbc683540, 0x3df83e30, 0xb6383d28, 0x37a03e70,
+  0x34c0bfb8, 0xb3803e80, 0x30d03408, 0x3d703e98, 0x3c50bbe8, 0xb5403eb0, 0x3d90bd28, 0x3b903ec0, 0xbe30b248,
+  0x28d83f30, 0xb7d03f28, 0xbb583f38, 0x2968be38, 0xb5f03f38, 0xbeb02d80, 0x35703fa0, 0x3e58acf0, 0x3d183fa0,
+  0x3b3038b0, 0x3eb83fc0, 0xb1e8b250, 0x35084020, 0xbb78bd08, 0xba784060, 0xb8f8b6d8, 0xbbc04080, 0xb4e03b80,
+  0xa7604098, 0x3ab03b70, 0xbc5840b0, 0x39d8b448, 0x37b840c0, 0xb8c837f8, 0x35d040e0, 0x3570b8f8,
 };
 
 // Attends chunks of query rows, causally, to the pages that decode would read at each position, and leaves one partial
@@ -288,7 +234,7 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_vq2_vq2_p16(
     // tables is an i32 list of pages.
     char* tables,
     // tasks is i32 [task][8]: the chunk's first row, first slot, start and end position, the task's first unit, and
-    // where in tables the sequence's exact and cold pages start.
+    // where in tables the sequence's exact and cold pages start. A task that starts at its end is skipped.
     char* tasks,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -311,153 +257,163 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_vq2_vq2_p16(
     // softcap bounds the scores, in their units of log 2; zero for no bound.
     float softcap,
     // row_slots is the distance between the slots of adjacent rows.
-    u32 row_slots
+    u32 row_slots,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out, or zero. Unless it is zero, a kernel with the constant
+    // finishes writes what merge would make of its partial results, in their place.
+    u32 out_row_bytes
 ) {
   const u32 reach = 0 < int(window) ? window : 0x40000000u;
-  const u32 thread = threadIdx.x;
-  const u32 lane = thread & 31;
-  const u32 column = (lane * 8) & 127;
-
-  // Copy each codebook entry into every bank of shared memory.
-  char* v1 = table_addr(codebooks_table);
-  u32 v2, v3;
-  load2(v2, v3, v1 + u64(thread >> 3) * 8);
-  u32 v4, v5;
-  load2(v4, v5, v1 + u64((thread + 256) >> 3) * 8);
-  u32 v6, v7;
-  load2(v6, v7, v1 + u64((thread + 512) >> 3) * 8);
-  u32 v8, v9;
-  load2(v8, v9, v1 + u64((thread + 768) >> 3) * 8);
-  u32 v10, v11;
-  load2(v10, v11, v1 + u64((thread + 1024) >> 3) * 8);
-  u32 v12, v13;
-  load2(v12, v13, v1 + u64((thread + 1280) >> 3) * 8);
-  u32 v14, v15;
-  load2(v14, v15, v1 + u64((thread + 1536) >> 3) * 8);
-  u32 v16, v17;
-  load2(v16, v17, v1 + u64((thread + 1792) >> 3) * 8);
-  u32 v18, v19;
-  load2(v18, v19, v1 + u64((thread + 2048) >> 3) * 8);
-  u32 v20, v21;
-  load2(v20, v21, v1 + u64((thread + 2304) >> 3) * 8);
-  u32 v22, v23;
-  load2(v22, v23, v1 + u64((thread + 2560) >> 3) * 8);
-  u32 v24, v25;
-  load2(v24, v25, v1 + u64((thread + 2816) >> 3) * 8);
-  u32 v26, v27;
-  load2(v26, v27, v1 + u64((thread + 3072) >> 3) * 8);
-  u32 v28, v29;
-  load2(v28, v29, v1 + u64((thread + 3328) >> 3) * 8);
-  u32 v30, v31;
-  load2(v30, v31, v1 + u64((thread + 3584) >> 3) * 8);
-  u32 v32, v33;
-  load2(v32, v33, v1 + u64((thread + 3840) >> 3) * 8);
-  const u32 v34 = thread * 16;
-  store_shared4(v34, v2, v3, v2, v3);
-  store_shared4<4096>(v34, v4, v5, v4, v5);
-  store_shared4<8192>(v34, v6, v7, v6, v7);
-  store_shared4<12288>(v34, v8, v9, v8, v9);
-  store_shared4<16384>(v34, v10, v11, v10, v11);
-  store_shared4<20480>(v34, v12, v13, v12, v13);
-  store_shared4<24576>(v34, v14, v15, v14, v15);
-  store_shared4<28672>(v34, v16, v17, v16, v17);
-  store_shared4<32768>(v34, v18, v19, v18, v19);
-  store_shared4<36864>(v34, v20, v21, v20, v21);
-  store_shared4<40960>(v34, v22, v23, v22, v23);
-  store_shared4<45056>(v34, v24, v25, v24, v25);
-  store_shared4<49152>(v34, v26, v27, v26, v27);
-  store_shared4<53248>(v34, v28, v29, v28, v29);
-  store_shared4<57344>(v34, v30, v31, v30, v31);
-  store_shared4<61440>(v34, v32, v33, v32, v33);
-  barrier();
-  const u32 kv_head = blockIdx.x % kv_heads;
-  char* v35 = tasks + u64(blockIdx.x / kv_heads) * 32;
+  char* v1 = tasks + u64(blockIdx.x / kv_heads) * 32;
   u32 first_row, first_slot, start, end;
-  load4(first_row, first_slot, start, end, v35);
-  u32 first_unit, v36, v37, v38;
-  load4<16>(first_unit, v36, v37, v38, v35);
-  if (int(start) < int(end)) {
-    const u32 warp = thread >> 5;
-    const u32 v39 = first_unit + warp;
-    const u32 head = kv_head * group + v39 % group;
-    const u32 first_tile = first_unit / group;
-    const u32 own_tile = v39 / group;
-    const u32 v40 = end - 1;
-    const u32 last_tile = imin((first_unit + 7) / group, v40 >> 4);
-    const u32 g = lane >> 2;
-    const u32 position0 = own_tile * 16 + g;
-    const u32 v41 = imin(imax(position0, start), v40) - start;
-    const u32 v42 = kv_heads * group;
-    const u32 t = lane & 3;
-    const u64 v43 = u64(t) * 4;
-    char* query0 = queries + u64((first_row + v41) * v42 + head) * 256 + v43;
-    const u32 position1 = position0 + 8;
-    const u32 v44 = imin(imax(position1, start), v40) - start;
-    char* query1 = queries + u64((first_row + v44) * v42 + head) * 256 + v43;
-    const u32 v45 = load1(query0);
-    const u32 v46 = load1(query1);
-    const u32 v47 = load1<16>(query0);
-    const u32 v48 = load1<16>(query1);
-    const u32 v49 = load1<32>(query0);
-    const u32 v50 = load1<32>(query1);
-    const u32 v51 = load1<48>(query0);
-    const u32 v52 = load1<48>(query1);
-    const u32 v53 = load1<64>(query0);
-    const u32 v54 = load1<64>(query1);
-    const u32 v55 = load1<80>(query0);
-    const u32 v56 = load1<80>(query1);
-    const u32 v57 = load1<96>(query0);
-    const u32 v58 = load1<96>(query1);
-    const u32 v59 = load1<112>(query0);
-    const u32 v60 = load1<112>(query1);
-    const u32 v61 = load1<128>(query0);
-    const u32 v62 = load1<128>(query1);
-    const u32 v63 = load1<144>(query0);
-    const u32 v64 = load1<144>(query1);
-    const u32 v65 = load1<160>(query0);
-    const u32 v66 = load1<160>(query1);
-    const u32 v67 = load1<176>(query0);
-    const u32 v68 = load1<176>(query1);
-    const u32 v69 = load1<192>(query0);
-    const u32 v70 = load1<192>(query1);
-    const u32 v71 = load1<208>(query0);
-    const u32 v72 = load1<208>(query1);
-    const u32 v73 = load1<224>(query0);
-    const u32 v74 = load1<224>(query1);
-    const u32 v75 = load1<240>(query0);
-    const u32 v76 = load1<240>(query1);
+  load4(first_row, first_slot, start, end, v1);
+  u32 first_unit, exact_table, cold_table, v2;
+  load4<16>(first_unit, exact_table, cold_table, v2, v1);
+  if (int(end) <= int(start)) {
+    await_earlier();
+  } else {
+    const u32 thread = threadIdx.x;
+    const u32 lane = thread & 31;
+    const u32 column = (lane * 8) & 127;
+
+    // Copy each codebook entry into every bank of shared memory.
+    char* v3 = table_addr(codebooks_table);
+    const u32 v4 = thread >> 3;
+    u32 v5, v6;
+    load2(v5, v6, v3 + u64(v4) * 8);
+    u32 v7, v8;
+    load2(v7, v8, v3 + u64((thread + 256) >> 3) * 8);
+    u32 v9, v10;
+    load2(v9, v10, v3 + u64((thread + 512) >> 3) * 8);
+    u32 v11, v12;
+    load2(v11, v12, v3 + u64((thread + 768) >> 3) * 8);
+    u32 v13, v14;
+    load2(v13, v14, v3 + u64((thread + 1024) >> 3) * 8);
+    u32 v15, v16;
+    load2(v15, v16, v3 + u64((thread + 1280) >> 3) * 8);
+    u32 v17, v18;
+    load2(v17, v18, v3 + u64((thread + 1536) >> 3) * 8);
+    u32 v19, v20;
+    load2(v19, v20, v3 + u64((thread + 1792) >> 3) * 8);
+    const u32 v21 = v4 * 256 + (thread & 7) * 16;
+    store_shared4(v21, v5, v6, v5, v6);
+    store_shared4<8192>(v21, v7, v8, v7, v8);
+    store_shared4<16384>(v21, v9, v10, v9, v10);
+    store_shared4<24576>(v21, v11, v12, v11, v12);
+    store_shared4<32768>(v21, v13, v14, v13, v14);
+    store_shared4<40960>(v21, v15, v16, v15, v16);
+    store_shared4<49152>(v21, v17, v18, v17, v18);
+    store_shared4<57344>(v21, v19, v20, v19, v20);
+    barrier();
+    const u32 kv_head = blockIdx.x % kv_heads;
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = cold + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* v77 = tables + u64(v37) * 4;
-    const u32 v78 = first_tile + 1;
+    const u32 heads = kv_heads * group;
+    const u32 warp = thread >> 5;
+    const u32 v22 = first_unit + warp;
+    const u32 head = kv_head * group + v22 % group;
+    const u32 own_tile = v22 / group;
+    const u32 v23 = end - 1;
+    const u32 last_tile = imin((first_unit + 7) / group, v23 >> 4);
+    const u32 first_tile = first_unit / group;
     const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
-    const u32 cold_from = imax(imax(v78 - cold_end_age, sink_pages), oldest);
-    const u32 v79 = own_tile + 1;
-    const u32 v80 = imax(v79 - cold_end_age, sink_pages);
-    const u32 v81 = imax(v79 - cold_age, sink_pages);
-    const u32 v82 = last_tile + 1;
-    const u32 cold_count = imax(v82 - cold_age, sink_pages) - cold_from;
+    const u32 v24 = last_tile + 1;
+    const u32 v25 = 0 < int(exact_age) ? v24 : 0;
+    const u32 v26 = first_tile + 1;
+    const u32 v27 = imax(v24 - cold_age, sink_pages);
+    const u32 v28 = own_tile + 1;
+    const u32 cold_shift = imax(imax(v26 - cold_end_age, sink_pages), oldest);
+    const u32 cold_end = imax(v27 - cold_shift, 0);
+    const u32 v29 = imin(sink_pages, v25);
+    const u32 v30 = imax(0, oldest);
+    const u32 sink_shift = v30 - cold_end;
+    const u32 sink_end = cold_end + imax(v29 - v30, 0);
+    const u32 v31 = imax(0, v30);
+    const u32 v32 = imin(sink_pages, v29);
+    const u32 v33 = imax(imax(v26 - exact_age, sink_pages), oldest);
+    const u32 recent_shift = v33 - sink_end;
+    const u32 recent_end = sink_end + imax(v25 - v33, 0);
+    const u32 g = lane >> 2;
+    const u32 position0 = own_tile * 16 + g;
+    const u32 position1 = position0 + 8;
+    await_earlier();
+    admit_next();
+    const u32 v34 = position1 + 1;
+    const u32 v35 = cold_shift * 16;
+    const u32 v36 = imax(imax(v28 - cold_end_age, sink_pages), cold_shift) * 16;
+    const u32 v37 = v34 - reach;
+    const u32 v38 = imax(v36, v37) - v35;
+    const u32 v39 = imin(imax(v28 - cold_age, sink_pages), v27) * 16;
+    const u32 v40 = imin(v39, v34) - v35;
+    const u32 v41 = position0 + 1;
+    const u32 v42 = v41 - reach;
+    const u32 v43 = imax(v36, v42) - v35;
+    const u32 v44 = imin(v39, v41) - v35;
+    const u32 v45 = recent_shift * 16;
+    const u32 v46 = imax(imax(v28 - exact_age, sink_pages), v33) * 16;
+    const u32 v47 = imax(v46, v37) - v45;
+    const u32 v48 = imin(v25, v25) * 16;
+    const u32 v49 = imin(v48, v34) - v45;
+    const u32 v50 = imax(v46, v42) - v45;
+    const u32 v51 = imin(v48, v41) - v45;
+    const bool v52 = int(recent_end) < int(cold_end * 2);
+    const u32 clear_first = v52 ? v38 : v47;
+    const u32 clear_end = v52 ? v44 : v51;
+    const u32 v53 = (imin(imax(position0, start), v23) - start + first_row) * heads;
+    char* query0 = queries + u64(v53 + head) * 256;
+    const u32 t = lane & 3;
+    const u64 v54 = u64(t) * 4;
+    char* v55 = query0 + v54;
+    const u32 v56 = (imin(imax(position1, start), v23) - start + first_row) * heads;
+    char* query1 = queries + u64(v56 + head) * 256;
+    char* v57 = query1 + v54;
+    const u32 v58 = load1(v55);
+    const u32 v59 = load1(v57);
+    const u32 v60 = load1<16>(v55);
+    const u32 v61 = load1<16>(v57);
+    const u32 v62 = load1<32>(v55);
+    const u32 v63 = load1<32>(v57);
+    const u32 v64 = load1<48>(v55);
+    const u32 v65 = load1<48>(v57);
+    const u32 v66 = load1<64>(v55);
+    const u32 v67 = load1<64>(v57);
+    const u32 v68 = load1<80>(v55);
+    const u32 v69 = load1<80>(v57);
+    const u32 v70 = load1<96>(v55);
+    const u32 v71 = load1<96>(v57);
+    const u32 v72 = load1<112>(v55);
+    const u32 v73 = load1<112>(v57);
+    const u32 v74 = load1<128>(v55);
+    const u32 v75 = load1<128>(v57);
+    const u32 v76 = load1<144>(v55);
+    const u32 v77 = load1<144>(v57);
+    const u32 v78 = load1<160>(v55);
+    const u32 v79 = load1<160>(v57);
+    const u32 v80 = load1<176>(v55);
+    const u32 v81 = load1<176>(v57);
+    const u32 v82 = load1<192>(v55);
+    const u32 v83 = load1<192>(v57);
+    const u32 v84 = load1<208>(v55);
+    const u32 v85 = load1<208>(v57);
+    const u32 v86 = load1<224>(v55);
+    const u32 v87 = load1<224>(v57);
+    const u32 v88 = load1<240>(v55);
+    const u32 v89 = load1<240>(v57);
     float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
         out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
         out6_3, out7_0, out7_1, out7_2, out7_3, out8_0, out8_1, out8_2, out8_3, out9_0, out9_1, out9_2, out9_3, out10_0,
         out10_1, out10_2, out10_3, out11_0, out11_1, out11_2, out11_3, out12_0, out12_1, out12_2, out12_3, out13_0,
-        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, maximum0,
-        maximum1, sum0, sum1;
-    if (0 < int(cold_count)) {
-      // The cold tiles.
-      const u32 v83 = warp >> 1;
-      const u32 v84 = cold_count - 1;
-      const u32 v85 = load1(v77 + u64(cold_from + imin(v83, v84)) * 4);
-      char* page = cold_first + u64(v85) * cold_stride;
-      const bool v86 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4;
-      if (v86) {
-        stream4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-        packed4 = stream1<1024>(page + u64(g) * 4);
-      } else {
-        stream4<512>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-        packed4 = stream1<1056>(page + u64(g) * 4);
-      }
+        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, reference0,
+        reference1, sum0, sum1;
+    if (0 < int(recent_end)) {
+      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
+          packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0,
+          packed23 = 0, packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0,
+          packed30 = 0, packed31 = 0;
       out0_0 = 0.0f;
       out0_1 = 0.0f;
       out0_2 = 0.0f;
@@ -522,849 +478,642 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_vq2_vq2_p16(
       out15_1 = 0.0f;
       out15_2 = 0.0f;
       out15_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
       #pragma unroll 1
-      for (u32 first = 0; int(first) < int(cold_count); first += 4) {
-        const u32 v87 = first + 4;
-        const u32 v88 = load1(v77 + u64(cold_from + imin(v87 + v83, v84)) * 4);
-        char* page_2 = cold_first + u64(v88) * cold_stride;
-        barrier();
+      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
+        const u32 v90 = warp >> 1;
+        const u32 v91 = recent_end - 1;
+        const u32 index = imin(first + 4 + v90, v91);
+        const bool v92 = int(index) < int(cold_end);
+        const u32 v93 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+        const u32 v94 = index + (v92 ? cold_shift : v93);
+        const u32 v95 = load1(tables + u64((v92 ? cold_table : exact_table) + v94) * 4);
+        const bool v96 = 0 <= int(first);
+        if (v96) {
+          barrier();
 
-        // Each warp expands one side of one tile.
-        if (v86) {
-          u32 v89, v90;
-          load_shared2(v89, v90, prmt(packed0, column, 0x5504));
-          float v91, v92;
-          unpack_f16(v91, v92, v89);
-          float v93, v94;
-          unpack_f16(v93, v94, v90);
-          const float v95 = as_float(packed4 << 16);
-          const float v96 = as_float(packed4 & 0xffff0000);
-          const float v97 = fminf(fmaxf(v92 * v95, -65504.0f), 65504.0f);
-          const float v98 = fminf(fmaxf(v94 * v95, -65504.0f), 65504.0f);
-          u32 v99, v100;
-          load_shared2(v99, v100, prmt(packed0, column, 0x5514));
-          float v101, v102;
-          unpack_f16(v101, v102, v99);
-          float v103, v104;
-          unpack_f16(v103, v104, v100);
-          const float v105 = fminf(fmaxf(v102 * v95, -65504.0f), 65504.0f);
-          const float v106 = fminf(fmaxf(v104 * v95, -65504.0f), 65504.0f);
-          u32 v107, v108;
-          load_shared2(v107, v108, prmt(packed0, column, 0x5524));
-          float v109, v110;
-          unpack_f16(v109, v110, v107);
-          float v111, v112;
-          unpack_f16(v111, v112, v108);
-          const float v113 = fminf(fmaxf(v110 * v95, -65504.0f), 65504.0f);
-          const float v114 = fminf(fmaxf(v112 * v95, -65504.0f), 65504.0f);
-          u32 v115, v116;
-          load_shared2(v115, v116, prmt(packed0, column, 0x5534));
-          float v117, v118;
-          unpack_f16(v117, v118, v115);
-          float v119, v120;
-          unpack_f16(v119, v120, v116);
-          const float v121 = fminf(fmaxf(v118 * v95, -65504.0f), 65504.0f);
-          const float v122 = fminf(fmaxf(v120 * v95, -65504.0f), 65504.0f);
-          u32 v123, v124;
-          load_shared2(v123, v124, prmt(packed1, column, 0x5504));
-          float v125, v126;
-          unpack_f16(v125, v126, v123);
-          float v127, v128;
-          unpack_f16(v127, v128, v124);
-          const float v129 = fminf(fmaxf(v126 * v95, -65504.0f), 65504.0f);
-          const float v130 = fminf(fmaxf(v128 * v95, -65504.0f), 65504.0f);
-          u32 v131, v132;
-          load_shared2(v131, v132, prmt(packed1, column, 0x5514));
-          float v133, v134;
-          unpack_f16(v133, v134, v131);
-          float v135, v136;
-          unpack_f16(v135, v136, v132);
-          const float v137 = fminf(fmaxf(v134 * v95, -65504.0f), 65504.0f);
-          const float v138 = fminf(fmaxf(v136 * v95, -65504.0f), 65504.0f);
-          u32 v139, v140;
-          load_shared2(v139, v140, prmt(packed1, column, 0x5524));
-          float v141, v142;
-          unpack_f16(v141, v142, v139);
-          float v143, v144;
-          unpack_f16(v143, v144, v140);
-          const float v145 = fminf(fmaxf(v142 * v95, -65504.0f), 65504.0f);
-          const float v146 = fminf(fmaxf(v144 * v95, -65504.0f), 65504.0f);
-          u32 v147, v148;
-          load_shared2(v147, v148, prmt(packed1, column, 0x5534));
-          float v149, v150;
-          unpack_f16(v149, v150, v147);
-          float v151, v152;
-          unpack_f16(v151, v152, v148);
-          const float v153 = fminf(fmaxf(v150 * v95, -65504.0f), 65504.0f);
-          const float v154 = fminf(fmaxf(v152 * v95, -65504.0f), 65504.0f);
-          u32 v155, v156;
-          load_shared2(v155, v156, prmt(packed2, column, 0x5504));
-          float v157, v158;
-          unpack_f16(v157, v158, v155);
-          float v159, v160;
-          unpack_f16(v159, v160, v156);
-          const float v161 = fminf(fmaxf(v158 * v96, -65504.0f), 65504.0f);
-          const float v162 = fminf(fmaxf(v160 * v96, -65504.0f), 65504.0f);
-          u32 v163, v164;
-          load_shared2(v163, v164, prmt(packed2, column, 0x5514));
-          float v165, v166;
-          unpack_f16(v165, v166, v163);
-          float v167, v168;
-          unpack_f16(v167, v168, v164);
-          const float v169 = fminf(fmaxf(v166 * v96, -65504.0f), 65504.0f);
-          const float v170 = fminf(fmaxf(v168 * v96, -65504.0f), 65504.0f);
-          u32 v171, v172;
-          load_shared2(v171, v172, prmt(packed2, column, 0x5524));
-          float v173, v174;
-          unpack_f16(v173, v174, v171);
-          float v175, v176;
-          unpack_f16(v175, v176, v172);
-          const float v177 = fminf(fmaxf(v174 * v96, -65504.0f), 65504.0f);
-          const float v178 = fminf(fmaxf(v176 * v96, -65504.0f), 65504.0f);
-          u32 v179, v180;
-          load_shared2(v179, v180, prmt(packed2, column, 0x5534));
-          float v181, v182;
-          unpack_f16(v181, v182, v179);
-          float v183, v184;
-          unpack_f16(v183, v184, v180);
-          const float v185 = fminf(fmaxf(v182 * v96, -65504.0f), 65504.0f);
-          const float v186 = fminf(fmaxf(v184 * v96, -65504.0f), 65504.0f);
-          u32 v187, v188;
-          load_shared2(v187, v188, prmt(packed3, column, 0x5504));
-          float v189, v190;
-          unpack_f16(v189, v190, v187);
-          float v191, v192;
-          unpack_f16(v191, v192, v188);
-          const float v193 = fminf(fmaxf(v190 * v96, -65504.0f), 65504.0f);
-          const float v194 = fminf(fmaxf(v192 * v96, -65504.0f), 65504.0f);
-          u32 v195, v196;
-          load_shared2(v195, v196, prmt(packed3, column, 0x5514));
-          float v197, v198;
-          unpack_f16(v197, v198, v195);
-          float v199, v200;
-          unpack_f16(v199, v200, v196);
-          const float v201 = fminf(fmaxf(v198 * v96, -65504.0f), 65504.0f);
-          const float v202 = fminf(fmaxf(v200 * v96, -65504.0f), 65504.0f);
-          u32 v203, v204;
-          load_shared2(v203, v204, prmt(packed3, column, 0x5524));
-          float v205, v206;
-          unpack_f16(v205, v206, v203);
-          float v207, v208;
-          unpack_f16(v207, v208, v204);
-          const float v209 = fminf(fmaxf(v206 * v96, -65504.0f), 65504.0f);
-          const float v210 = fminf(fmaxf(v208 * v96, -65504.0f), 65504.0f);
-          u32 v211, v212;
-          load_shared2(v211, v212, prmt(packed3, column, 0x5534));
-          float v213, v214;
-          unpack_f16(v213, v214, v211);
-          float v215, v216;
-          unpack_f16(v215, v216, v212);
-          const float v217 = fminf(fmaxf(v214 * v96, -65504.0f), 65504.0f);
-          const float v218 = fminf(fmaxf(v216 * v96, -65504.0f), 65504.0f);
-          const u32 corner = (v83 * 16 + g) * 272 + t * 4 * 2;
-          store_shared2<65536>(corner, pack_f16(fminf(fmaxf(v91 * v95, -65504.0f), 65504.0f), v97),
-              pack_f16(fminf(fmaxf(v93 * v95, -65504.0f), 65504.0f), v98));
-          store_shared2<65568>(corner, pack_f16(fminf(fmaxf(v101 * v95, -65504.0f), 65504.0f), v105),
-              pack_f16(fminf(fmaxf(v103 * v95, -65504.0f), 65504.0f), v106));
-          store_shared2<65600>(corner, pack_f16(fminf(fmaxf(v109 * v95, -65504.0f), 65504.0f), v113),
-              pack_f16(fminf(fmaxf(v111 * v95, -65504.0f), 65504.0f), v114));
-          store_shared2<65632>(corner, pack_f16(fminf(fmaxf(v117 * v95, -65504.0f), 65504.0f), v121),
-              pack_f16(fminf(fmaxf(v119 * v95, -65504.0f), 65504.0f), v122));
-          store_shared2<65664>(corner, pack_f16(fminf(fmaxf(v125 * v95, -65504.0f), 65504.0f), v129),
-              pack_f16(fminf(fmaxf(v127 * v95, -65504.0f), 65504.0f), v130));
-          store_shared2<65696>(corner, pack_f16(fminf(fmaxf(v133 * v95, -65504.0f), 65504.0f), v137),
-              pack_f16(fminf(fmaxf(v135 * v95, -65504.0f), 65504.0f), v138));
-          store_shared2<65728>(corner, pack_f16(fminf(fmaxf(v141 * v95, -65504.0f), 65504.0f), v145),
-              pack_f16(fminf(fmaxf(v143 * v95, -65504.0f), 65504.0f), v146));
-          store_shared2<65760>(corner, pack_f16(fminf(fmaxf(v149 * v95, -65504.0f), 65504.0f), v153),
-              pack_f16(fminf(fmaxf(v151 * v95, -65504.0f), 65504.0f), v154));
-          store_shared2<67712>(corner, pack_f16(fminf(fmaxf(v157 * v96, -65504.0f), 65504.0f), v161),
-              pack_f16(fminf(fmaxf(v159 * v96, -65504.0f), 65504.0f), v162));
-          store_shared2<67744>(corner, pack_f16(fminf(fmaxf(v165 * v96, -65504.0f), 65504.0f), v169),
-              pack_f16(fminf(fmaxf(v167 * v96, -65504.0f), 65504.0f), v170));
-          store_shared2<67776>(corner, pack_f16(fminf(fmaxf(v173 * v96, -65504.0f), 65504.0f), v177),
-              pack_f16(fminf(fmaxf(v175 * v96, -65504.0f), 65504.0f), v178));
-          store_shared2<67808>(corner, pack_f16(fminf(fmaxf(v181 * v96, -65504.0f), 65504.0f), v185),
-              pack_f16(fminf(fmaxf(v183 * v96, -65504.0f), 65504.0f), v186));
-          store_shared2<67840>(corner, pack_f16(fminf(fmaxf(v189 * v96, -65504.0f), 65504.0f), v193),
-              pack_f16(fminf(fmaxf(v191 * v96, -65504.0f), 65504.0f), v194));
-          store_shared2<67872>(corner, pack_f16(fminf(fmaxf(v197 * v96, -65504.0f), 65504.0f), v201),
-              pack_f16(fminf(fmaxf(v199 * v96, -65504.0f), 65504.0f), v202));
-          store_shared2<67904>(corner, pack_f16(fminf(fmaxf(v205 * v96, -65504.0f), 65504.0f), v209),
-              pack_f16(fminf(fmaxf(v207 * v96, -65504.0f), 65504.0f), v210));
-          store_shared2<67936>(corner, pack_f16(fminf(fmaxf(v213 * v96, -65504.0f), 65504.0f), v217),
-              pack_f16(fminf(fmaxf(v215 * v96, -65504.0f), 65504.0f), v218));
-        } else {
-          u32 v219, v220;
-          load_shared2<128>(v219, v220, prmt(packed0, column, 0x5504));
-          const u32 v221 = t * 2;
-          const u32 v222 = shfl(packed4, (v221 & 7) * 4);
-          const float v223 = as_float(v222 << 16);
-          const float v224 = as_float(v222 & 0xffff0000);
-          const float v225 = as_float(v219 & 0xffff0000) * v223;
-          const float v226 = as_float(v220 & 0xffff0000) * v223;
-          u32 v227, v228;
-          load_shared2<128>(v227, v228, prmt(packed0, column, 0x5514));
-          const u32 v229 = shfl(packed4, ((v221 + 1) & 7) * 4);
-          const float v230 = as_float(v229 << 16);
-          const float v231 = as_float(v229 & 0xffff0000);
-          const float v232 = as_float(v227 & 0xffff0000) * v230;
-          const float v233 = as_float(v228 & 0xffff0000) * v230;
-          u32 v234, v235;
-          load_shared2<128>(v234, v235, prmt(packed0, column, 0x5524));
-          const float v236 = as_float(v234 & 0xffff0000) * v223;
-          const float v237 = as_float(v235 & 0xffff0000) * v223;
-          u32 v238, v239;
-          load_shared2<128>(v238, v239, prmt(packed0, column, 0x5534));
-          const float v240 = as_float(v238 & 0xffff0000) * v230;
-          const float v241 = as_float(v239 & 0xffff0000) * v230;
-          u32 v242, v243;
-          load_shared2<128>(v242, v243, prmt(packed1, column, 0x5504));
-          const float v244 = as_float(v242 & 0xffff0000) * v223;
-          const float v245 = as_float(v243 & 0xffff0000) * v223;
-          u32 v246, v247;
-          load_shared2<128>(v246, v247, prmt(packed1, column, 0x5514));
-          const float v248 = as_float(v246 & 0xffff0000) * v230;
-          const float v249 = as_float(v247 & 0xffff0000) * v230;
-          u32 v250, v251;
-          load_shared2<128>(v250, v251, prmt(packed1, column, 0x5524));
-          const float v252 = as_float(v250 & 0xffff0000) * v223;
-          const float v253 = as_float(v251 & 0xffff0000) * v223;
-          u32 v254, v255;
-          load_shared2<128>(v254, v255, prmt(packed1, column, 0x5534));
-          const float v256 = as_float(v254 & 0xffff0000) * v230;
-          const float v257 = as_float(v255 & 0xffff0000) * v230;
-          u32 v258, v259;
-          load_shared2<128>(v258, v259, prmt(packed2, column, 0x5504));
-          const float v260 = as_float(v258 & 0xffff0000) * v224;
-          const float v261 = as_float(v259 & 0xffff0000) * v224;
-          u32 v262, v263;
-          load_shared2<128>(v262, v263, prmt(packed2, column, 0x5514));
-          const float v264 = as_float(v262 & 0xffff0000) * v231;
-          const float v265 = as_float(v263 & 0xffff0000) * v231;
-          u32 v266, v267;
-          load_shared2<128>(v266, v267, prmt(packed2, column, 0x5524));
-          const float v268 = as_float(v266 & 0xffff0000) * v224;
-          const float v269 = as_float(v267 & 0xffff0000) * v224;
-          u32 v270, v271;
-          load_shared2<128>(v270, v271, prmt(packed2, column, 0x5534));
-          const float v272 = as_float(v270 & 0xffff0000) * v231;
-          const float v273 = as_float(v271 & 0xffff0000) * v231;
-          u32 v274, v275;
-          load_shared2<128>(v274, v275, prmt(packed3, column, 0x5504));
-          const float v276 = as_float(v274 & 0xffff0000) * v224;
-          const float v277 = as_float(v275 & 0xffff0000) * v224;
-          u32 v278, v279;
-          load_shared2<128>(v278, v279, prmt(packed3, column, 0x5514));
-          const float v280 = as_float(v278 & 0xffff0000) * v231;
-          const float v281 = as_float(v279 & 0xffff0000) * v231;
-          u32 v282, v283;
-          load_shared2<128>(v282, v283, prmt(packed3, column, 0x5524));
-          const float v284 = as_float(v282 & 0xffff0000) * v224;
-          const float v285 = as_float(v283 & 0xffff0000) * v224;
-          u32 v286, v287;
-          load_shared2<128>(v286, v287, prmt(packed3, column, 0x5534));
-          const float v288 = as_float(v286 & 0xffff0000) * v231;
-          const float v289 = as_float(v287 & 0xffff0000) * v231;
-          const u32 corner = (v83 * 16 + v221) * 272 + g * 4 * 2;
-          store_shared2<82944>(corner, pack_bf16(as_float(v219 << 16) * v223, v225),
-              pack_bf16(as_float(v220 << 16) * v223, v226));
-          store_shared2<83216>(corner, pack_bf16(as_float(v227 << 16) * v230, v232),
-              pack_bf16(as_float(v228 << 16) * v230, v233));
-          store_shared2<83008>(corner, pack_bf16(as_float(v234 << 16) * v223, v236),
-              pack_bf16(as_float(v235 << 16) * v223, v237));
-          store_shared2<83280>(corner, pack_bf16(as_float(v238 << 16) * v230, v240),
-              pack_bf16(as_float(v239 << 16) * v230, v241));
-          store_shared2<83072>(corner, pack_bf16(as_float(v242 << 16) * v223, v244),
-              pack_bf16(as_float(v243 << 16) * v223, v245));
-          store_shared2<83344>(corner, pack_bf16(as_float(v246 << 16) * v230, v248),
-              pack_bf16(as_float(v247 << 16) * v230, v249));
-          store_shared2<83136>(corner, pack_bf16(as_float(v250 << 16) * v223, v252),
-              pack_bf16(as_float(v251 << 16) * v223, v253));
-          store_shared2<83408>(corner, pack_bf16(as_float(v254 << 16) * v230, v256),
-              pack_bf16(as_float(v255 << 16) * v230, v257));
-          store_shared2<85120>(corner, pack_bf16(as_float(v258 << 16) * v224, v260),
-              pack_bf16(as_float(v259 << 16) * v224, v261));
-          store_shared2<85392>(corner, pack_bf16(as_float(v262 << 16) * v231, v264),
-              pack_bf16(as_float(v263 << 16) * v231, v265));
-          store_shared2<85184>(corner, pack_bf16(as_float(v266 << 16) * v224, v268),
-              pack_bf16(as_float(v267 << 16) * v224, v269));
-          store_shared2<85456>(corner, pack_bf16(as_float(v270 << 16) * v231, v272),
-              pack_bf16(as_float(v271 << 16) * v231, v273));
-          store_shared2<85248>(corner, pack_bf16(as_float(v274 << 16) * v224, v276),
-              pack_bf16(as_float(v275 << 16) * v224, v277));
-          store_shared2<85520>(corner, pack_bf16(as_float(v278 << 16) * v231, v280),
-              pack_bf16(as_float(v279 << 16) * v231, v281));
-          store_shared2<85312>(corner, pack_bf16(as_float(v282 << 16) * v224, v284),
-              pack_bf16(as_float(v283 << 16) * v224, v285));
-          store_shared2<85584>(corner, pack_bf16(as_float(v286 << 16) * v231, v288),
-              pack_bf16(as_float(v287 << 16) * v231, v289));
-        }
-        barrier();
-        if (int(v87) < int(cold_count)) {
-          if (v86) {
-            stream4(packed0, packed1, packed2, packed3, page_2 + u64(lane) * 16);
-            packed4 = stream1<1024>(page_2 + u64(g) * 4);
+          // Each warp expands one side of one tile.
+          if ((warp & 1) == 0) {
+            const u32 index_2 = imin(first + v90, v91);
+            if (int(index_2) < int(cold_end)) {
+              u32 v97, v98;
+              load_shared2(v97, v98, prmt(packed0, column, 0x5504));
+              const u32 v99 = packed4 << 16;
+              const u32 v100 = packed4 & 0xffff0000;
+              const u32 v101 = v99 & 0x7f800000;
+              const u32 v102 = v101 - imin(imax(v101, 0x38800000u), 0x47000000u);
+              const float v103 = as_float(imin(v102, 0x7800000u) + 0x3f800000u);
+              const u32 power = pack_f16(v103, v103);
+              const float v104 = as_float(v99 - v102);
+              const u32 scale = pack_f16(v104, v104);
+              u32 v105, v106;
+              load_shared2(v105, v106, prmt(packed0, column, 0x5514));
+              u32 v107, v108;
+              load_shared2(v107, v108, prmt(packed0, column, 0x5524));
+              u32 v109, v110;
+              load_shared2(v109, v110, prmt(packed0, column, 0x5534));
+              u32 v111, v112;
+              load_shared2(v111, v112, prmt(packed1, column, 0x5504));
+              u32 v113, v114;
+              load_shared2(v113, v114, prmt(packed1, column, 0x5514));
+              u32 v115, v116;
+              load_shared2(v115, v116, prmt(packed1, column, 0x5524));
+              u32 v117, v118;
+              load_shared2(v117, v118, prmt(packed1, column, 0x5534));
+              u32 v119, v120;
+              load_shared2(v119, v120, prmt(packed2, column, 0x5504));
+              const u32 v121 = v100 & 0x7f800000;
+              const u32 v122 = v121 - imin(imax(v121, 0x38800000u), 0x47000000u);
+              const float v123 = as_float(imin(v122, 0x7800000u) + 0x3f800000u);
+              const u32 power_2 = pack_f16(v123, v123);
+              const float v124 = as_float(v100 - v122);
+              const u32 scale_2 = pack_f16(v124, v124);
+              u32 v125, v126;
+              load_shared2(v125, v126, prmt(packed2, column, 0x5514));
+              u32 v127, v128;
+              load_shared2(v127, v128, prmt(packed2, column, 0x5524));
+              u32 v129, v130;
+              load_shared2(v129, v130, prmt(packed2, column, 0x5534));
+              u32 v131, v132;
+              load_shared2(v131, v132, prmt(packed3, column, 0x5504));
+              u32 v133, v134;
+              load_shared2(v133, v134, prmt(packed3, column, 0x5514));
+              u32 v135, v136;
+              load_shared2(v135, v136, prmt(packed3, column, 0x5524));
+              u32 v137, v138;
+              load_shared2(v137, v138, prmt(packed3, column, 0x5534));
+              const u32 corner = (v90 * 16 + g) * 272 + t * 4 * 2;
+              store_shared2<65536>(corner, finite_f16(fma_f16(fma_f16(v97, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v98, power, 0), scale, 0)));
+              store_shared2<65568>(corner, finite_f16(fma_f16(fma_f16(v105, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v106, power, 0), scale, 0)));
+              store_shared2<65600>(corner, finite_f16(fma_f16(fma_f16(v107, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v108, power, 0), scale, 0)));
+              store_shared2<65632>(corner, finite_f16(fma_f16(fma_f16(v109, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v110, power, 0), scale, 0)));
+              store_shared2<65664>(corner, finite_f16(fma_f16(fma_f16(v111, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v112, power, 0), scale, 0)));
+              store_shared2<65696>(corner, finite_f16(fma_f16(fma_f16(v113, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v114, power, 0), scale, 0)));
+              store_shared2<65728>(corner, finite_f16(fma_f16(fma_f16(v115, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v116, power, 0), scale, 0)));
+              store_shared2<65760>(corner, finite_f16(fma_f16(fma_f16(v117, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v118, power, 0), scale, 0)));
+              store_shared2<67712>(corner, finite_f16(fma_f16(fma_f16(v119, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v120, power_2, 0), scale_2, 0)));
+              store_shared2<67744>(corner, finite_f16(fma_f16(fma_f16(v125, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v126, power_2, 0), scale_2, 0)));
+              store_shared2<67776>(corner, finite_f16(fma_f16(fma_f16(v127, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v128, power_2, 0), scale_2, 0)));
+              store_shared2<67808>(corner, finite_f16(fma_f16(fma_f16(v129, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v130, power_2, 0), scale_2, 0)));
+              store_shared2<67840>(corner, finite_f16(fma_f16(fma_f16(v131, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v132, power_2, 0), scale_2, 0)));
+              store_shared2<67872>(corner, finite_f16(fma_f16(fma_f16(v133, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v134, power_2, 0), scale_2, 0)));
+              store_shared2<67904>(corner, finite_f16(fma_f16(fma_f16(v135, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v136, power_2, 0), scale_2, 0)));
+              store_shared2<67936>(corner, finite_f16(fma_f16(fma_f16(v137, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v138, power_2, 0), scale_2, 0)));
+            } else {
+              const u32 corner = (v90 * 16 + g) * 272 + t * 4 * 2;
+              store_shared2<65536>(corner, packed0, packed1);
+              store_shared2<65568>(corner, packed2, packed3);
+              store_shared2<65600>(corner, packed4, packed5);
+              store_shared2<65632>(corner, packed6, packed7);
+              store_shared2<65664>(corner, packed8, packed9);
+              store_shared2<65696>(corner, packed10, packed11);
+              store_shared2<65728>(corner, packed12, packed13);
+              store_shared2<65760>(corner, packed14, packed15);
+              store_shared2<67712>(corner, packed16, packed17);
+              store_shared2<67744>(corner, packed18, packed19);
+              store_shared2<67776>(corner, packed20, packed21);
+              store_shared2<67808>(corner, packed22, packed23);
+              store_shared2<67840>(corner, packed24, packed25);
+              store_shared2<67872>(corner, packed26, packed27);
+              store_shared2<67904>(corner, packed28, packed29);
+              store_shared2<67936>(corner, packed30, packed31);
+            }
           } else {
-            stream4<512>(packed0, packed1, packed2, packed3, page_2 + u64(lane) * 16);
-            packed4 = stream1<1056>(page_2 + u64(g) * 4);
+            const u32 index_2 = imin(first + v90, v91);
+            const bool v139 = int(index_2) < int(cold_end);
+            if (v139) {
+              u32 v140, v141;
+              load_shared2(v140, v141, prmt(packed0, column, 0x5504));
+              const u32 v142 = t * 2;
+              const u32 v143 = shfl(packed4, (v142 & 7) * 4);
+              const u32 v144 = v143 << 16;
+              const u32 v145 = v143 & 0xffff0000;
+              const u32 v146 = v144 & 0x7f800000;
+              const u32 v147 = v146 - imin(imax(v146, 0x38800000u), 0x47000000u);
+              const float v148 = as_float(imin(v147, 0x7800000u) + 0x3f800000u);
+              const u32 power = pack_f16(v148, v148);
+              const float v149 = as_float(v144 - v147);
+              const u32 scale = pack_f16(v149, v149);
+              u32 v150, v151;
+              load_shared2(v150, v151, prmt(packed0, column, 0x5514));
+              const u32 v152 = shfl(packed4, ((v142 + 1) & 7) * 4);
+              const u32 v153 = v152 << 16;
+              const u32 v154 = v152 & 0xffff0000;
+              const u32 v155 = v153 & 0x7f800000;
+              const u32 v156 = v155 - imin(imax(v155, 0x38800000u), 0x47000000u);
+              const float v157 = as_float(imin(v156, 0x7800000u) + 0x3f800000u);
+              const u32 power_2 = pack_f16(v157, v157);
+              const float v158 = as_float(v153 - v156);
+              const u32 scale_2 = pack_f16(v158, v158);
+              u32 v159, v160;
+              load_shared2(v159, v160, prmt(packed0, column, 0x5524));
+              u32 v161, v162;
+              load_shared2(v161, v162, prmt(packed0, column, 0x5534));
+              u32 v163, v164;
+              load_shared2(v163, v164, prmt(packed1, column, 0x5504));
+              u32 v165, v166;
+              load_shared2(v165, v166, prmt(packed1, column, 0x5514));
+              u32 v167, v168;
+              load_shared2(v167, v168, prmt(packed1, column, 0x5524));
+              u32 v169, v170;
+              load_shared2(v169, v170, prmt(packed1, column, 0x5534));
+              u32 v171, v172;
+              load_shared2(v171, v172, prmt(packed2, column, 0x5504));
+              const u32 v173 = v145 & 0x7f800000;
+              const u32 v174 = v173 - imin(imax(v173, 0x38800000u), 0x47000000u);
+              const float v175 = as_float(imin(v174, 0x7800000u) + 0x3f800000u);
+              const u32 power_3 = pack_f16(v175, v175);
+              const float v176 = as_float(v145 - v174);
+              const u32 scale_3 = pack_f16(v176, v176);
+              u32 v177, v178;
+              load_shared2(v177, v178, prmt(packed2, column, 0x5514));
+              const u32 v179 = v154 & 0x7f800000;
+              const u32 v180 = v179 - imin(imax(v179, 0x38800000u), 0x47000000u);
+              const float v181 = as_float(imin(v180, 0x7800000u) + 0x3f800000u);
+              const u32 power_4 = pack_f16(v181, v181);
+              const float v182 = as_float(v154 - v180);
+              const u32 scale_4 = pack_f16(v182, v182);
+              u32 v183, v184;
+              load_shared2(v183, v184, prmt(packed2, column, 0x5524));
+              u32 v185, v186;
+              load_shared2(v185, v186, prmt(packed2, column, 0x5534));
+              u32 v187, v188;
+              load_shared2(v187, v188, prmt(packed3, column, 0x5504));
+              u32 v189, v190;
+              load_shared2(v189, v190, prmt(packed3, column, 0x5514));
+              u32 v191, v192;
+              load_shared2(v191, v192, prmt(packed3, column, 0x5524));
+              u32 v193, v194;
+              load_shared2(v193, v194, prmt(packed3, column, 0x5534));
+              const u32 corner = (v90 * 16 + v142) * 272 + g * 4 * 2;
+              store_shared2<82944>(corner, finite_f16(fma_f16(fma_f16(v140, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v141, power, 0), scale, 0)));
+              store_shared2<83216>(corner, finite_f16(fma_f16(fma_f16(v150, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v151, power_2, 0), scale_2, 0)));
+              store_shared2<83008>(corner, finite_f16(fma_f16(fma_f16(v159, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v160, power, 0), scale, 0)));
+              store_shared2<83280>(corner, finite_f16(fma_f16(fma_f16(v161, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v162, power_2, 0), scale_2, 0)));
+              store_shared2<83072>(corner, finite_f16(fma_f16(fma_f16(v163, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v164, power, 0), scale, 0)));
+              store_shared2<83344>(corner, finite_f16(fma_f16(fma_f16(v165, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v166, power_2, 0), scale_2, 0)));
+              store_shared2<83136>(corner, finite_f16(fma_f16(fma_f16(v167, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v168, power, 0), scale, 0)));
+              store_shared2<83408>(corner, finite_f16(fma_f16(fma_f16(v169, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v170, power_2, 0), scale_2, 0)));
+              store_shared2<85120>(corner, finite_f16(fma_f16(fma_f16(v171, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v172, power_3, 0), scale_3, 0)));
+              store_shared2<85392>(corner, finite_f16(fma_f16(fma_f16(v177, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v178, power_4, 0), scale_4, 0)));
+              store_shared2<85184>(corner, finite_f16(fma_f16(fma_f16(v183, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v184, power_3, 0), scale_3, 0)));
+              store_shared2<85456>(corner, finite_f16(fma_f16(fma_f16(v185, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v186, power_4, 0), scale_4, 0)));
+              store_shared2<85248>(corner, finite_f16(fma_f16(fma_f16(v187, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v188, power_3, 0), scale_3, 0)));
+              store_shared2<85520>(corner, finite_f16(fma_f16(fma_f16(v189, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v190, power_4, 0), scale_4, 0)));
+              store_shared2<85312>(corner, finite_f16(fma_f16(fma_f16(v191, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v192, power_3, 0), scale_3, 0)));
+              store_shared2<85584>(corner, finite_f16(fma_f16(fma_f16(v193, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v194, power_4, 0), scale_4, 0)));
+            } else {
+              const u32 v195 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+              const u32 tokens = end - (index_2 + (v139 ? cold_shift : v195)) * 16;
+              const u32 v196 = t * 2;
+              const bool v197 = int(v196) < int(tokens);
+              const bool v198 = int(v196 + 1) < int(tokens);
+              const bool v199 = int(v196 + 8) < int(tokens);
+              const bool v200 = int(v196 + 9) < int(tokens);
+              const u32 corner = (v90 * 16 + v196) * 272 + g * 4 * 2;
+              store_shared2<82944>(corner, v197 ? packed0 : 0, v197 ? packed1 : 0);
+              store_shared2<83216>(corner, v198 ? packed2 : 0, v198 ? packed3 : 0);
+              store_shared2<83008>(corner, v197 ? packed4 : 0, v197 ? packed5 : 0);
+              store_shared2<83280>(corner, v198 ? packed6 : 0, v198 ? packed7 : 0);
+              store_shared2<83072>(corner, v197 ? packed8 : 0, v197 ? packed9 : 0);
+              store_shared2<83344>(corner, v198 ? packed10 : 0, v198 ? packed11 : 0);
+              store_shared2<83136>(corner, v197 ? packed12 : 0, v197 ? packed13 : 0);
+              store_shared2<83408>(corner, v198 ? packed14 : 0, v198 ? packed15 : 0);
+              store_shared2<85120>(corner, v199 ? packed16 : 0, v199 ? packed17 : 0);
+              store_shared2<85392>(corner, v200 ? packed18 : 0, v200 ? packed19 : 0);
+              store_shared2<85184>(corner, v199 ? packed20 : 0, v199 ? packed21 : 0);
+              store_shared2<85456>(corner, v200 ? packed22 : 0, v200 ? packed23 : 0);
+              store_shared2<85248>(corner, v199 ? packed24 : 0, v199 ? packed25 : 0);
+              store_shared2<85520>(corner, v200 ? packed26 : 0, v200 ? packed27 : 0);
+              store_shared2<85312>(corner, v199 ? packed28 : 0, v199 ? packed29 : 0);
+              store_shared2<85584>(corner, v200 ? packed30 : 0, v200 ? packed31 : 0);
+            }
+          }
+          barrier();
+        }
+        if ((warp & 1) == 0) {
+          if (v92) {
+            char* page = cold_first + u64(v95) * cold_stride;
+            load4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+            packed4 = load1<1024>(page + u64(g) * 4);
+          } else {
+            char* page = exact_first + u64(v95) * exact_stride;
+            char* v201 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v201);
+            load4<512>(packed4, packed5, packed6, packed7, v201);
+            load4<1024>(packed8, packed9, packed10, packed11, v201);
+            load4<1536>(packed12, packed13, packed14, packed15, v201);
+            load4<2048>(packed16, packed17, packed18, packed19, v201);
+            load4<2560>(packed20, packed21, packed22, packed23, v201);
+            load4<3072>(packed24, packed25, packed26, packed27, v201);
+            load4<3584>(packed28, packed29, packed30, packed31, v201);
+          }
+        } else {
+          if (v92) {
+            char* page = cold_first + u64(v95) * cold_stride;
+            load4<512>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+            packed4 = load1<1056>(page + u64(g) * 4);
+          } else {
+            char* page = exact_first + u64(v95) * exact_stride;
+            char* v202 = page + u64(lane) * 16;
+            load4<4096>(packed0, packed1, packed2, packed3, v202);
+            load4<4608>(packed4, packed5, packed6, packed7, v202);
+            load4<5120>(packed8, packed9, packed10, packed11, v202);
+            load4<5632>(packed12, packed13, packed14, packed15, v202);
+            load4<6144>(packed16, packed17, packed18, packed19, v202);
+            load4<6656>(packed20, packed21, packed22, packed23, v202);
+            load4<7168>(packed24, packed25, packed26, packed27, v202);
+            load4<7680>(packed28, packed29, packed30, packed31, v202);
           }
         }
+        if (v96) {
+          const u32 v203 = imin(recent_end - first, 4);
+          #pragma unroll 1
+          for (u32 step = 0; int(step) < int(v203); step += 2) {
+            // Scores: queries times keys.
+            const u32 v204 = lane >> 4;
+            const u32 v205 = step * 4352;
+            const u32 key_row = ((lane & 7) + v204 * 8) * 272 + ((lane >> 3) & 1) * 16 + v205;
+            u32 v206, v207, v208, v209;
+            ldmatrix<65536>(v206, v207, v208, v209, key_row);
+            float s0_0, s0_1, s0_2, s0_3;
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v58, v59, v60, v61, v206, v207, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s1_0, s1_1, s1_2, s1_3;
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v58, v59, v60, v61, v208, v209, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v210, v211, v212, v213;
+            ldmatrix<69888>(v210, v211, v212, v213, key_row);
+            float s2_0, s2_1, s2_2, s2_3;
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v58, v59, v60, v61, v210, v211, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s3_0, s3_1, s3_2, s3_3;
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v58, v59, v60, v61, v212, v213, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v214, v215, v216, v217;
+            ldmatrix<65568>(v214, v215, v216, v217, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v62, v63, v64, v65, v214, v215, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v62, v63, v64, v65, v216, v217, s1_0, s1_1, s1_2, s1_3);
+            u32 v218, v219, v220, v221;
+            ldmatrix<69920>(v218, v219, v220, v221, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v62, v63, v64, v65, v218, v219, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v62, v63, v64, v65, v220, v221, s3_0, s3_1, s3_2, s3_3);
+            u32 v222, v223, v224, v225;
+            ldmatrix<65600>(v222, v223, v224, v225, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v66, v67, v68, v69, v222, v223, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v66, v67, v68, v69, v224, v225, s1_0, s1_1, s1_2, s1_3);
+            u32 v226, v227, v228, v229;
+            ldmatrix<69952>(v226, v227, v228, v229, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v66, v67, v68, v69, v226, v227, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v66, v67, v68, v69, v228, v229, s3_0, s3_1, s3_2, s3_3);
+            u32 v230, v231, v232, v233;
+            ldmatrix<65632>(v230, v231, v232, v233, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v70, v71, v72, v73, v230, v231, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v70, v71, v72, v73, v232, v233, s1_0, s1_1, s1_2, s1_3);
+            u32 v234, v235, v236, v237;
+            ldmatrix<69984>(v234, v235, v236, v237, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v70, v71, v72, v73, v234, v235, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v70, v71, v72, v73, v236, v237, s3_0, s3_1, s3_2, s3_3);
+            u32 v238, v239, v240, v241;
+            ldmatrix<65664>(v238, v239, v240, v241, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v74, v75, v76, v77, v238, v239, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v74, v75, v76, v77, v240, v241, s1_0, s1_1, s1_2, s1_3);
+            u32 v242, v243, v244, v245;
+            ldmatrix<70016>(v242, v243, v244, v245, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v74, v75, v76, v77, v242, v243, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v74, v75, v76, v77, v244, v245, s3_0, s3_1, s3_2, s3_3);
+            u32 v246, v247, v248, v249;
+            ldmatrix<65696>(v246, v247, v248, v249, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v78, v79, v80, v81, v246, v247, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v78, v79, v80, v81, v248, v249, s1_0, s1_1, s1_2, s1_3);
+            u32 v250, v251, v252, v253;
+            ldmatrix<70048>(v250, v251, v252, v253, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v78, v79, v80, v81, v250, v251, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v78, v79, v80, v81, v252, v253, s3_0, s3_1, s3_2, s3_3);
+            u32 v254, v255, v256, v257;
+            ldmatrix<65728>(v254, v255, v256, v257, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v82, v83, v84, v85, v254, v255, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v82, v83, v84, v85, v256, v257, s1_0, s1_1, s1_2, s1_3);
+            u32 v258, v259, v260, v261;
+            ldmatrix<70080>(v258, v259, v260, v261, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v82, v83, v84, v85, v258, v259, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v82, v83, v84, v85, v260, v261, s3_0, s3_1, s3_2, s3_3);
+            u32 v262, v263, v264, v265;
+            ldmatrix<65760>(v262, v263, v264, v265, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v86, v87, v88, v89, v262, v263, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v86, v87, v88, v89, v264, v265, s1_0, s1_1, s1_2, s1_3);
+            u32 v266, v267, v268, v269;
+            ldmatrix<70112>(v266, v267, v268, v269, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v86, v87, v88, v89, v266, v267, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v86, v87, v88, v89, v268, v269, s3_0, s3_1, s3_2, s3_3);
+            if (0.0f < softcap) {
+              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+              const float v270 = rcp(softcap) * 2.88539f;
+              const float v271 = softcap * -2.0f;
+              s0_0 = fmaf(rcp(ex2(s0_0 * v270) + 1.0f), v271, softcap);
+              s0_1 = fmaf(rcp(ex2(s0_1 * v270) + 1.0f), v271, softcap);
+              s1_0 = fmaf(rcp(ex2(s1_0 * v270) + 1.0f), v271, softcap);
+              s1_1 = fmaf(rcp(ex2(s1_1 * v270) + 1.0f), v271, softcap);
+              s2_0 = fmaf(rcp(ex2(s2_0 * v270) + 1.0f), v271, softcap);
+              s2_1 = fmaf(rcp(ex2(s2_1 * v270) + 1.0f), v271, softcap);
+              s3_0 = fmaf(rcp(ex2(s3_0 * v270) + 1.0f), v271, softcap);
+              s3_1 = fmaf(rcp(ex2(s3_1 * v270) + 1.0f), v271, softcap);
+              s0_2 = fmaf(rcp(ex2(s0_2 * v270) + 1.0f), v271, softcap);
+              s0_3 = fmaf(rcp(ex2(s0_3 * v270) + 1.0f), v271, softcap);
+              s1_2 = fmaf(rcp(ex2(s1_2 * v270) + 1.0f), v271, softcap);
+              s1_3 = fmaf(rcp(ex2(s1_3 * v270) + 1.0f), v271, softcap);
+              s2_2 = fmaf(rcp(ex2(s2_2 * v270) + 1.0f), v271, softcap);
+              s2_3 = fmaf(rcp(ex2(s2_3 * v270) + 1.0f), v271, softcap);
+              s3_2 = fmaf(rcp(ex2(s3_2 * v270) + 1.0f), v271, softcap);
+              s3_3 = fmaf(rcp(ex2(s3_3 * v270) + 1.0f), v271, softcap);
+            }
+            const u32 first_token = (first + step) * 16;
+            const bool v272 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+            if (v272) {
+              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+              const u32 v273 = imin(imax(v43 - first_token, 0), 32);
+              const u32 v274 = t * 2;
+              const u32 v275 = 32 - ((v273 >> 3) * 2 + imin(imax((v273 & 7) - v274, 0), 2));
+              const u32 v276 = imin(imax(v44 - first_token, 0), 32);
+              const u32 v277 = 32 - ((v276 >> 3) * 2 + imin(imax((v276 & 7) - v274, 0), 2));
+              const u32 v278 = funnel_shr(0xffffffffu, 0, v277);
+              const u32 v279 = sink_shift * 16;
+              const u32 v280 = v31 * 16;
+              const u32 v281 = v32 * 16;
+              const u32 v282 = imin(imax(imax(v280, v42) - v279 - first_token, 0), 32);
+              const u32 v283 = 32 - ((v282 >> 3) * 2 + imin(imax((v282 & 7) - v274, 0), 2));
+              const u32 v284 = imin(imax(imin(v281, v41) - v279 - first_token, 0), 32);
+              const u32 v285 = 32 - ((v284 >> 3) * 2 + imin(imax((v284 & 7) - v274, 0), 2));
+              const u32 v286 = funnel_shr(0xffffffffu, 0, v285);
+              const u32 v287 = (funnel_shr(0xffffffffu, 0, v283) ^ 0xffffffff) & v286;
+              const u32 v288 = ((funnel_shr(0xffffffffu, 0, v275) ^ 0xffffffff) & v278) | v287;
+              const u32 v289 = imin(imax(v50 - first_token, 0), 32);
+              const u32 v290 = 32 - ((v289 >> 3) * 2 + imin(imax((v289 & 7) - v274, 0), 2));
+              const u32 v291 = imin(imax(v51 - first_token, 0), 32);
+              const u32 v292 = 32 - ((v291 >> 3) * 2 + imin(imax((v291 & 7) - v274, 0), 2));
+              const u32 v293 = funnel_shr(0xffffffffu, 0, v292);
+              const u32 seen0 = v288 | ((funnel_shr(0xffffffffu, 0, v290) ^ 0xffffffff) & v293);
+              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+              const u32 v294 = imin(imax(v38 - first_token, 0), 32);
+              const u32 v295 = 32 - ((v294 >> 3) * 2 + imin(imax((v294 & 7) - v274, 0), 2));
+              const u32 v296 = imin(imax(v40 - first_token, 0), 32);
+              const u32 v297 = 32 - ((v296 >> 3) * 2 + imin(imax((v296 & 7) - v274, 0), 2));
+              const u32 v298 = funnel_shr(0xffffffffu, 0, v297);
+              const u32 v299 = imin(imax(imax(v280, v37) - v279 - first_token, 0), 32);
+              const u32 v300 = 32 - ((v299 >> 3) * 2 + imin(imax((v299 & 7) - v274, 0), 2));
+              const u32 v301 = imin(imax(imin(v281, v34) - v279 - first_token, 0), 32);
+              const u32 v302 = 32 - ((v301 >> 3) * 2 + imin(imax((v301 & 7) - v274, 0), 2));
+              const u32 v303 = funnel_shr(0xffffffffu, 0, v302);
+              const u32 v304 = (funnel_shr(0xffffffffu, 0, v300) ^ 0xffffffff) & v303;
+              const u32 v305 = ((funnel_shr(0xffffffffu, 0, v295) ^ 0xffffffff) & v298) | v304;
+              const u32 v306 = imin(imax(v47 - first_token, 0), 32);
+              const u32 v307 = 32 - ((v306 >> 3) * 2 + imin(imax((v306 & 7) - v274, 0), 2));
+              const u32 v308 = imin(imax(v49 - first_token, 0), 32);
+              const u32 v309 = 32 - ((v308 >> 3) * 2 + imin(imax((v308 & 7) - v274, 0), 2));
+              const u32 v310 = funnel_shr(0xffffffffu, 0, v309);
+              const u32 seen1 = v305 | ((funnel_shr(0xffffffffu, 0, v307) ^ 0xffffffff) & v310);
+              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+            }
+            const float v311 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v311);
+            const float v312 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v312);
+            const bool v313 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+            if (v313) {
+              // Raise the references.
+              const u32 v314 = shfl_xor(as_int(highest0), 1);
+              const float v315 = fmaxf(highest0, as_float(v314));
+              const u32 v316 = shfl_xor(as_int(v315), 2);
+              const float raised = fmaxf(fmaxf(v315, as_float(v316)), reference0);
+              const float factor = ex2(reference0 - raised);
+              out0_0 *= factor;
+              out0_1 *= factor;
+              out1_0 *= factor;
+              out1_1 *= factor;
+              out2_0 *= factor;
+              out2_1 *= factor;
+              out3_0 *= factor;
+              out3_1 *= factor;
+              out4_0 *= factor;
+              out4_1 *= factor;
+              out5_0 *= factor;
+              out5_1 *= factor;
+              out6_0 *= factor;
+              out6_1 *= factor;
+              out7_0 *= factor;
+              out7_1 *= factor;
+              out8_0 *= factor;
+              out8_1 *= factor;
+              out9_0 *= factor;
+              out9_1 *= factor;
+              out10_0 *= factor;
+              out10_1 *= factor;
+              out11_0 *= factor;
+              out11_1 *= factor;
+              out12_0 *= factor;
+              out12_1 *= factor;
+              out13_0 *= factor;
+              out13_1 *= factor;
+              out14_0 *= factor;
+              out14_1 *= factor;
+              out15_0 *= factor;
+              out15_1 *= factor;
+              sum0 = __fmul_rn(sum0, factor);
+              const u32 v317 = shfl_xor(as_int(highest1), 1);
+              const float v318 = fmaxf(highest1, as_float(v317));
+              const u32 v319 = shfl_xor(as_int(v318), 2);
+              const float raised_2 = fmaxf(fmaxf(v318, as_float(v319)), reference1);
+              const float factor_2 = ex2(reference1 - raised_2);
+              out0_2 *= factor_2;
+              out0_3 *= factor_2;
+              out1_2 *= factor_2;
+              out1_3 *= factor_2;
+              out2_2 *= factor_2;
+              out2_3 *= factor_2;
+              out3_2 *= factor_2;
+              out3_3 *= factor_2;
+              out4_2 *= factor_2;
+              out4_3 *= factor_2;
+              out5_2 *= factor_2;
+              out5_3 *= factor_2;
+              out6_2 *= factor_2;
+              out6_3 *= factor_2;
+              out7_2 *= factor_2;
+              out7_3 *= factor_2;
+              out8_2 *= factor_2;
+              out8_3 *= factor_2;
+              out9_2 *= factor_2;
+              out9_3 *= factor_2;
+              out10_2 *= factor_2;
+              out10_3 *= factor_2;
+              out11_2 *= factor_2;
+              out11_3 *= factor_2;
+              out12_2 *= factor_2;
+              out12_3 *= factor_2;
+              out13_2 *= factor_2;
+              out13_3 *= factor_2;
+              out14_2 *= factor_2;
+              out14_3 *= factor_2;
+              out15_2 *= factor_2;
+              out15_3 *= factor_2;
+              sum1 = __fmul_rn(sum1, factor_2);
+              reference0 = raised;
+              reference1 = raised_2;
+            }
+            const float v320 = ex2(s0_0 - reference0);
+            const float v321 = ex2(s0_1 - reference0);
+            const float v322 = ex2(s1_0 - reference0);
+            const float v323 = ex2(s1_1 - reference0);
+            const float v324 = ex2(s2_0 - reference0);
+            const float v325 = ex2(s2_1 - reference0);
+            const float v326 = ex2(s3_0 - reference0);
+            sum0 = sum0 + v320 + v321 + v322 + v323 + v324 + v325 + v326;
+            const float v327 = ex2(s3_1 - reference0);
+            sum0 += v327;
+            const float v328 = ex2(s0_2 - reference1);
+            const float v329 = ex2(s0_3 - reference1);
+            const float v330 = ex2(s1_2 - reference1);
+            const float v331 = ex2(s1_3 - reference1);
+            const float v332 = ex2(s2_2 - reference1);
+            const float v333 = ex2(s2_3 - reference1);
+            const float v334 = ex2(s3_2 - reference1);
+            sum1 = sum1 + v328 + v329 + v330 + v331 + v332 + v333 + v334;
+            const float v335 = ex2(s3_3 - reference1);
+            sum1 += v335;
+            const u32 v336 = pack_f16(v320, v321);
+            const u32 v337 = pack_f16(v328, v329);
+            const u32 v338 = pack_f16(v322, v323);
+            const u32 v339 = pack_f16(v330, v331);
+            const u32 v340 = pack_f16(v324, v325);
+            const u32 v341 = pack_f16(v332, v333);
+            const u32 v342 = pack_f16(v326, v327);
+            const u32 v343 = pack_f16(v334, v335);
 
-        // Scores: queries times keys.
-        const u32 v290 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v290 * 8) * 272 + ((lane >> 3) & 1) * 16;
-        u32 v291, v292, v293, v294;
-        ldmatrix<65536>(v291, v292, v293, v294, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v45, v46, v47, v48, v291, v292, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v45, v46, v47, v48, v293, v294, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v295, v296, v297, v298;
-        ldmatrix<69888>(v295, v296, v297, v298, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v45, v46, v47, v48, v295, v296, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v45, v46, v47, v48, v297, v298, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v299, v300, v301, v302;
-        ldmatrix<74240>(v299, v300, v301, v302, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v45, v46, v47, v48, v299, v300, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v45, v46, v47, v48, v301, v302, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v303, v304, v305, v306;
-        ldmatrix<78592>(v303, v304, v305, v306, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v45, v46, v47, v48, v303, v304, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v45, v46, v47, v48, v305, v306, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v307, v308, v309, v310;
-        ldmatrix<65568>(v307, v308, v309, v310, key_row);
-        mma_f16(score0, score1, score2, score3, v49, v50, v51, v52, v307, v308, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v49, v50, v51, v52, v309, v310, score4, score5, score6, score7);
-        u32 v311, v312, v313, v314;
-        ldmatrix<69920>(v311, v312, v313, v314, key_row);
-        mma_f16(score8, score9, score10, score11, v49, v50, v51, v52, v311, v312, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v49, v50, v51, v52, v313, v314, score12, score13, score14, score15);
-        u32 v315, v316, v317, v318;
-        ldmatrix<74272>(v315, v316, v317, v318, key_row);
-        mma_f16(score16, score17, score18, score19, v49, v50, v51, v52, v315, v316, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v49, v50, v51, v52, v317, v318, score20, score21, score22, score23);
-        u32 v319, v320, v321, v322;
-        ldmatrix<78624>(v319, v320, v321, v322, key_row);
-        mma_f16(score24, score25, score26, score27, v49, v50, v51, v52, v319, v320, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v49, v50, v51, v52, v321, v322, score28, score29, score30, score31);
-        u32 v323, v324, v325, v326;
-        ldmatrix<65600>(v323, v324, v325, v326, key_row);
-        mma_f16(score0, score1, score2, score3, v53, v54, v55, v56, v323, v324, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v53, v54, v55, v56, v325, v326, score4, score5, score6, score7);
-        u32 v327, v328, v329, v330;
-        ldmatrix<69952>(v327, v328, v329, v330, key_row);
-        mma_f16(score8, score9, score10, score11, v53, v54, v55, v56, v327, v328, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v53, v54, v55, v56, v329, v330, score12, score13, score14, score15);
-        u32 v331, v332, v333, v334;
-        ldmatrix<74304>(v331, v332, v333, v334, key_row);
-        mma_f16(score16, score17, score18, score19, v53, v54, v55, v56, v331, v332, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v53, v54, v55, v56, v333, v334, score20, score21, score22, score23);
-        u32 v335, v336, v337, v338;
-        ldmatrix<78656>(v335, v336, v337, v338, key_row);
-        mma_f16(score24, score25, score26, score27, v53, v54, v55, v56, v335, v336, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v53, v54, v55, v56, v337, v338, score28, score29, score30, score31);
-        u32 v339, v340, v341, v342;
-        ldmatrix<65632>(v339, v340, v341, v342, key_row);
-        mma_f16(score0, score1, score2, score3, v57, v58, v59, v60, v339, v340, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v57, v58, v59, v60, v341, v342, score4, score5, score6, score7);
-        u32 v343, v344, v345, v346;
-        ldmatrix<69984>(v343, v344, v345, v346, key_row);
-        mma_f16(score8, score9, score10, score11, v57, v58, v59, v60, v343, v344, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v57, v58, v59, v60, v345, v346, score12, score13, score14, score15);
-        u32 v347, v348, v349, v350;
-        ldmatrix<74336>(v347, v348, v349, v350, key_row);
-        mma_f16(score16, score17, score18, score19, v57, v58, v59, v60, v347, v348, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v57, v58, v59, v60, v349, v350, score20, score21, score22, score23);
-        u32 v351, v352, v353, v354;
-        ldmatrix<78688>(v351, v352, v353, v354, key_row);
-        mma_f16(score24, score25, score26, score27, v57, v58, v59, v60, v351, v352, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v57, v58, v59, v60, v353, v354, score28, score29, score30, score31);
-        u32 v355, v356, v357, v358;
-        ldmatrix<65664>(v355, v356, v357, v358, key_row);
-        mma_f16(score0, score1, score2, score3, v61, v62, v63, v64, v355, v356, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v61, v62, v63, v64, v357, v358, score4, score5, score6, score7);
-        u32 v359, v360, v361, v362;
-        ldmatrix<70016>(v359, v360, v361, v362, key_row);
-        mma_f16(score8, score9, score10, score11, v61, v62, v63, v64, v359, v360, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v61, v62, v63, v64, v361, v362, score12, score13, score14, score15);
-        u32 v363, v364, v365, v366;
-        ldmatrix<74368>(v363, v364, v365, v366, key_row);
-        mma_f16(score16, score17, score18, score19, v61, v62, v63, v64, v363, v364, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v61, v62, v63, v64, v365, v366, score20, score21, score22, score23);
-        u32 v367, v368, v369, v370;
-        ldmatrix<78720>(v367, v368, v369, v370, key_row);
-        mma_f16(score24, score25, score26, score27, v61, v62, v63, v64, v367, v368, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v61, v62, v63, v64, v369, v370, score28, score29, score30, score31);
-        u32 v371, v372, v373, v374;
-        ldmatrix<65696>(v371, v372, v373, v374, key_row);
-        mma_f16(score0, score1, score2, score3, v65, v66, v67, v68, v371, v372, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v65, v66, v67, v68, v373, v374, score4, score5, score6, score7);
-        u32 v375, v376, v377, v378;
-        ldmatrix<70048>(v375, v376, v377, v378, key_row);
-        mma_f16(score8, score9, score10, score11, v65, v66, v67, v68, v375, v376, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v65, v66, v67, v68, v377, v378, score12, score13, score14, score15);
-        u32 v379, v380, v381, v382;
-        ldmatrix<74400>(v379, v380, v381, v382, key_row);
-        mma_f16(score16, score17, score18, score19, v65, v66, v67, v68, v379, v380, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v65, v66, v67, v68, v381, v382, score20, score21, score22, score23);
-        u32 v383, v384, v385, v386;
-        ldmatrix<78752>(v383, v384, v385, v386, key_row);
-        mma_f16(score24, score25, score26, score27, v65, v66, v67, v68, v383, v384, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v65, v66, v67, v68, v385, v386, score28, score29, score30, score31);
-        u32 v387, v388, v389, v390;
-        ldmatrix<65728>(v387, v388, v389, v390, key_row);
-        mma_f16(score0, score1, score2, score3, v69, v70, v71, v72, v387, v388, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v69, v70, v71, v72, v389, v390, score4, score5, score6, score7);
-        u32 v391, v392, v393, v394;
-        ldmatrix<70080>(v391, v392, v393, v394, key_row);
-        mma_f16(score8, score9, score10, score11, v69, v70, v71, v72, v391, v392, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v69, v70, v71, v72, v393, v394, score12, score13, score14, score15);
-        u32 v395, v396, v397, v398;
-        ldmatrix<74432>(v395, v396, v397, v398, key_row);
-        mma_f16(score16, score17, score18, score19, v69, v70, v71, v72, v395, v396, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v69, v70, v71, v72, v397, v398, score20, score21, score22, score23);
-        u32 v399, v400, v401, v402;
-        ldmatrix<78784>(v399, v400, v401, v402, key_row);
-        mma_f16(score24, score25, score26, score27, v69, v70, v71, v72, v399, v400, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v69, v70, v71, v72, v401, v402, score28, score29, score30, score31);
-        u32 v403, v404, v405, v406;
-        ldmatrix<65760>(v403, v404, v405, v406, key_row);
-        mma_f16(score0, score1, score2, score3, v73, v74, v75, v76, v403, v404, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v73, v74, v75, v76, v405, v406, score4, score5, score6, score7);
-        u32 v407, v408, v409, v410;
-        ldmatrix<70112>(v407, v408, v409, v410, key_row);
-        mma_f16(score8, score9, score10, score11, v73, v74, v75, v76, v407, v408, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v73, v74, v75, v76, v409, v410, score12, score13, score14, score15);
-        u32 v411, v412, v413, v414;
-        ldmatrix<74464>(v411, v412, v413, v414, key_row);
-        mma_f16(score16, score17, score18, score19, v73, v74, v75, v76, v411, v412, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v73, v74, v75, v76, v413, v414, score20, score21, score22, score23);
-        u32 v415, v416, v417, v418;
-        ldmatrix<78816>(v415, v416, v417, v418, key_row);
-        mma_f16(score24, score25, score26, score27, v73, v74, v75, v76, v415, v416, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v73, v74, v75, v76, v417, v418, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v419 = rcp(softcap) * 2.88539f;
-          const float v420 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v419) + 1.0f), v420, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v419) + 1.0f), v420, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v419) + 1.0f), v420, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v419) + 1.0f), v420, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v419) + 1.0f), v420, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v419) + 1.0f), v420, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v419) + 1.0f), v420, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v419) + 1.0f), v420, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v419) + 1.0f), v420, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v419) + 1.0f), v420, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v419) + 1.0f), v420, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v419) + 1.0f), v420, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v419) + 1.0f), v420, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v419) + 1.0f), v420, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v419) + 1.0f), v420, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v419) + 1.0f), v420, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v419) + 1.0f), v420, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v419) + 1.0f), v420, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v419) + 1.0f), v420, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v419) + 1.0f), v420, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v419) + 1.0f), v420, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v419) + 1.0f), v420, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v419) + 1.0f), v420, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v419) + 1.0f), v420, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v419) + 1.0f), v420, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v419) + 1.0f), v420, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v419) + 1.0f), v420, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v419) + 1.0f), v420, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v419) + 1.0f), v420, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v419) + 1.0f), v420, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v419) + 1.0f), v420, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v419) + 1.0f), v420, softcap);
+            // Outputs: weights times values.
+            const u32 value_row = (lane & 15) * 272 + v204 * 16 + v205;
+            u32 v344, v345, v346, v347;
+            ldmatrix_trans<82944>(v344, v345, v346, v347, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v336, v337, v338, v339, v344, v345, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v336, v337, v338, v339, v346, v347, out1_0, out1_1, out1_2, out1_3);
+            u32 v348, v349, v350, v351;
+            ldmatrix_trans<82976>(v348, v349, v350, v351, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v336, v337, v338, v339, v348, v349, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v336, v337, v338, v339, v350, v351, out3_0, out3_1, out3_2, out3_3);
+            u32 v352, v353, v354, v355;
+            ldmatrix_trans<83008>(v352, v353, v354, v355, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v336, v337, v338, v339, v352, v353, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v336, v337, v338, v339, v354, v355, out5_0, out5_1, out5_2, out5_3);
+            u32 v356, v357, v358, v359;
+            ldmatrix_trans<83040>(v356, v357, v358, v359, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v336, v337, v338, v339, v356, v357, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v336, v337, v338, v339, v358, v359, out7_0, out7_1, out7_2, out7_3);
+            u32 v360, v361, v362, v363;
+            ldmatrix_trans<83072>(v360, v361, v362, v363, value_row);
+            mma_f16(out8_0, out8_1, out8_2, out8_3, v336, v337, v338, v339, v360, v361, out8_0, out8_1, out8_2, out8_3);
+            mma_f16(out9_0, out9_1, out9_2, out9_3, v336, v337, v338, v339, v362, v363, out9_0, out9_1, out9_2, out9_3);
+            u32 v364, v365, v366, v367;
+            ldmatrix_trans<83104>(v364, v365, v366, v367, value_row);
+            mma_f16(out10_0, out10_1, out10_2, out10_3, v336, v337, v338, v339, v364, v365, out10_0, out10_1, out10_2,
+                out10_3);
+            mma_f16(out11_0, out11_1, out11_2, out11_3, v336, v337, v338, v339, v366, v367, out11_0, out11_1, out11_2,
+                out11_3);
+            u32 v368, v369, v370, v371;
+            ldmatrix_trans<83136>(v368, v369, v370, v371, value_row);
+            mma_f16(out12_0, out12_1, out12_2, out12_3, v336, v337, v338, v339, v368, v369, out12_0, out12_1, out12_2,
+                out12_3);
+            mma_f16(out13_0, out13_1, out13_2, out13_3, v336, v337, v338, v339, v370, v371, out13_0, out13_1, out13_2,
+                out13_3);
+            u32 v372, v373, v374, v375;
+            ldmatrix_trans<83168>(v372, v373, v374, v375, value_row);
+            mma_f16(out14_0, out14_1, out14_2, out14_3, v336, v337, v338, v339, v372, v373, out14_0, out14_1, out14_2,
+                out14_3);
+            mma_f16(out15_0, out15_1, out15_2, out15_3, v336, v337, v338, v339, v374, v375, out15_0, out15_1, out15_2,
+                out15_3);
+            u32 v376, v377, v378, v379;
+            ldmatrix_trans<87296>(v376, v377, v378, v379, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v340, v341, v342, v343, v376, v377, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v340, v341, v342, v343, v378, v379, out1_0, out1_1, out1_2, out1_3);
+            u32 v380, v381, v382, v383;
+            ldmatrix_trans<87328>(v380, v381, v382, v383, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v340, v341, v342, v343, v380, v381, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v340, v341, v342, v343, v382, v383, out3_0, out3_1, out3_2, out3_3);
+            u32 v384, v385, v386, v387;
+            ldmatrix_trans<87360>(v384, v385, v386, v387, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v340, v341, v342, v343, v384, v385, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v340, v341, v342, v343, v386, v387, out5_0, out5_1, out5_2, out5_3);
+            u32 v388, v389, v390, v391;
+            ldmatrix_trans<87392>(v388, v389, v390, v391, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v340, v341, v342, v343, v388, v389, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v340, v341, v342, v343, v390, v391, out7_0, out7_1, out7_2, out7_3);
+            u32 v392, v393, v394, v395;
+            ldmatrix_trans<87424>(v392, v393, v394, v395, value_row);
+            mma_f16(out8_0, out8_1, out8_2, out8_3, v340, v341, v342, v343, v392, v393, out8_0, out8_1, out8_2, out8_3);
+            mma_f16(out9_0, out9_1, out9_2, out9_3, v340, v341, v342, v343, v394, v395, out9_0, out9_1, out9_2, out9_3);
+            u32 v396, v397, v398, v399;
+            ldmatrix_trans<87456>(v396, v397, v398, v399, value_row);
+            mma_f16(out10_0, out10_1, out10_2, out10_3, v340, v341, v342, v343, v396, v397, out10_0, out10_1, out10_2,
+                out10_3);
+            mma_f16(out11_0, out11_1, out11_2, out11_3, v340, v341, v342, v343, v398, v399, out11_0, out11_1, out11_2,
+                out11_3);
+            u32 v400, v401, v402, v403;
+            ldmatrix_trans<87488>(v400, v401, v402, v403, value_row);
+            mma_f16(out12_0, out12_1, out12_2, out12_3, v340, v341, v342, v343, v400, v401, out12_0, out12_1, out12_2,
+                out12_3);
+            mma_f16(out13_0, out13_1, out13_2, out13_3, v340, v341, v342, v343, v402, v403, out13_0, out13_1, out13_2,
+                out13_3);
+            u32 v404, v405, v406, v407;
+            ldmatrix_trans<87520>(v404, v405, v406, v407, value_row);
+            mma_f16(out14_0, out14_1, out14_2, out14_3, v340, v341, v342, v343, v404, v405, out14_0, out14_1, out14_2,
+                out14_3);
+            mma_f16(out15_0, out15_1, out15_2, out15_3, v340, v341, v342, v343, v406, v407, out15_0, out15_1, out15_2,
+                out15_3);
+          }
         }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v421 = cold_from + first;
-        const bool v422 = int(first) < int(cold_count) && (int(v80) <= int(v421) && int(v421) < int(v81));
-        const bool v423 = v422 && int(v421) < int(own_tile) && int((own_tile - v421 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v423) {
-          const u32 v424 = v421 * 16 + t * 2;
-          const u32 v425 = v422 ? position0 - v424 : 0xffffffffu;
-          seen0 = 0 <= int(v425) && int(v425) < int(reach) ? score0 : -INFINITY;
-          const u32 v426 = v425 - 1;
-          seen1 = 0 <= int(v426) && int(v426) < int(reach) ? score1 : -INFINITY;
-          const u32 v427 = v422 ? position1 - v424 : 0xffffffffu;
-          seen2 = 0 <= int(v427) && int(v427) < int(reach) ? score2 : -INFINITY;
-          const u32 v428 = v427 - 1;
-          seen3 = 0 <= int(v428) && int(v428) < int(reach) ? score3 : -INFINITY;
-          const u32 v429 = v425 - 8;
-          seen4 = 0 <= int(v429) && int(v429) < int(reach) ? score4 : -INFINITY;
-          const u32 v430 = v425 - 9;
-          seen5 = 0 <= int(v430) && int(v430) < int(reach) ? score5 : -INFINITY;
-          const u32 v431 = v427 - 8;
-          seen6 = 0 <= int(v431) && int(v431) < int(reach) ? score6 : -INFINITY;
-          const u32 v432 = v427 - 9;
-          seen7 = 0 <= int(v432) && int(v432) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v433 = first + 1;
-        const u32 v434 = cold_from + v433;
-        const bool v435 = int(v433) < int(cold_count) && (int(v80) <= int(v434) && int(v434) < int(v81));
-        const bool v436 = v435 && int(v434) < int(own_tile) && int((own_tile - v434 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v436) {
-          const u32 v437 = v434 * 16 + t * 2;
-          const u32 v438 = v435 ? position0 - v437 : 0xffffffffu;
-          seen8 = 0 <= int(v438) && int(v438) < int(reach) ? score8 : -INFINITY;
-          const u32 v439 = v438 - 1;
-          seen9 = 0 <= int(v439) && int(v439) < int(reach) ? score9 : -INFINITY;
-          const u32 v440 = v435 ? position1 - v437 : 0xffffffffu;
-          seen10 = 0 <= int(v440) && int(v440) < int(reach) ? score10 : -INFINITY;
-          const u32 v441 = v440 - 1;
-          seen11 = 0 <= int(v441) && int(v441) < int(reach) ? score11 : -INFINITY;
-          const u32 v442 = v438 - 8;
-          seen12 = 0 <= int(v442) && int(v442) < int(reach) ? score12 : -INFINITY;
-          const u32 v443 = v438 - 9;
-          seen13 = 0 <= int(v443) && int(v443) < int(reach) ? score13 : -INFINITY;
-          const u32 v444 = v440 - 8;
-          seen14 = 0 <= int(v444) && int(v444) < int(reach) ? score14 : -INFINITY;
-          const u32 v445 = v440 - 9;
-          seen15 = 0 <= int(v445) && int(v445) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v446 = first + 2;
-        const u32 v447 = cold_from + v446;
-        const bool v448 = int(v446) < int(cold_count) && (int(v80) <= int(v447) && int(v447) < int(v81));
-        const bool v449 = v448 && int(v447) < int(own_tile) && int((own_tile - v447 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v449) {
-          const u32 v450 = v447 * 16 + t * 2;
-          const u32 v451 = v448 ? position0 - v450 : 0xffffffffu;
-          seen16 = 0 <= int(v451) && int(v451) < int(reach) ? score16 : -INFINITY;
-          const u32 v452 = v451 - 1;
-          seen17 = 0 <= int(v452) && int(v452) < int(reach) ? score17 : -INFINITY;
-          const u32 v453 = v448 ? position1 - v450 : 0xffffffffu;
-          seen18 = 0 <= int(v453) && int(v453) < int(reach) ? score18 : -INFINITY;
-          const u32 v454 = v453 - 1;
-          seen19 = 0 <= int(v454) && int(v454) < int(reach) ? score19 : -INFINITY;
-          const u32 v455 = v451 - 8;
-          seen20 = 0 <= int(v455) && int(v455) < int(reach) ? score20 : -INFINITY;
-          const u32 v456 = v451 - 9;
-          seen21 = 0 <= int(v456) && int(v456) < int(reach) ? score21 : -INFINITY;
-          const u32 v457 = v453 - 8;
-          seen22 = 0 <= int(v457) && int(v457) < int(reach) ? score22 : -INFINITY;
-          const u32 v458 = v453 - 9;
-          seen23 = 0 <= int(v458) && int(v458) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v459 = first + 3;
-        const u32 v460 = cold_from + v459;
-        const bool v461 = int(v459) < int(cold_count) && (int(v80) <= int(v460) && int(v460) < int(v81));
-        const bool v462 = v461 && int(v460) < int(own_tile) && int((own_tile - v460 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v462) {
-          const u32 v463 = v460 * 16 + t * 2;
-          const u32 v464 = v461 ? position0 - v463 : 0xffffffffu;
-          seen24 = 0 <= int(v464) && int(v464) < int(reach) ? score24 : -INFINITY;
-          const u32 v465 = v464 - 1;
-          seen25 = 0 <= int(v465) && int(v465) < int(reach) ? score25 : -INFINITY;
-          const u32 v466 = v461 ? position1 - v463 : 0xffffffffu;
-          seen26 = 0 <= int(v466) && int(v466) < int(reach) ? score26 : -INFINITY;
-          const u32 v467 = v466 - 1;
-          seen27 = 0 <= int(v467) && int(v467) < int(reach) ? score27 : -INFINITY;
-          const u32 v468 = v464 - 8;
-          seen28 = 0 <= int(v468) && int(v468) < int(reach) ? score28 : -INFINITY;
-          const u32 v469 = v464 - 9;
-          seen29 = 0 <= int(v469) && int(v469) < int(reach) ? score29 : -INFINITY;
-          const u32 v470 = v466 - 8;
-          seen30 = 0 <= int(v470) && int(v470) < int(reach) ? score30 : -INFINITY;
-          const u32 v471 = v466 - 9;
-          seen31 = 0 <= int(v471) && int(v471) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v472 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v473 = fmaxf(fmaxf(v472, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v474 = fmaxf(fmaxf(v473, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v475 = fmaxf(fmaxf(v474, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v476 = shfl_xor(as_int(v475), 1);
-        const float v477 = fmaxf(v475, as_float(v476));
-        const u32 v478 = shfl_xor(as_int(v477), 2);
-        const float raised = fmaxf(v477, as_float(v478));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v479 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v480 = fmaxf(fmaxf(v479, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v481 = fmaxf(fmaxf(v480, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v482 = fmaxf(fmaxf(v481, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v483 = shfl_xor(as_int(v482), 1);
-        const float v484 = fmaxf(v482, as_float(v483));
-        const u32 v485 = shfl_xor(as_int(v484), 2);
-        const float raised_2 = fmaxf(v484, as_float(v485));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v486 = pack_bf16(weight, weight_2);
-        const u32 v487 = pack_bf16(weight_17, weight_18);
-        const u32 v488 = pack_bf16(weight_3, weight_4);
-        const u32 v489 = pack_bf16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 272 + v290 * 16;
-        u32 v490, v491, v492, v493;
-        ldmatrix_trans<82944>(v490, v491, v492, v493, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v486, v487, v488, v489, v490, v491, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v486, v487, v488, v489, v492, v493, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v494, v495, v496, v497;
-        ldmatrix_trans<82976>(v494, v495, v496, v497, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v486, v487, v488, v489, v494, v495, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v486, v487, v488, v489, v496, v497, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v498, v499, v500, v501;
-        ldmatrix_trans<83008>(v498, v499, v500, v501, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v486, v487, v488, v489, v498, v499, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v486, v487, v488, v489, v500, v501, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v502, v503, v504, v505;
-        ldmatrix_trans<83040>(v502, v503, v504, v505, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v486, v487, v488, v489, v502, v503, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v486, v487, v488, v489, v504, v505, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        u32 v506, v507, v508, v509;
-        ldmatrix_trans<83072>(v506, v507, v508, v509, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v486, v487, v488, v489, v506, v507, out8_0 * factor, out8_1 * factor,
-            out8_2 * factor_2, out8_3 * factor_2);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v486, v487, v488, v489, v508, v509, out9_0 * factor, out9_1 * factor,
-            out9_2 * factor_2, out9_3 * factor_2);
-        u32 v510, v511, v512, v513;
-        ldmatrix_trans<83104>(v510, v511, v512, v513, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v486, v487, v488, v489, v510, v511, out10_0 * factor,
-            out10_1 * factor, out10_2 * factor_2, out10_3 * factor_2);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v486, v487, v488, v489, v512, v513, out11_0 * factor,
-            out11_1 * factor, out11_2 * factor_2, out11_3 * factor_2);
-        u32 v514, v515, v516, v517;
-        ldmatrix_trans<83136>(v514, v515, v516, v517, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v486, v487, v488, v489, v514, v515, out12_0 * factor,
-            out12_1 * factor, out12_2 * factor_2, out12_3 * factor_2);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v486, v487, v488, v489, v516, v517, out13_0 * factor,
-            out13_1 * factor, out13_2 * factor_2, out13_3 * factor_2);
-        u32 v518, v519, v520, v521;
-        ldmatrix_trans<83168>(v518, v519, v520, v521, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v486, v487, v488, v489, v518, v519, out14_0 * factor,
-            out14_1 * factor, out14_2 * factor_2, out14_3 * factor_2);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v486, v487, v488, v489, v520, v521, out15_0 * factor,
-            out15_1 * factor, out15_2 * factor_2, out15_3 * factor_2);
-        const u32 v522 = pack_bf16(weight_5, weight_6);
-        const u32 v523 = pack_bf16(weight_21, weight_22);
-        const u32 v524 = pack_bf16(weight_7, weight_8);
-        const u32 v525 = pack_bf16(weight_23, weight_24);
-        u32 v526, v527, v528, v529;
-        ldmatrix_trans<87296>(v526, v527, v528, v529, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v522, v523, v524, v525, v526, v527, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v522, v523, v524, v525, v528, v529, out1_0, out1_1, out1_2, out1_3);
-        u32 v530, v531, v532, v533;
-        ldmatrix_trans<87328>(v530, v531, v532, v533, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v522, v523, v524, v525, v530, v531, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v522, v523, v524, v525, v532, v533, out3_0, out3_1, out3_2, out3_3);
-        u32 v534, v535, v536, v537;
-        ldmatrix_trans<87360>(v534, v535, v536, v537, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v522, v523, v524, v525, v534, v535, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v522, v523, v524, v525, v536, v537, out5_0, out5_1, out5_2, out5_3);
-        u32 v538, v539, v540, v541;
-        ldmatrix_trans<87392>(v538, v539, v540, v541, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v522, v523, v524, v525, v538, v539, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v522, v523, v524, v525, v540, v541, out7_0, out7_1, out7_2, out7_3);
-        u32 v542, v543, v544, v545;
-        ldmatrix_trans<87424>(v542, v543, v544, v545, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v522, v523, v524, v525, v542, v543, out8_0, out8_1, out8_2, out8_3);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v522, v523, v524, v525, v544, v545, out9_0, out9_1, out9_2, out9_3);
-        u32 v546, v547, v548, v549;
-        ldmatrix_trans<87456>(v546, v547, v548, v549, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v522, v523, v524, v525, v546, v547, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v522, v523, v524, v525, v548, v549, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v550, v551, v552, v553;
-        ldmatrix_trans<87488>(v550, v551, v552, v553, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v522, v523, v524, v525, v550, v551, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v522, v523, v524, v525, v552, v553, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v554, v555, v556, v557;
-        ldmatrix_trans<87520>(v554, v555, v556, v557, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v522, v523, v524, v525, v554, v555, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v522, v523, v524, v525, v556, v557, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v558 = pack_bf16(weight_9, weight_10);
-        const u32 v559 = pack_bf16(weight_25, weight_26);
-        const u32 v560 = pack_bf16(weight_11, weight_12);
-        const u32 v561 = pack_bf16(weight_27, weight_28);
-        u32 v562, v563, v564, v565;
-        ldmatrix_trans<91648>(v562, v563, v564, v565, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v558, v559, v560, v561, v562, v563, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v558, v559, v560, v561, v564, v565, out1_0, out1_1, out1_2, out1_3);
-        u32 v566, v567, v568, v569;
-        ldmatrix_trans<91680>(v566, v567, v568, v569, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v558, v559, v560, v561, v566, v567, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v558, v559, v560, v561, v568, v569, out3_0, out3_1, out3_2, out3_3);
-        u32 v570, v571, v572, v573;
-        ldmatrix_trans<91712>(v570, v571, v572, v573, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v558, v559, v560, v561, v570, v571, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v558, v559, v560, v561, v572, v573, out5_0, out5_1, out5_2, out5_3);
-        u32 v574, v575, v576, v577;
-        ldmatrix_trans<91744>(v574, v575, v576, v577, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v558, v559, v560, v561, v574, v575, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v558, v559, v560, v561, v576, v577, out7_0, out7_1, out7_2, out7_3);
-        u32 v578, v579, v580, v581;
-        ldmatrix_trans<91776>(v578, v579, v580, v581, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v558, v559, v560, v561, v578, v579, out8_0, out8_1, out8_2, out8_3);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v558, v559, v560, v561, v580, v581, out9_0, out9_1, out9_2, out9_3);
-        u32 v582, v583, v584, v585;
-        ldmatrix_trans<91808>(v582, v583, v584, v585, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v558, v559, v560, v561, v582, v583, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v558, v559, v560, v561, v584, v585, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v586, v587, v588, v589;
-        ldmatrix_trans<91840>(v586, v587, v588, v589, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v558, v559, v560, v561, v586, v587, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v558, v559, v560, v561, v588, v589, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v590, v591, v592, v593;
-        ldmatrix_trans<91872>(v590, v591, v592, v593, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v558, v559, v560, v561, v590, v591, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v558, v559, v560, v561, v592, v593, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v594 = pack_bf16(weight_13, weight_14);
-        const u32 v595 = pack_bf16(weight_29, weight_30);
-        const u32 v596 = pack_bf16(weight_15, weight_16);
-        const u32 v597 = pack_bf16(weight_31, weight_32);
-        u32 v598, v599, v600, v601;
-        ldmatrix_trans<96000>(v598, v599, v600, v601, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v594, v595, v596, v597, v598, v599, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v594, v595, v596, v597, v600, v601, out1_0, out1_1, out1_2, out1_3);
-        u32 v602, v603, v604, v605;
-        ldmatrix_trans<96032>(v602, v603, v604, v605, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v594, v595, v596, v597, v602, v603, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v594, v595, v596, v597, v604, v605, out3_0, out3_1, out3_2, out3_3);
-        u32 v606, v607, v608, v609;
-        ldmatrix_trans<96064>(v606, v607, v608, v609, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v594, v595, v596, v597, v606, v607, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v594, v595, v596, v597, v608, v609, out5_0, out5_1, out5_2, out5_3);
-        u32 v610, v611, v612, v613;
-        ldmatrix_trans<96096>(v610, v611, v612, v613, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v594, v595, v596, v597, v610, v611, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v594, v595, v596, v597, v612, v613, out7_0, out7_1, out7_2, out7_3);
-        u32 v614, v615, v616, v617;
-        ldmatrix_trans<96128>(v614, v615, v616, v617, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v594, v595, v596, v597, v614, v615, out8_0, out8_1, out8_2, out8_3);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v594, v595, v596, v597, v616, v617, out9_0, out9_1, out9_2, out9_3);
-        u32 v618, v619, v620, v621;
-        ldmatrix_trans<96160>(v618, v619, v620, v621, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v594, v595, v596, v597, v618, v619, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v594, v595, v596, v597, v620, v621, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v622, v623, v624, v625;
-        ldmatrix_trans<96192>(v622, v623, v624, v625, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v594, v595, v596, v597, v622, v623, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v594, v595, v596, v597, v624, v625, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v626, v627, v628, v629;
-        ldmatrix_trans<96224>(v626, v627, v628, v629, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v594, v595, v596, v597, v626, v627, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v594, v595, v596, v597, v628, v629, out15_0, out15_1, out15_2,
-            out15_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
       }
     } else {
       out0_0 = 0.0f;
@@ -1431,739 +1180,77 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_vq2_vq2_p16(
       out15_1 = 0.0f;
       out15_2 = 0.0f;
       out15_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
     }
-    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-    const u32 exact_stride = exact_page_bytes * kv_heads;
-    char* v630 = tables + u64(v36) * 4;
-    const u32 in_sink = imax(imin(sink_pages, v82) - oldest, 0);
-    const u32 recent = imax(imax(v78 - exact_age, sink_pages), oldest);
-    const u32 v631 = imax(v79 - exact_age, sink_pages);
-    const u32 exact_count = 0 < int(exact_age) ? in_sink + imax(v82 - recent, 0) : 0;
-    if (0 < int(exact_count)) {
-      // The exact tiles.
-      const u32 v632 = warp >> 1;
-      const u32 v633 = exact_count - 1;
-      const u32 v634 = imin(v632, v633);
-      const u32 v635 = recent - in_sink;
-      const u32 v636 = load1(v630 + u64(v634 + (int(v634) < int(in_sink) ? oldest : v635)) * 4);
-      char* page = exact_first + u64(v636) * exact_stride;
-      const bool v637 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11,
-          packed12, packed13, packed14, packed15, packed16, packed17, packed18, packed19, packed20, packed21, packed22,
-          packed23, packed24, packed25, packed26, packed27, packed28, packed29, packed30, packed31;
-      if (v637) {
-        char* v638 = page + u64(lane) * 16;
-        stream4(packed0, packed1, packed2, packed3, v638);
-        stream4<512>(packed4, packed5, packed6, packed7, v638);
-        stream4<1024>(packed8, packed9, packed10, packed11, v638);
-        stream4<1536>(packed12, packed13, packed14, packed15, v638);
-        stream4<2048>(packed16, packed17, packed18, packed19, v638);
-        stream4<2560>(packed20, packed21, packed22, packed23, v638);
-        stream4<3072>(packed24, packed25, packed26, packed27, v638);
-        stream4<3584>(packed28, packed29, packed30, packed31, v638);
-      } else {
-        char* v639 = page + u64(lane) * 16;
-        stream4<4096>(packed0, packed1, packed2, packed3, v639);
-        stream4<4608>(packed4, packed5, packed6, packed7, v639);
-        stream4<5120>(packed8, packed9, packed10, packed11, v639);
-        stream4<5632>(packed12, packed13, packed14, packed15, v639);
-        stream4<6144>(packed16, packed17, packed18, packed19, v639);
-        stream4<6656>(packed20, packed21, packed22, packed23, v639);
-        stream4<7168>(packed24, packed25, packed26, packed27, v639);
-        stream4<7680>(packed28, packed29, packed30, packed31, v639);
-      }
-      #pragma unroll 1
-      for (u32 first = 0; int(first) < int(exact_count); first += 4) {
-        const u32 v640 = first + 4;
-        const u32 v641 = imin(v640 + v632, v633);
-        const u32 v642 = load1(v630 + u64(v641 + (int(v641) < int(in_sink) ? oldest : v635)) * 4);
-        char* page_2 = exact_first + u64(v642) * exact_stride;
-        barrier();
-
-        // Each warp expands one side of one tile.
-        if (v637) {
-          const u32 v643 = imin(first + v632, v633);
-          const u32 tokens = end - (v643 + (int(v643) < int(in_sink) ? oldest : v635)) * 16;
-          const bool v644 = int(g) < int(tokens);
-          const bool v645 = int(g + 8) < int(tokens);
-          const u32 corner = (v632 * 16 + g) * 272 + t * 4 * 2;
-          store_shared2<65536>(corner, v644 ? packed0 : 0, v644 ? packed1 : 0);
-          store_shared2<65568>(corner, v644 ? packed2 : 0, v644 ? packed3 : 0);
-          store_shared2<65600>(corner, v644 ? packed4 : 0, v644 ? packed5 : 0);
-          store_shared2<65632>(corner, v644 ? packed6 : 0, v644 ? packed7 : 0);
-          store_shared2<65664>(corner, v644 ? packed8 : 0, v644 ? packed9 : 0);
-          store_shared2<65696>(corner, v644 ? packed10 : 0, v644 ? packed11 : 0);
-          store_shared2<65728>(corner, v644 ? packed12 : 0, v644 ? packed13 : 0);
-          store_shared2<65760>(corner, v644 ? packed14 : 0, v644 ? packed15 : 0);
-          store_shared2<67712>(corner, v645 ? packed16 : 0, v645 ? packed17 : 0);
-          store_shared2<67744>(corner, v645 ? packed18 : 0, v645 ? packed19 : 0);
-          store_shared2<67776>(corner, v645 ? packed20 : 0, v645 ? packed21 : 0);
-          store_shared2<67808>(corner, v645 ? packed22 : 0, v645 ? packed23 : 0);
-          store_shared2<67840>(corner, v645 ? packed24 : 0, v645 ? packed25 : 0);
-          store_shared2<67872>(corner, v645 ? packed26 : 0, v645 ? packed27 : 0);
-          store_shared2<67904>(corner, v645 ? packed28 : 0, v645 ? packed29 : 0);
-          store_shared2<67936>(corner, v645 ? packed30 : 0, v645 ? packed31 : 0);
-        } else {
-          const u32 v646 = imin(first + v632, v633);
-          const u32 tokens = end - (v646 + (int(v646) < int(in_sink) ? oldest : v635)) * 16;
-          const u32 v647 = t * 2;
-          const bool v648 = int(v647) < int(tokens);
-          const bool v649 = int(v647 + 1) < int(tokens);
-          const bool v650 = int(v647 + 8) < int(tokens);
-          const bool v651 = int(v647 + 9) < int(tokens);
-          const u32 corner = (v632 * 16 + v647) * 272 + g * 4 * 2;
-          store_shared2<82944>(corner, v648 ? packed0 : 0, v648 ? packed1 : 0);
-          store_shared2<83216>(corner, v649 ? packed2 : 0, v649 ? packed3 : 0);
-          store_shared2<83008>(corner, v648 ? packed4 : 0, v648 ? packed5 : 0);
-          store_shared2<83280>(corner, v649 ? packed6 : 0, v649 ? packed7 : 0);
-          store_shared2<83072>(corner, v648 ? packed8 : 0, v648 ? packed9 : 0);
-          store_shared2<83344>(corner, v649 ? packed10 : 0, v649 ? packed11 : 0);
-          store_shared2<83136>(corner, v648 ? packed12 : 0, v648 ? packed13 : 0);
-          store_shared2<83408>(corner, v649 ? packed14 : 0, v649 ? packed15 : 0);
-          store_shared2<85120>(corner, v650 ? packed16 : 0, v650 ? packed17 : 0);
-          store_shared2<85392>(corner, v651 ? packed18 : 0, v651 ? packed19 : 0);
-          store_shared2<85184>(corner, v650 ? packed20 : 0, v650 ? packed21 : 0);
-          store_shared2<85456>(corner, v651 ? packed22 : 0, v651 ? packed23 : 0);
-          store_shared2<85248>(corner, v650 ? packed24 : 0, v650 ? packed25 : 0);
-          store_shared2<85520>(corner, v651 ? packed26 : 0, v651 ? packed27 : 0);
-          store_shared2<85312>(corner, v650 ? packed28 : 0, v650 ? packed29 : 0);
-          store_shared2<85584>(corner, v651 ? packed30 : 0, v651 ? packed31 : 0);
-        }
-        barrier();
-        if (int(v640) < int(exact_count)) {
-          if (v637) {
-            char* v652 = page_2 + u64(lane) * 16;
-            stream4(packed0, packed1, packed2, packed3, v652);
-            stream4<512>(packed4, packed5, packed6, packed7, v652);
-            stream4<1024>(packed8, packed9, packed10, packed11, v652);
-            stream4<1536>(packed12, packed13, packed14, packed15, v652);
-            stream4<2048>(packed16, packed17, packed18, packed19, v652);
-            stream4<2560>(packed20, packed21, packed22, packed23, v652);
-            stream4<3072>(packed24, packed25, packed26, packed27, v652);
-            stream4<3584>(packed28, packed29, packed30, packed31, v652);
-          } else {
-            char* v653 = page_2 + u64(lane) * 16;
-            stream4<4096>(packed0, packed1, packed2, packed3, v653);
-            stream4<4608>(packed4, packed5, packed6, packed7, v653);
-            stream4<5120>(packed8, packed9, packed10, packed11, v653);
-            stream4<5632>(packed12, packed13, packed14, packed15, v653);
-            stream4<6144>(packed16, packed17, packed18, packed19, v653);
-            stream4<6656>(packed20, packed21, packed22, packed23, v653);
-            stream4<7168>(packed24, packed25, packed26, packed27, v653);
-            stream4<7680>(packed28, packed29, packed30, packed31, v653);
-          }
-        }
-
-        // Scores: queries times keys.
-        const u32 v654 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v654 * 8) * 272 + ((lane >> 3) & 1) * 16;
-        u32 v655, v656, v657, v658;
-        ldmatrix<65536>(v655, v656, v657, v658, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v45, v46, v47, v48, v655, v656, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v45, v46, v47, v48, v657, v658, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v659, v660, v661, v662;
-        ldmatrix<69888>(v659, v660, v661, v662, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v45, v46, v47, v48, v659, v660, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v45, v46, v47, v48, v661, v662, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v663, v664, v665, v666;
-        ldmatrix<74240>(v663, v664, v665, v666, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v45, v46, v47, v48, v663, v664, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v45, v46, v47, v48, v665, v666, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v667, v668, v669, v670;
-        ldmatrix<78592>(v667, v668, v669, v670, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v45, v46, v47, v48, v667, v668, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v45, v46, v47, v48, v669, v670, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v671, v672, v673, v674;
-        ldmatrix<65568>(v671, v672, v673, v674, key_row);
-        mma_f16(score0, score1, score2, score3, v49, v50, v51, v52, v671, v672, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v49, v50, v51, v52, v673, v674, score4, score5, score6, score7);
-        u32 v675, v676, v677, v678;
-        ldmatrix<69920>(v675, v676, v677, v678, key_row);
-        mma_f16(score8, score9, score10, score11, v49, v50, v51, v52, v675, v676, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v49, v50, v51, v52, v677, v678, score12, score13, score14, score15);
-        u32 v679, v680, v681, v682;
-        ldmatrix<74272>(v679, v680, v681, v682, key_row);
-        mma_f16(score16, score17, score18, score19, v49, v50, v51, v52, v679, v680, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v49, v50, v51, v52, v681, v682, score20, score21, score22, score23);
-        u32 v683, v684, v685, v686;
-        ldmatrix<78624>(v683, v684, v685, v686, key_row);
-        mma_f16(score24, score25, score26, score27, v49, v50, v51, v52, v683, v684, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v49, v50, v51, v52, v685, v686, score28, score29, score30, score31);
-        u32 v687, v688, v689, v690;
-        ldmatrix<65600>(v687, v688, v689, v690, key_row);
-        mma_f16(score0, score1, score2, score3, v53, v54, v55, v56, v687, v688, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v53, v54, v55, v56, v689, v690, score4, score5, score6, score7);
-        u32 v691, v692, v693, v694;
-        ldmatrix<69952>(v691, v692, v693, v694, key_row);
-        mma_f16(score8, score9, score10, score11, v53, v54, v55, v56, v691, v692, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v53, v54, v55, v56, v693, v694, score12, score13, score14, score15);
-        u32 v695, v696, v697, v698;
-        ldmatrix<74304>(v695, v696, v697, v698, key_row);
-        mma_f16(score16, score17, score18, score19, v53, v54, v55, v56, v695, v696, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v53, v54, v55, v56, v697, v698, score20, score21, score22, score23);
-        u32 v699, v700, v701, v702;
-        ldmatrix<78656>(v699, v700, v701, v702, key_row);
-        mma_f16(score24, score25, score26, score27, v53, v54, v55, v56, v699, v700, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v53, v54, v55, v56, v701, v702, score28, score29, score30, score31);
-        u32 v703, v704, v705, v706;
-        ldmatrix<65632>(v703, v704, v705, v706, key_row);
-        mma_f16(score0, score1, score2, score3, v57, v58, v59, v60, v703, v704, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v57, v58, v59, v60, v705, v706, score4, score5, score6, score7);
-        u32 v707, v708, v709, v710;
-        ldmatrix<69984>(v707, v708, v709, v710, key_row);
-        mma_f16(score8, score9, score10, score11, v57, v58, v59, v60, v707, v708, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v57, v58, v59, v60, v709, v710, score12, score13, score14, score15);
-        u32 v711, v712, v713, v714;
-        ldmatrix<74336>(v711, v712, v713, v714, key_row);
-        mma_f16(score16, score17, score18, score19, v57, v58, v59, v60, v711, v712, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v57, v58, v59, v60, v713, v714, score20, score21, score22, score23);
-        u32 v715, v716, v717, v718;
-        ldmatrix<78688>(v715, v716, v717, v718, key_row);
-        mma_f16(score24, score25, score26, score27, v57, v58, v59, v60, v715, v716, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v57, v58, v59, v60, v717, v718, score28, score29, score30, score31);
-        u32 v719, v720, v721, v722;
-        ldmatrix<65664>(v719, v720, v721, v722, key_row);
-        mma_f16(score0, score1, score2, score3, v61, v62, v63, v64, v719, v720, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v61, v62, v63, v64, v721, v722, score4, score5, score6, score7);
-        u32 v723, v724, v725, v726;
-        ldmatrix<70016>(v723, v724, v725, v726, key_row);
-        mma_f16(score8, score9, score10, score11, v61, v62, v63, v64, v723, v724, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v61, v62, v63, v64, v725, v726, score12, score13, score14, score15);
-        u32 v727, v728, v729, v730;
-        ldmatrix<74368>(v727, v728, v729, v730, key_row);
-        mma_f16(score16, score17, score18, score19, v61, v62, v63, v64, v727, v728, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v61, v62, v63, v64, v729, v730, score20, score21, score22, score23);
-        u32 v731, v732, v733, v734;
-        ldmatrix<78720>(v731, v732, v733, v734, key_row);
-        mma_f16(score24, score25, score26, score27, v61, v62, v63, v64, v731, v732, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v61, v62, v63, v64, v733, v734, score28, score29, score30, score31);
-        u32 v735, v736, v737, v738;
-        ldmatrix<65696>(v735, v736, v737, v738, key_row);
-        mma_f16(score0, score1, score2, score3, v65, v66, v67, v68, v735, v736, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v65, v66, v67, v68, v737, v738, score4, score5, score6, score7);
-        u32 v739, v740, v741, v742;
-        ldmatrix<70048>(v739, v740, v741, v742, key_row);
-        mma_f16(score8, score9, score10, score11, v65, v66, v67, v68, v739, v740, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v65, v66, v67, v68, v741, v742, score12, score13, score14, score15);
-        u32 v743, v744, v745, v746;
-        ldmatrix<74400>(v743, v744, v745, v746, key_row);
-        mma_f16(score16, score17, score18, score19, v65, v66, v67, v68, v743, v744, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v65, v66, v67, v68, v745, v746, score20, score21, score22, score23);
-        u32 v747, v748, v749, v750;
-        ldmatrix<78752>(v747, v748, v749, v750, key_row);
-        mma_f16(score24, score25, score26, score27, v65, v66, v67, v68, v747, v748, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v65, v66, v67, v68, v749, v750, score28, score29, score30, score31);
-        u32 v751, v752, v753, v754;
-        ldmatrix<65728>(v751, v752, v753, v754, key_row);
-        mma_f16(score0, score1, score2, score3, v69, v70, v71, v72, v751, v752, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v69, v70, v71, v72, v753, v754, score4, score5, score6, score7);
-        u32 v755, v756, v757, v758;
-        ldmatrix<70080>(v755, v756, v757, v758, key_row);
-        mma_f16(score8, score9, score10, score11, v69, v70, v71, v72, v755, v756, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v69, v70, v71, v72, v757, v758, score12, score13, score14, score15);
-        u32 v759, v760, v761, v762;
-        ldmatrix<74432>(v759, v760, v761, v762, key_row);
-        mma_f16(score16, score17, score18, score19, v69, v70, v71, v72, v759, v760, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v69, v70, v71, v72, v761, v762, score20, score21, score22, score23);
-        u32 v763, v764, v765, v766;
-        ldmatrix<78784>(v763, v764, v765, v766, key_row);
-        mma_f16(score24, score25, score26, score27, v69, v70, v71, v72, v763, v764, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v69, v70, v71, v72, v765, v766, score28, score29, score30, score31);
-        u32 v767, v768, v769, v770;
-        ldmatrix<65760>(v767, v768, v769, v770, key_row);
-        mma_f16(score0, score1, score2, score3, v73, v74, v75, v76, v767, v768, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v73, v74, v75, v76, v769, v770, score4, score5, score6, score7);
-        u32 v771, v772, v773, v774;
-        ldmatrix<70112>(v771, v772, v773, v774, key_row);
-        mma_f16(score8, score9, score10, score11, v73, v74, v75, v76, v771, v772, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v73, v74, v75, v76, v773, v774, score12, score13, score14, score15);
-        u32 v775, v776, v777, v778;
-        ldmatrix<74464>(v775, v776, v777, v778, key_row);
-        mma_f16(score16, score17, score18, score19, v73, v74, v75, v76, v775, v776, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v73, v74, v75, v76, v777, v778, score20, score21, score22, score23);
-        u32 v779, v780, v781, v782;
-        ldmatrix<78816>(v779, v780, v781, v782, key_row);
-        mma_f16(score24, score25, score26, score27, v73, v74, v75, v76, v779, v780, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v73, v74, v75, v76, v781, v782, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v783 = rcp(softcap) * 2.88539f;
-          const float v784 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v783) + 1.0f), v784, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v783) + 1.0f), v784, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v783) + 1.0f), v784, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v783) + 1.0f), v784, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v783) + 1.0f), v784, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v783) + 1.0f), v784, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v783) + 1.0f), v784, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v783) + 1.0f), v784, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v783) + 1.0f), v784, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v783) + 1.0f), v784, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v783) + 1.0f), v784, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v783) + 1.0f), v784, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v783) + 1.0f), v784, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v783) + 1.0f), v784, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v783) + 1.0f), v784, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v783) + 1.0f), v784, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v783) + 1.0f), v784, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v783) + 1.0f), v784, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v783) + 1.0f), v784, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v783) + 1.0f), v784, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v783) + 1.0f), v784, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v783) + 1.0f), v784, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v783) + 1.0f), v784, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v783) + 1.0f), v784, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v783) + 1.0f), v784, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v783) + 1.0f), v784, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v783) + 1.0f), v784, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v783) + 1.0f), v784, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v783) + 1.0f), v784, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v783) + 1.0f), v784, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v783) + 1.0f), v784, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v783) + 1.0f), v784, softcap);
-        }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v785 = first + (int(first) < int(in_sink) ? oldest : v635);
-        const bool v786 = int(first) < int(exact_count) && (int(v785) < int(sink_pages) || int(v631) <= int(v785));
-        const bool v787 = v786 && int(v785) < int(own_tile) && int((own_tile - v785 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v787) {
-          const u32 v788 = v785 * 16 + t * 2;
-          const u32 v789 = v786 ? position0 - v788 : 0xffffffffu;
-          seen0 = 0 <= int(v789) && int(v789) < int(reach) ? score0 : -INFINITY;
-          const u32 v790 = v789 - 1;
-          seen1 = 0 <= int(v790) && int(v790) < int(reach) ? score1 : -INFINITY;
-          const u32 v791 = v786 ? position1 - v788 : 0xffffffffu;
-          seen2 = 0 <= int(v791) && int(v791) < int(reach) ? score2 : -INFINITY;
-          const u32 v792 = v791 - 1;
-          seen3 = 0 <= int(v792) && int(v792) < int(reach) ? score3 : -INFINITY;
-          const u32 v793 = v789 - 8;
-          seen4 = 0 <= int(v793) && int(v793) < int(reach) ? score4 : -INFINITY;
-          const u32 v794 = v789 - 9;
-          seen5 = 0 <= int(v794) && int(v794) < int(reach) ? score5 : -INFINITY;
-          const u32 v795 = v791 - 8;
-          seen6 = 0 <= int(v795) && int(v795) < int(reach) ? score6 : -INFINITY;
-          const u32 v796 = v791 - 9;
-          seen7 = 0 <= int(v796) && int(v796) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v797 = first + 1;
-        const u32 v798 = v797 + (int(v797) < int(in_sink) ? oldest : v635);
-        const bool v799 = int(v797) < int(exact_count) && (int(v798) < int(sink_pages) || int(v631) <= int(v798));
-        const bool v800 = v799 && int(v798) < int(own_tile) && int((own_tile - v798 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v800) {
-          const u32 v801 = v798 * 16 + t * 2;
-          const u32 v802 = v799 ? position0 - v801 : 0xffffffffu;
-          seen8 = 0 <= int(v802) && int(v802) < int(reach) ? score8 : -INFINITY;
-          const u32 v803 = v802 - 1;
-          seen9 = 0 <= int(v803) && int(v803) < int(reach) ? score9 : -INFINITY;
-          const u32 v804 = v799 ? position1 - v801 : 0xffffffffu;
-          seen10 = 0 <= int(v804) && int(v804) < int(reach) ? score10 : -INFINITY;
-          const u32 v805 = v804 - 1;
-          seen11 = 0 <= int(v805) && int(v805) < int(reach) ? score11 : -INFINITY;
-          const u32 v806 = v802 - 8;
-          seen12 = 0 <= int(v806) && int(v806) < int(reach) ? score12 : -INFINITY;
-          const u32 v807 = v802 - 9;
-          seen13 = 0 <= int(v807) && int(v807) < int(reach) ? score13 : -INFINITY;
-          const u32 v808 = v804 - 8;
-          seen14 = 0 <= int(v808) && int(v808) < int(reach) ? score14 : -INFINITY;
-          const u32 v809 = v804 - 9;
-          seen15 = 0 <= int(v809) && int(v809) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v810 = first + 2;
-        const u32 v811 = v810 + (int(v810) < int(in_sink) ? oldest : v635);
-        const bool v812 = int(v810) < int(exact_count) && (int(v811) < int(sink_pages) || int(v631) <= int(v811));
-        const bool v813 = v812 && int(v811) < int(own_tile) && int((own_tile - v811 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v813) {
-          const u32 v814 = v811 * 16 + t * 2;
-          const u32 v815 = v812 ? position0 - v814 : 0xffffffffu;
-          seen16 = 0 <= int(v815) && int(v815) < int(reach) ? score16 : -INFINITY;
-          const u32 v816 = v815 - 1;
-          seen17 = 0 <= int(v816) && int(v816) < int(reach) ? score17 : -INFINITY;
-          const u32 v817 = v812 ? position1 - v814 : 0xffffffffu;
-          seen18 = 0 <= int(v817) && int(v817) < int(reach) ? score18 : -INFINITY;
-          const u32 v818 = v817 - 1;
-          seen19 = 0 <= int(v818) && int(v818) < int(reach) ? score19 : -INFINITY;
-          const u32 v819 = v815 - 8;
-          seen20 = 0 <= int(v819) && int(v819) < int(reach) ? score20 : -INFINITY;
-          const u32 v820 = v815 - 9;
-          seen21 = 0 <= int(v820) && int(v820) < int(reach) ? score21 : -INFINITY;
-          const u32 v821 = v817 - 8;
-          seen22 = 0 <= int(v821) && int(v821) < int(reach) ? score22 : -INFINITY;
-          const u32 v822 = v817 - 9;
-          seen23 = 0 <= int(v822) && int(v822) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v823 = first + 3;
-        const u32 v824 = v823 + (int(v823) < int(in_sink) ? oldest : v635);
-        const bool v825 = int(v823) < int(exact_count) && (int(v824) < int(sink_pages) || int(v631) <= int(v824));
-        const bool v826 = v825 && int(v824) < int(own_tile) && int((own_tile - v824 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v826) {
-          const u32 v827 = v824 * 16 + t * 2;
-          const u32 v828 = v825 ? position0 - v827 : 0xffffffffu;
-          seen24 = 0 <= int(v828) && int(v828) < int(reach) ? score24 : -INFINITY;
-          const u32 v829 = v828 - 1;
-          seen25 = 0 <= int(v829) && int(v829) < int(reach) ? score25 : -INFINITY;
-          const u32 v830 = v825 ? position1 - v827 : 0xffffffffu;
-          seen26 = 0 <= int(v830) && int(v830) < int(reach) ? score26 : -INFINITY;
-          const u32 v831 = v830 - 1;
-          seen27 = 0 <= int(v831) && int(v831) < int(reach) ? score27 : -INFINITY;
-          const u32 v832 = v828 - 8;
-          seen28 = 0 <= int(v832) && int(v832) < int(reach) ? score28 : -INFINITY;
-          const u32 v833 = v828 - 9;
-          seen29 = 0 <= int(v833) && int(v833) < int(reach) ? score29 : -INFINITY;
-          const u32 v834 = v830 - 8;
-          seen30 = 0 <= int(v834) && int(v834) < int(reach) ? score30 : -INFINITY;
-          const u32 v835 = v830 - 9;
-          seen31 = 0 <= int(v835) && int(v835) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v836 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v837 = fmaxf(fmaxf(v836, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v838 = fmaxf(fmaxf(v837, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v839 = fmaxf(fmaxf(v838, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v840 = shfl_xor(as_int(v839), 1);
-        const float v841 = fmaxf(v839, as_float(v840));
-        const u32 v842 = shfl_xor(as_int(v841), 2);
-        const float raised = fmaxf(v841, as_float(v842));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v843 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v844 = fmaxf(fmaxf(v843, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v845 = fmaxf(fmaxf(v844, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v846 = fmaxf(fmaxf(v845, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v847 = shfl_xor(as_int(v846), 1);
-        const float v848 = fmaxf(v846, as_float(v847));
-        const u32 v849 = shfl_xor(as_int(v848), 2);
-        const float raised_2 = fmaxf(v848, as_float(v849));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v850 = pack_f16(weight, weight_2);
-        const u32 v851 = pack_f16(weight_17, weight_18);
-        const u32 v852 = pack_f16(weight_3, weight_4);
-        const u32 v853 = pack_f16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 272 + v654 * 16;
-        u32 v854, v855, v856, v857;
-        ldmatrix_trans<82944>(v854, v855, v856, v857, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v850, v851, v852, v853, v854, v855, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v850, v851, v852, v853, v856, v857, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v858, v859, v860, v861;
-        ldmatrix_trans<82976>(v858, v859, v860, v861, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v850, v851, v852, v853, v858, v859, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v850, v851, v852, v853, v860, v861, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v862, v863, v864, v865;
-        ldmatrix_trans<83008>(v862, v863, v864, v865, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v850, v851, v852, v853, v862, v863, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v850, v851, v852, v853, v864, v865, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v866, v867, v868, v869;
-        ldmatrix_trans<83040>(v866, v867, v868, v869, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v850, v851, v852, v853, v866, v867, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v850, v851, v852, v853, v868, v869, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        u32 v870, v871, v872, v873;
-        ldmatrix_trans<83072>(v870, v871, v872, v873, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v850, v851, v852, v853, v870, v871, out8_0 * factor, out8_1 * factor,
-            out8_2 * factor_2, out8_3 * factor_2);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v850, v851, v852, v853, v872, v873, out9_0 * factor, out9_1 * factor,
-            out9_2 * factor_2, out9_3 * factor_2);
-        u32 v874, v875, v876, v877;
-        ldmatrix_trans<83104>(v874, v875, v876, v877, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v850, v851, v852, v853, v874, v875, out10_0 * factor,
-            out10_1 * factor, out10_2 * factor_2, out10_3 * factor_2);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v850, v851, v852, v853, v876, v877, out11_0 * factor,
-            out11_1 * factor, out11_2 * factor_2, out11_3 * factor_2);
-        u32 v878, v879, v880, v881;
-        ldmatrix_trans<83136>(v878, v879, v880, v881, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v850, v851, v852, v853, v878, v879, out12_0 * factor,
-            out12_1 * factor, out12_2 * factor_2, out12_3 * factor_2);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v850, v851, v852, v853, v880, v881, out13_0 * factor,
-            out13_1 * factor, out13_2 * factor_2, out13_3 * factor_2);
-        u32 v882, v883, v884, v885;
-        ldmatrix_trans<83168>(v882, v883, v884, v885, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v850, v851, v852, v853, v882, v883, out14_0 * factor,
-            out14_1 * factor, out14_2 * factor_2, out14_3 * factor_2);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v850, v851, v852, v853, v884, v885, out15_0 * factor,
-            out15_1 * factor, out15_2 * factor_2, out15_3 * factor_2);
-        const u32 v886 = pack_f16(weight_5, weight_6);
-        const u32 v887 = pack_f16(weight_21, weight_22);
-        const u32 v888 = pack_f16(weight_7, weight_8);
-        const u32 v889 = pack_f16(weight_23, weight_24);
-        u32 v890, v891, v892, v893;
-        ldmatrix_trans<87296>(v890, v891, v892, v893, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v886, v887, v888, v889, v890, v891, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v886, v887, v888, v889, v892, v893, out1_0, out1_1, out1_2, out1_3);
-        u32 v894, v895, v896, v897;
-        ldmatrix_trans<87328>(v894, v895, v896, v897, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v886, v887, v888, v889, v894, v895, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v886, v887, v888, v889, v896, v897, out3_0, out3_1, out3_2, out3_3);
-        u32 v898, v899, v900, v901;
-        ldmatrix_trans<87360>(v898, v899, v900, v901, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v886, v887, v888, v889, v898, v899, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v886, v887, v888, v889, v900, v901, out5_0, out5_1, out5_2, out5_3);
-        u32 v902, v903, v904, v905;
-        ldmatrix_trans<87392>(v902, v903, v904, v905, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v886, v887, v888, v889, v902, v903, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v886, v887, v888, v889, v904, v905, out7_0, out7_1, out7_2, out7_3);
-        u32 v906, v907, v908, v909;
-        ldmatrix_trans<87424>(v906, v907, v908, v909, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v886, v887, v888, v889, v906, v907, out8_0, out8_1, out8_2, out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v886, v887, v888, v889, v908, v909, out9_0, out9_1, out9_2, out9_3);
-        u32 v910, v911, v912, v913;
-        ldmatrix_trans<87456>(v910, v911, v912, v913, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v886, v887, v888, v889, v910, v911, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v886, v887, v888, v889, v912, v913, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v914, v915, v916, v917;
-        ldmatrix_trans<87488>(v914, v915, v916, v917, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v886, v887, v888, v889, v914, v915, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v886, v887, v888, v889, v916, v917, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v918, v919, v920, v921;
-        ldmatrix_trans<87520>(v918, v919, v920, v921, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v886, v887, v888, v889, v918, v919, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v886, v887, v888, v889, v920, v921, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v922 = pack_f16(weight_9, weight_10);
-        const u32 v923 = pack_f16(weight_25, weight_26);
-        const u32 v924 = pack_f16(weight_11, weight_12);
-        const u32 v925 = pack_f16(weight_27, weight_28);
-        u32 v926, v927, v928, v929;
-        ldmatrix_trans<91648>(v926, v927, v928, v929, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v922, v923, v924, v925, v926, v927, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v922, v923, v924, v925, v928, v929, out1_0, out1_1, out1_2, out1_3);
-        u32 v930, v931, v932, v933;
-        ldmatrix_trans<91680>(v930, v931, v932, v933, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v922, v923, v924, v925, v930, v931, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v922, v923, v924, v925, v932, v933, out3_0, out3_1, out3_2, out3_3);
-        u32 v934, v935, v936, v937;
-        ldmatrix_trans<91712>(v934, v935, v936, v937, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v922, v923, v924, v925, v934, v935, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v922, v923, v924, v925, v936, v937, out5_0, out5_1, out5_2, out5_3);
-        u32 v938, v939, v940, v941;
-        ldmatrix_trans<91744>(v938, v939, v940, v941, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v922, v923, v924, v925, v938, v939, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v922, v923, v924, v925, v940, v941, out7_0, out7_1, out7_2, out7_3);
-        u32 v942, v943, v944, v945;
-        ldmatrix_trans<91776>(v942, v943, v944, v945, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v922, v923, v924, v925, v942, v943, out8_0, out8_1, out8_2, out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v922, v923, v924, v925, v944, v945, out9_0, out9_1, out9_2, out9_3);
-        u32 v946, v947, v948, v949;
-        ldmatrix_trans<91808>(v946, v947, v948, v949, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v922, v923, v924, v925, v946, v947, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v922, v923, v924, v925, v948, v949, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v950, v951, v952, v953;
-        ldmatrix_trans<91840>(v950, v951, v952, v953, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v922, v923, v924, v925, v950, v951, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v922, v923, v924, v925, v952, v953, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v954, v955, v956, v957;
-        ldmatrix_trans<91872>(v954, v955, v956, v957, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v922, v923, v924, v925, v954, v955, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v922, v923, v924, v925, v956, v957, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v958 = pack_f16(weight_13, weight_14);
-        const u32 v959 = pack_f16(weight_29, weight_30);
-        const u32 v960 = pack_f16(weight_15, weight_16);
-        const u32 v961 = pack_f16(weight_31, weight_32);
-        u32 v962, v963, v964, v965;
-        ldmatrix_trans<96000>(v962, v963, v964, v965, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v958, v959, v960, v961, v962, v963, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v958, v959, v960, v961, v964, v965, out1_0, out1_1, out1_2, out1_3);
-        u32 v966, v967, v968, v969;
-        ldmatrix_trans<96032>(v966, v967, v968, v969, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v958, v959, v960, v961, v966, v967, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v958, v959, v960, v961, v968, v969, out3_0, out3_1, out3_2, out3_3);
-        u32 v970, v971, v972, v973;
-        ldmatrix_trans<96064>(v970, v971, v972, v973, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v958, v959, v960, v961, v970, v971, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v958, v959, v960, v961, v972, v973, out5_0, out5_1, out5_2, out5_3);
-        u32 v974, v975, v976, v977;
-        ldmatrix_trans<96096>(v974, v975, v976, v977, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v958, v959, v960, v961, v974, v975, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v958, v959, v960, v961, v976, v977, out7_0, out7_1, out7_2, out7_3);
-        u32 v978, v979, v980, v981;
-        ldmatrix_trans<96128>(v978, v979, v980, v981, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v958, v959, v960, v961, v978, v979, out8_0, out8_1, out8_2, out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v958, v959, v960, v961, v980, v981, out9_0, out9_1, out9_2, out9_3);
-        u32 v982, v983, v984, v985;
-        ldmatrix_trans<96160>(v982, v983, v984, v985, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v958, v959, v960, v961, v982, v983, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v958, v959, v960, v961, v984, v985, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v986, v987, v988, v989;
-        ldmatrix_trans<96192>(v986, v987, v988, v989, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v958, v959, v960, v961, v986, v987, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v958, v959, v960, v961, v988, v989, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v990, v991, v992, v993;
-        ldmatrix_trans<96224>(v990, v991, v992, v993, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v958, v959, v960, v961, v990, v991, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v958, v959, v960, v961, v992, v993, out15_0, out15_1, out15_2,
-            out15_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
-      }
-    }
 
     // Leave the partial results.
-    const u32 v994 = shfl_xor(as_int(sum0), 1);
-    const float v995 = sum0 + as_float(v994);
-    const u32 v996 = shfl_xor(as_int(v995), 2);
-    const float v997 = v995 + as_float(v996);
-    if (int(start) <= int(position0) && int(position0) < int(end)) {
-      const u32 result = (first_slot + v41 * row_slots) * v42 + head;
-      char* v998 = partials + u64(result) * 512 + u64(t) * 8;
-      store2(v998, as_int(out0_0), as_int(out0_1));
-      store2<32>(v998, as_int(out1_0), as_int(out1_1));
-      store2<64>(v998, as_int(out2_0), as_int(out2_1));
-      store2<96>(v998, as_int(out3_0), as_int(out3_1));
-      store2<128>(v998, as_int(out4_0), as_int(out4_1));
-      store2<160>(v998, as_int(out5_0), as_int(out5_1));
-      store2<192>(v998, as_int(out6_0), as_int(out6_1));
-      store2<224>(v998, as_int(out7_0), as_int(out7_1));
-      store2<256>(v998, as_int(out8_0), as_int(out8_1));
-      store2<288>(v998, as_int(out9_0), as_int(out9_1));
-      store2<320>(v998, as_int(out10_0), as_int(out10_1));
-      store2<352>(v998, as_int(out11_0), as_int(out11_1));
-      store2<384>(v998, as_int(out12_0), as_int(out12_1));
-      store2<416>(v998, as_int(out13_0), as_int(out13_1));
-      store2<448>(v998, as_int(out14_0), as_int(out14_1));
-      store2<480>(v998, as_int(out15_0), as_int(out15_1));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum0), as_int(v997));
-      }
-    }
-    const u32 v999 = shfl_xor(as_int(sum1), 1);
-    const float v1000 = sum1 + as_float(v999);
-    const u32 v1001 = shfl_xor(as_int(v1000), 2);
-    const float v1002 = v1000 + as_float(v1001);
-    if (int(start) <= int(position1) && int(position1) < int(end)) {
-      const u32 result = (first_slot + v44 * row_slots) * v42 + head;
-      char* v1003 = partials + u64(result) * 512 + u64(t) * 8;
-      store2(v1003, as_int(out0_2), as_int(out0_3));
-      store2<32>(v1003, as_int(out1_2), as_int(out1_3));
-      store2<64>(v1003, as_int(out2_2), as_int(out2_3));
-      store2<96>(v1003, as_int(out3_2), as_int(out3_3));
-      store2<128>(v1003, as_int(out4_2), as_int(out4_3));
-      store2<160>(v1003, as_int(out5_2), as_int(out5_3));
-      store2<192>(v1003, as_int(out6_2), as_int(out6_3));
-      store2<224>(v1003, as_int(out7_2), as_int(out7_3));
-      store2<256>(v1003, as_int(out8_2), as_int(out8_3));
-      store2<288>(v1003, as_int(out9_2), as_int(out9_3));
-      store2<320>(v1003, as_int(out10_2), as_int(out10_3));
-      store2<352>(v1003, as_int(out11_2), as_int(out11_3));
-      store2<384>(v1003, as_int(out12_2), as_int(out12_3));
-      store2<416>(v1003, as_int(out13_2), as_int(out13_3));
-      store2<448>(v1003, as_int(out14_2), as_int(out14_3));
-      store2<480>(v1003, as_int(out15_2), as_int(out15_3));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum1), as_int(v1002));
+    #pragma unroll 1
+    for (u32 row = 0; int(row) < 2; ++row) {
+      const bool v408 = row == 0;
+      const float v409 = v408 ? reference0 : reference1;
+      const float v410 = v408 ? sum0 : sum1;
+      const u32 v411 = shfl_xor(as_int(v410), 1);
+      const float v412 = v410 + as_float(v411);
+      const u32 v413 = shfl_xor(as_int(v412), 2);
+      const float total = v412 + as_float(v413);
+      const float v414 = v408 ? out0_0 : out0_2;
+      const float v415 = v408 ? out0_1 : out0_3;
+      const float v416 = v408 ? out1_0 : out1_2;
+      const float v417 = v408 ? out1_1 : out1_3;
+      const float v418 = v408 ? out2_0 : out2_2;
+      const float v419 = v408 ? out2_1 : out2_3;
+      const float v420 = v408 ? out3_0 : out3_2;
+      const float v421 = v408 ? out3_1 : out3_3;
+      const float v422 = v408 ? out4_0 : out4_2;
+      const float v423 = v408 ? out4_1 : out4_3;
+      const float v424 = v408 ? out5_0 : out5_2;
+      const float v425 = v408 ? out5_1 : out5_3;
+      const float v426 = v408 ? out6_0 : out6_2;
+      const float v427 = v408 ? out6_1 : out6_3;
+      const float v428 = v408 ? out7_0 : out7_2;
+      const float v429 = v408 ? out7_1 : out7_3;
+      const float v430 = v408 ? out8_0 : out8_2;
+      const float v431 = v408 ? out8_1 : out8_3;
+      const float v432 = v408 ? out9_0 : out9_2;
+      const float v433 = v408 ? out9_1 : out9_3;
+      const float v434 = v408 ? out10_0 : out10_2;
+      const float v435 = v408 ? out10_1 : out10_3;
+      const float v436 = v408 ? out11_0 : out11_2;
+      const float v437 = v408 ? out11_1 : out11_3;
+      const float v438 = v408 ? out12_0 : out12_2;
+      const float v439 = v408 ? out12_1 : out12_3;
+      const float v440 = v408 ? out13_0 : out13_2;
+      const float v441 = v408 ? out13_1 : out13_3;
+      const float v442 = v408 ? out14_0 : out14_2;
+      const float v443 = v408 ? out14_1 : out14_3;
+      const float v444 = v408 ? out15_0 : out15_2;
+      const float v445 = v408 ? out15_1 : out15_3;
+      const u32 position = position0 + row * 8;
+      if (int(start) <= int(position) && int(position) < int(end)) {
+        const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
+        char* v446 = partials + u64(result) * 512 + u64(t) * 8;
+        store2(v446, as_int(v414), as_int(v415));
+        store2<32>(v446, as_int(v416), as_int(v417));
+        store2<64>(v446, as_int(v418), as_int(v419));
+        store2<96>(v446, as_int(v420), as_int(v421));
+        store2<128>(v446, as_int(v422), as_int(v423));
+        store2<160>(v446, as_int(v424), as_int(v425));
+        store2<192>(v446, as_int(v426), as_int(v427));
+        store2<224>(v446, as_int(v428), as_int(v429));
+        store2<256>(v446, as_int(v430), as_int(v431));
+        store2<288>(v446, as_int(v432), as_int(v433));
+        store2<320>(v446, as_int(v434), as_int(v435));
+        store2<352>(v446, as_int(v436), as_int(v437));
+        store2<384>(v446, as_int(v438), as_int(v439));
+        store2<416>(v446, as_int(v440), as_int(v441));
+        store2<448>(v446, as_int(v442), as_int(v443));
+        store2<480>(v446, as_int(v444), as_int(v445));
+        if (t == 0) {
+          store2(stats + u64(result) * 8, as_int(v409), as_int(total));
+        }
       }
     }
   }

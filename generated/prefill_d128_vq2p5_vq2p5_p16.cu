@@ -43,16 +43,18 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP u32 pack_bf16(float x0, float x1) {
+KERF_OP u32 finite_f16(u32 x0) {
   u32 d0;
-  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
   return d0;
 }
 
-KERF_OP void unpack_f16(float& d0, float& d1, u32 x0) {
-  asm("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi; }"
-      : "=f"(d0), "=f"(d1)
-      : "r"(x0));
+KERF_OP u32 fma_f16(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
 }
 
 KERF_OP u32 shfl(u32 x0, u32 x1) {
@@ -67,17 +69,11 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP bool any_lane(bool p) { return __any_sync(0xffffffffu, p); }
+
 KERF_OP void mma_f16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
     float x6, float x7, float x8, float x9) {
   asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
-      : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
-      : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
-}
-
-KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
-    float x6, float x7, float x8, float x9) {
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
       : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
       : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
@@ -105,12 +101,6 @@ template <int Imm = 0>
 KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
 template <int Imm = 0>
-KERF_OP void load2(u32& x, u32& y, char* address) {
-  const uint2 v = *(uint2*)(address + Imm);
-  x = v.x, y = v.y;
-}
-
-template <int Imm = 0>
 KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
   const uint4 v = *(uint4*)(address + Imm);
   x = v.x, y = v.y, z = v.z, w = v.w;
@@ -132,37 +122,27 @@ KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
   *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
 }
 
-template <int Imm = 0>
-KERF_OP u32 stream1(char* x0) {
-  u32 d0;
-  asm volatile("ld.global.cs.b32 %0, [%1+%2];" : "=r"(d0) : "l"(x0), "n"(Imm) : "memory");
-  return d0;
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-template <int Imm = 0>
-KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
-  asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
-      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
-      : "l"(x0), "n"(Imm)
-      : "memory");
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-static __device__ const __align__(16) u32 codebooks_table[128] = {
-  0xb928c090, 0xb928c090, 0xbf25c012, 0xbf25c012, 0x39c8c068, 0x39c8c068, 0x3f39c00d, 0x3f39c00d, 0x21c8be38,
-  0x21c8be38, 0x3c39bfc7, 0x3c39bfc7, 0xbef0be18, 0xbef0be18, 0xbfdebfc3, 0xbfdebfc3, 0x3eb0bde0, 0x3eb0bde0,
-  0x3fd6bfbc, 0x3fd6bfbc, 0xba38bd20, 0xba38bd20, 0xbf47bfa4, 0xbf47bfa4, 0x39b0bca8, 0x39b0bca8, 0x3f36bf95,
-  0x3f36bf95, 0xab80bae0, 0xab80bae0, 0xbd70bf5c, 0xbd70bf5c, 0xbd78b8e0, 0xbd78b8e0, 0xbfafbf1c, 0xbfafbf1c,
-  0x3d00b8b0, 0x3d00b8b0, 0x3fa0bf16, 0x3fa0bf16, 0xb948b8a0, 0xb948b8a0, 0xbf29bf14, 0xbf29bf14, 0x3708b780,
-  0x3708b780, 0x3ee1bef0, 0x3ee1bef0, 0x4078b670, 0x4078b670, 0x400fbece, 0x400fbece, 0xc0b0b5b8, 0xc0b0b5b8,
-  0xc016beb7, 0xc016beb7, 0xb268b180, 0xb268b180, 0xbe4dbe30, 0xbe4dbe30, 0x3ab09480, 0x3ab09480, 0x3f56ba90,
-  0x3f56ba90, 0xbae02b50, 0xbae02b50, 0xbf5c3d6a, 0xbf5c3d6a, 0xbe303298, 0xbe303298, 0xbfc63e53, 0xbfc63e53,
-  0x332832b0, 0x332832b0, 0x3e653e56, 0x3e653e56, 0x3df03410, 0x3df03410, 0x3fbe3e82, 0x3fbe3e82, 0xb6a83808,
-  0xb6a83808, 0xbed53f01, 0xbed53f01, 0x39e03940, 0x39e03940, 0x3f3c3f28, 0x3f3c3f28, 0x2e403ac0, 0x2e403ac0,
-  0x3dc83f58, 0x3dc83f58, 0xbc483ad8, 0xbc483ad8, 0xbf893f5b, 0xbf893f5b, 0x40703b70, 0x40703b70, 0x400e3f6e,
-  0x400e3f6e, 0xc0303bf0, 0xc0303bf0, 0xc0063f7e, 0xc0063f7e, 0x3d083c70, 0x3d083c70, 0x3fa13f8e, 0x3fa13f8e,
-  0xb6e83d50, 0xb6e83d50, 0xbedd3faa, 0xbedd3faa, 0x37083dd0, 0x37083dd0, 0x3ee13fba, 0x3ee13fba, 0xbd083f68,
-  0xbd083f68, 0xbfa13fed, 0xbfa13fed, 0x3cd04030, 0x3cd04030, 0x3f9a4006, 0x3f9a4006, 0xafc84090, 0xafc84090,
-  0xbdf94012, 0xbdf94012,
+static __device__ const __align__(16) u32 codebooks_table[32] = {
+  0xb928c090, 0x39c8c068, 0x21c8be38, 0xbef0be18, 0x3eb0bde0, 0xba38bd20, 0x39b0bca8, 0xab80bae0, 0xbd78b8e0,
+  0x3d00b8b0, 0xb948b8a0, 0x3708b780, 0x4078b670, 0xc0b0b5b8, 0xb268b180, 0x3ab09480, 0xbae02b50, 0xbe303298,
+  0x332832b0, 0x3df03410, 0xb6a83808, 0x39e03940, 0x2e403ac0, 0xbc483ad8, 0x40703b70, 0xc0303bf0, 0x3d083c70,
+  0xb6e83d50, 0x37083dd0, 0xbd083f68, 0x3cd04030, 0xafc84090,
 };
 
 // Attends chunks of query rows, causally, to the pages that decode would read at each position, and leaves one partial
@@ -186,7 +166,7 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_vq2p5_vq2p5_p1
     // tables is an i32 list of pages.
     char* tables,
     // tasks is i32 [task][8]: the chunk's first row, first slot, start and end position, the task's first unit, and
-    // where in tables the sequence's exact and cold pages start.
+    // where in tables the sequence's exact and cold pages start. A task that starts at its end is skipped.
     char* tasks,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -209,113 +189,139 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_vq2p5_vq2p5_p1
     // softcap bounds the scores, in their units of log 2; zero for no bound.
     float softcap,
     // row_slots is the distance between the slots of adjacent rows.
-    u32 row_slots
+    u32 row_slots,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out, or zero. Unless it is zero, a kernel with the constant
+    // finishes writes what merge would make of its partial results, in their place.
+    u32 out_row_bytes
 ) {
   const u32 reach = 0 < int(window) ? window : 0x40000000u;
-  const u32 thread = threadIdx.x;
-  const u32 lane = thread & 31;
-  const u32 column = (lane * 4) & 127;
-
-  // Copy each codebook entry into every bank of shared memory.
-  char* v1 = table_addr(codebooks_table);
-  u32 v2, v3;
-  load2(v2, v3, v1 + u64(thread >> 3) * 8);
-  u32 v4, v5;
-  load2(v4, v5, v1 + u64((thread + 256) >> 3) * 8);
-  const u32 v6 = thread * 16;
-  store_shared4(v6, v2, v3, v2, v3);
-  store_shared4<4096>(v6, v4, v5, v4, v5);
-  barrier();
-  const u32 kv_head = blockIdx.x % kv_heads;
-  char* v7 = tasks + u64(blockIdx.x / kv_heads) * 32;
+  char* v1 = tasks + u64(blockIdx.x / kv_heads) * 32;
   u32 first_row, first_slot, start, end;
-  load4(first_row, first_slot, start, end, v7);
-  u32 first_unit, v8, v9, v10;
-  load4<16>(first_unit, v8, v9, v10, v7);
-  if (int(start) < int(end)) {
-    const u32 warp = thread >> 5;
-    const u32 v11 = first_unit + warp;
-    const u32 head = kv_head * group + v11 % group;
-    const u32 first_tile = first_unit / group;
-    const u32 own_tile = v11 / group;
-    const u32 v12 = end - 1;
-    const u32 last_tile = imin((first_unit + 7) / group, v12 >> 4);
-    const u32 g = lane >> 2;
-    const u32 position0 = own_tile * 16 + g;
-    const u32 v13 = imin(imax(position0, start), v12) - start;
-    const u32 v14 = kv_heads * group;
-    const u32 t = lane & 3;
-    const u64 v15 = u64(t) * 4;
-    char* query0 = queries + u64((first_row + v13) * v14 + head) * 256 + v15;
-    const u32 position1 = position0 + 8;
-    const u32 v16 = imin(imax(position1, start), v12) - start;
-    char* query1 = queries + u64((first_row + v16) * v14 + head) * 256 + v15;
-    const u32 v17 = load1(query0);
-    const u32 v18 = load1(query1);
-    const u32 v19 = load1<16>(query0);
-    const u32 v20 = load1<16>(query1);
-    const u32 v21 = load1<32>(query0);
-    const u32 v22 = load1<32>(query1);
-    const u32 v23 = load1<48>(query0);
-    const u32 v24 = load1<48>(query1);
-    const u32 v25 = load1<64>(query0);
-    const u32 v26 = load1<64>(query1);
-    const u32 v27 = load1<80>(query0);
-    const u32 v28 = load1<80>(query1);
-    const u32 v29 = load1<96>(query0);
-    const u32 v30 = load1<96>(query1);
-    const u32 v31 = load1<112>(query0);
-    const u32 v32 = load1<112>(query1);
-    const u32 v33 = load1<128>(query0);
-    const u32 v34 = load1<128>(query1);
-    const u32 v35 = load1<144>(query0);
-    const u32 v36 = load1<144>(query1);
-    const u32 v37 = load1<160>(query0);
-    const u32 v38 = load1<160>(query1);
-    const u32 v39 = load1<176>(query0);
-    const u32 v40 = load1<176>(query1);
-    const u32 v41 = load1<192>(query0);
-    const u32 v42 = load1<192>(query1);
-    const u32 v43 = load1<208>(query0);
-    const u32 v44 = load1<208>(query1);
-    const u32 v45 = load1<224>(query0);
-    const u32 v46 = load1<224>(query1);
-    const u32 v47 = load1<240>(query0);
-    const u32 v48 = load1<240>(query1);
+  load4(first_row, first_slot, start, end, v1);
+  u32 first_unit, exact_table, cold_table, v2;
+  load4<16>(first_unit, exact_table, cold_table, v2, v1);
+  if (int(end) <= int(start)) {
+    await_earlier();
+  } else {
+    const u32 thread = threadIdx.x;
+    const u32 lane = thread & 31;
+    const u32 column = (lane * 4) & 127;
+
+    // Copy each codebook entry into every bank of shared memory.
+    const u32 v3 = thread >> 3;
+    const u32 v4 = load1(table_addr(codebooks_table) + u64(v3) * 4);
+    store_shared4(v3 * 256 + (thread & 7) * 16, v4, v4, v4, v4);
+    barrier();
+    const u32 kv_head = blockIdx.x % kv_heads;
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = cold + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* v49 = tables + u64(v9) * 4;
-    const u32 v50 = first_tile + 1;
+    const u32 heads = kv_heads * group;
+    const u32 warp = thread >> 5;
+    const u32 v5 = first_unit + warp;
+    const u32 head = kv_head * group + v5 % group;
+    const u32 own_tile = v5 / group;
+    const u32 v6 = end - 1;
+    const u32 last_tile = imin((first_unit + 7) / group, v6 >> 4);
+    const u32 first_tile = first_unit / group;
     const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
-    const u32 cold_from = imax(imax(v50 - cold_end_age, sink_pages), oldest);
-    const u32 v51 = own_tile + 1;
-    const u32 v52 = imax(v51 - cold_end_age, sink_pages);
-    const u32 v53 = imax(v51 - cold_age, sink_pages);
-    const u32 v54 = last_tile + 1;
-    const u32 cold_count = imax(v54 - cold_age, sink_pages) - cold_from;
+    const u32 v7 = last_tile + 1;
+    const u32 v8 = 0 < int(exact_age) ? v7 : 0;
+    const u32 v9 = first_tile + 1;
+    const u32 v10 = imax(v7 - cold_age, sink_pages);
+    const u32 v11 = own_tile + 1;
+    const u32 cold_shift = imax(imax(v9 - cold_end_age, sink_pages), oldest);
+    const u32 cold_end = imax(v10 - cold_shift, 0);
+    const u32 v12 = imin(sink_pages, v8);
+    const u32 v13 = imax(0, oldest);
+    const u32 sink_shift = v13 - cold_end;
+    const u32 sink_end = cold_end + imax(v12 - v13, 0);
+    const u32 v14 = imax(0, v13);
+    const u32 v15 = imin(sink_pages, v12);
+    const u32 v16 = imax(imax(v9 - exact_age, sink_pages), oldest);
+    const u32 recent_shift = v16 - sink_end;
+    const u32 recent_end = sink_end + imax(v8 - v16, 0);
+    const u32 g = lane >> 2;
+    const u32 position0 = own_tile * 16 + g;
+    const u32 position1 = position0 + 8;
+    await_earlier();
+    admit_next();
+    const u32 v17 = position1 + 1;
+    const u32 v18 = cold_shift * 16;
+    const u32 v19 = imax(imax(v11 - cold_end_age, sink_pages), cold_shift) * 16;
+    const u32 v20 = v17 - reach;
+    const u32 v21 = imax(v19, v20) - v18;
+    const u32 v22 = imin(imax(v11 - cold_age, sink_pages), v10) * 16;
+    const u32 v23 = imin(v22, v17) - v18;
+    const u32 v24 = position0 + 1;
+    const u32 v25 = v24 - reach;
+    const u32 v26 = imax(v19, v25) - v18;
+    const u32 v27 = imin(v22, v24) - v18;
+    const u32 v28 = recent_shift * 16;
+    const u32 v29 = imax(imax(v11 - exact_age, sink_pages), v16) * 16;
+    const u32 v30 = imax(v29, v20) - v28;
+    const u32 v31 = imin(v8, v8) * 16;
+    const u32 v32 = imin(v31, v17) - v28;
+    const u32 v33 = imax(v29, v25) - v28;
+    const u32 v34 = imin(v31, v24) - v28;
+    const bool v35 = int(recent_end) < int(cold_end * 2);
+    const u32 clear_first = v35 ? v21 : v30;
+    const u32 clear_end = v35 ? v27 : v34;
+    const u32 v36 = (imin(imax(position0, start), v6) - start + first_row) * heads;
+    char* query0 = queries + u64(v36 + head) * 256;
+    const u32 t = lane & 3;
+    const u64 v37 = u64(t) * 4;
+    char* v38 = query0 + v37;
+    const u32 v39 = (imin(imax(position1, start), v6) - start + first_row) * heads;
+    char* query1 = queries + u64(v39 + head) * 256;
+    char* v40 = query1 + v37;
+    const u32 v41 = load1(v38);
+    const u32 v42 = load1(v40);
+    const u32 v43 = load1<16>(v38);
+    const u32 v44 = load1<16>(v40);
+    const u32 v45 = load1<32>(v38);
+    const u32 v46 = load1<32>(v40);
+    const u32 v47 = load1<48>(v38);
+    const u32 v48 = load1<48>(v40);
+    const u32 v49 = load1<64>(v38);
+    const u32 v50 = load1<64>(v40);
+    const u32 v51 = load1<80>(v38);
+    const u32 v52 = load1<80>(v40);
+    const u32 v53 = load1<96>(v38);
+    const u32 v54 = load1<96>(v40);
+    const u32 v55 = load1<112>(v38);
+    const u32 v56 = load1<112>(v40);
+    const u32 v57 = load1<128>(v38);
+    const u32 v58 = load1<128>(v40);
+    const u32 v59 = load1<144>(v38);
+    const u32 v60 = load1<144>(v40);
+    const u32 v61 = load1<160>(v38);
+    const u32 v62 = load1<160>(v40);
+    const u32 v63 = load1<176>(v38);
+    const u32 v64 = load1<176>(v40);
+    const u32 v65 = load1<192>(v38);
+    const u32 v66 = load1<192>(v40);
+    const u32 v67 = load1<208>(v38);
+    const u32 v68 = load1<208>(v40);
+    const u32 v69 = load1<224>(v38);
+    const u32 v70 = load1<224>(v40);
+    const u32 v71 = load1<240>(v38);
+    const u32 v72 = load1<240>(v40);
     float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
         out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
         out6_3, out7_0, out7_1, out7_2, out7_3, out8_0, out8_1, out8_2, out8_3, out9_0, out9_1, out9_2, out9_3, out10_0,
         out10_1, out10_2, out10_3, out11_0, out11_1, out11_2, out11_3, out12_0, out12_1, out12_2, out12_3, out13_0,
-        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, maximum0,
-        maximum1, sum0, sum1;
-    if (0 < int(cold_count)) {
-      // The cold tiles.
-      const u32 v55 = warp >> 1;
-      const u32 v56 = cold_count - 1;
-      const u32 v57 = load1(v49 + u64(cold_from + imin(v55, v56)) * 4);
-      char* page = cold_first + u64(v57) * cold_stride;
-      const bool v58 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5;
-      if (v58) {
-        stream4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-        packed4 = stream1<512>(page + u64(lane) * 4);
-        packed5 = stream1<1280>(page + u64(g) * 4);
-      } else {
-        stream4<640>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-        packed4 = stream1<1152>(page + u64(lane) * 4);
-        packed5 = stream1<1312>(page + u64(g) * 4);
-      }
+        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, reference0,
+        reference1, sum0, sum1;
+    if (0 < int(recent_end)) {
+      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
+          packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0,
+          packed23 = 0, packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0,
+          packed30 = 0, packed31 = 0;
       out0_0 = 0.0f;
       out0_1 = 0.0f;
       out0_2 = 0.0f;
@@ -380,851 +386,644 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_vq2p5_vq2p5_p1
       out15_1 = 0.0f;
       out15_2 = 0.0f;
       out15_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
       #pragma unroll 1
-      for (u32 first = 0; int(first) < int(cold_count); first += 4) {
-        const u32 v59 = first + 4;
-        const u32 v60 = load1(v49 + u64(cold_from + imin(v59 + v55, v56)) * 4);
-        char* page_2 = cold_first + u64(v60) * cold_stride;
-        barrier();
+      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
+        const u32 v73 = warp >> 1;
+        const u32 v74 = recent_end - 1;
+        const u32 index = imin(first + 4 + v73, v74);
+        const bool v75 = int(index) < int(cold_end);
+        const u32 v76 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+        const u32 v77 = index + (v75 ? cold_shift : v76);
+        const u32 v78 = load1(tables + u64((v75 ? cold_table : exact_table) + v77) * 4);
+        const bool v79 = 0 <= int(first);
+        if (v79) {
+          barrier();
 
-        // Each warp expands one side of one tile.
-        if (v58) {
-          const u32 v61 = load_shared1(((packed0 << 8) & 0x1f00) | column);
-          const u32 v62 = load_shared1(((packed0 << 3) & 0x1f00) | column);
-          float v63, v64;
-          unpack_f16(v63, v64, v61);
-          float v65, v66;
-          unpack_f16(v65, v66, v62);
-          const float v67 = as_float(packed5 << 16);
-          const float v68 = as_float(packed5 & 0xffff0000);
-          const float v69 = fminf(fmaxf(v64 * v67, -65504.0f), 65504.0f);
-          const float v70 = fminf(fmaxf(v66 * v67, -65504.0f), 65504.0f);
-          const u32 v71 = load_shared1(((packed0 >> 2) & 0x1f00) | column);
-          const u32 v72 = load_shared1(((packed0 >> 7) & 0x1f00) | column);
-          float v73, v74;
-          unpack_f16(v73, v74, v71);
-          float v75, v76;
-          unpack_f16(v75, v76, v72);
-          const float v77 = fminf(fmaxf(v74 * v67, -65504.0f), 65504.0f);
-          const float v78 = fminf(fmaxf(v76 * v67, -65504.0f), 65504.0f);
-          const u32 v79 = load_shared1(((packed0 >> 12) & 0x1f00) | column);
-          const u32 v80 = load_shared1(((packed0 >> 17) & 0x1f00) | column);
-          float v81, v82;
-          unpack_f16(v81, v82, v79);
-          float v83, v84;
-          unpack_f16(v83, v84, v80);
-          const float v85 = fminf(fmaxf(v82 * v67, -65504.0f), 65504.0f);
-          const float v86 = fminf(fmaxf(v84 * v67, -65504.0f), 65504.0f);
-          const u32 v87 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x1f00) | column);
-          const u32 v88 = load_shared1(((packed1 << 5) & 0x1f00) | column);
-          float v89, v90;
-          unpack_f16(v89, v90, v87);
-          float v91, v92;
-          unpack_f16(v91, v92, v88);
-          const float v93 = fminf(fmaxf(v90 * v67, -65504.0f), 65504.0f);
-          const float v94 = fminf(fmaxf(v92 * v67, -65504.0f), 65504.0f);
-          const u32 v95 = load_shared1((packed1 & 0x1f00) | column);
-          const u32 v96 = load_shared1(((packed1 >> 5) & 0x1f00) | column);
-          float v97, v98;
-          unpack_f16(v97, v98, v95);
-          float v99, v100;
-          unpack_f16(v99, v100, v96);
-          const float v101 = fminf(fmaxf(v98 * v67, -65504.0f), 65504.0f);
-          const float v102 = fminf(fmaxf(v100 * v67, -65504.0f), 65504.0f);
-          const u32 v103 = load_shared1(((packed1 >> 10) & 0x1f00) | column);
-          const u32 v104 = load_shared1(((packed1 >> 15) & 0x1f00) | column);
-          float v105, v106;
-          unpack_f16(v105, v106, v103);
-          float v107, v108;
-          unpack_f16(v107, v108, v104);
-          const float v109 = fminf(fmaxf(v106 * v67, -65504.0f), 65504.0f);
-          const float v110 = fminf(fmaxf(v108 * v67, -65504.0f), 65504.0f);
-          const u32 v111 = load_shared1((funnel_shr(packed1, packed2, 20) & 0x1f00) | column);
-          const u32 v112 = load_shared1(((packed2 << 7) & 0x1f00) | column);
-          float v113, v114;
-          unpack_f16(v113, v114, v111);
-          float v115, v116;
-          unpack_f16(v115, v116, v112);
-          const float v117 = fminf(fmaxf(v114 * v67, -65504.0f), 65504.0f);
-          const float v118 = fminf(fmaxf(v116 * v67, -65504.0f), 65504.0f);
-          const u32 v119 = load_shared1(((packed2 << 2) & 0x1f00) | column);
-          const u32 v120 = load_shared1(((packed2 >> 3) & 0x1f00) | column);
-          float v121, v122;
-          unpack_f16(v121, v122, v119);
-          float v123, v124;
-          unpack_f16(v123, v124, v120);
-          const float v125 = fminf(fmaxf(v122 * v67, -65504.0f), 65504.0f);
-          const float v126 = fminf(fmaxf(v124 * v67, -65504.0f), 65504.0f);
-          const u32 v127 = load_shared1(((packed2 >> 8) & 0x1f00) | column);
-          const u32 v128 = load_shared1(((packed2 >> 13) & 0x1f00) | column);
-          float v129, v130;
-          unpack_f16(v129, v130, v127);
-          float v131, v132;
-          unpack_f16(v131, v132, v128);
-          const float v133 = fminf(fmaxf(v130 * v68, -65504.0f), 65504.0f);
-          const float v134 = fminf(fmaxf(v132 * v68, -65504.0f), 65504.0f);
-          const u32 v135 = load_shared1(((packed2 >> 18) & 0x1f00) | column);
-          const u32 v136 = load_shared1((funnel_shr(packed2, packed3, 23) & 0x1f00) | column);
-          float v137, v138;
-          unpack_f16(v137, v138, v135);
-          float v139, v140;
-          unpack_f16(v139, v140, v136);
-          const float v141 = fminf(fmaxf(v138 * v68, -65504.0f), 65504.0f);
-          const float v142 = fminf(fmaxf(v140 * v68, -65504.0f), 65504.0f);
-          const u32 v143 = load_shared1(((packed3 << 4) & 0x1f00) | column);
-          const u32 v144 = load_shared1(((packed3 >> 1) & 0x1f00) | column);
-          float v145, v146;
-          unpack_f16(v145, v146, v143);
-          float v147, v148;
-          unpack_f16(v147, v148, v144);
-          const float v149 = fminf(fmaxf(v146 * v68, -65504.0f), 65504.0f);
-          const float v150 = fminf(fmaxf(v148 * v68, -65504.0f), 65504.0f);
-          const u32 v151 = load_shared1(((packed3 >> 6) & 0x1f00) | column);
-          const u32 v152 = load_shared1(((packed3 >> 11) & 0x1f00) | column);
-          float v153, v154;
-          unpack_f16(v153, v154, v151);
-          float v155, v156;
-          unpack_f16(v155, v156, v152);
-          const float v157 = fminf(fmaxf(v154 * v68, -65504.0f), 65504.0f);
-          const float v158 = fminf(fmaxf(v156 * v68, -65504.0f), 65504.0f);
-          const u32 v159 = load_shared1(((packed3 >> 16) & 0x1f00) | column);
-          const u32 v160 = load_shared1((funnel_shr(packed3, packed4, 21) & 0x1f00) | column);
-          float v161, v162;
-          unpack_f16(v161, v162, v159);
-          float v163, v164;
-          unpack_f16(v163, v164, v160);
-          const float v165 = fminf(fmaxf(v162 * v68, -65504.0f), 65504.0f);
-          const float v166 = fminf(fmaxf(v164 * v68, -65504.0f), 65504.0f);
-          const u32 v167 = load_shared1(((packed4 << 6) & 0x1f00) | column);
-          const u32 v168 = load_shared1(((packed4 << 1) & 0x1f00) | column);
-          float v169, v170;
-          unpack_f16(v169, v170, v167);
-          float v171, v172;
-          unpack_f16(v171, v172, v168);
-          const float v173 = fminf(fmaxf(v170 * v68, -65504.0f), 65504.0f);
-          const float v174 = fminf(fmaxf(v172 * v68, -65504.0f), 65504.0f);
-          const u32 v175 = load_shared1(((packed4 >> 4) & 0x1f00) | column);
-          const u32 v176 = load_shared1(((packed4 >> 9) & 0x1f00) | column);
-          float v177, v178;
-          unpack_f16(v177, v178, v175);
-          float v179, v180;
-          unpack_f16(v179, v180, v176);
-          const float v181 = fminf(fmaxf(v178 * v68, -65504.0f), 65504.0f);
-          const float v182 = fminf(fmaxf(v180 * v68, -65504.0f), 65504.0f);
-          const u32 v183 = load_shared1(((packed4 >> 14) & 0x1f00) | column);
-          const u32 v184 = load_shared1(((packed4 >> 19) & 0x1f00) | column);
-          float v185, v186;
-          unpack_f16(v185, v186, v183);
-          float v187, v188;
-          unpack_f16(v187, v188, v184);
-          const float v189 = fminf(fmaxf(v186 * v68, -65504.0f), 65504.0f);
-          const float v190 = fminf(fmaxf(v188 * v68, -65504.0f), 65504.0f);
-          const u32 corner = (v55 * 16 + g) * 272 + t * 4 * 2;
-          store_shared2<8192>(corner, pack_f16(fminf(fmaxf(v63 * v67, -65504.0f), 65504.0f), v69),
-              pack_f16(fminf(fmaxf(v65 * v67, -65504.0f), 65504.0f), v70));
-          store_shared2<8224>(corner, pack_f16(fminf(fmaxf(v73 * v67, -65504.0f), 65504.0f), v77),
-              pack_f16(fminf(fmaxf(v75 * v67, -65504.0f), 65504.0f), v78));
-          store_shared2<8256>(corner, pack_f16(fminf(fmaxf(v81 * v67, -65504.0f), 65504.0f), v85),
-              pack_f16(fminf(fmaxf(v83 * v67, -65504.0f), 65504.0f), v86));
-          store_shared2<8288>(corner, pack_f16(fminf(fmaxf(v89 * v67, -65504.0f), 65504.0f), v93),
-              pack_f16(fminf(fmaxf(v91 * v67, -65504.0f), 65504.0f), v94));
-          store_shared2<8320>(corner, pack_f16(fminf(fmaxf(v97 * v67, -65504.0f), 65504.0f), v101),
-              pack_f16(fminf(fmaxf(v99 * v67, -65504.0f), 65504.0f), v102));
-          store_shared2<8352>(corner, pack_f16(fminf(fmaxf(v105 * v67, -65504.0f), 65504.0f), v109),
-              pack_f16(fminf(fmaxf(v107 * v67, -65504.0f), 65504.0f), v110));
-          store_shared2<8384>(corner, pack_f16(fminf(fmaxf(v113 * v67, -65504.0f), 65504.0f), v117),
-              pack_f16(fminf(fmaxf(v115 * v67, -65504.0f), 65504.0f), v118));
-          store_shared2<8416>(corner, pack_f16(fminf(fmaxf(v121 * v67, -65504.0f), 65504.0f), v125),
-              pack_f16(fminf(fmaxf(v123 * v67, -65504.0f), 65504.0f), v126));
-          store_shared2<10368>(corner, pack_f16(fminf(fmaxf(v129 * v68, -65504.0f), 65504.0f), v133),
-              pack_f16(fminf(fmaxf(v131 * v68, -65504.0f), 65504.0f), v134));
-          store_shared2<10400>(corner, pack_f16(fminf(fmaxf(v137 * v68, -65504.0f), 65504.0f), v141),
-              pack_f16(fminf(fmaxf(v139 * v68, -65504.0f), 65504.0f), v142));
-          store_shared2<10432>(corner, pack_f16(fminf(fmaxf(v145 * v68, -65504.0f), 65504.0f), v149),
-              pack_f16(fminf(fmaxf(v147 * v68, -65504.0f), 65504.0f), v150));
-          store_shared2<10464>(corner, pack_f16(fminf(fmaxf(v153 * v68, -65504.0f), 65504.0f), v157),
-              pack_f16(fminf(fmaxf(v155 * v68, -65504.0f), 65504.0f), v158));
-          store_shared2<10496>(corner, pack_f16(fminf(fmaxf(v161 * v68, -65504.0f), 65504.0f), v165),
-              pack_f16(fminf(fmaxf(v163 * v68, -65504.0f), 65504.0f), v166));
-          store_shared2<10528>(corner, pack_f16(fminf(fmaxf(v169 * v68, -65504.0f), 65504.0f), v173),
-              pack_f16(fminf(fmaxf(v171 * v68, -65504.0f), 65504.0f), v174));
-          store_shared2<10560>(corner, pack_f16(fminf(fmaxf(v177 * v68, -65504.0f), 65504.0f), v181),
-              pack_f16(fminf(fmaxf(v179 * v68, -65504.0f), 65504.0f), v182));
-          store_shared2<10592>(corner, pack_f16(fminf(fmaxf(v185 * v68, -65504.0f), 65504.0f), v189),
-              pack_f16(fminf(fmaxf(v187 * v68, -65504.0f), 65504.0f), v190));
-        } else {
-          const u32 v191 = load_shared1<128>(((packed0 << 8) & 0x1f00) | column);
-          const u32 v192 = load_shared1<128>(((packed0 << 3) & 0x1f00) | column);
-          const u32 v193 = t * 2;
-          const u32 v194 = shfl(packed5, (v193 & 7) * 4);
-          const float v195 = as_float(v194 << 16);
-          const float v196 = as_float(v194 & 0xffff0000);
-          const float v197 = as_float(v191 & 0xffff0000) * v195;
-          const float v198 = as_float(v192 & 0xffff0000) * v195;
-          const u32 v199 = load_shared1<128>(((packed0 >> 2) & 0x1f00) | column);
-          const u32 v200 = load_shared1<128>(((packed0 >> 7) & 0x1f00) | column);
-          const u32 v201 = shfl(packed5, ((v193 + 1) & 7) * 4);
-          const float v202 = as_float(v201 << 16);
-          const float v203 = as_float(v201 & 0xffff0000);
-          const float v204 = as_float(v199 & 0xffff0000) * v202;
-          const float v205 = as_float(v200 & 0xffff0000) * v202;
-          const u32 v206 = load_shared1<128>(((packed0 >> 12) & 0x1f00) | column);
-          const u32 v207 = load_shared1<128>(((packed0 >> 17) & 0x1f00) | column);
-          const float v208 = as_float(v206 & 0xffff0000) * v195;
-          const float v209 = as_float(v207 & 0xffff0000) * v195;
-          const u32 v210 = load_shared1<128>((funnel_shr(packed0, packed1, 22) & 0x1f00) | column);
-          const u32 v211 = load_shared1<128>(((packed1 << 5) & 0x1f00) | column);
-          const float v212 = as_float(v210 & 0xffff0000) * v202;
-          const float v213 = as_float(v211 & 0xffff0000) * v202;
-          const u32 v214 = load_shared1<128>((packed1 & 0x1f00) | column);
-          const u32 v215 = load_shared1<128>(((packed1 >> 5) & 0x1f00) | column);
-          const float v216 = as_float(v214 & 0xffff0000) * v195;
-          const float v217 = as_float(v215 & 0xffff0000) * v195;
-          const u32 v218 = load_shared1<128>(((packed1 >> 10) & 0x1f00) | column);
-          const u32 v219 = load_shared1<128>(((packed1 >> 15) & 0x1f00) | column);
-          const float v220 = as_float(v218 & 0xffff0000) * v202;
-          const float v221 = as_float(v219 & 0xffff0000) * v202;
-          const u32 v222 = load_shared1<128>((funnel_shr(packed1, packed2, 20) & 0x1f00) | column);
-          const u32 v223 = load_shared1<128>(((packed2 << 7) & 0x1f00) | column);
-          const float v224 = as_float(v222 & 0xffff0000) * v195;
-          const float v225 = as_float(v223 & 0xffff0000) * v195;
-          const u32 v226 = load_shared1<128>(((packed2 << 2) & 0x1f00) | column);
-          const u32 v227 = load_shared1<128>(((packed2 >> 3) & 0x1f00) | column);
-          const float v228 = as_float(v226 & 0xffff0000) * v202;
-          const float v229 = as_float(v227 & 0xffff0000) * v202;
-          const u32 v230 = load_shared1<128>(((packed2 >> 8) & 0x1f00) | column);
-          const u32 v231 = load_shared1<128>(((packed2 >> 13) & 0x1f00) | column);
-          const float v232 = as_float(v230 & 0xffff0000) * v196;
-          const float v233 = as_float(v231 & 0xffff0000) * v196;
-          const u32 v234 = load_shared1<128>(((packed2 >> 18) & 0x1f00) | column);
-          const u32 v235 = load_shared1<128>((funnel_shr(packed2, packed3, 23) & 0x1f00) | column);
-          const float v236 = as_float(v234 & 0xffff0000) * v203;
-          const float v237 = as_float(v235 & 0xffff0000) * v203;
-          const u32 v238 = load_shared1<128>(((packed3 << 4) & 0x1f00) | column);
-          const u32 v239 = load_shared1<128>(((packed3 >> 1) & 0x1f00) | column);
-          const float v240 = as_float(v238 & 0xffff0000) * v196;
-          const float v241 = as_float(v239 & 0xffff0000) * v196;
-          const u32 v242 = load_shared1<128>(((packed3 >> 6) & 0x1f00) | column);
-          const u32 v243 = load_shared1<128>(((packed3 >> 11) & 0x1f00) | column);
-          const float v244 = as_float(v242 & 0xffff0000) * v203;
-          const float v245 = as_float(v243 & 0xffff0000) * v203;
-          const u32 v246 = load_shared1<128>(((packed3 >> 16) & 0x1f00) | column);
-          const u32 v247 = load_shared1<128>((funnel_shr(packed3, packed4, 21) & 0x1f00) | column);
-          const float v248 = as_float(v246 & 0xffff0000) * v196;
-          const float v249 = as_float(v247 & 0xffff0000) * v196;
-          const u32 v250 = load_shared1<128>(((packed4 << 6) & 0x1f00) | column);
-          const u32 v251 = load_shared1<128>(((packed4 << 1) & 0x1f00) | column);
-          const float v252 = as_float(v250 & 0xffff0000) * v203;
-          const float v253 = as_float(v251 & 0xffff0000) * v203;
-          const u32 v254 = load_shared1<128>(((packed4 >> 4) & 0x1f00) | column);
-          const u32 v255 = load_shared1<128>(((packed4 >> 9) & 0x1f00) | column);
-          const float v256 = as_float(v254 & 0xffff0000) * v196;
-          const float v257 = as_float(v255 & 0xffff0000) * v196;
-          const u32 v258 = load_shared1<128>(((packed4 >> 14) & 0x1f00) | column);
-          const u32 v259 = load_shared1<128>(((packed4 >> 19) & 0x1f00) | column);
-          const float v260 = as_float(v258 & 0xffff0000) * v203;
-          const float v261 = as_float(v259 & 0xffff0000) * v203;
-          const u32 corner = (v55 * 16 + v193) * 272 + g * 4 * 2;
-          store_shared2<25600>(corner, pack_bf16(as_float(v191 << 16) * v195, v197),
-              pack_bf16(as_float(v192 << 16) * v195, v198));
-          store_shared2<25872>(corner, pack_bf16(as_float(v199 << 16) * v202, v204),
-              pack_bf16(as_float(v200 << 16) * v202, v205));
-          store_shared2<25664>(corner, pack_bf16(as_float(v206 << 16) * v195, v208),
-              pack_bf16(as_float(v207 << 16) * v195, v209));
-          store_shared2<25936>(corner, pack_bf16(as_float(v210 << 16) * v202, v212),
-              pack_bf16(as_float(v211 << 16) * v202, v213));
-          store_shared2<25728>(corner, pack_bf16(as_float(v214 << 16) * v195, v216),
-              pack_bf16(as_float(v215 << 16) * v195, v217));
-          store_shared2<26000>(corner, pack_bf16(as_float(v218 << 16) * v202, v220),
-              pack_bf16(as_float(v219 << 16) * v202, v221));
-          store_shared2<25792>(corner, pack_bf16(as_float(v222 << 16) * v195, v224),
-              pack_bf16(as_float(v223 << 16) * v195, v225));
-          store_shared2<26064>(corner, pack_bf16(as_float(v226 << 16) * v202, v228),
-              pack_bf16(as_float(v227 << 16) * v202, v229));
-          store_shared2<27776>(corner, pack_bf16(as_float(v230 << 16) * v196, v232),
-              pack_bf16(as_float(v231 << 16) * v196, v233));
-          store_shared2<28048>(corner, pack_bf16(as_float(v234 << 16) * v203, v236),
-              pack_bf16(as_float(v235 << 16) * v203, v237));
-          store_shared2<27840>(corner, pack_bf16(as_float(v238 << 16) * v196, v240),
-              pack_bf16(as_float(v239 << 16) * v196, v241));
-          store_shared2<28112>(corner, pack_bf16(as_float(v242 << 16) * v203, v244),
-              pack_bf16(as_float(v243 << 16) * v203, v245));
-          store_shared2<27904>(corner, pack_bf16(as_float(v246 << 16) * v196, v248),
-              pack_bf16(as_float(v247 << 16) * v196, v249));
-          store_shared2<28176>(corner, pack_bf16(as_float(v250 << 16) * v203, v252),
-              pack_bf16(as_float(v251 << 16) * v203, v253));
-          store_shared2<27968>(corner, pack_bf16(as_float(v254 << 16) * v196, v256),
-              pack_bf16(as_float(v255 << 16) * v196, v257));
-          store_shared2<28240>(corner, pack_bf16(as_float(v258 << 16) * v203, v260),
-              pack_bf16(as_float(v259 << 16) * v203, v261));
-        }
-        barrier();
-        if (int(v59) < int(cold_count)) {
-          if (v58) {
-            stream4(packed0, packed1, packed2, packed3, page_2 + u64(lane) * 16);
-            packed4 = stream1<512>(page_2 + u64(lane) * 4);
-            packed5 = stream1<1280>(page_2 + u64(g) * 4);
+          // Each warp expands one side of one tile.
+          if ((warp & 1) == 0) {
+            const u32 index_2 = imin(first + v73, v74);
+            if (int(index_2) < int(cold_end)) {
+              const u32 v80 = load_shared1(((packed0 << 8) & 0x1f00) | column);
+              const u32 v81 = load_shared1(((packed0 << 3) & 0x1f00) | column);
+              const u32 v82 = packed5 << 16;
+              const u32 v83 = packed5 & 0xffff0000;
+              const u32 v84 = v82 & 0x7f800000;
+              const u32 v85 = v84 - imin(imax(v84, 0x38800000u), 0x47000000u);
+              const float v86 = as_float(imin(v85, 0x7800000u) + 0x3f800000u);
+              const u32 power = pack_f16(v86, v86);
+              const float v87 = as_float(v82 - v85);
+              const u32 scale = pack_f16(v87, v87);
+              const u32 v88 = load_shared1(((packed0 >> 2) & 0x1f00) | column);
+              const u32 v89 = load_shared1(((packed0 >> 7) & 0x1f00) | column);
+              const u32 v90 = load_shared1(((packed0 >> 12) & 0x1f00) | column);
+              const u32 v91 = load_shared1(((packed0 >> 17) & 0x1f00) | column);
+              const u32 v92 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x1f00) | column);
+              const u32 v93 = load_shared1(((packed1 << 5) & 0x1f00) | column);
+              const u32 v94 = load_shared1((packed1 & 0x1f00) | column);
+              const u32 v95 = load_shared1(((packed1 >> 5) & 0x1f00) | column);
+              const u32 v96 = load_shared1(((packed1 >> 10) & 0x1f00) | column);
+              const u32 v97 = load_shared1(((packed1 >> 15) & 0x1f00) | column);
+              const u32 v98 = load_shared1((funnel_shr(packed1, packed2, 20) & 0x1f00) | column);
+              const u32 v99 = load_shared1(((packed2 << 7) & 0x1f00) | column);
+              const u32 v100 = load_shared1(((packed2 << 2) & 0x1f00) | column);
+              const u32 v101 = load_shared1(((packed2 >> 3) & 0x1f00) | column);
+              const u32 v102 = load_shared1(((packed2 >> 8) & 0x1f00) | column);
+              const u32 v103 = load_shared1(((packed2 >> 13) & 0x1f00) | column);
+              const u32 v104 = v83 & 0x7f800000;
+              const u32 v105 = v104 - imin(imax(v104, 0x38800000u), 0x47000000u);
+              const float v106 = as_float(imin(v105, 0x7800000u) + 0x3f800000u);
+              const u32 power_2 = pack_f16(v106, v106);
+              const float v107 = as_float(v83 - v105);
+              const u32 scale_2 = pack_f16(v107, v107);
+              const u32 v108 = load_shared1(((packed2 >> 18) & 0x1f00) | column);
+              const u32 v109 = load_shared1((funnel_shr(packed2, packed3, 23) & 0x1f00) | column);
+              const u32 v110 = load_shared1(((packed3 << 4) & 0x1f00) | column);
+              const u32 v111 = load_shared1(((packed3 >> 1) & 0x1f00) | column);
+              const u32 v112 = load_shared1(((packed3 >> 6) & 0x1f00) | column);
+              const u32 v113 = load_shared1(((packed3 >> 11) & 0x1f00) | column);
+              const u32 v114 = load_shared1(((packed3 >> 16) & 0x1f00) | column);
+              const u32 v115 = load_shared1((funnel_shr(packed3, packed4, 21) & 0x1f00) | column);
+              const u32 v116 = load_shared1(((packed4 << 6) & 0x1f00) | column);
+              const u32 v117 = load_shared1(((packed4 << 1) & 0x1f00) | column);
+              const u32 v118 = load_shared1(((packed4 >> 4) & 0x1f00) | column);
+              const u32 v119 = load_shared1(((packed4 >> 9) & 0x1f00) | column);
+              const u32 v120 = load_shared1(((packed4 >> 14) & 0x1f00) | column);
+              const u32 v121 = load_shared1(((packed4 >> 19) & 0x1f00) | column);
+              const u32 corner = (v73 * 16 + g) * 272 + t * 4 * 2;
+              store_shared2<8192>(corner, finite_f16(fma_f16(fma_f16(v80, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v81, power, 0), scale, 0)));
+              store_shared2<8224>(corner, finite_f16(fma_f16(fma_f16(v88, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v89, power, 0), scale, 0)));
+              store_shared2<8256>(corner, finite_f16(fma_f16(fma_f16(v90, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v91, power, 0), scale, 0)));
+              store_shared2<8288>(corner, finite_f16(fma_f16(fma_f16(v92, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v93, power, 0), scale, 0)));
+              store_shared2<8320>(corner, finite_f16(fma_f16(fma_f16(v94, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v95, power, 0), scale, 0)));
+              store_shared2<8352>(corner, finite_f16(fma_f16(fma_f16(v96, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v97, power, 0), scale, 0)));
+              store_shared2<8384>(corner, finite_f16(fma_f16(fma_f16(v98, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v99, power, 0), scale, 0)));
+              store_shared2<8416>(corner, finite_f16(fma_f16(fma_f16(v100, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v101, power, 0), scale, 0)));
+              store_shared2<10368>(corner, finite_f16(fma_f16(fma_f16(v102, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v103, power_2, 0), scale_2, 0)));
+              store_shared2<10400>(corner, finite_f16(fma_f16(fma_f16(v108, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v109, power_2, 0), scale_2, 0)));
+              store_shared2<10432>(corner, finite_f16(fma_f16(fma_f16(v110, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v111, power_2, 0), scale_2, 0)));
+              store_shared2<10464>(corner, finite_f16(fma_f16(fma_f16(v112, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v113, power_2, 0), scale_2, 0)));
+              store_shared2<10496>(corner, finite_f16(fma_f16(fma_f16(v114, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v115, power_2, 0), scale_2, 0)));
+              store_shared2<10528>(corner, finite_f16(fma_f16(fma_f16(v116, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v117, power_2, 0), scale_2, 0)));
+              store_shared2<10560>(corner, finite_f16(fma_f16(fma_f16(v118, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v119, power_2, 0), scale_2, 0)));
+              store_shared2<10592>(corner, finite_f16(fma_f16(fma_f16(v120, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v121, power_2, 0), scale_2, 0)));
+            } else {
+              const u32 corner = (v73 * 16 + g) * 272 + t * 4 * 2;
+              store_shared2<8192>(corner, packed0, packed1);
+              store_shared2<8224>(corner, packed2, packed3);
+              store_shared2<8256>(corner, packed4, packed5);
+              store_shared2<8288>(corner, packed6, packed7);
+              store_shared2<8320>(corner, packed8, packed9);
+              store_shared2<8352>(corner, packed10, packed11);
+              store_shared2<8384>(corner, packed12, packed13);
+              store_shared2<8416>(corner, packed14, packed15);
+              store_shared2<10368>(corner, packed16, packed17);
+              store_shared2<10400>(corner, packed18, packed19);
+              store_shared2<10432>(corner, packed20, packed21);
+              store_shared2<10464>(corner, packed22, packed23);
+              store_shared2<10496>(corner, packed24, packed25);
+              store_shared2<10528>(corner, packed26, packed27);
+              store_shared2<10560>(corner, packed28, packed29);
+              store_shared2<10592>(corner, packed30, packed31);
+            }
           } else {
-            stream4<640>(packed0, packed1, packed2, packed3, page_2 + u64(lane) * 16);
-            packed4 = stream1<1152>(page_2 + u64(lane) * 4);
-            packed5 = stream1<1312>(page_2 + u64(g) * 4);
+            const u32 index_2 = imin(first + v73, v74);
+            const bool v122 = int(index_2) < int(cold_end);
+            if (v122) {
+              const u32 v123 = load_shared1(((packed0 << 8) & 0x1f00) | column);
+              const u32 v124 = load_shared1(((packed0 << 3) & 0x1f00) | column);
+              const u32 v125 = t * 2;
+              const u32 v126 = shfl(packed5, (v125 & 7) * 4);
+              const u32 v127 = v126 << 16;
+              const u32 v128 = v126 & 0xffff0000;
+              const u32 v129 = v127 & 0x7f800000;
+              const u32 v130 = v129 - imin(imax(v129, 0x38800000u), 0x47000000u);
+              const float v131 = as_float(imin(v130, 0x7800000u) + 0x3f800000u);
+              const u32 power = pack_f16(v131, v131);
+              const float v132 = as_float(v127 - v130);
+              const u32 scale = pack_f16(v132, v132);
+              const u32 v133 = load_shared1(((packed0 >> 2) & 0x1f00) | column);
+              const u32 v134 = load_shared1(((packed0 >> 7) & 0x1f00) | column);
+              const u32 v135 = shfl(packed5, ((v125 + 1) & 7) * 4);
+              const u32 v136 = v135 << 16;
+              const u32 v137 = v135 & 0xffff0000;
+              const u32 v138 = v136 & 0x7f800000;
+              const u32 v139 = v138 - imin(imax(v138, 0x38800000u), 0x47000000u);
+              const float v140 = as_float(imin(v139, 0x7800000u) + 0x3f800000u);
+              const u32 power_2 = pack_f16(v140, v140);
+              const float v141 = as_float(v136 - v139);
+              const u32 scale_2 = pack_f16(v141, v141);
+              const u32 v142 = load_shared1(((packed0 >> 12) & 0x1f00) | column);
+              const u32 v143 = load_shared1(((packed0 >> 17) & 0x1f00) | column);
+              const u32 v144 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x1f00) | column);
+              const u32 v145 = load_shared1(((packed1 << 5) & 0x1f00) | column);
+              const u32 v146 = load_shared1((packed1 & 0x1f00) | column);
+              const u32 v147 = load_shared1(((packed1 >> 5) & 0x1f00) | column);
+              const u32 v148 = load_shared1(((packed1 >> 10) & 0x1f00) | column);
+              const u32 v149 = load_shared1(((packed1 >> 15) & 0x1f00) | column);
+              const u32 v150 = load_shared1((funnel_shr(packed1, packed2, 20) & 0x1f00) | column);
+              const u32 v151 = load_shared1(((packed2 << 7) & 0x1f00) | column);
+              const u32 v152 = load_shared1(((packed2 << 2) & 0x1f00) | column);
+              const u32 v153 = load_shared1(((packed2 >> 3) & 0x1f00) | column);
+              const u32 v154 = load_shared1(((packed2 >> 8) & 0x1f00) | column);
+              const u32 v155 = load_shared1(((packed2 >> 13) & 0x1f00) | column);
+              const u32 v156 = v128 & 0x7f800000;
+              const u32 v157 = v156 - imin(imax(v156, 0x38800000u), 0x47000000u);
+              const float v158 = as_float(imin(v157, 0x7800000u) + 0x3f800000u);
+              const u32 power_3 = pack_f16(v158, v158);
+              const float v159 = as_float(v128 - v157);
+              const u32 scale_3 = pack_f16(v159, v159);
+              const u32 v160 = load_shared1(((packed2 >> 18) & 0x1f00) | column);
+              const u32 v161 = load_shared1((funnel_shr(packed2, packed3, 23) & 0x1f00) | column);
+              const u32 v162 = v137 & 0x7f800000;
+              const u32 v163 = v162 - imin(imax(v162, 0x38800000u), 0x47000000u);
+              const float v164 = as_float(imin(v163, 0x7800000u) + 0x3f800000u);
+              const u32 power_4 = pack_f16(v164, v164);
+              const float v165 = as_float(v137 - v163);
+              const u32 scale_4 = pack_f16(v165, v165);
+              const u32 v166 = load_shared1(((packed3 << 4) & 0x1f00) | column);
+              const u32 v167 = load_shared1(((packed3 >> 1) & 0x1f00) | column);
+              const u32 v168 = load_shared1(((packed3 >> 6) & 0x1f00) | column);
+              const u32 v169 = load_shared1(((packed3 >> 11) & 0x1f00) | column);
+              const u32 v170 = load_shared1(((packed3 >> 16) & 0x1f00) | column);
+              const u32 v171 = load_shared1((funnel_shr(packed3, packed4, 21) & 0x1f00) | column);
+              const u32 v172 = load_shared1(((packed4 << 6) & 0x1f00) | column);
+              const u32 v173 = load_shared1(((packed4 << 1) & 0x1f00) | column);
+              const u32 v174 = load_shared1(((packed4 >> 4) & 0x1f00) | column);
+              const u32 v175 = load_shared1(((packed4 >> 9) & 0x1f00) | column);
+              const u32 v176 = load_shared1(((packed4 >> 14) & 0x1f00) | column);
+              const u32 v177 = load_shared1(((packed4 >> 19) & 0x1f00) | column);
+              const u32 corner = (v73 * 16 + v125) * 272 + g * 4 * 2;
+              store_shared2<25600>(corner, finite_f16(fma_f16(fma_f16(v123, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v124, power, 0), scale, 0)));
+              store_shared2<25872>(corner, finite_f16(fma_f16(fma_f16(v133, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v134, power_2, 0), scale_2, 0)));
+              store_shared2<25664>(corner, finite_f16(fma_f16(fma_f16(v142, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v143, power, 0), scale, 0)));
+              store_shared2<25936>(corner, finite_f16(fma_f16(fma_f16(v144, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v145, power_2, 0), scale_2, 0)));
+              store_shared2<25728>(corner, finite_f16(fma_f16(fma_f16(v146, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v147, power, 0), scale, 0)));
+              store_shared2<26000>(corner, finite_f16(fma_f16(fma_f16(v148, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v149, power_2, 0), scale_2, 0)));
+              store_shared2<25792>(corner, finite_f16(fma_f16(fma_f16(v150, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v151, power, 0), scale, 0)));
+              store_shared2<26064>(corner, finite_f16(fma_f16(fma_f16(v152, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v153, power_2, 0), scale_2, 0)));
+              store_shared2<27776>(corner, finite_f16(fma_f16(fma_f16(v154, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v155, power_3, 0), scale_3, 0)));
+              store_shared2<28048>(corner, finite_f16(fma_f16(fma_f16(v160, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v161, power_4, 0), scale_4, 0)));
+              store_shared2<27840>(corner, finite_f16(fma_f16(fma_f16(v166, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v167, power_3, 0), scale_3, 0)));
+              store_shared2<28112>(corner, finite_f16(fma_f16(fma_f16(v168, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v169, power_4, 0), scale_4, 0)));
+              store_shared2<27904>(corner, finite_f16(fma_f16(fma_f16(v170, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v171, power_3, 0), scale_3, 0)));
+              store_shared2<28176>(corner, finite_f16(fma_f16(fma_f16(v172, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v173, power_4, 0), scale_4, 0)));
+              store_shared2<27968>(corner, finite_f16(fma_f16(fma_f16(v174, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v175, power_3, 0), scale_3, 0)));
+              store_shared2<28240>(corner, finite_f16(fma_f16(fma_f16(v176, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v177, power_4, 0), scale_4, 0)));
+            } else {
+              const u32 v178 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+              const u32 tokens = end - (index_2 + (v122 ? cold_shift : v178)) * 16;
+              const u32 v179 = t * 2;
+              const bool v180 = int(v179) < int(tokens);
+              const bool v181 = int(v179 + 1) < int(tokens);
+              const bool v182 = int(v179 + 8) < int(tokens);
+              const bool v183 = int(v179 + 9) < int(tokens);
+              const u32 corner = (v73 * 16 + v179) * 272 + g * 4 * 2;
+              store_shared2<25600>(corner, v180 ? packed0 : 0, v180 ? packed1 : 0);
+              store_shared2<25872>(corner, v181 ? packed2 : 0, v181 ? packed3 : 0);
+              store_shared2<25664>(corner, v180 ? packed4 : 0, v180 ? packed5 : 0);
+              store_shared2<25936>(corner, v181 ? packed6 : 0, v181 ? packed7 : 0);
+              store_shared2<25728>(corner, v180 ? packed8 : 0, v180 ? packed9 : 0);
+              store_shared2<26000>(corner, v181 ? packed10 : 0, v181 ? packed11 : 0);
+              store_shared2<25792>(corner, v180 ? packed12 : 0, v180 ? packed13 : 0);
+              store_shared2<26064>(corner, v181 ? packed14 : 0, v181 ? packed15 : 0);
+              store_shared2<27776>(corner, v182 ? packed16 : 0, v182 ? packed17 : 0);
+              store_shared2<28048>(corner, v183 ? packed18 : 0, v183 ? packed19 : 0);
+              store_shared2<27840>(corner, v182 ? packed20 : 0, v182 ? packed21 : 0);
+              store_shared2<28112>(corner, v183 ? packed22 : 0, v183 ? packed23 : 0);
+              store_shared2<27904>(corner, v182 ? packed24 : 0, v182 ? packed25 : 0);
+              store_shared2<28176>(corner, v183 ? packed26 : 0, v183 ? packed27 : 0);
+              store_shared2<27968>(corner, v182 ? packed28 : 0, v182 ? packed29 : 0);
+              store_shared2<28240>(corner, v183 ? packed30 : 0, v183 ? packed31 : 0);
+            }
+          }
+          barrier();
+        }
+        if ((warp & 1) == 0) {
+          if (v75) {
+            char* page = cold_first + u64(v78) * cold_stride;
+            load4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+            packed4 = load1<512>(page + u64(lane) * 4);
+            packed5 = load1<1280>(page + u64(g) * 4);
+          } else {
+            char* page = exact_first + u64(v78) * exact_stride;
+            char* v184 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v184);
+            load4<512>(packed4, packed5, packed6, packed7, v184);
+            load4<1024>(packed8, packed9, packed10, packed11, v184);
+            load4<1536>(packed12, packed13, packed14, packed15, v184);
+            load4<2048>(packed16, packed17, packed18, packed19, v184);
+            load4<2560>(packed20, packed21, packed22, packed23, v184);
+            load4<3072>(packed24, packed25, packed26, packed27, v184);
+            load4<3584>(packed28, packed29, packed30, packed31, v184);
+          }
+        } else {
+          if (v75) {
+            char* page = cold_first + u64(v78) * cold_stride;
+            load4<640>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+            packed4 = load1<1152>(page + u64(lane) * 4);
+            packed5 = load1<1312>(page + u64(g) * 4);
+          } else {
+            char* page = exact_first + u64(v78) * exact_stride;
+            char* v185 = page + u64(lane) * 16;
+            load4<4096>(packed0, packed1, packed2, packed3, v185);
+            load4<4608>(packed4, packed5, packed6, packed7, v185);
+            load4<5120>(packed8, packed9, packed10, packed11, v185);
+            load4<5632>(packed12, packed13, packed14, packed15, v185);
+            load4<6144>(packed16, packed17, packed18, packed19, v185);
+            load4<6656>(packed20, packed21, packed22, packed23, v185);
+            load4<7168>(packed24, packed25, packed26, packed27, v185);
+            load4<7680>(packed28, packed29, packed30, packed31, v185);
           }
         }
+        if (v79) {
+          const u32 v186 = imin(recent_end - first, 4);
+          #pragma unroll 1
+          for (u32 step = 0; int(step) < int(v186); step += 2) {
+            // Scores: queries times keys.
+            const u32 v187 = lane >> 4;
+            const u32 v188 = step * 4352;
+            const u32 key_row = ((lane & 7) + v187 * 8) * 272 + ((lane >> 3) & 1) * 16 + v188;
+            u32 v189, v190, v191, v192;
+            ldmatrix<8192>(v189, v190, v191, v192, key_row);
+            float s0_0, s0_1, s0_2, s0_3;
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v41, v42, v43, v44, v189, v190, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s1_0, s1_1, s1_2, s1_3;
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v41, v42, v43, v44, v191, v192, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v193, v194, v195, v196;
+            ldmatrix<12544>(v193, v194, v195, v196, key_row);
+            float s2_0, s2_1, s2_2, s2_3;
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v41, v42, v43, v44, v193, v194, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s3_0, s3_1, s3_2, s3_3;
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v41, v42, v43, v44, v195, v196, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v197, v198, v199, v200;
+            ldmatrix<8224>(v197, v198, v199, v200, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v45, v46, v47, v48, v197, v198, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v45, v46, v47, v48, v199, v200, s1_0, s1_1, s1_2, s1_3);
+            u32 v201, v202, v203, v204;
+            ldmatrix<12576>(v201, v202, v203, v204, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v45, v46, v47, v48, v201, v202, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v45, v46, v47, v48, v203, v204, s3_0, s3_1, s3_2, s3_3);
+            u32 v205, v206, v207, v208;
+            ldmatrix<8256>(v205, v206, v207, v208, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v49, v50, v51, v52, v205, v206, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v49, v50, v51, v52, v207, v208, s1_0, s1_1, s1_2, s1_3);
+            u32 v209, v210, v211, v212;
+            ldmatrix<12608>(v209, v210, v211, v212, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v49, v50, v51, v52, v209, v210, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v49, v50, v51, v52, v211, v212, s3_0, s3_1, s3_2, s3_3);
+            u32 v213, v214, v215, v216;
+            ldmatrix<8288>(v213, v214, v215, v216, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v53, v54, v55, v56, v213, v214, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v53, v54, v55, v56, v215, v216, s1_0, s1_1, s1_2, s1_3);
+            u32 v217, v218, v219, v220;
+            ldmatrix<12640>(v217, v218, v219, v220, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v53, v54, v55, v56, v217, v218, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v53, v54, v55, v56, v219, v220, s3_0, s3_1, s3_2, s3_3);
+            u32 v221, v222, v223, v224;
+            ldmatrix<8320>(v221, v222, v223, v224, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v57, v58, v59, v60, v221, v222, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v57, v58, v59, v60, v223, v224, s1_0, s1_1, s1_2, s1_3);
+            u32 v225, v226, v227, v228;
+            ldmatrix<12672>(v225, v226, v227, v228, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v57, v58, v59, v60, v225, v226, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v57, v58, v59, v60, v227, v228, s3_0, s3_1, s3_2, s3_3);
+            u32 v229, v230, v231, v232;
+            ldmatrix<8352>(v229, v230, v231, v232, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v61, v62, v63, v64, v229, v230, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v61, v62, v63, v64, v231, v232, s1_0, s1_1, s1_2, s1_3);
+            u32 v233, v234, v235, v236;
+            ldmatrix<12704>(v233, v234, v235, v236, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v61, v62, v63, v64, v233, v234, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v61, v62, v63, v64, v235, v236, s3_0, s3_1, s3_2, s3_3);
+            u32 v237, v238, v239, v240;
+            ldmatrix<8384>(v237, v238, v239, v240, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v65, v66, v67, v68, v237, v238, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v65, v66, v67, v68, v239, v240, s1_0, s1_1, s1_2, s1_3);
+            u32 v241, v242, v243, v244;
+            ldmatrix<12736>(v241, v242, v243, v244, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v65, v66, v67, v68, v241, v242, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v65, v66, v67, v68, v243, v244, s3_0, s3_1, s3_2, s3_3);
+            u32 v245, v246, v247, v248;
+            ldmatrix<8416>(v245, v246, v247, v248, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v69, v70, v71, v72, v245, v246, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v69, v70, v71, v72, v247, v248, s1_0, s1_1, s1_2, s1_3);
+            u32 v249, v250, v251, v252;
+            ldmatrix<12768>(v249, v250, v251, v252, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v69, v70, v71, v72, v249, v250, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v69, v70, v71, v72, v251, v252, s3_0, s3_1, s3_2, s3_3);
+            if (0.0f < softcap) {
+              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+              const float v253 = rcp(softcap) * 2.88539f;
+              const float v254 = softcap * -2.0f;
+              s0_0 = fmaf(rcp(ex2(s0_0 * v253) + 1.0f), v254, softcap);
+              s0_1 = fmaf(rcp(ex2(s0_1 * v253) + 1.0f), v254, softcap);
+              s1_0 = fmaf(rcp(ex2(s1_0 * v253) + 1.0f), v254, softcap);
+              s1_1 = fmaf(rcp(ex2(s1_1 * v253) + 1.0f), v254, softcap);
+              s2_0 = fmaf(rcp(ex2(s2_0 * v253) + 1.0f), v254, softcap);
+              s2_1 = fmaf(rcp(ex2(s2_1 * v253) + 1.0f), v254, softcap);
+              s3_0 = fmaf(rcp(ex2(s3_0 * v253) + 1.0f), v254, softcap);
+              s3_1 = fmaf(rcp(ex2(s3_1 * v253) + 1.0f), v254, softcap);
+              s0_2 = fmaf(rcp(ex2(s0_2 * v253) + 1.0f), v254, softcap);
+              s0_3 = fmaf(rcp(ex2(s0_3 * v253) + 1.0f), v254, softcap);
+              s1_2 = fmaf(rcp(ex2(s1_2 * v253) + 1.0f), v254, softcap);
+              s1_3 = fmaf(rcp(ex2(s1_3 * v253) + 1.0f), v254, softcap);
+              s2_2 = fmaf(rcp(ex2(s2_2 * v253) + 1.0f), v254, softcap);
+              s2_3 = fmaf(rcp(ex2(s2_3 * v253) + 1.0f), v254, softcap);
+              s3_2 = fmaf(rcp(ex2(s3_2 * v253) + 1.0f), v254, softcap);
+              s3_3 = fmaf(rcp(ex2(s3_3 * v253) + 1.0f), v254, softcap);
+            }
+            const u32 first_token = (first + step) * 16;
+            const bool v255 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+            if (v255) {
+              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+              const u32 v256 = imin(imax(v26 - first_token, 0), 32);
+              const u32 v257 = t * 2;
+              const u32 v258 = 32 - ((v256 >> 3) * 2 + imin(imax((v256 & 7) - v257, 0), 2));
+              const u32 v259 = imin(imax(v27 - first_token, 0), 32);
+              const u32 v260 = 32 - ((v259 >> 3) * 2 + imin(imax((v259 & 7) - v257, 0), 2));
+              const u32 v261 = funnel_shr(0xffffffffu, 0, v260);
+              const u32 v262 = sink_shift * 16;
+              const u32 v263 = v14 * 16;
+              const u32 v264 = v15 * 16;
+              const u32 v265 = imin(imax(imax(v263, v25) - v262 - first_token, 0), 32);
+              const u32 v266 = 32 - ((v265 >> 3) * 2 + imin(imax((v265 & 7) - v257, 0), 2));
+              const u32 v267 = imin(imax(imin(v264, v24) - v262 - first_token, 0), 32);
+              const u32 v268 = 32 - ((v267 >> 3) * 2 + imin(imax((v267 & 7) - v257, 0), 2));
+              const u32 v269 = funnel_shr(0xffffffffu, 0, v268);
+              const u32 v270 = (funnel_shr(0xffffffffu, 0, v266) ^ 0xffffffff) & v269;
+              const u32 v271 = ((funnel_shr(0xffffffffu, 0, v258) ^ 0xffffffff) & v261) | v270;
+              const u32 v272 = imin(imax(v33 - first_token, 0), 32);
+              const u32 v273 = 32 - ((v272 >> 3) * 2 + imin(imax((v272 & 7) - v257, 0), 2));
+              const u32 v274 = imin(imax(v34 - first_token, 0), 32);
+              const u32 v275 = 32 - ((v274 >> 3) * 2 + imin(imax((v274 & 7) - v257, 0), 2));
+              const u32 v276 = funnel_shr(0xffffffffu, 0, v275);
+              const u32 seen0 = v271 | ((funnel_shr(0xffffffffu, 0, v273) ^ 0xffffffff) & v276);
+              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+              const u32 v277 = imin(imax(v21 - first_token, 0), 32);
+              const u32 v278 = 32 - ((v277 >> 3) * 2 + imin(imax((v277 & 7) - v257, 0), 2));
+              const u32 v279 = imin(imax(v23 - first_token, 0), 32);
+              const u32 v280 = 32 - ((v279 >> 3) * 2 + imin(imax((v279 & 7) - v257, 0), 2));
+              const u32 v281 = funnel_shr(0xffffffffu, 0, v280);
+              const u32 v282 = imin(imax(imax(v263, v20) - v262 - first_token, 0), 32);
+              const u32 v283 = 32 - ((v282 >> 3) * 2 + imin(imax((v282 & 7) - v257, 0), 2));
+              const u32 v284 = imin(imax(imin(v264, v17) - v262 - first_token, 0), 32);
+              const u32 v285 = 32 - ((v284 >> 3) * 2 + imin(imax((v284 & 7) - v257, 0), 2));
+              const u32 v286 = funnel_shr(0xffffffffu, 0, v285);
+              const u32 v287 = (funnel_shr(0xffffffffu, 0, v283) ^ 0xffffffff) & v286;
+              const u32 v288 = ((funnel_shr(0xffffffffu, 0, v278) ^ 0xffffffff) & v281) | v287;
+              const u32 v289 = imin(imax(v30 - first_token, 0), 32);
+              const u32 v290 = 32 - ((v289 >> 3) * 2 + imin(imax((v289 & 7) - v257, 0), 2));
+              const u32 v291 = imin(imax(v32 - first_token, 0), 32);
+              const u32 v292 = 32 - ((v291 >> 3) * 2 + imin(imax((v291 & 7) - v257, 0), 2));
+              const u32 v293 = funnel_shr(0xffffffffu, 0, v292);
+              const u32 seen1 = v288 | ((funnel_shr(0xffffffffu, 0, v290) ^ 0xffffffff) & v293);
+              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+            }
+            const float v294 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v294);
+            const float v295 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v295);
+            const bool v296 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+            if (v296) {
+              // Raise the references.
+              const u32 v297 = shfl_xor(as_int(highest0), 1);
+              const float v298 = fmaxf(highest0, as_float(v297));
+              const u32 v299 = shfl_xor(as_int(v298), 2);
+              const float raised = fmaxf(fmaxf(v298, as_float(v299)), reference0);
+              const float factor = ex2(reference0 - raised);
+              out0_0 *= factor;
+              out0_1 *= factor;
+              out1_0 *= factor;
+              out1_1 *= factor;
+              out2_0 *= factor;
+              out2_1 *= factor;
+              out3_0 *= factor;
+              out3_1 *= factor;
+              out4_0 *= factor;
+              out4_1 *= factor;
+              out5_0 *= factor;
+              out5_1 *= factor;
+              out6_0 *= factor;
+              out6_1 *= factor;
+              out7_0 *= factor;
+              out7_1 *= factor;
+              out8_0 *= factor;
+              out8_1 *= factor;
+              out9_0 *= factor;
+              out9_1 *= factor;
+              out10_0 *= factor;
+              out10_1 *= factor;
+              out11_0 *= factor;
+              out11_1 *= factor;
+              out12_0 *= factor;
+              out12_1 *= factor;
+              out13_0 *= factor;
+              out13_1 *= factor;
+              out14_0 *= factor;
+              out14_1 *= factor;
+              out15_0 *= factor;
+              out15_1 *= factor;
+              sum0 = __fmul_rn(sum0, factor);
+              const u32 v300 = shfl_xor(as_int(highest1), 1);
+              const float v301 = fmaxf(highest1, as_float(v300));
+              const u32 v302 = shfl_xor(as_int(v301), 2);
+              const float raised_2 = fmaxf(fmaxf(v301, as_float(v302)), reference1);
+              const float factor_2 = ex2(reference1 - raised_2);
+              out0_2 *= factor_2;
+              out0_3 *= factor_2;
+              out1_2 *= factor_2;
+              out1_3 *= factor_2;
+              out2_2 *= factor_2;
+              out2_3 *= factor_2;
+              out3_2 *= factor_2;
+              out3_3 *= factor_2;
+              out4_2 *= factor_2;
+              out4_3 *= factor_2;
+              out5_2 *= factor_2;
+              out5_3 *= factor_2;
+              out6_2 *= factor_2;
+              out6_3 *= factor_2;
+              out7_2 *= factor_2;
+              out7_3 *= factor_2;
+              out8_2 *= factor_2;
+              out8_3 *= factor_2;
+              out9_2 *= factor_2;
+              out9_3 *= factor_2;
+              out10_2 *= factor_2;
+              out10_3 *= factor_2;
+              out11_2 *= factor_2;
+              out11_3 *= factor_2;
+              out12_2 *= factor_2;
+              out12_3 *= factor_2;
+              out13_2 *= factor_2;
+              out13_3 *= factor_2;
+              out14_2 *= factor_2;
+              out14_3 *= factor_2;
+              out15_2 *= factor_2;
+              out15_3 *= factor_2;
+              sum1 = __fmul_rn(sum1, factor_2);
+              reference0 = raised;
+              reference1 = raised_2;
+            }
+            const float v303 = ex2(s0_0 - reference0);
+            const float v304 = ex2(s0_1 - reference0);
+            const float v305 = ex2(s1_0 - reference0);
+            const float v306 = ex2(s1_1 - reference0);
+            const float v307 = ex2(s2_0 - reference0);
+            const float v308 = ex2(s2_1 - reference0);
+            const float v309 = ex2(s3_0 - reference0);
+            sum0 = sum0 + v303 + v304 + v305 + v306 + v307 + v308 + v309;
+            const float v310 = ex2(s3_1 - reference0);
+            sum0 += v310;
+            const float v311 = ex2(s0_2 - reference1);
+            const float v312 = ex2(s0_3 - reference1);
+            const float v313 = ex2(s1_2 - reference1);
+            const float v314 = ex2(s1_3 - reference1);
+            const float v315 = ex2(s2_2 - reference1);
+            const float v316 = ex2(s2_3 - reference1);
+            const float v317 = ex2(s3_2 - reference1);
+            sum1 = sum1 + v311 + v312 + v313 + v314 + v315 + v316 + v317;
+            const float v318 = ex2(s3_3 - reference1);
+            sum1 += v318;
+            const u32 v319 = pack_f16(v303, v304);
+            const u32 v320 = pack_f16(v311, v312);
+            const u32 v321 = pack_f16(v305, v306);
+            const u32 v322 = pack_f16(v313, v314);
+            const u32 v323 = pack_f16(v307, v308);
+            const u32 v324 = pack_f16(v315, v316);
+            const u32 v325 = pack_f16(v309, v310);
+            const u32 v326 = pack_f16(v317, v318);
 
-        // Scores: queries times keys.
-        const u32 v262 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v262 * 8) * 272 + ((lane >> 3) & 1) * 16;
-        u32 v263, v264, v265, v266;
-        ldmatrix<8192>(v263, v264, v265, v266, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v17, v18, v19, v20, v263, v264, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v17, v18, v19, v20, v265, v266, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v267, v268, v269, v270;
-        ldmatrix<12544>(v267, v268, v269, v270, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v17, v18, v19, v20, v267, v268, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v17, v18, v19, v20, v269, v270, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v271, v272, v273, v274;
-        ldmatrix<16896>(v271, v272, v273, v274, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v17, v18, v19, v20, v271, v272, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v17, v18, v19, v20, v273, v274, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v275, v276, v277, v278;
-        ldmatrix<21248>(v275, v276, v277, v278, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v17, v18, v19, v20, v275, v276, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v17, v18, v19, v20, v277, v278, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v279, v280, v281, v282;
-        ldmatrix<8224>(v279, v280, v281, v282, key_row);
-        mma_f16(score0, score1, score2, score3, v21, v22, v23, v24, v279, v280, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v21, v22, v23, v24, v281, v282, score4, score5, score6, score7);
-        u32 v283, v284, v285, v286;
-        ldmatrix<12576>(v283, v284, v285, v286, key_row);
-        mma_f16(score8, score9, score10, score11, v21, v22, v23, v24, v283, v284, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v21, v22, v23, v24, v285, v286, score12, score13, score14, score15);
-        u32 v287, v288, v289, v290;
-        ldmatrix<16928>(v287, v288, v289, v290, key_row);
-        mma_f16(score16, score17, score18, score19, v21, v22, v23, v24, v287, v288, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v21, v22, v23, v24, v289, v290, score20, score21, score22, score23);
-        u32 v291, v292, v293, v294;
-        ldmatrix<21280>(v291, v292, v293, v294, key_row);
-        mma_f16(score24, score25, score26, score27, v21, v22, v23, v24, v291, v292, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v21, v22, v23, v24, v293, v294, score28, score29, score30, score31);
-        u32 v295, v296, v297, v298;
-        ldmatrix<8256>(v295, v296, v297, v298, key_row);
-        mma_f16(score0, score1, score2, score3, v25, v26, v27, v28, v295, v296, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v25, v26, v27, v28, v297, v298, score4, score5, score6, score7);
-        u32 v299, v300, v301, v302;
-        ldmatrix<12608>(v299, v300, v301, v302, key_row);
-        mma_f16(score8, score9, score10, score11, v25, v26, v27, v28, v299, v300, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v25, v26, v27, v28, v301, v302, score12, score13, score14, score15);
-        u32 v303, v304, v305, v306;
-        ldmatrix<16960>(v303, v304, v305, v306, key_row);
-        mma_f16(score16, score17, score18, score19, v25, v26, v27, v28, v303, v304, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v25, v26, v27, v28, v305, v306, score20, score21, score22, score23);
-        u32 v307, v308, v309, v310;
-        ldmatrix<21312>(v307, v308, v309, v310, key_row);
-        mma_f16(score24, score25, score26, score27, v25, v26, v27, v28, v307, v308, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v25, v26, v27, v28, v309, v310, score28, score29, score30, score31);
-        u32 v311, v312, v313, v314;
-        ldmatrix<8288>(v311, v312, v313, v314, key_row);
-        mma_f16(score0, score1, score2, score3, v29, v30, v31, v32, v311, v312, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v29, v30, v31, v32, v313, v314, score4, score5, score6, score7);
-        u32 v315, v316, v317, v318;
-        ldmatrix<12640>(v315, v316, v317, v318, key_row);
-        mma_f16(score8, score9, score10, score11, v29, v30, v31, v32, v315, v316, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v29, v30, v31, v32, v317, v318, score12, score13, score14, score15);
-        u32 v319, v320, v321, v322;
-        ldmatrix<16992>(v319, v320, v321, v322, key_row);
-        mma_f16(score16, score17, score18, score19, v29, v30, v31, v32, v319, v320, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v29, v30, v31, v32, v321, v322, score20, score21, score22, score23);
-        u32 v323, v324, v325, v326;
-        ldmatrix<21344>(v323, v324, v325, v326, key_row);
-        mma_f16(score24, score25, score26, score27, v29, v30, v31, v32, v323, v324, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v29, v30, v31, v32, v325, v326, score28, score29, score30, score31);
-        u32 v327, v328, v329, v330;
-        ldmatrix<8320>(v327, v328, v329, v330, key_row);
-        mma_f16(score0, score1, score2, score3, v33, v34, v35, v36, v327, v328, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v33, v34, v35, v36, v329, v330, score4, score5, score6, score7);
-        u32 v331, v332, v333, v334;
-        ldmatrix<12672>(v331, v332, v333, v334, key_row);
-        mma_f16(score8, score9, score10, score11, v33, v34, v35, v36, v331, v332, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v33, v34, v35, v36, v333, v334, score12, score13, score14, score15);
-        u32 v335, v336, v337, v338;
-        ldmatrix<17024>(v335, v336, v337, v338, key_row);
-        mma_f16(score16, score17, score18, score19, v33, v34, v35, v36, v335, v336, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v33, v34, v35, v36, v337, v338, score20, score21, score22, score23);
-        u32 v339, v340, v341, v342;
-        ldmatrix<21376>(v339, v340, v341, v342, key_row);
-        mma_f16(score24, score25, score26, score27, v33, v34, v35, v36, v339, v340, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v33, v34, v35, v36, v341, v342, score28, score29, score30, score31);
-        u32 v343, v344, v345, v346;
-        ldmatrix<8352>(v343, v344, v345, v346, key_row);
-        mma_f16(score0, score1, score2, score3, v37, v38, v39, v40, v343, v344, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v37, v38, v39, v40, v345, v346, score4, score5, score6, score7);
-        u32 v347, v348, v349, v350;
-        ldmatrix<12704>(v347, v348, v349, v350, key_row);
-        mma_f16(score8, score9, score10, score11, v37, v38, v39, v40, v347, v348, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v37, v38, v39, v40, v349, v350, score12, score13, score14, score15);
-        u32 v351, v352, v353, v354;
-        ldmatrix<17056>(v351, v352, v353, v354, key_row);
-        mma_f16(score16, score17, score18, score19, v37, v38, v39, v40, v351, v352, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v37, v38, v39, v40, v353, v354, score20, score21, score22, score23);
-        u32 v355, v356, v357, v358;
-        ldmatrix<21408>(v355, v356, v357, v358, key_row);
-        mma_f16(score24, score25, score26, score27, v37, v38, v39, v40, v355, v356, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v37, v38, v39, v40, v357, v358, score28, score29, score30, score31);
-        u32 v359, v360, v361, v362;
-        ldmatrix<8384>(v359, v360, v361, v362, key_row);
-        mma_f16(score0, score1, score2, score3, v41, v42, v43, v44, v359, v360, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v41, v42, v43, v44, v361, v362, score4, score5, score6, score7);
-        u32 v363, v364, v365, v366;
-        ldmatrix<12736>(v363, v364, v365, v366, key_row);
-        mma_f16(score8, score9, score10, score11, v41, v42, v43, v44, v363, v364, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v41, v42, v43, v44, v365, v366, score12, score13, score14, score15);
-        u32 v367, v368, v369, v370;
-        ldmatrix<17088>(v367, v368, v369, v370, key_row);
-        mma_f16(score16, score17, score18, score19, v41, v42, v43, v44, v367, v368, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v41, v42, v43, v44, v369, v370, score20, score21, score22, score23);
-        u32 v371, v372, v373, v374;
-        ldmatrix<21440>(v371, v372, v373, v374, key_row);
-        mma_f16(score24, score25, score26, score27, v41, v42, v43, v44, v371, v372, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v41, v42, v43, v44, v373, v374, score28, score29, score30, score31);
-        u32 v375, v376, v377, v378;
-        ldmatrix<8416>(v375, v376, v377, v378, key_row);
-        mma_f16(score0, score1, score2, score3, v45, v46, v47, v48, v375, v376, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v45, v46, v47, v48, v377, v378, score4, score5, score6, score7);
-        u32 v379, v380, v381, v382;
-        ldmatrix<12768>(v379, v380, v381, v382, key_row);
-        mma_f16(score8, score9, score10, score11, v45, v46, v47, v48, v379, v380, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v45, v46, v47, v48, v381, v382, score12, score13, score14, score15);
-        u32 v383, v384, v385, v386;
-        ldmatrix<17120>(v383, v384, v385, v386, key_row);
-        mma_f16(score16, score17, score18, score19, v45, v46, v47, v48, v383, v384, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v45, v46, v47, v48, v385, v386, score20, score21, score22, score23);
-        u32 v387, v388, v389, v390;
-        ldmatrix<21472>(v387, v388, v389, v390, key_row);
-        mma_f16(score24, score25, score26, score27, v45, v46, v47, v48, v387, v388, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v45, v46, v47, v48, v389, v390, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v391 = rcp(softcap) * 2.88539f;
-          const float v392 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v391) + 1.0f), v392, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v391) + 1.0f), v392, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v391) + 1.0f), v392, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v391) + 1.0f), v392, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v391) + 1.0f), v392, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v391) + 1.0f), v392, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v391) + 1.0f), v392, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v391) + 1.0f), v392, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v391) + 1.0f), v392, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v391) + 1.0f), v392, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v391) + 1.0f), v392, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v391) + 1.0f), v392, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v391) + 1.0f), v392, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v391) + 1.0f), v392, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v391) + 1.0f), v392, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v391) + 1.0f), v392, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v391) + 1.0f), v392, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v391) + 1.0f), v392, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v391) + 1.0f), v392, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v391) + 1.0f), v392, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v391) + 1.0f), v392, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v391) + 1.0f), v392, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v391) + 1.0f), v392, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v391) + 1.0f), v392, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v391) + 1.0f), v392, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v391) + 1.0f), v392, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v391) + 1.0f), v392, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v391) + 1.0f), v392, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v391) + 1.0f), v392, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v391) + 1.0f), v392, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v391) + 1.0f), v392, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v391) + 1.0f), v392, softcap);
+            // Outputs: weights times values.
+            const u32 value_row = (lane & 15) * 272 + v187 * 16 + v188;
+            u32 v327, v328, v329, v330;
+            ldmatrix_trans<25600>(v327, v328, v329, v330, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v319, v320, v321, v322, v327, v328, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v319, v320, v321, v322, v329, v330, out1_0, out1_1, out1_2, out1_3);
+            u32 v331, v332, v333, v334;
+            ldmatrix_trans<25632>(v331, v332, v333, v334, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v319, v320, v321, v322, v331, v332, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v319, v320, v321, v322, v333, v334, out3_0, out3_1, out3_2, out3_3);
+            u32 v335, v336, v337, v338;
+            ldmatrix_trans<25664>(v335, v336, v337, v338, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v319, v320, v321, v322, v335, v336, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v319, v320, v321, v322, v337, v338, out5_0, out5_1, out5_2, out5_3);
+            u32 v339, v340, v341, v342;
+            ldmatrix_trans<25696>(v339, v340, v341, v342, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v319, v320, v321, v322, v339, v340, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v319, v320, v321, v322, v341, v342, out7_0, out7_1, out7_2, out7_3);
+            u32 v343, v344, v345, v346;
+            ldmatrix_trans<25728>(v343, v344, v345, v346, value_row);
+            mma_f16(out8_0, out8_1, out8_2, out8_3, v319, v320, v321, v322, v343, v344, out8_0, out8_1, out8_2, out8_3);
+            mma_f16(out9_0, out9_1, out9_2, out9_3, v319, v320, v321, v322, v345, v346, out9_0, out9_1, out9_2, out9_3);
+            u32 v347, v348, v349, v350;
+            ldmatrix_trans<25760>(v347, v348, v349, v350, value_row);
+            mma_f16(out10_0, out10_1, out10_2, out10_3, v319, v320, v321, v322, v347, v348, out10_0, out10_1, out10_2,
+                out10_3);
+            mma_f16(out11_0, out11_1, out11_2, out11_3, v319, v320, v321, v322, v349, v350, out11_0, out11_1, out11_2,
+                out11_3);
+            u32 v351, v352, v353, v354;
+            ldmatrix_trans<25792>(v351, v352, v353, v354, value_row);
+            mma_f16(out12_0, out12_1, out12_2, out12_3, v319, v320, v321, v322, v351, v352, out12_0, out12_1, out12_2,
+                out12_3);
+            mma_f16(out13_0, out13_1, out13_2, out13_3, v319, v320, v321, v322, v353, v354, out13_0, out13_1, out13_2,
+                out13_3);
+            u32 v355, v356, v357, v358;
+            ldmatrix_trans<25824>(v355, v356, v357, v358, value_row);
+            mma_f16(out14_0, out14_1, out14_2, out14_3, v319, v320, v321, v322, v355, v356, out14_0, out14_1, out14_2,
+                out14_3);
+            mma_f16(out15_0, out15_1, out15_2, out15_3, v319, v320, v321, v322, v357, v358, out15_0, out15_1, out15_2,
+                out15_3);
+            u32 v359, v360, v361, v362;
+            ldmatrix_trans<29952>(v359, v360, v361, v362, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v323, v324, v325, v326, v359, v360, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v323, v324, v325, v326, v361, v362, out1_0, out1_1, out1_2, out1_3);
+            u32 v363, v364, v365, v366;
+            ldmatrix_trans<29984>(v363, v364, v365, v366, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v323, v324, v325, v326, v363, v364, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v323, v324, v325, v326, v365, v366, out3_0, out3_1, out3_2, out3_3);
+            u32 v367, v368, v369, v370;
+            ldmatrix_trans<30016>(v367, v368, v369, v370, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v323, v324, v325, v326, v367, v368, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v323, v324, v325, v326, v369, v370, out5_0, out5_1, out5_2, out5_3);
+            u32 v371, v372, v373, v374;
+            ldmatrix_trans<30048>(v371, v372, v373, v374, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v323, v324, v325, v326, v371, v372, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v323, v324, v325, v326, v373, v374, out7_0, out7_1, out7_2, out7_3);
+            u32 v375, v376, v377, v378;
+            ldmatrix_trans<30080>(v375, v376, v377, v378, value_row);
+            mma_f16(out8_0, out8_1, out8_2, out8_3, v323, v324, v325, v326, v375, v376, out8_0, out8_1, out8_2, out8_3);
+            mma_f16(out9_0, out9_1, out9_2, out9_3, v323, v324, v325, v326, v377, v378, out9_0, out9_1, out9_2, out9_3);
+            u32 v379, v380, v381, v382;
+            ldmatrix_trans<30112>(v379, v380, v381, v382, value_row);
+            mma_f16(out10_0, out10_1, out10_2, out10_3, v323, v324, v325, v326, v379, v380, out10_0, out10_1, out10_2,
+                out10_3);
+            mma_f16(out11_0, out11_1, out11_2, out11_3, v323, v324, v325, v326, v381, v382, out11_0, out11_1, out11_2,
+                out11_3);
+            u32 v383, v384, v385, v386;
+            ldmatrix_trans<30144>(v383, v384, v385, v386, value_row);
+            mma_f16(out12_0, out12_1, out12_2, out12_3, v323, v324, v325, v326, v383, v384, out12_0, out12_1, out12_2,
+                out12_3);
+            mma_f16(out13_0, out13_1, out13_2, out13_3, v323, v324, v325, v326, v385, v386, out13_0, out13_1, out13_2,
+                out13_3);
+            u32 v387, v388, v389, v390;
+            ldmatrix_trans<30176>(v387, v388, v389, v390, value_row);
+            mma_f16(out14_0, out14_1, out14_2, out14_3, v323, v324, v325, v326, v387, v388, out14_0, out14_1, out14_2,
+                out14_3);
+            mma_f16(out15_0, out15_1, out15_2, out15_3, v323, v324, v325, v326, v389, v390, out15_0, out15_1, out15_2,
+                out15_3);
+          }
         }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v393 = cold_from + first;
-        const bool v394 = int(first) < int(cold_count) && (int(v52) <= int(v393) && int(v393) < int(v53));
-        const bool v395 = v394 && int(v393) < int(own_tile) && int((own_tile - v393 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v395) {
-          const u32 v396 = v393 * 16 + t * 2;
-          const u32 v397 = v394 ? position0 - v396 : 0xffffffffu;
-          seen0 = 0 <= int(v397) && int(v397) < int(reach) ? score0 : -INFINITY;
-          const u32 v398 = v397 - 1;
-          seen1 = 0 <= int(v398) && int(v398) < int(reach) ? score1 : -INFINITY;
-          const u32 v399 = v394 ? position1 - v396 : 0xffffffffu;
-          seen2 = 0 <= int(v399) && int(v399) < int(reach) ? score2 : -INFINITY;
-          const u32 v400 = v399 - 1;
-          seen3 = 0 <= int(v400) && int(v400) < int(reach) ? score3 : -INFINITY;
-          const u32 v401 = v397 - 8;
-          seen4 = 0 <= int(v401) && int(v401) < int(reach) ? score4 : -INFINITY;
-          const u32 v402 = v397 - 9;
-          seen5 = 0 <= int(v402) && int(v402) < int(reach) ? score5 : -INFINITY;
-          const u32 v403 = v399 - 8;
-          seen6 = 0 <= int(v403) && int(v403) < int(reach) ? score6 : -INFINITY;
-          const u32 v404 = v399 - 9;
-          seen7 = 0 <= int(v404) && int(v404) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v405 = first + 1;
-        const u32 v406 = cold_from + v405;
-        const bool v407 = int(v405) < int(cold_count) && (int(v52) <= int(v406) && int(v406) < int(v53));
-        const bool v408 = v407 && int(v406) < int(own_tile) && int((own_tile - v406 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v408) {
-          const u32 v409 = v406 * 16 + t * 2;
-          const u32 v410 = v407 ? position0 - v409 : 0xffffffffu;
-          seen8 = 0 <= int(v410) && int(v410) < int(reach) ? score8 : -INFINITY;
-          const u32 v411 = v410 - 1;
-          seen9 = 0 <= int(v411) && int(v411) < int(reach) ? score9 : -INFINITY;
-          const u32 v412 = v407 ? position1 - v409 : 0xffffffffu;
-          seen10 = 0 <= int(v412) && int(v412) < int(reach) ? score10 : -INFINITY;
-          const u32 v413 = v412 - 1;
-          seen11 = 0 <= int(v413) && int(v413) < int(reach) ? score11 : -INFINITY;
-          const u32 v414 = v410 - 8;
-          seen12 = 0 <= int(v414) && int(v414) < int(reach) ? score12 : -INFINITY;
-          const u32 v415 = v410 - 9;
-          seen13 = 0 <= int(v415) && int(v415) < int(reach) ? score13 : -INFINITY;
-          const u32 v416 = v412 - 8;
-          seen14 = 0 <= int(v416) && int(v416) < int(reach) ? score14 : -INFINITY;
-          const u32 v417 = v412 - 9;
-          seen15 = 0 <= int(v417) && int(v417) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v418 = first + 2;
-        const u32 v419 = cold_from + v418;
-        const bool v420 = int(v418) < int(cold_count) && (int(v52) <= int(v419) && int(v419) < int(v53));
-        const bool v421 = v420 && int(v419) < int(own_tile) && int((own_tile - v419 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v421) {
-          const u32 v422 = v419 * 16 + t * 2;
-          const u32 v423 = v420 ? position0 - v422 : 0xffffffffu;
-          seen16 = 0 <= int(v423) && int(v423) < int(reach) ? score16 : -INFINITY;
-          const u32 v424 = v423 - 1;
-          seen17 = 0 <= int(v424) && int(v424) < int(reach) ? score17 : -INFINITY;
-          const u32 v425 = v420 ? position1 - v422 : 0xffffffffu;
-          seen18 = 0 <= int(v425) && int(v425) < int(reach) ? score18 : -INFINITY;
-          const u32 v426 = v425 - 1;
-          seen19 = 0 <= int(v426) && int(v426) < int(reach) ? score19 : -INFINITY;
-          const u32 v427 = v423 - 8;
-          seen20 = 0 <= int(v427) && int(v427) < int(reach) ? score20 : -INFINITY;
-          const u32 v428 = v423 - 9;
-          seen21 = 0 <= int(v428) && int(v428) < int(reach) ? score21 : -INFINITY;
-          const u32 v429 = v425 - 8;
-          seen22 = 0 <= int(v429) && int(v429) < int(reach) ? score22 : -INFINITY;
-          const u32 v430 = v425 - 9;
-          seen23 = 0 <= int(v430) && int(v430) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v431 = first + 3;
-        const u32 v432 = cold_from + v431;
-        const bool v433 = int(v431) < int(cold_count) && (int(v52) <= int(v432) && int(v432) < int(v53));
-        const bool v434 = v433 && int(v432) < int(own_tile) && int((own_tile - v432 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v434) {
-          const u32 v435 = v432 * 16 + t * 2;
-          const u32 v436 = v433 ? position0 - v435 : 0xffffffffu;
-          seen24 = 0 <= int(v436) && int(v436) < int(reach) ? score24 : -INFINITY;
-          const u32 v437 = v436 - 1;
-          seen25 = 0 <= int(v437) && int(v437) < int(reach) ? score25 : -INFINITY;
-          const u32 v438 = v433 ? position1 - v435 : 0xffffffffu;
-          seen26 = 0 <= int(v438) && int(v438) < int(reach) ? score26 : -INFINITY;
-          const u32 v439 = v438 - 1;
-          seen27 = 0 <= int(v439) && int(v439) < int(reach) ? score27 : -INFINITY;
-          const u32 v440 = v436 - 8;
-          seen28 = 0 <= int(v440) && int(v440) < int(reach) ? score28 : -INFINITY;
-          const u32 v441 = v436 - 9;
-          seen29 = 0 <= int(v441) && int(v441) < int(reach) ? score29 : -INFINITY;
-          const u32 v442 = v438 - 8;
-          seen30 = 0 <= int(v442) && int(v442) < int(reach) ? score30 : -INFINITY;
-          const u32 v443 = v438 - 9;
-          seen31 = 0 <= int(v443) && int(v443) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v444 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v445 = fmaxf(fmaxf(v444, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v446 = fmaxf(fmaxf(v445, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v447 = fmaxf(fmaxf(v446, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v448 = shfl_xor(as_int(v447), 1);
-        const float v449 = fmaxf(v447, as_float(v448));
-        const u32 v450 = shfl_xor(as_int(v449), 2);
-        const float raised = fmaxf(v449, as_float(v450));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v451 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v452 = fmaxf(fmaxf(v451, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v453 = fmaxf(fmaxf(v452, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v454 = fmaxf(fmaxf(v453, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v455 = shfl_xor(as_int(v454), 1);
-        const float v456 = fmaxf(v454, as_float(v455));
-        const u32 v457 = shfl_xor(as_int(v456), 2);
-        const float raised_2 = fmaxf(v456, as_float(v457));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v458 = pack_bf16(weight, weight_2);
-        const u32 v459 = pack_bf16(weight_17, weight_18);
-        const u32 v460 = pack_bf16(weight_3, weight_4);
-        const u32 v461 = pack_bf16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 272 + v262 * 16;
-        u32 v462, v463, v464, v465;
-        ldmatrix_trans<25600>(v462, v463, v464, v465, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v458, v459, v460, v461, v462, v463, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v458, v459, v460, v461, v464, v465, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v466, v467, v468, v469;
-        ldmatrix_trans<25632>(v466, v467, v468, v469, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v458, v459, v460, v461, v466, v467, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v458, v459, v460, v461, v468, v469, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v470, v471, v472, v473;
-        ldmatrix_trans<25664>(v470, v471, v472, v473, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v458, v459, v460, v461, v470, v471, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v458, v459, v460, v461, v472, v473, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v474, v475, v476, v477;
-        ldmatrix_trans<25696>(v474, v475, v476, v477, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v458, v459, v460, v461, v474, v475, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v458, v459, v460, v461, v476, v477, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        u32 v478, v479, v480, v481;
-        ldmatrix_trans<25728>(v478, v479, v480, v481, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v458, v459, v460, v461, v478, v479, out8_0 * factor, out8_1 * factor,
-            out8_2 * factor_2, out8_3 * factor_2);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v458, v459, v460, v461, v480, v481, out9_0 * factor, out9_1 * factor,
-            out9_2 * factor_2, out9_3 * factor_2);
-        u32 v482, v483, v484, v485;
-        ldmatrix_trans<25760>(v482, v483, v484, v485, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v458, v459, v460, v461, v482, v483, out10_0 * factor,
-            out10_1 * factor, out10_2 * factor_2, out10_3 * factor_2);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v458, v459, v460, v461, v484, v485, out11_0 * factor,
-            out11_1 * factor, out11_2 * factor_2, out11_3 * factor_2);
-        u32 v486, v487, v488, v489;
-        ldmatrix_trans<25792>(v486, v487, v488, v489, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v458, v459, v460, v461, v486, v487, out12_0 * factor,
-            out12_1 * factor, out12_2 * factor_2, out12_3 * factor_2);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v458, v459, v460, v461, v488, v489, out13_0 * factor,
-            out13_1 * factor, out13_2 * factor_2, out13_3 * factor_2);
-        u32 v490, v491, v492, v493;
-        ldmatrix_trans<25824>(v490, v491, v492, v493, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v458, v459, v460, v461, v490, v491, out14_0 * factor,
-            out14_1 * factor, out14_2 * factor_2, out14_3 * factor_2);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v458, v459, v460, v461, v492, v493, out15_0 * factor,
-            out15_1 * factor, out15_2 * factor_2, out15_3 * factor_2);
-        const u32 v494 = pack_bf16(weight_5, weight_6);
-        const u32 v495 = pack_bf16(weight_21, weight_22);
-        const u32 v496 = pack_bf16(weight_7, weight_8);
-        const u32 v497 = pack_bf16(weight_23, weight_24);
-        u32 v498, v499, v500, v501;
-        ldmatrix_trans<29952>(v498, v499, v500, v501, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v494, v495, v496, v497, v498, v499, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v494, v495, v496, v497, v500, v501, out1_0, out1_1, out1_2, out1_3);
-        u32 v502, v503, v504, v505;
-        ldmatrix_trans<29984>(v502, v503, v504, v505, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v494, v495, v496, v497, v502, v503, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v494, v495, v496, v497, v504, v505, out3_0, out3_1, out3_2, out3_3);
-        u32 v506, v507, v508, v509;
-        ldmatrix_trans<30016>(v506, v507, v508, v509, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v494, v495, v496, v497, v506, v507, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v494, v495, v496, v497, v508, v509, out5_0, out5_1, out5_2, out5_3);
-        u32 v510, v511, v512, v513;
-        ldmatrix_trans<30048>(v510, v511, v512, v513, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v494, v495, v496, v497, v510, v511, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v494, v495, v496, v497, v512, v513, out7_0, out7_1, out7_2, out7_3);
-        u32 v514, v515, v516, v517;
-        ldmatrix_trans<30080>(v514, v515, v516, v517, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v494, v495, v496, v497, v514, v515, out8_0, out8_1, out8_2, out8_3);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v494, v495, v496, v497, v516, v517, out9_0, out9_1, out9_2, out9_3);
-        u32 v518, v519, v520, v521;
-        ldmatrix_trans<30112>(v518, v519, v520, v521, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v494, v495, v496, v497, v518, v519, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v494, v495, v496, v497, v520, v521, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v522, v523, v524, v525;
-        ldmatrix_trans<30144>(v522, v523, v524, v525, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v494, v495, v496, v497, v522, v523, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v494, v495, v496, v497, v524, v525, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v526, v527, v528, v529;
-        ldmatrix_trans<30176>(v526, v527, v528, v529, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v494, v495, v496, v497, v526, v527, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v494, v495, v496, v497, v528, v529, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v530 = pack_bf16(weight_9, weight_10);
-        const u32 v531 = pack_bf16(weight_25, weight_26);
-        const u32 v532 = pack_bf16(weight_11, weight_12);
-        const u32 v533 = pack_bf16(weight_27, weight_28);
-        u32 v534, v535, v536, v537;
-        ldmatrix_trans<34304>(v534, v535, v536, v537, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v530, v531, v532, v533, v534, v535, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v530, v531, v532, v533, v536, v537, out1_0, out1_1, out1_2, out1_3);
-        u32 v538, v539, v540, v541;
-        ldmatrix_trans<34336>(v538, v539, v540, v541, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v530, v531, v532, v533, v538, v539, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v530, v531, v532, v533, v540, v541, out3_0, out3_1, out3_2, out3_3);
-        u32 v542, v543, v544, v545;
-        ldmatrix_trans<34368>(v542, v543, v544, v545, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v530, v531, v532, v533, v542, v543, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v530, v531, v532, v533, v544, v545, out5_0, out5_1, out5_2, out5_3);
-        u32 v546, v547, v548, v549;
-        ldmatrix_trans<34400>(v546, v547, v548, v549, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v530, v531, v532, v533, v546, v547, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v530, v531, v532, v533, v548, v549, out7_0, out7_1, out7_2, out7_3);
-        u32 v550, v551, v552, v553;
-        ldmatrix_trans<34432>(v550, v551, v552, v553, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v530, v531, v532, v533, v550, v551, out8_0, out8_1, out8_2, out8_3);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v530, v531, v532, v533, v552, v553, out9_0, out9_1, out9_2, out9_3);
-        u32 v554, v555, v556, v557;
-        ldmatrix_trans<34464>(v554, v555, v556, v557, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v530, v531, v532, v533, v554, v555, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v530, v531, v532, v533, v556, v557, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v558, v559, v560, v561;
-        ldmatrix_trans<34496>(v558, v559, v560, v561, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v530, v531, v532, v533, v558, v559, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v530, v531, v532, v533, v560, v561, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v562, v563, v564, v565;
-        ldmatrix_trans<34528>(v562, v563, v564, v565, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v530, v531, v532, v533, v562, v563, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v530, v531, v532, v533, v564, v565, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v566 = pack_bf16(weight_13, weight_14);
-        const u32 v567 = pack_bf16(weight_29, weight_30);
-        const u32 v568 = pack_bf16(weight_15, weight_16);
-        const u32 v569 = pack_bf16(weight_31, weight_32);
-        u32 v570, v571, v572, v573;
-        ldmatrix_trans<38656>(v570, v571, v572, v573, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v566, v567, v568, v569, v570, v571, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v566, v567, v568, v569, v572, v573, out1_0, out1_1, out1_2, out1_3);
-        u32 v574, v575, v576, v577;
-        ldmatrix_trans<38688>(v574, v575, v576, v577, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v566, v567, v568, v569, v574, v575, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v566, v567, v568, v569, v576, v577, out3_0, out3_1, out3_2, out3_3);
-        u32 v578, v579, v580, v581;
-        ldmatrix_trans<38720>(v578, v579, v580, v581, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v566, v567, v568, v569, v578, v579, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v566, v567, v568, v569, v580, v581, out5_0, out5_1, out5_2, out5_3);
-        u32 v582, v583, v584, v585;
-        ldmatrix_trans<38752>(v582, v583, v584, v585, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v566, v567, v568, v569, v582, v583, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v566, v567, v568, v569, v584, v585, out7_0, out7_1, out7_2, out7_3);
-        u32 v586, v587, v588, v589;
-        ldmatrix_trans<38784>(v586, v587, v588, v589, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v566, v567, v568, v569, v586, v587, out8_0, out8_1, out8_2, out8_3);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v566, v567, v568, v569, v588, v589, out9_0, out9_1, out9_2, out9_3);
-        u32 v590, v591, v592, v593;
-        ldmatrix_trans<38816>(v590, v591, v592, v593, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v566, v567, v568, v569, v590, v591, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v566, v567, v568, v569, v592, v593, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v594, v595, v596, v597;
-        ldmatrix_trans<38848>(v594, v595, v596, v597, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v566, v567, v568, v569, v594, v595, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v566, v567, v568, v569, v596, v597, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v598, v599, v600, v601;
-        ldmatrix_trans<38880>(v598, v599, v600, v601, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v566, v567, v568, v569, v598, v599, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v566, v567, v568, v569, v600, v601, out15_0, out15_1, out15_2,
-            out15_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
       }
     } else {
       out0_0 = 0.0f;
@@ -1291,739 +1090,77 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_vq2p5_vq2p5_p1
       out15_1 = 0.0f;
       out15_2 = 0.0f;
       out15_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
     }
-    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-    const u32 exact_stride = exact_page_bytes * kv_heads;
-    char* v602 = tables + u64(v8) * 4;
-    const u32 in_sink = imax(imin(sink_pages, v54) - oldest, 0);
-    const u32 recent = imax(imax(v50 - exact_age, sink_pages), oldest);
-    const u32 v603 = imax(v51 - exact_age, sink_pages);
-    const u32 exact_count = 0 < int(exact_age) ? in_sink + imax(v54 - recent, 0) : 0;
-    if (0 < int(exact_count)) {
-      // The exact tiles.
-      const u32 v604 = warp >> 1;
-      const u32 v605 = exact_count - 1;
-      const u32 v606 = imin(v604, v605);
-      const u32 v607 = recent - in_sink;
-      const u32 v608 = load1(v602 + u64(v606 + (int(v606) < int(in_sink) ? oldest : v607)) * 4);
-      char* page = exact_first + u64(v608) * exact_stride;
-      const bool v609 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11,
-          packed12, packed13, packed14, packed15, packed16, packed17, packed18, packed19, packed20, packed21, packed22,
-          packed23, packed24, packed25, packed26, packed27, packed28, packed29, packed30, packed31;
-      if (v609) {
-        char* v610 = page + u64(lane) * 16;
-        stream4(packed0, packed1, packed2, packed3, v610);
-        stream4<512>(packed4, packed5, packed6, packed7, v610);
-        stream4<1024>(packed8, packed9, packed10, packed11, v610);
-        stream4<1536>(packed12, packed13, packed14, packed15, v610);
-        stream4<2048>(packed16, packed17, packed18, packed19, v610);
-        stream4<2560>(packed20, packed21, packed22, packed23, v610);
-        stream4<3072>(packed24, packed25, packed26, packed27, v610);
-        stream4<3584>(packed28, packed29, packed30, packed31, v610);
-      } else {
-        char* v611 = page + u64(lane) * 16;
-        stream4<4096>(packed0, packed1, packed2, packed3, v611);
-        stream4<4608>(packed4, packed5, packed6, packed7, v611);
-        stream4<5120>(packed8, packed9, packed10, packed11, v611);
-        stream4<5632>(packed12, packed13, packed14, packed15, v611);
-        stream4<6144>(packed16, packed17, packed18, packed19, v611);
-        stream4<6656>(packed20, packed21, packed22, packed23, v611);
-        stream4<7168>(packed24, packed25, packed26, packed27, v611);
-        stream4<7680>(packed28, packed29, packed30, packed31, v611);
-      }
-      #pragma unroll 1
-      for (u32 first = 0; int(first) < int(exact_count); first += 4) {
-        const u32 v612 = first + 4;
-        const u32 v613 = imin(v612 + v604, v605);
-        const u32 v614 = load1(v602 + u64(v613 + (int(v613) < int(in_sink) ? oldest : v607)) * 4);
-        char* page_2 = exact_first + u64(v614) * exact_stride;
-        barrier();
-
-        // Each warp expands one side of one tile.
-        if (v609) {
-          const u32 v615 = imin(first + v604, v605);
-          const u32 tokens = end - (v615 + (int(v615) < int(in_sink) ? oldest : v607)) * 16;
-          const bool v616 = int(g) < int(tokens);
-          const bool v617 = int(g + 8) < int(tokens);
-          const u32 corner = (v604 * 16 + g) * 272 + t * 4 * 2;
-          store_shared2<8192>(corner, v616 ? packed0 : 0, v616 ? packed1 : 0);
-          store_shared2<8224>(corner, v616 ? packed2 : 0, v616 ? packed3 : 0);
-          store_shared2<8256>(corner, v616 ? packed4 : 0, v616 ? packed5 : 0);
-          store_shared2<8288>(corner, v616 ? packed6 : 0, v616 ? packed7 : 0);
-          store_shared2<8320>(corner, v616 ? packed8 : 0, v616 ? packed9 : 0);
-          store_shared2<8352>(corner, v616 ? packed10 : 0, v616 ? packed11 : 0);
-          store_shared2<8384>(corner, v616 ? packed12 : 0, v616 ? packed13 : 0);
-          store_shared2<8416>(corner, v616 ? packed14 : 0, v616 ? packed15 : 0);
-          store_shared2<10368>(corner, v617 ? packed16 : 0, v617 ? packed17 : 0);
-          store_shared2<10400>(corner, v617 ? packed18 : 0, v617 ? packed19 : 0);
-          store_shared2<10432>(corner, v617 ? packed20 : 0, v617 ? packed21 : 0);
-          store_shared2<10464>(corner, v617 ? packed22 : 0, v617 ? packed23 : 0);
-          store_shared2<10496>(corner, v617 ? packed24 : 0, v617 ? packed25 : 0);
-          store_shared2<10528>(corner, v617 ? packed26 : 0, v617 ? packed27 : 0);
-          store_shared2<10560>(corner, v617 ? packed28 : 0, v617 ? packed29 : 0);
-          store_shared2<10592>(corner, v617 ? packed30 : 0, v617 ? packed31 : 0);
-        } else {
-          const u32 v618 = imin(first + v604, v605);
-          const u32 tokens = end - (v618 + (int(v618) < int(in_sink) ? oldest : v607)) * 16;
-          const u32 v619 = t * 2;
-          const bool v620 = int(v619) < int(tokens);
-          const bool v621 = int(v619 + 1) < int(tokens);
-          const bool v622 = int(v619 + 8) < int(tokens);
-          const bool v623 = int(v619 + 9) < int(tokens);
-          const u32 corner = (v604 * 16 + v619) * 272 + g * 4 * 2;
-          store_shared2<25600>(corner, v620 ? packed0 : 0, v620 ? packed1 : 0);
-          store_shared2<25872>(corner, v621 ? packed2 : 0, v621 ? packed3 : 0);
-          store_shared2<25664>(corner, v620 ? packed4 : 0, v620 ? packed5 : 0);
-          store_shared2<25936>(corner, v621 ? packed6 : 0, v621 ? packed7 : 0);
-          store_shared2<25728>(corner, v620 ? packed8 : 0, v620 ? packed9 : 0);
-          store_shared2<26000>(corner, v621 ? packed10 : 0, v621 ? packed11 : 0);
-          store_shared2<25792>(corner, v620 ? packed12 : 0, v620 ? packed13 : 0);
-          store_shared2<26064>(corner, v621 ? packed14 : 0, v621 ? packed15 : 0);
-          store_shared2<27776>(corner, v622 ? packed16 : 0, v622 ? packed17 : 0);
-          store_shared2<28048>(corner, v623 ? packed18 : 0, v623 ? packed19 : 0);
-          store_shared2<27840>(corner, v622 ? packed20 : 0, v622 ? packed21 : 0);
-          store_shared2<28112>(corner, v623 ? packed22 : 0, v623 ? packed23 : 0);
-          store_shared2<27904>(corner, v622 ? packed24 : 0, v622 ? packed25 : 0);
-          store_shared2<28176>(corner, v623 ? packed26 : 0, v623 ? packed27 : 0);
-          store_shared2<27968>(corner, v622 ? packed28 : 0, v622 ? packed29 : 0);
-          store_shared2<28240>(corner, v623 ? packed30 : 0, v623 ? packed31 : 0);
-        }
-        barrier();
-        if (int(v612) < int(exact_count)) {
-          if (v609) {
-            char* v624 = page_2 + u64(lane) * 16;
-            stream4(packed0, packed1, packed2, packed3, v624);
-            stream4<512>(packed4, packed5, packed6, packed7, v624);
-            stream4<1024>(packed8, packed9, packed10, packed11, v624);
-            stream4<1536>(packed12, packed13, packed14, packed15, v624);
-            stream4<2048>(packed16, packed17, packed18, packed19, v624);
-            stream4<2560>(packed20, packed21, packed22, packed23, v624);
-            stream4<3072>(packed24, packed25, packed26, packed27, v624);
-            stream4<3584>(packed28, packed29, packed30, packed31, v624);
-          } else {
-            char* v625 = page_2 + u64(lane) * 16;
-            stream4<4096>(packed0, packed1, packed2, packed3, v625);
-            stream4<4608>(packed4, packed5, packed6, packed7, v625);
-            stream4<5120>(packed8, packed9, packed10, packed11, v625);
-            stream4<5632>(packed12, packed13, packed14, packed15, v625);
-            stream4<6144>(packed16, packed17, packed18, packed19, v625);
-            stream4<6656>(packed20, packed21, packed22, packed23, v625);
-            stream4<7168>(packed24, packed25, packed26, packed27, v625);
-            stream4<7680>(packed28, packed29, packed30, packed31, v625);
-          }
-        }
-
-        // Scores: queries times keys.
-        const u32 v626 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v626 * 8) * 272 + ((lane >> 3) & 1) * 16;
-        u32 v627, v628, v629, v630;
-        ldmatrix<8192>(v627, v628, v629, v630, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v17, v18, v19, v20, v627, v628, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v17, v18, v19, v20, v629, v630, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v631, v632, v633, v634;
-        ldmatrix<12544>(v631, v632, v633, v634, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v17, v18, v19, v20, v631, v632, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v17, v18, v19, v20, v633, v634, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v635, v636, v637, v638;
-        ldmatrix<16896>(v635, v636, v637, v638, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v17, v18, v19, v20, v635, v636, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v17, v18, v19, v20, v637, v638, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v639, v640, v641, v642;
-        ldmatrix<21248>(v639, v640, v641, v642, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v17, v18, v19, v20, v639, v640, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v17, v18, v19, v20, v641, v642, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v643, v644, v645, v646;
-        ldmatrix<8224>(v643, v644, v645, v646, key_row);
-        mma_f16(score0, score1, score2, score3, v21, v22, v23, v24, v643, v644, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v21, v22, v23, v24, v645, v646, score4, score5, score6, score7);
-        u32 v647, v648, v649, v650;
-        ldmatrix<12576>(v647, v648, v649, v650, key_row);
-        mma_f16(score8, score9, score10, score11, v21, v22, v23, v24, v647, v648, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v21, v22, v23, v24, v649, v650, score12, score13, score14, score15);
-        u32 v651, v652, v653, v654;
-        ldmatrix<16928>(v651, v652, v653, v654, key_row);
-        mma_f16(score16, score17, score18, score19, v21, v22, v23, v24, v651, v652, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v21, v22, v23, v24, v653, v654, score20, score21, score22, score23);
-        u32 v655, v656, v657, v658;
-        ldmatrix<21280>(v655, v656, v657, v658, key_row);
-        mma_f16(score24, score25, score26, score27, v21, v22, v23, v24, v655, v656, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v21, v22, v23, v24, v657, v658, score28, score29, score30, score31);
-        u32 v659, v660, v661, v662;
-        ldmatrix<8256>(v659, v660, v661, v662, key_row);
-        mma_f16(score0, score1, score2, score3, v25, v26, v27, v28, v659, v660, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v25, v26, v27, v28, v661, v662, score4, score5, score6, score7);
-        u32 v663, v664, v665, v666;
-        ldmatrix<12608>(v663, v664, v665, v666, key_row);
-        mma_f16(score8, score9, score10, score11, v25, v26, v27, v28, v663, v664, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v25, v26, v27, v28, v665, v666, score12, score13, score14, score15);
-        u32 v667, v668, v669, v670;
-        ldmatrix<16960>(v667, v668, v669, v670, key_row);
-        mma_f16(score16, score17, score18, score19, v25, v26, v27, v28, v667, v668, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v25, v26, v27, v28, v669, v670, score20, score21, score22, score23);
-        u32 v671, v672, v673, v674;
-        ldmatrix<21312>(v671, v672, v673, v674, key_row);
-        mma_f16(score24, score25, score26, score27, v25, v26, v27, v28, v671, v672, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v25, v26, v27, v28, v673, v674, score28, score29, score30, score31);
-        u32 v675, v676, v677, v678;
-        ldmatrix<8288>(v675, v676, v677, v678, key_row);
-        mma_f16(score0, score1, score2, score3, v29, v30, v31, v32, v675, v676, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v29, v30, v31, v32, v677, v678, score4, score5, score6, score7);
-        u32 v679, v680, v681, v682;
-        ldmatrix<12640>(v679, v680, v681, v682, key_row);
-        mma_f16(score8, score9, score10, score11, v29, v30, v31, v32, v679, v680, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v29, v30, v31, v32, v681, v682, score12, score13, score14, score15);
-        u32 v683, v684, v685, v686;
-        ldmatrix<16992>(v683, v684, v685, v686, key_row);
-        mma_f16(score16, score17, score18, score19, v29, v30, v31, v32, v683, v684, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v29, v30, v31, v32, v685, v686, score20, score21, score22, score23);
-        u32 v687, v688, v689, v690;
-        ldmatrix<21344>(v687, v688, v689, v690, key_row);
-        mma_f16(score24, score25, score26, score27, v29, v30, v31, v32, v687, v688, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v29, v30, v31, v32, v689, v690, score28, score29, score30, score31);
-        u32 v691, v692, v693, v694;
-        ldmatrix<8320>(v691, v692, v693, v694, key_row);
-        mma_f16(score0, score1, score2, score3, v33, v34, v35, v36, v691, v692, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v33, v34, v35, v36, v693, v694, score4, score5, score6, score7);
-        u32 v695, v696, v697, v698;
-        ldmatrix<12672>(v695, v696, v697, v698, key_row);
-        mma_f16(score8, score9, score10, score11, v33, v34, v35, v36, v695, v696, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v33, v34, v35, v36, v697, v698, score12, score13, score14, score15);
-        u32 v699, v700, v701, v702;
-        ldmatrix<17024>(v699, v700, v701, v702, key_row);
-        mma_f16(score16, score17, score18, score19, v33, v34, v35, v36, v699, v700, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v33, v34, v35, v36, v701, v702, score20, score21, score22, score23);
-        u32 v703, v704, v705, v706;
-        ldmatrix<21376>(v703, v704, v705, v706, key_row);
-        mma_f16(score24, score25, score26, score27, v33, v34, v35, v36, v703, v704, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v33, v34, v35, v36, v705, v706, score28, score29, score30, score31);
-        u32 v707, v708, v709, v710;
-        ldmatrix<8352>(v707, v708, v709, v710, key_row);
-        mma_f16(score0, score1, score2, score3, v37, v38, v39, v40, v707, v708, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v37, v38, v39, v40, v709, v710, score4, score5, score6, score7);
-        u32 v711, v712, v713, v714;
-        ldmatrix<12704>(v711, v712, v713, v714, key_row);
-        mma_f16(score8, score9, score10, score11, v37, v38, v39, v40, v711, v712, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v37, v38, v39, v40, v713, v714, score12, score13, score14, score15);
-        u32 v715, v716, v717, v718;
-        ldmatrix<17056>(v715, v716, v717, v718, key_row);
-        mma_f16(score16, score17, score18, score19, v37, v38, v39, v40, v715, v716, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v37, v38, v39, v40, v717, v718, score20, score21, score22, score23);
-        u32 v719, v720, v721, v722;
-        ldmatrix<21408>(v719, v720, v721, v722, key_row);
-        mma_f16(score24, score25, score26, score27, v37, v38, v39, v40, v719, v720, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v37, v38, v39, v40, v721, v722, score28, score29, score30, score31);
-        u32 v723, v724, v725, v726;
-        ldmatrix<8384>(v723, v724, v725, v726, key_row);
-        mma_f16(score0, score1, score2, score3, v41, v42, v43, v44, v723, v724, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v41, v42, v43, v44, v725, v726, score4, score5, score6, score7);
-        u32 v727, v728, v729, v730;
-        ldmatrix<12736>(v727, v728, v729, v730, key_row);
-        mma_f16(score8, score9, score10, score11, v41, v42, v43, v44, v727, v728, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v41, v42, v43, v44, v729, v730, score12, score13, score14, score15);
-        u32 v731, v732, v733, v734;
-        ldmatrix<17088>(v731, v732, v733, v734, key_row);
-        mma_f16(score16, score17, score18, score19, v41, v42, v43, v44, v731, v732, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v41, v42, v43, v44, v733, v734, score20, score21, score22, score23);
-        u32 v735, v736, v737, v738;
-        ldmatrix<21440>(v735, v736, v737, v738, key_row);
-        mma_f16(score24, score25, score26, score27, v41, v42, v43, v44, v735, v736, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v41, v42, v43, v44, v737, v738, score28, score29, score30, score31);
-        u32 v739, v740, v741, v742;
-        ldmatrix<8416>(v739, v740, v741, v742, key_row);
-        mma_f16(score0, score1, score2, score3, v45, v46, v47, v48, v739, v740, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v45, v46, v47, v48, v741, v742, score4, score5, score6, score7);
-        u32 v743, v744, v745, v746;
-        ldmatrix<12768>(v743, v744, v745, v746, key_row);
-        mma_f16(score8, score9, score10, score11, v45, v46, v47, v48, v743, v744, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v45, v46, v47, v48, v745, v746, score12, score13, score14, score15);
-        u32 v747, v748, v749, v750;
-        ldmatrix<17120>(v747, v748, v749, v750, key_row);
-        mma_f16(score16, score17, score18, score19, v45, v46, v47, v48, v747, v748, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v45, v46, v47, v48, v749, v750, score20, score21, score22, score23);
-        u32 v751, v752, v753, v754;
-        ldmatrix<21472>(v751, v752, v753, v754, key_row);
-        mma_f16(score24, score25, score26, score27, v45, v46, v47, v48, v751, v752, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v45, v46, v47, v48, v753, v754, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v755 = rcp(softcap) * 2.88539f;
-          const float v756 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v755) + 1.0f), v756, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v755) + 1.0f), v756, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v755) + 1.0f), v756, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v755) + 1.0f), v756, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v755) + 1.0f), v756, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v755) + 1.0f), v756, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v755) + 1.0f), v756, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v755) + 1.0f), v756, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v755) + 1.0f), v756, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v755) + 1.0f), v756, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v755) + 1.0f), v756, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v755) + 1.0f), v756, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v755) + 1.0f), v756, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v755) + 1.0f), v756, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v755) + 1.0f), v756, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v755) + 1.0f), v756, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v755) + 1.0f), v756, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v755) + 1.0f), v756, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v755) + 1.0f), v756, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v755) + 1.0f), v756, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v755) + 1.0f), v756, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v755) + 1.0f), v756, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v755) + 1.0f), v756, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v755) + 1.0f), v756, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v755) + 1.0f), v756, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v755) + 1.0f), v756, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v755) + 1.0f), v756, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v755) + 1.0f), v756, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v755) + 1.0f), v756, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v755) + 1.0f), v756, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v755) + 1.0f), v756, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v755) + 1.0f), v756, softcap);
-        }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v757 = first + (int(first) < int(in_sink) ? oldest : v607);
-        const bool v758 = int(first) < int(exact_count) && (int(v757) < int(sink_pages) || int(v603) <= int(v757));
-        const bool v759 = v758 && int(v757) < int(own_tile) && int((own_tile - v757 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v759) {
-          const u32 v760 = v757 * 16 + t * 2;
-          const u32 v761 = v758 ? position0 - v760 : 0xffffffffu;
-          seen0 = 0 <= int(v761) && int(v761) < int(reach) ? score0 : -INFINITY;
-          const u32 v762 = v761 - 1;
-          seen1 = 0 <= int(v762) && int(v762) < int(reach) ? score1 : -INFINITY;
-          const u32 v763 = v758 ? position1 - v760 : 0xffffffffu;
-          seen2 = 0 <= int(v763) && int(v763) < int(reach) ? score2 : -INFINITY;
-          const u32 v764 = v763 - 1;
-          seen3 = 0 <= int(v764) && int(v764) < int(reach) ? score3 : -INFINITY;
-          const u32 v765 = v761 - 8;
-          seen4 = 0 <= int(v765) && int(v765) < int(reach) ? score4 : -INFINITY;
-          const u32 v766 = v761 - 9;
-          seen5 = 0 <= int(v766) && int(v766) < int(reach) ? score5 : -INFINITY;
-          const u32 v767 = v763 - 8;
-          seen6 = 0 <= int(v767) && int(v767) < int(reach) ? score6 : -INFINITY;
-          const u32 v768 = v763 - 9;
-          seen7 = 0 <= int(v768) && int(v768) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v769 = first + 1;
-        const u32 v770 = v769 + (int(v769) < int(in_sink) ? oldest : v607);
-        const bool v771 = int(v769) < int(exact_count) && (int(v770) < int(sink_pages) || int(v603) <= int(v770));
-        const bool v772 = v771 && int(v770) < int(own_tile) && int((own_tile - v770 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v772) {
-          const u32 v773 = v770 * 16 + t * 2;
-          const u32 v774 = v771 ? position0 - v773 : 0xffffffffu;
-          seen8 = 0 <= int(v774) && int(v774) < int(reach) ? score8 : -INFINITY;
-          const u32 v775 = v774 - 1;
-          seen9 = 0 <= int(v775) && int(v775) < int(reach) ? score9 : -INFINITY;
-          const u32 v776 = v771 ? position1 - v773 : 0xffffffffu;
-          seen10 = 0 <= int(v776) && int(v776) < int(reach) ? score10 : -INFINITY;
-          const u32 v777 = v776 - 1;
-          seen11 = 0 <= int(v777) && int(v777) < int(reach) ? score11 : -INFINITY;
-          const u32 v778 = v774 - 8;
-          seen12 = 0 <= int(v778) && int(v778) < int(reach) ? score12 : -INFINITY;
-          const u32 v779 = v774 - 9;
-          seen13 = 0 <= int(v779) && int(v779) < int(reach) ? score13 : -INFINITY;
-          const u32 v780 = v776 - 8;
-          seen14 = 0 <= int(v780) && int(v780) < int(reach) ? score14 : -INFINITY;
-          const u32 v781 = v776 - 9;
-          seen15 = 0 <= int(v781) && int(v781) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v782 = first + 2;
-        const u32 v783 = v782 + (int(v782) < int(in_sink) ? oldest : v607);
-        const bool v784 = int(v782) < int(exact_count) && (int(v783) < int(sink_pages) || int(v603) <= int(v783));
-        const bool v785 = v784 && int(v783) < int(own_tile) && int((own_tile - v783 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v785) {
-          const u32 v786 = v783 * 16 + t * 2;
-          const u32 v787 = v784 ? position0 - v786 : 0xffffffffu;
-          seen16 = 0 <= int(v787) && int(v787) < int(reach) ? score16 : -INFINITY;
-          const u32 v788 = v787 - 1;
-          seen17 = 0 <= int(v788) && int(v788) < int(reach) ? score17 : -INFINITY;
-          const u32 v789 = v784 ? position1 - v786 : 0xffffffffu;
-          seen18 = 0 <= int(v789) && int(v789) < int(reach) ? score18 : -INFINITY;
-          const u32 v790 = v789 - 1;
-          seen19 = 0 <= int(v790) && int(v790) < int(reach) ? score19 : -INFINITY;
-          const u32 v791 = v787 - 8;
-          seen20 = 0 <= int(v791) && int(v791) < int(reach) ? score20 : -INFINITY;
-          const u32 v792 = v787 - 9;
-          seen21 = 0 <= int(v792) && int(v792) < int(reach) ? score21 : -INFINITY;
-          const u32 v793 = v789 - 8;
-          seen22 = 0 <= int(v793) && int(v793) < int(reach) ? score22 : -INFINITY;
-          const u32 v794 = v789 - 9;
-          seen23 = 0 <= int(v794) && int(v794) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v795 = first + 3;
-        const u32 v796 = v795 + (int(v795) < int(in_sink) ? oldest : v607);
-        const bool v797 = int(v795) < int(exact_count) && (int(v796) < int(sink_pages) || int(v603) <= int(v796));
-        const bool v798 = v797 && int(v796) < int(own_tile) && int((own_tile - v796 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v798) {
-          const u32 v799 = v796 * 16 + t * 2;
-          const u32 v800 = v797 ? position0 - v799 : 0xffffffffu;
-          seen24 = 0 <= int(v800) && int(v800) < int(reach) ? score24 : -INFINITY;
-          const u32 v801 = v800 - 1;
-          seen25 = 0 <= int(v801) && int(v801) < int(reach) ? score25 : -INFINITY;
-          const u32 v802 = v797 ? position1 - v799 : 0xffffffffu;
-          seen26 = 0 <= int(v802) && int(v802) < int(reach) ? score26 : -INFINITY;
-          const u32 v803 = v802 - 1;
-          seen27 = 0 <= int(v803) && int(v803) < int(reach) ? score27 : -INFINITY;
-          const u32 v804 = v800 - 8;
-          seen28 = 0 <= int(v804) && int(v804) < int(reach) ? score28 : -INFINITY;
-          const u32 v805 = v800 - 9;
-          seen29 = 0 <= int(v805) && int(v805) < int(reach) ? score29 : -INFINITY;
-          const u32 v806 = v802 - 8;
-          seen30 = 0 <= int(v806) && int(v806) < int(reach) ? score30 : -INFINITY;
-          const u32 v807 = v802 - 9;
-          seen31 = 0 <= int(v807) && int(v807) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v808 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v809 = fmaxf(fmaxf(v808, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v810 = fmaxf(fmaxf(v809, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v811 = fmaxf(fmaxf(v810, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v812 = shfl_xor(as_int(v811), 1);
-        const float v813 = fmaxf(v811, as_float(v812));
-        const u32 v814 = shfl_xor(as_int(v813), 2);
-        const float raised = fmaxf(v813, as_float(v814));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v815 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v816 = fmaxf(fmaxf(v815, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v817 = fmaxf(fmaxf(v816, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v818 = fmaxf(fmaxf(v817, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v819 = shfl_xor(as_int(v818), 1);
-        const float v820 = fmaxf(v818, as_float(v819));
-        const u32 v821 = shfl_xor(as_int(v820), 2);
-        const float raised_2 = fmaxf(v820, as_float(v821));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v822 = pack_f16(weight, weight_2);
-        const u32 v823 = pack_f16(weight_17, weight_18);
-        const u32 v824 = pack_f16(weight_3, weight_4);
-        const u32 v825 = pack_f16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 272 + v626 * 16;
-        u32 v826, v827, v828, v829;
-        ldmatrix_trans<25600>(v826, v827, v828, v829, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v822, v823, v824, v825, v826, v827, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v822, v823, v824, v825, v828, v829, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v830, v831, v832, v833;
-        ldmatrix_trans<25632>(v830, v831, v832, v833, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v822, v823, v824, v825, v830, v831, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v822, v823, v824, v825, v832, v833, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v834, v835, v836, v837;
-        ldmatrix_trans<25664>(v834, v835, v836, v837, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v822, v823, v824, v825, v834, v835, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v822, v823, v824, v825, v836, v837, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v838, v839, v840, v841;
-        ldmatrix_trans<25696>(v838, v839, v840, v841, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v822, v823, v824, v825, v838, v839, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v822, v823, v824, v825, v840, v841, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        u32 v842, v843, v844, v845;
-        ldmatrix_trans<25728>(v842, v843, v844, v845, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v822, v823, v824, v825, v842, v843, out8_0 * factor, out8_1 * factor,
-            out8_2 * factor_2, out8_3 * factor_2);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v822, v823, v824, v825, v844, v845, out9_0 * factor, out9_1 * factor,
-            out9_2 * factor_2, out9_3 * factor_2);
-        u32 v846, v847, v848, v849;
-        ldmatrix_trans<25760>(v846, v847, v848, v849, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v822, v823, v824, v825, v846, v847, out10_0 * factor,
-            out10_1 * factor, out10_2 * factor_2, out10_3 * factor_2);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v822, v823, v824, v825, v848, v849, out11_0 * factor,
-            out11_1 * factor, out11_2 * factor_2, out11_3 * factor_2);
-        u32 v850, v851, v852, v853;
-        ldmatrix_trans<25792>(v850, v851, v852, v853, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v822, v823, v824, v825, v850, v851, out12_0 * factor,
-            out12_1 * factor, out12_2 * factor_2, out12_3 * factor_2);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v822, v823, v824, v825, v852, v853, out13_0 * factor,
-            out13_1 * factor, out13_2 * factor_2, out13_3 * factor_2);
-        u32 v854, v855, v856, v857;
-        ldmatrix_trans<25824>(v854, v855, v856, v857, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v822, v823, v824, v825, v854, v855, out14_0 * factor,
-            out14_1 * factor, out14_2 * factor_2, out14_3 * factor_2);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v822, v823, v824, v825, v856, v857, out15_0 * factor,
-            out15_1 * factor, out15_2 * factor_2, out15_3 * factor_2);
-        const u32 v858 = pack_f16(weight_5, weight_6);
-        const u32 v859 = pack_f16(weight_21, weight_22);
-        const u32 v860 = pack_f16(weight_7, weight_8);
-        const u32 v861 = pack_f16(weight_23, weight_24);
-        u32 v862, v863, v864, v865;
-        ldmatrix_trans<29952>(v862, v863, v864, v865, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v858, v859, v860, v861, v862, v863, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v858, v859, v860, v861, v864, v865, out1_0, out1_1, out1_2, out1_3);
-        u32 v866, v867, v868, v869;
-        ldmatrix_trans<29984>(v866, v867, v868, v869, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v858, v859, v860, v861, v866, v867, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v858, v859, v860, v861, v868, v869, out3_0, out3_1, out3_2, out3_3);
-        u32 v870, v871, v872, v873;
-        ldmatrix_trans<30016>(v870, v871, v872, v873, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v858, v859, v860, v861, v870, v871, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v858, v859, v860, v861, v872, v873, out5_0, out5_1, out5_2, out5_3);
-        u32 v874, v875, v876, v877;
-        ldmatrix_trans<30048>(v874, v875, v876, v877, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v858, v859, v860, v861, v874, v875, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v858, v859, v860, v861, v876, v877, out7_0, out7_1, out7_2, out7_3);
-        u32 v878, v879, v880, v881;
-        ldmatrix_trans<30080>(v878, v879, v880, v881, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v858, v859, v860, v861, v878, v879, out8_0, out8_1, out8_2, out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v858, v859, v860, v861, v880, v881, out9_0, out9_1, out9_2, out9_3);
-        u32 v882, v883, v884, v885;
-        ldmatrix_trans<30112>(v882, v883, v884, v885, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v858, v859, v860, v861, v882, v883, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v858, v859, v860, v861, v884, v885, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v886, v887, v888, v889;
-        ldmatrix_trans<30144>(v886, v887, v888, v889, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v858, v859, v860, v861, v886, v887, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v858, v859, v860, v861, v888, v889, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v890, v891, v892, v893;
-        ldmatrix_trans<30176>(v890, v891, v892, v893, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v858, v859, v860, v861, v890, v891, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v858, v859, v860, v861, v892, v893, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v894 = pack_f16(weight_9, weight_10);
-        const u32 v895 = pack_f16(weight_25, weight_26);
-        const u32 v896 = pack_f16(weight_11, weight_12);
-        const u32 v897 = pack_f16(weight_27, weight_28);
-        u32 v898, v899, v900, v901;
-        ldmatrix_trans<34304>(v898, v899, v900, v901, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v894, v895, v896, v897, v898, v899, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v894, v895, v896, v897, v900, v901, out1_0, out1_1, out1_2, out1_3);
-        u32 v902, v903, v904, v905;
-        ldmatrix_trans<34336>(v902, v903, v904, v905, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v894, v895, v896, v897, v902, v903, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v894, v895, v896, v897, v904, v905, out3_0, out3_1, out3_2, out3_3);
-        u32 v906, v907, v908, v909;
-        ldmatrix_trans<34368>(v906, v907, v908, v909, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v894, v895, v896, v897, v906, v907, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v894, v895, v896, v897, v908, v909, out5_0, out5_1, out5_2, out5_3);
-        u32 v910, v911, v912, v913;
-        ldmatrix_trans<34400>(v910, v911, v912, v913, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v894, v895, v896, v897, v910, v911, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v894, v895, v896, v897, v912, v913, out7_0, out7_1, out7_2, out7_3);
-        u32 v914, v915, v916, v917;
-        ldmatrix_trans<34432>(v914, v915, v916, v917, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v894, v895, v896, v897, v914, v915, out8_0, out8_1, out8_2, out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v894, v895, v896, v897, v916, v917, out9_0, out9_1, out9_2, out9_3);
-        u32 v918, v919, v920, v921;
-        ldmatrix_trans<34464>(v918, v919, v920, v921, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v894, v895, v896, v897, v918, v919, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v894, v895, v896, v897, v920, v921, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v922, v923, v924, v925;
-        ldmatrix_trans<34496>(v922, v923, v924, v925, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v894, v895, v896, v897, v922, v923, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v894, v895, v896, v897, v924, v925, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v926, v927, v928, v929;
-        ldmatrix_trans<34528>(v926, v927, v928, v929, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v894, v895, v896, v897, v926, v927, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v894, v895, v896, v897, v928, v929, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v930 = pack_f16(weight_13, weight_14);
-        const u32 v931 = pack_f16(weight_29, weight_30);
-        const u32 v932 = pack_f16(weight_15, weight_16);
-        const u32 v933 = pack_f16(weight_31, weight_32);
-        u32 v934, v935, v936, v937;
-        ldmatrix_trans<38656>(v934, v935, v936, v937, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v930, v931, v932, v933, v934, v935, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v930, v931, v932, v933, v936, v937, out1_0, out1_1, out1_2, out1_3);
-        u32 v938, v939, v940, v941;
-        ldmatrix_trans<38688>(v938, v939, v940, v941, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v930, v931, v932, v933, v938, v939, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v930, v931, v932, v933, v940, v941, out3_0, out3_1, out3_2, out3_3);
-        u32 v942, v943, v944, v945;
-        ldmatrix_trans<38720>(v942, v943, v944, v945, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v930, v931, v932, v933, v942, v943, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v930, v931, v932, v933, v944, v945, out5_0, out5_1, out5_2, out5_3);
-        u32 v946, v947, v948, v949;
-        ldmatrix_trans<38752>(v946, v947, v948, v949, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v930, v931, v932, v933, v946, v947, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v930, v931, v932, v933, v948, v949, out7_0, out7_1, out7_2, out7_3);
-        u32 v950, v951, v952, v953;
-        ldmatrix_trans<38784>(v950, v951, v952, v953, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v930, v931, v932, v933, v950, v951, out8_0, out8_1, out8_2, out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v930, v931, v932, v933, v952, v953, out9_0, out9_1, out9_2, out9_3);
-        u32 v954, v955, v956, v957;
-        ldmatrix_trans<38816>(v954, v955, v956, v957, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v930, v931, v932, v933, v954, v955, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v930, v931, v932, v933, v956, v957, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v958, v959, v960, v961;
-        ldmatrix_trans<38848>(v958, v959, v960, v961, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v930, v931, v932, v933, v958, v959, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v930, v931, v932, v933, v960, v961, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v962, v963, v964, v965;
-        ldmatrix_trans<38880>(v962, v963, v964, v965, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v930, v931, v932, v933, v962, v963, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v930, v931, v932, v933, v964, v965, out15_0, out15_1, out15_2,
-            out15_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
-      }
-    }
 
     // Leave the partial results.
-    const u32 v966 = shfl_xor(as_int(sum0), 1);
-    const float v967 = sum0 + as_float(v966);
-    const u32 v968 = shfl_xor(as_int(v967), 2);
-    const float v969 = v967 + as_float(v968);
-    if (int(start) <= int(position0) && int(position0) < int(end)) {
-      const u32 result = (first_slot + v13 * row_slots) * v14 + head;
-      char* v970 = partials + u64(result) * 512 + u64(t) * 8;
-      store2(v970, as_int(out0_0), as_int(out0_1));
-      store2<32>(v970, as_int(out1_0), as_int(out1_1));
-      store2<64>(v970, as_int(out2_0), as_int(out2_1));
-      store2<96>(v970, as_int(out3_0), as_int(out3_1));
-      store2<128>(v970, as_int(out4_0), as_int(out4_1));
-      store2<160>(v970, as_int(out5_0), as_int(out5_1));
-      store2<192>(v970, as_int(out6_0), as_int(out6_1));
-      store2<224>(v970, as_int(out7_0), as_int(out7_1));
-      store2<256>(v970, as_int(out8_0), as_int(out8_1));
-      store2<288>(v970, as_int(out9_0), as_int(out9_1));
-      store2<320>(v970, as_int(out10_0), as_int(out10_1));
-      store2<352>(v970, as_int(out11_0), as_int(out11_1));
-      store2<384>(v970, as_int(out12_0), as_int(out12_1));
-      store2<416>(v970, as_int(out13_0), as_int(out13_1));
-      store2<448>(v970, as_int(out14_0), as_int(out14_1));
-      store2<480>(v970, as_int(out15_0), as_int(out15_1));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum0), as_int(v969));
-      }
-    }
-    const u32 v971 = shfl_xor(as_int(sum1), 1);
-    const float v972 = sum1 + as_float(v971);
-    const u32 v973 = shfl_xor(as_int(v972), 2);
-    const float v974 = v972 + as_float(v973);
-    if (int(start) <= int(position1) && int(position1) < int(end)) {
-      const u32 result = (first_slot + v16 * row_slots) * v14 + head;
-      char* v975 = partials + u64(result) * 512 + u64(t) * 8;
-      store2(v975, as_int(out0_2), as_int(out0_3));
-      store2<32>(v975, as_int(out1_2), as_int(out1_3));
-      store2<64>(v975, as_int(out2_2), as_int(out2_3));
-      store2<96>(v975, as_int(out3_2), as_int(out3_3));
-      store2<128>(v975, as_int(out4_2), as_int(out4_3));
-      store2<160>(v975, as_int(out5_2), as_int(out5_3));
-      store2<192>(v975, as_int(out6_2), as_int(out6_3));
-      store2<224>(v975, as_int(out7_2), as_int(out7_3));
-      store2<256>(v975, as_int(out8_2), as_int(out8_3));
-      store2<288>(v975, as_int(out9_2), as_int(out9_3));
-      store2<320>(v975, as_int(out10_2), as_int(out10_3));
-      store2<352>(v975, as_int(out11_2), as_int(out11_3));
-      store2<384>(v975, as_int(out12_2), as_int(out12_3));
-      store2<416>(v975, as_int(out13_2), as_int(out13_3));
-      store2<448>(v975, as_int(out14_2), as_int(out14_3));
-      store2<480>(v975, as_int(out15_2), as_int(out15_3));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum1), as_int(v974));
+    #pragma unroll 1
+    for (u32 row = 0; int(row) < 2; ++row) {
+      const bool v391 = row == 0;
+      const float v392 = v391 ? reference0 : reference1;
+      const float v393 = v391 ? sum0 : sum1;
+      const u32 v394 = shfl_xor(as_int(v393), 1);
+      const float v395 = v393 + as_float(v394);
+      const u32 v396 = shfl_xor(as_int(v395), 2);
+      const float total = v395 + as_float(v396);
+      const float v397 = v391 ? out0_0 : out0_2;
+      const float v398 = v391 ? out0_1 : out0_3;
+      const float v399 = v391 ? out1_0 : out1_2;
+      const float v400 = v391 ? out1_1 : out1_3;
+      const float v401 = v391 ? out2_0 : out2_2;
+      const float v402 = v391 ? out2_1 : out2_3;
+      const float v403 = v391 ? out3_0 : out3_2;
+      const float v404 = v391 ? out3_1 : out3_3;
+      const float v405 = v391 ? out4_0 : out4_2;
+      const float v406 = v391 ? out4_1 : out4_3;
+      const float v407 = v391 ? out5_0 : out5_2;
+      const float v408 = v391 ? out5_1 : out5_3;
+      const float v409 = v391 ? out6_0 : out6_2;
+      const float v410 = v391 ? out6_1 : out6_3;
+      const float v411 = v391 ? out7_0 : out7_2;
+      const float v412 = v391 ? out7_1 : out7_3;
+      const float v413 = v391 ? out8_0 : out8_2;
+      const float v414 = v391 ? out8_1 : out8_3;
+      const float v415 = v391 ? out9_0 : out9_2;
+      const float v416 = v391 ? out9_1 : out9_3;
+      const float v417 = v391 ? out10_0 : out10_2;
+      const float v418 = v391 ? out10_1 : out10_3;
+      const float v419 = v391 ? out11_0 : out11_2;
+      const float v420 = v391 ? out11_1 : out11_3;
+      const float v421 = v391 ? out12_0 : out12_2;
+      const float v422 = v391 ? out12_1 : out12_3;
+      const float v423 = v391 ? out13_0 : out13_2;
+      const float v424 = v391 ? out13_1 : out13_3;
+      const float v425 = v391 ? out14_0 : out14_2;
+      const float v426 = v391 ? out14_1 : out14_3;
+      const float v427 = v391 ? out15_0 : out15_2;
+      const float v428 = v391 ? out15_1 : out15_3;
+      const u32 position = position0 + row * 8;
+      if (int(start) <= int(position) && int(position) < int(end)) {
+        const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
+        char* v429 = partials + u64(result) * 512 + u64(t) * 8;
+        store2(v429, as_int(v397), as_int(v398));
+        store2<32>(v429, as_int(v399), as_int(v400));
+        store2<64>(v429, as_int(v401), as_int(v402));
+        store2<96>(v429, as_int(v403), as_int(v404));
+        store2<128>(v429, as_int(v405), as_int(v406));
+        store2<160>(v429, as_int(v407), as_int(v408));
+        store2<192>(v429, as_int(v409), as_int(v410));
+        store2<224>(v429, as_int(v411), as_int(v412));
+        store2<256>(v429, as_int(v413), as_int(v414));
+        store2<288>(v429, as_int(v415), as_int(v416));
+        store2<320>(v429, as_int(v417), as_int(v418));
+        store2<352>(v429, as_int(v419), as_int(v420));
+        store2<384>(v429, as_int(v421), as_int(v422));
+        store2<416>(v429, as_int(v423), as_int(v424));
+        store2<448>(v429, as_int(v425), as_int(v426));
+        store2<480>(v429, as_int(v427), as_int(v428));
+        if (t == 0) {
+          store2(stats + u64(result) * 8, as_int(v392), as_int(total));
+        }
       }
     }
   }

@@ -49,16 +49,18 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP u32 pack_bf16(float x0, float x1) {
+KERF_OP u32 finite_f16(u32 x0) {
   u32 d0;
-  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
   return d0;
 }
 
-KERF_OP void unpack_f16(float& d0, float& d1, u32 x0) {
-  asm("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi; }"
-      : "=f"(d0), "=f"(d1)
-      : "r"(x0));
+KERF_OP u32 fma_f16(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
 }
 
 KERF_OP u32 shfl(u32 x0, u32 x1) {
@@ -73,17 +75,11 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP bool any_lane(bool p) { return __any_sync(0xffffffffu, p); }
+
 KERF_OP void mma_f16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
     float x6, float x7, float x8, float x9) {
   asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
-      : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
-      : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
-}
-
-KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
-    float x6, float x7, float x8, float x9) {
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
       : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
       : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
@@ -138,141 +134,80 @@ KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
   *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
 }
 
-template <int Imm = 0>
-KERF_OP u32 stream1(char* x0) {
-  u32 d0;
-  asm volatile("ld.global.cs.b32 %0, [%1+%2];" : "=r"(d0) : "l"(x0), "n"(Imm) : "memory");
-  return d0;
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-template <int Imm = 0>
-KERF_OP void stream2(u32& d0, u32& d1, char* x0) {
-  asm volatile("ld.global.cs.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-template <int Imm = 0>
-KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
-  asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
-      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
-      : "l"(x0), "n"(Imm)
-      : "memory");
-}
-
-static __device__ const __align__(16) u32 codebooks_table[1024] = {
-  0x35a8c148, 0x35a8c148, 0xbc8fc056, 0xbc8fc056, 0xb9a8c108, 0xb9a8c108, 0xbf80c04e, 0xbf80c04e, 0x3db0c088,
-  0x3db0c088, 0x3f5ec046, 0x3f5ec046, 0xbe08c008, 0xbe08c008, 0x3fe9c037, 0x3fe9c037, 0xb068bf98, 0xb068bf98,
-  0xbfebc02f, 0xbfebc02f, 0x3970bf60, 0x3970bf60, 0xbee7c02e, 0xbee7c02e, 0xba30be68, 0xba30be68, 0x3e36c02c,
-  0x3e36c02c, 0x4050bdf8, 0x4050bdf8, 0xbf87c022, 0xbf87c022, 0x32f0bdb0, 0x32f0bdb0, 0x3f2bc01e, 0x3f2bc01e,
-  0xc058bd98, 0xc058bd98, 0x3fa3c01c, 0x3fa3c01c, 0x3d40bd80, 0x3d40bd80, 0xbe36c013, 0xbe36c013, 0xb490bce8,
-  0xb490bce8, 0xbf2ac00e, 0xbf2ac00e, 0x39b0bcd0, 0x39b0bcd0, 0x3e8bc00d, 0x3e8bc00d, 0xbd28bcc0, 0xbd28bcc0,
-  0xbfbdc00c, 0xbfbdc00c, 0xb990bb70, 0xb990bb70, 0x4022c00a, 0x4022c00a, 0x30f8bb60, 0x30f8bb60, 0xc023c009,
-  0xc023c009, 0x3c58ba28, 0x3c58ba28, 0x3f74c006, 0x3f74c006, 0x3ed8b9f0, 0x3ed8b9f0, 0x3fe5c005, 0x3fe5c005,
-  0x38a0b9c8, 0x38a0b9c8, 0xbf88bffe, 0xbf88bffe, 0xbef0b968, 0xbef0b968, 0x3f1abffb, 0x3f1abffb, 0xb360b940,
-  0xb360b940, 0xbed0bff8, 0xbed0bff8, 0xbc38b8b8, 0xbc38b8b8, 0xbc1cbff7, 0xbc1cbff7, 0x4128b870, 0x4128b870,
-  0xbff6bff3, 0xbff6bff3, 0xc128b7b0, 0xc128b7b0, 0x3fa9bff1, 0x3fa9bff1, 0x3318b6c8, 0x3318b6c8, 0xbf3fbfe4,
-  0xbf3fbfe4, 0xb890b5c0, 0xb890b5c0, 0x3e9cbfe3, 0x3e9cbfe3, 0x39d0b4b8, 0x39d0b4b8, 0xbfb7bfdc, 0xbfb7bfdc,
-  0x3d08b448, 0x3d08b448, 0x3f6ebfdb, 0x3f6ebfdb, 0xbd80b268, 0xbd80b268, 0xbe60bfd7, 0xbe60bfd7, 0xafa0b0d0,
-  0xafa0b0d0, 0x3f19bfcc, 0x3f19bfcc, 0x3f88a9b0, 0x3f88a9b0, 0x400abfcb, 0x400abfcb, 0xbb18a530, 0xbb18a530,
-  0xbf88bfca, 0xbf88bfca, 0x35b02660, 0x35b02660, 0x3d4fbfc9, 0x3d4fbfc9, 0xbfb02c58, 0xbfb02c58, 0x3fd0bfc9,
-  0x3fd0bfc9, 0x3ac03110, 0x3ac03110, 0xbefdbfc8, 0xbefdbfc8, 0xb6e83130, 0xb6e83130, 0x3f9cbfbd, 0x3f9cbfbd,
-  0x3d6833c0, 0x3d6833c0, 0xc013bfb8, 0xc013bfb8, 0xbd403528, 0xbd403528, 0x3ea0bfb8, 0x3ea0bfb8, 0x24e83548,
-  0x24e83548, 0xbfe3bfb7, 0xbfe3bfb7, 0xba3837d0, 0xba3837d0, 0xbf43bfb4, 0xbf43bfb4, 0x412037d8, 0x412037d8,
-  0xbe65bfb2, 0xbe65bfb2, 0x38103800, 0x38103800, 0x3f5ebfb0, 0x3f5ebfb0, 0xc13838c0, 0xc13838c0, 0xc044bfae,
-  0xc044bfae, 0x3c383958, 0x3c383958, 0x403abfad, 0x403abfad, 0xb5303968, 0xb5303968, 0xbfaebfab, 0xbfaebfab,
-  0x3ee839a8, 0x3ee839a8, 0x3f10bfa4, 0x3f10bfa4, 0xbf183a58, 0xbf183a58, 0x3d14bfa3, 0x3d14bfa3, 0x30c03a80,
-  0x30c03a80, 0xbef7bfa0, 0xbef7bfa0, 0xbca83aa0, 0xbca83aa0, 0xbf82bf9d, 0xbf82bf9d, 0x39803c10, 0x39803c10,
-  0x3feabf9b, 0x3feabf9b, 0xb9a03c40, 0xb9a03c40, 0x3fb8bf98, 0x3fb8bf98, 0xb3103ce8, 0xb3103ce8, 0x3e8fbf93,
-  0x3e8fbf93, 0x3d283d08, 0x3d283d08, 0x3f8cbf92, 0x3f8cbf92, 0x34883d40, 0x34883d40, 0xbe63bf8f, 0xbe63bf8f,
-  0xbd183da8, 0xbd183da8, 0xbf39bf8c, 0xbf39bf8c, 0x40583db0, 0x40583db0, 0x3f4bbf8b, 0x3f4bbf8b, 0xc0403e48,
-  0xc0403e48, 0x4014bf89, 0x4014bf89, 0x3a083ec0, 0x3a083ec0, 0xbfcfbf88, 0xbfcfbf88, 0xb9203ed0, 0xb9203ed0,
-  0xc000bf85, 0xc000bf85, 0x28783f68, 0x28783f68, 0xbf9fbf82, 0xbf9fbf82, 0x3df84038, 0x3df84038, 0x3f02bf82,
-  0x3f02bf82, 0xbd604080, 0xbd604080, 0x3ca9bf81, 0x3ca9bf81, 0x38a84110, 0x38a84110, 0xbeeabf79, 0xbeeabf79,
-  0xb6a84120, 0xb6a84120, 0xbf72bf6c, 0xbf72bf6c, 0x00000000, 0x00000000, 0xc024bf68, 0xc024bf68, 0x00000000,
-  0x00000000, 0x3e7abf63, 0x3e7abf63, 0x00000000, 0x00000000, 0x3fcbbf5f, 0x3fcbbf5f, 0x00000000, 0x00000000,
-  0x3fa2bf5e, 0x3fa2bf5e, 0x00000000, 0x00000000, 0xbe53bf5b, 0xbe53bf5b, 0x00000000, 0x00000000, 0x3f7abf5a,
-  0x3f7abf5a, 0x00000000, 0x00000000, 0x3ff8bf59, 0x3ff8bf59, 0x00000000, 0x00000000, 0x3f34bf52, 0x3f34bf52,
-  0x00000000, 0x00000000, 0xbf2dbf50, 0xbf2dbf50, 0x00000000, 0x00000000, 0xbfbabf4b, 0xbfbabf4b, 0x00000000,
-  0x00000000, 0x3ee7bf47, 0x3ee7bf47, 0x00000000, 0x00000000, 0x3d03bf3f, 0x3d03bf3f, 0x00000000, 0x00000000,
-  0xbf94bf39, 0xbf94bf39, 0x00000000, 0x00000000, 0xbedbbf36, 0xbedbbf36, 0x00000000, 0x00000000, 0xbfe1bf2c,
-  0xbfe1bf2c, 0x00000000, 0x00000000, 0xc00abf2a, 0xc00abf2a, 0x00000000, 0x00000000, 0x4028bf25, 0x4028bf25,
-  0x00000000, 0x00000000, 0xbf62bf23, 0xbf62bf23, 0x00000000, 0x00000000, 0x3e8bbf20, 0x3e8bbf20, 0x00000000,
-  0x00000000, 0xbe49bf1c, 0xbe49bf1c, 0x00000000, 0x00000000, 0x3f57bf18, 0x3f57bf18, 0x00000000, 0x00000000,
-  0x3f8fbf18, 0x3f8fbf18, 0x00000000, 0x00000000, 0x3f13bf16, 0x3f13bf16, 0x00000000, 0x00000000, 0x3fb5bf14,
-  0x3fb5bf14, 0x00000000, 0x00000000, 0xbf21bf0c, 0xbf21bf0c, 0x00000000, 0x00000000, 0x3fdfbf0a, 0x3fdfbf0a,
-  0x00000000, 0x00000000, 0x400abf0a, 0x400abf0a, 0x00000000, 0x00000000, 0xbfb3bf05, 0xbfb3bf05, 0x00000000,
-  0x00000000, 0x4057bf04, 0x4057bf04, 0x00000000, 0x00000000, 0x3ca8bf03, 0x3ca8bf03, 0x00000000, 0x00000000,
-  0xbec9bee9, 0xbec9bee9, 0x00000000, 0x00000000, 0xc04ebee8, 0xc04ebee8, 0x00000000, 0x00000000, 0xbf8cbee7,
-  0xbf8cbee7, 0x00000000, 0x00000000, 0x3e5bbed2, 0x3e5bbed2, 0x00000000, 0x00000000, 0x3edfbed0, 0x3edfbed0,
-  0x00000000, 0x00000000, 0xbf52bec1, 0xbf52bec1, 0x00000000, 0x00000000, 0x3f31bebf, 0x3f31bebf, 0x00000000,
-  0x00000000, 0xbe2dbeb9, 0xbe2dbeb9, 0x00000000, 0x00000000, 0xc021beb7, 0xc021beb7, 0x00000000, 0x00000000,
-  0x3f74beb5, 0x3f74beb5, 0x00000000, 0x00000000, 0xbfd3beac, 0xbfd3beac, 0x00000000, 0x00000000, 0xc000bea9,
-  0xc000bea9, 0x00000000, 0x00000000, 0x3f9dbea8, 0x3f9dbea8, 0x00000000, 0x00000000, 0xbf14be95, 0xbf14be95,
-  0x00000000, 0x00000000, 0x3fc5be8e, 0x3fc5be8e, 0x00000000, 0x00000000, 0x3d39be88, 0x3d39be88, 0x00000000,
-  0x00000000, 0xbfa7be86, 0xbfa7be86, 0x00000000, 0x00000000, 0x3ff2be5e, 0x3ff2be5e, 0x00000000, 0x00000000,
-  0xbeb2be51, 0xbeb2be51, 0x00000000, 0x00000000, 0x3e93be4f, 0x3e93be4f, 0x00000000, 0x00000000, 0xbf81be4d,
-  0xbf81be4d, 0x00000000, 0x00000000, 0x3f07be38, 0x3f07be38, 0x00000000, 0x00000000, 0x4013be1a, 0x4013be1a,
-  0x00000000, 0x00000000, 0x3f48be12, 0x3f48be12, 0x00000000, 0x00000000, 0xbf42bdf8, 0xbf42bdf8, 0x00000000,
-  0x00000000, 0xbdffbded, 0xbdffbded, 0x00000000, 0x00000000, 0x3f86bdd9, 0x3f86bdd9, 0x00000000, 0x00000000,
-  0x4031bdaf, 0x4031bdaf, 0x00000000, 0x00000000, 0x3faabd70, 0x3faabd70, 0x00000000, 0x00000000, 0xbfc2bd64,
-  0xbfc2bd64, 0x00000000, 0x00000000, 0x3de4bd39, 0x3de4bd39, 0x00000000, 0x00000000, 0xbf05bd1e, 0xbf05bd1e,
-  0x00000000, 0x00000000, 0xbf9abc8a, 0xbf9abc8a, 0x00000000, 0x00000000, 0xbfebbbf5, 0xbfebbbf5, 0x00000000,
-  0x00000000, 0xc00f3be2, 0xc00f3be2, 0x00000000, 0x00000000, 0x3eb73c19, 0x3eb73c19, 0x00000000, 0x00000000,
-  0x3fd43cea, 0x3fd43cea, 0x00000000, 0x00000000, 0xbe963d2d, 0xbe963d2d, 0x00000000, 0x00000000, 0x3f1b3d42,
-  0x3f1b3d42, 0x00000000, 0x00000000, 0xbf703d67, 0xbf703d67, 0x00000000, 0x00000000, 0x3f5c3dc3, 0x3f5c3dc3,
-  0x00000000, 0x00000000, 0xbd7d3ded, 0xbd7d3ded, 0x00000000, 0x00000000, 0xc0323e05, 0xc0323e05, 0x00000000,
-  0x00000000, 0xbf333e08, 0xbf333e08, 0x00000000, 0x00000000, 0x3f903e19, 0x3f903e19, 0x00000000, 0x00000000,
-  0x40013e1c, 0x40013e1c, 0x00000000, 0x00000000, 0x3e343e32, 0x3e343e32, 0x00000000, 0x00000000, 0xbfb13e39,
-  0xbfb13e39, 0x00000000, 0x00000000, 0xbeed3e56, 0xbeed3e56, 0x00000000, 0x00000000, 0x3fb53e5d, 0x3fb53e5d,
-  0x00000000, 0x00000000, 0x3ed83e69, 0x3ed83e69, 0x00000000, 0x00000000, 0xbf913e7e, 0xbf913e7e, 0x00000000,
-  0x00000000, 0xbfd43e8f, 0xbfd43e8f, 0x00000000, 0x00000000, 0x3f2c3e8f, 0x3f2c3e8f, 0x00000000, 0x00000000,
-  0xbe6d3e91, 0xbe6d3e91, 0x00000000, 0x00000000, 0xbf623ea0, 0xbf623ea0, 0x00000000, 0x00000000, 0x401c3ea7,
-  0x401c3ea7, 0x00000000, 0x00000000, 0x3a8b3eb1, 0x3a8b3eb1, 0x00000000, 0x00000000, 0x3f6d3eb1, 0x3f6d3eb1,
-  0x00000000, 0x00000000, 0xbffc3eb7, 0xbffc3eb7, 0x00000000, 0x00000000, 0x3fde3eba, 0x3fde3eba, 0x00000000,
-  0x00000000, 0xbf243ec4, 0xbf243ec4, 0x00000000, 0x00000000, 0x3e743eca, 0x3e743eca, 0x00000000, 0x00000000,
-  0xc0193ecf, 0xc0193ecf, 0x00000000, 0x00000000, 0x3f983ed7, 0x3f983ed7, 0x00000000, 0x00000000, 0x3efa3ee8,
-  0x3efa3ee8, 0x00000000, 0x00000000, 0xbfb33ee9, 0xbfb33ee9, 0x00000000, 0x00000000, 0xbece3ee9, 0xbece3ee9,
-  0x00000000, 0x00000000, 0x404a3eea, 0x404a3eea, 0x00000000, 0x00000000, 0xbf8e3f00, 0xbf8e3f00, 0x00000000,
-  0x00000000, 0x3fbb3f00, 0x3fbb3f00, 0x00000000, 0x00000000, 0xbe2f3f06, 0xbe2f3f06, 0x00000000, 0x00000000,
-  0x3f3e3f07, 0x3f3e3f07, 0x00000000, 0x00000000, 0xbf563f10, 0xbf563f10, 0x00000000, 0x00000000, 0x40033f13,
-  0x40033f13, 0x00000000, 0x00000000, 0x3d7a3f15, 0x3d7a3f15, 0x00000000, 0x00000000, 0xc0573f1d, 0xc0573f1d,
-  0x00000000, 0x00000000, 0x3e993f1e, 0x3e993f1e, 0x00000000, 0x00000000, 0x3f7f3f1e, 0x3f7f3f1e, 0x00000000,
-  0x00000000, 0xbf143f22, 0xbf143f22, 0x00000000, 0x00000000, 0xbfd93f24, 0xbfd93f24, 0x00000000, 0x00000000,
-  0x3f0d3f31, 0x3f0d3f31, 0x00000000, 0x00000000, 0xbeb03f36, 0xbeb03f36, 0x00000000, 0x00000000, 0x3fa43f36,
-  0x3fa43f36, 0x00000000, 0x00000000, 0xbfad3f3b, 0xbfad3f3b, 0x00000000, 0x00000000, 0xc0083f3c, 0xc0083f3c,
-  0x00000000, 0x00000000, 0x3fd53f3d, 0x3fd53f3d, 0x00000000, 0x00000000, 0xbf863f40, 0xbf863f40, 0x00000000,
-  0x00000000, 0xbddd3f47, 0xbddd3f47, 0x00000000, 0x00000000, 0x3f4a3f4c, 0x3f4a3f4c, 0x00000000, 0x00000000,
-  0xbf433f50, 0xbf433f50, 0x00000000, 0x00000000, 0x40203f52, 0x40203f52, 0x00000000, 0x00000000, 0x3e013f54,
-  0x3e013f54, 0x00000000, 0x00000000, 0xc02a3f59, 0xc02a3f59, 0x00000000, 0x00000000, 0x3eb73f59, 0x3eb73f59,
-  0x00000000, 0x00000000, 0xbf043f68, 0xbf043f68, 0x00000000, 0x00000000, 0x3f863f68, 0x3f863f68, 0x00000000,
-  0x00000000, 0x3f103f77, 0x3f103f77, 0x00000000, 0x00000000, 0xbe8a3f7c, 0xbe8a3f7c, 0x00000000, 0x00000000,
-  0x40023f7c, 0x40023f7c, 0x00000000, 0x00000000, 0xbfef3f7d, 0xbfef3f7d, 0x00000000, 0x00000000, 0xbf733f7e,
-  0xbf733f7e, 0x00000000, 0x00000000, 0x3fad3f7e, 0x3fad3f7e, 0x00000000, 0x00000000, 0xbfc53f80, 0xbfc53f80,
-  0x00000000, 0x00000000, 0xbf9d3f82, 0xbf9d3f82, 0x00000000, 0x00000000, 0xbc593f85, 0xbc593f85, 0x00000000,
-  0x00000000, 0x3e893f8a, 0x3e893f8a, 0x00000000, 0x00000000, 0x3fd53f8a, 0x3fd53f8a, 0x00000000, 0x00000000,
-  0x3f513f8b, 0x3f513f8b, 0x00000000, 0x00000000, 0xbf383f8d, 0xbf383f8d, 0x00000000, 0x00000000, 0xbef23f99,
-  0xbef23f99, 0x00000000, 0x00000000, 0x3f8b3f9c, 0x3f8b3f9c, 0x00000000, 0x00000000, 0x3f0d3f9d, 0x3f0d3f9d,
-  0x00000000, 0x00000000, 0xc0103fa0, 0xc0103fa0, 0x00000000, 0x00000000, 0xbf823fa2, 0xbf823fa2, 0x00000000,
-  0x00000000, 0xbe5b3fa2, 0xbe5b3fa2, 0x00000000, 0x00000000, 0x40433fa2, 0x40433fa2, 0x00000000, 0x00000000,
-  0x3d533fa7, 0x3d533fa7, 0x00000000, 0x00000000, 0xbfad3faa, 0xbfad3faa, 0x00000000, 0x00000000, 0x3e9f3fac,
-  0x3e9f3fac, 0x00000000, 0x00000000, 0x3fb33fac, 0x3fb33fac, 0x00000000, 0x00000000, 0xbfe03faf, 0xbfe03faf,
-  0x00000000, 0x00000000, 0x40153fb2, 0x40153fb2, 0x00000000, 0x00000000, 0xbf3c3fb3, 0xbf3c3fb3, 0x00000000,
-  0x00000000, 0x3f4e3fb3, 0x3f4e3fb3, 0x00000000, 0x00000000, 0x3fe93fb7, 0x3fe93fb7, 0x00000000, 0x00000000,
-  0xbee23fbf, 0xbee23fbf, 0x00000000, 0x00000000, 0x3f043fc6, 0x3f043fc6, 0x00000000, 0x00000000, 0xbe0a3fc8,
-  0xbe0a3fc8, 0x00000000, 0x00000000, 0x3f8c3fc9, 0x3f8c3fc9, 0x00000000, 0x00000000, 0xc0363fca, 0xc0363fca,
-  0x00000000, 0x00000000, 0xbf893fcb, 0xbf893fcb, 0x00000000, 0x00000000, 0x3e383fcd, 0x3e383fcd, 0x00000000,
-  0x00000000, 0xbfbd3fdb, 0xbfbd3fdb, 0x00000000, 0x00000000, 0xbf3a3fdd, 0xbf3a3fdd, 0x00000000, 0x00000000,
-  0x3fbc3fdd, 0x3fbc3fdd, 0x00000000, 0x00000000, 0xc0023fe1, 0xc0023fe1, 0x00000000, 0x00000000, 0x3f423fe1,
-  0x3f423fe1, 0x00000000, 0x00000000, 0xbebd3fea, 0xbebd3fea, 0x00000000, 0x00000000, 0x3ec63ff0, 0x3ec63ff0,
-  0x00000000, 0x00000000, 0x3a863ff2, 0x3a863ff2, 0x00000000, 0x00000000, 0x3ffc3ff4, 0x3ffc3ff4, 0x00000000,
-  0x00000000, 0xbf8d3ffd, 0xbf8d3ffd, 0x00000000, 0x00000000, 0x3f8a3ffd, 0x3f8a3ffd, 0x00000000, 0x00000000,
-  0x40284005, 0x40284005, 0x00000000, 0x00000000, 0xbf2d4007, 0xbf2d4007, 0x00000000, 0x00000000, 0x3f29400b,
-  0x3f29400b, 0x00000000, 0x00000000, 0xbfcd400c, 0xbfcd400c, 0x00000000, 0x00000000, 0x3fc0400c, 0x3fc0400c,
-  0x00000000, 0x00000000, 0xbe72400d, 0xbe72400d, 0x00000000, 0x00000000, 0x3e56400f, 0x3e56400f, 0x00000000,
-  0x00000000, 0xc0164017, 0xc0164017, 0x00000000, 0x00000000, 0xbf89401e, 0xbf89401e, 0x00000000, 0x00000000,
-  0x3f88401f, 0x3f88401f, 0x00000000, 0x00000000, 0xbf0f4023, 0xbf0f4023, 0x00000000, 0x00000000, 0x3f03402a,
-  0x3f03402a, 0x00000000, 0x00000000, 0xbd70402b, 0xbd70402b, 0x00000000, 0x00000000, 0x3ff1402d, 0x3ff1402d,
-  0x00000000, 0x00000000, 0xbfcc403b, 0xbfcc403b, 0x00000000, 0x00000000, 0x3f89404a, 0x3f89404a, 0x00000000,
-  0x00000000, 0xbf36404b, 0xbf36404b, 0x00000000, 0x00000000, 0x3e274054, 0x3e274054,
+static __device__ const __align__(16) u32 codebooks_table[512] = {
+  0x35a8c148, 0xa478c2b0, 0xb9a8c108, 0xbc00c270, 0x3db0c088, 0x3af0c230, 0xbe08c008, 0x3f48c1b8, 0xb068bf98,
+  0xbf58c178, 0x3970bf60, 0xb738c170, 0xba30be68, 0x31b0c160, 0x4050bdf8, 0xbc38c110, 0x32f0bdb0, 0x3958c0f0,
+  0xc058bd98, 0x3d18c0e0, 0x3d40bd80, 0xb1b0c098, 0xb490bce8, 0xb950c070, 0x39b0bcd0, 0x3458c068, 0xbd28bcc0,
+  0xbde8c060, 0xb990bb70, 0x4110c050, 0x30f8bb60, 0xc118c048, 0x3c58ba28, 0x3ba0c030, 0x3ed8b9f0, 0x3f28c028,
+  0x38a0b9c8, 0xbc40bff0, 0xbef0b968, 0x38d0bfd8, 0xb360b940, 0xb680bfc0, 0xbc38b8b8, 0xa0e0bfb8, 0x4128b870,
+  0xbfb0bf98, 0xc128b7b0, 0x3d48bf88, 0x3318b6c8, 0xb9f8bf20, 0xb890b5c0, 0x34e0bf18, 0x39d0b4b8, 0xbdb8bee0,
+  0x3d08b448, 0x3b70bed8, 0xbd80b268, 0xb300beb8, 0xafa0b0d0, 0x38c8be60, 0x3f88a9b0, 0x4050be58, 0xbb18a530,
+  0xbc40be50, 0x35b02660, 0x2a78be48, 0xbfb02c58, 0x3e80be48, 0x3ac03110, 0xb7e8be40, 0xb6e83130, 0x3ce0bde8,
+  0x3d6833c0, 0xc098bdc0, 0xbd403528, 0x3500bdc0, 0x24e83548, 0xbf18bdb8, 0xba3837d0, 0xba18bda0, 0x412037d8,
+  0xb328bd90, 0x38103800, 0x3af0bd80, 0xc13838c0, 0xc220bd70, 0x3c383958, 0x41d0bd68, 0xb5303968, 0xbd70bd58,
+  0x3ee839a8, 0x3880bd20, 0xbf183a58, 0x28a0bd18, 0x30c03a80, 0xb7b8bd00, 0xbca83aa0, 0xbc10bce8, 0x39803c10,
+  0x3f50bcd8, 0xb9a03c40, 0x3dc0bcc0, 0xb3103ce8, 0x3478bc98, 0x3d283d08, 0x3c60bc90, 0x34883d40, 0xb318bc78,
+  0xbd183da8, 0xb9c8bc60, 0x40583db0, 0x3a58bc58, 0xc0403e48, 0x40a0bc48, 0x3a083ec0, 0xbe78bc40, 0xb9203ed0,
+  0xc000bc28, 0x28783f68, 0xbcf8bc10, 0x3df84038, 0x3810bc10, 0xbd604080, 0x2548bc08, 0x38a84110, 0xb750bbc8,
+  0xb6a84120, 0xbb90bb60, 0x00000000, 0xc120bb40, 0x00000000, 0x33d0bb18, 0x00000000, 0x3e58baf8, 0x00000000,
+  0x3d10baf0, 0x00000000, 0xb298bad8, 0x00000000, 0x3bd0bad0, 0x00000000, 0x3fc0bac8, 0x00000000, 0x39a0ba90,
+  0x00000000, 0xb968ba80, 0x00000000, 0xbdd0ba58, 0x00000000, 0x3738ba38, 0x00000000, 0x2818b9f8, 0x00000000,
+  0xbca0b9c8, 0x00000000, 0xb6d8b9b0, 0x00000000, 0xbf08b960, 0x00000000, 0xc050b950, 0x00000000, 0x4140b928,
+  0x00000000, 0xbb10b918, 0x00000000, 0x3458b900, 0x00000000, 0xb248b8e0, 0x00000000, 0x3ab8b8c0, 0x00000000,
+  0x3c78b8c0, 0x00000000, 0x3898b8b0, 0x00000000, 0x3da8b8a0, 0x00000000, 0xb908b860, 0x00000000, 0x3ef8b850,
+  0x00000000, 0x4050b850, 0x00000000, 0xbd98b828, 0x00000000, 0x42b8b820, 0x00000000, 0x2540b818, 0x00000000,
+  0xb648b748, 0x00000000, 0xc270b740, 0x00000000, 0xbc60b738, 0x00000000, 0x32d8b690, 0x00000000, 0x36f8b680,
+  0x00000000, 0xba90b608, 0x00000000, 0x3988b5f8, 0x00000000, 0xb168b5c8, 0x00000000, 0xc108b5b8, 0x00000000,
+  0x3ba0b5a8, 0x00000000, 0xbe98b560, 0x00000000, 0xc000b548, 0x00000000, 0x3ce8b540, 0x00000000, 0xb8a0b4a8,
+  0x00000000, 0x3e28b470, 0x00000000, 0x29c8b440, 0x00000000, 0xbd38b430, 0x00000000, 0x3f90b2f0, 0x00000000,
+  0xb590b288, 0x00000000, 0x3498b278, 0x00000000, 0xbc08b268, 0x00000000, 0x3838b1c0, 0x00000000, 0x4098b0d0,
+  0x00000000, 0x3a40b090, 0x00000000, 0xba10afc0, 0x00000000, 0xaff8af68, 0x00000000, 0x3c30aec8, 0x00000000,
+  0x4188ad78, 0x00000000, 0x3d50ab80, 0x00000000, 0xbe10ab20, 0x00000000, 0x2f20a9c8, 0x00000000, 0xb828a8f0,
+  0x00000000, 0xbcd0a450, 0x00000000, 0xbf589fa8, 0x00000000, 0xc0781f10, 0x00000000, 0x35b820c8, 0x00000000,
+  0x3ea02750, 0x00000000, 0xb4b02968, 0x00000000, 0x38d82a10, 0x00000000, 0xbb802b38, 0x00000000, 0x3ae02e18,
+  0x00000000, 0xabe82f68, 0x00000000, 0xc1903028, 0x00000000, 0xb9983040, 0x00000000, 0x3c8030c8, 0x00000000,
+  0x400830e0, 0x00000000, 0x31a03190, 0x00000000, 0xbd8831c8, 0x00000000, 0xb76832b0, 0x00000000, 0x3da832e8,
+  0x00000000, 0x36c03348, 0x00000000, 0xbc8833f0, 0x00000000, 0xbea03478, 0x00000000, 0x39603478, 0x00000000,
+  0xb3683488, 0x00000000, 0xbb103500, 0x00000000, 0x40e03538, 0x00000000, 0x14583588, 0x00000000, 0x3b683588,
+  0x00000000, 0xbfe035b8, 0x00000000, 0x3ef035d0, 0x00000000, 0xb9203620, 0x00000000, 0x33a03650, 0x00000000,
+  0xc0c83678, 0x00000000, 0x3cc036b8, 0x00000000, 0x37d03740, 0x00000000, 0xbd983748, 0x00000000, 0xb6703748,
+  0x00000000, 0x42503750, 0x00000000, 0xbc703800, 0x00000000, 0x3dd83800, 0x00000000, 0xb1783830, 0x00000000,
+  0x39f03838, 0x00000000, 0xbab03880, 0x00000000, 0x40183898, 0x00000000, 0x2bd038a8, 0x00000000, 0xc2b838e8,
+  0x00000000, 0x34c838f0, 0x00000000, 0x3bf838f0, 0x00000000, 0xb8a03910, 0x00000000, 0xbec83920, 0x00000000,
+  0x38683988, 0x00000000, 0xb58039b0, 0x00000000, 0x3d2039b0, 0x00000000, 0xbd6839d8, 0x00000000, 0xc04039e0,
+  0x00000000, 0x3ea839e8, 0x00000000, 0xbc303a00, 0x00000000, 0xaee83a38, 0x00000000, 0x3a503a60, 0x00000000,
+  0xba183a80, 0x00000000, 0x41003a90, 0x00000000, 0x30083aa0, 0x00000000, 0xc1503ac8, 0x00000000, 0x35b83ac8,
+  0x00000000, 0xb8203b40, 0x00000000, 0x3c303b40, 0x00000000, 0x38803bb8, 0x00000000, 0xb4503be0, 0x00000000,
+  0x40103be0, 0x00000000, 0xbf783be8, 0x00000000, 0xbb983bf0, 0x00000000, 0x3d683bf0, 0x00000000, 0xbe283c00,
+  0x00000000, 0xbce83c10, 0x00000000, 0xa2c83c28, 0x00000000, 0x34483c50, 0x00000000, 0x3ea83c50, 0x00000000,
+  0x3a883c58, 0x00000000, 0xb9c03c68, 0x00000000, 0xb7903cc8, 0x00000000, 0x3c583ce0, 0x00000000, 0x38683ce8,
+  0x00000000, 0xc0803d00, 0x00000000, 0xbc103d10, 0x00000000, 0xb2d83d10, 0x00000000, 0x42183d10, 0x00000000,
+  0x2a983d38, 0x00000000, 0xbd683d50, 0x00000000, 0x34f83d60, 0x00000000, 0x3d983d60, 0x00000000, 0xbf003d78,
+  0x00000000, 0x40a83d90, 0x00000000, 0xb9e03d98, 0x00000000, 0x3a703d98, 0x00000000, 0x3f483db8, 0x00000000,
+  0xb7103df8, 0x00000000, 0x38203e30, 0x00000000, 0xb0503e40, 0x00000000, 0x3c603e48, 0x00000000, 0xc1b03e50,
+  0x00000000, 0xbc483e58, 0x00000000, 0x31c03e68, 0x00000000, 0xbde83ed8, 0x00000000, 0xb9d03ee8, 0x00000000,
+  0x3de03ee8, 0x00000000, 0xc0103f08, 0x00000000, 0x3a103f08, 0x00000000, 0xb5e83f50, 0x00000000, 0x36303f80,
+  0x00000000, 0x14303f90, 0x00000000, 0x3fe03fa0, 0x00000000, 0xbc683fe8, 0x00000000, 0x3c503fe8, 0x00000000,
+  0x41404028, 0x00000000, 0xb9684038, 0x00000000, 0x39484058, 0x00000000, 0xbe684060, 0x00000000, 0x3e004060,
+  0x00000000, 0xb3904068, 0x00000000, 0x32b04078, 0x00000000, 0xc0b040b8, 0x00000000, 0xbc4840f0, 0x00000000,
+  0x3c4040f8, 0x00000000, 0xb8784118, 0x00000000, 0x38184150, 0x00000000, 0xab804158, 0x00000000, 0x3f884168,
+  0x00000000, 0xbe6041d8, 0x00000000, 0x3c484250, 0x00000000, 0xb9b04258, 0x00000000, 0x313842a0,
 };
 
 // Attends chunks of query rows, causally, to the pages that decode would read at each position, and leaves one partial
@@ -296,7 +231,7 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_vq3_vq4_p16(
     // tables is an i32 list of pages.
     char* tables,
     // tasks is i32 [task][8]: the chunk's first row, first slot, start and end position, the task's first unit, and
-    // where in tables the sequence's exact and cold pages start.
+    // where in tables the sequence's exact and cold pages start. A task that starts at its end is skipped.
     char* tasks,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -319,158 +254,170 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_vq3_vq4_p16(
     // softcap bounds the scores, in their units of log 2; zero for no bound.
     float softcap,
     // row_slots is the distance between the slots of adjacent rows.
-    u32 row_slots
+    u32 row_slots,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out, or zero. Unless it is zero, a kernel with the constant
+    // finishes writes what merge would make of its partial results, in their place.
+    u32 out_row_bytes
 ) {
   const u32 reach = 0 < int(window) ? window : 0x40000000u;
-  const u32 thread = threadIdx.x;
-  const u32 lane = thread & 31;
-  const u32 column = (lane * 4) & 127;
-
-  // Copy each codebook entry into every bank of shared memory.
-  char* v1 = table_addr(codebooks_table);
-  u32 v2, v3;
-  load2(v2, v3, v1 + u64(thread >> 3) * 8);
-  u32 v4, v5;
-  load2(v4, v5, v1 + u64((thread + 256) >> 3) * 8);
-  u32 v6, v7;
-  load2(v6, v7, v1 + u64((thread + 512) >> 3) * 8);
-  u32 v8, v9;
-  load2(v8, v9, v1 + u64((thread + 768) >> 3) * 8);
-  u32 v10, v11;
-  load2(v10, v11, v1 + u64((thread + 1024) >> 3) * 8);
-  u32 v12, v13;
-  load2(v12, v13, v1 + u64((thread + 1280) >> 3) * 8);
-  u32 v14, v15;
-  load2(v14, v15, v1 + u64((thread + 1536) >> 3) * 8);
-  u32 v16, v17;
-  load2(v16, v17, v1 + u64((thread + 1792) >> 3) * 8);
-  u32 v18, v19;
-  load2(v18, v19, v1 + u64((thread + 2048) >> 3) * 8);
-  u32 v20, v21;
-  load2(v20, v21, v1 + u64((thread + 2304) >> 3) * 8);
-  u32 v22, v23;
-  load2(v22, v23, v1 + u64((thread + 2560) >> 3) * 8);
-  u32 v24, v25;
-  load2(v24, v25, v1 + u64((thread + 2816) >> 3) * 8);
-  u32 v26, v27;
-  load2(v26, v27, v1 + u64((thread + 3072) >> 3) * 8);
-  u32 v28, v29;
-  load2(v28, v29, v1 + u64((thread + 3328) >> 3) * 8);
-  u32 v30, v31;
-  load2(v30, v31, v1 + u64((thread + 3584) >> 3) * 8);
-  u32 v32, v33;
-  load2(v32, v33, v1 + u64((thread + 3840) >> 3) * 8);
-  const u32 v34 = thread * 16;
-  store_shared4(v34, v2, v3, v2, v3);
-  store_shared4<4096>(v34, v4, v5, v4, v5);
-  store_shared4<8192>(v34, v6, v7, v6, v7);
-  store_shared4<12288>(v34, v8, v9, v8, v9);
-  store_shared4<16384>(v34, v10, v11, v10, v11);
-  store_shared4<20480>(v34, v12, v13, v12, v13);
-  store_shared4<24576>(v34, v14, v15, v14, v15);
-  store_shared4<28672>(v34, v16, v17, v16, v17);
-  store_shared4<32768>(v34, v18, v19, v18, v19);
-  store_shared4<36864>(v34, v20, v21, v20, v21);
-  store_shared4<40960>(v34, v22, v23, v22, v23);
-  store_shared4<45056>(v34, v24, v25, v24, v25);
-  store_shared4<49152>(v34, v26, v27, v26, v27);
-  store_shared4<53248>(v34, v28, v29, v28, v29);
-  store_shared4<57344>(v34, v30, v31, v30, v31);
-  store_shared4<61440>(v34, v32, v33, v32, v33);
-  barrier();
-  const u32 kv_head = blockIdx.x % kv_heads;
-  char* v35 = tasks + u64(blockIdx.x / kv_heads) * 32;
+  char* v1 = tasks + u64(blockIdx.x / kv_heads) * 32;
   u32 first_row, first_slot, start, end;
-  load4(first_row, first_slot, start, end, v35);
-  u32 first_unit, v36, v37, v38;
-  load4<16>(first_unit, v36, v37, v38, v35);
-  if (int(start) < int(end)) {
-    const u32 warp = thread >> 5;
-    const u32 v39 = first_unit + warp;
-    const u32 head = kv_head * group + v39 % group;
-    const u32 first_tile = first_unit / group;
-    const u32 own_tile = v39 / group;
-    const u32 v40 = end - 1;
-    const u32 last_tile = imin((first_unit + 7) / group, v40 >> 4);
-    const u32 g = lane >> 2;
-    const u32 position0 = own_tile * 16 + g;
-    const u32 v41 = imin(imax(position0, start), v40) - start;
-    const u32 v42 = kv_heads * group;
-    const u32 t = lane & 3;
-    const u64 v43 = u64(t) * 4;
-    char* query0 = queries + u64((first_row + v41) * v42 + head) * 256 + v43;
-    const u32 position1 = position0 + 8;
-    const u32 v44 = imin(imax(position1, start), v40) - start;
-    char* query1 = queries + u64((first_row + v44) * v42 + head) * 256 + v43;
-    const u32 v45 = load1(query0);
-    const u32 v46 = load1(query1);
-    const u32 v47 = load1<16>(query0);
-    const u32 v48 = load1<16>(query1);
-    const u32 v49 = load1<32>(query0);
-    const u32 v50 = load1<32>(query1);
-    const u32 v51 = load1<48>(query0);
-    const u32 v52 = load1<48>(query1);
-    const u32 v53 = load1<64>(query0);
-    const u32 v54 = load1<64>(query1);
-    const u32 v55 = load1<80>(query0);
-    const u32 v56 = load1<80>(query1);
-    const u32 v57 = load1<96>(query0);
-    const u32 v58 = load1<96>(query1);
-    const u32 v59 = load1<112>(query0);
-    const u32 v60 = load1<112>(query1);
-    const u32 v61 = load1<128>(query0);
-    const u32 v62 = load1<128>(query1);
-    const u32 v63 = load1<144>(query0);
-    const u32 v64 = load1<144>(query1);
-    const u32 v65 = load1<160>(query0);
-    const u32 v66 = load1<160>(query1);
-    const u32 v67 = load1<176>(query0);
-    const u32 v68 = load1<176>(query1);
-    const u32 v69 = load1<192>(query0);
-    const u32 v70 = load1<192>(query1);
-    const u32 v71 = load1<208>(query0);
-    const u32 v72 = load1<208>(query1);
-    const u32 v73 = load1<224>(query0);
-    const u32 v74 = load1<224>(query1);
-    const u32 v75 = load1<240>(query0);
-    const u32 v76 = load1<240>(query1);
+  load4(first_row, first_slot, start, end, v1);
+  u32 first_unit, exact_table, cold_table, v2;
+  load4<16>(first_unit, exact_table, cold_table, v2, v1);
+  if (int(end) <= int(start)) {
+    await_earlier();
+  } else {
+    const u32 thread = threadIdx.x;
+    const u32 lane = thread & 31;
+    const u32 column = (lane * 4) & 127;
+
+    // Copy each codebook entry into every bank of shared memory.
+    char* v3 = table_addr(codebooks_table);
+    const u32 v4 = load1(v3 + u64(thread >> 3) * 4);
+    const u32 v5 = load1(v3 + u64((thread + 256) >> 3) * 4);
+    const u32 v6 = load1(v3 + u64((thread + 512) >> 3) * 4);
+    const u32 v7 = load1(v3 + u64((thread + 768) >> 3) * 4);
+    const u32 v8 = load1(v3 + u64((thread + 1024) >> 3) * 4);
+    const u32 v9 = load1(v3 + u64((thread + 1280) >> 3) * 4);
+    const u32 v10 = load1(v3 + u64((thread + 1536) >> 3) * 4);
+    const u32 v11 = load1(v3 + u64((thread + 1792) >> 3) * 4);
+    const u32 v12 = load1(v3 + u64((thread + 2048) >> 3) * 4);
+    const u32 v13 = load1(v3 + u64((thread + 2304) >> 3) * 4);
+    const u32 v14 = load1(v3 + u64((thread + 2560) >> 3) * 4);
+    const u32 v15 = load1(v3 + u64((thread + 2816) >> 3) * 4);
+    const u32 v16 = load1(v3 + u64((thread + 3072) >> 3) * 4);
+    const u32 v17 = load1(v3 + u64((thread + 3328) >> 3) * 4);
+    const u32 v18 = load1(v3 + u64((thread + 3584) >> 3) * 4);
+    const u32 v19 = load1(v3 + u64((thread + 3840) >> 3) * 4);
+    const u32 v20 = (thread >> 4) * 256 + (thread & 15) * 16;
+    store_shared4(v20, v4, v4, v4, v4);
+    store_shared4<4096>(v20, v5, v5, v5, v5);
+    store_shared4<8192>(v20, v6, v6, v6, v6);
+    store_shared4<12288>(v20, v7, v7, v7, v7);
+    store_shared4<16384>(v20, v8, v8, v8, v8);
+    store_shared4<20480>(v20, v9, v9, v9, v9);
+    store_shared4<24576>(v20, v10, v10, v10, v10);
+    store_shared4<28672>(v20, v11, v11, v11, v11);
+    store_shared4<32768>(v20, v12, v12, v12, v12);
+    store_shared4<36864>(v20, v13, v13, v13, v13);
+    store_shared4<40960>(v20, v14, v14, v14, v14);
+    store_shared4<45056>(v20, v15, v15, v15, v15);
+    store_shared4<49152>(v20, v16, v16, v16, v16);
+    store_shared4<53248>(v20, v17, v17, v17, v17);
+    store_shared4<57344>(v20, v18, v18, v18, v18);
+    store_shared4<61440>(v20, v19, v19, v19, v19);
+    barrier();
+    const u32 kv_head = blockIdx.x % kv_heads;
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = cold + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* v77 = tables + u64(v37) * 4;
-    const u32 v78 = first_tile + 1;
+    const u32 heads = kv_heads * group;
+    const u32 warp = thread >> 5;
+    const u32 v21 = first_unit + warp;
+    const u32 head = kv_head * group + v21 % group;
+    const u32 own_tile = v21 / group;
+    const u32 v22 = end - 1;
+    const u32 last_tile = imin((first_unit + 7) / group, v22 >> 4);
+    const u32 first_tile = first_unit / group;
     const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
-    const u32 cold_from = imax(imax(v78 - cold_end_age, sink_pages), oldest);
-    const u32 v79 = own_tile + 1;
-    const u32 v80 = imax(v79 - cold_end_age, sink_pages);
-    const u32 v81 = imax(v79 - cold_age, sink_pages);
-    const u32 v82 = last_tile + 1;
-    const u32 cold_count = imax(v82 - cold_age, sink_pages) - cold_from;
+    const u32 v23 = last_tile + 1;
+    const u32 v24 = 0 < int(exact_age) ? v23 : 0;
+    const u32 v25 = first_tile + 1;
+    const u32 v26 = imax(v23 - cold_age, sink_pages);
+    const u32 v27 = own_tile + 1;
+    const u32 cold_shift = imax(imax(v25 - cold_end_age, sink_pages), oldest);
+    const u32 cold_end = imax(v26 - cold_shift, 0);
+    const u32 v28 = imin(sink_pages, v24);
+    const u32 v29 = imax(0, oldest);
+    const u32 sink_shift = v29 - cold_end;
+    const u32 sink_end = cold_end + imax(v28 - v29, 0);
+    const u32 v30 = imax(0, v29);
+    const u32 v31 = imin(sink_pages, v28);
+    const u32 v32 = imax(imax(v25 - exact_age, sink_pages), oldest);
+    const u32 recent_shift = v32 - sink_end;
+    const u32 recent_end = sink_end + imax(v24 - v32, 0);
+    const u32 g = lane >> 2;
+    const u32 position0 = own_tile * 16 + g;
+    const u32 position1 = position0 + 8;
+    await_earlier();
+    admit_next();
+    const u32 v33 = position1 + 1;
+    const u32 v34 = cold_shift * 16;
+    const u32 v35 = imax(imax(v27 - cold_end_age, sink_pages), cold_shift) * 16;
+    const u32 v36 = v33 - reach;
+    const u32 v37 = imax(v35, v36) - v34;
+    const u32 v38 = imin(imax(v27 - cold_age, sink_pages), v26) * 16;
+    const u32 v39 = imin(v38, v33) - v34;
+    const u32 v40 = position0 + 1;
+    const u32 v41 = v40 - reach;
+    const u32 v42 = imax(v35, v41) - v34;
+    const u32 v43 = imin(v38, v40) - v34;
+    const u32 v44 = recent_shift * 16;
+    const u32 v45 = imax(imax(v27 - exact_age, sink_pages), v32) * 16;
+    const u32 v46 = imax(v45, v36) - v44;
+    const u32 v47 = imin(v24, v24) * 16;
+    const u32 v48 = imin(v47, v33) - v44;
+    const u32 v49 = imax(v45, v41) - v44;
+    const u32 v50 = imin(v47, v40) - v44;
+    const bool v51 = int(recent_end) < int(cold_end * 2);
+    const u32 clear_first = v51 ? v37 : v46;
+    const u32 clear_end = v51 ? v43 : v50;
+    const u32 v52 = (imin(imax(position0, start), v22) - start + first_row) * heads;
+    char* query0 = queries + u64(v52 + head) * 256;
+    const u32 t = lane & 3;
+    const u64 v53 = u64(t) * 4;
+    char* v54 = query0 + v53;
+    const u32 v55 = (imin(imax(position1, start), v22) - start + first_row) * heads;
+    char* query1 = queries + u64(v55 + head) * 256;
+    char* v56 = query1 + v53;
+    const u32 v57 = load1(v54);
+    const u32 v58 = load1(v56);
+    const u32 v59 = load1<16>(v54);
+    const u32 v60 = load1<16>(v56);
+    const u32 v61 = load1<32>(v54);
+    const u32 v62 = load1<32>(v56);
+    const u32 v63 = load1<48>(v54);
+    const u32 v64 = load1<48>(v56);
+    const u32 v65 = load1<64>(v54);
+    const u32 v66 = load1<64>(v56);
+    const u32 v67 = load1<80>(v54);
+    const u32 v68 = load1<80>(v56);
+    const u32 v69 = load1<96>(v54);
+    const u32 v70 = load1<96>(v56);
+    const u32 v71 = load1<112>(v54);
+    const u32 v72 = load1<112>(v56);
+    const u32 v73 = load1<128>(v54);
+    const u32 v74 = load1<128>(v56);
+    const u32 v75 = load1<144>(v54);
+    const u32 v76 = load1<144>(v56);
+    const u32 v77 = load1<160>(v54);
+    const u32 v78 = load1<160>(v56);
+    const u32 v79 = load1<176>(v54);
+    const u32 v80 = load1<176>(v56);
+    const u32 v81 = load1<192>(v54);
+    const u32 v82 = load1<192>(v56);
+    const u32 v83 = load1<208>(v54);
+    const u32 v84 = load1<208>(v56);
+    const u32 v85 = load1<224>(v54);
+    const u32 v86 = load1<224>(v56);
+    const u32 v87 = load1<240>(v54);
+    const u32 v88 = load1<240>(v56);
     float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
         out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
         out6_3, out7_0, out7_1, out7_2, out7_3, out8_0, out8_1, out8_2, out8_3, out9_0, out9_1, out9_2, out9_3, out10_0,
         out10_1, out10_2, out10_3, out11_0, out11_1, out11_2, out11_3, out12_0, out12_1, out12_2, out12_3, out13_0,
-        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, maximum0,
-        maximum1, sum0, sum1;
-    if (0 < int(cold_count)) {
-      // The cold tiles.
-      const u32 v83 = warp >> 1;
-      const u32 v84 = cold_count - 1;
-      const u32 v85 = load1(v77 + u64(cold_from + imin(v83, v84)) * 4);
-      char* page = cold_first + u64(v85) * cold_stride;
-      const bool v86 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8;
-      if (v86) {
-        stream4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-        stream2<512>(packed4, packed5, page + u64(lane) * 8);
-        packed6 = stream1<1792>(page + u64(g) * 4);
-        packed7 = 0;
-        packed8 = 0;
-      } else {
-        char* v87 = page + u64(lane) * 16;
-        stream4<768>(packed0, packed1, packed2, packed3, v87);
-        stream4<1280>(packed4, packed5, packed6, packed7, v87);
-        packed8 = stream1<1824>(page + u64(g) * 4);
-      }
+        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, reference0,
+        reference1, sum0, sum1;
+    if (0 < int(recent_end)) {
+      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
+          packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0,
+          packed23 = 0, packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0,
+          packed30 = 0, packed31 = 0;
       out0_0 = 0.0f;
       out0_1 = 0.0f;
       out0_2 = 0.0f;
@@ -535,852 +482,645 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_vq3_vq4_p16(
       out15_1 = 0.0f;
       out15_2 = 0.0f;
       out15_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
       #pragma unroll 1
-      for (u32 first = 0; int(first) < int(cold_count); first += 4) {
-        const u32 v88 = first + 4;
-        const u32 v89 = load1(v77 + u64(cold_from + imin(v88 + v83, v84)) * 4);
-        char* page_2 = cold_first + u64(v89) * cold_stride;
-        barrier();
+      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
+        const u32 v89 = warp >> 1;
+        const u32 v90 = recent_end - 1;
+        const u32 index = imin(first + 4 + v89, v90);
+        const bool v91 = int(index) < int(cold_end);
+        const u32 v92 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+        const u32 v93 = index + (v91 ? cold_shift : v92);
+        const u32 v94 = load1(tables + u64((v91 ? cold_table : exact_table) + v93) * 4);
+        const bool v95 = 0 <= int(first);
+        if (v95) {
+          barrier();
 
-        // Each warp expands one side of one tile.
-        if (v86) {
-          const u32 v90 = load_shared1(((packed0 << 8) & 0x3f00) | column);
-          const u32 v91 = load_shared1(((packed0 << 2) & 0x3f00) | column);
-          float v92, v93;
-          unpack_f16(v92, v93, v90);
-          float v94, v95;
-          unpack_f16(v94, v95, v91);
-          const float v96 = as_float(packed6 << 16);
-          const float v97 = as_float(packed6 & 0xffff0000);
-          const float v98 = fminf(fmaxf(v93 * v96, -65504.0f), 65504.0f);
-          const float v99 = fminf(fmaxf(v95 * v96, -65504.0f), 65504.0f);
-          const u32 v100 = load_shared1(((packed0 >> 4) & 0x3f00) | column);
-          const u32 v101 = load_shared1(((packed0 >> 10) & 0x3f00) | column);
-          float v102, v103;
-          unpack_f16(v102, v103, v100);
-          float v104, v105;
-          unpack_f16(v104, v105, v101);
-          const float v106 = fminf(fmaxf(v103 * v96, -65504.0f), 65504.0f);
-          const float v107 = fminf(fmaxf(v105 * v96, -65504.0f), 65504.0f);
-          const u32 v108 = load_shared1(((packed0 >> 16) & 0x3f00) | column);
-          const u32 v109 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x3f00) | column);
-          float v110, v111;
-          unpack_f16(v110, v111, v108);
-          float v112, v113;
-          unpack_f16(v112, v113, v109);
-          const float v114 = fminf(fmaxf(v111 * v96, -65504.0f), 65504.0f);
-          const float v115 = fminf(fmaxf(v113 * v96, -65504.0f), 65504.0f);
-          const u32 v116 = load_shared1(((packed1 << 4) & 0x3f00) | column);
-          const u32 v117 = load_shared1(((packed1 >> 2) & 0x3f00) | column);
-          float v118, v119;
-          unpack_f16(v118, v119, v116);
-          float v120, v121;
-          unpack_f16(v120, v121, v117);
-          const float v122 = fminf(fmaxf(v119 * v96, -65504.0f), 65504.0f);
-          const float v123 = fminf(fmaxf(v121 * v96, -65504.0f), 65504.0f);
-          const u32 v124 = load_shared1(((packed1 >> 8) & 0x3f00) | column);
-          const u32 v125 = load_shared1(((packed1 >> 14) & 0x3f00) | column);
-          float v126, v127;
-          unpack_f16(v126, v127, v124);
-          float v128, v129;
-          unpack_f16(v128, v129, v125);
-          const float v130 = fminf(fmaxf(v127 * v96, -65504.0f), 65504.0f);
-          const float v131 = fminf(fmaxf(v129 * v96, -65504.0f), 65504.0f);
-          const u32 v132 = load_shared1((funnel_shr(packed1, packed2, 20) & 0x3f00) | column);
-          const u32 v133 = load_shared1(((packed2 << 6) & 0x3f00) | column);
-          float v134, v135;
-          unpack_f16(v134, v135, v132);
-          float v136, v137;
-          unpack_f16(v136, v137, v133);
-          const float v138 = fminf(fmaxf(v135 * v96, -65504.0f), 65504.0f);
-          const float v139 = fminf(fmaxf(v137 * v96, -65504.0f), 65504.0f);
-          const u32 v140 = load_shared1((packed2 & 0x3f00) | column);
-          const u32 v141 = load_shared1(((packed2 >> 6) & 0x3f00) | column);
-          float v142, v143;
-          unpack_f16(v142, v143, v140);
-          float v144, v145;
-          unpack_f16(v144, v145, v141);
-          const float v146 = fminf(fmaxf(v143 * v96, -65504.0f), 65504.0f);
-          const float v147 = fminf(fmaxf(v145 * v96, -65504.0f), 65504.0f);
-          const u32 v148 = load_shared1(((packed2 >> 12) & 0x3f00) | column);
-          const u32 v149 = load_shared1(((packed2 >> 18) & 0x3f00) | column);
-          float v150, v151;
-          unpack_f16(v150, v151, v148);
-          float v152, v153;
-          unpack_f16(v152, v153, v149);
-          const float v154 = fminf(fmaxf(v151 * v96, -65504.0f), 65504.0f);
-          const float v155 = fminf(fmaxf(v153 * v96, -65504.0f), 65504.0f);
-          const u32 v156 = load_shared1(((packed3 << 8) & 0x3f00) | column);
-          const u32 v157 = load_shared1(((packed3 << 2) & 0x3f00) | column);
-          float v158, v159;
-          unpack_f16(v158, v159, v156);
-          float v160, v161;
-          unpack_f16(v160, v161, v157);
-          const float v162 = fminf(fmaxf(v159 * v97, -65504.0f), 65504.0f);
-          const float v163 = fminf(fmaxf(v161 * v97, -65504.0f), 65504.0f);
-          const u32 v164 = load_shared1(((packed3 >> 4) & 0x3f00) | column);
-          const u32 v165 = load_shared1(((packed3 >> 10) & 0x3f00) | column);
-          float v166, v167;
-          unpack_f16(v166, v167, v164);
-          float v168, v169;
-          unpack_f16(v168, v169, v165);
-          const float v170 = fminf(fmaxf(v167 * v97, -65504.0f), 65504.0f);
-          const float v171 = fminf(fmaxf(v169 * v97, -65504.0f), 65504.0f);
-          const u32 v172 = load_shared1(((packed3 >> 16) & 0x3f00) | column);
-          const u32 v173 = load_shared1((funnel_shr(packed3, packed4, 22) & 0x3f00) | column);
-          float v174, v175;
-          unpack_f16(v174, v175, v172);
-          float v176, v177;
-          unpack_f16(v176, v177, v173);
-          const float v178 = fminf(fmaxf(v175 * v97, -65504.0f), 65504.0f);
-          const float v179 = fminf(fmaxf(v177 * v97, -65504.0f), 65504.0f);
-          const u32 v180 = load_shared1(((packed4 << 4) & 0x3f00) | column);
-          const u32 v181 = load_shared1(((packed4 >> 2) & 0x3f00) | column);
-          float v182, v183;
-          unpack_f16(v182, v183, v180);
-          float v184, v185;
-          unpack_f16(v184, v185, v181);
-          const float v186 = fminf(fmaxf(v183 * v97, -65504.0f), 65504.0f);
-          const float v187 = fminf(fmaxf(v185 * v97, -65504.0f), 65504.0f);
-          const u32 v188 = load_shared1(((packed4 >> 8) & 0x3f00) | column);
-          const u32 v189 = load_shared1(((packed4 >> 14) & 0x3f00) | column);
-          float v190, v191;
-          unpack_f16(v190, v191, v188);
-          float v192, v193;
-          unpack_f16(v192, v193, v189);
-          const float v194 = fminf(fmaxf(v191 * v97, -65504.0f), 65504.0f);
-          const float v195 = fminf(fmaxf(v193 * v97, -65504.0f), 65504.0f);
-          const u32 v196 = load_shared1((funnel_shr(packed4, packed5, 20) & 0x3f00) | column);
-          const u32 v197 = load_shared1(((packed5 << 6) & 0x3f00) | column);
-          float v198, v199;
-          unpack_f16(v198, v199, v196);
-          float v200, v201;
-          unpack_f16(v200, v201, v197);
-          const float v202 = fminf(fmaxf(v199 * v97, -65504.0f), 65504.0f);
-          const float v203 = fminf(fmaxf(v201 * v97, -65504.0f), 65504.0f);
-          const u32 v204 = load_shared1((packed5 & 0x3f00) | column);
-          const u32 v205 = load_shared1(((packed5 >> 6) & 0x3f00) | column);
-          float v206, v207;
-          unpack_f16(v206, v207, v204);
-          float v208, v209;
-          unpack_f16(v208, v209, v205);
-          const float v210 = fminf(fmaxf(v207 * v97, -65504.0f), 65504.0f);
-          const float v211 = fminf(fmaxf(v209 * v97, -65504.0f), 65504.0f);
-          const u32 v212 = load_shared1(((packed5 >> 12) & 0x3f00) | column);
-          const u32 v213 = load_shared1(((packed5 >> 18) & 0x3f00) | column);
-          float v214, v215;
-          unpack_f16(v214, v215, v212);
-          float v216, v217;
-          unpack_f16(v216, v217, v213);
-          const float v218 = fminf(fmaxf(v215 * v97, -65504.0f), 65504.0f);
-          const float v219 = fminf(fmaxf(v217 * v97, -65504.0f), 65504.0f);
-          const u32 corner = (v83 * 16 + g) * 272 + t * 4 * 2;
-          store_shared2<65536>(corner, pack_f16(fminf(fmaxf(v92 * v96, -65504.0f), 65504.0f), v98),
-              pack_f16(fminf(fmaxf(v94 * v96, -65504.0f), 65504.0f), v99));
-          store_shared2<65568>(corner, pack_f16(fminf(fmaxf(v102 * v96, -65504.0f), 65504.0f), v106),
-              pack_f16(fminf(fmaxf(v104 * v96, -65504.0f), 65504.0f), v107));
-          store_shared2<65600>(corner, pack_f16(fminf(fmaxf(v110 * v96, -65504.0f), 65504.0f), v114),
-              pack_f16(fminf(fmaxf(v112 * v96, -65504.0f), 65504.0f), v115));
-          store_shared2<65632>(corner, pack_f16(fminf(fmaxf(v118 * v96, -65504.0f), 65504.0f), v122),
-              pack_f16(fminf(fmaxf(v120 * v96, -65504.0f), 65504.0f), v123));
-          store_shared2<65664>(corner, pack_f16(fminf(fmaxf(v126 * v96, -65504.0f), 65504.0f), v130),
-              pack_f16(fminf(fmaxf(v128 * v96, -65504.0f), 65504.0f), v131));
-          store_shared2<65696>(corner, pack_f16(fminf(fmaxf(v134 * v96, -65504.0f), 65504.0f), v138),
-              pack_f16(fminf(fmaxf(v136 * v96, -65504.0f), 65504.0f), v139));
-          store_shared2<65728>(corner, pack_f16(fminf(fmaxf(v142 * v96, -65504.0f), 65504.0f), v146),
-              pack_f16(fminf(fmaxf(v144 * v96, -65504.0f), 65504.0f), v147));
-          store_shared2<65760>(corner, pack_f16(fminf(fmaxf(v150 * v96, -65504.0f), 65504.0f), v154),
-              pack_f16(fminf(fmaxf(v152 * v96, -65504.0f), 65504.0f), v155));
-          store_shared2<67712>(corner, pack_f16(fminf(fmaxf(v158 * v97, -65504.0f), 65504.0f), v162),
-              pack_f16(fminf(fmaxf(v160 * v97, -65504.0f), 65504.0f), v163));
-          store_shared2<67744>(corner, pack_f16(fminf(fmaxf(v166 * v97, -65504.0f), 65504.0f), v170),
-              pack_f16(fminf(fmaxf(v168 * v97, -65504.0f), 65504.0f), v171));
-          store_shared2<67776>(corner, pack_f16(fminf(fmaxf(v174 * v97, -65504.0f), 65504.0f), v178),
-              pack_f16(fminf(fmaxf(v176 * v97, -65504.0f), 65504.0f), v179));
-          store_shared2<67808>(corner, pack_f16(fminf(fmaxf(v182 * v97, -65504.0f), 65504.0f), v186),
-              pack_f16(fminf(fmaxf(v184 * v97, -65504.0f), 65504.0f), v187));
-          store_shared2<67840>(corner, pack_f16(fminf(fmaxf(v190 * v97, -65504.0f), 65504.0f), v194),
-              pack_f16(fminf(fmaxf(v192 * v97, -65504.0f), 65504.0f), v195));
-          store_shared2<67872>(corner, pack_f16(fminf(fmaxf(v198 * v97, -65504.0f), 65504.0f), v202),
-              pack_f16(fminf(fmaxf(v200 * v97, -65504.0f), 65504.0f), v203));
-          store_shared2<67904>(corner, pack_f16(fminf(fmaxf(v206 * v97, -65504.0f), 65504.0f), v210),
-              pack_f16(fminf(fmaxf(v208 * v97, -65504.0f), 65504.0f), v211));
-          store_shared2<67936>(corner, pack_f16(fminf(fmaxf(v214 * v97, -65504.0f), 65504.0f), v218),
-              pack_f16(fminf(fmaxf(v216 * v97, -65504.0f), 65504.0f), v219));
-        } else {
-          const u32 v220 = load_shared1<128>(prmt(packed0, column, 0x5504));
-          const u32 v221 = load_shared1<128>(prmt(packed0, column, 0x5514));
-          const u32 v222 = t * 2;
-          const u32 v223 = shfl(packed8, (v222 & 7) * 4);
-          const float v224 = as_float(v223 << 16);
-          const float v225 = as_float(v223 & 0xffff0000);
-          const float v226 = as_float(v220 & 0xffff0000) * v224;
-          const float v227 = as_float(v221 & 0xffff0000) * v224;
-          const u32 v228 = load_shared1<128>(prmt(packed0, column, 0x5524));
-          const u32 v229 = load_shared1<128>(prmt(packed0, column, 0x5534));
-          const u32 v230 = shfl(packed8, ((v222 + 1) & 7) * 4);
-          const float v231 = as_float(v230 << 16);
-          const float v232 = as_float(v230 & 0xffff0000);
-          const float v233 = as_float(v228 & 0xffff0000) * v231;
-          const float v234 = as_float(v229 & 0xffff0000) * v231;
-          const u32 v235 = load_shared1<128>(prmt(packed1, column, 0x5504));
-          const u32 v236 = load_shared1<128>(prmt(packed1, column, 0x5514));
-          const float v237 = as_float(v235 & 0xffff0000) * v224;
-          const float v238 = as_float(v236 & 0xffff0000) * v224;
-          const u32 v239 = load_shared1<128>(prmt(packed1, column, 0x5524));
-          const u32 v240 = load_shared1<128>(prmt(packed1, column, 0x5534));
-          const float v241 = as_float(v239 & 0xffff0000) * v231;
-          const float v242 = as_float(v240 & 0xffff0000) * v231;
-          const u32 v243 = load_shared1<128>(prmt(packed2, column, 0x5504));
-          const u32 v244 = load_shared1<128>(prmt(packed2, column, 0x5514));
-          const float v245 = as_float(v243 & 0xffff0000) * v224;
-          const float v246 = as_float(v244 & 0xffff0000) * v224;
-          const u32 v247 = load_shared1<128>(prmt(packed2, column, 0x5524));
-          const u32 v248 = load_shared1<128>(prmt(packed2, column, 0x5534));
-          const float v249 = as_float(v247 & 0xffff0000) * v231;
-          const float v250 = as_float(v248 & 0xffff0000) * v231;
-          const u32 v251 = load_shared1<128>(prmt(packed3, column, 0x5504));
-          const u32 v252 = load_shared1<128>(prmt(packed3, column, 0x5514));
-          const float v253 = as_float(v251 & 0xffff0000) * v224;
-          const float v254 = as_float(v252 & 0xffff0000) * v224;
-          const u32 v255 = load_shared1<128>(prmt(packed3, column, 0x5524));
-          const u32 v256 = load_shared1<128>(prmt(packed3, column, 0x5534));
-          const float v257 = as_float(v255 & 0xffff0000) * v231;
-          const float v258 = as_float(v256 & 0xffff0000) * v231;
-          const u32 v259 = load_shared1<128>(prmt(packed4, column, 0x5504));
-          const u32 v260 = load_shared1<128>(prmt(packed4, column, 0x5514));
-          const float v261 = as_float(v259 & 0xffff0000) * v225;
-          const float v262 = as_float(v260 & 0xffff0000) * v225;
-          const u32 v263 = load_shared1<128>(prmt(packed4, column, 0x5524));
-          const u32 v264 = load_shared1<128>(prmt(packed4, column, 0x5534));
-          const float v265 = as_float(v263 & 0xffff0000) * v232;
-          const float v266 = as_float(v264 & 0xffff0000) * v232;
-          const u32 v267 = load_shared1<128>(prmt(packed5, column, 0x5504));
-          const u32 v268 = load_shared1<128>(prmt(packed5, column, 0x5514));
-          const float v269 = as_float(v267 & 0xffff0000) * v225;
-          const float v270 = as_float(v268 & 0xffff0000) * v225;
-          const u32 v271 = load_shared1<128>(prmt(packed5, column, 0x5524));
-          const u32 v272 = load_shared1<128>(prmt(packed5, column, 0x5534));
-          const float v273 = as_float(v271 & 0xffff0000) * v232;
-          const float v274 = as_float(v272 & 0xffff0000) * v232;
-          const u32 v275 = load_shared1<128>(prmt(packed6, column, 0x5504));
-          const u32 v276 = load_shared1<128>(prmt(packed6, column, 0x5514));
-          const float v277 = as_float(v275 & 0xffff0000) * v225;
-          const float v278 = as_float(v276 & 0xffff0000) * v225;
-          const u32 v279 = load_shared1<128>(prmt(packed6, column, 0x5524));
-          const u32 v280 = load_shared1<128>(prmt(packed6, column, 0x5534));
-          const float v281 = as_float(v279 & 0xffff0000) * v232;
-          const float v282 = as_float(v280 & 0xffff0000) * v232;
-          const u32 v283 = load_shared1<128>(prmt(packed7, column, 0x5504));
-          const u32 v284 = load_shared1<128>(prmt(packed7, column, 0x5514));
-          const float v285 = as_float(v283 & 0xffff0000) * v225;
-          const float v286 = as_float(v284 & 0xffff0000) * v225;
-          const u32 v287 = load_shared1<128>(prmt(packed7, column, 0x5524));
-          const u32 v288 = load_shared1<128>(prmt(packed7, column, 0x5534));
-          const float v289 = as_float(v287 & 0xffff0000) * v232;
-          const float v290 = as_float(v288 & 0xffff0000) * v232;
-          const u32 corner = (v83 * 16 + v222) * 272 + g * 4 * 2;
-          store_shared2<82944>(corner, pack_bf16(as_float(v220 << 16) * v224, v226),
-              pack_bf16(as_float(v221 << 16) * v224, v227));
-          store_shared2<83216>(corner, pack_bf16(as_float(v228 << 16) * v231, v233),
-              pack_bf16(as_float(v229 << 16) * v231, v234));
-          store_shared2<83008>(corner, pack_bf16(as_float(v235 << 16) * v224, v237),
-              pack_bf16(as_float(v236 << 16) * v224, v238));
-          store_shared2<83280>(corner, pack_bf16(as_float(v239 << 16) * v231, v241),
-              pack_bf16(as_float(v240 << 16) * v231, v242));
-          store_shared2<83072>(corner, pack_bf16(as_float(v243 << 16) * v224, v245),
-              pack_bf16(as_float(v244 << 16) * v224, v246));
-          store_shared2<83344>(corner, pack_bf16(as_float(v247 << 16) * v231, v249),
-              pack_bf16(as_float(v248 << 16) * v231, v250));
-          store_shared2<83136>(corner, pack_bf16(as_float(v251 << 16) * v224, v253),
-              pack_bf16(as_float(v252 << 16) * v224, v254));
-          store_shared2<83408>(corner, pack_bf16(as_float(v255 << 16) * v231, v257),
-              pack_bf16(as_float(v256 << 16) * v231, v258));
-          store_shared2<85120>(corner, pack_bf16(as_float(v259 << 16) * v225, v261),
-              pack_bf16(as_float(v260 << 16) * v225, v262));
-          store_shared2<85392>(corner, pack_bf16(as_float(v263 << 16) * v232, v265),
-              pack_bf16(as_float(v264 << 16) * v232, v266));
-          store_shared2<85184>(corner, pack_bf16(as_float(v267 << 16) * v225, v269),
-              pack_bf16(as_float(v268 << 16) * v225, v270));
-          store_shared2<85456>(corner, pack_bf16(as_float(v271 << 16) * v232, v273),
-              pack_bf16(as_float(v272 << 16) * v232, v274));
-          store_shared2<85248>(corner, pack_bf16(as_float(v275 << 16) * v225, v277),
-              pack_bf16(as_float(v276 << 16) * v225, v278));
-          store_shared2<85520>(corner, pack_bf16(as_float(v279 << 16) * v232, v281),
-              pack_bf16(as_float(v280 << 16) * v232, v282));
-          store_shared2<85312>(corner, pack_bf16(as_float(v283 << 16) * v225, v285),
-              pack_bf16(as_float(v284 << 16) * v225, v286));
-          store_shared2<85584>(corner, pack_bf16(as_float(v287 << 16) * v232, v289),
-              pack_bf16(as_float(v288 << 16) * v232, v290));
-        }
-        barrier();
-        if (int(v88) < int(cold_count)) {
-          if (v86) {
-            stream4(packed0, packed1, packed2, packed3, page_2 + u64(lane) * 16);
-            stream2<512>(packed4, packed5, page_2 + u64(lane) * 8);
-            packed6 = stream1<1792>(page_2 + u64(g) * 4);
+          // Each warp expands one side of one tile.
+          if ((warp & 1) == 0) {
+            const u32 index_2 = imin(first + v89, v90);
+            if (int(index_2) < int(cold_end)) {
+              const u32 v96 = load_shared1(((packed0 << 8) & 0x3f00) | column);
+              const u32 v97 = load_shared1(((packed0 << 2) & 0x3f00) | column);
+              const u32 v98 = packed6 << 16;
+              const u32 v99 = packed6 & 0xffff0000;
+              const u32 v100 = v98 & 0x7f800000;
+              const u32 v101 = v100 - imin(imax(v100, 0x38800000u), 0x47000000u);
+              const float v102 = as_float(imin(v101, 0x7800000u) + 0x3f800000u);
+              const u32 power = pack_f16(v102, v102);
+              const float v103 = as_float(v98 - v101);
+              const u32 scale = pack_f16(v103, v103);
+              const u32 v104 = load_shared1(((packed0 >> 4) & 0x3f00) | column);
+              const u32 v105 = load_shared1(((packed0 >> 10) & 0x3f00) | column);
+              const u32 v106 = load_shared1(((packed0 >> 16) & 0x3f00) | column);
+              const u32 v107 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x3f00) | column);
+              const u32 v108 = load_shared1(((packed1 << 4) & 0x3f00) | column);
+              const u32 v109 = load_shared1(((packed1 >> 2) & 0x3f00) | column);
+              const u32 v110 = load_shared1(((packed1 >> 8) & 0x3f00) | column);
+              const u32 v111 = load_shared1(((packed1 >> 14) & 0x3f00) | column);
+              const u32 v112 = load_shared1((funnel_shr(packed1, packed2, 20) & 0x3f00) | column);
+              const u32 v113 = load_shared1(((packed2 << 6) & 0x3f00) | column);
+              const u32 v114 = load_shared1((packed2 & 0x3f00) | column);
+              const u32 v115 = load_shared1(((packed2 >> 6) & 0x3f00) | column);
+              const u32 v116 = load_shared1(((packed2 >> 12) & 0x3f00) | column);
+              const u32 v117 = load_shared1(((packed2 >> 18) & 0x3f00) | column);
+              const u32 v118 = load_shared1(((packed3 << 8) & 0x3f00) | column);
+              const u32 v119 = load_shared1(((packed3 << 2) & 0x3f00) | column);
+              const u32 v120 = v99 & 0x7f800000;
+              const u32 v121 = v120 - imin(imax(v120, 0x38800000u), 0x47000000u);
+              const float v122 = as_float(imin(v121, 0x7800000u) + 0x3f800000u);
+              const u32 power_2 = pack_f16(v122, v122);
+              const float v123 = as_float(v99 - v121);
+              const u32 scale_2 = pack_f16(v123, v123);
+              const u32 v124 = load_shared1(((packed3 >> 4) & 0x3f00) | column);
+              const u32 v125 = load_shared1(((packed3 >> 10) & 0x3f00) | column);
+              const u32 v126 = load_shared1(((packed3 >> 16) & 0x3f00) | column);
+              const u32 v127 = load_shared1((funnel_shr(packed3, packed4, 22) & 0x3f00) | column);
+              const u32 v128 = load_shared1(((packed4 << 4) & 0x3f00) | column);
+              const u32 v129 = load_shared1(((packed4 >> 2) & 0x3f00) | column);
+              const u32 v130 = load_shared1(((packed4 >> 8) & 0x3f00) | column);
+              const u32 v131 = load_shared1(((packed4 >> 14) & 0x3f00) | column);
+              const u32 v132 = load_shared1((funnel_shr(packed4, packed5, 20) & 0x3f00) | column);
+              const u32 v133 = load_shared1(((packed5 << 6) & 0x3f00) | column);
+              const u32 v134 = load_shared1((packed5 & 0x3f00) | column);
+              const u32 v135 = load_shared1(((packed5 >> 6) & 0x3f00) | column);
+              const u32 v136 = load_shared1(((packed5 >> 12) & 0x3f00) | column);
+              const u32 v137 = load_shared1(((packed5 >> 18) & 0x3f00) | column);
+              const u32 corner = (v89 * 16 + g) * 272 + t * 4 * 2;
+              store_shared2<65536>(corner, finite_f16(fma_f16(fma_f16(v96, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v97, power, 0), scale, 0)));
+              store_shared2<65568>(corner, finite_f16(fma_f16(fma_f16(v104, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v105, power, 0), scale, 0)));
+              store_shared2<65600>(corner, finite_f16(fma_f16(fma_f16(v106, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v107, power, 0), scale, 0)));
+              store_shared2<65632>(corner, finite_f16(fma_f16(fma_f16(v108, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v109, power, 0), scale, 0)));
+              store_shared2<65664>(corner, finite_f16(fma_f16(fma_f16(v110, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v111, power, 0), scale, 0)));
+              store_shared2<65696>(corner, finite_f16(fma_f16(fma_f16(v112, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v113, power, 0), scale, 0)));
+              store_shared2<65728>(corner, finite_f16(fma_f16(fma_f16(v114, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v115, power, 0), scale, 0)));
+              store_shared2<65760>(corner, finite_f16(fma_f16(fma_f16(v116, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v117, power, 0), scale, 0)));
+              store_shared2<67712>(corner, finite_f16(fma_f16(fma_f16(v118, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v119, power_2, 0), scale_2, 0)));
+              store_shared2<67744>(corner, finite_f16(fma_f16(fma_f16(v124, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v125, power_2, 0), scale_2, 0)));
+              store_shared2<67776>(corner, finite_f16(fma_f16(fma_f16(v126, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v127, power_2, 0), scale_2, 0)));
+              store_shared2<67808>(corner, finite_f16(fma_f16(fma_f16(v128, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v129, power_2, 0), scale_2, 0)));
+              store_shared2<67840>(corner, finite_f16(fma_f16(fma_f16(v130, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v131, power_2, 0), scale_2, 0)));
+              store_shared2<67872>(corner, finite_f16(fma_f16(fma_f16(v132, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v133, power_2, 0), scale_2, 0)));
+              store_shared2<67904>(corner, finite_f16(fma_f16(fma_f16(v134, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v135, power_2, 0), scale_2, 0)));
+              store_shared2<67936>(corner, finite_f16(fma_f16(fma_f16(v136, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v137, power_2, 0), scale_2, 0)));
+            } else {
+              const u32 corner = (v89 * 16 + g) * 272 + t * 4 * 2;
+              store_shared2<65536>(corner, packed0, packed1);
+              store_shared2<65568>(corner, packed2, packed3);
+              store_shared2<65600>(corner, packed4, packed5);
+              store_shared2<65632>(corner, packed6, packed7);
+              store_shared2<65664>(corner, packed8, packed9);
+              store_shared2<65696>(corner, packed10, packed11);
+              store_shared2<65728>(corner, packed12, packed13);
+              store_shared2<65760>(corner, packed14, packed15);
+              store_shared2<67712>(corner, packed16, packed17);
+              store_shared2<67744>(corner, packed18, packed19);
+              store_shared2<67776>(corner, packed20, packed21);
+              store_shared2<67808>(corner, packed22, packed23);
+              store_shared2<67840>(corner, packed24, packed25);
+              store_shared2<67872>(corner, packed26, packed27);
+              store_shared2<67904>(corner, packed28, packed29);
+              store_shared2<67936>(corner, packed30, packed31);
+            }
           } else {
-            char* v291 = page_2 + u64(lane) * 16;
-            stream4<768>(packed0, packed1, packed2, packed3, v291);
-            stream4<1280>(packed4, packed5, packed6, packed7, v291);
-            packed8 = stream1<1824>(page_2 + u64(g) * 4);
+            const u32 index_2 = imin(first + v89, v90);
+            const bool v138 = int(index_2) < int(cold_end);
+            if (v138) {
+              const u32 v139 = load_shared1<128>(prmt(packed0, column, 0x5504));
+              const u32 v140 = load_shared1<128>(prmt(packed0, column, 0x5514));
+              const u32 v141 = t * 2;
+              const u32 v142 = shfl(packed8, (v141 & 7) * 4);
+              const u32 v143 = v142 << 16;
+              const u32 v144 = v142 & 0xffff0000;
+              const u32 v145 = v143 & 0x7f800000;
+              const u32 v146 = v145 - imin(imax(v145, 0x38800000u), 0x47000000u);
+              const float v147 = as_float(imin(v146, 0x7800000u) + 0x3f800000u);
+              const u32 power = pack_f16(v147, v147);
+              const float v148 = as_float(v143 - v146);
+              const u32 scale = pack_f16(v148, v148);
+              const u32 v149 = load_shared1<128>(prmt(packed0, column, 0x5524));
+              const u32 v150 = load_shared1<128>(prmt(packed0, column, 0x5534));
+              const u32 v151 = shfl(packed8, ((v141 + 1) & 7) * 4);
+              const u32 v152 = v151 << 16;
+              const u32 v153 = v151 & 0xffff0000;
+              const u32 v154 = v152 & 0x7f800000;
+              const u32 v155 = v154 - imin(imax(v154, 0x38800000u), 0x47000000u);
+              const float v156 = as_float(imin(v155, 0x7800000u) + 0x3f800000u);
+              const u32 power_2 = pack_f16(v156, v156);
+              const float v157 = as_float(v152 - v155);
+              const u32 scale_2 = pack_f16(v157, v157);
+              const u32 v158 = load_shared1<128>(prmt(packed1, column, 0x5504));
+              const u32 v159 = load_shared1<128>(prmt(packed1, column, 0x5514));
+              const u32 v160 = load_shared1<128>(prmt(packed1, column, 0x5524));
+              const u32 v161 = load_shared1<128>(prmt(packed1, column, 0x5534));
+              const u32 v162 = load_shared1<128>(prmt(packed2, column, 0x5504));
+              const u32 v163 = load_shared1<128>(prmt(packed2, column, 0x5514));
+              const u32 v164 = load_shared1<128>(prmt(packed2, column, 0x5524));
+              const u32 v165 = load_shared1<128>(prmt(packed2, column, 0x5534));
+              const u32 v166 = load_shared1<128>(prmt(packed3, column, 0x5504));
+              const u32 v167 = load_shared1<128>(prmt(packed3, column, 0x5514));
+              const u32 v168 = load_shared1<128>(prmt(packed3, column, 0x5524));
+              const u32 v169 = load_shared1<128>(prmt(packed3, column, 0x5534));
+              const u32 v170 = load_shared1<128>(prmt(packed4, column, 0x5504));
+              const u32 v171 = load_shared1<128>(prmt(packed4, column, 0x5514));
+              const u32 v172 = v144 & 0x7f800000;
+              const u32 v173 = v172 - imin(imax(v172, 0x38800000u), 0x47000000u);
+              const float v174 = as_float(imin(v173, 0x7800000u) + 0x3f800000u);
+              const u32 power_3 = pack_f16(v174, v174);
+              const float v175 = as_float(v144 - v173);
+              const u32 scale_3 = pack_f16(v175, v175);
+              const u32 v176 = load_shared1<128>(prmt(packed4, column, 0x5524));
+              const u32 v177 = load_shared1<128>(prmt(packed4, column, 0x5534));
+              const u32 v178 = v153 & 0x7f800000;
+              const u32 v179 = v178 - imin(imax(v178, 0x38800000u), 0x47000000u);
+              const float v180 = as_float(imin(v179, 0x7800000u) + 0x3f800000u);
+              const u32 power_4 = pack_f16(v180, v180);
+              const float v181 = as_float(v153 - v179);
+              const u32 scale_4 = pack_f16(v181, v181);
+              const u32 v182 = load_shared1<128>(prmt(packed5, column, 0x5504));
+              const u32 v183 = load_shared1<128>(prmt(packed5, column, 0x5514));
+              const u32 v184 = load_shared1<128>(prmt(packed5, column, 0x5524));
+              const u32 v185 = load_shared1<128>(prmt(packed5, column, 0x5534));
+              const u32 v186 = load_shared1<128>(prmt(packed6, column, 0x5504));
+              const u32 v187 = load_shared1<128>(prmt(packed6, column, 0x5514));
+              const u32 v188 = load_shared1<128>(prmt(packed6, column, 0x5524));
+              const u32 v189 = load_shared1<128>(prmt(packed6, column, 0x5534));
+              const u32 v190 = load_shared1<128>(prmt(packed7, column, 0x5504));
+              const u32 v191 = load_shared1<128>(prmt(packed7, column, 0x5514));
+              const u32 v192 = load_shared1<128>(prmt(packed7, column, 0x5524));
+              const u32 v193 = load_shared1<128>(prmt(packed7, column, 0x5534));
+              const u32 corner = (v89 * 16 + v141) * 272 + g * 4 * 2;
+              store_shared2<82944>(corner, finite_f16(fma_f16(fma_f16(v139, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v140, power, 0), scale, 0)));
+              store_shared2<83216>(corner, finite_f16(fma_f16(fma_f16(v149, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v150, power_2, 0), scale_2, 0)));
+              store_shared2<83008>(corner, finite_f16(fma_f16(fma_f16(v158, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v159, power, 0), scale, 0)));
+              store_shared2<83280>(corner, finite_f16(fma_f16(fma_f16(v160, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v161, power_2, 0), scale_2, 0)));
+              store_shared2<83072>(corner, finite_f16(fma_f16(fma_f16(v162, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v163, power, 0), scale, 0)));
+              store_shared2<83344>(corner, finite_f16(fma_f16(fma_f16(v164, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v165, power_2, 0), scale_2, 0)));
+              store_shared2<83136>(corner, finite_f16(fma_f16(fma_f16(v166, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v167, power, 0), scale, 0)));
+              store_shared2<83408>(corner, finite_f16(fma_f16(fma_f16(v168, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v169, power_2, 0), scale_2, 0)));
+              store_shared2<85120>(corner, finite_f16(fma_f16(fma_f16(v170, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v171, power_3, 0), scale_3, 0)));
+              store_shared2<85392>(corner, finite_f16(fma_f16(fma_f16(v176, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v177, power_4, 0), scale_4, 0)));
+              store_shared2<85184>(corner, finite_f16(fma_f16(fma_f16(v182, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v183, power_3, 0), scale_3, 0)));
+              store_shared2<85456>(corner, finite_f16(fma_f16(fma_f16(v184, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v185, power_4, 0), scale_4, 0)));
+              store_shared2<85248>(corner, finite_f16(fma_f16(fma_f16(v186, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v187, power_3, 0), scale_3, 0)));
+              store_shared2<85520>(corner, finite_f16(fma_f16(fma_f16(v188, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v189, power_4, 0), scale_4, 0)));
+              store_shared2<85312>(corner, finite_f16(fma_f16(fma_f16(v190, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v191, power_3, 0), scale_3, 0)));
+              store_shared2<85584>(corner, finite_f16(fma_f16(fma_f16(v192, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v193, power_4, 0), scale_4, 0)));
+            } else {
+              const u32 v194 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+              const u32 tokens = end - (index_2 + (v138 ? cold_shift : v194)) * 16;
+              const u32 v195 = t * 2;
+              const bool v196 = int(v195) < int(tokens);
+              const bool v197 = int(v195 + 1) < int(tokens);
+              const bool v198 = int(v195 + 8) < int(tokens);
+              const bool v199 = int(v195 + 9) < int(tokens);
+              const u32 corner = (v89 * 16 + v195) * 272 + g * 4 * 2;
+              store_shared2<82944>(corner, v196 ? packed0 : 0, v196 ? packed1 : 0);
+              store_shared2<83216>(corner, v197 ? packed2 : 0, v197 ? packed3 : 0);
+              store_shared2<83008>(corner, v196 ? packed4 : 0, v196 ? packed5 : 0);
+              store_shared2<83280>(corner, v197 ? packed6 : 0, v197 ? packed7 : 0);
+              store_shared2<83072>(corner, v196 ? packed8 : 0, v196 ? packed9 : 0);
+              store_shared2<83344>(corner, v197 ? packed10 : 0, v197 ? packed11 : 0);
+              store_shared2<83136>(corner, v196 ? packed12 : 0, v196 ? packed13 : 0);
+              store_shared2<83408>(corner, v197 ? packed14 : 0, v197 ? packed15 : 0);
+              store_shared2<85120>(corner, v198 ? packed16 : 0, v198 ? packed17 : 0);
+              store_shared2<85392>(corner, v199 ? packed18 : 0, v199 ? packed19 : 0);
+              store_shared2<85184>(corner, v198 ? packed20 : 0, v198 ? packed21 : 0);
+              store_shared2<85456>(corner, v199 ? packed22 : 0, v199 ? packed23 : 0);
+              store_shared2<85248>(corner, v198 ? packed24 : 0, v198 ? packed25 : 0);
+              store_shared2<85520>(corner, v199 ? packed26 : 0, v199 ? packed27 : 0);
+              store_shared2<85312>(corner, v198 ? packed28 : 0, v198 ? packed29 : 0);
+              store_shared2<85584>(corner, v199 ? packed30 : 0, v199 ? packed31 : 0);
+            }
+          }
+          barrier();
+        }
+        if ((warp & 1) == 0) {
+          if (v91) {
+            char* page = cold_first + u64(v94) * cold_stride;
+            load4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+            load2<512>(packed4, packed5, page + u64(lane) * 8);
+            packed6 = load1<1792>(page + u64(g) * 4);
+          } else {
+            char* page = exact_first + u64(v94) * exact_stride;
+            char* v200 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v200);
+            load4<512>(packed4, packed5, packed6, packed7, v200);
+            load4<1024>(packed8, packed9, packed10, packed11, v200);
+            load4<1536>(packed12, packed13, packed14, packed15, v200);
+            load4<2048>(packed16, packed17, packed18, packed19, v200);
+            load4<2560>(packed20, packed21, packed22, packed23, v200);
+            load4<3072>(packed24, packed25, packed26, packed27, v200);
+            load4<3584>(packed28, packed29, packed30, packed31, v200);
+          }
+        } else {
+          if (v91) {
+            char* page = cold_first + u64(v94) * cold_stride;
+            char* v201 = page + u64(lane) * 16;
+            load4<768>(packed0, packed1, packed2, packed3, v201);
+            load4<1280>(packed4, packed5, packed6, packed7, v201);
+            packed8 = load1<1824>(page + u64(g) * 4);
+          } else {
+            char* page = exact_first + u64(v94) * exact_stride;
+            char* v202 = page + u64(lane) * 16;
+            load4<4096>(packed0, packed1, packed2, packed3, v202);
+            load4<4608>(packed4, packed5, packed6, packed7, v202);
+            load4<5120>(packed8, packed9, packed10, packed11, v202);
+            load4<5632>(packed12, packed13, packed14, packed15, v202);
+            load4<6144>(packed16, packed17, packed18, packed19, v202);
+            load4<6656>(packed20, packed21, packed22, packed23, v202);
+            load4<7168>(packed24, packed25, packed26, packed27, v202);
+            load4<7680>(packed28, packed29, packed30, packed31, v202);
           }
         }
+        if (v95) {
+          const u32 v203 = imin(recent_end - first, 4);
+          #pragma unroll 1
+          for (u32 step = 0; int(step) < int(v203); step += 2) {
+            // Scores: queries times keys.
+            const u32 v204 = lane >> 4;
+            const u32 v205 = step * 4352;
+            const u32 key_row = ((lane & 7) + v204 * 8) * 272 + ((lane >> 3) & 1) * 16 + v205;
+            u32 v206, v207, v208, v209;
+            ldmatrix<65536>(v206, v207, v208, v209, key_row);
+            float s0_0, s0_1, s0_2, s0_3;
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v57, v58, v59, v60, v206, v207, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s1_0, s1_1, s1_2, s1_3;
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v57, v58, v59, v60, v208, v209, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v210, v211, v212, v213;
+            ldmatrix<69888>(v210, v211, v212, v213, key_row);
+            float s2_0, s2_1, s2_2, s2_3;
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v57, v58, v59, v60, v210, v211, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s3_0, s3_1, s3_2, s3_3;
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v57, v58, v59, v60, v212, v213, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v214, v215, v216, v217;
+            ldmatrix<65568>(v214, v215, v216, v217, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v61, v62, v63, v64, v214, v215, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v61, v62, v63, v64, v216, v217, s1_0, s1_1, s1_2, s1_3);
+            u32 v218, v219, v220, v221;
+            ldmatrix<69920>(v218, v219, v220, v221, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v61, v62, v63, v64, v218, v219, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v61, v62, v63, v64, v220, v221, s3_0, s3_1, s3_2, s3_3);
+            u32 v222, v223, v224, v225;
+            ldmatrix<65600>(v222, v223, v224, v225, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v65, v66, v67, v68, v222, v223, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v65, v66, v67, v68, v224, v225, s1_0, s1_1, s1_2, s1_3);
+            u32 v226, v227, v228, v229;
+            ldmatrix<69952>(v226, v227, v228, v229, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v65, v66, v67, v68, v226, v227, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v65, v66, v67, v68, v228, v229, s3_0, s3_1, s3_2, s3_3);
+            u32 v230, v231, v232, v233;
+            ldmatrix<65632>(v230, v231, v232, v233, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v69, v70, v71, v72, v230, v231, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v69, v70, v71, v72, v232, v233, s1_0, s1_1, s1_2, s1_3);
+            u32 v234, v235, v236, v237;
+            ldmatrix<69984>(v234, v235, v236, v237, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v69, v70, v71, v72, v234, v235, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v69, v70, v71, v72, v236, v237, s3_0, s3_1, s3_2, s3_3);
+            u32 v238, v239, v240, v241;
+            ldmatrix<65664>(v238, v239, v240, v241, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v73, v74, v75, v76, v238, v239, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v73, v74, v75, v76, v240, v241, s1_0, s1_1, s1_2, s1_3);
+            u32 v242, v243, v244, v245;
+            ldmatrix<70016>(v242, v243, v244, v245, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v73, v74, v75, v76, v242, v243, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v73, v74, v75, v76, v244, v245, s3_0, s3_1, s3_2, s3_3);
+            u32 v246, v247, v248, v249;
+            ldmatrix<65696>(v246, v247, v248, v249, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v77, v78, v79, v80, v246, v247, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v77, v78, v79, v80, v248, v249, s1_0, s1_1, s1_2, s1_3);
+            u32 v250, v251, v252, v253;
+            ldmatrix<70048>(v250, v251, v252, v253, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v77, v78, v79, v80, v250, v251, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v77, v78, v79, v80, v252, v253, s3_0, s3_1, s3_2, s3_3);
+            u32 v254, v255, v256, v257;
+            ldmatrix<65728>(v254, v255, v256, v257, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v81, v82, v83, v84, v254, v255, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v81, v82, v83, v84, v256, v257, s1_0, s1_1, s1_2, s1_3);
+            u32 v258, v259, v260, v261;
+            ldmatrix<70080>(v258, v259, v260, v261, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v81, v82, v83, v84, v258, v259, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v81, v82, v83, v84, v260, v261, s3_0, s3_1, s3_2, s3_3);
+            u32 v262, v263, v264, v265;
+            ldmatrix<65760>(v262, v263, v264, v265, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v85, v86, v87, v88, v262, v263, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v85, v86, v87, v88, v264, v265, s1_0, s1_1, s1_2, s1_3);
+            u32 v266, v267, v268, v269;
+            ldmatrix<70112>(v266, v267, v268, v269, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v85, v86, v87, v88, v266, v267, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v85, v86, v87, v88, v268, v269, s3_0, s3_1, s3_2, s3_3);
+            if (0.0f < softcap) {
+              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+              const float v270 = rcp(softcap) * 2.88539f;
+              const float v271 = softcap * -2.0f;
+              s0_0 = fmaf(rcp(ex2(s0_0 * v270) + 1.0f), v271, softcap);
+              s0_1 = fmaf(rcp(ex2(s0_1 * v270) + 1.0f), v271, softcap);
+              s1_0 = fmaf(rcp(ex2(s1_0 * v270) + 1.0f), v271, softcap);
+              s1_1 = fmaf(rcp(ex2(s1_1 * v270) + 1.0f), v271, softcap);
+              s2_0 = fmaf(rcp(ex2(s2_0 * v270) + 1.0f), v271, softcap);
+              s2_1 = fmaf(rcp(ex2(s2_1 * v270) + 1.0f), v271, softcap);
+              s3_0 = fmaf(rcp(ex2(s3_0 * v270) + 1.0f), v271, softcap);
+              s3_1 = fmaf(rcp(ex2(s3_1 * v270) + 1.0f), v271, softcap);
+              s0_2 = fmaf(rcp(ex2(s0_2 * v270) + 1.0f), v271, softcap);
+              s0_3 = fmaf(rcp(ex2(s0_3 * v270) + 1.0f), v271, softcap);
+              s1_2 = fmaf(rcp(ex2(s1_2 * v270) + 1.0f), v271, softcap);
+              s1_3 = fmaf(rcp(ex2(s1_3 * v270) + 1.0f), v271, softcap);
+              s2_2 = fmaf(rcp(ex2(s2_2 * v270) + 1.0f), v271, softcap);
+              s2_3 = fmaf(rcp(ex2(s2_3 * v270) + 1.0f), v271, softcap);
+              s3_2 = fmaf(rcp(ex2(s3_2 * v270) + 1.0f), v271, softcap);
+              s3_3 = fmaf(rcp(ex2(s3_3 * v270) + 1.0f), v271, softcap);
+            }
+            const u32 first_token = (first + step) * 16;
+            const bool v272 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+            if (v272) {
+              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+              const u32 v273 = imin(imax(v42 - first_token, 0), 32);
+              const u32 v274 = t * 2;
+              const u32 v275 = 32 - ((v273 >> 3) * 2 + imin(imax((v273 & 7) - v274, 0), 2));
+              const u32 v276 = imin(imax(v43 - first_token, 0), 32);
+              const u32 v277 = 32 - ((v276 >> 3) * 2 + imin(imax((v276 & 7) - v274, 0), 2));
+              const u32 v278 = funnel_shr(0xffffffffu, 0, v277);
+              const u32 v279 = sink_shift * 16;
+              const u32 v280 = v30 * 16;
+              const u32 v281 = v31 * 16;
+              const u32 v282 = imin(imax(imax(v280, v41) - v279 - first_token, 0), 32);
+              const u32 v283 = 32 - ((v282 >> 3) * 2 + imin(imax((v282 & 7) - v274, 0), 2));
+              const u32 v284 = imin(imax(imin(v281, v40) - v279 - first_token, 0), 32);
+              const u32 v285 = 32 - ((v284 >> 3) * 2 + imin(imax((v284 & 7) - v274, 0), 2));
+              const u32 v286 = funnel_shr(0xffffffffu, 0, v285);
+              const u32 v287 = (funnel_shr(0xffffffffu, 0, v283) ^ 0xffffffff) & v286;
+              const u32 v288 = ((funnel_shr(0xffffffffu, 0, v275) ^ 0xffffffff) & v278) | v287;
+              const u32 v289 = imin(imax(v49 - first_token, 0), 32);
+              const u32 v290 = 32 - ((v289 >> 3) * 2 + imin(imax((v289 & 7) - v274, 0), 2));
+              const u32 v291 = imin(imax(v50 - first_token, 0), 32);
+              const u32 v292 = 32 - ((v291 >> 3) * 2 + imin(imax((v291 & 7) - v274, 0), 2));
+              const u32 v293 = funnel_shr(0xffffffffu, 0, v292);
+              const u32 seen0 = v288 | ((funnel_shr(0xffffffffu, 0, v290) ^ 0xffffffff) & v293);
+              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+              const u32 v294 = imin(imax(v37 - first_token, 0), 32);
+              const u32 v295 = 32 - ((v294 >> 3) * 2 + imin(imax((v294 & 7) - v274, 0), 2));
+              const u32 v296 = imin(imax(v39 - first_token, 0), 32);
+              const u32 v297 = 32 - ((v296 >> 3) * 2 + imin(imax((v296 & 7) - v274, 0), 2));
+              const u32 v298 = funnel_shr(0xffffffffu, 0, v297);
+              const u32 v299 = imin(imax(imax(v280, v36) - v279 - first_token, 0), 32);
+              const u32 v300 = 32 - ((v299 >> 3) * 2 + imin(imax((v299 & 7) - v274, 0), 2));
+              const u32 v301 = imin(imax(imin(v281, v33) - v279 - first_token, 0), 32);
+              const u32 v302 = 32 - ((v301 >> 3) * 2 + imin(imax((v301 & 7) - v274, 0), 2));
+              const u32 v303 = funnel_shr(0xffffffffu, 0, v302);
+              const u32 v304 = (funnel_shr(0xffffffffu, 0, v300) ^ 0xffffffff) & v303;
+              const u32 v305 = ((funnel_shr(0xffffffffu, 0, v295) ^ 0xffffffff) & v298) | v304;
+              const u32 v306 = imin(imax(v46 - first_token, 0), 32);
+              const u32 v307 = 32 - ((v306 >> 3) * 2 + imin(imax((v306 & 7) - v274, 0), 2));
+              const u32 v308 = imin(imax(v48 - first_token, 0), 32);
+              const u32 v309 = 32 - ((v308 >> 3) * 2 + imin(imax((v308 & 7) - v274, 0), 2));
+              const u32 v310 = funnel_shr(0xffffffffu, 0, v309);
+              const u32 seen1 = v305 | ((funnel_shr(0xffffffffu, 0, v307) ^ 0xffffffff) & v310);
+              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+            }
+            const float v311 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v311);
+            const float v312 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v312);
+            const bool v313 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+            if (v313) {
+              // Raise the references.
+              const u32 v314 = shfl_xor(as_int(highest0), 1);
+              const float v315 = fmaxf(highest0, as_float(v314));
+              const u32 v316 = shfl_xor(as_int(v315), 2);
+              const float raised = fmaxf(fmaxf(v315, as_float(v316)), reference0);
+              const float factor = ex2(reference0 - raised);
+              out0_0 *= factor;
+              out0_1 *= factor;
+              out1_0 *= factor;
+              out1_1 *= factor;
+              out2_0 *= factor;
+              out2_1 *= factor;
+              out3_0 *= factor;
+              out3_1 *= factor;
+              out4_0 *= factor;
+              out4_1 *= factor;
+              out5_0 *= factor;
+              out5_1 *= factor;
+              out6_0 *= factor;
+              out6_1 *= factor;
+              out7_0 *= factor;
+              out7_1 *= factor;
+              out8_0 *= factor;
+              out8_1 *= factor;
+              out9_0 *= factor;
+              out9_1 *= factor;
+              out10_0 *= factor;
+              out10_1 *= factor;
+              out11_0 *= factor;
+              out11_1 *= factor;
+              out12_0 *= factor;
+              out12_1 *= factor;
+              out13_0 *= factor;
+              out13_1 *= factor;
+              out14_0 *= factor;
+              out14_1 *= factor;
+              out15_0 *= factor;
+              out15_1 *= factor;
+              sum0 = __fmul_rn(sum0, factor);
+              const u32 v317 = shfl_xor(as_int(highest1), 1);
+              const float v318 = fmaxf(highest1, as_float(v317));
+              const u32 v319 = shfl_xor(as_int(v318), 2);
+              const float raised_2 = fmaxf(fmaxf(v318, as_float(v319)), reference1);
+              const float factor_2 = ex2(reference1 - raised_2);
+              out0_2 *= factor_2;
+              out0_3 *= factor_2;
+              out1_2 *= factor_2;
+              out1_3 *= factor_2;
+              out2_2 *= factor_2;
+              out2_3 *= factor_2;
+              out3_2 *= factor_2;
+              out3_3 *= factor_2;
+              out4_2 *= factor_2;
+              out4_3 *= factor_2;
+              out5_2 *= factor_2;
+              out5_3 *= factor_2;
+              out6_2 *= factor_2;
+              out6_3 *= factor_2;
+              out7_2 *= factor_2;
+              out7_3 *= factor_2;
+              out8_2 *= factor_2;
+              out8_3 *= factor_2;
+              out9_2 *= factor_2;
+              out9_3 *= factor_2;
+              out10_2 *= factor_2;
+              out10_3 *= factor_2;
+              out11_2 *= factor_2;
+              out11_3 *= factor_2;
+              out12_2 *= factor_2;
+              out12_3 *= factor_2;
+              out13_2 *= factor_2;
+              out13_3 *= factor_2;
+              out14_2 *= factor_2;
+              out14_3 *= factor_2;
+              out15_2 *= factor_2;
+              out15_3 *= factor_2;
+              sum1 = __fmul_rn(sum1, factor_2);
+              reference0 = raised;
+              reference1 = raised_2;
+            }
+            const float v320 = ex2(s0_0 - reference0);
+            const float v321 = ex2(s0_1 - reference0);
+            const float v322 = ex2(s1_0 - reference0);
+            const float v323 = ex2(s1_1 - reference0);
+            const float v324 = ex2(s2_0 - reference0);
+            const float v325 = ex2(s2_1 - reference0);
+            const float v326 = ex2(s3_0 - reference0);
+            sum0 = sum0 + v320 + v321 + v322 + v323 + v324 + v325 + v326;
+            const float v327 = ex2(s3_1 - reference0);
+            sum0 += v327;
+            const float v328 = ex2(s0_2 - reference1);
+            const float v329 = ex2(s0_3 - reference1);
+            const float v330 = ex2(s1_2 - reference1);
+            const float v331 = ex2(s1_3 - reference1);
+            const float v332 = ex2(s2_2 - reference1);
+            const float v333 = ex2(s2_3 - reference1);
+            const float v334 = ex2(s3_2 - reference1);
+            sum1 = sum1 + v328 + v329 + v330 + v331 + v332 + v333 + v334;
+            const float v335 = ex2(s3_3 - reference1);
+            sum1 += v335;
+            const u32 v336 = pack_f16(v320, v321);
+            const u32 v337 = pack_f16(v328, v329);
+            const u32 v338 = pack_f16(v322, v323);
+            const u32 v339 = pack_f16(v330, v331);
+            const u32 v340 = pack_f16(v324, v325);
+            const u32 v341 = pack_f16(v332, v333);
+            const u32 v342 = pack_f16(v326, v327);
+            const u32 v343 = pack_f16(v334, v335);
 
-        // Scores: queries times keys.
-        const u32 v292 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v292 * 8) * 272 + ((lane >> 3) & 1) * 16;
-        u32 v293, v294, v295, v296;
-        ldmatrix<65536>(v293, v294, v295, v296, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v45, v46, v47, v48, v293, v294, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v45, v46, v47, v48, v295, v296, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v297, v298, v299, v300;
-        ldmatrix<69888>(v297, v298, v299, v300, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v45, v46, v47, v48, v297, v298, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v45, v46, v47, v48, v299, v300, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v301, v302, v303, v304;
-        ldmatrix<74240>(v301, v302, v303, v304, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v45, v46, v47, v48, v301, v302, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v45, v46, v47, v48, v303, v304, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v305, v306, v307, v308;
-        ldmatrix<78592>(v305, v306, v307, v308, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v45, v46, v47, v48, v305, v306, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v45, v46, v47, v48, v307, v308, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v309, v310, v311, v312;
-        ldmatrix<65568>(v309, v310, v311, v312, key_row);
-        mma_f16(score0, score1, score2, score3, v49, v50, v51, v52, v309, v310, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v49, v50, v51, v52, v311, v312, score4, score5, score6, score7);
-        u32 v313, v314, v315, v316;
-        ldmatrix<69920>(v313, v314, v315, v316, key_row);
-        mma_f16(score8, score9, score10, score11, v49, v50, v51, v52, v313, v314, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v49, v50, v51, v52, v315, v316, score12, score13, score14, score15);
-        u32 v317, v318, v319, v320;
-        ldmatrix<74272>(v317, v318, v319, v320, key_row);
-        mma_f16(score16, score17, score18, score19, v49, v50, v51, v52, v317, v318, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v49, v50, v51, v52, v319, v320, score20, score21, score22, score23);
-        u32 v321, v322, v323, v324;
-        ldmatrix<78624>(v321, v322, v323, v324, key_row);
-        mma_f16(score24, score25, score26, score27, v49, v50, v51, v52, v321, v322, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v49, v50, v51, v52, v323, v324, score28, score29, score30, score31);
-        u32 v325, v326, v327, v328;
-        ldmatrix<65600>(v325, v326, v327, v328, key_row);
-        mma_f16(score0, score1, score2, score3, v53, v54, v55, v56, v325, v326, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v53, v54, v55, v56, v327, v328, score4, score5, score6, score7);
-        u32 v329, v330, v331, v332;
-        ldmatrix<69952>(v329, v330, v331, v332, key_row);
-        mma_f16(score8, score9, score10, score11, v53, v54, v55, v56, v329, v330, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v53, v54, v55, v56, v331, v332, score12, score13, score14, score15);
-        u32 v333, v334, v335, v336;
-        ldmatrix<74304>(v333, v334, v335, v336, key_row);
-        mma_f16(score16, score17, score18, score19, v53, v54, v55, v56, v333, v334, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v53, v54, v55, v56, v335, v336, score20, score21, score22, score23);
-        u32 v337, v338, v339, v340;
-        ldmatrix<78656>(v337, v338, v339, v340, key_row);
-        mma_f16(score24, score25, score26, score27, v53, v54, v55, v56, v337, v338, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v53, v54, v55, v56, v339, v340, score28, score29, score30, score31);
-        u32 v341, v342, v343, v344;
-        ldmatrix<65632>(v341, v342, v343, v344, key_row);
-        mma_f16(score0, score1, score2, score3, v57, v58, v59, v60, v341, v342, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v57, v58, v59, v60, v343, v344, score4, score5, score6, score7);
-        u32 v345, v346, v347, v348;
-        ldmatrix<69984>(v345, v346, v347, v348, key_row);
-        mma_f16(score8, score9, score10, score11, v57, v58, v59, v60, v345, v346, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v57, v58, v59, v60, v347, v348, score12, score13, score14, score15);
-        u32 v349, v350, v351, v352;
-        ldmatrix<74336>(v349, v350, v351, v352, key_row);
-        mma_f16(score16, score17, score18, score19, v57, v58, v59, v60, v349, v350, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v57, v58, v59, v60, v351, v352, score20, score21, score22, score23);
-        u32 v353, v354, v355, v356;
-        ldmatrix<78688>(v353, v354, v355, v356, key_row);
-        mma_f16(score24, score25, score26, score27, v57, v58, v59, v60, v353, v354, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v57, v58, v59, v60, v355, v356, score28, score29, score30, score31);
-        u32 v357, v358, v359, v360;
-        ldmatrix<65664>(v357, v358, v359, v360, key_row);
-        mma_f16(score0, score1, score2, score3, v61, v62, v63, v64, v357, v358, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v61, v62, v63, v64, v359, v360, score4, score5, score6, score7);
-        u32 v361, v362, v363, v364;
-        ldmatrix<70016>(v361, v362, v363, v364, key_row);
-        mma_f16(score8, score9, score10, score11, v61, v62, v63, v64, v361, v362, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v61, v62, v63, v64, v363, v364, score12, score13, score14, score15);
-        u32 v365, v366, v367, v368;
-        ldmatrix<74368>(v365, v366, v367, v368, key_row);
-        mma_f16(score16, score17, score18, score19, v61, v62, v63, v64, v365, v366, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v61, v62, v63, v64, v367, v368, score20, score21, score22, score23);
-        u32 v369, v370, v371, v372;
-        ldmatrix<78720>(v369, v370, v371, v372, key_row);
-        mma_f16(score24, score25, score26, score27, v61, v62, v63, v64, v369, v370, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v61, v62, v63, v64, v371, v372, score28, score29, score30, score31);
-        u32 v373, v374, v375, v376;
-        ldmatrix<65696>(v373, v374, v375, v376, key_row);
-        mma_f16(score0, score1, score2, score3, v65, v66, v67, v68, v373, v374, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v65, v66, v67, v68, v375, v376, score4, score5, score6, score7);
-        u32 v377, v378, v379, v380;
-        ldmatrix<70048>(v377, v378, v379, v380, key_row);
-        mma_f16(score8, score9, score10, score11, v65, v66, v67, v68, v377, v378, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v65, v66, v67, v68, v379, v380, score12, score13, score14, score15);
-        u32 v381, v382, v383, v384;
-        ldmatrix<74400>(v381, v382, v383, v384, key_row);
-        mma_f16(score16, score17, score18, score19, v65, v66, v67, v68, v381, v382, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v65, v66, v67, v68, v383, v384, score20, score21, score22, score23);
-        u32 v385, v386, v387, v388;
-        ldmatrix<78752>(v385, v386, v387, v388, key_row);
-        mma_f16(score24, score25, score26, score27, v65, v66, v67, v68, v385, v386, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v65, v66, v67, v68, v387, v388, score28, score29, score30, score31);
-        u32 v389, v390, v391, v392;
-        ldmatrix<65728>(v389, v390, v391, v392, key_row);
-        mma_f16(score0, score1, score2, score3, v69, v70, v71, v72, v389, v390, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v69, v70, v71, v72, v391, v392, score4, score5, score6, score7);
-        u32 v393, v394, v395, v396;
-        ldmatrix<70080>(v393, v394, v395, v396, key_row);
-        mma_f16(score8, score9, score10, score11, v69, v70, v71, v72, v393, v394, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v69, v70, v71, v72, v395, v396, score12, score13, score14, score15);
-        u32 v397, v398, v399, v400;
-        ldmatrix<74432>(v397, v398, v399, v400, key_row);
-        mma_f16(score16, score17, score18, score19, v69, v70, v71, v72, v397, v398, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v69, v70, v71, v72, v399, v400, score20, score21, score22, score23);
-        u32 v401, v402, v403, v404;
-        ldmatrix<78784>(v401, v402, v403, v404, key_row);
-        mma_f16(score24, score25, score26, score27, v69, v70, v71, v72, v401, v402, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v69, v70, v71, v72, v403, v404, score28, score29, score30, score31);
-        u32 v405, v406, v407, v408;
-        ldmatrix<65760>(v405, v406, v407, v408, key_row);
-        mma_f16(score0, score1, score2, score3, v73, v74, v75, v76, v405, v406, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v73, v74, v75, v76, v407, v408, score4, score5, score6, score7);
-        u32 v409, v410, v411, v412;
-        ldmatrix<70112>(v409, v410, v411, v412, key_row);
-        mma_f16(score8, score9, score10, score11, v73, v74, v75, v76, v409, v410, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v73, v74, v75, v76, v411, v412, score12, score13, score14, score15);
-        u32 v413, v414, v415, v416;
-        ldmatrix<74464>(v413, v414, v415, v416, key_row);
-        mma_f16(score16, score17, score18, score19, v73, v74, v75, v76, v413, v414, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v73, v74, v75, v76, v415, v416, score20, score21, score22, score23);
-        u32 v417, v418, v419, v420;
-        ldmatrix<78816>(v417, v418, v419, v420, key_row);
-        mma_f16(score24, score25, score26, score27, v73, v74, v75, v76, v417, v418, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v73, v74, v75, v76, v419, v420, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v421 = rcp(softcap) * 2.88539f;
-          const float v422 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v421) + 1.0f), v422, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v421) + 1.0f), v422, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v421) + 1.0f), v422, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v421) + 1.0f), v422, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v421) + 1.0f), v422, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v421) + 1.0f), v422, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v421) + 1.0f), v422, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v421) + 1.0f), v422, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v421) + 1.0f), v422, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v421) + 1.0f), v422, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v421) + 1.0f), v422, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v421) + 1.0f), v422, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v421) + 1.0f), v422, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v421) + 1.0f), v422, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v421) + 1.0f), v422, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v421) + 1.0f), v422, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v421) + 1.0f), v422, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v421) + 1.0f), v422, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v421) + 1.0f), v422, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v421) + 1.0f), v422, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v421) + 1.0f), v422, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v421) + 1.0f), v422, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v421) + 1.0f), v422, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v421) + 1.0f), v422, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v421) + 1.0f), v422, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v421) + 1.0f), v422, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v421) + 1.0f), v422, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v421) + 1.0f), v422, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v421) + 1.0f), v422, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v421) + 1.0f), v422, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v421) + 1.0f), v422, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v421) + 1.0f), v422, softcap);
+            // Outputs: weights times values.
+            const u32 value_row = (lane & 15) * 272 + v204 * 16 + v205;
+            u32 v344, v345, v346, v347;
+            ldmatrix_trans<82944>(v344, v345, v346, v347, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v336, v337, v338, v339, v344, v345, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v336, v337, v338, v339, v346, v347, out1_0, out1_1, out1_2, out1_3);
+            u32 v348, v349, v350, v351;
+            ldmatrix_trans<82976>(v348, v349, v350, v351, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v336, v337, v338, v339, v348, v349, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v336, v337, v338, v339, v350, v351, out3_0, out3_1, out3_2, out3_3);
+            u32 v352, v353, v354, v355;
+            ldmatrix_trans<83008>(v352, v353, v354, v355, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v336, v337, v338, v339, v352, v353, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v336, v337, v338, v339, v354, v355, out5_0, out5_1, out5_2, out5_3);
+            u32 v356, v357, v358, v359;
+            ldmatrix_trans<83040>(v356, v357, v358, v359, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v336, v337, v338, v339, v356, v357, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v336, v337, v338, v339, v358, v359, out7_0, out7_1, out7_2, out7_3);
+            u32 v360, v361, v362, v363;
+            ldmatrix_trans<83072>(v360, v361, v362, v363, value_row);
+            mma_f16(out8_0, out8_1, out8_2, out8_3, v336, v337, v338, v339, v360, v361, out8_0, out8_1, out8_2, out8_3);
+            mma_f16(out9_0, out9_1, out9_2, out9_3, v336, v337, v338, v339, v362, v363, out9_0, out9_1, out9_2, out9_3);
+            u32 v364, v365, v366, v367;
+            ldmatrix_trans<83104>(v364, v365, v366, v367, value_row);
+            mma_f16(out10_0, out10_1, out10_2, out10_3, v336, v337, v338, v339, v364, v365, out10_0, out10_1, out10_2,
+                out10_3);
+            mma_f16(out11_0, out11_1, out11_2, out11_3, v336, v337, v338, v339, v366, v367, out11_0, out11_1, out11_2,
+                out11_3);
+            u32 v368, v369, v370, v371;
+            ldmatrix_trans<83136>(v368, v369, v370, v371, value_row);
+            mma_f16(out12_0, out12_1, out12_2, out12_3, v336, v337, v338, v339, v368, v369, out12_0, out12_1, out12_2,
+                out12_3);
+            mma_f16(out13_0, out13_1, out13_2, out13_3, v336, v337, v338, v339, v370, v371, out13_0, out13_1, out13_2,
+                out13_3);
+            u32 v372, v373, v374, v375;
+            ldmatrix_trans<83168>(v372, v373, v374, v375, value_row);
+            mma_f16(out14_0, out14_1, out14_2, out14_3, v336, v337, v338, v339, v372, v373, out14_0, out14_1, out14_2,
+                out14_3);
+            mma_f16(out15_0, out15_1, out15_2, out15_3, v336, v337, v338, v339, v374, v375, out15_0, out15_1, out15_2,
+                out15_3);
+            u32 v376, v377, v378, v379;
+            ldmatrix_trans<87296>(v376, v377, v378, v379, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v340, v341, v342, v343, v376, v377, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v340, v341, v342, v343, v378, v379, out1_0, out1_1, out1_2, out1_3);
+            u32 v380, v381, v382, v383;
+            ldmatrix_trans<87328>(v380, v381, v382, v383, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v340, v341, v342, v343, v380, v381, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v340, v341, v342, v343, v382, v383, out3_0, out3_1, out3_2, out3_3);
+            u32 v384, v385, v386, v387;
+            ldmatrix_trans<87360>(v384, v385, v386, v387, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v340, v341, v342, v343, v384, v385, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v340, v341, v342, v343, v386, v387, out5_0, out5_1, out5_2, out5_3);
+            u32 v388, v389, v390, v391;
+            ldmatrix_trans<87392>(v388, v389, v390, v391, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v340, v341, v342, v343, v388, v389, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v340, v341, v342, v343, v390, v391, out7_0, out7_1, out7_2, out7_3);
+            u32 v392, v393, v394, v395;
+            ldmatrix_trans<87424>(v392, v393, v394, v395, value_row);
+            mma_f16(out8_0, out8_1, out8_2, out8_3, v340, v341, v342, v343, v392, v393, out8_0, out8_1, out8_2, out8_3);
+            mma_f16(out9_0, out9_1, out9_2, out9_3, v340, v341, v342, v343, v394, v395, out9_0, out9_1, out9_2, out9_3);
+            u32 v396, v397, v398, v399;
+            ldmatrix_trans<87456>(v396, v397, v398, v399, value_row);
+            mma_f16(out10_0, out10_1, out10_2, out10_3, v340, v341, v342, v343, v396, v397, out10_0, out10_1, out10_2,
+                out10_3);
+            mma_f16(out11_0, out11_1, out11_2, out11_3, v340, v341, v342, v343, v398, v399, out11_0, out11_1, out11_2,
+                out11_3);
+            u32 v400, v401, v402, v403;
+            ldmatrix_trans<87488>(v400, v401, v402, v403, value_row);
+            mma_f16(out12_0, out12_1, out12_2, out12_3, v340, v341, v342, v343, v400, v401, out12_0, out12_1, out12_2,
+                out12_3);
+            mma_f16(out13_0, out13_1, out13_2, out13_3, v340, v341, v342, v343, v402, v403, out13_0, out13_1, out13_2,
+                out13_3);
+            u32 v404, v405, v406, v407;
+            ldmatrix_trans<87520>(v404, v405, v406, v407, value_row);
+            mma_f16(out14_0, out14_1, out14_2, out14_3, v340, v341, v342, v343, v404, v405, out14_0, out14_1, out14_2,
+                out14_3);
+            mma_f16(out15_0, out15_1, out15_2, out15_3, v340, v341, v342, v343, v406, v407, out15_0, out15_1, out15_2,
+                out15_3);
+          }
         }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v423 = cold_from + first;
-        const bool v424 = int(first) < int(cold_count) && (int(v80) <= int(v423) && int(v423) < int(v81));
-        const bool v425 = v424 && int(v423) < int(own_tile) && int((own_tile - v423 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v425) {
-          const u32 v426 = v423 * 16 + t * 2;
-          const u32 v427 = v424 ? position0 - v426 : 0xffffffffu;
-          seen0 = 0 <= int(v427) && int(v427) < int(reach) ? score0 : -INFINITY;
-          const u32 v428 = v427 - 1;
-          seen1 = 0 <= int(v428) && int(v428) < int(reach) ? score1 : -INFINITY;
-          const u32 v429 = v424 ? position1 - v426 : 0xffffffffu;
-          seen2 = 0 <= int(v429) && int(v429) < int(reach) ? score2 : -INFINITY;
-          const u32 v430 = v429 - 1;
-          seen3 = 0 <= int(v430) && int(v430) < int(reach) ? score3 : -INFINITY;
-          const u32 v431 = v427 - 8;
-          seen4 = 0 <= int(v431) && int(v431) < int(reach) ? score4 : -INFINITY;
-          const u32 v432 = v427 - 9;
-          seen5 = 0 <= int(v432) && int(v432) < int(reach) ? score5 : -INFINITY;
-          const u32 v433 = v429 - 8;
-          seen6 = 0 <= int(v433) && int(v433) < int(reach) ? score6 : -INFINITY;
-          const u32 v434 = v429 - 9;
-          seen7 = 0 <= int(v434) && int(v434) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v435 = first + 1;
-        const u32 v436 = cold_from + v435;
-        const bool v437 = int(v435) < int(cold_count) && (int(v80) <= int(v436) && int(v436) < int(v81));
-        const bool v438 = v437 && int(v436) < int(own_tile) && int((own_tile - v436 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v438) {
-          const u32 v439 = v436 * 16 + t * 2;
-          const u32 v440 = v437 ? position0 - v439 : 0xffffffffu;
-          seen8 = 0 <= int(v440) && int(v440) < int(reach) ? score8 : -INFINITY;
-          const u32 v441 = v440 - 1;
-          seen9 = 0 <= int(v441) && int(v441) < int(reach) ? score9 : -INFINITY;
-          const u32 v442 = v437 ? position1 - v439 : 0xffffffffu;
-          seen10 = 0 <= int(v442) && int(v442) < int(reach) ? score10 : -INFINITY;
-          const u32 v443 = v442 - 1;
-          seen11 = 0 <= int(v443) && int(v443) < int(reach) ? score11 : -INFINITY;
-          const u32 v444 = v440 - 8;
-          seen12 = 0 <= int(v444) && int(v444) < int(reach) ? score12 : -INFINITY;
-          const u32 v445 = v440 - 9;
-          seen13 = 0 <= int(v445) && int(v445) < int(reach) ? score13 : -INFINITY;
-          const u32 v446 = v442 - 8;
-          seen14 = 0 <= int(v446) && int(v446) < int(reach) ? score14 : -INFINITY;
-          const u32 v447 = v442 - 9;
-          seen15 = 0 <= int(v447) && int(v447) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v448 = first + 2;
-        const u32 v449 = cold_from + v448;
-        const bool v450 = int(v448) < int(cold_count) && (int(v80) <= int(v449) && int(v449) < int(v81));
-        const bool v451 = v450 && int(v449) < int(own_tile) && int((own_tile - v449 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v451) {
-          const u32 v452 = v449 * 16 + t * 2;
-          const u32 v453 = v450 ? position0 - v452 : 0xffffffffu;
-          seen16 = 0 <= int(v453) && int(v453) < int(reach) ? score16 : -INFINITY;
-          const u32 v454 = v453 - 1;
-          seen17 = 0 <= int(v454) && int(v454) < int(reach) ? score17 : -INFINITY;
-          const u32 v455 = v450 ? position1 - v452 : 0xffffffffu;
-          seen18 = 0 <= int(v455) && int(v455) < int(reach) ? score18 : -INFINITY;
-          const u32 v456 = v455 - 1;
-          seen19 = 0 <= int(v456) && int(v456) < int(reach) ? score19 : -INFINITY;
-          const u32 v457 = v453 - 8;
-          seen20 = 0 <= int(v457) && int(v457) < int(reach) ? score20 : -INFINITY;
-          const u32 v458 = v453 - 9;
-          seen21 = 0 <= int(v458) && int(v458) < int(reach) ? score21 : -INFINITY;
-          const u32 v459 = v455 - 8;
-          seen22 = 0 <= int(v459) && int(v459) < int(reach) ? score22 : -INFINITY;
-          const u32 v460 = v455 - 9;
-          seen23 = 0 <= int(v460) && int(v460) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v461 = first + 3;
-        const u32 v462 = cold_from + v461;
-        const bool v463 = int(v461) < int(cold_count) && (int(v80) <= int(v462) && int(v462) < int(v81));
-        const bool v464 = v463 && int(v462) < int(own_tile) && int((own_tile - v462 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v464) {
-          const u32 v465 = v462 * 16 + t * 2;
-          const u32 v466 = v463 ? position0 - v465 : 0xffffffffu;
-          seen24 = 0 <= int(v466) && int(v466) < int(reach) ? score24 : -INFINITY;
-          const u32 v467 = v466 - 1;
-          seen25 = 0 <= int(v467) && int(v467) < int(reach) ? score25 : -INFINITY;
-          const u32 v468 = v463 ? position1 - v465 : 0xffffffffu;
-          seen26 = 0 <= int(v468) && int(v468) < int(reach) ? score26 : -INFINITY;
-          const u32 v469 = v468 - 1;
-          seen27 = 0 <= int(v469) && int(v469) < int(reach) ? score27 : -INFINITY;
-          const u32 v470 = v466 - 8;
-          seen28 = 0 <= int(v470) && int(v470) < int(reach) ? score28 : -INFINITY;
-          const u32 v471 = v466 - 9;
-          seen29 = 0 <= int(v471) && int(v471) < int(reach) ? score29 : -INFINITY;
-          const u32 v472 = v468 - 8;
-          seen30 = 0 <= int(v472) && int(v472) < int(reach) ? score30 : -INFINITY;
-          const u32 v473 = v468 - 9;
-          seen31 = 0 <= int(v473) && int(v473) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v474 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v475 = fmaxf(fmaxf(v474, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v476 = fmaxf(fmaxf(v475, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v477 = fmaxf(fmaxf(v476, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v478 = shfl_xor(as_int(v477), 1);
-        const float v479 = fmaxf(v477, as_float(v478));
-        const u32 v480 = shfl_xor(as_int(v479), 2);
-        const float raised = fmaxf(v479, as_float(v480));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v481 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v482 = fmaxf(fmaxf(v481, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v483 = fmaxf(fmaxf(v482, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v484 = fmaxf(fmaxf(v483, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v485 = shfl_xor(as_int(v484), 1);
-        const float v486 = fmaxf(v484, as_float(v485));
-        const u32 v487 = shfl_xor(as_int(v486), 2);
-        const float raised_2 = fmaxf(v486, as_float(v487));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v488 = pack_bf16(weight, weight_2);
-        const u32 v489 = pack_bf16(weight_17, weight_18);
-        const u32 v490 = pack_bf16(weight_3, weight_4);
-        const u32 v491 = pack_bf16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 272 + v292 * 16;
-        u32 v492, v493, v494, v495;
-        ldmatrix_trans<82944>(v492, v493, v494, v495, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v488, v489, v490, v491, v492, v493, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v488, v489, v490, v491, v494, v495, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v496, v497, v498, v499;
-        ldmatrix_trans<82976>(v496, v497, v498, v499, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v488, v489, v490, v491, v496, v497, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v488, v489, v490, v491, v498, v499, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v500, v501, v502, v503;
-        ldmatrix_trans<83008>(v500, v501, v502, v503, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v488, v489, v490, v491, v500, v501, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v488, v489, v490, v491, v502, v503, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v504, v505, v506, v507;
-        ldmatrix_trans<83040>(v504, v505, v506, v507, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v488, v489, v490, v491, v504, v505, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v488, v489, v490, v491, v506, v507, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        u32 v508, v509, v510, v511;
-        ldmatrix_trans<83072>(v508, v509, v510, v511, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v488, v489, v490, v491, v508, v509, out8_0 * factor, out8_1 * factor,
-            out8_2 * factor_2, out8_3 * factor_2);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v488, v489, v490, v491, v510, v511, out9_0 * factor, out9_1 * factor,
-            out9_2 * factor_2, out9_3 * factor_2);
-        u32 v512, v513, v514, v515;
-        ldmatrix_trans<83104>(v512, v513, v514, v515, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v488, v489, v490, v491, v512, v513, out10_0 * factor,
-            out10_1 * factor, out10_2 * factor_2, out10_3 * factor_2);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v488, v489, v490, v491, v514, v515, out11_0 * factor,
-            out11_1 * factor, out11_2 * factor_2, out11_3 * factor_2);
-        u32 v516, v517, v518, v519;
-        ldmatrix_trans<83136>(v516, v517, v518, v519, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v488, v489, v490, v491, v516, v517, out12_0 * factor,
-            out12_1 * factor, out12_2 * factor_2, out12_3 * factor_2);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v488, v489, v490, v491, v518, v519, out13_0 * factor,
-            out13_1 * factor, out13_2 * factor_2, out13_3 * factor_2);
-        u32 v520, v521, v522, v523;
-        ldmatrix_trans<83168>(v520, v521, v522, v523, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v488, v489, v490, v491, v520, v521, out14_0 * factor,
-            out14_1 * factor, out14_2 * factor_2, out14_3 * factor_2);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v488, v489, v490, v491, v522, v523, out15_0 * factor,
-            out15_1 * factor, out15_2 * factor_2, out15_3 * factor_2);
-        const u32 v524 = pack_bf16(weight_5, weight_6);
-        const u32 v525 = pack_bf16(weight_21, weight_22);
-        const u32 v526 = pack_bf16(weight_7, weight_8);
-        const u32 v527 = pack_bf16(weight_23, weight_24);
-        u32 v528, v529, v530, v531;
-        ldmatrix_trans<87296>(v528, v529, v530, v531, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v524, v525, v526, v527, v528, v529, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v524, v525, v526, v527, v530, v531, out1_0, out1_1, out1_2, out1_3);
-        u32 v532, v533, v534, v535;
-        ldmatrix_trans<87328>(v532, v533, v534, v535, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v524, v525, v526, v527, v532, v533, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v524, v525, v526, v527, v534, v535, out3_0, out3_1, out3_2, out3_3);
-        u32 v536, v537, v538, v539;
-        ldmatrix_trans<87360>(v536, v537, v538, v539, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v524, v525, v526, v527, v536, v537, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v524, v525, v526, v527, v538, v539, out5_0, out5_1, out5_2, out5_3);
-        u32 v540, v541, v542, v543;
-        ldmatrix_trans<87392>(v540, v541, v542, v543, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v524, v525, v526, v527, v540, v541, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v524, v525, v526, v527, v542, v543, out7_0, out7_1, out7_2, out7_3);
-        u32 v544, v545, v546, v547;
-        ldmatrix_trans<87424>(v544, v545, v546, v547, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v524, v525, v526, v527, v544, v545, out8_0, out8_1, out8_2, out8_3);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v524, v525, v526, v527, v546, v547, out9_0, out9_1, out9_2, out9_3);
-        u32 v548, v549, v550, v551;
-        ldmatrix_trans<87456>(v548, v549, v550, v551, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v524, v525, v526, v527, v548, v549, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v524, v525, v526, v527, v550, v551, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v552, v553, v554, v555;
-        ldmatrix_trans<87488>(v552, v553, v554, v555, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v524, v525, v526, v527, v552, v553, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v524, v525, v526, v527, v554, v555, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v556, v557, v558, v559;
-        ldmatrix_trans<87520>(v556, v557, v558, v559, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v524, v525, v526, v527, v556, v557, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v524, v525, v526, v527, v558, v559, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v560 = pack_bf16(weight_9, weight_10);
-        const u32 v561 = pack_bf16(weight_25, weight_26);
-        const u32 v562 = pack_bf16(weight_11, weight_12);
-        const u32 v563 = pack_bf16(weight_27, weight_28);
-        u32 v564, v565, v566, v567;
-        ldmatrix_trans<91648>(v564, v565, v566, v567, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v560, v561, v562, v563, v564, v565, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v560, v561, v562, v563, v566, v567, out1_0, out1_1, out1_2, out1_3);
-        u32 v568, v569, v570, v571;
-        ldmatrix_trans<91680>(v568, v569, v570, v571, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v560, v561, v562, v563, v568, v569, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v560, v561, v562, v563, v570, v571, out3_0, out3_1, out3_2, out3_3);
-        u32 v572, v573, v574, v575;
-        ldmatrix_trans<91712>(v572, v573, v574, v575, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v560, v561, v562, v563, v572, v573, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v560, v561, v562, v563, v574, v575, out5_0, out5_1, out5_2, out5_3);
-        u32 v576, v577, v578, v579;
-        ldmatrix_trans<91744>(v576, v577, v578, v579, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v560, v561, v562, v563, v576, v577, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v560, v561, v562, v563, v578, v579, out7_0, out7_1, out7_2, out7_3);
-        u32 v580, v581, v582, v583;
-        ldmatrix_trans<91776>(v580, v581, v582, v583, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v560, v561, v562, v563, v580, v581, out8_0, out8_1, out8_2, out8_3);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v560, v561, v562, v563, v582, v583, out9_0, out9_1, out9_2, out9_3);
-        u32 v584, v585, v586, v587;
-        ldmatrix_trans<91808>(v584, v585, v586, v587, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v560, v561, v562, v563, v584, v585, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v560, v561, v562, v563, v586, v587, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v588, v589, v590, v591;
-        ldmatrix_trans<91840>(v588, v589, v590, v591, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v560, v561, v562, v563, v588, v589, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v560, v561, v562, v563, v590, v591, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v592, v593, v594, v595;
-        ldmatrix_trans<91872>(v592, v593, v594, v595, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v560, v561, v562, v563, v592, v593, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v560, v561, v562, v563, v594, v595, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v596 = pack_bf16(weight_13, weight_14);
-        const u32 v597 = pack_bf16(weight_29, weight_30);
-        const u32 v598 = pack_bf16(weight_15, weight_16);
-        const u32 v599 = pack_bf16(weight_31, weight_32);
-        u32 v600, v601, v602, v603;
-        ldmatrix_trans<96000>(v600, v601, v602, v603, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v596, v597, v598, v599, v600, v601, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v596, v597, v598, v599, v602, v603, out1_0, out1_1, out1_2, out1_3);
-        u32 v604, v605, v606, v607;
-        ldmatrix_trans<96032>(v604, v605, v606, v607, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v596, v597, v598, v599, v604, v605, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v596, v597, v598, v599, v606, v607, out3_0, out3_1, out3_2, out3_3);
-        u32 v608, v609, v610, v611;
-        ldmatrix_trans<96064>(v608, v609, v610, v611, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v596, v597, v598, v599, v608, v609, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v596, v597, v598, v599, v610, v611, out5_0, out5_1, out5_2, out5_3);
-        u32 v612, v613, v614, v615;
-        ldmatrix_trans<96096>(v612, v613, v614, v615, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v596, v597, v598, v599, v612, v613, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v596, v597, v598, v599, v614, v615, out7_0, out7_1, out7_2, out7_3);
-        u32 v616, v617, v618, v619;
-        ldmatrix_trans<96128>(v616, v617, v618, v619, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v596, v597, v598, v599, v616, v617, out8_0, out8_1, out8_2, out8_3);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v596, v597, v598, v599, v618, v619, out9_0, out9_1, out9_2, out9_3);
-        u32 v620, v621, v622, v623;
-        ldmatrix_trans<96160>(v620, v621, v622, v623, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v596, v597, v598, v599, v620, v621, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v596, v597, v598, v599, v622, v623, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v624, v625, v626, v627;
-        ldmatrix_trans<96192>(v624, v625, v626, v627, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v596, v597, v598, v599, v624, v625, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v596, v597, v598, v599, v626, v627, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v628, v629, v630, v631;
-        ldmatrix_trans<96224>(v628, v629, v630, v631, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v596, v597, v598, v599, v628, v629, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v596, v597, v598, v599, v630, v631, out15_0, out15_1, out15_2,
-            out15_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
       }
     } else {
       out0_0 = 0.0f;
@@ -1447,739 +1187,77 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_vq3_vq4_p16(
       out15_1 = 0.0f;
       out15_2 = 0.0f;
       out15_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
     }
-    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-    const u32 exact_stride = exact_page_bytes * kv_heads;
-    char* v632 = tables + u64(v36) * 4;
-    const u32 in_sink = imax(imin(sink_pages, v82) - oldest, 0);
-    const u32 recent = imax(imax(v78 - exact_age, sink_pages), oldest);
-    const u32 v633 = imax(v79 - exact_age, sink_pages);
-    const u32 exact_count = 0 < int(exact_age) ? in_sink + imax(v82 - recent, 0) : 0;
-    if (0 < int(exact_count)) {
-      // The exact tiles.
-      const u32 v634 = warp >> 1;
-      const u32 v635 = exact_count - 1;
-      const u32 v636 = imin(v634, v635);
-      const u32 v637 = recent - in_sink;
-      const u32 v638 = load1(v632 + u64(v636 + (int(v636) < int(in_sink) ? oldest : v637)) * 4);
-      char* page = exact_first + u64(v638) * exact_stride;
-      const bool v639 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11,
-          packed12, packed13, packed14, packed15, packed16, packed17, packed18, packed19, packed20, packed21, packed22,
-          packed23, packed24, packed25, packed26, packed27, packed28, packed29, packed30, packed31;
-      if (v639) {
-        char* v640 = page + u64(lane) * 16;
-        stream4(packed0, packed1, packed2, packed3, v640);
-        stream4<512>(packed4, packed5, packed6, packed7, v640);
-        stream4<1024>(packed8, packed9, packed10, packed11, v640);
-        stream4<1536>(packed12, packed13, packed14, packed15, v640);
-        stream4<2048>(packed16, packed17, packed18, packed19, v640);
-        stream4<2560>(packed20, packed21, packed22, packed23, v640);
-        stream4<3072>(packed24, packed25, packed26, packed27, v640);
-        stream4<3584>(packed28, packed29, packed30, packed31, v640);
-      } else {
-        char* v641 = page + u64(lane) * 16;
-        stream4<4096>(packed0, packed1, packed2, packed3, v641);
-        stream4<4608>(packed4, packed5, packed6, packed7, v641);
-        stream4<5120>(packed8, packed9, packed10, packed11, v641);
-        stream4<5632>(packed12, packed13, packed14, packed15, v641);
-        stream4<6144>(packed16, packed17, packed18, packed19, v641);
-        stream4<6656>(packed20, packed21, packed22, packed23, v641);
-        stream4<7168>(packed24, packed25, packed26, packed27, v641);
-        stream4<7680>(packed28, packed29, packed30, packed31, v641);
-      }
-      #pragma unroll 1
-      for (u32 first = 0; int(first) < int(exact_count); first += 4) {
-        const u32 v642 = first + 4;
-        const u32 v643 = imin(v642 + v634, v635);
-        const u32 v644 = load1(v632 + u64(v643 + (int(v643) < int(in_sink) ? oldest : v637)) * 4);
-        char* page_2 = exact_first + u64(v644) * exact_stride;
-        barrier();
-
-        // Each warp expands one side of one tile.
-        if (v639) {
-          const u32 v645 = imin(first + v634, v635);
-          const u32 tokens = end - (v645 + (int(v645) < int(in_sink) ? oldest : v637)) * 16;
-          const bool v646 = int(g) < int(tokens);
-          const bool v647 = int(g + 8) < int(tokens);
-          const u32 corner = (v634 * 16 + g) * 272 + t * 4 * 2;
-          store_shared2<65536>(corner, v646 ? packed0 : 0, v646 ? packed1 : 0);
-          store_shared2<65568>(corner, v646 ? packed2 : 0, v646 ? packed3 : 0);
-          store_shared2<65600>(corner, v646 ? packed4 : 0, v646 ? packed5 : 0);
-          store_shared2<65632>(corner, v646 ? packed6 : 0, v646 ? packed7 : 0);
-          store_shared2<65664>(corner, v646 ? packed8 : 0, v646 ? packed9 : 0);
-          store_shared2<65696>(corner, v646 ? packed10 : 0, v646 ? packed11 : 0);
-          store_shared2<65728>(corner, v646 ? packed12 : 0, v646 ? packed13 : 0);
-          store_shared2<65760>(corner, v646 ? packed14 : 0, v646 ? packed15 : 0);
-          store_shared2<67712>(corner, v647 ? packed16 : 0, v647 ? packed17 : 0);
-          store_shared2<67744>(corner, v647 ? packed18 : 0, v647 ? packed19 : 0);
-          store_shared2<67776>(corner, v647 ? packed20 : 0, v647 ? packed21 : 0);
-          store_shared2<67808>(corner, v647 ? packed22 : 0, v647 ? packed23 : 0);
-          store_shared2<67840>(corner, v647 ? packed24 : 0, v647 ? packed25 : 0);
-          store_shared2<67872>(corner, v647 ? packed26 : 0, v647 ? packed27 : 0);
-          store_shared2<67904>(corner, v647 ? packed28 : 0, v647 ? packed29 : 0);
-          store_shared2<67936>(corner, v647 ? packed30 : 0, v647 ? packed31 : 0);
-        } else {
-          const u32 v648 = imin(first + v634, v635);
-          const u32 tokens = end - (v648 + (int(v648) < int(in_sink) ? oldest : v637)) * 16;
-          const u32 v649 = t * 2;
-          const bool v650 = int(v649) < int(tokens);
-          const bool v651 = int(v649 + 1) < int(tokens);
-          const bool v652 = int(v649 + 8) < int(tokens);
-          const bool v653 = int(v649 + 9) < int(tokens);
-          const u32 corner = (v634 * 16 + v649) * 272 + g * 4 * 2;
-          store_shared2<82944>(corner, v650 ? packed0 : 0, v650 ? packed1 : 0);
-          store_shared2<83216>(corner, v651 ? packed2 : 0, v651 ? packed3 : 0);
-          store_shared2<83008>(corner, v650 ? packed4 : 0, v650 ? packed5 : 0);
-          store_shared2<83280>(corner, v651 ? packed6 : 0, v651 ? packed7 : 0);
-          store_shared2<83072>(corner, v650 ? packed8 : 0, v650 ? packed9 : 0);
-          store_shared2<83344>(corner, v651 ? packed10 : 0, v651 ? packed11 : 0);
-          store_shared2<83136>(corner, v650 ? packed12 : 0, v650 ? packed13 : 0);
-          store_shared2<83408>(corner, v651 ? packed14 : 0, v651 ? packed15 : 0);
-          store_shared2<85120>(corner, v652 ? packed16 : 0, v652 ? packed17 : 0);
-          store_shared2<85392>(corner, v653 ? packed18 : 0, v653 ? packed19 : 0);
-          store_shared2<85184>(corner, v652 ? packed20 : 0, v652 ? packed21 : 0);
-          store_shared2<85456>(corner, v653 ? packed22 : 0, v653 ? packed23 : 0);
-          store_shared2<85248>(corner, v652 ? packed24 : 0, v652 ? packed25 : 0);
-          store_shared2<85520>(corner, v653 ? packed26 : 0, v653 ? packed27 : 0);
-          store_shared2<85312>(corner, v652 ? packed28 : 0, v652 ? packed29 : 0);
-          store_shared2<85584>(corner, v653 ? packed30 : 0, v653 ? packed31 : 0);
-        }
-        barrier();
-        if (int(v642) < int(exact_count)) {
-          if (v639) {
-            char* v654 = page_2 + u64(lane) * 16;
-            stream4(packed0, packed1, packed2, packed3, v654);
-            stream4<512>(packed4, packed5, packed6, packed7, v654);
-            stream4<1024>(packed8, packed9, packed10, packed11, v654);
-            stream4<1536>(packed12, packed13, packed14, packed15, v654);
-            stream4<2048>(packed16, packed17, packed18, packed19, v654);
-            stream4<2560>(packed20, packed21, packed22, packed23, v654);
-            stream4<3072>(packed24, packed25, packed26, packed27, v654);
-            stream4<3584>(packed28, packed29, packed30, packed31, v654);
-          } else {
-            char* v655 = page_2 + u64(lane) * 16;
-            stream4<4096>(packed0, packed1, packed2, packed3, v655);
-            stream4<4608>(packed4, packed5, packed6, packed7, v655);
-            stream4<5120>(packed8, packed9, packed10, packed11, v655);
-            stream4<5632>(packed12, packed13, packed14, packed15, v655);
-            stream4<6144>(packed16, packed17, packed18, packed19, v655);
-            stream4<6656>(packed20, packed21, packed22, packed23, v655);
-            stream4<7168>(packed24, packed25, packed26, packed27, v655);
-            stream4<7680>(packed28, packed29, packed30, packed31, v655);
-          }
-        }
-
-        // Scores: queries times keys.
-        const u32 v656 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v656 * 8) * 272 + ((lane >> 3) & 1) * 16;
-        u32 v657, v658, v659, v660;
-        ldmatrix<65536>(v657, v658, v659, v660, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v45, v46, v47, v48, v657, v658, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v45, v46, v47, v48, v659, v660, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v661, v662, v663, v664;
-        ldmatrix<69888>(v661, v662, v663, v664, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v45, v46, v47, v48, v661, v662, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v45, v46, v47, v48, v663, v664, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v665, v666, v667, v668;
-        ldmatrix<74240>(v665, v666, v667, v668, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v45, v46, v47, v48, v665, v666, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v45, v46, v47, v48, v667, v668, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v669, v670, v671, v672;
-        ldmatrix<78592>(v669, v670, v671, v672, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v45, v46, v47, v48, v669, v670, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v45, v46, v47, v48, v671, v672, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v673, v674, v675, v676;
-        ldmatrix<65568>(v673, v674, v675, v676, key_row);
-        mma_f16(score0, score1, score2, score3, v49, v50, v51, v52, v673, v674, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v49, v50, v51, v52, v675, v676, score4, score5, score6, score7);
-        u32 v677, v678, v679, v680;
-        ldmatrix<69920>(v677, v678, v679, v680, key_row);
-        mma_f16(score8, score9, score10, score11, v49, v50, v51, v52, v677, v678, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v49, v50, v51, v52, v679, v680, score12, score13, score14, score15);
-        u32 v681, v682, v683, v684;
-        ldmatrix<74272>(v681, v682, v683, v684, key_row);
-        mma_f16(score16, score17, score18, score19, v49, v50, v51, v52, v681, v682, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v49, v50, v51, v52, v683, v684, score20, score21, score22, score23);
-        u32 v685, v686, v687, v688;
-        ldmatrix<78624>(v685, v686, v687, v688, key_row);
-        mma_f16(score24, score25, score26, score27, v49, v50, v51, v52, v685, v686, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v49, v50, v51, v52, v687, v688, score28, score29, score30, score31);
-        u32 v689, v690, v691, v692;
-        ldmatrix<65600>(v689, v690, v691, v692, key_row);
-        mma_f16(score0, score1, score2, score3, v53, v54, v55, v56, v689, v690, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v53, v54, v55, v56, v691, v692, score4, score5, score6, score7);
-        u32 v693, v694, v695, v696;
-        ldmatrix<69952>(v693, v694, v695, v696, key_row);
-        mma_f16(score8, score9, score10, score11, v53, v54, v55, v56, v693, v694, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v53, v54, v55, v56, v695, v696, score12, score13, score14, score15);
-        u32 v697, v698, v699, v700;
-        ldmatrix<74304>(v697, v698, v699, v700, key_row);
-        mma_f16(score16, score17, score18, score19, v53, v54, v55, v56, v697, v698, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v53, v54, v55, v56, v699, v700, score20, score21, score22, score23);
-        u32 v701, v702, v703, v704;
-        ldmatrix<78656>(v701, v702, v703, v704, key_row);
-        mma_f16(score24, score25, score26, score27, v53, v54, v55, v56, v701, v702, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v53, v54, v55, v56, v703, v704, score28, score29, score30, score31);
-        u32 v705, v706, v707, v708;
-        ldmatrix<65632>(v705, v706, v707, v708, key_row);
-        mma_f16(score0, score1, score2, score3, v57, v58, v59, v60, v705, v706, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v57, v58, v59, v60, v707, v708, score4, score5, score6, score7);
-        u32 v709, v710, v711, v712;
-        ldmatrix<69984>(v709, v710, v711, v712, key_row);
-        mma_f16(score8, score9, score10, score11, v57, v58, v59, v60, v709, v710, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v57, v58, v59, v60, v711, v712, score12, score13, score14, score15);
-        u32 v713, v714, v715, v716;
-        ldmatrix<74336>(v713, v714, v715, v716, key_row);
-        mma_f16(score16, score17, score18, score19, v57, v58, v59, v60, v713, v714, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v57, v58, v59, v60, v715, v716, score20, score21, score22, score23);
-        u32 v717, v718, v719, v720;
-        ldmatrix<78688>(v717, v718, v719, v720, key_row);
-        mma_f16(score24, score25, score26, score27, v57, v58, v59, v60, v717, v718, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v57, v58, v59, v60, v719, v720, score28, score29, score30, score31);
-        u32 v721, v722, v723, v724;
-        ldmatrix<65664>(v721, v722, v723, v724, key_row);
-        mma_f16(score0, score1, score2, score3, v61, v62, v63, v64, v721, v722, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v61, v62, v63, v64, v723, v724, score4, score5, score6, score7);
-        u32 v725, v726, v727, v728;
-        ldmatrix<70016>(v725, v726, v727, v728, key_row);
-        mma_f16(score8, score9, score10, score11, v61, v62, v63, v64, v725, v726, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v61, v62, v63, v64, v727, v728, score12, score13, score14, score15);
-        u32 v729, v730, v731, v732;
-        ldmatrix<74368>(v729, v730, v731, v732, key_row);
-        mma_f16(score16, score17, score18, score19, v61, v62, v63, v64, v729, v730, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v61, v62, v63, v64, v731, v732, score20, score21, score22, score23);
-        u32 v733, v734, v735, v736;
-        ldmatrix<78720>(v733, v734, v735, v736, key_row);
-        mma_f16(score24, score25, score26, score27, v61, v62, v63, v64, v733, v734, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v61, v62, v63, v64, v735, v736, score28, score29, score30, score31);
-        u32 v737, v738, v739, v740;
-        ldmatrix<65696>(v737, v738, v739, v740, key_row);
-        mma_f16(score0, score1, score2, score3, v65, v66, v67, v68, v737, v738, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v65, v66, v67, v68, v739, v740, score4, score5, score6, score7);
-        u32 v741, v742, v743, v744;
-        ldmatrix<70048>(v741, v742, v743, v744, key_row);
-        mma_f16(score8, score9, score10, score11, v65, v66, v67, v68, v741, v742, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v65, v66, v67, v68, v743, v744, score12, score13, score14, score15);
-        u32 v745, v746, v747, v748;
-        ldmatrix<74400>(v745, v746, v747, v748, key_row);
-        mma_f16(score16, score17, score18, score19, v65, v66, v67, v68, v745, v746, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v65, v66, v67, v68, v747, v748, score20, score21, score22, score23);
-        u32 v749, v750, v751, v752;
-        ldmatrix<78752>(v749, v750, v751, v752, key_row);
-        mma_f16(score24, score25, score26, score27, v65, v66, v67, v68, v749, v750, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v65, v66, v67, v68, v751, v752, score28, score29, score30, score31);
-        u32 v753, v754, v755, v756;
-        ldmatrix<65728>(v753, v754, v755, v756, key_row);
-        mma_f16(score0, score1, score2, score3, v69, v70, v71, v72, v753, v754, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v69, v70, v71, v72, v755, v756, score4, score5, score6, score7);
-        u32 v757, v758, v759, v760;
-        ldmatrix<70080>(v757, v758, v759, v760, key_row);
-        mma_f16(score8, score9, score10, score11, v69, v70, v71, v72, v757, v758, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v69, v70, v71, v72, v759, v760, score12, score13, score14, score15);
-        u32 v761, v762, v763, v764;
-        ldmatrix<74432>(v761, v762, v763, v764, key_row);
-        mma_f16(score16, score17, score18, score19, v69, v70, v71, v72, v761, v762, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v69, v70, v71, v72, v763, v764, score20, score21, score22, score23);
-        u32 v765, v766, v767, v768;
-        ldmatrix<78784>(v765, v766, v767, v768, key_row);
-        mma_f16(score24, score25, score26, score27, v69, v70, v71, v72, v765, v766, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v69, v70, v71, v72, v767, v768, score28, score29, score30, score31);
-        u32 v769, v770, v771, v772;
-        ldmatrix<65760>(v769, v770, v771, v772, key_row);
-        mma_f16(score0, score1, score2, score3, v73, v74, v75, v76, v769, v770, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v73, v74, v75, v76, v771, v772, score4, score5, score6, score7);
-        u32 v773, v774, v775, v776;
-        ldmatrix<70112>(v773, v774, v775, v776, key_row);
-        mma_f16(score8, score9, score10, score11, v73, v74, v75, v76, v773, v774, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v73, v74, v75, v76, v775, v776, score12, score13, score14, score15);
-        u32 v777, v778, v779, v780;
-        ldmatrix<74464>(v777, v778, v779, v780, key_row);
-        mma_f16(score16, score17, score18, score19, v73, v74, v75, v76, v777, v778, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v73, v74, v75, v76, v779, v780, score20, score21, score22, score23);
-        u32 v781, v782, v783, v784;
-        ldmatrix<78816>(v781, v782, v783, v784, key_row);
-        mma_f16(score24, score25, score26, score27, v73, v74, v75, v76, v781, v782, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v73, v74, v75, v76, v783, v784, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v785 = rcp(softcap) * 2.88539f;
-          const float v786 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v785) + 1.0f), v786, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v785) + 1.0f), v786, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v785) + 1.0f), v786, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v785) + 1.0f), v786, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v785) + 1.0f), v786, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v785) + 1.0f), v786, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v785) + 1.0f), v786, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v785) + 1.0f), v786, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v785) + 1.0f), v786, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v785) + 1.0f), v786, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v785) + 1.0f), v786, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v785) + 1.0f), v786, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v785) + 1.0f), v786, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v785) + 1.0f), v786, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v785) + 1.0f), v786, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v785) + 1.0f), v786, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v785) + 1.0f), v786, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v785) + 1.0f), v786, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v785) + 1.0f), v786, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v785) + 1.0f), v786, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v785) + 1.0f), v786, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v785) + 1.0f), v786, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v785) + 1.0f), v786, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v785) + 1.0f), v786, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v785) + 1.0f), v786, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v785) + 1.0f), v786, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v785) + 1.0f), v786, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v785) + 1.0f), v786, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v785) + 1.0f), v786, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v785) + 1.0f), v786, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v785) + 1.0f), v786, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v785) + 1.0f), v786, softcap);
-        }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v787 = first + (int(first) < int(in_sink) ? oldest : v637);
-        const bool v788 = int(first) < int(exact_count) && (int(v787) < int(sink_pages) || int(v633) <= int(v787));
-        const bool v789 = v788 && int(v787) < int(own_tile) && int((own_tile - v787 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v789) {
-          const u32 v790 = v787 * 16 + t * 2;
-          const u32 v791 = v788 ? position0 - v790 : 0xffffffffu;
-          seen0 = 0 <= int(v791) && int(v791) < int(reach) ? score0 : -INFINITY;
-          const u32 v792 = v791 - 1;
-          seen1 = 0 <= int(v792) && int(v792) < int(reach) ? score1 : -INFINITY;
-          const u32 v793 = v788 ? position1 - v790 : 0xffffffffu;
-          seen2 = 0 <= int(v793) && int(v793) < int(reach) ? score2 : -INFINITY;
-          const u32 v794 = v793 - 1;
-          seen3 = 0 <= int(v794) && int(v794) < int(reach) ? score3 : -INFINITY;
-          const u32 v795 = v791 - 8;
-          seen4 = 0 <= int(v795) && int(v795) < int(reach) ? score4 : -INFINITY;
-          const u32 v796 = v791 - 9;
-          seen5 = 0 <= int(v796) && int(v796) < int(reach) ? score5 : -INFINITY;
-          const u32 v797 = v793 - 8;
-          seen6 = 0 <= int(v797) && int(v797) < int(reach) ? score6 : -INFINITY;
-          const u32 v798 = v793 - 9;
-          seen7 = 0 <= int(v798) && int(v798) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v799 = first + 1;
-        const u32 v800 = v799 + (int(v799) < int(in_sink) ? oldest : v637);
-        const bool v801 = int(v799) < int(exact_count) && (int(v800) < int(sink_pages) || int(v633) <= int(v800));
-        const bool v802 = v801 && int(v800) < int(own_tile) && int((own_tile - v800 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v802) {
-          const u32 v803 = v800 * 16 + t * 2;
-          const u32 v804 = v801 ? position0 - v803 : 0xffffffffu;
-          seen8 = 0 <= int(v804) && int(v804) < int(reach) ? score8 : -INFINITY;
-          const u32 v805 = v804 - 1;
-          seen9 = 0 <= int(v805) && int(v805) < int(reach) ? score9 : -INFINITY;
-          const u32 v806 = v801 ? position1 - v803 : 0xffffffffu;
-          seen10 = 0 <= int(v806) && int(v806) < int(reach) ? score10 : -INFINITY;
-          const u32 v807 = v806 - 1;
-          seen11 = 0 <= int(v807) && int(v807) < int(reach) ? score11 : -INFINITY;
-          const u32 v808 = v804 - 8;
-          seen12 = 0 <= int(v808) && int(v808) < int(reach) ? score12 : -INFINITY;
-          const u32 v809 = v804 - 9;
-          seen13 = 0 <= int(v809) && int(v809) < int(reach) ? score13 : -INFINITY;
-          const u32 v810 = v806 - 8;
-          seen14 = 0 <= int(v810) && int(v810) < int(reach) ? score14 : -INFINITY;
-          const u32 v811 = v806 - 9;
-          seen15 = 0 <= int(v811) && int(v811) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v812 = first + 2;
-        const u32 v813 = v812 + (int(v812) < int(in_sink) ? oldest : v637);
-        const bool v814 = int(v812) < int(exact_count) && (int(v813) < int(sink_pages) || int(v633) <= int(v813));
-        const bool v815 = v814 && int(v813) < int(own_tile) && int((own_tile - v813 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v815) {
-          const u32 v816 = v813 * 16 + t * 2;
-          const u32 v817 = v814 ? position0 - v816 : 0xffffffffu;
-          seen16 = 0 <= int(v817) && int(v817) < int(reach) ? score16 : -INFINITY;
-          const u32 v818 = v817 - 1;
-          seen17 = 0 <= int(v818) && int(v818) < int(reach) ? score17 : -INFINITY;
-          const u32 v819 = v814 ? position1 - v816 : 0xffffffffu;
-          seen18 = 0 <= int(v819) && int(v819) < int(reach) ? score18 : -INFINITY;
-          const u32 v820 = v819 - 1;
-          seen19 = 0 <= int(v820) && int(v820) < int(reach) ? score19 : -INFINITY;
-          const u32 v821 = v817 - 8;
-          seen20 = 0 <= int(v821) && int(v821) < int(reach) ? score20 : -INFINITY;
-          const u32 v822 = v817 - 9;
-          seen21 = 0 <= int(v822) && int(v822) < int(reach) ? score21 : -INFINITY;
-          const u32 v823 = v819 - 8;
-          seen22 = 0 <= int(v823) && int(v823) < int(reach) ? score22 : -INFINITY;
-          const u32 v824 = v819 - 9;
-          seen23 = 0 <= int(v824) && int(v824) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v825 = first + 3;
-        const u32 v826 = v825 + (int(v825) < int(in_sink) ? oldest : v637);
-        const bool v827 = int(v825) < int(exact_count) && (int(v826) < int(sink_pages) || int(v633) <= int(v826));
-        const bool v828 = v827 && int(v826) < int(own_tile) && int((own_tile - v826 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v828) {
-          const u32 v829 = v826 * 16 + t * 2;
-          const u32 v830 = v827 ? position0 - v829 : 0xffffffffu;
-          seen24 = 0 <= int(v830) && int(v830) < int(reach) ? score24 : -INFINITY;
-          const u32 v831 = v830 - 1;
-          seen25 = 0 <= int(v831) && int(v831) < int(reach) ? score25 : -INFINITY;
-          const u32 v832 = v827 ? position1 - v829 : 0xffffffffu;
-          seen26 = 0 <= int(v832) && int(v832) < int(reach) ? score26 : -INFINITY;
-          const u32 v833 = v832 - 1;
-          seen27 = 0 <= int(v833) && int(v833) < int(reach) ? score27 : -INFINITY;
-          const u32 v834 = v830 - 8;
-          seen28 = 0 <= int(v834) && int(v834) < int(reach) ? score28 : -INFINITY;
-          const u32 v835 = v830 - 9;
-          seen29 = 0 <= int(v835) && int(v835) < int(reach) ? score29 : -INFINITY;
-          const u32 v836 = v832 - 8;
-          seen30 = 0 <= int(v836) && int(v836) < int(reach) ? score30 : -INFINITY;
-          const u32 v837 = v832 - 9;
-          seen31 = 0 <= int(v837) && int(v837) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v838 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v839 = fmaxf(fmaxf(v838, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v840 = fmaxf(fmaxf(v839, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v841 = fmaxf(fmaxf(v840, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v842 = shfl_xor(as_int(v841), 1);
-        const float v843 = fmaxf(v841, as_float(v842));
-        const u32 v844 = shfl_xor(as_int(v843), 2);
-        const float raised = fmaxf(v843, as_float(v844));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v845 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v846 = fmaxf(fmaxf(v845, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v847 = fmaxf(fmaxf(v846, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v848 = fmaxf(fmaxf(v847, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v849 = shfl_xor(as_int(v848), 1);
-        const float v850 = fmaxf(v848, as_float(v849));
-        const u32 v851 = shfl_xor(as_int(v850), 2);
-        const float raised_2 = fmaxf(v850, as_float(v851));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v852 = pack_f16(weight, weight_2);
-        const u32 v853 = pack_f16(weight_17, weight_18);
-        const u32 v854 = pack_f16(weight_3, weight_4);
-        const u32 v855 = pack_f16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 272 + v656 * 16;
-        u32 v856, v857, v858, v859;
-        ldmatrix_trans<82944>(v856, v857, v858, v859, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v852, v853, v854, v855, v856, v857, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v852, v853, v854, v855, v858, v859, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v860, v861, v862, v863;
-        ldmatrix_trans<82976>(v860, v861, v862, v863, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v852, v853, v854, v855, v860, v861, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v852, v853, v854, v855, v862, v863, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v864, v865, v866, v867;
-        ldmatrix_trans<83008>(v864, v865, v866, v867, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v852, v853, v854, v855, v864, v865, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v852, v853, v854, v855, v866, v867, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v868, v869, v870, v871;
-        ldmatrix_trans<83040>(v868, v869, v870, v871, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v852, v853, v854, v855, v868, v869, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v852, v853, v854, v855, v870, v871, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        u32 v872, v873, v874, v875;
-        ldmatrix_trans<83072>(v872, v873, v874, v875, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v852, v853, v854, v855, v872, v873, out8_0 * factor, out8_1 * factor,
-            out8_2 * factor_2, out8_3 * factor_2);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v852, v853, v854, v855, v874, v875, out9_0 * factor, out9_1 * factor,
-            out9_2 * factor_2, out9_3 * factor_2);
-        u32 v876, v877, v878, v879;
-        ldmatrix_trans<83104>(v876, v877, v878, v879, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v852, v853, v854, v855, v876, v877, out10_0 * factor,
-            out10_1 * factor, out10_2 * factor_2, out10_3 * factor_2);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v852, v853, v854, v855, v878, v879, out11_0 * factor,
-            out11_1 * factor, out11_2 * factor_2, out11_3 * factor_2);
-        u32 v880, v881, v882, v883;
-        ldmatrix_trans<83136>(v880, v881, v882, v883, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v852, v853, v854, v855, v880, v881, out12_0 * factor,
-            out12_1 * factor, out12_2 * factor_2, out12_3 * factor_2);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v852, v853, v854, v855, v882, v883, out13_0 * factor,
-            out13_1 * factor, out13_2 * factor_2, out13_3 * factor_2);
-        u32 v884, v885, v886, v887;
-        ldmatrix_trans<83168>(v884, v885, v886, v887, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v852, v853, v854, v855, v884, v885, out14_0 * factor,
-            out14_1 * factor, out14_2 * factor_2, out14_3 * factor_2);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v852, v853, v854, v855, v886, v887, out15_0 * factor,
-            out15_1 * factor, out15_2 * factor_2, out15_3 * factor_2);
-        const u32 v888 = pack_f16(weight_5, weight_6);
-        const u32 v889 = pack_f16(weight_21, weight_22);
-        const u32 v890 = pack_f16(weight_7, weight_8);
-        const u32 v891 = pack_f16(weight_23, weight_24);
-        u32 v892, v893, v894, v895;
-        ldmatrix_trans<87296>(v892, v893, v894, v895, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v888, v889, v890, v891, v892, v893, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v888, v889, v890, v891, v894, v895, out1_0, out1_1, out1_2, out1_3);
-        u32 v896, v897, v898, v899;
-        ldmatrix_trans<87328>(v896, v897, v898, v899, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v888, v889, v890, v891, v896, v897, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v888, v889, v890, v891, v898, v899, out3_0, out3_1, out3_2, out3_3);
-        u32 v900, v901, v902, v903;
-        ldmatrix_trans<87360>(v900, v901, v902, v903, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v888, v889, v890, v891, v900, v901, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v888, v889, v890, v891, v902, v903, out5_0, out5_1, out5_2, out5_3);
-        u32 v904, v905, v906, v907;
-        ldmatrix_trans<87392>(v904, v905, v906, v907, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v888, v889, v890, v891, v904, v905, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v888, v889, v890, v891, v906, v907, out7_0, out7_1, out7_2, out7_3);
-        u32 v908, v909, v910, v911;
-        ldmatrix_trans<87424>(v908, v909, v910, v911, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v888, v889, v890, v891, v908, v909, out8_0, out8_1, out8_2, out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v888, v889, v890, v891, v910, v911, out9_0, out9_1, out9_2, out9_3);
-        u32 v912, v913, v914, v915;
-        ldmatrix_trans<87456>(v912, v913, v914, v915, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v888, v889, v890, v891, v912, v913, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v888, v889, v890, v891, v914, v915, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v916, v917, v918, v919;
-        ldmatrix_trans<87488>(v916, v917, v918, v919, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v888, v889, v890, v891, v916, v917, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v888, v889, v890, v891, v918, v919, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v920, v921, v922, v923;
-        ldmatrix_trans<87520>(v920, v921, v922, v923, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v888, v889, v890, v891, v920, v921, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v888, v889, v890, v891, v922, v923, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v924 = pack_f16(weight_9, weight_10);
-        const u32 v925 = pack_f16(weight_25, weight_26);
-        const u32 v926 = pack_f16(weight_11, weight_12);
-        const u32 v927 = pack_f16(weight_27, weight_28);
-        u32 v928, v929, v930, v931;
-        ldmatrix_trans<91648>(v928, v929, v930, v931, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v924, v925, v926, v927, v928, v929, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v924, v925, v926, v927, v930, v931, out1_0, out1_1, out1_2, out1_3);
-        u32 v932, v933, v934, v935;
-        ldmatrix_trans<91680>(v932, v933, v934, v935, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v924, v925, v926, v927, v932, v933, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v924, v925, v926, v927, v934, v935, out3_0, out3_1, out3_2, out3_3);
-        u32 v936, v937, v938, v939;
-        ldmatrix_trans<91712>(v936, v937, v938, v939, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v924, v925, v926, v927, v936, v937, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v924, v925, v926, v927, v938, v939, out5_0, out5_1, out5_2, out5_3);
-        u32 v940, v941, v942, v943;
-        ldmatrix_trans<91744>(v940, v941, v942, v943, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v924, v925, v926, v927, v940, v941, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v924, v925, v926, v927, v942, v943, out7_0, out7_1, out7_2, out7_3);
-        u32 v944, v945, v946, v947;
-        ldmatrix_trans<91776>(v944, v945, v946, v947, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v924, v925, v926, v927, v944, v945, out8_0, out8_1, out8_2, out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v924, v925, v926, v927, v946, v947, out9_0, out9_1, out9_2, out9_3);
-        u32 v948, v949, v950, v951;
-        ldmatrix_trans<91808>(v948, v949, v950, v951, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v924, v925, v926, v927, v948, v949, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v924, v925, v926, v927, v950, v951, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v952, v953, v954, v955;
-        ldmatrix_trans<91840>(v952, v953, v954, v955, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v924, v925, v926, v927, v952, v953, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v924, v925, v926, v927, v954, v955, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v956, v957, v958, v959;
-        ldmatrix_trans<91872>(v956, v957, v958, v959, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v924, v925, v926, v927, v956, v957, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v924, v925, v926, v927, v958, v959, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v960 = pack_f16(weight_13, weight_14);
-        const u32 v961 = pack_f16(weight_29, weight_30);
-        const u32 v962 = pack_f16(weight_15, weight_16);
-        const u32 v963 = pack_f16(weight_31, weight_32);
-        u32 v964, v965, v966, v967;
-        ldmatrix_trans<96000>(v964, v965, v966, v967, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v960, v961, v962, v963, v964, v965, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v960, v961, v962, v963, v966, v967, out1_0, out1_1, out1_2, out1_3);
-        u32 v968, v969, v970, v971;
-        ldmatrix_trans<96032>(v968, v969, v970, v971, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v960, v961, v962, v963, v968, v969, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v960, v961, v962, v963, v970, v971, out3_0, out3_1, out3_2, out3_3);
-        u32 v972, v973, v974, v975;
-        ldmatrix_trans<96064>(v972, v973, v974, v975, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v960, v961, v962, v963, v972, v973, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v960, v961, v962, v963, v974, v975, out5_0, out5_1, out5_2, out5_3);
-        u32 v976, v977, v978, v979;
-        ldmatrix_trans<96096>(v976, v977, v978, v979, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v960, v961, v962, v963, v976, v977, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v960, v961, v962, v963, v978, v979, out7_0, out7_1, out7_2, out7_3);
-        u32 v980, v981, v982, v983;
-        ldmatrix_trans<96128>(v980, v981, v982, v983, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v960, v961, v962, v963, v980, v981, out8_0, out8_1, out8_2, out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v960, v961, v962, v963, v982, v983, out9_0, out9_1, out9_2, out9_3);
-        u32 v984, v985, v986, v987;
-        ldmatrix_trans<96160>(v984, v985, v986, v987, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v960, v961, v962, v963, v984, v985, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v960, v961, v962, v963, v986, v987, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v988, v989, v990, v991;
-        ldmatrix_trans<96192>(v988, v989, v990, v991, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v960, v961, v962, v963, v988, v989, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v960, v961, v962, v963, v990, v991, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v992, v993, v994, v995;
-        ldmatrix_trans<96224>(v992, v993, v994, v995, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v960, v961, v962, v963, v992, v993, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v960, v961, v962, v963, v994, v995, out15_0, out15_1, out15_2,
-            out15_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
-      }
-    }
 
     // Leave the partial results.
-    const u32 v996 = shfl_xor(as_int(sum0), 1);
-    const float v997 = sum0 + as_float(v996);
-    const u32 v998 = shfl_xor(as_int(v997), 2);
-    const float v999 = v997 + as_float(v998);
-    if (int(start) <= int(position0) && int(position0) < int(end)) {
-      const u32 result = (first_slot + v41 * row_slots) * v42 + head;
-      char* v1000 = partials + u64(result) * 512 + u64(t) * 8;
-      store2(v1000, as_int(out0_0), as_int(out0_1));
-      store2<32>(v1000, as_int(out1_0), as_int(out1_1));
-      store2<64>(v1000, as_int(out2_0), as_int(out2_1));
-      store2<96>(v1000, as_int(out3_0), as_int(out3_1));
-      store2<128>(v1000, as_int(out4_0), as_int(out4_1));
-      store2<160>(v1000, as_int(out5_0), as_int(out5_1));
-      store2<192>(v1000, as_int(out6_0), as_int(out6_1));
-      store2<224>(v1000, as_int(out7_0), as_int(out7_1));
-      store2<256>(v1000, as_int(out8_0), as_int(out8_1));
-      store2<288>(v1000, as_int(out9_0), as_int(out9_1));
-      store2<320>(v1000, as_int(out10_0), as_int(out10_1));
-      store2<352>(v1000, as_int(out11_0), as_int(out11_1));
-      store2<384>(v1000, as_int(out12_0), as_int(out12_1));
-      store2<416>(v1000, as_int(out13_0), as_int(out13_1));
-      store2<448>(v1000, as_int(out14_0), as_int(out14_1));
-      store2<480>(v1000, as_int(out15_0), as_int(out15_1));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum0), as_int(v999));
-      }
-    }
-    const u32 v1001 = shfl_xor(as_int(sum1), 1);
-    const float v1002 = sum1 + as_float(v1001);
-    const u32 v1003 = shfl_xor(as_int(v1002), 2);
-    const float v1004 = v1002 + as_float(v1003);
-    if (int(start) <= int(position1) && int(position1) < int(end)) {
-      const u32 result = (first_slot + v44 * row_slots) * v42 + head;
-      char* v1005 = partials + u64(result) * 512 + u64(t) * 8;
-      store2(v1005, as_int(out0_2), as_int(out0_3));
-      store2<32>(v1005, as_int(out1_2), as_int(out1_3));
-      store2<64>(v1005, as_int(out2_2), as_int(out2_3));
-      store2<96>(v1005, as_int(out3_2), as_int(out3_3));
-      store2<128>(v1005, as_int(out4_2), as_int(out4_3));
-      store2<160>(v1005, as_int(out5_2), as_int(out5_3));
-      store2<192>(v1005, as_int(out6_2), as_int(out6_3));
-      store2<224>(v1005, as_int(out7_2), as_int(out7_3));
-      store2<256>(v1005, as_int(out8_2), as_int(out8_3));
-      store2<288>(v1005, as_int(out9_2), as_int(out9_3));
-      store2<320>(v1005, as_int(out10_2), as_int(out10_3));
-      store2<352>(v1005, as_int(out11_2), as_int(out11_3));
-      store2<384>(v1005, as_int(out12_2), as_int(out12_3));
-      store2<416>(v1005, as_int(out13_2), as_int(out13_3));
-      store2<448>(v1005, as_int(out14_2), as_int(out14_3));
-      store2<480>(v1005, as_int(out15_2), as_int(out15_3));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum1), as_int(v1004));
+    #pragma unroll 1
+    for (u32 row = 0; int(row) < 2; ++row) {
+      const bool v408 = row == 0;
+      const float v409 = v408 ? reference0 : reference1;
+      const float v410 = v408 ? sum0 : sum1;
+      const u32 v411 = shfl_xor(as_int(v410), 1);
+      const float v412 = v410 + as_float(v411);
+      const u32 v413 = shfl_xor(as_int(v412), 2);
+      const float total = v412 + as_float(v413);
+      const float v414 = v408 ? out0_0 : out0_2;
+      const float v415 = v408 ? out0_1 : out0_3;
+      const float v416 = v408 ? out1_0 : out1_2;
+      const float v417 = v408 ? out1_1 : out1_3;
+      const float v418 = v408 ? out2_0 : out2_2;
+      const float v419 = v408 ? out2_1 : out2_3;
+      const float v420 = v408 ? out3_0 : out3_2;
+      const float v421 = v408 ? out3_1 : out3_3;
+      const float v422 = v408 ? out4_0 : out4_2;
+      const float v423 = v408 ? out4_1 : out4_3;
+      const float v424 = v408 ? out5_0 : out5_2;
+      const float v425 = v408 ? out5_1 : out5_3;
+      const float v426 = v408 ? out6_0 : out6_2;
+      const float v427 = v408 ? out6_1 : out6_3;
+      const float v428 = v408 ? out7_0 : out7_2;
+      const float v429 = v408 ? out7_1 : out7_3;
+      const float v430 = v408 ? out8_0 : out8_2;
+      const float v431 = v408 ? out8_1 : out8_3;
+      const float v432 = v408 ? out9_0 : out9_2;
+      const float v433 = v408 ? out9_1 : out9_3;
+      const float v434 = v408 ? out10_0 : out10_2;
+      const float v435 = v408 ? out10_1 : out10_3;
+      const float v436 = v408 ? out11_0 : out11_2;
+      const float v437 = v408 ? out11_1 : out11_3;
+      const float v438 = v408 ? out12_0 : out12_2;
+      const float v439 = v408 ? out12_1 : out12_3;
+      const float v440 = v408 ? out13_0 : out13_2;
+      const float v441 = v408 ? out13_1 : out13_3;
+      const float v442 = v408 ? out14_0 : out14_2;
+      const float v443 = v408 ? out14_1 : out14_3;
+      const float v444 = v408 ? out15_0 : out15_2;
+      const float v445 = v408 ? out15_1 : out15_3;
+      const u32 position = position0 + row * 8;
+      if (int(start) <= int(position) && int(position) < int(end)) {
+        const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
+        char* v446 = partials + u64(result) * 512 + u64(t) * 8;
+        store2(v446, as_int(v414), as_int(v415));
+        store2<32>(v446, as_int(v416), as_int(v417));
+        store2<64>(v446, as_int(v418), as_int(v419));
+        store2<96>(v446, as_int(v420), as_int(v421));
+        store2<128>(v446, as_int(v422), as_int(v423));
+        store2<160>(v446, as_int(v424), as_int(v425));
+        store2<192>(v446, as_int(v426), as_int(v427));
+        store2<224>(v446, as_int(v428), as_int(v429));
+        store2<256>(v446, as_int(v430), as_int(v431));
+        store2<288>(v446, as_int(v432), as_int(v433));
+        store2<320>(v446, as_int(v434), as_int(v435));
+        store2<352>(v446, as_int(v436), as_int(v437));
+        store2<384>(v446, as_int(v438), as_int(v439));
+        store2<416>(v446, as_int(v440), as_int(v441));
+        store2<448>(v446, as_int(v442), as_int(v443));
+        store2<480>(v446, as_int(v444), as_int(v445));
+        if (t == 0) {
+          store2(stats + u64(result) * 8, as_int(v409), as_int(total));
+        }
       }
     }
   }

@@ -43,16 +43,18 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP u32 pack_bf16(float x0, float x1) {
+KERF_OP u32 finite_f16(u32 x0) {
   u32 d0;
-  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
   return d0;
 }
 
-KERF_OP void unpack_f16(float& d0, float& d1, u32 x0) {
-  asm("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi; }"
-      : "=f"(d0), "=f"(d1)
-      : "r"(x0));
+KERF_OP u32 fma_f16(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
 }
 
 KERF_OP u32 shfl(u32 x0, u32 x1) {
@@ -67,17 +69,11 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP bool any_lane(bool p) { return __any_sync(0xffffffffu, p); }
+
 KERF_OP void mma_f16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
     float x6, float x7, float x8, float x9) {
   asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
-      : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
-      : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
-}
-
-KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
-    float x6, float x7, float x8, float x9) {
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
       : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
       : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
@@ -132,84 +128,38 @@ KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
   *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
 }
 
-template <int Imm = 0>
-KERF_OP u32 stream1(char* x0) {
-  u32 d0;
-  asm volatile("ld.global.cs.b32 %0, [%1+%2];" : "=r"(d0) : "l"(x0), "n"(Imm) : "memory");
-  return d0;
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-template <int Imm = 0>
-KERF_OP void stream2(u32& d0, u32& d1, char* x0) {
-  asm volatile("ld.global.cs.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-template <int Imm = 0>
-KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
-  asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
-      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
-      : "l"(x0), "n"(Imm)
-      : "memory");
-}
-
-static __device__ const __align__(16) u32 codebooks_table[512] = {
-  0xa4d0c1d0, 0xa4d0c1d0, 0xbc9ac03a, 0xbc9ac03a, 0x3ad8c1b0, 0x3ad8c1b0, 0x3f5bc036, 0x3f5bc036, 0xbaf8c1a0,
-  0xbaf8c1a0, 0xbf5fc034, 0xbf5fc034, 0xbed0c0e0, 0xbed0c0e0, 0xbfdac01c, 0xbfdac01c, 0x3eb0c0c0, 0x3eb0c0c0,
-  0x3fd6c018, 0x3fd6c018, 0x3418c070, 0x3418c070, 0x3e83c00e, 0x3e83c00e, 0xb5d0c068, 0xb5d0c068, 0xbebac00d,
-  0xbebac00d, 0x3af0c040, 0x3af0c040, 0x3f5ec008, 0x3f5ec008, 0xbbe0c020, 0xbbe0c020, 0xbf7cc004, 0xbf7cc004,
-  0xc0e0bf10, 0xc0e0bf10, 0xc01cbfe2, 0xc01cbfe2, 0xac20bef0, 0xac20bef0, 0xbd84bfde, 0xbd84bfde, 0xbe48bed8,
-  0xbe48bed8, 0xbfc9bfdb, 0xbfc9bfdb, 0x3650bed8, 0x3650bed8, 0x3ecabfdb, 0x3ecabfdb, 0x4138bed0, 0x4138bed0,
-  0x4027bfda, 0x4027bfda, 0x3d28bec8, 0x3d28bec8, 0x3fa5bfd9, 0x3fa5bfd9, 0xb858bec0, 0xb858bec0, 0xbf0bbfd8,
-  0xbf0bbfd8, 0x3f50be80, 0x3f50be80, 0x3feabfd0, 0x3feabfd0, 0x3a88be60, 0x3a88be60, 0x3f51bfcc, 0x3f51bfcc,
-  0xbc18be28, 0xbc18be28, 0xbf83bfc5, 0xbf83bfc5, 0xb370bd48, 0xb370bd48, 0xbe6ebfa9, 0xbe6ebfa9, 0x3198bd48,
-  0x3198bd48, 0x3e33bfa9, 0x3e33bfa9, 0x38a0bd08, 0x38a0bd08, 0x3f14bfa1, 0x3f14bfa1, 0xb910bd00, 0xb910bd00,
-  0xbf22bfa0, 0xbf22bfa0, 0x3c20bcd8, 0x3c20bcd8, 0x3f84bf9b, 0x3f84bf9b, 0xbff0bcc0, 0xbff0bcc0, 0xbffebf98,
-  0xbffebf98, 0xbdb8bcb8, 0xbdb8bcb8, 0xbfb7bf97, 0xbfb7bf97, 0x3df8bca0, 0x3df8bca0, 0x3fbfbf94, 0x3fbfbf94,
-  0xbc00bc70, 0xbc00bc70, 0xbf80bf8e, 0xbf80bf8e, 0x4028bc38, 0x4028bc38, 0x4005bf87, 0x4005bf87, 0xa398bbc8,
-  0xa398bbc8, 0xbc73bf79, 0xbc73bf79, 0x35f0bb90, 0x35f0bb90, 0x3ebebf72, 0x3ebebf72, 0xb650bb80, 0xb650bb80,
-  0xbecabf70, 0xbecabf70, 0x3a38bb20, 0x3a38bb20, 0x3f47bf64, 0x3f47bf64, 0xc1a8baa0, 0xc1a8baa0, 0xc035bf54,
-  0xc035bf54, 0xba10baa0, 0xba10baa0, 0xbf42bf54, 0xbf42bf54, 0x3cc0ba60, 0x3cc0ba60, 0x3f98bf4c, 0x3f98bf4c,
-  0xbcb0ba08, 0xbcb0ba08, 0xbf96bf41, 0xbf96bf41, 0xbe70b9d0, 0xbe70b9d0, 0xbfcebf3a, 0xbfcebf3a, 0x3e80b988,
-  0x3e80b988, 0x3fd0bf31, 0x3fd0bf31, 0x41a8b960, 0x41a8b960, 0x4035bf2c, 0x4035bf2c, 0x31a0b948, 0x31a0b948,
-  0x3e34bf29, 0x3e34bf29, 0xb228b930, 0xb228b930, 0xbe45bf26, 0xbe45bf26, 0xc040b910, 0xc040b910, 0xc008bf22,
-  0xc008bf22, 0x3870b8e8, 0x3870b8e8, 0x3f0ebf1d, 0x3f0ebf1d, 0xb848b888, 0xb848b888, 0xbf09bf11, 0xbf09bf11,
-  0x3b60b810, 0x3b60b810, 0x3f6cbf02, 0x3f6cbf02, 0x4040b810, 0x4040b810, 0x4008bf02, 0x4008bf02, 0xbb48b790,
-  0xbb48b790, 0xbf69bef2, 0xbf69bef2, 0xa1d8b618, 0xa1d8b618, 0xbc3bbec3, 0xbc3bbec3, 0x3d38b608, 0x3d38b608,
-  0x3fa7bec1, 0x3fa7bec1, 0xbd40b600, 0xbd40b600, 0xbfa8bec0, 0xbfa8bec0, 0x3598b5c8, 0x3598b5c8, 0x3eb3beb9,
-  0x3eb3beb9, 0xb548b4d8, 0xb548b4d8, 0xbea9be9b, 0xbea9be9b, 0xbf08b438, 0xbf08b438, 0xbfe1be87, 0xbfe1be87,
-  0x3968b408, 0x3968b408, 0x3f2dbe81, 0x3f2dbe81, 0xb950b2f8, 0xb950b2f8, 0xbf2abe5f, 0xbf2abe5f, 0x3ee8b2e0,
-  0x3ee8b2e0, 0x3fddbe5c, 0x3fddbe5c, 0x3118b010, 0x3118b010, 0x3e23be02, 0x3e23be02, 0x3c10af78, 0x3c10af78,
-  0x3f82bdef, 0x3f82bdef, 0xbc18aee0, 0xbc18aee0, 0xbf83bddc, 0xbf83bddc, 0xc0b0ada0, 0xc0b0ada0, 0xc016bdb4,
-  0xc016bdb4, 0xb018a9b8, 0xb018a9b8, 0xbe03bd37, 0xbe03bd37, 0x3710a1d8, 0x3710a1d8, 0x3ee2bc3b, 0x3ee2bc3b,
-  0x40a82290, 0x40a82290, 0x40153c52, 0x40153c52, 0xbdb02728, 0xbdb02728, 0xbfb63ce5, 0xbfb63ce5, 0xb6e028c8,
-  0xb6e028c8, 0xbedc3d19, 0xbedc3d19, 0x3d882a40, 0x3d882a40, 0x3fb13d48, 0x3fb13d48, 0x39f02f98, 0x39f02f98,
-  0x3f3e3df3, 0x3f3e3df3, 0xba003038, 0xba003038, 0xbf403e07, 0xbf403e07, 0x30b03198, 0x30b03198, 0x3e163e33,
-  0x3e163e33, 0xbf8032a8, 0xbf8032a8, 0xbff03e55, 0xbff03e55, 0xc22032c0, 0xc22032c0, 0xc0443e58, 0xc0443e58,
-  0x3f5033c0, 0x3f5033c0, 0x3fea3e78, 0x3fea3e78, 0xbc683458, 0xbc683458, 0xbf8d3e8b, 0xbf8d3e8b, 0xb1403470,
-  0xb1403470, 0xbe283e8e, 0xbe283e8e, 0x3c403480, 0x3c403480, 0x3f883e90, 0x3f883e90, 0x42183530, 0x42183530,
-  0x40433ea6, 0x40433ea6, 0x37103538, 0x37103538, 0x3ee23ea7, 0x3ee23ea7, 0xb7a03608, 0xb7a03608, 0xbef43ec1,
-  0xbef43ec1, 0xbde03740, 0xbde03740, 0xbfbc3ee8, 0xbfbc3ee8, 0x3db037a0, 0x3db037a0, 0x3fb63ef4, 0x3fb63ef4,
-  0x3a0037b8, 0x3a0037b8, 0x3f403ef7, 0x3f403ef7, 0xba7037c0, 0xba7037c0, 0xbf4e3ef8, 0xbf4e3ef8, 0x2fb037e0,
-  0x2fb037e0, 0x3df63efc, 0x3df63efc, 0xc0c038e8, 0xc0c038e8, 0xc0183f1d, 0xc0183f1d, 0xb26038e8, 0xb26038e8,
-  0xbe4c3f1d, 0xbe4c3f1d, 0x36a03958, 0x36a03958, 0x3ed43f2b, 0x3ed43f2b, 0x40a83960, 0x40a83960, 0x40153f2c,
-  0x40153f2c, 0xbca03978, 0xbca03978, 0xbf943f2f, 0xbf943f2f, 0x3c583990, 0x3c583990, 0x3f8b3f32, 0x3f8b3f32,
-  0xbf5839b8, 0xbf5839b8, 0xbfeb3f37, 0xbfeb3f37, 0x3f3839c8, 0x3f3839c8, 0x3fe73f39, 0x3fe73f39, 0xb82039e0,
-  0xb82039e0, 0xbf043f3c, 0xbf043f3c, 0x2c803ab0, 0x2c803ab0, 0x3d903f56, 0x3d903f56, 0xbab83ac0, 0xbab83ac0,
-  0xbf573f58, 0xbf573f58, 0x39d83ac8, 0x39d83ac8, 0x3f3b3f59, 0x3f3b3f59, 0x3dc03bd0, 0x3dc03bd0, 0x3fb83f7a,
-  0x3fb83f7a, 0xbde03be8, 0xbde03be8, 0xbfbc3f7d, 0xbfbc3f7d, 0xb4303bf0, 0xb4303bf0, 0xbe863f7e, 0xbe863f7e,
-  0x35c83c20, 0x35c83c20, 0x3eb93f84, 0x3eb93f84, 0xb9003c88, 0xb9003c88, 0xbf203f91, 0xbf203f91, 0x3c383c90,
-  0x3c383c90, 0x3f873f92, 0x3f873f92, 0xbc483ca0, 0xbc483ca0, 0xbf893f94, 0xbf893f94, 0x39683cd8, 0x39683cd8,
-  0x3f2d3f9b, 0x3f2d3f9b, 0x27183cf0, 0x27183cf0, 0x3ce33f9e, 0x3ce33f9e, 0xbfe03d18, 0xbfe03d18, 0xbffc3fa3,
-  0xbffc3fa3, 0x3fc03d20, 0x3fc03d20, 0x3ff83fa4, 0x3ff83fa4, 0xc1783d80, 0xc1783d80, 0xc02f3fb0, 0xc02f3fb0,
-  0xb5a03da8, 0xb5a03da8, 0xbeb43fb5, 0xbeb43fb5, 0x41683db0, 0x41683db0, 0x402d3fb6, 0x402d3fb6, 0x35f83dd0,
-  0x35f83dd0, 0x3ebf3fba, 0x3ebf3fba, 0x3da03e18, 0x3da03e18, 0x3fb43fc3, 0x3fb43fc3, 0xbdb03e20, 0xbdb03e20,
-  0xbfb63fc4, 0xbfb63fc4, 0xbab83e20, 0xbab83e20, 0xbf573fc4, 0xbf573fc4, 0x3af83e58, 0x3af83e58, 0x3f5f3fcb,
-  0x3f5f3fcb, 0x99603ec0, 0x99603ec0, 0xbb2c3fd8, 0xbb2c3fd8, 0xb7c83f68, 0xb7c83f68, 0xbef93fed, 0xbef93fed,
-  0x37c03f98, 0x37c03f98, 0x3ef83ff3, 0x3ef83ff3, 0xbc784008, 0xbc784008, 0xbf8f4001, 0xbf8f4001, 0xbfc84020,
-  0xbfc84020, 0xbff94004, 0xbff94004, 0x3c804020, 0x3c804020, 0x3f904004, 0x3f904004, 0x3fb84028, 0x3fb84028,
-  0x3ff74005, 0x3ff74005, 0xa3a04068, 0xa3a04068, 0xbc74400d, 0xbc74400d, 0xb8b840d0, 0xb8b840d0, 0xbf17401a,
-  0xbf17401a, 0x387840f0, 0x387840f0, 0x3f0f401e, 0x3f0f401e, 0xbd204198, 0xbd204198, 0xbfa44033, 0xbfa44033,
-  0x3d1041b8, 0x3d1041b8, 0x3fa24037, 0x3fa24037, 0xaab84210, 0xaab84210, 0xbd574042, 0xbd574042,
+static __device__ const __align__(16) u32 codebooks_table[128] = {
+  0xa4d0c1d0, 0x3ad8c1b0, 0xbaf8c1a0, 0xbed0c0e0, 0x3eb0c0c0, 0x3418c070, 0xb5d0c068, 0x3af0c040, 0xbbe0c020,
+  0xc0e0bf10, 0xac20bef0, 0xbe48bed8, 0x3650bed8, 0x4138bed0, 0x3d28bec8, 0xb858bec0, 0x3f50be80, 0x3a88be60,
+  0xbc18be28, 0xb370bd48, 0x3198bd48, 0x38a0bd08, 0xb910bd00, 0x3c20bcd8, 0xbff0bcc0, 0xbdb8bcb8, 0x3df8bca0,
+  0xbc00bc70, 0x4028bc38, 0xa398bbc8, 0x35f0bb90, 0xb650bb80, 0x3a38bb20, 0xc1a8baa0, 0xba10baa0, 0x3cc0ba60,
+  0xbcb0ba08, 0xbe70b9d0, 0x3e80b988, 0x41a8b960, 0x31a0b948, 0xb228b930, 0xc040b910, 0x3870b8e8, 0xb848b888,
+  0x3b60b810, 0x4040b810, 0xbb48b790, 0xa1d8b618, 0x3d38b608, 0xbd40b600, 0x3598b5c8, 0xb548b4d8, 0xbf08b438,
+  0x3968b408, 0xb950b2f8, 0x3ee8b2e0, 0x3118b010, 0x3c10af78, 0xbc18aee0, 0xc0b0ada0, 0xb018a9b8, 0x3710a1d8,
+  0x40a82290, 0xbdb02728, 0xb6e028c8, 0x3d882a40, 0x39f02f98, 0xba003038, 0x30b03198, 0xbf8032a8, 0xc22032c0,
+  0x3f5033c0, 0xbc683458, 0xb1403470, 0x3c403480, 0x42183530, 0x37103538, 0xb7a03608, 0xbde03740, 0x3db037a0,
+  0x3a0037b8, 0xba7037c0, 0x2fb037e0, 0xc0c038e8, 0xb26038e8, 0x36a03958, 0x40a83960, 0xbca03978, 0x3c583990,
+  0xbf5839b8, 0x3f3839c8, 0xb82039e0, 0x2c803ab0, 0xbab83ac0, 0x39d83ac8, 0x3dc03bd0, 0xbde03be8, 0xb4303bf0,
+  0x35c83c20, 0xb9003c88, 0x3c383c90, 0xbc483ca0, 0x39683cd8, 0x27183cf0, 0xbfe03d18, 0x3fc03d20, 0xc1783d80,
+  0xb5a03da8, 0x41683db0, 0x35f83dd0, 0x3da03e18, 0xbdb03e20, 0xbab83e20, 0x3af83e58, 0x99603ec0, 0xb7c83f68,
+  0x37c03f98, 0xbc784008, 0xbfc84020, 0x3c804020, 0x3fb84028, 0xa3a04068, 0xb8b840d0, 0x387840f0, 0xbd204198,
+  0x3d1041b8, 0xaab84210,
 };
 
 // Attends chunks of query rows, causally, to the pages that decode would read at each position, and leaves one partial
@@ -233,7 +183,7 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_vq3p5_vq3p5_p1
     // tables is an i32 list of pages.
     char* tables,
     // tasks is i32 [task][8]: the chunk's first row, first slot, start and end position, the task's first unit, and
-    // where in tables the sequence's exact and cold pages start.
+    // where in tables the sequence's exact and cold pages start. A task that starts at its end is skipped.
     char* tasks,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -256,133 +206,147 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_vq3p5_vq3p5_p1
     // softcap bounds the scores, in their units of log 2; zero for no bound.
     float softcap,
     // row_slots is the distance between the slots of adjacent rows.
-    u32 row_slots
+    u32 row_slots,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out, or zero. Unless it is zero, a kernel with the constant
+    // finishes writes what merge would make of its partial results, in their place.
+    u32 out_row_bytes
 ) {
   const u32 reach = 0 < int(window) ? window : 0x40000000u;
-  const u32 thread = threadIdx.x;
-  const u32 lane = thread & 31;
-  const u32 column = (lane * 4) & 127;
-
-  // Copy each codebook entry into every bank of shared memory.
-  char* v1 = table_addr(codebooks_table);
-  u32 v2, v3;
-  load2(v2, v3, v1 + u64(thread >> 3) * 8);
-  u32 v4, v5;
-  load2(v4, v5, v1 + u64((thread + 256) >> 3) * 8);
-  u32 v6, v7;
-  load2(v6, v7, v1 + u64((thread + 512) >> 3) * 8);
-  u32 v8, v9;
-  load2(v8, v9, v1 + u64((thread + 768) >> 3) * 8);
-  u32 v10, v11;
-  load2(v10, v11, v1 + u64((thread + 1024) >> 3) * 8);
-  u32 v12, v13;
-  load2(v12, v13, v1 + u64((thread + 1280) >> 3) * 8);
-  u32 v14, v15;
-  load2(v14, v15, v1 + u64((thread + 1536) >> 3) * 8);
-  u32 v16, v17;
-  load2(v16, v17, v1 + u64((thread + 1792) >> 3) * 8);
-  const u32 v18 = thread * 16;
-  store_shared4(v18, v2, v3, v2, v3);
-  store_shared4<4096>(v18, v4, v5, v4, v5);
-  store_shared4<8192>(v18, v6, v7, v6, v7);
-  store_shared4<12288>(v18, v8, v9, v8, v9);
-  store_shared4<16384>(v18, v10, v11, v10, v11);
-  store_shared4<20480>(v18, v12, v13, v12, v13);
-  store_shared4<24576>(v18, v14, v15, v14, v15);
-  store_shared4<28672>(v18, v16, v17, v16, v17);
-  barrier();
-  const u32 kv_head = blockIdx.x % kv_heads;
-  char* v19 = tasks + u64(blockIdx.x / kv_heads) * 32;
+  char* v1 = tasks + u64(blockIdx.x / kv_heads) * 32;
   u32 first_row, first_slot, start, end;
-  load4(first_row, first_slot, start, end, v19);
-  u32 first_unit, v20, v21, v22;
-  load4<16>(first_unit, v20, v21, v22, v19);
-  if (int(start) < int(end)) {
-    const u32 warp = thread >> 5;
-    const u32 v23 = first_unit + warp;
-    const u32 head = kv_head * group + v23 % group;
-    const u32 first_tile = first_unit / group;
-    const u32 own_tile = v23 / group;
-    const u32 v24 = end - 1;
-    const u32 last_tile = imin((first_unit + 7) / group, v24 >> 4);
-    const u32 g = lane >> 2;
-    const u32 position0 = own_tile * 16 + g;
-    const u32 v25 = imin(imax(position0, start), v24) - start;
-    const u32 v26 = kv_heads * group;
-    const u32 t = lane & 3;
-    const u64 v27 = u64(t) * 4;
-    char* query0 = queries + u64((first_row + v25) * v26 + head) * 256 + v27;
-    const u32 position1 = position0 + 8;
-    const u32 v28 = imin(imax(position1, start), v24) - start;
-    char* query1 = queries + u64((first_row + v28) * v26 + head) * 256 + v27;
-    const u32 v29 = load1(query0);
-    const u32 v30 = load1(query1);
-    const u32 v31 = load1<16>(query0);
-    const u32 v32 = load1<16>(query1);
-    const u32 v33 = load1<32>(query0);
-    const u32 v34 = load1<32>(query1);
-    const u32 v35 = load1<48>(query0);
-    const u32 v36 = load1<48>(query1);
-    const u32 v37 = load1<64>(query0);
-    const u32 v38 = load1<64>(query1);
-    const u32 v39 = load1<80>(query0);
-    const u32 v40 = load1<80>(query1);
-    const u32 v41 = load1<96>(query0);
-    const u32 v42 = load1<96>(query1);
-    const u32 v43 = load1<112>(query0);
-    const u32 v44 = load1<112>(query1);
-    const u32 v45 = load1<128>(query0);
-    const u32 v46 = load1<128>(query1);
-    const u32 v47 = load1<144>(query0);
-    const u32 v48 = load1<144>(query1);
-    const u32 v49 = load1<160>(query0);
-    const u32 v50 = load1<160>(query1);
-    const u32 v51 = load1<176>(query0);
-    const u32 v52 = load1<176>(query1);
-    const u32 v53 = load1<192>(query0);
-    const u32 v54 = load1<192>(query1);
-    const u32 v55 = load1<208>(query0);
-    const u32 v56 = load1<208>(query1);
-    const u32 v57 = load1<224>(query0);
-    const u32 v58 = load1<224>(query1);
-    const u32 v59 = load1<240>(query0);
-    const u32 v60 = load1<240>(query1);
+  load4(first_row, first_slot, start, end, v1);
+  u32 first_unit, exact_table, cold_table, v2;
+  load4<16>(first_unit, exact_table, cold_table, v2, v1);
+  if (int(end) <= int(start)) {
+    await_earlier();
+  } else {
+    const u32 thread = threadIdx.x;
+    const u32 lane = thread & 31;
+    const u32 column = (lane * 4) & 127;
+
+    // Copy each codebook entry into every bank of shared memory.
+    char* v3 = table_addr(codebooks_table);
+    const u32 v4 = thread >> 3;
+    const u32 v5 = load1(v3 + u64(v4) * 4);
+    const u32 v6 = load1(v3 + u64((thread + 256) >> 3) * 4);
+    const u32 v7 = load1(v3 + u64((thread + 512) >> 3) * 4);
+    const u32 v8 = load1(v3 + u64((thread + 768) >> 3) * 4);
+    const u32 v9 = v4 * 256 + (thread & 7) * 16;
+    store_shared4(v9, v5, v5, v5, v5);
+    store_shared4<8192>(v9, v6, v6, v6, v6);
+    store_shared4<16384>(v9, v7, v7, v7, v7);
+    store_shared4<24576>(v9, v8, v8, v8, v8);
+    barrier();
+    const u32 kv_head = blockIdx.x % kv_heads;
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = cold + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* v61 = tables + u64(v21) * 4;
-    const u32 v62 = first_tile + 1;
+    const u32 heads = kv_heads * group;
+    const u32 warp = thread >> 5;
+    const u32 v10 = first_unit + warp;
+    const u32 head = kv_head * group + v10 % group;
+    const u32 own_tile = v10 / group;
+    const u32 v11 = end - 1;
+    const u32 last_tile = imin((first_unit + 7) / group, v11 >> 4);
+    const u32 first_tile = first_unit / group;
     const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
-    const u32 cold_from = imax(imax(v62 - cold_end_age, sink_pages), oldest);
-    const u32 v63 = own_tile + 1;
-    const u32 v64 = imax(v63 - cold_end_age, sink_pages);
-    const u32 v65 = imax(v63 - cold_age, sink_pages);
-    const u32 v66 = last_tile + 1;
-    const u32 cold_count = imax(v66 - cold_age, sink_pages) - cold_from;
+    const u32 v12 = last_tile + 1;
+    const u32 v13 = 0 < int(exact_age) ? v12 : 0;
+    const u32 v14 = first_tile + 1;
+    const u32 v15 = imax(v12 - cold_age, sink_pages);
+    const u32 v16 = own_tile + 1;
+    const u32 cold_shift = imax(imax(v14 - cold_end_age, sink_pages), oldest);
+    const u32 cold_end = imax(v15 - cold_shift, 0);
+    const u32 v17 = imin(sink_pages, v13);
+    const u32 v18 = imax(0, oldest);
+    const u32 sink_shift = v18 - cold_end;
+    const u32 sink_end = cold_end + imax(v17 - v18, 0);
+    const u32 v19 = imax(0, v18);
+    const u32 v20 = imin(sink_pages, v17);
+    const u32 v21 = imax(imax(v14 - exact_age, sink_pages), oldest);
+    const u32 recent_shift = v21 - sink_end;
+    const u32 recent_end = sink_end + imax(v13 - v21, 0);
+    const u32 g = lane >> 2;
+    const u32 position0 = own_tile * 16 + g;
+    const u32 position1 = position0 + 8;
+    await_earlier();
+    admit_next();
+    const u32 v22 = position1 + 1;
+    const u32 v23 = cold_shift * 16;
+    const u32 v24 = imax(imax(v16 - cold_end_age, sink_pages), cold_shift) * 16;
+    const u32 v25 = v22 - reach;
+    const u32 v26 = imax(v24, v25) - v23;
+    const u32 v27 = imin(imax(v16 - cold_age, sink_pages), v15) * 16;
+    const u32 v28 = imin(v27, v22) - v23;
+    const u32 v29 = position0 + 1;
+    const u32 v30 = v29 - reach;
+    const u32 v31 = imax(v24, v30) - v23;
+    const u32 v32 = imin(v27, v29) - v23;
+    const u32 v33 = recent_shift * 16;
+    const u32 v34 = imax(imax(v16 - exact_age, sink_pages), v21) * 16;
+    const u32 v35 = imax(v34, v25) - v33;
+    const u32 v36 = imin(v13, v13) * 16;
+    const u32 v37 = imin(v36, v22) - v33;
+    const u32 v38 = imax(v34, v30) - v33;
+    const u32 v39 = imin(v36, v29) - v33;
+    const bool v40 = int(recent_end) < int(cold_end * 2);
+    const u32 clear_first = v40 ? v26 : v35;
+    const u32 clear_end = v40 ? v32 : v39;
+    const u32 v41 = (imin(imax(position0, start), v11) - start + first_row) * heads;
+    char* query0 = queries + u64(v41 + head) * 256;
+    const u32 t = lane & 3;
+    const u64 v42 = u64(t) * 4;
+    char* v43 = query0 + v42;
+    const u32 v44 = (imin(imax(position1, start), v11) - start + first_row) * heads;
+    char* query1 = queries + u64(v44 + head) * 256;
+    char* v45 = query1 + v42;
+    const u32 v46 = load1(v43);
+    const u32 v47 = load1(v45);
+    const u32 v48 = load1<16>(v43);
+    const u32 v49 = load1<16>(v45);
+    const u32 v50 = load1<32>(v43);
+    const u32 v51 = load1<32>(v45);
+    const u32 v52 = load1<48>(v43);
+    const u32 v53 = load1<48>(v45);
+    const u32 v54 = load1<64>(v43);
+    const u32 v55 = load1<64>(v45);
+    const u32 v56 = load1<80>(v43);
+    const u32 v57 = load1<80>(v45);
+    const u32 v58 = load1<96>(v43);
+    const u32 v59 = load1<96>(v45);
+    const u32 v60 = load1<112>(v43);
+    const u32 v61 = load1<112>(v45);
+    const u32 v62 = load1<128>(v43);
+    const u32 v63 = load1<128>(v45);
+    const u32 v64 = load1<144>(v43);
+    const u32 v65 = load1<144>(v45);
+    const u32 v66 = load1<160>(v43);
+    const u32 v67 = load1<160>(v45);
+    const u32 v68 = load1<176>(v43);
+    const u32 v69 = load1<176>(v45);
+    const u32 v70 = load1<192>(v43);
+    const u32 v71 = load1<192>(v45);
+    const u32 v72 = load1<208>(v43);
+    const u32 v73 = load1<208>(v45);
+    const u32 v74 = load1<224>(v43);
+    const u32 v75 = load1<224>(v45);
+    const u32 v76 = load1<240>(v43);
+    const u32 v77 = load1<240>(v45);
     float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
         out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
         out6_3, out7_0, out7_1, out7_2, out7_3, out8_0, out8_1, out8_2, out8_3, out9_0, out9_1, out9_2, out9_3, out10_0,
         out10_1, out10_2, out10_3, out11_0, out11_1, out11_2, out11_3, out12_0, out12_1, out12_2, out12_3, out13_0,
-        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, maximum0,
-        maximum1, sum0, sum1;
-    if (0 < int(cold_count)) {
-      // The cold tiles.
-      const u32 v67 = warp >> 1;
-      const u32 v68 = cold_count - 1;
-      const u32 v69 = load1(v61 + u64(cold_from + imin(v67, v68)) * 4);
-      char* page = cold_first + u64(v69) * cold_stride;
-      const bool v70 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7;
-      if (v70) {
-        stream4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-        stream2<512>(packed4, packed5, page + u64(lane) * 8);
-        packed6 = stream1<768>(page + u64(lane) * 4);
-        packed7 = stream1<1792>(page + u64(g) * 4);
-      } else {
-        stream4<896>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-        stream2<1408>(packed4, packed5, page + u64(lane) * 8);
-        packed6 = stream1<1664>(page + u64(lane) * 4);
-        packed7 = stream1<1824>(page + u64(g) * 4);
-      }
+        out13_1, out13_2, out13_3, out14_0, out14_1, out14_2, out14_3, out15_0, out15_1, out15_2, out15_3, reference0,
+        reference1, sum0, sum1;
+    if (0 < int(recent_end)) {
+      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
+          packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0,
+          packed23 = 0, packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0,
+          packed30 = 0, packed31 = 0;
       out0_0 = 0.0f;
       out0_1 = 0.0f;
       out0_2 = 0.0f;
@@ -447,853 +411,646 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_vq3p5_vq3p5_p1
       out15_1 = 0.0f;
       out15_2 = 0.0f;
       out15_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
       #pragma unroll 1
-      for (u32 first = 0; int(first) < int(cold_count); first += 4) {
-        const u32 v71 = first + 4;
-        const u32 v72 = load1(v61 + u64(cold_from + imin(v71 + v67, v68)) * 4);
-        char* page_2 = cold_first + u64(v72) * cold_stride;
-        barrier();
+      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
+        const u32 v78 = warp >> 1;
+        const u32 v79 = recent_end - 1;
+        const u32 index = imin(first + 4 + v78, v79);
+        const bool v80 = int(index) < int(cold_end);
+        const u32 v81 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+        const u32 v82 = index + (v80 ? cold_shift : v81);
+        const u32 v83 = load1(tables + u64((v80 ? cold_table : exact_table) + v82) * 4);
+        const bool v84 = 0 <= int(first);
+        if (v84) {
+          barrier();
 
-        // Each warp expands one side of one tile.
-        if (v70) {
-          const u32 v73 = load_shared1(((packed0 << 8) & 0x7f00) | column);
-          const u32 v74 = load_shared1(((packed0 << 1) & 0x7f00) | column);
-          float v75, v76;
-          unpack_f16(v75, v76, v73);
-          float v77, v78;
-          unpack_f16(v77, v78, v74);
-          const float v79 = as_float(packed7 << 16);
-          const float v80 = as_float(packed7 & 0xffff0000);
-          const float v81 = fminf(fmaxf(v76 * v79, -65504.0f), 65504.0f);
-          const float v82 = fminf(fmaxf(v78 * v79, -65504.0f), 65504.0f);
-          const u32 v83 = load_shared1(((packed0 >> 6) & 0x7f00) | column);
-          const u32 v84 = load_shared1(((packed0 >> 13) & 0x7f00) | column);
-          float v85, v86;
-          unpack_f16(v85, v86, v83);
-          float v87, v88;
-          unpack_f16(v87, v88, v84);
-          const float v89 = fminf(fmaxf(v86 * v79, -65504.0f), 65504.0f);
-          const float v90 = fminf(fmaxf(v88 * v79, -65504.0f), 65504.0f);
-          const u32 v91 = load_shared1((funnel_shr(packed0, packed1, 20) & 0x7f00) | column);
-          const u32 v92 = load_shared1(((packed1 << 5) & 0x7f00) | column);
-          float v93, v94;
-          unpack_f16(v93, v94, v91);
-          float v95, v96;
-          unpack_f16(v95, v96, v92);
-          const float v97 = fminf(fmaxf(v94 * v79, -65504.0f), 65504.0f);
-          const float v98 = fminf(fmaxf(v96 * v79, -65504.0f), 65504.0f);
-          const u32 v99 = load_shared1(((packed1 >> 2) & 0x7f00) | column);
-          const u32 v100 = load_shared1(((packed1 >> 9) & 0x7f00) | column);
-          float v101, v102;
-          unpack_f16(v101, v102, v99);
-          float v103, v104;
-          unpack_f16(v103, v104, v100);
-          const float v105 = fminf(fmaxf(v102 * v79, -65504.0f), 65504.0f);
-          const float v106 = fminf(fmaxf(v104 * v79, -65504.0f), 65504.0f);
-          const u32 v107 = load_shared1(((packed1 >> 16) & 0x7f00) | column);
-          const u32 v108 = load_shared1((funnel_shr(packed1, packed2, 23) & 0x7f00) | column);
-          float v109, v110;
-          unpack_f16(v109, v110, v107);
-          float v111, v112;
-          unpack_f16(v111, v112, v108);
-          const float v113 = fminf(fmaxf(v110 * v79, -65504.0f), 65504.0f);
-          const float v114 = fminf(fmaxf(v112 * v79, -65504.0f), 65504.0f);
-          const u32 v115 = load_shared1(((packed2 << 2) & 0x7f00) | column);
-          const u32 v116 = load_shared1(((packed2 >> 5) & 0x7f00) | column);
-          float v117, v118;
-          unpack_f16(v117, v118, v115);
-          float v119, v120;
-          unpack_f16(v119, v120, v116);
-          const float v121 = fminf(fmaxf(v118 * v79, -65504.0f), 65504.0f);
-          const float v122 = fminf(fmaxf(v120 * v79, -65504.0f), 65504.0f);
-          const u32 v123 = load_shared1(((packed2 >> 12) & 0x7f00) | column);
-          const u32 v124 = load_shared1((funnel_shr(packed2, packed3, 19) & 0x7f00) | column);
-          float v125, v126;
-          unpack_f16(v125, v126, v123);
-          float v127, v128;
-          unpack_f16(v127, v128, v124);
-          const float v129 = fminf(fmaxf(v126 * v79, -65504.0f), 65504.0f);
-          const float v130 = fminf(fmaxf(v128 * v79, -65504.0f), 65504.0f);
-          const u32 v131 = load_shared1(((packed3 << 6) & 0x7f00) | column);
-          const u32 v132 = load_shared1(((packed3 >> 1) & 0x7f00) | column);
-          float v133, v134;
-          unpack_f16(v133, v134, v131);
-          float v135, v136;
-          unpack_f16(v135, v136, v132);
-          const float v137 = fminf(fmaxf(v134 * v79, -65504.0f), 65504.0f);
-          const float v138 = fminf(fmaxf(v136 * v79, -65504.0f), 65504.0f);
-          const u32 v139 = load_shared1(((packed3 >> 8) & 0x7f00) | column);
-          const u32 v140 = load_shared1(((packed3 >> 15) & 0x7f00) | column);
-          float v141, v142;
-          unpack_f16(v141, v142, v139);
-          float v143, v144;
-          unpack_f16(v143, v144, v140);
-          const float v145 = fminf(fmaxf(v142 * v80, -65504.0f), 65504.0f);
-          const float v146 = fminf(fmaxf(v144 * v80, -65504.0f), 65504.0f);
-          const u32 v147 = load_shared1((funnel_shr(packed3, packed4, 22) & 0x7f00) | column);
-          const u32 v148 = load_shared1(((packed4 << 3) & 0x7f00) | column);
-          float v149, v150;
-          unpack_f16(v149, v150, v147);
-          float v151, v152;
-          unpack_f16(v151, v152, v148);
-          const float v153 = fminf(fmaxf(v150 * v80, -65504.0f), 65504.0f);
-          const float v154 = fminf(fmaxf(v152 * v80, -65504.0f), 65504.0f);
-          const u32 v155 = load_shared1(((packed4 >> 4) & 0x7f00) | column);
-          const u32 v156 = load_shared1(((packed4 >> 11) & 0x7f00) | column);
-          float v157, v158;
-          unpack_f16(v157, v158, v155);
-          float v159, v160;
-          unpack_f16(v159, v160, v156);
-          const float v161 = fminf(fmaxf(v158 * v80, -65504.0f), 65504.0f);
-          const float v162 = fminf(fmaxf(v160 * v80, -65504.0f), 65504.0f);
-          const u32 v163 = load_shared1((funnel_shr(packed4, packed5, 18) & 0x7f00) | column);
-          const u32 v164 = load_shared1(((packed5 << 7) & 0x7f00) | column);
-          float v165, v166;
-          unpack_f16(v165, v166, v163);
-          float v167, v168;
-          unpack_f16(v167, v168, v164);
-          const float v169 = fminf(fmaxf(v166 * v80, -65504.0f), 65504.0f);
-          const float v170 = fminf(fmaxf(v168 * v80, -65504.0f), 65504.0f);
-          const u32 v171 = load_shared1((packed5 & 0x7f00) | column);
-          const u32 v172 = load_shared1(((packed5 >> 7) & 0x7f00) | column);
-          float v173, v174;
-          unpack_f16(v173, v174, v171);
-          float v175, v176;
-          unpack_f16(v175, v176, v172);
-          const float v177 = fminf(fmaxf(v174 * v80, -65504.0f), 65504.0f);
-          const float v178 = fminf(fmaxf(v176 * v80, -65504.0f), 65504.0f);
-          const u32 v179 = load_shared1(((packed5 >> 14) & 0x7f00) | column);
-          const u32 v180 = load_shared1((funnel_shr(packed5, packed6, 21) & 0x7f00) | column);
-          float v181, v182;
-          unpack_f16(v181, v182, v179);
-          float v183, v184;
-          unpack_f16(v183, v184, v180);
-          const float v185 = fminf(fmaxf(v182 * v80, -65504.0f), 65504.0f);
-          const float v186 = fminf(fmaxf(v184 * v80, -65504.0f), 65504.0f);
-          const u32 v187 = load_shared1(((packed6 << 4) & 0x7f00) | column);
-          const u32 v188 = load_shared1(((packed6 >> 3) & 0x7f00) | column);
-          float v189, v190;
-          unpack_f16(v189, v190, v187);
-          float v191, v192;
-          unpack_f16(v191, v192, v188);
-          const float v193 = fminf(fmaxf(v190 * v80, -65504.0f), 65504.0f);
-          const float v194 = fminf(fmaxf(v192 * v80, -65504.0f), 65504.0f);
-          const u32 v195 = load_shared1(((packed6 >> 10) & 0x7f00) | column);
-          const u32 v196 = load_shared1(((packed6 >> 17) & 0x7f00) | column);
-          float v197, v198;
-          unpack_f16(v197, v198, v195);
-          float v199, v200;
-          unpack_f16(v199, v200, v196);
-          const float v201 = fminf(fmaxf(v198 * v80, -65504.0f), 65504.0f);
-          const float v202 = fminf(fmaxf(v200 * v80, -65504.0f), 65504.0f);
-          const u32 corner = (v67 * 16 + g) * 272 + t * 4 * 2;
-          store_shared2<32768>(corner, pack_f16(fminf(fmaxf(v75 * v79, -65504.0f), 65504.0f), v81),
-              pack_f16(fminf(fmaxf(v77 * v79, -65504.0f), 65504.0f), v82));
-          store_shared2<32800>(corner, pack_f16(fminf(fmaxf(v85 * v79, -65504.0f), 65504.0f), v89),
-              pack_f16(fminf(fmaxf(v87 * v79, -65504.0f), 65504.0f), v90));
-          store_shared2<32832>(corner, pack_f16(fminf(fmaxf(v93 * v79, -65504.0f), 65504.0f), v97),
-              pack_f16(fminf(fmaxf(v95 * v79, -65504.0f), 65504.0f), v98));
-          store_shared2<32864>(corner, pack_f16(fminf(fmaxf(v101 * v79, -65504.0f), 65504.0f), v105),
-              pack_f16(fminf(fmaxf(v103 * v79, -65504.0f), 65504.0f), v106));
-          store_shared2<32896>(corner, pack_f16(fminf(fmaxf(v109 * v79, -65504.0f), 65504.0f), v113),
-              pack_f16(fminf(fmaxf(v111 * v79, -65504.0f), 65504.0f), v114));
-          store_shared2<32928>(corner, pack_f16(fminf(fmaxf(v117 * v79, -65504.0f), 65504.0f), v121),
-              pack_f16(fminf(fmaxf(v119 * v79, -65504.0f), 65504.0f), v122));
-          store_shared2<32960>(corner, pack_f16(fminf(fmaxf(v125 * v79, -65504.0f), 65504.0f), v129),
-              pack_f16(fminf(fmaxf(v127 * v79, -65504.0f), 65504.0f), v130));
-          store_shared2<32992>(corner, pack_f16(fminf(fmaxf(v133 * v79, -65504.0f), 65504.0f), v137),
-              pack_f16(fminf(fmaxf(v135 * v79, -65504.0f), 65504.0f), v138));
-          store_shared2<34944>(corner, pack_f16(fminf(fmaxf(v141 * v80, -65504.0f), 65504.0f), v145),
-              pack_f16(fminf(fmaxf(v143 * v80, -65504.0f), 65504.0f), v146));
-          store_shared2<34976>(corner, pack_f16(fminf(fmaxf(v149 * v80, -65504.0f), 65504.0f), v153),
-              pack_f16(fminf(fmaxf(v151 * v80, -65504.0f), 65504.0f), v154));
-          store_shared2<35008>(corner, pack_f16(fminf(fmaxf(v157 * v80, -65504.0f), 65504.0f), v161),
-              pack_f16(fminf(fmaxf(v159 * v80, -65504.0f), 65504.0f), v162));
-          store_shared2<35040>(corner, pack_f16(fminf(fmaxf(v165 * v80, -65504.0f), 65504.0f), v169),
-              pack_f16(fminf(fmaxf(v167 * v80, -65504.0f), 65504.0f), v170));
-          store_shared2<35072>(corner, pack_f16(fminf(fmaxf(v173 * v80, -65504.0f), 65504.0f), v177),
-              pack_f16(fminf(fmaxf(v175 * v80, -65504.0f), 65504.0f), v178));
-          store_shared2<35104>(corner, pack_f16(fminf(fmaxf(v181 * v80, -65504.0f), 65504.0f), v185),
-              pack_f16(fminf(fmaxf(v183 * v80, -65504.0f), 65504.0f), v186));
-          store_shared2<35136>(corner, pack_f16(fminf(fmaxf(v189 * v80, -65504.0f), 65504.0f), v193),
-              pack_f16(fminf(fmaxf(v191 * v80, -65504.0f), 65504.0f), v194));
-          store_shared2<35168>(corner, pack_f16(fminf(fmaxf(v197 * v80, -65504.0f), 65504.0f), v201),
-              pack_f16(fminf(fmaxf(v199 * v80, -65504.0f), 65504.0f), v202));
-        } else {
-          const u32 v203 = load_shared1<128>(((packed0 << 8) & 0x7f00) | column);
-          const u32 v204 = load_shared1<128>(((packed0 << 1) & 0x7f00) | column);
-          const u32 v205 = t * 2;
-          const u32 v206 = shfl(packed7, (v205 & 7) * 4);
-          const float v207 = as_float(v206 << 16);
-          const float v208 = as_float(v206 & 0xffff0000);
-          const float v209 = as_float(v203 & 0xffff0000) * v207;
-          const float v210 = as_float(v204 & 0xffff0000) * v207;
-          const u32 v211 = load_shared1<128>(((packed0 >> 6) & 0x7f00) | column);
-          const u32 v212 = load_shared1<128>(((packed0 >> 13) & 0x7f00) | column);
-          const u32 v213 = shfl(packed7, ((v205 + 1) & 7) * 4);
-          const float v214 = as_float(v213 << 16);
-          const float v215 = as_float(v213 & 0xffff0000);
-          const float v216 = as_float(v211 & 0xffff0000) * v214;
-          const float v217 = as_float(v212 & 0xffff0000) * v214;
-          const u32 v218 = load_shared1<128>((funnel_shr(packed0, packed1, 20) & 0x7f00) | column);
-          const u32 v219 = load_shared1<128>(((packed1 << 5) & 0x7f00) | column);
-          const float v220 = as_float(v218 & 0xffff0000) * v207;
-          const float v221 = as_float(v219 & 0xffff0000) * v207;
-          const u32 v222 = load_shared1<128>(((packed1 >> 2) & 0x7f00) | column);
-          const u32 v223 = load_shared1<128>(((packed1 >> 9) & 0x7f00) | column);
-          const float v224 = as_float(v222 & 0xffff0000) * v214;
-          const float v225 = as_float(v223 & 0xffff0000) * v214;
-          const u32 v226 = load_shared1<128>(((packed1 >> 16) & 0x7f00) | column);
-          const u32 v227 = load_shared1<128>((funnel_shr(packed1, packed2, 23) & 0x7f00) | column);
-          const float v228 = as_float(v226 & 0xffff0000) * v207;
-          const float v229 = as_float(v227 & 0xffff0000) * v207;
-          const u32 v230 = load_shared1<128>(((packed2 << 2) & 0x7f00) | column);
-          const u32 v231 = load_shared1<128>(((packed2 >> 5) & 0x7f00) | column);
-          const float v232 = as_float(v230 & 0xffff0000) * v214;
-          const float v233 = as_float(v231 & 0xffff0000) * v214;
-          const u32 v234 = load_shared1<128>(((packed2 >> 12) & 0x7f00) | column);
-          const u32 v235 = load_shared1<128>((funnel_shr(packed2, packed3, 19) & 0x7f00) | column);
-          const float v236 = as_float(v234 & 0xffff0000) * v207;
-          const float v237 = as_float(v235 & 0xffff0000) * v207;
-          const u32 v238 = load_shared1<128>(((packed3 << 6) & 0x7f00) | column);
-          const u32 v239 = load_shared1<128>(((packed3 >> 1) & 0x7f00) | column);
-          const float v240 = as_float(v238 & 0xffff0000) * v214;
-          const float v241 = as_float(v239 & 0xffff0000) * v214;
-          const u32 v242 = load_shared1<128>(((packed3 >> 8) & 0x7f00) | column);
-          const u32 v243 = load_shared1<128>(((packed3 >> 15) & 0x7f00) | column);
-          const float v244 = as_float(v242 & 0xffff0000) * v208;
-          const float v245 = as_float(v243 & 0xffff0000) * v208;
-          const u32 v246 = load_shared1<128>((funnel_shr(packed3, packed4, 22) & 0x7f00) | column);
-          const u32 v247 = load_shared1<128>(((packed4 << 3) & 0x7f00) | column);
-          const float v248 = as_float(v246 & 0xffff0000) * v215;
-          const float v249 = as_float(v247 & 0xffff0000) * v215;
-          const u32 v250 = load_shared1<128>(((packed4 >> 4) & 0x7f00) | column);
-          const u32 v251 = load_shared1<128>(((packed4 >> 11) & 0x7f00) | column);
-          const float v252 = as_float(v250 & 0xffff0000) * v208;
-          const float v253 = as_float(v251 & 0xffff0000) * v208;
-          const u32 v254 = load_shared1<128>((funnel_shr(packed4, packed5, 18) & 0x7f00) | column);
-          const u32 v255 = load_shared1<128>(((packed5 << 7) & 0x7f00) | column);
-          const float v256 = as_float(v254 & 0xffff0000) * v215;
-          const float v257 = as_float(v255 & 0xffff0000) * v215;
-          const u32 v258 = load_shared1<128>((packed5 & 0x7f00) | column);
-          const u32 v259 = load_shared1<128>(((packed5 >> 7) & 0x7f00) | column);
-          const float v260 = as_float(v258 & 0xffff0000) * v208;
-          const float v261 = as_float(v259 & 0xffff0000) * v208;
-          const u32 v262 = load_shared1<128>(((packed5 >> 14) & 0x7f00) | column);
-          const u32 v263 = load_shared1<128>((funnel_shr(packed5, packed6, 21) & 0x7f00) | column);
-          const float v264 = as_float(v262 & 0xffff0000) * v215;
-          const float v265 = as_float(v263 & 0xffff0000) * v215;
-          const u32 v266 = load_shared1<128>(((packed6 << 4) & 0x7f00) | column);
-          const u32 v267 = load_shared1<128>(((packed6 >> 3) & 0x7f00) | column);
-          const float v268 = as_float(v266 & 0xffff0000) * v208;
-          const float v269 = as_float(v267 & 0xffff0000) * v208;
-          const u32 v270 = load_shared1<128>(((packed6 >> 10) & 0x7f00) | column);
-          const u32 v271 = load_shared1<128>(((packed6 >> 17) & 0x7f00) | column);
-          const float v272 = as_float(v270 & 0xffff0000) * v215;
-          const float v273 = as_float(v271 & 0xffff0000) * v215;
-          const u32 corner = (v67 * 16 + v205) * 272 + g * 4 * 2;
-          store_shared2<50176>(corner, pack_bf16(as_float(v203 << 16) * v207, v209),
-              pack_bf16(as_float(v204 << 16) * v207, v210));
-          store_shared2<50448>(corner, pack_bf16(as_float(v211 << 16) * v214, v216),
-              pack_bf16(as_float(v212 << 16) * v214, v217));
-          store_shared2<50240>(corner, pack_bf16(as_float(v218 << 16) * v207, v220),
-              pack_bf16(as_float(v219 << 16) * v207, v221));
-          store_shared2<50512>(corner, pack_bf16(as_float(v222 << 16) * v214, v224),
-              pack_bf16(as_float(v223 << 16) * v214, v225));
-          store_shared2<50304>(corner, pack_bf16(as_float(v226 << 16) * v207, v228),
-              pack_bf16(as_float(v227 << 16) * v207, v229));
-          store_shared2<50576>(corner, pack_bf16(as_float(v230 << 16) * v214, v232),
-              pack_bf16(as_float(v231 << 16) * v214, v233));
-          store_shared2<50368>(corner, pack_bf16(as_float(v234 << 16) * v207, v236),
-              pack_bf16(as_float(v235 << 16) * v207, v237));
-          store_shared2<50640>(corner, pack_bf16(as_float(v238 << 16) * v214, v240),
-              pack_bf16(as_float(v239 << 16) * v214, v241));
-          store_shared2<52352>(corner, pack_bf16(as_float(v242 << 16) * v208, v244),
-              pack_bf16(as_float(v243 << 16) * v208, v245));
-          store_shared2<52624>(corner, pack_bf16(as_float(v246 << 16) * v215, v248),
-              pack_bf16(as_float(v247 << 16) * v215, v249));
-          store_shared2<52416>(corner, pack_bf16(as_float(v250 << 16) * v208, v252),
-              pack_bf16(as_float(v251 << 16) * v208, v253));
-          store_shared2<52688>(corner, pack_bf16(as_float(v254 << 16) * v215, v256),
-              pack_bf16(as_float(v255 << 16) * v215, v257));
-          store_shared2<52480>(corner, pack_bf16(as_float(v258 << 16) * v208, v260),
-              pack_bf16(as_float(v259 << 16) * v208, v261));
-          store_shared2<52752>(corner, pack_bf16(as_float(v262 << 16) * v215, v264),
-              pack_bf16(as_float(v263 << 16) * v215, v265));
-          store_shared2<52544>(corner, pack_bf16(as_float(v266 << 16) * v208, v268),
-              pack_bf16(as_float(v267 << 16) * v208, v269));
-          store_shared2<52816>(corner, pack_bf16(as_float(v270 << 16) * v215, v272),
-              pack_bf16(as_float(v271 << 16) * v215, v273));
-        }
-        barrier();
-        if (int(v71) < int(cold_count)) {
-          if (v70) {
-            stream4(packed0, packed1, packed2, packed3, page_2 + u64(lane) * 16);
-            stream2<512>(packed4, packed5, page_2 + u64(lane) * 8);
-            packed6 = stream1<768>(page_2 + u64(lane) * 4);
-            packed7 = stream1<1792>(page_2 + u64(g) * 4);
+          // Each warp expands one side of one tile.
+          if ((warp & 1) == 0) {
+            const u32 index_2 = imin(first + v78, v79);
+            if (int(index_2) < int(cold_end)) {
+              const u32 v85 = load_shared1(((packed0 << 8) & 0x7f00) | column);
+              const u32 v86 = load_shared1(((packed0 << 1) & 0x7f00) | column);
+              const u32 v87 = packed7 << 16;
+              const u32 v88 = packed7 & 0xffff0000;
+              const u32 v89 = v87 & 0x7f800000;
+              const u32 v90 = v89 - imin(imax(v89, 0x38800000u), 0x47000000u);
+              const float v91 = as_float(imin(v90, 0x7800000u) + 0x3f800000u);
+              const u32 power = pack_f16(v91, v91);
+              const float v92 = as_float(v87 - v90);
+              const u32 scale = pack_f16(v92, v92);
+              const u32 v93 = load_shared1(((packed0 >> 6) & 0x7f00) | column);
+              const u32 v94 = load_shared1(((packed0 >> 13) & 0x7f00) | column);
+              const u32 v95 = load_shared1((funnel_shr(packed0, packed1, 20) & 0x7f00) | column);
+              const u32 v96 = load_shared1(((packed1 << 5) & 0x7f00) | column);
+              const u32 v97 = load_shared1(((packed1 >> 2) & 0x7f00) | column);
+              const u32 v98 = load_shared1(((packed1 >> 9) & 0x7f00) | column);
+              const u32 v99 = load_shared1(((packed1 >> 16) & 0x7f00) | column);
+              const u32 v100 = load_shared1((funnel_shr(packed1, packed2, 23) & 0x7f00) | column);
+              const u32 v101 = load_shared1(((packed2 << 2) & 0x7f00) | column);
+              const u32 v102 = load_shared1(((packed2 >> 5) & 0x7f00) | column);
+              const u32 v103 = load_shared1(((packed2 >> 12) & 0x7f00) | column);
+              const u32 v104 = load_shared1((funnel_shr(packed2, packed3, 19) & 0x7f00) | column);
+              const u32 v105 = load_shared1(((packed3 << 6) & 0x7f00) | column);
+              const u32 v106 = load_shared1(((packed3 >> 1) & 0x7f00) | column);
+              const u32 v107 = load_shared1(((packed3 >> 8) & 0x7f00) | column);
+              const u32 v108 = load_shared1(((packed3 >> 15) & 0x7f00) | column);
+              const u32 v109 = v88 & 0x7f800000;
+              const u32 v110 = v109 - imin(imax(v109, 0x38800000u), 0x47000000u);
+              const float v111 = as_float(imin(v110, 0x7800000u) + 0x3f800000u);
+              const u32 power_2 = pack_f16(v111, v111);
+              const float v112 = as_float(v88 - v110);
+              const u32 scale_2 = pack_f16(v112, v112);
+              const u32 v113 = load_shared1((funnel_shr(packed3, packed4, 22) & 0x7f00) | column);
+              const u32 v114 = load_shared1(((packed4 << 3) & 0x7f00) | column);
+              const u32 v115 = load_shared1(((packed4 >> 4) & 0x7f00) | column);
+              const u32 v116 = load_shared1(((packed4 >> 11) & 0x7f00) | column);
+              const u32 v117 = load_shared1((funnel_shr(packed4, packed5, 18) & 0x7f00) | column);
+              const u32 v118 = load_shared1(((packed5 << 7) & 0x7f00) | column);
+              const u32 v119 = load_shared1((packed5 & 0x7f00) | column);
+              const u32 v120 = load_shared1(((packed5 >> 7) & 0x7f00) | column);
+              const u32 v121 = load_shared1(((packed5 >> 14) & 0x7f00) | column);
+              const u32 v122 = load_shared1((funnel_shr(packed5, packed6, 21) & 0x7f00) | column);
+              const u32 v123 = load_shared1(((packed6 << 4) & 0x7f00) | column);
+              const u32 v124 = load_shared1(((packed6 >> 3) & 0x7f00) | column);
+              const u32 v125 = load_shared1(((packed6 >> 10) & 0x7f00) | column);
+              const u32 v126 = load_shared1(((packed6 >> 17) & 0x7f00) | column);
+              const u32 corner = (v78 * 16 + g) * 272 + t * 4 * 2;
+              store_shared2<32768>(corner, finite_f16(fma_f16(fma_f16(v85, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v86, power, 0), scale, 0)));
+              store_shared2<32800>(corner, finite_f16(fma_f16(fma_f16(v93, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v94, power, 0), scale, 0)));
+              store_shared2<32832>(corner, finite_f16(fma_f16(fma_f16(v95, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v96, power, 0), scale, 0)));
+              store_shared2<32864>(corner, finite_f16(fma_f16(fma_f16(v97, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v98, power, 0), scale, 0)));
+              store_shared2<32896>(corner, finite_f16(fma_f16(fma_f16(v99, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v100, power, 0), scale, 0)));
+              store_shared2<32928>(corner, finite_f16(fma_f16(fma_f16(v101, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v102, power, 0), scale, 0)));
+              store_shared2<32960>(corner, finite_f16(fma_f16(fma_f16(v103, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v104, power, 0), scale, 0)));
+              store_shared2<32992>(corner, finite_f16(fma_f16(fma_f16(v105, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v106, power, 0), scale, 0)));
+              store_shared2<34944>(corner, finite_f16(fma_f16(fma_f16(v107, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v108, power_2, 0), scale_2, 0)));
+              store_shared2<34976>(corner, finite_f16(fma_f16(fma_f16(v113, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v114, power_2, 0), scale_2, 0)));
+              store_shared2<35008>(corner, finite_f16(fma_f16(fma_f16(v115, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v116, power_2, 0), scale_2, 0)));
+              store_shared2<35040>(corner, finite_f16(fma_f16(fma_f16(v117, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v118, power_2, 0), scale_2, 0)));
+              store_shared2<35072>(corner, finite_f16(fma_f16(fma_f16(v119, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v120, power_2, 0), scale_2, 0)));
+              store_shared2<35104>(corner, finite_f16(fma_f16(fma_f16(v121, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v122, power_2, 0), scale_2, 0)));
+              store_shared2<35136>(corner, finite_f16(fma_f16(fma_f16(v123, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v124, power_2, 0), scale_2, 0)));
+              store_shared2<35168>(corner, finite_f16(fma_f16(fma_f16(v125, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v126, power_2, 0), scale_2, 0)));
+            } else {
+              const u32 corner = (v78 * 16 + g) * 272 + t * 4 * 2;
+              store_shared2<32768>(corner, packed0, packed1);
+              store_shared2<32800>(corner, packed2, packed3);
+              store_shared2<32832>(corner, packed4, packed5);
+              store_shared2<32864>(corner, packed6, packed7);
+              store_shared2<32896>(corner, packed8, packed9);
+              store_shared2<32928>(corner, packed10, packed11);
+              store_shared2<32960>(corner, packed12, packed13);
+              store_shared2<32992>(corner, packed14, packed15);
+              store_shared2<34944>(corner, packed16, packed17);
+              store_shared2<34976>(corner, packed18, packed19);
+              store_shared2<35008>(corner, packed20, packed21);
+              store_shared2<35040>(corner, packed22, packed23);
+              store_shared2<35072>(corner, packed24, packed25);
+              store_shared2<35104>(corner, packed26, packed27);
+              store_shared2<35136>(corner, packed28, packed29);
+              store_shared2<35168>(corner, packed30, packed31);
+            }
           } else {
-            stream4<896>(packed0, packed1, packed2, packed3, page_2 + u64(lane) * 16);
-            stream2<1408>(packed4, packed5, page_2 + u64(lane) * 8);
-            packed6 = stream1<1664>(page_2 + u64(lane) * 4);
-            packed7 = stream1<1824>(page_2 + u64(g) * 4);
+            const u32 index_2 = imin(first + v78, v79);
+            const bool v127 = int(index_2) < int(cold_end);
+            if (v127) {
+              const u32 v128 = load_shared1(((packed0 << 8) & 0x7f00) | column);
+              const u32 v129 = load_shared1(((packed0 << 1) & 0x7f00) | column);
+              const u32 v130 = t * 2;
+              const u32 v131 = shfl(packed7, (v130 & 7) * 4);
+              const u32 v132 = v131 << 16;
+              const u32 v133 = v131 & 0xffff0000;
+              const u32 v134 = v132 & 0x7f800000;
+              const u32 v135 = v134 - imin(imax(v134, 0x38800000u), 0x47000000u);
+              const float v136 = as_float(imin(v135, 0x7800000u) + 0x3f800000u);
+              const u32 power = pack_f16(v136, v136);
+              const float v137 = as_float(v132 - v135);
+              const u32 scale = pack_f16(v137, v137);
+              const u32 v138 = load_shared1(((packed0 >> 6) & 0x7f00) | column);
+              const u32 v139 = load_shared1(((packed0 >> 13) & 0x7f00) | column);
+              const u32 v140 = shfl(packed7, ((v130 + 1) & 7) * 4);
+              const u32 v141 = v140 << 16;
+              const u32 v142 = v140 & 0xffff0000;
+              const u32 v143 = v141 & 0x7f800000;
+              const u32 v144 = v143 - imin(imax(v143, 0x38800000u), 0x47000000u);
+              const float v145 = as_float(imin(v144, 0x7800000u) + 0x3f800000u);
+              const u32 power_2 = pack_f16(v145, v145);
+              const float v146 = as_float(v141 - v144);
+              const u32 scale_2 = pack_f16(v146, v146);
+              const u32 v147 = load_shared1((funnel_shr(packed0, packed1, 20) & 0x7f00) | column);
+              const u32 v148 = load_shared1(((packed1 << 5) & 0x7f00) | column);
+              const u32 v149 = load_shared1(((packed1 >> 2) & 0x7f00) | column);
+              const u32 v150 = load_shared1(((packed1 >> 9) & 0x7f00) | column);
+              const u32 v151 = load_shared1(((packed1 >> 16) & 0x7f00) | column);
+              const u32 v152 = load_shared1((funnel_shr(packed1, packed2, 23) & 0x7f00) | column);
+              const u32 v153 = load_shared1(((packed2 << 2) & 0x7f00) | column);
+              const u32 v154 = load_shared1(((packed2 >> 5) & 0x7f00) | column);
+              const u32 v155 = load_shared1(((packed2 >> 12) & 0x7f00) | column);
+              const u32 v156 = load_shared1((funnel_shr(packed2, packed3, 19) & 0x7f00) | column);
+              const u32 v157 = load_shared1(((packed3 << 6) & 0x7f00) | column);
+              const u32 v158 = load_shared1(((packed3 >> 1) & 0x7f00) | column);
+              const u32 v159 = load_shared1(((packed3 >> 8) & 0x7f00) | column);
+              const u32 v160 = load_shared1(((packed3 >> 15) & 0x7f00) | column);
+              const u32 v161 = v133 & 0x7f800000;
+              const u32 v162 = v161 - imin(imax(v161, 0x38800000u), 0x47000000u);
+              const float v163 = as_float(imin(v162, 0x7800000u) + 0x3f800000u);
+              const u32 power_3 = pack_f16(v163, v163);
+              const float v164 = as_float(v133 - v162);
+              const u32 scale_3 = pack_f16(v164, v164);
+              const u32 v165 = load_shared1((funnel_shr(packed3, packed4, 22) & 0x7f00) | column);
+              const u32 v166 = load_shared1(((packed4 << 3) & 0x7f00) | column);
+              const u32 v167 = v142 & 0x7f800000;
+              const u32 v168 = v167 - imin(imax(v167, 0x38800000u), 0x47000000u);
+              const float v169 = as_float(imin(v168, 0x7800000u) + 0x3f800000u);
+              const u32 power_4 = pack_f16(v169, v169);
+              const float v170 = as_float(v142 - v168);
+              const u32 scale_4 = pack_f16(v170, v170);
+              const u32 v171 = load_shared1(((packed4 >> 4) & 0x7f00) | column);
+              const u32 v172 = load_shared1(((packed4 >> 11) & 0x7f00) | column);
+              const u32 v173 = load_shared1((funnel_shr(packed4, packed5, 18) & 0x7f00) | column);
+              const u32 v174 = load_shared1(((packed5 << 7) & 0x7f00) | column);
+              const u32 v175 = load_shared1((packed5 & 0x7f00) | column);
+              const u32 v176 = load_shared1(((packed5 >> 7) & 0x7f00) | column);
+              const u32 v177 = load_shared1(((packed5 >> 14) & 0x7f00) | column);
+              const u32 v178 = load_shared1((funnel_shr(packed5, packed6, 21) & 0x7f00) | column);
+              const u32 v179 = load_shared1(((packed6 << 4) & 0x7f00) | column);
+              const u32 v180 = load_shared1(((packed6 >> 3) & 0x7f00) | column);
+              const u32 v181 = load_shared1(((packed6 >> 10) & 0x7f00) | column);
+              const u32 v182 = load_shared1(((packed6 >> 17) & 0x7f00) | column);
+              const u32 corner = (v78 * 16 + v130) * 272 + g * 4 * 2;
+              store_shared2<50176>(corner, finite_f16(fma_f16(fma_f16(v128, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v129, power, 0), scale, 0)));
+              store_shared2<50448>(corner, finite_f16(fma_f16(fma_f16(v138, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v139, power_2, 0), scale_2, 0)));
+              store_shared2<50240>(corner, finite_f16(fma_f16(fma_f16(v147, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v148, power, 0), scale, 0)));
+              store_shared2<50512>(corner, finite_f16(fma_f16(fma_f16(v149, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v150, power_2, 0), scale_2, 0)));
+              store_shared2<50304>(corner, finite_f16(fma_f16(fma_f16(v151, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v152, power, 0), scale, 0)));
+              store_shared2<50576>(corner, finite_f16(fma_f16(fma_f16(v153, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v154, power_2, 0), scale_2, 0)));
+              store_shared2<50368>(corner, finite_f16(fma_f16(fma_f16(v155, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v156, power, 0), scale, 0)));
+              store_shared2<50640>(corner, finite_f16(fma_f16(fma_f16(v157, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v158, power_2, 0), scale_2, 0)));
+              store_shared2<52352>(corner, finite_f16(fma_f16(fma_f16(v159, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v160, power_3, 0), scale_3, 0)));
+              store_shared2<52624>(corner, finite_f16(fma_f16(fma_f16(v165, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v166, power_4, 0), scale_4, 0)));
+              store_shared2<52416>(corner, finite_f16(fma_f16(fma_f16(v171, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v172, power_3, 0), scale_3, 0)));
+              store_shared2<52688>(corner, finite_f16(fma_f16(fma_f16(v173, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v174, power_4, 0), scale_4, 0)));
+              store_shared2<52480>(corner, finite_f16(fma_f16(fma_f16(v175, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v176, power_3, 0), scale_3, 0)));
+              store_shared2<52752>(corner, finite_f16(fma_f16(fma_f16(v177, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v178, power_4, 0), scale_4, 0)));
+              store_shared2<52544>(corner, finite_f16(fma_f16(fma_f16(v179, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v180, power_3, 0), scale_3, 0)));
+              store_shared2<52816>(corner, finite_f16(fma_f16(fma_f16(v181, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v182, power_4, 0), scale_4, 0)));
+            } else {
+              const u32 v183 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+              const u32 tokens = end - (index_2 + (v127 ? cold_shift : v183)) * 16;
+              const u32 v184 = t * 2;
+              const bool v185 = int(v184) < int(tokens);
+              const bool v186 = int(v184 + 1) < int(tokens);
+              const bool v187 = int(v184 + 8) < int(tokens);
+              const bool v188 = int(v184 + 9) < int(tokens);
+              const u32 corner = (v78 * 16 + v184) * 272 + g * 4 * 2;
+              store_shared2<50176>(corner, v185 ? packed0 : 0, v185 ? packed1 : 0);
+              store_shared2<50448>(corner, v186 ? packed2 : 0, v186 ? packed3 : 0);
+              store_shared2<50240>(corner, v185 ? packed4 : 0, v185 ? packed5 : 0);
+              store_shared2<50512>(corner, v186 ? packed6 : 0, v186 ? packed7 : 0);
+              store_shared2<50304>(corner, v185 ? packed8 : 0, v185 ? packed9 : 0);
+              store_shared2<50576>(corner, v186 ? packed10 : 0, v186 ? packed11 : 0);
+              store_shared2<50368>(corner, v185 ? packed12 : 0, v185 ? packed13 : 0);
+              store_shared2<50640>(corner, v186 ? packed14 : 0, v186 ? packed15 : 0);
+              store_shared2<52352>(corner, v187 ? packed16 : 0, v187 ? packed17 : 0);
+              store_shared2<52624>(corner, v188 ? packed18 : 0, v188 ? packed19 : 0);
+              store_shared2<52416>(corner, v187 ? packed20 : 0, v187 ? packed21 : 0);
+              store_shared2<52688>(corner, v188 ? packed22 : 0, v188 ? packed23 : 0);
+              store_shared2<52480>(corner, v187 ? packed24 : 0, v187 ? packed25 : 0);
+              store_shared2<52752>(corner, v188 ? packed26 : 0, v188 ? packed27 : 0);
+              store_shared2<52544>(corner, v187 ? packed28 : 0, v187 ? packed29 : 0);
+              store_shared2<52816>(corner, v188 ? packed30 : 0, v188 ? packed31 : 0);
+            }
+          }
+          barrier();
+        }
+        if ((warp & 1) == 0) {
+          if (v80) {
+            char* page = cold_first + u64(v83) * cold_stride;
+            load4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+            load2<512>(packed4, packed5, page + u64(lane) * 8);
+            packed6 = load1<768>(page + u64(lane) * 4);
+            packed7 = load1<1792>(page + u64(g) * 4);
+          } else {
+            char* page = exact_first + u64(v83) * exact_stride;
+            char* v189 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v189);
+            load4<512>(packed4, packed5, packed6, packed7, v189);
+            load4<1024>(packed8, packed9, packed10, packed11, v189);
+            load4<1536>(packed12, packed13, packed14, packed15, v189);
+            load4<2048>(packed16, packed17, packed18, packed19, v189);
+            load4<2560>(packed20, packed21, packed22, packed23, v189);
+            load4<3072>(packed24, packed25, packed26, packed27, v189);
+            load4<3584>(packed28, packed29, packed30, packed31, v189);
+          }
+        } else {
+          if (v80) {
+            char* page = cold_first + u64(v83) * cold_stride;
+            load4<896>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+            load2<1408>(packed4, packed5, page + u64(lane) * 8);
+            packed6 = load1<1664>(page + u64(lane) * 4);
+            packed7 = load1<1824>(page + u64(g) * 4);
+          } else {
+            char* page = exact_first + u64(v83) * exact_stride;
+            char* v190 = page + u64(lane) * 16;
+            load4<4096>(packed0, packed1, packed2, packed3, v190);
+            load4<4608>(packed4, packed5, packed6, packed7, v190);
+            load4<5120>(packed8, packed9, packed10, packed11, v190);
+            load4<5632>(packed12, packed13, packed14, packed15, v190);
+            load4<6144>(packed16, packed17, packed18, packed19, v190);
+            load4<6656>(packed20, packed21, packed22, packed23, v190);
+            load4<7168>(packed24, packed25, packed26, packed27, v190);
+            load4<7680>(packed28, packed29, packed30, packed31, v190);
           }
         }
+        if (v84) {
+          const u32 v191 = imin(recent_end - first, 4);
+          #pragma unroll 1
+          for (u32 step = 0; int(step) < int(v191); step += 2) {
+            // Scores: queries times keys.
+            const u32 v192 = lane >> 4;
+            const u32 v193 = step * 4352;
+            const u32 key_row = ((lane & 7) + v192 * 8) * 272 + ((lane >> 3) & 1) * 16 + v193;
+            u32 v194, v195, v196, v197;
+            ldmatrix<32768>(v194, v195, v196, v197, key_row);
+            float s0_0, s0_1, s0_2, s0_3;
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v46, v47, v48, v49, v194, v195, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s1_0, s1_1, s1_2, s1_3;
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v46, v47, v48, v49, v196, v197, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v198, v199, v200, v201;
+            ldmatrix<37120>(v198, v199, v200, v201, key_row);
+            float s2_0, s2_1, s2_2, s2_3;
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v46, v47, v48, v49, v198, v199, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s3_0, s3_1, s3_2, s3_3;
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v46, v47, v48, v49, v200, v201, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v202, v203, v204, v205;
+            ldmatrix<32800>(v202, v203, v204, v205, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v50, v51, v52, v53, v202, v203, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v50, v51, v52, v53, v204, v205, s1_0, s1_1, s1_2, s1_3);
+            u32 v206, v207, v208, v209;
+            ldmatrix<37152>(v206, v207, v208, v209, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v50, v51, v52, v53, v206, v207, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v50, v51, v52, v53, v208, v209, s3_0, s3_1, s3_2, s3_3);
+            u32 v210, v211, v212, v213;
+            ldmatrix<32832>(v210, v211, v212, v213, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v54, v55, v56, v57, v210, v211, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v54, v55, v56, v57, v212, v213, s1_0, s1_1, s1_2, s1_3);
+            u32 v214, v215, v216, v217;
+            ldmatrix<37184>(v214, v215, v216, v217, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v54, v55, v56, v57, v214, v215, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v54, v55, v56, v57, v216, v217, s3_0, s3_1, s3_2, s3_3);
+            u32 v218, v219, v220, v221;
+            ldmatrix<32864>(v218, v219, v220, v221, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v58, v59, v60, v61, v218, v219, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v58, v59, v60, v61, v220, v221, s1_0, s1_1, s1_2, s1_3);
+            u32 v222, v223, v224, v225;
+            ldmatrix<37216>(v222, v223, v224, v225, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v58, v59, v60, v61, v222, v223, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v58, v59, v60, v61, v224, v225, s3_0, s3_1, s3_2, s3_3);
+            u32 v226, v227, v228, v229;
+            ldmatrix<32896>(v226, v227, v228, v229, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v62, v63, v64, v65, v226, v227, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v62, v63, v64, v65, v228, v229, s1_0, s1_1, s1_2, s1_3);
+            u32 v230, v231, v232, v233;
+            ldmatrix<37248>(v230, v231, v232, v233, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v62, v63, v64, v65, v230, v231, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v62, v63, v64, v65, v232, v233, s3_0, s3_1, s3_2, s3_3);
+            u32 v234, v235, v236, v237;
+            ldmatrix<32928>(v234, v235, v236, v237, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v66, v67, v68, v69, v234, v235, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v66, v67, v68, v69, v236, v237, s1_0, s1_1, s1_2, s1_3);
+            u32 v238, v239, v240, v241;
+            ldmatrix<37280>(v238, v239, v240, v241, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v66, v67, v68, v69, v238, v239, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v66, v67, v68, v69, v240, v241, s3_0, s3_1, s3_2, s3_3);
+            u32 v242, v243, v244, v245;
+            ldmatrix<32960>(v242, v243, v244, v245, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v70, v71, v72, v73, v242, v243, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v70, v71, v72, v73, v244, v245, s1_0, s1_1, s1_2, s1_3);
+            u32 v246, v247, v248, v249;
+            ldmatrix<37312>(v246, v247, v248, v249, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v70, v71, v72, v73, v246, v247, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v70, v71, v72, v73, v248, v249, s3_0, s3_1, s3_2, s3_3);
+            u32 v250, v251, v252, v253;
+            ldmatrix<32992>(v250, v251, v252, v253, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v74, v75, v76, v77, v250, v251, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v74, v75, v76, v77, v252, v253, s1_0, s1_1, s1_2, s1_3);
+            u32 v254, v255, v256, v257;
+            ldmatrix<37344>(v254, v255, v256, v257, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v74, v75, v76, v77, v254, v255, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v74, v75, v76, v77, v256, v257, s3_0, s3_1, s3_2, s3_3);
+            if (0.0f < softcap) {
+              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+              const float v258 = rcp(softcap) * 2.88539f;
+              const float v259 = softcap * -2.0f;
+              s0_0 = fmaf(rcp(ex2(s0_0 * v258) + 1.0f), v259, softcap);
+              s0_1 = fmaf(rcp(ex2(s0_1 * v258) + 1.0f), v259, softcap);
+              s1_0 = fmaf(rcp(ex2(s1_0 * v258) + 1.0f), v259, softcap);
+              s1_1 = fmaf(rcp(ex2(s1_1 * v258) + 1.0f), v259, softcap);
+              s2_0 = fmaf(rcp(ex2(s2_0 * v258) + 1.0f), v259, softcap);
+              s2_1 = fmaf(rcp(ex2(s2_1 * v258) + 1.0f), v259, softcap);
+              s3_0 = fmaf(rcp(ex2(s3_0 * v258) + 1.0f), v259, softcap);
+              s3_1 = fmaf(rcp(ex2(s3_1 * v258) + 1.0f), v259, softcap);
+              s0_2 = fmaf(rcp(ex2(s0_2 * v258) + 1.0f), v259, softcap);
+              s0_3 = fmaf(rcp(ex2(s0_3 * v258) + 1.0f), v259, softcap);
+              s1_2 = fmaf(rcp(ex2(s1_2 * v258) + 1.0f), v259, softcap);
+              s1_3 = fmaf(rcp(ex2(s1_3 * v258) + 1.0f), v259, softcap);
+              s2_2 = fmaf(rcp(ex2(s2_2 * v258) + 1.0f), v259, softcap);
+              s2_3 = fmaf(rcp(ex2(s2_3 * v258) + 1.0f), v259, softcap);
+              s3_2 = fmaf(rcp(ex2(s3_2 * v258) + 1.0f), v259, softcap);
+              s3_3 = fmaf(rcp(ex2(s3_3 * v258) + 1.0f), v259, softcap);
+            }
+            const u32 first_token = (first + step) * 16;
+            const bool v260 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+            if (v260) {
+              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+              const u32 v261 = imin(imax(v31 - first_token, 0), 32);
+              const u32 v262 = t * 2;
+              const u32 v263 = 32 - ((v261 >> 3) * 2 + imin(imax((v261 & 7) - v262, 0), 2));
+              const u32 v264 = imin(imax(v32 - first_token, 0), 32);
+              const u32 v265 = 32 - ((v264 >> 3) * 2 + imin(imax((v264 & 7) - v262, 0), 2));
+              const u32 v266 = funnel_shr(0xffffffffu, 0, v265);
+              const u32 v267 = sink_shift * 16;
+              const u32 v268 = v19 * 16;
+              const u32 v269 = v20 * 16;
+              const u32 v270 = imin(imax(imax(v268, v30) - v267 - first_token, 0), 32);
+              const u32 v271 = 32 - ((v270 >> 3) * 2 + imin(imax((v270 & 7) - v262, 0), 2));
+              const u32 v272 = imin(imax(imin(v269, v29) - v267 - first_token, 0), 32);
+              const u32 v273 = 32 - ((v272 >> 3) * 2 + imin(imax((v272 & 7) - v262, 0), 2));
+              const u32 v274 = funnel_shr(0xffffffffu, 0, v273);
+              const u32 v275 = (funnel_shr(0xffffffffu, 0, v271) ^ 0xffffffff) & v274;
+              const u32 v276 = ((funnel_shr(0xffffffffu, 0, v263) ^ 0xffffffff) & v266) | v275;
+              const u32 v277 = imin(imax(v38 - first_token, 0), 32);
+              const u32 v278 = 32 - ((v277 >> 3) * 2 + imin(imax((v277 & 7) - v262, 0), 2));
+              const u32 v279 = imin(imax(v39 - first_token, 0), 32);
+              const u32 v280 = 32 - ((v279 >> 3) * 2 + imin(imax((v279 & 7) - v262, 0), 2));
+              const u32 v281 = funnel_shr(0xffffffffu, 0, v280);
+              const u32 seen0 = v276 | ((funnel_shr(0xffffffffu, 0, v278) ^ 0xffffffff) & v281);
+              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+              const u32 v282 = imin(imax(v26 - first_token, 0), 32);
+              const u32 v283 = 32 - ((v282 >> 3) * 2 + imin(imax((v282 & 7) - v262, 0), 2));
+              const u32 v284 = imin(imax(v28 - first_token, 0), 32);
+              const u32 v285 = 32 - ((v284 >> 3) * 2 + imin(imax((v284 & 7) - v262, 0), 2));
+              const u32 v286 = funnel_shr(0xffffffffu, 0, v285);
+              const u32 v287 = imin(imax(imax(v268, v25) - v267 - first_token, 0), 32);
+              const u32 v288 = 32 - ((v287 >> 3) * 2 + imin(imax((v287 & 7) - v262, 0), 2));
+              const u32 v289 = imin(imax(imin(v269, v22) - v267 - first_token, 0), 32);
+              const u32 v290 = 32 - ((v289 >> 3) * 2 + imin(imax((v289 & 7) - v262, 0), 2));
+              const u32 v291 = funnel_shr(0xffffffffu, 0, v290);
+              const u32 v292 = (funnel_shr(0xffffffffu, 0, v288) ^ 0xffffffff) & v291;
+              const u32 v293 = ((funnel_shr(0xffffffffu, 0, v283) ^ 0xffffffff) & v286) | v292;
+              const u32 v294 = imin(imax(v35 - first_token, 0), 32);
+              const u32 v295 = 32 - ((v294 >> 3) * 2 + imin(imax((v294 & 7) - v262, 0), 2));
+              const u32 v296 = imin(imax(v37 - first_token, 0), 32);
+              const u32 v297 = 32 - ((v296 >> 3) * 2 + imin(imax((v296 & 7) - v262, 0), 2));
+              const u32 v298 = funnel_shr(0xffffffffu, 0, v297);
+              const u32 seen1 = v293 | ((funnel_shr(0xffffffffu, 0, v295) ^ 0xffffffff) & v298);
+              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+            }
+            const float v299 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v299);
+            const float v300 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v300);
+            const bool v301 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+            if (v301) {
+              // Raise the references.
+              const u32 v302 = shfl_xor(as_int(highest0), 1);
+              const float v303 = fmaxf(highest0, as_float(v302));
+              const u32 v304 = shfl_xor(as_int(v303), 2);
+              const float raised = fmaxf(fmaxf(v303, as_float(v304)), reference0);
+              const float factor = ex2(reference0 - raised);
+              out0_0 *= factor;
+              out0_1 *= factor;
+              out1_0 *= factor;
+              out1_1 *= factor;
+              out2_0 *= factor;
+              out2_1 *= factor;
+              out3_0 *= factor;
+              out3_1 *= factor;
+              out4_0 *= factor;
+              out4_1 *= factor;
+              out5_0 *= factor;
+              out5_1 *= factor;
+              out6_0 *= factor;
+              out6_1 *= factor;
+              out7_0 *= factor;
+              out7_1 *= factor;
+              out8_0 *= factor;
+              out8_1 *= factor;
+              out9_0 *= factor;
+              out9_1 *= factor;
+              out10_0 *= factor;
+              out10_1 *= factor;
+              out11_0 *= factor;
+              out11_1 *= factor;
+              out12_0 *= factor;
+              out12_1 *= factor;
+              out13_0 *= factor;
+              out13_1 *= factor;
+              out14_0 *= factor;
+              out14_1 *= factor;
+              out15_0 *= factor;
+              out15_1 *= factor;
+              sum0 = __fmul_rn(sum0, factor);
+              const u32 v305 = shfl_xor(as_int(highest1), 1);
+              const float v306 = fmaxf(highest1, as_float(v305));
+              const u32 v307 = shfl_xor(as_int(v306), 2);
+              const float raised_2 = fmaxf(fmaxf(v306, as_float(v307)), reference1);
+              const float factor_2 = ex2(reference1 - raised_2);
+              out0_2 *= factor_2;
+              out0_3 *= factor_2;
+              out1_2 *= factor_2;
+              out1_3 *= factor_2;
+              out2_2 *= factor_2;
+              out2_3 *= factor_2;
+              out3_2 *= factor_2;
+              out3_3 *= factor_2;
+              out4_2 *= factor_2;
+              out4_3 *= factor_2;
+              out5_2 *= factor_2;
+              out5_3 *= factor_2;
+              out6_2 *= factor_2;
+              out6_3 *= factor_2;
+              out7_2 *= factor_2;
+              out7_3 *= factor_2;
+              out8_2 *= factor_2;
+              out8_3 *= factor_2;
+              out9_2 *= factor_2;
+              out9_3 *= factor_2;
+              out10_2 *= factor_2;
+              out10_3 *= factor_2;
+              out11_2 *= factor_2;
+              out11_3 *= factor_2;
+              out12_2 *= factor_2;
+              out12_3 *= factor_2;
+              out13_2 *= factor_2;
+              out13_3 *= factor_2;
+              out14_2 *= factor_2;
+              out14_3 *= factor_2;
+              out15_2 *= factor_2;
+              out15_3 *= factor_2;
+              sum1 = __fmul_rn(sum1, factor_2);
+              reference0 = raised;
+              reference1 = raised_2;
+            }
+            const float v308 = ex2(s0_0 - reference0);
+            const float v309 = ex2(s0_1 - reference0);
+            const float v310 = ex2(s1_0 - reference0);
+            const float v311 = ex2(s1_1 - reference0);
+            const float v312 = ex2(s2_0 - reference0);
+            const float v313 = ex2(s2_1 - reference0);
+            const float v314 = ex2(s3_0 - reference0);
+            sum0 = sum0 + v308 + v309 + v310 + v311 + v312 + v313 + v314;
+            const float v315 = ex2(s3_1 - reference0);
+            sum0 += v315;
+            const float v316 = ex2(s0_2 - reference1);
+            const float v317 = ex2(s0_3 - reference1);
+            const float v318 = ex2(s1_2 - reference1);
+            const float v319 = ex2(s1_3 - reference1);
+            const float v320 = ex2(s2_2 - reference1);
+            const float v321 = ex2(s2_3 - reference1);
+            const float v322 = ex2(s3_2 - reference1);
+            sum1 = sum1 + v316 + v317 + v318 + v319 + v320 + v321 + v322;
+            const float v323 = ex2(s3_3 - reference1);
+            sum1 += v323;
+            const u32 v324 = pack_f16(v308, v309);
+            const u32 v325 = pack_f16(v316, v317);
+            const u32 v326 = pack_f16(v310, v311);
+            const u32 v327 = pack_f16(v318, v319);
+            const u32 v328 = pack_f16(v312, v313);
+            const u32 v329 = pack_f16(v320, v321);
+            const u32 v330 = pack_f16(v314, v315);
+            const u32 v331 = pack_f16(v322, v323);
 
-        // Scores: queries times keys.
-        const u32 v274 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v274 * 8) * 272 + ((lane >> 3) & 1) * 16;
-        u32 v275, v276, v277, v278;
-        ldmatrix<32768>(v275, v276, v277, v278, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v29, v30, v31, v32, v275, v276, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v29, v30, v31, v32, v277, v278, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v279, v280, v281, v282;
-        ldmatrix<37120>(v279, v280, v281, v282, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v29, v30, v31, v32, v279, v280, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v29, v30, v31, v32, v281, v282, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v283, v284, v285, v286;
-        ldmatrix<41472>(v283, v284, v285, v286, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v29, v30, v31, v32, v283, v284, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v29, v30, v31, v32, v285, v286, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v287, v288, v289, v290;
-        ldmatrix<45824>(v287, v288, v289, v290, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v29, v30, v31, v32, v287, v288, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v29, v30, v31, v32, v289, v290, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v291, v292, v293, v294;
-        ldmatrix<32800>(v291, v292, v293, v294, key_row);
-        mma_f16(score0, score1, score2, score3, v33, v34, v35, v36, v291, v292, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v33, v34, v35, v36, v293, v294, score4, score5, score6, score7);
-        u32 v295, v296, v297, v298;
-        ldmatrix<37152>(v295, v296, v297, v298, key_row);
-        mma_f16(score8, score9, score10, score11, v33, v34, v35, v36, v295, v296, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v33, v34, v35, v36, v297, v298, score12, score13, score14, score15);
-        u32 v299, v300, v301, v302;
-        ldmatrix<41504>(v299, v300, v301, v302, key_row);
-        mma_f16(score16, score17, score18, score19, v33, v34, v35, v36, v299, v300, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v33, v34, v35, v36, v301, v302, score20, score21, score22, score23);
-        u32 v303, v304, v305, v306;
-        ldmatrix<45856>(v303, v304, v305, v306, key_row);
-        mma_f16(score24, score25, score26, score27, v33, v34, v35, v36, v303, v304, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v33, v34, v35, v36, v305, v306, score28, score29, score30, score31);
-        u32 v307, v308, v309, v310;
-        ldmatrix<32832>(v307, v308, v309, v310, key_row);
-        mma_f16(score0, score1, score2, score3, v37, v38, v39, v40, v307, v308, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v37, v38, v39, v40, v309, v310, score4, score5, score6, score7);
-        u32 v311, v312, v313, v314;
-        ldmatrix<37184>(v311, v312, v313, v314, key_row);
-        mma_f16(score8, score9, score10, score11, v37, v38, v39, v40, v311, v312, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v37, v38, v39, v40, v313, v314, score12, score13, score14, score15);
-        u32 v315, v316, v317, v318;
-        ldmatrix<41536>(v315, v316, v317, v318, key_row);
-        mma_f16(score16, score17, score18, score19, v37, v38, v39, v40, v315, v316, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v37, v38, v39, v40, v317, v318, score20, score21, score22, score23);
-        u32 v319, v320, v321, v322;
-        ldmatrix<45888>(v319, v320, v321, v322, key_row);
-        mma_f16(score24, score25, score26, score27, v37, v38, v39, v40, v319, v320, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v37, v38, v39, v40, v321, v322, score28, score29, score30, score31);
-        u32 v323, v324, v325, v326;
-        ldmatrix<32864>(v323, v324, v325, v326, key_row);
-        mma_f16(score0, score1, score2, score3, v41, v42, v43, v44, v323, v324, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v41, v42, v43, v44, v325, v326, score4, score5, score6, score7);
-        u32 v327, v328, v329, v330;
-        ldmatrix<37216>(v327, v328, v329, v330, key_row);
-        mma_f16(score8, score9, score10, score11, v41, v42, v43, v44, v327, v328, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v41, v42, v43, v44, v329, v330, score12, score13, score14, score15);
-        u32 v331, v332, v333, v334;
-        ldmatrix<41568>(v331, v332, v333, v334, key_row);
-        mma_f16(score16, score17, score18, score19, v41, v42, v43, v44, v331, v332, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v41, v42, v43, v44, v333, v334, score20, score21, score22, score23);
-        u32 v335, v336, v337, v338;
-        ldmatrix<45920>(v335, v336, v337, v338, key_row);
-        mma_f16(score24, score25, score26, score27, v41, v42, v43, v44, v335, v336, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v41, v42, v43, v44, v337, v338, score28, score29, score30, score31);
-        u32 v339, v340, v341, v342;
-        ldmatrix<32896>(v339, v340, v341, v342, key_row);
-        mma_f16(score0, score1, score2, score3, v45, v46, v47, v48, v339, v340, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v45, v46, v47, v48, v341, v342, score4, score5, score6, score7);
-        u32 v343, v344, v345, v346;
-        ldmatrix<37248>(v343, v344, v345, v346, key_row);
-        mma_f16(score8, score9, score10, score11, v45, v46, v47, v48, v343, v344, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v45, v46, v47, v48, v345, v346, score12, score13, score14, score15);
-        u32 v347, v348, v349, v350;
-        ldmatrix<41600>(v347, v348, v349, v350, key_row);
-        mma_f16(score16, score17, score18, score19, v45, v46, v47, v48, v347, v348, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v45, v46, v47, v48, v349, v350, score20, score21, score22, score23);
-        u32 v351, v352, v353, v354;
-        ldmatrix<45952>(v351, v352, v353, v354, key_row);
-        mma_f16(score24, score25, score26, score27, v45, v46, v47, v48, v351, v352, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v45, v46, v47, v48, v353, v354, score28, score29, score30, score31);
-        u32 v355, v356, v357, v358;
-        ldmatrix<32928>(v355, v356, v357, v358, key_row);
-        mma_f16(score0, score1, score2, score3, v49, v50, v51, v52, v355, v356, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v49, v50, v51, v52, v357, v358, score4, score5, score6, score7);
-        u32 v359, v360, v361, v362;
-        ldmatrix<37280>(v359, v360, v361, v362, key_row);
-        mma_f16(score8, score9, score10, score11, v49, v50, v51, v52, v359, v360, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v49, v50, v51, v52, v361, v362, score12, score13, score14, score15);
-        u32 v363, v364, v365, v366;
-        ldmatrix<41632>(v363, v364, v365, v366, key_row);
-        mma_f16(score16, score17, score18, score19, v49, v50, v51, v52, v363, v364, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v49, v50, v51, v52, v365, v366, score20, score21, score22, score23);
-        u32 v367, v368, v369, v370;
-        ldmatrix<45984>(v367, v368, v369, v370, key_row);
-        mma_f16(score24, score25, score26, score27, v49, v50, v51, v52, v367, v368, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v49, v50, v51, v52, v369, v370, score28, score29, score30, score31);
-        u32 v371, v372, v373, v374;
-        ldmatrix<32960>(v371, v372, v373, v374, key_row);
-        mma_f16(score0, score1, score2, score3, v53, v54, v55, v56, v371, v372, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v53, v54, v55, v56, v373, v374, score4, score5, score6, score7);
-        u32 v375, v376, v377, v378;
-        ldmatrix<37312>(v375, v376, v377, v378, key_row);
-        mma_f16(score8, score9, score10, score11, v53, v54, v55, v56, v375, v376, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v53, v54, v55, v56, v377, v378, score12, score13, score14, score15);
-        u32 v379, v380, v381, v382;
-        ldmatrix<41664>(v379, v380, v381, v382, key_row);
-        mma_f16(score16, score17, score18, score19, v53, v54, v55, v56, v379, v380, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v53, v54, v55, v56, v381, v382, score20, score21, score22, score23);
-        u32 v383, v384, v385, v386;
-        ldmatrix<46016>(v383, v384, v385, v386, key_row);
-        mma_f16(score24, score25, score26, score27, v53, v54, v55, v56, v383, v384, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v53, v54, v55, v56, v385, v386, score28, score29, score30, score31);
-        u32 v387, v388, v389, v390;
-        ldmatrix<32992>(v387, v388, v389, v390, key_row);
-        mma_f16(score0, score1, score2, score3, v57, v58, v59, v60, v387, v388, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v57, v58, v59, v60, v389, v390, score4, score5, score6, score7);
-        u32 v391, v392, v393, v394;
-        ldmatrix<37344>(v391, v392, v393, v394, key_row);
-        mma_f16(score8, score9, score10, score11, v57, v58, v59, v60, v391, v392, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v57, v58, v59, v60, v393, v394, score12, score13, score14, score15);
-        u32 v395, v396, v397, v398;
-        ldmatrix<41696>(v395, v396, v397, v398, key_row);
-        mma_f16(score16, score17, score18, score19, v57, v58, v59, v60, v395, v396, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v57, v58, v59, v60, v397, v398, score20, score21, score22, score23);
-        u32 v399, v400, v401, v402;
-        ldmatrix<46048>(v399, v400, v401, v402, key_row);
-        mma_f16(score24, score25, score26, score27, v57, v58, v59, v60, v399, v400, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v57, v58, v59, v60, v401, v402, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v403 = rcp(softcap) * 2.88539f;
-          const float v404 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v403) + 1.0f), v404, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v403) + 1.0f), v404, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v403) + 1.0f), v404, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v403) + 1.0f), v404, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v403) + 1.0f), v404, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v403) + 1.0f), v404, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v403) + 1.0f), v404, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v403) + 1.0f), v404, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v403) + 1.0f), v404, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v403) + 1.0f), v404, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v403) + 1.0f), v404, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v403) + 1.0f), v404, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v403) + 1.0f), v404, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v403) + 1.0f), v404, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v403) + 1.0f), v404, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v403) + 1.0f), v404, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v403) + 1.0f), v404, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v403) + 1.0f), v404, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v403) + 1.0f), v404, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v403) + 1.0f), v404, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v403) + 1.0f), v404, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v403) + 1.0f), v404, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v403) + 1.0f), v404, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v403) + 1.0f), v404, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v403) + 1.0f), v404, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v403) + 1.0f), v404, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v403) + 1.0f), v404, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v403) + 1.0f), v404, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v403) + 1.0f), v404, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v403) + 1.0f), v404, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v403) + 1.0f), v404, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v403) + 1.0f), v404, softcap);
+            // Outputs: weights times values.
+            const u32 value_row = (lane & 15) * 272 + v192 * 16 + v193;
+            u32 v332, v333, v334, v335;
+            ldmatrix_trans<50176>(v332, v333, v334, v335, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v324, v325, v326, v327, v332, v333, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v324, v325, v326, v327, v334, v335, out1_0, out1_1, out1_2, out1_3);
+            u32 v336, v337, v338, v339;
+            ldmatrix_trans<50208>(v336, v337, v338, v339, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v324, v325, v326, v327, v336, v337, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v324, v325, v326, v327, v338, v339, out3_0, out3_1, out3_2, out3_3);
+            u32 v340, v341, v342, v343;
+            ldmatrix_trans<50240>(v340, v341, v342, v343, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v324, v325, v326, v327, v340, v341, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v324, v325, v326, v327, v342, v343, out5_0, out5_1, out5_2, out5_3);
+            u32 v344, v345, v346, v347;
+            ldmatrix_trans<50272>(v344, v345, v346, v347, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v324, v325, v326, v327, v344, v345, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v324, v325, v326, v327, v346, v347, out7_0, out7_1, out7_2, out7_3);
+            u32 v348, v349, v350, v351;
+            ldmatrix_trans<50304>(v348, v349, v350, v351, value_row);
+            mma_f16(out8_0, out8_1, out8_2, out8_3, v324, v325, v326, v327, v348, v349, out8_0, out8_1, out8_2, out8_3);
+            mma_f16(out9_0, out9_1, out9_2, out9_3, v324, v325, v326, v327, v350, v351, out9_0, out9_1, out9_2, out9_3);
+            u32 v352, v353, v354, v355;
+            ldmatrix_trans<50336>(v352, v353, v354, v355, value_row);
+            mma_f16(out10_0, out10_1, out10_2, out10_3, v324, v325, v326, v327, v352, v353, out10_0, out10_1, out10_2,
+                out10_3);
+            mma_f16(out11_0, out11_1, out11_2, out11_3, v324, v325, v326, v327, v354, v355, out11_0, out11_1, out11_2,
+                out11_3);
+            u32 v356, v357, v358, v359;
+            ldmatrix_trans<50368>(v356, v357, v358, v359, value_row);
+            mma_f16(out12_0, out12_1, out12_2, out12_3, v324, v325, v326, v327, v356, v357, out12_0, out12_1, out12_2,
+                out12_3);
+            mma_f16(out13_0, out13_1, out13_2, out13_3, v324, v325, v326, v327, v358, v359, out13_0, out13_1, out13_2,
+                out13_3);
+            u32 v360, v361, v362, v363;
+            ldmatrix_trans<50400>(v360, v361, v362, v363, value_row);
+            mma_f16(out14_0, out14_1, out14_2, out14_3, v324, v325, v326, v327, v360, v361, out14_0, out14_1, out14_2,
+                out14_3);
+            mma_f16(out15_0, out15_1, out15_2, out15_3, v324, v325, v326, v327, v362, v363, out15_0, out15_1, out15_2,
+                out15_3);
+            u32 v364, v365, v366, v367;
+            ldmatrix_trans<54528>(v364, v365, v366, v367, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v328, v329, v330, v331, v364, v365, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v328, v329, v330, v331, v366, v367, out1_0, out1_1, out1_2, out1_3);
+            u32 v368, v369, v370, v371;
+            ldmatrix_trans<54560>(v368, v369, v370, v371, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v328, v329, v330, v331, v368, v369, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v328, v329, v330, v331, v370, v371, out3_0, out3_1, out3_2, out3_3);
+            u32 v372, v373, v374, v375;
+            ldmatrix_trans<54592>(v372, v373, v374, v375, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v328, v329, v330, v331, v372, v373, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v328, v329, v330, v331, v374, v375, out5_0, out5_1, out5_2, out5_3);
+            u32 v376, v377, v378, v379;
+            ldmatrix_trans<54624>(v376, v377, v378, v379, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v328, v329, v330, v331, v376, v377, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v328, v329, v330, v331, v378, v379, out7_0, out7_1, out7_2, out7_3);
+            u32 v380, v381, v382, v383;
+            ldmatrix_trans<54656>(v380, v381, v382, v383, value_row);
+            mma_f16(out8_0, out8_1, out8_2, out8_3, v328, v329, v330, v331, v380, v381, out8_0, out8_1, out8_2, out8_3);
+            mma_f16(out9_0, out9_1, out9_2, out9_3, v328, v329, v330, v331, v382, v383, out9_0, out9_1, out9_2, out9_3);
+            u32 v384, v385, v386, v387;
+            ldmatrix_trans<54688>(v384, v385, v386, v387, value_row);
+            mma_f16(out10_0, out10_1, out10_2, out10_3, v328, v329, v330, v331, v384, v385, out10_0, out10_1, out10_2,
+                out10_3);
+            mma_f16(out11_0, out11_1, out11_2, out11_3, v328, v329, v330, v331, v386, v387, out11_0, out11_1, out11_2,
+                out11_3);
+            u32 v388, v389, v390, v391;
+            ldmatrix_trans<54720>(v388, v389, v390, v391, value_row);
+            mma_f16(out12_0, out12_1, out12_2, out12_3, v328, v329, v330, v331, v388, v389, out12_0, out12_1, out12_2,
+                out12_3);
+            mma_f16(out13_0, out13_1, out13_2, out13_3, v328, v329, v330, v331, v390, v391, out13_0, out13_1, out13_2,
+                out13_3);
+            u32 v392, v393, v394, v395;
+            ldmatrix_trans<54752>(v392, v393, v394, v395, value_row);
+            mma_f16(out14_0, out14_1, out14_2, out14_3, v328, v329, v330, v331, v392, v393, out14_0, out14_1, out14_2,
+                out14_3);
+            mma_f16(out15_0, out15_1, out15_2, out15_3, v328, v329, v330, v331, v394, v395, out15_0, out15_1, out15_2,
+                out15_3);
+          }
         }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v405 = cold_from + first;
-        const bool v406 = int(first) < int(cold_count) && (int(v64) <= int(v405) && int(v405) < int(v65));
-        const bool v407 = v406 && int(v405) < int(own_tile) && int((own_tile - v405 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v407) {
-          const u32 v408 = v405 * 16 + t * 2;
-          const u32 v409 = v406 ? position0 - v408 : 0xffffffffu;
-          seen0 = 0 <= int(v409) && int(v409) < int(reach) ? score0 : -INFINITY;
-          const u32 v410 = v409 - 1;
-          seen1 = 0 <= int(v410) && int(v410) < int(reach) ? score1 : -INFINITY;
-          const u32 v411 = v406 ? position1 - v408 : 0xffffffffu;
-          seen2 = 0 <= int(v411) && int(v411) < int(reach) ? score2 : -INFINITY;
-          const u32 v412 = v411 - 1;
-          seen3 = 0 <= int(v412) && int(v412) < int(reach) ? score3 : -INFINITY;
-          const u32 v413 = v409 - 8;
-          seen4 = 0 <= int(v413) && int(v413) < int(reach) ? score4 : -INFINITY;
-          const u32 v414 = v409 - 9;
-          seen5 = 0 <= int(v414) && int(v414) < int(reach) ? score5 : -INFINITY;
-          const u32 v415 = v411 - 8;
-          seen6 = 0 <= int(v415) && int(v415) < int(reach) ? score6 : -INFINITY;
-          const u32 v416 = v411 - 9;
-          seen7 = 0 <= int(v416) && int(v416) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v417 = first + 1;
-        const u32 v418 = cold_from + v417;
-        const bool v419 = int(v417) < int(cold_count) && (int(v64) <= int(v418) && int(v418) < int(v65));
-        const bool v420 = v419 && int(v418) < int(own_tile) && int((own_tile - v418 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v420) {
-          const u32 v421 = v418 * 16 + t * 2;
-          const u32 v422 = v419 ? position0 - v421 : 0xffffffffu;
-          seen8 = 0 <= int(v422) && int(v422) < int(reach) ? score8 : -INFINITY;
-          const u32 v423 = v422 - 1;
-          seen9 = 0 <= int(v423) && int(v423) < int(reach) ? score9 : -INFINITY;
-          const u32 v424 = v419 ? position1 - v421 : 0xffffffffu;
-          seen10 = 0 <= int(v424) && int(v424) < int(reach) ? score10 : -INFINITY;
-          const u32 v425 = v424 - 1;
-          seen11 = 0 <= int(v425) && int(v425) < int(reach) ? score11 : -INFINITY;
-          const u32 v426 = v422 - 8;
-          seen12 = 0 <= int(v426) && int(v426) < int(reach) ? score12 : -INFINITY;
-          const u32 v427 = v422 - 9;
-          seen13 = 0 <= int(v427) && int(v427) < int(reach) ? score13 : -INFINITY;
-          const u32 v428 = v424 - 8;
-          seen14 = 0 <= int(v428) && int(v428) < int(reach) ? score14 : -INFINITY;
-          const u32 v429 = v424 - 9;
-          seen15 = 0 <= int(v429) && int(v429) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v430 = first + 2;
-        const u32 v431 = cold_from + v430;
-        const bool v432 = int(v430) < int(cold_count) && (int(v64) <= int(v431) && int(v431) < int(v65));
-        const bool v433 = v432 && int(v431) < int(own_tile) && int((own_tile - v431 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v433) {
-          const u32 v434 = v431 * 16 + t * 2;
-          const u32 v435 = v432 ? position0 - v434 : 0xffffffffu;
-          seen16 = 0 <= int(v435) && int(v435) < int(reach) ? score16 : -INFINITY;
-          const u32 v436 = v435 - 1;
-          seen17 = 0 <= int(v436) && int(v436) < int(reach) ? score17 : -INFINITY;
-          const u32 v437 = v432 ? position1 - v434 : 0xffffffffu;
-          seen18 = 0 <= int(v437) && int(v437) < int(reach) ? score18 : -INFINITY;
-          const u32 v438 = v437 - 1;
-          seen19 = 0 <= int(v438) && int(v438) < int(reach) ? score19 : -INFINITY;
-          const u32 v439 = v435 - 8;
-          seen20 = 0 <= int(v439) && int(v439) < int(reach) ? score20 : -INFINITY;
-          const u32 v440 = v435 - 9;
-          seen21 = 0 <= int(v440) && int(v440) < int(reach) ? score21 : -INFINITY;
-          const u32 v441 = v437 - 8;
-          seen22 = 0 <= int(v441) && int(v441) < int(reach) ? score22 : -INFINITY;
-          const u32 v442 = v437 - 9;
-          seen23 = 0 <= int(v442) && int(v442) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v443 = first + 3;
-        const u32 v444 = cold_from + v443;
-        const bool v445 = int(v443) < int(cold_count) && (int(v64) <= int(v444) && int(v444) < int(v65));
-        const bool v446 = v445 && int(v444) < int(own_tile) && int((own_tile - v444 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v446) {
-          const u32 v447 = v444 * 16 + t * 2;
-          const u32 v448 = v445 ? position0 - v447 : 0xffffffffu;
-          seen24 = 0 <= int(v448) && int(v448) < int(reach) ? score24 : -INFINITY;
-          const u32 v449 = v448 - 1;
-          seen25 = 0 <= int(v449) && int(v449) < int(reach) ? score25 : -INFINITY;
-          const u32 v450 = v445 ? position1 - v447 : 0xffffffffu;
-          seen26 = 0 <= int(v450) && int(v450) < int(reach) ? score26 : -INFINITY;
-          const u32 v451 = v450 - 1;
-          seen27 = 0 <= int(v451) && int(v451) < int(reach) ? score27 : -INFINITY;
-          const u32 v452 = v448 - 8;
-          seen28 = 0 <= int(v452) && int(v452) < int(reach) ? score28 : -INFINITY;
-          const u32 v453 = v448 - 9;
-          seen29 = 0 <= int(v453) && int(v453) < int(reach) ? score29 : -INFINITY;
-          const u32 v454 = v450 - 8;
-          seen30 = 0 <= int(v454) && int(v454) < int(reach) ? score30 : -INFINITY;
-          const u32 v455 = v450 - 9;
-          seen31 = 0 <= int(v455) && int(v455) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v456 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v457 = fmaxf(fmaxf(v456, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v458 = fmaxf(fmaxf(v457, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v459 = fmaxf(fmaxf(v458, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v460 = shfl_xor(as_int(v459), 1);
-        const float v461 = fmaxf(v459, as_float(v460));
-        const u32 v462 = shfl_xor(as_int(v461), 2);
-        const float raised = fmaxf(v461, as_float(v462));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v463 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v464 = fmaxf(fmaxf(v463, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v465 = fmaxf(fmaxf(v464, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v466 = fmaxf(fmaxf(v465, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v467 = shfl_xor(as_int(v466), 1);
-        const float v468 = fmaxf(v466, as_float(v467));
-        const u32 v469 = shfl_xor(as_int(v468), 2);
-        const float raised_2 = fmaxf(v468, as_float(v469));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v470 = pack_bf16(weight, weight_2);
-        const u32 v471 = pack_bf16(weight_17, weight_18);
-        const u32 v472 = pack_bf16(weight_3, weight_4);
-        const u32 v473 = pack_bf16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 272 + v274 * 16;
-        u32 v474, v475, v476, v477;
-        ldmatrix_trans<50176>(v474, v475, v476, v477, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v470, v471, v472, v473, v474, v475, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v470, v471, v472, v473, v476, v477, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v478, v479, v480, v481;
-        ldmatrix_trans<50208>(v478, v479, v480, v481, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v470, v471, v472, v473, v478, v479, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v470, v471, v472, v473, v480, v481, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v482, v483, v484, v485;
-        ldmatrix_trans<50240>(v482, v483, v484, v485, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v470, v471, v472, v473, v482, v483, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v470, v471, v472, v473, v484, v485, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v486, v487, v488, v489;
-        ldmatrix_trans<50272>(v486, v487, v488, v489, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v470, v471, v472, v473, v486, v487, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v470, v471, v472, v473, v488, v489, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        u32 v490, v491, v492, v493;
-        ldmatrix_trans<50304>(v490, v491, v492, v493, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v470, v471, v472, v473, v490, v491, out8_0 * factor, out8_1 * factor,
-            out8_2 * factor_2, out8_3 * factor_2);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v470, v471, v472, v473, v492, v493, out9_0 * factor, out9_1 * factor,
-            out9_2 * factor_2, out9_3 * factor_2);
-        u32 v494, v495, v496, v497;
-        ldmatrix_trans<50336>(v494, v495, v496, v497, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v470, v471, v472, v473, v494, v495, out10_0 * factor,
-            out10_1 * factor, out10_2 * factor_2, out10_3 * factor_2);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v470, v471, v472, v473, v496, v497, out11_0 * factor,
-            out11_1 * factor, out11_2 * factor_2, out11_3 * factor_2);
-        u32 v498, v499, v500, v501;
-        ldmatrix_trans<50368>(v498, v499, v500, v501, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v470, v471, v472, v473, v498, v499, out12_0 * factor,
-            out12_1 * factor, out12_2 * factor_2, out12_3 * factor_2);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v470, v471, v472, v473, v500, v501, out13_0 * factor,
-            out13_1 * factor, out13_2 * factor_2, out13_3 * factor_2);
-        u32 v502, v503, v504, v505;
-        ldmatrix_trans<50400>(v502, v503, v504, v505, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v470, v471, v472, v473, v502, v503, out14_0 * factor,
-            out14_1 * factor, out14_2 * factor_2, out14_3 * factor_2);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v470, v471, v472, v473, v504, v505, out15_0 * factor,
-            out15_1 * factor, out15_2 * factor_2, out15_3 * factor_2);
-        const u32 v506 = pack_bf16(weight_5, weight_6);
-        const u32 v507 = pack_bf16(weight_21, weight_22);
-        const u32 v508 = pack_bf16(weight_7, weight_8);
-        const u32 v509 = pack_bf16(weight_23, weight_24);
-        u32 v510, v511, v512, v513;
-        ldmatrix_trans<54528>(v510, v511, v512, v513, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v506, v507, v508, v509, v510, v511, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v506, v507, v508, v509, v512, v513, out1_0, out1_1, out1_2, out1_3);
-        u32 v514, v515, v516, v517;
-        ldmatrix_trans<54560>(v514, v515, v516, v517, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v506, v507, v508, v509, v514, v515, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v506, v507, v508, v509, v516, v517, out3_0, out3_1, out3_2, out3_3);
-        u32 v518, v519, v520, v521;
-        ldmatrix_trans<54592>(v518, v519, v520, v521, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v506, v507, v508, v509, v518, v519, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v506, v507, v508, v509, v520, v521, out5_0, out5_1, out5_2, out5_3);
-        u32 v522, v523, v524, v525;
-        ldmatrix_trans<54624>(v522, v523, v524, v525, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v506, v507, v508, v509, v522, v523, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v506, v507, v508, v509, v524, v525, out7_0, out7_1, out7_2, out7_3);
-        u32 v526, v527, v528, v529;
-        ldmatrix_trans<54656>(v526, v527, v528, v529, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v506, v507, v508, v509, v526, v527, out8_0, out8_1, out8_2, out8_3);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v506, v507, v508, v509, v528, v529, out9_0, out9_1, out9_2, out9_3);
-        u32 v530, v531, v532, v533;
-        ldmatrix_trans<54688>(v530, v531, v532, v533, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v506, v507, v508, v509, v530, v531, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v506, v507, v508, v509, v532, v533, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v534, v535, v536, v537;
-        ldmatrix_trans<54720>(v534, v535, v536, v537, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v506, v507, v508, v509, v534, v535, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v506, v507, v508, v509, v536, v537, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v538, v539, v540, v541;
-        ldmatrix_trans<54752>(v538, v539, v540, v541, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v506, v507, v508, v509, v538, v539, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v506, v507, v508, v509, v540, v541, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v542 = pack_bf16(weight_9, weight_10);
-        const u32 v543 = pack_bf16(weight_25, weight_26);
-        const u32 v544 = pack_bf16(weight_11, weight_12);
-        const u32 v545 = pack_bf16(weight_27, weight_28);
-        u32 v546, v547, v548, v549;
-        ldmatrix_trans<58880>(v546, v547, v548, v549, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v542, v543, v544, v545, v546, v547, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v542, v543, v544, v545, v548, v549, out1_0, out1_1, out1_2, out1_3);
-        u32 v550, v551, v552, v553;
-        ldmatrix_trans<58912>(v550, v551, v552, v553, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v542, v543, v544, v545, v550, v551, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v542, v543, v544, v545, v552, v553, out3_0, out3_1, out3_2, out3_3);
-        u32 v554, v555, v556, v557;
-        ldmatrix_trans<58944>(v554, v555, v556, v557, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v542, v543, v544, v545, v554, v555, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v542, v543, v544, v545, v556, v557, out5_0, out5_1, out5_2, out5_3);
-        u32 v558, v559, v560, v561;
-        ldmatrix_trans<58976>(v558, v559, v560, v561, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v542, v543, v544, v545, v558, v559, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v542, v543, v544, v545, v560, v561, out7_0, out7_1, out7_2, out7_3);
-        u32 v562, v563, v564, v565;
-        ldmatrix_trans<59008>(v562, v563, v564, v565, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v542, v543, v544, v545, v562, v563, out8_0, out8_1, out8_2, out8_3);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v542, v543, v544, v545, v564, v565, out9_0, out9_1, out9_2, out9_3);
-        u32 v566, v567, v568, v569;
-        ldmatrix_trans<59040>(v566, v567, v568, v569, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v542, v543, v544, v545, v566, v567, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v542, v543, v544, v545, v568, v569, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v570, v571, v572, v573;
-        ldmatrix_trans<59072>(v570, v571, v572, v573, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v542, v543, v544, v545, v570, v571, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v542, v543, v544, v545, v572, v573, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v574, v575, v576, v577;
-        ldmatrix_trans<59104>(v574, v575, v576, v577, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v542, v543, v544, v545, v574, v575, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v542, v543, v544, v545, v576, v577, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v578 = pack_bf16(weight_13, weight_14);
-        const u32 v579 = pack_bf16(weight_29, weight_30);
-        const u32 v580 = pack_bf16(weight_15, weight_16);
-        const u32 v581 = pack_bf16(weight_31, weight_32);
-        u32 v582, v583, v584, v585;
-        ldmatrix_trans<63232>(v582, v583, v584, v585, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v578, v579, v580, v581, v582, v583, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v578, v579, v580, v581, v584, v585, out1_0, out1_1, out1_2, out1_3);
-        u32 v586, v587, v588, v589;
-        ldmatrix_trans<63264>(v586, v587, v588, v589, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v578, v579, v580, v581, v586, v587, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v578, v579, v580, v581, v588, v589, out3_0, out3_1, out3_2, out3_3);
-        u32 v590, v591, v592, v593;
-        ldmatrix_trans<63296>(v590, v591, v592, v593, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v578, v579, v580, v581, v590, v591, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v578, v579, v580, v581, v592, v593, out5_0, out5_1, out5_2, out5_3);
-        u32 v594, v595, v596, v597;
-        ldmatrix_trans<63328>(v594, v595, v596, v597, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v578, v579, v580, v581, v594, v595, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v578, v579, v580, v581, v596, v597, out7_0, out7_1, out7_2, out7_3);
-        u32 v598, v599, v600, v601;
-        ldmatrix_trans<63360>(v598, v599, v600, v601, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v578, v579, v580, v581, v598, v599, out8_0, out8_1, out8_2, out8_3);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v578, v579, v580, v581, v600, v601, out9_0, out9_1, out9_2, out9_3);
-        u32 v602, v603, v604, v605;
-        ldmatrix_trans<63392>(v602, v603, v604, v605, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v578, v579, v580, v581, v602, v603, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v578, v579, v580, v581, v604, v605, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v606, v607, v608, v609;
-        ldmatrix_trans<63424>(v606, v607, v608, v609, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v578, v579, v580, v581, v606, v607, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v578, v579, v580, v581, v608, v609, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v610, v611, v612, v613;
-        ldmatrix_trans<63456>(v610, v611, v612, v613, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v578, v579, v580, v581, v610, v611, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v578, v579, v580, v581, v612, v613, out15_0, out15_1, out15_2,
-            out15_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
       }
     } else {
       out0_0 = 0.0f;
@@ -1360,739 +1117,77 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d128_vq3p5_vq3p5_p1
       out15_1 = 0.0f;
       out15_2 = 0.0f;
       out15_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
     }
-    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-    const u32 exact_stride = exact_page_bytes * kv_heads;
-    char* v614 = tables + u64(v20) * 4;
-    const u32 in_sink = imax(imin(sink_pages, v66) - oldest, 0);
-    const u32 recent = imax(imax(v62 - exact_age, sink_pages), oldest);
-    const u32 v615 = imax(v63 - exact_age, sink_pages);
-    const u32 exact_count = 0 < int(exact_age) ? in_sink + imax(v66 - recent, 0) : 0;
-    if (0 < int(exact_count)) {
-      // The exact tiles.
-      const u32 v616 = warp >> 1;
-      const u32 v617 = exact_count - 1;
-      const u32 v618 = imin(v616, v617);
-      const u32 v619 = recent - in_sink;
-      const u32 v620 = load1(v614 + u64(v618 + (int(v618) < int(in_sink) ? oldest : v619)) * 4);
-      char* page = exact_first + u64(v620) * exact_stride;
-      const bool v621 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11,
-          packed12, packed13, packed14, packed15, packed16, packed17, packed18, packed19, packed20, packed21, packed22,
-          packed23, packed24, packed25, packed26, packed27, packed28, packed29, packed30, packed31;
-      if (v621) {
-        char* v622 = page + u64(lane) * 16;
-        stream4(packed0, packed1, packed2, packed3, v622);
-        stream4<512>(packed4, packed5, packed6, packed7, v622);
-        stream4<1024>(packed8, packed9, packed10, packed11, v622);
-        stream4<1536>(packed12, packed13, packed14, packed15, v622);
-        stream4<2048>(packed16, packed17, packed18, packed19, v622);
-        stream4<2560>(packed20, packed21, packed22, packed23, v622);
-        stream4<3072>(packed24, packed25, packed26, packed27, v622);
-        stream4<3584>(packed28, packed29, packed30, packed31, v622);
-      } else {
-        char* v623 = page + u64(lane) * 16;
-        stream4<4096>(packed0, packed1, packed2, packed3, v623);
-        stream4<4608>(packed4, packed5, packed6, packed7, v623);
-        stream4<5120>(packed8, packed9, packed10, packed11, v623);
-        stream4<5632>(packed12, packed13, packed14, packed15, v623);
-        stream4<6144>(packed16, packed17, packed18, packed19, v623);
-        stream4<6656>(packed20, packed21, packed22, packed23, v623);
-        stream4<7168>(packed24, packed25, packed26, packed27, v623);
-        stream4<7680>(packed28, packed29, packed30, packed31, v623);
-      }
-      #pragma unroll 1
-      for (u32 first = 0; int(first) < int(exact_count); first += 4) {
-        const u32 v624 = first + 4;
-        const u32 v625 = imin(v624 + v616, v617);
-        const u32 v626 = load1(v614 + u64(v625 + (int(v625) < int(in_sink) ? oldest : v619)) * 4);
-        char* page_2 = exact_first + u64(v626) * exact_stride;
-        barrier();
-
-        // Each warp expands one side of one tile.
-        if (v621) {
-          const u32 v627 = imin(first + v616, v617);
-          const u32 tokens = end - (v627 + (int(v627) < int(in_sink) ? oldest : v619)) * 16;
-          const bool v628 = int(g) < int(tokens);
-          const bool v629 = int(g + 8) < int(tokens);
-          const u32 corner = (v616 * 16 + g) * 272 + t * 4 * 2;
-          store_shared2<32768>(corner, v628 ? packed0 : 0, v628 ? packed1 : 0);
-          store_shared2<32800>(corner, v628 ? packed2 : 0, v628 ? packed3 : 0);
-          store_shared2<32832>(corner, v628 ? packed4 : 0, v628 ? packed5 : 0);
-          store_shared2<32864>(corner, v628 ? packed6 : 0, v628 ? packed7 : 0);
-          store_shared2<32896>(corner, v628 ? packed8 : 0, v628 ? packed9 : 0);
-          store_shared2<32928>(corner, v628 ? packed10 : 0, v628 ? packed11 : 0);
-          store_shared2<32960>(corner, v628 ? packed12 : 0, v628 ? packed13 : 0);
-          store_shared2<32992>(corner, v628 ? packed14 : 0, v628 ? packed15 : 0);
-          store_shared2<34944>(corner, v629 ? packed16 : 0, v629 ? packed17 : 0);
-          store_shared2<34976>(corner, v629 ? packed18 : 0, v629 ? packed19 : 0);
-          store_shared2<35008>(corner, v629 ? packed20 : 0, v629 ? packed21 : 0);
-          store_shared2<35040>(corner, v629 ? packed22 : 0, v629 ? packed23 : 0);
-          store_shared2<35072>(corner, v629 ? packed24 : 0, v629 ? packed25 : 0);
-          store_shared2<35104>(corner, v629 ? packed26 : 0, v629 ? packed27 : 0);
-          store_shared2<35136>(corner, v629 ? packed28 : 0, v629 ? packed29 : 0);
-          store_shared2<35168>(corner, v629 ? packed30 : 0, v629 ? packed31 : 0);
-        } else {
-          const u32 v630 = imin(first + v616, v617);
-          const u32 tokens = end - (v630 + (int(v630) < int(in_sink) ? oldest : v619)) * 16;
-          const u32 v631 = t * 2;
-          const bool v632 = int(v631) < int(tokens);
-          const bool v633 = int(v631 + 1) < int(tokens);
-          const bool v634 = int(v631 + 8) < int(tokens);
-          const bool v635 = int(v631 + 9) < int(tokens);
-          const u32 corner = (v616 * 16 + v631) * 272 + g * 4 * 2;
-          store_shared2<50176>(corner, v632 ? packed0 : 0, v632 ? packed1 : 0);
-          store_shared2<50448>(corner, v633 ? packed2 : 0, v633 ? packed3 : 0);
-          store_shared2<50240>(corner, v632 ? packed4 : 0, v632 ? packed5 : 0);
-          store_shared2<50512>(corner, v633 ? packed6 : 0, v633 ? packed7 : 0);
-          store_shared2<50304>(corner, v632 ? packed8 : 0, v632 ? packed9 : 0);
-          store_shared2<50576>(corner, v633 ? packed10 : 0, v633 ? packed11 : 0);
-          store_shared2<50368>(corner, v632 ? packed12 : 0, v632 ? packed13 : 0);
-          store_shared2<50640>(corner, v633 ? packed14 : 0, v633 ? packed15 : 0);
-          store_shared2<52352>(corner, v634 ? packed16 : 0, v634 ? packed17 : 0);
-          store_shared2<52624>(corner, v635 ? packed18 : 0, v635 ? packed19 : 0);
-          store_shared2<52416>(corner, v634 ? packed20 : 0, v634 ? packed21 : 0);
-          store_shared2<52688>(corner, v635 ? packed22 : 0, v635 ? packed23 : 0);
-          store_shared2<52480>(corner, v634 ? packed24 : 0, v634 ? packed25 : 0);
-          store_shared2<52752>(corner, v635 ? packed26 : 0, v635 ? packed27 : 0);
-          store_shared2<52544>(corner, v634 ? packed28 : 0, v634 ? packed29 : 0);
-          store_shared2<52816>(corner, v635 ? packed30 : 0, v635 ? packed31 : 0);
-        }
-        barrier();
-        if (int(v624) < int(exact_count)) {
-          if (v621) {
-            char* v636 = page_2 + u64(lane) * 16;
-            stream4(packed0, packed1, packed2, packed3, v636);
-            stream4<512>(packed4, packed5, packed6, packed7, v636);
-            stream4<1024>(packed8, packed9, packed10, packed11, v636);
-            stream4<1536>(packed12, packed13, packed14, packed15, v636);
-            stream4<2048>(packed16, packed17, packed18, packed19, v636);
-            stream4<2560>(packed20, packed21, packed22, packed23, v636);
-            stream4<3072>(packed24, packed25, packed26, packed27, v636);
-            stream4<3584>(packed28, packed29, packed30, packed31, v636);
-          } else {
-            char* v637 = page_2 + u64(lane) * 16;
-            stream4<4096>(packed0, packed1, packed2, packed3, v637);
-            stream4<4608>(packed4, packed5, packed6, packed7, v637);
-            stream4<5120>(packed8, packed9, packed10, packed11, v637);
-            stream4<5632>(packed12, packed13, packed14, packed15, v637);
-            stream4<6144>(packed16, packed17, packed18, packed19, v637);
-            stream4<6656>(packed20, packed21, packed22, packed23, v637);
-            stream4<7168>(packed24, packed25, packed26, packed27, v637);
-            stream4<7680>(packed28, packed29, packed30, packed31, v637);
-          }
-        }
-
-        // Scores: queries times keys.
-        const u32 v638 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v638 * 8) * 272 + ((lane >> 3) & 1) * 16;
-        u32 v639, v640, v641, v642;
-        ldmatrix<32768>(v639, v640, v641, v642, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v29, v30, v31, v32, v639, v640, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v29, v30, v31, v32, v641, v642, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v643, v644, v645, v646;
-        ldmatrix<37120>(v643, v644, v645, v646, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v29, v30, v31, v32, v643, v644, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v29, v30, v31, v32, v645, v646, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v647, v648, v649, v650;
-        ldmatrix<41472>(v647, v648, v649, v650, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v29, v30, v31, v32, v647, v648, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v29, v30, v31, v32, v649, v650, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v651, v652, v653, v654;
-        ldmatrix<45824>(v651, v652, v653, v654, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v29, v30, v31, v32, v651, v652, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v29, v30, v31, v32, v653, v654, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v655, v656, v657, v658;
-        ldmatrix<32800>(v655, v656, v657, v658, key_row);
-        mma_f16(score0, score1, score2, score3, v33, v34, v35, v36, v655, v656, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v33, v34, v35, v36, v657, v658, score4, score5, score6, score7);
-        u32 v659, v660, v661, v662;
-        ldmatrix<37152>(v659, v660, v661, v662, key_row);
-        mma_f16(score8, score9, score10, score11, v33, v34, v35, v36, v659, v660, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v33, v34, v35, v36, v661, v662, score12, score13, score14, score15);
-        u32 v663, v664, v665, v666;
-        ldmatrix<41504>(v663, v664, v665, v666, key_row);
-        mma_f16(score16, score17, score18, score19, v33, v34, v35, v36, v663, v664, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v33, v34, v35, v36, v665, v666, score20, score21, score22, score23);
-        u32 v667, v668, v669, v670;
-        ldmatrix<45856>(v667, v668, v669, v670, key_row);
-        mma_f16(score24, score25, score26, score27, v33, v34, v35, v36, v667, v668, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v33, v34, v35, v36, v669, v670, score28, score29, score30, score31);
-        u32 v671, v672, v673, v674;
-        ldmatrix<32832>(v671, v672, v673, v674, key_row);
-        mma_f16(score0, score1, score2, score3, v37, v38, v39, v40, v671, v672, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v37, v38, v39, v40, v673, v674, score4, score5, score6, score7);
-        u32 v675, v676, v677, v678;
-        ldmatrix<37184>(v675, v676, v677, v678, key_row);
-        mma_f16(score8, score9, score10, score11, v37, v38, v39, v40, v675, v676, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v37, v38, v39, v40, v677, v678, score12, score13, score14, score15);
-        u32 v679, v680, v681, v682;
-        ldmatrix<41536>(v679, v680, v681, v682, key_row);
-        mma_f16(score16, score17, score18, score19, v37, v38, v39, v40, v679, v680, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v37, v38, v39, v40, v681, v682, score20, score21, score22, score23);
-        u32 v683, v684, v685, v686;
-        ldmatrix<45888>(v683, v684, v685, v686, key_row);
-        mma_f16(score24, score25, score26, score27, v37, v38, v39, v40, v683, v684, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v37, v38, v39, v40, v685, v686, score28, score29, score30, score31);
-        u32 v687, v688, v689, v690;
-        ldmatrix<32864>(v687, v688, v689, v690, key_row);
-        mma_f16(score0, score1, score2, score3, v41, v42, v43, v44, v687, v688, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v41, v42, v43, v44, v689, v690, score4, score5, score6, score7);
-        u32 v691, v692, v693, v694;
-        ldmatrix<37216>(v691, v692, v693, v694, key_row);
-        mma_f16(score8, score9, score10, score11, v41, v42, v43, v44, v691, v692, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v41, v42, v43, v44, v693, v694, score12, score13, score14, score15);
-        u32 v695, v696, v697, v698;
-        ldmatrix<41568>(v695, v696, v697, v698, key_row);
-        mma_f16(score16, score17, score18, score19, v41, v42, v43, v44, v695, v696, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v41, v42, v43, v44, v697, v698, score20, score21, score22, score23);
-        u32 v699, v700, v701, v702;
-        ldmatrix<45920>(v699, v700, v701, v702, key_row);
-        mma_f16(score24, score25, score26, score27, v41, v42, v43, v44, v699, v700, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v41, v42, v43, v44, v701, v702, score28, score29, score30, score31);
-        u32 v703, v704, v705, v706;
-        ldmatrix<32896>(v703, v704, v705, v706, key_row);
-        mma_f16(score0, score1, score2, score3, v45, v46, v47, v48, v703, v704, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v45, v46, v47, v48, v705, v706, score4, score5, score6, score7);
-        u32 v707, v708, v709, v710;
-        ldmatrix<37248>(v707, v708, v709, v710, key_row);
-        mma_f16(score8, score9, score10, score11, v45, v46, v47, v48, v707, v708, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v45, v46, v47, v48, v709, v710, score12, score13, score14, score15);
-        u32 v711, v712, v713, v714;
-        ldmatrix<41600>(v711, v712, v713, v714, key_row);
-        mma_f16(score16, score17, score18, score19, v45, v46, v47, v48, v711, v712, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v45, v46, v47, v48, v713, v714, score20, score21, score22, score23);
-        u32 v715, v716, v717, v718;
-        ldmatrix<45952>(v715, v716, v717, v718, key_row);
-        mma_f16(score24, score25, score26, score27, v45, v46, v47, v48, v715, v716, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v45, v46, v47, v48, v717, v718, score28, score29, score30, score31);
-        u32 v719, v720, v721, v722;
-        ldmatrix<32928>(v719, v720, v721, v722, key_row);
-        mma_f16(score0, score1, score2, score3, v49, v50, v51, v52, v719, v720, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v49, v50, v51, v52, v721, v722, score4, score5, score6, score7);
-        u32 v723, v724, v725, v726;
-        ldmatrix<37280>(v723, v724, v725, v726, key_row);
-        mma_f16(score8, score9, score10, score11, v49, v50, v51, v52, v723, v724, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v49, v50, v51, v52, v725, v726, score12, score13, score14, score15);
-        u32 v727, v728, v729, v730;
-        ldmatrix<41632>(v727, v728, v729, v730, key_row);
-        mma_f16(score16, score17, score18, score19, v49, v50, v51, v52, v727, v728, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v49, v50, v51, v52, v729, v730, score20, score21, score22, score23);
-        u32 v731, v732, v733, v734;
-        ldmatrix<45984>(v731, v732, v733, v734, key_row);
-        mma_f16(score24, score25, score26, score27, v49, v50, v51, v52, v731, v732, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v49, v50, v51, v52, v733, v734, score28, score29, score30, score31);
-        u32 v735, v736, v737, v738;
-        ldmatrix<32960>(v735, v736, v737, v738, key_row);
-        mma_f16(score0, score1, score2, score3, v53, v54, v55, v56, v735, v736, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v53, v54, v55, v56, v737, v738, score4, score5, score6, score7);
-        u32 v739, v740, v741, v742;
-        ldmatrix<37312>(v739, v740, v741, v742, key_row);
-        mma_f16(score8, score9, score10, score11, v53, v54, v55, v56, v739, v740, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v53, v54, v55, v56, v741, v742, score12, score13, score14, score15);
-        u32 v743, v744, v745, v746;
-        ldmatrix<41664>(v743, v744, v745, v746, key_row);
-        mma_f16(score16, score17, score18, score19, v53, v54, v55, v56, v743, v744, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v53, v54, v55, v56, v745, v746, score20, score21, score22, score23);
-        u32 v747, v748, v749, v750;
-        ldmatrix<46016>(v747, v748, v749, v750, key_row);
-        mma_f16(score24, score25, score26, score27, v53, v54, v55, v56, v747, v748, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v53, v54, v55, v56, v749, v750, score28, score29, score30, score31);
-        u32 v751, v752, v753, v754;
-        ldmatrix<32992>(v751, v752, v753, v754, key_row);
-        mma_f16(score0, score1, score2, score3, v57, v58, v59, v60, v751, v752, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v57, v58, v59, v60, v753, v754, score4, score5, score6, score7);
-        u32 v755, v756, v757, v758;
-        ldmatrix<37344>(v755, v756, v757, v758, key_row);
-        mma_f16(score8, score9, score10, score11, v57, v58, v59, v60, v755, v756, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v57, v58, v59, v60, v757, v758, score12, score13, score14, score15);
-        u32 v759, v760, v761, v762;
-        ldmatrix<41696>(v759, v760, v761, v762, key_row);
-        mma_f16(score16, score17, score18, score19, v57, v58, v59, v60, v759, v760, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v57, v58, v59, v60, v761, v762, score20, score21, score22, score23);
-        u32 v763, v764, v765, v766;
-        ldmatrix<46048>(v763, v764, v765, v766, key_row);
-        mma_f16(score24, score25, score26, score27, v57, v58, v59, v60, v763, v764, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v57, v58, v59, v60, v765, v766, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v767 = rcp(softcap) * 2.88539f;
-          const float v768 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v767) + 1.0f), v768, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v767) + 1.0f), v768, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v767) + 1.0f), v768, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v767) + 1.0f), v768, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v767) + 1.0f), v768, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v767) + 1.0f), v768, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v767) + 1.0f), v768, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v767) + 1.0f), v768, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v767) + 1.0f), v768, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v767) + 1.0f), v768, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v767) + 1.0f), v768, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v767) + 1.0f), v768, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v767) + 1.0f), v768, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v767) + 1.0f), v768, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v767) + 1.0f), v768, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v767) + 1.0f), v768, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v767) + 1.0f), v768, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v767) + 1.0f), v768, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v767) + 1.0f), v768, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v767) + 1.0f), v768, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v767) + 1.0f), v768, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v767) + 1.0f), v768, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v767) + 1.0f), v768, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v767) + 1.0f), v768, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v767) + 1.0f), v768, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v767) + 1.0f), v768, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v767) + 1.0f), v768, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v767) + 1.0f), v768, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v767) + 1.0f), v768, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v767) + 1.0f), v768, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v767) + 1.0f), v768, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v767) + 1.0f), v768, softcap);
-        }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v769 = first + (int(first) < int(in_sink) ? oldest : v619);
-        const bool v770 = int(first) < int(exact_count) && (int(v769) < int(sink_pages) || int(v615) <= int(v769));
-        const bool v771 = v770 && int(v769) < int(own_tile) && int((own_tile - v769 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v771) {
-          const u32 v772 = v769 * 16 + t * 2;
-          const u32 v773 = v770 ? position0 - v772 : 0xffffffffu;
-          seen0 = 0 <= int(v773) && int(v773) < int(reach) ? score0 : -INFINITY;
-          const u32 v774 = v773 - 1;
-          seen1 = 0 <= int(v774) && int(v774) < int(reach) ? score1 : -INFINITY;
-          const u32 v775 = v770 ? position1 - v772 : 0xffffffffu;
-          seen2 = 0 <= int(v775) && int(v775) < int(reach) ? score2 : -INFINITY;
-          const u32 v776 = v775 - 1;
-          seen3 = 0 <= int(v776) && int(v776) < int(reach) ? score3 : -INFINITY;
-          const u32 v777 = v773 - 8;
-          seen4 = 0 <= int(v777) && int(v777) < int(reach) ? score4 : -INFINITY;
-          const u32 v778 = v773 - 9;
-          seen5 = 0 <= int(v778) && int(v778) < int(reach) ? score5 : -INFINITY;
-          const u32 v779 = v775 - 8;
-          seen6 = 0 <= int(v779) && int(v779) < int(reach) ? score6 : -INFINITY;
-          const u32 v780 = v775 - 9;
-          seen7 = 0 <= int(v780) && int(v780) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v781 = first + 1;
-        const u32 v782 = v781 + (int(v781) < int(in_sink) ? oldest : v619);
-        const bool v783 = int(v781) < int(exact_count) && (int(v782) < int(sink_pages) || int(v615) <= int(v782));
-        const bool v784 = v783 && int(v782) < int(own_tile) && int((own_tile - v782 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v784) {
-          const u32 v785 = v782 * 16 + t * 2;
-          const u32 v786 = v783 ? position0 - v785 : 0xffffffffu;
-          seen8 = 0 <= int(v786) && int(v786) < int(reach) ? score8 : -INFINITY;
-          const u32 v787 = v786 - 1;
-          seen9 = 0 <= int(v787) && int(v787) < int(reach) ? score9 : -INFINITY;
-          const u32 v788 = v783 ? position1 - v785 : 0xffffffffu;
-          seen10 = 0 <= int(v788) && int(v788) < int(reach) ? score10 : -INFINITY;
-          const u32 v789 = v788 - 1;
-          seen11 = 0 <= int(v789) && int(v789) < int(reach) ? score11 : -INFINITY;
-          const u32 v790 = v786 - 8;
-          seen12 = 0 <= int(v790) && int(v790) < int(reach) ? score12 : -INFINITY;
-          const u32 v791 = v786 - 9;
-          seen13 = 0 <= int(v791) && int(v791) < int(reach) ? score13 : -INFINITY;
-          const u32 v792 = v788 - 8;
-          seen14 = 0 <= int(v792) && int(v792) < int(reach) ? score14 : -INFINITY;
-          const u32 v793 = v788 - 9;
-          seen15 = 0 <= int(v793) && int(v793) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v794 = first + 2;
-        const u32 v795 = v794 + (int(v794) < int(in_sink) ? oldest : v619);
-        const bool v796 = int(v794) < int(exact_count) && (int(v795) < int(sink_pages) || int(v615) <= int(v795));
-        const bool v797 = v796 && int(v795) < int(own_tile) && int((own_tile - v795 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v797) {
-          const u32 v798 = v795 * 16 + t * 2;
-          const u32 v799 = v796 ? position0 - v798 : 0xffffffffu;
-          seen16 = 0 <= int(v799) && int(v799) < int(reach) ? score16 : -INFINITY;
-          const u32 v800 = v799 - 1;
-          seen17 = 0 <= int(v800) && int(v800) < int(reach) ? score17 : -INFINITY;
-          const u32 v801 = v796 ? position1 - v798 : 0xffffffffu;
-          seen18 = 0 <= int(v801) && int(v801) < int(reach) ? score18 : -INFINITY;
-          const u32 v802 = v801 - 1;
-          seen19 = 0 <= int(v802) && int(v802) < int(reach) ? score19 : -INFINITY;
-          const u32 v803 = v799 - 8;
-          seen20 = 0 <= int(v803) && int(v803) < int(reach) ? score20 : -INFINITY;
-          const u32 v804 = v799 - 9;
-          seen21 = 0 <= int(v804) && int(v804) < int(reach) ? score21 : -INFINITY;
-          const u32 v805 = v801 - 8;
-          seen22 = 0 <= int(v805) && int(v805) < int(reach) ? score22 : -INFINITY;
-          const u32 v806 = v801 - 9;
-          seen23 = 0 <= int(v806) && int(v806) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v807 = first + 3;
-        const u32 v808 = v807 + (int(v807) < int(in_sink) ? oldest : v619);
-        const bool v809 = int(v807) < int(exact_count) && (int(v808) < int(sink_pages) || int(v615) <= int(v808));
-        const bool v810 = v809 && int(v808) < int(own_tile) && int((own_tile - v808 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v810) {
-          const u32 v811 = v808 * 16 + t * 2;
-          const u32 v812 = v809 ? position0 - v811 : 0xffffffffu;
-          seen24 = 0 <= int(v812) && int(v812) < int(reach) ? score24 : -INFINITY;
-          const u32 v813 = v812 - 1;
-          seen25 = 0 <= int(v813) && int(v813) < int(reach) ? score25 : -INFINITY;
-          const u32 v814 = v809 ? position1 - v811 : 0xffffffffu;
-          seen26 = 0 <= int(v814) && int(v814) < int(reach) ? score26 : -INFINITY;
-          const u32 v815 = v814 - 1;
-          seen27 = 0 <= int(v815) && int(v815) < int(reach) ? score27 : -INFINITY;
-          const u32 v816 = v812 - 8;
-          seen28 = 0 <= int(v816) && int(v816) < int(reach) ? score28 : -INFINITY;
-          const u32 v817 = v812 - 9;
-          seen29 = 0 <= int(v817) && int(v817) < int(reach) ? score29 : -INFINITY;
-          const u32 v818 = v814 - 8;
-          seen30 = 0 <= int(v818) && int(v818) < int(reach) ? score30 : -INFINITY;
-          const u32 v819 = v814 - 9;
-          seen31 = 0 <= int(v819) && int(v819) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v820 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v821 = fmaxf(fmaxf(v820, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v822 = fmaxf(fmaxf(v821, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v823 = fmaxf(fmaxf(v822, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v824 = shfl_xor(as_int(v823), 1);
-        const float v825 = fmaxf(v823, as_float(v824));
-        const u32 v826 = shfl_xor(as_int(v825), 2);
-        const float raised = fmaxf(v825, as_float(v826));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v827 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v828 = fmaxf(fmaxf(v827, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v829 = fmaxf(fmaxf(v828, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v830 = fmaxf(fmaxf(v829, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v831 = shfl_xor(as_int(v830), 1);
-        const float v832 = fmaxf(v830, as_float(v831));
-        const u32 v833 = shfl_xor(as_int(v832), 2);
-        const float raised_2 = fmaxf(v832, as_float(v833));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v834 = pack_f16(weight, weight_2);
-        const u32 v835 = pack_f16(weight_17, weight_18);
-        const u32 v836 = pack_f16(weight_3, weight_4);
-        const u32 v837 = pack_f16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 272 + v638 * 16;
-        u32 v838, v839, v840, v841;
-        ldmatrix_trans<50176>(v838, v839, v840, v841, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v834, v835, v836, v837, v838, v839, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v834, v835, v836, v837, v840, v841, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v842, v843, v844, v845;
-        ldmatrix_trans<50208>(v842, v843, v844, v845, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v834, v835, v836, v837, v842, v843, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v834, v835, v836, v837, v844, v845, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v846, v847, v848, v849;
-        ldmatrix_trans<50240>(v846, v847, v848, v849, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v834, v835, v836, v837, v846, v847, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v834, v835, v836, v837, v848, v849, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v850, v851, v852, v853;
-        ldmatrix_trans<50272>(v850, v851, v852, v853, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v834, v835, v836, v837, v850, v851, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v834, v835, v836, v837, v852, v853, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        u32 v854, v855, v856, v857;
-        ldmatrix_trans<50304>(v854, v855, v856, v857, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v834, v835, v836, v837, v854, v855, out8_0 * factor, out8_1 * factor,
-            out8_2 * factor_2, out8_3 * factor_2);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v834, v835, v836, v837, v856, v857, out9_0 * factor, out9_1 * factor,
-            out9_2 * factor_2, out9_3 * factor_2);
-        u32 v858, v859, v860, v861;
-        ldmatrix_trans<50336>(v858, v859, v860, v861, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v834, v835, v836, v837, v858, v859, out10_0 * factor,
-            out10_1 * factor, out10_2 * factor_2, out10_3 * factor_2);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v834, v835, v836, v837, v860, v861, out11_0 * factor,
-            out11_1 * factor, out11_2 * factor_2, out11_3 * factor_2);
-        u32 v862, v863, v864, v865;
-        ldmatrix_trans<50368>(v862, v863, v864, v865, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v834, v835, v836, v837, v862, v863, out12_0 * factor,
-            out12_1 * factor, out12_2 * factor_2, out12_3 * factor_2);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v834, v835, v836, v837, v864, v865, out13_0 * factor,
-            out13_1 * factor, out13_2 * factor_2, out13_3 * factor_2);
-        u32 v866, v867, v868, v869;
-        ldmatrix_trans<50400>(v866, v867, v868, v869, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v834, v835, v836, v837, v866, v867, out14_0 * factor,
-            out14_1 * factor, out14_2 * factor_2, out14_3 * factor_2);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v834, v835, v836, v837, v868, v869, out15_0 * factor,
-            out15_1 * factor, out15_2 * factor_2, out15_3 * factor_2);
-        const u32 v870 = pack_f16(weight_5, weight_6);
-        const u32 v871 = pack_f16(weight_21, weight_22);
-        const u32 v872 = pack_f16(weight_7, weight_8);
-        const u32 v873 = pack_f16(weight_23, weight_24);
-        u32 v874, v875, v876, v877;
-        ldmatrix_trans<54528>(v874, v875, v876, v877, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v870, v871, v872, v873, v874, v875, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v870, v871, v872, v873, v876, v877, out1_0, out1_1, out1_2, out1_3);
-        u32 v878, v879, v880, v881;
-        ldmatrix_trans<54560>(v878, v879, v880, v881, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v870, v871, v872, v873, v878, v879, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v870, v871, v872, v873, v880, v881, out3_0, out3_1, out3_2, out3_3);
-        u32 v882, v883, v884, v885;
-        ldmatrix_trans<54592>(v882, v883, v884, v885, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v870, v871, v872, v873, v882, v883, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v870, v871, v872, v873, v884, v885, out5_0, out5_1, out5_2, out5_3);
-        u32 v886, v887, v888, v889;
-        ldmatrix_trans<54624>(v886, v887, v888, v889, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v870, v871, v872, v873, v886, v887, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v870, v871, v872, v873, v888, v889, out7_0, out7_1, out7_2, out7_3);
-        u32 v890, v891, v892, v893;
-        ldmatrix_trans<54656>(v890, v891, v892, v893, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v870, v871, v872, v873, v890, v891, out8_0, out8_1, out8_2, out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v870, v871, v872, v873, v892, v893, out9_0, out9_1, out9_2, out9_3);
-        u32 v894, v895, v896, v897;
-        ldmatrix_trans<54688>(v894, v895, v896, v897, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v870, v871, v872, v873, v894, v895, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v870, v871, v872, v873, v896, v897, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v898, v899, v900, v901;
-        ldmatrix_trans<54720>(v898, v899, v900, v901, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v870, v871, v872, v873, v898, v899, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v870, v871, v872, v873, v900, v901, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v902, v903, v904, v905;
-        ldmatrix_trans<54752>(v902, v903, v904, v905, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v870, v871, v872, v873, v902, v903, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v870, v871, v872, v873, v904, v905, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v906 = pack_f16(weight_9, weight_10);
-        const u32 v907 = pack_f16(weight_25, weight_26);
-        const u32 v908 = pack_f16(weight_11, weight_12);
-        const u32 v909 = pack_f16(weight_27, weight_28);
-        u32 v910, v911, v912, v913;
-        ldmatrix_trans<58880>(v910, v911, v912, v913, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v906, v907, v908, v909, v910, v911, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v906, v907, v908, v909, v912, v913, out1_0, out1_1, out1_2, out1_3);
-        u32 v914, v915, v916, v917;
-        ldmatrix_trans<58912>(v914, v915, v916, v917, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v906, v907, v908, v909, v914, v915, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v906, v907, v908, v909, v916, v917, out3_0, out3_1, out3_2, out3_3);
-        u32 v918, v919, v920, v921;
-        ldmatrix_trans<58944>(v918, v919, v920, v921, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v906, v907, v908, v909, v918, v919, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v906, v907, v908, v909, v920, v921, out5_0, out5_1, out5_2, out5_3);
-        u32 v922, v923, v924, v925;
-        ldmatrix_trans<58976>(v922, v923, v924, v925, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v906, v907, v908, v909, v922, v923, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v906, v907, v908, v909, v924, v925, out7_0, out7_1, out7_2, out7_3);
-        u32 v926, v927, v928, v929;
-        ldmatrix_trans<59008>(v926, v927, v928, v929, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v906, v907, v908, v909, v926, v927, out8_0, out8_1, out8_2, out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v906, v907, v908, v909, v928, v929, out9_0, out9_1, out9_2, out9_3);
-        u32 v930, v931, v932, v933;
-        ldmatrix_trans<59040>(v930, v931, v932, v933, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v906, v907, v908, v909, v930, v931, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v906, v907, v908, v909, v932, v933, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v934, v935, v936, v937;
-        ldmatrix_trans<59072>(v934, v935, v936, v937, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v906, v907, v908, v909, v934, v935, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v906, v907, v908, v909, v936, v937, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v938, v939, v940, v941;
-        ldmatrix_trans<59104>(v938, v939, v940, v941, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v906, v907, v908, v909, v938, v939, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v906, v907, v908, v909, v940, v941, out15_0, out15_1, out15_2,
-            out15_3);
-        const u32 v942 = pack_f16(weight_13, weight_14);
-        const u32 v943 = pack_f16(weight_29, weight_30);
-        const u32 v944 = pack_f16(weight_15, weight_16);
-        const u32 v945 = pack_f16(weight_31, weight_32);
-        u32 v946, v947, v948, v949;
-        ldmatrix_trans<63232>(v946, v947, v948, v949, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v942, v943, v944, v945, v946, v947, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v942, v943, v944, v945, v948, v949, out1_0, out1_1, out1_2, out1_3);
-        u32 v950, v951, v952, v953;
-        ldmatrix_trans<63264>(v950, v951, v952, v953, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v942, v943, v944, v945, v950, v951, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v942, v943, v944, v945, v952, v953, out3_0, out3_1, out3_2, out3_3);
-        u32 v954, v955, v956, v957;
-        ldmatrix_trans<63296>(v954, v955, v956, v957, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v942, v943, v944, v945, v954, v955, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v942, v943, v944, v945, v956, v957, out5_0, out5_1, out5_2, out5_3);
-        u32 v958, v959, v960, v961;
-        ldmatrix_trans<63328>(v958, v959, v960, v961, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v942, v943, v944, v945, v958, v959, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v942, v943, v944, v945, v960, v961, out7_0, out7_1, out7_2, out7_3);
-        u32 v962, v963, v964, v965;
-        ldmatrix_trans<63360>(v962, v963, v964, v965, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v942, v943, v944, v945, v962, v963, out8_0, out8_1, out8_2, out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v942, v943, v944, v945, v964, v965, out9_0, out9_1, out9_2, out9_3);
-        u32 v966, v967, v968, v969;
-        ldmatrix_trans<63392>(v966, v967, v968, v969, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v942, v943, v944, v945, v966, v967, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v942, v943, v944, v945, v968, v969, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v970, v971, v972, v973;
-        ldmatrix_trans<63424>(v970, v971, v972, v973, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v942, v943, v944, v945, v970, v971, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v942, v943, v944, v945, v972, v973, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v974, v975, v976, v977;
-        ldmatrix_trans<63456>(v974, v975, v976, v977, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v942, v943, v944, v945, v974, v975, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v942, v943, v944, v945, v976, v977, out15_0, out15_1, out15_2,
-            out15_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
-      }
-    }
 
     // Leave the partial results.
-    const u32 v978 = shfl_xor(as_int(sum0), 1);
-    const float v979 = sum0 + as_float(v978);
-    const u32 v980 = shfl_xor(as_int(v979), 2);
-    const float v981 = v979 + as_float(v980);
-    if (int(start) <= int(position0) && int(position0) < int(end)) {
-      const u32 result = (first_slot + v25 * row_slots) * v26 + head;
-      char* v982 = partials + u64(result) * 512 + u64(t) * 8;
-      store2(v982, as_int(out0_0), as_int(out0_1));
-      store2<32>(v982, as_int(out1_0), as_int(out1_1));
-      store2<64>(v982, as_int(out2_0), as_int(out2_1));
-      store2<96>(v982, as_int(out3_0), as_int(out3_1));
-      store2<128>(v982, as_int(out4_0), as_int(out4_1));
-      store2<160>(v982, as_int(out5_0), as_int(out5_1));
-      store2<192>(v982, as_int(out6_0), as_int(out6_1));
-      store2<224>(v982, as_int(out7_0), as_int(out7_1));
-      store2<256>(v982, as_int(out8_0), as_int(out8_1));
-      store2<288>(v982, as_int(out9_0), as_int(out9_1));
-      store2<320>(v982, as_int(out10_0), as_int(out10_1));
-      store2<352>(v982, as_int(out11_0), as_int(out11_1));
-      store2<384>(v982, as_int(out12_0), as_int(out12_1));
-      store2<416>(v982, as_int(out13_0), as_int(out13_1));
-      store2<448>(v982, as_int(out14_0), as_int(out14_1));
-      store2<480>(v982, as_int(out15_0), as_int(out15_1));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum0), as_int(v981));
-      }
-    }
-    const u32 v983 = shfl_xor(as_int(sum1), 1);
-    const float v984 = sum1 + as_float(v983);
-    const u32 v985 = shfl_xor(as_int(v984), 2);
-    const float v986 = v984 + as_float(v985);
-    if (int(start) <= int(position1) && int(position1) < int(end)) {
-      const u32 result = (first_slot + v28 * row_slots) * v26 + head;
-      char* v987 = partials + u64(result) * 512 + u64(t) * 8;
-      store2(v987, as_int(out0_2), as_int(out0_3));
-      store2<32>(v987, as_int(out1_2), as_int(out1_3));
-      store2<64>(v987, as_int(out2_2), as_int(out2_3));
-      store2<96>(v987, as_int(out3_2), as_int(out3_3));
-      store2<128>(v987, as_int(out4_2), as_int(out4_3));
-      store2<160>(v987, as_int(out5_2), as_int(out5_3));
-      store2<192>(v987, as_int(out6_2), as_int(out6_3));
-      store2<224>(v987, as_int(out7_2), as_int(out7_3));
-      store2<256>(v987, as_int(out8_2), as_int(out8_3));
-      store2<288>(v987, as_int(out9_2), as_int(out9_3));
-      store2<320>(v987, as_int(out10_2), as_int(out10_3));
-      store2<352>(v987, as_int(out11_2), as_int(out11_3));
-      store2<384>(v987, as_int(out12_2), as_int(out12_3));
-      store2<416>(v987, as_int(out13_2), as_int(out13_3));
-      store2<448>(v987, as_int(out14_2), as_int(out14_3));
-      store2<480>(v987, as_int(out15_2), as_int(out15_3));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum1), as_int(v986));
+    #pragma unroll 1
+    for (u32 row = 0; int(row) < 2; ++row) {
+      const bool v396 = row == 0;
+      const float v397 = v396 ? reference0 : reference1;
+      const float v398 = v396 ? sum0 : sum1;
+      const u32 v399 = shfl_xor(as_int(v398), 1);
+      const float v400 = v398 + as_float(v399);
+      const u32 v401 = shfl_xor(as_int(v400), 2);
+      const float total = v400 + as_float(v401);
+      const float v402 = v396 ? out0_0 : out0_2;
+      const float v403 = v396 ? out0_1 : out0_3;
+      const float v404 = v396 ? out1_0 : out1_2;
+      const float v405 = v396 ? out1_1 : out1_3;
+      const float v406 = v396 ? out2_0 : out2_2;
+      const float v407 = v396 ? out2_1 : out2_3;
+      const float v408 = v396 ? out3_0 : out3_2;
+      const float v409 = v396 ? out3_1 : out3_3;
+      const float v410 = v396 ? out4_0 : out4_2;
+      const float v411 = v396 ? out4_1 : out4_3;
+      const float v412 = v396 ? out5_0 : out5_2;
+      const float v413 = v396 ? out5_1 : out5_3;
+      const float v414 = v396 ? out6_0 : out6_2;
+      const float v415 = v396 ? out6_1 : out6_3;
+      const float v416 = v396 ? out7_0 : out7_2;
+      const float v417 = v396 ? out7_1 : out7_3;
+      const float v418 = v396 ? out8_0 : out8_2;
+      const float v419 = v396 ? out8_1 : out8_3;
+      const float v420 = v396 ? out9_0 : out9_2;
+      const float v421 = v396 ? out9_1 : out9_3;
+      const float v422 = v396 ? out10_0 : out10_2;
+      const float v423 = v396 ? out10_1 : out10_3;
+      const float v424 = v396 ? out11_0 : out11_2;
+      const float v425 = v396 ? out11_1 : out11_3;
+      const float v426 = v396 ? out12_0 : out12_2;
+      const float v427 = v396 ? out12_1 : out12_3;
+      const float v428 = v396 ? out13_0 : out13_2;
+      const float v429 = v396 ? out13_1 : out13_3;
+      const float v430 = v396 ? out14_0 : out14_2;
+      const float v431 = v396 ? out14_1 : out14_3;
+      const float v432 = v396 ? out15_0 : out15_2;
+      const float v433 = v396 ? out15_1 : out15_3;
+      const u32 position = position0 + row * 8;
+      if (int(start) <= int(position) && int(position) < int(end)) {
+        const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
+        char* v434 = partials + u64(result) * 512 + u64(t) * 8;
+        store2(v434, as_int(v402), as_int(v403));
+        store2<32>(v434, as_int(v404), as_int(v405));
+        store2<64>(v434, as_int(v406), as_int(v407));
+        store2<96>(v434, as_int(v408), as_int(v409));
+        store2<128>(v434, as_int(v410), as_int(v411));
+        store2<160>(v434, as_int(v412), as_int(v413));
+        store2<192>(v434, as_int(v414), as_int(v415));
+        store2<224>(v434, as_int(v416), as_int(v417));
+        store2<256>(v434, as_int(v418), as_int(v419));
+        store2<288>(v434, as_int(v420), as_int(v421));
+        store2<320>(v434, as_int(v422), as_int(v423));
+        store2<352>(v434, as_int(v424), as_int(v425));
+        store2<384>(v434, as_int(v426), as_int(v427));
+        store2<416>(v434, as_int(v428), as_int(v429));
+        store2<448>(v434, as_int(v430), as_int(v431));
+        store2<480>(v434, as_int(v432), as_int(v433));
+        if (t == 0) {
+          store2(stats + u64(result) * 8, as_int(v397), as_int(total));
+        }
       }
     }
   }

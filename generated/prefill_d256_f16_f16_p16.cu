@@ -13,6 +13,12 @@ KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
 KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
 
+KERF_OP u32 funnel_shr(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("shf.r.clamp.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
+}
+
 KERF_OP float as_float(u32 bits) { return __uint_as_float(bits); }
 
 KERF_OP u32 as_int(float x) { return __float_as_uint(x); }
@@ -40,6 +46,8 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
   return d0;
 }
+
+KERF_OP bool any_lane(bool p) { return __any_sync(0xffffffffu, p); }
 
 KERF_OP void mma_f16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
     float x6, float x7, float x8, float x9) {
@@ -84,12 +92,20 @@ KERF_OP void store_shared2(u32 offset, u32 x, u32 y) {
   *(uint2*)(shared_memory + int(offset) + Imm) = make_uint2(x, y);
 }
 
-template <int Imm = 0>
-KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
-  asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
-      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
-      : "l"(x0), "n"(Imm)
-      : "memory");
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
 // Attends chunks of query rows, causally, to the pages that decode would read at each position, and leaves one partial
@@ -113,7 +129,7 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d256_f16_f16_p16(
     // tables is an i32 list of pages.
     char* tables,
     // tasks is i32 [task][8]: the chunk's first row, first slot, start and end position, the task's first unit, and
-    // where in tables the sequence's exact and cold pages start.
+    // where in tables the sequence's exact and cold pages start. A task that starts at its end is skipped.
     char* tasks,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -136,46 +152,88 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d256_f16_f16_p16(
     // softcap bounds the scores, in their units of log 2; zero for no bound.
     float softcap,
     // row_slots is the distance between the slots of adjacent rows.
-    u32 row_slots
+    u32 row_slots,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out, or zero. Unless it is zero, a kernel with the constant
+    // finishes writes what merge would make of its partial results, in their place.
+    u32 out_row_bytes
 ) {
   const u32 reach = 0 < int(window) ? window : 0x40000000u;
-  const u32 kv_head = blockIdx.x % kv_heads;
   char* v1 = tasks + u64(blockIdx.x / kv_heads) * 32;
   u32 first_row, first_slot, start, end;
   load4(first_row, first_slot, start, end, v1);
-  u32 first_unit, v2, v3, v4;
-  load4<16>(first_unit, v2, v3, v4, v1);
-  if (int(start) < int(end)) {
+  u32 first_unit, exact_table, cold_table, v2;
+  load4<16>(first_unit, exact_table, cold_table, v2, v1);
+  if (int(end) <= int(start)) {
+    await_earlier();
+  } else {
+    const u32 kv_head = blockIdx.x % kv_heads;
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
+    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
+    const u32 cold_stride = cold_page_bytes * kv_heads;
+    const u32 heads = kv_heads * group;
     const u32 thread = threadIdx.x;
     const u32 warp = thread >> 5;
-    const u32 v5 = first_unit + warp;
-    const u32 head = kv_head * group + v5 % group;
+    const u32 v3 = first_unit + warp;
+    const u32 head = kv_head * group + v3 % group;
+    const u32 own_tile = v3 / group;
+    const u32 v4 = end - 1;
+    const u32 last_tile = imin((first_unit + 7) / group, v4 >> 4);
     const u32 first_tile = first_unit / group;
-    const u32 own_tile = v5 / group;
-    const u32 v6 = end - 1;
-    const u32 last_tile = imin((first_unit + 7) / group, v6 >> 4);
+    const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
+    const u32 v5 = last_tile + 1;
+    const u32 v6 = 0 < int(exact_age) ? v5 : 0;
+    const u32 v7 = first_tile + 1;
+    const u32 v8 = imax(v5 - cold_age, sink_pages);
+    const u32 v9 = own_tile + 1;
+    const u32 cold_shift = imax(imax(v7 - cold_end_age, sink_pages), oldest);
+    const u32 cold_end = imax(v8 - cold_shift, 0);
+    const u32 v10 = imin(sink_pages, v6);
+    const u32 v11 = imax(0, oldest);
+    const u32 sink_shift = v11 - cold_end;
+    const u32 sink_end = cold_end + imax(v10 - v11, 0);
+    const u32 v12 = imax(0, v11);
+    const u32 v13 = imin(sink_pages, v10);
+    const u32 v14 = imax(imax(v7 - exact_age, sink_pages), oldest);
+    const u32 recent_shift = v14 - sink_end;
+    const u32 recent_end = sink_end + imax(v6 - v14, 0);
     const u32 lane = thread & 31;
     const u32 g = lane >> 2;
     const u32 position0 = own_tile * 16 + g;
-    const u32 v7 = imin(imax(position0, start), v6) - start;
-    const u32 v8 = kv_heads * group;
-    const u32 t = lane & 3;
-    const u64 v9 = u64(t) * 4;
-    char* query0 = queries + u64((first_row + v7) * v8 + head) * 512 + v9;
     const u32 position1 = position0 + 8;
-    const u32 v10 = imin(imax(position1, start), v6) - start;
-    char* query1 = queries + u64((first_row + v10) * v8 + head) * 512 + v9;
-    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
-    const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* v11 = tables + u64(v3) * 4;
-    const u32 v12 = first_tile + 1;
-    const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
-    const u32 cold_from = imax(imax(v12 - cold_end_age, sink_pages), oldest);
-    const u32 v13 = own_tile + 1;
-    const u32 v14 = imax(v13 - cold_end_age, sink_pages);
-    const u32 v15 = imax(v13 - cold_age, sink_pages);
-    const u32 v16 = last_tile + 1;
-    const u32 cold_count = imax(v16 - cold_age, sink_pages) - cold_from;
+    await_earlier();
+    admit_next();
+    const u32 v15 = position1 + 1;
+    const u32 v16 = cold_shift * 16;
+    const u32 v17 = imax(imax(v9 - cold_end_age, sink_pages), cold_shift) * 16;
+    const u32 v18 = v15 - reach;
+    const u32 v19 = imax(v17, v18) - v16;
+    const u32 v20 = imin(imax(v9 - cold_age, sink_pages), v8) * 16;
+    const u32 v21 = imin(v20, v15) - v16;
+    const u32 v22 = position0 + 1;
+    const u32 v23 = v22 - reach;
+    const u32 v24 = imax(v17, v23) - v16;
+    const u32 v25 = imin(v20, v22) - v16;
+    const u32 v26 = recent_shift * 16;
+    const u32 v27 = imax(imax(v9 - exact_age, sink_pages), v14) * 16;
+    const u32 v28 = imax(v27, v18) - v26;
+    const u32 v29 = imin(v6, v6) * 16;
+    const u32 v30 = imin(v29, v15) - v26;
+    const u32 v31 = imax(v27, v23) - v26;
+    const u32 v32 = imin(v29, v22) - v26;
+    const bool v33 = int(recent_end) < int(cold_end * 2);
+    const u32 clear_first = v33 ? v19 : v28;
+    const u32 clear_end = v33 ? v25 : v32;
+    const u32 v34 = (imin(imax(position0, start), v4) - start + first_row) * heads;
+    char* query0 = queries + u64(v34 + head) * 512;
+    const u32 t = lane & 3;
+    const u64 v35 = u64(t) * 4;
+    char* v36 = query0 + v35;
+    const u32 v37 = (imin(imax(position1, start), v4) - start + first_row) * heads;
+    char* query1 = queries + u64(v37 + head) * 512;
+    char* v38 = query1 + v35;
     float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
         out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
         out6_3, out7_0, out7_1, out7_2, out7_3, out8_0, out8_1, out8_2, out8_3, out9_0, out9_1, out9_2, out9_3, out10_0,
@@ -186,9 +244,17 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d256_f16_f16_p16(
         out22_1, out22_2, out22_3, out23_0, out23_1, out23_2, out23_3, out24_0, out24_1, out24_2, out24_3, out25_0,
         out25_1, out25_2, out25_3, out26_0, out26_1, out26_2, out26_3, out27_0, out27_1, out27_2, out27_3, out28_0,
         out28_1, out28_2, out28_3, out29_0, out29_1, out29_2, out29_3, out30_0, out30_1, out30_2, out30_3, out31_0,
-        out31_1, out31_2, out31_3, maximum0, maximum1, sum0, sum1;
-    if (0 < int(cold_count)) {
-      // The cold tiles.
+        out31_1, out31_2, out31_3, reference0, reference1, sum0, sum1;
+    if (0 < int(recent_end)) {
+      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
+          packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0,
+          packed23 = 0, packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0,
+          packed30 = 0, packed31 = 0, packed32 = 0, packed33 = 0, packed34 = 0, packed35 = 0, packed36 = 0,
+          packed37 = 0, packed38 = 0, packed39 = 0, packed40 = 0, packed41 = 0, packed42 = 0, packed43 = 0,
+          packed44 = 0, packed45 = 0, packed46 = 0, packed47 = 0, packed48 = 0, packed49 = 0, packed50 = 0,
+          packed51 = 0, packed52 = 0, packed53 = 0, packed54 = 0, packed55 = 0, packed56 = 0, packed57 = 0,
+          packed58 = 0, packed59 = 0, packed60 = 0, packed61 = 0, packed62 = 0, packed63 = 0;
       out0_0 = 0.0f;
       out0_1 = 0.0f;
       out0_2 = 0.0f;
@@ -317,684 +383,827 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d256_f16_f16_p16(
       out31_1 = 0.0f;
       out31_2 = 0.0f;
       out31_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
       #pragma unroll 1
-      for (u32 first = 0; int(first) < int(cold_count); first += 2) {
-        const u32 v17 = warp >> 1;
-        const u32 v18 = load1(v11 + u64(cold_from + imin(first + v17, cold_count - 1)) * 4);
-        char* page = cold_first + u64(v18) * cold_stride;
-        barrier();
-
-        // Each warp expands one side of one tile.
-        if (int(v17) < 2) {
+      for (u32 first = 0; int(first) < int(recent_end); first += 2) {
+        const u32 v39 = warp >> 1;
+        const u32 index = imin(first + v39, recent_end - 1);
+        const bool v40 = int(index) < int(cold_end);
+        const u32 v41 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+        const u32 v42 = index + (v40 ? cold_shift : v41);
+        const u32 v43 = load1(tables + u64((v40 ? cold_table : exact_table) + v42) * 4);
+        const bool v44 = int(v39) < 2;
+        if (v44) {
           if ((warp & 1) == 0) {
-            char* v19 = page + u64(lane) * 16;
-            u32 key_bits0, key_bits1, key_bits2, key_bits3;
-            stream4(key_bits0, key_bits1, key_bits2, key_bits3, v19);
-            u32 key_bits4, key_bits5, key_bits6, key_bits7;
-            stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v19);
-            u32 key_bits8, key_bits9, key_bits10, key_bits11;
-            stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v19);
-            u32 key_bits12, key_bits13, key_bits14, key_bits15;
-            stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v19);
-            u32 key_bits16, key_bits17, key_bits18, key_bits19;
-            stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v19);
-            u32 key_bits20, key_bits21, key_bits22, key_bits23;
-            stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v19);
-            u32 key_bits24, key_bits25, key_bits26, key_bits27;
-            stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v19);
-            u32 key_bits28, key_bits29, key_bits30, key_bits31;
-            stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v19);
-            u32 key_bits32, key_bits33, key_bits34, key_bits35;
-            stream4<4096>(key_bits32, key_bits33, key_bits34, key_bits35, v19);
-            u32 key_bits36, key_bits37, key_bits38, key_bits39;
-            stream4<4608>(key_bits36, key_bits37, key_bits38, key_bits39, v19);
-            u32 key_bits40, key_bits41, key_bits42, key_bits43;
-            stream4<5120>(key_bits40, key_bits41, key_bits42, key_bits43, v19);
-            u32 key_bits44, key_bits45, key_bits46, key_bits47;
-            stream4<5632>(key_bits44, key_bits45, key_bits46, key_bits47, v19);
-            u32 key_bits48, key_bits49, key_bits50, key_bits51;
-            stream4<6144>(key_bits48, key_bits49, key_bits50, key_bits51, v19);
-            u32 key_bits52, key_bits53, key_bits54, key_bits55;
-            stream4<6656>(key_bits52, key_bits53, key_bits54, key_bits55, v19);
-            u32 key_bits56, key_bits57, key_bits58, key_bits59;
-            stream4<7168>(key_bits56, key_bits57, key_bits58, key_bits59, v19);
-            u32 key_bits60, key_bits61, key_bits62, key_bits63;
-            stream4<7680>(key_bits60, key_bits61, key_bits62, key_bits63, v19);
-            const u32 corner = (v17 * 16 + g) * 528 + t * 4 * 2;
-            store_shared2(corner, key_bits0, key_bits1);
-            store_shared2<32>(corner, key_bits2, key_bits3);
-            store_shared2<64>(corner, key_bits4, key_bits5);
-            store_shared2<96>(corner, key_bits6, key_bits7);
-            store_shared2<128>(corner, key_bits8, key_bits9);
-            store_shared2<160>(corner, key_bits10, key_bits11);
-            store_shared2<192>(corner, key_bits12, key_bits13);
-            store_shared2<224>(corner, key_bits14, key_bits15);
-            store_shared2<256>(corner, key_bits16, key_bits17);
-            store_shared2<288>(corner, key_bits18, key_bits19);
-            store_shared2<320>(corner, key_bits20, key_bits21);
-            store_shared2<352>(corner, key_bits22, key_bits23);
-            store_shared2<384>(corner, key_bits24, key_bits25);
-            store_shared2<416>(corner, key_bits26, key_bits27);
-            store_shared2<448>(corner, key_bits28, key_bits29);
-            store_shared2<480>(corner, key_bits30, key_bits31);
-            store_shared2<4224>(corner, key_bits32, key_bits33);
-            store_shared2<4256>(corner, key_bits34, key_bits35);
-            store_shared2<4288>(corner, key_bits36, key_bits37);
-            store_shared2<4320>(corner, key_bits38, key_bits39);
-            store_shared2<4352>(corner, key_bits40, key_bits41);
-            store_shared2<4384>(corner, key_bits42, key_bits43);
-            store_shared2<4416>(corner, key_bits44, key_bits45);
-            store_shared2<4448>(corner, key_bits46, key_bits47);
-            store_shared2<4480>(corner, key_bits48, key_bits49);
-            store_shared2<4512>(corner, key_bits50, key_bits51);
-            store_shared2<4544>(corner, key_bits52, key_bits53);
-            store_shared2<4576>(corner, key_bits54, key_bits55);
-            store_shared2<4608>(corner, key_bits56, key_bits57);
-            store_shared2<4640>(corner, key_bits58, key_bits59);
-            store_shared2<4672>(corner, key_bits60, key_bits61);
-            store_shared2<4704>(corner, key_bits62, key_bits63);
+            if (v40) {
+              char* page = cold_first + u64(v43) * cold_stride;
+              char* v45 = page + u64(lane) * 16;
+              load4(packed0, packed1, packed2, packed3, v45);
+              load4<512>(packed4, packed5, packed6, packed7, v45);
+              load4<1024>(packed8, packed9, packed10, packed11, v45);
+              load4<1536>(packed12, packed13, packed14, packed15, v45);
+              load4<2048>(packed16, packed17, packed18, packed19, v45);
+              load4<2560>(packed20, packed21, packed22, packed23, v45);
+              load4<3072>(packed24, packed25, packed26, packed27, v45);
+              load4<3584>(packed28, packed29, packed30, packed31, v45);
+              load4<4096>(packed32, packed33, packed34, packed35, v45);
+              load4<4608>(packed36, packed37, packed38, packed39, v45);
+              load4<5120>(packed40, packed41, packed42, packed43, v45);
+              load4<5632>(packed44, packed45, packed46, packed47, v45);
+              load4<6144>(packed48, packed49, packed50, packed51, v45);
+              load4<6656>(packed52, packed53, packed54, packed55, v45);
+              load4<7168>(packed56, packed57, packed58, packed59, v45);
+              load4<7680>(packed60, packed61, packed62, packed63, v45);
+            } else {
+              char* page = exact_first + u64(v43) * exact_stride;
+              char* v46 = page + u64(lane) * 16;
+              load4(packed0, packed1, packed2, packed3, v46);
+              load4<512>(packed4, packed5, packed6, packed7, v46);
+              load4<1024>(packed8, packed9, packed10, packed11, v46);
+              load4<1536>(packed12, packed13, packed14, packed15, v46);
+              load4<2048>(packed16, packed17, packed18, packed19, v46);
+              load4<2560>(packed20, packed21, packed22, packed23, v46);
+              load4<3072>(packed24, packed25, packed26, packed27, v46);
+              load4<3584>(packed28, packed29, packed30, packed31, v46);
+              load4<4096>(packed32, packed33, packed34, packed35, v46);
+              load4<4608>(packed36, packed37, packed38, packed39, v46);
+              load4<5120>(packed40, packed41, packed42, packed43, v46);
+              load4<5632>(packed44, packed45, packed46, packed47, v46);
+              load4<6144>(packed48, packed49, packed50, packed51, v46);
+              load4<6656>(packed52, packed53, packed54, packed55, v46);
+              load4<7168>(packed56, packed57, packed58, packed59, v46);
+              load4<7680>(packed60, packed61, packed62, packed63, v46);
+            }
           } else {
-            char* v20 = page + u64(lane) * 16;
-            u32 value_bits0, value_bits1, value_bits2, value_bits3;
-            stream4<8192>(value_bits0, value_bits1, value_bits2, value_bits3, v20);
-            u32 value_bits4, value_bits5, value_bits6, value_bits7;
-            stream4<8704>(value_bits4, value_bits5, value_bits6, value_bits7, v20);
-            u32 value_bits8, value_bits9, value_bits10, value_bits11;
-            stream4<9216>(value_bits8, value_bits9, value_bits10, value_bits11, v20);
-            u32 value_bits12, value_bits13, value_bits14, value_bits15;
-            stream4<9728>(value_bits12, value_bits13, value_bits14, value_bits15, v20);
-            u32 value_bits16, value_bits17, value_bits18, value_bits19;
-            stream4<10240>(value_bits16, value_bits17, value_bits18, value_bits19, v20);
-            u32 value_bits20, value_bits21, value_bits22, value_bits23;
-            stream4<10752>(value_bits20, value_bits21, value_bits22, value_bits23, v20);
-            u32 value_bits24, value_bits25, value_bits26, value_bits27;
-            stream4<11264>(value_bits24, value_bits25, value_bits26, value_bits27, v20);
-            u32 value_bits28, value_bits29, value_bits30, value_bits31;
-            stream4<11776>(value_bits28, value_bits29, value_bits30, value_bits31, v20);
-            u32 value_bits32, value_bits33, value_bits34, value_bits35;
-            stream4<12288>(value_bits32, value_bits33, value_bits34, value_bits35, v20);
-            u32 value_bits36, value_bits37, value_bits38, value_bits39;
-            stream4<12800>(value_bits36, value_bits37, value_bits38, value_bits39, v20);
-            u32 value_bits40, value_bits41, value_bits42, value_bits43;
-            stream4<13312>(value_bits40, value_bits41, value_bits42, value_bits43, v20);
-            u32 value_bits44, value_bits45, value_bits46, value_bits47;
-            stream4<13824>(value_bits44, value_bits45, value_bits46, value_bits47, v20);
-            u32 value_bits48, value_bits49, value_bits50, value_bits51;
-            stream4<14336>(value_bits48, value_bits49, value_bits50, value_bits51, v20);
-            u32 value_bits52, value_bits53, value_bits54, value_bits55;
-            stream4<14848>(value_bits52, value_bits53, value_bits54, value_bits55, v20);
-            u32 value_bits56, value_bits57, value_bits58, value_bits59;
-            stream4<15360>(value_bits56, value_bits57, value_bits58, value_bits59, v20);
-            u32 value_bits60, value_bits61, value_bits62, value_bits63;
-            stream4<15872>(value_bits60, value_bits61, value_bits62, value_bits63, v20);
-            const u32 corner = (v17 * 16 + t * 2) * 528 + g * 4 * 2;
-            store_shared2<16896>(corner, value_bits0, value_bits1);
-            store_shared2<17424>(corner, value_bits2, value_bits3);
-            store_shared2<16960>(corner, value_bits4, value_bits5);
-            store_shared2<17488>(corner, value_bits6, value_bits7);
-            store_shared2<17024>(corner, value_bits8, value_bits9);
-            store_shared2<17552>(corner, value_bits10, value_bits11);
-            store_shared2<17088>(corner, value_bits12, value_bits13);
-            store_shared2<17616>(corner, value_bits14, value_bits15);
-            store_shared2<17152>(corner, value_bits16, value_bits17);
-            store_shared2<17680>(corner, value_bits18, value_bits19);
-            store_shared2<17216>(corner, value_bits20, value_bits21);
-            store_shared2<17744>(corner, value_bits22, value_bits23);
-            store_shared2<17280>(corner, value_bits24, value_bits25);
-            store_shared2<17808>(corner, value_bits26, value_bits27);
-            store_shared2<17344>(corner, value_bits28, value_bits29);
-            store_shared2<17872>(corner, value_bits30, value_bits31);
-            store_shared2<21120>(corner, value_bits32, value_bits33);
-            store_shared2<21648>(corner, value_bits34, value_bits35);
-            store_shared2<21184>(corner, value_bits36, value_bits37);
-            store_shared2<21712>(corner, value_bits38, value_bits39);
-            store_shared2<21248>(corner, value_bits40, value_bits41);
-            store_shared2<21776>(corner, value_bits42, value_bits43);
-            store_shared2<21312>(corner, value_bits44, value_bits45);
-            store_shared2<21840>(corner, value_bits46, value_bits47);
-            store_shared2<21376>(corner, value_bits48, value_bits49);
-            store_shared2<21904>(corner, value_bits50, value_bits51);
-            store_shared2<21440>(corner, value_bits52, value_bits53);
-            store_shared2<21968>(corner, value_bits54, value_bits55);
-            store_shared2<21504>(corner, value_bits56, value_bits57);
-            store_shared2<22032>(corner, value_bits58, value_bits59);
-            store_shared2<21568>(corner, value_bits60, value_bits61);
-            store_shared2<22096>(corner, value_bits62, value_bits63);
+            if (v40) {
+              char* page = cold_first + u64(v43) * cold_stride;
+              char* v47 = page + u64(lane) * 16;
+              load4<8192>(packed0, packed1, packed2, packed3, v47);
+              load4<8704>(packed4, packed5, packed6, packed7, v47);
+              load4<9216>(packed8, packed9, packed10, packed11, v47);
+              load4<9728>(packed12, packed13, packed14, packed15, v47);
+              load4<10240>(packed16, packed17, packed18, packed19, v47);
+              load4<10752>(packed20, packed21, packed22, packed23, v47);
+              load4<11264>(packed24, packed25, packed26, packed27, v47);
+              load4<11776>(packed28, packed29, packed30, packed31, v47);
+              load4<12288>(packed32, packed33, packed34, packed35, v47);
+              load4<12800>(packed36, packed37, packed38, packed39, v47);
+              load4<13312>(packed40, packed41, packed42, packed43, v47);
+              load4<13824>(packed44, packed45, packed46, packed47, v47);
+              load4<14336>(packed48, packed49, packed50, packed51, v47);
+              load4<14848>(packed52, packed53, packed54, packed55, v47);
+              load4<15360>(packed56, packed57, packed58, packed59, v47);
+              load4<15872>(packed60, packed61, packed62, packed63, v47);
+            } else {
+              char* page = exact_first + u64(v43) * exact_stride;
+              char* v48 = page + u64(lane) * 16;
+              load4<8192>(packed0, packed1, packed2, packed3, v48);
+              load4<8704>(packed4, packed5, packed6, packed7, v48);
+              load4<9216>(packed8, packed9, packed10, packed11, v48);
+              load4<9728>(packed12, packed13, packed14, packed15, v48);
+              load4<10240>(packed16, packed17, packed18, packed19, v48);
+              load4<10752>(packed20, packed21, packed22, packed23, v48);
+              load4<11264>(packed24, packed25, packed26, packed27, v48);
+              load4<11776>(packed28, packed29, packed30, packed31, v48);
+              load4<12288>(packed32, packed33, packed34, packed35, v48);
+              load4<12800>(packed36, packed37, packed38, packed39, v48);
+              load4<13312>(packed40, packed41, packed42, packed43, v48);
+              load4<13824>(packed44, packed45, packed46, packed47, v48);
+              load4<14336>(packed48, packed49, packed50, packed51, v48);
+              load4<14848>(packed52, packed53, packed54, packed55, v48);
+              load4<15360>(packed56, packed57, packed58, packed59, v48);
+              load4<15872>(packed60, packed61, packed62, packed63, v48);
+            }
           }
         }
-        barrier();
+        const bool v49 = 0 <= int(first);
+        if (v49) {
+          barrier();
 
-        // Scores: queries times keys.
-        const u32 v21 = load1(query0);
-        const u32 v22 = load1(query1);
-        const u32 v23 = load1<16>(query0);
-        const u32 v24 = load1<16>(query1);
-        const u32 v25 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v25 * 8) * 528 + ((lane >> 3) & 1) * 16;
-        u32 v26, v27, v28, v29;
-        ldmatrix(v26, v27, v28, v29, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v21, v22, v23, v24, v26, v27, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v21, v22, v23, v24, v28, v29, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v30, v31, v32, v33;
-        ldmatrix<8448>(v30, v31, v32, v33, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v21, v22, v23, v24, v30, v31, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v21, v22, v23, v24, v32, v33, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v34 = load1<32>(query0);
-        const u32 v35 = load1<32>(query1);
-        const u32 v36 = load1<48>(query0);
-        const u32 v37 = load1<48>(query1);
-        u32 v38, v39, v40, v41;
-        ldmatrix<32>(v38, v39, v40, v41, key_row);
-        mma_f16(score0, score1, score2, score3, v34, v35, v36, v37, v38, v39, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v34, v35, v36, v37, v40, v41, score4, score5, score6, score7);
-        u32 v42, v43, v44, v45;
-        ldmatrix<8480>(v42, v43, v44, v45, key_row);
-        mma_f16(score8, score9, score10, score11, v34, v35, v36, v37, v42, v43, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v34, v35, v36, v37, v44, v45, score12, score13, score14, score15);
-        const u32 v46 = load1<64>(query0);
-        const u32 v47 = load1<64>(query1);
-        const u32 v48 = load1<80>(query0);
-        const u32 v49 = load1<80>(query1);
-        u32 v50, v51, v52, v53;
-        ldmatrix<64>(v50, v51, v52, v53, key_row);
-        mma_f16(score0, score1, score2, score3, v46, v47, v48, v49, v50, v51, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v46, v47, v48, v49, v52, v53, score4, score5, score6, score7);
-        u32 v54, v55, v56, v57;
-        ldmatrix<8512>(v54, v55, v56, v57, key_row);
-        mma_f16(score8, score9, score10, score11, v46, v47, v48, v49, v54, v55, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v46, v47, v48, v49, v56, v57, score12, score13, score14, score15);
-        const u32 v58 = load1<96>(query0);
-        const u32 v59 = load1<96>(query1);
-        const u32 v60 = load1<112>(query0);
-        const u32 v61 = load1<112>(query1);
-        u32 v62, v63, v64, v65;
-        ldmatrix<96>(v62, v63, v64, v65, key_row);
-        mma_f16(score0, score1, score2, score3, v58, v59, v60, v61, v62, v63, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v58, v59, v60, v61, v64, v65, score4, score5, score6, score7);
-        u32 v66, v67, v68, v69;
-        ldmatrix<8544>(v66, v67, v68, v69, key_row);
-        mma_f16(score8, score9, score10, score11, v58, v59, v60, v61, v66, v67, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v58, v59, v60, v61, v68, v69, score12, score13, score14, score15);
-        const u32 v70 = load1<128>(query0);
-        const u32 v71 = load1<128>(query1);
-        const u32 v72 = load1<144>(query0);
-        const u32 v73 = load1<144>(query1);
-        u32 v74, v75, v76, v77;
-        ldmatrix<128>(v74, v75, v76, v77, key_row);
-        mma_f16(score0, score1, score2, score3, v70, v71, v72, v73, v74, v75, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v70, v71, v72, v73, v76, v77, score4, score5, score6, score7);
-        u32 v78, v79, v80, v81;
-        ldmatrix<8576>(v78, v79, v80, v81, key_row);
-        mma_f16(score8, score9, score10, score11, v70, v71, v72, v73, v78, v79, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v70, v71, v72, v73, v80, v81, score12, score13, score14, score15);
-        const u32 v82 = load1<160>(query0);
-        const u32 v83 = load1<160>(query1);
-        const u32 v84 = load1<176>(query0);
-        const u32 v85 = load1<176>(query1);
-        u32 v86, v87, v88, v89;
-        ldmatrix<160>(v86, v87, v88, v89, key_row);
-        mma_f16(score0, score1, score2, score3, v82, v83, v84, v85, v86, v87, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v82, v83, v84, v85, v88, v89, score4, score5, score6, score7);
-        u32 v90, v91, v92, v93;
-        ldmatrix<8608>(v90, v91, v92, v93, key_row);
-        mma_f16(score8, score9, score10, score11, v82, v83, v84, v85, v90, v91, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v82, v83, v84, v85, v92, v93, score12, score13, score14, score15);
-        const u32 v94 = load1<192>(query0);
-        const u32 v95 = load1<192>(query1);
-        const u32 v96 = load1<208>(query0);
-        const u32 v97 = load1<208>(query1);
-        u32 v98, v99, v100, v101;
-        ldmatrix<192>(v98, v99, v100, v101, key_row);
-        mma_f16(score0, score1, score2, score3, v94, v95, v96, v97, v98, v99, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v94, v95, v96, v97, v100, v101, score4, score5, score6, score7);
-        u32 v102, v103, v104, v105;
-        ldmatrix<8640>(v102, v103, v104, v105, key_row);
-        mma_f16(score8, score9, score10, score11, v94, v95, v96, v97, v102, v103, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v94, v95, v96, v97, v104, v105, score12, score13, score14, score15);
-        const u32 v106 = load1<224>(query0);
-        const u32 v107 = load1<224>(query1);
-        const u32 v108 = load1<240>(query0);
-        const u32 v109 = load1<240>(query1);
-        u32 v110, v111, v112, v113;
-        ldmatrix<224>(v110, v111, v112, v113, key_row);
-        mma_f16(score0, score1, score2, score3, v106, v107, v108, v109, v110, v111, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v106, v107, v108, v109, v112, v113, score4, score5, score6, score7);
-        u32 v114, v115, v116, v117;
-        ldmatrix<8672>(v114, v115, v116, v117, key_row);
-        mma_f16(score8, score9, score10, score11, v106, v107, v108, v109, v114, v115, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v106, v107, v108, v109, v116, v117, score12, score13, score14,
-            score15);
-        const u32 v118 = load1<256>(query0);
-        const u32 v119 = load1<256>(query1);
-        const u32 v120 = load1<272>(query0);
-        const u32 v121 = load1<272>(query1);
-        u32 v122, v123, v124, v125;
-        ldmatrix<256>(v122, v123, v124, v125, key_row);
-        mma_f16(score0, score1, score2, score3, v118, v119, v120, v121, v122, v123, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v118, v119, v120, v121, v124, v125, score4, score5, score6, score7);
-        u32 v126, v127, v128, v129;
-        ldmatrix<8704>(v126, v127, v128, v129, key_row);
-        mma_f16(score8, score9, score10, score11, v118, v119, v120, v121, v126, v127, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v118, v119, v120, v121, v128, v129, score12, score13, score14,
-            score15);
-        const u32 v130 = load1<288>(query0);
-        const u32 v131 = load1<288>(query1);
-        const u32 v132 = load1<304>(query0);
-        const u32 v133 = load1<304>(query1);
-        u32 v134, v135, v136, v137;
-        ldmatrix<288>(v134, v135, v136, v137, key_row);
-        mma_f16(score0, score1, score2, score3, v130, v131, v132, v133, v134, v135, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v130, v131, v132, v133, v136, v137, score4, score5, score6, score7);
-        u32 v138, v139, v140, v141;
-        ldmatrix<8736>(v138, v139, v140, v141, key_row);
-        mma_f16(score8, score9, score10, score11, v130, v131, v132, v133, v138, v139, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v130, v131, v132, v133, v140, v141, score12, score13, score14,
-            score15);
-        const u32 v142 = load1<320>(query0);
-        const u32 v143 = load1<320>(query1);
-        const u32 v144 = load1<336>(query0);
-        const u32 v145 = load1<336>(query1);
-        u32 v146, v147, v148, v149;
-        ldmatrix<320>(v146, v147, v148, v149, key_row);
-        mma_f16(score0, score1, score2, score3, v142, v143, v144, v145, v146, v147, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v142, v143, v144, v145, v148, v149, score4, score5, score6, score7);
-        u32 v150, v151, v152, v153;
-        ldmatrix<8768>(v150, v151, v152, v153, key_row);
-        mma_f16(score8, score9, score10, score11, v142, v143, v144, v145, v150, v151, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v142, v143, v144, v145, v152, v153, score12, score13, score14,
-            score15);
-        const u32 v154 = load1<352>(query0);
-        const u32 v155 = load1<352>(query1);
-        const u32 v156 = load1<368>(query0);
-        const u32 v157 = load1<368>(query1);
-        u32 v158, v159, v160, v161;
-        ldmatrix<352>(v158, v159, v160, v161, key_row);
-        mma_f16(score0, score1, score2, score3, v154, v155, v156, v157, v158, v159, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v154, v155, v156, v157, v160, v161, score4, score5, score6, score7);
-        u32 v162, v163, v164, v165;
-        ldmatrix<8800>(v162, v163, v164, v165, key_row);
-        mma_f16(score8, score9, score10, score11, v154, v155, v156, v157, v162, v163, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v154, v155, v156, v157, v164, v165, score12, score13, score14,
-            score15);
-        const u32 v166 = load1<384>(query0);
-        const u32 v167 = load1<384>(query1);
-        const u32 v168 = load1<400>(query0);
-        const u32 v169 = load1<400>(query1);
-        u32 v170, v171, v172, v173;
-        ldmatrix<384>(v170, v171, v172, v173, key_row);
-        mma_f16(score0, score1, score2, score3, v166, v167, v168, v169, v170, v171, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v166, v167, v168, v169, v172, v173, score4, score5, score6, score7);
-        u32 v174, v175, v176, v177;
-        ldmatrix<8832>(v174, v175, v176, v177, key_row);
-        mma_f16(score8, score9, score10, score11, v166, v167, v168, v169, v174, v175, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v166, v167, v168, v169, v176, v177, score12, score13, score14,
-            score15);
-        const u32 v178 = load1<416>(query0);
-        const u32 v179 = load1<416>(query1);
-        const u32 v180 = load1<432>(query0);
-        const u32 v181 = load1<432>(query1);
-        u32 v182, v183, v184, v185;
-        ldmatrix<416>(v182, v183, v184, v185, key_row);
-        mma_f16(score0, score1, score2, score3, v178, v179, v180, v181, v182, v183, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v178, v179, v180, v181, v184, v185, score4, score5, score6, score7);
-        u32 v186, v187, v188, v189;
-        ldmatrix<8864>(v186, v187, v188, v189, key_row);
-        mma_f16(score8, score9, score10, score11, v178, v179, v180, v181, v186, v187, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v178, v179, v180, v181, v188, v189, score12, score13, score14,
-            score15);
-        const u32 v190 = load1<448>(query0);
-        const u32 v191 = load1<448>(query1);
-        const u32 v192 = load1<464>(query0);
-        const u32 v193 = load1<464>(query1);
-        u32 v194, v195, v196, v197;
-        ldmatrix<448>(v194, v195, v196, v197, key_row);
-        mma_f16(score0, score1, score2, score3, v190, v191, v192, v193, v194, v195, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v190, v191, v192, v193, v196, v197, score4, score5, score6, score7);
-        u32 v198, v199, v200, v201;
-        ldmatrix<8896>(v198, v199, v200, v201, key_row);
-        mma_f16(score8, score9, score10, score11, v190, v191, v192, v193, v198, v199, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v190, v191, v192, v193, v200, v201, score12, score13, score14,
-            score15);
-        const u32 v202 = load1<480>(query0);
-        const u32 v203 = load1<480>(query1);
-        const u32 v204 = load1<496>(query0);
-        const u32 v205 = load1<496>(query1);
-        u32 v206, v207, v208, v209;
-        ldmatrix<480>(v206, v207, v208, v209, key_row);
-        mma_f16(score0, score1, score2, score3, v202, v203, v204, v205, v206, v207, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v202, v203, v204, v205, v208, v209, score4, score5, score6, score7);
-        u32 v210, v211, v212, v213;
-        ldmatrix<8928>(v210, v211, v212, v213, key_row);
-        mma_f16(score8, score9, score10, score11, v202, v203, v204, v205, v210, v211, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v202, v203, v204, v205, v212, v213, score12, score13, score14,
-            score15);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v214 = rcp(softcap) * 2.88539f;
-          const float v215 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v214) + 1.0f), v215, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v214) + 1.0f), v215, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v214) + 1.0f), v215, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v214) + 1.0f), v215, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v214) + 1.0f), v215, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v214) + 1.0f), v215, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v214) + 1.0f), v215, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v214) + 1.0f), v215, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v214) + 1.0f), v215, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v214) + 1.0f), v215, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v214) + 1.0f), v215, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v214) + 1.0f), v215, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v214) + 1.0f), v215, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v214) + 1.0f), v215, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v214) + 1.0f), v215, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v214) + 1.0f), v215, softcap);
+          // Each warp expands one side of one tile.
+          if (v44) {
+            if ((warp & 1) == 0) {
+              const u32 corner = (v39 * 16 + g) * 528 + t * 4 * 2;
+              store_shared2(corner, packed0, packed1);
+              store_shared2<32>(corner, packed2, packed3);
+              store_shared2<64>(corner, packed4, packed5);
+              store_shared2<96>(corner, packed6, packed7);
+              store_shared2<128>(corner, packed8, packed9);
+              store_shared2<160>(corner, packed10, packed11);
+              store_shared2<192>(corner, packed12, packed13);
+              store_shared2<224>(corner, packed14, packed15);
+              store_shared2<256>(corner, packed16, packed17);
+              store_shared2<288>(corner, packed18, packed19);
+              store_shared2<320>(corner, packed20, packed21);
+              store_shared2<352>(corner, packed22, packed23);
+              store_shared2<384>(corner, packed24, packed25);
+              store_shared2<416>(corner, packed26, packed27);
+              store_shared2<448>(corner, packed28, packed29);
+              store_shared2<480>(corner, packed30, packed31);
+              store_shared2<4224>(corner, packed32, packed33);
+              store_shared2<4256>(corner, packed34, packed35);
+              store_shared2<4288>(corner, packed36, packed37);
+              store_shared2<4320>(corner, packed38, packed39);
+              store_shared2<4352>(corner, packed40, packed41);
+              store_shared2<4384>(corner, packed42, packed43);
+              store_shared2<4416>(corner, packed44, packed45);
+              store_shared2<4448>(corner, packed46, packed47);
+              store_shared2<4480>(corner, packed48, packed49);
+              store_shared2<4512>(corner, packed50, packed51);
+              store_shared2<4544>(corner, packed52, packed53);
+              store_shared2<4576>(corner, packed54, packed55);
+              store_shared2<4608>(corner, packed56, packed57);
+              store_shared2<4640>(corner, packed58, packed59);
+              store_shared2<4672>(corner, packed60, packed61);
+              store_shared2<4704>(corner, packed62, packed63);
+            } else {
+              const u32 tokens = end - v42 * 16;
+              const u32 v50 = t * 2;
+              const bool v51 = int(v50) < int(tokens);
+              const bool v52 = int(v50 + 1) < int(tokens);
+              const bool v53 = int(v50 + 8) < int(tokens);
+              const bool v54 = int(v50 + 9) < int(tokens);
+              const u32 corner = (v39 * 16 + v50) * 528 + g * 4 * 2;
+              store_shared2<16896>(corner, v51 ? packed0 : 0, v51 ? packed1 : 0);
+              store_shared2<17424>(corner, v52 ? packed2 : 0, v52 ? packed3 : 0);
+              store_shared2<16960>(corner, v51 ? packed4 : 0, v51 ? packed5 : 0);
+              store_shared2<17488>(corner, v52 ? packed6 : 0, v52 ? packed7 : 0);
+              store_shared2<17024>(corner, v51 ? packed8 : 0, v51 ? packed9 : 0);
+              store_shared2<17552>(corner, v52 ? packed10 : 0, v52 ? packed11 : 0);
+              store_shared2<17088>(corner, v51 ? packed12 : 0, v51 ? packed13 : 0);
+              store_shared2<17616>(corner, v52 ? packed14 : 0, v52 ? packed15 : 0);
+              store_shared2<17152>(corner, v51 ? packed16 : 0, v51 ? packed17 : 0);
+              store_shared2<17680>(corner, v52 ? packed18 : 0, v52 ? packed19 : 0);
+              store_shared2<17216>(corner, v51 ? packed20 : 0, v51 ? packed21 : 0);
+              store_shared2<17744>(corner, v52 ? packed22 : 0, v52 ? packed23 : 0);
+              store_shared2<17280>(corner, v51 ? packed24 : 0, v51 ? packed25 : 0);
+              store_shared2<17808>(corner, v52 ? packed26 : 0, v52 ? packed27 : 0);
+              store_shared2<17344>(corner, v51 ? packed28 : 0, v51 ? packed29 : 0);
+              store_shared2<17872>(corner, v52 ? packed30 : 0, v52 ? packed31 : 0);
+              store_shared2<21120>(corner, v53 ? packed32 : 0, v53 ? packed33 : 0);
+              store_shared2<21648>(corner, v54 ? packed34 : 0, v54 ? packed35 : 0);
+              store_shared2<21184>(corner, v53 ? packed36 : 0, v53 ? packed37 : 0);
+              store_shared2<21712>(corner, v54 ? packed38 : 0, v54 ? packed39 : 0);
+              store_shared2<21248>(corner, v53 ? packed40 : 0, v53 ? packed41 : 0);
+              store_shared2<21776>(corner, v54 ? packed42 : 0, v54 ? packed43 : 0);
+              store_shared2<21312>(corner, v53 ? packed44 : 0, v53 ? packed45 : 0);
+              store_shared2<21840>(corner, v54 ? packed46 : 0, v54 ? packed47 : 0);
+              store_shared2<21376>(corner, v53 ? packed48 : 0, v53 ? packed49 : 0);
+              store_shared2<21904>(corner, v54 ? packed50 : 0, v54 ? packed51 : 0);
+              store_shared2<21440>(corner, v53 ? packed52 : 0, v53 ? packed53 : 0);
+              store_shared2<21968>(corner, v54 ? packed54 : 0, v54 ? packed55 : 0);
+              store_shared2<21504>(corner, v53 ? packed56 : 0, v53 ? packed57 : 0);
+              store_shared2<22032>(corner, v54 ? packed58 : 0, v54 ? packed59 : 0);
+              store_shared2<21568>(corner, v53 ? packed60 : 0, v53 ? packed61 : 0);
+              store_shared2<22096>(corner, v54 ? packed62 : 0, v54 ? packed63 : 0);
+            }
+          }
+          barrier();
         }
+        if (v49) {
+          const u32 v55 = imin(recent_end - first, 2);
+          #pragma unroll 1
+          for (u32 step = 0; int(step) < int(v55); step += 2) {
+            // Scores: queries times keys.
+            const u32 v56 = load1(v36);
+            const u32 v57 = load1(v38);
+            const u32 v58 = load1<16>(v36);
+            const u32 v59 = load1<16>(v38);
+            const u32 v60 = lane >> 4;
+            const u32 v61 = step * 8448;
+            const u32 key_row = ((lane & 7) + v60 * 8) * 528 + ((lane >> 3) & 1) * 16 + v61;
+            u32 v62, v63, v64, v65;
+            ldmatrix(v62, v63, v64, v65, key_row);
+            float s0_0, s0_1, s0_2, s0_3;
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v56, v57, v58, v59, v62, v63, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s1_0, s1_1, s1_2, s1_3;
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v56, v57, v58, v59, v64, v65, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v66, v67, v68, v69;
+            ldmatrix<8448>(v66, v67, v68, v69, key_row);
+            float s2_0, s2_1, s2_2, s2_3;
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v56, v57, v58, v59, v66, v67, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s3_0, s3_1, s3_2, s3_3;
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v56, v57, v58, v59, v68, v69, 0.0f, 0.0f, 0.0f, 0.0f);
+            const u32 v70 = load1<32>(v36);
+            const u32 v71 = load1<32>(v38);
+            const u32 v72 = load1<48>(v36);
+            const u32 v73 = load1<48>(v38);
+            u32 v74, v75, v76, v77;
+            ldmatrix<32>(v74, v75, v76, v77, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v70, v71, v72, v73, v74, v75, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v70, v71, v72, v73, v76, v77, s1_0, s1_1, s1_2, s1_3);
+            u32 v78, v79, v80, v81;
+            ldmatrix<8480>(v78, v79, v80, v81, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v70, v71, v72, v73, v78, v79, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v70, v71, v72, v73, v80, v81, s3_0, s3_1, s3_2, s3_3);
+            const u32 v82 = load1<64>(v36);
+            const u32 v83 = load1<64>(v38);
+            const u32 v84 = load1<80>(v36);
+            const u32 v85 = load1<80>(v38);
+            u32 v86, v87, v88, v89;
+            ldmatrix<64>(v86, v87, v88, v89, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v82, v83, v84, v85, v86, v87, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v82, v83, v84, v85, v88, v89, s1_0, s1_1, s1_2, s1_3);
+            u32 v90, v91, v92, v93;
+            ldmatrix<8512>(v90, v91, v92, v93, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v82, v83, v84, v85, v90, v91, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v82, v83, v84, v85, v92, v93, s3_0, s3_1, s3_2, s3_3);
+            const u32 v94 = load1<96>(v36);
+            const u32 v95 = load1<96>(v38);
+            const u32 v96 = load1<112>(v36);
+            const u32 v97 = load1<112>(v38);
+            u32 v98, v99, v100, v101;
+            ldmatrix<96>(v98, v99, v100, v101, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v94, v95, v96, v97, v98, v99, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v94, v95, v96, v97, v100, v101, s1_0, s1_1, s1_2, s1_3);
+            u32 v102, v103, v104, v105;
+            ldmatrix<8544>(v102, v103, v104, v105, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v94, v95, v96, v97, v102, v103, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v94, v95, v96, v97, v104, v105, s3_0, s3_1, s3_2, s3_3);
+            const u32 v106 = load1<128>(v36);
+            const u32 v107 = load1<128>(v38);
+            const u32 v108 = load1<144>(v36);
+            const u32 v109 = load1<144>(v38);
+            u32 v110, v111, v112, v113;
+            ldmatrix<128>(v110, v111, v112, v113, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v106, v107, v108, v109, v110, v111, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v106, v107, v108, v109, v112, v113, s1_0, s1_1, s1_2, s1_3);
+            u32 v114, v115, v116, v117;
+            ldmatrix<8576>(v114, v115, v116, v117, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v106, v107, v108, v109, v114, v115, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v106, v107, v108, v109, v116, v117, s3_0, s3_1, s3_2, s3_3);
+            const u32 v118 = load1<160>(v36);
+            const u32 v119 = load1<160>(v38);
+            const u32 v120 = load1<176>(v36);
+            const u32 v121 = load1<176>(v38);
+            u32 v122, v123, v124, v125;
+            ldmatrix<160>(v122, v123, v124, v125, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v118, v119, v120, v121, v122, v123, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v118, v119, v120, v121, v124, v125, s1_0, s1_1, s1_2, s1_3);
+            u32 v126, v127, v128, v129;
+            ldmatrix<8608>(v126, v127, v128, v129, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v118, v119, v120, v121, v126, v127, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v118, v119, v120, v121, v128, v129, s3_0, s3_1, s3_2, s3_3);
+            const u32 v130 = load1<192>(v36);
+            const u32 v131 = load1<192>(v38);
+            const u32 v132 = load1<208>(v36);
+            const u32 v133 = load1<208>(v38);
+            u32 v134, v135, v136, v137;
+            ldmatrix<192>(v134, v135, v136, v137, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v130, v131, v132, v133, v134, v135, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v130, v131, v132, v133, v136, v137, s1_0, s1_1, s1_2, s1_3);
+            u32 v138, v139, v140, v141;
+            ldmatrix<8640>(v138, v139, v140, v141, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v130, v131, v132, v133, v138, v139, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v130, v131, v132, v133, v140, v141, s3_0, s3_1, s3_2, s3_3);
+            const u32 v142 = load1<224>(v36);
+            const u32 v143 = load1<224>(v38);
+            const u32 v144 = load1<240>(v36);
+            const u32 v145 = load1<240>(v38);
+            u32 v146, v147, v148, v149;
+            ldmatrix<224>(v146, v147, v148, v149, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v142, v143, v144, v145, v146, v147, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v142, v143, v144, v145, v148, v149, s1_0, s1_1, s1_2, s1_3);
+            u32 v150, v151, v152, v153;
+            ldmatrix<8672>(v150, v151, v152, v153, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v142, v143, v144, v145, v150, v151, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v142, v143, v144, v145, v152, v153, s3_0, s3_1, s3_2, s3_3);
+            const u32 v154 = load1<256>(v36);
+            const u32 v155 = load1<256>(v38);
+            const u32 v156 = load1<272>(v36);
+            const u32 v157 = load1<272>(v38);
+            u32 v158, v159, v160, v161;
+            ldmatrix<256>(v158, v159, v160, v161, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v154, v155, v156, v157, v158, v159, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v154, v155, v156, v157, v160, v161, s1_0, s1_1, s1_2, s1_3);
+            u32 v162, v163, v164, v165;
+            ldmatrix<8704>(v162, v163, v164, v165, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v154, v155, v156, v157, v162, v163, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v154, v155, v156, v157, v164, v165, s3_0, s3_1, s3_2, s3_3);
+            const u32 v166 = load1<288>(v36);
+            const u32 v167 = load1<288>(v38);
+            const u32 v168 = load1<304>(v36);
+            const u32 v169 = load1<304>(v38);
+            u32 v170, v171, v172, v173;
+            ldmatrix<288>(v170, v171, v172, v173, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v166, v167, v168, v169, v170, v171, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v166, v167, v168, v169, v172, v173, s1_0, s1_1, s1_2, s1_3);
+            u32 v174, v175, v176, v177;
+            ldmatrix<8736>(v174, v175, v176, v177, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v166, v167, v168, v169, v174, v175, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v166, v167, v168, v169, v176, v177, s3_0, s3_1, s3_2, s3_3);
+            const u32 v178 = load1<320>(v36);
+            const u32 v179 = load1<320>(v38);
+            const u32 v180 = load1<336>(v36);
+            const u32 v181 = load1<336>(v38);
+            u32 v182, v183, v184, v185;
+            ldmatrix<320>(v182, v183, v184, v185, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v178, v179, v180, v181, v182, v183, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v178, v179, v180, v181, v184, v185, s1_0, s1_1, s1_2, s1_3);
+            u32 v186, v187, v188, v189;
+            ldmatrix<8768>(v186, v187, v188, v189, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v178, v179, v180, v181, v186, v187, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v178, v179, v180, v181, v188, v189, s3_0, s3_1, s3_2, s3_3);
+            const u32 v190 = load1<352>(v36);
+            const u32 v191 = load1<352>(v38);
+            const u32 v192 = load1<368>(v36);
+            const u32 v193 = load1<368>(v38);
+            u32 v194, v195, v196, v197;
+            ldmatrix<352>(v194, v195, v196, v197, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v190, v191, v192, v193, v194, v195, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v190, v191, v192, v193, v196, v197, s1_0, s1_1, s1_2, s1_3);
+            u32 v198, v199, v200, v201;
+            ldmatrix<8800>(v198, v199, v200, v201, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v190, v191, v192, v193, v198, v199, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v190, v191, v192, v193, v200, v201, s3_0, s3_1, s3_2, s3_3);
+            const u32 v202 = load1<384>(v36);
+            const u32 v203 = load1<384>(v38);
+            const u32 v204 = load1<400>(v36);
+            const u32 v205 = load1<400>(v38);
+            u32 v206, v207, v208, v209;
+            ldmatrix<384>(v206, v207, v208, v209, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v202, v203, v204, v205, v206, v207, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v202, v203, v204, v205, v208, v209, s1_0, s1_1, s1_2, s1_3);
+            u32 v210, v211, v212, v213;
+            ldmatrix<8832>(v210, v211, v212, v213, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v202, v203, v204, v205, v210, v211, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v202, v203, v204, v205, v212, v213, s3_0, s3_1, s3_2, s3_3);
+            const u32 v214 = load1<416>(v36);
+            const u32 v215 = load1<416>(v38);
+            const u32 v216 = load1<432>(v36);
+            const u32 v217 = load1<432>(v38);
+            u32 v218, v219, v220, v221;
+            ldmatrix<416>(v218, v219, v220, v221, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v214, v215, v216, v217, v218, v219, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v214, v215, v216, v217, v220, v221, s1_0, s1_1, s1_2, s1_3);
+            u32 v222, v223, v224, v225;
+            ldmatrix<8864>(v222, v223, v224, v225, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v214, v215, v216, v217, v222, v223, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v214, v215, v216, v217, v224, v225, s3_0, s3_1, s3_2, s3_3);
+            const u32 v226 = load1<448>(v36);
+            const u32 v227 = load1<448>(v38);
+            const u32 v228 = load1<464>(v36);
+            const u32 v229 = load1<464>(v38);
+            u32 v230, v231, v232, v233;
+            ldmatrix<448>(v230, v231, v232, v233, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v226, v227, v228, v229, v230, v231, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v226, v227, v228, v229, v232, v233, s1_0, s1_1, s1_2, s1_3);
+            u32 v234, v235, v236, v237;
+            ldmatrix<8896>(v234, v235, v236, v237, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v226, v227, v228, v229, v234, v235, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v226, v227, v228, v229, v236, v237, s3_0, s3_1, s3_2, s3_3);
+            const u32 v238 = load1<480>(v36);
+            const u32 v239 = load1<480>(v38);
+            const u32 v240 = load1<496>(v36);
+            const u32 v241 = load1<496>(v38);
+            u32 v242, v243, v244, v245;
+            ldmatrix<480>(v242, v243, v244, v245, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v238, v239, v240, v241, v242, v243, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v238, v239, v240, v241, v244, v245, s1_0, s1_1, s1_2, s1_3);
+            u32 v246, v247, v248, v249;
+            ldmatrix<8928>(v246, v247, v248, v249, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v238, v239, v240, v241, v246, v247, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v238, v239, v240, v241, v248, v249, s3_0, s3_1, s3_2, s3_3);
+            if (0.0f < softcap) {
+              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+              const float v250 = rcp(softcap) * 2.88539f;
+              const float v251 = softcap * -2.0f;
+              s0_0 = fmaf(rcp(ex2(s0_0 * v250) + 1.0f), v251, softcap);
+              s0_1 = fmaf(rcp(ex2(s0_1 * v250) + 1.0f), v251, softcap);
+              s1_0 = fmaf(rcp(ex2(s1_0 * v250) + 1.0f), v251, softcap);
+              s1_1 = fmaf(rcp(ex2(s1_1 * v250) + 1.0f), v251, softcap);
+              s2_0 = fmaf(rcp(ex2(s2_0 * v250) + 1.0f), v251, softcap);
+              s2_1 = fmaf(rcp(ex2(s2_1 * v250) + 1.0f), v251, softcap);
+              s3_0 = fmaf(rcp(ex2(s3_0 * v250) + 1.0f), v251, softcap);
+              s3_1 = fmaf(rcp(ex2(s3_1 * v250) + 1.0f), v251, softcap);
+              s0_2 = fmaf(rcp(ex2(s0_2 * v250) + 1.0f), v251, softcap);
+              s0_3 = fmaf(rcp(ex2(s0_3 * v250) + 1.0f), v251, softcap);
+              s1_2 = fmaf(rcp(ex2(s1_2 * v250) + 1.0f), v251, softcap);
+              s1_3 = fmaf(rcp(ex2(s1_3 * v250) + 1.0f), v251, softcap);
+              s2_2 = fmaf(rcp(ex2(s2_2 * v250) + 1.0f), v251, softcap);
+              s2_3 = fmaf(rcp(ex2(s2_3 * v250) + 1.0f), v251, softcap);
+              s3_2 = fmaf(rcp(ex2(s3_2 * v250) + 1.0f), v251, softcap);
+              s3_3 = fmaf(rcp(ex2(s3_3 * v250) + 1.0f), v251, softcap);
+            }
+            const u32 first_token = (first + step) * 16;
+            const bool v252 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+            if (v252) {
+              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+              const u32 v253 = imin(imax(v24 - first_token, 0), 32);
+              const u32 v254 = t * 2;
+              const u32 v255 = 32 - ((v253 >> 3) * 2 + imin(imax((v253 & 7) - v254, 0), 2));
+              const u32 v256 = imin(imax(v25 - first_token, 0), 32);
+              const u32 v257 = 32 - ((v256 >> 3) * 2 + imin(imax((v256 & 7) - v254, 0), 2));
+              const u32 v258 = funnel_shr(0xffffffffu, 0, v257);
+              const u32 v259 = sink_shift * 16;
+              const u32 v260 = v12 * 16;
+              const u32 v261 = v13 * 16;
+              const u32 v262 = imin(imax(imax(v260, v23) - v259 - first_token, 0), 32);
+              const u32 v263 = 32 - ((v262 >> 3) * 2 + imin(imax((v262 & 7) - v254, 0), 2));
+              const u32 v264 = imin(imax(imin(v261, v22) - v259 - first_token, 0), 32);
+              const u32 v265 = 32 - ((v264 >> 3) * 2 + imin(imax((v264 & 7) - v254, 0), 2));
+              const u32 v266 = funnel_shr(0xffffffffu, 0, v265);
+              const u32 v267 = (funnel_shr(0xffffffffu, 0, v263) ^ 0xffffffff) & v266;
+              const u32 v268 = ((funnel_shr(0xffffffffu, 0, v255) ^ 0xffffffff) & v258) | v267;
+              const u32 v269 = imin(imax(v31 - first_token, 0), 32);
+              const u32 v270 = 32 - ((v269 >> 3) * 2 + imin(imax((v269 & 7) - v254, 0), 2));
+              const u32 v271 = imin(imax(v32 - first_token, 0), 32);
+              const u32 v272 = 32 - ((v271 >> 3) * 2 + imin(imax((v271 & 7) - v254, 0), 2));
+              const u32 v273 = funnel_shr(0xffffffffu, 0, v272);
+              const u32 seen0 = v268 | ((funnel_shr(0xffffffffu, 0, v270) ^ 0xffffffff) & v273);
+              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+              const u32 v274 = imin(imax(v19 - first_token, 0), 32);
+              const u32 v275 = 32 - ((v274 >> 3) * 2 + imin(imax((v274 & 7) - v254, 0), 2));
+              const u32 v276 = imin(imax(v21 - first_token, 0), 32);
+              const u32 v277 = 32 - ((v276 >> 3) * 2 + imin(imax((v276 & 7) - v254, 0), 2));
+              const u32 v278 = funnel_shr(0xffffffffu, 0, v277);
+              const u32 v279 = imin(imax(imax(v260, v18) - v259 - first_token, 0), 32);
+              const u32 v280 = 32 - ((v279 >> 3) * 2 + imin(imax((v279 & 7) - v254, 0), 2));
+              const u32 v281 = imin(imax(imin(v261, v15) - v259 - first_token, 0), 32);
+              const u32 v282 = 32 - ((v281 >> 3) * 2 + imin(imax((v281 & 7) - v254, 0), 2));
+              const u32 v283 = funnel_shr(0xffffffffu, 0, v282);
+              const u32 v284 = (funnel_shr(0xffffffffu, 0, v280) ^ 0xffffffff) & v283;
+              const u32 v285 = ((funnel_shr(0xffffffffu, 0, v275) ^ 0xffffffff) & v278) | v284;
+              const u32 v286 = imin(imax(v28 - first_token, 0), 32);
+              const u32 v287 = 32 - ((v286 >> 3) * 2 + imin(imax((v286 & 7) - v254, 0), 2));
+              const u32 v288 = imin(imax(v30 - first_token, 0), 32);
+              const u32 v289 = 32 - ((v288 >> 3) * 2 + imin(imax((v288 & 7) - v254, 0), 2));
+              const u32 v290 = funnel_shr(0xffffffffu, 0, v289);
+              const u32 seen1 = v285 | ((funnel_shr(0xffffffffu, 0, v287) ^ 0xffffffff) & v290);
+              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+            }
+            const float v291 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v291);
+            const float v292 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v292);
+            const bool v293 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+            if (v293) {
+              // Raise the references.
+              const u32 v294 = shfl_xor(as_int(highest0), 1);
+              const float v295 = fmaxf(highest0, as_float(v294));
+              const u32 v296 = shfl_xor(as_int(v295), 2);
+              const float raised = fmaxf(fmaxf(v295, as_float(v296)), reference0);
+              const float factor = ex2(reference0 - raised);
+              out0_0 *= factor;
+              out0_1 *= factor;
+              out1_0 *= factor;
+              out1_1 *= factor;
+              out2_0 *= factor;
+              out2_1 *= factor;
+              out3_0 *= factor;
+              out3_1 *= factor;
+              out4_0 *= factor;
+              out4_1 *= factor;
+              out5_0 *= factor;
+              out5_1 *= factor;
+              out6_0 *= factor;
+              out6_1 *= factor;
+              out7_0 *= factor;
+              out7_1 *= factor;
+              out8_0 *= factor;
+              out8_1 *= factor;
+              out9_0 *= factor;
+              out9_1 *= factor;
+              out10_0 *= factor;
+              out10_1 *= factor;
+              out11_0 *= factor;
+              out11_1 *= factor;
+              out12_0 *= factor;
+              out12_1 *= factor;
+              out13_0 *= factor;
+              out13_1 *= factor;
+              out14_0 *= factor;
+              out14_1 *= factor;
+              out15_0 *= factor;
+              out15_1 *= factor;
+              out16_0 *= factor;
+              out16_1 *= factor;
+              out17_0 *= factor;
+              out17_1 *= factor;
+              out18_0 *= factor;
+              out18_1 *= factor;
+              out19_0 *= factor;
+              out19_1 *= factor;
+              out20_0 *= factor;
+              out20_1 *= factor;
+              out21_0 *= factor;
+              out21_1 *= factor;
+              out22_0 *= factor;
+              out22_1 *= factor;
+              out23_0 *= factor;
+              out23_1 *= factor;
+              out24_0 *= factor;
+              out24_1 *= factor;
+              out25_0 *= factor;
+              out25_1 *= factor;
+              out26_0 *= factor;
+              out26_1 *= factor;
+              out27_0 *= factor;
+              out27_1 *= factor;
+              out28_0 *= factor;
+              out28_1 *= factor;
+              out29_0 *= factor;
+              out29_1 *= factor;
+              out30_0 *= factor;
+              out30_1 *= factor;
+              out31_0 *= factor;
+              out31_1 *= factor;
+              sum0 = __fmul_rn(sum0, factor);
+              const u32 v297 = shfl_xor(as_int(highest1), 1);
+              const float v298 = fmaxf(highest1, as_float(v297));
+              const u32 v299 = shfl_xor(as_int(v298), 2);
+              const float raised_2 = fmaxf(fmaxf(v298, as_float(v299)), reference1);
+              const float factor_2 = ex2(reference1 - raised_2);
+              out0_2 *= factor_2;
+              out0_3 *= factor_2;
+              out1_2 *= factor_2;
+              out1_3 *= factor_2;
+              out2_2 *= factor_2;
+              out2_3 *= factor_2;
+              out3_2 *= factor_2;
+              out3_3 *= factor_2;
+              out4_2 *= factor_2;
+              out4_3 *= factor_2;
+              out5_2 *= factor_2;
+              out5_3 *= factor_2;
+              out6_2 *= factor_2;
+              out6_3 *= factor_2;
+              out7_2 *= factor_2;
+              out7_3 *= factor_2;
+              out8_2 *= factor_2;
+              out8_3 *= factor_2;
+              out9_2 *= factor_2;
+              out9_3 *= factor_2;
+              out10_2 *= factor_2;
+              out10_3 *= factor_2;
+              out11_2 *= factor_2;
+              out11_3 *= factor_2;
+              out12_2 *= factor_2;
+              out12_3 *= factor_2;
+              out13_2 *= factor_2;
+              out13_3 *= factor_2;
+              out14_2 *= factor_2;
+              out14_3 *= factor_2;
+              out15_2 *= factor_2;
+              out15_3 *= factor_2;
+              out16_2 *= factor_2;
+              out16_3 *= factor_2;
+              out17_2 *= factor_2;
+              out17_3 *= factor_2;
+              out18_2 *= factor_2;
+              out18_3 *= factor_2;
+              out19_2 *= factor_2;
+              out19_3 *= factor_2;
+              out20_2 *= factor_2;
+              out20_3 *= factor_2;
+              out21_2 *= factor_2;
+              out21_3 *= factor_2;
+              out22_2 *= factor_2;
+              out22_3 *= factor_2;
+              out23_2 *= factor_2;
+              out23_3 *= factor_2;
+              out24_2 *= factor_2;
+              out24_3 *= factor_2;
+              out25_2 *= factor_2;
+              out25_3 *= factor_2;
+              out26_2 *= factor_2;
+              out26_3 *= factor_2;
+              out27_2 *= factor_2;
+              out27_3 *= factor_2;
+              out28_2 *= factor_2;
+              out28_3 *= factor_2;
+              out29_2 *= factor_2;
+              out29_3 *= factor_2;
+              out30_2 *= factor_2;
+              out30_3 *= factor_2;
+              out31_2 *= factor_2;
+              out31_3 *= factor_2;
+              sum1 = __fmul_rn(sum1, factor_2);
+              reference0 = raised;
+              reference1 = raised_2;
+            }
+            const float v300 = ex2(s0_0 - reference0);
+            const float v301 = ex2(s0_1 - reference0);
+            const float v302 = ex2(s1_0 - reference0);
+            const float v303 = ex2(s1_1 - reference0);
+            const float v304 = ex2(s2_0 - reference0);
+            const float v305 = ex2(s2_1 - reference0);
+            const float v306 = ex2(s3_0 - reference0);
+            sum0 = sum0 + v300 + v301 + v302 + v303 + v304 + v305 + v306;
+            const float v307 = ex2(s3_1 - reference0);
+            sum0 += v307;
+            const float v308 = ex2(s0_2 - reference1);
+            const float v309 = ex2(s0_3 - reference1);
+            const float v310 = ex2(s1_2 - reference1);
+            const float v311 = ex2(s1_3 - reference1);
+            const float v312 = ex2(s2_2 - reference1);
+            const float v313 = ex2(s2_3 - reference1);
+            const float v314 = ex2(s3_2 - reference1);
+            sum1 = sum1 + v308 + v309 + v310 + v311 + v312 + v313 + v314;
+            const float v315 = ex2(s3_3 - reference1);
+            sum1 += v315;
+            const u32 v316 = pack_f16(v300, v301);
+            const u32 v317 = pack_f16(v308, v309);
+            const u32 v318 = pack_f16(v302, v303);
+            const u32 v319 = pack_f16(v310, v311);
+            const u32 v320 = pack_f16(v304, v305);
+            const u32 v321 = pack_f16(v312, v313);
+            const u32 v322 = pack_f16(v306, v307);
+            const u32 v323 = pack_f16(v314, v315);
 
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v216 = cold_from + first;
-        const bool v217 = int(first) < int(cold_count) && (int(v14) <= int(v216) && int(v216) < int(v15));
-        const bool v218 = v217 && int(v216) < int(own_tile) && int((own_tile - v216 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v218) {
-          const u32 v219 = v216 * 16 + t * 2;
-          const u32 v220 = v217 ? position0 - v219 : 0xffffffffu;
-          seen0 = 0 <= int(v220) && int(v220) < int(reach) ? score0 : -INFINITY;
-          const u32 v221 = v220 - 1;
-          seen1 = 0 <= int(v221) && int(v221) < int(reach) ? score1 : -INFINITY;
-          const u32 v222 = v217 ? position1 - v219 : 0xffffffffu;
-          seen2 = 0 <= int(v222) && int(v222) < int(reach) ? score2 : -INFINITY;
-          const u32 v223 = v222 - 1;
-          seen3 = 0 <= int(v223) && int(v223) < int(reach) ? score3 : -INFINITY;
-          const u32 v224 = v220 - 8;
-          seen4 = 0 <= int(v224) && int(v224) < int(reach) ? score4 : -INFINITY;
-          const u32 v225 = v220 - 9;
-          seen5 = 0 <= int(v225) && int(v225) < int(reach) ? score5 : -INFINITY;
-          const u32 v226 = v222 - 8;
-          seen6 = 0 <= int(v226) && int(v226) < int(reach) ? score6 : -INFINITY;
-          const u32 v227 = v222 - 9;
-          seen7 = 0 <= int(v227) && int(v227) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
+            // Outputs: weights times values.
+            const u32 value_row = (lane & 15) * 528 + v60 * 16 + v61;
+            u32 v324, v325, v326, v327;
+            ldmatrix_trans<16896>(v324, v325, v326, v327, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v316, v317, v318, v319, v324, v325, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v316, v317, v318, v319, v326, v327, out1_0, out1_1, out1_2, out1_3);
+            u32 v328, v329, v330, v331;
+            ldmatrix_trans<16928>(v328, v329, v330, v331, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v316, v317, v318, v319, v328, v329, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v316, v317, v318, v319, v330, v331, out3_0, out3_1, out3_2, out3_3);
+            u32 v332, v333, v334, v335;
+            ldmatrix_trans<16960>(v332, v333, v334, v335, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v316, v317, v318, v319, v332, v333, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v316, v317, v318, v319, v334, v335, out5_0, out5_1, out5_2, out5_3);
+            u32 v336, v337, v338, v339;
+            ldmatrix_trans<16992>(v336, v337, v338, v339, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v316, v317, v318, v319, v336, v337, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v316, v317, v318, v319, v338, v339, out7_0, out7_1, out7_2, out7_3);
+            u32 v340, v341, v342, v343;
+            ldmatrix_trans<17024>(v340, v341, v342, v343, value_row);
+            mma_f16(out8_0, out8_1, out8_2, out8_3, v316, v317, v318, v319, v340, v341, out8_0, out8_1, out8_2, out8_3);
+            mma_f16(out9_0, out9_1, out9_2, out9_3, v316, v317, v318, v319, v342, v343, out9_0, out9_1, out9_2, out9_3);
+            u32 v344, v345, v346, v347;
+            ldmatrix_trans<17056>(v344, v345, v346, v347, value_row);
+            mma_f16(out10_0, out10_1, out10_2, out10_3, v316, v317, v318, v319, v344, v345, out10_0, out10_1, out10_2,
+                out10_3);
+            mma_f16(out11_0, out11_1, out11_2, out11_3, v316, v317, v318, v319, v346, v347, out11_0, out11_1, out11_2,
+                out11_3);
+            u32 v348, v349, v350, v351;
+            ldmatrix_trans<17088>(v348, v349, v350, v351, value_row);
+            mma_f16(out12_0, out12_1, out12_2, out12_3, v316, v317, v318, v319, v348, v349, out12_0, out12_1, out12_2,
+                out12_3);
+            mma_f16(out13_0, out13_1, out13_2, out13_3, v316, v317, v318, v319, v350, v351, out13_0, out13_1, out13_2,
+                out13_3);
+            u32 v352, v353, v354, v355;
+            ldmatrix_trans<17120>(v352, v353, v354, v355, value_row);
+            mma_f16(out14_0, out14_1, out14_2, out14_3, v316, v317, v318, v319, v352, v353, out14_0, out14_1, out14_2,
+                out14_3);
+            mma_f16(out15_0, out15_1, out15_2, out15_3, v316, v317, v318, v319, v354, v355, out15_0, out15_1, out15_2,
+                out15_3);
+            u32 v356, v357, v358, v359;
+            ldmatrix_trans<17152>(v356, v357, v358, v359, value_row);
+            mma_f16(out16_0, out16_1, out16_2, out16_3, v316, v317, v318, v319, v356, v357, out16_0, out16_1, out16_2,
+                out16_3);
+            mma_f16(out17_0, out17_1, out17_2, out17_3, v316, v317, v318, v319, v358, v359, out17_0, out17_1, out17_2,
+                out17_3);
+            u32 v360, v361, v362, v363;
+            ldmatrix_trans<17184>(v360, v361, v362, v363, value_row);
+            mma_f16(out18_0, out18_1, out18_2, out18_3, v316, v317, v318, v319, v360, v361, out18_0, out18_1, out18_2,
+                out18_3);
+            mma_f16(out19_0, out19_1, out19_2, out19_3, v316, v317, v318, v319, v362, v363, out19_0, out19_1, out19_2,
+                out19_3);
+            u32 v364, v365, v366, v367;
+            ldmatrix_trans<17216>(v364, v365, v366, v367, value_row);
+            mma_f16(out20_0, out20_1, out20_2, out20_3, v316, v317, v318, v319, v364, v365, out20_0, out20_1, out20_2,
+                out20_3);
+            mma_f16(out21_0, out21_1, out21_2, out21_3, v316, v317, v318, v319, v366, v367, out21_0, out21_1, out21_2,
+                out21_3);
+            u32 v368, v369, v370, v371;
+            ldmatrix_trans<17248>(v368, v369, v370, v371, value_row);
+            mma_f16(out22_0, out22_1, out22_2, out22_3, v316, v317, v318, v319, v368, v369, out22_0, out22_1, out22_2,
+                out22_3);
+            mma_f16(out23_0, out23_1, out23_2, out23_3, v316, v317, v318, v319, v370, v371, out23_0, out23_1, out23_2,
+                out23_3);
+            u32 v372, v373, v374, v375;
+            ldmatrix_trans<17280>(v372, v373, v374, v375, value_row);
+            mma_f16(out24_0, out24_1, out24_2, out24_3, v316, v317, v318, v319, v372, v373, out24_0, out24_1, out24_2,
+                out24_3);
+            mma_f16(out25_0, out25_1, out25_2, out25_3, v316, v317, v318, v319, v374, v375, out25_0, out25_1, out25_2,
+                out25_3);
+            u32 v376, v377, v378, v379;
+            ldmatrix_trans<17312>(v376, v377, v378, v379, value_row);
+            mma_f16(out26_0, out26_1, out26_2, out26_3, v316, v317, v318, v319, v376, v377, out26_0, out26_1, out26_2,
+                out26_3);
+            mma_f16(out27_0, out27_1, out27_2, out27_3, v316, v317, v318, v319, v378, v379, out27_0, out27_1, out27_2,
+                out27_3);
+            u32 v380, v381, v382, v383;
+            ldmatrix_trans<17344>(v380, v381, v382, v383, value_row);
+            mma_f16(out28_0, out28_1, out28_2, out28_3, v316, v317, v318, v319, v380, v381, out28_0, out28_1, out28_2,
+                out28_3);
+            mma_f16(out29_0, out29_1, out29_2, out29_3, v316, v317, v318, v319, v382, v383, out29_0, out29_1, out29_2,
+                out29_3);
+            u32 v384, v385, v386, v387;
+            ldmatrix_trans<17376>(v384, v385, v386, v387, value_row);
+            mma_f16(out30_0, out30_1, out30_2, out30_3, v316, v317, v318, v319, v384, v385, out30_0, out30_1, out30_2,
+                out30_3);
+            mma_f16(out31_0, out31_1, out31_2, out31_3, v316, v317, v318, v319, v386, v387, out31_0, out31_1, out31_2,
+                out31_3);
+            u32 v388, v389, v390, v391;
+            ldmatrix_trans<25344>(v388, v389, v390, v391, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v320, v321, v322, v323, v388, v389, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v320, v321, v322, v323, v390, v391, out1_0, out1_1, out1_2, out1_3);
+            u32 v392, v393, v394, v395;
+            ldmatrix_trans<25376>(v392, v393, v394, v395, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v320, v321, v322, v323, v392, v393, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v320, v321, v322, v323, v394, v395, out3_0, out3_1, out3_2, out3_3);
+            u32 v396, v397, v398, v399;
+            ldmatrix_trans<25408>(v396, v397, v398, v399, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v320, v321, v322, v323, v396, v397, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v320, v321, v322, v323, v398, v399, out5_0, out5_1, out5_2, out5_3);
+            u32 v400, v401, v402, v403;
+            ldmatrix_trans<25440>(v400, v401, v402, v403, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v320, v321, v322, v323, v400, v401, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v320, v321, v322, v323, v402, v403, out7_0, out7_1, out7_2, out7_3);
+            u32 v404, v405, v406, v407;
+            ldmatrix_trans<25472>(v404, v405, v406, v407, value_row);
+            mma_f16(out8_0, out8_1, out8_2, out8_3, v320, v321, v322, v323, v404, v405, out8_0, out8_1, out8_2, out8_3);
+            mma_f16(out9_0, out9_1, out9_2, out9_3, v320, v321, v322, v323, v406, v407, out9_0, out9_1, out9_2, out9_3);
+            u32 v408, v409, v410, v411;
+            ldmatrix_trans<25504>(v408, v409, v410, v411, value_row);
+            mma_f16(out10_0, out10_1, out10_2, out10_3, v320, v321, v322, v323, v408, v409, out10_0, out10_1, out10_2,
+                out10_3);
+            mma_f16(out11_0, out11_1, out11_2, out11_3, v320, v321, v322, v323, v410, v411, out11_0, out11_1, out11_2,
+                out11_3);
+            u32 v412, v413, v414, v415;
+            ldmatrix_trans<25536>(v412, v413, v414, v415, value_row);
+            mma_f16(out12_0, out12_1, out12_2, out12_3, v320, v321, v322, v323, v412, v413, out12_0, out12_1, out12_2,
+                out12_3);
+            mma_f16(out13_0, out13_1, out13_2, out13_3, v320, v321, v322, v323, v414, v415, out13_0, out13_1, out13_2,
+                out13_3);
+            u32 v416, v417, v418, v419;
+            ldmatrix_trans<25568>(v416, v417, v418, v419, value_row);
+            mma_f16(out14_0, out14_1, out14_2, out14_3, v320, v321, v322, v323, v416, v417, out14_0, out14_1, out14_2,
+                out14_3);
+            mma_f16(out15_0, out15_1, out15_2, out15_3, v320, v321, v322, v323, v418, v419, out15_0, out15_1, out15_2,
+                out15_3);
+            u32 v420, v421, v422, v423;
+            ldmatrix_trans<25600>(v420, v421, v422, v423, value_row);
+            mma_f16(out16_0, out16_1, out16_2, out16_3, v320, v321, v322, v323, v420, v421, out16_0, out16_1, out16_2,
+                out16_3);
+            mma_f16(out17_0, out17_1, out17_2, out17_3, v320, v321, v322, v323, v422, v423, out17_0, out17_1, out17_2,
+                out17_3);
+            u32 v424, v425, v426, v427;
+            ldmatrix_trans<25632>(v424, v425, v426, v427, value_row);
+            mma_f16(out18_0, out18_1, out18_2, out18_3, v320, v321, v322, v323, v424, v425, out18_0, out18_1, out18_2,
+                out18_3);
+            mma_f16(out19_0, out19_1, out19_2, out19_3, v320, v321, v322, v323, v426, v427, out19_0, out19_1, out19_2,
+                out19_3);
+            u32 v428, v429, v430, v431;
+            ldmatrix_trans<25664>(v428, v429, v430, v431, value_row);
+            mma_f16(out20_0, out20_1, out20_2, out20_3, v320, v321, v322, v323, v428, v429, out20_0, out20_1, out20_2,
+                out20_3);
+            mma_f16(out21_0, out21_1, out21_2, out21_3, v320, v321, v322, v323, v430, v431, out21_0, out21_1, out21_2,
+                out21_3);
+            u32 v432, v433, v434, v435;
+            ldmatrix_trans<25696>(v432, v433, v434, v435, value_row);
+            mma_f16(out22_0, out22_1, out22_2, out22_3, v320, v321, v322, v323, v432, v433, out22_0, out22_1, out22_2,
+                out22_3);
+            mma_f16(out23_0, out23_1, out23_2, out23_3, v320, v321, v322, v323, v434, v435, out23_0, out23_1, out23_2,
+                out23_3);
+            u32 v436, v437, v438, v439;
+            ldmatrix_trans<25728>(v436, v437, v438, v439, value_row);
+            mma_f16(out24_0, out24_1, out24_2, out24_3, v320, v321, v322, v323, v436, v437, out24_0, out24_1, out24_2,
+                out24_3);
+            mma_f16(out25_0, out25_1, out25_2, out25_3, v320, v321, v322, v323, v438, v439, out25_0, out25_1, out25_2,
+                out25_3);
+            u32 v440, v441, v442, v443;
+            ldmatrix_trans<25760>(v440, v441, v442, v443, value_row);
+            mma_f16(out26_0, out26_1, out26_2, out26_3, v320, v321, v322, v323, v440, v441, out26_0, out26_1, out26_2,
+                out26_3);
+            mma_f16(out27_0, out27_1, out27_2, out27_3, v320, v321, v322, v323, v442, v443, out27_0, out27_1, out27_2,
+                out27_3);
+            u32 v444, v445, v446, v447;
+            ldmatrix_trans<25792>(v444, v445, v446, v447, value_row);
+            mma_f16(out28_0, out28_1, out28_2, out28_3, v320, v321, v322, v323, v444, v445, out28_0, out28_1, out28_2,
+                out28_3);
+            mma_f16(out29_0, out29_1, out29_2, out29_3, v320, v321, v322, v323, v446, v447, out29_0, out29_1, out29_2,
+                out29_3);
+            u32 v448, v449, v450, v451;
+            ldmatrix_trans<25824>(v448, v449, v450, v451, value_row);
+            mma_f16(out30_0, out30_1, out30_2, out30_3, v320, v321, v322, v323, v448, v449, out30_0, out30_1, out30_2,
+                out30_3);
+            mma_f16(out31_0, out31_1, out31_2, out31_3, v320, v321, v322, v323, v450, v451, out31_0, out31_1, out31_2,
+                out31_3);
+          }
         }
-        const u32 v228 = first + 1;
-        const u32 v229 = cold_from + v228;
-        const bool v230 = int(v228) < int(cold_count) && (int(v14) <= int(v229) && int(v229) < int(v15));
-        const bool v231 = v230 && int(v229) < int(own_tile) && int((own_tile - v229 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v231) {
-          const u32 v232 = v229 * 16 + t * 2;
-          const u32 v233 = v230 ? position0 - v232 : 0xffffffffu;
-          seen8 = 0 <= int(v233) && int(v233) < int(reach) ? score8 : -INFINITY;
-          const u32 v234 = v233 - 1;
-          seen9 = 0 <= int(v234) && int(v234) < int(reach) ? score9 : -INFINITY;
-          const u32 v235 = v230 ? position1 - v232 : 0xffffffffu;
-          seen10 = 0 <= int(v235) && int(v235) < int(reach) ? score10 : -INFINITY;
-          const u32 v236 = v235 - 1;
-          seen11 = 0 <= int(v236) && int(v236) < int(reach) ? score11 : -INFINITY;
-          const u32 v237 = v233 - 8;
-          seen12 = 0 <= int(v237) && int(v237) < int(reach) ? score12 : -INFINITY;
-          const u32 v238 = v233 - 9;
-          seen13 = 0 <= int(v238) && int(v238) < int(reach) ? score13 : -INFINITY;
-          const u32 v239 = v235 - 8;
-          seen14 = 0 <= int(v239) && int(v239) < int(reach) ? score14 : -INFINITY;
-          const u32 v240 = v235 - 9;
-          seen15 = 0 <= int(v240) && int(v240) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-
-        // Update the softmax.
-        const float v241 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v242 = fmaxf(fmaxf(v241, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const u32 v243 = shfl_xor(as_int(v242), 1);
-        const float v244 = fmaxf(v242, as_float(v243));
-        const u32 v245 = shfl_xor(as_int(v244), 2);
-        const float raised = fmaxf(v244, as_float(v245));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8;
-        const float v246 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v247 = fmaxf(fmaxf(v246, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const u32 v248 = shfl_xor(as_int(v247), 1);
-        const float v249 = fmaxf(v247, as_float(v248));
-        const u32 v250 = shfl_xor(as_int(v249), 2);
-        const float raised_2 = fmaxf(v249, as_float(v250));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_9 = ex2(seen2 - raised_2);
-        const float weight_10 = ex2(seen3 - raised_2);
-        const float weight_11 = ex2(seen6 - raised_2);
-        const float weight_12 = ex2(seen7 - raised_2);
-        const float weight_13 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_9 + weight_10 + weight_11 + weight_12 + weight_13;
-        const float weight_14 = ex2(seen11 - raised_2);
-        const float weight_15 = ex2(seen14 - raised_2);
-        const float weight_16 = ex2(seen15 - raised_2);
-        sum1 = sum1 + weight_14 + weight_15 + weight_16;
-
-        // Outputs: weights times values.
-        const u32 v251 = pack_f16(weight, weight_2);
-        const u32 v252 = pack_f16(weight_9, weight_10);
-        const u32 v253 = pack_f16(weight_3, weight_4);
-        const u32 v254 = pack_f16(weight_11, weight_12);
-        const u32 value_row = (lane & 15) * 528 + v25 * 16;
-        u32 v255, v256, v257, v258;
-        ldmatrix_trans<16896>(v255, v256, v257, v258, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v251, v252, v253, v254, v255, v256, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v251, v252, v253, v254, v257, v258, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v259, v260, v261, v262;
-        ldmatrix_trans<16928>(v259, v260, v261, v262, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v251, v252, v253, v254, v259, v260, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v251, v252, v253, v254, v261, v262, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v263, v264, v265, v266;
-        ldmatrix_trans<16960>(v263, v264, v265, v266, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v251, v252, v253, v254, v263, v264, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v251, v252, v253, v254, v265, v266, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v267, v268, v269, v270;
-        ldmatrix_trans<16992>(v267, v268, v269, v270, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v251, v252, v253, v254, v267, v268, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v251, v252, v253, v254, v269, v270, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        u32 v271, v272, v273, v274;
-        ldmatrix_trans<17024>(v271, v272, v273, v274, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v251, v252, v253, v254, v271, v272, out8_0 * factor, out8_1 * factor,
-            out8_2 * factor_2, out8_3 * factor_2);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v251, v252, v253, v254, v273, v274, out9_0 * factor, out9_1 * factor,
-            out9_2 * factor_2, out9_3 * factor_2);
-        u32 v275, v276, v277, v278;
-        ldmatrix_trans<17056>(v275, v276, v277, v278, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v251, v252, v253, v254, v275, v276, out10_0 * factor,
-            out10_1 * factor, out10_2 * factor_2, out10_3 * factor_2);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v251, v252, v253, v254, v277, v278, out11_0 * factor,
-            out11_1 * factor, out11_2 * factor_2, out11_3 * factor_2);
-        u32 v279, v280, v281, v282;
-        ldmatrix_trans<17088>(v279, v280, v281, v282, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v251, v252, v253, v254, v279, v280, out12_0 * factor,
-            out12_1 * factor, out12_2 * factor_2, out12_3 * factor_2);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v251, v252, v253, v254, v281, v282, out13_0 * factor,
-            out13_1 * factor, out13_2 * factor_2, out13_3 * factor_2);
-        u32 v283, v284, v285, v286;
-        ldmatrix_trans<17120>(v283, v284, v285, v286, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v251, v252, v253, v254, v283, v284, out14_0 * factor,
-            out14_1 * factor, out14_2 * factor_2, out14_3 * factor_2);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v251, v252, v253, v254, v285, v286, out15_0 * factor,
-            out15_1 * factor, out15_2 * factor_2, out15_3 * factor_2);
-        u32 v287, v288, v289, v290;
-        ldmatrix_trans<17152>(v287, v288, v289, v290, value_row);
-        mma_f16(out16_0, out16_1, out16_2, out16_3, v251, v252, v253, v254, v287, v288, out16_0 * factor,
-            out16_1 * factor, out16_2 * factor_2, out16_3 * factor_2);
-        mma_f16(out17_0, out17_1, out17_2, out17_3, v251, v252, v253, v254, v289, v290, out17_0 * factor,
-            out17_1 * factor, out17_2 * factor_2, out17_3 * factor_2);
-        u32 v291, v292, v293, v294;
-        ldmatrix_trans<17184>(v291, v292, v293, v294, value_row);
-        mma_f16(out18_0, out18_1, out18_2, out18_3, v251, v252, v253, v254, v291, v292, out18_0 * factor,
-            out18_1 * factor, out18_2 * factor_2, out18_3 * factor_2);
-        mma_f16(out19_0, out19_1, out19_2, out19_3, v251, v252, v253, v254, v293, v294, out19_0 * factor,
-            out19_1 * factor, out19_2 * factor_2, out19_3 * factor_2);
-        u32 v295, v296, v297, v298;
-        ldmatrix_trans<17216>(v295, v296, v297, v298, value_row);
-        mma_f16(out20_0, out20_1, out20_2, out20_3, v251, v252, v253, v254, v295, v296, out20_0 * factor,
-            out20_1 * factor, out20_2 * factor_2, out20_3 * factor_2);
-        mma_f16(out21_0, out21_1, out21_2, out21_3, v251, v252, v253, v254, v297, v298, out21_0 * factor,
-            out21_1 * factor, out21_2 * factor_2, out21_3 * factor_2);
-        u32 v299, v300, v301, v302;
-        ldmatrix_trans<17248>(v299, v300, v301, v302, value_row);
-        mma_f16(out22_0, out22_1, out22_2, out22_3, v251, v252, v253, v254, v299, v300, out22_0 * factor,
-            out22_1 * factor, out22_2 * factor_2, out22_3 * factor_2);
-        mma_f16(out23_0, out23_1, out23_2, out23_3, v251, v252, v253, v254, v301, v302, out23_0 * factor,
-            out23_1 * factor, out23_2 * factor_2, out23_3 * factor_2);
-        u32 v303, v304, v305, v306;
-        ldmatrix_trans<17280>(v303, v304, v305, v306, value_row);
-        mma_f16(out24_0, out24_1, out24_2, out24_3, v251, v252, v253, v254, v303, v304, out24_0 * factor,
-            out24_1 * factor, out24_2 * factor_2, out24_3 * factor_2);
-        mma_f16(out25_0, out25_1, out25_2, out25_3, v251, v252, v253, v254, v305, v306, out25_0 * factor,
-            out25_1 * factor, out25_2 * factor_2, out25_3 * factor_2);
-        u32 v307, v308, v309, v310;
-        ldmatrix_trans<17312>(v307, v308, v309, v310, value_row);
-        mma_f16(out26_0, out26_1, out26_2, out26_3, v251, v252, v253, v254, v307, v308, out26_0 * factor,
-            out26_1 * factor, out26_2 * factor_2, out26_3 * factor_2);
-        mma_f16(out27_0, out27_1, out27_2, out27_3, v251, v252, v253, v254, v309, v310, out27_0 * factor,
-            out27_1 * factor, out27_2 * factor_2, out27_3 * factor_2);
-        u32 v311, v312, v313, v314;
-        ldmatrix_trans<17344>(v311, v312, v313, v314, value_row);
-        mma_f16(out28_0, out28_1, out28_2, out28_3, v251, v252, v253, v254, v311, v312, out28_0 * factor,
-            out28_1 * factor, out28_2 * factor_2, out28_3 * factor_2);
-        mma_f16(out29_0, out29_1, out29_2, out29_3, v251, v252, v253, v254, v313, v314, out29_0 * factor,
-            out29_1 * factor, out29_2 * factor_2, out29_3 * factor_2);
-        u32 v315, v316, v317, v318;
-        ldmatrix_trans<17376>(v315, v316, v317, v318, value_row);
-        mma_f16(out30_0, out30_1, out30_2, out30_3, v251, v252, v253, v254, v315, v316, out30_0 * factor,
-            out30_1 * factor, out30_2 * factor_2, out30_3 * factor_2);
-        mma_f16(out31_0, out31_1, out31_2, out31_3, v251, v252, v253, v254, v317, v318, out31_0 * factor,
-            out31_1 * factor, out31_2 * factor_2, out31_3 * factor_2);
-        const u32 v319 = pack_f16(weight_5, weight_6);
-        const u32 v320 = pack_f16(weight_13, weight_14);
-        const u32 v321 = pack_f16(weight_7, weight_8);
-        const u32 v322 = pack_f16(weight_15, weight_16);
-        u32 v323, v324, v325, v326;
-        ldmatrix_trans<25344>(v323, v324, v325, v326, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v319, v320, v321, v322, v323, v324, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v319, v320, v321, v322, v325, v326, out1_0, out1_1, out1_2, out1_3);
-        u32 v327, v328, v329, v330;
-        ldmatrix_trans<25376>(v327, v328, v329, v330, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v319, v320, v321, v322, v327, v328, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v319, v320, v321, v322, v329, v330, out3_0, out3_1, out3_2, out3_3);
-        u32 v331, v332, v333, v334;
-        ldmatrix_trans<25408>(v331, v332, v333, v334, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v319, v320, v321, v322, v331, v332, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v319, v320, v321, v322, v333, v334, out5_0, out5_1, out5_2, out5_3);
-        u32 v335, v336, v337, v338;
-        ldmatrix_trans<25440>(v335, v336, v337, v338, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v319, v320, v321, v322, v335, v336, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v319, v320, v321, v322, v337, v338, out7_0, out7_1, out7_2, out7_3);
-        u32 v339, v340, v341, v342;
-        ldmatrix_trans<25472>(v339, v340, v341, v342, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v319, v320, v321, v322, v339, v340, out8_0, out8_1, out8_2, out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v319, v320, v321, v322, v341, v342, out9_0, out9_1, out9_2, out9_3);
-        u32 v343, v344, v345, v346;
-        ldmatrix_trans<25504>(v343, v344, v345, v346, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v319, v320, v321, v322, v343, v344, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v319, v320, v321, v322, v345, v346, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v347, v348, v349, v350;
-        ldmatrix_trans<25536>(v347, v348, v349, v350, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v319, v320, v321, v322, v347, v348, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v319, v320, v321, v322, v349, v350, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v351, v352, v353, v354;
-        ldmatrix_trans<25568>(v351, v352, v353, v354, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v319, v320, v321, v322, v351, v352, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v319, v320, v321, v322, v353, v354, out15_0, out15_1, out15_2,
-            out15_3);
-        u32 v355, v356, v357, v358;
-        ldmatrix_trans<25600>(v355, v356, v357, v358, value_row);
-        mma_f16(out16_0, out16_1, out16_2, out16_3, v319, v320, v321, v322, v355, v356, out16_0, out16_1, out16_2,
-            out16_3);
-        mma_f16(out17_0, out17_1, out17_2, out17_3, v319, v320, v321, v322, v357, v358, out17_0, out17_1, out17_2,
-            out17_3);
-        u32 v359, v360, v361, v362;
-        ldmatrix_trans<25632>(v359, v360, v361, v362, value_row);
-        mma_f16(out18_0, out18_1, out18_2, out18_3, v319, v320, v321, v322, v359, v360, out18_0, out18_1, out18_2,
-            out18_3);
-        mma_f16(out19_0, out19_1, out19_2, out19_3, v319, v320, v321, v322, v361, v362, out19_0, out19_1, out19_2,
-            out19_3);
-        u32 v363, v364, v365, v366;
-        ldmatrix_trans<25664>(v363, v364, v365, v366, value_row);
-        mma_f16(out20_0, out20_1, out20_2, out20_3, v319, v320, v321, v322, v363, v364, out20_0, out20_1, out20_2,
-            out20_3);
-        mma_f16(out21_0, out21_1, out21_2, out21_3, v319, v320, v321, v322, v365, v366, out21_0, out21_1, out21_2,
-            out21_3);
-        u32 v367, v368, v369, v370;
-        ldmatrix_trans<25696>(v367, v368, v369, v370, value_row);
-        mma_f16(out22_0, out22_1, out22_2, out22_3, v319, v320, v321, v322, v367, v368, out22_0, out22_1, out22_2,
-            out22_3);
-        mma_f16(out23_0, out23_1, out23_2, out23_3, v319, v320, v321, v322, v369, v370, out23_0, out23_1, out23_2,
-            out23_3);
-        u32 v371, v372, v373, v374;
-        ldmatrix_trans<25728>(v371, v372, v373, v374, value_row);
-        mma_f16(out24_0, out24_1, out24_2, out24_3, v319, v320, v321, v322, v371, v372, out24_0, out24_1, out24_2,
-            out24_3);
-        mma_f16(out25_0, out25_1, out25_2, out25_3, v319, v320, v321, v322, v373, v374, out25_0, out25_1, out25_2,
-            out25_3);
-        u32 v375, v376, v377, v378;
-        ldmatrix_trans<25760>(v375, v376, v377, v378, value_row);
-        mma_f16(out26_0, out26_1, out26_2, out26_3, v319, v320, v321, v322, v375, v376, out26_0, out26_1, out26_2,
-            out26_3);
-        mma_f16(out27_0, out27_1, out27_2, out27_3, v319, v320, v321, v322, v377, v378, out27_0, out27_1, out27_2,
-            out27_3);
-        u32 v379, v380, v381, v382;
-        ldmatrix_trans<25792>(v379, v380, v381, v382, value_row);
-        mma_f16(out28_0, out28_1, out28_2, out28_3, v319, v320, v321, v322, v379, v380, out28_0, out28_1, out28_2,
-            out28_3);
-        mma_f16(out29_0, out29_1, out29_2, out29_3, v319, v320, v321, v322, v381, v382, out29_0, out29_1, out29_2,
-            out29_3);
-        u32 v383, v384, v385, v386;
-        ldmatrix_trans<25824>(v383, v384, v385, v386, value_row);
-        mma_f16(out30_0, out30_1, out30_2, out30_3, v319, v320, v321, v322, v383, v384, out30_0, out30_1, out30_2,
-            out30_3);
-        mma_f16(out31_0, out31_1, out31_2, out31_3, v319, v320, v321, v322, v385, v386, out31_0, out31_1, out31_2,
-            out31_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
       }
     } else {
       out0_0 = 0.0f;
@@ -1125,800 +1334,125 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d256_f16_f16_p16(
       out31_1 = 0.0f;
       out31_2 = 0.0f;
       out31_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
     }
-    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-    const u32 exact_stride = exact_page_bytes * kv_heads;
-    char* v387 = tables + u64(v2) * 4;
-    const u32 in_sink = imax(imin(sink_pages, v16) - oldest, 0);
-    const u32 recent = imax(imax(v12 - exact_age, sink_pages), oldest);
-    const u32 v388 = imax(v13 - exact_age, sink_pages);
-    const u32 exact_count = 0 < int(exact_age) ? in_sink + imax(v16 - recent, 0) : 0;
-    if (0 < int(exact_count)) {
-      // The exact tiles.
-      #pragma unroll 1
-      for (u32 first = 0; int(first) < int(exact_count); first += 2) {
-        const u32 v389 = warp >> 1;
-        const u32 v390 = imin(first + v389, exact_count - 1);
-        const u32 v391 = recent - in_sink;
-        const u32 v392 = v390 + (int(v390) < int(in_sink) ? oldest : v391);
-        const u32 v393 = load1(v387 + u64(v392) * 4);
-        char* page = exact_first + u64(v393) * exact_stride;
-        barrier();
-
-        // Each warp expands one side of one tile.
-        if (int(v389) < 2) {
-          if ((warp & 1) == 0) {
-            char* v394 = page + u64(lane) * 16;
-            u32 key_bits0, key_bits1, key_bits2, key_bits3;
-            stream4(key_bits0, key_bits1, key_bits2, key_bits3, v394);
-            u32 key_bits4, key_bits5, key_bits6, key_bits7;
-            stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v394);
-            u32 key_bits8, key_bits9, key_bits10, key_bits11;
-            stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v394);
-            u32 key_bits12, key_bits13, key_bits14, key_bits15;
-            stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v394);
-            u32 key_bits16, key_bits17, key_bits18, key_bits19;
-            stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v394);
-            u32 key_bits20, key_bits21, key_bits22, key_bits23;
-            stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v394);
-            u32 key_bits24, key_bits25, key_bits26, key_bits27;
-            stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v394);
-            u32 key_bits28, key_bits29, key_bits30, key_bits31;
-            stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v394);
-            u32 key_bits32, key_bits33, key_bits34, key_bits35;
-            stream4<4096>(key_bits32, key_bits33, key_bits34, key_bits35, v394);
-            u32 key_bits36, key_bits37, key_bits38, key_bits39;
-            stream4<4608>(key_bits36, key_bits37, key_bits38, key_bits39, v394);
-            u32 key_bits40, key_bits41, key_bits42, key_bits43;
-            stream4<5120>(key_bits40, key_bits41, key_bits42, key_bits43, v394);
-            u32 key_bits44, key_bits45, key_bits46, key_bits47;
-            stream4<5632>(key_bits44, key_bits45, key_bits46, key_bits47, v394);
-            u32 key_bits48, key_bits49, key_bits50, key_bits51;
-            stream4<6144>(key_bits48, key_bits49, key_bits50, key_bits51, v394);
-            u32 key_bits52, key_bits53, key_bits54, key_bits55;
-            stream4<6656>(key_bits52, key_bits53, key_bits54, key_bits55, v394);
-            u32 key_bits56, key_bits57, key_bits58, key_bits59;
-            stream4<7168>(key_bits56, key_bits57, key_bits58, key_bits59, v394);
-            u32 key_bits60, key_bits61, key_bits62, key_bits63;
-            stream4<7680>(key_bits60, key_bits61, key_bits62, key_bits63, v394);
-            const u32 tokens = end - v392 * 16;
-            const bool v395 = int(g) < int(tokens);
-            const bool v396 = int(g + 8) < int(tokens);
-            const u32 corner = (v389 * 16 + g) * 528 + t * 4 * 2;
-            store_shared2(corner, v395 ? key_bits0 : 0, v395 ? key_bits1 : 0);
-            store_shared2<32>(corner, v395 ? key_bits2 : 0, v395 ? key_bits3 : 0);
-            store_shared2<64>(corner, v395 ? key_bits4 : 0, v395 ? key_bits5 : 0);
-            store_shared2<96>(corner, v395 ? key_bits6 : 0, v395 ? key_bits7 : 0);
-            store_shared2<128>(corner, v395 ? key_bits8 : 0, v395 ? key_bits9 : 0);
-            store_shared2<160>(corner, v395 ? key_bits10 : 0, v395 ? key_bits11 : 0);
-            store_shared2<192>(corner, v395 ? key_bits12 : 0, v395 ? key_bits13 : 0);
-            store_shared2<224>(corner, v395 ? key_bits14 : 0, v395 ? key_bits15 : 0);
-            store_shared2<256>(corner, v395 ? key_bits16 : 0, v395 ? key_bits17 : 0);
-            store_shared2<288>(corner, v395 ? key_bits18 : 0, v395 ? key_bits19 : 0);
-            store_shared2<320>(corner, v395 ? key_bits20 : 0, v395 ? key_bits21 : 0);
-            store_shared2<352>(corner, v395 ? key_bits22 : 0, v395 ? key_bits23 : 0);
-            store_shared2<384>(corner, v395 ? key_bits24 : 0, v395 ? key_bits25 : 0);
-            store_shared2<416>(corner, v395 ? key_bits26 : 0, v395 ? key_bits27 : 0);
-            store_shared2<448>(corner, v395 ? key_bits28 : 0, v395 ? key_bits29 : 0);
-            store_shared2<480>(corner, v395 ? key_bits30 : 0, v395 ? key_bits31 : 0);
-            store_shared2<4224>(corner, v396 ? key_bits32 : 0, v396 ? key_bits33 : 0);
-            store_shared2<4256>(corner, v396 ? key_bits34 : 0, v396 ? key_bits35 : 0);
-            store_shared2<4288>(corner, v396 ? key_bits36 : 0, v396 ? key_bits37 : 0);
-            store_shared2<4320>(corner, v396 ? key_bits38 : 0, v396 ? key_bits39 : 0);
-            store_shared2<4352>(corner, v396 ? key_bits40 : 0, v396 ? key_bits41 : 0);
-            store_shared2<4384>(corner, v396 ? key_bits42 : 0, v396 ? key_bits43 : 0);
-            store_shared2<4416>(corner, v396 ? key_bits44 : 0, v396 ? key_bits45 : 0);
-            store_shared2<4448>(corner, v396 ? key_bits46 : 0, v396 ? key_bits47 : 0);
-            store_shared2<4480>(corner, v396 ? key_bits48 : 0, v396 ? key_bits49 : 0);
-            store_shared2<4512>(corner, v396 ? key_bits50 : 0, v396 ? key_bits51 : 0);
-            store_shared2<4544>(corner, v396 ? key_bits52 : 0, v396 ? key_bits53 : 0);
-            store_shared2<4576>(corner, v396 ? key_bits54 : 0, v396 ? key_bits55 : 0);
-            store_shared2<4608>(corner, v396 ? key_bits56 : 0, v396 ? key_bits57 : 0);
-            store_shared2<4640>(corner, v396 ? key_bits58 : 0, v396 ? key_bits59 : 0);
-            store_shared2<4672>(corner, v396 ? key_bits60 : 0, v396 ? key_bits61 : 0);
-            store_shared2<4704>(corner, v396 ? key_bits62 : 0, v396 ? key_bits63 : 0);
-          } else {
-            char* v397 = page + u64(lane) * 16;
-            u32 value_bits0, value_bits1, value_bits2, value_bits3;
-            stream4<8192>(value_bits0, value_bits1, value_bits2, value_bits3, v397);
-            u32 value_bits4, value_bits5, value_bits6, value_bits7;
-            stream4<8704>(value_bits4, value_bits5, value_bits6, value_bits7, v397);
-            u32 value_bits8, value_bits9, value_bits10, value_bits11;
-            stream4<9216>(value_bits8, value_bits9, value_bits10, value_bits11, v397);
-            u32 value_bits12, value_bits13, value_bits14, value_bits15;
-            stream4<9728>(value_bits12, value_bits13, value_bits14, value_bits15, v397);
-            u32 value_bits16, value_bits17, value_bits18, value_bits19;
-            stream4<10240>(value_bits16, value_bits17, value_bits18, value_bits19, v397);
-            u32 value_bits20, value_bits21, value_bits22, value_bits23;
-            stream4<10752>(value_bits20, value_bits21, value_bits22, value_bits23, v397);
-            u32 value_bits24, value_bits25, value_bits26, value_bits27;
-            stream4<11264>(value_bits24, value_bits25, value_bits26, value_bits27, v397);
-            u32 value_bits28, value_bits29, value_bits30, value_bits31;
-            stream4<11776>(value_bits28, value_bits29, value_bits30, value_bits31, v397);
-            u32 value_bits32, value_bits33, value_bits34, value_bits35;
-            stream4<12288>(value_bits32, value_bits33, value_bits34, value_bits35, v397);
-            u32 value_bits36, value_bits37, value_bits38, value_bits39;
-            stream4<12800>(value_bits36, value_bits37, value_bits38, value_bits39, v397);
-            u32 value_bits40, value_bits41, value_bits42, value_bits43;
-            stream4<13312>(value_bits40, value_bits41, value_bits42, value_bits43, v397);
-            u32 value_bits44, value_bits45, value_bits46, value_bits47;
-            stream4<13824>(value_bits44, value_bits45, value_bits46, value_bits47, v397);
-            u32 value_bits48, value_bits49, value_bits50, value_bits51;
-            stream4<14336>(value_bits48, value_bits49, value_bits50, value_bits51, v397);
-            u32 value_bits52, value_bits53, value_bits54, value_bits55;
-            stream4<14848>(value_bits52, value_bits53, value_bits54, value_bits55, v397);
-            u32 value_bits56, value_bits57, value_bits58, value_bits59;
-            stream4<15360>(value_bits56, value_bits57, value_bits58, value_bits59, v397);
-            u32 value_bits60, value_bits61, value_bits62, value_bits63;
-            stream4<15872>(value_bits60, value_bits61, value_bits62, value_bits63, v397);
-            const u32 tokens = end - v392 * 16;
-            const u32 v398 = t * 2;
-            const bool v399 = int(v398) < int(tokens);
-            const bool v400 = int(v398 + 1) < int(tokens);
-            const bool v401 = int(v398 + 8) < int(tokens);
-            const bool v402 = int(v398 + 9) < int(tokens);
-            const u32 corner = (v389 * 16 + v398) * 528 + g * 4 * 2;
-            store_shared2<16896>(corner, v399 ? value_bits0 : 0, v399 ? value_bits1 : 0);
-            store_shared2<17424>(corner, v400 ? value_bits2 : 0, v400 ? value_bits3 : 0);
-            store_shared2<16960>(corner, v399 ? value_bits4 : 0, v399 ? value_bits5 : 0);
-            store_shared2<17488>(corner, v400 ? value_bits6 : 0, v400 ? value_bits7 : 0);
-            store_shared2<17024>(corner, v399 ? value_bits8 : 0, v399 ? value_bits9 : 0);
-            store_shared2<17552>(corner, v400 ? value_bits10 : 0, v400 ? value_bits11 : 0);
-            store_shared2<17088>(corner, v399 ? value_bits12 : 0, v399 ? value_bits13 : 0);
-            store_shared2<17616>(corner, v400 ? value_bits14 : 0, v400 ? value_bits15 : 0);
-            store_shared2<17152>(corner, v399 ? value_bits16 : 0, v399 ? value_bits17 : 0);
-            store_shared2<17680>(corner, v400 ? value_bits18 : 0, v400 ? value_bits19 : 0);
-            store_shared2<17216>(corner, v399 ? value_bits20 : 0, v399 ? value_bits21 : 0);
-            store_shared2<17744>(corner, v400 ? value_bits22 : 0, v400 ? value_bits23 : 0);
-            store_shared2<17280>(corner, v399 ? value_bits24 : 0, v399 ? value_bits25 : 0);
-            store_shared2<17808>(corner, v400 ? value_bits26 : 0, v400 ? value_bits27 : 0);
-            store_shared2<17344>(corner, v399 ? value_bits28 : 0, v399 ? value_bits29 : 0);
-            store_shared2<17872>(corner, v400 ? value_bits30 : 0, v400 ? value_bits31 : 0);
-            store_shared2<21120>(corner, v401 ? value_bits32 : 0, v401 ? value_bits33 : 0);
-            store_shared2<21648>(corner, v402 ? value_bits34 : 0, v402 ? value_bits35 : 0);
-            store_shared2<21184>(corner, v401 ? value_bits36 : 0, v401 ? value_bits37 : 0);
-            store_shared2<21712>(corner, v402 ? value_bits38 : 0, v402 ? value_bits39 : 0);
-            store_shared2<21248>(corner, v401 ? value_bits40 : 0, v401 ? value_bits41 : 0);
-            store_shared2<21776>(corner, v402 ? value_bits42 : 0, v402 ? value_bits43 : 0);
-            store_shared2<21312>(corner, v401 ? value_bits44 : 0, v401 ? value_bits45 : 0);
-            store_shared2<21840>(corner, v402 ? value_bits46 : 0, v402 ? value_bits47 : 0);
-            store_shared2<21376>(corner, v401 ? value_bits48 : 0, v401 ? value_bits49 : 0);
-            store_shared2<21904>(corner, v402 ? value_bits50 : 0, v402 ? value_bits51 : 0);
-            store_shared2<21440>(corner, v401 ? value_bits52 : 0, v401 ? value_bits53 : 0);
-            store_shared2<21968>(corner, v402 ? value_bits54 : 0, v402 ? value_bits55 : 0);
-            store_shared2<21504>(corner, v401 ? value_bits56 : 0, v401 ? value_bits57 : 0);
-            store_shared2<22032>(corner, v402 ? value_bits58 : 0, v402 ? value_bits59 : 0);
-            store_shared2<21568>(corner, v401 ? value_bits60 : 0, v401 ? value_bits61 : 0);
-            store_shared2<22096>(corner, v402 ? value_bits62 : 0, v402 ? value_bits63 : 0);
-          }
-        }
-        barrier();
-
-        // Scores: queries times keys.
-        const u32 v403 = load1(query0);
-        const u32 v404 = load1(query1);
-        const u32 v405 = load1<16>(query0);
-        const u32 v406 = load1<16>(query1);
-        const u32 v407 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v407 * 8) * 528 + ((lane >> 3) & 1) * 16;
-        u32 v408, v409, v410, v411;
-        ldmatrix(v408, v409, v410, v411, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v403, v404, v405, v406, v408, v409, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v403, v404, v405, v406, v410, v411, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v412, v413, v414, v415;
-        ldmatrix<8448>(v412, v413, v414, v415, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v403, v404, v405, v406, v412, v413, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v403, v404, v405, v406, v414, v415, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v416 = load1<32>(query0);
-        const u32 v417 = load1<32>(query1);
-        const u32 v418 = load1<48>(query0);
-        const u32 v419 = load1<48>(query1);
-        u32 v420, v421, v422, v423;
-        ldmatrix<32>(v420, v421, v422, v423, key_row);
-        mma_f16(score0, score1, score2, score3, v416, v417, v418, v419, v420, v421, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v416, v417, v418, v419, v422, v423, score4, score5, score6, score7);
-        u32 v424, v425, v426, v427;
-        ldmatrix<8480>(v424, v425, v426, v427, key_row);
-        mma_f16(score8, score9, score10, score11, v416, v417, v418, v419, v424, v425, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v416, v417, v418, v419, v426, v427, score12, score13, score14,
-            score15);
-        const u32 v428 = load1<64>(query0);
-        const u32 v429 = load1<64>(query1);
-        const u32 v430 = load1<80>(query0);
-        const u32 v431 = load1<80>(query1);
-        u32 v432, v433, v434, v435;
-        ldmatrix<64>(v432, v433, v434, v435, key_row);
-        mma_f16(score0, score1, score2, score3, v428, v429, v430, v431, v432, v433, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v428, v429, v430, v431, v434, v435, score4, score5, score6, score7);
-        u32 v436, v437, v438, v439;
-        ldmatrix<8512>(v436, v437, v438, v439, key_row);
-        mma_f16(score8, score9, score10, score11, v428, v429, v430, v431, v436, v437, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v428, v429, v430, v431, v438, v439, score12, score13, score14,
-            score15);
-        const u32 v440 = load1<96>(query0);
-        const u32 v441 = load1<96>(query1);
-        const u32 v442 = load1<112>(query0);
-        const u32 v443 = load1<112>(query1);
-        u32 v444, v445, v446, v447;
-        ldmatrix<96>(v444, v445, v446, v447, key_row);
-        mma_f16(score0, score1, score2, score3, v440, v441, v442, v443, v444, v445, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v440, v441, v442, v443, v446, v447, score4, score5, score6, score7);
-        u32 v448, v449, v450, v451;
-        ldmatrix<8544>(v448, v449, v450, v451, key_row);
-        mma_f16(score8, score9, score10, score11, v440, v441, v442, v443, v448, v449, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v440, v441, v442, v443, v450, v451, score12, score13, score14,
-            score15);
-        const u32 v452 = load1<128>(query0);
-        const u32 v453 = load1<128>(query1);
-        const u32 v454 = load1<144>(query0);
-        const u32 v455 = load1<144>(query1);
-        u32 v456, v457, v458, v459;
-        ldmatrix<128>(v456, v457, v458, v459, key_row);
-        mma_f16(score0, score1, score2, score3, v452, v453, v454, v455, v456, v457, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v452, v453, v454, v455, v458, v459, score4, score5, score6, score7);
-        u32 v460, v461, v462, v463;
-        ldmatrix<8576>(v460, v461, v462, v463, key_row);
-        mma_f16(score8, score9, score10, score11, v452, v453, v454, v455, v460, v461, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v452, v453, v454, v455, v462, v463, score12, score13, score14,
-            score15);
-        const u32 v464 = load1<160>(query0);
-        const u32 v465 = load1<160>(query1);
-        const u32 v466 = load1<176>(query0);
-        const u32 v467 = load1<176>(query1);
-        u32 v468, v469, v470, v471;
-        ldmatrix<160>(v468, v469, v470, v471, key_row);
-        mma_f16(score0, score1, score2, score3, v464, v465, v466, v467, v468, v469, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v464, v465, v466, v467, v470, v471, score4, score5, score6, score7);
-        u32 v472, v473, v474, v475;
-        ldmatrix<8608>(v472, v473, v474, v475, key_row);
-        mma_f16(score8, score9, score10, score11, v464, v465, v466, v467, v472, v473, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v464, v465, v466, v467, v474, v475, score12, score13, score14,
-            score15);
-        const u32 v476 = load1<192>(query0);
-        const u32 v477 = load1<192>(query1);
-        const u32 v478 = load1<208>(query0);
-        const u32 v479 = load1<208>(query1);
-        u32 v480, v481, v482, v483;
-        ldmatrix<192>(v480, v481, v482, v483, key_row);
-        mma_f16(score0, score1, score2, score3, v476, v477, v478, v479, v480, v481, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v476, v477, v478, v479, v482, v483, score4, score5, score6, score7);
-        u32 v484, v485, v486, v487;
-        ldmatrix<8640>(v484, v485, v486, v487, key_row);
-        mma_f16(score8, score9, score10, score11, v476, v477, v478, v479, v484, v485, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v476, v477, v478, v479, v486, v487, score12, score13, score14,
-            score15);
-        const u32 v488 = load1<224>(query0);
-        const u32 v489 = load1<224>(query1);
-        const u32 v490 = load1<240>(query0);
-        const u32 v491 = load1<240>(query1);
-        u32 v492, v493, v494, v495;
-        ldmatrix<224>(v492, v493, v494, v495, key_row);
-        mma_f16(score0, score1, score2, score3, v488, v489, v490, v491, v492, v493, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v488, v489, v490, v491, v494, v495, score4, score5, score6, score7);
-        u32 v496, v497, v498, v499;
-        ldmatrix<8672>(v496, v497, v498, v499, key_row);
-        mma_f16(score8, score9, score10, score11, v488, v489, v490, v491, v496, v497, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v488, v489, v490, v491, v498, v499, score12, score13, score14,
-            score15);
-        const u32 v500 = load1<256>(query0);
-        const u32 v501 = load1<256>(query1);
-        const u32 v502 = load1<272>(query0);
-        const u32 v503 = load1<272>(query1);
-        u32 v504, v505, v506, v507;
-        ldmatrix<256>(v504, v505, v506, v507, key_row);
-        mma_f16(score0, score1, score2, score3, v500, v501, v502, v503, v504, v505, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v500, v501, v502, v503, v506, v507, score4, score5, score6, score7);
-        u32 v508, v509, v510, v511;
-        ldmatrix<8704>(v508, v509, v510, v511, key_row);
-        mma_f16(score8, score9, score10, score11, v500, v501, v502, v503, v508, v509, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v500, v501, v502, v503, v510, v511, score12, score13, score14,
-            score15);
-        const u32 v512 = load1<288>(query0);
-        const u32 v513 = load1<288>(query1);
-        const u32 v514 = load1<304>(query0);
-        const u32 v515 = load1<304>(query1);
-        u32 v516, v517, v518, v519;
-        ldmatrix<288>(v516, v517, v518, v519, key_row);
-        mma_f16(score0, score1, score2, score3, v512, v513, v514, v515, v516, v517, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v512, v513, v514, v515, v518, v519, score4, score5, score6, score7);
-        u32 v520, v521, v522, v523;
-        ldmatrix<8736>(v520, v521, v522, v523, key_row);
-        mma_f16(score8, score9, score10, score11, v512, v513, v514, v515, v520, v521, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v512, v513, v514, v515, v522, v523, score12, score13, score14,
-            score15);
-        const u32 v524 = load1<320>(query0);
-        const u32 v525 = load1<320>(query1);
-        const u32 v526 = load1<336>(query0);
-        const u32 v527 = load1<336>(query1);
-        u32 v528, v529, v530, v531;
-        ldmatrix<320>(v528, v529, v530, v531, key_row);
-        mma_f16(score0, score1, score2, score3, v524, v525, v526, v527, v528, v529, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v524, v525, v526, v527, v530, v531, score4, score5, score6, score7);
-        u32 v532, v533, v534, v535;
-        ldmatrix<8768>(v532, v533, v534, v535, key_row);
-        mma_f16(score8, score9, score10, score11, v524, v525, v526, v527, v532, v533, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v524, v525, v526, v527, v534, v535, score12, score13, score14,
-            score15);
-        const u32 v536 = load1<352>(query0);
-        const u32 v537 = load1<352>(query1);
-        const u32 v538 = load1<368>(query0);
-        const u32 v539 = load1<368>(query1);
-        u32 v540, v541, v542, v543;
-        ldmatrix<352>(v540, v541, v542, v543, key_row);
-        mma_f16(score0, score1, score2, score3, v536, v537, v538, v539, v540, v541, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v536, v537, v538, v539, v542, v543, score4, score5, score6, score7);
-        u32 v544, v545, v546, v547;
-        ldmatrix<8800>(v544, v545, v546, v547, key_row);
-        mma_f16(score8, score9, score10, score11, v536, v537, v538, v539, v544, v545, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v536, v537, v538, v539, v546, v547, score12, score13, score14,
-            score15);
-        const u32 v548 = load1<384>(query0);
-        const u32 v549 = load1<384>(query1);
-        const u32 v550 = load1<400>(query0);
-        const u32 v551 = load1<400>(query1);
-        u32 v552, v553, v554, v555;
-        ldmatrix<384>(v552, v553, v554, v555, key_row);
-        mma_f16(score0, score1, score2, score3, v548, v549, v550, v551, v552, v553, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v548, v549, v550, v551, v554, v555, score4, score5, score6, score7);
-        u32 v556, v557, v558, v559;
-        ldmatrix<8832>(v556, v557, v558, v559, key_row);
-        mma_f16(score8, score9, score10, score11, v548, v549, v550, v551, v556, v557, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v548, v549, v550, v551, v558, v559, score12, score13, score14,
-            score15);
-        const u32 v560 = load1<416>(query0);
-        const u32 v561 = load1<416>(query1);
-        const u32 v562 = load1<432>(query0);
-        const u32 v563 = load1<432>(query1);
-        u32 v564, v565, v566, v567;
-        ldmatrix<416>(v564, v565, v566, v567, key_row);
-        mma_f16(score0, score1, score2, score3, v560, v561, v562, v563, v564, v565, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v560, v561, v562, v563, v566, v567, score4, score5, score6, score7);
-        u32 v568, v569, v570, v571;
-        ldmatrix<8864>(v568, v569, v570, v571, key_row);
-        mma_f16(score8, score9, score10, score11, v560, v561, v562, v563, v568, v569, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v560, v561, v562, v563, v570, v571, score12, score13, score14,
-            score15);
-        const u32 v572 = load1<448>(query0);
-        const u32 v573 = load1<448>(query1);
-        const u32 v574 = load1<464>(query0);
-        const u32 v575 = load1<464>(query1);
-        u32 v576, v577, v578, v579;
-        ldmatrix<448>(v576, v577, v578, v579, key_row);
-        mma_f16(score0, score1, score2, score3, v572, v573, v574, v575, v576, v577, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v572, v573, v574, v575, v578, v579, score4, score5, score6, score7);
-        u32 v580, v581, v582, v583;
-        ldmatrix<8896>(v580, v581, v582, v583, key_row);
-        mma_f16(score8, score9, score10, score11, v572, v573, v574, v575, v580, v581, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v572, v573, v574, v575, v582, v583, score12, score13, score14,
-            score15);
-        const u32 v584 = load1<480>(query0);
-        const u32 v585 = load1<480>(query1);
-        const u32 v586 = load1<496>(query0);
-        const u32 v587 = load1<496>(query1);
-        u32 v588, v589, v590, v591;
-        ldmatrix<480>(v588, v589, v590, v591, key_row);
-        mma_f16(score0, score1, score2, score3, v584, v585, v586, v587, v588, v589, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v584, v585, v586, v587, v590, v591, score4, score5, score6, score7);
-        u32 v592, v593, v594, v595;
-        ldmatrix<8928>(v592, v593, v594, v595, key_row);
-        mma_f16(score8, score9, score10, score11, v584, v585, v586, v587, v592, v593, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v584, v585, v586, v587, v594, v595, score12, score13, score14,
-            score15);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v596 = rcp(softcap) * 2.88539f;
-          const float v597 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v596) + 1.0f), v597, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v596) + 1.0f), v597, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v596) + 1.0f), v597, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v596) + 1.0f), v597, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v596) + 1.0f), v597, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v596) + 1.0f), v597, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v596) + 1.0f), v597, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v596) + 1.0f), v597, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v596) + 1.0f), v597, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v596) + 1.0f), v597, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v596) + 1.0f), v597, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v596) + 1.0f), v597, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v596) + 1.0f), v597, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v596) + 1.0f), v597, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v596) + 1.0f), v597, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v596) + 1.0f), v597, softcap);
-        }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v598 = first + (int(first) < int(in_sink) ? oldest : v391);
-        const bool v599 = int(first) < int(exact_count) && (int(v598) < int(sink_pages) || int(v388) <= int(v598));
-        const bool v600 = v599 && int(v598) < int(own_tile) && int((own_tile - v598 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v600) {
-          const u32 v601 = v598 * 16 + t * 2;
-          const u32 v602 = v599 ? position0 - v601 : 0xffffffffu;
-          seen0 = 0 <= int(v602) && int(v602) < int(reach) ? score0 : -INFINITY;
-          const u32 v603 = v602 - 1;
-          seen1 = 0 <= int(v603) && int(v603) < int(reach) ? score1 : -INFINITY;
-          const u32 v604 = v599 ? position1 - v601 : 0xffffffffu;
-          seen2 = 0 <= int(v604) && int(v604) < int(reach) ? score2 : -INFINITY;
-          const u32 v605 = v604 - 1;
-          seen3 = 0 <= int(v605) && int(v605) < int(reach) ? score3 : -INFINITY;
-          const u32 v606 = v602 - 8;
-          seen4 = 0 <= int(v606) && int(v606) < int(reach) ? score4 : -INFINITY;
-          const u32 v607 = v602 - 9;
-          seen5 = 0 <= int(v607) && int(v607) < int(reach) ? score5 : -INFINITY;
-          const u32 v608 = v604 - 8;
-          seen6 = 0 <= int(v608) && int(v608) < int(reach) ? score6 : -INFINITY;
-          const u32 v609 = v604 - 9;
-          seen7 = 0 <= int(v609) && int(v609) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v610 = first + 1;
-        const u32 v611 = v610 + (int(v610) < int(in_sink) ? oldest : v391);
-        const bool v612 = int(v610) < int(exact_count) && (int(v611) < int(sink_pages) || int(v388) <= int(v611));
-        const bool v613 = v612 && int(v611) < int(own_tile) && int((own_tile - v611 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v613) {
-          const u32 v614 = v611 * 16 + t * 2;
-          const u32 v615 = v612 ? position0 - v614 : 0xffffffffu;
-          seen8 = 0 <= int(v615) && int(v615) < int(reach) ? score8 : -INFINITY;
-          const u32 v616 = v615 - 1;
-          seen9 = 0 <= int(v616) && int(v616) < int(reach) ? score9 : -INFINITY;
-          const u32 v617 = v612 ? position1 - v614 : 0xffffffffu;
-          seen10 = 0 <= int(v617) && int(v617) < int(reach) ? score10 : -INFINITY;
-          const u32 v618 = v617 - 1;
-          seen11 = 0 <= int(v618) && int(v618) < int(reach) ? score11 : -INFINITY;
-          const u32 v619 = v615 - 8;
-          seen12 = 0 <= int(v619) && int(v619) < int(reach) ? score12 : -INFINITY;
-          const u32 v620 = v615 - 9;
-          seen13 = 0 <= int(v620) && int(v620) < int(reach) ? score13 : -INFINITY;
-          const u32 v621 = v617 - 8;
-          seen14 = 0 <= int(v621) && int(v621) < int(reach) ? score14 : -INFINITY;
-          const u32 v622 = v617 - 9;
-          seen15 = 0 <= int(v622) && int(v622) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-
-        // Update the softmax.
-        const float v623 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v624 = fmaxf(fmaxf(v623, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const u32 v625 = shfl_xor(as_int(v624), 1);
-        const float v626 = fmaxf(v624, as_float(v625));
-        const u32 v627 = shfl_xor(as_int(v626), 2);
-        const float raised = fmaxf(v626, as_float(v627));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8;
-        const float v628 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v629 = fmaxf(fmaxf(v628, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const u32 v630 = shfl_xor(as_int(v629), 1);
-        const float v631 = fmaxf(v629, as_float(v630));
-        const u32 v632 = shfl_xor(as_int(v631), 2);
-        const float raised_2 = fmaxf(v631, as_float(v632));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_9 = ex2(seen2 - raised_2);
-        const float weight_10 = ex2(seen3 - raised_2);
-        const float weight_11 = ex2(seen6 - raised_2);
-        const float weight_12 = ex2(seen7 - raised_2);
-        const float weight_13 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_9 + weight_10 + weight_11 + weight_12 + weight_13;
-        const float weight_14 = ex2(seen11 - raised_2);
-        const float weight_15 = ex2(seen14 - raised_2);
-        const float weight_16 = ex2(seen15 - raised_2);
-        sum1 = sum1 + weight_14 + weight_15 + weight_16;
-
-        // Outputs: weights times values.
-        const u32 v633 = pack_f16(weight, weight_2);
-        const u32 v634 = pack_f16(weight_9, weight_10);
-        const u32 v635 = pack_f16(weight_3, weight_4);
-        const u32 v636 = pack_f16(weight_11, weight_12);
-        const u32 value_row = (lane & 15) * 528 + v407 * 16;
-        u32 v637, v638, v639, v640;
-        ldmatrix_trans<16896>(v637, v638, v639, v640, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v633, v634, v635, v636, v637, v638, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v633, v634, v635, v636, v639, v640, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v641, v642, v643, v644;
-        ldmatrix_trans<16928>(v641, v642, v643, v644, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v633, v634, v635, v636, v641, v642, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v633, v634, v635, v636, v643, v644, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v645, v646, v647, v648;
-        ldmatrix_trans<16960>(v645, v646, v647, v648, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v633, v634, v635, v636, v645, v646, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v633, v634, v635, v636, v647, v648, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v649, v650, v651, v652;
-        ldmatrix_trans<16992>(v649, v650, v651, v652, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v633, v634, v635, v636, v649, v650, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v633, v634, v635, v636, v651, v652, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        u32 v653, v654, v655, v656;
-        ldmatrix_trans<17024>(v653, v654, v655, v656, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v633, v634, v635, v636, v653, v654, out8_0 * factor, out8_1 * factor,
-            out8_2 * factor_2, out8_3 * factor_2);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v633, v634, v635, v636, v655, v656, out9_0 * factor, out9_1 * factor,
-            out9_2 * factor_2, out9_3 * factor_2);
-        u32 v657, v658, v659, v660;
-        ldmatrix_trans<17056>(v657, v658, v659, v660, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v633, v634, v635, v636, v657, v658, out10_0 * factor,
-            out10_1 * factor, out10_2 * factor_2, out10_3 * factor_2);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v633, v634, v635, v636, v659, v660, out11_0 * factor,
-            out11_1 * factor, out11_2 * factor_2, out11_3 * factor_2);
-        u32 v661, v662, v663, v664;
-        ldmatrix_trans<17088>(v661, v662, v663, v664, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v633, v634, v635, v636, v661, v662, out12_0 * factor,
-            out12_1 * factor, out12_2 * factor_2, out12_3 * factor_2);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v633, v634, v635, v636, v663, v664, out13_0 * factor,
-            out13_1 * factor, out13_2 * factor_2, out13_3 * factor_2);
-        u32 v665, v666, v667, v668;
-        ldmatrix_trans<17120>(v665, v666, v667, v668, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v633, v634, v635, v636, v665, v666, out14_0 * factor,
-            out14_1 * factor, out14_2 * factor_2, out14_3 * factor_2);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v633, v634, v635, v636, v667, v668, out15_0 * factor,
-            out15_1 * factor, out15_2 * factor_2, out15_3 * factor_2);
-        u32 v669, v670, v671, v672;
-        ldmatrix_trans<17152>(v669, v670, v671, v672, value_row);
-        mma_f16(out16_0, out16_1, out16_2, out16_3, v633, v634, v635, v636, v669, v670, out16_0 * factor,
-            out16_1 * factor, out16_2 * factor_2, out16_3 * factor_2);
-        mma_f16(out17_0, out17_1, out17_2, out17_3, v633, v634, v635, v636, v671, v672, out17_0 * factor,
-            out17_1 * factor, out17_2 * factor_2, out17_3 * factor_2);
-        u32 v673, v674, v675, v676;
-        ldmatrix_trans<17184>(v673, v674, v675, v676, value_row);
-        mma_f16(out18_0, out18_1, out18_2, out18_3, v633, v634, v635, v636, v673, v674, out18_0 * factor,
-            out18_1 * factor, out18_2 * factor_2, out18_3 * factor_2);
-        mma_f16(out19_0, out19_1, out19_2, out19_3, v633, v634, v635, v636, v675, v676, out19_0 * factor,
-            out19_1 * factor, out19_2 * factor_2, out19_3 * factor_2);
-        u32 v677, v678, v679, v680;
-        ldmatrix_trans<17216>(v677, v678, v679, v680, value_row);
-        mma_f16(out20_0, out20_1, out20_2, out20_3, v633, v634, v635, v636, v677, v678, out20_0 * factor,
-            out20_1 * factor, out20_2 * factor_2, out20_3 * factor_2);
-        mma_f16(out21_0, out21_1, out21_2, out21_3, v633, v634, v635, v636, v679, v680, out21_0 * factor,
-            out21_1 * factor, out21_2 * factor_2, out21_3 * factor_2);
-        u32 v681, v682, v683, v684;
-        ldmatrix_trans<17248>(v681, v682, v683, v684, value_row);
-        mma_f16(out22_0, out22_1, out22_2, out22_3, v633, v634, v635, v636, v681, v682, out22_0 * factor,
-            out22_1 * factor, out22_2 * factor_2, out22_3 * factor_2);
-        mma_f16(out23_0, out23_1, out23_2, out23_3, v633, v634, v635, v636, v683, v684, out23_0 * factor,
-            out23_1 * factor, out23_2 * factor_2, out23_3 * factor_2);
-        u32 v685, v686, v687, v688;
-        ldmatrix_trans<17280>(v685, v686, v687, v688, value_row);
-        mma_f16(out24_0, out24_1, out24_2, out24_3, v633, v634, v635, v636, v685, v686, out24_0 * factor,
-            out24_1 * factor, out24_2 * factor_2, out24_3 * factor_2);
-        mma_f16(out25_0, out25_1, out25_2, out25_3, v633, v634, v635, v636, v687, v688, out25_0 * factor,
-            out25_1 * factor, out25_2 * factor_2, out25_3 * factor_2);
-        u32 v689, v690, v691, v692;
-        ldmatrix_trans<17312>(v689, v690, v691, v692, value_row);
-        mma_f16(out26_0, out26_1, out26_2, out26_3, v633, v634, v635, v636, v689, v690, out26_0 * factor,
-            out26_1 * factor, out26_2 * factor_2, out26_3 * factor_2);
-        mma_f16(out27_0, out27_1, out27_2, out27_3, v633, v634, v635, v636, v691, v692, out27_0 * factor,
-            out27_1 * factor, out27_2 * factor_2, out27_3 * factor_2);
-        u32 v693, v694, v695, v696;
-        ldmatrix_trans<17344>(v693, v694, v695, v696, value_row);
-        mma_f16(out28_0, out28_1, out28_2, out28_3, v633, v634, v635, v636, v693, v694, out28_0 * factor,
-            out28_1 * factor, out28_2 * factor_2, out28_3 * factor_2);
-        mma_f16(out29_0, out29_1, out29_2, out29_3, v633, v634, v635, v636, v695, v696, out29_0 * factor,
-            out29_1 * factor, out29_2 * factor_2, out29_3 * factor_2);
-        u32 v697, v698, v699, v700;
-        ldmatrix_trans<17376>(v697, v698, v699, v700, value_row);
-        mma_f16(out30_0, out30_1, out30_2, out30_3, v633, v634, v635, v636, v697, v698, out30_0 * factor,
-            out30_1 * factor, out30_2 * factor_2, out30_3 * factor_2);
-        mma_f16(out31_0, out31_1, out31_2, out31_3, v633, v634, v635, v636, v699, v700, out31_0 * factor,
-            out31_1 * factor, out31_2 * factor_2, out31_3 * factor_2);
-        const u32 v701 = pack_f16(weight_5, weight_6);
-        const u32 v702 = pack_f16(weight_13, weight_14);
-        const u32 v703 = pack_f16(weight_7, weight_8);
-        const u32 v704 = pack_f16(weight_15, weight_16);
-        u32 v705, v706, v707, v708;
-        ldmatrix_trans<25344>(v705, v706, v707, v708, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v701, v702, v703, v704, v705, v706, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v701, v702, v703, v704, v707, v708, out1_0, out1_1, out1_2, out1_3);
-        u32 v709, v710, v711, v712;
-        ldmatrix_trans<25376>(v709, v710, v711, v712, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v701, v702, v703, v704, v709, v710, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v701, v702, v703, v704, v711, v712, out3_0, out3_1, out3_2, out3_3);
-        u32 v713, v714, v715, v716;
-        ldmatrix_trans<25408>(v713, v714, v715, v716, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v701, v702, v703, v704, v713, v714, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v701, v702, v703, v704, v715, v716, out5_0, out5_1, out5_2, out5_3);
-        u32 v717, v718, v719, v720;
-        ldmatrix_trans<25440>(v717, v718, v719, v720, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v701, v702, v703, v704, v717, v718, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v701, v702, v703, v704, v719, v720, out7_0, out7_1, out7_2, out7_3);
-        u32 v721, v722, v723, v724;
-        ldmatrix_trans<25472>(v721, v722, v723, v724, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v701, v702, v703, v704, v721, v722, out8_0, out8_1, out8_2, out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v701, v702, v703, v704, v723, v724, out9_0, out9_1, out9_2, out9_3);
-        u32 v725, v726, v727, v728;
-        ldmatrix_trans<25504>(v725, v726, v727, v728, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v701, v702, v703, v704, v725, v726, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v701, v702, v703, v704, v727, v728, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v729, v730, v731, v732;
-        ldmatrix_trans<25536>(v729, v730, v731, v732, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v701, v702, v703, v704, v729, v730, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v701, v702, v703, v704, v731, v732, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v733, v734, v735, v736;
-        ldmatrix_trans<25568>(v733, v734, v735, v736, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v701, v702, v703, v704, v733, v734, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v701, v702, v703, v704, v735, v736, out15_0, out15_1, out15_2,
-            out15_3);
-        u32 v737, v738, v739, v740;
-        ldmatrix_trans<25600>(v737, v738, v739, v740, value_row);
-        mma_f16(out16_0, out16_1, out16_2, out16_3, v701, v702, v703, v704, v737, v738, out16_0, out16_1, out16_2,
-            out16_3);
-        mma_f16(out17_0, out17_1, out17_2, out17_3, v701, v702, v703, v704, v739, v740, out17_0, out17_1, out17_2,
-            out17_3);
-        u32 v741, v742, v743, v744;
-        ldmatrix_trans<25632>(v741, v742, v743, v744, value_row);
-        mma_f16(out18_0, out18_1, out18_2, out18_3, v701, v702, v703, v704, v741, v742, out18_0, out18_1, out18_2,
-            out18_3);
-        mma_f16(out19_0, out19_1, out19_2, out19_3, v701, v702, v703, v704, v743, v744, out19_0, out19_1, out19_2,
-            out19_3);
-        u32 v745, v746, v747, v748;
-        ldmatrix_trans<25664>(v745, v746, v747, v748, value_row);
-        mma_f16(out20_0, out20_1, out20_2, out20_3, v701, v702, v703, v704, v745, v746, out20_0, out20_1, out20_2,
-            out20_3);
-        mma_f16(out21_0, out21_1, out21_2, out21_3, v701, v702, v703, v704, v747, v748, out21_0, out21_1, out21_2,
-            out21_3);
-        u32 v749, v750, v751, v752;
-        ldmatrix_trans<25696>(v749, v750, v751, v752, value_row);
-        mma_f16(out22_0, out22_1, out22_2, out22_3, v701, v702, v703, v704, v749, v750, out22_0, out22_1, out22_2,
-            out22_3);
-        mma_f16(out23_0, out23_1, out23_2, out23_3, v701, v702, v703, v704, v751, v752, out23_0, out23_1, out23_2,
-            out23_3);
-        u32 v753, v754, v755, v756;
-        ldmatrix_trans<25728>(v753, v754, v755, v756, value_row);
-        mma_f16(out24_0, out24_1, out24_2, out24_3, v701, v702, v703, v704, v753, v754, out24_0, out24_1, out24_2,
-            out24_3);
-        mma_f16(out25_0, out25_1, out25_2, out25_3, v701, v702, v703, v704, v755, v756, out25_0, out25_1, out25_2,
-            out25_3);
-        u32 v757, v758, v759, v760;
-        ldmatrix_trans<25760>(v757, v758, v759, v760, value_row);
-        mma_f16(out26_0, out26_1, out26_2, out26_3, v701, v702, v703, v704, v757, v758, out26_0, out26_1, out26_2,
-            out26_3);
-        mma_f16(out27_0, out27_1, out27_2, out27_3, v701, v702, v703, v704, v759, v760, out27_0, out27_1, out27_2,
-            out27_3);
-        u32 v761, v762, v763, v764;
-        ldmatrix_trans<25792>(v761, v762, v763, v764, value_row);
-        mma_f16(out28_0, out28_1, out28_2, out28_3, v701, v702, v703, v704, v761, v762, out28_0, out28_1, out28_2,
-            out28_3);
-        mma_f16(out29_0, out29_1, out29_2, out29_3, v701, v702, v703, v704, v763, v764, out29_0, out29_1, out29_2,
-            out29_3);
-        u32 v765, v766, v767, v768;
-        ldmatrix_trans<25824>(v765, v766, v767, v768, value_row);
-        mma_f16(out30_0, out30_1, out30_2, out30_3, v701, v702, v703, v704, v765, v766, out30_0, out30_1, out30_2,
-            out30_3);
-        mma_f16(out31_0, out31_1, out31_2, out31_3, v701, v702, v703, v704, v767, v768, out31_0, out31_1, out31_2,
-            out31_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
-      }
-    }
 
     // Leave the partial results.
-    const u32 v769 = shfl_xor(as_int(sum0), 1);
-    const float v770 = sum0 + as_float(v769);
-    const u32 v771 = shfl_xor(as_int(v770), 2);
-    const float v772 = v770 + as_float(v771);
-    if (int(start) <= int(position0) && int(position0) < int(end)) {
-      const u32 result = (first_slot + v7 * row_slots) * v8 + head;
-      char* v773 = partials + u64(result) * 1024 + u64(t) * 8;
-      store2(v773, as_int(out0_0), as_int(out0_1));
-      store2<32>(v773, as_int(out1_0), as_int(out1_1));
-      store2<64>(v773, as_int(out2_0), as_int(out2_1));
-      store2<96>(v773, as_int(out3_0), as_int(out3_1));
-      store2<128>(v773, as_int(out4_0), as_int(out4_1));
-      store2<160>(v773, as_int(out5_0), as_int(out5_1));
-      store2<192>(v773, as_int(out6_0), as_int(out6_1));
-      store2<224>(v773, as_int(out7_0), as_int(out7_1));
-      store2<256>(v773, as_int(out8_0), as_int(out8_1));
-      store2<288>(v773, as_int(out9_0), as_int(out9_1));
-      store2<320>(v773, as_int(out10_0), as_int(out10_1));
-      store2<352>(v773, as_int(out11_0), as_int(out11_1));
-      store2<384>(v773, as_int(out12_0), as_int(out12_1));
-      store2<416>(v773, as_int(out13_0), as_int(out13_1));
-      store2<448>(v773, as_int(out14_0), as_int(out14_1));
-      store2<480>(v773, as_int(out15_0), as_int(out15_1));
-      store2<512>(v773, as_int(out16_0), as_int(out16_1));
-      store2<544>(v773, as_int(out17_0), as_int(out17_1));
-      store2<576>(v773, as_int(out18_0), as_int(out18_1));
-      store2<608>(v773, as_int(out19_0), as_int(out19_1));
-      store2<640>(v773, as_int(out20_0), as_int(out20_1));
-      store2<672>(v773, as_int(out21_0), as_int(out21_1));
-      store2<704>(v773, as_int(out22_0), as_int(out22_1));
-      store2<736>(v773, as_int(out23_0), as_int(out23_1));
-      store2<768>(v773, as_int(out24_0), as_int(out24_1));
-      store2<800>(v773, as_int(out25_0), as_int(out25_1));
-      store2<832>(v773, as_int(out26_0), as_int(out26_1));
-      store2<864>(v773, as_int(out27_0), as_int(out27_1));
-      store2<896>(v773, as_int(out28_0), as_int(out28_1));
-      store2<928>(v773, as_int(out29_0), as_int(out29_1));
-      store2<960>(v773, as_int(out30_0), as_int(out30_1));
-      store2<992>(v773, as_int(out31_0), as_int(out31_1));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum0), as_int(v772));
-      }
-    }
-    const u32 v774 = shfl_xor(as_int(sum1), 1);
-    const float v775 = sum1 + as_float(v774);
-    const u32 v776 = shfl_xor(as_int(v775), 2);
-    const float v777 = v775 + as_float(v776);
-    if (int(start) <= int(position1) && int(position1) < int(end)) {
-      const u32 result = (first_slot + v10 * row_slots) * v8 + head;
-      char* v778 = partials + u64(result) * 1024 + u64(t) * 8;
-      store2(v778, as_int(out0_2), as_int(out0_3));
-      store2<32>(v778, as_int(out1_2), as_int(out1_3));
-      store2<64>(v778, as_int(out2_2), as_int(out2_3));
-      store2<96>(v778, as_int(out3_2), as_int(out3_3));
-      store2<128>(v778, as_int(out4_2), as_int(out4_3));
-      store2<160>(v778, as_int(out5_2), as_int(out5_3));
-      store2<192>(v778, as_int(out6_2), as_int(out6_3));
-      store2<224>(v778, as_int(out7_2), as_int(out7_3));
-      store2<256>(v778, as_int(out8_2), as_int(out8_3));
-      store2<288>(v778, as_int(out9_2), as_int(out9_3));
-      store2<320>(v778, as_int(out10_2), as_int(out10_3));
-      store2<352>(v778, as_int(out11_2), as_int(out11_3));
-      store2<384>(v778, as_int(out12_2), as_int(out12_3));
-      store2<416>(v778, as_int(out13_2), as_int(out13_3));
-      store2<448>(v778, as_int(out14_2), as_int(out14_3));
-      store2<480>(v778, as_int(out15_2), as_int(out15_3));
-      store2<512>(v778, as_int(out16_2), as_int(out16_3));
-      store2<544>(v778, as_int(out17_2), as_int(out17_3));
-      store2<576>(v778, as_int(out18_2), as_int(out18_3));
-      store2<608>(v778, as_int(out19_2), as_int(out19_3));
-      store2<640>(v778, as_int(out20_2), as_int(out20_3));
-      store2<672>(v778, as_int(out21_2), as_int(out21_3));
-      store2<704>(v778, as_int(out22_2), as_int(out22_3));
-      store2<736>(v778, as_int(out23_2), as_int(out23_3));
-      store2<768>(v778, as_int(out24_2), as_int(out24_3));
-      store2<800>(v778, as_int(out25_2), as_int(out25_3));
-      store2<832>(v778, as_int(out26_2), as_int(out26_3));
-      store2<864>(v778, as_int(out27_2), as_int(out27_3));
-      store2<896>(v778, as_int(out28_2), as_int(out28_3));
-      store2<928>(v778, as_int(out29_2), as_int(out29_3));
-      store2<960>(v778, as_int(out30_2), as_int(out30_3));
-      store2<992>(v778, as_int(out31_2), as_int(out31_3));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum1), as_int(v777));
+    #pragma unroll 1
+    for (u32 row = 0; int(row) < 2; ++row) {
+      const bool v452 = row == 0;
+      const float v453 = v452 ? reference0 : reference1;
+      const float v454 = v452 ? sum0 : sum1;
+      const u32 v455 = shfl_xor(as_int(v454), 1);
+      const float v456 = v454 + as_float(v455);
+      const u32 v457 = shfl_xor(as_int(v456), 2);
+      const float total = v456 + as_float(v457);
+      const float v458 = v452 ? out0_0 : out0_2;
+      const float v459 = v452 ? out0_1 : out0_3;
+      const float v460 = v452 ? out1_0 : out1_2;
+      const float v461 = v452 ? out1_1 : out1_3;
+      const float v462 = v452 ? out2_0 : out2_2;
+      const float v463 = v452 ? out2_1 : out2_3;
+      const float v464 = v452 ? out3_0 : out3_2;
+      const float v465 = v452 ? out3_1 : out3_3;
+      const float v466 = v452 ? out4_0 : out4_2;
+      const float v467 = v452 ? out4_1 : out4_3;
+      const float v468 = v452 ? out5_0 : out5_2;
+      const float v469 = v452 ? out5_1 : out5_3;
+      const float v470 = v452 ? out6_0 : out6_2;
+      const float v471 = v452 ? out6_1 : out6_3;
+      const float v472 = v452 ? out7_0 : out7_2;
+      const float v473 = v452 ? out7_1 : out7_3;
+      const float v474 = v452 ? out8_0 : out8_2;
+      const float v475 = v452 ? out8_1 : out8_3;
+      const float v476 = v452 ? out9_0 : out9_2;
+      const float v477 = v452 ? out9_1 : out9_3;
+      const float v478 = v452 ? out10_0 : out10_2;
+      const float v479 = v452 ? out10_1 : out10_3;
+      const float v480 = v452 ? out11_0 : out11_2;
+      const float v481 = v452 ? out11_1 : out11_3;
+      const float v482 = v452 ? out12_0 : out12_2;
+      const float v483 = v452 ? out12_1 : out12_3;
+      const float v484 = v452 ? out13_0 : out13_2;
+      const float v485 = v452 ? out13_1 : out13_3;
+      const float v486 = v452 ? out14_0 : out14_2;
+      const float v487 = v452 ? out14_1 : out14_3;
+      const float v488 = v452 ? out15_0 : out15_2;
+      const float v489 = v452 ? out15_1 : out15_3;
+      const float v490 = v452 ? out16_0 : out16_2;
+      const float v491 = v452 ? out16_1 : out16_3;
+      const float v492 = v452 ? out17_0 : out17_2;
+      const float v493 = v452 ? out17_1 : out17_3;
+      const float v494 = v452 ? out18_0 : out18_2;
+      const float v495 = v452 ? out18_1 : out18_3;
+      const float v496 = v452 ? out19_0 : out19_2;
+      const float v497 = v452 ? out19_1 : out19_3;
+      const float v498 = v452 ? out20_0 : out20_2;
+      const float v499 = v452 ? out20_1 : out20_3;
+      const float v500 = v452 ? out21_0 : out21_2;
+      const float v501 = v452 ? out21_1 : out21_3;
+      const float v502 = v452 ? out22_0 : out22_2;
+      const float v503 = v452 ? out22_1 : out22_3;
+      const float v504 = v452 ? out23_0 : out23_2;
+      const float v505 = v452 ? out23_1 : out23_3;
+      const float v506 = v452 ? out24_0 : out24_2;
+      const float v507 = v452 ? out24_1 : out24_3;
+      const float v508 = v452 ? out25_0 : out25_2;
+      const float v509 = v452 ? out25_1 : out25_3;
+      const float v510 = v452 ? out26_0 : out26_2;
+      const float v511 = v452 ? out26_1 : out26_3;
+      const float v512 = v452 ? out27_0 : out27_2;
+      const float v513 = v452 ? out27_1 : out27_3;
+      const float v514 = v452 ? out28_0 : out28_2;
+      const float v515 = v452 ? out28_1 : out28_3;
+      const float v516 = v452 ? out29_0 : out29_2;
+      const float v517 = v452 ? out29_1 : out29_3;
+      const float v518 = v452 ? out30_0 : out30_2;
+      const float v519 = v452 ? out30_1 : out30_3;
+      const float v520 = v452 ? out31_0 : out31_2;
+      const float v521 = v452 ? out31_1 : out31_3;
+      const u32 position = position0 + row * 8;
+      if (int(start) <= int(position) && int(position) < int(end)) {
+        const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
+        char* v522 = partials + u64(result) * 1024 + u64(t) * 8;
+        store2(v522, as_int(v458), as_int(v459));
+        store2<32>(v522, as_int(v460), as_int(v461));
+        store2<64>(v522, as_int(v462), as_int(v463));
+        store2<96>(v522, as_int(v464), as_int(v465));
+        store2<128>(v522, as_int(v466), as_int(v467));
+        store2<160>(v522, as_int(v468), as_int(v469));
+        store2<192>(v522, as_int(v470), as_int(v471));
+        store2<224>(v522, as_int(v472), as_int(v473));
+        store2<256>(v522, as_int(v474), as_int(v475));
+        store2<288>(v522, as_int(v476), as_int(v477));
+        store2<320>(v522, as_int(v478), as_int(v479));
+        store2<352>(v522, as_int(v480), as_int(v481));
+        store2<384>(v522, as_int(v482), as_int(v483));
+        store2<416>(v522, as_int(v484), as_int(v485));
+        store2<448>(v522, as_int(v486), as_int(v487));
+        store2<480>(v522, as_int(v488), as_int(v489));
+        store2<512>(v522, as_int(v490), as_int(v491));
+        store2<544>(v522, as_int(v492), as_int(v493));
+        store2<576>(v522, as_int(v494), as_int(v495));
+        store2<608>(v522, as_int(v496), as_int(v497));
+        store2<640>(v522, as_int(v498), as_int(v499));
+        store2<672>(v522, as_int(v500), as_int(v501));
+        store2<704>(v522, as_int(v502), as_int(v503));
+        store2<736>(v522, as_int(v504), as_int(v505));
+        store2<768>(v522, as_int(v506), as_int(v507));
+        store2<800>(v522, as_int(v508), as_int(v509));
+        store2<832>(v522, as_int(v510), as_int(v511));
+        store2<864>(v522, as_int(v512), as_int(v513));
+        store2<896>(v522, as_int(v514), as_int(v515));
+        store2<928>(v522, as_int(v516), as_int(v517));
+        store2<960>(v522, as_int(v518), as_int(v519));
+        store2<992>(v522, as_int(v520), as_int(v521));
+        if (t == 0) {
+          store2(stats + u64(result) * 8, as_int(v453), as_int(total));
+        }
       }
     }
   }

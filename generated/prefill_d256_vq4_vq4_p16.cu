@@ -13,6 +13,12 @@ KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
 KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
 
+KERF_OP u32 funnel_shr(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("shf.r.clamp.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
+}
+
 KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
@@ -43,16 +49,18 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP u32 pack_bf16(float x0, float x1) {
+KERF_OP u32 finite_f16(u32 x0) {
   u32 d0;
-  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
   return d0;
 }
 
-KERF_OP void unpack_f16(float& d0, float& d1, u32 x0) {
-  asm("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi; }"
-      : "=f"(d0), "=f"(d1)
-      : "r"(x0));
+KERF_OP u32 fma_f16(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
 }
 
 KERF_OP u32 shfl(u32 x0, u32 x1) {
@@ -67,17 +75,11 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP bool any_lane(bool p) { return __any_sync(0xffffffffu, p); }
+
 KERF_OP void mma_f16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
     float x6, float x7, float x8, float x9) {
   asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
-      : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
-      : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
-}
-
-KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
-    float x6, float x7, float x8, float x9) {
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
       : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
       : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
@@ -105,12 +107,6 @@ template <int Imm = 0>
 KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
 template <int Imm = 0>
-KERF_OP void load2(u32& x, u32& y, char* address) {
-  const uint2 v = *(uint2*)(address + Imm);
-  x = v.x, y = v.y;
-}
-
-template <int Imm = 0>
 KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
   const uint4 v = *(uint4*)(address + Imm);
   x = v.x, y = v.y, z = v.z, w = v.w;
@@ -132,136 +128,52 @@ KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
   *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
 }
 
-template <int Imm = 0>
-KERF_OP u32 stream1(char* x0) {
-  u32 d0;
-  asm volatile("ld.global.cs.b32 %0, [%1+%2];" : "=r"(d0) : "l"(x0), "n"(Imm) : "memory");
-  return d0;
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-template <int Imm = 0>
-KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
-  asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
-      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
-      : "l"(x0), "n"(Imm)
-      : "memory");
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-static __device__ const __align__(16) u32 codebooks_table[1024] = {
-  0xa478c2b0, 0xa478c2b0, 0xbc8fc056, 0xbc8fc056, 0xbc00c270, 0xbc00c270, 0xbf80c04e, 0xbf80c04e, 0x3af0c230,
-  0x3af0c230, 0x3f5ec046, 0x3f5ec046, 0x3f48c1b8, 0x3f48c1b8, 0x3fe9c037, 0x3fe9c037, 0xbf58c178, 0xbf58c178,
-  0xbfebc02f, 0xbfebc02f, 0xb738c170, 0xb738c170, 0xbee7c02e, 0xbee7c02e, 0x31b0c160, 0x31b0c160, 0x3e36c02c,
-  0x3e36c02c, 0xbc38c110, 0xbc38c110, 0xbf87c022, 0xbf87c022, 0x3958c0f0, 0x3958c0f0, 0x3f2bc01e, 0x3f2bc01e,
-  0x3d18c0e0, 0x3d18c0e0, 0x3fa3c01c, 0x3fa3c01c, 0xb1b0c098, 0xb1b0c098, 0xbe36c013, 0xbe36c013, 0xb950c070,
-  0xb950c070, 0xbf2ac00e, 0xbf2ac00e, 0x3458c068, 0x3458c068, 0x3e8bc00d, 0x3e8bc00d, 0xbde8c060, 0xbde8c060,
-  0xbfbdc00c, 0xbfbdc00c, 0x4110c050, 0x4110c050, 0x4022c00a, 0x4022c00a, 0xc118c048, 0xc118c048, 0xc023c009,
-  0xc023c009, 0x3ba0c030, 0x3ba0c030, 0x3f74c006, 0x3f74c006, 0x3f28c028, 0x3f28c028, 0x3fe5c005, 0x3fe5c005,
-  0xbc40bff0, 0xbc40bff0, 0xbf88bffe, 0xbf88bffe, 0x38d0bfd8, 0x38d0bfd8, 0x3f1abffb, 0x3f1abffb, 0xb680bfc0,
-  0xb680bfc0, 0xbed0bff8, 0xbed0bff8, 0xa0e0bfb8, 0xa0e0bfb8, 0xbc1cbff7, 0xbc1cbff7, 0xbfb0bf98, 0xbfb0bf98,
-  0xbff6bff3, 0xbff6bff3, 0x3d48bf88, 0x3d48bf88, 0x3fa9bff1, 0x3fa9bff1, 0xb9f8bf20, 0xb9f8bf20, 0xbf3fbfe4,
-  0xbf3fbfe4, 0x34e0bf18, 0x34e0bf18, 0x3e9cbfe3, 0x3e9cbfe3, 0xbdb8bee0, 0xbdb8bee0, 0xbfb7bfdc, 0xbfb7bfdc,
-  0x3b70bed8, 0x3b70bed8, 0x3f6ebfdb, 0x3f6ebfdb, 0xb300beb8, 0xb300beb8, 0xbe60bfd7, 0xbe60bfd7, 0x38c8be60,
-  0x38c8be60, 0x3f19bfcc, 0x3f19bfcc, 0x4050be58, 0x4050be58, 0x400abfcb, 0x400abfcb, 0xbc40be50, 0xbc40be50,
-  0xbf88bfca, 0xbf88bfca, 0x2a78be48, 0x2a78be48, 0x3d4fbfc9, 0x3d4fbfc9, 0x3e80be48, 0x3e80be48, 0x3fd0bfc9,
-  0x3fd0bfc9, 0xb7e8be40, 0xb7e8be40, 0xbefdbfc8, 0xbefdbfc8, 0x3ce0bde8, 0x3ce0bde8, 0x3f9cbfbd, 0x3f9cbfbd,
-  0xc098bdc0, 0xc098bdc0, 0xc013bfb8, 0xc013bfb8, 0x3500bdc0, 0x3500bdc0, 0x3ea0bfb8, 0x3ea0bfb8, 0xbf18bdb8,
-  0xbf18bdb8, 0xbfe3bfb7, 0xbfe3bfb7, 0xba18bda0, 0xba18bda0, 0xbf43bfb4, 0xbf43bfb4, 0xb328bd90, 0xb328bd90,
-  0xbe65bfb2, 0xbe65bfb2, 0x3af0bd80, 0x3af0bd80, 0x3f5ebfb0, 0x3f5ebfb0, 0xc220bd70, 0xc220bd70, 0xc044bfae,
-  0xc044bfae, 0x41d0bd68, 0x41d0bd68, 0x403abfad, 0x403abfad, 0xbd70bd58, 0xbd70bd58, 0xbfaebfab, 0xbfaebfab,
-  0x3880bd20, 0x3880bd20, 0x3f10bfa4, 0x3f10bfa4, 0x28a0bd18, 0x28a0bd18, 0x3d14bfa3, 0x3d14bfa3, 0xb7b8bd00,
-  0xb7b8bd00, 0xbef7bfa0, 0xbef7bfa0, 0xbc10bce8, 0xbc10bce8, 0xbf82bf9d, 0xbf82bf9d, 0x3f50bcd8, 0x3f50bcd8,
-  0x3feabf9b, 0x3feabf9b, 0x3dc0bcc0, 0x3dc0bcc0, 0x3fb8bf98, 0x3fb8bf98, 0x3478bc98, 0x3478bc98, 0x3e8fbf93,
-  0x3e8fbf93, 0x3c60bc90, 0x3c60bc90, 0x3f8cbf92, 0x3f8cbf92, 0xb318bc78, 0xb318bc78, 0xbe63bf8f, 0xbe63bf8f,
-  0xb9c8bc60, 0xb9c8bc60, 0xbf39bf8c, 0xbf39bf8c, 0x3a58bc58, 0x3a58bc58, 0x3f4bbf8b, 0x3f4bbf8b, 0x40a0bc48,
-  0x40a0bc48, 0x4014bf89, 0x4014bf89, 0xbe78bc40, 0xbe78bc40, 0xbfcfbf88, 0xbfcfbf88, 0xc000bc28, 0xc000bc28,
-  0xc000bf85, 0xc000bf85, 0xbcf8bc10, 0xbcf8bc10, 0xbf9fbf82, 0xbf9fbf82, 0x3810bc10, 0x3810bc10, 0x3f02bf82,
-  0x3f02bf82, 0x2548bc08, 0x2548bc08, 0x3ca9bf81, 0x3ca9bf81, 0xb750bbc8, 0xb750bbc8, 0xbeeabf79, 0xbeeabf79,
-  0xbb90bb60, 0xbb90bb60, 0xbf72bf6c, 0xbf72bf6c, 0xc120bb40, 0xc120bb40, 0xc024bf68, 0xc024bf68, 0x33d0bb18,
-  0x33d0bb18, 0x3e7abf63, 0x3e7abf63, 0x3e58baf8, 0x3e58baf8, 0x3fcbbf5f, 0x3fcbbf5f, 0x3d10baf0, 0x3d10baf0,
-  0x3fa2bf5e, 0x3fa2bf5e, 0xb298bad8, 0xb298bad8, 0xbe53bf5b, 0xbe53bf5b, 0x3bd0bad0, 0x3bd0bad0, 0x3f7abf5a,
-  0x3f7abf5a, 0x3fc0bac8, 0x3fc0bac8, 0x3ff8bf59, 0x3ff8bf59, 0x39a0ba90, 0x39a0ba90, 0x3f34bf52, 0x3f34bf52,
-  0xb968ba80, 0xb968ba80, 0xbf2dbf50, 0xbf2dbf50, 0xbdd0ba58, 0xbdd0ba58, 0xbfbabf4b, 0xbfbabf4b, 0x3738ba38,
-  0x3738ba38, 0x3ee7bf47, 0x3ee7bf47, 0x2818b9f8, 0x2818b9f8, 0x3d03bf3f, 0x3d03bf3f, 0xbca0b9c8, 0xbca0b9c8,
-  0xbf94bf39, 0xbf94bf39, 0xb6d8b9b0, 0xb6d8b9b0, 0xbedbbf36, 0xbedbbf36, 0xbf08b960, 0xbf08b960, 0xbfe1bf2c,
-  0xbfe1bf2c, 0xc050b950, 0xc050b950, 0xc00abf2a, 0xc00abf2a, 0x4140b928, 0x4140b928, 0x4028bf25, 0x4028bf25,
-  0xbb10b918, 0xbb10b918, 0xbf62bf23, 0xbf62bf23, 0x3458b900, 0x3458b900, 0x3e8bbf20, 0x3e8bbf20, 0xb248b8e0,
-  0xb248b8e0, 0xbe49bf1c, 0xbe49bf1c, 0x3ab8b8c0, 0x3ab8b8c0, 0x3f57bf18, 0x3f57bf18, 0x3c78b8c0, 0x3c78b8c0,
-  0x3f8fbf18, 0x3f8fbf18, 0x3898b8b0, 0x3898b8b0, 0x3f13bf16, 0x3f13bf16, 0x3da8b8a0, 0x3da8b8a0, 0x3fb5bf14,
-  0x3fb5bf14, 0xb908b860, 0xb908b860, 0xbf21bf0c, 0xbf21bf0c, 0x3ef8b850, 0x3ef8b850, 0x3fdfbf0a, 0x3fdfbf0a,
-  0x4050b850, 0x4050b850, 0x400abf0a, 0x400abf0a, 0xbd98b828, 0xbd98b828, 0xbfb3bf05, 0xbfb3bf05, 0x42b8b820,
-  0x42b8b820, 0x4057bf04, 0x4057bf04, 0x2540b818, 0x2540b818, 0x3ca8bf03, 0x3ca8bf03, 0xb648b748, 0xb648b748,
-  0xbec9bee9, 0xbec9bee9, 0xc270b740, 0xc270b740, 0xc04ebee8, 0xc04ebee8, 0xbc60b738, 0xbc60b738, 0xbf8cbee7,
-  0xbf8cbee7, 0x32d8b690, 0x32d8b690, 0x3e5bbed2, 0x3e5bbed2, 0x36f8b680, 0x36f8b680, 0x3edfbed0, 0x3edfbed0,
-  0xba90b608, 0xba90b608, 0xbf52bec1, 0xbf52bec1, 0x3988b5f8, 0x3988b5f8, 0x3f31bebf, 0x3f31bebf, 0xb168b5c8,
-  0xb168b5c8, 0xbe2dbeb9, 0xbe2dbeb9, 0xc108b5b8, 0xc108b5b8, 0xc021beb7, 0xc021beb7, 0x3ba0b5a8, 0x3ba0b5a8,
-  0x3f74beb5, 0x3f74beb5, 0xbe98b560, 0xbe98b560, 0xbfd3beac, 0xbfd3beac, 0xc000b548, 0xc000b548, 0xc000bea9,
-  0xc000bea9, 0x3ce8b540, 0x3ce8b540, 0x3f9dbea8, 0x3f9dbea8, 0xb8a0b4a8, 0xb8a0b4a8, 0xbf14be95, 0xbf14be95,
-  0x3e28b470, 0x3e28b470, 0x3fc5be8e, 0x3fc5be8e, 0x29c8b440, 0x29c8b440, 0x3d39be88, 0x3d39be88, 0xbd38b430,
-  0xbd38b430, 0xbfa7be86, 0xbfa7be86, 0x3f90b2f0, 0x3f90b2f0, 0x3ff2be5e, 0x3ff2be5e, 0xb590b288, 0xb590b288,
-  0xbeb2be51, 0xbeb2be51, 0x3498b278, 0x3498b278, 0x3e93be4f, 0x3e93be4f, 0xbc08b268, 0xbc08b268, 0xbf81be4d,
-  0xbf81be4d, 0x3838b1c0, 0x3838b1c0, 0x3f07be38, 0x3f07be38, 0x4098b0d0, 0x4098b0d0, 0x4013be1a, 0x4013be1a,
-  0x3a40b090, 0x3a40b090, 0x3f48be12, 0x3f48be12, 0xba10afc0, 0xba10afc0, 0xbf42bdf8, 0xbf42bdf8, 0xaff8af68,
-  0xaff8af68, 0xbdffbded, 0xbdffbded, 0x3c30aec8, 0x3c30aec8, 0x3f86bdd9, 0x3f86bdd9, 0x4188ad78, 0x4188ad78,
-  0x4031bdaf, 0x4031bdaf, 0x3d50ab80, 0x3d50ab80, 0x3faabd70, 0x3faabd70, 0xbe10ab20, 0xbe10ab20, 0xbfc2bd64,
-  0xbfc2bd64, 0x2f20a9c8, 0x2f20a9c8, 0x3de4bd39, 0x3de4bd39, 0xb828a8f0, 0xb828a8f0, 0xbf05bd1e, 0xbf05bd1e,
-  0xbcd0a450, 0xbcd0a450, 0xbf9abc8a, 0xbf9abc8a, 0xbf589fa8, 0xbf589fa8, 0xbfebbbf5, 0xbfebbbf5, 0xc0781f10,
-  0xc0781f10, 0xc00f3be2, 0xc00f3be2, 0x35b820c8, 0x35b820c8, 0x3eb73c19, 0x3eb73c19, 0x3ea02750, 0x3ea02750,
-  0x3fd43cea, 0x3fd43cea, 0xb4b02968, 0xb4b02968, 0xbe963d2d, 0xbe963d2d, 0x38d82a10, 0x38d82a10, 0x3f1b3d42,
-  0x3f1b3d42, 0xbb802b38, 0xbb802b38, 0xbf703d67, 0xbf703d67, 0x3ae02e18, 0x3ae02e18, 0x3f5c3dc3, 0x3f5c3dc3,
-  0xabe82f68, 0xabe82f68, 0xbd7d3ded, 0xbd7d3ded, 0xc1903028, 0xc1903028, 0xc0323e05, 0xc0323e05, 0xb9983040,
-  0xb9983040, 0xbf333e08, 0xbf333e08, 0x3c8030c8, 0x3c8030c8, 0x3f903e19, 0x3f903e19, 0x400830e0, 0x400830e0,
-  0x40013e1c, 0x40013e1c, 0x31a03190, 0x31a03190, 0x3e343e32, 0x3e343e32, 0xbd8831c8, 0xbd8831c8, 0xbfb13e39,
-  0xbfb13e39, 0xb76832b0, 0xb76832b0, 0xbeed3e56, 0xbeed3e56, 0x3da832e8, 0x3da832e8, 0x3fb53e5d, 0x3fb53e5d,
-  0x36c03348, 0x36c03348, 0x3ed83e69, 0x3ed83e69, 0xbc8833f0, 0xbc8833f0, 0xbf913e7e, 0xbf913e7e, 0xbea03478,
-  0xbea03478, 0xbfd43e8f, 0xbfd43e8f, 0x39603478, 0x39603478, 0x3f2c3e8f, 0x3f2c3e8f, 0xb3683488, 0xb3683488,
-  0xbe6d3e91, 0xbe6d3e91, 0xbb103500, 0xbb103500, 0xbf623ea0, 0xbf623ea0, 0x40e03538, 0x40e03538, 0x401c3ea7,
-  0x401c3ea7, 0x14583588, 0x14583588, 0x3a8b3eb1, 0x3a8b3eb1, 0x3b683588, 0x3b683588, 0x3f6d3eb1, 0x3f6d3eb1,
-  0xbfe035b8, 0xbfe035b8, 0xbffc3eb7, 0xbffc3eb7, 0x3ef035d0, 0x3ef035d0, 0x3fde3eba, 0x3fde3eba, 0xb9203620,
-  0xb9203620, 0xbf243ec4, 0xbf243ec4, 0x33a03650, 0x33a03650, 0x3e743eca, 0x3e743eca, 0xc0c83678, 0xc0c83678,
-  0xc0193ecf, 0xc0193ecf, 0x3cc036b8, 0x3cc036b8, 0x3f983ed7, 0x3f983ed7, 0x37d03740, 0x37d03740, 0x3efa3ee8,
-  0x3efa3ee8, 0xbd983748, 0xbd983748, 0xbfb33ee9, 0xbfb33ee9, 0xb6703748, 0xb6703748, 0xbece3ee9, 0xbece3ee9,
-  0x42503750, 0x42503750, 0x404a3eea, 0x404a3eea, 0xbc703800, 0xbc703800, 0xbf8e3f00, 0xbf8e3f00, 0x3dd83800,
-  0x3dd83800, 0x3fbb3f00, 0x3fbb3f00, 0xb1783830, 0xb1783830, 0xbe2f3f06, 0xbe2f3f06, 0x39f03838, 0x39f03838,
-  0x3f3e3f07, 0x3f3e3f07, 0xbab03880, 0xbab03880, 0xbf563f10, 0xbf563f10, 0x40183898, 0x40183898, 0x40033f13,
-  0x40033f13, 0x2bd038a8, 0x2bd038a8, 0x3d7a3f15, 0x3d7a3f15, 0xc2b838e8, 0xc2b838e8, 0xc0573f1d, 0xc0573f1d,
-  0x34c838f0, 0x34c838f0, 0x3e993f1e, 0x3e993f1e, 0x3bf838f0, 0x3bf838f0, 0x3f7f3f1e, 0x3f7f3f1e, 0xb8a03910,
-  0xb8a03910, 0xbf143f22, 0xbf143f22, 0xbec83920, 0xbec83920, 0xbfd93f24, 0xbfd93f24, 0x38683988, 0x38683988,
-  0x3f0d3f31, 0x3f0d3f31, 0xb58039b0, 0xb58039b0, 0xbeb03f36, 0xbeb03f36, 0x3d2039b0, 0x3d2039b0, 0x3fa43f36,
-  0x3fa43f36, 0xbd6839d8, 0xbd6839d8, 0xbfad3f3b, 0xbfad3f3b, 0xc04039e0, 0xc04039e0, 0xc0083f3c, 0xc0083f3c,
-  0x3ea839e8, 0x3ea839e8, 0x3fd53f3d, 0x3fd53f3d, 0xbc303a00, 0xbc303a00, 0xbf863f40, 0xbf863f40, 0xaee83a38,
-  0xaee83a38, 0xbddd3f47, 0xbddd3f47, 0x3a503a60, 0x3a503a60, 0x3f4a3f4c, 0x3f4a3f4c, 0xba183a80, 0xba183a80,
-  0xbf433f50, 0xbf433f50, 0x41003a90, 0x41003a90, 0x40203f52, 0x40203f52, 0x30083aa0, 0x30083aa0, 0x3e013f54,
-  0x3e013f54, 0xc1503ac8, 0xc1503ac8, 0xc02a3f59, 0xc02a3f59, 0x35b83ac8, 0x35b83ac8, 0x3eb73f59, 0x3eb73f59,
-  0xb8203b40, 0xb8203b40, 0xbf043f68, 0xbf043f68, 0x3c303b40, 0x3c303b40, 0x3f863f68, 0x3f863f68, 0x38803bb8,
-  0x38803bb8, 0x3f103f77, 0x3f103f77, 0xb4503be0, 0xb4503be0, 0xbe8a3f7c, 0xbe8a3f7c, 0x40103be0, 0x40103be0,
-  0x40023f7c, 0x40023f7c, 0xbf783be8, 0xbf783be8, 0xbfef3f7d, 0xbfef3f7d, 0xbb983bf0, 0xbb983bf0, 0xbf733f7e,
-  0xbf733f7e, 0x3d683bf0, 0x3d683bf0, 0x3fad3f7e, 0x3fad3f7e, 0xbe283c00, 0xbe283c00, 0xbfc53f80, 0xbfc53f80,
-  0xbce83c10, 0xbce83c10, 0xbf9d3f82, 0xbf9d3f82, 0xa2c83c28, 0xa2c83c28, 0xbc593f85, 0xbc593f85, 0x34483c50,
-  0x34483c50, 0x3e893f8a, 0x3e893f8a, 0x3ea83c50, 0x3ea83c50, 0x3fd53f8a, 0x3fd53f8a, 0x3a883c58, 0x3a883c58,
-  0x3f513f8b, 0x3f513f8b, 0xb9c03c68, 0xb9c03c68, 0xbf383f8d, 0xbf383f8d, 0xb7903cc8, 0xb7903cc8, 0xbef23f99,
-  0xbef23f99, 0x3c583ce0, 0x3c583ce0, 0x3f8b3f9c, 0x3f8b3f9c, 0x38683ce8, 0x38683ce8, 0x3f0d3f9d, 0x3f0d3f9d,
-  0xc0803d00, 0xc0803d00, 0xc0103fa0, 0xc0103fa0, 0xbc103d10, 0xbc103d10, 0xbf823fa2, 0xbf823fa2, 0xb2d83d10,
-  0xb2d83d10, 0xbe5b3fa2, 0xbe5b3fa2, 0x42183d10, 0x42183d10, 0x40433fa2, 0x40433fa2, 0x2a983d38, 0x2a983d38,
-  0x3d533fa7, 0x3d533fa7, 0xbd683d50, 0xbd683d50, 0xbfad3faa, 0xbfad3faa, 0x34f83d60, 0x34f83d60, 0x3e9f3fac,
-  0x3e9f3fac, 0x3d983d60, 0x3d983d60, 0x3fb33fac, 0x3fb33fac, 0xbf003d78, 0xbf003d78, 0xbfe03faf, 0xbfe03faf,
-  0x40a83d90, 0x40a83d90, 0x40153fb2, 0x40153fb2, 0xb9e03d98, 0xb9e03d98, 0xbf3c3fb3, 0xbf3c3fb3, 0x3a703d98,
-  0x3a703d98, 0x3f4e3fb3, 0x3f4e3fb3, 0x3f483db8, 0x3f483db8, 0x3fe93fb7, 0x3fe93fb7, 0xb7103df8, 0xb7103df8,
-  0xbee23fbf, 0xbee23fbf, 0x38203e30, 0x38203e30, 0x3f043fc6, 0x3f043fc6, 0xb0503e40, 0xb0503e40, 0xbe0a3fc8,
-  0xbe0a3fc8, 0x3c603e48, 0x3c603e48, 0x3f8c3fc9, 0x3f8c3fc9, 0xc1b03e50, 0xc1b03e50, 0xc0363fca, 0xc0363fca,
-  0xbc483e58, 0xbc483e58, 0xbf893fcb, 0xbf893fcb, 0x31c03e68, 0x31c03e68, 0x3e383fcd, 0x3e383fcd, 0xbde83ed8,
-  0xbde83ed8, 0xbfbd3fdb, 0xbfbd3fdb, 0xb9d03ee8, 0xb9d03ee8, 0xbf3a3fdd, 0xbf3a3fdd, 0x3de03ee8, 0x3de03ee8,
-  0x3fbc3fdd, 0x3fbc3fdd, 0xc0103f08, 0xc0103f08, 0xc0023fe1, 0xc0023fe1, 0x3a103f08, 0x3a103f08, 0x3f423fe1,
-  0x3f423fe1, 0xb5e83f50, 0xb5e83f50, 0xbebd3fea, 0xbebd3fea, 0x36303f80, 0x36303f80, 0x3ec63ff0, 0x3ec63ff0,
-  0x14303f90, 0x14303f90, 0x3a863ff2, 0x3a863ff2, 0x3fe03fa0, 0x3fe03fa0, 0x3ffc3ff4, 0x3ffc3ff4, 0xbc683fe8,
-  0xbc683fe8, 0xbf8d3ffd, 0xbf8d3ffd, 0x3c503fe8, 0x3c503fe8, 0x3f8a3ffd, 0x3f8a3ffd, 0x41404028, 0x41404028,
-  0x40284005, 0x40284005, 0xb9684038, 0xb9684038, 0xbf2d4007, 0xbf2d4007, 0x39484058, 0x39484058, 0x3f29400b,
-  0x3f29400b, 0xbe684060, 0xbe684060, 0xbfcd400c, 0xbfcd400c, 0x3e004060, 0x3e004060, 0x3fc0400c, 0x3fc0400c,
-  0xb3904068, 0xb3904068, 0xbe72400d, 0xbe72400d, 0x32b04078, 0x32b04078, 0x3e56400f, 0x3e56400f, 0xc0b040b8,
-  0xc0b040b8, 0xc0164017, 0xc0164017, 0xbc4840f0, 0xbc4840f0, 0xbf89401e, 0xbf89401e, 0x3c4040f8, 0x3c4040f8,
-  0x3f88401f, 0x3f88401f, 0xb8784118, 0xb8784118, 0xbf0f4023, 0xbf0f4023, 0x38184150, 0x38184150, 0x3f03402a,
-  0x3f03402a, 0xab804158, 0xab804158, 0xbd70402b, 0xbd70402b, 0x3f884168, 0x3f884168, 0x3ff1402d, 0x3ff1402d,
-  0xbe6041d8, 0xbe6041d8, 0xbfcc403b, 0xbfcc403b, 0x3c484250, 0x3c484250, 0x3f89404a, 0x3f89404a, 0xb9b04258,
-  0xb9b04258, 0xbf36404b, 0xbf36404b, 0x313842a0, 0x313842a0, 0x3e274054, 0x3e274054,
+static __device__ const __align__(16) u32 codebooks_table[256] = {
+  0xa478c2b0, 0xbc00c270, 0x3af0c230, 0x3f48c1b8, 0xbf58c178, 0xb738c170, 0x31b0c160, 0xbc38c110, 0x3958c0f0,
+  0x3d18c0e0, 0xb1b0c098, 0xb950c070, 0x3458c068, 0xbde8c060, 0x4110c050, 0xc118c048, 0x3ba0c030, 0x3f28c028,
+  0xbc40bff0, 0x38d0bfd8, 0xb680bfc0, 0xa0e0bfb8, 0xbfb0bf98, 0x3d48bf88, 0xb9f8bf20, 0x34e0bf18, 0xbdb8bee0,
+  0x3b70bed8, 0xb300beb8, 0x38c8be60, 0x4050be58, 0xbc40be50, 0x2a78be48, 0x3e80be48, 0xb7e8be40, 0x3ce0bde8,
+  0xc098bdc0, 0x3500bdc0, 0xbf18bdb8, 0xba18bda0, 0xb328bd90, 0x3af0bd80, 0xc220bd70, 0x41d0bd68, 0xbd70bd58,
+  0x3880bd20, 0x28a0bd18, 0xb7b8bd00, 0xbc10bce8, 0x3f50bcd8, 0x3dc0bcc0, 0x3478bc98, 0x3c60bc90, 0xb318bc78,
+  0xb9c8bc60, 0x3a58bc58, 0x40a0bc48, 0xbe78bc40, 0xc000bc28, 0xbcf8bc10, 0x3810bc10, 0x2548bc08, 0xb750bbc8,
+  0xbb90bb60, 0xc120bb40, 0x33d0bb18, 0x3e58baf8, 0x3d10baf0, 0xb298bad8, 0x3bd0bad0, 0x3fc0bac8, 0x39a0ba90,
+  0xb968ba80, 0xbdd0ba58, 0x3738ba38, 0x2818b9f8, 0xbca0b9c8, 0xb6d8b9b0, 0xbf08b960, 0xc050b950, 0x4140b928,
+  0xbb10b918, 0x3458b900, 0xb248b8e0, 0x3ab8b8c0, 0x3c78b8c0, 0x3898b8b0, 0x3da8b8a0, 0xb908b860, 0x3ef8b850,
+  0x4050b850, 0xbd98b828, 0x42b8b820, 0x2540b818, 0xb648b748, 0xc270b740, 0xbc60b738, 0x32d8b690, 0x36f8b680,
+  0xba90b608, 0x3988b5f8, 0xb168b5c8, 0xc108b5b8, 0x3ba0b5a8, 0xbe98b560, 0xc000b548, 0x3ce8b540, 0xb8a0b4a8,
+  0x3e28b470, 0x29c8b440, 0xbd38b430, 0x3f90b2f0, 0xb590b288, 0x3498b278, 0xbc08b268, 0x3838b1c0, 0x4098b0d0,
+  0x3a40b090, 0xba10afc0, 0xaff8af68, 0x3c30aec8, 0x4188ad78, 0x3d50ab80, 0xbe10ab20, 0x2f20a9c8, 0xb828a8f0,
+  0xbcd0a450, 0xbf589fa8, 0xc0781f10, 0x35b820c8, 0x3ea02750, 0xb4b02968, 0x38d82a10, 0xbb802b38, 0x3ae02e18,
+  0xabe82f68, 0xc1903028, 0xb9983040, 0x3c8030c8, 0x400830e0, 0x31a03190, 0xbd8831c8, 0xb76832b0, 0x3da832e8,
+  0x36c03348, 0xbc8833f0, 0xbea03478, 0x39603478, 0xb3683488, 0xbb103500, 0x40e03538, 0x14583588, 0x3b683588,
+  0xbfe035b8, 0x3ef035d0, 0xb9203620, 0x33a03650, 0xc0c83678, 0x3cc036b8, 0x37d03740, 0xbd983748, 0xb6703748,
+  0x42503750, 0xbc703800, 0x3dd83800, 0xb1783830, 0x39f03838, 0xbab03880, 0x40183898, 0x2bd038a8, 0xc2b838e8,
+  0x34c838f0, 0x3bf838f0, 0xb8a03910, 0xbec83920, 0x38683988, 0xb58039b0, 0x3d2039b0, 0xbd6839d8, 0xc04039e0,
+  0x3ea839e8, 0xbc303a00, 0xaee83a38, 0x3a503a60, 0xba183a80, 0x41003a90, 0x30083aa0, 0xc1503ac8, 0x35b83ac8,
+  0xb8203b40, 0x3c303b40, 0x38803bb8, 0xb4503be0, 0x40103be0, 0xbf783be8, 0xbb983bf0, 0x3d683bf0, 0xbe283c00,
+  0xbce83c10, 0xa2c83c28, 0x34483c50, 0x3ea83c50, 0x3a883c58, 0xb9c03c68, 0xb7903cc8, 0x3c583ce0, 0x38683ce8,
+  0xc0803d00, 0xbc103d10, 0xb2d83d10, 0x42183d10, 0x2a983d38, 0xbd683d50, 0x34f83d60, 0x3d983d60, 0xbf003d78,
+  0x40a83d90, 0xb9e03d98, 0x3a703d98, 0x3f483db8, 0xb7103df8, 0x38203e30, 0xb0503e40, 0x3c603e48, 0xc1b03e50,
+  0xbc483e58, 0x31c03e68, 0xbde83ed8, 0xb9d03ee8, 0x3de03ee8, 0xc0103f08, 0x3a103f08, 0xb5e83f50, 0x36303f80,
+  0x14303f90, 0x3fe03fa0, 0xbc683fe8, 0x3c503fe8, 0x41404028, 0xb9684038, 0x39484058, 0xbe684060, 0x3e004060,
+  0xb3904068, 0x32b04078, 0xc0b040b8, 0xbc4840f0, 0x3c4040f8, 0xb8784118, 0x38184150, 0xab804158, 0x3f884168,
+  0xbe6041d8, 0x3c484250, 0xb9b04258, 0x313842a0,
 };
 
 // Attends chunks of query rows, causally, to the pages that decode would read at each position, and leaves one partial
@@ -285,7 +197,7 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d256_vq4_vq4_p16(
     // tables is an i32 list of pages.
     char* tables,
     // tasks is i32 [task][8]: the chunk's first row, first slot, start and end position, the task's first unit, and
-    // where in tables the sequence's exact and cold pages start.
+    // where in tables the sequence's exact and cold pages start. A task that starts at its end is skipped.
     char* tasks,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -308,100 +220,111 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d256_vq4_vq4_p16(
     // softcap bounds the scores, in their units of log 2; zero for no bound.
     float softcap,
     // row_slots is the distance between the slots of adjacent rows.
-    u32 row_slots
+    u32 row_slots,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out, or zero. Unless it is zero, a kernel with the constant
+    // finishes writes what merge would make of its partial results, in their place.
+    u32 out_row_bytes
 ) {
   const u32 reach = 0 < int(window) ? window : 0x40000000u;
-  const u32 thread = threadIdx.x;
-  const u32 lane = thread & 31;
-  const u32 column = (lane * 4) & 127;
-
-  // Copy each codebook entry into every bank of shared memory.
-  char* v1 = table_addr(codebooks_table);
-  u32 v2, v3;
-  load2(v2, v3, v1 + u64(thread >> 3) * 8);
-  u32 v4, v5;
-  load2(v4, v5, v1 + u64((thread + 256) >> 3) * 8);
-  u32 v6, v7;
-  load2(v6, v7, v1 + u64((thread + 512) >> 3) * 8);
-  u32 v8, v9;
-  load2(v8, v9, v1 + u64((thread + 768) >> 3) * 8);
-  u32 v10, v11;
-  load2(v10, v11, v1 + u64((thread + 1024) >> 3) * 8);
-  u32 v12, v13;
-  load2(v12, v13, v1 + u64((thread + 1280) >> 3) * 8);
-  u32 v14, v15;
-  load2(v14, v15, v1 + u64((thread + 1536) >> 3) * 8);
-  u32 v16, v17;
-  load2(v16, v17, v1 + u64((thread + 1792) >> 3) * 8);
-  u32 v18, v19;
-  load2(v18, v19, v1 + u64((thread + 2048) >> 3) * 8);
-  u32 v20, v21;
-  load2(v20, v21, v1 + u64((thread + 2304) >> 3) * 8);
-  u32 v22, v23;
-  load2(v22, v23, v1 + u64((thread + 2560) >> 3) * 8);
-  u32 v24, v25;
-  load2(v24, v25, v1 + u64((thread + 2816) >> 3) * 8);
-  u32 v26, v27;
-  load2(v26, v27, v1 + u64((thread + 3072) >> 3) * 8);
-  u32 v28, v29;
-  load2(v28, v29, v1 + u64((thread + 3328) >> 3) * 8);
-  u32 v30, v31;
-  load2(v30, v31, v1 + u64((thread + 3584) >> 3) * 8);
-  u32 v32, v33;
-  load2(v32, v33, v1 + u64((thread + 3840) >> 3) * 8);
-  const u32 v34 = thread * 16;
-  store_shared4(v34, v2, v3, v2, v3);
-  store_shared4<4096>(v34, v4, v5, v4, v5);
-  store_shared4<8192>(v34, v6, v7, v6, v7);
-  store_shared4<12288>(v34, v8, v9, v8, v9);
-  store_shared4<16384>(v34, v10, v11, v10, v11);
-  store_shared4<20480>(v34, v12, v13, v12, v13);
-  store_shared4<24576>(v34, v14, v15, v14, v15);
-  store_shared4<28672>(v34, v16, v17, v16, v17);
-  store_shared4<32768>(v34, v18, v19, v18, v19);
-  store_shared4<36864>(v34, v20, v21, v20, v21);
-  store_shared4<40960>(v34, v22, v23, v22, v23);
-  store_shared4<45056>(v34, v24, v25, v24, v25);
-  store_shared4<49152>(v34, v26, v27, v26, v27);
-  store_shared4<53248>(v34, v28, v29, v28, v29);
-  store_shared4<57344>(v34, v30, v31, v30, v31);
-  store_shared4<61440>(v34, v32, v33, v32, v33);
-  barrier();
-  const u32 kv_head = blockIdx.x % kv_heads;
-  char* v35 = tasks + u64(blockIdx.x / kv_heads) * 32;
+  char* v1 = tasks + u64(blockIdx.x / kv_heads) * 32;
   u32 first_row, first_slot, start, end;
-  load4(first_row, first_slot, start, end, v35);
-  u32 first_unit, v36, v37, v38;
-  load4<16>(first_unit, v36, v37, v38, v35);
-  if (int(start) < int(end)) {
-    const u32 warp = thread >> 5;
-    const u32 v39 = first_unit + warp;
-    const u32 head = kv_head * group + v39 % group;
-    const u32 first_tile = first_unit / group;
-    const u32 own_tile = v39 / group;
-    const u32 v40 = end - 1;
-    const u32 last_tile = imin((first_unit + 7) / group, v40 >> 4);
-    const u32 g = lane >> 2;
-    const u32 position0 = own_tile * 16 + g;
-    const u32 v41 = imin(imax(position0, start), v40) - start;
-    const u32 v42 = kv_heads * group;
-    const u32 t = lane & 3;
-    const u64 v43 = u64(t) * 4;
-    char* query0 = queries + u64((first_row + v41) * v42 + head) * 512 + v43;
-    const u32 position1 = position0 + 8;
-    const u32 v44 = imin(imax(position1, start), v40) - start;
-    char* query1 = queries + u64((first_row + v44) * v42 + head) * 512 + v43;
+  load4(first_row, first_slot, start, end, v1);
+  u32 first_unit, exact_table, cold_table, v2;
+  load4<16>(first_unit, exact_table, cold_table, v2, v1);
+  if (int(end) <= int(start)) {
+    await_earlier();
+  } else {
+    const u32 thread = threadIdx.x;
+    const u32 lane = thread & 31;
+    const u32 column = (lane * 4) & 127;
+
+    // Copy each codebook entry into every bank of shared memory.
+    char* v3 = table_addr(codebooks_table);
+    const u32 v4 = thread >> 3;
+    const u32 v5 = load1(v3 + u64(v4) * 4);
+    const u32 v6 = load1(v3 + u64((thread + 256) >> 3) * 4);
+    const u32 v7 = load1(v3 + u64((thread + 512) >> 3) * 4);
+    const u32 v8 = load1(v3 + u64((thread + 768) >> 3) * 4);
+    const u32 v9 = load1(v3 + u64((thread + 1024) >> 3) * 4);
+    const u32 v10 = load1(v3 + u64((thread + 1280) >> 3) * 4);
+    const u32 v11 = load1(v3 + u64((thread + 1536) >> 3) * 4);
+    const u32 v12 = load1(v3 + u64((thread + 1792) >> 3) * 4);
+    const u32 v13 = v4 * 256 + (thread & 7) * 16;
+    store_shared4(v13, v5, v5, v5, v5);
+    store_shared4<8192>(v13, v6, v6, v6, v6);
+    store_shared4<16384>(v13, v7, v7, v7, v7);
+    store_shared4<24576>(v13, v8, v8, v8, v8);
+    store_shared4<32768>(v13, v9, v9, v9, v9);
+    store_shared4<40960>(v13, v10, v10, v10, v10);
+    store_shared4<49152>(v13, v11, v11, v11, v11);
+    store_shared4<57344>(v13, v12, v12, v12, v12);
+    barrier();
+    const u32 kv_head = blockIdx.x % kv_heads;
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = cold + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* v45 = tables + u64(v37) * 4;
-    const u32 v46 = first_tile + 1;
+    const u32 heads = kv_heads * group;
+    const u32 warp = thread >> 5;
+    const u32 v14 = first_unit + warp;
+    const u32 head = kv_head * group + v14 % group;
+    const u32 own_tile = v14 / group;
+    const u32 v15 = end - 1;
+    const u32 last_tile = imin((first_unit + 7) / group, v15 >> 4);
+    const u32 first_tile = first_unit / group;
     const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
-    const u32 cold_from = imax(imax(v46 - cold_end_age, sink_pages), oldest);
-    const u32 v47 = own_tile + 1;
-    const u32 v48 = imax(v47 - cold_end_age, sink_pages);
-    const u32 v49 = imax(v47 - cold_age, sink_pages);
-    const u32 v50 = last_tile + 1;
-    const u32 cold_count = imax(v50 - cold_age, sink_pages) - cold_from;
+    const u32 v16 = last_tile + 1;
+    const u32 v17 = 0 < int(exact_age) ? v16 : 0;
+    const u32 v18 = first_tile + 1;
+    const u32 v19 = imax(v16 - cold_age, sink_pages);
+    const u32 v20 = own_tile + 1;
+    const u32 cold_shift = imax(imax(v18 - cold_end_age, sink_pages), oldest);
+    const u32 cold_end = imax(v19 - cold_shift, 0);
+    const u32 v21 = imin(sink_pages, v17);
+    const u32 v22 = imax(0, oldest);
+    const u32 sink_shift = v22 - cold_end;
+    const u32 sink_end = cold_end + imax(v21 - v22, 0);
+    const u32 v23 = imax(0, v22);
+    const u32 v24 = imin(sink_pages, v21);
+    const u32 v25 = imax(imax(v18 - exact_age, sink_pages), oldest);
+    const u32 recent_shift = v25 - sink_end;
+    const u32 recent_end = sink_end + imax(v17 - v25, 0);
+    const u32 g = lane >> 2;
+    const u32 position0 = own_tile * 16 + g;
+    const u32 position1 = position0 + 8;
+    await_earlier();
+    admit_next();
+    const u32 v26 = position1 + 1;
+    const u32 v27 = cold_shift * 16;
+    const u32 v28 = imax(imax(v20 - cold_end_age, sink_pages), cold_shift) * 16;
+    const u32 v29 = v26 - reach;
+    const u32 v30 = imax(v28, v29) - v27;
+    const u32 v31 = imin(imax(v20 - cold_age, sink_pages), v19) * 16;
+    const u32 v32 = imin(v31, v26) - v27;
+    const u32 v33 = position0 + 1;
+    const u32 v34 = v33 - reach;
+    const u32 v35 = imax(v28, v34) - v27;
+    const u32 v36 = imin(v31, v33) - v27;
+    const u32 v37 = recent_shift * 16;
+    const u32 v38 = imax(imax(v20 - exact_age, sink_pages), v25) * 16;
+    const u32 v39 = imax(v38, v29) - v37;
+    const u32 v40 = imin(v17, v17) * 16;
+    const u32 v41 = imin(v40, v26) - v37;
+    const u32 v42 = imax(v38, v34) - v37;
+    const u32 v43 = imin(v40, v33) - v37;
+    const bool v44 = int(recent_end) < int(cold_end * 2);
+    const u32 clear_first = v44 ? v30 : v39;
+    const u32 clear_end = v44 ? v36 : v43;
+    const u32 v45 = (imin(imax(position0, start), v15) - start + first_row) * heads;
+    char* query0 = queries + u64(v45 + head) * 512;
+    const u32 t = lane & 3;
+    const u64 v46 = u64(t) * 4;
+    char* v47 = query0 + v46;
+    const u32 v48 = (imin(imax(position1, start), v15) - start + first_row) * heads;
+    char* query1 = queries + u64(v48 + head) * 512;
+    char* v49 = query1 + v46;
     float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
         out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
         out6_3, out7_0, out7_1, out7_2, out7_3, out8_0, out8_1, out8_2, out8_3, out9_0, out9_1, out9_2, out9_3, out10_0,
@@ -412,51 +335,17 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d256_vq4_vq4_p16(
         out22_1, out22_2, out22_3, out23_0, out23_1, out23_2, out23_3, out24_0, out24_1, out24_2, out24_3, out25_0,
         out25_1, out25_2, out25_3, out26_0, out26_1, out26_2, out26_3, out27_0, out27_1, out27_2, out27_3, out28_0,
         out28_1, out28_2, out28_3, out29_0, out29_1, out29_2, out29_3, out30_0, out30_1, out30_2, out30_3, out31_0,
-        out31_1, out31_2, out31_3, maximum0, maximum1, sum0, sum1;
-    if (0 < int(cold_count)) {
-      // The cold tiles.
-      const u32 v51 = warp >> 1;
-      const u32 v52 = cold_count - 1;
-      const u32 v53 = load1(v45 + u64(cold_from + imin(v51, v52)) * 4);
-      char* page = cold_first + u64(v53) * cold_stride;
-      const bool v54 = int(v51) < 2;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11,
-          packed12, packed13, packed14, packed15, packed16;
-      if (v54) {
-        if ((warp & 1) == 0) {
-          char* v55 = page + u64(lane) * 16;
-          stream4(packed0, packed1, packed2, packed3, v55);
-          stream4<512>(packed4, packed5, packed6, packed7, v55);
-          stream4<1024>(packed8, packed9, packed10, packed11, v55);
-          stream4<1536>(packed12, packed13, packed14, packed15, v55);
-          packed16 = stream1<4096>(page + u64(g) * 4);
-        } else {
-          char* v56 = page + u64(lane) * 16;
-          stream4<2048>(packed0, packed1, packed2, packed3, v56);
-          stream4<2560>(packed4, packed5, packed6, packed7, v56);
-          stream4<3072>(packed8, packed9, packed10, packed11, v56);
-          stream4<3584>(packed12, packed13, packed14, packed15, v56);
-          packed16 = stream1<4128>(page + u64(g) * 4);
-        }
-      } else {
-        packed0 = 0;
-        packed1 = 0;
-        packed2 = 0;
-        packed3 = 0;
-        packed4 = 0;
-        packed5 = 0;
-        packed6 = 0;
-        packed7 = 0;
-        packed8 = 0;
-        packed9 = 0;
-        packed10 = 0;
-        packed11 = 0;
-        packed12 = 0;
-        packed13 = 0;
-        packed14 = 0;
-        packed15 = 0;
-        packed16 = 0;
-      }
+        out31_1, out31_2, out31_3, reference0, reference1, sum0, sum1;
+    if (0 < int(recent_end)) {
+      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0,
+          packed16 = 0, packed17 = 0, packed18 = 0, packed19 = 0, packed20 = 0, packed21 = 0, packed22 = 0,
+          packed23 = 0, packed24 = 0, packed25 = 0, packed26 = 0, packed27 = 0, packed28 = 0, packed29 = 0,
+          packed30 = 0, packed31 = 0, packed32 = 0, packed33 = 0, packed34 = 0, packed35 = 0, packed36 = 0,
+          packed37 = 0, packed38 = 0, packed39 = 0, packed40 = 0, packed41 = 0, packed42 = 0, packed43 = 0,
+          packed44 = 0, packed45 = 0, packed46 = 0, packed47 = 0, packed48 = 0, packed49 = 0, packed50 = 0,
+          packed51 = 0, packed52 = 0, packed53 = 0, packed54 = 0, packed55 = 0, packed56 = 0, packed57 = 0,
+          packed58 = 0, packed59 = 0, packed60 = 0, packed61 = 0, packed62 = 0, packed63 = 0;
       out0_0 = 0.0f;
       out0_1 = 0.0f;
       out0_2 = 0.0f;
@@ -585,1100 +474,1114 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d256_vq4_vq4_p16(
       out31_1 = 0.0f;
       out31_2 = 0.0f;
       out31_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
       #pragma unroll 1
-      for (u32 first = 0; int(first) < int(cold_count); first += 2) {
-        const u32 v57 = first + 2;
-        const u32 v58 = load1(v45 + u64(cold_from + imin(v57 + v51, v52)) * 4);
-        char* page_2 = cold_first + u64(v58) * cold_stride;
-        barrier();
-
-        // Each warp expands one side of one tile.
-        if (v54) {
+      for (u32 first = 0; int(first) < int(recent_end); first += 2) {
+        const u32 v50 = warp >> 1;
+        const u32 index = imin(first + v50, recent_end - 1);
+        const bool v51 = int(index) < int(cold_end);
+        const u32 v52 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+        const u32 v53 = index + (v51 ? cold_shift : v52);
+        const u32 v54 = load1(tables + u64((v51 ? cold_table : exact_table) + v53) * 4);
+        const bool v55 = int(v50) < 2;
+        if (v55) {
           if ((warp & 1) == 0) {
-            const u32 v59 = load_shared1(prmt(packed0, column, 0x5504));
-            const u32 v60 = load_shared1(prmt(packed0, column, 0x5514));
-            float v61, v62;
-            unpack_f16(v61, v62, v59);
-            float v63, v64;
-            unpack_f16(v63, v64, v60);
-            const float v65 = as_float(packed16 << 16);
-            const float v66 = as_float(packed16 & 0xffff0000);
-            const float v67 = fminf(fmaxf(v62 * v65, -65504.0f), 65504.0f);
-            const float v68 = fminf(fmaxf(v64 * v65, -65504.0f), 65504.0f);
-            const u32 v69 = load_shared1(prmt(packed0, column, 0x5524));
-            const u32 v70 = load_shared1(prmt(packed0, column, 0x5534));
-            float v71, v72;
-            unpack_f16(v71, v72, v69);
-            float v73, v74;
-            unpack_f16(v73, v74, v70);
-            const float v75 = fminf(fmaxf(v72 * v65, -65504.0f), 65504.0f);
-            const float v76 = fminf(fmaxf(v74 * v65, -65504.0f), 65504.0f);
-            const u32 v77 = load_shared1(prmt(packed1, column, 0x5504));
-            const u32 v78 = load_shared1(prmt(packed1, column, 0x5514));
-            float v79, v80;
-            unpack_f16(v79, v80, v77);
-            float v81, v82;
-            unpack_f16(v81, v82, v78);
-            const float v83 = fminf(fmaxf(v80 * v65, -65504.0f), 65504.0f);
-            const float v84 = fminf(fmaxf(v82 * v65, -65504.0f), 65504.0f);
-            const u32 v85 = load_shared1(prmt(packed1, column, 0x5524));
-            const u32 v86 = load_shared1(prmt(packed1, column, 0x5534));
-            float v87, v88;
-            unpack_f16(v87, v88, v85);
-            float v89, v90;
-            unpack_f16(v89, v90, v86);
-            const float v91 = fminf(fmaxf(v88 * v65, -65504.0f), 65504.0f);
-            const float v92 = fminf(fmaxf(v90 * v65, -65504.0f), 65504.0f);
-            const u32 v93 = load_shared1(prmt(packed2, column, 0x5504));
-            const u32 v94 = load_shared1(prmt(packed2, column, 0x5514));
-            float v95, v96;
-            unpack_f16(v95, v96, v93);
-            float v97, v98;
-            unpack_f16(v97, v98, v94);
-            const float v99 = fminf(fmaxf(v96 * v65, -65504.0f), 65504.0f);
-            const float v100 = fminf(fmaxf(v98 * v65, -65504.0f), 65504.0f);
-            const u32 v101 = load_shared1(prmt(packed2, column, 0x5524));
-            const u32 v102 = load_shared1(prmt(packed2, column, 0x5534));
-            float v103, v104;
-            unpack_f16(v103, v104, v101);
-            float v105, v106;
-            unpack_f16(v105, v106, v102);
-            const float v107 = fminf(fmaxf(v104 * v65, -65504.0f), 65504.0f);
-            const float v108 = fminf(fmaxf(v106 * v65, -65504.0f), 65504.0f);
-            const u32 v109 = load_shared1(prmt(packed3, column, 0x5504));
-            const u32 v110 = load_shared1(prmt(packed3, column, 0x5514));
-            float v111, v112;
-            unpack_f16(v111, v112, v109);
-            float v113, v114;
-            unpack_f16(v113, v114, v110);
-            const float v115 = fminf(fmaxf(v112 * v65, -65504.0f), 65504.0f);
-            const float v116 = fminf(fmaxf(v114 * v65, -65504.0f), 65504.0f);
-            const u32 v117 = load_shared1(prmt(packed3, column, 0x5524));
-            const u32 v118 = load_shared1(prmt(packed3, column, 0x5534));
-            float v119, v120;
-            unpack_f16(v119, v120, v117);
-            float v121, v122;
-            unpack_f16(v121, v122, v118);
-            const float v123 = fminf(fmaxf(v120 * v65, -65504.0f), 65504.0f);
-            const float v124 = fminf(fmaxf(v122 * v65, -65504.0f), 65504.0f);
-            const u32 v125 = load_shared1(prmt(packed4, column, 0x5504));
-            const u32 v126 = load_shared1(prmt(packed4, column, 0x5514));
-            float v127, v128;
-            unpack_f16(v127, v128, v125);
-            float v129, v130;
-            unpack_f16(v129, v130, v126);
-            const float v131 = fminf(fmaxf(v128 * v65, -65504.0f), 65504.0f);
-            const float v132 = fminf(fmaxf(v130 * v65, -65504.0f), 65504.0f);
-            const u32 v133 = load_shared1(prmt(packed4, column, 0x5524));
-            const u32 v134 = load_shared1(prmt(packed4, column, 0x5534));
-            float v135, v136;
-            unpack_f16(v135, v136, v133);
-            float v137, v138;
-            unpack_f16(v137, v138, v134);
-            const float v139 = fminf(fmaxf(v136 * v65, -65504.0f), 65504.0f);
-            const float v140 = fminf(fmaxf(v138 * v65, -65504.0f), 65504.0f);
-            const u32 v141 = load_shared1(prmt(packed5, column, 0x5504));
-            const u32 v142 = load_shared1(prmt(packed5, column, 0x5514));
-            float v143, v144;
-            unpack_f16(v143, v144, v141);
-            float v145, v146;
-            unpack_f16(v145, v146, v142);
-            const float v147 = fminf(fmaxf(v144 * v65, -65504.0f), 65504.0f);
-            const float v148 = fminf(fmaxf(v146 * v65, -65504.0f), 65504.0f);
-            const u32 v149 = load_shared1(prmt(packed5, column, 0x5524));
-            const u32 v150 = load_shared1(prmt(packed5, column, 0x5534));
-            float v151, v152;
-            unpack_f16(v151, v152, v149);
-            float v153, v154;
-            unpack_f16(v153, v154, v150);
-            const float v155 = fminf(fmaxf(v152 * v65, -65504.0f), 65504.0f);
-            const float v156 = fminf(fmaxf(v154 * v65, -65504.0f), 65504.0f);
-            const u32 v157 = load_shared1(prmt(packed6, column, 0x5504));
-            const u32 v158 = load_shared1(prmt(packed6, column, 0x5514));
-            float v159, v160;
-            unpack_f16(v159, v160, v157);
-            float v161, v162;
-            unpack_f16(v161, v162, v158);
-            const float v163 = fminf(fmaxf(v160 * v65, -65504.0f), 65504.0f);
-            const float v164 = fminf(fmaxf(v162 * v65, -65504.0f), 65504.0f);
-            const u32 v165 = load_shared1(prmt(packed6, column, 0x5524));
-            const u32 v166 = load_shared1(prmt(packed6, column, 0x5534));
-            float v167, v168;
-            unpack_f16(v167, v168, v165);
-            float v169, v170;
-            unpack_f16(v169, v170, v166);
-            const float v171 = fminf(fmaxf(v168 * v65, -65504.0f), 65504.0f);
-            const float v172 = fminf(fmaxf(v170 * v65, -65504.0f), 65504.0f);
-            const u32 v173 = load_shared1(prmt(packed7, column, 0x5504));
-            const u32 v174 = load_shared1(prmt(packed7, column, 0x5514));
-            float v175, v176;
-            unpack_f16(v175, v176, v173);
-            float v177, v178;
-            unpack_f16(v177, v178, v174);
-            const float v179 = fminf(fmaxf(v176 * v65, -65504.0f), 65504.0f);
-            const float v180 = fminf(fmaxf(v178 * v65, -65504.0f), 65504.0f);
-            const u32 v181 = load_shared1(prmt(packed7, column, 0x5524));
-            const u32 v182 = load_shared1(prmt(packed7, column, 0x5534));
-            float v183, v184;
-            unpack_f16(v183, v184, v181);
-            float v185, v186;
-            unpack_f16(v185, v186, v182);
-            const float v187 = fminf(fmaxf(v184 * v65, -65504.0f), 65504.0f);
-            const float v188 = fminf(fmaxf(v186 * v65, -65504.0f), 65504.0f);
-            const u32 v189 = load_shared1(prmt(packed8, column, 0x5504));
-            const u32 v190 = load_shared1(prmt(packed8, column, 0x5514));
-            float v191, v192;
-            unpack_f16(v191, v192, v189);
-            float v193, v194;
-            unpack_f16(v193, v194, v190);
-            const float v195 = fminf(fmaxf(v192 * v66, -65504.0f), 65504.0f);
-            const float v196 = fminf(fmaxf(v194 * v66, -65504.0f), 65504.0f);
-            const u32 v197 = load_shared1(prmt(packed8, column, 0x5524));
-            const u32 v198 = load_shared1(prmt(packed8, column, 0x5534));
-            float v199, v200;
-            unpack_f16(v199, v200, v197);
-            float v201, v202;
-            unpack_f16(v201, v202, v198);
-            const float v203 = fminf(fmaxf(v200 * v66, -65504.0f), 65504.0f);
-            const float v204 = fminf(fmaxf(v202 * v66, -65504.0f), 65504.0f);
-            const u32 v205 = load_shared1(prmt(packed9, column, 0x5504));
-            const u32 v206 = load_shared1(prmt(packed9, column, 0x5514));
-            float v207, v208;
-            unpack_f16(v207, v208, v205);
-            float v209, v210;
-            unpack_f16(v209, v210, v206);
-            const float v211 = fminf(fmaxf(v208 * v66, -65504.0f), 65504.0f);
-            const float v212 = fminf(fmaxf(v210 * v66, -65504.0f), 65504.0f);
-            const u32 v213 = load_shared1(prmt(packed9, column, 0x5524));
-            const u32 v214 = load_shared1(prmt(packed9, column, 0x5534));
-            float v215, v216;
-            unpack_f16(v215, v216, v213);
-            float v217, v218;
-            unpack_f16(v217, v218, v214);
-            const float v219 = fminf(fmaxf(v216 * v66, -65504.0f), 65504.0f);
-            const float v220 = fminf(fmaxf(v218 * v66, -65504.0f), 65504.0f);
-            const u32 v221 = load_shared1(prmt(packed10, column, 0x5504));
-            const u32 v222 = load_shared1(prmt(packed10, column, 0x5514));
-            float v223, v224;
-            unpack_f16(v223, v224, v221);
-            float v225, v226;
-            unpack_f16(v225, v226, v222);
-            const float v227 = fminf(fmaxf(v224 * v66, -65504.0f), 65504.0f);
-            const float v228 = fminf(fmaxf(v226 * v66, -65504.0f), 65504.0f);
-            const u32 v229 = load_shared1(prmt(packed10, column, 0x5524));
-            const u32 v230 = load_shared1(prmt(packed10, column, 0x5534));
-            float v231, v232;
-            unpack_f16(v231, v232, v229);
-            float v233, v234;
-            unpack_f16(v233, v234, v230);
-            const float v235 = fminf(fmaxf(v232 * v66, -65504.0f), 65504.0f);
-            const float v236 = fminf(fmaxf(v234 * v66, -65504.0f), 65504.0f);
-            const u32 v237 = load_shared1(prmt(packed11, column, 0x5504));
-            const u32 v238 = load_shared1(prmt(packed11, column, 0x5514));
-            float v239, v240;
-            unpack_f16(v239, v240, v237);
-            float v241, v242;
-            unpack_f16(v241, v242, v238);
-            const float v243 = fminf(fmaxf(v240 * v66, -65504.0f), 65504.0f);
-            const float v244 = fminf(fmaxf(v242 * v66, -65504.0f), 65504.0f);
-            const u32 v245 = load_shared1(prmt(packed11, column, 0x5524));
-            const u32 v246 = load_shared1(prmt(packed11, column, 0x5534));
-            float v247, v248;
-            unpack_f16(v247, v248, v245);
-            float v249, v250;
-            unpack_f16(v249, v250, v246);
-            const float v251 = fminf(fmaxf(v248 * v66, -65504.0f), 65504.0f);
-            const float v252 = fminf(fmaxf(v250 * v66, -65504.0f), 65504.0f);
-            const u32 v253 = load_shared1(prmt(packed12, column, 0x5504));
-            const u32 v254 = load_shared1(prmt(packed12, column, 0x5514));
-            float v255, v256;
-            unpack_f16(v255, v256, v253);
-            float v257, v258;
-            unpack_f16(v257, v258, v254);
-            const float v259 = fminf(fmaxf(v256 * v66, -65504.0f), 65504.0f);
-            const float v260 = fminf(fmaxf(v258 * v66, -65504.0f), 65504.0f);
-            const u32 v261 = load_shared1(prmt(packed12, column, 0x5524));
-            const u32 v262 = load_shared1(prmt(packed12, column, 0x5534));
-            float v263, v264;
-            unpack_f16(v263, v264, v261);
-            float v265, v266;
-            unpack_f16(v265, v266, v262);
-            const float v267 = fminf(fmaxf(v264 * v66, -65504.0f), 65504.0f);
-            const float v268 = fminf(fmaxf(v266 * v66, -65504.0f), 65504.0f);
-            const u32 v269 = load_shared1(prmt(packed13, column, 0x5504));
-            const u32 v270 = load_shared1(prmt(packed13, column, 0x5514));
-            float v271, v272;
-            unpack_f16(v271, v272, v269);
-            float v273, v274;
-            unpack_f16(v273, v274, v270);
-            const float v275 = fminf(fmaxf(v272 * v66, -65504.0f), 65504.0f);
-            const float v276 = fminf(fmaxf(v274 * v66, -65504.0f), 65504.0f);
-            const u32 v277 = load_shared1(prmt(packed13, column, 0x5524));
-            const u32 v278 = load_shared1(prmt(packed13, column, 0x5534));
-            float v279, v280;
-            unpack_f16(v279, v280, v277);
-            float v281, v282;
-            unpack_f16(v281, v282, v278);
-            const float v283 = fminf(fmaxf(v280 * v66, -65504.0f), 65504.0f);
-            const float v284 = fminf(fmaxf(v282 * v66, -65504.0f), 65504.0f);
-            const u32 v285 = load_shared1(prmt(packed14, column, 0x5504));
-            const u32 v286 = load_shared1(prmt(packed14, column, 0x5514));
-            float v287, v288;
-            unpack_f16(v287, v288, v285);
-            float v289, v290;
-            unpack_f16(v289, v290, v286);
-            const float v291 = fminf(fmaxf(v288 * v66, -65504.0f), 65504.0f);
-            const float v292 = fminf(fmaxf(v290 * v66, -65504.0f), 65504.0f);
-            const u32 v293 = load_shared1(prmt(packed14, column, 0x5524));
-            const u32 v294 = load_shared1(prmt(packed14, column, 0x5534));
-            float v295, v296;
-            unpack_f16(v295, v296, v293);
-            float v297, v298;
-            unpack_f16(v297, v298, v294);
-            const float v299 = fminf(fmaxf(v296 * v66, -65504.0f), 65504.0f);
-            const float v300 = fminf(fmaxf(v298 * v66, -65504.0f), 65504.0f);
-            const u32 v301 = load_shared1(prmt(packed15, column, 0x5504));
-            const u32 v302 = load_shared1(prmt(packed15, column, 0x5514));
-            float v303, v304;
-            unpack_f16(v303, v304, v301);
-            float v305, v306;
-            unpack_f16(v305, v306, v302);
-            const float v307 = fminf(fmaxf(v304 * v66, -65504.0f), 65504.0f);
-            const float v308 = fminf(fmaxf(v306 * v66, -65504.0f), 65504.0f);
-            const u32 v309 = load_shared1(prmt(packed15, column, 0x5524));
-            const u32 v310 = load_shared1(prmt(packed15, column, 0x5534));
-            float v311, v312;
-            unpack_f16(v311, v312, v309);
-            float v313, v314;
-            unpack_f16(v313, v314, v310);
-            const float v315 = fminf(fmaxf(v312 * v66, -65504.0f), 65504.0f);
-            const float v316 = fminf(fmaxf(v314 * v66, -65504.0f), 65504.0f);
-            const u32 corner = (v51 * 16 + g) * 528 + t * 4 * 2;
-            store_shared2<65536>(corner, pack_f16(fminf(fmaxf(v61 * v65, -65504.0f), 65504.0f), v67),
-                pack_f16(fminf(fmaxf(v63 * v65, -65504.0f), 65504.0f), v68));
-            store_shared2<65568>(corner, pack_f16(fminf(fmaxf(v71 * v65, -65504.0f), 65504.0f), v75),
-                pack_f16(fminf(fmaxf(v73 * v65, -65504.0f), 65504.0f), v76));
-            store_shared2<65600>(corner, pack_f16(fminf(fmaxf(v79 * v65, -65504.0f), 65504.0f), v83),
-                pack_f16(fminf(fmaxf(v81 * v65, -65504.0f), 65504.0f), v84));
-            store_shared2<65632>(corner, pack_f16(fminf(fmaxf(v87 * v65, -65504.0f), 65504.0f), v91),
-                pack_f16(fminf(fmaxf(v89 * v65, -65504.0f), 65504.0f), v92));
-            store_shared2<65664>(corner, pack_f16(fminf(fmaxf(v95 * v65, -65504.0f), 65504.0f), v99),
-                pack_f16(fminf(fmaxf(v97 * v65, -65504.0f), 65504.0f), v100));
-            store_shared2<65696>(corner, pack_f16(fminf(fmaxf(v103 * v65, -65504.0f), 65504.0f), v107),
-                pack_f16(fminf(fmaxf(v105 * v65, -65504.0f), 65504.0f), v108));
-            store_shared2<65728>(corner, pack_f16(fminf(fmaxf(v111 * v65, -65504.0f), 65504.0f), v115),
-                pack_f16(fminf(fmaxf(v113 * v65, -65504.0f), 65504.0f), v116));
-            store_shared2<65760>(corner, pack_f16(fminf(fmaxf(v119 * v65, -65504.0f), 65504.0f), v123),
-                pack_f16(fminf(fmaxf(v121 * v65, -65504.0f), 65504.0f), v124));
-            store_shared2<65792>(corner, pack_f16(fminf(fmaxf(v127 * v65, -65504.0f), 65504.0f), v131),
-                pack_f16(fminf(fmaxf(v129 * v65, -65504.0f), 65504.0f), v132));
-            store_shared2<65824>(corner, pack_f16(fminf(fmaxf(v135 * v65, -65504.0f), 65504.0f), v139),
-                pack_f16(fminf(fmaxf(v137 * v65, -65504.0f), 65504.0f), v140));
-            store_shared2<65856>(corner, pack_f16(fminf(fmaxf(v143 * v65, -65504.0f), 65504.0f), v147),
-                pack_f16(fminf(fmaxf(v145 * v65, -65504.0f), 65504.0f), v148));
-            store_shared2<65888>(corner, pack_f16(fminf(fmaxf(v151 * v65, -65504.0f), 65504.0f), v155),
-                pack_f16(fminf(fmaxf(v153 * v65, -65504.0f), 65504.0f), v156));
-            store_shared2<65920>(corner, pack_f16(fminf(fmaxf(v159 * v65, -65504.0f), 65504.0f), v163),
-                pack_f16(fminf(fmaxf(v161 * v65, -65504.0f), 65504.0f), v164));
-            store_shared2<65952>(corner, pack_f16(fminf(fmaxf(v167 * v65, -65504.0f), 65504.0f), v171),
-                pack_f16(fminf(fmaxf(v169 * v65, -65504.0f), 65504.0f), v172));
-            store_shared2<65984>(corner, pack_f16(fminf(fmaxf(v175 * v65, -65504.0f), 65504.0f), v179),
-                pack_f16(fminf(fmaxf(v177 * v65, -65504.0f), 65504.0f), v180));
-            store_shared2<66016>(corner, pack_f16(fminf(fmaxf(v183 * v65, -65504.0f), 65504.0f), v187),
-                pack_f16(fminf(fmaxf(v185 * v65, -65504.0f), 65504.0f), v188));
-            store_shared2<69760>(corner, pack_f16(fminf(fmaxf(v191 * v66, -65504.0f), 65504.0f), v195),
-                pack_f16(fminf(fmaxf(v193 * v66, -65504.0f), 65504.0f), v196));
-            store_shared2<69792>(corner, pack_f16(fminf(fmaxf(v199 * v66, -65504.0f), 65504.0f), v203),
-                pack_f16(fminf(fmaxf(v201 * v66, -65504.0f), 65504.0f), v204));
-            store_shared2<69824>(corner, pack_f16(fminf(fmaxf(v207 * v66, -65504.0f), 65504.0f), v211),
-                pack_f16(fminf(fmaxf(v209 * v66, -65504.0f), 65504.0f), v212));
-            store_shared2<69856>(corner, pack_f16(fminf(fmaxf(v215 * v66, -65504.0f), 65504.0f), v219),
-                pack_f16(fminf(fmaxf(v217 * v66, -65504.0f), 65504.0f), v220));
-            store_shared2<69888>(corner, pack_f16(fminf(fmaxf(v223 * v66, -65504.0f), 65504.0f), v227),
-                pack_f16(fminf(fmaxf(v225 * v66, -65504.0f), 65504.0f), v228));
-            store_shared2<69920>(corner, pack_f16(fminf(fmaxf(v231 * v66, -65504.0f), 65504.0f), v235),
-                pack_f16(fminf(fmaxf(v233 * v66, -65504.0f), 65504.0f), v236));
-            store_shared2<69952>(corner, pack_f16(fminf(fmaxf(v239 * v66, -65504.0f), 65504.0f), v243),
-                pack_f16(fminf(fmaxf(v241 * v66, -65504.0f), 65504.0f), v244));
-            store_shared2<69984>(corner, pack_f16(fminf(fmaxf(v247 * v66, -65504.0f), 65504.0f), v251),
-                pack_f16(fminf(fmaxf(v249 * v66, -65504.0f), 65504.0f), v252));
-            store_shared2<70016>(corner, pack_f16(fminf(fmaxf(v255 * v66, -65504.0f), 65504.0f), v259),
-                pack_f16(fminf(fmaxf(v257 * v66, -65504.0f), 65504.0f), v260));
-            store_shared2<70048>(corner, pack_f16(fminf(fmaxf(v263 * v66, -65504.0f), 65504.0f), v267),
-                pack_f16(fminf(fmaxf(v265 * v66, -65504.0f), 65504.0f), v268));
-            store_shared2<70080>(corner, pack_f16(fminf(fmaxf(v271 * v66, -65504.0f), 65504.0f), v275),
-                pack_f16(fminf(fmaxf(v273 * v66, -65504.0f), 65504.0f), v276));
-            store_shared2<70112>(corner, pack_f16(fminf(fmaxf(v279 * v66, -65504.0f), 65504.0f), v283),
-                pack_f16(fminf(fmaxf(v281 * v66, -65504.0f), 65504.0f), v284));
-            store_shared2<70144>(corner, pack_f16(fminf(fmaxf(v287 * v66, -65504.0f), 65504.0f), v291),
-                pack_f16(fminf(fmaxf(v289 * v66, -65504.0f), 65504.0f), v292));
-            store_shared2<70176>(corner, pack_f16(fminf(fmaxf(v295 * v66, -65504.0f), 65504.0f), v299),
-                pack_f16(fminf(fmaxf(v297 * v66, -65504.0f), 65504.0f), v300));
-            store_shared2<70208>(corner, pack_f16(fminf(fmaxf(v303 * v66, -65504.0f), 65504.0f), v307),
-                pack_f16(fminf(fmaxf(v305 * v66, -65504.0f), 65504.0f), v308));
-            store_shared2<70240>(corner, pack_f16(fminf(fmaxf(v311 * v66, -65504.0f), 65504.0f), v315),
-                pack_f16(fminf(fmaxf(v313 * v66, -65504.0f), 65504.0f), v316));
-          } else {
-            const u32 v317 = load_shared1<128>(prmt(packed0, column, 0x5504));
-            const u32 v318 = load_shared1<128>(prmt(packed0, column, 0x5514));
-            const u32 v319 = t * 2;
-            const u32 v320 = shfl(packed16, (v319 & 7) * 4);
-            const float v321 = as_float(v320 << 16);
-            const float v322 = as_float(v320 & 0xffff0000);
-            const float v323 = as_float(v317 & 0xffff0000) * v321;
-            const float v324 = as_float(v318 & 0xffff0000) * v321;
-            const u32 v325 = load_shared1<128>(prmt(packed0, column, 0x5524));
-            const u32 v326 = load_shared1<128>(prmt(packed0, column, 0x5534));
-            const u32 v327 = shfl(packed16, ((v319 + 1) & 7) * 4);
-            const float v328 = as_float(v327 << 16);
-            const float v329 = as_float(v327 & 0xffff0000);
-            const float v330 = as_float(v325 & 0xffff0000) * v328;
-            const float v331 = as_float(v326 & 0xffff0000) * v328;
-            const u32 v332 = load_shared1<128>(prmt(packed1, column, 0x5504));
-            const u32 v333 = load_shared1<128>(prmt(packed1, column, 0x5514));
-            const float v334 = as_float(v332 & 0xffff0000) * v321;
-            const float v335 = as_float(v333 & 0xffff0000) * v321;
-            const u32 v336 = load_shared1<128>(prmt(packed1, column, 0x5524));
-            const u32 v337 = load_shared1<128>(prmt(packed1, column, 0x5534));
-            const float v338 = as_float(v336 & 0xffff0000) * v328;
-            const float v339 = as_float(v337 & 0xffff0000) * v328;
-            const u32 v340 = load_shared1<128>(prmt(packed2, column, 0x5504));
-            const u32 v341 = load_shared1<128>(prmt(packed2, column, 0x5514));
-            const float v342 = as_float(v340 & 0xffff0000) * v321;
-            const float v343 = as_float(v341 & 0xffff0000) * v321;
-            const u32 v344 = load_shared1<128>(prmt(packed2, column, 0x5524));
-            const u32 v345 = load_shared1<128>(prmt(packed2, column, 0x5534));
-            const float v346 = as_float(v344 & 0xffff0000) * v328;
-            const float v347 = as_float(v345 & 0xffff0000) * v328;
-            const u32 v348 = load_shared1<128>(prmt(packed3, column, 0x5504));
-            const u32 v349 = load_shared1<128>(prmt(packed3, column, 0x5514));
-            const float v350 = as_float(v348 & 0xffff0000) * v321;
-            const float v351 = as_float(v349 & 0xffff0000) * v321;
-            const u32 v352 = load_shared1<128>(prmt(packed3, column, 0x5524));
-            const u32 v353 = load_shared1<128>(prmt(packed3, column, 0x5534));
-            const float v354 = as_float(v352 & 0xffff0000) * v328;
-            const float v355 = as_float(v353 & 0xffff0000) * v328;
-            const u32 v356 = load_shared1<128>(prmt(packed4, column, 0x5504));
-            const u32 v357 = load_shared1<128>(prmt(packed4, column, 0x5514));
-            const float v358 = as_float(v356 & 0xffff0000) * v321;
-            const float v359 = as_float(v357 & 0xffff0000) * v321;
-            const u32 v360 = load_shared1<128>(prmt(packed4, column, 0x5524));
-            const u32 v361 = load_shared1<128>(prmt(packed4, column, 0x5534));
-            const float v362 = as_float(v360 & 0xffff0000) * v328;
-            const float v363 = as_float(v361 & 0xffff0000) * v328;
-            const u32 v364 = load_shared1<128>(prmt(packed5, column, 0x5504));
-            const u32 v365 = load_shared1<128>(prmt(packed5, column, 0x5514));
-            const float v366 = as_float(v364 & 0xffff0000) * v321;
-            const float v367 = as_float(v365 & 0xffff0000) * v321;
-            const u32 v368 = load_shared1<128>(prmt(packed5, column, 0x5524));
-            const u32 v369 = load_shared1<128>(prmt(packed5, column, 0x5534));
-            const float v370 = as_float(v368 & 0xffff0000) * v328;
-            const float v371 = as_float(v369 & 0xffff0000) * v328;
-            const u32 v372 = load_shared1<128>(prmt(packed6, column, 0x5504));
-            const u32 v373 = load_shared1<128>(prmt(packed6, column, 0x5514));
-            const float v374 = as_float(v372 & 0xffff0000) * v321;
-            const float v375 = as_float(v373 & 0xffff0000) * v321;
-            const u32 v376 = load_shared1<128>(prmt(packed6, column, 0x5524));
-            const u32 v377 = load_shared1<128>(prmt(packed6, column, 0x5534));
-            const float v378 = as_float(v376 & 0xffff0000) * v328;
-            const float v379 = as_float(v377 & 0xffff0000) * v328;
-            const u32 v380 = load_shared1<128>(prmt(packed7, column, 0x5504));
-            const u32 v381 = load_shared1<128>(prmt(packed7, column, 0x5514));
-            const float v382 = as_float(v380 & 0xffff0000) * v321;
-            const float v383 = as_float(v381 & 0xffff0000) * v321;
-            const u32 v384 = load_shared1<128>(prmt(packed7, column, 0x5524));
-            const u32 v385 = load_shared1<128>(prmt(packed7, column, 0x5534));
-            const float v386 = as_float(v384 & 0xffff0000) * v328;
-            const float v387 = as_float(v385 & 0xffff0000) * v328;
-            const u32 v388 = load_shared1<128>(prmt(packed8, column, 0x5504));
-            const u32 v389 = load_shared1<128>(prmt(packed8, column, 0x5514));
-            const float v390 = as_float(v388 & 0xffff0000) * v322;
-            const float v391 = as_float(v389 & 0xffff0000) * v322;
-            const u32 v392 = load_shared1<128>(prmt(packed8, column, 0x5524));
-            const u32 v393 = load_shared1<128>(prmt(packed8, column, 0x5534));
-            const float v394 = as_float(v392 & 0xffff0000) * v329;
-            const float v395 = as_float(v393 & 0xffff0000) * v329;
-            const u32 v396 = load_shared1<128>(prmt(packed9, column, 0x5504));
-            const u32 v397 = load_shared1<128>(prmt(packed9, column, 0x5514));
-            const float v398 = as_float(v396 & 0xffff0000) * v322;
-            const float v399 = as_float(v397 & 0xffff0000) * v322;
-            const u32 v400 = load_shared1<128>(prmt(packed9, column, 0x5524));
-            const u32 v401 = load_shared1<128>(prmt(packed9, column, 0x5534));
-            const float v402 = as_float(v400 & 0xffff0000) * v329;
-            const float v403 = as_float(v401 & 0xffff0000) * v329;
-            const u32 v404 = load_shared1<128>(prmt(packed10, column, 0x5504));
-            const u32 v405 = load_shared1<128>(prmt(packed10, column, 0x5514));
-            const float v406 = as_float(v404 & 0xffff0000) * v322;
-            const float v407 = as_float(v405 & 0xffff0000) * v322;
-            const u32 v408 = load_shared1<128>(prmt(packed10, column, 0x5524));
-            const u32 v409 = load_shared1<128>(prmt(packed10, column, 0x5534));
-            const float v410 = as_float(v408 & 0xffff0000) * v329;
-            const float v411 = as_float(v409 & 0xffff0000) * v329;
-            const u32 v412 = load_shared1<128>(prmt(packed11, column, 0x5504));
-            const u32 v413 = load_shared1<128>(prmt(packed11, column, 0x5514));
-            const float v414 = as_float(v412 & 0xffff0000) * v322;
-            const float v415 = as_float(v413 & 0xffff0000) * v322;
-            const u32 v416 = load_shared1<128>(prmt(packed11, column, 0x5524));
-            const u32 v417 = load_shared1<128>(prmt(packed11, column, 0x5534));
-            const float v418 = as_float(v416 & 0xffff0000) * v329;
-            const float v419 = as_float(v417 & 0xffff0000) * v329;
-            const u32 v420 = load_shared1<128>(prmt(packed12, column, 0x5504));
-            const u32 v421 = load_shared1<128>(prmt(packed12, column, 0x5514));
-            const float v422 = as_float(v420 & 0xffff0000) * v322;
-            const float v423 = as_float(v421 & 0xffff0000) * v322;
-            const u32 v424 = load_shared1<128>(prmt(packed12, column, 0x5524));
-            const u32 v425 = load_shared1<128>(prmt(packed12, column, 0x5534));
-            const float v426 = as_float(v424 & 0xffff0000) * v329;
-            const float v427 = as_float(v425 & 0xffff0000) * v329;
-            const u32 v428 = load_shared1<128>(prmt(packed13, column, 0x5504));
-            const u32 v429 = load_shared1<128>(prmt(packed13, column, 0x5514));
-            const float v430 = as_float(v428 & 0xffff0000) * v322;
-            const float v431 = as_float(v429 & 0xffff0000) * v322;
-            const u32 v432 = load_shared1<128>(prmt(packed13, column, 0x5524));
-            const u32 v433 = load_shared1<128>(prmt(packed13, column, 0x5534));
-            const float v434 = as_float(v432 & 0xffff0000) * v329;
-            const float v435 = as_float(v433 & 0xffff0000) * v329;
-            const u32 v436 = load_shared1<128>(prmt(packed14, column, 0x5504));
-            const u32 v437 = load_shared1<128>(prmt(packed14, column, 0x5514));
-            const float v438 = as_float(v436 & 0xffff0000) * v322;
-            const float v439 = as_float(v437 & 0xffff0000) * v322;
-            const u32 v440 = load_shared1<128>(prmt(packed14, column, 0x5524));
-            const u32 v441 = load_shared1<128>(prmt(packed14, column, 0x5534));
-            const float v442 = as_float(v440 & 0xffff0000) * v329;
-            const float v443 = as_float(v441 & 0xffff0000) * v329;
-            const u32 v444 = load_shared1<128>(prmt(packed15, column, 0x5504));
-            const u32 v445 = load_shared1<128>(prmt(packed15, column, 0x5514));
-            const float v446 = as_float(v444 & 0xffff0000) * v322;
-            const float v447 = as_float(v445 & 0xffff0000) * v322;
-            const u32 v448 = load_shared1<128>(prmt(packed15, column, 0x5524));
-            const u32 v449 = load_shared1<128>(prmt(packed15, column, 0x5534));
-            const float v450 = as_float(v448 & 0xffff0000) * v329;
-            const float v451 = as_float(v449 & 0xffff0000) * v329;
-            const u32 corner = (v51 * 16 + v319) * 528 + g * 4 * 2;
-            store_shared2<82432>(corner, pack_bf16(as_float(v317 << 16) * v321, v323),
-                pack_bf16(as_float(v318 << 16) * v321, v324));
-            store_shared2<82960>(corner, pack_bf16(as_float(v325 << 16) * v328, v330),
-                pack_bf16(as_float(v326 << 16) * v328, v331));
-            store_shared2<82496>(corner, pack_bf16(as_float(v332 << 16) * v321, v334),
-                pack_bf16(as_float(v333 << 16) * v321, v335));
-            store_shared2<83024>(corner, pack_bf16(as_float(v336 << 16) * v328, v338),
-                pack_bf16(as_float(v337 << 16) * v328, v339));
-            store_shared2<82560>(corner, pack_bf16(as_float(v340 << 16) * v321, v342),
-                pack_bf16(as_float(v341 << 16) * v321, v343));
-            store_shared2<83088>(corner, pack_bf16(as_float(v344 << 16) * v328, v346),
-                pack_bf16(as_float(v345 << 16) * v328, v347));
-            store_shared2<82624>(corner, pack_bf16(as_float(v348 << 16) * v321, v350),
-                pack_bf16(as_float(v349 << 16) * v321, v351));
-            store_shared2<83152>(corner, pack_bf16(as_float(v352 << 16) * v328, v354),
-                pack_bf16(as_float(v353 << 16) * v328, v355));
-            store_shared2<82688>(corner, pack_bf16(as_float(v356 << 16) * v321, v358),
-                pack_bf16(as_float(v357 << 16) * v321, v359));
-            store_shared2<83216>(corner, pack_bf16(as_float(v360 << 16) * v328, v362),
-                pack_bf16(as_float(v361 << 16) * v328, v363));
-            store_shared2<82752>(corner, pack_bf16(as_float(v364 << 16) * v321, v366),
-                pack_bf16(as_float(v365 << 16) * v321, v367));
-            store_shared2<83280>(corner, pack_bf16(as_float(v368 << 16) * v328, v370),
-                pack_bf16(as_float(v369 << 16) * v328, v371));
-            store_shared2<82816>(corner, pack_bf16(as_float(v372 << 16) * v321, v374),
-                pack_bf16(as_float(v373 << 16) * v321, v375));
-            store_shared2<83344>(corner, pack_bf16(as_float(v376 << 16) * v328, v378),
-                pack_bf16(as_float(v377 << 16) * v328, v379));
-            store_shared2<82880>(corner, pack_bf16(as_float(v380 << 16) * v321, v382),
-                pack_bf16(as_float(v381 << 16) * v321, v383));
-            store_shared2<83408>(corner, pack_bf16(as_float(v384 << 16) * v328, v386),
-                pack_bf16(as_float(v385 << 16) * v328, v387));
-            store_shared2<86656>(corner, pack_bf16(as_float(v388 << 16) * v322, v390),
-                pack_bf16(as_float(v389 << 16) * v322, v391));
-            store_shared2<87184>(corner, pack_bf16(as_float(v392 << 16) * v329, v394),
-                pack_bf16(as_float(v393 << 16) * v329, v395));
-            store_shared2<86720>(corner, pack_bf16(as_float(v396 << 16) * v322, v398),
-                pack_bf16(as_float(v397 << 16) * v322, v399));
-            store_shared2<87248>(corner, pack_bf16(as_float(v400 << 16) * v329, v402),
-                pack_bf16(as_float(v401 << 16) * v329, v403));
-            store_shared2<86784>(corner, pack_bf16(as_float(v404 << 16) * v322, v406),
-                pack_bf16(as_float(v405 << 16) * v322, v407));
-            store_shared2<87312>(corner, pack_bf16(as_float(v408 << 16) * v329, v410),
-                pack_bf16(as_float(v409 << 16) * v329, v411));
-            store_shared2<86848>(corner, pack_bf16(as_float(v412 << 16) * v322, v414),
-                pack_bf16(as_float(v413 << 16) * v322, v415));
-            store_shared2<87376>(corner, pack_bf16(as_float(v416 << 16) * v329, v418),
-                pack_bf16(as_float(v417 << 16) * v329, v419));
-            store_shared2<86912>(corner, pack_bf16(as_float(v420 << 16) * v322, v422),
-                pack_bf16(as_float(v421 << 16) * v322, v423));
-            store_shared2<87440>(corner, pack_bf16(as_float(v424 << 16) * v329, v426),
-                pack_bf16(as_float(v425 << 16) * v329, v427));
-            store_shared2<86976>(corner, pack_bf16(as_float(v428 << 16) * v322, v430),
-                pack_bf16(as_float(v429 << 16) * v322, v431));
-            store_shared2<87504>(corner, pack_bf16(as_float(v432 << 16) * v329, v434),
-                pack_bf16(as_float(v433 << 16) * v329, v435));
-            store_shared2<87040>(corner, pack_bf16(as_float(v436 << 16) * v322, v438),
-                pack_bf16(as_float(v437 << 16) * v322, v439));
-            store_shared2<87568>(corner, pack_bf16(as_float(v440 << 16) * v329, v442),
-                pack_bf16(as_float(v441 << 16) * v329, v443));
-            store_shared2<87104>(corner, pack_bf16(as_float(v444 << 16) * v322, v446),
-                pack_bf16(as_float(v445 << 16) * v322, v447));
-            store_shared2<87632>(corner, pack_bf16(as_float(v448 << 16) * v329, v450),
-                pack_bf16(as_float(v449 << 16) * v329, v451));
-          }
-        }
-        barrier();
-        if (int(v57) < int(cold_count)) {
-          if (v54) {
-            if ((warp & 1) == 0) {
-              char* v452 = page_2 + u64(lane) * 16;
-              stream4(packed0, packed1, packed2, packed3, v452);
-              stream4<512>(packed4, packed5, packed6, packed7, v452);
-              stream4<1024>(packed8, packed9, packed10, packed11, v452);
-              stream4<1536>(packed12, packed13, packed14, packed15, v452);
-              packed16 = stream1<4096>(page_2 + u64(g) * 4);
+            if (v51) {
+              char* page = cold_first + u64(v54) * cold_stride;
+              char* v56 = page + u64(lane) * 16;
+              load4(packed0, packed1, packed2, packed3, v56);
+              load4<512>(packed4, packed5, packed6, packed7, v56);
+              load4<1024>(packed8, packed9, packed10, packed11, v56);
+              load4<1536>(packed12, packed13, packed14, packed15, v56);
+              packed16 = load1<4096>(page + u64(g) * 4);
             } else {
-              char* v453 = page_2 + u64(lane) * 16;
-              stream4<2048>(packed0, packed1, packed2, packed3, v453);
-              stream4<2560>(packed4, packed5, packed6, packed7, v453);
-              stream4<3072>(packed8, packed9, packed10, packed11, v453);
-              stream4<3584>(packed12, packed13, packed14, packed15, v453);
-              packed16 = stream1<4128>(page_2 + u64(g) * 4);
+              char* page = exact_first + u64(v54) * exact_stride;
+              char* v57 = page + u64(lane) * 16;
+              load4(packed0, packed1, packed2, packed3, v57);
+              load4<512>(packed4, packed5, packed6, packed7, v57);
+              load4<1024>(packed8, packed9, packed10, packed11, v57);
+              load4<1536>(packed12, packed13, packed14, packed15, v57);
+              load4<2048>(packed16, packed17, packed18, packed19, v57);
+              load4<2560>(packed20, packed21, packed22, packed23, v57);
+              load4<3072>(packed24, packed25, packed26, packed27, v57);
+              load4<3584>(packed28, packed29, packed30, packed31, v57);
+              load4<4096>(packed32, packed33, packed34, packed35, v57);
+              load4<4608>(packed36, packed37, packed38, packed39, v57);
+              load4<5120>(packed40, packed41, packed42, packed43, v57);
+              load4<5632>(packed44, packed45, packed46, packed47, v57);
+              load4<6144>(packed48, packed49, packed50, packed51, v57);
+              load4<6656>(packed52, packed53, packed54, packed55, v57);
+              load4<7168>(packed56, packed57, packed58, packed59, v57);
+              load4<7680>(packed60, packed61, packed62, packed63, v57);
+            }
+          } else {
+            if (v51) {
+              char* page = cold_first + u64(v54) * cold_stride;
+              char* v58 = page + u64(lane) * 16;
+              load4<2048>(packed0, packed1, packed2, packed3, v58);
+              load4<2560>(packed4, packed5, packed6, packed7, v58);
+              load4<3072>(packed8, packed9, packed10, packed11, v58);
+              load4<3584>(packed12, packed13, packed14, packed15, v58);
+              packed16 = load1<4128>(page + u64(g) * 4);
+            } else {
+              char* page = exact_first + u64(v54) * exact_stride;
+              char* v59 = page + u64(lane) * 16;
+              load4<8192>(packed0, packed1, packed2, packed3, v59);
+              load4<8704>(packed4, packed5, packed6, packed7, v59);
+              load4<9216>(packed8, packed9, packed10, packed11, v59);
+              load4<9728>(packed12, packed13, packed14, packed15, v59);
+              load4<10240>(packed16, packed17, packed18, packed19, v59);
+              load4<10752>(packed20, packed21, packed22, packed23, v59);
+              load4<11264>(packed24, packed25, packed26, packed27, v59);
+              load4<11776>(packed28, packed29, packed30, packed31, v59);
+              load4<12288>(packed32, packed33, packed34, packed35, v59);
+              load4<12800>(packed36, packed37, packed38, packed39, v59);
+              load4<13312>(packed40, packed41, packed42, packed43, v59);
+              load4<13824>(packed44, packed45, packed46, packed47, v59);
+              load4<14336>(packed48, packed49, packed50, packed51, v59);
+              load4<14848>(packed52, packed53, packed54, packed55, v59);
+              load4<15360>(packed56, packed57, packed58, packed59, v59);
+              load4<15872>(packed60, packed61, packed62, packed63, v59);
             }
           }
         }
+        const bool v60 = 0 <= int(first);
+        if (v60) {
+          barrier();
 
-        // Scores: queries times keys.
-        const u32 v454 = load1(query0);
-        const u32 v455 = load1(query1);
-        const u32 v456 = load1<16>(query0);
-        const u32 v457 = load1<16>(query1);
-        const u32 v458 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v458 * 8) * 528 + ((lane >> 3) & 1) * 16;
-        u32 v459, v460, v461, v462;
-        ldmatrix<65536>(v459, v460, v461, v462, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v454, v455, v456, v457, v459, v460, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v454, v455, v456, v457, v461, v462, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v463, v464, v465, v466;
-        ldmatrix<73984>(v463, v464, v465, v466, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v454, v455, v456, v457, v463, v464, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v454, v455, v456, v457, v465, v466, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v467 = load1<32>(query0);
-        const u32 v468 = load1<32>(query1);
-        const u32 v469 = load1<48>(query0);
-        const u32 v470 = load1<48>(query1);
-        u32 v471, v472, v473, v474;
-        ldmatrix<65568>(v471, v472, v473, v474, key_row);
-        mma_f16(score0, score1, score2, score3, v467, v468, v469, v470, v471, v472, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v467, v468, v469, v470, v473, v474, score4, score5, score6, score7);
-        u32 v475, v476, v477, v478;
-        ldmatrix<74016>(v475, v476, v477, v478, key_row);
-        mma_f16(score8, score9, score10, score11, v467, v468, v469, v470, v475, v476, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v467, v468, v469, v470, v477, v478, score12, score13, score14,
-            score15);
-        const u32 v479 = load1<64>(query0);
-        const u32 v480 = load1<64>(query1);
-        const u32 v481 = load1<80>(query0);
-        const u32 v482 = load1<80>(query1);
-        u32 v483, v484, v485, v486;
-        ldmatrix<65600>(v483, v484, v485, v486, key_row);
-        mma_f16(score0, score1, score2, score3, v479, v480, v481, v482, v483, v484, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v479, v480, v481, v482, v485, v486, score4, score5, score6, score7);
-        u32 v487, v488, v489, v490;
-        ldmatrix<74048>(v487, v488, v489, v490, key_row);
-        mma_f16(score8, score9, score10, score11, v479, v480, v481, v482, v487, v488, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v479, v480, v481, v482, v489, v490, score12, score13, score14,
-            score15);
-        const u32 v491 = load1<96>(query0);
-        const u32 v492 = load1<96>(query1);
-        const u32 v493 = load1<112>(query0);
-        const u32 v494 = load1<112>(query1);
-        u32 v495, v496, v497, v498;
-        ldmatrix<65632>(v495, v496, v497, v498, key_row);
-        mma_f16(score0, score1, score2, score3, v491, v492, v493, v494, v495, v496, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v491, v492, v493, v494, v497, v498, score4, score5, score6, score7);
-        u32 v499, v500, v501, v502;
-        ldmatrix<74080>(v499, v500, v501, v502, key_row);
-        mma_f16(score8, score9, score10, score11, v491, v492, v493, v494, v499, v500, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v491, v492, v493, v494, v501, v502, score12, score13, score14,
-            score15);
-        const u32 v503 = load1<128>(query0);
-        const u32 v504 = load1<128>(query1);
-        const u32 v505 = load1<144>(query0);
-        const u32 v506 = load1<144>(query1);
-        u32 v507, v508, v509, v510;
-        ldmatrix<65664>(v507, v508, v509, v510, key_row);
-        mma_f16(score0, score1, score2, score3, v503, v504, v505, v506, v507, v508, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v503, v504, v505, v506, v509, v510, score4, score5, score6, score7);
-        u32 v511, v512, v513, v514;
-        ldmatrix<74112>(v511, v512, v513, v514, key_row);
-        mma_f16(score8, score9, score10, score11, v503, v504, v505, v506, v511, v512, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v503, v504, v505, v506, v513, v514, score12, score13, score14,
-            score15);
-        const u32 v515 = load1<160>(query0);
-        const u32 v516 = load1<160>(query1);
-        const u32 v517 = load1<176>(query0);
-        const u32 v518 = load1<176>(query1);
-        u32 v519, v520, v521, v522;
-        ldmatrix<65696>(v519, v520, v521, v522, key_row);
-        mma_f16(score0, score1, score2, score3, v515, v516, v517, v518, v519, v520, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v515, v516, v517, v518, v521, v522, score4, score5, score6, score7);
-        u32 v523, v524, v525, v526;
-        ldmatrix<74144>(v523, v524, v525, v526, key_row);
-        mma_f16(score8, score9, score10, score11, v515, v516, v517, v518, v523, v524, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v515, v516, v517, v518, v525, v526, score12, score13, score14,
-            score15);
-        const u32 v527 = load1<192>(query0);
-        const u32 v528 = load1<192>(query1);
-        const u32 v529 = load1<208>(query0);
-        const u32 v530 = load1<208>(query1);
-        u32 v531, v532, v533, v534;
-        ldmatrix<65728>(v531, v532, v533, v534, key_row);
-        mma_f16(score0, score1, score2, score3, v527, v528, v529, v530, v531, v532, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v527, v528, v529, v530, v533, v534, score4, score5, score6, score7);
-        u32 v535, v536, v537, v538;
-        ldmatrix<74176>(v535, v536, v537, v538, key_row);
-        mma_f16(score8, score9, score10, score11, v527, v528, v529, v530, v535, v536, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v527, v528, v529, v530, v537, v538, score12, score13, score14,
-            score15);
-        const u32 v539 = load1<224>(query0);
-        const u32 v540 = load1<224>(query1);
-        const u32 v541 = load1<240>(query0);
-        const u32 v542 = load1<240>(query1);
-        u32 v543, v544, v545, v546;
-        ldmatrix<65760>(v543, v544, v545, v546, key_row);
-        mma_f16(score0, score1, score2, score3, v539, v540, v541, v542, v543, v544, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v539, v540, v541, v542, v545, v546, score4, score5, score6, score7);
-        u32 v547, v548, v549, v550;
-        ldmatrix<74208>(v547, v548, v549, v550, key_row);
-        mma_f16(score8, score9, score10, score11, v539, v540, v541, v542, v547, v548, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v539, v540, v541, v542, v549, v550, score12, score13, score14,
-            score15);
-        const u32 v551 = load1<256>(query0);
-        const u32 v552 = load1<256>(query1);
-        const u32 v553 = load1<272>(query0);
-        const u32 v554 = load1<272>(query1);
-        u32 v555, v556, v557, v558;
-        ldmatrix<65792>(v555, v556, v557, v558, key_row);
-        mma_f16(score0, score1, score2, score3, v551, v552, v553, v554, v555, v556, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v551, v552, v553, v554, v557, v558, score4, score5, score6, score7);
-        u32 v559, v560, v561, v562;
-        ldmatrix<74240>(v559, v560, v561, v562, key_row);
-        mma_f16(score8, score9, score10, score11, v551, v552, v553, v554, v559, v560, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v551, v552, v553, v554, v561, v562, score12, score13, score14,
-            score15);
-        const u32 v563 = load1<288>(query0);
-        const u32 v564 = load1<288>(query1);
-        const u32 v565 = load1<304>(query0);
-        const u32 v566 = load1<304>(query1);
-        u32 v567, v568, v569, v570;
-        ldmatrix<65824>(v567, v568, v569, v570, key_row);
-        mma_f16(score0, score1, score2, score3, v563, v564, v565, v566, v567, v568, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v563, v564, v565, v566, v569, v570, score4, score5, score6, score7);
-        u32 v571, v572, v573, v574;
-        ldmatrix<74272>(v571, v572, v573, v574, key_row);
-        mma_f16(score8, score9, score10, score11, v563, v564, v565, v566, v571, v572, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v563, v564, v565, v566, v573, v574, score12, score13, score14,
-            score15);
-        const u32 v575 = load1<320>(query0);
-        const u32 v576 = load1<320>(query1);
-        const u32 v577 = load1<336>(query0);
-        const u32 v578 = load1<336>(query1);
-        u32 v579, v580, v581, v582;
-        ldmatrix<65856>(v579, v580, v581, v582, key_row);
-        mma_f16(score0, score1, score2, score3, v575, v576, v577, v578, v579, v580, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v575, v576, v577, v578, v581, v582, score4, score5, score6, score7);
-        u32 v583, v584, v585, v586;
-        ldmatrix<74304>(v583, v584, v585, v586, key_row);
-        mma_f16(score8, score9, score10, score11, v575, v576, v577, v578, v583, v584, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v575, v576, v577, v578, v585, v586, score12, score13, score14,
-            score15);
-        const u32 v587 = load1<352>(query0);
-        const u32 v588 = load1<352>(query1);
-        const u32 v589 = load1<368>(query0);
-        const u32 v590 = load1<368>(query1);
-        u32 v591, v592, v593, v594;
-        ldmatrix<65888>(v591, v592, v593, v594, key_row);
-        mma_f16(score0, score1, score2, score3, v587, v588, v589, v590, v591, v592, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v587, v588, v589, v590, v593, v594, score4, score5, score6, score7);
-        u32 v595, v596, v597, v598;
-        ldmatrix<74336>(v595, v596, v597, v598, key_row);
-        mma_f16(score8, score9, score10, score11, v587, v588, v589, v590, v595, v596, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v587, v588, v589, v590, v597, v598, score12, score13, score14,
-            score15);
-        const u32 v599 = load1<384>(query0);
-        const u32 v600 = load1<384>(query1);
-        const u32 v601 = load1<400>(query0);
-        const u32 v602 = load1<400>(query1);
-        u32 v603, v604, v605, v606;
-        ldmatrix<65920>(v603, v604, v605, v606, key_row);
-        mma_f16(score0, score1, score2, score3, v599, v600, v601, v602, v603, v604, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v599, v600, v601, v602, v605, v606, score4, score5, score6, score7);
-        u32 v607, v608, v609, v610;
-        ldmatrix<74368>(v607, v608, v609, v610, key_row);
-        mma_f16(score8, score9, score10, score11, v599, v600, v601, v602, v607, v608, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v599, v600, v601, v602, v609, v610, score12, score13, score14,
-            score15);
-        const u32 v611 = load1<416>(query0);
-        const u32 v612 = load1<416>(query1);
-        const u32 v613 = load1<432>(query0);
-        const u32 v614 = load1<432>(query1);
-        u32 v615, v616, v617, v618;
-        ldmatrix<65952>(v615, v616, v617, v618, key_row);
-        mma_f16(score0, score1, score2, score3, v611, v612, v613, v614, v615, v616, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v611, v612, v613, v614, v617, v618, score4, score5, score6, score7);
-        u32 v619, v620, v621, v622;
-        ldmatrix<74400>(v619, v620, v621, v622, key_row);
-        mma_f16(score8, score9, score10, score11, v611, v612, v613, v614, v619, v620, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v611, v612, v613, v614, v621, v622, score12, score13, score14,
-            score15);
-        const u32 v623 = load1<448>(query0);
-        const u32 v624 = load1<448>(query1);
-        const u32 v625 = load1<464>(query0);
-        const u32 v626 = load1<464>(query1);
-        u32 v627, v628, v629, v630;
-        ldmatrix<65984>(v627, v628, v629, v630, key_row);
-        mma_f16(score0, score1, score2, score3, v623, v624, v625, v626, v627, v628, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v623, v624, v625, v626, v629, v630, score4, score5, score6, score7);
-        u32 v631, v632, v633, v634;
-        ldmatrix<74432>(v631, v632, v633, v634, key_row);
-        mma_f16(score8, score9, score10, score11, v623, v624, v625, v626, v631, v632, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v623, v624, v625, v626, v633, v634, score12, score13, score14,
-            score15);
-        const u32 v635 = load1<480>(query0);
-        const u32 v636 = load1<480>(query1);
-        const u32 v637 = load1<496>(query0);
-        const u32 v638 = load1<496>(query1);
-        u32 v639, v640, v641, v642;
-        ldmatrix<66016>(v639, v640, v641, v642, key_row);
-        mma_f16(score0, score1, score2, score3, v635, v636, v637, v638, v639, v640, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v635, v636, v637, v638, v641, v642, score4, score5, score6, score7);
-        u32 v643, v644, v645, v646;
-        ldmatrix<74464>(v643, v644, v645, v646, key_row);
-        mma_f16(score8, score9, score10, score11, v635, v636, v637, v638, v643, v644, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v635, v636, v637, v638, v645, v646, score12, score13, score14,
-            score15);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v647 = rcp(softcap) * 2.88539f;
-          const float v648 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v647) + 1.0f), v648, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v647) + 1.0f), v648, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v647) + 1.0f), v648, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v647) + 1.0f), v648, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v647) + 1.0f), v648, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v647) + 1.0f), v648, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v647) + 1.0f), v648, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v647) + 1.0f), v648, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v647) + 1.0f), v648, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v647) + 1.0f), v648, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v647) + 1.0f), v648, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v647) + 1.0f), v648, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v647) + 1.0f), v648, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v647) + 1.0f), v648, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v647) + 1.0f), v648, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v647) + 1.0f), v648, softcap);
+          // Each warp expands one side of one tile.
+          if (v55) {
+            if ((warp & 1) == 0) {
+              if (v51) {
+                const u32 v61 = load_shared1(prmt(packed0, column, 0x5504));
+                const u32 v62 = load_shared1(prmt(packed0, column, 0x5514));
+                const u32 v63 = packed16 << 16;
+                const u32 v64 = packed16 & 0xffff0000;
+                const u32 v65 = v63 & 0x7f800000;
+                const u32 v66 = v65 - imin(imax(v65, 0x38800000u), 0x47000000u);
+                const float v67 = as_float(imin(v66, 0x7800000u) + 0x3f800000u);
+                const u32 power = pack_f16(v67, v67);
+                const float v68 = as_float(v63 - v66);
+                const u32 scale = pack_f16(v68, v68);
+                const u32 v69 = load_shared1(prmt(packed0, column, 0x5524));
+                const u32 v70 = load_shared1(prmt(packed0, column, 0x5534));
+                const u32 v71 = load_shared1(prmt(packed1, column, 0x5504));
+                const u32 v72 = load_shared1(prmt(packed1, column, 0x5514));
+                const u32 v73 = load_shared1(prmt(packed1, column, 0x5524));
+                const u32 v74 = load_shared1(prmt(packed1, column, 0x5534));
+                const u32 v75 = load_shared1(prmt(packed2, column, 0x5504));
+                const u32 v76 = load_shared1(prmt(packed2, column, 0x5514));
+                const u32 v77 = load_shared1(prmt(packed2, column, 0x5524));
+                const u32 v78 = load_shared1(prmt(packed2, column, 0x5534));
+                const u32 v79 = load_shared1(prmt(packed3, column, 0x5504));
+                const u32 v80 = load_shared1(prmt(packed3, column, 0x5514));
+                const u32 v81 = load_shared1(prmt(packed3, column, 0x5524));
+                const u32 v82 = load_shared1(prmt(packed3, column, 0x5534));
+                const u32 v83 = load_shared1(prmt(packed4, column, 0x5504));
+                const u32 v84 = load_shared1(prmt(packed4, column, 0x5514));
+                const u32 v85 = load_shared1(prmt(packed4, column, 0x5524));
+                const u32 v86 = load_shared1(prmt(packed4, column, 0x5534));
+                const u32 v87 = load_shared1(prmt(packed5, column, 0x5504));
+                const u32 v88 = load_shared1(prmt(packed5, column, 0x5514));
+                const u32 v89 = load_shared1(prmt(packed5, column, 0x5524));
+                const u32 v90 = load_shared1(prmt(packed5, column, 0x5534));
+                const u32 v91 = load_shared1(prmt(packed6, column, 0x5504));
+                const u32 v92 = load_shared1(prmt(packed6, column, 0x5514));
+                const u32 v93 = load_shared1(prmt(packed6, column, 0x5524));
+                const u32 v94 = load_shared1(prmt(packed6, column, 0x5534));
+                const u32 v95 = load_shared1(prmt(packed7, column, 0x5504));
+                const u32 v96 = load_shared1(prmt(packed7, column, 0x5514));
+                const u32 v97 = load_shared1(prmt(packed7, column, 0x5524));
+                const u32 v98 = load_shared1(prmt(packed7, column, 0x5534));
+                const u32 v99 = load_shared1(prmt(packed8, column, 0x5504));
+                const u32 v100 = load_shared1(prmt(packed8, column, 0x5514));
+                const u32 v101 = v64 & 0x7f800000;
+                const u32 v102 = v101 - imin(imax(v101, 0x38800000u), 0x47000000u);
+                const float v103 = as_float(imin(v102, 0x7800000u) + 0x3f800000u);
+                const u32 power_2 = pack_f16(v103, v103);
+                const float v104 = as_float(v64 - v102);
+                const u32 scale_2 = pack_f16(v104, v104);
+                const u32 v105 = load_shared1(prmt(packed8, column, 0x5524));
+                const u32 v106 = load_shared1(prmt(packed8, column, 0x5534));
+                const u32 v107 = load_shared1(prmt(packed9, column, 0x5504));
+                const u32 v108 = load_shared1(prmt(packed9, column, 0x5514));
+                const u32 v109 = load_shared1(prmt(packed9, column, 0x5524));
+                const u32 v110 = load_shared1(prmt(packed9, column, 0x5534));
+                const u32 v111 = load_shared1(prmt(packed10, column, 0x5504));
+                const u32 v112 = load_shared1(prmt(packed10, column, 0x5514));
+                const u32 v113 = load_shared1(prmt(packed10, column, 0x5524));
+                const u32 v114 = load_shared1(prmt(packed10, column, 0x5534));
+                const u32 v115 = load_shared1(prmt(packed11, column, 0x5504));
+                const u32 v116 = load_shared1(prmt(packed11, column, 0x5514));
+                const u32 v117 = load_shared1(prmt(packed11, column, 0x5524));
+                const u32 v118 = load_shared1(prmt(packed11, column, 0x5534));
+                const u32 v119 = load_shared1(prmt(packed12, column, 0x5504));
+                const u32 v120 = load_shared1(prmt(packed12, column, 0x5514));
+                const u32 v121 = load_shared1(prmt(packed12, column, 0x5524));
+                const u32 v122 = load_shared1(prmt(packed12, column, 0x5534));
+                const u32 v123 = load_shared1(prmt(packed13, column, 0x5504));
+                const u32 v124 = load_shared1(prmt(packed13, column, 0x5514));
+                const u32 v125 = load_shared1(prmt(packed13, column, 0x5524));
+                const u32 v126 = load_shared1(prmt(packed13, column, 0x5534));
+                const u32 v127 = load_shared1(prmt(packed14, column, 0x5504));
+                const u32 v128 = load_shared1(prmt(packed14, column, 0x5514));
+                const u32 v129 = load_shared1(prmt(packed14, column, 0x5524));
+                const u32 v130 = load_shared1(prmt(packed14, column, 0x5534));
+                const u32 v131 = load_shared1(prmt(packed15, column, 0x5504));
+                const u32 v132 = load_shared1(prmt(packed15, column, 0x5514));
+                const u32 v133 = load_shared1(prmt(packed15, column, 0x5524));
+                const u32 v134 = load_shared1(prmt(packed15, column, 0x5534));
+                const u32 corner = (v50 * 16 + g) * 528 + t * 4 * 2;
+                store_shared2<65536>(corner, finite_f16(fma_f16(fma_f16(v61, power, 0), scale, 0)),
+                    finite_f16(fma_f16(fma_f16(v62, power, 0), scale, 0)));
+                store_shared2<65568>(corner, finite_f16(fma_f16(fma_f16(v69, power, 0), scale, 0)),
+                    finite_f16(fma_f16(fma_f16(v70, power, 0), scale, 0)));
+                store_shared2<65600>(corner, finite_f16(fma_f16(fma_f16(v71, power, 0), scale, 0)),
+                    finite_f16(fma_f16(fma_f16(v72, power, 0), scale, 0)));
+                store_shared2<65632>(corner, finite_f16(fma_f16(fma_f16(v73, power, 0), scale, 0)),
+                    finite_f16(fma_f16(fma_f16(v74, power, 0), scale, 0)));
+                store_shared2<65664>(corner, finite_f16(fma_f16(fma_f16(v75, power, 0), scale, 0)),
+                    finite_f16(fma_f16(fma_f16(v76, power, 0), scale, 0)));
+                store_shared2<65696>(corner, finite_f16(fma_f16(fma_f16(v77, power, 0), scale, 0)),
+                    finite_f16(fma_f16(fma_f16(v78, power, 0), scale, 0)));
+                store_shared2<65728>(corner, finite_f16(fma_f16(fma_f16(v79, power, 0), scale, 0)),
+                    finite_f16(fma_f16(fma_f16(v80, power, 0), scale, 0)));
+                store_shared2<65760>(corner, finite_f16(fma_f16(fma_f16(v81, power, 0), scale, 0)),
+                    finite_f16(fma_f16(fma_f16(v82, power, 0), scale, 0)));
+                store_shared2<65792>(corner, finite_f16(fma_f16(fma_f16(v83, power, 0), scale, 0)),
+                    finite_f16(fma_f16(fma_f16(v84, power, 0), scale, 0)));
+                store_shared2<65824>(corner, finite_f16(fma_f16(fma_f16(v85, power, 0), scale, 0)),
+                    finite_f16(fma_f16(fma_f16(v86, power, 0), scale, 0)));
+                store_shared2<65856>(corner, finite_f16(fma_f16(fma_f16(v87, power, 0), scale, 0)),
+                    finite_f16(fma_f16(fma_f16(v88, power, 0), scale, 0)));
+                store_shared2<65888>(corner, finite_f16(fma_f16(fma_f16(v89, power, 0), scale, 0)),
+                    finite_f16(fma_f16(fma_f16(v90, power, 0), scale, 0)));
+                store_shared2<65920>(corner, finite_f16(fma_f16(fma_f16(v91, power, 0), scale, 0)),
+                    finite_f16(fma_f16(fma_f16(v92, power, 0), scale, 0)));
+                store_shared2<65952>(corner, finite_f16(fma_f16(fma_f16(v93, power, 0), scale, 0)),
+                    finite_f16(fma_f16(fma_f16(v94, power, 0), scale, 0)));
+                store_shared2<65984>(corner, finite_f16(fma_f16(fma_f16(v95, power, 0), scale, 0)),
+                    finite_f16(fma_f16(fma_f16(v96, power, 0), scale, 0)));
+                store_shared2<66016>(corner, finite_f16(fma_f16(fma_f16(v97, power, 0), scale, 0)),
+                    finite_f16(fma_f16(fma_f16(v98, power, 0), scale, 0)));
+                store_shared2<69760>(corner, finite_f16(fma_f16(fma_f16(v99, power_2, 0), scale_2, 0)),
+                    finite_f16(fma_f16(fma_f16(v100, power_2, 0), scale_2, 0)));
+                store_shared2<69792>(corner, finite_f16(fma_f16(fma_f16(v105, power_2, 0), scale_2, 0)),
+                    finite_f16(fma_f16(fma_f16(v106, power_2, 0), scale_2, 0)));
+                store_shared2<69824>(corner, finite_f16(fma_f16(fma_f16(v107, power_2, 0), scale_2, 0)),
+                    finite_f16(fma_f16(fma_f16(v108, power_2, 0), scale_2, 0)));
+                store_shared2<69856>(corner, finite_f16(fma_f16(fma_f16(v109, power_2, 0), scale_2, 0)),
+                    finite_f16(fma_f16(fma_f16(v110, power_2, 0), scale_2, 0)));
+                store_shared2<69888>(corner, finite_f16(fma_f16(fma_f16(v111, power_2, 0), scale_2, 0)),
+                    finite_f16(fma_f16(fma_f16(v112, power_2, 0), scale_2, 0)));
+                store_shared2<69920>(corner, finite_f16(fma_f16(fma_f16(v113, power_2, 0), scale_2, 0)),
+                    finite_f16(fma_f16(fma_f16(v114, power_2, 0), scale_2, 0)));
+                store_shared2<69952>(corner, finite_f16(fma_f16(fma_f16(v115, power_2, 0), scale_2, 0)),
+                    finite_f16(fma_f16(fma_f16(v116, power_2, 0), scale_2, 0)));
+                store_shared2<69984>(corner, finite_f16(fma_f16(fma_f16(v117, power_2, 0), scale_2, 0)),
+                    finite_f16(fma_f16(fma_f16(v118, power_2, 0), scale_2, 0)));
+                store_shared2<70016>(corner, finite_f16(fma_f16(fma_f16(v119, power_2, 0), scale_2, 0)),
+                    finite_f16(fma_f16(fma_f16(v120, power_2, 0), scale_2, 0)));
+                store_shared2<70048>(corner, finite_f16(fma_f16(fma_f16(v121, power_2, 0), scale_2, 0)),
+                    finite_f16(fma_f16(fma_f16(v122, power_2, 0), scale_2, 0)));
+                store_shared2<70080>(corner, finite_f16(fma_f16(fma_f16(v123, power_2, 0), scale_2, 0)),
+                    finite_f16(fma_f16(fma_f16(v124, power_2, 0), scale_2, 0)));
+                store_shared2<70112>(corner, finite_f16(fma_f16(fma_f16(v125, power_2, 0), scale_2, 0)),
+                    finite_f16(fma_f16(fma_f16(v126, power_2, 0), scale_2, 0)));
+                store_shared2<70144>(corner, finite_f16(fma_f16(fma_f16(v127, power_2, 0), scale_2, 0)),
+                    finite_f16(fma_f16(fma_f16(v128, power_2, 0), scale_2, 0)));
+                store_shared2<70176>(corner, finite_f16(fma_f16(fma_f16(v129, power_2, 0), scale_2, 0)),
+                    finite_f16(fma_f16(fma_f16(v130, power_2, 0), scale_2, 0)));
+                store_shared2<70208>(corner, finite_f16(fma_f16(fma_f16(v131, power_2, 0), scale_2, 0)),
+                    finite_f16(fma_f16(fma_f16(v132, power_2, 0), scale_2, 0)));
+                store_shared2<70240>(corner, finite_f16(fma_f16(fma_f16(v133, power_2, 0), scale_2, 0)),
+                    finite_f16(fma_f16(fma_f16(v134, power_2, 0), scale_2, 0)));
+              } else {
+                const u32 corner = (v50 * 16 + g) * 528 + t * 4 * 2;
+                store_shared2<65536>(corner, packed0, packed1);
+                store_shared2<65568>(corner, packed2, packed3);
+                store_shared2<65600>(corner, packed4, packed5);
+                store_shared2<65632>(corner, packed6, packed7);
+                store_shared2<65664>(corner, packed8, packed9);
+                store_shared2<65696>(corner, packed10, packed11);
+                store_shared2<65728>(corner, packed12, packed13);
+                store_shared2<65760>(corner, packed14, packed15);
+                store_shared2<65792>(corner, packed16, packed17);
+                store_shared2<65824>(corner, packed18, packed19);
+                store_shared2<65856>(corner, packed20, packed21);
+                store_shared2<65888>(corner, packed22, packed23);
+                store_shared2<65920>(corner, packed24, packed25);
+                store_shared2<65952>(corner, packed26, packed27);
+                store_shared2<65984>(corner, packed28, packed29);
+                store_shared2<66016>(corner, packed30, packed31);
+                store_shared2<69760>(corner, packed32, packed33);
+                store_shared2<69792>(corner, packed34, packed35);
+                store_shared2<69824>(corner, packed36, packed37);
+                store_shared2<69856>(corner, packed38, packed39);
+                store_shared2<69888>(corner, packed40, packed41);
+                store_shared2<69920>(corner, packed42, packed43);
+                store_shared2<69952>(corner, packed44, packed45);
+                store_shared2<69984>(corner, packed46, packed47);
+                store_shared2<70016>(corner, packed48, packed49);
+                store_shared2<70048>(corner, packed50, packed51);
+                store_shared2<70080>(corner, packed52, packed53);
+                store_shared2<70112>(corner, packed54, packed55);
+                store_shared2<70144>(corner, packed56, packed57);
+                store_shared2<70176>(corner, packed58, packed59);
+                store_shared2<70208>(corner, packed60, packed61);
+                store_shared2<70240>(corner, packed62, packed63);
+              }
+            } else {
+              if (v51) {
+                const u32 v135 = load_shared1(prmt(packed0, column, 0x5504));
+                const u32 v136 = load_shared1(prmt(packed0, column, 0x5514));
+                const u32 v137 = t * 2;
+                const u32 v138 = shfl(packed16, (v137 & 7) * 4);
+                const u32 v139 = v138 << 16;
+                const u32 v140 = v138 & 0xffff0000;
+                const u32 v141 = v139 & 0x7f800000;
+                const u32 v142 = v141 - imin(imax(v141, 0x38800000u), 0x47000000u);
+                const float v143 = as_float(imin(v142, 0x7800000u) + 0x3f800000u);
+                const u32 power = pack_f16(v143, v143);
+                const float v144 = as_float(v139 - v142);
+                const u32 scale = pack_f16(v144, v144);
+                const u32 v145 = load_shared1(prmt(packed0, column, 0x5524));
+                const u32 v146 = load_shared1(prmt(packed0, column, 0x5534));
+                const u32 v147 = shfl(packed16, ((v137 + 1) & 7) * 4);
+                const u32 v148 = v147 << 16;
+                const u32 v149 = v147 & 0xffff0000;
+                const u32 v150 = v148 & 0x7f800000;
+                const u32 v151 = v150 - imin(imax(v150, 0x38800000u), 0x47000000u);
+                const float v152 = as_float(imin(v151, 0x7800000u) + 0x3f800000u);
+                const u32 power_2 = pack_f16(v152, v152);
+                const float v153 = as_float(v148 - v151);
+                const u32 scale_2 = pack_f16(v153, v153);
+                const u32 v154 = load_shared1(prmt(packed1, column, 0x5504));
+                const u32 v155 = load_shared1(prmt(packed1, column, 0x5514));
+                const u32 v156 = load_shared1(prmt(packed1, column, 0x5524));
+                const u32 v157 = load_shared1(prmt(packed1, column, 0x5534));
+                const u32 v158 = load_shared1(prmt(packed2, column, 0x5504));
+                const u32 v159 = load_shared1(prmt(packed2, column, 0x5514));
+                const u32 v160 = load_shared1(prmt(packed2, column, 0x5524));
+                const u32 v161 = load_shared1(prmt(packed2, column, 0x5534));
+                const u32 v162 = load_shared1(prmt(packed3, column, 0x5504));
+                const u32 v163 = load_shared1(prmt(packed3, column, 0x5514));
+                const u32 v164 = load_shared1(prmt(packed3, column, 0x5524));
+                const u32 v165 = load_shared1(prmt(packed3, column, 0x5534));
+                const u32 v166 = load_shared1(prmt(packed4, column, 0x5504));
+                const u32 v167 = load_shared1(prmt(packed4, column, 0x5514));
+                const u32 v168 = load_shared1(prmt(packed4, column, 0x5524));
+                const u32 v169 = load_shared1(prmt(packed4, column, 0x5534));
+                const u32 v170 = load_shared1(prmt(packed5, column, 0x5504));
+                const u32 v171 = load_shared1(prmt(packed5, column, 0x5514));
+                const u32 v172 = load_shared1(prmt(packed5, column, 0x5524));
+                const u32 v173 = load_shared1(prmt(packed5, column, 0x5534));
+                const u32 v174 = load_shared1(prmt(packed6, column, 0x5504));
+                const u32 v175 = load_shared1(prmt(packed6, column, 0x5514));
+                const u32 v176 = load_shared1(prmt(packed6, column, 0x5524));
+                const u32 v177 = load_shared1(prmt(packed6, column, 0x5534));
+                const u32 v178 = load_shared1(prmt(packed7, column, 0x5504));
+                const u32 v179 = load_shared1(prmt(packed7, column, 0x5514));
+                const u32 v180 = load_shared1(prmt(packed7, column, 0x5524));
+                const u32 v181 = load_shared1(prmt(packed7, column, 0x5534));
+                const u32 v182 = load_shared1(prmt(packed8, column, 0x5504));
+                const u32 v183 = load_shared1(prmt(packed8, column, 0x5514));
+                const u32 v184 = v140 & 0x7f800000;
+                const u32 v185 = v184 - imin(imax(v184, 0x38800000u), 0x47000000u);
+                const float v186 = as_float(imin(v185, 0x7800000u) + 0x3f800000u);
+                const u32 power_3 = pack_f16(v186, v186);
+                const float v187 = as_float(v140 - v185);
+                const u32 scale_3 = pack_f16(v187, v187);
+                const u32 v188 = load_shared1(prmt(packed8, column, 0x5524));
+                const u32 v189 = load_shared1(prmt(packed8, column, 0x5534));
+                const u32 v190 = v149 & 0x7f800000;
+                const u32 v191 = v190 - imin(imax(v190, 0x38800000u), 0x47000000u);
+                const float v192 = as_float(imin(v191, 0x7800000u) + 0x3f800000u);
+                const u32 power_4 = pack_f16(v192, v192);
+                const float v193 = as_float(v149 - v191);
+                const u32 scale_4 = pack_f16(v193, v193);
+                const u32 v194 = load_shared1(prmt(packed9, column, 0x5504));
+                const u32 v195 = load_shared1(prmt(packed9, column, 0x5514));
+                const u32 v196 = load_shared1(prmt(packed9, column, 0x5524));
+                const u32 v197 = load_shared1(prmt(packed9, column, 0x5534));
+                const u32 v198 = load_shared1(prmt(packed10, column, 0x5504));
+                const u32 v199 = load_shared1(prmt(packed10, column, 0x5514));
+                const u32 v200 = load_shared1(prmt(packed10, column, 0x5524));
+                const u32 v201 = load_shared1(prmt(packed10, column, 0x5534));
+                const u32 v202 = load_shared1(prmt(packed11, column, 0x5504));
+                const u32 v203 = load_shared1(prmt(packed11, column, 0x5514));
+                const u32 v204 = load_shared1(prmt(packed11, column, 0x5524));
+                const u32 v205 = load_shared1(prmt(packed11, column, 0x5534));
+                const u32 v206 = load_shared1(prmt(packed12, column, 0x5504));
+                const u32 v207 = load_shared1(prmt(packed12, column, 0x5514));
+                const u32 v208 = load_shared1(prmt(packed12, column, 0x5524));
+                const u32 v209 = load_shared1(prmt(packed12, column, 0x5534));
+                const u32 v210 = load_shared1(prmt(packed13, column, 0x5504));
+                const u32 v211 = load_shared1(prmt(packed13, column, 0x5514));
+                const u32 v212 = load_shared1(prmt(packed13, column, 0x5524));
+                const u32 v213 = load_shared1(prmt(packed13, column, 0x5534));
+                const u32 v214 = load_shared1(prmt(packed14, column, 0x5504));
+                const u32 v215 = load_shared1(prmt(packed14, column, 0x5514));
+                const u32 v216 = load_shared1(prmt(packed14, column, 0x5524));
+                const u32 v217 = load_shared1(prmt(packed14, column, 0x5534));
+                const u32 v218 = load_shared1(prmt(packed15, column, 0x5504));
+                const u32 v219 = load_shared1(prmt(packed15, column, 0x5514));
+                const u32 v220 = load_shared1(prmt(packed15, column, 0x5524));
+                const u32 v221 = load_shared1(prmt(packed15, column, 0x5534));
+                const u32 corner = (v50 * 16 + v137) * 528 + g * 4 * 2;
+                store_shared2<82432>(corner, finite_f16(fma_f16(fma_f16(v135, power, 0), scale, 0)),
+                    finite_f16(fma_f16(fma_f16(v136, power, 0), scale, 0)));
+                store_shared2<82960>(corner, finite_f16(fma_f16(fma_f16(v145, power_2, 0), scale_2, 0)),
+                    finite_f16(fma_f16(fma_f16(v146, power_2, 0), scale_2, 0)));
+                store_shared2<82496>(corner, finite_f16(fma_f16(fma_f16(v154, power, 0), scale, 0)),
+                    finite_f16(fma_f16(fma_f16(v155, power, 0), scale, 0)));
+                store_shared2<83024>(corner, finite_f16(fma_f16(fma_f16(v156, power_2, 0), scale_2, 0)),
+                    finite_f16(fma_f16(fma_f16(v157, power_2, 0), scale_2, 0)));
+                store_shared2<82560>(corner, finite_f16(fma_f16(fma_f16(v158, power, 0), scale, 0)),
+                    finite_f16(fma_f16(fma_f16(v159, power, 0), scale, 0)));
+                store_shared2<83088>(corner, finite_f16(fma_f16(fma_f16(v160, power_2, 0), scale_2, 0)),
+                    finite_f16(fma_f16(fma_f16(v161, power_2, 0), scale_2, 0)));
+                store_shared2<82624>(corner, finite_f16(fma_f16(fma_f16(v162, power, 0), scale, 0)),
+                    finite_f16(fma_f16(fma_f16(v163, power, 0), scale, 0)));
+                store_shared2<83152>(corner, finite_f16(fma_f16(fma_f16(v164, power_2, 0), scale_2, 0)),
+                    finite_f16(fma_f16(fma_f16(v165, power_2, 0), scale_2, 0)));
+                store_shared2<82688>(corner, finite_f16(fma_f16(fma_f16(v166, power, 0), scale, 0)),
+                    finite_f16(fma_f16(fma_f16(v167, power, 0), scale, 0)));
+                store_shared2<83216>(corner, finite_f16(fma_f16(fma_f16(v168, power_2, 0), scale_2, 0)),
+                    finite_f16(fma_f16(fma_f16(v169, power_2, 0), scale_2, 0)));
+                store_shared2<82752>(corner, finite_f16(fma_f16(fma_f16(v170, power, 0), scale, 0)),
+                    finite_f16(fma_f16(fma_f16(v171, power, 0), scale, 0)));
+                store_shared2<83280>(corner, finite_f16(fma_f16(fma_f16(v172, power_2, 0), scale_2, 0)),
+                    finite_f16(fma_f16(fma_f16(v173, power_2, 0), scale_2, 0)));
+                store_shared2<82816>(corner, finite_f16(fma_f16(fma_f16(v174, power, 0), scale, 0)),
+                    finite_f16(fma_f16(fma_f16(v175, power, 0), scale, 0)));
+                store_shared2<83344>(corner, finite_f16(fma_f16(fma_f16(v176, power_2, 0), scale_2, 0)),
+                    finite_f16(fma_f16(fma_f16(v177, power_2, 0), scale_2, 0)));
+                store_shared2<82880>(corner, finite_f16(fma_f16(fma_f16(v178, power, 0), scale, 0)),
+                    finite_f16(fma_f16(fma_f16(v179, power, 0), scale, 0)));
+                store_shared2<83408>(corner, finite_f16(fma_f16(fma_f16(v180, power_2, 0), scale_2, 0)),
+                    finite_f16(fma_f16(fma_f16(v181, power_2, 0), scale_2, 0)));
+                store_shared2<86656>(corner, finite_f16(fma_f16(fma_f16(v182, power_3, 0), scale_3, 0)),
+                    finite_f16(fma_f16(fma_f16(v183, power_3, 0), scale_3, 0)));
+                store_shared2<87184>(corner, finite_f16(fma_f16(fma_f16(v188, power_4, 0), scale_4, 0)),
+                    finite_f16(fma_f16(fma_f16(v189, power_4, 0), scale_4, 0)));
+                store_shared2<86720>(corner, finite_f16(fma_f16(fma_f16(v194, power_3, 0), scale_3, 0)),
+                    finite_f16(fma_f16(fma_f16(v195, power_3, 0), scale_3, 0)));
+                store_shared2<87248>(corner, finite_f16(fma_f16(fma_f16(v196, power_4, 0), scale_4, 0)),
+                    finite_f16(fma_f16(fma_f16(v197, power_4, 0), scale_4, 0)));
+                store_shared2<86784>(corner, finite_f16(fma_f16(fma_f16(v198, power_3, 0), scale_3, 0)),
+                    finite_f16(fma_f16(fma_f16(v199, power_3, 0), scale_3, 0)));
+                store_shared2<87312>(corner, finite_f16(fma_f16(fma_f16(v200, power_4, 0), scale_4, 0)),
+                    finite_f16(fma_f16(fma_f16(v201, power_4, 0), scale_4, 0)));
+                store_shared2<86848>(corner, finite_f16(fma_f16(fma_f16(v202, power_3, 0), scale_3, 0)),
+                    finite_f16(fma_f16(fma_f16(v203, power_3, 0), scale_3, 0)));
+                store_shared2<87376>(corner, finite_f16(fma_f16(fma_f16(v204, power_4, 0), scale_4, 0)),
+                    finite_f16(fma_f16(fma_f16(v205, power_4, 0), scale_4, 0)));
+                store_shared2<86912>(corner, finite_f16(fma_f16(fma_f16(v206, power_3, 0), scale_3, 0)),
+                    finite_f16(fma_f16(fma_f16(v207, power_3, 0), scale_3, 0)));
+                store_shared2<87440>(corner, finite_f16(fma_f16(fma_f16(v208, power_4, 0), scale_4, 0)),
+                    finite_f16(fma_f16(fma_f16(v209, power_4, 0), scale_4, 0)));
+                store_shared2<86976>(corner, finite_f16(fma_f16(fma_f16(v210, power_3, 0), scale_3, 0)),
+                    finite_f16(fma_f16(fma_f16(v211, power_3, 0), scale_3, 0)));
+                store_shared2<87504>(corner, finite_f16(fma_f16(fma_f16(v212, power_4, 0), scale_4, 0)),
+                    finite_f16(fma_f16(fma_f16(v213, power_4, 0), scale_4, 0)));
+                store_shared2<87040>(corner, finite_f16(fma_f16(fma_f16(v214, power_3, 0), scale_3, 0)),
+                    finite_f16(fma_f16(fma_f16(v215, power_3, 0), scale_3, 0)));
+                store_shared2<87568>(corner, finite_f16(fma_f16(fma_f16(v216, power_4, 0), scale_4, 0)),
+                    finite_f16(fma_f16(fma_f16(v217, power_4, 0), scale_4, 0)));
+                store_shared2<87104>(corner, finite_f16(fma_f16(fma_f16(v218, power_3, 0), scale_3, 0)),
+                    finite_f16(fma_f16(fma_f16(v219, power_3, 0), scale_3, 0)));
+                store_shared2<87632>(corner, finite_f16(fma_f16(fma_f16(v220, power_4, 0), scale_4, 0)),
+                    finite_f16(fma_f16(fma_f16(v221, power_4, 0), scale_4, 0)));
+              } else {
+                const u32 tokens = end - v53 * 16;
+                const u32 v222 = t * 2;
+                const bool v223 = int(v222) < int(tokens);
+                const bool v224 = int(v222 + 1) < int(tokens);
+                const bool v225 = int(v222 + 8) < int(tokens);
+                const bool v226 = int(v222 + 9) < int(tokens);
+                const u32 corner = (v50 * 16 + v222) * 528 + g * 4 * 2;
+                store_shared2<82432>(corner, v223 ? packed0 : 0, v223 ? packed1 : 0);
+                store_shared2<82960>(corner, v224 ? packed2 : 0, v224 ? packed3 : 0);
+                store_shared2<82496>(corner, v223 ? packed4 : 0, v223 ? packed5 : 0);
+                store_shared2<83024>(corner, v224 ? packed6 : 0, v224 ? packed7 : 0);
+                store_shared2<82560>(corner, v223 ? packed8 : 0, v223 ? packed9 : 0);
+                store_shared2<83088>(corner, v224 ? packed10 : 0, v224 ? packed11 : 0);
+                store_shared2<82624>(corner, v223 ? packed12 : 0, v223 ? packed13 : 0);
+                store_shared2<83152>(corner, v224 ? packed14 : 0, v224 ? packed15 : 0);
+                store_shared2<82688>(corner, v223 ? packed16 : 0, v223 ? packed17 : 0);
+                store_shared2<83216>(corner, v224 ? packed18 : 0, v224 ? packed19 : 0);
+                store_shared2<82752>(corner, v223 ? packed20 : 0, v223 ? packed21 : 0);
+                store_shared2<83280>(corner, v224 ? packed22 : 0, v224 ? packed23 : 0);
+                store_shared2<82816>(corner, v223 ? packed24 : 0, v223 ? packed25 : 0);
+                store_shared2<83344>(corner, v224 ? packed26 : 0, v224 ? packed27 : 0);
+                store_shared2<82880>(corner, v223 ? packed28 : 0, v223 ? packed29 : 0);
+                store_shared2<83408>(corner, v224 ? packed30 : 0, v224 ? packed31 : 0);
+                store_shared2<86656>(corner, v225 ? packed32 : 0, v225 ? packed33 : 0);
+                store_shared2<87184>(corner, v226 ? packed34 : 0, v226 ? packed35 : 0);
+                store_shared2<86720>(corner, v225 ? packed36 : 0, v225 ? packed37 : 0);
+                store_shared2<87248>(corner, v226 ? packed38 : 0, v226 ? packed39 : 0);
+                store_shared2<86784>(corner, v225 ? packed40 : 0, v225 ? packed41 : 0);
+                store_shared2<87312>(corner, v226 ? packed42 : 0, v226 ? packed43 : 0);
+                store_shared2<86848>(corner, v225 ? packed44 : 0, v225 ? packed45 : 0);
+                store_shared2<87376>(corner, v226 ? packed46 : 0, v226 ? packed47 : 0);
+                store_shared2<86912>(corner, v225 ? packed48 : 0, v225 ? packed49 : 0);
+                store_shared2<87440>(corner, v226 ? packed50 : 0, v226 ? packed51 : 0);
+                store_shared2<86976>(corner, v225 ? packed52 : 0, v225 ? packed53 : 0);
+                store_shared2<87504>(corner, v226 ? packed54 : 0, v226 ? packed55 : 0);
+                store_shared2<87040>(corner, v225 ? packed56 : 0, v225 ? packed57 : 0);
+                store_shared2<87568>(corner, v226 ? packed58 : 0, v226 ? packed59 : 0);
+                store_shared2<87104>(corner, v225 ? packed60 : 0, v225 ? packed61 : 0);
+                store_shared2<87632>(corner, v226 ? packed62 : 0, v226 ? packed63 : 0);
+              }
+            }
+          }
+          barrier();
         }
+        if (v60) {
+          const u32 v227 = imin(recent_end - first, 2);
+          #pragma unroll 1
+          for (u32 step = 0; int(step) < int(v227); step += 2) {
+            // Scores: queries times keys.
+            const u32 v228 = load1(v47);
+            const u32 v229 = load1(v49);
+            const u32 v230 = load1<16>(v47);
+            const u32 v231 = load1<16>(v49);
+            const u32 v232 = lane >> 4;
+            const u32 v233 = step * 8448;
+            const u32 key_row = ((lane & 7) + v232 * 8) * 528 + ((lane >> 3) & 1) * 16 + v233;
+            u32 v234, v235, v236, v237;
+            ldmatrix<65536>(v234, v235, v236, v237, key_row);
+            float s0_0, s0_1, s0_2, s0_3;
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v228, v229, v230, v231, v234, v235, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s1_0, s1_1, s1_2, s1_3;
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v228, v229, v230, v231, v236, v237, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v238, v239, v240, v241;
+            ldmatrix<73984>(v238, v239, v240, v241, key_row);
+            float s2_0, s2_1, s2_2, s2_3;
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v228, v229, v230, v231, v238, v239, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s3_0, s3_1, s3_2, s3_3;
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v228, v229, v230, v231, v240, v241, 0.0f, 0.0f, 0.0f, 0.0f);
+            const u32 v242 = load1<32>(v47);
+            const u32 v243 = load1<32>(v49);
+            const u32 v244 = load1<48>(v47);
+            const u32 v245 = load1<48>(v49);
+            u32 v246, v247, v248, v249;
+            ldmatrix<65568>(v246, v247, v248, v249, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v242, v243, v244, v245, v246, v247, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v242, v243, v244, v245, v248, v249, s1_0, s1_1, s1_2, s1_3);
+            u32 v250, v251, v252, v253;
+            ldmatrix<74016>(v250, v251, v252, v253, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v242, v243, v244, v245, v250, v251, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v242, v243, v244, v245, v252, v253, s3_0, s3_1, s3_2, s3_3);
+            const u32 v254 = load1<64>(v47);
+            const u32 v255 = load1<64>(v49);
+            const u32 v256 = load1<80>(v47);
+            const u32 v257 = load1<80>(v49);
+            u32 v258, v259, v260, v261;
+            ldmatrix<65600>(v258, v259, v260, v261, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v254, v255, v256, v257, v258, v259, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v254, v255, v256, v257, v260, v261, s1_0, s1_1, s1_2, s1_3);
+            u32 v262, v263, v264, v265;
+            ldmatrix<74048>(v262, v263, v264, v265, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v254, v255, v256, v257, v262, v263, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v254, v255, v256, v257, v264, v265, s3_0, s3_1, s3_2, s3_3);
+            const u32 v266 = load1<96>(v47);
+            const u32 v267 = load1<96>(v49);
+            const u32 v268 = load1<112>(v47);
+            const u32 v269 = load1<112>(v49);
+            u32 v270, v271, v272, v273;
+            ldmatrix<65632>(v270, v271, v272, v273, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v266, v267, v268, v269, v270, v271, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v266, v267, v268, v269, v272, v273, s1_0, s1_1, s1_2, s1_3);
+            u32 v274, v275, v276, v277;
+            ldmatrix<74080>(v274, v275, v276, v277, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v266, v267, v268, v269, v274, v275, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v266, v267, v268, v269, v276, v277, s3_0, s3_1, s3_2, s3_3);
+            const u32 v278 = load1<128>(v47);
+            const u32 v279 = load1<128>(v49);
+            const u32 v280 = load1<144>(v47);
+            const u32 v281 = load1<144>(v49);
+            u32 v282, v283, v284, v285;
+            ldmatrix<65664>(v282, v283, v284, v285, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v278, v279, v280, v281, v282, v283, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v278, v279, v280, v281, v284, v285, s1_0, s1_1, s1_2, s1_3);
+            u32 v286, v287, v288, v289;
+            ldmatrix<74112>(v286, v287, v288, v289, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v278, v279, v280, v281, v286, v287, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v278, v279, v280, v281, v288, v289, s3_0, s3_1, s3_2, s3_3);
+            const u32 v290 = load1<160>(v47);
+            const u32 v291 = load1<160>(v49);
+            const u32 v292 = load1<176>(v47);
+            const u32 v293 = load1<176>(v49);
+            u32 v294, v295, v296, v297;
+            ldmatrix<65696>(v294, v295, v296, v297, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v290, v291, v292, v293, v294, v295, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v290, v291, v292, v293, v296, v297, s1_0, s1_1, s1_2, s1_3);
+            u32 v298, v299, v300, v301;
+            ldmatrix<74144>(v298, v299, v300, v301, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v290, v291, v292, v293, v298, v299, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v290, v291, v292, v293, v300, v301, s3_0, s3_1, s3_2, s3_3);
+            const u32 v302 = load1<192>(v47);
+            const u32 v303 = load1<192>(v49);
+            const u32 v304 = load1<208>(v47);
+            const u32 v305 = load1<208>(v49);
+            u32 v306, v307, v308, v309;
+            ldmatrix<65728>(v306, v307, v308, v309, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v302, v303, v304, v305, v306, v307, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v302, v303, v304, v305, v308, v309, s1_0, s1_1, s1_2, s1_3);
+            u32 v310, v311, v312, v313;
+            ldmatrix<74176>(v310, v311, v312, v313, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v302, v303, v304, v305, v310, v311, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v302, v303, v304, v305, v312, v313, s3_0, s3_1, s3_2, s3_3);
+            const u32 v314 = load1<224>(v47);
+            const u32 v315 = load1<224>(v49);
+            const u32 v316 = load1<240>(v47);
+            const u32 v317 = load1<240>(v49);
+            u32 v318, v319, v320, v321;
+            ldmatrix<65760>(v318, v319, v320, v321, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v314, v315, v316, v317, v318, v319, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v314, v315, v316, v317, v320, v321, s1_0, s1_1, s1_2, s1_3);
+            u32 v322, v323, v324, v325;
+            ldmatrix<74208>(v322, v323, v324, v325, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v314, v315, v316, v317, v322, v323, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v314, v315, v316, v317, v324, v325, s3_0, s3_1, s3_2, s3_3);
+            const u32 v326 = load1<256>(v47);
+            const u32 v327 = load1<256>(v49);
+            const u32 v328 = load1<272>(v47);
+            const u32 v329 = load1<272>(v49);
+            u32 v330, v331, v332, v333;
+            ldmatrix<65792>(v330, v331, v332, v333, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v326, v327, v328, v329, v330, v331, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v326, v327, v328, v329, v332, v333, s1_0, s1_1, s1_2, s1_3);
+            u32 v334, v335, v336, v337;
+            ldmatrix<74240>(v334, v335, v336, v337, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v326, v327, v328, v329, v334, v335, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v326, v327, v328, v329, v336, v337, s3_0, s3_1, s3_2, s3_3);
+            const u32 v338 = load1<288>(v47);
+            const u32 v339 = load1<288>(v49);
+            const u32 v340 = load1<304>(v47);
+            const u32 v341 = load1<304>(v49);
+            u32 v342, v343, v344, v345;
+            ldmatrix<65824>(v342, v343, v344, v345, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v338, v339, v340, v341, v342, v343, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v338, v339, v340, v341, v344, v345, s1_0, s1_1, s1_2, s1_3);
+            u32 v346, v347, v348, v349;
+            ldmatrix<74272>(v346, v347, v348, v349, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v338, v339, v340, v341, v346, v347, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v338, v339, v340, v341, v348, v349, s3_0, s3_1, s3_2, s3_3);
+            const u32 v350 = load1<320>(v47);
+            const u32 v351 = load1<320>(v49);
+            const u32 v352 = load1<336>(v47);
+            const u32 v353 = load1<336>(v49);
+            u32 v354, v355, v356, v357;
+            ldmatrix<65856>(v354, v355, v356, v357, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v350, v351, v352, v353, v354, v355, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v350, v351, v352, v353, v356, v357, s1_0, s1_1, s1_2, s1_3);
+            u32 v358, v359, v360, v361;
+            ldmatrix<74304>(v358, v359, v360, v361, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v350, v351, v352, v353, v358, v359, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v350, v351, v352, v353, v360, v361, s3_0, s3_1, s3_2, s3_3);
+            const u32 v362 = load1<352>(v47);
+            const u32 v363 = load1<352>(v49);
+            const u32 v364 = load1<368>(v47);
+            const u32 v365 = load1<368>(v49);
+            u32 v366, v367, v368, v369;
+            ldmatrix<65888>(v366, v367, v368, v369, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v362, v363, v364, v365, v366, v367, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v362, v363, v364, v365, v368, v369, s1_0, s1_1, s1_2, s1_3);
+            u32 v370, v371, v372, v373;
+            ldmatrix<74336>(v370, v371, v372, v373, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v362, v363, v364, v365, v370, v371, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v362, v363, v364, v365, v372, v373, s3_0, s3_1, s3_2, s3_3);
+            const u32 v374 = load1<384>(v47);
+            const u32 v375 = load1<384>(v49);
+            const u32 v376 = load1<400>(v47);
+            const u32 v377 = load1<400>(v49);
+            u32 v378, v379, v380, v381;
+            ldmatrix<65920>(v378, v379, v380, v381, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v374, v375, v376, v377, v378, v379, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v374, v375, v376, v377, v380, v381, s1_0, s1_1, s1_2, s1_3);
+            u32 v382, v383, v384, v385;
+            ldmatrix<74368>(v382, v383, v384, v385, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v374, v375, v376, v377, v382, v383, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v374, v375, v376, v377, v384, v385, s3_0, s3_1, s3_2, s3_3);
+            const u32 v386 = load1<416>(v47);
+            const u32 v387 = load1<416>(v49);
+            const u32 v388 = load1<432>(v47);
+            const u32 v389 = load1<432>(v49);
+            u32 v390, v391, v392, v393;
+            ldmatrix<65952>(v390, v391, v392, v393, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v386, v387, v388, v389, v390, v391, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v386, v387, v388, v389, v392, v393, s1_0, s1_1, s1_2, s1_3);
+            u32 v394, v395, v396, v397;
+            ldmatrix<74400>(v394, v395, v396, v397, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v386, v387, v388, v389, v394, v395, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v386, v387, v388, v389, v396, v397, s3_0, s3_1, s3_2, s3_3);
+            const u32 v398 = load1<448>(v47);
+            const u32 v399 = load1<448>(v49);
+            const u32 v400 = load1<464>(v47);
+            const u32 v401 = load1<464>(v49);
+            u32 v402, v403, v404, v405;
+            ldmatrix<65984>(v402, v403, v404, v405, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v398, v399, v400, v401, v402, v403, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v398, v399, v400, v401, v404, v405, s1_0, s1_1, s1_2, s1_3);
+            u32 v406, v407, v408, v409;
+            ldmatrix<74432>(v406, v407, v408, v409, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v398, v399, v400, v401, v406, v407, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v398, v399, v400, v401, v408, v409, s3_0, s3_1, s3_2, s3_3);
+            const u32 v410 = load1<480>(v47);
+            const u32 v411 = load1<480>(v49);
+            const u32 v412 = load1<496>(v47);
+            const u32 v413 = load1<496>(v49);
+            u32 v414, v415, v416, v417;
+            ldmatrix<66016>(v414, v415, v416, v417, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v410, v411, v412, v413, v414, v415, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v410, v411, v412, v413, v416, v417, s1_0, s1_1, s1_2, s1_3);
+            u32 v418, v419, v420, v421;
+            ldmatrix<74464>(v418, v419, v420, v421, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v410, v411, v412, v413, v418, v419, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v410, v411, v412, v413, v420, v421, s3_0, s3_1, s3_2, s3_3);
+            if (0.0f < softcap) {
+              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+              const float v422 = rcp(softcap) * 2.88539f;
+              const float v423 = softcap * -2.0f;
+              s0_0 = fmaf(rcp(ex2(s0_0 * v422) + 1.0f), v423, softcap);
+              s0_1 = fmaf(rcp(ex2(s0_1 * v422) + 1.0f), v423, softcap);
+              s1_0 = fmaf(rcp(ex2(s1_0 * v422) + 1.0f), v423, softcap);
+              s1_1 = fmaf(rcp(ex2(s1_1 * v422) + 1.0f), v423, softcap);
+              s2_0 = fmaf(rcp(ex2(s2_0 * v422) + 1.0f), v423, softcap);
+              s2_1 = fmaf(rcp(ex2(s2_1 * v422) + 1.0f), v423, softcap);
+              s3_0 = fmaf(rcp(ex2(s3_0 * v422) + 1.0f), v423, softcap);
+              s3_1 = fmaf(rcp(ex2(s3_1 * v422) + 1.0f), v423, softcap);
+              s0_2 = fmaf(rcp(ex2(s0_2 * v422) + 1.0f), v423, softcap);
+              s0_3 = fmaf(rcp(ex2(s0_3 * v422) + 1.0f), v423, softcap);
+              s1_2 = fmaf(rcp(ex2(s1_2 * v422) + 1.0f), v423, softcap);
+              s1_3 = fmaf(rcp(ex2(s1_3 * v422) + 1.0f), v423, softcap);
+              s2_2 = fmaf(rcp(ex2(s2_2 * v422) + 1.0f), v423, softcap);
+              s2_3 = fmaf(rcp(ex2(s2_3 * v422) + 1.0f), v423, softcap);
+              s3_2 = fmaf(rcp(ex2(s3_2 * v422) + 1.0f), v423, softcap);
+              s3_3 = fmaf(rcp(ex2(s3_3 * v422) + 1.0f), v423, softcap);
+            }
+            const u32 first_token = (first + step) * 16;
+            const bool v424 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+            if (v424) {
+              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+              const u32 v425 = imin(imax(v35 - first_token, 0), 32);
+              const u32 v426 = t * 2;
+              const u32 v427 = 32 - ((v425 >> 3) * 2 + imin(imax((v425 & 7) - v426, 0), 2));
+              const u32 v428 = imin(imax(v36 - first_token, 0), 32);
+              const u32 v429 = 32 - ((v428 >> 3) * 2 + imin(imax((v428 & 7) - v426, 0), 2));
+              const u32 v430 = funnel_shr(0xffffffffu, 0, v429);
+              const u32 v431 = sink_shift * 16;
+              const u32 v432 = v23 * 16;
+              const u32 v433 = v24 * 16;
+              const u32 v434 = imin(imax(imax(v432, v34) - v431 - first_token, 0), 32);
+              const u32 v435 = 32 - ((v434 >> 3) * 2 + imin(imax((v434 & 7) - v426, 0), 2));
+              const u32 v436 = imin(imax(imin(v433, v33) - v431 - first_token, 0), 32);
+              const u32 v437 = 32 - ((v436 >> 3) * 2 + imin(imax((v436 & 7) - v426, 0), 2));
+              const u32 v438 = funnel_shr(0xffffffffu, 0, v437);
+              const u32 v439 = (funnel_shr(0xffffffffu, 0, v435) ^ 0xffffffff) & v438;
+              const u32 v440 = ((funnel_shr(0xffffffffu, 0, v427) ^ 0xffffffff) & v430) | v439;
+              const u32 v441 = imin(imax(v42 - first_token, 0), 32);
+              const u32 v442 = 32 - ((v441 >> 3) * 2 + imin(imax((v441 & 7) - v426, 0), 2));
+              const u32 v443 = imin(imax(v43 - first_token, 0), 32);
+              const u32 v444 = 32 - ((v443 >> 3) * 2 + imin(imax((v443 & 7) - v426, 0), 2));
+              const u32 v445 = funnel_shr(0xffffffffu, 0, v444);
+              const u32 seen0 = v440 | ((funnel_shr(0xffffffffu, 0, v442) ^ 0xffffffff) & v445);
+              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+              const u32 v446 = imin(imax(v30 - first_token, 0), 32);
+              const u32 v447 = 32 - ((v446 >> 3) * 2 + imin(imax((v446 & 7) - v426, 0), 2));
+              const u32 v448 = imin(imax(v32 - first_token, 0), 32);
+              const u32 v449 = 32 - ((v448 >> 3) * 2 + imin(imax((v448 & 7) - v426, 0), 2));
+              const u32 v450 = funnel_shr(0xffffffffu, 0, v449);
+              const u32 v451 = imin(imax(imax(v432, v29) - v431 - first_token, 0), 32);
+              const u32 v452 = 32 - ((v451 >> 3) * 2 + imin(imax((v451 & 7) - v426, 0), 2));
+              const u32 v453 = imin(imax(imin(v433, v26) - v431 - first_token, 0), 32);
+              const u32 v454 = 32 - ((v453 >> 3) * 2 + imin(imax((v453 & 7) - v426, 0), 2));
+              const u32 v455 = funnel_shr(0xffffffffu, 0, v454);
+              const u32 v456 = (funnel_shr(0xffffffffu, 0, v452) ^ 0xffffffff) & v455;
+              const u32 v457 = ((funnel_shr(0xffffffffu, 0, v447) ^ 0xffffffff) & v450) | v456;
+              const u32 v458 = imin(imax(v39 - first_token, 0), 32);
+              const u32 v459 = 32 - ((v458 >> 3) * 2 + imin(imax((v458 & 7) - v426, 0), 2));
+              const u32 v460 = imin(imax(v41 - first_token, 0), 32);
+              const u32 v461 = 32 - ((v460 >> 3) * 2 + imin(imax((v460 & 7) - v426, 0), 2));
+              const u32 v462 = funnel_shr(0xffffffffu, 0, v461);
+              const u32 seen1 = v457 | ((funnel_shr(0xffffffffu, 0, v459) ^ 0xffffffff) & v462);
+              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+            }
+            const float v463 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v463);
+            const float v464 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v464);
+            const bool v465 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+            if (v465) {
+              // Raise the references.
+              const u32 v466 = shfl_xor(as_int(highest0), 1);
+              const float v467 = fmaxf(highest0, as_float(v466));
+              const u32 v468 = shfl_xor(as_int(v467), 2);
+              const float raised = fmaxf(fmaxf(v467, as_float(v468)), reference0);
+              const float factor = ex2(reference0 - raised);
+              out0_0 *= factor;
+              out0_1 *= factor;
+              out1_0 *= factor;
+              out1_1 *= factor;
+              out2_0 *= factor;
+              out2_1 *= factor;
+              out3_0 *= factor;
+              out3_1 *= factor;
+              out4_0 *= factor;
+              out4_1 *= factor;
+              out5_0 *= factor;
+              out5_1 *= factor;
+              out6_0 *= factor;
+              out6_1 *= factor;
+              out7_0 *= factor;
+              out7_1 *= factor;
+              out8_0 *= factor;
+              out8_1 *= factor;
+              out9_0 *= factor;
+              out9_1 *= factor;
+              out10_0 *= factor;
+              out10_1 *= factor;
+              out11_0 *= factor;
+              out11_1 *= factor;
+              out12_0 *= factor;
+              out12_1 *= factor;
+              out13_0 *= factor;
+              out13_1 *= factor;
+              out14_0 *= factor;
+              out14_1 *= factor;
+              out15_0 *= factor;
+              out15_1 *= factor;
+              out16_0 *= factor;
+              out16_1 *= factor;
+              out17_0 *= factor;
+              out17_1 *= factor;
+              out18_0 *= factor;
+              out18_1 *= factor;
+              out19_0 *= factor;
+              out19_1 *= factor;
+              out20_0 *= factor;
+              out20_1 *= factor;
+              out21_0 *= factor;
+              out21_1 *= factor;
+              out22_0 *= factor;
+              out22_1 *= factor;
+              out23_0 *= factor;
+              out23_1 *= factor;
+              out24_0 *= factor;
+              out24_1 *= factor;
+              out25_0 *= factor;
+              out25_1 *= factor;
+              out26_0 *= factor;
+              out26_1 *= factor;
+              out27_0 *= factor;
+              out27_1 *= factor;
+              out28_0 *= factor;
+              out28_1 *= factor;
+              out29_0 *= factor;
+              out29_1 *= factor;
+              out30_0 *= factor;
+              out30_1 *= factor;
+              out31_0 *= factor;
+              out31_1 *= factor;
+              sum0 = __fmul_rn(sum0, factor);
+              const u32 v469 = shfl_xor(as_int(highest1), 1);
+              const float v470 = fmaxf(highest1, as_float(v469));
+              const u32 v471 = shfl_xor(as_int(v470), 2);
+              const float raised_2 = fmaxf(fmaxf(v470, as_float(v471)), reference1);
+              const float factor_2 = ex2(reference1 - raised_2);
+              out0_2 *= factor_2;
+              out0_3 *= factor_2;
+              out1_2 *= factor_2;
+              out1_3 *= factor_2;
+              out2_2 *= factor_2;
+              out2_3 *= factor_2;
+              out3_2 *= factor_2;
+              out3_3 *= factor_2;
+              out4_2 *= factor_2;
+              out4_3 *= factor_2;
+              out5_2 *= factor_2;
+              out5_3 *= factor_2;
+              out6_2 *= factor_2;
+              out6_3 *= factor_2;
+              out7_2 *= factor_2;
+              out7_3 *= factor_2;
+              out8_2 *= factor_2;
+              out8_3 *= factor_2;
+              out9_2 *= factor_2;
+              out9_3 *= factor_2;
+              out10_2 *= factor_2;
+              out10_3 *= factor_2;
+              out11_2 *= factor_2;
+              out11_3 *= factor_2;
+              out12_2 *= factor_2;
+              out12_3 *= factor_2;
+              out13_2 *= factor_2;
+              out13_3 *= factor_2;
+              out14_2 *= factor_2;
+              out14_3 *= factor_2;
+              out15_2 *= factor_2;
+              out15_3 *= factor_2;
+              out16_2 *= factor_2;
+              out16_3 *= factor_2;
+              out17_2 *= factor_2;
+              out17_3 *= factor_2;
+              out18_2 *= factor_2;
+              out18_3 *= factor_2;
+              out19_2 *= factor_2;
+              out19_3 *= factor_2;
+              out20_2 *= factor_2;
+              out20_3 *= factor_2;
+              out21_2 *= factor_2;
+              out21_3 *= factor_2;
+              out22_2 *= factor_2;
+              out22_3 *= factor_2;
+              out23_2 *= factor_2;
+              out23_3 *= factor_2;
+              out24_2 *= factor_2;
+              out24_3 *= factor_2;
+              out25_2 *= factor_2;
+              out25_3 *= factor_2;
+              out26_2 *= factor_2;
+              out26_3 *= factor_2;
+              out27_2 *= factor_2;
+              out27_3 *= factor_2;
+              out28_2 *= factor_2;
+              out28_3 *= factor_2;
+              out29_2 *= factor_2;
+              out29_3 *= factor_2;
+              out30_2 *= factor_2;
+              out30_3 *= factor_2;
+              out31_2 *= factor_2;
+              out31_3 *= factor_2;
+              sum1 = __fmul_rn(sum1, factor_2);
+              reference0 = raised;
+              reference1 = raised_2;
+            }
+            const float v472 = ex2(s0_0 - reference0);
+            const float v473 = ex2(s0_1 - reference0);
+            const float v474 = ex2(s1_0 - reference0);
+            const float v475 = ex2(s1_1 - reference0);
+            const float v476 = ex2(s2_0 - reference0);
+            const float v477 = ex2(s2_1 - reference0);
+            const float v478 = ex2(s3_0 - reference0);
+            sum0 = sum0 + v472 + v473 + v474 + v475 + v476 + v477 + v478;
+            const float v479 = ex2(s3_1 - reference0);
+            sum0 += v479;
+            const float v480 = ex2(s0_2 - reference1);
+            const float v481 = ex2(s0_3 - reference1);
+            const float v482 = ex2(s1_2 - reference1);
+            const float v483 = ex2(s1_3 - reference1);
+            const float v484 = ex2(s2_2 - reference1);
+            const float v485 = ex2(s2_3 - reference1);
+            const float v486 = ex2(s3_2 - reference1);
+            sum1 = sum1 + v480 + v481 + v482 + v483 + v484 + v485 + v486;
+            const float v487 = ex2(s3_3 - reference1);
+            sum1 += v487;
+            const u32 v488 = pack_f16(v472, v473);
+            const u32 v489 = pack_f16(v480, v481);
+            const u32 v490 = pack_f16(v474, v475);
+            const u32 v491 = pack_f16(v482, v483);
+            const u32 v492 = pack_f16(v476, v477);
+            const u32 v493 = pack_f16(v484, v485);
+            const u32 v494 = pack_f16(v478, v479);
+            const u32 v495 = pack_f16(v486, v487);
 
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v649 = cold_from + first;
-        const bool v650 = int(first) < int(cold_count) && (int(v48) <= int(v649) && int(v649) < int(v49));
-        const bool v651 = v650 && int(v649) < int(own_tile) && int((own_tile - v649 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v651) {
-          const u32 v652 = v649 * 16 + t * 2;
-          const u32 v653 = v650 ? position0 - v652 : 0xffffffffu;
-          seen0 = 0 <= int(v653) && int(v653) < int(reach) ? score0 : -INFINITY;
-          const u32 v654 = v653 - 1;
-          seen1 = 0 <= int(v654) && int(v654) < int(reach) ? score1 : -INFINITY;
-          const u32 v655 = v650 ? position1 - v652 : 0xffffffffu;
-          seen2 = 0 <= int(v655) && int(v655) < int(reach) ? score2 : -INFINITY;
-          const u32 v656 = v655 - 1;
-          seen3 = 0 <= int(v656) && int(v656) < int(reach) ? score3 : -INFINITY;
-          const u32 v657 = v653 - 8;
-          seen4 = 0 <= int(v657) && int(v657) < int(reach) ? score4 : -INFINITY;
-          const u32 v658 = v653 - 9;
-          seen5 = 0 <= int(v658) && int(v658) < int(reach) ? score5 : -INFINITY;
-          const u32 v659 = v655 - 8;
-          seen6 = 0 <= int(v659) && int(v659) < int(reach) ? score6 : -INFINITY;
-          const u32 v660 = v655 - 9;
-          seen7 = 0 <= int(v660) && int(v660) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
+            // Outputs: weights times values.
+            const u32 value_row = (lane & 15) * 528 + v232 * 16 + v233;
+            u32 v496, v497, v498, v499;
+            ldmatrix_trans<82432>(v496, v497, v498, v499, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v488, v489, v490, v491, v496, v497, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v488, v489, v490, v491, v498, v499, out1_0, out1_1, out1_2, out1_3);
+            u32 v500, v501, v502, v503;
+            ldmatrix_trans<82464>(v500, v501, v502, v503, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v488, v489, v490, v491, v500, v501, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v488, v489, v490, v491, v502, v503, out3_0, out3_1, out3_2, out3_3);
+            u32 v504, v505, v506, v507;
+            ldmatrix_trans<82496>(v504, v505, v506, v507, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v488, v489, v490, v491, v504, v505, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v488, v489, v490, v491, v506, v507, out5_0, out5_1, out5_2, out5_3);
+            u32 v508, v509, v510, v511;
+            ldmatrix_trans<82528>(v508, v509, v510, v511, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v488, v489, v490, v491, v508, v509, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v488, v489, v490, v491, v510, v511, out7_0, out7_1, out7_2, out7_3);
+            u32 v512, v513, v514, v515;
+            ldmatrix_trans<82560>(v512, v513, v514, v515, value_row);
+            mma_f16(out8_0, out8_1, out8_2, out8_3, v488, v489, v490, v491, v512, v513, out8_0, out8_1, out8_2, out8_3);
+            mma_f16(out9_0, out9_1, out9_2, out9_3, v488, v489, v490, v491, v514, v515, out9_0, out9_1, out9_2, out9_3);
+            u32 v516, v517, v518, v519;
+            ldmatrix_trans<82592>(v516, v517, v518, v519, value_row);
+            mma_f16(out10_0, out10_1, out10_2, out10_3, v488, v489, v490, v491, v516, v517, out10_0, out10_1, out10_2,
+                out10_3);
+            mma_f16(out11_0, out11_1, out11_2, out11_3, v488, v489, v490, v491, v518, v519, out11_0, out11_1, out11_2,
+                out11_3);
+            u32 v520, v521, v522, v523;
+            ldmatrix_trans<82624>(v520, v521, v522, v523, value_row);
+            mma_f16(out12_0, out12_1, out12_2, out12_3, v488, v489, v490, v491, v520, v521, out12_0, out12_1, out12_2,
+                out12_3);
+            mma_f16(out13_0, out13_1, out13_2, out13_3, v488, v489, v490, v491, v522, v523, out13_0, out13_1, out13_2,
+                out13_3);
+            u32 v524, v525, v526, v527;
+            ldmatrix_trans<82656>(v524, v525, v526, v527, value_row);
+            mma_f16(out14_0, out14_1, out14_2, out14_3, v488, v489, v490, v491, v524, v525, out14_0, out14_1, out14_2,
+                out14_3);
+            mma_f16(out15_0, out15_1, out15_2, out15_3, v488, v489, v490, v491, v526, v527, out15_0, out15_1, out15_2,
+                out15_3);
+            u32 v528, v529, v530, v531;
+            ldmatrix_trans<82688>(v528, v529, v530, v531, value_row);
+            mma_f16(out16_0, out16_1, out16_2, out16_3, v488, v489, v490, v491, v528, v529, out16_0, out16_1, out16_2,
+                out16_3);
+            mma_f16(out17_0, out17_1, out17_2, out17_3, v488, v489, v490, v491, v530, v531, out17_0, out17_1, out17_2,
+                out17_3);
+            u32 v532, v533, v534, v535;
+            ldmatrix_trans<82720>(v532, v533, v534, v535, value_row);
+            mma_f16(out18_0, out18_1, out18_2, out18_3, v488, v489, v490, v491, v532, v533, out18_0, out18_1, out18_2,
+                out18_3);
+            mma_f16(out19_0, out19_1, out19_2, out19_3, v488, v489, v490, v491, v534, v535, out19_0, out19_1, out19_2,
+                out19_3);
+            u32 v536, v537, v538, v539;
+            ldmatrix_trans<82752>(v536, v537, v538, v539, value_row);
+            mma_f16(out20_0, out20_1, out20_2, out20_3, v488, v489, v490, v491, v536, v537, out20_0, out20_1, out20_2,
+                out20_3);
+            mma_f16(out21_0, out21_1, out21_2, out21_3, v488, v489, v490, v491, v538, v539, out21_0, out21_1, out21_2,
+                out21_3);
+            u32 v540, v541, v542, v543;
+            ldmatrix_trans<82784>(v540, v541, v542, v543, value_row);
+            mma_f16(out22_0, out22_1, out22_2, out22_3, v488, v489, v490, v491, v540, v541, out22_0, out22_1, out22_2,
+                out22_3);
+            mma_f16(out23_0, out23_1, out23_2, out23_3, v488, v489, v490, v491, v542, v543, out23_0, out23_1, out23_2,
+                out23_3);
+            u32 v544, v545, v546, v547;
+            ldmatrix_trans<82816>(v544, v545, v546, v547, value_row);
+            mma_f16(out24_0, out24_1, out24_2, out24_3, v488, v489, v490, v491, v544, v545, out24_0, out24_1, out24_2,
+                out24_3);
+            mma_f16(out25_0, out25_1, out25_2, out25_3, v488, v489, v490, v491, v546, v547, out25_0, out25_1, out25_2,
+                out25_3);
+            u32 v548, v549, v550, v551;
+            ldmatrix_trans<82848>(v548, v549, v550, v551, value_row);
+            mma_f16(out26_0, out26_1, out26_2, out26_3, v488, v489, v490, v491, v548, v549, out26_0, out26_1, out26_2,
+                out26_3);
+            mma_f16(out27_0, out27_1, out27_2, out27_3, v488, v489, v490, v491, v550, v551, out27_0, out27_1, out27_2,
+                out27_3);
+            u32 v552, v553, v554, v555;
+            ldmatrix_trans<82880>(v552, v553, v554, v555, value_row);
+            mma_f16(out28_0, out28_1, out28_2, out28_3, v488, v489, v490, v491, v552, v553, out28_0, out28_1, out28_2,
+                out28_3);
+            mma_f16(out29_0, out29_1, out29_2, out29_3, v488, v489, v490, v491, v554, v555, out29_0, out29_1, out29_2,
+                out29_3);
+            u32 v556, v557, v558, v559;
+            ldmatrix_trans<82912>(v556, v557, v558, v559, value_row);
+            mma_f16(out30_0, out30_1, out30_2, out30_3, v488, v489, v490, v491, v556, v557, out30_0, out30_1, out30_2,
+                out30_3);
+            mma_f16(out31_0, out31_1, out31_2, out31_3, v488, v489, v490, v491, v558, v559, out31_0, out31_1, out31_2,
+                out31_3);
+            u32 v560, v561, v562, v563;
+            ldmatrix_trans<90880>(v560, v561, v562, v563, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v492, v493, v494, v495, v560, v561, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v492, v493, v494, v495, v562, v563, out1_0, out1_1, out1_2, out1_3);
+            u32 v564, v565, v566, v567;
+            ldmatrix_trans<90912>(v564, v565, v566, v567, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v492, v493, v494, v495, v564, v565, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v492, v493, v494, v495, v566, v567, out3_0, out3_1, out3_2, out3_3);
+            u32 v568, v569, v570, v571;
+            ldmatrix_trans<90944>(v568, v569, v570, v571, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v492, v493, v494, v495, v568, v569, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v492, v493, v494, v495, v570, v571, out5_0, out5_1, out5_2, out5_3);
+            u32 v572, v573, v574, v575;
+            ldmatrix_trans<90976>(v572, v573, v574, v575, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v492, v493, v494, v495, v572, v573, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v492, v493, v494, v495, v574, v575, out7_0, out7_1, out7_2, out7_3);
+            u32 v576, v577, v578, v579;
+            ldmatrix_trans<91008>(v576, v577, v578, v579, value_row);
+            mma_f16(out8_0, out8_1, out8_2, out8_3, v492, v493, v494, v495, v576, v577, out8_0, out8_1, out8_2, out8_3);
+            mma_f16(out9_0, out9_1, out9_2, out9_3, v492, v493, v494, v495, v578, v579, out9_0, out9_1, out9_2, out9_3);
+            u32 v580, v581, v582, v583;
+            ldmatrix_trans<91040>(v580, v581, v582, v583, value_row);
+            mma_f16(out10_0, out10_1, out10_2, out10_3, v492, v493, v494, v495, v580, v581, out10_0, out10_1, out10_2,
+                out10_3);
+            mma_f16(out11_0, out11_1, out11_2, out11_3, v492, v493, v494, v495, v582, v583, out11_0, out11_1, out11_2,
+                out11_3);
+            u32 v584, v585, v586, v587;
+            ldmatrix_trans<91072>(v584, v585, v586, v587, value_row);
+            mma_f16(out12_0, out12_1, out12_2, out12_3, v492, v493, v494, v495, v584, v585, out12_0, out12_1, out12_2,
+                out12_3);
+            mma_f16(out13_0, out13_1, out13_2, out13_3, v492, v493, v494, v495, v586, v587, out13_0, out13_1, out13_2,
+                out13_3);
+            u32 v588, v589, v590, v591;
+            ldmatrix_trans<91104>(v588, v589, v590, v591, value_row);
+            mma_f16(out14_0, out14_1, out14_2, out14_3, v492, v493, v494, v495, v588, v589, out14_0, out14_1, out14_2,
+                out14_3);
+            mma_f16(out15_0, out15_1, out15_2, out15_3, v492, v493, v494, v495, v590, v591, out15_0, out15_1, out15_2,
+                out15_3);
+            u32 v592, v593, v594, v595;
+            ldmatrix_trans<91136>(v592, v593, v594, v595, value_row);
+            mma_f16(out16_0, out16_1, out16_2, out16_3, v492, v493, v494, v495, v592, v593, out16_0, out16_1, out16_2,
+                out16_3);
+            mma_f16(out17_0, out17_1, out17_2, out17_3, v492, v493, v494, v495, v594, v595, out17_0, out17_1, out17_2,
+                out17_3);
+            u32 v596, v597, v598, v599;
+            ldmatrix_trans<91168>(v596, v597, v598, v599, value_row);
+            mma_f16(out18_0, out18_1, out18_2, out18_3, v492, v493, v494, v495, v596, v597, out18_0, out18_1, out18_2,
+                out18_3);
+            mma_f16(out19_0, out19_1, out19_2, out19_3, v492, v493, v494, v495, v598, v599, out19_0, out19_1, out19_2,
+                out19_3);
+            u32 v600, v601, v602, v603;
+            ldmatrix_trans<91200>(v600, v601, v602, v603, value_row);
+            mma_f16(out20_0, out20_1, out20_2, out20_3, v492, v493, v494, v495, v600, v601, out20_0, out20_1, out20_2,
+                out20_3);
+            mma_f16(out21_0, out21_1, out21_2, out21_3, v492, v493, v494, v495, v602, v603, out21_0, out21_1, out21_2,
+                out21_3);
+            u32 v604, v605, v606, v607;
+            ldmatrix_trans<91232>(v604, v605, v606, v607, value_row);
+            mma_f16(out22_0, out22_1, out22_2, out22_3, v492, v493, v494, v495, v604, v605, out22_0, out22_1, out22_2,
+                out22_3);
+            mma_f16(out23_0, out23_1, out23_2, out23_3, v492, v493, v494, v495, v606, v607, out23_0, out23_1, out23_2,
+                out23_3);
+            u32 v608, v609, v610, v611;
+            ldmatrix_trans<91264>(v608, v609, v610, v611, value_row);
+            mma_f16(out24_0, out24_1, out24_2, out24_3, v492, v493, v494, v495, v608, v609, out24_0, out24_1, out24_2,
+                out24_3);
+            mma_f16(out25_0, out25_1, out25_2, out25_3, v492, v493, v494, v495, v610, v611, out25_0, out25_1, out25_2,
+                out25_3);
+            u32 v612, v613, v614, v615;
+            ldmatrix_trans<91296>(v612, v613, v614, v615, value_row);
+            mma_f16(out26_0, out26_1, out26_2, out26_3, v492, v493, v494, v495, v612, v613, out26_0, out26_1, out26_2,
+                out26_3);
+            mma_f16(out27_0, out27_1, out27_2, out27_3, v492, v493, v494, v495, v614, v615, out27_0, out27_1, out27_2,
+                out27_3);
+            u32 v616, v617, v618, v619;
+            ldmatrix_trans<91328>(v616, v617, v618, v619, value_row);
+            mma_f16(out28_0, out28_1, out28_2, out28_3, v492, v493, v494, v495, v616, v617, out28_0, out28_1, out28_2,
+                out28_3);
+            mma_f16(out29_0, out29_1, out29_2, out29_3, v492, v493, v494, v495, v618, v619, out29_0, out29_1, out29_2,
+                out29_3);
+            u32 v620, v621, v622, v623;
+            ldmatrix_trans<91360>(v620, v621, v622, v623, value_row);
+            mma_f16(out30_0, out30_1, out30_2, out30_3, v492, v493, v494, v495, v620, v621, out30_0, out30_1, out30_2,
+                out30_3);
+            mma_f16(out31_0, out31_1, out31_2, out31_3, v492, v493, v494, v495, v622, v623, out31_0, out31_1, out31_2,
+                out31_3);
+          }
         }
-        const u32 v661 = first + 1;
-        const u32 v662 = cold_from + v661;
-        const bool v663 = int(v661) < int(cold_count) && (int(v48) <= int(v662) && int(v662) < int(v49));
-        const bool v664 = v663 && int(v662) < int(own_tile) && int((own_tile - v662 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v664) {
-          const u32 v665 = v662 * 16 + t * 2;
-          const u32 v666 = v663 ? position0 - v665 : 0xffffffffu;
-          seen8 = 0 <= int(v666) && int(v666) < int(reach) ? score8 : -INFINITY;
-          const u32 v667 = v666 - 1;
-          seen9 = 0 <= int(v667) && int(v667) < int(reach) ? score9 : -INFINITY;
-          const u32 v668 = v663 ? position1 - v665 : 0xffffffffu;
-          seen10 = 0 <= int(v668) && int(v668) < int(reach) ? score10 : -INFINITY;
-          const u32 v669 = v668 - 1;
-          seen11 = 0 <= int(v669) && int(v669) < int(reach) ? score11 : -INFINITY;
-          const u32 v670 = v666 - 8;
-          seen12 = 0 <= int(v670) && int(v670) < int(reach) ? score12 : -INFINITY;
-          const u32 v671 = v666 - 9;
-          seen13 = 0 <= int(v671) && int(v671) < int(reach) ? score13 : -INFINITY;
-          const u32 v672 = v668 - 8;
-          seen14 = 0 <= int(v672) && int(v672) < int(reach) ? score14 : -INFINITY;
-          const u32 v673 = v668 - 9;
-          seen15 = 0 <= int(v673) && int(v673) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-
-        // Update the softmax.
-        const float v674 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v675 = fmaxf(fmaxf(v674, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const u32 v676 = shfl_xor(as_int(v675), 1);
-        const float v677 = fmaxf(v675, as_float(v676));
-        const u32 v678 = shfl_xor(as_int(v677), 2);
-        const float raised = fmaxf(v677, as_float(v678));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8;
-        const float v679 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v680 = fmaxf(fmaxf(v679, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const u32 v681 = shfl_xor(as_int(v680), 1);
-        const float v682 = fmaxf(v680, as_float(v681));
-        const u32 v683 = shfl_xor(as_int(v682), 2);
-        const float raised_2 = fmaxf(v682, as_float(v683));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_9 = ex2(seen2 - raised_2);
-        const float weight_10 = ex2(seen3 - raised_2);
-        const float weight_11 = ex2(seen6 - raised_2);
-        const float weight_12 = ex2(seen7 - raised_2);
-        const float weight_13 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_9 + weight_10 + weight_11 + weight_12 + weight_13;
-        const float weight_14 = ex2(seen11 - raised_2);
-        const float weight_15 = ex2(seen14 - raised_2);
-        const float weight_16 = ex2(seen15 - raised_2);
-        sum1 = sum1 + weight_14 + weight_15 + weight_16;
-
-        // Outputs: weights times values.
-        const u32 v684 = pack_bf16(weight, weight_2);
-        const u32 v685 = pack_bf16(weight_9, weight_10);
-        const u32 v686 = pack_bf16(weight_3, weight_4);
-        const u32 v687 = pack_bf16(weight_11, weight_12);
-        const u32 value_row = (lane & 15) * 528 + v458 * 16;
-        u32 v688, v689, v690, v691;
-        ldmatrix_trans<82432>(v688, v689, v690, v691, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v684, v685, v686, v687, v688, v689, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v684, v685, v686, v687, v690, v691, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v692, v693, v694, v695;
-        ldmatrix_trans<82464>(v692, v693, v694, v695, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v684, v685, v686, v687, v692, v693, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v684, v685, v686, v687, v694, v695, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v696, v697, v698, v699;
-        ldmatrix_trans<82496>(v696, v697, v698, v699, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v684, v685, v686, v687, v696, v697, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v684, v685, v686, v687, v698, v699, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v700, v701, v702, v703;
-        ldmatrix_trans<82528>(v700, v701, v702, v703, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v684, v685, v686, v687, v700, v701, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v684, v685, v686, v687, v702, v703, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        u32 v704, v705, v706, v707;
-        ldmatrix_trans<82560>(v704, v705, v706, v707, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v684, v685, v686, v687, v704, v705, out8_0 * factor, out8_1 * factor,
-            out8_2 * factor_2, out8_3 * factor_2);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v684, v685, v686, v687, v706, v707, out9_0 * factor, out9_1 * factor,
-            out9_2 * factor_2, out9_3 * factor_2);
-        u32 v708, v709, v710, v711;
-        ldmatrix_trans<82592>(v708, v709, v710, v711, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v684, v685, v686, v687, v708, v709, out10_0 * factor,
-            out10_1 * factor, out10_2 * factor_2, out10_3 * factor_2);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v684, v685, v686, v687, v710, v711, out11_0 * factor,
-            out11_1 * factor, out11_2 * factor_2, out11_3 * factor_2);
-        u32 v712, v713, v714, v715;
-        ldmatrix_trans<82624>(v712, v713, v714, v715, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v684, v685, v686, v687, v712, v713, out12_0 * factor,
-            out12_1 * factor, out12_2 * factor_2, out12_3 * factor_2);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v684, v685, v686, v687, v714, v715, out13_0 * factor,
-            out13_1 * factor, out13_2 * factor_2, out13_3 * factor_2);
-        u32 v716, v717, v718, v719;
-        ldmatrix_trans<82656>(v716, v717, v718, v719, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v684, v685, v686, v687, v716, v717, out14_0 * factor,
-            out14_1 * factor, out14_2 * factor_2, out14_3 * factor_2);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v684, v685, v686, v687, v718, v719, out15_0 * factor,
-            out15_1 * factor, out15_2 * factor_2, out15_3 * factor_2);
-        u32 v720, v721, v722, v723;
-        ldmatrix_trans<82688>(v720, v721, v722, v723, value_row);
-        mma_bf16(out16_0, out16_1, out16_2, out16_3, v684, v685, v686, v687, v720, v721, out16_0 * factor,
-            out16_1 * factor, out16_2 * factor_2, out16_3 * factor_2);
-        mma_bf16(out17_0, out17_1, out17_2, out17_3, v684, v685, v686, v687, v722, v723, out17_0 * factor,
-            out17_1 * factor, out17_2 * factor_2, out17_3 * factor_2);
-        u32 v724, v725, v726, v727;
-        ldmatrix_trans<82720>(v724, v725, v726, v727, value_row);
-        mma_bf16(out18_0, out18_1, out18_2, out18_3, v684, v685, v686, v687, v724, v725, out18_0 * factor,
-            out18_1 * factor, out18_2 * factor_2, out18_3 * factor_2);
-        mma_bf16(out19_0, out19_1, out19_2, out19_3, v684, v685, v686, v687, v726, v727, out19_0 * factor,
-            out19_1 * factor, out19_2 * factor_2, out19_3 * factor_2);
-        u32 v728, v729, v730, v731;
-        ldmatrix_trans<82752>(v728, v729, v730, v731, value_row);
-        mma_bf16(out20_0, out20_1, out20_2, out20_3, v684, v685, v686, v687, v728, v729, out20_0 * factor,
-            out20_1 * factor, out20_2 * factor_2, out20_3 * factor_2);
-        mma_bf16(out21_0, out21_1, out21_2, out21_3, v684, v685, v686, v687, v730, v731, out21_0 * factor,
-            out21_1 * factor, out21_2 * factor_2, out21_3 * factor_2);
-        u32 v732, v733, v734, v735;
-        ldmatrix_trans<82784>(v732, v733, v734, v735, value_row);
-        mma_bf16(out22_0, out22_1, out22_2, out22_3, v684, v685, v686, v687, v732, v733, out22_0 * factor,
-            out22_1 * factor, out22_2 * factor_2, out22_3 * factor_2);
-        mma_bf16(out23_0, out23_1, out23_2, out23_3, v684, v685, v686, v687, v734, v735, out23_0 * factor,
-            out23_1 * factor, out23_2 * factor_2, out23_3 * factor_2);
-        u32 v736, v737, v738, v739;
-        ldmatrix_trans<82816>(v736, v737, v738, v739, value_row);
-        mma_bf16(out24_0, out24_1, out24_2, out24_3, v684, v685, v686, v687, v736, v737, out24_0 * factor,
-            out24_1 * factor, out24_2 * factor_2, out24_3 * factor_2);
-        mma_bf16(out25_0, out25_1, out25_2, out25_3, v684, v685, v686, v687, v738, v739, out25_0 * factor,
-            out25_1 * factor, out25_2 * factor_2, out25_3 * factor_2);
-        u32 v740, v741, v742, v743;
-        ldmatrix_trans<82848>(v740, v741, v742, v743, value_row);
-        mma_bf16(out26_0, out26_1, out26_2, out26_3, v684, v685, v686, v687, v740, v741, out26_0 * factor,
-            out26_1 * factor, out26_2 * factor_2, out26_3 * factor_2);
-        mma_bf16(out27_0, out27_1, out27_2, out27_3, v684, v685, v686, v687, v742, v743, out27_0 * factor,
-            out27_1 * factor, out27_2 * factor_2, out27_3 * factor_2);
-        u32 v744, v745, v746, v747;
-        ldmatrix_trans<82880>(v744, v745, v746, v747, value_row);
-        mma_bf16(out28_0, out28_1, out28_2, out28_3, v684, v685, v686, v687, v744, v745, out28_0 * factor,
-            out28_1 * factor, out28_2 * factor_2, out28_3 * factor_2);
-        mma_bf16(out29_0, out29_1, out29_2, out29_3, v684, v685, v686, v687, v746, v747, out29_0 * factor,
-            out29_1 * factor, out29_2 * factor_2, out29_3 * factor_2);
-        u32 v748, v749, v750, v751;
-        ldmatrix_trans<82912>(v748, v749, v750, v751, value_row);
-        mma_bf16(out30_0, out30_1, out30_2, out30_3, v684, v685, v686, v687, v748, v749, out30_0 * factor,
-            out30_1 * factor, out30_2 * factor_2, out30_3 * factor_2);
-        mma_bf16(out31_0, out31_1, out31_2, out31_3, v684, v685, v686, v687, v750, v751, out31_0 * factor,
-            out31_1 * factor, out31_2 * factor_2, out31_3 * factor_2);
-        const u32 v752 = pack_bf16(weight_5, weight_6);
-        const u32 v753 = pack_bf16(weight_13, weight_14);
-        const u32 v754 = pack_bf16(weight_7, weight_8);
-        const u32 v755 = pack_bf16(weight_15, weight_16);
-        u32 v756, v757, v758, v759;
-        ldmatrix_trans<90880>(v756, v757, v758, v759, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v752, v753, v754, v755, v756, v757, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v752, v753, v754, v755, v758, v759, out1_0, out1_1, out1_2, out1_3);
-        u32 v760, v761, v762, v763;
-        ldmatrix_trans<90912>(v760, v761, v762, v763, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v752, v753, v754, v755, v760, v761, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v752, v753, v754, v755, v762, v763, out3_0, out3_1, out3_2, out3_3);
-        u32 v764, v765, v766, v767;
-        ldmatrix_trans<90944>(v764, v765, v766, v767, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v752, v753, v754, v755, v764, v765, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v752, v753, v754, v755, v766, v767, out5_0, out5_1, out5_2, out5_3);
-        u32 v768, v769, v770, v771;
-        ldmatrix_trans<90976>(v768, v769, v770, v771, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v752, v753, v754, v755, v768, v769, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v752, v753, v754, v755, v770, v771, out7_0, out7_1, out7_2, out7_3);
-        u32 v772, v773, v774, v775;
-        ldmatrix_trans<91008>(v772, v773, v774, v775, value_row);
-        mma_bf16(out8_0, out8_1, out8_2, out8_3, v752, v753, v754, v755, v772, v773, out8_0, out8_1, out8_2, out8_3);
-        mma_bf16(out9_0, out9_1, out9_2, out9_3, v752, v753, v754, v755, v774, v775, out9_0, out9_1, out9_2, out9_3);
-        u32 v776, v777, v778, v779;
-        ldmatrix_trans<91040>(v776, v777, v778, v779, value_row);
-        mma_bf16(out10_0, out10_1, out10_2, out10_3, v752, v753, v754, v755, v776, v777, out10_0, out10_1, out10_2,
-            out10_3);
-        mma_bf16(out11_0, out11_1, out11_2, out11_3, v752, v753, v754, v755, v778, v779, out11_0, out11_1, out11_2,
-            out11_3);
-        u32 v780, v781, v782, v783;
-        ldmatrix_trans<91072>(v780, v781, v782, v783, value_row);
-        mma_bf16(out12_0, out12_1, out12_2, out12_3, v752, v753, v754, v755, v780, v781, out12_0, out12_1, out12_2,
-            out12_3);
-        mma_bf16(out13_0, out13_1, out13_2, out13_3, v752, v753, v754, v755, v782, v783, out13_0, out13_1, out13_2,
-            out13_3);
-        u32 v784, v785, v786, v787;
-        ldmatrix_trans<91104>(v784, v785, v786, v787, value_row);
-        mma_bf16(out14_0, out14_1, out14_2, out14_3, v752, v753, v754, v755, v784, v785, out14_0, out14_1, out14_2,
-            out14_3);
-        mma_bf16(out15_0, out15_1, out15_2, out15_3, v752, v753, v754, v755, v786, v787, out15_0, out15_1, out15_2,
-            out15_3);
-        u32 v788, v789, v790, v791;
-        ldmatrix_trans<91136>(v788, v789, v790, v791, value_row);
-        mma_bf16(out16_0, out16_1, out16_2, out16_3, v752, v753, v754, v755, v788, v789, out16_0, out16_1, out16_2,
-            out16_3);
-        mma_bf16(out17_0, out17_1, out17_2, out17_3, v752, v753, v754, v755, v790, v791, out17_0, out17_1, out17_2,
-            out17_3);
-        u32 v792, v793, v794, v795;
-        ldmatrix_trans<91168>(v792, v793, v794, v795, value_row);
-        mma_bf16(out18_0, out18_1, out18_2, out18_3, v752, v753, v754, v755, v792, v793, out18_0, out18_1, out18_2,
-            out18_3);
-        mma_bf16(out19_0, out19_1, out19_2, out19_3, v752, v753, v754, v755, v794, v795, out19_0, out19_1, out19_2,
-            out19_3);
-        u32 v796, v797, v798, v799;
-        ldmatrix_trans<91200>(v796, v797, v798, v799, value_row);
-        mma_bf16(out20_0, out20_1, out20_2, out20_3, v752, v753, v754, v755, v796, v797, out20_0, out20_1, out20_2,
-            out20_3);
-        mma_bf16(out21_0, out21_1, out21_2, out21_3, v752, v753, v754, v755, v798, v799, out21_0, out21_1, out21_2,
-            out21_3);
-        u32 v800, v801, v802, v803;
-        ldmatrix_trans<91232>(v800, v801, v802, v803, value_row);
-        mma_bf16(out22_0, out22_1, out22_2, out22_3, v752, v753, v754, v755, v800, v801, out22_0, out22_1, out22_2,
-            out22_3);
-        mma_bf16(out23_0, out23_1, out23_2, out23_3, v752, v753, v754, v755, v802, v803, out23_0, out23_1, out23_2,
-            out23_3);
-        u32 v804, v805, v806, v807;
-        ldmatrix_trans<91264>(v804, v805, v806, v807, value_row);
-        mma_bf16(out24_0, out24_1, out24_2, out24_3, v752, v753, v754, v755, v804, v805, out24_0, out24_1, out24_2,
-            out24_3);
-        mma_bf16(out25_0, out25_1, out25_2, out25_3, v752, v753, v754, v755, v806, v807, out25_0, out25_1, out25_2,
-            out25_3);
-        u32 v808, v809, v810, v811;
-        ldmatrix_trans<91296>(v808, v809, v810, v811, value_row);
-        mma_bf16(out26_0, out26_1, out26_2, out26_3, v752, v753, v754, v755, v808, v809, out26_0, out26_1, out26_2,
-            out26_3);
-        mma_bf16(out27_0, out27_1, out27_2, out27_3, v752, v753, v754, v755, v810, v811, out27_0, out27_1, out27_2,
-            out27_3);
-        u32 v812, v813, v814, v815;
-        ldmatrix_trans<91328>(v812, v813, v814, v815, value_row);
-        mma_bf16(out28_0, out28_1, out28_2, out28_3, v752, v753, v754, v755, v812, v813, out28_0, out28_1, out28_2,
-            out28_3);
-        mma_bf16(out29_0, out29_1, out29_2, out29_3, v752, v753, v754, v755, v814, v815, out29_0, out29_1, out29_2,
-            out29_3);
-        u32 v816, v817, v818, v819;
-        ldmatrix_trans<91360>(v816, v817, v818, v819, value_row);
-        mma_bf16(out30_0, out30_1, out30_2, out30_3, v752, v753, v754, v755, v816, v817, out30_0, out30_1, out30_2,
-            out30_3);
-        mma_bf16(out31_0, out31_1, out31_2, out31_3, v752, v753, v754, v755, v818, v819, out31_0, out31_1, out31_2,
-            out31_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
       }
     } else {
       out0_0 = 0.0f;
@@ -1809,817 +1712,125 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d256_vq4_vq4_p16(
       out31_1 = 0.0f;
       out31_2 = 0.0f;
       out31_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
     }
-    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-    const u32 exact_stride = exact_page_bytes * kv_heads;
-    char* v820 = tables + u64(v36) * 4;
-    const u32 in_sink = imax(imin(sink_pages, v50) - oldest, 0);
-    const u32 recent = imax(imax(v46 - exact_age, sink_pages), oldest);
-    const u32 v821 = imax(v47 - exact_age, sink_pages);
-    const u32 exact_count = 0 < int(exact_age) ? in_sink + imax(v50 - recent, 0) : 0;
-    if (0 < int(exact_count)) {
-      // The exact tiles.
-      #pragma unroll 1
-      for (u32 first = 0; int(first) < int(exact_count); first += 2) {
-        const u32 v822 = warp >> 1;
-        const u32 v823 = imin(first + v822, exact_count - 1);
-        const u32 v824 = recent - in_sink;
-        const u32 v825 = v823 + (int(v823) < int(in_sink) ? oldest : v824);
-        const u32 v826 = load1(v820 + u64(v825) * 4);
-        char* page = exact_first + u64(v826) * exact_stride;
-        barrier();
-
-        // Each warp expands one side of one tile.
-        if (int(v822) < 2) {
-          if ((warp & 1) == 0) {
-            char* v827 = page + u64(lane) * 16;
-            u32 key_bits0, key_bits1, key_bits2, key_bits3;
-            stream4(key_bits0, key_bits1, key_bits2, key_bits3, v827);
-            u32 key_bits4, key_bits5, key_bits6, key_bits7;
-            stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v827);
-            u32 key_bits8, key_bits9, key_bits10, key_bits11;
-            stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v827);
-            u32 key_bits12, key_bits13, key_bits14, key_bits15;
-            stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v827);
-            u32 key_bits16, key_bits17, key_bits18, key_bits19;
-            stream4<2048>(key_bits16, key_bits17, key_bits18, key_bits19, v827);
-            u32 key_bits20, key_bits21, key_bits22, key_bits23;
-            stream4<2560>(key_bits20, key_bits21, key_bits22, key_bits23, v827);
-            u32 key_bits24, key_bits25, key_bits26, key_bits27;
-            stream4<3072>(key_bits24, key_bits25, key_bits26, key_bits27, v827);
-            u32 key_bits28, key_bits29, key_bits30, key_bits31;
-            stream4<3584>(key_bits28, key_bits29, key_bits30, key_bits31, v827);
-            u32 key_bits32, key_bits33, key_bits34, key_bits35;
-            stream4<4096>(key_bits32, key_bits33, key_bits34, key_bits35, v827);
-            u32 key_bits36, key_bits37, key_bits38, key_bits39;
-            stream4<4608>(key_bits36, key_bits37, key_bits38, key_bits39, v827);
-            u32 key_bits40, key_bits41, key_bits42, key_bits43;
-            stream4<5120>(key_bits40, key_bits41, key_bits42, key_bits43, v827);
-            u32 key_bits44, key_bits45, key_bits46, key_bits47;
-            stream4<5632>(key_bits44, key_bits45, key_bits46, key_bits47, v827);
-            u32 key_bits48, key_bits49, key_bits50, key_bits51;
-            stream4<6144>(key_bits48, key_bits49, key_bits50, key_bits51, v827);
-            u32 key_bits52, key_bits53, key_bits54, key_bits55;
-            stream4<6656>(key_bits52, key_bits53, key_bits54, key_bits55, v827);
-            u32 key_bits56, key_bits57, key_bits58, key_bits59;
-            stream4<7168>(key_bits56, key_bits57, key_bits58, key_bits59, v827);
-            u32 key_bits60, key_bits61, key_bits62, key_bits63;
-            stream4<7680>(key_bits60, key_bits61, key_bits62, key_bits63, v827);
-            const u32 tokens = end - v825 * 16;
-            const bool v828 = int(g) < int(tokens);
-            const bool v829 = int(g + 8) < int(tokens);
-            const u32 corner = (v822 * 16 + g) * 528 + t * 4 * 2;
-            store_shared2<65536>(corner, v828 ? key_bits0 : 0, v828 ? key_bits1 : 0);
-            store_shared2<65568>(corner, v828 ? key_bits2 : 0, v828 ? key_bits3 : 0);
-            store_shared2<65600>(corner, v828 ? key_bits4 : 0, v828 ? key_bits5 : 0);
-            store_shared2<65632>(corner, v828 ? key_bits6 : 0, v828 ? key_bits7 : 0);
-            store_shared2<65664>(corner, v828 ? key_bits8 : 0, v828 ? key_bits9 : 0);
-            store_shared2<65696>(corner, v828 ? key_bits10 : 0, v828 ? key_bits11 : 0);
-            store_shared2<65728>(corner, v828 ? key_bits12 : 0, v828 ? key_bits13 : 0);
-            store_shared2<65760>(corner, v828 ? key_bits14 : 0, v828 ? key_bits15 : 0);
-            store_shared2<65792>(corner, v828 ? key_bits16 : 0, v828 ? key_bits17 : 0);
-            store_shared2<65824>(corner, v828 ? key_bits18 : 0, v828 ? key_bits19 : 0);
-            store_shared2<65856>(corner, v828 ? key_bits20 : 0, v828 ? key_bits21 : 0);
-            store_shared2<65888>(corner, v828 ? key_bits22 : 0, v828 ? key_bits23 : 0);
-            store_shared2<65920>(corner, v828 ? key_bits24 : 0, v828 ? key_bits25 : 0);
-            store_shared2<65952>(corner, v828 ? key_bits26 : 0, v828 ? key_bits27 : 0);
-            store_shared2<65984>(corner, v828 ? key_bits28 : 0, v828 ? key_bits29 : 0);
-            store_shared2<66016>(corner, v828 ? key_bits30 : 0, v828 ? key_bits31 : 0);
-            store_shared2<69760>(corner, v829 ? key_bits32 : 0, v829 ? key_bits33 : 0);
-            store_shared2<69792>(corner, v829 ? key_bits34 : 0, v829 ? key_bits35 : 0);
-            store_shared2<69824>(corner, v829 ? key_bits36 : 0, v829 ? key_bits37 : 0);
-            store_shared2<69856>(corner, v829 ? key_bits38 : 0, v829 ? key_bits39 : 0);
-            store_shared2<69888>(corner, v829 ? key_bits40 : 0, v829 ? key_bits41 : 0);
-            store_shared2<69920>(corner, v829 ? key_bits42 : 0, v829 ? key_bits43 : 0);
-            store_shared2<69952>(corner, v829 ? key_bits44 : 0, v829 ? key_bits45 : 0);
-            store_shared2<69984>(corner, v829 ? key_bits46 : 0, v829 ? key_bits47 : 0);
-            store_shared2<70016>(corner, v829 ? key_bits48 : 0, v829 ? key_bits49 : 0);
-            store_shared2<70048>(corner, v829 ? key_bits50 : 0, v829 ? key_bits51 : 0);
-            store_shared2<70080>(corner, v829 ? key_bits52 : 0, v829 ? key_bits53 : 0);
-            store_shared2<70112>(corner, v829 ? key_bits54 : 0, v829 ? key_bits55 : 0);
-            store_shared2<70144>(corner, v829 ? key_bits56 : 0, v829 ? key_bits57 : 0);
-            store_shared2<70176>(corner, v829 ? key_bits58 : 0, v829 ? key_bits59 : 0);
-            store_shared2<70208>(corner, v829 ? key_bits60 : 0, v829 ? key_bits61 : 0);
-            store_shared2<70240>(corner, v829 ? key_bits62 : 0, v829 ? key_bits63 : 0);
-          } else {
-            char* v830 = page + u64(lane) * 16;
-            u32 value_bits0, value_bits1, value_bits2, value_bits3;
-            stream4<8192>(value_bits0, value_bits1, value_bits2, value_bits3, v830);
-            u32 value_bits4, value_bits5, value_bits6, value_bits7;
-            stream4<8704>(value_bits4, value_bits5, value_bits6, value_bits7, v830);
-            u32 value_bits8, value_bits9, value_bits10, value_bits11;
-            stream4<9216>(value_bits8, value_bits9, value_bits10, value_bits11, v830);
-            u32 value_bits12, value_bits13, value_bits14, value_bits15;
-            stream4<9728>(value_bits12, value_bits13, value_bits14, value_bits15, v830);
-            u32 value_bits16, value_bits17, value_bits18, value_bits19;
-            stream4<10240>(value_bits16, value_bits17, value_bits18, value_bits19, v830);
-            u32 value_bits20, value_bits21, value_bits22, value_bits23;
-            stream4<10752>(value_bits20, value_bits21, value_bits22, value_bits23, v830);
-            u32 value_bits24, value_bits25, value_bits26, value_bits27;
-            stream4<11264>(value_bits24, value_bits25, value_bits26, value_bits27, v830);
-            u32 value_bits28, value_bits29, value_bits30, value_bits31;
-            stream4<11776>(value_bits28, value_bits29, value_bits30, value_bits31, v830);
-            u32 value_bits32, value_bits33, value_bits34, value_bits35;
-            stream4<12288>(value_bits32, value_bits33, value_bits34, value_bits35, v830);
-            u32 value_bits36, value_bits37, value_bits38, value_bits39;
-            stream4<12800>(value_bits36, value_bits37, value_bits38, value_bits39, v830);
-            u32 value_bits40, value_bits41, value_bits42, value_bits43;
-            stream4<13312>(value_bits40, value_bits41, value_bits42, value_bits43, v830);
-            u32 value_bits44, value_bits45, value_bits46, value_bits47;
-            stream4<13824>(value_bits44, value_bits45, value_bits46, value_bits47, v830);
-            u32 value_bits48, value_bits49, value_bits50, value_bits51;
-            stream4<14336>(value_bits48, value_bits49, value_bits50, value_bits51, v830);
-            u32 value_bits52, value_bits53, value_bits54, value_bits55;
-            stream4<14848>(value_bits52, value_bits53, value_bits54, value_bits55, v830);
-            u32 value_bits56, value_bits57, value_bits58, value_bits59;
-            stream4<15360>(value_bits56, value_bits57, value_bits58, value_bits59, v830);
-            u32 value_bits60, value_bits61, value_bits62, value_bits63;
-            stream4<15872>(value_bits60, value_bits61, value_bits62, value_bits63, v830);
-            const u32 tokens = end - v825 * 16;
-            const u32 v831 = t * 2;
-            const bool v832 = int(v831) < int(tokens);
-            const bool v833 = int(v831 + 1) < int(tokens);
-            const bool v834 = int(v831 + 8) < int(tokens);
-            const bool v835 = int(v831 + 9) < int(tokens);
-            const u32 corner = (v822 * 16 + v831) * 528 + g * 4 * 2;
-            store_shared2<82432>(corner, v832 ? value_bits0 : 0, v832 ? value_bits1 : 0);
-            store_shared2<82960>(corner, v833 ? value_bits2 : 0, v833 ? value_bits3 : 0);
-            store_shared2<82496>(corner, v832 ? value_bits4 : 0, v832 ? value_bits5 : 0);
-            store_shared2<83024>(corner, v833 ? value_bits6 : 0, v833 ? value_bits7 : 0);
-            store_shared2<82560>(corner, v832 ? value_bits8 : 0, v832 ? value_bits9 : 0);
-            store_shared2<83088>(corner, v833 ? value_bits10 : 0, v833 ? value_bits11 : 0);
-            store_shared2<82624>(corner, v832 ? value_bits12 : 0, v832 ? value_bits13 : 0);
-            store_shared2<83152>(corner, v833 ? value_bits14 : 0, v833 ? value_bits15 : 0);
-            store_shared2<82688>(corner, v832 ? value_bits16 : 0, v832 ? value_bits17 : 0);
-            store_shared2<83216>(corner, v833 ? value_bits18 : 0, v833 ? value_bits19 : 0);
-            store_shared2<82752>(corner, v832 ? value_bits20 : 0, v832 ? value_bits21 : 0);
-            store_shared2<83280>(corner, v833 ? value_bits22 : 0, v833 ? value_bits23 : 0);
-            store_shared2<82816>(corner, v832 ? value_bits24 : 0, v832 ? value_bits25 : 0);
-            store_shared2<83344>(corner, v833 ? value_bits26 : 0, v833 ? value_bits27 : 0);
-            store_shared2<82880>(corner, v832 ? value_bits28 : 0, v832 ? value_bits29 : 0);
-            store_shared2<83408>(corner, v833 ? value_bits30 : 0, v833 ? value_bits31 : 0);
-            store_shared2<86656>(corner, v834 ? value_bits32 : 0, v834 ? value_bits33 : 0);
-            store_shared2<87184>(corner, v835 ? value_bits34 : 0, v835 ? value_bits35 : 0);
-            store_shared2<86720>(corner, v834 ? value_bits36 : 0, v834 ? value_bits37 : 0);
-            store_shared2<87248>(corner, v835 ? value_bits38 : 0, v835 ? value_bits39 : 0);
-            store_shared2<86784>(corner, v834 ? value_bits40 : 0, v834 ? value_bits41 : 0);
-            store_shared2<87312>(corner, v835 ? value_bits42 : 0, v835 ? value_bits43 : 0);
-            store_shared2<86848>(corner, v834 ? value_bits44 : 0, v834 ? value_bits45 : 0);
-            store_shared2<87376>(corner, v835 ? value_bits46 : 0, v835 ? value_bits47 : 0);
-            store_shared2<86912>(corner, v834 ? value_bits48 : 0, v834 ? value_bits49 : 0);
-            store_shared2<87440>(corner, v835 ? value_bits50 : 0, v835 ? value_bits51 : 0);
-            store_shared2<86976>(corner, v834 ? value_bits52 : 0, v834 ? value_bits53 : 0);
-            store_shared2<87504>(corner, v835 ? value_bits54 : 0, v835 ? value_bits55 : 0);
-            store_shared2<87040>(corner, v834 ? value_bits56 : 0, v834 ? value_bits57 : 0);
-            store_shared2<87568>(corner, v835 ? value_bits58 : 0, v835 ? value_bits59 : 0);
-            store_shared2<87104>(corner, v834 ? value_bits60 : 0, v834 ? value_bits61 : 0);
-            store_shared2<87632>(corner, v835 ? value_bits62 : 0, v835 ? value_bits63 : 0);
-          }
-        }
-        barrier();
-
-        // Scores: queries times keys.
-        const u32 v836 = load1(query0);
-        const u32 v837 = load1(query1);
-        const u32 v838 = load1<16>(query0);
-        const u32 v839 = load1<16>(query1);
-        const u32 v840 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v840 * 8) * 528 + ((lane >> 3) & 1) * 16;
-        u32 v841, v842, v843, v844;
-        ldmatrix<65536>(v841, v842, v843, v844, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v836, v837, v838, v839, v841, v842, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v836, v837, v838, v839, v843, v844, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v845, v846, v847, v848;
-        ldmatrix<73984>(v845, v846, v847, v848, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v836, v837, v838, v839, v845, v846, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v836, v837, v838, v839, v847, v848, 0.0f, 0.0f, 0.0f, 0.0f);
-        const u32 v849 = load1<32>(query0);
-        const u32 v850 = load1<32>(query1);
-        const u32 v851 = load1<48>(query0);
-        const u32 v852 = load1<48>(query1);
-        u32 v853, v854, v855, v856;
-        ldmatrix<65568>(v853, v854, v855, v856, key_row);
-        mma_f16(score0, score1, score2, score3, v849, v850, v851, v852, v853, v854, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v849, v850, v851, v852, v855, v856, score4, score5, score6, score7);
-        u32 v857, v858, v859, v860;
-        ldmatrix<74016>(v857, v858, v859, v860, key_row);
-        mma_f16(score8, score9, score10, score11, v849, v850, v851, v852, v857, v858, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v849, v850, v851, v852, v859, v860, score12, score13, score14,
-            score15);
-        const u32 v861 = load1<64>(query0);
-        const u32 v862 = load1<64>(query1);
-        const u32 v863 = load1<80>(query0);
-        const u32 v864 = load1<80>(query1);
-        u32 v865, v866, v867, v868;
-        ldmatrix<65600>(v865, v866, v867, v868, key_row);
-        mma_f16(score0, score1, score2, score3, v861, v862, v863, v864, v865, v866, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v861, v862, v863, v864, v867, v868, score4, score5, score6, score7);
-        u32 v869, v870, v871, v872;
-        ldmatrix<74048>(v869, v870, v871, v872, key_row);
-        mma_f16(score8, score9, score10, score11, v861, v862, v863, v864, v869, v870, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v861, v862, v863, v864, v871, v872, score12, score13, score14,
-            score15);
-        const u32 v873 = load1<96>(query0);
-        const u32 v874 = load1<96>(query1);
-        const u32 v875 = load1<112>(query0);
-        const u32 v876 = load1<112>(query1);
-        u32 v877, v878, v879, v880;
-        ldmatrix<65632>(v877, v878, v879, v880, key_row);
-        mma_f16(score0, score1, score2, score3, v873, v874, v875, v876, v877, v878, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v873, v874, v875, v876, v879, v880, score4, score5, score6, score7);
-        u32 v881, v882, v883, v884;
-        ldmatrix<74080>(v881, v882, v883, v884, key_row);
-        mma_f16(score8, score9, score10, score11, v873, v874, v875, v876, v881, v882, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v873, v874, v875, v876, v883, v884, score12, score13, score14,
-            score15);
-        const u32 v885 = load1<128>(query0);
-        const u32 v886 = load1<128>(query1);
-        const u32 v887 = load1<144>(query0);
-        const u32 v888 = load1<144>(query1);
-        u32 v889, v890, v891, v892;
-        ldmatrix<65664>(v889, v890, v891, v892, key_row);
-        mma_f16(score0, score1, score2, score3, v885, v886, v887, v888, v889, v890, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v885, v886, v887, v888, v891, v892, score4, score5, score6, score7);
-        u32 v893, v894, v895, v896;
-        ldmatrix<74112>(v893, v894, v895, v896, key_row);
-        mma_f16(score8, score9, score10, score11, v885, v886, v887, v888, v893, v894, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v885, v886, v887, v888, v895, v896, score12, score13, score14,
-            score15);
-        const u32 v897 = load1<160>(query0);
-        const u32 v898 = load1<160>(query1);
-        const u32 v899 = load1<176>(query0);
-        const u32 v900 = load1<176>(query1);
-        u32 v901, v902, v903, v904;
-        ldmatrix<65696>(v901, v902, v903, v904, key_row);
-        mma_f16(score0, score1, score2, score3, v897, v898, v899, v900, v901, v902, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v897, v898, v899, v900, v903, v904, score4, score5, score6, score7);
-        u32 v905, v906, v907, v908;
-        ldmatrix<74144>(v905, v906, v907, v908, key_row);
-        mma_f16(score8, score9, score10, score11, v897, v898, v899, v900, v905, v906, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v897, v898, v899, v900, v907, v908, score12, score13, score14,
-            score15);
-        const u32 v909 = load1<192>(query0);
-        const u32 v910 = load1<192>(query1);
-        const u32 v911 = load1<208>(query0);
-        const u32 v912 = load1<208>(query1);
-        u32 v913, v914, v915, v916;
-        ldmatrix<65728>(v913, v914, v915, v916, key_row);
-        mma_f16(score0, score1, score2, score3, v909, v910, v911, v912, v913, v914, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v909, v910, v911, v912, v915, v916, score4, score5, score6, score7);
-        u32 v917, v918, v919, v920;
-        ldmatrix<74176>(v917, v918, v919, v920, key_row);
-        mma_f16(score8, score9, score10, score11, v909, v910, v911, v912, v917, v918, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v909, v910, v911, v912, v919, v920, score12, score13, score14,
-            score15);
-        const u32 v921 = load1<224>(query0);
-        const u32 v922 = load1<224>(query1);
-        const u32 v923 = load1<240>(query0);
-        const u32 v924 = load1<240>(query1);
-        u32 v925, v926, v927, v928;
-        ldmatrix<65760>(v925, v926, v927, v928, key_row);
-        mma_f16(score0, score1, score2, score3, v921, v922, v923, v924, v925, v926, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v921, v922, v923, v924, v927, v928, score4, score5, score6, score7);
-        u32 v929, v930, v931, v932;
-        ldmatrix<74208>(v929, v930, v931, v932, key_row);
-        mma_f16(score8, score9, score10, score11, v921, v922, v923, v924, v929, v930, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v921, v922, v923, v924, v931, v932, score12, score13, score14,
-            score15);
-        const u32 v933 = load1<256>(query0);
-        const u32 v934 = load1<256>(query1);
-        const u32 v935 = load1<272>(query0);
-        const u32 v936 = load1<272>(query1);
-        u32 v937, v938, v939, v940;
-        ldmatrix<65792>(v937, v938, v939, v940, key_row);
-        mma_f16(score0, score1, score2, score3, v933, v934, v935, v936, v937, v938, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v933, v934, v935, v936, v939, v940, score4, score5, score6, score7);
-        u32 v941, v942, v943, v944;
-        ldmatrix<74240>(v941, v942, v943, v944, key_row);
-        mma_f16(score8, score9, score10, score11, v933, v934, v935, v936, v941, v942, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v933, v934, v935, v936, v943, v944, score12, score13, score14,
-            score15);
-        const u32 v945 = load1<288>(query0);
-        const u32 v946 = load1<288>(query1);
-        const u32 v947 = load1<304>(query0);
-        const u32 v948 = load1<304>(query1);
-        u32 v949, v950, v951, v952;
-        ldmatrix<65824>(v949, v950, v951, v952, key_row);
-        mma_f16(score0, score1, score2, score3, v945, v946, v947, v948, v949, v950, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v945, v946, v947, v948, v951, v952, score4, score5, score6, score7);
-        u32 v953, v954, v955, v956;
-        ldmatrix<74272>(v953, v954, v955, v956, key_row);
-        mma_f16(score8, score9, score10, score11, v945, v946, v947, v948, v953, v954, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v945, v946, v947, v948, v955, v956, score12, score13, score14,
-            score15);
-        const u32 v957 = load1<320>(query0);
-        const u32 v958 = load1<320>(query1);
-        const u32 v959 = load1<336>(query0);
-        const u32 v960 = load1<336>(query1);
-        u32 v961, v962, v963, v964;
-        ldmatrix<65856>(v961, v962, v963, v964, key_row);
-        mma_f16(score0, score1, score2, score3, v957, v958, v959, v960, v961, v962, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v957, v958, v959, v960, v963, v964, score4, score5, score6, score7);
-        u32 v965, v966, v967, v968;
-        ldmatrix<74304>(v965, v966, v967, v968, key_row);
-        mma_f16(score8, score9, score10, score11, v957, v958, v959, v960, v965, v966, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v957, v958, v959, v960, v967, v968, score12, score13, score14,
-            score15);
-        const u32 v969 = load1<352>(query0);
-        const u32 v970 = load1<352>(query1);
-        const u32 v971 = load1<368>(query0);
-        const u32 v972 = load1<368>(query1);
-        u32 v973, v974, v975, v976;
-        ldmatrix<65888>(v973, v974, v975, v976, key_row);
-        mma_f16(score0, score1, score2, score3, v969, v970, v971, v972, v973, v974, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v969, v970, v971, v972, v975, v976, score4, score5, score6, score7);
-        u32 v977, v978, v979, v980;
-        ldmatrix<74336>(v977, v978, v979, v980, key_row);
-        mma_f16(score8, score9, score10, score11, v969, v970, v971, v972, v977, v978, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v969, v970, v971, v972, v979, v980, score12, score13, score14,
-            score15);
-        const u32 v981 = load1<384>(query0);
-        const u32 v982 = load1<384>(query1);
-        const u32 v983 = load1<400>(query0);
-        const u32 v984 = load1<400>(query1);
-        u32 v985, v986, v987, v988;
-        ldmatrix<65920>(v985, v986, v987, v988, key_row);
-        mma_f16(score0, score1, score2, score3, v981, v982, v983, v984, v985, v986, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v981, v982, v983, v984, v987, v988, score4, score5, score6, score7);
-        u32 v989, v990, v991, v992;
-        ldmatrix<74368>(v989, v990, v991, v992, key_row);
-        mma_f16(score8, score9, score10, score11, v981, v982, v983, v984, v989, v990, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v981, v982, v983, v984, v991, v992, score12, score13, score14,
-            score15);
-        const u32 v993 = load1<416>(query0);
-        const u32 v994 = load1<416>(query1);
-        const u32 v995 = load1<432>(query0);
-        const u32 v996 = load1<432>(query1);
-        u32 v997, v998, v999, v1000;
-        ldmatrix<65952>(v997, v998, v999, v1000, key_row);
-        mma_f16(score0, score1, score2, score3, v993, v994, v995, v996, v997, v998, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v993, v994, v995, v996, v999, v1000, score4, score5, score6, score7);
-        u32 v1001, v1002, v1003, v1004;
-        ldmatrix<74400>(v1001, v1002, v1003, v1004, key_row);
-        mma_f16(score8, score9, score10, score11, v993, v994, v995, v996, v1001, v1002, score8, score9, score10,
-            score11);
-        mma_f16(score12, score13, score14, score15, v993, v994, v995, v996, v1003, v1004, score12, score13, score14,
-            score15);
-        const u32 v1005 = load1<448>(query0);
-        const u32 v1006 = load1<448>(query1);
-        const u32 v1007 = load1<464>(query0);
-        const u32 v1008 = load1<464>(query1);
-        u32 v1009, v1010, v1011, v1012;
-        ldmatrix<65984>(v1009, v1010, v1011, v1012, key_row);
-        mma_f16(score0, score1, score2, score3, v1005, v1006, v1007, v1008, v1009, v1010, score0, score1, score2,
-            score3);
-        mma_f16(score4, score5, score6, score7, v1005, v1006, v1007, v1008, v1011, v1012, score4, score5, score6,
-            score7);
-        u32 v1013, v1014, v1015, v1016;
-        ldmatrix<74432>(v1013, v1014, v1015, v1016, key_row);
-        mma_f16(score8, score9, score10, score11, v1005, v1006, v1007, v1008, v1013, v1014, score8, score9, score10,
-            score11);
-        mma_f16(score12, score13, score14, score15, v1005, v1006, v1007, v1008, v1015, v1016, score12, score13,
-            score14, score15);
-        const u32 v1017 = load1<480>(query0);
-        const u32 v1018 = load1<480>(query1);
-        const u32 v1019 = load1<496>(query0);
-        const u32 v1020 = load1<496>(query1);
-        u32 v1021, v1022, v1023, v1024;
-        ldmatrix<66016>(v1021, v1022, v1023, v1024, key_row);
-        mma_f16(score0, score1, score2, score3, v1017, v1018, v1019, v1020, v1021, v1022, score0, score1, score2,
-            score3);
-        mma_f16(score4, score5, score6, score7, v1017, v1018, v1019, v1020, v1023, v1024, score4, score5, score6,
-            score7);
-        u32 v1025, v1026, v1027, v1028;
-        ldmatrix<74464>(v1025, v1026, v1027, v1028, key_row);
-        mma_f16(score8, score9, score10, score11, v1017, v1018, v1019, v1020, v1025, v1026, score8, score9, score10,
-            score11);
-        mma_f16(score12, score13, score14, score15, v1017, v1018, v1019, v1020, v1027, v1028, score12, score13,
-            score14, score15);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v1029 = rcp(softcap) * 2.88539f;
-          const float v1030 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v1029) + 1.0f), v1030, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v1029) + 1.0f), v1030, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v1029) + 1.0f), v1030, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v1029) + 1.0f), v1030, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v1029) + 1.0f), v1030, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v1029) + 1.0f), v1030, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v1029) + 1.0f), v1030, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v1029) + 1.0f), v1030, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v1029) + 1.0f), v1030, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v1029) + 1.0f), v1030, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v1029) + 1.0f), v1030, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v1029) + 1.0f), v1030, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v1029) + 1.0f), v1030, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v1029) + 1.0f), v1030, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v1029) + 1.0f), v1030, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v1029) + 1.0f), v1030, softcap);
-        }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v1031 = first + (int(first) < int(in_sink) ? oldest : v824);
-        const bool v1032 = int(first) < int(exact_count) && (int(v1031) < int(sink_pages) || int(v821) <= int(v1031));
-        const bool v1033 = v1032 && int(v1031) < int(own_tile) && int((own_tile - v1031 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v1033) {
-          const u32 v1034 = v1031 * 16 + t * 2;
-          const u32 v1035 = v1032 ? position0 - v1034 : 0xffffffffu;
-          seen0 = 0 <= int(v1035) && int(v1035) < int(reach) ? score0 : -INFINITY;
-          const u32 v1036 = v1035 - 1;
-          seen1 = 0 <= int(v1036) && int(v1036) < int(reach) ? score1 : -INFINITY;
-          const u32 v1037 = v1032 ? position1 - v1034 : 0xffffffffu;
-          seen2 = 0 <= int(v1037) && int(v1037) < int(reach) ? score2 : -INFINITY;
-          const u32 v1038 = v1037 - 1;
-          seen3 = 0 <= int(v1038) && int(v1038) < int(reach) ? score3 : -INFINITY;
-          const u32 v1039 = v1035 - 8;
-          seen4 = 0 <= int(v1039) && int(v1039) < int(reach) ? score4 : -INFINITY;
-          const u32 v1040 = v1035 - 9;
-          seen5 = 0 <= int(v1040) && int(v1040) < int(reach) ? score5 : -INFINITY;
-          const u32 v1041 = v1037 - 8;
-          seen6 = 0 <= int(v1041) && int(v1041) < int(reach) ? score6 : -INFINITY;
-          const u32 v1042 = v1037 - 9;
-          seen7 = 0 <= int(v1042) && int(v1042) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v1043 = first + 1;
-        const u32 v1044 = v1043 + (int(v1043) < int(in_sink) ? oldest : v824);
-        const bool v1045 = int(v1043) < int(exact_count) && (int(v1044) < int(sink_pages) || int(v821) <= int(v1044));
-        const bool v1046 = v1045 && int(v1044) < int(own_tile) && int((own_tile - v1044 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v1046) {
-          const u32 v1047 = v1044 * 16 + t * 2;
-          const u32 v1048 = v1045 ? position0 - v1047 : 0xffffffffu;
-          seen8 = 0 <= int(v1048) && int(v1048) < int(reach) ? score8 : -INFINITY;
-          const u32 v1049 = v1048 - 1;
-          seen9 = 0 <= int(v1049) && int(v1049) < int(reach) ? score9 : -INFINITY;
-          const u32 v1050 = v1045 ? position1 - v1047 : 0xffffffffu;
-          seen10 = 0 <= int(v1050) && int(v1050) < int(reach) ? score10 : -INFINITY;
-          const u32 v1051 = v1050 - 1;
-          seen11 = 0 <= int(v1051) && int(v1051) < int(reach) ? score11 : -INFINITY;
-          const u32 v1052 = v1048 - 8;
-          seen12 = 0 <= int(v1052) && int(v1052) < int(reach) ? score12 : -INFINITY;
-          const u32 v1053 = v1048 - 9;
-          seen13 = 0 <= int(v1053) && int(v1053) < int(reach) ? score13 : -INFINITY;
-          const u32 v1054 = v1050 - 8;
-          seen14 = 0 <= int(v1054) && int(v1054) < int(reach) ? score14 : -INFINITY;
-          const u32 v1055 = v1050 - 9;
-          seen15 = 0 <= int(v1055) && int(v1055) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-
-        // Update the softmax.
-        const float v1056 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v1057 = fmaxf(fmaxf(v1056, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const u32 v1058 = shfl_xor(as_int(v1057), 1);
-        const float v1059 = fmaxf(v1057, as_float(v1058));
-        const u32 v1060 = shfl_xor(as_int(v1059), 2);
-        const float raised = fmaxf(v1059, as_float(v1060));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8;
-        const float v1061 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v1062 = fmaxf(fmaxf(v1061, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const u32 v1063 = shfl_xor(as_int(v1062), 1);
-        const float v1064 = fmaxf(v1062, as_float(v1063));
-        const u32 v1065 = shfl_xor(as_int(v1064), 2);
-        const float raised_2 = fmaxf(v1064, as_float(v1065));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_9 = ex2(seen2 - raised_2);
-        const float weight_10 = ex2(seen3 - raised_2);
-        const float weight_11 = ex2(seen6 - raised_2);
-        const float weight_12 = ex2(seen7 - raised_2);
-        const float weight_13 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_9 + weight_10 + weight_11 + weight_12 + weight_13;
-        const float weight_14 = ex2(seen11 - raised_2);
-        const float weight_15 = ex2(seen14 - raised_2);
-        const float weight_16 = ex2(seen15 - raised_2);
-        sum1 = sum1 + weight_14 + weight_15 + weight_16;
-
-        // Outputs: weights times values.
-        const u32 v1066 = pack_f16(weight, weight_2);
-        const u32 v1067 = pack_f16(weight_9, weight_10);
-        const u32 v1068 = pack_f16(weight_3, weight_4);
-        const u32 v1069 = pack_f16(weight_11, weight_12);
-        const u32 value_row = (lane & 15) * 528 + v840 * 16;
-        u32 v1070, v1071, v1072, v1073;
-        ldmatrix_trans<82432>(v1070, v1071, v1072, v1073, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v1066, v1067, v1068, v1069, v1070, v1071, out0_0 * factor,
-            out0_1 * factor, out0_2 * factor_2, out0_3 * factor_2);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v1066, v1067, v1068, v1069, v1072, v1073, out1_0 * factor,
-            out1_1 * factor, out1_2 * factor_2, out1_3 * factor_2);
-        u32 v1074, v1075, v1076, v1077;
-        ldmatrix_trans<82464>(v1074, v1075, v1076, v1077, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v1066, v1067, v1068, v1069, v1074, v1075, out2_0 * factor,
-            out2_1 * factor, out2_2 * factor_2, out2_3 * factor_2);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v1066, v1067, v1068, v1069, v1076, v1077, out3_0 * factor,
-            out3_1 * factor, out3_2 * factor_2, out3_3 * factor_2);
-        u32 v1078, v1079, v1080, v1081;
-        ldmatrix_trans<82496>(v1078, v1079, v1080, v1081, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v1066, v1067, v1068, v1069, v1078, v1079, out4_0 * factor,
-            out4_1 * factor, out4_2 * factor_2, out4_3 * factor_2);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v1066, v1067, v1068, v1069, v1080, v1081, out5_0 * factor,
-            out5_1 * factor, out5_2 * factor_2, out5_3 * factor_2);
-        u32 v1082, v1083, v1084, v1085;
-        ldmatrix_trans<82528>(v1082, v1083, v1084, v1085, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v1066, v1067, v1068, v1069, v1082, v1083, out6_0 * factor,
-            out6_1 * factor, out6_2 * factor_2, out6_3 * factor_2);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v1066, v1067, v1068, v1069, v1084, v1085, out7_0 * factor,
-            out7_1 * factor, out7_2 * factor_2, out7_3 * factor_2);
-        u32 v1086, v1087, v1088, v1089;
-        ldmatrix_trans<82560>(v1086, v1087, v1088, v1089, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v1066, v1067, v1068, v1069, v1086, v1087, out8_0 * factor,
-            out8_1 * factor, out8_2 * factor_2, out8_3 * factor_2);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v1066, v1067, v1068, v1069, v1088, v1089, out9_0 * factor,
-            out9_1 * factor, out9_2 * factor_2, out9_3 * factor_2);
-        u32 v1090, v1091, v1092, v1093;
-        ldmatrix_trans<82592>(v1090, v1091, v1092, v1093, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v1066, v1067, v1068, v1069, v1090, v1091, out10_0 * factor,
-            out10_1 * factor, out10_2 * factor_2, out10_3 * factor_2);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v1066, v1067, v1068, v1069, v1092, v1093, out11_0 * factor,
-            out11_1 * factor, out11_2 * factor_2, out11_3 * factor_2);
-        u32 v1094, v1095, v1096, v1097;
-        ldmatrix_trans<82624>(v1094, v1095, v1096, v1097, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v1066, v1067, v1068, v1069, v1094, v1095, out12_0 * factor,
-            out12_1 * factor, out12_2 * factor_2, out12_3 * factor_2);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v1066, v1067, v1068, v1069, v1096, v1097, out13_0 * factor,
-            out13_1 * factor, out13_2 * factor_2, out13_3 * factor_2);
-        u32 v1098, v1099, v1100, v1101;
-        ldmatrix_trans<82656>(v1098, v1099, v1100, v1101, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v1066, v1067, v1068, v1069, v1098, v1099, out14_0 * factor,
-            out14_1 * factor, out14_2 * factor_2, out14_3 * factor_2);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v1066, v1067, v1068, v1069, v1100, v1101, out15_0 * factor,
-            out15_1 * factor, out15_2 * factor_2, out15_3 * factor_2);
-        u32 v1102, v1103, v1104, v1105;
-        ldmatrix_trans<82688>(v1102, v1103, v1104, v1105, value_row);
-        mma_f16(out16_0, out16_1, out16_2, out16_3, v1066, v1067, v1068, v1069, v1102, v1103, out16_0 * factor,
-            out16_1 * factor, out16_2 * factor_2, out16_3 * factor_2);
-        mma_f16(out17_0, out17_1, out17_2, out17_3, v1066, v1067, v1068, v1069, v1104, v1105, out17_0 * factor,
-            out17_1 * factor, out17_2 * factor_2, out17_3 * factor_2);
-        u32 v1106, v1107, v1108, v1109;
-        ldmatrix_trans<82720>(v1106, v1107, v1108, v1109, value_row);
-        mma_f16(out18_0, out18_1, out18_2, out18_3, v1066, v1067, v1068, v1069, v1106, v1107, out18_0 * factor,
-            out18_1 * factor, out18_2 * factor_2, out18_3 * factor_2);
-        mma_f16(out19_0, out19_1, out19_2, out19_3, v1066, v1067, v1068, v1069, v1108, v1109, out19_0 * factor,
-            out19_1 * factor, out19_2 * factor_2, out19_3 * factor_2);
-        u32 v1110, v1111, v1112, v1113;
-        ldmatrix_trans<82752>(v1110, v1111, v1112, v1113, value_row);
-        mma_f16(out20_0, out20_1, out20_2, out20_3, v1066, v1067, v1068, v1069, v1110, v1111, out20_0 * factor,
-            out20_1 * factor, out20_2 * factor_2, out20_3 * factor_2);
-        mma_f16(out21_0, out21_1, out21_2, out21_3, v1066, v1067, v1068, v1069, v1112, v1113, out21_0 * factor,
-            out21_1 * factor, out21_2 * factor_2, out21_3 * factor_2);
-        u32 v1114, v1115, v1116, v1117;
-        ldmatrix_trans<82784>(v1114, v1115, v1116, v1117, value_row);
-        mma_f16(out22_0, out22_1, out22_2, out22_3, v1066, v1067, v1068, v1069, v1114, v1115, out22_0 * factor,
-            out22_1 * factor, out22_2 * factor_2, out22_3 * factor_2);
-        mma_f16(out23_0, out23_1, out23_2, out23_3, v1066, v1067, v1068, v1069, v1116, v1117, out23_0 * factor,
-            out23_1 * factor, out23_2 * factor_2, out23_3 * factor_2);
-        u32 v1118, v1119, v1120, v1121;
-        ldmatrix_trans<82816>(v1118, v1119, v1120, v1121, value_row);
-        mma_f16(out24_0, out24_1, out24_2, out24_3, v1066, v1067, v1068, v1069, v1118, v1119, out24_0 * factor,
-            out24_1 * factor, out24_2 * factor_2, out24_3 * factor_2);
-        mma_f16(out25_0, out25_1, out25_2, out25_3, v1066, v1067, v1068, v1069, v1120, v1121, out25_0 * factor,
-            out25_1 * factor, out25_2 * factor_2, out25_3 * factor_2);
-        u32 v1122, v1123, v1124, v1125;
-        ldmatrix_trans<82848>(v1122, v1123, v1124, v1125, value_row);
-        mma_f16(out26_0, out26_1, out26_2, out26_3, v1066, v1067, v1068, v1069, v1122, v1123, out26_0 * factor,
-            out26_1 * factor, out26_2 * factor_2, out26_3 * factor_2);
-        mma_f16(out27_0, out27_1, out27_2, out27_3, v1066, v1067, v1068, v1069, v1124, v1125, out27_0 * factor,
-            out27_1 * factor, out27_2 * factor_2, out27_3 * factor_2);
-        u32 v1126, v1127, v1128, v1129;
-        ldmatrix_trans<82880>(v1126, v1127, v1128, v1129, value_row);
-        mma_f16(out28_0, out28_1, out28_2, out28_3, v1066, v1067, v1068, v1069, v1126, v1127, out28_0 * factor,
-            out28_1 * factor, out28_2 * factor_2, out28_3 * factor_2);
-        mma_f16(out29_0, out29_1, out29_2, out29_3, v1066, v1067, v1068, v1069, v1128, v1129, out29_0 * factor,
-            out29_1 * factor, out29_2 * factor_2, out29_3 * factor_2);
-        u32 v1130, v1131, v1132, v1133;
-        ldmatrix_trans<82912>(v1130, v1131, v1132, v1133, value_row);
-        mma_f16(out30_0, out30_1, out30_2, out30_3, v1066, v1067, v1068, v1069, v1130, v1131, out30_0 * factor,
-            out30_1 * factor, out30_2 * factor_2, out30_3 * factor_2);
-        mma_f16(out31_0, out31_1, out31_2, out31_3, v1066, v1067, v1068, v1069, v1132, v1133, out31_0 * factor,
-            out31_1 * factor, out31_2 * factor_2, out31_3 * factor_2);
-        const u32 v1134 = pack_f16(weight_5, weight_6);
-        const u32 v1135 = pack_f16(weight_13, weight_14);
-        const u32 v1136 = pack_f16(weight_7, weight_8);
-        const u32 v1137 = pack_f16(weight_15, weight_16);
-        u32 v1138, v1139, v1140, v1141;
-        ldmatrix_trans<90880>(v1138, v1139, v1140, v1141, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v1134, v1135, v1136, v1137, v1138, v1139, out0_0, out0_1, out0_2,
-            out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v1134, v1135, v1136, v1137, v1140, v1141, out1_0, out1_1, out1_2,
-            out1_3);
-        u32 v1142, v1143, v1144, v1145;
-        ldmatrix_trans<90912>(v1142, v1143, v1144, v1145, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v1134, v1135, v1136, v1137, v1142, v1143, out2_0, out2_1, out2_2,
-            out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v1134, v1135, v1136, v1137, v1144, v1145, out3_0, out3_1, out3_2,
-            out3_3);
-        u32 v1146, v1147, v1148, v1149;
-        ldmatrix_trans<90944>(v1146, v1147, v1148, v1149, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v1134, v1135, v1136, v1137, v1146, v1147, out4_0, out4_1, out4_2,
-            out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v1134, v1135, v1136, v1137, v1148, v1149, out5_0, out5_1, out5_2,
-            out5_3);
-        u32 v1150, v1151, v1152, v1153;
-        ldmatrix_trans<90976>(v1150, v1151, v1152, v1153, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v1134, v1135, v1136, v1137, v1150, v1151, out6_0, out6_1, out6_2,
-            out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v1134, v1135, v1136, v1137, v1152, v1153, out7_0, out7_1, out7_2,
-            out7_3);
-        u32 v1154, v1155, v1156, v1157;
-        ldmatrix_trans<91008>(v1154, v1155, v1156, v1157, value_row);
-        mma_f16(out8_0, out8_1, out8_2, out8_3, v1134, v1135, v1136, v1137, v1154, v1155, out8_0, out8_1, out8_2,
-            out8_3);
-        mma_f16(out9_0, out9_1, out9_2, out9_3, v1134, v1135, v1136, v1137, v1156, v1157, out9_0, out9_1, out9_2,
-            out9_3);
-        u32 v1158, v1159, v1160, v1161;
-        ldmatrix_trans<91040>(v1158, v1159, v1160, v1161, value_row);
-        mma_f16(out10_0, out10_1, out10_2, out10_3, v1134, v1135, v1136, v1137, v1158, v1159, out10_0, out10_1,
-            out10_2, out10_3);
-        mma_f16(out11_0, out11_1, out11_2, out11_3, v1134, v1135, v1136, v1137, v1160, v1161, out11_0, out11_1,
-            out11_2, out11_3);
-        u32 v1162, v1163, v1164, v1165;
-        ldmatrix_trans<91072>(v1162, v1163, v1164, v1165, value_row);
-        mma_f16(out12_0, out12_1, out12_2, out12_3, v1134, v1135, v1136, v1137, v1162, v1163, out12_0, out12_1,
-            out12_2, out12_3);
-        mma_f16(out13_0, out13_1, out13_2, out13_3, v1134, v1135, v1136, v1137, v1164, v1165, out13_0, out13_1,
-            out13_2, out13_3);
-        u32 v1166, v1167, v1168, v1169;
-        ldmatrix_trans<91104>(v1166, v1167, v1168, v1169, value_row);
-        mma_f16(out14_0, out14_1, out14_2, out14_3, v1134, v1135, v1136, v1137, v1166, v1167, out14_0, out14_1,
-            out14_2, out14_3);
-        mma_f16(out15_0, out15_1, out15_2, out15_3, v1134, v1135, v1136, v1137, v1168, v1169, out15_0, out15_1,
-            out15_2, out15_3);
-        u32 v1170, v1171, v1172, v1173;
-        ldmatrix_trans<91136>(v1170, v1171, v1172, v1173, value_row);
-        mma_f16(out16_0, out16_1, out16_2, out16_3, v1134, v1135, v1136, v1137, v1170, v1171, out16_0, out16_1,
-            out16_2, out16_3);
-        mma_f16(out17_0, out17_1, out17_2, out17_3, v1134, v1135, v1136, v1137, v1172, v1173, out17_0, out17_1,
-            out17_2, out17_3);
-        u32 v1174, v1175, v1176, v1177;
-        ldmatrix_trans<91168>(v1174, v1175, v1176, v1177, value_row);
-        mma_f16(out18_0, out18_1, out18_2, out18_3, v1134, v1135, v1136, v1137, v1174, v1175, out18_0, out18_1,
-            out18_2, out18_3);
-        mma_f16(out19_0, out19_1, out19_2, out19_3, v1134, v1135, v1136, v1137, v1176, v1177, out19_0, out19_1,
-            out19_2, out19_3);
-        u32 v1178, v1179, v1180, v1181;
-        ldmatrix_trans<91200>(v1178, v1179, v1180, v1181, value_row);
-        mma_f16(out20_0, out20_1, out20_2, out20_3, v1134, v1135, v1136, v1137, v1178, v1179, out20_0, out20_1,
-            out20_2, out20_3);
-        mma_f16(out21_0, out21_1, out21_2, out21_3, v1134, v1135, v1136, v1137, v1180, v1181, out21_0, out21_1,
-            out21_2, out21_3);
-        u32 v1182, v1183, v1184, v1185;
-        ldmatrix_trans<91232>(v1182, v1183, v1184, v1185, value_row);
-        mma_f16(out22_0, out22_1, out22_2, out22_3, v1134, v1135, v1136, v1137, v1182, v1183, out22_0, out22_1,
-            out22_2, out22_3);
-        mma_f16(out23_0, out23_1, out23_2, out23_3, v1134, v1135, v1136, v1137, v1184, v1185, out23_0, out23_1,
-            out23_2, out23_3);
-        u32 v1186, v1187, v1188, v1189;
-        ldmatrix_trans<91264>(v1186, v1187, v1188, v1189, value_row);
-        mma_f16(out24_0, out24_1, out24_2, out24_3, v1134, v1135, v1136, v1137, v1186, v1187, out24_0, out24_1,
-            out24_2, out24_3);
-        mma_f16(out25_0, out25_1, out25_2, out25_3, v1134, v1135, v1136, v1137, v1188, v1189, out25_0, out25_1,
-            out25_2, out25_3);
-        u32 v1190, v1191, v1192, v1193;
-        ldmatrix_trans<91296>(v1190, v1191, v1192, v1193, value_row);
-        mma_f16(out26_0, out26_1, out26_2, out26_3, v1134, v1135, v1136, v1137, v1190, v1191, out26_0, out26_1,
-            out26_2, out26_3);
-        mma_f16(out27_0, out27_1, out27_2, out27_3, v1134, v1135, v1136, v1137, v1192, v1193, out27_0, out27_1,
-            out27_2, out27_3);
-        u32 v1194, v1195, v1196, v1197;
-        ldmatrix_trans<91328>(v1194, v1195, v1196, v1197, value_row);
-        mma_f16(out28_0, out28_1, out28_2, out28_3, v1134, v1135, v1136, v1137, v1194, v1195, out28_0, out28_1,
-            out28_2, out28_3);
-        mma_f16(out29_0, out29_1, out29_2, out29_3, v1134, v1135, v1136, v1137, v1196, v1197, out29_0, out29_1,
-            out29_2, out29_3);
-        u32 v1198, v1199, v1200, v1201;
-        ldmatrix_trans<91360>(v1198, v1199, v1200, v1201, value_row);
-        mma_f16(out30_0, out30_1, out30_2, out30_3, v1134, v1135, v1136, v1137, v1198, v1199, out30_0, out30_1,
-            out30_2, out30_3);
-        mma_f16(out31_0, out31_1, out31_2, out31_3, v1134, v1135, v1136, v1137, v1200, v1201, out31_0, out31_1,
-            out31_2, out31_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
-      }
-    }
 
     // Leave the partial results.
-    const u32 v1202 = shfl_xor(as_int(sum0), 1);
-    const float v1203 = sum0 + as_float(v1202);
-    const u32 v1204 = shfl_xor(as_int(v1203), 2);
-    const float v1205 = v1203 + as_float(v1204);
-    if (int(start) <= int(position0) && int(position0) < int(end)) {
-      const u32 result = (first_slot + v41 * row_slots) * v42 + head;
-      char* v1206 = partials + u64(result) * 1024 + u64(t) * 8;
-      store2(v1206, as_int(out0_0), as_int(out0_1));
-      store2<32>(v1206, as_int(out1_0), as_int(out1_1));
-      store2<64>(v1206, as_int(out2_0), as_int(out2_1));
-      store2<96>(v1206, as_int(out3_0), as_int(out3_1));
-      store2<128>(v1206, as_int(out4_0), as_int(out4_1));
-      store2<160>(v1206, as_int(out5_0), as_int(out5_1));
-      store2<192>(v1206, as_int(out6_0), as_int(out6_1));
-      store2<224>(v1206, as_int(out7_0), as_int(out7_1));
-      store2<256>(v1206, as_int(out8_0), as_int(out8_1));
-      store2<288>(v1206, as_int(out9_0), as_int(out9_1));
-      store2<320>(v1206, as_int(out10_0), as_int(out10_1));
-      store2<352>(v1206, as_int(out11_0), as_int(out11_1));
-      store2<384>(v1206, as_int(out12_0), as_int(out12_1));
-      store2<416>(v1206, as_int(out13_0), as_int(out13_1));
-      store2<448>(v1206, as_int(out14_0), as_int(out14_1));
-      store2<480>(v1206, as_int(out15_0), as_int(out15_1));
-      store2<512>(v1206, as_int(out16_0), as_int(out16_1));
-      store2<544>(v1206, as_int(out17_0), as_int(out17_1));
-      store2<576>(v1206, as_int(out18_0), as_int(out18_1));
-      store2<608>(v1206, as_int(out19_0), as_int(out19_1));
-      store2<640>(v1206, as_int(out20_0), as_int(out20_1));
-      store2<672>(v1206, as_int(out21_0), as_int(out21_1));
-      store2<704>(v1206, as_int(out22_0), as_int(out22_1));
-      store2<736>(v1206, as_int(out23_0), as_int(out23_1));
-      store2<768>(v1206, as_int(out24_0), as_int(out24_1));
-      store2<800>(v1206, as_int(out25_0), as_int(out25_1));
-      store2<832>(v1206, as_int(out26_0), as_int(out26_1));
-      store2<864>(v1206, as_int(out27_0), as_int(out27_1));
-      store2<896>(v1206, as_int(out28_0), as_int(out28_1));
-      store2<928>(v1206, as_int(out29_0), as_int(out29_1));
-      store2<960>(v1206, as_int(out30_0), as_int(out30_1));
-      store2<992>(v1206, as_int(out31_0), as_int(out31_1));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum0), as_int(v1205));
-      }
-    }
-    const u32 v1207 = shfl_xor(as_int(sum1), 1);
-    const float v1208 = sum1 + as_float(v1207);
-    const u32 v1209 = shfl_xor(as_int(v1208), 2);
-    const float v1210 = v1208 + as_float(v1209);
-    if (int(start) <= int(position1) && int(position1) < int(end)) {
-      const u32 result = (first_slot + v44 * row_slots) * v42 + head;
-      char* v1211 = partials + u64(result) * 1024 + u64(t) * 8;
-      store2(v1211, as_int(out0_2), as_int(out0_3));
-      store2<32>(v1211, as_int(out1_2), as_int(out1_3));
-      store2<64>(v1211, as_int(out2_2), as_int(out2_3));
-      store2<96>(v1211, as_int(out3_2), as_int(out3_3));
-      store2<128>(v1211, as_int(out4_2), as_int(out4_3));
-      store2<160>(v1211, as_int(out5_2), as_int(out5_3));
-      store2<192>(v1211, as_int(out6_2), as_int(out6_3));
-      store2<224>(v1211, as_int(out7_2), as_int(out7_3));
-      store2<256>(v1211, as_int(out8_2), as_int(out8_3));
-      store2<288>(v1211, as_int(out9_2), as_int(out9_3));
-      store2<320>(v1211, as_int(out10_2), as_int(out10_3));
-      store2<352>(v1211, as_int(out11_2), as_int(out11_3));
-      store2<384>(v1211, as_int(out12_2), as_int(out12_3));
-      store2<416>(v1211, as_int(out13_2), as_int(out13_3));
-      store2<448>(v1211, as_int(out14_2), as_int(out14_3));
-      store2<480>(v1211, as_int(out15_2), as_int(out15_3));
-      store2<512>(v1211, as_int(out16_2), as_int(out16_3));
-      store2<544>(v1211, as_int(out17_2), as_int(out17_3));
-      store2<576>(v1211, as_int(out18_2), as_int(out18_3));
-      store2<608>(v1211, as_int(out19_2), as_int(out19_3));
-      store2<640>(v1211, as_int(out20_2), as_int(out20_3));
-      store2<672>(v1211, as_int(out21_2), as_int(out21_3));
-      store2<704>(v1211, as_int(out22_2), as_int(out22_3));
-      store2<736>(v1211, as_int(out23_2), as_int(out23_3));
-      store2<768>(v1211, as_int(out24_2), as_int(out24_3));
-      store2<800>(v1211, as_int(out25_2), as_int(out25_3));
-      store2<832>(v1211, as_int(out26_2), as_int(out26_3));
-      store2<864>(v1211, as_int(out27_2), as_int(out27_3));
-      store2<896>(v1211, as_int(out28_2), as_int(out28_3));
-      store2<928>(v1211, as_int(out29_2), as_int(out29_3));
-      store2<960>(v1211, as_int(out30_2), as_int(out30_3));
-      store2<992>(v1211, as_int(out31_2), as_int(out31_3));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum1), as_int(v1210));
+    #pragma unroll 1
+    for (u32 row = 0; int(row) < 2; ++row) {
+      const bool v624 = row == 0;
+      const float v625 = v624 ? reference0 : reference1;
+      const float v626 = v624 ? sum0 : sum1;
+      const u32 v627 = shfl_xor(as_int(v626), 1);
+      const float v628 = v626 + as_float(v627);
+      const u32 v629 = shfl_xor(as_int(v628), 2);
+      const float total = v628 + as_float(v629);
+      const float v630 = v624 ? out0_0 : out0_2;
+      const float v631 = v624 ? out0_1 : out0_3;
+      const float v632 = v624 ? out1_0 : out1_2;
+      const float v633 = v624 ? out1_1 : out1_3;
+      const float v634 = v624 ? out2_0 : out2_2;
+      const float v635 = v624 ? out2_1 : out2_3;
+      const float v636 = v624 ? out3_0 : out3_2;
+      const float v637 = v624 ? out3_1 : out3_3;
+      const float v638 = v624 ? out4_0 : out4_2;
+      const float v639 = v624 ? out4_1 : out4_3;
+      const float v640 = v624 ? out5_0 : out5_2;
+      const float v641 = v624 ? out5_1 : out5_3;
+      const float v642 = v624 ? out6_0 : out6_2;
+      const float v643 = v624 ? out6_1 : out6_3;
+      const float v644 = v624 ? out7_0 : out7_2;
+      const float v645 = v624 ? out7_1 : out7_3;
+      const float v646 = v624 ? out8_0 : out8_2;
+      const float v647 = v624 ? out8_1 : out8_3;
+      const float v648 = v624 ? out9_0 : out9_2;
+      const float v649 = v624 ? out9_1 : out9_3;
+      const float v650 = v624 ? out10_0 : out10_2;
+      const float v651 = v624 ? out10_1 : out10_3;
+      const float v652 = v624 ? out11_0 : out11_2;
+      const float v653 = v624 ? out11_1 : out11_3;
+      const float v654 = v624 ? out12_0 : out12_2;
+      const float v655 = v624 ? out12_1 : out12_3;
+      const float v656 = v624 ? out13_0 : out13_2;
+      const float v657 = v624 ? out13_1 : out13_3;
+      const float v658 = v624 ? out14_0 : out14_2;
+      const float v659 = v624 ? out14_1 : out14_3;
+      const float v660 = v624 ? out15_0 : out15_2;
+      const float v661 = v624 ? out15_1 : out15_3;
+      const float v662 = v624 ? out16_0 : out16_2;
+      const float v663 = v624 ? out16_1 : out16_3;
+      const float v664 = v624 ? out17_0 : out17_2;
+      const float v665 = v624 ? out17_1 : out17_3;
+      const float v666 = v624 ? out18_0 : out18_2;
+      const float v667 = v624 ? out18_1 : out18_3;
+      const float v668 = v624 ? out19_0 : out19_2;
+      const float v669 = v624 ? out19_1 : out19_3;
+      const float v670 = v624 ? out20_0 : out20_2;
+      const float v671 = v624 ? out20_1 : out20_3;
+      const float v672 = v624 ? out21_0 : out21_2;
+      const float v673 = v624 ? out21_1 : out21_3;
+      const float v674 = v624 ? out22_0 : out22_2;
+      const float v675 = v624 ? out22_1 : out22_3;
+      const float v676 = v624 ? out23_0 : out23_2;
+      const float v677 = v624 ? out23_1 : out23_3;
+      const float v678 = v624 ? out24_0 : out24_2;
+      const float v679 = v624 ? out24_1 : out24_3;
+      const float v680 = v624 ? out25_0 : out25_2;
+      const float v681 = v624 ? out25_1 : out25_3;
+      const float v682 = v624 ? out26_0 : out26_2;
+      const float v683 = v624 ? out26_1 : out26_3;
+      const float v684 = v624 ? out27_0 : out27_2;
+      const float v685 = v624 ? out27_1 : out27_3;
+      const float v686 = v624 ? out28_0 : out28_2;
+      const float v687 = v624 ? out28_1 : out28_3;
+      const float v688 = v624 ? out29_0 : out29_2;
+      const float v689 = v624 ? out29_1 : out29_3;
+      const float v690 = v624 ? out30_0 : out30_2;
+      const float v691 = v624 ? out30_1 : out30_3;
+      const float v692 = v624 ? out31_0 : out31_2;
+      const float v693 = v624 ? out31_1 : out31_3;
+      const u32 position = position0 + row * 8;
+      if (int(start) <= int(position) && int(position) < int(end)) {
+        const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
+        char* v694 = partials + u64(result) * 1024 + u64(t) * 8;
+        store2(v694, as_int(v630), as_int(v631));
+        store2<32>(v694, as_int(v632), as_int(v633));
+        store2<64>(v694, as_int(v634), as_int(v635));
+        store2<96>(v694, as_int(v636), as_int(v637));
+        store2<128>(v694, as_int(v638), as_int(v639));
+        store2<160>(v694, as_int(v640), as_int(v641));
+        store2<192>(v694, as_int(v642), as_int(v643));
+        store2<224>(v694, as_int(v644), as_int(v645));
+        store2<256>(v694, as_int(v646), as_int(v647));
+        store2<288>(v694, as_int(v648), as_int(v649));
+        store2<320>(v694, as_int(v650), as_int(v651));
+        store2<352>(v694, as_int(v652), as_int(v653));
+        store2<384>(v694, as_int(v654), as_int(v655));
+        store2<416>(v694, as_int(v656), as_int(v657));
+        store2<448>(v694, as_int(v658), as_int(v659));
+        store2<480>(v694, as_int(v660), as_int(v661));
+        store2<512>(v694, as_int(v662), as_int(v663));
+        store2<544>(v694, as_int(v664), as_int(v665));
+        store2<576>(v694, as_int(v666), as_int(v667));
+        store2<608>(v694, as_int(v668), as_int(v669));
+        store2<640>(v694, as_int(v670), as_int(v671));
+        store2<672>(v694, as_int(v672), as_int(v673));
+        store2<704>(v694, as_int(v674), as_int(v675));
+        store2<736>(v694, as_int(v676), as_int(v677));
+        store2<768>(v694, as_int(v678), as_int(v679));
+        store2<800>(v694, as_int(v680), as_int(v681));
+        store2<832>(v694, as_int(v682), as_int(v683));
+        store2<864>(v694, as_int(v684), as_int(v685));
+        store2<896>(v694, as_int(v686), as_int(v687));
+        store2<928>(v694, as_int(v688), as_int(v689));
+        store2<960>(v694, as_int(v690), as_int(v691));
+        store2<992>(v694, as_int(v692), as_int(v693));
+        if (t == 0) {
+          store2(stats + u64(result) * 8, as_int(v625), as_int(total));
+        }
       }
     }
   }

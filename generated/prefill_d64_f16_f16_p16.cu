@@ -13,6 +13,12 @@ KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
 KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
 
+KERF_OP u32 funnel_shr(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("shf.r.clamp.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
+}
+
 KERF_OP float as_float(u32 bits) { return __uint_as_float(bits); }
 
 KERF_OP u32 as_int(float x) { return __float_as_uint(x); }
@@ -40,6 +46,8 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(d0) : "r"(x0), "r"(x1));
   return d0;
 }
+
+KERF_OP bool any_lane(bool p) { return __any_sync(0xffffffffu, p); }
 
 KERF_OP void mma_f16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
     float x6, float x7, float x8, float x9) {
@@ -84,12 +92,20 @@ KERF_OP void store_shared2(u32 offset, u32 x, u32 y) {
   *(uint2*)(shared_memory + int(offset) + Imm) = make_uint2(x, y);
 }
 
-template <int Imm = 0>
-KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
-  asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
-      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
-      : "l"(x0), "n"(Imm)
-      : "memory");
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
 // Attends chunks of query rows, causally, to the pages that decode would read at each position, and leaves one partial
@@ -113,7 +129,7 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_f16_f16_p16(
     // tables is an i32 list of pages.
     char* tables,
     // tasks is i32 [task][8]: the chunk's first row, first slot, start and end position, the task's first unit, and
-    // where in tables the sequence's exact and cold pages start.
+    // where in tables the sequence's exact and cold pages start. A task that starts at its end is skipped.
     char* tasks,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -136,87 +152,110 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_f16_f16_p16(
     // softcap bounds the scores, in their units of log 2; zero for no bound.
     float softcap,
     // row_slots is the distance between the slots of adjacent rows.
-    u32 row_slots
+    u32 row_slots,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out, or zero. Unless it is zero, a kernel with the constant
+    // finishes writes what merge would make of its partial results, in their place.
+    u32 out_row_bytes
 ) {
   const u32 reach = 0 < int(window) ? window : 0x40000000u;
-  const u32 kv_head = blockIdx.x % kv_heads;
   char* v1 = tasks + u64(blockIdx.x / kv_heads) * 32;
   u32 first_row, first_slot, start, end;
   load4(first_row, first_slot, start, end, v1);
-  u32 first_unit, v2, v3, v4;
-  load4<16>(first_unit, v2, v3, v4, v1);
-  if (int(start) < int(end)) {
+  u32 first_unit, exact_table, cold_table, v2;
+  load4<16>(first_unit, exact_table, cold_table, v2, v1);
+  if (int(end) <= int(start)) {
+    await_earlier();
+  } else {
+    const u32 kv_head = blockIdx.x % kv_heads;
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
+    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
+    const u32 cold_stride = cold_page_bytes * kv_heads;
+    const u32 heads = kv_heads * group;
     const u32 thread = threadIdx.x;
     const u32 warp = thread >> 5;
-    const u32 v5 = first_unit + warp;
-    const u32 head = kv_head * group + v5 % group;
+    const u32 v3 = first_unit + warp;
+    const u32 head = kv_head * group + v3 % group;
+    const u32 own_tile = v3 / group;
+    const u32 v4 = end - 1;
+    const u32 last_tile = imin((first_unit + 7) / group, v4 >> 4);
     const u32 first_tile = first_unit / group;
-    const u32 own_tile = v5 / group;
-    const u32 v6 = end - 1;
-    const u32 last_tile = imin((first_unit + 7) / group, v6 >> 4);
+    const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
+    const u32 v5 = last_tile + 1;
+    const u32 v6 = 0 < int(exact_age) ? v5 : 0;
+    const u32 v7 = first_tile + 1;
+    const u32 v8 = imax(v5 - cold_age, sink_pages);
+    const u32 v9 = own_tile + 1;
+    const u32 cold_shift = imax(imax(v7 - cold_end_age, sink_pages), oldest);
+    const u32 cold_end = imax(v8 - cold_shift, 0);
+    const u32 v10 = imin(sink_pages, v6);
+    const u32 v11 = imax(0, oldest);
+    const u32 sink_shift = v11 - cold_end;
+    const u32 sink_end = cold_end + imax(v10 - v11, 0);
+    const u32 v12 = imax(0, v11);
+    const u32 v13 = imin(sink_pages, v10);
+    const u32 v14 = imax(imax(v7 - exact_age, sink_pages), oldest);
+    const u32 recent_shift = v14 - sink_end;
+    const u32 recent_end = sink_end + imax(v6 - v14, 0);
     const u32 lane = thread & 31;
     const u32 g = lane >> 2;
     const u32 position0 = own_tile * 16 + g;
-    const u32 v7 = imin(imax(position0, start), v6) - start;
-    const u32 v8 = kv_heads * group;
-    const u32 t = lane & 3;
-    const u64 v9 = u64(t) * 4;
-    char* query0 = queries + u64((first_row + v7) * v8 + head) * 128 + v9;
     const u32 position1 = position0 + 8;
-    const u32 v10 = imin(imax(position1, start), v6) - start;
-    char* query1 = queries + u64((first_row + v10) * v8 + head) * 128 + v9;
-    const u32 v11 = load1(query0);
-    const u32 v12 = load1(query1);
-    const u32 v13 = load1<16>(query0);
-    const u32 v14 = load1<16>(query1);
-    const u32 v15 = load1<32>(query0);
-    const u32 v16 = load1<32>(query1);
-    const u32 v17 = load1<48>(query0);
-    const u32 v18 = load1<48>(query1);
-    const u32 v19 = load1<64>(query0);
-    const u32 v20 = load1<64>(query1);
-    const u32 v21 = load1<80>(query0);
-    const u32 v22 = load1<80>(query1);
-    const u32 v23 = load1<96>(query0);
-    const u32 v24 = load1<96>(query1);
-    const u32 v25 = load1<112>(query0);
-    const u32 v26 = load1<112>(query1);
-    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
-    const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* v27 = tables + u64(v3) * 4;
-    const u32 v28 = first_tile + 1;
-    const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
-    const u32 cold_from = imax(imax(v28 - cold_end_age, sink_pages), oldest);
-    const u32 v29 = own_tile + 1;
-    const u32 v30 = imax(v29 - cold_end_age, sink_pages);
-    const u32 v31 = imax(v29 - cold_age, sink_pages);
-    const u32 v32 = last_tile + 1;
-    const u32 cold_count = imax(v32 - cold_age, sink_pages) - cold_from;
+    await_earlier();
+    admit_next();
+    const u32 v15 = position1 + 1;
+    const u32 v16 = cold_shift * 16;
+    const u32 v17 = imax(imax(v9 - cold_end_age, sink_pages), cold_shift) * 16;
+    const u32 v18 = v15 - reach;
+    const u32 v19 = imax(v17, v18) - v16;
+    const u32 v20 = imin(imax(v9 - cold_age, sink_pages), v8) * 16;
+    const u32 v21 = imin(v20, v15) - v16;
+    const u32 v22 = position0 + 1;
+    const u32 v23 = v22 - reach;
+    const u32 v24 = imax(v17, v23) - v16;
+    const u32 v25 = imin(v20, v22) - v16;
+    const u32 v26 = recent_shift * 16;
+    const u32 v27 = imax(imax(v9 - exact_age, sink_pages), v14) * 16;
+    const u32 v28 = imax(v27, v18) - v26;
+    const u32 v29 = imin(v6, v6) * 16;
+    const u32 v30 = imin(v29, v15) - v26;
+    const u32 v31 = imax(v27, v23) - v26;
+    const u32 v32 = imin(v29, v22) - v26;
+    const bool v33 = int(recent_end) < int(cold_end * 2);
+    const u32 clear_first = v33 ? v19 : v28;
+    const u32 clear_end = v33 ? v25 : v32;
+    const u32 v34 = (imin(imax(position0, start), v4) - start + first_row) * heads;
+    char* query0 = queries + u64(v34 + head) * 128;
+    const u32 t = lane & 3;
+    const u64 v35 = u64(t) * 4;
+    char* v36 = query0 + v35;
+    const u32 v37 = (imin(imax(position1, start), v4) - start + first_row) * heads;
+    char* query1 = queries + u64(v37 + head) * 128;
+    char* v38 = query1 + v35;
+    const u32 v39 = load1(v36);
+    const u32 v40 = load1(v38);
+    const u32 v41 = load1<16>(v36);
+    const u32 v42 = load1<16>(v38);
+    const u32 v43 = load1<32>(v36);
+    const u32 v44 = load1<32>(v38);
+    const u32 v45 = load1<48>(v36);
+    const u32 v46 = load1<48>(v38);
+    const u32 v47 = load1<64>(v36);
+    const u32 v48 = load1<64>(v38);
+    const u32 v49 = load1<80>(v36);
+    const u32 v50 = load1<80>(v38);
+    const u32 v51 = load1<96>(v36);
+    const u32 v52 = load1<96>(v38);
+    const u32 v53 = load1<112>(v36);
+    const u32 v54 = load1<112>(v38);
     float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
         out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
-        out6_3, out7_0, out7_1, out7_2, out7_3, maximum0, maximum1, sum0, sum1;
-    if (0 < int(cold_count)) {
-      // The cold tiles.
-      const u32 v33 = warp >> 1;
-      const u32 v34 = cold_count - 1;
-      const u32 v35 = load1(v27 + u64(cold_from + imin(v33, v34)) * 4);
-      char* page = cold_first + u64(v35) * cold_stride;
-      const bool v36 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11,
-          packed12, packed13, packed14, packed15;
-      if (v36) {
-        char* v37 = page + u64(lane) * 16;
-        stream4(packed0, packed1, packed2, packed3, v37);
-        stream4<512>(packed4, packed5, packed6, packed7, v37);
-        stream4<1024>(packed8, packed9, packed10, packed11, v37);
-        stream4<1536>(packed12, packed13, packed14, packed15, v37);
-      } else {
-        char* v38 = page + u64(lane) * 16;
-        stream4<2048>(packed0, packed1, packed2, packed3, v38);
-        stream4<2560>(packed4, packed5, packed6, packed7, v38);
-        stream4<3072>(packed8, packed9, packed10, packed11, v38);
-        stream4<3584>(packed12, packed13, packed14, packed15, v38);
-      }
+        out6_3, out7_0, out7_1, out7_2, out7_3, reference0, reference1, sum0, sum1;
+    if (0 < int(recent_end)) {
+      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0;
       out0_0 = 0.0f;
       out0_1 = 0.0f;
       out0_2 = 0.0f;
@@ -249,452 +288,334 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_f16_f16_p16(
       out7_1 = 0.0f;
       out7_2 = 0.0f;
       out7_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
       #pragma unroll 1
-      for (u32 first = 0; int(first) < int(cold_count); first += 4) {
-        const u32 v39 = first + 4;
-        const u32 v40 = load1(v27 + u64(cold_from + imin(v39 + v33, v34)) * 4);
-        char* page_2 = cold_first + u64(v40) * cold_stride;
-        barrier();
+      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
+        const u32 v55 = warp >> 1;
+        const u32 v56 = recent_end - 1;
+        const u32 index = imin(first + 4 + v55, v56);
+        const bool v57 = int(index) < int(cold_end);
+        const u32 v58 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+        const u32 v59 = index + (v57 ? cold_shift : v58);
+        const u32 v60 = load1(tables + u64((v57 ? cold_table : exact_table) + v59) * 4);
+        const bool v61 = 0 <= int(first);
+        if (v61) {
+          barrier();
 
-        // Each warp expands one side of one tile.
-        if (v36) {
-          const u32 corner = (v33 * 16 + g) * 144 + t * 4 * 2;
-          store_shared2(corner, packed0, packed1);
-          store_shared2<32>(corner, packed2, packed3);
-          store_shared2<64>(corner, packed4, packed5);
-          store_shared2<96>(corner, packed6, packed7);
-          store_shared2<1152>(corner, packed8, packed9);
-          store_shared2<1184>(corner, packed10, packed11);
-          store_shared2<1216>(corner, packed12, packed13);
-          store_shared2<1248>(corner, packed14, packed15);
-        } else {
-          const u32 corner = (v33 * 16 + t * 2) * 144 + g * 4 * 2;
-          store_shared2<9216>(corner, packed0, packed1);
-          store_shared2<9360>(corner, packed2, packed3);
-          store_shared2<9280>(corner, packed4, packed5);
-          store_shared2<9424>(corner, packed6, packed7);
-          store_shared2<10368>(corner, packed8, packed9);
-          store_shared2<10512>(corner, packed10, packed11);
-          store_shared2<10432>(corner, packed12, packed13);
-          store_shared2<10576>(corner, packed14, packed15);
-        }
-        barrier();
-        if (int(v39) < int(cold_count)) {
-          if (v36) {
-            char* v41 = page_2 + u64(lane) * 16;
-            stream4(packed0, packed1, packed2, packed3, v41);
-            stream4<512>(packed4, packed5, packed6, packed7, v41);
-            stream4<1024>(packed8, packed9, packed10, packed11, v41);
-            stream4<1536>(packed12, packed13, packed14, packed15, v41);
+          // Each warp expands one side of one tile.
+          if ((warp & 1) == 0) {
+            const u32 corner = (v55 * 16 + g) * 144 + t * 4 * 2;
+            store_shared2(corner, packed0, packed1);
+            store_shared2<32>(corner, packed2, packed3);
+            store_shared2<64>(corner, packed4, packed5);
+            store_shared2<96>(corner, packed6, packed7);
+            store_shared2<1152>(corner, packed8, packed9);
+            store_shared2<1184>(corner, packed10, packed11);
+            store_shared2<1216>(corner, packed12, packed13);
+            store_shared2<1248>(corner, packed14, packed15);
           } else {
-            char* v42 = page_2 + u64(lane) * 16;
-            stream4<2048>(packed0, packed1, packed2, packed3, v42);
-            stream4<2560>(packed4, packed5, packed6, packed7, v42);
-            stream4<3072>(packed8, packed9, packed10, packed11, v42);
-            stream4<3584>(packed12, packed13, packed14, packed15, v42);
+            const u32 index_2 = imin(first + v55, v56);
+            const u32 v62 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+            const u32 v63 = (index_2 + (int(index_2) < int(cold_end) ? cold_shift : v62)) * 16;
+            const u32 tokens = end - v63;
+            const u32 v64 = t * 2;
+            const bool v65 = int(v64) < int(tokens);
+            const bool v66 = int(v64 + 1) < int(tokens);
+            const bool v67 = int(v64 + 8) < int(tokens);
+            const bool v68 = int(v64 + 9) < int(tokens);
+            const u32 corner = (v55 * 16 + v64) * 144 + g * 4 * 2;
+            store_shared2<9216>(corner, v65 ? packed0 : 0, v65 ? packed1 : 0);
+            store_shared2<9360>(corner, v66 ? packed2 : 0, v66 ? packed3 : 0);
+            store_shared2<9280>(corner, v65 ? packed4 : 0, v65 ? packed5 : 0);
+            store_shared2<9424>(corner, v66 ? packed6 : 0, v66 ? packed7 : 0);
+            store_shared2<10368>(corner, v67 ? packed8 : 0, v67 ? packed9 : 0);
+            store_shared2<10512>(corner, v68 ? packed10 : 0, v68 ? packed11 : 0);
+            store_shared2<10432>(corner, v67 ? packed12 : 0, v67 ? packed13 : 0);
+            store_shared2<10576>(corner, v68 ? packed14 : 0, v68 ? packed15 : 0);
+          }
+          barrier();
+        }
+        if ((warp & 1) == 0) {
+          if (v57) {
+            char* page = cold_first + u64(v60) * cold_stride;
+            char* v69 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v69);
+            load4<512>(packed4, packed5, packed6, packed7, v69);
+            load4<1024>(packed8, packed9, packed10, packed11, v69);
+            load4<1536>(packed12, packed13, packed14, packed15, v69);
+          } else {
+            char* page = exact_first + u64(v60) * exact_stride;
+            char* v70 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v70);
+            load4<512>(packed4, packed5, packed6, packed7, v70);
+            load4<1024>(packed8, packed9, packed10, packed11, v70);
+            load4<1536>(packed12, packed13, packed14, packed15, v70);
+          }
+        } else {
+          if (v57) {
+            char* page = cold_first + u64(v60) * cold_stride;
+            char* v71 = page + u64(lane) * 16;
+            load4<2048>(packed0, packed1, packed2, packed3, v71);
+            load4<2560>(packed4, packed5, packed6, packed7, v71);
+            load4<3072>(packed8, packed9, packed10, packed11, v71);
+            load4<3584>(packed12, packed13, packed14, packed15, v71);
+          } else {
+            char* page = exact_first + u64(v60) * exact_stride;
+            char* v72 = page + u64(lane) * 16;
+            load4<2048>(packed0, packed1, packed2, packed3, v72);
+            load4<2560>(packed4, packed5, packed6, packed7, v72);
+            load4<3072>(packed8, packed9, packed10, packed11, v72);
+            load4<3584>(packed12, packed13, packed14, packed15, v72);
           }
         }
+        if (v61) {
+          const u32 v73 = imin(recent_end - first, 4);
+          #pragma unroll 1
+          for (u32 step = 0; int(step) < int(v73); step += 2) {
+            // Scores: queries times keys.
+            const u32 v74 = lane >> 4;
+            const u32 v75 = step * 2304;
+            const u32 key_row = ((lane & 7) + v74 * 8) * 144 + ((lane >> 3) & 1) * 16 + v75;
+            u32 v76, v77, v78, v79;
+            ldmatrix(v76, v77, v78, v79, key_row);
+            float s0_0, s0_1, s0_2, s0_3;
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v39, v40, v41, v42, v76, v77, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s1_0, s1_1, s1_2, s1_3;
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v39, v40, v41, v42, v78, v79, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v80, v81, v82, v83;
+            ldmatrix<2304>(v80, v81, v82, v83, key_row);
+            float s2_0, s2_1, s2_2, s2_3;
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v39, v40, v41, v42, v80, v81, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s3_0, s3_1, s3_2, s3_3;
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v39, v40, v41, v42, v82, v83, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v84, v85, v86, v87;
+            ldmatrix<32>(v84, v85, v86, v87, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v43, v44, v45, v46, v84, v85, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v43, v44, v45, v46, v86, v87, s1_0, s1_1, s1_2, s1_3);
+            u32 v88, v89, v90, v91;
+            ldmatrix<2336>(v88, v89, v90, v91, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v43, v44, v45, v46, v88, v89, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v43, v44, v45, v46, v90, v91, s3_0, s3_1, s3_2, s3_3);
+            u32 v92, v93, v94, v95;
+            ldmatrix<64>(v92, v93, v94, v95, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v47, v48, v49, v50, v92, v93, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v47, v48, v49, v50, v94, v95, s1_0, s1_1, s1_2, s1_3);
+            u32 v96, v97, v98, v99;
+            ldmatrix<2368>(v96, v97, v98, v99, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v47, v48, v49, v50, v96, v97, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v47, v48, v49, v50, v98, v99, s3_0, s3_1, s3_2, s3_3);
+            u32 v100, v101, v102, v103;
+            ldmatrix<96>(v100, v101, v102, v103, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v51, v52, v53, v54, v100, v101, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v51, v52, v53, v54, v102, v103, s1_0, s1_1, s1_2, s1_3);
+            u32 v104, v105, v106, v107;
+            ldmatrix<2400>(v104, v105, v106, v107, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v51, v52, v53, v54, v104, v105, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v51, v52, v53, v54, v106, v107, s3_0, s3_1, s3_2, s3_3);
+            if (0.0f < softcap) {
+              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+              const float v108 = rcp(softcap) * 2.88539f;
+              const float v109 = softcap * -2.0f;
+              s0_0 = fmaf(rcp(ex2(s0_0 * v108) + 1.0f), v109, softcap);
+              s0_1 = fmaf(rcp(ex2(s0_1 * v108) + 1.0f), v109, softcap);
+              s1_0 = fmaf(rcp(ex2(s1_0 * v108) + 1.0f), v109, softcap);
+              s1_1 = fmaf(rcp(ex2(s1_1 * v108) + 1.0f), v109, softcap);
+              s2_0 = fmaf(rcp(ex2(s2_0 * v108) + 1.0f), v109, softcap);
+              s2_1 = fmaf(rcp(ex2(s2_1 * v108) + 1.0f), v109, softcap);
+              s3_0 = fmaf(rcp(ex2(s3_0 * v108) + 1.0f), v109, softcap);
+              s3_1 = fmaf(rcp(ex2(s3_1 * v108) + 1.0f), v109, softcap);
+              s0_2 = fmaf(rcp(ex2(s0_2 * v108) + 1.0f), v109, softcap);
+              s0_3 = fmaf(rcp(ex2(s0_3 * v108) + 1.0f), v109, softcap);
+              s1_2 = fmaf(rcp(ex2(s1_2 * v108) + 1.0f), v109, softcap);
+              s1_3 = fmaf(rcp(ex2(s1_3 * v108) + 1.0f), v109, softcap);
+              s2_2 = fmaf(rcp(ex2(s2_2 * v108) + 1.0f), v109, softcap);
+              s2_3 = fmaf(rcp(ex2(s2_3 * v108) + 1.0f), v109, softcap);
+              s3_2 = fmaf(rcp(ex2(s3_2 * v108) + 1.0f), v109, softcap);
+              s3_3 = fmaf(rcp(ex2(s3_3 * v108) + 1.0f), v109, softcap);
+            }
+            const u32 first_token = (first + step) * 16;
+            const bool v110 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+            if (v110) {
+              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+              const u32 v111 = imin(imax(v24 - first_token, 0), 32);
+              const u32 v112 = t * 2;
+              const u32 v113 = 32 - ((v111 >> 3) * 2 + imin(imax((v111 & 7) - v112, 0), 2));
+              const u32 v114 = imin(imax(v25 - first_token, 0), 32);
+              const u32 v115 = 32 - ((v114 >> 3) * 2 + imin(imax((v114 & 7) - v112, 0), 2));
+              const u32 v116 = funnel_shr(0xffffffffu, 0, v115);
+              const u32 v117 = sink_shift * 16;
+              const u32 v118 = v12 * 16;
+              const u32 v119 = v13 * 16;
+              const u32 v120 = imin(imax(imax(v118, v23) - v117 - first_token, 0), 32);
+              const u32 v121 = 32 - ((v120 >> 3) * 2 + imin(imax((v120 & 7) - v112, 0), 2));
+              const u32 v122 = imin(imax(imin(v119, v22) - v117 - first_token, 0), 32);
+              const u32 v123 = 32 - ((v122 >> 3) * 2 + imin(imax((v122 & 7) - v112, 0), 2));
+              const u32 v124 = funnel_shr(0xffffffffu, 0, v123);
+              const u32 v125 = (funnel_shr(0xffffffffu, 0, v121) ^ 0xffffffff) & v124;
+              const u32 v126 = ((funnel_shr(0xffffffffu, 0, v113) ^ 0xffffffff) & v116) | v125;
+              const u32 v127 = imin(imax(v31 - first_token, 0), 32);
+              const u32 v128 = 32 - ((v127 >> 3) * 2 + imin(imax((v127 & 7) - v112, 0), 2));
+              const u32 v129 = imin(imax(v32 - first_token, 0), 32);
+              const u32 v130 = 32 - ((v129 >> 3) * 2 + imin(imax((v129 & 7) - v112, 0), 2));
+              const u32 v131 = funnel_shr(0xffffffffu, 0, v130);
+              const u32 seen0 = v126 | ((funnel_shr(0xffffffffu, 0, v128) ^ 0xffffffff) & v131);
+              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+              const u32 v132 = imin(imax(v19 - first_token, 0), 32);
+              const u32 v133 = 32 - ((v132 >> 3) * 2 + imin(imax((v132 & 7) - v112, 0), 2));
+              const u32 v134 = imin(imax(v21 - first_token, 0), 32);
+              const u32 v135 = 32 - ((v134 >> 3) * 2 + imin(imax((v134 & 7) - v112, 0), 2));
+              const u32 v136 = funnel_shr(0xffffffffu, 0, v135);
+              const u32 v137 = imin(imax(imax(v118, v18) - v117 - first_token, 0), 32);
+              const u32 v138 = 32 - ((v137 >> 3) * 2 + imin(imax((v137 & 7) - v112, 0), 2));
+              const u32 v139 = imin(imax(imin(v119, v15) - v117 - first_token, 0), 32);
+              const u32 v140 = 32 - ((v139 >> 3) * 2 + imin(imax((v139 & 7) - v112, 0), 2));
+              const u32 v141 = funnel_shr(0xffffffffu, 0, v140);
+              const u32 v142 = (funnel_shr(0xffffffffu, 0, v138) ^ 0xffffffff) & v141;
+              const u32 v143 = ((funnel_shr(0xffffffffu, 0, v133) ^ 0xffffffff) & v136) | v142;
+              const u32 v144 = imin(imax(v28 - first_token, 0), 32);
+              const u32 v145 = 32 - ((v144 >> 3) * 2 + imin(imax((v144 & 7) - v112, 0), 2));
+              const u32 v146 = imin(imax(v30 - first_token, 0), 32);
+              const u32 v147 = 32 - ((v146 >> 3) * 2 + imin(imax((v146 & 7) - v112, 0), 2));
+              const u32 v148 = funnel_shr(0xffffffffu, 0, v147);
+              const u32 seen1 = v143 | ((funnel_shr(0xffffffffu, 0, v145) ^ 0xffffffff) & v148);
+              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+            }
+            const float v149 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v149);
+            const float v150 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v150);
+            const bool v151 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+            if (v151) {
+              // Raise the references.
+              const u32 v152 = shfl_xor(as_int(highest0), 1);
+              const float v153 = fmaxf(highest0, as_float(v152));
+              const u32 v154 = shfl_xor(as_int(v153), 2);
+              const float raised = fmaxf(fmaxf(v153, as_float(v154)), reference0);
+              const float factor = ex2(reference0 - raised);
+              out0_0 *= factor;
+              out0_1 *= factor;
+              out1_0 *= factor;
+              out1_1 *= factor;
+              out2_0 *= factor;
+              out2_1 *= factor;
+              out3_0 *= factor;
+              out3_1 *= factor;
+              out4_0 *= factor;
+              out4_1 *= factor;
+              out5_0 *= factor;
+              out5_1 *= factor;
+              out6_0 *= factor;
+              out6_1 *= factor;
+              out7_0 *= factor;
+              out7_1 *= factor;
+              sum0 = __fmul_rn(sum0, factor);
+              const u32 v155 = shfl_xor(as_int(highest1), 1);
+              const float v156 = fmaxf(highest1, as_float(v155));
+              const u32 v157 = shfl_xor(as_int(v156), 2);
+              const float raised_2 = fmaxf(fmaxf(v156, as_float(v157)), reference1);
+              const float factor_2 = ex2(reference1 - raised_2);
+              out0_2 *= factor_2;
+              out0_3 *= factor_2;
+              out1_2 *= factor_2;
+              out1_3 *= factor_2;
+              out2_2 *= factor_2;
+              out2_3 *= factor_2;
+              out3_2 *= factor_2;
+              out3_3 *= factor_2;
+              out4_2 *= factor_2;
+              out4_3 *= factor_2;
+              out5_2 *= factor_2;
+              out5_3 *= factor_2;
+              out6_2 *= factor_2;
+              out6_3 *= factor_2;
+              out7_2 *= factor_2;
+              out7_3 *= factor_2;
+              sum1 = __fmul_rn(sum1, factor_2);
+              reference0 = raised;
+              reference1 = raised_2;
+            }
+            const float v158 = ex2(s0_0 - reference0);
+            const float v159 = ex2(s0_1 - reference0);
+            const float v160 = ex2(s1_0 - reference0);
+            const float v161 = ex2(s1_1 - reference0);
+            const float v162 = ex2(s2_0 - reference0);
+            const float v163 = ex2(s2_1 - reference0);
+            const float v164 = ex2(s3_0 - reference0);
+            sum0 = sum0 + v158 + v159 + v160 + v161 + v162 + v163 + v164;
+            const float v165 = ex2(s3_1 - reference0);
+            sum0 += v165;
+            const float v166 = ex2(s0_2 - reference1);
+            const float v167 = ex2(s0_3 - reference1);
+            const float v168 = ex2(s1_2 - reference1);
+            const float v169 = ex2(s1_3 - reference1);
+            const float v170 = ex2(s2_2 - reference1);
+            const float v171 = ex2(s2_3 - reference1);
+            const float v172 = ex2(s3_2 - reference1);
+            sum1 = sum1 + v166 + v167 + v168 + v169 + v170 + v171 + v172;
+            const float v173 = ex2(s3_3 - reference1);
+            sum1 += v173;
+            const u32 v174 = pack_f16(v158, v159);
+            const u32 v175 = pack_f16(v166, v167);
+            const u32 v176 = pack_f16(v160, v161);
+            const u32 v177 = pack_f16(v168, v169);
+            const u32 v178 = pack_f16(v162, v163);
+            const u32 v179 = pack_f16(v170, v171);
+            const u32 v180 = pack_f16(v164, v165);
+            const u32 v181 = pack_f16(v172, v173);
 
-        // Scores: queries times keys.
-        const u32 v43 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v43 * 8) * 144 + ((lane >> 3) & 1) * 16;
-        u32 v44, v45, v46, v47;
-        ldmatrix(v44, v45, v46, v47, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v11, v12, v13, v14, v44, v45, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v11, v12, v13, v14, v46, v47, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v48, v49, v50, v51;
-        ldmatrix<2304>(v48, v49, v50, v51, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v11, v12, v13, v14, v48, v49, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v11, v12, v13, v14, v50, v51, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v52, v53, v54, v55;
-        ldmatrix<4608>(v52, v53, v54, v55, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v11, v12, v13, v14, v52, v53, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v11, v12, v13, v14, v54, v55, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v56, v57, v58, v59;
-        ldmatrix<6912>(v56, v57, v58, v59, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v11, v12, v13, v14, v56, v57, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v11, v12, v13, v14, v58, v59, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v60, v61, v62, v63;
-        ldmatrix<32>(v60, v61, v62, v63, key_row);
-        mma_f16(score0, score1, score2, score3, v15, v16, v17, v18, v60, v61, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v15, v16, v17, v18, v62, v63, score4, score5, score6, score7);
-        u32 v64, v65, v66, v67;
-        ldmatrix<2336>(v64, v65, v66, v67, key_row);
-        mma_f16(score8, score9, score10, score11, v15, v16, v17, v18, v64, v65, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v15, v16, v17, v18, v66, v67, score12, score13, score14, score15);
-        u32 v68, v69, v70, v71;
-        ldmatrix<4640>(v68, v69, v70, v71, key_row);
-        mma_f16(score16, score17, score18, score19, v15, v16, v17, v18, v68, v69, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v15, v16, v17, v18, v70, v71, score20, score21, score22, score23);
-        u32 v72, v73, v74, v75;
-        ldmatrix<6944>(v72, v73, v74, v75, key_row);
-        mma_f16(score24, score25, score26, score27, v15, v16, v17, v18, v72, v73, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v15, v16, v17, v18, v74, v75, score28, score29, score30, score31);
-        u32 v76, v77, v78, v79;
-        ldmatrix<64>(v76, v77, v78, v79, key_row);
-        mma_f16(score0, score1, score2, score3, v19, v20, v21, v22, v76, v77, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v19, v20, v21, v22, v78, v79, score4, score5, score6, score7);
-        u32 v80, v81, v82, v83;
-        ldmatrix<2368>(v80, v81, v82, v83, key_row);
-        mma_f16(score8, score9, score10, score11, v19, v20, v21, v22, v80, v81, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v19, v20, v21, v22, v82, v83, score12, score13, score14, score15);
-        u32 v84, v85, v86, v87;
-        ldmatrix<4672>(v84, v85, v86, v87, key_row);
-        mma_f16(score16, score17, score18, score19, v19, v20, v21, v22, v84, v85, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v19, v20, v21, v22, v86, v87, score20, score21, score22, score23);
-        u32 v88, v89, v90, v91;
-        ldmatrix<6976>(v88, v89, v90, v91, key_row);
-        mma_f16(score24, score25, score26, score27, v19, v20, v21, v22, v88, v89, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v19, v20, v21, v22, v90, v91, score28, score29, score30, score31);
-        u32 v92, v93, v94, v95;
-        ldmatrix<96>(v92, v93, v94, v95, key_row);
-        mma_f16(score0, score1, score2, score3, v23, v24, v25, v26, v92, v93, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v23, v24, v25, v26, v94, v95, score4, score5, score6, score7);
-        u32 v96, v97, v98, v99;
-        ldmatrix<2400>(v96, v97, v98, v99, key_row);
-        mma_f16(score8, score9, score10, score11, v23, v24, v25, v26, v96, v97, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v23, v24, v25, v26, v98, v99, score12, score13, score14, score15);
-        u32 v100, v101, v102, v103;
-        ldmatrix<4704>(v100, v101, v102, v103, key_row);
-        mma_f16(score16, score17, score18, score19, v23, v24, v25, v26, v100, v101, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v23, v24, v25, v26, v102, v103, score20, score21, score22, score23);
-        u32 v104, v105, v106, v107;
-        ldmatrix<7008>(v104, v105, v106, v107, key_row);
-        mma_f16(score24, score25, score26, score27, v23, v24, v25, v26, v104, v105, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v23, v24, v25, v26, v106, v107, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v108 = rcp(softcap) * 2.88539f;
-          const float v109 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v108) + 1.0f), v109, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v108) + 1.0f), v109, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v108) + 1.0f), v109, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v108) + 1.0f), v109, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v108) + 1.0f), v109, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v108) + 1.0f), v109, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v108) + 1.0f), v109, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v108) + 1.0f), v109, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v108) + 1.0f), v109, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v108) + 1.0f), v109, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v108) + 1.0f), v109, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v108) + 1.0f), v109, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v108) + 1.0f), v109, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v108) + 1.0f), v109, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v108) + 1.0f), v109, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v108) + 1.0f), v109, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v108) + 1.0f), v109, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v108) + 1.0f), v109, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v108) + 1.0f), v109, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v108) + 1.0f), v109, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v108) + 1.0f), v109, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v108) + 1.0f), v109, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v108) + 1.0f), v109, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v108) + 1.0f), v109, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v108) + 1.0f), v109, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v108) + 1.0f), v109, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v108) + 1.0f), v109, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v108) + 1.0f), v109, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v108) + 1.0f), v109, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v108) + 1.0f), v109, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v108) + 1.0f), v109, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v108) + 1.0f), v109, softcap);
+            // Outputs: weights times values.
+            const u32 value_row = (lane & 15) * 144 + v74 * 16 + v75;
+            u32 v182, v183, v184, v185;
+            ldmatrix_trans<9216>(v182, v183, v184, v185, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v174, v175, v176, v177, v182, v183, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v174, v175, v176, v177, v184, v185, out1_0, out1_1, out1_2, out1_3);
+            u32 v186, v187, v188, v189;
+            ldmatrix_trans<9248>(v186, v187, v188, v189, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v174, v175, v176, v177, v186, v187, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v174, v175, v176, v177, v188, v189, out3_0, out3_1, out3_2, out3_3);
+            u32 v190, v191, v192, v193;
+            ldmatrix_trans<9280>(v190, v191, v192, v193, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v174, v175, v176, v177, v190, v191, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v174, v175, v176, v177, v192, v193, out5_0, out5_1, out5_2, out5_3);
+            u32 v194, v195, v196, v197;
+            ldmatrix_trans<9312>(v194, v195, v196, v197, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v174, v175, v176, v177, v194, v195, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v174, v175, v176, v177, v196, v197, out7_0, out7_1, out7_2, out7_3);
+            u32 v198, v199, v200, v201;
+            ldmatrix_trans<11520>(v198, v199, v200, v201, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v178, v179, v180, v181, v198, v199, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v178, v179, v180, v181, v200, v201, out1_0, out1_1, out1_2, out1_3);
+            u32 v202, v203, v204, v205;
+            ldmatrix_trans<11552>(v202, v203, v204, v205, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v178, v179, v180, v181, v202, v203, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v178, v179, v180, v181, v204, v205, out3_0, out3_1, out3_2, out3_3);
+            u32 v206, v207, v208, v209;
+            ldmatrix_trans<11584>(v206, v207, v208, v209, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v178, v179, v180, v181, v206, v207, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v178, v179, v180, v181, v208, v209, out5_0, out5_1, out5_2, out5_3);
+            u32 v210, v211, v212, v213;
+            ldmatrix_trans<11616>(v210, v211, v212, v213, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v178, v179, v180, v181, v210, v211, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v178, v179, v180, v181, v212, v213, out7_0, out7_1, out7_2, out7_3);
+          }
         }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v110 = cold_from + first;
-        const bool v111 = int(first) < int(cold_count) && (int(v30) <= int(v110) && int(v110) < int(v31));
-        const bool v112 = v111 && int(v110) < int(own_tile) && int((own_tile - v110 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v112) {
-          const u32 v113 = v110 * 16 + t * 2;
-          const u32 v114 = v111 ? position0 - v113 : 0xffffffffu;
-          seen0 = 0 <= int(v114) && int(v114) < int(reach) ? score0 : -INFINITY;
-          const u32 v115 = v114 - 1;
-          seen1 = 0 <= int(v115) && int(v115) < int(reach) ? score1 : -INFINITY;
-          const u32 v116 = v111 ? position1 - v113 : 0xffffffffu;
-          seen2 = 0 <= int(v116) && int(v116) < int(reach) ? score2 : -INFINITY;
-          const u32 v117 = v116 - 1;
-          seen3 = 0 <= int(v117) && int(v117) < int(reach) ? score3 : -INFINITY;
-          const u32 v118 = v114 - 8;
-          seen4 = 0 <= int(v118) && int(v118) < int(reach) ? score4 : -INFINITY;
-          const u32 v119 = v114 - 9;
-          seen5 = 0 <= int(v119) && int(v119) < int(reach) ? score5 : -INFINITY;
-          const u32 v120 = v116 - 8;
-          seen6 = 0 <= int(v120) && int(v120) < int(reach) ? score6 : -INFINITY;
-          const u32 v121 = v116 - 9;
-          seen7 = 0 <= int(v121) && int(v121) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v122 = first + 1;
-        const u32 v123 = cold_from + v122;
-        const bool v124 = int(v122) < int(cold_count) && (int(v30) <= int(v123) && int(v123) < int(v31));
-        const bool v125 = v124 && int(v123) < int(own_tile) && int((own_tile - v123 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v125) {
-          const u32 v126 = v123 * 16 + t * 2;
-          const u32 v127 = v124 ? position0 - v126 : 0xffffffffu;
-          seen8 = 0 <= int(v127) && int(v127) < int(reach) ? score8 : -INFINITY;
-          const u32 v128 = v127 - 1;
-          seen9 = 0 <= int(v128) && int(v128) < int(reach) ? score9 : -INFINITY;
-          const u32 v129 = v124 ? position1 - v126 : 0xffffffffu;
-          seen10 = 0 <= int(v129) && int(v129) < int(reach) ? score10 : -INFINITY;
-          const u32 v130 = v129 - 1;
-          seen11 = 0 <= int(v130) && int(v130) < int(reach) ? score11 : -INFINITY;
-          const u32 v131 = v127 - 8;
-          seen12 = 0 <= int(v131) && int(v131) < int(reach) ? score12 : -INFINITY;
-          const u32 v132 = v127 - 9;
-          seen13 = 0 <= int(v132) && int(v132) < int(reach) ? score13 : -INFINITY;
-          const u32 v133 = v129 - 8;
-          seen14 = 0 <= int(v133) && int(v133) < int(reach) ? score14 : -INFINITY;
-          const u32 v134 = v129 - 9;
-          seen15 = 0 <= int(v134) && int(v134) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v135 = first + 2;
-        const u32 v136 = cold_from + v135;
-        const bool v137 = int(v135) < int(cold_count) && (int(v30) <= int(v136) && int(v136) < int(v31));
-        const bool v138 = v137 && int(v136) < int(own_tile) && int((own_tile - v136 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v138) {
-          const u32 v139 = v136 * 16 + t * 2;
-          const u32 v140 = v137 ? position0 - v139 : 0xffffffffu;
-          seen16 = 0 <= int(v140) && int(v140) < int(reach) ? score16 : -INFINITY;
-          const u32 v141 = v140 - 1;
-          seen17 = 0 <= int(v141) && int(v141) < int(reach) ? score17 : -INFINITY;
-          const u32 v142 = v137 ? position1 - v139 : 0xffffffffu;
-          seen18 = 0 <= int(v142) && int(v142) < int(reach) ? score18 : -INFINITY;
-          const u32 v143 = v142 - 1;
-          seen19 = 0 <= int(v143) && int(v143) < int(reach) ? score19 : -INFINITY;
-          const u32 v144 = v140 - 8;
-          seen20 = 0 <= int(v144) && int(v144) < int(reach) ? score20 : -INFINITY;
-          const u32 v145 = v140 - 9;
-          seen21 = 0 <= int(v145) && int(v145) < int(reach) ? score21 : -INFINITY;
-          const u32 v146 = v142 - 8;
-          seen22 = 0 <= int(v146) && int(v146) < int(reach) ? score22 : -INFINITY;
-          const u32 v147 = v142 - 9;
-          seen23 = 0 <= int(v147) && int(v147) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v148 = first + 3;
-        const u32 v149 = cold_from + v148;
-        const bool v150 = int(v148) < int(cold_count) && (int(v30) <= int(v149) && int(v149) < int(v31));
-        const bool v151 = v150 && int(v149) < int(own_tile) && int((own_tile - v149 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v151) {
-          const u32 v152 = v149 * 16 + t * 2;
-          const u32 v153 = v150 ? position0 - v152 : 0xffffffffu;
-          seen24 = 0 <= int(v153) && int(v153) < int(reach) ? score24 : -INFINITY;
-          const u32 v154 = v153 - 1;
-          seen25 = 0 <= int(v154) && int(v154) < int(reach) ? score25 : -INFINITY;
-          const u32 v155 = v150 ? position1 - v152 : 0xffffffffu;
-          seen26 = 0 <= int(v155) && int(v155) < int(reach) ? score26 : -INFINITY;
-          const u32 v156 = v155 - 1;
-          seen27 = 0 <= int(v156) && int(v156) < int(reach) ? score27 : -INFINITY;
-          const u32 v157 = v153 - 8;
-          seen28 = 0 <= int(v157) && int(v157) < int(reach) ? score28 : -INFINITY;
-          const u32 v158 = v153 - 9;
-          seen29 = 0 <= int(v158) && int(v158) < int(reach) ? score29 : -INFINITY;
-          const u32 v159 = v155 - 8;
-          seen30 = 0 <= int(v159) && int(v159) < int(reach) ? score30 : -INFINITY;
-          const u32 v160 = v155 - 9;
-          seen31 = 0 <= int(v160) && int(v160) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v161 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v162 = fmaxf(fmaxf(v161, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v163 = fmaxf(fmaxf(v162, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v164 = fmaxf(fmaxf(v163, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v165 = shfl_xor(as_int(v164), 1);
-        const float v166 = fmaxf(v164, as_float(v165));
-        const u32 v167 = shfl_xor(as_int(v166), 2);
-        const float raised = fmaxf(v166, as_float(v167));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v168 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v169 = fmaxf(fmaxf(v168, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v170 = fmaxf(fmaxf(v169, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v171 = fmaxf(fmaxf(v170, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v172 = shfl_xor(as_int(v171), 1);
-        const float v173 = fmaxf(v171, as_float(v172));
-        const u32 v174 = shfl_xor(as_int(v173), 2);
-        const float raised_2 = fmaxf(v173, as_float(v174));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v175 = pack_f16(weight, weight_2);
-        const u32 v176 = pack_f16(weight_17, weight_18);
-        const u32 v177 = pack_f16(weight_3, weight_4);
-        const u32 v178 = pack_f16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 144 + v43 * 16;
-        u32 v179, v180, v181, v182;
-        ldmatrix_trans<9216>(v179, v180, v181, v182, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v175, v176, v177, v178, v179, v180, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v175, v176, v177, v178, v181, v182, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v183, v184, v185, v186;
-        ldmatrix_trans<9248>(v183, v184, v185, v186, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v175, v176, v177, v178, v183, v184, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v175, v176, v177, v178, v185, v186, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v187, v188, v189, v190;
-        ldmatrix_trans<9280>(v187, v188, v189, v190, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v175, v176, v177, v178, v187, v188, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v175, v176, v177, v178, v189, v190, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v191, v192, v193, v194;
-        ldmatrix_trans<9312>(v191, v192, v193, v194, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v175, v176, v177, v178, v191, v192, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v175, v176, v177, v178, v193, v194, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        const u32 v195 = pack_f16(weight_5, weight_6);
-        const u32 v196 = pack_f16(weight_21, weight_22);
-        const u32 v197 = pack_f16(weight_7, weight_8);
-        const u32 v198 = pack_f16(weight_23, weight_24);
-        u32 v199, v200, v201, v202;
-        ldmatrix_trans<11520>(v199, v200, v201, v202, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v195, v196, v197, v198, v199, v200, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v195, v196, v197, v198, v201, v202, out1_0, out1_1, out1_2, out1_3);
-        u32 v203, v204, v205, v206;
-        ldmatrix_trans<11552>(v203, v204, v205, v206, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v195, v196, v197, v198, v203, v204, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v195, v196, v197, v198, v205, v206, out3_0, out3_1, out3_2, out3_3);
-        u32 v207, v208, v209, v210;
-        ldmatrix_trans<11584>(v207, v208, v209, v210, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v195, v196, v197, v198, v207, v208, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v195, v196, v197, v198, v209, v210, out5_0, out5_1, out5_2, out5_3);
-        u32 v211, v212, v213, v214;
-        ldmatrix_trans<11616>(v211, v212, v213, v214, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v195, v196, v197, v198, v211, v212, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v195, v196, v197, v198, v213, v214, out7_0, out7_1, out7_2, out7_3);
-        const u32 v215 = pack_f16(weight_9, weight_10);
-        const u32 v216 = pack_f16(weight_25, weight_26);
-        const u32 v217 = pack_f16(weight_11, weight_12);
-        const u32 v218 = pack_f16(weight_27, weight_28);
-        u32 v219, v220, v221, v222;
-        ldmatrix_trans<13824>(v219, v220, v221, v222, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v215, v216, v217, v218, v219, v220, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v215, v216, v217, v218, v221, v222, out1_0, out1_1, out1_2, out1_3);
-        u32 v223, v224, v225, v226;
-        ldmatrix_trans<13856>(v223, v224, v225, v226, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v215, v216, v217, v218, v223, v224, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v215, v216, v217, v218, v225, v226, out3_0, out3_1, out3_2, out3_3);
-        u32 v227, v228, v229, v230;
-        ldmatrix_trans<13888>(v227, v228, v229, v230, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v215, v216, v217, v218, v227, v228, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v215, v216, v217, v218, v229, v230, out5_0, out5_1, out5_2, out5_3);
-        u32 v231, v232, v233, v234;
-        ldmatrix_trans<13920>(v231, v232, v233, v234, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v215, v216, v217, v218, v231, v232, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v215, v216, v217, v218, v233, v234, out7_0, out7_1, out7_2, out7_3);
-        const u32 v235 = pack_f16(weight_13, weight_14);
-        const u32 v236 = pack_f16(weight_29, weight_30);
-        const u32 v237 = pack_f16(weight_15, weight_16);
-        const u32 v238 = pack_f16(weight_31, weight_32);
-        u32 v239, v240, v241, v242;
-        ldmatrix_trans<16128>(v239, v240, v241, v242, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v235, v236, v237, v238, v239, v240, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v235, v236, v237, v238, v241, v242, out1_0, out1_1, out1_2, out1_3);
-        u32 v243, v244, v245, v246;
-        ldmatrix_trans<16160>(v243, v244, v245, v246, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v235, v236, v237, v238, v243, v244, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v235, v236, v237, v238, v245, v246, out3_0, out3_1, out3_2, out3_3);
-        u32 v247, v248, v249, v250;
-        ldmatrix_trans<16192>(v247, v248, v249, v250, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v235, v236, v237, v238, v247, v248, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v235, v236, v237, v238, v249, v250, out5_0, out5_1, out5_2, out5_3);
-        u32 v251, v252, v253, v254;
-        ldmatrix_trans<16224>(v251, v252, v253, v254, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v235, v236, v237, v238, v251, v252, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v235, v236, v237, v238, v253, v254, out7_0, out7_1, out7_2, out7_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
       }
     } else {
       out0_0 = 0.0f;
@@ -729,536 +650,53 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_f16_f16_p16(
       out7_1 = 0.0f;
       out7_2 = 0.0f;
       out7_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
     }
-    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-    const u32 exact_stride = exact_page_bytes * kv_heads;
-    char* v255 = tables + u64(v2) * 4;
-    const u32 in_sink = imax(imin(sink_pages, v32) - oldest, 0);
-    const u32 recent = imax(imax(v28 - exact_age, sink_pages), oldest);
-    const u32 v256 = imax(v29 - exact_age, sink_pages);
-    const u32 exact_count = 0 < int(exact_age) ? in_sink + imax(v32 - recent, 0) : 0;
-    if (0 < int(exact_count)) {
-      // The exact tiles.
-      const u32 v257 = warp >> 1;
-      const u32 v258 = exact_count - 1;
-      const u32 v259 = imin(v257, v258);
-      const u32 v260 = recent - in_sink;
-      const u32 v261 = load1(v255 + u64(v259 + (int(v259) < int(in_sink) ? oldest : v260)) * 4);
-      char* page = exact_first + u64(v261) * exact_stride;
-      const bool v262 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11,
-          packed12, packed13, packed14, packed15;
-      if (v262) {
-        char* v263 = page + u64(lane) * 16;
-        stream4(packed0, packed1, packed2, packed3, v263);
-        stream4<512>(packed4, packed5, packed6, packed7, v263);
-        stream4<1024>(packed8, packed9, packed10, packed11, v263);
-        stream4<1536>(packed12, packed13, packed14, packed15, v263);
-      } else {
-        char* v264 = page + u64(lane) * 16;
-        stream4<2048>(packed0, packed1, packed2, packed3, v264);
-        stream4<2560>(packed4, packed5, packed6, packed7, v264);
-        stream4<3072>(packed8, packed9, packed10, packed11, v264);
-        stream4<3584>(packed12, packed13, packed14, packed15, v264);
-      }
-      #pragma unroll 1
-      for (u32 first = 0; int(first) < int(exact_count); first += 4) {
-        const u32 v265 = first + 4;
-        const u32 v266 = imin(v265 + v257, v258);
-        const u32 v267 = load1(v255 + u64(v266 + (int(v266) < int(in_sink) ? oldest : v260)) * 4);
-        char* page_2 = exact_first + u64(v267) * exact_stride;
-        barrier();
-
-        // Each warp expands one side of one tile.
-        if (v262) {
-          const u32 v268 = imin(first + v257, v258);
-          const u32 tokens = end - (v268 + (int(v268) < int(in_sink) ? oldest : v260)) * 16;
-          const bool v269 = int(g) < int(tokens);
-          const bool v270 = int(g + 8) < int(tokens);
-          const u32 corner = (v257 * 16 + g) * 144 + t * 4 * 2;
-          store_shared2(corner, v269 ? packed0 : 0, v269 ? packed1 : 0);
-          store_shared2<32>(corner, v269 ? packed2 : 0, v269 ? packed3 : 0);
-          store_shared2<64>(corner, v269 ? packed4 : 0, v269 ? packed5 : 0);
-          store_shared2<96>(corner, v269 ? packed6 : 0, v269 ? packed7 : 0);
-          store_shared2<1152>(corner, v270 ? packed8 : 0, v270 ? packed9 : 0);
-          store_shared2<1184>(corner, v270 ? packed10 : 0, v270 ? packed11 : 0);
-          store_shared2<1216>(corner, v270 ? packed12 : 0, v270 ? packed13 : 0);
-          store_shared2<1248>(corner, v270 ? packed14 : 0, v270 ? packed15 : 0);
-        } else {
-          const u32 v271 = imin(first + v257, v258);
-          const u32 tokens = end - (v271 + (int(v271) < int(in_sink) ? oldest : v260)) * 16;
-          const u32 v272 = t * 2;
-          const bool v273 = int(v272) < int(tokens);
-          const bool v274 = int(v272 + 1) < int(tokens);
-          const bool v275 = int(v272 + 8) < int(tokens);
-          const bool v276 = int(v272 + 9) < int(tokens);
-          const u32 corner = (v257 * 16 + v272) * 144 + g * 4 * 2;
-          store_shared2<9216>(corner, v273 ? packed0 : 0, v273 ? packed1 : 0);
-          store_shared2<9360>(corner, v274 ? packed2 : 0, v274 ? packed3 : 0);
-          store_shared2<9280>(corner, v273 ? packed4 : 0, v273 ? packed5 : 0);
-          store_shared2<9424>(corner, v274 ? packed6 : 0, v274 ? packed7 : 0);
-          store_shared2<10368>(corner, v275 ? packed8 : 0, v275 ? packed9 : 0);
-          store_shared2<10512>(corner, v276 ? packed10 : 0, v276 ? packed11 : 0);
-          store_shared2<10432>(corner, v275 ? packed12 : 0, v275 ? packed13 : 0);
-          store_shared2<10576>(corner, v276 ? packed14 : 0, v276 ? packed15 : 0);
-        }
-        barrier();
-        if (int(v265) < int(exact_count)) {
-          if (v262) {
-            char* v277 = page_2 + u64(lane) * 16;
-            stream4(packed0, packed1, packed2, packed3, v277);
-            stream4<512>(packed4, packed5, packed6, packed7, v277);
-            stream4<1024>(packed8, packed9, packed10, packed11, v277);
-            stream4<1536>(packed12, packed13, packed14, packed15, v277);
-          } else {
-            char* v278 = page_2 + u64(lane) * 16;
-            stream4<2048>(packed0, packed1, packed2, packed3, v278);
-            stream4<2560>(packed4, packed5, packed6, packed7, v278);
-            stream4<3072>(packed8, packed9, packed10, packed11, v278);
-            stream4<3584>(packed12, packed13, packed14, packed15, v278);
-          }
-        }
-
-        // Scores: queries times keys.
-        const u32 v279 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v279 * 8) * 144 + ((lane >> 3) & 1) * 16;
-        u32 v280, v281, v282, v283;
-        ldmatrix(v280, v281, v282, v283, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v11, v12, v13, v14, v280, v281, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v11, v12, v13, v14, v282, v283, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v284, v285, v286, v287;
-        ldmatrix<2304>(v284, v285, v286, v287, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v11, v12, v13, v14, v284, v285, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v11, v12, v13, v14, v286, v287, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v288, v289, v290, v291;
-        ldmatrix<4608>(v288, v289, v290, v291, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v11, v12, v13, v14, v288, v289, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v11, v12, v13, v14, v290, v291, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v292, v293, v294, v295;
-        ldmatrix<6912>(v292, v293, v294, v295, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v11, v12, v13, v14, v292, v293, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v11, v12, v13, v14, v294, v295, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v296, v297, v298, v299;
-        ldmatrix<32>(v296, v297, v298, v299, key_row);
-        mma_f16(score0, score1, score2, score3, v15, v16, v17, v18, v296, v297, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v15, v16, v17, v18, v298, v299, score4, score5, score6, score7);
-        u32 v300, v301, v302, v303;
-        ldmatrix<2336>(v300, v301, v302, v303, key_row);
-        mma_f16(score8, score9, score10, score11, v15, v16, v17, v18, v300, v301, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v15, v16, v17, v18, v302, v303, score12, score13, score14, score15);
-        u32 v304, v305, v306, v307;
-        ldmatrix<4640>(v304, v305, v306, v307, key_row);
-        mma_f16(score16, score17, score18, score19, v15, v16, v17, v18, v304, v305, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v15, v16, v17, v18, v306, v307, score20, score21, score22, score23);
-        u32 v308, v309, v310, v311;
-        ldmatrix<6944>(v308, v309, v310, v311, key_row);
-        mma_f16(score24, score25, score26, score27, v15, v16, v17, v18, v308, v309, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v15, v16, v17, v18, v310, v311, score28, score29, score30, score31);
-        u32 v312, v313, v314, v315;
-        ldmatrix<64>(v312, v313, v314, v315, key_row);
-        mma_f16(score0, score1, score2, score3, v19, v20, v21, v22, v312, v313, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v19, v20, v21, v22, v314, v315, score4, score5, score6, score7);
-        u32 v316, v317, v318, v319;
-        ldmatrix<2368>(v316, v317, v318, v319, key_row);
-        mma_f16(score8, score9, score10, score11, v19, v20, v21, v22, v316, v317, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v19, v20, v21, v22, v318, v319, score12, score13, score14, score15);
-        u32 v320, v321, v322, v323;
-        ldmatrix<4672>(v320, v321, v322, v323, key_row);
-        mma_f16(score16, score17, score18, score19, v19, v20, v21, v22, v320, v321, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v19, v20, v21, v22, v322, v323, score20, score21, score22, score23);
-        u32 v324, v325, v326, v327;
-        ldmatrix<6976>(v324, v325, v326, v327, key_row);
-        mma_f16(score24, score25, score26, score27, v19, v20, v21, v22, v324, v325, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v19, v20, v21, v22, v326, v327, score28, score29, score30, score31);
-        u32 v328, v329, v330, v331;
-        ldmatrix<96>(v328, v329, v330, v331, key_row);
-        mma_f16(score0, score1, score2, score3, v23, v24, v25, v26, v328, v329, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v23, v24, v25, v26, v330, v331, score4, score5, score6, score7);
-        u32 v332, v333, v334, v335;
-        ldmatrix<2400>(v332, v333, v334, v335, key_row);
-        mma_f16(score8, score9, score10, score11, v23, v24, v25, v26, v332, v333, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v23, v24, v25, v26, v334, v335, score12, score13, score14, score15);
-        u32 v336, v337, v338, v339;
-        ldmatrix<4704>(v336, v337, v338, v339, key_row);
-        mma_f16(score16, score17, score18, score19, v23, v24, v25, v26, v336, v337, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v23, v24, v25, v26, v338, v339, score20, score21, score22, score23);
-        u32 v340, v341, v342, v343;
-        ldmatrix<7008>(v340, v341, v342, v343, key_row);
-        mma_f16(score24, score25, score26, score27, v23, v24, v25, v26, v340, v341, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v23, v24, v25, v26, v342, v343, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v344 = rcp(softcap) * 2.88539f;
-          const float v345 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v344) + 1.0f), v345, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v344) + 1.0f), v345, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v344) + 1.0f), v345, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v344) + 1.0f), v345, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v344) + 1.0f), v345, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v344) + 1.0f), v345, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v344) + 1.0f), v345, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v344) + 1.0f), v345, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v344) + 1.0f), v345, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v344) + 1.0f), v345, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v344) + 1.0f), v345, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v344) + 1.0f), v345, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v344) + 1.0f), v345, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v344) + 1.0f), v345, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v344) + 1.0f), v345, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v344) + 1.0f), v345, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v344) + 1.0f), v345, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v344) + 1.0f), v345, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v344) + 1.0f), v345, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v344) + 1.0f), v345, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v344) + 1.0f), v345, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v344) + 1.0f), v345, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v344) + 1.0f), v345, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v344) + 1.0f), v345, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v344) + 1.0f), v345, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v344) + 1.0f), v345, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v344) + 1.0f), v345, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v344) + 1.0f), v345, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v344) + 1.0f), v345, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v344) + 1.0f), v345, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v344) + 1.0f), v345, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v344) + 1.0f), v345, softcap);
-        }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v346 = first + (int(first) < int(in_sink) ? oldest : v260);
-        const bool v347 = int(first) < int(exact_count) && (int(v346) < int(sink_pages) || int(v256) <= int(v346));
-        const bool v348 = v347 && int(v346) < int(own_tile) && int((own_tile - v346 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v348) {
-          const u32 v349 = v346 * 16 + t * 2;
-          const u32 v350 = v347 ? position0 - v349 : 0xffffffffu;
-          seen0 = 0 <= int(v350) && int(v350) < int(reach) ? score0 : -INFINITY;
-          const u32 v351 = v350 - 1;
-          seen1 = 0 <= int(v351) && int(v351) < int(reach) ? score1 : -INFINITY;
-          const u32 v352 = v347 ? position1 - v349 : 0xffffffffu;
-          seen2 = 0 <= int(v352) && int(v352) < int(reach) ? score2 : -INFINITY;
-          const u32 v353 = v352 - 1;
-          seen3 = 0 <= int(v353) && int(v353) < int(reach) ? score3 : -INFINITY;
-          const u32 v354 = v350 - 8;
-          seen4 = 0 <= int(v354) && int(v354) < int(reach) ? score4 : -INFINITY;
-          const u32 v355 = v350 - 9;
-          seen5 = 0 <= int(v355) && int(v355) < int(reach) ? score5 : -INFINITY;
-          const u32 v356 = v352 - 8;
-          seen6 = 0 <= int(v356) && int(v356) < int(reach) ? score6 : -INFINITY;
-          const u32 v357 = v352 - 9;
-          seen7 = 0 <= int(v357) && int(v357) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v358 = first + 1;
-        const u32 v359 = v358 + (int(v358) < int(in_sink) ? oldest : v260);
-        const bool v360 = int(v358) < int(exact_count) && (int(v359) < int(sink_pages) || int(v256) <= int(v359));
-        const bool v361 = v360 && int(v359) < int(own_tile) && int((own_tile - v359 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v361) {
-          const u32 v362 = v359 * 16 + t * 2;
-          const u32 v363 = v360 ? position0 - v362 : 0xffffffffu;
-          seen8 = 0 <= int(v363) && int(v363) < int(reach) ? score8 : -INFINITY;
-          const u32 v364 = v363 - 1;
-          seen9 = 0 <= int(v364) && int(v364) < int(reach) ? score9 : -INFINITY;
-          const u32 v365 = v360 ? position1 - v362 : 0xffffffffu;
-          seen10 = 0 <= int(v365) && int(v365) < int(reach) ? score10 : -INFINITY;
-          const u32 v366 = v365 - 1;
-          seen11 = 0 <= int(v366) && int(v366) < int(reach) ? score11 : -INFINITY;
-          const u32 v367 = v363 - 8;
-          seen12 = 0 <= int(v367) && int(v367) < int(reach) ? score12 : -INFINITY;
-          const u32 v368 = v363 - 9;
-          seen13 = 0 <= int(v368) && int(v368) < int(reach) ? score13 : -INFINITY;
-          const u32 v369 = v365 - 8;
-          seen14 = 0 <= int(v369) && int(v369) < int(reach) ? score14 : -INFINITY;
-          const u32 v370 = v365 - 9;
-          seen15 = 0 <= int(v370) && int(v370) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v371 = first + 2;
-        const u32 v372 = v371 + (int(v371) < int(in_sink) ? oldest : v260);
-        const bool v373 = int(v371) < int(exact_count) && (int(v372) < int(sink_pages) || int(v256) <= int(v372));
-        const bool v374 = v373 && int(v372) < int(own_tile) && int((own_tile - v372 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v374) {
-          const u32 v375 = v372 * 16 + t * 2;
-          const u32 v376 = v373 ? position0 - v375 : 0xffffffffu;
-          seen16 = 0 <= int(v376) && int(v376) < int(reach) ? score16 : -INFINITY;
-          const u32 v377 = v376 - 1;
-          seen17 = 0 <= int(v377) && int(v377) < int(reach) ? score17 : -INFINITY;
-          const u32 v378 = v373 ? position1 - v375 : 0xffffffffu;
-          seen18 = 0 <= int(v378) && int(v378) < int(reach) ? score18 : -INFINITY;
-          const u32 v379 = v378 - 1;
-          seen19 = 0 <= int(v379) && int(v379) < int(reach) ? score19 : -INFINITY;
-          const u32 v380 = v376 - 8;
-          seen20 = 0 <= int(v380) && int(v380) < int(reach) ? score20 : -INFINITY;
-          const u32 v381 = v376 - 9;
-          seen21 = 0 <= int(v381) && int(v381) < int(reach) ? score21 : -INFINITY;
-          const u32 v382 = v378 - 8;
-          seen22 = 0 <= int(v382) && int(v382) < int(reach) ? score22 : -INFINITY;
-          const u32 v383 = v378 - 9;
-          seen23 = 0 <= int(v383) && int(v383) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v384 = first + 3;
-        const u32 v385 = v384 + (int(v384) < int(in_sink) ? oldest : v260);
-        const bool v386 = int(v384) < int(exact_count) && (int(v385) < int(sink_pages) || int(v256) <= int(v385));
-        const bool v387 = v386 && int(v385) < int(own_tile) && int((own_tile - v385 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v387) {
-          const u32 v388 = v385 * 16 + t * 2;
-          const u32 v389 = v386 ? position0 - v388 : 0xffffffffu;
-          seen24 = 0 <= int(v389) && int(v389) < int(reach) ? score24 : -INFINITY;
-          const u32 v390 = v389 - 1;
-          seen25 = 0 <= int(v390) && int(v390) < int(reach) ? score25 : -INFINITY;
-          const u32 v391 = v386 ? position1 - v388 : 0xffffffffu;
-          seen26 = 0 <= int(v391) && int(v391) < int(reach) ? score26 : -INFINITY;
-          const u32 v392 = v391 - 1;
-          seen27 = 0 <= int(v392) && int(v392) < int(reach) ? score27 : -INFINITY;
-          const u32 v393 = v389 - 8;
-          seen28 = 0 <= int(v393) && int(v393) < int(reach) ? score28 : -INFINITY;
-          const u32 v394 = v389 - 9;
-          seen29 = 0 <= int(v394) && int(v394) < int(reach) ? score29 : -INFINITY;
-          const u32 v395 = v391 - 8;
-          seen30 = 0 <= int(v395) && int(v395) < int(reach) ? score30 : -INFINITY;
-          const u32 v396 = v391 - 9;
-          seen31 = 0 <= int(v396) && int(v396) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v397 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v398 = fmaxf(fmaxf(v397, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v399 = fmaxf(fmaxf(v398, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v400 = fmaxf(fmaxf(v399, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v401 = shfl_xor(as_int(v400), 1);
-        const float v402 = fmaxf(v400, as_float(v401));
-        const u32 v403 = shfl_xor(as_int(v402), 2);
-        const float raised = fmaxf(v402, as_float(v403));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v404 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v405 = fmaxf(fmaxf(v404, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v406 = fmaxf(fmaxf(v405, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v407 = fmaxf(fmaxf(v406, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v408 = shfl_xor(as_int(v407), 1);
-        const float v409 = fmaxf(v407, as_float(v408));
-        const u32 v410 = shfl_xor(as_int(v409), 2);
-        const float raised_2 = fmaxf(v409, as_float(v410));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v411 = pack_f16(weight, weight_2);
-        const u32 v412 = pack_f16(weight_17, weight_18);
-        const u32 v413 = pack_f16(weight_3, weight_4);
-        const u32 v414 = pack_f16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 144 + v279 * 16;
-        u32 v415, v416, v417, v418;
-        ldmatrix_trans<9216>(v415, v416, v417, v418, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v411, v412, v413, v414, v415, v416, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v411, v412, v413, v414, v417, v418, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v419, v420, v421, v422;
-        ldmatrix_trans<9248>(v419, v420, v421, v422, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v411, v412, v413, v414, v419, v420, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v411, v412, v413, v414, v421, v422, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v423, v424, v425, v426;
-        ldmatrix_trans<9280>(v423, v424, v425, v426, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v411, v412, v413, v414, v423, v424, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v411, v412, v413, v414, v425, v426, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v427, v428, v429, v430;
-        ldmatrix_trans<9312>(v427, v428, v429, v430, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v411, v412, v413, v414, v427, v428, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v411, v412, v413, v414, v429, v430, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        const u32 v431 = pack_f16(weight_5, weight_6);
-        const u32 v432 = pack_f16(weight_21, weight_22);
-        const u32 v433 = pack_f16(weight_7, weight_8);
-        const u32 v434 = pack_f16(weight_23, weight_24);
-        u32 v435, v436, v437, v438;
-        ldmatrix_trans<11520>(v435, v436, v437, v438, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v431, v432, v433, v434, v435, v436, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v431, v432, v433, v434, v437, v438, out1_0, out1_1, out1_2, out1_3);
-        u32 v439, v440, v441, v442;
-        ldmatrix_trans<11552>(v439, v440, v441, v442, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v431, v432, v433, v434, v439, v440, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v431, v432, v433, v434, v441, v442, out3_0, out3_1, out3_2, out3_3);
-        u32 v443, v444, v445, v446;
-        ldmatrix_trans<11584>(v443, v444, v445, v446, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v431, v432, v433, v434, v443, v444, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v431, v432, v433, v434, v445, v446, out5_0, out5_1, out5_2, out5_3);
-        u32 v447, v448, v449, v450;
-        ldmatrix_trans<11616>(v447, v448, v449, v450, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v431, v432, v433, v434, v447, v448, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v431, v432, v433, v434, v449, v450, out7_0, out7_1, out7_2, out7_3);
-        const u32 v451 = pack_f16(weight_9, weight_10);
-        const u32 v452 = pack_f16(weight_25, weight_26);
-        const u32 v453 = pack_f16(weight_11, weight_12);
-        const u32 v454 = pack_f16(weight_27, weight_28);
-        u32 v455, v456, v457, v458;
-        ldmatrix_trans<13824>(v455, v456, v457, v458, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v451, v452, v453, v454, v455, v456, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v451, v452, v453, v454, v457, v458, out1_0, out1_1, out1_2, out1_3);
-        u32 v459, v460, v461, v462;
-        ldmatrix_trans<13856>(v459, v460, v461, v462, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v451, v452, v453, v454, v459, v460, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v451, v452, v453, v454, v461, v462, out3_0, out3_1, out3_2, out3_3);
-        u32 v463, v464, v465, v466;
-        ldmatrix_trans<13888>(v463, v464, v465, v466, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v451, v452, v453, v454, v463, v464, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v451, v452, v453, v454, v465, v466, out5_0, out5_1, out5_2, out5_3);
-        u32 v467, v468, v469, v470;
-        ldmatrix_trans<13920>(v467, v468, v469, v470, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v451, v452, v453, v454, v467, v468, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v451, v452, v453, v454, v469, v470, out7_0, out7_1, out7_2, out7_3);
-        const u32 v471 = pack_f16(weight_13, weight_14);
-        const u32 v472 = pack_f16(weight_29, weight_30);
-        const u32 v473 = pack_f16(weight_15, weight_16);
-        const u32 v474 = pack_f16(weight_31, weight_32);
-        u32 v475, v476, v477, v478;
-        ldmatrix_trans<16128>(v475, v476, v477, v478, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v471, v472, v473, v474, v475, v476, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v471, v472, v473, v474, v477, v478, out1_0, out1_1, out1_2, out1_3);
-        u32 v479, v480, v481, v482;
-        ldmatrix_trans<16160>(v479, v480, v481, v482, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v471, v472, v473, v474, v479, v480, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v471, v472, v473, v474, v481, v482, out3_0, out3_1, out3_2, out3_3);
-        u32 v483, v484, v485, v486;
-        ldmatrix_trans<16192>(v483, v484, v485, v486, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v471, v472, v473, v474, v483, v484, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v471, v472, v473, v474, v485, v486, out5_0, out5_1, out5_2, out5_3);
-        u32 v487, v488, v489, v490;
-        ldmatrix_trans<16224>(v487, v488, v489, v490, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v471, v472, v473, v474, v487, v488, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v471, v472, v473, v474, v489, v490, out7_0, out7_1, out7_2, out7_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
-      }
-    }
 
     // Leave the partial results.
-    const u32 v491 = shfl_xor(as_int(sum0), 1);
-    const float v492 = sum0 + as_float(v491);
-    const u32 v493 = shfl_xor(as_int(v492), 2);
-    const float v494 = v492 + as_float(v493);
-    if (int(start) <= int(position0) && int(position0) < int(end)) {
-      const u32 result = (first_slot + v7 * row_slots) * v8 + head;
-      char* v495 = partials + u64(result) * 256 + u64(t) * 8;
-      store2(v495, as_int(out0_0), as_int(out0_1));
-      store2<32>(v495, as_int(out1_0), as_int(out1_1));
-      store2<64>(v495, as_int(out2_0), as_int(out2_1));
-      store2<96>(v495, as_int(out3_0), as_int(out3_1));
-      store2<128>(v495, as_int(out4_0), as_int(out4_1));
-      store2<160>(v495, as_int(out5_0), as_int(out5_1));
-      store2<192>(v495, as_int(out6_0), as_int(out6_1));
-      store2<224>(v495, as_int(out7_0), as_int(out7_1));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum0), as_int(v494));
-      }
-    }
-    const u32 v496 = shfl_xor(as_int(sum1), 1);
-    const float v497 = sum1 + as_float(v496);
-    const u32 v498 = shfl_xor(as_int(v497), 2);
-    const float v499 = v497 + as_float(v498);
-    if (int(start) <= int(position1) && int(position1) < int(end)) {
-      const u32 result = (first_slot + v10 * row_slots) * v8 + head;
-      char* v500 = partials + u64(result) * 256 + u64(t) * 8;
-      store2(v500, as_int(out0_2), as_int(out0_3));
-      store2<32>(v500, as_int(out1_2), as_int(out1_3));
-      store2<64>(v500, as_int(out2_2), as_int(out2_3));
-      store2<96>(v500, as_int(out3_2), as_int(out3_3));
-      store2<128>(v500, as_int(out4_2), as_int(out4_3));
-      store2<160>(v500, as_int(out5_2), as_int(out5_3));
-      store2<192>(v500, as_int(out6_2), as_int(out6_3));
-      store2<224>(v500, as_int(out7_2), as_int(out7_3));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum1), as_int(v499));
+    #pragma unroll 1
+    for (u32 row = 0; int(row) < 2; ++row) {
+      const bool v214 = row == 0;
+      const float v215 = v214 ? reference0 : reference1;
+      const float v216 = v214 ? sum0 : sum1;
+      const u32 v217 = shfl_xor(as_int(v216), 1);
+      const float v218 = v216 + as_float(v217);
+      const u32 v219 = shfl_xor(as_int(v218), 2);
+      const float total = v218 + as_float(v219);
+      const float v220 = v214 ? out0_0 : out0_2;
+      const float v221 = v214 ? out0_1 : out0_3;
+      const float v222 = v214 ? out1_0 : out1_2;
+      const float v223 = v214 ? out1_1 : out1_3;
+      const float v224 = v214 ? out2_0 : out2_2;
+      const float v225 = v214 ? out2_1 : out2_3;
+      const float v226 = v214 ? out3_0 : out3_2;
+      const float v227 = v214 ? out3_1 : out3_3;
+      const float v228 = v214 ? out4_0 : out4_2;
+      const float v229 = v214 ? out4_1 : out4_3;
+      const float v230 = v214 ? out5_0 : out5_2;
+      const float v231 = v214 ? out5_1 : out5_3;
+      const float v232 = v214 ? out6_0 : out6_2;
+      const float v233 = v214 ? out6_1 : out6_3;
+      const float v234 = v214 ? out7_0 : out7_2;
+      const float v235 = v214 ? out7_1 : out7_3;
+      const u32 position = position0 + row * 8;
+      if (int(start) <= int(position) && int(position) < int(end)) {
+        const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
+        char* v236 = partials + u64(result) * 256 + u64(t) * 8;
+        store2(v236, as_int(v220), as_int(v221));
+        store2<32>(v236, as_int(v222), as_int(v223));
+        store2<64>(v236, as_int(v224), as_int(v225));
+        store2<96>(v236, as_int(v226), as_int(v227));
+        store2<128>(v236, as_int(v228), as_int(v229));
+        store2<160>(v236, as_int(v230), as_int(v231));
+        store2<192>(v236, as_int(v232), as_int(v233));
+        store2<224>(v236, as_int(v234), as_int(v235));
+        if (t == 0) {
+          store2(stats + u64(result) * 8, as_int(v215), as_int(total));
+        }
       }
     }
   }

@@ -13,6 +13,12 @@ KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
 KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
 
+KERF_OP u32 funnel_shr(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("shf.r.clamp.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
+}
+
 KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
@@ -41,9 +47,11 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP u32 pack_bf16(float x0, float x1) {
+KERF_OP u32 finite_f16(u32 x0) {
   u32 d0;
-  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
   return d0;
 }
 
@@ -51,18 +59,6 @@ KERF_OP u32 fma_f16(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
   return d0;
-}
-
-KERF_OP u32 fma_bf16(u32 x0, u32 x1, u32 x2) {
-  u32 d0;
-  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
-  return d0;
-}
-
-KERF_OP void unpack_f16(float& d0, float& d1, u32 x0) {
-  asm("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi; }"
-      : "=f"(d0), "=f"(d1)
-      : "r"(x0));
 }
 
 KERF_OP u32 shfl(u32 x0, u32 x1) {
@@ -77,17 +73,11 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP bool any_lane(bool p) { return __any_sync(0xffffffffu, p); }
+
 KERF_OP void mma_f16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
     float x6, float x7, float x8, float x9) {
   asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
-      : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
-      : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
-}
-
-KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
-    float x6, float x7, float x8, float x9) {
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
       : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
       : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
@@ -128,19 +118,20 @@ KERF_OP void store_shared2(u32 offset, u32 x, u32 y) {
   *(uint2*)(shared_memory + int(offset) + Imm) = make_uint2(x, y);
 }
 
-template <int Imm = 0>
-KERF_OP u32 stream1(char* x0) {
-  u32 d0;
-  asm volatile("ld.global.cs.b32 %0, [%1+%2];" : "=r"(d0) : "l"(x0), "n"(Imm) : "memory");
-  return d0;
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-template <int Imm = 0>
-KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
-  asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
-      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
-      : "l"(x0), "n"(Imm)
-      : "memory");
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
 // Attends chunks of query rows, causally, to the pages that decode would read at each position, and leaves one partial
@@ -164,7 +155,7 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_fp8_fp8_p16(
     // tables is an i32 list of pages.
     char* tables,
     // tasks is i32 [task][8]: the chunk's first row, first slot, start and end position, the task's first unit, and
-    // where in tables the sequence's exact and cold pages start.
+    // where in tables the sequence's exact and cold pages start. A task that starts at its end is skipped.
     char* tasks,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -187,84 +178,110 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_fp8_fp8_p16(
     // softcap bounds the scores, in their units of log 2; zero for no bound.
     float softcap,
     // row_slots is the distance between the slots of adjacent rows.
-    u32 row_slots
+    u32 row_slots,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out, or zero. Unless it is zero, a kernel with the constant
+    // finishes writes what merge would make of its partial results, in their place.
+    u32 out_row_bytes
 ) {
   const u32 reach = 0 < int(window) ? window : 0x40000000u;
-  const u32 kv_head = blockIdx.x % kv_heads;
   char* v1 = tasks + u64(blockIdx.x / kv_heads) * 32;
   u32 first_row, first_slot, start, end;
   load4(first_row, first_slot, start, end, v1);
-  u32 first_unit, v2, v3, v4;
-  load4<16>(first_unit, v2, v3, v4, v1);
-  if (int(start) < int(end)) {
+  u32 first_unit, exact_table, cold_table, v2;
+  load4<16>(first_unit, exact_table, cold_table, v2, v1);
+  if (int(end) <= int(start)) {
+    await_earlier();
+  } else {
+    const u32 kv_head = blockIdx.x % kv_heads;
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
+    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
+    const u32 cold_stride = cold_page_bytes * kv_heads;
+    const u32 heads = kv_heads * group;
     const u32 thread = threadIdx.x;
     const u32 warp = thread >> 5;
-    const u32 v5 = first_unit + warp;
-    const u32 head = kv_head * group + v5 % group;
+    const u32 v3 = first_unit + warp;
+    const u32 head = kv_head * group + v3 % group;
+    const u32 own_tile = v3 / group;
+    const u32 v4 = end - 1;
+    const u32 last_tile = imin((first_unit + 7) / group, v4 >> 4);
     const u32 first_tile = first_unit / group;
-    const u32 own_tile = v5 / group;
-    const u32 v6 = end - 1;
-    const u32 last_tile = imin((first_unit + 7) / group, v6 >> 4);
+    const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
+    const u32 v5 = last_tile + 1;
+    const u32 v6 = 0 < int(exact_age) ? v5 : 0;
+    const u32 v7 = first_tile + 1;
+    const u32 v8 = imax(v5 - cold_age, sink_pages);
+    const u32 v9 = own_tile + 1;
+    const u32 cold_shift = imax(imax(v7 - cold_end_age, sink_pages), oldest);
+    const u32 cold_end = imax(v8 - cold_shift, 0);
+    const u32 v10 = imin(sink_pages, v6);
+    const u32 v11 = imax(0, oldest);
+    const u32 sink_shift = v11 - cold_end;
+    const u32 sink_end = cold_end + imax(v10 - v11, 0);
+    const u32 v12 = imax(0, v11);
+    const u32 v13 = imin(sink_pages, v10);
+    const u32 v14 = imax(imax(v7 - exact_age, sink_pages), oldest);
+    const u32 recent_shift = v14 - sink_end;
+    const u32 recent_end = sink_end + imax(v6 - v14, 0);
     const u32 lane = thread & 31;
     const u32 g = lane >> 2;
     const u32 position0 = own_tile * 16 + g;
-    const u32 v7 = imin(imax(position0, start), v6) - start;
-    const u32 v8 = kv_heads * group;
-    const u32 t = lane & 3;
-    const u64 v9 = u64(t) * 4;
-    char* query0 = queries + u64((first_row + v7) * v8 + head) * 128 + v9;
     const u32 position1 = position0 + 8;
-    const u32 v10 = imin(imax(position1, start), v6) - start;
-    char* query1 = queries + u64((first_row + v10) * v8 + head) * 128 + v9;
-    const u32 v11 = load1(query0);
-    const u32 v12 = load1(query1);
-    const u32 v13 = load1<16>(query0);
-    const u32 v14 = load1<16>(query1);
-    const u32 v15 = load1<32>(query0);
-    const u32 v16 = load1<32>(query1);
-    const u32 v17 = load1<48>(query0);
-    const u32 v18 = load1<48>(query1);
-    const u32 v19 = load1<64>(query0);
-    const u32 v20 = load1<64>(query1);
-    const u32 v21 = load1<80>(query0);
-    const u32 v22 = load1<80>(query1);
-    const u32 v23 = load1<96>(query0);
-    const u32 v24 = load1<96>(query1);
-    const u32 v25 = load1<112>(query0);
-    const u32 v26 = load1<112>(query1);
-    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
-    const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* v27 = tables + u64(v3) * 4;
-    const u32 v28 = first_tile + 1;
-    const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
-    const u32 cold_from = imax(imax(v28 - cold_end_age, sink_pages), oldest);
-    const u32 v29 = own_tile + 1;
-    const u32 v30 = imax(v29 - cold_end_age, sink_pages);
-    const u32 v31 = imax(v29 - cold_age, sink_pages);
-    const u32 v32 = last_tile + 1;
-    const u32 cold_count = imax(v32 - cold_age, sink_pages) - cold_from;
+    await_earlier();
+    admit_next();
+    const u32 v15 = position1 + 1;
+    const u32 v16 = cold_shift * 16;
+    const u32 v17 = imax(imax(v9 - cold_end_age, sink_pages), cold_shift) * 16;
+    const u32 v18 = v15 - reach;
+    const u32 v19 = imax(v17, v18) - v16;
+    const u32 v20 = imin(imax(v9 - cold_age, sink_pages), v8) * 16;
+    const u32 v21 = imin(v20, v15) - v16;
+    const u32 v22 = position0 + 1;
+    const u32 v23 = v22 - reach;
+    const u32 v24 = imax(v17, v23) - v16;
+    const u32 v25 = imin(v20, v22) - v16;
+    const u32 v26 = recent_shift * 16;
+    const u32 v27 = imax(imax(v9 - exact_age, sink_pages), v14) * 16;
+    const u32 v28 = imax(v27, v18) - v26;
+    const u32 v29 = imin(v6, v6) * 16;
+    const u32 v30 = imin(v29, v15) - v26;
+    const u32 v31 = imax(v27, v23) - v26;
+    const u32 v32 = imin(v29, v22) - v26;
+    const bool v33 = int(recent_end) < int(cold_end * 2);
+    const u32 clear_first = v33 ? v19 : v28;
+    const u32 clear_end = v33 ? v25 : v32;
+    const u32 v34 = (imin(imax(position0, start), v4) - start + first_row) * heads;
+    char* query0 = queries + u64(v34 + head) * 128;
+    const u32 t = lane & 3;
+    const u64 v35 = u64(t) * 4;
+    char* v36 = query0 + v35;
+    const u32 v37 = (imin(imax(position1, start), v4) - start + first_row) * heads;
+    char* query1 = queries + u64(v37 + head) * 128;
+    char* v38 = query1 + v35;
+    const u32 v39 = load1(v36);
+    const u32 v40 = load1(v38);
+    const u32 v41 = load1<16>(v36);
+    const u32 v42 = load1<16>(v38);
+    const u32 v43 = load1<32>(v36);
+    const u32 v44 = load1<32>(v38);
+    const u32 v45 = load1<48>(v36);
+    const u32 v46 = load1<48>(v38);
+    const u32 v47 = load1<64>(v36);
+    const u32 v48 = load1<64>(v38);
+    const u32 v49 = load1<80>(v36);
+    const u32 v50 = load1<80>(v38);
+    const u32 v51 = load1<96>(v36);
+    const u32 v52 = load1<96>(v38);
+    const u32 v53 = load1<112>(v36);
+    const u32 v54 = load1<112>(v38);
     float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
         out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
-        out6_3, out7_0, out7_1, out7_2, out7_3, maximum0, maximum1, sum0, sum1;
-    if (0 < int(cold_count)) {
-      // The cold tiles.
-      const u32 v33 = warp >> 1;
-      const u32 v34 = cold_count - 1;
-      const u32 v35 = load1(v27 + u64(cold_from + imin(v33, v34)) * 4);
-      char* page = cold_first + u64(v35) * cold_stride;
-      const bool v36 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8;
-      if (v36) {
-        char* v37 = page + u64(lane) * 16;
-        stream4(packed0, packed1, packed2, packed3, v37);
-        stream4<512>(packed4, packed5, packed6, packed7, v37);
-        packed8 = stream1<2048>(page + u64(g) * 4);
-      } else {
-        char* v38 = page + u64(lane) * 16;
-        stream4<1024>(packed0, packed1, packed2, packed3, v38);
-        stream4<1536>(packed4, packed5, packed6, packed7, v38);
-        packed8 = stream1<2080>(page + u64(g) * 4);
-      }
+        out6_3, out7_0, out7_1, out7_2, out7_3, reference0, reference1, sum0, sum1;
+    if (0 < int(recent_end)) {
+      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0;
       out0_0 = 0.0f;
       out0_1 = 0.0f;
       out0_2 = 0.0f;
@@ -297,619 +314,502 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_fp8_fp8_p16(
       out7_1 = 0.0f;
       out7_2 = 0.0f;
       out7_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
       #pragma unroll 1
-      for (u32 first = 0; int(first) < int(cold_count); first += 4) {
-        const u32 v39 = first + 4;
-        const u32 v40 = load1(v27 + u64(cold_from + imin(v39 + v33, v34)) * 4);
-        char* page_2 = cold_first + u64(v40) * cold_stride;
-        barrier();
+      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
+        const u32 v55 = warp >> 1;
+        const u32 v56 = recent_end - 1;
+        const u32 index = imin(first + 4 + v55, v56);
+        const bool v57 = int(index) < int(cold_end);
+        const u32 v58 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+        const u32 v59 = index + (v57 ? cold_shift : v58);
+        const u32 v60 = load1(tables + u64((v57 ? cold_table : exact_table) + v59) * 4);
+        const bool v61 = 0 <= int(first);
+        if (v61) {
+          barrier();
 
-        // Each warp expands one side of one tile.
-        if (v36) {
-          const u32 v41 = prmt(packed0, 0, 0x4140);
-          const u32 v42 = ((v41 & 0x7f007f) << 7) | ((v41 & 0x800080) << 8);
-          const u32 v43 = prmt(packed0, 0, 0x4342);
-          const u32 v44 = ((v43 & 0x7f007f) << 7) | ((v43 & 0x800080) << 8);
-          float v45, v46;
-          unpack_f16(v45, v46, fma_f16(v42, 0x5c005c00u, 0));
-          float v47, v48;
-          unpack_f16(v47, v48, fma_f16(v44, 0x5c005c00u, 0));
-          const float v49 = as_float(packed8 << 16);
-          const float v50 = as_float(packed8 & 0xffff0000);
-          const float v51 = fminf(fmaxf(v46 * v49, -65504.0f), 65504.0f);
-          const float v52 = fminf(fmaxf(v48 * v49, -65504.0f), 65504.0f);
-          const u32 v53 = prmt(packed1, 0, 0x4140);
-          const u32 v54 = ((v53 & 0x7f007f) << 7) | ((v53 & 0x800080) << 8);
-          const u32 v55 = prmt(packed1, 0, 0x4342);
-          const u32 v56 = ((v55 & 0x7f007f) << 7) | ((v55 & 0x800080) << 8);
-          float v57, v58;
-          unpack_f16(v57, v58, fma_f16(v54, 0x5c005c00u, 0));
-          float v59, v60;
-          unpack_f16(v59, v60, fma_f16(v56, 0x5c005c00u, 0));
-          const float v61 = fminf(fmaxf(v58 * v49, -65504.0f), 65504.0f);
-          const float v62 = fminf(fmaxf(v60 * v49, -65504.0f), 65504.0f);
-          const u32 v63 = prmt(packed2, 0, 0x4140);
-          const u32 v64 = ((v63 & 0x7f007f) << 7) | ((v63 & 0x800080) << 8);
-          const u32 v65 = prmt(packed2, 0, 0x4342);
-          const u32 v66 = ((v65 & 0x7f007f) << 7) | ((v65 & 0x800080) << 8);
-          float v67, v68;
-          unpack_f16(v67, v68, fma_f16(v64, 0x5c005c00u, 0));
-          float v69, v70;
-          unpack_f16(v69, v70, fma_f16(v66, 0x5c005c00u, 0));
-          const float v71 = fminf(fmaxf(v68 * v49, -65504.0f), 65504.0f);
-          const float v72 = fminf(fmaxf(v70 * v49, -65504.0f), 65504.0f);
-          const u32 v73 = prmt(packed3, 0, 0x4140);
-          const u32 v74 = ((v73 & 0x7f007f) << 7) | ((v73 & 0x800080) << 8);
-          const u32 v75 = prmt(packed3, 0, 0x4342);
-          const u32 v76 = ((v75 & 0x7f007f) << 7) | ((v75 & 0x800080) << 8);
-          float v77, v78;
-          unpack_f16(v77, v78, fma_f16(v74, 0x5c005c00u, 0));
-          float v79, v80;
-          unpack_f16(v79, v80, fma_f16(v76, 0x5c005c00u, 0));
-          const float v81 = fminf(fmaxf(v78 * v49, -65504.0f), 65504.0f);
-          const float v82 = fminf(fmaxf(v80 * v49, -65504.0f), 65504.0f);
-          const u32 v83 = prmt(packed4, 0, 0x4140);
-          const u32 v84 = ((v83 & 0x7f007f) << 7) | ((v83 & 0x800080) << 8);
-          const u32 v85 = prmt(packed4, 0, 0x4342);
-          const u32 v86 = ((v85 & 0x7f007f) << 7) | ((v85 & 0x800080) << 8);
-          float v87, v88;
-          unpack_f16(v87, v88, fma_f16(v84, 0x5c005c00u, 0));
-          float v89, v90;
-          unpack_f16(v89, v90, fma_f16(v86, 0x5c005c00u, 0));
-          const float v91 = fminf(fmaxf(v88 * v50, -65504.0f), 65504.0f);
-          const float v92 = fminf(fmaxf(v90 * v50, -65504.0f), 65504.0f);
-          const u32 v93 = prmt(packed5, 0, 0x4140);
-          const u32 v94 = ((v93 & 0x7f007f) << 7) | ((v93 & 0x800080) << 8);
-          const u32 v95 = prmt(packed5, 0, 0x4342);
-          const u32 v96 = ((v95 & 0x7f007f) << 7) | ((v95 & 0x800080) << 8);
-          float v97, v98;
-          unpack_f16(v97, v98, fma_f16(v94, 0x5c005c00u, 0));
-          float v99, v100;
-          unpack_f16(v99, v100, fma_f16(v96, 0x5c005c00u, 0));
-          const float v101 = fminf(fmaxf(v98 * v50, -65504.0f), 65504.0f);
-          const float v102 = fminf(fmaxf(v100 * v50, -65504.0f), 65504.0f);
-          const u32 v103 = prmt(packed6, 0, 0x4140);
-          const u32 v104 = ((v103 & 0x7f007f) << 7) | ((v103 & 0x800080) << 8);
-          const u32 v105 = prmt(packed6, 0, 0x4342);
-          const u32 v106 = ((v105 & 0x7f007f) << 7) | ((v105 & 0x800080) << 8);
-          float v107, v108;
-          unpack_f16(v107, v108, fma_f16(v104, 0x5c005c00u, 0));
-          float v109, v110;
-          unpack_f16(v109, v110, fma_f16(v106, 0x5c005c00u, 0));
-          const float v111 = fminf(fmaxf(v108 * v50, -65504.0f), 65504.0f);
-          const float v112 = fminf(fmaxf(v110 * v50, -65504.0f), 65504.0f);
-          const u32 v113 = prmt(packed7, 0, 0x4140);
-          const u32 v114 = ((v113 & 0x7f007f) << 7) | ((v113 & 0x800080) << 8);
-          const u32 v115 = prmt(packed7, 0, 0x4342);
-          const u32 v116 = ((v115 & 0x7f007f) << 7) | ((v115 & 0x800080) << 8);
-          float v117, v118;
-          unpack_f16(v117, v118, fma_f16(v114, 0x5c005c00u, 0));
-          float v119, v120;
-          unpack_f16(v119, v120, fma_f16(v116, 0x5c005c00u, 0));
-          const float v121 = fminf(fmaxf(v118 * v50, -65504.0f), 65504.0f);
-          const float v122 = fminf(fmaxf(v120 * v50, -65504.0f), 65504.0f);
-          const u32 corner = (v33 * 16 + g) * 144 + t * 4 * 2;
-          store_shared2(corner, pack_f16(fminf(fmaxf(v45 * v49, -65504.0f), 65504.0f), v51),
-              pack_f16(fminf(fmaxf(v47 * v49, -65504.0f), 65504.0f), v52));
-          store_shared2<32>(corner, pack_f16(fminf(fmaxf(v57 * v49, -65504.0f), 65504.0f), v61),
-              pack_f16(fminf(fmaxf(v59 * v49, -65504.0f), 65504.0f), v62));
-          store_shared2<64>(corner, pack_f16(fminf(fmaxf(v67 * v49, -65504.0f), 65504.0f), v71),
-              pack_f16(fminf(fmaxf(v69 * v49, -65504.0f), 65504.0f), v72));
-          store_shared2<96>(corner, pack_f16(fminf(fmaxf(v77 * v49, -65504.0f), 65504.0f), v81),
-              pack_f16(fminf(fmaxf(v79 * v49, -65504.0f), 65504.0f), v82));
-          store_shared2<1152>(corner, pack_f16(fminf(fmaxf(v87 * v50, -65504.0f), 65504.0f), v91),
-              pack_f16(fminf(fmaxf(v89 * v50, -65504.0f), 65504.0f), v92));
-          store_shared2<1184>(corner, pack_f16(fminf(fmaxf(v97 * v50, -65504.0f), 65504.0f), v101),
-              pack_f16(fminf(fmaxf(v99 * v50, -65504.0f), 65504.0f), v102));
-          store_shared2<1216>(corner, pack_f16(fminf(fmaxf(v107 * v50, -65504.0f), 65504.0f), v111),
-              pack_f16(fminf(fmaxf(v109 * v50, -65504.0f), 65504.0f), v112));
-          store_shared2<1248>(corner, pack_f16(fminf(fmaxf(v117 * v50, -65504.0f), 65504.0f), v121),
-              pack_f16(fminf(fmaxf(v119 * v50, -65504.0f), 65504.0f), v122));
-        } else {
-          const u32 v123 = prmt(packed0, 0, 0x4140);
-          const u32 v124 = ((v123 & 0x7f007f) << 4) | ((v123 & 0x800080) << 8);
-          const u32 v125 = fma_bf16(v124, 0x7b807b80u, 0);
-          const u32 v126 = prmt(packed0, 0, 0x4342);
-          const u32 v127 = ((v126 & 0x7f007f) << 4) | ((v126 & 0x800080) << 8);
-          const u32 v128 = fma_bf16(v127, 0x7b807b80u, 0);
-          const u32 v129 = t * 2;
-          const u32 v130 = shfl(packed8, (v129 & 7) * 4);
-          const float v131 = as_float(v130 << 16);
-          const float v132 = as_float(v130 & 0xffff0000);
-          const float v133 = as_float(v125 & 0xffff0000) * v131;
-          const float v134 = as_float(v128 & 0xffff0000) * v131;
-          const u32 v135 = prmt(packed1, 0, 0x4140);
-          const u32 v136 = ((v135 & 0x7f007f) << 4) | ((v135 & 0x800080) << 8);
-          const u32 v137 = fma_bf16(v136, 0x7b807b80u, 0);
-          const u32 v138 = prmt(packed1, 0, 0x4342);
-          const u32 v139 = ((v138 & 0x7f007f) << 4) | ((v138 & 0x800080) << 8);
-          const u32 v140 = fma_bf16(v139, 0x7b807b80u, 0);
-          const u32 v141 = shfl(packed8, ((v129 + 1) & 7) * 4);
-          const float v142 = as_float(v141 << 16);
-          const float v143 = as_float(v141 & 0xffff0000);
-          const float v144 = as_float(v137 & 0xffff0000) * v142;
-          const float v145 = as_float(v140 & 0xffff0000) * v142;
-          const u32 v146 = prmt(packed2, 0, 0x4140);
-          const u32 v147 = ((v146 & 0x7f007f) << 4) | ((v146 & 0x800080) << 8);
-          const u32 v148 = fma_bf16(v147, 0x7b807b80u, 0);
-          const u32 v149 = prmt(packed2, 0, 0x4342);
-          const u32 v150 = ((v149 & 0x7f007f) << 4) | ((v149 & 0x800080) << 8);
-          const u32 v151 = fma_bf16(v150, 0x7b807b80u, 0);
-          const float v152 = as_float(v148 & 0xffff0000) * v131;
-          const float v153 = as_float(v151 & 0xffff0000) * v131;
-          const u32 v154 = prmt(packed3, 0, 0x4140);
-          const u32 v155 = ((v154 & 0x7f007f) << 4) | ((v154 & 0x800080) << 8);
-          const u32 v156 = fma_bf16(v155, 0x7b807b80u, 0);
-          const u32 v157 = prmt(packed3, 0, 0x4342);
-          const u32 v158 = ((v157 & 0x7f007f) << 4) | ((v157 & 0x800080) << 8);
-          const u32 v159 = fma_bf16(v158, 0x7b807b80u, 0);
-          const float v160 = as_float(v156 & 0xffff0000) * v142;
-          const float v161 = as_float(v159 & 0xffff0000) * v142;
-          const u32 v162 = prmt(packed4, 0, 0x4140);
-          const u32 v163 = ((v162 & 0x7f007f) << 4) | ((v162 & 0x800080) << 8);
-          const u32 v164 = fma_bf16(v163, 0x7b807b80u, 0);
-          const u32 v165 = prmt(packed4, 0, 0x4342);
-          const u32 v166 = ((v165 & 0x7f007f) << 4) | ((v165 & 0x800080) << 8);
-          const u32 v167 = fma_bf16(v166, 0x7b807b80u, 0);
-          const float v168 = as_float(v164 & 0xffff0000) * v132;
-          const float v169 = as_float(v167 & 0xffff0000) * v132;
-          const u32 v170 = prmt(packed5, 0, 0x4140);
-          const u32 v171 = ((v170 & 0x7f007f) << 4) | ((v170 & 0x800080) << 8);
-          const u32 v172 = fma_bf16(v171, 0x7b807b80u, 0);
-          const u32 v173 = prmt(packed5, 0, 0x4342);
-          const u32 v174 = ((v173 & 0x7f007f) << 4) | ((v173 & 0x800080) << 8);
-          const u32 v175 = fma_bf16(v174, 0x7b807b80u, 0);
-          const float v176 = as_float(v172 & 0xffff0000) * v143;
-          const float v177 = as_float(v175 & 0xffff0000) * v143;
-          const u32 v178 = prmt(packed6, 0, 0x4140);
-          const u32 v179 = ((v178 & 0x7f007f) << 4) | ((v178 & 0x800080) << 8);
-          const u32 v180 = fma_bf16(v179, 0x7b807b80u, 0);
-          const u32 v181 = prmt(packed6, 0, 0x4342);
-          const u32 v182 = ((v181 & 0x7f007f) << 4) | ((v181 & 0x800080) << 8);
-          const u32 v183 = fma_bf16(v182, 0x7b807b80u, 0);
-          const float v184 = as_float(v180 & 0xffff0000) * v132;
-          const float v185 = as_float(v183 & 0xffff0000) * v132;
-          const u32 v186 = prmt(packed7, 0, 0x4140);
-          const u32 v187 = ((v186 & 0x7f007f) << 4) | ((v186 & 0x800080) << 8);
-          const u32 v188 = fma_bf16(v187, 0x7b807b80u, 0);
-          const u32 v189 = prmt(packed7, 0, 0x4342);
-          const u32 v190 = ((v189 & 0x7f007f) << 4) | ((v189 & 0x800080) << 8);
-          const u32 v191 = fma_bf16(v190, 0x7b807b80u, 0);
-          const float v192 = as_float(v188 & 0xffff0000) * v143;
-          const float v193 = as_float(v191 & 0xffff0000) * v143;
-          const u32 corner = (v33 * 16 + v129) * 144 + g * 4 * 2;
-          store_shared2<9216>(corner, pack_bf16(as_float(v125 << 16) * v131, v133),
-              pack_bf16(as_float(v128 << 16) * v131, v134));
-          store_shared2<9360>(corner, pack_bf16(as_float(v137 << 16) * v142, v144),
-              pack_bf16(as_float(v140 << 16) * v142, v145));
-          store_shared2<9280>(corner, pack_bf16(as_float(v148 << 16) * v131, v152),
-              pack_bf16(as_float(v151 << 16) * v131, v153));
-          store_shared2<9424>(corner, pack_bf16(as_float(v156 << 16) * v142, v160),
-              pack_bf16(as_float(v159 << 16) * v142, v161));
-          store_shared2<10368>(corner, pack_bf16(as_float(v164 << 16) * v132, v168),
-              pack_bf16(as_float(v167 << 16) * v132, v169));
-          store_shared2<10512>(corner, pack_bf16(as_float(v172 << 16) * v143, v176),
-              pack_bf16(as_float(v175 << 16) * v143, v177));
-          store_shared2<10432>(corner, pack_bf16(as_float(v180 << 16) * v132, v184),
-              pack_bf16(as_float(v183 << 16) * v132, v185));
-          store_shared2<10576>(corner, pack_bf16(as_float(v188 << 16) * v143, v192),
-              pack_bf16(as_float(v191 << 16) * v143, v193));
-        }
-        barrier();
-        if (int(v39) < int(cold_count)) {
-          if (v36) {
-            char* v194 = page_2 + u64(lane) * 16;
-            stream4(packed0, packed1, packed2, packed3, v194);
-            stream4<512>(packed4, packed5, packed6, packed7, v194);
-            packed8 = stream1<2048>(page_2 + u64(g) * 4);
+          // Each warp expands one side of one tile.
+          if ((warp & 1) == 0) {
+            const u32 index_2 = imin(first + v55, v56);
+            if (int(index_2) < int(cold_end)) {
+              const u32 v62 = prmt(packed0, 0, 0x4140);
+              const u32 v63 = ((v62 & 0x7f007f) << 7) | ((v62 & 0x800080) << 8);
+              const u32 v64 = prmt(packed0, 0, 0x4342);
+              const u32 v65 = ((v64 & 0x7f007f) << 7) | ((v64 & 0x800080) << 8);
+              const u32 v66 = packed8 << 16;
+              const u32 v67 = packed8 & 0xffff0000;
+              const u32 v68 = v66 & 0x7f800000;
+              const u32 v69 = v68 - imin(imax(v68, 0x38800000u), 0x47000000u);
+              const float v70 = as_float(imin(v69, 0x7800000u) + 0x3f800000u);
+              const u32 power = pack_f16(v70, v70);
+              const float v71 = as_float(v66 - v69);
+              const u32 scale = pack_f16(v71, v71);
+              const u32 v72 = fma_f16(fma_f16(v63, 0x5c005c00u, 0), power, 0);
+              const u32 v73 = fma_f16(fma_f16(v65, 0x5c005c00u, 0), power, 0);
+              const u32 v74 = prmt(packed1, 0, 0x4140);
+              const u32 v75 = ((v74 & 0x7f007f) << 7) | ((v74 & 0x800080) << 8);
+              const u32 v76 = prmt(packed1, 0, 0x4342);
+              const u32 v77 = ((v76 & 0x7f007f) << 7) | ((v76 & 0x800080) << 8);
+              const u32 v78 = fma_f16(fma_f16(v75, 0x5c005c00u, 0), power, 0);
+              const u32 v79 = fma_f16(fma_f16(v77, 0x5c005c00u, 0), power, 0);
+              const u32 v80 = prmt(packed2, 0, 0x4140);
+              const u32 v81 = ((v80 & 0x7f007f) << 7) | ((v80 & 0x800080) << 8);
+              const u32 v82 = prmt(packed2, 0, 0x4342);
+              const u32 v83 = ((v82 & 0x7f007f) << 7) | ((v82 & 0x800080) << 8);
+              const u32 v84 = fma_f16(fma_f16(v81, 0x5c005c00u, 0), power, 0);
+              const u32 v85 = fma_f16(fma_f16(v83, 0x5c005c00u, 0), power, 0);
+              const u32 v86 = prmt(packed3, 0, 0x4140);
+              const u32 v87 = ((v86 & 0x7f007f) << 7) | ((v86 & 0x800080) << 8);
+              const u32 v88 = prmt(packed3, 0, 0x4342);
+              const u32 v89 = ((v88 & 0x7f007f) << 7) | ((v88 & 0x800080) << 8);
+              const u32 v90 = fma_f16(fma_f16(v87, 0x5c005c00u, 0), power, 0);
+              const u32 v91 = fma_f16(fma_f16(v89, 0x5c005c00u, 0), power, 0);
+              const u32 v92 = prmt(packed4, 0, 0x4140);
+              const u32 v93 = ((v92 & 0x7f007f) << 7) | ((v92 & 0x800080) << 8);
+              const u32 v94 = prmt(packed4, 0, 0x4342);
+              const u32 v95 = ((v94 & 0x7f007f) << 7) | ((v94 & 0x800080) << 8);
+              const u32 v96 = v67 & 0x7f800000;
+              const u32 v97 = v96 - imin(imax(v96, 0x38800000u), 0x47000000u);
+              const float v98 = as_float(imin(v97, 0x7800000u) + 0x3f800000u);
+              const u32 power_2 = pack_f16(v98, v98);
+              const float v99 = as_float(v67 - v97);
+              const u32 scale_2 = pack_f16(v99, v99);
+              const u32 v100 = fma_f16(fma_f16(v93, 0x5c005c00u, 0), power_2, 0);
+              const u32 v101 = fma_f16(fma_f16(v95, 0x5c005c00u, 0), power_2, 0);
+              const u32 v102 = prmt(packed5, 0, 0x4140);
+              const u32 v103 = ((v102 & 0x7f007f) << 7) | ((v102 & 0x800080) << 8);
+              const u32 v104 = prmt(packed5, 0, 0x4342);
+              const u32 v105 = ((v104 & 0x7f007f) << 7) | ((v104 & 0x800080) << 8);
+              const u32 v106 = fma_f16(fma_f16(v103, 0x5c005c00u, 0), power_2, 0);
+              const u32 v107 = fma_f16(fma_f16(v105, 0x5c005c00u, 0), power_2, 0);
+              const u32 v108 = prmt(packed6, 0, 0x4140);
+              const u32 v109 = ((v108 & 0x7f007f) << 7) | ((v108 & 0x800080) << 8);
+              const u32 v110 = prmt(packed6, 0, 0x4342);
+              const u32 v111 = ((v110 & 0x7f007f) << 7) | ((v110 & 0x800080) << 8);
+              const u32 v112 = fma_f16(fma_f16(v109, 0x5c005c00u, 0), power_2, 0);
+              const u32 v113 = fma_f16(fma_f16(v111, 0x5c005c00u, 0), power_2, 0);
+              const u32 v114 = prmt(packed7, 0, 0x4140);
+              const u32 v115 = ((v114 & 0x7f007f) << 7) | ((v114 & 0x800080) << 8);
+              const u32 v116 = prmt(packed7, 0, 0x4342);
+              const u32 v117 = ((v116 & 0x7f007f) << 7) | ((v116 & 0x800080) << 8);
+              const u32 v118 = fma_f16(fma_f16(v115, 0x5c005c00u, 0), power_2, 0);
+              const u32 v119 = fma_f16(fma_f16(v117, 0x5c005c00u, 0), power_2, 0);
+              const u32 corner = (v55 * 16 + g) * 144 + t * 4 * 2;
+              store_shared2(corner, finite_f16(fma_f16(v72, scale, 0)), finite_f16(fma_f16(v73, scale, 0)));
+              store_shared2<32>(corner, finite_f16(fma_f16(v78, scale, 0)), finite_f16(fma_f16(v79, scale, 0)));
+              store_shared2<64>(corner, finite_f16(fma_f16(v84, scale, 0)), finite_f16(fma_f16(v85, scale, 0)));
+              store_shared2<96>(corner, finite_f16(fma_f16(v90, scale, 0)), finite_f16(fma_f16(v91, scale, 0)));
+              store_shared2<1152>(corner, finite_f16(fma_f16(v100, scale_2, 0)), finite_f16(fma_f16(v101, scale_2, 0)));
+              store_shared2<1184>(corner, finite_f16(fma_f16(v106, scale_2, 0)), finite_f16(fma_f16(v107, scale_2, 0)));
+              store_shared2<1216>(corner, finite_f16(fma_f16(v112, scale_2, 0)), finite_f16(fma_f16(v113, scale_2, 0)));
+              store_shared2<1248>(corner, finite_f16(fma_f16(v118, scale_2, 0)), finite_f16(fma_f16(v119, scale_2, 0)));
+            } else {
+              const u32 corner = (v55 * 16 + g) * 144 + t * 4 * 2;
+              store_shared2(corner, packed0, packed1);
+              store_shared2<32>(corner, packed2, packed3);
+              store_shared2<64>(corner, packed4, packed5);
+              store_shared2<96>(corner, packed6, packed7);
+              store_shared2<1152>(corner, packed8, packed9);
+              store_shared2<1184>(corner, packed10, packed11);
+              store_shared2<1216>(corner, packed12, packed13);
+              store_shared2<1248>(corner, packed14, packed15);
+            }
           } else {
-            char* v195 = page_2 + u64(lane) * 16;
-            stream4<1024>(packed0, packed1, packed2, packed3, v195);
-            stream4<1536>(packed4, packed5, packed6, packed7, v195);
-            packed8 = stream1<2080>(page_2 + u64(g) * 4);
+            const u32 index_2 = imin(first + v55, v56);
+            const bool v120 = int(index_2) < int(cold_end);
+            if (v120) {
+              const u32 v121 = prmt(packed0, 0, 0x4140);
+              const u32 v122 = ((v121 & 0x7f007f) << 7) | ((v121 & 0x800080) << 8);
+              const u32 v123 = prmt(packed0, 0, 0x4342);
+              const u32 v124 = ((v123 & 0x7f007f) << 7) | ((v123 & 0x800080) << 8);
+              const u32 v125 = t * 2;
+              const u32 v126 = shfl(packed8, (v125 & 7) * 4);
+              const u32 v127 = v126 << 16;
+              const u32 v128 = v126 & 0xffff0000;
+              const u32 v129 = v127 & 0x7f800000;
+              const u32 v130 = v129 - imin(imax(v129, 0x38800000u), 0x47000000u);
+              const float v131 = as_float(imin(v130, 0x7800000u) + 0x3f800000u);
+              const u32 power = pack_f16(v131, v131);
+              const float v132 = as_float(v127 - v130);
+              const u32 scale = pack_f16(v132, v132);
+              const u32 v133 = fma_f16(fma_f16(v122, 0x5c005c00u, 0), power, 0);
+              const u32 v134 = fma_f16(fma_f16(v124, 0x5c005c00u, 0), power, 0);
+              const u32 v135 = prmt(packed1, 0, 0x4140);
+              const u32 v136 = ((v135 & 0x7f007f) << 7) | ((v135 & 0x800080) << 8);
+              const u32 v137 = prmt(packed1, 0, 0x4342);
+              const u32 v138 = ((v137 & 0x7f007f) << 7) | ((v137 & 0x800080) << 8);
+              const u32 v139 = shfl(packed8, ((v125 + 1) & 7) * 4);
+              const u32 v140 = v139 << 16;
+              const u32 v141 = v139 & 0xffff0000;
+              const u32 v142 = v140 & 0x7f800000;
+              const u32 v143 = v142 - imin(imax(v142, 0x38800000u), 0x47000000u);
+              const float v144 = as_float(imin(v143, 0x7800000u) + 0x3f800000u);
+              const u32 power_2 = pack_f16(v144, v144);
+              const float v145 = as_float(v140 - v143);
+              const u32 scale_2 = pack_f16(v145, v145);
+              const u32 v146 = fma_f16(fma_f16(v136, 0x5c005c00u, 0), power_2, 0);
+              const u32 v147 = fma_f16(fma_f16(v138, 0x5c005c00u, 0), power_2, 0);
+              const u32 v148 = prmt(packed2, 0, 0x4140);
+              const u32 v149 = ((v148 & 0x7f007f) << 7) | ((v148 & 0x800080) << 8);
+              const u32 v150 = prmt(packed2, 0, 0x4342);
+              const u32 v151 = ((v150 & 0x7f007f) << 7) | ((v150 & 0x800080) << 8);
+              const u32 v152 = fma_f16(fma_f16(v149, 0x5c005c00u, 0), power, 0);
+              const u32 v153 = fma_f16(fma_f16(v151, 0x5c005c00u, 0), power, 0);
+              const u32 v154 = prmt(packed3, 0, 0x4140);
+              const u32 v155 = ((v154 & 0x7f007f) << 7) | ((v154 & 0x800080) << 8);
+              const u32 v156 = prmt(packed3, 0, 0x4342);
+              const u32 v157 = ((v156 & 0x7f007f) << 7) | ((v156 & 0x800080) << 8);
+              const u32 v158 = fma_f16(fma_f16(v155, 0x5c005c00u, 0), power_2, 0);
+              const u32 v159 = fma_f16(fma_f16(v157, 0x5c005c00u, 0), power_2, 0);
+              const u32 v160 = prmt(packed4, 0, 0x4140);
+              const u32 v161 = ((v160 & 0x7f007f) << 7) | ((v160 & 0x800080) << 8);
+              const u32 v162 = prmt(packed4, 0, 0x4342);
+              const u32 v163 = ((v162 & 0x7f007f) << 7) | ((v162 & 0x800080) << 8);
+              const u32 v164 = v128 & 0x7f800000;
+              const u32 v165 = v164 - imin(imax(v164, 0x38800000u), 0x47000000u);
+              const float v166 = as_float(imin(v165, 0x7800000u) + 0x3f800000u);
+              const u32 power_3 = pack_f16(v166, v166);
+              const float v167 = as_float(v128 - v165);
+              const u32 scale_3 = pack_f16(v167, v167);
+              const u32 v168 = fma_f16(fma_f16(v161, 0x5c005c00u, 0), power_3, 0);
+              const u32 v169 = fma_f16(fma_f16(v163, 0x5c005c00u, 0), power_3, 0);
+              const u32 v170 = prmt(packed5, 0, 0x4140);
+              const u32 v171 = ((v170 & 0x7f007f) << 7) | ((v170 & 0x800080) << 8);
+              const u32 v172 = prmt(packed5, 0, 0x4342);
+              const u32 v173 = ((v172 & 0x7f007f) << 7) | ((v172 & 0x800080) << 8);
+              const u32 v174 = v141 & 0x7f800000;
+              const u32 v175 = v174 - imin(imax(v174, 0x38800000u), 0x47000000u);
+              const float v176 = as_float(imin(v175, 0x7800000u) + 0x3f800000u);
+              const u32 power_4 = pack_f16(v176, v176);
+              const float v177 = as_float(v141 - v175);
+              const u32 scale_4 = pack_f16(v177, v177);
+              const u32 v178 = fma_f16(fma_f16(v171, 0x5c005c00u, 0), power_4, 0);
+              const u32 v179 = fma_f16(fma_f16(v173, 0x5c005c00u, 0), power_4, 0);
+              const u32 v180 = prmt(packed6, 0, 0x4140);
+              const u32 v181 = ((v180 & 0x7f007f) << 7) | ((v180 & 0x800080) << 8);
+              const u32 v182 = prmt(packed6, 0, 0x4342);
+              const u32 v183 = ((v182 & 0x7f007f) << 7) | ((v182 & 0x800080) << 8);
+              const u32 v184 = fma_f16(fma_f16(v181, 0x5c005c00u, 0), power_3, 0);
+              const u32 v185 = fma_f16(fma_f16(v183, 0x5c005c00u, 0), power_3, 0);
+              const u32 v186 = prmt(packed7, 0, 0x4140);
+              const u32 v187 = ((v186 & 0x7f007f) << 7) | ((v186 & 0x800080) << 8);
+              const u32 v188 = prmt(packed7, 0, 0x4342);
+              const u32 v189 = ((v188 & 0x7f007f) << 7) | ((v188 & 0x800080) << 8);
+              const u32 v190 = fma_f16(fma_f16(v187, 0x5c005c00u, 0), power_4, 0);
+              const u32 v191 = fma_f16(fma_f16(v189, 0x5c005c00u, 0), power_4, 0);
+              const u32 corner = (v55 * 16 + v125) * 144 + g * 4 * 2;
+              store_shared2<9216>(corner, finite_f16(fma_f16(v133, scale, 0)), finite_f16(fma_f16(v134, scale, 0)));
+              store_shared2<9360>(corner, finite_f16(fma_f16(v146, scale_2, 0)), finite_f16(fma_f16(v147, scale_2, 0)));
+              store_shared2<9280>(corner, finite_f16(fma_f16(v152, scale, 0)), finite_f16(fma_f16(v153, scale, 0)));
+              store_shared2<9424>(corner, finite_f16(fma_f16(v158, scale_2, 0)), finite_f16(fma_f16(v159, scale_2, 0)));
+              store_shared2<10368>(corner, finite_f16(fma_f16(v168, scale_3, 0)),
+                  finite_f16(fma_f16(v169, scale_3, 0)));
+              store_shared2<10512>(corner, finite_f16(fma_f16(v178, scale_4, 0)),
+                  finite_f16(fma_f16(v179, scale_4, 0)));
+              store_shared2<10432>(corner, finite_f16(fma_f16(v184, scale_3, 0)),
+                  finite_f16(fma_f16(v185, scale_3, 0)));
+              store_shared2<10576>(corner, finite_f16(fma_f16(v190, scale_4, 0)),
+                  finite_f16(fma_f16(v191, scale_4, 0)));
+            } else {
+              const u32 v192 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+              const u32 tokens = end - (index_2 + (v120 ? cold_shift : v192)) * 16;
+              const u32 v193 = t * 2;
+              const bool v194 = int(v193) < int(tokens);
+              const bool v195 = int(v193 + 1) < int(tokens);
+              const bool v196 = int(v193 + 8) < int(tokens);
+              const bool v197 = int(v193 + 9) < int(tokens);
+              const u32 corner = (v55 * 16 + v193) * 144 + g * 4 * 2;
+              store_shared2<9216>(corner, v194 ? packed0 : 0, v194 ? packed1 : 0);
+              store_shared2<9360>(corner, v195 ? packed2 : 0, v195 ? packed3 : 0);
+              store_shared2<9280>(corner, v194 ? packed4 : 0, v194 ? packed5 : 0);
+              store_shared2<9424>(corner, v195 ? packed6 : 0, v195 ? packed7 : 0);
+              store_shared2<10368>(corner, v196 ? packed8 : 0, v196 ? packed9 : 0);
+              store_shared2<10512>(corner, v197 ? packed10 : 0, v197 ? packed11 : 0);
+              store_shared2<10432>(corner, v196 ? packed12 : 0, v196 ? packed13 : 0);
+              store_shared2<10576>(corner, v197 ? packed14 : 0, v197 ? packed15 : 0);
+            }
+          }
+          barrier();
+        }
+        if ((warp & 1) == 0) {
+          if (v57) {
+            char* page = cold_first + u64(v60) * cold_stride;
+            char* v198 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v198);
+            load4<512>(packed4, packed5, packed6, packed7, v198);
+            packed8 = load1<2048>(page + u64(g) * 4);
+          } else {
+            char* page = exact_first + u64(v60) * exact_stride;
+            char* v199 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v199);
+            load4<512>(packed4, packed5, packed6, packed7, v199);
+            load4<1024>(packed8, packed9, packed10, packed11, v199);
+            load4<1536>(packed12, packed13, packed14, packed15, v199);
+          }
+        } else {
+          if (v57) {
+            char* page = cold_first + u64(v60) * cold_stride;
+            char* v200 = page + u64(lane) * 16;
+            load4<1024>(packed0, packed1, packed2, packed3, v200);
+            load4<1536>(packed4, packed5, packed6, packed7, v200);
+            packed8 = load1<2080>(page + u64(g) * 4);
+          } else {
+            char* page = exact_first + u64(v60) * exact_stride;
+            char* v201 = page + u64(lane) * 16;
+            load4<2048>(packed0, packed1, packed2, packed3, v201);
+            load4<2560>(packed4, packed5, packed6, packed7, v201);
+            load4<3072>(packed8, packed9, packed10, packed11, v201);
+            load4<3584>(packed12, packed13, packed14, packed15, v201);
           }
         }
+        if (v61) {
+          const u32 v202 = imin(recent_end - first, 4);
+          #pragma unroll 1
+          for (u32 step = 0; int(step) < int(v202); step += 2) {
+            // Scores: queries times keys.
+            const u32 v203 = lane >> 4;
+            const u32 v204 = step * 2304;
+            const u32 key_row = ((lane & 7) + v203 * 8) * 144 + ((lane >> 3) & 1) * 16 + v204;
+            u32 v205, v206, v207, v208;
+            ldmatrix(v205, v206, v207, v208, key_row);
+            float s0_0, s0_1, s0_2, s0_3;
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v39, v40, v41, v42, v205, v206, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s1_0, s1_1, s1_2, s1_3;
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v39, v40, v41, v42, v207, v208, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v209, v210, v211, v212;
+            ldmatrix<2304>(v209, v210, v211, v212, key_row);
+            float s2_0, s2_1, s2_2, s2_3;
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v39, v40, v41, v42, v209, v210, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s3_0, s3_1, s3_2, s3_3;
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v39, v40, v41, v42, v211, v212, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v213, v214, v215, v216;
+            ldmatrix<32>(v213, v214, v215, v216, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v43, v44, v45, v46, v213, v214, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v43, v44, v45, v46, v215, v216, s1_0, s1_1, s1_2, s1_3);
+            u32 v217, v218, v219, v220;
+            ldmatrix<2336>(v217, v218, v219, v220, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v43, v44, v45, v46, v217, v218, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v43, v44, v45, v46, v219, v220, s3_0, s3_1, s3_2, s3_3);
+            u32 v221, v222, v223, v224;
+            ldmatrix<64>(v221, v222, v223, v224, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v47, v48, v49, v50, v221, v222, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v47, v48, v49, v50, v223, v224, s1_0, s1_1, s1_2, s1_3);
+            u32 v225, v226, v227, v228;
+            ldmatrix<2368>(v225, v226, v227, v228, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v47, v48, v49, v50, v225, v226, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v47, v48, v49, v50, v227, v228, s3_0, s3_1, s3_2, s3_3);
+            u32 v229, v230, v231, v232;
+            ldmatrix<96>(v229, v230, v231, v232, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v51, v52, v53, v54, v229, v230, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v51, v52, v53, v54, v231, v232, s1_0, s1_1, s1_2, s1_3);
+            u32 v233, v234, v235, v236;
+            ldmatrix<2400>(v233, v234, v235, v236, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v51, v52, v53, v54, v233, v234, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v51, v52, v53, v54, v235, v236, s3_0, s3_1, s3_2, s3_3);
+            if (0.0f < softcap) {
+              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+              const float v237 = rcp(softcap) * 2.88539f;
+              const float v238 = softcap * -2.0f;
+              s0_0 = fmaf(rcp(ex2(s0_0 * v237) + 1.0f), v238, softcap);
+              s0_1 = fmaf(rcp(ex2(s0_1 * v237) + 1.0f), v238, softcap);
+              s1_0 = fmaf(rcp(ex2(s1_0 * v237) + 1.0f), v238, softcap);
+              s1_1 = fmaf(rcp(ex2(s1_1 * v237) + 1.0f), v238, softcap);
+              s2_0 = fmaf(rcp(ex2(s2_0 * v237) + 1.0f), v238, softcap);
+              s2_1 = fmaf(rcp(ex2(s2_1 * v237) + 1.0f), v238, softcap);
+              s3_0 = fmaf(rcp(ex2(s3_0 * v237) + 1.0f), v238, softcap);
+              s3_1 = fmaf(rcp(ex2(s3_1 * v237) + 1.0f), v238, softcap);
+              s0_2 = fmaf(rcp(ex2(s0_2 * v237) + 1.0f), v238, softcap);
+              s0_3 = fmaf(rcp(ex2(s0_3 * v237) + 1.0f), v238, softcap);
+              s1_2 = fmaf(rcp(ex2(s1_2 * v237) + 1.0f), v238, softcap);
+              s1_3 = fmaf(rcp(ex2(s1_3 * v237) + 1.0f), v238, softcap);
+              s2_2 = fmaf(rcp(ex2(s2_2 * v237) + 1.0f), v238, softcap);
+              s2_3 = fmaf(rcp(ex2(s2_3 * v237) + 1.0f), v238, softcap);
+              s3_2 = fmaf(rcp(ex2(s3_2 * v237) + 1.0f), v238, softcap);
+              s3_3 = fmaf(rcp(ex2(s3_3 * v237) + 1.0f), v238, softcap);
+            }
+            const u32 first_token = (first + step) * 16;
+            const bool v239 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+            if (v239) {
+              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+              const u32 v240 = imin(imax(v24 - first_token, 0), 32);
+              const u32 v241 = t * 2;
+              const u32 v242 = 32 - ((v240 >> 3) * 2 + imin(imax((v240 & 7) - v241, 0), 2));
+              const u32 v243 = imin(imax(v25 - first_token, 0), 32);
+              const u32 v244 = 32 - ((v243 >> 3) * 2 + imin(imax((v243 & 7) - v241, 0), 2));
+              const u32 v245 = funnel_shr(0xffffffffu, 0, v244);
+              const u32 v246 = sink_shift * 16;
+              const u32 v247 = v12 * 16;
+              const u32 v248 = v13 * 16;
+              const u32 v249 = imin(imax(imax(v247, v23) - v246 - first_token, 0), 32);
+              const u32 v250 = 32 - ((v249 >> 3) * 2 + imin(imax((v249 & 7) - v241, 0), 2));
+              const u32 v251 = imin(imax(imin(v248, v22) - v246 - first_token, 0), 32);
+              const u32 v252 = 32 - ((v251 >> 3) * 2 + imin(imax((v251 & 7) - v241, 0), 2));
+              const u32 v253 = funnel_shr(0xffffffffu, 0, v252);
+              const u32 v254 = (funnel_shr(0xffffffffu, 0, v250) ^ 0xffffffff) & v253;
+              const u32 v255 = ((funnel_shr(0xffffffffu, 0, v242) ^ 0xffffffff) & v245) | v254;
+              const u32 v256 = imin(imax(v31 - first_token, 0), 32);
+              const u32 v257 = 32 - ((v256 >> 3) * 2 + imin(imax((v256 & 7) - v241, 0), 2));
+              const u32 v258 = imin(imax(v32 - first_token, 0), 32);
+              const u32 v259 = 32 - ((v258 >> 3) * 2 + imin(imax((v258 & 7) - v241, 0), 2));
+              const u32 v260 = funnel_shr(0xffffffffu, 0, v259);
+              const u32 seen0 = v255 | ((funnel_shr(0xffffffffu, 0, v257) ^ 0xffffffff) & v260);
+              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+              const u32 v261 = imin(imax(v19 - first_token, 0), 32);
+              const u32 v262 = 32 - ((v261 >> 3) * 2 + imin(imax((v261 & 7) - v241, 0), 2));
+              const u32 v263 = imin(imax(v21 - first_token, 0), 32);
+              const u32 v264 = 32 - ((v263 >> 3) * 2 + imin(imax((v263 & 7) - v241, 0), 2));
+              const u32 v265 = funnel_shr(0xffffffffu, 0, v264);
+              const u32 v266 = imin(imax(imax(v247, v18) - v246 - first_token, 0), 32);
+              const u32 v267 = 32 - ((v266 >> 3) * 2 + imin(imax((v266 & 7) - v241, 0), 2));
+              const u32 v268 = imin(imax(imin(v248, v15) - v246 - first_token, 0), 32);
+              const u32 v269 = 32 - ((v268 >> 3) * 2 + imin(imax((v268 & 7) - v241, 0), 2));
+              const u32 v270 = funnel_shr(0xffffffffu, 0, v269);
+              const u32 v271 = (funnel_shr(0xffffffffu, 0, v267) ^ 0xffffffff) & v270;
+              const u32 v272 = ((funnel_shr(0xffffffffu, 0, v262) ^ 0xffffffff) & v265) | v271;
+              const u32 v273 = imin(imax(v28 - first_token, 0), 32);
+              const u32 v274 = 32 - ((v273 >> 3) * 2 + imin(imax((v273 & 7) - v241, 0), 2));
+              const u32 v275 = imin(imax(v30 - first_token, 0), 32);
+              const u32 v276 = 32 - ((v275 >> 3) * 2 + imin(imax((v275 & 7) - v241, 0), 2));
+              const u32 v277 = funnel_shr(0xffffffffu, 0, v276);
+              const u32 seen1 = v272 | ((funnel_shr(0xffffffffu, 0, v274) ^ 0xffffffff) & v277);
+              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+            }
+            const float v278 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v278);
+            const float v279 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v279);
+            const bool v280 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+            if (v280) {
+              // Raise the references.
+              const u32 v281 = shfl_xor(as_int(highest0), 1);
+              const float v282 = fmaxf(highest0, as_float(v281));
+              const u32 v283 = shfl_xor(as_int(v282), 2);
+              const float raised = fmaxf(fmaxf(v282, as_float(v283)), reference0);
+              const float factor = ex2(reference0 - raised);
+              out0_0 *= factor;
+              out0_1 *= factor;
+              out1_0 *= factor;
+              out1_1 *= factor;
+              out2_0 *= factor;
+              out2_1 *= factor;
+              out3_0 *= factor;
+              out3_1 *= factor;
+              out4_0 *= factor;
+              out4_1 *= factor;
+              out5_0 *= factor;
+              out5_1 *= factor;
+              out6_0 *= factor;
+              out6_1 *= factor;
+              out7_0 *= factor;
+              out7_1 *= factor;
+              sum0 = __fmul_rn(sum0, factor);
+              const u32 v284 = shfl_xor(as_int(highest1), 1);
+              const float v285 = fmaxf(highest1, as_float(v284));
+              const u32 v286 = shfl_xor(as_int(v285), 2);
+              const float raised_2 = fmaxf(fmaxf(v285, as_float(v286)), reference1);
+              const float factor_2 = ex2(reference1 - raised_2);
+              out0_2 *= factor_2;
+              out0_3 *= factor_2;
+              out1_2 *= factor_2;
+              out1_3 *= factor_2;
+              out2_2 *= factor_2;
+              out2_3 *= factor_2;
+              out3_2 *= factor_2;
+              out3_3 *= factor_2;
+              out4_2 *= factor_2;
+              out4_3 *= factor_2;
+              out5_2 *= factor_2;
+              out5_3 *= factor_2;
+              out6_2 *= factor_2;
+              out6_3 *= factor_2;
+              out7_2 *= factor_2;
+              out7_3 *= factor_2;
+              sum1 = __fmul_rn(sum1, factor_2);
+              reference0 = raised;
+              reference1 = raised_2;
+            }
+            const float v287 = ex2(s0_0 - reference0);
+            const float v288 = ex2(s0_1 - reference0);
+            const float v289 = ex2(s1_0 - reference0);
+            const float v290 = ex2(s1_1 - reference0);
+            const float v291 = ex2(s2_0 - reference0);
+            const float v292 = ex2(s2_1 - reference0);
+            const float v293 = ex2(s3_0 - reference0);
+            sum0 = sum0 + v287 + v288 + v289 + v290 + v291 + v292 + v293;
+            const float v294 = ex2(s3_1 - reference0);
+            sum0 += v294;
+            const float v295 = ex2(s0_2 - reference1);
+            const float v296 = ex2(s0_3 - reference1);
+            const float v297 = ex2(s1_2 - reference1);
+            const float v298 = ex2(s1_3 - reference1);
+            const float v299 = ex2(s2_2 - reference1);
+            const float v300 = ex2(s2_3 - reference1);
+            const float v301 = ex2(s3_2 - reference1);
+            sum1 = sum1 + v295 + v296 + v297 + v298 + v299 + v300 + v301;
+            const float v302 = ex2(s3_3 - reference1);
+            sum1 += v302;
+            const u32 v303 = pack_f16(v287, v288);
+            const u32 v304 = pack_f16(v295, v296);
+            const u32 v305 = pack_f16(v289, v290);
+            const u32 v306 = pack_f16(v297, v298);
+            const u32 v307 = pack_f16(v291, v292);
+            const u32 v308 = pack_f16(v299, v300);
+            const u32 v309 = pack_f16(v293, v294);
+            const u32 v310 = pack_f16(v301, v302);
 
-        // Scores: queries times keys.
-        const u32 v196 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v196 * 8) * 144 + ((lane >> 3) & 1) * 16;
-        u32 v197, v198, v199, v200;
-        ldmatrix(v197, v198, v199, v200, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v11, v12, v13, v14, v197, v198, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v11, v12, v13, v14, v199, v200, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v201, v202, v203, v204;
-        ldmatrix<2304>(v201, v202, v203, v204, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v11, v12, v13, v14, v201, v202, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v11, v12, v13, v14, v203, v204, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v205, v206, v207, v208;
-        ldmatrix<4608>(v205, v206, v207, v208, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v11, v12, v13, v14, v205, v206, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v11, v12, v13, v14, v207, v208, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v209, v210, v211, v212;
-        ldmatrix<6912>(v209, v210, v211, v212, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v11, v12, v13, v14, v209, v210, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v11, v12, v13, v14, v211, v212, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v213, v214, v215, v216;
-        ldmatrix<32>(v213, v214, v215, v216, key_row);
-        mma_f16(score0, score1, score2, score3, v15, v16, v17, v18, v213, v214, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v15, v16, v17, v18, v215, v216, score4, score5, score6, score7);
-        u32 v217, v218, v219, v220;
-        ldmatrix<2336>(v217, v218, v219, v220, key_row);
-        mma_f16(score8, score9, score10, score11, v15, v16, v17, v18, v217, v218, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v15, v16, v17, v18, v219, v220, score12, score13, score14, score15);
-        u32 v221, v222, v223, v224;
-        ldmatrix<4640>(v221, v222, v223, v224, key_row);
-        mma_f16(score16, score17, score18, score19, v15, v16, v17, v18, v221, v222, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v15, v16, v17, v18, v223, v224, score20, score21, score22, score23);
-        u32 v225, v226, v227, v228;
-        ldmatrix<6944>(v225, v226, v227, v228, key_row);
-        mma_f16(score24, score25, score26, score27, v15, v16, v17, v18, v225, v226, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v15, v16, v17, v18, v227, v228, score28, score29, score30, score31);
-        u32 v229, v230, v231, v232;
-        ldmatrix<64>(v229, v230, v231, v232, key_row);
-        mma_f16(score0, score1, score2, score3, v19, v20, v21, v22, v229, v230, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v19, v20, v21, v22, v231, v232, score4, score5, score6, score7);
-        u32 v233, v234, v235, v236;
-        ldmatrix<2368>(v233, v234, v235, v236, key_row);
-        mma_f16(score8, score9, score10, score11, v19, v20, v21, v22, v233, v234, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v19, v20, v21, v22, v235, v236, score12, score13, score14, score15);
-        u32 v237, v238, v239, v240;
-        ldmatrix<4672>(v237, v238, v239, v240, key_row);
-        mma_f16(score16, score17, score18, score19, v19, v20, v21, v22, v237, v238, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v19, v20, v21, v22, v239, v240, score20, score21, score22, score23);
-        u32 v241, v242, v243, v244;
-        ldmatrix<6976>(v241, v242, v243, v244, key_row);
-        mma_f16(score24, score25, score26, score27, v19, v20, v21, v22, v241, v242, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v19, v20, v21, v22, v243, v244, score28, score29, score30, score31);
-        u32 v245, v246, v247, v248;
-        ldmatrix<96>(v245, v246, v247, v248, key_row);
-        mma_f16(score0, score1, score2, score3, v23, v24, v25, v26, v245, v246, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v23, v24, v25, v26, v247, v248, score4, score5, score6, score7);
-        u32 v249, v250, v251, v252;
-        ldmatrix<2400>(v249, v250, v251, v252, key_row);
-        mma_f16(score8, score9, score10, score11, v23, v24, v25, v26, v249, v250, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v23, v24, v25, v26, v251, v252, score12, score13, score14, score15);
-        u32 v253, v254, v255, v256;
-        ldmatrix<4704>(v253, v254, v255, v256, key_row);
-        mma_f16(score16, score17, score18, score19, v23, v24, v25, v26, v253, v254, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v23, v24, v25, v26, v255, v256, score20, score21, score22, score23);
-        u32 v257, v258, v259, v260;
-        ldmatrix<7008>(v257, v258, v259, v260, key_row);
-        mma_f16(score24, score25, score26, score27, v23, v24, v25, v26, v257, v258, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v23, v24, v25, v26, v259, v260, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v261 = rcp(softcap) * 2.88539f;
-          const float v262 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v261) + 1.0f), v262, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v261) + 1.0f), v262, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v261) + 1.0f), v262, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v261) + 1.0f), v262, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v261) + 1.0f), v262, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v261) + 1.0f), v262, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v261) + 1.0f), v262, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v261) + 1.0f), v262, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v261) + 1.0f), v262, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v261) + 1.0f), v262, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v261) + 1.0f), v262, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v261) + 1.0f), v262, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v261) + 1.0f), v262, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v261) + 1.0f), v262, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v261) + 1.0f), v262, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v261) + 1.0f), v262, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v261) + 1.0f), v262, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v261) + 1.0f), v262, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v261) + 1.0f), v262, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v261) + 1.0f), v262, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v261) + 1.0f), v262, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v261) + 1.0f), v262, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v261) + 1.0f), v262, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v261) + 1.0f), v262, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v261) + 1.0f), v262, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v261) + 1.0f), v262, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v261) + 1.0f), v262, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v261) + 1.0f), v262, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v261) + 1.0f), v262, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v261) + 1.0f), v262, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v261) + 1.0f), v262, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v261) + 1.0f), v262, softcap);
+            // Outputs: weights times values.
+            const u32 value_row = (lane & 15) * 144 + v203 * 16 + v204;
+            u32 v311, v312, v313, v314;
+            ldmatrix_trans<9216>(v311, v312, v313, v314, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v303, v304, v305, v306, v311, v312, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v303, v304, v305, v306, v313, v314, out1_0, out1_1, out1_2, out1_3);
+            u32 v315, v316, v317, v318;
+            ldmatrix_trans<9248>(v315, v316, v317, v318, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v303, v304, v305, v306, v315, v316, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v303, v304, v305, v306, v317, v318, out3_0, out3_1, out3_2, out3_3);
+            u32 v319, v320, v321, v322;
+            ldmatrix_trans<9280>(v319, v320, v321, v322, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v303, v304, v305, v306, v319, v320, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v303, v304, v305, v306, v321, v322, out5_0, out5_1, out5_2, out5_3);
+            u32 v323, v324, v325, v326;
+            ldmatrix_trans<9312>(v323, v324, v325, v326, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v303, v304, v305, v306, v323, v324, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v303, v304, v305, v306, v325, v326, out7_0, out7_1, out7_2, out7_3);
+            u32 v327, v328, v329, v330;
+            ldmatrix_trans<11520>(v327, v328, v329, v330, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v307, v308, v309, v310, v327, v328, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v307, v308, v309, v310, v329, v330, out1_0, out1_1, out1_2, out1_3);
+            u32 v331, v332, v333, v334;
+            ldmatrix_trans<11552>(v331, v332, v333, v334, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v307, v308, v309, v310, v331, v332, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v307, v308, v309, v310, v333, v334, out3_0, out3_1, out3_2, out3_3);
+            u32 v335, v336, v337, v338;
+            ldmatrix_trans<11584>(v335, v336, v337, v338, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v307, v308, v309, v310, v335, v336, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v307, v308, v309, v310, v337, v338, out5_0, out5_1, out5_2, out5_3);
+            u32 v339, v340, v341, v342;
+            ldmatrix_trans<11616>(v339, v340, v341, v342, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v307, v308, v309, v310, v339, v340, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v307, v308, v309, v310, v341, v342, out7_0, out7_1, out7_2, out7_3);
+          }
         }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v263 = cold_from + first;
-        const bool v264 = int(first) < int(cold_count) && (int(v30) <= int(v263) && int(v263) < int(v31));
-        const bool v265 = v264 && int(v263) < int(own_tile) && int((own_tile - v263 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v265) {
-          const u32 v266 = v263 * 16 + t * 2;
-          const u32 v267 = v264 ? position0 - v266 : 0xffffffffu;
-          seen0 = 0 <= int(v267) && int(v267) < int(reach) ? score0 : -INFINITY;
-          const u32 v268 = v267 - 1;
-          seen1 = 0 <= int(v268) && int(v268) < int(reach) ? score1 : -INFINITY;
-          const u32 v269 = v264 ? position1 - v266 : 0xffffffffu;
-          seen2 = 0 <= int(v269) && int(v269) < int(reach) ? score2 : -INFINITY;
-          const u32 v270 = v269 - 1;
-          seen3 = 0 <= int(v270) && int(v270) < int(reach) ? score3 : -INFINITY;
-          const u32 v271 = v267 - 8;
-          seen4 = 0 <= int(v271) && int(v271) < int(reach) ? score4 : -INFINITY;
-          const u32 v272 = v267 - 9;
-          seen5 = 0 <= int(v272) && int(v272) < int(reach) ? score5 : -INFINITY;
-          const u32 v273 = v269 - 8;
-          seen6 = 0 <= int(v273) && int(v273) < int(reach) ? score6 : -INFINITY;
-          const u32 v274 = v269 - 9;
-          seen7 = 0 <= int(v274) && int(v274) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v275 = first + 1;
-        const u32 v276 = cold_from + v275;
-        const bool v277 = int(v275) < int(cold_count) && (int(v30) <= int(v276) && int(v276) < int(v31));
-        const bool v278 = v277 && int(v276) < int(own_tile) && int((own_tile - v276 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v278) {
-          const u32 v279 = v276 * 16 + t * 2;
-          const u32 v280 = v277 ? position0 - v279 : 0xffffffffu;
-          seen8 = 0 <= int(v280) && int(v280) < int(reach) ? score8 : -INFINITY;
-          const u32 v281 = v280 - 1;
-          seen9 = 0 <= int(v281) && int(v281) < int(reach) ? score9 : -INFINITY;
-          const u32 v282 = v277 ? position1 - v279 : 0xffffffffu;
-          seen10 = 0 <= int(v282) && int(v282) < int(reach) ? score10 : -INFINITY;
-          const u32 v283 = v282 - 1;
-          seen11 = 0 <= int(v283) && int(v283) < int(reach) ? score11 : -INFINITY;
-          const u32 v284 = v280 - 8;
-          seen12 = 0 <= int(v284) && int(v284) < int(reach) ? score12 : -INFINITY;
-          const u32 v285 = v280 - 9;
-          seen13 = 0 <= int(v285) && int(v285) < int(reach) ? score13 : -INFINITY;
-          const u32 v286 = v282 - 8;
-          seen14 = 0 <= int(v286) && int(v286) < int(reach) ? score14 : -INFINITY;
-          const u32 v287 = v282 - 9;
-          seen15 = 0 <= int(v287) && int(v287) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v288 = first + 2;
-        const u32 v289 = cold_from + v288;
-        const bool v290 = int(v288) < int(cold_count) && (int(v30) <= int(v289) && int(v289) < int(v31));
-        const bool v291 = v290 && int(v289) < int(own_tile) && int((own_tile - v289 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v291) {
-          const u32 v292 = v289 * 16 + t * 2;
-          const u32 v293 = v290 ? position0 - v292 : 0xffffffffu;
-          seen16 = 0 <= int(v293) && int(v293) < int(reach) ? score16 : -INFINITY;
-          const u32 v294 = v293 - 1;
-          seen17 = 0 <= int(v294) && int(v294) < int(reach) ? score17 : -INFINITY;
-          const u32 v295 = v290 ? position1 - v292 : 0xffffffffu;
-          seen18 = 0 <= int(v295) && int(v295) < int(reach) ? score18 : -INFINITY;
-          const u32 v296 = v295 - 1;
-          seen19 = 0 <= int(v296) && int(v296) < int(reach) ? score19 : -INFINITY;
-          const u32 v297 = v293 - 8;
-          seen20 = 0 <= int(v297) && int(v297) < int(reach) ? score20 : -INFINITY;
-          const u32 v298 = v293 - 9;
-          seen21 = 0 <= int(v298) && int(v298) < int(reach) ? score21 : -INFINITY;
-          const u32 v299 = v295 - 8;
-          seen22 = 0 <= int(v299) && int(v299) < int(reach) ? score22 : -INFINITY;
-          const u32 v300 = v295 - 9;
-          seen23 = 0 <= int(v300) && int(v300) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v301 = first + 3;
-        const u32 v302 = cold_from + v301;
-        const bool v303 = int(v301) < int(cold_count) && (int(v30) <= int(v302) && int(v302) < int(v31));
-        const bool v304 = v303 && int(v302) < int(own_tile) && int((own_tile - v302 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v304) {
-          const u32 v305 = v302 * 16 + t * 2;
-          const u32 v306 = v303 ? position0 - v305 : 0xffffffffu;
-          seen24 = 0 <= int(v306) && int(v306) < int(reach) ? score24 : -INFINITY;
-          const u32 v307 = v306 - 1;
-          seen25 = 0 <= int(v307) && int(v307) < int(reach) ? score25 : -INFINITY;
-          const u32 v308 = v303 ? position1 - v305 : 0xffffffffu;
-          seen26 = 0 <= int(v308) && int(v308) < int(reach) ? score26 : -INFINITY;
-          const u32 v309 = v308 - 1;
-          seen27 = 0 <= int(v309) && int(v309) < int(reach) ? score27 : -INFINITY;
-          const u32 v310 = v306 - 8;
-          seen28 = 0 <= int(v310) && int(v310) < int(reach) ? score28 : -INFINITY;
-          const u32 v311 = v306 - 9;
-          seen29 = 0 <= int(v311) && int(v311) < int(reach) ? score29 : -INFINITY;
-          const u32 v312 = v308 - 8;
-          seen30 = 0 <= int(v312) && int(v312) < int(reach) ? score30 : -INFINITY;
-          const u32 v313 = v308 - 9;
-          seen31 = 0 <= int(v313) && int(v313) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v314 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v315 = fmaxf(fmaxf(v314, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v316 = fmaxf(fmaxf(v315, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v317 = fmaxf(fmaxf(v316, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v318 = shfl_xor(as_int(v317), 1);
-        const float v319 = fmaxf(v317, as_float(v318));
-        const u32 v320 = shfl_xor(as_int(v319), 2);
-        const float raised = fmaxf(v319, as_float(v320));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v321 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v322 = fmaxf(fmaxf(v321, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v323 = fmaxf(fmaxf(v322, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v324 = fmaxf(fmaxf(v323, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v325 = shfl_xor(as_int(v324), 1);
-        const float v326 = fmaxf(v324, as_float(v325));
-        const u32 v327 = shfl_xor(as_int(v326), 2);
-        const float raised_2 = fmaxf(v326, as_float(v327));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v328 = pack_bf16(weight, weight_2);
-        const u32 v329 = pack_bf16(weight_17, weight_18);
-        const u32 v330 = pack_bf16(weight_3, weight_4);
-        const u32 v331 = pack_bf16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 144 + v196 * 16;
-        u32 v332, v333, v334, v335;
-        ldmatrix_trans<9216>(v332, v333, v334, v335, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v328, v329, v330, v331, v332, v333, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v328, v329, v330, v331, v334, v335, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v336, v337, v338, v339;
-        ldmatrix_trans<9248>(v336, v337, v338, v339, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v328, v329, v330, v331, v336, v337, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v328, v329, v330, v331, v338, v339, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v340, v341, v342, v343;
-        ldmatrix_trans<9280>(v340, v341, v342, v343, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v328, v329, v330, v331, v340, v341, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v328, v329, v330, v331, v342, v343, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v344, v345, v346, v347;
-        ldmatrix_trans<9312>(v344, v345, v346, v347, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v328, v329, v330, v331, v344, v345, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v328, v329, v330, v331, v346, v347, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        const u32 v348 = pack_bf16(weight_5, weight_6);
-        const u32 v349 = pack_bf16(weight_21, weight_22);
-        const u32 v350 = pack_bf16(weight_7, weight_8);
-        const u32 v351 = pack_bf16(weight_23, weight_24);
-        u32 v352, v353, v354, v355;
-        ldmatrix_trans<11520>(v352, v353, v354, v355, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v348, v349, v350, v351, v352, v353, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v348, v349, v350, v351, v354, v355, out1_0, out1_1, out1_2, out1_3);
-        u32 v356, v357, v358, v359;
-        ldmatrix_trans<11552>(v356, v357, v358, v359, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v348, v349, v350, v351, v356, v357, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v348, v349, v350, v351, v358, v359, out3_0, out3_1, out3_2, out3_3);
-        u32 v360, v361, v362, v363;
-        ldmatrix_trans<11584>(v360, v361, v362, v363, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v348, v349, v350, v351, v360, v361, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v348, v349, v350, v351, v362, v363, out5_0, out5_1, out5_2, out5_3);
-        u32 v364, v365, v366, v367;
-        ldmatrix_trans<11616>(v364, v365, v366, v367, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v348, v349, v350, v351, v364, v365, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v348, v349, v350, v351, v366, v367, out7_0, out7_1, out7_2, out7_3);
-        const u32 v368 = pack_bf16(weight_9, weight_10);
-        const u32 v369 = pack_bf16(weight_25, weight_26);
-        const u32 v370 = pack_bf16(weight_11, weight_12);
-        const u32 v371 = pack_bf16(weight_27, weight_28);
-        u32 v372, v373, v374, v375;
-        ldmatrix_trans<13824>(v372, v373, v374, v375, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v368, v369, v370, v371, v372, v373, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v368, v369, v370, v371, v374, v375, out1_0, out1_1, out1_2, out1_3);
-        u32 v376, v377, v378, v379;
-        ldmatrix_trans<13856>(v376, v377, v378, v379, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v368, v369, v370, v371, v376, v377, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v368, v369, v370, v371, v378, v379, out3_0, out3_1, out3_2, out3_3);
-        u32 v380, v381, v382, v383;
-        ldmatrix_trans<13888>(v380, v381, v382, v383, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v368, v369, v370, v371, v380, v381, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v368, v369, v370, v371, v382, v383, out5_0, out5_1, out5_2, out5_3);
-        u32 v384, v385, v386, v387;
-        ldmatrix_trans<13920>(v384, v385, v386, v387, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v368, v369, v370, v371, v384, v385, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v368, v369, v370, v371, v386, v387, out7_0, out7_1, out7_2, out7_3);
-        const u32 v388 = pack_bf16(weight_13, weight_14);
-        const u32 v389 = pack_bf16(weight_29, weight_30);
-        const u32 v390 = pack_bf16(weight_15, weight_16);
-        const u32 v391 = pack_bf16(weight_31, weight_32);
-        u32 v392, v393, v394, v395;
-        ldmatrix_trans<16128>(v392, v393, v394, v395, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v388, v389, v390, v391, v392, v393, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v388, v389, v390, v391, v394, v395, out1_0, out1_1, out1_2, out1_3);
-        u32 v396, v397, v398, v399;
-        ldmatrix_trans<16160>(v396, v397, v398, v399, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v388, v389, v390, v391, v396, v397, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v388, v389, v390, v391, v398, v399, out3_0, out3_1, out3_2, out3_3);
-        u32 v400, v401, v402, v403;
-        ldmatrix_trans<16192>(v400, v401, v402, v403, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v388, v389, v390, v391, v400, v401, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v388, v389, v390, v391, v402, v403, out5_0, out5_1, out5_2, out5_3);
-        u32 v404, v405, v406, v407;
-        ldmatrix_trans<16224>(v404, v405, v406, v407, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v388, v389, v390, v391, v404, v405, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v388, v389, v390, v391, v406, v407, out7_0, out7_1, out7_2, out7_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
       }
     } else {
       out0_0 = 0.0f;
@@ -944,536 +844,53 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_fp8_fp8_p16(
       out7_1 = 0.0f;
       out7_2 = 0.0f;
       out7_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
     }
-    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-    const u32 exact_stride = exact_page_bytes * kv_heads;
-    char* v408 = tables + u64(v2) * 4;
-    const u32 in_sink = imax(imin(sink_pages, v32) - oldest, 0);
-    const u32 recent = imax(imax(v28 - exact_age, sink_pages), oldest);
-    const u32 v409 = imax(v29 - exact_age, sink_pages);
-    const u32 exact_count = 0 < int(exact_age) ? in_sink + imax(v32 - recent, 0) : 0;
-    if (0 < int(exact_count)) {
-      // The exact tiles.
-      const u32 v410 = warp >> 1;
-      const u32 v411 = exact_count - 1;
-      const u32 v412 = imin(v410, v411);
-      const u32 v413 = recent - in_sink;
-      const u32 v414 = load1(v408 + u64(v412 + (int(v412) < int(in_sink) ? oldest : v413)) * 4);
-      char* page = exact_first + u64(v414) * exact_stride;
-      const bool v415 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11,
-          packed12, packed13, packed14, packed15;
-      if (v415) {
-        char* v416 = page + u64(lane) * 16;
-        stream4(packed0, packed1, packed2, packed3, v416);
-        stream4<512>(packed4, packed5, packed6, packed7, v416);
-        stream4<1024>(packed8, packed9, packed10, packed11, v416);
-        stream4<1536>(packed12, packed13, packed14, packed15, v416);
-      } else {
-        char* v417 = page + u64(lane) * 16;
-        stream4<2048>(packed0, packed1, packed2, packed3, v417);
-        stream4<2560>(packed4, packed5, packed6, packed7, v417);
-        stream4<3072>(packed8, packed9, packed10, packed11, v417);
-        stream4<3584>(packed12, packed13, packed14, packed15, v417);
-      }
-      #pragma unroll 1
-      for (u32 first = 0; int(first) < int(exact_count); first += 4) {
-        const u32 v418 = first + 4;
-        const u32 v419 = imin(v418 + v410, v411);
-        const u32 v420 = load1(v408 + u64(v419 + (int(v419) < int(in_sink) ? oldest : v413)) * 4);
-        char* page_2 = exact_first + u64(v420) * exact_stride;
-        barrier();
-
-        // Each warp expands one side of one tile.
-        if (v415) {
-          const u32 v421 = imin(first + v410, v411);
-          const u32 tokens = end - (v421 + (int(v421) < int(in_sink) ? oldest : v413)) * 16;
-          const bool v422 = int(g) < int(tokens);
-          const bool v423 = int(g + 8) < int(tokens);
-          const u32 corner = (v410 * 16 + g) * 144 + t * 4 * 2;
-          store_shared2(corner, v422 ? packed0 : 0, v422 ? packed1 : 0);
-          store_shared2<32>(corner, v422 ? packed2 : 0, v422 ? packed3 : 0);
-          store_shared2<64>(corner, v422 ? packed4 : 0, v422 ? packed5 : 0);
-          store_shared2<96>(corner, v422 ? packed6 : 0, v422 ? packed7 : 0);
-          store_shared2<1152>(corner, v423 ? packed8 : 0, v423 ? packed9 : 0);
-          store_shared2<1184>(corner, v423 ? packed10 : 0, v423 ? packed11 : 0);
-          store_shared2<1216>(corner, v423 ? packed12 : 0, v423 ? packed13 : 0);
-          store_shared2<1248>(corner, v423 ? packed14 : 0, v423 ? packed15 : 0);
-        } else {
-          const u32 v424 = imin(first + v410, v411);
-          const u32 tokens = end - (v424 + (int(v424) < int(in_sink) ? oldest : v413)) * 16;
-          const u32 v425 = t * 2;
-          const bool v426 = int(v425) < int(tokens);
-          const bool v427 = int(v425 + 1) < int(tokens);
-          const bool v428 = int(v425 + 8) < int(tokens);
-          const bool v429 = int(v425 + 9) < int(tokens);
-          const u32 corner = (v410 * 16 + v425) * 144 + g * 4 * 2;
-          store_shared2<9216>(corner, v426 ? packed0 : 0, v426 ? packed1 : 0);
-          store_shared2<9360>(corner, v427 ? packed2 : 0, v427 ? packed3 : 0);
-          store_shared2<9280>(corner, v426 ? packed4 : 0, v426 ? packed5 : 0);
-          store_shared2<9424>(corner, v427 ? packed6 : 0, v427 ? packed7 : 0);
-          store_shared2<10368>(corner, v428 ? packed8 : 0, v428 ? packed9 : 0);
-          store_shared2<10512>(corner, v429 ? packed10 : 0, v429 ? packed11 : 0);
-          store_shared2<10432>(corner, v428 ? packed12 : 0, v428 ? packed13 : 0);
-          store_shared2<10576>(corner, v429 ? packed14 : 0, v429 ? packed15 : 0);
-        }
-        barrier();
-        if (int(v418) < int(exact_count)) {
-          if (v415) {
-            char* v430 = page_2 + u64(lane) * 16;
-            stream4(packed0, packed1, packed2, packed3, v430);
-            stream4<512>(packed4, packed5, packed6, packed7, v430);
-            stream4<1024>(packed8, packed9, packed10, packed11, v430);
-            stream4<1536>(packed12, packed13, packed14, packed15, v430);
-          } else {
-            char* v431 = page_2 + u64(lane) * 16;
-            stream4<2048>(packed0, packed1, packed2, packed3, v431);
-            stream4<2560>(packed4, packed5, packed6, packed7, v431);
-            stream4<3072>(packed8, packed9, packed10, packed11, v431);
-            stream4<3584>(packed12, packed13, packed14, packed15, v431);
-          }
-        }
-
-        // Scores: queries times keys.
-        const u32 v432 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v432 * 8) * 144 + ((lane >> 3) & 1) * 16;
-        u32 v433, v434, v435, v436;
-        ldmatrix(v433, v434, v435, v436, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v11, v12, v13, v14, v433, v434, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v11, v12, v13, v14, v435, v436, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v437, v438, v439, v440;
-        ldmatrix<2304>(v437, v438, v439, v440, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v11, v12, v13, v14, v437, v438, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v11, v12, v13, v14, v439, v440, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v441, v442, v443, v444;
-        ldmatrix<4608>(v441, v442, v443, v444, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v11, v12, v13, v14, v441, v442, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v11, v12, v13, v14, v443, v444, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v445, v446, v447, v448;
-        ldmatrix<6912>(v445, v446, v447, v448, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v11, v12, v13, v14, v445, v446, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v11, v12, v13, v14, v447, v448, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v449, v450, v451, v452;
-        ldmatrix<32>(v449, v450, v451, v452, key_row);
-        mma_f16(score0, score1, score2, score3, v15, v16, v17, v18, v449, v450, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v15, v16, v17, v18, v451, v452, score4, score5, score6, score7);
-        u32 v453, v454, v455, v456;
-        ldmatrix<2336>(v453, v454, v455, v456, key_row);
-        mma_f16(score8, score9, score10, score11, v15, v16, v17, v18, v453, v454, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v15, v16, v17, v18, v455, v456, score12, score13, score14, score15);
-        u32 v457, v458, v459, v460;
-        ldmatrix<4640>(v457, v458, v459, v460, key_row);
-        mma_f16(score16, score17, score18, score19, v15, v16, v17, v18, v457, v458, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v15, v16, v17, v18, v459, v460, score20, score21, score22, score23);
-        u32 v461, v462, v463, v464;
-        ldmatrix<6944>(v461, v462, v463, v464, key_row);
-        mma_f16(score24, score25, score26, score27, v15, v16, v17, v18, v461, v462, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v15, v16, v17, v18, v463, v464, score28, score29, score30, score31);
-        u32 v465, v466, v467, v468;
-        ldmatrix<64>(v465, v466, v467, v468, key_row);
-        mma_f16(score0, score1, score2, score3, v19, v20, v21, v22, v465, v466, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v19, v20, v21, v22, v467, v468, score4, score5, score6, score7);
-        u32 v469, v470, v471, v472;
-        ldmatrix<2368>(v469, v470, v471, v472, key_row);
-        mma_f16(score8, score9, score10, score11, v19, v20, v21, v22, v469, v470, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v19, v20, v21, v22, v471, v472, score12, score13, score14, score15);
-        u32 v473, v474, v475, v476;
-        ldmatrix<4672>(v473, v474, v475, v476, key_row);
-        mma_f16(score16, score17, score18, score19, v19, v20, v21, v22, v473, v474, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v19, v20, v21, v22, v475, v476, score20, score21, score22, score23);
-        u32 v477, v478, v479, v480;
-        ldmatrix<6976>(v477, v478, v479, v480, key_row);
-        mma_f16(score24, score25, score26, score27, v19, v20, v21, v22, v477, v478, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v19, v20, v21, v22, v479, v480, score28, score29, score30, score31);
-        u32 v481, v482, v483, v484;
-        ldmatrix<96>(v481, v482, v483, v484, key_row);
-        mma_f16(score0, score1, score2, score3, v23, v24, v25, v26, v481, v482, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v23, v24, v25, v26, v483, v484, score4, score5, score6, score7);
-        u32 v485, v486, v487, v488;
-        ldmatrix<2400>(v485, v486, v487, v488, key_row);
-        mma_f16(score8, score9, score10, score11, v23, v24, v25, v26, v485, v486, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v23, v24, v25, v26, v487, v488, score12, score13, score14, score15);
-        u32 v489, v490, v491, v492;
-        ldmatrix<4704>(v489, v490, v491, v492, key_row);
-        mma_f16(score16, score17, score18, score19, v23, v24, v25, v26, v489, v490, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v23, v24, v25, v26, v491, v492, score20, score21, score22, score23);
-        u32 v493, v494, v495, v496;
-        ldmatrix<7008>(v493, v494, v495, v496, key_row);
-        mma_f16(score24, score25, score26, score27, v23, v24, v25, v26, v493, v494, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v23, v24, v25, v26, v495, v496, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v497 = rcp(softcap) * 2.88539f;
-          const float v498 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v497) + 1.0f), v498, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v497) + 1.0f), v498, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v497) + 1.0f), v498, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v497) + 1.0f), v498, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v497) + 1.0f), v498, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v497) + 1.0f), v498, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v497) + 1.0f), v498, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v497) + 1.0f), v498, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v497) + 1.0f), v498, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v497) + 1.0f), v498, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v497) + 1.0f), v498, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v497) + 1.0f), v498, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v497) + 1.0f), v498, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v497) + 1.0f), v498, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v497) + 1.0f), v498, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v497) + 1.0f), v498, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v497) + 1.0f), v498, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v497) + 1.0f), v498, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v497) + 1.0f), v498, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v497) + 1.0f), v498, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v497) + 1.0f), v498, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v497) + 1.0f), v498, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v497) + 1.0f), v498, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v497) + 1.0f), v498, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v497) + 1.0f), v498, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v497) + 1.0f), v498, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v497) + 1.0f), v498, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v497) + 1.0f), v498, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v497) + 1.0f), v498, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v497) + 1.0f), v498, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v497) + 1.0f), v498, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v497) + 1.0f), v498, softcap);
-        }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v499 = first + (int(first) < int(in_sink) ? oldest : v413);
-        const bool v500 = int(first) < int(exact_count) && (int(v499) < int(sink_pages) || int(v409) <= int(v499));
-        const bool v501 = v500 && int(v499) < int(own_tile) && int((own_tile - v499 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v501) {
-          const u32 v502 = v499 * 16 + t * 2;
-          const u32 v503 = v500 ? position0 - v502 : 0xffffffffu;
-          seen0 = 0 <= int(v503) && int(v503) < int(reach) ? score0 : -INFINITY;
-          const u32 v504 = v503 - 1;
-          seen1 = 0 <= int(v504) && int(v504) < int(reach) ? score1 : -INFINITY;
-          const u32 v505 = v500 ? position1 - v502 : 0xffffffffu;
-          seen2 = 0 <= int(v505) && int(v505) < int(reach) ? score2 : -INFINITY;
-          const u32 v506 = v505 - 1;
-          seen3 = 0 <= int(v506) && int(v506) < int(reach) ? score3 : -INFINITY;
-          const u32 v507 = v503 - 8;
-          seen4 = 0 <= int(v507) && int(v507) < int(reach) ? score4 : -INFINITY;
-          const u32 v508 = v503 - 9;
-          seen5 = 0 <= int(v508) && int(v508) < int(reach) ? score5 : -INFINITY;
-          const u32 v509 = v505 - 8;
-          seen6 = 0 <= int(v509) && int(v509) < int(reach) ? score6 : -INFINITY;
-          const u32 v510 = v505 - 9;
-          seen7 = 0 <= int(v510) && int(v510) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v511 = first + 1;
-        const u32 v512 = v511 + (int(v511) < int(in_sink) ? oldest : v413);
-        const bool v513 = int(v511) < int(exact_count) && (int(v512) < int(sink_pages) || int(v409) <= int(v512));
-        const bool v514 = v513 && int(v512) < int(own_tile) && int((own_tile - v512 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v514) {
-          const u32 v515 = v512 * 16 + t * 2;
-          const u32 v516 = v513 ? position0 - v515 : 0xffffffffu;
-          seen8 = 0 <= int(v516) && int(v516) < int(reach) ? score8 : -INFINITY;
-          const u32 v517 = v516 - 1;
-          seen9 = 0 <= int(v517) && int(v517) < int(reach) ? score9 : -INFINITY;
-          const u32 v518 = v513 ? position1 - v515 : 0xffffffffu;
-          seen10 = 0 <= int(v518) && int(v518) < int(reach) ? score10 : -INFINITY;
-          const u32 v519 = v518 - 1;
-          seen11 = 0 <= int(v519) && int(v519) < int(reach) ? score11 : -INFINITY;
-          const u32 v520 = v516 - 8;
-          seen12 = 0 <= int(v520) && int(v520) < int(reach) ? score12 : -INFINITY;
-          const u32 v521 = v516 - 9;
-          seen13 = 0 <= int(v521) && int(v521) < int(reach) ? score13 : -INFINITY;
-          const u32 v522 = v518 - 8;
-          seen14 = 0 <= int(v522) && int(v522) < int(reach) ? score14 : -INFINITY;
-          const u32 v523 = v518 - 9;
-          seen15 = 0 <= int(v523) && int(v523) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v524 = first + 2;
-        const u32 v525 = v524 + (int(v524) < int(in_sink) ? oldest : v413);
-        const bool v526 = int(v524) < int(exact_count) && (int(v525) < int(sink_pages) || int(v409) <= int(v525));
-        const bool v527 = v526 && int(v525) < int(own_tile) && int((own_tile - v525 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v527) {
-          const u32 v528 = v525 * 16 + t * 2;
-          const u32 v529 = v526 ? position0 - v528 : 0xffffffffu;
-          seen16 = 0 <= int(v529) && int(v529) < int(reach) ? score16 : -INFINITY;
-          const u32 v530 = v529 - 1;
-          seen17 = 0 <= int(v530) && int(v530) < int(reach) ? score17 : -INFINITY;
-          const u32 v531 = v526 ? position1 - v528 : 0xffffffffu;
-          seen18 = 0 <= int(v531) && int(v531) < int(reach) ? score18 : -INFINITY;
-          const u32 v532 = v531 - 1;
-          seen19 = 0 <= int(v532) && int(v532) < int(reach) ? score19 : -INFINITY;
-          const u32 v533 = v529 - 8;
-          seen20 = 0 <= int(v533) && int(v533) < int(reach) ? score20 : -INFINITY;
-          const u32 v534 = v529 - 9;
-          seen21 = 0 <= int(v534) && int(v534) < int(reach) ? score21 : -INFINITY;
-          const u32 v535 = v531 - 8;
-          seen22 = 0 <= int(v535) && int(v535) < int(reach) ? score22 : -INFINITY;
-          const u32 v536 = v531 - 9;
-          seen23 = 0 <= int(v536) && int(v536) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v537 = first + 3;
-        const u32 v538 = v537 + (int(v537) < int(in_sink) ? oldest : v413);
-        const bool v539 = int(v537) < int(exact_count) && (int(v538) < int(sink_pages) || int(v409) <= int(v538));
-        const bool v540 = v539 && int(v538) < int(own_tile) && int((own_tile - v538 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v540) {
-          const u32 v541 = v538 * 16 + t * 2;
-          const u32 v542 = v539 ? position0 - v541 : 0xffffffffu;
-          seen24 = 0 <= int(v542) && int(v542) < int(reach) ? score24 : -INFINITY;
-          const u32 v543 = v542 - 1;
-          seen25 = 0 <= int(v543) && int(v543) < int(reach) ? score25 : -INFINITY;
-          const u32 v544 = v539 ? position1 - v541 : 0xffffffffu;
-          seen26 = 0 <= int(v544) && int(v544) < int(reach) ? score26 : -INFINITY;
-          const u32 v545 = v544 - 1;
-          seen27 = 0 <= int(v545) && int(v545) < int(reach) ? score27 : -INFINITY;
-          const u32 v546 = v542 - 8;
-          seen28 = 0 <= int(v546) && int(v546) < int(reach) ? score28 : -INFINITY;
-          const u32 v547 = v542 - 9;
-          seen29 = 0 <= int(v547) && int(v547) < int(reach) ? score29 : -INFINITY;
-          const u32 v548 = v544 - 8;
-          seen30 = 0 <= int(v548) && int(v548) < int(reach) ? score30 : -INFINITY;
-          const u32 v549 = v544 - 9;
-          seen31 = 0 <= int(v549) && int(v549) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v550 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v551 = fmaxf(fmaxf(v550, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v552 = fmaxf(fmaxf(v551, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v553 = fmaxf(fmaxf(v552, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v554 = shfl_xor(as_int(v553), 1);
-        const float v555 = fmaxf(v553, as_float(v554));
-        const u32 v556 = shfl_xor(as_int(v555), 2);
-        const float raised = fmaxf(v555, as_float(v556));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v557 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v558 = fmaxf(fmaxf(v557, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v559 = fmaxf(fmaxf(v558, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v560 = fmaxf(fmaxf(v559, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v561 = shfl_xor(as_int(v560), 1);
-        const float v562 = fmaxf(v560, as_float(v561));
-        const u32 v563 = shfl_xor(as_int(v562), 2);
-        const float raised_2 = fmaxf(v562, as_float(v563));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v564 = pack_f16(weight, weight_2);
-        const u32 v565 = pack_f16(weight_17, weight_18);
-        const u32 v566 = pack_f16(weight_3, weight_4);
-        const u32 v567 = pack_f16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 144 + v432 * 16;
-        u32 v568, v569, v570, v571;
-        ldmatrix_trans<9216>(v568, v569, v570, v571, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v564, v565, v566, v567, v568, v569, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v564, v565, v566, v567, v570, v571, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v572, v573, v574, v575;
-        ldmatrix_trans<9248>(v572, v573, v574, v575, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v564, v565, v566, v567, v572, v573, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v564, v565, v566, v567, v574, v575, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v576, v577, v578, v579;
-        ldmatrix_trans<9280>(v576, v577, v578, v579, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v564, v565, v566, v567, v576, v577, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v564, v565, v566, v567, v578, v579, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v580, v581, v582, v583;
-        ldmatrix_trans<9312>(v580, v581, v582, v583, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v564, v565, v566, v567, v580, v581, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v564, v565, v566, v567, v582, v583, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        const u32 v584 = pack_f16(weight_5, weight_6);
-        const u32 v585 = pack_f16(weight_21, weight_22);
-        const u32 v586 = pack_f16(weight_7, weight_8);
-        const u32 v587 = pack_f16(weight_23, weight_24);
-        u32 v588, v589, v590, v591;
-        ldmatrix_trans<11520>(v588, v589, v590, v591, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v584, v585, v586, v587, v588, v589, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v584, v585, v586, v587, v590, v591, out1_0, out1_1, out1_2, out1_3);
-        u32 v592, v593, v594, v595;
-        ldmatrix_trans<11552>(v592, v593, v594, v595, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v584, v585, v586, v587, v592, v593, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v584, v585, v586, v587, v594, v595, out3_0, out3_1, out3_2, out3_3);
-        u32 v596, v597, v598, v599;
-        ldmatrix_trans<11584>(v596, v597, v598, v599, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v584, v585, v586, v587, v596, v597, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v584, v585, v586, v587, v598, v599, out5_0, out5_1, out5_2, out5_3);
-        u32 v600, v601, v602, v603;
-        ldmatrix_trans<11616>(v600, v601, v602, v603, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v584, v585, v586, v587, v600, v601, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v584, v585, v586, v587, v602, v603, out7_0, out7_1, out7_2, out7_3);
-        const u32 v604 = pack_f16(weight_9, weight_10);
-        const u32 v605 = pack_f16(weight_25, weight_26);
-        const u32 v606 = pack_f16(weight_11, weight_12);
-        const u32 v607 = pack_f16(weight_27, weight_28);
-        u32 v608, v609, v610, v611;
-        ldmatrix_trans<13824>(v608, v609, v610, v611, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v604, v605, v606, v607, v608, v609, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v604, v605, v606, v607, v610, v611, out1_0, out1_1, out1_2, out1_3);
-        u32 v612, v613, v614, v615;
-        ldmatrix_trans<13856>(v612, v613, v614, v615, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v604, v605, v606, v607, v612, v613, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v604, v605, v606, v607, v614, v615, out3_0, out3_1, out3_2, out3_3);
-        u32 v616, v617, v618, v619;
-        ldmatrix_trans<13888>(v616, v617, v618, v619, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v604, v605, v606, v607, v616, v617, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v604, v605, v606, v607, v618, v619, out5_0, out5_1, out5_2, out5_3);
-        u32 v620, v621, v622, v623;
-        ldmatrix_trans<13920>(v620, v621, v622, v623, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v604, v605, v606, v607, v620, v621, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v604, v605, v606, v607, v622, v623, out7_0, out7_1, out7_2, out7_3);
-        const u32 v624 = pack_f16(weight_13, weight_14);
-        const u32 v625 = pack_f16(weight_29, weight_30);
-        const u32 v626 = pack_f16(weight_15, weight_16);
-        const u32 v627 = pack_f16(weight_31, weight_32);
-        u32 v628, v629, v630, v631;
-        ldmatrix_trans<16128>(v628, v629, v630, v631, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v624, v625, v626, v627, v628, v629, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v624, v625, v626, v627, v630, v631, out1_0, out1_1, out1_2, out1_3);
-        u32 v632, v633, v634, v635;
-        ldmatrix_trans<16160>(v632, v633, v634, v635, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v624, v625, v626, v627, v632, v633, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v624, v625, v626, v627, v634, v635, out3_0, out3_1, out3_2, out3_3);
-        u32 v636, v637, v638, v639;
-        ldmatrix_trans<16192>(v636, v637, v638, v639, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v624, v625, v626, v627, v636, v637, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v624, v625, v626, v627, v638, v639, out5_0, out5_1, out5_2, out5_3);
-        u32 v640, v641, v642, v643;
-        ldmatrix_trans<16224>(v640, v641, v642, v643, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v624, v625, v626, v627, v640, v641, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v624, v625, v626, v627, v642, v643, out7_0, out7_1, out7_2, out7_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
-      }
-    }
 
     // Leave the partial results.
-    const u32 v644 = shfl_xor(as_int(sum0), 1);
-    const float v645 = sum0 + as_float(v644);
-    const u32 v646 = shfl_xor(as_int(v645), 2);
-    const float v647 = v645 + as_float(v646);
-    if (int(start) <= int(position0) && int(position0) < int(end)) {
-      const u32 result = (first_slot + v7 * row_slots) * v8 + head;
-      char* v648 = partials + u64(result) * 256 + u64(t) * 8;
-      store2(v648, as_int(out0_0), as_int(out0_1));
-      store2<32>(v648, as_int(out1_0), as_int(out1_1));
-      store2<64>(v648, as_int(out2_0), as_int(out2_1));
-      store2<96>(v648, as_int(out3_0), as_int(out3_1));
-      store2<128>(v648, as_int(out4_0), as_int(out4_1));
-      store2<160>(v648, as_int(out5_0), as_int(out5_1));
-      store2<192>(v648, as_int(out6_0), as_int(out6_1));
-      store2<224>(v648, as_int(out7_0), as_int(out7_1));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum0), as_int(v647));
-      }
-    }
-    const u32 v649 = shfl_xor(as_int(sum1), 1);
-    const float v650 = sum1 + as_float(v649);
-    const u32 v651 = shfl_xor(as_int(v650), 2);
-    const float v652 = v650 + as_float(v651);
-    if (int(start) <= int(position1) && int(position1) < int(end)) {
-      const u32 result = (first_slot + v10 * row_slots) * v8 + head;
-      char* v653 = partials + u64(result) * 256 + u64(t) * 8;
-      store2(v653, as_int(out0_2), as_int(out0_3));
-      store2<32>(v653, as_int(out1_2), as_int(out1_3));
-      store2<64>(v653, as_int(out2_2), as_int(out2_3));
-      store2<96>(v653, as_int(out3_2), as_int(out3_3));
-      store2<128>(v653, as_int(out4_2), as_int(out4_3));
-      store2<160>(v653, as_int(out5_2), as_int(out5_3));
-      store2<192>(v653, as_int(out6_2), as_int(out6_3));
-      store2<224>(v653, as_int(out7_2), as_int(out7_3));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum1), as_int(v652));
+    #pragma unroll 1
+    for (u32 row = 0; int(row) < 2; ++row) {
+      const bool v343 = row == 0;
+      const float v344 = v343 ? reference0 : reference1;
+      const float v345 = v343 ? sum0 : sum1;
+      const u32 v346 = shfl_xor(as_int(v345), 1);
+      const float v347 = v345 + as_float(v346);
+      const u32 v348 = shfl_xor(as_int(v347), 2);
+      const float total = v347 + as_float(v348);
+      const float v349 = v343 ? out0_0 : out0_2;
+      const float v350 = v343 ? out0_1 : out0_3;
+      const float v351 = v343 ? out1_0 : out1_2;
+      const float v352 = v343 ? out1_1 : out1_3;
+      const float v353 = v343 ? out2_0 : out2_2;
+      const float v354 = v343 ? out2_1 : out2_3;
+      const float v355 = v343 ? out3_0 : out3_2;
+      const float v356 = v343 ? out3_1 : out3_3;
+      const float v357 = v343 ? out4_0 : out4_2;
+      const float v358 = v343 ? out4_1 : out4_3;
+      const float v359 = v343 ? out5_0 : out5_2;
+      const float v360 = v343 ? out5_1 : out5_3;
+      const float v361 = v343 ? out6_0 : out6_2;
+      const float v362 = v343 ? out6_1 : out6_3;
+      const float v363 = v343 ? out7_0 : out7_2;
+      const float v364 = v343 ? out7_1 : out7_3;
+      const u32 position = position0 + row * 8;
+      if (int(start) <= int(position) && int(position) < int(end)) {
+        const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
+        char* v365 = partials + u64(result) * 256 + u64(t) * 8;
+        store2(v365, as_int(v349), as_int(v350));
+        store2<32>(v365, as_int(v351), as_int(v352));
+        store2<64>(v365, as_int(v353), as_int(v354));
+        store2<96>(v365, as_int(v355), as_int(v356));
+        store2<128>(v365, as_int(v357), as_int(v358));
+        store2<160>(v365, as_int(v359), as_int(v360));
+        store2<192>(v365, as_int(v361), as_int(v362));
+        store2<224>(v365, as_int(v363), as_int(v364));
+        if (t == 0) {
+          store2(stats + u64(result) * 8, as_int(v344), as_int(total));
+        }
       }
     }
   }

@@ -13,6 +13,12 @@ KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
 KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
 
+KERF_OP u32 funnel_shr(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("shf.r.clamp.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
+}
+
 KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
@@ -43,9 +49,11 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP u32 pack_bf16(float x0, float x1) {
+KERF_OP u32 finite_f16(u32 x0) {
   u32 d0;
-  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
   return d0;
 }
 
@@ -67,17 +75,11 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP bool any_lane(bool p) { return __any_sync(0xffffffffu, p); }
+
 KERF_OP void mma_f16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
     float x6, float x7, float x8, float x9) {
   asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
-      : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
-      : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
-}
-
-KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
-    float x6, float x7, float x8, float x9) {
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
       : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
       : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
@@ -105,12 +107,6 @@ template <int Imm = 0>
 KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
 template <int Imm = 0>
-KERF_OP void load2(u32& x, u32& y, char* address) {
-  const uint2 v = *(uint2*)(address + Imm);
-  x = v.x, y = v.y;
-}
-
-template <int Imm = 0>
 KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
   const uint4 v = *(uint4*)(address + Imm);
   x = v.x, y = v.y, z = v.z, w = v.w;
@@ -132,129 +128,52 @@ KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
   *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
 }
 
-template <int Imm = 0>
-KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
-  asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
-      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
-      : "l"(x0), "n"(Imm)
-      : "memory");
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-static __device__ const __align__(16) u32 codebooks_table[1024] = {
-  0xc800c800, 0xc800c800, 0xc100c100, 0xc100c100, 0xc800c700, 0xc800c700, 0xc100c0e0, 0xc100c0e0, 0xc800c600,
-  0xc800c600, 0xc100c0c0, 0xc100c0c0, 0xc800c500, 0xc800c500, 0xc100c0a0, 0xc100c0a0, 0xc800c400, 0xc800c400,
-  0xc100c080, 0xc100c080, 0xc800c200, 0xc800c200, 0xc100c040, 0xc100c040, 0xc800c000, 0xc800c000, 0xc100c000,
-  0xc100c000, 0xc800bc00, 0xc800bc00, 0xc100bf80, 0xc100bf80, 0xc8000000, 0xc8000000, 0xc1000000, 0xc1000000,
-  0xc8003c00, 0xc8003c00, 0xc1003f80, 0xc1003f80, 0xc8004000, 0xc8004000, 0xc1004000, 0xc1004000, 0xc8004200,
-  0xc8004200, 0xc1004040, 0xc1004040, 0xc8004400, 0xc8004400, 0xc1004080, 0xc1004080, 0xc8004500, 0xc8004500,
-  0xc10040a0, 0xc10040a0, 0xc8004600, 0xc8004600, 0xc10040c0, 0xc10040c0, 0xc8004700, 0xc8004700, 0xc10040e0,
-  0xc10040e0, 0xc700c800, 0xc700c800, 0xc0e0c100, 0xc0e0c100, 0xc700c700, 0xc700c700, 0xc0e0c0e0, 0xc0e0c0e0,
-  0xc700c600, 0xc700c600, 0xc0e0c0c0, 0xc0e0c0c0, 0xc700c500, 0xc700c500, 0xc0e0c0a0, 0xc0e0c0a0, 0xc700c400,
-  0xc700c400, 0xc0e0c080, 0xc0e0c080, 0xc700c200, 0xc700c200, 0xc0e0c040, 0xc0e0c040, 0xc700c000, 0xc700c000,
-  0xc0e0c000, 0xc0e0c000, 0xc700bc00, 0xc700bc00, 0xc0e0bf80, 0xc0e0bf80, 0xc7000000, 0xc7000000, 0xc0e00000,
-  0xc0e00000, 0xc7003c00, 0xc7003c00, 0xc0e03f80, 0xc0e03f80, 0xc7004000, 0xc7004000, 0xc0e04000, 0xc0e04000,
-  0xc7004200, 0xc7004200, 0xc0e04040, 0xc0e04040, 0xc7004400, 0xc7004400, 0xc0e04080, 0xc0e04080, 0xc7004500,
-  0xc7004500, 0xc0e040a0, 0xc0e040a0, 0xc7004600, 0xc7004600, 0xc0e040c0, 0xc0e040c0, 0xc7004700, 0xc7004700,
-  0xc0e040e0, 0xc0e040e0, 0xc600c800, 0xc600c800, 0xc0c0c100, 0xc0c0c100, 0xc600c700, 0xc600c700, 0xc0c0c0e0,
-  0xc0c0c0e0, 0xc600c600, 0xc600c600, 0xc0c0c0c0, 0xc0c0c0c0, 0xc600c500, 0xc600c500, 0xc0c0c0a0, 0xc0c0c0a0,
-  0xc600c400, 0xc600c400, 0xc0c0c080, 0xc0c0c080, 0xc600c200, 0xc600c200, 0xc0c0c040, 0xc0c0c040, 0xc600c000,
-  0xc600c000, 0xc0c0c000, 0xc0c0c000, 0xc600bc00, 0xc600bc00, 0xc0c0bf80, 0xc0c0bf80, 0xc6000000, 0xc6000000,
-  0xc0c00000, 0xc0c00000, 0xc6003c00, 0xc6003c00, 0xc0c03f80, 0xc0c03f80, 0xc6004000, 0xc6004000, 0xc0c04000,
-  0xc0c04000, 0xc6004200, 0xc6004200, 0xc0c04040, 0xc0c04040, 0xc6004400, 0xc6004400, 0xc0c04080, 0xc0c04080,
-  0xc6004500, 0xc6004500, 0xc0c040a0, 0xc0c040a0, 0xc6004600, 0xc6004600, 0xc0c040c0, 0xc0c040c0, 0xc6004700,
-  0xc6004700, 0xc0c040e0, 0xc0c040e0, 0xc500c800, 0xc500c800, 0xc0a0c100, 0xc0a0c100, 0xc500c700, 0xc500c700,
-  0xc0a0c0e0, 0xc0a0c0e0, 0xc500c600, 0xc500c600, 0xc0a0c0c0, 0xc0a0c0c0, 0xc500c500, 0xc500c500, 0xc0a0c0a0,
-  0xc0a0c0a0, 0xc500c400, 0xc500c400, 0xc0a0c080, 0xc0a0c080, 0xc500c200, 0xc500c200, 0xc0a0c040, 0xc0a0c040,
-  0xc500c000, 0xc500c000, 0xc0a0c000, 0xc0a0c000, 0xc500bc00, 0xc500bc00, 0xc0a0bf80, 0xc0a0bf80, 0xc5000000,
-  0xc5000000, 0xc0a00000, 0xc0a00000, 0xc5003c00, 0xc5003c00, 0xc0a03f80, 0xc0a03f80, 0xc5004000, 0xc5004000,
-  0xc0a04000, 0xc0a04000, 0xc5004200, 0xc5004200, 0xc0a04040, 0xc0a04040, 0xc5004400, 0xc5004400, 0xc0a04080,
-  0xc0a04080, 0xc5004500, 0xc5004500, 0xc0a040a0, 0xc0a040a0, 0xc5004600, 0xc5004600, 0xc0a040c0, 0xc0a040c0,
-  0xc5004700, 0xc5004700, 0xc0a040e0, 0xc0a040e0, 0xc400c800, 0xc400c800, 0xc080c100, 0xc080c100, 0xc400c700,
-  0xc400c700, 0xc080c0e0, 0xc080c0e0, 0xc400c600, 0xc400c600, 0xc080c0c0, 0xc080c0c0, 0xc400c500, 0xc400c500,
-  0xc080c0a0, 0xc080c0a0, 0xc400c400, 0xc400c400, 0xc080c080, 0xc080c080, 0xc400c200, 0xc400c200, 0xc080c040,
-  0xc080c040, 0xc400c000, 0xc400c000, 0xc080c000, 0xc080c000, 0xc400bc00, 0xc400bc00, 0xc080bf80, 0xc080bf80,
-  0xc4000000, 0xc4000000, 0xc0800000, 0xc0800000, 0xc4003c00, 0xc4003c00, 0xc0803f80, 0xc0803f80, 0xc4004000,
-  0xc4004000, 0xc0804000, 0xc0804000, 0xc4004200, 0xc4004200, 0xc0804040, 0xc0804040, 0xc4004400, 0xc4004400,
-  0xc0804080, 0xc0804080, 0xc4004500, 0xc4004500, 0xc08040a0, 0xc08040a0, 0xc4004600, 0xc4004600, 0xc08040c0,
-  0xc08040c0, 0xc4004700, 0xc4004700, 0xc08040e0, 0xc08040e0, 0xc200c800, 0xc200c800, 0xc040c100, 0xc040c100,
-  0xc200c700, 0xc200c700, 0xc040c0e0, 0xc040c0e0, 0xc200c600, 0xc200c600, 0xc040c0c0, 0xc040c0c0, 0xc200c500,
-  0xc200c500, 0xc040c0a0, 0xc040c0a0, 0xc200c400, 0xc200c400, 0xc040c080, 0xc040c080, 0xc200c200, 0xc200c200,
-  0xc040c040, 0xc040c040, 0xc200c000, 0xc200c000, 0xc040c000, 0xc040c000, 0xc200bc00, 0xc200bc00, 0xc040bf80,
-  0xc040bf80, 0xc2000000, 0xc2000000, 0xc0400000, 0xc0400000, 0xc2003c00, 0xc2003c00, 0xc0403f80, 0xc0403f80,
-  0xc2004000, 0xc2004000, 0xc0404000, 0xc0404000, 0xc2004200, 0xc2004200, 0xc0404040, 0xc0404040, 0xc2004400,
-  0xc2004400, 0xc0404080, 0xc0404080, 0xc2004500, 0xc2004500, 0xc04040a0, 0xc04040a0, 0xc2004600, 0xc2004600,
-  0xc04040c0, 0xc04040c0, 0xc2004700, 0xc2004700, 0xc04040e0, 0xc04040e0, 0xc000c800, 0xc000c800, 0xc000c100,
-  0xc000c100, 0xc000c700, 0xc000c700, 0xc000c0e0, 0xc000c0e0, 0xc000c600, 0xc000c600, 0xc000c0c0, 0xc000c0c0,
-  0xc000c500, 0xc000c500, 0xc000c0a0, 0xc000c0a0, 0xc000c400, 0xc000c400, 0xc000c080, 0xc000c080, 0xc000c200,
-  0xc000c200, 0xc000c040, 0xc000c040, 0xc000c000, 0xc000c000, 0xc000c000, 0xc000c000, 0xc000bc00, 0xc000bc00,
-  0xc000bf80, 0xc000bf80, 0xc0000000, 0xc0000000, 0xc0000000, 0xc0000000, 0xc0003c00, 0xc0003c00, 0xc0003f80,
-  0xc0003f80, 0xc0004000, 0xc0004000, 0xc0004000, 0xc0004000, 0xc0004200, 0xc0004200, 0xc0004040, 0xc0004040,
-  0xc0004400, 0xc0004400, 0xc0004080, 0xc0004080, 0xc0004500, 0xc0004500, 0xc00040a0, 0xc00040a0, 0xc0004600,
-  0xc0004600, 0xc00040c0, 0xc00040c0, 0xc0004700, 0xc0004700, 0xc00040e0, 0xc00040e0, 0xbc00c800, 0xbc00c800,
-  0xbf80c100, 0xbf80c100, 0xbc00c700, 0xbc00c700, 0xbf80c0e0, 0xbf80c0e0, 0xbc00c600, 0xbc00c600, 0xbf80c0c0,
-  0xbf80c0c0, 0xbc00c500, 0xbc00c500, 0xbf80c0a0, 0xbf80c0a0, 0xbc00c400, 0xbc00c400, 0xbf80c080, 0xbf80c080,
-  0xbc00c200, 0xbc00c200, 0xbf80c040, 0xbf80c040, 0xbc00c000, 0xbc00c000, 0xbf80c000, 0xbf80c000, 0xbc00bc00,
-  0xbc00bc00, 0xbf80bf80, 0xbf80bf80, 0xbc000000, 0xbc000000, 0xbf800000, 0xbf800000, 0xbc003c00, 0xbc003c00,
-  0xbf803f80, 0xbf803f80, 0xbc004000, 0xbc004000, 0xbf804000, 0xbf804000, 0xbc004200, 0xbc004200, 0xbf804040,
-  0xbf804040, 0xbc004400, 0xbc004400, 0xbf804080, 0xbf804080, 0xbc004500, 0xbc004500, 0xbf8040a0, 0xbf8040a0,
-  0xbc004600, 0xbc004600, 0xbf8040c0, 0xbf8040c0, 0xbc004700, 0xbc004700, 0xbf8040e0, 0xbf8040e0, 0x0000c800,
-  0x0000c800, 0x0000c100, 0x0000c100, 0x0000c700, 0x0000c700, 0x0000c0e0, 0x0000c0e0, 0x0000c600, 0x0000c600,
-  0x0000c0c0, 0x0000c0c0, 0x0000c500, 0x0000c500, 0x0000c0a0, 0x0000c0a0, 0x0000c400, 0x0000c400, 0x0000c080,
-  0x0000c080, 0x0000c200, 0x0000c200, 0x0000c040, 0x0000c040, 0x0000c000, 0x0000c000, 0x0000c000, 0x0000c000,
-  0x0000bc00, 0x0000bc00, 0x0000bf80, 0x0000bf80, 0x00000000, 0x00000000, 0x00000000, 0x00000000, 0x00003c00,
-  0x00003c00, 0x00003f80, 0x00003f80, 0x00004000, 0x00004000, 0x00004000, 0x00004000, 0x00004200, 0x00004200,
-  0x00004040, 0x00004040, 0x00004400, 0x00004400, 0x00004080, 0x00004080, 0x00004500, 0x00004500, 0x000040a0,
-  0x000040a0, 0x00004600, 0x00004600, 0x000040c0, 0x000040c0, 0x00004700, 0x00004700, 0x000040e0, 0x000040e0,
-  0x3c00c800, 0x3c00c800, 0x3f80c100, 0x3f80c100, 0x3c00c700, 0x3c00c700, 0x3f80c0e0, 0x3f80c0e0, 0x3c00c600,
-  0x3c00c600, 0x3f80c0c0, 0x3f80c0c0, 0x3c00c500, 0x3c00c500, 0x3f80c0a0, 0x3f80c0a0, 0x3c00c400, 0x3c00c400,
-  0x3f80c080, 0x3f80c080, 0x3c00c200, 0x3c00c200, 0x3f80c040, 0x3f80c040, 0x3c00c000, 0x3c00c000, 0x3f80c000,
-  0x3f80c000, 0x3c00bc00, 0x3c00bc00, 0x3f80bf80, 0x3f80bf80, 0x3c000000, 0x3c000000, 0x3f800000, 0x3f800000,
-  0x3c003c00, 0x3c003c00, 0x3f803f80, 0x3f803f80, 0x3c004000, 0x3c004000, 0x3f804000, 0x3f804000, 0x3c004200,
-  0x3c004200, 0x3f804040, 0x3f804040, 0x3c004400, 0x3c004400, 0x3f804080, 0x3f804080, 0x3c004500, 0x3c004500,
-  0x3f8040a0, 0x3f8040a0, 0x3c004600, 0x3c004600, 0x3f8040c0, 0x3f8040c0, 0x3c004700, 0x3c004700, 0x3f8040e0,
-  0x3f8040e0, 0x4000c800, 0x4000c800, 0x4000c100, 0x4000c100, 0x4000c700, 0x4000c700, 0x4000c0e0, 0x4000c0e0,
-  0x4000c600, 0x4000c600, 0x4000c0c0, 0x4000c0c0, 0x4000c500, 0x4000c500, 0x4000c0a0, 0x4000c0a0, 0x4000c400,
-  0x4000c400, 0x4000c080, 0x4000c080, 0x4000c200, 0x4000c200, 0x4000c040, 0x4000c040, 0x4000c000, 0x4000c000,
-  0x4000c000, 0x4000c000, 0x4000bc00, 0x4000bc00, 0x4000bf80, 0x4000bf80, 0x40000000, 0x40000000, 0x40000000,
-  0x40000000, 0x40003c00, 0x40003c00, 0x40003f80, 0x40003f80, 0x40004000, 0x40004000, 0x40004000, 0x40004000,
-  0x40004200, 0x40004200, 0x40004040, 0x40004040, 0x40004400, 0x40004400, 0x40004080, 0x40004080, 0x40004500,
-  0x40004500, 0x400040a0, 0x400040a0, 0x40004600, 0x40004600, 0x400040c0, 0x400040c0, 0x40004700, 0x40004700,
-  0x400040e0, 0x400040e0, 0x4200c800, 0x4200c800, 0x4040c100, 0x4040c100, 0x4200c700, 0x4200c700, 0x4040c0e0,
-  0x4040c0e0, 0x4200c600, 0x4200c600, 0x4040c0c0, 0x4040c0c0, 0x4200c500, 0x4200c500, 0x4040c0a0, 0x4040c0a0,
-  0x4200c400, 0x4200c400, 0x4040c080, 0x4040c080, 0x4200c200, 0x4200c200, 0x4040c040, 0x4040c040, 0x4200c000,
-  0x4200c000, 0x4040c000, 0x4040c000, 0x4200bc00, 0x4200bc00, 0x4040bf80, 0x4040bf80, 0x42000000, 0x42000000,
-  0x40400000, 0x40400000, 0x42003c00, 0x42003c00, 0x40403f80, 0x40403f80, 0x42004000, 0x42004000, 0x40404000,
-  0x40404000, 0x42004200, 0x42004200, 0x40404040, 0x40404040, 0x42004400, 0x42004400, 0x40404080, 0x40404080,
-  0x42004500, 0x42004500, 0x404040a0, 0x404040a0, 0x42004600, 0x42004600, 0x404040c0, 0x404040c0, 0x42004700,
-  0x42004700, 0x404040e0, 0x404040e0, 0x4400c800, 0x4400c800, 0x4080c100, 0x4080c100, 0x4400c700, 0x4400c700,
-  0x4080c0e0, 0x4080c0e0, 0x4400c600, 0x4400c600, 0x4080c0c0, 0x4080c0c0, 0x4400c500, 0x4400c500, 0x4080c0a0,
-  0x4080c0a0, 0x4400c400, 0x4400c400, 0x4080c080, 0x4080c080, 0x4400c200, 0x4400c200, 0x4080c040, 0x4080c040,
-  0x4400c000, 0x4400c000, 0x4080c000, 0x4080c000, 0x4400bc00, 0x4400bc00, 0x4080bf80, 0x4080bf80, 0x44000000,
-  0x44000000, 0x40800000, 0x40800000, 0x44003c00, 0x44003c00, 0x40803f80, 0x40803f80, 0x44004000, 0x44004000,
-  0x40804000, 0x40804000, 0x44004200, 0x44004200, 0x40804040, 0x40804040, 0x44004400, 0x44004400, 0x40804080,
-  0x40804080, 0x44004500, 0x44004500, 0x408040a0, 0x408040a0, 0x44004600, 0x44004600, 0x408040c0, 0x408040c0,
-  0x44004700, 0x44004700, 0x408040e0, 0x408040e0, 0x4500c800, 0x4500c800, 0x40a0c100, 0x40a0c100, 0x4500c700,
-  0x4500c700, 0x40a0c0e0, 0x40a0c0e0, 0x4500c600, 0x4500c600, 0x40a0c0c0, 0x40a0c0c0, 0x4500c500, 0x4500c500,
-  0x40a0c0a0, 0x40a0c0a0, 0x4500c400, 0x4500c400, 0x40a0c080, 0x40a0c080, 0x4500c200, 0x4500c200, 0x40a0c040,
-  0x40a0c040, 0x4500c000, 0x4500c000, 0x40a0c000, 0x40a0c000, 0x4500bc00, 0x4500bc00, 0x40a0bf80, 0x40a0bf80,
-  0x45000000, 0x45000000, 0x40a00000, 0x40a00000, 0x45003c00, 0x45003c00, 0x40a03f80, 0x40a03f80, 0x45004000,
-  0x45004000, 0x40a04000, 0x40a04000, 0x45004200, 0x45004200, 0x40a04040, 0x40a04040, 0x45004400, 0x45004400,
-  0x40a04080, 0x40a04080, 0x45004500, 0x45004500, 0x40a040a0, 0x40a040a0, 0x45004600, 0x45004600, 0x40a040c0,
-  0x40a040c0, 0x45004700, 0x45004700, 0x40a040e0, 0x40a040e0, 0x4600c800, 0x4600c800, 0x40c0c100, 0x40c0c100,
-  0x4600c700, 0x4600c700, 0x40c0c0e0, 0x40c0c0e0, 0x4600c600, 0x4600c600, 0x40c0c0c0, 0x40c0c0c0, 0x4600c500,
-  0x4600c500, 0x40c0c0a0, 0x40c0c0a0, 0x4600c400, 0x4600c400, 0x40c0c080, 0x40c0c080, 0x4600c200, 0x4600c200,
-  0x40c0c040, 0x40c0c040, 0x4600c000, 0x4600c000, 0x40c0c000, 0x40c0c000, 0x4600bc00, 0x4600bc00, 0x40c0bf80,
-  0x40c0bf80, 0x46000000, 0x46000000, 0x40c00000, 0x40c00000, 0x46003c00, 0x46003c00, 0x40c03f80, 0x40c03f80,
-  0x46004000, 0x46004000, 0x40c04000, 0x40c04000, 0x46004200, 0x46004200, 0x40c04040, 0x40c04040, 0x46004400,
-  0x46004400, 0x40c04080, 0x40c04080, 0x46004500, 0x46004500, 0x40c040a0, 0x40c040a0, 0x46004600, 0x46004600,
-  0x40c040c0, 0x40c040c0, 0x46004700, 0x46004700, 0x40c040e0, 0x40c040e0, 0x4700c800, 0x4700c800, 0x40e0c100,
-  0x40e0c100, 0x4700c700, 0x4700c700, 0x40e0c0e0, 0x40e0c0e0, 0x4700c600, 0x4700c600, 0x40e0c0c0, 0x40e0c0c0,
-  0x4700c500, 0x4700c500, 0x40e0c0a0, 0x40e0c0a0, 0x4700c400, 0x4700c400, 0x40e0c080, 0x40e0c080, 0x4700c200,
-  0x4700c200, 0x40e0c040, 0x40e0c040, 0x4700c000, 0x4700c000, 0x40e0c000, 0x40e0c000, 0x4700bc00, 0x4700bc00,
-  0x40e0bf80, 0x40e0bf80, 0x47000000, 0x47000000, 0x40e00000, 0x40e00000, 0x47003c00, 0x47003c00, 0x40e03f80,
-  0x40e03f80, 0x47004000, 0x47004000, 0x40e04000, 0x40e04000, 0x47004200, 0x47004200, 0x40e04040, 0x40e04040,
-  0x47004400, 0x47004400, 0x40e04080, 0x40e04080, 0x47004500, 0x47004500, 0x40e040a0, 0x40e040a0, 0x47004600,
-  0x47004600, 0x40e040c0, 0x40e040c0, 0x47004700, 0x47004700, 0x40e040e0, 0x40e040e0,
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+static __device__ const __align__(16) u32 codebooks_table[256] = {
+  0xc800c800, 0xc800c700, 0xc800c600, 0xc800c500, 0xc800c400, 0xc800c200, 0xc800c000, 0xc800bc00, 0xc8000000,
+  0xc8003c00, 0xc8004000, 0xc8004200, 0xc8004400, 0xc8004500, 0xc8004600, 0xc8004700, 0xc700c800, 0xc700c700,
+  0xc700c600, 0xc700c500, 0xc700c400, 0xc700c200, 0xc700c000, 0xc700bc00, 0xc7000000, 0xc7003c00, 0xc7004000,
+  0xc7004200, 0xc7004400, 0xc7004500, 0xc7004600, 0xc7004700, 0xc600c800, 0xc600c700, 0xc600c600, 0xc600c500,
+  0xc600c400, 0xc600c200, 0xc600c000, 0xc600bc00, 0xc6000000, 0xc6003c00, 0xc6004000, 0xc6004200, 0xc6004400,
+  0xc6004500, 0xc6004600, 0xc6004700, 0xc500c800, 0xc500c700, 0xc500c600, 0xc500c500, 0xc500c400, 0xc500c200,
+  0xc500c000, 0xc500bc00, 0xc5000000, 0xc5003c00, 0xc5004000, 0xc5004200, 0xc5004400, 0xc5004500, 0xc5004600,
+  0xc5004700, 0xc400c800, 0xc400c700, 0xc400c600, 0xc400c500, 0xc400c400, 0xc400c200, 0xc400c000, 0xc400bc00,
+  0xc4000000, 0xc4003c00, 0xc4004000, 0xc4004200, 0xc4004400, 0xc4004500, 0xc4004600, 0xc4004700, 0xc200c800,
+  0xc200c700, 0xc200c600, 0xc200c500, 0xc200c400, 0xc200c200, 0xc200c000, 0xc200bc00, 0xc2000000, 0xc2003c00,
+  0xc2004000, 0xc2004200, 0xc2004400, 0xc2004500, 0xc2004600, 0xc2004700, 0xc000c800, 0xc000c700, 0xc000c600,
+  0xc000c500, 0xc000c400, 0xc000c200, 0xc000c000, 0xc000bc00, 0xc0000000, 0xc0003c00, 0xc0004000, 0xc0004200,
+  0xc0004400, 0xc0004500, 0xc0004600, 0xc0004700, 0xbc00c800, 0xbc00c700, 0xbc00c600, 0xbc00c500, 0xbc00c400,
+  0xbc00c200, 0xbc00c000, 0xbc00bc00, 0xbc000000, 0xbc003c00, 0xbc004000, 0xbc004200, 0xbc004400, 0xbc004500,
+  0xbc004600, 0xbc004700, 0x0000c800, 0x0000c700, 0x0000c600, 0x0000c500, 0x0000c400, 0x0000c200, 0x0000c000,
+  0x0000bc00, 0x00000000, 0x00003c00, 0x00004000, 0x00004200, 0x00004400, 0x00004500, 0x00004600, 0x00004700,
+  0x3c00c800, 0x3c00c700, 0x3c00c600, 0x3c00c500, 0x3c00c400, 0x3c00c200, 0x3c00c000, 0x3c00bc00, 0x3c000000,
+  0x3c003c00, 0x3c004000, 0x3c004200, 0x3c004400, 0x3c004500, 0x3c004600, 0x3c004700, 0x4000c800, 0x4000c700,
+  0x4000c600, 0x4000c500, 0x4000c400, 0x4000c200, 0x4000c000, 0x4000bc00, 0x40000000, 0x40003c00, 0x40004000,
+  0x40004200, 0x40004400, 0x40004500, 0x40004600, 0x40004700, 0x4200c800, 0x4200c700, 0x4200c600, 0x4200c500,
+  0x4200c400, 0x4200c200, 0x4200c000, 0x4200bc00, 0x42000000, 0x42003c00, 0x42004000, 0x42004200, 0x42004400,
+  0x42004500, 0x42004600, 0x42004700, 0x4400c800, 0x4400c700, 0x4400c600, 0x4400c500, 0x4400c400, 0x4400c200,
+  0x4400c000, 0x4400bc00, 0x44000000, 0x44003c00, 0x44004000, 0x44004200, 0x44004400, 0x44004500, 0x44004600,
+  0x44004700, 0x4500c800, 0x4500c700, 0x4500c600, 0x4500c500, 0x4500c400, 0x4500c200, 0x4500c000, 0x4500bc00,
+  0x45000000, 0x45003c00, 0x45004000, 0x45004200, 0x45004400, 0x45004500, 0x45004600, 0x45004700, 0x4600c800,
+  0x4600c700, 0x4600c600, 0x4600c500, 0x4600c400, 0x4600c200, 0x4600c000, 0x4600bc00, 0x46000000, 0x46003c00,
+  0x46004000, 0x46004200, 0x46004400, 0x46004500, 0x46004600, 0x46004700, 0x4700c800, 0x4700c700, 0x4700c600,
+  0x4700c500, 0x4700c400, 0x4700c200, 0x4700c000, 0x4700bc00, 0x47000000, 0x47003c00, 0x47004000, 0x47004200,
+  0x47004400, 0x47004500, 0x47004600, 0x47004700,
 };
 
 // Attends chunks of query rows, causally, to the pages that decode would read at each position, and leaves one partial
@@ -278,7 +197,7 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_int4_int4_p16(
     // tables is an i32 list of pages.
     char* tables,
     // tasks is i32 [task][8]: the chunk's first row, first slot, start and end position, the task's first unit, and
-    // where in tables the sequence's exact and cold pages start.
+    // where in tables the sequence's exact and cold pages start. A task that starts at its end is skipped.
     char* tasks,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -301,134 +220,133 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_int4_int4_p16(
     // softcap bounds the scores, in their units of log 2; zero for no bound.
     float softcap,
     // row_slots is the distance between the slots of adjacent rows.
-    u32 row_slots
+    u32 row_slots,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out, or zero. Unless it is zero, a kernel with the constant
+    // finishes writes what merge would make of its partial results, in their place.
+    u32 out_row_bytes
 ) {
   const u32 reach = 0 < int(window) ? window : 0x40000000u;
-  const u32 thread = threadIdx.x;
-  const u32 lane = thread & 31;
-  const u32 column = (lane * 4) & 127;
-
-  // Copy each codebook entry into every bank of shared memory.
-  char* v1 = table_addr(codebooks_table);
-  u32 v2, v3;
-  load2(v2, v3, v1 + u64(thread >> 3) * 8);
-  u32 v4, v5;
-  load2(v4, v5, v1 + u64((thread + 256) >> 3) * 8);
-  u32 v6, v7;
-  load2(v6, v7, v1 + u64((thread + 512) >> 3) * 8);
-  u32 v8, v9;
-  load2(v8, v9, v1 + u64((thread + 768) >> 3) * 8);
-  u32 v10, v11;
-  load2(v10, v11, v1 + u64((thread + 1024) >> 3) * 8);
-  u32 v12, v13;
-  load2(v12, v13, v1 + u64((thread + 1280) >> 3) * 8);
-  u32 v14, v15;
-  load2(v14, v15, v1 + u64((thread + 1536) >> 3) * 8);
-  u32 v16, v17;
-  load2(v16, v17, v1 + u64((thread + 1792) >> 3) * 8);
-  u32 v18, v19;
-  load2(v18, v19, v1 + u64((thread + 2048) >> 3) * 8);
-  u32 v20, v21;
-  load2(v20, v21, v1 + u64((thread + 2304) >> 3) * 8);
-  u32 v22, v23;
-  load2(v22, v23, v1 + u64((thread + 2560) >> 3) * 8);
-  u32 v24, v25;
-  load2(v24, v25, v1 + u64((thread + 2816) >> 3) * 8);
-  u32 v26, v27;
-  load2(v26, v27, v1 + u64((thread + 3072) >> 3) * 8);
-  u32 v28, v29;
-  load2(v28, v29, v1 + u64((thread + 3328) >> 3) * 8);
-  u32 v30, v31;
-  load2(v30, v31, v1 + u64((thread + 3584) >> 3) * 8);
-  u32 v32, v33;
-  load2(v32, v33, v1 + u64((thread + 3840) >> 3) * 8);
-  const u32 v34 = thread * 16;
-  store_shared4(v34, v2, v3, v2, v3);
-  store_shared4<4096>(v34, v4, v5, v4, v5);
-  store_shared4<8192>(v34, v6, v7, v6, v7);
-  store_shared4<12288>(v34, v8, v9, v8, v9);
-  store_shared4<16384>(v34, v10, v11, v10, v11);
-  store_shared4<20480>(v34, v12, v13, v12, v13);
-  store_shared4<24576>(v34, v14, v15, v14, v15);
-  store_shared4<28672>(v34, v16, v17, v16, v17);
-  store_shared4<32768>(v34, v18, v19, v18, v19);
-  store_shared4<36864>(v34, v20, v21, v20, v21);
-  store_shared4<40960>(v34, v22, v23, v22, v23);
-  store_shared4<45056>(v34, v24, v25, v24, v25);
-  store_shared4<49152>(v34, v26, v27, v26, v27);
-  store_shared4<53248>(v34, v28, v29, v28, v29);
-  store_shared4<57344>(v34, v30, v31, v30, v31);
-  store_shared4<61440>(v34, v32, v33, v32, v33);
-  barrier();
-  const u32 kv_head = blockIdx.x % kv_heads;
-  char* v35 = tasks + u64(blockIdx.x / kv_heads) * 32;
+  char* v1 = tasks + u64(blockIdx.x / kv_heads) * 32;
   u32 first_row, first_slot, start, end;
-  load4(first_row, first_slot, start, end, v35);
-  u32 first_unit, v36, v37, v38;
-  load4<16>(first_unit, v36, v37, v38, v35);
-  if (int(start) < int(end)) {
-    const u32 warp = thread >> 5;
-    const u32 v39 = first_unit + warp;
-    const u32 head = kv_head * group + v39 % group;
-    const u32 first_tile = first_unit / group;
-    const u32 own_tile = v39 / group;
-    const u32 v40 = end - 1;
-    const u32 last_tile = imin((first_unit + 7) / group, v40 >> 4);
-    const u32 g = lane >> 2;
-    const u32 position0 = own_tile * 16 + g;
-    const u32 v41 = imin(imax(position0, start), v40) - start;
-    const u32 v42 = kv_heads * group;
-    const u32 t = lane & 3;
-    const u64 v43 = u64(t) * 4;
-    char* query0 = queries + u64((first_row + v41) * v42 + head) * 128 + v43;
-    const u32 position1 = position0 + 8;
-    const u32 v44 = imin(imax(position1, start), v40) - start;
-    char* query1 = queries + u64((first_row + v44) * v42 + head) * 128 + v43;
-    const u32 v45 = load1(query0);
-    const u32 v46 = load1(query1);
-    const u32 v47 = load1<16>(query0);
-    const u32 v48 = load1<16>(query1);
-    const u32 v49 = load1<32>(query0);
-    const u32 v50 = load1<32>(query1);
-    const u32 v51 = load1<48>(query0);
-    const u32 v52 = load1<48>(query1);
-    const u32 v53 = load1<64>(query0);
-    const u32 v54 = load1<64>(query1);
-    const u32 v55 = load1<80>(query0);
-    const u32 v56 = load1<80>(query1);
-    const u32 v57 = load1<96>(query0);
-    const u32 v58 = load1<96>(query1);
-    const u32 v59 = load1<112>(query0);
-    const u32 v60 = load1<112>(query1);
+  load4(first_row, first_slot, start, end, v1);
+  u32 first_unit, exact_table, cold_table, v2;
+  load4<16>(first_unit, exact_table, cold_table, v2, v1);
+  if (int(end) <= int(start)) {
+    await_earlier();
+  } else {
+    const u32 thread = threadIdx.x;
+    const u32 lane = thread & 31;
+    const u32 column = (lane * 4) & 127;
+
+    // Copy each codebook entry into every bank of shared memory.
+    char* v3 = table_addr(codebooks_table);
+    const u32 v4 = thread >> 3;
+    const u32 v5 = load1(v3 + u64(v4) * 4);
+    const u32 v6 = load1(v3 + u64((thread + 256) >> 3) * 4);
+    const u32 v7 = load1(v3 + u64((thread + 512) >> 3) * 4);
+    const u32 v8 = load1(v3 + u64((thread + 768) >> 3) * 4);
+    const u32 v9 = load1(v3 + u64((thread + 1024) >> 3) * 4);
+    const u32 v10 = load1(v3 + u64((thread + 1280) >> 3) * 4);
+    const u32 v11 = load1(v3 + u64((thread + 1536) >> 3) * 4);
+    const u32 v12 = load1(v3 + u64((thread + 1792) >> 3) * 4);
+    const u32 v13 = v4 * 256 + (thread & 7) * 16;
+    store_shared4(v13, v5, v5, v5, v5);
+    store_shared4<8192>(v13, v6, v6, v6, v6);
+    store_shared4<16384>(v13, v7, v7, v7, v7);
+    store_shared4<24576>(v13, v8, v8, v8, v8);
+    store_shared4<32768>(v13, v9, v9, v9, v9);
+    store_shared4<40960>(v13, v10, v10, v10, v10);
+    store_shared4<49152>(v13, v11, v11, v11, v11);
+    store_shared4<57344>(v13, v12, v12, v12, v12);
+    barrier();
+    const u32 kv_head = blockIdx.x % kv_heads;
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = cold + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* v61 = tables + u64(v37) * 4;
-    const u32 v62 = first_tile + 1;
+    const u32 heads = kv_heads * group;
+    const u32 warp = thread >> 5;
+    const u32 v14 = first_unit + warp;
+    const u32 head = kv_head * group + v14 % group;
+    const u32 own_tile = v14 / group;
+    const u32 v15 = end - 1;
+    const u32 last_tile = imin((first_unit + 7) / group, v15 >> 4);
+    const u32 first_tile = first_unit / group;
     const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
-    const u32 cold_from = imax(imax(v62 - cold_end_age, sink_pages), oldest);
-    const u32 v63 = own_tile + 1;
-    const u32 v64 = imax(v63 - cold_end_age, sink_pages);
-    const u32 v65 = imax(v63 - cold_age, sink_pages);
-    const u32 v66 = last_tile + 1;
-    const u32 cold_count = imax(v66 - cold_age, sink_pages) - cold_from;
+    const u32 v16 = last_tile + 1;
+    const u32 v17 = 0 < int(exact_age) ? v16 : 0;
+    const u32 v18 = first_tile + 1;
+    const u32 v19 = imax(v16 - cold_age, sink_pages);
+    const u32 v20 = own_tile + 1;
+    const u32 cold_shift = imax(imax(v18 - cold_end_age, sink_pages), oldest);
+    const u32 cold_end = imax(v19 - cold_shift, 0);
+    const u32 v21 = imin(sink_pages, v17);
+    const u32 v22 = imax(0, oldest);
+    const u32 sink_shift = v22 - cold_end;
+    const u32 sink_end = cold_end + imax(v21 - v22, 0);
+    const u32 v23 = imax(0, v22);
+    const u32 v24 = imin(sink_pages, v21);
+    const u32 v25 = imax(imax(v18 - exact_age, sink_pages), oldest);
+    const u32 recent_shift = v25 - sink_end;
+    const u32 recent_end = sink_end + imax(v17 - v25, 0);
+    const u32 g = lane >> 2;
+    const u32 position0 = own_tile * 16 + g;
+    const u32 position1 = position0 + 8;
+    await_earlier();
+    admit_next();
+    const u32 v26 = position1 + 1;
+    const u32 v27 = cold_shift * 16;
+    const u32 v28 = imax(imax(v20 - cold_end_age, sink_pages), cold_shift) * 16;
+    const u32 v29 = v26 - reach;
+    const u32 v30 = imax(v28, v29) - v27;
+    const u32 v31 = imin(imax(v20 - cold_age, sink_pages), v19) * 16;
+    const u32 v32 = imin(v31, v26) - v27;
+    const u32 v33 = position0 + 1;
+    const u32 v34 = v33 - reach;
+    const u32 v35 = imax(v28, v34) - v27;
+    const u32 v36 = imin(v31, v33) - v27;
+    const u32 v37 = recent_shift * 16;
+    const u32 v38 = imax(imax(v20 - exact_age, sink_pages), v25) * 16;
+    const u32 v39 = imax(v38, v29) - v37;
+    const u32 v40 = imin(v17, v17) * 16;
+    const u32 v41 = imin(v40, v26) - v37;
+    const u32 v42 = imax(v38, v34) - v37;
+    const u32 v43 = imin(v40, v33) - v37;
+    const bool v44 = int(recent_end) < int(cold_end * 2);
+    const u32 clear_first = v44 ? v30 : v39;
+    const u32 clear_end = v44 ? v36 : v43;
+    const u32 v45 = (imin(imax(position0, start), v15) - start + first_row) * heads;
+    char* query0 = queries + u64(v45 + head) * 128;
+    const u32 t = lane & 3;
+    const u64 v46 = u64(t) * 4;
+    char* v47 = query0 + v46;
+    const u32 v48 = (imin(imax(position1, start), v15) - start + first_row) * heads;
+    char* query1 = queries + u64(v48 + head) * 128;
+    char* v49 = query1 + v46;
+    const u32 v50 = load1(v47);
+    const u32 v51 = load1(v49);
+    const u32 v52 = load1<16>(v47);
+    const u32 v53 = load1<16>(v49);
+    const u32 v54 = load1<32>(v47);
+    const u32 v55 = load1<32>(v49);
+    const u32 v56 = load1<48>(v47);
+    const u32 v57 = load1<48>(v49);
+    const u32 v58 = load1<64>(v47);
+    const u32 v59 = load1<64>(v49);
+    const u32 v60 = load1<80>(v47);
+    const u32 v61 = load1<80>(v49);
+    const u32 v62 = load1<96>(v47);
+    const u32 v63 = load1<96>(v49);
+    const u32 v64 = load1<112>(v47);
+    const u32 v65 = load1<112>(v49);
     float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
         out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
-        out6_3, out7_0, out7_1, out7_2, out7_3, maximum0, maximum1, sum0, sum1;
-    if (0 < int(cold_count)) {
-      // The cold tiles.
-      const u32 v67 = warp >> 1;
-      const u32 v68 = cold_count - 1;
-      const u32 v69 = load1(v61 + u64(cold_from + imin(v67, v68)) * 4);
-      char* page = cold_first + u64(v69) * cold_stride;
-      const bool v70 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7;
-      if (v70) {
-        stream4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-        stream4<1024>(packed4, packed5, packed6, packed7, page + u64(g) * 16);
-      } else {
-        stream4<512>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-        stream4<1152>(packed4, packed5, packed6, packed7, page + u64(g) * 16);
-      }
+        out6_3, out7_0, out7_1, out7_2, out7_3, reference0, reference1, sum0, sum1;
+    if (0 < int(recent_end)) {
+      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0;
       out0_0 = 0.0f;
       out0_1 = 0.0f;
       out0_2 = 0.0f;
@@ -461,601 +379,513 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_int4_int4_p16(
       out7_1 = 0.0f;
       out7_2 = 0.0f;
       out7_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
       #pragma unroll 1
-      for (u32 first = 0; int(first) < int(cold_count); first += 4) {
-        const u32 v71 = first + 4;
-        const u32 v72 = load1(v61 + u64(cold_from + imin(v71 + v67, v68)) * 4);
-        char* page_2 = cold_first + u64(v72) * cold_stride;
-        barrier();
+      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
+        const u32 v66 = warp >> 1;
+        const u32 v67 = recent_end - 1;
+        const u32 index = imin(first + 4 + v66, v67);
+        const bool v68 = int(index) < int(cold_end);
+        const u32 v69 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+        const u32 v70 = index + (v68 ? cold_shift : v69);
+        const u32 v71 = load1(tables + u64((v68 ? cold_table : exact_table) + v70) * 4);
+        const bool v72 = 0 <= int(first);
+        if (v72) {
+          barrier();
 
-        // Each warp expands one side of one tile.
-        if (v70) {
-          const u32 v73 = load_shared1(prmt(packed0, column, 0x5504));
-          const u32 v74 = load_shared1(prmt(packed0, column, 0x5514));
-          float v75, v76;
-          unpack_f16(v75, v76, v73);
-          float v77, v78;
-          unpack_f16(v77, v78, v74);
-          const float v79 = as_float(packed4 << 16);
-          const float v80 = as_float(packed4 & 0xffff0000);
-          const float v81 = as_float(packed5 << 16);
-          const float v82 = as_float(packed5 & 0xffff0000);
-          const float v83 = fminf(fmaxf(__fmul_rn(v75, v79) + v81, -65504.0f), 65504.0f);
-          const float v84 = fminf(fmaxf(__fmul_rn(v76, v79) + v81, -65504.0f), 65504.0f);
-          const float v85 = fminf(fmaxf(__fmul_rn(v77, v79) + v81, -65504.0f), 65504.0f);
-          const float v86 = fminf(fmaxf(__fmul_rn(v78, v79) + v81, -65504.0f), 65504.0f);
-          const u32 v87 = load_shared1(prmt(packed0, column, 0x5524));
-          const u32 v88 = load_shared1(prmt(packed0, column, 0x5534));
-          float v89, v90;
-          unpack_f16(v89, v90, v87);
-          float v91, v92;
-          unpack_f16(v91, v92, v88);
-          const float v93 = fminf(fmaxf(__fmul_rn(v89, v79) + v81, -65504.0f), 65504.0f);
-          const float v94 = fminf(fmaxf(__fmul_rn(v90, v79) + v81, -65504.0f), 65504.0f);
-          const float v95 = fminf(fmaxf(__fmul_rn(v91, v79) + v81, -65504.0f), 65504.0f);
-          const float v96 = fminf(fmaxf(__fmul_rn(v92, v79) + v81, -65504.0f), 65504.0f);
-          const u32 v97 = load_shared1(prmt(packed1, column, 0x5504));
-          const u32 v98 = load_shared1(prmt(packed1, column, 0x5514));
-          float v99, v100;
-          unpack_f16(v99, v100, v97);
-          float v101, v102;
-          unpack_f16(v101, v102, v98);
-          const float v103 = as_float(packed6 << 16);
-          const float v104 = as_float(packed6 & 0xffff0000);
-          const float v105 = as_float(packed7 << 16);
-          const float v106 = as_float(packed7 & 0xffff0000);
-          const float v107 = fminf(fmaxf(__fmul_rn(v99, v103) + v105, -65504.0f), 65504.0f);
-          const float v108 = fminf(fmaxf(__fmul_rn(v100, v103) + v105, -65504.0f), 65504.0f);
-          const float v109 = fminf(fmaxf(__fmul_rn(v101, v103) + v105, -65504.0f), 65504.0f);
-          const float v110 = fminf(fmaxf(__fmul_rn(v102, v103) + v105, -65504.0f), 65504.0f);
-          const u32 v111 = load_shared1(prmt(packed1, column, 0x5524));
-          const u32 v112 = load_shared1(prmt(packed1, column, 0x5534));
-          float v113, v114;
-          unpack_f16(v113, v114, v111);
-          float v115, v116;
-          unpack_f16(v115, v116, v112);
-          const float v117 = fminf(fmaxf(__fmul_rn(v113, v103) + v105, -65504.0f), 65504.0f);
-          const float v118 = fminf(fmaxf(__fmul_rn(v114, v103) + v105, -65504.0f), 65504.0f);
-          const float v119 = fminf(fmaxf(__fmul_rn(v115, v103) + v105, -65504.0f), 65504.0f);
-          const float v120 = fminf(fmaxf(__fmul_rn(v116, v103) + v105, -65504.0f), 65504.0f);
-          const u32 v121 = load_shared1(prmt(packed2, column, 0x5504));
-          const u32 v122 = load_shared1(prmt(packed2, column, 0x5514));
-          float v123, v124;
-          unpack_f16(v123, v124, v121);
-          float v125, v126;
-          unpack_f16(v125, v126, v122);
-          const float v127 = fminf(fmaxf(__fmul_rn(v123, v80) + v82, -65504.0f), 65504.0f);
-          const float v128 = fminf(fmaxf(__fmul_rn(v124, v80) + v82, -65504.0f), 65504.0f);
-          const float v129 = fminf(fmaxf(__fmul_rn(v125, v80) + v82, -65504.0f), 65504.0f);
-          const float v130 = fminf(fmaxf(__fmul_rn(v126, v80) + v82, -65504.0f), 65504.0f);
-          const u32 v131 = load_shared1(prmt(packed2, column, 0x5524));
-          const u32 v132 = load_shared1(prmt(packed2, column, 0x5534));
-          float v133, v134;
-          unpack_f16(v133, v134, v131);
-          float v135, v136;
-          unpack_f16(v135, v136, v132);
-          const float v137 = fminf(fmaxf(__fmul_rn(v133, v80) + v82, -65504.0f), 65504.0f);
-          const float v138 = fminf(fmaxf(__fmul_rn(v134, v80) + v82, -65504.0f), 65504.0f);
-          const float v139 = fminf(fmaxf(__fmul_rn(v135, v80) + v82, -65504.0f), 65504.0f);
-          const float v140 = fminf(fmaxf(__fmul_rn(v136, v80) + v82, -65504.0f), 65504.0f);
-          const u32 v141 = load_shared1(prmt(packed3, column, 0x5504));
-          const u32 v142 = load_shared1(prmt(packed3, column, 0x5514));
-          float v143, v144;
-          unpack_f16(v143, v144, v141);
-          float v145, v146;
-          unpack_f16(v145, v146, v142);
-          const float v147 = fminf(fmaxf(__fmul_rn(v143, v104) + v106, -65504.0f), 65504.0f);
-          const float v148 = fminf(fmaxf(__fmul_rn(v144, v104) + v106, -65504.0f), 65504.0f);
-          const float v149 = fminf(fmaxf(__fmul_rn(v145, v104) + v106, -65504.0f), 65504.0f);
-          const float v150 = fminf(fmaxf(__fmul_rn(v146, v104) + v106, -65504.0f), 65504.0f);
-          const u32 v151 = load_shared1(prmt(packed3, column, 0x5524));
-          const u32 v152 = load_shared1(prmt(packed3, column, 0x5534));
-          float v153, v154;
-          unpack_f16(v153, v154, v151);
-          float v155, v156;
-          unpack_f16(v155, v156, v152);
-          const float v157 = fminf(fmaxf(__fmul_rn(v153, v104) + v106, -65504.0f), 65504.0f);
-          const float v158 = fminf(fmaxf(__fmul_rn(v154, v104) + v106, -65504.0f), 65504.0f);
-          const float v159 = fminf(fmaxf(__fmul_rn(v155, v104) + v106, -65504.0f), 65504.0f);
-          const float v160 = fminf(fmaxf(__fmul_rn(v156, v104) + v106, -65504.0f), 65504.0f);
-          const u32 corner = (v67 * 16 + g) * 144 + t * 4 * 2;
-          store_shared2<65536>(corner, pack_f16(v83, v84), pack_f16(v85, v86));
-          store_shared2<65568>(corner, pack_f16(v93, v94), pack_f16(v95, v96));
-          store_shared2<65600>(corner, pack_f16(v107, v108), pack_f16(v109, v110));
-          store_shared2<65632>(corner, pack_f16(v117, v118), pack_f16(v119, v120));
-          store_shared2<66688>(corner, pack_f16(v127, v128), pack_f16(v129, v130));
-          store_shared2<66720>(corner, pack_f16(v137, v138), pack_f16(v139, v140));
-          store_shared2<66752>(corner, pack_f16(v147, v148), pack_f16(v149, v150));
-          store_shared2<66784>(corner, pack_f16(v157, v158), pack_f16(v159, v160));
-        } else {
-          const u32 v161 = load_shared1<128>(prmt(packed0, column, 0x5504));
-          const u32 v162 = load_shared1<128>(prmt(packed0, column, 0x5514));
-          const u32 v163 = t * 2;
-          const u32 v164 = (v163 & 7) * 4;
-          const u32 v165 = shfl(packed4, v164);
-          const u32 v166 = shfl(packed5, v164);
-          const float v167 = as_float(v165 << 16);
-          const float v168 = as_float(v165 & 0xffff0000);
-          const float v169 = as_float(v166 << 16);
-          const float v170 = as_float(v166 & 0xffff0000);
-          const float v171 = __fmul_rn(as_float(v161 & 0xffff0000), v167) + v169;
-          const float v172 = __fmul_rn(as_float(v162 & 0xffff0000), v167) + v169;
-          const u32 v173 = load_shared1<128>(prmt(packed0, column, 0x5524));
-          const u32 v174 = load_shared1<128>(prmt(packed0, column, 0x5534));
-          const u32 v175 = ((v163 + 1) & 7) * 4;
-          const u32 v176 = shfl(packed4, v175);
-          const u32 v177 = shfl(packed5, v175);
-          const float v178 = as_float(v176 << 16);
-          const float v179 = as_float(v176 & 0xffff0000);
-          const float v180 = as_float(v177 << 16);
-          const float v181 = as_float(v177 & 0xffff0000);
-          const float v182 = __fmul_rn(as_float(v173 & 0xffff0000), v178) + v180;
-          const float v183 = __fmul_rn(as_float(v174 & 0xffff0000), v178) + v180;
-          const u32 v184 = load_shared1<128>(prmt(packed1, column, 0x5504));
-          const u32 v185 = load_shared1<128>(prmt(packed1, column, 0x5514));
-          const u32 v186 = shfl(packed6, v164);
-          const u32 v187 = shfl(packed7, v164);
-          const float v188 = as_float(v186 << 16);
-          const float v189 = as_float(v186 & 0xffff0000);
-          const float v190 = as_float(v187 << 16);
-          const float v191 = as_float(v187 & 0xffff0000);
-          const float v192 = __fmul_rn(as_float(v184 & 0xffff0000), v188) + v190;
-          const float v193 = __fmul_rn(as_float(v185 & 0xffff0000), v188) + v190;
-          const u32 v194 = load_shared1<128>(prmt(packed1, column, 0x5524));
-          const u32 v195 = load_shared1<128>(prmt(packed1, column, 0x5534));
-          const u32 v196 = shfl(packed6, v175);
-          const u32 v197 = shfl(packed7, v175);
-          const float v198 = as_float(v196 << 16);
-          const float v199 = as_float(v196 & 0xffff0000);
-          const float v200 = as_float(v197 << 16);
-          const float v201 = as_float(v197 & 0xffff0000);
-          const float v202 = __fmul_rn(as_float(v194 & 0xffff0000), v198) + v200;
-          const float v203 = __fmul_rn(as_float(v195 & 0xffff0000), v198) + v200;
-          const u32 v204 = load_shared1<128>(prmt(packed2, column, 0x5504));
-          const u32 v205 = load_shared1<128>(prmt(packed2, column, 0x5514));
-          const float v206 = __fmul_rn(as_float(v204 & 0xffff0000), v168) + v170;
-          const float v207 = __fmul_rn(as_float(v205 & 0xffff0000), v168) + v170;
-          const u32 v208 = load_shared1<128>(prmt(packed2, column, 0x5524));
-          const u32 v209 = load_shared1<128>(prmt(packed2, column, 0x5534));
-          const float v210 = __fmul_rn(as_float(v208 & 0xffff0000), v179) + v181;
-          const float v211 = __fmul_rn(as_float(v209 & 0xffff0000), v179) + v181;
-          const u32 v212 = load_shared1<128>(prmt(packed3, column, 0x5504));
-          const u32 v213 = load_shared1<128>(prmt(packed3, column, 0x5514));
-          const float v214 = __fmul_rn(as_float(v212 & 0xffff0000), v189) + v191;
-          const float v215 = __fmul_rn(as_float(v213 & 0xffff0000), v189) + v191;
-          const u32 v216 = load_shared1<128>(prmt(packed3, column, 0x5524));
-          const u32 v217 = load_shared1<128>(prmt(packed3, column, 0x5534));
-          const float v218 = __fmul_rn(as_float(v216 & 0xffff0000), v199) + v201;
-          const float v219 = __fmul_rn(as_float(v217 & 0xffff0000), v199) + v201;
-          const u32 corner = (v67 * 16 + v163) * 144 + g * 4 * 2;
-          store_shared2<74752>(corner, pack_bf16(__fmul_rn(as_float(v161 << 16), v167) + v169, v171),
-              pack_bf16(__fmul_rn(as_float(v162 << 16), v167) + v169, v172));
-          store_shared2<74896>(corner, pack_bf16(__fmul_rn(as_float(v173 << 16), v178) + v180, v182),
-              pack_bf16(__fmul_rn(as_float(v174 << 16), v178) + v180, v183));
-          store_shared2<74816>(corner, pack_bf16(__fmul_rn(as_float(v184 << 16), v188) + v190, v192),
-              pack_bf16(__fmul_rn(as_float(v185 << 16), v188) + v190, v193));
-          store_shared2<74960>(corner, pack_bf16(__fmul_rn(as_float(v194 << 16), v198) + v200, v202),
-              pack_bf16(__fmul_rn(as_float(v195 << 16), v198) + v200, v203));
-          store_shared2<75904>(corner, pack_bf16(__fmul_rn(as_float(v204 << 16), v168) + v170, v206),
-              pack_bf16(__fmul_rn(as_float(v205 << 16), v168) + v170, v207));
-          store_shared2<76048>(corner, pack_bf16(__fmul_rn(as_float(v208 << 16), v179) + v181, v210),
-              pack_bf16(__fmul_rn(as_float(v209 << 16), v179) + v181, v211));
-          store_shared2<75968>(corner, pack_bf16(__fmul_rn(as_float(v212 << 16), v189) + v191, v214),
-              pack_bf16(__fmul_rn(as_float(v213 << 16), v189) + v191, v215));
-          store_shared2<76112>(corner, pack_bf16(__fmul_rn(as_float(v216 << 16), v199) + v201, v218),
-              pack_bf16(__fmul_rn(as_float(v217 << 16), v199) + v201, v219));
-        }
-        barrier();
-        if (int(v71) < int(cold_count)) {
-          if (v70) {
-            stream4(packed0, packed1, packed2, packed3, page_2 + u64(lane) * 16);
-            stream4<1024>(packed4, packed5, packed6, packed7, page_2 + u64(g) * 16);
+          // Each warp expands one side of one tile.
+          if ((warp & 1) == 0) {
+            const u32 index_2 = imin(first + v66, v67);
+            if (int(index_2) < int(cold_end)) {
+              const u32 v73 = load_shared1(prmt(packed0, column, 0x5504));
+              const u32 v74 = load_shared1(prmt(packed0, column, 0x5514));
+              const float v75 = as_float(packed4 << 16);
+              const float v76 = as_float(packed4 & 0xffff0000);
+              const float v77 = as_float(packed5 << 16);
+              const float v78 = as_float(packed5 & 0xffff0000);
+              float v79, v80;
+              unpack_f16(v79, v80, v73);
+              float v81, v82;
+              unpack_f16(v81, v82, v74);
+              const u32 v83 = load_shared1(prmt(packed0, column, 0x5524));
+              const u32 v84 = load_shared1(prmt(packed0, column, 0x5534));
+              float v85, v86;
+              unpack_f16(v85, v86, v83);
+              float v87, v88;
+              unpack_f16(v87, v88, v84);
+              const u32 v89 = load_shared1(prmt(packed1, column, 0x5504));
+              const u32 v90 = load_shared1(prmt(packed1, column, 0x5514));
+              const float v91 = as_float(packed6 << 16);
+              const float v92 = as_float(packed6 & 0xffff0000);
+              const float v93 = as_float(packed7 << 16);
+              const float v94 = as_float(packed7 & 0xffff0000);
+              float v95, v96;
+              unpack_f16(v95, v96, v89);
+              float v97, v98;
+              unpack_f16(v97, v98, v90);
+              const u32 v99 = load_shared1(prmt(packed1, column, 0x5524));
+              const u32 v100 = load_shared1(prmt(packed1, column, 0x5534));
+              float v101, v102;
+              unpack_f16(v101, v102, v99);
+              float v103, v104;
+              unpack_f16(v103, v104, v100);
+              const u32 v105 = load_shared1(prmt(packed2, column, 0x5504));
+              const u32 v106 = load_shared1(prmt(packed2, column, 0x5514));
+              float v107, v108;
+              unpack_f16(v107, v108, v105);
+              float v109, v110;
+              unpack_f16(v109, v110, v106);
+              const u32 v111 = load_shared1(prmt(packed2, column, 0x5524));
+              const u32 v112 = load_shared1(prmt(packed2, column, 0x5534));
+              float v113, v114;
+              unpack_f16(v113, v114, v111);
+              float v115, v116;
+              unpack_f16(v115, v116, v112);
+              const u32 v117 = load_shared1(prmt(packed3, column, 0x5504));
+              const u32 v118 = load_shared1(prmt(packed3, column, 0x5514));
+              float v119, v120;
+              unpack_f16(v119, v120, v117);
+              float v121, v122;
+              unpack_f16(v121, v122, v118);
+              const u32 v123 = load_shared1(prmt(packed3, column, 0x5524));
+              const u32 v124 = load_shared1(prmt(packed3, column, 0x5534));
+              float v125, v126;
+              unpack_f16(v125, v126, v123);
+              float v127, v128;
+              unpack_f16(v127, v128, v124);
+              const u32 corner = (v66 * 16 + g) * 144 + t * 4 * 2;
+              store_shared2<65536>(corner, finite_f16(pack_f16(__fmul_rn(v79, v75) + v77, __fmul_rn(v80, v75) + v77)),
+                  finite_f16(pack_f16(__fmul_rn(v81, v75) + v77, __fmul_rn(v82, v75) + v77)));
+              store_shared2<65568>(corner, finite_f16(pack_f16(__fmul_rn(v85, v75) + v77, __fmul_rn(v86, v75) + v77)),
+                  finite_f16(pack_f16(__fmul_rn(v87, v75) + v77, __fmul_rn(v88, v75) + v77)));
+              store_shared2<65600>(corner, finite_f16(pack_f16(__fmul_rn(v95, v91) + v93, __fmul_rn(v96, v91) + v93)),
+                  finite_f16(pack_f16(__fmul_rn(v97, v91) + v93, __fmul_rn(v98, v91) + v93)));
+              store_shared2<65632>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v101, v91) + v93, __fmul_rn(v102, v91) + v93)),
+                  finite_f16(pack_f16(__fmul_rn(v103, v91) + v93, __fmul_rn(v104, v91) + v93)));
+              store_shared2<66688>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v107, v76) + v78, __fmul_rn(v108, v76) + v78)),
+                  finite_f16(pack_f16(__fmul_rn(v109, v76) + v78, __fmul_rn(v110, v76) + v78)));
+              store_shared2<66720>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v113, v76) + v78, __fmul_rn(v114, v76) + v78)),
+                  finite_f16(pack_f16(__fmul_rn(v115, v76) + v78, __fmul_rn(v116, v76) + v78)));
+              store_shared2<66752>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v119, v92) + v94, __fmul_rn(v120, v92) + v94)),
+                  finite_f16(pack_f16(__fmul_rn(v121, v92) + v94, __fmul_rn(v122, v92) + v94)));
+              store_shared2<66784>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v125, v92) + v94, __fmul_rn(v126, v92) + v94)),
+                  finite_f16(pack_f16(__fmul_rn(v127, v92) + v94, __fmul_rn(v128, v92) + v94)));
+            } else {
+              const u32 corner = (v66 * 16 + g) * 144 + t * 4 * 2;
+              store_shared2<65536>(corner, packed0, packed1);
+              store_shared2<65568>(corner, packed2, packed3);
+              store_shared2<65600>(corner, packed4, packed5);
+              store_shared2<65632>(corner, packed6, packed7);
+              store_shared2<66688>(corner, packed8, packed9);
+              store_shared2<66720>(corner, packed10, packed11);
+              store_shared2<66752>(corner, packed12, packed13);
+              store_shared2<66784>(corner, packed14, packed15);
+            }
           } else {
-            stream4<512>(packed0, packed1, packed2, packed3, page_2 + u64(lane) * 16);
-            stream4<1152>(packed4, packed5, packed6, packed7, page_2 + u64(g) * 16);
+            const u32 index_2 = imin(first + v66, v67);
+            const bool v129 = int(index_2) < int(cold_end);
+            if (v129) {
+              const u32 v130 = load_shared1(prmt(packed0, column, 0x5504));
+              const u32 v131 = load_shared1(prmt(packed0, column, 0x5514));
+              const u32 v132 = t * 2;
+              const u32 v133 = (v132 & 7) * 4;
+              const u32 v134 = shfl(packed4, v133);
+              const u32 v135 = shfl(packed5, v133);
+              const float v136 = as_float(v134 << 16);
+              const float v137 = as_float(v134 & 0xffff0000);
+              const float v138 = as_float(v135 << 16);
+              const float v139 = as_float(v135 & 0xffff0000);
+              float v140, v141;
+              unpack_f16(v140, v141, v130);
+              float v142, v143;
+              unpack_f16(v142, v143, v131);
+              const u32 v144 = load_shared1(prmt(packed0, column, 0x5524));
+              const u32 v145 = load_shared1(prmt(packed0, column, 0x5534));
+              const u32 v146 = ((v132 + 1) & 7) * 4;
+              const u32 v147 = shfl(packed4, v146);
+              const u32 v148 = shfl(packed5, v146);
+              const float v149 = as_float(v147 << 16);
+              const float v150 = as_float(v147 & 0xffff0000);
+              const float v151 = as_float(v148 << 16);
+              const float v152 = as_float(v148 & 0xffff0000);
+              float v153, v154;
+              unpack_f16(v153, v154, v144);
+              float v155, v156;
+              unpack_f16(v155, v156, v145);
+              const u32 v157 = load_shared1(prmt(packed1, column, 0x5504));
+              const u32 v158 = load_shared1(prmt(packed1, column, 0x5514));
+              const u32 v159 = shfl(packed6, v133);
+              const u32 v160 = shfl(packed7, v133);
+              const float v161 = as_float(v159 << 16);
+              const float v162 = as_float(v159 & 0xffff0000);
+              const float v163 = as_float(v160 << 16);
+              const float v164 = as_float(v160 & 0xffff0000);
+              float v165, v166;
+              unpack_f16(v165, v166, v157);
+              float v167, v168;
+              unpack_f16(v167, v168, v158);
+              const u32 v169 = load_shared1(prmt(packed1, column, 0x5524));
+              const u32 v170 = load_shared1(prmt(packed1, column, 0x5534));
+              const u32 v171 = shfl(packed6, v146);
+              const u32 v172 = shfl(packed7, v146);
+              const float v173 = as_float(v171 << 16);
+              const float v174 = as_float(v171 & 0xffff0000);
+              const float v175 = as_float(v172 << 16);
+              const float v176 = as_float(v172 & 0xffff0000);
+              float v177, v178;
+              unpack_f16(v177, v178, v169);
+              float v179, v180;
+              unpack_f16(v179, v180, v170);
+              const u32 v181 = load_shared1(prmt(packed2, column, 0x5504));
+              const u32 v182 = load_shared1(prmt(packed2, column, 0x5514));
+              float v183, v184;
+              unpack_f16(v183, v184, v181);
+              float v185, v186;
+              unpack_f16(v185, v186, v182);
+              const u32 v187 = load_shared1(prmt(packed2, column, 0x5524));
+              const u32 v188 = load_shared1(prmt(packed2, column, 0x5534));
+              float v189, v190;
+              unpack_f16(v189, v190, v187);
+              float v191, v192;
+              unpack_f16(v191, v192, v188);
+              const u32 v193 = load_shared1(prmt(packed3, column, 0x5504));
+              const u32 v194 = load_shared1(prmt(packed3, column, 0x5514));
+              float v195, v196;
+              unpack_f16(v195, v196, v193);
+              float v197, v198;
+              unpack_f16(v197, v198, v194);
+              const u32 v199 = load_shared1(prmt(packed3, column, 0x5524));
+              const u32 v200 = load_shared1(prmt(packed3, column, 0x5534));
+              float v201, v202;
+              unpack_f16(v201, v202, v199);
+              float v203, v204;
+              unpack_f16(v203, v204, v200);
+              const u32 corner = (v66 * 16 + v132) * 144 + g * 4 * 2;
+              store_shared2<74752>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v140, v136) + v138, __fmul_rn(v141, v136) + v138)),
+                  finite_f16(pack_f16(__fmul_rn(v142, v136) + v138, __fmul_rn(v143, v136) + v138)));
+              store_shared2<74896>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v153, v149) + v151, __fmul_rn(v154, v149) + v151)),
+                  finite_f16(pack_f16(__fmul_rn(v155, v149) + v151, __fmul_rn(v156, v149) + v151)));
+              store_shared2<74816>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v165, v161) + v163, __fmul_rn(v166, v161) + v163)),
+                  finite_f16(pack_f16(__fmul_rn(v167, v161) + v163, __fmul_rn(v168, v161) + v163)));
+              store_shared2<74960>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v177, v173) + v175, __fmul_rn(v178, v173) + v175)),
+                  finite_f16(pack_f16(__fmul_rn(v179, v173) + v175, __fmul_rn(v180, v173) + v175)));
+              store_shared2<75904>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v183, v137) + v139, __fmul_rn(v184, v137) + v139)),
+                  finite_f16(pack_f16(__fmul_rn(v185, v137) + v139, __fmul_rn(v186, v137) + v139)));
+              store_shared2<76048>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v189, v150) + v152, __fmul_rn(v190, v150) + v152)),
+                  finite_f16(pack_f16(__fmul_rn(v191, v150) + v152, __fmul_rn(v192, v150) + v152)));
+              store_shared2<75968>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v195, v162) + v164, __fmul_rn(v196, v162) + v164)),
+                  finite_f16(pack_f16(__fmul_rn(v197, v162) + v164, __fmul_rn(v198, v162) + v164)));
+              store_shared2<76112>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v201, v174) + v176, __fmul_rn(v202, v174) + v176)),
+                  finite_f16(pack_f16(__fmul_rn(v203, v174) + v176, __fmul_rn(v204, v174) + v176)));
+            } else {
+              const u32 v205 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+              const u32 tokens = end - (index_2 + (v129 ? cold_shift : v205)) * 16;
+              const u32 v206 = t * 2;
+              const bool v207 = int(v206) < int(tokens);
+              const bool v208 = int(v206 + 1) < int(tokens);
+              const bool v209 = int(v206 + 8) < int(tokens);
+              const bool v210 = int(v206 + 9) < int(tokens);
+              const u32 corner = (v66 * 16 + v206) * 144 + g * 4 * 2;
+              store_shared2<74752>(corner, v207 ? packed0 : 0, v207 ? packed1 : 0);
+              store_shared2<74896>(corner, v208 ? packed2 : 0, v208 ? packed3 : 0);
+              store_shared2<74816>(corner, v207 ? packed4 : 0, v207 ? packed5 : 0);
+              store_shared2<74960>(corner, v208 ? packed6 : 0, v208 ? packed7 : 0);
+              store_shared2<75904>(corner, v209 ? packed8 : 0, v209 ? packed9 : 0);
+              store_shared2<76048>(corner, v210 ? packed10 : 0, v210 ? packed11 : 0);
+              store_shared2<75968>(corner, v209 ? packed12 : 0, v209 ? packed13 : 0);
+              store_shared2<76112>(corner, v210 ? packed14 : 0, v210 ? packed15 : 0);
+            }
+          }
+          barrier();
+        }
+        if ((warp & 1) == 0) {
+          if (v68) {
+            char* page = cold_first + u64(v71) * cold_stride;
+            load4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+            load4<1024>(packed4, packed5, packed6, packed7, page + u64(g) * 16);
+          } else {
+            char* page = exact_first + u64(v71) * exact_stride;
+            char* v211 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v211);
+            load4<512>(packed4, packed5, packed6, packed7, v211);
+            load4<1024>(packed8, packed9, packed10, packed11, v211);
+            load4<1536>(packed12, packed13, packed14, packed15, v211);
+          }
+        } else {
+          if (v68) {
+            char* page = cold_first + u64(v71) * cold_stride;
+            load4<512>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+            load4<1152>(packed4, packed5, packed6, packed7, page + u64(g) * 16);
+          } else {
+            char* page = exact_first + u64(v71) * exact_stride;
+            char* v212 = page + u64(lane) * 16;
+            load4<2048>(packed0, packed1, packed2, packed3, v212);
+            load4<2560>(packed4, packed5, packed6, packed7, v212);
+            load4<3072>(packed8, packed9, packed10, packed11, v212);
+            load4<3584>(packed12, packed13, packed14, packed15, v212);
           }
         }
+        if (v72) {
+          const u32 v213 = imin(recent_end - first, 4);
+          #pragma unroll 1
+          for (u32 step = 0; int(step) < int(v213); step += 2) {
+            // Scores: queries times keys.
+            const u32 v214 = lane >> 4;
+            const u32 v215 = step * 2304;
+            const u32 key_row = ((lane & 7) + v214 * 8) * 144 + ((lane >> 3) & 1) * 16 + v215;
+            u32 v216, v217, v218, v219;
+            ldmatrix<65536>(v216, v217, v218, v219, key_row);
+            float s0_0, s0_1, s0_2, s0_3;
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v50, v51, v52, v53, v216, v217, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s1_0, s1_1, s1_2, s1_3;
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v50, v51, v52, v53, v218, v219, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v220, v221, v222, v223;
+            ldmatrix<67840>(v220, v221, v222, v223, key_row);
+            float s2_0, s2_1, s2_2, s2_3;
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v50, v51, v52, v53, v220, v221, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s3_0, s3_1, s3_2, s3_3;
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v50, v51, v52, v53, v222, v223, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v224, v225, v226, v227;
+            ldmatrix<65568>(v224, v225, v226, v227, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v54, v55, v56, v57, v224, v225, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v54, v55, v56, v57, v226, v227, s1_0, s1_1, s1_2, s1_3);
+            u32 v228, v229, v230, v231;
+            ldmatrix<67872>(v228, v229, v230, v231, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v54, v55, v56, v57, v228, v229, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v54, v55, v56, v57, v230, v231, s3_0, s3_1, s3_2, s3_3);
+            u32 v232, v233, v234, v235;
+            ldmatrix<65600>(v232, v233, v234, v235, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v58, v59, v60, v61, v232, v233, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v58, v59, v60, v61, v234, v235, s1_0, s1_1, s1_2, s1_3);
+            u32 v236, v237, v238, v239;
+            ldmatrix<67904>(v236, v237, v238, v239, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v58, v59, v60, v61, v236, v237, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v58, v59, v60, v61, v238, v239, s3_0, s3_1, s3_2, s3_3);
+            u32 v240, v241, v242, v243;
+            ldmatrix<65632>(v240, v241, v242, v243, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v62, v63, v64, v65, v240, v241, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v62, v63, v64, v65, v242, v243, s1_0, s1_1, s1_2, s1_3);
+            u32 v244, v245, v246, v247;
+            ldmatrix<67936>(v244, v245, v246, v247, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v62, v63, v64, v65, v244, v245, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v62, v63, v64, v65, v246, v247, s3_0, s3_1, s3_2, s3_3);
+            if (0.0f < softcap) {
+              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+              const float v248 = rcp(softcap) * 2.88539f;
+              const float v249 = softcap * -2.0f;
+              s0_0 = fmaf(rcp(ex2(s0_0 * v248) + 1.0f), v249, softcap);
+              s0_1 = fmaf(rcp(ex2(s0_1 * v248) + 1.0f), v249, softcap);
+              s1_0 = fmaf(rcp(ex2(s1_0 * v248) + 1.0f), v249, softcap);
+              s1_1 = fmaf(rcp(ex2(s1_1 * v248) + 1.0f), v249, softcap);
+              s2_0 = fmaf(rcp(ex2(s2_0 * v248) + 1.0f), v249, softcap);
+              s2_1 = fmaf(rcp(ex2(s2_1 * v248) + 1.0f), v249, softcap);
+              s3_0 = fmaf(rcp(ex2(s3_0 * v248) + 1.0f), v249, softcap);
+              s3_1 = fmaf(rcp(ex2(s3_1 * v248) + 1.0f), v249, softcap);
+              s0_2 = fmaf(rcp(ex2(s0_2 * v248) + 1.0f), v249, softcap);
+              s0_3 = fmaf(rcp(ex2(s0_3 * v248) + 1.0f), v249, softcap);
+              s1_2 = fmaf(rcp(ex2(s1_2 * v248) + 1.0f), v249, softcap);
+              s1_3 = fmaf(rcp(ex2(s1_3 * v248) + 1.0f), v249, softcap);
+              s2_2 = fmaf(rcp(ex2(s2_2 * v248) + 1.0f), v249, softcap);
+              s2_3 = fmaf(rcp(ex2(s2_3 * v248) + 1.0f), v249, softcap);
+              s3_2 = fmaf(rcp(ex2(s3_2 * v248) + 1.0f), v249, softcap);
+              s3_3 = fmaf(rcp(ex2(s3_3 * v248) + 1.0f), v249, softcap);
+            }
+            const u32 first_token = (first + step) * 16;
+            const bool v250 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+            if (v250) {
+              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+              const u32 v251 = imin(imax(v35 - first_token, 0), 32);
+              const u32 v252 = t * 2;
+              const u32 v253 = 32 - ((v251 >> 3) * 2 + imin(imax((v251 & 7) - v252, 0), 2));
+              const u32 v254 = imin(imax(v36 - first_token, 0), 32);
+              const u32 v255 = 32 - ((v254 >> 3) * 2 + imin(imax((v254 & 7) - v252, 0), 2));
+              const u32 v256 = funnel_shr(0xffffffffu, 0, v255);
+              const u32 v257 = sink_shift * 16;
+              const u32 v258 = v23 * 16;
+              const u32 v259 = v24 * 16;
+              const u32 v260 = imin(imax(imax(v258, v34) - v257 - first_token, 0), 32);
+              const u32 v261 = 32 - ((v260 >> 3) * 2 + imin(imax((v260 & 7) - v252, 0), 2));
+              const u32 v262 = imin(imax(imin(v259, v33) - v257 - first_token, 0), 32);
+              const u32 v263 = 32 - ((v262 >> 3) * 2 + imin(imax((v262 & 7) - v252, 0), 2));
+              const u32 v264 = funnel_shr(0xffffffffu, 0, v263);
+              const u32 v265 = (funnel_shr(0xffffffffu, 0, v261) ^ 0xffffffff) & v264;
+              const u32 v266 = ((funnel_shr(0xffffffffu, 0, v253) ^ 0xffffffff) & v256) | v265;
+              const u32 v267 = imin(imax(v42 - first_token, 0), 32);
+              const u32 v268 = 32 - ((v267 >> 3) * 2 + imin(imax((v267 & 7) - v252, 0), 2));
+              const u32 v269 = imin(imax(v43 - first_token, 0), 32);
+              const u32 v270 = 32 - ((v269 >> 3) * 2 + imin(imax((v269 & 7) - v252, 0), 2));
+              const u32 v271 = funnel_shr(0xffffffffu, 0, v270);
+              const u32 seen0 = v266 | ((funnel_shr(0xffffffffu, 0, v268) ^ 0xffffffff) & v271);
+              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+              const u32 v272 = imin(imax(v30 - first_token, 0), 32);
+              const u32 v273 = 32 - ((v272 >> 3) * 2 + imin(imax((v272 & 7) - v252, 0), 2));
+              const u32 v274 = imin(imax(v32 - first_token, 0), 32);
+              const u32 v275 = 32 - ((v274 >> 3) * 2 + imin(imax((v274 & 7) - v252, 0), 2));
+              const u32 v276 = funnel_shr(0xffffffffu, 0, v275);
+              const u32 v277 = imin(imax(imax(v258, v29) - v257 - first_token, 0), 32);
+              const u32 v278 = 32 - ((v277 >> 3) * 2 + imin(imax((v277 & 7) - v252, 0), 2));
+              const u32 v279 = imin(imax(imin(v259, v26) - v257 - first_token, 0), 32);
+              const u32 v280 = 32 - ((v279 >> 3) * 2 + imin(imax((v279 & 7) - v252, 0), 2));
+              const u32 v281 = funnel_shr(0xffffffffu, 0, v280);
+              const u32 v282 = (funnel_shr(0xffffffffu, 0, v278) ^ 0xffffffff) & v281;
+              const u32 v283 = ((funnel_shr(0xffffffffu, 0, v273) ^ 0xffffffff) & v276) | v282;
+              const u32 v284 = imin(imax(v39 - first_token, 0), 32);
+              const u32 v285 = 32 - ((v284 >> 3) * 2 + imin(imax((v284 & 7) - v252, 0), 2));
+              const u32 v286 = imin(imax(v41 - first_token, 0), 32);
+              const u32 v287 = 32 - ((v286 >> 3) * 2 + imin(imax((v286 & 7) - v252, 0), 2));
+              const u32 v288 = funnel_shr(0xffffffffu, 0, v287);
+              const u32 seen1 = v283 | ((funnel_shr(0xffffffffu, 0, v285) ^ 0xffffffff) & v288);
+              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+            }
+            const float v289 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v289);
+            const float v290 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v290);
+            const bool v291 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+            if (v291) {
+              // Raise the references.
+              const u32 v292 = shfl_xor(as_int(highest0), 1);
+              const float v293 = fmaxf(highest0, as_float(v292));
+              const u32 v294 = shfl_xor(as_int(v293), 2);
+              const float raised = fmaxf(fmaxf(v293, as_float(v294)), reference0);
+              const float factor = ex2(reference0 - raised);
+              out0_0 *= factor;
+              out0_1 *= factor;
+              out1_0 *= factor;
+              out1_1 *= factor;
+              out2_0 *= factor;
+              out2_1 *= factor;
+              out3_0 *= factor;
+              out3_1 *= factor;
+              out4_0 *= factor;
+              out4_1 *= factor;
+              out5_0 *= factor;
+              out5_1 *= factor;
+              out6_0 *= factor;
+              out6_1 *= factor;
+              out7_0 *= factor;
+              out7_1 *= factor;
+              sum0 = __fmul_rn(sum0, factor);
+              const u32 v295 = shfl_xor(as_int(highest1), 1);
+              const float v296 = fmaxf(highest1, as_float(v295));
+              const u32 v297 = shfl_xor(as_int(v296), 2);
+              const float raised_2 = fmaxf(fmaxf(v296, as_float(v297)), reference1);
+              const float factor_2 = ex2(reference1 - raised_2);
+              out0_2 *= factor_2;
+              out0_3 *= factor_2;
+              out1_2 *= factor_2;
+              out1_3 *= factor_2;
+              out2_2 *= factor_2;
+              out2_3 *= factor_2;
+              out3_2 *= factor_2;
+              out3_3 *= factor_2;
+              out4_2 *= factor_2;
+              out4_3 *= factor_2;
+              out5_2 *= factor_2;
+              out5_3 *= factor_2;
+              out6_2 *= factor_2;
+              out6_3 *= factor_2;
+              out7_2 *= factor_2;
+              out7_3 *= factor_2;
+              sum1 = __fmul_rn(sum1, factor_2);
+              reference0 = raised;
+              reference1 = raised_2;
+            }
+            const float v298 = ex2(s0_0 - reference0);
+            const float v299 = ex2(s0_1 - reference0);
+            const float v300 = ex2(s1_0 - reference0);
+            const float v301 = ex2(s1_1 - reference0);
+            const float v302 = ex2(s2_0 - reference0);
+            const float v303 = ex2(s2_1 - reference0);
+            const float v304 = ex2(s3_0 - reference0);
+            sum0 = sum0 + v298 + v299 + v300 + v301 + v302 + v303 + v304;
+            const float v305 = ex2(s3_1 - reference0);
+            sum0 += v305;
+            const float v306 = ex2(s0_2 - reference1);
+            const float v307 = ex2(s0_3 - reference1);
+            const float v308 = ex2(s1_2 - reference1);
+            const float v309 = ex2(s1_3 - reference1);
+            const float v310 = ex2(s2_2 - reference1);
+            const float v311 = ex2(s2_3 - reference1);
+            const float v312 = ex2(s3_2 - reference1);
+            sum1 = sum1 + v306 + v307 + v308 + v309 + v310 + v311 + v312;
+            const float v313 = ex2(s3_3 - reference1);
+            sum1 += v313;
+            const u32 v314 = pack_f16(v298, v299);
+            const u32 v315 = pack_f16(v306, v307);
+            const u32 v316 = pack_f16(v300, v301);
+            const u32 v317 = pack_f16(v308, v309);
+            const u32 v318 = pack_f16(v302, v303);
+            const u32 v319 = pack_f16(v310, v311);
+            const u32 v320 = pack_f16(v304, v305);
+            const u32 v321 = pack_f16(v312, v313);
 
-        // Scores: queries times keys.
-        const u32 v220 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v220 * 8) * 144 + ((lane >> 3) & 1) * 16;
-        u32 v221, v222, v223, v224;
-        ldmatrix<65536>(v221, v222, v223, v224, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v45, v46, v47, v48, v221, v222, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v45, v46, v47, v48, v223, v224, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v225, v226, v227, v228;
-        ldmatrix<67840>(v225, v226, v227, v228, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v45, v46, v47, v48, v225, v226, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v45, v46, v47, v48, v227, v228, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v229, v230, v231, v232;
-        ldmatrix<70144>(v229, v230, v231, v232, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v45, v46, v47, v48, v229, v230, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v45, v46, v47, v48, v231, v232, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v233, v234, v235, v236;
-        ldmatrix<72448>(v233, v234, v235, v236, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v45, v46, v47, v48, v233, v234, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v45, v46, v47, v48, v235, v236, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v237, v238, v239, v240;
-        ldmatrix<65568>(v237, v238, v239, v240, key_row);
-        mma_f16(score0, score1, score2, score3, v49, v50, v51, v52, v237, v238, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v49, v50, v51, v52, v239, v240, score4, score5, score6, score7);
-        u32 v241, v242, v243, v244;
-        ldmatrix<67872>(v241, v242, v243, v244, key_row);
-        mma_f16(score8, score9, score10, score11, v49, v50, v51, v52, v241, v242, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v49, v50, v51, v52, v243, v244, score12, score13, score14, score15);
-        u32 v245, v246, v247, v248;
-        ldmatrix<70176>(v245, v246, v247, v248, key_row);
-        mma_f16(score16, score17, score18, score19, v49, v50, v51, v52, v245, v246, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v49, v50, v51, v52, v247, v248, score20, score21, score22, score23);
-        u32 v249, v250, v251, v252;
-        ldmatrix<72480>(v249, v250, v251, v252, key_row);
-        mma_f16(score24, score25, score26, score27, v49, v50, v51, v52, v249, v250, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v49, v50, v51, v52, v251, v252, score28, score29, score30, score31);
-        u32 v253, v254, v255, v256;
-        ldmatrix<65600>(v253, v254, v255, v256, key_row);
-        mma_f16(score0, score1, score2, score3, v53, v54, v55, v56, v253, v254, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v53, v54, v55, v56, v255, v256, score4, score5, score6, score7);
-        u32 v257, v258, v259, v260;
-        ldmatrix<67904>(v257, v258, v259, v260, key_row);
-        mma_f16(score8, score9, score10, score11, v53, v54, v55, v56, v257, v258, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v53, v54, v55, v56, v259, v260, score12, score13, score14, score15);
-        u32 v261, v262, v263, v264;
-        ldmatrix<70208>(v261, v262, v263, v264, key_row);
-        mma_f16(score16, score17, score18, score19, v53, v54, v55, v56, v261, v262, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v53, v54, v55, v56, v263, v264, score20, score21, score22, score23);
-        u32 v265, v266, v267, v268;
-        ldmatrix<72512>(v265, v266, v267, v268, key_row);
-        mma_f16(score24, score25, score26, score27, v53, v54, v55, v56, v265, v266, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v53, v54, v55, v56, v267, v268, score28, score29, score30, score31);
-        u32 v269, v270, v271, v272;
-        ldmatrix<65632>(v269, v270, v271, v272, key_row);
-        mma_f16(score0, score1, score2, score3, v57, v58, v59, v60, v269, v270, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v57, v58, v59, v60, v271, v272, score4, score5, score6, score7);
-        u32 v273, v274, v275, v276;
-        ldmatrix<67936>(v273, v274, v275, v276, key_row);
-        mma_f16(score8, score9, score10, score11, v57, v58, v59, v60, v273, v274, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v57, v58, v59, v60, v275, v276, score12, score13, score14, score15);
-        u32 v277, v278, v279, v280;
-        ldmatrix<70240>(v277, v278, v279, v280, key_row);
-        mma_f16(score16, score17, score18, score19, v57, v58, v59, v60, v277, v278, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v57, v58, v59, v60, v279, v280, score20, score21, score22, score23);
-        u32 v281, v282, v283, v284;
-        ldmatrix<72544>(v281, v282, v283, v284, key_row);
-        mma_f16(score24, score25, score26, score27, v57, v58, v59, v60, v281, v282, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v57, v58, v59, v60, v283, v284, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v285 = rcp(softcap) * 2.88539f;
-          const float v286 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v285) + 1.0f), v286, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v285) + 1.0f), v286, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v285) + 1.0f), v286, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v285) + 1.0f), v286, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v285) + 1.0f), v286, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v285) + 1.0f), v286, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v285) + 1.0f), v286, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v285) + 1.0f), v286, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v285) + 1.0f), v286, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v285) + 1.0f), v286, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v285) + 1.0f), v286, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v285) + 1.0f), v286, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v285) + 1.0f), v286, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v285) + 1.0f), v286, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v285) + 1.0f), v286, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v285) + 1.0f), v286, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v285) + 1.0f), v286, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v285) + 1.0f), v286, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v285) + 1.0f), v286, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v285) + 1.0f), v286, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v285) + 1.0f), v286, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v285) + 1.0f), v286, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v285) + 1.0f), v286, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v285) + 1.0f), v286, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v285) + 1.0f), v286, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v285) + 1.0f), v286, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v285) + 1.0f), v286, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v285) + 1.0f), v286, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v285) + 1.0f), v286, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v285) + 1.0f), v286, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v285) + 1.0f), v286, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v285) + 1.0f), v286, softcap);
+            // Outputs: weights times values.
+            const u32 value_row = (lane & 15) * 144 + v214 * 16 + v215;
+            u32 v322, v323, v324, v325;
+            ldmatrix_trans<74752>(v322, v323, v324, v325, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v314, v315, v316, v317, v322, v323, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v314, v315, v316, v317, v324, v325, out1_0, out1_1, out1_2, out1_3);
+            u32 v326, v327, v328, v329;
+            ldmatrix_trans<74784>(v326, v327, v328, v329, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v314, v315, v316, v317, v326, v327, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v314, v315, v316, v317, v328, v329, out3_0, out3_1, out3_2, out3_3);
+            u32 v330, v331, v332, v333;
+            ldmatrix_trans<74816>(v330, v331, v332, v333, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v314, v315, v316, v317, v330, v331, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v314, v315, v316, v317, v332, v333, out5_0, out5_1, out5_2, out5_3);
+            u32 v334, v335, v336, v337;
+            ldmatrix_trans<74848>(v334, v335, v336, v337, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v314, v315, v316, v317, v334, v335, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v314, v315, v316, v317, v336, v337, out7_0, out7_1, out7_2, out7_3);
+            u32 v338, v339, v340, v341;
+            ldmatrix_trans<77056>(v338, v339, v340, v341, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v318, v319, v320, v321, v338, v339, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v318, v319, v320, v321, v340, v341, out1_0, out1_1, out1_2, out1_3);
+            u32 v342, v343, v344, v345;
+            ldmatrix_trans<77088>(v342, v343, v344, v345, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v318, v319, v320, v321, v342, v343, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v318, v319, v320, v321, v344, v345, out3_0, out3_1, out3_2, out3_3);
+            u32 v346, v347, v348, v349;
+            ldmatrix_trans<77120>(v346, v347, v348, v349, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v318, v319, v320, v321, v346, v347, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v318, v319, v320, v321, v348, v349, out5_0, out5_1, out5_2, out5_3);
+            u32 v350, v351, v352, v353;
+            ldmatrix_trans<77152>(v350, v351, v352, v353, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v318, v319, v320, v321, v350, v351, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v318, v319, v320, v321, v352, v353, out7_0, out7_1, out7_2, out7_3);
+          }
         }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v287 = cold_from + first;
-        const bool v288 = int(first) < int(cold_count) && (int(v64) <= int(v287) && int(v287) < int(v65));
-        const bool v289 = v288 && int(v287) < int(own_tile) && int((own_tile - v287 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v289) {
-          const u32 v290 = v287 * 16 + t * 2;
-          const u32 v291 = v288 ? position0 - v290 : 0xffffffffu;
-          seen0 = 0 <= int(v291) && int(v291) < int(reach) ? score0 : -INFINITY;
-          const u32 v292 = v291 - 1;
-          seen1 = 0 <= int(v292) && int(v292) < int(reach) ? score1 : -INFINITY;
-          const u32 v293 = v288 ? position1 - v290 : 0xffffffffu;
-          seen2 = 0 <= int(v293) && int(v293) < int(reach) ? score2 : -INFINITY;
-          const u32 v294 = v293 - 1;
-          seen3 = 0 <= int(v294) && int(v294) < int(reach) ? score3 : -INFINITY;
-          const u32 v295 = v291 - 8;
-          seen4 = 0 <= int(v295) && int(v295) < int(reach) ? score4 : -INFINITY;
-          const u32 v296 = v291 - 9;
-          seen5 = 0 <= int(v296) && int(v296) < int(reach) ? score5 : -INFINITY;
-          const u32 v297 = v293 - 8;
-          seen6 = 0 <= int(v297) && int(v297) < int(reach) ? score6 : -INFINITY;
-          const u32 v298 = v293 - 9;
-          seen7 = 0 <= int(v298) && int(v298) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v299 = first + 1;
-        const u32 v300 = cold_from + v299;
-        const bool v301 = int(v299) < int(cold_count) && (int(v64) <= int(v300) && int(v300) < int(v65));
-        const bool v302 = v301 && int(v300) < int(own_tile) && int((own_tile - v300 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v302) {
-          const u32 v303 = v300 * 16 + t * 2;
-          const u32 v304 = v301 ? position0 - v303 : 0xffffffffu;
-          seen8 = 0 <= int(v304) && int(v304) < int(reach) ? score8 : -INFINITY;
-          const u32 v305 = v304 - 1;
-          seen9 = 0 <= int(v305) && int(v305) < int(reach) ? score9 : -INFINITY;
-          const u32 v306 = v301 ? position1 - v303 : 0xffffffffu;
-          seen10 = 0 <= int(v306) && int(v306) < int(reach) ? score10 : -INFINITY;
-          const u32 v307 = v306 - 1;
-          seen11 = 0 <= int(v307) && int(v307) < int(reach) ? score11 : -INFINITY;
-          const u32 v308 = v304 - 8;
-          seen12 = 0 <= int(v308) && int(v308) < int(reach) ? score12 : -INFINITY;
-          const u32 v309 = v304 - 9;
-          seen13 = 0 <= int(v309) && int(v309) < int(reach) ? score13 : -INFINITY;
-          const u32 v310 = v306 - 8;
-          seen14 = 0 <= int(v310) && int(v310) < int(reach) ? score14 : -INFINITY;
-          const u32 v311 = v306 - 9;
-          seen15 = 0 <= int(v311) && int(v311) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v312 = first + 2;
-        const u32 v313 = cold_from + v312;
-        const bool v314 = int(v312) < int(cold_count) && (int(v64) <= int(v313) && int(v313) < int(v65));
-        const bool v315 = v314 && int(v313) < int(own_tile) && int((own_tile - v313 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v315) {
-          const u32 v316 = v313 * 16 + t * 2;
-          const u32 v317 = v314 ? position0 - v316 : 0xffffffffu;
-          seen16 = 0 <= int(v317) && int(v317) < int(reach) ? score16 : -INFINITY;
-          const u32 v318 = v317 - 1;
-          seen17 = 0 <= int(v318) && int(v318) < int(reach) ? score17 : -INFINITY;
-          const u32 v319 = v314 ? position1 - v316 : 0xffffffffu;
-          seen18 = 0 <= int(v319) && int(v319) < int(reach) ? score18 : -INFINITY;
-          const u32 v320 = v319 - 1;
-          seen19 = 0 <= int(v320) && int(v320) < int(reach) ? score19 : -INFINITY;
-          const u32 v321 = v317 - 8;
-          seen20 = 0 <= int(v321) && int(v321) < int(reach) ? score20 : -INFINITY;
-          const u32 v322 = v317 - 9;
-          seen21 = 0 <= int(v322) && int(v322) < int(reach) ? score21 : -INFINITY;
-          const u32 v323 = v319 - 8;
-          seen22 = 0 <= int(v323) && int(v323) < int(reach) ? score22 : -INFINITY;
-          const u32 v324 = v319 - 9;
-          seen23 = 0 <= int(v324) && int(v324) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v325 = first + 3;
-        const u32 v326 = cold_from + v325;
-        const bool v327 = int(v325) < int(cold_count) && (int(v64) <= int(v326) && int(v326) < int(v65));
-        const bool v328 = v327 && int(v326) < int(own_tile) && int((own_tile - v326 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v328) {
-          const u32 v329 = v326 * 16 + t * 2;
-          const u32 v330 = v327 ? position0 - v329 : 0xffffffffu;
-          seen24 = 0 <= int(v330) && int(v330) < int(reach) ? score24 : -INFINITY;
-          const u32 v331 = v330 - 1;
-          seen25 = 0 <= int(v331) && int(v331) < int(reach) ? score25 : -INFINITY;
-          const u32 v332 = v327 ? position1 - v329 : 0xffffffffu;
-          seen26 = 0 <= int(v332) && int(v332) < int(reach) ? score26 : -INFINITY;
-          const u32 v333 = v332 - 1;
-          seen27 = 0 <= int(v333) && int(v333) < int(reach) ? score27 : -INFINITY;
-          const u32 v334 = v330 - 8;
-          seen28 = 0 <= int(v334) && int(v334) < int(reach) ? score28 : -INFINITY;
-          const u32 v335 = v330 - 9;
-          seen29 = 0 <= int(v335) && int(v335) < int(reach) ? score29 : -INFINITY;
-          const u32 v336 = v332 - 8;
-          seen30 = 0 <= int(v336) && int(v336) < int(reach) ? score30 : -INFINITY;
-          const u32 v337 = v332 - 9;
-          seen31 = 0 <= int(v337) && int(v337) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v338 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v339 = fmaxf(fmaxf(v338, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v340 = fmaxf(fmaxf(v339, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v341 = fmaxf(fmaxf(v340, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v342 = shfl_xor(as_int(v341), 1);
-        const float v343 = fmaxf(v341, as_float(v342));
-        const u32 v344 = shfl_xor(as_int(v343), 2);
-        const float raised = fmaxf(v343, as_float(v344));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v345 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v346 = fmaxf(fmaxf(v345, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v347 = fmaxf(fmaxf(v346, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v348 = fmaxf(fmaxf(v347, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v349 = shfl_xor(as_int(v348), 1);
-        const float v350 = fmaxf(v348, as_float(v349));
-        const u32 v351 = shfl_xor(as_int(v350), 2);
-        const float raised_2 = fmaxf(v350, as_float(v351));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v352 = pack_bf16(weight, weight_2);
-        const u32 v353 = pack_bf16(weight_17, weight_18);
-        const u32 v354 = pack_bf16(weight_3, weight_4);
-        const u32 v355 = pack_bf16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 144 + v220 * 16;
-        u32 v356, v357, v358, v359;
-        ldmatrix_trans<74752>(v356, v357, v358, v359, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v352, v353, v354, v355, v356, v357, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v352, v353, v354, v355, v358, v359, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v360, v361, v362, v363;
-        ldmatrix_trans<74784>(v360, v361, v362, v363, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v352, v353, v354, v355, v360, v361, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v352, v353, v354, v355, v362, v363, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v364, v365, v366, v367;
-        ldmatrix_trans<74816>(v364, v365, v366, v367, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v352, v353, v354, v355, v364, v365, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v352, v353, v354, v355, v366, v367, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v368, v369, v370, v371;
-        ldmatrix_trans<74848>(v368, v369, v370, v371, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v352, v353, v354, v355, v368, v369, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v352, v353, v354, v355, v370, v371, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        const u32 v372 = pack_bf16(weight_5, weight_6);
-        const u32 v373 = pack_bf16(weight_21, weight_22);
-        const u32 v374 = pack_bf16(weight_7, weight_8);
-        const u32 v375 = pack_bf16(weight_23, weight_24);
-        u32 v376, v377, v378, v379;
-        ldmatrix_trans<77056>(v376, v377, v378, v379, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v372, v373, v374, v375, v376, v377, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v372, v373, v374, v375, v378, v379, out1_0, out1_1, out1_2, out1_3);
-        u32 v380, v381, v382, v383;
-        ldmatrix_trans<77088>(v380, v381, v382, v383, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v372, v373, v374, v375, v380, v381, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v372, v373, v374, v375, v382, v383, out3_0, out3_1, out3_2, out3_3);
-        u32 v384, v385, v386, v387;
-        ldmatrix_trans<77120>(v384, v385, v386, v387, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v372, v373, v374, v375, v384, v385, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v372, v373, v374, v375, v386, v387, out5_0, out5_1, out5_2, out5_3);
-        u32 v388, v389, v390, v391;
-        ldmatrix_trans<77152>(v388, v389, v390, v391, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v372, v373, v374, v375, v388, v389, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v372, v373, v374, v375, v390, v391, out7_0, out7_1, out7_2, out7_3);
-        const u32 v392 = pack_bf16(weight_9, weight_10);
-        const u32 v393 = pack_bf16(weight_25, weight_26);
-        const u32 v394 = pack_bf16(weight_11, weight_12);
-        const u32 v395 = pack_bf16(weight_27, weight_28);
-        u32 v396, v397, v398, v399;
-        ldmatrix_trans<79360>(v396, v397, v398, v399, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v392, v393, v394, v395, v396, v397, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v392, v393, v394, v395, v398, v399, out1_0, out1_1, out1_2, out1_3);
-        u32 v400, v401, v402, v403;
-        ldmatrix_trans<79392>(v400, v401, v402, v403, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v392, v393, v394, v395, v400, v401, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v392, v393, v394, v395, v402, v403, out3_0, out3_1, out3_2, out3_3);
-        u32 v404, v405, v406, v407;
-        ldmatrix_trans<79424>(v404, v405, v406, v407, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v392, v393, v394, v395, v404, v405, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v392, v393, v394, v395, v406, v407, out5_0, out5_1, out5_2, out5_3);
-        u32 v408, v409, v410, v411;
-        ldmatrix_trans<79456>(v408, v409, v410, v411, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v392, v393, v394, v395, v408, v409, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v392, v393, v394, v395, v410, v411, out7_0, out7_1, out7_2, out7_3);
-        const u32 v412 = pack_bf16(weight_13, weight_14);
-        const u32 v413 = pack_bf16(weight_29, weight_30);
-        const u32 v414 = pack_bf16(weight_15, weight_16);
-        const u32 v415 = pack_bf16(weight_31, weight_32);
-        u32 v416, v417, v418, v419;
-        ldmatrix_trans<81664>(v416, v417, v418, v419, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v412, v413, v414, v415, v416, v417, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v412, v413, v414, v415, v418, v419, out1_0, out1_1, out1_2, out1_3);
-        u32 v420, v421, v422, v423;
-        ldmatrix_trans<81696>(v420, v421, v422, v423, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v412, v413, v414, v415, v420, v421, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v412, v413, v414, v415, v422, v423, out3_0, out3_1, out3_2, out3_3);
-        u32 v424, v425, v426, v427;
-        ldmatrix_trans<81728>(v424, v425, v426, v427, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v412, v413, v414, v415, v424, v425, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v412, v413, v414, v415, v426, v427, out5_0, out5_1, out5_2, out5_3);
-        u32 v428, v429, v430, v431;
-        ldmatrix_trans<81760>(v428, v429, v430, v431, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v412, v413, v414, v415, v428, v429, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v412, v413, v414, v415, v430, v431, out7_0, out7_1, out7_2, out7_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
       }
     } else {
       out0_0 = 0.0f;
@@ -1090,536 +920,53 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_int4_int4_p16(
       out7_1 = 0.0f;
       out7_2 = 0.0f;
       out7_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
     }
-    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-    const u32 exact_stride = exact_page_bytes * kv_heads;
-    char* v432 = tables + u64(v36) * 4;
-    const u32 in_sink = imax(imin(sink_pages, v66) - oldest, 0);
-    const u32 recent = imax(imax(v62 - exact_age, sink_pages), oldest);
-    const u32 v433 = imax(v63 - exact_age, sink_pages);
-    const u32 exact_count = 0 < int(exact_age) ? in_sink + imax(v66 - recent, 0) : 0;
-    if (0 < int(exact_count)) {
-      // The exact tiles.
-      const u32 v434 = warp >> 1;
-      const u32 v435 = exact_count - 1;
-      const u32 v436 = imin(v434, v435);
-      const u32 v437 = recent - in_sink;
-      const u32 v438 = load1(v432 + u64(v436 + (int(v436) < int(in_sink) ? oldest : v437)) * 4);
-      char* page = exact_first + u64(v438) * exact_stride;
-      const bool v439 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11,
-          packed12, packed13, packed14, packed15;
-      if (v439) {
-        char* v440 = page + u64(lane) * 16;
-        stream4(packed0, packed1, packed2, packed3, v440);
-        stream4<512>(packed4, packed5, packed6, packed7, v440);
-        stream4<1024>(packed8, packed9, packed10, packed11, v440);
-        stream4<1536>(packed12, packed13, packed14, packed15, v440);
-      } else {
-        char* v441 = page + u64(lane) * 16;
-        stream4<2048>(packed0, packed1, packed2, packed3, v441);
-        stream4<2560>(packed4, packed5, packed6, packed7, v441);
-        stream4<3072>(packed8, packed9, packed10, packed11, v441);
-        stream4<3584>(packed12, packed13, packed14, packed15, v441);
-      }
-      #pragma unroll 1
-      for (u32 first = 0; int(first) < int(exact_count); first += 4) {
-        const u32 v442 = first + 4;
-        const u32 v443 = imin(v442 + v434, v435);
-        const u32 v444 = load1(v432 + u64(v443 + (int(v443) < int(in_sink) ? oldest : v437)) * 4);
-        char* page_2 = exact_first + u64(v444) * exact_stride;
-        barrier();
-
-        // Each warp expands one side of one tile.
-        if (v439) {
-          const u32 v445 = imin(first + v434, v435);
-          const u32 tokens = end - (v445 + (int(v445) < int(in_sink) ? oldest : v437)) * 16;
-          const bool v446 = int(g) < int(tokens);
-          const bool v447 = int(g + 8) < int(tokens);
-          const u32 corner = (v434 * 16 + g) * 144 + t * 4 * 2;
-          store_shared2<65536>(corner, v446 ? packed0 : 0, v446 ? packed1 : 0);
-          store_shared2<65568>(corner, v446 ? packed2 : 0, v446 ? packed3 : 0);
-          store_shared2<65600>(corner, v446 ? packed4 : 0, v446 ? packed5 : 0);
-          store_shared2<65632>(corner, v446 ? packed6 : 0, v446 ? packed7 : 0);
-          store_shared2<66688>(corner, v447 ? packed8 : 0, v447 ? packed9 : 0);
-          store_shared2<66720>(corner, v447 ? packed10 : 0, v447 ? packed11 : 0);
-          store_shared2<66752>(corner, v447 ? packed12 : 0, v447 ? packed13 : 0);
-          store_shared2<66784>(corner, v447 ? packed14 : 0, v447 ? packed15 : 0);
-        } else {
-          const u32 v448 = imin(first + v434, v435);
-          const u32 tokens = end - (v448 + (int(v448) < int(in_sink) ? oldest : v437)) * 16;
-          const u32 v449 = t * 2;
-          const bool v450 = int(v449) < int(tokens);
-          const bool v451 = int(v449 + 1) < int(tokens);
-          const bool v452 = int(v449 + 8) < int(tokens);
-          const bool v453 = int(v449 + 9) < int(tokens);
-          const u32 corner = (v434 * 16 + v449) * 144 + g * 4 * 2;
-          store_shared2<74752>(corner, v450 ? packed0 : 0, v450 ? packed1 : 0);
-          store_shared2<74896>(corner, v451 ? packed2 : 0, v451 ? packed3 : 0);
-          store_shared2<74816>(corner, v450 ? packed4 : 0, v450 ? packed5 : 0);
-          store_shared2<74960>(corner, v451 ? packed6 : 0, v451 ? packed7 : 0);
-          store_shared2<75904>(corner, v452 ? packed8 : 0, v452 ? packed9 : 0);
-          store_shared2<76048>(corner, v453 ? packed10 : 0, v453 ? packed11 : 0);
-          store_shared2<75968>(corner, v452 ? packed12 : 0, v452 ? packed13 : 0);
-          store_shared2<76112>(corner, v453 ? packed14 : 0, v453 ? packed15 : 0);
-        }
-        barrier();
-        if (int(v442) < int(exact_count)) {
-          if (v439) {
-            char* v454 = page_2 + u64(lane) * 16;
-            stream4(packed0, packed1, packed2, packed3, v454);
-            stream4<512>(packed4, packed5, packed6, packed7, v454);
-            stream4<1024>(packed8, packed9, packed10, packed11, v454);
-            stream4<1536>(packed12, packed13, packed14, packed15, v454);
-          } else {
-            char* v455 = page_2 + u64(lane) * 16;
-            stream4<2048>(packed0, packed1, packed2, packed3, v455);
-            stream4<2560>(packed4, packed5, packed6, packed7, v455);
-            stream4<3072>(packed8, packed9, packed10, packed11, v455);
-            stream4<3584>(packed12, packed13, packed14, packed15, v455);
-          }
-        }
-
-        // Scores: queries times keys.
-        const u32 v456 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v456 * 8) * 144 + ((lane >> 3) & 1) * 16;
-        u32 v457, v458, v459, v460;
-        ldmatrix<65536>(v457, v458, v459, v460, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v45, v46, v47, v48, v457, v458, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v45, v46, v47, v48, v459, v460, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v461, v462, v463, v464;
-        ldmatrix<67840>(v461, v462, v463, v464, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v45, v46, v47, v48, v461, v462, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v45, v46, v47, v48, v463, v464, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v465, v466, v467, v468;
-        ldmatrix<70144>(v465, v466, v467, v468, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v45, v46, v47, v48, v465, v466, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v45, v46, v47, v48, v467, v468, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v469, v470, v471, v472;
-        ldmatrix<72448>(v469, v470, v471, v472, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v45, v46, v47, v48, v469, v470, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v45, v46, v47, v48, v471, v472, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v473, v474, v475, v476;
-        ldmatrix<65568>(v473, v474, v475, v476, key_row);
-        mma_f16(score0, score1, score2, score3, v49, v50, v51, v52, v473, v474, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v49, v50, v51, v52, v475, v476, score4, score5, score6, score7);
-        u32 v477, v478, v479, v480;
-        ldmatrix<67872>(v477, v478, v479, v480, key_row);
-        mma_f16(score8, score9, score10, score11, v49, v50, v51, v52, v477, v478, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v49, v50, v51, v52, v479, v480, score12, score13, score14, score15);
-        u32 v481, v482, v483, v484;
-        ldmatrix<70176>(v481, v482, v483, v484, key_row);
-        mma_f16(score16, score17, score18, score19, v49, v50, v51, v52, v481, v482, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v49, v50, v51, v52, v483, v484, score20, score21, score22, score23);
-        u32 v485, v486, v487, v488;
-        ldmatrix<72480>(v485, v486, v487, v488, key_row);
-        mma_f16(score24, score25, score26, score27, v49, v50, v51, v52, v485, v486, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v49, v50, v51, v52, v487, v488, score28, score29, score30, score31);
-        u32 v489, v490, v491, v492;
-        ldmatrix<65600>(v489, v490, v491, v492, key_row);
-        mma_f16(score0, score1, score2, score3, v53, v54, v55, v56, v489, v490, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v53, v54, v55, v56, v491, v492, score4, score5, score6, score7);
-        u32 v493, v494, v495, v496;
-        ldmatrix<67904>(v493, v494, v495, v496, key_row);
-        mma_f16(score8, score9, score10, score11, v53, v54, v55, v56, v493, v494, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v53, v54, v55, v56, v495, v496, score12, score13, score14, score15);
-        u32 v497, v498, v499, v500;
-        ldmatrix<70208>(v497, v498, v499, v500, key_row);
-        mma_f16(score16, score17, score18, score19, v53, v54, v55, v56, v497, v498, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v53, v54, v55, v56, v499, v500, score20, score21, score22, score23);
-        u32 v501, v502, v503, v504;
-        ldmatrix<72512>(v501, v502, v503, v504, key_row);
-        mma_f16(score24, score25, score26, score27, v53, v54, v55, v56, v501, v502, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v53, v54, v55, v56, v503, v504, score28, score29, score30, score31);
-        u32 v505, v506, v507, v508;
-        ldmatrix<65632>(v505, v506, v507, v508, key_row);
-        mma_f16(score0, score1, score2, score3, v57, v58, v59, v60, v505, v506, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v57, v58, v59, v60, v507, v508, score4, score5, score6, score7);
-        u32 v509, v510, v511, v512;
-        ldmatrix<67936>(v509, v510, v511, v512, key_row);
-        mma_f16(score8, score9, score10, score11, v57, v58, v59, v60, v509, v510, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v57, v58, v59, v60, v511, v512, score12, score13, score14, score15);
-        u32 v513, v514, v515, v516;
-        ldmatrix<70240>(v513, v514, v515, v516, key_row);
-        mma_f16(score16, score17, score18, score19, v57, v58, v59, v60, v513, v514, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v57, v58, v59, v60, v515, v516, score20, score21, score22, score23);
-        u32 v517, v518, v519, v520;
-        ldmatrix<72544>(v517, v518, v519, v520, key_row);
-        mma_f16(score24, score25, score26, score27, v57, v58, v59, v60, v517, v518, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v57, v58, v59, v60, v519, v520, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v521 = rcp(softcap) * 2.88539f;
-          const float v522 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v521) + 1.0f), v522, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v521) + 1.0f), v522, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v521) + 1.0f), v522, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v521) + 1.0f), v522, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v521) + 1.0f), v522, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v521) + 1.0f), v522, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v521) + 1.0f), v522, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v521) + 1.0f), v522, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v521) + 1.0f), v522, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v521) + 1.0f), v522, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v521) + 1.0f), v522, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v521) + 1.0f), v522, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v521) + 1.0f), v522, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v521) + 1.0f), v522, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v521) + 1.0f), v522, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v521) + 1.0f), v522, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v521) + 1.0f), v522, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v521) + 1.0f), v522, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v521) + 1.0f), v522, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v521) + 1.0f), v522, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v521) + 1.0f), v522, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v521) + 1.0f), v522, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v521) + 1.0f), v522, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v521) + 1.0f), v522, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v521) + 1.0f), v522, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v521) + 1.0f), v522, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v521) + 1.0f), v522, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v521) + 1.0f), v522, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v521) + 1.0f), v522, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v521) + 1.0f), v522, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v521) + 1.0f), v522, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v521) + 1.0f), v522, softcap);
-        }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v523 = first + (int(first) < int(in_sink) ? oldest : v437);
-        const bool v524 = int(first) < int(exact_count) && (int(v523) < int(sink_pages) || int(v433) <= int(v523));
-        const bool v525 = v524 && int(v523) < int(own_tile) && int((own_tile - v523 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v525) {
-          const u32 v526 = v523 * 16 + t * 2;
-          const u32 v527 = v524 ? position0 - v526 : 0xffffffffu;
-          seen0 = 0 <= int(v527) && int(v527) < int(reach) ? score0 : -INFINITY;
-          const u32 v528 = v527 - 1;
-          seen1 = 0 <= int(v528) && int(v528) < int(reach) ? score1 : -INFINITY;
-          const u32 v529 = v524 ? position1 - v526 : 0xffffffffu;
-          seen2 = 0 <= int(v529) && int(v529) < int(reach) ? score2 : -INFINITY;
-          const u32 v530 = v529 - 1;
-          seen3 = 0 <= int(v530) && int(v530) < int(reach) ? score3 : -INFINITY;
-          const u32 v531 = v527 - 8;
-          seen4 = 0 <= int(v531) && int(v531) < int(reach) ? score4 : -INFINITY;
-          const u32 v532 = v527 - 9;
-          seen5 = 0 <= int(v532) && int(v532) < int(reach) ? score5 : -INFINITY;
-          const u32 v533 = v529 - 8;
-          seen6 = 0 <= int(v533) && int(v533) < int(reach) ? score6 : -INFINITY;
-          const u32 v534 = v529 - 9;
-          seen7 = 0 <= int(v534) && int(v534) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v535 = first + 1;
-        const u32 v536 = v535 + (int(v535) < int(in_sink) ? oldest : v437);
-        const bool v537 = int(v535) < int(exact_count) && (int(v536) < int(sink_pages) || int(v433) <= int(v536));
-        const bool v538 = v537 && int(v536) < int(own_tile) && int((own_tile - v536 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v538) {
-          const u32 v539 = v536 * 16 + t * 2;
-          const u32 v540 = v537 ? position0 - v539 : 0xffffffffu;
-          seen8 = 0 <= int(v540) && int(v540) < int(reach) ? score8 : -INFINITY;
-          const u32 v541 = v540 - 1;
-          seen9 = 0 <= int(v541) && int(v541) < int(reach) ? score9 : -INFINITY;
-          const u32 v542 = v537 ? position1 - v539 : 0xffffffffu;
-          seen10 = 0 <= int(v542) && int(v542) < int(reach) ? score10 : -INFINITY;
-          const u32 v543 = v542 - 1;
-          seen11 = 0 <= int(v543) && int(v543) < int(reach) ? score11 : -INFINITY;
-          const u32 v544 = v540 - 8;
-          seen12 = 0 <= int(v544) && int(v544) < int(reach) ? score12 : -INFINITY;
-          const u32 v545 = v540 - 9;
-          seen13 = 0 <= int(v545) && int(v545) < int(reach) ? score13 : -INFINITY;
-          const u32 v546 = v542 - 8;
-          seen14 = 0 <= int(v546) && int(v546) < int(reach) ? score14 : -INFINITY;
-          const u32 v547 = v542 - 9;
-          seen15 = 0 <= int(v547) && int(v547) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v548 = first + 2;
-        const u32 v549 = v548 + (int(v548) < int(in_sink) ? oldest : v437);
-        const bool v550 = int(v548) < int(exact_count) && (int(v549) < int(sink_pages) || int(v433) <= int(v549));
-        const bool v551 = v550 && int(v549) < int(own_tile) && int((own_tile - v549 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v551) {
-          const u32 v552 = v549 * 16 + t * 2;
-          const u32 v553 = v550 ? position0 - v552 : 0xffffffffu;
-          seen16 = 0 <= int(v553) && int(v553) < int(reach) ? score16 : -INFINITY;
-          const u32 v554 = v553 - 1;
-          seen17 = 0 <= int(v554) && int(v554) < int(reach) ? score17 : -INFINITY;
-          const u32 v555 = v550 ? position1 - v552 : 0xffffffffu;
-          seen18 = 0 <= int(v555) && int(v555) < int(reach) ? score18 : -INFINITY;
-          const u32 v556 = v555 - 1;
-          seen19 = 0 <= int(v556) && int(v556) < int(reach) ? score19 : -INFINITY;
-          const u32 v557 = v553 - 8;
-          seen20 = 0 <= int(v557) && int(v557) < int(reach) ? score20 : -INFINITY;
-          const u32 v558 = v553 - 9;
-          seen21 = 0 <= int(v558) && int(v558) < int(reach) ? score21 : -INFINITY;
-          const u32 v559 = v555 - 8;
-          seen22 = 0 <= int(v559) && int(v559) < int(reach) ? score22 : -INFINITY;
-          const u32 v560 = v555 - 9;
-          seen23 = 0 <= int(v560) && int(v560) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v561 = first + 3;
-        const u32 v562 = v561 + (int(v561) < int(in_sink) ? oldest : v437);
-        const bool v563 = int(v561) < int(exact_count) && (int(v562) < int(sink_pages) || int(v433) <= int(v562));
-        const bool v564 = v563 && int(v562) < int(own_tile) && int((own_tile - v562 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v564) {
-          const u32 v565 = v562 * 16 + t * 2;
-          const u32 v566 = v563 ? position0 - v565 : 0xffffffffu;
-          seen24 = 0 <= int(v566) && int(v566) < int(reach) ? score24 : -INFINITY;
-          const u32 v567 = v566 - 1;
-          seen25 = 0 <= int(v567) && int(v567) < int(reach) ? score25 : -INFINITY;
-          const u32 v568 = v563 ? position1 - v565 : 0xffffffffu;
-          seen26 = 0 <= int(v568) && int(v568) < int(reach) ? score26 : -INFINITY;
-          const u32 v569 = v568 - 1;
-          seen27 = 0 <= int(v569) && int(v569) < int(reach) ? score27 : -INFINITY;
-          const u32 v570 = v566 - 8;
-          seen28 = 0 <= int(v570) && int(v570) < int(reach) ? score28 : -INFINITY;
-          const u32 v571 = v566 - 9;
-          seen29 = 0 <= int(v571) && int(v571) < int(reach) ? score29 : -INFINITY;
-          const u32 v572 = v568 - 8;
-          seen30 = 0 <= int(v572) && int(v572) < int(reach) ? score30 : -INFINITY;
-          const u32 v573 = v568 - 9;
-          seen31 = 0 <= int(v573) && int(v573) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v574 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v575 = fmaxf(fmaxf(v574, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v576 = fmaxf(fmaxf(v575, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v577 = fmaxf(fmaxf(v576, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v578 = shfl_xor(as_int(v577), 1);
-        const float v579 = fmaxf(v577, as_float(v578));
-        const u32 v580 = shfl_xor(as_int(v579), 2);
-        const float raised = fmaxf(v579, as_float(v580));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v581 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v582 = fmaxf(fmaxf(v581, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v583 = fmaxf(fmaxf(v582, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v584 = fmaxf(fmaxf(v583, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v585 = shfl_xor(as_int(v584), 1);
-        const float v586 = fmaxf(v584, as_float(v585));
-        const u32 v587 = shfl_xor(as_int(v586), 2);
-        const float raised_2 = fmaxf(v586, as_float(v587));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v588 = pack_f16(weight, weight_2);
-        const u32 v589 = pack_f16(weight_17, weight_18);
-        const u32 v590 = pack_f16(weight_3, weight_4);
-        const u32 v591 = pack_f16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 144 + v456 * 16;
-        u32 v592, v593, v594, v595;
-        ldmatrix_trans<74752>(v592, v593, v594, v595, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v588, v589, v590, v591, v592, v593, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v588, v589, v590, v591, v594, v595, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v596, v597, v598, v599;
-        ldmatrix_trans<74784>(v596, v597, v598, v599, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v588, v589, v590, v591, v596, v597, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v588, v589, v590, v591, v598, v599, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v600, v601, v602, v603;
-        ldmatrix_trans<74816>(v600, v601, v602, v603, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v588, v589, v590, v591, v600, v601, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v588, v589, v590, v591, v602, v603, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v604, v605, v606, v607;
-        ldmatrix_trans<74848>(v604, v605, v606, v607, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v588, v589, v590, v591, v604, v605, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v588, v589, v590, v591, v606, v607, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        const u32 v608 = pack_f16(weight_5, weight_6);
-        const u32 v609 = pack_f16(weight_21, weight_22);
-        const u32 v610 = pack_f16(weight_7, weight_8);
-        const u32 v611 = pack_f16(weight_23, weight_24);
-        u32 v612, v613, v614, v615;
-        ldmatrix_trans<77056>(v612, v613, v614, v615, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v608, v609, v610, v611, v612, v613, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v608, v609, v610, v611, v614, v615, out1_0, out1_1, out1_2, out1_3);
-        u32 v616, v617, v618, v619;
-        ldmatrix_trans<77088>(v616, v617, v618, v619, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v608, v609, v610, v611, v616, v617, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v608, v609, v610, v611, v618, v619, out3_0, out3_1, out3_2, out3_3);
-        u32 v620, v621, v622, v623;
-        ldmatrix_trans<77120>(v620, v621, v622, v623, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v608, v609, v610, v611, v620, v621, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v608, v609, v610, v611, v622, v623, out5_0, out5_1, out5_2, out5_3);
-        u32 v624, v625, v626, v627;
-        ldmatrix_trans<77152>(v624, v625, v626, v627, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v608, v609, v610, v611, v624, v625, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v608, v609, v610, v611, v626, v627, out7_0, out7_1, out7_2, out7_3);
-        const u32 v628 = pack_f16(weight_9, weight_10);
-        const u32 v629 = pack_f16(weight_25, weight_26);
-        const u32 v630 = pack_f16(weight_11, weight_12);
-        const u32 v631 = pack_f16(weight_27, weight_28);
-        u32 v632, v633, v634, v635;
-        ldmatrix_trans<79360>(v632, v633, v634, v635, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v628, v629, v630, v631, v632, v633, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v628, v629, v630, v631, v634, v635, out1_0, out1_1, out1_2, out1_3);
-        u32 v636, v637, v638, v639;
-        ldmatrix_trans<79392>(v636, v637, v638, v639, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v628, v629, v630, v631, v636, v637, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v628, v629, v630, v631, v638, v639, out3_0, out3_1, out3_2, out3_3);
-        u32 v640, v641, v642, v643;
-        ldmatrix_trans<79424>(v640, v641, v642, v643, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v628, v629, v630, v631, v640, v641, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v628, v629, v630, v631, v642, v643, out5_0, out5_1, out5_2, out5_3);
-        u32 v644, v645, v646, v647;
-        ldmatrix_trans<79456>(v644, v645, v646, v647, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v628, v629, v630, v631, v644, v645, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v628, v629, v630, v631, v646, v647, out7_0, out7_1, out7_2, out7_3);
-        const u32 v648 = pack_f16(weight_13, weight_14);
-        const u32 v649 = pack_f16(weight_29, weight_30);
-        const u32 v650 = pack_f16(weight_15, weight_16);
-        const u32 v651 = pack_f16(weight_31, weight_32);
-        u32 v652, v653, v654, v655;
-        ldmatrix_trans<81664>(v652, v653, v654, v655, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v648, v649, v650, v651, v652, v653, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v648, v649, v650, v651, v654, v655, out1_0, out1_1, out1_2, out1_3);
-        u32 v656, v657, v658, v659;
-        ldmatrix_trans<81696>(v656, v657, v658, v659, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v648, v649, v650, v651, v656, v657, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v648, v649, v650, v651, v658, v659, out3_0, out3_1, out3_2, out3_3);
-        u32 v660, v661, v662, v663;
-        ldmatrix_trans<81728>(v660, v661, v662, v663, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v648, v649, v650, v651, v660, v661, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v648, v649, v650, v651, v662, v663, out5_0, out5_1, out5_2, out5_3);
-        u32 v664, v665, v666, v667;
-        ldmatrix_trans<81760>(v664, v665, v666, v667, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v648, v649, v650, v651, v664, v665, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v648, v649, v650, v651, v666, v667, out7_0, out7_1, out7_2, out7_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
-      }
-    }
 
     // Leave the partial results.
-    const u32 v668 = shfl_xor(as_int(sum0), 1);
-    const float v669 = sum0 + as_float(v668);
-    const u32 v670 = shfl_xor(as_int(v669), 2);
-    const float v671 = v669 + as_float(v670);
-    if (int(start) <= int(position0) && int(position0) < int(end)) {
-      const u32 result = (first_slot + v41 * row_slots) * v42 + head;
-      char* v672 = partials + u64(result) * 256 + u64(t) * 8;
-      store2(v672, as_int(out0_0), as_int(out0_1));
-      store2<32>(v672, as_int(out1_0), as_int(out1_1));
-      store2<64>(v672, as_int(out2_0), as_int(out2_1));
-      store2<96>(v672, as_int(out3_0), as_int(out3_1));
-      store2<128>(v672, as_int(out4_0), as_int(out4_1));
-      store2<160>(v672, as_int(out5_0), as_int(out5_1));
-      store2<192>(v672, as_int(out6_0), as_int(out6_1));
-      store2<224>(v672, as_int(out7_0), as_int(out7_1));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum0), as_int(v671));
-      }
-    }
-    const u32 v673 = shfl_xor(as_int(sum1), 1);
-    const float v674 = sum1 + as_float(v673);
-    const u32 v675 = shfl_xor(as_int(v674), 2);
-    const float v676 = v674 + as_float(v675);
-    if (int(start) <= int(position1) && int(position1) < int(end)) {
-      const u32 result = (first_slot + v44 * row_slots) * v42 + head;
-      char* v677 = partials + u64(result) * 256 + u64(t) * 8;
-      store2(v677, as_int(out0_2), as_int(out0_3));
-      store2<32>(v677, as_int(out1_2), as_int(out1_3));
-      store2<64>(v677, as_int(out2_2), as_int(out2_3));
-      store2<96>(v677, as_int(out3_2), as_int(out3_3));
-      store2<128>(v677, as_int(out4_2), as_int(out4_3));
-      store2<160>(v677, as_int(out5_2), as_int(out5_3));
-      store2<192>(v677, as_int(out6_2), as_int(out6_3));
-      store2<224>(v677, as_int(out7_2), as_int(out7_3));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum1), as_int(v676));
+    #pragma unroll 1
+    for (u32 row = 0; int(row) < 2; ++row) {
+      const bool v354 = row == 0;
+      const float v355 = v354 ? reference0 : reference1;
+      const float v356 = v354 ? sum0 : sum1;
+      const u32 v357 = shfl_xor(as_int(v356), 1);
+      const float v358 = v356 + as_float(v357);
+      const u32 v359 = shfl_xor(as_int(v358), 2);
+      const float total = v358 + as_float(v359);
+      const float v360 = v354 ? out0_0 : out0_2;
+      const float v361 = v354 ? out0_1 : out0_3;
+      const float v362 = v354 ? out1_0 : out1_2;
+      const float v363 = v354 ? out1_1 : out1_3;
+      const float v364 = v354 ? out2_0 : out2_2;
+      const float v365 = v354 ? out2_1 : out2_3;
+      const float v366 = v354 ? out3_0 : out3_2;
+      const float v367 = v354 ? out3_1 : out3_3;
+      const float v368 = v354 ? out4_0 : out4_2;
+      const float v369 = v354 ? out4_1 : out4_3;
+      const float v370 = v354 ? out5_0 : out5_2;
+      const float v371 = v354 ? out5_1 : out5_3;
+      const float v372 = v354 ? out6_0 : out6_2;
+      const float v373 = v354 ? out6_1 : out6_3;
+      const float v374 = v354 ? out7_0 : out7_2;
+      const float v375 = v354 ? out7_1 : out7_3;
+      const u32 position = position0 + row * 8;
+      if (int(start) <= int(position) && int(position) < int(end)) {
+        const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
+        char* v376 = partials + u64(result) * 256 + u64(t) * 8;
+        store2(v376, as_int(v360), as_int(v361));
+        store2<32>(v376, as_int(v362), as_int(v363));
+        store2<64>(v376, as_int(v364), as_int(v365));
+        store2<96>(v376, as_int(v366), as_int(v367));
+        store2<128>(v376, as_int(v368), as_int(v369));
+        store2<160>(v376, as_int(v370), as_int(v371));
+        store2<192>(v376, as_int(v372), as_int(v373));
+        store2<224>(v376, as_int(v374), as_int(v375));
+        if (t == 0) {
+          store2(stats + u64(result) * 8, as_int(v355), as_int(total));
+        }
       }
     }
   }

@@ -13,6 +13,12 @@ KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
 KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
 
+KERF_OP u32 funnel_shr(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("shf.r.clamp.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
+}
+
 KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
@@ -41,21 +47,17 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP u32 pack_bf16(float x0, float x1) {
+KERF_OP u32 finite_f16(u32 x0) {
   u32 d0;
-  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
   return d0;
 }
 
 KERF_OP u32 fma_f16(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
-  return d0;
-}
-
-KERF_OP u32 fma_bf16(u32 x0, u32 x1, u32 x2) {
-  u32 d0;
-  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
   return d0;
 }
 
@@ -77,17 +79,11 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP bool any_lane(bool p) { return __any_sync(0xffffffffu, p); }
+
 KERF_OP void mma_f16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
     float x6, float x7, float x8, float x9) {
   asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
-      : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
-      : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
-}
-
-KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
-    float x6, float x7, float x8, float x9) {
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
       : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
       : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
@@ -128,12 +124,20 @@ KERF_OP void store_shared2(u32 offset, u32 x, u32 y) {
   *(uint2*)(shared_memory + int(offset) + Imm) = make_uint2(x, y);
 }
 
-template <int Imm = 0>
-KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
-  asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
-      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
-      : "l"(x0), "n"(Imm)
-      : "memory");
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
 // Attends chunks of query rows, causally, to the pages that decode would read at each position, and leaves one partial
@@ -157,7 +161,7 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_int8_int8_p16(
     // tables is an i32 list of pages.
     char* tables,
     // tasks is i32 [task][8]: the chunk's first row, first slot, start and end position, the task's first unit, and
-    // where in tables the sequence's exact and cold pages start.
+    // where in tables the sequence's exact and cold pages start. A task that starts at its end is skipped.
     char* tasks,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -180,84 +184,110 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_int8_int8_p16(
     // softcap bounds the scores, in their units of log 2; zero for no bound.
     float softcap,
     // row_slots is the distance between the slots of adjacent rows.
-    u32 row_slots
+    u32 row_slots,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out, or zero. Unless it is zero, a kernel with the constant
+    // finishes writes what merge would make of its partial results, in their place.
+    u32 out_row_bytes
 ) {
   const u32 reach = 0 < int(window) ? window : 0x40000000u;
-  const u32 kv_head = blockIdx.x % kv_heads;
   char* v1 = tasks + u64(blockIdx.x / kv_heads) * 32;
   u32 first_row, first_slot, start, end;
   load4(first_row, first_slot, start, end, v1);
-  u32 first_unit, v2, v3, v4;
-  load4<16>(first_unit, v2, v3, v4, v1);
-  if (int(start) < int(end)) {
+  u32 first_unit, exact_table, cold_table, v2;
+  load4<16>(first_unit, exact_table, cold_table, v2, v1);
+  if (int(end) <= int(start)) {
+    await_earlier();
+  } else {
+    const u32 kv_head = blockIdx.x % kv_heads;
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
+    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
+    const u32 cold_stride = cold_page_bytes * kv_heads;
+    const u32 heads = kv_heads * group;
     const u32 thread = threadIdx.x;
     const u32 warp = thread >> 5;
-    const u32 v5 = first_unit + warp;
-    const u32 head = kv_head * group + v5 % group;
+    const u32 v3 = first_unit + warp;
+    const u32 head = kv_head * group + v3 % group;
+    const u32 own_tile = v3 / group;
+    const u32 v4 = end - 1;
+    const u32 last_tile = imin((first_unit + 7) / group, v4 >> 4);
     const u32 first_tile = first_unit / group;
-    const u32 own_tile = v5 / group;
-    const u32 v6 = end - 1;
-    const u32 last_tile = imin((first_unit + 7) / group, v6 >> 4);
+    const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
+    const u32 v5 = last_tile + 1;
+    const u32 v6 = 0 < int(exact_age) ? v5 : 0;
+    const u32 v7 = first_tile + 1;
+    const u32 v8 = imax(v5 - cold_age, sink_pages);
+    const u32 v9 = own_tile + 1;
+    const u32 cold_shift = imax(imax(v7 - cold_end_age, sink_pages), oldest);
+    const u32 cold_end = imax(v8 - cold_shift, 0);
+    const u32 v10 = imin(sink_pages, v6);
+    const u32 v11 = imax(0, oldest);
+    const u32 sink_shift = v11 - cold_end;
+    const u32 sink_end = cold_end + imax(v10 - v11, 0);
+    const u32 v12 = imax(0, v11);
+    const u32 v13 = imin(sink_pages, v10);
+    const u32 v14 = imax(imax(v7 - exact_age, sink_pages), oldest);
+    const u32 recent_shift = v14 - sink_end;
+    const u32 recent_end = sink_end + imax(v6 - v14, 0);
     const u32 lane = thread & 31;
     const u32 g = lane >> 2;
     const u32 position0 = own_tile * 16 + g;
-    const u32 v7 = imin(imax(position0, start), v6) - start;
-    const u32 v8 = kv_heads * group;
-    const u32 t = lane & 3;
-    const u64 v9 = u64(t) * 4;
-    char* query0 = queries + u64((first_row + v7) * v8 + head) * 128 + v9;
     const u32 position1 = position0 + 8;
-    const u32 v10 = imin(imax(position1, start), v6) - start;
-    char* query1 = queries + u64((first_row + v10) * v8 + head) * 128 + v9;
-    const u32 v11 = load1(query0);
-    const u32 v12 = load1(query1);
-    const u32 v13 = load1<16>(query0);
-    const u32 v14 = load1<16>(query1);
-    const u32 v15 = load1<32>(query0);
-    const u32 v16 = load1<32>(query1);
-    const u32 v17 = load1<48>(query0);
-    const u32 v18 = load1<48>(query1);
-    const u32 v19 = load1<64>(query0);
-    const u32 v20 = load1<64>(query1);
-    const u32 v21 = load1<80>(query0);
-    const u32 v22 = load1<80>(query1);
-    const u32 v23 = load1<96>(query0);
-    const u32 v24 = load1<96>(query1);
-    const u32 v25 = load1<112>(query0);
-    const u32 v26 = load1<112>(query1);
-    char* cold_first = cold + u64(kv_head) * cold_page_bytes;
-    const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* v27 = tables + u64(v3) * 4;
-    const u32 v28 = first_tile + 1;
-    const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
-    const u32 cold_from = imax(imax(v28 - cold_end_age, sink_pages), oldest);
-    const u32 v29 = own_tile + 1;
-    const u32 v30 = imax(v29 - cold_end_age, sink_pages);
-    const u32 v31 = imax(v29 - cold_age, sink_pages);
-    const u32 v32 = last_tile + 1;
-    const u32 cold_count = imax(v32 - cold_age, sink_pages) - cold_from;
+    await_earlier();
+    admit_next();
+    const u32 v15 = position1 + 1;
+    const u32 v16 = cold_shift * 16;
+    const u32 v17 = imax(imax(v9 - cold_end_age, sink_pages), cold_shift) * 16;
+    const u32 v18 = v15 - reach;
+    const u32 v19 = imax(v17, v18) - v16;
+    const u32 v20 = imin(imax(v9 - cold_age, sink_pages), v8) * 16;
+    const u32 v21 = imin(v20, v15) - v16;
+    const u32 v22 = position0 + 1;
+    const u32 v23 = v22 - reach;
+    const u32 v24 = imax(v17, v23) - v16;
+    const u32 v25 = imin(v20, v22) - v16;
+    const u32 v26 = recent_shift * 16;
+    const u32 v27 = imax(imax(v9 - exact_age, sink_pages), v14) * 16;
+    const u32 v28 = imax(v27, v18) - v26;
+    const u32 v29 = imin(v6, v6) * 16;
+    const u32 v30 = imin(v29, v15) - v26;
+    const u32 v31 = imax(v27, v23) - v26;
+    const u32 v32 = imin(v29, v22) - v26;
+    const bool v33 = int(recent_end) < int(cold_end * 2);
+    const u32 clear_first = v33 ? v19 : v28;
+    const u32 clear_end = v33 ? v25 : v32;
+    const u32 v34 = (imin(imax(position0, start), v4) - start + first_row) * heads;
+    char* query0 = queries + u64(v34 + head) * 128;
+    const u32 t = lane & 3;
+    const u64 v35 = u64(t) * 4;
+    char* v36 = query0 + v35;
+    const u32 v37 = (imin(imax(position1, start), v4) - start + first_row) * heads;
+    char* query1 = queries + u64(v37 + head) * 128;
+    char* v38 = query1 + v35;
+    const u32 v39 = load1(v36);
+    const u32 v40 = load1(v38);
+    const u32 v41 = load1<16>(v36);
+    const u32 v42 = load1<16>(v38);
+    const u32 v43 = load1<32>(v36);
+    const u32 v44 = load1<32>(v38);
+    const u32 v45 = load1<48>(v36);
+    const u32 v46 = load1<48>(v38);
+    const u32 v47 = load1<64>(v36);
+    const u32 v48 = load1<64>(v38);
+    const u32 v49 = load1<80>(v36);
+    const u32 v50 = load1<80>(v38);
+    const u32 v51 = load1<96>(v36);
+    const u32 v52 = load1<96>(v38);
+    const u32 v53 = load1<112>(v36);
+    const u32 v54 = load1<112>(v38);
     float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
         out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
-        out6_3, out7_0, out7_1, out7_2, out7_3, maximum0, maximum1, sum0, sum1;
-    if (0 < int(cold_count)) {
-      // The cold tiles.
-      const u32 v33 = warp >> 1;
-      const u32 v34 = cold_count - 1;
-      const u32 v35 = load1(v27 + u64(cold_from + imin(v33, v34)) * 4);
-      char* page = cold_first + u64(v35) * cold_stride;
-      const bool v36 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11;
-      if (v36) {
-        char* v37 = page + u64(lane) * 16;
-        stream4(packed0, packed1, packed2, packed3, v37);
-        stream4<512>(packed4, packed5, packed6, packed7, v37);
-        stream4<2048>(packed8, packed9, packed10, packed11, page + u64(g) * 16);
-      } else {
-        char* v38 = page + u64(lane) * 16;
-        stream4<1024>(packed0, packed1, packed2, packed3, v38);
-        stream4<1536>(packed4, packed5, packed6, packed7, v38);
-        stream4<2176>(packed8, packed9, packed10, packed11, page + u64(g) * 16);
-      }
+        out6_3, out7_0, out7_1, out7_2, out7_3, reference0, reference1, sum0, sum1;
+    if (0 < int(recent_end)) {
+      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0;
       out0_0 = 0.0f;
       out0_1 = 0.0f;
       out0_2 = 0.0f;
@@ -290,637 +320,512 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_int8_int8_p16(
       out7_1 = 0.0f;
       out7_2 = 0.0f;
       out7_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
       #pragma unroll 1
-      for (u32 first = 0; int(first) < int(cold_count); first += 4) {
-        const u32 v39 = first + 4;
-        const u32 v40 = load1(v27 + u64(cold_from + imin(v39 + v33, v34)) * 4);
-        char* page_2 = cold_first + u64(v40) * cold_stride;
-        barrier();
+      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
+        const u32 v55 = warp >> 1;
+        const u32 v56 = recent_end - 1;
+        const u32 index = imin(first + 4 + v55, v56);
+        const bool v57 = int(index) < int(cold_end);
+        const u32 v58 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+        const u32 v59 = index + (v57 ? cold_shift : v58);
+        const u32 v60 = load1(tables + u64((v57 ? cold_table : exact_table) + v59) * 4);
+        const bool v61 = 0 <= int(first);
+        if (v61) {
+          barrier();
 
-        // Each warp expands one side of one tile.
-        if (v36) {
-          const u32 v41 = prmt(packed0, 0, 0x4140) | 0x64006400;
-          const u32 v42 = prmt(packed0, 0, 0x4342) | 0x64006400;
-          float v43, v44;
-          unpack_f16(v43, v44, fma_f16(v41, 0x3c003c00u, 0xe480e480u));
-          float v45, v46;
-          unpack_f16(v45, v46, fma_f16(v42, 0x3c003c00u, 0xe480e480u));
-          const float v47 = as_float(packed8 << 16);
-          const float v48 = as_float(packed8 & 0xffff0000);
-          const float v49 = as_float(packed9 << 16);
-          const float v50 = as_float(packed9 & 0xffff0000);
-          const float v51 = fminf(fmaxf(__fmul_rn(v43, v47) + v49, -65504.0f), 65504.0f);
-          const float v52 = fminf(fmaxf(__fmul_rn(v44, v47) + v49, -65504.0f), 65504.0f);
-          const float v53 = fminf(fmaxf(__fmul_rn(v45, v47) + v49, -65504.0f), 65504.0f);
-          const float v54 = fminf(fmaxf(__fmul_rn(v46, v47) + v49, -65504.0f), 65504.0f);
-          const u32 v55 = prmt(packed1, 0, 0x4140) | 0x64006400;
-          const u32 v56 = prmt(packed1, 0, 0x4342) | 0x64006400;
-          float v57, v58;
-          unpack_f16(v57, v58, fma_f16(v55, 0x3c003c00u, 0xe480e480u));
-          float v59, v60;
-          unpack_f16(v59, v60, fma_f16(v56, 0x3c003c00u, 0xe480e480u));
-          const float v61 = fminf(fmaxf(__fmul_rn(v57, v47) + v49, -65504.0f), 65504.0f);
-          const float v62 = fminf(fmaxf(__fmul_rn(v58, v47) + v49, -65504.0f), 65504.0f);
-          const float v63 = fminf(fmaxf(__fmul_rn(v59, v47) + v49, -65504.0f), 65504.0f);
-          const float v64 = fminf(fmaxf(__fmul_rn(v60, v47) + v49, -65504.0f), 65504.0f);
-          const u32 v65 = prmt(packed2, 0, 0x4140) | 0x64006400;
-          const u32 v66 = prmt(packed2, 0, 0x4342) | 0x64006400;
-          float v67, v68;
-          unpack_f16(v67, v68, fma_f16(v65, 0x3c003c00u, 0xe480e480u));
-          float v69, v70;
-          unpack_f16(v69, v70, fma_f16(v66, 0x3c003c00u, 0xe480e480u));
-          const float v71 = as_float(packed10 << 16);
-          const float v72 = as_float(packed10 & 0xffff0000);
-          const float v73 = as_float(packed11 << 16);
-          const float v74 = as_float(packed11 & 0xffff0000);
-          const float v75 = fminf(fmaxf(__fmul_rn(v67, v71) + v73, -65504.0f), 65504.0f);
-          const float v76 = fminf(fmaxf(__fmul_rn(v68, v71) + v73, -65504.0f), 65504.0f);
-          const float v77 = fminf(fmaxf(__fmul_rn(v69, v71) + v73, -65504.0f), 65504.0f);
-          const float v78 = fminf(fmaxf(__fmul_rn(v70, v71) + v73, -65504.0f), 65504.0f);
-          const u32 v79 = prmt(packed3, 0, 0x4140) | 0x64006400;
-          const u32 v80 = prmt(packed3, 0, 0x4342) | 0x64006400;
-          float v81, v82;
-          unpack_f16(v81, v82, fma_f16(v79, 0x3c003c00u, 0xe480e480u));
-          float v83, v84;
-          unpack_f16(v83, v84, fma_f16(v80, 0x3c003c00u, 0xe480e480u));
-          const float v85 = fminf(fmaxf(__fmul_rn(v81, v71) + v73, -65504.0f), 65504.0f);
-          const float v86 = fminf(fmaxf(__fmul_rn(v82, v71) + v73, -65504.0f), 65504.0f);
-          const float v87 = fminf(fmaxf(__fmul_rn(v83, v71) + v73, -65504.0f), 65504.0f);
-          const float v88 = fminf(fmaxf(__fmul_rn(v84, v71) + v73, -65504.0f), 65504.0f);
-          const u32 v89 = prmt(packed4, 0, 0x4140) | 0x64006400;
-          const u32 v90 = prmt(packed4, 0, 0x4342) | 0x64006400;
-          float v91, v92;
-          unpack_f16(v91, v92, fma_f16(v89, 0x3c003c00u, 0xe480e480u));
-          float v93, v94;
-          unpack_f16(v93, v94, fma_f16(v90, 0x3c003c00u, 0xe480e480u));
-          const float v95 = fminf(fmaxf(__fmul_rn(v91, v48) + v50, -65504.0f), 65504.0f);
-          const float v96 = fminf(fmaxf(__fmul_rn(v92, v48) + v50, -65504.0f), 65504.0f);
-          const float v97 = fminf(fmaxf(__fmul_rn(v93, v48) + v50, -65504.0f), 65504.0f);
-          const float v98 = fminf(fmaxf(__fmul_rn(v94, v48) + v50, -65504.0f), 65504.0f);
-          const u32 v99 = prmt(packed5, 0, 0x4140) | 0x64006400;
-          const u32 v100 = prmt(packed5, 0, 0x4342) | 0x64006400;
-          float v101, v102;
-          unpack_f16(v101, v102, fma_f16(v99, 0x3c003c00u, 0xe480e480u));
-          float v103, v104;
-          unpack_f16(v103, v104, fma_f16(v100, 0x3c003c00u, 0xe480e480u));
-          const float v105 = fminf(fmaxf(__fmul_rn(v101, v48) + v50, -65504.0f), 65504.0f);
-          const float v106 = fminf(fmaxf(__fmul_rn(v102, v48) + v50, -65504.0f), 65504.0f);
-          const float v107 = fminf(fmaxf(__fmul_rn(v103, v48) + v50, -65504.0f), 65504.0f);
-          const float v108 = fminf(fmaxf(__fmul_rn(v104, v48) + v50, -65504.0f), 65504.0f);
-          const u32 v109 = prmt(packed6, 0, 0x4140) | 0x64006400;
-          const u32 v110 = prmt(packed6, 0, 0x4342) | 0x64006400;
-          float v111, v112;
-          unpack_f16(v111, v112, fma_f16(v109, 0x3c003c00u, 0xe480e480u));
-          float v113, v114;
-          unpack_f16(v113, v114, fma_f16(v110, 0x3c003c00u, 0xe480e480u));
-          const float v115 = fminf(fmaxf(__fmul_rn(v111, v72) + v74, -65504.0f), 65504.0f);
-          const float v116 = fminf(fmaxf(__fmul_rn(v112, v72) + v74, -65504.0f), 65504.0f);
-          const float v117 = fminf(fmaxf(__fmul_rn(v113, v72) + v74, -65504.0f), 65504.0f);
-          const float v118 = fminf(fmaxf(__fmul_rn(v114, v72) + v74, -65504.0f), 65504.0f);
-          const u32 v119 = prmt(packed7, 0, 0x4140) | 0x64006400;
-          const u32 v120 = prmt(packed7, 0, 0x4342) | 0x64006400;
-          float v121, v122;
-          unpack_f16(v121, v122, fma_f16(v119, 0x3c003c00u, 0xe480e480u));
-          float v123, v124;
-          unpack_f16(v123, v124, fma_f16(v120, 0x3c003c00u, 0xe480e480u));
-          const float v125 = fminf(fmaxf(__fmul_rn(v121, v72) + v74, -65504.0f), 65504.0f);
-          const float v126 = fminf(fmaxf(__fmul_rn(v122, v72) + v74, -65504.0f), 65504.0f);
-          const float v127 = fminf(fmaxf(__fmul_rn(v123, v72) + v74, -65504.0f), 65504.0f);
-          const float v128 = fminf(fmaxf(__fmul_rn(v124, v72) + v74, -65504.0f), 65504.0f);
-          const u32 corner = (v33 * 16 + g) * 144 + t * 4 * 2;
-          store_shared2(corner, pack_f16(v51, v52), pack_f16(v53, v54));
-          store_shared2<32>(corner, pack_f16(v61, v62), pack_f16(v63, v64));
-          store_shared2<64>(corner, pack_f16(v75, v76), pack_f16(v77, v78));
-          store_shared2<96>(corner, pack_f16(v85, v86), pack_f16(v87, v88));
-          store_shared2<1152>(corner, pack_f16(v95, v96), pack_f16(v97, v98));
-          store_shared2<1184>(corner, pack_f16(v105, v106), pack_f16(v107, v108));
-          store_shared2<1216>(corner, pack_f16(v115, v116), pack_f16(v117, v118));
-          store_shared2<1248>(corner, pack_f16(v125, v126), pack_f16(v127, v128));
-        } else {
-          const u32 v129 = prmt(packed0, 0, 0x4140);
-          const u32 v130 = (v129 & 0x800080) ^ 0xc380c380;
-          const u32 v131 = fma_bf16((v129 & 0x7f007f) | 0x43004300, 0x3f803f80u, v130);
-          const u32 v132 = prmt(packed0, 0, 0x4342);
-          const u32 v133 = (v132 & 0x800080) ^ 0xc380c380;
-          const u32 v134 = fma_bf16((v132 & 0x7f007f) | 0x43004300, 0x3f803f80u, v133);
-          const u32 v135 = t * 2;
-          const u32 v136 = (v135 & 7) * 4;
-          const u32 v137 = shfl(packed8, v136);
-          const u32 v138 = shfl(packed9, v136);
-          const float v139 = as_float(v137 << 16);
-          const float v140 = as_float(v137 & 0xffff0000);
-          const float v141 = as_float(v138 << 16);
-          const float v142 = as_float(v138 & 0xffff0000);
-          const float v143 = __fmul_rn(as_float(v131 & 0xffff0000), v139) + v141;
-          const float v144 = __fmul_rn(as_float(v134 & 0xffff0000), v139) + v141;
-          const u32 v145 = prmt(packed1, 0, 0x4140);
-          const u32 v146 = (v145 & 0x800080) ^ 0xc380c380;
-          const u32 v147 = fma_bf16((v145 & 0x7f007f) | 0x43004300, 0x3f803f80u, v146);
-          const u32 v148 = prmt(packed1, 0, 0x4342);
-          const u32 v149 = (v148 & 0x800080) ^ 0xc380c380;
-          const u32 v150 = fma_bf16((v148 & 0x7f007f) | 0x43004300, 0x3f803f80u, v149);
-          const u32 v151 = ((v135 + 1) & 7) * 4;
-          const u32 v152 = shfl(packed8, v151);
-          const u32 v153 = shfl(packed9, v151);
-          const float v154 = as_float(v152 << 16);
-          const float v155 = as_float(v152 & 0xffff0000);
-          const float v156 = as_float(v153 << 16);
-          const float v157 = as_float(v153 & 0xffff0000);
-          const float v158 = __fmul_rn(as_float(v147 & 0xffff0000), v154) + v156;
-          const float v159 = __fmul_rn(as_float(v150 & 0xffff0000), v154) + v156;
-          const u32 v160 = prmt(packed2, 0, 0x4140);
-          const u32 v161 = (v160 & 0x800080) ^ 0xc380c380;
-          const u32 v162 = fma_bf16((v160 & 0x7f007f) | 0x43004300, 0x3f803f80u, v161);
-          const u32 v163 = prmt(packed2, 0, 0x4342);
-          const u32 v164 = (v163 & 0x800080) ^ 0xc380c380;
-          const u32 v165 = fma_bf16((v163 & 0x7f007f) | 0x43004300, 0x3f803f80u, v164);
-          const u32 v166 = shfl(packed10, v136);
-          const u32 v167 = shfl(packed11, v136);
-          const float v168 = as_float(v166 << 16);
-          const float v169 = as_float(v166 & 0xffff0000);
-          const float v170 = as_float(v167 << 16);
-          const float v171 = as_float(v167 & 0xffff0000);
-          const float v172 = __fmul_rn(as_float(v162 & 0xffff0000), v168) + v170;
-          const float v173 = __fmul_rn(as_float(v165 & 0xffff0000), v168) + v170;
-          const u32 v174 = prmt(packed3, 0, 0x4140);
-          const u32 v175 = (v174 & 0x800080) ^ 0xc380c380;
-          const u32 v176 = fma_bf16((v174 & 0x7f007f) | 0x43004300, 0x3f803f80u, v175);
-          const u32 v177 = prmt(packed3, 0, 0x4342);
-          const u32 v178 = (v177 & 0x800080) ^ 0xc380c380;
-          const u32 v179 = fma_bf16((v177 & 0x7f007f) | 0x43004300, 0x3f803f80u, v178);
-          const u32 v180 = shfl(packed10, v151);
-          const u32 v181 = shfl(packed11, v151);
-          const float v182 = as_float(v180 << 16);
-          const float v183 = as_float(v180 & 0xffff0000);
-          const float v184 = as_float(v181 << 16);
-          const float v185 = as_float(v181 & 0xffff0000);
-          const float v186 = __fmul_rn(as_float(v176 & 0xffff0000), v182) + v184;
-          const float v187 = __fmul_rn(as_float(v179 & 0xffff0000), v182) + v184;
-          const u32 v188 = prmt(packed4, 0, 0x4140);
-          const u32 v189 = (v188 & 0x800080) ^ 0xc380c380;
-          const u32 v190 = fma_bf16((v188 & 0x7f007f) | 0x43004300, 0x3f803f80u, v189);
-          const u32 v191 = prmt(packed4, 0, 0x4342);
-          const u32 v192 = (v191 & 0x800080) ^ 0xc380c380;
-          const u32 v193 = fma_bf16((v191 & 0x7f007f) | 0x43004300, 0x3f803f80u, v192);
-          const float v194 = __fmul_rn(as_float(v190 & 0xffff0000), v140) + v142;
-          const float v195 = __fmul_rn(as_float(v193 & 0xffff0000), v140) + v142;
-          const u32 v196 = prmt(packed5, 0, 0x4140);
-          const u32 v197 = (v196 & 0x800080) ^ 0xc380c380;
-          const u32 v198 = fma_bf16((v196 & 0x7f007f) | 0x43004300, 0x3f803f80u, v197);
-          const u32 v199 = prmt(packed5, 0, 0x4342);
-          const u32 v200 = (v199 & 0x800080) ^ 0xc380c380;
-          const u32 v201 = fma_bf16((v199 & 0x7f007f) | 0x43004300, 0x3f803f80u, v200);
-          const float v202 = __fmul_rn(as_float(v198 & 0xffff0000), v155) + v157;
-          const float v203 = __fmul_rn(as_float(v201 & 0xffff0000), v155) + v157;
-          const u32 v204 = prmt(packed6, 0, 0x4140);
-          const u32 v205 = (v204 & 0x800080) ^ 0xc380c380;
-          const u32 v206 = fma_bf16((v204 & 0x7f007f) | 0x43004300, 0x3f803f80u, v205);
-          const u32 v207 = prmt(packed6, 0, 0x4342);
-          const u32 v208 = (v207 & 0x800080) ^ 0xc380c380;
-          const u32 v209 = fma_bf16((v207 & 0x7f007f) | 0x43004300, 0x3f803f80u, v208);
-          const float v210 = __fmul_rn(as_float(v206 & 0xffff0000), v169) + v171;
-          const float v211 = __fmul_rn(as_float(v209 & 0xffff0000), v169) + v171;
-          const u32 v212 = prmt(packed7, 0, 0x4140);
-          const u32 v213 = (v212 & 0x800080) ^ 0xc380c380;
-          const u32 v214 = fma_bf16((v212 & 0x7f007f) | 0x43004300, 0x3f803f80u, v213);
-          const u32 v215 = prmt(packed7, 0, 0x4342);
-          const u32 v216 = (v215 & 0x800080) ^ 0xc380c380;
-          const u32 v217 = fma_bf16((v215 & 0x7f007f) | 0x43004300, 0x3f803f80u, v216);
-          const float v218 = __fmul_rn(as_float(v214 & 0xffff0000), v183) + v185;
-          const float v219 = __fmul_rn(as_float(v217 & 0xffff0000), v183) + v185;
-          const u32 corner = (v33 * 16 + v135) * 144 + g * 4 * 2;
-          store_shared2<9216>(corner, pack_bf16(__fmul_rn(as_float(v131 << 16), v139) + v141, v143),
-              pack_bf16(__fmul_rn(as_float(v134 << 16), v139) + v141, v144));
-          store_shared2<9360>(corner, pack_bf16(__fmul_rn(as_float(v147 << 16), v154) + v156, v158),
-              pack_bf16(__fmul_rn(as_float(v150 << 16), v154) + v156, v159));
-          store_shared2<9280>(corner, pack_bf16(__fmul_rn(as_float(v162 << 16), v168) + v170, v172),
-              pack_bf16(__fmul_rn(as_float(v165 << 16), v168) + v170, v173));
-          store_shared2<9424>(corner, pack_bf16(__fmul_rn(as_float(v176 << 16), v182) + v184, v186),
-              pack_bf16(__fmul_rn(as_float(v179 << 16), v182) + v184, v187));
-          store_shared2<10368>(corner, pack_bf16(__fmul_rn(as_float(v190 << 16), v140) + v142, v194),
-              pack_bf16(__fmul_rn(as_float(v193 << 16), v140) + v142, v195));
-          store_shared2<10512>(corner, pack_bf16(__fmul_rn(as_float(v198 << 16), v155) + v157, v202),
-              pack_bf16(__fmul_rn(as_float(v201 << 16), v155) + v157, v203));
-          store_shared2<10432>(corner, pack_bf16(__fmul_rn(as_float(v206 << 16), v169) + v171, v210),
-              pack_bf16(__fmul_rn(as_float(v209 << 16), v169) + v171, v211));
-          store_shared2<10576>(corner, pack_bf16(__fmul_rn(as_float(v214 << 16), v183) + v185, v218),
-              pack_bf16(__fmul_rn(as_float(v217 << 16), v183) + v185, v219));
-        }
-        barrier();
-        if (int(v39) < int(cold_count)) {
-          if (v36) {
-            char* v220 = page_2 + u64(lane) * 16;
-            stream4(packed0, packed1, packed2, packed3, v220);
-            stream4<512>(packed4, packed5, packed6, packed7, v220);
-            stream4<2048>(packed8, packed9, packed10, packed11, page_2 + u64(g) * 16);
+          // Each warp expands one side of one tile.
+          if ((warp & 1) == 0) {
+            const u32 index_2 = imin(first + v55, v56);
+            if (int(index_2) < int(cold_end)) {
+              const u32 v62 = prmt(packed0, 0, 0x4140) | 0x64006400;
+              const u32 v63 = prmt(packed0, 0, 0x4342) | 0x64006400;
+              const float v64 = as_float(packed8 << 16);
+              const float v65 = as_float(packed8 & 0xffff0000);
+              const float v66 = as_float(packed9 << 16);
+              const float v67 = as_float(packed9 & 0xffff0000);
+              float v68, v69;
+              unpack_f16(v68, v69, fma_f16(v62, 0x3c003c00u, 0xe480e480u));
+              float v70, v71;
+              unpack_f16(v70, v71, fma_f16(v63, 0x3c003c00u, 0xe480e480u));
+              const u32 v72 = prmt(packed1, 0, 0x4140) | 0x64006400;
+              const u32 v73 = prmt(packed1, 0, 0x4342) | 0x64006400;
+              float v74, v75;
+              unpack_f16(v74, v75, fma_f16(v72, 0x3c003c00u, 0xe480e480u));
+              float v76, v77;
+              unpack_f16(v76, v77, fma_f16(v73, 0x3c003c00u, 0xe480e480u));
+              const u32 v78 = prmt(packed2, 0, 0x4140) | 0x64006400;
+              const u32 v79 = prmt(packed2, 0, 0x4342) | 0x64006400;
+              const float v80 = as_float(packed10 << 16);
+              const float v81 = as_float(packed10 & 0xffff0000);
+              const float v82 = as_float(packed11 << 16);
+              const float v83 = as_float(packed11 & 0xffff0000);
+              float v84, v85;
+              unpack_f16(v84, v85, fma_f16(v78, 0x3c003c00u, 0xe480e480u));
+              float v86, v87;
+              unpack_f16(v86, v87, fma_f16(v79, 0x3c003c00u, 0xe480e480u));
+              const u32 v88 = prmt(packed3, 0, 0x4140) | 0x64006400;
+              const u32 v89 = prmt(packed3, 0, 0x4342) | 0x64006400;
+              float v90, v91;
+              unpack_f16(v90, v91, fma_f16(v88, 0x3c003c00u, 0xe480e480u));
+              float v92, v93;
+              unpack_f16(v92, v93, fma_f16(v89, 0x3c003c00u, 0xe480e480u));
+              const u32 v94 = prmt(packed4, 0, 0x4140) | 0x64006400;
+              const u32 v95 = prmt(packed4, 0, 0x4342) | 0x64006400;
+              float v96, v97;
+              unpack_f16(v96, v97, fma_f16(v94, 0x3c003c00u, 0xe480e480u));
+              float v98, v99;
+              unpack_f16(v98, v99, fma_f16(v95, 0x3c003c00u, 0xe480e480u));
+              const u32 v100 = prmt(packed5, 0, 0x4140) | 0x64006400;
+              const u32 v101 = prmt(packed5, 0, 0x4342) | 0x64006400;
+              float v102, v103;
+              unpack_f16(v102, v103, fma_f16(v100, 0x3c003c00u, 0xe480e480u));
+              float v104, v105;
+              unpack_f16(v104, v105, fma_f16(v101, 0x3c003c00u, 0xe480e480u));
+              const u32 v106 = prmt(packed6, 0, 0x4140) | 0x64006400;
+              const u32 v107 = prmt(packed6, 0, 0x4342) | 0x64006400;
+              float v108, v109;
+              unpack_f16(v108, v109, fma_f16(v106, 0x3c003c00u, 0xe480e480u));
+              float v110, v111;
+              unpack_f16(v110, v111, fma_f16(v107, 0x3c003c00u, 0xe480e480u));
+              const u32 v112 = prmt(packed7, 0, 0x4140) | 0x64006400;
+              const u32 v113 = prmt(packed7, 0, 0x4342) | 0x64006400;
+              float v114, v115;
+              unpack_f16(v114, v115, fma_f16(v112, 0x3c003c00u, 0xe480e480u));
+              float v116, v117;
+              unpack_f16(v116, v117, fma_f16(v113, 0x3c003c00u, 0xe480e480u));
+              const u32 corner = (v55 * 16 + g) * 144 + t * 4 * 2;
+              store_shared2(corner, finite_f16(pack_f16(__fmul_rn(v68, v64) + v66, __fmul_rn(v69, v64) + v66)),
+                  finite_f16(pack_f16(__fmul_rn(v70, v64) + v66, __fmul_rn(v71, v64) + v66)));
+              store_shared2<32>(corner, finite_f16(pack_f16(__fmul_rn(v74, v64) + v66, __fmul_rn(v75, v64) + v66)),
+                  finite_f16(pack_f16(__fmul_rn(v76, v64) + v66, __fmul_rn(v77, v64) + v66)));
+              store_shared2<64>(corner, finite_f16(pack_f16(__fmul_rn(v84, v80) + v82, __fmul_rn(v85, v80) + v82)),
+                  finite_f16(pack_f16(__fmul_rn(v86, v80) + v82, __fmul_rn(v87, v80) + v82)));
+              store_shared2<96>(corner, finite_f16(pack_f16(__fmul_rn(v90, v80) + v82, __fmul_rn(v91, v80) + v82)),
+                  finite_f16(pack_f16(__fmul_rn(v92, v80) + v82, __fmul_rn(v93, v80) + v82)));
+              store_shared2<1152>(corner, finite_f16(pack_f16(__fmul_rn(v96, v65) + v67, __fmul_rn(v97, v65) + v67)),
+                  finite_f16(pack_f16(__fmul_rn(v98, v65) + v67, __fmul_rn(v99, v65) + v67)));
+              store_shared2<1184>(corner, finite_f16(pack_f16(__fmul_rn(v102, v65) + v67, __fmul_rn(v103, v65) + v67)),
+                  finite_f16(pack_f16(__fmul_rn(v104, v65) + v67, __fmul_rn(v105, v65) + v67)));
+              store_shared2<1216>(corner, finite_f16(pack_f16(__fmul_rn(v108, v81) + v83, __fmul_rn(v109, v81) + v83)),
+                  finite_f16(pack_f16(__fmul_rn(v110, v81) + v83, __fmul_rn(v111, v81) + v83)));
+              store_shared2<1248>(corner, finite_f16(pack_f16(__fmul_rn(v114, v81) + v83, __fmul_rn(v115, v81) + v83)),
+                  finite_f16(pack_f16(__fmul_rn(v116, v81) + v83, __fmul_rn(v117, v81) + v83)));
+            } else {
+              const u32 corner = (v55 * 16 + g) * 144 + t * 4 * 2;
+              store_shared2(corner, packed0, packed1);
+              store_shared2<32>(corner, packed2, packed3);
+              store_shared2<64>(corner, packed4, packed5);
+              store_shared2<96>(corner, packed6, packed7);
+              store_shared2<1152>(corner, packed8, packed9);
+              store_shared2<1184>(corner, packed10, packed11);
+              store_shared2<1216>(corner, packed12, packed13);
+              store_shared2<1248>(corner, packed14, packed15);
+            }
           } else {
-            char* v221 = page_2 + u64(lane) * 16;
-            stream4<1024>(packed0, packed1, packed2, packed3, v221);
-            stream4<1536>(packed4, packed5, packed6, packed7, v221);
-            stream4<2176>(packed8, packed9, packed10, packed11, page_2 + u64(g) * 16);
+            const u32 index_2 = imin(first + v55, v56);
+            const bool v118 = int(index_2) < int(cold_end);
+            if (v118) {
+              const u32 v119 = prmt(packed0, 0, 0x4140) | 0x64006400;
+              const u32 v120 = prmt(packed0, 0, 0x4342) | 0x64006400;
+              const u32 v121 = t * 2;
+              const u32 v122 = (v121 & 7) * 4;
+              const u32 v123 = shfl(packed8, v122);
+              const u32 v124 = shfl(packed9, v122);
+              const float v125 = as_float(v123 << 16);
+              const float v126 = as_float(v123 & 0xffff0000);
+              const float v127 = as_float(v124 << 16);
+              const float v128 = as_float(v124 & 0xffff0000);
+              float v129, v130;
+              unpack_f16(v129, v130, fma_f16(v119, 0x3c003c00u, 0xe480e480u));
+              float v131, v132;
+              unpack_f16(v131, v132, fma_f16(v120, 0x3c003c00u, 0xe480e480u));
+              const u32 v133 = prmt(packed1, 0, 0x4140) | 0x64006400;
+              const u32 v134 = prmt(packed1, 0, 0x4342) | 0x64006400;
+              const u32 v135 = ((v121 + 1) & 7) * 4;
+              const u32 v136 = shfl(packed8, v135);
+              const u32 v137 = shfl(packed9, v135);
+              const float v138 = as_float(v136 << 16);
+              const float v139 = as_float(v136 & 0xffff0000);
+              const float v140 = as_float(v137 << 16);
+              const float v141 = as_float(v137 & 0xffff0000);
+              float v142, v143;
+              unpack_f16(v142, v143, fma_f16(v133, 0x3c003c00u, 0xe480e480u));
+              float v144, v145;
+              unpack_f16(v144, v145, fma_f16(v134, 0x3c003c00u, 0xe480e480u));
+              const u32 v146 = prmt(packed2, 0, 0x4140) | 0x64006400;
+              const u32 v147 = prmt(packed2, 0, 0x4342) | 0x64006400;
+              const u32 v148 = shfl(packed10, v122);
+              const u32 v149 = shfl(packed11, v122);
+              const float v150 = as_float(v148 << 16);
+              const float v151 = as_float(v148 & 0xffff0000);
+              const float v152 = as_float(v149 << 16);
+              const float v153 = as_float(v149 & 0xffff0000);
+              float v154, v155;
+              unpack_f16(v154, v155, fma_f16(v146, 0x3c003c00u, 0xe480e480u));
+              float v156, v157;
+              unpack_f16(v156, v157, fma_f16(v147, 0x3c003c00u, 0xe480e480u));
+              const u32 v158 = prmt(packed3, 0, 0x4140) | 0x64006400;
+              const u32 v159 = prmt(packed3, 0, 0x4342) | 0x64006400;
+              const u32 v160 = shfl(packed10, v135);
+              const u32 v161 = shfl(packed11, v135);
+              const float v162 = as_float(v160 << 16);
+              const float v163 = as_float(v160 & 0xffff0000);
+              const float v164 = as_float(v161 << 16);
+              const float v165 = as_float(v161 & 0xffff0000);
+              float v166, v167;
+              unpack_f16(v166, v167, fma_f16(v158, 0x3c003c00u, 0xe480e480u));
+              float v168, v169;
+              unpack_f16(v168, v169, fma_f16(v159, 0x3c003c00u, 0xe480e480u));
+              const u32 v170 = prmt(packed4, 0, 0x4140) | 0x64006400;
+              const u32 v171 = prmt(packed4, 0, 0x4342) | 0x64006400;
+              float v172, v173;
+              unpack_f16(v172, v173, fma_f16(v170, 0x3c003c00u, 0xe480e480u));
+              float v174, v175;
+              unpack_f16(v174, v175, fma_f16(v171, 0x3c003c00u, 0xe480e480u));
+              const u32 v176 = prmt(packed5, 0, 0x4140) | 0x64006400;
+              const u32 v177 = prmt(packed5, 0, 0x4342) | 0x64006400;
+              float v178, v179;
+              unpack_f16(v178, v179, fma_f16(v176, 0x3c003c00u, 0xe480e480u));
+              float v180, v181;
+              unpack_f16(v180, v181, fma_f16(v177, 0x3c003c00u, 0xe480e480u));
+              const u32 v182 = prmt(packed6, 0, 0x4140) | 0x64006400;
+              const u32 v183 = prmt(packed6, 0, 0x4342) | 0x64006400;
+              float v184, v185;
+              unpack_f16(v184, v185, fma_f16(v182, 0x3c003c00u, 0xe480e480u));
+              float v186, v187;
+              unpack_f16(v186, v187, fma_f16(v183, 0x3c003c00u, 0xe480e480u));
+              const u32 v188 = prmt(packed7, 0, 0x4140) | 0x64006400;
+              const u32 v189 = prmt(packed7, 0, 0x4342) | 0x64006400;
+              float v190, v191;
+              unpack_f16(v190, v191, fma_f16(v188, 0x3c003c00u, 0xe480e480u));
+              float v192, v193;
+              unpack_f16(v192, v193, fma_f16(v189, 0x3c003c00u, 0xe480e480u));
+              const u32 corner = (v55 * 16 + v121) * 144 + g * 4 * 2;
+              store_shared2<9216>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v129, v125) + v127, __fmul_rn(v130, v125) + v127)),
+                  finite_f16(pack_f16(__fmul_rn(v131, v125) + v127, __fmul_rn(v132, v125) + v127)));
+              store_shared2<9360>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v142, v138) + v140, __fmul_rn(v143, v138) + v140)),
+                  finite_f16(pack_f16(__fmul_rn(v144, v138) + v140, __fmul_rn(v145, v138) + v140)));
+              store_shared2<9280>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v154, v150) + v152, __fmul_rn(v155, v150) + v152)),
+                  finite_f16(pack_f16(__fmul_rn(v156, v150) + v152, __fmul_rn(v157, v150) + v152)));
+              store_shared2<9424>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v166, v162) + v164, __fmul_rn(v167, v162) + v164)),
+                  finite_f16(pack_f16(__fmul_rn(v168, v162) + v164, __fmul_rn(v169, v162) + v164)));
+              store_shared2<10368>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v172, v126) + v128, __fmul_rn(v173, v126) + v128)),
+                  finite_f16(pack_f16(__fmul_rn(v174, v126) + v128, __fmul_rn(v175, v126) + v128)));
+              store_shared2<10512>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v178, v139) + v141, __fmul_rn(v179, v139) + v141)),
+                  finite_f16(pack_f16(__fmul_rn(v180, v139) + v141, __fmul_rn(v181, v139) + v141)));
+              store_shared2<10432>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v184, v151) + v153, __fmul_rn(v185, v151) + v153)),
+                  finite_f16(pack_f16(__fmul_rn(v186, v151) + v153, __fmul_rn(v187, v151) + v153)));
+              store_shared2<10576>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v190, v163) + v165, __fmul_rn(v191, v163) + v165)),
+                  finite_f16(pack_f16(__fmul_rn(v192, v163) + v165, __fmul_rn(v193, v163) + v165)));
+            } else {
+              const u32 v194 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+              const u32 tokens = end - (index_2 + (v118 ? cold_shift : v194)) * 16;
+              const u32 v195 = t * 2;
+              const bool v196 = int(v195) < int(tokens);
+              const bool v197 = int(v195 + 1) < int(tokens);
+              const bool v198 = int(v195 + 8) < int(tokens);
+              const bool v199 = int(v195 + 9) < int(tokens);
+              const u32 corner = (v55 * 16 + v195) * 144 + g * 4 * 2;
+              store_shared2<9216>(corner, v196 ? packed0 : 0, v196 ? packed1 : 0);
+              store_shared2<9360>(corner, v197 ? packed2 : 0, v197 ? packed3 : 0);
+              store_shared2<9280>(corner, v196 ? packed4 : 0, v196 ? packed5 : 0);
+              store_shared2<9424>(corner, v197 ? packed6 : 0, v197 ? packed7 : 0);
+              store_shared2<10368>(corner, v198 ? packed8 : 0, v198 ? packed9 : 0);
+              store_shared2<10512>(corner, v199 ? packed10 : 0, v199 ? packed11 : 0);
+              store_shared2<10432>(corner, v198 ? packed12 : 0, v198 ? packed13 : 0);
+              store_shared2<10576>(corner, v199 ? packed14 : 0, v199 ? packed15 : 0);
+            }
+          }
+          barrier();
+        }
+        if ((warp & 1) == 0) {
+          if (v57) {
+            char* page = cold_first + u64(v60) * cold_stride;
+            char* v200 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v200);
+            load4<512>(packed4, packed5, packed6, packed7, v200);
+            load4<2048>(packed8, packed9, packed10, packed11, page + u64(g) * 16);
+          } else {
+            char* page = exact_first + u64(v60) * exact_stride;
+            char* v201 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v201);
+            load4<512>(packed4, packed5, packed6, packed7, v201);
+            load4<1024>(packed8, packed9, packed10, packed11, v201);
+            load4<1536>(packed12, packed13, packed14, packed15, v201);
+          }
+        } else {
+          if (v57) {
+            char* page = cold_first + u64(v60) * cold_stride;
+            char* v202 = page + u64(lane) * 16;
+            load4<1024>(packed0, packed1, packed2, packed3, v202);
+            load4<1536>(packed4, packed5, packed6, packed7, v202);
+            load4<2176>(packed8, packed9, packed10, packed11, page + u64(g) * 16);
+          } else {
+            char* page = exact_first + u64(v60) * exact_stride;
+            char* v203 = page + u64(lane) * 16;
+            load4<2048>(packed0, packed1, packed2, packed3, v203);
+            load4<2560>(packed4, packed5, packed6, packed7, v203);
+            load4<3072>(packed8, packed9, packed10, packed11, v203);
+            load4<3584>(packed12, packed13, packed14, packed15, v203);
           }
         }
+        if (v61) {
+          const u32 v204 = imin(recent_end - first, 4);
+          #pragma unroll 1
+          for (u32 step = 0; int(step) < int(v204); step += 2) {
+            // Scores: queries times keys.
+            const u32 v205 = lane >> 4;
+            const u32 v206 = step * 2304;
+            const u32 key_row = ((lane & 7) + v205 * 8) * 144 + ((lane >> 3) & 1) * 16 + v206;
+            u32 v207, v208, v209, v210;
+            ldmatrix(v207, v208, v209, v210, key_row);
+            float s0_0, s0_1, s0_2, s0_3;
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v39, v40, v41, v42, v207, v208, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s1_0, s1_1, s1_2, s1_3;
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v39, v40, v41, v42, v209, v210, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v211, v212, v213, v214;
+            ldmatrix<2304>(v211, v212, v213, v214, key_row);
+            float s2_0, s2_1, s2_2, s2_3;
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v39, v40, v41, v42, v211, v212, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s3_0, s3_1, s3_2, s3_3;
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v39, v40, v41, v42, v213, v214, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v215, v216, v217, v218;
+            ldmatrix<32>(v215, v216, v217, v218, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v43, v44, v45, v46, v215, v216, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v43, v44, v45, v46, v217, v218, s1_0, s1_1, s1_2, s1_3);
+            u32 v219, v220, v221, v222;
+            ldmatrix<2336>(v219, v220, v221, v222, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v43, v44, v45, v46, v219, v220, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v43, v44, v45, v46, v221, v222, s3_0, s3_1, s3_2, s3_3);
+            u32 v223, v224, v225, v226;
+            ldmatrix<64>(v223, v224, v225, v226, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v47, v48, v49, v50, v223, v224, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v47, v48, v49, v50, v225, v226, s1_0, s1_1, s1_2, s1_3);
+            u32 v227, v228, v229, v230;
+            ldmatrix<2368>(v227, v228, v229, v230, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v47, v48, v49, v50, v227, v228, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v47, v48, v49, v50, v229, v230, s3_0, s3_1, s3_2, s3_3);
+            u32 v231, v232, v233, v234;
+            ldmatrix<96>(v231, v232, v233, v234, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v51, v52, v53, v54, v231, v232, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v51, v52, v53, v54, v233, v234, s1_0, s1_1, s1_2, s1_3);
+            u32 v235, v236, v237, v238;
+            ldmatrix<2400>(v235, v236, v237, v238, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v51, v52, v53, v54, v235, v236, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v51, v52, v53, v54, v237, v238, s3_0, s3_1, s3_2, s3_3);
+            if (0.0f < softcap) {
+              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+              const float v239 = rcp(softcap) * 2.88539f;
+              const float v240 = softcap * -2.0f;
+              s0_0 = fmaf(rcp(ex2(s0_0 * v239) + 1.0f), v240, softcap);
+              s0_1 = fmaf(rcp(ex2(s0_1 * v239) + 1.0f), v240, softcap);
+              s1_0 = fmaf(rcp(ex2(s1_0 * v239) + 1.0f), v240, softcap);
+              s1_1 = fmaf(rcp(ex2(s1_1 * v239) + 1.0f), v240, softcap);
+              s2_0 = fmaf(rcp(ex2(s2_0 * v239) + 1.0f), v240, softcap);
+              s2_1 = fmaf(rcp(ex2(s2_1 * v239) + 1.0f), v240, softcap);
+              s3_0 = fmaf(rcp(ex2(s3_0 * v239) + 1.0f), v240, softcap);
+              s3_1 = fmaf(rcp(ex2(s3_1 * v239) + 1.0f), v240, softcap);
+              s0_2 = fmaf(rcp(ex2(s0_2 * v239) + 1.0f), v240, softcap);
+              s0_3 = fmaf(rcp(ex2(s0_3 * v239) + 1.0f), v240, softcap);
+              s1_2 = fmaf(rcp(ex2(s1_2 * v239) + 1.0f), v240, softcap);
+              s1_3 = fmaf(rcp(ex2(s1_3 * v239) + 1.0f), v240, softcap);
+              s2_2 = fmaf(rcp(ex2(s2_2 * v239) + 1.0f), v240, softcap);
+              s2_3 = fmaf(rcp(ex2(s2_3 * v239) + 1.0f), v240, softcap);
+              s3_2 = fmaf(rcp(ex2(s3_2 * v239) + 1.0f), v240, softcap);
+              s3_3 = fmaf(rcp(ex2(s3_3 * v239) + 1.0f), v240, softcap);
+            }
+            const u32 first_token = (first + step) * 16;
+            const bool v241 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+            if (v241) {
+              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+              const u32 v242 = imin(imax(v24 - first_token, 0), 32);
+              const u32 v243 = t * 2;
+              const u32 v244 = 32 - ((v242 >> 3) * 2 + imin(imax((v242 & 7) - v243, 0), 2));
+              const u32 v245 = imin(imax(v25 - first_token, 0), 32);
+              const u32 v246 = 32 - ((v245 >> 3) * 2 + imin(imax((v245 & 7) - v243, 0), 2));
+              const u32 v247 = funnel_shr(0xffffffffu, 0, v246);
+              const u32 v248 = sink_shift * 16;
+              const u32 v249 = v12 * 16;
+              const u32 v250 = v13 * 16;
+              const u32 v251 = imin(imax(imax(v249, v23) - v248 - first_token, 0), 32);
+              const u32 v252 = 32 - ((v251 >> 3) * 2 + imin(imax((v251 & 7) - v243, 0), 2));
+              const u32 v253 = imin(imax(imin(v250, v22) - v248 - first_token, 0), 32);
+              const u32 v254 = 32 - ((v253 >> 3) * 2 + imin(imax((v253 & 7) - v243, 0), 2));
+              const u32 v255 = funnel_shr(0xffffffffu, 0, v254);
+              const u32 v256 = (funnel_shr(0xffffffffu, 0, v252) ^ 0xffffffff) & v255;
+              const u32 v257 = ((funnel_shr(0xffffffffu, 0, v244) ^ 0xffffffff) & v247) | v256;
+              const u32 v258 = imin(imax(v31 - first_token, 0), 32);
+              const u32 v259 = 32 - ((v258 >> 3) * 2 + imin(imax((v258 & 7) - v243, 0), 2));
+              const u32 v260 = imin(imax(v32 - first_token, 0), 32);
+              const u32 v261 = 32 - ((v260 >> 3) * 2 + imin(imax((v260 & 7) - v243, 0), 2));
+              const u32 v262 = funnel_shr(0xffffffffu, 0, v261);
+              const u32 seen0 = v257 | ((funnel_shr(0xffffffffu, 0, v259) ^ 0xffffffff) & v262);
+              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+              const u32 v263 = imin(imax(v19 - first_token, 0), 32);
+              const u32 v264 = 32 - ((v263 >> 3) * 2 + imin(imax((v263 & 7) - v243, 0), 2));
+              const u32 v265 = imin(imax(v21 - first_token, 0), 32);
+              const u32 v266 = 32 - ((v265 >> 3) * 2 + imin(imax((v265 & 7) - v243, 0), 2));
+              const u32 v267 = funnel_shr(0xffffffffu, 0, v266);
+              const u32 v268 = imin(imax(imax(v249, v18) - v248 - first_token, 0), 32);
+              const u32 v269 = 32 - ((v268 >> 3) * 2 + imin(imax((v268 & 7) - v243, 0), 2));
+              const u32 v270 = imin(imax(imin(v250, v15) - v248 - first_token, 0), 32);
+              const u32 v271 = 32 - ((v270 >> 3) * 2 + imin(imax((v270 & 7) - v243, 0), 2));
+              const u32 v272 = funnel_shr(0xffffffffu, 0, v271);
+              const u32 v273 = (funnel_shr(0xffffffffu, 0, v269) ^ 0xffffffff) & v272;
+              const u32 v274 = ((funnel_shr(0xffffffffu, 0, v264) ^ 0xffffffff) & v267) | v273;
+              const u32 v275 = imin(imax(v28 - first_token, 0), 32);
+              const u32 v276 = 32 - ((v275 >> 3) * 2 + imin(imax((v275 & 7) - v243, 0), 2));
+              const u32 v277 = imin(imax(v30 - first_token, 0), 32);
+              const u32 v278 = 32 - ((v277 >> 3) * 2 + imin(imax((v277 & 7) - v243, 0), 2));
+              const u32 v279 = funnel_shr(0xffffffffu, 0, v278);
+              const u32 seen1 = v274 | ((funnel_shr(0xffffffffu, 0, v276) ^ 0xffffffff) & v279);
+              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+            }
+            const float v280 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v280);
+            const float v281 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v281);
+            const bool v282 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+            if (v282) {
+              // Raise the references.
+              const u32 v283 = shfl_xor(as_int(highest0), 1);
+              const float v284 = fmaxf(highest0, as_float(v283));
+              const u32 v285 = shfl_xor(as_int(v284), 2);
+              const float raised = fmaxf(fmaxf(v284, as_float(v285)), reference0);
+              const float factor = ex2(reference0 - raised);
+              out0_0 *= factor;
+              out0_1 *= factor;
+              out1_0 *= factor;
+              out1_1 *= factor;
+              out2_0 *= factor;
+              out2_1 *= factor;
+              out3_0 *= factor;
+              out3_1 *= factor;
+              out4_0 *= factor;
+              out4_1 *= factor;
+              out5_0 *= factor;
+              out5_1 *= factor;
+              out6_0 *= factor;
+              out6_1 *= factor;
+              out7_0 *= factor;
+              out7_1 *= factor;
+              sum0 = __fmul_rn(sum0, factor);
+              const u32 v286 = shfl_xor(as_int(highest1), 1);
+              const float v287 = fmaxf(highest1, as_float(v286));
+              const u32 v288 = shfl_xor(as_int(v287), 2);
+              const float raised_2 = fmaxf(fmaxf(v287, as_float(v288)), reference1);
+              const float factor_2 = ex2(reference1 - raised_2);
+              out0_2 *= factor_2;
+              out0_3 *= factor_2;
+              out1_2 *= factor_2;
+              out1_3 *= factor_2;
+              out2_2 *= factor_2;
+              out2_3 *= factor_2;
+              out3_2 *= factor_2;
+              out3_3 *= factor_2;
+              out4_2 *= factor_2;
+              out4_3 *= factor_2;
+              out5_2 *= factor_2;
+              out5_3 *= factor_2;
+              out6_2 *= factor_2;
+              out6_3 *= factor_2;
+              out7_2 *= factor_2;
+              out7_3 *= factor_2;
+              sum1 = __fmul_rn(sum1, factor_2);
+              reference0 = raised;
+              reference1 = raised_2;
+            }
+            const float v289 = ex2(s0_0 - reference0);
+            const float v290 = ex2(s0_1 - reference0);
+            const float v291 = ex2(s1_0 - reference0);
+            const float v292 = ex2(s1_1 - reference0);
+            const float v293 = ex2(s2_0 - reference0);
+            const float v294 = ex2(s2_1 - reference0);
+            const float v295 = ex2(s3_0 - reference0);
+            sum0 = sum0 + v289 + v290 + v291 + v292 + v293 + v294 + v295;
+            const float v296 = ex2(s3_1 - reference0);
+            sum0 += v296;
+            const float v297 = ex2(s0_2 - reference1);
+            const float v298 = ex2(s0_3 - reference1);
+            const float v299 = ex2(s1_2 - reference1);
+            const float v300 = ex2(s1_3 - reference1);
+            const float v301 = ex2(s2_2 - reference1);
+            const float v302 = ex2(s2_3 - reference1);
+            const float v303 = ex2(s3_2 - reference1);
+            sum1 = sum1 + v297 + v298 + v299 + v300 + v301 + v302 + v303;
+            const float v304 = ex2(s3_3 - reference1);
+            sum1 += v304;
+            const u32 v305 = pack_f16(v289, v290);
+            const u32 v306 = pack_f16(v297, v298);
+            const u32 v307 = pack_f16(v291, v292);
+            const u32 v308 = pack_f16(v299, v300);
+            const u32 v309 = pack_f16(v293, v294);
+            const u32 v310 = pack_f16(v301, v302);
+            const u32 v311 = pack_f16(v295, v296);
+            const u32 v312 = pack_f16(v303, v304);
 
-        // Scores: queries times keys.
-        const u32 v222 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v222 * 8) * 144 + ((lane >> 3) & 1) * 16;
-        u32 v223, v224, v225, v226;
-        ldmatrix(v223, v224, v225, v226, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v11, v12, v13, v14, v223, v224, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v11, v12, v13, v14, v225, v226, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v227, v228, v229, v230;
-        ldmatrix<2304>(v227, v228, v229, v230, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v11, v12, v13, v14, v227, v228, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v11, v12, v13, v14, v229, v230, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v231, v232, v233, v234;
-        ldmatrix<4608>(v231, v232, v233, v234, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v11, v12, v13, v14, v231, v232, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v11, v12, v13, v14, v233, v234, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v235, v236, v237, v238;
-        ldmatrix<6912>(v235, v236, v237, v238, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v11, v12, v13, v14, v235, v236, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v11, v12, v13, v14, v237, v238, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v239, v240, v241, v242;
-        ldmatrix<32>(v239, v240, v241, v242, key_row);
-        mma_f16(score0, score1, score2, score3, v15, v16, v17, v18, v239, v240, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v15, v16, v17, v18, v241, v242, score4, score5, score6, score7);
-        u32 v243, v244, v245, v246;
-        ldmatrix<2336>(v243, v244, v245, v246, key_row);
-        mma_f16(score8, score9, score10, score11, v15, v16, v17, v18, v243, v244, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v15, v16, v17, v18, v245, v246, score12, score13, score14, score15);
-        u32 v247, v248, v249, v250;
-        ldmatrix<4640>(v247, v248, v249, v250, key_row);
-        mma_f16(score16, score17, score18, score19, v15, v16, v17, v18, v247, v248, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v15, v16, v17, v18, v249, v250, score20, score21, score22, score23);
-        u32 v251, v252, v253, v254;
-        ldmatrix<6944>(v251, v252, v253, v254, key_row);
-        mma_f16(score24, score25, score26, score27, v15, v16, v17, v18, v251, v252, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v15, v16, v17, v18, v253, v254, score28, score29, score30, score31);
-        u32 v255, v256, v257, v258;
-        ldmatrix<64>(v255, v256, v257, v258, key_row);
-        mma_f16(score0, score1, score2, score3, v19, v20, v21, v22, v255, v256, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v19, v20, v21, v22, v257, v258, score4, score5, score6, score7);
-        u32 v259, v260, v261, v262;
-        ldmatrix<2368>(v259, v260, v261, v262, key_row);
-        mma_f16(score8, score9, score10, score11, v19, v20, v21, v22, v259, v260, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v19, v20, v21, v22, v261, v262, score12, score13, score14, score15);
-        u32 v263, v264, v265, v266;
-        ldmatrix<4672>(v263, v264, v265, v266, key_row);
-        mma_f16(score16, score17, score18, score19, v19, v20, v21, v22, v263, v264, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v19, v20, v21, v22, v265, v266, score20, score21, score22, score23);
-        u32 v267, v268, v269, v270;
-        ldmatrix<6976>(v267, v268, v269, v270, key_row);
-        mma_f16(score24, score25, score26, score27, v19, v20, v21, v22, v267, v268, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v19, v20, v21, v22, v269, v270, score28, score29, score30, score31);
-        u32 v271, v272, v273, v274;
-        ldmatrix<96>(v271, v272, v273, v274, key_row);
-        mma_f16(score0, score1, score2, score3, v23, v24, v25, v26, v271, v272, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v23, v24, v25, v26, v273, v274, score4, score5, score6, score7);
-        u32 v275, v276, v277, v278;
-        ldmatrix<2400>(v275, v276, v277, v278, key_row);
-        mma_f16(score8, score9, score10, score11, v23, v24, v25, v26, v275, v276, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v23, v24, v25, v26, v277, v278, score12, score13, score14, score15);
-        u32 v279, v280, v281, v282;
-        ldmatrix<4704>(v279, v280, v281, v282, key_row);
-        mma_f16(score16, score17, score18, score19, v23, v24, v25, v26, v279, v280, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v23, v24, v25, v26, v281, v282, score20, score21, score22, score23);
-        u32 v283, v284, v285, v286;
-        ldmatrix<7008>(v283, v284, v285, v286, key_row);
-        mma_f16(score24, score25, score26, score27, v23, v24, v25, v26, v283, v284, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v23, v24, v25, v26, v285, v286, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v287 = rcp(softcap) * 2.88539f;
-          const float v288 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v287) + 1.0f), v288, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v287) + 1.0f), v288, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v287) + 1.0f), v288, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v287) + 1.0f), v288, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v287) + 1.0f), v288, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v287) + 1.0f), v288, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v287) + 1.0f), v288, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v287) + 1.0f), v288, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v287) + 1.0f), v288, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v287) + 1.0f), v288, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v287) + 1.0f), v288, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v287) + 1.0f), v288, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v287) + 1.0f), v288, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v287) + 1.0f), v288, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v287) + 1.0f), v288, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v287) + 1.0f), v288, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v287) + 1.0f), v288, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v287) + 1.0f), v288, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v287) + 1.0f), v288, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v287) + 1.0f), v288, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v287) + 1.0f), v288, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v287) + 1.0f), v288, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v287) + 1.0f), v288, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v287) + 1.0f), v288, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v287) + 1.0f), v288, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v287) + 1.0f), v288, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v287) + 1.0f), v288, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v287) + 1.0f), v288, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v287) + 1.0f), v288, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v287) + 1.0f), v288, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v287) + 1.0f), v288, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v287) + 1.0f), v288, softcap);
+            // Outputs: weights times values.
+            const u32 value_row = (lane & 15) * 144 + v205 * 16 + v206;
+            u32 v313, v314, v315, v316;
+            ldmatrix_trans<9216>(v313, v314, v315, v316, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v305, v306, v307, v308, v313, v314, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v305, v306, v307, v308, v315, v316, out1_0, out1_1, out1_2, out1_3);
+            u32 v317, v318, v319, v320;
+            ldmatrix_trans<9248>(v317, v318, v319, v320, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v305, v306, v307, v308, v317, v318, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v305, v306, v307, v308, v319, v320, out3_0, out3_1, out3_2, out3_3);
+            u32 v321, v322, v323, v324;
+            ldmatrix_trans<9280>(v321, v322, v323, v324, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v305, v306, v307, v308, v321, v322, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v305, v306, v307, v308, v323, v324, out5_0, out5_1, out5_2, out5_3);
+            u32 v325, v326, v327, v328;
+            ldmatrix_trans<9312>(v325, v326, v327, v328, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v305, v306, v307, v308, v325, v326, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v305, v306, v307, v308, v327, v328, out7_0, out7_1, out7_2, out7_3);
+            u32 v329, v330, v331, v332;
+            ldmatrix_trans<11520>(v329, v330, v331, v332, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v309, v310, v311, v312, v329, v330, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v309, v310, v311, v312, v331, v332, out1_0, out1_1, out1_2, out1_3);
+            u32 v333, v334, v335, v336;
+            ldmatrix_trans<11552>(v333, v334, v335, v336, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v309, v310, v311, v312, v333, v334, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v309, v310, v311, v312, v335, v336, out3_0, out3_1, out3_2, out3_3);
+            u32 v337, v338, v339, v340;
+            ldmatrix_trans<11584>(v337, v338, v339, v340, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v309, v310, v311, v312, v337, v338, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v309, v310, v311, v312, v339, v340, out5_0, out5_1, out5_2, out5_3);
+            u32 v341, v342, v343, v344;
+            ldmatrix_trans<11616>(v341, v342, v343, v344, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v309, v310, v311, v312, v341, v342, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v309, v310, v311, v312, v343, v344, out7_0, out7_1, out7_2, out7_3);
+          }
         }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v289 = cold_from + first;
-        const bool v290 = int(first) < int(cold_count) && (int(v30) <= int(v289) && int(v289) < int(v31));
-        const bool v291 = v290 && int(v289) < int(own_tile) && int((own_tile - v289 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v291) {
-          const u32 v292 = v289 * 16 + t * 2;
-          const u32 v293 = v290 ? position0 - v292 : 0xffffffffu;
-          seen0 = 0 <= int(v293) && int(v293) < int(reach) ? score0 : -INFINITY;
-          const u32 v294 = v293 - 1;
-          seen1 = 0 <= int(v294) && int(v294) < int(reach) ? score1 : -INFINITY;
-          const u32 v295 = v290 ? position1 - v292 : 0xffffffffu;
-          seen2 = 0 <= int(v295) && int(v295) < int(reach) ? score2 : -INFINITY;
-          const u32 v296 = v295 - 1;
-          seen3 = 0 <= int(v296) && int(v296) < int(reach) ? score3 : -INFINITY;
-          const u32 v297 = v293 - 8;
-          seen4 = 0 <= int(v297) && int(v297) < int(reach) ? score4 : -INFINITY;
-          const u32 v298 = v293 - 9;
-          seen5 = 0 <= int(v298) && int(v298) < int(reach) ? score5 : -INFINITY;
-          const u32 v299 = v295 - 8;
-          seen6 = 0 <= int(v299) && int(v299) < int(reach) ? score6 : -INFINITY;
-          const u32 v300 = v295 - 9;
-          seen7 = 0 <= int(v300) && int(v300) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v301 = first + 1;
-        const u32 v302 = cold_from + v301;
-        const bool v303 = int(v301) < int(cold_count) && (int(v30) <= int(v302) && int(v302) < int(v31));
-        const bool v304 = v303 && int(v302) < int(own_tile) && int((own_tile - v302 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v304) {
-          const u32 v305 = v302 * 16 + t * 2;
-          const u32 v306 = v303 ? position0 - v305 : 0xffffffffu;
-          seen8 = 0 <= int(v306) && int(v306) < int(reach) ? score8 : -INFINITY;
-          const u32 v307 = v306 - 1;
-          seen9 = 0 <= int(v307) && int(v307) < int(reach) ? score9 : -INFINITY;
-          const u32 v308 = v303 ? position1 - v305 : 0xffffffffu;
-          seen10 = 0 <= int(v308) && int(v308) < int(reach) ? score10 : -INFINITY;
-          const u32 v309 = v308 - 1;
-          seen11 = 0 <= int(v309) && int(v309) < int(reach) ? score11 : -INFINITY;
-          const u32 v310 = v306 - 8;
-          seen12 = 0 <= int(v310) && int(v310) < int(reach) ? score12 : -INFINITY;
-          const u32 v311 = v306 - 9;
-          seen13 = 0 <= int(v311) && int(v311) < int(reach) ? score13 : -INFINITY;
-          const u32 v312 = v308 - 8;
-          seen14 = 0 <= int(v312) && int(v312) < int(reach) ? score14 : -INFINITY;
-          const u32 v313 = v308 - 9;
-          seen15 = 0 <= int(v313) && int(v313) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v314 = first + 2;
-        const u32 v315 = cold_from + v314;
-        const bool v316 = int(v314) < int(cold_count) && (int(v30) <= int(v315) && int(v315) < int(v31));
-        const bool v317 = v316 && int(v315) < int(own_tile) && int((own_tile - v315 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v317) {
-          const u32 v318 = v315 * 16 + t * 2;
-          const u32 v319 = v316 ? position0 - v318 : 0xffffffffu;
-          seen16 = 0 <= int(v319) && int(v319) < int(reach) ? score16 : -INFINITY;
-          const u32 v320 = v319 - 1;
-          seen17 = 0 <= int(v320) && int(v320) < int(reach) ? score17 : -INFINITY;
-          const u32 v321 = v316 ? position1 - v318 : 0xffffffffu;
-          seen18 = 0 <= int(v321) && int(v321) < int(reach) ? score18 : -INFINITY;
-          const u32 v322 = v321 - 1;
-          seen19 = 0 <= int(v322) && int(v322) < int(reach) ? score19 : -INFINITY;
-          const u32 v323 = v319 - 8;
-          seen20 = 0 <= int(v323) && int(v323) < int(reach) ? score20 : -INFINITY;
-          const u32 v324 = v319 - 9;
-          seen21 = 0 <= int(v324) && int(v324) < int(reach) ? score21 : -INFINITY;
-          const u32 v325 = v321 - 8;
-          seen22 = 0 <= int(v325) && int(v325) < int(reach) ? score22 : -INFINITY;
-          const u32 v326 = v321 - 9;
-          seen23 = 0 <= int(v326) && int(v326) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v327 = first + 3;
-        const u32 v328 = cold_from + v327;
-        const bool v329 = int(v327) < int(cold_count) && (int(v30) <= int(v328) && int(v328) < int(v31));
-        const bool v330 = v329 && int(v328) < int(own_tile) && int((own_tile - v328 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v330) {
-          const u32 v331 = v328 * 16 + t * 2;
-          const u32 v332 = v329 ? position0 - v331 : 0xffffffffu;
-          seen24 = 0 <= int(v332) && int(v332) < int(reach) ? score24 : -INFINITY;
-          const u32 v333 = v332 - 1;
-          seen25 = 0 <= int(v333) && int(v333) < int(reach) ? score25 : -INFINITY;
-          const u32 v334 = v329 ? position1 - v331 : 0xffffffffu;
-          seen26 = 0 <= int(v334) && int(v334) < int(reach) ? score26 : -INFINITY;
-          const u32 v335 = v334 - 1;
-          seen27 = 0 <= int(v335) && int(v335) < int(reach) ? score27 : -INFINITY;
-          const u32 v336 = v332 - 8;
-          seen28 = 0 <= int(v336) && int(v336) < int(reach) ? score28 : -INFINITY;
-          const u32 v337 = v332 - 9;
-          seen29 = 0 <= int(v337) && int(v337) < int(reach) ? score29 : -INFINITY;
-          const u32 v338 = v334 - 8;
-          seen30 = 0 <= int(v338) && int(v338) < int(reach) ? score30 : -INFINITY;
-          const u32 v339 = v334 - 9;
-          seen31 = 0 <= int(v339) && int(v339) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v340 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v341 = fmaxf(fmaxf(v340, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v342 = fmaxf(fmaxf(v341, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v343 = fmaxf(fmaxf(v342, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v344 = shfl_xor(as_int(v343), 1);
-        const float v345 = fmaxf(v343, as_float(v344));
-        const u32 v346 = shfl_xor(as_int(v345), 2);
-        const float raised = fmaxf(v345, as_float(v346));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v347 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v348 = fmaxf(fmaxf(v347, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v349 = fmaxf(fmaxf(v348, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v350 = fmaxf(fmaxf(v349, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v351 = shfl_xor(as_int(v350), 1);
-        const float v352 = fmaxf(v350, as_float(v351));
-        const u32 v353 = shfl_xor(as_int(v352), 2);
-        const float raised_2 = fmaxf(v352, as_float(v353));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v354 = pack_bf16(weight, weight_2);
-        const u32 v355 = pack_bf16(weight_17, weight_18);
-        const u32 v356 = pack_bf16(weight_3, weight_4);
-        const u32 v357 = pack_bf16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 144 + v222 * 16;
-        u32 v358, v359, v360, v361;
-        ldmatrix_trans<9216>(v358, v359, v360, v361, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v354, v355, v356, v357, v358, v359, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v354, v355, v356, v357, v360, v361, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v362, v363, v364, v365;
-        ldmatrix_trans<9248>(v362, v363, v364, v365, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v354, v355, v356, v357, v362, v363, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v354, v355, v356, v357, v364, v365, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v366, v367, v368, v369;
-        ldmatrix_trans<9280>(v366, v367, v368, v369, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v354, v355, v356, v357, v366, v367, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v354, v355, v356, v357, v368, v369, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v370, v371, v372, v373;
-        ldmatrix_trans<9312>(v370, v371, v372, v373, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v354, v355, v356, v357, v370, v371, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v354, v355, v356, v357, v372, v373, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        const u32 v374 = pack_bf16(weight_5, weight_6);
-        const u32 v375 = pack_bf16(weight_21, weight_22);
-        const u32 v376 = pack_bf16(weight_7, weight_8);
-        const u32 v377 = pack_bf16(weight_23, weight_24);
-        u32 v378, v379, v380, v381;
-        ldmatrix_trans<11520>(v378, v379, v380, v381, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v374, v375, v376, v377, v378, v379, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v374, v375, v376, v377, v380, v381, out1_0, out1_1, out1_2, out1_3);
-        u32 v382, v383, v384, v385;
-        ldmatrix_trans<11552>(v382, v383, v384, v385, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v374, v375, v376, v377, v382, v383, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v374, v375, v376, v377, v384, v385, out3_0, out3_1, out3_2, out3_3);
-        u32 v386, v387, v388, v389;
-        ldmatrix_trans<11584>(v386, v387, v388, v389, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v374, v375, v376, v377, v386, v387, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v374, v375, v376, v377, v388, v389, out5_0, out5_1, out5_2, out5_3);
-        u32 v390, v391, v392, v393;
-        ldmatrix_trans<11616>(v390, v391, v392, v393, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v374, v375, v376, v377, v390, v391, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v374, v375, v376, v377, v392, v393, out7_0, out7_1, out7_2, out7_3);
-        const u32 v394 = pack_bf16(weight_9, weight_10);
-        const u32 v395 = pack_bf16(weight_25, weight_26);
-        const u32 v396 = pack_bf16(weight_11, weight_12);
-        const u32 v397 = pack_bf16(weight_27, weight_28);
-        u32 v398, v399, v400, v401;
-        ldmatrix_trans<13824>(v398, v399, v400, v401, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v394, v395, v396, v397, v398, v399, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v394, v395, v396, v397, v400, v401, out1_0, out1_1, out1_2, out1_3);
-        u32 v402, v403, v404, v405;
-        ldmatrix_trans<13856>(v402, v403, v404, v405, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v394, v395, v396, v397, v402, v403, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v394, v395, v396, v397, v404, v405, out3_0, out3_1, out3_2, out3_3);
-        u32 v406, v407, v408, v409;
-        ldmatrix_trans<13888>(v406, v407, v408, v409, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v394, v395, v396, v397, v406, v407, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v394, v395, v396, v397, v408, v409, out5_0, out5_1, out5_2, out5_3);
-        u32 v410, v411, v412, v413;
-        ldmatrix_trans<13920>(v410, v411, v412, v413, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v394, v395, v396, v397, v410, v411, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v394, v395, v396, v397, v412, v413, out7_0, out7_1, out7_2, out7_3);
-        const u32 v414 = pack_bf16(weight_13, weight_14);
-        const u32 v415 = pack_bf16(weight_29, weight_30);
-        const u32 v416 = pack_bf16(weight_15, weight_16);
-        const u32 v417 = pack_bf16(weight_31, weight_32);
-        u32 v418, v419, v420, v421;
-        ldmatrix_trans<16128>(v418, v419, v420, v421, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v414, v415, v416, v417, v418, v419, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v414, v415, v416, v417, v420, v421, out1_0, out1_1, out1_2, out1_3);
-        u32 v422, v423, v424, v425;
-        ldmatrix_trans<16160>(v422, v423, v424, v425, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v414, v415, v416, v417, v422, v423, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v414, v415, v416, v417, v424, v425, out3_0, out3_1, out3_2, out3_3);
-        u32 v426, v427, v428, v429;
-        ldmatrix_trans<16192>(v426, v427, v428, v429, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v414, v415, v416, v417, v426, v427, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v414, v415, v416, v417, v428, v429, out5_0, out5_1, out5_2, out5_3);
-        u32 v430, v431, v432, v433;
-        ldmatrix_trans<16224>(v430, v431, v432, v433, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v414, v415, v416, v417, v430, v431, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v414, v415, v416, v417, v432, v433, out7_0, out7_1, out7_2, out7_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
       }
     } else {
       out0_0 = 0.0f;
@@ -955,536 +860,53 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_int8_int8_p16(
       out7_1 = 0.0f;
       out7_2 = 0.0f;
       out7_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
     }
-    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-    const u32 exact_stride = exact_page_bytes * kv_heads;
-    char* v434 = tables + u64(v2) * 4;
-    const u32 in_sink = imax(imin(sink_pages, v32) - oldest, 0);
-    const u32 recent = imax(imax(v28 - exact_age, sink_pages), oldest);
-    const u32 v435 = imax(v29 - exact_age, sink_pages);
-    const u32 exact_count = 0 < int(exact_age) ? in_sink + imax(v32 - recent, 0) : 0;
-    if (0 < int(exact_count)) {
-      // The exact tiles.
-      const u32 v436 = warp >> 1;
-      const u32 v437 = exact_count - 1;
-      const u32 v438 = imin(v436, v437);
-      const u32 v439 = recent - in_sink;
-      const u32 v440 = load1(v434 + u64(v438 + (int(v438) < int(in_sink) ? oldest : v439)) * 4);
-      char* page = exact_first + u64(v440) * exact_stride;
-      const bool v441 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11,
-          packed12, packed13, packed14, packed15;
-      if (v441) {
-        char* v442 = page + u64(lane) * 16;
-        stream4(packed0, packed1, packed2, packed3, v442);
-        stream4<512>(packed4, packed5, packed6, packed7, v442);
-        stream4<1024>(packed8, packed9, packed10, packed11, v442);
-        stream4<1536>(packed12, packed13, packed14, packed15, v442);
-      } else {
-        char* v443 = page + u64(lane) * 16;
-        stream4<2048>(packed0, packed1, packed2, packed3, v443);
-        stream4<2560>(packed4, packed5, packed6, packed7, v443);
-        stream4<3072>(packed8, packed9, packed10, packed11, v443);
-        stream4<3584>(packed12, packed13, packed14, packed15, v443);
-      }
-      #pragma unroll 1
-      for (u32 first = 0; int(first) < int(exact_count); first += 4) {
-        const u32 v444 = first + 4;
-        const u32 v445 = imin(v444 + v436, v437);
-        const u32 v446 = load1(v434 + u64(v445 + (int(v445) < int(in_sink) ? oldest : v439)) * 4);
-        char* page_2 = exact_first + u64(v446) * exact_stride;
-        barrier();
-
-        // Each warp expands one side of one tile.
-        if (v441) {
-          const u32 v447 = imin(first + v436, v437);
-          const u32 tokens = end - (v447 + (int(v447) < int(in_sink) ? oldest : v439)) * 16;
-          const bool v448 = int(g) < int(tokens);
-          const bool v449 = int(g + 8) < int(tokens);
-          const u32 corner = (v436 * 16 + g) * 144 + t * 4 * 2;
-          store_shared2(corner, v448 ? packed0 : 0, v448 ? packed1 : 0);
-          store_shared2<32>(corner, v448 ? packed2 : 0, v448 ? packed3 : 0);
-          store_shared2<64>(corner, v448 ? packed4 : 0, v448 ? packed5 : 0);
-          store_shared2<96>(corner, v448 ? packed6 : 0, v448 ? packed7 : 0);
-          store_shared2<1152>(corner, v449 ? packed8 : 0, v449 ? packed9 : 0);
-          store_shared2<1184>(corner, v449 ? packed10 : 0, v449 ? packed11 : 0);
-          store_shared2<1216>(corner, v449 ? packed12 : 0, v449 ? packed13 : 0);
-          store_shared2<1248>(corner, v449 ? packed14 : 0, v449 ? packed15 : 0);
-        } else {
-          const u32 v450 = imin(first + v436, v437);
-          const u32 tokens = end - (v450 + (int(v450) < int(in_sink) ? oldest : v439)) * 16;
-          const u32 v451 = t * 2;
-          const bool v452 = int(v451) < int(tokens);
-          const bool v453 = int(v451 + 1) < int(tokens);
-          const bool v454 = int(v451 + 8) < int(tokens);
-          const bool v455 = int(v451 + 9) < int(tokens);
-          const u32 corner = (v436 * 16 + v451) * 144 + g * 4 * 2;
-          store_shared2<9216>(corner, v452 ? packed0 : 0, v452 ? packed1 : 0);
-          store_shared2<9360>(corner, v453 ? packed2 : 0, v453 ? packed3 : 0);
-          store_shared2<9280>(corner, v452 ? packed4 : 0, v452 ? packed5 : 0);
-          store_shared2<9424>(corner, v453 ? packed6 : 0, v453 ? packed7 : 0);
-          store_shared2<10368>(corner, v454 ? packed8 : 0, v454 ? packed9 : 0);
-          store_shared2<10512>(corner, v455 ? packed10 : 0, v455 ? packed11 : 0);
-          store_shared2<10432>(corner, v454 ? packed12 : 0, v454 ? packed13 : 0);
-          store_shared2<10576>(corner, v455 ? packed14 : 0, v455 ? packed15 : 0);
-        }
-        barrier();
-        if (int(v444) < int(exact_count)) {
-          if (v441) {
-            char* v456 = page_2 + u64(lane) * 16;
-            stream4(packed0, packed1, packed2, packed3, v456);
-            stream4<512>(packed4, packed5, packed6, packed7, v456);
-            stream4<1024>(packed8, packed9, packed10, packed11, v456);
-            stream4<1536>(packed12, packed13, packed14, packed15, v456);
-          } else {
-            char* v457 = page_2 + u64(lane) * 16;
-            stream4<2048>(packed0, packed1, packed2, packed3, v457);
-            stream4<2560>(packed4, packed5, packed6, packed7, v457);
-            stream4<3072>(packed8, packed9, packed10, packed11, v457);
-            stream4<3584>(packed12, packed13, packed14, packed15, v457);
-          }
-        }
-
-        // Scores: queries times keys.
-        const u32 v458 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v458 * 8) * 144 + ((lane >> 3) & 1) * 16;
-        u32 v459, v460, v461, v462;
-        ldmatrix(v459, v460, v461, v462, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v11, v12, v13, v14, v459, v460, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v11, v12, v13, v14, v461, v462, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v463, v464, v465, v466;
-        ldmatrix<2304>(v463, v464, v465, v466, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v11, v12, v13, v14, v463, v464, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v11, v12, v13, v14, v465, v466, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v467, v468, v469, v470;
-        ldmatrix<4608>(v467, v468, v469, v470, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v11, v12, v13, v14, v467, v468, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v11, v12, v13, v14, v469, v470, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v471, v472, v473, v474;
-        ldmatrix<6912>(v471, v472, v473, v474, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v11, v12, v13, v14, v471, v472, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v11, v12, v13, v14, v473, v474, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v475, v476, v477, v478;
-        ldmatrix<32>(v475, v476, v477, v478, key_row);
-        mma_f16(score0, score1, score2, score3, v15, v16, v17, v18, v475, v476, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v15, v16, v17, v18, v477, v478, score4, score5, score6, score7);
-        u32 v479, v480, v481, v482;
-        ldmatrix<2336>(v479, v480, v481, v482, key_row);
-        mma_f16(score8, score9, score10, score11, v15, v16, v17, v18, v479, v480, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v15, v16, v17, v18, v481, v482, score12, score13, score14, score15);
-        u32 v483, v484, v485, v486;
-        ldmatrix<4640>(v483, v484, v485, v486, key_row);
-        mma_f16(score16, score17, score18, score19, v15, v16, v17, v18, v483, v484, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v15, v16, v17, v18, v485, v486, score20, score21, score22, score23);
-        u32 v487, v488, v489, v490;
-        ldmatrix<6944>(v487, v488, v489, v490, key_row);
-        mma_f16(score24, score25, score26, score27, v15, v16, v17, v18, v487, v488, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v15, v16, v17, v18, v489, v490, score28, score29, score30, score31);
-        u32 v491, v492, v493, v494;
-        ldmatrix<64>(v491, v492, v493, v494, key_row);
-        mma_f16(score0, score1, score2, score3, v19, v20, v21, v22, v491, v492, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v19, v20, v21, v22, v493, v494, score4, score5, score6, score7);
-        u32 v495, v496, v497, v498;
-        ldmatrix<2368>(v495, v496, v497, v498, key_row);
-        mma_f16(score8, score9, score10, score11, v19, v20, v21, v22, v495, v496, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v19, v20, v21, v22, v497, v498, score12, score13, score14, score15);
-        u32 v499, v500, v501, v502;
-        ldmatrix<4672>(v499, v500, v501, v502, key_row);
-        mma_f16(score16, score17, score18, score19, v19, v20, v21, v22, v499, v500, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v19, v20, v21, v22, v501, v502, score20, score21, score22, score23);
-        u32 v503, v504, v505, v506;
-        ldmatrix<6976>(v503, v504, v505, v506, key_row);
-        mma_f16(score24, score25, score26, score27, v19, v20, v21, v22, v503, v504, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v19, v20, v21, v22, v505, v506, score28, score29, score30, score31);
-        u32 v507, v508, v509, v510;
-        ldmatrix<96>(v507, v508, v509, v510, key_row);
-        mma_f16(score0, score1, score2, score3, v23, v24, v25, v26, v507, v508, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v23, v24, v25, v26, v509, v510, score4, score5, score6, score7);
-        u32 v511, v512, v513, v514;
-        ldmatrix<2400>(v511, v512, v513, v514, key_row);
-        mma_f16(score8, score9, score10, score11, v23, v24, v25, v26, v511, v512, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v23, v24, v25, v26, v513, v514, score12, score13, score14, score15);
-        u32 v515, v516, v517, v518;
-        ldmatrix<4704>(v515, v516, v517, v518, key_row);
-        mma_f16(score16, score17, score18, score19, v23, v24, v25, v26, v515, v516, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v23, v24, v25, v26, v517, v518, score20, score21, score22, score23);
-        u32 v519, v520, v521, v522;
-        ldmatrix<7008>(v519, v520, v521, v522, key_row);
-        mma_f16(score24, score25, score26, score27, v23, v24, v25, v26, v519, v520, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v23, v24, v25, v26, v521, v522, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v523 = rcp(softcap) * 2.88539f;
-          const float v524 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v523) + 1.0f), v524, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v523) + 1.0f), v524, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v523) + 1.0f), v524, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v523) + 1.0f), v524, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v523) + 1.0f), v524, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v523) + 1.0f), v524, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v523) + 1.0f), v524, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v523) + 1.0f), v524, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v523) + 1.0f), v524, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v523) + 1.0f), v524, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v523) + 1.0f), v524, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v523) + 1.0f), v524, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v523) + 1.0f), v524, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v523) + 1.0f), v524, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v523) + 1.0f), v524, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v523) + 1.0f), v524, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v523) + 1.0f), v524, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v523) + 1.0f), v524, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v523) + 1.0f), v524, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v523) + 1.0f), v524, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v523) + 1.0f), v524, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v523) + 1.0f), v524, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v523) + 1.0f), v524, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v523) + 1.0f), v524, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v523) + 1.0f), v524, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v523) + 1.0f), v524, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v523) + 1.0f), v524, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v523) + 1.0f), v524, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v523) + 1.0f), v524, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v523) + 1.0f), v524, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v523) + 1.0f), v524, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v523) + 1.0f), v524, softcap);
-        }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v525 = first + (int(first) < int(in_sink) ? oldest : v439);
-        const bool v526 = int(first) < int(exact_count) && (int(v525) < int(sink_pages) || int(v435) <= int(v525));
-        const bool v527 = v526 && int(v525) < int(own_tile) && int((own_tile - v525 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v527) {
-          const u32 v528 = v525 * 16 + t * 2;
-          const u32 v529 = v526 ? position0 - v528 : 0xffffffffu;
-          seen0 = 0 <= int(v529) && int(v529) < int(reach) ? score0 : -INFINITY;
-          const u32 v530 = v529 - 1;
-          seen1 = 0 <= int(v530) && int(v530) < int(reach) ? score1 : -INFINITY;
-          const u32 v531 = v526 ? position1 - v528 : 0xffffffffu;
-          seen2 = 0 <= int(v531) && int(v531) < int(reach) ? score2 : -INFINITY;
-          const u32 v532 = v531 - 1;
-          seen3 = 0 <= int(v532) && int(v532) < int(reach) ? score3 : -INFINITY;
-          const u32 v533 = v529 - 8;
-          seen4 = 0 <= int(v533) && int(v533) < int(reach) ? score4 : -INFINITY;
-          const u32 v534 = v529 - 9;
-          seen5 = 0 <= int(v534) && int(v534) < int(reach) ? score5 : -INFINITY;
-          const u32 v535 = v531 - 8;
-          seen6 = 0 <= int(v535) && int(v535) < int(reach) ? score6 : -INFINITY;
-          const u32 v536 = v531 - 9;
-          seen7 = 0 <= int(v536) && int(v536) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v537 = first + 1;
-        const u32 v538 = v537 + (int(v537) < int(in_sink) ? oldest : v439);
-        const bool v539 = int(v537) < int(exact_count) && (int(v538) < int(sink_pages) || int(v435) <= int(v538));
-        const bool v540 = v539 && int(v538) < int(own_tile) && int((own_tile - v538 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v540) {
-          const u32 v541 = v538 * 16 + t * 2;
-          const u32 v542 = v539 ? position0 - v541 : 0xffffffffu;
-          seen8 = 0 <= int(v542) && int(v542) < int(reach) ? score8 : -INFINITY;
-          const u32 v543 = v542 - 1;
-          seen9 = 0 <= int(v543) && int(v543) < int(reach) ? score9 : -INFINITY;
-          const u32 v544 = v539 ? position1 - v541 : 0xffffffffu;
-          seen10 = 0 <= int(v544) && int(v544) < int(reach) ? score10 : -INFINITY;
-          const u32 v545 = v544 - 1;
-          seen11 = 0 <= int(v545) && int(v545) < int(reach) ? score11 : -INFINITY;
-          const u32 v546 = v542 - 8;
-          seen12 = 0 <= int(v546) && int(v546) < int(reach) ? score12 : -INFINITY;
-          const u32 v547 = v542 - 9;
-          seen13 = 0 <= int(v547) && int(v547) < int(reach) ? score13 : -INFINITY;
-          const u32 v548 = v544 - 8;
-          seen14 = 0 <= int(v548) && int(v548) < int(reach) ? score14 : -INFINITY;
-          const u32 v549 = v544 - 9;
-          seen15 = 0 <= int(v549) && int(v549) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v550 = first + 2;
-        const u32 v551 = v550 + (int(v550) < int(in_sink) ? oldest : v439);
-        const bool v552 = int(v550) < int(exact_count) && (int(v551) < int(sink_pages) || int(v435) <= int(v551));
-        const bool v553 = v552 && int(v551) < int(own_tile) && int((own_tile - v551 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v553) {
-          const u32 v554 = v551 * 16 + t * 2;
-          const u32 v555 = v552 ? position0 - v554 : 0xffffffffu;
-          seen16 = 0 <= int(v555) && int(v555) < int(reach) ? score16 : -INFINITY;
-          const u32 v556 = v555 - 1;
-          seen17 = 0 <= int(v556) && int(v556) < int(reach) ? score17 : -INFINITY;
-          const u32 v557 = v552 ? position1 - v554 : 0xffffffffu;
-          seen18 = 0 <= int(v557) && int(v557) < int(reach) ? score18 : -INFINITY;
-          const u32 v558 = v557 - 1;
-          seen19 = 0 <= int(v558) && int(v558) < int(reach) ? score19 : -INFINITY;
-          const u32 v559 = v555 - 8;
-          seen20 = 0 <= int(v559) && int(v559) < int(reach) ? score20 : -INFINITY;
-          const u32 v560 = v555 - 9;
-          seen21 = 0 <= int(v560) && int(v560) < int(reach) ? score21 : -INFINITY;
-          const u32 v561 = v557 - 8;
-          seen22 = 0 <= int(v561) && int(v561) < int(reach) ? score22 : -INFINITY;
-          const u32 v562 = v557 - 9;
-          seen23 = 0 <= int(v562) && int(v562) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v563 = first + 3;
-        const u32 v564 = v563 + (int(v563) < int(in_sink) ? oldest : v439);
-        const bool v565 = int(v563) < int(exact_count) && (int(v564) < int(sink_pages) || int(v435) <= int(v564));
-        const bool v566 = v565 && int(v564) < int(own_tile) && int((own_tile - v564 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v566) {
-          const u32 v567 = v564 * 16 + t * 2;
-          const u32 v568 = v565 ? position0 - v567 : 0xffffffffu;
-          seen24 = 0 <= int(v568) && int(v568) < int(reach) ? score24 : -INFINITY;
-          const u32 v569 = v568 - 1;
-          seen25 = 0 <= int(v569) && int(v569) < int(reach) ? score25 : -INFINITY;
-          const u32 v570 = v565 ? position1 - v567 : 0xffffffffu;
-          seen26 = 0 <= int(v570) && int(v570) < int(reach) ? score26 : -INFINITY;
-          const u32 v571 = v570 - 1;
-          seen27 = 0 <= int(v571) && int(v571) < int(reach) ? score27 : -INFINITY;
-          const u32 v572 = v568 - 8;
-          seen28 = 0 <= int(v572) && int(v572) < int(reach) ? score28 : -INFINITY;
-          const u32 v573 = v568 - 9;
-          seen29 = 0 <= int(v573) && int(v573) < int(reach) ? score29 : -INFINITY;
-          const u32 v574 = v570 - 8;
-          seen30 = 0 <= int(v574) && int(v574) < int(reach) ? score30 : -INFINITY;
-          const u32 v575 = v570 - 9;
-          seen31 = 0 <= int(v575) && int(v575) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v576 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v577 = fmaxf(fmaxf(v576, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v578 = fmaxf(fmaxf(v577, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v579 = fmaxf(fmaxf(v578, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v580 = shfl_xor(as_int(v579), 1);
-        const float v581 = fmaxf(v579, as_float(v580));
-        const u32 v582 = shfl_xor(as_int(v581), 2);
-        const float raised = fmaxf(v581, as_float(v582));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v583 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v584 = fmaxf(fmaxf(v583, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v585 = fmaxf(fmaxf(v584, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v586 = fmaxf(fmaxf(v585, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v587 = shfl_xor(as_int(v586), 1);
-        const float v588 = fmaxf(v586, as_float(v587));
-        const u32 v589 = shfl_xor(as_int(v588), 2);
-        const float raised_2 = fmaxf(v588, as_float(v589));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v590 = pack_f16(weight, weight_2);
-        const u32 v591 = pack_f16(weight_17, weight_18);
-        const u32 v592 = pack_f16(weight_3, weight_4);
-        const u32 v593 = pack_f16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 144 + v458 * 16;
-        u32 v594, v595, v596, v597;
-        ldmatrix_trans<9216>(v594, v595, v596, v597, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v590, v591, v592, v593, v594, v595, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v590, v591, v592, v593, v596, v597, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v598, v599, v600, v601;
-        ldmatrix_trans<9248>(v598, v599, v600, v601, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v590, v591, v592, v593, v598, v599, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v590, v591, v592, v593, v600, v601, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v602, v603, v604, v605;
-        ldmatrix_trans<9280>(v602, v603, v604, v605, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v590, v591, v592, v593, v602, v603, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v590, v591, v592, v593, v604, v605, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v606, v607, v608, v609;
-        ldmatrix_trans<9312>(v606, v607, v608, v609, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v590, v591, v592, v593, v606, v607, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v590, v591, v592, v593, v608, v609, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        const u32 v610 = pack_f16(weight_5, weight_6);
-        const u32 v611 = pack_f16(weight_21, weight_22);
-        const u32 v612 = pack_f16(weight_7, weight_8);
-        const u32 v613 = pack_f16(weight_23, weight_24);
-        u32 v614, v615, v616, v617;
-        ldmatrix_trans<11520>(v614, v615, v616, v617, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v610, v611, v612, v613, v614, v615, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v610, v611, v612, v613, v616, v617, out1_0, out1_1, out1_2, out1_3);
-        u32 v618, v619, v620, v621;
-        ldmatrix_trans<11552>(v618, v619, v620, v621, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v610, v611, v612, v613, v618, v619, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v610, v611, v612, v613, v620, v621, out3_0, out3_1, out3_2, out3_3);
-        u32 v622, v623, v624, v625;
-        ldmatrix_trans<11584>(v622, v623, v624, v625, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v610, v611, v612, v613, v622, v623, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v610, v611, v612, v613, v624, v625, out5_0, out5_1, out5_2, out5_3);
-        u32 v626, v627, v628, v629;
-        ldmatrix_trans<11616>(v626, v627, v628, v629, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v610, v611, v612, v613, v626, v627, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v610, v611, v612, v613, v628, v629, out7_0, out7_1, out7_2, out7_3);
-        const u32 v630 = pack_f16(weight_9, weight_10);
-        const u32 v631 = pack_f16(weight_25, weight_26);
-        const u32 v632 = pack_f16(weight_11, weight_12);
-        const u32 v633 = pack_f16(weight_27, weight_28);
-        u32 v634, v635, v636, v637;
-        ldmatrix_trans<13824>(v634, v635, v636, v637, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v630, v631, v632, v633, v634, v635, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v630, v631, v632, v633, v636, v637, out1_0, out1_1, out1_2, out1_3);
-        u32 v638, v639, v640, v641;
-        ldmatrix_trans<13856>(v638, v639, v640, v641, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v630, v631, v632, v633, v638, v639, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v630, v631, v632, v633, v640, v641, out3_0, out3_1, out3_2, out3_3);
-        u32 v642, v643, v644, v645;
-        ldmatrix_trans<13888>(v642, v643, v644, v645, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v630, v631, v632, v633, v642, v643, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v630, v631, v632, v633, v644, v645, out5_0, out5_1, out5_2, out5_3);
-        u32 v646, v647, v648, v649;
-        ldmatrix_trans<13920>(v646, v647, v648, v649, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v630, v631, v632, v633, v646, v647, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v630, v631, v632, v633, v648, v649, out7_0, out7_1, out7_2, out7_3);
-        const u32 v650 = pack_f16(weight_13, weight_14);
-        const u32 v651 = pack_f16(weight_29, weight_30);
-        const u32 v652 = pack_f16(weight_15, weight_16);
-        const u32 v653 = pack_f16(weight_31, weight_32);
-        u32 v654, v655, v656, v657;
-        ldmatrix_trans<16128>(v654, v655, v656, v657, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v650, v651, v652, v653, v654, v655, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v650, v651, v652, v653, v656, v657, out1_0, out1_1, out1_2, out1_3);
-        u32 v658, v659, v660, v661;
-        ldmatrix_trans<16160>(v658, v659, v660, v661, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v650, v651, v652, v653, v658, v659, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v650, v651, v652, v653, v660, v661, out3_0, out3_1, out3_2, out3_3);
-        u32 v662, v663, v664, v665;
-        ldmatrix_trans<16192>(v662, v663, v664, v665, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v650, v651, v652, v653, v662, v663, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v650, v651, v652, v653, v664, v665, out5_0, out5_1, out5_2, out5_3);
-        u32 v666, v667, v668, v669;
-        ldmatrix_trans<16224>(v666, v667, v668, v669, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v650, v651, v652, v653, v666, v667, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v650, v651, v652, v653, v668, v669, out7_0, out7_1, out7_2, out7_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
-      }
-    }
 
     // Leave the partial results.
-    const u32 v670 = shfl_xor(as_int(sum0), 1);
-    const float v671 = sum0 + as_float(v670);
-    const u32 v672 = shfl_xor(as_int(v671), 2);
-    const float v673 = v671 + as_float(v672);
-    if (int(start) <= int(position0) && int(position0) < int(end)) {
-      const u32 result = (first_slot + v7 * row_slots) * v8 + head;
-      char* v674 = partials + u64(result) * 256 + u64(t) * 8;
-      store2(v674, as_int(out0_0), as_int(out0_1));
-      store2<32>(v674, as_int(out1_0), as_int(out1_1));
-      store2<64>(v674, as_int(out2_0), as_int(out2_1));
-      store2<96>(v674, as_int(out3_0), as_int(out3_1));
-      store2<128>(v674, as_int(out4_0), as_int(out4_1));
-      store2<160>(v674, as_int(out5_0), as_int(out5_1));
-      store2<192>(v674, as_int(out6_0), as_int(out6_1));
-      store2<224>(v674, as_int(out7_0), as_int(out7_1));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum0), as_int(v673));
-      }
-    }
-    const u32 v675 = shfl_xor(as_int(sum1), 1);
-    const float v676 = sum1 + as_float(v675);
-    const u32 v677 = shfl_xor(as_int(v676), 2);
-    const float v678 = v676 + as_float(v677);
-    if (int(start) <= int(position1) && int(position1) < int(end)) {
-      const u32 result = (first_slot + v10 * row_slots) * v8 + head;
-      char* v679 = partials + u64(result) * 256 + u64(t) * 8;
-      store2(v679, as_int(out0_2), as_int(out0_3));
-      store2<32>(v679, as_int(out1_2), as_int(out1_3));
-      store2<64>(v679, as_int(out2_2), as_int(out2_3));
-      store2<96>(v679, as_int(out3_2), as_int(out3_3));
-      store2<128>(v679, as_int(out4_2), as_int(out4_3));
-      store2<160>(v679, as_int(out5_2), as_int(out5_3));
-      store2<192>(v679, as_int(out6_2), as_int(out6_3));
-      store2<224>(v679, as_int(out7_2), as_int(out7_3));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum1), as_int(v678));
+    #pragma unroll 1
+    for (u32 row = 0; int(row) < 2; ++row) {
+      const bool v345 = row == 0;
+      const float v346 = v345 ? reference0 : reference1;
+      const float v347 = v345 ? sum0 : sum1;
+      const u32 v348 = shfl_xor(as_int(v347), 1);
+      const float v349 = v347 + as_float(v348);
+      const u32 v350 = shfl_xor(as_int(v349), 2);
+      const float total = v349 + as_float(v350);
+      const float v351 = v345 ? out0_0 : out0_2;
+      const float v352 = v345 ? out0_1 : out0_3;
+      const float v353 = v345 ? out1_0 : out1_2;
+      const float v354 = v345 ? out1_1 : out1_3;
+      const float v355 = v345 ? out2_0 : out2_2;
+      const float v356 = v345 ? out2_1 : out2_3;
+      const float v357 = v345 ? out3_0 : out3_2;
+      const float v358 = v345 ? out3_1 : out3_3;
+      const float v359 = v345 ? out4_0 : out4_2;
+      const float v360 = v345 ? out4_1 : out4_3;
+      const float v361 = v345 ? out5_0 : out5_2;
+      const float v362 = v345 ? out5_1 : out5_3;
+      const float v363 = v345 ? out6_0 : out6_2;
+      const float v364 = v345 ? out6_1 : out6_3;
+      const float v365 = v345 ? out7_0 : out7_2;
+      const float v366 = v345 ? out7_1 : out7_3;
+      const u32 position = position0 + row * 8;
+      if (int(start) <= int(position) && int(position) < int(end)) {
+        const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
+        char* v367 = partials + u64(result) * 256 + u64(t) * 8;
+        store2(v367, as_int(v351), as_int(v352));
+        store2<32>(v367, as_int(v353), as_int(v354));
+        store2<64>(v367, as_int(v355), as_int(v356));
+        store2<96>(v367, as_int(v357), as_int(v358));
+        store2<128>(v367, as_int(v359), as_int(v360));
+        store2<160>(v367, as_int(v361), as_int(v362));
+        store2<192>(v367, as_int(v363), as_int(v364));
+        store2<224>(v367, as_int(v365), as_int(v366));
+        if (t == 0) {
+          store2(stats + u64(result) * 8, as_int(v346), as_int(total));
+        }
       }
     }
   }

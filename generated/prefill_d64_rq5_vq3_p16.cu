@@ -43,9 +43,11 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP u32 pack_bf16(float x0, float x1) {
+KERF_OP u32 finite_f16(u32 x0) {
   u32 d0;
-  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
   return d0;
 }
 
@@ -73,17 +75,11 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP bool any_lane(bool p) { return __any_sync(0xffffffffu, p); }
+
 KERF_OP void mma_f16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
     float x6, float x7, float x8, float x9) {
   asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
-      : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
-      : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
-}
-
-KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
-    float x6, float x7, float x8, float x9) {
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
       : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
       : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
@@ -138,56 +134,31 @@ KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
   *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
 }
 
-template <int Imm = 0>
-KERF_OP u32 stream1(char* x0) {
-  u32 d0;
-  asm volatile("ld.global.cs.b32 %0, [%1+%2];" : "=r"(d0) : "l"(x0), "n"(Imm) : "memory");
-  return d0;
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-template <int Imm = 0>
-KERF_OP void stream2(u32& d0, u32& d1, char* x0) {
-  asm volatile("ld.global.cs.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-template <int Imm = 0>
-KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
-  asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
-      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
-      : "l"(x0), "n"(Imm)
-      : "memory");
-}
-
-static __device__ const __align__(16) u32 codebooks_table[256] = {
-  0x3eb5c029, 0x3eb5c029, 0x00000000, 0x00000000, 0xbf35c021, 0xbf35c021, 0x00000000, 0x00000000, 0x3fb6c011,
-  0x3fb6c011, 0x00000000, 0x00000000, 0xbfc1c001, 0xbfc1c001, 0x00000000, 0x00000000, 0xbe0dbff3, 0xbe0dbff3,
-  0x00000000, 0x00000000, 0x3f2ebfec, 0x3f2ebfec, 0x00000000, 0x00000000, 0xbf46bfcd, 0xbf46bfcd, 0x00000000,
-  0x00000000, 0x400abfbf, 0x400abfbf, 0x00000000, 0x00000000, 0x3e5ebfb6, 0x3e5ebfb6, 0x00000000, 0x00000000,
-  0xc00bbfb3, 0xc00bbfb3, 0x00000000, 0x00000000, 0x3fa8bfb0, 0x3fa8bfb0, 0x00000000, 0x00000000, 0xbe92bf9d,
-  0xbe92bf9d, 0x00000000, 0x00000000, 0x3f36bf9a, 0x3f36bf9a, 0x00000000, 0x00000000, 0xbfa5bf98, 0xbfa5bf98,
-  0x00000000, 0x00000000, 0xbf32bf6e, 0xbf32bf6e, 0x00000000, 0x00000000, 0x3e1fbf6c, 0x3e1fbf6c, 0x00000000,
-  0x00000000, 0x3f8bbf45, 0x3f8bbf45, 0x00000000, 0x00000000, 0x3fdbbf3e, 0x3fdbbf3e, 0x00000000, 0x00000000,
-  0x3f14bf39, 0x3f14bf39, 0x00000000, 0x00000000, 0xbfdebf2d, 0xbfdebf2d, 0x00000000, 0x00000000, 0xbe6cbf28,
-  0xbe6cbf28, 0x00000000, 0x00000000, 0xbf87bf17, 0xbf87bf17, 0x00000000, 0x00000000, 0x4025bf0e, 0x4025bf0e,
-  0x00000000, 0x00000000, 0xc025bef6, 0xc025bef6, 0x00000000, 0x00000000, 0x3e63bed9, 0x3e63bed9, 0x00000000,
-  0x00000000, 0xbf12beb8, 0xbf12beb8, 0x00000000, 0x00000000, 0x3f3abe97, 0x3f3abe97, 0x00000000, 0x00000000,
-  0x3fa1be89, 0x3fa1be89, 0x00000000, 0x00000000, 0xbfb0be4d, 0xbfb0be4d, 0x00000000, 0x00000000, 0xbdf4be1a,
-  0xbdf4be1a, 0x00000000, 0x00000000, 0x3ff1bd36, 0x3ff1bd36, 0x00000000, 0x00000000, 0xbf63bca6, 0xbf63bca6,
-  0x00000000, 0x00000000, 0x3eb63ccc, 0x3eb63ccc, 0x00000000, 0x00000000, 0xbff63d8b, 0xbff63d8b, 0x00000000,
-  0x00000000, 0x3f583e22, 0x3f583e22, 0x00000000, 0x00000000, 0xbedd3e26, 0xbedd3e26, 0x00000000, 0x00000000,
-  0x3fad3e78, 0x3fad3e78, 0x00000000, 0x00000000, 0xbfa83ea5, 0xbfa83ea5, 0x00000000, 0x00000000, 0x3c9d3ea9,
-  0x3c9d3ea9, 0x00000000, 0x00000000, 0xbf473efa, 0xbf473efa, 0x00000000, 0x00000000, 0x40243efb, 0x40243efb,
-  0x00000000, 0x00000000, 0x3f023f00, 0x3f023f00, 0x00000000, 0x00000000, 0xc0273f18, 0xc0273f18, 0x00000000,
-  0x00000000, 0x3f873f2b, 0x3f873f2b, 0x00000000, 0x00000000, 0xbea63f2d, 0xbea63f2d, 0x00000000, 0x00000000,
-  0x3fdd3f35, 0x3fdd3f35, 0x00000000, 0x00000000, 0xbfe33f4b, 0xbfe33f4b, 0x00000000, 0x00000000, 0x3e183f50,
-  0x3e183f50, 0x00000000, 0x00000000, 0xbf953f54, 0xbf953f54, 0x00000000, 0x00000000, 0x3f303f82, 0x3f303f82,
-  0x00000000, 0x00000000, 0xbf343f88, 0xbf343f88, 0x00000000, 0x00000000, 0xbe623f9d, 0xbe623f9d, 0x00000000,
-  0x00000000, 0x3fa53fa1, 0x3fa53fa1, 0x00000000, 0x00000000, 0x3e913fa8, 0x3e913fa8, 0x00000000, 0x00000000,
-  0xbfa33fb5, 0xbfa33fb5, 0x00000000, 0x00000000, 0x400b3fb6, 0x400b3fb6, 0x00000000, 0x00000000, 0xc0083fc9,
-  0xc0083fc9, 0x00000000, 0x00000000, 0x3f413fd8, 0x3f413fd8, 0x00000000, 0x00000000, 0xbf243fda, 0xbf243fda,
-  0x00000000, 0x00000000, 0x3d0f3fed, 0x3d0f3fed, 0x00000000, 0x00000000, 0x3fbf4007, 0x3fbf4007, 0x00000000,
-  0x00000000, 0xbfac4010, 0xbfac4010, 0x00000000, 0x00000000, 0x3f154022, 0x3f154022, 0x00000000, 0x00000000,
-  0xbed54024, 0xbed54024, 0x00000000, 0x00000000,
+static __device__ const __align__(16) u32 codebooks_table[64] = {
+  0x35a8c148, 0xb9a8c108, 0x3db0c088, 0xbe08c008, 0xb068bf98, 0x3970bf60, 0xba30be68, 0x4050bdf8, 0x32f0bdb0,
+  0xc058bd98, 0x3d40bd80, 0xb490bce8, 0x39b0bcd0, 0xbd28bcc0, 0xb990bb70, 0x30f8bb60, 0x3c58ba28, 0x3ed8b9f0,
+  0x38a0b9c8, 0xbef0b968, 0xb360b940, 0xbc38b8b8, 0x4128b870, 0xc128b7b0, 0x3318b6c8, 0xb890b5c0, 0x39d0b4b8,
+  0x3d08b448, 0xbd80b268, 0xafa0b0d0, 0x3f88a9b0, 0xbb18a530, 0x35b02660, 0xbfb02c58, 0x3ac03110, 0xb6e83130,
+  0x3d6833c0, 0xbd403528, 0x24e83548, 0xba3837d0, 0x412037d8, 0x38103800, 0xc13838c0, 0x3c383958, 0xb5303968,
+  0x3ee839a8, 0xbf183a58, 0x30c03a80, 0xbca83aa0, 0x39803c10, 0xb9a03c40, 0xb3103ce8, 0x3d283d08, 0x34883d40,
+  0xbd183da8, 0x40583db0, 0xc0403e48, 0x3a083ec0, 0xb9203ed0, 0x28783f68, 0x3df84038, 0xbd604080, 0x38a84110,
+  0xb6a84120,
 };
 
 // Attends chunks of query rows, causally, to the pages that decode would read at each position, and leaves one partial
@@ -211,7 +182,7 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_rq5_vq3_p16(
     // tables is an i32 list of pages.
     char* tables,
     // tasks is i32 [task][8]: the chunk's first row, first slot, start and end position, the task's first unit, and
-    // where in tables the sequence's exact and cold pages start.
+    // where in tables the sequence's exact and cold pages start. A task that starts at its end is skipped.
     char* tasks,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -234,103 +205,121 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_rq5_vq3_p16(
     // softcap bounds the scores, in their units of log 2; zero for no bound.
     float softcap,
     // row_slots is the distance between the slots of adjacent rows.
-    u32 row_slots
+    u32 row_slots,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out, or zero. Unless it is zero, a kernel with the constant
+    // finishes writes what merge would make of its partial results, in their place.
+    u32 out_row_bytes
 ) {
   const u32 reach = 0 < int(window) ? window : 0x40000000u;
-  const u32 thread = threadIdx.x;
-  const u32 lane = thread & 31;
-  const u32 column = (lane * 4) & 127;
-
-  // Copy each codebook entry into every bank of shared memory.
-  char* v1 = table_addr(codebooks_table);
-  u32 v2, v3;
-  load2(v2, v3, v1 + u64(thread >> 3) * 8);
-  u32 v4, v5;
-  load2(v4, v5, v1 + u64((thread + 256) >> 3) * 8);
-  u32 v6, v7;
-  load2(v6, v7, v1 + u64((thread + 512) >> 3) * 8);
-  u32 v8, v9;
-  load2(v8, v9, v1 + u64((thread + 768) >> 3) * 8);
-  const u32 v10 = thread * 16;
-  store_shared4(v10, v2, v3, v2, v3);
-  store_shared4<4096>(v10, v4, v5, v4, v5);
-  store_shared4<8192>(v10, v6, v7, v6, v7);
-  store_shared4<12288>(v10, v8, v9, v8, v9);
-  barrier();
-  const u32 kv_head = blockIdx.x % kv_heads;
-  char* v11 = tasks + u64(blockIdx.x / kv_heads) * 32;
+  char* v1 = tasks + u64(blockIdx.x / kv_heads) * 32;
   u32 first_row, first_slot, start, end;
-  load4(first_row, first_slot, start, end, v11);
-  u32 first_unit, v12, v13, v14;
-  load4<16>(first_unit, v12, v13, v14, v11);
-  if (int(start) < int(end)) {
-    const u32 warp = thread >> 5;
-    const u32 v15 = first_unit + warp;
-    const u32 head = kv_head * group + v15 % group;
-    const u32 first_tile = first_unit / group;
-    const u32 own_tile = v15 / group;
-    const u32 v16 = end - 1;
-    const u32 last_tile = imin((first_unit + 7) / group, v16 >> 4);
-    const u32 g = lane >> 2;
-    const u32 position0 = own_tile * 16 + g;
-    const u32 v17 = imin(imax(position0, start), v16) - start;
-    const u32 v18 = kv_heads * group;
-    const u32 t = lane & 3;
-    const u64 v19 = u64(t) * 4;
-    char* query0 = queries + u64((first_row + v17) * v18 + head) * 128 + v19;
-    const u32 position1 = position0 + 8;
-    const u32 v20 = imin(imax(position1, start), v16) - start;
-    char* query1 = queries + u64((first_row + v20) * v18 + head) * 128 + v19;
-    const u32 v21 = load1(query0);
-    const u32 v22 = load1(query1);
-    const u32 v23 = load1<16>(query0);
-    const u32 v24 = load1<16>(query1);
-    const u32 v25 = load1<32>(query0);
-    const u32 v26 = load1<32>(query1);
-    const u32 v27 = load1<48>(query0);
-    const u32 v28 = load1<48>(query1);
-    const u32 v29 = load1<64>(query0);
-    const u32 v30 = load1<64>(query1);
-    const u32 v31 = load1<80>(query0);
-    const u32 v32 = load1<80>(query1);
-    const u32 v33 = load1<96>(query0);
-    const u32 v34 = load1<96>(query1);
-    const u32 v35 = load1<112>(query0);
-    const u32 v36 = load1<112>(query1);
+  load4(first_row, first_slot, start, end, v1);
+  u32 first_unit, exact_table, cold_table, v2;
+  load4<16>(first_unit, exact_table, cold_table, v2, v1);
+  if (int(end) <= int(start)) {
+    await_earlier();
+  } else {
+    const u32 thread = threadIdx.x;
+    const u32 lane = thread & 31;
+    const u32 column = (lane * 4) & 127;
+
+    // Copy each codebook entry into every bank of shared memory.
+    char* v3 = table_addr(codebooks_table);
+    const u32 v4 = thread >> 3;
+    const u32 v5 = load1(v3 + u64(v4) * 4);
+    const u32 v6 = load1(v3 + u64((thread + 256) >> 3) * 4);
+    const u32 v7 = v4 * 256 + (thread & 7) * 16;
+    store_shared4(v7, v5, v5, v5, v5);
+    store_shared4<8192>(v7, v6, v6, v6, v6);
+    barrier();
+    const u32 kv_head = blockIdx.x % kv_heads;
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = cold + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* v37 = tables + u64(v13) * 4;
-    const u32 v38 = first_tile + 1;
+    const u32 heads = kv_heads * group;
+    const u32 warp = thread >> 5;
+    const u32 v8 = first_unit + warp;
+    const u32 head = kv_head * group + v8 % group;
+    const u32 own_tile = v8 / group;
+    const u32 v9 = end - 1;
+    const u32 last_tile = imin((first_unit + 7) / group, v9 >> 4);
+    const u32 first_tile = first_unit / group;
     const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
-    const u32 cold_from = imax(imax(v38 - cold_end_age, sink_pages), oldest);
-    const u32 v39 = own_tile + 1;
-    const u32 v40 = imax(v39 - cold_end_age, sink_pages);
-    const u32 v41 = imax(v39 - cold_age, sink_pages);
-    const u32 v42 = last_tile + 1;
-    const u32 cold_count = imax(v42 - cold_age, sink_pages) - cold_from;
+    const u32 v10 = last_tile + 1;
+    const u32 v11 = 0 < int(exact_age) ? v10 : 0;
+    const u32 v12 = first_tile + 1;
+    const u32 v13 = imax(v10 - cold_age, sink_pages);
+    const u32 v14 = own_tile + 1;
+    const u32 cold_shift = imax(imax(v12 - cold_end_age, sink_pages), oldest);
+    const u32 cold_end = imax(v13 - cold_shift, 0);
+    const u32 v15 = imin(sink_pages, v11);
+    const u32 v16 = imax(0, oldest);
+    const u32 sink_shift = v16 - cold_end;
+    const u32 sink_end = cold_end + imax(v15 - v16, 0);
+    const u32 v17 = imax(0, v16);
+    const u32 v18 = imin(sink_pages, v15);
+    const u32 v19 = imax(imax(v12 - exact_age, sink_pages), oldest);
+    const u32 recent_shift = v19 - sink_end;
+    const u32 recent_end = sink_end + imax(v11 - v19, 0);
+    const u32 g = lane >> 2;
+    const u32 position0 = own_tile * 16 + g;
+    const u32 position1 = position0 + 8;
+    await_earlier();
+    admit_next();
+    const u32 v20 = position1 + 1;
+    const u32 v21 = cold_shift * 16;
+    const u32 v22 = imax(imax(v14 - cold_end_age, sink_pages), cold_shift) * 16;
+    const u32 v23 = v20 - reach;
+    const u32 v24 = imax(v22, v23) - v21;
+    const u32 v25 = imin(imax(v14 - cold_age, sink_pages), v13) * 16;
+    const u32 v26 = imin(v25, v20) - v21;
+    const u32 v27 = position0 + 1;
+    const u32 v28 = v27 - reach;
+    const u32 v29 = imax(v22, v28) - v21;
+    const u32 v30 = imin(v25, v27) - v21;
+    const u32 v31 = recent_shift * 16;
+    const u32 v32 = imax(imax(v14 - exact_age, sink_pages), v19) * 16;
+    const u32 v33 = imax(v32, v23) - v31;
+    const u32 v34 = imin(v11, v11) * 16;
+    const u32 v35 = imin(v34, v20) - v31;
+    const u32 v36 = imax(v32, v28) - v31;
+    const u32 v37 = imin(v34, v27) - v31;
+    const bool v38 = int(recent_end) < int(cold_end * 2);
+    const u32 clear_first = v38 ? v24 : v33;
+    const u32 clear_end = v38 ? v30 : v37;
+    const u32 v39 = (imin(imax(position0, start), v9) - start + first_row) * heads;
+    char* query0 = queries + u64(v39 + head) * 128;
+    const u32 t = lane & 3;
+    const u64 v40 = u64(t) * 4;
+    char* v41 = query0 + v40;
+    const u32 v42 = (imin(imax(position1, start), v9) - start + first_row) * heads;
+    char* query1 = queries + u64(v42 + head) * 128;
+    char* v43 = query1 + v40;
+    const u32 v44 = load1(v41);
+    const u32 v45 = load1(v43);
+    const u32 v46 = load1<16>(v41);
+    const u32 v47 = load1<16>(v43);
+    const u32 v48 = load1<32>(v41);
+    const u32 v49 = load1<32>(v43);
+    const u32 v50 = load1<48>(v41);
+    const u32 v51 = load1<48>(v43);
+    const u32 v52 = load1<64>(v41);
+    const u32 v53 = load1<64>(v43);
+    const u32 v54 = load1<80>(v41);
+    const u32 v55 = load1<80>(v43);
+    const u32 v56 = load1<96>(v41);
+    const u32 v57 = load1<96>(v43);
+    const u32 v58 = load1<112>(v41);
+    const u32 v59 = load1<112>(v43);
     float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
         out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
-        out6_3, out7_0, out7_1, out7_2, out7_3, maximum0, maximum1, sum0, sum1;
-    if (0 < int(cold_count)) {
-      // The cold tiles.
-      const u32 v43 = warp >> 1;
-      const u32 v44 = cold_count - 1;
-      const u32 v45 = load1(v37 + u64(cold_from + imin(v43, v44)) * 4);
-      char* page = cold_first + u64(v45) * cold_stride;
-      const bool v46 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6;
-      if (v46) {
-        stream4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-        packed4 = stream1<512>(page + u64(lane) * 4);
-        stream2<1024>(packed5, packed6, page + u64(g) * 8);
-      } else {
-        stream2<640>(packed0, packed1, page + u64(lane) * 8);
-        packed2 = stream1<896>(page + u64(lane) * 4);
-        packed3 = stream1<1088>(page + u64(g) * 4);
-        packed4 = 0;
-        packed5 = 0;
-        packed6 = 0;
-      }
+        out6_3, out7_0, out7_1, out7_2, out7_3, reference0, reference1, sum0, sum1;
+    if (0 < int(recent_end)) {
+      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0;
       out0_0 = 0.0f;
       out0_1 = 0.0f;
       out0_2 = 0.0f;
@@ -363,583 +352,478 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_rq5_vq3_p16(
       out7_1 = 0.0f;
       out7_2 = 0.0f;
       out7_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
       #pragma unroll 1
-      for (u32 first = 0; int(first) < int(cold_count); first += 4) {
-        const u32 v47 = first + 4;
-        const u32 v48 = load1(v37 + u64(cold_from + imin(v47 + v43, v44)) * 4);
-        char* page_2 = cold_first + u64(v48) * cold_stride;
-        barrier();
+      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
+        const u32 v60 = warp >> 1;
+        const u32 v61 = recent_end - 1;
+        const u32 index = imin(first + 4 + v60, v61);
+        const bool v62 = int(index) < int(cold_end);
+        const u32 v63 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+        const u32 v64 = index + (v62 ? cold_shift : v63);
+        const u32 v65 = load1(tables + u64((v62 ? cold_table : exact_table) + v64) * 4);
+        const bool v66 = 0 <= int(first);
+        if (v66) {
+          barrier();
 
-        // Each warp expands one side of one tile.
-        if (v46) {
-          const u32 v49 = (packed0 & 31) | (((packed0 >> 5) & 31) << 16) | 0x64006400;
-          const u32 v50 = ((packed0 >> 10) & 31) | (((packed0 >> 15) & 31) << 16) | 0x64006400;
-          float v51, v52;
-          unpack_f16(v51, v52, fma_f16(v49, 0x3c003c00u, 0xe410e410u));
-          float v53, v54;
-          unpack_f16(v53, v54, fma_f16(v50, 0x3c003c00u, 0xe410e410u));
-          const float v55 = as_float(packed5 << 16);
-          const float v56 = as_float(packed5 & 0xffff0000);
-          const float v57 = as_float(packed6 << 16);
-          const float v58 = as_float(packed6 & 0xffff0000);
-          const float v59 = fminf(fmaxf(__fmul_rn(v51, v55) + v57, -65504.0f), 65504.0f);
-          const float v60 = fminf(fmaxf(__fmul_rn(v52, v55) + v57, -65504.0f), 65504.0f);
-          const float v61 = fminf(fmaxf(__fmul_rn(v53, v55) + v57, -65504.0f), 65504.0f);
-          const float v62 = fminf(fmaxf(__fmul_rn(v54, v55) + v57, -65504.0f), 65504.0f);
-          const u32 v63 = ((packed0 >> 20) & 31) | (((packed0 >> 25) & 31) << 16) | 0x64006400;
-          const u32 v64 = ((packed1 >> 3) & 31) << 16;
-          const u32 v65 = (funnel_shr(packed0, packed1, 30) & 31) | v64 | 0x64006400;
-          float v66, v67;
-          unpack_f16(v66, v67, fma_f16(v63, 0x3c003c00u, 0xe410e410u));
-          float v68, v69;
-          unpack_f16(v68, v69, fma_f16(v65, 0x3c003c00u, 0xe410e410u));
-          const float v70 = fminf(fmaxf(__fmul_rn(v66, v55) + v57, -65504.0f), 65504.0f);
-          const float v71 = fminf(fmaxf(__fmul_rn(v67, v55) + v57, -65504.0f), 65504.0f);
-          const float v72 = fminf(fmaxf(__fmul_rn(v68, v55) + v57, -65504.0f), 65504.0f);
-          const float v73 = fminf(fmaxf(__fmul_rn(v69, v55) + v57, -65504.0f), 65504.0f);
-          const u32 v74 = ((packed1 >> 8) & 31) | (((packed1 >> 13) & 31) << 16) | 0x64006400;
-          const u32 v75 = ((packed1 >> 18) & 31) | (((packed1 >> 23) & 31) << 16) | 0x64006400;
-          float v76, v77;
-          unpack_f16(v76, v77, fma_f16(v74, 0x3c003c00u, 0xe410e410u));
-          float v78, v79;
-          unpack_f16(v78, v79, fma_f16(v75, 0x3c003c00u, 0xe410e410u));
-          const float v80 = fminf(fmaxf(__fmul_rn(v76, v55) + v57, -65504.0f), 65504.0f);
-          const float v81 = fminf(fmaxf(__fmul_rn(v77, v55) + v57, -65504.0f), 65504.0f);
-          const float v82 = fminf(fmaxf(__fmul_rn(v78, v55) + v57, -65504.0f), 65504.0f);
-          const float v83 = fminf(fmaxf(__fmul_rn(v79, v55) + v57, -65504.0f), 65504.0f);
-          const u32 v84 = ((packed2 >> 1) & 31) << 16;
-          const u32 v85 = (funnel_shr(packed1, packed2, 28) & 31) | v84 | 0x64006400;
-          const u32 v86 = ((packed2 >> 6) & 31) | (((packed2 >> 11) & 31) << 16) | 0x64006400;
-          float v87, v88;
-          unpack_f16(v87, v88, fma_f16(v85, 0x3c003c00u, 0xe410e410u));
-          float v89, v90;
-          unpack_f16(v89, v90, fma_f16(v86, 0x3c003c00u, 0xe410e410u));
-          const float v91 = fminf(fmaxf(__fmul_rn(v87, v55) + v57, -65504.0f), 65504.0f);
-          const float v92 = fminf(fmaxf(__fmul_rn(v88, v55) + v57, -65504.0f), 65504.0f);
-          const float v93 = fminf(fmaxf(__fmul_rn(v89, v55) + v57, -65504.0f), 65504.0f);
-          const float v94 = fminf(fmaxf(__fmul_rn(v90, v55) + v57, -65504.0f), 65504.0f);
-          const u32 v95 = ((packed2 >> 16) & 31) | (((packed2 >> 21) & 31) << 16) | 0x64006400;
-          const u32 v96 = (funnel_shr(packed2, packed3, 31) & 31) << 16;
-          const u32 v97 = ((packed2 >> 26) & 31) | v96 | 0x64006400;
-          float v98, v99;
-          unpack_f16(v98, v99, fma_f16(v95, 0x3c003c00u, 0xe410e410u));
-          float v100, v101;
-          unpack_f16(v100, v101, fma_f16(v97, 0x3c003c00u, 0xe410e410u));
-          const float v102 = fminf(fmaxf(__fmul_rn(v98, v56) + v58, -65504.0f), 65504.0f);
-          const float v103 = fminf(fmaxf(__fmul_rn(v99, v56) + v58, -65504.0f), 65504.0f);
-          const float v104 = fminf(fmaxf(__fmul_rn(v100, v56) + v58, -65504.0f), 65504.0f);
-          const float v105 = fminf(fmaxf(__fmul_rn(v101, v56) + v58, -65504.0f), 65504.0f);
-          const u32 v106 = ((packed3 >> 4) & 31) | (((packed3 >> 9) & 31) << 16) | 0x64006400;
-          const u32 v107 = ((packed3 >> 14) & 31) | (((packed3 >> 19) & 31) << 16) | 0x64006400;
-          float v108, v109;
-          unpack_f16(v108, v109, fma_f16(v106, 0x3c003c00u, 0xe410e410u));
-          float v110, v111;
-          unpack_f16(v110, v111, fma_f16(v107, 0x3c003c00u, 0xe410e410u));
-          const float v112 = fminf(fmaxf(__fmul_rn(v108, v56) + v58, -65504.0f), 65504.0f);
-          const float v113 = fminf(fmaxf(__fmul_rn(v109, v56) + v58, -65504.0f), 65504.0f);
-          const float v114 = fminf(fmaxf(__fmul_rn(v110, v56) + v58, -65504.0f), 65504.0f);
-          const float v115 = fminf(fmaxf(__fmul_rn(v111, v56) + v58, -65504.0f), 65504.0f);
-          const u32 v116 = (funnel_shr(packed3, packed4, 29) & 31) << 16;
-          const u32 v117 = ((packed3 >> 24) & 31) | v116 | 0x64006400;
-          const u32 v118 = ((packed4 >> 2) & 31) | (((packed4 >> 7) & 31) << 16) | 0x64006400;
-          float v119, v120;
-          unpack_f16(v119, v120, fma_f16(v117, 0x3c003c00u, 0xe410e410u));
-          float v121, v122;
-          unpack_f16(v121, v122, fma_f16(v118, 0x3c003c00u, 0xe410e410u));
-          const float v123 = fminf(fmaxf(__fmul_rn(v119, v56) + v58, -65504.0f), 65504.0f);
-          const float v124 = fminf(fmaxf(__fmul_rn(v120, v56) + v58, -65504.0f), 65504.0f);
-          const float v125 = fminf(fmaxf(__fmul_rn(v121, v56) + v58, -65504.0f), 65504.0f);
-          const float v126 = fminf(fmaxf(__fmul_rn(v122, v56) + v58, -65504.0f), 65504.0f);
-          const u32 v127 = ((packed4 >> 12) & 31) | (((packed4 >> 17) & 31) << 16) | 0x64006400;
-          const u32 v128 = ((packed4 >> 22) & 31) | (((packed4 >> 27) & 31) << 16) | 0x64006400;
-          float v129, v130;
-          unpack_f16(v129, v130, fma_f16(v127, 0x3c003c00u, 0xe410e410u));
-          float v131, v132;
-          unpack_f16(v131, v132, fma_f16(v128, 0x3c003c00u, 0xe410e410u));
-          const float v133 = fminf(fmaxf(__fmul_rn(v129, v56) + v58, -65504.0f), 65504.0f);
-          const float v134 = fminf(fmaxf(__fmul_rn(v130, v56) + v58, -65504.0f), 65504.0f);
-          const float v135 = fminf(fmaxf(__fmul_rn(v131, v56) + v58, -65504.0f), 65504.0f);
-          const float v136 = fminf(fmaxf(__fmul_rn(v132, v56) + v58, -65504.0f), 65504.0f);
-          const u32 corner = (v43 * 16 + g) * 144 + t * 4 * 2;
-          store_shared2<16384>(corner, pack_f16(v59, v60), pack_f16(v61, v62));
-          store_shared2<16416>(corner, pack_f16(v70, v71), pack_f16(v72, v73));
-          store_shared2<16448>(corner, pack_f16(v80, v81), pack_f16(v82, v83));
-          store_shared2<16480>(corner, pack_f16(v91, v92), pack_f16(v93, v94));
-          store_shared2<17536>(corner, pack_f16(v102, v103), pack_f16(v104, v105));
-          store_shared2<17568>(corner, pack_f16(v112, v113), pack_f16(v114, v115));
-          store_shared2<17600>(corner, pack_f16(v123, v124), pack_f16(v125, v126));
-          store_shared2<17632>(corner, pack_f16(v133, v134), pack_f16(v135, v136));
-        } else {
-          const u32 v137 = load_shared1(((packed0 << 8) & 0x3f00) | column);
-          const u32 v138 = load_shared1(((packed0 << 2) & 0x3f00) | column);
-          const u32 v139 = t * 2;
-          const u32 v140 = shfl(packed3, (v139 & 7) * 4);
-          const float v141 = as_float(v140 << 16);
-          const float v142 = as_float(v140 & 0xffff0000);
-          const float v143 = as_float(v137 & 0xffff0000) * v141;
-          const float v144 = as_float(v138 & 0xffff0000) * v141;
-          const u32 v145 = load_shared1(((packed0 >> 4) & 0x3f00) | column);
-          const u32 v146 = load_shared1(((packed0 >> 10) & 0x3f00) | column);
-          const u32 v147 = shfl(packed3, ((v139 + 1) & 7) * 4);
-          const float v148 = as_float(v147 << 16);
-          const float v149 = as_float(v147 & 0xffff0000);
-          const float v150 = as_float(v145 & 0xffff0000) * v148;
-          const float v151 = as_float(v146 & 0xffff0000) * v148;
-          const u32 v152 = load_shared1(((packed0 >> 16) & 0x3f00) | column);
-          const u32 v153 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x3f00) | column);
-          const float v154 = as_float(v152 & 0xffff0000) * v141;
-          const float v155 = as_float(v153 & 0xffff0000) * v141;
-          const u32 v156 = load_shared1(((packed1 << 4) & 0x3f00) | column);
-          const u32 v157 = load_shared1(((packed1 >> 2) & 0x3f00) | column);
-          const float v158 = as_float(v156 & 0xffff0000) * v148;
-          const float v159 = as_float(v157 & 0xffff0000) * v148;
-          const u32 v160 = load_shared1(((packed1 >> 8) & 0x3f00) | column);
-          const u32 v161 = load_shared1(((packed1 >> 14) & 0x3f00) | column);
-          const float v162 = as_float(v160 & 0xffff0000) * v142;
-          const float v163 = as_float(v161 & 0xffff0000) * v142;
-          const u32 v164 = load_shared1((funnel_shr(packed1, packed2, 20) & 0x3f00) | column);
-          const u32 v165 = load_shared1(((packed2 << 6) & 0x3f00) | column);
-          const float v166 = as_float(v164 & 0xffff0000) * v149;
-          const float v167 = as_float(v165 & 0xffff0000) * v149;
-          const u32 v168 = load_shared1((packed2 & 0x3f00) | column);
-          const u32 v169 = load_shared1(((packed2 >> 6) & 0x3f00) | column);
-          const float v170 = as_float(v168 & 0xffff0000) * v142;
-          const float v171 = as_float(v169 & 0xffff0000) * v142;
-          const u32 v172 = load_shared1(((packed2 >> 12) & 0x3f00) | column);
-          const u32 v173 = load_shared1(((packed2 >> 18) & 0x3f00) | column);
-          const float v174 = as_float(v172 & 0xffff0000) * v149;
-          const float v175 = as_float(v173 & 0xffff0000) * v149;
-          const u32 corner = (v43 * 16 + v139) * 144 + g * 4 * 2;
-          store_shared2<25600>(corner, pack_bf16(as_float(v137 << 16) * v141, v143),
-              pack_bf16(as_float(v138 << 16) * v141, v144));
-          store_shared2<25744>(corner, pack_bf16(as_float(v145 << 16) * v148, v150),
-              pack_bf16(as_float(v146 << 16) * v148, v151));
-          store_shared2<25664>(corner, pack_bf16(as_float(v152 << 16) * v141, v154),
-              pack_bf16(as_float(v153 << 16) * v141, v155));
-          store_shared2<25808>(corner, pack_bf16(as_float(v156 << 16) * v148, v158),
-              pack_bf16(as_float(v157 << 16) * v148, v159));
-          store_shared2<26752>(corner, pack_bf16(as_float(v160 << 16) * v142, v162),
-              pack_bf16(as_float(v161 << 16) * v142, v163));
-          store_shared2<26896>(corner, pack_bf16(as_float(v164 << 16) * v149, v166),
-              pack_bf16(as_float(v165 << 16) * v149, v167));
-          store_shared2<26816>(corner, pack_bf16(as_float(v168 << 16) * v142, v170),
-              pack_bf16(as_float(v169 << 16) * v142, v171));
-          store_shared2<26960>(corner, pack_bf16(as_float(v172 << 16) * v149, v174),
-              pack_bf16(as_float(v173 << 16) * v149, v175));
-        }
-        barrier();
-        if (int(v47) < int(cold_count)) {
-          if (v46) {
-            stream4(packed0, packed1, packed2, packed3, page_2 + u64(lane) * 16);
-            packed4 = stream1<512>(page_2 + u64(lane) * 4);
-            stream2<1024>(packed5, packed6, page_2 + u64(g) * 8);
+          // Each warp expands one side of one tile.
+          if ((warp & 1) == 0) {
+            const u32 index_2 = imin(first + v60, v61);
+            if (int(index_2) < int(cold_end)) {
+              const u32 v67 = (packed0 & 31) | (((packed0 >> 5) & 31) << 16) | 0x64006400;
+              const u32 v68 = ((packed0 >> 10) & 31) | (((packed0 >> 15) & 31) << 16) | 0x64006400;
+              const float v69 = as_float(packed5 << 16);
+              const float v70 = as_float(packed5 & 0xffff0000);
+              const float v71 = as_float(packed6 << 16);
+              const float v72 = as_float(packed6 & 0xffff0000);
+              float v73, v74;
+              unpack_f16(v73, v74, fma_f16(v67, 0x3c003c00u, 0xe410e410u));
+              float v75, v76;
+              unpack_f16(v75, v76, fma_f16(v68, 0x3c003c00u, 0xe410e410u));
+              const u32 v77 = ((packed0 >> 20) & 31) | (((packed0 >> 25) & 31) << 16) | 0x64006400;
+              const u32 v78 = ((packed1 >> 3) & 31) << 16;
+              const u32 v79 = (funnel_shr(packed0, packed1, 30) & 31) | v78 | 0x64006400;
+              float v80, v81;
+              unpack_f16(v80, v81, fma_f16(v77, 0x3c003c00u, 0xe410e410u));
+              float v82, v83;
+              unpack_f16(v82, v83, fma_f16(v79, 0x3c003c00u, 0xe410e410u));
+              const u32 v84 = ((packed1 >> 8) & 31) | (((packed1 >> 13) & 31) << 16) | 0x64006400;
+              const u32 v85 = ((packed1 >> 18) & 31) | (((packed1 >> 23) & 31) << 16) | 0x64006400;
+              float v86, v87;
+              unpack_f16(v86, v87, fma_f16(v84, 0x3c003c00u, 0xe410e410u));
+              float v88, v89;
+              unpack_f16(v88, v89, fma_f16(v85, 0x3c003c00u, 0xe410e410u));
+              const u32 v90 = ((packed2 >> 1) & 31) << 16;
+              const u32 v91 = (funnel_shr(packed1, packed2, 28) & 31) | v90 | 0x64006400;
+              const u32 v92 = ((packed2 >> 6) & 31) | (((packed2 >> 11) & 31) << 16) | 0x64006400;
+              float v93, v94;
+              unpack_f16(v93, v94, fma_f16(v91, 0x3c003c00u, 0xe410e410u));
+              float v95, v96;
+              unpack_f16(v95, v96, fma_f16(v92, 0x3c003c00u, 0xe410e410u));
+              const u32 v97 = ((packed2 >> 16) & 31) | (((packed2 >> 21) & 31) << 16) | 0x64006400;
+              const u32 v98 = (funnel_shr(packed2, packed3, 31) & 31) << 16;
+              const u32 v99 = ((packed2 >> 26) & 31) | v98 | 0x64006400;
+              float v100, v101;
+              unpack_f16(v100, v101, fma_f16(v97, 0x3c003c00u, 0xe410e410u));
+              float v102, v103;
+              unpack_f16(v102, v103, fma_f16(v99, 0x3c003c00u, 0xe410e410u));
+              const u32 v104 = ((packed3 >> 4) & 31) | (((packed3 >> 9) & 31) << 16) | 0x64006400;
+              const u32 v105 = ((packed3 >> 14) & 31) | (((packed3 >> 19) & 31) << 16) | 0x64006400;
+              float v106, v107;
+              unpack_f16(v106, v107, fma_f16(v104, 0x3c003c00u, 0xe410e410u));
+              float v108, v109;
+              unpack_f16(v108, v109, fma_f16(v105, 0x3c003c00u, 0xe410e410u));
+              const u32 v110 = (funnel_shr(packed3, packed4, 29) & 31) << 16;
+              const u32 v111 = ((packed3 >> 24) & 31) | v110 | 0x64006400;
+              const u32 v112 = ((packed4 >> 2) & 31) | (((packed4 >> 7) & 31) << 16) | 0x64006400;
+              float v113, v114;
+              unpack_f16(v113, v114, fma_f16(v111, 0x3c003c00u, 0xe410e410u));
+              float v115, v116;
+              unpack_f16(v115, v116, fma_f16(v112, 0x3c003c00u, 0xe410e410u));
+              const u32 v117 = ((packed4 >> 12) & 31) | (((packed4 >> 17) & 31) << 16) | 0x64006400;
+              const u32 v118 = ((packed4 >> 22) & 31) | (((packed4 >> 27) & 31) << 16) | 0x64006400;
+              float v119, v120;
+              unpack_f16(v119, v120, fma_f16(v117, 0x3c003c00u, 0xe410e410u));
+              float v121, v122;
+              unpack_f16(v121, v122, fma_f16(v118, 0x3c003c00u, 0xe410e410u));
+              const u32 corner = (v60 * 16 + g) * 144 + t * 4 * 2;
+              store_shared2<16384>(corner, finite_f16(pack_f16(__fmul_rn(v73, v69) + v71, __fmul_rn(v74, v69) + v71)),
+                  finite_f16(pack_f16(__fmul_rn(v75, v69) + v71, __fmul_rn(v76, v69) + v71)));
+              store_shared2<16416>(corner, finite_f16(pack_f16(__fmul_rn(v80, v69) + v71, __fmul_rn(v81, v69) + v71)),
+                  finite_f16(pack_f16(__fmul_rn(v82, v69) + v71, __fmul_rn(v83, v69) + v71)));
+              store_shared2<16448>(corner, finite_f16(pack_f16(__fmul_rn(v86, v69) + v71, __fmul_rn(v87, v69) + v71)),
+                  finite_f16(pack_f16(__fmul_rn(v88, v69) + v71, __fmul_rn(v89, v69) + v71)));
+              store_shared2<16480>(corner, finite_f16(pack_f16(__fmul_rn(v93, v69) + v71, __fmul_rn(v94, v69) + v71)),
+                  finite_f16(pack_f16(__fmul_rn(v95, v69) + v71, __fmul_rn(v96, v69) + v71)));
+              store_shared2<17536>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v100, v70) + v72, __fmul_rn(v101, v70) + v72)),
+                  finite_f16(pack_f16(__fmul_rn(v102, v70) + v72, __fmul_rn(v103, v70) + v72)));
+              store_shared2<17568>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v106, v70) + v72, __fmul_rn(v107, v70) + v72)),
+                  finite_f16(pack_f16(__fmul_rn(v108, v70) + v72, __fmul_rn(v109, v70) + v72)));
+              store_shared2<17600>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v113, v70) + v72, __fmul_rn(v114, v70) + v72)),
+                  finite_f16(pack_f16(__fmul_rn(v115, v70) + v72, __fmul_rn(v116, v70) + v72)));
+              store_shared2<17632>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v119, v70) + v72, __fmul_rn(v120, v70) + v72)),
+                  finite_f16(pack_f16(__fmul_rn(v121, v70) + v72, __fmul_rn(v122, v70) + v72)));
+            } else {
+              const u32 corner = (v60 * 16 + g) * 144 + t * 4 * 2;
+              store_shared2<16384>(corner, packed0, packed1);
+              store_shared2<16416>(corner, packed2, packed3);
+              store_shared2<16448>(corner, packed4, packed5);
+              store_shared2<16480>(corner, packed6, packed7);
+              store_shared2<17536>(corner, packed8, packed9);
+              store_shared2<17568>(corner, packed10, packed11);
+              store_shared2<17600>(corner, packed12, packed13);
+              store_shared2<17632>(corner, packed14, packed15);
+            }
           } else {
-            stream2<640>(packed0, packed1, page_2 + u64(lane) * 8);
-            packed2 = stream1<896>(page_2 + u64(lane) * 4);
-            packed3 = stream1<1088>(page_2 + u64(g) * 4);
+            const u32 index_2 = imin(first + v60, v61);
+            const bool v123 = int(index_2) < int(cold_end);
+            if (v123) {
+              const u32 v124 = load_shared1(((packed0 << 8) & 0x3f00) | column);
+              const u32 v125 = load_shared1(((packed0 << 2) & 0x3f00) | column);
+              const u32 v126 = t * 2;
+              const u32 v127 = shfl(packed3, (v126 & 7) * 4);
+              const u32 v128 = v127 << 16;
+              const u32 v129 = v127 & 0xffff0000;
+              const u32 v130 = v128 & 0x7f800000;
+              const u32 v131 = v130 - imin(imax(v130, 0x38800000u), 0x47000000u);
+              const float v132 = as_float(imin(v131, 0x7800000u) + 0x3f800000u);
+              const u32 power = pack_f16(v132, v132);
+              const float v133 = as_float(v128 - v131);
+              const u32 scale = pack_f16(v133, v133);
+              const u32 v134 = load_shared1(((packed0 >> 4) & 0x3f00) | column);
+              const u32 v135 = load_shared1(((packed0 >> 10) & 0x3f00) | column);
+              const u32 v136 = shfl(packed3, ((v126 + 1) & 7) * 4);
+              const u32 v137 = v136 << 16;
+              const u32 v138 = v136 & 0xffff0000;
+              const u32 v139 = v137 & 0x7f800000;
+              const u32 v140 = v139 - imin(imax(v139, 0x38800000u), 0x47000000u);
+              const float v141 = as_float(imin(v140, 0x7800000u) + 0x3f800000u);
+              const u32 power_2 = pack_f16(v141, v141);
+              const float v142 = as_float(v137 - v140);
+              const u32 scale_2 = pack_f16(v142, v142);
+              const u32 v143 = load_shared1(((packed0 >> 16) & 0x3f00) | column);
+              const u32 v144 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x3f00) | column);
+              const u32 v145 = load_shared1(((packed1 << 4) & 0x3f00) | column);
+              const u32 v146 = load_shared1(((packed1 >> 2) & 0x3f00) | column);
+              const u32 v147 = load_shared1(((packed1 >> 8) & 0x3f00) | column);
+              const u32 v148 = load_shared1(((packed1 >> 14) & 0x3f00) | column);
+              const u32 v149 = v129 & 0x7f800000;
+              const u32 v150 = v149 - imin(imax(v149, 0x38800000u), 0x47000000u);
+              const float v151 = as_float(imin(v150, 0x7800000u) + 0x3f800000u);
+              const u32 power_3 = pack_f16(v151, v151);
+              const float v152 = as_float(v129 - v150);
+              const u32 scale_3 = pack_f16(v152, v152);
+              const u32 v153 = load_shared1((funnel_shr(packed1, packed2, 20) & 0x3f00) | column);
+              const u32 v154 = load_shared1(((packed2 << 6) & 0x3f00) | column);
+              const u32 v155 = v138 & 0x7f800000;
+              const u32 v156 = v155 - imin(imax(v155, 0x38800000u), 0x47000000u);
+              const float v157 = as_float(imin(v156, 0x7800000u) + 0x3f800000u);
+              const u32 power_4 = pack_f16(v157, v157);
+              const float v158 = as_float(v138 - v156);
+              const u32 scale_4 = pack_f16(v158, v158);
+              const u32 v159 = load_shared1((packed2 & 0x3f00) | column);
+              const u32 v160 = load_shared1(((packed2 >> 6) & 0x3f00) | column);
+              const u32 v161 = load_shared1(((packed2 >> 12) & 0x3f00) | column);
+              const u32 v162 = load_shared1(((packed2 >> 18) & 0x3f00) | column);
+              const u32 corner = (v60 * 16 + v126) * 144 + g * 4 * 2;
+              store_shared2<25600>(corner, finite_f16(fma_f16(fma_f16(v124, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v125, power, 0), scale, 0)));
+              store_shared2<25744>(corner, finite_f16(fma_f16(fma_f16(v134, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v135, power_2, 0), scale_2, 0)));
+              store_shared2<25664>(corner, finite_f16(fma_f16(fma_f16(v143, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v144, power, 0), scale, 0)));
+              store_shared2<25808>(corner, finite_f16(fma_f16(fma_f16(v145, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v146, power_2, 0), scale_2, 0)));
+              store_shared2<26752>(corner, finite_f16(fma_f16(fma_f16(v147, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v148, power_3, 0), scale_3, 0)));
+              store_shared2<26896>(corner, finite_f16(fma_f16(fma_f16(v153, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v154, power_4, 0), scale_4, 0)));
+              store_shared2<26816>(corner, finite_f16(fma_f16(fma_f16(v159, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v160, power_3, 0), scale_3, 0)));
+              store_shared2<26960>(corner, finite_f16(fma_f16(fma_f16(v161, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v162, power_4, 0), scale_4, 0)));
+            } else {
+              const u32 v163 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+              const u32 tokens = end - (index_2 + (v123 ? cold_shift : v163)) * 16;
+              const u32 v164 = t * 2;
+              const bool v165 = int(v164) < int(tokens);
+              const bool v166 = int(v164 + 1) < int(tokens);
+              const bool v167 = int(v164 + 8) < int(tokens);
+              const bool v168 = int(v164 + 9) < int(tokens);
+              const u32 corner = (v60 * 16 + v164) * 144 + g * 4 * 2;
+              store_shared2<25600>(corner, v165 ? packed0 : 0, v165 ? packed1 : 0);
+              store_shared2<25744>(corner, v166 ? packed2 : 0, v166 ? packed3 : 0);
+              store_shared2<25664>(corner, v165 ? packed4 : 0, v165 ? packed5 : 0);
+              store_shared2<25808>(corner, v166 ? packed6 : 0, v166 ? packed7 : 0);
+              store_shared2<26752>(corner, v167 ? packed8 : 0, v167 ? packed9 : 0);
+              store_shared2<26896>(corner, v168 ? packed10 : 0, v168 ? packed11 : 0);
+              store_shared2<26816>(corner, v167 ? packed12 : 0, v167 ? packed13 : 0);
+              store_shared2<26960>(corner, v168 ? packed14 : 0, v168 ? packed15 : 0);
+            }
+          }
+          barrier();
+        }
+        if ((warp & 1) == 0) {
+          if (v62) {
+            char* page = cold_first + u64(v65) * cold_stride;
+            load4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+            packed4 = load1<512>(page + u64(lane) * 4);
+            load2<1024>(packed5, packed6, page + u64(g) * 8);
+          } else {
+            char* page = exact_first + u64(v65) * exact_stride;
+            char* v169 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v169);
+            load4<512>(packed4, packed5, packed6, packed7, v169);
+            load4<1024>(packed8, packed9, packed10, packed11, v169);
+            load4<1536>(packed12, packed13, packed14, packed15, v169);
+          }
+        } else {
+          if (v62) {
+            char* page = cold_first + u64(v65) * cold_stride;
+            load2<640>(packed0, packed1, page + u64(lane) * 8);
+            packed2 = load1<896>(page + u64(lane) * 4);
+            packed3 = load1<1088>(page + u64(g) * 4);
+          } else {
+            char* page = exact_first + u64(v65) * exact_stride;
+            char* v170 = page + u64(lane) * 16;
+            load4<2048>(packed0, packed1, packed2, packed3, v170);
+            load4<2560>(packed4, packed5, packed6, packed7, v170);
+            load4<3072>(packed8, packed9, packed10, packed11, v170);
+            load4<3584>(packed12, packed13, packed14, packed15, v170);
           }
         }
+        if (v66) {
+          const u32 v171 = imin(recent_end - first, 4);
+          #pragma unroll 1
+          for (u32 step = 0; int(step) < int(v171); step += 2) {
+            // Scores: queries times keys.
+            const u32 v172 = lane >> 4;
+            const u32 v173 = step * 2304;
+            const u32 key_row = ((lane & 7) + v172 * 8) * 144 + ((lane >> 3) & 1) * 16 + v173;
+            u32 v174, v175, v176, v177;
+            ldmatrix<16384>(v174, v175, v176, v177, key_row);
+            float s0_0, s0_1, s0_2, s0_3;
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v44, v45, v46, v47, v174, v175, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s1_0, s1_1, s1_2, s1_3;
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v44, v45, v46, v47, v176, v177, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v178, v179, v180, v181;
+            ldmatrix<18688>(v178, v179, v180, v181, key_row);
+            float s2_0, s2_1, s2_2, s2_3;
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v44, v45, v46, v47, v178, v179, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s3_0, s3_1, s3_2, s3_3;
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v44, v45, v46, v47, v180, v181, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v182, v183, v184, v185;
+            ldmatrix<16416>(v182, v183, v184, v185, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v48, v49, v50, v51, v182, v183, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v48, v49, v50, v51, v184, v185, s1_0, s1_1, s1_2, s1_3);
+            u32 v186, v187, v188, v189;
+            ldmatrix<18720>(v186, v187, v188, v189, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v48, v49, v50, v51, v186, v187, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v48, v49, v50, v51, v188, v189, s3_0, s3_1, s3_2, s3_3);
+            u32 v190, v191, v192, v193;
+            ldmatrix<16448>(v190, v191, v192, v193, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v52, v53, v54, v55, v190, v191, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v52, v53, v54, v55, v192, v193, s1_0, s1_1, s1_2, s1_3);
+            u32 v194, v195, v196, v197;
+            ldmatrix<18752>(v194, v195, v196, v197, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v52, v53, v54, v55, v194, v195, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v52, v53, v54, v55, v196, v197, s3_0, s3_1, s3_2, s3_3);
+            u32 v198, v199, v200, v201;
+            ldmatrix<16480>(v198, v199, v200, v201, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v56, v57, v58, v59, v198, v199, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v56, v57, v58, v59, v200, v201, s1_0, s1_1, s1_2, s1_3);
+            u32 v202, v203, v204, v205;
+            ldmatrix<18784>(v202, v203, v204, v205, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v56, v57, v58, v59, v202, v203, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v56, v57, v58, v59, v204, v205, s3_0, s3_1, s3_2, s3_3);
+            if (0.0f < softcap) {
+              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+              const float v206 = rcp(softcap) * 2.88539f;
+              const float v207 = softcap * -2.0f;
+              s0_0 = fmaf(rcp(ex2(s0_0 * v206) + 1.0f), v207, softcap);
+              s0_1 = fmaf(rcp(ex2(s0_1 * v206) + 1.0f), v207, softcap);
+              s1_0 = fmaf(rcp(ex2(s1_0 * v206) + 1.0f), v207, softcap);
+              s1_1 = fmaf(rcp(ex2(s1_1 * v206) + 1.0f), v207, softcap);
+              s2_0 = fmaf(rcp(ex2(s2_0 * v206) + 1.0f), v207, softcap);
+              s2_1 = fmaf(rcp(ex2(s2_1 * v206) + 1.0f), v207, softcap);
+              s3_0 = fmaf(rcp(ex2(s3_0 * v206) + 1.0f), v207, softcap);
+              s3_1 = fmaf(rcp(ex2(s3_1 * v206) + 1.0f), v207, softcap);
+              s0_2 = fmaf(rcp(ex2(s0_2 * v206) + 1.0f), v207, softcap);
+              s0_3 = fmaf(rcp(ex2(s0_3 * v206) + 1.0f), v207, softcap);
+              s1_2 = fmaf(rcp(ex2(s1_2 * v206) + 1.0f), v207, softcap);
+              s1_3 = fmaf(rcp(ex2(s1_3 * v206) + 1.0f), v207, softcap);
+              s2_2 = fmaf(rcp(ex2(s2_2 * v206) + 1.0f), v207, softcap);
+              s2_3 = fmaf(rcp(ex2(s2_3 * v206) + 1.0f), v207, softcap);
+              s3_2 = fmaf(rcp(ex2(s3_2 * v206) + 1.0f), v207, softcap);
+              s3_3 = fmaf(rcp(ex2(s3_3 * v206) + 1.0f), v207, softcap);
+            }
+            const u32 first_token = (first + step) * 16;
+            const bool v208 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+            if (v208) {
+              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+              const u32 v209 = imin(imax(v29 - first_token, 0), 32);
+              const u32 v210 = t * 2;
+              const u32 v211 = 32 - ((v209 >> 3) * 2 + imin(imax((v209 & 7) - v210, 0), 2));
+              const u32 v212 = imin(imax(v30 - first_token, 0), 32);
+              const u32 v213 = 32 - ((v212 >> 3) * 2 + imin(imax((v212 & 7) - v210, 0), 2));
+              const u32 v214 = funnel_shr(0xffffffffu, 0, v213);
+              const u32 v215 = sink_shift * 16;
+              const u32 v216 = v17 * 16;
+              const u32 v217 = v18 * 16;
+              const u32 v218 = imin(imax(imax(v216, v28) - v215 - first_token, 0), 32);
+              const u32 v219 = 32 - ((v218 >> 3) * 2 + imin(imax((v218 & 7) - v210, 0), 2));
+              const u32 v220 = imin(imax(imin(v217, v27) - v215 - first_token, 0), 32);
+              const u32 v221 = 32 - ((v220 >> 3) * 2 + imin(imax((v220 & 7) - v210, 0), 2));
+              const u32 v222 = funnel_shr(0xffffffffu, 0, v221);
+              const u32 v223 = (funnel_shr(0xffffffffu, 0, v219) ^ 0xffffffff) & v222;
+              const u32 v224 = ((funnel_shr(0xffffffffu, 0, v211) ^ 0xffffffff) & v214) | v223;
+              const u32 v225 = imin(imax(v36 - first_token, 0), 32);
+              const u32 v226 = 32 - ((v225 >> 3) * 2 + imin(imax((v225 & 7) - v210, 0), 2));
+              const u32 v227 = imin(imax(v37 - first_token, 0), 32);
+              const u32 v228 = 32 - ((v227 >> 3) * 2 + imin(imax((v227 & 7) - v210, 0), 2));
+              const u32 v229 = funnel_shr(0xffffffffu, 0, v228);
+              const u32 seen0 = v224 | ((funnel_shr(0xffffffffu, 0, v226) ^ 0xffffffff) & v229);
+              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+              const u32 v230 = imin(imax(v24 - first_token, 0), 32);
+              const u32 v231 = 32 - ((v230 >> 3) * 2 + imin(imax((v230 & 7) - v210, 0), 2));
+              const u32 v232 = imin(imax(v26 - first_token, 0), 32);
+              const u32 v233 = 32 - ((v232 >> 3) * 2 + imin(imax((v232 & 7) - v210, 0), 2));
+              const u32 v234 = funnel_shr(0xffffffffu, 0, v233);
+              const u32 v235 = imin(imax(imax(v216, v23) - v215 - first_token, 0), 32);
+              const u32 v236 = 32 - ((v235 >> 3) * 2 + imin(imax((v235 & 7) - v210, 0), 2));
+              const u32 v237 = imin(imax(imin(v217, v20) - v215 - first_token, 0), 32);
+              const u32 v238 = 32 - ((v237 >> 3) * 2 + imin(imax((v237 & 7) - v210, 0), 2));
+              const u32 v239 = funnel_shr(0xffffffffu, 0, v238);
+              const u32 v240 = (funnel_shr(0xffffffffu, 0, v236) ^ 0xffffffff) & v239;
+              const u32 v241 = ((funnel_shr(0xffffffffu, 0, v231) ^ 0xffffffff) & v234) | v240;
+              const u32 v242 = imin(imax(v33 - first_token, 0), 32);
+              const u32 v243 = 32 - ((v242 >> 3) * 2 + imin(imax((v242 & 7) - v210, 0), 2));
+              const u32 v244 = imin(imax(v35 - first_token, 0), 32);
+              const u32 v245 = 32 - ((v244 >> 3) * 2 + imin(imax((v244 & 7) - v210, 0), 2));
+              const u32 v246 = funnel_shr(0xffffffffu, 0, v245);
+              const u32 seen1 = v241 | ((funnel_shr(0xffffffffu, 0, v243) ^ 0xffffffff) & v246);
+              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+            }
+            const float v247 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v247);
+            const float v248 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v248);
+            const bool v249 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+            if (v249) {
+              // Raise the references.
+              const u32 v250 = shfl_xor(as_int(highest0), 1);
+              const float v251 = fmaxf(highest0, as_float(v250));
+              const u32 v252 = shfl_xor(as_int(v251), 2);
+              const float raised = fmaxf(fmaxf(v251, as_float(v252)), reference0);
+              const float factor = ex2(reference0 - raised);
+              out0_0 *= factor;
+              out0_1 *= factor;
+              out1_0 *= factor;
+              out1_1 *= factor;
+              out2_0 *= factor;
+              out2_1 *= factor;
+              out3_0 *= factor;
+              out3_1 *= factor;
+              out4_0 *= factor;
+              out4_1 *= factor;
+              out5_0 *= factor;
+              out5_1 *= factor;
+              out6_0 *= factor;
+              out6_1 *= factor;
+              out7_0 *= factor;
+              out7_1 *= factor;
+              sum0 = __fmul_rn(sum0, factor);
+              const u32 v253 = shfl_xor(as_int(highest1), 1);
+              const float v254 = fmaxf(highest1, as_float(v253));
+              const u32 v255 = shfl_xor(as_int(v254), 2);
+              const float raised_2 = fmaxf(fmaxf(v254, as_float(v255)), reference1);
+              const float factor_2 = ex2(reference1 - raised_2);
+              out0_2 *= factor_2;
+              out0_3 *= factor_2;
+              out1_2 *= factor_2;
+              out1_3 *= factor_2;
+              out2_2 *= factor_2;
+              out2_3 *= factor_2;
+              out3_2 *= factor_2;
+              out3_3 *= factor_2;
+              out4_2 *= factor_2;
+              out4_3 *= factor_2;
+              out5_2 *= factor_2;
+              out5_3 *= factor_2;
+              out6_2 *= factor_2;
+              out6_3 *= factor_2;
+              out7_2 *= factor_2;
+              out7_3 *= factor_2;
+              sum1 = __fmul_rn(sum1, factor_2);
+              reference0 = raised;
+              reference1 = raised_2;
+            }
+            const float v256 = ex2(s0_0 - reference0);
+            const float v257 = ex2(s0_1 - reference0);
+            const float v258 = ex2(s1_0 - reference0);
+            const float v259 = ex2(s1_1 - reference0);
+            const float v260 = ex2(s2_0 - reference0);
+            const float v261 = ex2(s2_1 - reference0);
+            const float v262 = ex2(s3_0 - reference0);
+            sum0 = sum0 + v256 + v257 + v258 + v259 + v260 + v261 + v262;
+            const float v263 = ex2(s3_1 - reference0);
+            sum0 += v263;
+            const float v264 = ex2(s0_2 - reference1);
+            const float v265 = ex2(s0_3 - reference1);
+            const float v266 = ex2(s1_2 - reference1);
+            const float v267 = ex2(s1_3 - reference1);
+            const float v268 = ex2(s2_2 - reference1);
+            const float v269 = ex2(s2_3 - reference1);
+            const float v270 = ex2(s3_2 - reference1);
+            sum1 = sum1 + v264 + v265 + v266 + v267 + v268 + v269 + v270;
+            const float v271 = ex2(s3_3 - reference1);
+            sum1 += v271;
+            const u32 v272 = pack_f16(v256, v257);
+            const u32 v273 = pack_f16(v264, v265);
+            const u32 v274 = pack_f16(v258, v259);
+            const u32 v275 = pack_f16(v266, v267);
+            const u32 v276 = pack_f16(v260, v261);
+            const u32 v277 = pack_f16(v268, v269);
+            const u32 v278 = pack_f16(v262, v263);
+            const u32 v279 = pack_f16(v270, v271);
 
-        // Scores: queries times keys.
-        const u32 v176 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v176 * 8) * 144 + ((lane >> 3) & 1) * 16;
-        u32 v177, v178, v179, v180;
-        ldmatrix<16384>(v177, v178, v179, v180, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v21, v22, v23, v24, v177, v178, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v21, v22, v23, v24, v179, v180, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v181, v182, v183, v184;
-        ldmatrix<18688>(v181, v182, v183, v184, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v21, v22, v23, v24, v181, v182, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v21, v22, v23, v24, v183, v184, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v185, v186, v187, v188;
-        ldmatrix<20992>(v185, v186, v187, v188, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v21, v22, v23, v24, v185, v186, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v21, v22, v23, v24, v187, v188, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v189, v190, v191, v192;
-        ldmatrix<23296>(v189, v190, v191, v192, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v21, v22, v23, v24, v189, v190, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v21, v22, v23, v24, v191, v192, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v193, v194, v195, v196;
-        ldmatrix<16416>(v193, v194, v195, v196, key_row);
-        mma_f16(score0, score1, score2, score3, v25, v26, v27, v28, v193, v194, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v25, v26, v27, v28, v195, v196, score4, score5, score6, score7);
-        u32 v197, v198, v199, v200;
-        ldmatrix<18720>(v197, v198, v199, v200, key_row);
-        mma_f16(score8, score9, score10, score11, v25, v26, v27, v28, v197, v198, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v25, v26, v27, v28, v199, v200, score12, score13, score14, score15);
-        u32 v201, v202, v203, v204;
-        ldmatrix<21024>(v201, v202, v203, v204, key_row);
-        mma_f16(score16, score17, score18, score19, v25, v26, v27, v28, v201, v202, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v25, v26, v27, v28, v203, v204, score20, score21, score22, score23);
-        u32 v205, v206, v207, v208;
-        ldmatrix<23328>(v205, v206, v207, v208, key_row);
-        mma_f16(score24, score25, score26, score27, v25, v26, v27, v28, v205, v206, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v25, v26, v27, v28, v207, v208, score28, score29, score30, score31);
-        u32 v209, v210, v211, v212;
-        ldmatrix<16448>(v209, v210, v211, v212, key_row);
-        mma_f16(score0, score1, score2, score3, v29, v30, v31, v32, v209, v210, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v29, v30, v31, v32, v211, v212, score4, score5, score6, score7);
-        u32 v213, v214, v215, v216;
-        ldmatrix<18752>(v213, v214, v215, v216, key_row);
-        mma_f16(score8, score9, score10, score11, v29, v30, v31, v32, v213, v214, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v29, v30, v31, v32, v215, v216, score12, score13, score14, score15);
-        u32 v217, v218, v219, v220;
-        ldmatrix<21056>(v217, v218, v219, v220, key_row);
-        mma_f16(score16, score17, score18, score19, v29, v30, v31, v32, v217, v218, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v29, v30, v31, v32, v219, v220, score20, score21, score22, score23);
-        u32 v221, v222, v223, v224;
-        ldmatrix<23360>(v221, v222, v223, v224, key_row);
-        mma_f16(score24, score25, score26, score27, v29, v30, v31, v32, v221, v222, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v29, v30, v31, v32, v223, v224, score28, score29, score30, score31);
-        u32 v225, v226, v227, v228;
-        ldmatrix<16480>(v225, v226, v227, v228, key_row);
-        mma_f16(score0, score1, score2, score3, v33, v34, v35, v36, v225, v226, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v33, v34, v35, v36, v227, v228, score4, score5, score6, score7);
-        u32 v229, v230, v231, v232;
-        ldmatrix<18784>(v229, v230, v231, v232, key_row);
-        mma_f16(score8, score9, score10, score11, v33, v34, v35, v36, v229, v230, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v33, v34, v35, v36, v231, v232, score12, score13, score14, score15);
-        u32 v233, v234, v235, v236;
-        ldmatrix<21088>(v233, v234, v235, v236, key_row);
-        mma_f16(score16, score17, score18, score19, v33, v34, v35, v36, v233, v234, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v33, v34, v35, v36, v235, v236, score20, score21, score22, score23);
-        u32 v237, v238, v239, v240;
-        ldmatrix<23392>(v237, v238, v239, v240, key_row);
-        mma_f16(score24, score25, score26, score27, v33, v34, v35, v36, v237, v238, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v33, v34, v35, v36, v239, v240, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v241 = rcp(softcap) * 2.88539f;
-          const float v242 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v241) + 1.0f), v242, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v241) + 1.0f), v242, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v241) + 1.0f), v242, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v241) + 1.0f), v242, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v241) + 1.0f), v242, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v241) + 1.0f), v242, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v241) + 1.0f), v242, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v241) + 1.0f), v242, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v241) + 1.0f), v242, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v241) + 1.0f), v242, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v241) + 1.0f), v242, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v241) + 1.0f), v242, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v241) + 1.0f), v242, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v241) + 1.0f), v242, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v241) + 1.0f), v242, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v241) + 1.0f), v242, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v241) + 1.0f), v242, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v241) + 1.0f), v242, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v241) + 1.0f), v242, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v241) + 1.0f), v242, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v241) + 1.0f), v242, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v241) + 1.0f), v242, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v241) + 1.0f), v242, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v241) + 1.0f), v242, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v241) + 1.0f), v242, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v241) + 1.0f), v242, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v241) + 1.0f), v242, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v241) + 1.0f), v242, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v241) + 1.0f), v242, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v241) + 1.0f), v242, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v241) + 1.0f), v242, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v241) + 1.0f), v242, softcap);
+            // Outputs: weights times values.
+            const u32 value_row = (lane & 15) * 144 + v172 * 16 + v173;
+            u32 v280, v281, v282, v283;
+            ldmatrix_trans<25600>(v280, v281, v282, v283, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v272, v273, v274, v275, v280, v281, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v272, v273, v274, v275, v282, v283, out1_0, out1_1, out1_2, out1_3);
+            u32 v284, v285, v286, v287;
+            ldmatrix_trans<25632>(v284, v285, v286, v287, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v272, v273, v274, v275, v284, v285, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v272, v273, v274, v275, v286, v287, out3_0, out3_1, out3_2, out3_3);
+            u32 v288, v289, v290, v291;
+            ldmatrix_trans<25664>(v288, v289, v290, v291, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v272, v273, v274, v275, v288, v289, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v272, v273, v274, v275, v290, v291, out5_0, out5_1, out5_2, out5_3);
+            u32 v292, v293, v294, v295;
+            ldmatrix_trans<25696>(v292, v293, v294, v295, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v272, v273, v274, v275, v292, v293, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v272, v273, v274, v275, v294, v295, out7_0, out7_1, out7_2, out7_3);
+            u32 v296, v297, v298, v299;
+            ldmatrix_trans<27904>(v296, v297, v298, v299, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v276, v277, v278, v279, v296, v297, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v276, v277, v278, v279, v298, v299, out1_0, out1_1, out1_2, out1_3);
+            u32 v300, v301, v302, v303;
+            ldmatrix_trans<27936>(v300, v301, v302, v303, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v276, v277, v278, v279, v300, v301, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v276, v277, v278, v279, v302, v303, out3_0, out3_1, out3_2, out3_3);
+            u32 v304, v305, v306, v307;
+            ldmatrix_trans<27968>(v304, v305, v306, v307, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v276, v277, v278, v279, v304, v305, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v276, v277, v278, v279, v306, v307, out5_0, out5_1, out5_2, out5_3);
+            u32 v308, v309, v310, v311;
+            ldmatrix_trans<28000>(v308, v309, v310, v311, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v276, v277, v278, v279, v308, v309, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v276, v277, v278, v279, v310, v311, out7_0, out7_1, out7_2, out7_3);
+          }
         }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v243 = cold_from + first;
-        const bool v244 = int(first) < int(cold_count) && (int(v40) <= int(v243) && int(v243) < int(v41));
-        const bool v245 = v244 && int(v243) < int(own_tile) && int((own_tile - v243 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v245) {
-          const u32 v246 = v243 * 16 + t * 2;
-          const u32 v247 = v244 ? position0 - v246 : 0xffffffffu;
-          seen0 = 0 <= int(v247) && int(v247) < int(reach) ? score0 : -INFINITY;
-          const u32 v248 = v247 - 1;
-          seen1 = 0 <= int(v248) && int(v248) < int(reach) ? score1 : -INFINITY;
-          const u32 v249 = v244 ? position1 - v246 : 0xffffffffu;
-          seen2 = 0 <= int(v249) && int(v249) < int(reach) ? score2 : -INFINITY;
-          const u32 v250 = v249 - 1;
-          seen3 = 0 <= int(v250) && int(v250) < int(reach) ? score3 : -INFINITY;
-          const u32 v251 = v247 - 8;
-          seen4 = 0 <= int(v251) && int(v251) < int(reach) ? score4 : -INFINITY;
-          const u32 v252 = v247 - 9;
-          seen5 = 0 <= int(v252) && int(v252) < int(reach) ? score5 : -INFINITY;
-          const u32 v253 = v249 - 8;
-          seen6 = 0 <= int(v253) && int(v253) < int(reach) ? score6 : -INFINITY;
-          const u32 v254 = v249 - 9;
-          seen7 = 0 <= int(v254) && int(v254) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v255 = first + 1;
-        const u32 v256 = cold_from + v255;
-        const bool v257 = int(v255) < int(cold_count) && (int(v40) <= int(v256) && int(v256) < int(v41));
-        const bool v258 = v257 && int(v256) < int(own_tile) && int((own_tile - v256 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v258) {
-          const u32 v259 = v256 * 16 + t * 2;
-          const u32 v260 = v257 ? position0 - v259 : 0xffffffffu;
-          seen8 = 0 <= int(v260) && int(v260) < int(reach) ? score8 : -INFINITY;
-          const u32 v261 = v260 - 1;
-          seen9 = 0 <= int(v261) && int(v261) < int(reach) ? score9 : -INFINITY;
-          const u32 v262 = v257 ? position1 - v259 : 0xffffffffu;
-          seen10 = 0 <= int(v262) && int(v262) < int(reach) ? score10 : -INFINITY;
-          const u32 v263 = v262 - 1;
-          seen11 = 0 <= int(v263) && int(v263) < int(reach) ? score11 : -INFINITY;
-          const u32 v264 = v260 - 8;
-          seen12 = 0 <= int(v264) && int(v264) < int(reach) ? score12 : -INFINITY;
-          const u32 v265 = v260 - 9;
-          seen13 = 0 <= int(v265) && int(v265) < int(reach) ? score13 : -INFINITY;
-          const u32 v266 = v262 - 8;
-          seen14 = 0 <= int(v266) && int(v266) < int(reach) ? score14 : -INFINITY;
-          const u32 v267 = v262 - 9;
-          seen15 = 0 <= int(v267) && int(v267) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v268 = first + 2;
-        const u32 v269 = cold_from + v268;
-        const bool v270 = int(v268) < int(cold_count) && (int(v40) <= int(v269) && int(v269) < int(v41));
-        const bool v271 = v270 && int(v269) < int(own_tile) && int((own_tile - v269 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v271) {
-          const u32 v272 = v269 * 16 + t * 2;
-          const u32 v273 = v270 ? position0 - v272 : 0xffffffffu;
-          seen16 = 0 <= int(v273) && int(v273) < int(reach) ? score16 : -INFINITY;
-          const u32 v274 = v273 - 1;
-          seen17 = 0 <= int(v274) && int(v274) < int(reach) ? score17 : -INFINITY;
-          const u32 v275 = v270 ? position1 - v272 : 0xffffffffu;
-          seen18 = 0 <= int(v275) && int(v275) < int(reach) ? score18 : -INFINITY;
-          const u32 v276 = v275 - 1;
-          seen19 = 0 <= int(v276) && int(v276) < int(reach) ? score19 : -INFINITY;
-          const u32 v277 = v273 - 8;
-          seen20 = 0 <= int(v277) && int(v277) < int(reach) ? score20 : -INFINITY;
-          const u32 v278 = v273 - 9;
-          seen21 = 0 <= int(v278) && int(v278) < int(reach) ? score21 : -INFINITY;
-          const u32 v279 = v275 - 8;
-          seen22 = 0 <= int(v279) && int(v279) < int(reach) ? score22 : -INFINITY;
-          const u32 v280 = v275 - 9;
-          seen23 = 0 <= int(v280) && int(v280) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v281 = first + 3;
-        const u32 v282 = cold_from + v281;
-        const bool v283 = int(v281) < int(cold_count) && (int(v40) <= int(v282) && int(v282) < int(v41));
-        const bool v284 = v283 && int(v282) < int(own_tile) && int((own_tile - v282 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v284) {
-          const u32 v285 = v282 * 16 + t * 2;
-          const u32 v286 = v283 ? position0 - v285 : 0xffffffffu;
-          seen24 = 0 <= int(v286) && int(v286) < int(reach) ? score24 : -INFINITY;
-          const u32 v287 = v286 - 1;
-          seen25 = 0 <= int(v287) && int(v287) < int(reach) ? score25 : -INFINITY;
-          const u32 v288 = v283 ? position1 - v285 : 0xffffffffu;
-          seen26 = 0 <= int(v288) && int(v288) < int(reach) ? score26 : -INFINITY;
-          const u32 v289 = v288 - 1;
-          seen27 = 0 <= int(v289) && int(v289) < int(reach) ? score27 : -INFINITY;
-          const u32 v290 = v286 - 8;
-          seen28 = 0 <= int(v290) && int(v290) < int(reach) ? score28 : -INFINITY;
-          const u32 v291 = v286 - 9;
-          seen29 = 0 <= int(v291) && int(v291) < int(reach) ? score29 : -INFINITY;
-          const u32 v292 = v288 - 8;
-          seen30 = 0 <= int(v292) && int(v292) < int(reach) ? score30 : -INFINITY;
-          const u32 v293 = v288 - 9;
-          seen31 = 0 <= int(v293) && int(v293) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v294 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v295 = fmaxf(fmaxf(v294, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v296 = fmaxf(fmaxf(v295, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v297 = fmaxf(fmaxf(v296, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v298 = shfl_xor(as_int(v297), 1);
-        const float v299 = fmaxf(v297, as_float(v298));
-        const u32 v300 = shfl_xor(as_int(v299), 2);
-        const float raised = fmaxf(v299, as_float(v300));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v301 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v302 = fmaxf(fmaxf(v301, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v303 = fmaxf(fmaxf(v302, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v304 = fmaxf(fmaxf(v303, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v305 = shfl_xor(as_int(v304), 1);
-        const float v306 = fmaxf(v304, as_float(v305));
-        const u32 v307 = shfl_xor(as_int(v306), 2);
-        const float raised_2 = fmaxf(v306, as_float(v307));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v308 = pack_bf16(weight, weight_2);
-        const u32 v309 = pack_bf16(weight_17, weight_18);
-        const u32 v310 = pack_bf16(weight_3, weight_4);
-        const u32 v311 = pack_bf16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 144 + v176 * 16;
-        u32 v312, v313, v314, v315;
-        ldmatrix_trans<25600>(v312, v313, v314, v315, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v308, v309, v310, v311, v312, v313, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v308, v309, v310, v311, v314, v315, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v316, v317, v318, v319;
-        ldmatrix_trans<25632>(v316, v317, v318, v319, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v308, v309, v310, v311, v316, v317, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v308, v309, v310, v311, v318, v319, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v320, v321, v322, v323;
-        ldmatrix_trans<25664>(v320, v321, v322, v323, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v308, v309, v310, v311, v320, v321, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v308, v309, v310, v311, v322, v323, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v324, v325, v326, v327;
-        ldmatrix_trans<25696>(v324, v325, v326, v327, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v308, v309, v310, v311, v324, v325, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v308, v309, v310, v311, v326, v327, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        const u32 v328 = pack_bf16(weight_5, weight_6);
-        const u32 v329 = pack_bf16(weight_21, weight_22);
-        const u32 v330 = pack_bf16(weight_7, weight_8);
-        const u32 v331 = pack_bf16(weight_23, weight_24);
-        u32 v332, v333, v334, v335;
-        ldmatrix_trans<27904>(v332, v333, v334, v335, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v328, v329, v330, v331, v332, v333, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v328, v329, v330, v331, v334, v335, out1_0, out1_1, out1_2, out1_3);
-        u32 v336, v337, v338, v339;
-        ldmatrix_trans<27936>(v336, v337, v338, v339, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v328, v329, v330, v331, v336, v337, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v328, v329, v330, v331, v338, v339, out3_0, out3_1, out3_2, out3_3);
-        u32 v340, v341, v342, v343;
-        ldmatrix_trans<27968>(v340, v341, v342, v343, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v328, v329, v330, v331, v340, v341, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v328, v329, v330, v331, v342, v343, out5_0, out5_1, out5_2, out5_3);
-        u32 v344, v345, v346, v347;
-        ldmatrix_trans<28000>(v344, v345, v346, v347, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v328, v329, v330, v331, v344, v345, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v328, v329, v330, v331, v346, v347, out7_0, out7_1, out7_2, out7_3);
-        const u32 v348 = pack_bf16(weight_9, weight_10);
-        const u32 v349 = pack_bf16(weight_25, weight_26);
-        const u32 v350 = pack_bf16(weight_11, weight_12);
-        const u32 v351 = pack_bf16(weight_27, weight_28);
-        u32 v352, v353, v354, v355;
-        ldmatrix_trans<30208>(v352, v353, v354, v355, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v348, v349, v350, v351, v352, v353, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v348, v349, v350, v351, v354, v355, out1_0, out1_1, out1_2, out1_3);
-        u32 v356, v357, v358, v359;
-        ldmatrix_trans<30240>(v356, v357, v358, v359, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v348, v349, v350, v351, v356, v357, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v348, v349, v350, v351, v358, v359, out3_0, out3_1, out3_2, out3_3);
-        u32 v360, v361, v362, v363;
-        ldmatrix_trans<30272>(v360, v361, v362, v363, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v348, v349, v350, v351, v360, v361, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v348, v349, v350, v351, v362, v363, out5_0, out5_1, out5_2, out5_3);
-        u32 v364, v365, v366, v367;
-        ldmatrix_trans<30304>(v364, v365, v366, v367, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v348, v349, v350, v351, v364, v365, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v348, v349, v350, v351, v366, v367, out7_0, out7_1, out7_2, out7_3);
-        const u32 v368 = pack_bf16(weight_13, weight_14);
-        const u32 v369 = pack_bf16(weight_29, weight_30);
-        const u32 v370 = pack_bf16(weight_15, weight_16);
-        const u32 v371 = pack_bf16(weight_31, weight_32);
-        u32 v372, v373, v374, v375;
-        ldmatrix_trans<32512>(v372, v373, v374, v375, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v368, v369, v370, v371, v372, v373, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v368, v369, v370, v371, v374, v375, out1_0, out1_1, out1_2, out1_3);
-        u32 v376, v377, v378, v379;
-        ldmatrix_trans<32544>(v376, v377, v378, v379, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v368, v369, v370, v371, v376, v377, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v368, v369, v370, v371, v378, v379, out3_0, out3_1, out3_2, out3_3);
-        u32 v380, v381, v382, v383;
-        ldmatrix_trans<32576>(v380, v381, v382, v383, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v368, v369, v370, v371, v380, v381, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v368, v369, v370, v371, v382, v383, out5_0, out5_1, out5_2, out5_3);
-        u32 v384, v385, v386, v387;
-        ldmatrix_trans<32608>(v384, v385, v386, v387, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v368, v369, v370, v371, v384, v385, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v368, v369, v370, v371, v386, v387, out7_0, out7_1, out7_2, out7_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
       }
     } else {
       out0_0 = 0.0f;
@@ -974,536 +858,53 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_rq5_vq3_p16(
       out7_1 = 0.0f;
       out7_2 = 0.0f;
       out7_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
     }
-    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-    const u32 exact_stride = exact_page_bytes * kv_heads;
-    char* v388 = tables + u64(v12) * 4;
-    const u32 in_sink = imax(imin(sink_pages, v42) - oldest, 0);
-    const u32 recent = imax(imax(v38 - exact_age, sink_pages), oldest);
-    const u32 v389 = imax(v39 - exact_age, sink_pages);
-    const u32 exact_count = 0 < int(exact_age) ? in_sink + imax(v42 - recent, 0) : 0;
-    if (0 < int(exact_count)) {
-      // The exact tiles.
-      const u32 v390 = warp >> 1;
-      const u32 v391 = exact_count - 1;
-      const u32 v392 = imin(v390, v391);
-      const u32 v393 = recent - in_sink;
-      const u32 v394 = load1(v388 + u64(v392 + (int(v392) < int(in_sink) ? oldest : v393)) * 4);
-      char* page = exact_first + u64(v394) * exact_stride;
-      const bool v395 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11,
-          packed12, packed13, packed14, packed15;
-      if (v395) {
-        char* v396 = page + u64(lane) * 16;
-        stream4(packed0, packed1, packed2, packed3, v396);
-        stream4<512>(packed4, packed5, packed6, packed7, v396);
-        stream4<1024>(packed8, packed9, packed10, packed11, v396);
-        stream4<1536>(packed12, packed13, packed14, packed15, v396);
-      } else {
-        char* v397 = page + u64(lane) * 16;
-        stream4<2048>(packed0, packed1, packed2, packed3, v397);
-        stream4<2560>(packed4, packed5, packed6, packed7, v397);
-        stream4<3072>(packed8, packed9, packed10, packed11, v397);
-        stream4<3584>(packed12, packed13, packed14, packed15, v397);
-      }
-      #pragma unroll 1
-      for (u32 first = 0; int(first) < int(exact_count); first += 4) {
-        const u32 v398 = first + 4;
-        const u32 v399 = imin(v398 + v390, v391);
-        const u32 v400 = load1(v388 + u64(v399 + (int(v399) < int(in_sink) ? oldest : v393)) * 4);
-        char* page_2 = exact_first + u64(v400) * exact_stride;
-        barrier();
-
-        // Each warp expands one side of one tile.
-        if (v395) {
-          const u32 v401 = imin(first + v390, v391);
-          const u32 tokens = end - (v401 + (int(v401) < int(in_sink) ? oldest : v393)) * 16;
-          const bool v402 = int(g) < int(tokens);
-          const bool v403 = int(g + 8) < int(tokens);
-          const u32 corner = (v390 * 16 + g) * 144 + t * 4 * 2;
-          store_shared2<16384>(corner, v402 ? packed0 : 0, v402 ? packed1 : 0);
-          store_shared2<16416>(corner, v402 ? packed2 : 0, v402 ? packed3 : 0);
-          store_shared2<16448>(corner, v402 ? packed4 : 0, v402 ? packed5 : 0);
-          store_shared2<16480>(corner, v402 ? packed6 : 0, v402 ? packed7 : 0);
-          store_shared2<17536>(corner, v403 ? packed8 : 0, v403 ? packed9 : 0);
-          store_shared2<17568>(corner, v403 ? packed10 : 0, v403 ? packed11 : 0);
-          store_shared2<17600>(corner, v403 ? packed12 : 0, v403 ? packed13 : 0);
-          store_shared2<17632>(corner, v403 ? packed14 : 0, v403 ? packed15 : 0);
-        } else {
-          const u32 v404 = imin(first + v390, v391);
-          const u32 tokens = end - (v404 + (int(v404) < int(in_sink) ? oldest : v393)) * 16;
-          const u32 v405 = t * 2;
-          const bool v406 = int(v405) < int(tokens);
-          const bool v407 = int(v405 + 1) < int(tokens);
-          const bool v408 = int(v405 + 8) < int(tokens);
-          const bool v409 = int(v405 + 9) < int(tokens);
-          const u32 corner = (v390 * 16 + v405) * 144 + g * 4 * 2;
-          store_shared2<25600>(corner, v406 ? packed0 : 0, v406 ? packed1 : 0);
-          store_shared2<25744>(corner, v407 ? packed2 : 0, v407 ? packed3 : 0);
-          store_shared2<25664>(corner, v406 ? packed4 : 0, v406 ? packed5 : 0);
-          store_shared2<25808>(corner, v407 ? packed6 : 0, v407 ? packed7 : 0);
-          store_shared2<26752>(corner, v408 ? packed8 : 0, v408 ? packed9 : 0);
-          store_shared2<26896>(corner, v409 ? packed10 : 0, v409 ? packed11 : 0);
-          store_shared2<26816>(corner, v408 ? packed12 : 0, v408 ? packed13 : 0);
-          store_shared2<26960>(corner, v409 ? packed14 : 0, v409 ? packed15 : 0);
-        }
-        barrier();
-        if (int(v398) < int(exact_count)) {
-          if (v395) {
-            char* v410 = page_2 + u64(lane) * 16;
-            stream4(packed0, packed1, packed2, packed3, v410);
-            stream4<512>(packed4, packed5, packed6, packed7, v410);
-            stream4<1024>(packed8, packed9, packed10, packed11, v410);
-            stream4<1536>(packed12, packed13, packed14, packed15, v410);
-          } else {
-            char* v411 = page_2 + u64(lane) * 16;
-            stream4<2048>(packed0, packed1, packed2, packed3, v411);
-            stream4<2560>(packed4, packed5, packed6, packed7, v411);
-            stream4<3072>(packed8, packed9, packed10, packed11, v411);
-            stream4<3584>(packed12, packed13, packed14, packed15, v411);
-          }
-        }
-
-        // Scores: queries times keys.
-        const u32 v412 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v412 * 8) * 144 + ((lane >> 3) & 1) * 16;
-        u32 v413, v414, v415, v416;
-        ldmatrix<16384>(v413, v414, v415, v416, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v21, v22, v23, v24, v413, v414, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v21, v22, v23, v24, v415, v416, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v417, v418, v419, v420;
-        ldmatrix<18688>(v417, v418, v419, v420, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v21, v22, v23, v24, v417, v418, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v21, v22, v23, v24, v419, v420, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v421, v422, v423, v424;
-        ldmatrix<20992>(v421, v422, v423, v424, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v21, v22, v23, v24, v421, v422, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v21, v22, v23, v24, v423, v424, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v425, v426, v427, v428;
-        ldmatrix<23296>(v425, v426, v427, v428, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v21, v22, v23, v24, v425, v426, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v21, v22, v23, v24, v427, v428, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v429, v430, v431, v432;
-        ldmatrix<16416>(v429, v430, v431, v432, key_row);
-        mma_f16(score0, score1, score2, score3, v25, v26, v27, v28, v429, v430, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v25, v26, v27, v28, v431, v432, score4, score5, score6, score7);
-        u32 v433, v434, v435, v436;
-        ldmatrix<18720>(v433, v434, v435, v436, key_row);
-        mma_f16(score8, score9, score10, score11, v25, v26, v27, v28, v433, v434, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v25, v26, v27, v28, v435, v436, score12, score13, score14, score15);
-        u32 v437, v438, v439, v440;
-        ldmatrix<21024>(v437, v438, v439, v440, key_row);
-        mma_f16(score16, score17, score18, score19, v25, v26, v27, v28, v437, v438, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v25, v26, v27, v28, v439, v440, score20, score21, score22, score23);
-        u32 v441, v442, v443, v444;
-        ldmatrix<23328>(v441, v442, v443, v444, key_row);
-        mma_f16(score24, score25, score26, score27, v25, v26, v27, v28, v441, v442, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v25, v26, v27, v28, v443, v444, score28, score29, score30, score31);
-        u32 v445, v446, v447, v448;
-        ldmatrix<16448>(v445, v446, v447, v448, key_row);
-        mma_f16(score0, score1, score2, score3, v29, v30, v31, v32, v445, v446, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v29, v30, v31, v32, v447, v448, score4, score5, score6, score7);
-        u32 v449, v450, v451, v452;
-        ldmatrix<18752>(v449, v450, v451, v452, key_row);
-        mma_f16(score8, score9, score10, score11, v29, v30, v31, v32, v449, v450, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v29, v30, v31, v32, v451, v452, score12, score13, score14, score15);
-        u32 v453, v454, v455, v456;
-        ldmatrix<21056>(v453, v454, v455, v456, key_row);
-        mma_f16(score16, score17, score18, score19, v29, v30, v31, v32, v453, v454, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v29, v30, v31, v32, v455, v456, score20, score21, score22, score23);
-        u32 v457, v458, v459, v460;
-        ldmatrix<23360>(v457, v458, v459, v460, key_row);
-        mma_f16(score24, score25, score26, score27, v29, v30, v31, v32, v457, v458, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v29, v30, v31, v32, v459, v460, score28, score29, score30, score31);
-        u32 v461, v462, v463, v464;
-        ldmatrix<16480>(v461, v462, v463, v464, key_row);
-        mma_f16(score0, score1, score2, score3, v33, v34, v35, v36, v461, v462, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v33, v34, v35, v36, v463, v464, score4, score5, score6, score7);
-        u32 v465, v466, v467, v468;
-        ldmatrix<18784>(v465, v466, v467, v468, key_row);
-        mma_f16(score8, score9, score10, score11, v33, v34, v35, v36, v465, v466, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v33, v34, v35, v36, v467, v468, score12, score13, score14, score15);
-        u32 v469, v470, v471, v472;
-        ldmatrix<21088>(v469, v470, v471, v472, key_row);
-        mma_f16(score16, score17, score18, score19, v33, v34, v35, v36, v469, v470, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v33, v34, v35, v36, v471, v472, score20, score21, score22, score23);
-        u32 v473, v474, v475, v476;
-        ldmatrix<23392>(v473, v474, v475, v476, key_row);
-        mma_f16(score24, score25, score26, score27, v33, v34, v35, v36, v473, v474, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v33, v34, v35, v36, v475, v476, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v477 = rcp(softcap) * 2.88539f;
-          const float v478 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v477) + 1.0f), v478, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v477) + 1.0f), v478, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v477) + 1.0f), v478, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v477) + 1.0f), v478, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v477) + 1.0f), v478, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v477) + 1.0f), v478, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v477) + 1.0f), v478, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v477) + 1.0f), v478, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v477) + 1.0f), v478, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v477) + 1.0f), v478, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v477) + 1.0f), v478, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v477) + 1.0f), v478, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v477) + 1.0f), v478, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v477) + 1.0f), v478, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v477) + 1.0f), v478, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v477) + 1.0f), v478, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v477) + 1.0f), v478, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v477) + 1.0f), v478, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v477) + 1.0f), v478, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v477) + 1.0f), v478, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v477) + 1.0f), v478, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v477) + 1.0f), v478, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v477) + 1.0f), v478, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v477) + 1.0f), v478, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v477) + 1.0f), v478, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v477) + 1.0f), v478, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v477) + 1.0f), v478, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v477) + 1.0f), v478, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v477) + 1.0f), v478, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v477) + 1.0f), v478, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v477) + 1.0f), v478, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v477) + 1.0f), v478, softcap);
-        }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v479 = first + (int(first) < int(in_sink) ? oldest : v393);
-        const bool v480 = int(first) < int(exact_count) && (int(v479) < int(sink_pages) || int(v389) <= int(v479));
-        const bool v481 = v480 && int(v479) < int(own_tile) && int((own_tile - v479 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v481) {
-          const u32 v482 = v479 * 16 + t * 2;
-          const u32 v483 = v480 ? position0 - v482 : 0xffffffffu;
-          seen0 = 0 <= int(v483) && int(v483) < int(reach) ? score0 : -INFINITY;
-          const u32 v484 = v483 - 1;
-          seen1 = 0 <= int(v484) && int(v484) < int(reach) ? score1 : -INFINITY;
-          const u32 v485 = v480 ? position1 - v482 : 0xffffffffu;
-          seen2 = 0 <= int(v485) && int(v485) < int(reach) ? score2 : -INFINITY;
-          const u32 v486 = v485 - 1;
-          seen3 = 0 <= int(v486) && int(v486) < int(reach) ? score3 : -INFINITY;
-          const u32 v487 = v483 - 8;
-          seen4 = 0 <= int(v487) && int(v487) < int(reach) ? score4 : -INFINITY;
-          const u32 v488 = v483 - 9;
-          seen5 = 0 <= int(v488) && int(v488) < int(reach) ? score5 : -INFINITY;
-          const u32 v489 = v485 - 8;
-          seen6 = 0 <= int(v489) && int(v489) < int(reach) ? score6 : -INFINITY;
-          const u32 v490 = v485 - 9;
-          seen7 = 0 <= int(v490) && int(v490) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v491 = first + 1;
-        const u32 v492 = v491 + (int(v491) < int(in_sink) ? oldest : v393);
-        const bool v493 = int(v491) < int(exact_count) && (int(v492) < int(sink_pages) || int(v389) <= int(v492));
-        const bool v494 = v493 && int(v492) < int(own_tile) && int((own_tile - v492 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v494) {
-          const u32 v495 = v492 * 16 + t * 2;
-          const u32 v496 = v493 ? position0 - v495 : 0xffffffffu;
-          seen8 = 0 <= int(v496) && int(v496) < int(reach) ? score8 : -INFINITY;
-          const u32 v497 = v496 - 1;
-          seen9 = 0 <= int(v497) && int(v497) < int(reach) ? score9 : -INFINITY;
-          const u32 v498 = v493 ? position1 - v495 : 0xffffffffu;
-          seen10 = 0 <= int(v498) && int(v498) < int(reach) ? score10 : -INFINITY;
-          const u32 v499 = v498 - 1;
-          seen11 = 0 <= int(v499) && int(v499) < int(reach) ? score11 : -INFINITY;
-          const u32 v500 = v496 - 8;
-          seen12 = 0 <= int(v500) && int(v500) < int(reach) ? score12 : -INFINITY;
-          const u32 v501 = v496 - 9;
-          seen13 = 0 <= int(v501) && int(v501) < int(reach) ? score13 : -INFINITY;
-          const u32 v502 = v498 - 8;
-          seen14 = 0 <= int(v502) && int(v502) < int(reach) ? score14 : -INFINITY;
-          const u32 v503 = v498 - 9;
-          seen15 = 0 <= int(v503) && int(v503) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v504 = first + 2;
-        const u32 v505 = v504 + (int(v504) < int(in_sink) ? oldest : v393);
-        const bool v506 = int(v504) < int(exact_count) && (int(v505) < int(sink_pages) || int(v389) <= int(v505));
-        const bool v507 = v506 && int(v505) < int(own_tile) && int((own_tile - v505 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v507) {
-          const u32 v508 = v505 * 16 + t * 2;
-          const u32 v509 = v506 ? position0 - v508 : 0xffffffffu;
-          seen16 = 0 <= int(v509) && int(v509) < int(reach) ? score16 : -INFINITY;
-          const u32 v510 = v509 - 1;
-          seen17 = 0 <= int(v510) && int(v510) < int(reach) ? score17 : -INFINITY;
-          const u32 v511 = v506 ? position1 - v508 : 0xffffffffu;
-          seen18 = 0 <= int(v511) && int(v511) < int(reach) ? score18 : -INFINITY;
-          const u32 v512 = v511 - 1;
-          seen19 = 0 <= int(v512) && int(v512) < int(reach) ? score19 : -INFINITY;
-          const u32 v513 = v509 - 8;
-          seen20 = 0 <= int(v513) && int(v513) < int(reach) ? score20 : -INFINITY;
-          const u32 v514 = v509 - 9;
-          seen21 = 0 <= int(v514) && int(v514) < int(reach) ? score21 : -INFINITY;
-          const u32 v515 = v511 - 8;
-          seen22 = 0 <= int(v515) && int(v515) < int(reach) ? score22 : -INFINITY;
-          const u32 v516 = v511 - 9;
-          seen23 = 0 <= int(v516) && int(v516) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v517 = first + 3;
-        const u32 v518 = v517 + (int(v517) < int(in_sink) ? oldest : v393);
-        const bool v519 = int(v517) < int(exact_count) && (int(v518) < int(sink_pages) || int(v389) <= int(v518));
-        const bool v520 = v519 && int(v518) < int(own_tile) && int((own_tile - v518 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v520) {
-          const u32 v521 = v518 * 16 + t * 2;
-          const u32 v522 = v519 ? position0 - v521 : 0xffffffffu;
-          seen24 = 0 <= int(v522) && int(v522) < int(reach) ? score24 : -INFINITY;
-          const u32 v523 = v522 - 1;
-          seen25 = 0 <= int(v523) && int(v523) < int(reach) ? score25 : -INFINITY;
-          const u32 v524 = v519 ? position1 - v521 : 0xffffffffu;
-          seen26 = 0 <= int(v524) && int(v524) < int(reach) ? score26 : -INFINITY;
-          const u32 v525 = v524 - 1;
-          seen27 = 0 <= int(v525) && int(v525) < int(reach) ? score27 : -INFINITY;
-          const u32 v526 = v522 - 8;
-          seen28 = 0 <= int(v526) && int(v526) < int(reach) ? score28 : -INFINITY;
-          const u32 v527 = v522 - 9;
-          seen29 = 0 <= int(v527) && int(v527) < int(reach) ? score29 : -INFINITY;
-          const u32 v528 = v524 - 8;
-          seen30 = 0 <= int(v528) && int(v528) < int(reach) ? score30 : -INFINITY;
-          const u32 v529 = v524 - 9;
-          seen31 = 0 <= int(v529) && int(v529) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v530 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v531 = fmaxf(fmaxf(v530, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v532 = fmaxf(fmaxf(v531, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v533 = fmaxf(fmaxf(v532, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v534 = shfl_xor(as_int(v533), 1);
-        const float v535 = fmaxf(v533, as_float(v534));
-        const u32 v536 = shfl_xor(as_int(v535), 2);
-        const float raised = fmaxf(v535, as_float(v536));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v537 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v538 = fmaxf(fmaxf(v537, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v539 = fmaxf(fmaxf(v538, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v540 = fmaxf(fmaxf(v539, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v541 = shfl_xor(as_int(v540), 1);
-        const float v542 = fmaxf(v540, as_float(v541));
-        const u32 v543 = shfl_xor(as_int(v542), 2);
-        const float raised_2 = fmaxf(v542, as_float(v543));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v544 = pack_f16(weight, weight_2);
-        const u32 v545 = pack_f16(weight_17, weight_18);
-        const u32 v546 = pack_f16(weight_3, weight_4);
-        const u32 v547 = pack_f16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 144 + v412 * 16;
-        u32 v548, v549, v550, v551;
-        ldmatrix_trans<25600>(v548, v549, v550, v551, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v544, v545, v546, v547, v548, v549, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v544, v545, v546, v547, v550, v551, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v552, v553, v554, v555;
-        ldmatrix_trans<25632>(v552, v553, v554, v555, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v544, v545, v546, v547, v552, v553, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v544, v545, v546, v547, v554, v555, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v556, v557, v558, v559;
-        ldmatrix_trans<25664>(v556, v557, v558, v559, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v544, v545, v546, v547, v556, v557, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v544, v545, v546, v547, v558, v559, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v560, v561, v562, v563;
-        ldmatrix_trans<25696>(v560, v561, v562, v563, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v544, v545, v546, v547, v560, v561, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v544, v545, v546, v547, v562, v563, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        const u32 v564 = pack_f16(weight_5, weight_6);
-        const u32 v565 = pack_f16(weight_21, weight_22);
-        const u32 v566 = pack_f16(weight_7, weight_8);
-        const u32 v567 = pack_f16(weight_23, weight_24);
-        u32 v568, v569, v570, v571;
-        ldmatrix_trans<27904>(v568, v569, v570, v571, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v564, v565, v566, v567, v568, v569, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v564, v565, v566, v567, v570, v571, out1_0, out1_1, out1_2, out1_3);
-        u32 v572, v573, v574, v575;
-        ldmatrix_trans<27936>(v572, v573, v574, v575, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v564, v565, v566, v567, v572, v573, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v564, v565, v566, v567, v574, v575, out3_0, out3_1, out3_2, out3_3);
-        u32 v576, v577, v578, v579;
-        ldmatrix_trans<27968>(v576, v577, v578, v579, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v564, v565, v566, v567, v576, v577, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v564, v565, v566, v567, v578, v579, out5_0, out5_1, out5_2, out5_3);
-        u32 v580, v581, v582, v583;
-        ldmatrix_trans<28000>(v580, v581, v582, v583, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v564, v565, v566, v567, v580, v581, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v564, v565, v566, v567, v582, v583, out7_0, out7_1, out7_2, out7_3);
-        const u32 v584 = pack_f16(weight_9, weight_10);
-        const u32 v585 = pack_f16(weight_25, weight_26);
-        const u32 v586 = pack_f16(weight_11, weight_12);
-        const u32 v587 = pack_f16(weight_27, weight_28);
-        u32 v588, v589, v590, v591;
-        ldmatrix_trans<30208>(v588, v589, v590, v591, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v584, v585, v586, v587, v588, v589, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v584, v585, v586, v587, v590, v591, out1_0, out1_1, out1_2, out1_3);
-        u32 v592, v593, v594, v595;
-        ldmatrix_trans<30240>(v592, v593, v594, v595, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v584, v585, v586, v587, v592, v593, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v584, v585, v586, v587, v594, v595, out3_0, out3_1, out3_2, out3_3);
-        u32 v596, v597, v598, v599;
-        ldmatrix_trans<30272>(v596, v597, v598, v599, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v584, v585, v586, v587, v596, v597, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v584, v585, v586, v587, v598, v599, out5_0, out5_1, out5_2, out5_3);
-        u32 v600, v601, v602, v603;
-        ldmatrix_trans<30304>(v600, v601, v602, v603, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v584, v585, v586, v587, v600, v601, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v584, v585, v586, v587, v602, v603, out7_0, out7_1, out7_2, out7_3);
-        const u32 v604 = pack_f16(weight_13, weight_14);
-        const u32 v605 = pack_f16(weight_29, weight_30);
-        const u32 v606 = pack_f16(weight_15, weight_16);
-        const u32 v607 = pack_f16(weight_31, weight_32);
-        u32 v608, v609, v610, v611;
-        ldmatrix_trans<32512>(v608, v609, v610, v611, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v604, v605, v606, v607, v608, v609, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v604, v605, v606, v607, v610, v611, out1_0, out1_1, out1_2, out1_3);
-        u32 v612, v613, v614, v615;
-        ldmatrix_trans<32544>(v612, v613, v614, v615, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v604, v605, v606, v607, v612, v613, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v604, v605, v606, v607, v614, v615, out3_0, out3_1, out3_2, out3_3);
-        u32 v616, v617, v618, v619;
-        ldmatrix_trans<32576>(v616, v617, v618, v619, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v604, v605, v606, v607, v616, v617, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v604, v605, v606, v607, v618, v619, out5_0, out5_1, out5_2, out5_3);
-        u32 v620, v621, v622, v623;
-        ldmatrix_trans<32608>(v620, v621, v622, v623, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v604, v605, v606, v607, v620, v621, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v604, v605, v606, v607, v622, v623, out7_0, out7_1, out7_2, out7_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
-      }
-    }
 
     // Leave the partial results.
-    const u32 v624 = shfl_xor(as_int(sum0), 1);
-    const float v625 = sum0 + as_float(v624);
-    const u32 v626 = shfl_xor(as_int(v625), 2);
-    const float v627 = v625 + as_float(v626);
-    if (int(start) <= int(position0) && int(position0) < int(end)) {
-      const u32 result = (first_slot + v17 * row_slots) * v18 + head;
-      char* v628 = partials + u64(result) * 256 + u64(t) * 8;
-      store2(v628, as_int(out0_0), as_int(out0_1));
-      store2<32>(v628, as_int(out1_0), as_int(out1_1));
-      store2<64>(v628, as_int(out2_0), as_int(out2_1));
-      store2<96>(v628, as_int(out3_0), as_int(out3_1));
-      store2<128>(v628, as_int(out4_0), as_int(out4_1));
-      store2<160>(v628, as_int(out5_0), as_int(out5_1));
-      store2<192>(v628, as_int(out6_0), as_int(out6_1));
-      store2<224>(v628, as_int(out7_0), as_int(out7_1));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum0), as_int(v627));
-      }
-    }
-    const u32 v629 = shfl_xor(as_int(sum1), 1);
-    const float v630 = sum1 + as_float(v629);
-    const u32 v631 = shfl_xor(as_int(v630), 2);
-    const float v632 = v630 + as_float(v631);
-    if (int(start) <= int(position1) && int(position1) < int(end)) {
-      const u32 result = (first_slot + v20 * row_slots) * v18 + head;
-      char* v633 = partials + u64(result) * 256 + u64(t) * 8;
-      store2(v633, as_int(out0_2), as_int(out0_3));
-      store2<32>(v633, as_int(out1_2), as_int(out1_3));
-      store2<64>(v633, as_int(out2_2), as_int(out2_3));
-      store2<96>(v633, as_int(out3_2), as_int(out3_3));
-      store2<128>(v633, as_int(out4_2), as_int(out4_3));
-      store2<160>(v633, as_int(out5_2), as_int(out5_3));
-      store2<192>(v633, as_int(out6_2), as_int(out6_3));
-      store2<224>(v633, as_int(out7_2), as_int(out7_3));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum1), as_int(v632));
+    #pragma unroll 1
+    for (u32 row = 0; int(row) < 2; ++row) {
+      const bool v312 = row == 0;
+      const float v313 = v312 ? reference0 : reference1;
+      const float v314 = v312 ? sum0 : sum1;
+      const u32 v315 = shfl_xor(as_int(v314), 1);
+      const float v316 = v314 + as_float(v315);
+      const u32 v317 = shfl_xor(as_int(v316), 2);
+      const float total = v316 + as_float(v317);
+      const float v318 = v312 ? out0_0 : out0_2;
+      const float v319 = v312 ? out0_1 : out0_3;
+      const float v320 = v312 ? out1_0 : out1_2;
+      const float v321 = v312 ? out1_1 : out1_3;
+      const float v322 = v312 ? out2_0 : out2_2;
+      const float v323 = v312 ? out2_1 : out2_3;
+      const float v324 = v312 ? out3_0 : out3_2;
+      const float v325 = v312 ? out3_1 : out3_3;
+      const float v326 = v312 ? out4_0 : out4_2;
+      const float v327 = v312 ? out4_1 : out4_3;
+      const float v328 = v312 ? out5_0 : out5_2;
+      const float v329 = v312 ? out5_1 : out5_3;
+      const float v330 = v312 ? out6_0 : out6_2;
+      const float v331 = v312 ? out6_1 : out6_3;
+      const float v332 = v312 ? out7_0 : out7_2;
+      const float v333 = v312 ? out7_1 : out7_3;
+      const u32 position = position0 + row * 8;
+      if (int(start) <= int(position) && int(position) < int(end)) {
+        const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
+        char* v334 = partials + u64(result) * 256 + u64(t) * 8;
+        store2(v334, as_int(v318), as_int(v319));
+        store2<32>(v334, as_int(v320), as_int(v321));
+        store2<64>(v334, as_int(v322), as_int(v323));
+        store2<96>(v334, as_int(v324), as_int(v325));
+        store2<128>(v334, as_int(v326), as_int(v327));
+        store2<160>(v334, as_int(v328), as_int(v329));
+        store2<192>(v334, as_int(v330), as_int(v331));
+        store2<224>(v334, as_int(v332), as_int(v333));
+        if (t == 0) {
+          store2(stats + u64(result) * 8, as_int(v313), as_int(total));
+        }
       }
     }
   }

@@ -49,9 +49,11 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP u32 pack_bf16(float x0, float x1) {
+KERF_OP u32 finite_f16(u32 x0) {
   u32 d0;
-  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
   return d0;
 }
 
@@ -79,17 +81,11 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP bool any_lane(bool p) { return __any_sync(0xffffffffu, p); }
+
 KERF_OP void mma_f16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
     float x6, float x7, float x8, float x9) {
   asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
-      : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
-      : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
-}
-
-KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
-    float x6, float x7, float x8, float x9) {
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
       : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
       : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
@@ -144,141 +140,52 @@ KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
   *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
 }
 
-template <int Imm = 0>
-KERF_OP u32 stream1(char* x0) {
-  u32 d0;
-  asm volatile("ld.global.cs.b32 %0, [%1+%2];" : "=r"(d0) : "l"(x0), "n"(Imm) : "memory");
-  return d0;
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-template <int Imm = 0>
-KERF_OP void stream2(u32& d0, u32& d1, char* x0) {
-  asm volatile("ld.global.cs.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-template <int Imm = 0>
-KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
-  asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
-      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
-      : "l"(x0), "n"(Imm)
-      : "memory");
-}
-
-static __device__ const __align__(16) u32 codebooks_table[1024] = {
-  0xbc8fc056, 0xbc8fc056, 0x00000000, 0x00000000, 0xbf80c04e, 0xbf80c04e, 0x00000000, 0x00000000, 0x3f5ec046,
-  0x3f5ec046, 0x00000000, 0x00000000, 0x3fe9c037, 0x3fe9c037, 0x00000000, 0x00000000, 0xbfebc02f, 0xbfebc02f,
-  0x00000000, 0x00000000, 0xbee7c02e, 0xbee7c02e, 0x00000000, 0x00000000, 0x3e36c02c, 0x3e36c02c, 0x00000000,
-  0x00000000, 0xbf87c022, 0xbf87c022, 0x00000000, 0x00000000, 0x3f2bc01e, 0x3f2bc01e, 0x00000000, 0x00000000,
-  0x3fa3c01c, 0x3fa3c01c, 0x00000000, 0x00000000, 0xbe36c013, 0xbe36c013, 0x00000000, 0x00000000, 0xbf2ac00e,
-  0xbf2ac00e, 0x00000000, 0x00000000, 0x3e8bc00d, 0x3e8bc00d, 0x00000000, 0x00000000, 0xbfbdc00c, 0xbfbdc00c,
-  0x00000000, 0x00000000, 0x4022c00a, 0x4022c00a, 0x00000000, 0x00000000, 0xc023c009, 0xc023c009, 0x00000000,
-  0x00000000, 0x3f74c006, 0x3f74c006, 0x00000000, 0x00000000, 0x3fe5c005, 0x3fe5c005, 0x00000000, 0x00000000,
-  0xbf88bffe, 0xbf88bffe, 0x00000000, 0x00000000, 0x3f1abffb, 0x3f1abffb, 0x00000000, 0x00000000, 0xbed0bff8,
-  0xbed0bff8, 0x00000000, 0x00000000, 0xbc1cbff7, 0xbc1cbff7, 0x00000000, 0x00000000, 0xbff6bff3, 0xbff6bff3,
-  0x00000000, 0x00000000, 0x3fa9bff1, 0x3fa9bff1, 0x00000000, 0x00000000, 0xbf3fbfe4, 0xbf3fbfe4, 0x00000000,
-  0x00000000, 0x3e9cbfe3, 0x3e9cbfe3, 0x00000000, 0x00000000, 0xbfb7bfdc, 0xbfb7bfdc, 0x00000000, 0x00000000,
-  0x3f6ebfdb, 0x3f6ebfdb, 0x00000000, 0x00000000, 0xbe60bfd7, 0xbe60bfd7, 0x00000000, 0x00000000, 0x3f19bfcc,
-  0x3f19bfcc, 0x00000000, 0x00000000, 0x400abfcb, 0x400abfcb, 0x00000000, 0x00000000, 0xbf88bfca, 0xbf88bfca,
-  0x00000000, 0x00000000, 0x3d4fbfc9, 0x3d4fbfc9, 0x00000000, 0x00000000, 0x3fd0bfc9, 0x3fd0bfc9, 0x00000000,
-  0x00000000, 0xbefdbfc8, 0xbefdbfc8, 0x00000000, 0x00000000, 0x3f9cbfbd, 0x3f9cbfbd, 0x00000000, 0x00000000,
-  0xc013bfb8, 0xc013bfb8, 0x00000000, 0x00000000, 0x3ea0bfb8, 0x3ea0bfb8, 0x00000000, 0x00000000, 0xbfe3bfb7,
-  0xbfe3bfb7, 0x00000000, 0x00000000, 0xbf43bfb4, 0xbf43bfb4, 0x00000000, 0x00000000, 0xbe65bfb2, 0xbe65bfb2,
-  0x00000000, 0x00000000, 0x3f5ebfb0, 0x3f5ebfb0, 0x00000000, 0x00000000, 0xc044bfae, 0xc044bfae, 0x00000000,
-  0x00000000, 0x403abfad, 0x403abfad, 0x00000000, 0x00000000, 0xbfaebfab, 0xbfaebfab, 0x00000000, 0x00000000,
-  0x3f10bfa4, 0x3f10bfa4, 0x00000000, 0x00000000, 0x3d14bfa3, 0x3d14bfa3, 0x00000000, 0x00000000, 0xbef7bfa0,
-  0xbef7bfa0, 0x00000000, 0x00000000, 0xbf82bf9d, 0xbf82bf9d, 0x00000000, 0x00000000, 0x3feabf9b, 0x3feabf9b,
-  0x00000000, 0x00000000, 0x3fb8bf98, 0x3fb8bf98, 0x00000000, 0x00000000, 0x3e8fbf93, 0x3e8fbf93, 0x00000000,
-  0x00000000, 0x3f8cbf92, 0x3f8cbf92, 0x00000000, 0x00000000, 0xbe63bf8f, 0xbe63bf8f, 0x00000000, 0x00000000,
-  0xbf39bf8c, 0xbf39bf8c, 0x00000000, 0x00000000, 0x3f4bbf8b, 0x3f4bbf8b, 0x00000000, 0x00000000, 0x4014bf89,
-  0x4014bf89, 0x00000000, 0x00000000, 0xbfcfbf88, 0xbfcfbf88, 0x00000000, 0x00000000, 0xc000bf85, 0xc000bf85,
-  0x00000000, 0x00000000, 0xbf9fbf82, 0xbf9fbf82, 0x00000000, 0x00000000, 0x3f02bf82, 0x3f02bf82, 0x00000000,
-  0x00000000, 0x3ca9bf81, 0x3ca9bf81, 0x00000000, 0x00000000, 0xbeeabf79, 0xbeeabf79, 0x00000000, 0x00000000,
-  0xbf72bf6c, 0xbf72bf6c, 0x00000000, 0x00000000, 0xc024bf68, 0xc024bf68, 0x00000000, 0x00000000, 0x3e7abf63,
-  0x3e7abf63, 0x00000000, 0x00000000, 0x3fcbbf5f, 0x3fcbbf5f, 0x00000000, 0x00000000, 0x3fa2bf5e, 0x3fa2bf5e,
-  0x00000000, 0x00000000, 0xbe53bf5b, 0xbe53bf5b, 0x00000000, 0x00000000, 0x3f7abf5a, 0x3f7abf5a, 0x00000000,
-  0x00000000, 0x3ff8bf59, 0x3ff8bf59, 0x00000000, 0x00000000, 0x3f34bf52, 0x3f34bf52, 0x00000000, 0x00000000,
-  0xbf2dbf50, 0xbf2dbf50, 0x00000000, 0x00000000, 0xbfbabf4b, 0xbfbabf4b, 0x00000000, 0x00000000, 0x3ee7bf47,
-  0x3ee7bf47, 0x00000000, 0x00000000, 0x3d03bf3f, 0x3d03bf3f, 0x00000000, 0x00000000, 0xbf94bf39, 0xbf94bf39,
-  0x00000000, 0x00000000, 0xbedbbf36, 0xbedbbf36, 0x00000000, 0x00000000, 0xbfe1bf2c, 0xbfe1bf2c, 0x00000000,
-  0x00000000, 0xc00abf2a, 0xc00abf2a, 0x00000000, 0x00000000, 0x4028bf25, 0x4028bf25, 0x00000000, 0x00000000,
-  0xbf62bf23, 0xbf62bf23, 0x00000000, 0x00000000, 0x3e8bbf20, 0x3e8bbf20, 0x00000000, 0x00000000, 0xbe49bf1c,
-  0xbe49bf1c, 0x00000000, 0x00000000, 0x3f57bf18, 0x3f57bf18, 0x00000000, 0x00000000, 0x3f8fbf18, 0x3f8fbf18,
-  0x00000000, 0x00000000, 0x3f13bf16, 0x3f13bf16, 0x00000000, 0x00000000, 0x3fb5bf14, 0x3fb5bf14, 0x00000000,
-  0x00000000, 0xbf21bf0c, 0xbf21bf0c, 0x00000000, 0x00000000, 0x3fdfbf0a, 0x3fdfbf0a, 0x00000000, 0x00000000,
-  0x400abf0a, 0x400abf0a, 0x00000000, 0x00000000, 0xbfb3bf05, 0xbfb3bf05, 0x00000000, 0x00000000, 0x4057bf04,
-  0x4057bf04, 0x00000000, 0x00000000, 0x3ca8bf03, 0x3ca8bf03, 0x00000000, 0x00000000, 0xbec9bee9, 0xbec9bee9,
-  0x00000000, 0x00000000, 0xc04ebee8, 0xc04ebee8, 0x00000000, 0x00000000, 0xbf8cbee7, 0xbf8cbee7, 0x00000000,
-  0x00000000, 0x3e5bbed2, 0x3e5bbed2, 0x00000000, 0x00000000, 0x3edfbed0, 0x3edfbed0, 0x00000000, 0x00000000,
-  0xbf52bec1, 0xbf52bec1, 0x00000000, 0x00000000, 0x3f31bebf, 0x3f31bebf, 0x00000000, 0x00000000, 0xbe2dbeb9,
-  0xbe2dbeb9, 0x00000000, 0x00000000, 0xc021beb7, 0xc021beb7, 0x00000000, 0x00000000, 0x3f74beb5, 0x3f74beb5,
-  0x00000000, 0x00000000, 0xbfd3beac, 0xbfd3beac, 0x00000000, 0x00000000, 0xc000bea9, 0xc000bea9, 0x00000000,
-  0x00000000, 0x3f9dbea8, 0x3f9dbea8, 0x00000000, 0x00000000, 0xbf14be95, 0xbf14be95, 0x00000000, 0x00000000,
-  0x3fc5be8e, 0x3fc5be8e, 0x00000000, 0x00000000, 0x3d39be88, 0x3d39be88, 0x00000000, 0x00000000, 0xbfa7be86,
-  0xbfa7be86, 0x00000000, 0x00000000, 0x3ff2be5e, 0x3ff2be5e, 0x00000000, 0x00000000, 0xbeb2be51, 0xbeb2be51,
-  0x00000000, 0x00000000, 0x3e93be4f, 0x3e93be4f, 0x00000000, 0x00000000, 0xbf81be4d, 0xbf81be4d, 0x00000000,
-  0x00000000, 0x3f07be38, 0x3f07be38, 0x00000000, 0x00000000, 0x4013be1a, 0x4013be1a, 0x00000000, 0x00000000,
-  0x3f48be12, 0x3f48be12, 0x00000000, 0x00000000, 0xbf42bdf8, 0xbf42bdf8, 0x00000000, 0x00000000, 0xbdffbded,
-  0xbdffbded, 0x00000000, 0x00000000, 0x3f86bdd9, 0x3f86bdd9, 0x00000000, 0x00000000, 0x4031bdaf, 0x4031bdaf,
-  0x00000000, 0x00000000, 0x3faabd70, 0x3faabd70, 0x00000000, 0x00000000, 0xbfc2bd64, 0xbfc2bd64, 0x00000000,
-  0x00000000, 0x3de4bd39, 0x3de4bd39, 0x00000000, 0x00000000, 0xbf05bd1e, 0xbf05bd1e, 0x00000000, 0x00000000,
-  0xbf9abc8a, 0xbf9abc8a, 0x00000000, 0x00000000, 0xbfebbbf5, 0xbfebbbf5, 0x00000000, 0x00000000, 0xc00f3be2,
-  0xc00f3be2, 0x00000000, 0x00000000, 0x3eb73c19, 0x3eb73c19, 0x00000000, 0x00000000, 0x3fd43cea, 0x3fd43cea,
-  0x00000000, 0x00000000, 0xbe963d2d, 0xbe963d2d, 0x00000000, 0x00000000, 0x3f1b3d42, 0x3f1b3d42, 0x00000000,
-  0x00000000, 0xbf703d67, 0xbf703d67, 0x00000000, 0x00000000, 0x3f5c3dc3, 0x3f5c3dc3, 0x00000000, 0x00000000,
-  0xbd7d3ded, 0xbd7d3ded, 0x00000000, 0x00000000, 0xc0323e05, 0xc0323e05, 0x00000000, 0x00000000, 0xbf333e08,
-  0xbf333e08, 0x00000000, 0x00000000, 0x3f903e19, 0x3f903e19, 0x00000000, 0x00000000, 0x40013e1c, 0x40013e1c,
-  0x00000000, 0x00000000, 0x3e343e32, 0x3e343e32, 0x00000000, 0x00000000, 0xbfb13e39, 0xbfb13e39, 0x00000000,
-  0x00000000, 0xbeed3e56, 0xbeed3e56, 0x00000000, 0x00000000, 0x3fb53e5d, 0x3fb53e5d, 0x00000000, 0x00000000,
-  0x3ed83e69, 0x3ed83e69, 0x00000000, 0x00000000, 0xbf913e7e, 0xbf913e7e, 0x00000000, 0x00000000, 0xbfd43e8f,
-  0xbfd43e8f, 0x00000000, 0x00000000, 0x3f2c3e8f, 0x3f2c3e8f, 0x00000000, 0x00000000, 0xbe6d3e91, 0xbe6d3e91,
-  0x00000000, 0x00000000, 0xbf623ea0, 0xbf623ea0, 0x00000000, 0x00000000, 0x401c3ea7, 0x401c3ea7, 0x00000000,
-  0x00000000, 0x3a8b3eb1, 0x3a8b3eb1, 0x00000000, 0x00000000, 0x3f6d3eb1, 0x3f6d3eb1, 0x00000000, 0x00000000,
-  0xbffc3eb7, 0xbffc3eb7, 0x00000000, 0x00000000, 0x3fde3eba, 0x3fde3eba, 0x00000000, 0x00000000, 0xbf243ec4,
-  0xbf243ec4, 0x00000000, 0x00000000, 0x3e743eca, 0x3e743eca, 0x00000000, 0x00000000, 0xc0193ecf, 0xc0193ecf,
-  0x00000000, 0x00000000, 0x3f983ed7, 0x3f983ed7, 0x00000000, 0x00000000, 0x3efa3ee8, 0x3efa3ee8, 0x00000000,
-  0x00000000, 0xbfb33ee9, 0xbfb33ee9, 0x00000000, 0x00000000, 0xbece3ee9, 0xbece3ee9, 0x00000000, 0x00000000,
-  0x404a3eea, 0x404a3eea, 0x00000000, 0x00000000, 0xbf8e3f00, 0xbf8e3f00, 0x00000000, 0x00000000, 0x3fbb3f00,
-  0x3fbb3f00, 0x00000000, 0x00000000, 0xbe2f3f06, 0xbe2f3f06, 0x00000000, 0x00000000, 0x3f3e3f07, 0x3f3e3f07,
-  0x00000000, 0x00000000, 0xbf563f10, 0xbf563f10, 0x00000000, 0x00000000, 0x40033f13, 0x40033f13, 0x00000000,
-  0x00000000, 0x3d7a3f15, 0x3d7a3f15, 0x00000000, 0x00000000, 0xc0573f1d, 0xc0573f1d, 0x00000000, 0x00000000,
-  0x3e993f1e, 0x3e993f1e, 0x00000000, 0x00000000, 0x3f7f3f1e, 0x3f7f3f1e, 0x00000000, 0x00000000, 0xbf143f22,
-  0xbf143f22, 0x00000000, 0x00000000, 0xbfd93f24, 0xbfd93f24, 0x00000000, 0x00000000, 0x3f0d3f31, 0x3f0d3f31,
-  0x00000000, 0x00000000, 0xbeb03f36, 0xbeb03f36, 0x00000000, 0x00000000, 0x3fa43f36, 0x3fa43f36, 0x00000000,
-  0x00000000, 0xbfad3f3b, 0xbfad3f3b, 0x00000000, 0x00000000, 0xc0083f3c, 0xc0083f3c, 0x00000000, 0x00000000,
-  0x3fd53f3d, 0x3fd53f3d, 0x00000000, 0x00000000, 0xbf863f40, 0xbf863f40, 0x00000000, 0x00000000, 0xbddd3f47,
-  0xbddd3f47, 0x00000000, 0x00000000, 0x3f4a3f4c, 0x3f4a3f4c, 0x00000000, 0x00000000, 0xbf433f50, 0xbf433f50,
-  0x00000000, 0x00000000, 0x40203f52, 0x40203f52, 0x00000000, 0x00000000, 0x3e013f54, 0x3e013f54, 0x00000000,
-  0x00000000, 0xc02a3f59, 0xc02a3f59, 0x00000000, 0x00000000, 0x3eb73f59, 0x3eb73f59, 0x00000000, 0x00000000,
-  0xbf043f68, 0xbf043f68, 0x00000000, 0x00000000, 0x3f863f68, 0x3f863f68, 0x00000000, 0x00000000, 0x3f103f77,
-  0x3f103f77, 0x00000000, 0x00000000, 0xbe8a3f7c, 0xbe8a3f7c, 0x00000000, 0x00000000, 0x40023f7c, 0x40023f7c,
-  0x00000000, 0x00000000, 0xbfef3f7d, 0xbfef3f7d, 0x00000000, 0x00000000, 0xbf733f7e, 0xbf733f7e, 0x00000000,
-  0x00000000, 0x3fad3f7e, 0x3fad3f7e, 0x00000000, 0x00000000, 0xbfc53f80, 0xbfc53f80, 0x00000000, 0x00000000,
-  0xbf9d3f82, 0xbf9d3f82, 0x00000000, 0x00000000, 0xbc593f85, 0xbc593f85, 0x00000000, 0x00000000, 0x3e893f8a,
-  0x3e893f8a, 0x00000000, 0x00000000, 0x3fd53f8a, 0x3fd53f8a, 0x00000000, 0x00000000, 0x3f513f8b, 0x3f513f8b,
-  0x00000000, 0x00000000, 0xbf383f8d, 0xbf383f8d, 0x00000000, 0x00000000, 0xbef23f99, 0xbef23f99, 0x00000000,
-  0x00000000, 0x3f8b3f9c, 0x3f8b3f9c, 0x00000000, 0x00000000, 0x3f0d3f9d, 0x3f0d3f9d, 0x00000000, 0x00000000,
-  0xc0103fa0, 0xc0103fa0, 0x00000000, 0x00000000, 0xbf823fa2, 0xbf823fa2, 0x00000000, 0x00000000, 0xbe5b3fa2,
-  0xbe5b3fa2, 0x00000000, 0x00000000, 0x40433fa2, 0x40433fa2, 0x00000000, 0x00000000, 0x3d533fa7, 0x3d533fa7,
-  0x00000000, 0x00000000, 0xbfad3faa, 0xbfad3faa, 0x00000000, 0x00000000, 0x3e9f3fac, 0x3e9f3fac, 0x00000000,
-  0x00000000, 0x3fb33fac, 0x3fb33fac, 0x00000000, 0x00000000, 0xbfe03faf, 0xbfe03faf, 0x00000000, 0x00000000,
-  0x40153fb2, 0x40153fb2, 0x00000000, 0x00000000, 0xbf3c3fb3, 0xbf3c3fb3, 0x00000000, 0x00000000, 0x3f4e3fb3,
-  0x3f4e3fb3, 0x00000000, 0x00000000, 0x3fe93fb7, 0x3fe93fb7, 0x00000000, 0x00000000, 0xbee23fbf, 0xbee23fbf,
-  0x00000000, 0x00000000, 0x3f043fc6, 0x3f043fc6, 0x00000000, 0x00000000, 0xbe0a3fc8, 0xbe0a3fc8, 0x00000000,
-  0x00000000, 0x3f8c3fc9, 0x3f8c3fc9, 0x00000000, 0x00000000, 0xc0363fca, 0xc0363fca, 0x00000000, 0x00000000,
-  0xbf893fcb, 0xbf893fcb, 0x00000000, 0x00000000, 0x3e383fcd, 0x3e383fcd, 0x00000000, 0x00000000, 0xbfbd3fdb,
-  0xbfbd3fdb, 0x00000000, 0x00000000, 0xbf3a3fdd, 0xbf3a3fdd, 0x00000000, 0x00000000, 0x3fbc3fdd, 0x3fbc3fdd,
-  0x00000000, 0x00000000, 0xc0023fe1, 0xc0023fe1, 0x00000000, 0x00000000, 0x3f423fe1, 0x3f423fe1, 0x00000000,
-  0x00000000, 0xbebd3fea, 0xbebd3fea, 0x00000000, 0x00000000, 0x3ec63ff0, 0x3ec63ff0, 0x00000000, 0x00000000,
-  0x3a863ff2, 0x3a863ff2, 0x00000000, 0x00000000, 0x3ffc3ff4, 0x3ffc3ff4, 0x00000000, 0x00000000, 0xbf8d3ffd,
-  0xbf8d3ffd, 0x00000000, 0x00000000, 0x3f8a3ffd, 0x3f8a3ffd, 0x00000000, 0x00000000, 0x40284005, 0x40284005,
-  0x00000000, 0x00000000, 0xbf2d4007, 0xbf2d4007, 0x00000000, 0x00000000, 0x3f29400b, 0x3f29400b, 0x00000000,
-  0x00000000, 0xbfcd400c, 0xbfcd400c, 0x00000000, 0x00000000, 0x3fc0400c, 0x3fc0400c, 0x00000000, 0x00000000,
-  0xbe72400d, 0xbe72400d, 0x00000000, 0x00000000, 0x3e56400f, 0x3e56400f, 0x00000000, 0x00000000, 0xc0164017,
-  0xc0164017, 0x00000000, 0x00000000, 0xbf89401e, 0xbf89401e, 0x00000000, 0x00000000, 0x3f88401f, 0x3f88401f,
-  0x00000000, 0x00000000, 0xbf0f4023, 0xbf0f4023, 0x00000000, 0x00000000, 0x3f03402a, 0x3f03402a, 0x00000000,
-  0x00000000, 0xbd70402b, 0xbd70402b, 0x00000000, 0x00000000, 0x3ff1402d, 0x3ff1402d, 0x00000000, 0x00000000,
-  0xbfcc403b, 0xbfcc403b, 0x00000000, 0x00000000, 0x3f89404a, 0x3f89404a, 0x00000000, 0x00000000, 0xbf36404b,
-  0xbf36404b, 0x00000000, 0x00000000, 0x3e274054, 0x3e274054, 0x00000000, 0x00000000,
+static __device__ const __align__(16) u32 codebooks_table[256] = {
+  0xa478c2b0, 0xbc00c270, 0x3af0c230, 0x3f48c1b8, 0xbf58c178, 0xb738c170, 0x31b0c160, 0xbc38c110, 0x3958c0f0,
+  0x3d18c0e0, 0xb1b0c098, 0xb950c070, 0x3458c068, 0xbde8c060, 0x4110c050, 0xc118c048, 0x3ba0c030, 0x3f28c028,
+  0xbc40bff0, 0x38d0bfd8, 0xb680bfc0, 0xa0e0bfb8, 0xbfb0bf98, 0x3d48bf88, 0xb9f8bf20, 0x34e0bf18, 0xbdb8bee0,
+  0x3b70bed8, 0xb300beb8, 0x38c8be60, 0x4050be58, 0xbc40be50, 0x2a78be48, 0x3e80be48, 0xb7e8be40, 0x3ce0bde8,
+  0xc098bdc0, 0x3500bdc0, 0xbf18bdb8, 0xba18bda0, 0xb328bd90, 0x3af0bd80, 0xc220bd70, 0x41d0bd68, 0xbd70bd58,
+  0x3880bd20, 0x28a0bd18, 0xb7b8bd00, 0xbc10bce8, 0x3f50bcd8, 0x3dc0bcc0, 0x3478bc98, 0x3c60bc90, 0xb318bc78,
+  0xb9c8bc60, 0x3a58bc58, 0x40a0bc48, 0xbe78bc40, 0xc000bc28, 0xbcf8bc10, 0x3810bc10, 0x2548bc08, 0xb750bbc8,
+  0xbb90bb60, 0xc120bb40, 0x33d0bb18, 0x3e58baf8, 0x3d10baf0, 0xb298bad8, 0x3bd0bad0, 0x3fc0bac8, 0x39a0ba90,
+  0xb968ba80, 0xbdd0ba58, 0x3738ba38, 0x2818b9f8, 0xbca0b9c8, 0xb6d8b9b0, 0xbf08b960, 0xc050b950, 0x4140b928,
+  0xbb10b918, 0x3458b900, 0xb248b8e0, 0x3ab8b8c0, 0x3c78b8c0, 0x3898b8b0, 0x3da8b8a0, 0xb908b860, 0x3ef8b850,
+  0x4050b850, 0xbd98b828, 0x42b8b820, 0x2540b818, 0xb648b748, 0xc270b740, 0xbc60b738, 0x32d8b690, 0x36f8b680,
+  0xba90b608, 0x3988b5f8, 0xb168b5c8, 0xc108b5b8, 0x3ba0b5a8, 0xbe98b560, 0xc000b548, 0x3ce8b540, 0xb8a0b4a8,
+  0x3e28b470, 0x29c8b440, 0xbd38b430, 0x3f90b2f0, 0xb590b288, 0x3498b278, 0xbc08b268, 0x3838b1c0, 0x4098b0d0,
+  0x3a40b090, 0xba10afc0, 0xaff8af68, 0x3c30aec8, 0x4188ad78, 0x3d50ab80, 0xbe10ab20, 0x2f20a9c8, 0xb828a8f0,
+  0xbcd0a450, 0xbf589fa8, 0xc0781f10, 0x35b820c8, 0x3ea02750, 0xb4b02968, 0x38d82a10, 0xbb802b38, 0x3ae02e18,
+  0xabe82f68, 0xc1903028, 0xb9983040, 0x3c8030c8, 0x400830e0, 0x31a03190, 0xbd8831c8, 0xb76832b0, 0x3da832e8,
+  0x36c03348, 0xbc8833f0, 0xbea03478, 0x39603478, 0xb3683488, 0xbb103500, 0x40e03538, 0x14583588, 0x3b683588,
+  0xbfe035b8, 0x3ef035d0, 0xb9203620, 0x33a03650, 0xc0c83678, 0x3cc036b8, 0x37d03740, 0xbd983748, 0xb6703748,
+  0x42503750, 0xbc703800, 0x3dd83800, 0xb1783830, 0x39f03838, 0xbab03880, 0x40183898, 0x2bd038a8, 0xc2b838e8,
+  0x34c838f0, 0x3bf838f0, 0xb8a03910, 0xbec83920, 0x38683988, 0xb58039b0, 0x3d2039b0, 0xbd6839d8, 0xc04039e0,
+  0x3ea839e8, 0xbc303a00, 0xaee83a38, 0x3a503a60, 0xba183a80, 0x41003a90, 0x30083aa0, 0xc1503ac8, 0x35b83ac8,
+  0xb8203b40, 0x3c303b40, 0x38803bb8, 0xb4503be0, 0x40103be0, 0xbf783be8, 0xbb983bf0, 0x3d683bf0, 0xbe283c00,
+  0xbce83c10, 0xa2c83c28, 0x34483c50, 0x3ea83c50, 0x3a883c58, 0xb9c03c68, 0xb7903cc8, 0x3c583ce0, 0x38683ce8,
+  0xc0803d00, 0xbc103d10, 0xb2d83d10, 0x42183d10, 0x2a983d38, 0xbd683d50, 0x34f83d60, 0x3d983d60, 0xbf003d78,
+  0x40a83d90, 0xb9e03d98, 0x3a703d98, 0x3f483db8, 0xb7103df8, 0x38203e30, 0xb0503e40, 0x3c603e48, 0xc1b03e50,
+  0xbc483e58, 0x31c03e68, 0xbde83ed8, 0xb9d03ee8, 0x3de03ee8, 0xc0103f08, 0x3a103f08, 0xb5e83f50, 0x36303f80,
+  0x14303f90, 0x3fe03fa0, 0xbc683fe8, 0x3c503fe8, 0x41404028, 0xb9684038, 0x39484058, 0xbe684060, 0x3e004060,
+  0xb3904068, 0x32b04078, 0xc0b040b8, 0xbc4840f0, 0x3c4040f8, 0xb8784118, 0x38184150, 0xab804158, 0x3f884168,
+  0xbe6041d8, 0x3c484250, 0xb9b04258, 0x313842a0,
 };
 
 // Attends chunks of query rows, causally, to the pages that decode would read at each position, and leaves one partial
@@ -302,7 +209,7 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_rq5_vq4_p16(
     // tables is an i32 list of pages.
     char* tables,
     // tasks is i32 [task][8]: the chunk's first row, first slot, start and end position, the task's first unit, and
-    // where in tables the sequence's exact and cold pages start.
+    // where in tables the sequence's exact and cold pages start. A task that starts at its end is skipped.
     char* tasks,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -325,137 +232,133 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_rq5_vq4_p16(
     // softcap bounds the scores, in their units of log 2; zero for no bound.
     float softcap,
     // row_slots is the distance between the slots of adjacent rows.
-    u32 row_slots
+    u32 row_slots,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out, or zero. Unless it is zero, a kernel with the constant
+    // finishes writes what merge would make of its partial results, in their place.
+    u32 out_row_bytes
 ) {
   const u32 reach = 0 < int(window) ? window : 0x40000000u;
-  const u32 thread = threadIdx.x;
-  const u32 lane = thread & 31;
-  const u32 column = (lane * 4) & 127;
-
-  // Copy each codebook entry into every bank of shared memory.
-  char* v1 = table_addr(codebooks_table);
-  u32 v2, v3;
-  load2(v2, v3, v1 + u64(thread >> 3) * 8);
-  u32 v4, v5;
-  load2(v4, v5, v1 + u64((thread + 256) >> 3) * 8);
-  u32 v6, v7;
-  load2(v6, v7, v1 + u64((thread + 512) >> 3) * 8);
-  u32 v8, v9;
-  load2(v8, v9, v1 + u64((thread + 768) >> 3) * 8);
-  u32 v10, v11;
-  load2(v10, v11, v1 + u64((thread + 1024) >> 3) * 8);
-  u32 v12, v13;
-  load2(v12, v13, v1 + u64((thread + 1280) >> 3) * 8);
-  u32 v14, v15;
-  load2(v14, v15, v1 + u64((thread + 1536) >> 3) * 8);
-  u32 v16, v17;
-  load2(v16, v17, v1 + u64((thread + 1792) >> 3) * 8);
-  u32 v18, v19;
-  load2(v18, v19, v1 + u64((thread + 2048) >> 3) * 8);
-  u32 v20, v21;
-  load2(v20, v21, v1 + u64((thread + 2304) >> 3) * 8);
-  u32 v22, v23;
-  load2(v22, v23, v1 + u64((thread + 2560) >> 3) * 8);
-  u32 v24, v25;
-  load2(v24, v25, v1 + u64((thread + 2816) >> 3) * 8);
-  u32 v26, v27;
-  load2(v26, v27, v1 + u64((thread + 3072) >> 3) * 8);
-  u32 v28, v29;
-  load2(v28, v29, v1 + u64((thread + 3328) >> 3) * 8);
-  u32 v30, v31;
-  load2(v30, v31, v1 + u64((thread + 3584) >> 3) * 8);
-  u32 v32, v33;
-  load2(v32, v33, v1 + u64((thread + 3840) >> 3) * 8);
-  const u32 v34 = thread * 16;
-  store_shared4(v34, v2, v3, v2, v3);
-  store_shared4<4096>(v34, v4, v5, v4, v5);
-  store_shared4<8192>(v34, v6, v7, v6, v7);
-  store_shared4<12288>(v34, v8, v9, v8, v9);
-  store_shared4<16384>(v34, v10, v11, v10, v11);
-  store_shared4<20480>(v34, v12, v13, v12, v13);
-  store_shared4<24576>(v34, v14, v15, v14, v15);
-  store_shared4<28672>(v34, v16, v17, v16, v17);
-  store_shared4<32768>(v34, v18, v19, v18, v19);
-  store_shared4<36864>(v34, v20, v21, v20, v21);
-  store_shared4<40960>(v34, v22, v23, v22, v23);
-  store_shared4<45056>(v34, v24, v25, v24, v25);
-  store_shared4<49152>(v34, v26, v27, v26, v27);
-  store_shared4<53248>(v34, v28, v29, v28, v29);
-  store_shared4<57344>(v34, v30, v31, v30, v31);
-  store_shared4<61440>(v34, v32, v33, v32, v33);
-  barrier();
-  const u32 kv_head = blockIdx.x % kv_heads;
-  char* v35 = tasks + u64(blockIdx.x / kv_heads) * 32;
+  char* v1 = tasks + u64(blockIdx.x / kv_heads) * 32;
   u32 first_row, first_slot, start, end;
-  load4(first_row, first_slot, start, end, v35);
-  u32 first_unit, v36, v37, v38;
-  load4<16>(first_unit, v36, v37, v38, v35);
-  if (int(start) < int(end)) {
-    const u32 warp = thread >> 5;
-    const u32 v39 = first_unit + warp;
-    const u32 head = kv_head * group + v39 % group;
-    const u32 first_tile = first_unit / group;
-    const u32 own_tile = v39 / group;
-    const u32 v40 = end - 1;
-    const u32 last_tile = imin((first_unit + 7) / group, v40 >> 4);
-    const u32 g = lane >> 2;
-    const u32 position0 = own_tile * 16 + g;
-    const u32 v41 = imin(imax(position0, start), v40) - start;
-    const u32 v42 = kv_heads * group;
-    const u32 t = lane & 3;
-    const u64 v43 = u64(t) * 4;
-    char* query0 = queries + u64((first_row + v41) * v42 + head) * 128 + v43;
-    const u32 position1 = position0 + 8;
-    const u32 v44 = imin(imax(position1, start), v40) - start;
-    char* query1 = queries + u64((first_row + v44) * v42 + head) * 128 + v43;
-    const u32 v45 = load1(query0);
-    const u32 v46 = load1(query1);
-    const u32 v47 = load1<16>(query0);
-    const u32 v48 = load1<16>(query1);
-    const u32 v49 = load1<32>(query0);
-    const u32 v50 = load1<32>(query1);
-    const u32 v51 = load1<48>(query0);
-    const u32 v52 = load1<48>(query1);
-    const u32 v53 = load1<64>(query0);
-    const u32 v54 = load1<64>(query1);
-    const u32 v55 = load1<80>(query0);
-    const u32 v56 = load1<80>(query1);
-    const u32 v57 = load1<96>(query0);
-    const u32 v58 = load1<96>(query1);
-    const u32 v59 = load1<112>(query0);
-    const u32 v60 = load1<112>(query1);
+  load4(first_row, first_slot, start, end, v1);
+  u32 first_unit, exact_table, cold_table, v2;
+  load4<16>(first_unit, exact_table, cold_table, v2, v1);
+  if (int(end) <= int(start)) {
+    await_earlier();
+  } else {
+    const u32 thread = threadIdx.x;
+    const u32 lane = thread & 31;
+    const u32 column = (lane * 4) & 127;
+
+    // Copy each codebook entry into every bank of shared memory.
+    char* v3 = table_addr(codebooks_table);
+    const u32 v4 = thread >> 3;
+    const u32 v5 = load1(v3 + u64(v4) * 4);
+    const u32 v6 = load1(v3 + u64((thread + 256) >> 3) * 4);
+    const u32 v7 = load1(v3 + u64((thread + 512) >> 3) * 4);
+    const u32 v8 = load1(v3 + u64((thread + 768) >> 3) * 4);
+    const u32 v9 = load1(v3 + u64((thread + 1024) >> 3) * 4);
+    const u32 v10 = load1(v3 + u64((thread + 1280) >> 3) * 4);
+    const u32 v11 = load1(v3 + u64((thread + 1536) >> 3) * 4);
+    const u32 v12 = load1(v3 + u64((thread + 1792) >> 3) * 4);
+    const u32 v13 = v4 * 256 + (thread & 7) * 16;
+    store_shared4(v13, v5, v5, v5, v5);
+    store_shared4<8192>(v13, v6, v6, v6, v6);
+    store_shared4<16384>(v13, v7, v7, v7, v7);
+    store_shared4<24576>(v13, v8, v8, v8, v8);
+    store_shared4<32768>(v13, v9, v9, v9, v9);
+    store_shared4<40960>(v13, v10, v10, v10, v10);
+    store_shared4<49152>(v13, v11, v11, v11, v11);
+    store_shared4<57344>(v13, v12, v12, v12, v12);
+    barrier();
+    const u32 kv_head = blockIdx.x % kv_heads;
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = cold + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* v61 = tables + u64(v37) * 4;
-    const u32 v62 = first_tile + 1;
+    const u32 heads = kv_heads * group;
+    const u32 warp = thread >> 5;
+    const u32 v14 = first_unit + warp;
+    const u32 head = kv_head * group + v14 % group;
+    const u32 own_tile = v14 / group;
+    const u32 v15 = end - 1;
+    const u32 last_tile = imin((first_unit + 7) / group, v15 >> 4);
+    const u32 first_tile = first_unit / group;
     const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
-    const u32 cold_from = imax(imax(v62 - cold_end_age, sink_pages), oldest);
-    const u32 v63 = own_tile + 1;
-    const u32 v64 = imax(v63 - cold_end_age, sink_pages);
-    const u32 v65 = imax(v63 - cold_age, sink_pages);
-    const u32 v66 = last_tile + 1;
-    const u32 cold_count = imax(v66 - cold_age, sink_pages) - cold_from;
+    const u32 v16 = last_tile + 1;
+    const u32 v17 = 0 < int(exact_age) ? v16 : 0;
+    const u32 v18 = first_tile + 1;
+    const u32 v19 = imax(v16 - cold_age, sink_pages);
+    const u32 v20 = own_tile + 1;
+    const u32 cold_shift = imax(imax(v18 - cold_end_age, sink_pages), oldest);
+    const u32 cold_end = imax(v19 - cold_shift, 0);
+    const u32 v21 = imin(sink_pages, v17);
+    const u32 v22 = imax(0, oldest);
+    const u32 sink_shift = v22 - cold_end;
+    const u32 sink_end = cold_end + imax(v21 - v22, 0);
+    const u32 v23 = imax(0, v22);
+    const u32 v24 = imin(sink_pages, v21);
+    const u32 v25 = imax(imax(v18 - exact_age, sink_pages), oldest);
+    const u32 recent_shift = v25 - sink_end;
+    const u32 recent_end = sink_end + imax(v17 - v25, 0);
+    const u32 g = lane >> 2;
+    const u32 position0 = own_tile * 16 + g;
+    const u32 position1 = position0 + 8;
+    await_earlier();
+    admit_next();
+    const u32 v26 = position1 + 1;
+    const u32 v27 = cold_shift * 16;
+    const u32 v28 = imax(imax(v20 - cold_end_age, sink_pages), cold_shift) * 16;
+    const u32 v29 = v26 - reach;
+    const u32 v30 = imax(v28, v29) - v27;
+    const u32 v31 = imin(imax(v20 - cold_age, sink_pages), v19) * 16;
+    const u32 v32 = imin(v31, v26) - v27;
+    const u32 v33 = position0 + 1;
+    const u32 v34 = v33 - reach;
+    const u32 v35 = imax(v28, v34) - v27;
+    const u32 v36 = imin(v31, v33) - v27;
+    const u32 v37 = recent_shift * 16;
+    const u32 v38 = imax(imax(v20 - exact_age, sink_pages), v25) * 16;
+    const u32 v39 = imax(v38, v29) - v37;
+    const u32 v40 = imin(v17, v17) * 16;
+    const u32 v41 = imin(v40, v26) - v37;
+    const u32 v42 = imax(v38, v34) - v37;
+    const u32 v43 = imin(v40, v33) - v37;
+    const bool v44 = int(recent_end) < int(cold_end * 2);
+    const u32 clear_first = v44 ? v30 : v39;
+    const u32 clear_end = v44 ? v36 : v43;
+    const u32 v45 = (imin(imax(position0, start), v15) - start + first_row) * heads;
+    char* query0 = queries + u64(v45 + head) * 128;
+    const u32 t = lane & 3;
+    const u64 v46 = u64(t) * 4;
+    char* v47 = query0 + v46;
+    const u32 v48 = (imin(imax(position1, start), v15) - start + first_row) * heads;
+    char* query1 = queries + u64(v48 + head) * 128;
+    char* v49 = query1 + v46;
+    const u32 v50 = load1(v47);
+    const u32 v51 = load1(v49);
+    const u32 v52 = load1<16>(v47);
+    const u32 v53 = load1<16>(v49);
+    const u32 v54 = load1<32>(v47);
+    const u32 v55 = load1<32>(v49);
+    const u32 v56 = load1<48>(v47);
+    const u32 v57 = load1<48>(v49);
+    const u32 v58 = load1<64>(v47);
+    const u32 v59 = load1<64>(v49);
+    const u32 v60 = load1<80>(v47);
+    const u32 v61 = load1<80>(v49);
+    const u32 v62 = load1<96>(v47);
+    const u32 v63 = load1<96>(v49);
+    const u32 v64 = load1<112>(v47);
+    const u32 v65 = load1<112>(v49);
     float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
         out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
-        out6_3, out7_0, out7_1, out7_2, out7_3, maximum0, maximum1, sum0, sum1;
-    if (0 < int(cold_count)) {
-      // The cold tiles.
-      const u32 v67 = warp >> 1;
-      const u32 v68 = cold_count - 1;
-      const u32 v69 = load1(v61 + u64(cold_from + imin(v67, v68)) * 4);
-      char* page = cold_first + u64(v69) * cold_stride;
-      const bool v70 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6;
-      if (v70) {
-        stream4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-        packed4 = stream1<512>(page + u64(lane) * 4);
-        stream2<1152>(packed5, packed6, page + u64(g) * 8);
-      } else {
-        stream4<640>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-        packed4 = stream1<1216>(page + u64(g) * 4);
-        packed5 = 0;
-        packed6 = 0;
-      }
+        out6_3, out7_0, out7_1, out7_2, out7_3, reference0, reference1, sum0, sum1;
+    if (0 < int(recent_end)) {
+      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0;
       out0_0 = 0.0f;
       out0_1 = 0.0f;
       out0_2 = 0.0f;
@@ -488,582 +391,477 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_rq5_vq4_p16(
       out7_1 = 0.0f;
       out7_2 = 0.0f;
       out7_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
       #pragma unroll 1
-      for (u32 first = 0; int(first) < int(cold_count); first += 4) {
-        const u32 v71 = first + 4;
-        const u32 v72 = load1(v61 + u64(cold_from + imin(v71 + v67, v68)) * 4);
-        char* page_2 = cold_first + u64(v72) * cold_stride;
-        barrier();
+      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
+        const u32 v66 = warp >> 1;
+        const u32 v67 = recent_end - 1;
+        const u32 index = imin(first + 4 + v66, v67);
+        const bool v68 = int(index) < int(cold_end);
+        const u32 v69 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+        const u32 v70 = index + (v68 ? cold_shift : v69);
+        const u32 v71 = load1(tables + u64((v68 ? cold_table : exact_table) + v70) * 4);
+        const bool v72 = 0 <= int(first);
+        if (v72) {
+          barrier();
 
-        // Each warp expands one side of one tile.
-        if (v70) {
-          const u32 v73 = (packed0 & 31) | (((packed0 >> 5) & 31) << 16) | 0x64006400;
-          const u32 v74 = ((packed0 >> 10) & 31) | (((packed0 >> 15) & 31) << 16) | 0x64006400;
-          float v75, v76;
-          unpack_f16(v75, v76, fma_f16(v73, 0x3c003c00u, 0xe410e410u));
-          float v77, v78;
-          unpack_f16(v77, v78, fma_f16(v74, 0x3c003c00u, 0xe410e410u));
-          const float v79 = as_float(packed5 << 16);
-          const float v80 = as_float(packed5 & 0xffff0000);
-          const float v81 = as_float(packed6 << 16);
-          const float v82 = as_float(packed6 & 0xffff0000);
-          const float v83 = fminf(fmaxf(__fmul_rn(v75, v79) + v81, -65504.0f), 65504.0f);
-          const float v84 = fminf(fmaxf(__fmul_rn(v76, v79) + v81, -65504.0f), 65504.0f);
-          const float v85 = fminf(fmaxf(__fmul_rn(v77, v79) + v81, -65504.0f), 65504.0f);
-          const float v86 = fminf(fmaxf(__fmul_rn(v78, v79) + v81, -65504.0f), 65504.0f);
-          const u32 v87 = ((packed0 >> 20) & 31) | (((packed0 >> 25) & 31) << 16) | 0x64006400;
-          const u32 v88 = ((packed1 >> 3) & 31) << 16;
-          const u32 v89 = (funnel_shr(packed0, packed1, 30) & 31) | v88 | 0x64006400;
-          float v90, v91;
-          unpack_f16(v90, v91, fma_f16(v87, 0x3c003c00u, 0xe410e410u));
-          float v92, v93;
-          unpack_f16(v92, v93, fma_f16(v89, 0x3c003c00u, 0xe410e410u));
-          const float v94 = fminf(fmaxf(__fmul_rn(v90, v79) + v81, -65504.0f), 65504.0f);
-          const float v95 = fminf(fmaxf(__fmul_rn(v91, v79) + v81, -65504.0f), 65504.0f);
-          const float v96 = fminf(fmaxf(__fmul_rn(v92, v79) + v81, -65504.0f), 65504.0f);
-          const float v97 = fminf(fmaxf(__fmul_rn(v93, v79) + v81, -65504.0f), 65504.0f);
-          const u32 v98 = ((packed1 >> 8) & 31) | (((packed1 >> 13) & 31) << 16) | 0x64006400;
-          const u32 v99 = ((packed1 >> 18) & 31) | (((packed1 >> 23) & 31) << 16) | 0x64006400;
-          float v100, v101;
-          unpack_f16(v100, v101, fma_f16(v98, 0x3c003c00u, 0xe410e410u));
-          float v102, v103;
-          unpack_f16(v102, v103, fma_f16(v99, 0x3c003c00u, 0xe410e410u));
-          const float v104 = fminf(fmaxf(__fmul_rn(v100, v79) + v81, -65504.0f), 65504.0f);
-          const float v105 = fminf(fmaxf(__fmul_rn(v101, v79) + v81, -65504.0f), 65504.0f);
-          const float v106 = fminf(fmaxf(__fmul_rn(v102, v79) + v81, -65504.0f), 65504.0f);
-          const float v107 = fminf(fmaxf(__fmul_rn(v103, v79) + v81, -65504.0f), 65504.0f);
-          const u32 v108 = ((packed2 >> 1) & 31) << 16;
-          const u32 v109 = (funnel_shr(packed1, packed2, 28) & 31) | v108 | 0x64006400;
-          const u32 v110 = ((packed2 >> 6) & 31) | (((packed2 >> 11) & 31) << 16) | 0x64006400;
-          float v111, v112;
-          unpack_f16(v111, v112, fma_f16(v109, 0x3c003c00u, 0xe410e410u));
-          float v113, v114;
-          unpack_f16(v113, v114, fma_f16(v110, 0x3c003c00u, 0xe410e410u));
-          const float v115 = fminf(fmaxf(__fmul_rn(v111, v79) + v81, -65504.0f), 65504.0f);
-          const float v116 = fminf(fmaxf(__fmul_rn(v112, v79) + v81, -65504.0f), 65504.0f);
-          const float v117 = fminf(fmaxf(__fmul_rn(v113, v79) + v81, -65504.0f), 65504.0f);
-          const float v118 = fminf(fmaxf(__fmul_rn(v114, v79) + v81, -65504.0f), 65504.0f);
-          const u32 v119 = ((packed2 >> 16) & 31) | (((packed2 >> 21) & 31) << 16) | 0x64006400;
-          const u32 v120 = (funnel_shr(packed2, packed3, 31) & 31) << 16;
-          const u32 v121 = ((packed2 >> 26) & 31) | v120 | 0x64006400;
-          float v122, v123;
-          unpack_f16(v122, v123, fma_f16(v119, 0x3c003c00u, 0xe410e410u));
-          float v124, v125;
-          unpack_f16(v124, v125, fma_f16(v121, 0x3c003c00u, 0xe410e410u));
-          const float v126 = fminf(fmaxf(__fmul_rn(v122, v80) + v82, -65504.0f), 65504.0f);
-          const float v127 = fminf(fmaxf(__fmul_rn(v123, v80) + v82, -65504.0f), 65504.0f);
-          const float v128 = fminf(fmaxf(__fmul_rn(v124, v80) + v82, -65504.0f), 65504.0f);
-          const float v129 = fminf(fmaxf(__fmul_rn(v125, v80) + v82, -65504.0f), 65504.0f);
-          const u32 v130 = ((packed3 >> 4) & 31) | (((packed3 >> 9) & 31) << 16) | 0x64006400;
-          const u32 v131 = ((packed3 >> 14) & 31) | (((packed3 >> 19) & 31) << 16) | 0x64006400;
-          float v132, v133;
-          unpack_f16(v132, v133, fma_f16(v130, 0x3c003c00u, 0xe410e410u));
-          float v134, v135;
-          unpack_f16(v134, v135, fma_f16(v131, 0x3c003c00u, 0xe410e410u));
-          const float v136 = fminf(fmaxf(__fmul_rn(v132, v80) + v82, -65504.0f), 65504.0f);
-          const float v137 = fminf(fmaxf(__fmul_rn(v133, v80) + v82, -65504.0f), 65504.0f);
-          const float v138 = fminf(fmaxf(__fmul_rn(v134, v80) + v82, -65504.0f), 65504.0f);
-          const float v139 = fminf(fmaxf(__fmul_rn(v135, v80) + v82, -65504.0f), 65504.0f);
-          const u32 v140 = (funnel_shr(packed3, packed4, 29) & 31) << 16;
-          const u32 v141 = ((packed3 >> 24) & 31) | v140 | 0x64006400;
-          const u32 v142 = ((packed4 >> 2) & 31) | (((packed4 >> 7) & 31) << 16) | 0x64006400;
-          float v143, v144;
-          unpack_f16(v143, v144, fma_f16(v141, 0x3c003c00u, 0xe410e410u));
-          float v145, v146;
-          unpack_f16(v145, v146, fma_f16(v142, 0x3c003c00u, 0xe410e410u));
-          const float v147 = fminf(fmaxf(__fmul_rn(v143, v80) + v82, -65504.0f), 65504.0f);
-          const float v148 = fminf(fmaxf(__fmul_rn(v144, v80) + v82, -65504.0f), 65504.0f);
-          const float v149 = fminf(fmaxf(__fmul_rn(v145, v80) + v82, -65504.0f), 65504.0f);
-          const float v150 = fminf(fmaxf(__fmul_rn(v146, v80) + v82, -65504.0f), 65504.0f);
-          const u32 v151 = ((packed4 >> 12) & 31) | (((packed4 >> 17) & 31) << 16) | 0x64006400;
-          const u32 v152 = ((packed4 >> 22) & 31) | (((packed4 >> 27) & 31) << 16) | 0x64006400;
-          float v153, v154;
-          unpack_f16(v153, v154, fma_f16(v151, 0x3c003c00u, 0xe410e410u));
-          float v155, v156;
-          unpack_f16(v155, v156, fma_f16(v152, 0x3c003c00u, 0xe410e410u));
-          const float v157 = fminf(fmaxf(__fmul_rn(v153, v80) + v82, -65504.0f), 65504.0f);
-          const float v158 = fminf(fmaxf(__fmul_rn(v154, v80) + v82, -65504.0f), 65504.0f);
-          const float v159 = fminf(fmaxf(__fmul_rn(v155, v80) + v82, -65504.0f), 65504.0f);
-          const float v160 = fminf(fmaxf(__fmul_rn(v156, v80) + v82, -65504.0f), 65504.0f);
-          const u32 corner = (v67 * 16 + g) * 144 + t * 4 * 2;
-          store_shared2<65536>(corner, pack_f16(v83, v84), pack_f16(v85, v86));
-          store_shared2<65568>(corner, pack_f16(v94, v95), pack_f16(v96, v97));
-          store_shared2<65600>(corner, pack_f16(v104, v105), pack_f16(v106, v107));
-          store_shared2<65632>(corner, pack_f16(v115, v116), pack_f16(v117, v118));
-          store_shared2<66688>(corner, pack_f16(v126, v127), pack_f16(v128, v129));
-          store_shared2<66720>(corner, pack_f16(v136, v137), pack_f16(v138, v139));
-          store_shared2<66752>(corner, pack_f16(v147, v148), pack_f16(v149, v150));
-          store_shared2<66784>(corner, pack_f16(v157, v158), pack_f16(v159, v160));
-        } else {
-          const u32 v161 = load_shared1(prmt(packed0, column, 0x5504));
-          const u32 v162 = load_shared1(prmt(packed0, column, 0x5514));
-          const u32 v163 = t * 2;
-          const u32 v164 = shfl(packed4, (v163 & 7) * 4);
-          const float v165 = as_float(v164 << 16);
-          const float v166 = as_float(v164 & 0xffff0000);
-          const float v167 = as_float(v161 & 0xffff0000) * v165;
-          const float v168 = as_float(v162 & 0xffff0000) * v165;
-          const u32 v169 = load_shared1(prmt(packed0, column, 0x5524));
-          const u32 v170 = load_shared1(prmt(packed0, column, 0x5534));
-          const u32 v171 = shfl(packed4, ((v163 + 1) & 7) * 4);
-          const float v172 = as_float(v171 << 16);
-          const float v173 = as_float(v171 & 0xffff0000);
-          const float v174 = as_float(v169 & 0xffff0000) * v172;
-          const float v175 = as_float(v170 & 0xffff0000) * v172;
-          const u32 v176 = load_shared1(prmt(packed1, column, 0x5504));
-          const u32 v177 = load_shared1(prmt(packed1, column, 0x5514));
-          const float v178 = as_float(v176 & 0xffff0000) * v165;
-          const float v179 = as_float(v177 & 0xffff0000) * v165;
-          const u32 v180 = load_shared1(prmt(packed1, column, 0x5524));
-          const u32 v181 = load_shared1(prmt(packed1, column, 0x5534));
-          const float v182 = as_float(v180 & 0xffff0000) * v172;
-          const float v183 = as_float(v181 & 0xffff0000) * v172;
-          const u32 v184 = load_shared1(prmt(packed2, column, 0x5504));
-          const u32 v185 = load_shared1(prmt(packed2, column, 0x5514));
-          const float v186 = as_float(v184 & 0xffff0000) * v166;
-          const float v187 = as_float(v185 & 0xffff0000) * v166;
-          const u32 v188 = load_shared1(prmt(packed2, column, 0x5524));
-          const u32 v189 = load_shared1(prmt(packed2, column, 0x5534));
-          const float v190 = as_float(v188 & 0xffff0000) * v173;
-          const float v191 = as_float(v189 & 0xffff0000) * v173;
-          const u32 v192 = load_shared1(prmt(packed3, column, 0x5504));
-          const u32 v193 = load_shared1(prmt(packed3, column, 0x5514));
-          const float v194 = as_float(v192 & 0xffff0000) * v166;
-          const float v195 = as_float(v193 & 0xffff0000) * v166;
-          const u32 v196 = load_shared1(prmt(packed3, column, 0x5524));
-          const u32 v197 = load_shared1(prmt(packed3, column, 0x5534));
-          const float v198 = as_float(v196 & 0xffff0000) * v173;
-          const float v199 = as_float(v197 & 0xffff0000) * v173;
-          const u32 corner = (v67 * 16 + v163) * 144 + g * 4 * 2;
-          store_shared2<74752>(corner, pack_bf16(as_float(v161 << 16) * v165, v167),
-              pack_bf16(as_float(v162 << 16) * v165, v168));
-          store_shared2<74896>(corner, pack_bf16(as_float(v169 << 16) * v172, v174),
-              pack_bf16(as_float(v170 << 16) * v172, v175));
-          store_shared2<74816>(corner, pack_bf16(as_float(v176 << 16) * v165, v178),
-              pack_bf16(as_float(v177 << 16) * v165, v179));
-          store_shared2<74960>(corner, pack_bf16(as_float(v180 << 16) * v172, v182),
-              pack_bf16(as_float(v181 << 16) * v172, v183));
-          store_shared2<75904>(corner, pack_bf16(as_float(v184 << 16) * v166, v186),
-              pack_bf16(as_float(v185 << 16) * v166, v187));
-          store_shared2<76048>(corner, pack_bf16(as_float(v188 << 16) * v173, v190),
-              pack_bf16(as_float(v189 << 16) * v173, v191));
-          store_shared2<75968>(corner, pack_bf16(as_float(v192 << 16) * v166, v194),
-              pack_bf16(as_float(v193 << 16) * v166, v195));
-          store_shared2<76112>(corner, pack_bf16(as_float(v196 << 16) * v173, v198),
-              pack_bf16(as_float(v197 << 16) * v173, v199));
-        }
-        barrier();
-        if (int(v71) < int(cold_count)) {
-          if (v70) {
-            stream4(packed0, packed1, packed2, packed3, page_2 + u64(lane) * 16);
-            packed4 = stream1<512>(page_2 + u64(lane) * 4);
-            stream2<1152>(packed5, packed6, page_2 + u64(g) * 8);
+          // Each warp expands one side of one tile.
+          if ((warp & 1) == 0) {
+            const u32 index_2 = imin(first + v66, v67);
+            if (int(index_2) < int(cold_end)) {
+              const u32 v73 = (packed0 & 31) | (((packed0 >> 5) & 31) << 16) | 0x64006400;
+              const u32 v74 = ((packed0 >> 10) & 31) | (((packed0 >> 15) & 31) << 16) | 0x64006400;
+              const float v75 = as_float(packed5 << 16);
+              const float v76 = as_float(packed5 & 0xffff0000);
+              const float v77 = as_float(packed6 << 16);
+              const float v78 = as_float(packed6 & 0xffff0000);
+              float v79, v80;
+              unpack_f16(v79, v80, fma_f16(v73, 0x3c003c00u, 0xe410e410u));
+              float v81, v82;
+              unpack_f16(v81, v82, fma_f16(v74, 0x3c003c00u, 0xe410e410u));
+              const u32 v83 = ((packed0 >> 20) & 31) | (((packed0 >> 25) & 31) << 16) | 0x64006400;
+              const u32 v84 = ((packed1 >> 3) & 31) << 16;
+              const u32 v85 = (funnel_shr(packed0, packed1, 30) & 31) | v84 | 0x64006400;
+              float v86, v87;
+              unpack_f16(v86, v87, fma_f16(v83, 0x3c003c00u, 0xe410e410u));
+              float v88, v89;
+              unpack_f16(v88, v89, fma_f16(v85, 0x3c003c00u, 0xe410e410u));
+              const u32 v90 = ((packed1 >> 8) & 31) | (((packed1 >> 13) & 31) << 16) | 0x64006400;
+              const u32 v91 = ((packed1 >> 18) & 31) | (((packed1 >> 23) & 31) << 16) | 0x64006400;
+              float v92, v93;
+              unpack_f16(v92, v93, fma_f16(v90, 0x3c003c00u, 0xe410e410u));
+              float v94, v95;
+              unpack_f16(v94, v95, fma_f16(v91, 0x3c003c00u, 0xe410e410u));
+              const u32 v96 = ((packed2 >> 1) & 31) << 16;
+              const u32 v97 = (funnel_shr(packed1, packed2, 28) & 31) | v96 | 0x64006400;
+              const u32 v98 = ((packed2 >> 6) & 31) | (((packed2 >> 11) & 31) << 16) | 0x64006400;
+              float v99, v100;
+              unpack_f16(v99, v100, fma_f16(v97, 0x3c003c00u, 0xe410e410u));
+              float v101, v102;
+              unpack_f16(v101, v102, fma_f16(v98, 0x3c003c00u, 0xe410e410u));
+              const u32 v103 = ((packed2 >> 16) & 31) | (((packed2 >> 21) & 31) << 16) | 0x64006400;
+              const u32 v104 = (funnel_shr(packed2, packed3, 31) & 31) << 16;
+              const u32 v105 = ((packed2 >> 26) & 31) | v104 | 0x64006400;
+              float v106, v107;
+              unpack_f16(v106, v107, fma_f16(v103, 0x3c003c00u, 0xe410e410u));
+              float v108, v109;
+              unpack_f16(v108, v109, fma_f16(v105, 0x3c003c00u, 0xe410e410u));
+              const u32 v110 = ((packed3 >> 4) & 31) | (((packed3 >> 9) & 31) << 16) | 0x64006400;
+              const u32 v111 = ((packed3 >> 14) & 31) | (((packed3 >> 19) & 31) << 16) | 0x64006400;
+              float v112, v113;
+              unpack_f16(v112, v113, fma_f16(v110, 0x3c003c00u, 0xe410e410u));
+              float v114, v115;
+              unpack_f16(v114, v115, fma_f16(v111, 0x3c003c00u, 0xe410e410u));
+              const u32 v116 = (funnel_shr(packed3, packed4, 29) & 31) << 16;
+              const u32 v117 = ((packed3 >> 24) & 31) | v116 | 0x64006400;
+              const u32 v118 = ((packed4 >> 2) & 31) | (((packed4 >> 7) & 31) << 16) | 0x64006400;
+              float v119, v120;
+              unpack_f16(v119, v120, fma_f16(v117, 0x3c003c00u, 0xe410e410u));
+              float v121, v122;
+              unpack_f16(v121, v122, fma_f16(v118, 0x3c003c00u, 0xe410e410u));
+              const u32 v123 = ((packed4 >> 12) & 31) | (((packed4 >> 17) & 31) << 16) | 0x64006400;
+              const u32 v124 = ((packed4 >> 22) & 31) | (((packed4 >> 27) & 31) << 16) | 0x64006400;
+              float v125, v126;
+              unpack_f16(v125, v126, fma_f16(v123, 0x3c003c00u, 0xe410e410u));
+              float v127, v128;
+              unpack_f16(v127, v128, fma_f16(v124, 0x3c003c00u, 0xe410e410u));
+              const u32 corner = (v66 * 16 + g) * 144 + t * 4 * 2;
+              store_shared2<65536>(corner, finite_f16(pack_f16(__fmul_rn(v79, v75) + v77, __fmul_rn(v80, v75) + v77)),
+                  finite_f16(pack_f16(__fmul_rn(v81, v75) + v77, __fmul_rn(v82, v75) + v77)));
+              store_shared2<65568>(corner, finite_f16(pack_f16(__fmul_rn(v86, v75) + v77, __fmul_rn(v87, v75) + v77)),
+                  finite_f16(pack_f16(__fmul_rn(v88, v75) + v77, __fmul_rn(v89, v75) + v77)));
+              store_shared2<65600>(corner, finite_f16(pack_f16(__fmul_rn(v92, v75) + v77, __fmul_rn(v93, v75) + v77)),
+                  finite_f16(pack_f16(__fmul_rn(v94, v75) + v77, __fmul_rn(v95, v75) + v77)));
+              store_shared2<65632>(corner, finite_f16(pack_f16(__fmul_rn(v99, v75) + v77, __fmul_rn(v100, v75) + v77)),
+                  finite_f16(pack_f16(__fmul_rn(v101, v75) + v77, __fmul_rn(v102, v75) + v77)));
+              store_shared2<66688>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v106, v76) + v78, __fmul_rn(v107, v76) + v78)),
+                  finite_f16(pack_f16(__fmul_rn(v108, v76) + v78, __fmul_rn(v109, v76) + v78)));
+              store_shared2<66720>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v112, v76) + v78, __fmul_rn(v113, v76) + v78)),
+                  finite_f16(pack_f16(__fmul_rn(v114, v76) + v78, __fmul_rn(v115, v76) + v78)));
+              store_shared2<66752>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v119, v76) + v78, __fmul_rn(v120, v76) + v78)),
+                  finite_f16(pack_f16(__fmul_rn(v121, v76) + v78, __fmul_rn(v122, v76) + v78)));
+              store_shared2<66784>(corner,
+                  finite_f16(pack_f16(__fmul_rn(v125, v76) + v78, __fmul_rn(v126, v76) + v78)),
+                  finite_f16(pack_f16(__fmul_rn(v127, v76) + v78, __fmul_rn(v128, v76) + v78)));
+            } else {
+              const u32 corner = (v66 * 16 + g) * 144 + t * 4 * 2;
+              store_shared2<65536>(corner, packed0, packed1);
+              store_shared2<65568>(corner, packed2, packed3);
+              store_shared2<65600>(corner, packed4, packed5);
+              store_shared2<65632>(corner, packed6, packed7);
+              store_shared2<66688>(corner, packed8, packed9);
+              store_shared2<66720>(corner, packed10, packed11);
+              store_shared2<66752>(corner, packed12, packed13);
+              store_shared2<66784>(corner, packed14, packed15);
+            }
           } else {
-            stream4<640>(packed0, packed1, packed2, packed3, page_2 + u64(lane) * 16);
-            packed4 = stream1<1216>(page_2 + u64(g) * 4);
+            const u32 index_2 = imin(first + v66, v67);
+            const bool v129 = int(index_2) < int(cold_end);
+            if (v129) {
+              const u32 v130 = load_shared1(prmt(packed0, column, 0x5504));
+              const u32 v131 = load_shared1(prmt(packed0, column, 0x5514));
+              const u32 v132 = t * 2;
+              const u32 v133 = shfl(packed4, (v132 & 7) * 4);
+              const u32 v134 = v133 << 16;
+              const u32 v135 = v133 & 0xffff0000;
+              const u32 v136 = v134 & 0x7f800000;
+              const u32 v137 = v136 - imin(imax(v136, 0x38800000u), 0x47000000u);
+              const float v138 = as_float(imin(v137, 0x7800000u) + 0x3f800000u);
+              const u32 power = pack_f16(v138, v138);
+              const float v139 = as_float(v134 - v137);
+              const u32 scale = pack_f16(v139, v139);
+              const u32 v140 = load_shared1(prmt(packed0, column, 0x5524));
+              const u32 v141 = load_shared1(prmt(packed0, column, 0x5534));
+              const u32 v142 = shfl(packed4, ((v132 + 1) & 7) * 4);
+              const u32 v143 = v142 << 16;
+              const u32 v144 = v142 & 0xffff0000;
+              const u32 v145 = v143 & 0x7f800000;
+              const u32 v146 = v145 - imin(imax(v145, 0x38800000u), 0x47000000u);
+              const float v147 = as_float(imin(v146, 0x7800000u) + 0x3f800000u);
+              const u32 power_2 = pack_f16(v147, v147);
+              const float v148 = as_float(v143 - v146);
+              const u32 scale_2 = pack_f16(v148, v148);
+              const u32 v149 = load_shared1(prmt(packed1, column, 0x5504));
+              const u32 v150 = load_shared1(prmt(packed1, column, 0x5514));
+              const u32 v151 = load_shared1(prmt(packed1, column, 0x5524));
+              const u32 v152 = load_shared1(prmt(packed1, column, 0x5534));
+              const u32 v153 = load_shared1(prmt(packed2, column, 0x5504));
+              const u32 v154 = load_shared1(prmt(packed2, column, 0x5514));
+              const u32 v155 = v135 & 0x7f800000;
+              const u32 v156 = v155 - imin(imax(v155, 0x38800000u), 0x47000000u);
+              const float v157 = as_float(imin(v156, 0x7800000u) + 0x3f800000u);
+              const u32 power_3 = pack_f16(v157, v157);
+              const float v158 = as_float(v135 - v156);
+              const u32 scale_3 = pack_f16(v158, v158);
+              const u32 v159 = load_shared1(prmt(packed2, column, 0x5524));
+              const u32 v160 = load_shared1(prmt(packed2, column, 0x5534));
+              const u32 v161 = v144 & 0x7f800000;
+              const u32 v162 = v161 - imin(imax(v161, 0x38800000u), 0x47000000u);
+              const float v163 = as_float(imin(v162, 0x7800000u) + 0x3f800000u);
+              const u32 power_4 = pack_f16(v163, v163);
+              const float v164 = as_float(v144 - v162);
+              const u32 scale_4 = pack_f16(v164, v164);
+              const u32 v165 = load_shared1(prmt(packed3, column, 0x5504));
+              const u32 v166 = load_shared1(prmt(packed3, column, 0x5514));
+              const u32 v167 = load_shared1(prmt(packed3, column, 0x5524));
+              const u32 v168 = load_shared1(prmt(packed3, column, 0x5534));
+              const u32 corner = (v66 * 16 + v132) * 144 + g * 4 * 2;
+              store_shared2<74752>(corner, finite_f16(fma_f16(fma_f16(v130, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v131, power, 0), scale, 0)));
+              store_shared2<74896>(corner, finite_f16(fma_f16(fma_f16(v140, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v141, power_2, 0), scale_2, 0)));
+              store_shared2<74816>(corner, finite_f16(fma_f16(fma_f16(v149, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v150, power, 0), scale, 0)));
+              store_shared2<74960>(corner, finite_f16(fma_f16(fma_f16(v151, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v152, power_2, 0), scale_2, 0)));
+              store_shared2<75904>(corner, finite_f16(fma_f16(fma_f16(v153, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v154, power_3, 0), scale_3, 0)));
+              store_shared2<76048>(corner, finite_f16(fma_f16(fma_f16(v159, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v160, power_4, 0), scale_4, 0)));
+              store_shared2<75968>(corner, finite_f16(fma_f16(fma_f16(v165, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v166, power_3, 0), scale_3, 0)));
+              store_shared2<76112>(corner, finite_f16(fma_f16(fma_f16(v167, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v168, power_4, 0), scale_4, 0)));
+            } else {
+              const u32 v169 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+              const u32 tokens = end - (index_2 + (v129 ? cold_shift : v169)) * 16;
+              const u32 v170 = t * 2;
+              const bool v171 = int(v170) < int(tokens);
+              const bool v172 = int(v170 + 1) < int(tokens);
+              const bool v173 = int(v170 + 8) < int(tokens);
+              const bool v174 = int(v170 + 9) < int(tokens);
+              const u32 corner = (v66 * 16 + v170) * 144 + g * 4 * 2;
+              store_shared2<74752>(corner, v171 ? packed0 : 0, v171 ? packed1 : 0);
+              store_shared2<74896>(corner, v172 ? packed2 : 0, v172 ? packed3 : 0);
+              store_shared2<74816>(corner, v171 ? packed4 : 0, v171 ? packed5 : 0);
+              store_shared2<74960>(corner, v172 ? packed6 : 0, v172 ? packed7 : 0);
+              store_shared2<75904>(corner, v173 ? packed8 : 0, v173 ? packed9 : 0);
+              store_shared2<76048>(corner, v174 ? packed10 : 0, v174 ? packed11 : 0);
+              store_shared2<75968>(corner, v173 ? packed12 : 0, v173 ? packed13 : 0);
+              store_shared2<76112>(corner, v174 ? packed14 : 0, v174 ? packed15 : 0);
+            }
+          }
+          barrier();
+        }
+        if ((warp & 1) == 0) {
+          if (v68) {
+            char* page = cold_first + u64(v71) * cold_stride;
+            load4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+            packed4 = load1<512>(page + u64(lane) * 4);
+            load2<1152>(packed5, packed6, page + u64(g) * 8);
+          } else {
+            char* page = exact_first + u64(v71) * exact_stride;
+            char* v175 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v175);
+            load4<512>(packed4, packed5, packed6, packed7, v175);
+            load4<1024>(packed8, packed9, packed10, packed11, v175);
+            load4<1536>(packed12, packed13, packed14, packed15, v175);
+          }
+        } else {
+          if (v68) {
+            char* page = cold_first + u64(v71) * cold_stride;
+            load4<640>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+            packed4 = load1<1216>(page + u64(g) * 4);
+          } else {
+            char* page = exact_first + u64(v71) * exact_stride;
+            char* v176 = page + u64(lane) * 16;
+            load4<2048>(packed0, packed1, packed2, packed3, v176);
+            load4<2560>(packed4, packed5, packed6, packed7, v176);
+            load4<3072>(packed8, packed9, packed10, packed11, v176);
+            load4<3584>(packed12, packed13, packed14, packed15, v176);
           }
         }
+        if (v72) {
+          const u32 v177 = imin(recent_end - first, 4);
+          #pragma unroll 1
+          for (u32 step = 0; int(step) < int(v177); step += 2) {
+            // Scores: queries times keys.
+            const u32 v178 = lane >> 4;
+            const u32 v179 = step * 2304;
+            const u32 key_row = ((lane & 7) + v178 * 8) * 144 + ((lane >> 3) & 1) * 16 + v179;
+            u32 v180, v181, v182, v183;
+            ldmatrix<65536>(v180, v181, v182, v183, key_row);
+            float s0_0, s0_1, s0_2, s0_3;
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v50, v51, v52, v53, v180, v181, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s1_0, s1_1, s1_2, s1_3;
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v50, v51, v52, v53, v182, v183, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v184, v185, v186, v187;
+            ldmatrix<67840>(v184, v185, v186, v187, key_row);
+            float s2_0, s2_1, s2_2, s2_3;
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v50, v51, v52, v53, v184, v185, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s3_0, s3_1, s3_2, s3_3;
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v50, v51, v52, v53, v186, v187, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v188, v189, v190, v191;
+            ldmatrix<65568>(v188, v189, v190, v191, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v54, v55, v56, v57, v188, v189, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v54, v55, v56, v57, v190, v191, s1_0, s1_1, s1_2, s1_3);
+            u32 v192, v193, v194, v195;
+            ldmatrix<67872>(v192, v193, v194, v195, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v54, v55, v56, v57, v192, v193, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v54, v55, v56, v57, v194, v195, s3_0, s3_1, s3_2, s3_3);
+            u32 v196, v197, v198, v199;
+            ldmatrix<65600>(v196, v197, v198, v199, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v58, v59, v60, v61, v196, v197, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v58, v59, v60, v61, v198, v199, s1_0, s1_1, s1_2, s1_3);
+            u32 v200, v201, v202, v203;
+            ldmatrix<67904>(v200, v201, v202, v203, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v58, v59, v60, v61, v200, v201, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v58, v59, v60, v61, v202, v203, s3_0, s3_1, s3_2, s3_3);
+            u32 v204, v205, v206, v207;
+            ldmatrix<65632>(v204, v205, v206, v207, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v62, v63, v64, v65, v204, v205, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v62, v63, v64, v65, v206, v207, s1_0, s1_1, s1_2, s1_3);
+            u32 v208, v209, v210, v211;
+            ldmatrix<67936>(v208, v209, v210, v211, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v62, v63, v64, v65, v208, v209, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v62, v63, v64, v65, v210, v211, s3_0, s3_1, s3_2, s3_3);
+            if (0.0f < softcap) {
+              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+              const float v212 = rcp(softcap) * 2.88539f;
+              const float v213 = softcap * -2.0f;
+              s0_0 = fmaf(rcp(ex2(s0_0 * v212) + 1.0f), v213, softcap);
+              s0_1 = fmaf(rcp(ex2(s0_1 * v212) + 1.0f), v213, softcap);
+              s1_0 = fmaf(rcp(ex2(s1_0 * v212) + 1.0f), v213, softcap);
+              s1_1 = fmaf(rcp(ex2(s1_1 * v212) + 1.0f), v213, softcap);
+              s2_0 = fmaf(rcp(ex2(s2_0 * v212) + 1.0f), v213, softcap);
+              s2_1 = fmaf(rcp(ex2(s2_1 * v212) + 1.0f), v213, softcap);
+              s3_0 = fmaf(rcp(ex2(s3_0 * v212) + 1.0f), v213, softcap);
+              s3_1 = fmaf(rcp(ex2(s3_1 * v212) + 1.0f), v213, softcap);
+              s0_2 = fmaf(rcp(ex2(s0_2 * v212) + 1.0f), v213, softcap);
+              s0_3 = fmaf(rcp(ex2(s0_3 * v212) + 1.0f), v213, softcap);
+              s1_2 = fmaf(rcp(ex2(s1_2 * v212) + 1.0f), v213, softcap);
+              s1_3 = fmaf(rcp(ex2(s1_3 * v212) + 1.0f), v213, softcap);
+              s2_2 = fmaf(rcp(ex2(s2_2 * v212) + 1.0f), v213, softcap);
+              s2_3 = fmaf(rcp(ex2(s2_3 * v212) + 1.0f), v213, softcap);
+              s3_2 = fmaf(rcp(ex2(s3_2 * v212) + 1.0f), v213, softcap);
+              s3_3 = fmaf(rcp(ex2(s3_3 * v212) + 1.0f), v213, softcap);
+            }
+            const u32 first_token = (first + step) * 16;
+            const bool v214 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+            if (v214) {
+              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+              const u32 v215 = imin(imax(v35 - first_token, 0), 32);
+              const u32 v216 = t * 2;
+              const u32 v217 = 32 - ((v215 >> 3) * 2 + imin(imax((v215 & 7) - v216, 0), 2));
+              const u32 v218 = imin(imax(v36 - first_token, 0), 32);
+              const u32 v219 = 32 - ((v218 >> 3) * 2 + imin(imax((v218 & 7) - v216, 0), 2));
+              const u32 v220 = funnel_shr(0xffffffffu, 0, v219);
+              const u32 v221 = sink_shift * 16;
+              const u32 v222 = v23 * 16;
+              const u32 v223 = v24 * 16;
+              const u32 v224 = imin(imax(imax(v222, v34) - v221 - first_token, 0), 32);
+              const u32 v225 = 32 - ((v224 >> 3) * 2 + imin(imax((v224 & 7) - v216, 0), 2));
+              const u32 v226 = imin(imax(imin(v223, v33) - v221 - first_token, 0), 32);
+              const u32 v227 = 32 - ((v226 >> 3) * 2 + imin(imax((v226 & 7) - v216, 0), 2));
+              const u32 v228 = funnel_shr(0xffffffffu, 0, v227);
+              const u32 v229 = (funnel_shr(0xffffffffu, 0, v225) ^ 0xffffffff) & v228;
+              const u32 v230 = ((funnel_shr(0xffffffffu, 0, v217) ^ 0xffffffff) & v220) | v229;
+              const u32 v231 = imin(imax(v42 - first_token, 0), 32);
+              const u32 v232 = 32 - ((v231 >> 3) * 2 + imin(imax((v231 & 7) - v216, 0), 2));
+              const u32 v233 = imin(imax(v43 - first_token, 0), 32);
+              const u32 v234 = 32 - ((v233 >> 3) * 2 + imin(imax((v233 & 7) - v216, 0), 2));
+              const u32 v235 = funnel_shr(0xffffffffu, 0, v234);
+              const u32 seen0 = v230 | ((funnel_shr(0xffffffffu, 0, v232) ^ 0xffffffff) & v235);
+              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+              const u32 v236 = imin(imax(v30 - first_token, 0), 32);
+              const u32 v237 = 32 - ((v236 >> 3) * 2 + imin(imax((v236 & 7) - v216, 0), 2));
+              const u32 v238 = imin(imax(v32 - first_token, 0), 32);
+              const u32 v239 = 32 - ((v238 >> 3) * 2 + imin(imax((v238 & 7) - v216, 0), 2));
+              const u32 v240 = funnel_shr(0xffffffffu, 0, v239);
+              const u32 v241 = imin(imax(imax(v222, v29) - v221 - first_token, 0), 32);
+              const u32 v242 = 32 - ((v241 >> 3) * 2 + imin(imax((v241 & 7) - v216, 0), 2));
+              const u32 v243 = imin(imax(imin(v223, v26) - v221 - first_token, 0), 32);
+              const u32 v244 = 32 - ((v243 >> 3) * 2 + imin(imax((v243 & 7) - v216, 0), 2));
+              const u32 v245 = funnel_shr(0xffffffffu, 0, v244);
+              const u32 v246 = (funnel_shr(0xffffffffu, 0, v242) ^ 0xffffffff) & v245;
+              const u32 v247 = ((funnel_shr(0xffffffffu, 0, v237) ^ 0xffffffff) & v240) | v246;
+              const u32 v248 = imin(imax(v39 - first_token, 0), 32);
+              const u32 v249 = 32 - ((v248 >> 3) * 2 + imin(imax((v248 & 7) - v216, 0), 2));
+              const u32 v250 = imin(imax(v41 - first_token, 0), 32);
+              const u32 v251 = 32 - ((v250 >> 3) * 2 + imin(imax((v250 & 7) - v216, 0), 2));
+              const u32 v252 = funnel_shr(0xffffffffu, 0, v251);
+              const u32 seen1 = v247 | ((funnel_shr(0xffffffffu, 0, v249) ^ 0xffffffff) & v252);
+              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+            }
+            const float v253 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v253);
+            const float v254 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v254);
+            const bool v255 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+            if (v255) {
+              // Raise the references.
+              const u32 v256 = shfl_xor(as_int(highest0), 1);
+              const float v257 = fmaxf(highest0, as_float(v256));
+              const u32 v258 = shfl_xor(as_int(v257), 2);
+              const float raised = fmaxf(fmaxf(v257, as_float(v258)), reference0);
+              const float factor = ex2(reference0 - raised);
+              out0_0 *= factor;
+              out0_1 *= factor;
+              out1_0 *= factor;
+              out1_1 *= factor;
+              out2_0 *= factor;
+              out2_1 *= factor;
+              out3_0 *= factor;
+              out3_1 *= factor;
+              out4_0 *= factor;
+              out4_1 *= factor;
+              out5_0 *= factor;
+              out5_1 *= factor;
+              out6_0 *= factor;
+              out6_1 *= factor;
+              out7_0 *= factor;
+              out7_1 *= factor;
+              sum0 = __fmul_rn(sum0, factor);
+              const u32 v259 = shfl_xor(as_int(highest1), 1);
+              const float v260 = fmaxf(highest1, as_float(v259));
+              const u32 v261 = shfl_xor(as_int(v260), 2);
+              const float raised_2 = fmaxf(fmaxf(v260, as_float(v261)), reference1);
+              const float factor_2 = ex2(reference1 - raised_2);
+              out0_2 *= factor_2;
+              out0_3 *= factor_2;
+              out1_2 *= factor_2;
+              out1_3 *= factor_2;
+              out2_2 *= factor_2;
+              out2_3 *= factor_2;
+              out3_2 *= factor_2;
+              out3_3 *= factor_2;
+              out4_2 *= factor_2;
+              out4_3 *= factor_2;
+              out5_2 *= factor_2;
+              out5_3 *= factor_2;
+              out6_2 *= factor_2;
+              out6_3 *= factor_2;
+              out7_2 *= factor_2;
+              out7_3 *= factor_2;
+              sum1 = __fmul_rn(sum1, factor_2);
+              reference0 = raised;
+              reference1 = raised_2;
+            }
+            const float v262 = ex2(s0_0 - reference0);
+            const float v263 = ex2(s0_1 - reference0);
+            const float v264 = ex2(s1_0 - reference0);
+            const float v265 = ex2(s1_1 - reference0);
+            const float v266 = ex2(s2_0 - reference0);
+            const float v267 = ex2(s2_1 - reference0);
+            const float v268 = ex2(s3_0 - reference0);
+            sum0 = sum0 + v262 + v263 + v264 + v265 + v266 + v267 + v268;
+            const float v269 = ex2(s3_1 - reference0);
+            sum0 += v269;
+            const float v270 = ex2(s0_2 - reference1);
+            const float v271 = ex2(s0_3 - reference1);
+            const float v272 = ex2(s1_2 - reference1);
+            const float v273 = ex2(s1_3 - reference1);
+            const float v274 = ex2(s2_2 - reference1);
+            const float v275 = ex2(s2_3 - reference1);
+            const float v276 = ex2(s3_2 - reference1);
+            sum1 = sum1 + v270 + v271 + v272 + v273 + v274 + v275 + v276;
+            const float v277 = ex2(s3_3 - reference1);
+            sum1 += v277;
+            const u32 v278 = pack_f16(v262, v263);
+            const u32 v279 = pack_f16(v270, v271);
+            const u32 v280 = pack_f16(v264, v265);
+            const u32 v281 = pack_f16(v272, v273);
+            const u32 v282 = pack_f16(v266, v267);
+            const u32 v283 = pack_f16(v274, v275);
+            const u32 v284 = pack_f16(v268, v269);
+            const u32 v285 = pack_f16(v276, v277);
 
-        // Scores: queries times keys.
-        const u32 v200 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v200 * 8) * 144 + ((lane >> 3) & 1) * 16;
-        u32 v201, v202, v203, v204;
-        ldmatrix<65536>(v201, v202, v203, v204, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v45, v46, v47, v48, v201, v202, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v45, v46, v47, v48, v203, v204, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v205, v206, v207, v208;
-        ldmatrix<67840>(v205, v206, v207, v208, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v45, v46, v47, v48, v205, v206, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v45, v46, v47, v48, v207, v208, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v209, v210, v211, v212;
-        ldmatrix<70144>(v209, v210, v211, v212, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v45, v46, v47, v48, v209, v210, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v45, v46, v47, v48, v211, v212, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v213, v214, v215, v216;
-        ldmatrix<72448>(v213, v214, v215, v216, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v45, v46, v47, v48, v213, v214, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v45, v46, v47, v48, v215, v216, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v217, v218, v219, v220;
-        ldmatrix<65568>(v217, v218, v219, v220, key_row);
-        mma_f16(score0, score1, score2, score3, v49, v50, v51, v52, v217, v218, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v49, v50, v51, v52, v219, v220, score4, score5, score6, score7);
-        u32 v221, v222, v223, v224;
-        ldmatrix<67872>(v221, v222, v223, v224, key_row);
-        mma_f16(score8, score9, score10, score11, v49, v50, v51, v52, v221, v222, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v49, v50, v51, v52, v223, v224, score12, score13, score14, score15);
-        u32 v225, v226, v227, v228;
-        ldmatrix<70176>(v225, v226, v227, v228, key_row);
-        mma_f16(score16, score17, score18, score19, v49, v50, v51, v52, v225, v226, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v49, v50, v51, v52, v227, v228, score20, score21, score22, score23);
-        u32 v229, v230, v231, v232;
-        ldmatrix<72480>(v229, v230, v231, v232, key_row);
-        mma_f16(score24, score25, score26, score27, v49, v50, v51, v52, v229, v230, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v49, v50, v51, v52, v231, v232, score28, score29, score30, score31);
-        u32 v233, v234, v235, v236;
-        ldmatrix<65600>(v233, v234, v235, v236, key_row);
-        mma_f16(score0, score1, score2, score3, v53, v54, v55, v56, v233, v234, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v53, v54, v55, v56, v235, v236, score4, score5, score6, score7);
-        u32 v237, v238, v239, v240;
-        ldmatrix<67904>(v237, v238, v239, v240, key_row);
-        mma_f16(score8, score9, score10, score11, v53, v54, v55, v56, v237, v238, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v53, v54, v55, v56, v239, v240, score12, score13, score14, score15);
-        u32 v241, v242, v243, v244;
-        ldmatrix<70208>(v241, v242, v243, v244, key_row);
-        mma_f16(score16, score17, score18, score19, v53, v54, v55, v56, v241, v242, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v53, v54, v55, v56, v243, v244, score20, score21, score22, score23);
-        u32 v245, v246, v247, v248;
-        ldmatrix<72512>(v245, v246, v247, v248, key_row);
-        mma_f16(score24, score25, score26, score27, v53, v54, v55, v56, v245, v246, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v53, v54, v55, v56, v247, v248, score28, score29, score30, score31);
-        u32 v249, v250, v251, v252;
-        ldmatrix<65632>(v249, v250, v251, v252, key_row);
-        mma_f16(score0, score1, score2, score3, v57, v58, v59, v60, v249, v250, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v57, v58, v59, v60, v251, v252, score4, score5, score6, score7);
-        u32 v253, v254, v255, v256;
-        ldmatrix<67936>(v253, v254, v255, v256, key_row);
-        mma_f16(score8, score9, score10, score11, v57, v58, v59, v60, v253, v254, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v57, v58, v59, v60, v255, v256, score12, score13, score14, score15);
-        u32 v257, v258, v259, v260;
-        ldmatrix<70240>(v257, v258, v259, v260, key_row);
-        mma_f16(score16, score17, score18, score19, v57, v58, v59, v60, v257, v258, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v57, v58, v59, v60, v259, v260, score20, score21, score22, score23);
-        u32 v261, v262, v263, v264;
-        ldmatrix<72544>(v261, v262, v263, v264, key_row);
-        mma_f16(score24, score25, score26, score27, v57, v58, v59, v60, v261, v262, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v57, v58, v59, v60, v263, v264, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v265 = rcp(softcap) * 2.88539f;
-          const float v266 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v265) + 1.0f), v266, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v265) + 1.0f), v266, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v265) + 1.0f), v266, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v265) + 1.0f), v266, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v265) + 1.0f), v266, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v265) + 1.0f), v266, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v265) + 1.0f), v266, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v265) + 1.0f), v266, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v265) + 1.0f), v266, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v265) + 1.0f), v266, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v265) + 1.0f), v266, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v265) + 1.0f), v266, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v265) + 1.0f), v266, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v265) + 1.0f), v266, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v265) + 1.0f), v266, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v265) + 1.0f), v266, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v265) + 1.0f), v266, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v265) + 1.0f), v266, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v265) + 1.0f), v266, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v265) + 1.0f), v266, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v265) + 1.0f), v266, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v265) + 1.0f), v266, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v265) + 1.0f), v266, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v265) + 1.0f), v266, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v265) + 1.0f), v266, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v265) + 1.0f), v266, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v265) + 1.0f), v266, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v265) + 1.0f), v266, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v265) + 1.0f), v266, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v265) + 1.0f), v266, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v265) + 1.0f), v266, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v265) + 1.0f), v266, softcap);
+            // Outputs: weights times values.
+            const u32 value_row = (lane & 15) * 144 + v178 * 16 + v179;
+            u32 v286, v287, v288, v289;
+            ldmatrix_trans<74752>(v286, v287, v288, v289, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v278, v279, v280, v281, v286, v287, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v278, v279, v280, v281, v288, v289, out1_0, out1_1, out1_2, out1_3);
+            u32 v290, v291, v292, v293;
+            ldmatrix_trans<74784>(v290, v291, v292, v293, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v278, v279, v280, v281, v290, v291, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v278, v279, v280, v281, v292, v293, out3_0, out3_1, out3_2, out3_3);
+            u32 v294, v295, v296, v297;
+            ldmatrix_trans<74816>(v294, v295, v296, v297, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v278, v279, v280, v281, v294, v295, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v278, v279, v280, v281, v296, v297, out5_0, out5_1, out5_2, out5_3);
+            u32 v298, v299, v300, v301;
+            ldmatrix_trans<74848>(v298, v299, v300, v301, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v278, v279, v280, v281, v298, v299, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v278, v279, v280, v281, v300, v301, out7_0, out7_1, out7_2, out7_3);
+            u32 v302, v303, v304, v305;
+            ldmatrix_trans<77056>(v302, v303, v304, v305, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v282, v283, v284, v285, v302, v303, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v282, v283, v284, v285, v304, v305, out1_0, out1_1, out1_2, out1_3);
+            u32 v306, v307, v308, v309;
+            ldmatrix_trans<77088>(v306, v307, v308, v309, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v282, v283, v284, v285, v306, v307, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v282, v283, v284, v285, v308, v309, out3_0, out3_1, out3_2, out3_3);
+            u32 v310, v311, v312, v313;
+            ldmatrix_trans<77120>(v310, v311, v312, v313, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v282, v283, v284, v285, v310, v311, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v282, v283, v284, v285, v312, v313, out5_0, out5_1, out5_2, out5_3);
+            u32 v314, v315, v316, v317;
+            ldmatrix_trans<77152>(v314, v315, v316, v317, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v282, v283, v284, v285, v314, v315, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v282, v283, v284, v285, v316, v317, out7_0, out7_1, out7_2, out7_3);
+          }
         }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v267 = cold_from + first;
-        const bool v268 = int(first) < int(cold_count) && (int(v64) <= int(v267) && int(v267) < int(v65));
-        const bool v269 = v268 && int(v267) < int(own_tile) && int((own_tile - v267 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v269) {
-          const u32 v270 = v267 * 16 + t * 2;
-          const u32 v271 = v268 ? position0 - v270 : 0xffffffffu;
-          seen0 = 0 <= int(v271) && int(v271) < int(reach) ? score0 : -INFINITY;
-          const u32 v272 = v271 - 1;
-          seen1 = 0 <= int(v272) && int(v272) < int(reach) ? score1 : -INFINITY;
-          const u32 v273 = v268 ? position1 - v270 : 0xffffffffu;
-          seen2 = 0 <= int(v273) && int(v273) < int(reach) ? score2 : -INFINITY;
-          const u32 v274 = v273 - 1;
-          seen3 = 0 <= int(v274) && int(v274) < int(reach) ? score3 : -INFINITY;
-          const u32 v275 = v271 - 8;
-          seen4 = 0 <= int(v275) && int(v275) < int(reach) ? score4 : -INFINITY;
-          const u32 v276 = v271 - 9;
-          seen5 = 0 <= int(v276) && int(v276) < int(reach) ? score5 : -INFINITY;
-          const u32 v277 = v273 - 8;
-          seen6 = 0 <= int(v277) && int(v277) < int(reach) ? score6 : -INFINITY;
-          const u32 v278 = v273 - 9;
-          seen7 = 0 <= int(v278) && int(v278) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v279 = first + 1;
-        const u32 v280 = cold_from + v279;
-        const bool v281 = int(v279) < int(cold_count) && (int(v64) <= int(v280) && int(v280) < int(v65));
-        const bool v282 = v281 && int(v280) < int(own_tile) && int((own_tile - v280 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v282) {
-          const u32 v283 = v280 * 16 + t * 2;
-          const u32 v284 = v281 ? position0 - v283 : 0xffffffffu;
-          seen8 = 0 <= int(v284) && int(v284) < int(reach) ? score8 : -INFINITY;
-          const u32 v285 = v284 - 1;
-          seen9 = 0 <= int(v285) && int(v285) < int(reach) ? score9 : -INFINITY;
-          const u32 v286 = v281 ? position1 - v283 : 0xffffffffu;
-          seen10 = 0 <= int(v286) && int(v286) < int(reach) ? score10 : -INFINITY;
-          const u32 v287 = v286 - 1;
-          seen11 = 0 <= int(v287) && int(v287) < int(reach) ? score11 : -INFINITY;
-          const u32 v288 = v284 - 8;
-          seen12 = 0 <= int(v288) && int(v288) < int(reach) ? score12 : -INFINITY;
-          const u32 v289 = v284 - 9;
-          seen13 = 0 <= int(v289) && int(v289) < int(reach) ? score13 : -INFINITY;
-          const u32 v290 = v286 - 8;
-          seen14 = 0 <= int(v290) && int(v290) < int(reach) ? score14 : -INFINITY;
-          const u32 v291 = v286 - 9;
-          seen15 = 0 <= int(v291) && int(v291) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v292 = first + 2;
-        const u32 v293 = cold_from + v292;
-        const bool v294 = int(v292) < int(cold_count) && (int(v64) <= int(v293) && int(v293) < int(v65));
-        const bool v295 = v294 && int(v293) < int(own_tile) && int((own_tile - v293 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v295) {
-          const u32 v296 = v293 * 16 + t * 2;
-          const u32 v297 = v294 ? position0 - v296 : 0xffffffffu;
-          seen16 = 0 <= int(v297) && int(v297) < int(reach) ? score16 : -INFINITY;
-          const u32 v298 = v297 - 1;
-          seen17 = 0 <= int(v298) && int(v298) < int(reach) ? score17 : -INFINITY;
-          const u32 v299 = v294 ? position1 - v296 : 0xffffffffu;
-          seen18 = 0 <= int(v299) && int(v299) < int(reach) ? score18 : -INFINITY;
-          const u32 v300 = v299 - 1;
-          seen19 = 0 <= int(v300) && int(v300) < int(reach) ? score19 : -INFINITY;
-          const u32 v301 = v297 - 8;
-          seen20 = 0 <= int(v301) && int(v301) < int(reach) ? score20 : -INFINITY;
-          const u32 v302 = v297 - 9;
-          seen21 = 0 <= int(v302) && int(v302) < int(reach) ? score21 : -INFINITY;
-          const u32 v303 = v299 - 8;
-          seen22 = 0 <= int(v303) && int(v303) < int(reach) ? score22 : -INFINITY;
-          const u32 v304 = v299 - 9;
-          seen23 = 0 <= int(v304) && int(v304) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v305 = first + 3;
-        const u32 v306 = cold_from + v305;
-        const bool v307 = int(v305) < int(cold_count) && (int(v64) <= int(v306) && int(v306) < int(v65));
-        const bool v308 = v307 && int(v306) < int(own_tile) && int((own_tile - v306 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v308) {
-          const u32 v309 = v306 * 16 + t * 2;
-          const u32 v310 = v307 ? position0 - v309 : 0xffffffffu;
-          seen24 = 0 <= int(v310) && int(v310) < int(reach) ? score24 : -INFINITY;
-          const u32 v311 = v310 - 1;
-          seen25 = 0 <= int(v311) && int(v311) < int(reach) ? score25 : -INFINITY;
-          const u32 v312 = v307 ? position1 - v309 : 0xffffffffu;
-          seen26 = 0 <= int(v312) && int(v312) < int(reach) ? score26 : -INFINITY;
-          const u32 v313 = v312 - 1;
-          seen27 = 0 <= int(v313) && int(v313) < int(reach) ? score27 : -INFINITY;
-          const u32 v314 = v310 - 8;
-          seen28 = 0 <= int(v314) && int(v314) < int(reach) ? score28 : -INFINITY;
-          const u32 v315 = v310 - 9;
-          seen29 = 0 <= int(v315) && int(v315) < int(reach) ? score29 : -INFINITY;
-          const u32 v316 = v312 - 8;
-          seen30 = 0 <= int(v316) && int(v316) < int(reach) ? score30 : -INFINITY;
-          const u32 v317 = v312 - 9;
-          seen31 = 0 <= int(v317) && int(v317) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v318 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v319 = fmaxf(fmaxf(v318, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v320 = fmaxf(fmaxf(v319, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v321 = fmaxf(fmaxf(v320, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v322 = shfl_xor(as_int(v321), 1);
-        const float v323 = fmaxf(v321, as_float(v322));
-        const u32 v324 = shfl_xor(as_int(v323), 2);
-        const float raised = fmaxf(v323, as_float(v324));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v325 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v326 = fmaxf(fmaxf(v325, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v327 = fmaxf(fmaxf(v326, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v328 = fmaxf(fmaxf(v327, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v329 = shfl_xor(as_int(v328), 1);
-        const float v330 = fmaxf(v328, as_float(v329));
-        const u32 v331 = shfl_xor(as_int(v330), 2);
-        const float raised_2 = fmaxf(v330, as_float(v331));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v332 = pack_bf16(weight, weight_2);
-        const u32 v333 = pack_bf16(weight_17, weight_18);
-        const u32 v334 = pack_bf16(weight_3, weight_4);
-        const u32 v335 = pack_bf16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 144 + v200 * 16;
-        u32 v336, v337, v338, v339;
-        ldmatrix_trans<74752>(v336, v337, v338, v339, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v332, v333, v334, v335, v336, v337, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v332, v333, v334, v335, v338, v339, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v340, v341, v342, v343;
-        ldmatrix_trans<74784>(v340, v341, v342, v343, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v332, v333, v334, v335, v340, v341, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v332, v333, v334, v335, v342, v343, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v344, v345, v346, v347;
-        ldmatrix_trans<74816>(v344, v345, v346, v347, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v332, v333, v334, v335, v344, v345, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v332, v333, v334, v335, v346, v347, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v348, v349, v350, v351;
-        ldmatrix_trans<74848>(v348, v349, v350, v351, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v332, v333, v334, v335, v348, v349, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v332, v333, v334, v335, v350, v351, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        const u32 v352 = pack_bf16(weight_5, weight_6);
-        const u32 v353 = pack_bf16(weight_21, weight_22);
-        const u32 v354 = pack_bf16(weight_7, weight_8);
-        const u32 v355 = pack_bf16(weight_23, weight_24);
-        u32 v356, v357, v358, v359;
-        ldmatrix_trans<77056>(v356, v357, v358, v359, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v352, v353, v354, v355, v356, v357, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v352, v353, v354, v355, v358, v359, out1_0, out1_1, out1_2, out1_3);
-        u32 v360, v361, v362, v363;
-        ldmatrix_trans<77088>(v360, v361, v362, v363, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v352, v353, v354, v355, v360, v361, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v352, v353, v354, v355, v362, v363, out3_0, out3_1, out3_2, out3_3);
-        u32 v364, v365, v366, v367;
-        ldmatrix_trans<77120>(v364, v365, v366, v367, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v352, v353, v354, v355, v364, v365, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v352, v353, v354, v355, v366, v367, out5_0, out5_1, out5_2, out5_3);
-        u32 v368, v369, v370, v371;
-        ldmatrix_trans<77152>(v368, v369, v370, v371, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v352, v353, v354, v355, v368, v369, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v352, v353, v354, v355, v370, v371, out7_0, out7_1, out7_2, out7_3);
-        const u32 v372 = pack_bf16(weight_9, weight_10);
-        const u32 v373 = pack_bf16(weight_25, weight_26);
-        const u32 v374 = pack_bf16(weight_11, weight_12);
-        const u32 v375 = pack_bf16(weight_27, weight_28);
-        u32 v376, v377, v378, v379;
-        ldmatrix_trans<79360>(v376, v377, v378, v379, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v372, v373, v374, v375, v376, v377, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v372, v373, v374, v375, v378, v379, out1_0, out1_1, out1_2, out1_3);
-        u32 v380, v381, v382, v383;
-        ldmatrix_trans<79392>(v380, v381, v382, v383, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v372, v373, v374, v375, v380, v381, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v372, v373, v374, v375, v382, v383, out3_0, out3_1, out3_2, out3_3);
-        u32 v384, v385, v386, v387;
-        ldmatrix_trans<79424>(v384, v385, v386, v387, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v372, v373, v374, v375, v384, v385, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v372, v373, v374, v375, v386, v387, out5_0, out5_1, out5_2, out5_3);
-        u32 v388, v389, v390, v391;
-        ldmatrix_trans<79456>(v388, v389, v390, v391, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v372, v373, v374, v375, v388, v389, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v372, v373, v374, v375, v390, v391, out7_0, out7_1, out7_2, out7_3);
-        const u32 v392 = pack_bf16(weight_13, weight_14);
-        const u32 v393 = pack_bf16(weight_29, weight_30);
-        const u32 v394 = pack_bf16(weight_15, weight_16);
-        const u32 v395 = pack_bf16(weight_31, weight_32);
-        u32 v396, v397, v398, v399;
-        ldmatrix_trans<81664>(v396, v397, v398, v399, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v392, v393, v394, v395, v396, v397, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v392, v393, v394, v395, v398, v399, out1_0, out1_1, out1_2, out1_3);
-        u32 v400, v401, v402, v403;
-        ldmatrix_trans<81696>(v400, v401, v402, v403, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v392, v393, v394, v395, v400, v401, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v392, v393, v394, v395, v402, v403, out3_0, out3_1, out3_2, out3_3);
-        u32 v404, v405, v406, v407;
-        ldmatrix_trans<81728>(v404, v405, v406, v407, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v392, v393, v394, v395, v404, v405, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v392, v393, v394, v395, v406, v407, out5_0, out5_1, out5_2, out5_3);
-        u32 v408, v409, v410, v411;
-        ldmatrix_trans<81760>(v408, v409, v410, v411, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v392, v393, v394, v395, v408, v409, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v392, v393, v394, v395, v410, v411, out7_0, out7_1, out7_2, out7_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
       }
     } else {
       out0_0 = 0.0f;
@@ -1098,536 +896,53 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_rq5_vq4_p16(
       out7_1 = 0.0f;
       out7_2 = 0.0f;
       out7_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
     }
-    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-    const u32 exact_stride = exact_page_bytes * kv_heads;
-    char* v412 = tables + u64(v36) * 4;
-    const u32 in_sink = imax(imin(sink_pages, v66) - oldest, 0);
-    const u32 recent = imax(imax(v62 - exact_age, sink_pages), oldest);
-    const u32 v413 = imax(v63 - exact_age, sink_pages);
-    const u32 exact_count = 0 < int(exact_age) ? in_sink + imax(v66 - recent, 0) : 0;
-    if (0 < int(exact_count)) {
-      // The exact tiles.
-      const u32 v414 = warp >> 1;
-      const u32 v415 = exact_count - 1;
-      const u32 v416 = imin(v414, v415);
-      const u32 v417 = recent - in_sink;
-      const u32 v418 = load1(v412 + u64(v416 + (int(v416) < int(in_sink) ? oldest : v417)) * 4);
-      char* page = exact_first + u64(v418) * exact_stride;
-      const bool v419 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11,
-          packed12, packed13, packed14, packed15;
-      if (v419) {
-        char* v420 = page + u64(lane) * 16;
-        stream4(packed0, packed1, packed2, packed3, v420);
-        stream4<512>(packed4, packed5, packed6, packed7, v420);
-        stream4<1024>(packed8, packed9, packed10, packed11, v420);
-        stream4<1536>(packed12, packed13, packed14, packed15, v420);
-      } else {
-        char* v421 = page + u64(lane) * 16;
-        stream4<2048>(packed0, packed1, packed2, packed3, v421);
-        stream4<2560>(packed4, packed5, packed6, packed7, v421);
-        stream4<3072>(packed8, packed9, packed10, packed11, v421);
-        stream4<3584>(packed12, packed13, packed14, packed15, v421);
-      }
-      #pragma unroll 1
-      for (u32 first = 0; int(first) < int(exact_count); first += 4) {
-        const u32 v422 = first + 4;
-        const u32 v423 = imin(v422 + v414, v415);
-        const u32 v424 = load1(v412 + u64(v423 + (int(v423) < int(in_sink) ? oldest : v417)) * 4);
-        char* page_2 = exact_first + u64(v424) * exact_stride;
-        barrier();
-
-        // Each warp expands one side of one tile.
-        if (v419) {
-          const u32 v425 = imin(first + v414, v415);
-          const u32 tokens = end - (v425 + (int(v425) < int(in_sink) ? oldest : v417)) * 16;
-          const bool v426 = int(g) < int(tokens);
-          const bool v427 = int(g + 8) < int(tokens);
-          const u32 corner = (v414 * 16 + g) * 144 + t * 4 * 2;
-          store_shared2<65536>(corner, v426 ? packed0 : 0, v426 ? packed1 : 0);
-          store_shared2<65568>(corner, v426 ? packed2 : 0, v426 ? packed3 : 0);
-          store_shared2<65600>(corner, v426 ? packed4 : 0, v426 ? packed5 : 0);
-          store_shared2<65632>(corner, v426 ? packed6 : 0, v426 ? packed7 : 0);
-          store_shared2<66688>(corner, v427 ? packed8 : 0, v427 ? packed9 : 0);
-          store_shared2<66720>(corner, v427 ? packed10 : 0, v427 ? packed11 : 0);
-          store_shared2<66752>(corner, v427 ? packed12 : 0, v427 ? packed13 : 0);
-          store_shared2<66784>(corner, v427 ? packed14 : 0, v427 ? packed15 : 0);
-        } else {
-          const u32 v428 = imin(first + v414, v415);
-          const u32 tokens = end - (v428 + (int(v428) < int(in_sink) ? oldest : v417)) * 16;
-          const u32 v429 = t * 2;
-          const bool v430 = int(v429) < int(tokens);
-          const bool v431 = int(v429 + 1) < int(tokens);
-          const bool v432 = int(v429 + 8) < int(tokens);
-          const bool v433 = int(v429 + 9) < int(tokens);
-          const u32 corner = (v414 * 16 + v429) * 144 + g * 4 * 2;
-          store_shared2<74752>(corner, v430 ? packed0 : 0, v430 ? packed1 : 0);
-          store_shared2<74896>(corner, v431 ? packed2 : 0, v431 ? packed3 : 0);
-          store_shared2<74816>(corner, v430 ? packed4 : 0, v430 ? packed5 : 0);
-          store_shared2<74960>(corner, v431 ? packed6 : 0, v431 ? packed7 : 0);
-          store_shared2<75904>(corner, v432 ? packed8 : 0, v432 ? packed9 : 0);
-          store_shared2<76048>(corner, v433 ? packed10 : 0, v433 ? packed11 : 0);
-          store_shared2<75968>(corner, v432 ? packed12 : 0, v432 ? packed13 : 0);
-          store_shared2<76112>(corner, v433 ? packed14 : 0, v433 ? packed15 : 0);
-        }
-        barrier();
-        if (int(v422) < int(exact_count)) {
-          if (v419) {
-            char* v434 = page_2 + u64(lane) * 16;
-            stream4(packed0, packed1, packed2, packed3, v434);
-            stream4<512>(packed4, packed5, packed6, packed7, v434);
-            stream4<1024>(packed8, packed9, packed10, packed11, v434);
-            stream4<1536>(packed12, packed13, packed14, packed15, v434);
-          } else {
-            char* v435 = page_2 + u64(lane) * 16;
-            stream4<2048>(packed0, packed1, packed2, packed3, v435);
-            stream4<2560>(packed4, packed5, packed6, packed7, v435);
-            stream4<3072>(packed8, packed9, packed10, packed11, v435);
-            stream4<3584>(packed12, packed13, packed14, packed15, v435);
-          }
-        }
-
-        // Scores: queries times keys.
-        const u32 v436 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v436 * 8) * 144 + ((lane >> 3) & 1) * 16;
-        u32 v437, v438, v439, v440;
-        ldmatrix<65536>(v437, v438, v439, v440, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v45, v46, v47, v48, v437, v438, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v45, v46, v47, v48, v439, v440, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v441, v442, v443, v444;
-        ldmatrix<67840>(v441, v442, v443, v444, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v45, v46, v47, v48, v441, v442, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v45, v46, v47, v48, v443, v444, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v445, v446, v447, v448;
-        ldmatrix<70144>(v445, v446, v447, v448, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v45, v46, v47, v48, v445, v446, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v45, v46, v47, v48, v447, v448, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v449, v450, v451, v452;
-        ldmatrix<72448>(v449, v450, v451, v452, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v45, v46, v47, v48, v449, v450, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v45, v46, v47, v48, v451, v452, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v453, v454, v455, v456;
-        ldmatrix<65568>(v453, v454, v455, v456, key_row);
-        mma_f16(score0, score1, score2, score3, v49, v50, v51, v52, v453, v454, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v49, v50, v51, v52, v455, v456, score4, score5, score6, score7);
-        u32 v457, v458, v459, v460;
-        ldmatrix<67872>(v457, v458, v459, v460, key_row);
-        mma_f16(score8, score9, score10, score11, v49, v50, v51, v52, v457, v458, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v49, v50, v51, v52, v459, v460, score12, score13, score14, score15);
-        u32 v461, v462, v463, v464;
-        ldmatrix<70176>(v461, v462, v463, v464, key_row);
-        mma_f16(score16, score17, score18, score19, v49, v50, v51, v52, v461, v462, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v49, v50, v51, v52, v463, v464, score20, score21, score22, score23);
-        u32 v465, v466, v467, v468;
-        ldmatrix<72480>(v465, v466, v467, v468, key_row);
-        mma_f16(score24, score25, score26, score27, v49, v50, v51, v52, v465, v466, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v49, v50, v51, v52, v467, v468, score28, score29, score30, score31);
-        u32 v469, v470, v471, v472;
-        ldmatrix<65600>(v469, v470, v471, v472, key_row);
-        mma_f16(score0, score1, score2, score3, v53, v54, v55, v56, v469, v470, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v53, v54, v55, v56, v471, v472, score4, score5, score6, score7);
-        u32 v473, v474, v475, v476;
-        ldmatrix<67904>(v473, v474, v475, v476, key_row);
-        mma_f16(score8, score9, score10, score11, v53, v54, v55, v56, v473, v474, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v53, v54, v55, v56, v475, v476, score12, score13, score14, score15);
-        u32 v477, v478, v479, v480;
-        ldmatrix<70208>(v477, v478, v479, v480, key_row);
-        mma_f16(score16, score17, score18, score19, v53, v54, v55, v56, v477, v478, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v53, v54, v55, v56, v479, v480, score20, score21, score22, score23);
-        u32 v481, v482, v483, v484;
-        ldmatrix<72512>(v481, v482, v483, v484, key_row);
-        mma_f16(score24, score25, score26, score27, v53, v54, v55, v56, v481, v482, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v53, v54, v55, v56, v483, v484, score28, score29, score30, score31);
-        u32 v485, v486, v487, v488;
-        ldmatrix<65632>(v485, v486, v487, v488, key_row);
-        mma_f16(score0, score1, score2, score3, v57, v58, v59, v60, v485, v486, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v57, v58, v59, v60, v487, v488, score4, score5, score6, score7);
-        u32 v489, v490, v491, v492;
-        ldmatrix<67936>(v489, v490, v491, v492, key_row);
-        mma_f16(score8, score9, score10, score11, v57, v58, v59, v60, v489, v490, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v57, v58, v59, v60, v491, v492, score12, score13, score14, score15);
-        u32 v493, v494, v495, v496;
-        ldmatrix<70240>(v493, v494, v495, v496, key_row);
-        mma_f16(score16, score17, score18, score19, v57, v58, v59, v60, v493, v494, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v57, v58, v59, v60, v495, v496, score20, score21, score22, score23);
-        u32 v497, v498, v499, v500;
-        ldmatrix<72544>(v497, v498, v499, v500, key_row);
-        mma_f16(score24, score25, score26, score27, v57, v58, v59, v60, v497, v498, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v57, v58, v59, v60, v499, v500, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v501 = rcp(softcap) * 2.88539f;
-          const float v502 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v501) + 1.0f), v502, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v501) + 1.0f), v502, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v501) + 1.0f), v502, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v501) + 1.0f), v502, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v501) + 1.0f), v502, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v501) + 1.0f), v502, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v501) + 1.0f), v502, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v501) + 1.0f), v502, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v501) + 1.0f), v502, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v501) + 1.0f), v502, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v501) + 1.0f), v502, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v501) + 1.0f), v502, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v501) + 1.0f), v502, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v501) + 1.0f), v502, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v501) + 1.0f), v502, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v501) + 1.0f), v502, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v501) + 1.0f), v502, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v501) + 1.0f), v502, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v501) + 1.0f), v502, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v501) + 1.0f), v502, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v501) + 1.0f), v502, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v501) + 1.0f), v502, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v501) + 1.0f), v502, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v501) + 1.0f), v502, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v501) + 1.0f), v502, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v501) + 1.0f), v502, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v501) + 1.0f), v502, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v501) + 1.0f), v502, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v501) + 1.0f), v502, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v501) + 1.0f), v502, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v501) + 1.0f), v502, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v501) + 1.0f), v502, softcap);
-        }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v503 = first + (int(first) < int(in_sink) ? oldest : v417);
-        const bool v504 = int(first) < int(exact_count) && (int(v503) < int(sink_pages) || int(v413) <= int(v503));
-        const bool v505 = v504 && int(v503) < int(own_tile) && int((own_tile - v503 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v505) {
-          const u32 v506 = v503 * 16 + t * 2;
-          const u32 v507 = v504 ? position0 - v506 : 0xffffffffu;
-          seen0 = 0 <= int(v507) && int(v507) < int(reach) ? score0 : -INFINITY;
-          const u32 v508 = v507 - 1;
-          seen1 = 0 <= int(v508) && int(v508) < int(reach) ? score1 : -INFINITY;
-          const u32 v509 = v504 ? position1 - v506 : 0xffffffffu;
-          seen2 = 0 <= int(v509) && int(v509) < int(reach) ? score2 : -INFINITY;
-          const u32 v510 = v509 - 1;
-          seen3 = 0 <= int(v510) && int(v510) < int(reach) ? score3 : -INFINITY;
-          const u32 v511 = v507 - 8;
-          seen4 = 0 <= int(v511) && int(v511) < int(reach) ? score4 : -INFINITY;
-          const u32 v512 = v507 - 9;
-          seen5 = 0 <= int(v512) && int(v512) < int(reach) ? score5 : -INFINITY;
-          const u32 v513 = v509 - 8;
-          seen6 = 0 <= int(v513) && int(v513) < int(reach) ? score6 : -INFINITY;
-          const u32 v514 = v509 - 9;
-          seen7 = 0 <= int(v514) && int(v514) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v515 = first + 1;
-        const u32 v516 = v515 + (int(v515) < int(in_sink) ? oldest : v417);
-        const bool v517 = int(v515) < int(exact_count) && (int(v516) < int(sink_pages) || int(v413) <= int(v516));
-        const bool v518 = v517 && int(v516) < int(own_tile) && int((own_tile - v516 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v518) {
-          const u32 v519 = v516 * 16 + t * 2;
-          const u32 v520 = v517 ? position0 - v519 : 0xffffffffu;
-          seen8 = 0 <= int(v520) && int(v520) < int(reach) ? score8 : -INFINITY;
-          const u32 v521 = v520 - 1;
-          seen9 = 0 <= int(v521) && int(v521) < int(reach) ? score9 : -INFINITY;
-          const u32 v522 = v517 ? position1 - v519 : 0xffffffffu;
-          seen10 = 0 <= int(v522) && int(v522) < int(reach) ? score10 : -INFINITY;
-          const u32 v523 = v522 - 1;
-          seen11 = 0 <= int(v523) && int(v523) < int(reach) ? score11 : -INFINITY;
-          const u32 v524 = v520 - 8;
-          seen12 = 0 <= int(v524) && int(v524) < int(reach) ? score12 : -INFINITY;
-          const u32 v525 = v520 - 9;
-          seen13 = 0 <= int(v525) && int(v525) < int(reach) ? score13 : -INFINITY;
-          const u32 v526 = v522 - 8;
-          seen14 = 0 <= int(v526) && int(v526) < int(reach) ? score14 : -INFINITY;
-          const u32 v527 = v522 - 9;
-          seen15 = 0 <= int(v527) && int(v527) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v528 = first + 2;
-        const u32 v529 = v528 + (int(v528) < int(in_sink) ? oldest : v417);
-        const bool v530 = int(v528) < int(exact_count) && (int(v529) < int(sink_pages) || int(v413) <= int(v529));
-        const bool v531 = v530 && int(v529) < int(own_tile) && int((own_tile - v529 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v531) {
-          const u32 v532 = v529 * 16 + t * 2;
-          const u32 v533 = v530 ? position0 - v532 : 0xffffffffu;
-          seen16 = 0 <= int(v533) && int(v533) < int(reach) ? score16 : -INFINITY;
-          const u32 v534 = v533 - 1;
-          seen17 = 0 <= int(v534) && int(v534) < int(reach) ? score17 : -INFINITY;
-          const u32 v535 = v530 ? position1 - v532 : 0xffffffffu;
-          seen18 = 0 <= int(v535) && int(v535) < int(reach) ? score18 : -INFINITY;
-          const u32 v536 = v535 - 1;
-          seen19 = 0 <= int(v536) && int(v536) < int(reach) ? score19 : -INFINITY;
-          const u32 v537 = v533 - 8;
-          seen20 = 0 <= int(v537) && int(v537) < int(reach) ? score20 : -INFINITY;
-          const u32 v538 = v533 - 9;
-          seen21 = 0 <= int(v538) && int(v538) < int(reach) ? score21 : -INFINITY;
-          const u32 v539 = v535 - 8;
-          seen22 = 0 <= int(v539) && int(v539) < int(reach) ? score22 : -INFINITY;
-          const u32 v540 = v535 - 9;
-          seen23 = 0 <= int(v540) && int(v540) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v541 = first + 3;
-        const u32 v542 = v541 + (int(v541) < int(in_sink) ? oldest : v417);
-        const bool v543 = int(v541) < int(exact_count) && (int(v542) < int(sink_pages) || int(v413) <= int(v542));
-        const bool v544 = v543 && int(v542) < int(own_tile) && int((own_tile - v542 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v544) {
-          const u32 v545 = v542 * 16 + t * 2;
-          const u32 v546 = v543 ? position0 - v545 : 0xffffffffu;
-          seen24 = 0 <= int(v546) && int(v546) < int(reach) ? score24 : -INFINITY;
-          const u32 v547 = v546 - 1;
-          seen25 = 0 <= int(v547) && int(v547) < int(reach) ? score25 : -INFINITY;
-          const u32 v548 = v543 ? position1 - v545 : 0xffffffffu;
-          seen26 = 0 <= int(v548) && int(v548) < int(reach) ? score26 : -INFINITY;
-          const u32 v549 = v548 - 1;
-          seen27 = 0 <= int(v549) && int(v549) < int(reach) ? score27 : -INFINITY;
-          const u32 v550 = v546 - 8;
-          seen28 = 0 <= int(v550) && int(v550) < int(reach) ? score28 : -INFINITY;
-          const u32 v551 = v546 - 9;
-          seen29 = 0 <= int(v551) && int(v551) < int(reach) ? score29 : -INFINITY;
-          const u32 v552 = v548 - 8;
-          seen30 = 0 <= int(v552) && int(v552) < int(reach) ? score30 : -INFINITY;
-          const u32 v553 = v548 - 9;
-          seen31 = 0 <= int(v553) && int(v553) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v554 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v555 = fmaxf(fmaxf(v554, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v556 = fmaxf(fmaxf(v555, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v557 = fmaxf(fmaxf(v556, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v558 = shfl_xor(as_int(v557), 1);
-        const float v559 = fmaxf(v557, as_float(v558));
-        const u32 v560 = shfl_xor(as_int(v559), 2);
-        const float raised = fmaxf(v559, as_float(v560));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v561 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v562 = fmaxf(fmaxf(v561, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v563 = fmaxf(fmaxf(v562, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v564 = fmaxf(fmaxf(v563, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v565 = shfl_xor(as_int(v564), 1);
-        const float v566 = fmaxf(v564, as_float(v565));
-        const u32 v567 = shfl_xor(as_int(v566), 2);
-        const float raised_2 = fmaxf(v566, as_float(v567));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v568 = pack_f16(weight, weight_2);
-        const u32 v569 = pack_f16(weight_17, weight_18);
-        const u32 v570 = pack_f16(weight_3, weight_4);
-        const u32 v571 = pack_f16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 144 + v436 * 16;
-        u32 v572, v573, v574, v575;
-        ldmatrix_trans<74752>(v572, v573, v574, v575, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v568, v569, v570, v571, v572, v573, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v568, v569, v570, v571, v574, v575, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v576, v577, v578, v579;
-        ldmatrix_trans<74784>(v576, v577, v578, v579, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v568, v569, v570, v571, v576, v577, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v568, v569, v570, v571, v578, v579, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v580, v581, v582, v583;
-        ldmatrix_trans<74816>(v580, v581, v582, v583, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v568, v569, v570, v571, v580, v581, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v568, v569, v570, v571, v582, v583, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v584, v585, v586, v587;
-        ldmatrix_trans<74848>(v584, v585, v586, v587, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v568, v569, v570, v571, v584, v585, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v568, v569, v570, v571, v586, v587, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        const u32 v588 = pack_f16(weight_5, weight_6);
-        const u32 v589 = pack_f16(weight_21, weight_22);
-        const u32 v590 = pack_f16(weight_7, weight_8);
-        const u32 v591 = pack_f16(weight_23, weight_24);
-        u32 v592, v593, v594, v595;
-        ldmatrix_trans<77056>(v592, v593, v594, v595, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v588, v589, v590, v591, v592, v593, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v588, v589, v590, v591, v594, v595, out1_0, out1_1, out1_2, out1_3);
-        u32 v596, v597, v598, v599;
-        ldmatrix_trans<77088>(v596, v597, v598, v599, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v588, v589, v590, v591, v596, v597, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v588, v589, v590, v591, v598, v599, out3_0, out3_1, out3_2, out3_3);
-        u32 v600, v601, v602, v603;
-        ldmatrix_trans<77120>(v600, v601, v602, v603, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v588, v589, v590, v591, v600, v601, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v588, v589, v590, v591, v602, v603, out5_0, out5_1, out5_2, out5_3);
-        u32 v604, v605, v606, v607;
-        ldmatrix_trans<77152>(v604, v605, v606, v607, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v588, v589, v590, v591, v604, v605, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v588, v589, v590, v591, v606, v607, out7_0, out7_1, out7_2, out7_3);
-        const u32 v608 = pack_f16(weight_9, weight_10);
-        const u32 v609 = pack_f16(weight_25, weight_26);
-        const u32 v610 = pack_f16(weight_11, weight_12);
-        const u32 v611 = pack_f16(weight_27, weight_28);
-        u32 v612, v613, v614, v615;
-        ldmatrix_trans<79360>(v612, v613, v614, v615, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v608, v609, v610, v611, v612, v613, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v608, v609, v610, v611, v614, v615, out1_0, out1_1, out1_2, out1_3);
-        u32 v616, v617, v618, v619;
-        ldmatrix_trans<79392>(v616, v617, v618, v619, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v608, v609, v610, v611, v616, v617, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v608, v609, v610, v611, v618, v619, out3_0, out3_1, out3_2, out3_3);
-        u32 v620, v621, v622, v623;
-        ldmatrix_trans<79424>(v620, v621, v622, v623, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v608, v609, v610, v611, v620, v621, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v608, v609, v610, v611, v622, v623, out5_0, out5_1, out5_2, out5_3);
-        u32 v624, v625, v626, v627;
-        ldmatrix_trans<79456>(v624, v625, v626, v627, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v608, v609, v610, v611, v624, v625, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v608, v609, v610, v611, v626, v627, out7_0, out7_1, out7_2, out7_3);
-        const u32 v628 = pack_f16(weight_13, weight_14);
-        const u32 v629 = pack_f16(weight_29, weight_30);
-        const u32 v630 = pack_f16(weight_15, weight_16);
-        const u32 v631 = pack_f16(weight_31, weight_32);
-        u32 v632, v633, v634, v635;
-        ldmatrix_trans<81664>(v632, v633, v634, v635, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v628, v629, v630, v631, v632, v633, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v628, v629, v630, v631, v634, v635, out1_0, out1_1, out1_2, out1_3);
-        u32 v636, v637, v638, v639;
-        ldmatrix_trans<81696>(v636, v637, v638, v639, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v628, v629, v630, v631, v636, v637, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v628, v629, v630, v631, v638, v639, out3_0, out3_1, out3_2, out3_3);
-        u32 v640, v641, v642, v643;
-        ldmatrix_trans<81728>(v640, v641, v642, v643, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v628, v629, v630, v631, v640, v641, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v628, v629, v630, v631, v642, v643, out5_0, out5_1, out5_2, out5_3);
-        u32 v644, v645, v646, v647;
-        ldmatrix_trans<81760>(v644, v645, v646, v647, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v628, v629, v630, v631, v644, v645, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v628, v629, v630, v631, v646, v647, out7_0, out7_1, out7_2, out7_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
-      }
-    }
 
     // Leave the partial results.
-    const u32 v648 = shfl_xor(as_int(sum0), 1);
-    const float v649 = sum0 + as_float(v648);
-    const u32 v650 = shfl_xor(as_int(v649), 2);
-    const float v651 = v649 + as_float(v650);
-    if (int(start) <= int(position0) && int(position0) < int(end)) {
-      const u32 result = (first_slot + v41 * row_slots) * v42 + head;
-      char* v652 = partials + u64(result) * 256 + u64(t) * 8;
-      store2(v652, as_int(out0_0), as_int(out0_1));
-      store2<32>(v652, as_int(out1_0), as_int(out1_1));
-      store2<64>(v652, as_int(out2_0), as_int(out2_1));
-      store2<96>(v652, as_int(out3_0), as_int(out3_1));
-      store2<128>(v652, as_int(out4_0), as_int(out4_1));
-      store2<160>(v652, as_int(out5_0), as_int(out5_1));
-      store2<192>(v652, as_int(out6_0), as_int(out6_1));
-      store2<224>(v652, as_int(out7_0), as_int(out7_1));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum0), as_int(v651));
-      }
-    }
-    const u32 v653 = shfl_xor(as_int(sum1), 1);
-    const float v654 = sum1 + as_float(v653);
-    const u32 v655 = shfl_xor(as_int(v654), 2);
-    const float v656 = v654 + as_float(v655);
-    if (int(start) <= int(position1) && int(position1) < int(end)) {
-      const u32 result = (first_slot + v44 * row_slots) * v42 + head;
-      char* v657 = partials + u64(result) * 256 + u64(t) * 8;
-      store2(v657, as_int(out0_2), as_int(out0_3));
-      store2<32>(v657, as_int(out1_2), as_int(out1_3));
-      store2<64>(v657, as_int(out2_2), as_int(out2_3));
-      store2<96>(v657, as_int(out3_2), as_int(out3_3));
-      store2<128>(v657, as_int(out4_2), as_int(out4_3));
-      store2<160>(v657, as_int(out5_2), as_int(out5_3));
-      store2<192>(v657, as_int(out6_2), as_int(out6_3));
-      store2<224>(v657, as_int(out7_2), as_int(out7_3));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum1), as_int(v656));
+    #pragma unroll 1
+    for (u32 row = 0; int(row) < 2; ++row) {
+      const bool v318 = row == 0;
+      const float v319 = v318 ? reference0 : reference1;
+      const float v320 = v318 ? sum0 : sum1;
+      const u32 v321 = shfl_xor(as_int(v320), 1);
+      const float v322 = v320 + as_float(v321);
+      const u32 v323 = shfl_xor(as_int(v322), 2);
+      const float total = v322 + as_float(v323);
+      const float v324 = v318 ? out0_0 : out0_2;
+      const float v325 = v318 ? out0_1 : out0_3;
+      const float v326 = v318 ? out1_0 : out1_2;
+      const float v327 = v318 ? out1_1 : out1_3;
+      const float v328 = v318 ? out2_0 : out2_2;
+      const float v329 = v318 ? out2_1 : out2_3;
+      const float v330 = v318 ? out3_0 : out3_2;
+      const float v331 = v318 ? out3_1 : out3_3;
+      const float v332 = v318 ? out4_0 : out4_2;
+      const float v333 = v318 ? out4_1 : out4_3;
+      const float v334 = v318 ? out5_0 : out5_2;
+      const float v335 = v318 ? out5_1 : out5_3;
+      const float v336 = v318 ? out6_0 : out6_2;
+      const float v337 = v318 ? out6_1 : out6_3;
+      const float v338 = v318 ? out7_0 : out7_2;
+      const float v339 = v318 ? out7_1 : out7_3;
+      const u32 position = position0 + row * 8;
+      if (int(start) <= int(position) && int(position) < int(end)) {
+        const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
+        char* v340 = partials + u64(result) * 256 + u64(t) * 8;
+        store2(v340, as_int(v324), as_int(v325));
+        store2<32>(v340, as_int(v326), as_int(v327));
+        store2<64>(v340, as_int(v328), as_int(v329));
+        store2<96>(v340, as_int(v330), as_int(v331));
+        store2<128>(v340, as_int(v332), as_int(v333));
+        store2<160>(v340, as_int(v334), as_int(v335));
+        store2<192>(v340, as_int(v336), as_int(v337));
+        store2<224>(v340, as_int(v338), as_int(v339));
+        if (t == 0) {
+          store2(stats + u64(result) * 8, as_int(v319), as_int(total));
+        }
       }
     }
   }

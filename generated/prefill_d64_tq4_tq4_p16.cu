@@ -13,6 +13,12 @@ KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
 KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
 
+KERF_OP u32 funnel_shr(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("shf.r.clamp.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
+}
+
 KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
@@ -43,16 +49,18 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP u32 pack_bf16(float x0, float x1) {
+KERF_OP u32 finite_f16(u32 x0) {
   u32 d0;
-  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
   return d0;
 }
 
-KERF_OP void unpack_f16(float& d0, float& d1, u32 x0) {
-  asm("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi; }"
-      : "=f"(d0), "=f"(d1)
-      : "r"(x0));
+KERF_OP u32 fma_f16(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
 }
 
 KERF_OP u32 shfl(u32 x0, u32 x1) {
@@ -67,17 +75,11 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP bool any_lane(bool p) { return __any_sync(0xffffffffu, p); }
+
 KERF_OP void mma_f16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
     float x6, float x7, float x8, float x9) {
   asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
-      : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
-      : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
-}
-
-KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
-    float x6, float x7, float x8, float x9) {
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
       : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
       : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
@@ -105,12 +107,6 @@ template <int Imm = 0>
 KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
 template <int Imm = 0>
-KERF_OP void load2(u32& x, u32& y, char* address) {
-  const uint2 v = *(uint2*)(address + Imm);
-  x = v.x, y = v.y;
-}
-
-template <int Imm = 0>
 KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
   const uint4 v = *(uint4*)(address + Imm);
   x = v.x, y = v.y, z = v.z, w = v.w;
@@ -132,136 +128,52 @@ KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
   *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
 }
 
-template <int Imm = 0>
-KERF_OP u32 stream1(char* x0) {
-  u32 d0;
-  asm volatile("ld.global.cs.b32 %0, [%1+%2];" : "=r"(d0) : "l"(x0), "n"(Imm) : "memory");
-  return d0;
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-template <int Imm = 0>
-KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
-  asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
-      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
-      : "l"(x0), "n"(Imm)
-      : "memory");
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-static __device__ const __align__(16) u32 codebooks_table[1024] = {
-  0xc178c178, 0xc178c178, 0xc02fc02f, 0xc02fc02f, 0xc178c020, 0xc178c020, 0xc02fc004, 0xc02fc004, 0xc178be78,
-  0xc178be78, 0xc02fbfcf, 0xc02fbfcf, 0xc178bd08, 0xc178bd08, 0xc02fbfa1, 0xc02fbfa1, 0xc178bb88, 0xc178bb88,
-  0xc02fbf71, 0xc02fbf71, 0xc178b940, 0xc178b940, 0xc02fbf28, 0xc02fbf28, 0xc178b638, 0xc178b638, 0xc02fbec7,
-  0xc02fbec7, 0xc178b018, 0xc178b018, 0xc02fbe03, 0xc02fbe03, 0xc1783018, 0xc1783018, 0xc02f3e03, 0xc02f3e03,
-  0xc1783638, 0xc1783638, 0xc02f3ec7, 0xc02f3ec7, 0xc1783940, 0xc1783940, 0xc02f3f28, 0xc02f3f28, 0xc1783b88,
-  0xc1783b88, 0xc02f3f71, 0xc02f3f71, 0xc1783d08, 0xc1783d08, 0xc02f3fa1, 0xc02f3fa1, 0xc1783e78, 0xc1783e78,
-  0xc02f3fcf, 0xc02f3fcf, 0xc1784020, 0xc1784020, 0xc02f4004, 0xc02f4004, 0xc1784178, 0xc1784178, 0xc02f402f,
-  0xc02f402f, 0xc020c178, 0xc020c178, 0xc004c02f, 0xc004c02f, 0xc020c020, 0xc020c020, 0xc004c004, 0xc004c004,
-  0xc020be78, 0xc020be78, 0xc004bfcf, 0xc004bfcf, 0xc020bd08, 0xc020bd08, 0xc004bfa1, 0xc004bfa1, 0xc020bb88,
-  0xc020bb88, 0xc004bf71, 0xc004bf71, 0xc020b940, 0xc020b940, 0xc004bf28, 0xc004bf28, 0xc020b638, 0xc020b638,
-  0xc004bec7, 0xc004bec7, 0xc020b018, 0xc020b018, 0xc004be03, 0xc004be03, 0xc0203018, 0xc0203018, 0xc0043e03,
-  0xc0043e03, 0xc0203638, 0xc0203638, 0xc0043ec7, 0xc0043ec7, 0xc0203940, 0xc0203940, 0xc0043f28, 0xc0043f28,
-  0xc0203b88, 0xc0203b88, 0xc0043f71, 0xc0043f71, 0xc0203d08, 0xc0203d08, 0xc0043fa1, 0xc0043fa1, 0xc0203e78,
-  0xc0203e78, 0xc0043fcf, 0xc0043fcf, 0xc0204020, 0xc0204020, 0xc0044004, 0xc0044004, 0xc0204178, 0xc0204178,
-  0xc004402f, 0xc004402f, 0xbe78c178, 0xbe78c178, 0xbfcfc02f, 0xbfcfc02f, 0xbe78c020, 0xbe78c020, 0xbfcfc004,
-  0xbfcfc004, 0xbe78be78, 0xbe78be78, 0xbfcfbfcf, 0xbfcfbfcf, 0xbe78bd08, 0xbe78bd08, 0xbfcfbfa1, 0xbfcfbfa1,
-  0xbe78bb88, 0xbe78bb88, 0xbfcfbf71, 0xbfcfbf71, 0xbe78b940, 0xbe78b940, 0xbfcfbf28, 0xbfcfbf28, 0xbe78b638,
-  0xbe78b638, 0xbfcfbec7, 0xbfcfbec7, 0xbe78b018, 0xbe78b018, 0xbfcfbe03, 0xbfcfbe03, 0xbe783018, 0xbe783018,
-  0xbfcf3e03, 0xbfcf3e03, 0xbe783638, 0xbe783638, 0xbfcf3ec7, 0xbfcf3ec7, 0xbe783940, 0xbe783940, 0xbfcf3f28,
-  0xbfcf3f28, 0xbe783b88, 0xbe783b88, 0xbfcf3f71, 0xbfcf3f71, 0xbe783d08, 0xbe783d08, 0xbfcf3fa1, 0xbfcf3fa1,
-  0xbe783e78, 0xbe783e78, 0xbfcf3fcf, 0xbfcf3fcf, 0xbe784020, 0xbe784020, 0xbfcf4004, 0xbfcf4004, 0xbe784178,
-  0xbe784178, 0xbfcf402f, 0xbfcf402f, 0xbd08c178, 0xbd08c178, 0xbfa1c02f, 0xbfa1c02f, 0xbd08c020, 0xbd08c020,
-  0xbfa1c004, 0xbfa1c004, 0xbd08be78, 0xbd08be78, 0xbfa1bfcf, 0xbfa1bfcf, 0xbd08bd08, 0xbd08bd08, 0xbfa1bfa1,
-  0xbfa1bfa1, 0xbd08bb88, 0xbd08bb88, 0xbfa1bf71, 0xbfa1bf71, 0xbd08b940, 0xbd08b940, 0xbfa1bf28, 0xbfa1bf28,
-  0xbd08b638, 0xbd08b638, 0xbfa1bec7, 0xbfa1bec7, 0xbd08b018, 0xbd08b018, 0xbfa1be03, 0xbfa1be03, 0xbd083018,
-  0xbd083018, 0xbfa13e03, 0xbfa13e03, 0xbd083638, 0xbd083638, 0xbfa13ec7, 0xbfa13ec7, 0xbd083940, 0xbd083940,
-  0xbfa13f28, 0xbfa13f28, 0xbd083b88, 0xbd083b88, 0xbfa13f71, 0xbfa13f71, 0xbd083d08, 0xbd083d08, 0xbfa13fa1,
-  0xbfa13fa1, 0xbd083e78, 0xbd083e78, 0xbfa13fcf, 0xbfa13fcf, 0xbd084020, 0xbd084020, 0xbfa14004, 0xbfa14004,
-  0xbd084178, 0xbd084178, 0xbfa1402f, 0xbfa1402f, 0xbb88c178, 0xbb88c178, 0xbf71c02f, 0xbf71c02f, 0xbb88c020,
-  0xbb88c020, 0xbf71c004, 0xbf71c004, 0xbb88be78, 0xbb88be78, 0xbf71bfcf, 0xbf71bfcf, 0xbb88bd08, 0xbb88bd08,
-  0xbf71bfa1, 0xbf71bfa1, 0xbb88bb88, 0xbb88bb88, 0xbf71bf71, 0xbf71bf71, 0xbb88b940, 0xbb88b940, 0xbf71bf28,
-  0xbf71bf28, 0xbb88b638, 0xbb88b638, 0xbf71bec7, 0xbf71bec7, 0xbb88b018, 0xbb88b018, 0xbf71be03, 0xbf71be03,
-  0xbb883018, 0xbb883018, 0xbf713e03, 0xbf713e03, 0xbb883638, 0xbb883638, 0xbf713ec7, 0xbf713ec7, 0xbb883940,
-  0xbb883940, 0xbf713f28, 0xbf713f28, 0xbb883b88, 0xbb883b88, 0xbf713f71, 0xbf713f71, 0xbb883d08, 0xbb883d08,
-  0xbf713fa1, 0xbf713fa1, 0xbb883e78, 0xbb883e78, 0xbf713fcf, 0xbf713fcf, 0xbb884020, 0xbb884020, 0xbf714004,
-  0xbf714004, 0xbb884178, 0xbb884178, 0xbf71402f, 0xbf71402f, 0xb940c178, 0xb940c178, 0xbf28c02f, 0xbf28c02f,
-  0xb940c020, 0xb940c020, 0xbf28c004, 0xbf28c004, 0xb940be78, 0xb940be78, 0xbf28bfcf, 0xbf28bfcf, 0xb940bd08,
-  0xb940bd08, 0xbf28bfa1, 0xbf28bfa1, 0xb940bb88, 0xb940bb88, 0xbf28bf71, 0xbf28bf71, 0xb940b940, 0xb940b940,
-  0xbf28bf28, 0xbf28bf28, 0xb940b638, 0xb940b638, 0xbf28bec7, 0xbf28bec7, 0xb940b018, 0xb940b018, 0xbf28be03,
-  0xbf28be03, 0xb9403018, 0xb9403018, 0xbf283e03, 0xbf283e03, 0xb9403638, 0xb9403638, 0xbf283ec7, 0xbf283ec7,
-  0xb9403940, 0xb9403940, 0xbf283f28, 0xbf283f28, 0xb9403b88, 0xb9403b88, 0xbf283f71, 0xbf283f71, 0xb9403d08,
-  0xb9403d08, 0xbf283fa1, 0xbf283fa1, 0xb9403e78, 0xb9403e78, 0xbf283fcf, 0xbf283fcf, 0xb9404020, 0xb9404020,
-  0xbf284004, 0xbf284004, 0xb9404178, 0xb9404178, 0xbf28402f, 0xbf28402f, 0xb638c178, 0xb638c178, 0xbec7c02f,
-  0xbec7c02f, 0xb638c020, 0xb638c020, 0xbec7c004, 0xbec7c004, 0xb638be78, 0xb638be78, 0xbec7bfcf, 0xbec7bfcf,
-  0xb638bd08, 0xb638bd08, 0xbec7bfa1, 0xbec7bfa1, 0xb638bb88, 0xb638bb88, 0xbec7bf71, 0xbec7bf71, 0xb638b940,
-  0xb638b940, 0xbec7bf28, 0xbec7bf28, 0xb638b638, 0xb638b638, 0xbec7bec7, 0xbec7bec7, 0xb638b018, 0xb638b018,
-  0xbec7be03, 0xbec7be03, 0xb6383018, 0xb6383018, 0xbec73e03, 0xbec73e03, 0xb6383638, 0xb6383638, 0xbec73ec7,
-  0xbec73ec7, 0xb6383940, 0xb6383940, 0xbec73f28, 0xbec73f28, 0xb6383b88, 0xb6383b88, 0xbec73f71, 0xbec73f71,
-  0xb6383d08, 0xb6383d08, 0xbec73fa1, 0xbec73fa1, 0xb6383e78, 0xb6383e78, 0xbec73fcf, 0xbec73fcf, 0xb6384020,
-  0xb6384020, 0xbec74004, 0xbec74004, 0xb6384178, 0xb6384178, 0xbec7402f, 0xbec7402f, 0xb018c178, 0xb018c178,
-  0xbe03c02f, 0xbe03c02f, 0xb018c020, 0xb018c020, 0xbe03c004, 0xbe03c004, 0xb018be78, 0xb018be78, 0xbe03bfcf,
-  0xbe03bfcf, 0xb018bd08, 0xb018bd08, 0xbe03bfa1, 0xbe03bfa1, 0xb018bb88, 0xb018bb88, 0xbe03bf71, 0xbe03bf71,
-  0xb018b940, 0xb018b940, 0xbe03bf28, 0xbe03bf28, 0xb018b638, 0xb018b638, 0xbe03bec7, 0xbe03bec7, 0xb018b018,
-  0xb018b018, 0xbe03be03, 0xbe03be03, 0xb0183018, 0xb0183018, 0xbe033e03, 0xbe033e03, 0xb0183638, 0xb0183638,
-  0xbe033ec7, 0xbe033ec7, 0xb0183940, 0xb0183940, 0xbe033f28, 0xbe033f28, 0xb0183b88, 0xb0183b88, 0xbe033f71,
-  0xbe033f71, 0xb0183d08, 0xb0183d08, 0xbe033fa1, 0xbe033fa1, 0xb0183e78, 0xb0183e78, 0xbe033fcf, 0xbe033fcf,
-  0xb0184020, 0xb0184020, 0xbe034004, 0xbe034004, 0xb0184178, 0xb0184178, 0xbe03402f, 0xbe03402f, 0x3018c178,
-  0x3018c178, 0x3e03c02f, 0x3e03c02f, 0x3018c020, 0x3018c020, 0x3e03c004, 0x3e03c004, 0x3018be78, 0x3018be78,
-  0x3e03bfcf, 0x3e03bfcf, 0x3018bd08, 0x3018bd08, 0x3e03bfa1, 0x3e03bfa1, 0x3018bb88, 0x3018bb88, 0x3e03bf71,
-  0x3e03bf71, 0x3018b940, 0x3018b940, 0x3e03bf28, 0x3e03bf28, 0x3018b638, 0x3018b638, 0x3e03bec7, 0x3e03bec7,
-  0x3018b018, 0x3018b018, 0x3e03be03, 0x3e03be03, 0x30183018, 0x30183018, 0x3e033e03, 0x3e033e03, 0x30183638,
-  0x30183638, 0x3e033ec7, 0x3e033ec7, 0x30183940, 0x30183940, 0x3e033f28, 0x3e033f28, 0x30183b88, 0x30183b88,
-  0x3e033f71, 0x3e033f71, 0x30183d08, 0x30183d08, 0x3e033fa1, 0x3e033fa1, 0x30183e78, 0x30183e78, 0x3e033fcf,
-  0x3e033fcf, 0x30184020, 0x30184020, 0x3e034004, 0x3e034004, 0x30184178, 0x30184178, 0x3e03402f, 0x3e03402f,
-  0x3638c178, 0x3638c178, 0x3ec7c02f, 0x3ec7c02f, 0x3638c020, 0x3638c020, 0x3ec7c004, 0x3ec7c004, 0x3638be78,
-  0x3638be78, 0x3ec7bfcf, 0x3ec7bfcf, 0x3638bd08, 0x3638bd08, 0x3ec7bfa1, 0x3ec7bfa1, 0x3638bb88, 0x3638bb88,
-  0x3ec7bf71, 0x3ec7bf71, 0x3638b940, 0x3638b940, 0x3ec7bf28, 0x3ec7bf28, 0x3638b638, 0x3638b638, 0x3ec7bec7,
-  0x3ec7bec7, 0x3638b018, 0x3638b018, 0x3ec7be03, 0x3ec7be03, 0x36383018, 0x36383018, 0x3ec73e03, 0x3ec73e03,
-  0x36383638, 0x36383638, 0x3ec73ec7, 0x3ec73ec7, 0x36383940, 0x36383940, 0x3ec73f28, 0x3ec73f28, 0x36383b88,
-  0x36383b88, 0x3ec73f71, 0x3ec73f71, 0x36383d08, 0x36383d08, 0x3ec73fa1, 0x3ec73fa1, 0x36383e78, 0x36383e78,
-  0x3ec73fcf, 0x3ec73fcf, 0x36384020, 0x36384020, 0x3ec74004, 0x3ec74004, 0x36384178, 0x36384178, 0x3ec7402f,
-  0x3ec7402f, 0x3940c178, 0x3940c178, 0x3f28c02f, 0x3f28c02f, 0x3940c020, 0x3940c020, 0x3f28c004, 0x3f28c004,
-  0x3940be78, 0x3940be78, 0x3f28bfcf, 0x3f28bfcf, 0x3940bd08, 0x3940bd08, 0x3f28bfa1, 0x3f28bfa1, 0x3940bb88,
-  0x3940bb88, 0x3f28bf71, 0x3f28bf71, 0x3940b940, 0x3940b940, 0x3f28bf28, 0x3f28bf28, 0x3940b638, 0x3940b638,
-  0x3f28bec7, 0x3f28bec7, 0x3940b018, 0x3940b018, 0x3f28be03, 0x3f28be03, 0x39403018, 0x39403018, 0x3f283e03,
-  0x3f283e03, 0x39403638, 0x39403638, 0x3f283ec7, 0x3f283ec7, 0x39403940, 0x39403940, 0x3f283f28, 0x3f283f28,
-  0x39403b88, 0x39403b88, 0x3f283f71, 0x3f283f71, 0x39403d08, 0x39403d08, 0x3f283fa1, 0x3f283fa1, 0x39403e78,
-  0x39403e78, 0x3f283fcf, 0x3f283fcf, 0x39404020, 0x39404020, 0x3f284004, 0x3f284004, 0x39404178, 0x39404178,
-  0x3f28402f, 0x3f28402f, 0x3b88c178, 0x3b88c178, 0x3f71c02f, 0x3f71c02f, 0x3b88c020, 0x3b88c020, 0x3f71c004,
-  0x3f71c004, 0x3b88be78, 0x3b88be78, 0x3f71bfcf, 0x3f71bfcf, 0x3b88bd08, 0x3b88bd08, 0x3f71bfa1, 0x3f71bfa1,
-  0x3b88bb88, 0x3b88bb88, 0x3f71bf71, 0x3f71bf71, 0x3b88b940, 0x3b88b940, 0x3f71bf28, 0x3f71bf28, 0x3b88b638,
-  0x3b88b638, 0x3f71bec7, 0x3f71bec7, 0x3b88b018, 0x3b88b018, 0x3f71be03, 0x3f71be03, 0x3b883018, 0x3b883018,
-  0x3f713e03, 0x3f713e03, 0x3b883638, 0x3b883638, 0x3f713ec7, 0x3f713ec7, 0x3b883940, 0x3b883940, 0x3f713f28,
-  0x3f713f28, 0x3b883b88, 0x3b883b88, 0x3f713f71, 0x3f713f71, 0x3b883d08, 0x3b883d08, 0x3f713fa1, 0x3f713fa1,
-  0x3b883e78, 0x3b883e78, 0x3f713fcf, 0x3f713fcf, 0x3b884020, 0x3b884020, 0x3f714004, 0x3f714004, 0x3b884178,
-  0x3b884178, 0x3f71402f, 0x3f71402f, 0x3d08c178, 0x3d08c178, 0x3fa1c02f, 0x3fa1c02f, 0x3d08c020, 0x3d08c020,
-  0x3fa1c004, 0x3fa1c004, 0x3d08be78, 0x3d08be78, 0x3fa1bfcf, 0x3fa1bfcf, 0x3d08bd08, 0x3d08bd08, 0x3fa1bfa1,
-  0x3fa1bfa1, 0x3d08bb88, 0x3d08bb88, 0x3fa1bf71, 0x3fa1bf71, 0x3d08b940, 0x3d08b940, 0x3fa1bf28, 0x3fa1bf28,
-  0x3d08b638, 0x3d08b638, 0x3fa1bec7, 0x3fa1bec7, 0x3d08b018, 0x3d08b018, 0x3fa1be03, 0x3fa1be03, 0x3d083018,
-  0x3d083018, 0x3fa13e03, 0x3fa13e03, 0x3d083638, 0x3d083638, 0x3fa13ec7, 0x3fa13ec7, 0x3d083940, 0x3d083940,
-  0x3fa13f28, 0x3fa13f28, 0x3d083b88, 0x3d083b88, 0x3fa13f71, 0x3fa13f71, 0x3d083d08, 0x3d083d08, 0x3fa13fa1,
-  0x3fa13fa1, 0x3d083e78, 0x3d083e78, 0x3fa13fcf, 0x3fa13fcf, 0x3d084020, 0x3d084020, 0x3fa14004, 0x3fa14004,
-  0x3d084178, 0x3d084178, 0x3fa1402f, 0x3fa1402f, 0x3e78c178, 0x3e78c178, 0x3fcfc02f, 0x3fcfc02f, 0x3e78c020,
-  0x3e78c020, 0x3fcfc004, 0x3fcfc004, 0x3e78be78, 0x3e78be78, 0x3fcfbfcf, 0x3fcfbfcf, 0x3e78bd08, 0x3e78bd08,
-  0x3fcfbfa1, 0x3fcfbfa1, 0x3e78bb88, 0x3e78bb88, 0x3fcfbf71, 0x3fcfbf71, 0x3e78b940, 0x3e78b940, 0x3fcfbf28,
-  0x3fcfbf28, 0x3e78b638, 0x3e78b638, 0x3fcfbec7, 0x3fcfbec7, 0x3e78b018, 0x3e78b018, 0x3fcfbe03, 0x3fcfbe03,
-  0x3e783018, 0x3e783018, 0x3fcf3e03, 0x3fcf3e03, 0x3e783638, 0x3e783638, 0x3fcf3ec7, 0x3fcf3ec7, 0x3e783940,
-  0x3e783940, 0x3fcf3f28, 0x3fcf3f28, 0x3e783b88, 0x3e783b88, 0x3fcf3f71, 0x3fcf3f71, 0x3e783d08, 0x3e783d08,
-  0x3fcf3fa1, 0x3fcf3fa1, 0x3e783e78, 0x3e783e78, 0x3fcf3fcf, 0x3fcf3fcf, 0x3e784020, 0x3e784020, 0x3fcf4004,
-  0x3fcf4004, 0x3e784178, 0x3e784178, 0x3fcf402f, 0x3fcf402f, 0x4020c178, 0x4020c178, 0x4004c02f, 0x4004c02f,
-  0x4020c020, 0x4020c020, 0x4004c004, 0x4004c004, 0x4020be78, 0x4020be78, 0x4004bfcf, 0x4004bfcf, 0x4020bd08,
-  0x4020bd08, 0x4004bfa1, 0x4004bfa1, 0x4020bb88, 0x4020bb88, 0x4004bf71, 0x4004bf71, 0x4020b940, 0x4020b940,
-  0x4004bf28, 0x4004bf28, 0x4020b638, 0x4020b638, 0x4004bec7, 0x4004bec7, 0x4020b018, 0x4020b018, 0x4004be03,
-  0x4004be03, 0x40203018, 0x40203018, 0x40043e03, 0x40043e03, 0x40203638, 0x40203638, 0x40043ec7, 0x40043ec7,
-  0x40203940, 0x40203940, 0x40043f28, 0x40043f28, 0x40203b88, 0x40203b88, 0x40043f71, 0x40043f71, 0x40203d08,
-  0x40203d08, 0x40043fa1, 0x40043fa1, 0x40203e78, 0x40203e78, 0x40043fcf, 0x40043fcf, 0x40204020, 0x40204020,
-  0x40044004, 0x40044004, 0x40204178, 0x40204178, 0x4004402f, 0x4004402f, 0x4178c178, 0x4178c178, 0x402fc02f,
-  0x402fc02f, 0x4178c020, 0x4178c020, 0x402fc004, 0x402fc004, 0x4178be78, 0x4178be78, 0x402fbfcf, 0x402fbfcf,
-  0x4178bd08, 0x4178bd08, 0x402fbfa1, 0x402fbfa1, 0x4178bb88, 0x4178bb88, 0x402fbf71, 0x402fbf71, 0x4178b940,
-  0x4178b940, 0x402fbf28, 0x402fbf28, 0x4178b638, 0x4178b638, 0x402fbec7, 0x402fbec7, 0x4178b018, 0x4178b018,
-  0x402fbe03, 0x402fbe03, 0x41783018, 0x41783018, 0x402f3e03, 0x402f3e03, 0x41783638, 0x41783638, 0x402f3ec7,
-  0x402f3ec7, 0x41783940, 0x41783940, 0x402f3f28, 0x402f3f28, 0x41783b88, 0x41783b88, 0x402f3f71, 0x402f3f71,
-  0x41783d08, 0x41783d08, 0x402f3fa1, 0x402f3fa1, 0x41783e78, 0x41783e78, 0x402f3fcf, 0x402f3fcf, 0x41784020,
-  0x41784020, 0x402f4004, 0x402f4004, 0x41784178, 0x41784178, 0x402f402f, 0x402f402f,
+static __device__ const __align__(16) u32 codebooks_table[256] = {
+  0xc178c178, 0xc178c020, 0xc178be78, 0xc178bd08, 0xc178bb88, 0xc178b940, 0xc178b638, 0xc178b018, 0xc1783018,
+  0xc1783638, 0xc1783940, 0xc1783b88, 0xc1783d08, 0xc1783e78, 0xc1784020, 0xc1784178, 0xc020c178, 0xc020c020,
+  0xc020be78, 0xc020bd08, 0xc020bb88, 0xc020b940, 0xc020b638, 0xc020b018, 0xc0203018, 0xc0203638, 0xc0203940,
+  0xc0203b88, 0xc0203d08, 0xc0203e78, 0xc0204020, 0xc0204178, 0xbe78c178, 0xbe78c020, 0xbe78be78, 0xbe78bd08,
+  0xbe78bb88, 0xbe78b940, 0xbe78b638, 0xbe78b018, 0xbe783018, 0xbe783638, 0xbe783940, 0xbe783b88, 0xbe783d08,
+  0xbe783e78, 0xbe784020, 0xbe784178, 0xbd08c178, 0xbd08c020, 0xbd08be78, 0xbd08bd08, 0xbd08bb88, 0xbd08b940,
+  0xbd08b638, 0xbd08b018, 0xbd083018, 0xbd083638, 0xbd083940, 0xbd083b88, 0xbd083d08, 0xbd083e78, 0xbd084020,
+  0xbd084178, 0xbb88c178, 0xbb88c020, 0xbb88be78, 0xbb88bd08, 0xbb88bb88, 0xbb88b940, 0xbb88b638, 0xbb88b018,
+  0xbb883018, 0xbb883638, 0xbb883940, 0xbb883b88, 0xbb883d08, 0xbb883e78, 0xbb884020, 0xbb884178, 0xb940c178,
+  0xb940c020, 0xb940be78, 0xb940bd08, 0xb940bb88, 0xb940b940, 0xb940b638, 0xb940b018, 0xb9403018, 0xb9403638,
+  0xb9403940, 0xb9403b88, 0xb9403d08, 0xb9403e78, 0xb9404020, 0xb9404178, 0xb638c178, 0xb638c020, 0xb638be78,
+  0xb638bd08, 0xb638bb88, 0xb638b940, 0xb638b638, 0xb638b018, 0xb6383018, 0xb6383638, 0xb6383940, 0xb6383b88,
+  0xb6383d08, 0xb6383e78, 0xb6384020, 0xb6384178, 0xb018c178, 0xb018c020, 0xb018be78, 0xb018bd08, 0xb018bb88,
+  0xb018b940, 0xb018b638, 0xb018b018, 0xb0183018, 0xb0183638, 0xb0183940, 0xb0183b88, 0xb0183d08, 0xb0183e78,
+  0xb0184020, 0xb0184178, 0x3018c178, 0x3018c020, 0x3018be78, 0x3018bd08, 0x3018bb88, 0x3018b940, 0x3018b638,
+  0x3018b018, 0x30183018, 0x30183638, 0x30183940, 0x30183b88, 0x30183d08, 0x30183e78, 0x30184020, 0x30184178,
+  0x3638c178, 0x3638c020, 0x3638be78, 0x3638bd08, 0x3638bb88, 0x3638b940, 0x3638b638, 0x3638b018, 0x36383018,
+  0x36383638, 0x36383940, 0x36383b88, 0x36383d08, 0x36383e78, 0x36384020, 0x36384178, 0x3940c178, 0x3940c020,
+  0x3940be78, 0x3940bd08, 0x3940bb88, 0x3940b940, 0x3940b638, 0x3940b018, 0x39403018, 0x39403638, 0x39403940,
+  0x39403b88, 0x39403d08, 0x39403e78, 0x39404020, 0x39404178, 0x3b88c178, 0x3b88c020, 0x3b88be78, 0x3b88bd08,
+  0x3b88bb88, 0x3b88b940, 0x3b88b638, 0x3b88b018, 0x3b883018, 0x3b883638, 0x3b883940, 0x3b883b88, 0x3b883d08,
+  0x3b883e78, 0x3b884020, 0x3b884178, 0x3d08c178, 0x3d08c020, 0x3d08be78, 0x3d08bd08, 0x3d08bb88, 0x3d08b940,
+  0x3d08b638, 0x3d08b018, 0x3d083018, 0x3d083638, 0x3d083940, 0x3d083b88, 0x3d083d08, 0x3d083e78, 0x3d084020,
+  0x3d084178, 0x3e78c178, 0x3e78c020, 0x3e78be78, 0x3e78bd08, 0x3e78bb88, 0x3e78b940, 0x3e78b638, 0x3e78b018,
+  0x3e783018, 0x3e783638, 0x3e783940, 0x3e783b88, 0x3e783d08, 0x3e783e78, 0x3e784020, 0x3e784178, 0x4020c178,
+  0x4020c020, 0x4020be78, 0x4020bd08, 0x4020bb88, 0x4020b940, 0x4020b638, 0x4020b018, 0x40203018, 0x40203638,
+  0x40203940, 0x40203b88, 0x40203d08, 0x40203e78, 0x40204020, 0x40204178, 0x4178c178, 0x4178c020, 0x4178be78,
+  0x4178bd08, 0x4178bb88, 0x4178b940, 0x4178b638, 0x4178b018, 0x41783018, 0x41783638, 0x41783940, 0x41783b88,
+  0x41783d08, 0x41783e78, 0x41784020, 0x41784178,
 };
 
 // Attends chunks of query rows, causally, to the pages that decode would read at each position, and leaves one partial
@@ -285,7 +197,7 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_tq4_tq4_p16(
     // tables is an i32 list of pages.
     char* tables,
     // tasks is i32 [task][8]: the chunk's first row, first slot, start and end position, the task's first unit, and
-    // where in tables the sequence's exact and cold pages start.
+    // where in tables the sequence's exact and cold pages start. A task that starts at its end is skipped.
     char* tasks,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -308,134 +220,133 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_tq4_tq4_p16(
     // softcap bounds the scores, in their units of log 2; zero for no bound.
     float softcap,
     // row_slots is the distance between the slots of adjacent rows.
-    u32 row_slots
+    u32 row_slots,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out, or zero. Unless it is zero, a kernel with the constant
+    // finishes writes what merge would make of its partial results, in their place.
+    u32 out_row_bytes
 ) {
   const u32 reach = 0 < int(window) ? window : 0x40000000u;
-  const u32 thread = threadIdx.x;
-  const u32 lane = thread & 31;
-  const u32 column = (lane * 4) & 127;
-
-  // Copy each codebook entry into every bank of shared memory.
-  char* v1 = table_addr(codebooks_table);
-  u32 v2, v3;
-  load2(v2, v3, v1 + u64(thread >> 3) * 8);
-  u32 v4, v5;
-  load2(v4, v5, v1 + u64((thread + 256) >> 3) * 8);
-  u32 v6, v7;
-  load2(v6, v7, v1 + u64((thread + 512) >> 3) * 8);
-  u32 v8, v9;
-  load2(v8, v9, v1 + u64((thread + 768) >> 3) * 8);
-  u32 v10, v11;
-  load2(v10, v11, v1 + u64((thread + 1024) >> 3) * 8);
-  u32 v12, v13;
-  load2(v12, v13, v1 + u64((thread + 1280) >> 3) * 8);
-  u32 v14, v15;
-  load2(v14, v15, v1 + u64((thread + 1536) >> 3) * 8);
-  u32 v16, v17;
-  load2(v16, v17, v1 + u64((thread + 1792) >> 3) * 8);
-  u32 v18, v19;
-  load2(v18, v19, v1 + u64((thread + 2048) >> 3) * 8);
-  u32 v20, v21;
-  load2(v20, v21, v1 + u64((thread + 2304) >> 3) * 8);
-  u32 v22, v23;
-  load2(v22, v23, v1 + u64((thread + 2560) >> 3) * 8);
-  u32 v24, v25;
-  load2(v24, v25, v1 + u64((thread + 2816) >> 3) * 8);
-  u32 v26, v27;
-  load2(v26, v27, v1 + u64((thread + 3072) >> 3) * 8);
-  u32 v28, v29;
-  load2(v28, v29, v1 + u64((thread + 3328) >> 3) * 8);
-  u32 v30, v31;
-  load2(v30, v31, v1 + u64((thread + 3584) >> 3) * 8);
-  u32 v32, v33;
-  load2(v32, v33, v1 + u64((thread + 3840) >> 3) * 8);
-  const u32 v34 = thread * 16;
-  store_shared4(v34, v2, v3, v2, v3);
-  store_shared4<4096>(v34, v4, v5, v4, v5);
-  store_shared4<8192>(v34, v6, v7, v6, v7);
-  store_shared4<12288>(v34, v8, v9, v8, v9);
-  store_shared4<16384>(v34, v10, v11, v10, v11);
-  store_shared4<20480>(v34, v12, v13, v12, v13);
-  store_shared4<24576>(v34, v14, v15, v14, v15);
-  store_shared4<28672>(v34, v16, v17, v16, v17);
-  store_shared4<32768>(v34, v18, v19, v18, v19);
-  store_shared4<36864>(v34, v20, v21, v20, v21);
-  store_shared4<40960>(v34, v22, v23, v22, v23);
-  store_shared4<45056>(v34, v24, v25, v24, v25);
-  store_shared4<49152>(v34, v26, v27, v26, v27);
-  store_shared4<53248>(v34, v28, v29, v28, v29);
-  store_shared4<57344>(v34, v30, v31, v30, v31);
-  store_shared4<61440>(v34, v32, v33, v32, v33);
-  barrier();
-  const u32 kv_head = blockIdx.x % kv_heads;
-  char* v35 = tasks + u64(blockIdx.x / kv_heads) * 32;
+  char* v1 = tasks + u64(blockIdx.x / kv_heads) * 32;
   u32 first_row, first_slot, start, end;
-  load4(first_row, first_slot, start, end, v35);
-  u32 first_unit, v36, v37, v38;
-  load4<16>(first_unit, v36, v37, v38, v35);
-  if (int(start) < int(end)) {
-    const u32 warp = thread >> 5;
-    const u32 v39 = first_unit + warp;
-    const u32 head = kv_head * group + v39 % group;
-    const u32 first_tile = first_unit / group;
-    const u32 own_tile = v39 / group;
-    const u32 v40 = end - 1;
-    const u32 last_tile = imin((first_unit + 7) / group, v40 >> 4);
-    const u32 g = lane >> 2;
-    const u32 position0 = own_tile * 16 + g;
-    const u32 v41 = imin(imax(position0, start), v40) - start;
-    const u32 v42 = kv_heads * group;
-    const u32 t = lane & 3;
-    const u64 v43 = u64(t) * 4;
-    char* query0 = queries + u64((first_row + v41) * v42 + head) * 128 + v43;
-    const u32 position1 = position0 + 8;
-    const u32 v44 = imin(imax(position1, start), v40) - start;
-    char* query1 = queries + u64((first_row + v44) * v42 + head) * 128 + v43;
-    const u32 v45 = load1(query0);
-    const u32 v46 = load1(query1);
-    const u32 v47 = load1<16>(query0);
-    const u32 v48 = load1<16>(query1);
-    const u32 v49 = load1<32>(query0);
-    const u32 v50 = load1<32>(query1);
-    const u32 v51 = load1<48>(query0);
-    const u32 v52 = load1<48>(query1);
-    const u32 v53 = load1<64>(query0);
-    const u32 v54 = load1<64>(query1);
-    const u32 v55 = load1<80>(query0);
-    const u32 v56 = load1<80>(query1);
-    const u32 v57 = load1<96>(query0);
-    const u32 v58 = load1<96>(query1);
-    const u32 v59 = load1<112>(query0);
-    const u32 v60 = load1<112>(query1);
+  load4(first_row, first_slot, start, end, v1);
+  u32 first_unit, exact_table, cold_table, v2;
+  load4<16>(first_unit, exact_table, cold_table, v2, v1);
+  if (int(end) <= int(start)) {
+    await_earlier();
+  } else {
+    const u32 thread = threadIdx.x;
+    const u32 lane = thread & 31;
+    const u32 column = (lane * 4) & 127;
+
+    // Copy each codebook entry into every bank of shared memory.
+    char* v3 = table_addr(codebooks_table);
+    const u32 v4 = thread >> 3;
+    const u32 v5 = load1(v3 + u64(v4) * 4);
+    const u32 v6 = load1(v3 + u64((thread + 256) >> 3) * 4);
+    const u32 v7 = load1(v3 + u64((thread + 512) >> 3) * 4);
+    const u32 v8 = load1(v3 + u64((thread + 768) >> 3) * 4);
+    const u32 v9 = load1(v3 + u64((thread + 1024) >> 3) * 4);
+    const u32 v10 = load1(v3 + u64((thread + 1280) >> 3) * 4);
+    const u32 v11 = load1(v3 + u64((thread + 1536) >> 3) * 4);
+    const u32 v12 = load1(v3 + u64((thread + 1792) >> 3) * 4);
+    const u32 v13 = v4 * 256 + (thread & 7) * 16;
+    store_shared4(v13, v5, v5, v5, v5);
+    store_shared4<8192>(v13, v6, v6, v6, v6);
+    store_shared4<16384>(v13, v7, v7, v7, v7);
+    store_shared4<24576>(v13, v8, v8, v8, v8);
+    store_shared4<32768>(v13, v9, v9, v9, v9);
+    store_shared4<40960>(v13, v10, v10, v10, v10);
+    store_shared4<49152>(v13, v11, v11, v11, v11);
+    store_shared4<57344>(v13, v12, v12, v12, v12);
+    barrier();
+    const u32 kv_head = blockIdx.x % kv_heads;
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = cold + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* v61 = tables + u64(v37) * 4;
-    const u32 v62 = first_tile + 1;
+    const u32 heads = kv_heads * group;
+    const u32 warp = thread >> 5;
+    const u32 v14 = first_unit + warp;
+    const u32 head = kv_head * group + v14 % group;
+    const u32 own_tile = v14 / group;
+    const u32 v15 = end - 1;
+    const u32 last_tile = imin((first_unit + 7) / group, v15 >> 4);
+    const u32 first_tile = first_unit / group;
     const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
-    const u32 cold_from = imax(imax(v62 - cold_end_age, sink_pages), oldest);
-    const u32 v63 = own_tile + 1;
-    const u32 v64 = imax(v63 - cold_end_age, sink_pages);
-    const u32 v65 = imax(v63 - cold_age, sink_pages);
-    const u32 v66 = last_tile + 1;
-    const u32 cold_count = imax(v66 - cold_age, sink_pages) - cold_from;
+    const u32 v16 = last_tile + 1;
+    const u32 v17 = 0 < int(exact_age) ? v16 : 0;
+    const u32 v18 = first_tile + 1;
+    const u32 v19 = imax(v16 - cold_age, sink_pages);
+    const u32 v20 = own_tile + 1;
+    const u32 cold_shift = imax(imax(v18 - cold_end_age, sink_pages), oldest);
+    const u32 cold_end = imax(v19 - cold_shift, 0);
+    const u32 v21 = imin(sink_pages, v17);
+    const u32 v22 = imax(0, oldest);
+    const u32 sink_shift = v22 - cold_end;
+    const u32 sink_end = cold_end + imax(v21 - v22, 0);
+    const u32 v23 = imax(0, v22);
+    const u32 v24 = imin(sink_pages, v21);
+    const u32 v25 = imax(imax(v18 - exact_age, sink_pages), oldest);
+    const u32 recent_shift = v25 - sink_end;
+    const u32 recent_end = sink_end + imax(v17 - v25, 0);
+    const u32 g = lane >> 2;
+    const u32 position0 = own_tile * 16 + g;
+    const u32 position1 = position0 + 8;
+    await_earlier();
+    admit_next();
+    const u32 v26 = position1 + 1;
+    const u32 v27 = cold_shift * 16;
+    const u32 v28 = imax(imax(v20 - cold_end_age, sink_pages), cold_shift) * 16;
+    const u32 v29 = v26 - reach;
+    const u32 v30 = imax(v28, v29) - v27;
+    const u32 v31 = imin(imax(v20 - cold_age, sink_pages), v19) * 16;
+    const u32 v32 = imin(v31, v26) - v27;
+    const u32 v33 = position0 + 1;
+    const u32 v34 = v33 - reach;
+    const u32 v35 = imax(v28, v34) - v27;
+    const u32 v36 = imin(v31, v33) - v27;
+    const u32 v37 = recent_shift * 16;
+    const u32 v38 = imax(imax(v20 - exact_age, sink_pages), v25) * 16;
+    const u32 v39 = imax(v38, v29) - v37;
+    const u32 v40 = imin(v17, v17) * 16;
+    const u32 v41 = imin(v40, v26) - v37;
+    const u32 v42 = imax(v38, v34) - v37;
+    const u32 v43 = imin(v40, v33) - v37;
+    const bool v44 = int(recent_end) < int(cold_end * 2);
+    const u32 clear_first = v44 ? v30 : v39;
+    const u32 clear_end = v44 ? v36 : v43;
+    const u32 v45 = (imin(imax(position0, start), v15) - start + first_row) * heads;
+    char* query0 = queries + u64(v45 + head) * 128;
+    const u32 t = lane & 3;
+    const u64 v46 = u64(t) * 4;
+    char* v47 = query0 + v46;
+    const u32 v48 = (imin(imax(position1, start), v15) - start + first_row) * heads;
+    char* query1 = queries + u64(v48 + head) * 128;
+    char* v49 = query1 + v46;
+    const u32 v50 = load1(v47);
+    const u32 v51 = load1(v49);
+    const u32 v52 = load1<16>(v47);
+    const u32 v53 = load1<16>(v49);
+    const u32 v54 = load1<32>(v47);
+    const u32 v55 = load1<32>(v49);
+    const u32 v56 = load1<48>(v47);
+    const u32 v57 = load1<48>(v49);
+    const u32 v58 = load1<64>(v47);
+    const u32 v59 = load1<64>(v49);
+    const u32 v60 = load1<80>(v47);
+    const u32 v61 = load1<80>(v49);
+    const u32 v62 = load1<96>(v47);
+    const u32 v63 = load1<96>(v49);
+    const u32 v64 = load1<112>(v47);
+    const u32 v65 = load1<112>(v49);
     float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
         out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
-        out6_3, out7_0, out7_1, out7_2, out7_3, maximum0, maximum1, sum0, sum1;
-    if (0 < int(cold_count)) {
-      // The cold tiles.
-      const u32 v67 = warp >> 1;
-      const u32 v68 = cold_count - 1;
-      const u32 v69 = load1(v61 + u64(cold_from + imin(v67, v68)) * 4);
-      char* page = cold_first + u64(v69) * cold_stride;
-      const bool v70 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4;
-      if (v70) {
-        stream4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-        packed4 = stream1<1024>(page + u64(g) * 4);
-      } else {
-        stream4<512>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-        packed4 = stream1<1056>(page + u64(g) * 4);
-      }
+        out6_3, out7_0, out7_1, out7_2, out7_3, reference0, reference1, sum0, sum1;
+    if (0 < int(recent_end)) {
+      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0;
       out0_0 = 0.0f;
       out0_1 = 0.0f;
       out0_2 = 0.0f;
@@ -468,567 +379,446 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_tq4_tq4_p16(
       out7_1 = 0.0f;
       out7_2 = 0.0f;
       out7_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
       #pragma unroll 1
-      for (u32 first = 0; int(first) < int(cold_count); first += 4) {
-        const u32 v71 = first + 4;
-        const u32 v72 = load1(v61 + u64(cold_from + imin(v71 + v67, v68)) * 4);
-        char* page_2 = cold_first + u64(v72) * cold_stride;
-        barrier();
+      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
+        const u32 v66 = warp >> 1;
+        const u32 v67 = recent_end - 1;
+        const u32 index = imin(first + 4 + v66, v67);
+        const bool v68 = int(index) < int(cold_end);
+        const u32 v69 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+        const u32 v70 = index + (v68 ? cold_shift : v69);
+        const u32 v71 = load1(tables + u64((v68 ? cold_table : exact_table) + v70) * 4);
+        const bool v72 = 0 <= int(first);
+        if (v72) {
+          barrier();
 
-        // Each warp expands one side of one tile.
-        if (v70) {
-          const u32 v73 = load_shared1(prmt(packed0, column, 0x5504));
-          const u32 v74 = load_shared1(prmt(packed0, column, 0x5514));
-          float v75, v76;
-          unpack_f16(v75, v76, v73);
-          float v77, v78;
-          unpack_f16(v77, v78, v74);
-          const float v79 = as_float(packed4 << 16);
-          const float v80 = as_float(packed4 & 0xffff0000);
-          const float v81 = fminf(fmaxf(v76 * v79, -65504.0f), 65504.0f);
-          const float v82 = fminf(fmaxf(v78 * v79, -65504.0f), 65504.0f);
-          const u32 v83 = load_shared1(prmt(packed0, column, 0x5524));
-          const u32 v84 = load_shared1(prmt(packed0, column, 0x5534));
-          float v85, v86;
-          unpack_f16(v85, v86, v83);
-          float v87, v88;
-          unpack_f16(v87, v88, v84);
-          const float v89 = fminf(fmaxf(v86 * v79, -65504.0f), 65504.0f);
-          const float v90 = fminf(fmaxf(v88 * v79, -65504.0f), 65504.0f);
-          const u32 v91 = load_shared1(prmt(packed1, column, 0x5504));
-          const u32 v92 = load_shared1(prmt(packed1, column, 0x5514));
-          float v93, v94;
-          unpack_f16(v93, v94, v91);
-          float v95, v96;
-          unpack_f16(v95, v96, v92);
-          const float v97 = fminf(fmaxf(v94 * v79, -65504.0f), 65504.0f);
-          const float v98 = fminf(fmaxf(v96 * v79, -65504.0f), 65504.0f);
-          const u32 v99 = load_shared1(prmt(packed1, column, 0x5524));
-          const u32 v100 = load_shared1(prmt(packed1, column, 0x5534));
-          float v101, v102;
-          unpack_f16(v101, v102, v99);
-          float v103, v104;
-          unpack_f16(v103, v104, v100);
-          const float v105 = fminf(fmaxf(v102 * v79, -65504.0f), 65504.0f);
-          const float v106 = fminf(fmaxf(v104 * v79, -65504.0f), 65504.0f);
-          const u32 v107 = load_shared1(prmt(packed2, column, 0x5504));
-          const u32 v108 = load_shared1(prmt(packed2, column, 0x5514));
-          float v109, v110;
-          unpack_f16(v109, v110, v107);
-          float v111, v112;
-          unpack_f16(v111, v112, v108);
-          const float v113 = fminf(fmaxf(v110 * v80, -65504.0f), 65504.0f);
-          const float v114 = fminf(fmaxf(v112 * v80, -65504.0f), 65504.0f);
-          const u32 v115 = load_shared1(prmt(packed2, column, 0x5524));
-          const u32 v116 = load_shared1(prmt(packed2, column, 0x5534));
-          float v117, v118;
-          unpack_f16(v117, v118, v115);
-          float v119, v120;
-          unpack_f16(v119, v120, v116);
-          const float v121 = fminf(fmaxf(v118 * v80, -65504.0f), 65504.0f);
-          const float v122 = fminf(fmaxf(v120 * v80, -65504.0f), 65504.0f);
-          const u32 v123 = load_shared1(prmt(packed3, column, 0x5504));
-          const u32 v124 = load_shared1(prmt(packed3, column, 0x5514));
-          float v125, v126;
-          unpack_f16(v125, v126, v123);
-          float v127, v128;
-          unpack_f16(v127, v128, v124);
-          const float v129 = fminf(fmaxf(v126 * v80, -65504.0f), 65504.0f);
-          const float v130 = fminf(fmaxf(v128 * v80, -65504.0f), 65504.0f);
-          const u32 v131 = load_shared1(prmt(packed3, column, 0x5524));
-          const u32 v132 = load_shared1(prmt(packed3, column, 0x5534));
-          float v133, v134;
-          unpack_f16(v133, v134, v131);
-          float v135, v136;
-          unpack_f16(v135, v136, v132);
-          const float v137 = fminf(fmaxf(v134 * v80, -65504.0f), 65504.0f);
-          const float v138 = fminf(fmaxf(v136 * v80, -65504.0f), 65504.0f);
-          const u32 corner = (v67 * 16 + g) * 144 + t * 4 * 2;
-          store_shared2<65536>(corner, pack_f16(fminf(fmaxf(v75 * v79, -65504.0f), 65504.0f), v81),
-              pack_f16(fminf(fmaxf(v77 * v79, -65504.0f), 65504.0f), v82));
-          store_shared2<65568>(corner, pack_f16(fminf(fmaxf(v85 * v79, -65504.0f), 65504.0f), v89),
-              pack_f16(fminf(fmaxf(v87 * v79, -65504.0f), 65504.0f), v90));
-          store_shared2<65600>(corner, pack_f16(fminf(fmaxf(v93 * v79, -65504.0f), 65504.0f), v97),
-              pack_f16(fminf(fmaxf(v95 * v79, -65504.0f), 65504.0f), v98));
-          store_shared2<65632>(corner, pack_f16(fminf(fmaxf(v101 * v79, -65504.0f), 65504.0f), v105),
-              pack_f16(fminf(fmaxf(v103 * v79, -65504.0f), 65504.0f), v106));
-          store_shared2<66688>(corner, pack_f16(fminf(fmaxf(v109 * v80, -65504.0f), 65504.0f), v113),
-              pack_f16(fminf(fmaxf(v111 * v80, -65504.0f), 65504.0f), v114));
-          store_shared2<66720>(corner, pack_f16(fminf(fmaxf(v117 * v80, -65504.0f), 65504.0f), v121),
-              pack_f16(fminf(fmaxf(v119 * v80, -65504.0f), 65504.0f), v122));
-          store_shared2<66752>(corner, pack_f16(fminf(fmaxf(v125 * v80, -65504.0f), 65504.0f), v129),
-              pack_f16(fminf(fmaxf(v127 * v80, -65504.0f), 65504.0f), v130));
-          store_shared2<66784>(corner, pack_f16(fminf(fmaxf(v133 * v80, -65504.0f), 65504.0f), v137),
-              pack_f16(fminf(fmaxf(v135 * v80, -65504.0f), 65504.0f), v138));
-        } else {
-          const u32 v139 = load_shared1<128>(prmt(packed0, column, 0x5504));
-          const u32 v140 = load_shared1<128>(prmt(packed0, column, 0x5514));
-          const u32 v141 = t * 2;
-          const u32 v142 = shfl(packed4, (v141 & 7) * 4);
-          const float v143 = as_float(v142 << 16);
-          const float v144 = as_float(v142 & 0xffff0000);
-          const float v145 = as_float(v139 & 0xffff0000) * v143;
-          const float v146 = as_float(v140 & 0xffff0000) * v143;
-          const u32 v147 = load_shared1<128>(prmt(packed0, column, 0x5524));
-          const u32 v148 = load_shared1<128>(prmt(packed0, column, 0x5534));
-          const u32 v149 = shfl(packed4, ((v141 + 1) & 7) * 4);
-          const float v150 = as_float(v149 << 16);
-          const float v151 = as_float(v149 & 0xffff0000);
-          const float v152 = as_float(v147 & 0xffff0000) * v150;
-          const float v153 = as_float(v148 & 0xffff0000) * v150;
-          const u32 v154 = load_shared1<128>(prmt(packed1, column, 0x5504));
-          const u32 v155 = load_shared1<128>(prmt(packed1, column, 0x5514));
-          const float v156 = as_float(v154 & 0xffff0000) * v143;
-          const float v157 = as_float(v155 & 0xffff0000) * v143;
-          const u32 v158 = load_shared1<128>(prmt(packed1, column, 0x5524));
-          const u32 v159 = load_shared1<128>(prmt(packed1, column, 0x5534));
-          const float v160 = as_float(v158 & 0xffff0000) * v150;
-          const float v161 = as_float(v159 & 0xffff0000) * v150;
-          const u32 v162 = load_shared1<128>(prmt(packed2, column, 0x5504));
-          const u32 v163 = load_shared1<128>(prmt(packed2, column, 0x5514));
-          const float v164 = as_float(v162 & 0xffff0000) * v144;
-          const float v165 = as_float(v163 & 0xffff0000) * v144;
-          const u32 v166 = load_shared1<128>(prmt(packed2, column, 0x5524));
-          const u32 v167 = load_shared1<128>(prmt(packed2, column, 0x5534));
-          const float v168 = as_float(v166 & 0xffff0000) * v151;
-          const float v169 = as_float(v167 & 0xffff0000) * v151;
-          const u32 v170 = load_shared1<128>(prmt(packed3, column, 0x5504));
-          const u32 v171 = load_shared1<128>(prmt(packed3, column, 0x5514));
-          const float v172 = as_float(v170 & 0xffff0000) * v144;
-          const float v173 = as_float(v171 & 0xffff0000) * v144;
-          const u32 v174 = load_shared1<128>(prmt(packed3, column, 0x5524));
-          const u32 v175 = load_shared1<128>(prmt(packed3, column, 0x5534));
-          const float v176 = as_float(v174 & 0xffff0000) * v151;
-          const float v177 = as_float(v175 & 0xffff0000) * v151;
-          const u32 corner = (v67 * 16 + v141) * 144 + g * 4 * 2;
-          store_shared2<74752>(corner, pack_bf16(as_float(v139 << 16) * v143, v145),
-              pack_bf16(as_float(v140 << 16) * v143, v146));
-          store_shared2<74896>(corner, pack_bf16(as_float(v147 << 16) * v150, v152),
-              pack_bf16(as_float(v148 << 16) * v150, v153));
-          store_shared2<74816>(corner, pack_bf16(as_float(v154 << 16) * v143, v156),
-              pack_bf16(as_float(v155 << 16) * v143, v157));
-          store_shared2<74960>(corner, pack_bf16(as_float(v158 << 16) * v150, v160),
-              pack_bf16(as_float(v159 << 16) * v150, v161));
-          store_shared2<75904>(corner, pack_bf16(as_float(v162 << 16) * v144, v164),
-              pack_bf16(as_float(v163 << 16) * v144, v165));
-          store_shared2<76048>(corner, pack_bf16(as_float(v166 << 16) * v151, v168),
-              pack_bf16(as_float(v167 << 16) * v151, v169));
-          store_shared2<75968>(corner, pack_bf16(as_float(v170 << 16) * v144, v172),
-              pack_bf16(as_float(v171 << 16) * v144, v173));
-          store_shared2<76112>(corner, pack_bf16(as_float(v174 << 16) * v151, v176),
-              pack_bf16(as_float(v175 << 16) * v151, v177));
-        }
-        barrier();
-        if (int(v71) < int(cold_count)) {
-          if (v70) {
-            stream4(packed0, packed1, packed2, packed3, page_2 + u64(lane) * 16);
-            packed4 = stream1<1024>(page_2 + u64(g) * 4);
+          // Each warp expands one side of one tile.
+          if ((warp & 1) == 0) {
+            const u32 index_2 = imin(first + v66, v67);
+            if (int(index_2) < int(cold_end)) {
+              const u32 v73 = load_shared1(prmt(packed0, column, 0x5504));
+              const u32 v74 = load_shared1(prmt(packed0, column, 0x5514));
+              const u32 v75 = packed4 << 16;
+              const u32 v76 = packed4 & 0xffff0000;
+              const u32 v77 = v75 & 0x7f800000;
+              const u32 v78 = v77 - imin(imax(v77, 0x38800000u), 0x47000000u);
+              const float v79 = as_float(imin(v78, 0x7800000u) + 0x3f800000u);
+              const u32 power = pack_f16(v79, v79);
+              const float v80 = as_float(v75 - v78);
+              const u32 scale = pack_f16(v80, v80);
+              const u32 v81 = load_shared1(prmt(packed0, column, 0x5524));
+              const u32 v82 = load_shared1(prmt(packed0, column, 0x5534));
+              const u32 v83 = load_shared1(prmt(packed1, column, 0x5504));
+              const u32 v84 = load_shared1(prmt(packed1, column, 0x5514));
+              const u32 v85 = load_shared1(prmt(packed1, column, 0x5524));
+              const u32 v86 = load_shared1(prmt(packed1, column, 0x5534));
+              const u32 v87 = load_shared1(prmt(packed2, column, 0x5504));
+              const u32 v88 = load_shared1(prmt(packed2, column, 0x5514));
+              const u32 v89 = v76 & 0x7f800000;
+              const u32 v90 = v89 - imin(imax(v89, 0x38800000u), 0x47000000u);
+              const float v91 = as_float(imin(v90, 0x7800000u) + 0x3f800000u);
+              const u32 power_2 = pack_f16(v91, v91);
+              const float v92 = as_float(v76 - v90);
+              const u32 scale_2 = pack_f16(v92, v92);
+              const u32 v93 = load_shared1(prmt(packed2, column, 0x5524));
+              const u32 v94 = load_shared1(prmt(packed2, column, 0x5534));
+              const u32 v95 = load_shared1(prmt(packed3, column, 0x5504));
+              const u32 v96 = load_shared1(prmt(packed3, column, 0x5514));
+              const u32 v97 = load_shared1(prmt(packed3, column, 0x5524));
+              const u32 v98 = load_shared1(prmt(packed3, column, 0x5534));
+              const u32 corner = (v66 * 16 + g) * 144 + t * 4 * 2;
+              store_shared2<65536>(corner, finite_f16(fma_f16(fma_f16(v73, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v74, power, 0), scale, 0)));
+              store_shared2<65568>(corner, finite_f16(fma_f16(fma_f16(v81, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v82, power, 0), scale, 0)));
+              store_shared2<65600>(corner, finite_f16(fma_f16(fma_f16(v83, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v84, power, 0), scale, 0)));
+              store_shared2<65632>(corner, finite_f16(fma_f16(fma_f16(v85, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v86, power, 0), scale, 0)));
+              store_shared2<66688>(corner, finite_f16(fma_f16(fma_f16(v87, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v88, power_2, 0), scale_2, 0)));
+              store_shared2<66720>(corner, finite_f16(fma_f16(fma_f16(v93, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v94, power_2, 0), scale_2, 0)));
+              store_shared2<66752>(corner, finite_f16(fma_f16(fma_f16(v95, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v96, power_2, 0), scale_2, 0)));
+              store_shared2<66784>(corner, finite_f16(fma_f16(fma_f16(v97, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v98, power_2, 0), scale_2, 0)));
+            } else {
+              const u32 corner = (v66 * 16 + g) * 144 + t * 4 * 2;
+              store_shared2<65536>(corner, packed0, packed1);
+              store_shared2<65568>(corner, packed2, packed3);
+              store_shared2<65600>(corner, packed4, packed5);
+              store_shared2<65632>(corner, packed6, packed7);
+              store_shared2<66688>(corner, packed8, packed9);
+              store_shared2<66720>(corner, packed10, packed11);
+              store_shared2<66752>(corner, packed12, packed13);
+              store_shared2<66784>(corner, packed14, packed15);
+            }
           } else {
-            stream4<512>(packed0, packed1, packed2, packed3, page_2 + u64(lane) * 16);
-            packed4 = stream1<1056>(page_2 + u64(g) * 4);
+            const u32 index_2 = imin(first + v66, v67);
+            const bool v99 = int(index_2) < int(cold_end);
+            if (v99) {
+              const u32 v100 = load_shared1(prmt(packed0, column, 0x5504));
+              const u32 v101 = load_shared1(prmt(packed0, column, 0x5514));
+              const u32 v102 = t * 2;
+              const u32 v103 = shfl(packed4, (v102 & 7) * 4);
+              const u32 v104 = v103 << 16;
+              const u32 v105 = v103 & 0xffff0000;
+              const u32 v106 = v104 & 0x7f800000;
+              const u32 v107 = v106 - imin(imax(v106, 0x38800000u), 0x47000000u);
+              const float v108 = as_float(imin(v107, 0x7800000u) + 0x3f800000u);
+              const u32 power = pack_f16(v108, v108);
+              const float v109 = as_float(v104 - v107);
+              const u32 scale = pack_f16(v109, v109);
+              const u32 v110 = load_shared1(prmt(packed0, column, 0x5524));
+              const u32 v111 = load_shared1(prmt(packed0, column, 0x5534));
+              const u32 v112 = shfl(packed4, ((v102 + 1) & 7) * 4);
+              const u32 v113 = v112 << 16;
+              const u32 v114 = v112 & 0xffff0000;
+              const u32 v115 = v113 & 0x7f800000;
+              const u32 v116 = v115 - imin(imax(v115, 0x38800000u), 0x47000000u);
+              const float v117 = as_float(imin(v116, 0x7800000u) + 0x3f800000u);
+              const u32 power_2 = pack_f16(v117, v117);
+              const float v118 = as_float(v113 - v116);
+              const u32 scale_2 = pack_f16(v118, v118);
+              const u32 v119 = load_shared1(prmt(packed1, column, 0x5504));
+              const u32 v120 = load_shared1(prmt(packed1, column, 0x5514));
+              const u32 v121 = load_shared1(prmt(packed1, column, 0x5524));
+              const u32 v122 = load_shared1(prmt(packed1, column, 0x5534));
+              const u32 v123 = load_shared1(prmt(packed2, column, 0x5504));
+              const u32 v124 = load_shared1(prmt(packed2, column, 0x5514));
+              const u32 v125 = v105 & 0x7f800000;
+              const u32 v126 = v125 - imin(imax(v125, 0x38800000u), 0x47000000u);
+              const float v127 = as_float(imin(v126, 0x7800000u) + 0x3f800000u);
+              const u32 power_3 = pack_f16(v127, v127);
+              const float v128 = as_float(v105 - v126);
+              const u32 scale_3 = pack_f16(v128, v128);
+              const u32 v129 = load_shared1(prmt(packed2, column, 0x5524));
+              const u32 v130 = load_shared1(prmt(packed2, column, 0x5534));
+              const u32 v131 = v114 & 0x7f800000;
+              const u32 v132 = v131 - imin(imax(v131, 0x38800000u), 0x47000000u);
+              const float v133 = as_float(imin(v132, 0x7800000u) + 0x3f800000u);
+              const u32 power_4 = pack_f16(v133, v133);
+              const float v134 = as_float(v114 - v132);
+              const u32 scale_4 = pack_f16(v134, v134);
+              const u32 v135 = load_shared1(prmt(packed3, column, 0x5504));
+              const u32 v136 = load_shared1(prmt(packed3, column, 0x5514));
+              const u32 v137 = load_shared1(prmt(packed3, column, 0x5524));
+              const u32 v138 = load_shared1(prmt(packed3, column, 0x5534));
+              const u32 corner = (v66 * 16 + v102) * 144 + g * 4 * 2;
+              store_shared2<74752>(corner, finite_f16(fma_f16(fma_f16(v100, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v101, power, 0), scale, 0)));
+              store_shared2<74896>(corner, finite_f16(fma_f16(fma_f16(v110, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v111, power_2, 0), scale_2, 0)));
+              store_shared2<74816>(corner, finite_f16(fma_f16(fma_f16(v119, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v120, power, 0), scale, 0)));
+              store_shared2<74960>(corner, finite_f16(fma_f16(fma_f16(v121, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v122, power_2, 0), scale_2, 0)));
+              store_shared2<75904>(corner, finite_f16(fma_f16(fma_f16(v123, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v124, power_3, 0), scale_3, 0)));
+              store_shared2<76048>(corner, finite_f16(fma_f16(fma_f16(v129, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v130, power_4, 0), scale_4, 0)));
+              store_shared2<75968>(corner, finite_f16(fma_f16(fma_f16(v135, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v136, power_3, 0), scale_3, 0)));
+              store_shared2<76112>(corner, finite_f16(fma_f16(fma_f16(v137, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v138, power_4, 0), scale_4, 0)));
+            } else {
+              const u32 v139 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+              const u32 tokens = end - (index_2 + (v99 ? cold_shift : v139)) * 16;
+              const u32 v140 = t * 2;
+              const bool v141 = int(v140) < int(tokens);
+              const bool v142 = int(v140 + 1) < int(tokens);
+              const bool v143 = int(v140 + 8) < int(tokens);
+              const bool v144 = int(v140 + 9) < int(tokens);
+              const u32 corner = (v66 * 16 + v140) * 144 + g * 4 * 2;
+              store_shared2<74752>(corner, v141 ? packed0 : 0, v141 ? packed1 : 0);
+              store_shared2<74896>(corner, v142 ? packed2 : 0, v142 ? packed3 : 0);
+              store_shared2<74816>(corner, v141 ? packed4 : 0, v141 ? packed5 : 0);
+              store_shared2<74960>(corner, v142 ? packed6 : 0, v142 ? packed7 : 0);
+              store_shared2<75904>(corner, v143 ? packed8 : 0, v143 ? packed9 : 0);
+              store_shared2<76048>(corner, v144 ? packed10 : 0, v144 ? packed11 : 0);
+              store_shared2<75968>(corner, v143 ? packed12 : 0, v143 ? packed13 : 0);
+              store_shared2<76112>(corner, v144 ? packed14 : 0, v144 ? packed15 : 0);
+            }
+          }
+          barrier();
+        }
+        if ((warp & 1) == 0) {
+          if (v68) {
+            char* page = cold_first + u64(v71) * cold_stride;
+            load4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+            packed4 = load1<1024>(page + u64(g) * 4);
+          } else {
+            char* page = exact_first + u64(v71) * exact_stride;
+            char* v145 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v145);
+            load4<512>(packed4, packed5, packed6, packed7, v145);
+            load4<1024>(packed8, packed9, packed10, packed11, v145);
+            load4<1536>(packed12, packed13, packed14, packed15, v145);
+          }
+        } else {
+          if (v68) {
+            char* page = cold_first + u64(v71) * cold_stride;
+            load4<512>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+            packed4 = load1<1056>(page + u64(g) * 4);
+          } else {
+            char* page = exact_first + u64(v71) * exact_stride;
+            char* v146 = page + u64(lane) * 16;
+            load4<2048>(packed0, packed1, packed2, packed3, v146);
+            load4<2560>(packed4, packed5, packed6, packed7, v146);
+            load4<3072>(packed8, packed9, packed10, packed11, v146);
+            load4<3584>(packed12, packed13, packed14, packed15, v146);
           }
         }
+        if (v72) {
+          const u32 v147 = imin(recent_end - first, 4);
+          #pragma unroll 1
+          for (u32 step = 0; int(step) < int(v147); step += 2) {
+            // Scores: queries times keys.
+            const u32 v148 = lane >> 4;
+            const u32 v149 = step * 2304;
+            const u32 key_row = ((lane & 7) + v148 * 8) * 144 + ((lane >> 3) & 1) * 16 + v149;
+            u32 v150, v151, v152, v153;
+            ldmatrix<65536>(v150, v151, v152, v153, key_row);
+            float s0_0, s0_1, s0_2, s0_3;
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v50, v51, v52, v53, v150, v151, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s1_0, s1_1, s1_2, s1_3;
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v50, v51, v52, v53, v152, v153, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v154, v155, v156, v157;
+            ldmatrix<67840>(v154, v155, v156, v157, key_row);
+            float s2_0, s2_1, s2_2, s2_3;
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v50, v51, v52, v53, v154, v155, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s3_0, s3_1, s3_2, s3_3;
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v50, v51, v52, v53, v156, v157, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v158, v159, v160, v161;
+            ldmatrix<65568>(v158, v159, v160, v161, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v54, v55, v56, v57, v158, v159, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v54, v55, v56, v57, v160, v161, s1_0, s1_1, s1_2, s1_3);
+            u32 v162, v163, v164, v165;
+            ldmatrix<67872>(v162, v163, v164, v165, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v54, v55, v56, v57, v162, v163, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v54, v55, v56, v57, v164, v165, s3_0, s3_1, s3_2, s3_3);
+            u32 v166, v167, v168, v169;
+            ldmatrix<65600>(v166, v167, v168, v169, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v58, v59, v60, v61, v166, v167, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v58, v59, v60, v61, v168, v169, s1_0, s1_1, s1_2, s1_3);
+            u32 v170, v171, v172, v173;
+            ldmatrix<67904>(v170, v171, v172, v173, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v58, v59, v60, v61, v170, v171, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v58, v59, v60, v61, v172, v173, s3_0, s3_1, s3_2, s3_3);
+            u32 v174, v175, v176, v177;
+            ldmatrix<65632>(v174, v175, v176, v177, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v62, v63, v64, v65, v174, v175, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v62, v63, v64, v65, v176, v177, s1_0, s1_1, s1_2, s1_3);
+            u32 v178, v179, v180, v181;
+            ldmatrix<67936>(v178, v179, v180, v181, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v62, v63, v64, v65, v178, v179, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v62, v63, v64, v65, v180, v181, s3_0, s3_1, s3_2, s3_3);
+            if (0.0f < softcap) {
+              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+              const float v182 = rcp(softcap) * 2.88539f;
+              const float v183 = softcap * -2.0f;
+              s0_0 = fmaf(rcp(ex2(s0_0 * v182) + 1.0f), v183, softcap);
+              s0_1 = fmaf(rcp(ex2(s0_1 * v182) + 1.0f), v183, softcap);
+              s1_0 = fmaf(rcp(ex2(s1_0 * v182) + 1.0f), v183, softcap);
+              s1_1 = fmaf(rcp(ex2(s1_1 * v182) + 1.0f), v183, softcap);
+              s2_0 = fmaf(rcp(ex2(s2_0 * v182) + 1.0f), v183, softcap);
+              s2_1 = fmaf(rcp(ex2(s2_1 * v182) + 1.0f), v183, softcap);
+              s3_0 = fmaf(rcp(ex2(s3_0 * v182) + 1.0f), v183, softcap);
+              s3_1 = fmaf(rcp(ex2(s3_1 * v182) + 1.0f), v183, softcap);
+              s0_2 = fmaf(rcp(ex2(s0_2 * v182) + 1.0f), v183, softcap);
+              s0_3 = fmaf(rcp(ex2(s0_3 * v182) + 1.0f), v183, softcap);
+              s1_2 = fmaf(rcp(ex2(s1_2 * v182) + 1.0f), v183, softcap);
+              s1_3 = fmaf(rcp(ex2(s1_3 * v182) + 1.0f), v183, softcap);
+              s2_2 = fmaf(rcp(ex2(s2_2 * v182) + 1.0f), v183, softcap);
+              s2_3 = fmaf(rcp(ex2(s2_3 * v182) + 1.0f), v183, softcap);
+              s3_2 = fmaf(rcp(ex2(s3_2 * v182) + 1.0f), v183, softcap);
+              s3_3 = fmaf(rcp(ex2(s3_3 * v182) + 1.0f), v183, softcap);
+            }
+            const u32 first_token = (first + step) * 16;
+            const bool v184 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+            if (v184) {
+              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+              const u32 v185 = imin(imax(v35 - first_token, 0), 32);
+              const u32 v186 = t * 2;
+              const u32 v187 = 32 - ((v185 >> 3) * 2 + imin(imax((v185 & 7) - v186, 0), 2));
+              const u32 v188 = imin(imax(v36 - first_token, 0), 32);
+              const u32 v189 = 32 - ((v188 >> 3) * 2 + imin(imax((v188 & 7) - v186, 0), 2));
+              const u32 v190 = funnel_shr(0xffffffffu, 0, v189);
+              const u32 v191 = sink_shift * 16;
+              const u32 v192 = v23 * 16;
+              const u32 v193 = v24 * 16;
+              const u32 v194 = imin(imax(imax(v192, v34) - v191 - first_token, 0), 32);
+              const u32 v195 = 32 - ((v194 >> 3) * 2 + imin(imax((v194 & 7) - v186, 0), 2));
+              const u32 v196 = imin(imax(imin(v193, v33) - v191 - first_token, 0), 32);
+              const u32 v197 = 32 - ((v196 >> 3) * 2 + imin(imax((v196 & 7) - v186, 0), 2));
+              const u32 v198 = funnel_shr(0xffffffffu, 0, v197);
+              const u32 v199 = (funnel_shr(0xffffffffu, 0, v195) ^ 0xffffffff) & v198;
+              const u32 v200 = ((funnel_shr(0xffffffffu, 0, v187) ^ 0xffffffff) & v190) | v199;
+              const u32 v201 = imin(imax(v42 - first_token, 0), 32);
+              const u32 v202 = 32 - ((v201 >> 3) * 2 + imin(imax((v201 & 7) - v186, 0), 2));
+              const u32 v203 = imin(imax(v43 - first_token, 0), 32);
+              const u32 v204 = 32 - ((v203 >> 3) * 2 + imin(imax((v203 & 7) - v186, 0), 2));
+              const u32 v205 = funnel_shr(0xffffffffu, 0, v204);
+              const u32 seen0 = v200 | ((funnel_shr(0xffffffffu, 0, v202) ^ 0xffffffff) & v205);
+              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+              const u32 v206 = imin(imax(v30 - first_token, 0), 32);
+              const u32 v207 = 32 - ((v206 >> 3) * 2 + imin(imax((v206 & 7) - v186, 0), 2));
+              const u32 v208 = imin(imax(v32 - first_token, 0), 32);
+              const u32 v209 = 32 - ((v208 >> 3) * 2 + imin(imax((v208 & 7) - v186, 0), 2));
+              const u32 v210 = funnel_shr(0xffffffffu, 0, v209);
+              const u32 v211 = imin(imax(imax(v192, v29) - v191 - first_token, 0), 32);
+              const u32 v212 = 32 - ((v211 >> 3) * 2 + imin(imax((v211 & 7) - v186, 0), 2));
+              const u32 v213 = imin(imax(imin(v193, v26) - v191 - first_token, 0), 32);
+              const u32 v214 = 32 - ((v213 >> 3) * 2 + imin(imax((v213 & 7) - v186, 0), 2));
+              const u32 v215 = funnel_shr(0xffffffffu, 0, v214);
+              const u32 v216 = (funnel_shr(0xffffffffu, 0, v212) ^ 0xffffffff) & v215;
+              const u32 v217 = ((funnel_shr(0xffffffffu, 0, v207) ^ 0xffffffff) & v210) | v216;
+              const u32 v218 = imin(imax(v39 - first_token, 0), 32);
+              const u32 v219 = 32 - ((v218 >> 3) * 2 + imin(imax((v218 & 7) - v186, 0), 2));
+              const u32 v220 = imin(imax(v41 - first_token, 0), 32);
+              const u32 v221 = 32 - ((v220 >> 3) * 2 + imin(imax((v220 & 7) - v186, 0), 2));
+              const u32 v222 = funnel_shr(0xffffffffu, 0, v221);
+              const u32 seen1 = v217 | ((funnel_shr(0xffffffffu, 0, v219) ^ 0xffffffff) & v222);
+              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+            }
+            const float v223 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v223);
+            const float v224 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v224);
+            const bool v225 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+            if (v225) {
+              // Raise the references.
+              const u32 v226 = shfl_xor(as_int(highest0), 1);
+              const float v227 = fmaxf(highest0, as_float(v226));
+              const u32 v228 = shfl_xor(as_int(v227), 2);
+              const float raised = fmaxf(fmaxf(v227, as_float(v228)), reference0);
+              const float factor = ex2(reference0 - raised);
+              out0_0 *= factor;
+              out0_1 *= factor;
+              out1_0 *= factor;
+              out1_1 *= factor;
+              out2_0 *= factor;
+              out2_1 *= factor;
+              out3_0 *= factor;
+              out3_1 *= factor;
+              out4_0 *= factor;
+              out4_1 *= factor;
+              out5_0 *= factor;
+              out5_1 *= factor;
+              out6_0 *= factor;
+              out6_1 *= factor;
+              out7_0 *= factor;
+              out7_1 *= factor;
+              sum0 = __fmul_rn(sum0, factor);
+              const u32 v229 = shfl_xor(as_int(highest1), 1);
+              const float v230 = fmaxf(highest1, as_float(v229));
+              const u32 v231 = shfl_xor(as_int(v230), 2);
+              const float raised_2 = fmaxf(fmaxf(v230, as_float(v231)), reference1);
+              const float factor_2 = ex2(reference1 - raised_2);
+              out0_2 *= factor_2;
+              out0_3 *= factor_2;
+              out1_2 *= factor_2;
+              out1_3 *= factor_2;
+              out2_2 *= factor_2;
+              out2_3 *= factor_2;
+              out3_2 *= factor_2;
+              out3_3 *= factor_2;
+              out4_2 *= factor_2;
+              out4_3 *= factor_2;
+              out5_2 *= factor_2;
+              out5_3 *= factor_2;
+              out6_2 *= factor_2;
+              out6_3 *= factor_2;
+              out7_2 *= factor_2;
+              out7_3 *= factor_2;
+              sum1 = __fmul_rn(sum1, factor_2);
+              reference0 = raised;
+              reference1 = raised_2;
+            }
+            const float v232 = ex2(s0_0 - reference0);
+            const float v233 = ex2(s0_1 - reference0);
+            const float v234 = ex2(s1_0 - reference0);
+            const float v235 = ex2(s1_1 - reference0);
+            const float v236 = ex2(s2_0 - reference0);
+            const float v237 = ex2(s2_1 - reference0);
+            const float v238 = ex2(s3_0 - reference0);
+            sum0 = sum0 + v232 + v233 + v234 + v235 + v236 + v237 + v238;
+            const float v239 = ex2(s3_1 - reference0);
+            sum0 += v239;
+            const float v240 = ex2(s0_2 - reference1);
+            const float v241 = ex2(s0_3 - reference1);
+            const float v242 = ex2(s1_2 - reference1);
+            const float v243 = ex2(s1_3 - reference1);
+            const float v244 = ex2(s2_2 - reference1);
+            const float v245 = ex2(s2_3 - reference1);
+            const float v246 = ex2(s3_2 - reference1);
+            sum1 = sum1 + v240 + v241 + v242 + v243 + v244 + v245 + v246;
+            const float v247 = ex2(s3_3 - reference1);
+            sum1 += v247;
+            const u32 v248 = pack_f16(v232, v233);
+            const u32 v249 = pack_f16(v240, v241);
+            const u32 v250 = pack_f16(v234, v235);
+            const u32 v251 = pack_f16(v242, v243);
+            const u32 v252 = pack_f16(v236, v237);
+            const u32 v253 = pack_f16(v244, v245);
+            const u32 v254 = pack_f16(v238, v239);
+            const u32 v255 = pack_f16(v246, v247);
 
-        // Scores: queries times keys.
-        const u32 v178 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v178 * 8) * 144 + ((lane >> 3) & 1) * 16;
-        u32 v179, v180, v181, v182;
-        ldmatrix<65536>(v179, v180, v181, v182, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v45, v46, v47, v48, v179, v180, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v45, v46, v47, v48, v181, v182, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v183, v184, v185, v186;
-        ldmatrix<67840>(v183, v184, v185, v186, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v45, v46, v47, v48, v183, v184, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v45, v46, v47, v48, v185, v186, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v187, v188, v189, v190;
-        ldmatrix<70144>(v187, v188, v189, v190, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v45, v46, v47, v48, v187, v188, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v45, v46, v47, v48, v189, v190, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v191, v192, v193, v194;
-        ldmatrix<72448>(v191, v192, v193, v194, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v45, v46, v47, v48, v191, v192, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v45, v46, v47, v48, v193, v194, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v195, v196, v197, v198;
-        ldmatrix<65568>(v195, v196, v197, v198, key_row);
-        mma_f16(score0, score1, score2, score3, v49, v50, v51, v52, v195, v196, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v49, v50, v51, v52, v197, v198, score4, score5, score6, score7);
-        u32 v199, v200, v201, v202;
-        ldmatrix<67872>(v199, v200, v201, v202, key_row);
-        mma_f16(score8, score9, score10, score11, v49, v50, v51, v52, v199, v200, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v49, v50, v51, v52, v201, v202, score12, score13, score14, score15);
-        u32 v203, v204, v205, v206;
-        ldmatrix<70176>(v203, v204, v205, v206, key_row);
-        mma_f16(score16, score17, score18, score19, v49, v50, v51, v52, v203, v204, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v49, v50, v51, v52, v205, v206, score20, score21, score22, score23);
-        u32 v207, v208, v209, v210;
-        ldmatrix<72480>(v207, v208, v209, v210, key_row);
-        mma_f16(score24, score25, score26, score27, v49, v50, v51, v52, v207, v208, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v49, v50, v51, v52, v209, v210, score28, score29, score30, score31);
-        u32 v211, v212, v213, v214;
-        ldmatrix<65600>(v211, v212, v213, v214, key_row);
-        mma_f16(score0, score1, score2, score3, v53, v54, v55, v56, v211, v212, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v53, v54, v55, v56, v213, v214, score4, score5, score6, score7);
-        u32 v215, v216, v217, v218;
-        ldmatrix<67904>(v215, v216, v217, v218, key_row);
-        mma_f16(score8, score9, score10, score11, v53, v54, v55, v56, v215, v216, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v53, v54, v55, v56, v217, v218, score12, score13, score14, score15);
-        u32 v219, v220, v221, v222;
-        ldmatrix<70208>(v219, v220, v221, v222, key_row);
-        mma_f16(score16, score17, score18, score19, v53, v54, v55, v56, v219, v220, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v53, v54, v55, v56, v221, v222, score20, score21, score22, score23);
-        u32 v223, v224, v225, v226;
-        ldmatrix<72512>(v223, v224, v225, v226, key_row);
-        mma_f16(score24, score25, score26, score27, v53, v54, v55, v56, v223, v224, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v53, v54, v55, v56, v225, v226, score28, score29, score30, score31);
-        u32 v227, v228, v229, v230;
-        ldmatrix<65632>(v227, v228, v229, v230, key_row);
-        mma_f16(score0, score1, score2, score3, v57, v58, v59, v60, v227, v228, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v57, v58, v59, v60, v229, v230, score4, score5, score6, score7);
-        u32 v231, v232, v233, v234;
-        ldmatrix<67936>(v231, v232, v233, v234, key_row);
-        mma_f16(score8, score9, score10, score11, v57, v58, v59, v60, v231, v232, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v57, v58, v59, v60, v233, v234, score12, score13, score14, score15);
-        u32 v235, v236, v237, v238;
-        ldmatrix<70240>(v235, v236, v237, v238, key_row);
-        mma_f16(score16, score17, score18, score19, v57, v58, v59, v60, v235, v236, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v57, v58, v59, v60, v237, v238, score20, score21, score22, score23);
-        u32 v239, v240, v241, v242;
-        ldmatrix<72544>(v239, v240, v241, v242, key_row);
-        mma_f16(score24, score25, score26, score27, v57, v58, v59, v60, v239, v240, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v57, v58, v59, v60, v241, v242, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v243 = rcp(softcap) * 2.88539f;
-          const float v244 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v243) + 1.0f), v244, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v243) + 1.0f), v244, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v243) + 1.0f), v244, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v243) + 1.0f), v244, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v243) + 1.0f), v244, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v243) + 1.0f), v244, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v243) + 1.0f), v244, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v243) + 1.0f), v244, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v243) + 1.0f), v244, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v243) + 1.0f), v244, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v243) + 1.0f), v244, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v243) + 1.0f), v244, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v243) + 1.0f), v244, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v243) + 1.0f), v244, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v243) + 1.0f), v244, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v243) + 1.0f), v244, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v243) + 1.0f), v244, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v243) + 1.0f), v244, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v243) + 1.0f), v244, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v243) + 1.0f), v244, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v243) + 1.0f), v244, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v243) + 1.0f), v244, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v243) + 1.0f), v244, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v243) + 1.0f), v244, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v243) + 1.0f), v244, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v243) + 1.0f), v244, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v243) + 1.0f), v244, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v243) + 1.0f), v244, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v243) + 1.0f), v244, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v243) + 1.0f), v244, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v243) + 1.0f), v244, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v243) + 1.0f), v244, softcap);
+            // Outputs: weights times values.
+            const u32 value_row = (lane & 15) * 144 + v148 * 16 + v149;
+            u32 v256, v257, v258, v259;
+            ldmatrix_trans<74752>(v256, v257, v258, v259, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v248, v249, v250, v251, v256, v257, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v248, v249, v250, v251, v258, v259, out1_0, out1_1, out1_2, out1_3);
+            u32 v260, v261, v262, v263;
+            ldmatrix_trans<74784>(v260, v261, v262, v263, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v248, v249, v250, v251, v260, v261, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v248, v249, v250, v251, v262, v263, out3_0, out3_1, out3_2, out3_3);
+            u32 v264, v265, v266, v267;
+            ldmatrix_trans<74816>(v264, v265, v266, v267, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v248, v249, v250, v251, v264, v265, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v248, v249, v250, v251, v266, v267, out5_0, out5_1, out5_2, out5_3);
+            u32 v268, v269, v270, v271;
+            ldmatrix_trans<74848>(v268, v269, v270, v271, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v248, v249, v250, v251, v268, v269, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v248, v249, v250, v251, v270, v271, out7_0, out7_1, out7_2, out7_3);
+            u32 v272, v273, v274, v275;
+            ldmatrix_trans<77056>(v272, v273, v274, v275, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v252, v253, v254, v255, v272, v273, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v252, v253, v254, v255, v274, v275, out1_0, out1_1, out1_2, out1_3);
+            u32 v276, v277, v278, v279;
+            ldmatrix_trans<77088>(v276, v277, v278, v279, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v252, v253, v254, v255, v276, v277, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v252, v253, v254, v255, v278, v279, out3_0, out3_1, out3_2, out3_3);
+            u32 v280, v281, v282, v283;
+            ldmatrix_trans<77120>(v280, v281, v282, v283, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v252, v253, v254, v255, v280, v281, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v252, v253, v254, v255, v282, v283, out5_0, out5_1, out5_2, out5_3);
+            u32 v284, v285, v286, v287;
+            ldmatrix_trans<77152>(v284, v285, v286, v287, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v252, v253, v254, v255, v284, v285, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v252, v253, v254, v255, v286, v287, out7_0, out7_1, out7_2, out7_3);
+          }
         }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v245 = cold_from + first;
-        const bool v246 = int(first) < int(cold_count) && (int(v64) <= int(v245) && int(v245) < int(v65));
-        const bool v247 = v246 && int(v245) < int(own_tile) && int((own_tile - v245 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v247) {
-          const u32 v248 = v245 * 16 + t * 2;
-          const u32 v249 = v246 ? position0 - v248 : 0xffffffffu;
-          seen0 = 0 <= int(v249) && int(v249) < int(reach) ? score0 : -INFINITY;
-          const u32 v250 = v249 - 1;
-          seen1 = 0 <= int(v250) && int(v250) < int(reach) ? score1 : -INFINITY;
-          const u32 v251 = v246 ? position1 - v248 : 0xffffffffu;
-          seen2 = 0 <= int(v251) && int(v251) < int(reach) ? score2 : -INFINITY;
-          const u32 v252 = v251 - 1;
-          seen3 = 0 <= int(v252) && int(v252) < int(reach) ? score3 : -INFINITY;
-          const u32 v253 = v249 - 8;
-          seen4 = 0 <= int(v253) && int(v253) < int(reach) ? score4 : -INFINITY;
-          const u32 v254 = v249 - 9;
-          seen5 = 0 <= int(v254) && int(v254) < int(reach) ? score5 : -INFINITY;
-          const u32 v255 = v251 - 8;
-          seen6 = 0 <= int(v255) && int(v255) < int(reach) ? score6 : -INFINITY;
-          const u32 v256 = v251 - 9;
-          seen7 = 0 <= int(v256) && int(v256) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v257 = first + 1;
-        const u32 v258 = cold_from + v257;
-        const bool v259 = int(v257) < int(cold_count) && (int(v64) <= int(v258) && int(v258) < int(v65));
-        const bool v260 = v259 && int(v258) < int(own_tile) && int((own_tile - v258 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v260) {
-          const u32 v261 = v258 * 16 + t * 2;
-          const u32 v262 = v259 ? position0 - v261 : 0xffffffffu;
-          seen8 = 0 <= int(v262) && int(v262) < int(reach) ? score8 : -INFINITY;
-          const u32 v263 = v262 - 1;
-          seen9 = 0 <= int(v263) && int(v263) < int(reach) ? score9 : -INFINITY;
-          const u32 v264 = v259 ? position1 - v261 : 0xffffffffu;
-          seen10 = 0 <= int(v264) && int(v264) < int(reach) ? score10 : -INFINITY;
-          const u32 v265 = v264 - 1;
-          seen11 = 0 <= int(v265) && int(v265) < int(reach) ? score11 : -INFINITY;
-          const u32 v266 = v262 - 8;
-          seen12 = 0 <= int(v266) && int(v266) < int(reach) ? score12 : -INFINITY;
-          const u32 v267 = v262 - 9;
-          seen13 = 0 <= int(v267) && int(v267) < int(reach) ? score13 : -INFINITY;
-          const u32 v268 = v264 - 8;
-          seen14 = 0 <= int(v268) && int(v268) < int(reach) ? score14 : -INFINITY;
-          const u32 v269 = v264 - 9;
-          seen15 = 0 <= int(v269) && int(v269) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v270 = first + 2;
-        const u32 v271 = cold_from + v270;
-        const bool v272 = int(v270) < int(cold_count) && (int(v64) <= int(v271) && int(v271) < int(v65));
-        const bool v273 = v272 && int(v271) < int(own_tile) && int((own_tile - v271 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v273) {
-          const u32 v274 = v271 * 16 + t * 2;
-          const u32 v275 = v272 ? position0 - v274 : 0xffffffffu;
-          seen16 = 0 <= int(v275) && int(v275) < int(reach) ? score16 : -INFINITY;
-          const u32 v276 = v275 - 1;
-          seen17 = 0 <= int(v276) && int(v276) < int(reach) ? score17 : -INFINITY;
-          const u32 v277 = v272 ? position1 - v274 : 0xffffffffu;
-          seen18 = 0 <= int(v277) && int(v277) < int(reach) ? score18 : -INFINITY;
-          const u32 v278 = v277 - 1;
-          seen19 = 0 <= int(v278) && int(v278) < int(reach) ? score19 : -INFINITY;
-          const u32 v279 = v275 - 8;
-          seen20 = 0 <= int(v279) && int(v279) < int(reach) ? score20 : -INFINITY;
-          const u32 v280 = v275 - 9;
-          seen21 = 0 <= int(v280) && int(v280) < int(reach) ? score21 : -INFINITY;
-          const u32 v281 = v277 - 8;
-          seen22 = 0 <= int(v281) && int(v281) < int(reach) ? score22 : -INFINITY;
-          const u32 v282 = v277 - 9;
-          seen23 = 0 <= int(v282) && int(v282) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v283 = first + 3;
-        const u32 v284 = cold_from + v283;
-        const bool v285 = int(v283) < int(cold_count) && (int(v64) <= int(v284) && int(v284) < int(v65));
-        const bool v286 = v285 && int(v284) < int(own_tile) && int((own_tile - v284 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v286) {
-          const u32 v287 = v284 * 16 + t * 2;
-          const u32 v288 = v285 ? position0 - v287 : 0xffffffffu;
-          seen24 = 0 <= int(v288) && int(v288) < int(reach) ? score24 : -INFINITY;
-          const u32 v289 = v288 - 1;
-          seen25 = 0 <= int(v289) && int(v289) < int(reach) ? score25 : -INFINITY;
-          const u32 v290 = v285 ? position1 - v287 : 0xffffffffu;
-          seen26 = 0 <= int(v290) && int(v290) < int(reach) ? score26 : -INFINITY;
-          const u32 v291 = v290 - 1;
-          seen27 = 0 <= int(v291) && int(v291) < int(reach) ? score27 : -INFINITY;
-          const u32 v292 = v288 - 8;
-          seen28 = 0 <= int(v292) && int(v292) < int(reach) ? score28 : -INFINITY;
-          const u32 v293 = v288 - 9;
-          seen29 = 0 <= int(v293) && int(v293) < int(reach) ? score29 : -INFINITY;
-          const u32 v294 = v290 - 8;
-          seen30 = 0 <= int(v294) && int(v294) < int(reach) ? score30 : -INFINITY;
-          const u32 v295 = v290 - 9;
-          seen31 = 0 <= int(v295) && int(v295) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v296 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v297 = fmaxf(fmaxf(v296, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v298 = fmaxf(fmaxf(v297, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v299 = fmaxf(fmaxf(v298, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v300 = shfl_xor(as_int(v299), 1);
-        const float v301 = fmaxf(v299, as_float(v300));
-        const u32 v302 = shfl_xor(as_int(v301), 2);
-        const float raised = fmaxf(v301, as_float(v302));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v303 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v304 = fmaxf(fmaxf(v303, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v305 = fmaxf(fmaxf(v304, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v306 = fmaxf(fmaxf(v305, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v307 = shfl_xor(as_int(v306), 1);
-        const float v308 = fmaxf(v306, as_float(v307));
-        const u32 v309 = shfl_xor(as_int(v308), 2);
-        const float raised_2 = fmaxf(v308, as_float(v309));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v310 = pack_bf16(weight, weight_2);
-        const u32 v311 = pack_bf16(weight_17, weight_18);
-        const u32 v312 = pack_bf16(weight_3, weight_4);
-        const u32 v313 = pack_bf16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 144 + v178 * 16;
-        u32 v314, v315, v316, v317;
-        ldmatrix_trans<74752>(v314, v315, v316, v317, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v310, v311, v312, v313, v314, v315, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v310, v311, v312, v313, v316, v317, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v318, v319, v320, v321;
-        ldmatrix_trans<74784>(v318, v319, v320, v321, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v310, v311, v312, v313, v318, v319, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v310, v311, v312, v313, v320, v321, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v322, v323, v324, v325;
-        ldmatrix_trans<74816>(v322, v323, v324, v325, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v310, v311, v312, v313, v322, v323, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v310, v311, v312, v313, v324, v325, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v326, v327, v328, v329;
-        ldmatrix_trans<74848>(v326, v327, v328, v329, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v310, v311, v312, v313, v326, v327, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v310, v311, v312, v313, v328, v329, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        const u32 v330 = pack_bf16(weight_5, weight_6);
-        const u32 v331 = pack_bf16(weight_21, weight_22);
-        const u32 v332 = pack_bf16(weight_7, weight_8);
-        const u32 v333 = pack_bf16(weight_23, weight_24);
-        u32 v334, v335, v336, v337;
-        ldmatrix_trans<77056>(v334, v335, v336, v337, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v330, v331, v332, v333, v334, v335, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v330, v331, v332, v333, v336, v337, out1_0, out1_1, out1_2, out1_3);
-        u32 v338, v339, v340, v341;
-        ldmatrix_trans<77088>(v338, v339, v340, v341, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v330, v331, v332, v333, v338, v339, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v330, v331, v332, v333, v340, v341, out3_0, out3_1, out3_2, out3_3);
-        u32 v342, v343, v344, v345;
-        ldmatrix_trans<77120>(v342, v343, v344, v345, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v330, v331, v332, v333, v342, v343, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v330, v331, v332, v333, v344, v345, out5_0, out5_1, out5_2, out5_3);
-        u32 v346, v347, v348, v349;
-        ldmatrix_trans<77152>(v346, v347, v348, v349, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v330, v331, v332, v333, v346, v347, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v330, v331, v332, v333, v348, v349, out7_0, out7_1, out7_2, out7_3);
-        const u32 v350 = pack_bf16(weight_9, weight_10);
-        const u32 v351 = pack_bf16(weight_25, weight_26);
-        const u32 v352 = pack_bf16(weight_11, weight_12);
-        const u32 v353 = pack_bf16(weight_27, weight_28);
-        u32 v354, v355, v356, v357;
-        ldmatrix_trans<79360>(v354, v355, v356, v357, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v350, v351, v352, v353, v354, v355, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v350, v351, v352, v353, v356, v357, out1_0, out1_1, out1_2, out1_3);
-        u32 v358, v359, v360, v361;
-        ldmatrix_trans<79392>(v358, v359, v360, v361, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v350, v351, v352, v353, v358, v359, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v350, v351, v352, v353, v360, v361, out3_0, out3_1, out3_2, out3_3);
-        u32 v362, v363, v364, v365;
-        ldmatrix_trans<79424>(v362, v363, v364, v365, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v350, v351, v352, v353, v362, v363, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v350, v351, v352, v353, v364, v365, out5_0, out5_1, out5_2, out5_3);
-        u32 v366, v367, v368, v369;
-        ldmatrix_trans<79456>(v366, v367, v368, v369, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v350, v351, v352, v353, v366, v367, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v350, v351, v352, v353, v368, v369, out7_0, out7_1, out7_2, out7_3);
-        const u32 v370 = pack_bf16(weight_13, weight_14);
-        const u32 v371 = pack_bf16(weight_29, weight_30);
-        const u32 v372 = pack_bf16(weight_15, weight_16);
-        const u32 v373 = pack_bf16(weight_31, weight_32);
-        u32 v374, v375, v376, v377;
-        ldmatrix_trans<81664>(v374, v375, v376, v377, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v370, v371, v372, v373, v374, v375, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v370, v371, v372, v373, v376, v377, out1_0, out1_1, out1_2, out1_3);
-        u32 v378, v379, v380, v381;
-        ldmatrix_trans<81696>(v378, v379, v380, v381, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v370, v371, v372, v373, v378, v379, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v370, v371, v372, v373, v380, v381, out3_0, out3_1, out3_2, out3_3);
-        u32 v382, v383, v384, v385;
-        ldmatrix_trans<81728>(v382, v383, v384, v385, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v370, v371, v372, v373, v382, v383, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v370, v371, v372, v373, v384, v385, out5_0, out5_1, out5_2, out5_3);
-        u32 v386, v387, v388, v389;
-        ldmatrix_trans<81760>(v386, v387, v388, v389, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v370, v371, v372, v373, v386, v387, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v370, v371, v372, v373, v388, v389, out7_0, out7_1, out7_2, out7_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
       }
     } else {
       out0_0 = 0.0f;
@@ -1063,536 +853,53 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_tq4_tq4_p16(
       out7_1 = 0.0f;
       out7_2 = 0.0f;
       out7_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
     }
-    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-    const u32 exact_stride = exact_page_bytes * kv_heads;
-    char* v390 = tables + u64(v36) * 4;
-    const u32 in_sink = imax(imin(sink_pages, v66) - oldest, 0);
-    const u32 recent = imax(imax(v62 - exact_age, sink_pages), oldest);
-    const u32 v391 = imax(v63 - exact_age, sink_pages);
-    const u32 exact_count = 0 < int(exact_age) ? in_sink + imax(v66 - recent, 0) : 0;
-    if (0 < int(exact_count)) {
-      // The exact tiles.
-      const u32 v392 = warp >> 1;
-      const u32 v393 = exact_count - 1;
-      const u32 v394 = imin(v392, v393);
-      const u32 v395 = recent - in_sink;
-      const u32 v396 = load1(v390 + u64(v394 + (int(v394) < int(in_sink) ? oldest : v395)) * 4);
-      char* page = exact_first + u64(v396) * exact_stride;
-      const bool v397 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11,
-          packed12, packed13, packed14, packed15;
-      if (v397) {
-        char* v398 = page + u64(lane) * 16;
-        stream4(packed0, packed1, packed2, packed3, v398);
-        stream4<512>(packed4, packed5, packed6, packed7, v398);
-        stream4<1024>(packed8, packed9, packed10, packed11, v398);
-        stream4<1536>(packed12, packed13, packed14, packed15, v398);
-      } else {
-        char* v399 = page + u64(lane) * 16;
-        stream4<2048>(packed0, packed1, packed2, packed3, v399);
-        stream4<2560>(packed4, packed5, packed6, packed7, v399);
-        stream4<3072>(packed8, packed9, packed10, packed11, v399);
-        stream4<3584>(packed12, packed13, packed14, packed15, v399);
-      }
-      #pragma unroll 1
-      for (u32 first = 0; int(first) < int(exact_count); first += 4) {
-        const u32 v400 = first + 4;
-        const u32 v401 = imin(v400 + v392, v393);
-        const u32 v402 = load1(v390 + u64(v401 + (int(v401) < int(in_sink) ? oldest : v395)) * 4);
-        char* page_2 = exact_first + u64(v402) * exact_stride;
-        barrier();
-
-        // Each warp expands one side of one tile.
-        if (v397) {
-          const u32 v403 = imin(first + v392, v393);
-          const u32 tokens = end - (v403 + (int(v403) < int(in_sink) ? oldest : v395)) * 16;
-          const bool v404 = int(g) < int(tokens);
-          const bool v405 = int(g + 8) < int(tokens);
-          const u32 corner = (v392 * 16 + g) * 144 + t * 4 * 2;
-          store_shared2<65536>(corner, v404 ? packed0 : 0, v404 ? packed1 : 0);
-          store_shared2<65568>(corner, v404 ? packed2 : 0, v404 ? packed3 : 0);
-          store_shared2<65600>(corner, v404 ? packed4 : 0, v404 ? packed5 : 0);
-          store_shared2<65632>(corner, v404 ? packed6 : 0, v404 ? packed7 : 0);
-          store_shared2<66688>(corner, v405 ? packed8 : 0, v405 ? packed9 : 0);
-          store_shared2<66720>(corner, v405 ? packed10 : 0, v405 ? packed11 : 0);
-          store_shared2<66752>(corner, v405 ? packed12 : 0, v405 ? packed13 : 0);
-          store_shared2<66784>(corner, v405 ? packed14 : 0, v405 ? packed15 : 0);
-        } else {
-          const u32 v406 = imin(first + v392, v393);
-          const u32 tokens = end - (v406 + (int(v406) < int(in_sink) ? oldest : v395)) * 16;
-          const u32 v407 = t * 2;
-          const bool v408 = int(v407) < int(tokens);
-          const bool v409 = int(v407 + 1) < int(tokens);
-          const bool v410 = int(v407 + 8) < int(tokens);
-          const bool v411 = int(v407 + 9) < int(tokens);
-          const u32 corner = (v392 * 16 + v407) * 144 + g * 4 * 2;
-          store_shared2<74752>(corner, v408 ? packed0 : 0, v408 ? packed1 : 0);
-          store_shared2<74896>(corner, v409 ? packed2 : 0, v409 ? packed3 : 0);
-          store_shared2<74816>(corner, v408 ? packed4 : 0, v408 ? packed5 : 0);
-          store_shared2<74960>(corner, v409 ? packed6 : 0, v409 ? packed7 : 0);
-          store_shared2<75904>(corner, v410 ? packed8 : 0, v410 ? packed9 : 0);
-          store_shared2<76048>(corner, v411 ? packed10 : 0, v411 ? packed11 : 0);
-          store_shared2<75968>(corner, v410 ? packed12 : 0, v410 ? packed13 : 0);
-          store_shared2<76112>(corner, v411 ? packed14 : 0, v411 ? packed15 : 0);
-        }
-        barrier();
-        if (int(v400) < int(exact_count)) {
-          if (v397) {
-            char* v412 = page_2 + u64(lane) * 16;
-            stream4(packed0, packed1, packed2, packed3, v412);
-            stream4<512>(packed4, packed5, packed6, packed7, v412);
-            stream4<1024>(packed8, packed9, packed10, packed11, v412);
-            stream4<1536>(packed12, packed13, packed14, packed15, v412);
-          } else {
-            char* v413 = page_2 + u64(lane) * 16;
-            stream4<2048>(packed0, packed1, packed2, packed3, v413);
-            stream4<2560>(packed4, packed5, packed6, packed7, v413);
-            stream4<3072>(packed8, packed9, packed10, packed11, v413);
-            stream4<3584>(packed12, packed13, packed14, packed15, v413);
-          }
-        }
-
-        // Scores: queries times keys.
-        const u32 v414 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v414 * 8) * 144 + ((lane >> 3) & 1) * 16;
-        u32 v415, v416, v417, v418;
-        ldmatrix<65536>(v415, v416, v417, v418, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v45, v46, v47, v48, v415, v416, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v45, v46, v47, v48, v417, v418, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v419, v420, v421, v422;
-        ldmatrix<67840>(v419, v420, v421, v422, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v45, v46, v47, v48, v419, v420, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v45, v46, v47, v48, v421, v422, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v423, v424, v425, v426;
-        ldmatrix<70144>(v423, v424, v425, v426, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v45, v46, v47, v48, v423, v424, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v45, v46, v47, v48, v425, v426, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v427, v428, v429, v430;
-        ldmatrix<72448>(v427, v428, v429, v430, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v45, v46, v47, v48, v427, v428, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v45, v46, v47, v48, v429, v430, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v431, v432, v433, v434;
-        ldmatrix<65568>(v431, v432, v433, v434, key_row);
-        mma_f16(score0, score1, score2, score3, v49, v50, v51, v52, v431, v432, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v49, v50, v51, v52, v433, v434, score4, score5, score6, score7);
-        u32 v435, v436, v437, v438;
-        ldmatrix<67872>(v435, v436, v437, v438, key_row);
-        mma_f16(score8, score9, score10, score11, v49, v50, v51, v52, v435, v436, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v49, v50, v51, v52, v437, v438, score12, score13, score14, score15);
-        u32 v439, v440, v441, v442;
-        ldmatrix<70176>(v439, v440, v441, v442, key_row);
-        mma_f16(score16, score17, score18, score19, v49, v50, v51, v52, v439, v440, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v49, v50, v51, v52, v441, v442, score20, score21, score22, score23);
-        u32 v443, v444, v445, v446;
-        ldmatrix<72480>(v443, v444, v445, v446, key_row);
-        mma_f16(score24, score25, score26, score27, v49, v50, v51, v52, v443, v444, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v49, v50, v51, v52, v445, v446, score28, score29, score30, score31);
-        u32 v447, v448, v449, v450;
-        ldmatrix<65600>(v447, v448, v449, v450, key_row);
-        mma_f16(score0, score1, score2, score3, v53, v54, v55, v56, v447, v448, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v53, v54, v55, v56, v449, v450, score4, score5, score6, score7);
-        u32 v451, v452, v453, v454;
-        ldmatrix<67904>(v451, v452, v453, v454, key_row);
-        mma_f16(score8, score9, score10, score11, v53, v54, v55, v56, v451, v452, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v53, v54, v55, v56, v453, v454, score12, score13, score14, score15);
-        u32 v455, v456, v457, v458;
-        ldmatrix<70208>(v455, v456, v457, v458, key_row);
-        mma_f16(score16, score17, score18, score19, v53, v54, v55, v56, v455, v456, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v53, v54, v55, v56, v457, v458, score20, score21, score22, score23);
-        u32 v459, v460, v461, v462;
-        ldmatrix<72512>(v459, v460, v461, v462, key_row);
-        mma_f16(score24, score25, score26, score27, v53, v54, v55, v56, v459, v460, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v53, v54, v55, v56, v461, v462, score28, score29, score30, score31);
-        u32 v463, v464, v465, v466;
-        ldmatrix<65632>(v463, v464, v465, v466, key_row);
-        mma_f16(score0, score1, score2, score3, v57, v58, v59, v60, v463, v464, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v57, v58, v59, v60, v465, v466, score4, score5, score6, score7);
-        u32 v467, v468, v469, v470;
-        ldmatrix<67936>(v467, v468, v469, v470, key_row);
-        mma_f16(score8, score9, score10, score11, v57, v58, v59, v60, v467, v468, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v57, v58, v59, v60, v469, v470, score12, score13, score14, score15);
-        u32 v471, v472, v473, v474;
-        ldmatrix<70240>(v471, v472, v473, v474, key_row);
-        mma_f16(score16, score17, score18, score19, v57, v58, v59, v60, v471, v472, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v57, v58, v59, v60, v473, v474, score20, score21, score22, score23);
-        u32 v475, v476, v477, v478;
-        ldmatrix<72544>(v475, v476, v477, v478, key_row);
-        mma_f16(score24, score25, score26, score27, v57, v58, v59, v60, v475, v476, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v57, v58, v59, v60, v477, v478, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v479 = rcp(softcap) * 2.88539f;
-          const float v480 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v479) + 1.0f), v480, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v479) + 1.0f), v480, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v479) + 1.0f), v480, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v479) + 1.0f), v480, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v479) + 1.0f), v480, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v479) + 1.0f), v480, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v479) + 1.0f), v480, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v479) + 1.0f), v480, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v479) + 1.0f), v480, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v479) + 1.0f), v480, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v479) + 1.0f), v480, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v479) + 1.0f), v480, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v479) + 1.0f), v480, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v479) + 1.0f), v480, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v479) + 1.0f), v480, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v479) + 1.0f), v480, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v479) + 1.0f), v480, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v479) + 1.0f), v480, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v479) + 1.0f), v480, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v479) + 1.0f), v480, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v479) + 1.0f), v480, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v479) + 1.0f), v480, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v479) + 1.0f), v480, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v479) + 1.0f), v480, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v479) + 1.0f), v480, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v479) + 1.0f), v480, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v479) + 1.0f), v480, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v479) + 1.0f), v480, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v479) + 1.0f), v480, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v479) + 1.0f), v480, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v479) + 1.0f), v480, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v479) + 1.0f), v480, softcap);
-        }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v481 = first + (int(first) < int(in_sink) ? oldest : v395);
-        const bool v482 = int(first) < int(exact_count) && (int(v481) < int(sink_pages) || int(v391) <= int(v481));
-        const bool v483 = v482 && int(v481) < int(own_tile) && int((own_tile - v481 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v483) {
-          const u32 v484 = v481 * 16 + t * 2;
-          const u32 v485 = v482 ? position0 - v484 : 0xffffffffu;
-          seen0 = 0 <= int(v485) && int(v485) < int(reach) ? score0 : -INFINITY;
-          const u32 v486 = v485 - 1;
-          seen1 = 0 <= int(v486) && int(v486) < int(reach) ? score1 : -INFINITY;
-          const u32 v487 = v482 ? position1 - v484 : 0xffffffffu;
-          seen2 = 0 <= int(v487) && int(v487) < int(reach) ? score2 : -INFINITY;
-          const u32 v488 = v487 - 1;
-          seen3 = 0 <= int(v488) && int(v488) < int(reach) ? score3 : -INFINITY;
-          const u32 v489 = v485 - 8;
-          seen4 = 0 <= int(v489) && int(v489) < int(reach) ? score4 : -INFINITY;
-          const u32 v490 = v485 - 9;
-          seen5 = 0 <= int(v490) && int(v490) < int(reach) ? score5 : -INFINITY;
-          const u32 v491 = v487 - 8;
-          seen6 = 0 <= int(v491) && int(v491) < int(reach) ? score6 : -INFINITY;
-          const u32 v492 = v487 - 9;
-          seen7 = 0 <= int(v492) && int(v492) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v493 = first + 1;
-        const u32 v494 = v493 + (int(v493) < int(in_sink) ? oldest : v395);
-        const bool v495 = int(v493) < int(exact_count) && (int(v494) < int(sink_pages) || int(v391) <= int(v494));
-        const bool v496 = v495 && int(v494) < int(own_tile) && int((own_tile - v494 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v496) {
-          const u32 v497 = v494 * 16 + t * 2;
-          const u32 v498 = v495 ? position0 - v497 : 0xffffffffu;
-          seen8 = 0 <= int(v498) && int(v498) < int(reach) ? score8 : -INFINITY;
-          const u32 v499 = v498 - 1;
-          seen9 = 0 <= int(v499) && int(v499) < int(reach) ? score9 : -INFINITY;
-          const u32 v500 = v495 ? position1 - v497 : 0xffffffffu;
-          seen10 = 0 <= int(v500) && int(v500) < int(reach) ? score10 : -INFINITY;
-          const u32 v501 = v500 - 1;
-          seen11 = 0 <= int(v501) && int(v501) < int(reach) ? score11 : -INFINITY;
-          const u32 v502 = v498 - 8;
-          seen12 = 0 <= int(v502) && int(v502) < int(reach) ? score12 : -INFINITY;
-          const u32 v503 = v498 - 9;
-          seen13 = 0 <= int(v503) && int(v503) < int(reach) ? score13 : -INFINITY;
-          const u32 v504 = v500 - 8;
-          seen14 = 0 <= int(v504) && int(v504) < int(reach) ? score14 : -INFINITY;
-          const u32 v505 = v500 - 9;
-          seen15 = 0 <= int(v505) && int(v505) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v506 = first + 2;
-        const u32 v507 = v506 + (int(v506) < int(in_sink) ? oldest : v395);
-        const bool v508 = int(v506) < int(exact_count) && (int(v507) < int(sink_pages) || int(v391) <= int(v507));
-        const bool v509 = v508 && int(v507) < int(own_tile) && int((own_tile - v507 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v509) {
-          const u32 v510 = v507 * 16 + t * 2;
-          const u32 v511 = v508 ? position0 - v510 : 0xffffffffu;
-          seen16 = 0 <= int(v511) && int(v511) < int(reach) ? score16 : -INFINITY;
-          const u32 v512 = v511 - 1;
-          seen17 = 0 <= int(v512) && int(v512) < int(reach) ? score17 : -INFINITY;
-          const u32 v513 = v508 ? position1 - v510 : 0xffffffffu;
-          seen18 = 0 <= int(v513) && int(v513) < int(reach) ? score18 : -INFINITY;
-          const u32 v514 = v513 - 1;
-          seen19 = 0 <= int(v514) && int(v514) < int(reach) ? score19 : -INFINITY;
-          const u32 v515 = v511 - 8;
-          seen20 = 0 <= int(v515) && int(v515) < int(reach) ? score20 : -INFINITY;
-          const u32 v516 = v511 - 9;
-          seen21 = 0 <= int(v516) && int(v516) < int(reach) ? score21 : -INFINITY;
-          const u32 v517 = v513 - 8;
-          seen22 = 0 <= int(v517) && int(v517) < int(reach) ? score22 : -INFINITY;
-          const u32 v518 = v513 - 9;
-          seen23 = 0 <= int(v518) && int(v518) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v519 = first + 3;
-        const u32 v520 = v519 + (int(v519) < int(in_sink) ? oldest : v395);
-        const bool v521 = int(v519) < int(exact_count) && (int(v520) < int(sink_pages) || int(v391) <= int(v520));
-        const bool v522 = v521 && int(v520) < int(own_tile) && int((own_tile - v520 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v522) {
-          const u32 v523 = v520 * 16 + t * 2;
-          const u32 v524 = v521 ? position0 - v523 : 0xffffffffu;
-          seen24 = 0 <= int(v524) && int(v524) < int(reach) ? score24 : -INFINITY;
-          const u32 v525 = v524 - 1;
-          seen25 = 0 <= int(v525) && int(v525) < int(reach) ? score25 : -INFINITY;
-          const u32 v526 = v521 ? position1 - v523 : 0xffffffffu;
-          seen26 = 0 <= int(v526) && int(v526) < int(reach) ? score26 : -INFINITY;
-          const u32 v527 = v526 - 1;
-          seen27 = 0 <= int(v527) && int(v527) < int(reach) ? score27 : -INFINITY;
-          const u32 v528 = v524 - 8;
-          seen28 = 0 <= int(v528) && int(v528) < int(reach) ? score28 : -INFINITY;
-          const u32 v529 = v524 - 9;
-          seen29 = 0 <= int(v529) && int(v529) < int(reach) ? score29 : -INFINITY;
-          const u32 v530 = v526 - 8;
-          seen30 = 0 <= int(v530) && int(v530) < int(reach) ? score30 : -INFINITY;
-          const u32 v531 = v526 - 9;
-          seen31 = 0 <= int(v531) && int(v531) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v532 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v533 = fmaxf(fmaxf(v532, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v534 = fmaxf(fmaxf(v533, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v535 = fmaxf(fmaxf(v534, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v536 = shfl_xor(as_int(v535), 1);
-        const float v537 = fmaxf(v535, as_float(v536));
-        const u32 v538 = shfl_xor(as_int(v537), 2);
-        const float raised = fmaxf(v537, as_float(v538));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v539 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v540 = fmaxf(fmaxf(v539, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v541 = fmaxf(fmaxf(v540, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v542 = fmaxf(fmaxf(v541, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v543 = shfl_xor(as_int(v542), 1);
-        const float v544 = fmaxf(v542, as_float(v543));
-        const u32 v545 = shfl_xor(as_int(v544), 2);
-        const float raised_2 = fmaxf(v544, as_float(v545));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v546 = pack_f16(weight, weight_2);
-        const u32 v547 = pack_f16(weight_17, weight_18);
-        const u32 v548 = pack_f16(weight_3, weight_4);
-        const u32 v549 = pack_f16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 144 + v414 * 16;
-        u32 v550, v551, v552, v553;
-        ldmatrix_trans<74752>(v550, v551, v552, v553, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v546, v547, v548, v549, v550, v551, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v546, v547, v548, v549, v552, v553, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v554, v555, v556, v557;
-        ldmatrix_trans<74784>(v554, v555, v556, v557, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v546, v547, v548, v549, v554, v555, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v546, v547, v548, v549, v556, v557, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v558, v559, v560, v561;
-        ldmatrix_trans<74816>(v558, v559, v560, v561, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v546, v547, v548, v549, v558, v559, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v546, v547, v548, v549, v560, v561, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v562, v563, v564, v565;
-        ldmatrix_trans<74848>(v562, v563, v564, v565, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v546, v547, v548, v549, v562, v563, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v546, v547, v548, v549, v564, v565, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        const u32 v566 = pack_f16(weight_5, weight_6);
-        const u32 v567 = pack_f16(weight_21, weight_22);
-        const u32 v568 = pack_f16(weight_7, weight_8);
-        const u32 v569 = pack_f16(weight_23, weight_24);
-        u32 v570, v571, v572, v573;
-        ldmatrix_trans<77056>(v570, v571, v572, v573, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v566, v567, v568, v569, v570, v571, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v566, v567, v568, v569, v572, v573, out1_0, out1_1, out1_2, out1_3);
-        u32 v574, v575, v576, v577;
-        ldmatrix_trans<77088>(v574, v575, v576, v577, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v566, v567, v568, v569, v574, v575, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v566, v567, v568, v569, v576, v577, out3_0, out3_1, out3_2, out3_3);
-        u32 v578, v579, v580, v581;
-        ldmatrix_trans<77120>(v578, v579, v580, v581, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v566, v567, v568, v569, v578, v579, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v566, v567, v568, v569, v580, v581, out5_0, out5_1, out5_2, out5_3);
-        u32 v582, v583, v584, v585;
-        ldmatrix_trans<77152>(v582, v583, v584, v585, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v566, v567, v568, v569, v582, v583, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v566, v567, v568, v569, v584, v585, out7_0, out7_1, out7_2, out7_3);
-        const u32 v586 = pack_f16(weight_9, weight_10);
-        const u32 v587 = pack_f16(weight_25, weight_26);
-        const u32 v588 = pack_f16(weight_11, weight_12);
-        const u32 v589 = pack_f16(weight_27, weight_28);
-        u32 v590, v591, v592, v593;
-        ldmatrix_trans<79360>(v590, v591, v592, v593, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v586, v587, v588, v589, v590, v591, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v586, v587, v588, v589, v592, v593, out1_0, out1_1, out1_2, out1_3);
-        u32 v594, v595, v596, v597;
-        ldmatrix_trans<79392>(v594, v595, v596, v597, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v586, v587, v588, v589, v594, v595, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v586, v587, v588, v589, v596, v597, out3_0, out3_1, out3_2, out3_3);
-        u32 v598, v599, v600, v601;
-        ldmatrix_trans<79424>(v598, v599, v600, v601, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v586, v587, v588, v589, v598, v599, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v586, v587, v588, v589, v600, v601, out5_0, out5_1, out5_2, out5_3);
-        u32 v602, v603, v604, v605;
-        ldmatrix_trans<79456>(v602, v603, v604, v605, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v586, v587, v588, v589, v602, v603, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v586, v587, v588, v589, v604, v605, out7_0, out7_1, out7_2, out7_3);
-        const u32 v606 = pack_f16(weight_13, weight_14);
-        const u32 v607 = pack_f16(weight_29, weight_30);
-        const u32 v608 = pack_f16(weight_15, weight_16);
-        const u32 v609 = pack_f16(weight_31, weight_32);
-        u32 v610, v611, v612, v613;
-        ldmatrix_trans<81664>(v610, v611, v612, v613, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v606, v607, v608, v609, v610, v611, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v606, v607, v608, v609, v612, v613, out1_0, out1_1, out1_2, out1_3);
-        u32 v614, v615, v616, v617;
-        ldmatrix_trans<81696>(v614, v615, v616, v617, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v606, v607, v608, v609, v614, v615, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v606, v607, v608, v609, v616, v617, out3_0, out3_1, out3_2, out3_3);
-        u32 v618, v619, v620, v621;
-        ldmatrix_trans<81728>(v618, v619, v620, v621, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v606, v607, v608, v609, v618, v619, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v606, v607, v608, v609, v620, v621, out5_0, out5_1, out5_2, out5_3);
-        u32 v622, v623, v624, v625;
-        ldmatrix_trans<81760>(v622, v623, v624, v625, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v606, v607, v608, v609, v622, v623, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v606, v607, v608, v609, v624, v625, out7_0, out7_1, out7_2, out7_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
-      }
-    }
 
     // Leave the partial results.
-    const u32 v626 = shfl_xor(as_int(sum0), 1);
-    const float v627 = sum0 + as_float(v626);
-    const u32 v628 = shfl_xor(as_int(v627), 2);
-    const float v629 = v627 + as_float(v628);
-    if (int(start) <= int(position0) && int(position0) < int(end)) {
-      const u32 result = (first_slot + v41 * row_slots) * v42 + head;
-      char* v630 = partials + u64(result) * 256 + u64(t) * 8;
-      store2(v630, as_int(out0_0), as_int(out0_1));
-      store2<32>(v630, as_int(out1_0), as_int(out1_1));
-      store2<64>(v630, as_int(out2_0), as_int(out2_1));
-      store2<96>(v630, as_int(out3_0), as_int(out3_1));
-      store2<128>(v630, as_int(out4_0), as_int(out4_1));
-      store2<160>(v630, as_int(out5_0), as_int(out5_1));
-      store2<192>(v630, as_int(out6_0), as_int(out6_1));
-      store2<224>(v630, as_int(out7_0), as_int(out7_1));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum0), as_int(v629));
-      }
-    }
-    const u32 v631 = shfl_xor(as_int(sum1), 1);
-    const float v632 = sum1 + as_float(v631);
-    const u32 v633 = shfl_xor(as_int(v632), 2);
-    const float v634 = v632 + as_float(v633);
-    if (int(start) <= int(position1) && int(position1) < int(end)) {
-      const u32 result = (first_slot + v44 * row_slots) * v42 + head;
-      char* v635 = partials + u64(result) * 256 + u64(t) * 8;
-      store2(v635, as_int(out0_2), as_int(out0_3));
-      store2<32>(v635, as_int(out1_2), as_int(out1_3));
-      store2<64>(v635, as_int(out2_2), as_int(out2_3));
-      store2<96>(v635, as_int(out3_2), as_int(out3_3));
-      store2<128>(v635, as_int(out4_2), as_int(out4_3));
-      store2<160>(v635, as_int(out5_2), as_int(out5_3));
-      store2<192>(v635, as_int(out6_2), as_int(out6_3));
-      store2<224>(v635, as_int(out7_2), as_int(out7_3));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum1), as_int(v634));
+    #pragma unroll 1
+    for (u32 row = 0; int(row) < 2; ++row) {
+      const bool v288 = row == 0;
+      const float v289 = v288 ? reference0 : reference1;
+      const float v290 = v288 ? sum0 : sum1;
+      const u32 v291 = shfl_xor(as_int(v290), 1);
+      const float v292 = v290 + as_float(v291);
+      const u32 v293 = shfl_xor(as_int(v292), 2);
+      const float total = v292 + as_float(v293);
+      const float v294 = v288 ? out0_0 : out0_2;
+      const float v295 = v288 ? out0_1 : out0_3;
+      const float v296 = v288 ? out1_0 : out1_2;
+      const float v297 = v288 ? out1_1 : out1_3;
+      const float v298 = v288 ? out2_0 : out2_2;
+      const float v299 = v288 ? out2_1 : out2_3;
+      const float v300 = v288 ? out3_0 : out3_2;
+      const float v301 = v288 ? out3_1 : out3_3;
+      const float v302 = v288 ? out4_0 : out4_2;
+      const float v303 = v288 ? out4_1 : out4_3;
+      const float v304 = v288 ? out5_0 : out5_2;
+      const float v305 = v288 ? out5_1 : out5_3;
+      const float v306 = v288 ? out6_0 : out6_2;
+      const float v307 = v288 ? out6_1 : out6_3;
+      const float v308 = v288 ? out7_0 : out7_2;
+      const float v309 = v288 ? out7_1 : out7_3;
+      const u32 position = position0 + row * 8;
+      if (int(start) <= int(position) && int(position) < int(end)) {
+        const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
+        char* v310 = partials + u64(result) * 256 + u64(t) * 8;
+        store2(v310, as_int(v294), as_int(v295));
+        store2<32>(v310, as_int(v296), as_int(v297));
+        store2<64>(v310, as_int(v298), as_int(v299));
+        store2<96>(v310, as_int(v300), as_int(v301));
+        store2<128>(v310, as_int(v302), as_int(v303));
+        store2<160>(v310, as_int(v304), as_int(v305));
+        store2<192>(v310, as_int(v306), as_int(v307));
+        store2<224>(v310, as_int(v308), as_int(v309));
+        if (t == 0) {
+          store2(stats + u64(result) * 8, as_int(v289), as_int(total));
+        }
       }
     }
   }

@@ -13,6 +13,12 @@ KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
 KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
 
+KERF_OP u32 funnel_shr(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("shf.r.clamp.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
+}
+
 KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
@@ -43,16 +49,18 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP u32 pack_bf16(float x0, float x1) {
+KERF_OP u32 finite_f16(u32 x0) {
   u32 d0;
-  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
   return d0;
 }
 
-KERF_OP void unpack_f16(float& d0, float& d1, u32 x0) {
-  asm("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi; }"
-      : "=f"(d0), "=f"(d1)
-      : "r"(x0));
+KERF_OP u32 fma_f16(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
 }
 
 KERF_OP u32 shfl(u32 x0, u32 x1) {
@@ -67,17 +75,11 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP bool any_lane(bool p) { return __any_sync(0xffffffffu, p); }
+
 KERF_OP void mma_f16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
     float x6, float x7, float x8, float x9) {
   asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
-      : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
-      : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
-}
-
-KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
-    float x6, float x7, float x8, float x9) {
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
       : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
       : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
@@ -135,141 +137,80 @@ KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
   *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
 }
 
-template <int Imm = 0>
-KERF_OP u32 stream1(char* x0) {
-  u32 d0;
-  asm volatile("ld.global.cs.b32 %0, [%1+%2];" : "=r"(d0) : "l"(x0), "n"(Imm) : "memory");
-  return d0;
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-template <int Imm = 0>
-KERF_OP void stream2(u32& d0, u32& d1, char* x0) {
-  asm volatile("ld.global.cs.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-template <int Imm = 0>
-KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
-  asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
-      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
-      : "l"(x0), "n"(Imm)
-      : "memory");
-}
-
-static __device__ const __align__(16) u32 codebooks_table[1024] = {
-  0x3788c0e0, 0xbb303408, 0x3ef1c01c, 0xbf663e81, 0x3af0c088, 0x39a0b708, 0x3f5ec011, 0x3f34bee1, 0xbaf0c060,
-  0xb828bc20, 0xbf5ec00c, 0xbf05bf84, 0xb9a8c060, 0x3c10ba88, 0xbf35c00c, 0x3f82bf51, 0xb660c058, 0xaa983d10,
-  0xbeccc00b, 0xbd533fa2, 0xb300c058, 0x2ff82c60, 0xbe60c00b, 0x3dff3d8c, 0x3cb0c050, 0x30f83b00, 0x3f96c00a,
-  0x3e1f3f60, 0xaec8c040, 0x3d603940, 0xbdd9c008, 0x3fac3f28, 0xbc58c038, 0xbbd035e0, 0xbf8bc007, 0xbf7a3ebc,
-  0x3830c030, 0xb9f0bc50, 0x3f06c006, 0xbf3ebf8a, 0xbdb0bfe0, 0x39083818, 0xbfb6bffc, 0x3f213f03, 0x3f00bf30,
-  0xb820b600, 0x3fe0bfe6, 0xbf04bec0, 0xaf18bef8, 0xbf90b598, 0xbde3bfdf, 0xbff2beb3, 0xad98be80, 0xbec03c90,
-  0xbdb3bfd0, 0xbfd83f92, 0xbfa8be68, 0xb0b8b580, 0xbff5bfcd, 0xbe17beb0, 0x2990be40, 0x3160bbc8, 0x3d32bfc8,
-  0x3e2cbf79, 0x3590be30, 0x3cf8bdc0, 0x3eb2bfc6, 0x3f9fbfb8, 0xabf8be18, 0x2b68c028, 0xbd7fbfc3, 0x3d6dc005,
-  0x38a8be18, 0xb7003f30, 0x3f15bfc3, 0xbee03fe6, 0x3db0be18, 0xbd203b00, 0x3fb6bfc3, 0xbfa43f60, 0x3d08be08,
-  0x3e483940, 0x3fa1bfc1, 0x3fc93f28, 0x3d60bdf8, 0xb0a8beb8, 0x3facbfbf, 0xbe15bfd7, 0x3310bde8, 0x4030b4b0,
-  0x3e62bfbd, 0x4006be96, 0x2e90bdc0, 0xb90839c8, 0x3dd2bfb8, 0xbf213f39, 0x39a8bdc0, 0xb208aea8, 0x3f35bfb8,
-  0xbe41bdd5, 0xb150bdb8, 0xb950b588, 0xbe2abfb7, 0xbf2abeb1, 0xbc10bd90, 0x39003fa0, 0xbf82bfb2, 0x3f203ff4,
-  0x3798bd90, 0x38803970, 0x3ef3bfb2, 0x3f103f2e, 0x34c0bd88, 0x3c283f10, 0x3e98bfb1, 0x3f853fe2, 0xbaa8bd40,
-  0x32a8b580, 0xbf55bfa8, 0x3e55beb0, 0x3eb8bd30, 0x3d50bac8, 0x3fd7bfa6, 0x3faabf59, 0xbda0bd18, 0x36b8be88,
-  0xbfb4bfa3, 0x3ed7bfd1, 0xb5e0bd18, 0xbdd0bea8, 0xbebcbfa3, 0xbfbabfd5, 0x3108bd18, 0x3aa8b3f8, 0x3e21bfa3,
-  0x3f55be7f, 0xb8b0bcf0, 0x39403908, 0xbf16bf9e, 0x3f283f21, 0x3c90bce0, 0xbed8bc38, 0x3f92bf9c, 0xbfdbbf87,
-  0x39e8bcc8, 0xbcd0ac38, 0x3f3dbf99, 0xbf9abd87, 0xba98bcb0, 0x3d60b118, 0xbf53bf96, 0x3facbe23, 0xbb60bc90,
-  0xb62838c0, 0xbf6cbf92, 0xbec53f18, 0xbab0bc88, 0xb9d03f60, 0xbf56bf91, 0xbf3a3fec, 0x3df0bc88, 0x379030a8,
-  0x3fbebf91, 0x3ef23e15, 0xbc70bc80, 0xbb40b610, 0xbf8ebf90, 0xbf68bec2, 0xbc38bc78, 0x3fb03b70, 0xbf87bf8f,
-  0x3ff63f6e, 0xbf88bc70, 0x3cd0b8a8, 0xbff1bf8e, 0x3f9abf15, 0xbff0bc68, 0xb5c03c28, 0xbffebf8d, 0xbeb83f85,
-  0x3b50bc58, 0x3568baa8, 0x3f6abf8b, 0x3eadbf55, 0x3e78bc38, 0x38d83e88, 0x3fcfbf87, 0x3f1b3fd1, 0xacd8bc20,
-  0x27783260, 0xbd9bbf84, 0x3cef3e4c, 0x4078bc10, 0xb4203900, 0x400fbf82, 0xbe843f20, 0xbd78bc00, 0xbe403bd0,
-  0xbfafbf80, 0xbfc83f7a, 0xb5f0bbd0, 0xbd303490, 0xbebebf7a, 0xbfa63e92, 0x3b38bbb8, 0xb2e83a90, 0x3f67bf77,
-  0xbe5d3f52, 0xb1b0bb88, 0x23c03d10, 0xbe36bf71, 0x3c783fa2, 0xbe90bb48, 0xbbb0bd70, 0xbfd2bf69, 0xbf76bfae,
-  0xb888bb38, 0xb620bca0, 0xbf11bf67, 0xbec4bf94, 0xbae8bb30, 0x3fc0bcb8, 0xbf5dbf66, 0x3ff8bf97, 0x3720bae0,
-  0xb988bc58, 0x3ee4bf5c, 0xbf31bf8b, 0xbcb0bad0, 0xc028b730, 0xbf96bf5a, 0xc005bee6, 0xb818bab0, 0x3a20bc40,
-  0xbf03bf56, 0x3f44bf88, 0x9810ba48, 0x3da036c8, 0xbb02bf49, 0x3fb43ed9, 0x3b10ba28, 0x3ce8b210, 0x3f62bf45,
-  0x3f9dbe42, 0xc068ba08, 0x3bf83ab0, 0xc00dbf41, 0x3f7f3f56, 0x3a98b9d8, 0xc07035d8, 0x3f53bf3b, 0xc00e3ebb,
-  0xc060b9c0, 0xbd289e78, 0xc00cbf38, 0xbfa5bbcf, 0x2c40b9b8, 0x2e18b878, 0x3d88bf37, 0x3dc3bf0f, 0x3d20b9a8,
-  0xb7e0b818, 0x3fa4bf35, 0xbefcbf03, 0x4090b990, 0x2de0bb78, 0x4012bf32, 0x3dbcbf6f, 0xbdd8b978, 0x37402cd0,
-  0xbfbbbf2f, 0x3ee83d9a, 0x3600b968, 0xbe903ff8, 0x3ec0bf2d, 0xbfd23fff, 0xb350b948, 0xbd20b998, 0xbe6abf29,
-  0xbfa4bf33, 0x3880b908, 0xbca83b08, 0x3f10bf21, 0xbf953f61, 0xbcd8b8f0, 0x37683c98, 0xbf9bbf1e, 0x3eed3f93,
-  0x34c0b8f0, 0x40583d08, 0x3e98bf1e, 0x400b3fa1, 0x38e8b8e0, 0xba70c090, 0x3f1dbf1c, 0xbf4ec012, 0x35c8b8c8,
-  0xb8f8a400, 0x3eb9bf19, 0xbf1fbc80, 0x3c90b898, 0x3b50c000, 0x3f92bf13, 0x3f6ac000, 0x32c0b888, 0x20904140,
-  0x3e58bf11, 0x3c124028, 0xb660b878, 0x3c98c070, 0xbeccbf0f, 0x3f93c00e, 0xb888b850, 0xb6e0b198, 0xbf11bf0a,
-  0xbedcbe33, 0x3a88b840, 0x32e02c88, 0x3f51bf08, 0x3e5c3d91, 0xb788b838, 0x38e8b130, 0xbef1bf07, 0x3f1dbe26,
-  0x3a98b828, 0x3c183af0, 0x3f53bf05, 0x3f833f5e, 0x3d90b820, 0xb9503ef0, 0x3fb2bf04, 0xbf2a3fde, 0x3738b818,
-  0x3b68bc18, 0x3ee7bf03, 0x3f6dbf83, 0xbd08b810, 0x2ce0ba50, 0xbfa1bf02, 0x3d9cbf4a, 0xb100b810, 0xb7f83928,
-  0xbe20bf02, 0xbeff3f25, 0xb478b808, 0x3bf03cd8, 0xbe8fbf01, 0x3f7e3f9b, 0x3100b808, 0x375038d8, 0x3e20bf01,
-  0x3eea3f1b, 0xba80b7b8, 0xb608c0c8, 0xbf50bef7, 0xbec1c019, 0x4038b760, 0xbd38b298, 0x4007beec, 0xbfa7be53,
-  0x3078b748, 0x3148be20, 0x3e0fbee9, 0x3e29bfc4, 0x40a0b6d8, 0x3c2833c0, 0x4014bedb, 0x3f853e78, 0x3888b6a0,
-  0x4028bd18, 0x3f11bed4, 0x4005bfa3, 0xc0e0b698, 0xa938b990, 0xc01cbed3, 0xbd27bf32, 0x3d38b670, 0xba803640,
-  0x3fa7bece, 0xbf503ec8, 0x29b8b620, 0xc0e8b910, 0x3d37bec4, 0xc01dbf22, 0xbdf0b5f0, 0xb6e82f90, 0xbfbebebe,
-  0xbedd3df2, 0xb7c0b5e8, 0xbcb03c68, 0xbef8bebd, 0xbf963f8d, 0xb110b5d0, 0x3e20b730, 0xbe22beba, 0x3fc4bee6,
-  0x38a0b5a0, 0x35703e10, 0x3f14beb4, 0x3eae3fc2, 0xb9a0b550, 0x31583830, 0xbf34beaa, 0x3e2b3f06, 0x3ca8b530,
-  0xacd8bdd8, 0x3f95bea6, 0xbd9bbfbb, 0x3ca0b510, 0x40682518, 0x3f94bea2, 0x400d3ca3, 0xb828b4b8, 0xc0c03af0,
-  0xbf05be97, 0xc0183f5e, 0xbc18b4a8, 0x3cd036c0, 0xbf83be95, 0x3f9a3ed8, 0x3a50b3e8, 0xbd28b858, 0x3f4abe7d,
-  0xbfa5bf0b, 0x33e8b3a8, 0xb8d03e30, 0x3e7dbe75, 0xbf1a3fc6, 0x3d70b308, 0x38a0b950, 0x3faebe61, 0x3f14bf2a,
-  0xbc08b1f8, 0xbd402ff8, 0xbf81be3f, 0xbfa83dff, 0x3590b1f0, 0x3a68ae50, 0x3eb2be3e, 0x3f4dbdca, 0x29b0b1b8,
-  0xbde83118, 0x3d36be37, 0xbfbd3e23, 0x3ed0b1b8, 0xbc58bdf0, 0x3fdabe37, 0xbf8bbfbe, 0x38b0b1b0, 0xac08b950,
-  0x3f16be36, 0xbd81bf2a, 0xbb48b158, 0x3d604028, 0xbf69be2b, 0x3fac4005, 0x3db8b128, 0x34603b98, 0x3fb7be25,
-  0x3e8c3f73, 0xb408b0d8, 0x41182ac0, 0xbe81be1b, 0x40233d58, 0xb840b090, 0x2ca83f08, 0xbf08be12, 0x3d953fe1,
-  0xbc78af60, 0xb7c83c38, 0xbf8fbdec, 0xbef93f87, 0x3930af28, 0xb1c03978, 0x3f26bde5, 0xbe383f2f, 0xbc30ad70,
-  0x3c20b908, 0xbf86bdae, 0x3f84bf21, 0xb610ac20, 0xba70bde0, 0xbec2bd84, 0xbf4ebfbc, 0xbaa0aab0, 0x3498bdf8,
-  0xbf54bd56, 0x3e93bfbf, 0x3610aa08, 0xbed8be60, 0x3ec2bd41, 0xbfdbbfcc, 0x3eb8a780, 0xabc82a88, 0x3fd7bcf0,
-  0xbd793d51, 0xb610a610, 0xaed8ba90, 0xbec2bcc2, 0xbddbbf52, 0xbde8a178, 0x4020ae60, 0xbfbdbc2f, 0x4004bdcc,
-  0xbc28a0f8, 0xba60b980, 0xbf85bc1f, 0xbf4cbf30, 0x3e78a058, 0xbf303c78, 0x3fcfbc0b, 0xbfe63f8f, 0x23d09ed8,
-  0x9fe82848, 0x3c7abbdb, 0xbbfd3d09, 0x3e789cc0, 0x3e803d28, 0x3fcfbb98, 0x3fd03fa5, 0xbf282128, 0x28683fe8,
-  0xbfe53c25, 0x3d0d3ffd, 0x384025c0, 0x3d404050, 0x3f083cb8, 0x3fa8400a, 0xbf182808, 0x3c08be10, 0xbfe33d01,
-  0x3f81bfc2, 0x189029c0, 0xba18b790, 0x3b123d38, 0xbf43bef2, 0x3d202d30, 0x3b9032e0, 0x3fa43da6, 0x3f723e5c,
-  0xbc482d90, 0xbf00be18, 0xbf893db2, 0xbfe0bfc3, 0xb5483070, 0x3ae03668, 0xbea93e0e, 0x3f5c3ecd, 0xac983078,
-  0x38c0b960, 0xbd933e0f, 0x3f18bf2c, 0xb14830a8, 0x29e83b90, 0xbe293e15, 0x3d3d3f72, 0xbac030e8, 0x32a0b108,
-  0xbf583e1d, 0x3e54be21, 0xba803130, 0xbcc04058, 0xbf503e26, 0xbf98400b, 0x36583138, 0x3e303748, 0x3ecb3e27,
-  0x3fc63ee9, 0x38183168, 0xb8b0bd20, 0x3f033e2d, 0xbf16bfa4, 0xb8483218, 0xb9083488, 0xbf093e43, 0xbf213e91,
-  0x3f8032b0, 0x3dc8bc28, 0x3ff03e56, 0x3fb9bf85, 0xb1a032c0, 0x3c88bd70, 0xbe343e58, 0x3f91bfae, 0x3a0832c0,
-  0xb8609c40, 0x3f413e58, 0xbf0cbb88, 0x32a03308, 0xbaa83960, 0x3e543e61, 0xbf553f2c, 0xc0783318, 0x3bd8b148,
-  0xc00f3e63, 0x3f7bbe29, 0xc1083350, 0xb4c838f8, 0xc0213e6a, 0xbe993f1f, 0x40a83368, 0xb7a03c48, 0x40153e6d,
-  0xbef43f89, 0x35f833a0, 0x3328c0d8, 0x3ebf3e74, 0x3e65c01b, 0xbe3033b0, 0x353838d0, 0xbfc63e76, 0x3ea73f1a,
-  0xbef03440, 0xb650bf00, 0xbfde3e88, 0xbecabfe0, 0x39f83480, 0x3d38b900, 0x3f3f3e90, 0x3fa7bf20, 0xbef834c0,
-  0xbdb03c58, 0xbfdf3e98, 0xbfb63f8b, 0xb8d034f0, 0x3f403ba0, 0xbf1a3e9e, 0x3fe83f74, 0xb5703510, 0xbe58b8c0,
-  0xbeae3ea2, 0xbfcbbf18, 0x37583598, 0x381838b8, 0x3eeb3eb3, 0x3f033f17, 0x347835a0, 0xbed83cf8, 0x3e8f3eb4,
-  0xbfdb3f9f, 0x3d8835b0, 0xb7a0b978, 0x3fb13eb6, 0xbef4bf2f, 0x3b683600, 0xbdc033f8, 0x3f6d3ec0, 0xbfb83e7f,
-  0x3d883608, 0xc050b8e0, 0x3fb13ec1, 0xc00abf1c, 0x2c683630, 0x3b583d68, 0x3d8d3ec6, 0x3f6b3fad, 0xbe683678,
-  0x2f08b7e8, 0xbfcd3ecf, 0x3de1befd, 0x3a583688, 0x37a0bcf0, 0x3f4b3ed1, 0x3ef4bf9e, 0xbb3836b0, 0x39283ce0,
-  0xbf673ed6, 0x3f253f9c, 0x3df036b8, 0x33f04018, 0x3fbe3ed7, 0x3e7e4003, 0xc00036c8, 0xbc88b860, 0xc0003ed9,
-  0xbf91bf0c, 0x3a2036c8, 0x34c0b2e0, 0x3f443ed9, 0x3e98be5c, 0x3c7036d0, 0xb9f03c20, 0x3f8e3eda, 0xbf3e3f84,
-  0xba283800, 0x4020bd00, 0xbf453f00, 0x4004bfa0, 0xb4d83868, 0x3dd0b458, 0xbe9b3f0d, 0x3fbabe8b, 0x412038b0,
-  0xa750b810, 0x40243f16, 0xbceabf02, 0xbd8038c8, 0xb8983568, 0xbfb03f19, 0xbf133ead, 0xb8f838d0, 0xbdb838f0,
-  0xbf1f3f1a, 0xbfb73f1e, 0xbf6838d8, 0x3d883c70, 0xbfed3f1b, 0x3fb13f8e, 0xb68838e8, 0xb9283d48, 0xbed13f1d,
-  0xbf253fa9, 0x385838e8, 0xaaf03db0, 0x3f0b3f1d, 0xbd5e3fb6, 0xbcf83930, 0xc078ae28, 0xbf9f3f26, 0xc00fbdc5,
-  0x3f103930, 0x32b8bf18, 0x3fe23f26, 0x3e57bfe3, 0xac983948, 0x2d68bdd8, 0xbd933f29, 0x3dadbfbb, 0xbc583950,
-  0x3bd82fd8, 0xbf8b3f2a, 0x3f7b3dfb, 0x34a03950, 0xb1c8b8b0, 0x3e943f2a, 0xbe39bf16, 0x39503970, 0xbbd84060,
-  0x3f2a3f2e, 0xbf7b400c, 0xb9a03990, 0x2f603848, 0xbf343f32, 0x3dec3f09, 0x3c103998, 0x3b883c38, 0x3f823f33,
-  0x3f713f87, 0xb76839a8, 0xb4a8b4b0, 0xbeed3f35, 0xbe95be96, 0x39a839c0, 0xbcb0ba08, 0x3f353f38, 0xbf96bf41,
-  0xaf4039d8, 0x37c0ac38, 0xbde83f3b, 0x3ef8bd87, 0x394839e0, 0x3dd8bf90, 0x3f293f3c, 0x3fbbbff2, 0x3d0839e0,
-  0x2c103808, 0x3fa13f3c, 0x3d823f01, 0xb50839f8, 0x311040c8, 0xbea13f3f, 0x3e224019, 0xbbd03a08, 0xb530bc68,
-  0xbf7a3f41, 0xbea6bf8d, 0xba503a08, 0x3908bb08, 0xbf4a3f41, 0x3f21bf61, 0x33683a10, 0xc0b03320, 0x3e6d3f42,
-  0xc0163e64, 0x32403a20, 0xb2a83638, 0x3e483f44, 0xbe553ec7, 0x2db03a38, 0xbc78a1f0, 0x3db63f47, 0xbf8fbc3e,
-  0xbaf03ac0, 0x39e8c058, 0xbf5e3f58, 0x3f3dc00b, 0x3fb83ac0, 0xbc2831c8, 0x3ff73f58, 0xbf853e39, 0x3e203ad8,
-  0x3830b6b0, 0x3fc43f5b, 0x3f06bed6, 0xb7803ae8, 0xba80c080, 0xbef03f5d, 0xbf50c010, 0x3aa83ae8, 0xbb50c000,
-  0x3f553f5d, 0xbf6ac000, 0x37603b08, 0x4070b8b0, 0x3eec3f61, 0x400ebf16, 0x39303b68, 0x3c482cf0, 0x3f263f6d,
-  0x3f893d9e, 0x3e603b68, 0x3f002f30, 0x3fcc3f6d, 0x3fe03de6, 0x40683b68, 0x392039c8, 0x400d3f6d, 0x3f243f39,
-  0xb1883b70, 0xbaf8bc50, 0xbe313f6e, 0xbf5fbf8a, 0xbb203b78, 0xbc28b528, 0xbf643f6f, 0xbf85bea5, 0x34c03c20,
-  0x3ab8bae0, 0x3e983f84, 0x3f57bf5c, 0x37903c20, 0x40383c38, 0x3ef23f84, 0x40073f87, 0xadb03c48, 0x3c383960,
-  0xbdb63f89, 0x3f873f2c, 0xbd903c68, 0xb4903e00, 0xbfb23f8d, 0xbe923fc0, 0x3bf03c70, 0xb8a82848, 0x3f7e3f8e,
-  0xbf153d09, 0xb4403c90, 0x32803ce0, 0xbe883f92, 0x3e503f9c, 0x2af83ca0, 0xc020bca0, 0x3d5f3f94, 0xc004bf94,
-  0x35983cc8, 0xbb603ac0, 0x3eb33f99, 0xbf6c3f58, 0xbe703cd8, 0x3d18b9f8, 0xbfce3f9b, 0x3fa3bf3f, 0x3b203cf8,
-  0xb188bc08, 0x3f643f9f, 0xbe31bf81, 0xbc903d18, 0x2930b140, 0xbf923fa3, 0x3d26be28, 0xb8b03d18, 0xb9383878,
-  0xbf163fa3, 0xbf273f0f, 0x3f183d20, 0xbc10bc90, 0x3fe33fa4, 0xbf82bf92, 0xc0383d48, 0xab50bb70, 0xc0073fa9,
-  0xbd6abf6e, 0xb9a03d60, 0x3d183f40, 0xbf343fac, 0x3fa33fe8, 0xbad83d70, 0x402033f0, 0xbf5b3fae, 0x40043e7e,
-  0xb9483d80, 0xbeb83db0, 0xbf293fb0, 0xbfd73fb6, 0xc0303d88, 0x35883730, 0xc0063fb1, 0x3eb13ee6, 0x38a83d98,
-  0x31283a60, 0x3f153fb3, 0x3e253f4c, 0xb7403da8, 0x3ba0b3a8, 0xbee83fb5, 0x3f74be75, 0x39003da8, 0x34d8b0d0,
-  0x3f203fb5, 0x3e9bbe1a, 0xbcf03db0, 0xbd60bcd8, 0xbf9e3fb6, 0xbfacbf9b, 0xb3803db8, 0x2ce8ba80, 0xbe703fb7,
-  0x3d9dbf50, 0x3c403db8, 0xbee83c60, 0x3f883fb7, 0xbfdd3f8c, 0x39b03dc0, 0x3aa83f78, 0x3f363fb8, 0x3f553fef,
-  0xbc603de8, 0x3a103a30, 0xbf8c3fbd, 0x3f423f46, 0x30483e08, 0xb920b420, 0x3e093fc1, 0xbf24be84, 0xbf203e28,
-  0xbc683540, 0xbfe43fc5, 0xbf8d3ea8, 0x3df83e30, 0xb6383d28, 0x3fbf3fc6, 0xbec73fa5, 0x37a03e70, 0x34c0bfb8,
-  0x3ef43fce, 0x3e98bff7, 0xb3803e80, 0x30d03408, 0xbe703fd0, 0x3e1a3e81, 0x3d703e98, 0x3c50bbe8, 0x3fae3fd3,
-  0x3f8abf7d, 0xb5403eb0, 0x3d90bd28, 0xbea83fd6, 0x3fb2bfa5, 0x3b903ec0, 0xbe30b248, 0x3f723fd8, 0xbfc6be49,
-  0x28d83f30, 0xb7d03f28, 0x3d1b3fe6, 0xbefa3fe5, 0xbb583f38, 0x2968be38, 0xbf6b3fe7, 0x3d2dbfc7, 0xb5f03f38,
-  0xbeb02d80, 0xbebe3fe7, 0xbfd63db0, 0x35703fa0, 0x3e58acf0, 0x3eae3ff4, 0x3fcbbd9e, 0x3d183fa0, 0x3b3038b0,
-  0x3fa33ff4, 0x3f663f16, 0x3eb83fc0, 0xb1e8b250, 0x3fd73ff8, 0xbe3dbe4a, 0x35084020, 0xbb78bd08, 0x3ea14004,
-  0xbf6fbfa1, 0xba784060, 0xb8f8b6d8, 0xbf4f400c, 0xbf1fbedb, 0xbbc04080, 0xb4e03b80, 0xbf784010, 0xbe9c3f70,
-  0xa7604098, 0x3ab03b70, 0xbcec4013, 0x3f563f6e, 0xbc5840b0, 0x39d8b448, 0xbf8b4016, 0x3f3bbe89, 0x37b840c0,
-  0xb8c837f8, 0x3ef74018, 0xbf193eff, 0x35d040e0, 0x3570b8f8, 0x3eba401c, 0x3eaebf1f,
+static __device__ const __align__(16) u32 codebooks_table[512] = {
+  0x3788c0e0, 0xbb303408, 0x3af0c088, 0x39a0b708, 0xbaf0c060, 0xb828bc20, 0xb9a8c060, 0x3c10ba88, 0xb660c058,
+  0xaa983d10, 0xb300c058, 0x2ff82c60, 0x3cb0c050, 0x30f83b00, 0xaec8c040, 0x3d603940, 0xbc58c038, 0xbbd035e0,
+  0x3830c030, 0xb9f0bc50, 0xbdb0bfe0, 0x39083818, 0x3f00bf30, 0xb820b600, 0xaf18bef8, 0xbf90b598, 0xad98be80,
+  0xbec03c90, 0xbfa8be68, 0xb0b8b580, 0x2990be40, 0x3160bbc8, 0x3590be30, 0x3cf8bdc0, 0xabf8be18, 0x2b68c028,
+  0x38a8be18, 0xb7003f30, 0x3db0be18, 0xbd203b00, 0x3d08be08, 0x3e483940, 0x3d60bdf8, 0xb0a8beb8, 0x3310bde8,
+  0x4030b4b0, 0x2e90bdc0, 0xb90839c8, 0x39a8bdc0, 0xb208aea8, 0xb150bdb8, 0xb950b588, 0xbc10bd90, 0x39003fa0,
+  0x3798bd90, 0x38803970, 0x34c0bd88, 0x3c283f10, 0xbaa8bd40, 0x32a8b580, 0x3eb8bd30, 0x3d50bac8, 0xbda0bd18,
+  0x36b8be88, 0xb5e0bd18, 0xbdd0bea8, 0x3108bd18, 0x3aa8b3f8, 0xb8b0bcf0, 0x39403908, 0x3c90bce0, 0xbed8bc38,
+  0x39e8bcc8, 0xbcd0ac38, 0xba98bcb0, 0x3d60b118, 0xbb60bc90, 0xb62838c0, 0xbab0bc88, 0xb9d03f60, 0x3df0bc88,
+  0x379030a8, 0xbc70bc80, 0xbb40b610, 0xbc38bc78, 0x3fb03b70, 0xbf88bc70, 0x3cd0b8a8, 0xbff0bc68, 0xb5c03c28,
+  0x3b50bc58, 0x3568baa8, 0x3e78bc38, 0x38d83e88, 0xacd8bc20, 0x27783260, 0x4078bc10, 0xb4203900, 0xbd78bc00,
+  0xbe403bd0, 0xb5f0bbd0, 0xbd303490, 0x3b38bbb8, 0xb2e83a90, 0xb1b0bb88, 0x23c03d10, 0xbe90bb48, 0xbbb0bd70,
+  0xb888bb38, 0xb620bca0, 0xbae8bb30, 0x3fc0bcb8, 0x3720bae0, 0xb988bc58, 0xbcb0bad0, 0xc028b730, 0xb818bab0,
+  0x3a20bc40, 0x9810ba48, 0x3da036c8, 0x3b10ba28, 0x3ce8b210, 0xc068ba08, 0x3bf83ab0, 0x3a98b9d8, 0xc07035d8,
+  0xc060b9c0, 0xbd289e78, 0x2c40b9b8, 0x2e18b878, 0x3d20b9a8, 0xb7e0b818, 0x4090b990, 0x2de0bb78, 0xbdd8b978,
+  0x37402cd0, 0x3600b968, 0xbe903ff8, 0xb350b948, 0xbd20b998, 0x3880b908, 0xbca83b08, 0xbcd8b8f0, 0x37683c98,
+  0x34c0b8f0, 0x40583d08, 0x38e8b8e0, 0xba70c090, 0x35c8b8c8, 0xb8f8a400, 0x3c90b898, 0x3b50c000, 0x32c0b888,
+  0x20904140, 0xb660b878, 0x3c98c070, 0xb888b850, 0xb6e0b198, 0x3a88b840, 0x32e02c88, 0xb788b838, 0x38e8b130,
+  0x3a98b828, 0x3c183af0, 0x3d90b820, 0xb9503ef0, 0x3738b818, 0x3b68bc18, 0xbd08b810, 0x2ce0ba50, 0xb100b810,
+  0xb7f83928, 0xb478b808, 0x3bf03cd8, 0x3100b808, 0x375038d8, 0xba80b7b8, 0xb608c0c8, 0x4038b760, 0xbd38b298,
+  0x3078b748, 0x3148be20, 0x40a0b6d8, 0x3c2833c0, 0x3888b6a0, 0x4028bd18, 0xc0e0b698, 0xa938b990, 0x3d38b670,
+  0xba803640, 0x29b8b620, 0xc0e8b910, 0xbdf0b5f0, 0xb6e82f90, 0xb7c0b5e8, 0xbcb03c68, 0xb110b5d0, 0x3e20b730,
+  0x38a0b5a0, 0x35703e10, 0xb9a0b550, 0x31583830, 0x3ca8b530, 0xacd8bdd8, 0x3ca0b510, 0x40682518, 0xb828b4b8,
+  0xc0c03af0, 0xbc18b4a8, 0x3cd036c0, 0x3a50b3e8, 0xbd28b858, 0x33e8b3a8, 0xb8d03e30, 0x3d70b308, 0x38a0b950,
+  0xbc08b1f8, 0xbd402ff8, 0x3590b1f0, 0x3a68ae50, 0x29b0b1b8, 0xbde83118, 0x3ed0b1b8, 0xbc58bdf0, 0x38b0b1b0,
+  0xac08b950, 0xbb48b158, 0x3d604028, 0x3db8b128, 0x34603b98, 0xb408b0d8, 0x41182ac0, 0xb840b090, 0x2ca83f08,
+  0xbc78af60, 0xb7c83c38, 0x3930af28, 0xb1c03978, 0xbc30ad70, 0x3c20b908, 0xb610ac20, 0xba70bde0, 0xbaa0aab0,
+  0x3498bdf8, 0x3610aa08, 0xbed8be60, 0x3eb8a780, 0xabc82a88, 0xb610a610, 0xaed8ba90, 0xbde8a178, 0x4020ae60,
+  0xbc28a0f8, 0xba60b980, 0x3e78a058, 0xbf303c78, 0x23d09ed8, 0x9fe82848, 0x3e789cc0, 0x3e803d28, 0xbf282128,
+  0x28683fe8, 0x384025c0, 0x3d404050, 0xbf182808, 0x3c08be10, 0x189029c0, 0xba18b790, 0x3d202d30, 0x3b9032e0,
+  0xbc482d90, 0xbf00be18, 0xb5483070, 0x3ae03668, 0xac983078, 0x38c0b960, 0xb14830a8, 0x29e83b90, 0xbac030e8,
+  0x32a0b108, 0xba803130, 0xbcc04058, 0x36583138, 0x3e303748, 0x38183168, 0xb8b0bd20, 0xb8483218, 0xb9083488,
+  0x3f8032b0, 0x3dc8bc28, 0xb1a032c0, 0x3c88bd70, 0x3a0832c0, 0xb8609c40, 0x32a03308, 0xbaa83960, 0xc0783318,
+  0x3bd8b148, 0xc1083350, 0xb4c838f8, 0x40a83368, 0xb7a03c48, 0x35f833a0, 0x3328c0d8, 0xbe3033b0, 0x353838d0,
+  0xbef03440, 0xb650bf00, 0x39f83480, 0x3d38b900, 0xbef834c0, 0xbdb03c58, 0xb8d034f0, 0x3f403ba0, 0xb5703510,
+  0xbe58b8c0, 0x37583598, 0x381838b8, 0x347835a0, 0xbed83cf8, 0x3d8835b0, 0xb7a0b978, 0x3b683600, 0xbdc033f8,
+  0x3d883608, 0xc050b8e0, 0x2c683630, 0x3b583d68, 0xbe683678, 0x2f08b7e8, 0x3a583688, 0x37a0bcf0, 0xbb3836b0,
+  0x39283ce0, 0x3df036b8, 0x33f04018, 0xc00036c8, 0xbc88b860, 0x3a2036c8, 0x34c0b2e0, 0x3c7036d0, 0xb9f03c20,
+  0xba283800, 0x4020bd00, 0xb4d83868, 0x3dd0b458, 0x412038b0, 0xa750b810, 0xbd8038c8, 0xb8983568, 0xb8f838d0,
+  0xbdb838f0, 0xbf6838d8, 0x3d883c70, 0xb68838e8, 0xb9283d48, 0x385838e8, 0xaaf03db0, 0xbcf83930, 0xc078ae28,
+  0x3f103930, 0x32b8bf18, 0xac983948, 0x2d68bdd8, 0xbc583950, 0x3bd82fd8, 0x34a03950, 0xb1c8b8b0, 0x39503970,
+  0xbbd84060, 0xb9a03990, 0x2f603848, 0x3c103998, 0x3b883c38, 0xb76839a8, 0xb4a8b4b0, 0x39a839c0, 0xbcb0ba08,
+  0xaf4039d8, 0x37c0ac38, 0x394839e0, 0x3dd8bf90, 0x3d0839e0, 0x2c103808, 0xb50839f8, 0x311040c8, 0xbbd03a08,
+  0xb530bc68, 0xba503a08, 0x3908bb08, 0x33683a10, 0xc0b03320, 0x32403a20, 0xb2a83638, 0x2db03a38, 0xbc78a1f0,
+  0xbaf03ac0, 0x39e8c058, 0x3fb83ac0, 0xbc2831c8, 0x3e203ad8, 0x3830b6b0, 0xb7803ae8, 0xba80c080, 0x3aa83ae8,
+  0xbb50c000, 0x37603b08, 0x4070b8b0, 0x39303b68, 0x3c482cf0, 0x3e603b68, 0x3f002f30, 0x40683b68, 0x392039c8,
+  0xb1883b70, 0xbaf8bc50, 0xbb203b78, 0xbc28b528, 0x34c03c20, 0x3ab8bae0, 0x37903c20, 0x40383c38, 0xadb03c48,
+  0x3c383960, 0xbd903c68, 0xb4903e00, 0x3bf03c70, 0xb8a82848, 0xb4403c90, 0x32803ce0, 0x2af83ca0, 0xc020bca0,
+  0x35983cc8, 0xbb603ac0, 0xbe703cd8, 0x3d18b9f8, 0x3b203cf8, 0xb188bc08, 0xbc903d18, 0x2930b140, 0xb8b03d18,
+  0xb9383878, 0x3f183d20, 0xbc10bc90, 0xc0383d48, 0xab50bb70, 0xb9a03d60, 0x3d183f40, 0xbad83d70, 0x402033f0,
+  0xb9483d80, 0xbeb83db0, 0xc0303d88, 0x35883730, 0x38a83d98, 0x31283a60, 0xb7403da8, 0x3ba0b3a8, 0x39003da8,
+  0x34d8b0d0, 0xbcf03db0, 0xbd60bcd8, 0xb3803db8, 0x2ce8ba80, 0x3c403db8, 0xbee83c60, 0x39b03dc0, 0x3aa83f78,
+  0xbc603de8, 0x3a103a30, 0x30483e08, 0xb920b420, 0xbf203e28, 0xbc683540, 0x3df83e30, 0xb6383d28, 0x37a03e70,
+  0x34c0bfb8, 0xb3803e80, 0x30d03408, 0x3d703e98, 0x3c50bbe8, 0xb5403eb0, 0x3d90bd28, 0x3b903ec0, 0xbe30b248,
+  0x28d83f30, 0xb7d03f28, 0xbb583f38, 0x2968be38, 0xb5f03f38, 0xbeb02d80, 0x35703fa0, 0x3e58acf0, 0x3d183fa0,
+  0x3b3038b0, 0x3eb83fc0, 0xb1e8b250, 0x35084020, 0xbb78bd08, 0xba784060, 0xb8f8b6d8, 0xbbc04080, 0xb4e03b80,
+  0xa7604098, 0x3ab03b70, 0xbc5840b0, 0x39d8b448, 0x37b840c0, 0xb8c837f8, 0x35d040e0, 0x3570b8f8,
 };
 
 // Attends chunks of query rows, causally, to the pages that decode would read at each position, and leaves one partial
@@ -293,7 +234,7 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_vq2_vq2_p16(
     // tables is an i32 list of pages.
     char* tables,
     // tasks is i32 [task][8]: the chunk's first row, first slot, start and end position, the task's first unit, and
-    // where in tables the sequence's exact and cold pages start.
+    // where in tables the sequence's exact and cold pages start. A task that starts at its end is skipped.
     char* tasks,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -316,134 +257,141 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_vq2_vq2_p16(
     // softcap bounds the scores, in their units of log 2; zero for no bound.
     float softcap,
     // row_slots is the distance between the slots of adjacent rows.
-    u32 row_slots
+    u32 row_slots,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out, or zero. Unless it is zero, a kernel with the constant
+    // finishes writes what merge would make of its partial results, in their place.
+    u32 out_row_bytes
 ) {
   const u32 reach = 0 < int(window) ? window : 0x40000000u;
-  const u32 thread = threadIdx.x;
-  const u32 lane = thread & 31;
-  const u32 column = (lane * 8) & 127;
-
-  // Copy each codebook entry into every bank of shared memory.
-  char* v1 = table_addr(codebooks_table);
-  u32 v2, v3;
-  load2(v2, v3, v1 + u64(thread >> 3) * 8);
-  u32 v4, v5;
-  load2(v4, v5, v1 + u64((thread + 256) >> 3) * 8);
-  u32 v6, v7;
-  load2(v6, v7, v1 + u64((thread + 512) >> 3) * 8);
-  u32 v8, v9;
-  load2(v8, v9, v1 + u64((thread + 768) >> 3) * 8);
-  u32 v10, v11;
-  load2(v10, v11, v1 + u64((thread + 1024) >> 3) * 8);
-  u32 v12, v13;
-  load2(v12, v13, v1 + u64((thread + 1280) >> 3) * 8);
-  u32 v14, v15;
-  load2(v14, v15, v1 + u64((thread + 1536) >> 3) * 8);
-  u32 v16, v17;
-  load2(v16, v17, v1 + u64((thread + 1792) >> 3) * 8);
-  u32 v18, v19;
-  load2(v18, v19, v1 + u64((thread + 2048) >> 3) * 8);
-  u32 v20, v21;
-  load2(v20, v21, v1 + u64((thread + 2304) >> 3) * 8);
-  u32 v22, v23;
-  load2(v22, v23, v1 + u64((thread + 2560) >> 3) * 8);
-  u32 v24, v25;
-  load2(v24, v25, v1 + u64((thread + 2816) >> 3) * 8);
-  u32 v26, v27;
-  load2(v26, v27, v1 + u64((thread + 3072) >> 3) * 8);
-  u32 v28, v29;
-  load2(v28, v29, v1 + u64((thread + 3328) >> 3) * 8);
-  u32 v30, v31;
-  load2(v30, v31, v1 + u64((thread + 3584) >> 3) * 8);
-  u32 v32, v33;
-  load2(v32, v33, v1 + u64((thread + 3840) >> 3) * 8);
-  const u32 v34 = thread * 16;
-  store_shared4(v34, v2, v3, v2, v3);
-  store_shared4<4096>(v34, v4, v5, v4, v5);
-  store_shared4<8192>(v34, v6, v7, v6, v7);
-  store_shared4<12288>(v34, v8, v9, v8, v9);
-  store_shared4<16384>(v34, v10, v11, v10, v11);
-  store_shared4<20480>(v34, v12, v13, v12, v13);
-  store_shared4<24576>(v34, v14, v15, v14, v15);
-  store_shared4<28672>(v34, v16, v17, v16, v17);
-  store_shared4<32768>(v34, v18, v19, v18, v19);
-  store_shared4<36864>(v34, v20, v21, v20, v21);
-  store_shared4<40960>(v34, v22, v23, v22, v23);
-  store_shared4<45056>(v34, v24, v25, v24, v25);
-  store_shared4<49152>(v34, v26, v27, v26, v27);
-  store_shared4<53248>(v34, v28, v29, v28, v29);
-  store_shared4<57344>(v34, v30, v31, v30, v31);
-  store_shared4<61440>(v34, v32, v33, v32, v33);
-  barrier();
-  const u32 kv_head = blockIdx.x % kv_heads;
-  char* v35 = tasks + u64(blockIdx.x / kv_heads) * 32;
+  char* v1 = tasks + u64(blockIdx.x / kv_heads) * 32;
   u32 first_row, first_slot, start, end;
-  load4(first_row, first_slot, start, end, v35);
-  u32 first_unit, v36, v37, v38;
-  load4<16>(first_unit, v36, v37, v38, v35);
-  if (int(start) < int(end)) {
-    const u32 warp = thread >> 5;
-    const u32 v39 = first_unit + warp;
-    const u32 head = kv_head * group + v39 % group;
-    const u32 first_tile = first_unit / group;
-    const u32 own_tile = v39 / group;
-    const u32 v40 = end - 1;
-    const u32 last_tile = imin((first_unit + 7) / group, v40 >> 4);
-    const u32 g = lane >> 2;
-    const u32 position0 = own_tile * 16 + g;
-    const u32 v41 = imin(imax(position0, start), v40) - start;
-    const u32 v42 = kv_heads * group;
-    const u32 t = lane & 3;
-    const u64 v43 = u64(t) * 4;
-    char* query0 = queries + u64((first_row + v41) * v42 + head) * 128 + v43;
-    const u32 position1 = position0 + 8;
-    const u32 v44 = imin(imax(position1, start), v40) - start;
-    char* query1 = queries + u64((first_row + v44) * v42 + head) * 128 + v43;
-    const u32 v45 = load1(query0);
-    const u32 v46 = load1(query1);
-    const u32 v47 = load1<16>(query0);
-    const u32 v48 = load1<16>(query1);
-    const u32 v49 = load1<32>(query0);
-    const u32 v50 = load1<32>(query1);
-    const u32 v51 = load1<48>(query0);
-    const u32 v52 = load1<48>(query1);
-    const u32 v53 = load1<64>(query0);
-    const u32 v54 = load1<64>(query1);
-    const u32 v55 = load1<80>(query0);
-    const u32 v56 = load1<80>(query1);
-    const u32 v57 = load1<96>(query0);
-    const u32 v58 = load1<96>(query1);
-    const u32 v59 = load1<112>(query0);
-    const u32 v60 = load1<112>(query1);
+  load4(first_row, first_slot, start, end, v1);
+  u32 first_unit, exact_table, cold_table, v2;
+  load4<16>(first_unit, exact_table, cold_table, v2, v1);
+  if (int(end) <= int(start)) {
+    await_earlier();
+  } else {
+    const u32 thread = threadIdx.x;
+    const u32 lane = thread & 31;
+    const u32 column = (lane * 8) & 127;
+
+    // Copy each codebook entry into every bank of shared memory.
+    char* v3 = table_addr(codebooks_table);
+    const u32 v4 = thread >> 3;
+    u32 v5, v6;
+    load2(v5, v6, v3 + u64(v4) * 8);
+    u32 v7, v8;
+    load2(v7, v8, v3 + u64((thread + 256) >> 3) * 8);
+    u32 v9, v10;
+    load2(v9, v10, v3 + u64((thread + 512) >> 3) * 8);
+    u32 v11, v12;
+    load2(v11, v12, v3 + u64((thread + 768) >> 3) * 8);
+    u32 v13, v14;
+    load2(v13, v14, v3 + u64((thread + 1024) >> 3) * 8);
+    u32 v15, v16;
+    load2(v15, v16, v3 + u64((thread + 1280) >> 3) * 8);
+    u32 v17, v18;
+    load2(v17, v18, v3 + u64((thread + 1536) >> 3) * 8);
+    u32 v19, v20;
+    load2(v19, v20, v3 + u64((thread + 1792) >> 3) * 8);
+    const u32 v21 = v4 * 256 + (thread & 7) * 16;
+    store_shared4(v21, v5, v6, v5, v6);
+    store_shared4<8192>(v21, v7, v8, v7, v8);
+    store_shared4<16384>(v21, v9, v10, v9, v10);
+    store_shared4<24576>(v21, v11, v12, v11, v12);
+    store_shared4<32768>(v21, v13, v14, v13, v14);
+    store_shared4<40960>(v21, v15, v16, v15, v16);
+    store_shared4<49152>(v21, v17, v18, v17, v18);
+    store_shared4<57344>(v21, v19, v20, v19, v20);
+    barrier();
+    const u32 kv_head = blockIdx.x % kv_heads;
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = cold + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* v61 = tables + u64(v37) * 4;
-    const u32 v62 = first_tile + 1;
+    const u32 heads = kv_heads * group;
+    const u32 warp = thread >> 5;
+    const u32 v22 = first_unit + warp;
+    const u32 head = kv_head * group + v22 % group;
+    const u32 own_tile = v22 / group;
+    const u32 v23 = end - 1;
+    const u32 last_tile = imin((first_unit + 7) / group, v23 >> 4);
+    const u32 first_tile = first_unit / group;
     const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
-    const u32 cold_from = imax(imax(v62 - cold_end_age, sink_pages), oldest);
-    const u32 v63 = own_tile + 1;
-    const u32 v64 = imax(v63 - cold_end_age, sink_pages);
-    const u32 v65 = imax(v63 - cold_age, sink_pages);
-    const u32 v66 = last_tile + 1;
-    const u32 cold_count = imax(v66 - cold_age, sink_pages) - cold_from;
+    const u32 v24 = last_tile + 1;
+    const u32 v25 = 0 < int(exact_age) ? v24 : 0;
+    const u32 v26 = first_tile + 1;
+    const u32 v27 = imax(v24 - cold_age, sink_pages);
+    const u32 v28 = own_tile + 1;
+    const u32 cold_shift = imax(imax(v26 - cold_end_age, sink_pages), oldest);
+    const u32 cold_end = imax(v27 - cold_shift, 0);
+    const u32 v29 = imin(sink_pages, v25);
+    const u32 v30 = imax(0, oldest);
+    const u32 sink_shift = v30 - cold_end;
+    const u32 sink_end = cold_end + imax(v29 - v30, 0);
+    const u32 v31 = imax(0, v30);
+    const u32 v32 = imin(sink_pages, v29);
+    const u32 v33 = imax(imax(v26 - exact_age, sink_pages), oldest);
+    const u32 recent_shift = v33 - sink_end;
+    const u32 recent_end = sink_end + imax(v25 - v33, 0);
+    const u32 g = lane >> 2;
+    const u32 position0 = own_tile * 16 + g;
+    const u32 position1 = position0 + 8;
+    await_earlier();
+    admit_next();
+    const u32 v34 = position1 + 1;
+    const u32 v35 = cold_shift * 16;
+    const u32 v36 = imax(imax(v28 - cold_end_age, sink_pages), cold_shift) * 16;
+    const u32 v37 = v34 - reach;
+    const u32 v38 = imax(v36, v37) - v35;
+    const u32 v39 = imin(imax(v28 - cold_age, sink_pages), v27) * 16;
+    const u32 v40 = imin(v39, v34) - v35;
+    const u32 v41 = position0 + 1;
+    const u32 v42 = v41 - reach;
+    const u32 v43 = imax(v36, v42) - v35;
+    const u32 v44 = imin(v39, v41) - v35;
+    const u32 v45 = recent_shift * 16;
+    const u32 v46 = imax(imax(v28 - exact_age, sink_pages), v33) * 16;
+    const u32 v47 = imax(v46, v37) - v45;
+    const u32 v48 = imin(v25, v25) * 16;
+    const u32 v49 = imin(v48, v34) - v45;
+    const u32 v50 = imax(v46, v42) - v45;
+    const u32 v51 = imin(v48, v41) - v45;
+    const bool v52 = int(recent_end) < int(cold_end * 2);
+    const u32 clear_first = v52 ? v38 : v47;
+    const u32 clear_end = v52 ? v44 : v51;
+    const u32 v53 = (imin(imax(position0, start), v23) - start + first_row) * heads;
+    char* query0 = queries + u64(v53 + head) * 128;
+    const u32 t = lane & 3;
+    const u64 v54 = u64(t) * 4;
+    char* v55 = query0 + v54;
+    const u32 v56 = (imin(imax(position1, start), v23) - start + first_row) * heads;
+    char* query1 = queries + u64(v56 + head) * 128;
+    char* v57 = query1 + v54;
+    const u32 v58 = load1(v55);
+    const u32 v59 = load1(v57);
+    const u32 v60 = load1<16>(v55);
+    const u32 v61 = load1<16>(v57);
+    const u32 v62 = load1<32>(v55);
+    const u32 v63 = load1<32>(v57);
+    const u32 v64 = load1<48>(v55);
+    const u32 v65 = load1<48>(v57);
+    const u32 v66 = load1<64>(v55);
+    const u32 v67 = load1<64>(v57);
+    const u32 v68 = load1<80>(v55);
+    const u32 v69 = load1<80>(v57);
+    const u32 v70 = load1<96>(v55);
+    const u32 v71 = load1<96>(v57);
+    const u32 v72 = load1<112>(v55);
+    const u32 v73 = load1<112>(v57);
     float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
         out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
-        out6_3, out7_0, out7_1, out7_2, out7_3, maximum0, maximum1, sum0, sum1;
-    if (0 < int(cold_count)) {
-      // The cold tiles.
-      const u32 v67 = warp >> 1;
-      const u32 v68 = cold_count - 1;
-      const u32 v69 = load1(v61 + u64(cold_from + imin(v67, v68)) * 4);
-      char* page = cold_first + u64(v69) * cold_stride;
-      const bool v70 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2;
-      if (v70) {
-        stream2(packed0, packed1, page + u64(lane) * 8);
-        packed2 = stream1<512>(page + u64(g) * 4);
-      } else {
-        stream2<256>(packed0, packed1, page + u64(lane) * 8);
-        packed2 = stream1<544>(page + u64(g) * 4);
-      }
+        out6_3, out7_0, out7_1, out7_2, out7_3, reference0, reference1, sum0, sum1;
+    if (0 < int(recent_end)) {
+      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0;
       out0_0 = 0.0f;
       out0_1 = 0.0f;
       out0_2 = 0.0f;
@@ -476,567 +424,446 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_vq2_vq2_p16(
       out7_1 = 0.0f;
       out7_2 = 0.0f;
       out7_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
       #pragma unroll 1
-      for (u32 first = 0; int(first) < int(cold_count); first += 4) {
-        const u32 v71 = first + 4;
-        const u32 v72 = load1(v61 + u64(cold_from + imin(v71 + v67, v68)) * 4);
-        char* page_2 = cold_first + u64(v72) * cold_stride;
-        barrier();
+      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
+        const u32 v74 = warp >> 1;
+        const u32 v75 = recent_end - 1;
+        const u32 index = imin(first + 4 + v74, v75);
+        const bool v76 = int(index) < int(cold_end);
+        const u32 v77 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+        const u32 v78 = index + (v76 ? cold_shift : v77);
+        const u32 v79 = load1(tables + u64((v76 ? cold_table : exact_table) + v78) * 4);
+        const bool v80 = 0 <= int(first);
+        if (v80) {
+          barrier();
 
-        // Each warp expands one side of one tile.
-        if (v70) {
-          u32 v73, v74;
-          load_shared2(v73, v74, prmt(packed0, column, 0x5504));
-          float v75, v76;
-          unpack_f16(v75, v76, v73);
-          float v77, v78;
-          unpack_f16(v77, v78, v74);
-          const float v79 = as_float(packed2 << 16);
-          const float v80 = as_float(packed2 & 0xffff0000);
-          const float v81 = fminf(fmaxf(v76 * v79, -65504.0f), 65504.0f);
-          const float v82 = fminf(fmaxf(v78 * v79, -65504.0f), 65504.0f);
-          u32 v83, v84;
-          load_shared2(v83, v84, prmt(packed0, column, 0x5514));
-          float v85, v86;
-          unpack_f16(v85, v86, v83);
-          float v87, v88;
-          unpack_f16(v87, v88, v84);
-          const float v89 = fminf(fmaxf(v86 * v79, -65504.0f), 65504.0f);
-          const float v90 = fminf(fmaxf(v88 * v79, -65504.0f), 65504.0f);
-          u32 v91, v92;
-          load_shared2(v91, v92, prmt(packed0, column, 0x5524));
-          float v93, v94;
-          unpack_f16(v93, v94, v91);
-          float v95, v96;
-          unpack_f16(v95, v96, v92);
-          const float v97 = fminf(fmaxf(v94 * v79, -65504.0f), 65504.0f);
-          const float v98 = fminf(fmaxf(v96 * v79, -65504.0f), 65504.0f);
-          u32 v99, v100;
-          load_shared2(v99, v100, prmt(packed0, column, 0x5534));
-          float v101, v102;
-          unpack_f16(v101, v102, v99);
-          float v103, v104;
-          unpack_f16(v103, v104, v100);
-          const float v105 = fminf(fmaxf(v102 * v79, -65504.0f), 65504.0f);
-          const float v106 = fminf(fmaxf(v104 * v79, -65504.0f), 65504.0f);
-          u32 v107, v108;
-          load_shared2(v107, v108, prmt(packed1, column, 0x5504));
-          float v109, v110;
-          unpack_f16(v109, v110, v107);
-          float v111, v112;
-          unpack_f16(v111, v112, v108);
-          const float v113 = fminf(fmaxf(v110 * v80, -65504.0f), 65504.0f);
-          const float v114 = fminf(fmaxf(v112 * v80, -65504.0f), 65504.0f);
-          u32 v115, v116;
-          load_shared2(v115, v116, prmt(packed1, column, 0x5514));
-          float v117, v118;
-          unpack_f16(v117, v118, v115);
-          float v119, v120;
-          unpack_f16(v119, v120, v116);
-          const float v121 = fminf(fmaxf(v118 * v80, -65504.0f), 65504.0f);
-          const float v122 = fminf(fmaxf(v120 * v80, -65504.0f), 65504.0f);
-          u32 v123, v124;
-          load_shared2(v123, v124, prmt(packed1, column, 0x5524));
-          float v125, v126;
-          unpack_f16(v125, v126, v123);
-          float v127, v128;
-          unpack_f16(v127, v128, v124);
-          const float v129 = fminf(fmaxf(v126 * v80, -65504.0f), 65504.0f);
-          const float v130 = fminf(fmaxf(v128 * v80, -65504.0f), 65504.0f);
-          u32 v131, v132;
-          load_shared2(v131, v132, prmt(packed1, column, 0x5534));
-          float v133, v134;
-          unpack_f16(v133, v134, v131);
-          float v135, v136;
-          unpack_f16(v135, v136, v132);
-          const float v137 = fminf(fmaxf(v134 * v80, -65504.0f), 65504.0f);
-          const float v138 = fminf(fmaxf(v136 * v80, -65504.0f), 65504.0f);
-          const u32 corner = (v67 * 16 + g) * 144 + t * 4 * 2;
-          store_shared2<65536>(corner, pack_f16(fminf(fmaxf(v75 * v79, -65504.0f), 65504.0f), v81),
-              pack_f16(fminf(fmaxf(v77 * v79, -65504.0f), 65504.0f), v82));
-          store_shared2<65568>(corner, pack_f16(fminf(fmaxf(v85 * v79, -65504.0f), 65504.0f), v89),
-              pack_f16(fminf(fmaxf(v87 * v79, -65504.0f), 65504.0f), v90));
-          store_shared2<65600>(corner, pack_f16(fminf(fmaxf(v93 * v79, -65504.0f), 65504.0f), v97),
-              pack_f16(fminf(fmaxf(v95 * v79, -65504.0f), 65504.0f), v98));
-          store_shared2<65632>(corner, pack_f16(fminf(fmaxf(v101 * v79, -65504.0f), 65504.0f), v105),
-              pack_f16(fminf(fmaxf(v103 * v79, -65504.0f), 65504.0f), v106));
-          store_shared2<66688>(corner, pack_f16(fminf(fmaxf(v109 * v80, -65504.0f), 65504.0f), v113),
-              pack_f16(fminf(fmaxf(v111 * v80, -65504.0f), 65504.0f), v114));
-          store_shared2<66720>(corner, pack_f16(fminf(fmaxf(v117 * v80, -65504.0f), 65504.0f), v121),
-              pack_f16(fminf(fmaxf(v119 * v80, -65504.0f), 65504.0f), v122));
-          store_shared2<66752>(corner, pack_f16(fminf(fmaxf(v125 * v80, -65504.0f), 65504.0f), v129),
-              pack_f16(fminf(fmaxf(v127 * v80, -65504.0f), 65504.0f), v130));
-          store_shared2<66784>(corner, pack_f16(fminf(fmaxf(v133 * v80, -65504.0f), 65504.0f), v137),
-              pack_f16(fminf(fmaxf(v135 * v80, -65504.0f), 65504.0f), v138));
-        } else {
-          u32 v139, v140;
-          load_shared2<128>(v139, v140, prmt(packed0, column, 0x5504));
-          const u32 v141 = t * 2;
-          const u32 v142 = shfl(packed2, (v141 & 7) * 4);
-          const float v143 = as_float(v142 << 16);
-          const float v144 = as_float(v142 & 0xffff0000);
-          const float v145 = as_float(v139 & 0xffff0000) * v143;
-          const float v146 = as_float(v140 & 0xffff0000) * v143;
-          u32 v147, v148;
-          load_shared2<128>(v147, v148, prmt(packed0, column, 0x5514));
-          const u32 v149 = shfl(packed2, ((v141 + 1) & 7) * 4);
-          const float v150 = as_float(v149 << 16);
-          const float v151 = as_float(v149 & 0xffff0000);
-          const float v152 = as_float(v147 & 0xffff0000) * v150;
-          const float v153 = as_float(v148 & 0xffff0000) * v150;
-          u32 v154, v155;
-          load_shared2<128>(v154, v155, prmt(packed0, column, 0x5524));
-          const float v156 = as_float(v154 & 0xffff0000) * v143;
-          const float v157 = as_float(v155 & 0xffff0000) * v143;
-          u32 v158, v159;
-          load_shared2<128>(v158, v159, prmt(packed0, column, 0x5534));
-          const float v160 = as_float(v158 & 0xffff0000) * v150;
-          const float v161 = as_float(v159 & 0xffff0000) * v150;
-          u32 v162, v163;
-          load_shared2<128>(v162, v163, prmt(packed1, column, 0x5504));
-          const float v164 = as_float(v162 & 0xffff0000) * v144;
-          const float v165 = as_float(v163 & 0xffff0000) * v144;
-          u32 v166, v167;
-          load_shared2<128>(v166, v167, prmt(packed1, column, 0x5514));
-          const float v168 = as_float(v166 & 0xffff0000) * v151;
-          const float v169 = as_float(v167 & 0xffff0000) * v151;
-          u32 v170, v171;
-          load_shared2<128>(v170, v171, prmt(packed1, column, 0x5524));
-          const float v172 = as_float(v170 & 0xffff0000) * v144;
-          const float v173 = as_float(v171 & 0xffff0000) * v144;
-          u32 v174, v175;
-          load_shared2<128>(v174, v175, prmt(packed1, column, 0x5534));
-          const float v176 = as_float(v174 & 0xffff0000) * v151;
-          const float v177 = as_float(v175 & 0xffff0000) * v151;
-          const u32 corner = (v67 * 16 + v141) * 144 + g * 4 * 2;
-          store_shared2<74752>(corner, pack_bf16(as_float(v139 << 16) * v143, v145),
-              pack_bf16(as_float(v140 << 16) * v143, v146));
-          store_shared2<74896>(corner, pack_bf16(as_float(v147 << 16) * v150, v152),
-              pack_bf16(as_float(v148 << 16) * v150, v153));
-          store_shared2<74816>(corner, pack_bf16(as_float(v154 << 16) * v143, v156),
-              pack_bf16(as_float(v155 << 16) * v143, v157));
-          store_shared2<74960>(corner, pack_bf16(as_float(v158 << 16) * v150, v160),
-              pack_bf16(as_float(v159 << 16) * v150, v161));
-          store_shared2<75904>(corner, pack_bf16(as_float(v162 << 16) * v144, v164),
-              pack_bf16(as_float(v163 << 16) * v144, v165));
-          store_shared2<76048>(corner, pack_bf16(as_float(v166 << 16) * v151, v168),
-              pack_bf16(as_float(v167 << 16) * v151, v169));
-          store_shared2<75968>(corner, pack_bf16(as_float(v170 << 16) * v144, v172),
-              pack_bf16(as_float(v171 << 16) * v144, v173));
-          store_shared2<76112>(corner, pack_bf16(as_float(v174 << 16) * v151, v176),
-              pack_bf16(as_float(v175 << 16) * v151, v177));
-        }
-        barrier();
-        if (int(v71) < int(cold_count)) {
-          if (v70) {
-            stream2(packed0, packed1, page_2 + u64(lane) * 8);
-            packed2 = stream1<512>(page_2 + u64(g) * 4);
+          // Each warp expands one side of one tile.
+          if ((warp & 1) == 0) {
+            const u32 index_2 = imin(first + v74, v75);
+            if (int(index_2) < int(cold_end)) {
+              u32 v81, v82;
+              load_shared2(v81, v82, prmt(packed0, column, 0x5504));
+              const u32 v83 = packed2 << 16;
+              const u32 v84 = packed2 & 0xffff0000;
+              const u32 v85 = v83 & 0x7f800000;
+              const u32 v86 = v85 - imin(imax(v85, 0x38800000u), 0x47000000u);
+              const float v87 = as_float(imin(v86, 0x7800000u) + 0x3f800000u);
+              const u32 power = pack_f16(v87, v87);
+              const float v88 = as_float(v83 - v86);
+              const u32 scale = pack_f16(v88, v88);
+              u32 v89, v90;
+              load_shared2(v89, v90, prmt(packed0, column, 0x5514));
+              u32 v91, v92;
+              load_shared2(v91, v92, prmt(packed0, column, 0x5524));
+              u32 v93, v94;
+              load_shared2(v93, v94, prmt(packed0, column, 0x5534));
+              u32 v95, v96;
+              load_shared2(v95, v96, prmt(packed1, column, 0x5504));
+              const u32 v97 = v84 & 0x7f800000;
+              const u32 v98 = v97 - imin(imax(v97, 0x38800000u), 0x47000000u);
+              const float v99 = as_float(imin(v98, 0x7800000u) + 0x3f800000u);
+              const u32 power_2 = pack_f16(v99, v99);
+              const float v100 = as_float(v84 - v98);
+              const u32 scale_2 = pack_f16(v100, v100);
+              u32 v101, v102;
+              load_shared2(v101, v102, prmt(packed1, column, 0x5514));
+              u32 v103, v104;
+              load_shared2(v103, v104, prmt(packed1, column, 0x5524));
+              u32 v105, v106;
+              load_shared2(v105, v106, prmt(packed1, column, 0x5534));
+              const u32 corner = (v74 * 16 + g) * 144 + t * 4 * 2;
+              store_shared2<65536>(corner, finite_f16(fma_f16(fma_f16(v81, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v82, power, 0), scale, 0)));
+              store_shared2<65568>(corner, finite_f16(fma_f16(fma_f16(v89, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v90, power, 0), scale, 0)));
+              store_shared2<65600>(corner, finite_f16(fma_f16(fma_f16(v91, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v92, power, 0), scale, 0)));
+              store_shared2<65632>(corner, finite_f16(fma_f16(fma_f16(v93, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v94, power, 0), scale, 0)));
+              store_shared2<66688>(corner, finite_f16(fma_f16(fma_f16(v95, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v96, power_2, 0), scale_2, 0)));
+              store_shared2<66720>(corner, finite_f16(fma_f16(fma_f16(v101, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v102, power_2, 0), scale_2, 0)));
+              store_shared2<66752>(corner, finite_f16(fma_f16(fma_f16(v103, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v104, power_2, 0), scale_2, 0)));
+              store_shared2<66784>(corner, finite_f16(fma_f16(fma_f16(v105, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v106, power_2, 0), scale_2, 0)));
+            } else {
+              const u32 corner = (v74 * 16 + g) * 144 + t * 4 * 2;
+              store_shared2<65536>(corner, packed0, packed1);
+              store_shared2<65568>(corner, packed2, packed3);
+              store_shared2<65600>(corner, packed4, packed5);
+              store_shared2<65632>(corner, packed6, packed7);
+              store_shared2<66688>(corner, packed8, packed9);
+              store_shared2<66720>(corner, packed10, packed11);
+              store_shared2<66752>(corner, packed12, packed13);
+              store_shared2<66784>(corner, packed14, packed15);
+            }
           } else {
-            stream2<256>(packed0, packed1, page_2 + u64(lane) * 8);
-            packed2 = stream1<544>(page_2 + u64(g) * 4);
+            const u32 index_2 = imin(first + v74, v75);
+            const bool v107 = int(index_2) < int(cold_end);
+            if (v107) {
+              u32 v108, v109;
+              load_shared2(v108, v109, prmt(packed0, column, 0x5504));
+              const u32 v110 = t * 2;
+              const u32 v111 = shfl(packed2, (v110 & 7) * 4);
+              const u32 v112 = v111 << 16;
+              const u32 v113 = v111 & 0xffff0000;
+              const u32 v114 = v112 & 0x7f800000;
+              const u32 v115 = v114 - imin(imax(v114, 0x38800000u), 0x47000000u);
+              const float v116 = as_float(imin(v115, 0x7800000u) + 0x3f800000u);
+              const u32 power = pack_f16(v116, v116);
+              const float v117 = as_float(v112 - v115);
+              const u32 scale = pack_f16(v117, v117);
+              u32 v118, v119;
+              load_shared2(v118, v119, prmt(packed0, column, 0x5514));
+              const u32 v120 = shfl(packed2, ((v110 + 1) & 7) * 4);
+              const u32 v121 = v120 << 16;
+              const u32 v122 = v120 & 0xffff0000;
+              const u32 v123 = v121 & 0x7f800000;
+              const u32 v124 = v123 - imin(imax(v123, 0x38800000u), 0x47000000u);
+              const float v125 = as_float(imin(v124, 0x7800000u) + 0x3f800000u);
+              const u32 power_2 = pack_f16(v125, v125);
+              const float v126 = as_float(v121 - v124);
+              const u32 scale_2 = pack_f16(v126, v126);
+              u32 v127, v128;
+              load_shared2(v127, v128, prmt(packed0, column, 0x5524));
+              u32 v129, v130;
+              load_shared2(v129, v130, prmt(packed0, column, 0x5534));
+              u32 v131, v132;
+              load_shared2(v131, v132, prmt(packed1, column, 0x5504));
+              const u32 v133 = v113 & 0x7f800000;
+              const u32 v134 = v133 - imin(imax(v133, 0x38800000u), 0x47000000u);
+              const float v135 = as_float(imin(v134, 0x7800000u) + 0x3f800000u);
+              const u32 power_3 = pack_f16(v135, v135);
+              const float v136 = as_float(v113 - v134);
+              const u32 scale_3 = pack_f16(v136, v136);
+              u32 v137, v138;
+              load_shared2(v137, v138, prmt(packed1, column, 0x5514));
+              const u32 v139 = v122 & 0x7f800000;
+              const u32 v140 = v139 - imin(imax(v139, 0x38800000u), 0x47000000u);
+              const float v141 = as_float(imin(v140, 0x7800000u) + 0x3f800000u);
+              const u32 power_4 = pack_f16(v141, v141);
+              const float v142 = as_float(v122 - v140);
+              const u32 scale_4 = pack_f16(v142, v142);
+              u32 v143, v144;
+              load_shared2(v143, v144, prmt(packed1, column, 0x5524));
+              u32 v145, v146;
+              load_shared2(v145, v146, prmt(packed1, column, 0x5534));
+              const u32 corner = (v74 * 16 + v110) * 144 + g * 4 * 2;
+              store_shared2<74752>(corner, finite_f16(fma_f16(fma_f16(v108, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v109, power, 0), scale, 0)));
+              store_shared2<74896>(corner, finite_f16(fma_f16(fma_f16(v118, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v119, power_2, 0), scale_2, 0)));
+              store_shared2<74816>(corner, finite_f16(fma_f16(fma_f16(v127, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v128, power, 0), scale, 0)));
+              store_shared2<74960>(corner, finite_f16(fma_f16(fma_f16(v129, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v130, power_2, 0), scale_2, 0)));
+              store_shared2<75904>(corner, finite_f16(fma_f16(fma_f16(v131, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v132, power_3, 0), scale_3, 0)));
+              store_shared2<76048>(corner, finite_f16(fma_f16(fma_f16(v137, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v138, power_4, 0), scale_4, 0)));
+              store_shared2<75968>(corner, finite_f16(fma_f16(fma_f16(v143, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v144, power_3, 0), scale_3, 0)));
+              store_shared2<76112>(corner, finite_f16(fma_f16(fma_f16(v145, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v146, power_4, 0), scale_4, 0)));
+            } else {
+              const u32 v147 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+              const u32 tokens = end - (index_2 + (v107 ? cold_shift : v147)) * 16;
+              const u32 v148 = t * 2;
+              const bool v149 = int(v148) < int(tokens);
+              const bool v150 = int(v148 + 1) < int(tokens);
+              const bool v151 = int(v148 + 8) < int(tokens);
+              const bool v152 = int(v148 + 9) < int(tokens);
+              const u32 corner = (v74 * 16 + v148) * 144 + g * 4 * 2;
+              store_shared2<74752>(corner, v149 ? packed0 : 0, v149 ? packed1 : 0);
+              store_shared2<74896>(corner, v150 ? packed2 : 0, v150 ? packed3 : 0);
+              store_shared2<74816>(corner, v149 ? packed4 : 0, v149 ? packed5 : 0);
+              store_shared2<74960>(corner, v150 ? packed6 : 0, v150 ? packed7 : 0);
+              store_shared2<75904>(corner, v151 ? packed8 : 0, v151 ? packed9 : 0);
+              store_shared2<76048>(corner, v152 ? packed10 : 0, v152 ? packed11 : 0);
+              store_shared2<75968>(corner, v151 ? packed12 : 0, v151 ? packed13 : 0);
+              store_shared2<76112>(corner, v152 ? packed14 : 0, v152 ? packed15 : 0);
+            }
+          }
+          barrier();
+        }
+        if ((warp & 1) == 0) {
+          if (v76) {
+            char* page = cold_first + u64(v79) * cold_stride;
+            load2(packed0, packed1, page + u64(lane) * 8);
+            packed2 = load1<512>(page + u64(g) * 4);
+          } else {
+            char* page = exact_first + u64(v79) * exact_stride;
+            char* v153 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v153);
+            load4<512>(packed4, packed5, packed6, packed7, v153);
+            load4<1024>(packed8, packed9, packed10, packed11, v153);
+            load4<1536>(packed12, packed13, packed14, packed15, v153);
+          }
+        } else {
+          if (v76) {
+            char* page = cold_first + u64(v79) * cold_stride;
+            load2<256>(packed0, packed1, page + u64(lane) * 8);
+            packed2 = load1<544>(page + u64(g) * 4);
+          } else {
+            char* page = exact_first + u64(v79) * exact_stride;
+            char* v154 = page + u64(lane) * 16;
+            load4<2048>(packed0, packed1, packed2, packed3, v154);
+            load4<2560>(packed4, packed5, packed6, packed7, v154);
+            load4<3072>(packed8, packed9, packed10, packed11, v154);
+            load4<3584>(packed12, packed13, packed14, packed15, v154);
           }
         }
+        if (v80) {
+          const u32 v155 = imin(recent_end - first, 4);
+          #pragma unroll 1
+          for (u32 step = 0; int(step) < int(v155); step += 2) {
+            // Scores: queries times keys.
+            const u32 v156 = lane >> 4;
+            const u32 v157 = step * 2304;
+            const u32 key_row = ((lane & 7) + v156 * 8) * 144 + ((lane >> 3) & 1) * 16 + v157;
+            u32 v158, v159, v160, v161;
+            ldmatrix<65536>(v158, v159, v160, v161, key_row);
+            float s0_0, s0_1, s0_2, s0_3;
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v58, v59, v60, v61, v158, v159, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s1_0, s1_1, s1_2, s1_3;
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v58, v59, v60, v61, v160, v161, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v162, v163, v164, v165;
+            ldmatrix<67840>(v162, v163, v164, v165, key_row);
+            float s2_0, s2_1, s2_2, s2_3;
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v58, v59, v60, v61, v162, v163, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s3_0, s3_1, s3_2, s3_3;
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v58, v59, v60, v61, v164, v165, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v166, v167, v168, v169;
+            ldmatrix<65568>(v166, v167, v168, v169, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v62, v63, v64, v65, v166, v167, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v62, v63, v64, v65, v168, v169, s1_0, s1_1, s1_2, s1_3);
+            u32 v170, v171, v172, v173;
+            ldmatrix<67872>(v170, v171, v172, v173, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v62, v63, v64, v65, v170, v171, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v62, v63, v64, v65, v172, v173, s3_0, s3_1, s3_2, s3_3);
+            u32 v174, v175, v176, v177;
+            ldmatrix<65600>(v174, v175, v176, v177, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v66, v67, v68, v69, v174, v175, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v66, v67, v68, v69, v176, v177, s1_0, s1_1, s1_2, s1_3);
+            u32 v178, v179, v180, v181;
+            ldmatrix<67904>(v178, v179, v180, v181, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v66, v67, v68, v69, v178, v179, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v66, v67, v68, v69, v180, v181, s3_0, s3_1, s3_2, s3_3);
+            u32 v182, v183, v184, v185;
+            ldmatrix<65632>(v182, v183, v184, v185, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v70, v71, v72, v73, v182, v183, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v70, v71, v72, v73, v184, v185, s1_0, s1_1, s1_2, s1_3);
+            u32 v186, v187, v188, v189;
+            ldmatrix<67936>(v186, v187, v188, v189, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v70, v71, v72, v73, v186, v187, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v70, v71, v72, v73, v188, v189, s3_0, s3_1, s3_2, s3_3);
+            if (0.0f < softcap) {
+              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+              const float v190 = rcp(softcap) * 2.88539f;
+              const float v191 = softcap * -2.0f;
+              s0_0 = fmaf(rcp(ex2(s0_0 * v190) + 1.0f), v191, softcap);
+              s0_1 = fmaf(rcp(ex2(s0_1 * v190) + 1.0f), v191, softcap);
+              s1_0 = fmaf(rcp(ex2(s1_0 * v190) + 1.0f), v191, softcap);
+              s1_1 = fmaf(rcp(ex2(s1_1 * v190) + 1.0f), v191, softcap);
+              s2_0 = fmaf(rcp(ex2(s2_0 * v190) + 1.0f), v191, softcap);
+              s2_1 = fmaf(rcp(ex2(s2_1 * v190) + 1.0f), v191, softcap);
+              s3_0 = fmaf(rcp(ex2(s3_0 * v190) + 1.0f), v191, softcap);
+              s3_1 = fmaf(rcp(ex2(s3_1 * v190) + 1.0f), v191, softcap);
+              s0_2 = fmaf(rcp(ex2(s0_2 * v190) + 1.0f), v191, softcap);
+              s0_3 = fmaf(rcp(ex2(s0_3 * v190) + 1.0f), v191, softcap);
+              s1_2 = fmaf(rcp(ex2(s1_2 * v190) + 1.0f), v191, softcap);
+              s1_3 = fmaf(rcp(ex2(s1_3 * v190) + 1.0f), v191, softcap);
+              s2_2 = fmaf(rcp(ex2(s2_2 * v190) + 1.0f), v191, softcap);
+              s2_3 = fmaf(rcp(ex2(s2_3 * v190) + 1.0f), v191, softcap);
+              s3_2 = fmaf(rcp(ex2(s3_2 * v190) + 1.0f), v191, softcap);
+              s3_3 = fmaf(rcp(ex2(s3_3 * v190) + 1.0f), v191, softcap);
+            }
+            const u32 first_token = (first + step) * 16;
+            const bool v192 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+            if (v192) {
+              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+              const u32 v193 = imin(imax(v43 - first_token, 0), 32);
+              const u32 v194 = t * 2;
+              const u32 v195 = 32 - ((v193 >> 3) * 2 + imin(imax((v193 & 7) - v194, 0), 2));
+              const u32 v196 = imin(imax(v44 - first_token, 0), 32);
+              const u32 v197 = 32 - ((v196 >> 3) * 2 + imin(imax((v196 & 7) - v194, 0), 2));
+              const u32 v198 = funnel_shr(0xffffffffu, 0, v197);
+              const u32 v199 = sink_shift * 16;
+              const u32 v200 = v31 * 16;
+              const u32 v201 = v32 * 16;
+              const u32 v202 = imin(imax(imax(v200, v42) - v199 - first_token, 0), 32);
+              const u32 v203 = 32 - ((v202 >> 3) * 2 + imin(imax((v202 & 7) - v194, 0), 2));
+              const u32 v204 = imin(imax(imin(v201, v41) - v199 - first_token, 0), 32);
+              const u32 v205 = 32 - ((v204 >> 3) * 2 + imin(imax((v204 & 7) - v194, 0), 2));
+              const u32 v206 = funnel_shr(0xffffffffu, 0, v205);
+              const u32 v207 = (funnel_shr(0xffffffffu, 0, v203) ^ 0xffffffff) & v206;
+              const u32 v208 = ((funnel_shr(0xffffffffu, 0, v195) ^ 0xffffffff) & v198) | v207;
+              const u32 v209 = imin(imax(v50 - first_token, 0), 32);
+              const u32 v210 = 32 - ((v209 >> 3) * 2 + imin(imax((v209 & 7) - v194, 0), 2));
+              const u32 v211 = imin(imax(v51 - first_token, 0), 32);
+              const u32 v212 = 32 - ((v211 >> 3) * 2 + imin(imax((v211 & 7) - v194, 0), 2));
+              const u32 v213 = funnel_shr(0xffffffffu, 0, v212);
+              const u32 seen0 = v208 | ((funnel_shr(0xffffffffu, 0, v210) ^ 0xffffffff) & v213);
+              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+              const u32 v214 = imin(imax(v38 - first_token, 0), 32);
+              const u32 v215 = 32 - ((v214 >> 3) * 2 + imin(imax((v214 & 7) - v194, 0), 2));
+              const u32 v216 = imin(imax(v40 - first_token, 0), 32);
+              const u32 v217 = 32 - ((v216 >> 3) * 2 + imin(imax((v216 & 7) - v194, 0), 2));
+              const u32 v218 = funnel_shr(0xffffffffu, 0, v217);
+              const u32 v219 = imin(imax(imax(v200, v37) - v199 - first_token, 0), 32);
+              const u32 v220 = 32 - ((v219 >> 3) * 2 + imin(imax((v219 & 7) - v194, 0), 2));
+              const u32 v221 = imin(imax(imin(v201, v34) - v199 - first_token, 0), 32);
+              const u32 v222 = 32 - ((v221 >> 3) * 2 + imin(imax((v221 & 7) - v194, 0), 2));
+              const u32 v223 = funnel_shr(0xffffffffu, 0, v222);
+              const u32 v224 = (funnel_shr(0xffffffffu, 0, v220) ^ 0xffffffff) & v223;
+              const u32 v225 = ((funnel_shr(0xffffffffu, 0, v215) ^ 0xffffffff) & v218) | v224;
+              const u32 v226 = imin(imax(v47 - first_token, 0), 32);
+              const u32 v227 = 32 - ((v226 >> 3) * 2 + imin(imax((v226 & 7) - v194, 0), 2));
+              const u32 v228 = imin(imax(v49 - first_token, 0), 32);
+              const u32 v229 = 32 - ((v228 >> 3) * 2 + imin(imax((v228 & 7) - v194, 0), 2));
+              const u32 v230 = funnel_shr(0xffffffffu, 0, v229);
+              const u32 seen1 = v225 | ((funnel_shr(0xffffffffu, 0, v227) ^ 0xffffffff) & v230);
+              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+            }
+            const float v231 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v231);
+            const float v232 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v232);
+            const bool v233 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+            if (v233) {
+              // Raise the references.
+              const u32 v234 = shfl_xor(as_int(highest0), 1);
+              const float v235 = fmaxf(highest0, as_float(v234));
+              const u32 v236 = shfl_xor(as_int(v235), 2);
+              const float raised = fmaxf(fmaxf(v235, as_float(v236)), reference0);
+              const float factor = ex2(reference0 - raised);
+              out0_0 *= factor;
+              out0_1 *= factor;
+              out1_0 *= factor;
+              out1_1 *= factor;
+              out2_0 *= factor;
+              out2_1 *= factor;
+              out3_0 *= factor;
+              out3_1 *= factor;
+              out4_0 *= factor;
+              out4_1 *= factor;
+              out5_0 *= factor;
+              out5_1 *= factor;
+              out6_0 *= factor;
+              out6_1 *= factor;
+              out7_0 *= factor;
+              out7_1 *= factor;
+              sum0 = __fmul_rn(sum0, factor);
+              const u32 v237 = shfl_xor(as_int(highest1), 1);
+              const float v238 = fmaxf(highest1, as_float(v237));
+              const u32 v239 = shfl_xor(as_int(v238), 2);
+              const float raised_2 = fmaxf(fmaxf(v238, as_float(v239)), reference1);
+              const float factor_2 = ex2(reference1 - raised_2);
+              out0_2 *= factor_2;
+              out0_3 *= factor_2;
+              out1_2 *= factor_2;
+              out1_3 *= factor_2;
+              out2_2 *= factor_2;
+              out2_3 *= factor_2;
+              out3_2 *= factor_2;
+              out3_3 *= factor_2;
+              out4_2 *= factor_2;
+              out4_3 *= factor_2;
+              out5_2 *= factor_2;
+              out5_3 *= factor_2;
+              out6_2 *= factor_2;
+              out6_3 *= factor_2;
+              out7_2 *= factor_2;
+              out7_3 *= factor_2;
+              sum1 = __fmul_rn(sum1, factor_2);
+              reference0 = raised;
+              reference1 = raised_2;
+            }
+            const float v240 = ex2(s0_0 - reference0);
+            const float v241 = ex2(s0_1 - reference0);
+            const float v242 = ex2(s1_0 - reference0);
+            const float v243 = ex2(s1_1 - reference0);
+            const float v244 = ex2(s2_0 - reference0);
+            const float v245 = ex2(s2_1 - reference0);
+            const float v246 = ex2(s3_0 - reference0);
+            sum0 = sum0 + v240 + v241 + v242 + v243 + v244 + v245 + v246;
+            const float v247 = ex2(s3_1 - reference0);
+            sum0 += v247;
+            const float v248 = ex2(s0_2 - reference1);
+            const float v249 = ex2(s0_3 - reference1);
+            const float v250 = ex2(s1_2 - reference1);
+            const float v251 = ex2(s1_3 - reference1);
+            const float v252 = ex2(s2_2 - reference1);
+            const float v253 = ex2(s2_3 - reference1);
+            const float v254 = ex2(s3_2 - reference1);
+            sum1 = sum1 + v248 + v249 + v250 + v251 + v252 + v253 + v254;
+            const float v255 = ex2(s3_3 - reference1);
+            sum1 += v255;
+            const u32 v256 = pack_f16(v240, v241);
+            const u32 v257 = pack_f16(v248, v249);
+            const u32 v258 = pack_f16(v242, v243);
+            const u32 v259 = pack_f16(v250, v251);
+            const u32 v260 = pack_f16(v244, v245);
+            const u32 v261 = pack_f16(v252, v253);
+            const u32 v262 = pack_f16(v246, v247);
+            const u32 v263 = pack_f16(v254, v255);
 
-        // Scores: queries times keys.
-        const u32 v178 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v178 * 8) * 144 + ((lane >> 3) & 1) * 16;
-        u32 v179, v180, v181, v182;
-        ldmatrix<65536>(v179, v180, v181, v182, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v45, v46, v47, v48, v179, v180, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v45, v46, v47, v48, v181, v182, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v183, v184, v185, v186;
-        ldmatrix<67840>(v183, v184, v185, v186, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v45, v46, v47, v48, v183, v184, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v45, v46, v47, v48, v185, v186, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v187, v188, v189, v190;
-        ldmatrix<70144>(v187, v188, v189, v190, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v45, v46, v47, v48, v187, v188, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v45, v46, v47, v48, v189, v190, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v191, v192, v193, v194;
-        ldmatrix<72448>(v191, v192, v193, v194, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v45, v46, v47, v48, v191, v192, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v45, v46, v47, v48, v193, v194, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v195, v196, v197, v198;
-        ldmatrix<65568>(v195, v196, v197, v198, key_row);
-        mma_f16(score0, score1, score2, score3, v49, v50, v51, v52, v195, v196, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v49, v50, v51, v52, v197, v198, score4, score5, score6, score7);
-        u32 v199, v200, v201, v202;
-        ldmatrix<67872>(v199, v200, v201, v202, key_row);
-        mma_f16(score8, score9, score10, score11, v49, v50, v51, v52, v199, v200, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v49, v50, v51, v52, v201, v202, score12, score13, score14, score15);
-        u32 v203, v204, v205, v206;
-        ldmatrix<70176>(v203, v204, v205, v206, key_row);
-        mma_f16(score16, score17, score18, score19, v49, v50, v51, v52, v203, v204, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v49, v50, v51, v52, v205, v206, score20, score21, score22, score23);
-        u32 v207, v208, v209, v210;
-        ldmatrix<72480>(v207, v208, v209, v210, key_row);
-        mma_f16(score24, score25, score26, score27, v49, v50, v51, v52, v207, v208, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v49, v50, v51, v52, v209, v210, score28, score29, score30, score31);
-        u32 v211, v212, v213, v214;
-        ldmatrix<65600>(v211, v212, v213, v214, key_row);
-        mma_f16(score0, score1, score2, score3, v53, v54, v55, v56, v211, v212, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v53, v54, v55, v56, v213, v214, score4, score5, score6, score7);
-        u32 v215, v216, v217, v218;
-        ldmatrix<67904>(v215, v216, v217, v218, key_row);
-        mma_f16(score8, score9, score10, score11, v53, v54, v55, v56, v215, v216, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v53, v54, v55, v56, v217, v218, score12, score13, score14, score15);
-        u32 v219, v220, v221, v222;
-        ldmatrix<70208>(v219, v220, v221, v222, key_row);
-        mma_f16(score16, score17, score18, score19, v53, v54, v55, v56, v219, v220, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v53, v54, v55, v56, v221, v222, score20, score21, score22, score23);
-        u32 v223, v224, v225, v226;
-        ldmatrix<72512>(v223, v224, v225, v226, key_row);
-        mma_f16(score24, score25, score26, score27, v53, v54, v55, v56, v223, v224, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v53, v54, v55, v56, v225, v226, score28, score29, score30, score31);
-        u32 v227, v228, v229, v230;
-        ldmatrix<65632>(v227, v228, v229, v230, key_row);
-        mma_f16(score0, score1, score2, score3, v57, v58, v59, v60, v227, v228, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v57, v58, v59, v60, v229, v230, score4, score5, score6, score7);
-        u32 v231, v232, v233, v234;
-        ldmatrix<67936>(v231, v232, v233, v234, key_row);
-        mma_f16(score8, score9, score10, score11, v57, v58, v59, v60, v231, v232, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v57, v58, v59, v60, v233, v234, score12, score13, score14, score15);
-        u32 v235, v236, v237, v238;
-        ldmatrix<70240>(v235, v236, v237, v238, key_row);
-        mma_f16(score16, score17, score18, score19, v57, v58, v59, v60, v235, v236, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v57, v58, v59, v60, v237, v238, score20, score21, score22, score23);
-        u32 v239, v240, v241, v242;
-        ldmatrix<72544>(v239, v240, v241, v242, key_row);
-        mma_f16(score24, score25, score26, score27, v57, v58, v59, v60, v239, v240, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v57, v58, v59, v60, v241, v242, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v243 = rcp(softcap) * 2.88539f;
-          const float v244 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v243) + 1.0f), v244, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v243) + 1.0f), v244, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v243) + 1.0f), v244, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v243) + 1.0f), v244, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v243) + 1.0f), v244, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v243) + 1.0f), v244, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v243) + 1.0f), v244, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v243) + 1.0f), v244, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v243) + 1.0f), v244, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v243) + 1.0f), v244, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v243) + 1.0f), v244, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v243) + 1.0f), v244, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v243) + 1.0f), v244, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v243) + 1.0f), v244, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v243) + 1.0f), v244, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v243) + 1.0f), v244, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v243) + 1.0f), v244, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v243) + 1.0f), v244, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v243) + 1.0f), v244, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v243) + 1.0f), v244, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v243) + 1.0f), v244, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v243) + 1.0f), v244, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v243) + 1.0f), v244, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v243) + 1.0f), v244, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v243) + 1.0f), v244, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v243) + 1.0f), v244, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v243) + 1.0f), v244, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v243) + 1.0f), v244, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v243) + 1.0f), v244, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v243) + 1.0f), v244, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v243) + 1.0f), v244, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v243) + 1.0f), v244, softcap);
+            // Outputs: weights times values.
+            const u32 value_row = (lane & 15) * 144 + v156 * 16 + v157;
+            u32 v264, v265, v266, v267;
+            ldmatrix_trans<74752>(v264, v265, v266, v267, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v256, v257, v258, v259, v264, v265, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v256, v257, v258, v259, v266, v267, out1_0, out1_1, out1_2, out1_3);
+            u32 v268, v269, v270, v271;
+            ldmatrix_trans<74784>(v268, v269, v270, v271, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v256, v257, v258, v259, v268, v269, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v256, v257, v258, v259, v270, v271, out3_0, out3_1, out3_2, out3_3);
+            u32 v272, v273, v274, v275;
+            ldmatrix_trans<74816>(v272, v273, v274, v275, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v256, v257, v258, v259, v272, v273, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v256, v257, v258, v259, v274, v275, out5_0, out5_1, out5_2, out5_3);
+            u32 v276, v277, v278, v279;
+            ldmatrix_trans<74848>(v276, v277, v278, v279, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v256, v257, v258, v259, v276, v277, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v256, v257, v258, v259, v278, v279, out7_0, out7_1, out7_2, out7_3);
+            u32 v280, v281, v282, v283;
+            ldmatrix_trans<77056>(v280, v281, v282, v283, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v260, v261, v262, v263, v280, v281, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v260, v261, v262, v263, v282, v283, out1_0, out1_1, out1_2, out1_3);
+            u32 v284, v285, v286, v287;
+            ldmatrix_trans<77088>(v284, v285, v286, v287, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v260, v261, v262, v263, v284, v285, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v260, v261, v262, v263, v286, v287, out3_0, out3_1, out3_2, out3_3);
+            u32 v288, v289, v290, v291;
+            ldmatrix_trans<77120>(v288, v289, v290, v291, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v260, v261, v262, v263, v288, v289, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v260, v261, v262, v263, v290, v291, out5_0, out5_1, out5_2, out5_3);
+            u32 v292, v293, v294, v295;
+            ldmatrix_trans<77152>(v292, v293, v294, v295, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v260, v261, v262, v263, v292, v293, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v260, v261, v262, v263, v294, v295, out7_0, out7_1, out7_2, out7_3);
+          }
         }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v245 = cold_from + first;
-        const bool v246 = int(first) < int(cold_count) && (int(v64) <= int(v245) && int(v245) < int(v65));
-        const bool v247 = v246 && int(v245) < int(own_tile) && int((own_tile - v245 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v247) {
-          const u32 v248 = v245 * 16 + t * 2;
-          const u32 v249 = v246 ? position0 - v248 : 0xffffffffu;
-          seen0 = 0 <= int(v249) && int(v249) < int(reach) ? score0 : -INFINITY;
-          const u32 v250 = v249 - 1;
-          seen1 = 0 <= int(v250) && int(v250) < int(reach) ? score1 : -INFINITY;
-          const u32 v251 = v246 ? position1 - v248 : 0xffffffffu;
-          seen2 = 0 <= int(v251) && int(v251) < int(reach) ? score2 : -INFINITY;
-          const u32 v252 = v251 - 1;
-          seen3 = 0 <= int(v252) && int(v252) < int(reach) ? score3 : -INFINITY;
-          const u32 v253 = v249 - 8;
-          seen4 = 0 <= int(v253) && int(v253) < int(reach) ? score4 : -INFINITY;
-          const u32 v254 = v249 - 9;
-          seen5 = 0 <= int(v254) && int(v254) < int(reach) ? score5 : -INFINITY;
-          const u32 v255 = v251 - 8;
-          seen6 = 0 <= int(v255) && int(v255) < int(reach) ? score6 : -INFINITY;
-          const u32 v256 = v251 - 9;
-          seen7 = 0 <= int(v256) && int(v256) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v257 = first + 1;
-        const u32 v258 = cold_from + v257;
-        const bool v259 = int(v257) < int(cold_count) && (int(v64) <= int(v258) && int(v258) < int(v65));
-        const bool v260 = v259 && int(v258) < int(own_tile) && int((own_tile - v258 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v260) {
-          const u32 v261 = v258 * 16 + t * 2;
-          const u32 v262 = v259 ? position0 - v261 : 0xffffffffu;
-          seen8 = 0 <= int(v262) && int(v262) < int(reach) ? score8 : -INFINITY;
-          const u32 v263 = v262 - 1;
-          seen9 = 0 <= int(v263) && int(v263) < int(reach) ? score9 : -INFINITY;
-          const u32 v264 = v259 ? position1 - v261 : 0xffffffffu;
-          seen10 = 0 <= int(v264) && int(v264) < int(reach) ? score10 : -INFINITY;
-          const u32 v265 = v264 - 1;
-          seen11 = 0 <= int(v265) && int(v265) < int(reach) ? score11 : -INFINITY;
-          const u32 v266 = v262 - 8;
-          seen12 = 0 <= int(v266) && int(v266) < int(reach) ? score12 : -INFINITY;
-          const u32 v267 = v262 - 9;
-          seen13 = 0 <= int(v267) && int(v267) < int(reach) ? score13 : -INFINITY;
-          const u32 v268 = v264 - 8;
-          seen14 = 0 <= int(v268) && int(v268) < int(reach) ? score14 : -INFINITY;
-          const u32 v269 = v264 - 9;
-          seen15 = 0 <= int(v269) && int(v269) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v270 = first + 2;
-        const u32 v271 = cold_from + v270;
-        const bool v272 = int(v270) < int(cold_count) && (int(v64) <= int(v271) && int(v271) < int(v65));
-        const bool v273 = v272 && int(v271) < int(own_tile) && int((own_tile - v271 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v273) {
-          const u32 v274 = v271 * 16 + t * 2;
-          const u32 v275 = v272 ? position0 - v274 : 0xffffffffu;
-          seen16 = 0 <= int(v275) && int(v275) < int(reach) ? score16 : -INFINITY;
-          const u32 v276 = v275 - 1;
-          seen17 = 0 <= int(v276) && int(v276) < int(reach) ? score17 : -INFINITY;
-          const u32 v277 = v272 ? position1 - v274 : 0xffffffffu;
-          seen18 = 0 <= int(v277) && int(v277) < int(reach) ? score18 : -INFINITY;
-          const u32 v278 = v277 - 1;
-          seen19 = 0 <= int(v278) && int(v278) < int(reach) ? score19 : -INFINITY;
-          const u32 v279 = v275 - 8;
-          seen20 = 0 <= int(v279) && int(v279) < int(reach) ? score20 : -INFINITY;
-          const u32 v280 = v275 - 9;
-          seen21 = 0 <= int(v280) && int(v280) < int(reach) ? score21 : -INFINITY;
-          const u32 v281 = v277 - 8;
-          seen22 = 0 <= int(v281) && int(v281) < int(reach) ? score22 : -INFINITY;
-          const u32 v282 = v277 - 9;
-          seen23 = 0 <= int(v282) && int(v282) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v283 = first + 3;
-        const u32 v284 = cold_from + v283;
-        const bool v285 = int(v283) < int(cold_count) && (int(v64) <= int(v284) && int(v284) < int(v65));
-        const bool v286 = v285 && int(v284) < int(own_tile) && int((own_tile - v284 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v286) {
-          const u32 v287 = v284 * 16 + t * 2;
-          const u32 v288 = v285 ? position0 - v287 : 0xffffffffu;
-          seen24 = 0 <= int(v288) && int(v288) < int(reach) ? score24 : -INFINITY;
-          const u32 v289 = v288 - 1;
-          seen25 = 0 <= int(v289) && int(v289) < int(reach) ? score25 : -INFINITY;
-          const u32 v290 = v285 ? position1 - v287 : 0xffffffffu;
-          seen26 = 0 <= int(v290) && int(v290) < int(reach) ? score26 : -INFINITY;
-          const u32 v291 = v290 - 1;
-          seen27 = 0 <= int(v291) && int(v291) < int(reach) ? score27 : -INFINITY;
-          const u32 v292 = v288 - 8;
-          seen28 = 0 <= int(v292) && int(v292) < int(reach) ? score28 : -INFINITY;
-          const u32 v293 = v288 - 9;
-          seen29 = 0 <= int(v293) && int(v293) < int(reach) ? score29 : -INFINITY;
-          const u32 v294 = v290 - 8;
-          seen30 = 0 <= int(v294) && int(v294) < int(reach) ? score30 : -INFINITY;
-          const u32 v295 = v290 - 9;
-          seen31 = 0 <= int(v295) && int(v295) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v296 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v297 = fmaxf(fmaxf(v296, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v298 = fmaxf(fmaxf(v297, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v299 = fmaxf(fmaxf(v298, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v300 = shfl_xor(as_int(v299), 1);
-        const float v301 = fmaxf(v299, as_float(v300));
-        const u32 v302 = shfl_xor(as_int(v301), 2);
-        const float raised = fmaxf(v301, as_float(v302));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v303 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v304 = fmaxf(fmaxf(v303, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v305 = fmaxf(fmaxf(v304, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v306 = fmaxf(fmaxf(v305, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v307 = shfl_xor(as_int(v306), 1);
-        const float v308 = fmaxf(v306, as_float(v307));
-        const u32 v309 = shfl_xor(as_int(v308), 2);
-        const float raised_2 = fmaxf(v308, as_float(v309));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v310 = pack_bf16(weight, weight_2);
-        const u32 v311 = pack_bf16(weight_17, weight_18);
-        const u32 v312 = pack_bf16(weight_3, weight_4);
-        const u32 v313 = pack_bf16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 144 + v178 * 16;
-        u32 v314, v315, v316, v317;
-        ldmatrix_trans<74752>(v314, v315, v316, v317, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v310, v311, v312, v313, v314, v315, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v310, v311, v312, v313, v316, v317, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v318, v319, v320, v321;
-        ldmatrix_trans<74784>(v318, v319, v320, v321, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v310, v311, v312, v313, v318, v319, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v310, v311, v312, v313, v320, v321, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v322, v323, v324, v325;
-        ldmatrix_trans<74816>(v322, v323, v324, v325, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v310, v311, v312, v313, v322, v323, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v310, v311, v312, v313, v324, v325, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v326, v327, v328, v329;
-        ldmatrix_trans<74848>(v326, v327, v328, v329, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v310, v311, v312, v313, v326, v327, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v310, v311, v312, v313, v328, v329, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        const u32 v330 = pack_bf16(weight_5, weight_6);
-        const u32 v331 = pack_bf16(weight_21, weight_22);
-        const u32 v332 = pack_bf16(weight_7, weight_8);
-        const u32 v333 = pack_bf16(weight_23, weight_24);
-        u32 v334, v335, v336, v337;
-        ldmatrix_trans<77056>(v334, v335, v336, v337, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v330, v331, v332, v333, v334, v335, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v330, v331, v332, v333, v336, v337, out1_0, out1_1, out1_2, out1_3);
-        u32 v338, v339, v340, v341;
-        ldmatrix_trans<77088>(v338, v339, v340, v341, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v330, v331, v332, v333, v338, v339, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v330, v331, v332, v333, v340, v341, out3_0, out3_1, out3_2, out3_3);
-        u32 v342, v343, v344, v345;
-        ldmatrix_trans<77120>(v342, v343, v344, v345, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v330, v331, v332, v333, v342, v343, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v330, v331, v332, v333, v344, v345, out5_0, out5_1, out5_2, out5_3);
-        u32 v346, v347, v348, v349;
-        ldmatrix_trans<77152>(v346, v347, v348, v349, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v330, v331, v332, v333, v346, v347, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v330, v331, v332, v333, v348, v349, out7_0, out7_1, out7_2, out7_3);
-        const u32 v350 = pack_bf16(weight_9, weight_10);
-        const u32 v351 = pack_bf16(weight_25, weight_26);
-        const u32 v352 = pack_bf16(weight_11, weight_12);
-        const u32 v353 = pack_bf16(weight_27, weight_28);
-        u32 v354, v355, v356, v357;
-        ldmatrix_trans<79360>(v354, v355, v356, v357, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v350, v351, v352, v353, v354, v355, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v350, v351, v352, v353, v356, v357, out1_0, out1_1, out1_2, out1_3);
-        u32 v358, v359, v360, v361;
-        ldmatrix_trans<79392>(v358, v359, v360, v361, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v350, v351, v352, v353, v358, v359, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v350, v351, v352, v353, v360, v361, out3_0, out3_1, out3_2, out3_3);
-        u32 v362, v363, v364, v365;
-        ldmatrix_trans<79424>(v362, v363, v364, v365, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v350, v351, v352, v353, v362, v363, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v350, v351, v352, v353, v364, v365, out5_0, out5_1, out5_2, out5_3);
-        u32 v366, v367, v368, v369;
-        ldmatrix_trans<79456>(v366, v367, v368, v369, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v350, v351, v352, v353, v366, v367, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v350, v351, v352, v353, v368, v369, out7_0, out7_1, out7_2, out7_3);
-        const u32 v370 = pack_bf16(weight_13, weight_14);
-        const u32 v371 = pack_bf16(weight_29, weight_30);
-        const u32 v372 = pack_bf16(weight_15, weight_16);
-        const u32 v373 = pack_bf16(weight_31, weight_32);
-        u32 v374, v375, v376, v377;
-        ldmatrix_trans<81664>(v374, v375, v376, v377, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v370, v371, v372, v373, v374, v375, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v370, v371, v372, v373, v376, v377, out1_0, out1_1, out1_2, out1_3);
-        u32 v378, v379, v380, v381;
-        ldmatrix_trans<81696>(v378, v379, v380, v381, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v370, v371, v372, v373, v378, v379, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v370, v371, v372, v373, v380, v381, out3_0, out3_1, out3_2, out3_3);
-        u32 v382, v383, v384, v385;
-        ldmatrix_trans<81728>(v382, v383, v384, v385, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v370, v371, v372, v373, v382, v383, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v370, v371, v372, v373, v384, v385, out5_0, out5_1, out5_2, out5_3);
-        u32 v386, v387, v388, v389;
-        ldmatrix_trans<81760>(v386, v387, v388, v389, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v370, v371, v372, v373, v386, v387, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v370, v371, v372, v373, v388, v389, out7_0, out7_1, out7_2, out7_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
       }
     } else {
       out0_0 = 0.0f;
@@ -1071,536 +898,53 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_vq2_vq2_p16(
       out7_1 = 0.0f;
       out7_2 = 0.0f;
       out7_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
     }
-    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-    const u32 exact_stride = exact_page_bytes * kv_heads;
-    char* v390 = tables + u64(v36) * 4;
-    const u32 in_sink = imax(imin(sink_pages, v66) - oldest, 0);
-    const u32 recent = imax(imax(v62 - exact_age, sink_pages), oldest);
-    const u32 v391 = imax(v63 - exact_age, sink_pages);
-    const u32 exact_count = 0 < int(exact_age) ? in_sink + imax(v66 - recent, 0) : 0;
-    if (0 < int(exact_count)) {
-      // The exact tiles.
-      const u32 v392 = warp >> 1;
-      const u32 v393 = exact_count - 1;
-      const u32 v394 = imin(v392, v393);
-      const u32 v395 = recent - in_sink;
-      const u32 v396 = load1(v390 + u64(v394 + (int(v394) < int(in_sink) ? oldest : v395)) * 4);
-      char* page = exact_first + u64(v396) * exact_stride;
-      const bool v397 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11,
-          packed12, packed13, packed14, packed15;
-      if (v397) {
-        char* v398 = page + u64(lane) * 16;
-        stream4(packed0, packed1, packed2, packed3, v398);
-        stream4<512>(packed4, packed5, packed6, packed7, v398);
-        stream4<1024>(packed8, packed9, packed10, packed11, v398);
-        stream4<1536>(packed12, packed13, packed14, packed15, v398);
-      } else {
-        char* v399 = page + u64(lane) * 16;
-        stream4<2048>(packed0, packed1, packed2, packed3, v399);
-        stream4<2560>(packed4, packed5, packed6, packed7, v399);
-        stream4<3072>(packed8, packed9, packed10, packed11, v399);
-        stream4<3584>(packed12, packed13, packed14, packed15, v399);
-      }
-      #pragma unroll 1
-      for (u32 first = 0; int(first) < int(exact_count); first += 4) {
-        const u32 v400 = first + 4;
-        const u32 v401 = imin(v400 + v392, v393);
-        const u32 v402 = load1(v390 + u64(v401 + (int(v401) < int(in_sink) ? oldest : v395)) * 4);
-        char* page_2 = exact_first + u64(v402) * exact_stride;
-        barrier();
-
-        // Each warp expands one side of one tile.
-        if (v397) {
-          const u32 v403 = imin(first + v392, v393);
-          const u32 tokens = end - (v403 + (int(v403) < int(in_sink) ? oldest : v395)) * 16;
-          const bool v404 = int(g) < int(tokens);
-          const bool v405 = int(g + 8) < int(tokens);
-          const u32 corner = (v392 * 16 + g) * 144 + t * 4 * 2;
-          store_shared2<65536>(corner, v404 ? packed0 : 0, v404 ? packed1 : 0);
-          store_shared2<65568>(corner, v404 ? packed2 : 0, v404 ? packed3 : 0);
-          store_shared2<65600>(corner, v404 ? packed4 : 0, v404 ? packed5 : 0);
-          store_shared2<65632>(corner, v404 ? packed6 : 0, v404 ? packed7 : 0);
-          store_shared2<66688>(corner, v405 ? packed8 : 0, v405 ? packed9 : 0);
-          store_shared2<66720>(corner, v405 ? packed10 : 0, v405 ? packed11 : 0);
-          store_shared2<66752>(corner, v405 ? packed12 : 0, v405 ? packed13 : 0);
-          store_shared2<66784>(corner, v405 ? packed14 : 0, v405 ? packed15 : 0);
-        } else {
-          const u32 v406 = imin(first + v392, v393);
-          const u32 tokens = end - (v406 + (int(v406) < int(in_sink) ? oldest : v395)) * 16;
-          const u32 v407 = t * 2;
-          const bool v408 = int(v407) < int(tokens);
-          const bool v409 = int(v407 + 1) < int(tokens);
-          const bool v410 = int(v407 + 8) < int(tokens);
-          const bool v411 = int(v407 + 9) < int(tokens);
-          const u32 corner = (v392 * 16 + v407) * 144 + g * 4 * 2;
-          store_shared2<74752>(corner, v408 ? packed0 : 0, v408 ? packed1 : 0);
-          store_shared2<74896>(corner, v409 ? packed2 : 0, v409 ? packed3 : 0);
-          store_shared2<74816>(corner, v408 ? packed4 : 0, v408 ? packed5 : 0);
-          store_shared2<74960>(corner, v409 ? packed6 : 0, v409 ? packed7 : 0);
-          store_shared2<75904>(corner, v410 ? packed8 : 0, v410 ? packed9 : 0);
-          store_shared2<76048>(corner, v411 ? packed10 : 0, v411 ? packed11 : 0);
-          store_shared2<75968>(corner, v410 ? packed12 : 0, v410 ? packed13 : 0);
-          store_shared2<76112>(corner, v411 ? packed14 : 0, v411 ? packed15 : 0);
-        }
-        barrier();
-        if (int(v400) < int(exact_count)) {
-          if (v397) {
-            char* v412 = page_2 + u64(lane) * 16;
-            stream4(packed0, packed1, packed2, packed3, v412);
-            stream4<512>(packed4, packed5, packed6, packed7, v412);
-            stream4<1024>(packed8, packed9, packed10, packed11, v412);
-            stream4<1536>(packed12, packed13, packed14, packed15, v412);
-          } else {
-            char* v413 = page_2 + u64(lane) * 16;
-            stream4<2048>(packed0, packed1, packed2, packed3, v413);
-            stream4<2560>(packed4, packed5, packed6, packed7, v413);
-            stream4<3072>(packed8, packed9, packed10, packed11, v413);
-            stream4<3584>(packed12, packed13, packed14, packed15, v413);
-          }
-        }
-
-        // Scores: queries times keys.
-        const u32 v414 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v414 * 8) * 144 + ((lane >> 3) & 1) * 16;
-        u32 v415, v416, v417, v418;
-        ldmatrix<65536>(v415, v416, v417, v418, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v45, v46, v47, v48, v415, v416, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v45, v46, v47, v48, v417, v418, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v419, v420, v421, v422;
-        ldmatrix<67840>(v419, v420, v421, v422, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v45, v46, v47, v48, v419, v420, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v45, v46, v47, v48, v421, v422, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v423, v424, v425, v426;
-        ldmatrix<70144>(v423, v424, v425, v426, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v45, v46, v47, v48, v423, v424, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v45, v46, v47, v48, v425, v426, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v427, v428, v429, v430;
-        ldmatrix<72448>(v427, v428, v429, v430, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v45, v46, v47, v48, v427, v428, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v45, v46, v47, v48, v429, v430, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v431, v432, v433, v434;
-        ldmatrix<65568>(v431, v432, v433, v434, key_row);
-        mma_f16(score0, score1, score2, score3, v49, v50, v51, v52, v431, v432, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v49, v50, v51, v52, v433, v434, score4, score5, score6, score7);
-        u32 v435, v436, v437, v438;
-        ldmatrix<67872>(v435, v436, v437, v438, key_row);
-        mma_f16(score8, score9, score10, score11, v49, v50, v51, v52, v435, v436, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v49, v50, v51, v52, v437, v438, score12, score13, score14, score15);
-        u32 v439, v440, v441, v442;
-        ldmatrix<70176>(v439, v440, v441, v442, key_row);
-        mma_f16(score16, score17, score18, score19, v49, v50, v51, v52, v439, v440, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v49, v50, v51, v52, v441, v442, score20, score21, score22, score23);
-        u32 v443, v444, v445, v446;
-        ldmatrix<72480>(v443, v444, v445, v446, key_row);
-        mma_f16(score24, score25, score26, score27, v49, v50, v51, v52, v443, v444, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v49, v50, v51, v52, v445, v446, score28, score29, score30, score31);
-        u32 v447, v448, v449, v450;
-        ldmatrix<65600>(v447, v448, v449, v450, key_row);
-        mma_f16(score0, score1, score2, score3, v53, v54, v55, v56, v447, v448, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v53, v54, v55, v56, v449, v450, score4, score5, score6, score7);
-        u32 v451, v452, v453, v454;
-        ldmatrix<67904>(v451, v452, v453, v454, key_row);
-        mma_f16(score8, score9, score10, score11, v53, v54, v55, v56, v451, v452, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v53, v54, v55, v56, v453, v454, score12, score13, score14, score15);
-        u32 v455, v456, v457, v458;
-        ldmatrix<70208>(v455, v456, v457, v458, key_row);
-        mma_f16(score16, score17, score18, score19, v53, v54, v55, v56, v455, v456, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v53, v54, v55, v56, v457, v458, score20, score21, score22, score23);
-        u32 v459, v460, v461, v462;
-        ldmatrix<72512>(v459, v460, v461, v462, key_row);
-        mma_f16(score24, score25, score26, score27, v53, v54, v55, v56, v459, v460, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v53, v54, v55, v56, v461, v462, score28, score29, score30, score31);
-        u32 v463, v464, v465, v466;
-        ldmatrix<65632>(v463, v464, v465, v466, key_row);
-        mma_f16(score0, score1, score2, score3, v57, v58, v59, v60, v463, v464, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v57, v58, v59, v60, v465, v466, score4, score5, score6, score7);
-        u32 v467, v468, v469, v470;
-        ldmatrix<67936>(v467, v468, v469, v470, key_row);
-        mma_f16(score8, score9, score10, score11, v57, v58, v59, v60, v467, v468, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v57, v58, v59, v60, v469, v470, score12, score13, score14, score15);
-        u32 v471, v472, v473, v474;
-        ldmatrix<70240>(v471, v472, v473, v474, key_row);
-        mma_f16(score16, score17, score18, score19, v57, v58, v59, v60, v471, v472, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v57, v58, v59, v60, v473, v474, score20, score21, score22, score23);
-        u32 v475, v476, v477, v478;
-        ldmatrix<72544>(v475, v476, v477, v478, key_row);
-        mma_f16(score24, score25, score26, score27, v57, v58, v59, v60, v475, v476, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v57, v58, v59, v60, v477, v478, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v479 = rcp(softcap) * 2.88539f;
-          const float v480 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v479) + 1.0f), v480, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v479) + 1.0f), v480, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v479) + 1.0f), v480, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v479) + 1.0f), v480, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v479) + 1.0f), v480, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v479) + 1.0f), v480, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v479) + 1.0f), v480, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v479) + 1.0f), v480, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v479) + 1.0f), v480, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v479) + 1.0f), v480, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v479) + 1.0f), v480, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v479) + 1.0f), v480, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v479) + 1.0f), v480, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v479) + 1.0f), v480, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v479) + 1.0f), v480, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v479) + 1.0f), v480, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v479) + 1.0f), v480, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v479) + 1.0f), v480, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v479) + 1.0f), v480, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v479) + 1.0f), v480, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v479) + 1.0f), v480, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v479) + 1.0f), v480, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v479) + 1.0f), v480, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v479) + 1.0f), v480, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v479) + 1.0f), v480, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v479) + 1.0f), v480, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v479) + 1.0f), v480, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v479) + 1.0f), v480, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v479) + 1.0f), v480, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v479) + 1.0f), v480, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v479) + 1.0f), v480, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v479) + 1.0f), v480, softcap);
-        }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v481 = first + (int(first) < int(in_sink) ? oldest : v395);
-        const bool v482 = int(first) < int(exact_count) && (int(v481) < int(sink_pages) || int(v391) <= int(v481));
-        const bool v483 = v482 && int(v481) < int(own_tile) && int((own_tile - v481 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v483) {
-          const u32 v484 = v481 * 16 + t * 2;
-          const u32 v485 = v482 ? position0 - v484 : 0xffffffffu;
-          seen0 = 0 <= int(v485) && int(v485) < int(reach) ? score0 : -INFINITY;
-          const u32 v486 = v485 - 1;
-          seen1 = 0 <= int(v486) && int(v486) < int(reach) ? score1 : -INFINITY;
-          const u32 v487 = v482 ? position1 - v484 : 0xffffffffu;
-          seen2 = 0 <= int(v487) && int(v487) < int(reach) ? score2 : -INFINITY;
-          const u32 v488 = v487 - 1;
-          seen3 = 0 <= int(v488) && int(v488) < int(reach) ? score3 : -INFINITY;
-          const u32 v489 = v485 - 8;
-          seen4 = 0 <= int(v489) && int(v489) < int(reach) ? score4 : -INFINITY;
-          const u32 v490 = v485 - 9;
-          seen5 = 0 <= int(v490) && int(v490) < int(reach) ? score5 : -INFINITY;
-          const u32 v491 = v487 - 8;
-          seen6 = 0 <= int(v491) && int(v491) < int(reach) ? score6 : -INFINITY;
-          const u32 v492 = v487 - 9;
-          seen7 = 0 <= int(v492) && int(v492) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v493 = first + 1;
-        const u32 v494 = v493 + (int(v493) < int(in_sink) ? oldest : v395);
-        const bool v495 = int(v493) < int(exact_count) && (int(v494) < int(sink_pages) || int(v391) <= int(v494));
-        const bool v496 = v495 && int(v494) < int(own_tile) && int((own_tile - v494 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v496) {
-          const u32 v497 = v494 * 16 + t * 2;
-          const u32 v498 = v495 ? position0 - v497 : 0xffffffffu;
-          seen8 = 0 <= int(v498) && int(v498) < int(reach) ? score8 : -INFINITY;
-          const u32 v499 = v498 - 1;
-          seen9 = 0 <= int(v499) && int(v499) < int(reach) ? score9 : -INFINITY;
-          const u32 v500 = v495 ? position1 - v497 : 0xffffffffu;
-          seen10 = 0 <= int(v500) && int(v500) < int(reach) ? score10 : -INFINITY;
-          const u32 v501 = v500 - 1;
-          seen11 = 0 <= int(v501) && int(v501) < int(reach) ? score11 : -INFINITY;
-          const u32 v502 = v498 - 8;
-          seen12 = 0 <= int(v502) && int(v502) < int(reach) ? score12 : -INFINITY;
-          const u32 v503 = v498 - 9;
-          seen13 = 0 <= int(v503) && int(v503) < int(reach) ? score13 : -INFINITY;
-          const u32 v504 = v500 - 8;
-          seen14 = 0 <= int(v504) && int(v504) < int(reach) ? score14 : -INFINITY;
-          const u32 v505 = v500 - 9;
-          seen15 = 0 <= int(v505) && int(v505) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v506 = first + 2;
-        const u32 v507 = v506 + (int(v506) < int(in_sink) ? oldest : v395);
-        const bool v508 = int(v506) < int(exact_count) && (int(v507) < int(sink_pages) || int(v391) <= int(v507));
-        const bool v509 = v508 && int(v507) < int(own_tile) && int((own_tile - v507 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v509) {
-          const u32 v510 = v507 * 16 + t * 2;
-          const u32 v511 = v508 ? position0 - v510 : 0xffffffffu;
-          seen16 = 0 <= int(v511) && int(v511) < int(reach) ? score16 : -INFINITY;
-          const u32 v512 = v511 - 1;
-          seen17 = 0 <= int(v512) && int(v512) < int(reach) ? score17 : -INFINITY;
-          const u32 v513 = v508 ? position1 - v510 : 0xffffffffu;
-          seen18 = 0 <= int(v513) && int(v513) < int(reach) ? score18 : -INFINITY;
-          const u32 v514 = v513 - 1;
-          seen19 = 0 <= int(v514) && int(v514) < int(reach) ? score19 : -INFINITY;
-          const u32 v515 = v511 - 8;
-          seen20 = 0 <= int(v515) && int(v515) < int(reach) ? score20 : -INFINITY;
-          const u32 v516 = v511 - 9;
-          seen21 = 0 <= int(v516) && int(v516) < int(reach) ? score21 : -INFINITY;
-          const u32 v517 = v513 - 8;
-          seen22 = 0 <= int(v517) && int(v517) < int(reach) ? score22 : -INFINITY;
-          const u32 v518 = v513 - 9;
-          seen23 = 0 <= int(v518) && int(v518) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v519 = first + 3;
-        const u32 v520 = v519 + (int(v519) < int(in_sink) ? oldest : v395);
-        const bool v521 = int(v519) < int(exact_count) && (int(v520) < int(sink_pages) || int(v391) <= int(v520));
-        const bool v522 = v521 && int(v520) < int(own_tile) && int((own_tile - v520 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v522) {
-          const u32 v523 = v520 * 16 + t * 2;
-          const u32 v524 = v521 ? position0 - v523 : 0xffffffffu;
-          seen24 = 0 <= int(v524) && int(v524) < int(reach) ? score24 : -INFINITY;
-          const u32 v525 = v524 - 1;
-          seen25 = 0 <= int(v525) && int(v525) < int(reach) ? score25 : -INFINITY;
-          const u32 v526 = v521 ? position1 - v523 : 0xffffffffu;
-          seen26 = 0 <= int(v526) && int(v526) < int(reach) ? score26 : -INFINITY;
-          const u32 v527 = v526 - 1;
-          seen27 = 0 <= int(v527) && int(v527) < int(reach) ? score27 : -INFINITY;
-          const u32 v528 = v524 - 8;
-          seen28 = 0 <= int(v528) && int(v528) < int(reach) ? score28 : -INFINITY;
-          const u32 v529 = v524 - 9;
-          seen29 = 0 <= int(v529) && int(v529) < int(reach) ? score29 : -INFINITY;
-          const u32 v530 = v526 - 8;
-          seen30 = 0 <= int(v530) && int(v530) < int(reach) ? score30 : -INFINITY;
-          const u32 v531 = v526 - 9;
-          seen31 = 0 <= int(v531) && int(v531) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v532 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v533 = fmaxf(fmaxf(v532, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v534 = fmaxf(fmaxf(v533, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v535 = fmaxf(fmaxf(v534, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v536 = shfl_xor(as_int(v535), 1);
-        const float v537 = fmaxf(v535, as_float(v536));
-        const u32 v538 = shfl_xor(as_int(v537), 2);
-        const float raised = fmaxf(v537, as_float(v538));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v539 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v540 = fmaxf(fmaxf(v539, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v541 = fmaxf(fmaxf(v540, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v542 = fmaxf(fmaxf(v541, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v543 = shfl_xor(as_int(v542), 1);
-        const float v544 = fmaxf(v542, as_float(v543));
-        const u32 v545 = shfl_xor(as_int(v544), 2);
-        const float raised_2 = fmaxf(v544, as_float(v545));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v546 = pack_f16(weight, weight_2);
-        const u32 v547 = pack_f16(weight_17, weight_18);
-        const u32 v548 = pack_f16(weight_3, weight_4);
-        const u32 v549 = pack_f16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 144 + v414 * 16;
-        u32 v550, v551, v552, v553;
-        ldmatrix_trans<74752>(v550, v551, v552, v553, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v546, v547, v548, v549, v550, v551, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v546, v547, v548, v549, v552, v553, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v554, v555, v556, v557;
-        ldmatrix_trans<74784>(v554, v555, v556, v557, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v546, v547, v548, v549, v554, v555, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v546, v547, v548, v549, v556, v557, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v558, v559, v560, v561;
-        ldmatrix_trans<74816>(v558, v559, v560, v561, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v546, v547, v548, v549, v558, v559, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v546, v547, v548, v549, v560, v561, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v562, v563, v564, v565;
-        ldmatrix_trans<74848>(v562, v563, v564, v565, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v546, v547, v548, v549, v562, v563, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v546, v547, v548, v549, v564, v565, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        const u32 v566 = pack_f16(weight_5, weight_6);
-        const u32 v567 = pack_f16(weight_21, weight_22);
-        const u32 v568 = pack_f16(weight_7, weight_8);
-        const u32 v569 = pack_f16(weight_23, weight_24);
-        u32 v570, v571, v572, v573;
-        ldmatrix_trans<77056>(v570, v571, v572, v573, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v566, v567, v568, v569, v570, v571, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v566, v567, v568, v569, v572, v573, out1_0, out1_1, out1_2, out1_3);
-        u32 v574, v575, v576, v577;
-        ldmatrix_trans<77088>(v574, v575, v576, v577, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v566, v567, v568, v569, v574, v575, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v566, v567, v568, v569, v576, v577, out3_0, out3_1, out3_2, out3_3);
-        u32 v578, v579, v580, v581;
-        ldmatrix_trans<77120>(v578, v579, v580, v581, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v566, v567, v568, v569, v578, v579, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v566, v567, v568, v569, v580, v581, out5_0, out5_1, out5_2, out5_3);
-        u32 v582, v583, v584, v585;
-        ldmatrix_trans<77152>(v582, v583, v584, v585, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v566, v567, v568, v569, v582, v583, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v566, v567, v568, v569, v584, v585, out7_0, out7_1, out7_2, out7_3);
-        const u32 v586 = pack_f16(weight_9, weight_10);
-        const u32 v587 = pack_f16(weight_25, weight_26);
-        const u32 v588 = pack_f16(weight_11, weight_12);
-        const u32 v589 = pack_f16(weight_27, weight_28);
-        u32 v590, v591, v592, v593;
-        ldmatrix_trans<79360>(v590, v591, v592, v593, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v586, v587, v588, v589, v590, v591, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v586, v587, v588, v589, v592, v593, out1_0, out1_1, out1_2, out1_3);
-        u32 v594, v595, v596, v597;
-        ldmatrix_trans<79392>(v594, v595, v596, v597, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v586, v587, v588, v589, v594, v595, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v586, v587, v588, v589, v596, v597, out3_0, out3_1, out3_2, out3_3);
-        u32 v598, v599, v600, v601;
-        ldmatrix_trans<79424>(v598, v599, v600, v601, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v586, v587, v588, v589, v598, v599, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v586, v587, v588, v589, v600, v601, out5_0, out5_1, out5_2, out5_3);
-        u32 v602, v603, v604, v605;
-        ldmatrix_trans<79456>(v602, v603, v604, v605, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v586, v587, v588, v589, v602, v603, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v586, v587, v588, v589, v604, v605, out7_0, out7_1, out7_2, out7_3);
-        const u32 v606 = pack_f16(weight_13, weight_14);
-        const u32 v607 = pack_f16(weight_29, weight_30);
-        const u32 v608 = pack_f16(weight_15, weight_16);
-        const u32 v609 = pack_f16(weight_31, weight_32);
-        u32 v610, v611, v612, v613;
-        ldmatrix_trans<81664>(v610, v611, v612, v613, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v606, v607, v608, v609, v610, v611, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v606, v607, v608, v609, v612, v613, out1_0, out1_1, out1_2, out1_3);
-        u32 v614, v615, v616, v617;
-        ldmatrix_trans<81696>(v614, v615, v616, v617, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v606, v607, v608, v609, v614, v615, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v606, v607, v608, v609, v616, v617, out3_0, out3_1, out3_2, out3_3);
-        u32 v618, v619, v620, v621;
-        ldmatrix_trans<81728>(v618, v619, v620, v621, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v606, v607, v608, v609, v618, v619, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v606, v607, v608, v609, v620, v621, out5_0, out5_1, out5_2, out5_3);
-        u32 v622, v623, v624, v625;
-        ldmatrix_trans<81760>(v622, v623, v624, v625, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v606, v607, v608, v609, v622, v623, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v606, v607, v608, v609, v624, v625, out7_0, out7_1, out7_2, out7_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
-      }
-    }
 
     // Leave the partial results.
-    const u32 v626 = shfl_xor(as_int(sum0), 1);
-    const float v627 = sum0 + as_float(v626);
-    const u32 v628 = shfl_xor(as_int(v627), 2);
-    const float v629 = v627 + as_float(v628);
-    if (int(start) <= int(position0) && int(position0) < int(end)) {
-      const u32 result = (first_slot + v41 * row_slots) * v42 + head;
-      char* v630 = partials + u64(result) * 256 + u64(t) * 8;
-      store2(v630, as_int(out0_0), as_int(out0_1));
-      store2<32>(v630, as_int(out1_0), as_int(out1_1));
-      store2<64>(v630, as_int(out2_0), as_int(out2_1));
-      store2<96>(v630, as_int(out3_0), as_int(out3_1));
-      store2<128>(v630, as_int(out4_0), as_int(out4_1));
-      store2<160>(v630, as_int(out5_0), as_int(out5_1));
-      store2<192>(v630, as_int(out6_0), as_int(out6_1));
-      store2<224>(v630, as_int(out7_0), as_int(out7_1));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum0), as_int(v629));
-      }
-    }
-    const u32 v631 = shfl_xor(as_int(sum1), 1);
-    const float v632 = sum1 + as_float(v631);
-    const u32 v633 = shfl_xor(as_int(v632), 2);
-    const float v634 = v632 + as_float(v633);
-    if (int(start) <= int(position1) && int(position1) < int(end)) {
-      const u32 result = (first_slot + v44 * row_slots) * v42 + head;
-      char* v635 = partials + u64(result) * 256 + u64(t) * 8;
-      store2(v635, as_int(out0_2), as_int(out0_3));
-      store2<32>(v635, as_int(out1_2), as_int(out1_3));
-      store2<64>(v635, as_int(out2_2), as_int(out2_3));
-      store2<96>(v635, as_int(out3_2), as_int(out3_3));
-      store2<128>(v635, as_int(out4_2), as_int(out4_3));
-      store2<160>(v635, as_int(out5_2), as_int(out5_3));
-      store2<192>(v635, as_int(out6_2), as_int(out6_3));
-      store2<224>(v635, as_int(out7_2), as_int(out7_3));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum1), as_int(v634));
+    #pragma unroll 1
+    for (u32 row = 0; int(row) < 2; ++row) {
+      const bool v296 = row == 0;
+      const float v297 = v296 ? reference0 : reference1;
+      const float v298 = v296 ? sum0 : sum1;
+      const u32 v299 = shfl_xor(as_int(v298), 1);
+      const float v300 = v298 + as_float(v299);
+      const u32 v301 = shfl_xor(as_int(v300), 2);
+      const float total = v300 + as_float(v301);
+      const float v302 = v296 ? out0_0 : out0_2;
+      const float v303 = v296 ? out0_1 : out0_3;
+      const float v304 = v296 ? out1_0 : out1_2;
+      const float v305 = v296 ? out1_1 : out1_3;
+      const float v306 = v296 ? out2_0 : out2_2;
+      const float v307 = v296 ? out2_1 : out2_3;
+      const float v308 = v296 ? out3_0 : out3_2;
+      const float v309 = v296 ? out3_1 : out3_3;
+      const float v310 = v296 ? out4_0 : out4_2;
+      const float v311 = v296 ? out4_1 : out4_3;
+      const float v312 = v296 ? out5_0 : out5_2;
+      const float v313 = v296 ? out5_1 : out5_3;
+      const float v314 = v296 ? out6_0 : out6_2;
+      const float v315 = v296 ? out6_1 : out6_3;
+      const float v316 = v296 ? out7_0 : out7_2;
+      const float v317 = v296 ? out7_1 : out7_3;
+      const u32 position = position0 + row * 8;
+      if (int(start) <= int(position) && int(position) < int(end)) {
+        const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
+        char* v318 = partials + u64(result) * 256 + u64(t) * 8;
+        store2(v318, as_int(v302), as_int(v303));
+        store2<32>(v318, as_int(v304), as_int(v305));
+        store2<64>(v318, as_int(v306), as_int(v307));
+        store2<96>(v318, as_int(v308), as_int(v309));
+        store2<128>(v318, as_int(v310), as_int(v311));
+        store2<160>(v318, as_int(v312), as_int(v313));
+        store2<192>(v318, as_int(v314), as_int(v315));
+        store2<224>(v318, as_int(v316), as_int(v317));
+        if (t == 0) {
+          store2(stats + u64(result) * 8, as_int(v297), as_int(total));
+        }
       }
     }
   }

@@ -43,16 +43,18 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP u32 pack_bf16(float x0, float x1) {
+KERF_OP u32 finite_f16(u32 x0) {
   u32 d0;
-  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
   return d0;
 }
 
-KERF_OP void unpack_f16(float& d0, float& d1, u32 x0) {
-  asm("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi; }"
-      : "=f"(d0), "=f"(d1)
-      : "r"(x0));
+KERF_OP u32 fma_f16(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
 }
 
 KERF_OP u32 shfl(u32 x0, u32 x1) {
@@ -67,17 +69,11 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP bool any_lane(bool p) { return __any_sync(0xffffffffu, p); }
+
 KERF_OP void mma_f16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
     float x6, float x7, float x8, float x9) {
   asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
-      : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
-      : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
-}
-
-KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
-    float x6, float x7, float x8, float x9) {
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
       : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
       : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
@@ -132,42 +128,27 @@ KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
   *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
 }
 
-template <int Imm = 0>
-KERF_OP u32 stream1(char* x0) {
-  u32 d0;
-  asm volatile("ld.global.cs.b32 %0, [%1+%2];" : "=r"(d0) : "l"(x0), "n"(Imm) : "memory");
-  return d0;
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-template <int Imm = 0>
-KERF_OP void stream2(u32& d0, u32& d1, char* x0) {
-  asm volatile("ld.global.cs.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-template <int Imm = 0>
-KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
-  asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
-      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
-      : "l"(x0), "n"(Imm)
-      : "memory");
-}
-
-static __device__ const __align__(16) u32 codebooks_table[128] = {
-  0xb928c090, 0xb928c090, 0xbf25c012, 0xbf25c012, 0x39c8c068, 0x39c8c068, 0x3f39c00d, 0x3f39c00d, 0x21c8be38,
-  0x21c8be38, 0x3c39bfc7, 0x3c39bfc7, 0xbef0be18, 0xbef0be18, 0xbfdebfc3, 0xbfdebfc3, 0x3eb0bde0, 0x3eb0bde0,
-  0x3fd6bfbc, 0x3fd6bfbc, 0xba38bd20, 0xba38bd20, 0xbf47bfa4, 0xbf47bfa4, 0x39b0bca8, 0x39b0bca8, 0x3f36bf95,
-  0x3f36bf95, 0xab80bae0, 0xab80bae0, 0xbd70bf5c, 0xbd70bf5c, 0xbd78b8e0, 0xbd78b8e0, 0xbfafbf1c, 0xbfafbf1c,
-  0x3d00b8b0, 0x3d00b8b0, 0x3fa0bf16, 0x3fa0bf16, 0xb948b8a0, 0xb948b8a0, 0xbf29bf14, 0xbf29bf14, 0x3708b780,
-  0x3708b780, 0x3ee1bef0, 0x3ee1bef0, 0x4078b670, 0x4078b670, 0x400fbece, 0x400fbece, 0xc0b0b5b8, 0xc0b0b5b8,
-  0xc016beb7, 0xc016beb7, 0xb268b180, 0xb268b180, 0xbe4dbe30, 0xbe4dbe30, 0x3ab09480, 0x3ab09480, 0x3f56ba90,
-  0x3f56ba90, 0xbae02b50, 0xbae02b50, 0xbf5c3d6a, 0xbf5c3d6a, 0xbe303298, 0xbe303298, 0xbfc63e53, 0xbfc63e53,
-  0x332832b0, 0x332832b0, 0x3e653e56, 0x3e653e56, 0x3df03410, 0x3df03410, 0x3fbe3e82, 0x3fbe3e82, 0xb6a83808,
-  0xb6a83808, 0xbed53f01, 0xbed53f01, 0x39e03940, 0x39e03940, 0x3f3c3f28, 0x3f3c3f28, 0x2e403ac0, 0x2e403ac0,
-  0x3dc83f58, 0x3dc83f58, 0xbc483ad8, 0xbc483ad8, 0xbf893f5b, 0xbf893f5b, 0x40703b70, 0x40703b70, 0x400e3f6e,
-  0x400e3f6e, 0xc0303bf0, 0xc0303bf0, 0xc0063f7e, 0xc0063f7e, 0x3d083c70, 0x3d083c70, 0x3fa13f8e, 0x3fa13f8e,
-  0xb6e83d50, 0xb6e83d50, 0xbedd3faa, 0xbedd3faa, 0x37083dd0, 0x37083dd0, 0x3ee13fba, 0x3ee13fba, 0xbd083f68,
-  0xbd083f68, 0xbfa13fed, 0xbfa13fed, 0x3cd04030, 0x3cd04030, 0x3f9a4006, 0x3f9a4006, 0xafc84090, 0xafc84090,
-  0xbdf94012, 0xbdf94012,
+static __device__ const __align__(16) u32 codebooks_table[32] = {
+  0xb928c090, 0x39c8c068, 0x21c8be38, 0xbef0be18, 0x3eb0bde0, 0xba38bd20, 0x39b0bca8, 0xab80bae0, 0xbd78b8e0,
+  0x3d00b8b0, 0xb948b8a0, 0x3708b780, 0x4078b670, 0xc0b0b5b8, 0xb268b180, 0x3ab09480, 0xbae02b50, 0xbe303298,
+  0x332832b0, 0x3df03410, 0xb6a83808, 0x39e03940, 0x2e403ac0, 0xbc483ad8, 0x40703b70, 0xc0303bf0, 0x3d083c70,
+  0xb6e83d50, 0x37083dd0, 0xbd083f68, 0x3cd04030, 0xafc84090,
 };
 
 // Attends chunks of query rows, causally, to the pages that decode would read at each position, and leaves one partial
@@ -191,7 +172,7 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_vq2p5_vq2p5_p16
     // tables is an i32 list of pages.
     char* tables,
     // tasks is i32 [task][8]: the chunk's first row, first slot, start and end position, the task's first unit, and
-    // where in tables the sequence's exact and cold pages start.
+    // where in tables the sequence's exact and cold pages start. A task that starts at its end is skipped.
     char* tasks,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -214,94 +195,117 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_vq2p5_vq2p5_p16
     // softcap bounds the scores, in their units of log 2; zero for no bound.
     float softcap,
     // row_slots is the distance between the slots of adjacent rows.
-    u32 row_slots
+    u32 row_slots,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out, or zero. Unless it is zero, a kernel with the constant
+    // finishes writes what merge would make of its partial results, in their place.
+    u32 out_row_bytes
 ) {
   const u32 reach = 0 < int(window) ? window : 0x40000000u;
-  const u32 thread = threadIdx.x;
-  const u32 lane = thread & 31;
-  const u32 column = (lane * 4) & 127;
-
-  // Copy each codebook entry into every bank of shared memory.
-  char* v1 = table_addr(codebooks_table);
-  u32 v2, v3;
-  load2(v2, v3, v1 + u64(thread >> 3) * 8);
-  u32 v4, v5;
-  load2(v4, v5, v1 + u64((thread + 256) >> 3) * 8);
-  const u32 v6 = thread * 16;
-  store_shared4(v6, v2, v3, v2, v3);
-  store_shared4<4096>(v6, v4, v5, v4, v5);
-  barrier();
-  const u32 kv_head = blockIdx.x % kv_heads;
-  char* v7 = tasks + u64(blockIdx.x / kv_heads) * 32;
+  char* v1 = tasks + u64(blockIdx.x / kv_heads) * 32;
   u32 first_row, first_slot, start, end;
-  load4(first_row, first_slot, start, end, v7);
-  u32 first_unit, v8, v9, v10;
-  load4<16>(first_unit, v8, v9, v10, v7);
-  if (int(start) < int(end)) {
-    const u32 warp = thread >> 5;
-    const u32 v11 = first_unit + warp;
-    const u32 head = kv_head * group + v11 % group;
-    const u32 first_tile = first_unit / group;
-    const u32 own_tile = v11 / group;
-    const u32 v12 = end - 1;
-    const u32 last_tile = imin((first_unit + 7) / group, v12 >> 4);
-    const u32 g = lane >> 2;
-    const u32 position0 = own_tile * 16 + g;
-    const u32 v13 = imin(imax(position0, start), v12) - start;
-    const u32 v14 = kv_heads * group;
-    const u32 t = lane & 3;
-    const u64 v15 = u64(t) * 4;
-    char* query0 = queries + u64((first_row + v13) * v14 + head) * 128 + v15;
-    const u32 position1 = position0 + 8;
-    const u32 v16 = imin(imax(position1, start), v12) - start;
-    char* query1 = queries + u64((first_row + v16) * v14 + head) * 128 + v15;
-    const u32 v17 = load1(query0);
-    const u32 v18 = load1(query1);
-    const u32 v19 = load1<16>(query0);
-    const u32 v20 = load1<16>(query1);
-    const u32 v21 = load1<32>(query0);
-    const u32 v22 = load1<32>(query1);
-    const u32 v23 = load1<48>(query0);
-    const u32 v24 = load1<48>(query1);
-    const u32 v25 = load1<64>(query0);
-    const u32 v26 = load1<64>(query1);
-    const u32 v27 = load1<80>(query0);
-    const u32 v28 = load1<80>(query1);
-    const u32 v29 = load1<96>(query0);
-    const u32 v30 = load1<96>(query1);
-    const u32 v31 = load1<112>(query0);
-    const u32 v32 = load1<112>(query1);
+  load4(first_row, first_slot, start, end, v1);
+  u32 first_unit, exact_table, cold_table, v2;
+  load4<16>(first_unit, exact_table, cold_table, v2, v1);
+  if (int(end) <= int(start)) {
+    await_earlier();
+  } else {
+    const u32 thread = threadIdx.x;
+    const u32 lane = thread & 31;
+    const u32 column = (lane * 4) & 127;
+
+    // Copy each codebook entry into every bank of shared memory.
+    const u32 v3 = thread >> 3;
+    const u32 v4 = load1(table_addr(codebooks_table) + u64(v3) * 4);
+    store_shared4(v3 * 256 + (thread & 7) * 16, v4, v4, v4, v4);
+    barrier();
+    const u32 kv_head = blockIdx.x % kv_heads;
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = cold + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* v33 = tables + u64(v9) * 4;
-    const u32 v34 = first_tile + 1;
+    const u32 heads = kv_heads * group;
+    const u32 warp = thread >> 5;
+    const u32 v5 = first_unit + warp;
+    const u32 head = kv_head * group + v5 % group;
+    const u32 own_tile = v5 / group;
+    const u32 v6 = end - 1;
+    const u32 last_tile = imin((first_unit + 7) / group, v6 >> 4);
+    const u32 first_tile = first_unit / group;
     const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
-    const u32 cold_from = imax(imax(v34 - cold_end_age, sink_pages), oldest);
-    const u32 v35 = own_tile + 1;
-    const u32 v36 = imax(v35 - cold_end_age, sink_pages);
-    const u32 v37 = imax(v35 - cold_age, sink_pages);
-    const u32 v38 = last_tile + 1;
-    const u32 cold_count = imax(v38 - cold_age, sink_pages) - cold_from;
+    const u32 v7 = last_tile + 1;
+    const u32 v8 = 0 < int(exact_age) ? v7 : 0;
+    const u32 v9 = first_tile + 1;
+    const u32 v10 = imax(v7 - cold_age, sink_pages);
+    const u32 v11 = own_tile + 1;
+    const u32 cold_shift = imax(imax(v9 - cold_end_age, sink_pages), oldest);
+    const u32 cold_end = imax(v10 - cold_shift, 0);
+    const u32 v12 = imin(sink_pages, v8);
+    const u32 v13 = imax(0, oldest);
+    const u32 sink_shift = v13 - cold_end;
+    const u32 sink_end = cold_end + imax(v12 - v13, 0);
+    const u32 v14 = imax(0, v13);
+    const u32 v15 = imin(sink_pages, v12);
+    const u32 v16 = imax(imax(v9 - exact_age, sink_pages), oldest);
+    const u32 recent_shift = v16 - sink_end;
+    const u32 recent_end = sink_end + imax(v8 - v16, 0);
+    const u32 g = lane >> 2;
+    const u32 position0 = own_tile * 16 + g;
+    const u32 position1 = position0 + 8;
+    await_earlier();
+    admit_next();
+    const u32 v17 = position1 + 1;
+    const u32 v18 = cold_shift * 16;
+    const u32 v19 = imax(imax(v11 - cold_end_age, sink_pages), cold_shift) * 16;
+    const u32 v20 = v17 - reach;
+    const u32 v21 = imax(v19, v20) - v18;
+    const u32 v22 = imin(imax(v11 - cold_age, sink_pages), v10) * 16;
+    const u32 v23 = imin(v22, v17) - v18;
+    const u32 v24 = position0 + 1;
+    const u32 v25 = v24 - reach;
+    const u32 v26 = imax(v19, v25) - v18;
+    const u32 v27 = imin(v22, v24) - v18;
+    const u32 v28 = recent_shift * 16;
+    const u32 v29 = imax(imax(v11 - exact_age, sink_pages), v16) * 16;
+    const u32 v30 = imax(v29, v20) - v28;
+    const u32 v31 = imin(v8, v8) * 16;
+    const u32 v32 = imin(v31, v17) - v28;
+    const u32 v33 = imax(v29, v25) - v28;
+    const u32 v34 = imin(v31, v24) - v28;
+    const bool v35 = int(recent_end) < int(cold_end * 2);
+    const u32 clear_first = v35 ? v21 : v30;
+    const u32 clear_end = v35 ? v27 : v34;
+    const u32 v36 = (imin(imax(position0, start), v6) - start + first_row) * heads;
+    char* query0 = queries + u64(v36 + head) * 128;
+    const u32 t = lane & 3;
+    const u64 v37 = u64(t) * 4;
+    char* v38 = query0 + v37;
+    const u32 v39 = (imin(imax(position1, start), v6) - start + first_row) * heads;
+    char* query1 = queries + u64(v39 + head) * 128;
+    char* v40 = query1 + v37;
+    const u32 v41 = load1(v38);
+    const u32 v42 = load1(v40);
+    const u32 v43 = load1<16>(v38);
+    const u32 v44 = load1<16>(v40);
+    const u32 v45 = load1<32>(v38);
+    const u32 v46 = load1<32>(v40);
+    const u32 v47 = load1<48>(v38);
+    const u32 v48 = load1<48>(v40);
+    const u32 v49 = load1<64>(v38);
+    const u32 v50 = load1<64>(v40);
+    const u32 v51 = load1<80>(v38);
+    const u32 v52 = load1<80>(v40);
+    const u32 v53 = load1<96>(v38);
+    const u32 v54 = load1<96>(v40);
+    const u32 v55 = load1<112>(v38);
+    const u32 v56 = load1<112>(v40);
     float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
         out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
-        out6_3, out7_0, out7_1, out7_2, out7_3, maximum0, maximum1, sum0, sum1;
-    if (0 < int(cold_count)) {
-      // The cold tiles.
-      const u32 v39 = warp >> 1;
-      const u32 v40 = cold_count - 1;
-      const u32 v41 = load1(v33 + u64(cold_from + imin(v39, v40)) * 4);
-      char* page = cold_first + u64(v41) * cold_stride;
-      const bool v42 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3;
-      if (v42) {
-        stream2(packed0, packed1, page + u64(lane) * 8);
-        packed2 = stream1<256>(page + u64(lane >> 1) * 4);
-        packed3 = stream1<640>(page + u64(g) * 4);
-      } else {
-        stream2<320>(packed0, packed1, page + u64(lane) * 8);
-        packed2 = stream1<576>(page + u64(lane >> 1) * 4);
-        packed3 = stream1<672>(page + u64(g) * 4);
-      }
+        out6_3, out7_0, out7_1, out7_2, out7_3, reference0, reference1, sum0, sum1;
+    if (0 < int(recent_end)) {
+      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0;
       out0_0 = 0.0f;
       out0_1 = 0.0f;
       out0_2 = 0.0f;
@@ -334,571 +338,450 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_vq2p5_vq2p5_p16
       out7_1 = 0.0f;
       out7_2 = 0.0f;
       out7_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
       #pragma unroll 1
-      for (u32 first = 0; int(first) < int(cold_count); first += 4) {
-        const u32 v43 = first + 4;
-        const u32 v44 = load1(v33 + u64(cold_from + imin(v43 + v39, v40)) * 4);
-        char* page_2 = cold_first + u64(v44) * cold_stride;
-        barrier();
+      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
+        const u32 v57 = warp >> 1;
+        const u32 v58 = recent_end - 1;
+        const u32 index = imin(first + 4 + v57, v58);
+        const bool v59 = int(index) < int(cold_end);
+        const u32 v60 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+        const u32 v61 = index + (v59 ? cold_shift : v60);
+        const u32 v62 = load1(tables + u64((v59 ? cold_table : exact_table) + v61) * 4);
+        const bool v63 = 0 <= int(first);
+        if (v63) {
+          barrier();
 
-        // Each warp expands one side of one tile.
-        if (v42) {
-          const u32 v45 = packed2 >> ((lane & 1) * 16);
-          const u32 v46 = load_shared1(((packed0 << 8) & 0x1f00) | column);
-          const u32 v47 = load_shared1(((packed0 << 3) & 0x1f00) | column);
-          float v48, v49;
-          unpack_f16(v48, v49, v46);
-          float v50, v51;
-          unpack_f16(v50, v51, v47);
-          const float v52 = as_float(packed3 << 16);
-          const float v53 = as_float(packed3 & 0xffff0000);
-          const float v54 = fminf(fmaxf(v49 * v52, -65504.0f), 65504.0f);
-          const float v55 = fminf(fmaxf(v51 * v52, -65504.0f), 65504.0f);
-          const u32 v56 = load_shared1(((packed0 >> 2) & 0x1f00) | column);
-          const u32 v57 = load_shared1(((packed0 >> 7) & 0x1f00) | column);
-          float v58, v59;
-          unpack_f16(v58, v59, v56);
-          float v60, v61;
-          unpack_f16(v60, v61, v57);
-          const float v62 = fminf(fmaxf(v59 * v52, -65504.0f), 65504.0f);
-          const float v63 = fminf(fmaxf(v61 * v52, -65504.0f), 65504.0f);
-          const u32 v64 = load_shared1(((packed0 >> 12) & 0x1f00) | column);
-          const u32 v65 = load_shared1(((packed0 >> 17) & 0x1f00) | column);
-          float v66, v67;
-          unpack_f16(v66, v67, v64);
-          float v68, v69;
-          unpack_f16(v68, v69, v65);
-          const float v70 = fminf(fmaxf(v67 * v52, -65504.0f), 65504.0f);
-          const float v71 = fminf(fmaxf(v69 * v52, -65504.0f), 65504.0f);
-          const u32 v72 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x1f00) | column);
-          const u32 v73 = load_shared1(((packed1 << 5) & 0x1f00) | column);
-          float v74, v75;
-          unpack_f16(v74, v75, v72);
-          float v76, v77;
-          unpack_f16(v76, v77, v73);
-          const float v78 = fminf(fmaxf(v75 * v52, -65504.0f), 65504.0f);
-          const float v79 = fminf(fmaxf(v77 * v52, -65504.0f), 65504.0f);
-          const u32 v80 = load_shared1((packed1 & 0x1f00) | column);
-          const u32 v81 = load_shared1(((packed1 >> 5) & 0x1f00) | column);
-          float v82, v83;
-          unpack_f16(v82, v83, v80);
-          float v84, v85;
-          unpack_f16(v84, v85, v81);
-          const float v86 = fminf(fmaxf(v83 * v53, -65504.0f), 65504.0f);
-          const float v87 = fminf(fmaxf(v85 * v53, -65504.0f), 65504.0f);
-          const u32 v88 = load_shared1(((packed1 >> 10) & 0x1f00) | column);
-          const u32 v89 = load_shared1(((packed1 >> 15) & 0x1f00) | column);
-          float v90, v91;
-          unpack_f16(v90, v91, v88);
-          float v92, v93;
-          unpack_f16(v92, v93, v89);
-          const float v94 = fminf(fmaxf(v91 * v53, -65504.0f), 65504.0f);
-          const float v95 = fminf(fmaxf(v93 * v53, -65504.0f), 65504.0f);
-          const u32 v96 = load_shared1((funnel_shr(packed1, v45, 20) & 0x1f00) | column);
-          const u32 v97 = load_shared1(((v45 << 7) & 0x1f00) | column);
-          float v98, v99;
-          unpack_f16(v98, v99, v96);
-          float v100, v101;
-          unpack_f16(v100, v101, v97);
-          const float v102 = fminf(fmaxf(v99 * v53, -65504.0f), 65504.0f);
-          const float v103 = fminf(fmaxf(v101 * v53, -65504.0f), 65504.0f);
-          const u32 v104 = load_shared1(((v45 << 2) & 0x1f00) | column);
-          const u32 v105 = load_shared1(((v45 >> 3) & 0x1f00) | column);
-          float v106, v107;
-          unpack_f16(v106, v107, v104);
-          float v108, v109;
-          unpack_f16(v108, v109, v105);
-          const float v110 = fminf(fmaxf(v107 * v53, -65504.0f), 65504.0f);
-          const float v111 = fminf(fmaxf(v109 * v53, -65504.0f), 65504.0f);
-          const u32 corner = (v39 * 16 + g) * 144 + t * 4 * 2;
-          store_shared2<8192>(corner, pack_f16(fminf(fmaxf(v48 * v52, -65504.0f), 65504.0f), v54),
-              pack_f16(fminf(fmaxf(v50 * v52, -65504.0f), 65504.0f), v55));
-          store_shared2<8224>(corner, pack_f16(fminf(fmaxf(v58 * v52, -65504.0f), 65504.0f), v62),
-              pack_f16(fminf(fmaxf(v60 * v52, -65504.0f), 65504.0f), v63));
-          store_shared2<8256>(corner, pack_f16(fminf(fmaxf(v66 * v52, -65504.0f), 65504.0f), v70),
-              pack_f16(fminf(fmaxf(v68 * v52, -65504.0f), 65504.0f), v71));
-          store_shared2<8288>(corner, pack_f16(fminf(fmaxf(v74 * v52, -65504.0f), 65504.0f), v78),
-              pack_f16(fminf(fmaxf(v76 * v52, -65504.0f), 65504.0f), v79));
-          store_shared2<9344>(corner, pack_f16(fminf(fmaxf(v82 * v53, -65504.0f), 65504.0f), v86),
-              pack_f16(fminf(fmaxf(v84 * v53, -65504.0f), 65504.0f), v87));
-          store_shared2<9376>(corner, pack_f16(fminf(fmaxf(v90 * v53, -65504.0f), 65504.0f), v94),
-              pack_f16(fminf(fmaxf(v92 * v53, -65504.0f), 65504.0f), v95));
-          store_shared2<9408>(corner, pack_f16(fminf(fmaxf(v98 * v53, -65504.0f), 65504.0f), v102),
-              pack_f16(fminf(fmaxf(v100 * v53, -65504.0f), 65504.0f), v103));
-          store_shared2<9440>(corner, pack_f16(fminf(fmaxf(v106 * v53, -65504.0f), 65504.0f), v110),
-              pack_f16(fminf(fmaxf(v108 * v53, -65504.0f), 65504.0f), v111));
-        } else {
-          const u32 v112 = packed2 >> ((lane & 1) * 16);
-          const u32 v113 = load_shared1<128>(((packed0 << 8) & 0x1f00) | column);
-          const u32 v114 = load_shared1<128>(((packed0 << 3) & 0x1f00) | column);
-          const u32 v115 = t * 2;
-          const u32 v116 = shfl(packed3, (v115 & 7) * 4);
-          const float v117 = as_float(v116 << 16);
-          const float v118 = as_float(v116 & 0xffff0000);
-          const float v119 = as_float(v113 & 0xffff0000) * v117;
-          const float v120 = as_float(v114 & 0xffff0000) * v117;
-          const u32 v121 = load_shared1<128>(((packed0 >> 2) & 0x1f00) | column);
-          const u32 v122 = load_shared1<128>(((packed0 >> 7) & 0x1f00) | column);
-          const u32 v123 = shfl(packed3, ((v115 + 1) & 7) * 4);
-          const float v124 = as_float(v123 << 16);
-          const float v125 = as_float(v123 & 0xffff0000);
-          const float v126 = as_float(v121 & 0xffff0000) * v124;
-          const float v127 = as_float(v122 & 0xffff0000) * v124;
-          const u32 v128 = load_shared1<128>(((packed0 >> 12) & 0x1f00) | column);
-          const u32 v129 = load_shared1<128>(((packed0 >> 17) & 0x1f00) | column);
-          const float v130 = as_float(v128 & 0xffff0000) * v117;
-          const float v131 = as_float(v129 & 0xffff0000) * v117;
-          const u32 v132 = load_shared1<128>((funnel_shr(packed0, packed1, 22) & 0x1f00) | column);
-          const u32 v133 = load_shared1<128>(((packed1 << 5) & 0x1f00) | column);
-          const float v134 = as_float(v132 & 0xffff0000) * v124;
-          const float v135 = as_float(v133 & 0xffff0000) * v124;
-          const u32 v136 = load_shared1<128>((packed1 & 0x1f00) | column);
-          const u32 v137 = load_shared1<128>(((packed1 >> 5) & 0x1f00) | column);
-          const float v138 = as_float(v136 & 0xffff0000) * v118;
-          const float v139 = as_float(v137 & 0xffff0000) * v118;
-          const u32 v140 = load_shared1<128>(((packed1 >> 10) & 0x1f00) | column);
-          const u32 v141 = load_shared1<128>(((packed1 >> 15) & 0x1f00) | column);
-          const float v142 = as_float(v140 & 0xffff0000) * v125;
-          const float v143 = as_float(v141 & 0xffff0000) * v125;
-          const u32 v144 = load_shared1<128>((funnel_shr(packed1, v112, 20) & 0x1f00) | column);
-          const u32 v145 = load_shared1<128>(((v112 << 7) & 0x1f00) | column);
-          const float v146 = as_float(v144 & 0xffff0000) * v118;
-          const float v147 = as_float(v145 & 0xffff0000) * v118;
-          const u32 v148 = load_shared1<128>(((v112 << 2) & 0x1f00) | column);
-          const u32 v149 = load_shared1<128>(((v112 >> 3) & 0x1f00) | column);
-          const float v150 = as_float(v148 & 0xffff0000) * v125;
-          const float v151 = as_float(v149 & 0xffff0000) * v125;
-          const u32 corner = (v39 * 16 + v115) * 144 + g * 4 * 2;
-          store_shared2<17408>(corner, pack_bf16(as_float(v113 << 16) * v117, v119),
-              pack_bf16(as_float(v114 << 16) * v117, v120));
-          store_shared2<17552>(corner, pack_bf16(as_float(v121 << 16) * v124, v126),
-              pack_bf16(as_float(v122 << 16) * v124, v127));
-          store_shared2<17472>(corner, pack_bf16(as_float(v128 << 16) * v117, v130),
-              pack_bf16(as_float(v129 << 16) * v117, v131));
-          store_shared2<17616>(corner, pack_bf16(as_float(v132 << 16) * v124, v134),
-              pack_bf16(as_float(v133 << 16) * v124, v135));
-          store_shared2<18560>(corner, pack_bf16(as_float(v136 << 16) * v118, v138),
-              pack_bf16(as_float(v137 << 16) * v118, v139));
-          store_shared2<18704>(corner, pack_bf16(as_float(v140 << 16) * v125, v142),
-              pack_bf16(as_float(v141 << 16) * v125, v143));
-          store_shared2<18624>(corner, pack_bf16(as_float(v144 << 16) * v118, v146),
-              pack_bf16(as_float(v145 << 16) * v118, v147));
-          store_shared2<18768>(corner, pack_bf16(as_float(v148 << 16) * v125, v150),
-              pack_bf16(as_float(v149 << 16) * v125, v151));
-        }
-        barrier();
-        if (int(v43) < int(cold_count)) {
-          if (v42) {
-            stream2(packed0, packed1, page_2 + u64(lane) * 8);
-            packed2 = stream1<256>(page_2 + u64(lane >> 1) * 4);
-            packed3 = stream1<640>(page_2 + u64(g) * 4);
+          // Each warp expands one side of one tile.
+          if ((warp & 1) == 0) {
+            const u32 index_2 = imin(first + v57, v58);
+            if (int(index_2) < int(cold_end)) {
+              const u32 v64 = packed2 >> ((lane & 1) * 16);
+              const u32 v65 = load_shared1(((packed0 << 8) & 0x1f00) | column);
+              const u32 v66 = load_shared1(((packed0 << 3) & 0x1f00) | column);
+              const u32 v67 = packed3 << 16;
+              const u32 v68 = packed3 & 0xffff0000;
+              const u32 v69 = v67 & 0x7f800000;
+              const u32 v70 = v69 - imin(imax(v69, 0x38800000u), 0x47000000u);
+              const float v71 = as_float(imin(v70, 0x7800000u) + 0x3f800000u);
+              const u32 power = pack_f16(v71, v71);
+              const float v72 = as_float(v67 - v70);
+              const u32 scale = pack_f16(v72, v72);
+              const u32 v73 = load_shared1(((packed0 >> 2) & 0x1f00) | column);
+              const u32 v74 = load_shared1(((packed0 >> 7) & 0x1f00) | column);
+              const u32 v75 = load_shared1(((packed0 >> 12) & 0x1f00) | column);
+              const u32 v76 = load_shared1(((packed0 >> 17) & 0x1f00) | column);
+              const u32 v77 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x1f00) | column);
+              const u32 v78 = load_shared1(((packed1 << 5) & 0x1f00) | column);
+              const u32 v79 = load_shared1((packed1 & 0x1f00) | column);
+              const u32 v80 = load_shared1(((packed1 >> 5) & 0x1f00) | column);
+              const u32 v81 = v68 & 0x7f800000;
+              const u32 v82 = v81 - imin(imax(v81, 0x38800000u), 0x47000000u);
+              const float v83 = as_float(imin(v82, 0x7800000u) + 0x3f800000u);
+              const u32 power_2 = pack_f16(v83, v83);
+              const float v84 = as_float(v68 - v82);
+              const u32 scale_2 = pack_f16(v84, v84);
+              const u32 v85 = load_shared1(((packed1 >> 10) & 0x1f00) | column);
+              const u32 v86 = load_shared1(((packed1 >> 15) & 0x1f00) | column);
+              const u32 v87 = load_shared1((funnel_shr(packed1, v64, 20) & 0x1f00) | column);
+              const u32 v88 = load_shared1(((v64 << 7) & 0x1f00) | column);
+              const u32 v89 = load_shared1(((v64 << 2) & 0x1f00) | column);
+              const u32 v90 = load_shared1(((v64 >> 3) & 0x1f00) | column);
+              const u32 corner = (v57 * 16 + g) * 144 + t * 4 * 2;
+              store_shared2<8192>(corner, finite_f16(fma_f16(fma_f16(v65, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v66, power, 0), scale, 0)));
+              store_shared2<8224>(corner, finite_f16(fma_f16(fma_f16(v73, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v74, power, 0), scale, 0)));
+              store_shared2<8256>(corner, finite_f16(fma_f16(fma_f16(v75, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v76, power, 0), scale, 0)));
+              store_shared2<8288>(corner, finite_f16(fma_f16(fma_f16(v77, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v78, power, 0), scale, 0)));
+              store_shared2<9344>(corner, finite_f16(fma_f16(fma_f16(v79, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v80, power_2, 0), scale_2, 0)));
+              store_shared2<9376>(corner, finite_f16(fma_f16(fma_f16(v85, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v86, power_2, 0), scale_2, 0)));
+              store_shared2<9408>(corner, finite_f16(fma_f16(fma_f16(v87, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v88, power_2, 0), scale_2, 0)));
+              store_shared2<9440>(corner, finite_f16(fma_f16(fma_f16(v89, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v90, power_2, 0), scale_2, 0)));
+            } else {
+              const u32 corner = (v57 * 16 + g) * 144 + t * 4 * 2;
+              store_shared2<8192>(corner, packed0, packed1);
+              store_shared2<8224>(corner, packed2, packed3);
+              store_shared2<8256>(corner, packed4, packed5);
+              store_shared2<8288>(corner, packed6, packed7);
+              store_shared2<9344>(corner, packed8, packed9);
+              store_shared2<9376>(corner, packed10, packed11);
+              store_shared2<9408>(corner, packed12, packed13);
+              store_shared2<9440>(corner, packed14, packed15);
+            }
           } else {
-            stream2<320>(packed0, packed1, page_2 + u64(lane) * 8);
-            packed2 = stream1<576>(page_2 + u64(lane >> 1) * 4);
-            packed3 = stream1<672>(page_2 + u64(g) * 4);
+            const u32 index_2 = imin(first + v57, v58);
+            const bool v91 = int(index_2) < int(cold_end);
+            if (v91) {
+              const u32 v92 = packed2 >> ((lane & 1) * 16);
+              const u32 v93 = load_shared1(((packed0 << 8) & 0x1f00) | column);
+              const u32 v94 = load_shared1(((packed0 << 3) & 0x1f00) | column);
+              const u32 v95 = t * 2;
+              const u32 v96 = shfl(packed3, (v95 & 7) * 4);
+              const u32 v97 = v96 << 16;
+              const u32 v98 = v96 & 0xffff0000;
+              const u32 v99 = v97 & 0x7f800000;
+              const u32 v100 = v99 - imin(imax(v99, 0x38800000u), 0x47000000u);
+              const float v101 = as_float(imin(v100, 0x7800000u) + 0x3f800000u);
+              const u32 power = pack_f16(v101, v101);
+              const float v102 = as_float(v97 - v100);
+              const u32 scale = pack_f16(v102, v102);
+              const u32 v103 = load_shared1(((packed0 >> 2) & 0x1f00) | column);
+              const u32 v104 = load_shared1(((packed0 >> 7) & 0x1f00) | column);
+              const u32 v105 = shfl(packed3, ((v95 + 1) & 7) * 4);
+              const u32 v106 = v105 << 16;
+              const u32 v107 = v105 & 0xffff0000;
+              const u32 v108 = v106 & 0x7f800000;
+              const u32 v109 = v108 - imin(imax(v108, 0x38800000u), 0x47000000u);
+              const float v110 = as_float(imin(v109, 0x7800000u) + 0x3f800000u);
+              const u32 power_2 = pack_f16(v110, v110);
+              const float v111 = as_float(v106 - v109);
+              const u32 scale_2 = pack_f16(v111, v111);
+              const u32 v112 = load_shared1(((packed0 >> 12) & 0x1f00) | column);
+              const u32 v113 = load_shared1(((packed0 >> 17) & 0x1f00) | column);
+              const u32 v114 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x1f00) | column);
+              const u32 v115 = load_shared1(((packed1 << 5) & 0x1f00) | column);
+              const u32 v116 = load_shared1((packed1 & 0x1f00) | column);
+              const u32 v117 = load_shared1(((packed1 >> 5) & 0x1f00) | column);
+              const u32 v118 = v98 & 0x7f800000;
+              const u32 v119 = v118 - imin(imax(v118, 0x38800000u), 0x47000000u);
+              const float v120 = as_float(imin(v119, 0x7800000u) + 0x3f800000u);
+              const u32 power_3 = pack_f16(v120, v120);
+              const float v121 = as_float(v98 - v119);
+              const u32 scale_3 = pack_f16(v121, v121);
+              const u32 v122 = load_shared1(((packed1 >> 10) & 0x1f00) | column);
+              const u32 v123 = load_shared1(((packed1 >> 15) & 0x1f00) | column);
+              const u32 v124 = v107 & 0x7f800000;
+              const u32 v125 = v124 - imin(imax(v124, 0x38800000u), 0x47000000u);
+              const float v126 = as_float(imin(v125, 0x7800000u) + 0x3f800000u);
+              const u32 power_4 = pack_f16(v126, v126);
+              const float v127 = as_float(v107 - v125);
+              const u32 scale_4 = pack_f16(v127, v127);
+              const u32 v128 = load_shared1((funnel_shr(packed1, v92, 20) & 0x1f00) | column);
+              const u32 v129 = load_shared1(((v92 << 7) & 0x1f00) | column);
+              const u32 v130 = load_shared1(((v92 << 2) & 0x1f00) | column);
+              const u32 v131 = load_shared1(((v92 >> 3) & 0x1f00) | column);
+              const u32 corner = (v57 * 16 + v95) * 144 + g * 4 * 2;
+              store_shared2<17408>(corner, finite_f16(fma_f16(fma_f16(v93, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v94, power, 0), scale, 0)));
+              store_shared2<17552>(corner, finite_f16(fma_f16(fma_f16(v103, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v104, power_2, 0), scale_2, 0)));
+              store_shared2<17472>(corner, finite_f16(fma_f16(fma_f16(v112, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v113, power, 0), scale, 0)));
+              store_shared2<17616>(corner, finite_f16(fma_f16(fma_f16(v114, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v115, power_2, 0), scale_2, 0)));
+              store_shared2<18560>(corner, finite_f16(fma_f16(fma_f16(v116, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v117, power_3, 0), scale_3, 0)));
+              store_shared2<18704>(corner, finite_f16(fma_f16(fma_f16(v122, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v123, power_4, 0), scale_4, 0)));
+              store_shared2<18624>(corner, finite_f16(fma_f16(fma_f16(v128, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v129, power_3, 0), scale_3, 0)));
+              store_shared2<18768>(corner, finite_f16(fma_f16(fma_f16(v130, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v131, power_4, 0), scale_4, 0)));
+            } else {
+              const u32 v132 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+              const u32 tokens = end - (index_2 + (v91 ? cold_shift : v132)) * 16;
+              const u32 v133 = t * 2;
+              const bool v134 = int(v133) < int(tokens);
+              const bool v135 = int(v133 + 1) < int(tokens);
+              const bool v136 = int(v133 + 8) < int(tokens);
+              const bool v137 = int(v133 + 9) < int(tokens);
+              const u32 corner = (v57 * 16 + v133) * 144 + g * 4 * 2;
+              store_shared2<17408>(corner, v134 ? packed0 : 0, v134 ? packed1 : 0);
+              store_shared2<17552>(corner, v135 ? packed2 : 0, v135 ? packed3 : 0);
+              store_shared2<17472>(corner, v134 ? packed4 : 0, v134 ? packed5 : 0);
+              store_shared2<17616>(corner, v135 ? packed6 : 0, v135 ? packed7 : 0);
+              store_shared2<18560>(corner, v136 ? packed8 : 0, v136 ? packed9 : 0);
+              store_shared2<18704>(corner, v137 ? packed10 : 0, v137 ? packed11 : 0);
+              store_shared2<18624>(corner, v136 ? packed12 : 0, v136 ? packed13 : 0);
+              store_shared2<18768>(corner, v137 ? packed14 : 0, v137 ? packed15 : 0);
+            }
+          }
+          barrier();
+        }
+        if ((warp & 1) == 0) {
+          if (v59) {
+            char* page = cold_first + u64(v62) * cold_stride;
+            load2(packed0, packed1, page + u64(lane) * 8);
+            packed2 = load1<256>(page + u64(lane >> 1) * 4);
+            packed3 = load1<640>(page + u64(g) * 4);
+          } else {
+            char* page = exact_first + u64(v62) * exact_stride;
+            char* v138 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v138);
+            load4<512>(packed4, packed5, packed6, packed7, v138);
+            load4<1024>(packed8, packed9, packed10, packed11, v138);
+            load4<1536>(packed12, packed13, packed14, packed15, v138);
+          }
+        } else {
+          if (v59) {
+            char* page = cold_first + u64(v62) * cold_stride;
+            load2<320>(packed0, packed1, page + u64(lane) * 8);
+            packed2 = load1<576>(page + u64(lane >> 1) * 4);
+            packed3 = load1<672>(page + u64(g) * 4);
+          } else {
+            char* page = exact_first + u64(v62) * exact_stride;
+            char* v139 = page + u64(lane) * 16;
+            load4<2048>(packed0, packed1, packed2, packed3, v139);
+            load4<2560>(packed4, packed5, packed6, packed7, v139);
+            load4<3072>(packed8, packed9, packed10, packed11, v139);
+            load4<3584>(packed12, packed13, packed14, packed15, v139);
           }
         }
+        if (v63) {
+          const u32 v140 = imin(recent_end - first, 4);
+          #pragma unroll 1
+          for (u32 step = 0; int(step) < int(v140); step += 2) {
+            // Scores: queries times keys.
+            const u32 v141 = lane >> 4;
+            const u32 v142 = step * 2304;
+            const u32 key_row = ((lane & 7) + v141 * 8) * 144 + ((lane >> 3) & 1) * 16 + v142;
+            u32 v143, v144, v145, v146;
+            ldmatrix<8192>(v143, v144, v145, v146, key_row);
+            float s0_0, s0_1, s0_2, s0_3;
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v41, v42, v43, v44, v143, v144, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s1_0, s1_1, s1_2, s1_3;
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v41, v42, v43, v44, v145, v146, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v147, v148, v149, v150;
+            ldmatrix<10496>(v147, v148, v149, v150, key_row);
+            float s2_0, s2_1, s2_2, s2_3;
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v41, v42, v43, v44, v147, v148, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s3_0, s3_1, s3_2, s3_3;
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v41, v42, v43, v44, v149, v150, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v151, v152, v153, v154;
+            ldmatrix<8224>(v151, v152, v153, v154, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v45, v46, v47, v48, v151, v152, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v45, v46, v47, v48, v153, v154, s1_0, s1_1, s1_2, s1_3);
+            u32 v155, v156, v157, v158;
+            ldmatrix<10528>(v155, v156, v157, v158, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v45, v46, v47, v48, v155, v156, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v45, v46, v47, v48, v157, v158, s3_0, s3_1, s3_2, s3_3);
+            u32 v159, v160, v161, v162;
+            ldmatrix<8256>(v159, v160, v161, v162, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v49, v50, v51, v52, v159, v160, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v49, v50, v51, v52, v161, v162, s1_0, s1_1, s1_2, s1_3);
+            u32 v163, v164, v165, v166;
+            ldmatrix<10560>(v163, v164, v165, v166, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v49, v50, v51, v52, v163, v164, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v49, v50, v51, v52, v165, v166, s3_0, s3_1, s3_2, s3_3);
+            u32 v167, v168, v169, v170;
+            ldmatrix<8288>(v167, v168, v169, v170, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v53, v54, v55, v56, v167, v168, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v53, v54, v55, v56, v169, v170, s1_0, s1_1, s1_2, s1_3);
+            u32 v171, v172, v173, v174;
+            ldmatrix<10592>(v171, v172, v173, v174, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v53, v54, v55, v56, v171, v172, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v53, v54, v55, v56, v173, v174, s3_0, s3_1, s3_2, s3_3);
+            if (0.0f < softcap) {
+              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+              const float v175 = rcp(softcap) * 2.88539f;
+              const float v176 = softcap * -2.0f;
+              s0_0 = fmaf(rcp(ex2(s0_0 * v175) + 1.0f), v176, softcap);
+              s0_1 = fmaf(rcp(ex2(s0_1 * v175) + 1.0f), v176, softcap);
+              s1_0 = fmaf(rcp(ex2(s1_0 * v175) + 1.0f), v176, softcap);
+              s1_1 = fmaf(rcp(ex2(s1_1 * v175) + 1.0f), v176, softcap);
+              s2_0 = fmaf(rcp(ex2(s2_0 * v175) + 1.0f), v176, softcap);
+              s2_1 = fmaf(rcp(ex2(s2_1 * v175) + 1.0f), v176, softcap);
+              s3_0 = fmaf(rcp(ex2(s3_0 * v175) + 1.0f), v176, softcap);
+              s3_1 = fmaf(rcp(ex2(s3_1 * v175) + 1.0f), v176, softcap);
+              s0_2 = fmaf(rcp(ex2(s0_2 * v175) + 1.0f), v176, softcap);
+              s0_3 = fmaf(rcp(ex2(s0_3 * v175) + 1.0f), v176, softcap);
+              s1_2 = fmaf(rcp(ex2(s1_2 * v175) + 1.0f), v176, softcap);
+              s1_3 = fmaf(rcp(ex2(s1_3 * v175) + 1.0f), v176, softcap);
+              s2_2 = fmaf(rcp(ex2(s2_2 * v175) + 1.0f), v176, softcap);
+              s2_3 = fmaf(rcp(ex2(s2_3 * v175) + 1.0f), v176, softcap);
+              s3_2 = fmaf(rcp(ex2(s3_2 * v175) + 1.0f), v176, softcap);
+              s3_3 = fmaf(rcp(ex2(s3_3 * v175) + 1.0f), v176, softcap);
+            }
+            const u32 first_token = (first + step) * 16;
+            const bool v177 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+            if (v177) {
+              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+              const u32 v178 = imin(imax(v26 - first_token, 0), 32);
+              const u32 v179 = t * 2;
+              const u32 v180 = 32 - ((v178 >> 3) * 2 + imin(imax((v178 & 7) - v179, 0), 2));
+              const u32 v181 = imin(imax(v27 - first_token, 0), 32);
+              const u32 v182 = 32 - ((v181 >> 3) * 2 + imin(imax((v181 & 7) - v179, 0), 2));
+              const u32 v183 = funnel_shr(0xffffffffu, 0, v182);
+              const u32 v184 = sink_shift * 16;
+              const u32 v185 = v14 * 16;
+              const u32 v186 = v15 * 16;
+              const u32 v187 = imin(imax(imax(v185, v25) - v184 - first_token, 0), 32);
+              const u32 v188 = 32 - ((v187 >> 3) * 2 + imin(imax((v187 & 7) - v179, 0), 2));
+              const u32 v189 = imin(imax(imin(v186, v24) - v184 - first_token, 0), 32);
+              const u32 v190 = 32 - ((v189 >> 3) * 2 + imin(imax((v189 & 7) - v179, 0), 2));
+              const u32 v191 = funnel_shr(0xffffffffu, 0, v190);
+              const u32 v192 = (funnel_shr(0xffffffffu, 0, v188) ^ 0xffffffff) & v191;
+              const u32 v193 = ((funnel_shr(0xffffffffu, 0, v180) ^ 0xffffffff) & v183) | v192;
+              const u32 v194 = imin(imax(v33 - first_token, 0), 32);
+              const u32 v195 = 32 - ((v194 >> 3) * 2 + imin(imax((v194 & 7) - v179, 0), 2));
+              const u32 v196 = imin(imax(v34 - first_token, 0), 32);
+              const u32 v197 = 32 - ((v196 >> 3) * 2 + imin(imax((v196 & 7) - v179, 0), 2));
+              const u32 v198 = funnel_shr(0xffffffffu, 0, v197);
+              const u32 seen0 = v193 | ((funnel_shr(0xffffffffu, 0, v195) ^ 0xffffffff) & v198);
+              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+              const u32 v199 = imin(imax(v21 - first_token, 0), 32);
+              const u32 v200 = 32 - ((v199 >> 3) * 2 + imin(imax((v199 & 7) - v179, 0), 2));
+              const u32 v201 = imin(imax(v23 - first_token, 0), 32);
+              const u32 v202 = 32 - ((v201 >> 3) * 2 + imin(imax((v201 & 7) - v179, 0), 2));
+              const u32 v203 = funnel_shr(0xffffffffu, 0, v202);
+              const u32 v204 = imin(imax(imax(v185, v20) - v184 - first_token, 0), 32);
+              const u32 v205 = 32 - ((v204 >> 3) * 2 + imin(imax((v204 & 7) - v179, 0), 2));
+              const u32 v206 = imin(imax(imin(v186, v17) - v184 - first_token, 0), 32);
+              const u32 v207 = 32 - ((v206 >> 3) * 2 + imin(imax((v206 & 7) - v179, 0), 2));
+              const u32 v208 = funnel_shr(0xffffffffu, 0, v207);
+              const u32 v209 = (funnel_shr(0xffffffffu, 0, v205) ^ 0xffffffff) & v208;
+              const u32 v210 = ((funnel_shr(0xffffffffu, 0, v200) ^ 0xffffffff) & v203) | v209;
+              const u32 v211 = imin(imax(v30 - first_token, 0), 32);
+              const u32 v212 = 32 - ((v211 >> 3) * 2 + imin(imax((v211 & 7) - v179, 0), 2));
+              const u32 v213 = imin(imax(v32 - first_token, 0), 32);
+              const u32 v214 = 32 - ((v213 >> 3) * 2 + imin(imax((v213 & 7) - v179, 0), 2));
+              const u32 v215 = funnel_shr(0xffffffffu, 0, v214);
+              const u32 seen1 = v210 | ((funnel_shr(0xffffffffu, 0, v212) ^ 0xffffffff) & v215);
+              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+            }
+            const float v216 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v216);
+            const float v217 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v217);
+            const bool v218 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+            if (v218) {
+              // Raise the references.
+              const u32 v219 = shfl_xor(as_int(highest0), 1);
+              const float v220 = fmaxf(highest0, as_float(v219));
+              const u32 v221 = shfl_xor(as_int(v220), 2);
+              const float raised = fmaxf(fmaxf(v220, as_float(v221)), reference0);
+              const float factor = ex2(reference0 - raised);
+              out0_0 *= factor;
+              out0_1 *= factor;
+              out1_0 *= factor;
+              out1_1 *= factor;
+              out2_0 *= factor;
+              out2_1 *= factor;
+              out3_0 *= factor;
+              out3_1 *= factor;
+              out4_0 *= factor;
+              out4_1 *= factor;
+              out5_0 *= factor;
+              out5_1 *= factor;
+              out6_0 *= factor;
+              out6_1 *= factor;
+              out7_0 *= factor;
+              out7_1 *= factor;
+              sum0 = __fmul_rn(sum0, factor);
+              const u32 v222 = shfl_xor(as_int(highest1), 1);
+              const float v223 = fmaxf(highest1, as_float(v222));
+              const u32 v224 = shfl_xor(as_int(v223), 2);
+              const float raised_2 = fmaxf(fmaxf(v223, as_float(v224)), reference1);
+              const float factor_2 = ex2(reference1 - raised_2);
+              out0_2 *= factor_2;
+              out0_3 *= factor_2;
+              out1_2 *= factor_2;
+              out1_3 *= factor_2;
+              out2_2 *= factor_2;
+              out2_3 *= factor_2;
+              out3_2 *= factor_2;
+              out3_3 *= factor_2;
+              out4_2 *= factor_2;
+              out4_3 *= factor_2;
+              out5_2 *= factor_2;
+              out5_3 *= factor_2;
+              out6_2 *= factor_2;
+              out6_3 *= factor_2;
+              out7_2 *= factor_2;
+              out7_3 *= factor_2;
+              sum1 = __fmul_rn(sum1, factor_2);
+              reference0 = raised;
+              reference1 = raised_2;
+            }
+            const float v225 = ex2(s0_0 - reference0);
+            const float v226 = ex2(s0_1 - reference0);
+            const float v227 = ex2(s1_0 - reference0);
+            const float v228 = ex2(s1_1 - reference0);
+            const float v229 = ex2(s2_0 - reference0);
+            const float v230 = ex2(s2_1 - reference0);
+            const float v231 = ex2(s3_0 - reference0);
+            sum0 = sum0 + v225 + v226 + v227 + v228 + v229 + v230 + v231;
+            const float v232 = ex2(s3_1 - reference0);
+            sum0 += v232;
+            const float v233 = ex2(s0_2 - reference1);
+            const float v234 = ex2(s0_3 - reference1);
+            const float v235 = ex2(s1_2 - reference1);
+            const float v236 = ex2(s1_3 - reference1);
+            const float v237 = ex2(s2_2 - reference1);
+            const float v238 = ex2(s2_3 - reference1);
+            const float v239 = ex2(s3_2 - reference1);
+            sum1 = sum1 + v233 + v234 + v235 + v236 + v237 + v238 + v239;
+            const float v240 = ex2(s3_3 - reference1);
+            sum1 += v240;
+            const u32 v241 = pack_f16(v225, v226);
+            const u32 v242 = pack_f16(v233, v234);
+            const u32 v243 = pack_f16(v227, v228);
+            const u32 v244 = pack_f16(v235, v236);
+            const u32 v245 = pack_f16(v229, v230);
+            const u32 v246 = pack_f16(v237, v238);
+            const u32 v247 = pack_f16(v231, v232);
+            const u32 v248 = pack_f16(v239, v240);
 
-        // Scores: queries times keys.
-        const u32 v152 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v152 * 8) * 144 + ((lane >> 3) & 1) * 16;
-        u32 v153, v154, v155, v156;
-        ldmatrix<8192>(v153, v154, v155, v156, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v17, v18, v19, v20, v153, v154, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v17, v18, v19, v20, v155, v156, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v157, v158, v159, v160;
-        ldmatrix<10496>(v157, v158, v159, v160, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v17, v18, v19, v20, v157, v158, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v17, v18, v19, v20, v159, v160, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v161, v162, v163, v164;
-        ldmatrix<12800>(v161, v162, v163, v164, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v17, v18, v19, v20, v161, v162, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v17, v18, v19, v20, v163, v164, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v165, v166, v167, v168;
-        ldmatrix<15104>(v165, v166, v167, v168, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v17, v18, v19, v20, v165, v166, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v17, v18, v19, v20, v167, v168, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v169, v170, v171, v172;
-        ldmatrix<8224>(v169, v170, v171, v172, key_row);
-        mma_f16(score0, score1, score2, score3, v21, v22, v23, v24, v169, v170, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v21, v22, v23, v24, v171, v172, score4, score5, score6, score7);
-        u32 v173, v174, v175, v176;
-        ldmatrix<10528>(v173, v174, v175, v176, key_row);
-        mma_f16(score8, score9, score10, score11, v21, v22, v23, v24, v173, v174, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v21, v22, v23, v24, v175, v176, score12, score13, score14, score15);
-        u32 v177, v178, v179, v180;
-        ldmatrix<12832>(v177, v178, v179, v180, key_row);
-        mma_f16(score16, score17, score18, score19, v21, v22, v23, v24, v177, v178, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v21, v22, v23, v24, v179, v180, score20, score21, score22, score23);
-        u32 v181, v182, v183, v184;
-        ldmatrix<15136>(v181, v182, v183, v184, key_row);
-        mma_f16(score24, score25, score26, score27, v21, v22, v23, v24, v181, v182, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v21, v22, v23, v24, v183, v184, score28, score29, score30, score31);
-        u32 v185, v186, v187, v188;
-        ldmatrix<8256>(v185, v186, v187, v188, key_row);
-        mma_f16(score0, score1, score2, score3, v25, v26, v27, v28, v185, v186, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v25, v26, v27, v28, v187, v188, score4, score5, score6, score7);
-        u32 v189, v190, v191, v192;
-        ldmatrix<10560>(v189, v190, v191, v192, key_row);
-        mma_f16(score8, score9, score10, score11, v25, v26, v27, v28, v189, v190, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v25, v26, v27, v28, v191, v192, score12, score13, score14, score15);
-        u32 v193, v194, v195, v196;
-        ldmatrix<12864>(v193, v194, v195, v196, key_row);
-        mma_f16(score16, score17, score18, score19, v25, v26, v27, v28, v193, v194, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v25, v26, v27, v28, v195, v196, score20, score21, score22, score23);
-        u32 v197, v198, v199, v200;
-        ldmatrix<15168>(v197, v198, v199, v200, key_row);
-        mma_f16(score24, score25, score26, score27, v25, v26, v27, v28, v197, v198, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v25, v26, v27, v28, v199, v200, score28, score29, score30, score31);
-        u32 v201, v202, v203, v204;
-        ldmatrix<8288>(v201, v202, v203, v204, key_row);
-        mma_f16(score0, score1, score2, score3, v29, v30, v31, v32, v201, v202, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v29, v30, v31, v32, v203, v204, score4, score5, score6, score7);
-        u32 v205, v206, v207, v208;
-        ldmatrix<10592>(v205, v206, v207, v208, key_row);
-        mma_f16(score8, score9, score10, score11, v29, v30, v31, v32, v205, v206, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v29, v30, v31, v32, v207, v208, score12, score13, score14, score15);
-        u32 v209, v210, v211, v212;
-        ldmatrix<12896>(v209, v210, v211, v212, key_row);
-        mma_f16(score16, score17, score18, score19, v29, v30, v31, v32, v209, v210, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v29, v30, v31, v32, v211, v212, score20, score21, score22, score23);
-        u32 v213, v214, v215, v216;
-        ldmatrix<15200>(v213, v214, v215, v216, key_row);
-        mma_f16(score24, score25, score26, score27, v29, v30, v31, v32, v213, v214, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v29, v30, v31, v32, v215, v216, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v217 = rcp(softcap) * 2.88539f;
-          const float v218 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v217) + 1.0f), v218, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v217) + 1.0f), v218, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v217) + 1.0f), v218, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v217) + 1.0f), v218, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v217) + 1.0f), v218, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v217) + 1.0f), v218, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v217) + 1.0f), v218, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v217) + 1.0f), v218, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v217) + 1.0f), v218, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v217) + 1.0f), v218, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v217) + 1.0f), v218, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v217) + 1.0f), v218, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v217) + 1.0f), v218, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v217) + 1.0f), v218, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v217) + 1.0f), v218, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v217) + 1.0f), v218, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v217) + 1.0f), v218, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v217) + 1.0f), v218, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v217) + 1.0f), v218, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v217) + 1.0f), v218, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v217) + 1.0f), v218, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v217) + 1.0f), v218, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v217) + 1.0f), v218, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v217) + 1.0f), v218, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v217) + 1.0f), v218, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v217) + 1.0f), v218, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v217) + 1.0f), v218, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v217) + 1.0f), v218, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v217) + 1.0f), v218, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v217) + 1.0f), v218, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v217) + 1.0f), v218, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v217) + 1.0f), v218, softcap);
+            // Outputs: weights times values.
+            const u32 value_row = (lane & 15) * 144 + v141 * 16 + v142;
+            u32 v249, v250, v251, v252;
+            ldmatrix_trans<17408>(v249, v250, v251, v252, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v241, v242, v243, v244, v249, v250, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v241, v242, v243, v244, v251, v252, out1_0, out1_1, out1_2, out1_3);
+            u32 v253, v254, v255, v256;
+            ldmatrix_trans<17440>(v253, v254, v255, v256, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v241, v242, v243, v244, v253, v254, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v241, v242, v243, v244, v255, v256, out3_0, out3_1, out3_2, out3_3);
+            u32 v257, v258, v259, v260;
+            ldmatrix_trans<17472>(v257, v258, v259, v260, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v241, v242, v243, v244, v257, v258, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v241, v242, v243, v244, v259, v260, out5_0, out5_1, out5_2, out5_3);
+            u32 v261, v262, v263, v264;
+            ldmatrix_trans<17504>(v261, v262, v263, v264, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v241, v242, v243, v244, v261, v262, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v241, v242, v243, v244, v263, v264, out7_0, out7_1, out7_2, out7_3);
+            u32 v265, v266, v267, v268;
+            ldmatrix_trans<19712>(v265, v266, v267, v268, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v245, v246, v247, v248, v265, v266, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v245, v246, v247, v248, v267, v268, out1_0, out1_1, out1_2, out1_3);
+            u32 v269, v270, v271, v272;
+            ldmatrix_trans<19744>(v269, v270, v271, v272, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v245, v246, v247, v248, v269, v270, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v245, v246, v247, v248, v271, v272, out3_0, out3_1, out3_2, out3_3);
+            u32 v273, v274, v275, v276;
+            ldmatrix_trans<19776>(v273, v274, v275, v276, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v245, v246, v247, v248, v273, v274, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v245, v246, v247, v248, v275, v276, out5_0, out5_1, out5_2, out5_3);
+            u32 v277, v278, v279, v280;
+            ldmatrix_trans<19808>(v277, v278, v279, v280, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v245, v246, v247, v248, v277, v278, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v245, v246, v247, v248, v279, v280, out7_0, out7_1, out7_2, out7_3);
+          }
         }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v219 = cold_from + first;
-        const bool v220 = int(first) < int(cold_count) && (int(v36) <= int(v219) && int(v219) < int(v37));
-        const bool v221 = v220 && int(v219) < int(own_tile) && int((own_tile - v219 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v221) {
-          const u32 v222 = v219 * 16 + t * 2;
-          const u32 v223 = v220 ? position0 - v222 : 0xffffffffu;
-          seen0 = 0 <= int(v223) && int(v223) < int(reach) ? score0 : -INFINITY;
-          const u32 v224 = v223 - 1;
-          seen1 = 0 <= int(v224) && int(v224) < int(reach) ? score1 : -INFINITY;
-          const u32 v225 = v220 ? position1 - v222 : 0xffffffffu;
-          seen2 = 0 <= int(v225) && int(v225) < int(reach) ? score2 : -INFINITY;
-          const u32 v226 = v225 - 1;
-          seen3 = 0 <= int(v226) && int(v226) < int(reach) ? score3 : -INFINITY;
-          const u32 v227 = v223 - 8;
-          seen4 = 0 <= int(v227) && int(v227) < int(reach) ? score4 : -INFINITY;
-          const u32 v228 = v223 - 9;
-          seen5 = 0 <= int(v228) && int(v228) < int(reach) ? score5 : -INFINITY;
-          const u32 v229 = v225 - 8;
-          seen6 = 0 <= int(v229) && int(v229) < int(reach) ? score6 : -INFINITY;
-          const u32 v230 = v225 - 9;
-          seen7 = 0 <= int(v230) && int(v230) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v231 = first + 1;
-        const u32 v232 = cold_from + v231;
-        const bool v233 = int(v231) < int(cold_count) && (int(v36) <= int(v232) && int(v232) < int(v37));
-        const bool v234 = v233 && int(v232) < int(own_tile) && int((own_tile - v232 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v234) {
-          const u32 v235 = v232 * 16 + t * 2;
-          const u32 v236 = v233 ? position0 - v235 : 0xffffffffu;
-          seen8 = 0 <= int(v236) && int(v236) < int(reach) ? score8 : -INFINITY;
-          const u32 v237 = v236 - 1;
-          seen9 = 0 <= int(v237) && int(v237) < int(reach) ? score9 : -INFINITY;
-          const u32 v238 = v233 ? position1 - v235 : 0xffffffffu;
-          seen10 = 0 <= int(v238) && int(v238) < int(reach) ? score10 : -INFINITY;
-          const u32 v239 = v238 - 1;
-          seen11 = 0 <= int(v239) && int(v239) < int(reach) ? score11 : -INFINITY;
-          const u32 v240 = v236 - 8;
-          seen12 = 0 <= int(v240) && int(v240) < int(reach) ? score12 : -INFINITY;
-          const u32 v241 = v236 - 9;
-          seen13 = 0 <= int(v241) && int(v241) < int(reach) ? score13 : -INFINITY;
-          const u32 v242 = v238 - 8;
-          seen14 = 0 <= int(v242) && int(v242) < int(reach) ? score14 : -INFINITY;
-          const u32 v243 = v238 - 9;
-          seen15 = 0 <= int(v243) && int(v243) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v244 = first + 2;
-        const u32 v245 = cold_from + v244;
-        const bool v246 = int(v244) < int(cold_count) && (int(v36) <= int(v245) && int(v245) < int(v37));
-        const bool v247 = v246 && int(v245) < int(own_tile) && int((own_tile - v245 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v247) {
-          const u32 v248 = v245 * 16 + t * 2;
-          const u32 v249 = v246 ? position0 - v248 : 0xffffffffu;
-          seen16 = 0 <= int(v249) && int(v249) < int(reach) ? score16 : -INFINITY;
-          const u32 v250 = v249 - 1;
-          seen17 = 0 <= int(v250) && int(v250) < int(reach) ? score17 : -INFINITY;
-          const u32 v251 = v246 ? position1 - v248 : 0xffffffffu;
-          seen18 = 0 <= int(v251) && int(v251) < int(reach) ? score18 : -INFINITY;
-          const u32 v252 = v251 - 1;
-          seen19 = 0 <= int(v252) && int(v252) < int(reach) ? score19 : -INFINITY;
-          const u32 v253 = v249 - 8;
-          seen20 = 0 <= int(v253) && int(v253) < int(reach) ? score20 : -INFINITY;
-          const u32 v254 = v249 - 9;
-          seen21 = 0 <= int(v254) && int(v254) < int(reach) ? score21 : -INFINITY;
-          const u32 v255 = v251 - 8;
-          seen22 = 0 <= int(v255) && int(v255) < int(reach) ? score22 : -INFINITY;
-          const u32 v256 = v251 - 9;
-          seen23 = 0 <= int(v256) && int(v256) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v257 = first + 3;
-        const u32 v258 = cold_from + v257;
-        const bool v259 = int(v257) < int(cold_count) && (int(v36) <= int(v258) && int(v258) < int(v37));
-        const bool v260 = v259 && int(v258) < int(own_tile) && int((own_tile - v258 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v260) {
-          const u32 v261 = v258 * 16 + t * 2;
-          const u32 v262 = v259 ? position0 - v261 : 0xffffffffu;
-          seen24 = 0 <= int(v262) && int(v262) < int(reach) ? score24 : -INFINITY;
-          const u32 v263 = v262 - 1;
-          seen25 = 0 <= int(v263) && int(v263) < int(reach) ? score25 : -INFINITY;
-          const u32 v264 = v259 ? position1 - v261 : 0xffffffffu;
-          seen26 = 0 <= int(v264) && int(v264) < int(reach) ? score26 : -INFINITY;
-          const u32 v265 = v264 - 1;
-          seen27 = 0 <= int(v265) && int(v265) < int(reach) ? score27 : -INFINITY;
-          const u32 v266 = v262 - 8;
-          seen28 = 0 <= int(v266) && int(v266) < int(reach) ? score28 : -INFINITY;
-          const u32 v267 = v262 - 9;
-          seen29 = 0 <= int(v267) && int(v267) < int(reach) ? score29 : -INFINITY;
-          const u32 v268 = v264 - 8;
-          seen30 = 0 <= int(v268) && int(v268) < int(reach) ? score30 : -INFINITY;
-          const u32 v269 = v264 - 9;
-          seen31 = 0 <= int(v269) && int(v269) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v270 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v271 = fmaxf(fmaxf(v270, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v272 = fmaxf(fmaxf(v271, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v273 = fmaxf(fmaxf(v272, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v274 = shfl_xor(as_int(v273), 1);
-        const float v275 = fmaxf(v273, as_float(v274));
-        const u32 v276 = shfl_xor(as_int(v275), 2);
-        const float raised = fmaxf(v275, as_float(v276));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v277 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v278 = fmaxf(fmaxf(v277, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v279 = fmaxf(fmaxf(v278, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v280 = fmaxf(fmaxf(v279, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v281 = shfl_xor(as_int(v280), 1);
-        const float v282 = fmaxf(v280, as_float(v281));
-        const u32 v283 = shfl_xor(as_int(v282), 2);
-        const float raised_2 = fmaxf(v282, as_float(v283));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v284 = pack_bf16(weight, weight_2);
-        const u32 v285 = pack_bf16(weight_17, weight_18);
-        const u32 v286 = pack_bf16(weight_3, weight_4);
-        const u32 v287 = pack_bf16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 144 + v152 * 16;
-        u32 v288, v289, v290, v291;
-        ldmatrix_trans<17408>(v288, v289, v290, v291, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v284, v285, v286, v287, v288, v289, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v284, v285, v286, v287, v290, v291, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v292, v293, v294, v295;
-        ldmatrix_trans<17440>(v292, v293, v294, v295, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v284, v285, v286, v287, v292, v293, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v284, v285, v286, v287, v294, v295, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v296, v297, v298, v299;
-        ldmatrix_trans<17472>(v296, v297, v298, v299, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v284, v285, v286, v287, v296, v297, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v284, v285, v286, v287, v298, v299, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v300, v301, v302, v303;
-        ldmatrix_trans<17504>(v300, v301, v302, v303, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v284, v285, v286, v287, v300, v301, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v284, v285, v286, v287, v302, v303, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        const u32 v304 = pack_bf16(weight_5, weight_6);
-        const u32 v305 = pack_bf16(weight_21, weight_22);
-        const u32 v306 = pack_bf16(weight_7, weight_8);
-        const u32 v307 = pack_bf16(weight_23, weight_24);
-        u32 v308, v309, v310, v311;
-        ldmatrix_trans<19712>(v308, v309, v310, v311, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v304, v305, v306, v307, v308, v309, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v304, v305, v306, v307, v310, v311, out1_0, out1_1, out1_2, out1_3);
-        u32 v312, v313, v314, v315;
-        ldmatrix_trans<19744>(v312, v313, v314, v315, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v304, v305, v306, v307, v312, v313, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v304, v305, v306, v307, v314, v315, out3_0, out3_1, out3_2, out3_3);
-        u32 v316, v317, v318, v319;
-        ldmatrix_trans<19776>(v316, v317, v318, v319, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v304, v305, v306, v307, v316, v317, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v304, v305, v306, v307, v318, v319, out5_0, out5_1, out5_2, out5_3);
-        u32 v320, v321, v322, v323;
-        ldmatrix_trans<19808>(v320, v321, v322, v323, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v304, v305, v306, v307, v320, v321, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v304, v305, v306, v307, v322, v323, out7_0, out7_1, out7_2, out7_3);
-        const u32 v324 = pack_bf16(weight_9, weight_10);
-        const u32 v325 = pack_bf16(weight_25, weight_26);
-        const u32 v326 = pack_bf16(weight_11, weight_12);
-        const u32 v327 = pack_bf16(weight_27, weight_28);
-        u32 v328, v329, v330, v331;
-        ldmatrix_trans<22016>(v328, v329, v330, v331, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v324, v325, v326, v327, v328, v329, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v324, v325, v326, v327, v330, v331, out1_0, out1_1, out1_2, out1_3);
-        u32 v332, v333, v334, v335;
-        ldmatrix_trans<22048>(v332, v333, v334, v335, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v324, v325, v326, v327, v332, v333, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v324, v325, v326, v327, v334, v335, out3_0, out3_1, out3_2, out3_3);
-        u32 v336, v337, v338, v339;
-        ldmatrix_trans<22080>(v336, v337, v338, v339, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v324, v325, v326, v327, v336, v337, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v324, v325, v326, v327, v338, v339, out5_0, out5_1, out5_2, out5_3);
-        u32 v340, v341, v342, v343;
-        ldmatrix_trans<22112>(v340, v341, v342, v343, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v324, v325, v326, v327, v340, v341, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v324, v325, v326, v327, v342, v343, out7_0, out7_1, out7_2, out7_3);
-        const u32 v344 = pack_bf16(weight_13, weight_14);
-        const u32 v345 = pack_bf16(weight_29, weight_30);
-        const u32 v346 = pack_bf16(weight_15, weight_16);
-        const u32 v347 = pack_bf16(weight_31, weight_32);
-        u32 v348, v349, v350, v351;
-        ldmatrix_trans<24320>(v348, v349, v350, v351, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v344, v345, v346, v347, v348, v349, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v344, v345, v346, v347, v350, v351, out1_0, out1_1, out1_2, out1_3);
-        u32 v352, v353, v354, v355;
-        ldmatrix_trans<24352>(v352, v353, v354, v355, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v344, v345, v346, v347, v352, v353, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v344, v345, v346, v347, v354, v355, out3_0, out3_1, out3_2, out3_3);
-        u32 v356, v357, v358, v359;
-        ldmatrix_trans<24384>(v356, v357, v358, v359, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v344, v345, v346, v347, v356, v357, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v344, v345, v346, v347, v358, v359, out5_0, out5_1, out5_2, out5_3);
-        u32 v360, v361, v362, v363;
-        ldmatrix_trans<24416>(v360, v361, v362, v363, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v344, v345, v346, v347, v360, v361, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v344, v345, v346, v347, v362, v363, out7_0, out7_1, out7_2, out7_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
       }
     } else {
       out0_0 = 0.0f;
@@ -933,536 +816,53 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_vq2p5_vq2p5_p16
       out7_1 = 0.0f;
       out7_2 = 0.0f;
       out7_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
     }
-    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-    const u32 exact_stride = exact_page_bytes * kv_heads;
-    char* v364 = tables + u64(v8) * 4;
-    const u32 in_sink = imax(imin(sink_pages, v38) - oldest, 0);
-    const u32 recent = imax(imax(v34 - exact_age, sink_pages), oldest);
-    const u32 v365 = imax(v35 - exact_age, sink_pages);
-    const u32 exact_count = 0 < int(exact_age) ? in_sink + imax(v38 - recent, 0) : 0;
-    if (0 < int(exact_count)) {
-      // The exact tiles.
-      const u32 v366 = warp >> 1;
-      const u32 v367 = exact_count - 1;
-      const u32 v368 = imin(v366, v367);
-      const u32 v369 = recent - in_sink;
-      const u32 v370 = load1(v364 + u64(v368 + (int(v368) < int(in_sink) ? oldest : v369)) * 4);
-      char* page = exact_first + u64(v370) * exact_stride;
-      const bool v371 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11,
-          packed12, packed13, packed14, packed15;
-      if (v371) {
-        char* v372 = page + u64(lane) * 16;
-        stream4(packed0, packed1, packed2, packed3, v372);
-        stream4<512>(packed4, packed5, packed6, packed7, v372);
-        stream4<1024>(packed8, packed9, packed10, packed11, v372);
-        stream4<1536>(packed12, packed13, packed14, packed15, v372);
-      } else {
-        char* v373 = page + u64(lane) * 16;
-        stream4<2048>(packed0, packed1, packed2, packed3, v373);
-        stream4<2560>(packed4, packed5, packed6, packed7, v373);
-        stream4<3072>(packed8, packed9, packed10, packed11, v373);
-        stream4<3584>(packed12, packed13, packed14, packed15, v373);
-      }
-      #pragma unroll 1
-      for (u32 first = 0; int(first) < int(exact_count); first += 4) {
-        const u32 v374 = first + 4;
-        const u32 v375 = imin(v374 + v366, v367);
-        const u32 v376 = load1(v364 + u64(v375 + (int(v375) < int(in_sink) ? oldest : v369)) * 4);
-        char* page_2 = exact_first + u64(v376) * exact_stride;
-        barrier();
-
-        // Each warp expands one side of one tile.
-        if (v371) {
-          const u32 v377 = imin(first + v366, v367);
-          const u32 tokens = end - (v377 + (int(v377) < int(in_sink) ? oldest : v369)) * 16;
-          const bool v378 = int(g) < int(tokens);
-          const bool v379 = int(g + 8) < int(tokens);
-          const u32 corner = (v366 * 16 + g) * 144 + t * 4 * 2;
-          store_shared2<8192>(corner, v378 ? packed0 : 0, v378 ? packed1 : 0);
-          store_shared2<8224>(corner, v378 ? packed2 : 0, v378 ? packed3 : 0);
-          store_shared2<8256>(corner, v378 ? packed4 : 0, v378 ? packed5 : 0);
-          store_shared2<8288>(corner, v378 ? packed6 : 0, v378 ? packed7 : 0);
-          store_shared2<9344>(corner, v379 ? packed8 : 0, v379 ? packed9 : 0);
-          store_shared2<9376>(corner, v379 ? packed10 : 0, v379 ? packed11 : 0);
-          store_shared2<9408>(corner, v379 ? packed12 : 0, v379 ? packed13 : 0);
-          store_shared2<9440>(corner, v379 ? packed14 : 0, v379 ? packed15 : 0);
-        } else {
-          const u32 v380 = imin(first + v366, v367);
-          const u32 tokens = end - (v380 + (int(v380) < int(in_sink) ? oldest : v369)) * 16;
-          const u32 v381 = t * 2;
-          const bool v382 = int(v381) < int(tokens);
-          const bool v383 = int(v381 + 1) < int(tokens);
-          const bool v384 = int(v381 + 8) < int(tokens);
-          const bool v385 = int(v381 + 9) < int(tokens);
-          const u32 corner = (v366 * 16 + v381) * 144 + g * 4 * 2;
-          store_shared2<17408>(corner, v382 ? packed0 : 0, v382 ? packed1 : 0);
-          store_shared2<17552>(corner, v383 ? packed2 : 0, v383 ? packed3 : 0);
-          store_shared2<17472>(corner, v382 ? packed4 : 0, v382 ? packed5 : 0);
-          store_shared2<17616>(corner, v383 ? packed6 : 0, v383 ? packed7 : 0);
-          store_shared2<18560>(corner, v384 ? packed8 : 0, v384 ? packed9 : 0);
-          store_shared2<18704>(corner, v385 ? packed10 : 0, v385 ? packed11 : 0);
-          store_shared2<18624>(corner, v384 ? packed12 : 0, v384 ? packed13 : 0);
-          store_shared2<18768>(corner, v385 ? packed14 : 0, v385 ? packed15 : 0);
-        }
-        barrier();
-        if (int(v374) < int(exact_count)) {
-          if (v371) {
-            char* v386 = page_2 + u64(lane) * 16;
-            stream4(packed0, packed1, packed2, packed3, v386);
-            stream4<512>(packed4, packed5, packed6, packed7, v386);
-            stream4<1024>(packed8, packed9, packed10, packed11, v386);
-            stream4<1536>(packed12, packed13, packed14, packed15, v386);
-          } else {
-            char* v387 = page_2 + u64(lane) * 16;
-            stream4<2048>(packed0, packed1, packed2, packed3, v387);
-            stream4<2560>(packed4, packed5, packed6, packed7, v387);
-            stream4<3072>(packed8, packed9, packed10, packed11, v387);
-            stream4<3584>(packed12, packed13, packed14, packed15, v387);
-          }
-        }
-
-        // Scores: queries times keys.
-        const u32 v388 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v388 * 8) * 144 + ((lane >> 3) & 1) * 16;
-        u32 v389, v390, v391, v392;
-        ldmatrix<8192>(v389, v390, v391, v392, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v17, v18, v19, v20, v389, v390, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v17, v18, v19, v20, v391, v392, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v393, v394, v395, v396;
-        ldmatrix<10496>(v393, v394, v395, v396, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v17, v18, v19, v20, v393, v394, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v17, v18, v19, v20, v395, v396, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v397, v398, v399, v400;
-        ldmatrix<12800>(v397, v398, v399, v400, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v17, v18, v19, v20, v397, v398, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v17, v18, v19, v20, v399, v400, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v401, v402, v403, v404;
-        ldmatrix<15104>(v401, v402, v403, v404, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v17, v18, v19, v20, v401, v402, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v17, v18, v19, v20, v403, v404, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v405, v406, v407, v408;
-        ldmatrix<8224>(v405, v406, v407, v408, key_row);
-        mma_f16(score0, score1, score2, score3, v21, v22, v23, v24, v405, v406, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v21, v22, v23, v24, v407, v408, score4, score5, score6, score7);
-        u32 v409, v410, v411, v412;
-        ldmatrix<10528>(v409, v410, v411, v412, key_row);
-        mma_f16(score8, score9, score10, score11, v21, v22, v23, v24, v409, v410, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v21, v22, v23, v24, v411, v412, score12, score13, score14, score15);
-        u32 v413, v414, v415, v416;
-        ldmatrix<12832>(v413, v414, v415, v416, key_row);
-        mma_f16(score16, score17, score18, score19, v21, v22, v23, v24, v413, v414, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v21, v22, v23, v24, v415, v416, score20, score21, score22, score23);
-        u32 v417, v418, v419, v420;
-        ldmatrix<15136>(v417, v418, v419, v420, key_row);
-        mma_f16(score24, score25, score26, score27, v21, v22, v23, v24, v417, v418, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v21, v22, v23, v24, v419, v420, score28, score29, score30, score31);
-        u32 v421, v422, v423, v424;
-        ldmatrix<8256>(v421, v422, v423, v424, key_row);
-        mma_f16(score0, score1, score2, score3, v25, v26, v27, v28, v421, v422, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v25, v26, v27, v28, v423, v424, score4, score5, score6, score7);
-        u32 v425, v426, v427, v428;
-        ldmatrix<10560>(v425, v426, v427, v428, key_row);
-        mma_f16(score8, score9, score10, score11, v25, v26, v27, v28, v425, v426, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v25, v26, v27, v28, v427, v428, score12, score13, score14, score15);
-        u32 v429, v430, v431, v432;
-        ldmatrix<12864>(v429, v430, v431, v432, key_row);
-        mma_f16(score16, score17, score18, score19, v25, v26, v27, v28, v429, v430, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v25, v26, v27, v28, v431, v432, score20, score21, score22, score23);
-        u32 v433, v434, v435, v436;
-        ldmatrix<15168>(v433, v434, v435, v436, key_row);
-        mma_f16(score24, score25, score26, score27, v25, v26, v27, v28, v433, v434, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v25, v26, v27, v28, v435, v436, score28, score29, score30, score31);
-        u32 v437, v438, v439, v440;
-        ldmatrix<8288>(v437, v438, v439, v440, key_row);
-        mma_f16(score0, score1, score2, score3, v29, v30, v31, v32, v437, v438, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v29, v30, v31, v32, v439, v440, score4, score5, score6, score7);
-        u32 v441, v442, v443, v444;
-        ldmatrix<10592>(v441, v442, v443, v444, key_row);
-        mma_f16(score8, score9, score10, score11, v29, v30, v31, v32, v441, v442, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v29, v30, v31, v32, v443, v444, score12, score13, score14, score15);
-        u32 v445, v446, v447, v448;
-        ldmatrix<12896>(v445, v446, v447, v448, key_row);
-        mma_f16(score16, score17, score18, score19, v29, v30, v31, v32, v445, v446, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v29, v30, v31, v32, v447, v448, score20, score21, score22, score23);
-        u32 v449, v450, v451, v452;
-        ldmatrix<15200>(v449, v450, v451, v452, key_row);
-        mma_f16(score24, score25, score26, score27, v29, v30, v31, v32, v449, v450, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v29, v30, v31, v32, v451, v452, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v453 = rcp(softcap) * 2.88539f;
-          const float v454 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v453) + 1.0f), v454, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v453) + 1.0f), v454, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v453) + 1.0f), v454, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v453) + 1.0f), v454, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v453) + 1.0f), v454, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v453) + 1.0f), v454, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v453) + 1.0f), v454, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v453) + 1.0f), v454, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v453) + 1.0f), v454, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v453) + 1.0f), v454, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v453) + 1.0f), v454, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v453) + 1.0f), v454, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v453) + 1.0f), v454, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v453) + 1.0f), v454, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v453) + 1.0f), v454, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v453) + 1.0f), v454, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v453) + 1.0f), v454, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v453) + 1.0f), v454, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v453) + 1.0f), v454, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v453) + 1.0f), v454, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v453) + 1.0f), v454, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v453) + 1.0f), v454, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v453) + 1.0f), v454, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v453) + 1.0f), v454, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v453) + 1.0f), v454, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v453) + 1.0f), v454, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v453) + 1.0f), v454, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v453) + 1.0f), v454, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v453) + 1.0f), v454, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v453) + 1.0f), v454, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v453) + 1.0f), v454, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v453) + 1.0f), v454, softcap);
-        }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v455 = first + (int(first) < int(in_sink) ? oldest : v369);
-        const bool v456 = int(first) < int(exact_count) && (int(v455) < int(sink_pages) || int(v365) <= int(v455));
-        const bool v457 = v456 && int(v455) < int(own_tile) && int((own_tile - v455 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v457) {
-          const u32 v458 = v455 * 16 + t * 2;
-          const u32 v459 = v456 ? position0 - v458 : 0xffffffffu;
-          seen0 = 0 <= int(v459) && int(v459) < int(reach) ? score0 : -INFINITY;
-          const u32 v460 = v459 - 1;
-          seen1 = 0 <= int(v460) && int(v460) < int(reach) ? score1 : -INFINITY;
-          const u32 v461 = v456 ? position1 - v458 : 0xffffffffu;
-          seen2 = 0 <= int(v461) && int(v461) < int(reach) ? score2 : -INFINITY;
-          const u32 v462 = v461 - 1;
-          seen3 = 0 <= int(v462) && int(v462) < int(reach) ? score3 : -INFINITY;
-          const u32 v463 = v459 - 8;
-          seen4 = 0 <= int(v463) && int(v463) < int(reach) ? score4 : -INFINITY;
-          const u32 v464 = v459 - 9;
-          seen5 = 0 <= int(v464) && int(v464) < int(reach) ? score5 : -INFINITY;
-          const u32 v465 = v461 - 8;
-          seen6 = 0 <= int(v465) && int(v465) < int(reach) ? score6 : -INFINITY;
-          const u32 v466 = v461 - 9;
-          seen7 = 0 <= int(v466) && int(v466) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v467 = first + 1;
-        const u32 v468 = v467 + (int(v467) < int(in_sink) ? oldest : v369);
-        const bool v469 = int(v467) < int(exact_count) && (int(v468) < int(sink_pages) || int(v365) <= int(v468));
-        const bool v470 = v469 && int(v468) < int(own_tile) && int((own_tile - v468 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v470) {
-          const u32 v471 = v468 * 16 + t * 2;
-          const u32 v472 = v469 ? position0 - v471 : 0xffffffffu;
-          seen8 = 0 <= int(v472) && int(v472) < int(reach) ? score8 : -INFINITY;
-          const u32 v473 = v472 - 1;
-          seen9 = 0 <= int(v473) && int(v473) < int(reach) ? score9 : -INFINITY;
-          const u32 v474 = v469 ? position1 - v471 : 0xffffffffu;
-          seen10 = 0 <= int(v474) && int(v474) < int(reach) ? score10 : -INFINITY;
-          const u32 v475 = v474 - 1;
-          seen11 = 0 <= int(v475) && int(v475) < int(reach) ? score11 : -INFINITY;
-          const u32 v476 = v472 - 8;
-          seen12 = 0 <= int(v476) && int(v476) < int(reach) ? score12 : -INFINITY;
-          const u32 v477 = v472 - 9;
-          seen13 = 0 <= int(v477) && int(v477) < int(reach) ? score13 : -INFINITY;
-          const u32 v478 = v474 - 8;
-          seen14 = 0 <= int(v478) && int(v478) < int(reach) ? score14 : -INFINITY;
-          const u32 v479 = v474 - 9;
-          seen15 = 0 <= int(v479) && int(v479) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v480 = first + 2;
-        const u32 v481 = v480 + (int(v480) < int(in_sink) ? oldest : v369);
-        const bool v482 = int(v480) < int(exact_count) && (int(v481) < int(sink_pages) || int(v365) <= int(v481));
-        const bool v483 = v482 && int(v481) < int(own_tile) && int((own_tile - v481 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v483) {
-          const u32 v484 = v481 * 16 + t * 2;
-          const u32 v485 = v482 ? position0 - v484 : 0xffffffffu;
-          seen16 = 0 <= int(v485) && int(v485) < int(reach) ? score16 : -INFINITY;
-          const u32 v486 = v485 - 1;
-          seen17 = 0 <= int(v486) && int(v486) < int(reach) ? score17 : -INFINITY;
-          const u32 v487 = v482 ? position1 - v484 : 0xffffffffu;
-          seen18 = 0 <= int(v487) && int(v487) < int(reach) ? score18 : -INFINITY;
-          const u32 v488 = v487 - 1;
-          seen19 = 0 <= int(v488) && int(v488) < int(reach) ? score19 : -INFINITY;
-          const u32 v489 = v485 - 8;
-          seen20 = 0 <= int(v489) && int(v489) < int(reach) ? score20 : -INFINITY;
-          const u32 v490 = v485 - 9;
-          seen21 = 0 <= int(v490) && int(v490) < int(reach) ? score21 : -INFINITY;
-          const u32 v491 = v487 - 8;
-          seen22 = 0 <= int(v491) && int(v491) < int(reach) ? score22 : -INFINITY;
-          const u32 v492 = v487 - 9;
-          seen23 = 0 <= int(v492) && int(v492) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v493 = first + 3;
-        const u32 v494 = v493 + (int(v493) < int(in_sink) ? oldest : v369);
-        const bool v495 = int(v493) < int(exact_count) && (int(v494) < int(sink_pages) || int(v365) <= int(v494));
-        const bool v496 = v495 && int(v494) < int(own_tile) && int((own_tile - v494 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v496) {
-          const u32 v497 = v494 * 16 + t * 2;
-          const u32 v498 = v495 ? position0 - v497 : 0xffffffffu;
-          seen24 = 0 <= int(v498) && int(v498) < int(reach) ? score24 : -INFINITY;
-          const u32 v499 = v498 - 1;
-          seen25 = 0 <= int(v499) && int(v499) < int(reach) ? score25 : -INFINITY;
-          const u32 v500 = v495 ? position1 - v497 : 0xffffffffu;
-          seen26 = 0 <= int(v500) && int(v500) < int(reach) ? score26 : -INFINITY;
-          const u32 v501 = v500 - 1;
-          seen27 = 0 <= int(v501) && int(v501) < int(reach) ? score27 : -INFINITY;
-          const u32 v502 = v498 - 8;
-          seen28 = 0 <= int(v502) && int(v502) < int(reach) ? score28 : -INFINITY;
-          const u32 v503 = v498 - 9;
-          seen29 = 0 <= int(v503) && int(v503) < int(reach) ? score29 : -INFINITY;
-          const u32 v504 = v500 - 8;
-          seen30 = 0 <= int(v504) && int(v504) < int(reach) ? score30 : -INFINITY;
-          const u32 v505 = v500 - 9;
-          seen31 = 0 <= int(v505) && int(v505) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v506 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v507 = fmaxf(fmaxf(v506, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v508 = fmaxf(fmaxf(v507, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v509 = fmaxf(fmaxf(v508, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v510 = shfl_xor(as_int(v509), 1);
-        const float v511 = fmaxf(v509, as_float(v510));
-        const u32 v512 = shfl_xor(as_int(v511), 2);
-        const float raised = fmaxf(v511, as_float(v512));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v513 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v514 = fmaxf(fmaxf(v513, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v515 = fmaxf(fmaxf(v514, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v516 = fmaxf(fmaxf(v515, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v517 = shfl_xor(as_int(v516), 1);
-        const float v518 = fmaxf(v516, as_float(v517));
-        const u32 v519 = shfl_xor(as_int(v518), 2);
-        const float raised_2 = fmaxf(v518, as_float(v519));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v520 = pack_f16(weight, weight_2);
-        const u32 v521 = pack_f16(weight_17, weight_18);
-        const u32 v522 = pack_f16(weight_3, weight_4);
-        const u32 v523 = pack_f16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 144 + v388 * 16;
-        u32 v524, v525, v526, v527;
-        ldmatrix_trans<17408>(v524, v525, v526, v527, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v520, v521, v522, v523, v524, v525, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v520, v521, v522, v523, v526, v527, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v528, v529, v530, v531;
-        ldmatrix_trans<17440>(v528, v529, v530, v531, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v520, v521, v522, v523, v528, v529, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v520, v521, v522, v523, v530, v531, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v532, v533, v534, v535;
-        ldmatrix_trans<17472>(v532, v533, v534, v535, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v520, v521, v522, v523, v532, v533, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v520, v521, v522, v523, v534, v535, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v536, v537, v538, v539;
-        ldmatrix_trans<17504>(v536, v537, v538, v539, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v520, v521, v522, v523, v536, v537, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v520, v521, v522, v523, v538, v539, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        const u32 v540 = pack_f16(weight_5, weight_6);
-        const u32 v541 = pack_f16(weight_21, weight_22);
-        const u32 v542 = pack_f16(weight_7, weight_8);
-        const u32 v543 = pack_f16(weight_23, weight_24);
-        u32 v544, v545, v546, v547;
-        ldmatrix_trans<19712>(v544, v545, v546, v547, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v540, v541, v542, v543, v544, v545, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v540, v541, v542, v543, v546, v547, out1_0, out1_1, out1_2, out1_3);
-        u32 v548, v549, v550, v551;
-        ldmatrix_trans<19744>(v548, v549, v550, v551, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v540, v541, v542, v543, v548, v549, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v540, v541, v542, v543, v550, v551, out3_0, out3_1, out3_2, out3_3);
-        u32 v552, v553, v554, v555;
-        ldmatrix_trans<19776>(v552, v553, v554, v555, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v540, v541, v542, v543, v552, v553, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v540, v541, v542, v543, v554, v555, out5_0, out5_1, out5_2, out5_3);
-        u32 v556, v557, v558, v559;
-        ldmatrix_trans<19808>(v556, v557, v558, v559, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v540, v541, v542, v543, v556, v557, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v540, v541, v542, v543, v558, v559, out7_0, out7_1, out7_2, out7_3);
-        const u32 v560 = pack_f16(weight_9, weight_10);
-        const u32 v561 = pack_f16(weight_25, weight_26);
-        const u32 v562 = pack_f16(weight_11, weight_12);
-        const u32 v563 = pack_f16(weight_27, weight_28);
-        u32 v564, v565, v566, v567;
-        ldmatrix_trans<22016>(v564, v565, v566, v567, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v560, v561, v562, v563, v564, v565, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v560, v561, v562, v563, v566, v567, out1_0, out1_1, out1_2, out1_3);
-        u32 v568, v569, v570, v571;
-        ldmatrix_trans<22048>(v568, v569, v570, v571, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v560, v561, v562, v563, v568, v569, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v560, v561, v562, v563, v570, v571, out3_0, out3_1, out3_2, out3_3);
-        u32 v572, v573, v574, v575;
-        ldmatrix_trans<22080>(v572, v573, v574, v575, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v560, v561, v562, v563, v572, v573, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v560, v561, v562, v563, v574, v575, out5_0, out5_1, out5_2, out5_3);
-        u32 v576, v577, v578, v579;
-        ldmatrix_trans<22112>(v576, v577, v578, v579, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v560, v561, v562, v563, v576, v577, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v560, v561, v562, v563, v578, v579, out7_0, out7_1, out7_2, out7_3);
-        const u32 v580 = pack_f16(weight_13, weight_14);
-        const u32 v581 = pack_f16(weight_29, weight_30);
-        const u32 v582 = pack_f16(weight_15, weight_16);
-        const u32 v583 = pack_f16(weight_31, weight_32);
-        u32 v584, v585, v586, v587;
-        ldmatrix_trans<24320>(v584, v585, v586, v587, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v580, v581, v582, v583, v584, v585, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v580, v581, v582, v583, v586, v587, out1_0, out1_1, out1_2, out1_3);
-        u32 v588, v589, v590, v591;
-        ldmatrix_trans<24352>(v588, v589, v590, v591, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v580, v581, v582, v583, v588, v589, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v580, v581, v582, v583, v590, v591, out3_0, out3_1, out3_2, out3_3);
-        u32 v592, v593, v594, v595;
-        ldmatrix_trans<24384>(v592, v593, v594, v595, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v580, v581, v582, v583, v592, v593, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v580, v581, v582, v583, v594, v595, out5_0, out5_1, out5_2, out5_3);
-        u32 v596, v597, v598, v599;
-        ldmatrix_trans<24416>(v596, v597, v598, v599, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v580, v581, v582, v583, v596, v597, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v580, v581, v582, v583, v598, v599, out7_0, out7_1, out7_2, out7_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
-      }
-    }
 
     // Leave the partial results.
-    const u32 v600 = shfl_xor(as_int(sum0), 1);
-    const float v601 = sum0 + as_float(v600);
-    const u32 v602 = shfl_xor(as_int(v601), 2);
-    const float v603 = v601 + as_float(v602);
-    if (int(start) <= int(position0) && int(position0) < int(end)) {
-      const u32 result = (first_slot + v13 * row_slots) * v14 + head;
-      char* v604 = partials + u64(result) * 256 + u64(t) * 8;
-      store2(v604, as_int(out0_0), as_int(out0_1));
-      store2<32>(v604, as_int(out1_0), as_int(out1_1));
-      store2<64>(v604, as_int(out2_0), as_int(out2_1));
-      store2<96>(v604, as_int(out3_0), as_int(out3_1));
-      store2<128>(v604, as_int(out4_0), as_int(out4_1));
-      store2<160>(v604, as_int(out5_0), as_int(out5_1));
-      store2<192>(v604, as_int(out6_0), as_int(out6_1));
-      store2<224>(v604, as_int(out7_0), as_int(out7_1));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum0), as_int(v603));
-      }
-    }
-    const u32 v605 = shfl_xor(as_int(sum1), 1);
-    const float v606 = sum1 + as_float(v605);
-    const u32 v607 = shfl_xor(as_int(v606), 2);
-    const float v608 = v606 + as_float(v607);
-    if (int(start) <= int(position1) && int(position1) < int(end)) {
-      const u32 result = (first_slot + v16 * row_slots) * v14 + head;
-      char* v609 = partials + u64(result) * 256 + u64(t) * 8;
-      store2(v609, as_int(out0_2), as_int(out0_3));
-      store2<32>(v609, as_int(out1_2), as_int(out1_3));
-      store2<64>(v609, as_int(out2_2), as_int(out2_3));
-      store2<96>(v609, as_int(out3_2), as_int(out3_3));
-      store2<128>(v609, as_int(out4_2), as_int(out4_3));
-      store2<160>(v609, as_int(out5_2), as_int(out5_3));
-      store2<192>(v609, as_int(out6_2), as_int(out6_3));
-      store2<224>(v609, as_int(out7_2), as_int(out7_3));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum1), as_int(v608));
+    #pragma unroll 1
+    for (u32 row = 0; int(row) < 2; ++row) {
+      const bool v281 = row == 0;
+      const float v282 = v281 ? reference0 : reference1;
+      const float v283 = v281 ? sum0 : sum1;
+      const u32 v284 = shfl_xor(as_int(v283), 1);
+      const float v285 = v283 + as_float(v284);
+      const u32 v286 = shfl_xor(as_int(v285), 2);
+      const float total = v285 + as_float(v286);
+      const float v287 = v281 ? out0_0 : out0_2;
+      const float v288 = v281 ? out0_1 : out0_3;
+      const float v289 = v281 ? out1_0 : out1_2;
+      const float v290 = v281 ? out1_1 : out1_3;
+      const float v291 = v281 ? out2_0 : out2_2;
+      const float v292 = v281 ? out2_1 : out2_3;
+      const float v293 = v281 ? out3_0 : out3_2;
+      const float v294 = v281 ? out3_1 : out3_3;
+      const float v295 = v281 ? out4_0 : out4_2;
+      const float v296 = v281 ? out4_1 : out4_3;
+      const float v297 = v281 ? out5_0 : out5_2;
+      const float v298 = v281 ? out5_1 : out5_3;
+      const float v299 = v281 ? out6_0 : out6_2;
+      const float v300 = v281 ? out6_1 : out6_3;
+      const float v301 = v281 ? out7_0 : out7_2;
+      const float v302 = v281 ? out7_1 : out7_3;
+      const u32 position = position0 + row * 8;
+      if (int(start) <= int(position) && int(position) < int(end)) {
+        const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
+        char* v303 = partials + u64(result) * 256 + u64(t) * 8;
+        store2(v303, as_int(v287), as_int(v288));
+        store2<32>(v303, as_int(v289), as_int(v290));
+        store2<64>(v303, as_int(v291), as_int(v292));
+        store2<96>(v303, as_int(v293), as_int(v294));
+        store2<128>(v303, as_int(v295), as_int(v296));
+        store2<160>(v303, as_int(v297), as_int(v298));
+        store2<192>(v303, as_int(v299), as_int(v300));
+        store2<224>(v303, as_int(v301), as_int(v302));
+        if (t == 0) {
+          store2(stats + u64(result) * 8, as_int(v282), as_int(total));
+        }
       }
     }
   }

@@ -49,16 +49,18 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP u32 pack_bf16(float x0, float x1) {
+KERF_OP u32 finite_f16(u32 x0) {
   u32 d0;
-  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
   return d0;
 }
 
-KERF_OP void unpack_f16(float& d0, float& d1, u32 x0) {
-  asm("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi; }"
-      : "=f"(d0), "=f"(d1)
-      : "r"(x0));
+KERF_OP u32 fma_f16(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
 }
 
 KERF_OP u32 shfl(u32 x0, u32 x1) {
@@ -73,17 +75,11 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP bool any_lane(bool p) { return __any_sync(0xffffffffu, p); }
+
 KERF_OP void mma_f16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
     float x6, float x7, float x8, float x9) {
   asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
-      : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
-      : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
-}
-
-KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
-    float x6, float x7, float x8, float x9) {
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
       : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
       : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
@@ -144,141 +140,137 @@ KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
   *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
 }
 
-template <int Imm = 0>
-KERF_OP u32 stream1(char* x0) {
-  u32 d0;
-  asm volatile("ld.global.cs.b32 %0, [%1+%2];" : "=r"(d0) : "l"(x0), "n"(Imm) : "memory");
-  return d0;
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-template <int Imm = 0>
-KERF_OP void stream2(u32& d0, u32& d1, char* x0) {
-  asm volatile("ld.global.cs.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
-}
-
-template <int Imm = 0>
-KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
-  asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
-      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
-      : "l"(x0), "n"(Imm)
-      : "memory");
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
 static __device__ const __align__(16) u32 codebooks_table[1024] = {
-  0x35a8c148, 0x35a8c148, 0x3ef1c01c, 0xbf663e81, 0xb9a8c108, 0xb9a8c108, 0x3f5ec011, 0x3f34bee1, 0x3db0c088,
-  0x3db0c088, 0xbf5ec00c, 0xbf05bf84, 0xbe08c008, 0xbe08c008, 0xbf35c00c, 0x3f82bf51, 0xb068bf98, 0xb068bf98,
-  0xbeccc00b, 0xbd533fa2, 0x3970bf60, 0x3970bf60, 0xbe60c00b, 0x3dff3d8c, 0xba30be68, 0xba30be68, 0x3f96c00a,
-  0x3e1f3f60, 0x4050bdf8, 0x4050bdf8, 0xbdd9c008, 0x3fac3f28, 0x32f0bdb0, 0x32f0bdb0, 0xbf8bc007, 0xbf7a3ebc,
-  0xc058bd98, 0xc058bd98, 0x3f06c006, 0xbf3ebf8a, 0x3d40bd80, 0x3d40bd80, 0xbfb6bffc, 0x3f213f03, 0xb490bce8,
-  0xb490bce8, 0x3fe0bfe6, 0xbf04bec0, 0x39b0bcd0, 0x39b0bcd0, 0xbde3bfdf, 0xbff2beb3, 0xbd28bcc0, 0xbd28bcc0,
-  0xbdb3bfd0, 0xbfd83f92, 0xb990bb70, 0xb990bb70, 0xbff5bfcd, 0xbe17beb0, 0x30f8bb60, 0x30f8bb60, 0x3d32bfc8,
-  0x3e2cbf79, 0x3c58ba28, 0x3c58ba28, 0x3eb2bfc6, 0x3f9fbfb8, 0x3ed8b9f0, 0x3ed8b9f0, 0xbd7fbfc3, 0x3d6dc005,
-  0x38a0b9c8, 0x38a0b9c8, 0x3f15bfc3, 0xbee03fe6, 0xbef0b968, 0xbef0b968, 0x3fb6bfc3, 0xbfa43f60, 0xb360b940,
-  0xb360b940, 0x3fa1bfc1, 0x3fc93f28, 0xbc38b8b8, 0xbc38b8b8, 0x3facbfbf, 0xbe15bfd7, 0x4128b870, 0x4128b870,
-  0x3e62bfbd, 0x4006be96, 0xc128b7b0, 0xc128b7b0, 0x3dd2bfb8, 0xbf213f39, 0x3318b6c8, 0x3318b6c8, 0x3f35bfb8,
-  0xbe41bdd5, 0xb890b5c0, 0xb890b5c0, 0xbe2abfb7, 0xbf2abeb1, 0x39d0b4b8, 0x39d0b4b8, 0xbf82bfb2, 0x3f203ff4,
-  0x3d08b448, 0x3d08b448, 0x3ef3bfb2, 0x3f103f2e, 0xbd80b268, 0xbd80b268, 0x3e98bfb1, 0x3f853fe2, 0xafa0b0d0,
-  0xafa0b0d0, 0xbf55bfa8, 0x3e55beb0, 0x3f88a9b0, 0x3f88a9b0, 0x3fd7bfa6, 0x3faabf59, 0xbb18a530, 0xbb18a530,
-  0xbfb4bfa3, 0x3ed7bfd1, 0x35b02660, 0x35b02660, 0xbebcbfa3, 0xbfbabfd5, 0xbfb02c58, 0xbfb02c58, 0x3e21bfa3,
-  0x3f55be7f, 0x3ac03110, 0x3ac03110, 0xbf16bf9e, 0x3f283f21, 0xb6e83130, 0xb6e83130, 0x3f92bf9c, 0xbfdbbf87,
-  0x3d6833c0, 0x3d6833c0, 0x3f3dbf99, 0xbf9abd87, 0xbd403528, 0xbd403528, 0xbf53bf96, 0x3facbe23, 0x24e83548,
-  0x24e83548, 0xbf6cbf92, 0xbec53f18, 0xba3837d0, 0xba3837d0, 0xbf56bf91, 0xbf3a3fec, 0x412037d8, 0x412037d8,
-  0x3fbebf91, 0x3ef23e15, 0x38103800, 0x38103800, 0xbf8ebf90, 0xbf68bec2, 0xc13838c0, 0xc13838c0, 0xbf87bf8f,
-  0x3ff63f6e, 0x3c383958, 0x3c383958, 0xbff1bf8e, 0x3f9abf15, 0xb5303968, 0xb5303968, 0xbffebf8d, 0xbeb83f85,
-  0x3ee839a8, 0x3ee839a8, 0x3f6abf8b, 0x3eadbf55, 0xbf183a58, 0xbf183a58, 0x3fcfbf87, 0x3f1b3fd1, 0x30c03a80,
-  0x30c03a80, 0xbd9bbf84, 0x3cef3e4c, 0xbca83aa0, 0xbca83aa0, 0x400fbf82, 0xbe843f20, 0x39803c10, 0x39803c10,
-  0xbfafbf80, 0xbfc83f7a, 0xb9a03c40, 0xb9a03c40, 0xbebebf7a, 0xbfa63e92, 0xb3103ce8, 0xb3103ce8, 0x3f67bf77,
-  0xbe5d3f52, 0x3d283d08, 0x3d283d08, 0xbe36bf71, 0x3c783fa2, 0x34883d40, 0x34883d40, 0xbfd2bf69, 0xbf76bfae,
-  0xbd183da8, 0xbd183da8, 0xbf11bf67, 0xbec4bf94, 0x40583db0, 0x40583db0, 0xbf5dbf66, 0x3ff8bf97, 0xc0403e48,
-  0xc0403e48, 0x3ee4bf5c, 0xbf31bf8b, 0x3a083ec0, 0x3a083ec0, 0xbf96bf5a, 0xc005bee6, 0xb9203ed0, 0xb9203ed0,
-  0xbf03bf56, 0x3f44bf88, 0x28783f68, 0x28783f68, 0xbb02bf49, 0x3fb43ed9, 0x3df84038, 0x3df84038, 0x3f62bf45,
-  0x3f9dbe42, 0xbd604080, 0xbd604080, 0xc00dbf41, 0x3f7f3f56, 0x38a84110, 0x38a84110, 0x3f53bf3b, 0xc00e3ebb,
-  0xb6a84120, 0xb6a84120, 0xc00cbf38, 0xbfa5bbcf, 0x00000000, 0x00000000, 0x3d88bf37, 0x3dc3bf0f, 0x00000000,
-  0x00000000, 0x3fa4bf35, 0xbefcbf03, 0x00000000, 0x00000000, 0x4012bf32, 0x3dbcbf6f, 0x00000000, 0x00000000,
-  0xbfbbbf2f, 0x3ee83d9a, 0x00000000, 0x00000000, 0x3ec0bf2d, 0xbfd23fff, 0x00000000, 0x00000000, 0xbe6abf29,
-  0xbfa4bf33, 0x00000000, 0x00000000, 0x3f10bf21, 0xbf953f61, 0x00000000, 0x00000000, 0xbf9bbf1e, 0x3eed3f93,
-  0x00000000, 0x00000000, 0x3e98bf1e, 0x400b3fa1, 0x00000000, 0x00000000, 0x3f1dbf1c, 0xbf4ec012, 0x00000000,
-  0x00000000, 0x3eb9bf19, 0xbf1fbc80, 0x00000000, 0x00000000, 0x3f92bf13, 0x3f6ac000, 0x00000000, 0x00000000,
-  0x3e58bf11, 0x3c124028, 0x00000000, 0x00000000, 0xbeccbf0f, 0x3f93c00e, 0x00000000, 0x00000000, 0xbf11bf0a,
-  0xbedcbe33, 0x00000000, 0x00000000, 0x3f51bf08, 0x3e5c3d91, 0x00000000, 0x00000000, 0xbef1bf07, 0x3f1dbe26,
-  0x00000000, 0x00000000, 0x3f53bf05, 0x3f833f5e, 0x00000000, 0x00000000, 0x3fb2bf04, 0xbf2a3fde, 0x00000000,
-  0x00000000, 0x3ee7bf03, 0x3f6dbf83, 0x00000000, 0x00000000, 0xbfa1bf02, 0x3d9cbf4a, 0x00000000, 0x00000000,
-  0xbe20bf02, 0xbeff3f25, 0x00000000, 0x00000000, 0xbe8fbf01, 0x3f7e3f9b, 0x00000000, 0x00000000, 0x3e20bf01,
-  0x3eea3f1b, 0x00000000, 0x00000000, 0xbf50bef7, 0xbec1c019, 0x00000000, 0x00000000, 0x4007beec, 0xbfa7be53,
-  0x00000000, 0x00000000, 0x3e0fbee9, 0x3e29bfc4, 0x00000000, 0x00000000, 0x4014bedb, 0x3f853e78, 0x00000000,
-  0x00000000, 0x3f11bed4, 0x4005bfa3, 0x00000000, 0x00000000, 0xc01cbed3, 0xbd27bf32, 0x00000000, 0x00000000,
-  0x3fa7bece, 0xbf503ec8, 0x00000000, 0x00000000, 0x3d37bec4, 0xc01dbf22, 0x00000000, 0x00000000, 0xbfbebebe,
-  0xbedd3df2, 0x00000000, 0x00000000, 0xbef8bebd, 0xbf963f8d, 0x00000000, 0x00000000, 0xbe22beba, 0x3fc4bee6,
-  0x00000000, 0x00000000, 0x3f14beb4, 0x3eae3fc2, 0x00000000, 0x00000000, 0xbf34beaa, 0x3e2b3f06, 0x00000000,
-  0x00000000, 0x3f95bea6, 0xbd9bbfbb, 0x00000000, 0x00000000, 0x3f94bea2, 0x400d3ca3, 0x00000000, 0x00000000,
-  0xbf05be97, 0xc0183f5e, 0x00000000, 0x00000000, 0xbf83be95, 0x3f9a3ed8, 0x00000000, 0x00000000, 0x3f4abe7d,
-  0xbfa5bf0b, 0x00000000, 0x00000000, 0x3e7dbe75, 0xbf1a3fc6, 0x00000000, 0x00000000, 0x3faebe61, 0x3f14bf2a,
-  0x00000000, 0x00000000, 0xbf81be3f, 0xbfa83dff, 0x00000000, 0x00000000, 0x3eb2be3e, 0x3f4dbdca, 0x00000000,
-  0x00000000, 0x3d36be37, 0xbfbd3e23, 0x00000000, 0x00000000, 0x3fdabe37, 0xbf8bbfbe, 0x00000000, 0x00000000,
-  0x3f16be36, 0xbd81bf2a, 0x00000000, 0x00000000, 0xbf69be2b, 0x3fac4005, 0x00000000, 0x00000000, 0x3fb7be25,
-  0x3e8c3f73, 0x00000000, 0x00000000, 0xbe81be1b, 0x40233d58, 0x00000000, 0x00000000, 0xbf08be12, 0x3d953fe1,
-  0x00000000, 0x00000000, 0xbf8fbdec, 0xbef93f87, 0x00000000, 0x00000000, 0x3f26bde5, 0xbe383f2f, 0x00000000,
-  0x00000000, 0xbf86bdae, 0x3f84bf21, 0x00000000, 0x00000000, 0xbec2bd84, 0xbf4ebfbc, 0x00000000, 0x00000000,
-  0xbf54bd56, 0x3e93bfbf, 0x00000000, 0x00000000, 0x3ec2bd41, 0xbfdbbfcc, 0x00000000, 0x00000000, 0x3fd7bcf0,
-  0xbd793d51, 0x00000000, 0x00000000, 0xbec2bcc2, 0xbddbbf52, 0x00000000, 0x00000000, 0xbfbdbc2f, 0x4004bdcc,
-  0x00000000, 0x00000000, 0xbf85bc1f, 0xbf4cbf30, 0x00000000, 0x00000000, 0x3fcfbc0b, 0xbfe63f8f, 0x00000000,
-  0x00000000, 0x3c7abbdb, 0xbbfd3d09, 0x00000000, 0x00000000, 0x3fcfbb98, 0x3fd03fa5, 0x00000000, 0x00000000,
-  0xbfe53c25, 0x3d0d3ffd, 0x00000000, 0x00000000, 0x3f083cb8, 0x3fa8400a, 0x00000000, 0x00000000, 0xbfe33d01,
-  0x3f81bfc2, 0x00000000, 0x00000000, 0x3b123d38, 0xbf43bef2, 0x00000000, 0x00000000, 0x3fa43da6, 0x3f723e5c,
-  0x00000000, 0x00000000, 0xbf893db2, 0xbfe0bfc3, 0x00000000, 0x00000000, 0xbea93e0e, 0x3f5c3ecd, 0x00000000,
-  0x00000000, 0xbd933e0f, 0x3f18bf2c, 0x00000000, 0x00000000, 0xbe293e15, 0x3d3d3f72, 0x00000000, 0x00000000,
-  0xbf583e1d, 0x3e54be21, 0x00000000, 0x00000000, 0xbf503e26, 0xbf98400b, 0x00000000, 0x00000000, 0x3ecb3e27,
-  0x3fc63ee9, 0x00000000, 0x00000000, 0x3f033e2d, 0xbf16bfa4, 0x00000000, 0x00000000, 0xbf093e43, 0xbf213e91,
-  0x00000000, 0x00000000, 0x3ff03e56, 0x3fb9bf85, 0x00000000, 0x00000000, 0xbe343e58, 0x3f91bfae, 0x00000000,
-  0x00000000, 0x3f413e58, 0xbf0cbb88, 0x00000000, 0x00000000, 0x3e543e61, 0xbf553f2c, 0x00000000, 0x00000000,
-  0xc00f3e63, 0x3f7bbe29, 0x00000000, 0x00000000, 0xc0213e6a, 0xbe993f1f, 0x00000000, 0x00000000, 0x40153e6d,
-  0xbef43f89, 0x00000000, 0x00000000, 0x3ebf3e74, 0x3e65c01b, 0x00000000, 0x00000000, 0xbfc63e76, 0x3ea73f1a,
-  0x00000000, 0x00000000, 0xbfde3e88, 0xbecabfe0, 0x00000000, 0x00000000, 0x3f3f3e90, 0x3fa7bf20, 0x00000000,
-  0x00000000, 0xbfdf3e98, 0xbfb63f8b, 0x00000000, 0x00000000, 0xbf1a3e9e, 0x3fe83f74, 0x00000000, 0x00000000,
-  0xbeae3ea2, 0xbfcbbf18, 0x00000000, 0x00000000, 0x3eeb3eb3, 0x3f033f17, 0x00000000, 0x00000000, 0x3e8f3eb4,
-  0xbfdb3f9f, 0x00000000, 0x00000000, 0x3fb13eb6, 0xbef4bf2f, 0x00000000, 0x00000000, 0x3f6d3ec0, 0xbfb83e7f,
-  0x00000000, 0x00000000, 0x3fb13ec1, 0xc00abf1c, 0x00000000, 0x00000000, 0x3d8d3ec6, 0x3f6b3fad, 0x00000000,
-  0x00000000, 0xbfcd3ecf, 0x3de1befd, 0x00000000, 0x00000000, 0x3f4b3ed1, 0x3ef4bf9e, 0x00000000, 0x00000000,
-  0xbf673ed6, 0x3f253f9c, 0x00000000, 0x00000000, 0x3fbe3ed7, 0x3e7e4003, 0x00000000, 0x00000000, 0xc0003ed9,
-  0xbf91bf0c, 0x00000000, 0x00000000, 0x3f443ed9, 0x3e98be5c, 0x00000000, 0x00000000, 0x3f8e3eda, 0xbf3e3f84,
-  0x00000000, 0x00000000, 0xbf453f00, 0x4004bfa0, 0x00000000, 0x00000000, 0xbe9b3f0d, 0x3fbabe8b, 0x00000000,
-  0x00000000, 0x40243f16, 0xbceabf02, 0x00000000, 0x00000000, 0xbfb03f19, 0xbf133ead, 0x00000000, 0x00000000,
-  0xbf1f3f1a, 0xbfb73f1e, 0x00000000, 0x00000000, 0xbfed3f1b, 0x3fb13f8e, 0x00000000, 0x00000000, 0xbed13f1d,
-  0xbf253fa9, 0x00000000, 0x00000000, 0x3f0b3f1d, 0xbd5e3fb6, 0x00000000, 0x00000000, 0xbf9f3f26, 0xc00fbdc5,
-  0x00000000, 0x00000000, 0x3fe23f26, 0x3e57bfe3, 0x00000000, 0x00000000, 0xbd933f29, 0x3dadbfbb, 0x00000000,
-  0x00000000, 0xbf8b3f2a, 0x3f7b3dfb, 0x00000000, 0x00000000, 0x3e943f2a, 0xbe39bf16, 0x00000000, 0x00000000,
-  0x3f2a3f2e, 0xbf7b400c, 0x00000000, 0x00000000, 0xbf343f32, 0x3dec3f09, 0x00000000, 0x00000000, 0x3f823f33,
-  0x3f713f87, 0x00000000, 0x00000000, 0xbeed3f35, 0xbe95be96, 0x00000000, 0x00000000, 0x3f353f38, 0xbf96bf41,
-  0x00000000, 0x00000000, 0xbde83f3b, 0x3ef8bd87, 0x00000000, 0x00000000, 0x3f293f3c, 0x3fbbbff2, 0x00000000,
-  0x00000000, 0x3fa13f3c, 0x3d823f01, 0x00000000, 0x00000000, 0xbea13f3f, 0x3e224019, 0x00000000, 0x00000000,
-  0xbf7a3f41, 0xbea6bf8d, 0x00000000, 0x00000000, 0xbf4a3f41, 0x3f21bf61, 0x00000000, 0x00000000, 0x3e6d3f42,
-  0xc0163e64, 0x00000000, 0x00000000, 0x3e483f44, 0xbe553ec7, 0x00000000, 0x00000000, 0x3db63f47, 0xbf8fbc3e,
-  0x00000000, 0x00000000, 0xbf5e3f58, 0x3f3dc00b, 0x00000000, 0x00000000, 0x3ff73f58, 0xbf853e39, 0x00000000,
-  0x00000000, 0x3fc43f5b, 0x3f06bed6, 0x00000000, 0x00000000, 0xbef03f5d, 0xbf50c010, 0x00000000, 0x00000000,
-  0x3f553f5d, 0xbf6ac000, 0x00000000, 0x00000000, 0x3eec3f61, 0x400ebf16, 0x00000000, 0x00000000, 0x3f263f6d,
-  0x3f893d9e, 0x00000000, 0x00000000, 0x3fcc3f6d, 0x3fe03de6, 0x00000000, 0x00000000, 0x400d3f6d, 0x3f243f39,
-  0x00000000, 0x00000000, 0xbe313f6e, 0xbf5fbf8a, 0x00000000, 0x00000000, 0xbf643f6f, 0xbf85bea5, 0x00000000,
-  0x00000000, 0x3e983f84, 0x3f57bf5c, 0x00000000, 0x00000000, 0x3ef23f84, 0x40073f87, 0x00000000, 0x00000000,
-  0xbdb63f89, 0x3f873f2c, 0x00000000, 0x00000000, 0xbfb23f8d, 0xbe923fc0, 0x00000000, 0x00000000, 0x3f7e3f8e,
-  0xbf153d09, 0x00000000, 0x00000000, 0xbe883f92, 0x3e503f9c, 0x00000000, 0x00000000, 0x3d5f3f94, 0xc004bf94,
-  0x00000000, 0x00000000, 0x3eb33f99, 0xbf6c3f58, 0x00000000, 0x00000000, 0xbfce3f9b, 0x3fa3bf3f, 0x00000000,
-  0x00000000, 0x3f643f9f, 0xbe31bf81, 0x00000000, 0x00000000, 0xbf923fa3, 0x3d26be28, 0x00000000, 0x00000000,
-  0xbf163fa3, 0xbf273f0f, 0x00000000, 0x00000000, 0x3fe33fa4, 0xbf82bf92, 0x00000000, 0x00000000, 0xc0073fa9,
-  0xbd6abf6e, 0x00000000, 0x00000000, 0xbf343fac, 0x3fa33fe8, 0x00000000, 0x00000000, 0xbf5b3fae, 0x40043e7e,
-  0x00000000, 0x00000000, 0xbf293fb0, 0xbfd73fb6, 0x00000000, 0x00000000, 0xc0063fb1, 0x3eb13ee6, 0x00000000,
-  0x00000000, 0x3f153fb3, 0x3e253f4c, 0x00000000, 0x00000000, 0xbee83fb5, 0x3f74be75, 0x00000000, 0x00000000,
-  0x3f203fb5, 0x3e9bbe1a, 0x00000000, 0x00000000, 0xbf9e3fb6, 0xbfacbf9b, 0x00000000, 0x00000000, 0xbe703fb7,
-  0x3d9dbf50, 0x00000000, 0x00000000, 0x3f883fb7, 0xbfdd3f8c, 0x00000000, 0x00000000, 0x3f363fb8, 0x3f553fef,
-  0x00000000, 0x00000000, 0xbf8c3fbd, 0x3f423f46, 0x00000000, 0x00000000, 0x3e093fc1, 0xbf24be84, 0x00000000,
-  0x00000000, 0xbfe43fc5, 0xbf8d3ea8, 0x00000000, 0x00000000, 0x3fbf3fc6, 0xbec73fa5, 0x00000000, 0x00000000,
-  0x3ef43fce, 0x3e98bff7, 0x00000000, 0x00000000, 0xbe703fd0, 0x3e1a3e81, 0x00000000, 0x00000000, 0x3fae3fd3,
-  0x3f8abf7d, 0x00000000, 0x00000000, 0xbea83fd6, 0x3fb2bfa5, 0x00000000, 0x00000000, 0x3f723fd8, 0xbfc6be49,
-  0x00000000, 0x00000000, 0x3d1b3fe6, 0xbefa3fe5, 0x00000000, 0x00000000, 0xbf6b3fe7, 0x3d2dbfc7, 0x00000000,
-  0x00000000, 0xbebe3fe7, 0xbfd63db0, 0x00000000, 0x00000000, 0x3eae3ff4, 0x3fcbbd9e, 0x00000000, 0x00000000,
-  0x3fa33ff4, 0x3f663f16, 0x00000000, 0x00000000, 0x3fd73ff8, 0xbe3dbe4a, 0x00000000, 0x00000000, 0x3ea14004,
-  0xbf6fbfa1, 0x00000000, 0x00000000, 0xbf4f400c, 0xbf1fbedb, 0x00000000, 0x00000000, 0xbf784010, 0xbe9c3f70,
-  0x00000000, 0x00000000, 0xbcec4013, 0x3f563f6e, 0x00000000, 0x00000000, 0xbf8b4016, 0x3f3bbe89, 0x00000000,
-  0x00000000, 0x3ef74018, 0xbf193eff, 0x00000000, 0x00000000, 0x3eba401c, 0x3eaebf1f,
+  0x35a8c148, 0x35a8c148, 0x3788c0e0, 0xbb303408, 0xb9a8c108, 0xb9a8c108, 0x3af0c088, 0x39a0b708, 0x3db0c088,
+  0x3db0c088, 0xbaf0c060, 0xb828bc20, 0xbe08c008, 0xbe08c008, 0xb9a8c060, 0x3c10ba88, 0xb068bf98, 0xb068bf98,
+  0xb660c058, 0xaa983d10, 0x3970bf60, 0x3970bf60, 0xb300c058, 0x2ff82c60, 0xba30be68, 0xba30be68, 0x3cb0c050,
+  0x30f83b00, 0x4050bdf8, 0x4050bdf8, 0xaec8c040, 0x3d603940, 0x32f0bdb0, 0x32f0bdb0, 0xbc58c038, 0xbbd035e0,
+  0xc058bd98, 0xc058bd98, 0x3830c030, 0xb9f0bc50, 0x3d40bd80, 0x3d40bd80, 0xbdb0bfe0, 0x39083818, 0xb490bce8,
+  0xb490bce8, 0x3f00bf30, 0xb820b600, 0x39b0bcd0, 0x39b0bcd0, 0xaf18bef8, 0xbf90b598, 0xbd28bcc0, 0xbd28bcc0,
+  0xad98be80, 0xbec03c90, 0xb990bb70, 0xb990bb70, 0xbfa8be68, 0xb0b8b580, 0x30f8bb60, 0x30f8bb60, 0x2990be40,
+  0x3160bbc8, 0x3c58ba28, 0x3c58ba28, 0x3590be30, 0x3cf8bdc0, 0x3ed8b9f0, 0x3ed8b9f0, 0xabf8be18, 0x2b68c028,
+  0x38a0b9c8, 0x38a0b9c8, 0x38a8be18, 0xb7003f30, 0xbef0b968, 0xbef0b968, 0x3db0be18, 0xbd203b00, 0xb360b940,
+  0xb360b940, 0x3d08be08, 0x3e483940, 0xbc38b8b8, 0xbc38b8b8, 0x3d60bdf8, 0xb0a8beb8, 0x4128b870, 0x4128b870,
+  0x3310bde8, 0x4030b4b0, 0xc128b7b0, 0xc128b7b0, 0x2e90bdc0, 0xb90839c8, 0x3318b6c8, 0x3318b6c8, 0x39a8bdc0,
+  0xb208aea8, 0xb890b5c0, 0xb890b5c0, 0xb150bdb8, 0xb950b588, 0x39d0b4b8, 0x39d0b4b8, 0xbc10bd90, 0x39003fa0,
+  0x3d08b448, 0x3d08b448, 0x3798bd90, 0x38803970, 0xbd80b268, 0xbd80b268, 0x34c0bd88, 0x3c283f10, 0xafa0b0d0,
+  0xafa0b0d0, 0xbaa8bd40, 0x32a8b580, 0x3f88a9b0, 0x3f88a9b0, 0x3eb8bd30, 0x3d50bac8, 0xbb18a530, 0xbb18a530,
+  0xbda0bd18, 0x36b8be88, 0x35b02660, 0x35b02660, 0xb5e0bd18, 0xbdd0bea8, 0xbfb02c58, 0xbfb02c58, 0x3108bd18,
+  0x3aa8b3f8, 0x3ac03110, 0x3ac03110, 0xb8b0bcf0, 0x39403908, 0xb6e83130, 0xb6e83130, 0x3c90bce0, 0xbed8bc38,
+  0x3d6833c0, 0x3d6833c0, 0x39e8bcc8, 0xbcd0ac38, 0xbd403528, 0xbd403528, 0xba98bcb0, 0x3d60b118, 0x24e83548,
+  0x24e83548, 0xbb60bc90, 0xb62838c0, 0xba3837d0, 0xba3837d0, 0xbab0bc88, 0xb9d03f60, 0x412037d8, 0x412037d8,
+  0x3df0bc88, 0x379030a8, 0x38103800, 0x38103800, 0xbc70bc80, 0xbb40b610, 0xc13838c0, 0xc13838c0, 0xbc38bc78,
+  0x3fb03b70, 0x3c383958, 0x3c383958, 0xbf88bc70, 0x3cd0b8a8, 0xb5303968, 0xb5303968, 0xbff0bc68, 0xb5c03c28,
+  0x3ee839a8, 0x3ee839a8, 0x3b50bc58, 0x3568baa8, 0xbf183a58, 0xbf183a58, 0x3e78bc38, 0x38d83e88, 0x30c03a80,
+  0x30c03a80, 0xacd8bc20, 0x27783260, 0xbca83aa0, 0xbca83aa0, 0x4078bc10, 0xb4203900, 0x39803c10, 0x39803c10,
+  0xbd78bc00, 0xbe403bd0, 0xb9a03c40, 0xb9a03c40, 0xb5f0bbd0, 0xbd303490, 0xb3103ce8, 0xb3103ce8, 0x3b38bbb8,
+  0xb2e83a90, 0x3d283d08, 0x3d283d08, 0xb1b0bb88, 0x23c03d10, 0x34883d40, 0x34883d40, 0xbe90bb48, 0xbbb0bd70,
+  0xbd183da8, 0xbd183da8, 0xb888bb38, 0xb620bca0, 0x40583db0, 0x40583db0, 0xbae8bb30, 0x3fc0bcb8, 0xc0403e48,
+  0xc0403e48, 0x3720bae0, 0xb988bc58, 0x3a083ec0, 0x3a083ec0, 0xbcb0bad0, 0xc028b730, 0xb9203ed0, 0xb9203ed0,
+  0xb818bab0, 0x3a20bc40, 0x28783f68, 0x28783f68, 0x9810ba48, 0x3da036c8, 0x3df84038, 0x3df84038, 0x3b10ba28,
+  0x3ce8b210, 0xbd604080, 0xbd604080, 0xc068ba08, 0x3bf83ab0, 0x38a84110, 0x38a84110, 0x3a98b9d8, 0xc07035d8,
+  0xb6a84120, 0xb6a84120, 0xc060b9c0, 0xbd289e78, 0x00000000, 0x00000000, 0x2c40b9b8, 0x2e18b878, 0x00000000,
+  0x00000000, 0x3d20b9a8, 0xb7e0b818, 0x00000000, 0x00000000, 0x4090b990, 0x2de0bb78, 0x00000000, 0x00000000,
+  0xbdd8b978, 0x37402cd0, 0x00000000, 0x00000000, 0x3600b968, 0xbe903ff8, 0x00000000, 0x00000000, 0xb350b948,
+  0xbd20b998, 0x00000000, 0x00000000, 0x3880b908, 0xbca83b08, 0x00000000, 0x00000000, 0xbcd8b8f0, 0x37683c98,
+  0x00000000, 0x00000000, 0x34c0b8f0, 0x40583d08, 0x00000000, 0x00000000, 0x38e8b8e0, 0xba70c090, 0x00000000,
+  0x00000000, 0x35c8b8c8, 0xb8f8a400, 0x00000000, 0x00000000, 0x3c90b898, 0x3b50c000, 0x00000000, 0x00000000,
+  0x32c0b888, 0x20904140, 0x00000000, 0x00000000, 0xb660b878, 0x3c98c070, 0x00000000, 0x00000000, 0xb888b850,
+  0xb6e0b198, 0x00000000, 0x00000000, 0x3a88b840, 0x32e02c88, 0x00000000, 0x00000000, 0xb788b838, 0x38e8b130,
+  0x00000000, 0x00000000, 0x3a98b828, 0x3c183af0, 0x00000000, 0x00000000, 0x3d90b820, 0xb9503ef0, 0x00000000,
+  0x00000000, 0x3738b818, 0x3b68bc18, 0x00000000, 0x00000000, 0xbd08b810, 0x2ce0ba50, 0x00000000, 0x00000000,
+  0xb100b810, 0xb7f83928, 0x00000000, 0x00000000, 0xb478b808, 0x3bf03cd8, 0x00000000, 0x00000000, 0x3100b808,
+  0x375038d8, 0x00000000, 0x00000000, 0xba80b7b8, 0xb608c0c8, 0x00000000, 0x00000000, 0x4038b760, 0xbd38b298,
+  0x00000000, 0x00000000, 0x3078b748, 0x3148be20, 0x00000000, 0x00000000, 0x40a0b6d8, 0x3c2833c0, 0x00000000,
+  0x00000000, 0x3888b6a0, 0x4028bd18, 0x00000000, 0x00000000, 0xc0e0b698, 0xa938b990, 0x00000000, 0x00000000,
+  0x3d38b670, 0xba803640, 0x00000000, 0x00000000, 0x29b8b620, 0xc0e8b910, 0x00000000, 0x00000000, 0xbdf0b5f0,
+  0xb6e82f90, 0x00000000, 0x00000000, 0xb7c0b5e8, 0xbcb03c68, 0x00000000, 0x00000000, 0xb110b5d0, 0x3e20b730,
+  0x00000000, 0x00000000, 0x38a0b5a0, 0x35703e10, 0x00000000, 0x00000000, 0xb9a0b550, 0x31583830, 0x00000000,
+  0x00000000, 0x3ca8b530, 0xacd8bdd8, 0x00000000, 0x00000000, 0x3ca0b510, 0x40682518, 0x00000000, 0x00000000,
+  0xb828b4b8, 0xc0c03af0, 0x00000000, 0x00000000, 0xbc18b4a8, 0x3cd036c0, 0x00000000, 0x00000000, 0x3a50b3e8,
+  0xbd28b858, 0x00000000, 0x00000000, 0x33e8b3a8, 0xb8d03e30, 0x00000000, 0x00000000, 0x3d70b308, 0x38a0b950,
+  0x00000000, 0x00000000, 0xbc08b1f8, 0xbd402ff8, 0x00000000, 0x00000000, 0x3590b1f0, 0x3a68ae50, 0x00000000,
+  0x00000000, 0x29b0b1b8, 0xbde83118, 0x00000000, 0x00000000, 0x3ed0b1b8, 0xbc58bdf0, 0x00000000, 0x00000000,
+  0x38b0b1b0, 0xac08b950, 0x00000000, 0x00000000, 0xbb48b158, 0x3d604028, 0x00000000, 0x00000000, 0x3db8b128,
+  0x34603b98, 0x00000000, 0x00000000, 0xb408b0d8, 0x41182ac0, 0x00000000, 0x00000000, 0xb840b090, 0x2ca83f08,
+  0x00000000, 0x00000000, 0xbc78af60, 0xb7c83c38, 0x00000000, 0x00000000, 0x3930af28, 0xb1c03978, 0x00000000,
+  0x00000000, 0xbc30ad70, 0x3c20b908, 0x00000000, 0x00000000, 0xb610ac20, 0xba70bde0, 0x00000000, 0x00000000,
+  0xbaa0aab0, 0x3498bdf8, 0x00000000, 0x00000000, 0x3610aa08, 0xbed8be60, 0x00000000, 0x00000000, 0x3eb8a780,
+  0xabc82a88, 0x00000000, 0x00000000, 0xb610a610, 0xaed8ba90, 0x00000000, 0x00000000, 0xbde8a178, 0x4020ae60,
+  0x00000000, 0x00000000, 0xbc28a0f8, 0xba60b980, 0x00000000, 0x00000000, 0x3e78a058, 0xbf303c78, 0x00000000,
+  0x00000000, 0x23d09ed8, 0x9fe82848, 0x00000000, 0x00000000, 0x3e789cc0, 0x3e803d28, 0x00000000, 0x00000000,
+  0xbf282128, 0x28683fe8, 0x00000000, 0x00000000, 0x384025c0, 0x3d404050, 0x00000000, 0x00000000, 0xbf182808,
+  0x3c08be10, 0x00000000, 0x00000000, 0x189029c0, 0xba18b790, 0x00000000, 0x00000000, 0x3d202d30, 0x3b9032e0,
+  0x00000000, 0x00000000, 0xbc482d90, 0xbf00be18, 0x00000000, 0x00000000, 0xb5483070, 0x3ae03668, 0x00000000,
+  0x00000000, 0xac983078, 0x38c0b960, 0x00000000, 0x00000000, 0xb14830a8, 0x29e83b90, 0x00000000, 0x00000000,
+  0xbac030e8, 0x32a0b108, 0x00000000, 0x00000000, 0xba803130, 0xbcc04058, 0x00000000, 0x00000000, 0x36583138,
+  0x3e303748, 0x00000000, 0x00000000, 0x38183168, 0xb8b0bd20, 0x00000000, 0x00000000, 0xb8483218, 0xb9083488,
+  0x00000000, 0x00000000, 0x3f8032b0, 0x3dc8bc28, 0x00000000, 0x00000000, 0xb1a032c0, 0x3c88bd70, 0x00000000,
+  0x00000000, 0x3a0832c0, 0xb8609c40, 0x00000000, 0x00000000, 0x32a03308, 0xbaa83960, 0x00000000, 0x00000000,
+  0xc0783318, 0x3bd8b148, 0x00000000, 0x00000000, 0xc1083350, 0xb4c838f8, 0x00000000, 0x00000000, 0x40a83368,
+  0xb7a03c48, 0x00000000, 0x00000000, 0x35f833a0, 0x3328c0d8, 0x00000000, 0x00000000, 0xbe3033b0, 0x353838d0,
+  0x00000000, 0x00000000, 0xbef03440, 0xb650bf00, 0x00000000, 0x00000000, 0x39f83480, 0x3d38b900, 0x00000000,
+  0x00000000, 0xbef834c0, 0xbdb03c58, 0x00000000, 0x00000000, 0xb8d034f0, 0x3f403ba0, 0x00000000, 0x00000000,
+  0xb5703510, 0xbe58b8c0, 0x00000000, 0x00000000, 0x37583598, 0x381838b8, 0x00000000, 0x00000000, 0x347835a0,
+  0xbed83cf8, 0x00000000, 0x00000000, 0x3d8835b0, 0xb7a0b978, 0x00000000, 0x00000000, 0x3b683600, 0xbdc033f8,
+  0x00000000, 0x00000000, 0x3d883608, 0xc050b8e0, 0x00000000, 0x00000000, 0x2c683630, 0x3b583d68, 0x00000000,
+  0x00000000, 0xbe683678, 0x2f08b7e8, 0x00000000, 0x00000000, 0x3a583688, 0x37a0bcf0, 0x00000000, 0x00000000,
+  0xbb3836b0, 0x39283ce0, 0x00000000, 0x00000000, 0x3df036b8, 0x33f04018, 0x00000000, 0x00000000, 0xc00036c8,
+  0xbc88b860, 0x00000000, 0x00000000, 0x3a2036c8, 0x34c0b2e0, 0x00000000, 0x00000000, 0x3c7036d0, 0xb9f03c20,
+  0x00000000, 0x00000000, 0xba283800, 0x4020bd00, 0x00000000, 0x00000000, 0xb4d83868, 0x3dd0b458, 0x00000000,
+  0x00000000, 0x412038b0, 0xa750b810, 0x00000000, 0x00000000, 0xbd8038c8, 0xb8983568, 0x00000000, 0x00000000,
+  0xb8f838d0, 0xbdb838f0, 0x00000000, 0x00000000, 0xbf6838d8, 0x3d883c70, 0x00000000, 0x00000000, 0xb68838e8,
+  0xb9283d48, 0x00000000, 0x00000000, 0x385838e8, 0xaaf03db0, 0x00000000, 0x00000000, 0xbcf83930, 0xc078ae28,
+  0x00000000, 0x00000000, 0x3f103930, 0x32b8bf18, 0x00000000, 0x00000000, 0xac983948, 0x2d68bdd8, 0x00000000,
+  0x00000000, 0xbc583950, 0x3bd82fd8, 0x00000000, 0x00000000, 0x34a03950, 0xb1c8b8b0, 0x00000000, 0x00000000,
+  0x39503970, 0xbbd84060, 0x00000000, 0x00000000, 0xb9a03990, 0x2f603848, 0x00000000, 0x00000000, 0x3c103998,
+  0x3b883c38, 0x00000000, 0x00000000, 0xb76839a8, 0xb4a8b4b0, 0x00000000, 0x00000000, 0x39a839c0, 0xbcb0ba08,
+  0x00000000, 0x00000000, 0xaf4039d8, 0x37c0ac38, 0x00000000, 0x00000000, 0x394839e0, 0x3dd8bf90, 0x00000000,
+  0x00000000, 0x3d0839e0, 0x2c103808, 0x00000000, 0x00000000, 0xb50839f8, 0x311040c8, 0x00000000, 0x00000000,
+  0xbbd03a08, 0xb530bc68, 0x00000000, 0x00000000, 0xba503a08, 0x3908bb08, 0x00000000, 0x00000000, 0x33683a10,
+  0xc0b03320, 0x00000000, 0x00000000, 0x32403a20, 0xb2a83638, 0x00000000, 0x00000000, 0x2db03a38, 0xbc78a1f0,
+  0x00000000, 0x00000000, 0xbaf03ac0, 0x39e8c058, 0x00000000, 0x00000000, 0x3fb83ac0, 0xbc2831c8, 0x00000000,
+  0x00000000, 0x3e203ad8, 0x3830b6b0, 0x00000000, 0x00000000, 0xb7803ae8, 0xba80c080, 0x00000000, 0x00000000,
+  0x3aa83ae8, 0xbb50c000, 0x00000000, 0x00000000, 0x37603b08, 0x4070b8b0, 0x00000000, 0x00000000, 0x39303b68,
+  0x3c482cf0, 0x00000000, 0x00000000, 0x3e603b68, 0x3f002f30, 0x00000000, 0x00000000, 0x40683b68, 0x392039c8,
+  0x00000000, 0x00000000, 0xb1883b70, 0xbaf8bc50, 0x00000000, 0x00000000, 0xbb203b78, 0xbc28b528, 0x00000000,
+  0x00000000, 0x34c03c20, 0x3ab8bae0, 0x00000000, 0x00000000, 0x37903c20, 0x40383c38, 0x00000000, 0x00000000,
+  0xadb03c48, 0x3c383960, 0x00000000, 0x00000000, 0xbd903c68, 0xb4903e00, 0x00000000, 0x00000000, 0x3bf03c70,
+  0xb8a82848, 0x00000000, 0x00000000, 0xb4403c90, 0x32803ce0, 0x00000000, 0x00000000, 0x2af83ca0, 0xc020bca0,
+  0x00000000, 0x00000000, 0x35983cc8, 0xbb603ac0, 0x00000000, 0x00000000, 0xbe703cd8, 0x3d18b9f8, 0x00000000,
+  0x00000000, 0x3b203cf8, 0xb188bc08, 0x00000000, 0x00000000, 0xbc903d18, 0x2930b140, 0x00000000, 0x00000000,
+  0xb8b03d18, 0xb9383878, 0x00000000, 0x00000000, 0x3f183d20, 0xbc10bc90, 0x00000000, 0x00000000, 0xc0383d48,
+  0xab50bb70, 0x00000000, 0x00000000, 0xb9a03d60, 0x3d183f40, 0x00000000, 0x00000000, 0xbad83d70, 0x402033f0,
+  0x00000000, 0x00000000, 0xb9483d80, 0xbeb83db0, 0x00000000, 0x00000000, 0xc0303d88, 0x35883730, 0x00000000,
+  0x00000000, 0x38a83d98, 0x31283a60, 0x00000000, 0x00000000, 0xb7403da8, 0x3ba0b3a8, 0x00000000, 0x00000000,
+  0x39003da8, 0x34d8b0d0, 0x00000000, 0x00000000, 0xbcf03db0, 0xbd60bcd8, 0x00000000, 0x00000000, 0xb3803db8,
+  0x2ce8ba80, 0x00000000, 0x00000000, 0x3c403db8, 0xbee83c60, 0x00000000, 0x00000000, 0x39b03dc0, 0x3aa83f78,
+  0x00000000, 0x00000000, 0xbc603de8, 0x3a103a30, 0x00000000, 0x00000000, 0x30483e08, 0xb920b420, 0x00000000,
+  0x00000000, 0xbf203e28, 0xbc683540, 0x00000000, 0x00000000, 0x3df83e30, 0xb6383d28, 0x00000000, 0x00000000,
+  0x37a03e70, 0x34c0bfb8, 0x00000000, 0x00000000, 0xb3803e80, 0x30d03408, 0x00000000, 0x00000000, 0x3d703e98,
+  0x3c50bbe8, 0x00000000, 0x00000000, 0xb5403eb0, 0x3d90bd28, 0x00000000, 0x00000000, 0x3b903ec0, 0xbe30b248,
+  0x00000000, 0x00000000, 0x28d83f30, 0xb7d03f28, 0x00000000, 0x00000000, 0xbb583f38, 0x2968be38, 0x00000000,
+  0x00000000, 0xb5f03f38, 0xbeb02d80, 0x00000000, 0x00000000, 0x35703fa0, 0x3e58acf0, 0x00000000, 0x00000000,
+  0x3d183fa0, 0x3b3038b0, 0x00000000, 0x00000000, 0x3eb83fc0, 0xb1e8b250, 0x00000000, 0x00000000, 0x35084020,
+  0xbb78bd08, 0x00000000, 0x00000000, 0xba784060, 0xb8f8b6d8, 0x00000000, 0x00000000, 0xbbc04080, 0xb4e03b80,
+  0x00000000, 0x00000000, 0xa7604098, 0x3ab03b70, 0x00000000, 0x00000000, 0xbc5840b0, 0x39d8b448, 0x00000000,
+  0x00000000, 0x37b840c0, 0xb8c837f8, 0x00000000, 0x00000000, 0x35d040e0, 0x3570b8f8,
 };
 
 // Attends chunks of query rows, causally, to the pages that decode would read at each position, and leaves one partial
@@ -302,7 +294,7 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_vq3_vq2_p16(
     // tables is an i32 list of pages.
     char* tables,
     // tasks is i32 [task][8]: the chunk's first row, first slot, start and end position, the task's first unit, and
-    // where in tables the sequence's exact and cold pages start.
+    // where in tables the sequence's exact and cold pages start. A task that starts at its end is skipped.
     char* tasks,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -325,137 +317,165 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_vq3_vq2_p16(
     // softcap bounds the scores, in their units of log 2; zero for no bound.
     float softcap,
     // row_slots is the distance between the slots of adjacent rows.
-    u32 row_slots
+    u32 row_slots,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out, or zero. Unless it is zero, a kernel with the constant
+    // finishes writes what merge would make of its partial results, in their place.
+    u32 out_row_bytes
 ) {
   const u32 reach = 0 < int(window) ? window : 0x40000000u;
-  const u32 thread = threadIdx.x;
-  const u32 lane = thread & 31;
-  const u32 column = (lane * 4) & 127;
-  const u32 column_2 = (lane * 8) & 127;
-
-  // Copy each codebook entry into every bank of shared memory.
-  char* v1 = table_addr(codebooks_table);
-  u32 v2, v3;
-  load2(v2, v3, v1 + u64(thread >> 3) * 8);
-  u32 v4, v5;
-  load2(v4, v5, v1 + u64((thread + 256) >> 3) * 8);
-  u32 v6, v7;
-  load2(v6, v7, v1 + u64((thread + 512) >> 3) * 8);
-  u32 v8, v9;
-  load2(v8, v9, v1 + u64((thread + 768) >> 3) * 8);
-  u32 v10, v11;
-  load2(v10, v11, v1 + u64((thread + 1024) >> 3) * 8);
-  u32 v12, v13;
-  load2(v12, v13, v1 + u64((thread + 1280) >> 3) * 8);
-  u32 v14, v15;
-  load2(v14, v15, v1 + u64((thread + 1536) >> 3) * 8);
-  u32 v16, v17;
-  load2(v16, v17, v1 + u64((thread + 1792) >> 3) * 8);
-  u32 v18, v19;
-  load2(v18, v19, v1 + u64((thread + 2048) >> 3) * 8);
-  u32 v20, v21;
-  load2(v20, v21, v1 + u64((thread + 2304) >> 3) * 8);
-  u32 v22, v23;
-  load2(v22, v23, v1 + u64((thread + 2560) >> 3) * 8);
-  u32 v24, v25;
-  load2(v24, v25, v1 + u64((thread + 2816) >> 3) * 8);
-  u32 v26, v27;
-  load2(v26, v27, v1 + u64((thread + 3072) >> 3) * 8);
-  u32 v28, v29;
-  load2(v28, v29, v1 + u64((thread + 3328) >> 3) * 8);
-  u32 v30, v31;
-  load2(v30, v31, v1 + u64((thread + 3584) >> 3) * 8);
-  u32 v32, v33;
-  load2(v32, v33, v1 + u64((thread + 3840) >> 3) * 8);
-  const u32 v34 = thread * 16;
-  store_shared4(v34, v2, v3, v2, v3);
-  store_shared4<4096>(v34, v4, v5, v4, v5);
-  store_shared4<8192>(v34, v6, v7, v6, v7);
-  store_shared4<12288>(v34, v8, v9, v8, v9);
-  store_shared4<16384>(v34, v10, v11, v10, v11);
-  store_shared4<20480>(v34, v12, v13, v12, v13);
-  store_shared4<24576>(v34, v14, v15, v14, v15);
-  store_shared4<28672>(v34, v16, v17, v16, v17);
-  store_shared4<32768>(v34, v18, v19, v18, v19);
-  store_shared4<36864>(v34, v20, v21, v20, v21);
-  store_shared4<40960>(v34, v22, v23, v22, v23);
-  store_shared4<45056>(v34, v24, v25, v24, v25);
-  store_shared4<49152>(v34, v26, v27, v26, v27);
-  store_shared4<53248>(v34, v28, v29, v28, v29);
-  store_shared4<57344>(v34, v30, v31, v30, v31);
-  store_shared4<61440>(v34, v32, v33, v32, v33);
-  barrier();
-  const u32 kv_head = blockIdx.x % kv_heads;
-  char* v35 = tasks + u64(blockIdx.x / kv_heads) * 32;
+  char* v1 = tasks + u64(blockIdx.x / kv_heads) * 32;
   u32 first_row, first_slot, start, end;
-  load4(first_row, first_slot, start, end, v35);
-  u32 first_unit, v36, v37, v38;
-  load4<16>(first_unit, v36, v37, v38, v35);
-  if (int(start) < int(end)) {
-    const u32 warp = thread >> 5;
-    const u32 v39 = first_unit + warp;
-    const u32 head = kv_head * group + v39 % group;
-    const u32 first_tile = first_unit / group;
-    const u32 own_tile = v39 / group;
-    const u32 v40 = end - 1;
-    const u32 last_tile = imin((first_unit + 7) / group, v40 >> 4);
-    const u32 g = lane >> 2;
-    const u32 position0 = own_tile * 16 + g;
-    const u32 v41 = imin(imax(position0, start), v40) - start;
-    const u32 v42 = kv_heads * group;
-    const u32 t = lane & 3;
-    const u64 v43 = u64(t) * 4;
-    char* query0 = queries + u64((first_row + v41) * v42 + head) * 128 + v43;
-    const u32 position1 = position0 + 8;
-    const u32 v44 = imin(imax(position1, start), v40) - start;
-    char* query1 = queries + u64((first_row + v44) * v42 + head) * 128 + v43;
-    const u32 v45 = load1(query0);
-    const u32 v46 = load1(query1);
-    const u32 v47 = load1<16>(query0);
-    const u32 v48 = load1<16>(query1);
-    const u32 v49 = load1<32>(query0);
-    const u32 v50 = load1<32>(query1);
-    const u32 v51 = load1<48>(query0);
-    const u32 v52 = load1<48>(query1);
-    const u32 v53 = load1<64>(query0);
-    const u32 v54 = load1<64>(query1);
-    const u32 v55 = load1<80>(query0);
-    const u32 v56 = load1<80>(query1);
-    const u32 v57 = load1<96>(query0);
-    const u32 v58 = load1<96>(query1);
-    const u32 v59 = load1<112>(query0);
-    const u32 v60 = load1<112>(query1);
+  load4(first_row, first_slot, start, end, v1);
+  u32 first_unit, exact_table, cold_table, v2;
+  load4<16>(first_unit, exact_table, cold_table, v2, v1);
+  if (int(end) <= int(start)) {
+    await_earlier();
+  } else {
+    const u32 thread = threadIdx.x;
+    const u32 lane = thread & 31;
+    const u32 column = (lane * 4) & 127;
+    const u32 column_2 = (lane * 8) & 127;
+
+    // Copy each codebook entry into every bank of shared memory.
+    char* v3 = table_addr(codebooks_table);
+    u32 v4, v5;
+    load2(v4, v5, v3 + u64(thread >> 3) * 8);
+    u32 v6, v7;
+    load2(v6, v7, v3 + u64((thread + 256) >> 3) * 8);
+    u32 v8, v9;
+    load2(v8, v9, v3 + u64((thread + 512) >> 3) * 8);
+    u32 v10, v11;
+    load2(v10, v11, v3 + u64((thread + 768) >> 3) * 8);
+    u32 v12, v13;
+    load2(v12, v13, v3 + u64((thread + 1024) >> 3) * 8);
+    u32 v14, v15;
+    load2(v14, v15, v3 + u64((thread + 1280) >> 3) * 8);
+    u32 v16, v17;
+    load2(v16, v17, v3 + u64((thread + 1536) >> 3) * 8);
+    u32 v18, v19;
+    load2(v18, v19, v3 + u64((thread + 1792) >> 3) * 8);
+    u32 v20, v21;
+    load2(v20, v21, v3 + u64((thread + 2048) >> 3) * 8);
+    u32 v22, v23;
+    load2(v22, v23, v3 + u64((thread + 2304) >> 3) * 8);
+    u32 v24, v25;
+    load2(v24, v25, v3 + u64((thread + 2560) >> 3) * 8);
+    u32 v26, v27;
+    load2(v26, v27, v3 + u64((thread + 2816) >> 3) * 8);
+    u32 v28, v29;
+    load2(v28, v29, v3 + u64((thread + 3072) >> 3) * 8);
+    u32 v30, v31;
+    load2(v30, v31, v3 + u64((thread + 3328) >> 3) * 8);
+    u32 v32, v33;
+    load2(v32, v33, v3 + u64((thread + 3584) >> 3) * 8);
+    u32 v34, v35;
+    load2(v34, v35, v3 + u64((thread + 3840) >> 3) * 8);
+    const u32 v36 = (thread >> 4) * 256 + (thread & 15) * 16;
+    store_shared4(v36, v4, v5, v4, v5);
+    store_shared4<4096>(v36, v6, v7, v6, v7);
+    store_shared4<8192>(v36, v8, v9, v8, v9);
+    store_shared4<12288>(v36, v10, v11, v10, v11);
+    store_shared4<16384>(v36, v12, v13, v12, v13);
+    store_shared4<20480>(v36, v14, v15, v14, v15);
+    store_shared4<24576>(v36, v16, v17, v16, v17);
+    store_shared4<28672>(v36, v18, v19, v18, v19);
+    store_shared4<32768>(v36, v20, v21, v20, v21);
+    store_shared4<36864>(v36, v22, v23, v22, v23);
+    store_shared4<40960>(v36, v24, v25, v24, v25);
+    store_shared4<45056>(v36, v26, v27, v26, v27);
+    store_shared4<49152>(v36, v28, v29, v28, v29);
+    store_shared4<53248>(v36, v30, v31, v30, v31);
+    store_shared4<57344>(v36, v32, v33, v32, v33);
+    store_shared4<61440>(v36, v34, v35, v34, v35);
+    barrier();
+    const u32 kv_head = blockIdx.x % kv_heads;
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = cold + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* v61 = tables + u64(v37) * 4;
-    const u32 v62 = first_tile + 1;
+    const u32 heads = kv_heads * group;
+    const u32 warp = thread >> 5;
+    const u32 v37 = first_unit + warp;
+    const u32 head = kv_head * group + v37 % group;
+    const u32 own_tile = v37 / group;
+    const u32 v38 = end - 1;
+    const u32 last_tile = imin((first_unit + 7) / group, v38 >> 4);
+    const u32 first_tile = first_unit / group;
     const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
-    const u32 cold_from = imax(imax(v62 - cold_end_age, sink_pages), oldest);
-    const u32 v63 = own_tile + 1;
-    const u32 v64 = imax(v63 - cold_end_age, sink_pages);
-    const u32 v65 = imax(v63 - cold_age, sink_pages);
-    const u32 v66 = last_tile + 1;
-    const u32 cold_count = imax(v66 - cold_age, sink_pages) - cold_from;
+    const u32 v39 = last_tile + 1;
+    const u32 v40 = 0 < int(exact_age) ? v39 : 0;
+    const u32 v41 = first_tile + 1;
+    const u32 v42 = imax(v39 - cold_age, sink_pages);
+    const u32 v43 = own_tile + 1;
+    const u32 cold_shift = imax(imax(v41 - cold_end_age, sink_pages), oldest);
+    const u32 cold_end = imax(v42 - cold_shift, 0);
+    const u32 v44 = imin(sink_pages, v40);
+    const u32 v45 = imax(0, oldest);
+    const u32 sink_shift = v45 - cold_end;
+    const u32 sink_end = cold_end + imax(v44 - v45, 0);
+    const u32 v46 = imax(0, v45);
+    const u32 v47 = imin(sink_pages, v44);
+    const u32 v48 = imax(imax(v41 - exact_age, sink_pages), oldest);
+    const u32 recent_shift = v48 - sink_end;
+    const u32 recent_end = sink_end + imax(v40 - v48, 0);
+    const u32 g = lane >> 2;
+    const u32 position0 = own_tile * 16 + g;
+    const u32 position1 = position0 + 8;
+    await_earlier();
+    admit_next();
+    const u32 v49 = position1 + 1;
+    const u32 v50 = cold_shift * 16;
+    const u32 v51 = imax(imax(v43 - cold_end_age, sink_pages), cold_shift) * 16;
+    const u32 v52 = v49 - reach;
+    const u32 v53 = imax(v51, v52) - v50;
+    const u32 v54 = imin(imax(v43 - cold_age, sink_pages), v42) * 16;
+    const u32 v55 = imin(v54, v49) - v50;
+    const u32 v56 = position0 + 1;
+    const u32 v57 = v56 - reach;
+    const u32 v58 = imax(v51, v57) - v50;
+    const u32 v59 = imin(v54, v56) - v50;
+    const u32 v60 = recent_shift * 16;
+    const u32 v61 = imax(imax(v43 - exact_age, sink_pages), v48) * 16;
+    const u32 v62 = imax(v61, v52) - v60;
+    const u32 v63 = imin(v40, v40) * 16;
+    const u32 v64 = imin(v63, v49) - v60;
+    const u32 v65 = imax(v61, v57) - v60;
+    const u32 v66 = imin(v63, v56) - v60;
+    const bool v67 = int(recent_end) < int(cold_end * 2);
+    const u32 clear_first = v67 ? v53 : v62;
+    const u32 clear_end = v67 ? v59 : v66;
+    const u32 v68 = (imin(imax(position0, start), v38) - start + first_row) * heads;
+    char* query0 = queries + u64(v68 + head) * 128;
+    const u32 t = lane & 3;
+    const u64 v69 = u64(t) * 4;
+    char* v70 = query0 + v69;
+    const u32 v71 = (imin(imax(position1, start), v38) - start + first_row) * heads;
+    char* query1 = queries + u64(v71 + head) * 128;
+    char* v72 = query1 + v69;
+    const u32 v73 = load1(v70);
+    const u32 v74 = load1(v72);
+    const u32 v75 = load1<16>(v70);
+    const u32 v76 = load1<16>(v72);
+    const u32 v77 = load1<32>(v70);
+    const u32 v78 = load1<32>(v72);
+    const u32 v79 = load1<48>(v70);
+    const u32 v80 = load1<48>(v72);
+    const u32 v81 = load1<64>(v70);
+    const u32 v82 = load1<64>(v72);
+    const u32 v83 = load1<80>(v70);
+    const u32 v84 = load1<80>(v72);
+    const u32 v85 = load1<96>(v70);
+    const u32 v86 = load1<96>(v72);
+    const u32 v87 = load1<112>(v70);
+    const u32 v88 = load1<112>(v72);
     float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
         out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
-        out6_3, out7_0, out7_1, out7_2, out7_3, maximum0, maximum1, sum0, sum1;
-    if (0 < int(cold_count)) {
-      // The cold tiles.
-      const u32 v67 = warp >> 1;
-      const u32 v68 = cold_count - 1;
-      const u32 v69 = load1(v61 + u64(cold_from + imin(v67, v68)) * 4);
-      char* page = cold_first + u64(v69) * cold_stride;
-      const bool v70 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3;
-      if (v70) {
-        stream2(packed0, packed1, page + u64(lane) * 8);
-        packed2 = stream1<256>(page + u64(lane) * 4);
-        packed3 = stream1<640>(page + u64(g) * 4);
-      } else {
-        stream2<384>(packed0, packed1, page + u64(lane) * 8);
-        packed2 = stream1<672>(page + u64(g) * 4);
-        packed3 = 0;
-      }
+        out6_3, out7_0, out7_1, out7_2, out7_3, reference0, reference1, sum0, sum1;
+    if (0 < int(recent_end)) {
+      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0;
       out0_0 = 0.0f;
       out0_1 = 0.0f;
       out0_2 = 0.0f;
@@ -488,568 +508,447 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_vq3_vq2_p16(
       out7_1 = 0.0f;
       out7_2 = 0.0f;
       out7_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
       #pragma unroll 1
-      for (u32 first = 0; int(first) < int(cold_count); first += 4) {
-        const u32 v71 = first + 4;
-        const u32 v72 = load1(v61 + u64(cold_from + imin(v71 + v67, v68)) * 4);
-        char* page_2 = cold_first + u64(v72) * cold_stride;
-        barrier();
+      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
+        const u32 v89 = warp >> 1;
+        const u32 v90 = recent_end - 1;
+        const u32 index = imin(first + 4 + v89, v90);
+        const bool v91 = int(index) < int(cold_end);
+        const u32 v92 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+        const u32 v93 = index + (v91 ? cold_shift : v92);
+        const u32 v94 = load1(tables + u64((v91 ? cold_table : exact_table) + v93) * 4);
+        const bool v95 = 0 <= int(first);
+        if (v95) {
+          barrier();
 
-        // Each warp expands one side of one tile.
-        if (v70) {
-          const u32 v73 = load_shared1(((packed0 << 8) & 0x3f00) | column);
-          const u32 v74 = load_shared1(((packed0 << 2) & 0x3f00) | column);
-          float v75, v76;
-          unpack_f16(v75, v76, v73);
-          float v77, v78;
-          unpack_f16(v77, v78, v74);
-          const float v79 = as_float(packed3 << 16);
-          const float v80 = as_float(packed3 & 0xffff0000);
-          const float v81 = fminf(fmaxf(v76 * v79, -65504.0f), 65504.0f);
-          const float v82 = fminf(fmaxf(v78 * v79, -65504.0f), 65504.0f);
-          const u32 v83 = load_shared1(((packed0 >> 4) & 0x3f00) | column);
-          const u32 v84 = load_shared1(((packed0 >> 10) & 0x3f00) | column);
-          float v85, v86;
-          unpack_f16(v85, v86, v83);
-          float v87, v88;
-          unpack_f16(v87, v88, v84);
-          const float v89 = fminf(fmaxf(v86 * v79, -65504.0f), 65504.0f);
-          const float v90 = fminf(fmaxf(v88 * v79, -65504.0f), 65504.0f);
-          const u32 v91 = load_shared1(((packed0 >> 16) & 0x3f00) | column);
-          const u32 v92 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x3f00) | column);
-          float v93, v94;
-          unpack_f16(v93, v94, v91);
-          float v95, v96;
-          unpack_f16(v95, v96, v92);
-          const float v97 = fminf(fmaxf(v94 * v79, -65504.0f), 65504.0f);
-          const float v98 = fminf(fmaxf(v96 * v79, -65504.0f), 65504.0f);
-          const u32 v99 = load_shared1(((packed1 << 4) & 0x3f00) | column);
-          const u32 v100 = load_shared1(((packed1 >> 2) & 0x3f00) | column);
-          float v101, v102;
-          unpack_f16(v101, v102, v99);
-          float v103, v104;
-          unpack_f16(v103, v104, v100);
-          const float v105 = fminf(fmaxf(v102 * v79, -65504.0f), 65504.0f);
-          const float v106 = fminf(fmaxf(v104 * v79, -65504.0f), 65504.0f);
-          const u32 v107 = load_shared1(((packed1 >> 8) & 0x3f00) | column);
-          const u32 v108 = load_shared1(((packed1 >> 14) & 0x3f00) | column);
-          float v109, v110;
-          unpack_f16(v109, v110, v107);
-          float v111, v112;
-          unpack_f16(v111, v112, v108);
-          const float v113 = fminf(fmaxf(v110 * v80, -65504.0f), 65504.0f);
-          const float v114 = fminf(fmaxf(v112 * v80, -65504.0f), 65504.0f);
-          const u32 v115 = load_shared1((funnel_shr(packed1, packed2, 20) & 0x3f00) | column);
-          const u32 v116 = load_shared1(((packed2 << 6) & 0x3f00) | column);
-          float v117, v118;
-          unpack_f16(v117, v118, v115);
-          float v119, v120;
-          unpack_f16(v119, v120, v116);
-          const float v121 = fminf(fmaxf(v118 * v80, -65504.0f), 65504.0f);
-          const float v122 = fminf(fmaxf(v120 * v80, -65504.0f), 65504.0f);
-          const u32 v123 = load_shared1((packed2 & 0x3f00) | column);
-          const u32 v124 = load_shared1(((packed2 >> 6) & 0x3f00) | column);
-          float v125, v126;
-          unpack_f16(v125, v126, v123);
-          float v127, v128;
-          unpack_f16(v127, v128, v124);
-          const float v129 = fminf(fmaxf(v126 * v80, -65504.0f), 65504.0f);
-          const float v130 = fminf(fmaxf(v128 * v80, -65504.0f), 65504.0f);
-          const u32 v131 = load_shared1(((packed2 >> 12) & 0x3f00) | column);
-          const u32 v132 = load_shared1(((packed2 >> 18) & 0x3f00) | column);
-          float v133, v134;
-          unpack_f16(v133, v134, v131);
-          float v135, v136;
-          unpack_f16(v135, v136, v132);
-          const float v137 = fminf(fmaxf(v134 * v80, -65504.0f), 65504.0f);
-          const float v138 = fminf(fmaxf(v136 * v80, -65504.0f), 65504.0f);
-          const u32 corner = (v67 * 16 + g) * 144 + t * 4 * 2;
-          store_shared2<65536>(corner, pack_f16(fminf(fmaxf(v75 * v79, -65504.0f), 65504.0f), v81),
-              pack_f16(fminf(fmaxf(v77 * v79, -65504.0f), 65504.0f), v82));
-          store_shared2<65568>(corner, pack_f16(fminf(fmaxf(v85 * v79, -65504.0f), 65504.0f), v89),
-              pack_f16(fminf(fmaxf(v87 * v79, -65504.0f), 65504.0f), v90));
-          store_shared2<65600>(corner, pack_f16(fminf(fmaxf(v93 * v79, -65504.0f), 65504.0f), v97),
-              pack_f16(fminf(fmaxf(v95 * v79, -65504.0f), 65504.0f), v98));
-          store_shared2<65632>(corner, pack_f16(fminf(fmaxf(v101 * v79, -65504.0f), 65504.0f), v105),
-              pack_f16(fminf(fmaxf(v103 * v79, -65504.0f), 65504.0f), v106));
-          store_shared2<66688>(corner, pack_f16(fminf(fmaxf(v109 * v80, -65504.0f), 65504.0f), v113),
-              pack_f16(fminf(fmaxf(v111 * v80, -65504.0f), 65504.0f), v114));
-          store_shared2<66720>(corner, pack_f16(fminf(fmaxf(v117 * v80, -65504.0f), 65504.0f), v121),
-              pack_f16(fminf(fmaxf(v119 * v80, -65504.0f), 65504.0f), v122));
-          store_shared2<66752>(corner, pack_f16(fminf(fmaxf(v125 * v80, -65504.0f), 65504.0f), v129),
-              pack_f16(fminf(fmaxf(v127 * v80, -65504.0f), 65504.0f), v130));
-          store_shared2<66784>(corner, pack_f16(fminf(fmaxf(v133 * v80, -65504.0f), 65504.0f), v137),
-              pack_f16(fminf(fmaxf(v135 * v80, -65504.0f), 65504.0f), v138));
-        } else {
-          u32 v139, v140;
-          load_shared2<128>(v139, v140, prmt(packed0, column_2, 0x5504));
-          const u32 v141 = t * 2;
-          const u32 v142 = shfl(packed2, (v141 & 7) * 4);
-          const float v143 = as_float(v142 << 16);
-          const float v144 = as_float(v142 & 0xffff0000);
-          const float v145 = as_float(v139 & 0xffff0000) * v143;
-          const float v146 = as_float(v140 & 0xffff0000) * v143;
-          u32 v147, v148;
-          load_shared2<128>(v147, v148, prmt(packed0, column_2, 0x5514));
-          const u32 v149 = shfl(packed2, ((v141 + 1) & 7) * 4);
-          const float v150 = as_float(v149 << 16);
-          const float v151 = as_float(v149 & 0xffff0000);
-          const float v152 = as_float(v147 & 0xffff0000) * v150;
-          const float v153 = as_float(v148 & 0xffff0000) * v150;
-          u32 v154, v155;
-          load_shared2<128>(v154, v155, prmt(packed0, column_2, 0x5524));
-          const float v156 = as_float(v154 & 0xffff0000) * v143;
-          const float v157 = as_float(v155 & 0xffff0000) * v143;
-          u32 v158, v159;
-          load_shared2<128>(v158, v159, prmt(packed0, column_2, 0x5534));
-          const float v160 = as_float(v158 & 0xffff0000) * v150;
-          const float v161 = as_float(v159 & 0xffff0000) * v150;
-          u32 v162, v163;
-          load_shared2<128>(v162, v163, prmt(packed1, column_2, 0x5504));
-          const float v164 = as_float(v162 & 0xffff0000) * v144;
-          const float v165 = as_float(v163 & 0xffff0000) * v144;
-          u32 v166, v167;
-          load_shared2<128>(v166, v167, prmt(packed1, column_2, 0x5514));
-          const float v168 = as_float(v166 & 0xffff0000) * v151;
-          const float v169 = as_float(v167 & 0xffff0000) * v151;
-          u32 v170, v171;
-          load_shared2<128>(v170, v171, prmt(packed1, column_2, 0x5524));
-          const float v172 = as_float(v170 & 0xffff0000) * v144;
-          const float v173 = as_float(v171 & 0xffff0000) * v144;
-          u32 v174, v175;
-          load_shared2<128>(v174, v175, prmt(packed1, column_2, 0x5534));
-          const float v176 = as_float(v174 & 0xffff0000) * v151;
-          const float v177 = as_float(v175 & 0xffff0000) * v151;
-          const u32 corner = (v67 * 16 + v141) * 144 + g * 4 * 2;
-          store_shared2<74752>(corner, pack_bf16(as_float(v139 << 16) * v143, v145),
-              pack_bf16(as_float(v140 << 16) * v143, v146));
-          store_shared2<74896>(corner, pack_bf16(as_float(v147 << 16) * v150, v152),
-              pack_bf16(as_float(v148 << 16) * v150, v153));
-          store_shared2<74816>(corner, pack_bf16(as_float(v154 << 16) * v143, v156),
-              pack_bf16(as_float(v155 << 16) * v143, v157));
-          store_shared2<74960>(corner, pack_bf16(as_float(v158 << 16) * v150, v160),
-              pack_bf16(as_float(v159 << 16) * v150, v161));
-          store_shared2<75904>(corner, pack_bf16(as_float(v162 << 16) * v144, v164),
-              pack_bf16(as_float(v163 << 16) * v144, v165));
-          store_shared2<76048>(corner, pack_bf16(as_float(v166 << 16) * v151, v168),
-              pack_bf16(as_float(v167 << 16) * v151, v169));
-          store_shared2<75968>(corner, pack_bf16(as_float(v170 << 16) * v144, v172),
-              pack_bf16(as_float(v171 << 16) * v144, v173));
-          store_shared2<76112>(corner, pack_bf16(as_float(v174 << 16) * v151, v176),
-              pack_bf16(as_float(v175 << 16) * v151, v177));
-        }
-        barrier();
-        if (int(v71) < int(cold_count)) {
-          if (v70) {
-            stream2(packed0, packed1, page_2 + u64(lane) * 8);
-            packed2 = stream1<256>(page_2 + u64(lane) * 4);
-            packed3 = stream1<640>(page_2 + u64(g) * 4);
+          // Each warp expands one side of one tile.
+          if ((warp & 1) == 0) {
+            const u32 index_2 = imin(first + v89, v90);
+            if (int(index_2) < int(cold_end)) {
+              const u32 v96 = load_shared1(((packed0 << 8) & 0x3f00) | column);
+              const u32 v97 = load_shared1(((packed0 << 2) & 0x3f00) | column);
+              const u32 v98 = packed3 << 16;
+              const u32 v99 = packed3 & 0xffff0000;
+              const u32 v100 = v98 & 0x7f800000;
+              const u32 v101 = v100 - imin(imax(v100, 0x38800000u), 0x47000000u);
+              const float v102 = as_float(imin(v101, 0x7800000u) + 0x3f800000u);
+              const u32 power = pack_f16(v102, v102);
+              const float v103 = as_float(v98 - v101);
+              const u32 scale = pack_f16(v103, v103);
+              const u32 v104 = load_shared1(((packed0 >> 4) & 0x3f00) | column);
+              const u32 v105 = load_shared1(((packed0 >> 10) & 0x3f00) | column);
+              const u32 v106 = load_shared1(((packed0 >> 16) & 0x3f00) | column);
+              const u32 v107 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x3f00) | column);
+              const u32 v108 = load_shared1(((packed1 << 4) & 0x3f00) | column);
+              const u32 v109 = load_shared1(((packed1 >> 2) & 0x3f00) | column);
+              const u32 v110 = load_shared1(((packed1 >> 8) & 0x3f00) | column);
+              const u32 v111 = load_shared1(((packed1 >> 14) & 0x3f00) | column);
+              const u32 v112 = v99 & 0x7f800000;
+              const u32 v113 = v112 - imin(imax(v112, 0x38800000u), 0x47000000u);
+              const float v114 = as_float(imin(v113, 0x7800000u) + 0x3f800000u);
+              const u32 power_2 = pack_f16(v114, v114);
+              const float v115 = as_float(v99 - v113);
+              const u32 scale_2 = pack_f16(v115, v115);
+              const u32 v116 = load_shared1((funnel_shr(packed1, packed2, 20) & 0x3f00) | column);
+              const u32 v117 = load_shared1(((packed2 << 6) & 0x3f00) | column);
+              const u32 v118 = load_shared1((packed2 & 0x3f00) | column);
+              const u32 v119 = load_shared1(((packed2 >> 6) & 0x3f00) | column);
+              const u32 v120 = load_shared1(((packed2 >> 12) & 0x3f00) | column);
+              const u32 v121 = load_shared1(((packed2 >> 18) & 0x3f00) | column);
+              const u32 corner = (v89 * 16 + g) * 144 + t * 4 * 2;
+              store_shared2<65536>(corner, finite_f16(fma_f16(fma_f16(v96, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v97, power, 0), scale, 0)));
+              store_shared2<65568>(corner, finite_f16(fma_f16(fma_f16(v104, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v105, power, 0), scale, 0)));
+              store_shared2<65600>(corner, finite_f16(fma_f16(fma_f16(v106, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v107, power, 0), scale, 0)));
+              store_shared2<65632>(corner, finite_f16(fma_f16(fma_f16(v108, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v109, power, 0), scale, 0)));
+              store_shared2<66688>(corner, finite_f16(fma_f16(fma_f16(v110, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v111, power_2, 0), scale_2, 0)));
+              store_shared2<66720>(corner, finite_f16(fma_f16(fma_f16(v116, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v117, power_2, 0), scale_2, 0)));
+              store_shared2<66752>(corner, finite_f16(fma_f16(fma_f16(v118, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v119, power_2, 0), scale_2, 0)));
+              store_shared2<66784>(corner, finite_f16(fma_f16(fma_f16(v120, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v121, power_2, 0), scale_2, 0)));
+            } else {
+              const u32 corner = (v89 * 16 + g) * 144 + t * 4 * 2;
+              store_shared2<65536>(corner, packed0, packed1);
+              store_shared2<65568>(corner, packed2, packed3);
+              store_shared2<65600>(corner, packed4, packed5);
+              store_shared2<65632>(corner, packed6, packed7);
+              store_shared2<66688>(corner, packed8, packed9);
+              store_shared2<66720>(corner, packed10, packed11);
+              store_shared2<66752>(corner, packed12, packed13);
+              store_shared2<66784>(corner, packed14, packed15);
+            }
           } else {
-            stream2<384>(packed0, packed1, page_2 + u64(lane) * 8);
-            packed2 = stream1<672>(page_2 + u64(g) * 4);
+            const u32 index_2 = imin(first + v89, v90);
+            const bool v122 = int(index_2) < int(cold_end);
+            if (v122) {
+              u32 v123, v124;
+              load_shared2<128>(v123, v124, prmt(packed0, column_2, 0x5504));
+              const u32 v125 = t * 2;
+              const u32 v126 = shfl(packed2, (v125 & 7) * 4);
+              const u32 v127 = v126 << 16;
+              const u32 v128 = v126 & 0xffff0000;
+              const u32 v129 = v127 & 0x7f800000;
+              const u32 v130 = v129 - imin(imax(v129, 0x38800000u), 0x47000000u);
+              const float v131 = as_float(imin(v130, 0x7800000u) + 0x3f800000u);
+              const u32 power = pack_f16(v131, v131);
+              const float v132 = as_float(v127 - v130);
+              const u32 scale = pack_f16(v132, v132);
+              u32 v133, v134;
+              load_shared2<128>(v133, v134, prmt(packed0, column_2, 0x5514));
+              const u32 v135 = shfl(packed2, ((v125 + 1) & 7) * 4);
+              const u32 v136 = v135 << 16;
+              const u32 v137 = v135 & 0xffff0000;
+              const u32 v138 = v136 & 0x7f800000;
+              const u32 v139 = v138 - imin(imax(v138, 0x38800000u), 0x47000000u);
+              const float v140 = as_float(imin(v139, 0x7800000u) + 0x3f800000u);
+              const u32 power_2 = pack_f16(v140, v140);
+              const float v141 = as_float(v136 - v139);
+              const u32 scale_2 = pack_f16(v141, v141);
+              u32 v142, v143;
+              load_shared2<128>(v142, v143, prmt(packed0, column_2, 0x5524));
+              u32 v144, v145;
+              load_shared2<128>(v144, v145, prmt(packed0, column_2, 0x5534));
+              u32 v146, v147;
+              load_shared2<128>(v146, v147, prmt(packed1, column_2, 0x5504));
+              const u32 v148 = v128 & 0x7f800000;
+              const u32 v149 = v148 - imin(imax(v148, 0x38800000u), 0x47000000u);
+              const float v150 = as_float(imin(v149, 0x7800000u) + 0x3f800000u);
+              const u32 power_3 = pack_f16(v150, v150);
+              const float v151 = as_float(v128 - v149);
+              const u32 scale_3 = pack_f16(v151, v151);
+              u32 v152, v153;
+              load_shared2<128>(v152, v153, prmt(packed1, column_2, 0x5514));
+              const u32 v154 = v137 & 0x7f800000;
+              const u32 v155 = v154 - imin(imax(v154, 0x38800000u), 0x47000000u);
+              const float v156 = as_float(imin(v155, 0x7800000u) + 0x3f800000u);
+              const u32 power_4 = pack_f16(v156, v156);
+              const float v157 = as_float(v137 - v155);
+              const u32 scale_4 = pack_f16(v157, v157);
+              u32 v158, v159;
+              load_shared2<128>(v158, v159, prmt(packed1, column_2, 0x5524));
+              u32 v160, v161;
+              load_shared2<128>(v160, v161, prmt(packed1, column_2, 0x5534));
+              const u32 corner = (v89 * 16 + v125) * 144 + g * 4 * 2;
+              store_shared2<74752>(corner, finite_f16(fma_f16(fma_f16(v123, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v124, power, 0), scale, 0)));
+              store_shared2<74896>(corner, finite_f16(fma_f16(fma_f16(v133, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v134, power_2, 0), scale_2, 0)));
+              store_shared2<74816>(corner, finite_f16(fma_f16(fma_f16(v142, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v143, power, 0), scale, 0)));
+              store_shared2<74960>(corner, finite_f16(fma_f16(fma_f16(v144, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v145, power_2, 0), scale_2, 0)));
+              store_shared2<75904>(corner, finite_f16(fma_f16(fma_f16(v146, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v147, power_3, 0), scale_3, 0)));
+              store_shared2<76048>(corner, finite_f16(fma_f16(fma_f16(v152, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v153, power_4, 0), scale_4, 0)));
+              store_shared2<75968>(corner, finite_f16(fma_f16(fma_f16(v158, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v159, power_3, 0), scale_3, 0)));
+              store_shared2<76112>(corner, finite_f16(fma_f16(fma_f16(v160, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v161, power_4, 0), scale_4, 0)));
+            } else {
+              const u32 v162 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+              const u32 tokens = end - (index_2 + (v122 ? cold_shift : v162)) * 16;
+              const u32 v163 = t * 2;
+              const bool v164 = int(v163) < int(tokens);
+              const bool v165 = int(v163 + 1) < int(tokens);
+              const bool v166 = int(v163 + 8) < int(tokens);
+              const bool v167 = int(v163 + 9) < int(tokens);
+              const u32 corner = (v89 * 16 + v163) * 144 + g * 4 * 2;
+              store_shared2<74752>(corner, v164 ? packed0 : 0, v164 ? packed1 : 0);
+              store_shared2<74896>(corner, v165 ? packed2 : 0, v165 ? packed3 : 0);
+              store_shared2<74816>(corner, v164 ? packed4 : 0, v164 ? packed5 : 0);
+              store_shared2<74960>(corner, v165 ? packed6 : 0, v165 ? packed7 : 0);
+              store_shared2<75904>(corner, v166 ? packed8 : 0, v166 ? packed9 : 0);
+              store_shared2<76048>(corner, v167 ? packed10 : 0, v167 ? packed11 : 0);
+              store_shared2<75968>(corner, v166 ? packed12 : 0, v166 ? packed13 : 0);
+              store_shared2<76112>(corner, v167 ? packed14 : 0, v167 ? packed15 : 0);
+            }
+          }
+          barrier();
+        }
+        if ((warp & 1) == 0) {
+          if (v91) {
+            char* page = cold_first + u64(v94) * cold_stride;
+            load2(packed0, packed1, page + u64(lane) * 8);
+            packed2 = load1<256>(page + u64(lane) * 4);
+            packed3 = load1<640>(page + u64(g) * 4);
+          } else {
+            char* page = exact_first + u64(v94) * exact_stride;
+            char* v168 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v168);
+            load4<512>(packed4, packed5, packed6, packed7, v168);
+            load4<1024>(packed8, packed9, packed10, packed11, v168);
+            load4<1536>(packed12, packed13, packed14, packed15, v168);
+          }
+        } else {
+          if (v91) {
+            char* page = cold_first + u64(v94) * cold_stride;
+            load2<384>(packed0, packed1, page + u64(lane) * 8);
+            packed2 = load1<672>(page + u64(g) * 4);
+          } else {
+            char* page = exact_first + u64(v94) * exact_stride;
+            char* v169 = page + u64(lane) * 16;
+            load4<2048>(packed0, packed1, packed2, packed3, v169);
+            load4<2560>(packed4, packed5, packed6, packed7, v169);
+            load4<3072>(packed8, packed9, packed10, packed11, v169);
+            load4<3584>(packed12, packed13, packed14, packed15, v169);
           }
         }
+        if (v95) {
+          const u32 v170 = imin(recent_end - first, 4);
+          #pragma unroll 1
+          for (u32 step = 0; int(step) < int(v170); step += 2) {
+            // Scores: queries times keys.
+            const u32 v171 = lane >> 4;
+            const u32 v172 = step * 2304;
+            const u32 key_row = ((lane & 7) + v171 * 8) * 144 + ((lane >> 3) & 1) * 16 + v172;
+            u32 v173, v174, v175, v176;
+            ldmatrix<65536>(v173, v174, v175, v176, key_row);
+            float s0_0, s0_1, s0_2, s0_3;
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v73, v74, v75, v76, v173, v174, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s1_0, s1_1, s1_2, s1_3;
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v73, v74, v75, v76, v175, v176, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v177, v178, v179, v180;
+            ldmatrix<67840>(v177, v178, v179, v180, key_row);
+            float s2_0, s2_1, s2_2, s2_3;
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v73, v74, v75, v76, v177, v178, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s3_0, s3_1, s3_2, s3_3;
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v73, v74, v75, v76, v179, v180, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v181, v182, v183, v184;
+            ldmatrix<65568>(v181, v182, v183, v184, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v77, v78, v79, v80, v181, v182, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v77, v78, v79, v80, v183, v184, s1_0, s1_1, s1_2, s1_3);
+            u32 v185, v186, v187, v188;
+            ldmatrix<67872>(v185, v186, v187, v188, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v77, v78, v79, v80, v185, v186, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v77, v78, v79, v80, v187, v188, s3_0, s3_1, s3_2, s3_3);
+            u32 v189, v190, v191, v192;
+            ldmatrix<65600>(v189, v190, v191, v192, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v81, v82, v83, v84, v189, v190, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v81, v82, v83, v84, v191, v192, s1_0, s1_1, s1_2, s1_3);
+            u32 v193, v194, v195, v196;
+            ldmatrix<67904>(v193, v194, v195, v196, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v81, v82, v83, v84, v193, v194, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v81, v82, v83, v84, v195, v196, s3_0, s3_1, s3_2, s3_3);
+            u32 v197, v198, v199, v200;
+            ldmatrix<65632>(v197, v198, v199, v200, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v85, v86, v87, v88, v197, v198, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v85, v86, v87, v88, v199, v200, s1_0, s1_1, s1_2, s1_3);
+            u32 v201, v202, v203, v204;
+            ldmatrix<67936>(v201, v202, v203, v204, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v85, v86, v87, v88, v201, v202, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v85, v86, v87, v88, v203, v204, s3_0, s3_1, s3_2, s3_3);
+            if (0.0f < softcap) {
+              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+              const float v205 = rcp(softcap) * 2.88539f;
+              const float v206 = softcap * -2.0f;
+              s0_0 = fmaf(rcp(ex2(s0_0 * v205) + 1.0f), v206, softcap);
+              s0_1 = fmaf(rcp(ex2(s0_1 * v205) + 1.0f), v206, softcap);
+              s1_0 = fmaf(rcp(ex2(s1_0 * v205) + 1.0f), v206, softcap);
+              s1_1 = fmaf(rcp(ex2(s1_1 * v205) + 1.0f), v206, softcap);
+              s2_0 = fmaf(rcp(ex2(s2_0 * v205) + 1.0f), v206, softcap);
+              s2_1 = fmaf(rcp(ex2(s2_1 * v205) + 1.0f), v206, softcap);
+              s3_0 = fmaf(rcp(ex2(s3_0 * v205) + 1.0f), v206, softcap);
+              s3_1 = fmaf(rcp(ex2(s3_1 * v205) + 1.0f), v206, softcap);
+              s0_2 = fmaf(rcp(ex2(s0_2 * v205) + 1.0f), v206, softcap);
+              s0_3 = fmaf(rcp(ex2(s0_3 * v205) + 1.0f), v206, softcap);
+              s1_2 = fmaf(rcp(ex2(s1_2 * v205) + 1.0f), v206, softcap);
+              s1_3 = fmaf(rcp(ex2(s1_3 * v205) + 1.0f), v206, softcap);
+              s2_2 = fmaf(rcp(ex2(s2_2 * v205) + 1.0f), v206, softcap);
+              s2_3 = fmaf(rcp(ex2(s2_3 * v205) + 1.0f), v206, softcap);
+              s3_2 = fmaf(rcp(ex2(s3_2 * v205) + 1.0f), v206, softcap);
+              s3_3 = fmaf(rcp(ex2(s3_3 * v205) + 1.0f), v206, softcap);
+            }
+            const u32 first_token = (first + step) * 16;
+            const bool v207 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+            if (v207) {
+              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+              const u32 v208 = imin(imax(v58 - first_token, 0), 32);
+              const u32 v209 = t * 2;
+              const u32 v210 = 32 - ((v208 >> 3) * 2 + imin(imax((v208 & 7) - v209, 0), 2));
+              const u32 v211 = imin(imax(v59 - first_token, 0), 32);
+              const u32 v212 = 32 - ((v211 >> 3) * 2 + imin(imax((v211 & 7) - v209, 0), 2));
+              const u32 v213 = funnel_shr(0xffffffffu, 0, v212);
+              const u32 v214 = sink_shift * 16;
+              const u32 v215 = v46 * 16;
+              const u32 v216 = v47 * 16;
+              const u32 v217 = imin(imax(imax(v215, v57) - v214 - first_token, 0), 32);
+              const u32 v218 = 32 - ((v217 >> 3) * 2 + imin(imax((v217 & 7) - v209, 0), 2));
+              const u32 v219 = imin(imax(imin(v216, v56) - v214 - first_token, 0), 32);
+              const u32 v220 = 32 - ((v219 >> 3) * 2 + imin(imax((v219 & 7) - v209, 0), 2));
+              const u32 v221 = funnel_shr(0xffffffffu, 0, v220);
+              const u32 v222 = (funnel_shr(0xffffffffu, 0, v218) ^ 0xffffffff) & v221;
+              const u32 v223 = ((funnel_shr(0xffffffffu, 0, v210) ^ 0xffffffff) & v213) | v222;
+              const u32 v224 = imin(imax(v65 - first_token, 0), 32);
+              const u32 v225 = 32 - ((v224 >> 3) * 2 + imin(imax((v224 & 7) - v209, 0), 2));
+              const u32 v226 = imin(imax(v66 - first_token, 0), 32);
+              const u32 v227 = 32 - ((v226 >> 3) * 2 + imin(imax((v226 & 7) - v209, 0), 2));
+              const u32 v228 = funnel_shr(0xffffffffu, 0, v227);
+              const u32 seen0 = v223 | ((funnel_shr(0xffffffffu, 0, v225) ^ 0xffffffff) & v228);
+              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+              const u32 v229 = imin(imax(v53 - first_token, 0), 32);
+              const u32 v230 = 32 - ((v229 >> 3) * 2 + imin(imax((v229 & 7) - v209, 0), 2));
+              const u32 v231 = imin(imax(v55 - first_token, 0), 32);
+              const u32 v232 = 32 - ((v231 >> 3) * 2 + imin(imax((v231 & 7) - v209, 0), 2));
+              const u32 v233 = funnel_shr(0xffffffffu, 0, v232);
+              const u32 v234 = imin(imax(imax(v215, v52) - v214 - first_token, 0), 32);
+              const u32 v235 = 32 - ((v234 >> 3) * 2 + imin(imax((v234 & 7) - v209, 0), 2));
+              const u32 v236 = imin(imax(imin(v216, v49) - v214 - first_token, 0), 32);
+              const u32 v237 = 32 - ((v236 >> 3) * 2 + imin(imax((v236 & 7) - v209, 0), 2));
+              const u32 v238 = funnel_shr(0xffffffffu, 0, v237);
+              const u32 v239 = (funnel_shr(0xffffffffu, 0, v235) ^ 0xffffffff) & v238;
+              const u32 v240 = ((funnel_shr(0xffffffffu, 0, v230) ^ 0xffffffff) & v233) | v239;
+              const u32 v241 = imin(imax(v62 - first_token, 0), 32);
+              const u32 v242 = 32 - ((v241 >> 3) * 2 + imin(imax((v241 & 7) - v209, 0), 2));
+              const u32 v243 = imin(imax(v64 - first_token, 0), 32);
+              const u32 v244 = 32 - ((v243 >> 3) * 2 + imin(imax((v243 & 7) - v209, 0), 2));
+              const u32 v245 = funnel_shr(0xffffffffu, 0, v244);
+              const u32 seen1 = v240 | ((funnel_shr(0xffffffffu, 0, v242) ^ 0xffffffff) & v245);
+              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+            }
+            const float v246 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v246);
+            const float v247 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v247);
+            const bool v248 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+            if (v248) {
+              // Raise the references.
+              const u32 v249 = shfl_xor(as_int(highest0), 1);
+              const float v250 = fmaxf(highest0, as_float(v249));
+              const u32 v251 = shfl_xor(as_int(v250), 2);
+              const float raised = fmaxf(fmaxf(v250, as_float(v251)), reference0);
+              const float factor = ex2(reference0 - raised);
+              out0_0 *= factor;
+              out0_1 *= factor;
+              out1_0 *= factor;
+              out1_1 *= factor;
+              out2_0 *= factor;
+              out2_1 *= factor;
+              out3_0 *= factor;
+              out3_1 *= factor;
+              out4_0 *= factor;
+              out4_1 *= factor;
+              out5_0 *= factor;
+              out5_1 *= factor;
+              out6_0 *= factor;
+              out6_1 *= factor;
+              out7_0 *= factor;
+              out7_1 *= factor;
+              sum0 = __fmul_rn(sum0, factor);
+              const u32 v252 = shfl_xor(as_int(highest1), 1);
+              const float v253 = fmaxf(highest1, as_float(v252));
+              const u32 v254 = shfl_xor(as_int(v253), 2);
+              const float raised_2 = fmaxf(fmaxf(v253, as_float(v254)), reference1);
+              const float factor_2 = ex2(reference1 - raised_2);
+              out0_2 *= factor_2;
+              out0_3 *= factor_2;
+              out1_2 *= factor_2;
+              out1_3 *= factor_2;
+              out2_2 *= factor_2;
+              out2_3 *= factor_2;
+              out3_2 *= factor_2;
+              out3_3 *= factor_2;
+              out4_2 *= factor_2;
+              out4_3 *= factor_2;
+              out5_2 *= factor_2;
+              out5_3 *= factor_2;
+              out6_2 *= factor_2;
+              out6_3 *= factor_2;
+              out7_2 *= factor_2;
+              out7_3 *= factor_2;
+              sum1 = __fmul_rn(sum1, factor_2);
+              reference0 = raised;
+              reference1 = raised_2;
+            }
+            const float v255 = ex2(s0_0 - reference0);
+            const float v256 = ex2(s0_1 - reference0);
+            const float v257 = ex2(s1_0 - reference0);
+            const float v258 = ex2(s1_1 - reference0);
+            const float v259 = ex2(s2_0 - reference0);
+            const float v260 = ex2(s2_1 - reference0);
+            const float v261 = ex2(s3_0 - reference0);
+            sum0 = sum0 + v255 + v256 + v257 + v258 + v259 + v260 + v261;
+            const float v262 = ex2(s3_1 - reference0);
+            sum0 += v262;
+            const float v263 = ex2(s0_2 - reference1);
+            const float v264 = ex2(s0_3 - reference1);
+            const float v265 = ex2(s1_2 - reference1);
+            const float v266 = ex2(s1_3 - reference1);
+            const float v267 = ex2(s2_2 - reference1);
+            const float v268 = ex2(s2_3 - reference1);
+            const float v269 = ex2(s3_2 - reference1);
+            sum1 = sum1 + v263 + v264 + v265 + v266 + v267 + v268 + v269;
+            const float v270 = ex2(s3_3 - reference1);
+            sum1 += v270;
+            const u32 v271 = pack_f16(v255, v256);
+            const u32 v272 = pack_f16(v263, v264);
+            const u32 v273 = pack_f16(v257, v258);
+            const u32 v274 = pack_f16(v265, v266);
+            const u32 v275 = pack_f16(v259, v260);
+            const u32 v276 = pack_f16(v267, v268);
+            const u32 v277 = pack_f16(v261, v262);
+            const u32 v278 = pack_f16(v269, v270);
 
-        // Scores: queries times keys.
-        const u32 v178 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v178 * 8) * 144 + ((lane >> 3) & 1) * 16;
-        u32 v179, v180, v181, v182;
-        ldmatrix<65536>(v179, v180, v181, v182, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v45, v46, v47, v48, v179, v180, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v45, v46, v47, v48, v181, v182, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v183, v184, v185, v186;
-        ldmatrix<67840>(v183, v184, v185, v186, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v45, v46, v47, v48, v183, v184, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v45, v46, v47, v48, v185, v186, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v187, v188, v189, v190;
-        ldmatrix<70144>(v187, v188, v189, v190, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v45, v46, v47, v48, v187, v188, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v45, v46, v47, v48, v189, v190, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v191, v192, v193, v194;
-        ldmatrix<72448>(v191, v192, v193, v194, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v45, v46, v47, v48, v191, v192, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v45, v46, v47, v48, v193, v194, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v195, v196, v197, v198;
-        ldmatrix<65568>(v195, v196, v197, v198, key_row);
-        mma_f16(score0, score1, score2, score3, v49, v50, v51, v52, v195, v196, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v49, v50, v51, v52, v197, v198, score4, score5, score6, score7);
-        u32 v199, v200, v201, v202;
-        ldmatrix<67872>(v199, v200, v201, v202, key_row);
-        mma_f16(score8, score9, score10, score11, v49, v50, v51, v52, v199, v200, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v49, v50, v51, v52, v201, v202, score12, score13, score14, score15);
-        u32 v203, v204, v205, v206;
-        ldmatrix<70176>(v203, v204, v205, v206, key_row);
-        mma_f16(score16, score17, score18, score19, v49, v50, v51, v52, v203, v204, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v49, v50, v51, v52, v205, v206, score20, score21, score22, score23);
-        u32 v207, v208, v209, v210;
-        ldmatrix<72480>(v207, v208, v209, v210, key_row);
-        mma_f16(score24, score25, score26, score27, v49, v50, v51, v52, v207, v208, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v49, v50, v51, v52, v209, v210, score28, score29, score30, score31);
-        u32 v211, v212, v213, v214;
-        ldmatrix<65600>(v211, v212, v213, v214, key_row);
-        mma_f16(score0, score1, score2, score3, v53, v54, v55, v56, v211, v212, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v53, v54, v55, v56, v213, v214, score4, score5, score6, score7);
-        u32 v215, v216, v217, v218;
-        ldmatrix<67904>(v215, v216, v217, v218, key_row);
-        mma_f16(score8, score9, score10, score11, v53, v54, v55, v56, v215, v216, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v53, v54, v55, v56, v217, v218, score12, score13, score14, score15);
-        u32 v219, v220, v221, v222;
-        ldmatrix<70208>(v219, v220, v221, v222, key_row);
-        mma_f16(score16, score17, score18, score19, v53, v54, v55, v56, v219, v220, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v53, v54, v55, v56, v221, v222, score20, score21, score22, score23);
-        u32 v223, v224, v225, v226;
-        ldmatrix<72512>(v223, v224, v225, v226, key_row);
-        mma_f16(score24, score25, score26, score27, v53, v54, v55, v56, v223, v224, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v53, v54, v55, v56, v225, v226, score28, score29, score30, score31);
-        u32 v227, v228, v229, v230;
-        ldmatrix<65632>(v227, v228, v229, v230, key_row);
-        mma_f16(score0, score1, score2, score3, v57, v58, v59, v60, v227, v228, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v57, v58, v59, v60, v229, v230, score4, score5, score6, score7);
-        u32 v231, v232, v233, v234;
-        ldmatrix<67936>(v231, v232, v233, v234, key_row);
-        mma_f16(score8, score9, score10, score11, v57, v58, v59, v60, v231, v232, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v57, v58, v59, v60, v233, v234, score12, score13, score14, score15);
-        u32 v235, v236, v237, v238;
-        ldmatrix<70240>(v235, v236, v237, v238, key_row);
-        mma_f16(score16, score17, score18, score19, v57, v58, v59, v60, v235, v236, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v57, v58, v59, v60, v237, v238, score20, score21, score22, score23);
-        u32 v239, v240, v241, v242;
-        ldmatrix<72544>(v239, v240, v241, v242, key_row);
-        mma_f16(score24, score25, score26, score27, v57, v58, v59, v60, v239, v240, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v57, v58, v59, v60, v241, v242, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v243 = rcp(softcap) * 2.88539f;
-          const float v244 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v243) + 1.0f), v244, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v243) + 1.0f), v244, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v243) + 1.0f), v244, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v243) + 1.0f), v244, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v243) + 1.0f), v244, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v243) + 1.0f), v244, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v243) + 1.0f), v244, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v243) + 1.0f), v244, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v243) + 1.0f), v244, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v243) + 1.0f), v244, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v243) + 1.0f), v244, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v243) + 1.0f), v244, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v243) + 1.0f), v244, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v243) + 1.0f), v244, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v243) + 1.0f), v244, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v243) + 1.0f), v244, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v243) + 1.0f), v244, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v243) + 1.0f), v244, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v243) + 1.0f), v244, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v243) + 1.0f), v244, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v243) + 1.0f), v244, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v243) + 1.0f), v244, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v243) + 1.0f), v244, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v243) + 1.0f), v244, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v243) + 1.0f), v244, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v243) + 1.0f), v244, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v243) + 1.0f), v244, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v243) + 1.0f), v244, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v243) + 1.0f), v244, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v243) + 1.0f), v244, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v243) + 1.0f), v244, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v243) + 1.0f), v244, softcap);
+            // Outputs: weights times values.
+            const u32 value_row = (lane & 15) * 144 + v171 * 16 + v172;
+            u32 v279, v280, v281, v282;
+            ldmatrix_trans<74752>(v279, v280, v281, v282, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v271, v272, v273, v274, v279, v280, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v271, v272, v273, v274, v281, v282, out1_0, out1_1, out1_2, out1_3);
+            u32 v283, v284, v285, v286;
+            ldmatrix_trans<74784>(v283, v284, v285, v286, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v271, v272, v273, v274, v283, v284, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v271, v272, v273, v274, v285, v286, out3_0, out3_1, out3_2, out3_3);
+            u32 v287, v288, v289, v290;
+            ldmatrix_trans<74816>(v287, v288, v289, v290, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v271, v272, v273, v274, v287, v288, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v271, v272, v273, v274, v289, v290, out5_0, out5_1, out5_2, out5_3);
+            u32 v291, v292, v293, v294;
+            ldmatrix_trans<74848>(v291, v292, v293, v294, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v271, v272, v273, v274, v291, v292, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v271, v272, v273, v274, v293, v294, out7_0, out7_1, out7_2, out7_3);
+            u32 v295, v296, v297, v298;
+            ldmatrix_trans<77056>(v295, v296, v297, v298, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v275, v276, v277, v278, v295, v296, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v275, v276, v277, v278, v297, v298, out1_0, out1_1, out1_2, out1_3);
+            u32 v299, v300, v301, v302;
+            ldmatrix_trans<77088>(v299, v300, v301, v302, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v275, v276, v277, v278, v299, v300, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v275, v276, v277, v278, v301, v302, out3_0, out3_1, out3_2, out3_3);
+            u32 v303, v304, v305, v306;
+            ldmatrix_trans<77120>(v303, v304, v305, v306, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v275, v276, v277, v278, v303, v304, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v275, v276, v277, v278, v305, v306, out5_0, out5_1, out5_2, out5_3);
+            u32 v307, v308, v309, v310;
+            ldmatrix_trans<77152>(v307, v308, v309, v310, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v275, v276, v277, v278, v307, v308, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v275, v276, v277, v278, v309, v310, out7_0, out7_1, out7_2, out7_3);
+          }
         }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v245 = cold_from + first;
-        const bool v246 = int(first) < int(cold_count) && (int(v64) <= int(v245) && int(v245) < int(v65));
-        const bool v247 = v246 && int(v245) < int(own_tile) && int((own_tile - v245 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v247) {
-          const u32 v248 = v245 * 16 + t * 2;
-          const u32 v249 = v246 ? position0 - v248 : 0xffffffffu;
-          seen0 = 0 <= int(v249) && int(v249) < int(reach) ? score0 : -INFINITY;
-          const u32 v250 = v249 - 1;
-          seen1 = 0 <= int(v250) && int(v250) < int(reach) ? score1 : -INFINITY;
-          const u32 v251 = v246 ? position1 - v248 : 0xffffffffu;
-          seen2 = 0 <= int(v251) && int(v251) < int(reach) ? score2 : -INFINITY;
-          const u32 v252 = v251 - 1;
-          seen3 = 0 <= int(v252) && int(v252) < int(reach) ? score3 : -INFINITY;
-          const u32 v253 = v249 - 8;
-          seen4 = 0 <= int(v253) && int(v253) < int(reach) ? score4 : -INFINITY;
-          const u32 v254 = v249 - 9;
-          seen5 = 0 <= int(v254) && int(v254) < int(reach) ? score5 : -INFINITY;
-          const u32 v255 = v251 - 8;
-          seen6 = 0 <= int(v255) && int(v255) < int(reach) ? score6 : -INFINITY;
-          const u32 v256 = v251 - 9;
-          seen7 = 0 <= int(v256) && int(v256) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v257 = first + 1;
-        const u32 v258 = cold_from + v257;
-        const bool v259 = int(v257) < int(cold_count) && (int(v64) <= int(v258) && int(v258) < int(v65));
-        const bool v260 = v259 && int(v258) < int(own_tile) && int((own_tile - v258 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v260) {
-          const u32 v261 = v258 * 16 + t * 2;
-          const u32 v262 = v259 ? position0 - v261 : 0xffffffffu;
-          seen8 = 0 <= int(v262) && int(v262) < int(reach) ? score8 : -INFINITY;
-          const u32 v263 = v262 - 1;
-          seen9 = 0 <= int(v263) && int(v263) < int(reach) ? score9 : -INFINITY;
-          const u32 v264 = v259 ? position1 - v261 : 0xffffffffu;
-          seen10 = 0 <= int(v264) && int(v264) < int(reach) ? score10 : -INFINITY;
-          const u32 v265 = v264 - 1;
-          seen11 = 0 <= int(v265) && int(v265) < int(reach) ? score11 : -INFINITY;
-          const u32 v266 = v262 - 8;
-          seen12 = 0 <= int(v266) && int(v266) < int(reach) ? score12 : -INFINITY;
-          const u32 v267 = v262 - 9;
-          seen13 = 0 <= int(v267) && int(v267) < int(reach) ? score13 : -INFINITY;
-          const u32 v268 = v264 - 8;
-          seen14 = 0 <= int(v268) && int(v268) < int(reach) ? score14 : -INFINITY;
-          const u32 v269 = v264 - 9;
-          seen15 = 0 <= int(v269) && int(v269) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v270 = first + 2;
-        const u32 v271 = cold_from + v270;
-        const bool v272 = int(v270) < int(cold_count) && (int(v64) <= int(v271) && int(v271) < int(v65));
-        const bool v273 = v272 && int(v271) < int(own_tile) && int((own_tile - v271 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v273) {
-          const u32 v274 = v271 * 16 + t * 2;
-          const u32 v275 = v272 ? position0 - v274 : 0xffffffffu;
-          seen16 = 0 <= int(v275) && int(v275) < int(reach) ? score16 : -INFINITY;
-          const u32 v276 = v275 - 1;
-          seen17 = 0 <= int(v276) && int(v276) < int(reach) ? score17 : -INFINITY;
-          const u32 v277 = v272 ? position1 - v274 : 0xffffffffu;
-          seen18 = 0 <= int(v277) && int(v277) < int(reach) ? score18 : -INFINITY;
-          const u32 v278 = v277 - 1;
-          seen19 = 0 <= int(v278) && int(v278) < int(reach) ? score19 : -INFINITY;
-          const u32 v279 = v275 - 8;
-          seen20 = 0 <= int(v279) && int(v279) < int(reach) ? score20 : -INFINITY;
-          const u32 v280 = v275 - 9;
-          seen21 = 0 <= int(v280) && int(v280) < int(reach) ? score21 : -INFINITY;
-          const u32 v281 = v277 - 8;
-          seen22 = 0 <= int(v281) && int(v281) < int(reach) ? score22 : -INFINITY;
-          const u32 v282 = v277 - 9;
-          seen23 = 0 <= int(v282) && int(v282) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v283 = first + 3;
-        const u32 v284 = cold_from + v283;
-        const bool v285 = int(v283) < int(cold_count) && (int(v64) <= int(v284) && int(v284) < int(v65));
-        const bool v286 = v285 && int(v284) < int(own_tile) && int((own_tile - v284 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v286) {
-          const u32 v287 = v284 * 16 + t * 2;
-          const u32 v288 = v285 ? position0 - v287 : 0xffffffffu;
-          seen24 = 0 <= int(v288) && int(v288) < int(reach) ? score24 : -INFINITY;
-          const u32 v289 = v288 - 1;
-          seen25 = 0 <= int(v289) && int(v289) < int(reach) ? score25 : -INFINITY;
-          const u32 v290 = v285 ? position1 - v287 : 0xffffffffu;
-          seen26 = 0 <= int(v290) && int(v290) < int(reach) ? score26 : -INFINITY;
-          const u32 v291 = v290 - 1;
-          seen27 = 0 <= int(v291) && int(v291) < int(reach) ? score27 : -INFINITY;
-          const u32 v292 = v288 - 8;
-          seen28 = 0 <= int(v292) && int(v292) < int(reach) ? score28 : -INFINITY;
-          const u32 v293 = v288 - 9;
-          seen29 = 0 <= int(v293) && int(v293) < int(reach) ? score29 : -INFINITY;
-          const u32 v294 = v290 - 8;
-          seen30 = 0 <= int(v294) && int(v294) < int(reach) ? score30 : -INFINITY;
-          const u32 v295 = v290 - 9;
-          seen31 = 0 <= int(v295) && int(v295) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v296 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v297 = fmaxf(fmaxf(v296, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v298 = fmaxf(fmaxf(v297, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v299 = fmaxf(fmaxf(v298, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v300 = shfl_xor(as_int(v299), 1);
-        const float v301 = fmaxf(v299, as_float(v300));
-        const u32 v302 = shfl_xor(as_int(v301), 2);
-        const float raised = fmaxf(v301, as_float(v302));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v303 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v304 = fmaxf(fmaxf(v303, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v305 = fmaxf(fmaxf(v304, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v306 = fmaxf(fmaxf(v305, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v307 = shfl_xor(as_int(v306), 1);
-        const float v308 = fmaxf(v306, as_float(v307));
-        const u32 v309 = shfl_xor(as_int(v308), 2);
-        const float raised_2 = fmaxf(v308, as_float(v309));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v310 = pack_bf16(weight, weight_2);
-        const u32 v311 = pack_bf16(weight_17, weight_18);
-        const u32 v312 = pack_bf16(weight_3, weight_4);
-        const u32 v313 = pack_bf16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 144 + v178 * 16;
-        u32 v314, v315, v316, v317;
-        ldmatrix_trans<74752>(v314, v315, v316, v317, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v310, v311, v312, v313, v314, v315, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v310, v311, v312, v313, v316, v317, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v318, v319, v320, v321;
-        ldmatrix_trans<74784>(v318, v319, v320, v321, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v310, v311, v312, v313, v318, v319, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v310, v311, v312, v313, v320, v321, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v322, v323, v324, v325;
-        ldmatrix_trans<74816>(v322, v323, v324, v325, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v310, v311, v312, v313, v322, v323, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v310, v311, v312, v313, v324, v325, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v326, v327, v328, v329;
-        ldmatrix_trans<74848>(v326, v327, v328, v329, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v310, v311, v312, v313, v326, v327, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v310, v311, v312, v313, v328, v329, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        const u32 v330 = pack_bf16(weight_5, weight_6);
-        const u32 v331 = pack_bf16(weight_21, weight_22);
-        const u32 v332 = pack_bf16(weight_7, weight_8);
-        const u32 v333 = pack_bf16(weight_23, weight_24);
-        u32 v334, v335, v336, v337;
-        ldmatrix_trans<77056>(v334, v335, v336, v337, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v330, v331, v332, v333, v334, v335, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v330, v331, v332, v333, v336, v337, out1_0, out1_1, out1_2, out1_3);
-        u32 v338, v339, v340, v341;
-        ldmatrix_trans<77088>(v338, v339, v340, v341, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v330, v331, v332, v333, v338, v339, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v330, v331, v332, v333, v340, v341, out3_0, out3_1, out3_2, out3_3);
-        u32 v342, v343, v344, v345;
-        ldmatrix_trans<77120>(v342, v343, v344, v345, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v330, v331, v332, v333, v342, v343, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v330, v331, v332, v333, v344, v345, out5_0, out5_1, out5_2, out5_3);
-        u32 v346, v347, v348, v349;
-        ldmatrix_trans<77152>(v346, v347, v348, v349, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v330, v331, v332, v333, v346, v347, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v330, v331, v332, v333, v348, v349, out7_0, out7_1, out7_2, out7_3);
-        const u32 v350 = pack_bf16(weight_9, weight_10);
-        const u32 v351 = pack_bf16(weight_25, weight_26);
-        const u32 v352 = pack_bf16(weight_11, weight_12);
-        const u32 v353 = pack_bf16(weight_27, weight_28);
-        u32 v354, v355, v356, v357;
-        ldmatrix_trans<79360>(v354, v355, v356, v357, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v350, v351, v352, v353, v354, v355, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v350, v351, v352, v353, v356, v357, out1_0, out1_1, out1_2, out1_3);
-        u32 v358, v359, v360, v361;
-        ldmatrix_trans<79392>(v358, v359, v360, v361, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v350, v351, v352, v353, v358, v359, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v350, v351, v352, v353, v360, v361, out3_0, out3_1, out3_2, out3_3);
-        u32 v362, v363, v364, v365;
-        ldmatrix_trans<79424>(v362, v363, v364, v365, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v350, v351, v352, v353, v362, v363, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v350, v351, v352, v353, v364, v365, out5_0, out5_1, out5_2, out5_3);
-        u32 v366, v367, v368, v369;
-        ldmatrix_trans<79456>(v366, v367, v368, v369, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v350, v351, v352, v353, v366, v367, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v350, v351, v352, v353, v368, v369, out7_0, out7_1, out7_2, out7_3);
-        const u32 v370 = pack_bf16(weight_13, weight_14);
-        const u32 v371 = pack_bf16(weight_29, weight_30);
-        const u32 v372 = pack_bf16(weight_15, weight_16);
-        const u32 v373 = pack_bf16(weight_31, weight_32);
-        u32 v374, v375, v376, v377;
-        ldmatrix_trans<81664>(v374, v375, v376, v377, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v370, v371, v372, v373, v374, v375, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v370, v371, v372, v373, v376, v377, out1_0, out1_1, out1_2, out1_3);
-        u32 v378, v379, v380, v381;
-        ldmatrix_trans<81696>(v378, v379, v380, v381, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v370, v371, v372, v373, v378, v379, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v370, v371, v372, v373, v380, v381, out3_0, out3_1, out3_2, out3_3);
-        u32 v382, v383, v384, v385;
-        ldmatrix_trans<81728>(v382, v383, v384, v385, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v370, v371, v372, v373, v382, v383, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v370, v371, v372, v373, v384, v385, out5_0, out5_1, out5_2, out5_3);
-        u32 v386, v387, v388, v389;
-        ldmatrix_trans<81760>(v386, v387, v388, v389, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v370, v371, v372, v373, v386, v387, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v370, v371, v372, v373, v388, v389, out7_0, out7_1, out7_2, out7_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
       }
     } else {
       out0_0 = 0.0f;
@@ -1084,536 +983,53 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_vq3_vq2_p16(
       out7_1 = 0.0f;
       out7_2 = 0.0f;
       out7_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
     }
-    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-    const u32 exact_stride = exact_page_bytes * kv_heads;
-    char* v390 = tables + u64(v36) * 4;
-    const u32 in_sink = imax(imin(sink_pages, v66) - oldest, 0);
-    const u32 recent = imax(imax(v62 - exact_age, sink_pages), oldest);
-    const u32 v391 = imax(v63 - exact_age, sink_pages);
-    const u32 exact_count = 0 < int(exact_age) ? in_sink + imax(v66 - recent, 0) : 0;
-    if (0 < int(exact_count)) {
-      // The exact tiles.
-      const u32 v392 = warp >> 1;
-      const u32 v393 = exact_count - 1;
-      const u32 v394 = imin(v392, v393);
-      const u32 v395 = recent - in_sink;
-      const u32 v396 = load1(v390 + u64(v394 + (int(v394) < int(in_sink) ? oldest : v395)) * 4);
-      char* page = exact_first + u64(v396) * exact_stride;
-      const bool v397 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11,
-          packed12, packed13, packed14, packed15;
-      if (v397) {
-        char* v398 = page + u64(lane) * 16;
-        stream4(packed0, packed1, packed2, packed3, v398);
-        stream4<512>(packed4, packed5, packed6, packed7, v398);
-        stream4<1024>(packed8, packed9, packed10, packed11, v398);
-        stream4<1536>(packed12, packed13, packed14, packed15, v398);
-      } else {
-        char* v399 = page + u64(lane) * 16;
-        stream4<2048>(packed0, packed1, packed2, packed3, v399);
-        stream4<2560>(packed4, packed5, packed6, packed7, v399);
-        stream4<3072>(packed8, packed9, packed10, packed11, v399);
-        stream4<3584>(packed12, packed13, packed14, packed15, v399);
-      }
-      #pragma unroll 1
-      for (u32 first = 0; int(first) < int(exact_count); first += 4) {
-        const u32 v400 = first + 4;
-        const u32 v401 = imin(v400 + v392, v393);
-        const u32 v402 = load1(v390 + u64(v401 + (int(v401) < int(in_sink) ? oldest : v395)) * 4);
-        char* page_2 = exact_first + u64(v402) * exact_stride;
-        barrier();
-
-        // Each warp expands one side of one tile.
-        if (v397) {
-          const u32 v403 = imin(first + v392, v393);
-          const u32 tokens = end - (v403 + (int(v403) < int(in_sink) ? oldest : v395)) * 16;
-          const bool v404 = int(g) < int(tokens);
-          const bool v405 = int(g + 8) < int(tokens);
-          const u32 corner = (v392 * 16 + g) * 144 + t * 4 * 2;
-          store_shared2<65536>(corner, v404 ? packed0 : 0, v404 ? packed1 : 0);
-          store_shared2<65568>(corner, v404 ? packed2 : 0, v404 ? packed3 : 0);
-          store_shared2<65600>(corner, v404 ? packed4 : 0, v404 ? packed5 : 0);
-          store_shared2<65632>(corner, v404 ? packed6 : 0, v404 ? packed7 : 0);
-          store_shared2<66688>(corner, v405 ? packed8 : 0, v405 ? packed9 : 0);
-          store_shared2<66720>(corner, v405 ? packed10 : 0, v405 ? packed11 : 0);
-          store_shared2<66752>(corner, v405 ? packed12 : 0, v405 ? packed13 : 0);
-          store_shared2<66784>(corner, v405 ? packed14 : 0, v405 ? packed15 : 0);
-        } else {
-          const u32 v406 = imin(first + v392, v393);
-          const u32 tokens = end - (v406 + (int(v406) < int(in_sink) ? oldest : v395)) * 16;
-          const u32 v407 = t * 2;
-          const bool v408 = int(v407) < int(tokens);
-          const bool v409 = int(v407 + 1) < int(tokens);
-          const bool v410 = int(v407 + 8) < int(tokens);
-          const bool v411 = int(v407 + 9) < int(tokens);
-          const u32 corner = (v392 * 16 + v407) * 144 + g * 4 * 2;
-          store_shared2<74752>(corner, v408 ? packed0 : 0, v408 ? packed1 : 0);
-          store_shared2<74896>(corner, v409 ? packed2 : 0, v409 ? packed3 : 0);
-          store_shared2<74816>(corner, v408 ? packed4 : 0, v408 ? packed5 : 0);
-          store_shared2<74960>(corner, v409 ? packed6 : 0, v409 ? packed7 : 0);
-          store_shared2<75904>(corner, v410 ? packed8 : 0, v410 ? packed9 : 0);
-          store_shared2<76048>(corner, v411 ? packed10 : 0, v411 ? packed11 : 0);
-          store_shared2<75968>(corner, v410 ? packed12 : 0, v410 ? packed13 : 0);
-          store_shared2<76112>(corner, v411 ? packed14 : 0, v411 ? packed15 : 0);
-        }
-        barrier();
-        if (int(v400) < int(exact_count)) {
-          if (v397) {
-            char* v412 = page_2 + u64(lane) * 16;
-            stream4(packed0, packed1, packed2, packed3, v412);
-            stream4<512>(packed4, packed5, packed6, packed7, v412);
-            stream4<1024>(packed8, packed9, packed10, packed11, v412);
-            stream4<1536>(packed12, packed13, packed14, packed15, v412);
-          } else {
-            char* v413 = page_2 + u64(lane) * 16;
-            stream4<2048>(packed0, packed1, packed2, packed3, v413);
-            stream4<2560>(packed4, packed5, packed6, packed7, v413);
-            stream4<3072>(packed8, packed9, packed10, packed11, v413);
-            stream4<3584>(packed12, packed13, packed14, packed15, v413);
-          }
-        }
-
-        // Scores: queries times keys.
-        const u32 v414 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v414 * 8) * 144 + ((lane >> 3) & 1) * 16;
-        u32 v415, v416, v417, v418;
-        ldmatrix<65536>(v415, v416, v417, v418, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v45, v46, v47, v48, v415, v416, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v45, v46, v47, v48, v417, v418, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v419, v420, v421, v422;
-        ldmatrix<67840>(v419, v420, v421, v422, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v45, v46, v47, v48, v419, v420, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v45, v46, v47, v48, v421, v422, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v423, v424, v425, v426;
-        ldmatrix<70144>(v423, v424, v425, v426, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v45, v46, v47, v48, v423, v424, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v45, v46, v47, v48, v425, v426, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v427, v428, v429, v430;
-        ldmatrix<72448>(v427, v428, v429, v430, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v45, v46, v47, v48, v427, v428, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v45, v46, v47, v48, v429, v430, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v431, v432, v433, v434;
-        ldmatrix<65568>(v431, v432, v433, v434, key_row);
-        mma_f16(score0, score1, score2, score3, v49, v50, v51, v52, v431, v432, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v49, v50, v51, v52, v433, v434, score4, score5, score6, score7);
-        u32 v435, v436, v437, v438;
-        ldmatrix<67872>(v435, v436, v437, v438, key_row);
-        mma_f16(score8, score9, score10, score11, v49, v50, v51, v52, v435, v436, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v49, v50, v51, v52, v437, v438, score12, score13, score14, score15);
-        u32 v439, v440, v441, v442;
-        ldmatrix<70176>(v439, v440, v441, v442, key_row);
-        mma_f16(score16, score17, score18, score19, v49, v50, v51, v52, v439, v440, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v49, v50, v51, v52, v441, v442, score20, score21, score22, score23);
-        u32 v443, v444, v445, v446;
-        ldmatrix<72480>(v443, v444, v445, v446, key_row);
-        mma_f16(score24, score25, score26, score27, v49, v50, v51, v52, v443, v444, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v49, v50, v51, v52, v445, v446, score28, score29, score30, score31);
-        u32 v447, v448, v449, v450;
-        ldmatrix<65600>(v447, v448, v449, v450, key_row);
-        mma_f16(score0, score1, score2, score3, v53, v54, v55, v56, v447, v448, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v53, v54, v55, v56, v449, v450, score4, score5, score6, score7);
-        u32 v451, v452, v453, v454;
-        ldmatrix<67904>(v451, v452, v453, v454, key_row);
-        mma_f16(score8, score9, score10, score11, v53, v54, v55, v56, v451, v452, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v53, v54, v55, v56, v453, v454, score12, score13, score14, score15);
-        u32 v455, v456, v457, v458;
-        ldmatrix<70208>(v455, v456, v457, v458, key_row);
-        mma_f16(score16, score17, score18, score19, v53, v54, v55, v56, v455, v456, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v53, v54, v55, v56, v457, v458, score20, score21, score22, score23);
-        u32 v459, v460, v461, v462;
-        ldmatrix<72512>(v459, v460, v461, v462, key_row);
-        mma_f16(score24, score25, score26, score27, v53, v54, v55, v56, v459, v460, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v53, v54, v55, v56, v461, v462, score28, score29, score30, score31);
-        u32 v463, v464, v465, v466;
-        ldmatrix<65632>(v463, v464, v465, v466, key_row);
-        mma_f16(score0, score1, score2, score3, v57, v58, v59, v60, v463, v464, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v57, v58, v59, v60, v465, v466, score4, score5, score6, score7);
-        u32 v467, v468, v469, v470;
-        ldmatrix<67936>(v467, v468, v469, v470, key_row);
-        mma_f16(score8, score9, score10, score11, v57, v58, v59, v60, v467, v468, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v57, v58, v59, v60, v469, v470, score12, score13, score14, score15);
-        u32 v471, v472, v473, v474;
-        ldmatrix<70240>(v471, v472, v473, v474, key_row);
-        mma_f16(score16, score17, score18, score19, v57, v58, v59, v60, v471, v472, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v57, v58, v59, v60, v473, v474, score20, score21, score22, score23);
-        u32 v475, v476, v477, v478;
-        ldmatrix<72544>(v475, v476, v477, v478, key_row);
-        mma_f16(score24, score25, score26, score27, v57, v58, v59, v60, v475, v476, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v57, v58, v59, v60, v477, v478, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v479 = rcp(softcap) * 2.88539f;
-          const float v480 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v479) + 1.0f), v480, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v479) + 1.0f), v480, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v479) + 1.0f), v480, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v479) + 1.0f), v480, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v479) + 1.0f), v480, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v479) + 1.0f), v480, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v479) + 1.0f), v480, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v479) + 1.0f), v480, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v479) + 1.0f), v480, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v479) + 1.0f), v480, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v479) + 1.0f), v480, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v479) + 1.0f), v480, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v479) + 1.0f), v480, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v479) + 1.0f), v480, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v479) + 1.0f), v480, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v479) + 1.0f), v480, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v479) + 1.0f), v480, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v479) + 1.0f), v480, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v479) + 1.0f), v480, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v479) + 1.0f), v480, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v479) + 1.0f), v480, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v479) + 1.0f), v480, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v479) + 1.0f), v480, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v479) + 1.0f), v480, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v479) + 1.0f), v480, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v479) + 1.0f), v480, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v479) + 1.0f), v480, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v479) + 1.0f), v480, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v479) + 1.0f), v480, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v479) + 1.0f), v480, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v479) + 1.0f), v480, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v479) + 1.0f), v480, softcap);
-        }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v481 = first + (int(first) < int(in_sink) ? oldest : v395);
-        const bool v482 = int(first) < int(exact_count) && (int(v481) < int(sink_pages) || int(v391) <= int(v481));
-        const bool v483 = v482 && int(v481) < int(own_tile) && int((own_tile - v481 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v483) {
-          const u32 v484 = v481 * 16 + t * 2;
-          const u32 v485 = v482 ? position0 - v484 : 0xffffffffu;
-          seen0 = 0 <= int(v485) && int(v485) < int(reach) ? score0 : -INFINITY;
-          const u32 v486 = v485 - 1;
-          seen1 = 0 <= int(v486) && int(v486) < int(reach) ? score1 : -INFINITY;
-          const u32 v487 = v482 ? position1 - v484 : 0xffffffffu;
-          seen2 = 0 <= int(v487) && int(v487) < int(reach) ? score2 : -INFINITY;
-          const u32 v488 = v487 - 1;
-          seen3 = 0 <= int(v488) && int(v488) < int(reach) ? score3 : -INFINITY;
-          const u32 v489 = v485 - 8;
-          seen4 = 0 <= int(v489) && int(v489) < int(reach) ? score4 : -INFINITY;
-          const u32 v490 = v485 - 9;
-          seen5 = 0 <= int(v490) && int(v490) < int(reach) ? score5 : -INFINITY;
-          const u32 v491 = v487 - 8;
-          seen6 = 0 <= int(v491) && int(v491) < int(reach) ? score6 : -INFINITY;
-          const u32 v492 = v487 - 9;
-          seen7 = 0 <= int(v492) && int(v492) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v493 = first + 1;
-        const u32 v494 = v493 + (int(v493) < int(in_sink) ? oldest : v395);
-        const bool v495 = int(v493) < int(exact_count) && (int(v494) < int(sink_pages) || int(v391) <= int(v494));
-        const bool v496 = v495 && int(v494) < int(own_tile) && int((own_tile - v494 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v496) {
-          const u32 v497 = v494 * 16 + t * 2;
-          const u32 v498 = v495 ? position0 - v497 : 0xffffffffu;
-          seen8 = 0 <= int(v498) && int(v498) < int(reach) ? score8 : -INFINITY;
-          const u32 v499 = v498 - 1;
-          seen9 = 0 <= int(v499) && int(v499) < int(reach) ? score9 : -INFINITY;
-          const u32 v500 = v495 ? position1 - v497 : 0xffffffffu;
-          seen10 = 0 <= int(v500) && int(v500) < int(reach) ? score10 : -INFINITY;
-          const u32 v501 = v500 - 1;
-          seen11 = 0 <= int(v501) && int(v501) < int(reach) ? score11 : -INFINITY;
-          const u32 v502 = v498 - 8;
-          seen12 = 0 <= int(v502) && int(v502) < int(reach) ? score12 : -INFINITY;
-          const u32 v503 = v498 - 9;
-          seen13 = 0 <= int(v503) && int(v503) < int(reach) ? score13 : -INFINITY;
-          const u32 v504 = v500 - 8;
-          seen14 = 0 <= int(v504) && int(v504) < int(reach) ? score14 : -INFINITY;
-          const u32 v505 = v500 - 9;
-          seen15 = 0 <= int(v505) && int(v505) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v506 = first + 2;
-        const u32 v507 = v506 + (int(v506) < int(in_sink) ? oldest : v395);
-        const bool v508 = int(v506) < int(exact_count) && (int(v507) < int(sink_pages) || int(v391) <= int(v507));
-        const bool v509 = v508 && int(v507) < int(own_tile) && int((own_tile - v507 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v509) {
-          const u32 v510 = v507 * 16 + t * 2;
-          const u32 v511 = v508 ? position0 - v510 : 0xffffffffu;
-          seen16 = 0 <= int(v511) && int(v511) < int(reach) ? score16 : -INFINITY;
-          const u32 v512 = v511 - 1;
-          seen17 = 0 <= int(v512) && int(v512) < int(reach) ? score17 : -INFINITY;
-          const u32 v513 = v508 ? position1 - v510 : 0xffffffffu;
-          seen18 = 0 <= int(v513) && int(v513) < int(reach) ? score18 : -INFINITY;
-          const u32 v514 = v513 - 1;
-          seen19 = 0 <= int(v514) && int(v514) < int(reach) ? score19 : -INFINITY;
-          const u32 v515 = v511 - 8;
-          seen20 = 0 <= int(v515) && int(v515) < int(reach) ? score20 : -INFINITY;
-          const u32 v516 = v511 - 9;
-          seen21 = 0 <= int(v516) && int(v516) < int(reach) ? score21 : -INFINITY;
-          const u32 v517 = v513 - 8;
-          seen22 = 0 <= int(v517) && int(v517) < int(reach) ? score22 : -INFINITY;
-          const u32 v518 = v513 - 9;
-          seen23 = 0 <= int(v518) && int(v518) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v519 = first + 3;
-        const u32 v520 = v519 + (int(v519) < int(in_sink) ? oldest : v395);
-        const bool v521 = int(v519) < int(exact_count) && (int(v520) < int(sink_pages) || int(v391) <= int(v520));
-        const bool v522 = v521 && int(v520) < int(own_tile) && int((own_tile - v520 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v522) {
-          const u32 v523 = v520 * 16 + t * 2;
-          const u32 v524 = v521 ? position0 - v523 : 0xffffffffu;
-          seen24 = 0 <= int(v524) && int(v524) < int(reach) ? score24 : -INFINITY;
-          const u32 v525 = v524 - 1;
-          seen25 = 0 <= int(v525) && int(v525) < int(reach) ? score25 : -INFINITY;
-          const u32 v526 = v521 ? position1 - v523 : 0xffffffffu;
-          seen26 = 0 <= int(v526) && int(v526) < int(reach) ? score26 : -INFINITY;
-          const u32 v527 = v526 - 1;
-          seen27 = 0 <= int(v527) && int(v527) < int(reach) ? score27 : -INFINITY;
-          const u32 v528 = v524 - 8;
-          seen28 = 0 <= int(v528) && int(v528) < int(reach) ? score28 : -INFINITY;
-          const u32 v529 = v524 - 9;
-          seen29 = 0 <= int(v529) && int(v529) < int(reach) ? score29 : -INFINITY;
-          const u32 v530 = v526 - 8;
-          seen30 = 0 <= int(v530) && int(v530) < int(reach) ? score30 : -INFINITY;
-          const u32 v531 = v526 - 9;
-          seen31 = 0 <= int(v531) && int(v531) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v532 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v533 = fmaxf(fmaxf(v532, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v534 = fmaxf(fmaxf(v533, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v535 = fmaxf(fmaxf(v534, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v536 = shfl_xor(as_int(v535), 1);
-        const float v537 = fmaxf(v535, as_float(v536));
-        const u32 v538 = shfl_xor(as_int(v537), 2);
-        const float raised = fmaxf(v537, as_float(v538));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v539 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v540 = fmaxf(fmaxf(v539, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v541 = fmaxf(fmaxf(v540, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v542 = fmaxf(fmaxf(v541, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v543 = shfl_xor(as_int(v542), 1);
-        const float v544 = fmaxf(v542, as_float(v543));
-        const u32 v545 = shfl_xor(as_int(v544), 2);
-        const float raised_2 = fmaxf(v544, as_float(v545));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v546 = pack_f16(weight, weight_2);
-        const u32 v547 = pack_f16(weight_17, weight_18);
-        const u32 v548 = pack_f16(weight_3, weight_4);
-        const u32 v549 = pack_f16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 144 + v414 * 16;
-        u32 v550, v551, v552, v553;
-        ldmatrix_trans<74752>(v550, v551, v552, v553, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v546, v547, v548, v549, v550, v551, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v546, v547, v548, v549, v552, v553, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v554, v555, v556, v557;
-        ldmatrix_trans<74784>(v554, v555, v556, v557, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v546, v547, v548, v549, v554, v555, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v546, v547, v548, v549, v556, v557, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v558, v559, v560, v561;
-        ldmatrix_trans<74816>(v558, v559, v560, v561, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v546, v547, v548, v549, v558, v559, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v546, v547, v548, v549, v560, v561, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v562, v563, v564, v565;
-        ldmatrix_trans<74848>(v562, v563, v564, v565, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v546, v547, v548, v549, v562, v563, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v546, v547, v548, v549, v564, v565, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        const u32 v566 = pack_f16(weight_5, weight_6);
-        const u32 v567 = pack_f16(weight_21, weight_22);
-        const u32 v568 = pack_f16(weight_7, weight_8);
-        const u32 v569 = pack_f16(weight_23, weight_24);
-        u32 v570, v571, v572, v573;
-        ldmatrix_trans<77056>(v570, v571, v572, v573, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v566, v567, v568, v569, v570, v571, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v566, v567, v568, v569, v572, v573, out1_0, out1_1, out1_2, out1_3);
-        u32 v574, v575, v576, v577;
-        ldmatrix_trans<77088>(v574, v575, v576, v577, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v566, v567, v568, v569, v574, v575, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v566, v567, v568, v569, v576, v577, out3_0, out3_1, out3_2, out3_3);
-        u32 v578, v579, v580, v581;
-        ldmatrix_trans<77120>(v578, v579, v580, v581, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v566, v567, v568, v569, v578, v579, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v566, v567, v568, v569, v580, v581, out5_0, out5_1, out5_2, out5_3);
-        u32 v582, v583, v584, v585;
-        ldmatrix_trans<77152>(v582, v583, v584, v585, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v566, v567, v568, v569, v582, v583, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v566, v567, v568, v569, v584, v585, out7_0, out7_1, out7_2, out7_3);
-        const u32 v586 = pack_f16(weight_9, weight_10);
-        const u32 v587 = pack_f16(weight_25, weight_26);
-        const u32 v588 = pack_f16(weight_11, weight_12);
-        const u32 v589 = pack_f16(weight_27, weight_28);
-        u32 v590, v591, v592, v593;
-        ldmatrix_trans<79360>(v590, v591, v592, v593, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v586, v587, v588, v589, v590, v591, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v586, v587, v588, v589, v592, v593, out1_0, out1_1, out1_2, out1_3);
-        u32 v594, v595, v596, v597;
-        ldmatrix_trans<79392>(v594, v595, v596, v597, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v586, v587, v588, v589, v594, v595, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v586, v587, v588, v589, v596, v597, out3_0, out3_1, out3_2, out3_3);
-        u32 v598, v599, v600, v601;
-        ldmatrix_trans<79424>(v598, v599, v600, v601, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v586, v587, v588, v589, v598, v599, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v586, v587, v588, v589, v600, v601, out5_0, out5_1, out5_2, out5_3);
-        u32 v602, v603, v604, v605;
-        ldmatrix_trans<79456>(v602, v603, v604, v605, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v586, v587, v588, v589, v602, v603, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v586, v587, v588, v589, v604, v605, out7_0, out7_1, out7_2, out7_3);
-        const u32 v606 = pack_f16(weight_13, weight_14);
-        const u32 v607 = pack_f16(weight_29, weight_30);
-        const u32 v608 = pack_f16(weight_15, weight_16);
-        const u32 v609 = pack_f16(weight_31, weight_32);
-        u32 v610, v611, v612, v613;
-        ldmatrix_trans<81664>(v610, v611, v612, v613, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v606, v607, v608, v609, v610, v611, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v606, v607, v608, v609, v612, v613, out1_0, out1_1, out1_2, out1_3);
-        u32 v614, v615, v616, v617;
-        ldmatrix_trans<81696>(v614, v615, v616, v617, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v606, v607, v608, v609, v614, v615, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v606, v607, v608, v609, v616, v617, out3_0, out3_1, out3_2, out3_3);
-        u32 v618, v619, v620, v621;
-        ldmatrix_trans<81728>(v618, v619, v620, v621, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v606, v607, v608, v609, v618, v619, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v606, v607, v608, v609, v620, v621, out5_0, out5_1, out5_2, out5_3);
-        u32 v622, v623, v624, v625;
-        ldmatrix_trans<81760>(v622, v623, v624, v625, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v606, v607, v608, v609, v622, v623, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v606, v607, v608, v609, v624, v625, out7_0, out7_1, out7_2, out7_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
-      }
-    }
 
     // Leave the partial results.
-    const u32 v626 = shfl_xor(as_int(sum0), 1);
-    const float v627 = sum0 + as_float(v626);
-    const u32 v628 = shfl_xor(as_int(v627), 2);
-    const float v629 = v627 + as_float(v628);
-    if (int(start) <= int(position0) && int(position0) < int(end)) {
-      const u32 result = (first_slot + v41 * row_slots) * v42 + head;
-      char* v630 = partials + u64(result) * 256 + u64(t) * 8;
-      store2(v630, as_int(out0_0), as_int(out0_1));
-      store2<32>(v630, as_int(out1_0), as_int(out1_1));
-      store2<64>(v630, as_int(out2_0), as_int(out2_1));
-      store2<96>(v630, as_int(out3_0), as_int(out3_1));
-      store2<128>(v630, as_int(out4_0), as_int(out4_1));
-      store2<160>(v630, as_int(out5_0), as_int(out5_1));
-      store2<192>(v630, as_int(out6_0), as_int(out6_1));
-      store2<224>(v630, as_int(out7_0), as_int(out7_1));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum0), as_int(v629));
-      }
-    }
-    const u32 v631 = shfl_xor(as_int(sum1), 1);
-    const float v632 = sum1 + as_float(v631);
-    const u32 v633 = shfl_xor(as_int(v632), 2);
-    const float v634 = v632 + as_float(v633);
-    if (int(start) <= int(position1) && int(position1) < int(end)) {
-      const u32 result = (first_slot + v44 * row_slots) * v42 + head;
-      char* v635 = partials + u64(result) * 256 + u64(t) * 8;
-      store2(v635, as_int(out0_2), as_int(out0_3));
-      store2<32>(v635, as_int(out1_2), as_int(out1_3));
-      store2<64>(v635, as_int(out2_2), as_int(out2_3));
-      store2<96>(v635, as_int(out3_2), as_int(out3_3));
-      store2<128>(v635, as_int(out4_2), as_int(out4_3));
-      store2<160>(v635, as_int(out5_2), as_int(out5_3));
-      store2<192>(v635, as_int(out6_2), as_int(out6_3));
-      store2<224>(v635, as_int(out7_2), as_int(out7_3));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum1), as_int(v634));
+    #pragma unroll 1
+    for (u32 row = 0; int(row) < 2; ++row) {
+      const bool v311 = row == 0;
+      const float v312 = v311 ? reference0 : reference1;
+      const float v313 = v311 ? sum0 : sum1;
+      const u32 v314 = shfl_xor(as_int(v313), 1);
+      const float v315 = v313 + as_float(v314);
+      const u32 v316 = shfl_xor(as_int(v315), 2);
+      const float total = v315 + as_float(v316);
+      const float v317 = v311 ? out0_0 : out0_2;
+      const float v318 = v311 ? out0_1 : out0_3;
+      const float v319 = v311 ? out1_0 : out1_2;
+      const float v320 = v311 ? out1_1 : out1_3;
+      const float v321 = v311 ? out2_0 : out2_2;
+      const float v322 = v311 ? out2_1 : out2_3;
+      const float v323 = v311 ? out3_0 : out3_2;
+      const float v324 = v311 ? out3_1 : out3_3;
+      const float v325 = v311 ? out4_0 : out4_2;
+      const float v326 = v311 ? out4_1 : out4_3;
+      const float v327 = v311 ? out5_0 : out5_2;
+      const float v328 = v311 ? out5_1 : out5_3;
+      const float v329 = v311 ? out6_0 : out6_2;
+      const float v330 = v311 ? out6_1 : out6_3;
+      const float v331 = v311 ? out7_0 : out7_2;
+      const float v332 = v311 ? out7_1 : out7_3;
+      const u32 position = position0 + row * 8;
+      if (int(start) <= int(position) && int(position) < int(end)) {
+        const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
+        char* v333 = partials + u64(result) * 256 + u64(t) * 8;
+        store2(v333, as_int(v317), as_int(v318));
+        store2<32>(v333, as_int(v319), as_int(v320));
+        store2<64>(v333, as_int(v321), as_int(v322));
+        store2<96>(v333, as_int(v323), as_int(v324));
+        store2<128>(v333, as_int(v325), as_int(v326));
+        store2<160>(v333, as_int(v327), as_int(v328));
+        store2<192>(v333, as_int(v329), as_int(v330));
+        store2<224>(v333, as_int(v331), as_int(v332));
+        if (t == 0) {
+          store2(stats + u64(result) * 8, as_int(v312), as_int(total));
+        }
       }
     }
   }

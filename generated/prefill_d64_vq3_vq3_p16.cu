@@ -43,16 +43,18 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP u32 pack_bf16(float x0, float x1) {
+KERF_OP u32 finite_f16(u32 x0) {
   u32 d0;
-  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
   return d0;
 }
 
-KERF_OP void unpack_f16(float& d0, float& d1, u32 x0) {
-  asm("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi; }"
-      : "=f"(d0), "=f"(d1)
-      : "r"(x0));
+KERF_OP u32 fma_f16(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
 }
 
 KERF_OP u32 shfl(u32 x0, u32 x1) {
@@ -67,17 +69,11 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP bool any_lane(bool p) { return __any_sync(0xffffffffu, p); }
+
 KERF_OP void mma_f16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
     float x6, float x7, float x8, float x9) {
   asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
-      : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
-      : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
-}
-
-KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
-    float x6, float x7, float x8, float x9) {
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
       : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
       : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
@@ -132,56 +128,31 @@ KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
   *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
 }
 
-template <int Imm = 0>
-KERF_OP u32 stream1(char* x0) {
-  u32 d0;
-  asm volatile("ld.global.cs.b32 %0, [%1+%2];" : "=r"(d0) : "l"(x0), "n"(Imm) : "memory");
-  return d0;
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-template <int Imm = 0>
-KERF_OP void stream2(u32& d0, u32& d1, char* x0) {
-  asm volatile("ld.global.cs.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-template <int Imm = 0>
-KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
-  asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
-      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
-      : "l"(x0), "n"(Imm)
-      : "memory");
-}
-
-static __device__ const __align__(16) u32 codebooks_table[256] = {
-  0x35a8c148, 0x35a8c148, 0x3eb5c029, 0x3eb5c029, 0xb9a8c108, 0xb9a8c108, 0xbf35c021, 0xbf35c021, 0x3db0c088,
-  0x3db0c088, 0x3fb6c011, 0x3fb6c011, 0xbe08c008, 0xbe08c008, 0xbfc1c001, 0xbfc1c001, 0xb068bf98, 0xb068bf98,
-  0xbe0dbff3, 0xbe0dbff3, 0x3970bf60, 0x3970bf60, 0x3f2ebfec, 0x3f2ebfec, 0xba30be68, 0xba30be68, 0xbf46bfcd,
-  0xbf46bfcd, 0x4050bdf8, 0x4050bdf8, 0x400abfbf, 0x400abfbf, 0x32f0bdb0, 0x32f0bdb0, 0x3e5ebfb6, 0x3e5ebfb6,
-  0xc058bd98, 0xc058bd98, 0xc00bbfb3, 0xc00bbfb3, 0x3d40bd80, 0x3d40bd80, 0x3fa8bfb0, 0x3fa8bfb0, 0xb490bce8,
-  0xb490bce8, 0xbe92bf9d, 0xbe92bf9d, 0x39b0bcd0, 0x39b0bcd0, 0x3f36bf9a, 0x3f36bf9a, 0xbd28bcc0, 0xbd28bcc0,
-  0xbfa5bf98, 0xbfa5bf98, 0xb990bb70, 0xb990bb70, 0xbf32bf6e, 0xbf32bf6e, 0x30f8bb60, 0x30f8bb60, 0x3e1fbf6c,
-  0x3e1fbf6c, 0x3c58ba28, 0x3c58ba28, 0x3f8bbf45, 0x3f8bbf45, 0x3ed8b9f0, 0x3ed8b9f0, 0x3fdbbf3e, 0x3fdbbf3e,
-  0x38a0b9c8, 0x38a0b9c8, 0x3f14bf39, 0x3f14bf39, 0xbef0b968, 0xbef0b968, 0xbfdebf2d, 0xbfdebf2d, 0xb360b940,
-  0xb360b940, 0xbe6cbf28, 0xbe6cbf28, 0xbc38b8b8, 0xbc38b8b8, 0xbf87bf17, 0xbf87bf17, 0x4128b870, 0x4128b870,
-  0x4025bf0e, 0x4025bf0e, 0xc128b7b0, 0xc128b7b0, 0xc025bef6, 0xc025bef6, 0x3318b6c8, 0x3318b6c8, 0x3e63bed9,
-  0x3e63bed9, 0xb890b5c0, 0xb890b5c0, 0xbf12beb8, 0xbf12beb8, 0x39d0b4b8, 0x39d0b4b8, 0x3f3abe97, 0x3f3abe97,
-  0x3d08b448, 0x3d08b448, 0x3fa1be89, 0x3fa1be89, 0xbd80b268, 0xbd80b268, 0xbfb0be4d, 0xbfb0be4d, 0xafa0b0d0,
-  0xafa0b0d0, 0xbdf4be1a, 0xbdf4be1a, 0x3f88a9b0, 0x3f88a9b0, 0x3ff1bd36, 0x3ff1bd36, 0xbb18a530, 0xbb18a530,
-  0xbf63bca6, 0xbf63bca6, 0x35b02660, 0x35b02660, 0x3eb63ccc, 0x3eb63ccc, 0xbfb02c58, 0xbfb02c58, 0xbff63d8b,
-  0xbff63d8b, 0x3ac03110, 0x3ac03110, 0x3f583e22, 0x3f583e22, 0xb6e83130, 0xb6e83130, 0xbedd3e26, 0xbedd3e26,
-  0x3d6833c0, 0x3d6833c0, 0x3fad3e78, 0x3fad3e78, 0xbd403528, 0xbd403528, 0xbfa83ea5, 0xbfa83ea5, 0x24e83548,
-  0x24e83548, 0x3c9d3ea9, 0x3c9d3ea9, 0xba3837d0, 0xba3837d0, 0xbf473efa, 0xbf473efa, 0x412037d8, 0x412037d8,
-  0x40243efb, 0x40243efb, 0x38103800, 0x38103800, 0x3f023f00, 0x3f023f00, 0xc13838c0, 0xc13838c0, 0xc0273f18,
-  0xc0273f18, 0x3c383958, 0x3c383958, 0x3f873f2b, 0x3f873f2b, 0xb5303968, 0xb5303968, 0xbea63f2d, 0xbea63f2d,
-  0x3ee839a8, 0x3ee839a8, 0x3fdd3f35, 0x3fdd3f35, 0xbf183a58, 0xbf183a58, 0xbfe33f4b, 0xbfe33f4b, 0x30c03a80,
-  0x30c03a80, 0x3e183f50, 0x3e183f50, 0xbca83aa0, 0xbca83aa0, 0xbf953f54, 0xbf953f54, 0x39803c10, 0x39803c10,
-  0x3f303f82, 0x3f303f82, 0xb9a03c40, 0xb9a03c40, 0xbf343f88, 0xbf343f88, 0xb3103ce8, 0xb3103ce8, 0xbe623f9d,
-  0xbe623f9d, 0x3d283d08, 0x3d283d08, 0x3fa53fa1, 0x3fa53fa1, 0x34883d40, 0x34883d40, 0x3e913fa8, 0x3e913fa8,
-  0xbd183da8, 0xbd183da8, 0xbfa33fb5, 0xbfa33fb5, 0x40583db0, 0x40583db0, 0x400b3fb6, 0x400b3fb6, 0xc0403e48,
-  0xc0403e48, 0xc0083fc9, 0xc0083fc9, 0x3a083ec0, 0x3a083ec0, 0x3f413fd8, 0x3f413fd8, 0xb9203ed0, 0xb9203ed0,
-  0xbf243fda, 0xbf243fda, 0x28783f68, 0x28783f68, 0x3d0f3fed, 0x3d0f3fed, 0x3df84038, 0x3df84038, 0x3fbf4007,
-  0x3fbf4007, 0xbd604080, 0xbd604080, 0xbfac4010, 0xbfac4010, 0x38a84110, 0x38a84110, 0x3f154022, 0x3f154022,
-  0xb6a84120, 0xb6a84120, 0xbed54024, 0xbed54024,
+static __device__ const __align__(16) u32 codebooks_table[64] = {
+  0x35a8c148, 0xb9a8c108, 0x3db0c088, 0xbe08c008, 0xb068bf98, 0x3970bf60, 0xba30be68, 0x4050bdf8, 0x32f0bdb0,
+  0xc058bd98, 0x3d40bd80, 0xb490bce8, 0x39b0bcd0, 0xbd28bcc0, 0xb990bb70, 0x30f8bb60, 0x3c58ba28, 0x3ed8b9f0,
+  0x38a0b9c8, 0xbef0b968, 0xb360b940, 0xbc38b8b8, 0x4128b870, 0xc128b7b0, 0x3318b6c8, 0xb890b5c0, 0x39d0b4b8,
+  0x3d08b448, 0xbd80b268, 0xafa0b0d0, 0x3f88a9b0, 0xbb18a530, 0x35b02660, 0xbfb02c58, 0x3ac03110, 0xb6e83130,
+  0x3d6833c0, 0xbd403528, 0x24e83548, 0xba3837d0, 0x412037d8, 0x38103800, 0xc13838c0, 0x3c383958, 0xb5303968,
+  0x3ee839a8, 0xbf183a58, 0x30c03a80, 0xbca83aa0, 0x39803c10, 0xb9a03c40, 0xb3103ce8, 0x3d283d08, 0x34883d40,
+  0xbd183da8, 0x40583db0, 0xc0403e48, 0x3a083ec0, 0xb9203ed0, 0x28783f68, 0x3df84038, 0xbd604080, 0x38a84110,
+  0xb6a84120,
 };
 
 // Attends chunks of query rows, causally, to the pages that decode would read at each position, and leaves one partial
@@ -205,7 +176,7 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_vq3_vq3_p16(
     // tables is an i32 list of pages.
     char* tables,
     // tasks is i32 [task][8]: the chunk's first row, first slot, start and end position, the task's first unit, and
-    // where in tables the sequence's exact and cold pages start.
+    // where in tables the sequence's exact and cold pages start. A task that starts at its end is skipped.
     char* tasks,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -228,100 +199,121 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_vq3_vq3_p16(
     // softcap bounds the scores, in their units of log 2; zero for no bound.
     float softcap,
     // row_slots is the distance between the slots of adjacent rows.
-    u32 row_slots
+    u32 row_slots,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out, or zero. Unless it is zero, a kernel with the constant
+    // finishes writes what merge would make of its partial results, in their place.
+    u32 out_row_bytes
 ) {
   const u32 reach = 0 < int(window) ? window : 0x40000000u;
-  const u32 thread = threadIdx.x;
-  const u32 lane = thread & 31;
-  const u32 column = (lane * 4) & 127;
-
-  // Copy each codebook entry into every bank of shared memory.
-  char* v1 = table_addr(codebooks_table);
-  u32 v2, v3;
-  load2(v2, v3, v1 + u64(thread >> 3) * 8);
-  u32 v4, v5;
-  load2(v4, v5, v1 + u64((thread + 256) >> 3) * 8);
-  u32 v6, v7;
-  load2(v6, v7, v1 + u64((thread + 512) >> 3) * 8);
-  u32 v8, v9;
-  load2(v8, v9, v1 + u64((thread + 768) >> 3) * 8);
-  const u32 v10 = thread * 16;
-  store_shared4(v10, v2, v3, v2, v3);
-  store_shared4<4096>(v10, v4, v5, v4, v5);
-  store_shared4<8192>(v10, v6, v7, v6, v7);
-  store_shared4<12288>(v10, v8, v9, v8, v9);
-  barrier();
-  const u32 kv_head = blockIdx.x % kv_heads;
-  char* v11 = tasks + u64(blockIdx.x / kv_heads) * 32;
+  char* v1 = tasks + u64(blockIdx.x / kv_heads) * 32;
   u32 first_row, first_slot, start, end;
-  load4(first_row, first_slot, start, end, v11);
-  u32 first_unit, v12, v13, v14;
-  load4<16>(first_unit, v12, v13, v14, v11);
-  if (int(start) < int(end)) {
-    const u32 warp = thread >> 5;
-    const u32 v15 = first_unit + warp;
-    const u32 head = kv_head * group + v15 % group;
-    const u32 first_tile = first_unit / group;
-    const u32 own_tile = v15 / group;
-    const u32 v16 = end - 1;
-    const u32 last_tile = imin((first_unit + 7) / group, v16 >> 4);
-    const u32 g = lane >> 2;
-    const u32 position0 = own_tile * 16 + g;
-    const u32 v17 = imin(imax(position0, start), v16) - start;
-    const u32 v18 = kv_heads * group;
-    const u32 t = lane & 3;
-    const u64 v19 = u64(t) * 4;
-    char* query0 = queries + u64((first_row + v17) * v18 + head) * 128 + v19;
-    const u32 position1 = position0 + 8;
-    const u32 v20 = imin(imax(position1, start), v16) - start;
-    char* query1 = queries + u64((first_row + v20) * v18 + head) * 128 + v19;
-    const u32 v21 = load1(query0);
-    const u32 v22 = load1(query1);
-    const u32 v23 = load1<16>(query0);
-    const u32 v24 = load1<16>(query1);
-    const u32 v25 = load1<32>(query0);
-    const u32 v26 = load1<32>(query1);
-    const u32 v27 = load1<48>(query0);
-    const u32 v28 = load1<48>(query1);
-    const u32 v29 = load1<64>(query0);
-    const u32 v30 = load1<64>(query1);
-    const u32 v31 = load1<80>(query0);
-    const u32 v32 = load1<80>(query1);
-    const u32 v33 = load1<96>(query0);
-    const u32 v34 = load1<96>(query1);
-    const u32 v35 = load1<112>(query0);
-    const u32 v36 = load1<112>(query1);
+  load4(first_row, first_slot, start, end, v1);
+  u32 first_unit, exact_table, cold_table, v2;
+  load4<16>(first_unit, exact_table, cold_table, v2, v1);
+  if (int(end) <= int(start)) {
+    await_earlier();
+  } else {
+    const u32 thread = threadIdx.x;
+    const u32 lane = thread & 31;
+    const u32 column = (lane * 4) & 127;
+
+    // Copy each codebook entry into every bank of shared memory.
+    char* v3 = table_addr(codebooks_table);
+    const u32 v4 = thread >> 3;
+    const u32 v5 = load1(v3 + u64(v4) * 4);
+    const u32 v6 = load1(v3 + u64((thread + 256) >> 3) * 4);
+    const u32 v7 = v4 * 256 + (thread & 7) * 16;
+    store_shared4(v7, v5, v5, v5, v5);
+    store_shared4<8192>(v7, v6, v6, v6, v6);
+    barrier();
+    const u32 kv_head = blockIdx.x % kv_heads;
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = cold + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* v37 = tables + u64(v13) * 4;
-    const u32 v38 = first_tile + 1;
+    const u32 heads = kv_heads * group;
+    const u32 warp = thread >> 5;
+    const u32 v8 = first_unit + warp;
+    const u32 head = kv_head * group + v8 % group;
+    const u32 own_tile = v8 / group;
+    const u32 v9 = end - 1;
+    const u32 last_tile = imin((first_unit + 7) / group, v9 >> 4);
+    const u32 first_tile = first_unit / group;
     const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
-    const u32 cold_from = imax(imax(v38 - cold_end_age, sink_pages), oldest);
-    const u32 v39 = own_tile + 1;
-    const u32 v40 = imax(v39 - cold_end_age, sink_pages);
-    const u32 v41 = imax(v39 - cold_age, sink_pages);
-    const u32 v42 = last_tile + 1;
-    const u32 cold_count = imax(v42 - cold_age, sink_pages) - cold_from;
+    const u32 v10 = last_tile + 1;
+    const u32 v11 = 0 < int(exact_age) ? v10 : 0;
+    const u32 v12 = first_tile + 1;
+    const u32 v13 = imax(v10 - cold_age, sink_pages);
+    const u32 v14 = own_tile + 1;
+    const u32 cold_shift = imax(imax(v12 - cold_end_age, sink_pages), oldest);
+    const u32 cold_end = imax(v13 - cold_shift, 0);
+    const u32 v15 = imin(sink_pages, v11);
+    const u32 v16 = imax(0, oldest);
+    const u32 sink_shift = v16 - cold_end;
+    const u32 sink_end = cold_end + imax(v15 - v16, 0);
+    const u32 v17 = imax(0, v16);
+    const u32 v18 = imin(sink_pages, v15);
+    const u32 v19 = imax(imax(v12 - exact_age, sink_pages), oldest);
+    const u32 recent_shift = v19 - sink_end;
+    const u32 recent_end = sink_end + imax(v11 - v19, 0);
+    const u32 g = lane >> 2;
+    const u32 position0 = own_tile * 16 + g;
+    const u32 position1 = position0 + 8;
+    await_earlier();
+    admit_next();
+    const u32 v20 = position1 + 1;
+    const u32 v21 = cold_shift * 16;
+    const u32 v22 = imax(imax(v14 - cold_end_age, sink_pages), cold_shift) * 16;
+    const u32 v23 = v20 - reach;
+    const u32 v24 = imax(v22, v23) - v21;
+    const u32 v25 = imin(imax(v14 - cold_age, sink_pages), v13) * 16;
+    const u32 v26 = imin(v25, v20) - v21;
+    const u32 v27 = position0 + 1;
+    const u32 v28 = v27 - reach;
+    const u32 v29 = imax(v22, v28) - v21;
+    const u32 v30 = imin(v25, v27) - v21;
+    const u32 v31 = recent_shift * 16;
+    const u32 v32 = imax(imax(v14 - exact_age, sink_pages), v19) * 16;
+    const u32 v33 = imax(v32, v23) - v31;
+    const u32 v34 = imin(v11, v11) * 16;
+    const u32 v35 = imin(v34, v20) - v31;
+    const u32 v36 = imax(v32, v28) - v31;
+    const u32 v37 = imin(v34, v27) - v31;
+    const bool v38 = int(recent_end) < int(cold_end * 2);
+    const u32 clear_first = v38 ? v24 : v33;
+    const u32 clear_end = v38 ? v30 : v37;
+    const u32 v39 = (imin(imax(position0, start), v9) - start + first_row) * heads;
+    char* query0 = queries + u64(v39 + head) * 128;
+    const u32 t = lane & 3;
+    const u64 v40 = u64(t) * 4;
+    char* v41 = query0 + v40;
+    const u32 v42 = (imin(imax(position1, start), v9) - start + first_row) * heads;
+    char* query1 = queries + u64(v42 + head) * 128;
+    char* v43 = query1 + v40;
+    const u32 v44 = load1(v41);
+    const u32 v45 = load1(v43);
+    const u32 v46 = load1<16>(v41);
+    const u32 v47 = load1<16>(v43);
+    const u32 v48 = load1<32>(v41);
+    const u32 v49 = load1<32>(v43);
+    const u32 v50 = load1<48>(v41);
+    const u32 v51 = load1<48>(v43);
+    const u32 v52 = load1<64>(v41);
+    const u32 v53 = load1<64>(v43);
+    const u32 v54 = load1<80>(v41);
+    const u32 v55 = load1<80>(v43);
+    const u32 v56 = load1<96>(v41);
+    const u32 v57 = load1<96>(v43);
+    const u32 v58 = load1<112>(v41);
+    const u32 v59 = load1<112>(v43);
     float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
         out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
-        out6_3, out7_0, out7_1, out7_2, out7_3, maximum0, maximum1, sum0, sum1;
-    if (0 < int(cold_count)) {
-      // The cold tiles.
-      const u32 v43 = warp >> 1;
-      const u32 v44 = cold_count - 1;
-      const u32 v45 = load1(v37 + u64(cold_from + imin(v43, v44)) * 4);
-      char* page = cold_first + u64(v45) * cold_stride;
-      const bool v46 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3;
-      if (v46) {
-        stream2(packed0, packed1, page + u64(lane) * 8);
-        packed2 = stream1<256>(page + u64(lane) * 4);
-        packed3 = stream1<768>(page + u64(g) * 4);
-      } else {
-        stream2<384>(packed0, packed1, page + u64(lane) * 8);
-        packed2 = stream1<640>(page + u64(lane) * 4);
-        packed3 = stream1<800>(page + u64(g) * 4);
-      }
+        out6_3, out7_0, out7_1, out7_2, out7_3, reference0, reference1, sum0, sum1;
+    if (0 < int(recent_end)) {
+      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0;
       out0_0 = 0.0f;
       out0_1 = 0.0f;
       out0_2 = 0.0f;
@@ -354,569 +346,448 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_vq3_vq3_p16(
       out7_1 = 0.0f;
       out7_2 = 0.0f;
       out7_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
       #pragma unroll 1
-      for (u32 first = 0; int(first) < int(cold_count); first += 4) {
-        const u32 v47 = first + 4;
-        const u32 v48 = load1(v37 + u64(cold_from + imin(v47 + v43, v44)) * 4);
-        char* page_2 = cold_first + u64(v48) * cold_stride;
-        barrier();
+      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
+        const u32 v60 = warp >> 1;
+        const u32 v61 = recent_end - 1;
+        const u32 index = imin(first + 4 + v60, v61);
+        const bool v62 = int(index) < int(cold_end);
+        const u32 v63 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+        const u32 v64 = index + (v62 ? cold_shift : v63);
+        const u32 v65 = load1(tables + u64((v62 ? cold_table : exact_table) + v64) * 4);
+        const bool v66 = 0 <= int(first);
+        if (v66) {
+          barrier();
 
-        // Each warp expands one side of one tile.
-        if (v46) {
-          const u32 v49 = load_shared1(((packed0 << 8) & 0x3f00) | column);
-          const u32 v50 = load_shared1(((packed0 << 2) & 0x3f00) | column);
-          float v51, v52;
-          unpack_f16(v51, v52, v49);
-          float v53, v54;
-          unpack_f16(v53, v54, v50);
-          const float v55 = as_float(packed3 << 16);
-          const float v56 = as_float(packed3 & 0xffff0000);
-          const float v57 = fminf(fmaxf(v52 * v55, -65504.0f), 65504.0f);
-          const float v58 = fminf(fmaxf(v54 * v55, -65504.0f), 65504.0f);
-          const u32 v59 = load_shared1(((packed0 >> 4) & 0x3f00) | column);
-          const u32 v60 = load_shared1(((packed0 >> 10) & 0x3f00) | column);
-          float v61, v62;
-          unpack_f16(v61, v62, v59);
-          float v63, v64;
-          unpack_f16(v63, v64, v60);
-          const float v65 = fminf(fmaxf(v62 * v55, -65504.0f), 65504.0f);
-          const float v66 = fminf(fmaxf(v64 * v55, -65504.0f), 65504.0f);
-          const u32 v67 = load_shared1(((packed0 >> 16) & 0x3f00) | column);
-          const u32 v68 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x3f00) | column);
-          float v69, v70;
-          unpack_f16(v69, v70, v67);
-          float v71, v72;
-          unpack_f16(v71, v72, v68);
-          const float v73 = fminf(fmaxf(v70 * v55, -65504.0f), 65504.0f);
-          const float v74 = fminf(fmaxf(v72 * v55, -65504.0f), 65504.0f);
-          const u32 v75 = load_shared1(((packed1 << 4) & 0x3f00) | column);
-          const u32 v76 = load_shared1(((packed1 >> 2) & 0x3f00) | column);
-          float v77, v78;
-          unpack_f16(v77, v78, v75);
-          float v79, v80;
-          unpack_f16(v79, v80, v76);
-          const float v81 = fminf(fmaxf(v78 * v55, -65504.0f), 65504.0f);
-          const float v82 = fminf(fmaxf(v80 * v55, -65504.0f), 65504.0f);
-          const u32 v83 = load_shared1(((packed1 >> 8) & 0x3f00) | column);
-          const u32 v84 = load_shared1(((packed1 >> 14) & 0x3f00) | column);
-          float v85, v86;
-          unpack_f16(v85, v86, v83);
-          float v87, v88;
-          unpack_f16(v87, v88, v84);
-          const float v89 = fminf(fmaxf(v86 * v56, -65504.0f), 65504.0f);
-          const float v90 = fminf(fmaxf(v88 * v56, -65504.0f), 65504.0f);
-          const u32 v91 = load_shared1((funnel_shr(packed1, packed2, 20) & 0x3f00) | column);
-          const u32 v92 = load_shared1(((packed2 << 6) & 0x3f00) | column);
-          float v93, v94;
-          unpack_f16(v93, v94, v91);
-          float v95, v96;
-          unpack_f16(v95, v96, v92);
-          const float v97 = fminf(fmaxf(v94 * v56, -65504.0f), 65504.0f);
-          const float v98 = fminf(fmaxf(v96 * v56, -65504.0f), 65504.0f);
-          const u32 v99 = load_shared1((packed2 & 0x3f00) | column);
-          const u32 v100 = load_shared1(((packed2 >> 6) & 0x3f00) | column);
-          float v101, v102;
-          unpack_f16(v101, v102, v99);
-          float v103, v104;
-          unpack_f16(v103, v104, v100);
-          const float v105 = fminf(fmaxf(v102 * v56, -65504.0f), 65504.0f);
-          const float v106 = fminf(fmaxf(v104 * v56, -65504.0f), 65504.0f);
-          const u32 v107 = load_shared1(((packed2 >> 12) & 0x3f00) | column);
-          const u32 v108 = load_shared1(((packed2 >> 18) & 0x3f00) | column);
-          float v109, v110;
-          unpack_f16(v109, v110, v107);
-          float v111, v112;
-          unpack_f16(v111, v112, v108);
-          const float v113 = fminf(fmaxf(v110 * v56, -65504.0f), 65504.0f);
-          const float v114 = fminf(fmaxf(v112 * v56, -65504.0f), 65504.0f);
-          const u32 corner = (v43 * 16 + g) * 144 + t * 4 * 2;
-          store_shared2<16384>(corner, pack_f16(fminf(fmaxf(v51 * v55, -65504.0f), 65504.0f), v57),
-              pack_f16(fminf(fmaxf(v53 * v55, -65504.0f), 65504.0f), v58));
-          store_shared2<16416>(corner, pack_f16(fminf(fmaxf(v61 * v55, -65504.0f), 65504.0f), v65),
-              pack_f16(fminf(fmaxf(v63 * v55, -65504.0f), 65504.0f), v66));
-          store_shared2<16448>(corner, pack_f16(fminf(fmaxf(v69 * v55, -65504.0f), 65504.0f), v73),
-              pack_f16(fminf(fmaxf(v71 * v55, -65504.0f), 65504.0f), v74));
-          store_shared2<16480>(corner, pack_f16(fminf(fmaxf(v77 * v55, -65504.0f), 65504.0f), v81),
-              pack_f16(fminf(fmaxf(v79 * v55, -65504.0f), 65504.0f), v82));
-          store_shared2<17536>(corner, pack_f16(fminf(fmaxf(v85 * v56, -65504.0f), 65504.0f), v89),
-              pack_f16(fminf(fmaxf(v87 * v56, -65504.0f), 65504.0f), v90));
-          store_shared2<17568>(corner, pack_f16(fminf(fmaxf(v93 * v56, -65504.0f), 65504.0f), v97),
-              pack_f16(fminf(fmaxf(v95 * v56, -65504.0f), 65504.0f), v98));
-          store_shared2<17600>(corner, pack_f16(fminf(fmaxf(v101 * v56, -65504.0f), 65504.0f), v105),
-              pack_f16(fminf(fmaxf(v103 * v56, -65504.0f), 65504.0f), v106));
-          store_shared2<17632>(corner, pack_f16(fminf(fmaxf(v109 * v56, -65504.0f), 65504.0f), v113),
-              pack_f16(fminf(fmaxf(v111 * v56, -65504.0f), 65504.0f), v114));
-        } else {
-          const u32 v115 = load_shared1<128>(((packed0 << 8) & 0x3f00) | column);
-          const u32 v116 = load_shared1<128>(((packed0 << 2) & 0x3f00) | column);
-          const u32 v117 = t * 2;
-          const u32 v118 = shfl(packed3, (v117 & 7) * 4);
-          const float v119 = as_float(v118 << 16);
-          const float v120 = as_float(v118 & 0xffff0000);
-          const float v121 = as_float(v115 & 0xffff0000) * v119;
-          const float v122 = as_float(v116 & 0xffff0000) * v119;
-          const u32 v123 = load_shared1<128>(((packed0 >> 4) & 0x3f00) | column);
-          const u32 v124 = load_shared1<128>(((packed0 >> 10) & 0x3f00) | column);
-          const u32 v125 = shfl(packed3, ((v117 + 1) & 7) * 4);
-          const float v126 = as_float(v125 << 16);
-          const float v127 = as_float(v125 & 0xffff0000);
-          const float v128 = as_float(v123 & 0xffff0000) * v126;
-          const float v129 = as_float(v124 & 0xffff0000) * v126;
-          const u32 v130 = load_shared1<128>(((packed0 >> 16) & 0x3f00) | column);
-          const u32 v131 = load_shared1<128>((funnel_shr(packed0, packed1, 22) & 0x3f00) | column);
-          const float v132 = as_float(v130 & 0xffff0000) * v119;
-          const float v133 = as_float(v131 & 0xffff0000) * v119;
-          const u32 v134 = load_shared1<128>(((packed1 << 4) & 0x3f00) | column);
-          const u32 v135 = load_shared1<128>(((packed1 >> 2) & 0x3f00) | column);
-          const float v136 = as_float(v134 & 0xffff0000) * v126;
-          const float v137 = as_float(v135 & 0xffff0000) * v126;
-          const u32 v138 = load_shared1<128>(((packed1 >> 8) & 0x3f00) | column);
-          const u32 v139 = load_shared1<128>(((packed1 >> 14) & 0x3f00) | column);
-          const float v140 = as_float(v138 & 0xffff0000) * v120;
-          const float v141 = as_float(v139 & 0xffff0000) * v120;
-          const u32 v142 = load_shared1<128>((funnel_shr(packed1, packed2, 20) & 0x3f00) | column);
-          const u32 v143 = load_shared1<128>(((packed2 << 6) & 0x3f00) | column);
-          const float v144 = as_float(v142 & 0xffff0000) * v127;
-          const float v145 = as_float(v143 & 0xffff0000) * v127;
-          const u32 v146 = load_shared1<128>((packed2 & 0x3f00) | column);
-          const u32 v147 = load_shared1<128>(((packed2 >> 6) & 0x3f00) | column);
-          const float v148 = as_float(v146 & 0xffff0000) * v120;
-          const float v149 = as_float(v147 & 0xffff0000) * v120;
-          const u32 v150 = load_shared1<128>(((packed2 >> 12) & 0x3f00) | column);
-          const u32 v151 = load_shared1<128>(((packed2 >> 18) & 0x3f00) | column);
-          const float v152 = as_float(v150 & 0xffff0000) * v127;
-          const float v153 = as_float(v151 & 0xffff0000) * v127;
-          const u32 corner = (v43 * 16 + v117) * 144 + g * 4 * 2;
-          store_shared2<25600>(corner, pack_bf16(as_float(v115 << 16) * v119, v121),
-              pack_bf16(as_float(v116 << 16) * v119, v122));
-          store_shared2<25744>(corner, pack_bf16(as_float(v123 << 16) * v126, v128),
-              pack_bf16(as_float(v124 << 16) * v126, v129));
-          store_shared2<25664>(corner, pack_bf16(as_float(v130 << 16) * v119, v132),
-              pack_bf16(as_float(v131 << 16) * v119, v133));
-          store_shared2<25808>(corner, pack_bf16(as_float(v134 << 16) * v126, v136),
-              pack_bf16(as_float(v135 << 16) * v126, v137));
-          store_shared2<26752>(corner, pack_bf16(as_float(v138 << 16) * v120, v140),
-              pack_bf16(as_float(v139 << 16) * v120, v141));
-          store_shared2<26896>(corner, pack_bf16(as_float(v142 << 16) * v127, v144),
-              pack_bf16(as_float(v143 << 16) * v127, v145));
-          store_shared2<26816>(corner, pack_bf16(as_float(v146 << 16) * v120, v148),
-              pack_bf16(as_float(v147 << 16) * v120, v149));
-          store_shared2<26960>(corner, pack_bf16(as_float(v150 << 16) * v127, v152),
-              pack_bf16(as_float(v151 << 16) * v127, v153));
-        }
-        barrier();
-        if (int(v47) < int(cold_count)) {
-          if (v46) {
-            stream2(packed0, packed1, page_2 + u64(lane) * 8);
-            packed2 = stream1<256>(page_2 + u64(lane) * 4);
-            packed3 = stream1<768>(page_2 + u64(g) * 4);
+          // Each warp expands one side of one tile.
+          if ((warp & 1) == 0) {
+            const u32 index_2 = imin(first + v60, v61);
+            if (int(index_2) < int(cold_end)) {
+              const u32 v67 = load_shared1(((packed0 << 8) & 0x3f00) | column);
+              const u32 v68 = load_shared1(((packed0 << 2) & 0x3f00) | column);
+              const u32 v69 = packed3 << 16;
+              const u32 v70 = packed3 & 0xffff0000;
+              const u32 v71 = v69 & 0x7f800000;
+              const u32 v72 = v71 - imin(imax(v71, 0x38800000u), 0x47000000u);
+              const float v73 = as_float(imin(v72, 0x7800000u) + 0x3f800000u);
+              const u32 power = pack_f16(v73, v73);
+              const float v74 = as_float(v69 - v72);
+              const u32 scale = pack_f16(v74, v74);
+              const u32 v75 = load_shared1(((packed0 >> 4) & 0x3f00) | column);
+              const u32 v76 = load_shared1(((packed0 >> 10) & 0x3f00) | column);
+              const u32 v77 = load_shared1(((packed0 >> 16) & 0x3f00) | column);
+              const u32 v78 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x3f00) | column);
+              const u32 v79 = load_shared1(((packed1 << 4) & 0x3f00) | column);
+              const u32 v80 = load_shared1(((packed1 >> 2) & 0x3f00) | column);
+              const u32 v81 = load_shared1(((packed1 >> 8) & 0x3f00) | column);
+              const u32 v82 = load_shared1(((packed1 >> 14) & 0x3f00) | column);
+              const u32 v83 = v70 & 0x7f800000;
+              const u32 v84 = v83 - imin(imax(v83, 0x38800000u), 0x47000000u);
+              const float v85 = as_float(imin(v84, 0x7800000u) + 0x3f800000u);
+              const u32 power_2 = pack_f16(v85, v85);
+              const float v86 = as_float(v70 - v84);
+              const u32 scale_2 = pack_f16(v86, v86);
+              const u32 v87 = load_shared1((funnel_shr(packed1, packed2, 20) & 0x3f00) | column);
+              const u32 v88 = load_shared1(((packed2 << 6) & 0x3f00) | column);
+              const u32 v89 = load_shared1((packed2 & 0x3f00) | column);
+              const u32 v90 = load_shared1(((packed2 >> 6) & 0x3f00) | column);
+              const u32 v91 = load_shared1(((packed2 >> 12) & 0x3f00) | column);
+              const u32 v92 = load_shared1(((packed2 >> 18) & 0x3f00) | column);
+              const u32 corner = (v60 * 16 + g) * 144 + t * 4 * 2;
+              store_shared2<16384>(corner, finite_f16(fma_f16(fma_f16(v67, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v68, power, 0), scale, 0)));
+              store_shared2<16416>(corner, finite_f16(fma_f16(fma_f16(v75, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v76, power, 0), scale, 0)));
+              store_shared2<16448>(corner, finite_f16(fma_f16(fma_f16(v77, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v78, power, 0), scale, 0)));
+              store_shared2<16480>(corner, finite_f16(fma_f16(fma_f16(v79, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v80, power, 0), scale, 0)));
+              store_shared2<17536>(corner, finite_f16(fma_f16(fma_f16(v81, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v82, power_2, 0), scale_2, 0)));
+              store_shared2<17568>(corner, finite_f16(fma_f16(fma_f16(v87, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v88, power_2, 0), scale_2, 0)));
+              store_shared2<17600>(corner, finite_f16(fma_f16(fma_f16(v89, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v90, power_2, 0), scale_2, 0)));
+              store_shared2<17632>(corner, finite_f16(fma_f16(fma_f16(v91, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v92, power_2, 0), scale_2, 0)));
+            } else {
+              const u32 corner = (v60 * 16 + g) * 144 + t * 4 * 2;
+              store_shared2<16384>(corner, packed0, packed1);
+              store_shared2<16416>(corner, packed2, packed3);
+              store_shared2<16448>(corner, packed4, packed5);
+              store_shared2<16480>(corner, packed6, packed7);
+              store_shared2<17536>(corner, packed8, packed9);
+              store_shared2<17568>(corner, packed10, packed11);
+              store_shared2<17600>(corner, packed12, packed13);
+              store_shared2<17632>(corner, packed14, packed15);
+            }
           } else {
-            stream2<384>(packed0, packed1, page_2 + u64(lane) * 8);
-            packed2 = stream1<640>(page_2 + u64(lane) * 4);
-            packed3 = stream1<800>(page_2 + u64(g) * 4);
+            const u32 index_2 = imin(first + v60, v61);
+            const bool v93 = int(index_2) < int(cold_end);
+            if (v93) {
+              const u32 v94 = load_shared1(((packed0 << 8) & 0x3f00) | column);
+              const u32 v95 = load_shared1(((packed0 << 2) & 0x3f00) | column);
+              const u32 v96 = t * 2;
+              const u32 v97 = shfl(packed3, (v96 & 7) * 4);
+              const u32 v98 = v97 << 16;
+              const u32 v99 = v97 & 0xffff0000;
+              const u32 v100 = v98 & 0x7f800000;
+              const u32 v101 = v100 - imin(imax(v100, 0x38800000u), 0x47000000u);
+              const float v102 = as_float(imin(v101, 0x7800000u) + 0x3f800000u);
+              const u32 power = pack_f16(v102, v102);
+              const float v103 = as_float(v98 - v101);
+              const u32 scale = pack_f16(v103, v103);
+              const u32 v104 = load_shared1(((packed0 >> 4) & 0x3f00) | column);
+              const u32 v105 = load_shared1(((packed0 >> 10) & 0x3f00) | column);
+              const u32 v106 = shfl(packed3, ((v96 + 1) & 7) * 4);
+              const u32 v107 = v106 << 16;
+              const u32 v108 = v106 & 0xffff0000;
+              const u32 v109 = v107 & 0x7f800000;
+              const u32 v110 = v109 - imin(imax(v109, 0x38800000u), 0x47000000u);
+              const float v111 = as_float(imin(v110, 0x7800000u) + 0x3f800000u);
+              const u32 power_2 = pack_f16(v111, v111);
+              const float v112 = as_float(v107 - v110);
+              const u32 scale_2 = pack_f16(v112, v112);
+              const u32 v113 = load_shared1(((packed0 >> 16) & 0x3f00) | column);
+              const u32 v114 = load_shared1((funnel_shr(packed0, packed1, 22) & 0x3f00) | column);
+              const u32 v115 = load_shared1(((packed1 << 4) & 0x3f00) | column);
+              const u32 v116 = load_shared1(((packed1 >> 2) & 0x3f00) | column);
+              const u32 v117 = load_shared1(((packed1 >> 8) & 0x3f00) | column);
+              const u32 v118 = load_shared1(((packed1 >> 14) & 0x3f00) | column);
+              const u32 v119 = v99 & 0x7f800000;
+              const u32 v120 = v119 - imin(imax(v119, 0x38800000u), 0x47000000u);
+              const float v121 = as_float(imin(v120, 0x7800000u) + 0x3f800000u);
+              const u32 power_3 = pack_f16(v121, v121);
+              const float v122 = as_float(v99 - v120);
+              const u32 scale_3 = pack_f16(v122, v122);
+              const u32 v123 = load_shared1((funnel_shr(packed1, packed2, 20) & 0x3f00) | column);
+              const u32 v124 = load_shared1(((packed2 << 6) & 0x3f00) | column);
+              const u32 v125 = v108 & 0x7f800000;
+              const u32 v126 = v125 - imin(imax(v125, 0x38800000u), 0x47000000u);
+              const float v127 = as_float(imin(v126, 0x7800000u) + 0x3f800000u);
+              const u32 power_4 = pack_f16(v127, v127);
+              const float v128 = as_float(v108 - v126);
+              const u32 scale_4 = pack_f16(v128, v128);
+              const u32 v129 = load_shared1((packed2 & 0x3f00) | column);
+              const u32 v130 = load_shared1(((packed2 >> 6) & 0x3f00) | column);
+              const u32 v131 = load_shared1(((packed2 >> 12) & 0x3f00) | column);
+              const u32 v132 = load_shared1(((packed2 >> 18) & 0x3f00) | column);
+              const u32 corner = (v60 * 16 + v96) * 144 + g * 4 * 2;
+              store_shared2<25600>(corner, finite_f16(fma_f16(fma_f16(v94, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v95, power, 0), scale, 0)));
+              store_shared2<25744>(corner, finite_f16(fma_f16(fma_f16(v104, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v105, power_2, 0), scale_2, 0)));
+              store_shared2<25664>(corner, finite_f16(fma_f16(fma_f16(v113, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v114, power, 0), scale, 0)));
+              store_shared2<25808>(corner, finite_f16(fma_f16(fma_f16(v115, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v116, power_2, 0), scale_2, 0)));
+              store_shared2<26752>(corner, finite_f16(fma_f16(fma_f16(v117, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v118, power_3, 0), scale_3, 0)));
+              store_shared2<26896>(corner, finite_f16(fma_f16(fma_f16(v123, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v124, power_4, 0), scale_4, 0)));
+              store_shared2<26816>(corner, finite_f16(fma_f16(fma_f16(v129, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v130, power_3, 0), scale_3, 0)));
+              store_shared2<26960>(corner, finite_f16(fma_f16(fma_f16(v131, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v132, power_4, 0), scale_4, 0)));
+            } else {
+              const u32 v133 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+              const u32 tokens = end - (index_2 + (v93 ? cold_shift : v133)) * 16;
+              const u32 v134 = t * 2;
+              const bool v135 = int(v134) < int(tokens);
+              const bool v136 = int(v134 + 1) < int(tokens);
+              const bool v137 = int(v134 + 8) < int(tokens);
+              const bool v138 = int(v134 + 9) < int(tokens);
+              const u32 corner = (v60 * 16 + v134) * 144 + g * 4 * 2;
+              store_shared2<25600>(corner, v135 ? packed0 : 0, v135 ? packed1 : 0);
+              store_shared2<25744>(corner, v136 ? packed2 : 0, v136 ? packed3 : 0);
+              store_shared2<25664>(corner, v135 ? packed4 : 0, v135 ? packed5 : 0);
+              store_shared2<25808>(corner, v136 ? packed6 : 0, v136 ? packed7 : 0);
+              store_shared2<26752>(corner, v137 ? packed8 : 0, v137 ? packed9 : 0);
+              store_shared2<26896>(corner, v138 ? packed10 : 0, v138 ? packed11 : 0);
+              store_shared2<26816>(corner, v137 ? packed12 : 0, v137 ? packed13 : 0);
+              store_shared2<26960>(corner, v138 ? packed14 : 0, v138 ? packed15 : 0);
+            }
+          }
+          barrier();
+        }
+        if ((warp & 1) == 0) {
+          if (v62) {
+            char* page = cold_first + u64(v65) * cold_stride;
+            load2(packed0, packed1, page + u64(lane) * 8);
+            packed2 = load1<256>(page + u64(lane) * 4);
+            packed3 = load1<768>(page + u64(g) * 4);
+          } else {
+            char* page = exact_first + u64(v65) * exact_stride;
+            char* v139 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v139);
+            load4<512>(packed4, packed5, packed6, packed7, v139);
+            load4<1024>(packed8, packed9, packed10, packed11, v139);
+            load4<1536>(packed12, packed13, packed14, packed15, v139);
+          }
+        } else {
+          if (v62) {
+            char* page = cold_first + u64(v65) * cold_stride;
+            load2<384>(packed0, packed1, page + u64(lane) * 8);
+            packed2 = load1<640>(page + u64(lane) * 4);
+            packed3 = load1<800>(page + u64(g) * 4);
+          } else {
+            char* page = exact_first + u64(v65) * exact_stride;
+            char* v140 = page + u64(lane) * 16;
+            load4<2048>(packed0, packed1, packed2, packed3, v140);
+            load4<2560>(packed4, packed5, packed6, packed7, v140);
+            load4<3072>(packed8, packed9, packed10, packed11, v140);
+            load4<3584>(packed12, packed13, packed14, packed15, v140);
           }
         }
+        if (v66) {
+          const u32 v141 = imin(recent_end - first, 4);
+          #pragma unroll 1
+          for (u32 step = 0; int(step) < int(v141); step += 2) {
+            // Scores: queries times keys.
+            const u32 v142 = lane >> 4;
+            const u32 v143 = step * 2304;
+            const u32 key_row = ((lane & 7) + v142 * 8) * 144 + ((lane >> 3) & 1) * 16 + v143;
+            u32 v144, v145, v146, v147;
+            ldmatrix<16384>(v144, v145, v146, v147, key_row);
+            float s0_0, s0_1, s0_2, s0_3;
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v44, v45, v46, v47, v144, v145, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s1_0, s1_1, s1_2, s1_3;
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v44, v45, v46, v47, v146, v147, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v148, v149, v150, v151;
+            ldmatrix<18688>(v148, v149, v150, v151, key_row);
+            float s2_0, s2_1, s2_2, s2_3;
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v44, v45, v46, v47, v148, v149, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s3_0, s3_1, s3_2, s3_3;
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v44, v45, v46, v47, v150, v151, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v152, v153, v154, v155;
+            ldmatrix<16416>(v152, v153, v154, v155, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v48, v49, v50, v51, v152, v153, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v48, v49, v50, v51, v154, v155, s1_0, s1_1, s1_2, s1_3);
+            u32 v156, v157, v158, v159;
+            ldmatrix<18720>(v156, v157, v158, v159, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v48, v49, v50, v51, v156, v157, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v48, v49, v50, v51, v158, v159, s3_0, s3_1, s3_2, s3_3);
+            u32 v160, v161, v162, v163;
+            ldmatrix<16448>(v160, v161, v162, v163, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v52, v53, v54, v55, v160, v161, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v52, v53, v54, v55, v162, v163, s1_0, s1_1, s1_2, s1_3);
+            u32 v164, v165, v166, v167;
+            ldmatrix<18752>(v164, v165, v166, v167, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v52, v53, v54, v55, v164, v165, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v52, v53, v54, v55, v166, v167, s3_0, s3_1, s3_2, s3_3);
+            u32 v168, v169, v170, v171;
+            ldmatrix<16480>(v168, v169, v170, v171, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v56, v57, v58, v59, v168, v169, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v56, v57, v58, v59, v170, v171, s1_0, s1_1, s1_2, s1_3);
+            u32 v172, v173, v174, v175;
+            ldmatrix<18784>(v172, v173, v174, v175, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v56, v57, v58, v59, v172, v173, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v56, v57, v58, v59, v174, v175, s3_0, s3_1, s3_2, s3_3);
+            if (0.0f < softcap) {
+              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+              const float v176 = rcp(softcap) * 2.88539f;
+              const float v177 = softcap * -2.0f;
+              s0_0 = fmaf(rcp(ex2(s0_0 * v176) + 1.0f), v177, softcap);
+              s0_1 = fmaf(rcp(ex2(s0_1 * v176) + 1.0f), v177, softcap);
+              s1_0 = fmaf(rcp(ex2(s1_0 * v176) + 1.0f), v177, softcap);
+              s1_1 = fmaf(rcp(ex2(s1_1 * v176) + 1.0f), v177, softcap);
+              s2_0 = fmaf(rcp(ex2(s2_0 * v176) + 1.0f), v177, softcap);
+              s2_1 = fmaf(rcp(ex2(s2_1 * v176) + 1.0f), v177, softcap);
+              s3_0 = fmaf(rcp(ex2(s3_0 * v176) + 1.0f), v177, softcap);
+              s3_1 = fmaf(rcp(ex2(s3_1 * v176) + 1.0f), v177, softcap);
+              s0_2 = fmaf(rcp(ex2(s0_2 * v176) + 1.0f), v177, softcap);
+              s0_3 = fmaf(rcp(ex2(s0_3 * v176) + 1.0f), v177, softcap);
+              s1_2 = fmaf(rcp(ex2(s1_2 * v176) + 1.0f), v177, softcap);
+              s1_3 = fmaf(rcp(ex2(s1_3 * v176) + 1.0f), v177, softcap);
+              s2_2 = fmaf(rcp(ex2(s2_2 * v176) + 1.0f), v177, softcap);
+              s2_3 = fmaf(rcp(ex2(s2_3 * v176) + 1.0f), v177, softcap);
+              s3_2 = fmaf(rcp(ex2(s3_2 * v176) + 1.0f), v177, softcap);
+              s3_3 = fmaf(rcp(ex2(s3_3 * v176) + 1.0f), v177, softcap);
+            }
+            const u32 first_token = (first + step) * 16;
+            const bool v178 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+            if (v178) {
+              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+              const u32 v179 = imin(imax(v29 - first_token, 0), 32);
+              const u32 v180 = t * 2;
+              const u32 v181 = 32 - ((v179 >> 3) * 2 + imin(imax((v179 & 7) - v180, 0), 2));
+              const u32 v182 = imin(imax(v30 - first_token, 0), 32);
+              const u32 v183 = 32 - ((v182 >> 3) * 2 + imin(imax((v182 & 7) - v180, 0), 2));
+              const u32 v184 = funnel_shr(0xffffffffu, 0, v183);
+              const u32 v185 = sink_shift * 16;
+              const u32 v186 = v17 * 16;
+              const u32 v187 = v18 * 16;
+              const u32 v188 = imin(imax(imax(v186, v28) - v185 - first_token, 0), 32);
+              const u32 v189 = 32 - ((v188 >> 3) * 2 + imin(imax((v188 & 7) - v180, 0), 2));
+              const u32 v190 = imin(imax(imin(v187, v27) - v185 - first_token, 0), 32);
+              const u32 v191 = 32 - ((v190 >> 3) * 2 + imin(imax((v190 & 7) - v180, 0), 2));
+              const u32 v192 = funnel_shr(0xffffffffu, 0, v191);
+              const u32 v193 = (funnel_shr(0xffffffffu, 0, v189) ^ 0xffffffff) & v192;
+              const u32 v194 = ((funnel_shr(0xffffffffu, 0, v181) ^ 0xffffffff) & v184) | v193;
+              const u32 v195 = imin(imax(v36 - first_token, 0), 32);
+              const u32 v196 = 32 - ((v195 >> 3) * 2 + imin(imax((v195 & 7) - v180, 0), 2));
+              const u32 v197 = imin(imax(v37 - first_token, 0), 32);
+              const u32 v198 = 32 - ((v197 >> 3) * 2 + imin(imax((v197 & 7) - v180, 0), 2));
+              const u32 v199 = funnel_shr(0xffffffffu, 0, v198);
+              const u32 seen0 = v194 | ((funnel_shr(0xffffffffu, 0, v196) ^ 0xffffffff) & v199);
+              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+              const u32 v200 = imin(imax(v24 - first_token, 0), 32);
+              const u32 v201 = 32 - ((v200 >> 3) * 2 + imin(imax((v200 & 7) - v180, 0), 2));
+              const u32 v202 = imin(imax(v26 - first_token, 0), 32);
+              const u32 v203 = 32 - ((v202 >> 3) * 2 + imin(imax((v202 & 7) - v180, 0), 2));
+              const u32 v204 = funnel_shr(0xffffffffu, 0, v203);
+              const u32 v205 = imin(imax(imax(v186, v23) - v185 - first_token, 0), 32);
+              const u32 v206 = 32 - ((v205 >> 3) * 2 + imin(imax((v205 & 7) - v180, 0), 2));
+              const u32 v207 = imin(imax(imin(v187, v20) - v185 - first_token, 0), 32);
+              const u32 v208 = 32 - ((v207 >> 3) * 2 + imin(imax((v207 & 7) - v180, 0), 2));
+              const u32 v209 = funnel_shr(0xffffffffu, 0, v208);
+              const u32 v210 = (funnel_shr(0xffffffffu, 0, v206) ^ 0xffffffff) & v209;
+              const u32 v211 = ((funnel_shr(0xffffffffu, 0, v201) ^ 0xffffffff) & v204) | v210;
+              const u32 v212 = imin(imax(v33 - first_token, 0), 32);
+              const u32 v213 = 32 - ((v212 >> 3) * 2 + imin(imax((v212 & 7) - v180, 0), 2));
+              const u32 v214 = imin(imax(v35 - first_token, 0), 32);
+              const u32 v215 = 32 - ((v214 >> 3) * 2 + imin(imax((v214 & 7) - v180, 0), 2));
+              const u32 v216 = funnel_shr(0xffffffffu, 0, v215);
+              const u32 seen1 = v211 | ((funnel_shr(0xffffffffu, 0, v213) ^ 0xffffffff) & v216);
+              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+            }
+            const float v217 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v217);
+            const float v218 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v218);
+            const bool v219 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+            if (v219) {
+              // Raise the references.
+              const u32 v220 = shfl_xor(as_int(highest0), 1);
+              const float v221 = fmaxf(highest0, as_float(v220));
+              const u32 v222 = shfl_xor(as_int(v221), 2);
+              const float raised = fmaxf(fmaxf(v221, as_float(v222)), reference0);
+              const float factor = ex2(reference0 - raised);
+              out0_0 *= factor;
+              out0_1 *= factor;
+              out1_0 *= factor;
+              out1_1 *= factor;
+              out2_0 *= factor;
+              out2_1 *= factor;
+              out3_0 *= factor;
+              out3_1 *= factor;
+              out4_0 *= factor;
+              out4_1 *= factor;
+              out5_0 *= factor;
+              out5_1 *= factor;
+              out6_0 *= factor;
+              out6_1 *= factor;
+              out7_0 *= factor;
+              out7_1 *= factor;
+              sum0 = __fmul_rn(sum0, factor);
+              const u32 v223 = shfl_xor(as_int(highest1), 1);
+              const float v224 = fmaxf(highest1, as_float(v223));
+              const u32 v225 = shfl_xor(as_int(v224), 2);
+              const float raised_2 = fmaxf(fmaxf(v224, as_float(v225)), reference1);
+              const float factor_2 = ex2(reference1 - raised_2);
+              out0_2 *= factor_2;
+              out0_3 *= factor_2;
+              out1_2 *= factor_2;
+              out1_3 *= factor_2;
+              out2_2 *= factor_2;
+              out2_3 *= factor_2;
+              out3_2 *= factor_2;
+              out3_3 *= factor_2;
+              out4_2 *= factor_2;
+              out4_3 *= factor_2;
+              out5_2 *= factor_2;
+              out5_3 *= factor_2;
+              out6_2 *= factor_2;
+              out6_3 *= factor_2;
+              out7_2 *= factor_2;
+              out7_3 *= factor_2;
+              sum1 = __fmul_rn(sum1, factor_2);
+              reference0 = raised;
+              reference1 = raised_2;
+            }
+            const float v226 = ex2(s0_0 - reference0);
+            const float v227 = ex2(s0_1 - reference0);
+            const float v228 = ex2(s1_0 - reference0);
+            const float v229 = ex2(s1_1 - reference0);
+            const float v230 = ex2(s2_0 - reference0);
+            const float v231 = ex2(s2_1 - reference0);
+            const float v232 = ex2(s3_0 - reference0);
+            sum0 = sum0 + v226 + v227 + v228 + v229 + v230 + v231 + v232;
+            const float v233 = ex2(s3_1 - reference0);
+            sum0 += v233;
+            const float v234 = ex2(s0_2 - reference1);
+            const float v235 = ex2(s0_3 - reference1);
+            const float v236 = ex2(s1_2 - reference1);
+            const float v237 = ex2(s1_3 - reference1);
+            const float v238 = ex2(s2_2 - reference1);
+            const float v239 = ex2(s2_3 - reference1);
+            const float v240 = ex2(s3_2 - reference1);
+            sum1 = sum1 + v234 + v235 + v236 + v237 + v238 + v239 + v240;
+            const float v241 = ex2(s3_3 - reference1);
+            sum1 += v241;
+            const u32 v242 = pack_f16(v226, v227);
+            const u32 v243 = pack_f16(v234, v235);
+            const u32 v244 = pack_f16(v228, v229);
+            const u32 v245 = pack_f16(v236, v237);
+            const u32 v246 = pack_f16(v230, v231);
+            const u32 v247 = pack_f16(v238, v239);
+            const u32 v248 = pack_f16(v232, v233);
+            const u32 v249 = pack_f16(v240, v241);
 
-        // Scores: queries times keys.
-        const u32 v154 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v154 * 8) * 144 + ((lane >> 3) & 1) * 16;
-        u32 v155, v156, v157, v158;
-        ldmatrix<16384>(v155, v156, v157, v158, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v21, v22, v23, v24, v155, v156, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v21, v22, v23, v24, v157, v158, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v159, v160, v161, v162;
-        ldmatrix<18688>(v159, v160, v161, v162, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v21, v22, v23, v24, v159, v160, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v21, v22, v23, v24, v161, v162, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v163, v164, v165, v166;
-        ldmatrix<20992>(v163, v164, v165, v166, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v21, v22, v23, v24, v163, v164, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v21, v22, v23, v24, v165, v166, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v167, v168, v169, v170;
-        ldmatrix<23296>(v167, v168, v169, v170, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v21, v22, v23, v24, v167, v168, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v21, v22, v23, v24, v169, v170, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v171, v172, v173, v174;
-        ldmatrix<16416>(v171, v172, v173, v174, key_row);
-        mma_f16(score0, score1, score2, score3, v25, v26, v27, v28, v171, v172, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v25, v26, v27, v28, v173, v174, score4, score5, score6, score7);
-        u32 v175, v176, v177, v178;
-        ldmatrix<18720>(v175, v176, v177, v178, key_row);
-        mma_f16(score8, score9, score10, score11, v25, v26, v27, v28, v175, v176, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v25, v26, v27, v28, v177, v178, score12, score13, score14, score15);
-        u32 v179, v180, v181, v182;
-        ldmatrix<21024>(v179, v180, v181, v182, key_row);
-        mma_f16(score16, score17, score18, score19, v25, v26, v27, v28, v179, v180, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v25, v26, v27, v28, v181, v182, score20, score21, score22, score23);
-        u32 v183, v184, v185, v186;
-        ldmatrix<23328>(v183, v184, v185, v186, key_row);
-        mma_f16(score24, score25, score26, score27, v25, v26, v27, v28, v183, v184, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v25, v26, v27, v28, v185, v186, score28, score29, score30, score31);
-        u32 v187, v188, v189, v190;
-        ldmatrix<16448>(v187, v188, v189, v190, key_row);
-        mma_f16(score0, score1, score2, score3, v29, v30, v31, v32, v187, v188, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v29, v30, v31, v32, v189, v190, score4, score5, score6, score7);
-        u32 v191, v192, v193, v194;
-        ldmatrix<18752>(v191, v192, v193, v194, key_row);
-        mma_f16(score8, score9, score10, score11, v29, v30, v31, v32, v191, v192, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v29, v30, v31, v32, v193, v194, score12, score13, score14, score15);
-        u32 v195, v196, v197, v198;
-        ldmatrix<21056>(v195, v196, v197, v198, key_row);
-        mma_f16(score16, score17, score18, score19, v29, v30, v31, v32, v195, v196, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v29, v30, v31, v32, v197, v198, score20, score21, score22, score23);
-        u32 v199, v200, v201, v202;
-        ldmatrix<23360>(v199, v200, v201, v202, key_row);
-        mma_f16(score24, score25, score26, score27, v29, v30, v31, v32, v199, v200, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v29, v30, v31, v32, v201, v202, score28, score29, score30, score31);
-        u32 v203, v204, v205, v206;
-        ldmatrix<16480>(v203, v204, v205, v206, key_row);
-        mma_f16(score0, score1, score2, score3, v33, v34, v35, v36, v203, v204, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v33, v34, v35, v36, v205, v206, score4, score5, score6, score7);
-        u32 v207, v208, v209, v210;
-        ldmatrix<18784>(v207, v208, v209, v210, key_row);
-        mma_f16(score8, score9, score10, score11, v33, v34, v35, v36, v207, v208, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v33, v34, v35, v36, v209, v210, score12, score13, score14, score15);
-        u32 v211, v212, v213, v214;
-        ldmatrix<21088>(v211, v212, v213, v214, key_row);
-        mma_f16(score16, score17, score18, score19, v33, v34, v35, v36, v211, v212, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v33, v34, v35, v36, v213, v214, score20, score21, score22, score23);
-        u32 v215, v216, v217, v218;
-        ldmatrix<23392>(v215, v216, v217, v218, key_row);
-        mma_f16(score24, score25, score26, score27, v33, v34, v35, v36, v215, v216, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v33, v34, v35, v36, v217, v218, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v219 = rcp(softcap) * 2.88539f;
-          const float v220 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v219) + 1.0f), v220, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v219) + 1.0f), v220, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v219) + 1.0f), v220, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v219) + 1.0f), v220, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v219) + 1.0f), v220, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v219) + 1.0f), v220, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v219) + 1.0f), v220, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v219) + 1.0f), v220, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v219) + 1.0f), v220, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v219) + 1.0f), v220, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v219) + 1.0f), v220, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v219) + 1.0f), v220, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v219) + 1.0f), v220, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v219) + 1.0f), v220, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v219) + 1.0f), v220, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v219) + 1.0f), v220, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v219) + 1.0f), v220, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v219) + 1.0f), v220, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v219) + 1.0f), v220, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v219) + 1.0f), v220, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v219) + 1.0f), v220, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v219) + 1.0f), v220, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v219) + 1.0f), v220, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v219) + 1.0f), v220, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v219) + 1.0f), v220, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v219) + 1.0f), v220, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v219) + 1.0f), v220, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v219) + 1.0f), v220, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v219) + 1.0f), v220, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v219) + 1.0f), v220, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v219) + 1.0f), v220, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v219) + 1.0f), v220, softcap);
+            // Outputs: weights times values.
+            const u32 value_row = (lane & 15) * 144 + v142 * 16 + v143;
+            u32 v250, v251, v252, v253;
+            ldmatrix_trans<25600>(v250, v251, v252, v253, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v242, v243, v244, v245, v250, v251, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v242, v243, v244, v245, v252, v253, out1_0, out1_1, out1_2, out1_3);
+            u32 v254, v255, v256, v257;
+            ldmatrix_trans<25632>(v254, v255, v256, v257, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v242, v243, v244, v245, v254, v255, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v242, v243, v244, v245, v256, v257, out3_0, out3_1, out3_2, out3_3);
+            u32 v258, v259, v260, v261;
+            ldmatrix_trans<25664>(v258, v259, v260, v261, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v242, v243, v244, v245, v258, v259, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v242, v243, v244, v245, v260, v261, out5_0, out5_1, out5_2, out5_3);
+            u32 v262, v263, v264, v265;
+            ldmatrix_trans<25696>(v262, v263, v264, v265, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v242, v243, v244, v245, v262, v263, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v242, v243, v244, v245, v264, v265, out7_0, out7_1, out7_2, out7_3);
+            u32 v266, v267, v268, v269;
+            ldmatrix_trans<27904>(v266, v267, v268, v269, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v246, v247, v248, v249, v266, v267, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v246, v247, v248, v249, v268, v269, out1_0, out1_1, out1_2, out1_3);
+            u32 v270, v271, v272, v273;
+            ldmatrix_trans<27936>(v270, v271, v272, v273, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v246, v247, v248, v249, v270, v271, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v246, v247, v248, v249, v272, v273, out3_0, out3_1, out3_2, out3_3);
+            u32 v274, v275, v276, v277;
+            ldmatrix_trans<27968>(v274, v275, v276, v277, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v246, v247, v248, v249, v274, v275, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v246, v247, v248, v249, v276, v277, out5_0, out5_1, out5_2, out5_3);
+            u32 v278, v279, v280, v281;
+            ldmatrix_trans<28000>(v278, v279, v280, v281, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v246, v247, v248, v249, v278, v279, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v246, v247, v248, v249, v280, v281, out7_0, out7_1, out7_2, out7_3);
+          }
         }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v221 = cold_from + first;
-        const bool v222 = int(first) < int(cold_count) && (int(v40) <= int(v221) && int(v221) < int(v41));
-        const bool v223 = v222 && int(v221) < int(own_tile) && int((own_tile - v221 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v223) {
-          const u32 v224 = v221 * 16 + t * 2;
-          const u32 v225 = v222 ? position0 - v224 : 0xffffffffu;
-          seen0 = 0 <= int(v225) && int(v225) < int(reach) ? score0 : -INFINITY;
-          const u32 v226 = v225 - 1;
-          seen1 = 0 <= int(v226) && int(v226) < int(reach) ? score1 : -INFINITY;
-          const u32 v227 = v222 ? position1 - v224 : 0xffffffffu;
-          seen2 = 0 <= int(v227) && int(v227) < int(reach) ? score2 : -INFINITY;
-          const u32 v228 = v227 - 1;
-          seen3 = 0 <= int(v228) && int(v228) < int(reach) ? score3 : -INFINITY;
-          const u32 v229 = v225 - 8;
-          seen4 = 0 <= int(v229) && int(v229) < int(reach) ? score4 : -INFINITY;
-          const u32 v230 = v225 - 9;
-          seen5 = 0 <= int(v230) && int(v230) < int(reach) ? score5 : -INFINITY;
-          const u32 v231 = v227 - 8;
-          seen6 = 0 <= int(v231) && int(v231) < int(reach) ? score6 : -INFINITY;
-          const u32 v232 = v227 - 9;
-          seen7 = 0 <= int(v232) && int(v232) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v233 = first + 1;
-        const u32 v234 = cold_from + v233;
-        const bool v235 = int(v233) < int(cold_count) && (int(v40) <= int(v234) && int(v234) < int(v41));
-        const bool v236 = v235 && int(v234) < int(own_tile) && int((own_tile - v234 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v236) {
-          const u32 v237 = v234 * 16 + t * 2;
-          const u32 v238 = v235 ? position0 - v237 : 0xffffffffu;
-          seen8 = 0 <= int(v238) && int(v238) < int(reach) ? score8 : -INFINITY;
-          const u32 v239 = v238 - 1;
-          seen9 = 0 <= int(v239) && int(v239) < int(reach) ? score9 : -INFINITY;
-          const u32 v240 = v235 ? position1 - v237 : 0xffffffffu;
-          seen10 = 0 <= int(v240) && int(v240) < int(reach) ? score10 : -INFINITY;
-          const u32 v241 = v240 - 1;
-          seen11 = 0 <= int(v241) && int(v241) < int(reach) ? score11 : -INFINITY;
-          const u32 v242 = v238 - 8;
-          seen12 = 0 <= int(v242) && int(v242) < int(reach) ? score12 : -INFINITY;
-          const u32 v243 = v238 - 9;
-          seen13 = 0 <= int(v243) && int(v243) < int(reach) ? score13 : -INFINITY;
-          const u32 v244 = v240 - 8;
-          seen14 = 0 <= int(v244) && int(v244) < int(reach) ? score14 : -INFINITY;
-          const u32 v245 = v240 - 9;
-          seen15 = 0 <= int(v245) && int(v245) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v246 = first + 2;
-        const u32 v247 = cold_from + v246;
-        const bool v248 = int(v246) < int(cold_count) && (int(v40) <= int(v247) && int(v247) < int(v41));
-        const bool v249 = v248 && int(v247) < int(own_tile) && int((own_tile - v247 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v249) {
-          const u32 v250 = v247 * 16 + t * 2;
-          const u32 v251 = v248 ? position0 - v250 : 0xffffffffu;
-          seen16 = 0 <= int(v251) && int(v251) < int(reach) ? score16 : -INFINITY;
-          const u32 v252 = v251 - 1;
-          seen17 = 0 <= int(v252) && int(v252) < int(reach) ? score17 : -INFINITY;
-          const u32 v253 = v248 ? position1 - v250 : 0xffffffffu;
-          seen18 = 0 <= int(v253) && int(v253) < int(reach) ? score18 : -INFINITY;
-          const u32 v254 = v253 - 1;
-          seen19 = 0 <= int(v254) && int(v254) < int(reach) ? score19 : -INFINITY;
-          const u32 v255 = v251 - 8;
-          seen20 = 0 <= int(v255) && int(v255) < int(reach) ? score20 : -INFINITY;
-          const u32 v256 = v251 - 9;
-          seen21 = 0 <= int(v256) && int(v256) < int(reach) ? score21 : -INFINITY;
-          const u32 v257 = v253 - 8;
-          seen22 = 0 <= int(v257) && int(v257) < int(reach) ? score22 : -INFINITY;
-          const u32 v258 = v253 - 9;
-          seen23 = 0 <= int(v258) && int(v258) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v259 = first + 3;
-        const u32 v260 = cold_from + v259;
-        const bool v261 = int(v259) < int(cold_count) && (int(v40) <= int(v260) && int(v260) < int(v41));
-        const bool v262 = v261 && int(v260) < int(own_tile) && int((own_tile - v260 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v262) {
-          const u32 v263 = v260 * 16 + t * 2;
-          const u32 v264 = v261 ? position0 - v263 : 0xffffffffu;
-          seen24 = 0 <= int(v264) && int(v264) < int(reach) ? score24 : -INFINITY;
-          const u32 v265 = v264 - 1;
-          seen25 = 0 <= int(v265) && int(v265) < int(reach) ? score25 : -INFINITY;
-          const u32 v266 = v261 ? position1 - v263 : 0xffffffffu;
-          seen26 = 0 <= int(v266) && int(v266) < int(reach) ? score26 : -INFINITY;
-          const u32 v267 = v266 - 1;
-          seen27 = 0 <= int(v267) && int(v267) < int(reach) ? score27 : -INFINITY;
-          const u32 v268 = v264 - 8;
-          seen28 = 0 <= int(v268) && int(v268) < int(reach) ? score28 : -INFINITY;
-          const u32 v269 = v264 - 9;
-          seen29 = 0 <= int(v269) && int(v269) < int(reach) ? score29 : -INFINITY;
-          const u32 v270 = v266 - 8;
-          seen30 = 0 <= int(v270) && int(v270) < int(reach) ? score30 : -INFINITY;
-          const u32 v271 = v266 - 9;
-          seen31 = 0 <= int(v271) && int(v271) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v272 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v273 = fmaxf(fmaxf(v272, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v274 = fmaxf(fmaxf(v273, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v275 = fmaxf(fmaxf(v274, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v276 = shfl_xor(as_int(v275), 1);
-        const float v277 = fmaxf(v275, as_float(v276));
-        const u32 v278 = shfl_xor(as_int(v277), 2);
-        const float raised = fmaxf(v277, as_float(v278));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v279 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v280 = fmaxf(fmaxf(v279, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v281 = fmaxf(fmaxf(v280, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v282 = fmaxf(fmaxf(v281, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v283 = shfl_xor(as_int(v282), 1);
-        const float v284 = fmaxf(v282, as_float(v283));
-        const u32 v285 = shfl_xor(as_int(v284), 2);
-        const float raised_2 = fmaxf(v284, as_float(v285));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v286 = pack_bf16(weight, weight_2);
-        const u32 v287 = pack_bf16(weight_17, weight_18);
-        const u32 v288 = pack_bf16(weight_3, weight_4);
-        const u32 v289 = pack_bf16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 144 + v154 * 16;
-        u32 v290, v291, v292, v293;
-        ldmatrix_trans<25600>(v290, v291, v292, v293, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v286, v287, v288, v289, v290, v291, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v286, v287, v288, v289, v292, v293, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v294, v295, v296, v297;
-        ldmatrix_trans<25632>(v294, v295, v296, v297, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v286, v287, v288, v289, v294, v295, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v286, v287, v288, v289, v296, v297, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v298, v299, v300, v301;
-        ldmatrix_trans<25664>(v298, v299, v300, v301, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v286, v287, v288, v289, v298, v299, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v286, v287, v288, v289, v300, v301, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v302, v303, v304, v305;
-        ldmatrix_trans<25696>(v302, v303, v304, v305, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v286, v287, v288, v289, v302, v303, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v286, v287, v288, v289, v304, v305, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        const u32 v306 = pack_bf16(weight_5, weight_6);
-        const u32 v307 = pack_bf16(weight_21, weight_22);
-        const u32 v308 = pack_bf16(weight_7, weight_8);
-        const u32 v309 = pack_bf16(weight_23, weight_24);
-        u32 v310, v311, v312, v313;
-        ldmatrix_trans<27904>(v310, v311, v312, v313, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v306, v307, v308, v309, v310, v311, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v306, v307, v308, v309, v312, v313, out1_0, out1_1, out1_2, out1_3);
-        u32 v314, v315, v316, v317;
-        ldmatrix_trans<27936>(v314, v315, v316, v317, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v306, v307, v308, v309, v314, v315, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v306, v307, v308, v309, v316, v317, out3_0, out3_1, out3_2, out3_3);
-        u32 v318, v319, v320, v321;
-        ldmatrix_trans<27968>(v318, v319, v320, v321, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v306, v307, v308, v309, v318, v319, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v306, v307, v308, v309, v320, v321, out5_0, out5_1, out5_2, out5_3);
-        u32 v322, v323, v324, v325;
-        ldmatrix_trans<28000>(v322, v323, v324, v325, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v306, v307, v308, v309, v322, v323, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v306, v307, v308, v309, v324, v325, out7_0, out7_1, out7_2, out7_3);
-        const u32 v326 = pack_bf16(weight_9, weight_10);
-        const u32 v327 = pack_bf16(weight_25, weight_26);
-        const u32 v328 = pack_bf16(weight_11, weight_12);
-        const u32 v329 = pack_bf16(weight_27, weight_28);
-        u32 v330, v331, v332, v333;
-        ldmatrix_trans<30208>(v330, v331, v332, v333, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v326, v327, v328, v329, v330, v331, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v326, v327, v328, v329, v332, v333, out1_0, out1_1, out1_2, out1_3);
-        u32 v334, v335, v336, v337;
-        ldmatrix_trans<30240>(v334, v335, v336, v337, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v326, v327, v328, v329, v334, v335, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v326, v327, v328, v329, v336, v337, out3_0, out3_1, out3_2, out3_3);
-        u32 v338, v339, v340, v341;
-        ldmatrix_trans<30272>(v338, v339, v340, v341, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v326, v327, v328, v329, v338, v339, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v326, v327, v328, v329, v340, v341, out5_0, out5_1, out5_2, out5_3);
-        u32 v342, v343, v344, v345;
-        ldmatrix_trans<30304>(v342, v343, v344, v345, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v326, v327, v328, v329, v342, v343, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v326, v327, v328, v329, v344, v345, out7_0, out7_1, out7_2, out7_3);
-        const u32 v346 = pack_bf16(weight_13, weight_14);
-        const u32 v347 = pack_bf16(weight_29, weight_30);
-        const u32 v348 = pack_bf16(weight_15, weight_16);
-        const u32 v349 = pack_bf16(weight_31, weight_32);
-        u32 v350, v351, v352, v353;
-        ldmatrix_trans<32512>(v350, v351, v352, v353, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v346, v347, v348, v349, v350, v351, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v346, v347, v348, v349, v352, v353, out1_0, out1_1, out1_2, out1_3);
-        u32 v354, v355, v356, v357;
-        ldmatrix_trans<32544>(v354, v355, v356, v357, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v346, v347, v348, v349, v354, v355, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v346, v347, v348, v349, v356, v357, out3_0, out3_1, out3_2, out3_3);
-        u32 v358, v359, v360, v361;
-        ldmatrix_trans<32576>(v358, v359, v360, v361, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v346, v347, v348, v349, v358, v359, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v346, v347, v348, v349, v360, v361, out5_0, out5_1, out5_2, out5_3);
-        u32 v362, v363, v364, v365;
-        ldmatrix_trans<32608>(v362, v363, v364, v365, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v346, v347, v348, v349, v362, v363, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v346, v347, v348, v349, v364, v365, out7_0, out7_1, out7_2, out7_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
       }
     } else {
       out0_0 = 0.0f;
@@ -951,536 +822,53 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_vq3_vq3_p16(
       out7_1 = 0.0f;
       out7_2 = 0.0f;
       out7_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
     }
-    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-    const u32 exact_stride = exact_page_bytes * kv_heads;
-    char* v366 = tables + u64(v12) * 4;
-    const u32 in_sink = imax(imin(sink_pages, v42) - oldest, 0);
-    const u32 recent = imax(imax(v38 - exact_age, sink_pages), oldest);
-    const u32 v367 = imax(v39 - exact_age, sink_pages);
-    const u32 exact_count = 0 < int(exact_age) ? in_sink + imax(v42 - recent, 0) : 0;
-    if (0 < int(exact_count)) {
-      // The exact tiles.
-      const u32 v368 = warp >> 1;
-      const u32 v369 = exact_count - 1;
-      const u32 v370 = imin(v368, v369);
-      const u32 v371 = recent - in_sink;
-      const u32 v372 = load1(v366 + u64(v370 + (int(v370) < int(in_sink) ? oldest : v371)) * 4);
-      char* page = exact_first + u64(v372) * exact_stride;
-      const bool v373 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11,
-          packed12, packed13, packed14, packed15;
-      if (v373) {
-        char* v374 = page + u64(lane) * 16;
-        stream4(packed0, packed1, packed2, packed3, v374);
-        stream4<512>(packed4, packed5, packed6, packed7, v374);
-        stream4<1024>(packed8, packed9, packed10, packed11, v374);
-        stream4<1536>(packed12, packed13, packed14, packed15, v374);
-      } else {
-        char* v375 = page + u64(lane) * 16;
-        stream4<2048>(packed0, packed1, packed2, packed3, v375);
-        stream4<2560>(packed4, packed5, packed6, packed7, v375);
-        stream4<3072>(packed8, packed9, packed10, packed11, v375);
-        stream4<3584>(packed12, packed13, packed14, packed15, v375);
-      }
-      #pragma unroll 1
-      for (u32 first = 0; int(first) < int(exact_count); first += 4) {
-        const u32 v376 = first + 4;
-        const u32 v377 = imin(v376 + v368, v369);
-        const u32 v378 = load1(v366 + u64(v377 + (int(v377) < int(in_sink) ? oldest : v371)) * 4);
-        char* page_2 = exact_first + u64(v378) * exact_stride;
-        barrier();
-
-        // Each warp expands one side of one tile.
-        if (v373) {
-          const u32 v379 = imin(first + v368, v369);
-          const u32 tokens = end - (v379 + (int(v379) < int(in_sink) ? oldest : v371)) * 16;
-          const bool v380 = int(g) < int(tokens);
-          const bool v381 = int(g + 8) < int(tokens);
-          const u32 corner = (v368 * 16 + g) * 144 + t * 4 * 2;
-          store_shared2<16384>(corner, v380 ? packed0 : 0, v380 ? packed1 : 0);
-          store_shared2<16416>(corner, v380 ? packed2 : 0, v380 ? packed3 : 0);
-          store_shared2<16448>(corner, v380 ? packed4 : 0, v380 ? packed5 : 0);
-          store_shared2<16480>(corner, v380 ? packed6 : 0, v380 ? packed7 : 0);
-          store_shared2<17536>(corner, v381 ? packed8 : 0, v381 ? packed9 : 0);
-          store_shared2<17568>(corner, v381 ? packed10 : 0, v381 ? packed11 : 0);
-          store_shared2<17600>(corner, v381 ? packed12 : 0, v381 ? packed13 : 0);
-          store_shared2<17632>(corner, v381 ? packed14 : 0, v381 ? packed15 : 0);
-        } else {
-          const u32 v382 = imin(first + v368, v369);
-          const u32 tokens = end - (v382 + (int(v382) < int(in_sink) ? oldest : v371)) * 16;
-          const u32 v383 = t * 2;
-          const bool v384 = int(v383) < int(tokens);
-          const bool v385 = int(v383 + 1) < int(tokens);
-          const bool v386 = int(v383 + 8) < int(tokens);
-          const bool v387 = int(v383 + 9) < int(tokens);
-          const u32 corner = (v368 * 16 + v383) * 144 + g * 4 * 2;
-          store_shared2<25600>(corner, v384 ? packed0 : 0, v384 ? packed1 : 0);
-          store_shared2<25744>(corner, v385 ? packed2 : 0, v385 ? packed3 : 0);
-          store_shared2<25664>(corner, v384 ? packed4 : 0, v384 ? packed5 : 0);
-          store_shared2<25808>(corner, v385 ? packed6 : 0, v385 ? packed7 : 0);
-          store_shared2<26752>(corner, v386 ? packed8 : 0, v386 ? packed9 : 0);
-          store_shared2<26896>(corner, v387 ? packed10 : 0, v387 ? packed11 : 0);
-          store_shared2<26816>(corner, v386 ? packed12 : 0, v386 ? packed13 : 0);
-          store_shared2<26960>(corner, v387 ? packed14 : 0, v387 ? packed15 : 0);
-        }
-        barrier();
-        if (int(v376) < int(exact_count)) {
-          if (v373) {
-            char* v388 = page_2 + u64(lane) * 16;
-            stream4(packed0, packed1, packed2, packed3, v388);
-            stream4<512>(packed4, packed5, packed6, packed7, v388);
-            stream4<1024>(packed8, packed9, packed10, packed11, v388);
-            stream4<1536>(packed12, packed13, packed14, packed15, v388);
-          } else {
-            char* v389 = page_2 + u64(lane) * 16;
-            stream4<2048>(packed0, packed1, packed2, packed3, v389);
-            stream4<2560>(packed4, packed5, packed6, packed7, v389);
-            stream4<3072>(packed8, packed9, packed10, packed11, v389);
-            stream4<3584>(packed12, packed13, packed14, packed15, v389);
-          }
-        }
-
-        // Scores: queries times keys.
-        const u32 v390 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v390 * 8) * 144 + ((lane >> 3) & 1) * 16;
-        u32 v391, v392, v393, v394;
-        ldmatrix<16384>(v391, v392, v393, v394, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v21, v22, v23, v24, v391, v392, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v21, v22, v23, v24, v393, v394, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v395, v396, v397, v398;
-        ldmatrix<18688>(v395, v396, v397, v398, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v21, v22, v23, v24, v395, v396, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v21, v22, v23, v24, v397, v398, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v399, v400, v401, v402;
-        ldmatrix<20992>(v399, v400, v401, v402, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v21, v22, v23, v24, v399, v400, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v21, v22, v23, v24, v401, v402, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v403, v404, v405, v406;
-        ldmatrix<23296>(v403, v404, v405, v406, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v21, v22, v23, v24, v403, v404, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v21, v22, v23, v24, v405, v406, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v407, v408, v409, v410;
-        ldmatrix<16416>(v407, v408, v409, v410, key_row);
-        mma_f16(score0, score1, score2, score3, v25, v26, v27, v28, v407, v408, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v25, v26, v27, v28, v409, v410, score4, score5, score6, score7);
-        u32 v411, v412, v413, v414;
-        ldmatrix<18720>(v411, v412, v413, v414, key_row);
-        mma_f16(score8, score9, score10, score11, v25, v26, v27, v28, v411, v412, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v25, v26, v27, v28, v413, v414, score12, score13, score14, score15);
-        u32 v415, v416, v417, v418;
-        ldmatrix<21024>(v415, v416, v417, v418, key_row);
-        mma_f16(score16, score17, score18, score19, v25, v26, v27, v28, v415, v416, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v25, v26, v27, v28, v417, v418, score20, score21, score22, score23);
-        u32 v419, v420, v421, v422;
-        ldmatrix<23328>(v419, v420, v421, v422, key_row);
-        mma_f16(score24, score25, score26, score27, v25, v26, v27, v28, v419, v420, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v25, v26, v27, v28, v421, v422, score28, score29, score30, score31);
-        u32 v423, v424, v425, v426;
-        ldmatrix<16448>(v423, v424, v425, v426, key_row);
-        mma_f16(score0, score1, score2, score3, v29, v30, v31, v32, v423, v424, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v29, v30, v31, v32, v425, v426, score4, score5, score6, score7);
-        u32 v427, v428, v429, v430;
-        ldmatrix<18752>(v427, v428, v429, v430, key_row);
-        mma_f16(score8, score9, score10, score11, v29, v30, v31, v32, v427, v428, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v29, v30, v31, v32, v429, v430, score12, score13, score14, score15);
-        u32 v431, v432, v433, v434;
-        ldmatrix<21056>(v431, v432, v433, v434, key_row);
-        mma_f16(score16, score17, score18, score19, v29, v30, v31, v32, v431, v432, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v29, v30, v31, v32, v433, v434, score20, score21, score22, score23);
-        u32 v435, v436, v437, v438;
-        ldmatrix<23360>(v435, v436, v437, v438, key_row);
-        mma_f16(score24, score25, score26, score27, v29, v30, v31, v32, v435, v436, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v29, v30, v31, v32, v437, v438, score28, score29, score30, score31);
-        u32 v439, v440, v441, v442;
-        ldmatrix<16480>(v439, v440, v441, v442, key_row);
-        mma_f16(score0, score1, score2, score3, v33, v34, v35, v36, v439, v440, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v33, v34, v35, v36, v441, v442, score4, score5, score6, score7);
-        u32 v443, v444, v445, v446;
-        ldmatrix<18784>(v443, v444, v445, v446, key_row);
-        mma_f16(score8, score9, score10, score11, v33, v34, v35, v36, v443, v444, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v33, v34, v35, v36, v445, v446, score12, score13, score14, score15);
-        u32 v447, v448, v449, v450;
-        ldmatrix<21088>(v447, v448, v449, v450, key_row);
-        mma_f16(score16, score17, score18, score19, v33, v34, v35, v36, v447, v448, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v33, v34, v35, v36, v449, v450, score20, score21, score22, score23);
-        u32 v451, v452, v453, v454;
-        ldmatrix<23392>(v451, v452, v453, v454, key_row);
-        mma_f16(score24, score25, score26, score27, v33, v34, v35, v36, v451, v452, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v33, v34, v35, v36, v453, v454, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v455 = rcp(softcap) * 2.88539f;
-          const float v456 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v455) + 1.0f), v456, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v455) + 1.0f), v456, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v455) + 1.0f), v456, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v455) + 1.0f), v456, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v455) + 1.0f), v456, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v455) + 1.0f), v456, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v455) + 1.0f), v456, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v455) + 1.0f), v456, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v455) + 1.0f), v456, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v455) + 1.0f), v456, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v455) + 1.0f), v456, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v455) + 1.0f), v456, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v455) + 1.0f), v456, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v455) + 1.0f), v456, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v455) + 1.0f), v456, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v455) + 1.0f), v456, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v455) + 1.0f), v456, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v455) + 1.0f), v456, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v455) + 1.0f), v456, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v455) + 1.0f), v456, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v455) + 1.0f), v456, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v455) + 1.0f), v456, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v455) + 1.0f), v456, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v455) + 1.0f), v456, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v455) + 1.0f), v456, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v455) + 1.0f), v456, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v455) + 1.0f), v456, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v455) + 1.0f), v456, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v455) + 1.0f), v456, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v455) + 1.0f), v456, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v455) + 1.0f), v456, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v455) + 1.0f), v456, softcap);
-        }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v457 = first + (int(first) < int(in_sink) ? oldest : v371);
-        const bool v458 = int(first) < int(exact_count) && (int(v457) < int(sink_pages) || int(v367) <= int(v457));
-        const bool v459 = v458 && int(v457) < int(own_tile) && int((own_tile - v457 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v459) {
-          const u32 v460 = v457 * 16 + t * 2;
-          const u32 v461 = v458 ? position0 - v460 : 0xffffffffu;
-          seen0 = 0 <= int(v461) && int(v461) < int(reach) ? score0 : -INFINITY;
-          const u32 v462 = v461 - 1;
-          seen1 = 0 <= int(v462) && int(v462) < int(reach) ? score1 : -INFINITY;
-          const u32 v463 = v458 ? position1 - v460 : 0xffffffffu;
-          seen2 = 0 <= int(v463) && int(v463) < int(reach) ? score2 : -INFINITY;
-          const u32 v464 = v463 - 1;
-          seen3 = 0 <= int(v464) && int(v464) < int(reach) ? score3 : -INFINITY;
-          const u32 v465 = v461 - 8;
-          seen4 = 0 <= int(v465) && int(v465) < int(reach) ? score4 : -INFINITY;
-          const u32 v466 = v461 - 9;
-          seen5 = 0 <= int(v466) && int(v466) < int(reach) ? score5 : -INFINITY;
-          const u32 v467 = v463 - 8;
-          seen6 = 0 <= int(v467) && int(v467) < int(reach) ? score6 : -INFINITY;
-          const u32 v468 = v463 - 9;
-          seen7 = 0 <= int(v468) && int(v468) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v469 = first + 1;
-        const u32 v470 = v469 + (int(v469) < int(in_sink) ? oldest : v371);
-        const bool v471 = int(v469) < int(exact_count) && (int(v470) < int(sink_pages) || int(v367) <= int(v470));
-        const bool v472 = v471 && int(v470) < int(own_tile) && int((own_tile - v470 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v472) {
-          const u32 v473 = v470 * 16 + t * 2;
-          const u32 v474 = v471 ? position0 - v473 : 0xffffffffu;
-          seen8 = 0 <= int(v474) && int(v474) < int(reach) ? score8 : -INFINITY;
-          const u32 v475 = v474 - 1;
-          seen9 = 0 <= int(v475) && int(v475) < int(reach) ? score9 : -INFINITY;
-          const u32 v476 = v471 ? position1 - v473 : 0xffffffffu;
-          seen10 = 0 <= int(v476) && int(v476) < int(reach) ? score10 : -INFINITY;
-          const u32 v477 = v476 - 1;
-          seen11 = 0 <= int(v477) && int(v477) < int(reach) ? score11 : -INFINITY;
-          const u32 v478 = v474 - 8;
-          seen12 = 0 <= int(v478) && int(v478) < int(reach) ? score12 : -INFINITY;
-          const u32 v479 = v474 - 9;
-          seen13 = 0 <= int(v479) && int(v479) < int(reach) ? score13 : -INFINITY;
-          const u32 v480 = v476 - 8;
-          seen14 = 0 <= int(v480) && int(v480) < int(reach) ? score14 : -INFINITY;
-          const u32 v481 = v476 - 9;
-          seen15 = 0 <= int(v481) && int(v481) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v482 = first + 2;
-        const u32 v483 = v482 + (int(v482) < int(in_sink) ? oldest : v371);
-        const bool v484 = int(v482) < int(exact_count) && (int(v483) < int(sink_pages) || int(v367) <= int(v483));
-        const bool v485 = v484 && int(v483) < int(own_tile) && int((own_tile - v483 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v485) {
-          const u32 v486 = v483 * 16 + t * 2;
-          const u32 v487 = v484 ? position0 - v486 : 0xffffffffu;
-          seen16 = 0 <= int(v487) && int(v487) < int(reach) ? score16 : -INFINITY;
-          const u32 v488 = v487 - 1;
-          seen17 = 0 <= int(v488) && int(v488) < int(reach) ? score17 : -INFINITY;
-          const u32 v489 = v484 ? position1 - v486 : 0xffffffffu;
-          seen18 = 0 <= int(v489) && int(v489) < int(reach) ? score18 : -INFINITY;
-          const u32 v490 = v489 - 1;
-          seen19 = 0 <= int(v490) && int(v490) < int(reach) ? score19 : -INFINITY;
-          const u32 v491 = v487 - 8;
-          seen20 = 0 <= int(v491) && int(v491) < int(reach) ? score20 : -INFINITY;
-          const u32 v492 = v487 - 9;
-          seen21 = 0 <= int(v492) && int(v492) < int(reach) ? score21 : -INFINITY;
-          const u32 v493 = v489 - 8;
-          seen22 = 0 <= int(v493) && int(v493) < int(reach) ? score22 : -INFINITY;
-          const u32 v494 = v489 - 9;
-          seen23 = 0 <= int(v494) && int(v494) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v495 = first + 3;
-        const u32 v496 = v495 + (int(v495) < int(in_sink) ? oldest : v371);
-        const bool v497 = int(v495) < int(exact_count) && (int(v496) < int(sink_pages) || int(v367) <= int(v496));
-        const bool v498 = v497 && int(v496) < int(own_tile) && int((own_tile - v496 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v498) {
-          const u32 v499 = v496 * 16 + t * 2;
-          const u32 v500 = v497 ? position0 - v499 : 0xffffffffu;
-          seen24 = 0 <= int(v500) && int(v500) < int(reach) ? score24 : -INFINITY;
-          const u32 v501 = v500 - 1;
-          seen25 = 0 <= int(v501) && int(v501) < int(reach) ? score25 : -INFINITY;
-          const u32 v502 = v497 ? position1 - v499 : 0xffffffffu;
-          seen26 = 0 <= int(v502) && int(v502) < int(reach) ? score26 : -INFINITY;
-          const u32 v503 = v502 - 1;
-          seen27 = 0 <= int(v503) && int(v503) < int(reach) ? score27 : -INFINITY;
-          const u32 v504 = v500 - 8;
-          seen28 = 0 <= int(v504) && int(v504) < int(reach) ? score28 : -INFINITY;
-          const u32 v505 = v500 - 9;
-          seen29 = 0 <= int(v505) && int(v505) < int(reach) ? score29 : -INFINITY;
-          const u32 v506 = v502 - 8;
-          seen30 = 0 <= int(v506) && int(v506) < int(reach) ? score30 : -INFINITY;
-          const u32 v507 = v502 - 9;
-          seen31 = 0 <= int(v507) && int(v507) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v508 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v509 = fmaxf(fmaxf(v508, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v510 = fmaxf(fmaxf(v509, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v511 = fmaxf(fmaxf(v510, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v512 = shfl_xor(as_int(v511), 1);
-        const float v513 = fmaxf(v511, as_float(v512));
-        const u32 v514 = shfl_xor(as_int(v513), 2);
-        const float raised = fmaxf(v513, as_float(v514));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v515 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v516 = fmaxf(fmaxf(v515, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v517 = fmaxf(fmaxf(v516, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v518 = fmaxf(fmaxf(v517, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v519 = shfl_xor(as_int(v518), 1);
-        const float v520 = fmaxf(v518, as_float(v519));
-        const u32 v521 = shfl_xor(as_int(v520), 2);
-        const float raised_2 = fmaxf(v520, as_float(v521));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v522 = pack_f16(weight, weight_2);
-        const u32 v523 = pack_f16(weight_17, weight_18);
-        const u32 v524 = pack_f16(weight_3, weight_4);
-        const u32 v525 = pack_f16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 144 + v390 * 16;
-        u32 v526, v527, v528, v529;
-        ldmatrix_trans<25600>(v526, v527, v528, v529, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v522, v523, v524, v525, v526, v527, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v522, v523, v524, v525, v528, v529, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v530, v531, v532, v533;
-        ldmatrix_trans<25632>(v530, v531, v532, v533, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v522, v523, v524, v525, v530, v531, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v522, v523, v524, v525, v532, v533, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v534, v535, v536, v537;
-        ldmatrix_trans<25664>(v534, v535, v536, v537, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v522, v523, v524, v525, v534, v535, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v522, v523, v524, v525, v536, v537, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v538, v539, v540, v541;
-        ldmatrix_trans<25696>(v538, v539, v540, v541, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v522, v523, v524, v525, v538, v539, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v522, v523, v524, v525, v540, v541, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        const u32 v542 = pack_f16(weight_5, weight_6);
-        const u32 v543 = pack_f16(weight_21, weight_22);
-        const u32 v544 = pack_f16(weight_7, weight_8);
-        const u32 v545 = pack_f16(weight_23, weight_24);
-        u32 v546, v547, v548, v549;
-        ldmatrix_trans<27904>(v546, v547, v548, v549, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v542, v543, v544, v545, v546, v547, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v542, v543, v544, v545, v548, v549, out1_0, out1_1, out1_2, out1_3);
-        u32 v550, v551, v552, v553;
-        ldmatrix_trans<27936>(v550, v551, v552, v553, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v542, v543, v544, v545, v550, v551, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v542, v543, v544, v545, v552, v553, out3_0, out3_1, out3_2, out3_3);
-        u32 v554, v555, v556, v557;
-        ldmatrix_trans<27968>(v554, v555, v556, v557, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v542, v543, v544, v545, v554, v555, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v542, v543, v544, v545, v556, v557, out5_0, out5_1, out5_2, out5_3);
-        u32 v558, v559, v560, v561;
-        ldmatrix_trans<28000>(v558, v559, v560, v561, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v542, v543, v544, v545, v558, v559, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v542, v543, v544, v545, v560, v561, out7_0, out7_1, out7_2, out7_3);
-        const u32 v562 = pack_f16(weight_9, weight_10);
-        const u32 v563 = pack_f16(weight_25, weight_26);
-        const u32 v564 = pack_f16(weight_11, weight_12);
-        const u32 v565 = pack_f16(weight_27, weight_28);
-        u32 v566, v567, v568, v569;
-        ldmatrix_trans<30208>(v566, v567, v568, v569, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v562, v563, v564, v565, v566, v567, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v562, v563, v564, v565, v568, v569, out1_0, out1_1, out1_2, out1_3);
-        u32 v570, v571, v572, v573;
-        ldmatrix_trans<30240>(v570, v571, v572, v573, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v562, v563, v564, v565, v570, v571, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v562, v563, v564, v565, v572, v573, out3_0, out3_1, out3_2, out3_3);
-        u32 v574, v575, v576, v577;
-        ldmatrix_trans<30272>(v574, v575, v576, v577, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v562, v563, v564, v565, v574, v575, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v562, v563, v564, v565, v576, v577, out5_0, out5_1, out5_2, out5_3);
-        u32 v578, v579, v580, v581;
-        ldmatrix_trans<30304>(v578, v579, v580, v581, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v562, v563, v564, v565, v578, v579, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v562, v563, v564, v565, v580, v581, out7_0, out7_1, out7_2, out7_3);
-        const u32 v582 = pack_f16(weight_13, weight_14);
-        const u32 v583 = pack_f16(weight_29, weight_30);
-        const u32 v584 = pack_f16(weight_15, weight_16);
-        const u32 v585 = pack_f16(weight_31, weight_32);
-        u32 v586, v587, v588, v589;
-        ldmatrix_trans<32512>(v586, v587, v588, v589, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v582, v583, v584, v585, v586, v587, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v582, v583, v584, v585, v588, v589, out1_0, out1_1, out1_2, out1_3);
-        u32 v590, v591, v592, v593;
-        ldmatrix_trans<32544>(v590, v591, v592, v593, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v582, v583, v584, v585, v590, v591, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v582, v583, v584, v585, v592, v593, out3_0, out3_1, out3_2, out3_3);
-        u32 v594, v595, v596, v597;
-        ldmatrix_trans<32576>(v594, v595, v596, v597, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v582, v583, v584, v585, v594, v595, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v582, v583, v584, v585, v596, v597, out5_0, out5_1, out5_2, out5_3);
-        u32 v598, v599, v600, v601;
-        ldmatrix_trans<32608>(v598, v599, v600, v601, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v582, v583, v584, v585, v598, v599, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v582, v583, v584, v585, v600, v601, out7_0, out7_1, out7_2, out7_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
-      }
-    }
 
     // Leave the partial results.
-    const u32 v602 = shfl_xor(as_int(sum0), 1);
-    const float v603 = sum0 + as_float(v602);
-    const u32 v604 = shfl_xor(as_int(v603), 2);
-    const float v605 = v603 + as_float(v604);
-    if (int(start) <= int(position0) && int(position0) < int(end)) {
-      const u32 result = (first_slot + v17 * row_slots) * v18 + head;
-      char* v606 = partials + u64(result) * 256 + u64(t) * 8;
-      store2(v606, as_int(out0_0), as_int(out0_1));
-      store2<32>(v606, as_int(out1_0), as_int(out1_1));
-      store2<64>(v606, as_int(out2_0), as_int(out2_1));
-      store2<96>(v606, as_int(out3_0), as_int(out3_1));
-      store2<128>(v606, as_int(out4_0), as_int(out4_1));
-      store2<160>(v606, as_int(out5_0), as_int(out5_1));
-      store2<192>(v606, as_int(out6_0), as_int(out6_1));
-      store2<224>(v606, as_int(out7_0), as_int(out7_1));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum0), as_int(v605));
-      }
-    }
-    const u32 v607 = shfl_xor(as_int(sum1), 1);
-    const float v608 = sum1 + as_float(v607);
-    const u32 v609 = shfl_xor(as_int(v608), 2);
-    const float v610 = v608 + as_float(v609);
-    if (int(start) <= int(position1) && int(position1) < int(end)) {
-      const u32 result = (first_slot + v20 * row_slots) * v18 + head;
-      char* v611 = partials + u64(result) * 256 + u64(t) * 8;
-      store2(v611, as_int(out0_2), as_int(out0_3));
-      store2<32>(v611, as_int(out1_2), as_int(out1_3));
-      store2<64>(v611, as_int(out2_2), as_int(out2_3));
-      store2<96>(v611, as_int(out3_2), as_int(out3_3));
-      store2<128>(v611, as_int(out4_2), as_int(out4_3));
-      store2<160>(v611, as_int(out5_2), as_int(out5_3));
-      store2<192>(v611, as_int(out6_2), as_int(out6_3));
-      store2<224>(v611, as_int(out7_2), as_int(out7_3));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum1), as_int(v610));
+    #pragma unroll 1
+    for (u32 row = 0; int(row) < 2; ++row) {
+      const bool v282 = row == 0;
+      const float v283 = v282 ? reference0 : reference1;
+      const float v284 = v282 ? sum0 : sum1;
+      const u32 v285 = shfl_xor(as_int(v284), 1);
+      const float v286 = v284 + as_float(v285);
+      const u32 v287 = shfl_xor(as_int(v286), 2);
+      const float total = v286 + as_float(v287);
+      const float v288 = v282 ? out0_0 : out0_2;
+      const float v289 = v282 ? out0_1 : out0_3;
+      const float v290 = v282 ? out1_0 : out1_2;
+      const float v291 = v282 ? out1_1 : out1_3;
+      const float v292 = v282 ? out2_0 : out2_2;
+      const float v293 = v282 ? out2_1 : out2_3;
+      const float v294 = v282 ? out3_0 : out3_2;
+      const float v295 = v282 ? out3_1 : out3_3;
+      const float v296 = v282 ? out4_0 : out4_2;
+      const float v297 = v282 ? out4_1 : out4_3;
+      const float v298 = v282 ? out5_0 : out5_2;
+      const float v299 = v282 ? out5_1 : out5_3;
+      const float v300 = v282 ? out6_0 : out6_2;
+      const float v301 = v282 ? out6_1 : out6_3;
+      const float v302 = v282 ? out7_0 : out7_2;
+      const float v303 = v282 ? out7_1 : out7_3;
+      const u32 position = position0 + row * 8;
+      if (int(start) <= int(position) && int(position) < int(end)) {
+        const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
+        char* v304 = partials + u64(result) * 256 + u64(t) * 8;
+        store2(v304, as_int(v288), as_int(v289));
+        store2<32>(v304, as_int(v290), as_int(v291));
+        store2<64>(v304, as_int(v292), as_int(v293));
+        store2<96>(v304, as_int(v294), as_int(v295));
+        store2<128>(v304, as_int(v296), as_int(v297));
+        store2<160>(v304, as_int(v298), as_int(v299));
+        store2<192>(v304, as_int(v300), as_int(v301));
+        store2<224>(v304, as_int(v302), as_int(v303));
+        if (t == 0) {
+          store2(stats + u64(result) * 8, as_int(v283), as_int(total));
+        }
       }
     }
   }

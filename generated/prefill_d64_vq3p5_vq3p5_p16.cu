@@ -43,16 +43,18 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP u32 pack_bf16(float x0, float x1) {
+KERF_OP u32 finite_f16(u32 x0) {
   u32 d0;
-  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
   return d0;
 }
 
-KERF_OP void unpack_f16(float& d0, float& d1, u32 x0) {
-  asm("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi; }"
-      : "=f"(d0), "=f"(d1)
-      : "r"(x0));
+KERF_OP u32 fma_f16(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
 }
 
 KERF_OP u32 shfl(u32 x0, u32 x1) {
@@ -67,17 +69,11 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP bool any_lane(bool p) { return __any_sync(0xffffffffu, p); }
+
 KERF_OP void mma_f16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
     float x6, float x7, float x8, float x9) {
   asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
-      : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
-      : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
-}
-
-KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
-    float x6, float x7, float x8, float x9) {
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
       : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
       : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
@@ -132,84 +128,38 @@ KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
   *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
 }
 
-template <int Imm = 0>
-KERF_OP u32 stream1(char* x0) {
-  u32 d0;
-  asm volatile("ld.global.cs.b32 %0, [%1+%2];" : "=r"(d0) : "l"(x0), "n"(Imm) : "memory");
-  return d0;
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-template <int Imm = 0>
-KERF_OP void stream2(u32& d0, u32& d1, char* x0) {
-  asm volatile("ld.global.cs.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-template <int Imm = 0>
-KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
-  asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
-      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
-      : "l"(x0), "n"(Imm)
-      : "memory");
-}
-
-static __device__ const __align__(16) u32 codebooks_table[512] = {
-  0xa4d0c1d0, 0xa4d0c1d0, 0xbc9ac03a, 0xbc9ac03a, 0x3ad8c1b0, 0x3ad8c1b0, 0x3f5bc036, 0x3f5bc036, 0xbaf8c1a0,
-  0xbaf8c1a0, 0xbf5fc034, 0xbf5fc034, 0xbed0c0e0, 0xbed0c0e0, 0xbfdac01c, 0xbfdac01c, 0x3eb0c0c0, 0x3eb0c0c0,
-  0x3fd6c018, 0x3fd6c018, 0x3418c070, 0x3418c070, 0x3e83c00e, 0x3e83c00e, 0xb5d0c068, 0xb5d0c068, 0xbebac00d,
-  0xbebac00d, 0x3af0c040, 0x3af0c040, 0x3f5ec008, 0x3f5ec008, 0xbbe0c020, 0xbbe0c020, 0xbf7cc004, 0xbf7cc004,
-  0xc0e0bf10, 0xc0e0bf10, 0xc01cbfe2, 0xc01cbfe2, 0xac20bef0, 0xac20bef0, 0xbd84bfde, 0xbd84bfde, 0xbe48bed8,
-  0xbe48bed8, 0xbfc9bfdb, 0xbfc9bfdb, 0x3650bed8, 0x3650bed8, 0x3ecabfdb, 0x3ecabfdb, 0x4138bed0, 0x4138bed0,
-  0x4027bfda, 0x4027bfda, 0x3d28bec8, 0x3d28bec8, 0x3fa5bfd9, 0x3fa5bfd9, 0xb858bec0, 0xb858bec0, 0xbf0bbfd8,
-  0xbf0bbfd8, 0x3f50be80, 0x3f50be80, 0x3feabfd0, 0x3feabfd0, 0x3a88be60, 0x3a88be60, 0x3f51bfcc, 0x3f51bfcc,
-  0xbc18be28, 0xbc18be28, 0xbf83bfc5, 0xbf83bfc5, 0xb370bd48, 0xb370bd48, 0xbe6ebfa9, 0xbe6ebfa9, 0x3198bd48,
-  0x3198bd48, 0x3e33bfa9, 0x3e33bfa9, 0x38a0bd08, 0x38a0bd08, 0x3f14bfa1, 0x3f14bfa1, 0xb910bd00, 0xb910bd00,
-  0xbf22bfa0, 0xbf22bfa0, 0x3c20bcd8, 0x3c20bcd8, 0x3f84bf9b, 0x3f84bf9b, 0xbff0bcc0, 0xbff0bcc0, 0xbffebf98,
-  0xbffebf98, 0xbdb8bcb8, 0xbdb8bcb8, 0xbfb7bf97, 0xbfb7bf97, 0x3df8bca0, 0x3df8bca0, 0x3fbfbf94, 0x3fbfbf94,
-  0xbc00bc70, 0xbc00bc70, 0xbf80bf8e, 0xbf80bf8e, 0x4028bc38, 0x4028bc38, 0x4005bf87, 0x4005bf87, 0xa398bbc8,
-  0xa398bbc8, 0xbc73bf79, 0xbc73bf79, 0x35f0bb90, 0x35f0bb90, 0x3ebebf72, 0x3ebebf72, 0xb650bb80, 0xb650bb80,
-  0xbecabf70, 0xbecabf70, 0x3a38bb20, 0x3a38bb20, 0x3f47bf64, 0x3f47bf64, 0xc1a8baa0, 0xc1a8baa0, 0xc035bf54,
-  0xc035bf54, 0xba10baa0, 0xba10baa0, 0xbf42bf54, 0xbf42bf54, 0x3cc0ba60, 0x3cc0ba60, 0x3f98bf4c, 0x3f98bf4c,
-  0xbcb0ba08, 0xbcb0ba08, 0xbf96bf41, 0xbf96bf41, 0xbe70b9d0, 0xbe70b9d0, 0xbfcebf3a, 0xbfcebf3a, 0x3e80b988,
-  0x3e80b988, 0x3fd0bf31, 0x3fd0bf31, 0x41a8b960, 0x41a8b960, 0x4035bf2c, 0x4035bf2c, 0x31a0b948, 0x31a0b948,
-  0x3e34bf29, 0x3e34bf29, 0xb228b930, 0xb228b930, 0xbe45bf26, 0xbe45bf26, 0xc040b910, 0xc040b910, 0xc008bf22,
-  0xc008bf22, 0x3870b8e8, 0x3870b8e8, 0x3f0ebf1d, 0x3f0ebf1d, 0xb848b888, 0xb848b888, 0xbf09bf11, 0xbf09bf11,
-  0x3b60b810, 0x3b60b810, 0x3f6cbf02, 0x3f6cbf02, 0x4040b810, 0x4040b810, 0x4008bf02, 0x4008bf02, 0xbb48b790,
-  0xbb48b790, 0xbf69bef2, 0xbf69bef2, 0xa1d8b618, 0xa1d8b618, 0xbc3bbec3, 0xbc3bbec3, 0x3d38b608, 0x3d38b608,
-  0x3fa7bec1, 0x3fa7bec1, 0xbd40b600, 0xbd40b600, 0xbfa8bec0, 0xbfa8bec0, 0x3598b5c8, 0x3598b5c8, 0x3eb3beb9,
-  0x3eb3beb9, 0xb548b4d8, 0xb548b4d8, 0xbea9be9b, 0xbea9be9b, 0xbf08b438, 0xbf08b438, 0xbfe1be87, 0xbfe1be87,
-  0x3968b408, 0x3968b408, 0x3f2dbe81, 0x3f2dbe81, 0xb950b2f8, 0xb950b2f8, 0xbf2abe5f, 0xbf2abe5f, 0x3ee8b2e0,
-  0x3ee8b2e0, 0x3fddbe5c, 0x3fddbe5c, 0x3118b010, 0x3118b010, 0x3e23be02, 0x3e23be02, 0x3c10af78, 0x3c10af78,
-  0x3f82bdef, 0x3f82bdef, 0xbc18aee0, 0xbc18aee0, 0xbf83bddc, 0xbf83bddc, 0xc0b0ada0, 0xc0b0ada0, 0xc016bdb4,
-  0xc016bdb4, 0xb018a9b8, 0xb018a9b8, 0xbe03bd37, 0xbe03bd37, 0x3710a1d8, 0x3710a1d8, 0x3ee2bc3b, 0x3ee2bc3b,
-  0x40a82290, 0x40a82290, 0x40153c52, 0x40153c52, 0xbdb02728, 0xbdb02728, 0xbfb63ce5, 0xbfb63ce5, 0xb6e028c8,
-  0xb6e028c8, 0xbedc3d19, 0xbedc3d19, 0x3d882a40, 0x3d882a40, 0x3fb13d48, 0x3fb13d48, 0x39f02f98, 0x39f02f98,
-  0x3f3e3df3, 0x3f3e3df3, 0xba003038, 0xba003038, 0xbf403e07, 0xbf403e07, 0x30b03198, 0x30b03198, 0x3e163e33,
-  0x3e163e33, 0xbf8032a8, 0xbf8032a8, 0xbff03e55, 0xbff03e55, 0xc22032c0, 0xc22032c0, 0xc0443e58, 0xc0443e58,
-  0x3f5033c0, 0x3f5033c0, 0x3fea3e78, 0x3fea3e78, 0xbc683458, 0xbc683458, 0xbf8d3e8b, 0xbf8d3e8b, 0xb1403470,
-  0xb1403470, 0xbe283e8e, 0xbe283e8e, 0x3c403480, 0x3c403480, 0x3f883e90, 0x3f883e90, 0x42183530, 0x42183530,
-  0x40433ea6, 0x40433ea6, 0x37103538, 0x37103538, 0x3ee23ea7, 0x3ee23ea7, 0xb7a03608, 0xb7a03608, 0xbef43ec1,
-  0xbef43ec1, 0xbde03740, 0xbde03740, 0xbfbc3ee8, 0xbfbc3ee8, 0x3db037a0, 0x3db037a0, 0x3fb63ef4, 0x3fb63ef4,
-  0x3a0037b8, 0x3a0037b8, 0x3f403ef7, 0x3f403ef7, 0xba7037c0, 0xba7037c0, 0xbf4e3ef8, 0xbf4e3ef8, 0x2fb037e0,
-  0x2fb037e0, 0x3df63efc, 0x3df63efc, 0xc0c038e8, 0xc0c038e8, 0xc0183f1d, 0xc0183f1d, 0xb26038e8, 0xb26038e8,
-  0xbe4c3f1d, 0xbe4c3f1d, 0x36a03958, 0x36a03958, 0x3ed43f2b, 0x3ed43f2b, 0x40a83960, 0x40a83960, 0x40153f2c,
-  0x40153f2c, 0xbca03978, 0xbca03978, 0xbf943f2f, 0xbf943f2f, 0x3c583990, 0x3c583990, 0x3f8b3f32, 0x3f8b3f32,
-  0xbf5839b8, 0xbf5839b8, 0xbfeb3f37, 0xbfeb3f37, 0x3f3839c8, 0x3f3839c8, 0x3fe73f39, 0x3fe73f39, 0xb82039e0,
-  0xb82039e0, 0xbf043f3c, 0xbf043f3c, 0x2c803ab0, 0x2c803ab0, 0x3d903f56, 0x3d903f56, 0xbab83ac0, 0xbab83ac0,
-  0xbf573f58, 0xbf573f58, 0x39d83ac8, 0x39d83ac8, 0x3f3b3f59, 0x3f3b3f59, 0x3dc03bd0, 0x3dc03bd0, 0x3fb83f7a,
-  0x3fb83f7a, 0xbde03be8, 0xbde03be8, 0xbfbc3f7d, 0xbfbc3f7d, 0xb4303bf0, 0xb4303bf0, 0xbe863f7e, 0xbe863f7e,
-  0x35c83c20, 0x35c83c20, 0x3eb93f84, 0x3eb93f84, 0xb9003c88, 0xb9003c88, 0xbf203f91, 0xbf203f91, 0x3c383c90,
-  0x3c383c90, 0x3f873f92, 0x3f873f92, 0xbc483ca0, 0xbc483ca0, 0xbf893f94, 0xbf893f94, 0x39683cd8, 0x39683cd8,
-  0x3f2d3f9b, 0x3f2d3f9b, 0x27183cf0, 0x27183cf0, 0x3ce33f9e, 0x3ce33f9e, 0xbfe03d18, 0xbfe03d18, 0xbffc3fa3,
-  0xbffc3fa3, 0x3fc03d20, 0x3fc03d20, 0x3ff83fa4, 0x3ff83fa4, 0xc1783d80, 0xc1783d80, 0xc02f3fb0, 0xc02f3fb0,
-  0xb5a03da8, 0xb5a03da8, 0xbeb43fb5, 0xbeb43fb5, 0x41683db0, 0x41683db0, 0x402d3fb6, 0x402d3fb6, 0x35f83dd0,
-  0x35f83dd0, 0x3ebf3fba, 0x3ebf3fba, 0x3da03e18, 0x3da03e18, 0x3fb43fc3, 0x3fb43fc3, 0xbdb03e20, 0xbdb03e20,
-  0xbfb63fc4, 0xbfb63fc4, 0xbab83e20, 0xbab83e20, 0xbf573fc4, 0xbf573fc4, 0x3af83e58, 0x3af83e58, 0x3f5f3fcb,
-  0x3f5f3fcb, 0x99603ec0, 0x99603ec0, 0xbb2c3fd8, 0xbb2c3fd8, 0xb7c83f68, 0xb7c83f68, 0xbef93fed, 0xbef93fed,
-  0x37c03f98, 0x37c03f98, 0x3ef83ff3, 0x3ef83ff3, 0xbc784008, 0xbc784008, 0xbf8f4001, 0xbf8f4001, 0xbfc84020,
-  0xbfc84020, 0xbff94004, 0xbff94004, 0x3c804020, 0x3c804020, 0x3f904004, 0x3f904004, 0x3fb84028, 0x3fb84028,
-  0x3ff74005, 0x3ff74005, 0xa3a04068, 0xa3a04068, 0xbc74400d, 0xbc74400d, 0xb8b840d0, 0xb8b840d0, 0xbf17401a,
-  0xbf17401a, 0x387840f0, 0x387840f0, 0x3f0f401e, 0x3f0f401e, 0xbd204198, 0xbd204198, 0xbfa44033, 0xbfa44033,
-  0x3d1041b8, 0x3d1041b8, 0x3fa24037, 0x3fa24037, 0xaab84210, 0xaab84210, 0xbd574042, 0xbd574042,
+static __device__ const __align__(16) u32 codebooks_table[128] = {
+  0xa4d0c1d0, 0x3ad8c1b0, 0xbaf8c1a0, 0xbed0c0e0, 0x3eb0c0c0, 0x3418c070, 0xb5d0c068, 0x3af0c040, 0xbbe0c020,
+  0xc0e0bf10, 0xac20bef0, 0xbe48bed8, 0x3650bed8, 0x4138bed0, 0x3d28bec8, 0xb858bec0, 0x3f50be80, 0x3a88be60,
+  0xbc18be28, 0xb370bd48, 0x3198bd48, 0x38a0bd08, 0xb910bd00, 0x3c20bcd8, 0xbff0bcc0, 0xbdb8bcb8, 0x3df8bca0,
+  0xbc00bc70, 0x4028bc38, 0xa398bbc8, 0x35f0bb90, 0xb650bb80, 0x3a38bb20, 0xc1a8baa0, 0xba10baa0, 0x3cc0ba60,
+  0xbcb0ba08, 0xbe70b9d0, 0x3e80b988, 0x41a8b960, 0x31a0b948, 0xb228b930, 0xc040b910, 0x3870b8e8, 0xb848b888,
+  0x3b60b810, 0x4040b810, 0xbb48b790, 0xa1d8b618, 0x3d38b608, 0xbd40b600, 0x3598b5c8, 0xb548b4d8, 0xbf08b438,
+  0x3968b408, 0xb950b2f8, 0x3ee8b2e0, 0x3118b010, 0x3c10af78, 0xbc18aee0, 0xc0b0ada0, 0xb018a9b8, 0x3710a1d8,
+  0x40a82290, 0xbdb02728, 0xb6e028c8, 0x3d882a40, 0x39f02f98, 0xba003038, 0x30b03198, 0xbf8032a8, 0xc22032c0,
+  0x3f5033c0, 0xbc683458, 0xb1403470, 0x3c403480, 0x42183530, 0x37103538, 0xb7a03608, 0xbde03740, 0x3db037a0,
+  0x3a0037b8, 0xba7037c0, 0x2fb037e0, 0xc0c038e8, 0xb26038e8, 0x36a03958, 0x40a83960, 0xbca03978, 0x3c583990,
+  0xbf5839b8, 0x3f3839c8, 0xb82039e0, 0x2c803ab0, 0xbab83ac0, 0x39d83ac8, 0x3dc03bd0, 0xbde03be8, 0xb4303bf0,
+  0x35c83c20, 0xb9003c88, 0x3c383c90, 0xbc483ca0, 0x39683cd8, 0x27183cf0, 0xbfe03d18, 0x3fc03d20, 0xc1783d80,
+  0xb5a03da8, 0x41683db0, 0x35f83dd0, 0x3da03e18, 0xbdb03e20, 0xbab83e20, 0x3af83e58, 0x99603ec0, 0xb7c83f68,
+  0x37c03f98, 0xbc784008, 0xbfc84020, 0x3c804020, 0x3fb84028, 0xa3a04068, 0xb8b840d0, 0x387840f0, 0xbd204198,
+  0x3d1041b8, 0xaab84210,
 };
 
 // Attends chunks of query rows, causally, to the pages that decode would read at each position, and leaves one partial
@@ -233,7 +183,7 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_vq3p5_vq3p5_p16
     // tables is an i32 list of pages.
     char* tables,
     // tasks is i32 [task][8]: the chunk's first row, first slot, start and end position, the task's first unit, and
-    // where in tables the sequence's exact and cold pages start.
+    // where in tables the sequence's exact and cold pages start. A task that starts at its end is skipped.
     char* tasks,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -256,114 +206,125 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_vq3p5_vq3p5_p16
     // softcap bounds the scores, in their units of log 2; zero for no bound.
     float softcap,
     // row_slots is the distance between the slots of adjacent rows.
-    u32 row_slots
+    u32 row_slots,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out, or zero. Unless it is zero, a kernel with the constant
+    // finishes writes what merge would make of its partial results, in their place.
+    u32 out_row_bytes
 ) {
   const u32 reach = 0 < int(window) ? window : 0x40000000u;
-  const u32 thread = threadIdx.x;
-  const u32 lane = thread & 31;
-  const u32 column = (lane * 4) & 127;
-
-  // Copy each codebook entry into every bank of shared memory.
-  char* v1 = table_addr(codebooks_table);
-  u32 v2, v3;
-  load2(v2, v3, v1 + u64(thread >> 3) * 8);
-  u32 v4, v5;
-  load2(v4, v5, v1 + u64((thread + 256) >> 3) * 8);
-  u32 v6, v7;
-  load2(v6, v7, v1 + u64((thread + 512) >> 3) * 8);
-  u32 v8, v9;
-  load2(v8, v9, v1 + u64((thread + 768) >> 3) * 8);
-  u32 v10, v11;
-  load2(v10, v11, v1 + u64((thread + 1024) >> 3) * 8);
-  u32 v12, v13;
-  load2(v12, v13, v1 + u64((thread + 1280) >> 3) * 8);
-  u32 v14, v15;
-  load2(v14, v15, v1 + u64((thread + 1536) >> 3) * 8);
-  u32 v16, v17;
-  load2(v16, v17, v1 + u64((thread + 1792) >> 3) * 8);
-  const u32 v18 = thread * 16;
-  store_shared4(v18, v2, v3, v2, v3);
-  store_shared4<4096>(v18, v4, v5, v4, v5);
-  store_shared4<8192>(v18, v6, v7, v6, v7);
-  store_shared4<12288>(v18, v8, v9, v8, v9);
-  store_shared4<16384>(v18, v10, v11, v10, v11);
-  store_shared4<20480>(v18, v12, v13, v12, v13);
-  store_shared4<24576>(v18, v14, v15, v14, v15);
-  store_shared4<28672>(v18, v16, v17, v16, v17);
-  barrier();
-  const u32 kv_head = blockIdx.x % kv_heads;
-  char* v19 = tasks + u64(blockIdx.x / kv_heads) * 32;
+  char* v1 = tasks + u64(blockIdx.x / kv_heads) * 32;
   u32 first_row, first_slot, start, end;
-  load4(first_row, first_slot, start, end, v19);
-  u32 first_unit, v20, v21, v22;
-  load4<16>(first_unit, v20, v21, v22, v19);
-  if (int(start) < int(end)) {
-    const u32 warp = thread >> 5;
-    const u32 v23 = first_unit + warp;
-    const u32 head = kv_head * group + v23 % group;
-    const u32 first_tile = first_unit / group;
-    const u32 own_tile = v23 / group;
-    const u32 v24 = end - 1;
-    const u32 last_tile = imin((first_unit + 7) / group, v24 >> 4);
-    const u32 g = lane >> 2;
-    const u32 position0 = own_tile * 16 + g;
-    const u32 v25 = imin(imax(position0, start), v24) - start;
-    const u32 v26 = kv_heads * group;
-    const u32 t = lane & 3;
-    const u64 v27 = u64(t) * 4;
-    char* query0 = queries + u64((first_row + v25) * v26 + head) * 128 + v27;
-    const u32 position1 = position0 + 8;
-    const u32 v28 = imin(imax(position1, start), v24) - start;
-    char* query1 = queries + u64((first_row + v28) * v26 + head) * 128 + v27;
-    const u32 v29 = load1(query0);
-    const u32 v30 = load1(query1);
-    const u32 v31 = load1<16>(query0);
-    const u32 v32 = load1<16>(query1);
-    const u32 v33 = load1<32>(query0);
-    const u32 v34 = load1<32>(query1);
-    const u32 v35 = load1<48>(query0);
-    const u32 v36 = load1<48>(query1);
-    const u32 v37 = load1<64>(query0);
-    const u32 v38 = load1<64>(query1);
-    const u32 v39 = load1<80>(query0);
-    const u32 v40 = load1<80>(query1);
-    const u32 v41 = load1<96>(query0);
-    const u32 v42 = load1<96>(query1);
-    const u32 v43 = load1<112>(query0);
-    const u32 v44 = load1<112>(query1);
+  load4(first_row, first_slot, start, end, v1);
+  u32 first_unit, exact_table, cold_table, v2;
+  load4<16>(first_unit, exact_table, cold_table, v2, v1);
+  if (int(end) <= int(start)) {
+    await_earlier();
+  } else {
+    const u32 thread = threadIdx.x;
+    const u32 lane = thread & 31;
+    const u32 column = (lane * 4) & 127;
+
+    // Copy each codebook entry into every bank of shared memory.
+    char* v3 = table_addr(codebooks_table);
+    const u32 v4 = thread >> 3;
+    const u32 v5 = load1(v3 + u64(v4) * 4);
+    const u32 v6 = load1(v3 + u64((thread + 256) >> 3) * 4);
+    const u32 v7 = load1(v3 + u64((thread + 512) >> 3) * 4);
+    const u32 v8 = load1(v3 + u64((thread + 768) >> 3) * 4);
+    const u32 v9 = v4 * 256 + (thread & 7) * 16;
+    store_shared4(v9, v5, v5, v5, v5);
+    store_shared4<8192>(v9, v6, v6, v6, v6);
+    store_shared4<16384>(v9, v7, v7, v7, v7);
+    store_shared4<24576>(v9, v8, v8, v8, v8);
+    barrier();
+    const u32 kv_head = blockIdx.x % kv_heads;
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = cold + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* v45 = tables + u64(v21) * 4;
-    const u32 v46 = first_tile + 1;
+    const u32 heads = kv_heads * group;
+    const u32 warp = thread >> 5;
+    const u32 v10 = first_unit + warp;
+    const u32 head = kv_head * group + v10 % group;
+    const u32 own_tile = v10 / group;
+    const u32 v11 = end - 1;
+    const u32 last_tile = imin((first_unit + 7) / group, v11 >> 4);
+    const u32 first_tile = first_unit / group;
     const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
-    const u32 cold_from = imax(imax(v46 - cold_end_age, sink_pages), oldest);
-    const u32 v47 = own_tile + 1;
-    const u32 v48 = imax(v47 - cold_end_age, sink_pages);
-    const u32 v49 = imax(v47 - cold_age, sink_pages);
-    const u32 v50 = last_tile + 1;
-    const u32 cold_count = imax(v50 - cold_age, sink_pages) - cold_from;
+    const u32 v12 = last_tile + 1;
+    const u32 v13 = 0 < int(exact_age) ? v12 : 0;
+    const u32 v14 = first_tile + 1;
+    const u32 v15 = imax(v12 - cold_age, sink_pages);
+    const u32 v16 = own_tile + 1;
+    const u32 cold_shift = imax(imax(v14 - cold_end_age, sink_pages), oldest);
+    const u32 cold_end = imax(v15 - cold_shift, 0);
+    const u32 v17 = imin(sink_pages, v13);
+    const u32 v18 = imax(0, oldest);
+    const u32 sink_shift = v18 - cold_end;
+    const u32 sink_end = cold_end + imax(v17 - v18, 0);
+    const u32 v19 = imax(0, v18);
+    const u32 v20 = imin(sink_pages, v17);
+    const u32 v21 = imax(imax(v14 - exact_age, sink_pages), oldest);
+    const u32 recent_shift = v21 - sink_end;
+    const u32 recent_end = sink_end + imax(v13 - v21, 0);
+    const u32 g = lane >> 2;
+    const u32 position0 = own_tile * 16 + g;
+    const u32 position1 = position0 + 8;
+    await_earlier();
+    admit_next();
+    const u32 v22 = position1 + 1;
+    const u32 v23 = cold_shift * 16;
+    const u32 v24 = imax(imax(v16 - cold_end_age, sink_pages), cold_shift) * 16;
+    const u32 v25 = v22 - reach;
+    const u32 v26 = imax(v24, v25) - v23;
+    const u32 v27 = imin(imax(v16 - cold_age, sink_pages), v15) * 16;
+    const u32 v28 = imin(v27, v22) - v23;
+    const u32 v29 = position0 + 1;
+    const u32 v30 = v29 - reach;
+    const u32 v31 = imax(v24, v30) - v23;
+    const u32 v32 = imin(v27, v29) - v23;
+    const u32 v33 = recent_shift * 16;
+    const u32 v34 = imax(imax(v16 - exact_age, sink_pages), v21) * 16;
+    const u32 v35 = imax(v34, v25) - v33;
+    const u32 v36 = imin(v13, v13) * 16;
+    const u32 v37 = imin(v36, v22) - v33;
+    const u32 v38 = imax(v34, v30) - v33;
+    const u32 v39 = imin(v36, v29) - v33;
+    const bool v40 = int(recent_end) < int(cold_end * 2);
+    const u32 clear_first = v40 ? v26 : v35;
+    const u32 clear_end = v40 ? v32 : v39;
+    const u32 v41 = (imin(imax(position0, start), v11) - start + first_row) * heads;
+    char* query0 = queries + u64(v41 + head) * 128;
+    const u32 t = lane & 3;
+    const u64 v42 = u64(t) * 4;
+    char* v43 = query0 + v42;
+    const u32 v44 = (imin(imax(position1, start), v11) - start + first_row) * heads;
+    char* query1 = queries + u64(v44 + head) * 128;
+    char* v45 = query1 + v42;
+    const u32 v46 = load1(v43);
+    const u32 v47 = load1(v45);
+    const u32 v48 = load1<16>(v43);
+    const u32 v49 = load1<16>(v45);
+    const u32 v50 = load1<32>(v43);
+    const u32 v51 = load1<32>(v45);
+    const u32 v52 = load1<48>(v43);
+    const u32 v53 = load1<48>(v45);
+    const u32 v54 = load1<64>(v43);
+    const u32 v55 = load1<64>(v45);
+    const u32 v56 = load1<80>(v43);
+    const u32 v57 = load1<80>(v45);
+    const u32 v58 = load1<96>(v43);
+    const u32 v59 = load1<96>(v45);
+    const u32 v60 = load1<112>(v43);
+    const u32 v61 = load1<112>(v45);
     float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
         out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
-        out6_3, out7_0, out7_1, out7_2, out7_3, maximum0, maximum1, sum0, sum1;
-    if (0 < int(cold_count)) {
-      // The cold tiles.
-      const u32 v51 = warp >> 1;
-      const u32 v52 = cold_count - 1;
-      const u32 v53 = load1(v45 + u64(cold_from + imin(v51, v52)) * 4);
-      char* page = cold_first + u64(v53) * cold_stride;
-      const bool v54 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4;
-      if (v54) {
-        stream2(packed0, packed1, page + u64(lane) * 8);
-        packed2 = stream1<256>(page + u64(lane) * 4);
-        packed3 = stream1<384>(page + u64(lane >> 1) * 4);
-        packed4 = stream1<896>(page + u64(g) * 4);
-      } else {
-        stream2<448>(packed0, packed1, page + u64(lane) * 8);
-        packed2 = stream1<704>(page + u64(lane) * 4);
-        packed3 = stream1<832>(page + u64(lane >> 1) * 4);
-        packed4 = stream1<928>(page + u64(g) * 4);
-      }
+        out6_3, out7_0, out7_1, out7_2, out7_3, reference0, reference1, sum0, sum1;
+    if (0 < int(recent_end)) {
+      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0;
       out0_0 = 0.0f;
       out0_1 = 0.0f;
       out0_2 = 0.0f;
@@ -396,573 +357,452 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_vq3p5_vq3p5_p16
       out7_1 = 0.0f;
       out7_2 = 0.0f;
       out7_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
       #pragma unroll 1
-      for (u32 first = 0; int(first) < int(cold_count); first += 4) {
-        const u32 v55 = first + 4;
-        const u32 v56 = load1(v45 + u64(cold_from + imin(v55 + v51, v52)) * 4);
-        char* page_2 = cold_first + u64(v56) * cold_stride;
-        barrier();
+      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
+        const u32 v62 = warp >> 1;
+        const u32 v63 = recent_end - 1;
+        const u32 index = imin(first + 4 + v62, v63);
+        const bool v64 = int(index) < int(cold_end);
+        const u32 v65 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+        const u32 v66 = index + (v64 ? cold_shift : v65);
+        const u32 v67 = load1(tables + u64((v64 ? cold_table : exact_table) + v66) * 4);
+        const bool v68 = 0 <= int(first);
+        if (v68) {
+          barrier();
 
-        // Each warp expands one side of one tile.
-        if (v54) {
-          const u32 v57 = packed3 >> ((lane & 1) * 16);
-          const u32 v58 = load_shared1(((packed0 << 8) & 0x7f00) | column);
-          const u32 v59 = load_shared1(((packed0 << 1) & 0x7f00) | column);
-          float v60, v61;
-          unpack_f16(v60, v61, v58);
-          float v62, v63;
-          unpack_f16(v62, v63, v59);
-          const float v64 = as_float(packed4 << 16);
-          const float v65 = as_float(packed4 & 0xffff0000);
-          const float v66 = fminf(fmaxf(v61 * v64, -65504.0f), 65504.0f);
-          const float v67 = fminf(fmaxf(v63 * v64, -65504.0f), 65504.0f);
-          const u32 v68 = load_shared1(((packed0 >> 6) & 0x7f00) | column);
-          const u32 v69 = load_shared1(((packed0 >> 13) & 0x7f00) | column);
-          float v70, v71;
-          unpack_f16(v70, v71, v68);
-          float v72, v73;
-          unpack_f16(v72, v73, v69);
-          const float v74 = fminf(fmaxf(v71 * v64, -65504.0f), 65504.0f);
-          const float v75 = fminf(fmaxf(v73 * v64, -65504.0f), 65504.0f);
-          const u32 v76 = load_shared1((funnel_shr(packed0, packed1, 20) & 0x7f00) | column);
-          const u32 v77 = load_shared1(((packed1 << 5) & 0x7f00) | column);
-          float v78, v79;
-          unpack_f16(v78, v79, v76);
-          float v80, v81;
-          unpack_f16(v80, v81, v77);
-          const float v82 = fminf(fmaxf(v79 * v64, -65504.0f), 65504.0f);
-          const float v83 = fminf(fmaxf(v81 * v64, -65504.0f), 65504.0f);
-          const u32 v84 = load_shared1(((packed1 >> 2) & 0x7f00) | column);
-          const u32 v85 = load_shared1(((packed1 >> 9) & 0x7f00) | column);
-          float v86, v87;
-          unpack_f16(v86, v87, v84);
-          float v88, v89;
-          unpack_f16(v88, v89, v85);
-          const float v90 = fminf(fmaxf(v87 * v64, -65504.0f), 65504.0f);
-          const float v91 = fminf(fmaxf(v89 * v64, -65504.0f), 65504.0f);
-          const u32 v92 = load_shared1(((packed1 >> 16) & 0x7f00) | column);
-          const u32 v93 = load_shared1((funnel_shr(packed1, packed2, 23) & 0x7f00) | column);
-          float v94, v95;
-          unpack_f16(v94, v95, v92);
-          float v96, v97;
-          unpack_f16(v96, v97, v93);
-          const float v98 = fminf(fmaxf(v95 * v65, -65504.0f), 65504.0f);
-          const float v99 = fminf(fmaxf(v97 * v65, -65504.0f), 65504.0f);
-          const u32 v100 = load_shared1(((packed2 << 2) & 0x7f00) | column);
-          const u32 v101 = load_shared1(((packed2 >> 5) & 0x7f00) | column);
-          float v102, v103;
-          unpack_f16(v102, v103, v100);
-          float v104, v105;
-          unpack_f16(v104, v105, v101);
-          const float v106 = fminf(fmaxf(v103 * v65, -65504.0f), 65504.0f);
-          const float v107 = fminf(fmaxf(v105 * v65, -65504.0f), 65504.0f);
-          const u32 v108 = load_shared1(((packed2 >> 12) & 0x7f00) | column);
-          const u32 v109 = load_shared1((funnel_shr(packed2, v57, 19) & 0x7f00) | column);
-          float v110, v111;
-          unpack_f16(v110, v111, v108);
-          float v112, v113;
-          unpack_f16(v112, v113, v109);
-          const float v114 = fminf(fmaxf(v111 * v65, -65504.0f), 65504.0f);
-          const float v115 = fminf(fmaxf(v113 * v65, -65504.0f), 65504.0f);
-          const u32 v116 = load_shared1(((v57 << 6) & 0x7f00) | column);
-          const u32 v117 = load_shared1(((v57 >> 1) & 0x7f00) | column);
-          float v118, v119;
-          unpack_f16(v118, v119, v116);
-          float v120, v121;
-          unpack_f16(v120, v121, v117);
-          const float v122 = fminf(fmaxf(v119 * v65, -65504.0f), 65504.0f);
-          const float v123 = fminf(fmaxf(v121 * v65, -65504.0f), 65504.0f);
-          const u32 corner = (v51 * 16 + g) * 144 + t * 4 * 2;
-          store_shared2<32768>(corner, pack_f16(fminf(fmaxf(v60 * v64, -65504.0f), 65504.0f), v66),
-              pack_f16(fminf(fmaxf(v62 * v64, -65504.0f), 65504.0f), v67));
-          store_shared2<32800>(corner, pack_f16(fminf(fmaxf(v70 * v64, -65504.0f), 65504.0f), v74),
-              pack_f16(fminf(fmaxf(v72 * v64, -65504.0f), 65504.0f), v75));
-          store_shared2<32832>(corner, pack_f16(fminf(fmaxf(v78 * v64, -65504.0f), 65504.0f), v82),
-              pack_f16(fminf(fmaxf(v80 * v64, -65504.0f), 65504.0f), v83));
-          store_shared2<32864>(corner, pack_f16(fminf(fmaxf(v86 * v64, -65504.0f), 65504.0f), v90),
-              pack_f16(fminf(fmaxf(v88 * v64, -65504.0f), 65504.0f), v91));
-          store_shared2<33920>(corner, pack_f16(fminf(fmaxf(v94 * v65, -65504.0f), 65504.0f), v98),
-              pack_f16(fminf(fmaxf(v96 * v65, -65504.0f), 65504.0f), v99));
-          store_shared2<33952>(corner, pack_f16(fminf(fmaxf(v102 * v65, -65504.0f), 65504.0f), v106),
-              pack_f16(fminf(fmaxf(v104 * v65, -65504.0f), 65504.0f), v107));
-          store_shared2<33984>(corner, pack_f16(fminf(fmaxf(v110 * v65, -65504.0f), 65504.0f), v114),
-              pack_f16(fminf(fmaxf(v112 * v65, -65504.0f), 65504.0f), v115));
-          store_shared2<34016>(corner, pack_f16(fminf(fmaxf(v118 * v65, -65504.0f), 65504.0f), v122),
-              pack_f16(fminf(fmaxf(v120 * v65, -65504.0f), 65504.0f), v123));
-        } else {
-          const u32 v124 = packed3 >> ((lane & 1) * 16);
-          const u32 v125 = load_shared1<128>(((packed0 << 8) & 0x7f00) | column);
-          const u32 v126 = load_shared1<128>(((packed0 << 1) & 0x7f00) | column);
-          const u32 v127 = t * 2;
-          const u32 v128 = shfl(packed4, (v127 & 7) * 4);
-          const float v129 = as_float(v128 << 16);
-          const float v130 = as_float(v128 & 0xffff0000);
-          const float v131 = as_float(v125 & 0xffff0000) * v129;
-          const float v132 = as_float(v126 & 0xffff0000) * v129;
-          const u32 v133 = load_shared1<128>(((packed0 >> 6) & 0x7f00) | column);
-          const u32 v134 = load_shared1<128>(((packed0 >> 13) & 0x7f00) | column);
-          const u32 v135 = shfl(packed4, ((v127 + 1) & 7) * 4);
-          const float v136 = as_float(v135 << 16);
-          const float v137 = as_float(v135 & 0xffff0000);
-          const float v138 = as_float(v133 & 0xffff0000) * v136;
-          const float v139 = as_float(v134 & 0xffff0000) * v136;
-          const u32 v140 = load_shared1<128>((funnel_shr(packed0, packed1, 20) & 0x7f00) | column);
-          const u32 v141 = load_shared1<128>(((packed1 << 5) & 0x7f00) | column);
-          const float v142 = as_float(v140 & 0xffff0000) * v129;
-          const float v143 = as_float(v141 & 0xffff0000) * v129;
-          const u32 v144 = load_shared1<128>(((packed1 >> 2) & 0x7f00) | column);
-          const u32 v145 = load_shared1<128>(((packed1 >> 9) & 0x7f00) | column);
-          const float v146 = as_float(v144 & 0xffff0000) * v136;
-          const float v147 = as_float(v145 & 0xffff0000) * v136;
-          const u32 v148 = load_shared1<128>(((packed1 >> 16) & 0x7f00) | column);
-          const u32 v149 = load_shared1<128>((funnel_shr(packed1, packed2, 23) & 0x7f00) | column);
-          const float v150 = as_float(v148 & 0xffff0000) * v130;
-          const float v151 = as_float(v149 & 0xffff0000) * v130;
-          const u32 v152 = load_shared1<128>(((packed2 << 2) & 0x7f00) | column);
-          const u32 v153 = load_shared1<128>(((packed2 >> 5) & 0x7f00) | column);
-          const float v154 = as_float(v152 & 0xffff0000) * v137;
-          const float v155 = as_float(v153 & 0xffff0000) * v137;
-          const u32 v156 = load_shared1<128>(((packed2 >> 12) & 0x7f00) | column);
-          const u32 v157 = load_shared1<128>((funnel_shr(packed2, v124, 19) & 0x7f00) | column);
-          const float v158 = as_float(v156 & 0xffff0000) * v130;
-          const float v159 = as_float(v157 & 0xffff0000) * v130;
-          const u32 v160 = load_shared1<128>(((v124 << 6) & 0x7f00) | column);
-          const u32 v161 = load_shared1<128>(((v124 >> 1) & 0x7f00) | column);
-          const float v162 = as_float(v160 & 0xffff0000) * v137;
-          const float v163 = as_float(v161 & 0xffff0000) * v137;
-          const u32 corner = (v51 * 16 + v127) * 144 + g * 4 * 2;
-          store_shared2<41984>(corner, pack_bf16(as_float(v125 << 16) * v129, v131),
-              pack_bf16(as_float(v126 << 16) * v129, v132));
-          store_shared2<42128>(corner, pack_bf16(as_float(v133 << 16) * v136, v138),
-              pack_bf16(as_float(v134 << 16) * v136, v139));
-          store_shared2<42048>(corner, pack_bf16(as_float(v140 << 16) * v129, v142),
-              pack_bf16(as_float(v141 << 16) * v129, v143));
-          store_shared2<42192>(corner, pack_bf16(as_float(v144 << 16) * v136, v146),
-              pack_bf16(as_float(v145 << 16) * v136, v147));
-          store_shared2<43136>(corner, pack_bf16(as_float(v148 << 16) * v130, v150),
-              pack_bf16(as_float(v149 << 16) * v130, v151));
-          store_shared2<43280>(corner, pack_bf16(as_float(v152 << 16) * v137, v154),
-              pack_bf16(as_float(v153 << 16) * v137, v155));
-          store_shared2<43200>(corner, pack_bf16(as_float(v156 << 16) * v130, v158),
-              pack_bf16(as_float(v157 << 16) * v130, v159));
-          store_shared2<43344>(corner, pack_bf16(as_float(v160 << 16) * v137, v162),
-              pack_bf16(as_float(v161 << 16) * v137, v163));
-        }
-        barrier();
-        if (int(v55) < int(cold_count)) {
-          if (v54) {
-            stream2(packed0, packed1, page_2 + u64(lane) * 8);
-            packed2 = stream1<256>(page_2 + u64(lane) * 4);
-            packed3 = stream1<384>(page_2 + u64(lane >> 1) * 4);
-            packed4 = stream1<896>(page_2 + u64(g) * 4);
+          // Each warp expands one side of one tile.
+          if ((warp & 1) == 0) {
+            const u32 index_2 = imin(first + v62, v63);
+            if (int(index_2) < int(cold_end)) {
+              const u32 v69 = packed3 >> ((lane & 1) * 16);
+              const u32 v70 = load_shared1(((packed0 << 8) & 0x7f00) | column);
+              const u32 v71 = load_shared1(((packed0 << 1) & 0x7f00) | column);
+              const u32 v72 = packed4 << 16;
+              const u32 v73 = packed4 & 0xffff0000;
+              const u32 v74 = v72 & 0x7f800000;
+              const u32 v75 = v74 - imin(imax(v74, 0x38800000u), 0x47000000u);
+              const float v76 = as_float(imin(v75, 0x7800000u) + 0x3f800000u);
+              const u32 power = pack_f16(v76, v76);
+              const float v77 = as_float(v72 - v75);
+              const u32 scale = pack_f16(v77, v77);
+              const u32 v78 = load_shared1(((packed0 >> 6) & 0x7f00) | column);
+              const u32 v79 = load_shared1(((packed0 >> 13) & 0x7f00) | column);
+              const u32 v80 = load_shared1((funnel_shr(packed0, packed1, 20) & 0x7f00) | column);
+              const u32 v81 = load_shared1(((packed1 << 5) & 0x7f00) | column);
+              const u32 v82 = load_shared1(((packed1 >> 2) & 0x7f00) | column);
+              const u32 v83 = load_shared1(((packed1 >> 9) & 0x7f00) | column);
+              const u32 v84 = load_shared1(((packed1 >> 16) & 0x7f00) | column);
+              const u32 v85 = load_shared1((funnel_shr(packed1, packed2, 23) & 0x7f00) | column);
+              const u32 v86 = v73 & 0x7f800000;
+              const u32 v87 = v86 - imin(imax(v86, 0x38800000u), 0x47000000u);
+              const float v88 = as_float(imin(v87, 0x7800000u) + 0x3f800000u);
+              const u32 power_2 = pack_f16(v88, v88);
+              const float v89 = as_float(v73 - v87);
+              const u32 scale_2 = pack_f16(v89, v89);
+              const u32 v90 = load_shared1(((packed2 << 2) & 0x7f00) | column);
+              const u32 v91 = load_shared1(((packed2 >> 5) & 0x7f00) | column);
+              const u32 v92 = load_shared1(((packed2 >> 12) & 0x7f00) | column);
+              const u32 v93 = load_shared1((funnel_shr(packed2, v69, 19) & 0x7f00) | column);
+              const u32 v94 = load_shared1(((v69 << 6) & 0x7f00) | column);
+              const u32 v95 = load_shared1(((v69 >> 1) & 0x7f00) | column);
+              const u32 corner = (v62 * 16 + g) * 144 + t * 4 * 2;
+              store_shared2<32768>(corner, finite_f16(fma_f16(fma_f16(v70, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v71, power, 0), scale, 0)));
+              store_shared2<32800>(corner, finite_f16(fma_f16(fma_f16(v78, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v79, power, 0), scale, 0)));
+              store_shared2<32832>(corner, finite_f16(fma_f16(fma_f16(v80, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v81, power, 0), scale, 0)));
+              store_shared2<32864>(corner, finite_f16(fma_f16(fma_f16(v82, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v83, power, 0), scale, 0)));
+              store_shared2<33920>(corner, finite_f16(fma_f16(fma_f16(v84, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v85, power_2, 0), scale_2, 0)));
+              store_shared2<33952>(corner, finite_f16(fma_f16(fma_f16(v90, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v91, power_2, 0), scale_2, 0)));
+              store_shared2<33984>(corner, finite_f16(fma_f16(fma_f16(v92, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v93, power_2, 0), scale_2, 0)));
+              store_shared2<34016>(corner, finite_f16(fma_f16(fma_f16(v94, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v95, power_2, 0), scale_2, 0)));
+            } else {
+              const u32 corner = (v62 * 16 + g) * 144 + t * 4 * 2;
+              store_shared2<32768>(corner, packed0, packed1);
+              store_shared2<32800>(corner, packed2, packed3);
+              store_shared2<32832>(corner, packed4, packed5);
+              store_shared2<32864>(corner, packed6, packed7);
+              store_shared2<33920>(corner, packed8, packed9);
+              store_shared2<33952>(corner, packed10, packed11);
+              store_shared2<33984>(corner, packed12, packed13);
+              store_shared2<34016>(corner, packed14, packed15);
+            }
           } else {
-            stream2<448>(packed0, packed1, page_2 + u64(lane) * 8);
-            packed2 = stream1<704>(page_2 + u64(lane) * 4);
-            packed3 = stream1<832>(page_2 + u64(lane >> 1) * 4);
-            packed4 = stream1<928>(page_2 + u64(g) * 4);
+            const u32 index_2 = imin(first + v62, v63);
+            const bool v96 = int(index_2) < int(cold_end);
+            if (v96) {
+              const u32 v97 = packed3 >> ((lane & 1) * 16);
+              const u32 v98 = load_shared1(((packed0 << 8) & 0x7f00) | column);
+              const u32 v99 = load_shared1(((packed0 << 1) & 0x7f00) | column);
+              const u32 v100 = t * 2;
+              const u32 v101 = shfl(packed4, (v100 & 7) * 4);
+              const u32 v102 = v101 << 16;
+              const u32 v103 = v101 & 0xffff0000;
+              const u32 v104 = v102 & 0x7f800000;
+              const u32 v105 = v104 - imin(imax(v104, 0x38800000u), 0x47000000u);
+              const float v106 = as_float(imin(v105, 0x7800000u) + 0x3f800000u);
+              const u32 power = pack_f16(v106, v106);
+              const float v107 = as_float(v102 - v105);
+              const u32 scale = pack_f16(v107, v107);
+              const u32 v108 = load_shared1(((packed0 >> 6) & 0x7f00) | column);
+              const u32 v109 = load_shared1(((packed0 >> 13) & 0x7f00) | column);
+              const u32 v110 = shfl(packed4, ((v100 + 1) & 7) * 4);
+              const u32 v111 = v110 << 16;
+              const u32 v112 = v110 & 0xffff0000;
+              const u32 v113 = v111 & 0x7f800000;
+              const u32 v114 = v113 - imin(imax(v113, 0x38800000u), 0x47000000u);
+              const float v115 = as_float(imin(v114, 0x7800000u) + 0x3f800000u);
+              const u32 power_2 = pack_f16(v115, v115);
+              const float v116 = as_float(v111 - v114);
+              const u32 scale_2 = pack_f16(v116, v116);
+              const u32 v117 = load_shared1((funnel_shr(packed0, packed1, 20) & 0x7f00) | column);
+              const u32 v118 = load_shared1(((packed1 << 5) & 0x7f00) | column);
+              const u32 v119 = load_shared1(((packed1 >> 2) & 0x7f00) | column);
+              const u32 v120 = load_shared1(((packed1 >> 9) & 0x7f00) | column);
+              const u32 v121 = load_shared1(((packed1 >> 16) & 0x7f00) | column);
+              const u32 v122 = load_shared1((funnel_shr(packed1, packed2, 23) & 0x7f00) | column);
+              const u32 v123 = v103 & 0x7f800000;
+              const u32 v124 = v123 - imin(imax(v123, 0x38800000u), 0x47000000u);
+              const float v125 = as_float(imin(v124, 0x7800000u) + 0x3f800000u);
+              const u32 power_3 = pack_f16(v125, v125);
+              const float v126 = as_float(v103 - v124);
+              const u32 scale_3 = pack_f16(v126, v126);
+              const u32 v127 = load_shared1(((packed2 << 2) & 0x7f00) | column);
+              const u32 v128 = load_shared1(((packed2 >> 5) & 0x7f00) | column);
+              const u32 v129 = v112 & 0x7f800000;
+              const u32 v130 = v129 - imin(imax(v129, 0x38800000u), 0x47000000u);
+              const float v131 = as_float(imin(v130, 0x7800000u) + 0x3f800000u);
+              const u32 power_4 = pack_f16(v131, v131);
+              const float v132 = as_float(v112 - v130);
+              const u32 scale_4 = pack_f16(v132, v132);
+              const u32 v133 = load_shared1(((packed2 >> 12) & 0x7f00) | column);
+              const u32 v134 = load_shared1((funnel_shr(packed2, v97, 19) & 0x7f00) | column);
+              const u32 v135 = load_shared1(((v97 << 6) & 0x7f00) | column);
+              const u32 v136 = load_shared1(((v97 >> 1) & 0x7f00) | column);
+              const u32 corner = (v62 * 16 + v100) * 144 + g * 4 * 2;
+              store_shared2<41984>(corner, finite_f16(fma_f16(fma_f16(v98, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v99, power, 0), scale, 0)));
+              store_shared2<42128>(corner, finite_f16(fma_f16(fma_f16(v108, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v109, power_2, 0), scale_2, 0)));
+              store_shared2<42048>(corner, finite_f16(fma_f16(fma_f16(v117, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v118, power, 0), scale, 0)));
+              store_shared2<42192>(corner, finite_f16(fma_f16(fma_f16(v119, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v120, power_2, 0), scale_2, 0)));
+              store_shared2<43136>(corner, finite_f16(fma_f16(fma_f16(v121, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v122, power_3, 0), scale_3, 0)));
+              store_shared2<43280>(corner, finite_f16(fma_f16(fma_f16(v127, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v128, power_4, 0), scale_4, 0)));
+              store_shared2<43200>(corner, finite_f16(fma_f16(fma_f16(v133, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v134, power_3, 0), scale_3, 0)));
+              store_shared2<43344>(corner, finite_f16(fma_f16(fma_f16(v135, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v136, power_4, 0), scale_4, 0)));
+            } else {
+              const u32 v137 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+              const u32 tokens = end - (index_2 + (v96 ? cold_shift : v137)) * 16;
+              const u32 v138 = t * 2;
+              const bool v139 = int(v138) < int(tokens);
+              const bool v140 = int(v138 + 1) < int(tokens);
+              const bool v141 = int(v138 + 8) < int(tokens);
+              const bool v142 = int(v138 + 9) < int(tokens);
+              const u32 corner = (v62 * 16 + v138) * 144 + g * 4 * 2;
+              store_shared2<41984>(corner, v139 ? packed0 : 0, v139 ? packed1 : 0);
+              store_shared2<42128>(corner, v140 ? packed2 : 0, v140 ? packed3 : 0);
+              store_shared2<42048>(corner, v139 ? packed4 : 0, v139 ? packed5 : 0);
+              store_shared2<42192>(corner, v140 ? packed6 : 0, v140 ? packed7 : 0);
+              store_shared2<43136>(corner, v141 ? packed8 : 0, v141 ? packed9 : 0);
+              store_shared2<43280>(corner, v142 ? packed10 : 0, v142 ? packed11 : 0);
+              store_shared2<43200>(corner, v141 ? packed12 : 0, v141 ? packed13 : 0);
+              store_shared2<43344>(corner, v142 ? packed14 : 0, v142 ? packed15 : 0);
+            }
+          }
+          barrier();
+        }
+        if ((warp & 1) == 0) {
+          if (v64) {
+            char* page = cold_first + u64(v67) * cold_stride;
+            load2(packed0, packed1, page + u64(lane) * 8);
+            packed2 = load1<256>(page + u64(lane) * 4);
+            packed3 = load1<384>(page + u64(lane >> 1) * 4);
+            packed4 = load1<896>(page + u64(g) * 4);
+          } else {
+            char* page = exact_first + u64(v67) * exact_stride;
+            char* v143 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v143);
+            load4<512>(packed4, packed5, packed6, packed7, v143);
+            load4<1024>(packed8, packed9, packed10, packed11, v143);
+            load4<1536>(packed12, packed13, packed14, packed15, v143);
+          }
+        } else {
+          if (v64) {
+            char* page = cold_first + u64(v67) * cold_stride;
+            load2<448>(packed0, packed1, page + u64(lane) * 8);
+            packed2 = load1<704>(page + u64(lane) * 4);
+            packed3 = load1<832>(page + u64(lane >> 1) * 4);
+            packed4 = load1<928>(page + u64(g) * 4);
+          } else {
+            char* page = exact_first + u64(v67) * exact_stride;
+            char* v144 = page + u64(lane) * 16;
+            load4<2048>(packed0, packed1, packed2, packed3, v144);
+            load4<2560>(packed4, packed5, packed6, packed7, v144);
+            load4<3072>(packed8, packed9, packed10, packed11, v144);
+            load4<3584>(packed12, packed13, packed14, packed15, v144);
           }
         }
+        if (v68) {
+          const u32 v145 = imin(recent_end - first, 4);
+          #pragma unroll 1
+          for (u32 step = 0; int(step) < int(v145); step += 2) {
+            // Scores: queries times keys.
+            const u32 v146 = lane >> 4;
+            const u32 v147 = step * 2304;
+            const u32 key_row = ((lane & 7) + v146 * 8) * 144 + ((lane >> 3) & 1) * 16 + v147;
+            u32 v148, v149, v150, v151;
+            ldmatrix<32768>(v148, v149, v150, v151, key_row);
+            float s0_0, s0_1, s0_2, s0_3;
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v46, v47, v48, v49, v148, v149, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s1_0, s1_1, s1_2, s1_3;
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v46, v47, v48, v49, v150, v151, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v152, v153, v154, v155;
+            ldmatrix<35072>(v152, v153, v154, v155, key_row);
+            float s2_0, s2_1, s2_2, s2_3;
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v46, v47, v48, v49, v152, v153, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s3_0, s3_1, s3_2, s3_3;
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v46, v47, v48, v49, v154, v155, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v156, v157, v158, v159;
+            ldmatrix<32800>(v156, v157, v158, v159, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v50, v51, v52, v53, v156, v157, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v50, v51, v52, v53, v158, v159, s1_0, s1_1, s1_2, s1_3);
+            u32 v160, v161, v162, v163;
+            ldmatrix<35104>(v160, v161, v162, v163, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v50, v51, v52, v53, v160, v161, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v50, v51, v52, v53, v162, v163, s3_0, s3_1, s3_2, s3_3);
+            u32 v164, v165, v166, v167;
+            ldmatrix<32832>(v164, v165, v166, v167, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v54, v55, v56, v57, v164, v165, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v54, v55, v56, v57, v166, v167, s1_0, s1_1, s1_2, s1_3);
+            u32 v168, v169, v170, v171;
+            ldmatrix<35136>(v168, v169, v170, v171, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v54, v55, v56, v57, v168, v169, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v54, v55, v56, v57, v170, v171, s3_0, s3_1, s3_2, s3_3);
+            u32 v172, v173, v174, v175;
+            ldmatrix<32864>(v172, v173, v174, v175, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v58, v59, v60, v61, v172, v173, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v58, v59, v60, v61, v174, v175, s1_0, s1_1, s1_2, s1_3);
+            u32 v176, v177, v178, v179;
+            ldmatrix<35168>(v176, v177, v178, v179, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v58, v59, v60, v61, v176, v177, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v58, v59, v60, v61, v178, v179, s3_0, s3_1, s3_2, s3_3);
+            if (0.0f < softcap) {
+              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+              const float v180 = rcp(softcap) * 2.88539f;
+              const float v181 = softcap * -2.0f;
+              s0_0 = fmaf(rcp(ex2(s0_0 * v180) + 1.0f), v181, softcap);
+              s0_1 = fmaf(rcp(ex2(s0_1 * v180) + 1.0f), v181, softcap);
+              s1_0 = fmaf(rcp(ex2(s1_0 * v180) + 1.0f), v181, softcap);
+              s1_1 = fmaf(rcp(ex2(s1_1 * v180) + 1.0f), v181, softcap);
+              s2_0 = fmaf(rcp(ex2(s2_0 * v180) + 1.0f), v181, softcap);
+              s2_1 = fmaf(rcp(ex2(s2_1 * v180) + 1.0f), v181, softcap);
+              s3_0 = fmaf(rcp(ex2(s3_0 * v180) + 1.0f), v181, softcap);
+              s3_1 = fmaf(rcp(ex2(s3_1 * v180) + 1.0f), v181, softcap);
+              s0_2 = fmaf(rcp(ex2(s0_2 * v180) + 1.0f), v181, softcap);
+              s0_3 = fmaf(rcp(ex2(s0_3 * v180) + 1.0f), v181, softcap);
+              s1_2 = fmaf(rcp(ex2(s1_2 * v180) + 1.0f), v181, softcap);
+              s1_3 = fmaf(rcp(ex2(s1_3 * v180) + 1.0f), v181, softcap);
+              s2_2 = fmaf(rcp(ex2(s2_2 * v180) + 1.0f), v181, softcap);
+              s2_3 = fmaf(rcp(ex2(s2_3 * v180) + 1.0f), v181, softcap);
+              s3_2 = fmaf(rcp(ex2(s3_2 * v180) + 1.0f), v181, softcap);
+              s3_3 = fmaf(rcp(ex2(s3_3 * v180) + 1.0f), v181, softcap);
+            }
+            const u32 first_token = (first + step) * 16;
+            const bool v182 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+            if (v182) {
+              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+              const u32 v183 = imin(imax(v31 - first_token, 0), 32);
+              const u32 v184 = t * 2;
+              const u32 v185 = 32 - ((v183 >> 3) * 2 + imin(imax((v183 & 7) - v184, 0), 2));
+              const u32 v186 = imin(imax(v32 - first_token, 0), 32);
+              const u32 v187 = 32 - ((v186 >> 3) * 2 + imin(imax((v186 & 7) - v184, 0), 2));
+              const u32 v188 = funnel_shr(0xffffffffu, 0, v187);
+              const u32 v189 = sink_shift * 16;
+              const u32 v190 = v19 * 16;
+              const u32 v191 = v20 * 16;
+              const u32 v192 = imin(imax(imax(v190, v30) - v189 - first_token, 0), 32);
+              const u32 v193 = 32 - ((v192 >> 3) * 2 + imin(imax((v192 & 7) - v184, 0), 2));
+              const u32 v194 = imin(imax(imin(v191, v29) - v189 - first_token, 0), 32);
+              const u32 v195 = 32 - ((v194 >> 3) * 2 + imin(imax((v194 & 7) - v184, 0), 2));
+              const u32 v196 = funnel_shr(0xffffffffu, 0, v195);
+              const u32 v197 = (funnel_shr(0xffffffffu, 0, v193) ^ 0xffffffff) & v196;
+              const u32 v198 = ((funnel_shr(0xffffffffu, 0, v185) ^ 0xffffffff) & v188) | v197;
+              const u32 v199 = imin(imax(v38 - first_token, 0), 32);
+              const u32 v200 = 32 - ((v199 >> 3) * 2 + imin(imax((v199 & 7) - v184, 0), 2));
+              const u32 v201 = imin(imax(v39 - first_token, 0), 32);
+              const u32 v202 = 32 - ((v201 >> 3) * 2 + imin(imax((v201 & 7) - v184, 0), 2));
+              const u32 v203 = funnel_shr(0xffffffffu, 0, v202);
+              const u32 seen0 = v198 | ((funnel_shr(0xffffffffu, 0, v200) ^ 0xffffffff) & v203);
+              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+              const u32 v204 = imin(imax(v26 - first_token, 0), 32);
+              const u32 v205 = 32 - ((v204 >> 3) * 2 + imin(imax((v204 & 7) - v184, 0), 2));
+              const u32 v206 = imin(imax(v28 - first_token, 0), 32);
+              const u32 v207 = 32 - ((v206 >> 3) * 2 + imin(imax((v206 & 7) - v184, 0), 2));
+              const u32 v208 = funnel_shr(0xffffffffu, 0, v207);
+              const u32 v209 = imin(imax(imax(v190, v25) - v189 - first_token, 0), 32);
+              const u32 v210 = 32 - ((v209 >> 3) * 2 + imin(imax((v209 & 7) - v184, 0), 2));
+              const u32 v211 = imin(imax(imin(v191, v22) - v189 - first_token, 0), 32);
+              const u32 v212 = 32 - ((v211 >> 3) * 2 + imin(imax((v211 & 7) - v184, 0), 2));
+              const u32 v213 = funnel_shr(0xffffffffu, 0, v212);
+              const u32 v214 = (funnel_shr(0xffffffffu, 0, v210) ^ 0xffffffff) & v213;
+              const u32 v215 = ((funnel_shr(0xffffffffu, 0, v205) ^ 0xffffffff) & v208) | v214;
+              const u32 v216 = imin(imax(v35 - first_token, 0), 32);
+              const u32 v217 = 32 - ((v216 >> 3) * 2 + imin(imax((v216 & 7) - v184, 0), 2));
+              const u32 v218 = imin(imax(v37 - first_token, 0), 32);
+              const u32 v219 = 32 - ((v218 >> 3) * 2 + imin(imax((v218 & 7) - v184, 0), 2));
+              const u32 v220 = funnel_shr(0xffffffffu, 0, v219);
+              const u32 seen1 = v215 | ((funnel_shr(0xffffffffu, 0, v217) ^ 0xffffffff) & v220);
+              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+            }
+            const float v221 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v221);
+            const float v222 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v222);
+            const bool v223 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+            if (v223) {
+              // Raise the references.
+              const u32 v224 = shfl_xor(as_int(highest0), 1);
+              const float v225 = fmaxf(highest0, as_float(v224));
+              const u32 v226 = shfl_xor(as_int(v225), 2);
+              const float raised = fmaxf(fmaxf(v225, as_float(v226)), reference0);
+              const float factor = ex2(reference0 - raised);
+              out0_0 *= factor;
+              out0_1 *= factor;
+              out1_0 *= factor;
+              out1_1 *= factor;
+              out2_0 *= factor;
+              out2_1 *= factor;
+              out3_0 *= factor;
+              out3_1 *= factor;
+              out4_0 *= factor;
+              out4_1 *= factor;
+              out5_0 *= factor;
+              out5_1 *= factor;
+              out6_0 *= factor;
+              out6_1 *= factor;
+              out7_0 *= factor;
+              out7_1 *= factor;
+              sum0 = __fmul_rn(sum0, factor);
+              const u32 v227 = shfl_xor(as_int(highest1), 1);
+              const float v228 = fmaxf(highest1, as_float(v227));
+              const u32 v229 = shfl_xor(as_int(v228), 2);
+              const float raised_2 = fmaxf(fmaxf(v228, as_float(v229)), reference1);
+              const float factor_2 = ex2(reference1 - raised_2);
+              out0_2 *= factor_2;
+              out0_3 *= factor_2;
+              out1_2 *= factor_2;
+              out1_3 *= factor_2;
+              out2_2 *= factor_2;
+              out2_3 *= factor_2;
+              out3_2 *= factor_2;
+              out3_3 *= factor_2;
+              out4_2 *= factor_2;
+              out4_3 *= factor_2;
+              out5_2 *= factor_2;
+              out5_3 *= factor_2;
+              out6_2 *= factor_2;
+              out6_3 *= factor_2;
+              out7_2 *= factor_2;
+              out7_3 *= factor_2;
+              sum1 = __fmul_rn(sum1, factor_2);
+              reference0 = raised;
+              reference1 = raised_2;
+            }
+            const float v230 = ex2(s0_0 - reference0);
+            const float v231 = ex2(s0_1 - reference0);
+            const float v232 = ex2(s1_0 - reference0);
+            const float v233 = ex2(s1_1 - reference0);
+            const float v234 = ex2(s2_0 - reference0);
+            const float v235 = ex2(s2_1 - reference0);
+            const float v236 = ex2(s3_0 - reference0);
+            sum0 = sum0 + v230 + v231 + v232 + v233 + v234 + v235 + v236;
+            const float v237 = ex2(s3_1 - reference0);
+            sum0 += v237;
+            const float v238 = ex2(s0_2 - reference1);
+            const float v239 = ex2(s0_3 - reference1);
+            const float v240 = ex2(s1_2 - reference1);
+            const float v241 = ex2(s1_3 - reference1);
+            const float v242 = ex2(s2_2 - reference1);
+            const float v243 = ex2(s2_3 - reference1);
+            const float v244 = ex2(s3_2 - reference1);
+            sum1 = sum1 + v238 + v239 + v240 + v241 + v242 + v243 + v244;
+            const float v245 = ex2(s3_3 - reference1);
+            sum1 += v245;
+            const u32 v246 = pack_f16(v230, v231);
+            const u32 v247 = pack_f16(v238, v239);
+            const u32 v248 = pack_f16(v232, v233);
+            const u32 v249 = pack_f16(v240, v241);
+            const u32 v250 = pack_f16(v234, v235);
+            const u32 v251 = pack_f16(v242, v243);
+            const u32 v252 = pack_f16(v236, v237);
+            const u32 v253 = pack_f16(v244, v245);
 
-        // Scores: queries times keys.
-        const u32 v164 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v164 * 8) * 144 + ((lane >> 3) & 1) * 16;
-        u32 v165, v166, v167, v168;
-        ldmatrix<32768>(v165, v166, v167, v168, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v29, v30, v31, v32, v165, v166, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v29, v30, v31, v32, v167, v168, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v169, v170, v171, v172;
-        ldmatrix<35072>(v169, v170, v171, v172, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v29, v30, v31, v32, v169, v170, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v29, v30, v31, v32, v171, v172, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v173, v174, v175, v176;
-        ldmatrix<37376>(v173, v174, v175, v176, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v29, v30, v31, v32, v173, v174, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v29, v30, v31, v32, v175, v176, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v177, v178, v179, v180;
-        ldmatrix<39680>(v177, v178, v179, v180, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v29, v30, v31, v32, v177, v178, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v29, v30, v31, v32, v179, v180, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v181, v182, v183, v184;
-        ldmatrix<32800>(v181, v182, v183, v184, key_row);
-        mma_f16(score0, score1, score2, score3, v33, v34, v35, v36, v181, v182, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v33, v34, v35, v36, v183, v184, score4, score5, score6, score7);
-        u32 v185, v186, v187, v188;
-        ldmatrix<35104>(v185, v186, v187, v188, key_row);
-        mma_f16(score8, score9, score10, score11, v33, v34, v35, v36, v185, v186, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v33, v34, v35, v36, v187, v188, score12, score13, score14, score15);
-        u32 v189, v190, v191, v192;
-        ldmatrix<37408>(v189, v190, v191, v192, key_row);
-        mma_f16(score16, score17, score18, score19, v33, v34, v35, v36, v189, v190, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v33, v34, v35, v36, v191, v192, score20, score21, score22, score23);
-        u32 v193, v194, v195, v196;
-        ldmatrix<39712>(v193, v194, v195, v196, key_row);
-        mma_f16(score24, score25, score26, score27, v33, v34, v35, v36, v193, v194, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v33, v34, v35, v36, v195, v196, score28, score29, score30, score31);
-        u32 v197, v198, v199, v200;
-        ldmatrix<32832>(v197, v198, v199, v200, key_row);
-        mma_f16(score0, score1, score2, score3, v37, v38, v39, v40, v197, v198, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v37, v38, v39, v40, v199, v200, score4, score5, score6, score7);
-        u32 v201, v202, v203, v204;
-        ldmatrix<35136>(v201, v202, v203, v204, key_row);
-        mma_f16(score8, score9, score10, score11, v37, v38, v39, v40, v201, v202, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v37, v38, v39, v40, v203, v204, score12, score13, score14, score15);
-        u32 v205, v206, v207, v208;
-        ldmatrix<37440>(v205, v206, v207, v208, key_row);
-        mma_f16(score16, score17, score18, score19, v37, v38, v39, v40, v205, v206, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v37, v38, v39, v40, v207, v208, score20, score21, score22, score23);
-        u32 v209, v210, v211, v212;
-        ldmatrix<39744>(v209, v210, v211, v212, key_row);
-        mma_f16(score24, score25, score26, score27, v37, v38, v39, v40, v209, v210, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v37, v38, v39, v40, v211, v212, score28, score29, score30, score31);
-        u32 v213, v214, v215, v216;
-        ldmatrix<32864>(v213, v214, v215, v216, key_row);
-        mma_f16(score0, score1, score2, score3, v41, v42, v43, v44, v213, v214, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v41, v42, v43, v44, v215, v216, score4, score5, score6, score7);
-        u32 v217, v218, v219, v220;
-        ldmatrix<35168>(v217, v218, v219, v220, key_row);
-        mma_f16(score8, score9, score10, score11, v41, v42, v43, v44, v217, v218, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v41, v42, v43, v44, v219, v220, score12, score13, score14, score15);
-        u32 v221, v222, v223, v224;
-        ldmatrix<37472>(v221, v222, v223, v224, key_row);
-        mma_f16(score16, score17, score18, score19, v41, v42, v43, v44, v221, v222, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v41, v42, v43, v44, v223, v224, score20, score21, score22, score23);
-        u32 v225, v226, v227, v228;
-        ldmatrix<39776>(v225, v226, v227, v228, key_row);
-        mma_f16(score24, score25, score26, score27, v41, v42, v43, v44, v225, v226, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v41, v42, v43, v44, v227, v228, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v229 = rcp(softcap) * 2.88539f;
-          const float v230 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v229) + 1.0f), v230, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v229) + 1.0f), v230, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v229) + 1.0f), v230, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v229) + 1.0f), v230, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v229) + 1.0f), v230, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v229) + 1.0f), v230, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v229) + 1.0f), v230, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v229) + 1.0f), v230, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v229) + 1.0f), v230, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v229) + 1.0f), v230, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v229) + 1.0f), v230, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v229) + 1.0f), v230, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v229) + 1.0f), v230, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v229) + 1.0f), v230, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v229) + 1.0f), v230, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v229) + 1.0f), v230, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v229) + 1.0f), v230, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v229) + 1.0f), v230, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v229) + 1.0f), v230, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v229) + 1.0f), v230, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v229) + 1.0f), v230, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v229) + 1.0f), v230, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v229) + 1.0f), v230, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v229) + 1.0f), v230, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v229) + 1.0f), v230, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v229) + 1.0f), v230, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v229) + 1.0f), v230, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v229) + 1.0f), v230, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v229) + 1.0f), v230, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v229) + 1.0f), v230, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v229) + 1.0f), v230, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v229) + 1.0f), v230, softcap);
+            // Outputs: weights times values.
+            const u32 value_row = (lane & 15) * 144 + v146 * 16 + v147;
+            u32 v254, v255, v256, v257;
+            ldmatrix_trans<41984>(v254, v255, v256, v257, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v246, v247, v248, v249, v254, v255, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v246, v247, v248, v249, v256, v257, out1_0, out1_1, out1_2, out1_3);
+            u32 v258, v259, v260, v261;
+            ldmatrix_trans<42016>(v258, v259, v260, v261, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v246, v247, v248, v249, v258, v259, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v246, v247, v248, v249, v260, v261, out3_0, out3_1, out3_2, out3_3);
+            u32 v262, v263, v264, v265;
+            ldmatrix_trans<42048>(v262, v263, v264, v265, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v246, v247, v248, v249, v262, v263, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v246, v247, v248, v249, v264, v265, out5_0, out5_1, out5_2, out5_3);
+            u32 v266, v267, v268, v269;
+            ldmatrix_trans<42080>(v266, v267, v268, v269, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v246, v247, v248, v249, v266, v267, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v246, v247, v248, v249, v268, v269, out7_0, out7_1, out7_2, out7_3);
+            u32 v270, v271, v272, v273;
+            ldmatrix_trans<44288>(v270, v271, v272, v273, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v250, v251, v252, v253, v270, v271, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v250, v251, v252, v253, v272, v273, out1_0, out1_1, out1_2, out1_3);
+            u32 v274, v275, v276, v277;
+            ldmatrix_trans<44320>(v274, v275, v276, v277, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v250, v251, v252, v253, v274, v275, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v250, v251, v252, v253, v276, v277, out3_0, out3_1, out3_2, out3_3);
+            u32 v278, v279, v280, v281;
+            ldmatrix_trans<44352>(v278, v279, v280, v281, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v250, v251, v252, v253, v278, v279, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v250, v251, v252, v253, v280, v281, out5_0, out5_1, out5_2, out5_3);
+            u32 v282, v283, v284, v285;
+            ldmatrix_trans<44384>(v282, v283, v284, v285, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v250, v251, v252, v253, v282, v283, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v250, v251, v252, v253, v284, v285, out7_0, out7_1, out7_2, out7_3);
+          }
         }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v231 = cold_from + first;
-        const bool v232 = int(first) < int(cold_count) && (int(v48) <= int(v231) && int(v231) < int(v49));
-        const bool v233 = v232 && int(v231) < int(own_tile) && int((own_tile - v231 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v233) {
-          const u32 v234 = v231 * 16 + t * 2;
-          const u32 v235 = v232 ? position0 - v234 : 0xffffffffu;
-          seen0 = 0 <= int(v235) && int(v235) < int(reach) ? score0 : -INFINITY;
-          const u32 v236 = v235 - 1;
-          seen1 = 0 <= int(v236) && int(v236) < int(reach) ? score1 : -INFINITY;
-          const u32 v237 = v232 ? position1 - v234 : 0xffffffffu;
-          seen2 = 0 <= int(v237) && int(v237) < int(reach) ? score2 : -INFINITY;
-          const u32 v238 = v237 - 1;
-          seen3 = 0 <= int(v238) && int(v238) < int(reach) ? score3 : -INFINITY;
-          const u32 v239 = v235 - 8;
-          seen4 = 0 <= int(v239) && int(v239) < int(reach) ? score4 : -INFINITY;
-          const u32 v240 = v235 - 9;
-          seen5 = 0 <= int(v240) && int(v240) < int(reach) ? score5 : -INFINITY;
-          const u32 v241 = v237 - 8;
-          seen6 = 0 <= int(v241) && int(v241) < int(reach) ? score6 : -INFINITY;
-          const u32 v242 = v237 - 9;
-          seen7 = 0 <= int(v242) && int(v242) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v243 = first + 1;
-        const u32 v244 = cold_from + v243;
-        const bool v245 = int(v243) < int(cold_count) && (int(v48) <= int(v244) && int(v244) < int(v49));
-        const bool v246 = v245 && int(v244) < int(own_tile) && int((own_tile - v244 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v246) {
-          const u32 v247 = v244 * 16 + t * 2;
-          const u32 v248 = v245 ? position0 - v247 : 0xffffffffu;
-          seen8 = 0 <= int(v248) && int(v248) < int(reach) ? score8 : -INFINITY;
-          const u32 v249 = v248 - 1;
-          seen9 = 0 <= int(v249) && int(v249) < int(reach) ? score9 : -INFINITY;
-          const u32 v250 = v245 ? position1 - v247 : 0xffffffffu;
-          seen10 = 0 <= int(v250) && int(v250) < int(reach) ? score10 : -INFINITY;
-          const u32 v251 = v250 - 1;
-          seen11 = 0 <= int(v251) && int(v251) < int(reach) ? score11 : -INFINITY;
-          const u32 v252 = v248 - 8;
-          seen12 = 0 <= int(v252) && int(v252) < int(reach) ? score12 : -INFINITY;
-          const u32 v253 = v248 - 9;
-          seen13 = 0 <= int(v253) && int(v253) < int(reach) ? score13 : -INFINITY;
-          const u32 v254 = v250 - 8;
-          seen14 = 0 <= int(v254) && int(v254) < int(reach) ? score14 : -INFINITY;
-          const u32 v255 = v250 - 9;
-          seen15 = 0 <= int(v255) && int(v255) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v256 = first + 2;
-        const u32 v257 = cold_from + v256;
-        const bool v258 = int(v256) < int(cold_count) && (int(v48) <= int(v257) && int(v257) < int(v49));
-        const bool v259 = v258 && int(v257) < int(own_tile) && int((own_tile - v257 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v259) {
-          const u32 v260 = v257 * 16 + t * 2;
-          const u32 v261 = v258 ? position0 - v260 : 0xffffffffu;
-          seen16 = 0 <= int(v261) && int(v261) < int(reach) ? score16 : -INFINITY;
-          const u32 v262 = v261 - 1;
-          seen17 = 0 <= int(v262) && int(v262) < int(reach) ? score17 : -INFINITY;
-          const u32 v263 = v258 ? position1 - v260 : 0xffffffffu;
-          seen18 = 0 <= int(v263) && int(v263) < int(reach) ? score18 : -INFINITY;
-          const u32 v264 = v263 - 1;
-          seen19 = 0 <= int(v264) && int(v264) < int(reach) ? score19 : -INFINITY;
-          const u32 v265 = v261 - 8;
-          seen20 = 0 <= int(v265) && int(v265) < int(reach) ? score20 : -INFINITY;
-          const u32 v266 = v261 - 9;
-          seen21 = 0 <= int(v266) && int(v266) < int(reach) ? score21 : -INFINITY;
-          const u32 v267 = v263 - 8;
-          seen22 = 0 <= int(v267) && int(v267) < int(reach) ? score22 : -INFINITY;
-          const u32 v268 = v263 - 9;
-          seen23 = 0 <= int(v268) && int(v268) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v269 = first + 3;
-        const u32 v270 = cold_from + v269;
-        const bool v271 = int(v269) < int(cold_count) && (int(v48) <= int(v270) && int(v270) < int(v49));
-        const bool v272 = v271 && int(v270) < int(own_tile) && int((own_tile - v270 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v272) {
-          const u32 v273 = v270 * 16 + t * 2;
-          const u32 v274 = v271 ? position0 - v273 : 0xffffffffu;
-          seen24 = 0 <= int(v274) && int(v274) < int(reach) ? score24 : -INFINITY;
-          const u32 v275 = v274 - 1;
-          seen25 = 0 <= int(v275) && int(v275) < int(reach) ? score25 : -INFINITY;
-          const u32 v276 = v271 ? position1 - v273 : 0xffffffffu;
-          seen26 = 0 <= int(v276) && int(v276) < int(reach) ? score26 : -INFINITY;
-          const u32 v277 = v276 - 1;
-          seen27 = 0 <= int(v277) && int(v277) < int(reach) ? score27 : -INFINITY;
-          const u32 v278 = v274 - 8;
-          seen28 = 0 <= int(v278) && int(v278) < int(reach) ? score28 : -INFINITY;
-          const u32 v279 = v274 - 9;
-          seen29 = 0 <= int(v279) && int(v279) < int(reach) ? score29 : -INFINITY;
-          const u32 v280 = v276 - 8;
-          seen30 = 0 <= int(v280) && int(v280) < int(reach) ? score30 : -INFINITY;
-          const u32 v281 = v276 - 9;
-          seen31 = 0 <= int(v281) && int(v281) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v282 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v283 = fmaxf(fmaxf(v282, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v284 = fmaxf(fmaxf(v283, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v285 = fmaxf(fmaxf(v284, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v286 = shfl_xor(as_int(v285), 1);
-        const float v287 = fmaxf(v285, as_float(v286));
-        const u32 v288 = shfl_xor(as_int(v287), 2);
-        const float raised = fmaxf(v287, as_float(v288));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v289 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v290 = fmaxf(fmaxf(v289, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v291 = fmaxf(fmaxf(v290, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v292 = fmaxf(fmaxf(v291, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v293 = shfl_xor(as_int(v292), 1);
-        const float v294 = fmaxf(v292, as_float(v293));
-        const u32 v295 = shfl_xor(as_int(v294), 2);
-        const float raised_2 = fmaxf(v294, as_float(v295));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v296 = pack_bf16(weight, weight_2);
-        const u32 v297 = pack_bf16(weight_17, weight_18);
-        const u32 v298 = pack_bf16(weight_3, weight_4);
-        const u32 v299 = pack_bf16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 144 + v164 * 16;
-        u32 v300, v301, v302, v303;
-        ldmatrix_trans<41984>(v300, v301, v302, v303, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v296, v297, v298, v299, v300, v301, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v296, v297, v298, v299, v302, v303, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v304, v305, v306, v307;
-        ldmatrix_trans<42016>(v304, v305, v306, v307, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v296, v297, v298, v299, v304, v305, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v296, v297, v298, v299, v306, v307, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v308, v309, v310, v311;
-        ldmatrix_trans<42048>(v308, v309, v310, v311, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v296, v297, v298, v299, v308, v309, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v296, v297, v298, v299, v310, v311, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v312, v313, v314, v315;
-        ldmatrix_trans<42080>(v312, v313, v314, v315, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v296, v297, v298, v299, v312, v313, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v296, v297, v298, v299, v314, v315, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        const u32 v316 = pack_bf16(weight_5, weight_6);
-        const u32 v317 = pack_bf16(weight_21, weight_22);
-        const u32 v318 = pack_bf16(weight_7, weight_8);
-        const u32 v319 = pack_bf16(weight_23, weight_24);
-        u32 v320, v321, v322, v323;
-        ldmatrix_trans<44288>(v320, v321, v322, v323, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v316, v317, v318, v319, v320, v321, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v316, v317, v318, v319, v322, v323, out1_0, out1_1, out1_2, out1_3);
-        u32 v324, v325, v326, v327;
-        ldmatrix_trans<44320>(v324, v325, v326, v327, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v316, v317, v318, v319, v324, v325, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v316, v317, v318, v319, v326, v327, out3_0, out3_1, out3_2, out3_3);
-        u32 v328, v329, v330, v331;
-        ldmatrix_trans<44352>(v328, v329, v330, v331, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v316, v317, v318, v319, v328, v329, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v316, v317, v318, v319, v330, v331, out5_0, out5_1, out5_2, out5_3);
-        u32 v332, v333, v334, v335;
-        ldmatrix_trans<44384>(v332, v333, v334, v335, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v316, v317, v318, v319, v332, v333, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v316, v317, v318, v319, v334, v335, out7_0, out7_1, out7_2, out7_3);
-        const u32 v336 = pack_bf16(weight_9, weight_10);
-        const u32 v337 = pack_bf16(weight_25, weight_26);
-        const u32 v338 = pack_bf16(weight_11, weight_12);
-        const u32 v339 = pack_bf16(weight_27, weight_28);
-        u32 v340, v341, v342, v343;
-        ldmatrix_trans<46592>(v340, v341, v342, v343, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v336, v337, v338, v339, v340, v341, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v336, v337, v338, v339, v342, v343, out1_0, out1_1, out1_2, out1_3);
-        u32 v344, v345, v346, v347;
-        ldmatrix_trans<46624>(v344, v345, v346, v347, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v336, v337, v338, v339, v344, v345, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v336, v337, v338, v339, v346, v347, out3_0, out3_1, out3_2, out3_3);
-        u32 v348, v349, v350, v351;
-        ldmatrix_trans<46656>(v348, v349, v350, v351, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v336, v337, v338, v339, v348, v349, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v336, v337, v338, v339, v350, v351, out5_0, out5_1, out5_2, out5_3);
-        u32 v352, v353, v354, v355;
-        ldmatrix_trans<46688>(v352, v353, v354, v355, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v336, v337, v338, v339, v352, v353, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v336, v337, v338, v339, v354, v355, out7_0, out7_1, out7_2, out7_3);
-        const u32 v356 = pack_bf16(weight_13, weight_14);
-        const u32 v357 = pack_bf16(weight_29, weight_30);
-        const u32 v358 = pack_bf16(weight_15, weight_16);
-        const u32 v359 = pack_bf16(weight_31, weight_32);
-        u32 v360, v361, v362, v363;
-        ldmatrix_trans<48896>(v360, v361, v362, v363, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v356, v357, v358, v359, v360, v361, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v356, v357, v358, v359, v362, v363, out1_0, out1_1, out1_2, out1_3);
-        u32 v364, v365, v366, v367;
-        ldmatrix_trans<48928>(v364, v365, v366, v367, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v356, v357, v358, v359, v364, v365, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v356, v357, v358, v359, v366, v367, out3_0, out3_1, out3_2, out3_3);
-        u32 v368, v369, v370, v371;
-        ldmatrix_trans<48960>(v368, v369, v370, v371, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v356, v357, v358, v359, v368, v369, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v356, v357, v358, v359, v370, v371, out5_0, out5_1, out5_2, out5_3);
-        u32 v372, v373, v374, v375;
-        ldmatrix_trans<48992>(v372, v373, v374, v375, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v356, v357, v358, v359, v372, v373, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v356, v357, v358, v359, v374, v375, out7_0, out7_1, out7_2, out7_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
       }
     } else {
       out0_0 = 0.0f;
@@ -997,536 +837,53 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_vq3p5_vq3p5_p16
       out7_1 = 0.0f;
       out7_2 = 0.0f;
       out7_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
     }
-    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-    const u32 exact_stride = exact_page_bytes * kv_heads;
-    char* v376 = tables + u64(v20) * 4;
-    const u32 in_sink = imax(imin(sink_pages, v50) - oldest, 0);
-    const u32 recent = imax(imax(v46 - exact_age, sink_pages), oldest);
-    const u32 v377 = imax(v47 - exact_age, sink_pages);
-    const u32 exact_count = 0 < int(exact_age) ? in_sink + imax(v50 - recent, 0) : 0;
-    if (0 < int(exact_count)) {
-      // The exact tiles.
-      const u32 v378 = warp >> 1;
-      const u32 v379 = exact_count - 1;
-      const u32 v380 = imin(v378, v379);
-      const u32 v381 = recent - in_sink;
-      const u32 v382 = load1(v376 + u64(v380 + (int(v380) < int(in_sink) ? oldest : v381)) * 4);
-      char* page = exact_first + u64(v382) * exact_stride;
-      const bool v383 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11,
-          packed12, packed13, packed14, packed15;
-      if (v383) {
-        char* v384 = page + u64(lane) * 16;
-        stream4(packed0, packed1, packed2, packed3, v384);
-        stream4<512>(packed4, packed5, packed6, packed7, v384);
-        stream4<1024>(packed8, packed9, packed10, packed11, v384);
-        stream4<1536>(packed12, packed13, packed14, packed15, v384);
-      } else {
-        char* v385 = page + u64(lane) * 16;
-        stream4<2048>(packed0, packed1, packed2, packed3, v385);
-        stream4<2560>(packed4, packed5, packed6, packed7, v385);
-        stream4<3072>(packed8, packed9, packed10, packed11, v385);
-        stream4<3584>(packed12, packed13, packed14, packed15, v385);
-      }
-      #pragma unroll 1
-      for (u32 first = 0; int(first) < int(exact_count); first += 4) {
-        const u32 v386 = first + 4;
-        const u32 v387 = imin(v386 + v378, v379);
-        const u32 v388 = load1(v376 + u64(v387 + (int(v387) < int(in_sink) ? oldest : v381)) * 4);
-        char* page_2 = exact_first + u64(v388) * exact_stride;
-        barrier();
-
-        // Each warp expands one side of one tile.
-        if (v383) {
-          const u32 v389 = imin(first + v378, v379);
-          const u32 tokens = end - (v389 + (int(v389) < int(in_sink) ? oldest : v381)) * 16;
-          const bool v390 = int(g) < int(tokens);
-          const bool v391 = int(g + 8) < int(tokens);
-          const u32 corner = (v378 * 16 + g) * 144 + t * 4 * 2;
-          store_shared2<32768>(corner, v390 ? packed0 : 0, v390 ? packed1 : 0);
-          store_shared2<32800>(corner, v390 ? packed2 : 0, v390 ? packed3 : 0);
-          store_shared2<32832>(corner, v390 ? packed4 : 0, v390 ? packed5 : 0);
-          store_shared2<32864>(corner, v390 ? packed6 : 0, v390 ? packed7 : 0);
-          store_shared2<33920>(corner, v391 ? packed8 : 0, v391 ? packed9 : 0);
-          store_shared2<33952>(corner, v391 ? packed10 : 0, v391 ? packed11 : 0);
-          store_shared2<33984>(corner, v391 ? packed12 : 0, v391 ? packed13 : 0);
-          store_shared2<34016>(corner, v391 ? packed14 : 0, v391 ? packed15 : 0);
-        } else {
-          const u32 v392 = imin(first + v378, v379);
-          const u32 tokens = end - (v392 + (int(v392) < int(in_sink) ? oldest : v381)) * 16;
-          const u32 v393 = t * 2;
-          const bool v394 = int(v393) < int(tokens);
-          const bool v395 = int(v393 + 1) < int(tokens);
-          const bool v396 = int(v393 + 8) < int(tokens);
-          const bool v397 = int(v393 + 9) < int(tokens);
-          const u32 corner = (v378 * 16 + v393) * 144 + g * 4 * 2;
-          store_shared2<41984>(corner, v394 ? packed0 : 0, v394 ? packed1 : 0);
-          store_shared2<42128>(corner, v395 ? packed2 : 0, v395 ? packed3 : 0);
-          store_shared2<42048>(corner, v394 ? packed4 : 0, v394 ? packed5 : 0);
-          store_shared2<42192>(corner, v395 ? packed6 : 0, v395 ? packed7 : 0);
-          store_shared2<43136>(corner, v396 ? packed8 : 0, v396 ? packed9 : 0);
-          store_shared2<43280>(corner, v397 ? packed10 : 0, v397 ? packed11 : 0);
-          store_shared2<43200>(corner, v396 ? packed12 : 0, v396 ? packed13 : 0);
-          store_shared2<43344>(corner, v397 ? packed14 : 0, v397 ? packed15 : 0);
-        }
-        barrier();
-        if (int(v386) < int(exact_count)) {
-          if (v383) {
-            char* v398 = page_2 + u64(lane) * 16;
-            stream4(packed0, packed1, packed2, packed3, v398);
-            stream4<512>(packed4, packed5, packed6, packed7, v398);
-            stream4<1024>(packed8, packed9, packed10, packed11, v398);
-            stream4<1536>(packed12, packed13, packed14, packed15, v398);
-          } else {
-            char* v399 = page_2 + u64(lane) * 16;
-            stream4<2048>(packed0, packed1, packed2, packed3, v399);
-            stream4<2560>(packed4, packed5, packed6, packed7, v399);
-            stream4<3072>(packed8, packed9, packed10, packed11, v399);
-            stream4<3584>(packed12, packed13, packed14, packed15, v399);
-          }
-        }
-
-        // Scores: queries times keys.
-        const u32 v400 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v400 * 8) * 144 + ((lane >> 3) & 1) * 16;
-        u32 v401, v402, v403, v404;
-        ldmatrix<32768>(v401, v402, v403, v404, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v29, v30, v31, v32, v401, v402, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v29, v30, v31, v32, v403, v404, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v405, v406, v407, v408;
-        ldmatrix<35072>(v405, v406, v407, v408, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v29, v30, v31, v32, v405, v406, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v29, v30, v31, v32, v407, v408, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v409, v410, v411, v412;
-        ldmatrix<37376>(v409, v410, v411, v412, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v29, v30, v31, v32, v409, v410, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v29, v30, v31, v32, v411, v412, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v413, v414, v415, v416;
-        ldmatrix<39680>(v413, v414, v415, v416, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v29, v30, v31, v32, v413, v414, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v29, v30, v31, v32, v415, v416, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v417, v418, v419, v420;
-        ldmatrix<32800>(v417, v418, v419, v420, key_row);
-        mma_f16(score0, score1, score2, score3, v33, v34, v35, v36, v417, v418, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v33, v34, v35, v36, v419, v420, score4, score5, score6, score7);
-        u32 v421, v422, v423, v424;
-        ldmatrix<35104>(v421, v422, v423, v424, key_row);
-        mma_f16(score8, score9, score10, score11, v33, v34, v35, v36, v421, v422, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v33, v34, v35, v36, v423, v424, score12, score13, score14, score15);
-        u32 v425, v426, v427, v428;
-        ldmatrix<37408>(v425, v426, v427, v428, key_row);
-        mma_f16(score16, score17, score18, score19, v33, v34, v35, v36, v425, v426, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v33, v34, v35, v36, v427, v428, score20, score21, score22, score23);
-        u32 v429, v430, v431, v432;
-        ldmatrix<39712>(v429, v430, v431, v432, key_row);
-        mma_f16(score24, score25, score26, score27, v33, v34, v35, v36, v429, v430, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v33, v34, v35, v36, v431, v432, score28, score29, score30, score31);
-        u32 v433, v434, v435, v436;
-        ldmatrix<32832>(v433, v434, v435, v436, key_row);
-        mma_f16(score0, score1, score2, score3, v37, v38, v39, v40, v433, v434, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v37, v38, v39, v40, v435, v436, score4, score5, score6, score7);
-        u32 v437, v438, v439, v440;
-        ldmatrix<35136>(v437, v438, v439, v440, key_row);
-        mma_f16(score8, score9, score10, score11, v37, v38, v39, v40, v437, v438, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v37, v38, v39, v40, v439, v440, score12, score13, score14, score15);
-        u32 v441, v442, v443, v444;
-        ldmatrix<37440>(v441, v442, v443, v444, key_row);
-        mma_f16(score16, score17, score18, score19, v37, v38, v39, v40, v441, v442, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v37, v38, v39, v40, v443, v444, score20, score21, score22, score23);
-        u32 v445, v446, v447, v448;
-        ldmatrix<39744>(v445, v446, v447, v448, key_row);
-        mma_f16(score24, score25, score26, score27, v37, v38, v39, v40, v445, v446, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v37, v38, v39, v40, v447, v448, score28, score29, score30, score31);
-        u32 v449, v450, v451, v452;
-        ldmatrix<32864>(v449, v450, v451, v452, key_row);
-        mma_f16(score0, score1, score2, score3, v41, v42, v43, v44, v449, v450, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v41, v42, v43, v44, v451, v452, score4, score5, score6, score7);
-        u32 v453, v454, v455, v456;
-        ldmatrix<35168>(v453, v454, v455, v456, key_row);
-        mma_f16(score8, score9, score10, score11, v41, v42, v43, v44, v453, v454, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v41, v42, v43, v44, v455, v456, score12, score13, score14, score15);
-        u32 v457, v458, v459, v460;
-        ldmatrix<37472>(v457, v458, v459, v460, key_row);
-        mma_f16(score16, score17, score18, score19, v41, v42, v43, v44, v457, v458, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v41, v42, v43, v44, v459, v460, score20, score21, score22, score23);
-        u32 v461, v462, v463, v464;
-        ldmatrix<39776>(v461, v462, v463, v464, key_row);
-        mma_f16(score24, score25, score26, score27, v41, v42, v43, v44, v461, v462, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v41, v42, v43, v44, v463, v464, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v465 = rcp(softcap) * 2.88539f;
-          const float v466 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v465) + 1.0f), v466, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v465) + 1.0f), v466, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v465) + 1.0f), v466, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v465) + 1.0f), v466, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v465) + 1.0f), v466, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v465) + 1.0f), v466, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v465) + 1.0f), v466, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v465) + 1.0f), v466, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v465) + 1.0f), v466, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v465) + 1.0f), v466, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v465) + 1.0f), v466, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v465) + 1.0f), v466, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v465) + 1.0f), v466, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v465) + 1.0f), v466, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v465) + 1.0f), v466, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v465) + 1.0f), v466, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v465) + 1.0f), v466, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v465) + 1.0f), v466, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v465) + 1.0f), v466, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v465) + 1.0f), v466, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v465) + 1.0f), v466, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v465) + 1.0f), v466, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v465) + 1.0f), v466, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v465) + 1.0f), v466, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v465) + 1.0f), v466, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v465) + 1.0f), v466, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v465) + 1.0f), v466, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v465) + 1.0f), v466, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v465) + 1.0f), v466, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v465) + 1.0f), v466, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v465) + 1.0f), v466, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v465) + 1.0f), v466, softcap);
-        }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v467 = first + (int(first) < int(in_sink) ? oldest : v381);
-        const bool v468 = int(first) < int(exact_count) && (int(v467) < int(sink_pages) || int(v377) <= int(v467));
-        const bool v469 = v468 && int(v467) < int(own_tile) && int((own_tile - v467 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v469) {
-          const u32 v470 = v467 * 16 + t * 2;
-          const u32 v471 = v468 ? position0 - v470 : 0xffffffffu;
-          seen0 = 0 <= int(v471) && int(v471) < int(reach) ? score0 : -INFINITY;
-          const u32 v472 = v471 - 1;
-          seen1 = 0 <= int(v472) && int(v472) < int(reach) ? score1 : -INFINITY;
-          const u32 v473 = v468 ? position1 - v470 : 0xffffffffu;
-          seen2 = 0 <= int(v473) && int(v473) < int(reach) ? score2 : -INFINITY;
-          const u32 v474 = v473 - 1;
-          seen3 = 0 <= int(v474) && int(v474) < int(reach) ? score3 : -INFINITY;
-          const u32 v475 = v471 - 8;
-          seen4 = 0 <= int(v475) && int(v475) < int(reach) ? score4 : -INFINITY;
-          const u32 v476 = v471 - 9;
-          seen5 = 0 <= int(v476) && int(v476) < int(reach) ? score5 : -INFINITY;
-          const u32 v477 = v473 - 8;
-          seen6 = 0 <= int(v477) && int(v477) < int(reach) ? score6 : -INFINITY;
-          const u32 v478 = v473 - 9;
-          seen7 = 0 <= int(v478) && int(v478) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v479 = first + 1;
-        const u32 v480 = v479 + (int(v479) < int(in_sink) ? oldest : v381);
-        const bool v481 = int(v479) < int(exact_count) && (int(v480) < int(sink_pages) || int(v377) <= int(v480));
-        const bool v482 = v481 && int(v480) < int(own_tile) && int((own_tile - v480 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v482) {
-          const u32 v483 = v480 * 16 + t * 2;
-          const u32 v484 = v481 ? position0 - v483 : 0xffffffffu;
-          seen8 = 0 <= int(v484) && int(v484) < int(reach) ? score8 : -INFINITY;
-          const u32 v485 = v484 - 1;
-          seen9 = 0 <= int(v485) && int(v485) < int(reach) ? score9 : -INFINITY;
-          const u32 v486 = v481 ? position1 - v483 : 0xffffffffu;
-          seen10 = 0 <= int(v486) && int(v486) < int(reach) ? score10 : -INFINITY;
-          const u32 v487 = v486 - 1;
-          seen11 = 0 <= int(v487) && int(v487) < int(reach) ? score11 : -INFINITY;
-          const u32 v488 = v484 - 8;
-          seen12 = 0 <= int(v488) && int(v488) < int(reach) ? score12 : -INFINITY;
-          const u32 v489 = v484 - 9;
-          seen13 = 0 <= int(v489) && int(v489) < int(reach) ? score13 : -INFINITY;
-          const u32 v490 = v486 - 8;
-          seen14 = 0 <= int(v490) && int(v490) < int(reach) ? score14 : -INFINITY;
-          const u32 v491 = v486 - 9;
-          seen15 = 0 <= int(v491) && int(v491) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v492 = first + 2;
-        const u32 v493 = v492 + (int(v492) < int(in_sink) ? oldest : v381);
-        const bool v494 = int(v492) < int(exact_count) && (int(v493) < int(sink_pages) || int(v377) <= int(v493));
-        const bool v495 = v494 && int(v493) < int(own_tile) && int((own_tile - v493 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v495) {
-          const u32 v496 = v493 * 16 + t * 2;
-          const u32 v497 = v494 ? position0 - v496 : 0xffffffffu;
-          seen16 = 0 <= int(v497) && int(v497) < int(reach) ? score16 : -INFINITY;
-          const u32 v498 = v497 - 1;
-          seen17 = 0 <= int(v498) && int(v498) < int(reach) ? score17 : -INFINITY;
-          const u32 v499 = v494 ? position1 - v496 : 0xffffffffu;
-          seen18 = 0 <= int(v499) && int(v499) < int(reach) ? score18 : -INFINITY;
-          const u32 v500 = v499 - 1;
-          seen19 = 0 <= int(v500) && int(v500) < int(reach) ? score19 : -INFINITY;
-          const u32 v501 = v497 - 8;
-          seen20 = 0 <= int(v501) && int(v501) < int(reach) ? score20 : -INFINITY;
-          const u32 v502 = v497 - 9;
-          seen21 = 0 <= int(v502) && int(v502) < int(reach) ? score21 : -INFINITY;
-          const u32 v503 = v499 - 8;
-          seen22 = 0 <= int(v503) && int(v503) < int(reach) ? score22 : -INFINITY;
-          const u32 v504 = v499 - 9;
-          seen23 = 0 <= int(v504) && int(v504) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v505 = first + 3;
-        const u32 v506 = v505 + (int(v505) < int(in_sink) ? oldest : v381);
-        const bool v507 = int(v505) < int(exact_count) && (int(v506) < int(sink_pages) || int(v377) <= int(v506));
-        const bool v508 = v507 && int(v506) < int(own_tile) && int((own_tile - v506 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v508) {
-          const u32 v509 = v506 * 16 + t * 2;
-          const u32 v510 = v507 ? position0 - v509 : 0xffffffffu;
-          seen24 = 0 <= int(v510) && int(v510) < int(reach) ? score24 : -INFINITY;
-          const u32 v511 = v510 - 1;
-          seen25 = 0 <= int(v511) && int(v511) < int(reach) ? score25 : -INFINITY;
-          const u32 v512 = v507 ? position1 - v509 : 0xffffffffu;
-          seen26 = 0 <= int(v512) && int(v512) < int(reach) ? score26 : -INFINITY;
-          const u32 v513 = v512 - 1;
-          seen27 = 0 <= int(v513) && int(v513) < int(reach) ? score27 : -INFINITY;
-          const u32 v514 = v510 - 8;
-          seen28 = 0 <= int(v514) && int(v514) < int(reach) ? score28 : -INFINITY;
-          const u32 v515 = v510 - 9;
-          seen29 = 0 <= int(v515) && int(v515) < int(reach) ? score29 : -INFINITY;
-          const u32 v516 = v512 - 8;
-          seen30 = 0 <= int(v516) && int(v516) < int(reach) ? score30 : -INFINITY;
-          const u32 v517 = v512 - 9;
-          seen31 = 0 <= int(v517) && int(v517) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v518 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v519 = fmaxf(fmaxf(v518, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v520 = fmaxf(fmaxf(v519, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v521 = fmaxf(fmaxf(v520, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v522 = shfl_xor(as_int(v521), 1);
-        const float v523 = fmaxf(v521, as_float(v522));
-        const u32 v524 = shfl_xor(as_int(v523), 2);
-        const float raised = fmaxf(v523, as_float(v524));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v525 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v526 = fmaxf(fmaxf(v525, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v527 = fmaxf(fmaxf(v526, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v528 = fmaxf(fmaxf(v527, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v529 = shfl_xor(as_int(v528), 1);
-        const float v530 = fmaxf(v528, as_float(v529));
-        const u32 v531 = shfl_xor(as_int(v530), 2);
-        const float raised_2 = fmaxf(v530, as_float(v531));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v532 = pack_f16(weight, weight_2);
-        const u32 v533 = pack_f16(weight_17, weight_18);
-        const u32 v534 = pack_f16(weight_3, weight_4);
-        const u32 v535 = pack_f16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 144 + v400 * 16;
-        u32 v536, v537, v538, v539;
-        ldmatrix_trans<41984>(v536, v537, v538, v539, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v532, v533, v534, v535, v536, v537, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v532, v533, v534, v535, v538, v539, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v540, v541, v542, v543;
-        ldmatrix_trans<42016>(v540, v541, v542, v543, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v532, v533, v534, v535, v540, v541, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v532, v533, v534, v535, v542, v543, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v544, v545, v546, v547;
-        ldmatrix_trans<42048>(v544, v545, v546, v547, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v532, v533, v534, v535, v544, v545, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v532, v533, v534, v535, v546, v547, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v548, v549, v550, v551;
-        ldmatrix_trans<42080>(v548, v549, v550, v551, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v532, v533, v534, v535, v548, v549, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v532, v533, v534, v535, v550, v551, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        const u32 v552 = pack_f16(weight_5, weight_6);
-        const u32 v553 = pack_f16(weight_21, weight_22);
-        const u32 v554 = pack_f16(weight_7, weight_8);
-        const u32 v555 = pack_f16(weight_23, weight_24);
-        u32 v556, v557, v558, v559;
-        ldmatrix_trans<44288>(v556, v557, v558, v559, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v552, v553, v554, v555, v556, v557, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v552, v553, v554, v555, v558, v559, out1_0, out1_1, out1_2, out1_3);
-        u32 v560, v561, v562, v563;
-        ldmatrix_trans<44320>(v560, v561, v562, v563, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v552, v553, v554, v555, v560, v561, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v552, v553, v554, v555, v562, v563, out3_0, out3_1, out3_2, out3_3);
-        u32 v564, v565, v566, v567;
-        ldmatrix_trans<44352>(v564, v565, v566, v567, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v552, v553, v554, v555, v564, v565, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v552, v553, v554, v555, v566, v567, out5_0, out5_1, out5_2, out5_3);
-        u32 v568, v569, v570, v571;
-        ldmatrix_trans<44384>(v568, v569, v570, v571, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v552, v553, v554, v555, v568, v569, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v552, v553, v554, v555, v570, v571, out7_0, out7_1, out7_2, out7_3);
-        const u32 v572 = pack_f16(weight_9, weight_10);
-        const u32 v573 = pack_f16(weight_25, weight_26);
-        const u32 v574 = pack_f16(weight_11, weight_12);
-        const u32 v575 = pack_f16(weight_27, weight_28);
-        u32 v576, v577, v578, v579;
-        ldmatrix_trans<46592>(v576, v577, v578, v579, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v572, v573, v574, v575, v576, v577, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v572, v573, v574, v575, v578, v579, out1_0, out1_1, out1_2, out1_3);
-        u32 v580, v581, v582, v583;
-        ldmatrix_trans<46624>(v580, v581, v582, v583, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v572, v573, v574, v575, v580, v581, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v572, v573, v574, v575, v582, v583, out3_0, out3_1, out3_2, out3_3);
-        u32 v584, v585, v586, v587;
-        ldmatrix_trans<46656>(v584, v585, v586, v587, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v572, v573, v574, v575, v584, v585, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v572, v573, v574, v575, v586, v587, out5_0, out5_1, out5_2, out5_3);
-        u32 v588, v589, v590, v591;
-        ldmatrix_trans<46688>(v588, v589, v590, v591, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v572, v573, v574, v575, v588, v589, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v572, v573, v574, v575, v590, v591, out7_0, out7_1, out7_2, out7_3);
-        const u32 v592 = pack_f16(weight_13, weight_14);
-        const u32 v593 = pack_f16(weight_29, weight_30);
-        const u32 v594 = pack_f16(weight_15, weight_16);
-        const u32 v595 = pack_f16(weight_31, weight_32);
-        u32 v596, v597, v598, v599;
-        ldmatrix_trans<48896>(v596, v597, v598, v599, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v592, v593, v594, v595, v596, v597, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v592, v593, v594, v595, v598, v599, out1_0, out1_1, out1_2, out1_3);
-        u32 v600, v601, v602, v603;
-        ldmatrix_trans<48928>(v600, v601, v602, v603, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v592, v593, v594, v595, v600, v601, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v592, v593, v594, v595, v602, v603, out3_0, out3_1, out3_2, out3_3);
-        u32 v604, v605, v606, v607;
-        ldmatrix_trans<48960>(v604, v605, v606, v607, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v592, v593, v594, v595, v604, v605, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v592, v593, v594, v595, v606, v607, out5_0, out5_1, out5_2, out5_3);
-        u32 v608, v609, v610, v611;
-        ldmatrix_trans<48992>(v608, v609, v610, v611, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v592, v593, v594, v595, v608, v609, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v592, v593, v594, v595, v610, v611, out7_0, out7_1, out7_2, out7_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
-      }
-    }
 
     // Leave the partial results.
-    const u32 v612 = shfl_xor(as_int(sum0), 1);
-    const float v613 = sum0 + as_float(v612);
-    const u32 v614 = shfl_xor(as_int(v613), 2);
-    const float v615 = v613 + as_float(v614);
-    if (int(start) <= int(position0) && int(position0) < int(end)) {
-      const u32 result = (first_slot + v25 * row_slots) * v26 + head;
-      char* v616 = partials + u64(result) * 256 + u64(t) * 8;
-      store2(v616, as_int(out0_0), as_int(out0_1));
-      store2<32>(v616, as_int(out1_0), as_int(out1_1));
-      store2<64>(v616, as_int(out2_0), as_int(out2_1));
-      store2<96>(v616, as_int(out3_0), as_int(out3_1));
-      store2<128>(v616, as_int(out4_0), as_int(out4_1));
-      store2<160>(v616, as_int(out5_0), as_int(out5_1));
-      store2<192>(v616, as_int(out6_0), as_int(out6_1));
-      store2<224>(v616, as_int(out7_0), as_int(out7_1));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum0), as_int(v615));
-      }
-    }
-    const u32 v617 = shfl_xor(as_int(sum1), 1);
-    const float v618 = sum1 + as_float(v617);
-    const u32 v619 = shfl_xor(as_int(v618), 2);
-    const float v620 = v618 + as_float(v619);
-    if (int(start) <= int(position1) && int(position1) < int(end)) {
-      const u32 result = (first_slot + v28 * row_slots) * v26 + head;
-      char* v621 = partials + u64(result) * 256 + u64(t) * 8;
-      store2(v621, as_int(out0_2), as_int(out0_3));
-      store2<32>(v621, as_int(out1_2), as_int(out1_3));
-      store2<64>(v621, as_int(out2_2), as_int(out2_3));
-      store2<96>(v621, as_int(out3_2), as_int(out3_3));
-      store2<128>(v621, as_int(out4_2), as_int(out4_3));
-      store2<160>(v621, as_int(out5_2), as_int(out5_3));
-      store2<192>(v621, as_int(out6_2), as_int(out6_3));
-      store2<224>(v621, as_int(out7_2), as_int(out7_3));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum1), as_int(v620));
+    #pragma unroll 1
+    for (u32 row = 0; int(row) < 2; ++row) {
+      const bool v286 = row == 0;
+      const float v287 = v286 ? reference0 : reference1;
+      const float v288 = v286 ? sum0 : sum1;
+      const u32 v289 = shfl_xor(as_int(v288), 1);
+      const float v290 = v288 + as_float(v289);
+      const u32 v291 = shfl_xor(as_int(v290), 2);
+      const float total = v290 + as_float(v291);
+      const float v292 = v286 ? out0_0 : out0_2;
+      const float v293 = v286 ? out0_1 : out0_3;
+      const float v294 = v286 ? out1_0 : out1_2;
+      const float v295 = v286 ? out1_1 : out1_3;
+      const float v296 = v286 ? out2_0 : out2_2;
+      const float v297 = v286 ? out2_1 : out2_3;
+      const float v298 = v286 ? out3_0 : out3_2;
+      const float v299 = v286 ? out3_1 : out3_3;
+      const float v300 = v286 ? out4_0 : out4_2;
+      const float v301 = v286 ? out4_1 : out4_3;
+      const float v302 = v286 ? out5_0 : out5_2;
+      const float v303 = v286 ? out5_1 : out5_3;
+      const float v304 = v286 ? out6_0 : out6_2;
+      const float v305 = v286 ? out6_1 : out6_3;
+      const float v306 = v286 ? out7_0 : out7_2;
+      const float v307 = v286 ? out7_1 : out7_3;
+      const u32 position = position0 + row * 8;
+      if (int(start) <= int(position) && int(position) < int(end)) {
+        const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
+        char* v308 = partials + u64(result) * 256 + u64(t) * 8;
+        store2(v308, as_int(v292), as_int(v293));
+        store2<32>(v308, as_int(v294), as_int(v295));
+        store2<64>(v308, as_int(v296), as_int(v297));
+        store2<96>(v308, as_int(v298), as_int(v299));
+        store2<128>(v308, as_int(v300), as_int(v301));
+        store2<160>(v308, as_int(v302), as_int(v303));
+        store2<192>(v308, as_int(v304), as_int(v305));
+        store2<224>(v308, as_int(v306), as_int(v307));
+        if (t == 0) {
+          store2(stats + u64(result) * 8, as_int(v287), as_int(total));
+        }
       }
     }
   }

@@ -13,6 +13,12 @@ KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
 KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
 
+KERF_OP u32 funnel_shr(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("shf.r.clamp.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
+}
+
 KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
@@ -43,16 +49,18 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP u32 pack_bf16(float x0, float x1) {
+KERF_OP u32 finite_f16(u32 x0) {
   u32 d0;
-  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
   return d0;
 }
 
-KERF_OP void unpack_f16(float& d0, float& d1, u32 x0) {
-  asm("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi; }"
-      : "=f"(d0), "=f"(d1)
-      : "r"(x0));
+KERF_OP u32 fma_f16(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
 }
 
 KERF_OP u32 shfl(u32 x0, u32 x1) {
@@ -67,17 +75,11 @@ KERF_OP u32 shfl_xor(u32 x0, u32 x1) {
   return d0;
 }
 
+KERF_OP bool any_lane(bool p) { return __any_sync(0xffffffffu, p); }
+
 KERF_OP void mma_f16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
     float x6, float x7, float x8, float x9) {
   asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
-      : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
-      : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
-}
-
-KERF_OP void mma_bf16(float& d0, float& d1, float& d2, float& d3, u32 x0, u32 x1, u32 x2, u32 x3, u32 x4, u32 x5,
-    float x6, float x7, float x8, float x9) {
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
       : "=f"(d0), "=f"(d1), "=f"(d2), "=f"(d3)
       : "r"(x0), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "f"(x6), "f"(x7), "f"(x8), "f"(x9));
@@ -105,12 +107,6 @@ template <int Imm = 0>
 KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
 template <int Imm = 0>
-KERF_OP void load2(u32& x, u32& y, char* address) {
-  const uint2 v = *(uint2*)(address + Imm);
-  x = v.x, y = v.y;
-}
-
-template <int Imm = 0>
 KERF_OP void load4(u32& x, u32& y, u32& z, u32& w, char* address) {
   const uint4 v = *(uint4*)(address + Imm);
   x = v.x, y = v.y, z = v.z, w = v.w;
@@ -132,136 +128,52 @@ KERF_OP void store_shared4(u32 offset, u32 x, u32 y, u32 z, u32 w) {
   *(uint4*)(shared_memory + int(offset) + Imm) = make_uint4(x, y, z, w);
 }
 
-template <int Imm = 0>
-KERF_OP u32 stream1(char* x0) {
-  u32 d0;
-  asm volatile("ld.global.cs.b32 %0, [%1+%2];" : "=r"(d0) : "l"(x0), "n"(Imm) : "memory");
-  return d0;
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-template <int Imm = 0>
-KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
-  asm volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4+%5];"
-      : "=r"(d0), "=r"(d1), "=r"(d2), "=r"(d3)
-      : "l"(x0), "n"(Imm)
-      : "memory");
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
 }
 
-static __device__ const __align__(16) u32 codebooks_table[1024] = {
-  0xa478c2b0, 0xa478c2b0, 0xbc8fc056, 0xbc8fc056, 0xbc00c270, 0xbc00c270, 0xbf80c04e, 0xbf80c04e, 0x3af0c230,
-  0x3af0c230, 0x3f5ec046, 0x3f5ec046, 0x3f48c1b8, 0x3f48c1b8, 0x3fe9c037, 0x3fe9c037, 0xbf58c178, 0xbf58c178,
-  0xbfebc02f, 0xbfebc02f, 0xb738c170, 0xb738c170, 0xbee7c02e, 0xbee7c02e, 0x31b0c160, 0x31b0c160, 0x3e36c02c,
-  0x3e36c02c, 0xbc38c110, 0xbc38c110, 0xbf87c022, 0xbf87c022, 0x3958c0f0, 0x3958c0f0, 0x3f2bc01e, 0x3f2bc01e,
-  0x3d18c0e0, 0x3d18c0e0, 0x3fa3c01c, 0x3fa3c01c, 0xb1b0c098, 0xb1b0c098, 0xbe36c013, 0xbe36c013, 0xb950c070,
-  0xb950c070, 0xbf2ac00e, 0xbf2ac00e, 0x3458c068, 0x3458c068, 0x3e8bc00d, 0x3e8bc00d, 0xbde8c060, 0xbde8c060,
-  0xbfbdc00c, 0xbfbdc00c, 0x4110c050, 0x4110c050, 0x4022c00a, 0x4022c00a, 0xc118c048, 0xc118c048, 0xc023c009,
-  0xc023c009, 0x3ba0c030, 0x3ba0c030, 0x3f74c006, 0x3f74c006, 0x3f28c028, 0x3f28c028, 0x3fe5c005, 0x3fe5c005,
-  0xbc40bff0, 0xbc40bff0, 0xbf88bffe, 0xbf88bffe, 0x38d0bfd8, 0x38d0bfd8, 0x3f1abffb, 0x3f1abffb, 0xb680bfc0,
-  0xb680bfc0, 0xbed0bff8, 0xbed0bff8, 0xa0e0bfb8, 0xa0e0bfb8, 0xbc1cbff7, 0xbc1cbff7, 0xbfb0bf98, 0xbfb0bf98,
-  0xbff6bff3, 0xbff6bff3, 0x3d48bf88, 0x3d48bf88, 0x3fa9bff1, 0x3fa9bff1, 0xb9f8bf20, 0xb9f8bf20, 0xbf3fbfe4,
-  0xbf3fbfe4, 0x34e0bf18, 0x34e0bf18, 0x3e9cbfe3, 0x3e9cbfe3, 0xbdb8bee0, 0xbdb8bee0, 0xbfb7bfdc, 0xbfb7bfdc,
-  0x3b70bed8, 0x3b70bed8, 0x3f6ebfdb, 0x3f6ebfdb, 0xb300beb8, 0xb300beb8, 0xbe60bfd7, 0xbe60bfd7, 0x38c8be60,
-  0x38c8be60, 0x3f19bfcc, 0x3f19bfcc, 0x4050be58, 0x4050be58, 0x400abfcb, 0x400abfcb, 0xbc40be50, 0xbc40be50,
-  0xbf88bfca, 0xbf88bfca, 0x2a78be48, 0x2a78be48, 0x3d4fbfc9, 0x3d4fbfc9, 0x3e80be48, 0x3e80be48, 0x3fd0bfc9,
-  0x3fd0bfc9, 0xb7e8be40, 0xb7e8be40, 0xbefdbfc8, 0xbefdbfc8, 0x3ce0bde8, 0x3ce0bde8, 0x3f9cbfbd, 0x3f9cbfbd,
-  0xc098bdc0, 0xc098bdc0, 0xc013bfb8, 0xc013bfb8, 0x3500bdc0, 0x3500bdc0, 0x3ea0bfb8, 0x3ea0bfb8, 0xbf18bdb8,
-  0xbf18bdb8, 0xbfe3bfb7, 0xbfe3bfb7, 0xba18bda0, 0xba18bda0, 0xbf43bfb4, 0xbf43bfb4, 0xb328bd90, 0xb328bd90,
-  0xbe65bfb2, 0xbe65bfb2, 0x3af0bd80, 0x3af0bd80, 0x3f5ebfb0, 0x3f5ebfb0, 0xc220bd70, 0xc220bd70, 0xc044bfae,
-  0xc044bfae, 0x41d0bd68, 0x41d0bd68, 0x403abfad, 0x403abfad, 0xbd70bd58, 0xbd70bd58, 0xbfaebfab, 0xbfaebfab,
-  0x3880bd20, 0x3880bd20, 0x3f10bfa4, 0x3f10bfa4, 0x28a0bd18, 0x28a0bd18, 0x3d14bfa3, 0x3d14bfa3, 0xb7b8bd00,
-  0xb7b8bd00, 0xbef7bfa0, 0xbef7bfa0, 0xbc10bce8, 0xbc10bce8, 0xbf82bf9d, 0xbf82bf9d, 0x3f50bcd8, 0x3f50bcd8,
-  0x3feabf9b, 0x3feabf9b, 0x3dc0bcc0, 0x3dc0bcc0, 0x3fb8bf98, 0x3fb8bf98, 0x3478bc98, 0x3478bc98, 0x3e8fbf93,
-  0x3e8fbf93, 0x3c60bc90, 0x3c60bc90, 0x3f8cbf92, 0x3f8cbf92, 0xb318bc78, 0xb318bc78, 0xbe63bf8f, 0xbe63bf8f,
-  0xb9c8bc60, 0xb9c8bc60, 0xbf39bf8c, 0xbf39bf8c, 0x3a58bc58, 0x3a58bc58, 0x3f4bbf8b, 0x3f4bbf8b, 0x40a0bc48,
-  0x40a0bc48, 0x4014bf89, 0x4014bf89, 0xbe78bc40, 0xbe78bc40, 0xbfcfbf88, 0xbfcfbf88, 0xc000bc28, 0xc000bc28,
-  0xc000bf85, 0xc000bf85, 0xbcf8bc10, 0xbcf8bc10, 0xbf9fbf82, 0xbf9fbf82, 0x3810bc10, 0x3810bc10, 0x3f02bf82,
-  0x3f02bf82, 0x2548bc08, 0x2548bc08, 0x3ca9bf81, 0x3ca9bf81, 0xb750bbc8, 0xb750bbc8, 0xbeeabf79, 0xbeeabf79,
-  0xbb90bb60, 0xbb90bb60, 0xbf72bf6c, 0xbf72bf6c, 0xc120bb40, 0xc120bb40, 0xc024bf68, 0xc024bf68, 0x33d0bb18,
-  0x33d0bb18, 0x3e7abf63, 0x3e7abf63, 0x3e58baf8, 0x3e58baf8, 0x3fcbbf5f, 0x3fcbbf5f, 0x3d10baf0, 0x3d10baf0,
-  0x3fa2bf5e, 0x3fa2bf5e, 0xb298bad8, 0xb298bad8, 0xbe53bf5b, 0xbe53bf5b, 0x3bd0bad0, 0x3bd0bad0, 0x3f7abf5a,
-  0x3f7abf5a, 0x3fc0bac8, 0x3fc0bac8, 0x3ff8bf59, 0x3ff8bf59, 0x39a0ba90, 0x39a0ba90, 0x3f34bf52, 0x3f34bf52,
-  0xb968ba80, 0xb968ba80, 0xbf2dbf50, 0xbf2dbf50, 0xbdd0ba58, 0xbdd0ba58, 0xbfbabf4b, 0xbfbabf4b, 0x3738ba38,
-  0x3738ba38, 0x3ee7bf47, 0x3ee7bf47, 0x2818b9f8, 0x2818b9f8, 0x3d03bf3f, 0x3d03bf3f, 0xbca0b9c8, 0xbca0b9c8,
-  0xbf94bf39, 0xbf94bf39, 0xb6d8b9b0, 0xb6d8b9b0, 0xbedbbf36, 0xbedbbf36, 0xbf08b960, 0xbf08b960, 0xbfe1bf2c,
-  0xbfe1bf2c, 0xc050b950, 0xc050b950, 0xc00abf2a, 0xc00abf2a, 0x4140b928, 0x4140b928, 0x4028bf25, 0x4028bf25,
-  0xbb10b918, 0xbb10b918, 0xbf62bf23, 0xbf62bf23, 0x3458b900, 0x3458b900, 0x3e8bbf20, 0x3e8bbf20, 0xb248b8e0,
-  0xb248b8e0, 0xbe49bf1c, 0xbe49bf1c, 0x3ab8b8c0, 0x3ab8b8c0, 0x3f57bf18, 0x3f57bf18, 0x3c78b8c0, 0x3c78b8c0,
-  0x3f8fbf18, 0x3f8fbf18, 0x3898b8b0, 0x3898b8b0, 0x3f13bf16, 0x3f13bf16, 0x3da8b8a0, 0x3da8b8a0, 0x3fb5bf14,
-  0x3fb5bf14, 0xb908b860, 0xb908b860, 0xbf21bf0c, 0xbf21bf0c, 0x3ef8b850, 0x3ef8b850, 0x3fdfbf0a, 0x3fdfbf0a,
-  0x4050b850, 0x4050b850, 0x400abf0a, 0x400abf0a, 0xbd98b828, 0xbd98b828, 0xbfb3bf05, 0xbfb3bf05, 0x42b8b820,
-  0x42b8b820, 0x4057bf04, 0x4057bf04, 0x2540b818, 0x2540b818, 0x3ca8bf03, 0x3ca8bf03, 0xb648b748, 0xb648b748,
-  0xbec9bee9, 0xbec9bee9, 0xc270b740, 0xc270b740, 0xc04ebee8, 0xc04ebee8, 0xbc60b738, 0xbc60b738, 0xbf8cbee7,
-  0xbf8cbee7, 0x32d8b690, 0x32d8b690, 0x3e5bbed2, 0x3e5bbed2, 0x36f8b680, 0x36f8b680, 0x3edfbed0, 0x3edfbed0,
-  0xba90b608, 0xba90b608, 0xbf52bec1, 0xbf52bec1, 0x3988b5f8, 0x3988b5f8, 0x3f31bebf, 0x3f31bebf, 0xb168b5c8,
-  0xb168b5c8, 0xbe2dbeb9, 0xbe2dbeb9, 0xc108b5b8, 0xc108b5b8, 0xc021beb7, 0xc021beb7, 0x3ba0b5a8, 0x3ba0b5a8,
-  0x3f74beb5, 0x3f74beb5, 0xbe98b560, 0xbe98b560, 0xbfd3beac, 0xbfd3beac, 0xc000b548, 0xc000b548, 0xc000bea9,
-  0xc000bea9, 0x3ce8b540, 0x3ce8b540, 0x3f9dbea8, 0x3f9dbea8, 0xb8a0b4a8, 0xb8a0b4a8, 0xbf14be95, 0xbf14be95,
-  0x3e28b470, 0x3e28b470, 0x3fc5be8e, 0x3fc5be8e, 0x29c8b440, 0x29c8b440, 0x3d39be88, 0x3d39be88, 0xbd38b430,
-  0xbd38b430, 0xbfa7be86, 0xbfa7be86, 0x3f90b2f0, 0x3f90b2f0, 0x3ff2be5e, 0x3ff2be5e, 0xb590b288, 0xb590b288,
-  0xbeb2be51, 0xbeb2be51, 0x3498b278, 0x3498b278, 0x3e93be4f, 0x3e93be4f, 0xbc08b268, 0xbc08b268, 0xbf81be4d,
-  0xbf81be4d, 0x3838b1c0, 0x3838b1c0, 0x3f07be38, 0x3f07be38, 0x4098b0d0, 0x4098b0d0, 0x4013be1a, 0x4013be1a,
-  0x3a40b090, 0x3a40b090, 0x3f48be12, 0x3f48be12, 0xba10afc0, 0xba10afc0, 0xbf42bdf8, 0xbf42bdf8, 0xaff8af68,
-  0xaff8af68, 0xbdffbded, 0xbdffbded, 0x3c30aec8, 0x3c30aec8, 0x3f86bdd9, 0x3f86bdd9, 0x4188ad78, 0x4188ad78,
-  0x4031bdaf, 0x4031bdaf, 0x3d50ab80, 0x3d50ab80, 0x3faabd70, 0x3faabd70, 0xbe10ab20, 0xbe10ab20, 0xbfc2bd64,
-  0xbfc2bd64, 0x2f20a9c8, 0x2f20a9c8, 0x3de4bd39, 0x3de4bd39, 0xb828a8f0, 0xb828a8f0, 0xbf05bd1e, 0xbf05bd1e,
-  0xbcd0a450, 0xbcd0a450, 0xbf9abc8a, 0xbf9abc8a, 0xbf589fa8, 0xbf589fa8, 0xbfebbbf5, 0xbfebbbf5, 0xc0781f10,
-  0xc0781f10, 0xc00f3be2, 0xc00f3be2, 0x35b820c8, 0x35b820c8, 0x3eb73c19, 0x3eb73c19, 0x3ea02750, 0x3ea02750,
-  0x3fd43cea, 0x3fd43cea, 0xb4b02968, 0xb4b02968, 0xbe963d2d, 0xbe963d2d, 0x38d82a10, 0x38d82a10, 0x3f1b3d42,
-  0x3f1b3d42, 0xbb802b38, 0xbb802b38, 0xbf703d67, 0xbf703d67, 0x3ae02e18, 0x3ae02e18, 0x3f5c3dc3, 0x3f5c3dc3,
-  0xabe82f68, 0xabe82f68, 0xbd7d3ded, 0xbd7d3ded, 0xc1903028, 0xc1903028, 0xc0323e05, 0xc0323e05, 0xb9983040,
-  0xb9983040, 0xbf333e08, 0xbf333e08, 0x3c8030c8, 0x3c8030c8, 0x3f903e19, 0x3f903e19, 0x400830e0, 0x400830e0,
-  0x40013e1c, 0x40013e1c, 0x31a03190, 0x31a03190, 0x3e343e32, 0x3e343e32, 0xbd8831c8, 0xbd8831c8, 0xbfb13e39,
-  0xbfb13e39, 0xb76832b0, 0xb76832b0, 0xbeed3e56, 0xbeed3e56, 0x3da832e8, 0x3da832e8, 0x3fb53e5d, 0x3fb53e5d,
-  0x36c03348, 0x36c03348, 0x3ed83e69, 0x3ed83e69, 0xbc8833f0, 0xbc8833f0, 0xbf913e7e, 0xbf913e7e, 0xbea03478,
-  0xbea03478, 0xbfd43e8f, 0xbfd43e8f, 0x39603478, 0x39603478, 0x3f2c3e8f, 0x3f2c3e8f, 0xb3683488, 0xb3683488,
-  0xbe6d3e91, 0xbe6d3e91, 0xbb103500, 0xbb103500, 0xbf623ea0, 0xbf623ea0, 0x40e03538, 0x40e03538, 0x401c3ea7,
-  0x401c3ea7, 0x14583588, 0x14583588, 0x3a8b3eb1, 0x3a8b3eb1, 0x3b683588, 0x3b683588, 0x3f6d3eb1, 0x3f6d3eb1,
-  0xbfe035b8, 0xbfe035b8, 0xbffc3eb7, 0xbffc3eb7, 0x3ef035d0, 0x3ef035d0, 0x3fde3eba, 0x3fde3eba, 0xb9203620,
-  0xb9203620, 0xbf243ec4, 0xbf243ec4, 0x33a03650, 0x33a03650, 0x3e743eca, 0x3e743eca, 0xc0c83678, 0xc0c83678,
-  0xc0193ecf, 0xc0193ecf, 0x3cc036b8, 0x3cc036b8, 0x3f983ed7, 0x3f983ed7, 0x37d03740, 0x37d03740, 0x3efa3ee8,
-  0x3efa3ee8, 0xbd983748, 0xbd983748, 0xbfb33ee9, 0xbfb33ee9, 0xb6703748, 0xb6703748, 0xbece3ee9, 0xbece3ee9,
-  0x42503750, 0x42503750, 0x404a3eea, 0x404a3eea, 0xbc703800, 0xbc703800, 0xbf8e3f00, 0xbf8e3f00, 0x3dd83800,
-  0x3dd83800, 0x3fbb3f00, 0x3fbb3f00, 0xb1783830, 0xb1783830, 0xbe2f3f06, 0xbe2f3f06, 0x39f03838, 0x39f03838,
-  0x3f3e3f07, 0x3f3e3f07, 0xbab03880, 0xbab03880, 0xbf563f10, 0xbf563f10, 0x40183898, 0x40183898, 0x40033f13,
-  0x40033f13, 0x2bd038a8, 0x2bd038a8, 0x3d7a3f15, 0x3d7a3f15, 0xc2b838e8, 0xc2b838e8, 0xc0573f1d, 0xc0573f1d,
-  0x34c838f0, 0x34c838f0, 0x3e993f1e, 0x3e993f1e, 0x3bf838f0, 0x3bf838f0, 0x3f7f3f1e, 0x3f7f3f1e, 0xb8a03910,
-  0xb8a03910, 0xbf143f22, 0xbf143f22, 0xbec83920, 0xbec83920, 0xbfd93f24, 0xbfd93f24, 0x38683988, 0x38683988,
-  0x3f0d3f31, 0x3f0d3f31, 0xb58039b0, 0xb58039b0, 0xbeb03f36, 0xbeb03f36, 0x3d2039b0, 0x3d2039b0, 0x3fa43f36,
-  0x3fa43f36, 0xbd6839d8, 0xbd6839d8, 0xbfad3f3b, 0xbfad3f3b, 0xc04039e0, 0xc04039e0, 0xc0083f3c, 0xc0083f3c,
-  0x3ea839e8, 0x3ea839e8, 0x3fd53f3d, 0x3fd53f3d, 0xbc303a00, 0xbc303a00, 0xbf863f40, 0xbf863f40, 0xaee83a38,
-  0xaee83a38, 0xbddd3f47, 0xbddd3f47, 0x3a503a60, 0x3a503a60, 0x3f4a3f4c, 0x3f4a3f4c, 0xba183a80, 0xba183a80,
-  0xbf433f50, 0xbf433f50, 0x41003a90, 0x41003a90, 0x40203f52, 0x40203f52, 0x30083aa0, 0x30083aa0, 0x3e013f54,
-  0x3e013f54, 0xc1503ac8, 0xc1503ac8, 0xc02a3f59, 0xc02a3f59, 0x35b83ac8, 0x35b83ac8, 0x3eb73f59, 0x3eb73f59,
-  0xb8203b40, 0xb8203b40, 0xbf043f68, 0xbf043f68, 0x3c303b40, 0x3c303b40, 0x3f863f68, 0x3f863f68, 0x38803bb8,
-  0x38803bb8, 0x3f103f77, 0x3f103f77, 0xb4503be0, 0xb4503be0, 0xbe8a3f7c, 0xbe8a3f7c, 0x40103be0, 0x40103be0,
-  0x40023f7c, 0x40023f7c, 0xbf783be8, 0xbf783be8, 0xbfef3f7d, 0xbfef3f7d, 0xbb983bf0, 0xbb983bf0, 0xbf733f7e,
-  0xbf733f7e, 0x3d683bf0, 0x3d683bf0, 0x3fad3f7e, 0x3fad3f7e, 0xbe283c00, 0xbe283c00, 0xbfc53f80, 0xbfc53f80,
-  0xbce83c10, 0xbce83c10, 0xbf9d3f82, 0xbf9d3f82, 0xa2c83c28, 0xa2c83c28, 0xbc593f85, 0xbc593f85, 0x34483c50,
-  0x34483c50, 0x3e893f8a, 0x3e893f8a, 0x3ea83c50, 0x3ea83c50, 0x3fd53f8a, 0x3fd53f8a, 0x3a883c58, 0x3a883c58,
-  0x3f513f8b, 0x3f513f8b, 0xb9c03c68, 0xb9c03c68, 0xbf383f8d, 0xbf383f8d, 0xb7903cc8, 0xb7903cc8, 0xbef23f99,
-  0xbef23f99, 0x3c583ce0, 0x3c583ce0, 0x3f8b3f9c, 0x3f8b3f9c, 0x38683ce8, 0x38683ce8, 0x3f0d3f9d, 0x3f0d3f9d,
-  0xc0803d00, 0xc0803d00, 0xc0103fa0, 0xc0103fa0, 0xbc103d10, 0xbc103d10, 0xbf823fa2, 0xbf823fa2, 0xb2d83d10,
-  0xb2d83d10, 0xbe5b3fa2, 0xbe5b3fa2, 0x42183d10, 0x42183d10, 0x40433fa2, 0x40433fa2, 0x2a983d38, 0x2a983d38,
-  0x3d533fa7, 0x3d533fa7, 0xbd683d50, 0xbd683d50, 0xbfad3faa, 0xbfad3faa, 0x34f83d60, 0x34f83d60, 0x3e9f3fac,
-  0x3e9f3fac, 0x3d983d60, 0x3d983d60, 0x3fb33fac, 0x3fb33fac, 0xbf003d78, 0xbf003d78, 0xbfe03faf, 0xbfe03faf,
-  0x40a83d90, 0x40a83d90, 0x40153fb2, 0x40153fb2, 0xb9e03d98, 0xb9e03d98, 0xbf3c3fb3, 0xbf3c3fb3, 0x3a703d98,
-  0x3a703d98, 0x3f4e3fb3, 0x3f4e3fb3, 0x3f483db8, 0x3f483db8, 0x3fe93fb7, 0x3fe93fb7, 0xb7103df8, 0xb7103df8,
-  0xbee23fbf, 0xbee23fbf, 0x38203e30, 0x38203e30, 0x3f043fc6, 0x3f043fc6, 0xb0503e40, 0xb0503e40, 0xbe0a3fc8,
-  0xbe0a3fc8, 0x3c603e48, 0x3c603e48, 0x3f8c3fc9, 0x3f8c3fc9, 0xc1b03e50, 0xc1b03e50, 0xc0363fca, 0xc0363fca,
-  0xbc483e58, 0xbc483e58, 0xbf893fcb, 0xbf893fcb, 0x31c03e68, 0x31c03e68, 0x3e383fcd, 0x3e383fcd, 0xbde83ed8,
-  0xbde83ed8, 0xbfbd3fdb, 0xbfbd3fdb, 0xb9d03ee8, 0xb9d03ee8, 0xbf3a3fdd, 0xbf3a3fdd, 0x3de03ee8, 0x3de03ee8,
-  0x3fbc3fdd, 0x3fbc3fdd, 0xc0103f08, 0xc0103f08, 0xc0023fe1, 0xc0023fe1, 0x3a103f08, 0x3a103f08, 0x3f423fe1,
-  0x3f423fe1, 0xb5e83f50, 0xb5e83f50, 0xbebd3fea, 0xbebd3fea, 0x36303f80, 0x36303f80, 0x3ec63ff0, 0x3ec63ff0,
-  0x14303f90, 0x14303f90, 0x3a863ff2, 0x3a863ff2, 0x3fe03fa0, 0x3fe03fa0, 0x3ffc3ff4, 0x3ffc3ff4, 0xbc683fe8,
-  0xbc683fe8, 0xbf8d3ffd, 0xbf8d3ffd, 0x3c503fe8, 0x3c503fe8, 0x3f8a3ffd, 0x3f8a3ffd, 0x41404028, 0x41404028,
-  0x40284005, 0x40284005, 0xb9684038, 0xb9684038, 0xbf2d4007, 0xbf2d4007, 0x39484058, 0x39484058, 0x3f29400b,
-  0x3f29400b, 0xbe684060, 0xbe684060, 0xbfcd400c, 0xbfcd400c, 0x3e004060, 0x3e004060, 0x3fc0400c, 0x3fc0400c,
-  0xb3904068, 0xb3904068, 0xbe72400d, 0xbe72400d, 0x32b04078, 0x32b04078, 0x3e56400f, 0x3e56400f, 0xc0b040b8,
-  0xc0b040b8, 0xc0164017, 0xc0164017, 0xbc4840f0, 0xbc4840f0, 0xbf89401e, 0xbf89401e, 0x3c4040f8, 0x3c4040f8,
-  0x3f88401f, 0x3f88401f, 0xb8784118, 0xb8784118, 0xbf0f4023, 0xbf0f4023, 0x38184150, 0x38184150, 0x3f03402a,
-  0x3f03402a, 0xab804158, 0xab804158, 0xbd70402b, 0xbd70402b, 0x3f884168, 0x3f884168, 0x3ff1402d, 0x3ff1402d,
-  0xbe6041d8, 0xbe6041d8, 0xbfcc403b, 0xbfcc403b, 0x3c484250, 0x3c484250, 0x3f89404a, 0x3f89404a, 0xb9b04258,
-  0xb9b04258, 0xbf36404b, 0xbf36404b, 0x313842a0, 0x313842a0, 0x3e274054, 0x3e274054,
+static __device__ const __align__(16) u32 codebooks_table[256] = {
+  0xa478c2b0, 0xbc00c270, 0x3af0c230, 0x3f48c1b8, 0xbf58c178, 0xb738c170, 0x31b0c160, 0xbc38c110, 0x3958c0f0,
+  0x3d18c0e0, 0xb1b0c098, 0xb950c070, 0x3458c068, 0xbde8c060, 0x4110c050, 0xc118c048, 0x3ba0c030, 0x3f28c028,
+  0xbc40bff0, 0x38d0bfd8, 0xb680bfc0, 0xa0e0bfb8, 0xbfb0bf98, 0x3d48bf88, 0xb9f8bf20, 0x34e0bf18, 0xbdb8bee0,
+  0x3b70bed8, 0xb300beb8, 0x38c8be60, 0x4050be58, 0xbc40be50, 0x2a78be48, 0x3e80be48, 0xb7e8be40, 0x3ce0bde8,
+  0xc098bdc0, 0x3500bdc0, 0xbf18bdb8, 0xba18bda0, 0xb328bd90, 0x3af0bd80, 0xc220bd70, 0x41d0bd68, 0xbd70bd58,
+  0x3880bd20, 0x28a0bd18, 0xb7b8bd00, 0xbc10bce8, 0x3f50bcd8, 0x3dc0bcc0, 0x3478bc98, 0x3c60bc90, 0xb318bc78,
+  0xb9c8bc60, 0x3a58bc58, 0x40a0bc48, 0xbe78bc40, 0xc000bc28, 0xbcf8bc10, 0x3810bc10, 0x2548bc08, 0xb750bbc8,
+  0xbb90bb60, 0xc120bb40, 0x33d0bb18, 0x3e58baf8, 0x3d10baf0, 0xb298bad8, 0x3bd0bad0, 0x3fc0bac8, 0x39a0ba90,
+  0xb968ba80, 0xbdd0ba58, 0x3738ba38, 0x2818b9f8, 0xbca0b9c8, 0xb6d8b9b0, 0xbf08b960, 0xc050b950, 0x4140b928,
+  0xbb10b918, 0x3458b900, 0xb248b8e0, 0x3ab8b8c0, 0x3c78b8c0, 0x3898b8b0, 0x3da8b8a0, 0xb908b860, 0x3ef8b850,
+  0x4050b850, 0xbd98b828, 0x42b8b820, 0x2540b818, 0xb648b748, 0xc270b740, 0xbc60b738, 0x32d8b690, 0x36f8b680,
+  0xba90b608, 0x3988b5f8, 0xb168b5c8, 0xc108b5b8, 0x3ba0b5a8, 0xbe98b560, 0xc000b548, 0x3ce8b540, 0xb8a0b4a8,
+  0x3e28b470, 0x29c8b440, 0xbd38b430, 0x3f90b2f0, 0xb590b288, 0x3498b278, 0xbc08b268, 0x3838b1c0, 0x4098b0d0,
+  0x3a40b090, 0xba10afc0, 0xaff8af68, 0x3c30aec8, 0x4188ad78, 0x3d50ab80, 0xbe10ab20, 0x2f20a9c8, 0xb828a8f0,
+  0xbcd0a450, 0xbf589fa8, 0xc0781f10, 0x35b820c8, 0x3ea02750, 0xb4b02968, 0x38d82a10, 0xbb802b38, 0x3ae02e18,
+  0xabe82f68, 0xc1903028, 0xb9983040, 0x3c8030c8, 0x400830e0, 0x31a03190, 0xbd8831c8, 0xb76832b0, 0x3da832e8,
+  0x36c03348, 0xbc8833f0, 0xbea03478, 0x39603478, 0xb3683488, 0xbb103500, 0x40e03538, 0x14583588, 0x3b683588,
+  0xbfe035b8, 0x3ef035d0, 0xb9203620, 0x33a03650, 0xc0c83678, 0x3cc036b8, 0x37d03740, 0xbd983748, 0xb6703748,
+  0x42503750, 0xbc703800, 0x3dd83800, 0xb1783830, 0x39f03838, 0xbab03880, 0x40183898, 0x2bd038a8, 0xc2b838e8,
+  0x34c838f0, 0x3bf838f0, 0xb8a03910, 0xbec83920, 0x38683988, 0xb58039b0, 0x3d2039b0, 0xbd6839d8, 0xc04039e0,
+  0x3ea839e8, 0xbc303a00, 0xaee83a38, 0x3a503a60, 0xba183a80, 0x41003a90, 0x30083aa0, 0xc1503ac8, 0x35b83ac8,
+  0xb8203b40, 0x3c303b40, 0x38803bb8, 0xb4503be0, 0x40103be0, 0xbf783be8, 0xbb983bf0, 0x3d683bf0, 0xbe283c00,
+  0xbce83c10, 0xa2c83c28, 0x34483c50, 0x3ea83c50, 0x3a883c58, 0xb9c03c68, 0xb7903cc8, 0x3c583ce0, 0x38683ce8,
+  0xc0803d00, 0xbc103d10, 0xb2d83d10, 0x42183d10, 0x2a983d38, 0xbd683d50, 0x34f83d60, 0x3d983d60, 0xbf003d78,
+  0x40a83d90, 0xb9e03d98, 0x3a703d98, 0x3f483db8, 0xb7103df8, 0x38203e30, 0xb0503e40, 0x3c603e48, 0xc1b03e50,
+  0xbc483e58, 0x31c03e68, 0xbde83ed8, 0xb9d03ee8, 0x3de03ee8, 0xc0103f08, 0x3a103f08, 0xb5e83f50, 0x36303f80,
+  0x14303f90, 0x3fe03fa0, 0xbc683fe8, 0x3c503fe8, 0x41404028, 0xb9684038, 0x39484058, 0xbe684060, 0x3e004060,
+  0xb3904068, 0x32b04078, 0xc0b040b8, 0xbc4840f0, 0x3c4040f8, 0xb8784118, 0x38184150, 0xab804158, 0x3f884168,
+  0xbe6041d8, 0x3c484250, 0xb9b04258, 0x313842a0,
 };
 
 // Attends chunks of query rows, causally, to the pages that decode would read at each position, and leaves one partial
@@ -285,7 +197,7 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_vq4_vq4_p16(
     // tables is an i32 list of pages.
     char* tables,
     // tasks is i32 [task][8]: the chunk's first row, first slot, start and end position, the task's first unit, and
-    // where in tables the sequence's exact and cold pages start.
+    // where in tables the sequence's exact and cold pages start. A task that starts at its end is skipped.
     char* tasks,
     // partials is f32 [slot][head][channel]: values summed with weights 2^(score - maximum).
     char* partials,
@@ -308,134 +220,133 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_vq4_vq4_p16(
     // softcap bounds the scores, in their units of log 2; zero for no bound.
     float softcap,
     // row_slots is the distance between the slots of adjacent rows.
-    u32 row_slots
+    u32 row_slots,
+    // out is row 0 of the result: bf16 [head][channel].
+    char* out,
+    // out_row_bytes is the distance between rows of out, or zero. Unless it is zero, a kernel with the constant
+    // finishes writes what merge would make of its partial results, in their place.
+    u32 out_row_bytes
 ) {
   const u32 reach = 0 < int(window) ? window : 0x40000000u;
-  const u32 thread = threadIdx.x;
-  const u32 lane = thread & 31;
-  const u32 column = (lane * 4) & 127;
-
-  // Copy each codebook entry into every bank of shared memory.
-  char* v1 = table_addr(codebooks_table);
-  u32 v2, v3;
-  load2(v2, v3, v1 + u64(thread >> 3) * 8);
-  u32 v4, v5;
-  load2(v4, v5, v1 + u64((thread + 256) >> 3) * 8);
-  u32 v6, v7;
-  load2(v6, v7, v1 + u64((thread + 512) >> 3) * 8);
-  u32 v8, v9;
-  load2(v8, v9, v1 + u64((thread + 768) >> 3) * 8);
-  u32 v10, v11;
-  load2(v10, v11, v1 + u64((thread + 1024) >> 3) * 8);
-  u32 v12, v13;
-  load2(v12, v13, v1 + u64((thread + 1280) >> 3) * 8);
-  u32 v14, v15;
-  load2(v14, v15, v1 + u64((thread + 1536) >> 3) * 8);
-  u32 v16, v17;
-  load2(v16, v17, v1 + u64((thread + 1792) >> 3) * 8);
-  u32 v18, v19;
-  load2(v18, v19, v1 + u64((thread + 2048) >> 3) * 8);
-  u32 v20, v21;
-  load2(v20, v21, v1 + u64((thread + 2304) >> 3) * 8);
-  u32 v22, v23;
-  load2(v22, v23, v1 + u64((thread + 2560) >> 3) * 8);
-  u32 v24, v25;
-  load2(v24, v25, v1 + u64((thread + 2816) >> 3) * 8);
-  u32 v26, v27;
-  load2(v26, v27, v1 + u64((thread + 3072) >> 3) * 8);
-  u32 v28, v29;
-  load2(v28, v29, v1 + u64((thread + 3328) >> 3) * 8);
-  u32 v30, v31;
-  load2(v30, v31, v1 + u64((thread + 3584) >> 3) * 8);
-  u32 v32, v33;
-  load2(v32, v33, v1 + u64((thread + 3840) >> 3) * 8);
-  const u32 v34 = thread * 16;
-  store_shared4(v34, v2, v3, v2, v3);
-  store_shared4<4096>(v34, v4, v5, v4, v5);
-  store_shared4<8192>(v34, v6, v7, v6, v7);
-  store_shared4<12288>(v34, v8, v9, v8, v9);
-  store_shared4<16384>(v34, v10, v11, v10, v11);
-  store_shared4<20480>(v34, v12, v13, v12, v13);
-  store_shared4<24576>(v34, v14, v15, v14, v15);
-  store_shared4<28672>(v34, v16, v17, v16, v17);
-  store_shared4<32768>(v34, v18, v19, v18, v19);
-  store_shared4<36864>(v34, v20, v21, v20, v21);
-  store_shared4<40960>(v34, v22, v23, v22, v23);
-  store_shared4<45056>(v34, v24, v25, v24, v25);
-  store_shared4<49152>(v34, v26, v27, v26, v27);
-  store_shared4<53248>(v34, v28, v29, v28, v29);
-  store_shared4<57344>(v34, v30, v31, v30, v31);
-  store_shared4<61440>(v34, v32, v33, v32, v33);
-  barrier();
-  const u32 kv_head = blockIdx.x % kv_heads;
-  char* v35 = tasks + u64(blockIdx.x / kv_heads) * 32;
+  char* v1 = tasks + u64(blockIdx.x / kv_heads) * 32;
   u32 first_row, first_slot, start, end;
-  load4(first_row, first_slot, start, end, v35);
-  u32 first_unit, v36, v37, v38;
-  load4<16>(first_unit, v36, v37, v38, v35);
-  if (int(start) < int(end)) {
-    const u32 warp = thread >> 5;
-    const u32 v39 = first_unit + warp;
-    const u32 head = kv_head * group + v39 % group;
-    const u32 first_tile = first_unit / group;
-    const u32 own_tile = v39 / group;
-    const u32 v40 = end - 1;
-    const u32 last_tile = imin((first_unit + 7) / group, v40 >> 4);
-    const u32 g = lane >> 2;
-    const u32 position0 = own_tile * 16 + g;
-    const u32 v41 = imin(imax(position0, start), v40) - start;
-    const u32 v42 = kv_heads * group;
-    const u32 t = lane & 3;
-    const u64 v43 = u64(t) * 4;
-    char* query0 = queries + u64((first_row + v41) * v42 + head) * 128 + v43;
-    const u32 position1 = position0 + 8;
-    const u32 v44 = imin(imax(position1, start), v40) - start;
-    char* query1 = queries + u64((first_row + v44) * v42 + head) * 128 + v43;
-    const u32 v45 = load1(query0);
-    const u32 v46 = load1(query1);
-    const u32 v47 = load1<16>(query0);
-    const u32 v48 = load1<16>(query1);
-    const u32 v49 = load1<32>(query0);
-    const u32 v50 = load1<32>(query1);
-    const u32 v51 = load1<48>(query0);
-    const u32 v52 = load1<48>(query1);
-    const u32 v53 = load1<64>(query0);
-    const u32 v54 = load1<64>(query1);
-    const u32 v55 = load1<80>(query0);
-    const u32 v56 = load1<80>(query1);
-    const u32 v57 = load1<96>(query0);
-    const u32 v58 = load1<96>(query1);
-    const u32 v59 = load1<112>(query0);
-    const u32 v60 = load1<112>(query1);
+  load4(first_row, first_slot, start, end, v1);
+  u32 first_unit, exact_table, cold_table, v2;
+  load4<16>(first_unit, exact_table, cold_table, v2, v1);
+  if (int(end) <= int(start)) {
+    await_earlier();
+  } else {
+    const u32 thread = threadIdx.x;
+    const u32 lane = thread & 31;
+    const u32 column = (lane * 4) & 127;
+
+    // Copy each codebook entry into every bank of shared memory.
+    char* v3 = table_addr(codebooks_table);
+    const u32 v4 = thread >> 3;
+    const u32 v5 = load1(v3 + u64(v4) * 4);
+    const u32 v6 = load1(v3 + u64((thread + 256) >> 3) * 4);
+    const u32 v7 = load1(v3 + u64((thread + 512) >> 3) * 4);
+    const u32 v8 = load1(v3 + u64((thread + 768) >> 3) * 4);
+    const u32 v9 = load1(v3 + u64((thread + 1024) >> 3) * 4);
+    const u32 v10 = load1(v3 + u64((thread + 1280) >> 3) * 4);
+    const u32 v11 = load1(v3 + u64((thread + 1536) >> 3) * 4);
+    const u32 v12 = load1(v3 + u64((thread + 1792) >> 3) * 4);
+    const u32 v13 = v4 * 256 + (thread & 7) * 16;
+    store_shared4(v13, v5, v5, v5, v5);
+    store_shared4<8192>(v13, v6, v6, v6, v6);
+    store_shared4<16384>(v13, v7, v7, v7, v7);
+    store_shared4<24576>(v13, v8, v8, v8, v8);
+    store_shared4<32768>(v13, v9, v9, v9, v9);
+    store_shared4<40960>(v13, v10, v10, v10, v10);
+    store_shared4<49152>(v13, v11, v11, v11, v11);
+    store_shared4<57344>(v13, v12, v12, v12, v12);
+    barrier();
+    const u32 kv_head = blockIdx.x % kv_heads;
+    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
+    const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = cold + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* v61 = tables + u64(v37) * 4;
-    const u32 v62 = first_tile + 1;
+    const u32 heads = kv_heads * group;
+    const u32 warp = thread >> 5;
+    const u32 v14 = first_unit + warp;
+    const u32 head = kv_head * group + v14 % group;
+    const u32 own_tile = v14 / group;
+    const u32 v15 = end - 1;
+    const u32 last_tile = imin((first_unit + 7) / group, v15 >> 4);
+    const u32 first_tile = first_unit / group;
     const u32 oldest = imax(first_tile * 16 + 1 - reach, 0) >> 4;
-    const u32 cold_from = imax(imax(v62 - cold_end_age, sink_pages), oldest);
-    const u32 v63 = own_tile + 1;
-    const u32 v64 = imax(v63 - cold_end_age, sink_pages);
-    const u32 v65 = imax(v63 - cold_age, sink_pages);
-    const u32 v66 = last_tile + 1;
-    const u32 cold_count = imax(v66 - cold_age, sink_pages) - cold_from;
+    const u32 v16 = last_tile + 1;
+    const u32 v17 = 0 < int(exact_age) ? v16 : 0;
+    const u32 v18 = first_tile + 1;
+    const u32 v19 = imax(v16 - cold_age, sink_pages);
+    const u32 v20 = own_tile + 1;
+    const u32 cold_shift = imax(imax(v18 - cold_end_age, sink_pages), oldest);
+    const u32 cold_end = imax(v19 - cold_shift, 0);
+    const u32 v21 = imin(sink_pages, v17);
+    const u32 v22 = imax(0, oldest);
+    const u32 sink_shift = v22 - cold_end;
+    const u32 sink_end = cold_end + imax(v21 - v22, 0);
+    const u32 v23 = imax(0, v22);
+    const u32 v24 = imin(sink_pages, v21);
+    const u32 v25 = imax(imax(v18 - exact_age, sink_pages), oldest);
+    const u32 recent_shift = v25 - sink_end;
+    const u32 recent_end = sink_end + imax(v17 - v25, 0);
+    const u32 g = lane >> 2;
+    const u32 position0 = own_tile * 16 + g;
+    const u32 position1 = position0 + 8;
+    await_earlier();
+    admit_next();
+    const u32 v26 = position1 + 1;
+    const u32 v27 = cold_shift * 16;
+    const u32 v28 = imax(imax(v20 - cold_end_age, sink_pages), cold_shift) * 16;
+    const u32 v29 = v26 - reach;
+    const u32 v30 = imax(v28, v29) - v27;
+    const u32 v31 = imin(imax(v20 - cold_age, sink_pages), v19) * 16;
+    const u32 v32 = imin(v31, v26) - v27;
+    const u32 v33 = position0 + 1;
+    const u32 v34 = v33 - reach;
+    const u32 v35 = imax(v28, v34) - v27;
+    const u32 v36 = imin(v31, v33) - v27;
+    const u32 v37 = recent_shift * 16;
+    const u32 v38 = imax(imax(v20 - exact_age, sink_pages), v25) * 16;
+    const u32 v39 = imax(v38, v29) - v37;
+    const u32 v40 = imin(v17, v17) * 16;
+    const u32 v41 = imin(v40, v26) - v37;
+    const u32 v42 = imax(v38, v34) - v37;
+    const u32 v43 = imin(v40, v33) - v37;
+    const bool v44 = int(recent_end) < int(cold_end * 2);
+    const u32 clear_first = v44 ? v30 : v39;
+    const u32 clear_end = v44 ? v36 : v43;
+    const u32 v45 = (imin(imax(position0, start), v15) - start + first_row) * heads;
+    char* query0 = queries + u64(v45 + head) * 128;
+    const u32 t = lane & 3;
+    const u64 v46 = u64(t) * 4;
+    char* v47 = query0 + v46;
+    const u32 v48 = (imin(imax(position1, start), v15) - start + first_row) * heads;
+    char* query1 = queries + u64(v48 + head) * 128;
+    char* v49 = query1 + v46;
+    const u32 v50 = load1(v47);
+    const u32 v51 = load1(v49);
+    const u32 v52 = load1<16>(v47);
+    const u32 v53 = load1<16>(v49);
+    const u32 v54 = load1<32>(v47);
+    const u32 v55 = load1<32>(v49);
+    const u32 v56 = load1<48>(v47);
+    const u32 v57 = load1<48>(v49);
+    const u32 v58 = load1<64>(v47);
+    const u32 v59 = load1<64>(v49);
+    const u32 v60 = load1<80>(v47);
+    const u32 v61 = load1<80>(v49);
+    const u32 v62 = load1<96>(v47);
+    const u32 v63 = load1<96>(v49);
+    const u32 v64 = load1<112>(v47);
+    const u32 v65 = load1<112>(v49);
     float out0_0, out0_1, out0_2, out0_3, out1_0, out1_1, out1_2, out1_3, out2_0, out2_1, out2_2, out2_3, out3_0,
         out3_1, out3_2, out3_3, out4_0, out4_1, out4_2, out4_3, out5_0, out5_1, out5_2, out5_3, out6_0, out6_1, out6_2,
-        out6_3, out7_0, out7_1, out7_2, out7_3, maximum0, maximum1, sum0, sum1;
-    if (0 < int(cold_count)) {
-      // The cold tiles.
-      const u32 v67 = warp >> 1;
-      const u32 v68 = cold_count - 1;
-      const u32 v69 = load1(v61 + u64(cold_from + imin(v67, v68)) * 4);
-      char* page = cold_first + u64(v69) * cold_stride;
-      const bool v70 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4;
-      if (v70) {
-        stream4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-        packed4 = stream1<1024>(page + u64(g) * 4);
-      } else {
-        stream4<512>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
-        packed4 = stream1<1056>(page + u64(g) * 4);
-      }
+        out6_3, out7_0, out7_1, out7_2, out7_3, reference0, reference1, sum0, sum1;
+    if (0 < int(recent_end)) {
+      u32 packed0 = 0, packed1 = 0, packed2 = 0, packed3 = 0, packed4 = 0, packed5 = 0, packed6 = 0, packed7 = 0,
+          packed8 = 0, packed9 = 0, packed10 = 0, packed11 = 0, packed12 = 0, packed13 = 0, packed14 = 0, packed15 = 0;
       out0_0 = 0.0f;
       out0_1 = 0.0f;
       out0_2 = 0.0f;
@@ -468,567 +379,446 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_vq4_vq4_p16(
       out7_1 = 0.0f;
       out7_2 = 0.0f;
       out7_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
       #pragma unroll 1
-      for (u32 first = 0; int(first) < int(cold_count); first += 4) {
-        const u32 v71 = first + 4;
-        const u32 v72 = load1(v61 + u64(cold_from + imin(v71 + v67, v68)) * 4);
-        char* page_2 = cold_first + u64(v72) * cold_stride;
-        barrier();
+      for (u32 first = 0xfffffffcu; int(first) < int(recent_end); first += 4) {
+        const u32 v66 = warp >> 1;
+        const u32 v67 = recent_end - 1;
+        const u32 index = imin(first + 4 + v66, v67);
+        const bool v68 = int(index) < int(cold_end);
+        const u32 v69 = int(index) < int(sink_end) ? sink_shift : recent_shift;
+        const u32 v70 = index + (v68 ? cold_shift : v69);
+        const u32 v71 = load1(tables + u64((v68 ? cold_table : exact_table) + v70) * 4);
+        const bool v72 = 0 <= int(first);
+        if (v72) {
+          barrier();
 
-        // Each warp expands one side of one tile.
-        if (v70) {
-          const u32 v73 = load_shared1(prmt(packed0, column, 0x5504));
-          const u32 v74 = load_shared1(prmt(packed0, column, 0x5514));
-          float v75, v76;
-          unpack_f16(v75, v76, v73);
-          float v77, v78;
-          unpack_f16(v77, v78, v74);
-          const float v79 = as_float(packed4 << 16);
-          const float v80 = as_float(packed4 & 0xffff0000);
-          const float v81 = fminf(fmaxf(v76 * v79, -65504.0f), 65504.0f);
-          const float v82 = fminf(fmaxf(v78 * v79, -65504.0f), 65504.0f);
-          const u32 v83 = load_shared1(prmt(packed0, column, 0x5524));
-          const u32 v84 = load_shared1(prmt(packed0, column, 0x5534));
-          float v85, v86;
-          unpack_f16(v85, v86, v83);
-          float v87, v88;
-          unpack_f16(v87, v88, v84);
-          const float v89 = fminf(fmaxf(v86 * v79, -65504.0f), 65504.0f);
-          const float v90 = fminf(fmaxf(v88 * v79, -65504.0f), 65504.0f);
-          const u32 v91 = load_shared1(prmt(packed1, column, 0x5504));
-          const u32 v92 = load_shared1(prmt(packed1, column, 0x5514));
-          float v93, v94;
-          unpack_f16(v93, v94, v91);
-          float v95, v96;
-          unpack_f16(v95, v96, v92);
-          const float v97 = fminf(fmaxf(v94 * v79, -65504.0f), 65504.0f);
-          const float v98 = fminf(fmaxf(v96 * v79, -65504.0f), 65504.0f);
-          const u32 v99 = load_shared1(prmt(packed1, column, 0x5524));
-          const u32 v100 = load_shared1(prmt(packed1, column, 0x5534));
-          float v101, v102;
-          unpack_f16(v101, v102, v99);
-          float v103, v104;
-          unpack_f16(v103, v104, v100);
-          const float v105 = fminf(fmaxf(v102 * v79, -65504.0f), 65504.0f);
-          const float v106 = fminf(fmaxf(v104 * v79, -65504.0f), 65504.0f);
-          const u32 v107 = load_shared1(prmt(packed2, column, 0x5504));
-          const u32 v108 = load_shared1(prmt(packed2, column, 0x5514));
-          float v109, v110;
-          unpack_f16(v109, v110, v107);
-          float v111, v112;
-          unpack_f16(v111, v112, v108);
-          const float v113 = fminf(fmaxf(v110 * v80, -65504.0f), 65504.0f);
-          const float v114 = fminf(fmaxf(v112 * v80, -65504.0f), 65504.0f);
-          const u32 v115 = load_shared1(prmt(packed2, column, 0x5524));
-          const u32 v116 = load_shared1(prmt(packed2, column, 0x5534));
-          float v117, v118;
-          unpack_f16(v117, v118, v115);
-          float v119, v120;
-          unpack_f16(v119, v120, v116);
-          const float v121 = fminf(fmaxf(v118 * v80, -65504.0f), 65504.0f);
-          const float v122 = fminf(fmaxf(v120 * v80, -65504.0f), 65504.0f);
-          const u32 v123 = load_shared1(prmt(packed3, column, 0x5504));
-          const u32 v124 = load_shared1(prmt(packed3, column, 0x5514));
-          float v125, v126;
-          unpack_f16(v125, v126, v123);
-          float v127, v128;
-          unpack_f16(v127, v128, v124);
-          const float v129 = fminf(fmaxf(v126 * v80, -65504.0f), 65504.0f);
-          const float v130 = fminf(fmaxf(v128 * v80, -65504.0f), 65504.0f);
-          const u32 v131 = load_shared1(prmt(packed3, column, 0x5524));
-          const u32 v132 = load_shared1(prmt(packed3, column, 0x5534));
-          float v133, v134;
-          unpack_f16(v133, v134, v131);
-          float v135, v136;
-          unpack_f16(v135, v136, v132);
-          const float v137 = fminf(fmaxf(v134 * v80, -65504.0f), 65504.0f);
-          const float v138 = fminf(fmaxf(v136 * v80, -65504.0f), 65504.0f);
-          const u32 corner = (v67 * 16 + g) * 144 + t * 4 * 2;
-          store_shared2<65536>(corner, pack_f16(fminf(fmaxf(v75 * v79, -65504.0f), 65504.0f), v81),
-              pack_f16(fminf(fmaxf(v77 * v79, -65504.0f), 65504.0f), v82));
-          store_shared2<65568>(corner, pack_f16(fminf(fmaxf(v85 * v79, -65504.0f), 65504.0f), v89),
-              pack_f16(fminf(fmaxf(v87 * v79, -65504.0f), 65504.0f), v90));
-          store_shared2<65600>(corner, pack_f16(fminf(fmaxf(v93 * v79, -65504.0f), 65504.0f), v97),
-              pack_f16(fminf(fmaxf(v95 * v79, -65504.0f), 65504.0f), v98));
-          store_shared2<65632>(corner, pack_f16(fminf(fmaxf(v101 * v79, -65504.0f), 65504.0f), v105),
-              pack_f16(fminf(fmaxf(v103 * v79, -65504.0f), 65504.0f), v106));
-          store_shared2<66688>(corner, pack_f16(fminf(fmaxf(v109 * v80, -65504.0f), 65504.0f), v113),
-              pack_f16(fminf(fmaxf(v111 * v80, -65504.0f), 65504.0f), v114));
-          store_shared2<66720>(corner, pack_f16(fminf(fmaxf(v117 * v80, -65504.0f), 65504.0f), v121),
-              pack_f16(fminf(fmaxf(v119 * v80, -65504.0f), 65504.0f), v122));
-          store_shared2<66752>(corner, pack_f16(fminf(fmaxf(v125 * v80, -65504.0f), 65504.0f), v129),
-              pack_f16(fminf(fmaxf(v127 * v80, -65504.0f), 65504.0f), v130));
-          store_shared2<66784>(corner, pack_f16(fminf(fmaxf(v133 * v80, -65504.0f), 65504.0f), v137),
-              pack_f16(fminf(fmaxf(v135 * v80, -65504.0f), 65504.0f), v138));
-        } else {
-          const u32 v139 = load_shared1<128>(prmt(packed0, column, 0x5504));
-          const u32 v140 = load_shared1<128>(prmt(packed0, column, 0x5514));
-          const u32 v141 = t * 2;
-          const u32 v142 = shfl(packed4, (v141 & 7) * 4);
-          const float v143 = as_float(v142 << 16);
-          const float v144 = as_float(v142 & 0xffff0000);
-          const float v145 = as_float(v139 & 0xffff0000) * v143;
-          const float v146 = as_float(v140 & 0xffff0000) * v143;
-          const u32 v147 = load_shared1<128>(prmt(packed0, column, 0x5524));
-          const u32 v148 = load_shared1<128>(prmt(packed0, column, 0x5534));
-          const u32 v149 = shfl(packed4, ((v141 + 1) & 7) * 4);
-          const float v150 = as_float(v149 << 16);
-          const float v151 = as_float(v149 & 0xffff0000);
-          const float v152 = as_float(v147 & 0xffff0000) * v150;
-          const float v153 = as_float(v148 & 0xffff0000) * v150;
-          const u32 v154 = load_shared1<128>(prmt(packed1, column, 0x5504));
-          const u32 v155 = load_shared1<128>(prmt(packed1, column, 0x5514));
-          const float v156 = as_float(v154 & 0xffff0000) * v143;
-          const float v157 = as_float(v155 & 0xffff0000) * v143;
-          const u32 v158 = load_shared1<128>(prmt(packed1, column, 0x5524));
-          const u32 v159 = load_shared1<128>(prmt(packed1, column, 0x5534));
-          const float v160 = as_float(v158 & 0xffff0000) * v150;
-          const float v161 = as_float(v159 & 0xffff0000) * v150;
-          const u32 v162 = load_shared1<128>(prmt(packed2, column, 0x5504));
-          const u32 v163 = load_shared1<128>(prmt(packed2, column, 0x5514));
-          const float v164 = as_float(v162 & 0xffff0000) * v144;
-          const float v165 = as_float(v163 & 0xffff0000) * v144;
-          const u32 v166 = load_shared1<128>(prmt(packed2, column, 0x5524));
-          const u32 v167 = load_shared1<128>(prmt(packed2, column, 0x5534));
-          const float v168 = as_float(v166 & 0xffff0000) * v151;
-          const float v169 = as_float(v167 & 0xffff0000) * v151;
-          const u32 v170 = load_shared1<128>(prmt(packed3, column, 0x5504));
-          const u32 v171 = load_shared1<128>(prmt(packed3, column, 0x5514));
-          const float v172 = as_float(v170 & 0xffff0000) * v144;
-          const float v173 = as_float(v171 & 0xffff0000) * v144;
-          const u32 v174 = load_shared1<128>(prmt(packed3, column, 0x5524));
-          const u32 v175 = load_shared1<128>(prmt(packed3, column, 0x5534));
-          const float v176 = as_float(v174 & 0xffff0000) * v151;
-          const float v177 = as_float(v175 & 0xffff0000) * v151;
-          const u32 corner = (v67 * 16 + v141) * 144 + g * 4 * 2;
-          store_shared2<74752>(corner, pack_bf16(as_float(v139 << 16) * v143, v145),
-              pack_bf16(as_float(v140 << 16) * v143, v146));
-          store_shared2<74896>(corner, pack_bf16(as_float(v147 << 16) * v150, v152),
-              pack_bf16(as_float(v148 << 16) * v150, v153));
-          store_shared2<74816>(corner, pack_bf16(as_float(v154 << 16) * v143, v156),
-              pack_bf16(as_float(v155 << 16) * v143, v157));
-          store_shared2<74960>(corner, pack_bf16(as_float(v158 << 16) * v150, v160),
-              pack_bf16(as_float(v159 << 16) * v150, v161));
-          store_shared2<75904>(corner, pack_bf16(as_float(v162 << 16) * v144, v164),
-              pack_bf16(as_float(v163 << 16) * v144, v165));
-          store_shared2<76048>(corner, pack_bf16(as_float(v166 << 16) * v151, v168),
-              pack_bf16(as_float(v167 << 16) * v151, v169));
-          store_shared2<75968>(corner, pack_bf16(as_float(v170 << 16) * v144, v172),
-              pack_bf16(as_float(v171 << 16) * v144, v173));
-          store_shared2<76112>(corner, pack_bf16(as_float(v174 << 16) * v151, v176),
-              pack_bf16(as_float(v175 << 16) * v151, v177));
-        }
-        barrier();
-        if (int(v71) < int(cold_count)) {
-          if (v70) {
-            stream4(packed0, packed1, packed2, packed3, page_2 + u64(lane) * 16);
-            packed4 = stream1<1024>(page_2 + u64(g) * 4);
+          // Each warp expands one side of one tile.
+          if ((warp & 1) == 0) {
+            const u32 index_2 = imin(first + v66, v67);
+            if (int(index_2) < int(cold_end)) {
+              const u32 v73 = load_shared1(prmt(packed0, column, 0x5504));
+              const u32 v74 = load_shared1(prmt(packed0, column, 0x5514));
+              const u32 v75 = packed4 << 16;
+              const u32 v76 = packed4 & 0xffff0000;
+              const u32 v77 = v75 & 0x7f800000;
+              const u32 v78 = v77 - imin(imax(v77, 0x38800000u), 0x47000000u);
+              const float v79 = as_float(imin(v78, 0x7800000u) + 0x3f800000u);
+              const u32 power = pack_f16(v79, v79);
+              const float v80 = as_float(v75 - v78);
+              const u32 scale = pack_f16(v80, v80);
+              const u32 v81 = load_shared1(prmt(packed0, column, 0x5524));
+              const u32 v82 = load_shared1(prmt(packed0, column, 0x5534));
+              const u32 v83 = load_shared1(prmt(packed1, column, 0x5504));
+              const u32 v84 = load_shared1(prmt(packed1, column, 0x5514));
+              const u32 v85 = load_shared1(prmt(packed1, column, 0x5524));
+              const u32 v86 = load_shared1(prmt(packed1, column, 0x5534));
+              const u32 v87 = load_shared1(prmt(packed2, column, 0x5504));
+              const u32 v88 = load_shared1(prmt(packed2, column, 0x5514));
+              const u32 v89 = v76 & 0x7f800000;
+              const u32 v90 = v89 - imin(imax(v89, 0x38800000u), 0x47000000u);
+              const float v91 = as_float(imin(v90, 0x7800000u) + 0x3f800000u);
+              const u32 power_2 = pack_f16(v91, v91);
+              const float v92 = as_float(v76 - v90);
+              const u32 scale_2 = pack_f16(v92, v92);
+              const u32 v93 = load_shared1(prmt(packed2, column, 0x5524));
+              const u32 v94 = load_shared1(prmt(packed2, column, 0x5534));
+              const u32 v95 = load_shared1(prmt(packed3, column, 0x5504));
+              const u32 v96 = load_shared1(prmt(packed3, column, 0x5514));
+              const u32 v97 = load_shared1(prmt(packed3, column, 0x5524));
+              const u32 v98 = load_shared1(prmt(packed3, column, 0x5534));
+              const u32 corner = (v66 * 16 + g) * 144 + t * 4 * 2;
+              store_shared2<65536>(corner, finite_f16(fma_f16(fma_f16(v73, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v74, power, 0), scale, 0)));
+              store_shared2<65568>(corner, finite_f16(fma_f16(fma_f16(v81, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v82, power, 0), scale, 0)));
+              store_shared2<65600>(corner, finite_f16(fma_f16(fma_f16(v83, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v84, power, 0), scale, 0)));
+              store_shared2<65632>(corner, finite_f16(fma_f16(fma_f16(v85, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v86, power, 0), scale, 0)));
+              store_shared2<66688>(corner, finite_f16(fma_f16(fma_f16(v87, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v88, power_2, 0), scale_2, 0)));
+              store_shared2<66720>(corner, finite_f16(fma_f16(fma_f16(v93, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v94, power_2, 0), scale_2, 0)));
+              store_shared2<66752>(corner, finite_f16(fma_f16(fma_f16(v95, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v96, power_2, 0), scale_2, 0)));
+              store_shared2<66784>(corner, finite_f16(fma_f16(fma_f16(v97, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v98, power_2, 0), scale_2, 0)));
+            } else {
+              const u32 corner = (v66 * 16 + g) * 144 + t * 4 * 2;
+              store_shared2<65536>(corner, packed0, packed1);
+              store_shared2<65568>(corner, packed2, packed3);
+              store_shared2<65600>(corner, packed4, packed5);
+              store_shared2<65632>(corner, packed6, packed7);
+              store_shared2<66688>(corner, packed8, packed9);
+              store_shared2<66720>(corner, packed10, packed11);
+              store_shared2<66752>(corner, packed12, packed13);
+              store_shared2<66784>(corner, packed14, packed15);
+            }
           } else {
-            stream4<512>(packed0, packed1, packed2, packed3, page_2 + u64(lane) * 16);
-            packed4 = stream1<1056>(page_2 + u64(g) * 4);
+            const u32 index_2 = imin(first + v66, v67);
+            const bool v99 = int(index_2) < int(cold_end);
+            if (v99) {
+              const u32 v100 = load_shared1(prmt(packed0, column, 0x5504));
+              const u32 v101 = load_shared1(prmt(packed0, column, 0x5514));
+              const u32 v102 = t * 2;
+              const u32 v103 = shfl(packed4, (v102 & 7) * 4);
+              const u32 v104 = v103 << 16;
+              const u32 v105 = v103 & 0xffff0000;
+              const u32 v106 = v104 & 0x7f800000;
+              const u32 v107 = v106 - imin(imax(v106, 0x38800000u), 0x47000000u);
+              const float v108 = as_float(imin(v107, 0x7800000u) + 0x3f800000u);
+              const u32 power = pack_f16(v108, v108);
+              const float v109 = as_float(v104 - v107);
+              const u32 scale = pack_f16(v109, v109);
+              const u32 v110 = load_shared1(prmt(packed0, column, 0x5524));
+              const u32 v111 = load_shared1(prmt(packed0, column, 0x5534));
+              const u32 v112 = shfl(packed4, ((v102 + 1) & 7) * 4);
+              const u32 v113 = v112 << 16;
+              const u32 v114 = v112 & 0xffff0000;
+              const u32 v115 = v113 & 0x7f800000;
+              const u32 v116 = v115 - imin(imax(v115, 0x38800000u), 0x47000000u);
+              const float v117 = as_float(imin(v116, 0x7800000u) + 0x3f800000u);
+              const u32 power_2 = pack_f16(v117, v117);
+              const float v118 = as_float(v113 - v116);
+              const u32 scale_2 = pack_f16(v118, v118);
+              const u32 v119 = load_shared1(prmt(packed1, column, 0x5504));
+              const u32 v120 = load_shared1(prmt(packed1, column, 0x5514));
+              const u32 v121 = load_shared1(prmt(packed1, column, 0x5524));
+              const u32 v122 = load_shared1(prmt(packed1, column, 0x5534));
+              const u32 v123 = load_shared1(prmt(packed2, column, 0x5504));
+              const u32 v124 = load_shared1(prmt(packed2, column, 0x5514));
+              const u32 v125 = v105 & 0x7f800000;
+              const u32 v126 = v125 - imin(imax(v125, 0x38800000u), 0x47000000u);
+              const float v127 = as_float(imin(v126, 0x7800000u) + 0x3f800000u);
+              const u32 power_3 = pack_f16(v127, v127);
+              const float v128 = as_float(v105 - v126);
+              const u32 scale_3 = pack_f16(v128, v128);
+              const u32 v129 = load_shared1(prmt(packed2, column, 0x5524));
+              const u32 v130 = load_shared1(prmt(packed2, column, 0x5534));
+              const u32 v131 = v114 & 0x7f800000;
+              const u32 v132 = v131 - imin(imax(v131, 0x38800000u), 0x47000000u);
+              const float v133 = as_float(imin(v132, 0x7800000u) + 0x3f800000u);
+              const u32 power_4 = pack_f16(v133, v133);
+              const float v134 = as_float(v114 - v132);
+              const u32 scale_4 = pack_f16(v134, v134);
+              const u32 v135 = load_shared1(prmt(packed3, column, 0x5504));
+              const u32 v136 = load_shared1(prmt(packed3, column, 0x5514));
+              const u32 v137 = load_shared1(prmt(packed3, column, 0x5524));
+              const u32 v138 = load_shared1(prmt(packed3, column, 0x5534));
+              const u32 corner = (v66 * 16 + v102) * 144 + g * 4 * 2;
+              store_shared2<74752>(corner, finite_f16(fma_f16(fma_f16(v100, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v101, power, 0), scale, 0)));
+              store_shared2<74896>(corner, finite_f16(fma_f16(fma_f16(v110, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v111, power_2, 0), scale_2, 0)));
+              store_shared2<74816>(corner, finite_f16(fma_f16(fma_f16(v119, power, 0), scale, 0)),
+                  finite_f16(fma_f16(fma_f16(v120, power, 0), scale, 0)));
+              store_shared2<74960>(corner, finite_f16(fma_f16(fma_f16(v121, power_2, 0), scale_2, 0)),
+                  finite_f16(fma_f16(fma_f16(v122, power_2, 0), scale_2, 0)));
+              store_shared2<75904>(corner, finite_f16(fma_f16(fma_f16(v123, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v124, power_3, 0), scale_3, 0)));
+              store_shared2<76048>(corner, finite_f16(fma_f16(fma_f16(v129, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v130, power_4, 0), scale_4, 0)));
+              store_shared2<75968>(corner, finite_f16(fma_f16(fma_f16(v135, power_3, 0), scale_3, 0)),
+                  finite_f16(fma_f16(fma_f16(v136, power_3, 0), scale_3, 0)));
+              store_shared2<76112>(corner, finite_f16(fma_f16(fma_f16(v137, power_4, 0), scale_4, 0)),
+                  finite_f16(fma_f16(fma_f16(v138, power_4, 0), scale_4, 0)));
+            } else {
+              const u32 v139 = int(index_2) < int(sink_end) ? sink_shift : recent_shift;
+              const u32 tokens = end - (index_2 + (v99 ? cold_shift : v139)) * 16;
+              const u32 v140 = t * 2;
+              const bool v141 = int(v140) < int(tokens);
+              const bool v142 = int(v140 + 1) < int(tokens);
+              const bool v143 = int(v140 + 8) < int(tokens);
+              const bool v144 = int(v140 + 9) < int(tokens);
+              const u32 corner = (v66 * 16 + v140) * 144 + g * 4 * 2;
+              store_shared2<74752>(corner, v141 ? packed0 : 0, v141 ? packed1 : 0);
+              store_shared2<74896>(corner, v142 ? packed2 : 0, v142 ? packed3 : 0);
+              store_shared2<74816>(corner, v141 ? packed4 : 0, v141 ? packed5 : 0);
+              store_shared2<74960>(corner, v142 ? packed6 : 0, v142 ? packed7 : 0);
+              store_shared2<75904>(corner, v143 ? packed8 : 0, v143 ? packed9 : 0);
+              store_shared2<76048>(corner, v144 ? packed10 : 0, v144 ? packed11 : 0);
+              store_shared2<75968>(corner, v143 ? packed12 : 0, v143 ? packed13 : 0);
+              store_shared2<76112>(corner, v144 ? packed14 : 0, v144 ? packed15 : 0);
+            }
+          }
+          barrier();
+        }
+        if ((warp & 1) == 0) {
+          if (v68) {
+            char* page = cold_first + u64(v71) * cold_stride;
+            load4(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+            packed4 = load1<1024>(page + u64(g) * 4);
+          } else {
+            char* page = exact_first + u64(v71) * exact_stride;
+            char* v145 = page + u64(lane) * 16;
+            load4(packed0, packed1, packed2, packed3, v145);
+            load4<512>(packed4, packed5, packed6, packed7, v145);
+            load4<1024>(packed8, packed9, packed10, packed11, v145);
+            load4<1536>(packed12, packed13, packed14, packed15, v145);
+          }
+        } else {
+          if (v68) {
+            char* page = cold_first + u64(v71) * cold_stride;
+            load4<512>(packed0, packed1, packed2, packed3, page + u64(lane) * 16);
+            packed4 = load1<1056>(page + u64(g) * 4);
+          } else {
+            char* page = exact_first + u64(v71) * exact_stride;
+            char* v146 = page + u64(lane) * 16;
+            load4<2048>(packed0, packed1, packed2, packed3, v146);
+            load4<2560>(packed4, packed5, packed6, packed7, v146);
+            load4<3072>(packed8, packed9, packed10, packed11, v146);
+            load4<3584>(packed12, packed13, packed14, packed15, v146);
           }
         }
+        if (v72) {
+          const u32 v147 = imin(recent_end - first, 4);
+          #pragma unroll 1
+          for (u32 step = 0; int(step) < int(v147); step += 2) {
+            // Scores: queries times keys.
+            const u32 v148 = lane >> 4;
+            const u32 v149 = step * 2304;
+            const u32 key_row = ((lane & 7) + v148 * 8) * 144 + ((lane >> 3) & 1) * 16 + v149;
+            u32 v150, v151, v152, v153;
+            ldmatrix<65536>(v150, v151, v152, v153, key_row);
+            float s0_0, s0_1, s0_2, s0_3;
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v50, v51, v52, v53, v150, v151, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s1_0, s1_1, s1_2, s1_3;
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v50, v51, v52, v53, v152, v153, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v154, v155, v156, v157;
+            ldmatrix<67840>(v154, v155, v156, v157, key_row);
+            float s2_0, s2_1, s2_2, s2_3;
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v50, v51, v52, v53, v154, v155, 0.0f, 0.0f, 0.0f, 0.0f);
+            float s3_0, s3_1, s3_2, s3_3;
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v50, v51, v52, v53, v156, v157, 0.0f, 0.0f, 0.0f, 0.0f);
+            u32 v158, v159, v160, v161;
+            ldmatrix<65568>(v158, v159, v160, v161, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v54, v55, v56, v57, v158, v159, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v54, v55, v56, v57, v160, v161, s1_0, s1_1, s1_2, s1_3);
+            u32 v162, v163, v164, v165;
+            ldmatrix<67872>(v162, v163, v164, v165, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v54, v55, v56, v57, v162, v163, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v54, v55, v56, v57, v164, v165, s3_0, s3_1, s3_2, s3_3);
+            u32 v166, v167, v168, v169;
+            ldmatrix<65600>(v166, v167, v168, v169, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v58, v59, v60, v61, v166, v167, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v58, v59, v60, v61, v168, v169, s1_0, s1_1, s1_2, s1_3);
+            u32 v170, v171, v172, v173;
+            ldmatrix<67904>(v170, v171, v172, v173, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v58, v59, v60, v61, v170, v171, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v58, v59, v60, v61, v172, v173, s3_0, s3_1, s3_2, s3_3);
+            u32 v174, v175, v176, v177;
+            ldmatrix<65632>(v174, v175, v176, v177, key_row);
+            mma_f16(s0_0, s0_1, s0_2, s0_3, v62, v63, v64, v65, v174, v175, s0_0, s0_1, s0_2, s0_3);
+            mma_f16(s1_0, s1_1, s1_2, s1_3, v62, v63, v64, v65, v176, v177, s1_0, s1_1, s1_2, s1_3);
+            u32 v178, v179, v180, v181;
+            ldmatrix<67936>(v178, v179, v180, v181, key_row);
+            mma_f16(s2_0, s2_1, s2_2, s2_3, v62, v63, v64, v65, v178, v179, s2_0, s2_1, s2_2, s2_3);
+            mma_f16(s3_0, s3_1, s3_2, s3_3, v62, v63, v64, v65, v180, v181, s3_0, s3_1, s3_2, s3_3);
+            if (0.0f < softcap) {
+              // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
+              const float v182 = rcp(softcap) * 2.88539f;
+              const float v183 = softcap * -2.0f;
+              s0_0 = fmaf(rcp(ex2(s0_0 * v182) + 1.0f), v183, softcap);
+              s0_1 = fmaf(rcp(ex2(s0_1 * v182) + 1.0f), v183, softcap);
+              s1_0 = fmaf(rcp(ex2(s1_0 * v182) + 1.0f), v183, softcap);
+              s1_1 = fmaf(rcp(ex2(s1_1 * v182) + 1.0f), v183, softcap);
+              s2_0 = fmaf(rcp(ex2(s2_0 * v182) + 1.0f), v183, softcap);
+              s2_1 = fmaf(rcp(ex2(s2_1 * v182) + 1.0f), v183, softcap);
+              s3_0 = fmaf(rcp(ex2(s3_0 * v182) + 1.0f), v183, softcap);
+              s3_1 = fmaf(rcp(ex2(s3_1 * v182) + 1.0f), v183, softcap);
+              s0_2 = fmaf(rcp(ex2(s0_2 * v182) + 1.0f), v183, softcap);
+              s0_3 = fmaf(rcp(ex2(s0_3 * v182) + 1.0f), v183, softcap);
+              s1_2 = fmaf(rcp(ex2(s1_2 * v182) + 1.0f), v183, softcap);
+              s1_3 = fmaf(rcp(ex2(s1_3 * v182) + 1.0f), v183, softcap);
+              s2_2 = fmaf(rcp(ex2(s2_2 * v182) + 1.0f), v183, softcap);
+              s2_3 = fmaf(rcp(ex2(s2_3 * v182) + 1.0f), v183, softcap);
+              s3_2 = fmaf(rcp(ex2(s3_2 * v182) + 1.0f), v183, softcap);
+              s3_3 = fmaf(rcp(ex2(s3_3 * v182) + 1.0f), v183, softcap);
+            }
+            const u32 first_token = (first + step) * 16;
+            const bool v184 = any_lane(int(first_token) < int(clear_first) || int(clear_end) < int(first_token + 32));
+            if (v184) {
+              // Hide later tokens, those outside the window, and tiles that this warp reads from another pool.
+              const u32 v185 = imin(imax(v35 - first_token, 0), 32);
+              const u32 v186 = t * 2;
+              const u32 v187 = 32 - ((v185 >> 3) * 2 + imin(imax((v185 & 7) - v186, 0), 2));
+              const u32 v188 = imin(imax(v36 - first_token, 0), 32);
+              const u32 v189 = 32 - ((v188 >> 3) * 2 + imin(imax((v188 & 7) - v186, 0), 2));
+              const u32 v190 = funnel_shr(0xffffffffu, 0, v189);
+              const u32 v191 = sink_shift * 16;
+              const u32 v192 = v23 * 16;
+              const u32 v193 = v24 * 16;
+              const u32 v194 = imin(imax(imax(v192, v34) - v191 - first_token, 0), 32);
+              const u32 v195 = 32 - ((v194 >> 3) * 2 + imin(imax((v194 & 7) - v186, 0), 2));
+              const u32 v196 = imin(imax(imin(v193, v33) - v191 - first_token, 0), 32);
+              const u32 v197 = 32 - ((v196 >> 3) * 2 + imin(imax((v196 & 7) - v186, 0), 2));
+              const u32 v198 = funnel_shr(0xffffffffu, 0, v197);
+              const u32 v199 = (funnel_shr(0xffffffffu, 0, v195) ^ 0xffffffff) & v198;
+              const u32 v200 = ((funnel_shr(0xffffffffu, 0, v187) ^ 0xffffffff) & v190) | v199;
+              const u32 v201 = imin(imax(v42 - first_token, 0), 32);
+              const u32 v202 = 32 - ((v201 >> 3) * 2 + imin(imax((v201 & 7) - v186, 0), 2));
+              const u32 v203 = imin(imax(v43 - first_token, 0), 32);
+              const u32 v204 = 32 - ((v203 >> 3) * 2 + imin(imax((v203 & 7) - v186, 0), 2));
+              const u32 v205 = funnel_shr(0xffffffffu, 0, v204);
+              const u32 seen0 = v200 | ((funnel_shr(0xffffffffu, 0, v202) ^ 0xffffffff) & v205);
+              s0_0 = (seen0 & 1) != 0 ? s0_0 : -INFINITY;
+              s0_1 = (seen0 & 2) != 0 ? s0_1 : -INFINITY;
+              s1_0 = (seen0 & 4) != 0 ? s1_0 : -INFINITY;
+              s1_1 = (seen0 & 8) != 0 ? s1_1 : -INFINITY;
+              s2_0 = (seen0 & 16) != 0 ? s2_0 : -INFINITY;
+              s2_1 = (seen0 & 32) != 0 ? s2_1 : -INFINITY;
+              s3_0 = (seen0 & 64) != 0 ? s3_0 : -INFINITY;
+              s3_1 = (seen0 & 128) != 0 ? s3_1 : -INFINITY;
+              const u32 v206 = imin(imax(v30 - first_token, 0), 32);
+              const u32 v207 = 32 - ((v206 >> 3) * 2 + imin(imax((v206 & 7) - v186, 0), 2));
+              const u32 v208 = imin(imax(v32 - first_token, 0), 32);
+              const u32 v209 = 32 - ((v208 >> 3) * 2 + imin(imax((v208 & 7) - v186, 0), 2));
+              const u32 v210 = funnel_shr(0xffffffffu, 0, v209);
+              const u32 v211 = imin(imax(imax(v192, v29) - v191 - first_token, 0), 32);
+              const u32 v212 = 32 - ((v211 >> 3) * 2 + imin(imax((v211 & 7) - v186, 0), 2));
+              const u32 v213 = imin(imax(imin(v193, v26) - v191 - first_token, 0), 32);
+              const u32 v214 = 32 - ((v213 >> 3) * 2 + imin(imax((v213 & 7) - v186, 0), 2));
+              const u32 v215 = funnel_shr(0xffffffffu, 0, v214);
+              const u32 v216 = (funnel_shr(0xffffffffu, 0, v212) ^ 0xffffffff) & v215;
+              const u32 v217 = ((funnel_shr(0xffffffffu, 0, v207) ^ 0xffffffff) & v210) | v216;
+              const u32 v218 = imin(imax(v39 - first_token, 0), 32);
+              const u32 v219 = 32 - ((v218 >> 3) * 2 + imin(imax((v218 & 7) - v186, 0), 2));
+              const u32 v220 = imin(imax(v41 - first_token, 0), 32);
+              const u32 v221 = 32 - ((v220 >> 3) * 2 + imin(imax((v220 & 7) - v186, 0), 2));
+              const u32 v222 = funnel_shr(0xffffffffu, 0, v221);
+              const u32 seen1 = v217 | ((funnel_shr(0xffffffffu, 0, v219) ^ 0xffffffff) & v222);
+              s0_2 = (seen1 & 1) != 0 ? s0_2 : -INFINITY;
+              s0_3 = (seen1 & 2) != 0 ? s0_3 : -INFINITY;
+              s1_2 = (seen1 & 4) != 0 ? s1_2 : -INFINITY;
+              s1_3 = (seen1 & 8) != 0 ? s1_3 : -INFINITY;
+              s2_2 = (seen1 & 16) != 0 ? s2_2 : -INFINITY;
+              s2_3 = (seen1 & 32) != 0 ? s2_3 : -INFINITY;
+              s3_2 = (seen1 & 64) != 0 ? s3_2 : -INFINITY;
+              s3_3 = (seen1 & 128) != 0 ? s3_3 : -INFINITY;
+            }
+            const float v223 = fmaxf(fmaxf(s2_0, s2_1), fmaxf(s3_0, s3_1));
+            const float highest0 = fmaxf(fmaxf(fmaxf(s0_0, s0_1), fmaxf(s1_0, s1_1)), v223);
+            const float v224 = fmaxf(fmaxf(s2_2, s2_3), fmaxf(s3_2, s3_3));
+            const float highest1 = fmaxf(fmaxf(fmaxf(s0_2, s0_3), fmaxf(s1_2, s1_3)), v224);
+            const bool v225 = any_lane(reference0 + 6.0f < highest0 || reference1 + 6.0f < highest1);
+            if (v225) {
+              // Raise the references.
+              const u32 v226 = shfl_xor(as_int(highest0), 1);
+              const float v227 = fmaxf(highest0, as_float(v226));
+              const u32 v228 = shfl_xor(as_int(v227), 2);
+              const float raised = fmaxf(fmaxf(v227, as_float(v228)), reference0);
+              const float factor = ex2(reference0 - raised);
+              out0_0 *= factor;
+              out0_1 *= factor;
+              out1_0 *= factor;
+              out1_1 *= factor;
+              out2_0 *= factor;
+              out2_1 *= factor;
+              out3_0 *= factor;
+              out3_1 *= factor;
+              out4_0 *= factor;
+              out4_1 *= factor;
+              out5_0 *= factor;
+              out5_1 *= factor;
+              out6_0 *= factor;
+              out6_1 *= factor;
+              out7_0 *= factor;
+              out7_1 *= factor;
+              sum0 = __fmul_rn(sum0, factor);
+              const u32 v229 = shfl_xor(as_int(highest1), 1);
+              const float v230 = fmaxf(highest1, as_float(v229));
+              const u32 v231 = shfl_xor(as_int(v230), 2);
+              const float raised_2 = fmaxf(fmaxf(v230, as_float(v231)), reference1);
+              const float factor_2 = ex2(reference1 - raised_2);
+              out0_2 *= factor_2;
+              out0_3 *= factor_2;
+              out1_2 *= factor_2;
+              out1_3 *= factor_2;
+              out2_2 *= factor_2;
+              out2_3 *= factor_2;
+              out3_2 *= factor_2;
+              out3_3 *= factor_2;
+              out4_2 *= factor_2;
+              out4_3 *= factor_2;
+              out5_2 *= factor_2;
+              out5_3 *= factor_2;
+              out6_2 *= factor_2;
+              out6_3 *= factor_2;
+              out7_2 *= factor_2;
+              out7_3 *= factor_2;
+              sum1 = __fmul_rn(sum1, factor_2);
+              reference0 = raised;
+              reference1 = raised_2;
+            }
+            const float v232 = ex2(s0_0 - reference0);
+            const float v233 = ex2(s0_1 - reference0);
+            const float v234 = ex2(s1_0 - reference0);
+            const float v235 = ex2(s1_1 - reference0);
+            const float v236 = ex2(s2_0 - reference0);
+            const float v237 = ex2(s2_1 - reference0);
+            const float v238 = ex2(s3_0 - reference0);
+            sum0 = sum0 + v232 + v233 + v234 + v235 + v236 + v237 + v238;
+            const float v239 = ex2(s3_1 - reference0);
+            sum0 += v239;
+            const float v240 = ex2(s0_2 - reference1);
+            const float v241 = ex2(s0_3 - reference1);
+            const float v242 = ex2(s1_2 - reference1);
+            const float v243 = ex2(s1_3 - reference1);
+            const float v244 = ex2(s2_2 - reference1);
+            const float v245 = ex2(s2_3 - reference1);
+            const float v246 = ex2(s3_2 - reference1);
+            sum1 = sum1 + v240 + v241 + v242 + v243 + v244 + v245 + v246;
+            const float v247 = ex2(s3_3 - reference1);
+            sum1 += v247;
+            const u32 v248 = pack_f16(v232, v233);
+            const u32 v249 = pack_f16(v240, v241);
+            const u32 v250 = pack_f16(v234, v235);
+            const u32 v251 = pack_f16(v242, v243);
+            const u32 v252 = pack_f16(v236, v237);
+            const u32 v253 = pack_f16(v244, v245);
+            const u32 v254 = pack_f16(v238, v239);
+            const u32 v255 = pack_f16(v246, v247);
 
-        // Scores: queries times keys.
-        const u32 v178 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v178 * 8) * 144 + ((lane >> 3) & 1) * 16;
-        u32 v179, v180, v181, v182;
-        ldmatrix<65536>(v179, v180, v181, v182, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v45, v46, v47, v48, v179, v180, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v45, v46, v47, v48, v181, v182, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v183, v184, v185, v186;
-        ldmatrix<67840>(v183, v184, v185, v186, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v45, v46, v47, v48, v183, v184, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v45, v46, v47, v48, v185, v186, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v187, v188, v189, v190;
-        ldmatrix<70144>(v187, v188, v189, v190, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v45, v46, v47, v48, v187, v188, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v45, v46, v47, v48, v189, v190, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v191, v192, v193, v194;
-        ldmatrix<72448>(v191, v192, v193, v194, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v45, v46, v47, v48, v191, v192, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v45, v46, v47, v48, v193, v194, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v195, v196, v197, v198;
-        ldmatrix<65568>(v195, v196, v197, v198, key_row);
-        mma_f16(score0, score1, score2, score3, v49, v50, v51, v52, v195, v196, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v49, v50, v51, v52, v197, v198, score4, score5, score6, score7);
-        u32 v199, v200, v201, v202;
-        ldmatrix<67872>(v199, v200, v201, v202, key_row);
-        mma_f16(score8, score9, score10, score11, v49, v50, v51, v52, v199, v200, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v49, v50, v51, v52, v201, v202, score12, score13, score14, score15);
-        u32 v203, v204, v205, v206;
-        ldmatrix<70176>(v203, v204, v205, v206, key_row);
-        mma_f16(score16, score17, score18, score19, v49, v50, v51, v52, v203, v204, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v49, v50, v51, v52, v205, v206, score20, score21, score22, score23);
-        u32 v207, v208, v209, v210;
-        ldmatrix<72480>(v207, v208, v209, v210, key_row);
-        mma_f16(score24, score25, score26, score27, v49, v50, v51, v52, v207, v208, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v49, v50, v51, v52, v209, v210, score28, score29, score30, score31);
-        u32 v211, v212, v213, v214;
-        ldmatrix<65600>(v211, v212, v213, v214, key_row);
-        mma_f16(score0, score1, score2, score3, v53, v54, v55, v56, v211, v212, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v53, v54, v55, v56, v213, v214, score4, score5, score6, score7);
-        u32 v215, v216, v217, v218;
-        ldmatrix<67904>(v215, v216, v217, v218, key_row);
-        mma_f16(score8, score9, score10, score11, v53, v54, v55, v56, v215, v216, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v53, v54, v55, v56, v217, v218, score12, score13, score14, score15);
-        u32 v219, v220, v221, v222;
-        ldmatrix<70208>(v219, v220, v221, v222, key_row);
-        mma_f16(score16, score17, score18, score19, v53, v54, v55, v56, v219, v220, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v53, v54, v55, v56, v221, v222, score20, score21, score22, score23);
-        u32 v223, v224, v225, v226;
-        ldmatrix<72512>(v223, v224, v225, v226, key_row);
-        mma_f16(score24, score25, score26, score27, v53, v54, v55, v56, v223, v224, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v53, v54, v55, v56, v225, v226, score28, score29, score30, score31);
-        u32 v227, v228, v229, v230;
-        ldmatrix<65632>(v227, v228, v229, v230, key_row);
-        mma_f16(score0, score1, score2, score3, v57, v58, v59, v60, v227, v228, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v57, v58, v59, v60, v229, v230, score4, score5, score6, score7);
-        u32 v231, v232, v233, v234;
-        ldmatrix<67936>(v231, v232, v233, v234, key_row);
-        mma_f16(score8, score9, score10, score11, v57, v58, v59, v60, v231, v232, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v57, v58, v59, v60, v233, v234, score12, score13, score14, score15);
-        u32 v235, v236, v237, v238;
-        ldmatrix<70240>(v235, v236, v237, v238, key_row);
-        mma_f16(score16, score17, score18, score19, v57, v58, v59, v60, v235, v236, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v57, v58, v59, v60, v237, v238, score20, score21, score22, score23);
-        u32 v239, v240, v241, v242;
-        ldmatrix<72544>(v239, v240, v241, v242, key_row);
-        mma_f16(score24, score25, score26, score27, v57, v58, v59, v60, v239, v240, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v57, v58, v59, v60, v241, v242, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v243 = rcp(softcap) * 2.88539f;
-          const float v244 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v243) + 1.0f), v244, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v243) + 1.0f), v244, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v243) + 1.0f), v244, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v243) + 1.0f), v244, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v243) + 1.0f), v244, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v243) + 1.0f), v244, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v243) + 1.0f), v244, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v243) + 1.0f), v244, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v243) + 1.0f), v244, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v243) + 1.0f), v244, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v243) + 1.0f), v244, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v243) + 1.0f), v244, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v243) + 1.0f), v244, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v243) + 1.0f), v244, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v243) + 1.0f), v244, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v243) + 1.0f), v244, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v243) + 1.0f), v244, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v243) + 1.0f), v244, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v243) + 1.0f), v244, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v243) + 1.0f), v244, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v243) + 1.0f), v244, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v243) + 1.0f), v244, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v243) + 1.0f), v244, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v243) + 1.0f), v244, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v243) + 1.0f), v244, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v243) + 1.0f), v244, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v243) + 1.0f), v244, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v243) + 1.0f), v244, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v243) + 1.0f), v244, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v243) + 1.0f), v244, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v243) + 1.0f), v244, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v243) + 1.0f), v244, softcap);
+            // Outputs: weights times values.
+            const u32 value_row = (lane & 15) * 144 + v148 * 16 + v149;
+            u32 v256, v257, v258, v259;
+            ldmatrix_trans<74752>(v256, v257, v258, v259, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v248, v249, v250, v251, v256, v257, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v248, v249, v250, v251, v258, v259, out1_0, out1_1, out1_2, out1_3);
+            u32 v260, v261, v262, v263;
+            ldmatrix_trans<74784>(v260, v261, v262, v263, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v248, v249, v250, v251, v260, v261, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v248, v249, v250, v251, v262, v263, out3_0, out3_1, out3_2, out3_3);
+            u32 v264, v265, v266, v267;
+            ldmatrix_trans<74816>(v264, v265, v266, v267, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v248, v249, v250, v251, v264, v265, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v248, v249, v250, v251, v266, v267, out5_0, out5_1, out5_2, out5_3);
+            u32 v268, v269, v270, v271;
+            ldmatrix_trans<74848>(v268, v269, v270, v271, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v248, v249, v250, v251, v268, v269, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v248, v249, v250, v251, v270, v271, out7_0, out7_1, out7_2, out7_3);
+            u32 v272, v273, v274, v275;
+            ldmatrix_trans<77056>(v272, v273, v274, v275, value_row);
+            mma_f16(out0_0, out0_1, out0_2, out0_3, v252, v253, v254, v255, v272, v273, out0_0, out0_1, out0_2, out0_3);
+            mma_f16(out1_0, out1_1, out1_2, out1_3, v252, v253, v254, v255, v274, v275, out1_0, out1_1, out1_2, out1_3);
+            u32 v276, v277, v278, v279;
+            ldmatrix_trans<77088>(v276, v277, v278, v279, value_row);
+            mma_f16(out2_0, out2_1, out2_2, out2_3, v252, v253, v254, v255, v276, v277, out2_0, out2_1, out2_2, out2_3);
+            mma_f16(out3_0, out3_1, out3_2, out3_3, v252, v253, v254, v255, v278, v279, out3_0, out3_1, out3_2, out3_3);
+            u32 v280, v281, v282, v283;
+            ldmatrix_trans<77120>(v280, v281, v282, v283, value_row);
+            mma_f16(out4_0, out4_1, out4_2, out4_3, v252, v253, v254, v255, v280, v281, out4_0, out4_1, out4_2, out4_3);
+            mma_f16(out5_0, out5_1, out5_2, out5_3, v252, v253, v254, v255, v282, v283, out5_0, out5_1, out5_2, out5_3);
+            u32 v284, v285, v286, v287;
+            ldmatrix_trans<77152>(v284, v285, v286, v287, value_row);
+            mma_f16(out6_0, out6_1, out6_2, out6_3, v252, v253, v254, v255, v284, v285, out6_0, out6_1, out6_2, out6_3);
+            mma_f16(out7_0, out7_1, out7_2, out7_3, v252, v253, v254, v255, v286, v287, out7_0, out7_1, out7_2, out7_3);
+          }
         }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v245 = cold_from + first;
-        const bool v246 = int(first) < int(cold_count) && (int(v64) <= int(v245) && int(v245) < int(v65));
-        const bool v247 = v246 && int(v245) < int(own_tile) && int((own_tile - v245 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v247) {
-          const u32 v248 = v245 * 16 + t * 2;
-          const u32 v249 = v246 ? position0 - v248 : 0xffffffffu;
-          seen0 = 0 <= int(v249) && int(v249) < int(reach) ? score0 : -INFINITY;
-          const u32 v250 = v249 - 1;
-          seen1 = 0 <= int(v250) && int(v250) < int(reach) ? score1 : -INFINITY;
-          const u32 v251 = v246 ? position1 - v248 : 0xffffffffu;
-          seen2 = 0 <= int(v251) && int(v251) < int(reach) ? score2 : -INFINITY;
-          const u32 v252 = v251 - 1;
-          seen3 = 0 <= int(v252) && int(v252) < int(reach) ? score3 : -INFINITY;
-          const u32 v253 = v249 - 8;
-          seen4 = 0 <= int(v253) && int(v253) < int(reach) ? score4 : -INFINITY;
-          const u32 v254 = v249 - 9;
-          seen5 = 0 <= int(v254) && int(v254) < int(reach) ? score5 : -INFINITY;
-          const u32 v255 = v251 - 8;
-          seen6 = 0 <= int(v255) && int(v255) < int(reach) ? score6 : -INFINITY;
-          const u32 v256 = v251 - 9;
-          seen7 = 0 <= int(v256) && int(v256) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v257 = first + 1;
-        const u32 v258 = cold_from + v257;
-        const bool v259 = int(v257) < int(cold_count) && (int(v64) <= int(v258) && int(v258) < int(v65));
-        const bool v260 = v259 && int(v258) < int(own_tile) && int((own_tile - v258 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v260) {
-          const u32 v261 = v258 * 16 + t * 2;
-          const u32 v262 = v259 ? position0 - v261 : 0xffffffffu;
-          seen8 = 0 <= int(v262) && int(v262) < int(reach) ? score8 : -INFINITY;
-          const u32 v263 = v262 - 1;
-          seen9 = 0 <= int(v263) && int(v263) < int(reach) ? score9 : -INFINITY;
-          const u32 v264 = v259 ? position1 - v261 : 0xffffffffu;
-          seen10 = 0 <= int(v264) && int(v264) < int(reach) ? score10 : -INFINITY;
-          const u32 v265 = v264 - 1;
-          seen11 = 0 <= int(v265) && int(v265) < int(reach) ? score11 : -INFINITY;
-          const u32 v266 = v262 - 8;
-          seen12 = 0 <= int(v266) && int(v266) < int(reach) ? score12 : -INFINITY;
-          const u32 v267 = v262 - 9;
-          seen13 = 0 <= int(v267) && int(v267) < int(reach) ? score13 : -INFINITY;
-          const u32 v268 = v264 - 8;
-          seen14 = 0 <= int(v268) && int(v268) < int(reach) ? score14 : -INFINITY;
-          const u32 v269 = v264 - 9;
-          seen15 = 0 <= int(v269) && int(v269) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v270 = first + 2;
-        const u32 v271 = cold_from + v270;
-        const bool v272 = int(v270) < int(cold_count) && (int(v64) <= int(v271) && int(v271) < int(v65));
-        const bool v273 = v272 && int(v271) < int(own_tile) && int((own_tile - v271 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v273) {
-          const u32 v274 = v271 * 16 + t * 2;
-          const u32 v275 = v272 ? position0 - v274 : 0xffffffffu;
-          seen16 = 0 <= int(v275) && int(v275) < int(reach) ? score16 : -INFINITY;
-          const u32 v276 = v275 - 1;
-          seen17 = 0 <= int(v276) && int(v276) < int(reach) ? score17 : -INFINITY;
-          const u32 v277 = v272 ? position1 - v274 : 0xffffffffu;
-          seen18 = 0 <= int(v277) && int(v277) < int(reach) ? score18 : -INFINITY;
-          const u32 v278 = v277 - 1;
-          seen19 = 0 <= int(v278) && int(v278) < int(reach) ? score19 : -INFINITY;
-          const u32 v279 = v275 - 8;
-          seen20 = 0 <= int(v279) && int(v279) < int(reach) ? score20 : -INFINITY;
-          const u32 v280 = v275 - 9;
-          seen21 = 0 <= int(v280) && int(v280) < int(reach) ? score21 : -INFINITY;
-          const u32 v281 = v277 - 8;
-          seen22 = 0 <= int(v281) && int(v281) < int(reach) ? score22 : -INFINITY;
-          const u32 v282 = v277 - 9;
-          seen23 = 0 <= int(v282) && int(v282) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v283 = first + 3;
-        const u32 v284 = cold_from + v283;
-        const bool v285 = int(v283) < int(cold_count) && (int(v64) <= int(v284) && int(v284) < int(v65));
-        const bool v286 = v285 && int(v284) < int(own_tile) && int((own_tile - v284 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v286) {
-          const u32 v287 = v284 * 16 + t * 2;
-          const u32 v288 = v285 ? position0 - v287 : 0xffffffffu;
-          seen24 = 0 <= int(v288) && int(v288) < int(reach) ? score24 : -INFINITY;
-          const u32 v289 = v288 - 1;
-          seen25 = 0 <= int(v289) && int(v289) < int(reach) ? score25 : -INFINITY;
-          const u32 v290 = v285 ? position1 - v287 : 0xffffffffu;
-          seen26 = 0 <= int(v290) && int(v290) < int(reach) ? score26 : -INFINITY;
-          const u32 v291 = v290 - 1;
-          seen27 = 0 <= int(v291) && int(v291) < int(reach) ? score27 : -INFINITY;
-          const u32 v292 = v288 - 8;
-          seen28 = 0 <= int(v292) && int(v292) < int(reach) ? score28 : -INFINITY;
-          const u32 v293 = v288 - 9;
-          seen29 = 0 <= int(v293) && int(v293) < int(reach) ? score29 : -INFINITY;
-          const u32 v294 = v290 - 8;
-          seen30 = 0 <= int(v294) && int(v294) < int(reach) ? score30 : -INFINITY;
-          const u32 v295 = v290 - 9;
-          seen31 = 0 <= int(v295) && int(v295) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v296 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v297 = fmaxf(fmaxf(v296, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v298 = fmaxf(fmaxf(v297, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v299 = fmaxf(fmaxf(v298, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v300 = shfl_xor(as_int(v299), 1);
-        const float v301 = fmaxf(v299, as_float(v300));
-        const u32 v302 = shfl_xor(as_int(v301), 2);
-        const float raised = fmaxf(v301, as_float(v302));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v303 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v304 = fmaxf(fmaxf(v303, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v305 = fmaxf(fmaxf(v304, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v306 = fmaxf(fmaxf(v305, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v307 = shfl_xor(as_int(v306), 1);
-        const float v308 = fmaxf(v306, as_float(v307));
-        const u32 v309 = shfl_xor(as_int(v308), 2);
-        const float raised_2 = fmaxf(v308, as_float(v309));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v310 = pack_bf16(weight, weight_2);
-        const u32 v311 = pack_bf16(weight_17, weight_18);
-        const u32 v312 = pack_bf16(weight_3, weight_4);
-        const u32 v313 = pack_bf16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 144 + v178 * 16;
-        u32 v314, v315, v316, v317;
-        ldmatrix_trans<74752>(v314, v315, v316, v317, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v310, v311, v312, v313, v314, v315, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v310, v311, v312, v313, v316, v317, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v318, v319, v320, v321;
-        ldmatrix_trans<74784>(v318, v319, v320, v321, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v310, v311, v312, v313, v318, v319, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v310, v311, v312, v313, v320, v321, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v322, v323, v324, v325;
-        ldmatrix_trans<74816>(v322, v323, v324, v325, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v310, v311, v312, v313, v322, v323, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v310, v311, v312, v313, v324, v325, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v326, v327, v328, v329;
-        ldmatrix_trans<74848>(v326, v327, v328, v329, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v310, v311, v312, v313, v326, v327, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v310, v311, v312, v313, v328, v329, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        const u32 v330 = pack_bf16(weight_5, weight_6);
-        const u32 v331 = pack_bf16(weight_21, weight_22);
-        const u32 v332 = pack_bf16(weight_7, weight_8);
-        const u32 v333 = pack_bf16(weight_23, weight_24);
-        u32 v334, v335, v336, v337;
-        ldmatrix_trans<77056>(v334, v335, v336, v337, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v330, v331, v332, v333, v334, v335, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v330, v331, v332, v333, v336, v337, out1_0, out1_1, out1_2, out1_3);
-        u32 v338, v339, v340, v341;
-        ldmatrix_trans<77088>(v338, v339, v340, v341, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v330, v331, v332, v333, v338, v339, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v330, v331, v332, v333, v340, v341, out3_0, out3_1, out3_2, out3_3);
-        u32 v342, v343, v344, v345;
-        ldmatrix_trans<77120>(v342, v343, v344, v345, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v330, v331, v332, v333, v342, v343, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v330, v331, v332, v333, v344, v345, out5_0, out5_1, out5_2, out5_3);
-        u32 v346, v347, v348, v349;
-        ldmatrix_trans<77152>(v346, v347, v348, v349, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v330, v331, v332, v333, v346, v347, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v330, v331, v332, v333, v348, v349, out7_0, out7_1, out7_2, out7_3);
-        const u32 v350 = pack_bf16(weight_9, weight_10);
-        const u32 v351 = pack_bf16(weight_25, weight_26);
-        const u32 v352 = pack_bf16(weight_11, weight_12);
-        const u32 v353 = pack_bf16(weight_27, weight_28);
-        u32 v354, v355, v356, v357;
-        ldmatrix_trans<79360>(v354, v355, v356, v357, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v350, v351, v352, v353, v354, v355, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v350, v351, v352, v353, v356, v357, out1_0, out1_1, out1_2, out1_3);
-        u32 v358, v359, v360, v361;
-        ldmatrix_trans<79392>(v358, v359, v360, v361, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v350, v351, v352, v353, v358, v359, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v350, v351, v352, v353, v360, v361, out3_0, out3_1, out3_2, out3_3);
-        u32 v362, v363, v364, v365;
-        ldmatrix_trans<79424>(v362, v363, v364, v365, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v350, v351, v352, v353, v362, v363, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v350, v351, v352, v353, v364, v365, out5_0, out5_1, out5_2, out5_3);
-        u32 v366, v367, v368, v369;
-        ldmatrix_trans<79456>(v366, v367, v368, v369, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v350, v351, v352, v353, v366, v367, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v350, v351, v352, v353, v368, v369, out7_0, out7_1, out7_2, out7_3);
-        const u32 v370 = pack_bf16(weight_13, weight_14);
-        const u32 v371 = pack_bf16(weight_29, weight_30);
-        const u32 v372 = pack_bf16(weight_15, weight_16);
-        const u32 v373 = pack_bf16(weight_31, weight_32);
-        u32 v374, v375, v376, v377;
-        ldmatrix_trans<81664>(v374, v375, v376, v377, value_row);
-        mma_bf16(out0_0, out0_1, out0_2, out0_3, v370, v371, v372, v373, v374, v375, out0_0, out0_1, out0_2, out0_3);
-        mma_bf16(out1_0, out1_1, out1_2, out1_3, v370, v371, v372, v373, v376, v377, out1_0, out1_1, out1_2, out1_3);
-        u32 v378, v379, v380, v381;
-        ldmatrix_trans<81696>(v378, v379, v380, v381, value_row);
-        mma_bf16(out2_0, out2_1, out2_2, out2_3, v370, v371, v372, v373, v378, v379, out2_0, out2_1, out2_2, out2_3);
-        mma_bf16(out3_0, out3_1, out3_2, out3_3, v370, v371, v372, v373, v380, v381, out3_0, out3_1, out3_2, out3_3);
-        u32 v382, v383, v384, v385;
-        ldmatrix_trans<81728>(v382, v383, v384, v385, value_row);
-        mma_bf16(out4_0, out4_1, out4_2, out4_3, v370, v371, v372, v373, v382, v383, out4_0, out4_1, out4_2, out4_3);
-        mma_bf16(out5_0, out5_1, out5_2, out5_3, v370, v371, v372, v373, v384, v385, out5_0, out5_1, out5_2, out5_3);
-        u32 v386, v387, v388, v389;
-        ldmatrix_trans<81760>(v386, v387, v388, v389, value_row);
-        mma_bf16(out6_0, out6_1, out6_2, out6_3, v370, v371, v372, v373, v386, v387, out6_0, out6_1, out6_2, out6_3);
-        mma_bf16(out7_0, out7_1, out7_2, out7_3, v370, v371, v372, v373, v388, v389, out7_0, out7_1, out7_2, out7_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
       }
     } else {
       out0_0 = 0.0f;
@@ -1063,536 +853,53 @@ extern "C" __global__ void __launch_bounds__(256, 1) prefill_d64_vq4_vq4_p16(
       out7_1 = 0.0f;
       out7_2 = 0.0f;
       out7_3 = 0.0f;
-      maximum0 = -3.4028235e+38f;
-      maximum1 = -3.4028235e+38f;
+      reference0 = -3.4028235e+38f;
+      reference1 = -3.4028235e+38f;
       sum0 = 0.0f;
       sum1 = 0.0f;
     }
-    char* exact_first = exact + u64(kv_head) * exact_page_bytes;
-    const u32 exact_stride = exact_page_bytes * kv_heads;
-    char* v390 = tables + u64(v36) * 4;
-    const u32 in_sink = imax(imin(sink_pages, v66) - oldest, 0);
-    const u32 recent = imax(imax(v62 - exact_age, sink_pages), oldest);
-    const u32 v391 = imax(v63 - exact_age, sink_pages);
-    const u32 exact_count = 0 < int(exact_age) ? in_sink + imax(v66 - recent, 0) : 0;
-    if (0 < int(exact_count)) {
-      // The exact tiles.
-      const u32 v392 = warp >> 1;
-      const u32 v393 = exact_count - 1;
-      const u32 v394 = imin(v392, v393);
-      const u32 v395 = recent - in_sink;
-      const u32 v396 = load1(v390 + u64(v394 + (int(v394) < int(in_sink) ? oldest : v395)) * 4);
-      char* page = exact_first + u64(v396) * exact_stride;
-      const bool v397 = (warp & 1) == 0;
-      u32 packed0, packed1, packed2, packed3, packed4, packed5, packed6, packed7, packed8, packed9, packed10, packed11,
-          packed12, packed13, packed14, packed15;
-      if (v397) {
-        char* v398 = page + u64(lane) * 16;
-        stream4(packed0, packed1, packed2, packed3, v398);
-        stream4<512>(packed4, packed5, packed6, packed7, v398);
-        stream4<1024>(packed8, packed9, packed10, packed11, v398);
-        stream4<1536>(packed12, packed13, packed14, packed15, v398);
-      } else {
-        char* v399 = page + u64(lane) * 16;
-        stream4<2048>(packed0, packed1, packed2, packed3, v399);
-        stream4<2560>(packed4, packed5, packed6, packed7, v399);
-        stream4<3072>(packed8, packed9, packed10, packed11, v399);
-        stream4<3584>(packed12, packed13, packed14, packed15, v399);
-      }
-      #pragma unroll 1
-      for (u32 first = 0; int(first) < int(exact_count); first += 4) {
-        const u32 v400 = first + 4;
-        const u32 v401 = imin(v400 + v392, v393);
-        const u32 v402 = load1(v390 + u64(v401 + (int(v401) < int(in_sink) ? oldest : v395)) * 4);
-        char* page_2 = exact_first + u64(v402) * exact_stride;
-        barrier();
-
-        // Each warp expands one side of one tile.
-        if (v397) {
-          const u32 v403 = imin(first + v392, v393);
-          const u32 tokens = end - (v403 + (int(v403) < int(in_sink) ? oldest : v395)) * 16;
-          const bool v404 = int(g) < int(tokens);
-          const bool v405 = int(g + 8) < int(tokens);
-          const u32 corner = (v392 * 16 + g) * 144 + t * 4 * 2;
-          store_shared2<65536>(corner, v404 ? packed0 : 0, v404 ? packed1 : 0);
-          store_shared2<65568>(corner, v404 ? packed2 : 0, v404 ? packed3 : 0);
-          store_shared2<65600>(corner, v404 ? packed4 : 0, v404 ? packed5 : 0);
-          store_shared2<65632>(corner, v404 ? packed6 : 0, v404 ? packed7 : 0);
-          store_shared2<66688>(corner, v405 ? packed8 : 0, v405 ? packed9 : 0);
-          store_shared2<66720>(corner, v405 ? packed10 : 0, v405 ? packed11 : 0);
-          store_shared2<66752>(corner, v405 ? packed12 : 0, v405 ? packed13 : 0);
-          store_shared2<66784>(corner, v405 ? packed14 : 0, v405 ? packed15 : 0);
-        } else {
-          const u32 v406 = imin(first + v392, v393);
-          const u32 tokens = end - (v406 + (int(v406) < int(in_sink) ? oldest : v395)) * 16;
-          const u32 v407 = t * 2;
-          const bool v408 = int(v407) < int(tokens);
-          const bool v409 = int(v407 + 1) < int(tokens);
-          const bool v410 = int(v407 + 8) < int(tokens);
-          const bool v411 = int(v407 + 9) < int(tokens);
-          const u32 corner = (v392 * 16 + v407) * 144 + g * 4 * 2;
-          store_shared2<74752>(corner, v408 ? packed0 : 0, v408 ? packed1 : 0);
-          store_shared2<74896>(corner, v409 ? packed2 : 0, v409 ? packed3 : 0);
-          store_shared2<74816>(corner, v408 ? packed4 : 0, v408 ? packed5 : 0);
-          store_shared2<74960>(corner, v409 ? packed6 : 0, v409 ? packed7 : 0);
-          store_shared2<75904>(corner, v410 ? packed8 : 0, v410 ? packed9 : 0);
-          store_shared2<76048>(corner, v411 ? packed10 : 0, v411 ? packed11 : 0);
-          store_shared2<75968>(corner, v410 ? packed12 : 0, v410 ? packed13 : 0);
-          store_shared2<76112>(corner, v411 ? packed14 : 0, v411 ? packed15 : 0);
-        }
-        barrier();
-        if (int(v400) < int(exact_count)) {
-          if (v397) {
-            char* v412 = page_2 + u64(lane) * 16;
-            stream4(packed0, packed1, packed2, packed3, v412);
-            stream4<512>(packed4, packed5, packed6, packed7, v412);
-            stream4<1024>(packed8, packed9, packed10, packed11, v412);
-            stream4<1536>(packed12, packed13, packed14, packed15, v412);
-          } else {
-            char* v413 = page_2 + u64(lane) * 16;
-            stream4<2048>(packed0, packed1, packed2, packed3, v413);
-            stream4<2560>(packed4, packed5, packed6, packed7, v413);
-            stream4<3072>(packed8, packed9, packed10, packed11, v413);
-            stream4<3584>(packed12, packed13, packed14, packed15, v413);
-          }
-        }
-
-        // Scores: queries times keys.
-        const u32 v414 = lane >> 4;
-        const u32 key_row = ((lane & 7) + v414 * 8) * 144 + ((lane >> 3) & 1) * 16;
-        u32 v415, v416, v417, v418;
-        ldmatrix<65536>(v415, v416, v417, v418, key_row);
-        float score0, score1, score2, score3;
-        mma_f16(score0, score1, score2, score3, v45, v46, v47, v48, v415, v416, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score4, score5, score6, score7;
-        mma_f16(score4, score5, score6, score7, v45, v46, v47, v48, v417, v418, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v419, v420, v421, v422;
-        ldmatrix<67840>(v419, v420, v421, v422, key_row);
-        float score8, score9, score10, score11;
-        mma_f16(score8, score9, score10, score11, v45, v46, v47, v48, v419, v420, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score12, score13, score14, score15;
-        mma_f16(score12, score13, score14, score15, v45, v46, v47, v48, v421, v422, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v423, v424, v425, v426;
-        ldmatrix<70144>(v423, v424, v425, v426, key_row);
-        float score16, score17, score18, score19;
-        mma_f16(score16, score17, score18, score19, v45, v46, v47, v48, v423, v424, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score20, score21, score22, score23;
-        mma_f16(score20, score21, score22, score23, v45, v46, v47, v48, v425, v426, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v427, v428, v429, v430;
-        ldmatrix<72448>(v427, v428, v429, v430, key_row);
-        float score24, score25, score26, score27;
-        mma_f16(score24, score25, score26, score27, v45, v46, v47, v48, v427, v428, 0.0f, 0.0f, 0.0f, 0.0f);
-        float score28, score29, score30, score31;
-        mma_f16(score28, score29, score30, score31, v45, v46, v47, v48, v429, v430, 0.0f, 0.0f, 0.0f, 0.0f);
-        u32 v431, v432, v433, v434;
-        ldmatrix<65568>(v431, v432, v433, v434, key_row);
-        mma_f16(score0, score1, score2, score3, v49, v50, v51, v52, v431, v432, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v49, v50, v51, v52, v433, v434, score4, score5, score6, score7);
-        u32 v435, v436, v437, v438;
-        ldmatrix<67872>(v435, v436, v437, v438, key_row);
-        mma_f16(score8, score9, score10, score11, v49, v50, v51, v52, v435, v436, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v49, v50, v51, v52, v437, v438, score12, score13, score14, score15);
-        u32 v439, v440, v441, v442;
-        ldmatrix<70176>(v439, v440, v441, v442, key_row);
-        mma_f16(score16, score17, score18, score19, v49, v50, v51, v52, v439, v440, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v49, v50, v51, v52, v441, v442, score20, score21, score22, score23);
-        u32 v443, v444, v445, v446;
-        ldmatrix<72480>(v443, v444, v445, v446, key_row);
-        mma_f16(score24, score25, score26, score27, v49, v50, v51, v52, v443, v444, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v49, v50, v51, v52, v445, v446, score28, score29, score30, score31);
-        u32 v447, v448, v449, v450;
-        ldmatrix<65600>(v447, v448, v449, v450, key_row);
-        mma_f16(score0, score1, score2, score3, v53, v54, v55, v56, v447, v448, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v53, v54, v55, v56, v449, v450, score4, score5, score6, score7);
-        u32 v451, v452, v453, v454;
-        ldmatrix<67904>(v451, v452, v453, v454, key_row);
-        mma_f16(score8, score9, score10, score11, v53, v54, v55, v56, v451, v452, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v53, v54, v55, v56, v453, v454, score12, score13, score14, score15);
-        u32 v455, v456, v457, v458;
-        ldmatrix<70208>(v455, v456, v457, v458, key_row);
-        mma_f16(score16, score17, score18, score19, v53, v54, v55, v56, v455, v456, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v53, v54, v55, v56, v457, v458, score20, score21, score22, score23);
-        u32 v459, v460, v461, v462;
-        ldmatrix<72512>(v459, v460, v461, v462, key_row);
-        mma_f16(score24, score25, score26, score27, v53, v54, v55, v56, v459, v460, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v53, v54, v55, v56, v461, v462, score28, score29, score30, score31);
-        u32 v463, v464, v465, v466;
-        ldmatrix<65632>(v463, v464, v465, v466, key_row);
-        mma_f16(score0, score1, score2, score3, v57, v58, v59, v60, v463, v464, score0, score1, score2, score3);
-        mma_f16(score4, score5, score6, score7, v57, v58, v59, v60, v465, v466, score4, score5, score6, score7);
-        u32 v467, v468, v469, v470;
-        ldmatrix<67936>(v467, v468, v469, v470, key_row);
-        mma_f16(score8, score9, score10, score11, v57, v58, v59, v60, v467, v468, score8, score9, score10, score11);
-        mma_f16(score12, score13, score14, score15, v57, v58, v59, v60, v469, v470, score12, score13, score14, score15);
-        u32 v471, v472, v473, v474;
-        ldmatrix<70240>(v471, v472, v473, v474, key_row);
-        mma_f16(score16, score17, score18, score19, v57, v58, v59, v60, v471, v472, score16, score17, score18, score19);
-        mma_f16(score20, score21, score22, score23, v57, v58, v59, v60, v473, v474, score20, score21, score22, score23);
-        u32 v475, v476, v477, v478;
-        ldmatrix<72544>(v475, v476, v477, v478, key_row);
-        mma_f16(score24, score25, score26, score27, v57, v58, v59, v60, v475, v476, score24, score25, score26, score27);
-        mma_f16(score28, score29, score30, score31, v57, v58, v59, v60, v477, v478, score28, score29, score30, score31);
-        if (0.0f < softcap) {
-          // Cap the scores: tanh x = 1 - 2 / (e^2x + 1).
-          const float v479 = rcp(softcap) * 2.88539f;
-          const float v480 = softcap * -2.0f;
-          score0 = fmaf(rcp(ex2(score0 * v479) + 1.0f), v480, softcap);
-          score1 = fmaf(rcp(ex2(score1 * v479) + 1.0f), v480, softcap);
-          score2 = fmaf(rcp(ex2(score2 * v479) + 1.0f), v480, softcap);
-          score3 = fmaf(rcp(ex2(score3 * v479) + 1.0f), v480, softcap);
-          score4 = fmaf(rcp(ex2(score4 * v479) + 1.0f), v480, softcap);
-          score5 = fmaf(rcp(ex2(score5 * v479) + 1.0f), v480, softcap);
-          score6 = fmaf(rcp(ex2(score6 * v479) + 1.0f), v480, softcap);
-          score7 = fmaf(rcp(ex2(score7 * v479) + 1.0f), v480, softcap);
-          score8 = fmaf(rcp(ex2(score8 * v479) + 1.0f), v480, softcap);
-          score9 = fmaf(rcp(ex2(score9 * v479) + 1.0f), v480, softcap);
-          score10 = fmaf(rcp(ex2(score10 * v479) + 1.0f), v480, softcap);
-          score11 = fmaf(rcp(ex2(score11 * v479) + 1.0f), v480, softcap);
-          score12 = fmaf(rcp(ex2(score12 * v479) + 1.0f), v480, softcap);
-          score13 = fmaf(rcp(ex2(score13 * v479) + 1.0f), v480, softcap);
-          score14 = fmaf(rcp(ex2(score14 * v479) + 1.0f), v480, softcap);
-          score15 = fmaf(rcp(ex2(score15 * v479) + 1.0f), v480, softcap);
-          score16 = fmaf(rcp(ex2(score16 * v479) + 1.0f), v480, softcap);
-          score17 = fmaf(rcp(ex2(score17 * v479) + 1.0f), v480, softcap);
-          score18 = fmaf(rcp(ex2(score18 * v479) + 1.0f), v480, softcap);
-          score19 = fmaf(rcp(ex2(score19 * v479) + 1.0f), v480, softcap);
-          score20 = fmaf(rcp(ex2(score20 * v479) + 1.0f), v480, softcap);
-          score21 = fmaf(rcp(ex2(score21 * v479) + 1.0f), v480, softcap);
-          score22 = fmaf(rcp(ex2(score22 * v479) + 1.0f), v480, softcap);
-          score23 = fmaf(rcp(ex2(score23 * v479) + 1.0f), v480, softcap);
-          score24 = fmaf(rcp(ex2(score24 * v479) + 1.0f), v480, softcap);
-          score25 = fmaf(rcp(ex2(score25 * v479) + 1.0f), v480, softcap);
-          score26 = fmaf(rcp(ex2(score26 * v479) + 1.0f), v480, softcap);
-          score27 = fmaf(rcp(ex2(score27 * v479) + 1.0f), v480, softcap);
-          score28 = fmaf(rcp(ex2(score28 * v479) + 1.0f), v480, softcap);
-          score29 = fmaf(rcp(ex2(score29 * v479) + 1.0f), v480, softcap);
-          score30 = fmaf(rcp(ex2(score30 * v479) + 1.0f), v480, softcap);
-          score31 = fmaf(rcp(ex2(score31 * v479) + 1.0f), v480, softcap);
-        }
-
-        // Hide later tokens, those outside the window, and tiles that this warp does not read from this pool.
-        const u32 v481 = first + (int(first) < int(in_sink) ? oldest : v395);
-        const bool v482 = int(first) < int(exact_count) && (int(v481) < int(sink_pages) || int(v391) <= int(v481));
-        const bool v483 = v482 && int(v481) < int(own_tile) && int((own_tile - v481 + 1) * 16) <= int(reach);
-        float seen0, seen1, seen2, seen3, seen4, seen5, seen6, seen7;
-        if (!v483) {
-          const u32 v484 = v481 * 16 + t * 2;
-          const u32 v485 = v482 ? position0 - v484 : 0xffffffffu;
-          seen0 = 0 <= int(v485) && int(v485) < int(reach) ? score0 : -INFINITY;
-          const u32 v486 = v485 - 1;
-          seen1 = 0 <= int(v486) && int(v486) < int(reach) ? score1 : -INFINITY;
-          const u32 v487 = v482 ? position1 - v484 : 0xffffffffu;
-          seen2 = 0 <= int(v487) && int(v487) < int(reach) ? score2 : -INFINITY;
-          const u32 v488 = v487 - 1;
-          seen3 = 0 <= int(v488) && int(v488) < int(reach) ? score3 : -INFINITY;
-          const u32 v489 = v485 - 8;
-          seen4 = 0 <= int(v489) && int(v489) < int(reach) ? score4 : -INFINITY;
-          const u32 v490 = v485 - 9;
-          seen5 = 0 <= int(v490) && int(v490) < int(reach) ? score5 : -INFINITY;
-          const u32 v491 = v487 - 8;
-          seen6 = 0 <= int(v491) && int(v491) < int(reach) ? score6 : -INFINITY;
-          const u32 v492 = v487 - 9;
-          seen7 = 0 <= int(v492) && int(v492) < int(reach) ? score7 : -INFINITY;
-        } else {
-          seen0 = score0;
-          seen1 = score1;
-          seen2 = score2;
-          seen3 = score3;
-          seen4 = score4;
-          seen5 = score5;
-          seen6 = score6;
-          seen7 = score7;
-        }
-        const u32 v493 = first + 1;
-        const u32 v494 = v493 + (int(v493) < int(in_sink) ? oldest : v395);
-        const bool v495 = int(v493) < int(exact_count) && (int(v494) < int(sink_pages) || int(v391) <= int(v494));
-        const bool v496 = v495 && int(v494) < int(own_tile) && int((own_tile - v494 + 1) * 16) <= int(reach);
-        float seen8, seen9, seen10, seen11, seen12, seen13, seen14, seen15;
-        if (!v496) {
-          const u32 v497 = v494 * 16 + t * 2;
-          const u32 v498 = v495 ? position0 - v497 : 0xffffffffu;
-          seen8 = 0 <= int(v498) && int(v498) < int(reach) ? score8 : -INFINITY;
-          const u32 v499 = v498 - 1;
-          seen9 = 0 <= int(v499) && int(v499) < int(reach) ? score9 : -INFINITY;
-          const u32 v500 = v495 ? position1 - v497 : 0xffffffffu;
-          seen10 = 0 <= int(v500) && int(v500) < int(reach) ? score10 : -INFINITY;
-          const u32 v501 = v500 - 1;
-          seen11 = 0 <= int(v501) && int(v501) < int(reach) ? score11 : -INFINITY;
-          const u32 v502 = v498 - 8;
-          seen12 = 0 <= int(v502) && int(v502) < int(reach) ? score12 : -INFINITY;
-          const u32 v503 = v498 - 9;
-          seen13 = 0 <= int(v503) && int(v503) < int(reach) ? score13 : -INFINITY;
-          const u32 v504 = v500 - 8;
-          seen14 = 0 <= int(v504) && int(v504) < int(reach) ? score14 : -INFINITY;
-          const u32 v505 = v500 - 9;
-          seen15 = 0 <= int(v505) && int(v505) < int(reach) ? score15 : -INFINITY;
-        } else {
-          seen8 = score8;
-          seen9 = score9;
-          seen10 = score10;
-          seen11 = score11;
-          seen12 = score12;
-          seen13 = score13;
-          seen14 = score14;
-          seen15 = score15;
-        }
-        const u32 v506 = first + 2;
-        const u32 v507 = v506 + (int(v506) < int(in_sink) ? oldest : v395);
-        const bool v508 = int(v506) < int(exact_count) && (int(v507) < int(sink_pages) || int(v391) <= int(v507));
-        const bool v509 = v508 && int(v507) < int(own_tile) && int((own_tile - v507 + 1) * 16) <= int(reach);
-        float seen16, seen17, seen18, seen19, seen20, seen21, seen22, seen23;
-        if (!v509) {
-          const u32 v510 = v507 * 16 + t * 2;
-          const u32 v511 = v508 ? position0 - v510 : 0xffffffffu;
-          seen16 = 0 <= int(v511) && int(v511) < int(reach) ? score16 : -INFINITY;
-          const u32 v512 = v511 - 1;
-          seen17 = 0 <= int(v512) && int(v512) < int(reach) ? score17 : -INFINITY;
-          const u32 v513 = v508 ? position1 - v510 : 0xffffffffu;
-          seen18 = 0 <= int(v513) && int(v513) < int(reach) ? score18 : -INFINITY;
-          const u32 v514 = v513 - 1;
-          seen19 = 0 <= int(v514) && int(v514) < int(reach) ? score19 : -INFINITY;
-          const u32 v515 = v511 - 8;
-          seen20 = 0 <= int(v515) && int(v515) < int(reach) ? score20 : -INFINITY;
-          const u32 v516 = v511 - 9;
-          seen21 = 0 <= int(v516) && int(v516) < int(reach) ? score21 : -INFINITY;
-          const u32 v517 = v513 - 8;
-          seen22 = 0 <= int(v517) && int(v517) < int(reach) ? score22 : -INFINITY;
-          const u32 v518 = v513 - 9;
-          seen23 = 0 <= int(v518) && int(v518) < int(reach) ? score23 : -INFINITY;
-        } else {
-          seen16 = score16;
-          seen17 = score17;
-          seen18 = score18;
-          seen19 = score19;
-          seen20 = score20;
-          seen21 = score21;
-          seen22 = score22;
-          seen23 = score23;
-        }
-        const u32 v519 = first + 3;
-        const u32 v520 = v519 + (int(v519) < int(in_sink) ? oldest : v395);
-        const bool v521 = int(v519) < int(exact_count) && (int(v520) < int(sink_pages) || int(v391) <= int(v520));
-        const bool v522 = v521 && int(v520) < int(own_tile) && int((own_tile - v520 + 1) * 16) <= int(reach);
-        float seen24, seen25, seen26, seen27, seen28, seen29, seen30, seen31;
-        if (!v522) {
-          const u32 v523 = v520 * 16 + t * 2;
-          const u32 v524 = v521 ? position0 - v523 : 0xffffffffu;
-          seen24 = 0 <= int(v524) && int(v524) < int(reach) ? score24 : -INFINITY;
-          const u32 v525 = v524 - 1;
-          seen25 = 0 <= int(v525) && int(v525) < int(reach) ? score25 : -INFINITY;
-          const u32 v526 = v521 ? position1 - v523 : 0xffffffffu;
-          seen26 = 0 <= int(v526) && int(v526) < int(reach) ? score26 : -INFINITY;
-          const u32 v527 = v526 - 1;
-          seen27 = 0 <= int(v527) && int(v527) < int(reach) ? score27 : -INFINITY;
-          const u32 v528 = v524 - 8;
-          seen28 = 0 <= int(v528) && int(v528) < int(reach) ? score28 : -INFINITY;
-          const u32 v529 = v524 - 9;
-          seen29 = 0 <= int(v529) && int(v529) < int(reach) ? score29 : -INFINITY;
-          const u32 v530 = v526 - 8;
-          seen30 = 0 <= int(v530) && int(v530) < int(reach) ? score30 : -INFINITY;
-          const u32 v531 = v526 - 9;
-          seen31 = 0 <= int(v531) && int(v531) < int(reach) ? score31 : -INFINITY;
-        } else {
-          seen24 = score24;
-          seen25 = score25;
-          seen26 = score26;
-          seen27 = score27;
-          seen28 = score28;
-          seen29 = score29;
-          seen30 = score30;
-          seen31 = score31;
-        }
-
-        // Update the softmax.
-        const float v532 = fmaxf(fmaxf(maximum0, fmaxf(seen0, seen1)), fmaxf(seen4, seen5));
-        const float v533 = fmaxf(fmaxf(v532, fmaxf(seen8, seen9)), fmaxf(seen12, seen13));
-        const float v534 = fmaxf(fmaxf(v533, fmaxf(seen16, seen17)), fmaxf(seen20, seen21));
-        const float v535 = fmaxf(fmaxf(v534, fmaxf(seen24, seen25)), fmaxf(seen28, seen29));
-        const u32 v536 = shfl_xor(as_int(v535), 1);
-        const float v537 = fmaxf(v535, as_float(v536));
-        const u32 v538 = shfl_xor(as_int(v537), 2);
-        const float raised = fmaxf(v537, as_float(v538));
-        const float factor = ex2(maximum0 - raised);
-        const float weight = ex2(seen0 - raised);
-        const float weight_2 = ex2(seen1 - raised);
-        const float weight_3 = ex2(seen4 - raised);
-        const float weight_4 = ex2(seen5 - raised);
-        const float weight_5 = ex2(seen8 - raised);
-        sum0 = __fmul_rn(sum0, factor) + weight + weight_2 + weight_3 + weight_4 + weight_5;
-        const float weight_6 = ex2(seen9 - raised);
-        const float weight_7 = ex2(seen12 - raised);
-        const float weight_8 = ex2(seen13 - raised);
-        const float weight_9 = ex2(seen16 - raised);
-        const float weight_10 = ex2(seen17 - raised);
-        const float weight_11 = ex2(seen20 - raised);
-        sum0 = sum0 + weight_6 + weight_7 + weight_8 + weight_9 + weight_10 + weight_11;
-        const float weight_12 = ex2(seen21 - raised);
-        const float weight_13 = ex2(seen24 - raised);
-        const float weight_14 = ex2(seen25 - raised);
-        const float weight_15 = ex2(seen28 - raised);
-        const float weight_16 = ex2(seen29 - raised);
-        sum0 = sum0 + weight_12 + weight_13 + weight_14 + weight_15 + weight_16;
-        const float v539 = fmaxf(fmaxf(maximum1, fmaxf(seen2, seen3)), fmaxf(seen6, seen7));
-        const float v540 = fmaxf(fmaxf(v539, fmaxf(seen10, seen11)), fmaxf(seen14, seen15));
-        const float v541 = fmaxf(fmaxf(v540, fmaxf(seen18, seen19)), fmaxf(seen22, seen23));
-        const float v542 = fmaxf(fmaxf(v541, fmaxf(seen26, seen27)), fmaxf(seen30, seen31));
-        const u32 v543 = shfl_xor(as_int(v542), 1);
-        const float v544 = fmaxf(v542, as_float(v543));
-        const u32 v545 = shfl_xor(as_int(v544), 2);
-        const float raised_2 = fmaxf(v544, as_float(v545));
-        const float factor_2 = ex2(maximum1 - raised_2);
-        const float weight_17 = ex2(seen2 - raised_2);
-        const float weight_18 = ex2(seen3 - raised_2);
-        const float weight_19 = ex2(seen6 - raised_2);
-        const float weight_20 = ex2(seen7 - raised_2);
-        const float weight_21 = ex2(seen10 - raised_2);
-        sum1 = __fmul_rn(sum1, factor_2) + weight_17 + weight_18 + weight_19 + weight_20 + weight_21;
-        const float weight_22 = ex2(seen11 - raised_2);
-        const float weight_23 = ex2(seen14 - raised_2);
-        const float weight_24 = ex2(seen15 - raised_2);
-        const float weight_25 = ex2(seen18 - raised_2);
-        const float weight_26 = ex2(seen19 - raised_2);
-        const float weight_27 = ex2(seen22 - raised_2);
-        sum1 = sum1 + weight_22 + weight_23 + weight_24 + weight_25 + weight_26 + weight_27;
-        const float weight_28 = ex2(seen23 - raised_2);
-        const float weight_29 = ex2(seen26 - raised_2);
-        const float weight_30 = ex2(seen27 - raised_2);
-        const float weight_31 = ex2(seen30 - raised_2);
-        const float weight_32 = ex2(seen31 - raised_2);
-        sum1 = sum1 + weight_28 + weight_29 + weight_30 + weight_31 + weight_32;
-
-        // Outputs: weights times values.
-        const u32 v546 = pack_f16(weight, weight_2);
-        const u32 v547 = pack_f16(weight_17, weight_18);
-        const u32 v548 = pack_f16(weight_3, weight_4);
-        const u32 v549 = pack_f16(weight_19, weight_20);
-        const u32 value_row = (lane & 15) * 144 + v414 * 16;
-        u32 v550, v551, v552, v553;
-        ldmatrix_trans<74752>(v550, v551, v552, v553, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v546, v547, v548, v549, v550, v551, out0_0 * factor, out0_1 * factor,
-            out0_2 * factor_2, out0_3 * factor_2);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v546, v547, v548, v549, v552, v553, out1_0 * factor, out1_1 * factor,
-            out1_2 * factor_2, out1_3 * factor_2);
-        u32 v554, v555, v556, v557;
-        ldmatrix_trans<74784>(v554, v555, v556, v557, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v546, v547, v548, v549, v554, v555, out2_0 * factor, out2_1 * factor,
-            out2_2 * factor_2, out2_3 * factor_2);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v546, v547, v548, v549, v556, v557, out3_0 * factor, out3_1 * factor,
-            out3_2 * factor_2, out3_3 * factor_2);
-        u32 v558, v559, v560, v561;
-        ldmatrix_trans<74816>(v558, v559, v560, v561, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v546, v547, v548, v549, v558, v559, out4_0 * factor, out4_1 * factor,
-            out4_2 * factor_2, out4_3 * factor_2);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v546, v547, v548, v549, v560, v561, out5_0 * factor, out5_1 * factor,
-            out5_2 * factor_2, out5_3 * factor_2);
-        u32 v562, v563, v564, v565;
-        ldmatrix_trans<74848>(v562, v563, v564, v565, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v546, v547, v548, v549, v562, v563, out6_0 * factor, out6_1 * factor,
-            out6_2 * factor_2, out6_3 * factor_2);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v546, v547, v548, v549, v564, v565, out7_0 * factor, out7_1 * factor,
-            out7_2 * factor_2, out7_3 * factor_2);
-        const u32 v566 = pack_f16(weight_5, weight_6);
-        const u32 v567 = pack_f16(weight_21, weight_22);
-        const u32 v568 = pack_f16(weight_7, weight_8);
-        const u32 v569 = pack_f16(weight_23, weight_24);
-        u32 v570, v571, v572, v573;
-        ldmatrix_trans<77056>(v570, v571, v572, v573, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v566, v567, v568, v569, v570, v571, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v566, v567, v568, v569, v572, v573, out1_0, out1_1, out1_2, out1_3);
-        u32 v574, v575, v576, v577;
-        ldmatrix_trans<77088>(v574, v575, v576, v577, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v566, v567, v568, v569, v574, v575, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v566, v567, v568, v569, v576, v577, out3_0, out3_1, out3_2, out3_3);
-        u32 v578, v579, v580, v581;
-        ldmatrix_trans<77120>(v578, v579, v580, v581, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v566, v567, v568, v569, v578, v579, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v566, v567, v568, v569, v580, v581, out5_0, out5_1, out5_2, out5_3);
-        u32 v582, v583, v584, v585;
-        ldmatrix_trans<77152>(v582, v583, v584, v585, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v566, v567, v568, v569, v582, v583, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v566, v567, v568, v569, v584, v585, out7_0, out7_1, out7_2, out7_3);
-        const u32 v586 = pack_f16(weight_9, weight_10);
-        const u32 v587 = pack_f16(weight_25, weight_26);
-        const u32 v588 = pack_f16(weight_11, weight_12);
-        const u32 v589 = pack_f16(weight_27, weight_28);
-        u32 v590, v591, v592, v593;
-        ldmatrix_trans<79360>(v590, v591, v592, v593, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v586, v587, v588, v589, v590, v591, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v586, v587, v588, v589, v592, v593, out1_0, out1_1, out1_2, out1_3);
-        u32 v594, v595, v596, v597;
-        ldmatrix_trans<79392>(v594, v595, v596, v597, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v586, v587, v588, v589, v594, v595, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v586, v587, v588, v589, v596, v597, out3_0, out3_1, out3_2, out3_3);
-        u32 v598, v599, v600, v601;
-        ldmatrix_trans<79424>(v598, v599, v600, v601, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v586, v587, v588, v589, v598, v599, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v586, v587, v588, v589, v600, v601, out5_0, out5_1, out5_2, out5_3);
-        u32 v602, v603, v604, v605;
-        ldmatrix_trans<79456>(v602, v603, v604, v605, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v586, v587, v588, v589, v602, v603, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v586, v587, v588, v589, v604, v605, out7_0, out7_1, out7_2, out7_3);
-        const u32 v606 = pack_f16(weight_13, weight_14);
-        const u32 v607 = pack_f16(weight_29, weight_30);
-        const u32 v608 = pack_f16(weight_15, weight_16);
-        const u32 v609 = pack_f16(weight_31, weight_32);
-        u32 v610, v611, v612, v613;
-        ldmatrix_trans<81664>(v610, v611, v612, v613, value_row);
-        mma_f16(out0_0, out0_1, out0_2, out0_3, v606, v607, v608, v609, v610, v611, out0_0, out0_1, out0_2, out0_3);
-        mma_f16(out1_0, out1_1, out1_2, out1_3, v606, v607, v608, v609, v612, v613, out1_0, out1_1, out1_2, out1_3);
-        u32 v614, v615, v616, v617;
-        ldmatrix_trans<81696>(v614, v615, v616, v617, value_row);
-        mma_f16(out2_0, out2_1, out2_2, out2_3, v606, v607, v608, v609, v614, v615, out2_0, out2_1, out2_2, out2_3);
-        mma_f16(out3_0, out3_1, out3_2, out3_3, v606, v607, v608, v609, v616, v617, out3_0, out3_1, out3_2, out3_3);
-        u32 v618, v619, v620, v621;
-        ldmatrix_trans<81728>(v618, v619, v620, v621, value_row);
-        mma_f16(out4_0, out4_1, out4_2, out4_3, v606, v607, v608, v609, v618, v619, out4_0, out4_1, out4_2, out4_3);
-        mma_f16(out5_0, out5_1, out5_2, out5_3, v606, v607, v608, v609, v620, v621, out5_0, out5_1, out5_2, out5_3);
-        u32 v622, v623, v624, v625;
-        ldmatrix_trans<81760>(v622, v623, v624, v625, value_row);
-        mma_f16(out6_0, out6_1, out6_2, out6_3, v606, v607, v608, v609, v622, v623, out6_0, out6_1, out6_2, out6_3);
-        mma_f16(out7_0, out7_1, out7_2, out7_3, v606, v607, v608, v609, v624, v625, out7_0, out7_1, out7_2, out7_3);
-        maximum0 = raised;
-        maximum1 = raised_2;
-      }
-    }
 
     // Leave the partial results.
-    const u32 v626 = shfl_xor(as_int(sum0), 1);
-    const float v627 = sum0 + as_float(v626);
-    const u32 v628 = shfl_xor(as_int(v627), 2);
-    const float v629 = v627 + as_float(v628);
-    if (int(start) <= int(position0) && int(position0) < int(end)) {
-      const u32 result = (first_slot + v41 * row_slots) * v42 + head;
-      char* v630 = partials + u64(result) * 256 + u64(t) * 8;
-      store2(v630, as_int(out0_0), as_int(out0_1));
-      store2<32>(v630, as_int(out1_0), as_int(out1_1));
-      store2<64>(v630, as_int(out2_0), as_int(out2_1));
-      store2<96>(v630, as_int(out3_0), as_int(out3_1));
-      store2<128>(v630, as_int(out4_0), as_int(out4_1));
-      store2<160>(v630, as_int(out5_0), as_int(out5_1));
-      store2<192>(v630, as_int(out6_0), as_int(out6_1));
-      store2<224>(v630, as_int(out7_0), as_int(out7_1));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum0), as_int(v629));
-      }
-    }
-    const u32 v631 = shfl_xor(as_int(sum1), 1);
-    const float v632 = sum1 + as_float(v631);
-    const u32 v633 = shfl_xor(as_int(v632), 2);
-    const float v634 = v632 + as_float(v633);
-    if (int(start) <= int(position1) && int(position1) < int(end)) {
-      const u32 result = (first_slot + v44 * row_slots) * v42 + head;
-      char* v635 = partials + u64(result) * 256 + u64(t) * 8;
-      store2(v635, as_int(out0_2), as_int(out0_3));
-      store2<32>(v635, as_int(out1_2), as_int(out1_3));
-      store2<64>(v635, as_int(out2_2), as_int(out2_3));
-      store2<96>(v635, as_int(out3_2), as_int(out3_3));
-      store2<128>(v635, as_int(out4_2), as_int(out4_3));
-      store2<160>(v635, as_int(out5_2), as_int(out5_3));
-      store2<192>(v635, as_int(out6_2), as_int(out6_3));
-      store2<224>(v635, as_int(out7_2), as_int(out7_3));
-      if (t == 0) {
-        store2(stats + u64(result) * 8, as_int(maximum1), as_int(v634));
+    #pragma unroll 1
+    for (u32 row = 0; int(row) < 2; ++row) {
+      const bool v288 = row == 0;
+      const float v289 = v288 ? reference0 : reference1;
+      const float v290 = v288 ? sum0 : sum1;
+      const u32 v291 = shfl_xor(as_int(v290), 1);
+      const float v292 = v290 + as_float(v291);
+      const u32 v293 = shfl_xor(as_int(v292), 2);
+      const float total = v292 + as_float(v293);
+      const float v294 = v288 ? out0_0 : out0_2;
+      const float v295 = v288 ? out0_1 : out0_3;
+      const float v296 = v288 ? out1_0 : out1_2;
+      const float v297 = v288 ? out1_1 : out1_3;
+      const float v298 = v288 ? out2_0 : out2_2;
+      const float v299 = v288 ? out2_1 : out2_3;
+      const float v300 = v288 ? out3_0 : out3_2;
+      const float v301 = v288 ? out3_1 : out3_3;
+      const float v302 = v288 ? out4_0 : out4_2;
+      const float v303 = v288 ? out4_1 : out4_3;
+      const float v304 = v288 ? out5_0 : out5_2;
+      const float v305 = v288 ? out5_1 : out5_3;
+      const float v306 = v288 ? out6_0 : out6_2;
+      const float v307 = v288 ? out6_1 : out6_3;
+      const float v308 = v288 ? out7_0 : out7_2;
+      const float v309 = v288 ? out7_1 : out7_3;
+      const u32 position = position0 + row * 8;
+      if (int(start) <= int(position) && int(position) < int(end)) {
+        const u32 result = ((position - start) * row_slots + first_slot) * heads + head;
+        char* v310 = partials + u64(result) * 256 + u64(t) * 8;
+        store2(v310, as_int(v294), as_int(v295));
+        store2<32>(v310, as_int(v296), as_int(v297));
+        store2<64>(v310, as_int(v298), as_int(v299));
+        store2<96>(v310, as_int(v300), as_int(v301));
+        store2<128>(v310, as_int(v302), as_int(v303));
+        store2<160>(v310, as_int(v304), as_int(v305));
+        store2<192>(v310, as_int(v306), as_int(v307));
+        store2<224>(v310, as_int(v308), as_int(v309));
+        if (t == 0) {
+          store2(stats + u64(result) * 8, as_int(v289), as_int(total));
+        }
       }
     }
   }

@@ -9,6 +9,8 @@ using u64 = unsigned long long;
 
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
+KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
+
 KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
@@ -23,22 +25,18 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
+KERF_OP u32 finite_f16(u32 x0) {
+  u32 d0;
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
+  return d0;
+}
+
 KERF_OP u32 fma_f16(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
   return d0;
-}
-
-KERF_OP u32 fma_bf16(u32 x0, u32 x1, u32 x2) {
-  u32 d0;
-  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
-  return d0;
-}
-
-KERF_OP void unpack_f16(float& d0, float& d1, u32 x0) {
-  asm("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi; }"
-      : "=f"(d0), "=f"(d1)
-      : "r"(x0));
 }
 
 KERF_OP u32 shfl(u32 x0, u32 x1) {
@@ -71,6 +69,22 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
 // Expands cold pages into exact pages, for a later tier to encode. One KV head's page takes page_warps warps, and a
 // block has block_warps. The grid is (blocks for all jobs and KV heads, 2 for keys and values, layers).
 //
@@ -100,6 +114,8 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d128_fp8_fp8_p16(
   const u64 v1 = u64(blockIdx.z);
   char* v2 = exact + v1 * exact_layer_bytes;
   char* v3 = cold + v1 * cold_layer_bytes;
+  await_earlier();
+  admit_next();
   const u32 thread = threadIdx.x;
   const u32 warp = thread >> 5;
   const u32 unit = blockIdx.x * 4 + warp;
@@ -133,398 +149,290 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d128_fp8_fp8_p16(
       const u32 v9 = ((v8 & 0x7f007f) << 7) | ((v8 & 0x800080) << 8);
       const u32 v10 = prmt(key_bits0, 0, 0x4342);
       const u32 v11 = ((v10 & 0x7f007f) << 7) | ((v10 & 0x800080) << 8);
-      float v12, v13;
-      unpack_f16(v12, v13, fma_f16(v9, 0x5c005c00u, 0));
-      float v14, v15;
-      unpack_f16(v14, v15, fma_f16(v11, 0x5c005c00u, 0));
-      const float v16 = as_float(key_bits16 << 16);
-      const float v17 = as_float(key_bits16 & 0xffff0000);
-      const float v18 = fminf(fmaxf(v13 * v16, -65504.0f), 65504.0f);
-      const float v19 = fminf(fmaxf(v15 * v16, -65504.0f), 65504.0f);
+      const u32 v12 = key_bits16 << 16;
+      const u32 v13 = key_bits16 & 0xffff0000;
+      const u32 v14 = v12 & 0x7f800000;
+      const u32 v15 = v14 - imin(imax(v14, 0x38800000u), 0x47000000u);
+      const float v16 = as_float(imin(v15, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v16, v16);
+      const float v17 = as_float(v12 - v15);
+      const u32 scale = pack_f16(v17, v17);
+      const u32 v18 = fma_f16(fma_f16(v9, 0x5c005c00u, 0), power, 0);
+      const u32 v19 = fma_f16(fma_f16(v11, 0x5c005c00u, 0), power, 0);
       const u32 v20 = prmt(key_bits1, 0, 0x4140);
       const u32 v21 = ((v20 & 0x7f007f) << 7) | ((v20 & 0x800080) << 8);
       const u32 v22 = prmt(key_bits1, 0, 0x4342);
       const u32 v23 = ((v22 & 0x7f007f) << 7) | ((v22 & 0x800080) << 8);
-      float v24, v25;
-      unpack_f16(v24, v25, fma_f16(v21, 0x5c005c00u, 0));
-      float v26, v27;
-      unpack_f16(v26, v27, fma_f16(v23, 0x5c005c00u, 0));
-      const float v28 = fminf(fmaxf(v25 * v16, -65504.0f), 65504.0f);
-      const float v29 = fminf(fmaxf(v27 * v16, -65504.0f), 65504.0f);
-      const u32 v30 = prmt(key_bits2, 0, 0x4140);
-      const u32 v31 = ((v30 & 0x7f007f) << 7) | ((v30 & 0x800080) << 8);
-      const u32 v32 = prmt(key_bits2, 0, 0x4342);
+      const u32 v24 = fma_f16(fma_f16(v21, 0x5c005c00u, 0), power, 0);
+      const u32 v25 = fma_f16(fma_f16(v23, 0x5c005c00u, 0), power, 0);
+      const u32 v26 = prmt(key_bits2, 0, 0x4140);
+      const u32 v27 = ((v26 & 0x7f007f) << 7) | ((v26 & 0x800080) << 8);
+      const u32 v28 = prmt(key_bits2, 0, 0x4342);
+      const u32 v29 = ((v28 & 0x7f007f) << 7) | ((v28 & 0x800080) << 8);
+      const u32 v30 = fma_f16(fma_f16(v27, 0x5c005c00u, 0), power, 0);
+      const u32 v31 = fma_f16(fma_f16(v29, 0x5c005c00u, 0), power, 0);
+      const u32 v32 = prmt(key_bits3, 0, 0x4140);
       const u32 v33 = ((v32 & 0x7f007f) << 7) | ((v32 & 0x800080) << 8);
-      float v34, v35;
-      unpack_f16(v34, v35, fma_f16(v31, 0x5c005c00u, 0));
-      float v36, v37;
-      unpack_f16(v36, v37, fma_f16(v33, 0x5c005c00u, 0));
-      const float v38 = fminf(fmaxf(v35 * v16, -65504.0f), 65504.0f);
-      const float v39 = fminf(fmaxf(v37 * v16, -65504.0f), 65504.0f);
-      const u32 v40 = prmt(key_bits3, 0, 0x4140);
+      const u32 v34 = prmt(key_bits3, 0, 0x4342);
+      const u32 v35 = ((v34 & 0x7f007f) << 7) | ((v34 & 0x800080) << 8);
+      const u32 v36 = fma_f16(fma_f16(v33, 0x5c005c00u, 0), power, 0);
+      const u32 v37 = fma_f16(fma_f16(v35, 0x5c005c00u, 0), power, 0);
+      const u32 v38 = prmt(key_bits4, 0, 0x4140);
+      const u32 v39 = ((v38 & 0x7f007f) << 7) | ((v38 & 0x800080) << 8);
+      const u32 v40 = prmt(key_bits4, 0, 0x4342);
       const u32 v41 = ((v40 & 0x7f007f) << 7) | ((v40 & 0x800080) << 8);
-      const u32 v42 = prmt(key_bits3, 0, 0x4342);
-      const u32 v43 = ((v42 & 0x7f007f) << 7) | ((v42 & 0x800080) << 8);
-      float v44, v45;
-      unpack_f16(v44, v45, fma_f16(v41, 0x5c005c00u, 0));
-      float v46, v47;
-      unpack_f16(v46, v47, fma_f16(v43, 0x5c005c00u, 0));
-      const float v48 = fminf(fmaxf(v45 * v16, -65504.0f), 65504.0f);
-      const float v49 = fminf(fmaxf(v47 * v16, -65504.0f), 65504.0f);
-      const u32 v50 = prmt(key_bits4, 0, 0x4140);
+      const u32 v42 = fma_f16(fma_f16(v39, 0x5c005c00u, 0), power, 0);
+      const u32 v43 = fma_f16(fma_f16(v41, 0x5c005c00u, 0), power, 0);
+      const u32 v44 = prmt(key_bits5, 0, 0x4140);
+      const u32 v45 = ((v44 & 0x7f007f) << 7) | ((v44 & 0x800080) << 8);
+      const u32 v46 = prmt(key_bits5, 0, 0x4342);
+      const u32 v47 = ((v46 & 0x7f007f) << 7) | ((v46 & 0x800080) << 8);
+      const u32 v48 = fma_f16(fma_f16(v45, 0x5c005c00u, 0), power, 0);
+      const u32 v49 = fma_f16(fma_f16(v47, 0x5c005c00u, 0), power, 0);
+      const u32 v50 = prmt(key_bits6, 0, 0x4140);
       const u32 v51 = ((v50 & 0x7f007f) << 7) | ((v50 & 0x800080) << 8);
-      const u32 v52 = prmt(key_bits4, 0, 0x4342);
+      const u32 v52 = prmt(key_bits6, 0, 0x4342);
       const u32 v53 = ((v52 & 0x7f007f) << 7) | ((v52 & 0x800080) << 8);
-      float v54, v55;
-      unpack_f16(v54, v55, fma_f16(v51, 0x5c005c00u, 0));
-      float v56, v57;
-      unpack_f16(v56, v57, fma_f16(v53, 0x5c005c00u, 0));
-      const float v58 = fminf(fmaxf(v55 * v16, -65504.0f), 65504.0f);
-      const float v59 = fminf(fmaxf(v57 * v16, -65504.0f), 65504.0f);
-      const u32 v60 = prmt(key_bits5, 0, 0x4140);
-      const u32 v61 = ((v60 & 0x7f007f) << 7) | ((v60 & 0x800080) << 8);
-      const u32 v62 = prmt(key_bits5, 0, 0x4342);
+      const u32 v54 = fma_f16(fma_f16(v51, 0x5c005c00u, 0), power, 0);
+      const u32 v55 = fma_f16(fma_f16(v53, 0x5c005c00u, 0), power, 0);
+      const u32 v56 = prmt(key_bits7, 0, 0x4140);
+      const u32 v57 = ((v56 & 0x7f007f) << 7) | ((v56 & 0x800080) << 8);
+      const u32 v58 = prmt(key_bits7, 0, 0x4342);
+      const u32 v59 = ((v58 & 0x7f007f) << 7) | ((v58 & 0x800080) << 8);
+      const u32 v60 = fma_f16(fma_f16(v57, 0x5c005c00u, 0), power, 0);
+      const u32 v61 = fma_f16(fma_f16(v59, 0x5c005c00u, 0), power, 0);
+      const u32 v62 = prmt(key_bits8, 0, 0x4140);
       const u32 v63 = ((v62 & 0x7f007f) << 7) | ((v62 & 0x800080) << 8);
-      float v64, v65;
-      unpack_f16(v64, v65, fma_f16(v61, 0x5c005c00u, 0));
-      float v66, v67;
-      unpack_f16(v66, v67, fma_f16(v63, 0x5c005c00u, 0));
-      const float v68 = fminf(fmaxf(v65 * v16, -65504.0f), 65504.0f);
-      const float v69 = fminf(fmaxf(v67 * v16, -65504.0f), 65504.0f);
-      const u32 v70 = prmt(key_bits6, 0, 0x4140);
-      const u32 v71 = ((v70 & 0x7f007f) << 7) | ((v70 & 0x800080) << 8);
-      const u32 v72 = prmt(key_bits6, 0, 0x4342);
+      const u32 v64 = prmt(key_bits8, 0, 0x4342);
+      const u32 v65 = ((v64 & 0x7f007f) << 7) | ((v64 & 0x800080) << 8);
+      const u32 v66 = v13 & 0x7f800000;
+      const u32 v67 = v66 - imin(imax(v66, 0x38800000u), 0x47000000u);
+      const float v68 = as_float(imin(v67, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v68, v68);
+      const float v69 = as_float(v13 - v67);
+      const u32 scale_2 = pack_f16(v69, v69);
+      const u32 v70 = fma_f16(fma_f16(v63, 0x5c005c00u, 0), power_2, 0);
+      const u32 v71 = fma_f16(fma_f16(v65, 0x5c005c00u, 0), power_2, 0);
+      const u32 v72 = prmt(key_bits9, 0, 0x4140);
       const u32 v73 = ((v72 & 0x7f007f) << 7) | ((v72 & 0x800080) << 8);
-      float v74, v75;
-      unpack_f16(v74, v75, fma_f16(v71, 0x5c005c00u, 0));
-      float v76, v77;
-      unpack_f16(v76, v77, fma_f16(v73, 0x5c005c00u, 0));
-      const float v78 = fminf(fmaxf(v75 * v16, -65504.0f), 65504.0f);
-      const float v79 = fminf(fmaxf(v77 * v16, -65504.0f), 65504.0f);
-      const u32 v80 = prmt(key_bits7, 0, 0x4140);
+      const u32 v74 = prmt(key_bits9, 0, 0x4342);
+      const u32 v75 = ((v74 & 0x7f007f) << 7) | ((v74 & 0x800080) << 8);
+      const u32 v76 = fma_f16(fma_f16(v73, 0x5c005c00u, 0), power_2, 0);
+      const u32 v77 = fma_f16(fma_f16(v75, 0x5c005c00u, 0), power_2, 0);
+      const u32 v78 = prmt(key_bits10, 0, 0x4140);
+      const u32 v79 = ((v78 & 0x7f007f) << 7) | ((v78 & 0x800080) << 8);
+      const u32 v80 = prmt(key_bits10, 0, 0x4342);
       const u32 v81 = ((v80 & 0x7f007f) << 7) | ((v80 & 0x800080) << 8);
-      const u32 v82 = prmt(key_bits7, 0, 0x4342);
-      const u32 v83 = ((v82 & 0x7f007f) << 7) | ((v82 & 0x800080) << 8);
-      float v84, v85;
-      unpack_f16(v84, v85, fma_f16(v81, 0x5c005c00u, 0));
-      float v86, v87;
-      unpack_f16(v86, v87, fma_f16(v83, 0x5c005c00u, 0));
-      const float v88 = fminf(fmaxf(v85 * v16, -65504.0f), 65504.0f);
-      const float v89 = fminf(fmaxf(v87 * v16, -65504.0f), 65504.0f);
-      const u32 v90 = prmt(key_bits8, 0, 0x4140);
+      const u32 v82 = fma_f16(fma_f16(v79, 0x5c005c00u, 0), power_2, 0);
+      const u32 v83 = fma_f16(fma_f16(v81, 0x5c005c00u, 0), power_2, 0);
+      const u32 v84 = prmt(key_bits11, 0, 0x4140);
+      const u32 v85 = ((v84 & 0x7f007f) << 7) | ((v84 & 0x800080) << 8);
+      const u32 v86 = prmt(key_bits11, 0, 0x4342);
+      const u32 v87 = ((v86 & 0x7f007f) << 7) | ((v86 & 0x800080) << 8);
+      const u32 v88 = fma_f16(fma_f16(v85, 0x5c005c00u, 0), power_2, 0);
+      const u32 v89 = fma_f16(fma_f16(v87, 0x5c005c00u, 0), power_2, 0);
+      const u32 v90 = prmt(key_bits12, 0, 0x4140);
       const u32 v91 = ((v90 & 0x7f007f) << 7) | ((v90 & 0x800080) << 8);
-      const u32 v92 = prmt(key_bits8, 0, 0x4342);
+      const u32 v92 = prmt(key_bits12, 0, 0x4342);
       const u32 v93 = ((v92 & 0x7f007f) << 7) | ((v92 & 0x800080) << 8);
-      float v94, v95;
-      unpack_f16(v94, v95, fma_f16(v91, 0x5c005c00u, 0));
-      float v96, v97;
-      unpack_f16(v96, v97, fma_f16(v93, 0x5c005c00u, 0));
-      const float v98 = fminf(fmaxf(v95 * v17, -65504.0f), 65504.0f);
-      const float v99 = fminf(fmaxf(v97 * v17, -65504.0f), 65504.0f);
-      const u32 v100 = prmt(key_bits9, 0, 0x4140);
-      const u32 v101 = ((v100 & 0x7f007f) << 7) | ((v100 & 0x800080) << 8);
-      const u32 v102 = prmt(key_bits9, 0, 0x4342);
+      const u32 v94 = fma_f16(fma_f16(v91, 0x5c005c00u, 0), power_2, 0);
+      const u32 v95 = fma_f16(fma_f16(v93, 0x5c005c00u, 0), power_2, 0);
+      const u32 v96 = prmt(key_bits13, 0, 0x4140);
+      const u32 v97 = ((v96 & 0x7f007f) << 7) | ((v96 & 0x800080) << 8);
+      const u32 v98 = prmt(key_bits13, 0, 0x4342);
+      const u32 v99 = ((v98 & 0x7f007f) << 7) | ((v98 & 0x800080) << 8);
+      const u32 v100 = fma_f16(fma_f16(v97, 0x5c005c00u, 0), power_2, 0);
+      const u32 v101 = fma_f16(fma_f16(v99, 0x5c005c00u, 0), power_2, 0);
+      const u32 v102 = prmt(key_bits14, 0, 0x4140);
       const u32 v103 = ((v102 & 0x7f007f) << 7) | ((v102 & 0x800080) << 8);
-      float v104, v105;
-      unpack_f16(v104, v105, fma_f16(v101, 0x5c005c00u, 0));
-      float v106, v107;
-      unpack_f16(v106, v107, fma_f16(v103, 0x5c005c00u, 0));
-      const float v108 = fminf(fmaxf(v105 * v17, -65504.0f), 65504.0f);
-      const float v109 = fminf(fmaxf(v107 * v17, -65504.0f), 65504.0f);
-      const u32 v110 = prmt(key_bits10, 0, 0x4140);
+      const u32 v104 = prmt(key_bits14, 0, 0x4342);
+      const u32 v105 = ((v104 & 0x7f007f) << 7) | ((v104 & 0x800080) << 8);
+      const u32 v106 = fma_f16(fma_f16(v103, 0x5c005c00u, 0), power_2, 0);
+      const u32 v107 = fma_f16(fma_f16(v105, 0x5c005c00u, 0), power_2, 0);
+      const u32 v108 = prmt(key_bits15, 0, 0x4140);
+      const u32 v109 = ((v108 & 0x7f007f) << 7) | ((v108 & 0x800080) << 8);
+      const u32 v110 = prmt(key_bits15, 0, 0x4342);
       const u32 v111 = ((v110 & 0x7f007f) << 7) | ((v110 & 0x800080) << 8);
-      const u32 v112 = prmt(key_bits10, 0, 0x4342);
-      const u32 v113 = ((v112 & 0x7f007f) << 7) | ((v112 & 0x800080) << 8);
-      float v114, v115;
-      unpack_f16(v114, v115, fma_f16(v111, 0x5c005c00u, 0));
-      float v116, v117;
-      unpack_f16(v116, v117, fma_f16(v113, 0x5c005c00u, 0));
-      const float v118 = fminf(fmaxf(v115 * v17, -65504.0f), 65504.0f);
-      const float v119 = fminf(fmaxf(v117 * v17, -65504.0f), 65504.0f);
-      const u32 v120 = prmt(key_bits11, 0, 0x4140);
-      const u32 v121 = ((v120 & 0x7f007f) << 7) | ((v120 & 0x800080) << 8);
-      const u32 v122 = prmt(key_bits11, 0, 0x4342);
-      const u32 v123 = ((v122 & 0x7f007f) << 7) | ((v122 & 0x800080) << 8);
-      float v124, v125;
-      unpack_f16(v124, v125, fma_f16(v121, 0x5c005c00u, 0));
-      float v126, v127;
-      unpack_f16(v126, v127, fma_f16(v123, 0x5c005c00u, 0));
-      const float v128 = fminf(fmaxf(v125 * v17, -65504.0f), 65504.0f);
-      const float v129 = fminf(fmaxf(v127 * v17, -65504.0f), 65504.0f);
-      const u32 v130 = prmt(key_bits12, 0, 0x4140);
-      const u32 v131 = ((v130 & 0x7f007f) << 7) | ((v130 & 0x800080) << 8);
-      const u32 v132 = prmt(key_bits12, 0, 0x4342);
-      const u32 v133 = ((v132 & 0x7f007f) << 7) | ((v132 & 0x800080) << 8);
-      float v134, v135;
-      unpack_f16(v134, v135, fma_f16(v131, 0x5c005c00u, 0));
-      float v136, v137;
-      unpack_f16(v136, v137, fma_f16(v133, 0x5c005c00u, 0));
-      const float v138 = fminf(fmaxf(v135 * v17, -65504.0f), 65504.0f);
-      const float v139 = fminf(fmaxf(v137 * v17, -65504.0f), 65504.0f);
-      const u32 v140 = prmt(key_bits13, 0, 0x4140);
-      const u32 v141 = ((v140 & 0x7f007f) << 7) | ((v140 & 0x800080) << 8);
-      const u32 v142 = prmt(key_bits13, 0, 0x4342);
-      const u32 v143 = ((v142 & 0x7f007f) << 7) | ((v142 & 0x800080) << 8);
-      float v144, v145;
-      unpack_f16(v144, v145, fma_f16(v141, 0x5c005c00u, 0));
-      float v146, v147;
-      unpack_f16(v146, v147, fma_f16(v143, 0x5c005c00u, 0));
-      const float v148 = fminf(fmaxf(v145 * v17, -65504.0f), 65504.0f);
-      const float v149 = fminf(fmaxf(v147 * v17, -65504.0f), 65504.0f);
-      const u32 v150 = prmt(key_bits14, 0, 0x4140);
-      const u32 v151 = ((v150 & 0x7f007f) << 7) | ((v150 & 0x800080) << 8);
-      const u32 v152 = prmt(key_bits14, 0, 0x4342);
-      const u32 v153 = ((v152 & 0x7f007f) << 7) | ((v152 & 0x800080) << 8);
-      float v154, v155;
-      unpack_f16(v154, v155, fma_f16(v151, 0x5c005c00u, 0));
-      float v156, v157;
-      unpack_f16(v156, v157, fma_f16(v153, 0x5c005c00u, 0));
-      const float v158 = fminf(fmaxf(v155 * v17, -65504.0f), 65504.0f);
-      const float v159 = fminf(fmaxf(v157 * v17, -65504.0f), 65504.0f);
-      const u32 v160 = prmt(key_bits15, 0, 0x4140);
-      const u32 v161 = ((v160 & 0x7f007f) << 7) | ((v160 & 0x800080) << 8);
-      const u32 v162 = prmt(key_bits15, 0, 0x4342);
-      const u32 v163 = ((v162 & 0x7f007f) << 7) | ((v162 & 0x800080) << 8);
-      float v164, v165;
-      unpack_f16(v164, v165, fma_f16(v161, 0x5c005c00u, 0));
-      float v166, v167;
-      unpack_f16(v166, v167, fma_f16(v163, 0x5c005c00u, 0));
-      const float v168 = fminf(fmaxf(v165 * v17, -65504.0f), 65504.0f);
-      const float v169 = fminf(fmaxf(v167 * v17, -65504.0f), 65504.0f);
-      char* v170 = page_2 + v6;
-      store4(v170, pack_f16(fminf(fmaxf(v12 * v16, -65504.0f), 65504.0f), v18),
-          pack_f16(fminf(fmaxf(v14 * v16, -65504.0f), 65504.0f), v19),
-          pack_f16(fminf(fmaxf(v24 * v16, -65504.0f), 65504.0f), v28),
-          pack_f16(fminf(fmaxf(v26 * v16, -65504.0f), 65504.0f), v29));
-      store4<512>(v170, pack_f16(fminf(fmaxf(v34 * v16, -65504.0f), 65504.0f), v38),
-          pack_f16(fminf(fmaxf(v36 * v16, -65504.0f), 65504.0f), v39),
-          pack_f16(fminf(fmaxf(v44 * v16, -65504.0f), 65504.0f), v48),
-          pack_f16(fminf(fmaxf(v46 * v16, -65504.0f), 65504.0f), v49));
-      store4<1024>(v170, pack_f16(fminf(fmaxf(v54 * v16, -65504.0f), 65504.0f), v58),
-          pack_f16(fminf(fmaxf(v56 * v16, -65504.0f), 65504.0f), v59),
-          pack_f16(fminf(fmaxf(v64 * v16, -65504.0f), 65504.0f), v68),
-          pack_f16(fminf(fmaxf(v66 * v16, -65504.0f), 65504.0f), v69));
-      store4<1536>(v170, pack_f16(fminf(fmaxf(v74 * v16, -65504.0f), 65504.0f), v78),
-          pack_f16(fminf(fmaxf(v76 * v16, -65504.0f), 65504.0f), v79),
-          pack_f16(fminf(fmaxf(v84 * v16, -65504.0f), 65504.0f), v88),
-          pack_f16(fminf(fmaxf(v86 * v16, -65504.0f), 65504.0f), v89));
-      store4<2048>(v170, pack_f16(fminf(fmaxf(v94 * v17, -65504.0f), 65504.0f), v98),
-          pack_f16(fminf(fmaxf(v96 * v17, -65504.0f), 65504.0f), v99),
-          pack_f16(fminf(fmaxf(v104 * v17, -65504.0f), 65504.0f), v108),
-          pack_f16(fminf(fmaxf(v106 * v17, -65504.0f), 65504.0f), v109));
-      store4<2560>(v170, pack_f16(fminf(fmaxf(v114 * v17, -65504.0f), 65504.0f), v118),
-          pack_f16(fminf(fmaxf(v116 * v17, -65504.0f), 65504.0f), v119),
-          pack_f16(fminf(fmaxf(v124 * v17, -65504.0f), 65504.0f), v128),
-          pack_f16(fminf(fmaxf(v126 * v17, -65504.0f), 65504.0f), v129));
-      store4<3072>(v170, pack_f16(fminf(fmaxf(v134 * v17, -65504.0f), 65504.0f), v138),
-          pack_f16(fminf(fmaxf(v136 * v17, -65504.0f), 65504.0f), v139),
-          pack_f16(fminf(fmaxf(v144 * v17, -65504.0f), 65504.0f), v148),
-          pack_f16(fminf(fmaxf(v146 * v17, -65504.0f), 65504.0f), v149));
-      store4<3584>(v170, pack_f16(fminf(fmaxf(v154 * v17, -65504.0f), 65504.0f), v158),
-          pack_f16(fminf(fmaxf(v156 * v17, -65504.0f), 65504.0f), v159),
-          pack_f16(fminf(fmaxf(v164 * v17, -65504.0f), 65504.0f), v168),
-          pack_f16(fminf(fmaxf(v166 * v17, -65504.0f), 65504.0f), v169));
+      const u32 v112 = fma_f16(fma_f16(v109, 0x5c005c00u, 0), power_2, 0);
+      const u32 v113 = fma_f16(fma_f16(v111, 0x5c005c00u, 0), power_2, 0);
+      char* v114 = page_2 + v6;
+      store4(v114, finite_f16(fma_f16(v18, scale, 0)), finite_f16(fma_f16(v19, scale, 0)),
+          finite_f16(fma_f16(v24, scale, 0)), finite_f16(fma_f16(v25, scale, 0)));
+      store4<512>(v114, finite_f16(fma_f16(v30, scale, 0)), finite_f16(fma_f16(v31, scale, 0)),
+          finite_f16(fma_f16(v36, scale, 0)), finite_f16(fma_f16(v37, scale, 0)));
+      store4<1024>(v114, finite_f16(fma_f16(v42, scale, 0)), finite_f16(fma_f16(v43, scale, 0)),
+          finite_f16(fma_f16(v48, scale, 0)), finite_f16(fma_f16(v49, scale, 0)));
+      store4<1536>(v114, finite_f16(fma_f16(v54, scale, 0)), finite_f16(fma_f16(v55, scale, 0)),
+          finite_f16(fma_f16(v60, scale, 0)), finite_f16(fma_f16(v61, scale, 0)));
+      store4<2048>(v114, finite_f16(fma_f16(v70, scale_2, 0)), finite_f16(fma_f16(v71, scale_2, 0)),
+          finite_f16(fma_f16(v76, scale_2, 0)), finite_f16(fma_f16(v77, scale_2, 0)));
+      store4<2560>(v114, finite_f16(fma_f16(v82, scale_2, 0)), finite_f16(fma_f16(v83, scale_2, 0)),
+          finite_f16(fma_f16(v88, scale_2, 0)), finite_f16(fma_f16(v89, scale_2, 0)));
+      store4<3072>(v114, finite_f16(fma_f16(v94, scale_2, 0)), finite_f16(fma_f16(v95, scale_2, 0)),
+          finite_f16(fma_f16(v100, scale_2, 0)), finite_f16(fma_f16(v101, scale_2, 0)));
+      store4<3584>(v114, finite_f16(fma_f16(v106, scale_2, 0)), finite_f16(fma_f16(v107, scale_2, 0)),
+          finite_f16(fma_f16(v112, scale_2, 0)), finite_f16(fma_f16(v113, scale_2, 0)));
     } else {
       // Values.
       char* page_2 = exact_first + u64(v4) * exact_stride;
       const u32 lane = thread & 31;
-      const u64 v171 = u64(lane) * 16;
-      char* v172 = page + v171;
+      const u64 v115 = u64(lane) * 16;
+      char* v116 = page + v115;
       u32 value_bits0, value_bits1, value_bits2, value_bits3;
-      stream4<2048>(value_bits0, value_bits1, value_bits2, value_bits3, v172);
+      stream4<2048>(value_bits0, value_bits1, value_bits2, value_bits3, v116);
       u32 value_bits4, value_bits5, value_bits6, value_bits7;
-      stream4<2560>(value_bits4, value_bits5, value_bits6, value_bits7, v172);
+      stream4<2560>(value_bits4, value_bits5, value_bits6, value_bits7, v116);
       u32 value_bits8, value_bits9, value_bits10, value_bits11;
-      stream4<3072>(value_bits8, value_bits9, value_bits10, value_bits11, v172);
+      stream4<3072>(value_bits8, value_bits9, value_bits10, value_bits11, v116);
       u32 value_bits12, value_bits13, value_bits14, value_bits15;
-      stream4<3584>(value_bits12, value_bits13, value_bits14, value_bits15, v172);
+      stream4<3584>(value_bits12, value_bits13, value_bits14, value_bits15, v116);
       const u32 g = lane >> 2;
       const u32 value_bits16 = stream1<4128>(page + u64(g) * 4);
-      const u32 v173 = prmt(value_bits0, 0, 0x4140);
-      const u32 v174 = ((v173 & 0x7f007f) << 4) | ((v173 & 0x800080) << 8);
-      const u32 v175 = fma_bf16(v174, 0x7b807b80u, 0);
-      const u32 v176 = prmt(value_bits0, 0, 0x4342);
-      const u32 v177 = ((v176 & 0x7f007f) << 4) | ((v176 & 0x800080) << 8);
-      const u32 v178 = fma_bf16(v177, 0x7b807b80u, 0);
+      const u32 v117 = prmt(value_bits0, 0, 0x4140);
+      const u32 v118 = ((v117 & 0x7f007f) << 7) | ((v117 & 0x800080) << 8);
+      const u32 v119 = prmt(value_bits0, 0, 0x4342);
+      const u32 v120 = ((v119 & 0x7f007f) << 7) | ((v119 & 0x800080) << 8);
       const u32 t = lane & 3;
-      const u32 v179 = t * 2;
-      const u32 v180 = shfl(value_bits16, (v179 & 7) * 4);
-      const float v181 = as_float(v180 << 16);
-      const float v182 = as_float(v180 & 0xffff0000);
-      const float v183 = fminf(fmaxf(as_float(v175 << 16) * v181, -65504.0f), 65504.0f);
-      const float v184 = fmaxf(as_float(v175 & 0xffff0000) * v181, -65504.0f);
-      const float v185 = fminf(fmaxf(as_float(v178 << 16) * v181, -65504.0f), 65504.0f);
-      const float v186 = fmaxf(as_float(v178 & 0xffff0000) * v181, -65504.0f);
-      const u32 v187 = prmt(value_bits1, 0, 0x4140);
-      const u32 v188 = ((v187 & 0x7f007f) << 4) | ((v187 & 0x800080) << 8);
-      const u32 v189 = fma_bf16(v188, 0x7b807b80u, 0);
-      const u32 v190 = prmt(value_bits1, 0, 0x4342);
-      const u32 v191 = ((v190 & 0x7f007f) << 4) | ((v190 & 0x800080) << 8);
-      const u32 v192 = fma_bf16(v191, 0x7b807b80u, 0);
-      const u32 v193 = shfl(value_bits16, ((v179 + 1) & 7) * 4);
-      const float v194 = as_float(v193 << 16);
-      const float v195 = as_float(v193 & 0xffff0000);
-      const float v196 = fminf(fmaxf(as_float(v189 << 16) * v194, -65504.0f), 65504.0f);
-      const float v197 = fmaxf(as_float(v189 & 0xffff0000) * v194, -65504.0f);
-      const float v198 = fminf(fmaxf(as_float(v192 << 16) * v194, -65504.0f), 65504.0f);
-      const float v199 = fmaxf(as_float(v192 & 0xffff0000) * v194, -65504.0f);
-      const u32 v200 = prmt(value_bits2, 0, 0x4140);
-      const u32 v201 = ((v200 & 0x7f007f) << 4) | ((v200 & 0x800080) << 8);
-      const u32 v202 = fma_bf16(v201, 0x7b807b80u, 0);
-      const u32 v203 = prmt(value_bits2, 0, 0x4342);
-      const u32 v204 = ((v203 & 0x7f007f) << 4) | ((v203 & 0x800080) << 8);
-      const u32 v205 = fma_bf16(v204, 0x7b807b80u, 0);
-      const float v206 = fminf(fmaxf(as_float(v202 << 16) * v181, -65504.0f), 65504.0f);
-      const float v207 = fmaxf(as_float(v202 & 0xffff0000) * v181, -65504.0f);
-      const float v208 = fminf(fmaxf(as_float(v205 << 16) * v181, -65504.0f), 65504.0f);
-      const float v209 = fmaxf(as_float(v205 & 0xffff0000) * v181, -65504.0f);
-      const u32 v210 = prmt(value_bits3, 0, 0x4140);
-      const u32 v211 = ((v210 & 0x7f007f) << 4) | ((v210 & 0x800080) << 8);
-      const u32 v212 = fma_bf16(v211, 0x7b807b80u, 0);
-      const u32 v213 = prmt(value_bits3, 0, 0x4342);
-      const u32 v214 = ((v213 & 0x7f007f) << 4) | ((v213 & 0x800080) << 8);
-      const u32 v215 = fma_bf16(v214, 0x7b807b80u, 0);
-      const float v216 = fminf(fmaxf(as_float(v212 << 16) * v194, -65504.0f), 65504.0f);
-      const float v217 = fmaxf(as_float(v212 & 0xffff0000) * v194, -65504.0f);
-      const float v218 = fminf(fmaxf(as_float(v215 << 16) * v194, -65504.0f), 65504.0f);
-      const float v219 = fmaxf(as_float(v215 & 0xffff0000) * v194, -65504.0f);
-      const u32 v220 = prmt(value_bits4, 0, 0x4140);
-      const u32 v221 = ((v220 & 0x7f007f) << 4) | ((v220 & 0x800080) << 8);
-      const u32 v222 = fma_bf16(v221, 0x7b807b80u, 0);
-      const u32 v223 = prmt(value_bits4, 0, 0x4342);
-      const u32 v224 = ((v223 & 0x7f007f) << 4) | ((v223 & 0x800080) << 8);
-      const u32 v225 = fma_bf16(v224, 0x7b807b80u, 0);
-      const float v226 = fminf(fmaxf(as_float(v222 << 16) * v181, -65504.0f), 65504.0f);
-      const float v227 = fmaxf(as_float(v222 & 0xffff0000) * v181, -65504.0f);
-      const float v228 = fminf(fmaxf(as_float(v225 << 16) * v181, -65504.0f), 65504.0f);
-      const float v229 = fmaxf(as_float(v225 & 0xffff0000) * v181, -65504.0f);
-      const u32 v230 = prmt(value_bits5, 0, 0x4140);
-      const u32 v231 = ((v230 & 0x7f007f) << 4) | ((v230 & 0x800080) << 8);
-      const u32 v232 = fma_bf16(v231, 0x7b807b80u, 0);
-      const u32 v233 = prmt(value_bits5, 0, 0x4342);
-      const u32 v234 = ((v233 & 0x7f007f) << 4) | ((v233 & 0x800080) << 8);
-      const u32 v235 = fma_bf16(v234, 0x7b807b80u, 0);
-      const float v236 = fminf(fmaxf(as_float(v232 << 16) * v194, -65504.0f), 65504.0f);
-      const float v237 = fmaxf(as_float(v232 & 0xffff0000) * v194, -65504.0f);
-      const float v238 = fminf(fmaxf(as_float(v235 << 16) * v194, -65504.0f), 65504.0f);
-      const float v239 = fmaxf(as_float(v235 & 0xffff0000) * v194, -65504.0f);
-      const u32 v240 = prmt(value_bits6, 0, 0x4140);
-      const u32 v241 = ((v240 & 0x7f007f) << 4) | ((v240 & 0x800080) << 8);
-      const u32 v242 = fma_bf16(v241, 0x7b807b80u, 0);
-      const u32 v243 = prmt(value_bits6, 0, 0x4342);
-      const u32 v244 = ((v243 & 0x7f007f) << 4) | ((v243 & 0x800080) << 8);
-      const u32 v245 = fma_bf16(v244, 0x7b807b80u, 0);
-      const float v246 = fminf(fmaxf(as_float(v242 << 16) * v181, -65504.0f), 65504.0f);
-      const float v247 = fmaxf(as_float(v242 & 0xffff0000) * v181, -65504.0f);
-      const float v248 = fminf(fmaxf(as_float(v245 << 16) * v181, -65504.0f), 65504.0f);
-      const float v249 = fmaxf(as_float(v245 & 0xffff0000) * v181, -65504.0f);
-      const u32 v250 = prmt(value_bits7, 0, 0x4140);
-      const u32 v251 = ((v250 & 0x7f007f) << 4) | ((v250 & 0x800080) << 8);
-      const u32 v252 = fma_bf16(v251, 0x7b807b80u, 0);
-      const u32 v253 = prmt(value_bits7, 0, 0x4342);
-      const u32 v254 = ((v253 & 0x7f007f) << 4) | ((v253 & 0x800080) << 8);
-      const u32 v255 = fma_bf16(v254, 0x7b807b80u, 0);
-      const float v256 = fminf(fmaxf(as_float(v252 << 16) * v194, -65504.0f), 65504.0f);
-      const float v257 = fmaxf(as_float(v252 & 0xffff0000) * v194, -65504.0f);
-      const float v258 = fminf(fmaxf(as_float(v255 << 16) * v194, -65504.0f), 65504.0f);
-      const float v259 = fmaxf(as_float(v255 & 0xffff0000) * v194, -65504.0f);
-      const u32 v260 = prmt(value_bits8, 0, 0x4140);
-      const u32 v261 = ((v260 & 0x7f007f) << 4) | ((v260 & 0x800080) << 8);
-      const u32 v262 = fma_bf16(v261, 0x7b807b80u, 0);
-      const u32 v263 = prmt(value_bits8, 0, 0x4342);
-      const u32 v264 = ((v263 & 0x7f007f) << 4) | ((v263 & 0x800080) << 8);
-      const u32 v265 = fma_bf16(v264, 0x7b807b80u, 0);
-      const float v266 = fminf(fmaxf(as_float(v262 << 16) * v182, -65504.0f), 65504.0f);
-      const float v267 = fmaxf(as_float(v262 & 0xffff0000) * v182, -65504.0f);
-      const float v268 = fminf(fmaxf(as_float(v265 << 16) * v182, -65504.0f), 65504.0f);
-      const float v269 = fmaxf(as_float(v265 & 0xffff0000) * v182, -65504.0f);
-      const u32 v270 = prmt(value_bits9, 0, 0x4140);
-      const u32 v271 = ((v270 & 0x7f007f) << 4) | ((v270 & 0x800080) << 8);
-      const u32 v272 = fma_bf16(v271, 0x7b807b80u, 0);
-      const u32 v273 = prmt(value_bits9, 0, 0x4342);
-      const u32 v274 = ((v273 & 0x7f007f) << 4) | ((v273 & 0x800080) << 8);
-      const u32 v275 = fma_bf16(v274, 0x7b807b80u, 0);
-      const float v276 = fminf(fmaxf(as_float(v272 << 16) * v195, -65504.0f), 65504.0f);
-      const float v277 = fmaxf(as_float(v272 & 0xffff0000) * v195, -65504.0f);
-      const float v278 = fminf(fmaxf(as_float(v275 << 16) * v195, -65504.0f), 65504.0f);
-      const float v279 = fmaxf(as_float(v275 & 0xffff0000) * v195, -65504.0f);
-      const u32 v280 = prmt(value_bits10, 0, 0x4140);
-      const u32 v281 = ((v280 & 0x7f007f) << 4) | ((v280 & 0x800080) << 8);
-      const u32 v282 = fma_bf16(v281, 0x7b807b80u, 0);
-      const u32 v283 = prmt(value_bits10, 0, 0x4342);
-      const u32 v284 = ((v283 & 0x7f007f) << 4) | ((v283 & 0x800080) << 8);
-      const u32 v285 = fma_bf16(v284, 0x7b807b80u, 0);
-      const float v286 = fminf(fmaxf(as_float(v282 << 16) * v182, -65504.0f), 65504.0f);
-      const float v287 = fmaxf(as_float(v282 & 0xffff0000) * v182, -65504.0f);
-      const float v288 = fminf(fmaxf(as_float(v285 << 16) * v182, -65504.0f), 65504.0f);
-      const float v289 = fmaxf(as_float(v285 & 0xffff0000) * v182, -65504.0f);
-      const u32 v290 = prmt(value_bits11, 0, 0x4140);
-      const u32 v291 = ((v290 & 0x7f007f) << 4) | ((v290 & 0x800080) << 8);
-      const u32 v292 = fma_bf16(v291, 0x7b807b80u, 0);
-      const u32 v293 = prmt(value_bits11, 0, 0x4342);
-      const u32 v294 = ((v293 & 0x7f007f) << 4) | ((v293 & 0x800080) << 8);
-      const u32 v295 = fma_bf16(v294, 0x7b807b80u, 0);
-      const float v296 = fminf(fmaxf(as_float(v292 << 16) * v195, -65504.0f), 65504.0f);
-      const float v297 = fmaxf(as_float(v292 & 0xffff0000) * v195, -65504.0f);
-      const float v298 = fminf(fmaxf(as_float(v295 << 16) * v195, -65504.0f), 65504.0f);
-      const float v299 = fmaxf(as_float(v295 & 0xffff0000) * v195, -65504.0f);
-      const u32 v300 = prmt(value_bits12, 0, 0x4140);
-      const u32 v301 = ((v300 & 0x7f007f) << 4) | ((v300 & 0x800080) << 8);
-      const u32 v302 = fma_bf16(v301, 0x7b807b80u, 0);
-      const u32 v303 = prmt(value_bits12, 0, 0x4342);
-      const u32 v304 = ((v303 & 0x7f007f) << 4) | ((v303 & 0x800080) << 8);
-      const u32 v305 = fma_bf16(v304, 0x7b807b80u, 0);
-      const float v306 = fminf(fmaxf(as_float(v302 << 16) * v182, -65504.0f), 65504.0f);
-      const float v307 = fmaxf(as_float(v302 & 0xffff0000) * v182, -65504.0f);
-      const float v308 = fminf(fmaxf(as_float(v305 << 16) * v182, -65504.0f), 65504.0f);
-      const float v309 = fmaxf(as_float(v305 & 0xffff0000) * v182, -65504.0f);
-      const u32 v310 = prmt(value_bits13, 0, 0x4140);
-      const u32 v311 = ((v310 & 0x7f007f) << 4) | ((v310 & 0x800080) << 8);
-      const u32 v312 = fma_bf16(v311, 0x7b807b80u, 0);
-      const u32 v313 = prmt(value_bits13, 0, 0x4342);
-      const u32 v314 = ((v313 & 0x7f007f) << 4) | ((v313 & 0x800080) << 8);
-      const u32 v315 = fma_bf16(v314, 0x7b807b80u, 0);
-      const float v316 = fminf(fmaxf(as_float(v312 << 16) * v195, -65504.0f), 65504.0f);
-      const float v317 = fmaxf(as_float(v312 & 0xffff0000) * v195, -65504.0f);
-      const float v318 = fminf(fmaxf(as_float(v315 << 16) * v195, -65504.0f), 65504.0f);
-      const float v319 = fmaxf(as_float(v315 & 0xffff0000) * v195, -65504.0f);
-      const u32 v320 = prmt(value_bits14, 0, 0x4140);
-      const u32 v321 = ((v320 & 0x7f007f) << 4) | ((v320 & 0x800080) << 8);
-      const u32 v322 = fma_bf16(v321, 0x7b807b80u, 0);
-      const u32 v323 = prmt(value_bits14, 0, 0x4342);
-      const u32 v324 = ((v323 & 0x7f007f) << 4) | ((v323 & 0x800080) << 8);
-      const u32 v325 = fma_bf16(v324, 0x7b807b80u, 0);
-      const float v326 = fminf(fmaxf(as_float(v322 << 16) * v182, -65504.0f), 65504.0f);
-      const float v327 = fmaxf(as_float(v322 & 0xffff0000) * v182, -65504.0f);
-      const float v328 = fminf(fmaxf(as_float(v325 << 16) * v182, -65504.0f), 65504.0f);
-      const float v329 = fmaxf(as_float(v325 & 0xffff0000) * v182, -65504.0f);
-      const u32 v330 = prmt(value_bits15, 0, 0x4140);
-      const u32 v331 = ((v330 & 0x7f007f) << 4) | ((v330 & 0x800080) << 8);
-      const u32 v332 = fma_bf16(v331, 0x7b807b80u, 0);
-      const u32 v333 = prmt(value_bits15, 0, 0x4342);
-      const u32 v334 = ((v333 & 0x7f007f) << 4) | ((v333 & 0x800080) << 8);
-      const u32 v335 = fma_bf16(v334, 0x7b807b80u, 0);
-      const float v336 = fminf(fmaxf(as_float(v332 << 16) * v195, -65504.0f), 65504.0f);
-      const float v337 = fmaxf(as_float(v332 & 0xffff0000) * v195, -65504.0f);
-      const float v338 = fminf(fmaxf(as_float(v335 << 16) * v195, -65504.0f), 65504.0f);
-      const float v339 = fmaxf(as_float(v335 & 0xffff0000) * v195, -65504.0f);
-      char* v340 = page_2 + v171;
-      store4<4096>(v340, pack_f16(v183, fminf(v184, 65504.0f)), pack_f16(v185, fminf(v186, 65504.0f)),
-          pack_f16(v196, fminf(v197, 65504.0f)), pack_f16(v198, fminf(v199, 65504.0f)));
-      store4<4608>(v340, pack_f16(v206, fminf(v207, 65504.0f)), pack_f16(v208, fminf(v209, 65504.0f)),
-          pack_f16(v216, fminf(v217, 65504.0f)), pack_f16(v218, fminf(v219, 65504.0f)));
-      store4<5120>(v340, pack_f16(v226, fminf(v227, 65504.0f)), pack_f16(v228, fminf(v229, 65504.0f)),
-          pack_f16(v236, fminf(v237, 65504.0f)), pack_f16(v238, fminf(v239, 65504.0f)));
-      store4<5632>(v340, pack_f16(v246, fminf(v247, 65504.0f)), pack_f16(v248, fminf(v249, 65504.0f)),
-          pack_f16(v256, fminf(v257, 65504.0f)), pack_f16(v258, fminf(v259, 65504.0f)));
-      store4<6144>(v340, pack_f16(v266, fminf(v267, 65504.0f)), pack_f16(v268, fminf(v269, 65504.0f)),
-          pack_f16(v276, fminf(v277, 65504.0f)), pack_f16(v278, fminf(v279, 65504.0f)));
-      store4<6656>(v340, pack_f16(v286, fminf(v287, 65504.0f)), pack_f16(v288, fminf(v289, 65504.0f)),
-          pack_f16(v296, fminf(v297, 65504.0f)), pack_f16(v298, fminf(v299, 65504.0f)));
-      store4<7168>(v340, pack_f16(v306, fminf(v307, 65504.0f)), pack_f16(v308, fminf(v309, 65504.0f)),
-          pack_f16(v316, fminf(v317, 65504.0f)), pack_f16(v318, fminf(v319, 65504.0f)));
-      store4<7680>(v340, pack_f16(v326, fminf(v327, 65504.0f)), pack_f16(v328, fminf(v329, 65504.0f)),
-          pack_f16(v336, fminf(v337, 65504.0f)), pack_f16(v338, fminf(v339, 65504.0f)));
+      const u32 v121 = t * 2;
+      const u32 v122 = shfl(value_bits16, (v121 & 7) * 4);
+      const u32 v123 = v122 << 16;
+      const u32 v124 = v122 & 0xffff0000;
+      const u32 v125 = v123 & 0x7f800000;
+      const u32 v126 = v125 - imin(imax(v125, 0x38800000u), 0x47000000u);
+      const float v127 = as_float(imin(v126, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v127, v127);
+      const float v128 = as_float(v123 - v126);
+      const u32 scale = pack_f16(v128, v128);
+      const u32 v129 = fma_f16(fma_f16(v118, 0x5c005c00u, 0), power, 0);
+      const u32 v130 = fma_f16(fma_f16(v120, 0x5c005c00u, 0), power, 0);
+      const u32 v131 = prmt(value_bits1, 0, 0x4140);
+      const u32 v132 = ((v131 & 0x7f007f) << 7) | ((v131 & 0x800080) << 8);
+      const u32 v133 = prmt(value_bits1, 0, 0x4342);
+      const u32 v134 = ((v133 & 0x7f007f) << 7) | ((v133 & 0x800080) << 8);
+      const u32 v135 = shfl(value_bits16, ((v121 + 1) & 7) * 4);
+      const u32 v136 = v135 << 16;
+      const u32 v137 = v135 & 0xffff0000;
+      const u32 v138 = v136 & 0x7f800000;
+      const u32 v139 = v138 - imin(imax(v138, 0x38800000u), 0x47000000u);
+      const float v140 = as_float(imin(v139, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v140, v140);
+      const float v141 = as_float(v136 - v139);
+      const u32 scale_2 = pack_f16(v141, v141);
+      const u32 v142 = fma_f16(fma_f16(v132, 0x5c005c00u, 0), power_2, 0);
+      const u32 v143 = fma_f16(fma_f16(v134, 0x5c005c00u, 0), power_2, 0);
+      const u32 v144 = prmt(value_bits2, 0, 0x4140);
+      const u32 v145 = ((v144 & 0x7f007f) << 7) | ((v144 & 0x800080) << 8);
+      const u32 v146 = prmt(value_bits2, 0, 0x4342);
+      const u32 v147 = ((v146 & 0x7f007f) << 7) | ((v146 & 0x800080) << 8);
+      const u32 v148 = fma_f16(fma_f16(v145, 0x5c005c00u, 0), power, 0);
+      const u32 v149 = fma_f16(fma_f16(v147, 0x5c005c00u, 0), power, 0);
+      const u32 v150 = prmt(value_bits3, 0, 0x4140);
+      const u32 v151 = ((v150 & 0x7f007f) << 7) | ((v150 & 0x800080) << 8);
+      const u32 v152 = prmt(value_bits3, 0, 0x4342);
+      const u32 v153 = ((v152 & 0x7f007f) << 7) | ((v152 & 0x800080) << 8);
+      const u32 v154 = fma_f16(fma_f16(v151, 0x5c005c00u, 0), power_2, 0);
+      const u32 v155 = fma_f16(fma_f16(v153, 0x5c005c00u, 0), power_2, 0);
+      const u32 v156 = prmt(value_bits4, 0, 0x4140);
+      const u32 v157 = ((v156 & 0x7f007f) << 7) | ((v156 & 0x800080) << 8);
+      const u32 v158 = prmt(value_bits4, 0, 0x4342);
+      const u32 v159 = ((v158 & 0x7f007f) << 7) | ((v158 & 0x800080) << 8);
+      const u32 v160 = fma_f16(fma_f16(v157, 0x5c005c00u, 0), power, 0);
+      const u32 v161 = fma_f16(fma_f16(v159, 0x5c005c00u, 0), power, 0);
+      const u32 v162 = prmt(value_bits5, 0, 0x4140);
+      const u32 v163 = ((v162 & 0x7f007f) << 7) | ((v162 & 0x800080) << 8);
+      const u32 v164 = prmt(value_bits5, 0, 0x4342);
+      const u32 v165 = ((v164 & 0x7f007f) << 7) | ((v164 & 0x800080) << 8);
+      const u32 v166 = fma_f16(fma_f16(v163, 0x5c005c00u, 0), power_2, 0);
+      const u32 v167 = fma_f16(fma_f16(v165, 0x5c005c00u, 0), power_2, 0);
+      const u32 v168 = prmt(value_bits6, 0, 0x4140);
+      const u32 v169 = ((v168 & 0x7f007f) << 7) | ((v168 & 0x800080) << 8);
+      const u32 v170 = prmt(value_bits6, 0, 0x4342);
+      const u32 v171 = ((v170 & 0x7f007f) << 7) | ((v170 & 0x800080) << 8);
+      const u32 v172 = fma_f16(fma_f16(v169, 0x5c005c00u, 0), power, 0);
+      const u32 v173 = fma_f16(fma_f16(v171, 0x5c005c00u, 0), power, 0);
+      const u32 v174 = prmt(value_bits7, 0, 0x4140);
+      const u32 v175 = ((v174 & 0x7f007f) << 7) | ((v174 & 0x800080) << 8);
+      const u32 v176 = prmt(value_bits7, 0, 0x4342);
+      const u32 v177 = ((v176 & 0x7f007f) << 7) | ((v176 & 0x800080) << 8);
+      const u32 v178 = fma_f16(fma_f16(v175, 0x5c005c00u, 0), power_2, 0);
+      const u32 v179 = fma_f16(fma_f16(v177, 0x5c005c00u, 0), power_2, 0);
+      const u32 v180 = prmt(value_bits8, 0, 0x4140);
+      const u32 v181 = ((v180 & 0x7f007f) << 7) | ((v180 & 0x800080) << 8);
+      const u32 v182 = prmt(value_bits8, 0, 0x4342);
+      const u32 v183 = ((v182 & 0x7f007f) << 7) | ((v182 & 0x800080) << 8);
+      const u32 v184 = v124 & 0x7f800000;
+      const u32 v185 = v184 - imin(imax(v184, 0x38800000u), 0x47000000u);
+      const float v186 = as_float(imin(v185, 0x7800000u) + 0x3f800000u);
+      const u32 power_3 = pack_f16(v186, v186);
+      const float v187 = as_float(v124 - v185);
+      const u32 scale_3 = pack_f16(v187, v187);
+      const u32 v188 = fma_f16(fma_f16(v181, 0x5c005c00u, 0), power_3, 0);
+      const u32 v189 = fma_f16(fma_f16(v183, 0x5c005c00u, 0), power_3, 0);
+      const u32 v190 = prmt(value_bits9, 0, 0x4140);
+      const u32 v191 = ((v190 & 0x7f007f) << 7) | ((v190 & 0x800080) << 8);
+      const u32 v192 = prmt(value_bits9, 0, 0x4342);
+      const u32 v193 = ((v192 & 0x7f007f) << 7) | ((v192 & 0x800080) << 8);
+      const u32 v194 = v137 & 0x7f800000;
+      const u32 v195 = v194 - imin(imax(v194, 0x38800000u), 0x47000000u);
+      const float v196 = as_float(imin(v195, 0x7800000u) + 0x3f800000u);
+      const u32 power_4 = pack_f16(v196, v196);
+      const float v197 = as_float(v137 - v195);
+      const u32 scale_4 = pack_f16(v197, v197);
+      const u32 v198 = fma_f16(fma_f16(v191, 0x5c005c00u, 0), power_4, 0);
+      const u32 v199 = fma_f16(fma_f16(v193, 0x5c005c00u, 0), power_4, 0);
+      const u32 v200 = prmt(value_bits10, 0, 0x4140);
+      const u32 v201 = ((v200 & 0x7f007f) << 7) | ((v200 & 0x800080) << 8);
+      const u32 v202 = prmt(value_bits10, 0, 0x4342);
+      const u32 v203 = ((v202 & 0x7f007f) << 7) | ((v202 & 0x800080) << 8);
+      const u32 v204 = fma_f16(fma_f16(v201, 0x5c005c00u, 0), power_3, 0);
+      const u32 v205 = fma_f16(fma_f16(v203, 0x5c005c00u, 0), power_3, 0);
+      const u32 v206 = prmt(value_bits11, 0, 0x4140);
+      const u32 v207 = ((v206 & 0x7f007f) << 7) | ((v206 & 0x800080) << 8);
+      const u32 v208 = prmt(value_bits11, 0, 0x4342);
+      const u32 v209 = ((v208 & 0x7f007f) << 7) | ((v208 & 0x800080) << 8);
+      const u32 v210 = fma_f16(fma_f16(v207, 0x5c005c00u, 0), power_4, 0);
+      const u32 v211 = fma_f16(fma_f16(v209, 0x5c005c00u, 0), power_4, 0);
+      const u32 v212 = prmt(value_bits12, 0, 0x4140);
+      const u32 v213 = ((v212 & 0x7f007f) << 7) | ((v212 & 0x800080) << 8);
+      const u32 v214 = prmt(value_bits12, 0, 0x4342);
+      const u32 v215 = ((v214 & 0x7f007f) << 7) | ((v214 & 0x800080) << 8);
+      const u32 v216 = fma_f16(fma_f16(v213, 0x5c005c00u, 0), power_3, 0);
+      const u32 v217 = fma_f16(fma_f16(v215, 0x5c005c00u, 0), power_3, 0);
+      const u32 v218 = prmt(value_bits13, 0, 0x4140);
+      const u32 v219 = ((v218 & 0x7f007f) << 7) | ((v218 & 0x800080) << 8);
+      const u32 v220 = prmt(value_bits13, 0, 0x4342);
+      const u32 v221 = ((v220 & 0x7f007f) << 7) | ((v220 & 0x800080) << 8);
+      const u32 v222 = fma_f16(fma_f16(v219, 0x5c005c00u, 0), power_4, 0);
+      const u32 v223 = fma_f16(fma_f16(v221, 0x5c005c00u, 0), power_4, 0);
+      const u32 v224 = prmt(value_bits14, 0, 0x4140);
+      const u32 v225 = ((v224 & 0x7f007f) << 7) | ((v224 & 0x800080) << 8);
+      const u32 v226 = prmt(value_bits14, 0, 0x4342);
+      const u32 v227 = ((v226 & 0x7f007f) << 7) | ((v226 & 0x800080) << 8);
+      const u32 v228 = fma_f16(fma_f16(v225, 0x5c005c00u, 0), power_3, 0);
+      const u32 v229 = fma_f16(fma_f16(v227, 0x5c005c00u, 0), power_3, 0);
+      const u32 v230 = prmt(value_bits15, 0, 0x4140);
+      const u32 v231 = ((v230 & 0x7f007f) << 7) | ((v230 & 0x800080) << 8);
+      const u32 v232 = prmt(value_bits15, 0, 0x4342);
+      const u32 v233 = ((v232 & 0x7f007f) << 7) | ((v232 & 0x800080) << 8);
+      const u32 v234 = fma_f16(fma_f16(v231, 0x5c005c00u, 0), power_4, 0);
+      const u32 v235 = fma_f16(fma_f16(v233, 0x5c005c00u, 0), power_4, 0);
+      char* v236 = page_2 + v115;
+      store4<4096>(v236, finite_f16(fma_f16(v129, scale, 0)), finite_f16(fma_f16(v130, scale, 0)),
+          finite_f16(fma_f16(v142, scale_2, 0)), finite_f16(fma_f16(v143, scale_2, 0)));
+      store4<4608>(v236, finite_f16(fma_f16(v148, scale, 0)), finite_f16(fma_f16(v149, scale, 0)),
+          finite_f16(fma_f16(v154, scale_2, 0)), finite_f16(fma_f16(v155, scale_2, 0)));
+      store4<5120>(v236, finite_f16(fma_f16(v160, scale, 0)), finite_f16(fma_f16(v161, scale, 0)),
+          finite_f16(fma_f16(v166, scale_2, 0)), finite_f16(fma_f16(v167, scale_2, 0)));
+      store4<5632>(v236, finite_f16(fma_f16(v172, scale, 0)), finite_f16(fma_f16(v173, scale, 0)),
+          finite_f16(fma_f16(v178, scale_2, 0)), finite_f16(fma_f16(v179, scale_2, 0)));
+      store4<6144>(v236, finite_f16(fma_f16(v188, scale_3, 0)), finite_f16(fma_f16(v189, scale_3, 0)),
+          finite_f16(fma_f16(v198, scale_4, 0)), finite_f16(fma_f16(v199, scale_4, 0)));
+      store4<6656>(v236, finite_f16(fma_f16(v204, scale_3, 0)), finite_f16(fma_f16(v205, scale_3, 0)),
+          finite_f16(fma_f16(v210, scale_4, 0)), finite_f16(fma_f16(v211, scale_4, 0)));
+      store4<7168>(v236, finite_f16(fma_f16(v216, scale_3, 0)), finite_f16(fma_f16(v217, scale_3, 0)),
+          finite_f16(fma_f16(v222, scale_4, 0)), finite_f16(fma_f16(v223, scale_4, 0)));
+      store4<7680>(v236, finite_f16(fma_f16(v228, scale_3, 0)), finite_f16(fma_f16(v229, scale_3, 0)),
+          finite_f16(fma_f16(v234, scale_4, 0)), finite_f16(fma_f16(v235, scale_4, 0)));
     }
   }
 }

@@ -27,6 +27,14 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
+KERF_OP u32 finite_f16(u32 x0) {
+  u32 d0;
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
+  return d0;
+}
+
 KERF_OP void unpack_f16(float& d0, float& d1, u32 x0) {
   asm("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi; }"
       : "=f"(d0), "=f"(d1)
@@ -40,6 +48,9 @@ KERF_OP u32 shfl(u32 x0, u32 x1) {
 }
 
 KERF_OP void barrier() { __syncthreads(); }
+
+template <int Imm = 0>
+KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
 template <int Imm = 0>
 KERF_OP void load2(u32& x, u32& y, char* address) {
@@ -66,121 +77,52 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
-static __device__ const __align__(16) u32 codebooks_table[1024] = {
-  0xc800c800, 0xc800c800, 0xc100c100, 0xc100c100, 0xc800c700, 0xc800c700, 0xc100c0e0, 0xc100c0e0, 0xc800c600,
-  0xc800c600, 0xc100c0c0, 0xc100c0c0, 0xc800c500, 0xc800c500, 0xc100c0a0, 0xc100c0a0, 0xc800c400, 0xc800c400,
-  0xc100c080, 0xc100c080, 0xc800c200, 0xc800c200, 0xc100c040, 0xc100c040, 0xc800c000, 0xc800c000, 0xc100c000,
-  0xc100c000, 0xc800bc00, 0xc800bc00, 0xc100bf80, 0xc100bf80, 0xc8000000, 0xc8000000, 0xc1000000, 0xc1000000,
-  0xc8003c00, 0xc8003c00, 0xc1003f80, 0xc1003f80, 0xc8004000, 0xc8004000, 0xc1004000, 0xc1004000, 0xc8004200,
-  0xc8004200, 0xc1004040, 0xc1004040, 0xc8004400, 0xc8004400, 0xc1004080, 0xc1004080, 0xc8004500, 0xc8004500,
-  0xc10040a0, 0xc10040a0, 0xc8004600, 0xc8004600, 0xc10040c0, 0xc10040c0, 0xc8004700, 0xc8004700, 0xc10040e0,
-  0xc10040e0, 0xc700c800, 0xc700c800, 0xc0e0c100, 0xc0e0c100, 0xc700c700, 0xc700c700, 0xc0e0c0e0, 0xc0e0c0e0,
-  0xc700c600, 0xc700c600, 0xc0e0c0c0, 0xc0e0c0c0, 0xc700c500, 0xc700c500, 0xc0e0c0a0, 0xc0e0c0a0, 0xc700c400,
-  0xc700c400, 0xc0e0c080, 0xc0e0c080, 0xc700c200, 0xc700c200, 0xc0e0c040, 0xc0e0c040, 0xc700c000, 0xc700c000,
-  0xc0e0c000, 0xc0e0c000, 0xc700bc00, 0xc700bc00, 0xc0e0bf80, 0xc0e0bf80, 0xc7000000, 0xc7000000, 0xc0e00000,
-  0xc0e00000, 0xc7003c00, 0xc7003c00, 0xc0e03f80, 0xc0e03f80, 0xc7004000, 0xc7004000, 0xc0e04000, 0xc0e04000,
-  0xc7004200, 0xc7004200, 0xc0e04040, 0xc0e04040, 0xc7004400, 0xc7004400, 0xc0e04080, 0xc0e04080, 0xc7004500,
-  0xc7004500, 0xc0e040a0, 0xc0e040a0, 0xc7004600, 0xc7004600, 0xc0e040c0, 0xc0e040c0, 0xc7004700, 0xc7004700,
-  0xc0e040e0, 0xc0e040e0, 0xc600c800, 0xc600c800, 0xc0c0c100, 0xc0c0c100, 0xc600c700, 0xc600c700, 0xc0c0c0e0,
-  0xc0c0c0e0, 0xc600c600, 0xc600c600, 0xc0c0c0c0, 0xc0c0c0c0, 0xc600c500, 0xc600c500, 0xc0c0c0a0, 0xc0c0c0a0,
-  0xc600c400, 0xc600c400, 0xc0c0c080, 0xc0c0c080, 0xc600c200, 0xc600c200, 0xc0c0c040, 0xc0c0c040, 0xc600c000,
-  0xc600c000, 0xc0c0c000, 0xc0c0c000, 0xc600bc00, 0xc600bc00, 0xc0c0bf80, 0xc0c0bf80, 0xc6000000, 0xc6000000,
-  0xc0c00000, 0xc0c00000, 0xc6003c00, 0xc6003c00, 0xc0c03f80, 0xc0c03f80, 0xc6004000, 0xc6004000, 0xc0c04000,
-  0xc0c04000, 0xc6004200, 0xc6004200, 0xc0c04040, 0xc0c04040, 0xc6004400, 0xc6004400, 0xc0c04080, 0xc0c04080,
-  0xc6004500, 0xc6004500, 0xc0c040a0, 0xc0c040a0, 0xc6004600, 0xc6004600, 0xc0c040c0, 0xc0c040c0, 0xc6004700,
-  0xc6004700, 0xc0c040e0, 0xc0c040e0, 0xc500c800, 0xc500c800, 0xc0a0c100, 0xc0a0c100, 0xc500c700, 0xc500c700,
-  0xc0a0c0e0, 0xc0a0c0e0, 0xc500c600, 0xc500c600, 0xc0a0c0c0, 0xc0a0c0c0, 0xc500c500, 0xc500c500, 0xc0a0c0a0,
-  0xc0a0c0a0, 0xc500c400, 0xc500c400, 0xc0a0c080, 0xc0a0c080, 0xc500c200, 0xc500c200, 0xc0a0c040, 0xc0a0c040,
-  0xc500c000, 0xc500c000, 0xc0a0c000, 0xc0a0c000, 0xc500bc00, 0xc500bc00, 0xc0a0bf80, 0xc0a0bf80, 0xc5000000,
-  0xc5000000, 0xc0a00000, 0xc0a00000, 0xc5003c00, 0xc5003c00, 0xc0a03f80, 0xc0a03f80, 0xc5004000, 0xc5004000,
-  0xc0a04000, 0xc0a04000, 0xc5004200, 0xc5004200, 0xc0a04040, 0xc0a04040, 0xc5004400, 0xc5004400, 0xc0a04080,
-  0xc0a04080, 0xc5004500, 0xc5004500, 0xc0a040a0, 0xc0a040a0, 0xc5004600, 0xc5004600, 0xc0a040c0, 0xc0a040c0,
-  0xc5004700, 0xc5004700, 0xc0a040e0, 0xc0a040e0, 0xc400c800, 0xc400c800, 0xc080c100, 0xc080c100, 0xc400c700,
-  0xc400c700, 0xc080c0e0, 0xc080c0e0, 0xc400c600, 0xc400c600, 0xc080c0c0, 0xc080c0c0, 0xc400c500, 0xc400c500,
-  0xc080c0a0, 0xc080c0a0, 0xc400c400, 0xc400c400, 0xc080c080, 0xc080c080, 0xc400c200, 0xc400c200, 0xc080c040,
-  0xc080c040, 0xc400c000, 0xc400c000, 0xc080c000, 0xc080c000, 0xc400bc00, 0xc400bc00, 0xc080bf80, 0xc080bf80,
-  0xc4000000, 0xc4000000, 0xc0800000, 0xc0800000, 0xc4003c00, 0xc4003c00, 0xc0803f80, 0xc0803f80, 0xc4004000,
-  0xc4004000, 0xc0804000, 0xc0804000, 0xc4004200, 0xc4004200, 0xc0804040, 0xc0804040, 0xc4004400, 0xc4004400,
-  0xc0804080, 0xc0804080, 0xc4004500, 0xc4004500, 0xc08040a0, 0xc08040a0, 0xc4004600, 0xc4004600, 0xc08040c0,
-  0xc08040c0, 0xc4004700, 0xc4004700, 0xc08040e0, 0xc08040e0, 0xc200c800, 0xc200c800, 0xc040c100, 0xc040c100,
-  0xc200c700, 0xc200c700, 0xc040c0e0, 0xc040c0e0, 0xc200c600, 0xc200c600, 0xc040c0c0, 0xc040c0c0, 0xc200c500,
-  0xc200c500, 0xc040c0a0, 0xc040c0a0, 0xc200c400, 0xc200c400, 0xc040c080, 0xc040c080, 0xc200c200, 0xc200c200,
-  0xc040c040, 0xc040c040, 0xc200c000, 0xc200c000, 0xc040c000, 0xc040c000, 0xc200bc00, 0xc200bc00, 0xc040bf80,
-  0xc040bf80, 0xc2000000, 0xc2000000, 0xc0400000, 0xc0400000, 0xc2003c00, 0xc2003c00, 0xc0403f80, 0xc0403f80,
-  0xc2004000, 0xc2004000, 0xc0404000, 0xc0404000, 0xc2004200, 0xc2004200, 0xc0404040, 0xc0404040, 0xc2004400,
-  0xc2004400, 0xc0404080, 0xc0404080, 0xc2004500, 0xc2004500, 0xc04040a0, 0xc04040a0, 0xc2004600, 0xc2004600,
-  0xc04040c0, 0xc04040c0, 0xc2004700, 0xc2004700, 0xc04040e0, 0xc04040e0, 0xc000c800, 0xc000c800, 0xc000c100,
-  0xc000c100, 0xc000c700, 0xc000c700, 0xc000c0e0, 0xc000c0e0, 0xc000c600, 0xc000c600, 0xc000c0c0, 0xc000c0c0,
-  0xc000c500, 0xc000c500, 0xc000c0a0, 0xc000c0a0, 0xc000c400, 0xc000c400, 0xc000c080, 0xc000c080, 0xc000c200,
-  0xc000c200, 0xc000c040, 0xc000c040, 0xc000c000, 0xc000c000, 0xc000c000, 0xc000c000, 0xc000bc00, 0xc000bc00,
-  0xc000bf80, 0xc000bf80, 0xc0000000, 0xc0000000, 0xc0000000, 0xc0000000, 0xc0003c00, 0xc0003c00, 0xc0003f80,
-  0xc0003f80, 0xc0004000, 0xc0004000, 0xc0004000, 0xc0004000, 0xc0004200, 0xc0004200, 0xc0004040, 0xc0004040,
-  0xc0004400, 0xc0004400, 0xc0004080, 0xc0004080, 0xc0004500, 0xc0004500, 0xc00040a0, 0xc00040a0, 0xc0004600,
-  0xc0004600, 0xc00040c0, 0xc00040c0, 0xc0004700, 0xc0004700, 0xc00040e0, 0xc00040e0, 0xbc00c800, 0xbc00c800,
-  0xbf80c100, 0xbf80c100, 0xbc00c700, 0xbc00c700, 0xbf80c0e0, 0xbf80c0e0, 0xbc00c600, 0xbc00c600, 0xbf80c0c0,
-  0xbf80c0c0, 0xbc00c500, 0xbc00c500, 0xbf80c0a0, 0xbf80c0a0, 0xbc00c400, 0xbc00c400, 0xbf80c080, 0xbf80c080,
-  0xbc00c200, 0xbc00c200, 0xbf80c040, 0xbf80c040, 0xbc00c000, 0xbc00c000, 0xbf80c000, 0xbf80c000, 0xbc00bc00,
-  0xbc00bc00, 0xbf80bf80, 0xbf80bf80, 0xbc000000, 0xbc000000, 0xbf800000, 0xbf800000, 0xbc003c00, 0xbc003c00,
-  0xbf803f80, 0xbf803f80, 0xbc004000, 0xbc004000, 0xbf804000, 0xbf804000, 0xbc004200, 0xbc004200, 0xbf804040,
-  0xbf804040, 0xbc004400, 0xbc004400, 0xbf804080, 0xbf804080, 0xbc004500, 0xbc004500, 0xbf8040a0, 0xbf8040a0,
-  0xbc004600, 0xbc004600, 0xbf8040c0, 0xbf8040c0, 0xbc004700, 0xbc004700, 0xbf8040e0, 0xbf8040e0, 0x0000c800,
-  0x0000c800, 0x0000c100, 0x0000c100, 0x0000c700, 0x0000c700, 0x0000c0e0, 0x0000c0e0, 0x0000c600, 0x0000c600,
-  0x0000c0c0, 0x0000c0c0, 0x0000c500, 0x0000c500, 0x0000c0a0, 0x0000c0a0, 0x0000c400, 0x0000c400, 0x0000c080,
-  0x0000c080, 0x0000c200, 0x0000c200, 0x0000c040, 0x0000c040, 0x0000c000, 0x0000c000, 0x0000c000, 0x0000c000,
-  0x0000bc00, 0x0000bc00, 0x0000bf80, 0x0000bf80, 0x00000000, 0x00000000, 0x00000000, 0x00000000, 0x00003c00,
-  0x00003c00, 0x00003f80, 0x00003f80, 0x00004000, 0x00004000, 0x00004000, 0x00004000, 0x00004200, 0x00004200,
-  0x00004040, 0x00004040, 0x00004400, 0x00004400, 0x00004080, 0x00004080, 0x00004500, 0x00004500, 0x000040a0,
-  0x000040a0, 0x00004600, 0x00004600, 0x000040c0, 0x000040c0, 0x00004700, 0x00004700, 0x000040e0, 0x000040e0,
-  0x3c00c800, 0x3c00c800, 0x3f80c100, 0x3f80c100, 0x3c00c700, 0x3c00c700, 0x3f80c0e0, 0x3f80c0e0, 0x3c00c600,
-  0x3c00c600, 0x3f80c0c0, 0x3f80c0c0, 0x3c00c500, 0x3c00c500, 0x3f80c0a0, 0x3f80c0a0, 0x3c00c400, 0x3c00c400,
-  0x3f80c080, 0x3f80c080, 0x3c00c200, 0x3c00c200, 0x3f80c040, 0x3f80c040, 0x3c00c000, 0x3c00c000, 0x3f80c000,
-  0x3f80c000, 0x3c00bc00, 0x3c00bc00, 0x3f80bf80, 0x3f80bf80, 0x3c000000, 0x3c000000, 0x3f800000, 0x3f800000,
-  0x3c003c00, 0x3c003c00, 0x3f803f80, 0x3f803f80, 0x3c004000, 0x3c004000, 0x3f804000, 0x3f804000, 0x3c004200,
-  0x3c004200, 0x3f804040, 0x3f804040, 0x3c004400, 0x3c004400, 0x3f804080, 0x3f804080, 0x3c004500, 0x3c004500,
-  0x3f8040a0, 0x3f8040a0, 0x3c004600, 0x3c004600, 0x3f8040c0, 0x3f8040c0, 0x3c004700, 0x3c004700, 0x3f8040e0,
-  0x3f8040e0, 0x4000c800, 0x4000c800, 0x4000c100, 0x4000c100, 0x4000c700, 0x4000c700, 0x4000c0e0, 0x4000c0e0,
-  0x4000c600, 0x4000c600, 0x4000c0c0, 0x4000c0c0, 0x4000c500, 0x4000c500, 0x4000c0a0, 0x4000c0a0, 0x4000c400,
-  0x4000c400, 0x4000c080, 0x4000c080, 0x4000c200, 0x4000c200, 0x4000c040, 0x4000c040, 0x4000c000, 0x4000c000,
-  0x4000c000, 0x4000c000, 0x4000bc00, 0x4000bc00, 0x4000bf80, 0x4000bf80, 0x40000000, 0x40000000, 0x40000000,
-  0x40000000, 0x40003c00, 0x40003c00, 0x40003f80, 0x40003f80, 0x40004000, 0x40004000, 0x40004000, 0x40004000,
-  0x40004200, 0x40004200, 0x40004040, 0x40004040, 0x40004400, 0x40004400, 0x40004080, 0x40004080, 0x40004500,
-  0x40004500, 0x400040a0, 0x400040a0, 0x40004600, 0x40004600, 0x400040c0, 0x400040c0, 0x40004700, 0x40004700,
-  0x400040e0, 0x400040e0, 0x4200c800, 0x4200c800, 0x4040c100, 0x4040c100, 0x4200c700, 0x4200c700, 0x4040c0e0,
-  0x4040c0e0, 0x4200c600, 0x4200c600, 0x4040c0c0, 0x4040c0c0, 0x4200c500, 0x4200c500, 0x4040c0a0, 0x4040c0a0,
-  0x4200c400, 0x4200c400, 0x4040c080, 0x4040c080, 0x4200c200, 0x4200c200, 0x4040c040, 0x4040c040, 0x4200c000,
-  0x4200c000, 0x4040c000, 0x4040c000, 0x4200bc00, 0x4200bc00, 0x4040bf80, 0x4040bf80, 0x42000000, 0x42000000,
-  0x40400000, 0x40400000, 0x42003c00, 0x42003c00, 0x40403f80, 0x40403f80, 0x42004000, 0x42004000, 0x40404000,
-  0x40404000, 0x42004200, 0x42004200, 0x40404040, 0x40404040, 0x42004400, 0x42004400, 0x40404080, 0x40404080,
-  0x42004500, 0x42004500, 0x404040a0, 0x404040a0, 0x42004600, 0x42004600, 0x404040c0, 0x404040c0, 0x42004700,
-  0x42004700, 0x404040e0, 0x404040e0, 0x4400c800, 0x4400c800, 0x4080c100, 0x4080c100, 0x4400c700, 0x4400c700,
-  0x4080c0e0, 0x4080c0e0, 0x4400c600, 0x4400c600, 0x4080c0c0, 0x4080c0c0, 0x4400c500, 0x4400c500, 0x4080c0a0,
-  0x4080c0a0, 0x4400c400, 0x4400c400, 0x4080c080, 0x4080c080, 0x4400c200, 0x4400c200, 0x4080c040, 0x4080c040,
-  0x4400c000, 0x4400c000, 0x4080c000, 0x4080c000, 0x4400bc00, 0x4400bc00, 0x4080bf80, 0x4080bf80, 0x44000000,
-  0x44000000, 0x40800000, 0x40800000, 0x44003c00, 0x44003c00, 0x40803f80, 0x40803f80, 0x44004000, 0x44004000,
-  0x40804000, 0x40804000, 0x44004200, 0x44004200, 0x40804040, 0x40804040, 0x44004400, 0x44004400, 0x40804080,
-  0x40804080, 0x44004500, 0x44004500, 0x408040a0, 0x408040a0, 0x44004600, 0x44004600, 0x408040c0, 0x408040c0,
-  0x44004700, 0x44004700, 0x408040e0, 0x408040e0, 0x4500c800, 0x4500c800, 0x40a0c100, 0x40a0c100, 0x4500c700,
-  0x4500c700, 0x40a0c0e0, 0x40a0c0e0, 0x4500c600, 0x4500c600, 0x40a0c0c0, 0x40a0c0c0, 0x4500c500, 0x4500c500,
-  0x40a0c0a0, 0x40a0c0a0, 0x4500c400, 0x4500c400, 0x40a0c080, 0x40a0c080, 0x4500c200, 0x4500c200, 0x40a0c040,
-  0x40a0c040, 0x4500c000, 0x4500c000, 0x40a0c000, 0x40a0c000, 0x4500bc00, 0x4500bc00, 0x40a0bf80, 0x40a0bf80,
-  0x45000000, 0x45000000, 0x40a00000, 0x40a00000, 0x45003c00, 0x45003c00, 0x40a03f80, 0x40a03f80, 0x45004000,
-  0x45004000, 0x40a04000, 0x40a04000, 0x45004200, 0x45004200, 0x40a04040, 0x40a04040, 0x45004400, 0x45004400,
-  0x40a04080, 0x40a04080, 0x45004500, 0x45004500, 0x40a040a0, 0x40a040a0, 0x45004600, 0x45004600, 0x40a040c0,
-  0x40a040c0, 0x45004700, 0x45004700, 0x40a040e0, 0x40a040e0, 0x4600c800, 0x4600c800, 0x40c0c100, 0x40c0c100,
-  0x4600c700, 0x4600c700, 0x40c0c0e0, 0x40c0c0e0, 0x4600c600, 0x4600c600, 0x40c0c0c0, 0x40c0c0c0, 0x4600c500,
-  0x4600c500, 0x40c0c0a0, 0x40c0c0a0, 0x4600c400, 0x4600c400, 0x40c0c080, 0x40c0c080, 0x4600c200, 0x4600c200,
-  0x40c0c040, 0x40c0c040, 0x4600c000, 0x4600c000, 0x40c0c000, 0x40c0c000, 0x4600bc00, 0x4600bc00, 0x40c0bf80,
-  0x40c0bf80, 0x46000000, 0x46000000, 0x40c00000, 0x40c00000, 0x46003c00, 0x46003c00, 0x40c03f80, 0x40c03f80,
-  0x46004000, 0x46004000, 0x40c04000, 0x40c04000, 0x46004200, 0x46004200, 0x40c04040, 0x40c04040, 0x46004400,
-  0x46004400, 0x40c04080, 0x40c04080, 0x46004500, 0x46004500, 0x40c040a0, 0x40c040a0, 0x46004600, 0x46004600,
-  0x40c040c0, 0x40c040c0, 0x46004700, 0x46004700, 0x40c040e0, 0x40c040e0, 0x4700c800, 0x4700c800, 0x40e0c100,
-  0x40e0c100, 0x4700c700, 0x4700c700, 0x40e0c0e0, 0x40e0c0e0, 0x4700c600, 0x4700c600, 0x40e0c0c0, 0x40e0c0c0,
-  0x4700c500, 0x4700c500, 0x40e0c0a0, 0x40e0c0a0, 0x4700c400, 0x4700c400, 0x40e0c080, 0x40e0c080, 0x4700c200,
-  0x4700c200, 0x40e0c040, 0x40e0c040, 0x4700c000, 0x4700c000, 0x40e0c000, 0x40e0c000, 0x4700bc00, 0x4700bc00,
-  0x40e0bf80, 0x40e0bf80, 0x47000000, 0x47000000, 0x40e00000, 0x40e00000, 0x47003c00, 0x47003c00, 0x40e03f80,
-  0x40e03f80, 0x47004000, 0x47004000, 0x40e04000, 0x40e04000, 0x47004200, 0x47004200, 0x40e04040, 0x40e04040,
-  0x47004400, 0x47004400, 0x40e04080, 0x40e04080, 0x47004500, 0x47004500, 0x40e040a0, 0x40e040a0, 0x47004600,
-  0x47004600, 0x40e040c0, 0x40e040c0, 0x47004700, 0x47004700, 0x40e040e0, 0x40e040e0,
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+static __device__ const __align__(16) u32 codebooks_table[256] = {
+  0xc800c800, 0xc800c700, 0xc800c600, 0xc800c500, 0xc800c400, 0xc800c200, 0xc800c000, 0xc800bc00, 0xc8000000,
+  0xc8003c00, 0xc8004000, 0xc8004200, 0xc8004400, 0xc8004500, 0xc8004600, 0xc8004700, 0xc700c800, 0xc700c700,
+  0xc700c600, 0xc700c500, 0xc700c400, 0xc700c200, 0xc700c000, 0xc700bc00, 0xc7000000, 0xc7003c00, 0xc7004000,
+  0xc7004200, 0xc7004400, 0xc7004500, 0xc7004600, 0xc7004700, 0xc600c800, 0xc600c700, 0xc600c600, 0xc600c500,
+  0xc600c400, 0xc600c200, 0xc600c000, 0xc600bc00, 0xc6000000, 0xc6003c00, 0xc6004000, 0xc6004200, 0xc6004400,
+  0xc6004500, 0xc6004600, 0xc6004700, 0xc500c800, 0xc500c700, 0xc500c600, 0xc500c500, 0xc500c400, 0xc500c200,
+  0xc500c000, 0xc500bc00, 0xc5000000, 0xc5003c00, 0xc5004000, 0xc5004200, 0xc5004400, 0xc5004500, 0xc5004600,
+  0xc5004700, 0xc400c800, 0xc400c700, 0xc400c600, 0xc400c500, 0xc400c400, 0xc400c200, 0xc400c000, 0xc400bc00,
+  0xc4000000, 0xc4003c00, 0xc4004000, 0xc4004200, 0xc4004400, 0xc4004500, 0xc4004600, 0xc4004700, 0xc200c800,
+  0xc200c700, 0xc200c600, 0xc200c500, 0xc200c400, 0xc200c200, 0xc200c000, 0xc200bc00, 0xc2000000, 0xc2003c00,
+  0xc2004000, 0xc2004200, 0xc2004400, 0xc2004500, 0xc2004600, 0xc2004700, 0xc000c800, 0xc000c700, 0xc000c600,
+  0xc000c500, 0xc000c400, 0xc000c200, 0xc000c000, 0xc000bc00, 0xc0000000, 0xc0003c00, 0xc0004000, 0xc0004200,
+  0xc0004400, 0xc0004500, 0xc0004600, 0xc0004700, 0xbc00c800, 0xbc00c700, 0xbc00c600, 0xbc00c500, 0xbc00c400,
+  0xbc00c200, 0xbc00c000, 0xbc00bc00, 0xbc000000, 0xbc003c00, 0xbc004000, 0xbc004200, 0xbc004400, 0xbc004500,
+  0xbc004600, 0xbc004700, 0x0000c800, 0x0000c700, 0x0000c600, 0x0000c500, 0x0000c400, 0x0000c200, 0x0000c000,
+  0x0000bc00, 0x00000000, 0x00003c00, 0x00004000, 0x00004200, 0x00004400, 0x00004500, 0x00004600, 0x00004700,
+  0x3c00c800, 0x3c00c700, 0x3c00c600, 0x3c00c500, 0x3c00c400, 0x3c00c200, 0x3c00c000, 0x3c00bc00, 0x3c000000,
+  0x3c003c00, 0x3c004000, 0x3c004200, 0x3c004400, 0x3c004500, 0x3c004600, 0x3c004700, 0x4000c800, 0x4000c700,
+  0x4000c600, 0x4000c500, 0x4000c400, 0x4000c200, 0x4000c000, 0x4000bc00, 0x40000000, 0x40003c00, 0x40004000,
+  0x40004200, 0x40004400, 0x40004500, 0x40004600, 0x40004700, 0x4200c800, 0x4200c700, 0x4200c600, 0x4200c500,
+  0x4200c400, 0x4200c200, 0x4200c000, 0x4200bc00, 0x42000000, 0x42003c00, 0x42004000, 0x42004200, 0x42004400,
+  0x42004500, 0x42004600, 0x42004700, 0x4400c800, 0x4400c700, 0x4400c600, 0x4400c500, 0x4400c400, 0x4400c200,
+  0x4400c000, 0x4400bc00, 0x44000000, 0x44003c00, 0x44004000, 0x44004200, 0x44004400, 0x44004500, 0x44004600,
+  0x44004700, 0x4500c800, 0x4500c700, 0x4500c600, 0x4500c500, 0x4500c400, 0x4500c200, 0x4500c000, 0x4500bc00,
+  0x45000000, 0x45003c00, 0x45004000, 0x45004200, 0x45004400, 0x45004500, 0x45004600, 0x45004700, 0x4600c800,
+  0x4600c700, 0x4600c600, 0x4600c500, 0x4600c400, 0x4600c200, 0x4600c000, 0x4600bc00, 0x46000000, 0x46003c00,
+  0x46004000, 0x46004200, 0x46004400, 0x46004500, 0x46004600, 0x46004700, 0x4700c800, 0x4700c700, 0x4700c600,
+  0x4700c500, 0x4700c400, 0x4700c200, 0x4700c000, 0x4700bc00, 0x47000000, 0x47003c00, 0x47004000, 0x47004200,
+  0x47004400, 0x47004500, 0x47004600, 0x47004700,
 };
 
 // Expands cold pages into exact pages, for a later tier to encode. One KV head's page takes page_warps warps, and a
@@ -218,512 +160,411 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d128_int4_int4_p16(
 
   // Copy each codebook entry into every bank of shared memory.
   char* v4 = table_addr(codebooks_table);
-  u32 v5, v6;
-  load2(v5, v6, v4 + u64(thread >> 3) * 8);
-  u32 v7, v8;
-  load2(v7, v8, v4 + u64((thread + 128) >> 3) * 8);
-  u32 v9, v10;
-  load2(v9, v10, v4 + u64((thread + 256) >> 3) * 8);
-  u32 v11, v12;
-  load2(v11, v12, v4 + u64((thread + 384) >> 3) * 8);
-  u32 v13, v14;
-  load2(v13, v14, v4 + u64((thread + 512) >> 3) * 8);
-  u32 v15, v16;
-  load2(v15, v16, v4 + u64((thread + 640) >> 3) * 8);
-  u32 v17, v18;
-  load2(v17, v18, v4 + u64((thread + 768) >> 3) * 8);
-  u32 v19, v20;
-  load2(v19, v20, v4 + u64((thread + 896) >> 3) * 8);
-  u32 v21, v22;
-  load2(v21, v22, v4 + u64((thread + 1024) >> 3) * 8);
-  u32 v23, v24;
-  load2(v23, v24, v4 + u64((thread + 1152) >> 3) * 8);
-  u32 v25, v26;
-  load2(v25, v26, v4 + u64((thread + 1280) >> 3) * 8);
-  u32 v27, v28;
-  load2(v27, v28, v4 + u64((thread + 1408) >> 3) * 8);
-  u32 v29, v30;
-  load2(v29, v30, v4 + u64((thread + 1536) >> 3) * 8);
-  u32 v31, v32;
-  load2(v31, v32, v4 + u64((thread + 1664) >> 3) * 8);
-  u32 v33, v34;
-  load2(v33, v34, v4 + u64((thread + 1792) >> 3) * 8);
-  u32 v35, v36;
-  load2(v35, v36, v4 + u64((thread + 1920) >> 3) * 8);
-  u32 v37, v38;
-  load2(v37, v38, v4 + u64((thread + 2048) >> 3) * 8);
-  u32 v39, v40;
-  load2(v39, v40, v4 + u64((thread + 2176) >> 3) * 8);
-  u32 v41, v42;
-  load2(v41, v42, v4 + u64((thread + 2304) >> 3) * 8);
-  u32 v43, v44;
-  load2(v43, v44, v4 + u64((thread + 2432) >> 3) * 8);
-  u32 v45, v46;
-  load2(v45, v46, v4 + u64((thread + 2560) >> 3) * 8);
-  u32 v47, v48;
-  load2(v47, v48, v4 + u64((thread + 2688) >> 3) * 8);
-  u32 v49, v50;
-  load2(v49, v50, v4 + u64((thread + 2816) >> 3) * 8);
-  u32 v51, v52;
-  load2(v51, v52, v4 + u64((thread + 2944) >> 3) * 8);
-  u32 v53, v54;
-  load2(v53, v54, v4 + u64((thread + 3072) >> 3) * 8);
-  u32 v55, v56;
-  load2(v55, v56, v4 + u64((thread + 3200) >> 3) * 8);
-  u32 v57, v58;
-  load2(v57, v58, v4 + u64((thread + 3328) >> 3) * 8);
-  u32 v59, v60;
-  load2(v59, v60, v4 + u64((thread + 3456) >> 3) * 8);
-  u32 v61, v62;
-  load2(v61, v62, v4 + u64((thread + 3584) >> 3) * 8);
-  u32 v63, v64;
-  load2(v63, v64, v4 + u64((thread + 3712) >> 3) * 8);
-  u32 v65, v66;
-  load2(v65, v66, v4 + u64((thread + 3840) >> 3) * 8);
-  u32 v67, v68;
-  load2(v67, v68, v4 + u64((thread + 3968) >> 3) * 8);
-  const u32 v69 = thread * 16;
-  store_shared4(v69, v5, v6, v5, v6);
-  store_shared4<2048>(v69, v7, v8, v7, v8);
-  store_shared4<4096>(v69, v9, v10, v9, v10);
-  store_shared4<6144>(v69, v11, v12, v11, v12);
-  store_shared4<8192>(v69, v13, v14, v13, v14);
-  store_shared4<10240>(v69, v15, v16, v15, v16);
-  store_shared4<12288>(v69, v17, v18, v17, v18);
-  store_shared4<14336>(v69, v19, v20, v19, v20);
-  store_shared4<16384>(v69, v21, v22, v21, v22);
-  store_shared4<18432>(v69, v23, v24, v23, v24);
-  store_shared4<20480>(v69, v25, v26, v25, v26);
-  store_shared4<22528>(v69, v27, v28, v27, v28);
-  store_shared4<24576>(v69, v29, v30, v29, v30);
-  store_shared4<26624>(v69, v31, v32, v31, v32);
-  store_shared4<28672>(v69, v33, v34, v33, v34);
-  store_shared4<30720>(v69, v35, v36, v35, v36);
-  store_shared4<32768>(v69, v37, v38, v37, v38);
-  store_shared4<34816>(v69, v39, v40, v39, v40);
-  store_shared4<36864>(v69, v41, v42, v41, v42);
-  store_shared4<38912>(v69, v43, v44, v43, v44);
-  store_shared4<40960>(v69, v45, v46, v45, v46);
-  store_shared4<43008>(v69, v47, v48, v47, v48);
-  store_shared4<45056>(v69, v49, v50, v49, v50);
-  store_shared4<47104>(v69, v51, v52, v51, v52);
-  store_shared4<49152>(v69, v53, v54, v53, v54);
-  store_shared4<51200>(v69, v55, v56, v55, v56);
-  store_shared4<53248>(v69, v57, v58, v57, v58);
-  store_shared4<55296>(v69, v59, v60, v59, v60);
-  store_shared4<57344>(v69, v61, v62, v61, v62);
-  store_shared4<59392>(v69, v63, v64, v63, v64);
-  store_shared4<61440>(v69, v65, v66, v65, v66);
-  store_shared4<63488>(v69, v67, v68, v67, v68);
+  const u32 v5 = thread >> 3;
+  const u32 v6 = load1(v4 + u64(v5) * 4);
+  const u32 v7 = load1(v4 + u64((thread + 128) >> 3) * 4);
+  const u32 v8 = load1(v4 + u64((thread + 256) >> 3) * 4);
+  const u32 v9 = load1(v4 + u64((thread + 384) >> 3) * 4);
+  const u32 v10 = load1(v4 + u64((thread + 512) >> 3) * 4);
+  const u32 v11 = load1(v4 + u64((thread + 640) >> 3) * 4);
+  const u32 v12 = load1(v4 + u64((thread + 768) >> 3) * 4);
+  const u32 v13 = load1(v4 + u64((thread + 896) >> 3) * 4);
+  const u32 v14 = load1(v4 + u64((thread + 1024) >> 3) * 4);
+  const u32 v15 = load1(v4 + u64((thread + 1152) >> 3) * 4);
+  const u32 v16 = load1(v4 + u64((thread + 1280) >> 3) * 4);
+  const u32 v17 = load1(v4 + u64((thread + 1408) >> 3) * 4);
+  const u32 v18 = load1(v4 + u64((thread + 1536) >> 3) * 4);
+  const u32 v19 = load1(v4 + u64((thread + 1664) >> 3) * 4);
+  const u32 v20 = load1(v4 + u64((thread + 1792) >> 3) * 4);
+  const u32 v21 = load1(v4 + u64((thread + 1920) >> 3) * 4);
+  const u32 v22 = v5 * 256 + (thread & 7) * 16;
+  store_shared4(v22, v6, v6, v6, v6);
+  store_shared4<4096>(v22, v7, v7, v7, v7);
+  store_shared4<8192>(v22, v8, v8, v8, v8);
+  store_shared4<12288>(v22, v9, v9, v9, v9);
+  store_shared4<16384>(v22, v10, v10, v10, v10);
+  store_shared4<20480>(v22, v11, v11, v11, v11);
+  store_shared4<24576>(v22, v12, v12, v12, v12);
+  store_shared4<28672>(v22, v13, v13, v13, v13);
+  store_shared4<32768>(v22, v14, v14, v14, v14);
+  store_shared4<36864>(v22, v15, v15, v15, v15);
+  store_shared4<40960>(v22, v16, v16, v16, v16);
+  store_shared4<45056>(v22, v17, v17, v17, v17);
+  store_shared4<49152>(v22, v18, v18, v18, v18);
+  store_shared4<53248>(v22, v19, v19, v19, v19);
+  store_shared4<57344>(v22, v20, v20, v20, v20);
+  store_shared4<61440>(v22, v21, v21, v21, v21);
   barrier();
+  await_earlier();
+  admit_next();
   const u32 warp = thread >> 5;
   const u32 unit = blockIdx.x * 4 + warp;
   const u32 index = unit / kv_heads;
   const u32 kv_head = unit % kv_heads;
-  u32 v70, v71;
-  load2(v70, v71, jobs + u64(imin(index, job_count - 1)) * 8);
-  if (int(index) < int(job_count) && 0 <= int(v70)) {
+  u32 v23, v24;
+  load2(v23, v24, jobs + u64(imin(index, job_count - 1)) * 8);
+  if (int(index) < int(job_count) && 0 <= int(v23)) {
     char* exact_first = v2 + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = v3 + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* page = cold_first + u64(v71) * cold_stride;
+    char* page = cold_first + u64(v24) * cold_stride;
     if (blockIdx.y == 0) {
       // Keys.
-      char* page_2 = exact_first + u64(v70) * exact_stride;
-      const u64 v72 = u64(lane) * 16;
-      char* v73 = page + v72;
+      char* page_2 = exact_first + u64(v23) * exact_stride;
+      const u64 v25 = u64(lane) * 16;
+      char* v26 = page + v25;
       u32 key_bits0, key_bits1, key_bits2, key_bits3;
-      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v73);
+      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v26);
       u32 key_bits4, key_bits5, key_bits6, key_bits7;
-      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v73);
+      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v26);
       const u32 g = lane >> 2;
-      char* v74 = page + u64(g) * 16;
+      char* v27 = page + u64(g) * 16;
       u32 key_bits8, key_bits9, key_bits10, key_bits11;
-      stream4<2048>(key_bits8, key_bits9, key_bits10, key_bits11, v74);
+      stream4<2048>(key_bits8, key_bits9, key_bits10, key_bits11, v27);
       u32 key_bits12, key_bits13, key_bits14, key_bits15;
-      stream4<2176>(key_bits12, key_bits13, key_bits14, key_bits15, v74);
-      const u32 v75 = load_shared1(prmt(key_bits0, column, 0x5504));
-      const u32 v76 = load_shared1(prmt(key_bits0, column, 0x5514));
-      float v77, v78;
-      unpack_f16(v77, v78, v75);
-      float v79, v80;
-      unpack_f16(v79, v80, v76);
-      const float v81 = as_float(key_bits8 << 16);
-      const float v82 = as_float(key_bits8 & 0xffff0000);
-      const float v83 = as_float(key_bits9 << 16);
-      const float v84 = as_float(key_bits9 & 0xffff0000);
-      const float v85 = fminf(fmaxf(__fmul_rn(v77, v81) + v83, -65504.0f), 65504.0f);
-      const float v86 = fminf(fmaxf(__fmul_rn(v78, v81) + v83, -65504.0f), 65504.0f);
-      const float v87 = fminf(fmaxf(__fmul_rn(v79, v81) + v83, -65504.0f), 65504.0f);
-      const float v88 = fminf(fmaxf(__fmul_rn(v80, v81) + v83, -65504.0f), 65504.0f);
-      const u32 v89 = load_shared1(prmt(key_bits0, column, 0x5524));
-      const u32 v90 = load_shared1(prmt(key_bits0, column, 0x5534));
-      float v91, v92;
-      unpack_f16(v91, v92, v89);
-      float v93, v94;
-      unpack_f16(v93, v94, v90);
-      const float v95 = fminf(fmaxf(__fmul_rn(v91, v81) + v83, -65504.0f), 65504.0f);
-      const float v96 = fminf(fmaxf(__fmul_rn(v92, v81) + v83, -65504.0f), 65504.0f);
-      const float v97 = fminf(fmaxf(__fmul_rn(v93, v81) + v83, -65504.0f), 65504.0f);
-      const float v98 = fminf(fmaxf(__fmul_rn(v94, v81) + v83, -65504.0f), 65504.0f);
-      const u32 v99 = load_shared1(prmt(key_bits1, column, 0x5504));
-      const u32 v100 = load_shared1(prmt(key_bits1, column, 0x5514));
-      float v101, v102;
-      unpack_f16(v101, v102, v99);
-      float v103, v104;
-      unpack_f16(v103, v104, v100);
-      const float v105 = as_float(key_bits10 << 16);
-      const float v106 = as_float(key_bits10 & 0xffff0000);
-      const float v107 = as_float(key_bits11 << 16);
-      const float v108 = as_float(key_bits11 & 0xffff0000);
-      const float v109 = fminf(fmaxf(__fmul_rn(v101, v105) + v107, -65504.0f), 65504.0f);
-      const float v110 = fminf(fmaxf(__fmul_rn(v102, v105) + v107, -65504.0f), 65504.0f);
-      const float v111 = fminf(fmaxf(__fmul_rn(v103, v105) + v107, -65504.0f), 65504.0f);
-      const float v112 = fminf(fmaxf(__fmul_rn(v104, v105) + v107, -65504.0f), 65504.0f);
-      const u32 v113 = load_shared1(prmt(key_bits1, column, 0x5524));
-      const u32 v114 = load_shared1(prmt(key_bits1, column, 0x5534));
-      float v115, v116;
-      unpack_f16(v115, v116, v113);
-      float v117, v118;
-      unpack_f16(v117, v118, v114);
-      const float v119 = fminf(fmaxf(__fmul_rn(v115, v105) + v107, -65504.0f), 65504.0f);
-      const float v120 = fminf(fmaxf(__fmul_rn(v116, v105) + v107, -65504.0f), 65504.0f);
-      const float v121 = fminf(fmaxf(__fmul_rn(v117, v105) + v107, -65504.0f), 65504.0f);
-      const float v122 = fminf(fmaxf(__fmul_rn(v118, v105) + v107, -65504.0f), 65504.0f);
-      const u32 v123 = load_shared1(prmt(key_bits2, column, 0x5504));
-      const u32 v124 = load_shared1(prmt(key_bits2, column, 0x5514));
-      float v125, v126;
-      unpack_f16(v125, v126, v123);
-      float v127, v128;
-      unpack_f16(v127, v128, v124);
-      const float v129 = as_float(key_bits12 << 16);
-      const float v130 = as_float(key_bits12 & 0xffff0000);
-      const float v131 = as_float(key_bits13 << 16);
-      const float v132 = as_float(key_bits13 & 0xffff0000);
-      const float v133 = fminf(fmaxf(__fmul_rn(v125, v129) + v131, -65504.0f), 65504.0f);
-      const float v134 = fminf(fmaxf(__fmul_rn(v126, v129) + v131, -65504.0f), 65504.0f);
-      const float v135 = fminf(fmaxf(__fmul_rn(v127, v129) + v131, -65504.0f), 65504.0f);
-      const float v136 = fminf(fmaxf(__fmul_rn(v128, v129) + v131, -65504.0f), 65504.0f);
-      const u32 v137 = load_shared1(prmt(key_bits2, column, 0x5524));
-      const u32 v138 = load_shared1(prmt(key_bits2, column, 0x5534));
-      float v139, v140;
-      unpack_f16(v139, v140, v137);
-      float v141, v142;
-      unpack_f16(v141, v142, v138);
-      const float v143 = fminf(fmaxf(__fmul_rn(v139, v129) + v131, -65504.0f), 65504.0f);
-      const float v144 = fminf(fmaxf(__fmul_rn(v140, v129) + v131, -65504.0f), 65504.0f);
-      const float v145 = fminf(fmaxf(__fmul_rn(v141, v129) + v131, -65504.0f), 65504.0f);
-      const float v146 = fminf(fmaxf(__fmul_rn(v142, v129) + v131, -65504.0f), 65504.0f);
-      const u32 v147 = load_shared1(prmt(key_bits3, column, 0x5504));
-      const u32 v148 = load_shared1(prmt(key_bits3, column, 0x5514));
-      float v149, v150;
-      unpack_f16(v149, v150, v147);
-      float v151, v152;
-      unpack_f16(v151, v152, v148);
-      const float v153 = as_float(key_bits14 << 16);
-      const float v154 = as_float(key_bits14 & 0xffff0000);
-      const float v155 = as_float(key_bits15 << 16);
-      const float v156 = as_float(key_bits15 & 0xffff0000);
-      const float v157 = fminf(fmaxf(__fmul_rn(v149, v153) + v155, -65504.0f), 65504.0f);
-      const float v158 = fminf(fmaxf(__fmul_rn(v150, v153) + v155, -65504.0f), 65504.0f);
-      const float v159 = fminf(fmaxf(__fmul_rn(v151, v153) + v155, -65504.0f), 65504.0f);
-      const float v160 = fminf(fmaxf(__fmul_rn(v152, v153) + v155, -65504.0f), 65504.0f);
-      const u32 v161 = load_shared1(prmt(key_bits3, column, 0x5524));
-      const u32 v162 = load_shared1(prmt(key_bits3, column, 0x5534));
-      float v163, v164;
-      unpack_f16(v163, v164, v161);
-      float v165, v166;
-      unpack_f16(v165, v166, v162);
-      const float v167 = fminf(fmaxf(__fmul_rn(v163, v153) + v155, -65504.0f), 65504.0f);
-      const float v168 = fminf(fmaxf(__fmul_rn(v164, v153) + v155, -65504.0f), 65504.0f);
-      const float v169 = fminf(fmaxf(__fmul_rn(v165, v153) + v155, -65504.0f), 65504.0f);
-      const float v170 = fminf(fmaxf(__fmul_rn(v166, v153) + v155, -65504.0f), 65504.0f);
-      const u32 v171 = load_shared1(prmt(key_bits4, column, 0x5504));
-      const u32 v172 = load_shared1(prmt(key_bits4, column, 0x5514));
-      float v173, v174;
-      unpack_f16(v173, v174, v171);
-      float v175, v176;
-      unpack_f16(v175, v176, v172);
-      const float v177 = fminf(fmaxf(__fmul_rn(v173, v82) + v84, -65504.0f), 65504.0f);
-      const float v178 = fminf(fmaxf(__fmul_rn(v174, v82) + v84, -65504.0f), 65504.0f);
-      const float v179 = fminf(fmaxf(__fmul_rn(v175, v82) + v84, -65504.0f), 65504.0f);
-      const float v180 = fminf(fmaxf(__fmul_rn(v176, v82) + v84, -65504.0f), 65504.0f);
-      const u32 v181 = load_shared1(prmt(key_bits4, column, 0x5524));
-      const u32 v182 = load_shared1(prmt(key_bits4, column, 0x5534));
-      float v183, v184;
-      unpack_f16(v183, v184, v181);
-      float v185, v186;
-      unpack_f16(v185, v186, v182);
-      const float v187 = fminf(fmaxf(__fmul_rn(v183, v82) + v84, -65504.0f), 65504.0f);
-      const float v188 = fminf(fmaxf(__fmul_rn(v184, v82) + v84, -65504.0f), 65504.0f);
-      const float v189 = fminf(fmaxf(__fmul_rn(v185, v82) + v84, -65504.0f), 65504.0f);
-      const float v190 = fminf(fmaxf(__fmul_rn(v186, v82) + v84, -65504.0f), 65504.0f);
-      const u32 v191 = load_shared1(prmt(key_bits5, column, 0x5504));
-      const u32 v192 = load_shared1(prmt(key_bits5, column, 0x5514));
-      float v193, v194;
-      unpack_f16(v193, v194, v191);
-      float v195, v196;
-      unpack_f16(v195, v196, v192);
-      const float v197 = fminf(fmaxf(__fmul_rn(v193, v106) + v108, -65504.0f), 65504.0f);
-      const float v198 = fminf(fmaxf(__fmul_rn(v194, v106) + v108, -65504.0f), 65504.0f);
-      const float v199 = fminf(fmaxf(__fmul_rn(v195, v106) + v108, -65504.0f), 65504.0f);
-      const float v200 = fminf(fmaxf(__fmul_rn(v196, v106) + v108, -65504.0f), 65504.0f);
-      const u32 v201 = load_shared1(prmt(key_bits5, column, 0x5524));
-      const u32 v202 = load_shared1(prmt(key_bits5, column, 0x5534));
-      float v203, v204;
-      unpack_f16(v203, v204, v201);
-      float v205, v206;
-      unpack_f16(v205, v206, v202);
-      const float v207 = fminf(fmaxf(__fmul_rn(v203, v106) + v108, -65504.0f), 65504.0f);
-      const float v208 = fminf(fmaxf(__fmul_rn(v204, v106) + v108, -65504.0f), 65504.0f);
-      const float v209 = fminf(fmaxf(__fmul_rn(v205, v106) + v108, -65504.0f), 65504.0f);
-      const float v210 = fminf(fmaxf(__fmul_rn(v206, v106) + v108, -65504.0f), 65504.0f);
-      const u32 v211 = load_shared1(prmt(key_bits6, column, 0x5504));
-      const u32 v212 = load_shared1(prmt(key_bits6, column, 0x5514));
-      float v213, v214;
-      unpack_f16(v213, v214, v211);
-      float v215, v216;
-      unpack_f16(v215, v216, v212);
-      const float v217 = fminf(fmaxf(__fmul_rn(v213, v130) + v132, -65504.0f), 65504.0f);
-      const float v218 = fminf(fmaxf(__fmul_rn(v214, v130) + v132, -65504.0f), 65504.0f);
-      const float v219 = fminf(fmaxf(__fmul_rn(v215, v130) + v132, -65504.0f), 65504.0f);
-      const float v220 = fminf(fmaxf(__fmul_rn(v216, v130) + v132, -65504.0f), 65504.0f);
-      const u32 v221 = load_shared1(prmt(key_bits6, column, 0x5524));
-      const u32 v222 = load_shared1(prmt(key_bits6, column, 0x5534));
-      float v223, v224;
-      unpack_f16(v223, v224, v221);
-      float v225, v226;
-      unpack_f16(v225, v226, v222);
-      const float v227 = fminf(fmaxf(__fmul_rn(v223, v130) + v132, -65504.0f), 65504.0f);
-      const float v228 = fminf(fmaxf(__fmul_rn(v224, v130) + v132, -65504.0f), 65504.0f);
-      const float v229 = fminf(fmaxf(__fmul_rn(v225, v130) + v132, -65504.0f), 65504.0f);
-      const float v230 = fminf(fmaxf(__fmul_rn(v226, v130) + v132, -65504.0f), 65504.0f);
-      const u32 v231 = load_shared1(prmt(key_bits7, column, 0x5504));
-      const u32 v232 = load_shared1(prmt(key_bits7, column, 0x5514));
-      float v233, v234;
-      unpack_f16(v233, v234, v231);
-      float v235, v236;
-      unpack_f16(v235, v236, v232);
-      const float v237 = fminf(fmaxf(__fmul_rn(v233, v154) + v156, -65504.0f), 65504.0f);
-      const float v238 = fminf(fmaxf(__fmul_rn(v234, v154) + v156, -65504.0f), 65504.0f);
-      const float v239 = fminf(fmaxf(__fmul_rn(v235, v154) + v156, -65504.0f), 65504.0f);
-      const float v240 = fminf(fmaxf(__fmul_rn(v236, v154) + v156, -65504.0f), 65504.0f);
-      const u32 v241 = load_shared1(prmt(key_bits7, column, 0x5524));
-      const u32 v242 = load_shared1(prmt(key_bits7, column, 0x5534));
-      float v243, v244;
-      unpack_f16(v243, v244, v241);
-      float v245, v246;
-      unpack_f16(v245, v246, v242);
-      const float v247 = fminf(fmaxf(__fmul_rn(v243, v154) + v156, -65504.0f), 65504.0f);
-      const float v248 = fminf(fmaxf(__fmul_rn(v244, v154) + v156, -65504.0f), 65504.0f);
-      const float v249 = fminf(fmaxf(__fmul_rn(v245, v154) + v156, -65504.0f), 65504.0f);
-      const float v250 = fminf(fmaxf(__fmul_rn(v246, v154) + v156, -65504.0f), 65504.0f);
-      char* v251 = page_2 + v72;
-      store4(v251, pack_f16(v85, v86), pack_f16(v87, v88), pack_f16(v95, v96), pack_f16(v97, v98));
-      store4<512>(v251, pack_f16(v109, v110), pack_f16(v111, v112), pack_f16(v119, v120), pack_f16(v121, v122));
-      store4<1024>(v251, pack_f16(v133, v134), pack_f16(v135, v136), pack_f16(v143, v144), pack_f16(v145, v146));
-      store4<1536>(v251, pack_f16(v157, v158), pack_f16(v159, v160), pack_f16(v167, v168), pack_f16(v169, v170));
-      store4<2048>(v251, pack_f16(v177, v178), pack_f16(v179, v180), pack_f16(v187, v188), pack_f16(v189, v190));
-      store4<2560>(v251, pack_f16(v197, v198), pack_f16(v199, v200), pack_f16(v207, v208), pack_f16(v209, v210));
-      store4<3072>(v251, pack_f16(v217, v218), pack_f16(v219, v220), pack_f16(v227, v228), pack_f16(v229, v230));
-      store4<3584>(v251, pack_f16(v237, v238), pack_f16(v239, v240), pack_f16(v247, v248), pack_f16(v249, v250));
+      stream4<2176>(key_bits12, key_bits13, key_bits14, key_bits15, v27);
+      const u32 v28 = load_shared1(prmt(key_bits0, column, 0x5504));
+      const u32 v29 = load_shared1(prmt(key_bits0, column, 0x5514));
+      const float v30 = as_float(key_bits8 << 16);
+      const float v31 = as_float(key_bits8 & 0xffff0000);
+      const float v32 = as_float(key_bits9 << 16);
+      const float v33 = as_float(key_bits9 & 0xffff0000);
+      float v34, v35;
+      unpack_f16(v34, v35, v28);
+      float v36, v37;
+      unpack_f16(v36, v37, v29);
+      const u32 v38 = load_shared1(prmt(key_bits0, column, 0x5524));
+      const u32 v39 = load_shared1(prmt(key_bits0, column, 0x5534));
+      float v40, v41;
+      unpack_f16(v40, v41, v38);
+      float v42, v43;
+      unpack_f16(v42, v43, v39);
+      const u32 v44 = load_shared1(prmt(key_bits1, column, 0x5504));
+      const u32 v45 = load_shared1(prmt(key_bits1, column, 0x5514));
+      const float v46 = as_float(key_bits10 << 16);
+      const float v47 = as_float(key_bits10 & 0xffff0000);
+      const float v48 = as_float(key_bits11 << 16);
+      const float v49 = as_float(key_bits11 & 0xffff0000);
+      float v50, v51;
+      unpack_f16(v50, v51, v44);
+      float v52, v53;
+      unpack_f16(v52, v53, v45);
+      const u32 v54 = load_shared1(prmt(key_bits1, column, 0x5524));
+      const u32 v55 = load_shared1(prmt(key_bits1, column, 0x5534));
+      float v56, v57;
+      unpack_f16(v56, v57, v54);
+      float v58, v59;
+      unpack_f16(v58, v59, v55);
+      const u32 v60 = load_shared1(prmt(key_bits2, column, 0x5504));
+      const u32 v61 = load_shared1(prmt(key_bits2, column, 0x5514));
+      const float v62 = as_float(key_bits12 << 16);
+      const float v63 = as_float(key_bits12 & 0xffff0000);
+      const float v64 = as_float(key_bits13 << 16);
+      const float v65 = as_float(key_bits13 & 0xffff0000);
+      float v66, v67;
+      unpack_f16(v66, v67, v60);
+      float v68, v69;
+      unpack_f16(v68, v69, v61);
+      const u32 v70 = load_shared1(prmt(key_bits2, column, 0x5524));
+      const u32 v71 = load_shared1(prmt(key_bits2, column, 0x5534));
+      float v72, v73;
+      unpack_f16(v72, v73, v70);
+      float v74, v75;
+      unpack_f16(v74, v75, v71);
+      const u32 v76 = load_shared1(prmt(key_bits3, column, 0x5504));
+      const u32 v77 = load_shared1(prmt(key_bits3, column, 0x5514));
+      const float v78 = as_float(key_bits14 << 16);
+      const float v79 = as_float(key_bits14 & 0xffff0000);
+      const float v80 = as_float(key_bits15 << 16);
+      const float v81 = as_float(key_bits15 & 0xffff0000);
+      float v82, v83;
+      unpack_f16(v82, v83, v76);
+      float v84, v85;
+      unpack_f16(v84, v85, v77);
+      const u32 v86 = load_shared1(prmt(key_bits3, column, 0x5524));
+      const u32 v87 = load_shared1(prmt(key_bits3, column, 0x5534));
+      float v88, v89;
+      unpack_f16(v88, v89, v86);
+      float v90, v91;
+      unpack_f16(v90, v91, v87);
+      const u32 v92 = load_shared1(prmt(key_bits4, column, 0x5504));
+      const u32 v93 = load_shared1(prmt(key_bits4, column, 0x5514));
+      float v94, v95;
+      unpack_f16(v94, v95, v92);
+      float v96, v97;
+      unpack_f16(v96, v97, v93);
+      const u32 v98 = load_shared1(prmt(key_bits4, column, 0x5524));
+      const u32 v99 = load_shared1(prmt(key_bits4, column, 0x5534));
+      float v100, v101;
+      unpack_f16(v100, v101, v98);
+      float v102, v103;
+      unpack_f16(v102, v103, v99);
+      const u32 v104 = load_shared1(prmt(key_bits5, column, 0x5504));
+      const u32 v105 = load_shared1(prmt(key_bits5, column, 0x5514));
+      float v106, v107;
+      unpack_f16(v106, v107, v104);
+      float v108, v109;
+      unpack_f16(v108, v109, v105);
+      const u32 v110 = load_shared1(prmt(key_bits5, column, 0x5524));
+      const u32 v111 = load_shared1(prmt(key_bits5, column, 0x5534));
+      float v112, v113;
+      unpack_f16(v112, v113, v110);
+      float v114, v115;
+      unpack_f16(v114, v115, v111);
+      const u32 v116 = load_shared1(prmt(key_bits6, column, 0x5504));
+      const u32 v117 = load_shared1(prmt(key_bits6, column, 0x5514));
+      float v118, v119;
+      unpack_f16(v118, v119, v116);
+      float v120, v121;
+      unpack_f16(v120, v121, v117);
+      const u32 v122 = load_shared1(prmt(key_bits6, column, 0x5524));
+      const u32 v123 = load_shared1(prmt(key_bits6, column, 0x5534));
+      float v124, v125;
+      unpack_f16(v124, v125, v122);
+      float v126, v127;
+      unpack_f16(v126, v127, v123);
+      const u32 v128 = load_shared1(prmt(key_bits7, column, 0x5504));
+      const u32 v129 = load_shared1(prmt(key_bits7, column, 0x5514));
+      float v130, v131;
+      unpack_f16(v130, v131, v128);
+      float v132, v133;
+      unpack_f16(v132, v133, v129);
+      const u32 v134 = load_shared1(prmt(key_bits7, column, 0x5524));
+      const u32 v135 = load_shared1(prmt(key_bits7, column, 0x5534));
+      float v136, v137;
+      unpack_f16(v136, v137, v134);
+      float v138, v139;
+      unpack_f16(v138, v139, v135);
+      char* v140 = page_2 + v25;
+      store4(v140, finite_f16(pack_f16(__fmul_rn(v34, v30) + v32, __fmul_rn(v35, v30) + v32)),
+          finite_f16(pack_f16(__fmul_rn(v36, v30) + v32, __fmul_rn(v37, v30) + v32)),
+          finite_f16(pack_f16(__fmul_rn(v40, v30) + v32, __fmul_rn(v41, v30) + v32)),
+          finite_f16(pack_f16(__fmul_rn(v42, v30) + v32, __fmul_rn(v43, v30) + v32)));
+      store4<512>(v140, finite_f16(pack_f16(__fmul_rn(v50, v46) + v48, __fmul_rn(v51, v46) + v48)),
+          finite_f16(pack_f16(__fmul_rn(v52, v46) + v48, __fmul_rn(v53, v46) + v48)),
+          finite_f16(pack_f16(__fmul_rn(v56, v46) + v48, __fmul_rn(v57, v46) + v48)),
+          finite_f16(pack_f16(__fmul_rn(v58, v46) + v48, __fmul_rn(v59, v46) + v48)));
+      store4<1024>(v140, finite_f16(pack_f16(__fmul_rn(v66, v62) + v64, __fmul_rn(v67, v62) + v64)),
+          finite_f16(pack_f16(__fmul_rn(v68, v62) + v64, __fmul_rn(v69, v62) + v64)),
+          finite_f16(pack_f16(__fmul_rn(v72, v62) + v64, __fmul_rn(v73, v62) + v64)),
+          finite_f16(pack_f16(__fmul_rn(v74, v62) + v64, __fmul_rn(v75, v62) + v64)));
+      store4<1536>(v140, finite_f16(pack_f16(__fmul_rn(v82, v78) + v80, __fmul_rn(v83, v78) + v80)),
+          finite_f16(pack_f16(__fmul_rn(v84, v78) + v80, __fmul_rn(v85, v78) + v80)),
+          finite_f16(pack_f16(__fmul_rn(v88, v78) + v80, __fmul_rn(v89, v78) + v80)),
+          finite_f16(pack_f16(__fmul_rn(v90, v78) + v80, __fmul_rn(v91, v78) + v80)));
+      store4<2048>(v140, finite_f16(pack_f16(__fmul_rn(v94, v31) + v33, __fmul_rn(v95, v31) + v33)),
+          finite_f16(pack_f16(__fmul_rn(v96, v31) + v33, __fmul_rn(v97, v31) + v33)),
+          finite_f16(pack_f16(__fmul_rn(v100, v31) + v33, __fmul_rn(v101, v31) + v33)),
+          finite_f16(pack_f16(__fmul_rn(v102, v31) + v33, __fmul_rn(v103, v31) + v33)));
+      store4<2560>(v140, finite_f16(pack_f16(__fmul_rn(v106, v47) + v49, __fmul_rn(v107, v47) + v49)),
+          finite_f16(pack_f16(__fmul_rn(v108, v47) + v49, __fmul_rn(v109, v47) + v49)),
+          finite_f16(pack_f16(__fmul_rn(v112, v47) + v49, __fmul_rn(v113, v47) + v49)),
+          finite_f16(pack_f16(__fmul_rn(v114, v47) + v49, __fmul_rn(v115, v47) + v49)));
+      store4<3072>(v140, finite_f16(pack_f16(__fmul_rn(v118, v63) + v65, __fmul_rn(v119, v63) + v65)),
+          finite_f16(pack_f16(__fmul_rn(v120, v63) + v65, __fmul_rn(v121, v63) + v65)),
+          finite_f16(pack_f16(__fmul_rn(v124, v63) + v65, __fmul_rn(v125, v63) + v65)),
+          finite_f16(pack_f16(__fmul_rn(v126, v63) + v65, __fmul_rn(v127, v63) + v65)));
+      store4<3584>(v140, finite_f16(pack_f16(__fmul_rn(v130, v79) + v81, __fmul_rn(v131, v79) + v81)),
+          finite_f16(pack_f16(__fmul_rn(v132, v79) + v81, __fmul_rn(v133, v79) + v81)),
+          finite_f16(pack_f16(__fmul_rn(v136, v79) + v81, __fmul_rn(v137, v79) + v81)),
+          finite_f16(pack_f16(__fmul_rn(v138, v79) + v81, __fmul_rn(v139, v79) + v81)));
     } else {
       // Values.
-      char* page_2 = exact_first + u64(v70) * exact_stride;
-      const u64 v252 = u64(lane) * 16;
-      char* v253 = page + v252;
+      char* page_2 = exact_first + u64(v23) * exact_stride;
+      const u64 v141 = u64(lane) * 16;
+      char* v142 = page + v141;
       u32 value_bits0, value_bits1, value_bits2, value_bits3;
-      stream4<1024>(value_bits0, value_bits1, value_bits2, value_bits3, v253);
+      stream4<1024>(value_bits0, value_bits1, value_bits2, value_bits3, v142);
       u32 value_bits4, value_bits5, value_bits6, value_bits7;
-      stream4<1536>(value_bits4, value_bits5, value_bits6, value_bits7, v253);
+      stream4<1536>(value_bits4, value_bits5, value_bits6, value_bits7, v142);
       const u32 g = lane >> 2;
-      char* v254 = page + u64(g) * 16;
+      char* v143 = page + u64(g) * 16;
       u32 value_bits8, value_bits9, value_bits10, value_bits11;
-      stream4<2304>(value_bits8, value_bits9, value_bits10, value_bits11, v254);
+      stream4<2304>(value_bits8, value_bits9, value_bits10, value_bits11, v143);
       u32 value_bits12, value_bits13, value_bits14, value_bits15;
-      stream4<2432>(value_bits12, value_bits13, value_bits14, value_bits15, v254);
-      const u32 v255 = load_shared1<128>(prmt(value_bits0, column, 0x5504));
-      const u32 v256 = load_shared1<128>(prmt(value_bits0, column, 0x5514));
+      stream4<2432>(value_bits12, value_bits13, value_bits14, value_bits15, v143);
+      const u32 v144 = load_shared1(prmt(value_bits0, column, 0x5504));
+      const u32 v145 = load_shared1(prmt(value_bits0, column, 0x5514));
       const u32 t = lane & 3;
-      const u32 v257 = t * 2;
-      const u32 v258 = (v257 & 7) * 4;
-      const u32 v259 = shfl(value_bits8, v258);
-      const u32 v260 = shfl(value_bits9, v258);
-      const float v261 = as_float(v259 << 16);
-      const float v262 = as_float(v259 & 0xffff0000);
-      const float v263 = as_float(v260 << 16);
-      const float v264 = as_float(v260 & 0xffff0000);
-      const float v265 = fmaxf(__fmul_rn(as_float(v255 << 16), v261) + v263, -65504.0f);
-      const float v266 = fmaxf(__fmul_rn(as_float(v255 & 0xffff0000), v261) + v263, -65504.0f);
-      const float v267 = fmaxf(__fmul_rn(as_float(v256 << 16), v261) + v263, -65504.0f);
-      const float v268 = fmaxf(__fmul_rn(as_float(v256 & 0xffff0000), v261) + v263, -65504.0f);
-      const u32 v269 = load_shared1<128>(prmt(value_bits0, column, 0x5524));
-      const u32 v270 = load_shared1<128>(prmt(value_bits0, column, 0x5534));
-      const u32 v271 = ((v257 + 1) & 7) * 4;
-      const u32 v272 = shfl(value_bits8, v271);
-      const u32 v273 = shfl(value_bits9, v271);
-      const float v274 = as_float(v272 << 16);
-      const float v275 = as_float(v272 & 0xffff0000);
-      const float v276 = as_float(v273 << 16);
-      const float v277 = as_float(v273 & 0xffff0000);
-      const float v278 = fmaxf(__fmul_rn(as_float(v269 << 16), v274) + v276, -65504.0f);
-      const float v279 = fmaxf(__fmul_rn(as_float(v269 & 0xffff0000), v274) + v276, -65504.0f);
-      const float v280 = fmaxf(__fmul_rn(as_float(v270 << 16), v274) + v276, -65504.0f);
-      const float v281 = fmaxf(__fmul_rn(as_float(v270 & 0xffff0000), v274) + v276, -65504.0f);
-      const u32 v282 = load_shared1<128>(prmt(value_bits1, column, 0x5504));
-      const u32 v283 = load_shared1<128>(prmt(value_bits1, column, 0x5514));
-      const u32 v284 = shfl(value_bits10, v258);
-      const u32 v285 = shfl(value_bits11, v258);
-      const float v286 = as_float(v284 << 16);
-      const float v287 = as_float(v284 & 0xffff0000);
-      const float v288 = as_float(v285 << 16);
-      const float v289 = as_float(v285 & 0xffff0000);
-      const float v290 = fmaxf(__fmul_rn(as_float(v282 << 16), v286) + v288, -65504.0f);
-      const float v291 = fmaxf(__fmul_rn(as_float(v282 & 0xffff0000), v286) + v288, -65504.0f);
-      const float v292 = fmaxf(__fmul_rn(as_float(v283 << 16), v286) + v288, -65504.0f);
-      const float v293 = fmaxf(__fmul_rn(as_float(v283 & 0xffff0000), v286) + v288, -65504.0f);
-      const u32 v294 = load_shared1<128>(prmt(value_bits1, column, 0x5524));
-      const u32 v295 = load_shared1<128>(prmt(value_bits1, column, 0x5534));
-      const u32 v296 = shfl(value_bits10, v271);
-      const u32 v297 = shfl(value_bits11, v271);
-      const float v298 = as_float(v296 << 16);
-      const float v299 = as_float(v296 & 0xffff0000);
-      const float v300 = as_float(v297 << 16);
-      const float v301 = as_float(v297 & 0xffff0000);
-      const float v302 = fmaxf(__fmul_rn(as_float(v294 << 16), v298) + v300, -65504.0f);
-      const float v303 = fmaxf(__fmul_rn(as_float(v294 & 0xffff0000), v298) + v300, -65504.0f);
-      const float v304 = fmaxf(__fmul_rn(as_float(v295 << 16), v298) + v300, -65504.0f);
-      const float v305 = fmaxf(__fmul_rn(as_float(v295 & 0xffff0000), v298) + v300, -65504.0f);
-      const u32 v306 = load_shared1<128>(prmt(value_bits2, column, 0x5504));
-      const u32 v307 = load_shared1<128>(prmt(value_bits2, column, 0x5514));
-      const u32 v308 = shfl(value_bits12, v258);
-      const u32 v309 = shfl(value_bits13, v258);
-      const float v310 = as_float(v308 << 16);
-      const float v311 = as_float(v308 & 0xffff0000);
-      const float v312 = as_float(v309 << 16);
-      const float v313 = as_float(v309 & 0xffff0000);
-      const float v314 = fmaxf(__fmul_rn(as_float(v306 << 16), v310) + v312, -65504.0f);
-      const float v315 = fmaxf(__fmul_rn(as_float(v306 & 0xffff0000), v310) + v312, -65504.0f);
-      const float v316 = fmaxf(__fmul_rn(as_float(v307 << 16), v310) + v312, -65504.0f);
-      const float v317 = fmaxf(__fmul_rn(as_float(v307 & 0xffff0000), v310) + v312, -65504.0f);
-      const u32 v318 = load_shared1<128>(prmt(value_bits2, column, 0x5524));
-      const u32 v319 = load_shared1<128>(prmt(value_bits2, column, 0x5534));
-      const u32 v320 = shfl(value_bits12, v271);
-      const u32 v321 = shfl(value_bits13, v271);
-      const float v322 = as_float(v320 << 16);
-      const float v323 = as_float(v320 & 0xffff0000);
-      const float v324 = as_float(v321 << 16);
-      const float v325 = as_float(v321 & 0xffff0000);
-      const float v326 = fmaxf(__fmul_rn(as_float(v318 << 16), v322) + v324, -65504.0f);
-      const float v327 = fmaxf(__fmul_rn(as_float(v318 & 0xffff0000), v322) + v324, -65504.0f);
-      const float v328 = fmaxf(__fmul_rn(as_float(v319 << 16), v322) + v324, -65504.0f);
-      const float v329 = fmaxf(__fmul_rn(as_float(v319 & 0xffff0000), v322) + v324, -65504.0f);
-      const u32 v330 = load_shared1<128>(prmt(value_bits3, column, 0x5504));
-      const u32 v331 = load_shared1<128>(prmt(value_bits3, column, 0x5514));
-      const u32 v332 = shfl(value_bits14, v258);
-      const u32 v333 = shfl(value_bits15, v258);
-      const float v334 = as_float(v332 << 16);
-      const float v335 = as_float(v332 & 0xffff0000);
-      const float v336 = as_float(v333 << 16);
-      const float v337 = as_float(v333 & 0xffff0000);
-      const float v338 = fmaxf(__fmul_rn(as_float(v330 << 16), v334) + v336, -65504.0f);
-      const float v339 = fmaxf(__fmul_rn(as_float(v330 & 0xffff0000), v334) + v336, -65504.0f);
-      const float v340 = fmaxf(__fmul_rn(as_float(v331 << 16), v334) + v336, -65504.0f);
-      const float v341 = fmaxf(__fmul_rn(as_float(v331 & 0xffff0000), v334) + v336, -65504.0f);
-      const u32 v342 = load_shared1<128>(prmt(value_bits3, column, 0x5524));
-      const u32 v343 = load_shared1<128>(prmt(value_bits3, column, 0x5534));
-      const u32 v344 = shfl(value_bits14, v271);
-      const u32 v345 = shfl(value_bits15, v271);
-      const float v346 = as_float(v344 << 16);
-      const float v347 = as_float(v344 & 0xffff0000);
-      const float v348 = as_float(v345 << 16);
-      const float v349 = as_float(v345 & 0xffff0000);
-      const float v350 = fmaxf(__fmul_rn(as_float(v342 << 16), v346) + v348, -65504.0f);
-      const float v351 = fmaxf(__fmul_rn(as_float(v342 & 0xffff0000), v346) + v348, -65504.0f);
-      const float v352 = fmaxf(__fmul_rn(as_float(v343 << 16), v346) + v348, -65504.0f);
-      const float v353 = fmaxf(__fmul_rn(as_float(v343 & 0xffff0000), v346) + v348, -65504.0f);
-      const u32 v354 = load_shared1<128>(prmt(value_bits4, column, 0x5504));
-      const u32 v355 = load_shared1<128>(prmt(value_bits4, column, 0x5514));
-      const float v356 = fmaxf(__fmul_rn(as_float(v354 << 16), v262) + v264, -65504.0f);
-      const float v357 = fmaxf(__fmul_rn(as_float(v354 & 0xffff0000), v262) + v264, -65504.0f);
-      const float v358 = fmaxf(__fmul_rn(as_float(v355 << 16), v262) + v264, -65504.0f);
-      const float v359 = fmaxf(__fmul_rn(as_float(v355 & 0xffff0000), v262) + v264, -65504.0f);
-      const u32 v360 = load_shared1<128>(prmt(value_bits4, column, 0x5524));
-      const u32 v361 = load_shared1<128>(prmt(value_bits4, column, 0x5534));
-      const float v362 = fmaxf(__fmul_rn(as_float(v360 << 16), v275) + v277, -65504.0f);
-      const float v363 = fmaxf(__fmul_rn(as_float(v360 & 0xffff0000), v275) + v277, -65504.0f);
-      const float v364 = fmaxf(__fmul_rn(as_float(v361 << 16), v275) + v277, -65504.0f);
-      const float v365 = fmaxf(__fmul_rn(as_float(v361 & 0xffff0000), v275) + v277, -65504.0f);
-      const u32 v366 = load_shared1<128>(prmt(value_bits5, column, 0x5504));
-      const u32 v367 = load_shared1<128>(prmt(value_bits5, column, 0x5514));
-      const float v368 = fmaxf(__fmul_rn(as_float(v366 << 16), v287) + v289, -65504.0f);
-      const float v369 = fmaxf(__fmul_rn(as_float(v366 & 0xffff0000), v287) + v289, -65504.0f);
-      const float v370 = fmaxf(__fmul_rn(as_float(v367 << 16), v287) + v289, -65504.0f);
-      const float v371 = fmaxf(__fmul_rn(as_float(v367 & 0xffff0000), v287) + v289, -65504.0f);
-      const u32 v372 = load_shared1<128>(prmt(value_bits5, column, 0x5524));
-      const u32 v373 = load_shared1<128>(prmt(value_bits5, column, 0x5534));
-      const float v374 = fmaxf(__fmul_rn(as_float(v372 << 16), v299) + v301, -65504.0f);
-      const float v375 = fmaxf(__fmul_rn(as_float(v372 & 0xffff0000), v299) + v301, -65504.0f);
-      const float v376 = fmaxf(__fmul_rn(as_float(v373 << 16), v299) + v301, -65504.0f);
-      const float v377 = fmaxf(__fmul_rn(as_float(v373 & 0xffff0000), v299) + v301, -65504.0f);
-      const u32 v378 = load_shared1<128>(prmt(value_bits6, column, 0x5504));
-      const u32 v379 = load_shared1<128>(prmt(value_bits6, column, 0x5514));
-      const float v380 = fmaxf(__fmul_rn(as_float(v378 << 16), v311) + v313, -65504.0f);
-      const float v381 = fmaxf(__fmul_rn(as_float(v378 & 0xffff0000), v311) + v313, -65504.0f);
-      const float v382 = fmaxf(__fmul_rn(as_float(v379 << 16), v311) + v313, -65504.0f);
-      const float v383 = fmaxf(__fmul_rn(as_float(v379 & 0xffff0000), v311) + v313, -65504.0f);
-      const u32 v384 = load_shared1<128>(prmt(value_bits6, column, 0x5524));
-      const u32 v385 = load_shared1<128>(prmt(value_bits6, column, 0x5534));
-      const float v386 = fmaxf(__fmul_rn(as_float(v384 << 16), v323) + v325, -65504.0f);
-      const float v387 = fmaxf(__fmul_rn(as_float(v384 & 0xffff0000), v323) + v325, -65504.0f);
-      const float v388 = fmaxf(__fmul_rn(as_float(v385 << 16), v323) + v325, -65504.0f);
-      const float v389 = fmaxf(__fmul_rn(as_float(v385 & 0xffff0000), v323) + v325, -65504.0f);
-      const u32 v390 = load_shared1<128>(prmt(value_bits7, column, 0x5504));
-      const u32 v391 = load_shared1<128>(prmt(value_bits7, column, 0x5514));
-      const float v392 = fmaxf(__fmul_rn(as_float(v390 << 16), v335) + v337, -65504.0f);
-      const float v393 = fmaxf(__fmul_rn(as_float(v390 & 0xffff0000), v335) + v337, -65504.0f);
-      const float v394 = fmaxf(__fmul_rn(as_float(v391 << 16), v335) + v337, -65504.0f);
-      const float v395 = fmaxf(__fmul_rn(as_float(v391 & 0xffff0000), v335) + v337, -65504.0f);
-      const u32 v396 = load_shared1<128>(prmt(value_bits7, column, 0x5524));
-      const u32 v397 = load_shared1<128>(prmt(value_bits7, column, 0x5534));
-      const float v398 = fmaxf(__fmul_rn(as_float(v396 << 16), v347) + v349, -65504.0f);
-      const float v399 = fmaxf(__fmul_rn(as_float(v396 & 0xffff0000), v347) + v349, -65504.0f);
-      const float v400 = fmaxf(__fmul_rn(as_float(v397 << 16), v347) + v349, -65504.0f);
-      const float v401 = fmaxf(__fmul_rn(as_float(v397 & 0xffff0000), v347) + v349, -65504.0f);
-      char* v402 = page_2 + v252;
-      store4<4096>(v402, pack_f16(fminf(v265, 65504.0f), fminf(v266, 65504.0f)),
-          pack_f16(fminf(v267, 65504.0f), fminf(v268, 65504.0f)),
-          pack_f16(fminf(v278, 65504.0f), fminf(v279, 65504.0f)),
-          pack_f16(fminf(v280, 65504.0f), fminf(v281, 65504.0f)));
-      store4<4608>(v402, pack_f16(fminf(v290, 65504.0f), fminf(v291, 65504.0f)),
-          pack_f16(fminf(v292, 65504.0f), fminf(v293, 65504.0f)),
-          pack_f16(fminf(v302, 65504.0f), fminf(v303, 65504.0f)),
-          pack_f16(fminf(v304, 65504.0f), fminf(v305, 65504.0f)));
-      store4<5120>(v402, pack_f16(fminf(v314, 65504.0f), fminf(v315, 65504.0f)),
-          pack_f16(fminf(v316, 65504.0f), fminf(v317, 65504.0f)),
-          pack_f16(fminf(v326, 65504.0f), fminf(v327, 65504.0f)),
-          pack_f16(fminf(v328, 65504.0f), fminf(v329, 65504.0f)));
-      store4<5632>(v402, pack_f16(fminf(v338, 65504.0f), fminf(v339, 65504.0f)),
-          pack_f16(fminf(v340, 65504.0f), fminf(v341, 65504.0f)),
-          pack_f16(fminf(v350, 65504.0f), fminf(v351, 65504.0f)),
-          pack_f16(fminf(v352, 65504.0f), fminf(v353, 65504.0f)));
-      store4<6144>(v402, pack_f16(fminf(v356, 65504.0f), fminf(v357, 65504.0f)),
-          pack_f16(fminf(v358, 65504.0f), fminf(v359, 65504.0f)),
-          pack_f16(fminf(v362, 65504.0f), fminf(v363, 65504.0f)),
-          pack_f16(fminf(v364, 65504.0f), fminf(v365, 65504.0f)));
-      store4<6656>(v402, pack_f16(fminf(v368, 65504.0f), fminf(v369, 65504.0f)),
-          pack_f16(fminf(v370, 65504.0f), fminf(v371, 65504.0f)),
-          pack_f16(fminf(v374, 65504.0f), fminf(v375, 65504.0f)),
-          pack_f16(fminf(v376, 65504.0f), fminf(v377, 65504.0f)));
-      store4<7168>(v402, pack_f16(fminf(v380, 65504.0f), fminf(v381, 65504.0f)),
-          pack_f16(fminf(v382, 65504.0f), fminf(v383, 65504.0f)),
-          pack_f16(fminf(v386, 65504.0f), fminf(v387, 65504.0f)),
-          pack_f16(fminf(v388, 65504.0f), fminf(v389, 65504.0f)));
-      store4<7680>(v402, pack_f16(fminf(v392, 65504.0f), fminf(v393, 65504.0f)),
-          pack_f16(fminf(v394, 65504.0f), fminf(v395, 65504.0f)),
-          pack_f16(fminf(v398, 65504.0f), fminf(v399, 65504.0f)),
-          pack_f16(fminf(v400, 65504.0f), fminf(v401, 65504.0f)));
+      const u32 v146 = t * 2;
+      const u32 v147 = (v146 & 7) * 4;
+      const u32 v148 = shfl(value_bits8, v147);
+      const u32 v149 = shfl(value_bits9, v147);
+      const float v150 = as_float(v148 << 16);
+      const float v151 = as_float(v148 & 0xffff0000);
+      const float v152 = as_float(v149 << 16);
+      const float v153 = as_float(v149 & 0xffff0000);
+      float v154, v155;
+      unpack_f16(v154, v155, v144);
+      float v156, v157;
+      unpack_f16(v156, v157, v145);
+      const u32 v158 = load_shared1(prmt(value_bits0, column, 0x5524));
+      const u32 v159 = load_shared1(prmt(value_bits0, column, 0x5534));
+      const u32 v160 = ((v146 + 1) & 7) * 4;
+      const u32 v161 = shfl(value_bits8, v160);
+      const u32 v162 = shfl(value_bits9, v160);
+      const float v163 = as_float(v161 << 16);
+      const float v164 = as_float(v161 & 0xffff0000);
+      const float v165 = as_float(v162 << 16);
+      const float v166 = as_float(v162 & 0xffff0000);
+      float v167, v168;
+      unpack_f16(v167, v168, v158);
+      float v169, v170;
+      unpack_f16(v169, v170, v159);
+      const u32 v171 = load_shared1(prmt(value_bits1, column, 0x5504));
+      const u32 v172 = load_shared1(prmt(value_bits1, column, 0x5514));
+      const u32 v173 = shfl(value_bits10, v147);
+      const u32 v174 = shfl(value_bits11, v147);
+      const float v175 = as_float(v173 << 16);
+      const float v176 = as_float(v173 & 0xffff0000);
+      const float v177 = as_float(v174 << 16);
+      const float v178 = as_float(v174 & 0xffff0000);
+      float v179, v180;
+      unpack_f16(v179, v180, v171);
+      float v181, v182;
+      unpack_f16(v181, v182, v172);
+      const u32 v183 = load_shared1(prmt(value_bits1, column, 0x5524));
+      const u32 v184 = load_shared1(prmt(value_bits1, column, 0x5534));
+      const u32 v185 = shfl(value_bits10, v160);
+      const u32 v186 = shfl(value_bits11, v160);
+      const float v187 = as_float(v185 << 16);
+      const float v188 = as_float(v185 & 0xffff0000);
+      const float v189 = as_float(v186 << 16);
+      const float v190 = as_float(v186 & 0xffff0000);
+      float v191, v192;
+      unpack_f16(v191, v192, v183);
+      float v193, v194;
+      unpack_f16(v193, v194, v184);
+      const u32 v195 = load_shared1(prmt(value_bits2, column, 0x5504));
+      const u32 v196 = load_shared1(prmt(value_bits2, column, 0x5514));
+      const u32 v197 = shfl(value_bits12, v147);
+      const u32 v198 = shfl(value_bits13, v147);
+      const float v199 = as_float(v197 << 16);
+      const float v200 = as_float(v197 & 0xffff0000);
+      const float v201 = as_float(v198 << 16);
+      const float v202 = as_float(v198 & 0xffff0000);
+      float v203, v204;
+      unpack_f16(v203, v204, v195);
+      float v205, v206;
+      unpack_f16(v205, v206, v196);
+      const u32 v207 = load_shared1(prmt(value_bits2, column, 0x5524));
+      const u32 v208 = load_shared1(prmt(value_bits2, column, 0x5534));
+      const u32 v209 = shfl(value_bits12, v160);
+      const u32 v210 = shfl(value_bits13, v160);
+      const float v211 = as_float(v209 << 16);
+      const float v212 = as_float(v209 & 0xffff0000);
+      const float v213 = as_float(v210 << 16);
+      const float v214 = as_float(v210 & 0xffff0000);
+      float v215, v216;
+      unpack_f16(v215, v216, v207);
+      float v217, v218;
+      unpack_f16(v217, v218, v208);
+      const u32 v219 = load_shared1(prmt(value_bits3, column, 0x5504));
+      const u32 v220 = load_shared1(prmt(value_bits3, column, 0x5514));
+      const u32 v221 = shfl(value_bits14, v147);
+      const u32 v222 = shfl(value_bits15, v147);
+      const float v223 = as_float(v221 << 16);
+      const float v224 = as_float(v221 & 0xffff0000);
+      const float v225 = as_float(v222 << 16);
+      const float v226 = as_float(v222 & 0xffff0000);
+      float v227, v228;
+      unpack_f16(v227, v228, v219);
+      float v229, v230;
+      unpack_f16(v229, v230, v220);
+      const u32 v231 = load_shared1(prmt(value_bits3, column, 0x5524));
+      const u32 v232 = load_shared1(prmt(value_bits3, column, 0x5534));
+      const u32 v233 = shfl(value_bits14, v160);
+      const u32 v234 = shfl(value_bits15, v160);
+      const float v235 = as_float(v233 << 16);
+      const float v236 = as_float(v233 & 0xffff0000);
+      const float v237 = as_float(v234 << 16);
+      const float v238 = as_float(v234 & 0xffff0000);
+      float v239, v240;
+      unpack_f16(v239, v240, v231);
+      float v241, v242;
+      unpack_f16(v241, v242, v232);
+      const u32 v243 = load_shared1(prmt(value_bits4, column, 0x5504));
+      const u32 v244 = load_shared1(prmt(value_bits4, column, 0x5514));
+      float v245, v246;
+      unpack_f16(v245, v246, v243);
+      float v247, v248;
+      unpack_f16(v247, v248, v244);
+      const u32 v249 = load_shared1(prmt(value_bits4, column, 0x5524));
+      const u32 v250 = load_shared1(prmt(value_bits4, column, 0x5534));
+      float v251, v252;
+      unpack_f16(v251, v252, v249);
+      float v253, v254;
+      unpack_f16(v253, v254, v250);
+      const u32 v255 = load_shared1(prmt(value_bits5, column, 0x5504));
+      const u32 v256 = load_shared1(prmt(value_bits5, column, 0x5514));
+      float v257, v258;
+      unpack_f16(v257, v258, v255);
+      float v259, v260;
+      unpack_f16(v259, v260, v256);
+      const u32 v261 = load_shared1(prmt(value_bits5, column, 0x5524));
+      const u32 v262 = load_shared1(prmt(value_bits5, column, 0x5534));
+      float v263, v264;
+      unpack_f16(v263, v264, v261);
+      float v265, v266;
+      unpack_f16(v265, v266, v262);
+      const u32 v267 = load_shared1(prmt(value_bits6, column, 0x5504));
+      const u32 v268 = load_shared1(prmt(value_bits6, column, 0x5514));
+      float v269, v270;
+      unpack_f16(v269, v270, v267);
+      float v271, v272;
+      unpack_f16(v271, v272, v268);
+      const u32 v273 = load_shared1(prmt(value_bits6, column, 0x5524));
+      const u32 v274 = load_shared1(prmt(value_bits6, column, 0x5534));
+      float v275, v276;
+      unpack_f16(v275, v276, v273);
+      float v277, v278;
+      unpack_f16(v277, v278, v274);
+      const u32 v279 = load_shared1(prmt(value_bits7, column, 0x5504));
+      const u32 v280 = load_shared1(prmt(value_bits7, column, 0x5514));
+      float v281, v282;
+      unpack_f16(v281, v282, v279);
+      float v283, v284;
+      unpack_f16(v283, v284, v280);
+      const u32 v285 = load_shared1(prmt(value_bits7, column, 0x5524));
+      const u32 v286 = load_shared1(prmt(value_bits7, column, 0x5534));
+      float v287, v288;
+      unpack_f16(v287, v288, v285);
+      float v289, v290;
+      unpack_f16(v289, v290, v286);
+      char* v291 = page_2 + v141;
+      store4<4096>(v291, finite_f16(pack_f16(__fmul_rn(v154, v150) + v152, __fmul_rn(v155, v150) + v152)),
+          finite_f16(pack_f16(__fmul_rn(v156, v150) + v152, __fmul_rn(v157, v150) + v152)),
+          finite_f16(pack_f16(__fmul_rn(v167, v163) + v165, __fmul_rn(v168, v163) + v165)),
+          finite_f16(pack_f16(__fmul_rn(v169, v163) + v165, __fmul_rn(v170, v163) + v165)));
+      store4<4608>(v291, finite_f16(pack_f16(__fmul_rn(v179, v175) + v177, __fmul_rn(v180, v175) + v177)),
+          finite_f16(pack_f16(__fmul_rn(v181, v175) + v177, __fmul_rn(v182, v175) + v177)),
+          finite_f16(pack_f16(__fmul_rn(v191, v187) + v189, __fmul_rn(v192, v187) + v189)),
+          finite_f16(pack_f16(__fmul_rn(v193, v187) + v189, __fmul_rn(v194, v187) + v189)));
+      store4<5120>(v291, finite_f16(pack_f16(__fmul_rn(v203, v199) + v201, __fmul_rn(v204, v199) + v201)),
+          finite_f16(pack_f16(__fmul_rn(v205, v199) + v201, __fmul_rn(v206, v199) + v201)),
+          finite_f16(pack_f16(__fmul_rn(v215, v211) + v213, __fmul_rn(v216, v211) + v213)),
+          finite_f16(pack_f16(__fmul_rn(v217, v211) + v213, __fmul_rn(v218, v211) + v213)));
+      store4<5632>(v291, finite_f16(pack_f16(__fmul_rn(v227, v223) + v225, __fmul_rn(v228, v223) + v225)),
+          finite_f16(pack_f16(__fmul_rn(v229, v223) + v225, __fmul_rn(v230, v223) + v225)),
+          finite_f16(pack_f16(__fmul_rn(v239, v235) + v237, __fmul_rn(v240, v235) + v237)),
+          finite_f16(pack_f16(__fmul_rn(v241, v235) + v237, __fmul_rn(v242, v235) + v237)));
+      store4<6144>(v291, finite_f16(pack_f16(__fmul_rn(v245, v151) + v153, __fmul_rn(v246, v151) + v153)),
+          finite_f16(pack_f16(__fmul_rn(v247, v151) + v153, __fmul_rn(v248, v151) + v153)),
+          finite_f16(pack_f16(__fmul_rn(v251, v164) + v166, __fmul_rn(v252, v164) + v166)),
+          finite_f16(pack_f16(__fmul_rn(v253, v164) + v166, __fmul_rn(v254, v164) + v166)));
+      store4<6656>(v291, finite_f16(pack_f16(__fmul_rn(v257, v176) + v178, __fmul_rn(v258, v176) + v178)),
+          finite_f16(pack_f16(__fmul_rn(v259, v176) + v178, __fmul_rn(v260, v176) + v178)),
+          finite_f16(pack_f16(__fmul_rn(v263, v188) + v190, __fmul_rn(v264, v188) + v190)),
+          finite_f16(pack_f16(__fmul_rn(v265, v188) + v190, __fmul_rn(v266, v188) + v190)));
+      store4<7168>(v291, finite_f16(pack_f16(__fmul_rn(v269, v200) + v202, __fmul_rn(v270, v200) + v202)),
+          finite_f16(pack_f16(__fmul_rn(v271, v200) + v202, __fmul_rn(v272, v200) + v202)),
+          finite_f16(pack_f16(__fmul_rn(v275, v212) + v214, __fmul_rn(v276, v212) + v214)),
+          finite_f16(pack_f16(__fmul_rn(v277, v212) + v214, __fmul_rn(v278, v212) + v214)));
+      store4<7680>(v291, finite_f16(pack_f16(__fmul_rn(v281, v224) + v226, __fmul_rn(v282, v224) + v226)),
+          finite_f16(pack_f16(__fmul_rn(v283, v224) + v226, __fmul_rn(v284, v224) + v226)),
+          finite_f16(pack_f16(__fmul_rn(v287, v236) + v238, __fmul_rn(v288, v236) + v238)),
+          finite_f16(pack_f16(__fmul_rn(v289, v236) + v238, __fmul_rn(v290, v236) + v238)));
     }
   }
 }

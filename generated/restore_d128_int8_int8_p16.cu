@@ -23,15 +23,17 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP u32 fma_f16(u32 x0, u32 x1, u32 x2) {
+KERF_OP u32 finite_f16(u32 x0) {
   u32 d0;
-  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
   return d0;
 }
 
-KERF_OP u32 fma_bf16(u32 x0, u32 x1, u32 x2) {
+KERF_OP u32 fma_f16(u32 x0, u32 x1, u32 x2) {
   u32 d0;
-  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
   return d0;
 }
 
@@ -64,6 +66,22 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
 // Expands cold pages into exact pages, for a later tier to encode. One KV head's page takes page_warps warps, and a
 // block has block_warps. The grid is (blocks for all jobs and KV heads, 2 for keys and values, layers).
 //
@@ -93,6 +111,8 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d128_int8_int8_p16(
   const u64 v1 = u64(blockIdx.z);
   char* v2 = exact + v1 * exact_layer_bytes;
   char* v3 = cold + v1 * cold_layer_bytes;
+  await_earlier();
+  admit_next();
   const u32 thread = threadIdx.x;
   const u32 warp = thread >> 5;
   const u32 unit = blockIdx.x * 4 + warp;
@@ -128,454 +148,350 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d128_int8_int8_p16(
       stream4<4224>(key_bits20, key_bits21, key_bits22, key_bits23, v8);
       const u32 v9 = prmt(key_bits0, 0, 0x4140) | 0x64006400;
       const u32 v10 = prmt(key_bits0, 0, 0x4342) | 0x64006400;
-      float v11, v12;
-      unpack_f16(v11, v12, fma_f16(v9, 0x3c003c00u, 0xe480e480u));
-      float v13, v14;
-      unpack_f16(v13, v14, fma_f16(v10, 0x3c003c00u, 0xe480e480u));
-      const float v15 = as_float(key_bits16 << 16);
-      const float v16 = as_float(key_bits16 & 0xffff0000);
-      const float v17 = as_float(key_bits17 << 16);
-      const float v18 = as_float(key_bits17 & 0xffff0000);
-      const float v19 = fminf(fmaxf(__fmul_rn(v11, v15) + v17, -65504.0f), 65504.0f);
-      const float v20 = fminf(fmaxf(__fmul_rn(v12, v15) + v17, -65504.0f), 65504.0f);
-      const float v21 = fminf(fmaxf(__fmul_rn(v13, v15) + v17, -65504.0f), 65504.0f);
-      const float v22 = fminf(fmaxf(__fmul_rn(v14, v15) + v17, -65504.0f), 65504.0f);
-      const u32 v23 = prmt(key_bits1, 0, 0x4140) | 0x64006400;
-      const u32 v24 = prmt(key_bits1, 0, 0x4342) | 0x64006400;
-      float v25, v26;
-      unpack_f16(v25, v26, fma_f16(v23, 0x3c003c00u, 0xe480e480u));
-      float v27, v28;
-      unpack_f16(v27, v28, fma_f16(v24, 0x3c003c00u, 0xe480e480u));
-      const float v29 = fminf(fmaxf(__fmul_rn(v25, v15) + v17, -65504.0f), 65504.0f);
-      const float v30 = fminf(fmaxf(__fmul_rn(v26, v15) + v17, -65504.0f), 65504.0f);
-      const float v31 = fminf(fmaxf(__fmul_rn(v27, v15) + v17, -65504.0f), 65504.0f);
-      const float v32 = fminf(fmaxf(__fmul_rn(v28, v15) + v17, -65504.0f), 65504.0f);
-      const u32 v33 = prmt(key_bits2, 0, 0x4140) | 0x64006400;
-      const u32 v34 = prmt(key_bits2, 0, 0x4342) | 0x64006400;
-      float v35, v36;
-      unpack_f16(v35, v36, fma_f16(v33, 0x3c003c00u, 0xe480e480u));
+      const float v11 = as_float(key_bits16 << 16);
+      const float v12 = as_float(key_bits16 & 0xffff0000);
+      const float v13 = as_float(key_bits17 << 16);
+      const float v14 = as_float(key_bits17 & 0xffff0000);
+      float v15, v16;
+      unpack_f16(v15, v16, fma_f16(v9, 0x3c003c00u, 0xe480e480u));
+      float v17, v18;
+      unpack_f16(v17, v18, fma_f16(v10, 0x3c003c00u, 0xe480e480u));
+      const u32 v19 = prmt(key_bits1, 0, 0x4140) | 0x64006400;
+      const u32 v20 = prmt(key_bits1, 0, 0x4342) | 0x64006400;
+      float v21, v22;
+      unpack_f16(v21, v22, fma_f16(v19, 0x3c003c00u, 0xe480e480u));
+      float v23, v24;
+      unpack_f16(v23, v24, fma_f16(v20, 0x3c003c00u, 0xe480e480u));
+      const u32 v25 = prmt(key_bits2, 0, 0x4140) | 0x64006400;
+      const u32 v26 = prmt(key_bits2, 0, 0x4342) | 0x64006400;
+      const float v27 = as_float(key_bits18 << 16);
+      const float v28 = as_float(key_bits18 & 0xffff0000);
+      const float v29 = as_float(key_bits19 << 16);
+      const float v30 = as_float(key_bits19 & 0xffff0000);
+      float v31, v32;
+      unpack_f16(v31, v32, fma_f16(v25, 0x3c003c00u, 0xe480e480u));
+      float v33, v34;
+      unpack_f16(v33, v34, fma_f16(v26, 0x3c003c00u, 0xe480e480u));
+      const u32 v35 = prmt(key_bits3, 0, 0x4140) | 0x64006400;
+      const u32 v36 = prmt(key_bits3, 0, 0x4342) | 0x64006400;
       float v37, v38;
-      unpack_f16(v37, v38, fma_f16(v34, 0x3c003c00u, 0xe480e480u));
-      const float v39 = as_float(key_bits18 << 16);
-      const float v40 = as_float(key_bits18 & 0xffff0000);
-      const float v41 = as_float(key_bits19 << 16);
-      const float v42 = as_float(key_bits19 & 0xffff0000);
-      const float v43 = fminf(fmaxf(__fmul_rn(v35, v39) + v41, -65504.0f), 65504.0f);
-      const float v44 = fminf(fmaxf(__fmul_rn(v36, v39) + v41, -65504.0f), 65504.0f);
-      const float v45 = fminf(fmaxf(__fmul_rn(v37, v39) + v41, -65504.0f), 65504.0f);
-      const float v46 = fminf(fmaxf(__fmul_rn(v38, v39) + v41, -65504.0f), 65504.0f);
-      const u32 v47 = prmt(key_bits3, 0, 0x4140) | 0x64006400;
-      const u32 v48 = prmt(key_bits3, 0, 0x4342) | 0x64006400;
+      unpack_f16(v37, v38, fma_f16(v35, 0x3c003c00u, 0xe480e480u));
+      float v39, v40;
+      unpack_f16(v39, v40, fma_f16(v36, 0x3c003c00u, 0xe480e480u));
+      const u32 v41 = prmt(key_bits4, 0, 0x4140) | 0x64006400;
+      const u32 v42 = prmt(key_bits4, 0, 0x4342) | 0x64006400;
+      const float v43 = as_float(key_bits20 << 16);
+      const float v44 = as_float(key_bits20 & 0xffff0000);
+      const float v45 = as_float(key_bits21 << 16);
+      const float v46 = as_float(key_bits21 & 0xffff0000);
+      float v47, v48;
+      unpack_f16(v47, v48, fma_f16(v41, 0x3c003c00u, 0xe480e480u));
       float v49, v50;
-      unpack_f16(v49, v50, fma_f16(v47, 0x3c003c00u, 0xe480e480u));
-      float v51, v52;
-      unpack_f16(v51, v52, fma_f16(v48, 0x3c003c00u, 0xe480e480u));
-      const float v53 = fminf(fmaxf(__fmul_rn(v49, v39) + v41, -65504.0f), 65504.0f);
-      const float v54 = fminf(fmaxf(__fmul_rn(v50, v39) + v41, -65504.0f), 65504.0f);
-      const float v55 = fminf(fmaxf(__fmul_rn(v51, v39) + v41, -65504.0f), 65504.0f);
-      const float v56 = fminf(fmaxf(__fmul_rn(v52, v39) + v41, -65504.0f), 65504.0f);
-      const u32 v57 = prmt(key_bits4, 0, 0x4140) | 0x64006400;
-      const u32 v58 = prmt(key_bits4, 0, 0x4342) | 0x64006400;
-      float v59, v60;
-      unpack_f16(v59, v60, fma_f16(v57, 0x3c003c00u, 0xe480e480u));
-      float v61, v62;
-      unpack_f16(v61, v62, fma_f16(v58, 0x3c003c00u, 0xe480e480u));
-      const float v63 = as_float(key_bits20 << 16);
-      const float v64 = as_float(key_bits20 & 0xffff0000);
-      const float v65 = as_float(key_bits21 << 16);
-      const float v66 = as_float(key_bits21 & 0xffff0000);
-      const float v67 = fminf(fmaxf(__fmul_rn(v59, v63) + v65, -65504.0f), 65504.0f);
-      const float v68 = fminf(fmaxf(__fmul_rn(v60, v63) + v65, -65504.0f), 65504.0f);
-      const float v69 = fminf(fmaxf(__fmul_rn(v61, v63) + v65, -65504.0f), 65504.0f);
-      const float v70 = fminf(fmaxf(__fmul_rn(v62, v63) + v65, -65504.0f), 65504.0f);
-      const u32 v71 = prmt(key_bits5, 0, 0x4140) | 0x64006400;
-      const u32 v72 = prmt(key_bits5, 0, 0x4342) | 0x64006400;
-      float v73, v74;
-      unpack_f16(v73, v74, fma_f16(v71, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v49, v50, fma_f16(v42, 0x3c003c00u, 0xe480e480u));
+      const u32 v51 = prmt(key_bits5, 0, 0x4140) | 0x64006400;
+      const u32 v52 = prmt(key_bits5, 0, 0x4342) | 0x64006400;
+      float v53, v54;
+      unpack_f16(v53, v54, fma_f16(v51, 0x3c003c00u, 0xe480e480u));
+      float v55, v56;
+      unpack_f16(v55, v56, fma_f16(v52, 0x3c003c00u, 0xe480e480u));
+      const u32 v57 = prmt(key_bits6, 0, 0x4140) | 0x64006400;
+      const u32 v58 = prmt(key_bits6, 0, 0x4342) | 0x64006400;
+      const float v59 = as_float(key_bits22 << 16);
+      const float v60 = as_float(key_bits22 & 0xffff0000);
+      const float v61 = as_float(key_bits23 << 16);
+      const float v62 = as_float(key_bits23 & 0xffff0000);
+      float v63, v64;
+      unpack_f16(v63, v64, fma_f16(v57, 0x3c003c00u, 0xe480e480u));
+      float v65, v66;
+      unpack_f16(v65, v66, fma_f16(v58, 0x3c003c00u, 0xe480e480u));
+      const u32 v67 = prmt(key_bits7, 0, 0x4140) | 0x64006400;
+      const u32 v68 = prmt(key_bits7, 0, 0x4342) | 0x64006400;
+      float v69, v70;
+      unpack_f16(v69, v70, fma_f16(v67, 0x3c003c00u, 0xe480e480u));
+      float v71, v72;
+      unpack_f16(v71, v72, fma_f16(v68, 0x3c003c00u, 0xe480e480u));
+      const u32 v73 = prmt(key_bits8, 0, 0x4140) | 0x64006400;
+      const u32 v74 = prmt(key_bits8, 0, 0x4342) | 0x64006400;
       float v75, v76;
-      unpack_f16(v75, v76, fma_f16(v72, 0x3c003c00u, 0xe480e480u));
-      const float v77 = fminf(fmaxf(__fmul_rn(v73, v63) + v65, -65504.0f), 65504.0f);
-      const float v78 = fminf(fmaxf(__fmul_rn(v74, v63) + v65, -65504.0f), 65504.0f);
-      const float v79 = fminf(fmaxf(__fmul_rn(v75, v63) + v65, -65504.0f), 65504.0f);
-      const float v80 = fminf(fmaxf(__fmul_rn(v76, v63) + v65, -65504.0f), 65504.0f);
-      const u32 v81 = prmt(key_bits6, 0, 0x4140) | 0x64006400;
-      const u32 v82 = prmt(key_bits6, 0, 0x4342) | 0x64006400;
+      unpack_f16(v75, v76, fma_f16(v73, 0x3c003c00u, 0xe480e480u));
+      float v77, v78;
+      unpack_f16(v77, v78, fma_f16(v74, 0x3c003c00u, 0xe480e480u));
+      const u32 v79 = prmt(key_bits9, 0, 0x4140) | 0x64006400;
+      const u32 v80 = prmt(key_bits9, 0, 0x4342) | 0x64006400;
+      float v81, v82;
+      unpack_f16(v81, v82, fma_f16(v79, 0x3c003c00u, 0xe480e480u));
       float v83, v84;
-      unpack_f16(v83, v84, fma_f16(v81, 0x3c003c00u, 0xe480e480u));
-      float v85, v86;
-      unpack_f16(v85, v86, fma_f16(v82, 0x3c003c00u, 0xe480e480u));
-      const float v87 = as_float(key_bits22 << 16);
-      const float v88 = as_float(key_bits22 & 0xffff0000);
-      const float v89 = as_float(key_bits23 << 16);
-      const float v90 = as_float(key_bits23 & 0xffff0000);
-      const float v91 = fminf(fmaxf(__fmul_rn(v83, v87) + v89, -65504.0f), 65504.0f);
-      const float v92 = fminf(fmaxf(__fmul_rn(v84, v87) + v89, -65504.0f), 65504.0f);
-      const float v93 = fminf(fmaxf(__fmul_rn(v85, v87) + v89, -65504.0f), 65504.0f);
-      const float v94 = fminf(fmaxf(__fmul_rn(v86, v87) + v89, -65504.0f), 65504.0f);
-      const u32 v95 = prmt(key_bits7, 0, 0x4140) | 0x64006400;
-      const u32 v96 = prmt(key_bits7, 0, 0x4342) | 0x64006400;
-      float v97, v98;
-      unpack_f16(v97, v98, fma_f16(v95, 0x3c003c00u, 0xe480e480u));
+      unpack_f16(v83, v84, fma_f16(v80, 0x3c003c00u, 0xe480e480u));
+      const u32 v85 = prmt(key_bits10, 0, 0x4140) | 0x64006400;
+      const u32 v86 = prmt(key_bits10, 0, 0x4342) | 0x64006400;
+      float v87, v88;
+      unpack_f16(v87, v88, fma_f16(v85, 0x3c003c00u, 0xe480e480u));
+      float v89, v90;
+      unpack_f16(v89, v90, fma_f16(v86, 0x3c003c00u, 0xe480e480u));
+      const u32 v91 = prmt(key_bits11, 0, 0x4140) | 0x64006400;
+      const u32 v92 = prmt(key_bits11, 0, 0x4342) | 0x64006400;
+      float v93, v94;
+      unpack_f16(v93, v94, fma_f16(v91, 0x3c003c00u, 0xe480e480u));
+      float v95, v96;
+      unpack_f16(v95, v96, fma_f16(v92, 0x3c003c00u, 0xe480e480u));
+      const u32 v97 = prmt(key_bits12, 0, 0x4140) | 0x64006400;
+      const u32 v98 = prmt(key_bits12, 0, 0x4342) | 0x64006400;
       float v99, v100;
-      unpack_f16(v99, v100, fma_f16(v96, 0x3c003c00u, 0xe480e480u));
-      const float v101 = fminf(fmaxf(__fmul_rn(v97, v87) + v89, -65504.0f), 65504.0f);
-      const float v102 = fminf(fmaxf(__fmul_rn(v98, v87) + v89, -65504.0f), 65504.0f);
-      const float v103 = fminf(fmaxf(__fmul_rn(v99, v87) + v89, -65504.0f), 65504.0f);
-      const float v104 = fminf(fmaxf(__fmul_rn(v100, v87) + v89, -65504.0f), 65504.0f);
-      const u32 v105 = prmt(key_bits8, 0, 0x4140) | 0x64006400;
-      const u32 v106 = prmt(key_bits8, 0, 0x4342) | 0x64006400;
+      unpack_f16(v99, v100, fma_f16(v97, 0x3c003c00u, 0xe480e480u));
+      float v101, v102;
+      unpack_f16(v101, v102, fma_f16(v98, 0x3c003c00u, 0xe480e480u));
+      const u32 v103 = prmt(key_bits13, 0, 0x4140) | 0x64006400;
+      const u32 v104 = prmt(key_bits13, 0, 0x4342) | 0x64006400;
+      float v105, v106;
+      unpack_f16(v105, v106, fma_f16(v103, 0x3c003c00u, 0xe480e480u));
       float v107, v108;
-      unpack_f16(v107, v108, fma_f16(v105, 0x3c003c00u, 0xe480e480u));
-      float v109, v110;
-      unpack_f16(v109, v110, fma_f16(v106, 0x3c003c00u, 0xe480e480u));
-      const float v111 = fminf(fmaxf(__fmul_rn(v107, v16) + v18, -65504.0f), 65504.0f);
-      const float v112 = fminf(fmaxf(__fmul_rn(v108, v16) + v18, -65504.0f), 65504.0f);
-      const float v113 = fminf(fmaxf(__fmul_rn(v109, v16) + v18, -65504.0f), 65504.0f);
-      const float v114 = fminf(fmaxf(__fmul_rn(v110, v16) + v18, -65504.0f), 65504.0f);
-      const u32 v115 = prmt(key_bits9, 0, 0x4140) | 0x64006400;
-      const u32 v116 = prmt(key_bits9, 0, 0x4342) | 0x64006400;
+      unpack_f16(v107, v108, fma_f16(v104, 0x3c003c00u, 0xe480e480u));
+      const u32 v109 = prmt(key_bits14, 0, 0x4140) | 0x64006400;
+      const u32 v110 = prmt(key_bits14, 0, 0x4342) | 0x64006400;
+      float v111, v112;
+      unpack_f16(v111, v112, fma_f16(v109, 0x3c003c00u, 0xe480e480u));
+      float v113, v114;
+      unpack_f16(v113, v114, fma_f16(v110, 0x3c003c00u, 0xe480e480u));
+      const u32 v115 = prmt(key_bits15, 0, 0x4140) | 0x64006400;
+      const u32 v116 = prmt(key_bits15, 0, 0x4342) | 0x64006400;
       float v117, v118;
       unpack_f16(v117, v118, fma_f16(v115, 0x3c003c00u, 0xe480e480u));
       float v119, v120;
       unpack_f16(v119, v120, fma_f16(v116, 0x3c003c00u, 0xe480e480u));
-      const float v121 = fminf(fmaxf(__fmul_rn(v117, v16) + v18, -65504.0f), 65504.0f);
-      const float v122 = fminf(fmaxf(__fmul_rn(v118, v16) + v18, -65504.0f), 65504.0f);
-      const float v123 = fminf(fmaxf(__fmul_rn(v119, v16) + v18, -65504.0f), 65504.0f);
-      const float v124 = fminf(fmaxf(__fmul_rn(v120, v16) + v18, -65504.0f), 65504.0f);
-      const u32 v125 = prmt(key_bits10, 0, 0x4140) | 0x64006400;
-      const u32 v126 = prmt(key_bits10, 0, 0x4342) | 0x64006400;
-      float v127, v128;
-      unpack_f16(v127, v128, fma_f16(v125, 0x3c003c00u, 0xe480e480u));
-      float v129, v130;
-      unpack_f16(v129, v130, fma_f16(v126, 0x3c003c00u, 0xe480e480u));
-      const float v131 = fminf(fmaxf(__fmul_rn(v127, v40) + v42, -65504.0f), 65504.0f);
-      const float v132 = fminf(fmaxf(__fmul_rn(v128, v40) + v42, -65504.0f), 65504.0f);
-      const float v133 = fminf(fmaxf(__fmul_rn(v129, v40) + v42, -65504.0f), 65504.0f);
-      const float v134 = fminf(fmaxf(__fmul_rn(v130, v40) + v42, -65504.0f), 65504.0f);
-      const u32 v135 = prmt(key_bits11, 0, 0x4140) | 0x64006400;
-      const u32 v136 = prmt(key_bits11, 0, 0x4342) | 0x64006400;
-      float v137, v138;
-      unpack_f16(v137, v138, fma_f16(v135, 0x3c003c00u, 0xe480e480u));
-      float v139, v140;
-      unpack_f16(v139, v140, fma_f16(v136, 0x3c003c00u, 0xe480e480u));
-      const float v141 = fminf(fmaxf(__fmul_rn(v137, v40) + v42, -65504.0f), 65504.0f);
-      const float v142 = fminf(fmaxf(__fmul_rn(v138, v40) + v42, -65504.0f), 65504.0f);
-      const float v143 = fminf(fmaxf(__fmul_rn(v139, v40) + v42, -65504.0f), 65504.0f);
-      const float v144 = fminf(fmaxf(__fmul_rn(v140, v40) + v42, -65504.0f), 65504.0f);
-      const u32 v145 = prmt(key_bits12, 0, 0x4140) | 0x64006400;
-      const u32 v146 = prmt(key_bits12, 0, 0x4342) | 0x64006400;
-      float v147, v148;
-      unpack_f16(v147, v148, fma_f16(v145, 0x3c003c00u, 0xe480e480u));
-      float v149, v150;
-      unpack_f16(v149, v150, fma_f16(v146, 0x3c003c00u, 0xe480e480u));
-      const float v151 = fminf(fmaxf(__fmul_rn(v147, v64) + v66, -65504.0f), 65504.0f);
-      const float v152 = fminf(fmaxf(__fmul_rn(v148, v64) + v66, -65504.0f), 65504.0f);
-      const float v153 = fminf(fmaxf(__fmul_rn(v149, v64) + v66, -65504.0f), 65504.0f);
-      const float v154 = fminf(fmaxf(__fmul_rn(v150, v64) + v66, -65504.0f), 65504.0f);
-      const u32 v155 = prmt(key_bits13, 0, 0x4140) | 0x64006400;
-      const u32 v156 = prmt(key_bits13, 0, 0x4342) | 0x64006400;
-      float v157, v158;
-      unpack_f16(v157, v158, fma_f16(v155, 0x3c003c00u, 0xe480e480u));
-      float v159, v160;
-      unpack_f16(v159, v160, fma_f16(v156, 0x3c003c00u, 0xe480e480u));
-      const float v161 = fminf(fmaxf(__fmul_rn(v157, v64) + v66, -65504.0f), 65504.0f);
-      const float v162 = fminf(fmaxf(__fmul_rn(v158, v64) + v66, -65504.0f), 65504.0f);
-      const float v163 = fminf(fmaxf(__fmul_rn(v159, v64) + v66, -65504.0f), 65504.0f);
-      const float v164 = fminf(fmaxf(__fmul_rn(v160, v64) + v66, -65504.0f), 65504.0f);
-      const u32 v165 = prmt(key_bits14, 0, 0x4140) | 0x64006400;
-      const u32 v166 = prmt(key_bits14, 0, 0x4342) | 0x64006400;
-      float v167, v168;
-      unpack_f16(v167, v168, fma_f16(v165, 0x3c003c00u, 0xe480e480u));
-      float v169, v170;
-      unpack_f16(v169, v170, fma_f16(v166, 0x3c003c00u, 0xe480e480u));
-      const float v171 = fminf(fmaxf(__fmul_rn(v167, v88) + v90, -65504.0f), 65504.0f);
-      const float v172 = fminf(fmaxf(__fmul_rn(v168, v88) + v90, -65504.0f), 65504.0f);
-      const float v173 = fminf(fmaxf(__fmul_rn(v169, v88) + v90, -65504.0f), 65504.0f);
-      const float v174 = fminf(fmaxf(__fmul_rn(v170, v88) + v90, -65504.0f), 65504.0f);
-      const u32 v175 = prmt(key_bits15, 0, 0x4140) | 0x64006400;
-      const u32 v176 = prmt(key_bits15, 0, 0x4342) | 0x64006400;
-      float v177, v178;
-      unpack_f16(v177, v178, fma_f16(v175, 0x3c003c00u, 0xe480e480u));
-      float v179, v180;
-      unpack_f16(v179, v180, fma_f16(v176, 0x3c003c00u, 0xe480e480u));
-      const float v181 = fminf(fmaxf(__fmul_rn(v177, v88) + v90, -65504.0f), 65504.0f);
-      const float v182 = fminf(fmaxf(__fmul_rn(v178, v88) + v90, -65504.0f), 65504.0f);
-      const float v183 = fminf(fmaxf(__fmul_rn(v179, v88) + v90, -65504.0f), 65504.0f);
-      const float v184 = fminf(fmaxf(__fmul_rn(v180, v88) + v90, -65504.0f), 65504.0f);
-      char* v185 = page_2 + v6;
-      store4(v185, pack_f16(v19, v20), pack_f16(v21, v22), pack_f16(v29, v30), pack_f16(v31, v32));
-      store4<512>(v185, pack_f16(v43, v44), pack_f16(v45, v46), pack_f16(v53, v54), pack_f16(v55, v56));
-      store4<1024>(v185, pack_f16(v67, v68), pack_f16(v69, v70), pack_f16(v77, v78), pack_f16(v79, v80));
-      store4<1536>(v185, pack_f16(v91, v92), pack_f16(v93, v94), pack_f16(v101, v102), pack_f16(v103, v104));
-      store4<2048>(v185, pack_f16(v111, v112), pack_f16(v113, v114), pack_f16(v121, v122), pack_f16(v123, v124));
-      store4<2560>(v185, pack_f16(v131, v132), pack_f16(v133, v134), pack_f16(v141, v142), pack_f16(v143, v144));
-      store4<3072>(v185, pack_f16(v151, v152), pack_f16(v153, v154), pack_f16(v161, v162), pack_f16(v163, v164));
-      store4<3584>(v185, pack_f16(v171, v172), pack_f16(v173, v174), pack_f16(v181, v182), pack_f16(v183, v184));
+      char* v121 = page_2 + v6;
+      store4(v121, finite_f16(pack_f16(__fmul_rn(v15, v11) + v13, __fmul_rn(v16, v11) + v13)),
+          finite_f16(pack_f16(__fmul_rn(v17, v11) + v13, __fmul_rn(v18, v11) + v13)),
+          finite_f16(pack_f16(__fmul_rn(v21, v11) + v13, __fmul_rn(v22, v11) + v13)),
+          finite_f16(pack_f16(__fmul_rn(v23, v11) + v13, __fmul_rn(v24, v11) + v13)));
+      store4<512>(v121, finite_f16(pack_f16(__fmul_rn(v31, v27) + v29, __fmul_rn(v32, v27) + v29)),
+          finite_f16(pack_f16(__fmul_rn(v33, v27) + v29, __fmul_rn(v34, v27) + v29)),
+          finite_f16(pack_f16(__fmul_rn(v37, v27) + v29, __fmul_rn(v38, v27) + v29)),
+          finite_f16(pack_f16(__fmul_rn(v39, v27) + v29, __fmul_rn(v40, v27) + v29)));
+      store4<1024>(v121, finite_f16(pack_f16(__fmul_rn(v47, v43) + v45, __fmul_rn(v48, v43) + v45)),
+          finite_f16(pack_f16(__fmul_rn(v49, v43) + v45, __fmul_rn(v50, v43) + v45)),
+          finite_f16(pack_f16(__fmul_rn(v53, v43) + v45, __fmul_rn(v54, v43) + v45)),
+          finite_f16(pack_f16(__fmul_rn(v55, v43) + v45, __fmul_rn(v56, v43) + v45)));
+      store4<1536>(v121, finite_f16(pack_f16(__fmul_rn(v63, v59) + v61, __fmul_rn(v64, v59) + v61)),
+          finite_f16(pack_f16(__fmul_rn(v65, v59) + v61, __fmul_rn(v66, v59) + v61)),
+          finite_f16(pack_f16(__fmul_rn(v69, v59) + v61, __fmul_rn(v70, v59) + v61)),
+          finite_f16(pack_f16(__fmul_rn(v71, v59) + v61, __fmul_rn(v72, v59) + v61)));
+      store4<2048>(v121, finite_f16(pack_f16(__fmul_rn(v75, v12) + v14, __fmul_rn(v76, v12) + v14)),
+          finite_f16(pack_f16(__fmul_rn(v77, v12) + v14, __fmul_rn(v78, v12) + v14)),
+          finite_f16(pack_f16(__fmul_rn(v81, v12) + v14, __fmul_rn(v82, v12) + v14)),
+          finite_f16(pack_f16(__fmul_rn(v83, v12) + v14, __fmul_rn(v84, v12) + v14)));
+      store4<2560>(v121, finite_f16(pack_f16(__fmul_rn(v87, v28) + v30, __fmul_rn(v88, v28) + v30)),
+          finite_f16(pack_f16(__fmul_rn(v89, v28) + v30, __fmul_rn(v90, v28) + v30)),
+          finite_f16(pack_f16(__fmul_rn(v93, v28) + v30, __fmul_rn(v94, v28) + v30)),
+          finite_f16(pack_f16(__fmul_rn(v95, v28) + v30, __fmul_rn(v96, v28) + v30)));
+      store4<3072>(v121, finite_f16(pack_f16(__fmul_rn(v99, v44) + v46, __fmul_rn(v100, v44) + v46)),
+          finite_f16(pack_f16(__fmul_rn(v101, v44) + v46, __fmul_rn(v102, v44) + v46)),
+          finite_f16(pack_f16(__fmul_rn(v105, v44) + v46, __fmul_rn(v106, v44) + v46)),
+          finite_f16(pack_f16(__fmul_rn(v107, v44) + v46, __fmul_rn(v108, v44) + v46)));
+      store4<3584>(v121, finite_f16(pack_f16(__fmul_rn(v111, v60) + v62, __fmul_rn(v112, v60) + v62)),
+          finite_f16(pack_f16(__fmul_rn(v113, v60) + v62, __fmul_rn(v114, v60) + v62)),
+          finite_f16(pack_f16(__fmul_rn(v117, v60) + v62, __fmul_rn(v118, v60) + v62)),
+          finite_f16(pack_f16(__fmul_rn(v119, v60) + v62, __fmul_rn(v120, v60) + v62)));
     } else {
       // Values.
       char* page_2 = exact_first + u64(v4) * exact_stride;
       const u32 lane = thread & 31;
-      const u64 v186 = u64(lane) * 16;
-      char* v187 = page + v186;
+      const u64 v122 = u64(lane) * 16;
+      char* v123 = page + v122;
       u32 value_bits0, value_bits1, value_bits2, value_bits3;
-      stream4<2048>(value_bits0, value_bits1, value_bits2, value_bits3, v187);
+      stream4<2048>(value_bits0, value_bits1, value_bits2, value_bits3, v123);
       u32 value_bits4, value_bits5, value_bits6, value_bits7;
-      stream4<2560>(value_bits4, value_bits5, value_bits6, value_bits7, v187);
+      stream4<2560>(value_bits4, value_bits5, value_bits6, value_bits7, v123);
       u32 value_bits8, value_bits9, value_bits10, value_bits11;
-      stream4<3072>(value_bits8, value_bits9, value_bits10, value_bits11, v187);
+      stream4<3072>(value_bits8, value_bits9, value_bits10, value_bits11, v123);
       u32 value_bits12, value_bits13, value_bits14, value_bits15;
-      stream4<3584>(value_bits12, value_bits13, value_bits14, value_bits15, v187);
+      stream4<3584>(value_bits12, value_bits13, value_bits14, value_bits15, v123);
       const u32 g = lane >> 2;
-      char* v188 = page + u64(g) * 16;
+      char* v124 = page + u64(g) * 16;
       u32 value_bits16, value_bits17, value_bits18, value_bits19;
-      stream4<4352>(value_bits16, value_bits17, value_bits18, value_bits19, v188);
+      stream4<4352>(value_bits16, value_bits17, value_bits18, value_bits19, v124);
       u32 value_bits20, value_bits21, value_bits22, value_bits23;
-      stream4<4480>(value_bits20, value_bits21, value_bits22, value_bits23, v188);
-      const u32 v189 = prmt(value_bits0, 0, 0x4140);
-      const u32 v190 = (v189 & 0x800080) ^ 0xc380c380;
-      const u32 v191 = fma_bf16((v189 & 0x7f007f) | 0x43004300, 0x3f803f80u, v190);
-      const u32 v192 = prmt(value_bits0, 0, 0x4342);
-      const u32 v193 = (v192 & 0x800080) ^ 0xc380c380;
-      const u32 v194 = fma_bf16((v192 & 0x7f007f) | 0x43004300, 0x3f803f80u, v193);
+      stream4<4480>(value_bits20, value_bits21, value_bits22, value_bits23, v124);
+      const u32 v125 = prmt(value_bits0, 0, 0x4140) | 0x64006400;
+      const u32 v126 = prmt(value_bits0, 0, 0x4342) | 0x64006400;
       const u32 t = lane & 3;
-      const u32 v195 = t * 2;
-      const u32 v196 = (v195 & 7) * 4;
-      const u32 v197 = shfl(value_bits16, v196);
-      const u32 v198 = shfl(value_bits17, v196);
-      const float v199 = as_float(v197 << 16);
-      const float v200 = as_float(v197 & 0xffff0000);
-      const float v201 = as_float(v198 << 16);
-      const float v202 = as_float(v198 & 0xffff0000);
-      const float v203 = fmaxf(__fmul_rn(as_float(v191 << 16), v199) + v201, -65504.0f);
-      const float v204 = fmaxf(__fmul_rn(as_float(v191 & 0xffff0000), v199) + v201, -65504.0f);
-      const float v205 = fmaxf(__fmul_rn(as_float(v194 << 16), v199) + v201, -65504.0f);
-      const float v206 = fmaxf(__fmul_rn(as_float(v194 & 0xffff0000), v199) + v201, -65504.0f);
-      const u32 v207 = prmt(value_bits1, 0, 0x4140);
-      const u32 v208 = (v207 & 0x800080) ^ 0xc380c380;
-      const u32 v209 = fma_bf16((v207 & 0x7f007f) | 0x43004300, 0x3f803f80u, v208);
-      const u32 v210 = prmt(value_bits1, 0, 0x4342);
-      const u32 v211 = (v210 & 0x800080) ^ 0xc380c380;
-      const u32 v212 = fma_bf16((v210 & 0x7f007f) | 0x43004300, 0x3f803f80u, v211);
-      const u32 v213 = ((v195 + 1) & 7) * 4;
-      const u32 v214 = shfl(value_bits16, v213);
-      const u32 v215 = shfl(value_bits17, v213);
+      const u32 v127 = t * 2;
+      const u32 v128 = (v127 & 7) * 4;
+      const u32 v129 = shfl(value_bits16, v128);
+      const u32 v130 = shfl(value_bits17, v128);
+      const float v131 = as_float(v129 << 16);
+      const float v132 = as_float(v129 & 0xffff0000);
+      const float v133 = as_float(v130 << 16);
+      const float v134 = as_float(v130 & 0xffff0000);
+      float v135, v136;
+      unpack_f16(v135, v136, fma_f16(v125, 0x3c003c00u, 0xe480e480u));
+      float v137, v138;
+      unpack_f16(v137, v138, fma_f16(v126, 0x3c003c00u, 0xe480e480u));
+      const u32 v139 = prmt(value_bits1, 0, 0x4140) | 0x64006400;
+      const u32 v140 = prmt(value_bits1, 0, 0x4342) | 0x64006400;
+      const u32 v141 = ((v127 + 1) & 7) * 4;
+      const u32 v142 = shfl(value_bits16, v141);
+      const u32 v143 = shfl(value_bits17, v141);
+      const float v144 = as_float(v142 << 16);
+      const float v145 = as_float(v142 & 0xffff0000);
+      const float v146 = as_float(v143 << 16);
+      const float v147 = as_float(v143 & 0xffff0000);
+      float v148, v149;
+      unpack_f16(v148, v149, fma_f16(v139, 0x3c003c00u, 0xe480e480u));
+      float v150, v151;
+      unpack_f16(v150, v151, fma_f16(v140, 0x3c003c00u, 0xe480e480u));
+      const u32 v152 = prmt(value_bits2, 0, 0x4140) | 0x64006400;
+      const u32 v153 = prmt(value_bits2, 0, 0x4342) | 0x64006400;
+      const u32 v154 = shfl(value_bits18, v128);
+      const u32 v155 = shfl(value_bits19, v128);
+      const float v156 = as_float(v154 << 16);
+      const float v157 = as_float(v154 & 0xffff0000);
+      const float v158 = as_float(v155 << 16);
+      const float v159 = as_float(v155 & 0xffff0000);
+      float v160, v161;
+      unpack_f16(v160, v161, fma_f16(v152, 0x3c003c00u, 0xe480e480u));
+      float v162, v163;
+      unpack_f16(v162, v163, fma_f16(v153, 0x3c003c00u, 0xe480e480u));
+      const u32 v164 = prmt(value_bits3, 0, 0x4140) | 0x64006400;
+      const u32 v165 = prmt(value_bits3, 0, 0x4342) | 0x64006400;
+      const u32 v166 = shfl(value_bits18, v141);
+      const u32 v167 = shfl(value_bits19, v141);
+      const float v168 = as_float(v166 << 16);
+      const float v169 = as_float(v166 & 0xffff0000);
+      const float v170 = as_float(v167 << 16);
+      const float v171 = as_float(v167 & 0xffff0000);
+      float v172, v173;
+      unpack_f16(v172, v173, fma_f16(v164, 0x3c003c00u, 0xe480e480u));
+      float v174, v175;
+      unpack_f16(v174, v175, fma_f16(v165, 0x3c003c00u, 0xe480e480u));
+      const u32 v176 = prmt(value_bits4, 0, 0x4140) | 0x64006400;
+      const u32 v177 = prmt(value_bits4, 0, 0x4342) | 0x64006400;
+      const u32 v178 = shfl(value_bits20, v128);
+      const u32 v179 = shfl(value_bits21, v128);
+      const float v180 = as_float(v178 << 16);
+      const float v181 = as_float(v178 & 0xffff0000);
+      const float v182 = as_float(v179 << 16);
+      const float v183 = as_float(v179 & 0xffff0000);
+      float v184, v185;
+      unpack_f16(v184, v185, fma_f16(v176, 0x3c003c00u, 0xe480e480u));
+      float v186, v187;
+      unpack_f16(v186, v187, fma_f16(v177, 0x3c003c00u, 0xe480e480u));
+      const u32 v188 = prmt(value_bits5, 0, 0x4140) | 0x64006400;
+      const u32 v189 = prmt(value_bits5, 0, 0x4342) | 0x64006400;
+      const u32 v190 = shfl(value_bits20, v141);
+      const u32 v191 = shfl(value_bits21, v141);
+      const float v192 = as_float(v190 << 16);
+      const float v193 = as_float(v190 & 0xffff0000);
+      const float v194 = as_float(v191 << 16);
+      const float v195 = as_float(v191 & 0xffff0000);
+      float v196, v197;
+      unpack_f16(v196, v197, fma_f16(v188, 0x3c003c00u, 0xe480e480u));
+      float v198, v199;
+      unpack_f16(v198, v199, fma_f16(v189, 0x3c003c00u, 0xe480e480u));
+      const u32 v200 = prmt(value_bits6, 0, 0x4140) | 0x64006400;
+      const u32 v201 = prmt(value_bits6, 0, 0x4342) | 0x64006400;
+      const u32 v202 = shfl(value_bits22, v128);
+      const u32 v203 = shfl(value_bits23, v128);
+      const float v204 = as_float(v202 << 16);
+      const float v205 = as_float(v202 & 0xffff0000);
+      const float v206 = as_float(v203 << 16);
+      const float v207 = as_float(v203 & 0xffff0000);
+      float v208, v209;
+      unpack_f16(v208, v209, fma_f16(v200, 0x3c003c00u, 0xe480e480u));
+      float v210, v211;
+      unpack_f16(v210, v211, fma_f16(v201, 0x3c003c00u, 0xe480e480u));
+      const u32 v212 = prmt(value_bits7, 0, 0x4140) | 0x64006400;
+      const u32 v213 = prmt(value_bits7, 0, 0x4342) | 0x64006400;
+      const u32 v214 = shfl(value_bits22, v141);
+      const u32 v215 = shfl(value_bits23, v141);
       const float v216 = as_float(v214 << 16);
       const float v217 = as_float(v214 & 0xffff0000);
       const float v218 = as_float(v215 << 16);
       const float v219 = as_float(v215 & 0xffff0000);
-      const float v220 = fmaxf(__fmul_rn(as_float(v209 << 16), v216) + v218, -65504.0f);
-      const float v221 = fmaxf(__fmul_rn(as_float(v209 & 0xffff0000), v216) + v218, -65504.0f);
-      const float v222 = fmaxf(__fmul_rn(as_float(v212 << 16), v216) + v218, -65504.0f);
-      const float v223 = fmaxf(__fmul_rn(as_float(v212 & 0xffff0000), v216) + v218, -65504.0f);
-      const u32 v224 = prmt(value_bits2, 0, 0x4140);
-      const u32 v225 = (v224 & 0x800080) ^ 0xc380c380;
-      const u32 v226 = fma_bf16((v224 & 0x7f007f) | 0x43004300, 0x3f803f80u, v225);
-      const u32 v227 = prmt(value_bits2, 0, 0x4342);
-      const u32 v228 = (v227 & 0x800080) ^ 0xc380c380;
-      const u32 v229 = fma_bf16((v227 & 0x7f007f) | 0x43004300, 0x3f803f80u, v228);
-      const u32 v230 = shfl(value_bits18, v196);
-      const u32 v231 = shfl(value_bits19, v196);
-      const float v232 = as_float(v230 << 16);
-      const float v233 = as_float(v230 & 0xffff0000);
-      const float v234 = as_float(v231 << 16);
-      const float v235 = as_float(v231 & 0xffff0000);
-      const float v236 = fmaxf(__fmul_rn(as_float(v226 << 16), v232) + v234, -65504.0f);
-      const float v237 = fmaxf(__fmul_rn(as_float(v226 & 0xffff0000), v232) + v234, -65504.0f);
-      const float v238 = fmaxf(__fmul_rn(as_float(v229 << 16), v232) + v234, -65504.0f);
-      const float v239 = fmaxf(__fmul_rn(as_float(v229 & 0xffff0000), v232) + v234, -65504.0f);
-      const u32 v240 = prmt(value_bits3, 0, 0x4140);
-      const u32 v241 = (v240 & 0x800080) ^ 0xc380c380;
-      const u32 v242 = fma_bf16((v240 & 0x7f007f) | 0x43004300, 0x3f803f80u, v241);
-      const u32 v243 = prmt(value_bits3, 0, 0x4342);
-      const u32 v244 = (v243 & 0x800080) ^ 0xc380c380;
-      const u32 v245 = fma_bf16((v243 & 0x7f007f) | 0x43004300, 0x3f803f80u, v244);
-      const u32 v246 = shfl(value_bits18, v213);
-      const u32 v247 = shfl(value_bits19, v213);
-      const float v248 = as_float(v246 << 16);
-      const float v249 = as_float(v246 & 0xffff0000);
-      const float v250 = as_float(v247 << 16);
-      const float v251 = as_float(v247 & 0xffff0000);
-      const float v252 = fmaxf(__fmul_rn(as_float(v242 << 16), v248) + v250, -65504.0f);
-      const float v253 = fmaxf(__fmul_rn(as_float(v242 & 0xffff0000), v248) + v250, -65504.0f);
-      const float v254 = fmaxf(__fmul_rn(as_float(v245 << 16), v248) + v250, -65504.0f);
-      const float v255 = fmaxf(__fmul_rn(as_float(v245 & 0xffff0000), v248) + v250, -65504.0f);
-      const u32 v256 = prmt(value_bits4, 0, 0x4140);
-      const u32 v257 = (v256 & 0x800080) ^ 0xc380c380;
-      const u32 v258 = fma_bf16((v256 & 0x7f007f) | 0x43004300, 0x3f803f80u, v257);
-      const u32 v259 = prmt(value_bits4, 0, 0x4342);
-      const u32 v260 = (v259 & 0x800080) ^ 0xc380c380;
-      const u32 v261 = fma_bf16((v259 & 0x7f007f) | 0x43004300, 0x3f803f80u, v260);
-      const u32 v262 = shfl(value_bits20, v196);
-      const u32 v263 = shfl(value_bits21, v196);
-      const float v264 = as_float(v262 << 16);
-      const float v265 = as_float(v262 & 0xffff0000);
-      const float v266 = as_float(v263 << 16);
-      const float v267 = as_float(v263 & 0xffff0000);
-      const float v268 = fmaxf(__fmul_rn(as_float(v258 << 16), v264) + v266, -65504.0f);
-      const float v269 = fmaxf(__fmul_rn(as_float(v258 & 0xffff0000), v264) + v266, -65504.0f);
-      const float v270 = fmaxf(__fmul_rn(as_float(v261 << 16), v264) + v266, -65504.0f);
-      const float v271 = fmaxf(__fmul_rn(as_float(v261 & 0xffff0000), v264) + v266, -65504.0f);
-      const u32 v272 = prmt(value_bits5, 0, 0x4140);
-      const u32 v273 = (v272 & 0x800080) ^ 0xc380c380;
-      const u32 v274 = fma_bf16((v272 & 0x7f007f) | 0x43004300, 0x3f803f80u, v273);
-      const u32 v275 = prmt(value_bits5, 0, 0x4342);
-      const u32 v276 = (v275 & 0x800080) ^ 0xc380c380;
-      const u32 v277 = fma_bf16((v275 & 0x7f007f) | 0x43004300, 0x3f803f80u, v276);
-      const u32 v278 = shfl(value_bits20, v213);
-      const u32 v279 = shfl(value_bits21, v213);
-      const float v280 = as_float(v278 << 16);
-      const float v281 = as_float(v278 & 0xffff0000);
-      const float v282 = as_float(v279 << 16);
-      const float v283 = as_float(v279 & 0xffff0000);
-      const float v284 = fmaxf(__fmul_rn(as_float(v274 << 16), v280) + v282, -65504.0f);
-      const float v285 = fmaxf(__fmul_rn(as_float(v274 & 0xffff0000), v280) + v282, -65504.0f);
-      const float v286 = fmaxf(__fmul_rn(as_float(v277 << 16), v280) + v282, -65504.0f);
-      const float v287 = fmaxf(__fmul_rn(as_float(v277 & 0xffff0000), v280) + v282, -65504.0f);
-      const u32 v288 = prmt(value_bits6, 0, 0x4140);
-      const u32 v289 = (v288 & 0x800080) ^ 0xc380c380;
-      const u32 v290 = fma_bf16((v288 & 0x7f007f) | 0x43004300, 0x3f803f80u, v289);
-      const u32 v291 = prmt(value_bits6, 0, 0x4342);
-      const u32 v292 = (v291 & 0x800080) ^ 0xc380c380;
-      const u32 v293 = fma_bf16((v291 & 0x7f007f) | 0x43004300, 0x3f803f80u, v292);
-      const u32 v294 = shfl(value_bits22, v196);
-      const u32 v295 = shfl(value_bits23, v196);
-      const float v296 = as_float(v294 << 16);
-      const float v297 = as_float(v294 & 0xffff0000);
-      const float v298 = as_float(v295 << 16);
-      const float v299 = as_float(v295 & 0xffff0000);
-      const float v300 = fmaxf(__fmul_rn(as_float(v290 << 16), v296) + v298, -65504.0f);
-      const float v301 = fmaxf(__fmul_rn(as_float(v290 & 0xffff0000), v296) + v298, -65504.0f);
-      const float v302 = fmaxf(__fmul_rn(as_float(v293 << 16), v296) + v298, -65504.0f);
-      const float v303 = fmaxf(__fmul_rn(as_float(v293 & 0xffff0000), v296) + v298, -65504.0f);
-      const u32 v304 = prmt(value_bits7, 0, 0x4140);
-      const u32 v305 = (v304 & 0x800080) ^ 0xc380c380;
-      const u32 v306 = fma_bf16((v304 & 0x7f007f) | 0x43004300, 0x3f803f80u, v305);
-      const u32 v307 = prmt(value_bits7, 0, 0x4342);
-      const u32 v308 = (v307 & 0x800080) ^ 0xc380c380;
-      const u32 v309 = fma_bf16((v307 & 0x7f007f) | 0x43004300, 0x3f803f80u, v308);
-      const u32 v310 = shfl(value_bits22, v213);
-      const u32 v311 = shfl(value_bits23, v213);
-      const float v312 = as_float(v310 << 16);
-      const float v313 = as_float(v310 & 0xffff0000);
-      const float v314 = as_float(v311 << 16);
-      const float v315 = as_float(v311 & 0xffff0000);
-      const float v316 = fmaxf(__fmul_rn(as_float(v306 << 16), v312) + v314, -65504.0f);
-      const float v317 = fmaxf(__fmul_rn(as_float(v306 & 0xffff0000), v312) + v314, -65504.0f);
-      const float v318 = fmaxf(__fmul_rn(as_float(v309 << 16), v312) + v314, -65504.0f);
-      const float v319 = fmaxf(__fmul_rn(as_float(v309 & 0xffff0000), v312) + v314, -65504.0f);
-      const u32 v320 = prmt(value_bits8, 0, 0x4140);
-      const u32 v321 = (v320 & 0x800080) ^ 0xc380c380;
-      const u32 v322 = fma_bf16((v320 & 0x7f007f) | 0x43004300, 0x3f803f80u, v321);
-      const u32 v323 = prmt(value_bits8, 0, 0x4342);
-      const u32 v324 = (v323 & 0x800080) ^ 0xc380c380;
-      const u32 v325 = fma_bf16((v323 & 0x7f007f) | 0x43004300, 0x3f803f80u, v324);
-      const float v326 = fmaxf(__fmul_rn(as_float(v322 << 16), v200) + v202, -65504.0f);
-      const float v327 = fmaxf(__fmul_rn(as_float(v322 & 0xffff0000), v200) + v202, -65504.0f);
-      const float v328 = fmaxf(__fmul_rn(as_float(v325 << 16), v200) + v202, -65504.0f);
-      const float v329 = fmaxf(__fmul_rn(as_float(v325 & 0xffff0000), v200) + v202, -65504.0f);
-      const u32 v330 = prmt(value_bits9, 0, 0x4140);
-      const u32 v331 = (v330 & 0x800080) ^ 0xc380c380;
-      const u32 v332 = fma_bf16((v330 & 0x7f007f) | 0x43004300, 0x3f803f80u, v331);
-      const u32 v333 = prmt(value_bits9, 0, 0x4342);
-      const u32 v334 = (v333 & 0x800080) ^ 0xc380c380;
-      const u32 v335 = fma_bf16((v333 & 0x7f007f) | 0x43004300, 0x3f803f80u, v334);
-      const float v336 = fmaxf(__fmul_rn(as_float(v332 << 16), v217) + v219, -65504.0f);
-      const float v337 = fmaxf(__fmul_rn(as_float(v332 & 0xffff0000), v217) + v219, -65504.0f);
-      const float v338 = fmaxf(__fmul_rn(as_float(v335 << 16), v217) + v219, -65504.0f);
-      const float v339 = fmaxf(__fmul_rn(as_float(v335 & 0xffff0000), v217) + v219, -65504.0f);
-      const u32 v340 = prmt(value_bits10, 0, 0x4140);
-      const u32 v341 = (v340 & 0x800080) ^ 0xc380c380;
-      const u32 v342 = fma_bf16((v340 & 0x7f007f) | 0x43004300, 0x3f803f80u, v341);
-      const u32 v343 = prmt(value_bits10, 0, 0x4342);
-      const u32 v344 = (v343 & 0x800080) ^ 0xc380c380;
-      const u32 v345 = fma_bf16((v343 & 0x7f007f) | 0x43004300, 0x3f803f80u, v344);
-      const float v346 = fmaxf(__fmul_rn(as_float(v342 << 16), v233) + v235, -65504.0f);
-      const float v347 = fmaxf(__fmul_rn(as_float(v342 & 0xffff0000), v233) + v235, -65504.0f);
-      const float v348 = fmaxf(__fmul_rn(as_float(v345 << 16), v233) + v235, -65504.0f);
-      const float v349 = fmaxf(__fmul_rn(as_float(v345 & 0xffff0000), v233) + v235, -65504.0f);
-      const u32 v350 = prmt(value_bits11, 0, 0x4140);
-      const u32 v351 = (v350 & 0x800080) ^ 0xc380c380;
-      const u32 v352 = fma_bf16((v350 & 0x7f007f) | 0x43004300, 0x3f803f80u, v351);
-      const u32 v353 = prmt(value_bits11, 0, 0x4342);
-      const u32 v354 = (v353 & 0x800080) ^ 0xc380c380;
-      const u32 v355 = fma_bf16((v353 & 0x7f007f) | 0x43004300, 0x3f803f80u, v354);
-      const float v356 = fmaxf(__fmul_rn(as_float(v352 << 16), v249) + v251, -65504.0f);
-      const float v357 = fmaxf(__fmul_rn(as_float(v352 & 0xffff0000), v249) + v251, -65504.0f);
-      const float v358 = fmaxf(__fmul_rn(as_float(v355 << 16), v249) + v251, -65504.0f);
-      const float v359 = fmaxf(__fmul_rn(as_float(v355 & 0xffff0000), v249) + v251, -65504.0f);
-      const u32 v360 = prmt(value_bits12, 0, 0x4140);
-      const u32 v361 = (v360 & 0x800080) ^ 0xc380c380;
-      const u32 v362 = fma_bf16((v360 & 0x7f007f) | 0x43004300, 0x3f803f80u, v361);
-      const u32 v363 = prmt(value_bits12, 0, 0x4342);
-      const u32 v364 = (v363 & 0x800080) ^ 0xc380c380;
-      const u32 v365 = fma_bf16((v363 & 0x7f007f) | 0x43004300, 0x3f803f80u, v364);
-      const float v366 = fmaxf(__fmul_rn(as_float(v362 << 16), v265) + v267, -65504.0f);
-      const float v367 = fmaxf(__fmul_rn(as_float(v362 & 0xffff0000), v265) + v267, -65504.0f);
-      const float v368 = fmaxf(__fmul_rn(as_float(v365 << 16), v265) + v267, -65504.0f);
-      const float v369 = fmaxf(__fmul_rn(as_float(v365 & 0xffff0000), v265) + v267, -65504.0f);
-      const u32 v370 = prmt(value_bits13, 0, 0x4140);
-      const u32 v371 = (v370 & 0x800080) ^ 0xc380c380;
-      const u32 v372 = fma_bf16((v370 & 0x7f007f) | 0x43004300, 0x3f803f80u, v371);
-      const u32 v373 = prmt(value_bits13, 0, 0x4342);
-      const u32 v374 = (v373 & 0x800080) ^ 0xc380c380;
-      const u32 v375 = fma_bf16((v373 & 0x7f007f) | 0x43004300, 0x3f803f80u, v374);
-      const float v376 = fmaxf(__fmul_rn(as_float(v372 << 16), v281) + v283, -65504.0f);
-      const float v377 = fmaxf(__fmul_rn(as_float(v372 & 0xffff0000), v281) + v283, -65504.0f);
-      const float v378 = fmaxf(__fmul_rn(as_float(v375 << 16), v281) + v283, -65504.0f);
-      const float v379 = fmaxf(__fmul_rn(as_float(v375 & 0xffff0000), v281) + v283, -65504.0f);
-      const u32 v380 = prmt(value_bits14, 0, 0x4140);
-      const u32 v381 = (v380 & 0x800080) ^ 0xc380c380;
-      const u32 v382 = fma_bf16((v380 & 0x7f007f) | 0x43004300, 0x3f803f80u, v381);
-      const u32 v383 = prmt(value_bits14, 0, 0x4342);
-      const u32 v384 = (v383 & 0x800080) ^ 0xc380c380;
-      const u32 v385 = fma_bf16((v383 & 0x7f007f) | 0x43004300, 0x3f803f80u, v384);
-      const float v386 = fmaxf(__fmul_rn(as_float(v382 << 16), v297) + v299, -65504.0f);
-      const float v387 = fmaxf(__fmul_rn(as_float(v382 & 0xffff0000), v297) + v299, -65504.0f);
-      const float v388 = fmaxf(__fmul_rn(as_float(v385 << 16), v297) + v299, -65504.0f);
-      const float v389 = fmaxf(__fmul_rn(as_float(v385 & 0xffff0000), v297) + v299, -65504.0f);
-      const u32 v390 = prmt(value_bits15, 0, 0x4140);
-      const u32 v391 = (v390 & 0x800080) ^ 0xc380c380;
-      const u32 v392 = fma_bf16((v390 & 0x7f007f) | 0x43004300, 0x3f803f80u, v391);
-      const u32 v393 = prmt(value_bits15, 0, 0x4342);
-      const u32 v394 = (v393 & 0x800080) ^ 0xc380c380;
-      const u32 v395 = fma_bf16((v393 & 0x7f007f) | 0x43004300, 0x3f803f80u, v394);
-      const float v396 = fmaxf(__fmul_rn(as_float(v392 << 16), v313) + v315, -65504.0f);
-      const float v397 = fmaxf(__fmul_rn(as_float(v392 & 0xffff0000), v313) + v315, -65504.0f);
-      const float v398 = fmaxf(__fmul_rn(as_float(v395 << 16), v313) + v315, -65504.0f);
-      const float v399 = fmaxf(__fmul_rn(as_float(v395 & 0xffff0000), v313) + v315, -65504.0f);
-      char* v400 = page_2 + v186;
-      store4<4096>(v400, pack_f16(fminf(v203, 65504.0f), fminf(v204, 65504.0f)),
-          pack_f16(fminf(v205, 65504.0f), fminf(v206, 65504.0f)),
-          pack_f16(fminf(v220, 65504.0f), fminf(v221, 65504.0f)),
-          pack_f16(fminf(v222, 65504.0f), fminf(v223, 65504.0f)));
-      store4<4608>(v400, pack_f16(fminf(v236, 65504.0f), fminf(v237, 65504.0f)),
-          pack_f16(fminf(v238, 65504.0f), fminf(v239, 65504.0f)),
-          pack_f16(fminf(v252, 65504.0f), fminf(v253, 65504.0f)),
-          pack_f16(fminf(v254, 65504.0f), fminf(v255, 65504.0f)));
-      store4<5120>(v400, pack_f16(fminf(v268, 65504.0f), fminf(v269, 65504.0f)),
-          pack_f16(fminf(v270, 65504.0f), fminf(v271, 65504.0f)),
-          pack_f16(fminf(v284, 65504.0f), fminf(v285, 65504.0f)),
-          pack_f16(fminf(v286, 65504.0f), fminf(v287, 65504.0f)));
-      store4<5632>(v400, pack_f16(fminf(v300, 65504.0f), fminf(v301, 65504.0f)),
-          pack_f16(fminf(v302, 65504.0f), fminf(v303, 65504.0f)),
-          pack_f16(fminf(v316, 65504.0f), fminf(v317, 65504.0f)),
-          pack_f16(fminf(v318, 65504.0f), fminf(v319, 65504.0f)));
-      store4<6144>(v400, pack_f16(fminf(v326, 65504.0f), fminf(v327, 65504.0f)),
-          pack_f16(fminf(v328, 65504.0f), fminf(v329, 65504.0f)),
-          pack_f16(fminf(v336, 65504.0f), fminf(v337, 65504.0f)),
-          pack_f16(fminf(v338, 65504.0f), fminf(v339, 65504.0f)));
-      store4<6656>(v400, pack_f16(fminf(v346, 65504.0f), fminf(v347, 65504.0f)),
-          pack_f16(fminf(v348, 65504.0f), fminf(v349, 65504.0f)),
-          pack_f16(fminf(v356, 65504.0f), fminf(v357, 65504.0f)),
-          pack_f16(fminf(v358, 65504.0f), fminf(v359, 65504.0f)));
-      store4<7168>(v400, pack_f16(fminf(v366, 65504.0f), fminf(v367, 65504.0f)),
-          pack_f16(fminf(v368, 65504.0f), fminf(v369, 65504.0f)),
-          pack_f16(fminf(v376, 65504.0f), fminf(v377, 65504.0f)),
-          pack_f16(fminf(v378, 65504.0f), fminf(v379, 65504.0f)));
-      store4<7680>(v400, pack_f16(fminf(v386, 65504.0f), fminf(v387, 65504.0f)),
-          pack_f16(fminf(v388, 65504.0f), fminf(v389, 65504.0f)),
-          pack_f16(fminf(v396, 65504.0f), fminf(v397, 65504.0f)),
-          pack_f16(fminf(v398, 65504.0f), fminf(v399, 65504.0f)));
+      float v220, v221;
+      unpack_f16(v220, v221, fma_f16(v212, 0x3c003c00u, 0xe480e480u));
+      float v222, v223;
+      unpack_f16(v222, v223, fma_f16(v213, 0x3c003c00u, 0xe480e480u));
+      const u32 v224 = prmt(value_bits8, 0, 0x4140) | 0x64006400;
+      const u32 v225 = prmt(value_bits8, 0, 0x4342) | 0x64006400;
+      float v226, v227;
+      unpack_f16(v226, v227, fma_f16(v224, 0x3c003c00u, 0xe480e480u));
+      float v228, v229;
+      unpack_f16(v228, v229, fma_f16(v225, 0x3c003c00u, 0xe480e480u));
+      const u32 v230 = prmt(value_bits9, 0, 0x4140) | 0x64006400;
+      const u32 v231 = prmt(value_bits9, 0, 0x4342) | 0x64006400;
+      float v232, v233;
+      unpack_f16(v232, v233, fma_f16(v230, 0x3c003c00u, 0xe480e480u));
+      float v234, v235;
+      unpack_f16(v234, v235, fma_f16(v231, 0x3c003c00u, 0xe480e480u));
+      const u32 v236 = prmt(value_bits10, 0, 0x4140) | 0x64006400;
+      const u32 v237 = prmt(value_bits10, 0, 0x4342) | 0x64006400;
+      float v238, v239;
+      unpack_f16(v238, v239, fma_f16(v236, 0x3c003c00u, 0xe480e480u));
+      float v240, v241;
+      unpack_f16(v240, v241, fma_f16(v237, 0x3c003c00u, 0xe480e480u));
+      const u32 v242 = prmt(value_bits11, 0, 0x4140) | 0x64006400;
+      const u32 v243 = prmt(value_bits11, 0, 0x4342) | 0x64006400;
+      float v244, v245;
+      unpack_f16(v244, v245, fma_f16(v242, 0x3c003c00u, 0xe480e480u));
+      float v246, v247;
+      unpack_f16(v246, v247, fma_f16(v243, 0x3c003c00u, 0xe480e480u));
+      const u32 v248 = prmt(value_bits12, 0, 0x4140) | 0x64006400;
+      const u32 v249 = prmt(value_bits12, 0, 0x4342) | 0x64006400;
+      float v250, v251;
+      unpack_f16(v250, v251, fma_f16(v248, 0x3c003c00u, 0xe480e480u));
+      float v252, v253;
+      unpack_f16(v252, v253, fma_f16(v249, 0x3c003c00u, 0xe480e480u));
+      const u32 v254 = prmt(value_bits13, 0, 0x4140) | 0x64006400;
+      const u32 v255 = prmt(value_bits13, 0, 0x4342) | 0x64006400;
+      float v256, v257;
+      unpack_f16(v256, v257, fma_f16(v254, 0x3c003c00u, 0xe480e480u));
+      float v258, v259;
+      unpack_f16(v258, v259, fma_f16(v255, 0x3c003c00u, 0xe480e480u));
+      const u32 v260 = prmt(value_bits14, 0, 0x4140) | 0x64006400;
+      const u32 v261 = prmt(value_bits14, 0, 0x4342) | 0x64006400;
+      float v262, v263;
+      unpack_f16(v262, v263, fma_f16(v260, 0x3c003c00u, 0xe480e480u));
+      float v264, v265;
+      unpack_f16(v264, v265, fma_f16(v261, 0x3c003c00u, 0xe480e480u));
+      const u32 v266 = prmt(value_bits15, 0, 0x4140) | 0x64006400;
+      const u32 v267 = prmt(value_bits15, 0, 0x4342) | 0x64006400;
+      float v268, v269;
+      unpack_f16(v268, v269, fma_f16(v266, 0x3c003c00u, 0xe480e480u));
+      float v270, v271;
+      unpack_f16(v270, v271, fma_f16(v267, 0x3c003c00u, 0xe480e480u));
+      char* v272 = page_2 + v122;
+      store4<4096>(v272, finite_f16(pack_f16(__fmul_rn(v135, v131) + v133, __fmul_rn(v136, v131) + v133)),
+          finite_f16(pack_f16(__fmul_rn(v137, v131) + v133, __fmul_rn(v138, v131) + v133)),
+          finite_f16(pack_f16(__fmul_rn(v148, v144) + v146, __fmul_rn(v149, v144) + v146)),
+          finite_f16(pack_f16(__fmul_rn(v150, v144) + v146, __fmul_rn(v151, v144) + v146)));
+      store4<4608>(v272, finite_f16(pack_f16(__fmul_rn(v160, v156) + v158, __fmul_rn(v161, v156) + v158)),
+          finite_f16(pack_f16(__fmul_rn(v162, v156) + v158, __fmul_rn(v163, v156) + v158)),
+          finite_f16(pack_f16(__fmul_rn(v172, v168) + v170, __fmul_rn(v173, v168) + v170)),
+          finite_f16(pack_f16(__fmul_rn(v174, v168) + v170, __fmul_rn(v175, v168) + v170)));
+      store4<5120>(v272, finite_f16(pack_f16(__fmul_rn(v184, v180) + v182, __fmul_rn(v185, v180) + v182)),
+          finite_f16(pack_f16(__fmul_rn(v186, v180) + v182, __fmul_rn(v187, v180) + v182)),
+          finite_f16(pack_f16(__fmul_rn(v196, v192) + v194, __fmul_rn(v197, v192) + v194)),
+          finite_f16(pack_f16(__fmul_rn(v198, v192) + v194, __fmul_rn(v199, v192) + v194)));
+      store4<5632>(v272, finite_f16(pack_f16(__fmul_rn(v208, v204) + v206, __fmul_rn(v209, v204) + v206)),
+          finite_f16(pack_f16(__fmul_rn(v210, v204) + v206, __fmul_rn(v211, v204) + v206)),
+          finite_f16(pack_f16(__fmul_rn(v220, v216) + v218, __fmul_rn(v221, v216) + v218)),
+          finite_f16(pack_f16(__fmul_rn(v222, v216) + v218, __fmul_rn(v223, v216) + v218)));
+      store4<6144>(v272, finite_f16(pack_f16(__fmul_rn(v226, v132) + v134, __fmul_rn(v227, v132) + v134)),
+          finite_f16(pack_f16(__fmul_rn(v228, v132) + v134, __fmul_rn(v229, v132) + v134)),
+          finite_f16(pack_f16(__fmul_rn(v232, v145) + v147, __fmul_rn(v233, v145) + v147)),
+          finite_f16(pack_f16(__fmul_rn(v234, v145) + v147, __fmul_rn(v235, v145) + v147)));
+      store4<6656>(v272, finite_f16(pack_f16(__fmul_rn(v238, v157) + v159, __fmul_rn(v239, v157) + v159)),
+          finite_f16(pack_f16(__fmul_rn(v240, v157) + v159, __fmul_rn(v241, v157) + v159)),
+          finite_f16(pack_f16(__fmul_rn(v244, v169) + v171, __fmul_rn(v245, v169) + v171)),
+          finite_f16(pack_f16(__fmul_rn(v246, v169) + v171, __fmul_rn(v247, v169) + v171)));
+      store4<7168>(v272, finite_f16(pack_f16(__fmul_rn(v250, v181) + v183, __fmul_rn(v251, v181) + v183)),
+          finite_f16(pack_f16(__fmul_rn(v252, v181) + v183, __fmul_rn(v253, v181) + v183)),
+          finite_f16(pack_f16(__fmul_rn(v256, v193) + v195, __fmul_rn(v257, v193) + v195)),
+          finite_f16(pack_f16(__fmul_rn(v258, v193) + v195, __fmul_rn(v259, v193) + v195)));
+      store4<7680>(v272, finite_f16(pack_f16(__fmul_rn(v262, v205) + v207, __fmul_rn(v263, v205) + v207)),
+          finite_f16(pack_f16(__fmul_rn(v264, v205) + v207, __fmul_rn(v265, v205) + v207)),
+          finite_f16(pack_f16(__fmul_rn(v268, v217) + v219, __fmul_rn(v269, v217) + v219)),
+          finite_f16(pack_f16(__fmul_rn(v270, v217) + v219, __fmul_rn(v271, v217) + v219)));
     }
   }
 }

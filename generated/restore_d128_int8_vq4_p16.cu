@@ -11,6 +11,8 @@ extern __shared__ __align__(16) char shared_memory[];
 
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
+KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
+
 KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
@@ -24,6 +26,14 @@ KERF_OP float as_float(u32 bits) { return __uint_as_float(bits); }
 KERF_OP u32 pack_f16(float x0, float x1) {
   u32 d0;
   asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
+  return d0;
+}
+
+KERF_OP u32 finite_f16(u32 x0) {
+  u32 d0;
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
   return d0;
 }
 
@@ -46,6 +56,9 @@ KERF_OP u32 shfl(u32 x0, u32 x1) {
 }
 
 KERF_OP void barrier() { __syncthreads(); }
+
+template <int Imm = 0>
+KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
 template <int Imm = 0>
 KERF_OP void load2(u32& x, u32& y, char* address) {
@@ -79,121 +92,52 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
-static __device__ const __align__(16) u32 codebooks_table[1024] = {
-  0xbc8fc056, 0xbc8fc056, 0x00000000, 0x00000000, 0xbf80c04e, 0xbf80c04e, 0x00000000, 0x00000000, 0x3f5ec046,
-  0x3f5ec046, 0x00000000, 0x00000000, 0x3fe9c037, 0x3fe9c037, 0x00000000, 0x00000000, 0xbfebc02f, 0xbfebc02f,
-  0x00000000, 0x00000000, 0xbee7c02e, 0xbee7c02e, 0x00000000, 0x00000000, 0x3e36c02c, 0x3e36c02c, 0x00000000,
-  0x00000000, 0xbf87c022, 0xbf87c022, 0x00000000, 0x00000000, 0x3f2bc01e, 0x3f2bc01e, 0x00000000, 0x00000000,
-  0x3fa3c01c, 0x3fa3c01c, 0x00000000, 0x00000000, 0xbe36c013, 0xbe36c013, 0x00000000, 0x00000000, 0xbf2ac00e,
-  0xbf2ac00e, 0x00000000, 0x00000000, 0x3e8bc00d, 0x3e8bc00d, 0x00000000, 0x00000000, 0xbfbdc00c, 0xbfbdc00c,
-  0x00000000, 0x00000000, 0x4022c00a, 0x4022c00a, 0x00000000, 0x00000000, 0xc023c009, 0xc023c009, 0x00000000,
-  0x00000000, 0x3f74c006, 0x3f74c006, 0x00000000, 0x00000000, 0x3fe5c005, 0x3fe5c005, 0x00000000, 0x00000000,
-  0xbf88bffe, 0xbf88bffe, 0x00000000, 0x00000000, 0x3f1abffb, 0x3f1abffb, 0x00000000, 0x00000000, 0xbed0bff8,
-  0xbed0bff8, 0x00000000, 0x00000000, 0xbc1cbff7, 0xbc1cbff7, 0x00000000, 0x00000000, 0xbff6bff3, 0xbff6bff3,
-  0x00000000, 0x00000000, 0x3fa9bff1, 0x3fa9bff1, 0x00000000, 0x00000000, 0xbf3fbfe4, 0xbf3fbfe4, 0x00000000,
-  0x00000000, 0x3e9cbfe3, 0x3e9cbfe3, 0x00000000, 0x00000000, 0xbfb7bfdc, 0xbfb7bfdc, 0x00000000, 0x00000000,
-  0x3f6ebfdb, 0x3f6ebfdb, 0x00000000, 0x00000000, 0xbe60bfd7, 0xbe60bfd7, 0x00000000, 0x00000000, 0x3f19bfcc,
-  0x3f19bfcc, 0x00000000, 0x00000000, 0x400abfcb, 0x400abfcb, 0x00000000, 0x00000000, 0xbf88bfca, 0xbf88bfca,
-  0x00000000, 0x00000000, 0x3d4fbfc9, 0x3d4fbfc9, 0x00000000, 0x00000000, 0x3fd0bfc9, 0x3fd0bfc9, 0x00000000,
-  0x00000000, 0xbefdbfc8, 0xbefdbfc8, 0x00000000, 0x00000000, 0x3f9cbfbd, 0x3f9cbfbd, 0x00000000, 0x00000000,
-  0xc013bfb8, 0xc013bfb8, 0x00000000, 0x00000000, 0x3ea0bfb8, 0x3ea0bfb8, 0x00000000, 0x00000000, 0xbfe3bfb7,
-  0xbfe3bfb7, 0x00000000, 0x00000000, 0xbf43bfb4, 0xbf43bfb4, 0x00000000, 0x00000000, 0xbe65bfb2, 0xbe65bfb2,
-  0x00000000, 0x00000000, 0x3f5ebfb0, 0x3f5ebfb0, 0x00000000, 0x00000000, 0xc044bfae, 0xc044bfae, 0x00000000,
-  0x00000000, 0x403abfad, 0x403abfad, 0x00000000, 0x00000000, 0xbfaebfab, 0xbfaebfab, 0x00000000, 0x00000000,
-  0x3f10bfa4, 0x3f10bfa4, 0x00000000, 0x00000000, 0x3d14bfa3, 0x3d14bfa3, 0x00000000, 0x00000000, 0xbef7bfa0,
-  0xbef7bfa0, 0x00000000, 0x00000000, 0xbf82bf9d, 0xbf82bf9d, 0x00000000, 0x00000000, 0x3feabf9b, 0x3feabf9b,
-  0x00000000, 0x00000000, 0x3fb8bf98, 0x3fb8bf98, 0x00000000, 0x00000000, 0x3e8fbf93, 0x3e8fbf93, 0x00000000,
-  0x00000000, 0x3f8cbf92, 0x3f8cbf92, 0x00000000, 0x00000000, 0xbe63bf8f, 0xbe63bf8f, 0x00000000, 0x00000000,
-  0xbf39bf8c, 0xbf39bf8c, 0x00000000, 0x00000000, 0x3f4bbf8b, 0x3f4bbf8b, 0x00000000, 0x00000000, 0x4014bf89,
-  0x4014bf89, 0x00000000, 0x00000000, 0xbfcfbf88, 0xbfcfbf88, 0x00000000, 0x00000000, 0xc000bf85, 0xc000bf85,
-  0x00000000, 0x00000000, 0xbf9fbf82, 0xbf9fbf82, 0x00000000, 0x00000000, 0x3f02bf82, 0x3f02bf82, 0x00000000,
-  0x00000000, 0x3ca9bf81, 0x3ca9bf81, 0x00000000, 0x00000000, 0xbeeabf79, 0xbeeabf79, 0x00000000, 0x00000000,
-  0xbf72bf6c, 0xbf72bf6c, 0x00000000, 0x00000000, 0xc024bf68, 0xc024bf68, 0x00000000, 0x00000000, 0x3e7abf63,
-  0x3e7abf63, 0x00000000, 0x00000000, 0x3fcbbf5f, 0x3fcbbf5f, 0x00000000, 0x00000000, 0x3fa2bf5e, 0x3fa2bf5e,
-  0x00000000, 0x00000000, 0xbe53bf5b, 0xbe53bf5b, 0x00000000, 0x00000000, 0x3f7abf5a, 0x3f7abf5a, 0x00000000,
-  0x00000000, 0x3ff8bf59, 0x3ff8bf59, 0x00000000, 0x00000000, 0x3f34bf52, 0x3f34bf52, 0x00000000, 0x00000000,
-  0xbf2dbf50, 0xbf2dbf50, 0x00000000, 0x00000000, 0xbfbabf4b, 0xbfbabf4b, 0x00000000, 0x00000000, 0x3ee7bf47,
-  0x3ee7bf47, 0x00000000, 0x00000000, 0x3d03bf3f, 0x3d03bf3f, 0x00000000, 0x00000000, 0xbf94bf39, 0xbf94bf39,
-  0x00000000, 0x00000000, 0xbedbbf36, 0xbedbbf36, 0x00000000, 0x00000000, 0xbfe1bf2c, 0xbfe1bf2c, 0x00000000,
-  0x00000000, 0xc00abf2a, 0xc00abf2a, 0x00000000, 0x00000000, 0x4028bf25, 0x4028bf25, 0x00000000, 0x00000000,
-  0xbf62bf23, 0xbf62bf23, 0x00000000, 0x00000000, 0x3e8bbf20, 0x3e8bbf20, 0x00000000, 0x00000000, 0xbe49bf1c,
-  0xbe49bf1c, 0x00000000, 0x00000000, 0x3f57bf18, 0x3f57bf18, 0x00000000, 0x00000000, 0x3f8fbf18, 0x3f8fbf18,
-  0x00000000, 0x00000000, 0x3f13bf16, 0x3f13bf16, 0x00000000, 0x00000000, 0x3fb5bf14, 0x3fb5bf14, 0x00000000,
-  0x00000000, 0xbf21bf0c, 0xbf21bf0c, 0x00000000, 0x00000000, 0x3fdfbf0a, 0x3fdfbf0a, 0x00000000, 0x00000000,
-  0x400abf0a, 0x400abf0a, 0x00000000, 0x00000000, 0xbfb3bf05, 0xbfb3bf05, 0x00000000, 0x00000000, 0x4057bf04,
-  0x4057bf04, 0x00000000, 0x00000000, 0x3ca8bf03, 0x3ca8bf03, 0x00000000, 0x00000000, 0xbec9bee9, 0xbec9bee9,
-  0x00000000, 0x00000000, 0xc04ebee8, 0xc04ebee8, 0x00000000, 0x00000000, 0xbf8cbee7, 0xbf8cbee7, 0x00000000,
-  0x00000000, 0x3e5bbed2, 0x3e5bbed2, 0x00000000, 0x00000000, 0x3edfbed0, 0x3edfbed0, 0x00000000, 0x00000000,
-  0xbf52bec1, 0xbf52bec1, 0x00000000, 0x00000000, 0x3f31bebf, 0x3f31bebf, 0x00000000, 0x00000000, 0xbe2dbeb9,
-  0xbe2dbeb9, 0x00000000, 0x00000000, 0xc021beb7, 0xc021beb7, 0x00000000, 0x00000000, 0x3f74beb5, 0x3f74beb5,
-  0x00000000, 0x00000000, 0xbfd3beac, 0xbfd3beac, 0x00000000, 0x00000000, 0xc000bea9, 0xc000bea9, 0x00000000,
-  0x00000000, 0x3f9dbea8, 0x3f9dbea8, 0x00000000, 0x00000000, 0xbf14be95, 0xbf14be95, 0x00000000, 0x00000000,
-  0x3fc5be8e, 0x3fc5be8e, 0x00000000, 0x00000000, 0x3d39be88, 0x3d39be88, 0x00000000, 0x00000000, 0xbfa7be86,
-  0xbfa7be86, 0x00000000, 0x00000000, 0x3ff2be5e, 0x3ff2be5e, 0x00000000, 0x00000000, 0xbeb2be51, 0xbeb2be51,
-  0x00000000, 0x00000000, 0x3e93be4f, 0x3e93be4f, 0x00000000, 0x00000000, 0xbf81be4d, 0xbf81be4d, 0x00000000,
-  0x00000000, 0x3f07be38, 0x3f07be38, 0x00000000, 0x00000000, 0x4013be1a, 0x4013be1a, 0x00000000, 0x00000000,
-  0x3f48be12, 0x3f48be12, 0x00000000, 0x00000000, 0xbf42bdf8, 0xbf42bdf8, 0x00000000, 0x00000000, 0xbdffbded,
-  0xbdffbded, 0x00000000, 0x00000000, 0x3f86bdd9, 0x3f86bdd9, 0x00000000, 0x00000000, 0x4031bdaf, 0x4031bdaf,
-  0x00000000, 0x00000000, 0x3faabd70, 0x3faabd70, 0x00000000, 0x00000000, 0xbfc2bd64, 0xbfc2bd64, 0x00000000,
-  0x00000000, 0x3de4bd39, 0x3de4bd39, 0x00000000, 0x00000000, 0xbf05bd1e, 0xbf05bd1e, 0x00000000, 0x00000000,
-  0xbf9abc8a, 0xbf9abc8a, 0x00000000, 0x00000000, 0xbfebbbf5, 0xbfebbbf5, 0x00000000, 0x00000000, 0xc00f3be2,
-  0xc00f3be2, 0x00000000, 0x00000000, 0x3eb73c19, 0x3eb73c19, 0x00000000, 0x00000000, 0x3fd43cea, 0x3fd43cea,
-  0x00000000, 0x00000000, 0xbe963d2d, 0xbe963d2d, 0x00000000, 0x00000000, 0x3f1b3d42, 0x3f1b3d42, 0x00000000,
-  0x00000000, 0xbf703d67, 0xbf703d67, 0x00000000, 0x00000000, 0x3f5c3dc3, 0x3f5c3dc3, 0x00000000, 0x00000000,
-  0xbd7d3ded, 0xbd7d3ded, 0x00000000, 0x00000000, 0xc0323e05, 0xc0323e05, 0x00000000, 0x00000000, 0xbf333e08,
-  0xbf333e08, 0x00000000, 0x00000000, 0x3f903e19, 0x3f903e19, 0x00000000, 0x00000000, 0x40013e1c, 0x40013e1c,
-  0x00000000, 0x00000000, 0x3e343e32, 0x3e343e32, 0x00000000, 0x00000000, 0xbfb13e39, 0xbfb13e39, 0x00000000,
-  0x00000000, 0xbeed3e56, 0xbeed3e56, 0x00000000, 0x00000000, 0x3fb53e5d, 0x3fb53e5d, 0x00000000, 0x00000000,
-  0x3ed83e69, 0x3ed83e69, 0x00000000, 0x00000000, 0xbf913e7e, 0xbf913e7e, 0x00000000, 0x00000000, 0xbfd43e8f,
-  0xbfd43e8f, 0x00000000, 0x00000000, 0x3f2c3e8f, 0x3f2c3e8f, 0x00000000, 0x00000000, 0xbe6d3e91, 0xbe6d3e91,
-  0x00000000, 0x00000000, 0xbf623ea0, 0xbf623ea0, 0x00000000, 0x00000000, 0x401c3ea7, 0x401c3ea7, 0x00000000,
-  0x00000000, 0x3a8b3eb1, 0x3a8b3eb1, 0x00000000, 0x00000000, 0x3f6d3eb1, 0x3f6d3eb1, 0x00000000, 0x00000000,
-  0xbffc3eb7, 0xbffc3eb7, 0x00000000, 0x00000000, 0x3fde3eba, 0x3fde3eba, 0x00000000, 0x00000000, 0xbf243ec4,
-  0xbf243ec4, 0x00000000, 0x00000000, 0x3e743eca, 0x3e743eca, 0x00000000, 0x00000000, 0xc0193ecf, 0xc0193ecf,
-  0x00000000, 0x00000000, 0x3f983ed7, 0x3f983ed7, 0x00000000, 0x00000000, 0x3efa3ee8, 0x3efa3ee8, 0x00000000,
-  0x00000000, 0xbfb33ee9, 0xbfb33ee9, 0x00000000, 0x00000000, 0xbece3ee9, 0xbece3ee9, 0x00000000, 0x00000000,
-  0x404a3eea, 0x404a3eea, 0x00000000, 0x00000000, 0xbf8e3f00, 0xbf8e3f00, 0x00000000, 0x00000000, 0x3fbb3f00,
-  0x3fbb3f00, 0x00000000, 0x00000000, 0xbe2f3f06, 0xbe2f3f06, 0x00000000, 0x00000000, 0x3f3e3f07, 0x3f3e3f07,
-  0x00000000, 0x00000000, 0xbf563f10, 0xbf563f10, 0x00000000, 0x00000000, 0x40033f13, 0x40033f13, 0x00000000,
-  0x00000000, 0x3d7a3f15, 0x3d7a3f15, 0x00000000, 0x00000000, 0xc0573f1d, 0xc0573f1d, 0x00000000, 0x00000000,
-  0x3e993f1e, 0x3e993f1e, 0x00000000, 0x00000000, 0x3f7f3f1e, 0x3f7f3f1e, 0x00000000, 0x00000000, 0xbf143f22,
-  0xbf143f22, 0x00000000, 0x00000000, 0xbfd93f24, 0xbfd93f24, 0x00000000, 0x00000000, 0x3f0d3f31, 0x3f0d3f31,
-  0x00000000, 0x00000000, 0xbeb03f36, 0xbeb03f36, 0x00000000, 0x00000000, 0x3fa43f36, 0x3fa43f36, 0x00000000,
-  0x00000000, 0xbfad3f3b, 0xbfad3f3b, 0x00000000, 0x00000000, 0xc0083f3c, 0xc0083f3c, 0x00000000, 0x00000000,
-  0x3fd53f3d, 0x3fd53f3d, 0x00000000, 0x00000000, 0xbf863f40, 0xbf863f40, 0x00000000, 0x00000000, 0xbddd3f47,
-  0xbddd3f47, 0x00000000, 0x00000000, 0x3f4a3f4c, 0x3f4a3f4c, 0x00000000, 0x00000000, 0xbf433f50, 0xbf433f50,
-  0x00000000, 0x00000000, 0x40203f52, 0x40203f52, 0x00000000, 0x00000000, 0x3e013f54, 0x3e013f54, 0x00000000,
-  0x00000000, 0xc02a3f59, 0xc02a3f59, 0x00000000, 0x00000000, 0x3eb73f59, 0x3eb73f59, 0x00000000, 0x00000000,
-  0xbf043f68, 0xbf043f68, 0x00000000, 0x00000000, 0x3f863f68, 0x3f863f68, 0x00000000, 0x00000000, 0x3f103f77,
-  0x3f103f77, 0x00000000, 0x00000000, 0xbe8a3f7c, 0xbe8a3f7c, 0x00000000, 0x00000000, 0x40023f7c, 0x40023f7c,
-  0x00000000, 0x00000000, 0xbfef3f7d, 0xbfef3f7d, 0x00000000, 0x00000000, 0xbf733f7e, 0xbf733f7e, 0x00000000,
-  0x00000000, 0x3fad3f7e, 0x3fad3f7e, 0x00000000, 0x00000000, 0xbfc53f80, 0xbfc53f80, 0x00000000, 0x00000000,
-  0xbf9d3f82, 0xbf9d3f82, 0x00000000, 0x00000000, 0xbc593f85, 0xbc593f85, 0x00000000, 0x00000000, 0x3e893f8a,
-  0x3e893f8a, 0x00000000, 0x00000000, 0x3fd53f8a, 0x3fd53f8a, 0x00000000, 0x00000000, 0x3f513f8b, 0x3f513f8b,
-  0x00000000, 0x00000000, 0xbf383f8d, 0xbf383f8d, 0x00000000, 0x00000000, 0xbef23f99, 0xbef23f99, 0x00000000,
-  0x00000000, 0x3f8b3f9c, 0x3f8b3f9c, 0x00000000, 0x00000000, 0x3f0d3f9d, 0x3f0d3f9d, 0x00000000, 0x00000000,
-  0xc0103fa0, 0xc0103fa0, 0x00000000, 0x00000000, 0xbf823fa2, 0xbf823fa2, 0x00000000, 0x00000000, 0xbe5b3fa2,
-  0xbe5b3fa2, 0x00000000, 0x00000000, 0x40433fa2, 0x40433fa2, 0x00000000, 0x00000000, 0x3d533fa7, 0x3d533fa7,
-  0x00000000, 0x00000000, 0xbfad3faa, 0xbfad3faa, 0x00000000, 0x00000000, 0x3e9f3fac, 0x3e9f3fac, 0x00000000,
-  0x00000000, 0x3fb33fac, 0x3fb33fac, 0x00000000, 0x00000000, 0xbfe03faf, 0xbfe03faf, 0x00000000, 0x00000000,
-  0x40153fb2, 0x40153fb2, 0x00000000, 0x00000000, 0xbf3c3fb3, 0xbf3c3fb3, 0x00000000, 0x00000000, 0x3f4e3fb3,
-  0x3f4e3fb3, 0x00000000, 0x00000000, 0x3fe93fb7, 0x3fe93fb7, 0x00000000, 0x00000000, 0xbee23fbf, 0xbee23fbf,
-  0x00000000, 0x00000000, 0x3f043fc6, 0x3f043fc6, 0x00000000, 0x00000000, 0xbe0a3fc8, 0xbe0a3fc8, 0x00000000,
-  0x00000000, 0x3f8c3fc9, 0x3f8c3fc9, 0x00000000, 0x00000000, 0xc0363fca, 0xc0363fca, 0x00000000, 0x00000000,
-  0xbf893fcb, 0xbf893fcb, 0x00000000, 0x00000000, 0x3e383fcd, 0x3e383fcd, 0x00000000, 0x00000000, 0xbfbd3fdb,
-  0xbfbd3fdb, 0x00000000, 0x00000000, 0xbf3a3fdd, 0xbf3a3fdd, 0x00000000, 0x00000000, 0x3fbc3fdd, 0x3fbc3fdd,
-  0x00000000, 0x00000000, 0xc0023fe1, 0xc0023fe1, 0x00000000, 0x00000000, 0x3f423fe1, 0x3f423fe1, 0x00000000,
-  0x00000000, 0xbebd3fea, 0xbebd3fea, 0x00000000, 0x00000000, 0x3ec63ff0, 0x3ec63ff0, 0x00000000, 0x00000000,
-  0x3a863ff2, 0x3a863ff2, 0x00000000, 0x00000000, 0x3ffc3ff4, 0x3ffc3ff4, 0x00000000, 0x00000000, 0xbf8d3ffd,
-  0xbf8d3ffd, 0x00000000, 0x00000000, 0x3f8a3ffd, 0x3f8a3ffd, 0x00000000, 0x00000000, 0x40284005, 0x40284005,
-  0x00000000, 0x00000000, 0xbf2d4007, 0xbf2d4007, 0x00000000, 0x00000000, 0x3f29400b, 0x3f29400b, 0x00000000,
-  0x00000000, 0xbfcd400c, 0xbfcd400c, 0x00000000, 0x00000000, 0x3fc0400c, 0x3fc0400c, 0x00000000, 0x00000000,
-  0xbe72400d, 0xbe72400d, 0x00000000, 0x00000000, 0x3e56400f, 0x3e56400f, 0x00000000, 0x00000000, 0xc0164017,
-  0xc0164017, 0x00000000, 0x00000000, 0xbf89401e, 0xbf89401e, 0x00000000, 0x00000000, 0x3f88401f, 0x3f88401f,
-  0x00000000, 0x00000000, 0xbf0f4023, 0xbf0f4023, 0x00000000, 0x00000000, 0x3f03402a, 0x3f03402a, 0x00000000,
-  0x00000000, 0xbd70402b, 0xbd70402b, 0x00000000, 0x00000000, 0x3ff1402d, 0x3ff1402d, 0x00000000, 0x00000000,
-  0xbfcc403b, 0xbfcc403b, 0x00000000, 0x00000000, 0x3f89404a, 0x3f89404a, 0x00000000, 0x00000000, 0xbf36404b,
-  0xbf36404b, 0x00000000, 0x00000000, 0x3e274054, 0x3e274054, 0x00000000, 0x00000000,
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+static __device__ const __align__(16) u32 codebooks_table[256] = {
+  0xa478c2b0, 0xbc00c270, 0x3af0c230, 0x3f48c1b8, 0xbf58c178, 0xb738c170, 0x31b0c160, 0xbc38c110, 0x3958c0f0,
+  0x3d18c0e0, 0xb1b0c098, 0xb950c070, 0x3458c068, 0xbde8c060, 0x4110c050, 0xc118c048, 0x3ba0c030, 0x3f28c028,
+  0xbc40bff0, 0x38d0bfd8, 0xb680bfc0, 0xa0e0bfb8, 0xbfb0bf98, 0x3d48bf88, 0xb9f8bf20, 0x34e0bf18, 0xbdb8bee0,
+  0x3b70bed8, 0xb300beb8, 0x38c8be60, 0x4050be58, 0xbc40be50, 0x2a78be48, 0x3e80be48, 0xb7e8be40, 0x3ce0bde8,
+  0xc098bdc0, 0x3500bdc0, 0xbf18bdb8, 0xba18bda0, 0xb328bd90, 0x3af0bd80, 0xc220bd70, 0x41d0bd68, 0xbd70bd58,
+  0x3880bd20, 0x28a0bd18, 0xb7b8bd00, 0xbc10bce8, 0x3f50bcd8, 0x3dc0bcc0, 0x3478bc98, 0x3c60bc90, 0xb318bc78,
+  0xb9c8bc60, 0x3a58bc58, 0x40a0bc48, 0xbe78bc40, 0xc000bc28, 0xbcf8bc10, 0x3810bc10, 0x2548bc08, 0xb750bbc8,
+  0xbb90bb60, 0xc120bb40, 0x33d0bb18, 0x3e58baf8, 0x3d10baf0, 0xb298bad8, 0x3bd0bad0, 0x3fc0bac8, 0x39a0ba90,
+  0xb968ba80, 0xbdd0ba58, 0x3738ba38, 0x2818b9f8, 0xbca0b9c8, 0xb6d8b9b0, 0xbf08b960, 0xc050b950, 0x4140b928,
+  0xbb10b918, 0x3458b900, 0xb248b8e0, 0x3ab8b8c0, 0x3c78b8c0, 0x3898b8b0, 0x3da8b8a0, 0xb908b860, 0x3ef8b850,
+  0x4050b850, 0xbd98b828, 0x42b8b820, 0x2540b818, 0xb648b748, 0xc270b740, 0xbc60b738, 0x32d8b690, 0x36f8b680,
+  0xba90b608, 0x3988b5f8, 0xb168b5c8, 0xc108b5b8, 0x3ba0b5a8, 0xbe98b560, 0xc000b548, 0x3ce8b540, 0xb8a0b4a8,
+  0x3e28b470, 0x29c8b440, 0xbd38b430, 0x3f90b2f0, 0xb590b288, 0x3498b278, 0xbc08b268, 0x3838b1c0, 0x4098b0d0,
+  0x3a40b090, 0xba10afc0, 0xaff8af68, 0x3c30aec8, 0x4188ad78, 0x3d50ab80, 0xbe10ab20, 0x2f20a9c8, 0xb828a8f0,
+  0xbcd0a450, 0xbf589fa8, 0xc0781f10, 0x35b820c8, 0x3ea02750, 0xb4b02968, 0x38d82a10, 0xbb802b38, 0x3ae02e18,
+  0xabe82f68, 0xc1903028, 0xb9983040, 0x3c8030c8, 0x400830e0, 0x31a03190, 0xbd8831c8, 0xb76832b0, 0x3da832e8,
+  0x36c03348, 0xbc8833f0, 0xbea03478, 0x39603478, 0xb3683488, 0xbb103500, 0x40e03538, 0x14583588, 0x3b683588,
+  0xbfe035b8, 0x3ef035d0, 0xb9203620, 0x33a03650, 0xc0c83678, 0x3cc036b8, 0x37d03740, 0xbd983748, 0xb6703748,
+  0x42503750, 0xbc703800, 0x3dd83800, 0xb1783830, 0x39f03838, 0xbab03880, 0x40183898, 0x2bd038a8, 0xc2b838e8,
+  0x34c838f0, 0x3bf838f0, 0xb8a03910, 0xbec83920, 0x38683988, 0xb58039b0, 0x3d2039b0, 0xbd6839d8, 0xc04039e0,
+  0x3ea839e8, 0xbc303a00, 0xaee83a38, 0x3a503a60, 0xba183a80, 0x41003a90, 0x30083aa0, 0xc1503ac8, 0x35b83ac8,
+  0xb8203b40, 0x3c303b40, 0x38803bb8, 0xb4503be0, 0x40103be0, 0xbf783be8, 0xbb983bf0, 0x3d683bf0, 0xbe283c00,
+  0xbce83c10, 0xa2c83c28, 0x34483c50, 0x3ea83c50, 0x3a883c58, 0xb9c03c68, 0xb7903cc8, 0x3c583ce0, 0x38683ce8,
+  0xc0803d00, 0xbc103d10, 0xb2d83d10, 0x42183d10, 0x2a983d38, 0xbd683d50, 0x34f83d60, 0x3d983d60, 0xbf003d78,
+  0x40a83d90, 0xb9e03d98, 0x3a703d98, 0x3f483db8, 0xb7103df8, 0x38203e30, 0xb0503e40, 0x3c603e48, 0xc1b03e50,
+  0xbc483e58, 0x31c03e68, 0xbde83ed8, 0xb9d03ee8, 0x3de03ee8, 0xc0103f08, 0x3a103f08, 0xb5e83f50, 0x36303f80,
+  0x14303f90, 0x3fe03fa0, 0xbc683fe8, 0x3c503fe8, 0x41404028, 0xb9684038, 0x39484058, 0xbe684060, 0x3e004060,
+  0xb3904068, 0x32b04078, 0xc0b040b8, 0xbc4840f0, 0x3c4040f8, 0xb8784118, 0x38184150, 0xab804158, 0x3f884168,
+  0xbe6041d8, 0x3c484250, 0xb9b04258, 0x313842a0,
 };
 
 // Expands cold pages into exact pages, for a later tier to encode. One KV head's page takes page_warps warps, and a
@@ -231,452 +175,327 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d128_int8_vq4_p16(
 
   // Copy each codebook entry into every bank of shared memory.
   char* v4 = table_addr(codebooks_table);
-  u32 v5, v6;
-  load2(v5, v6, v4 + u64(thread >> 3) * 8);
-  u32 v7, v8;
-  load2(v7, v8, v4 + u64((thread + 128) >> 3) * 8);
-  u32 v9, v10;
-  load2(v9, v10, v4 + u64((thread + 256) >> 3) * 8);
-  u32 v11, v12;
-  load2(v11, v12, v4 + u64((thread + 384) >> 3) * 8);
-  u32 v13, v14;
-  load2(v13, v14, v4 + u64((thread + 512) >> 3) * 8);
-  u32 v15, v16;
-  load2(v15, v16, v4 + u64((thread + 640) >> 3) * 8);
-  u32 v17, v18;
-  load2(v17, v18, v4 + u64((thread + 768) >> 3) * 8);
-  u32 v19, v20;
-  load2(v19, v20, v4 + u64((thread + 896) >> 3) * 8);
-  u32 v21, v22;
-  load2(v21, v22, v4 + u64((thread + 1024) >> 3) * 8);
-  u32 v23, v24;
-  load2(v23, v24, v4 + u64((thread + 1152) >> 3) * 8);
-  u32 v25, v26;
-  load2(v25, v26, v4 + u64((thread + 1280) >> 3) * 8);
-  u32 v27, v28;
-  load2(v27, v28, v4 + u64((thread + 1408) >> 3) * 8);
-  u32 v29, v30;
-  load2(v29, v30, v4 + u64((thread + 1536) >> 3) * 8);
-  u32 v31, v32;
-  load2(v31, v32, v4 + u64((thread + 1664) >> 3) * 8);
-  u32 v33, v34;
-  load2(v33, v34, v4 + u64((thread + 1792) >> 3) * 8);
-  u32 v35, v36;
-  load2(v35, v36, v4 + u64((thread + 1920) >> 3) * 8);
-  u32 v37, v38;
-  load2(v37, v38, v4 + u64((thread + 2048) >> 3) * 8);
-  u32 v39, v40;
-  load2(v39, v40, v4 + u64((thread + 2176) >> 3) * 8);
-  u32 v41, v42;
-  load2(v41, v42, v4 + u64((thread + 2304) >> 3) * 8);
-  u32 v43, v44;
-  load2(v43, v44, v4 + u64((thread + 2432) >> 3) * 8);
-  u32 v45, v46;
-  load2(v45, v46, v4 + u64((thread + 2560) >> 3) * 8);
-  u32 v47, v48;
-  load2(v47, v48, v4 + u64((thread + 2688) >> 3) * 8);
-  u32 v49, v50;
-  load2(v49, v50, v4 + u64((thread + 2816) >> 3) * 8);
-  u32 v51, v52;
-  load2(v51, v52, v4 + u64((thread + 2944) >> 3) * 8);
-  u32 v53, v54;
-  load2(v53, v54, v4 + u64((thread + 3072) >> 3) * 8);
-  u32 v55, v56;
-  load2(v55, v56, v4 + u64((thread + 3200) >> 3) * 8);
-  u32 v57, v58;
-  load2(v57, v58, v4 + u64((thread + 3328) >> 3) * 8);
-  u32 v59, v60;
-  load2(v59, v60, v4 + u64((thread + 3456) >> 3) * 8);
-  u32 v61, v62;
-  load2(v61, v62, v4 + u64((thread + 3584) >> 3) * 8);
-  u32 v63, v64;
-  load2(v63, v64, v4 + u64((thread + 3712) >> 3) * 8);
-  u32 v65, v66;
-  load2(v65, v66, v4 + u64((thread + 3840) >> 3) * 8);
-  u32 v67, v68;
-  load2(v67, v68, v4 + u64((thread + 3968) >> 3) * 8);
-  const u32 v69 = thread * 16;
-  store_shared4(v69, v5, v6, v5, v6);
-  store_shared4<2048>(v69, v7, v8, v7, v8);
-  store_shared4<4096>(v69, v9, v10, v9, v10);
-  store_shared4<6144>(v69, v11, v12, v11, v12);
-  store_shared4<8192>(v69, v13, v14, v13, v14);
-  store_shared4<10240>(v69, v15, v16, v15, v16);
-  store_shared4<12288>(v69, v17, v18, v17, v18);
-  store_shared4<14336>(v69, v19, v20, v19, v20);
-  store_shared4<16384>(v69, v21, v22, v21, v22);
-  store_shared4<18432>(v69, v23, v24, v23, v24);
-  store_shared4<20480>(v69, v25, v26, v25, v26);
-  store_shared4<22528>(v69, v27, v28, v27, v28);
-  store_shared4<24576>(v69, v29, v30, v29, v30);
-  store_shared4<26624>(v69, v31, v32, v31, v32);
-  store_shared4<28672>(v69, v33, v34, v33, v34);
-  store_shared4<30720>(v69, v35, v36, v35, v36);
-  store_shared4<32768>(v69, v37, v38, v37, v38);
-  store_shared4<34816>(v69, v39, v40, v39, v40);
-  store_shared4<36864>(v69, v41, v42, v41, v42);
-  store_shared4<38912>(v69, v43, v44, v43, v44);
-  store_shared4<40960>(v69, v45, v46, v45, v46);
-  store_shared4<43008>(v69, v47, v48, v47, v48);
-  store_shared4<45056>(v69, v49, v50, v49, v50);
-  store_shared4<47104>(v69, v51, v52, v51, v52);
-  store_shared4<49152>(v69, v53, v54, v53, v54);
-  store_shared4<51200>(v69, v55, v56, v55, v56);
-  store_shared4<53248>(v69, v57, v58, v57, v58);
-  store_shared4<55296>(v69, v59, v60, v59, v60);
-  store_shared4<57344>(v69, v61, v62, v61, v62);
-  store_shared4<59392>(v69, v63, v64, v63, v64);
-  store_shared4<61440>(v69, v65, v66, v65, v66);
-  store_shared4<63488>(v69, v67, v68, v67, v68);
+  const u32 v5 = thread >> 3;
+  const u32 v6 = load1(v4 + u64(v5) * 4);
+  const u32 v7 = load1(v4 + u64((thread + 128) >> 3) * 4);
+  const u32 v8 = load1(v4 + u64((thread + 256) >> 3) * 4);
+  const u32 v9 = load1(v4 + u64((thread + 384) >> 3) * 4);
+  const u32 v10 = load1(v4 + u64((thread + 512) >> 3) * 4);
+  const u32 v11 = load1(v4 + u64((thread + 640) >> 3) * 4);
+  const u32 v12 = load1(v4 + u64((thread + 768) >> 3) * 4);
+  const u32 v13 = load1(v4 + u64((thread + 896) >> 3) * 4);
+  const u32 v14 = load1(v4 + u64((thread + 1024) >> 3) * 4);
+  const u32 v15 = load1(v4 + u64((thread + 1152) >> 3) * 4);
+  const u32 v16 = load1(v4 + u64((thread + 1280) >> 3) * 4);
+  const u32 v17 = load1(v4 + u64((thread + 1408) >> 3) * 4);
+  const u32 v18 = load1(v4 + u64((thread + 1536) >> 3) * 4);
+  const u32 v19 = load1(v4 + u64((thread + 1664) >> 3) * 4);
+  const u32 v20 = load1(v4 + u64((thread + 1792) >> 3) * 4);
+  const u32 v21 = load1(v4 + u64((thread + 1920) >> 3) * 4);
+  const u32 v22 = v5 * 256 + (thread & 7) * 16;
+  store_shared4(v22, v6, v6, v6, v6);
+  store_shared4<4096>(v22, v7, v7, v7, v7);
+  store_shared4<8192>(v22, v8, v8, v8, v8);
+  store_shared4<12288>(v22, v9, v9, v9, v9);
+  store_shared4<16384>(v22, v10, v10, v10, v10);
+  store_shared4<20480>(v22, v11, v11, v11, v11);
+  store_shared4<24576>(v22, v12, v12, v12, v12);
+  store_shared4<28672>(v22, v13, v13, v13, v13);
+  store_shared4<32768>(v22, v14, v14, v14, v14);
+  store_shared4<36864>(v22, v15, v15, v15, v15);
+  store_shared4<40960>(v22, v16, v16, v16, v16);
+  store_shared4<45056>(v22, v17, v17, v17, v17);
+  store_shared4<49152>(v22, v18, v18, v18, v18);
+  store_shared4<53248>(v22, v19, v19, v19, v19);
+  store_shared4<57344>(v22, v20, v20, v20, v20);
+  store_shared4<61440>(v22, v21, v21, v21, v21);
   barrier();
+  await_earlier();
+  admit_next();
   const u32 warp = thread >> 5;
   const u32 unit = blockIdx.x * 4 + warp;
   const u32 index = unit / kv_heads;
   const u32 kv_head = unit % kv_heads;
-  u32 v70, v71;
-  load2(v70, v71, jobs + u64(imin(index, job_count - 1)) * 8);
-  if (int(index) < int(job_count) && 0 <= int(v70)) {
+  u32 v23, v24;
+  load2(v23, v24, jobs + u64(imin(index, job_count - 1)) * 8);
+  if (int(index) < int(job_count) && 0 <= int(v23)) {
     char* exact_first = v2 + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = v3 + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* page = cold_first + u64(v71) * cold_stride;
+    char* page = cold_first + u64(v24) * cold_stride;
     if (blockIdx.y == 0) {
       // Keys.
-      char* page_2 = exact_first + u64(v70) * exact_stride;
-      const u64 v72 = u64(lane) * 16;
-      char* v73 = page + v72;
+      char* page_2 = exact_first + u64(v23) * exact_stride;
+      const u64 v25 = u64(lane) * 16;
+      char* v26 = page + v25;
       u32 key_bits0, key_bits1, key_bits2, key_bits3;
-      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v73);
+      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v26);
       u32 key_bits4, key_bits5, key_bits6, key_bits7;
-      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v73);
+      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v26);
       u32 key_bits8, key_bits9, key_bits10, key_bits11;
-      stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v73);
+      stream4<1024>(key_bits8, key_bits9, key_bits10, key_bits11, v26);
       u32 key_bits12, key_bits13, key_bits14, key_bits15;
-      stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v73);
+      stream4<1536>(key_bits12, key_bits13, key_bits14, key_bits15, v26);
       const u32 g = lane >> 2;
-      char* v74 = page + u64(g) * 16;
+      char* v27 = page + u64(g) * 16;
       u32 key_bits16, key_bits17, key_bits18, key_bits19;
-      stream4<3072>(key_bits16, key_bits17, key_bits18, key_bits19, v74);
+      stream4<3072>(key_bits16, key_bits17, key_bits18, key_bits19, v27);
       u32 key_bits20, key_bits21, key_bits22, key_bits23;
-      stream4<3200>(key_bits20, key_bits21, key_bits22, key_bits23, v74);
-      const u32 v75 = prmt(key_bits0, 0, 0x4140) | 0x64006400;
-      const u32 v76 = prmt(key_bits0, 0, 0x4342) | 0x64006400;
-      float v77, v78;
-      unpack_f16(v77, v78, fma_f16(v75, 0x3c003c00u, 0xe480e480u));
-      float v79, v80;
-      unpack_f16(v79, v80, fma_f16(v76, 0x3c003c00u, 0xe480e480u));
-      const float v81 = as_float(key_bits16 << 16);
-      const float v82 = as_float(key_bits16 & 0xffff0000);
-      const float v83 = as_float(key_bits17 << 16);
-      const float v84 = as_float(key_bits17 & 0xffff0000);
-      const float v85 = fminf(fmaxf(__fmul_rn(v77, v81) + v83, -65504.0f), 65504.0f);
-      const float v86 = fminf(fmaxf(__fmul_rn(v78, v81) + v83, -65504.0f), 65504.0f);
-      const float v87 = fminf(fmaxf(__fmul_rn(v79, v81) + v83, -65504.0f), 65504.0f);
-      const float v88 = fminf(fmaxf(__fmul_rn(v80, v81) + v83, -65504.0f), 65504.0f);
-      const u32 v89 = prmt(key_bits1, 0, 0x4140) | 0x64006400;
-      const u32 v90 = prmt(key_bits1, 0, 0x4342) | 0x64006400;
-      float v91, v92;
-      unpack_f16(v91, v92, fma_f16(v89, 0x3c003c00u, 0xe480e480u));
-      float v93, v94;
-      unpack_f16(v93, v94, fma_f16(v90, 0x3c003c00u, 0xe480e480u));
-      const float v95 = fminf(fmaxf(__fmul_rn(v91, v81) + v83, -65504.0f), 65504.0f);
-      const float v96 = fminf(fmaxf(__fmul_rn(v92, v81) + v83, -65504.0f), 65504.0f);
-      const float v97 = fminf(fmaxf(__fmul_rn(v93, v81) + v83, -65504.0f), 65504.0f);
-      const float v98 = fminf(fmaxf(__fmul_rn(v94, v81) + v83, -65504.0f), 65504.0f);
-      const u32 v99 = prmt(key_bits2, 0, 0x4140) | 0x64006400;
-      const u32 v100 = prmt(key_bits2, 0, 0x4342) | 0x64006400;
-      float v101, v102;
-      unpack_f16(v101, v102, fma_f16(v99, 0x3c003c00u, 0xe480e480u));
-      float v103, v104;
-      unpack_f16(v103, v104, fma_f16(v100, 0x3c003c00u, 0xe480e480u));
-      const float v105 = as_float(key_bits18 << 16);
-      const float v106 = as_float(key_bits18 & 0xffff0000);
-      const float v107 = as_float(key_bits19 << 16);
-      const float v108 = as_float(key_bits19 & 0xffff0000);
-      const float v109 = fminf(fmaxf(__fmul_rn(v101, v105) + v107, -65504.0f), 65504.0f);
-      const float v110 = fminf(fmaxf(__fmul_rn(v102, v105) + v107, -65504.0f), 65504.0f);
-      const float v111 = fminf(fmaxf(__fmul_rn(v103, v105) + v107, -65504.0f), 65504.0f);
-      const float v112 = fminf(fmaxf(__fmul_rn(v104, v105) + v107, -65504.0f), 65504.0f);
-      const u32 v113 = prmt(key_bits3, 0, 0x4140) | 0x64006400;
-      const u32 v114 = prmt(key_bits3, 0, 0x4342) | 0x64006400;
-      float v115, v116;
-      unpack_f16(v115, v116, fma_f16(v113, 0x3c003c00u, 0xe480e480u));
-      float v117, v118;
-      unpack_f16(v117, v118, fma_f16(v114, 0x3c003c00u, 0xe480e480u));
-      const float v119 = fminf(fmaxf(__fmul_rn(v115, v105) + v107, -65504.0f), 65504.0f);
-      const float v120 = fminf(fmaxf(__fmul_rn(v116, v105) + v107, -65504.0f), 65504.0f);
-      const float v121 = fminf(fmaxf(__fmul_rn(v117, v105) + v107, -65504.0f), 65504.0f);
-      const float v122 = fminf(fmaxf(__fmul_rn(v118, v105) + v107, -65504.0f), 65504.0f);
-      const u32 v123 = prmt(key_bits4, 0, 0x4140) | 0x64006400;
-      const u32 v124 = prmt(key_bits4, 0, 0x4342) | 0x64006400;
-      float v125, v126;
-      unpack_f16(v125, v126, fma_f16(v123, 0x3c003c00u, 0xe480e480u));
-      float v127, v128;
-      unpack_f16(v127, v128, fma_f16(v124, 0x3c003c00u, 0xe480e480u));
-      const float v129 = as_float(key_bits20 << 16);
-      const float v130 = as_float(key_bits20 & 0xffff0000);
-      const float v131 = as_float(key_bits21 << 16);
-      const float v132 = as_float(key_bits21 & 0xffff0000);
-      const float v133 = fminf(fmaxf(__fmul_rn(v125, v129) + v131, -65504.0f), 65504.0f);
-      const float v134 = fminf(fmaxf(__fmul_rn(v126, v129) + v131, -65504.0f), 65504.0f);
-      const float v135 = fminf(fmaxf(__fmul_rn(v127, v129) + v131, -65504.0f), 65504.0f);
-      const float v136 = fminf(fmaxf(__fmul_rn(v128, v129) + v131, -65504.0f), 65504.0f);
-      const u32 v137 = prmt(key_bits5, 0, 0x4140) | 0x64006400;
-      const u32 v138 = prmt(key_bits5, 0, 0x4342) | 0x64006400;
-      float v139, v140;
-      unpack_f16(v139, v140, fma_f16(v137, 0x3c003c00u, 0xe480e480u));
-      float v141, v142;
-      unpack_f16(v141, v142, fma_f16(v138, 0x3c003c00u, 0xe480e480u));
-      const float v143 = fminf(fmaxf(__fmul_rn(v139, v129) + v131, -65504.0f), 65504.0f);
-      const float v144 = fminf(fmaxf(__fmul_rn(v140, v129) + v131, -65504.0f), 65504.0f);
-      const float v145 = fminf(fmaxf(__fmul_rn(v141, v129) + v131, -65504.0f), 65504.0f);
-      const float v146 = fminf(fmaxf(__fmul_rn(v142, v129) + v131, -65504.0f), 65504.0f);
-      const u32 v147 = prmt(key_bits6, 0, 0x4140) | 0x64006400;
-      const u32 v148 = prmt(key_bits6, 0, 0x4342) | 0x64006400;
-      float v149, v150;
-      unpack_f16(v149, v150, fma_f16(v147, 0x3c003c00u, 0xe480e480u));
-      float v151, v152;
-      unpack_f16(v151, v152, fma_f16(v148, 0x3c003c00u, 0xe480e480u));
-      const float v153 = as_float(key_bits22 << 16);
-      const float v154 = as_float(key_bits22 & 0xffff0000);
-      const float v155 = as_float(key_bits23 << 16);
-      const float v156 = as_float(key_bits23 & 0xffff0000);
-      const float v157 = fminf(fmaxf(__fmul_rn(v149, v153) + v155, -65504.0f), 65504.0f);
-      const float v158 = fminf(fmaxf(__fmul_rn(v150, v153) + v155, -65504.0f), 65504.0f);
-      const float v159 = fminf(fmaxf(__fmul_rn(v151, v153) + v155, -65504.0f), 65504.0f);
-      const float v160 = fminf(fmaxf(__fmul_rn(v152, v153) + v155, -65504.0f), 65504.0f);
-      const u32 v161 = prmt(key_bits7, 0, 0x4140) | 0x64006400;
-      const u32 v162 = prmt(key_bits7, 0, 0x4342) | 0x64006400;
-      float v163, v164;
-      unpack_f16(v163, v164, fma_f16(v161, 0x3c003c00u, 0xe480e480u));
-      float v165, v166;
-      unpack_f16(v165, v166, fma_f16(v162, 0x3c003c00u, 0xe480e480u));
-      const float v167 = fminf(fmaxf(__fmul_rn(v163, v153) + v155, -65504.0f), 65504.0f);
-      const float v168 = fminf(fmaxf(__fmul_rn(v164, v153) + v155, -65504.0f), 65504.0f);
-      const float v169 = fminf(fmaxf(__fmul_rn(v165, v153) + v155, -65504.0f), 65504.0f);
-      const float v170 = fminf(fmaxf(__fmul_rn(v166, v153) + v155, -65504.0f), 65504.0f);
-      const u32 v171 = prmt(key_bits8, 0, 0x4140) | 0x64006400;
-      const u32 v172 = prmt(key_bits8, 0, 0x4342) | 0x64006400;
-      float v173, v174;
-      unpack_f16(v173, v174, fma_f16(v171, 0x3c003c00u, 0xe480e480u));
-      float v175, v176;
-      unpack_f16(v175, v176, fma_f16(v172, 0x3c003c00u, 0xe480e480u));
-      const float v177 = fminf(fmaxf(__fmul_rn(v173, v82) + v84, -65504.0f), 65504.0f);
-      const float v178 = fminf(fmaxf(__fmul_rn(v174, v82) + v84, -65504.0f), 65504.0f);
-      const float v179 = fminf(fmaxf(__fmul_rn(v175, v82) + v84, -65504.0f), 65504.0f);
-      const float v180 = fminf(fmaxf(__fmul_rn(v176, v82) + v84, -65504.0f), 65504.0f);
-      const u32 v181 = prmt(key_bits9, 0, 0x4140) | 0x64006400;
-      const u32 v182 = prmt(key_bits9, 0, 0x4342) | 0x64006400;
-      float v183, v184;
-      unpack_f16(v183, v184, fma_f16(v181, 0x3c003c00u, 0xe480e480u));
-      float v185, v186;
-      unpack_f16(v185, v186, fma_f16(v182, 0x3c003c00u, 0xe480e480u));
-      const float v187 = fminf(fmaxf(__fmul_rn(v183, v82) + v84, -65504.0f), 65504.0f);
-      const float v188 = fminf(fmaxf(__fmul_rn(v184, v82) + v84, -65504.0f), 65504.0f);
-      const float v189 = fminf(fmaxf(__fmul_rn(v185, v82) + v84, -65504.0f), 65504.0f);
-      const float v190 = fminf(fmaxf(__fmul_rn(v186, v82) + v84, -65504.0f), 65504.0f);
-      const u32 v191 = prmt(key_bits10, 0, 0x4140) | 0x64006400;
-      const u32 v192 = prmt(key_bits10, 0, 0x4342) | 0x64006400;
-      float v193, v194;
-      unpack_f16(v193, v194, fma_f16(v191, 0x3c003c00u, 0xe480e480u));
-      float v195, v196;
-      unpack_f16(v195, v196, fma_f16(v192, 0x3c003c00u, 0xe480e480u));
-      const float v197 = fminf(fmaxf(__fmul_rn(v193, v106) + v108, -65504.0f), 65504.0f);
-      const float v198 = fminf(fmaxf(__fmul_rn(v194, v106) + v108, -65504.0f), 65504.0f);
-      const float v199 = fminf(fmaxf(__fmul_rn(v195, v106) + v108, -65504.0f), 65504.0f);
-      const float v200 = fminf(fmaxf(__fmul_rn(v196, v106) + v108, -65504.0f), 65504.0f);
-      const u32 v201 = prmt(key_bits11, 0, 0x4140) | 0x64006400;
-      const u32 v202 = prmt(key_bits11, 0, 0x4342) | 0x64006400;
-      float v203, v204;
-      unpack_f16(v203, v204, fma_f16(v201, 0x3c003c00u, 0xe480e480u));
-      float v205, v206;
-      unpack_f16(v205, v206, fma_f16(v202, 0x3c003c00u, 0xe480e480u));
-      const float v207 = fminf(fmaxf(__fmul_rn(v203, v106) + v108, -65504.0f), 65504.0f);
-      const float v208 = fminf(fmaxf(__fmul_rn(v204, v106) + v108, -65504.0f), 65504.0f);
-      const float v209 = fminf(fmaxf(__fmul_rn(v205, v106) + v108, -65504.0f), 65504.0f);
-      const float v210 = fminf(fmaxf(__fmul_rn(v206, v106) + v108, -65504.0f), 65504.0f);
-      const u32 v211 = prmt(key_bits12, 0, 0x4140) | 0x64006400;
-      const u32 v212 = prmt(key_bits12, 0, 0x4342) | 0x64006400;
-      float v213, v214;
-      unpack_f16(v213, v214, fma_f16(v211, 0x3c003c00u, 0xe480e480u));
-      float v215, v216;
-      unpack_f16(v215, v216, fma_f16(v212, 0x3c003c00u, 0xe480e480u));
-      const float v217 = fminf(fmaxf(__fmul_rn(v213, v130) + v132, -65504.0f), 65504.0f);
-      const float v218 = fminf(fmaxf(__fmul_rn(v214, v130) + v132, -65504.0f), 65504.0f);
-      const float v219 = fminf(fmaxf(__fmul_rn(v215, v130) + v132, -65504.0f), 65504.0f);
-      const float v220 = fminf(fmaxf(__fmul_rn(v216, v130) + v132, -65504.0f), 65504.0f);
-      const u32 v221 = prmt(key_bits13, 0, 0x4140) | 0x64006400;
-      const u32 v222 = prmt(key_bits13, 0, 0x4342) | 0x64006400;
-      float v223, v224;
-      unpack_f16(v223, v224, fma_f16(v221, 0x3c003c00u, 0xe480e480u));
-      float v225, v226;
-      unpack_f16(v225, v226, fma_f16(v222, 0x3c003c00u, 0xe480e480u));
-      const float v227 = fminf(fmaxf(__fmul_rn(v223, v130) + v132, -65504.0f), 65504.0f);
-      const float v228 = fminf(fmaxf(__fmul_rn(v224, v130) + v132, -65504.0f), 65504.0f);
-      const float v229 = fminf(fmaxf(__fmul_rn(v225, v130) + v132, -65504.0f), 65504.0f);
-      const float v230 = fminf(fmaxf(__fmul_rn(v226, v130) + v132, -65504.0f), 65504.0f);
-      const u32 v231 = prmt(key_bits14, 0, 0x4140) | 0x64006400;
-      const u32 v232 = prmt(key_bits14, 0, 0x4342) | 0x64006400;
-      float v233, v234;
-      unpack_f16(v233, v234, fma_f16(v231, 0x3c003c00u, 0xe480e480u));
-      float v235, v236;
-      unpack_f16(v235, v236, fma_f16(v232, 0x3c003c00u, 0xe480e480u));
-      const float v237 = fminf(fmaxf(__fmul_rn(v233, v154) + v156, -65504.0f), 65504.0f);
-      const float v238 = fminf(fmaxf(__fmul_rn(v234, v154) + v156, -65504.0f), 65504.0f);
-      const float v239 = fminf(fmaxf(__fmul_rn(v235, v154) + v156, -65504.0f), 65504.0f);
-      const float v240 = fminf(fmaxf(__fmul_rn(v236, v154) + v156, -65504.0f), 65504.0f);
-      const u32 v241 = prmt(key_bits15, 0, 0x4140) | 0x64006400;
-      const u32 v242 = prmt(key_bits15, 0, 0x4342) | 0x64006400;
-      float v243, v244;
-      unpack_f16(v243, v244, fma_f16(v241, 0x3c003c00u, 0xe480e480u));
-      float v245, v246;
-      unpack_f16(v245, v246, fma_f16(v242, 0x3c003c00u, 0xe480e480u));
-      const float v247 = fminf(fmaxf(__fmul_rn(v243, v154) + v156, -65504.0f), 65504.0f);
-      const float v248 = fminf(fmaxf(__fmul_rn(v244, v154) + v156, -65504.0f), 65504.0f);
-      const float v249 = fminf(fmaxf(__fmul_rn(v245, v154) + v156, -65504.0f), 65504.0f);
-      const float v250 = fminf(fmaxf(__fmul_rn(v246, v154) + v156, -65504.0f), 65504.0f);
-      char* v251 = page_2 + v72;
-      store4(v251, pack_f16(v85, v86), pack_f16(v87, v88), pack_f16(v95, v96), pack_f16(v97, v98));
-      store4<512>(v251, pack_f16(v109, v110), pack_f16(v111, v112), pack_f16(v119, v120), pack_f16(v121, v122));
-      store4<1024>(v251, pack_f16(v133, v134), pack_f16(v135, v136), pack_f16(v143, v144), pack_f16(v145, v146));
-      store4<1536>(v251, pack_f16(v157, v158), pack_f16(v159, v160), pack_f16(v167, v168), pack_f16(v169, v170));
-      store4<2048>(v251, pack_f16(v177, v178), pack_f16(v179, v180), pack_f16(v187, v188), pack_f16(v189, v190));
-      store4<2560>(v251, pack_f16(v197, v198), pack_f16(v199, v200), pack_f16(v207, v208), pack_f16(v209, v210));
-      store4<3072>(v251, pack_f16(v217, v218), pack_f16(v219, v220), pack_f16(v227, v228), pack_f16(v229, v230));
-      store4<3584>(v251, pack_f16(v237, v238), pack_f16(v239, v240), pack_f16(v247, v248), pack_f16(v249, v250));
+      stream4<3200>(key_bits20, key_bits21, key_bits22, key_bits23, v27);
+      const u32 v28 = prmt(key_bits0, 0, 0x4140) | 0x64006400;
+      const u32 v29 = prmt(key_bits0, 0, 0x4342) | 0x64006400;
+      const float v30 = as_float(key_bits16 << 16);
+      const float v31 = as_float(key_bits16 & 0xffff0000);
+      const float v32 = as_float(key_bits17 << 16);
+      const float v33 = as_float(key_bits17 & 0xffff0000);
+      float v34, v35;
+      unpack_f16(v34, v35, fma_f16(v28, 0x3c003c00u, 0xe480e480u));
+      float v36, v37;
+      unpack_f16(v36, v37, fma_f16(v29, 0x3c003c00u, 0xe480e480u));
+      const u32 v38 = prmt(key_bits1, 0, 0x4140) | 0x64006400;
+      const u32 v39 = prmt(key_bits1, 0, 0x4342) | 0x64006400;
+      float v40, v41;
+      unpack_f16(v40, v41, fma_f16(v38, 0x3c003c00u, 0xe480e480u));
+      float v42, v43;
+      unpack_f16(v42, v43, fma_f16(v39, 0x3c003c00u, 0xe480e480u));
+      const u32 v44 = prmt(key_bits2, 0, 0x4140) | 0x64006400;
+      const u32 v45 = prmt(key_bits2, 0, 0x4342) | 0x64006400;
+      const float v46 = as_float(key_bits18 << 16);
+      const float v47 = as_float(key_bits18 & 0xffff0000);
+      const float v48 = as_float(key_bits19 << 16);
+      const float v49 = as_float(key_bits19 & 0xffff0000);
+      float v50, v51;
+      unpack_f16(v50, v51, fma_f16(v44, 0x3c003c00u, 0xe480e480u));
+      float v52, v53;
+      unpack_f16(v52, v53, fma_f16(v45, 0x3c003c00u, 0xe480e480u));
+      const u32 v54 = prmt(key_bits3, 0, 0x4140) | 0x64006400;
+      const u32 v55 = prmt(key_bits3, 0, 0x4342) | 0x64006400;
+      float v56, v57;
+      unpack_f16(v56, v57, fma_f16(v54, 0x3c003c00u, 0xe480e480u));
+      float v58, v59;
+      unpack_f16(v58, v59, fma_f16(v55, 0x3c003c00u, 0xe480e480u));
+      const u32 v60 = prmt(key_bits4, 0, 0x4140) | 0x64006400;
+      const u32 v61 = prmt(key_bits4, 0, 0x4342) | 0x64006400;
+      const float v62 = as_float(key_bits20 << 16);
+      const float v63 = as_float(key_bits20 & 0xffff0000);
+      const float v64 = as_float(key_bits21 << 16);
+      const float v65 = as_float(key_bits21 & 0xffff0000);
+      float v66, v67;
+      unpack_f16(v66, v67, fma_f16(v60, 0x3c003c00u, 0xe480e480u));
+      float v68, v69;
+      unpack_f16(v68, v69, fma_f16(v61, 0x3c003c00u, 0xe480e480u));
+      const u32 v70 = prmt(key_bits5, 0, 0x4140) | 0x64006400;
+      const u32 v71 = prmt(key_bits5, 0, 0x4342) | 0x64006400;
+      float v72, v73;
+      unpack_f16(v72, v73, fma_f16(v70, 0x3c003c00u, 0xe480e480u));
+      float v74, v75;
+      unpack_f16(v74, v75, fma_f16(v71, 0x3c003c00u, 0xe480e480u));
+      const u32 v76 = prmt(key_bits6, 0, 0x4140) | 0x64006400;
+      const u32 v77 = prmt(key_bits6, 0, 0x4342) | 0x64006400;
+      const float v78 = as_float(key_bits22 << 16);
+      const float v79 = as_float(key_bits22 & 0xffff0000);
+      const float v80 = as_float(key_bits23 << 16);
+      const float v81 = as_float(key_bits23 & 0xffff0000);
+      float v82, v83;
+      unpack_f16(v82, v83, fma_f16(v76, 0x3c003c00u, 0xe480e480u));
+      float v84, v85;
+      unpack_f16(v84, v85, fma_f16(v77, 0x3c003c00u, 0xe480e480u));
+      const u32 v86 = prmt(key_bits7, 0, 0x4140) | 0x64006400;
+      const u32 v87 = prmt(key_bits7, 0, 0x4342) | 0x64006400;
+      float v88, v89;
+      unpack_f16(v88, v89, fma_f16(v86, 0x3c003c00u, 0xe480e480u));
+      float v90, v91;
+      unpack_f16(v90, v91, fma_f16(v87, 0x3c003c00u, 0xe480e480u));
+      const u32 v92 = prmt(key_bits8, 0, 0x4140) | 0x64006400;
+      const u32 v93 = prmt(key_bits8, 0, 0x4342) | 0x64006400;
+      float v94, v95;
+      unpack_f16(v94, v95, fma_f16(v92, 0x3c003c00u, 0xe480e480u));
+      float v96, v97;
+      unpack_f16(v96, v97, fma_f16(v93, 0x3c003c00u, 0xe480e480u));
+      const u32 v98 = prmt(key_bits9, 0, 0x4140) | 0x64006400;
+      const u32 v99 = prmt(key_bits9, 0, 0x4342) | 0x64006400;
+      float v100, v101;
+      unpack_f16(v100, v101, fma_f16(v98, 0x3c003c00u, 0xe480e480u));
+      float v102, v103;
+      unpack_f16(v102, v103, fma_f16(v99, 0x3c003c00u, 0xe480e480u));
+      const u32 v104 = prmt(key_bits10, 0, 0x4140) | 0x64006400;
+      const u32 v105 = prmt(key_bits10, 0, 0x4342) | 0x64006400;
+      float v106, v107;
+      unpack_f16(v106, v107, fma_f16(v104, 0x3c003c00u, 0xe480e480u));
+      float v108, v109;
+      unpack_f16(v108, v109, fma_f16(v105, 0x3c003c00u, 0xe480e480u));
+      const u32 v110 = prmt(key_bits11, 0, 0x4140) | 0x64006400;
+      const u32 v111 = prmt(key_bits11, 0, 0x4342) | 0x64006400;
+      float v112, v113;
+      unpack_f16(v112, v113, fma_f16(v110, 0x3c003c00u, 0xe480e480u));
+      float v114, v115;
+      unpack_f16(v114, v115, fma_f16(v111, 0x3c003c00u, 0xe480e480u));
+      const u32 v116 = prmt(key_bits12, 0, 0x4140) | 0x64006400;
+      const u32 v117 = prmt(key_bits12, 0, 0x4342) | 0x64006400;
+      float v118, v119;
+      unpack_f16(v118, v119, fma_f16(v116, 0x3c003c00u, 0xe480e480u));
+      float v120, v121;
+      unpack_f16(v120, v121, fma_f16(v117, 0x3c003c00u, 0xe480e480u));
+      const u32 v122 = prmt(key_bits13, 0, 0x4140) | 0x64006400;
+      const u32 v123 = prmt(key_bits13, 0, 0x4342) | 0x64006400;
+      float v124, v125;
+      unpack_f16(v124, v125, fma_f16(v122, 0x3c003c00u, 0xe480e480u));
+      float v126, v127;
+      unpack_f16(v126, v127, fma_f16(v123, 0x3c003c00u, 0xe480e480u));
+      const u32 v128 = prmt(key_bits14, 0, 0x4140) | 0x64006400;
+      const u32 v129 = prmt(key_bits14, 0, 0x4342) | 0x64006400;
+      float v130, v131;
+      unpack_f16(v130, v131, fma_f16(v128, 0x3c003c00u, 0xe480e480u));
+      float v132, v133;
+      unpack_f16(v132, v133, fma_f16(v129, 0x3c003c00u, 0xe480e480u));
+      const u32 v134 = prmt(key_bits15, 0, 0x4140) | 0x64006400;
+      const u32 v135 = prmt(key_bits15, 0, 0x4342) | 0x64006400;
+      float v136, v137;
+      unpack_f16(v136, v137, fma_f16(v134, 0x3c003c00u, 0xe480e480u));
+      float v138, v139;
+      unpack_f16(v138, v139, fma_f16(v135, 0x3c003c00u, 0xe480e480u));
+      char* v140 = page_2 + v25;
+      store4(v140, finite_f16(pack_f16(__fmul_rn(v34, v30) + v32, __fmul_rn(v35, v30) + v32)),
+          finite_f16(pack_f16(__fmul_rn(v36, v30) + v32, __fmul_rn(v37, v30) + v32)),
+          finite_f16(pack_f16(__fmul_rn(v40, v30) + v32, __fmul_rn(v41, v30) + v32)),
+          finite_f16(pack_f16(__fmul_rn(v42, v30) + v32, __fmul_rn(v43, v30) + v32)));
+      store4<512>(v140, finite_f16(pack_f16(__fmul_rn(v50, v46) + v48, __fmul_rn(v51, v46) + v48)),
+          finite_f16(pack_f16(__fmul_rn(v52, v46) + v48, __fmul_rn(v53, v46) + v48)),
+          finite_f16(pack_f16(__fmul_rn(v56, v46) + v48, __fmul_rn(v57, v46) + v48)),
+          finite_f16(pack_f16(__fmul_rn(v58, v46) + v48, __fmul_rn(v59, v46) + v48)));
+      store4<1024>(v140, finite_f16(pack_f16(__fmul_rn(v66, v62) + v64, __fmul_rn(v67, v62) + v64)),
+          finite_f16(pack_f16(__fmul_rn(v68, v62) + v64, __fmul_rn(v69, v62) + v64)),
+          finite_f16(pack_f16(__fmul_rn(v72, v62) + v64, __fmul_rn(v73, v62) + v64)),
+          finite_f16(pack_f16(__fmul_rn(v74, v62) + v64, __fmul_rn(v75, v62) + v64)));
+      store4<1536>(v140, finite_f16(pack_f16(__fmul_rn(v82, v78) + v80, __fmul_rn(v83, v78) + v80)),
+          finite_f16(pack_f16(__fmul_rn(v84, v78) + v80, __fmul_rn(v85, v78) + v80)),
+          finite_f16(pack_f16(__fmul_rn(v88, v78) + v80, __fmul_rn(v89, v78) + v80)),
+          finite_f16(pack_f16(__fmul_rn(v90, v78) + v80, __fmul_rn(v91, v78) + v80)));
+      store4<2048>(v140, finite_f16(pack_f16(__fmul_rn(v94, v31) + v33, __fmul_rn(v95, v31) + v33)),
+          finite_f16(pack_f16(__fmul_rn(v96, v31) + v33, __fmul_rn(v97, v31) + v33)),
+          finite_f16(pack_f16(__fmul_rn(v100, v31) + v33, __fmul_rn(v101, v31) + v33)),
+          finite_f16(pack_f16(__fmul_rn(v102, v31) + v33, __fmul_rn(v103, v31) + v33)));
+      store4<2560>(v140, finite_f16(pack_f16(__fmul_rn(v106, v47) + v49, __fmul_rn(v107, v47) + v49)),
+          finite_f16(pack_f16(__fmul_rn(v108, v47) + v49, __fmul_rn(v109, v47) + v49)),
+          finite_f16(pack_f16(__fmul_rn(v112, v47) + v49, __fmul_rn(v113, v47) + v49)),
+          finite_f16(pack_f16(__fmul_rn(v114, v47) + v49, __fmul_rn(v115, v47) + v49)));
+      store4<3072>(v140, finite_f16(pack_f16(__fmul_rn(v118, v63) + v65, __fmul_rn(v119, v63) + v65)),
+          finite_f16(pack_f16(__fmul_rn(v120, v63) + v65, __fmul_rn(v121, v63) + v65)),
+          finite_f16(pack_f16(__fmul_rn(v124, v63) + v65, __fmul_rn(v125, v63) + v65)),
+          finite_f16(pack_f16(__fmul_rn(v126, v63) + v65, __fmul_rn(v127, v63) + v65)));
+      store4<3584>(v140, finite_f16(pack_f16(__fmul_rn(v130, v79) + v81, __fmul_rn(v131, v79) + v81)),
+          finite_f16(pack_f16(__fmul_rn(v132, v79) + v81, __fmul_rn(v133, v79) + v81)),
+          finite_f16(pack_f16(__fmul_rn(v136, v79) + v81, __fmul_rn(v137, v79) + v81)),
+          finite_f16(pack_f16(__fmul_rn(v138, v79) + v81, __fmul_rn(v139, v79) + v81)));
     } else {
       // Values.
-      char* page_2 = exact_first + u64(v70) * exact_stride;
-      const u64 v252 = u64(lane) * 16;
-      char* v253 = page + v252;
+      char* page_2 = exact_first + u64(v23) * exact_stride;
+      const u64 v141 = u64(lane) * 16;
+      char* v142 = page + v141;
       u32 value_bits0, value_bits1, value_bits2, value_bits3;
-      stream4<2048>(value_bits0, value_bits1, value_bits2, value_bits3, v253);
+      stream4<2048>(value_bits0, value_bits1, value_bits2, value_bits3, v142);
       u32 value_bits4, value_bits5, value_bits6, value_bits7;
-      stream4<2560>(value_bits4, value_bits5, value_bits6, value_bits7, v253);
+      stream4<2560>(value_bits4, value_bits5, value_bits6, value_bits7, v142);
       const u32 g = lane >> 2;
       const u32 value_bits8 = stream1<3328>(page + u64(g) * 4);
-      const u32 v254 = load_shared1(prmt(value_bits0, column, 0x5504));
-      const u32 v255 = load_shared1(prmt(value_bits0, column, 0x5514));
+      const u32 v143 = load_shared1(prmt(value_bits0, column, 0x5504));
+      const u32 v144 = load_shared1(prmt(value_bits0, column, 0x5514));
       const u32 t = lane & 3;
-      const u32 v256 = t * 2;
-      const u32 v257 = shfl(value_bits8, (v256 & 7) * 4);
-      const float v258 = as_float(v257 << 16);
-      const float v259 = as_float(v257 & 0xffff0000);
-      const float v260 = fminf(fmaxf(as_float(v254 << 16) * v258, -65504.0f), 65504.0f);
-      const float v261 = fmaxf(as_float(v254 & 0xffff0000) * v258, -65504.0f);
-      const float v262 = fminf(fmaxf(as_float(v255 << 16) * v258, -65504.0f), 65504.0f);
-      const float v263 = fmaxf(as_float(v255 & 0xffff0000) * v258, -65504.0f);
-      const u32 v264 = load_shared1(prmt(value_bits0, column, 0x5524));
-      const u32 v265 = load_shared1(prmt(value_bits0, column, 0x5534));
-      const u32 v266 = shfl(value_bits8, ((v256 + 1) & 7) * 4);
-      const float v267 = as_float(v266 << 16);
-      const float v268 = as_float(v266 & 0xffff0000);
-      const float v269 = fminf(fmaxf(as_float(v264 << 16) * v267, -65504.0f), 65504.0f);
-      const float v270 = fmaxf(as_float(v264 & 0xffff0000) * v267, -65504.0f);
-      const float v271 = fminf(fmaxf(as_float(v265 << 16) * v267, -65504.0f), 65504.0f);
-      const float v272 = fmaxf(as_float(v265 & 0xffff0000) * v267, -65504.0f);
-      const u32 v273 = load_shared1(prmt(value_bits1, column, 0x5504));
-      const u32 v274 = load_shared1(prmt(value_bits1, column, 0x5514));
-      const float v275 = fminf(fmaxf(as_float(v273 << 16) * v258, -65504.0f), 65504.0f);
-      const float v276 = fmaxf(as_float(v273 & 0xffff0000) * v258, -65504.0f);
-      const float v277 = fminf(fmaxf(as_float(v274 << 16) * v258, -65504.0f), 65504.0f);
-      const float v278 = fmaxf(as_float(v274 & 0xffff0000) * v258, -65504.0f);
-      const u32 v279 = load_shared1(prmt(value_bits1, column, 0x5524));
-      const u32 v280 = load_shared1(prmt(value_bits1, column, 0x5534));
-      const float v281 = fminf(fmaxf(as_float(v279 << 16) * v267, -65504.0f), 65504.0f);
-      const float v282 = fmaxf(as_float(v279 & 0xffff0000) * v267, -65504.0f);
-      const float v283 = fminf(fmaxf(as_float(v280 << 16) * v267, -65504.0f), 65504.0f);
-      const float v284 = fmaxf(as_float(v280 & 0xffff0000) * v267, -65504.0f);
-      const u32 v285 = load_shared1(prmt(value_bits2, column, 0x5504));
-      const u32 v286 = load_shared1(prmt(value_bits2, column, 0x5514));
-      const float v287 = fminf(fmaxf(as_float(v285 << 16) * v258, -65504.0f), 65504.0f);
-      const float v288 = fmaxf(as_float(v285 & 0xffff0000) * v258, -65504.0f);
-      const float v289 = fminf(fmaxf(as_float(v286 << 16) * v258, -65504.0f), 65504.0f);
-      const float v290 = fmaxf(as_float(v286 & 0xffff0000) * v258, -65504.0f);
-      const u32 v291 = load_shared1(prmt(value_bits2, column, 0x5524));
-      const u32 v292 = load_shared1(prmt(value_bits2, column, 0x5534));
-      const float v293 = fminf(fmaxf(as_float(v291 << 16) * v267, -65504.0f), 65504.0f);
-      const float v294 = fmaxf(as_float(v291 & 0xffff0000) * v267, -65504.0f);
-      const float v295 = fminf(fmaxf(as_float(v292 << 16) * v267, -65504.0f), 65504.0f);
-      const float v296 = fmaxf(as_float(v292 & 0xffff0000) * v267, -65504.0f);
-      const u32 v297 = load_shared1(prmt(value_bits3, column, 0x5504));
-      const u32 v298 = load_shared1(prmt(value_bits3, column, 0x5514));
-      const float v299 = fminf(fmaxf(as_float(v297 << 16) * v258, -65504.0f), 65504.0f);
-      const float v300 = fmaxf(as_float(v297 & 0xffff0000) * v258, -65504.0f);
-      const float v301 = fminf(fmaxf(as_float(v298 << 16) * v258, -65504.0f), 65504.0f);
-      const float v302 = fmaxf(as_float(v298 & 0xffff0000) * v258, -65504.0f);
-      const u32 v303 = load_shared1(prmt(value_bits3, column, 0x5524));
-      const u32 v304 = load_shared1(prmt(value_bits3, column, 0x5534));
-      const float v305 = fminf(fmaxf(as_float(v303 << 16) * v267, -65504.0f), 65504.0f);
-      const float v306 = fmaxf(as_float(v303 & 0xffff0000) * v267, -65504.0f);
-      const float v307 = fminf(fmaxf(as_float(v304 << 16) * v267, -65504.0f), 65504.0f);
-      const float v308 = fmaxf(as_float(v304 & 0xffff0000) * v267, -65504.0f);
-      const u32 v309 = load_shared1(prmt(value_bits4, column, 0x5504));
-      const u32 v310 = load_shared1(prmt(value_bits4, column, 0x5514));
-      const float v311 = fminf(fmaxf(as_float(v309 << 16) * v259, -65504.0f), 65504.0f);
-      const float v312 = fmaxf(as_float(v309 & 0xffff0000) * v259, -65504.0f);
-      const float v313 = fminf(fmaxf(as_float(v310 << 16) * v259, -65504.0f), 65504.0f);
-      const float v314 = fmaxf(as_float(v310 & 0xffff0000) * v259, -65504.0f);
-      const u32 v315 = load_shared1(prmt(value_bits4, column, 0x5524));
-      const u32 v316 = load_shared1(prmt(value_bits4, column, 0x5534));
-      const float v317 = fminf(fmaxf(as_float(v315 << 16) * v268, -65504.0f), 65504.0f);
-      const float v318 = fmaxf(as_float(v315 & 0xffff0000) * v268, -65504.0f);
-      const float v319 = fminf(fmaxf(as_float(v316 << 16) * v268, -65504.0f), 65504.0f);
-      const float v320 = fmaxf(as_float(v316 & 0xffff0000) * v268, -65504.0f);
-      const u32 v321 = load_shared1(prmt(value_bits5, column, 0x5504));
-      const u32 v322 = load_shared1(prmt(value_bits5, column, 0x5514));
-      const float v323 = fminf(fmaxf(as_float(v321 << 16) * v259, -65504.0f), 65504.0f);
-      const float v324 = fmaxf(as_float(v321 & 0xffff0000) * v259, -65504.0f);
-      const float v325 = fminf(fmaxf(as_float(v322 << 16) * v259, -65504.0f), 65504.0f);
-      const float v326 = fmaxf(as_float(v322 & 0xffff0000) * v259, -65504.0f);
-      const u32 v327 = load_shared1(prmt(value_bits5, column, 0x5524));
-      const u32 v328 = load_shared1(prmt(value_bits5, column, 0x5534));
-      const float v329 = fminf(fmaxf(as_float(v327 << 16) * v268, -65504.0f), 65504.0f);
-      const float v330 = fmaxf(as_float(v327 & 0xffff0000) * v268, -65504.0f);
-      const float v331 = fminf(fmaxf(as_float(v328 << 16) * v268, -65504.0f), 65504.0f);
-      const float v332 = fmaxf(as_float(v328 & 0xffff0000) * v268, -65504.0f);
-      const u32 v333 = load_shared1(prmt(value_bits6, column, 0x5504));
-      const u32 v334 = load_shared1(prmt(value_bits6, column, 0x5514));
-      const float v335 = fminf(fmaxf(as_float(v333 << 16) * v259, -65504.0f), 65504.0f);
-      const float v336 = fmaxf(as_float(v333 & 0xffff0000) * v259, -65504.0f);
-      const float v337 = fminf(fmaxf(as_float(v334 << 16) * v259, -65504.0f), 65504.0f);
-      const float v338 = fmaxf(as_float(v334 & 0xffff0000) * v259, -65504.0f);
-      const u32 v339 = load_shared1(prmt(value_bits6, column, 0x5524));
-      const u32 v340 = load_shared1(prmt(value_bits6, column, 0x5534));
-      const float v341 = fminf(fmaxf(as_float(v339 << 16) * v268, -65504.0f), 65504.0f);
-      const float v342 = fmaxf(as_float(v339 & 0xffff0000) * v268, -65504.0f);
-      const float v343 = fminf(fmaxf(as_float(v340 << 16) * v268, -65504.0f), 65504.0f);
-      const float v344 = fmaxf(as_float(v340 & 0xffff0000) * v268, -65504.0f);
-      const u32 v345 = load_shared1(prmt(value_bits7, column, 0x5504));
-      const u32 v346 = load_shared1(prmt(value_bits7, column, 0x5514));
-      const float v347 = fminf(fmaxf(as_float(v345 << 16) * v259, -65504.0f), 65504.0f);
-      const float v348 = fmaxf(as_float(v345 & 0xffff0000) * v259, -65504.0f);
-      const float v349 = fminf(fmaxf(as_float(v346 << 16) * v259, -65504.0f), 65504.0f);
-      const float v350 = fmaxf(as_float(v346 & 0xffff0000) * v259, -65504.0f);
-      const u32 v351 = load_shared1(prmt(value_bits7, column, 0x5524));
-      const u32 v352 = load_shared1(prmt(value_bits7, column, 0x5534));
-      const float v353 = fminf(fmaxf(as_float(v351 << 16) * v268, -65504.0f), 65504.0f);
-      const float v354 = fmaxf(as_float(v351 & 0xffff0000) * v268, -65504.0f);
-      const float v355 = fminf(fmaxf(as_float(v352 << 16) * v268, -65504.0f), 65504.0f);
-      const float v356 = fmaxf(as_float(v352 & 0xffff0000) * v268, -65504.0f);
-      char* v357 = page_2 + v252;
-      store4<4096>(v357, pack_f16(v260, fminf(v261, 65504.0f)), pack_f16(v262, fminf(v263, 65504.0f)),
-          pack_f16(v269, fminf(v270, 65504.0f)), pack_f16(v271, fminf(v272, 65504.0f)));
-      store4<4608>(v357, pack_f16(v275, fminf(v276, 65504.0f)), pack_f16(v277, fminf(v278, 65504.0f)),
-          pack_f16(v281, fminf(v282, 65504.0f)), pack_f16(v283, fminf(v284, 65504.0f)));
-      store4<5120>(v357, pack_f16(v287, fminf(v288, 65504.0f)), pack_f16(v289, fminf(v290, 65504.0f)),
-          pack_f16(v293, fminf(v294, 65504.0f)), pack_f16(v295, fminf(v296, 65504.0f)));
-      store4<5632>(v357, pack_f16(v299, fminf(v300, 65504.0f)), pack_f16(v301, fminf(v302, 65504.0f)),
-          pack_f16(v305, fminf(v306, 65504.0f)), pack_f16(v307, fminf(v308, 65504.0f)));
-      store4<6144>(v357, pack_f16(v311, fminf(v312, 65504.0f)), pack_f16(v313, fminf(v314, 65504.0f)),
-          pack_f16(v317, fminf(v318, 65504.0f)), pack_f16(v319, fminf(v320, 65504.0f)));
-      store4<6656>(v357, pack_f16(v323, fminf(v324, 65504.0f)), pack_f16(v325, fminf(v326, 65504.0f)),
-          pack_f16(v329, fminf(v330, 65504.0f)), pack_f16(v331, fminf(v332, 65504.0f)));
-      store4<7168>(v357, pack_f16(v335, fminf(v336, 65504.0f)), pack_f16(v337, fminf(v338, 65504.0f)),
-          pack_f16(v341, fminf(v342, 65504.0f)), pack_f16(v343, fminf(v344, 65504.0f)));
-      store4<7680>(v357, pack_f16(v347, fminf(v348, 65504.0f)), pack_f16(v349, fminf(v350, 65504.0f)),
-          pack_f16(v353, fminf(v354, 65504.0f)), pack_f16(v355, fminf(v356, 65504.0f)));
+      const u32 v145 = t * 2;
+      const u32 v146 = shfl(value_bits8, (v145 & 7) * 4);
+      const u32 v147 = v146 << 16;
+      const u32 v148 = v146 & 0xffff0000;
+      const u32 v149 = v147 & 0x7f800000;
+      const u32 v150 = v149 - imin(imax(v149, 0x38800000u), 0x47000000u);
+      const float v151 = as_float(imin(v150, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v151, v151);
+      const float v152 = as_float(v147 - v150);
+      const u32 scale = pack_f16(v152, v152);
+      const u32 v153 = load_shared1(prmt(value_bits0, column, 0x5524));
+      const u32 v154 = load_shared1(prmt(value_bits0, column, 0x5534));
+      const u32 v155 = shfl(value_bits8, ((v145 + 1) & 7) * 4);
+      const u32 v156 = v155 << 16;
+      const u32 v157 = v155 & 0xffff0000;
+      const u32 v158 = v156 & 0x7f800000;
+      const u32 v159 = v158 - imin(imax(v158, 0x38800000u), 0x47000000u);
+      const float v160 = as_float(imin(v159, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v160, v160);
+      const float v161 = as_float(v156 - v159);
+      const u32 scale_2 = pack_f16(v161, v161);
+      const u32 v162 = load_shared1(prmt(value_bits1, column, 0x5504));
+      const u32 v163 = load_shared1(prmt(value_bits1, column, 0x5514));
+      const u32 v164 = load_shared1(prmt(value_bits1, column, 0x5524));
+      const u32 v165 = load_shared1(prmt(value_bits1, column, 0x5534));
+      const u32 v166 = load_shared1(prmt(value_bits2, column, 0x5504));
+      const u32 v167 = load_shared1(prmt(value_bits2, column, 0x5514));
+      const u32 v168 = load_shared1(prmt(value_bits2, column, 0x5524));
+      const u32 v169 = load_shared1(prmt(value_bits2, column, 0x5534));
+      const u32 v170 = load_shared1(prmt(value_bits3, column, 0x5504));
+      const u32 v171 = load_shared1(prmt(value_bits3, column, 0x5514));
+      const u32 v172 = load_shared1(prmt(value_bits3, column, 0x5524));
+      const u32 v173 = load_shared1(prmt(value_bits3, column, 0x5534));
+      const u32 v174 = load_shared1(prmt(value_bits4, column, 0x5504));
+      const u32 v175 = load_shared1(prmt(value_bits4, column, 0x5514));
+      const u32 v176 = v148 & 0x7f800000;
+      const u32 v177 = v176 - imin(imax(v176, 0x38800000u), 0x47000000u);
+      const float v178 = as_float(imin(v177, 0x7800000u) + 0x3f800000u);
+      const u32 power_3 = pack_f16(v178, v178);
+      const float v179 = as_float(v148 - v177);
+      const u32 scale_3 = pack_f16(v179, v179);
+      const u32 v180 = load_shared1(prmt(value_bits4, column, 0x5524));
+      const u32 v181 = load_shared1(prmt(value_bits4, column, 0x5534));
+      const u32 v182 = v157 & 0x7f800000;
+      const u32 v183 = v182 - imin(imax(v182, 0x38800000u), 0x47000000u);
+      const float v184 = as_float(imin(v183, 0x7800000u) + 0x3f800000u);
+      const u32 power_4 = pack_f16(v184, v184);
+      const float v185 = as_float(v157 - v183);
+      const u32 scale_4 = pack_f16(v185, v185);
+      const u32 v186 = load_shared1(prmt(value_bits5, column, 0x5504));
+      const u32 v187 = load_shared1(prmt(value_bits5, column, 0x5514));
+      const u32 v188 = load_shared1(prmt(value_bits5, column, 0x5524));
+      const u32 v189 = load_shared1(prmt(value_bits5, column, 0x5534));
+      const u32 v190 = load_shared1(prmt(value_bits6, column, 0x5504));
+      const u32 v191 = load_shared1(prmt(value_bits6, column, 0x5514));
+      const u32 v192 = load_shared1(prmt(value_bits6, column, 0x5524));
+      const u32 v193 = load_shared1(prmt(value_bits6, column, 0x5534));
+      const u32 v194 = load_shared1(prmt(value_bits7, column, 0x5504));
+      const u32 v195 = load_shared1(prmt(value_bits7, column, 0x5514));
+      const u32 v196 = load_shared1(prmt(value_bits7, column, 0x5524));
+      const u32 v197 = load_shared1(prmt(value_bits7, column, 0x5534));
+      char* v198 = page_2 + v141;
+      store4<4096>(v198, finite_f16(fma_f16(fma_f16(v143, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v144, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v153, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v154, power_2, 0), scale_2, 0)));
+      store4<4608>(v198, finite_f16(fma_f16(fma_f16(v162, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v163, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v164, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v165, power_2, 0), scale_2, 0)));
+      store4<5120>(v198, finite_f16(fma_f16(fma_f16(v166, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v167, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v168, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v169, power_2, 0), scale_2, 0)));
+      store4<5632>(v198, finite_f16(fma_f16(fma_f16(v170, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v171, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v172, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v173, power_2, 0), scale_2, 0)));
+      store4<6144>(v198, finite_f16(fma_f16(fma_f16(v174, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v175, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v180, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v181, power_4, 0), scale_4, 0)));
+      store4<6656>(v198, finite_f16(fma_f16(fma_f16(v186, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v187, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v188, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v189, power_4, 0), scale_4, 0)));
+      store4<7168>(v198, finite_f16(fma_f16(fma_f16(v190, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v191, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v192, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v193, power_4, 0), scale_4, 0)));
+      store4<7680>(v198, finite_f16(fma_f16(fma_f16(v194, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v195, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v196, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v197, power_4, 0), scale_4, 0)));
     }
   }
 }

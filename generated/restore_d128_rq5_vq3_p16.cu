@@ -11,6 +11,8 @@ extern __shared__ __align__(16) char shared_memory[];
 
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
+KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
+
 KERF_OP u32 funnel_shr(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("shf.r.clamp.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
@@ -24,6 +26,14 @@ KERF_OP float as_float(u32 bits) { return __uint_as_float(bits); }
 KERF_OP u32 pack_f16(float x0, float x1) {
   u32 d0;
   asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
+  return d0;
+}
+
+KERF_OP u32 finite_f16(u32 x0) {
+  u32 d0;
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
   return d0;
 }
 
@@ -46,6 +56,9 @@ KERF_OP u32 shfl(u32 x0, u32 x1) {
 }
 
 KERF_OP void barrier() { __syncthreads(); }
+
+template <int Imm = 0>
+KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
 template <int Imm = 0>
 KERF_OP void load2(u32& x, u32& y, char* address) {
@@ -84,36 +97,31 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
-static __device__ const __align__(16) u32 codebooks_table[256] = {
-  0x3eb5c029, 0x3eb5c029, 0x00000000, 0x00000000, 0xbf35c021, 0xbf35c021, 0x00000000, 0x00000000, 0x3fb6c011,
-  0x3fb6c011, 0x00000000, 0x00000000, 0xbfc1c001, 0xbfc1c001, 0x00000000, 0x00000000, 0xbe0dbff3, 0xbe0dbff3,
-  0x00000000, 0x00000000, 0x3f2ebfec, 0x3f2ebfec, 0x00000000, 0x00000000, 0xbf46bfcd, 0xbf46bfcd, 0x00000000,
-  0x00000000, 0x400abfbf, 0x400abfbf, 0x00000000, 0x00000000, 0x3e5ebfb6, 0x3e5ebfb6, 0x00000000, 0x00000000,
-  0xc00bbfb3, 0xc00bbfb3, 0x00000000, 0x00000000, 0x3fa8bfb0, 0x3fa8bfb0, 0x00000000, 0x00000000, 0xbe92bf9d,
-  0xbe92bf9d, 0x00000000, 0x00000000, 0x3f36bf9a, 0x3f36bf9a, 0x00000000, 0x00000000, 0xbfa5bf98, 0xbfa5bf98,
-  0x00000000, 0x00000000, 0xbf32bf6e, 0xbf32bf6e, 0x00000000, 0x00000000, 0x3e1fbf6c, 0x3e1fbf6c, 0x00000000,
-  0x00000000, 0x3f8bbf45, 0x3f8bbf45, 0x00000000, 0x00000000, 0x3fdbbf3e, 0x3fdbbf3e, 0x00000000, 0x00000000,
-  0x3f14bf39, 0x3f14bf39, 0x00000000, 0x00000000, 0xbfdebf2d, 0xbfdebf2d, 0x00000000, 0x00000000, 0xbe6cbf28,
-  0xbe6cbf28, 0x00000000, 0x00000000, 0xbf87bf17, 0xbf87bf17, 0x00000000, 0x00000000, 0x4025bf0e, 0x4025bf0e,
-  0x00000000, 0x00000000, 0xc025bef6, 0xc025bef6, 0x00000000, 0x00000000, 0x3e63bed9, 0x3e63bed9, 0x00000000,
-  0x00000000, 0xbf12beb8, 0xbf12beb8, 0x00000000, 0x00000000, 0x3f3abe97, 0x3f3abe97, 0x00000000, 0x00000000,
-  0x3fa1be89, 0x3fa1be89, 0x00000000, 0x00000000, 0xbfb0be4d, 0xbfb0be4d, 0x00000000, 0x00000000, 0xbdf4be1a,
-  0xbdf4be1a, 0x00000000, 0x00000000, 0x3ff1bd36, 0x3ff1bd36, 0x00000000, 0x00000000, 0xbf63bca6, 0xbf63bca6,
-  0x00000000, 0x00000000, 0x3eb63ccc, 0x3eb63ccc, 0x00000000, 0x00000000, 0xbff63d8b, 0xbff63d8b, 0x00000000,
-  0x00000000, 0x3f583e22, 0x3f583e22, 0x00000000, 0x00000000, 0xbedd3e26, 0xbedd3e26, 0x00000000, 0x00000000,
-  0x3fad3e78, 0x3fad3e78, 0x00000000, 0x00000000, 0xbfa83ea5, 0xbfa83ea5, 0x00000000, 0x00000000, 0x3c9d3ea9,
-  0x3c9d3ea9, 0x00000000, 0x00000000, 0xbf473efa, 0xbf473efa, 0x00000000, 0x00000000, 0x40243efb, 0x40243efb,
-  0x00000000, 0x00000000, 0x3f023f00, 0x3f023f00, 0x00000000, 0x00000000, 0xc0273f18, 0xc0273f18, 0x00000000,
-  0x00000000, 0x3f873f2b, 0x3f873f2b, 0x00000000, 0x00000000, 0xbea63f2d, 0xbea63f2d, 0x00000000, 0x00000000,
-  0x3fdd3f35, 0x3fdd3f35, 0x00000000, 0x00000000, 0xbfe33f4b, 0xbfe33f4b, 0x00000000, 0x00000000, 0x3e183f50,
-  0x3e183f50, 0x00000000, 0x00000000, 0xbf953f54, 0xbf953f54, 0x00000000, 0x00000000, 0x3f303f82, 0x3f303f82,
-  0x00000000, 0x00000000, 0xbf343f88, 0xbf343f88, 0x00000000, 0x00000000, 0xbe623f9d, 0xbe623f9d, 0x00000000,
-  0x00000000, 0x3fa53fa1, 0x3fa53fa1, 0x00000000, 0x00000000, 0x3e913fa8, 0x3e913fa8, 0x00000000, 0x00000000,
-  0xbfa33fb5, 0xbfa33fb5, 0x00000000, 0x00000000, 0x400b3fb6, 0x400b3fb6, 0x00000000, 0x00000000, 0xc0083fc9,
-  0xc0083fc9, 0x00000000, 0x00000000, 0x3f413fd8, 0x3f413fd8, 0x00000000, 0x00000000, 0xbf243fda, 0xbf243fda,
-  0x00000000, 0x00000000, 0x3d0f3fed, 0x3d0f3fed, 0x00000000, 0x00000000, 0x3fbf4007, 0x3fbf4007, 0x00000000,
-  0x00000000, 0xbfac4010, 0xbfac4010, 0x00000000, 0x00000000, 0x3f154022, 0x3f154022, 0x00000000, 0x00000000,
-  0xbed54024, 0xbed54024, 0x00000000, 0x00000000,
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+static __device__ const __align__(16) u32 codebooks_table[64] = {
+  0x35a8c148, 0xb9a8c108, 0x3db0c088, 0xbe08c008, 0xb068bf98, 0x3970bf60, 0xba30be68, 0x4050bdf8, 0x32f0bdb0,
+  0xc058bd98, 0x3d40bd80, 0xb490bce8, 0x39b0bcd0, 0xbd28bcc0, 0xb990bb70, 0x30f8bb60, 0x3c58ba28, 0x3ed8b9f0,
+  0x38a0b9c8, 0xbef0b968, 0xb360b940, 0xbc38b8b8, 0x4128b870, 0xc128b7b0, 0x3318b6c8, 0xb890b5c0, 0x39d0b4b8,
+  0x3d08b448, 0xbd80b268, 0xafa0b0d0, 0x3f88a9b0, 0xbb18a530, 0x35b02660, 0xbfb02c58, 0x3ac03110, 0xb6e83130,
+  0x3d6833c0, 0xbd403528, 0x24e83548, 0xba3837d0, 0x412037d8, 0x38103800, 0xc13838c0, 0x3c383958, 0xb5303968,
+  0x3ee839a8, 0xbf183a58, 0x30c03a80, 0xbca83aa0, 0x39803c10, 0xb9a03c40, 0xb3103ce8, 0x3d283d08, 0x34883d40,
+  0xbd183da8, 0x40583db0, 0xc0403e48, 0x3a083ec0, 0xb9203ed0, 0x28783f68, 0x3df84038, 0xbd604080, 0x38a84110,
+  0xb6a84120,
 };
 
 // Expands cold pages into exact pages, for a later tier to encode. One KV head's page takes page_warps warps, and a
@@ -151,370 +159,293 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d128_rq5_vq3_p16(
 
   // Copy each codebook entry into every bank of shared memory.
   char* v4 = table_addr(codebooks_table);
-  u32 v5, v6;
-  load2(v5, v6, v4 + u64(thread >> 3) * 8);
-  u32 v7, v8;
-  load2(v7, v8, v4 + u64((thread + 128) >> 3) * 8);
-  u32 v9, v10;
-  load2(v9, v10, v4 + u64((thread + 256) >> 3) * 8);
-  u32 v11, v12;
-  load2(v11, v12, v4 + u64((thread + 384) >> 3) * 8);
-  u32 v13, v14;
-  load2(v13, v14, v4 + u64((thread + 512) >> 3) * 8);
-  u32 v15, v16;
-  load2(v15, v16, v4 + u64((thread + 640) >> 3) * 8);
-  u32 v17, v18;
-  load2(v17, v18, v4 + u64((thread + 768) >> 3) * 8);
-  u32 v19, v20;
-  load2(v19, v20, v4 + u64((thread + 896) >> 3) * 8);
-  const u32 v21 = thread * 16;
-  store_shared4(v21, v5, v6, v5, v6);
-  store_shared4<2048>(v21, v7, v8, v7, v8);
-  store_shared4<4096>(v21, v9, v10, v9, v10);
-  store_shared4<6144>(v21, v11, v12, v11, v12);
-  store_shared4<8192>(v21, v13, v14, v13, v14);
-  store_shared4<10240>(v21, v15, v16, v15, v16);
-  store_shared4<12288>(v21, v17, v18, v17, v18);
-  store_shared4<14336>(v21, v19, v20, v19, v20);
+  const u32 v5 = thread >> 3;
+  const u32 v6 = load1(v4 + u64(v5) * 4);
+  const u32 v7 = load1(v4 + u64((thread + 128) >> 3) * 4);
+  const u32 v8 = load1(v4 + u64((thread + 256) >> 3) * 4);
+  const u32 v9 = load1(v4 + u64((thread + 384) >> 3) * 4);
+  const u32 v10 = v5 * 256 + (thread & 7) * 16;
+  store_shared4(v10, v6, v6, v6, v6);
+  store_shared4<4096>(v10, v7, v7, v7, v7);
+  store_shared4<8192>(v10, v8, v8, v8, v8);
+  store_shared4<12288>(v10, v9, v9, v9, v9);
   barrier();
+  await_earlier();
+  admit_next();
   const u32 warp = thread >> 5;
   const u32 unit = blockIdx.x * 4 + warp;
   const u32 index = unit / kv_heads;
   const u32 kv_head = unit % kv_heads;
-  u32 v22, v23;
-  load2(v22, v23, jobs + u64(imin(index, job_count - 1)) * 8);
-  if (int(index) < int(job_count) && 0 <= int(v22)) {
+  u32 v11, v12;
+  load2(v11, v12, jobs + u64(imin(index, job_count - 1)) * 8);
+  if (int(index) < int(job_count) && 0 <= int(v11)) {
     char* exact_first = v2 + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = v3 + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* page = cold_first + u64(v23) * cold_stride;
+    char* page = cold_first + u64(v12) * cold_stride;
     if (blockIdx.y == 0) {
       // Keys.
-      char* page_2 = exact_first + u64(v22) * exact_stride;
-      const u64 v24 = u64(lane) * 16;
-      char* v25 = page + v24;
+      char* page_2 = exact_first + u64(v11) * exact_stride;
+      const u64 v13 = u64(lane) * 16;
+      char* v14 = page + v13;
       u32 key_bits0, key_bits1, key_bits2, key_bits3;
-      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v25);
+      stream4(key_bits0, key_bits1, key_bits2, key_bits3, v14);
       u32 key_bits4, key_bits5, key_bits6, key_bits7;
-      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v25);
+      stream4<512>(key_bits4, key_bits5, key_bits6, key_bits7, v14);
       u32 key_bits8, key_bits9;
       stream2<1024>(key_bits8, key_bits9, page + u64(lane) * 8);
       const u32 g = lane >> 2;
       u32 key_bits10, key_bits11;
       stream2<2048>(key_bits10, key_bits11, page + u64(g) * 8);
-      const u32 v26 = (key_bits0 & 31) | (((key_bits0 >> 5) & 31) << 16) | 0x64006400;
-      const u32 v27 = ((key_bits0 >> 10) & 31) | (((key_bits0 >> 15) & 31) << 16);
+      const u32 v15 = (key_bits0 & 31) | (((key_bits0 >> 5) & 31) << 16) | 0x64006400;
+      const u32 v16 = ((key_bits0 >> 10) & 31) | (((key_bits0 >> 15) & 31) << 16);
+      const float v17 = as_float(key_bits10 << 16);
+      const float v18 = as_float(key_bits10 & 0xffff0000);
+      const float v19 = as_float(key_bits11 << 16);
+      const float v20 = as_float(key_bits11 & 0xffff0000);
+      float v21, v22;
+      unpack_f16(v21, v22, fma_f16(v15, 0x3c003c00u, 0xe410e410u));
+      float v23, v24;
+      unpack_f16(v23, v24, fma_f16(v16 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      const u32 v25 = ((key_bits0 >> 20) & 31) | (((key_bits0 >> 25) & 31) << 16);
+      const u32 v26 = ((key_bits1 >> 3) & 31) << 16;
+      const u32 v27 = (funnel_shr(key_bits0, key_bits1, 30) & 31) | v26 | 0x64006400;
       float v28, v29;
-      unpack_f16(v28, v29, fma_f16(v26, 0x3c003c00u, 0xe410e410u));
+      unpack_f16(v28, v29, fma_f16(v25 | 0x64006400, 0x3c003c00u, 0xe410e410u));
       float v30, v31;
-      unpack_f16(v30, v31, fma_f16(v27 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const float v32 = as_float(key_bits10 << 16);
-      const float v33 = as_float(key_bits10 & 0xffff0000);
-      const float v34 = as_float(key_bits11 << 16);
-      const float v35 = as_float(key_bits11 & 0xffff0000);
-      const float v36 = fminf(fmaxf(__fmul_rn(v28, v32) + v34, -65504.0f), 65504.0f);
-      const float v37 = fminf(fmaxf(__fmul_rn(v29, v32) + v34, -65504.0f), 65504.0f);
-      const float v38 = fminf(fmaxf(__fmul_rn(v30, v32) + v34, -65504.0f), 65504.0f);
-      const float v39 = fminf(fmaxf(__fmul_rn(v31, v32) + v34, -65504.0f), 65504.0f);
-      const u32 v40 = ((key_bits0 >> 20) & 31) | (((key_bits0 >> 25) & 31) << 16);
-      const u32 v41 = ((key_bits1 >> 3) & 31) << 16;
-      const u32 v42 = (funnel_shr(key_bits0, key_bits1, 30) & 31) | v41 | 0x64006400;
+      unpack_f16(v30, v31, fma_f16(v27, 0x3c003c00u, 0xe410e410u));
+      const u32 v32 = ((key_bits1 >> 8) & 31) | (((key_bits1 >> 13) & 31) << 16);
+      const u32 v33 = ((key_bits1 >> 18) & 31) | (((key_bits1 >> 23) & 31) << 16);
+      float v34, v35;
+      unpack_f16(v34, v35, fma_f16(v32 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v36, v37;
+      unpack_f16(v36, v37, fma_f16(v33 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      const u32 v38 = ((key_bits2 >> 1) & 31) << 16;
+      const u32 v39 = (funnel_shr(key_bits1, key_bits2, 28) & 31) | v38 | 0x64006400;
+      const u32 v40 = ((key_bits2 >> 6) & 31) | (((key_bits2 >> 11) & 31) << 16);
+      float v41, v42;
+      unpack_f16(v41, v42, fma_f16(v39, 0x3c003c00u, 0xe410e410u));
       float v43, v44;
       unpack_f16(v43, v44, fma_f16(v40 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      float v45, v46;
-      unpack_f16(v45, v46, fma_f16(v42, 0x3c003c00u, 0xe410e410u));
-      const float v47 = fminf(fmaxf(__fmul_rn(v43, v32) + v34, -65504.0f), 65504.0f);
-      const float v48 = fminf(fmaxf(__fmul_rn(v44, v32) + v34, -65504.0f), 65504.0f);
-      const float v49 = fminf(fmaxf(__fmul_rn(v45, v32) + v34, -65504.0f), 65504.0f);
-      const float v50 = fminf(fmaxf(__fmul_rn(v46, v32) + v34, -65504.0f), 65504.0f);
-      const u32 v51 = ((key_bits1 >> 8) & 31) | (((key_bits1 >> 13) & 31) << 16);
-      const u32 v52 = ((key_bits1 >> 18) & 31) | (((key_bits1 >> 23) & 31) << 16);
-      float v53, v54;
-      unpack_f16(v53, v54, fma_f16(v51 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      float v55, v56;
-      unpack_f16(v55, v56, fma_f16(v52 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const float v57 = fminf(fmaxf(__fmul_rn(v53, v32) + v34, -65504.0f), 65504.0f);
-      const float v58 = fminf(fmaxf(__fmul_rn(v54, v32) + v34, -65504.0f), 65504.0f);
-      const float v59 = fminf(fmaxf(__fmul_rn(v55, v32) + v34, -65504.0f), 65504.0f);
-      const float v60 = fminf(fmaxf(__fmul_rn(v56, v32) + v34, -65504.0f), 65504.0f);
-      const u32 v61 = ((key_bits2 >> 1) & 31) << 16;
-      const u32 v62 = (funnel_shr(key_bits1, key_bits2, 28) & 31) | v61 | 0x64006400;
-      const u32 v63 = ((key_bits2 >> 6) & 31) | (((key_bits2 >> 11) & 31) << 16);
-      float v64, v65;
-      unpack_f16(v64, v65, fma_f16(v62, 0x3c003c00u, 0xe410e410u));
-      float v66, v67;
-      unpack_f16(v66, v67, fma_f16(v63 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const float v68 = fminf(fmaxf(__fmul_rn(v64, v32) + v34, -65504.0f), 65504.0f);
-      const float v69 = fminf(fmaxf(__fmul_rn(v65, v32) + v34, -65504.0f), 65504.0f);
-      const float v70 = fminf(fmaxf(__fmul_rn(v66, v32) + v34, -65504.0f), 65504.0f);
-      const float v71 = fminf(fmaxf(__fmul_rn(v67, v32) + v34, -65504.0f), 65504.0f);
-      const u32 v72 = ((key_bits2 >> 16) & 31) | (((key_bits2 >> 21) & 31) << 16);
-      const u32 v73 = (funnel_shr(key_bits2, key_bits3, 31) & 31) << 16;
-      const u32 v74 = ((key_bits2 >> 26) & 31) | v73 | 0x64006400;
+      const u32 v45 = ((key_bits2 >> 16) & 31) | (((key_bits2 >> 21) & 31) << 16);
+      const u32 v46 = (funnel_shr(key_bits2, key_bits3, 31) & 31) << 16;
+      const u32 v47 = ((key_bits2 >> 26) & 31) | v46 | 0x64006400;
+      float v48, v49;
+      unpack_f16(v48, v49, fma_f16(v45 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v50, v51;
+      unpack_f16(v50, v51, fma_f16(v47, 0x3c003c00u, 0xe410e410u));
+      const u32 v52 = ((key_bits3 >> 4) & 31) | (((key_bits3 >> 9) & 31) << 16) | 0x64006400;
+      const u32 v53 = ((key_bits3 >> 14) & 31) | (((key_bits3 >> 19) & 31) << 16);
+      float v54, v55;
+      unpack_f16(v54, v55, fma_f16(v52, 0x3c003c00u, 0xe410e410u));
+      float v56, v57;
+      unpack_f16(v56, v57, fma_f16(v53 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      const u32 v58 = (funnel_shr(key_bits3, key_bits4, 29) & 31) << 16;
+      const u32 v59 = ((key_bits3 >> 24) & 31) | v58 | 0x64006400;
+      const u32 v60 = ((key_bits4 >> 2) & 31) | (((key_bits4 >> 7) & 31) << 16) | 0x64006400;
+      float v61, v62;
+      unpack_f16(v61, v62, fma_f16(v59, 0x3c003c00u, 0xe410e410u));
+      float v63, v64;
+      unpack_f16(v63, v64, fma_f16(v60, 0x3c003c00u, 0xe410e410u));
+      const u32 v65 = ((key_bits4 >> 12) & 31) | (((key_bits4 >> 17) & 31) << 16);
+      const u32 v66 = ((key_bits4 >> 22) & 31) | (((key_bits4 >> 27) & 31) << 16);
+      float v67, v68;
+      unpack_f16(v67, v68, fma_f16(v65 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v69, v70;
+      unpack_f16(v69, v70, fma_f16(v66 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      const u32 v71 = (key_bits5 & 31) | (((key_bits5 >> 5) & 31) << 16) | 0x64006400;
+      const u32 v72 = ((key_bits5 >> 10) & 31) | (((key_bits5 >> 15) & 31) << 16);
+      float v73, v74;
+      unpack_f16(v73, v74, fma_f16(v71, 0x3c003c00u, 0xe410e410u));
       float v75, v76;
       unpack_f16(v75, v76, fma_f16(v72 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      float v77, v78;
-      unpack_f16(v77, v78, fma_f16(v74, 0x3c003c00u, 0xe410e410u));
-      const float v79 = fminf(fmaxf(__fmul_rn(v75, v32) + v34, -65504.0f), 65504.0f);
-      const float v80 = fminf(fmaxf(__fmul_rn(v76, v32) + v34, -65504.0f), 65504.0f);
-      const float v81 = fminf(fmaxf(__fmul_rn(v77, v32) + v34, -65504.0f), 65504.0f);
-      const float v82 = fminf(fmaxf(__fmul_rn(v78, v32) + v34, -65504.0f), 65504.0f);
-      const u32 v83 = ((key_bits3 >> 4) & 31) | (((key_bits3 >> 9) & 31) << 16) | 0x64006400;
-      const u32 v84 = ((key_bits3 >> 14) & 31) | (((key_bits3 >> 19) & 31) << 16);
-      float v85, v86;
-      unpack_f16(v85, v86, fma_f16(v83, 0x3c003c00u, 0xe410e410u));
-      float v87, v88;
-      unpack_f16(v87, v88, fma_f16(v84 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const float v89 = fminf(fmaxf(__fmul_rn(v85, v32) + v34, -65504.0f), 65504.0f);
-      const float v90 = fminf(fmaxf(__fmul_rn(v86, v32) + v34, -65504.0f), 65504.0f);
-      const float v91 = fminf(fmaxf(__fmul_rn(v87, v32) + v34, -65504.0f), 65504.0f);
-      const float v92 = fminf(fmaxf(__fmul_rn(v88, v32) + v34, -65504.0f), 65504.0f);
-      const u32 v93 = (funnel_shr(key_bits3, key_bits4, 29) & 31) << 16;
-      const u32 v94 = ((key_bits3 >> 24) & 31) | v93 | 0x64006400;
-      const u32 v95 = ((key_bits4 >> 2) & 31) | (((key_bits4 >> 7) & 31) << 16) | 0x64006400;
-      float v96, v97;
-      unpack_f16(v96, v97, fma_f16(v94, 0x3c003c00u, 0xe410e410u));
-      float v98, v99;
-      unpack_f16(v98, v99, fma_f16(v95, 0x3c003c00u, 0xe410e410u));
-      const float v100 = fminf(fmaxf(__fmul_rn(v96, v32) + v34, -65504.0f), 65504.0f);
-      const float v101 = fminf(fmaxf(__fmul_rn(v97, v32) + v34, -65504.0f), 65504.0f);
-      const float v102 = fminf(fmaxf(__fmul_rn(v98, v32) + v34, -65504.0f), 65504.0f);
-      const float v103 = fminf(fmaxf(__fmul_rn(v99, v32) + v34, -65504.0f), 65504.0f);
-      const u32 v104 = ((key_bits4 >> 12) & 31) | (((key_bits4 >> 17) & 31) << 16);
-      const u32 v105 = ((key_bits4 >> 22) & 31) | (((key_bits4 >> 27) & 31) << 16);
+      const u32 v77 = ((key_bits5 >> 20) & 31) | (((key_bits5 >> 25) & 31) << 16);
+      const u32 v78 = ((key_bits6 >> 3) & 31) << 16;
+      const u32 v79 = (funnel_shr(key_bits5, key_bits6, 30) & 31) | v78 | 0x64006400;
+      float v80, v81;
+      unpack_f16(v80, v81, fma_f16(v77 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v82, v83;
+      unpack_f16(v82, v83, fma_f16(v79, 0x3c003c00u, 0xe410e410u));
+      const u32 v84 = ((key_bits6 >> 8) & 31) | (((key_bits6 >> 13) & 31) << 16);
+      const u32 v85 = ((key_bits6 >> 18) & 31) | (((key_bits6 >> 23) & 31) << 16);
+      float v86, v87;
+      unpack_f16(v86, v87, fma_f16(v84 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v88, v89;
+      unpack_f16(v88, v89, fma_f16(v85 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      const u32 v90 = ((key_bits7 >> 1) & 31) << 16;
+      const u32 v91 = (funnel_shr(key_bits6, key_bits7, 28) & 31) | v90 | 0x64006400;
+      const u32 v92 = ((key_bits7 >> 6) & 31) | (((key_bits7 >> 11) & 31) << 16);
+      float v93, v94;
+      unpack_f16(v93, v94, fma_f16(v91, 0x3c003c00u, 0xe410e410u));
+      float v95, v96;
+      unpack_f16(v95, v96, fma_f16(v92 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      const u32 v97 = ((key_bits7 >> 16) & 31) | (((key_bits7 >> 21) & 31) << 16);
+      const u32 v98 = (funnel_shr(key_bits7, key_bits8, 31) & 31) << 16;
+      const u32 v99 = ((key_bits7 >> 26) & 31) | v98 | 0x64006400;
+      float v100, v101;
+      unpack_f16(v100, v101, fma_f16(v97 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v102, v103;
+      unpack_f16(v102, v103, fma_f16(v99, 0x3c003c00u, 0xe410e410u));
+      const u32 v104 = ((key_bits8 >> 4) & 31) | (((key_bits8 >> 9) & 31) << 16) | 0x64006400;
+      const u32 v105 = ((key_bits8 >> 14) & 31) | (((key_bits8 >> 19) & 31) << 16);
       float v106, v107;
-      unpack_f16(v106, v107, fma_f16(v104 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      unpack_f16(v106, v107, fma_f16(v104, 0x3c003c00u, 0xe410e410u));
       float v108, v109;
       unpack_f16(v108, v109, fma_f16(v105 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const float v110 = fminf(fmaxf(__fmul_rn(v106, v32) + v34, -65504.0f), 65504.0f);
-      const float v111 = fminf(fmaxf(__fmul_rn(v107, v32) + v34, -65504.0f), 65504.0f);
-      const float v112 = fminf(fmaxf(__fmul_rn(v108, v32) + v34, -65504.0f), 65504.0f);
-      const float v113 = fminf(fmaxf(__fmul_rn(v109, v32) + v34, -65504.0f), 65504.0f);
-      const u32 v114 = (key_bits5 & 31) | (((key_bits5 >> 5) & 31) << 16) | 0x64006400;
-      const u32 v115 = ((key_bits5 >> 10) & 31) | (((key_bits5 >> 15) & 31) << 16);
-      float v116, v117;
-      unpack_f16(v116, v117, fma_f16(v114, 0x3c003c00u, 0xe410e410u));
-      float v118, v119;
-      unpack_f16(v118, v119, fma_f16(v115 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const float v120 = fminf(fmaxf(__fmul_rn(v116, v33) + v35, -65504.0f), 65504.0f);
-      const float v121 = fminf(fmaxf(__fmul_rn(v117, v33) + v35, -65504.0f), 65504.0f);
-      const float v122 = fminf(fmaxf(__fmul_rn(v118, v33) + v35, -65504.0f), 65504.0f);
-      const float v123 = fminf(fmaxf(__fmul_rn(v119, v33) + v35, -65504.0f), 65504.0f);
-      const u32 v124 = ((key_bits5 >> 20) & 31) | (((key_bits5 >> 25) & 31) << 16);
-      const u32 v125 = ((key_bits6 >> 3) & 31) << 16;
-      const u32 v126 = (funnel_shr(key_bits5, key_bits6, 30) & 31) | v125 | 0x64006400;
-      float v127, v128;
-      unpack_f16(v127, v128, fma_f16(v124 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      float v129, v130;
-      unpack_f16(v129, v130, fma_f16(v126, 0x3c003c00u, 0xe410e410u));
-      const float v131 = fminf(fmaxf(__fmul_rn(v127, v33) + v35, -65504.0f), 65504.0f);
-      const float v132 = fminf(fmaxf(__fmul_rn(v128, v33) + v35, -65504.0f), 65504.0f);
-      const float v133 = fminf(fmaxf(__fmul_rn(v129, v33) + v35, -65504.0f), 65504.0f);
-      const float v134 = fminf(fmaxf(__fmul_rn(v130, v33) + v35, -65504.0f), 65504.0f);
-      const u32 v135 = ((key_bits6 >> 8) & 31) | (((key_bits6 >> 13) & 31) << 16);
-      const u32 v136 = ((key_bits6 >> 18) & 31) | (((key_bits6 >> 23) & 31) << 16);
-      float v137, v138;
-      unpack_f16(v137, v138, fma_f16(v135 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      float v139, v140;
-      unpack_f16(v139, v140, fma_f16(v136 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const float v141 = fminf(fmaxf(__fmul_rn(v137, v33) + v35, -65504.0f), 65504.0f);
-      const float v142 = fminf(fmaxf(__fmul_rn(v138, v33) + v35, -65504.0f), 65504.0f);
-      const float v143 = fminf(fmaxf(__fmul_rn(v139, v33) + v35, -65504.0f), 65504.0f);
-      const float v144 = fminf(fmaxf(__fmul_rn(v140, v33) + v35, -65504.0f), 65504.0f);
-      const u32 v145 = ((key_bits7 >> 1) & 31) << 16;
-      const u32 v146 = (funnel_shr(key_bits6, key_bits7, 28) & 31) | v145 | 0x64006400;
-      const u32 v147 = ((key_bits7 >> 6) & 31) | (((key_bits7 >> 11) & 31) << 16);
-      float v148, v149;
-      unpack_f16(v148, v149, fma_f16(v146, 0x3c003c00u, 0xe410e410u));
-      float v150, v151;
-      unpack_f16(v150, v151, fma_f16(v147 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const float v152 = fminf(fmaxf(__fmul_rn(v148, v33) + v35, -65504.0f), 65504.0f);
-      const float v153 = fminf(fmaxf(__fmul_rn(v149, v33) + v35, -65504.0f), 65504.0f);
-      const float v154 = fminf(fmaxf(__fmul_rn(v150, v33) + v35, -65504.0f), 65504.0f);
-      const float v155 = fminf(fmaxf(__fmul_rn(v151, v33) + v35, -65504.0f), 65504.0f);
-      const u32 v156 = ((key_bits7 >> 16) & 31) | (((key_bits7 >> 21) & 31) << 16);
-      const u32 v157 = (funnel_shr(key_bits7, key_bits8, 31) & 31) << 16;
-      const u32 v158 = ((key_bits7 >> 26) & 31) | v157 | 0x64006400;
-      float v159, v160;
-      unpack_f16(v159, v160, fma_f16(v156 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      float v161, v162;
-      unpack_f16(v161, v162, fma_f16(v158, 0x3c003c00u, 0xe410e410u));
-      const float v163 = fminf(fmaxf(__fmul_rn(v159, v33) + v35, -65504.0f), 65504.0f);
-      const float v164 = fminf(fmaxf(__fmul_rn(v160, v33) + v35, -65504.0f), 65504.0f);
-      const float v165 = fminf(fmaxf(__fmul_rn(v161, v33) + v35, -65504.0f), 65504.0f);
-      const float v166 = fminf(fmaxf(__fmul_rn(v162, v33) + v35, -65504.0f), 65504.0f);
-      const u32 v167 = ((key_bits8 >> 4) & 31) | (((key_bits8 >> 9) & 31) << 16) | 0x64006400;
-      const u32 v168 = ((key_bits8 >> 14) & 31) | (((key_bits8 >> 19) & 31) << 16);
-      float v169, v170;
-      unpack_f16(v169, v170, fma_f16(v167, 0x3c003c00u, 0xe410e410u));
-      float v171, v172;
-      unpack_f16(v171, v172, fma_f16(v168 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const float v173 = fminf(fmaxf(__fmul_rn(v169, v33) + v35, -65504.0f), 65504.0f);
-      const float v174 = fminf(fmaxf(__fmul_rn(v170, v33) + v35, -65504.0f), 65504.0f);
-      const float v175 = fminf(fmaxf(__fmul_rn(v171, v33) + v35, -65504.0f), 65504.0f);
-      const float v176 = fminf(fmaxf(__fmul_rn(v172, v33) + v35, -65504.0f), 65504.0f);
-      const u32 v177 = (funnel_shr(key_bits8, key_bits9, 29) & 31) << 16;
-      const u32 v178 = ((key_bits8 >> 24) & 31) | v177 | 0x64006400;
-      const u32 v179 = ((key_bits9 >> 2) & 31) | (((key_bits9 >> 7) & 31) << 16) | 0x64006400;
-      float v180, v181;
-      unpack_f16(v180, v181, fma_f16(v178, 0x3c003c00u, 0xe410e410u));
-      float v182, v183;
-      unpack_f16(v182, v183, fma_f16(v179, 0x3c003c00u, 0xe410e410u));
-      const float v184 = fminf(fmaxf(__fmul_rn(v180, v33) + v35, -65504.0f), 65504.0f);
-      const float v185 = fminf(fmaxf(__fmul_rn(v181, v33) + v35, -65504.0f), 65504.0f);
-      const float v186 = fminf(fmaxf(__fmul_rn(v182, v33) + v35, -65504.0f), 65504.0f);
-      const float v187 = fminf(fmaxf(__fmul_rn(v183, v33) + v35, -65504.0f), 65504.0f);
-      const u32 v188 = ((key_bits9 >> 12) & 31) | (((key_bits9 >> 17) & 31) << 16);
-      const u32 v189 = ((key_bits9 >> 22) & 31) | (((key_bits9 >> 27) & 31) << 16);
-      float v190, v191;
-      unpack_f16(v190, v191, fma_f16(v188 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      float v192, v193;
-      unpack_f16(v192, v193, fma_f16(v189 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const float v194 = fminf(fmaxf(__fmul_rn(v190, v33) + v35, -65504.0f), 65504.0f);
-      const float v195 = fminf(fmaxf(__fmul_rn(v191, v33) + v35, -65504.0f), 65504.0f);
-      const float v196 = fminf(fmaxf(__fmul_rn(v192, v33) + v35, -65504.0f), 65504.0f);
-      const float v197 = fminf(fmaxf(__fmul_rn(v193, v33) + v35, -65504.0f), 65504.0f);
-      char* v198 = page_2 + v24;
-      store4(v198, pack_f16(v36, v37), pack_f16(v38, v39), pack_f16(v47, v48), pack_f16(v49, v50));
-      store4<512>(v198, pack_f16(v57, v58), pack_f16(v59, v60), pack_f16(v68, v69), pack_f16(v70, v71));
-      store4<1024>(v198, pack_f16(v79, v80), pack_f16(v81, v82), pack_f16(v89, v90), pack_f16(v91, v92));
-      store4<1536>(v198, pack_f16(v100, v101), pack_f16(v102, v103), pack_f16(v110, v111), pack_f16(v112, v113));
-      store4<2048>(v198, pack_f16(v120, v121), pack_f16(v122, v123), pack_f16(v131, v132), pack_f16(v133, v134));
-      store4<2560>(v198, pack_f16(v141, v142), pack_f16(v143, v144), pack_f16(v152, v153), pack_f16(v154, v155));
-      store4<3072>(v198, pack_f16(v163, v164), pack_f16(v165, v166), pack_f16(v173, v174), pack_f16(v175, v176));
-      store4<3584>(v198, pack_f16(v184, v185), pack_f16(v186, v187), pack_f16(v194, v195), pack_f16(v196, v197));
+      const u32 v110 = (funnel_shr(key_bits8, key_bits9, 29) & 31) << 16;
+      const u32 v111 = ((key_bits8 >> 24) & 31) | v110 | 0x64006400;
+      const u32 v112 = ((key_bits9 >> 2) & 31) | (((key_bits9 >> 7) & 31) << 16) | 0x64006400;
+      float v113, v114;
+      unpack_f16(v113, v114, fma_f16(v111, 0x3c003c00u, 0xe410e410u));
+      float v115, v116;
+      unpack_f16(v115, v116, fma_f16(v112, 0x3c003c00u, 0xe410e410u));
+      const u32 v117 = ((key_bits9 >> 12) & 31) | (((key_bits9 >> 17) & 31) << 16);
+      const u32 v118 = ((key_bits9 >> 22) & 31) | (((key_bits9 >> 27) & 31) << 16);
+      float v119, v120;
+      unpack_f16(v119, v120, fma_f16(v117 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v121, v122;
+      unpack_f16(v121, v122, fma_f16(v118 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      char* v123 = page_2 + v13;
+      store4(v123, finite_f16(pack_f16(__fmul_rn(v21, v17) + v19, __fmul_rn(v22, v17) + v19)),
+          finite_f16(pack_f16(__fmul_rn(v23, v17) + v19, __fmul_rn(v24, v17) + v19)),
+          finite_f16(pack_f16(__fmul_rn(v28, v17) + v19, __fmul_rn(v29, v17) + v19)),
+          finite_f16(pack_f16(__fmul_rn(v30, v17) + v19, __fmul_rn(v31, v17) + v19)));
+      store4<512>(v123, finite_f16(pack_f16(__fmul_rn(v34, v17) + v19, __fmul_rn(v35, v17) + v19)),
+          finite_f16(pack_f16(__fmul_rn(v36, v17) + v19, __fmul_rn(v37, v17) + v19)),
+          finite_f16(pack_f16(__fmul_rn(v41, v17) + v19, __fmul_rn(v42, v17) + v19)),
+          finite_f16(pack_f16(__fmul_rn(v43, v17) + v19, __fmul_rn(v44, v17) + v19)));
+      store4<1024>(v123, finite_f16(pack_f16(__fmul_rn(v48, v17) + v19, __fmul_rn(v49, v17) + v19)),
+          finite_f16(pack_f16(__fmul_rn(v50, v17) + v19, __fmul_rn(v51, v17) + v19)),
+          finite_f16(pack_f16(__fmul_rn(v54, v17) + v19, __fmul_rn(v55, v17) + v19)),
+          finite_f16(pack_f16(__fmul_rn(v56, v17) + v19, __fmul_rn(v57, v17) + v19)));
+      store4<1536>(v123, finite_f16(pack_f16(__fmul_rn(v61, v17) + v19, __fmul_rn(v62, v17) + v19)),
+          finite_f16(pack_f16(__fmul_rn(v63, v17) + v19, __fmul_rn(v64, v17) + v19)),
+          finite_f16(pack_f16(__fmul_rn(v67, v17) + v19, __fmul_rn(v68, v17) + v19)),
+          finite_f16(pack_f16(__fmul_rn(v69, v17) + v19, __fmul_rn(v70, v17) + v19)));
+      store4<2048>(v123, finite_f16(pack_f16(__fmul_rn(v73, v18) + v20, __fmul_rn(v74, v18) + v20)),
+          finite_f16(pack_f16(__fmul_rn(v75, v18) + v20, __fmul_rn(v76, v18) + v20)),
+          finite_f16(pack_f16(__fmul_rn(v80, v18) + v20, __fmul_rn(v81, v18) + v20)),
+          finite_f16(pack_f16(__fmul_rn(v82, v18) + v20, __fmul_rn(v83, v18) + v20)));
+      store4<2560>(v123, finite_f16(pack_f16(__fmul_rn(v86, v18) + v20, __fmul_rn(v87, v18) + v20)),
+          finite_f16(pack_f16(__fmul_rn(v88, v18) + v20, __fmul_rn(v89, v18) + v20)),
+          finite_f16(pack_f16(__fmul_rn(v93, v18) + v20, __fmul_rn(v94, v18) + v20)),
+          finite_f16(pack_f16(__fmul_rn(v95, v18) + v20, __fmul_rn(v96, v18) + v20)));
+      store4<3072>(v123, finite_f16(pack_f16(__fmul_rn(v100, v18) + v20, __fmul_rn(v101, v18) + v20)),
+          finite_f16(pack_f16(__fmul_rn(v102, v18) + v20, __fmul_rn(v103, v18) + v20)),
+          finite_f16(pack_f16(__fmul_rn(v106, v18) + v20, __fmul_rn(v107, v18) + v20)),
+          finite_f16(pack_f16(__fmul_rn(v108, v18) + v20, __fmul_rn(v109, v18) + v20)));
+      store4<3584>(v123, finite_f16(pack_f16(__fmul_rn(v113, v18) + v20, __fmul_rn(v114, v18) + v20)),
+          finite_f16(pack_f16(__fmul_rn(v115, v18) + v20, __fmul_rn(v116, v18) + v20)),
+          finite_f16(pack_f16(__fmul_rn(v119, v18) + v20, __fmul_rn(v120, v18) + v20)),
+          finite_f16(pack_f16(__fmul_rn(v121, v18) + v20, __fmul_rn(v122, v18) + v20)));
     } else {
       // Values.
-      char* page_2 = exact_first + u64(v22) * exact_stride;
-      const u64 v199 = u64(lane) * 16;
+      char* page_2 = exact_first + u64(v11) * exact_stride;
+      const u64 v124 = u64(lane) * 16;
       u32 value_bits0, value_bits1, value_bits2, value_bits3;
-      stream4<1280>(value_bits0, value_bits1, value_bits2, value_bits3, page + v199);
+      stream4<1280>(value_bits0, value_bits1, value_bits2, value_bits3, page + v124);
       u32 value_bits4, value_bits5;
       stream2<1792>(value_bits4, value_bits5, page + u64(lane) * 8);
       const u32 g = lane >> 2;
       const u32 value_bits6 = stream1<2112>(page + u64(g) * 4);
-      const u32 v200 = load_shared1(((value_bits0 << 8) & 0x3f00) | column);
-      const u32 v201 = load_shared1(((value_bits0 << 2) & 0x3f00) | column);
+      const u32 v125 = load_shared1(((value_bits0 << 8) & 0x3f00) | column);
+      const u32 v126 = load_shared1(((value_bits0 << 2) & 0x3f00) | column);
       const u32 t = lane & 3;
-      const u32 v202 = t * 2;
-      const u32 v203 = shfl(value_bits6, (v202 & 7) * 4);
-      const float v204 = as_float(v203 << 16);
-      const float v205 = as_float(v203 & 0xffff0000);
-      const float v206 = fminf(fmaxf(as_float(v200 << 16) * v204, -65504.0f), 65504.0f);
-      const float v207 = fmaxf(as_float(v200 & 0xffff0000) * v204, -65504.0f);
-      const float v208 = fminf(fmaxf(as_float(v201 << 16) * v204, -65504.0f), 65504.0f);
-      const float v209 = fmaxf(as_float(v201 & 0xffff0000) * v204, -65504.0f);
-      const u32 v210 = load_shared1(((value_bits0 >> 4) & 0x3f00) | column);
-      const u32 v211 = load_shared1(((value_bits0 >> 10) & 0x3f00) | column);
-      const u32 v212 = shfl(value_bits6, ((v202 + 1) & 7) * 4);
-      const float v213 = as_float(v212 << 16);
-      const float v214 = as_float(v212 & 0xffff0000);
-      const float v215 = fminf(fmaxf(as_float(v210 << 16) * v213, -65504.0f), 65504.0f);
-      const float v216 = fmaxf(as_float(v210 & 0xffff0000) * v213, -65504.0f);
-      const float v217 = fminf(fmaxf(as_float(v211 << 16) * v213, -65504.0f), 65504.0f);
-      const float v218 = fmaxf(as_float(v211 & 0xffff0000) * v213, -65504.0f);
-      const u32 v219 = load_shared1(((value_bits0 >> 16) & 0x3f00) | column);
-      const u32 v220 = load_shared1((funnel_shr(value_bits0, value_bits1, 22) & 0x3f00) | column);
-      const float v221 = fminf(fmaxf(as_float(v219 << 16) * v204, -65504.0f), 65504.0f);
-      const float v222 = fmaxf(as_float(v219 & 0xffff0000) * v204, -65504.0f);
-      const float v223 = fminf(fmaxf(as_float(v220 << 16) * v204, -65504.0f), 65504.0f);
-      const float v224 = fmaxf(as_float(v220 & 0xffff0000) * v204, -65504.0f);
-      const u32 v225 = load_shared1(((value_bits1 << 4) & 0x3f00) | column);
-      const u32 v226 = load_shared1(((value_bits1 >> 2) & 0x3f00) | column);
-      const float v227 = fminf(fmaxf(as_float(v225 << 16) * v213, -65504.0f), 65504.0f);
-      const float v228 = fmaxf(as_float(v225 & 0xffff0000) * v213, -65504.0f);
-      const float v229 = fminf(fmaxf(as_float(v226 << 16) * v213, -65504.0f), 65504.0f);
-      const float v230 = fmaxf(as_float(v226 & 0xffff0000) * v213, -65504.0f);
-      const u32 v231 = load_shared1(((value_bits1 >> 8) & 0x3f00) | column);
-      const u32 v232 = load_shared1(((value_bits1 >> 14) & 0x3f00) | column);
-      const float v233 = fminf(fmaxf(as_float(v231 << 16) * v204, -65504.0f), 65504.0f);
-      const float v234 = fmaxf(as_float(v231 & 0xffff0000) * v204, -65504.0f);
-      const float v235 = fminf(fmaxf(as_float(v232 << 16) * v204, -65504.0f), 65504.0f);
-      const float v236 = fmaxf(as_float(v232 & 0xffff0000) * v204, -65504.0f);
-      const u32 v237 = load_shared1((funnel_shr(value_bits1, value_bits2, 20) & 0x3f00) | column);
-      const u32 v238 = load_shared1(((value_bits2 << 6) & 0x3f00) | column);
-      const float v239 = fminf(fmaxf(as_float(v237 << 16) * v213, -65504.0f), 65504.0f);
-      const float v240 = fmaxf(as_float(v237 & 0xffff0000) * v213, -65504.0f);
-      const float v241 = fminf(fmaxf(as_float(v238 << 16) * v213, -65504.0f), 65504.0f);
-      const float v242 = fmaxf(as_float(v238 & 0xffff0000) * v213, -65504.0f);
-      const u32 v243 = load_shared1((value_bits2 & 0x3f00) | column);
-      const u32 v244 = load_shared1(((value_bits2 >> 6) & 0x3f00) | column);
-      const float v245 = fminf(fmaxf(as_float(v243 << 16) * v204, -65504.0f), 65504.0f);
-      const float v246 = fmaxf(as_float(v243 & 0xffff0000) * v204, -65504.0f);
-      const float v247 = fminf(fmaxf(as_float(v244 << 16) * v204, -65504.0f), 65504.0f);
-      const float v248 = fmaxf(as_float(v244 & 0xffff0000) * v204, -65504.0f);
-      const u32 v249 = load_shared1(((value_bits2 >> 12) & 0x3f00) | column);
-      const u32 v250 = load_shared1(((value_bits2 >> 18) & 0x3f00) | column);
-      const float v251 = fminf(fmaxf(as_float(v249 << 16) * v213, -65504.0f), 65504.0f);
-      const float v252 = fmaxf(as_float(v249 & 0xffff0000) * v213, -65504.0f);
-      const float v253 = fminf(fmaxf(as_float(v250 << 16) * v213, -65504.0f), 65504.0f);
-      const float v254 = fmaxf(as_float(v250 & 0xffff0000) * v213, -65504.0f);
-      const u32 v255 = load_shared1(((value_bits3 << 8) & 0x3f00) | column);
-      const u32 v256 = load_shared1(((value_bits3 << 2) & 0x3f00) | column);
-      const float v257 = fminf(fmaxf(as_float(v255 << 16) * v205, -65504.0f), 65504.0f);
-      const float v258 = fmaxf(as_float(v255 & 0xffff0000) * v205, -65504.0f);
-      const float v259 = fminf(fmaxf(as_float(v256 << 16) * v205, -65504.0f), 65504.0f);
-      const float v260 = fmaxf(as_float(v256 & 0xffff0000) * v205, -65504.0f);
-      const u32 v261 = load_shared1(((value_bits3 >> 4) & 0x3f00) | column);
-      const u32 v262 = load_shared1(((value_bits3 >> 10) & 0x3f00) | column);
-      const float v263 = fminf(fmaxf(as_float(v261 << 16) * v214, -65504.0f), 65504.0f);
-      const float v264 = fmaxf(as_float(v261 & 0xffff0000) * v214, -65504.0f);
-      const float v265 = fminf(fmaxf(as_float(v262 << 16) * v214, -65504.0f), 65504.0f);
-      const float v266 = fmaxf(as_float(v262 & 0xffff0000) * v214, -65504.0f);
-      const u32 v267 = load_shared1(((value_bits3 >> 16) & 0x3f00) | column);
-      const u32 v268 = load_shared1((funnel_shr(value_bits3, value_bits4, 22) & 0x3f00) | column);
-      const float v269 = fminf(fmaxf(as_float(v267 << 16) * v205, -65504.0f), 65504.0f);
-      const float v270 = fmaxf(as_float(v267 & 0xffff0000) * v205, -65504.0f);
-      const float v271 = fminf(fmaxf(as_float(v268 << 16) * v205, -65504.0f), 65504.0f);
-      const float v272 = fmaxf(as_float(v268 & 0xffff0000) * v205, -65504.0f);
-      const u32 v273 = load_shared1(((value_bits4 << 4) & 0x3f00) | column);
-      const u32 v274 = load_shared1(((value_bits4 >> 2) & 0x3f00) | column);
-      const float v275 = fminf(fmaxf(as_float(v273 << 16) * v214, -65504.0f), 65504.0f);
-      const float v276 = fmaxf(as_float(v273 & 0xffff0000) * v214, -65504.0f);
-      const float v277 = fminf(fmaxf(as_float(v274 << 16) * v214, -65504.0f), 65504.0f);
-      const float v278 = fmaxf(as_float(v274 & 0xffff0000) * v214, -65504.0f);
-      const u32 v279 = load_shared1(((value_bits4 >> 8) & 0x3f00) | column);
-      const u32 v280 = load_shared1(((value_bits4 >> 14) & 0x3f00) | column);
-      const float v281 = fminf(fmaxf(as_float(v279 << 16) * v205, -65504.0f), 65504.0f);
-      const float v282 = fmaxf(as_float(v279 & 0xffff0000) * v205, -65504.0f);
-      const float v283 = fminf(fmaxf(as_float(v280 << 16) * v205, -65504.0f), 65504.0f);
-      const float v284 = fmaxf(as_float(v280 & 0xffff0000) * v205, -65504.0f);
-      const u32 v285 = load_shared1((funnel_shr(value_bits4, value_bits5, 20) & 0x3f00) | column);
-      const u32 v286 = load_shared1(((value_bits5 << 6) & 0x3f00) | column);
-      const float v287 = fminf(fmaxf(as_float(v285 << 16) * v214, -65504.0f), 65504.0f);
-      const float v288 = fmaxf(as_float(v285 & 0xffff0000) * v214, -65504.0f);
-      const float v289 = fminf(fmaxf(as_float(v286 << 16) * v214, -65504.0f), 65504.0f);
-      const float v290 = fmaxf(as_float(v286 & 0xffff0000) * v214, -65504.0f);
-      const u32 v291 = load_shared1((value_bits5 & 0x3f00) | column);
-      const u32 v292 = load_shared1(((value_bits5 >> 6) & 0x3f00) | column);
-      const float v293 = fminf(fmaxf(as_float(v291 << 16) * v205, -65504.0f), 65504.0f);
-      const float v294 = fmaxf(as_float(v291 & 0xffff0000) * v205, -65504.0f);
-      const float v295 = fminf(fmaxf(as_float(v292 << 16) * v205, -65504.0f), 65504.0f);
-      const float v296 = fmaxf(as_float(v292 & 0xffff0000) * v205, -65504.0f);
-      const u32 v297 = load_shared1(((value_bits5 >> 12) & 0x3f00) | column);
-      const u32 v298 = load_shared1(((value_bits5 >> 18) & 0x3f00) | column);
-      const float v299 = fminf(fmaxf(as_float(v297 << 16) * v214, -65504.0f), 65504.0f);
-      const float v300 = fmaxf(as_float(v297 & 0xffff0000) * v214, -65504.0f);
-      const float v301 = fminf(fmaxf(as_float(v298 << 16) * v214, -65504.0f), 65504.0f);
-      const float v302 = fmaxf(as_float(v298 & 0xffff0000) * v214, -65504.0f);
-      char* v303 = page_2 + v199;
-      store4<4096>(v303, pack_f16(v206, fminf(v207, 65504.0f)), pack_f16(v208, fminf(v209, 65504.0f)),
-          pack_f16(v215, fminf(v216, 65504.0f)), pack_f16(v217, fminf(v218, 65504.0f)));
-      store4<4608>(v303, pack_f16(v221, fminf(v222, 65504.0f)), pack_f16(v223, fminf(v224, 65504.0f)),
-          pack_f16(v227, fminf(v228, 65504.0f)), pack_f16(v229, fminf(v230, 65504.0f)));
-      store4<5120>(v303, pack_f16(v233, fminf(v234, 65504.0f)), pack_f16(v235, fminf(v236, 65504.0f)),
-          pack_f16(v239, fminf(v240, 65504.0f)), pack_f16(v241, fminf(v242, 65504.0f)));
-      store4<5632>(v303, pack_f16(v245, fminf(v246, 65504.0f)), pack_f16(v247, fminf(v248, 65504.0f)),
-          pack_f16(v251, fminf(v252, 65504.0f)), pack_f16(v253, fminf(v254, 65504.0f)));
-      store4<6144>(v303, pack_f16(v257, fminf(v258, 65504.0f)), pack_f16(v259, fminf(v260, 65504.0f)),
-          pack_f16(v263, fminf(v264, 65504.0f)), pack_f16(v265, fminf(v266, 65504.0f)));
-      store4<6656>(v303, pack_f16(v269, fminf(v270, 65504.0f)), pack_f16(v271, fminf(v272, 65504.0f)),
-          pack_f16(v275, fminf(v276, 65504.0f)), pack_f16(v277, fminf(v278, 65504.0f)));
-      store4<7168>(v303, pack_f16(v281, fminf(v282, 65504.0f)), pack_f16(v283, fminf(v284, 65504.0f)),
-          pack_f16(v287, fminf(v288, 65504.0f)), pack_f16(v289, fminf(v290, 65504.0f)));
-      store4<7680>(v303, pack_f16(v293, fminf(v294, 65504.0f)), pack_f16(v295, fminf(v296, 65504.0f)),
-          pack_f16(v299, fminf(v300, 65504.0f)), pack_f16(v301, fminf(v302, 65504.0f)));
+      const u32 v127 = t * 2;
+      const u32 v128 = shfl(value_bits6, (v127 & 7) * 4);
+      const u32 v129 = v128 << 16;
+      const u32 v130 = v128 & 0xffff0000;
+      const u32 v131 = v129 & 0x7f800000;
+      const u32 v132 = v131 - imin(imax(v131, 0x38800000u), 0x47000000u);
+      const float v133 = as_float(imin(v132, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v133, v133);
+      const float v134 = as_float(v129 - v132);
+      const u32 scale = pack_f16(v134, v134);
+      const u32 v135 = load_shared1(((value_bits0 >> 4) & 0x3f00) | column);
+      const u32 v136 = load_shared1(((value_bits0 >> 10) & 0x3f00) | column);
+      const u32 v137 = shfl(value_bits6, ((v127 + 1) & 7) * 4);
+      const u32 v138 = v137 << 16;
+      const u32 v139 = v137 & 0xffff0000;
+      const u32 v140 = v138 & 0x7f800000;
+      const u32 v141 = v140 - imin(imax(v140, 0x38800000u), 0x47000000u);
+      const float v142 = as_float(imin(v141, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v142, v142);
+      const float v143 = as_float(v138 - v141);
+      const u32 scale_2 = pack_f16(v143, v143);
+      const u32 v144 = load_shared1(((value_bits0 >> 16) & 0x3f00) | column);
+      const u32 v145 = load_shared1((funnel_shr(value_bits0, value_bits1, 22) & 0x3f00) | column);
+      const u32 v146 = load_shared1(((value_bits1 << 4) & 0x3f00) | column);
+      const u32 v147 = load_shared1(((value_bits1 >> 2) & 0x3f00) | column);
+      const u32 v148 = load_shared1(((value_bits1 >> 8) & 0x3f00) | column);
+      const u32 v149 = load_shared1(((value_bits1 >> 14) & 0x3f00) | column);
+      const u32 v150 = load_shared1((funnel_shr(value_bits1, value_bits2, 20) & 0x3f00) | column);
+      const u32 v151 = load_shared1(((value_bits2 << 6) & 0x3f00) | column);
+      const u32 v152 = load_shared1((value_bits2 & 0x3f00) | column);
+      const u32 v153 = load_shared1(((value_bits2 >> 6) & 0x3f00) | column);
+      const u32 v154 = load_shared1(((value_bits2 >> 12) & 0x3f00) | column);
+      const u32 v155 = load_shared1(((value_bits2 >> 18) & 0x3f00) | column);
+      const u32 v156 = load_shared1(((value_bits3 << 8) & 0x3f00) | column);
+      const u32 v157 = load_shared1(((value_bits3 << 2) & 0x3f00) | column);
+      const u32 v158 = v130 & 0x7f800000;
+      const u32 v159 = v158 - imin(imax(v158, 0x38800000u), 0x47000000u);
+      const float v160 = as_float(imin(v159, 0x7800000u) + 0x3f800000u);
+      const u32 power_3 = pack_f16(v160, v160);
+      const float v161 = as_float(v130 - v159);
+      const u32 scale_3 = pack_f16(v161, v161);
+      const u32 v162 = load_shared1(((value_bits3 >> 4) & 0x3f00) | column);
+      const u32 v163 = load_shared1(((value_bits3 >> 10) & 0x3f00) | column);
+      const u32 v164 = v139 & 0x7f800000;
+      const u32 v165 = v164 - imin(imax(v164, 0x38800000u), 0x47000000u);
+      const float v166 = as_float(imin(v165, 0x7800000u) + 0x3f800000u);
+      const u32 power_4 = pack_f16(v166, v166);
+      const float v167 = as_float(v139 - v165);
+      const u32 scale_4 = pack_f16(v167, v167);
+      const u32 v168 = load_shared1(((value_bits3 >> 16) & 0x3f00) | column);
+      const u32 v169 = load_shared1((funnel_shr(value_bits3, value_bits4, 22) & 0x3f00) | column);
+      const u32 v170 = load_shared1(((value_bits4 << 4) & 0x3f00) | column);
+      const u32 v171 = load_shared1(((value_bits4 >> 2) & 0x3f00) | column);
+      const u32 v172 = load_shared1(((value_bits4 >> 8) & 0x3f00) | column);
+      const u32 v173 = load_shared1(((value_bits4 >> 14) & 0x3f00) | column);
+      const u32 v174 = load_shared1((funnel_shr(value_bits4, value_bits5, 20) & 0x3f00) | column);
+      const u32 v175 = load_shared1(((value_bits5 << 6) & 0x3f00) | column);
+      const u32 v176 = load_shared1((value_bits5 & 0x3f00) | column);
+      const u32 v177 = load_shared1(((value_bits5 >> 6) & 0x3f00) | column);
+      const u32 v178 = load_shared1(((value_bits5 >> 12) & 0x3f00) | column);
+      const u32 v179 = load_shared1(((value_bits5 >> 18) & 0x3f00) | column);
+      char* v180 = page_2 + v124;
+      store4<4096>(v180, finite_f16(fma_f16(fma_f16(v125, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v126, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v135, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v136, power_2, 0), scale_2, 0)));
+      store4<4608>(v180, finite_f16(fma_f16(fma_f16(v144, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v145, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v146, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v147, power_2, 0), scale_2, 0)));
+      store4<5120>(v180, finite_f16(fma_f16(fma_f16(v148, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v149, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v150, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v151, power_2, 0), scale_2, 0)));
+      store4<5632>(v180, finite_f16(fma_f16(fma_f16(v152, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v153, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v154, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v155, power_2, 0), scale_2, 0)));
+      store4<6144>(v180, finite_f16(fma_f16(fma_f16(v156, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v157, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v162, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v163, power_4, 0), scale_4, 0)));
+      store4<6656>(v180, finite_f16(fma_f16(fma_f16(v168, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v169, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v170, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v171, power_4, 0), scale_4, 0)));
+      store4<7168>(v180, finite_f16(fma_f16(fma_f16(v172, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v173, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v174, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v175, power_4, 0), scale_4, 0)));
+      store4<7680>(v180, finite_f16(fma_f16(fma_f16(v176, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v177, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v178, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v179, power_4, 0), scale_4, 0)));
     }
   }
 }

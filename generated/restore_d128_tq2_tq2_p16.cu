@@ -11,6 +11,8 @@ extern __shared__ __align__(16) char shared_memory[];
 
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
+KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
+
 KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
@@ -27,10 +29,18 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP void unpack_f16(float& d0, float& d1, u32 x0) {
-  asm("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi; }"
-      : "=f"(d0), "=f"(d1)
+KERF_OP u32 finite_f16(u32 x0) {
+  u32 d0;
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
       : "r"(x0));
+  return d0;
+}
+
+KERF_OP u32 fma_f16(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
 }
 
 KERF_OP u32 shfl(u32 x0, u32 x1) {
@@ -76,121 +86,80 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
-static __device__ const __align__(16) u32 codebooks_table[1024] = {
-  0xbe08be08, 0xbe08be08, 0xbfc1bfc1, 0xbfc1bfc1, 0xbe08b740, 0xbe08be08, 0xbfc1bee8, 0xbfc1bfc1, 0xbe083740,
-  0xbe08be08, 0xbfc13ee8, 0xbfc1bfc1, 0xbe083e08, 0xbe08be08, 0xbfc13fc1, 0xbfc1bfc1, 0xb740be08, 0xbe08be08,
-  0xbee8bfc1, 0xbfc1bfc1, 0xb740b740, 0xbe08be08, 0xbee8bee8, 0xbfc1bfc1, 0xb7403740, 0xbe08be08, 0xbee83ee8,
-  0xbfc1bfc1, 0xb7403e08, 0xbe08be08, 0xbee83fc1, 0xbfc1bfc1, 0x3740be08, 0xbe08be08, 0x3ee8bfc1, 0xbfc1bfc1,
-  0x3740b740, 0xbe08be08, 0x3ee8bee8, 0xbfc1bfc1, 0x37403740, 0xbe08be08, 0x3ee83ee8, 0xbfc1bfc1, 0x37403e08,
-  0xbe08be08, 0x3ee83fc1, 0xbfc1bfc1, 0x3e08be08, 0xbe08be08, 0x3fc1bfc1, 0xbfc1bfc1, 0x3e08b740, 0xbe08be08,
-  0x3fc1bee8, 0xbfc1bfc1, 0x3e083740, 0xbe08be08, 0x3fc13ee8, 0xbfc1bfc1, 0x3e083e08, 0xbe08be08, 0x3fc13fc1,
-  0xbfc1bfc1, 0xbe08be08, 0xbe08b740, 0xbfc1bfc1, 0xbfc1bee8, 0xbe08b740, 0xbe08b740, 0xbfc1bee8, 0xbfc1bee8,
-  0xbe083740, 0xbe08b740, 0xbfc13ee8, 0xbfc1bee8, 0xbe083e08, 0xbe08b740, 0xbfc13fc1, 0xbfc1bee8, 0xb740be08,
-  0xbe08b740, 0xbee8bfc1, 0xbfc1bee8, 0xb740b740, 0xbe08b740, 0xbee8bee8, 0xbfc1bee8, 0xb7403740, 0xbe08b740,
-  0xbee83ee8, 0xbfc1bee8, 0xb7403e08, 0xbe08b740, 0xbee83fc1, 0xbfc1bee8, 0x3740be08, 0xbe08b740, 0x3ee8bfc1,
-  0xbfc1bee8, 0x3740b740, 0xbe08b740, 0x3ee8bee8, 0xbfc1bee8, 0x37403740, 0xbe08b740, 0x3ee83ee8, 0xbfc1bee8,
-  0x37403e08, 0xbe08b740, 0x3ee83fc1, 0xbfc1bee8, 0x3e08be08, 0xbe08b740, 0x3fc1bfc1, 0xbfc1bee8, 0x3e08b740,
-  0xbe08b740, 0x3fc1bee8, 0xbfc1bee8, 0x3e083740, 0xbe08b740, 0x3fc13ee8, 0xbfc1bee8, 0x3e083e08, 0xbe08b740,
-  0x3fc13fc1, 0xbfc1bee8, 0xbe08be08, 0xbe083740, 0xbfc1bfc1, 0xbfc13ee8, 0xbe08b740, 0xbe083740, 0xbfc1bee8,
-  0xbfc13ee8, 0xbe083740, 0xbe083740, 0xbfc13ee8, 0xbfc13ee8, 0xbe083e08, 0xbe083740, 0xbfc13fc1, 0xbfc13ee8,
-  0xb740be08, 0xbe083740, 0xbee8bfc1, 0xbfc13ee8, 0xb740b740, 0xbe083740, 0xbee8bee8, 0xbfc13ee8, 0xb7403740,
-  0xbe083740, 0xbee83ee8, 0xbfc13ee8, 0xb7403e08, 0xbe083740, 0xbee83fc1, 0xbfc13ee8, 0x3740be08, 0xbe083740,
-  0x3ee8bfc1, 0xbfc13ee8, 0x3740b740, 0xbe083740, 0x3ee8bee8, 0xbfc13ee8, 0x37403740, 0xbe083740, 0x3ee83ee8,
-  0xbfc13ee8, 0x37403e08, 0xbe083740, 0x3ee83fc1, 0xbfc13ee8, 0x3e08be08, 0xbe083740, 0x3fc1bfc1, 0xbfc13ee8,
-  0x3e08b740, 0xbe083740, 0x3fc1bee8, 0xbfc13ee8, 0x3e083740, 0xbe083740, 0x3fc13ee8, 0xbfc13ee8, 0x3e083e08,
-  0xbe083740, 0x3fc13fc1, 0xbfc13ee8, 0xbe08be08, 0xbe083e08, 0xbfc1bfc1, 0xbfc13fc1, 0xbe08b740, 0xbe083e08,
-  0xbfc1bee8, 0xbfc13fc1, 0xbe083740, 0xbe083e08, 0xbfc13ee8, 0xbfc13fc1, 0xbe083e08, 0xbe083e08, 0xbfc13fc1,
-  0xbfc13fc1, 0xb740be08, 0xbe083e08, 0xbee8bfc1, 0xbfc13fc1, 0xb740b740, 0xbe083e08, 0xbee8bee8, 0xbfc13fc1,
-  0xb7403740, 0xbe083e08, 0xbee83ee8, 0xbfc13fc1, 0xb7403e08, 0xbe083e08, 0xbee83fc1, 0xbfc13fc1, 0x3740be08,
-  0xbe083e08, 0x3ee8bfc1, 0xbfc13fc1, 0x3740b740, 0xbe083e08, 0x3ee8bee8, 0xbfc13fc1, 0x37403740, 0xbe083e08,
-  0x3ee83ee8, 0xbfc13fc1, 0x37403e08, 0xbe083e08, 0x3ee83fc1, 0xbfc13fc1, 0x3e08be08, 0xbe083e08, 0x3fc1bfc1,
-  0xbfc13fc1, 0x3e08b740, 0xbe083e08, 0x3fc1bee8, 0xbfc13fc1, 0x3e083740, 0xbe083e08, 0x3fc13ee8, 0xbfc13fc1,
-  0x3e083e08, 0xbe083e08, 0x3fc13fc1, 0xbfc13fc1, 0xbe08be08, 0xb740be08, 0xbfc1bfc1, 0xbee8bfc1, 0xbe08b740,
-  0xb740be08, 0xbfc1bee8, 0xbee8bfc1, 0xbe083740, 0xb740be08, 0xbfc13ee8, 0xbee8bfc1, 0xbe083e08, 0xb740be08,
-  0xbfc13fc1, 0xbee8bfc1, 0xb740be08, 0xb740be08, 0xbee8bfc1, 0xbee8bfc1, 0xb740b740, 0xb740be08, 0xbee8bee8,
-  0xbee8bfc1, 0xb7403740, 0xb740be08, 0xbee83ee8, 0xbee8bfc1, 0xb7403e08, 0xb740be08, 0xbee83fc1, 0xbee8bfc1,
-  0x3740be08, 0xb740be08, 0x3ee8bfc1, 0xbee8bfc1, 0x3740b740, 0xb740be08, 0x3ee8bee8, 0xbee8bfc1, 0x37403740,
-  0xb740be08, 0x3ee83ee8, 0xbee8bfc1, 0x37403e08, 0xb740be08, 0x3ee83fc1, 0xbee8bfc1, 0x3e08be08, 0xb740be08,
-  0x3fc1bfc1, 0xbee8bfc1, 0x3e08b740, 0xb740be08, 0x3fc1bee8, 0xbee8bfc1, 0x3e083740, 0xb740be08, 0x3fc13ee8,
-  0xbee8bfc1, 0x3e083e08, 0xb740be08, 0x3fc13fc1, 0xbee8bfc1, 0xbe08be08, 0xb740b740, 0xbfc1bfc1, 0xbee8bee8,
-  0xbe08b740, 0xb740b740, 0xbfc1bee8, 0xbee8bee8, 0xbe083740, 0xb740b740, 0xbfc13ee8, 0xbee8bee8, 0xbe083e08,
-  0xb740b740, 0xbfc13fc1, 0xbee8bee8, 0xb740be08, 0xb740b740, 0xbee8bfc1, 0xbee8bee8, 0xb740b740, 0xb740b740,
-  0xbee8bee8, 0xbee8bee8, 0xb7403740, 0xb740b740, 0xbee83ee8, 0xbee8bee8, 0xb7403e08, 0xb740b740, 0xbee83fc1,
-  0xbee8bee8, 0x3740be08, 0xb740b740, 0x3ee8bfc1, 0xbee8bee8, 0x3740b740, 0xb740b740, 0x3ee8bee8, 0xbee8bee8,
-  0x37403740, 0xb740b740, 0x3ee83ee8, 0xbee8bee8, 0x37403e08, 0xb740b740, 0x3ee83fc1, 0xbee8bee8, 0x3e08be08,
-  0xb740b740, 0x3fc1bfc1, 0xbee8bee8, 0x3e08b740, 0xb740b740, 0x3fc1bee8, 0xbee8bee8, 0x3e083740, 0xb740b740,
-  0x3fc13ee8, 0xbee8bee8, 0x3e083e08, 0xb740b740, 0x3fc13fc1, 0xbee8bee8, 0xbe08be08, 0xb7403740, 0xbfc1bfc1,
-  0xbee83ee8, 0xbe08b740, 0xb7403740, 0xbfc1bee8, 0xbee83ee8, 0xbe083740, 0xb7403740, 0xbfc13ee8, 0xbee83ee8,
-  0xbe083e08, 0xb7403740, 0xbfc13fc1, 0xbee83ee8, 0xb740be08, 0xb7403740, 0xbee8bfc1, 0xbee83ee8, 0xb740b740,
-  0xb7403740, 0xbee8bee8, 0xbee83ee8, 0xb7403740, 0xb7403740, 0xbee83ee8, 0xbee83ee8, 0xb7403e08, 0xb7403740,
-  0xbee83fc1, 0xbee83ee8, 0x3740be08, 0xb7403740, 0x3ee8bfc1, 0xbee83ee8, 0x3740b740, 0xb7403740, 0x3ee8bee8,
-  0xbee83ee8, 0x37403740, 0xb7403740, 0x3ee83ee8, 0xbee83ee8, 0x37403e08, 0xb7403740, 0x3ee83fc1, 0xbee83ee8,
-  0x3e08be08, 0xb7403740, 0x3fc1bfc1, 0xbee83ee8, 0x3e08b740, 0xb7403740, 0x3fc1bee8, 0xbee83ee8, 0x3e083740,
-  0xb7403740, 0x3fc13ee8, 0xbee83ee8, 0x3e083e08, 0xb7403740, 0x3fc13fc1, 0xbee83ee8, 0xbe08be08, 0xb7403e08,
-  0xbfc1bfc1, 0xbee83fc1, 0xbe08b740, 0xb7403e08, 0xbfc1bee8, 0xbee83fc1, 0xbe083740, 0xb7403e08, 0xbfc13ee8,
-  0xbee83fc1, 0xbe083e08, 0xb7403e08, 0xbfc13fc1, 0xbee83fc1, 0xb740be08, 0xb7403e08, 0xbee8bfc1, 0xbee83fc1,
-  0xb740b740, 0xb7403e08, 0xbee8bee8, 0xbee83fc1, 0xb7403740, 0xb7403e08, 0xbee83ee8, 0xbee83fc1, 0xb7403e08,
-  0xb7403e08, 0xbee83fc1, 0xbee83fc1, 0x3740be08, 0xb7403e08, 0x3ee8bfc1, 0xbee83fc1, 0x3740b740, 0xb7403e08,
-  0x3ee8bee8, 0xbee83fc1, 0x37403740, 0xb7403e08, 0x3ee83ee8, 0xbee83fc1, 0x37403e08, 0xb7403e08, 0x3ee83fc1,
-  0xbee83fc1, 0x3e08be08, 0xb7403e08, 0x3fc1bfc1, 0xbee83fc1, 0x3e08b740, 0xb7403e08, 0x3fc1bee8, 0xbee83fc1,
-  0x3e083740, 0xb7403e08, 0x3fc13ee8, 0xbee83fc1, 0x3e083e08, 0xb7403e08, 0x3fc13fc1, 0xbee83fc1, 0xbe08be08,
-  0x3740be08, 0xbfc1bfc1, 0x3ee8bfc1, 0xbe08b740, 0x3740be08, 0xbfc1bee8, 0x3ee8bfc1, 0xbe083740, 0x3740be08,
-  0xbfc13ee8, 0x3ee8bfc1, 0xbe083e08, 0x3740be08, 0xbfc13fc1, 0x3ee8bfc1, 0xb740be08, 0x3740be08, 0xbee8bfc1,
-  0x3ee8bfc1, 0xb740b740, 0x3740be08, 0xbee8bee8, 0x3ee8bfc1, 0xb7403740, 0x3740be08, 0xbee83ee8, 0x3ee8bfc1,
-  0xb7403e08, 0x3740be08, 0xbee83fc1, 0x3ee8bfc1, 0x3740be08, 0x3740be08, 0x3ee8bfc1, 0x3ee8bfc1, 0x3740b740,
-  0x3740be08, 0x3ee8bee8, 0x3ee8bfc1, 0x37403740, 0x3740be08, 0x3ee83ee8, 0x3ee8bfc1, 0x37403e08, 0x3740be08,
-  0x3ee83fc1, 0x3ee8bfc1, 0x3e08be08, 0x3740be08, 0x3fc1bfc1, 0x3ee8bfc1, 0x3e08b740, 0x3740be08, 0x3fc1bee8,
-  0x3ee8bfc1, 0x3e083740, 0x3740be08, 0x3fc13ee8, 0x3ee8bfc1, 0x3e083e08, 0x3740be08, 0x3fc13fc1, 0x3ee8bfc1,
-  0xbe08be08, 0x3740b740, 0xbfc1bfc1, 0x3ee8bee8, 0xbe08b740, 0x3740b740, 0xbfc1bee8, 0x3ee8bee8, 0xbe083740,
-  0x3740b740, 0xbfc13ee8, 0x3ee8bee8, 0xbe083e08, 0x3740b740, 0xbfc13fc1, 0x3ee8bee8, 0xb740be08, 0x3740b740,
-  0xbee8bfc1, 0x3ee8bee8, 0xb740b740, 0x3740b740, 0xbee8bee8, 0x3ee8bee8, 0xb7403740, 0x3740b740, 0xbee83ee8,
-  0x3ee8bee8, 0xb7403e08, 0x3740b740, 0xbee83fc1, 0x3ee8bee8, 0x3740be08, 0x3740b740, 0x3ee8bfc1, 0x3ee8bee8,
-  0x3740b740, 0x3740b740, 0x3ee8bee8, 0x3ee8bee8, 0x37403740, 0x3740b740, 0x3ee83ee8, 0x3ee8bee8, 0x37403e08,
-  0x3740b740, 0x3ee83fc1, 0x3ee8bee8, 0x3e08be08, 0x3740b740, 0x3fc1bfc1, 0x3ee8bee8, 0x3e08b740, 0x3740b740,
-  0x3fc1bee8, 0x3ee8bee8, 0x3e083740, 0x3740b740, 0x3fc13ee8, 0x3ee8bee8, 0x3e083e08, 0x3740b740, 0x3fc13fc1,
-  0x3ee8bee8, 0xbe08be08, 0x37403740, 0xbfc1bfc1, 0x3ee83ee8, 0xbe08b740, 0x37403740, 0xbfc1bee8, 0x3ee83ee8,
-  0xbe083740, 0x37403740, 0xbfc13ee8, 0x3ee83ee8, 0xbe083e08, 0x37403740, 0xbfc13fc1, 0x3ee83ee8, 0xb740be08,
-  0x37403740, 0xbee8bfc1, 0x3ee83ee8, 0xb740b740, 0x37403740, 0xbee8bee8, 0x3ee83ee8, 0xb7403740, 0x37403740,
-  0xbee83ee8, 0x3ee83ee8, 0xb7403e08, 0x37403740, 0xbee83fc1, 0x3ee83ee8, 0x3740be08, 0x37403740, 0x3ee8bfc1,
-  0x3ee83ee8, 0x3740b740, 0x37403740, 0x3ee8bee8, 0x3ee83ee8, 0x37403740, 0x37403740, 0x3ee83ee8, 0x3ee83ee8,
-  0x37403e08, 0x37403740, 0x3ee83fc1, 0x3ee83ee8, 0x3e08be08, 0x37403740, 0x3fc1bfc1, 0x3ee83ee8, 0x3e08b740,
-  0x37403740, 0x3fc1bee8, 0x3ee83ee8, 0x3e083740, 0x37403740, 0x3fc13ee8, 0x3ee83ee8, 0x3e083e08, 0x37403740,
-  0x3fc13fc1, 0x3ee83ee8, 0xbe08be08, 0x37403e08, 0xbfc1bfc1, 0x3ee83fc1, 0xbe08b740, 0x37403e08, 0xbfc1bee8,
-  0x3ee83fc1, 0xbe083740, 0x37403e08, 0xbfc13ee8, 0x3ee83fc1, 0xbe083e08, 0x37403e08, 0xbfc13fc1, 0x3ee83fc1,
-  0xb740be08, 0x37403e08, 0xbee8bfc1, 0x3ee83fc1, 0xb740b740, 0x37403e08, 0xbee8bee8, 0x3ee83fc1, 0xb7403740,
-  0x37403e08, 0xbee83ee8, 0x3ee83fc1, 0xb7403e08, 0x37403e08, 0xbee83fc1, 0x3ee83fc1, 0x3740be08, 0x37403e08,
-  0x3ee8bfc1, 0x3ee83fc1, 0x3740b740, 0x37403e08, 0x3ee8bee8, 0x3ee83fc1, 0x37403740, 0x37403e08, 0x3ee83ee8,
-  0x3ee83fc1, 0x37403e08, 0x37403e08, 0x3ee83fc1, 0x3ee83fc1, 0x3e08be08, 0x37403e08, 0x3fc1bfc1, 0x3ee83fc1,
-  0x3e08b740, 0x37403e08, 0x3fc1bee8, 0x3ee83fc1, 0x3e083740, 0x37403e08, 0x3fc13ee8, 0x3ee83fc1, 0x3e083e08,
-  0x37403e08, 0x3fc13fc1, 0x3ee83fc1, 0xbe08be08, 0x3e08be08, 0xbfc1bfc1, 0x3fc1bfc1, 0xbe08b740, 0x3e08be08,
-  0xbfc1bee8, 0x3fc1bfc1, 0xbe083740, 0x3e08be08, 0xbfc13ee8, 0x3fc1bfc1, 0xbe083e08, 0x3e08be08, 0xbfc13fc1,
-  0x3fc1bfc1, 0xb740be08, 0x3e08be08, 0xbee8bfc1, 0x3fc1bfc1, 0xb740b740, 0x3e08be08, 0xbee8bee8, 0x3fc1bfc1,
-  0xb7403740, 0x3e08be08, 0xbee83ee8, 0x3fc1bfc1, 0xb7403e08, 0x3e08be08, 0xbee83fc1, 0x3fc1bfc1, 0x3740be08,
-  0x3e08be08, 0x3ee8bfc1, 0x3fc1bfc1, 0x3740b740, 0x3e08be08, 0x3ee8bee8, 0x3fc1bfc1, 0x37403740, 0x3e08be08,
-  0x3ee83ee8, 0x3fc1bfc1, 0x37403e08, 0x3e08be08, 0x3ee83fc1, 0x3fc1bfc1, 0x3e08be08, 0x3e08be08, 0x3fc1bfc1,
-  0x3fc1bfc1, 0x3e08b740, 0x3e08be08, 0x3fc1bee8, 0x3fc1bfc1, 0x3e083740, 0x3e08be08, 0x3fc13ee8, 0x3fc1bfc1,
-  0x3e083e08, 0x3e08be08, 0x3fc13fc1, 0x3fc1bfc1, 0xbe08be08, 0x3e08b740, 0xbfc1bfc1, 0x3fc1bee8, 0xbe08b740,
-  0x3e08b740, 0xbfc1bee8, 0x3fc1bee8, 0xbe083740, 0x3e08b740, 0xbfc13ee8, 0x3fc1bee8, 0xbe083e08, 0x3e08b740,
-  0xbfc13fc1, 0x3fc1bee8, 0xb740be08, 0x3e08b740, 0xbee8bfc1, 0x3fc1bee8, 0xb740b740, 0x3e08b740, 0xbee8bee8,
-  0x3fc1bee8, 0xb7403740, 0x3e08b740, 0xbee83ee8, 0x3fc1bee8, 0xb7403e08, 0x3e08b740, 0xbee83fc1, 0x3fc1bee8,
-  0x3740be08, 0x3e08b740, 0x3ee8bfc1, 0x3fc1bee8, 0x3740b740, 0x3e08b740, 0x3ee8bee8, 0x3fc1bee8, 0x37403740,
-  0x3e08b740, 0x3ee83ee8, 0x3fc1bee8, 0x37403e08, 0x3e08b740, 0x3ee83fc1, 0x3fc1bee8, 0x3e08be08, 0x3e08b740,
-  0x3fc1bfc1, 0x3fc1bee8, 0x3e08b740, 0x3e08b740, 0x3fc1bee8, 0x3fc1bee8, 0x3e083740, 0x3e08b740, 0x3fc13ee8,
-  0x3fc1bee8, 0x3e083e08, 0x3e08b740, 0x3fc13fc1, 0x3fc1bee8, 0xbe08be08, 0x3e083740, 0xbfc1bfc1, 0x3fc13ee8,
-  0xbe08b740, 0x3e083740, 0xbfc1bee8, 0x3fc13ee8, 0xbe083740, 0x3e083740, 0xbfc13ee8, 0x3fc13ee8, 0xbe083e08,
-  0x3e083740, 0xbfc13fc1, 0x3fc13ee8, 0xb740be08, 0x3e083740, 0xbee8bfc1, 0x3fc13ee8, 0xb740b740, 0x3e083740,
-  0xbee8bee8, 0x3fc13ee8, 0xb7403740, 0x3e083740, 0xbee83ee8, 0x3fc13ee8, 0xb7403e08, 0x3e083740, 0xbee83fc1,
-  0x3fc13ee8, 0x3740be08, 0x3e083740, 0x3ee8bfc1, 0x3fc13ee8, 0x3740b740, 0x3e083740, 0x3ee8bee8, 0x3fc13ee8,
-  0x37403740, 0x3e083740, 0x3ee83ee8, 0x3fc13ee8, 0x37403e08, 0x3e083740, 0x3ee83fc1, 0x3fc13ee8, 0x3e08be08,
-  0x3e083740, 0x3fc1bfc1, 0x3fc13ee8, 0x3e08b740, 0x3e083740, 0x3fc1bee8, 0x3fc13ee8, 0x3e083740, 0x3e083740,
-  0x3fc13ee8, 0x3fc13ee8, 0x3e083e08, 0x3e083740, 0x3fc13fc1, 0x3fc13ee8, 0xbe08be08, 0x3e083e08, 0xbfc1bfc1,
-  0x3fc13fc1, 0xbe08b740, 0x3e083e08, 0xbfc1bee8, 0x3fc13fc1, 0xbe083740, 0x3e083e08, 0xbfc13ee8, 0x3fc13fc1,
-  0xbe083e08, 0x3e083e08, 0xbfc13fc1, 0x3fc13fc1, 0xb740be08, 0x3e083e08, 0xbee8bfc1, 0x3fc13fc1, 0xb740b740,
-  0x3e083e08, 0xbee8bee8, 0x3fc13fc1, 0xb7403740, 0x3e083e08, 0xbee83ee8, 0x3fc13fc1, 0xb7403e08, 0x3e083e08,
-  0xbee83fc1, 0x3fc13fc1, 0x3740be08, 0x3e083e08, 0x3ee8bfc1, 0x3fc13fc1, 0x3740b740, 0x3e083e08, 0x3ee8bee8,
-  0x3fc13fc1, 0x37403740, 0x3e083e08, 0x3ee83ee8, 0x3fc13fc1, 0x37403e08, 0x3e083e08, 0x3ee83fc1, 0x3fc13fc1,
-  0x3e08be08, 0x3e083e08, 0x3fc1bfc1, 0x3fc13fc1, 0x3e08b740, 0x3e083e08, 0x3fc1bee8, 0x3fc13fc1, 0x3e083740,
-  0x3e083e08, 0x3fc13ee8, 0x3fc13fc1, 0x3e083e08, 0x3e083e08, 0x3fc13fc1, 0x3fc13fc1,
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+static __device__ const __align__(16) u32 codebooks_table[512] = {
+  0xbe08be08, 0xbe08be08, 0xbe08b740, 0xbe08be08, 0xbe083740, 0xbe08be08, 0xbe083e08, 0xbe08be08, 0xb740be08,
+  0xbe08be08, 0xb740b740, 0xbe08be08, 0xb7403740, 0xbe08be08, 0xb7403e08, 0xbe08be08, 0x3740be08, 0xbe08be08,
+  0x3740b740, 0xbe08be08, 0x37403740, 0xbe08be08, 0x37403e08, 0xbe08be08, 0x3e08be08, 0xbe08be08, 0x3e08b740,
+  0xbe08be08, 0x3e083740, 0xbe08be08, 0x3e083e08, 0xbe08be08, 0xbe08be08, 0xbe08b740, 0xbe08b740, 0xbe08b740,
+  0xbe083740, 0xbe08b740, 0xbe083e08, 0xbe08b740, 0xb740be08, 0xbe08b740, 0xb740b740, 0xbe08b740, 0xb7403740,
+  0xbe08b740, 0xb7403e08, 0xbe08b740, 0x3740be08, 0xbe08b740, 0x3740b740, 0xbe08b740, 0x37403740, 0xbe08b740,
+  0x37403e08, 0xbe08b740, 0x3e08be08, 0xbe08b740, 0x3e08b740, 0xbe08b740, 0x3e083740, 0xbe08b740, 0x3e083e08,
+  0xbe08b740, 0xbe08be08, 0xbe083740, 0xbe08b740, 0xbe083740, 0xbe083740, 0xbe083740, 0xbe083e08, 0xbe083740,
+  0xb740be08, 0xbe083740, 0xb740b740, 0xbe083740, 0xb7403740, 0xbe083740, 0xb7403e08, 0xbe083740, 0x3740be08,
+  0xbe083740, 0x3740b740, 0xbe083740, 0x37403740, 0xbe083740, 0x37403e08, 0xbe083740, 0x3e08be08, 0xbe083740,
+  0x3e08b740, 0xbe083740, 0x3e083740, 0xbe083740, 0x3e083e08, 0xbe083740, 0xbe08be08, 0xbe083e08, 0xbe08b740,
+  0xbe083e08, 0xbe083740, 0xbe083e08, 0xbe083e08, 0xbe083e08, 0xb740be08, 0xbe083e08, 0xb740b740, 0xbe083e08,
+  0xb7403740, 0xbe083e08, 0xb7403e08, 0xbe083e08, 0x3740be08, 0xbe083e08, 0x3740b740, 0xbe083e08, 0x37403740,
+  0xbe083e08, 0x37403e08, 0xbe083e08, 0x3e08be08, 0xbe083e08, 0x3e08b740, 0xbe083e08, 0x3e083740, 0xbe083e08,
+  0x3e083e08, 0xbe083e08, 0xbe08be08, 0xb740be08, 0xbe08b740, 0xb740be08, 0xbe083740, 0xb740be08, 0xbe083e08,
+  0xb740be08, 0xb740be08, 0xb740be08, 0xb740b740, 0xb740be08, 0xb7403740, 0xb740be08, 0xb7403e08, 0xb740be08,
+  0x3740be08, 0xb740be08, 0x3740b740, 0xb740be08, 0x37403740, 0xb740be08, 0x37403e08, 0xb740be08, 0x3e08be08,
+  0xb740be08, 0x3e08b740, 0xb740be08, 0x3e083740, 0xb740be08, 0x3e083e08, 0xb740be08, 0xbe08be08, 0xb740b740,
+  0xbe08b740, 0xb740b740, 0xbe083740, 0xb740b740, 0xbe083e08, 0xb740b740, 0xb740be08, 0xb740b740, 0xb740b740,
+  0xb740b740, 0xb7403740, 0xb740b740, 0xb7403e08, 0xb740b740, 0x3740be08, 0xb740b740, 0x3740b740, 0xb740b740,
+  0x37403740, 0xb740b740, 0x37403e08, 0xb740b740, 0x3e08be08, 0xb740b740, 0x3e08b740, 0xb740b740, 0x3e083740,
+  0xb740b740, 0x3e083e08, 0xb740b740, 0xbe08be08, 0xb7403740, 0xbe08b740, 0xb7403740, 0xbe083740, 0xb7403740,
+  0xbe083e08, 0xb7403740, 0xb740be08, 0xb7403740, 0xb740b740, 0xb7403740, 0xb7403740, 0xb7403740, 0xb7403e08,
+  0xb7403740, 0x3740be08, 0xb7403740, 0x3740b740, 0xb7403740, 0x37403740, 0xb7403740, 0x37403e08, 0xb7403740,
+  0x3e08be08, 0xb7403740, 0x3e08b740, 0xb7403740, 0x3e083740, 0xb7403740, 0x3e083e08, 0xb7403740, 0xbe08be08,
+  0xb7403e08, 0xbe08b740, 0xb7403e08, 0xbe083740, 0xb7403e08, 0xbe083e08, 0xb7403e08, 0xb740be08, 0xb7403e08,
+  0xb740b740, 0xb7403e08, 0xb7403740, 0xb7403e08, 0xb7403e08, 0xb7403e08, 0x3740be08, 0xb7403e08, 0x3740b740,
+  0xb7403e08, 0x37403740, 0xb7403e08, 0x37403e08, 0xb7403e08, 0x3e08be08, 0xb7403e08, 0x3e08b740, 0xb7403e08,
+  0x3e083740, 0xb7403e08, 0x3e083e08, 0xb7403e08, 0xbe08be08, 0x3740be08, 0xbe08b740, 0x3740be08, 0xbe083740,
+  0x3740be08, 0xbe083e08, 0x3740be08, 0xb740be08, 0x3740be08, 0xb740b740, 0x3740be08, 0xb7403740, 0x3740be08,
+  0xb7403e08, 0x3740be08, 0x3740be08, 0x3740be08, 0x3740b740, 0x3740be08, 0x37403740, 0x3740be08, 0x37403e08,
+  0x3740be08, 0x3e08be08, 0x3740be08, 0x3e08b740, 0x3740be08, 0x3e083740, 0x3740be08, 0x3e083e08, 0x3740be08,
+  0xbe08be08, 0x3740b740, 0xbe08b740, 0x3740b740, 0xbe083740, 0x3740b740, 0xbe083e08, 0x3740b740, 0xb740be08,
+  0x3740b740, 0xb740b740, 0x3740b740, 0xb7403740, 0x3740b740, 0xb7403e08, 0x3740b740, 0x3740be08, 0x3740b740,
+  0x3740b740, 0x3740b740, 0x37403740, 0x3740b740, 0x37403e08, 0x3740b740, 0x3e08be08, 0x3740b740, 0x3e08b740,
+  0x3740b740, 0x3e083740, 0x3740b740, 0x3e083e08, 0x3740b740, 0xbe08be08, 0x37403740, 0xbe08b740, 0x37403740,
+  0xbe083740, 0x37403740, 0xbe083e08, 0x37403740, 0xb740be08, 0x37403740, 0xb740b740, 0x37403740, 0xb7403740,
+  0x37403740, 0xb7403e08, 0x37403740, 0x3740be08, 0x37403740, 0x3740b740, 0x37403740, 0x37403740, 0x37403740,
+  0x37403e08, 0x37403740, 0x3e08be08, 0x37403740, 0x3e08b740, 0x37403740, 0x3e083740, 0x37403740, 0x3e083e08,
+  0x37403740, 0xbe08be08, 0x37403e08, 0xbe08b740, 0x37403e08, 0xbe083740, 0x37403e08, 0xbe083e08, 0x37403e08,
+  0xb740be08, 0x37403e08, 0xb740b740, 0x37403e08, 0xb7403740, 0x37403e08, 0xb7403e08, 0x37403e08, 0x3740be08,
+  0x37403e08, 0x3740b740, 0x37403e08, 0x37403740, 0x37403e08, 0x37403e08, 0x37403e08, 0x3e08be08, 0x37403e08,
+  0x3e08b740, 0x37403e08, 0x3e083740, 0x37403e08, 0x3e083e08, 0x37403e08, 0xbe08be08, 0x3e08be08, 0xbe08b740,
+  0x3e08be08, 0xbe083740, 0x3e08be08, 0xbe083e08, 0x3e08be08, 0xb740be08, 0x3e08be08, 0xb740b740, 0x3e08be08,
+  0xb7403740, 0x3e08be08, 0xb7403e08, 0x3e08be08, 0x3740be08, 0x3e08be08, 0x3740b740, 0x3e08be08, 0x37403740,
+  0x3e08be08, 0x37403e08, 0x3e08be08, 0x3e08be08, 0x3e08be08, 0x3e08b740, 0x3e08be08, 0x3e083740, 0x3e08be08,
+  0x3e083e08, 0x3e08be08, 0xbe08be08, 0x3e08b740, 0xbe08b740, 0x3e08b740, 0xbe083740, 0x3e08b740, 0xbe083e08,
+  0x3e08b740, 0xb740be08, 0x3e08b740, 0xb740b740, 0x3e08b740, 0xb7403740, 0x3e08b740, 0xb7403e08, 0x3e08b740,
+  0x3740be08, 0x3e08b740, 0x3740b740, 0x3e08b740, 0x37403740, 0x3e08b740, 0x37403e08, 0x3e08b740, 0x3e08be08,
+  0x3e08b740, 0x3e08b740, 0x3e08b740, 0x3e083740, 0x3e08b740, 0x3e083e08, 0x3e08b740, 0xbe08be08, 0x3e083740,
+  0xbe08b740, 0x3e083740, 0xbe083740, 0x3e083740, 0xbe083e08, 0x3e083740, 0xb740be08, 0x3e083740, 0xb740b740,
+  0x3e083740, 0xb7403740, 0x3e083740, 0xb7403e08, 0x3e083740, 0x3740be08, 0x3e083740, 0x3740b740, 0x3e083740,
+  0x37403740, 0x3e083740, 0x37403e08, 0x3e083740, 0x3e08be08, 0x3e083740, 0x3e08b740, 0x3e083740, 0x3e083740,
+  0x3e083740, 0x3e083e08, 0x3e083740, 0xbe08be08, 0x3e083e08, 0xbe08b740, 0x3e083e08, 0xbe083740, 0x3e083e08,
+  0xbe083e08, 0x3e083e08, 0xb740be08, 0x3e083e08, 0xb740b740, 0x3e083e08, 0xb7403740, 0x3e083e08, 0xb7403e08,
+  0x3e083e08, 0x3740be08, 0x3e083e08, 0x3740b740, 0x3e083e08, 0x37403740, 0x3e083e08, 0x37403e08, 0x3e083e08,
+  0x3e08be08, 0x3e083e08, 0x3e08b740, 0x3e083e08, 0x3e083740, 0x3e083e08, 0x3e083e08, 0x3e083e08,
 };
 
 // Expands cold pages into exact pages, for a later tier to encode. One KV head's page takes page_warps warps, and a
@@ -228,416 +197,259 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d128_tq2_tq2_p16(
 
   // Copy each codebook entry into every bank of shared memory.
   char* v4 = table_addr(codebooks_table);
-  u32 v5, v6;
-  load2(v5, v6, v4 + u64(thread >> 3) * 8);
-  u32 v7, v8;
-  load2(v7, v8, v4 + u64((thread + 128) >> 3) * 8);
-  u32 v9, v10;
-  load2(v9, v10, v4 + u64((thread + 256) >> 3) * 8);
-  u32 v11, v12;
-  load2(v11, v12, v4 + u64((thread + 384) >> 3) * 8);
-  u32 v13, v14;
-  load2(v13, v14, v4 + u64((thread + 512) >> 3) * 8);
-  u32 v15, v16;
-  load2(v15, v16, v4 + u64((thread + 640) >> 3) * 8);
-  u32 v17, v18;
-  load2(v17, v18, v4 + u64((thread + 768) >> 3) * 8);
-  u32 v19, v20;
-  load2(v19, v20, v4 + u64((thread + 896) >> 3) * 8);
-  u32 v21, v22;
-  load2(v21, v22, v4 + u64((thread + 1024) >> 3) * 8);
-  u32 v23, v24;
-  load2(v23, v24, v4 + u64((thread + 1152) >> 3) * 8);
-  u32 v25, v26;
-  load2(v25, v26, v4 + u64((thread + 1280) >> 3) * 8);
-  u32 v27, v28;
-  load2(v27, v28, v4 + u64((thread + 1408) >> 3) * 8);
-  u32 v29, v30;
-  load2(v29, v30, v4 + u64((thread + 1536) >> 3) * 8);
-  u32 v31, v32;
-  load2(v31, v32, v4 + u64((thread + 1664) >> 3) * 8);
-  u32 v33, v34;
-  load2(v33, v34, v4 + u64((thread + 1792) >> 3) * 8);
-  u32 v35, v36;
-  load2(v35, v36, v4 + u64((thread + 1920) >> 3) * 8);
-  u32 v37, v38;
-  load2(v37, v38, v4 + u64((thread + 2048) >> 3) * 8);
-  u32 v39, v40;
-  load2(v39, v40, v4 + u64((thread + 2176) >> 3) * 8);
-  u32 v41, v42;
-  load2(v41, v42, v4 + u64((thread + 2304) >> 3) * 8);
-  u32 v43, v44;
-  load2(v43, v44, v4 + u64((thread + 2432) >> 3) * 8);
-  u32 v45, v46;
-  load2(v45, v46, v4 + u64((thread + 2560) >> 3) * 8);
-  u32 v47, v48;
-  load2(v47, v48, v4 + u64((thread + 2688) >> 3) * 8);
-  u32 v49, v50;
-  load2(v49, v50, v4 + u64((thread + 2816) >> 3) * 8);
-  u32 v51, v52;
-  load2(v51, v52, v4 + u64((thread + 2944) >> 3) * 8);
-  u32 v53, v54;
-  load2(v53, v54, v4 + u64((thread + 3072) >> 3) * 8);
-  u32 v55, v56;
-  load2(v55, v56, v4 + u64((thread + 3200) >> 3) * 8);
-  u32 v57, v58;
-  load2(v57, v58, v4 + u64((thread + 3328) >> 3) * 8);
-  u32 v59, v60;
-  load2(v59, v60, v4 + u64((thread + 3456) >> 3) * 8);
-  u32 v61, v62;
-  load2(v61, v62, v4 + u64((thread + 3584) >> 3) * 8);
-  u32 v63, v64;
-  load2(v63, v64, v4 + u64((thread + 3712) >> 3) * 8);
-  u32 v65, v66;
-  load2(v65, v66, v4 + u64((thread + 3840) >> 3) * 8);
-  u32 v67, v68;
-  load2(v67, v68, v4 + u64((thread + 3968) >> 3) * 8);
-  const u32 v69 = thread * 16;
-  store_shared4(v69, v5, v6, v5, v6);
-  store_shared4<2048>(v69, v7, v8, v7, v8);
-  store_shared4<4096>(v69, v9, v10, v9, v10);
-  store_shared4<6144>(v69, v11, v12, v11, v12);
-  store_shared4<8192>(v69, v13, v14, v13, v14);
-  store_shared4<10240>(v69, v15, v16, v15, v16);
-  store_shared4<12288>(v69, v17, v18, v17, v18);
-  store_shared4<14336>(v69, v19, v20, v19, v20);
-  store_shared4<16384>(v69, v21, v22, v21, v22);
-  store_shared4<18432>(v69, v23, v24, v23, v24);
-  store_shared4<20480>(v69, v25, v26, v25, v26);
-  store_shared4<22528>(v69, v27, v28, v27, v28);
-  store_shared4<24576>(v69, v29, v30, v29, v30);
-  store_shared4<26624>(v69, v31, v32, v31, v32);
-  store_shared4<28672>(v69, v33, v34, v33, v34);
-  store_shared4<30720>(v69, v35, v36, v35, v36);
-  store_shared4<32768>(v69, v37, v38, v37, v38);
-  store_shared4<34816>(v69, v39, v40, v39, v40);
-  store_shared4<36864>(v69, v41, v42, v41, v42);
-  store_shared4<38912>(v69, v43, v44, v43, v44);
-  store_shared4<40960>(v69, v45, v46, v45, v46);
-  store_shared4<43008>(v69, v47, v48, v47, v48);
-  store_shared4<45056>(v69, v49, v50, v49, v50);
-  store_shared4<47104>(v69, v51, v52, v51, v52);
-  store_shared4<49152>(v69, v53, v54, v53, v54);
-  store_shared4<51200>(v69, v55, v56, v55, v56);
-  store_shared4<53248>(v69, v57, v58, v57, v58);
-  store_shared4<55296>(v69, v59, v60, v59, v60);
-  store_shared4<57344>(v69, v61, v62, v61, v62);
-  store_shared4<59392>(v69, v63, v64, v63, v64);
-  store_shared4<61440>(v69, v65, v66, v65, v66);
-  store_shared4<63488>(v69, v67, v68, v67, v68);
+  const u32 v5 = thread >> 3;
+  u32 v6, v7;
+  load2(v6, v7, v4 + u64(v5) * 8);
+  u32 v8, v9;
+  load2(v8, v9, v4 + u64((thread + 128) >> 3) * 8);
+  u32 v10, v11;
+  load2(v10, v11, v4 + u64((thread + 256) >> 3) * 8);
+  u32 v12, v13;
+  load2(v12, v13, v4 + u64((thread + 384) >> 3) * 8);
+  u32 v14, v15;
+  load2(v14, v15, v4 + u64((thread + 512) >> 3) * 8);
+  u32 v16, v17;
+  load2(v16, v17, v4 + u64((thread + 640) >> 3) * 8);
+  u32 v18, v19;
+  load2(v18, v19, v4 + u64((thread + 768) >> 3) * 8);
+  u32 v20, v21;
+  load2(v20, v21, v4 + u64((thread + 896) >> 3) * 8);
+  u32 v22, v23;
+  load2(v22, v23, v4 + u64((thread + 1024) >> 3) * 8);
+  u32 v24, v25;
+  load2(v24, v25, v4 + u64((thread + 1152) >> 3) * 8);
+  u32 v26, v27;
+  load2(v26, v27, v4 + u64((thread + 1280) >> 3) * 8);
+  u32 v28, v29;
+  load2(v28, v29, v4 + u64((thread + 1408) >> 3) * 8);
+  u32 v30, v31;
+  load2(v30, v31, v4 + u64((thread + 1536) >> 3) * 8);
+  u32 v32, v33;
+  load2(v32, v33, v4 + u64((thread + 1664) >> 3) * 8);
+  u32 v34, v35;
+  load2(v34, v35, v4 + u64((thread + 1792) >> 3) * 8);
+  u32 v36, v37;
+  load2(v36, v37, v4 + u64((thread + 1920) >> 3) * 8);
+  const u32 v38 = v5 * 256 + (thread & 7) * 16;
+  store_shared4(v38, v6, v7, v6, v7);
+  store_shared4<4096>(v38, v8, v9, v8, v9);
+  store_shared4<8192>(v38, v10, v11, v10, v11);
+  store_shared4<12288>(v38, v12, v13, v12, v13);
+  store_shared4<16384>(v38, v14, v15, v14, v15);
+  store_shared4<20480>(v38, v16, v17, v16, v17);
+  store_shared4<24576>(v38, v18, v19, v18, v19);
+  store_shared4<28672>(v38, v20, v21, v20, v21);
+  store_shared4<32768>(v38, v22, v23, v22, v23);
+  store_shared4<36864>(v38, v24, v25, v24, v25);
+  store_shared4<40960>(v38, v26, v27, v26, v27);
+  store_shared4<45056>(v38, v28, v29, v28, v29);
+  store_shared4<49152>(v38, v30, v31, v30, v31);
+  store_shared4<53248>(v38, v32, v33, v32, v33);
+  store_shared4<57344>(v38, v34, v35, v34, v35);
+  store_shared4<61440>(v38, v36, v37, v36, v37);
   barrier();
+  await_earlier();
+  admit_next();
   const u32 warp = thread >> 5;
   const u32 unit = blockIdx.x * 4 + warp;
   const u32 index = unit / kv_heads;
   const u32 kv_head = unit % kv_heads;
-  u32 v70, v71;
-  load2(v70, v71, jobs + u64(imin(index, job_count - 1)) * 8);
-  if (int(index) < int(job_count) && 0 <= int(v70)) {
+  u32 v39, v40;
+  load2(v39, v40, jobs + u64(imin(index, job_count - 1)) * 8);
+  if (int(index) < int(job_count) && 0 <= int(v39)) {
     char* exact_first = v2 + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = v3 + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* page = cold_first + u64(v71) * cold_stride;
+    char* page = cold_first + u64(v40) * cold_stride;
     if (blockIdx.y == 0) {
       // Keys.
-      char* page_2 = exact_first + u64(v70) * exact_stride;
-      const u64 v72 = u64(lane) * 16;
+      char* page_2 = exact_first + u64(v39) * exact_stride;
+      const u64 v41 = u64(lane) * 16;
       u32 key_bits0, key_bits1, key_bits2, key_bits3;
-      stream4(key_bits0, key_bits1, key_bits2, key_bits3, page + v72);
+      stream4(key_bits0, key_bits1, key_bits2, key_bits3, page + v41);
       const u32 g = lane >> 2;
       const u32 key_bits4 = stream1<1024>(page + u64(g) * 4);
-      u32 v73, v74;
-      load_shared2(v73, v74, prmt(key_bits0, column, 0x5504));
-      float v75, v76;
-      unpack_f16(v75, v76, v73);
-      float v77, v78;
-      unpack_f16(v77, v78, v74);
-      const float v79 = as_float(key_bits4 << 16);
-      const float v80 = as_float(key_bits4 & 0xffff0000);
-      const float v81 = fminf(fmaxf(v76 * v79, -65504.0f), 65504.0f);
-      const float v82 = fminf(fmaxf(v78 * v79, -65504.0f), 65504.0f);
-      u32 v83, v84;
-      load_shared2(v83, v84, prmt(key_bits0, column, 0x5514));
-      float v85, v86;
-      unpack_f16(v85, v86, v83);
-      float v87, v88;
-      unpack_f16(v87, v88, v84);
-      const float v89 = fminf(fmaxf(v86 * v79, -65504.0f), 65504.0f);
-      const float v90 = fminf(fmaxf(v88 * v79, -65504.0f), 65504.0f);
-      u32 v91, v92;
-      load_shared2(v91, v92, prmt(key_bits0, column, 0x5524));
-      float v93, v94;
-      unpack_f16(v93, v94, v91);
-      float v95, v96;
-      unpack_f16(v95, v96, v92);
-      const float v97 = fminf(fmaxf(v94 * v79, -65504.0f), 65504.0f);
-      const float v98 = fminf(fmaxf(v96 * v79, -65504.0f), 65504.0f);
-      u32 v99, v100;
-      load_shared2(v99, v100, prmt(key_bits0, column, 0x5534));
-      float v101, v102;
-      unpack_f16(v101, v102, v99);
-      float v103, v104;
-      unpack_f16(v103, v104, v100);
-      const float v105 = fminf(fmaxf(v102 * v79, -65504.0f), 65504.0f);
-      const float v106 = fminf(fmaxf(v104 * v79, -65504.0f), 65504.0f);
-      u32 v107, v108;
-      load_shared2(v107, v108, prmt(key_bits1, column, 0x5504));
-      float v109, v110;
-      unpack_f16(v109, v110, v107);
-      float v111, v112;
-      unpack_f16(v111, v112, v108);
-      const float v113 = fminf(fmaxf(v110 * v79, -65504.0f), 65504.0f);
-      const float v114 = fminf(fmaxf(v112 * v79, -65504.0f), 65504.0f);
-      u32 v115, v116;
-      load_shared2(v115, v116, prmt(key_bits1, column, 0x5514));
-      float v117, v118;
-      unpack_f16(v117, v118, v115);
-      float v119, v120;
-      unpack_f16(v119, v120, v116);
-      const float v121 = fminf(fmaxf(v118 * v79, -65504.0f), 65504.0f);
-      const float v122 = fminf(fmaxf(v120 * v79, -65504.0f), 65504.0f);
-      u32 v123, v124;
-      load_shared2(v123, v124, prmt(key_bits1, column, 0x5524));
-      float v125, v126;
-      unpack_f16(v125, v126, v123);
-      float v127, v128;
-      unpack_f16(v127, v128, v124);
-      const float v129 = fminf(fmaxf(v126 * v79, -65504.0f), 65504.0f);
-      const float v130 = fminf(fmaxf(v128 * v79, -65504.0f), 65504.0f);
-      u32 v131, v132;
-      load_shared2(v131, v132, prmt(key_bits1, column, 0x5534));
-      float v133, v134;
-      unpack_f16(v133, v134, v131);
-      float v135, v136;
-      unpack_f16(v135, v136, v132);
-      const float v137 = fminf(fmaxf(v134 * v79, -65504.0f), 65504.0f);
-      const float v138 = fminf(fmaxf(v136 * v79, -65504.0f), 65504.0f);
-      u32 v139, v140;
-      load_shared2(v139, v140, prmt(key_bits2, column, 0x5504));
-      float v141, v142;
-      unpack_f16(v141, v142, v139);
-      float v143, v144;
-      unpack_f16(v143, v144, v140);
-      const float v145 = fminf(fmaxf(v142 * v80, -65504.0f), 65504.0f);
-      const float v146 = fminf(fmaxf(v144 * v80, -65504.0f), 65504.0f);
-      u32 v147, v148;
-      load_shared2(v147, v148, prmt(key_bits2, column, 0x5514));
-      float v149, v150;
-      unpack_f16(v149, v150, v147);
-      float v151, v152;
-      unpack_f16(v151, v152, v148);
-      const float v153 = fminf(fmaxf(v150 * v80, -65504.0f), 65504.0f);
-      const float v154 = fminf(fmaxf(v152 * v80, -65504.0f), 65504.0f);
-      u32 v155, v156;
-      load_shared2(v155, v156, prmt(key_bits2, column, 0x5524));
-      float v157, v158;
-      unpack_f16(v157, v158, v155);
-      float v159, v160;
-      unpack_f16(v159, v160, v156);
-      const float v161 = fminf(fmaxf(v158 * v80, -65504.0f), 65504.0f);
-      const float v162 = fminf(fmaxf(v160 * v80, -65504.0f), 65504.0f);
-      u32 v163, v164;
-      load_shared2(v163, v164, prmt(key_bits2, column, 0x5534));
-      float v165, v166;
-      unpack_f16(v165, v166, v163);
-      float v167, v168;
-      unpack_f16(v167, v168, v164);
-      const float v169 = fminf(fmaxf(v166 * v80, -65504.0f), 65504.0f);
-      const float v170 = fminf(fmaxf(v168 * v80, -65504.0f), 65504.0f);
-      u32 v171, v172;
-      load_shared2(v171, v172, prmt(key_bits3, column, 0x5504));
-      float v173, v174;
-      unpack_f16(v173, v174, v171);
-      float v175, v176;
-      unpack_f16(v175, v176, v172);
-      const float v177 = fminf(fmaxf(v174 * v80, -65504.0f), 65504.0f);
-      const float v178 = fminf(fmaxf(v176 * v80, -65504.0f), 65504.0f);
-      u32 v179, v180;
-      load_shared2(v179, v180, prmt(key_bits3, column, 0x5514));
-      float v181, v182;
-      unpack_f16(v181, v182, v179);
-      float v183, v184;
-      unpack_f16(v183, v184, v180);
-      const float v185 = fminf(fmaxf(v182 * v80, -65504.0f), 65504.0f);
-      const float v186 = fminf(fmaxf(v184 * v80, -65504.0f), 65504.0f);
-      u32 v187, v188;
-      load_shared2(v187, v188, prmt(key_bits3, column, 0x5524));
-      float v189, v190;
-      unpack_f16(v189, v190, v187);
-      float v191, v192;
-      unpack_f16(v191, v192, v188);
-      const float v193 = fminf(fmaxf(v190 * v80, -65504.0f), 65504.0f);
-      const float v194 = fminf(fmaxf(v192 * v80, -65504.0f), 65504.0f);
-      u32 v195, v196;
-      load_shared2(v195, v196, prmt(key_bits3, column, 0x5534));
-      float v197, v198;
-      unpack_f16(v197, v198, v195);
-      float v199, v200;
-      unpack_f16(v199, v200, v196);
-      const float v201 = fminf(fmaxf(v198 * v80, -65504.0f), 65504.0f);
-      const float v202 = fminf(fmaxf(v200 * v80, -65504.0f), 65504.0f);
-      char* v203 = page_2 + v72;
-      store4(v203, pack_f16(fminf(fmaxf(v75 * v79, -65504.0f), 65504.0f), v81),
-          pack_f16(fminf(fmaxf(v77 * v79, -65504.0f), 65504.0f), v82),
-          pack_f16(fminf(fmaxf(v85 * v79, -65504.0f), 65504.0f), v89),
-          pack_f16(fminf(fmaxf(v87 * v79, -65504.0f), 65504.0f), v90));
-      store4<512>(v203, pack_f16(fminf(fmaxf(v93 * v79, -65504.0f), 65504.0f), v97),
-          pack_f16(fminf(fmaxf(v95 * v79, -65504.0f), 65504.0f), v98),
-          pack_f16(fminf(fmaxf(v101 * v79, -65504.0f), 65504.0f), v105),
-          pack_f16(fminf(fmaxf(v103 * v79, -65504.0f), 65504.0f), v106));
-      store4<1024>(v203, pack_f16(fminf(fmaxf(v109 * v79, -65504.0f), 65504.0f), v113),
-          pack_f16(fminf(fmaxf(v111 * v79, -65504.0f), 65504.0f), v114),
-          pack_f16(fminf(fmaxf(v117 * v79, -65504.0f), 65504.0f), v121),
-          pack_f16(fminf(fmaxf(v119 * v79, -65504.0f), 65504.0f), v122));
-      store4<1536>(v203, pack_f16(fminf(fmaxf(v125 * v79, -65504.0f), 65504.0f), v129),
-          pack_f16(fminf(fmaxf(v127 * v79, -65504.0f), 65504.0f), v130),
-          pack_f16(fminf(fmaxf(v133 * v79, -65504.0f), 65504.0f), v137),
-          pack_f16(fminf(fmaxf(v135 * v79, -65504.0f), 65504.0f), v138));
-      store4<2048>(v203, pack_f16(fminf(fmaxf(v141 * v80, -65504.0f), 65504.0f), v145),
-          pack_f16(fminf(fmaxf(v143 * v80, -65504.0f), 65504.0f), v146),
-          pack_f16(fminf(fmaxf(v149 * v80, -65504.0f), 65504.0f), v153),
-          pack_f16(fminf(fmaxf(v151 * v80, -65504.0f), 65504.0f), v154));
-      store4<2560>(v203, pack_f16(fminf(fmaxf(v157 * v80, -65504.0f), 65504.0f), v161),
-          pack_f16(fminf(fmaxf(v159 * v80, -65504.0f), 65504.0f), v162),
-          pack_f16(fminf(fmaxf(v165 * v80, -65504.0f), 65504.0f), v169),
-          pack_f16(fminf(fmaxf(v167 * v80, -65504.0f), 65504.0f), v170));
-      store4<3072>(v203, pack_f16(fminf(fmaxf(v173 * v80, -65504.0f), 65504.0f), v177),
-          pack_f16(fminf(fmaxf(v175 * v80, -65504.0f), 65504.0f), v178),
-          pack_f16(fminf(fmaxf(v181 * v80, -65504.0f), 65504.0f), v185),
-          pack_f16(fminf(fmaxf(v183 * v80, -65504.0f), 65504.0f), v186));
-      store4<3584>(v203, pack_f16(fminf(fmaxf(v189 * v80, -65504.0f), 65504.0f), v193),
-          pack_f16(fminf(fmaxf(v191 * v80, -65504.0f), 65504.0f), v194),
-          pack_f16(fminf(fmaxf(v197 * v80, -65504.0f), 65504.0f), v201),
-          pack_f16(fminf(fmaxf(v199 * v80, -65504.0f), 65504.0f), v202));
+      u32 v42, v43;
+      load_shared2(v42, v43, prmt(key_bits0, column, 0x5504));
+      const u32 v44 = key_bits4 << 16;
+      const u32 v45 = key_bits4 & 0xffff0000;
+      const u32 v46 = v44 & 0x7f800000;
+      const u32 v47 = v46 - imin(imax(v46, 0x38800000u), 0x47000000u);
+      const float v48 = as_float(imin(v47, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v48, v48);
+      const float v49 = as_float(v44 - v47);
+      const u32 scale = pack_f16(v49, v49);
+      u32 v50, v51;
+      load_shared2(v50, v51, prmt(key_bits0, column, 0x5514));
+      u32 v52, v53;
+      load_shared2(v52, v53, prmt(key_bits0, column, 0x5524));
+      u32 v54, v55;
+      load_shared2(v54, v55, prmt(key_bits0, column, 0x5534));
+      u32 v56, v57;
+      load_shared2(v56, v57, prmt(key_bits1, column, 0x5504));
+      u32 v58, v59;
+      load_shared2(v58, v59, prmt(key_bits1, column, 0x5514));
+      u32 v60, v61;
+      load_shared2(v60, v61, prmt(key_bits1, column, 0x5524));
+      u32 v62, v63;
+      load_shared2(v62, v63, prmt(key_bits1, column, 0x5534));
+      u32 v64, v65;
+      load_shared2(v64, v65, prmt(key_bits2, column, 0x5504));
+      const u32 v66 = v45 & 0x7f800000;
+      const u32 v67 = v66 - imin(imax(v66, 0x38800000u), 0x47000000u);
+      const float v68 = as_float(imin(v67, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v68, v68);
+      const float v69 = as_float(v45 - v67);
+      const u32 scale_2 = pack_f16(v69, v69);
+      u32 v70, v71;
+      load_shared2(v70, v71, prmt(key_bits2, column, 0x5514));
+      u32 v72, v73;
+      load_shared2(v72, v73, prmt(key_bits2, column, 0x5524));
+      u32 v74, v75;
+      load_shared2(v74, v75, prmt(key_bits2, column, 0x5534));
+      u32 v76, v77;
+      load_shared2(v76, v77, prmt(key_bits3, column, 0x5504));
+      u32 v78, v79;
+      load_shared2(v78, v79, prmt(key_bits3, column, 0x5514));
+      u32 v80, v81;
+      load_shared2(v80, v81, prmt(key_bits3, column, 0x5524));
+      u32 v82, v83;
+      load_shared2(v82, v83, prmt(key_bits3, column, 0x5534));
+      char* v84 = page_2 + v41;
+      store4(v84, finite_f16(fma_f16(fma_f16(v42, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v43, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v50, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v51, power, 0), scale, 0)));
+      store4<512>(v84, finite_f16(fma_f16(fma_f16(v52, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v53, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v54, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v55, power, 0), scale, 0)));
+      store4<1024>(v84, finite_f16(fma_f16(fma_f16(v56, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v57, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v58, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v59, power, 0), scale, 0)));
+      store4<1536>(v84, finite_f16(fma_f16(fma_f16(v60, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v61, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v62, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v63, power, 0), scale, 0)));
+      store4<2048>(v84, finite_f16(fma_f16(fma_f16(v64, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v65, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v70, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v71, power_2, 0), scale_2, 0)));
+      store4<2560>(v84, finite_f16(fma_f16(fma_f16(v72, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v73, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v74, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v75, power_2, 0), scale_2, 0)));
+      store4<3072>(v84, finite_f16(fma_f16(fma_f16(v76, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v77, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v78, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v79, power_2, 0), scale_2, 0)));
+      store4<3584>(v84, finite_f16(fma_f16(fma_f16(v80, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v81, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v82, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v83, power_2, 0), scale_2, 0)));
     } else {
       // Values.
-      char* page_2 = exact_first + u64(v70) * exact_stride;
-      const u64 v204 = u64(lane) * 16;
+      char* page_2 = exact_first + u64(v39) * exact_stride;
+      const u64 v85 = u64(lane) * 16;
       u32 value_bits0, value_bits1, value_bits2, value_bits3;
-      stream4<512>(value_bits0, value_bits1, value_bits2, value_bits3, page + v204);
+      stream4<512>(value_bits0, value_bits1, value_bits2, value_bits3, page + v85);
       const u32 g = lane >> 2;
       const u32 value_bits4 = stream1<1056>(page + u64(g) * 4);
-      u32 v205, v206;
-      load_shared2<128>(v205, v206, prmt(value_bits0, column, 0x5504));
+      u32 v86, v87;
+      load_shared2(v86, v87, prmt(value_bits0, column, 0x5504));
       const u32 t = lane & 3;
-      const u32 v207 = t * 2;
-      const u32 v208 = shfl(value_bits4, (v207 & 7) * 4);
-      const float v209 = as_float(v208 << 16);
-      const float v210 = as_float(v208 & 0xffff0000);
-      const float v211 = fminf(fmaxf(as_float(v205 << 16) * v209, -65504.0f), 65504.0f);
-      const float v212 = fmaxf(as_float(v205 & 0xffff0000) * v209, -65504.0f);
-      const float v213 = fminf(fmaxf(as_float(v206 << 16) * v209, -65504.0f), 65504.0f);
-      const float v214 = fmaxf(as_float(v206 & 0xffff0000) * v209, -65504.0f);
-      u32 v215, v216;
-      load_shared2<128>(v215, v216, prmt(value_bits0, column, 0x5514));
-      const u32 v217 = shfl(value_bits4, ((v207 + 1) & 7) * 4);
-      const float v218 = as_float(v217 << 16);
-      const float v219 = as_float(v217 & 0xffff0000);
-      const float v220 = fminf(fmaxf(as_float(v215 << 16) * v218, -65504.0f), 65504.0f);
-      const float v221 = fmaxf(as_float(v215 & 0xffff0000) * v218, -65504.0f);
-      const float v222 = fminf(fmaxf(as_float(v216 << 16) * v218, -65504.0f), 65504.0f);
-      const float v223 = fmaxf(as_float(v216 & 0xffff0000) * v218, -65504.0f);
-      u32 v224, v225;
-      load_shared2<128>(v224, v225, prmt(value_bits0, column, 0x5524));
-      const float v226 = fminf(fmaxf(as_float(v224 << 16) * v209, -65504.0f), 65504.0f);
-      const float v227 = fmaxf(as_float(v224 & 0xffff0000) * v209, -65504.0f);
-      const float v228 = fminf(fmaxf(as_float(v225 << 16) * v209, -65504.0f), 65504.0f);
-      const float v229 = fmaxf(as_float(v225 & 0xffff0000) * v209, -65504.0f);
-      u32 v230, v231;
-      load_shared2<128>(v230, v231, prmt(value_bits0, column, 0x5534));
-      const float v232 = fminf(fmaxf(as_float(v230 << 16) * v218, -65504.0f), 65504.0f);
-      const float v233 = fmaxf(as_float(v230 & 0xffff0000) * v218, -65504.0f);
-      const float v234 = fminf(fmaxf(as_float(v231 << 16) * v218, -65504.0f), 65504.0f);
-      const float v235 = fmaxf(as_float(v231 & 0xffff0000) * v218, -65504.0f);
-      u32 v236, v237;
-      load_shared2<128>(v236, v237, prmt(value_bits1, column, 0x5504));
-      const float v238 = fminf(fmaxf(as_float(v236 << 16) * v209, -65504.0f), 65504.0f);
-      const float v239 = fmaxf(as_float(v236 & 0xffff0000) * v209, -65504.0f);
-      const float v240 = fminf(fmaxf(as_float(v237 << 16) * v209, -65504.0f), 65504.0f);
-      const float v241 = fmaxf(as_float(v237 & 0xffff0000) * v209, -65504.0f);
-      u32 v242, v243;
-      load_shared2<128>(v242, v243, prmt(value_bits1, column, 0x5514));
-      const float v244 = fminf(fmaxf(as_float(v242 << 16) * v218, -65504.0f), 65504.0f);
-      const float v245 = fmaxf(as_float(v242 & 0xffff0000) * v218, -65504.0f);
-      const float v246 = fminf(fmaxf(as_float(v243 << 16) * v218, -65504.0f), 65504.0f);
-      const float v247 = fmaxf(as_float(v243 & 0xffff0000) * v218, -65504.0f);
-      u32 v248, v249;
-      load_shared2<128>(v248, v249, prmt(value_bits1, column, 0x5524));
-      const float v250 = fminf(fmaxf(as_float(v248 << 16) * v209, -65504.0f), 65504.0f);
-      const float v251 = fmaxf(as_float(v248 & 0xffff0000) * v209, -65504.0f);
-      const float v252 = fminf(fmaxf(as_float(v249 << 16) * v209, -65504.0f), 65504.0f);
-      const float v253 = fmaxf(as_float(v249 & 0xffff0000) * v209, -65504.0f);
-      u32 v254, v255;
-      load_shared2<128>(v254, v255, prmt(value_bits1, column, 0x5534));
-      const float v256 = fminf(fmaxf(as_float(v254 << 16) * v218, -65504.0f), 65504.0f);
-      const float v257 = fmaxf(as_float(v254 & 0xffff0000) * v218, -65504.0f);
-      const float v258 = fminf(fmaxf(as_float(v255 << 16) * v218, -65504.0f), 65504.0f);
-      const float v259 = fmaxf(as_float(v255 & 0xffff0000) * v218, -65504.0f);
-      u32 v260, v261;
-      load_shared2<128>(v260, v261, prmt(value_bits2, column, 0x5504));
-      const float v262 = fminf(fmaxf(as_float(v260 << 16) * v210, -65504.0f), 65504.0f);
-      const float v263 = fmaxf(as_float(v260 & 0xffff0000) * v210, -65504.0f);
-      const float v264 = fminf(fmaxf(as_float(v261 << 16) * v210, -65504.0f), 65504.0f);
-      const float v265 = fmaxf(as_float(v261 & 0xffff0000) * v210, -65504.0f);
-      u32 v266, v267;
-      load_shared2<128>(v266, v267, prmt(value_bits2, column, 0x5514));
-      const float v268 = fminf(fmaxf(as_float(v266 << 16) * v219, -65504.0f), 65504.0f);
-      const float v269 = fmaxf(as_float(v266 & 0xffff0000) * v219, -65504.0f);
-      const float v270 = fminf(fmaxf(as_float(v267 << 16) * v219, -65504.0f), 65504.0f);
-      const float v271 = fmaxf(as_float(v267 & 0xffff0000) * v219, -65504.0f);
-      u32 v272, v273;
-      load_shared2<128>(v272, v273, prmt(value_bits2, column, 0x5524));
-      const float v274 = fminf(fmaxf(as_float(v272 << 16) * v210, -65504.0f), 65504.0f);
-      const float v275 = fmaxf(as_float(v272 & 0xffff0000) * v210, -65504.0f);
-      const float v276 = fminf(fmaxf(as_float(v273 << 16) * v210, -65504.0f), 65504.0f);
-      const float v277 = fmaxf(as_float(v273 & 0xffff0000) * v210, -65504.0f);
-      u32 v278, v279;
-      load_shared2<128>(v278, v279, prmt(value_bits2, column, 0x5534));
-      const float v280 = fminf(fmaxf(as_float(v278 << 16) * v219, -65504.0f), 65504.0f);
-      const float v281 = fmaxf(as_float(v278 & 0xffff0000) * v219, -65504.0f);
-      const float v282 = fminf(fmaxf(as_float(v279 << 16) * v219, -65504.0f), 65504.0f);
-      const float v283 = fmaxf(as_float(v279 & 0xffff0000) * v219, -65504.0f);
-      u32 v284, v285;
-      load_shared2<128>(v284, v285, prmt(value_bits3, column, 0x5504));
-      const float v286 = fminf(fmaxf(as_float(v284 << 16) * v210, -65504.0f), 65504.0f);
-      const float v287 = fmaxf(as_float(v284 & 0xffff0000) * v210, -65504.0f);
-      const float v288 = fminf(fmaxf(as_float(v285 << 16) * v210, -65504.0f), 65504.0f);
-      const float v289 = fmaxf(as_float(v285 & 0xffff0000) * v210, -65504.0f);
-      u32 v290, v291;
-      load_shared2<128>(v290, v291, prmt(value_bits3, column, 0x5514));
-      const float v292 = fminf(fmaxf(as_float(v290 << 16) * v219, -65504.0f), 65504.0f);
-      const float v293 = fmaxf(as_float(v290 & 0xffff0000) * v219, -65504.0f);
-      const float v294 = fminf(fmaxf(as_float(v291 << 16) * v219, -65504.0f), 65504.0f);
-      const float v295 = fmaxf(as_float(v291 & 0xffff0000) * v219, -65504.0f);
-      u32 v296, v297;
-      load_shared2<128>(v296, v297, prmt(value_bits3, column, 0x5524));
-      const float v298 = fminf(fmaxf(as_float(v296 << 16) * v210, -65504.0f), 65504.0f);
-      const float v299 = fmaxf(as_float(v296 & 0xffff0000) * v210, -65504.0f);
-      const float v300 = fminf(fmaxf(as_float(v297 << 16) * v210, -65504.0f), 65504.0f);
-      const float v301 = fmaxf(as_float(v297 & 0xffff0000) * v210, -65504.0f);
-      u32 v302, v303;
-      load_shared2<128>(v302, v303, prmt(value_bits3, column, 0x5534));
-      const float v304 = fminf(fmaxf(as_float(v302 << 16) * v219, -65504.0f), 65504.0f);
-      const float v305 = fmaxf(as_float(v302 & 0xffff0000) * v219, -65504.0f);
-      const float v306 = fminf(fmaxf(as_float(v303 << 16) * v219, -65504.0f), 65504.0f);
-      const float v307 = fmaxf(as_float(v303 & 0xffff0000) * v219, -65504.0f);
-      char* v308 = page_2 + v204;
-      store4<4096>(v308, pack_f16(v211, fminf(v212, 65504.0f)), pack_f16(v213, fminf(v214, 65504.0f)),
-          pack_f16(v220, fminf(v221, 65504.0f)), pack_f16(v222, fminf(v223, 65504.0f)));
-      store4<4608>(v308, pack_f16(v226, fminf(v227, 65504.0f)), pack_f16(v228, fminf(v229, 65504.0f)),
-          pack_f16(v232, fminf(v233, 65504.0f)), pack_f16(v234, fminf(v235, 65504.0f)));
-      store4<5120>(v308, pack_f16(v238, fminf(v239, 65504.0f)), pack_f16(v240, fminf(v241, 65504.0f)),
-          pack_f16(v244, fminf(v245, 65504.0f)), pack_f16(v246, fminf(v247, 65504.0f)));
-      store4<5632>(v308, pack_f16(v250, fminf(v251, 65504.0f)), pack_f16(v252, fminf(v253, 65504.0f)),
-          pack_f16(v256, fminf(v257, 65504.0f)), pack_f16(v258, fminf(v259, 65504.0f)));
-      store4<6144>(v308, pack_f16(v262, fminf(v263, 65504.0f)), pack_f16(v264, fminf(v265, 65504.0f)),
-          pack_f16(v268, fminf(v269, 65504.0f)), pack_f16(v270, fminf(v271, 65504.0f)));
-      store4<6656>(v308, pack_f16(v274, fminf(v275, 65504.0f)), pack_f16(v276, fminf(v277, 65504.0f)),
-          pack_f16(v280, fminf(v281, 65504.0f)), pack_f16(v282, fminf(v283, 65504.0f)));
-      store4<7168>(v308, pack_f16(v286, fminf(v287, 65504.0f)), pack_f16(v288, fminf(v289, 65504.0f)),
-          pack_f16(v292, fminf(v293, 65504.0f)), pack_f16(v294, fminf(v295, 65504.0f)));
-      store4<7680>(v308, pack_f16(v298, fminf(v299, 65504.0f)), pack_f16(v300, fminf(v301, 65504.0f)),
-          pack_f16(v304, fminf(v305, 65504.0f)), pack_f16(v306, fminf(v307, 65504.0f)));
+      const u32 v88 = t * 2;
+      const u32 v89 = shfl(value_bits4, (v88 & 7) * 4);
+      const u32 v90 = v89 << 16;
+      const u32 v91 = v89 & 0xffff0000;
+      const u32 v92 = v90 & 0x7f800000;
+      const u32 v93 = v92 - imin(imax(v92, 0x38800000u), 0x47000000u);
+      const float v94 = as_float(imin(v93, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v94, v94);
+      const float v95 = as_float(v90 - v93);
+      const u32 scale = pack_f16(v95, v95);
+      u32 v96, v97;
+      load_shared2(v96, v97, prmt(value_bits0, column, 0x5514));
+      const u32 v98 = shfl(value_bits4, ((v88 + 1) & 7) * 4);
+      const u32 v99 = v98 << 16;
+      const u32 v100 = v98 & 0xffff0000;
+      const u32 v101 = v99 & 0x7f800000;
+      const u32 v102 = v101 - imin(imax(v101, 0x38800000u), 0x47000000u);
+      const float v103 = as_float(imin(v102, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v103, v103);
+      const float v104 = as_float(v99 - v102);
+      const u32 scale_2 = pack_f16(v104, v104);
+      u32 v105, v106;
+      load_shared2(v105, v106, prmt(value_bits0, column, 0x5524));
+      u32 v107, v108;
+      load_shared2(v107, v108, prmt(value_bits0, column, 0x5534));
+      u32 v109, v110;
+      load_shared2(v109, v110, prmt(value_bits1, column, 0x5504));
+      u32 v111, v112;
+      load_shared2(v111, v112, prmt(value_bits1, column, 0x5514));
+      u32 v113, v114;
+      load_shared2(v113, v114, prmt(value_bits1, column, 0x5524));
+      u32 v115, v116;
+      load_shared2(v115, v116, prmt(value_bits1, column, 0x5534));
+      u32 v117, v118;
+      load_shared2(v117, v118, prmt(value_bits2, column, 0x5504));
+      const u32 v119 = v91 & 0x7f800000;
+      const u32 v120 = v119 - imin(imax(v119, 0x38800000u), 0x47000000u);
+      const float v121 = as_float(imin(v120, 0x7800000u) + 0x3f800000u);
+      const u32 power_3 = pack_f16(v121, v121);
+      const float v122 = as_float(v91 - v120);
+      const u32 scale_3 = pack_f16(v122, v122);
+      u32 v123, v124;
+      load_shared2(v123, v124, prmt(value_bits2, column, 0x5514));
+      const u32 v125 = v100 & 0x7f800000;
+      const u32 v126 = v125 - imin(imax(v125, 0x38800000u), 0x47000000u);
+      const float v127 = as_float(imin(v126, 0x7800000u) + 0x3f800000u);
+      const u32 power_4 = pack_f16(v127, v127);
+      const float v128 = as_float(v100 - v126);
+      const u32 scale_4 = pack_f16(v128, v128);
+      u32 v129, v130;
+      load_shared2(v129, v130, prmt(value_bits2, column, 0x5524));
+      u32 v131, v132;
+      load_shared2(v131, v132, prmt(value_bits2, column, 0x5534));
+      u32 v133, v134;
+      load_shared2(v133, v134, prmt(value_bits3, column, 0x5504));
+      u32 v135, v136;
+      load_shared2(v135, v136, prmt(value_bits3, column, 0x5514));
+      u32 v137, v138;
+      load_shared2(v137, v138, prmt(value_bits3, column, 0x5524));
+      u32 v139, v140;
+      load_shared2(v139, v140, prmt(value_bits3, column, 0x5534));
+      char* v141 = page_2 + v85;
+      store4<4096>(v141, finite_f16(fma_f16(fma_f16(v86, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v87, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v96, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v97, power_2, 0), scale_2, 0)));
+      store4<4608>(v141, finite_f16(fma_f16(fma_f16(v105, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v106, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v107, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v108, power_2, 0), scale_2, 0)));
+      store4<5120>(v141, finite_f16(fma_f16(fma_f16(v109, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v110, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v111, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v112, power_2, 0), scale_2, 0)));
+      store4<5632>(v141, finite_f16(fma_f16(fma_f16(v113, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v114, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v115, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v116, power_2, 0), scale_2, 0)));
+      store4<6144>(v141, finite_f16(fma_f16(fma_f16(v117, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v118, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v123, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v124, power_4, 0), scale_4, 0)));
+      store4<6656>(v141, finite_f16(fma_f16(fma_f16(v129, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v130, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v131, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v132, power_4, 0), scale_4, 0)));
+      store4<7168>(v141, finite_f16(fma_f16(fma_f16(v133, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v134, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v135, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v136, power_4, 0), scale_4, 0)));
+      store4<7680>(v141, finite_f16(fma_f16(fma_f16(v137, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v138, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v139, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v140, power_4, 0), scale_4, 0)));
     }
   }
 }

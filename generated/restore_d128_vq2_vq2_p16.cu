@@ -11,6 +11,8 @@ extern __shared__ __align__(16) char shared_memory[];
 
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
+KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
+
 KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
@@ -27,10 +29,18 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP void unpack_f16(float& d0, float& d1, u32 x0) {
-  asm("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi; }"
-      : "=f"(d0), "=f"(d1)
+KERF_OP u32 finite_f16(u32 x0) {
+  u32 d0;
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
       : "r"(x0));
+  return d0;
+}
+
+KERF_OP u32 fma_f16(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
 }
 
 KERF_OP u32 shfl(u32 x0, u32 x1) {
@@ -76,121 +86,80 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
-static __device__ const __align__(16) u32 codebooks_table[1024] = {
-  0x3788c0e0, 0xbb303408, 0x3ef1c01c, 0xbf663e81, 0x3af0c088, 0x39a0b708, 0x3f5ec011, 0x3f34bee1, 0xbaf0c060,
-  0xb828bc20, 0xbf5ec00c, 0xbf05bf84, 0xb9a8c060, 0x3c10ba88, 0xbf35c00c, 0x3f82bf51, 0xb660c058, 0xaa983d10,
-  0xbeccc00b, 0xbd533fa2, 0xb300c058, 0x2ff82c60, 0xbe60c00b, 0x3dff3d8c, 0x3cb0c050, 0x30f83b00, 0x3f96c00a,
-  0x3e1f3f60, 0xaec8c040, 0x3d603940, 0xbdd9c008, 0x3fac3f28, 0xbc58c038, 0xbbd035e0, 0xbf8bc007, 0xbf7a3ebc,
-  0x3830c030, 0xb9f0bc50, 0x3f06c006, 0xbf3ebf8a, 0xbdb0bfe0, 0x39083818, 0xbfb6bffc, 0x3f213f03, 0x3f00bf30,
-  0xb820b600, 0x3fe0bfe6, 0xbf04bec0, 0xaf18bef8, 0xbf90b598, 0xbde3bfdf, 0xbff2beb3, 0xad98be80, 0xbec03c90,
-  0xbdb3bfd0, 0xbfd83f92, 0xbfa8be68, 0xb0b8b580, 0xbff5bfcd, 0xbe17beb0, 0x2990be40, 0x3160bbc8, 0x3d32bfc8,
-  0x3e2cbf79, 0x3590be30, 0x3cf8bdc0, 0x3eb2bfc6, 0x3f9fbfb8, 0xabf8be18, 0x2b68c028, 0xbd7fbfc3, 0x3d6dc005,
-  0x38a8be18, 0xb7003f30, 0x3f15bfc3, 0xbee03fe6, 0x3db0be18, 0xbd203b00, 0x3fb6bfc3, 0xbfa43f60, 0x3d08be08,
-  0x3e483940, 0x3fa1bfc1, 0x3fc93f28, 0x3d60bdf8, 0xb0a8beb8, 0x3facbfbf, 0xbe15bfd7, 0x3310bde8, 0x4030b4b0,
-  0x3e62bfbd, 0x4006be96, 0x2e90bdc0, 0xb90839c8, 0x3dd2bfb8, 0xbf213f39, 0x39a8bdc0, 0xb208aea8, 0x3f35bfb8,
-  0xbe41bdd5, 0xb150bdb8, 0xb950b588, 0xbe2abfb7, 0xbf2abeb1, 0xbc10bd90, 0x39003fa0, 0xbf82bfb2, 0x3f203ff4,
-  0x3798bd90, 0x38803970, 0x3ef3bfb2, 0x3f103f2e, 0x34c0bd88, 0x3c283f10, 0x3e98bfb1, 0x3f853fe2, 0xbaa8bd40,
-  0x32a8b580, 0xbf55bfa8, 0x3e55beb0, 0x3eb8bd30, 0x3d50bac8, 0x3fd7bfa6, 0x3faabf59, 0xbda0bd18, 0x36b8be88,
-  0xbfb4bfa3, 0x3ed7bfd1, 0xb5e0bd18, 0xbdd0bea8, 0xbebcbfa3, 0xbfbabfd5, 0x3108bd18, 0x3aa8b3f8, 0x3e21bfa3,
-  0x3f55be7f, 0xb8b0bcf0, 0x39403908, 0xbf16bf9e, 0x3f283f21, 0x3c90bce0, 0xbed8bc38, 0x3f92bf9c, 0xbfdbbf87,
-  0x39e8bcc8, 0xbcd0ac38, 0x3f3dbf99, 0xbf9abd87, 0xba98bcb0, 0x3d60b118, 0xbf53bf96, 0x3facbe23, 0xbb60bc90,
-  0xb62838c0, 0xbf6cbf92, 0xbec53f18, 0xbab0bc88, 0xb9d03f60, 0xbf56bf91, 0xbf3a3fec, 0x3df0bc88, 0x379030a8,
-  0x3fbebf91, 0x3ef23e15, 0xbc70bc80, 0xbb40b610, 0xbf8ebf90, 0xbf68bec2, 0xbc38bc78, 0x3fb03b70, 0xbf87bf8f,
-  0x3ff63f6e, 0xbf88bc70, 0x3cd0b8a8, 0xbff1bf8e, 0x3f9abf15, 0xbff0bc68, 0xb5c03c28, 0xbffebf8d, 0xbeb83f85,
-  0x3b50bc58, 0x3568baa8, 0x3f6abf8b, 0x3eadbf55, 0x3e78bc38, 0x38d83e88, 0x3fcfbf87, 0x3f1b3fd1, 0xacd8bc20,
-  0x27783260, 0xbd9bbf84, 0x3cef3e4c, 0x4078bc10, 0xb4203900, 0x400fbf82, 0xbe843f20, 0xbd78bc00, 0xbe403bd0,
-  0xbfafbf80, 0xbfc83f7a, 0xb5f0bbd0, 0xbd303490, 0xbebebf7a, 0xbfa63e92, 0x3b38bbb8, 0xb2e83a90, 0x3f67bf77,
-  0xbe5d3f52, 0xb1b0bb88, 0x23c03d10, 0xbe36bf71, 0x3c783fa2, 0xbe90bb48, 0xbbb0bd70, 0xbfd2bf69, 0xbf76bfae,
-  0xb888bb38, 0xb620bca0, 0xbf11bf67, 0xbec4bf94, 0xbae8bb30, 0x3fc0bcb8, 0xbf5dbf66, 0x3ff8bf97, 0x3720bae0,
-  0xb988bc58, 0x3ee4bf5c, 0xbf31bf8b, 0xbcb0bad0, 0xc028b730, 0xbf96bf5a, 0xc005bee6, 0xb818bab0, 0x3a20bc40,
-  0xbf03bf56, 0x3f44bf88, 0x9810ba48, 0x3da036c8, 0xbb02bf49, 0x3fb43ed9, 0x3b10ba28, 0x3ce8b210, 0x3f62bf45,
-  0x3f9dbe42, 0xc068ba08, 0x3bf83ab0, 0xc00dbf41, 0x3f7f3f56, 0x3a98b9d8, 0xc07035d8, 0x3f53bf3b, 0xc00e3ebb,
-  0xc060b9c0, 0xbd289e78, 0xc00cbf38, 0xbfa5bbcf, 0x2c40b9b8, 0x2e18b878, 0x3d88bf37, 0x3dc3bf0f, 0x3d20b9a8,
-  0xb7e0b818, 0x3fa4bf35, 0xbefcbf03, 0x4090b990, 0x2de0bb78, 0x4012bf32, 0x3dbcbf6f, 0xbdd8b978, 0x37402cd0,
-  0xbfbbbf2f, 0x3ee83d9a, 0x3600b968, 0xbe903ff8, 0x3ec0bf2d, 0xbfd23fff, 0xb350b948, 0xbd20b998, 0xbe6abf29,
-  0xbfa4bf33, 0x3880b908, 0xbca83b08, 0x3f10bf21, 0xbf953f61, 0xbcd8b8f0, 0x37683c98, 0xbf9bbf1e, 0x3eed3f93,
-  0x34c0b8f0, 0x40583d08, 0x3e98bf1e, 0x400b3fa1, 0x38e8b8e0, 0xba70c090, 0x3f1dbf1c, 0xbf4ec012, 0x35c8b8c8,
-  0xb8f8a400, 0x3eb9bf19, 0xbf1fbc80, 0x3c90b898, 0x3b50c000, 0x3f92bf13, 0x3f6ac000, 0x32c0b888, 0x20904140,
-  0x3e58bf11, 0x3c124028, 0xb660b878, 0x3c98c070, 0xbeccbf0f, 0x3f93c00e, 0xb888b850, 0xb6e0b198, 0xbf11bf0a,
-  0xbedcbe33, 0x3a88b840, 0x32e02c88, 0x3f51bf08, 0x3e5c3d91, 0xb788b838, 0x38e8b130, 0xbef1bf07, 0x3f1dbe26,
-  0x3a98b828, 0x3c183af0, 0x3f53bf05, 0x3f833f5e, 0x3d90b820, 0xb9503ef0, 0x3fb2bf04, 0xbf2a3fde, 0x3738b818,
-  0x3b68bc18, 0x3ee7bf03, 0x3f6dbf83, 0xbd08b810, 0x2ce0ba50, 0xbfa1bf02, 0x3d9cbf4a, 0xb100b810, 0xb7f83928,
-  0xbe20bf02, 0xbeff3f25, 0xb478b808, 0x3bf03cd8, 0xbe8fbf01, 0x3f7e3f9b, 0x3100b808, 0x375038d8, 0x3e20bf01,
-  0x3eea3f1b, 0xba80b7b8, 0xb608c0c8, 0xbf50bef7, 0xbec1c019, 0x4038b760, 0xbd38b298, 0x4007beec, 0xbfa7be53,
-  0x3078b748, 0x3148be20, 0x3e0fbee9, 0x3e29bfc4, 0x40a0b6d8, 0x3c2833c0, 0x4014bedb, 0x3f853e78, 0x3888b6a0,
-  0x4028bd18, 0x3f11bed4, 0x4005bfa3, 0xc0e0b698, 0xa938b990, 0xc01cbed3, 0xbd27bf32, 0x3d38b670, 0xba803640,
-  0x3fa7bece, 0xbf503ec8, 0x29b8b620, 0xc0e8b910, 0x3d37bec4, 0xc01dbf22, 0xbdf0b5f0, 0xb6e82f90, 0xbfbebebe,
-  0xbedd3df2, 0xb7c0b5e8, 0xbcb03c68, 0xbef8bebd, 0xbf963f8d, 0xb110b5d0, 0x3e20b730, 0xbe22beba, 0x3fc4bee6,
-  0x38a0b5a0, 0x35703e10, 0x3f14beb4, 0x3eae3fc2, 0xb9a0b550, 0x31583830, 0xbf34beaa, 0x3e2b3f06, 0x3ca8b530,
-  0xacd8bdd8, 0x3f95bea6, 0xbd9bbfbb, 0x3ca0b510, 0x40682518, 0x3f94bea2, 0x400d3ca3, 0xb828b4b8, 0xc0c03af0,
-  0xbf05be97, 0xc0183f5e, 0xbc18b4a8, 0x3cd036c0, 0xbf83be95, 0x3f9a3ed8, 0x3a50b3e8, 0xbd28b858, 0x3f4abe7d,
-  0xbfa5bf0b, 0x33e8b3a8, 0xb8d03e30, 0x3e7dbe75, 0xbf1a3fc6, 0x3d70b308, 0x38a0b950, 0x3faebe61, 0x3f14bf2a,
-  0xbc08b1f8, 0xbd402ff8, 0xbf81be3f, 0xbfa83dff, 0x3590b1f0, 0x3a68ae50, 0x3eb2be3e, 0x3f4dbdca, 0x29b0b1b8,
-  0xbde83118, 0x3d36be37, 0xbfbd3e23, 0x3ed0b1b8, 0xbc58bdf0, 0x3fdabe37, 0xbf8bbfbe, 0x38b0b1b0, 0xac08b950,
-  0x3f16be36, 0xbd81bf2a, 0xbb48b158, 0x3d604028, 0xbf69be2b, 0x3fac4005, 0x3db8b128, 0x34603b98, 0x3fb7be25,
-  0x3e8c3f73, 0xb408b0d8, 0x41182ac0, 0xbe81be1b, 0x40233d58, 0xb840b090, 0x2ca83f08, 0xbf08be12, 0x3d953fe1,
-  0xbc78af60, 0xb7c83c38, 0xbf8fbdec, 0xbef93f87, 0x3930af28, 0xb1c03978, 0x3f26bde5, 0xbe383f2f, 0xbc30ad70,
-  0x3c20b908, 0xbf86bdae, 0x3f84bf21, 0xb610ac20, 0xba70bde0, 0xbec2bd84, 0xbf4ebfbc, 0xbaa0aab0, 0x3498bdf8,
-  0xbf54bd56, 0x3e93bfbf, 0x3610aa08, 0xbed8be60, 0x3ec2bd41, 0xbfdbbfcc, 0x3eb8a780, 0xabc82a88, 0x3fd7bcf0,
-  0xbd793d51, 0xb610a610, 0xaed8ba90, 0xbec2bcc2, 0xbddbbf52, 0xbde8a178, 0x4020ae60, 0xbfbdbc2f, 0x4004bdcc,
-  0xbc28a0f8, 0xba60b980, 0xbf85bc1f, 0xbf4cbf30, 0x3e78a058, 0xbf303c78, 0x3fcfbc0b, 0xbfe63f8f, 0x23d09ed8,
-  0x9fe82848, 0x3c7abbdb, 0xbbfd3d09, 0x3e789cc0, 0x3e803d28, 0x3fcfbb98, 0x3fd03fa5, 0xbf282128, 0x28683fe8,
-  0xbfe53c25, 0x3d0d3ffd, 0x384025c0, 0x3d404050, 0x3f083cb8, 0x3fa8400a, 0xbf182808, 0x3c08be10, 0xbfe33d01,
-  0x3f81bfc2, 0x189029c0, 0xba18b790, 0x3b123d38, 0xbf43bef2, 0x3d202d30, 0x3b9032e0, 0x3fa43da6, 0x3f723e5c,
-  0xbc482d90, 0xbf00be18, 0xbf893db2, 0xbfe0bfc3, 0xb5483070, 0x3ae03668, 0xbea93e0e, 0x3f5c3ecd, 0xac983078,
-  0x38c0b960, 0xbd933e0f, 0x3f18bf2c, 0xb14830a8, 0x29e83b90, 0xbe293e15, 0x3d3d3f72, 0xbac030e8, 0x32a0b108,
-  0xbf583e1d, 0x3e54be21, 0xba803130, 0xbcc04058, 0xbf503e26, 0xbf98400b, 0x36583138, 0x3e303748, 0x3ecb3e27,
-  0x3fc63ee9, 0x38183168, 0xb8b0bd20, 0x3f033e2d, 0xbf16bfa4, 0xb8483218, 0xb9083488, 0xbf093e43, 0xbf213e91,
-  0x3f8032b0, 0x3dc8bc28, 0x3ff03e56, 0x3fb9bf85, 0xb1a032c0, 0x3c88bd70, 0xbe343e58, 0x3f91bfae, 0x3a0832c0,
-  0xb8609c40, 0x3f413e58, 0xbf0cbb88, 0x32a03308, 0xbaa83960, 0x3e543e61, 0xbf553f2c, 0xc0783318, 0x3bd8b148,
-  0xc00f3e63, 0x3f7bbe29, 0xc1083350, 0xb4c838f8, 0xc0213e6a, 0xbe993f1f, 0x40a83368, 0xb7a03c48, 0x40153e6d,
-  0xbef43f89, 0x35f833a0, 0x3328c0d8, 0x3ebf3e74, 0x3e65c01b, 0xbe3033b0, 0x353838d0, 0xbfc63e76, 0x3ea73f1a,
-  0xbef03440, 0xb650bf00, 0xbfde3e88, 0xbecabfe0, 0x39f83480, 0x3d38b900, 0x3f3f3e90, 0x3fa7bf20, 0xbef834c0,
-  0xbdb03c58, 0xbfdf3e98, 0xbfb63f8b, 0xb8d034f0, 0x3f403ba0, 0xbf1a3e9e, 0x3fe83f74, 0xb5703510, 0xbe58b8c0,
-  0xbeae3ea2, 0xbfcbbf18, 0x37583598, 0x381838b8, 0x3eeb3eb3, 0x3f033f17, 0x347835a0, 0xbed83cf8, 0x3e8f3eb4,
-  0xbfdb3f9f, 0x3d8835b0, 0xb7a0b978, 0x3fb13eb6, 0xbef4bf2f, 0x3b683600, 0xbdc033f8, 0x3f6d3ec0, 0xbfb83e7f,
-  0x3d883608, 0xc050b8e0, 0x3fb13ec1, 0xc00abf1c, 0x2c683630, 0x3b583d68, 0x3d8d3ec6, 0x3f6b3fad, 0xbe683678,
-  0x2f08b7e8, 0xbfcd3ecf, 0x3de1befd, 0x3a583688, 0x37a0bcf0, 0x3f4b3ed1, 0x3ef4bf9e, 0xbb3836b0, 0x39283ce0,
-  0xbf673ed6, 0x3f253f9c, 0x3df036b8, 0x33f04018, 0x3fbe3ed7, 0x3e7e4003, 0xc00036c8, 0xbc88b860, 0xc0003ed9,
-  0xbf91bf0c, 0x3a2036c8, 0x34c0b2e0, 0x3f443ed9, 0x3e98be5c, 0x3c7036d0, 0xb9f03c20, 0x3f8e3eda, 0xbf3e3f84,
-  0xba283800, 0x4020bd00, 0xbf453f00, 0x4004bfa0, 0xb4d83868, 0x3dd0b458, 0xbe9b3f0d, 0x3fbabe8b, 0x412038b0,
-  0xa750b810, 0x40243f16, 0xbceabf02, 0xbd8038c8, 0xb8983568, 0xbfb03f19, 0xbf133ead, 0xb8f838d0, 0xbdb838f0,
-  0xbf1f3f1a, 0xbfb73f1e, 0xbf6838d8, 0x3d883c70, 0xbfed3f1b, 0x3fb13f8e, 0xb68838e8, 0xb9283d48, 0xbed13f1d,
-  0xbf253fa9, 0x385838e8, 0xaaf03db0, 0x3f0b3f1d, 0xbd5e3fb6, 0xbcf83930, 0xc078ae28, 0xbf9f3f26, 0xc00fbdc5,
-  0x3f103930, 0x32b8bf18, 0x3fe23f26, 0x3e57bfe3, 0xac983948, 0x2d68bdd8, 0xbd933f29, 0x3dadbfbb, 0xbc583950,
-  0x3bd82fd8, 0xbf8b3f2a, 0x3f7b3dfb, 0x34a03950, 0xb1c8b8b0, 0x3e943f2a, 0xbe39bf16, 0x39503970, 0xbbd84060,
-  0x3f2a3f2e, 0xbf7b400c, 0xb9a03990, 0x2f603848, 0xbf343f32, 0x3dec3f09, 0x3c103998, 0x3b883c38, 0x3f823f33,
-  0x3f713f87, 0xb76839a8, 0xb4a8b4b0, 0xbeed3f35, 0xbe95be96, 0x39a839c0, 0xbcb0ba08, 0x3f353f38, 0xbf96bf41,
-  0xaf4039d8, 0x37c0ac38, 0xbde83f3b, 0x3ef8bd87, 0x394839e0, 0x3dd8bf90, 0x3f293f3c, 0x3fbbbff2, 0x3d0839e0,
-  0x2c103808, 0x3fa13f3c, 0x3d823f01, 0xb50839f8, 0x311040c8, 0xbea13f3f, 0x3e224019, 0xbbd03a08, 0xb530bc68,
-  0xbf7a3f41, 0xbea6bf8d, 0xba503a08, 0x3908bb08, 0xbf4a3f41, 0x3f21bf61, 0x33683a10, 0xc0b03320, 0x3e6d3f42,
-  0xc0163e64, 0x32403a20, 0xb2a83638, 0x3e483f44, 0xbe553ec7, 0x2db03a38, 0xbc78a1f0, 0x3db63f47, 0xbf8fbc3e,
-  0xbaf03ac0, 0x39e8c058, 0xbf5e3f58, 0x3f3dc00b, 0x3fb83ac0, 0xbc2831c8, 0x3ff73f58, 0xbf853e39, 0x3e203ad8,
-  0x3830b6b0, 0x3fc43f5b, 0x3f06bed6, 0xb7803ae8, 0xba80c080, 0xbef03f5d, 0xbf50c010, 0x3aa83ae8, 0xbb50c000,
-  0x3f553f5d, 0xbf6ac000, 0x37603b08, 0x4070b8b0, 0x3eec3f61, 0x400ebf16, 0x39303b68, 0x3c482cf0, 0x3f263f6d,
-  0x3f893d9e, 0x3e603b68, 0x3f002f30, 0x3fcc3f6d, 0x3fe03de6, 0x40683b68, 0x392039c8, 0x400d3f6d, 0x3f243f39,
-  0xb1883b70, 0xbaf8bc50, 0xbe313f6e, 0xbf5fbf8a, 0xbb203b78, 0xbc28b528, 0xbf643f6f, 0xbf85bea5, 0x34c03c20,
-  0x3ab8bae0, 0x3e983f84, 0x3f57bf5c, 0x37903c20, 0x40383c38, 0x3ef23f84, 0x40073f87, 0xadb03c48, 0x3c383960,
-  0xbdb63f89, 0x3f873f2c, 0xbd903c68, 0xb4903e00, 0xbfb23f8d, 0xbe923fc0, 0x3bf03c70, 0xb8a82848, 0x3f7e3f8e,
-  0xbf153d09, 0xb4403c90, 0x32803ce0, 0xbe883f92, 0x3e503f9c, 0x2af83ca0, 0xc020bca0, 0x3d5f3f94, 0xc004bf94,
-  0x35983cc8, 0xbb603ac0, 0x3eb33f99, 0xbf6c3f58, 0xbe703cd8, 0x3d18b9f8, 0xbfce3f9b, 0x3fa3bf3f, 0x3b203cf8,
-  0xb188bc08, 0x3f643f9f, 0xbe31bf81, 0xbc903d18, 0x2930b140, 0xbf923fa3, 0x3d26be28, 0xb8b03d18, 0xb9383878,
-  0xbf163fa3, 0xbf273f0f, 0x3f183d20, 0xbc10bc90, 0x3fe33fa4, 0xbf82bf92, 0xc0383d48, 0xab50bb70, 0xc0073fa9,
-  0xbd6abf6e, 0xb9a03d60, 0x3d183f40, 0xbf343fac, 0x3fa33fe8, 0xbad83d70, 0x402033f0, 0xbf5b3fae, 0x40043e7e,
-  0xb9483d80, 0xbeb83db0, 0xbf293fb0, 0xbfd73fb6, 0xc0303d88, 0x35883730, 0xc0063fb1, 0x3eb13ee6, 0x38a83d98,
-  0x31283a60, 0x3f153fb3, 0x3e253f4c, 0xb7403da8, 0x3ba0b3a8, 0xbee83fb5, 0x3f74be75, 0x39003da8, 0x34d8b0d0,
-  0x3f203fb5, 0x3e9bbe1a, 0xbcf03db0, 0xbd60bcd8, 0xbf9e3fb6, 0xbfacbf9b, 0xb3803db8, 0x2ce8ba80, 0xbe703fb7,
-  0x3d9dbf50, 0x3c403db8, 0xbee83c60, 0x3f883fb7, 0xbfdd3f8c, 0x39b03dc0, 0x3aa83f78, 0x3f363fb8, 0x3f553fef,
-  0xbc603de8, 0x3a103a30, 0xbf8c3fbd, 0x3f423f46, 0x30483e08, 0xb920b420, 0x3e093fc1, 0xbf24be84, 0xbf203e28,
-  0xbc683540, 0xbfe43fc5, 0xbf8d3ea8, 0x3df83e30, 0xb6383d28, 0x3fbf3fc6, 0xbec73fa5, 0x37a03e70, 0x34c0bfb8,
-  0x3ef43fce, 0x3e98bff7, 0xb3803e80, 0x30d03408, 0xbe703fd0, 0x3e1a3e81, 0x3d703e98, 0x3c50bbe8, 0x3fae3fd3,
-  0x3f8abf7d, 0xb5403eb0, 0x3d90bd28, 0xbea83fd6, 0x3fb2bfa5, 0x3b903ec0, 0xbe30b248, 0x3f723fd8, 0xbfc6be49,
-  0x28d83f30, 0xb7d03f28, 0x3d1b3fe6, 0xbefa3fe5, 0xbb583f38, 0x2968be38, 0xbf6b3fe7, 0x3d2dbfc7, 0xb5f03f38,
-  0xbeb02d80, 0xbebe3fe7, 0xbfd63db0, 0x35703fa0, 0x3e58acf0, 0x3eae3ff4, 0x3fcbbd9e, 0x3d183fa0, 0x3b3038b0,
-  0x3fa33ff4, 0x3f663f16, 0x3eb83fc0, 0xb1e8b250, 0x3fd73ff8, 0xbe3dbe4a, 0x35084020, 0xbb78bd08, 0x3ea14004,
-  0xbf6fbfa1, 0xba784060, 0xb8f8b6d8, 0xbf4f400c, 0xbf1fbedb, 0xbbc04080, 0xb4e03b80, 0xbf784010, 0xbe9c3f70,
-  0xa7604098, 0x3ab03b70, 0xbcec4013, 0x3f563f6e, 0xbc5840b0, 0x39d8b448, 0xbf8b4016, 0x3f3bbe89, 0x37b840c0,
-  0xb8c837f8, 0x3ef74018, 0xbf193eff, 0x35d040e0, 0x3570b8f8, 0x3eba401c, 0x3eaebf1f,
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+static __device__ const __align__(16) u32 codebooks_table[512] = {
+  0x3788c0e0, 0xbb303408, 0x3af0c088, 0x39a0b708, 0xbaf0c060, 0xb828bc20, 0xb9a8c060, 0x3c10ba88, 0xb660c058,
+  0xaa983d10, 0xb300c058, 0x2ff82c60, 0x3cb0c050, 0x30f83b00, 0xaec8c040, 0x3d603940, 0xbc58c038, 0xbbd035e0,
+  0x3830c030, 0xb9f0bc50, 0xbdb0bfe0, 0x39083818, 0x3f00bf30, 0xb820b600, 0xaf18bef8, 0xbf90b598, 0xad98be80,
+  0xbec03c90, 0xbfa8be68, 0xb0b8b580, 0x2990be40, 0x3160bbc8, 0x3590be30, 0x3cf8bdc0, 0xabf8be18, 0x2b68c028,
+  0x38a8be18, 0xb7003f30, 0x3db0be18, 0xbd203b00, 0x3d08be08, 0x3e483940, 0x3d60bdf8, 0xb0a8beb8, 0x3310bde8,
+  0x4030b4b0, 0x2e90bdc0, 0xb90839c8, 0x39a8bdc0, 0xb208aea8, 0xb150bdb8, 0xb950b588, 0xbc10bd90, 0x39003fa0,
+  0x3798bd90, 0x38803970, 0x34c0bd88, 0x3c283f10, 0xbaa8bd40, 0x32a8b580, 0x3eb8bd30, 0x3d50bac8, 0xbda0bd18,
+  0x36b8be88, 0xb5e0bd18, 0xbdd0bea8, 0x3108bd18, 0x3aa8b3f8, 0xb8b0bcf0, 0x39403908, 0x3c90bce0, 0xbed8bc38,
+  0x39e8bcc8, 0xbcd0ac38, 0xba98bcb0, 0x3d60b118, 0xbb60bc90, 0xb62838c0, 0xbab0bc88, 0xb9d03f60, 0x3df0bc88,
+  0x379030a8, 0xbc70bc80, 0xbb40b610, 0xbc38bc78, 0x3fb03b70, 0xbf88bc70, 0x3cd0b8a8, 0xbff0bc68, 0xb5c03c28,
+  0x3b50bc58, 0x3568baa8, 0x3e78bc38, 0x38d83e88, 0xacd8bc20, 0x27783260, 0x4078bc10, 0xb4203900, 0xbd78bc00,
+  0xbe403bd0, 0xb5f0bbd0, 0xbd303490, 0x3b38bbb8, 0xb2e83a90, 0xb1b0bb88, 0x23c03d10, 0xbe90bb48, 0xbbb0bd70,
+  0xb888bb38, 0xb620bca0, 0xbae8bb30, 0x3fc0bcb8, 0x3720bae0, 0xb988bc58, 0xbcb0bad0, 0xc028b730, 0xb818bab0,
+  0x3a20bc40, 0x9810ba48, 0x3da036c8, 0x3b10ba28, 0x3ce8b210, 0xc068ba08, 0x3bf83ab0, 0x3a98b9d8, 0xc07035d8,
+  0xc060b9c0, 0xbd289e78, 0x2c40b9b8, 0x2e18b878, 0x3d20b9a8, 0xb7e0b818, 0x4090b990, 0x2de0bb78, 0xbdd8b978,
+  0x37402cd0, 0x3600b968, 0xbe903ff8, 0xb350b948, 0xbd20b998, 0x3880b908, 0xbca83b08, 0xbcd8b8f0, 0x37683c98,
+  0x34c0b8f0, 0x40583d08, 0x38e8b8e0, 0xba70c090, 0x35c8b8c8, 0xb8f8a400, 0x3c90b898, 0x3b50c000, 0x32c0b888,
+  0x20904140, 0xb660b878, 0x3c98c070, 0xb888b850, 0xb6e0b198, 0x3a88b840, 0x32e02c88, 0xb788b838, 0x38e8b130,
+  0x3a98b828, 0x3c183af0, 0x3d90b820, 0xb9503ef0, 0x3738b818, 0x3b68bc18, 0xbd08b810, 0x2ce0ba50, 0xb100b810,
+  0xb7f83928, 0xb478b808, 0x3bf03cd8, 0x3100b808, 0x375038d8, 0xba80b7b8, 0xb608c0c8, 0x4038b760, 0xbd38b298,
+  0x3078b748, 0x3148be20, 0x40a0b6d8, 0x3c2833c0, 0x3888b6a0, 0x4028bd18, 0xc0e0b698, 0xa938b990, 0x3d38b670,
+  0xba803640, 0x29b8b620, 0xc0e8b910, 0xbdf0b5f0, 0xb6e82f90, 0xb7c0b5e8, 0xbcb03c68, 0xb110b5d0, 0x3e20b730,
+  0x38a0b5a0, 0x35703e10, 0xb9a0b550, 0x31583830, 0x3ca8b530, 0xacd8bdd8, 0x3ca0b510, 0x40682518, 0xb828b4b8,
+  0xc0c03af0, 0xbc18b4a8, 0x3cd036c0, 0x3a50b3e8, 0xbd28b858, 0x33e8b3a8, 0xb8d03e30, 0x3d70b308, 0x38a0b950,
+  0xbc08b1f8, 0xbd402ff8, 0x3590b1f0, 0x3a68ae50, 0x29b0b1b8, 0xbde83118, 0x3ed0b1b8, 0xbc58bdf0, 0x38b0b1b0,
+  0xac08b950, 0xbb48b158, 0x3d604028, 0x3db8b128, 0x34603b98, 0xb408b0d8, 0x41182ac0, 0xb840b090, 0x2ca83f08,
+  0xbc78af60, 0xb7c83c38, 0x3930af28, 0xb1c03978, 0xbc30ad70, 0x3c20b908, 0xb610ac20, 0xba70bde0, 0xbaa0aab0,
+  0x3498bdf8, 0x3610aa08, 0xbed8be60, 0x3eb8a780, 0xabc82a88, 0xb610a610, 0xaed8ba90, 0xbde8a178, 0x4020ae60,
+  0xbc28a0f8, 0xba60b980, 0x3e78a058, 0xbf303c78, 0x23d09ed8, 0x9fe82848, 0x3e789cc0, 0x3e803d28, 0xbf282128,
+  0x28683fe8, 0x384025c0, 0x3d404050, 0xbf182808, 0x3c08be10, 0x189029c0, 0xba18b790, 0x3d202d30, 0x3b9032e0,
+  0xbc482d90, 0xbf00be18, 0xb5483070, 0x3ae03668, 0xac983078, 0x38c0b960, 0xb14830a8, 0x29e83b90, 0xbac030e8,
+  0x32a0b108, 0xba803130, 0xbcc04058, 0x36583138, 0x3e303748, 0x38183168, 0xb8b0bd20, 0xb8483218, 0xb9083488,
+  0x3f8032b0, 0x3dc8bc28, 0xb1a032c0, 0x3c88bd70, 0x3a0832c0, 0xb8609c40, 0x32a03308, 0xbaa83960, 0xc0783318,
+  0x3bd8b148, 0xc1083350, 0xb4c838f8, 0x40a83368, 0xb7a03c48, 0x35f833a0, 0x3328c0d8, 0xbe3033b0, 0x353838d0,
+  0xbef03440, 0xb650bf00, 0x39f83480, 0x3d38b900, 0xbef834c0, 0xbdb03c58, 0xb8d034f0, 0x3f403ba0, 0xb5703510,
+  0xbe58b8c0, 0x37583598, 0x381838b8, 0x347835a0, 0xbed83cf8, 0x3d8835b0, 0xb7a0b978, 0x3b683600, 0xbdc033f8,
+  0x3d883608, 0xc050b8e0, 0x2c683630, 0x3b583d68, 0xbe683678, 0x2f08b7e8, 0x3a583688, 0x37a0bcf0, 0xbb3836b0,
+  0x39283ce0, 0x3df036b8, 0x33f04018, 0xc00036c8, 0xbc88b860, 0x3a2036c8, 0x34c0b2e0, 0x3c7036d0, 0xb9f03c20,
+  0xba283800, 0x4020bd00, 0xb4d83868, 0x3dd0b458, 0x412038b0, 0xa750b810, 0xbd8038c8, 0xb8983568, 0xb8f838d0,
+  0xbdb838f0, 0xbf6838d8, 0x3d883c70, 0xb68838e8, 0xb9283d48, 0x385838e8, 0xaaf03db0, 0xbcf83930, 0xc078ae28,
+  0x3f103930, 0x32b8bf18, 0xac983948, 0x2d68bdd8, 0xbc583950, 0x3bd82fd8, 0x34a03950, 0xb1c8b8b0, 0x39503970,
+  0xbbd84060, 0xb9a03990, 0x2f603848, 0x3c103998, 0x3b883c38, 0xb76839a8, 0xb4a8b4b0, 0x39a839c0, 0xbcb0ba08,
+  0xaf4039d8, 0x37c0ac38, 0x394839e0, 0x3dd8bf90, 0x3d0839e0, 0x2c103808, 0xb50839f8, 0x311040c8, 0xbbd03a08,
+  0xb530bc68, 0xba503a08, 0x3908bb08, 0x33683a10, 0xc0b03320, 0x32403a20, 0xb2a83638, 0x2db03a38, 0xbc78a1f0,
+  0xbaf03ac0, 0x39e8c058, 0x3fb83ac0, 0xbc2831c8, 0x3e203ad8, 0x3830b6b0, 0xb7803ae8, 0xba80c080, 0x3aa83ae8,
+  0xbb50c000, 0x37603b08, 0x4070b8b0, 0x39303b68, 0x3c482cf0, 0x3e603b68, 0x3f002f30, 0x40683b68, 0x392039c8,
+  0xb1883b70, 0xbaf8bc50, 0xbb203b78, 0xbc28b528, 0x34c03c20, 0x3ab8bae0, 0x37903c20, 0x40383c38, 0xadb03c48,
+  0x3c383960, 0xbd903c68, 0xb4903e00, 0x3bf03c70, 0xb8a82848, 0xb4403c90, 0x32803ce0, 0x2af83ca0, 0xc020bca0,
+  0x35983cc8, 0xbb603ac0, 0xbe703cd8, 0x3d18b9f8, 0x3b203cf8, 0xb188bc08, 0xbc903d18, 0x2930b140, 0xb8b03d18,
+  0xb9383878, 0x3f183d20, 0xbc10bc90, 0xc0383d48, 0xab50bb70, 0xb9a03d60, 0x3d183f40, 0xbad83d70, 0x402033f0,
+  0xb9483d80, 0xbeb83db0, 0xc0303d88, 0x35883730, 0x38a83d98, 0x31283a60, 0xb7403da8, 0x3ba0b3a8, 0x39003da8,
+  0x34d8b0d0, 0xbcf03db0, 0xbd60bcd8, 0xb3803db8, 0x2ce8ba80, 0x3c403db8, 0xbee83c60, 0x39b03dc0, 0x3aa83f78,
+  0xbc603de8, 0x3a103a30, 0x30483e08, 0xb920b420, 0xbf203e28, 0xbc683540, 0x3df83e30, 0xb6383d28, 0x37a03e70,
+  0x34c0bfb8, 0xb3803e80, 0x30d03408, 0x3d703e98, 0x3c50bbe8, 0xb5403eb0, 0x3d90bd28, 0x3b903ec0, 0xbe30b248,
+  0x28d83f30, 0xb7d03f28, 0xbb583f38, 0x2968be38, 0xb5f03f38, 0xbeb02d80, 0x35703fa0, 0x3e58acf0, 0x3d183fa0,
+  0x3b3038b0, 0x3eb83fc0, 0xb1e8b250, 0x35084020, 0xbb78bd08, 0xba784060, 0xb8f8b6d8, 0xbbc04080, 0xb4e03b80,
+  0xa7604098, 0x3ab03b70, 0xbc5840b0, 0x39d8b448, 0x37b840c0, 0xb8c837f8, 0x35d040e0, 0x3570b8f8,
 };
 
 // Expands cold pages into exact pages, for a later tier to encode. One KV head's page takes page_warps warps, and a
@@ -228,416 +197,259 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d128_vq2_vq2_p16(
 
   // Copy each codebook entry into every bank of shared memory.
   char* v4 = table_addr(codebooks_table);
-  u32 v5, v6;
-  load2(v5, v6, v4 + u64(thread >> 3) * 8);
-  u32 v7, v8;
-  load2(v7, v8, v4 + u64((thread + 128) >> 3) * 8);
-  u32 v9, v10;
-  load2(v9, v10, v4 + u64((thread + 256) >> 3) * 8);
-  u32 v11, v12;
-  load2(v11, v12, v4 + u64((thread + 384) >> 3) * 8);
-  u32 v13, v14;
-  load2(v13, v14, v4 + u64((thread + 512) >> 3) * 8);
-  u32 v15, v16;
-  load2(v15, v16, v4 + u64((thread + 640) >> 3) * 8);
-  u32 v17, v18;
-  load2(v17, v18, v4 + u64((thread + 768) >> 3) * 8);
-  u32 v19, v20;
-  load2(v19, v20, v4 + u64((thread + 896) >> 3) * 8);
-  u32 v21, v22;
-  load2(v21, v22, v4 + u64((thread + 1024) >> 3) * 8);
-  u32 v23, v24;
-  load2(v23, v24, v4 + u64((thread + 1152) >> 3) * 8);
-  u32 v25, v26;
-  load2(v25, v26, v4 + u64((thread + 1280) >> 3) * 8);
-  u32 v27, v28;
-  load2(v27, v28, v4 + u64((thread + 1408) >> 3) * 8);
-  u32 v29, v30;
-  load2(v29, v30, v4 + u64((thread + 1536) >> 3) * 8);
-  u32 v31, v32;
-  load2(v31, v32, v4 + u64((thread + 1664) >> 3) * 8);
-  u32 v33, v34;
-  load2(v33, v34, v4 + u64((thread + 1792) >> 3) * 8);
-  u32 v35, v36;
-  load2(v35, v36, v4 + u64((thread + 1920) >> 3) * 8);
-  u32 v37, v38;
-  load2(v37, v38, v4 + u64((thread + 2048) >> 3) * 8);
-  u32 v39, v40;
-  load2(v39, v40, v4 + u64((thread + 2176) >> 3) * 8);
-  u32 v41, v42;
-  load2(v41, v42, v4 + u64((thread + 2304) >> 3) * 8);
-  u32 v43, v44;
-  load2(v43, v44, v4 + u64((thread + 2432) >> 3) * 8);
-  u32 v45, v46;
-  load2(v45, v46, v4 + u64((thread + 2560) >> 3) * 8);
-  u32 v47, v48;
-  load2(v47, v48, v4 + u64((thread + 2688) >> 3) * 8);
-  u32 v49, v50;
-  load2(v49, v50, v4 + u64((thread + 2816) >> 3) * 8);
-  u32 v51, v52;
-  load2(v51, v52, v4 + u64((thread + 2944) >> 3) * 8);
-  u32 v53, v54;
-  load2(v53, v54, v4 + u64((thread + 3072) >> 3) * 8);
-  u32 v55, v56;
-  load2(v55, v56, v4 + u64((thread + 3200) >> 3) * 8);
-  u32 v57, v58;
-  load2(v57, v58, v4 + u64((thread + 3328) >> 3) * 8);
-  u32 v59, v60;
-  load2(v59, v60, v4 + u64((thread + 3456) >> 3) * 8);
-  u32 v61, v62;
-  load2(v61, v62, v4 + u64((thread + 3584) >> 3) * 8);
-  u32 v63, v64;
-  load2(v63, v64, v4 + u64((thread + 3712) >> 3) * 8);
-  u32 v65, v66;
-  load2(v65, v66, v4 + u64((thread + 3840) >> 3) * 8);
-  u32 v67, v68;
-  load2(v67, v68, v4 + u64((thread + 3968) >> 3) * 8);
-  const u32 v69 = thread * 16;
-  store_shared4(v69, v5, v6, v5, v6);
-  store_shared4<2048>(v69, v7, v8, v7, v8);
-  store_shared4<4096>(v69, v9, v10, v9, v10);
-  store_shared4<6144>(v69, v11, v12, v11, v12);
-  store_shared4<8192>(v69, v13, v14, v13, v14);
-  store_shared4<10240>(v69, v15, v16, v15, v16);
-  store_shared4<12288>(v69, v17, v18, v17, v18);
-  store_shared4<14336>(v69, v19, v20, v19, v20);
-  store_shared4<16384>(v69, v21, v22, v21, v22);
-  store_shared4<18432>(v69, v23, v24, v23, v24);
-  store_shared4<20480>(v69, v25, v26, v25, v26);
-  store_shared4<22528>(v69, v27, v28, v27, v28);
-  store_shared4<24576>(v69, v29, v30, v29, v30);
-  store_shared4<26624>(v69, v31, v32, v31, v32);
-  store_shared4<28672>(v69, v33, v34, v33, v34);
-  store_shared4<30720>(v69, v35, v36, v35, v36);
-  store_shared4<32768>(v69, v37, v38, v37, v38);
-  store_shared4<34816>(v69, v39, v40, v39, v40);
-  store_shared4<36864>(v69, v41, v42, v41, v42);
-  store_shared4<38912>(v69, v43, v44, v43, v44);
-  store_shared4<40960>(v69, v45, v46, v45, v46);
-  store_shared4<43008>(v69, v47, v48, v47, v48);
-  store_shared4<45056>(v69, v49, v50, v49, v50);
-  store_shared4<47104>(v69, v51, v52, v51, v52);
-  store_shared4<49152>(v69, v53, v54, v53, v54);
-  store_shared4<51200>(v69, v55, v56, v55, v56);
-  store_shared4<53248>(v69, v57, v58, v57, v58);
-  store_shared4<55296>(v69, v59, v60, v59, v60);
-  store_shared4<57344>(v69, v61, v62, v61, v62);
-  store_shared4<59392>(v69, v63, v64, v63, v64);
-  store_shared4<61440>(v69, v65, v66, v65, v66);
-  store_shared4<63488>(v69, v67, v68, v67, v68);
+  const u32 v5 = thread >> 3;
+  u32 v6, v7;
+  load2(v6, v7, v4 + u64(v5) * 8);
+  u32 v8, v9;
+  load2(v8, v9, v4 + u64((thread + 128) >> 3) * 8);
+  u32 v10, v11;
+  load2(v10, v11, v4 + u64((thread + 256) >> 3) * 8);
+  u32 v12, v13;
+  load2(v12, v13, v4 + u64((thread + 384) >> 3) * 8);
+  u32 v14, v15;
+  load2(v14, v15, v4 + u64((thread + 512) >> 3) * 8);
+  u32 v16, v17;
+  load2(v16, v17, v4 + u64((thread + 640) >> 3) * 8);
+  u32 v18, v19;
+  load2(v18, v19, v4 + u64((thread + 768) >> 3) * 8);
+  u32 v20, v21;
+  load2(v20, v21, v4 + u64((thread + 896) >> 3) * 8);
+  u32 v22, v23;
+  load2(v22, v23, v4 + u64((thread + 1024) >> 3) * 8);
+  u32 v24, v25;
+  load2(v24, v25, v4 + u64((thread + 1152) >> 3) * 8);
+  u32 v26, v27;
+  load2(v26, v27, v4 + u64((thread + 1280) >> 3) * 8);
+  u32 v28, v29;
+  load2(v28, v29, v4 + u64((thread + 1408) >> 3) * 8);
+  u32 v30, v31;
+  load2(v30, v31, v4 + u64((thread + 1536) >> 3) * 8);
+  u32 v32, v33;
+  load2(v32, v33, v4 + u64((thread + 1664) >> 3) * 8);
+  u32 v34, v35;
+  load2(v34, v35, v4 + u64((thread + 1792) >> 3) * 8);
+  u32 v36, v37;
+  load2(v36, v37, v4 + u64((thread + 1920) >> 3) * 8);
+  const u32 v38 = v5 * 256 + (thread & 7) * 16;
+  store_shared4(v38, v6, v7, v6, v7);
+  store_shared4<4096>(v38, v8, v9, v8, v9);
+  store_shared4<8192>(v38, v10, v11, v10, v11);
+  store_shared4<12288>(v38, v12, v13, v12, v13);
+  store_shared4<16384>(v38, v14, v15, v14, v15);
+  store_shared4<20480>(v38, v16, v17, v16, v17);
+  store_shared4<24576>(v38, v18, v19, v18, v19);
+  store_shared4<28672>(v38, v20, v21, v20, v21);
+  store_shared4<32768>(v38, v22, v23, v22, v23);
+  store_shared4<36864>(v38, v24, v25, v24, v25);
+  store_shared4<40960>(v38, v26, v27, v26, v27);
+  store_shared4<45056>(v38, v28, v29, v28, v29);
+  store_shared4<49152>(v38, v30, v31, v30, v31);
+  store_shared4<53248>(v38, v32, v33, v32, v33);
+  store_shared4<57344>(v38, v34, v35, v34, v35);
+  store_shared4<61440>(v38, v36, v37, v36, v37);
   barrier();
+  await_earlier();
+  admit_next();
   const u32 warp = thread >> 5;
   const u32 unit = blockIdx.x * 4 + warp;
   const u32 index = unit / kv_heads;
   const u32 kv_head = unit % kv_heads;
-  u32 v70, v71;
-  load2(v70, v71, jobs + u64(imin(index, job_count - 1)) * 8);
-  if (int(index) < int(job_count) && 0 <= int(v70)) {
+  u32 v39, v40;
+  load2(v39, v40, jobs + u64(imin(index, job_count - 1)) * 8);
+  if (int(index) < int(job_count) && 0 <= int(v39)) {
     char* exact_first = v2 + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = v3 + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* page = cold_first + u64(v71) * cold_stride;
+    char* page = cold_first + u64(v40) * cold_stride;
     if (blockIdx.y == 0) {
       // Keys.
-      char* page_2 = exact_first + u64(v70) * exact_stride;
-      const u64 v72 = u64(lane) * 16;
+      char* page_2 = exact_first + u64(v39) * exact_stride;
+      const u64 v41 = u64(lane) * 16;
       u32 key_bits0, key_bits1, key_bits2, key_bits3;
-      stream4(key_bits0, key_bits1, key_bits2, key_bits3, page + v72);
+      stream4(key_bits0, key_bits1, key_bits2, key_bits3, page + v41);
       const u32 g = lane >> 2;
       const u32 key_bits4 = stream1<1024>(page + u64(g) * 4);
-      u32 v73, v74;
-      load_shared2(v73, v74, prmt(key_bits0, column, 0x5504));
-      float v75, v76;
-      unpack_f16(v75, v76, v73);
-      float v77, v78;
-      unpack_f16(v77, v78, v74);
-      const float v79 = as_float(key_bits4 << 16);
-      const float v80 = as_float(key_bits4 & 0xffff0000);
-      const float v81 = fminf(fmaxf(v76 * v79, -65504.0f), 65504.0f);
-      const float v82 = fminf(fmaxf(v78 * v79, -65504.0f), 65504.0f);
-      u32 v83, v84;
-      load_shared2(v83, v84, prmt(key_bits0, column, 0x5514));
-      float v85, v86;
-      unpack_f16(v85, v86, v83);
-      float v87, v88;
-      unpack_f16(v87, v88, v84);
-      const float v89 = fminf(fmaxf(v86 * v79, -65504.0f), 65504.0f);
-      const float v90 = fminf(fmaxf(v88 * v79, -65504.0f), 65504.0f);
-      u32 v91, v92;
-      load_shared2(v91, v92, prmt(key_bits0, column, 0x5524));
-      float v93, v94;
-      unpack_f16(v93, v94, v91);
-      float v95, v96;
-      unpack_f16(v95, v96, v92);
-      const float v97 = fminf(fmaxf(v94 * v79, -65504.0f), 65504.0f);
-      const float v98 = fminf(fmaxf(v96 * v79, -65504.0f), 65504.0f);
-      u32 v99, v100;
-      load_shared2(v99, v100, prmt(key_bits0, column, 0x5534));
-      float v101, v102;
-      unpack_f16(v101, v102, v99);
-      float v103, v104;
-      unpack_f16(v103, v104, v100);
-      const float v105 = fminf(fmaxf(v102 * v79, -65504.0f), 65504.0f);
-      const float v106 = fminf(fmaxf(v104 * v79, -65504.0f), 65504.0f);
-      u32 v107, v108;
-      load_shared2(v107, v108, prmt(key_bits1, column, 0x5504));
-      float v109, v110;
-      unpack_f16(v109, v110, v107);
-      float v111, v112;
-      unpack_f16(v111, v112, v108);
-      const float v113 = fminf(fmaxf(v110 * v79, -65504.0f), 65504.0f);
-      const float v114 = fminf(fmaxf(v112 * v79, -65504.0f), 65504.0f);
-      u32 v115, v116;
-      load_shared2(v115, v116, prmt(key_bits1, column, 0x5514));
-      float v117, v118;
-      unpack_f16(v117, v118, v115);
-      float v119, v120;
-      unpack_f16(v119, v120, v116);
-      const float v121 = fminf(fmaxf(v118 * v79, -65504.0f), 65504.0f);
-      const float v122 = fminf(fmaxf(v120 * v79, -65504.0f), 65504.0f);
-      u32 v123, v124;
-      load_shared2(v123, v124, prmt(key_bits1, column, 0x5524));
-      float v125, v126;
-      unpack_f16(v125, v126, v123);
-      float v127, v128;
-      unpack_f16(v127, v128, v124);
-      const float v129 = fminf(fmaxf(v126 * v79, -65504.0f), 65504.0f);
-      const float v130 = fminf(fmaxf(v128 * v79, -65504.0f), 65504.0f);
-      u32 v131, v132;
-      load_shared2(v131, v132, prmt(key_bits1, column, 0x5534));
-      float v133, v134;
-      unpack_f16(v133, v134, v131);
-      float v135, v136;
-      unpack_f16(v135, v136, v132);
-      const float v137 = fminf(fmaxf(v134 * v79, -65504.0f), 65504.0f);
-      const float v138 = fminf(fmaxf(v136 * v79, -65504.0f), 65504.0f);
-      u32 v139, v140;
-      load_shared2(v139, v140, prmt(key_bits2, column, 0x5504));
-      float v141, v142;
-      unpack_f16(v141, v142, v139);
-      float v143, v144;
-      unpack_f16(v143, v144, v140);
-      const float v145 = fminf(fmaxf(v142 * v80, -65504.0f), 65504.0f);
-      const float v146 = fminf(fmaxf(v144 * v80, -65504.0f), 65504.0f);
-      u32 v147, v148;
-      load_shared2(v147, v148, prmt(key_bits2, column, 0x5514));
-      float v149, v150;
-      unpack_f16(v149, v150, v147);
-      float v151, v152;
-      unpack_f16(v151, v152, v148);
-      const float v153 = fminf(fmaxf(v150 * v80, -65504.0f), 65504.0f);
-      const float v154 = fminf(fmaxf(v152 * v80, -65504.0f), 65504.0f);
-      u32 v155, v156;
-      load_shared2(v155, v156, prmt(key_bits2, column, 0x5524));
-      float v157, v158;
-      unpack_f16(v157, v158, v155);
-      float v159, v160;
-      unpack_f16(v159, v160, v156);
-      const float v161 = fminf(fmaxf(v158 * v80, -65504.0f), 65504.0f);
-      const float v162 = fminf(fmaxf(v160 * v80, -65504.0f), 65504.0f);
-      u32 v163, v164;
-      load_shared2(v163, v164, prmt(key_bits2, column, 0x5534));
-      float v165, v166;
-      unpack_f16(v165, v166, v163);
-      float v167, v168;
-      unpack_f16(v167, v168, v164);
-      const float v169 = fminf(fmaxf(v166 * v80, -65504.0f), 65504.0f);
-      const float v170 = fminf(fmaxf(v168 * v80, -65504.0f), 65504.0f);
-      u32 v171, v172;
-      load_shared2(v171, v172, prmt(key_bits3, column, 0x5504));
-      float v173, v174;
-      unpack_f16(v173, v174, v171);
-      float v175, v176;
-      unpack_f16(v175, v176, v172);
-      const float v177 = fminf(fmaxf(v174 * v80, -65504.0f), 65504.0f);
-      const float v178 = fminf(fmaxf(v176 * v80, -65504.0f), 65504.0f);
-      u32 v179, v180;
-      load_shared2(v179, v180, prmt(key_bits3, column, 0x5514));
-      float v181, v182;
-      unpack_f16(v181, v182, v179);
-      float v183, v184;
-      unpack_f16(v183, v184, v180);
-      const float v185 = fminf(fmaxf(v182 * v80, -65504.0f), 65504.0f);
-      const float v186 = fminf(fmaxf(v184 * v80, -65504.0f), 65504.0f);
-      u32 v187, v188;
-      load_shared2(v187, v188, prmt(key_bits3, column, 0x5524));
-      float v189, v190;
-      unpack_f16(v189, v190, v187);
-      float v191, v192;
-      unpack_f16(v191, v192, v188);
-      const float v193 = fminf(fmaxf(v190 * v80, -65504.0f), 65504.0f);
-      const float v194 = fminf(fmaxf(v192 * v80, -65504.0f), 65504.0f);
-      u32 v195, v196;
-      load_shared2(v195, v196, prmt(key_bits3, column, 0x5534));
-      float v197, v198;
-      unpack_f16(v197, v198, v195);
-      float v199, v200;
-      unpack_f16(v199, v200, v196);
-      const float v201 = fminf(fmaxf(v198 * v80, -65504.0f), 65504.0f);
-      const float v202 = fminf(fmaxf(v200 * v80, -65504.0f), 65504.0f);
-      char* v203 = page_2 + v72;
-      store4(v203, pack_f16(fminf(fmaxf(v75 * v79, -65504.0f), 65504.0f), v81),
-          pack_f16(fminf(fmaxf(v77 * v79, -65504.0f), 65504.0f), v82),
-          pack_f16(fminf(fmaxf(v85 * v79, -65504.0f), 65504.0f), v89),
-          pack_f16(fminf(fmaxf(v87 * v79, -65504.0f), 65504.0f), v90));
-      store4<512>(v203, pack_f16(fminf(fmaxf(v93 * v79, -65504.0f), 65504.0f), v97),
-          pack_f16(fminf(fmaxf(v95 * v79, -65504.0f), 65504.0f), v98),
-          pack_f16(fminf(fmaxf(v101 * v79, -65504.0f), 65504.0f), v105),
-          pack_f16(fminf(fmaxf(v103 * v79, -65504.0f), 65504.0f), v106));
-      store4<1024>(v203, pack_f16(fminf(fmaxf(v109 * v79, -65504.0f), 65504.0f), v113),
-          pack_f16(fminf(fmaxf(v111 * v79, -65504.0f), 65504.0f), v114),
-          pack_f16(fminf(fmaxf(v117 * v79, -65504.0f), 65504.0f), v121),
-          pack_f16(fminf(fmaxf(v119 * v79, -65504.0f), 65504.0f), v122));
-      store4<1536>(v203, pack_f16(fminf(fmaxf(v125 * v79, -65504.0f), 65504.0f), v129),
-          pack_f16(fminf(fmaxf(v127 * v79, -65504.0f), 65504.0f), v130),
-          pack_f16(fminf(fmaxf(v133 * v79, -65504.0f), 65504.0f), v137),
-          pack_f16(fminf(fmaxf(v135 * v79, -65504.0f), 65504.0f), v138));
-      store4<2048>(v203, pack_f16(fminf(fmaxf(v141 * v80, -65504.0f), 65504.0f), v145),
-          pack_f16(fminf(fmaxf(v143 * v80, -65504.0f), 65504.0f), v146),
-          pack_f16(fminf(fmaxf(v149 * v80, -65504.0f), 65504.0f), v153),
-          pack_f16(fminf(fmaxf(v151 * v80, -65504.0f), 65504.0f), v154));
-      store4<2560>(v203, pack_f16(fminf(fmaxf(v157 * v80, -65504.0f), 65504.0f), v161),
-          pack_f16(fminf(fmaxf(v159 * v80, -65504.0f), 65504.0f), v162),
-          pack_f16(fminf(fmaxf(v165 * v80, -65504.0f), 65504.0f), v169),
-          pack_f16(fminf(fmaxf(v167 * v80, -65504.0f), 65504.0f), v170));
-      store4<3072>(v203, pack_f16(fminf(fmaxf(v173 * v80, -65504.0f), 65504.0f), v177),
-          pack_f16(fminf(fmaxf(v175 * v80, -65504.0f), 65504.0f), v178),
-          pack_f16(fminf(fmaxf(v181 * v80, -65504.0f), 65504.0f), v185),
-          pack_f16(fminf(fmaxf(v183 * v80, -65504.0f), 65504.0f), v186));
-      store4<3584>(v203, pack_f16(fminf(fmaxf(v189 * v80, -65504.0f), 65504.0f), v193),
-          pack_f16(fminf(fmaxf(v191 * v80, -65504.0f), 65504.0f), v194),
-          pack_f16(fminf(fmaxf(v197 * v80, -65504.0f), 65504.0f), v201),
-          pack_f16(fminf(fmaxf(v199 * v80, -65504.0f), 65504.0f), v202));
+      u32 v42, v43;
+      load_shared2(v42, v43, prmt(key_bits0, column, 0x5504));
+      const u32 v44 = key_bits4 << 16;
+      const u32 v45 = key_bits4 & 0xffff0000;
+      const u32 v46 = v44 & 0x7f800000;
+      const u32 v47 = v46 - imin(imax(v46, 0x38800000u), 0x47000000u);
+      const float v48 = as_float(imin(v47, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v48, v48);
+      const float v49 = as_float(v44 - v47);
+      const u32 scale = pack_f16(v49, v49);
+      u32 v50, v51;
+      load_shared2(v50, v51, prmt(key_bits0, column, 0x5514));
+      u32 v52, v53;
+      load_shared2(v52, v53, prmt(key_bits0, column, 0x5524));
+      u32 v54, v55;
+      load_shared2(v54, v55, prmt(key_bits0, column, 0x5534));
+      u32 v56, v57;
+      load_shared2(v56, v57, prmt(key_bits1, column, 0x5504));
+      u32 v58, v59;
+      load_shared2(v58, v59, prmt(key_bits1, column, 0x5514));
+      u32 v60, v61;
+      load_shared2(v60, v61, prmt(key_bits1, column, 0x5524));
+      u32 v62, v63;
+      load_shared2(v62, v63, prmt(key_bits1, column, 0x5534));
+      u32 v64, v65;
+      load_shared2(v64, v65, prmt(key_bits2, column, 0x5504));
+      const u32 v66 = v45 & 0x7f800000;
+      const u32 v67 = v66 - imin(imax(v66, 0x38800000u), 0x47000000u);
+      const float v68 = as_float(imin(v67, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v68, v68);
+      const float v69 = as_float(v45 - v67);
+      const u32 scale_2 = pack_f16(v69, v69);
+      u32 v70, v71;
+      load_shared2(v70, v71, prmt(key_bits2, column, 0x5514));
+      u32 v72, v73;
+      load_shared2(v72, v73, prmt(key_bits2, column, 0x5524));
+      u32 v74, v75;
+      load_shared2(v74, v75, prmt(key_bits2, column, 0x5534));
+      u32 v76, v77;
+      load_shared2(v76, v77, prmt(key_bits3, column, 0x5504));
+      u32 v78, v79;
+      load_shared2(v78, v79, prmt(key_bits3, column, 0x5514));
+      u32 v80, v81;
+      load_shared2(v80, v81, prmt(key_bits3, column, 0x5524));
+      u32 v82, v83;
+      load_shared2(v82, v83, prmt(key_bits3, column, 0x5534));
+      char* v84 = page_2 + v41;
+      store4(v84, finite_f16(fma_f16(fma_f16(v42, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v43, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v50, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v51, power, 0), scale, 0)));
+      store4<512>(v84, finite_f16(fma_f16(fma_f16(v52, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v53, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v54, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v55, power, 0), scale, 0)));
+      store4<1024>(v84, finite_f16(fma_f16(fma_f16(v56, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v57, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v58, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v59, power, 0), scale, 0)));
+      store4<1536>(v84, finite_f16(fma_f16(fma_f16(v60, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v61, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v62, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v63, power, 0), scale, 0)));
+      store4<2048>(v84, finite_f16(fma_f16(fma_f16(v64, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v65, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v70, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v71, power_2, 0), scale_2, 0)));
+      store4<2560>(v84, finite_f16(fma_f16(fma_f16(v72, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v73, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v74, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v75, power_2, 0), scale_2, 0)));
+      store4<3072>(v84, finite_f16(fma_f16(fma_f16(v76, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v77, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v78, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v79, power_2, 0), scale_2, 0)));
+      store4<3584>(v84, finite_f16(fma_f16(fma_f16(v80, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v81, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v82, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v83, power_2, 0), scale_2, 0)));
     } else {
       // Values.
-      char* page_2 = exact_first + u64(v70) * exact_stride;
-      const u64 v204 = u64(lane) * 16;
+      char* page_2 = exact_first + u64(v39) * exact_stride;
+      const u64 v85 = u64(lane) * 16;
       u32 value_bits0, value_bits1, value_bits2, value_bits3;
-      stream4<512>(value_bits0, value_bits1, value_bits2, value_bits3, page + v204);
+      stream4<512>(value_bits0, value_bits1, value_bits2, value_bits3, page + v85);
       const u32 g = lane >> 2;
       const u32 value_bits4 = stream1<1056>(page + u64(g) * 4);
-      u32 v205, v206;
-      load_shared2<128>(v205, v206, prmt(value_bits0, column, 0x5504));
+      u32 v86, v87;
+      load_shared2(v86, v87, prmt(value_bits0, column, 0x5504));
       const u32 t = lane & 3;
-      const u32 v207 = t * 2;
-      const u32 v208 = shfl(value_bits4, (v207 & 7) * 4);
-      const float v209 = as_float(v208 << 16);
-      const float v210 = as_float(v208 & 0xffff0000);
-      const float v211 = fminf(fmaxf(as_float(v205 << 16) * v209, -65504.0f), 65504.0f);
-      const float v212 = fmaxf(as_float(v205 & 0xffff0000) * v209, -65504.0f);
-      const float v213 = fminf(fmaxf(as_float(v206 << 16) * v209, -65504.0f), 65504.0f);
-      const float v214 = fmaxf(as_float(v206 & 0xffff0000) * v209, -65504.0f);
-      u32 v215, v216;
-      load_shared2<128>(v215, v216, prmt(value_bits0, column, 0x5514));
-      const u32 v217 = shfl(value_bits4, ((v207 + 1) & 7) * 4);
-      const float v218 = as_float(v217 << 16);
-      const float v219 = as_float(v217 & 0xffff0000);
-      const float v220 = fminf(fmaxf(as_float(v215 << 16) * v218, -65504.0f), 65504.0f);
-      const float v221 = fmaxf(as_float(v215 & 0xffff0000) * v218, -65504.0f);
-      const float v222 = fminf(fmaxf(as_float(v216 << 16) * v218, -65504.0f), 65504.0f);
-      const float v223 = fmaxf(as_float(v216 & 0xffff0000) * v218, -65504.0f);
-      u32 v224, v225;
-      load_shared2<128>(v224, v225, prmt(value_bits0, column, 0x5524));
-      const float v226 = fminf(fmaxf(as_float(v224 << 16) * v209, -65504.0f), 65504.0f);
-      const float v227 = fmaxf(as_float(v224 & 0xffff0000) * v209, -65504.0f);
-      const float v228 = fminf(fmaxf(as_float(v225 << 16) * v209, -65504.0f), 65504.0f);
-      const float v229 = fmaxf(as_float(v225 & 0xffff0000) * v209, -65504.0f);
-      u32 v230, v231;
-      load_shared2<128>(v230, v231, prmt(value_bits0, column, 0x5534));
-      const float v232 = fminf(fmaxf(as_float(v230 << 16) * v218, -65504.0f), 65504.0f);
-      const float v233 = fmaxf(as_float(v230 & 0xffff0000) * v218, -65504.0f);
-      const float v234 = fminf(fmaxf(as_float(v231 << 16) * v218, -65504.0f), 65504.0f);
-      const float v235 = fmaxf(as_float(v231 & 0xffff0000) * v218, -65504.0f);
-      u32 v236, v237;
-      load_shared2<128>(v236, v237, prmt(value_bits1, column, 0x5504));
-      const float v238 = fminf(fmaxf(as_float(v236 << 16) * v209, -65504.0f), 65504.0f);
-      const float v239 = fmaxf(as_float(v236 & 0xffff0000) * v209, -65504.0f);
-      const float v240 = fminf(fmaxf(as_float(v237 << 16) * v209, -65504.0f), 65504.0f);
-      const float v241 = fmaxf(as_float(v237 & 0xffff0000) * v209, -65504.0f);
-      u32 v242, v243;
-      load_shared2<128>(v242, v243, prmt(value_bits1, column, 0x5514));
-      const float v244 = fminf(fmaxf(as_float(v242 << 16) * v218, -65504.0f), 65504.0f);
-      const float v245 = fmaxf(as_float(v242 & 0xffff0000) * v218, -65504.0f);
-      const float v246 = fminf(fmaxf(as_float(v243 << 16) * v218, -65504.0f), 65504.0f);
-      const float v247 = fmaxf(as_float(v243 & 0xffff0000) * v218, -65504.0f);
-      u32 v248, v249;
-      load_shared2<128>(v248, v249, prmt(value_bits1, column, 0x5524));
-      const float v250 = fminf(fmaxf(as_float(v248 << 16) * v209, -65504.0f), 65504.0f);
-      const float v251 = fmaxf(as_float(v248 & 0xffff0000) * v209, -65504.0f);
-      const float v252 = fminf(fmaxf(as_float(v249 << 16) * v209, -65504.0f), 65504.0f);
-      const float v253 = fmaxf(as_float(v249 & 0xffff0000) * v209, -65504.0f);
-      u32 v254, v255;
-      load_shared2<128>(v254, v255, prmt(value_bits1, column, 0x5534));
-      const float v256 = fminf(fmaxf(as_float(v254 << 16) * v218, -65504.0f), 65504.0f);
-      const float v257 = fmaxf(as_float(v254 & 0xffff0000) * v218, -65504.0f);
-      const float v258 = fminf(fmaxf(as_float(v255 << 16) * v218, -65504.0f), 65504.0f);
-      const float v259 = fmaxf(as_float(v255 & 0xffff0000) * v218, -65504.0f);
-      u32 v260, v261;
-      load_shared2<128>(v260, v261, prmt(value_bits2, column, 0x5504));
-      const float v262 = fminf(fmaxf(as_float(v260 << 16) * v210, -65504.0f), 65504.0f);
-      const float v263 = fmaxf(as_float(v260 & 0xffff0000) * v210, -65504.0f);
-      const float v264 = fminf(fmaxf(as_float(v261 << 16) * v210, -65504.0f), 65504.0f);
-      const float v265 = fmaxf(as_float(v261 & 0xffff0000) * v210, -65504.0f);
-      u32 v266, v267;
-      load_shared2<128>(v266, v267, prmt(value_bits2, column, 0x5514));
-      const float v268 = fminf(fmaxf(as_float(v266 << 16) * v219, -65504.0f), 65504.0f);
-      const float v269 = fmaxf(as_float(v266 & 0xffff0000) * v219, -65504.0f);
-      const float v270 = fminf(fmaxf(as_float(v267 << 16) * v219, -65504.0f), 65504.0f);
-      const float v271 = fmaxf(as_float(v267 & 0xffff0000) * v219, -65504.0f);
-      u32 v272, v273;
-      load_shared2<128>(v272, v273, prmt(value_bits2, column, 0x5524));
-      const float v274 = fminf(fmaxf(as_float(v272 << 16) * v210, -65504.0f), 65504.0f);
-      const float v275 = fmaxf(as_float(v272 & 0xffff0000) * v210, -65504.0f);
-      const float v276 = fminf(fmaxf(as_float(v273 << 16) * v210, -65504.0f), 65504.0f);
-      const float v277 = fmaxf(as_float(v273 & 0xffff0000) * v210, -65504.0f);
-      u32 v278, v279;
-      load_shared2<128>(v278, v279, prmt(value_bits2, column, 0x5534));
-      const float v280 = fminf(fmaxf(as_float(v278 << 16) * v219, -65504.0f), 65504.0f);
-      const float v281 = fmaxf(as_float(v278 & 0xffff0000) * v219, -65504.0f);
-      const float v282 = fminf(fmaxf(as_float(v279 << 16) * v219, -65504.0f), 65504.0f);
-      const float v283 = fmaxf(as_float(v279 & 0xffff0000) * v219, -65504.0f);
-      u32 v284, v285;
-      load_shared2<128>(v284, v285, prmt(value_bits3, column, 0x5504));
-      const float v286 = fminf(fmaxf(as_float(v284 << 16) * v210, -65504.0f), 65504.0f);
-      const float v287 = fmaxf(as_float(v284 & 0xffff0000) * v210, -65504.0f);
-      const float v288 = fminf(fmaxf(as_float(v285 << 16) * v210, -65504.0f), 65504.0f);
-      const float v289 = fmaxf(as_float(v285 & 0xffff0000) * v210, -65504.0f);
-      u32 v290, v291;
-      load_shared2<128>(v290, v291, prmt(value_bits3, column, 0x5514));
-      const float v292 = fminf(fmaxf(as_float(v290 << 16) * v219, -65504.0f), 65504.0f);
-      const float v293 = fmaxf(as_float(v290 & 0xffff0000) * v219, -65504.0f);
-      const float v294 = fminf(fmaxf(as_float(v291 << 16) * v219, -65504.0f), 65504.0f);
-      const float v295 = fmaxf(as_float(v291 & 0xffff0000) * v219, -65504.0f);
-      u32 v296, v297;
-      load_shared2<128>(v296, v297, prmt(value_bits3, column, 0x5524));
-      const float v298 = fminf(fmaxf(as_float(v296 << 16) * v210, -65504.0f), 65504.0f);
-      const float v299 = fmaxf(as_float(v296 & 0xffff0000) * v210, -65504.0f);
-      const float v300 = fminf(fmaxf(as_float(v297 << 16) * v210, -65504.0f), 65504.0f);
-      const float v301 = fmaxf(as_float(v297 & 0xffff0000) * v210, -65504.0f);
-      u32 v302, v303;
-      load_shared2<128>(v302, v303, prmt(value_bits3, column, 0x5534));
-      const float v304 = fminf(fmaxf(as_float(v302 << 16) * v219, -65504.0f), 65504.0f);
-      const float v305 = fmaxf(as_float(v302 & 0xffff0000) * v219, -65504.0f);
-      const float v306 = fminf(fmaxf(as_float(v303 << 16) * v219, -65504.0f), 65504.0f);
-      const float v307 = fmaxf(as_float(v303 & 0xffff0000) * v219, -65504.0f);
-      char* v308 = page_2 + v204;
-      store4<4096>(v308, pack_f16(v211, fminf(v212, 65504.0f)), pack_f16(v213, fminf(v214, 65504.0f)),
-          pack_f16(v220, fminf(v221, 65504.0f)), pack_f16(v222, fminf(v223, 65504.0f)));
-      store4<4608>(v308, pack_f16(v226, fminf(v227, 65504.0f)), pack_f16(v228, fminf(v229, 65504.0f)),
-          pack_f16(v232, fminf(v233, 65504.0f)), pack_f16(v234, fminf(v235, 65504.0f)));
-      store4<5120>(v308, pack_f16(v238, fminf(v239, 65504.0f)), pack_f16(v240, fminf(v241, 65504.0f)),
-          pack_f16(v244, fminf(v245, 65504.0f)), pack_f16(v246, fminf(v247, 65504.0f)));
-      store4<5632>(v308, pack_f16(v250, fminf(v251, 65504.0f)), pack_f16(v252, fminf(v253, 65504.0f)),
-          pack_f16(v256, fminf(v257, 65504.0f)), pack_f16(v258, fminf(v259, 65504.0f)));
-      store4<6144>(v308, pack_f16(v262, fminf(v263, 65504.0f)), pack_f16(v264, fminf(v265, 65504.0f)),
-          pack_f16(v268, fminf(v269, 65504.0f)), pack_f16(v270, fminf(v271, 65504.0f)));
-      store4<6656>(v308, pack_f16(v274, fminf(v275, 65504.0f)), pack_f16(v276, fminf(v277, 65504.0f)),
-          pack_f16(v280, fminf(v281, 65504.0f)), pack_f16(v282, fminf(v283, 65504.0f)));
-      store4<7168>(v308, pack_f16(v286, fminf(v287, 65504.0f)), pack_f16(v288, fminf(v289, 65504.0f)),
-          pack_f16(v292, fminf(v293, 65504.0f)), pack_f16(v294, fminf(v295, 65504.0f)));
-      store4<7680>(v308, pack_f16(v298, fminf(v299, 65504.0f)), pack_f16(v300, fminf(v301, 65504.0f)),
-          pack_f16(v304, fminf(v305, 65504.0f)), pack_f16(v306, fminf(v307, 65504.0f)));
+      const u32 v88 = t * 2;
+      const u32 v89 = shfl(value_bits4, (v88 & 7) * 4);
+      const u32 v90 = v89 << 16;
+      const u32 v91 = v89 & 0xffff0000;
+      const u32 v92 = v90 & 0x7f800000;
+      const u32 v93 = v92 - imin(imax(v92, 0x38800000u), 0x47000000u);
+      const float v94 = as_float(imin(v93, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v94, v94);
+      const float v95 = as_float(v90 - v93);
+      const u32 scale = pack_f16(v95, v95);
+      u32 v96, v97;
+      load_shared2(v96, v97, prmt(value_bits0, column, 0x5514));
+      const u32 v98 = shfl(value_bits4, ((v88 + 1) & 7) * 4);
+      const u32 v99 = v98 << 16;
+      const u32 v100 = v98 & 0xffff0000;
+      const u32 v101 = v99 & 0x7f800000;
+      const u32 v102 = v101 - imin(imax(v101, 0x38800000u), 0x47000000u);
+      const float v103 = as_float(imin(v102, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v103, v103);
+      const float v104 = as_float(v99 - v102);
+      const u32 scale_2 = pack_f16(v104, v104);
+      u32 v105, v106;
+      load_shared2(v105, v106, prmt(value_bits0, column, 0x5524));
+      u32 v107, v108;
+      load_shared2(v107, v108, prmt(value_bits0, column, 0x5534));
+      u32 v109, v110;
+      load_shared2(v109, v110, prmt(value_bits1, column, 0x5504));
+      u32 v111, v112;
+      load_shared2(v111, v112, prmt(value_bits1, column, 0x5514));
+      u32 v113, v114;
+      load_shared2(v113, v114, prmt(value_bits1, column, 0x5524));
+      u32 v115, v116;
+      load_shared2(v115, v116, prmt(value_bits1, column, 0x5534));
+      u32 v117, v118;
+      load_shared2(v117, v118, prmt(value_bits2, column, 0x5504));
+      const u32 v119 = v91 & 0x7f800000;
+      const u32 v120 = v119 - imin(imax(v119, 0x38800000u), 0x47000000u);
+      const float v121 = as_float(imin(v120, 0x7800000u) + 0x3f800000u);
+      const u32 power_3 = pack_f16(v121, v121);
+      const float v122 = as_float(v91 - v120);
+      const u32 scale_3 = pack_f16(v122, v122);
+      u32 v123, v124;
+      load_shared2(v123, v124, prmt(value_bits2, column, 0x5514));
+      const u32 v125 = v100 & 0x7f800000;
+      const u32 v126 = v125 - imin(imax(v125, 0x38800000u), 0x47000000u);
+      const float v127 = as_float(imin(v126, 0x7800000u) + 0x3f800000u);
+      const u32 power_4 = pack_f16(v127, v127);
+      const float v128 = as_float(v100 - v126);
+      const u32 scale_4 = pack_f16(v128, v128);
+      u32 v129, v130;
+      load_shared2(v129, v130, prmt(value_bits2, column, 0x5524));
+      u32 v131, v132;
+      load_shared2(v131, v132, prmt(value_bits2, column, 0x5534));
+      u32 v133, v134;
+      load_shared2(v133, v134, prmt(value_bits3, column, 0x5504));
+      u32 v135, v136;
+      load_shared2(v135, v136, prmt(value_bits3, column, 0x5514));
+      u32 v137, v138;
+      load_shared2(v137, v138, prmt(value_bits3, column, 0x5524));
+      u32 v139, v140;
+      load_shared2(v139, v140, prmt(value_bits3, column, 0x5534));
+      char* v141 = page_2 + v85;
+      store4<4096>(v141, finite_f16(fma_f16(fma_f16(v86, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v87, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v96, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v97, power_2, 0), scale_2, 0)));
+      store4<4608>(v141, finite_f16(fma_f16(fma_f16(v105, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v106, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v107, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v108, power_2, 0), scale_2, 0)));
+      store4<5120>(v141, finite_f16(fma_f16(fma_f16(v109, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v110, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v111, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v112, power_2, 0), scale_2, 0)));
+      store4<5632>(v141, finite_f16(fma_f16(fma_f16(v113, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v114, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v115, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v116, power_2, 0), scale_2, 0)));
+      store4<6144>(v141, finite_f16(fma_f16(fma_f16(v117, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v118, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v123, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v124, power_4, 0), scale_4, 0)));
+      store4<6656>(v141, finite_f16(fma_f16(fma_f16(v129, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v130, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v131, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v132, power_4, 0), scale_4, 0)));
+      store4<7168>(v141, finite_f16(fma_f16(fma_f16(v133, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v134, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v135, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v136, power_4, 0), scale_4, 0)));
+      store4<7680>(v141, finite_f16(fma_f16(fma_f16(v137, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v138, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v139, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v140, power_4, 0), scale_4, 0)));
     }
   }
 }

@@ -11,6 +11,8 @@ extern __shared__ __align__(16) char shared_memory[];
 
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
+KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
+
 KERF_OP u32 funnel_shr(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("shf.r.clamp.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
@@ -27,10 +29,18 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP void unpack_f16(float& d0, float& d1, u32 x0) {
-  asm("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi; }"
-      : "=f"(d0), "=f"(d1)
+KERF_OP u32 finite_f16(u32 x0) {
+  u32 d0;
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
       : "r"(x0));
+  return d0;
+}
+
+KERF_OP u32 fma_f16(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
 }
 
 KERF_OP u32 shfl(u32 x0, u32 x1) {
@@ -40,6 +50,9 @@ KERF_OP u32 shfl(u32 x0, u32 x1) {
 }
 
 KERF_OP void barrier() { __syncthreads(); }
+
+template <int Imm = 0>
+KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
 template <int Imm = 0>
 KERF_OP void load2(u32& x, u32& y, char* address) {
@@ -73,22 +86,27 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
-static __device__ const __align__(16) u32 codebooks_table[128] = {
-  0xb928c090, 0xb928c090, 0xbf25c012, 0xbf25c012, 0x39c8c068, 0x39c8c068, 0x3f39c00d, 0x3f39c00d, 0x21c8be38,
-  0x21c8be38, 0x3c39bfc7, 0x3c39bfc7, 0xbef0be18, 0xbef0be18, 0xbfdebfc3, 0xbfdebfc3, 0x3eb0bde0, 0x3eb0bde0,
-  0x3fd6bfbc, 0x3fd6bfbc, 0xba38bd20, 0xba38bd20, 0xbf47bfa4, 0xbf47bfa4, 0x39b0bca8, 0x39b0bca8, 0x3f36bf95,
-  0x3f36bf95, 0xab80bae0, 0xab80bae0, 0xbd70bf5c, 0xbd70bf5c, 0xbd78b8e0, 0xbd78b8e0, 0xbfafbf1c, 0xbfafbf1c,
-  0x3d00b8b0, 0x3d00b8b0, 0x3fa0bf16, 0x3fa0bf16, 0xb948b8a0, 0xb948b8a0, 0xbf29bf14, 0xbf29bf14, 0x3708b780,
-  0x3708b780, 0x3ee1bef0, 0x3ee1bef0, 0x4078b670, 0x4078b670, 0x400fbece, 0x400fbece, 0xc0b0b5b8, 0xc0b0b5b8,
-  0xc016beb7, 0xc016beb7, 0xb268b180, 0xb268b180, 0xbe4dbe30, 0xbe4dbe30, 0x3ab09480, 0x3ab09480, 0x3f56ba90,
-  0x3f56ba90, 0xbae02b50, 0xbae02b50, 0xbf5c3d6a, 0xbf5c3d6a, 0xbe303298, 0xbe303298, 0xbfc63e53, 0xbfc63e53,
-  0x332832b0, 0x332832b0, 0x3e653e56, 0x3e653e56, 0x3df03410, 0x3df03410, 0x3fbe3e82, 0x3fbe3e82, 0xb6a83808,
-  0xb6a83808, 0xbed53f01, 0xbed53f01, 0x39e03940, 0x39e03940, 0x3f3c3f28, 0x3f3c3f28, 0x2e403ac0, 0x2e403ac0,
-  0x3dc83f58, 0x3dc83f58, 0xbc483ad8, 0xbc483ad8, 0xbf893f5b, 0xbf893f5b, 0x40703b70, 0x40703b70, 0x400e3f6e,
-  0x400e3f6e, 0xc0303bf0, 0xc0303bf0, 0xc0063f7e, 0xc0063f7e, 0x3d083c70, 0x3d083c70, 0x3fa13f8e, 0x3fa13f8e,
-  0xb6e83d50, 0xb6e83d50, 0xbedd3faa, 0xbedd3faa, 0x37083dd0, 0x37083dd0, 0x3ee13fba, 0x3ee13fba, 0xbd083f68,
-  0xbd083f68, 0xbfa13fed, 0xbfa13fed, 0x3cd04030, 0x3cd04030, 0x3f9a4006, 0x3f9a4006, 0xafc84090, 0xafc84090,
-  0xbdf94012, 0xbdf94012,
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+static __device__ const __align__(16) u32 codebooks_table[32] = {
+  0xb928c090, 0x39c8c068, 0x21c8be38, 0xbef0be18, 0x3eb0bde0, 0xba38bd20, 0x39b0bca8, 0xab80bae0, 0xbd78b8e0,
+  0x3d00b8b0, 0xb948b8a0, 0x3708b780, 0x4078b670, 0xc0b0b5b8, 0xb268b180, 0x3ab09480, 0xbae02b50, 0xbe303298,
+  0x332832b0, 0x3df03410, 0xb6a83808, 0x39e03940, 0x2e403ac0, 0xbc483ad8, 0x40703b70, 0xc0303bf0, 0x3d083c70,
+  0xb6e83d50, 0x37083dd0, 0xbd083f68, 0x3cd04030, 0xafc84090,
 };
 
 // Expands cold pages into exact pages, for a later tier to encode. One KV head's page takes page_warps warps, and a
@@ -126,334 +144,217 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d128_vq2p5_vq2p5_p1
 
   // Copy each codebook entry into every bank of shared memory.
   char* v4 = table_addr(codebooks_table);
-  u32 v5, v6;
-  load2(v5, v6, v4 + u64(thread >> 3) * 8);
-  u32 v7, v8;
-  load2(v7, v8, v4 + u64((thread + 128) >> 3) * 8);
-  u32 v9, v10;
-  load2(v9, v10, v4 + u64((thread + 256) >> 3) * 8);
-  u32 v11, v12;
-  load2(v11, v12, v4 + u64((thread + 384) >> 3) * 8);
-  const u32 v13 = thread * 16;
-  store_shared4(v13, v5, v6, v5, v6);
-  store_shared4<2048>(v13, v7, v8, v7, v8);
-  store_shared4<4096>(v13, v9, v10, v9, v10);
-  store_shared4<6144>(v13, v11, v12, v11, v12);
+  const u32 v5 = thread >> 3;
+  const u32 v6 = load1(v4 + u64(v5) * 4);
+  const u32 v7 = load1(v4 + u64((thread + 128) >> 3) * 4);
+  const u32 v8 = v5 * 256 + (thread & 7) * 16;
+  store_shared4(v8, v6, v6, v6, v6);
+  store_shared4<4096>(v8, v7, v7, v7, v7);
   barrier();
+  await_earlier();
+  admit_next();
   const u32 warp = thread >> 5;
   const u32 unit = blockIdx.x * 4 + warp;
   const u32 index = unit / kv_heads;
   const u32 kv_head = unit % kv_heads;
-  u32 v14, v15;
-  load2(v14, v15, jobs + u64(imin(index, job_count - 1)) * 8);
-  if (int(index) < int(job_count) && 0 <= int(v14)) {
+  u32 v9, v10;
+  load2(v9, v10, jobs + u64(imin(index, job_count - 1)) * 8);
+  if (int(index) < int(job_count) && 0 <= int(v9)) {
     char* exact_first = v2 + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = v3 + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* page = cold_first + u64(v15) * cold_stride;
+    char* page = cold_first + u64(v10) * cold_stride;
     if (blockIdx.y == 0) {
       // Keys.
-      char* page_2 = exact_first + u64(v14) * exact_stride;
-      const u64 v16 = u64(lane) * 16;
+      char* page_2 = exact_first + u64(v9) * exact_stride;
+      const u64 v11 = u64(lane) * 16;
       u32 key_bits0, key_bits1, key_bits2, key_bits3;
-      stream4(key_bits0, key_bits1, key_bits2, key_bits3, page + v16);
+      stream4(key_bits0, key_bits1, key_bits2, key_bits3, page + v11);
       const u32 key_bits4 = stream1<512>(page + u64(lane) * 4);
       const u32 g = lane >> 2;
       const u32 key_bits5 = stream1<1280>(page + u64(g) * 4);
-      const u32 v17 = load_shared1(((key_bits0 << 8) & 0x1f00) | column);
-      const u32 v18 = load_shared1(((key_bits0 << 3) & 0x1f00) | column);
-      float v19, v20;
-      unpack_f16(v19, v20, v17);
-      float v21, v22;
-      unpack_f16(v21, v22, v18);
-      const float v23 = as_float(key_bits5 << 16);
-      const float v24 = as_float(key_bits5 & 0xffff0000);
-      const float v25 = fminf(fmaxf(v20 * v23, -65504.0f), 65504.0f);
-      const float v26 = fminf(fmaxf(v22 * v23, -65504.0f), 65504.0f);
-      const u32 v27 = load_shared1(((key_bits0 >> 2) & 0x1f00) | column);
-      const u32 v28 = load_shared1(((key_bits0 >> 7) & 0x1f00) | column);
-      float v29, v30;
-      unpack_f16(v29, v30, v27);
-      float v31, v32;
-      unpack_f16(v31, v32, v28);
-      const float v33 = fminf(fmaxf(v30 * v23, -65504.0f), 65504.0f);
-      const float v34 = fminf(fmaxf(v32 * v23, -65504.0f), 65504.0f);
-      const u32 v35 = load_shared1(((key_bits0 >> 12) & 0x1f00) | column);
-      const u32 v36 = load_shared1(((key_bits0 >> 17) & 0x1f00) | column);
-      float v37, v38;
-      unpack_f16(v37, v38, v35);
-      float v39, v40;
-      unpack_f16(v39, v40, v36);
-      const float v41 = fminf(fmaxf(v38 * v23, -65504.0f), 65504.0f);
-      const float v42 = fminf(fmaxf(v40 * v23, -65504.0f), 65504.0f);
-      const u32 v43 = load_shared1((funnel_shr(key_bits0, key_bits1, 22) & 0x1f00) | column);
-      const u32 v44 = load_shared1(((key_bits1 << 5) & 0x1f00) | column);
-      float v45, v46;
-      unpack_f16(v45, v46, v43);
-      float v47, v48;
-      unpack_f16(v47, v48, v44);
-      const float v49 = fminf(fmaxf(v46 * v23, -65504.0f), 65504.0f);
-      const float v50 = fminf(fmaxf(v48 * v23, -65504.0f), 65504.0f);
-      const u32 v51 = load_shared1((key_bits1 & 0x1f00) | column);
-      const u32 v52 = load_shared1(((key_bits1 >> 5) & 0x1f00) | column);
-      float v53, v54;
-      unpack_f16(v53, v54, v51);
-      float v55, v56;
-      unpack_f16(v55, v56, v52);
-      const float v57 = fminf(fmaxf(v54 * v23, -65504.0f), 65504.0f);
-      const float v58 = fminf(fmaxf(v56 * v23, -65504.0f), 65504.0f);
-      const u32 v59 = load_shared1(((key_bits1 >> 10) & 0x1f00) | column);
-      const u32 v60 = load_shared1(((key_bits1 >> 15) & 0x1f00) | column);
-      float v61, v62;
-      unpack_f16(v61, v62, v59);
-      float v63, v64;
-      unpack_f16(v63, v64, v60);
-      const float v65 = fminf(fmaxf(v62 * v23, -65504.0f), 65504.0f);
-      const float v66 = fminf(fmaxf(v64 * v23, -65504.0f), 65504.0f);
-      const u32 v67 = load_shared1((funnel_shr(key_bits1, key_bits2, 20) & 0x1f00) | column);
-      const u32 v68 = load_shared1(((key_bits2 << 7) & 0x1f00) | column);
-      float v69, v70;
-      unpack_f16(v69, v70, v67);
-      float v71, v72;
-      unpack_f16(v71, v72, v68);
-      const float v73 = fminf(fmaxf(v70 * v23, -65504.0f), 65504.0f);
-      const float v74 = fminf(fmaxf(v72 * v23, -65504.0f), 65504.0f);
-      const u32 v75 = load_shared1(((key_bits2 << 2) & 0x1f00) | column);
-      const u32 v76 = load_shared1(((key_bits2 >> 3) & 0x1f00) | column);
-      float v77, v78;
-      unpack_f16(v77, v78, v75);
-      float v79, v80;
-      unpack_f16(v79, v80, v76);
-      const float v81 = fminf(fmaxf(v78 * v23, -65504.0f), 65504.0f);
-      const float v82 = fminf(fmaxf(v80 * v23, -65504.0f), 65504.0f);
-      const u32 v83 = load_shared1(((key_bits2 >> 8) & 0x1f00) | column);
-      const u32 v84 = load_shared1(((key_bits2 >> 13) & 0x1f00) | column);
-      float v85, v86;
-      unpack_f16(v85, v86, v83);
-      float v87, v88;
-      unpack_f16(v87, v88, v84);
-      const float v89 = fminf(fmaxf(v86 * v24, -65504.0f), 65504.0f);
-      const float v90 = fminf(fmaxf(v88 * v24, -65504.0f), 65504.0f);
-      const u32 v91 = load_shared1(((key_bits2 >> 18) & 0x1f00) | column);
-      const u32 v92 = load_shared1((funnel_shr(key_bits2, key_bits3, 23) & 0x1f00) | column);
-      float v93, v94;
-      unpack_f16(v93, v94, v91);
-      float v95, v96;
-      unpack_f16(v95, v96, v92);
-      const float v97 = fminf(fmaxf(v94 * v24, -65504.0f), 65504.0f);
-      const float v98 = fminf(fmaxf(v96 * v24, -65504.0f), 65504.0f);
-      const u32 v99 = load_shared1(((key_bits3 << 4) & 0x1f00) | column);
-      const u32 v100 = load_shared1(((key_bits3 >> 1) & 0x1f00) | column);
-      float v101, v102;
-      unpack_f16(v101, v102, v99);
-      float v103, v104;
-      unpack_f16(v103, v104, v100);
-      const float v105 = fminf(fmaxf(v102 * v24, -65504.0f), 65504.0f);
-      const float v106 = fminf(fmaxf(v104 * v24, -65504.0f), 65504.0f);
-      const u32 v107 = load_shared1(((key_bits3 >> 6) & 0x1f00) | column);
-      const u32 v108 = load_shared1(((key_bits3 >> 11) & 0x1f00) | column);
-      float v109, v110;
-      unpack_f16(v109, v110, v107);
-      float v111, v112;
-      unpack_f16(v111, v112, v108);
-      const float v113 = fminf(fmaxf(v110 * v24, -65504.0f), 65504.0f);
-      const float v114 = fminf(fmaxf(v112 * v24, -65504.0f), 65504.0f);
-      const u32 v115 = load_shared1(((key_bits3 >> 16) & 0x1f00) | column);
-      const u32 v116 = load_shared1((funnel_shr(key_bits3, key_bits4, 21) & 0x1f00) | column);
-      float v117, v118;
-      unpack_f16(v117, v118, v115);
-      float v119, v120;
-      unpack_f16(v119, v120, v116);
-      const float v121 = fminf(fmaxf(v118 * v24, -65504.0f), 65504.0f);
-      const float v122 = fminf(fmaxf(v120 * v24, -65504.0f), 65504.0f);
-      const u32 v123 = load_shared1(((key_bits4 << 6) & 0x1f00) | column);
-      const u32 v124 = load_shared1(((key_bits4 << 1) & 0x1f00) | column);
-      float v125, v126;
-      unpack_f16(v125, v126, v123);
-      float v127, v128;
-      unpack_f16(v127, v128, v124);
-      const float v129 = fminf(fmaxf(v126 * v24, -65504.0f), 65504.0f);
-      const float v130 = fminf(fmaxf(v128 * v24, -65504.0f), 65504.0f);
-      const u32 v131 = load_shared1(((key_bits4 >> 4) & 0x1f00) | column);
-      const u32 v132 = load_shared1(((key_bits4 >> 9) & 0x1f00) | column);
-      float v133, v134;
-      unpack_f16(v133, v134, v131);
-      float v135, v136;
-      unpack_f16(v135, v136, v132);
-      const float v137 = fminf(fmaxf(v134 * v24, -65504.0f), 65504.0f);
-      const float v138 = fminf(fmaxf(v136 * v24, -65504.0f), 65504.0f);
-      const u32 v139 = load_shared1(((key_bits4 >> 14) & 0x1f00) | column);
-      const u32 v140 = load_shared1(((key_bits4 >> 19) & 0x1f00) | column);
-      float v141, v142;
-      unpack_f16(v141, v142, v139);
-      float v143, v144;
-      unpack_f16(v143, v144, v140);
-      const float v145 = fminf(fmaxf(v142 * v24, -65504.0f), 65504.0f);
-      const float v146 = fminf(fmaxf(v144 * v24, -65504.0f), 65504.0f);
-      char* v147 = page_2 + v16;
-      store4(v147, pack_f16(fminf(fmaxf(v19 * v23, -65504.0f), 65504.0f), v25),
-          pack_f16(fminf(fmaxf(v21 * v23, -65504.0f), 65504.0f), v26),
-          pack_f16(fminf(fmaxf(v29 * v23, -65504.0f), 65504.0f), v33),
-          pack_f16(fminf(fmaxf(v31 * v23, -65504.0f), 65504.0f), v34));
-      store4<512>(v147, pack_f16(fminf(fmaxf(v37 * v23, -65504.0f), 65504.0f), v41),
-          pack_f16(fminf(fmaxf(v39 * v23, -65504.0f), 65504.0f), v42),
-          pack_f16(fminf(fmaxf(v45 * v23, -65504.0f), 65504.0f), v49),
-          pack_f16(fminf(fmaxf(v47 * v23, -65504.0f), 65504.0f), v50));
-      store4<1024>(v147, pack_f16(fminf(fmaxf(v53 * v23, -65504.0f), 65504.0f), v57),
-          pack_f16(fminf(fmaxf(v55 * v23, -65504.0f), 65504.0f), v58),
-          pack_f16(fminf(fmaxf(v61 * v23, -65504.0f), 65504.0f), v65),
-          pack_f16(fminf(fmaxf(v63 * v23, -65504.0f), 65504.0f), v66));
-      store4<1536>(v147, pack_f16(fminf(fmaxf(v69 * v23, -65504.0f), 65504.0f), v73),
-          pack_f16(fminf(fmaxf(v71 * v23, -65504.0f), 65504.0f), v74),
-          pack_f16(fminf(fmaxf(v77 * v23, -65504.0f), 65504.0f), v81),
-          pack_f16(fminf(fmaxf(v79 * v23, -65504.0f), 65504.0f), v82));
-      store4<2048>(v147, pack_f16(fminf(fmaxf(v85 * v24, -65504.0f), 65504.0f), v89),
-          pack_f16(fminf(fmaxf(v87 * v24, -65504.0f), 65504.0f), v90),
-          pack_f16(fminf(fmaxf(v93 * v24, -65504.0f), 65504.0f), v97),
-          pack_f16(fminf(fmaxf(v95 * v24, -65504.0f), 65504.0f), v98));
-      store4<2560>(v147, pack_f16(fminf(fmaxf(v101 * v24, -65504.0f), 65504.0f), v105),
-          pack_f16(fminf(fmaxf(v103 * v24, -65504.0f), 65504.0f), v106),
-          pack_f16(fminf(fmaxf(v109 * v24, -65504.0f), 65504.0f), v113),
-          pack_f16(fminf(fmaxf(v111 * v24, -65504.0f), 65504.0f), v114));
-      store4<3072>(v147, pack_f16(fminf(fmaxf(v117 * v24, -65504.0f), 65504.0f), v121),
-          pack_f16(fminf(fmaxf(v119 * v24, -65504.0f), 65504.0f), v122),
-          pack_f16(fminf(fmaxf(v125 * v24, -65504.0f), 65504.0f), v129),
-          pack_f16(fminf(fmaxf(v127 * v24, -65504.0f), 65504.0f), v130));
-      store4<3584>(v147, pack_f16(fminf(fmaxf(v133 * v24, -65504.0f), 65504.0f), v137),
-          pack_f16(fminf(fmaxf(v135 * v24, -65504.0f), 65504.0f), v138),
-          pack_f16(fminf(fmaxf(v141 * v24, -65504.0f), 65504.0f), v145),
-          pack_f16(fminf(fmaxf(v143 * v24, -65504.0f), 65504.0f), v146));
+      const u32 v12 = load_shared1(((key_bits0 << 8) & 0x1f00) | column);
+      const u32 v13 = load_shared1(((key_bits0 << 3) & 0x1f00) | column);
+      const u32 v14 = key_bits5 << 16;
+      const u32 v15 = key_bits5 & 0xffff0000;
+      const u32 v16 = v14 & 0x7f800000;
+      const u32 v17 = v16 - imin(imax(v16, 0x38800000u), 0x47000000u);
+      const float v18 = as_float(imin(v17, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v18, v18);
+      const float v19 = as_float(v14 - v17);
+      const u32 scale = pack_f16(v19, v19);
+      const u32 v20 = load_shared1(((key_bits0 >> 2) & 0x1f00) | column);
+      const u32 v21 = load_shared1(((key_bits0 >> 7) & 0x1f00) | column);
+      const u32 v22 = load_shared1(((key_bits0 >> 12) & 0x1f00) | column);
+      const u32 v23 = load_shared1(((key_bits0 >> 17) & 0x1f00) | column);
+      const u32 v24 = load_shared1((funnel_shr(key_bits0, key_bits1, 22) & 0x1f00) | column);
+      const u32 v25 = load_shared1(((key_bits1 << 5) & 0x1f00) | column);
+      const u32 v26 = load_shared1((key_bits1 & 0x1f00) | column);
+      const u32 v27 = load_shared1(((key_bits1 >> 5) & 0x1f00) | column);
+      const u32 v28 = load_shared1(((key_bits1 >> 10) & 0x1f00) | column);
+      const u32 v29 = load_shared1(((key_bits1 >> 15) & 0x1f00) | column);
+      const u32 v30 = load_shared1((funnel_shr(key_bits1, key_bits2, 20) & 0x1f00) | column);
+      const u32 v31 = load_shared1(((key_bits2 << 7) & 0x1f00) | column);
+      const u32 v32 = load_shared1(((key_bits2 << 2) & 0x1f00) | column);
+      const u32 v33 = load_shared1(((key_bits2 >> 3) & 0x1f00) | column);
+      const u32 v34 = load_shared1(((key_bits2 >> 8) & 0x1f00) | column);
+      const u32 v35 = load_shared1(((key_bits2 >> 13) & 0x1f00) | column);
+      const u32 v36 = v15 & 0x7f800000;
+      const u32 v37 = v36 - imin(imax(v36, 0x38800000u), 0x47000000u);
+      const float v38 = as_float(imin(v37, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v38, v38);
+      const float v39 = as_float(v15 - v37);
+      const u32 scale_2 = pack_f16(v39, v39);
+      const u32 v40 = load_shared1(((key_bits2 >> 18) & 0x1f00) | column);
+      const u32 v41 = load_shared1((funnel_shr(key_bits2, key_bits3, 23) & 0x1f00) | column);
+      const u32 v42 = load_shared1(((key_bits3 << 4) & 0x1f00) | column);
+      const u32 v43 = load_shared1(((key_bits3 >> 1) & 0x1f00) | column);
+      const u32 v44 = load_shared1(((key_bits3 >> 6) & 0x1f00) | column);
+      const u32 v45 = load_shared1(((key_bits3 >> 11) & 0x1f00) | column);
+      const u32 v46 = load_shared1(((key_bits3 >> 16) & 0x1f00) | column);
+      const u32 v47 = load_shared1((funnel_shr(key_bits3, key_bits4, 21) & 0x1f00) | column);
+      const u32 v48 = load_shared1(((key_bits4 << 6) & 0x1f00) | column);
+      const u32 v49 = load_shared1(((key_bits4 << 1) & 0x1f00) | column);
+      const u32 v50 = load_shared1(((key_bits4 >> 4) & 0x1f00) | column);
+      const u32 v51 = load_shared1(((key_bits4 >> 9) & 0x1f00) | column);
+      const u32 v52 = load_shared1(((key_bits4 >> 14) & 0x1f00) | column);
+      const u32 v53 = load_shared1(((key_bits4 >> 19) & 0x1f00) | column);
+      char* v54 = page_2 + v11;
+      store4(v54, finite_f16(fma_f16(fma_f16(v12, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v13, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v20, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v21, power, 0), scale, 0)));
+      store4<512>(v54, finite_f16(fma_f16(fma_f16(v22, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v23, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v24, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v25, power, 0), scale, 0)));
+      store4<1024>(v54, finite_f16(fma_f16(fma_f16(v26, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v27, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v28, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v29, power, 0), scale, 0)));
+      store4<1536>(v54, finite_f16(fma_f16(fma_f16(v30, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v31, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v32, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v33, power, 0), scale, 0)));
+      store4<2048>(v54, finite_f16(fma_f16(fma_f16(v34, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v35, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v40, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v41, power_2, 0), scale_2, 0)));
+      store4<2560>(v54, finite_f16(fma_f16(fma_f16(v42, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v43, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v44, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v45, power_2, 0), scale_2, 0)));
+      store4<3072>(v54, finite_f16(fma_f16(fma_f16(v46, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v47, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v48, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v49, power_2, 0), scale_2, 0)));
+      store4<3584>(v54, finite_f16(fma_f16(fma_f16(v50, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v51, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v52, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v53, power_2, 0), scale_2, 0)));
     } else {
       // Values.
-      char* page_2 = exact_first + u64(v14) * exact_stride;
-      const u64 v148 = u64(lane) * 16;
+      char* page_2 = exact_first + u64(v9) * exact_stride;
+      const u64 v55 = u64(lane) * 16;
       u32 value_bits0, value_bits1, value_bits2, value_bits3;
-      stream4<640>(value_bits0, value_bits1, value_bits2, value_bits3, page + v148);
+      stream4<640>(value_bits0, value_bits1, value_bits2, value_bits3, page + v55);
       const u32 value_bits4 = stream1<1152>(page + u64(lane) * 4);
       const u32 g = lane >> 2;
       const u32 value_bits5 = stream1<1312>(page + u64(g) * 4);
-      const u32 v149 = load_shared1<128>(((value_bits0 << 8) & 0x1f00) | column);
-      const u32 v150 = load_shared1<128>(((value_bits0 << 3) & 0x1f00) | column);
+      const u32 v56 = load_shared1(((value_bits0 << 8) & 0x1f00) | column);
+      const u32 v57 = load_shared1(((value_bits0 << 3) & 0x1f00) | column);
       const u32 t = lane & 3;
-      const u32 v151 = t * 2;
-      const u32 v152 = shfl(value_bits5, (v151 & 7) * 4);
-      const float v153 = as_float(v152 << 16);
-      const float v154 = as_float(v152 & 0xffff0000);
-      const float v155 = fminf(fmaxf(as_float(v149 << 16) * v153, -65504.0f), 65504.0f);
-      const float v156 = fmaxf(as_float(v149 & 0xffff0000) * v153, -65504.0f);
-      const float v157 = fminf(fmaxf(as_float(v150 << 16) * v153, -65504.0f), 65504.0f);
-      const float v158 = fmaxf(as_float(v150 & 0xffff0000) * v153, -65504.0f);
-      const u32 v159 = load_shared1<128>(((value_bits0 >> 2) & 0x1f00) | column);
-      const u32 v160 = load_shared1<128>(((value_bits0 >> 7) & 0x1f00) | column);
-      const u32 v161 = shfl(value_bits5, ((v151 + 1) & 7) * 4);
-      const float v162 = as_float(v161 << 16);
-      const float v163 = as_float(v161 & 0xffff0000);
-      const float v164 = fminf(fmaxf(as_float(v159 << 16) * v162, -65504.0f), 65504.0f);
-      const float v165 = fmaxf(as_float(v159 & 0xffff0000) * v162, -65504.0f);
-      const float v166 = fminf(fmaxf(as_float(v160 << 16) * v162, -65504.0f), 65504.0f);
-      const float v167 = fmaxf(as_float(v160 & 0xffff0000) * v162, -65504.0f);
-      const u32 v168 = load_shared1<128>(((value_bits0 >> 12) & 0x1f00) | column);
-      const u32 v169 = load_shared1<128>(((value_bits0 >> 17) & 0x1f00) | column);
-      const float v170 = fminf(fmaxf(as_float(v168 << 16) * v153, -65504.0f), 65504.0f);
-      const float v171 = fmaxf(as_float(v168 & 0xffff0000) * v153, -65504.0f);
-      const float v172 = fminf(fmaxf(as_float(v169 << 16) * v153, -65504.0f), 65504.0f);
-      const float v173 = fmaxf(as_float(v169 & 0xffff0000) * v153, -65504.0f);
-      const u32 v174 = load_shared1<128>((funnel_shr(value_bits0, value_bits1, 22) & 0x1f00) | column);
-      const u32 v175 = load_shared1<128>(((value_bits1 << 5) & 0x1f00) | column);
-      const float v176 = fminf(fmaxf(as_float(v174 << 16) * v162, -65504.0f), 65504.0f);
-      const float v177 = fmaxf(as_float(v174 & 0xffff0000) * v162, -65504.0f);
-      const float v178 = fminf(fmaxf(as_float(v175 << 16) * v162, -65504.0f), 65504.0f);
-      const float v179 = fmaxf(as_float(v175 & 0xffff0000) * v162, -65504.0f);
-      const u32 v180 = load_shared1<128>((value_bits1 & 0x1f00) | column);
-      const u32 v181 = load_shared1<128>(((value_bits1 >> 5) & 0x1f00) | column);
-      const float v182 = fminf(fmaxf(as_float(v180 << 16) * v153, -65504.0f), 65504.0f);
-      const float v183 = fmaxf(as_float(v180 & 0xffff0000) * v153, -65504.0f);
-      const float v184 = fminf(fmaxf(as_float(v181 << 16) * v153, -65504.0f), 65504.0f);
-      const float v185 = fmaxf(as_float(v181 & 0xffff0000) * v153, -65504.0f);
-      const u32 v186 = load_shared1<128>(((value_bits1 >> 10) & 0x1f00) | column);
-      const u32 v187 = load_shared1<128>(((value_bits1 >> 15) & 0x1f00) | column);
-      const float v188 = fminf(fmaxf(as_float(v186 << 16) * v162, -65504.0f), 65504.0f);
-      const float v189 = fmaxf(as_float(v186 & 0xffff0000) * v162, -65504.0f);
-      const float v190 = fminf(fmaxf(as_float(v187 << 16) * v162, -65504.0f), 65504.0f);
-      const float v191 = fmaxf(as_float(v187 & 0xffff0000) * v162, -65504.0f);
-      const u32 v192 = load_shared1<128>((funnel_shr(value_bits1, value_bits2, 20) & 0x1f00) | column);
-      const u32 v193 = load_shared1<128>(((value_bits2 << 7) & 0x1f00) | column);
-      const float v194 = fminf(fmaxf(as_float(v192 << 16) * v153, -65504.0f), 65504.0f);
-      const float v195 = fmaxf(as_float(v192 & 0xffff0000) * v153, -65504.0f);
-      const float v196 = fminf(fmaxf(as_float(v193 << 16) * v153, -65504.0f), 65504.0f);
-      const float v197 = fmaxf(as_float(v193 & 0xffff0000) * v153, -65504.0f);
-      const u32 v198 = load_shared1<128>(((value_bits2 << 2) & 0x1f00) | column);
-      const u32 v199 = load_shared1<128>(((value_bits2 >> 3) & 0x1f00) | column);
-      const float v200 = fminf(fmaxf(as_float(v198 << 16) * v162, -65504.0f), 65504.0f);
-      const float v201 = fmaxf(as_float(v198 & 0xffff0000) * v162, -65504.0f);
-      const float v202 = fminf(fmaxf(as_float(v199 << 16) * v162, -65504.0f), 65504.0f);
-      const float v203 = fmaxf(as_float(v199 & 0xffff0000) * v162, -65504.0f);
-      const u32 v204 = load_shared1<128>(((value_bits2 >> 8) & 0x1f00) | column);
-      const u32 v205 = load_shared1<128>(((value_bits2 >> 13) & 0x1f00) | column);
-      const float v206 = fminf(fmaxf(as_float(v204 << 16) * v154, -65504.0f), 65504.0f);
-      const float v207 = fmaxf(as_float(v204 & 0xffff0000) * v154, -65504.0f);
-      const float v208 = fminf(fmaxf(as_float(v205 << 16) * v154, -65504.0f), 65504.0f);
-      const float v209 = fmaxf(as_float(v205 & 0xffff0000) * v154, -65504.0f);
-      const u32 v210 = load_shared1<128>(((value_bits2 >> 18) & 0x1f00) | column);
-      const u32 v211 = load_shared1<128>((funnel_shr(value_bits2, value_bits3, 23) & 0x1f00) | column);
-      const float v212 = fminf(fmaxf(as_float(v210 << 16) * v163, -65504.0f), 65504.0f);
-      const float v213 = fmaxf(as_float(v210 & 0xffff0000) * v163, -65504.0f);
-      const float v214 = fminf(fmaxf(as_float(v211 << 16) * v163, -65504.0f), 65504.0f);
-      const float v215 = fmaxf(as_float(v211 & 0xffff0000) * v163, -65504.0f);
-      const u32 v216 = load_shared1<128>(((value_bits3 << 4) & 0x1f00) | column);
-      const u32 v217 = load_shared1<128>(((value_bits3 >> 1) & 0x1f00) | column);
-      const float v218 = fminf(fmaxf(as_float(v216 << 16) * v154, -65504.0f), 65504.0f);
-      const float v219 = fmaxf(as_float(v216 & 0xffff0000) * v154, -65504.0f);
-      const float v220 = fminf(fmaxf(as_float(v217 << 16) * v154, -65504.0f), 65504.0f);
-      const float v221 = fmaxf(as_float(v217 & 0xffff0000) * v154, -65504.0f);
-      const u32 v222 = load_shared1<128>(((value_bits3 >> 6) & 0x1f00) | column);
-      const u32 v223 = load_shared1<128>(((value_bits3 >> 11) & 0x1f00) | column);
-      const float v224 = fminf(fmaxf(as_float(v222 << 16) * v163, -65504.0f), 65504.0f);
-      const float v225 = fmaxf(as_float(v222 & 0xffff0000) * v163, -65504.0f);
-      const float v226 = fminf(fmaxf(as_float(v223 << 16) * v163, -65504.0f), 65504.0f);
-      const float v227 = fmaxf(as_float(v223 & 0xffff0000) * v163, -65504.0f);
-      const u32 v228 = load_shared1<128>(((value_bits3 >> 16) & 0x1f00) | column);
-      const u32 v229 = load_shared1<128>((funnel_shr(value_bits3, value_bits4, 21) & 0x1f00) | column);
-      const float v230 = fminf(fmaxf(as_float(v228 << 16) * v154, -65504.0f), 65504.0f);
-      const float v231 = fmaxf(as_float(v228 & 0xffff0000) * v154, -65504.0f);
-      const float v232 = fminf(fmaxf(as_float(v229 << 16) * v154, -65504.0f), 65504.0f);
-      const float v233 = fmaxf(as_float(v229 & 0xffff0000) * v154, -65504.0f);
-      const u32 v234 = load_shared1<128>(((value_bits4 << 6) & 0x1f00) | column);
-      const u32 v235 = load_shared1<128>(((value_bits4 << 1) & 0x1f00) | column);
-      const float v236 = fminf(fmaxf(as_float(v234 << 16) * v163, -65504.0f), 65504.0f);
-      const float v237 = fmaxf(as_float(v234 & 0xffff0000) * v163, -65504.0f);
-      const float v238 = fminf(fmaxf(as_float(v235 << 16) * v163, -65504.0f), 65504.0f);
-      const float v239 = fmaxf(as_float(v235 & 0xffff0000) * v163, -65504.0f);
-      const u32 v240 = load_shared1<128>(((value_bits4 >> 4) & 0x1f00) | column);
-      const u32 v241 = load_shared1<128>(((value_bits4 >> 9) & 0x1f00) | column);
-      const float v242 = fminf(fmaxf(as_float(v240 << 16) * v154, -65504.0f), 65504.0f);
-      const float v243 = fmaxf(as_float(v240 & 0xffff0000) * v154, -65504.0f);
-      const float v244 = fminf(fmaxf(as_float(v241 << 16) * v154, -65504.0f), 65504.0f);
-      const float v245 = fmaxf(as_float(v241 & 0xffff0000) * v154, -65504.0f);
-      const u32 v246 = load_shared1<128>(((value_bits4 >> 14) & 0x1f00) | column);
-      const u32 v247 = load_shared1<128>(((value_bits4 >> 19) & 0x1f00) | column);
-      const float v248 = fminf(fmaxf(as_float(v246 << 16) * v163, -65504.0f), 65504.0f);
-      const float v249 = fmaxf(as_float(v246 & 0xffff0000) * v163, -65504.0f);
-      const float v250 = fminf(fmaxf(as_float(v247 << 16) * v163, -65504.0f), 65504.0f);
-      const float v251 = fmaxf(as_float(v247 & 0xffff0000) * v163, -65504.0f);
-      char* v252 = page_2 + v148;
-      store4<4096>(v252, pack_f16(v155, fminf(v156, 65504.0f)), pack_f16(v157, fminf(v158, 65504.0f)),
-          pack_f16(v164, fminf(v165, 65504.0f)), pack_f16(v166, fminf(v167, 65504.0f)));
-      store4<4608>(v252, pack_f16(v170, fminf(v171, 65504.0f)), pack_f16(v172, fminf(v173, 65504.0f)),
-          pack_f16(v176, fminf(v177, 65504.0f)), pack_f16(v178, fminf(v179, 65504.0f)));
-      store4<5120>(v252, pack_f16(v182, fminf(v183, 65504.0f)), pack_f16(v184, fminf(v185, 65504.0f)),
-          pack_f16(v188, fminf(v189, 65504.0f)), pack_f16(v190, fminf(v191, 65504.0f)));
-      store4<5632>(v252, pack_f16(v194, fminf(v195, 65504.0f)), pack_f16(v196, fminf(v197, 65504.0f)),
-          pack_f16(v200, fminf(v201, 65504.0f)), pack_f16(v202, fminf(v203, 65504.0f)));
-      store4<6144>(v252, pack_f16(v206, fminf(v207, 65504.0f)), pack_f16(v208, fminf(v209, 65504.0f)),
-          pack_f16(v212, fminf(v213, 65504.0f)), pack_f16(v214, fminf(v215, 65504.0f)));
-      store4<6656>(v252, pack_f16(v218, fminf(v219, 65504.0f)), pack_f16(v220, fminf(v221, 65504.0f)),
-          pack_f16(v224, fminf(v225, 65504.0f)), pack_f16(v226, fminf(v227, 65504.0f)));
-      store4<7168>(v252, pack_f16(v230, fminf(v231, 65504.0f)), pack_f16(v232, fminf(v233, 65504.0f)),
-          pack_f16(v236, fminf(v237, 65504.0f)), pack_f16(v238, fminf(v239, 65504.0f)));
-      store4<7680>(v252, pack_f16(v242, fminf(v243, 65504.0f)), pack_f16(v244, fminf(v245, 65504.0f)),
-          pack_f16(v248, fminf(v249, 65504.0f)), pack_f16(v250, fminf(v251, 65504.0f)));
+      const u32 v58 = t * 2;
+      const u32 v59 = shfl(value_bits5, (v58 & 7) * 4);
+      const u32 v60 = v59 << 16;
+      const u32 v61 = v59 & 0xffff0000;
+      const u32 v62 = v60 & 0x7f800000;
+      const u32 v63 = v62 - imin(imax(v62, 0x38800000u), 0x47000000u);
+      const float v64 = as_float(imin(v63, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v64, v64);
+      const float v65 = as_float(v60 - v63);
+      const u32 scale = pack_f16(v65, v65);
+      const u32 v66 = load_shared1(((value_bits0 >> 2) & 0x1f00) | column);
+      const u32 v67 = load_shared1(((value_bits0 >> 7) & 0x1f00) | column);
+      const u32 v68 = shfl(value_bits5, ((v58 + 1) & 7) * 4);
+      const u32 v69 = v68 << 16;
+      const u32 v70 = v68 & 0xffff0000;
+      const u32 v71 = v69 & 0x7f800000;
+      const u32 v72 = v71 - imin(imax(v71, 0x38800000u), 0x47000000u);
+      const float v73 = as_float(imin(v72, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v73, v73);
+      const float v74 = as_float(v69 - v72);
+      const u32 scale_2 = pack_f16(v74, v74);
+      const u32 v75 = load_shared1(((value_bits0 >> 12) & 0x1f00) | column);
+      const u32 v76 = load_shared1(((value_bits0 >> 17) & 0x1f00) | column);
+      const u32 v77 = load_shared1((funnel_shr(value_bits0, value_bits1, 22) & 0x1f00) | column);
+      const u32 v78 = load_shared1(((value_bits1 << 5) & 0x1f00) | column);
+      const u32 v79 = load_shared1((value_bits1 & 0x1f00) | column);
+      const u32 v80 = load_shared1(((value_bits1 >> 5) & 0x1f00) | column);
+      const u32 v81 = load_shared1(((value_bits1 >> 10) & 0x1f00) | column);
+      const u32 v82 = load_shared1(((value_bits1 >> 15) & 0x1f00) | column);
+      const u32 v83 = load_shared1((funnel_shr(value_bits1, value_bits2, 20) & 0x1f00) | column);
+      const u32 v84 = load_shared1(((value_bits2 << 7) & 0x1f00) | column);
+      const u32 v85 = load_shared1(((value_bits2 << 2) & 0x1f00) | column);
+      const u32 v86 = load_shared1(((value_bits2 >> 3) & 0x1f00) | column);
+      const u32 v87 = load_shared1(((value_bits2 >> 8) & 0x1f00) | column);
+      const u32 v88 = load_shared1(((value_bits2 >> 13) & 0x1f00) | column);
+      const u32 v89 = v61 & 0x7f800000;
+      const u32 v90 = v89 - imin(imax(v89, 0x38800000u), 0x47000000u);
+      const float v91 = as_float(imin(v90, 0x7800000u) + 0x3f800000u);
+      const u32 power_3 = pack_f16(v91, v91);
+      const float v92 = as_float(v61 - v90);
+      const u32 scale_3 = pack_f16(v92, v92);
+      const u32 v93 = load_shared1(((value_bits2 >> 18) & 0x1f00) | column);
+      const u32 v94 = load_shared1((funnel_shr(value_bits2, value_bits3, 23) & 0x1f00) | column);
+      const u32 v95 = v70 & 0x7f800000;
+      const u32 v96 = v95 - imin(imax(v95, 0x38800000u), 0x47000000u);
+      const float v97 = as_float(imin(v96, 0x7800000u) + 0x3f800000u);
+      const u32 power_4 = pack_f16(v97, v97);
+      const float v98 = as_float(v70 - v96);
+      const u32 scale_4 = pack_f16(v98, v98);
+      const u32 v99 = load_shared1(((value_bits3 << 4) & 0x1f00) | column);
+      const u32 v100 = load_shared1(((value_bits3 >> 1) & 0x1f00) | column);
+      const u32 v101 = load_shared1(((value_bits3 >> 6) & 0x1f00) | column);
+      const u32 v102 = load_shared1(((value_bits3 >> 11) & 0x1f00) | column);
+      const u32 v103 = load_shared1(((value_bits3 >> 16) & 0x1f00) | column);
+      const u32 v104 = load_shared1((funnel_shr(value_bits3, value_bits4, 21) & 0x1f00) | column);
+      const u32 v105 = load_shared1(((value_bits4 << 6) & 0x1f00) | column);
+      const u32 v106 = load_shared1(((value_bits4 << 1) & 0x1f00) | column);
+      const u32 v107 = load_shared1(((value_bits4 >> 4) & 0x1f00) | column);
+      const u32 v108 = load_shared1(((value_bits4 >> 9) & 0x1f00) | column);
+      const u32 v109 = load_shared1(((value_bits4 >> 14) & 0x1f00) | column);
+      const u32 v110 = load_shared1(((value_bits4 >> 19) & 0x1f00) | column);
+      char* v111 = page_2 + v55;
+      store4<4096>(v111, finite_f16(fma_f16(fma_f16(v56, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v57, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v66, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v67, power_2, 0), scale_2, 0)));
+      store4<4608>(v111, finite_f16(fma_f16(fma_f16(v75, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v76, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v77, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v78, power_2, 0), scale_2, 0)));
+      store4<5120>(v111, finite_f16(fma_f16(fma_f16(v79, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v80, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v81, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v82, power_2, 0), scale_2, 0)));
+      store4<5632>(v111, finite_f16(fma_f16(fma_f16(v83, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v84, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v85, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v86, power_2, 0), scale_2, 0)));
+      store4<6144>(v111, finite_f16(fma_f16(fma_f16(v87, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v88, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v93, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v94, power_4, 0), scale_4, 0)));
+      store4<6656>(v111, finite_f16(fma_f16(fma_f16(v99, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v100, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v101, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v102, power_4, 0), scale_4, 0)));
+      store4<7168>(v111, finite_f16(fma_f16(fma_f16(v103, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v104, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v105, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v106, power_4, 0), scale_4, 0)));
+      store4<7680>(v111, finite_f16(fma_f16(fma_f16(v107, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v108, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v109, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v110, power_4, 0), scale_4, 0)));
     }
   }
 }

@@ -11,6 +11,8 @@ extern __shared__ __align__(16) char shared_memory[];
 
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
+KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
+
 KERF_OP u32 funnel_shr(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("shf.r.clamp.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
@@ -27,10 +29,18 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP void unpack_f16(float& d0, float& d1, u32 x0) {
-  asm("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi; }"
-      : "=f"(d0), "=f"(d1)
+KERF_OP u32 finite_f16(u32 x0) {
+  u32 d0;
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
       : "r"(x0));
+  return d0;
+}
+
+KERF_OP u32 fma_f16(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
 }
 
 KERF_OP u32 shfl(u32 x0, u32 x1) {
@@ -40,6 +50,9 @@ KERF_OP u32 shfl(u32 x0, u32 x1) {
 }
 
 KERF_OP void barrier() { __syncthreads(); }
+
+template <int Imm = 0>
+KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
 template <int Imm = 0>
 KERF_OP void load2(u32& x, u32& y, char* address) {
@@ -78,36 +91,31 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
-static __device__ const __align__(16) u32 codebooks_table[256] = {
-  0x35a8c148, 0x35a8c148, 0x3eb5c029, 0x3eb5c029, 0xb9a8c108, 0xb9a8c108, 0xbf35c021, 0xbf35c021, 0x3db0c088,
-  0x3db0c088, 0x3fb6c011, 0x3fb6c011, 0xbe08c008, 0xbe08c008, 0xbfc1c001, 0xbfc1c001, 0xb068bf98, 0xb068bf98,
-  0xbe0dbff3, 0xbe0dbff3, 0x3970bf60, 0x3970bf60, 0x3f2ebfec, 0x3f2ebfec, 0xba30be68, 0xba30be68, 0xbf46bfcd,
-  0xbf46bfcd, 0x4050bdf8, 0x4050bdf8, 0x400abfbf, 0x400abfbf, 0x32f0bdb0, 0x32f0bdb0, 0x3e5ebfb6, 0x3e5ebfb6,
-  0xc058bd98, 0xc058bd98, 0xc00bbfb3, 0xc00bbfb3, 0x3d40bd80, 0x3d40bd80, 0x3fa8bfb0, 0x3fa8bfb0, 0xb490bce8,
-  0xb490bce8, 0xbe92bf9d, 0xbe92bf9d, 0x39b0bcd0, 0x39b0bcd0, 0x3f36bf9a, 0x3f36bf9a, 0xbd28bcc0, 0xbd28bcc0,
-  0xbfa5bf98, 0xbfa5bf98, 0xb990bb70, 0xb990bb70, 0xbf32bf6e, 0xbf32bf6e, 0x30f8bb60, 0x30f8bb60, 0x3e1fbf6c,
-  0x3e1fbf6c, 0x3c58ba28, 0x3c58ba28, 0x3f8bbf45, 0x3f8bbf45, 0x3ed8b9f0, 0x3ed8b9f0, 0x3fdbbf3e, 0x3fdbbf3e,
-  0x38a0b9c8, 0x38a0b9c8, 0x3f14bf39, 0x3f14bf39, 0xbef0b968, 0xbef0b968, 0xbfdebf2d, 0xbfdebf2d, 0xb360b940,
-  0xb360b940, 0xbe6cbf28, 0xbe6cbf28, 0xbc38b8b8, 0xbc38b8b8, 0xbf87bf17, 0xbf87bf17, 0x4128b870, 0x4128b870,
-  0x4025bf0e, 0x4025bf0e, 0xc128b7b0, 0xc128b7b0, 0xc025bef6, 0xc025bef6, 0x3318b6c8, 0x3318b6c8, 0x3e63bed9,
-  0x3e63bed9, 0xb890b5c0, 0xb890b5c0, 0xbf12beb8, 0xbf12beb8, 0x39d0b4b8, 0x39d0b4b8, 0x3f3abe97, 0x3f3abe97,
-  0x3d08b448, 0x3d08b448, 0x3fa1be89, 0x3fa1be89, 0xbd80b268, 0xbd80b268, 0xbfb0be4d, 0xbfb0be4d, 0xafa0b0d0,
-  0xafa0b0d0, 0xbdf4be1a, 0xbdf4be1a, 0x3f88a9b0, 0x3f88a9b0, 0x3ff1bd36, 0x3ff1bd36, 0xbb18a530, 0xbb18a530,
-  0xbf63bca6, 0xbf63bca6, 0x35b02660, 0x35b02660, 0x3eb63ccc, 0x3eb63ccc, 0xbfb02c58, 0xbfb02c58, 0xbff63d8b,
-  0xbff63d8b, 0x3ac03110, 0x3ac03110, 0x3f583e22, 0x3f583e22, 0xb6e83130, 0xb6e83130, 0xbedd3e26, 0xbedd3e26,
-  0x3d6833c0, 0x3d6833c0, 0x3fad3e78, 0x3fad3e78, 0xbd403528, 0xbd403528, 0xbfa83ea5, 0xbfa83ea5, 0x24e83548,
-  0x24e83548, 0x3c9d3ea9, 0x3c9d3ea9, 0xba3837d0, 0xba3837d0, 0xbf473efa, 0xbf473efa, 0x412037d8, 0x412037d8,
-  0x40243efb, 0x40243efb, 0x38103800, 0x38103800, 0x3f023f00, 0x3f023f00, 0xc13838c0, 0xc13838c0, 0xc0273f18,
-  0xc0273f18, 0x3c383958, 0x3c383958, 0x3f873f2b, 0x3f873f2b, 0xb5303968, 0xb5303968, 0xbea63f2d, 0xbea63f2d,
-  0x3ee839a8, 0x3ee839a8, 0x3fdd3f35, 0x3fdd3f35, 0xbf183a58, 0xbf183a58, 0xbfe33f4b, 0xbfe33f4b, 0x30c03a80,
-  0x30c03a80, 0x3e183f50, 0x3e183f50, 0xbca83aa0, 0xbca83aa0, 0xbf953f54, 0xbf953f54, 0x39803c10, 0x39803c10,
-  0x3f303f82, 0x3f303f82, 0xb9a03c40, 0xb9a03c40, 0xbf343f88, 0xbf343f88, 0xb3103ce8, 0xb3103ce8, 0xbe623f9d,
-  0xbe623f9d, 0x3d283d08, 0x3d283d08, 0x3fa53fa1, 0x3fa53fa1, 0x34883d40, 0x34883d40, 0x3e913fa8, 0x3e913fa8,
-  0xbd183da8, 0xbd183da8, 0xbfa33fb5, 0xbfa33fb5, 0x40583db0, 0x40583db0, 0x400b3fb6, 0x400b3fb6, 0xc0403e48,
-  0xc0403e48, 0xc0083fc9, 0xc0083fc9, 0x3a083ec0, 0x3a083ec0, 0x3f413fd8, 0x3f413fd8, 0xb9203ed0, 0xb9203ed0,
-  0xbf243fda, 0xbf243fda, 0x28783f68, 0x28783f68, 0x3d0f3fed, 0x3d0f3fed, 0x3df84038, 0x3df84038, 0x3fbf4007,
-  0x3fbf4007, 0xbd604080, 0xbd604080, 0xbfac4010, 0xbfac4010, 0x38a84110, 0x38a84110, 0x3f154022, 0x3f154022,
-  0xb6a84120, 0xb6a84120, 0xbed54024, 0xbed54024,
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+static __device__ const __align__(16) u32 codebooks_table[64] = {
+  0x35a8c148, 0xb9a8c108, 0x3db0c088, 0xbe08c008, 0xb068bf98, 0x3970bf60, 0xba30be68, 0x4050bdf8, 0x32f0bdb0,
+  0xc058bd98, 0x3d40bd80, 0xb490bce8, 0x39b0bcd0, 0xbd28bcc0, 0xb990bb70, 0x30f8bb60, 0x3c58ba28, 0x3ed8b9f0,
+  0x38a0b9c8, 0xbef0b968, 0xb360b940, 0xbc38b8b8, 0x4128b870, 0xc128b7b0, 0x3318b6c8, 0xb890b5c0, 0x39d0b4b8,
+  0x3d08b448, 0xbd80b268, 0xafa0b0d0, 0x3f88a9b0, 0xbb18a530, 0x35b02660, 0xbfb02c58, 0x3ac03110, 0xb6e83130,
+  0x3d6833c0, 0xbd403528, 0x24e83548, 0xba3837d0, 0x412037d8, 0x38103800, 0xc13838c0, 0x3c383958, 0xb5303968,
+  0x3ee839a8, 0xbf183a58, 0x30c03a80, 0xbca83aa0, 0x39803c10, 0xb9a03c40, 0xb3103ce8, 0x3d283d08, 0x34883d40,
+  0xbd183da8, 0x40583db0, 0xc0403e48, 0x3a083ec0, 0xb9203ed0, 0x28783f68, 0x3df84038, 0xbd604080, 0x38a84110,
+  0xb6a84120,
 };
 
 // Expands cold pages into exact pages, for a later tier to encode. One KV head's page takes page_warps warps, and a
@@ -145,348 +153,223 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d128_vq3_vq3_p16(
 
   // Copy each codebook entry into every bank of shared memory.
   char* v4 = table_addr(codebooks_table);
-  u32 v5, v6;
-  load2(v5, v6, v4 + u64(thread >> 3) * 8);
-  u32 v7, v8;
-  load2(v7, v8, v4 + u64((thread + 128) >> 3) * 8);
-  u32 v9, v10;
-  load2(v9, v10, v4 + u64((thread + 256) >> 3) * 8);
-  u32 v11, v12;
-  load2(v11, v12, v4 + u64((thread + 384) >> 3) * 8);
-  u32 v13, v14;
-  load2(v13, v14, v4 + u64((thread + 512) >> 3) * 8);
-  u32 v15, v16;
-  load2(v15, v16, v4 + u64((thread + 640) >> 3) * 8);
-  u32 v17, v18;
-  load2(v17, v18, v4 + u64((thread + 768) >> 3) * 8);
-  u32 v19, v20;
-  load2(v19, v20, v4 + u64((thread + 896) >> 3) * 8);
-  const u32 v21 = thread * 16;
-  store_shared4(v21, v5, v6, v5, v6);
-  store_shared4<2048>(v21, v7, v8, v7, v8);
-  store_shared4<4096>(v21, v9, v10, v9, v10);
-  store_shared4<6144>(v21, v11, v12, v11, v12);
-  store_shared4<8192>(v21, v13, v14, v13, v14);
-  store_shared4<10240>(v21, v15, v16, v15, v16);
-  store_shared4<12288>(v21, v17, v18, v17, v18);
-  store_shared4<14336>(v21, v19, v20, v19, v20);
+  const u32 v5 = thread >> 3;
+  const u32 v6 = load1(v4 + u64(v5) * 4);
+  const u32 v7 = load1(v4 + u64((thread + 128) >> 3) * 4);
+  const u32 v8 = load1(v4 + u64((thread + 256) >> 3) * 4);
+  const u32 v9 = load1(v4 + u64((thread + 384) >> 3) * 4);
+  const u32 v10 = v5 * 256 + (thread & 7) * 16;
+  store_shared4(v10, v6, v6, v6, v6);
+  store_shared4<4096>(v10, v7, v7, v7, v7);
+  store_shared4<8192>(v10, v8, v8, v8, v8);
+  store_shared4<12288>(v10, v9, v9, v9, v9);
   barrier();
+  await_earlier();
+  admit_next();
   const u32 warp = thread >> 5;
   const u32 unit = blockIdx.x * 4 + warp;
   const u32 index = unit / kv_heads;
   const u32 kv_head = unit % kv_heads;
-  u32 v22, v23;
-  load2(v22, v23, jobs + u64(imin(index, job_count - 1)) * 8);
-  if (int(index) < int(job_count) && 0 <= int(v22)) {
+  u32 v11, v12;
+  load2(v11, v12, jobs + u64(imin(index, job_count - 1)) * 8);
+  if (int(index) < int(job_count) && 0 <= int(v11)) {
     char* exact_first = v2 + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = v3 + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* page = cold_first + u64(v23) * cold_stride;
+    char* page = cold_first + u64(v12) * cold_stride;
     if (blockIdx.y == 0) {
       // Keys.
-      char* page_2 = exact_first + u64(v22) * exact_stride;
-      const u64 v24 = u64(lane) * 16;
+      char* page_2 = exact_first + u64(v11) * exact_stride;
+      const u64 v13 = u64(lane) * 16;
       u32 key_bits0, key_bits1, key_bits2, key_bits3;
-      stream4(key_bits0, key_bits1, key_bits2, key_bits3, page + v24);
+      stream4(key_bits0, key_bits1, key_bits2, key_bits3, page + v13);
       u32 key_bits4, key_bits5;
       stream2<512>(key_bits4, key_bits5, page + u64(lane) * 8);
       const u32 g = lane >> 2;
       const u32 key_bits6 = stream1<1536>(page + u64(g) * 4);
-      const u32 v25 = load_shared1(((key_bits0 << 8) & 0x3f00) | column);
-      const u32 v26 = load_shared1(((key_bits0 << 2) & 0x3f00) | column);
-      float v27, v28;
-      unpack_f16(v27, v28, v25);
-      float v29, v30;
-      unpack_f16(v29, v30, v26);
-      const float v31 = as_float(key_bits6 << 16);
-      const float v32 = as_float(key_bits6 & 0xffff0000);
-      const float v33 = fminf(fmaxf(v28 * v31, -65504.0f), 65504.0f);
-      const float v34 = fminf(fmaxf(v30 * v31, -65504.0f), 65504.0f);
-      const u32 v35 = load_shared1(((key_bits0 >> 4) & 0x3f00) | column);
-      const u32 v36 = load_shared1(((key_bits0 >> 10) & 0x3f00) | column);
-      float v37, v38;
-      unpack_f16(v37, v38, v35);
-      float v39, v40;
-      unpack_f16(v39, v40, v36);
-      const float v41 = fminf(fmaxf(v38 * v31, -65504.0f), 65504.0f);
-      const float v42 = fminf(fmaxf(v40 * v31, -65504.0f), 65504.0f);
-      const u32 v43 = load_shared1(((key_bits0 >> 16) & 0x3f00) | column);
-      const u32 v44 = load_shared1((funnel_shr(key_bits0, key_bits1, 22) & 0x3f00) | column);
-      float v45, v46;
-      unpack_f16(v45, v46, v43);
-      float v47, v48;
-      unpack_f16(v47, v48, v44);
-      const float v49 = fminf(fmaxf(v46 * v31, -65504.0f), 65504.0f);
-      const float v50 = fminf(fmaxf(v48 * v31, -65504.0f), 65504.0f);
-      const u32 v51 = load_shared1(((key_bits1 << 4) & 0x3f00) | column);
-      const u32 v52 = load_shared1(((key_bits1 >> 2) & 0x3f00) | column);
-      float v53, v54;
-      unpack_f16(v53, v54, v51);
-      float v55, v56;
-      unpack_f16(v55, v56, v52);
-      const float v57 = fminf(fmaxf(v54 * v31, -65504.0f), 65504.0f);
-      const float v58 = fminf(fmaxf(v56 * v31, -65504.0f), 65504.0f);
-      const u32 v59 = load_shared1(((key_bits1 >> 8) & 0x3f00) | column);
-      const u32 v60 = load_shared1(((key_bits1 >> 14) & 0x3f00) | column);
-      float v61, v62;
-      unpack_f16(v61, v62, v59);
-      float v63, v64;
-      unpack_f16(v63, v64, v60);
-      const float v65 = fminf(fmaxf(v62 * v31, -65504.0f), 65504.0f);
-      const float v66 = fminf(fmaxf(v64 * v31, -65504.0f), 65504.0f);
-      const u32 v67 = load_shared1((funnel_shr(key_bits1, key_bits2, 20) & 0x3f00) | column);
-      const u32 v68 = load_shared1(((key_bits2 << 6) & 0x3f00) | column);
-      float v69, v70;
-      unpack_f16(v69, v70, v67);
-      float v71, v72;
-      unpack_f16(v71, v72, v68);
-      const float v73 = fminf(fmaxf(v70 * v31, -65504.0f), 65504.0f);
-      const float v74 = fminf(fmaxf(v72 * v31, -65504.0f), 65504.0f);
-      const u32 v75 = load_shared1((key_bits2 & 0x3f00) | column);
-      const u32 v76 = load_shared1(((key_bits2 >> 6) & 0x3f00) | column);
-      float v77, v78;
-      unpack_f16(v77, v78, v75);
-      float v79, v80;
-      unpack_f16(v79, v80, v76);
-      const float v81 = fminf(fmaxf(v78 * v31, -65504.0f), 65504.0f);
-      const float v82 = fminf(fmaxf(v80 * v31, -65504.0f), 65504.0f);
-      const u32 v83 = load_shared1(((key_bits2 >> 12) & 0x3f00) | column);
-      const u32 v84 = load_shared1(((key_bits2 >> 18) & 0x3f00) | column);
-      float v85, v86;
-      unpack_f16(v85, v86, v83);
-      float v87, v88;
-      unpack_f16(v87, v88, v84);
-      const float v89 = fminf(fmaxf(v86 * v31, -65504.0f), 65504.0f);
-      const float v90 = fminf(fmaxf(v88 * v31, -65504.0f), 65504.0f);
-      const u32 v91 = load_shared1(((key_bits3 << 8) & 0x3f00) | column);
-      const u32 v92 = load_shared1(((key_bits3 << 2) & 0x3f00) | column);
-      float v93, v94;
-      unpack_f16(v93, v94, v91);
-      float v95, v96;
-      unpack_f16(v95, v96, v92);
-      const float v97 = fminf(fmaxf(v94 * v32, -65504.0f), 65504.0f);
-      const float v98 = fminf(fmaxf(v96 * v32, -65504.0f), 65504.0f);
-      const u32 v99 = load_shared1(((key_bits3 >> 4) & 0x3f00) | column);
-      const u32 v100 = load_shared1(((key_bits3 >> 10) & 0x3f00) | column);
-      float v101, v102;
-      unpack_f16(v101, v102, v99);
-      float v103, v104;
-      unpack_f16(v103, v104, v100);
-      const float v105 = fminf(fmaxf(v102 * v32, -65504.0f), 65504.0f);
-      const float v106 = fminf(fmaxf(v104 * v32, -65504.0f), 65504.0f);
-      const u32 v107 = load_shared1(((key_bits3 >> 16) & 0x3f00) | column);
-      const u32 v108 = load_shared1((funnel_shr(key_bits3, key_bits4, 22) & 0x3f00) | column);
-      float v109, v110;
-      unpack_f16(v109, v110, v107);
-      float v111, v112;
-      unpack_f16(v111, v112, v108);
-      const float v113 = fminf(fmaxf(v110 * v32, -65504.0f), 65504.0f);
-      const float v114 = fminf(fmaxf(v112 * v32, -65504.0f), 65504.0f);
-      const u32 v115 = load_shared1(((key_bits4 << 4) & 0x3f00) | column);
-      const u32 v116 = load_shared1(((key_bits4 >> 2) & 0x3f00) | column);
-      float v117, v118;
-      unpack_f16(v117, v118, v115);
-      float v119, v120;
-      unpack_f16(v119, v120, v116);
-      const float v121 = fminf(fmaxf(v118 * v32, -65504.0f), 65504.0f);
-      const float v122 = fminf(fmaxf(v120 * v32, -65504.0f), 65504.0f);
-      const u32 v123 = load_shared1(((key_bits4 >> 8) & 0x3f00) | column);
-      const u32 v124 = load_shared1(((key_bits4 >> 14) & 0x3f00) | column);
-      float v125, v126;
-      unpack_f16(v125, v126, v123);
-      float v127, v128;
-      unpack_f16(v127, v128, v124);
-      const float v129 = fminf(fmaxf(v126 * v32, -65504.0f), 65504.0f);
-      const float v130 = fminf(fmaxf(v128 * v32, -65504.0f), 65504.0f);
-      const u32 v131 = load_shared1((funnel_shr(key_bits4, key_bits5, 20) & 0x3f00) | column);
-      const u32 v132 = load_shared1(((key_bits5 << 6) & 0x3f00) | column);
-      float v133, v134;
-      unpack_f16(v133, v134, v131);
-      float v135, v136;
-      unpack_f16(v135, v136, v132);
-      const float v137 = fminf(fmaxf(v134 * v32, -65504.0f), 65504.0f);
-      const float v138 = fminf(fmaxf(v136 * v32, -65504.0f), 65504.0f);
-      const u32 v139 = load_shared1((key_bits5 & 0x3f00) | column);
-      const u32 v140 = load_shared1(((key_bits5 >> 6) & 0x3f00) | column);
-      float v141, v142;
-      unpack_f16(v141, v142, v139);
-      float v143, v144;
-      unpack_f16(v143, v144, v140);
-      const float v145 = fminf(fmaxf(v142 * v32, -65504.0f), 65504.0f);
-      const float v146 = fminf(fmaxf(v144 * v32, -65504.0f), 65504.0f);
-      const u32 v147 = load_shared1(((key_bits5 >> 12) & 0x3f00) | column);
-      const u32 v148 = load_shared1(((key_bits5 >> 18) & 0x3f00) | column);
-      float v149, v150;
-      unpack_f16(v149, v150, v147);
-      float v151, v152;
-      unpack_f16(v151, v152, v148);
-      const float v153 = fminf(fmaxf(v150 * v32, -65504.0f), 65504.0f);
-      const float v154 = fminf(fmaxf(v152 * v32, -65504.0f), 65504.0f);
-      char* v155 = page_2 + v24;
-      store4(v155, pack_f16(fminf(fmaxf(v27 * v31, -65504.0f), 65504.0f), v33),
-          pack_f16(fminf(fmaxf(v29 * v31, -65504.0f), 65504.0f), v34),
-          pack_f16(fminf(fmaxf(v37 * v31, -65504.0f), 65504.0f), v41),
-          pack_f16(fminf(fmaxf(v39 * v31, -65504.0f), 65504.0f), v42));
-      store4<512>(v155, pack_f16(fminf(fmaxf(v45 * v31, -65504.0f), 65504.0f), v49),
-          pack_f16(fminf(fmaxf(v47 * v31, -65504.0f), 65504.0f), v50),
-          pack_f16(fminf(fmaxf(v53 * v31, -65504.0f), 65504.0f), v57),
-          pack_f16(fminf(fmaxf(v55 * v31, -65504.0f), 65504.0f), v58));
-      store4<1024>(v155, pack_f16(fminf(fmaxf(v61 * v31, -65504.0f), 65504.0f), v65),
-          pack_f16(fminf(fmaxf(v63 * v31, -65504.0f), 65504.0f), v66),
-          pack_f16(fminf(fmaxf(v69 * v31, -65504.0f), 65504.0f), v73),
-          pack_f16(fminf(fmaxf(v71 * v31, -65504.0f), 65504.0f), v74));
-      store4<1536>(v155, pack_f16(fminf(fmaxf(v77 * v31, -65504.0f), 65504.0f), v81),
-          pack_f16(fminf(fmaxf(v79 * v31, -65504.0f), 65504.0f), v82),
-          pack_f16(fminf(fmaxf(v85 * v31, -65504.0f), 65504.0f), v89),
-          pack_f16(fminf(fmaxf(v87 * v31, -65504.0f), 65504.0f), v90));
-      store4<2048>(v155, pack_f16(fminf(fmaxf(v93 * v32, -65504.0f), 65504.0f), v97),
-          pack_f16(fminf(fmaxf(v95 * v32, -65504.0f), 65504.0f), v98),
-          pack_f16(fminf(fmaxf(v101 * v32, -65504.0f), 65504.0f), v105),
-          pack_f16(fminf(fmaxf(v103 * v32, -65504.0f), 65504.0f), v106));
-      store4<2560>(v155, pack_f16(fminf(fmaxf(v109 * v32, -65504.0f), 65504.0f), v113),
-          pack_f16(fminf(fmaxf(v111 * v32, -65504.0f), 65504.0f), v114),
-          pack_f16(fminf(fmaxf(v117 * v32, -65504.0f), 65504.0f), v121),
-          pack_f16(fminf(fmaxf(v119 * v32, -65504.0f), 65504.0f), v122));
-      store4<3072>(v155, pack_f16(fminf(fmaxf(v125 * v32, -65504.0f), 65504.0f), v129),
-          pack_f16(fminf(fmaxf(v127 * v32, -65504.0f), 65504.0f), v130),
-          pack_f16(fminf(fmaxf(v133 * v32, -65504.0f), 65504.0f), v137),
-          pack_f16(fminf(fmaxf(v135 * v32, -65504.0f), 65504.0f), v138));
-      store4<3584>(v155, pack_f16(fminf(fmaxf(v141 * v32, -65504.0f), 65504.0f), v145),
-          pack_f16(fminf(fmaxf(v143 * v32, -65504.0f), 65504.0f), v146),
-          pack_f16(fminf(fmaxf(v149 * v32, -65504.0f), 65504.0f), v153),
-          pack_f16(fminf(fmaxf(v151 * v32, -65504.0f), 65504.0f), v154));
+      const u32 v14 = load_shared1(((key_bits0 << 8) & 0x3f00) | column);
+      const u32 v15 = load_shared1(((key_bits0 << 2) & 0x3f00) | column);
+      const u32 v16 = key_bits6 << 16;
+      const u32 v17 = key_bits6 & 0xffff0000;
+      const u32 v18 = v16 & 0x7f800000;
+      const u32 v19 = v18 - imin(imax(v18, 0x38800000u), 0x47000000u);
+      const float v20 = as_float(imin(v19, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v20, v20);
+      const float v21 = as_float(v16 - v19);
+      const u32 scale = pack_f16(v21, v21);
+      const u32 v22 = load_shared1(((key_bits0 >> 4) & 0x3f00) | column);
+      const u32 v23 = load_shared1(((key_bits0 >> 10) & 0x3f00) | column);
+      const u32 v24 = load_shared1(((key_bits0 >> 16) & 0x3f00) | column);
+      const u32 v25 = load_shared1((funnel_shr(key_bits0, key_bits1, 22) & 0x3f00) | column);
+      const u32 v26 = load_shared1(((key_bits1 << 4) & 0x3f00) | column);
+      const u32 v27 = load_shared1(((key_bits1 >> 2) & 0x3f00) | column);
+      const u32 v28 = load_shared1(((key_bits1 >> 8) & 0x3f00) | column);
+      const u32 v29 = load_shared1(((key_bits1 >> 14) & 0x3f00) | column);
+      const u32 v30 = load_shared1((funnel_shr(key_bits1, key_bits2, 20) & 0x3f00) | column);
+      const u32 v31 = load_shared1(((key_bits2 << 6) & 0x3f00) | column);
+      const u32 v32 = load_shared1((key_bits2 & 0x3f00) | column);
+      const u32 v33 = load_shared1(((key_bits2 >> 6) & 0x3f00) | column);
+      const u32 v34 = load_shared1(((key_bits2 >> 12) & 0x3f00) | column);
+      const u32 v35 = load_shared1(((key_bits2 >> 18) & 0x3f00) | column);
+      const u32 v36 = load_shared1(((key_bits3 << 8) & 0x3f00) | column);
+      const u32 v37 = load_shared1(((key_bits3 << 2) & 0x3f00) | column);
+      const u32 v38 = v17 & 0x7f800000;
+      const u32 v39 = v38 - imin(imax(v38, 0x38800000u), 0x47000000u);
+      const float v40 = as_float(imin(v39, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v40, v40);
+      const float v41 = as_float(v17 - v39);
+      const u32 scale_2 = pack_f16(v41, v41);
+      const u32 v42 = load_shared1(((key_bits3 >> 4) & 0x3f00) | column);
+      const u32 v43 = load_shared1(((key_bits3 >> 10) & 0x3f00) | column);
+      const u32 v44 = load_shared1(((key_bits3 >> 16) & 0x3f00) | column);
+      const u32 v45 = load_shared1((funnel_shr(key_bits3, key_bits4, 22) & 0x3f00) | column);
+      const u32 v46 = load_shared1(((key_bits4 << 4) & 0x3f00) | column);
+      const u32 v47 = load_shared1(((key_bits4 >> 2) & 0x3f00) | column);
+      const u32 v48 = load_shared1(((key_bits4 >> 8) & 0x3f00) | column);
+      const u32 v49 = load_shared1(((key_bits4 >> 14) & 0x3f00) | column);
+      const u32 v50 = load_shared1((funnel_shr(key_bits4, key_bits5, 20) & 0x3f00) | column);
+      const u32 v51 = load_shared1(((key_bits5 << 6) & 0x3f00) | column);
+      const u32 v52 = load_shared1((key_bits5 & 0x3f00) | column);
+      const u32 v53 = load_shared1(((key_bits5 >> 6) & 0x3f00) | column);
+      const u32 v54 = load_shared1(((key_bits5 >> 12) & 0x3f00) | column);
+      const u32 v55 = load_shared1(((key_bits5 >> 18) & 0x3f00) | column);
+      char* v56 = page_2 + v13;
+      store4(v56, finite_f16(fma_f16(fma_f16(v14, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v15, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v22, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v23, power, 0), scale, 0)));
+      store4<512>(v56, finite_f16(fma_f16(fma_f16(v24, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v25, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v26, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v27, power, 0), scale, 0)));
+      store4<1024>(v56, finite_f16(fma_f16(fma_f16(v28, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v29, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v30, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v31, power, 0), scale, 0)));
+      store4<1536>(v56, finite_f16(fma_f16(fma_f16(v32, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v33, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v34, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v35, power, 0), scale, 0)));
+      store4<2048>(v56, finite_f16(fma_f16(fma_f16(v36, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v37, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v42, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v43, power_2, 0), scale_2, 0)));
+      store4<2560>(v56, finite_f16(fma_f16(fma_f16(v44, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v45, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v46, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v47, power_2, 0), scale_2, 0)));
+      store4<3072>(v56, finite_f16(fma_f16(fma_f16(v48, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v49, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v50, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v51, power_2, 0), scale_2, 0)));
+      store4<3584>(v56, finite_f16(fma_f16(fma_f16(v52, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v53, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v54, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v55, power_2, 0), scale_2, 0)));
     } else {
       // Values.
-      char* page_2 = exact_first + u64(v22) * exact_stride;
-      const u64 v156 = u64(lane) * 16;
+      char* page_2 = exact_first + u64(v11) * exact_stride;
+      const u64 v57 = u64(lane) * 16;
       u32 value_bits0, value_bits1, value_bits2, value_bits3;
-      stream4<768>(value_bits0, value_bits1, value_bits2, value_bits3, page + v156);
+      stream4<768>(value_bits0, value_bits1, value_bits2, value_bits3, page + v57);
       u32 value_bits4, value_bits5;
       stream2<1280>(value_bits4, value_bits5, page + u64(lane) * 8);
       const u32 g = lane >> 2;
       const u32 value_bits6 = stream1<1568>(page + u64(g) * 4);
-      const u32 v157 = load_shared1<128>(((value_bits0 << 8) & 0x3f00) | column);
-      const u32 v158 = load_shared1<128>(((value_bits0 << 2) & 0x3f00) | column);
+      const u32 v58 = load_shared1(((value_bits0 << 8) & 0x3f00) | column);
+      const u32 v59 = load_shared1(((value_bits0 << 2) & 0x3f00) | column);
       const u32 t = lane & 3;
-      const u32 v159 = t * 2;
-      const u32 v160 = shfl(value_bits6, (v159 & 7) * 4);
-      const float v161 = as_float(v160 << 16);
-      const float v162 = as_float(v160 & 0xffff0000);
-      const float v163 = fminf(fmaxf(as_float(v157 << 16) * v161, -65504.0f), 65504.0f);
-      const float v164 = fmaxf(as_float(v157 & 0xffff0000) * v161, -65504.0f);
-      const float v165 = fminf(fmaxf(as_float(v158 << 16) * v161, -65504.0f), 65504.0f);
-      const float v166 = fmaxf(as_float(v158 & 0xffff0000) * v161, -65504.0f);
-      const u32 v167 = load_shared1<128>(((value_bits0 >> 4) & 0x3f00) | column);
-      const u32 v168 = load_shared1<128>(((value_bits0 >> 10) & 0x3f00) | column);
-      const u32 v169 = shfl(value_bits6, ((v159 + 1) & 7) * 4);
-      const float v170 = as_float(v169 << 16);
-      const float v171 = as_float(v169 & 0xffff0000);
-      const float v172 = fminf(fmaxf(as_float(v167 << 16) * v170, -65504.0f), 65504.0f);
-      const float v173 = fmaxf(as_float(v167 & 0xffff0000) * v170, -65504.0f);
-      const float v174 = fminf(fmaxf(as_float(v168 << 16) * v170, -65504.0f), 65504.0f);
-      const float v175 = fmaxf(as_float(v168 & 0xffff0000) * v170, -65504.0f);
-      const u32 v176 = load_shared1<128>(((value_bits0 >> 16) & 0x3f00) | column);
-      const u32 v177 = load_shared1<128>((funnel_shr(value_bits0, value_bits1, 22) & 0x3f00) | column);
-      const float v178 = fminf(fmaxf(as_float(v176 << 16) * v161, -65504.0f), 65504.0f);
-      const float v179 = fmaxf(as_float(v176 & 0xffff0000) * v161, -65504.0f);
-      const float v180 = fminf(fmaxf(as_float(v177 << 16) * v161, -65504.0f), 65504.0f);
-      const float v181 = fmaxf(as_float(v177 & 0xffff0000) * v161, -65504.0f);
-      const u32 v182 = load_shared1<128>(((value_bits1 << 4) & 0x3f00) | column);
-      const u32 v183 = load_shared1<128>(((value_bits1 >> 2) & 0x3f00) | column);
-      const float v184 = fminf(fmaxf(as_float(v182 << 16) * v170, -65504.0f), 65504.0f);
-      const float v185 = fmaxf(as_float(v182 & 0xffff0000) * v170, -65504.0f);
-      const float v186 = fminf(fmaxf(as_float(v183 << 16) * v170, -65504.0f), 65504.0f);
-      const float v187 = fmaxf(as_float(v183 & 0xffff0000) * v170, -65504.0f);
-      const u32 v188 = load_shared1<128>(((value_bits1 >> 8) & 0x3f00) | column);
-      const u32 v189 = load_shared1<128>(((value_bits1 >> 14) & 0x3f00) | column);
-      const float v190 = fminf(fmaxf(as_float(v188 << 16) * v161, -65504.0f), 65504.0f);
-      const float v191 = fmaxf(as_float(v188 & 0xffff0000) * v161, -65504.0f);
-      const float v192 = fminf(fmaxf(as_float(v189 << 16) * v161, -65504.0f), 65504.0f);
-      const float v193 = fmaxf(as_float(v189 & 0xffff0000) * v161, -65504.0f);
-      const u32 v194 = load_shared1<128>((funnel_shr(value_bits1, value_bits2, 20) & 0x3f00) | column);
-      const u32 v195 = load_shared1<128>(((value_bits2 << 6) & 0x3f00) | column);
-      const float v196 = fminf(fmaxf(as_float(v194 << 16) * v170, -65504.0f), 65504.0f);
-      const float v197 = fmaxf(as_float(v194 & 0xffff0000) * v170, -65504.0f);
-      const float v198 = fminf(fmaxf(as_float(v195 << 16) * v170, -65504.0f), 65504.0f);
-      const float v199 = fmaxf(as_float(v195 & 0xffff0000) * v170, -65504.0f);
-      const u32 v200 = load_shared1<128>((value_bits2 & 0x3f00) | column);
-      const u32 v201 = load_shared1<128>(((value_bits2 >> 6) & 0x3f00) | column);
-      const float v202 = fminf(fmaxf(as_float(v200 << 16) * v161, -65504.0f), 65504.0f);
-      const float v203 = fmaxf(as_float(v200 & 0xffff0000) * v161, -65504.0f);
-      const float v204 = fminf(fmaxf(as_float(v201 << 16) * v161, -65504.0f), 65504.0f);
-      const float v205 = fmaxf(as_float(v201 & 0xffff0000) * v161, -65504.0f);
-      const u32 v206 = load_shared1<128>(((value_bits2 >> 12) & 0x3f00) | column);
-      const u32 v207 = load_shared1<128>(((value_bits2 >> 18) & 0x3f00) | column);
-      const float v208 = fminf(fmaxf(as_float(v206 << 16) * v170, -65504.0f), 65504.0f);
-      const float v209 = fmaxf(as_float(v206 & 0xffff0000) * v170, -65504.0f);
-      const float v210 = fminf(fmaxf(as_float(v207 << 16) * v170, -65504.0f), 65504.0f);
-      const float v211 = fmaxf(as_float(v207 & 0xffff0000) * v170, -65504.0f);
-      const u32 v212 = load_shared1<128>(((value_bits3 << 8) & 0x3f00) | column);
-      const u32 v213 = load_shared1<128>(((value_bits3 << 2) & 0x3f00) | column);
-      const float v214 = fminf(fmaxf(as_float(v212 << 16) * v162, -65504.0f), 65504.0f);
-      const float v215 = fmaxf(as_float(v212 & 0xffff0000) * v162, -65504.0f);
-      const float v216 = fminf(fmaxf(as_float(v213 << 16) * v162, -65504.0f), 65504.0f);
-      const float v217 = fmaxf(as_float(v213 & 0xffff0000) * v162, -65504.0f);
-      const u32 v218 = load_shared1<128>(((value_bits3 >> 4) & 0x3f00) | column);
-      const u32 v219 = load_shared1<128>(((value_bits3 >> 10) & 0x3f00) | column);
-      const float v220 = fminf(fmaxf(as_float(v218 << 16) * v171, -65504.0f), 65504.0f);
-      const float v221 = fmaxf(as_float(v218 & 0xffff0000) * v171, -65504.0f);
-      const float v222 = fminf(fmaxf(as_float(v219 << 16) * v171, -65504.0f), 65504.0f);
-      const float v223 = fmaxf(as_float(v219 & 0xffff0000) * v171, -65504.0f);
-      const u32 v224 = load_shared1<128>(((value_bits3 >> 16) & 0x3f00) | column);
-      const u32 v225 = load_shared1<128>((funnel_shr(value_bits3, value_bits4, 22) & 0x3f00) | column);
-      const float v226 = fminf(fmaxf(as_float(v224 << 16) * v162, -65504.0f), 65504.0f);
-      const float v227 = fmaxf(as_float(v224 & 0xffff0000) * v162, -65504.0f);
-      const float v228 = fminf(fmaxf(as_float(v225 << 16) * v162, -65504.0f), 65504.0f);
-      const float v229 = fmaxf(as_float(v225 & 0xffff0000) * v162, -65504.0f);
-      const u32 v230 = load_shared1<128>(((value_bits4 << 4) & 0x3f00) | column);
-      const u32 v231 = load_shared1<128>(((value_bits4 >> 2) & 0x3f00) | column);
-      const float v232 = fminf(fmaxf(as_float(v230 << 16) * v171, -65504.0f), 65504.0f);
-      const float v233 = fmaxf(as_float(v230 & 0xffff0000) * v171, -65504.0f);
-      const float v234 = fminf(fmaxf(as_float(v231 << 16) * v171, -65504.0f), 65504.0f);
-      const float v235 = fmaxf(as_float(v231 & 0xffff0000) * v171, -65504.0f);
-      const u32 v236 = load_shared1<128>(((value_bits4 >> 8) & 0x3f00) | column);
-      const u32 v237 = load_shared1<128>(((value_bits4 >> 14) & 0x3f00) | column);
-      const float v238 = fminf(fmaxf(as_float(v236 << 16) * v162, -65504.0f), 65504.0f);
-      const float v239 = fmaxf(as_float(v236 & 0xffff0000) * v162, -65504.0f);
-      const float v240 = fminf(fmaxf(as_float(v237 << 16) * v162, -65504.0f), 65504.0f);
-      const float v241 = fmaxf(as_float(v237 & 0xffff0000) * v162, -65504.0f);
-      const u32 v242 = load_shared1<128>((funnel_shr(value_bits4, value_bits5, 20) & 0x3f00) | column);
-      const u32 v243 = load_shared1<128>(((value_bits5 << 6) & 0x3f00) | column);
-      const float v244 = fminf(fmaxf(as_float(v242 << 16) * v171, -65504.0f), 65504.0f);
-      const float v245 = fmaxf(as_float(v242 & 0xffff0000) * v171, -65504.0f);
-      const float v246 = fminf(fmaxf(as_float(v243 << 16) * v171, -65504.0f), 65504.0f);
-      const float v247 = fmaxf(as_float(v243 & 0xffff0000) * v171, -65504.0f);
-      const u32 v248 = load_shared1<128>((value_bits5 & 0x3f00) | column);
-      const u32 v249 = load_shared1<128>(((value_bits5 >> 6) & 0x3f00) | column);
-      const float v250 = fminf(fmaxf(as_float(v248 << 16) * v162, -65504.0f), 65504.0f);
-      const float v251 = fmaxf(as_float(v248 & 0xffff0000) * v162, -65504.0f);
-      const float v252 = fminf(fmaxf(as_float(v249 << 16) * v162, -65504.0f), 65504.0f);
-      const float v253 = fmaxf(as_float(v249 & 0xffff0000) * v162, -65504.0f);
-      const u32 v254 = load_shared1<128>(((value_bits5 >> 12) & 0x3f00) | column);
-      const u32 v255 = load_shared1<128>(((value_bits5 >> 18) & 0x3f00) | column);
-      const float v256 = fminf(fmaxf(as_float(v254 << 16) * v171, -65504.0f), 65504.0f);
-      const float v257 = fmaxf(as_float(v254 & 0xffff0000) * v171, -65504.0f);
-      const float v258 = fminf(fmaxf(as_float(v255 << 16) * v171, -65504.0f), 65504.0f);
-      const float v259 = fmaxf(as_float(v255 & 0xffff0000) * v171, -65504.0f);
-      char* v260 = page_2 + v156;
-      store4<4096>(v260, pack_f16(v163, fminf(v164, 65504.0f)), pack_f16(v165, fminf(v166, 65504.0f)),
-          pack_f16(v172, fminf(v173, 65504.0f)), pack_f16(v174, fminf(v175, 65504.0f)));
-      store4<4608>(v260, pack_f16(v178, fminf(v179, 65504.0f)), pack_f16(v180, fminf(v181, 65504.0f)),
-          pack_f16(v184, fminf(v185, 65504.0f)), pack_f16(v186, fminf(v187, 65504.0f)));
-      store4<5120>(v260, pack_f16(v190, fminf(v191, 65504.0f)), pack_f16(v192, fminf(v193, 65504.0f)),
-          pack_f16(v196, fminf(v197, 65504.0f)), pack_f16(v198, fminf(v199, 65504.0f)));
-      store4<5632>(v260, pack_f16(v202, fminf(v203, 65504.0f)), pack_f16(v204, fminf(v205, 65504.0f)),
-          pack_f16(v208, fminf(v209, 65504.0f)), pack_f16(v210, fminf(v211, 65504.0f)));
-      store4<6144>(v260, pack_f16(v214, fminf(v215, 65504.0f)), pack_f16(v216, fminf(v217, 65504.0f)),
-          pack_f16(v220, fminf(v221, 65504.0f)), pack_f16(v222, fminf(v223, 65504.0f)));
-      store4<6656>(v260, pack_f16(v226, fminf(v227, 65504.0f)), pack_f16(v228, fminf(v229, 65504.0f)),
-          pack_f16(v232, fminf(v233, 65504.0f)), pack_f16(v234, fminf(v235, 65504.0f)));
-      store4<7168>(v260, pack_f16(v238, fminf(v239, 65504.0f)), pack_f16(v240, fminf(v241, 65504.0f)),
-          pack_f16(v244, fminf(v245, 65504.0f)), pack_f16(v246, fminf(v247, 65504.0f)));
-      store4<7680>(v260, pack_f16(v250, fminf(v251, 65504.0f)), pack_f16(v252, fminf(v253, 65504.0f)),
-          pack_f16(v256, fminf(v257, 65504.0f)), pack_f16(v258, fminf(v259, 65504.0f)));
+      const u32 v60 = t * 2;
+      const u32 v61 = shfl(value_bits6, (v60 & 7) * 4);
+      const u32 v62 = v61 << 16;
+      const u32 v63 = v61 & 0xffff0000;
+      const u32 v64 = v62 & 0x7f800000;
+      const u32 v65 = v64 - imin(imax(v64, 0x38800000u), 0x47000000u);
+      const float v66 = as_float(imin(v65, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v66, v66);
+      const float v67 = as_float(v62 - v65);
+      const u32 scale = pack_f16(v67, v67);
+      const u32 v68 = load_shared1(((value_bits0 >> 4) & 0x3f00) | column);
+      const u32 v69 = load_shared1(((value_bits0 >> 10) & 0x3f00) | column);
+      const u32 v70 = shfl(value_bits6, ((v60 + 1) & 7) * 4);
+      const u32 v71 = v70 << 16;
+      const u32 v72 = v70 & 0xffff0000;
+      const u32 v73 = v71 & 0x7f800000;
+      const u32 v74 = v73 - imin(imax(v73, 0x38800000u), 0x47000000u);
+      const float v75 = as_float(imin(v74, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v75, v75);
+      const float v76 = as_float(v71 - v74);
+      const u32 scale_2 = pack_f16(v76, v76);
+      const u32 v77 = load_shared1(((value_bits0 >> 16) & 0x3f00) | column);
+      const u32 v78 = load_shared1((funnel_shr(value_bits0, value_bits1, 22) & 0x3f00) | column);
+      const u32 v79 = load_shared1(((value_bits1 << 4) & 0x3f00) | column);
+      const u32 v80 = load_shared1(((value_bits1 >> 2) & 0x3f00) | column);
+      const u32 v81 = load_shared1(((value_bits1 >> 8) & 0x3f00) | column);
+      const u32 v82 = load_shared1(((value_bits1 >> 14) & 0x3f00) | column);
+      const u32 v83 = load_shared1((funnel_shr(value_bits1, value_bits2, 20) & 0x3f00) | column);
+      const u32 v84 = load_shared1(((value_bits2 << 6) & 0x3f00) | column);
+      const u32 v85 = load_shared1((value_bits2 & 0x3f00) | column);
+      const u32 v86 = load_shared1(((value_bits2 >> 6) & 0x3f00) | column);
+      const u32 v87 = load_shared1(((value_bits2 >> 12) & 0x3f00) | column);
+      const u32 v88 = load_shared1(((value_bits2 >> 18) & 0x3f00) | column);
+      const u32 v89 = load_shared1(((value_bits3 << 8) & 0x3f00) | column);
+      const u32 v90 = load_shared1(((value_bits3 << 2) & 0x3f00) | column);
+      const u32 v91 = v63 & 0x7f800000;
+      const u32 v92 = v91 - imin(imax(v91, 0x38800000u), 0x47000000u);
+      const float v93 = as_float(imin(v92, 0x7800000u) + 0x3f800000u);
+      const u32 power_3 = pack_f16(v93, v93);
+      const float v94 = as_float(v63 - v92);
+      const u32 scale_3 = pack_f16(v94, v94);
+      const u32 v95 = load_shared1(((value_bits3 >> 4) & 0x3f00) | column);
+      const u32 v96 = load_shared1(((value_bits3 >> 10) & 0x3f00) | column);
+      const u32 v97 = v72 & 0x7f800000;
+      const u32 v98 = v97 - imin(imax(v97, 0x38800000u), 0x47000000u);
+      const float v99 = as_float(imin(v98, 0x7800000u) + 0x3f800000u);
+      const u32 power_4 = pack_f16(v99, v99);
+      const float v100 = as_float(v72 - v98);
+      const u32 scale_4 = pack_f16(v100, v100);
+      const u32 v101 = load_shared1(((value_bits3 >> 16) & 0x3f00) | column);
+      const u32 v102 = load_shared1((funnel_shr(value_bits3, value_bits4, 22) & 0x3f00) | column);
+      const u32 v103 = load_shared1(((value_bits4 << 4) & 0x3f00) | column);
+      const u32 v104 = load_shared1(((value_bits4 >> 2) & 0x3f00) | column);
+      const u32 v105 = load_shared1(((value_bits4 >> 8) & 0x3f00) | column);
+      const u32 v106 = load_shared1(((value_bits4 >> 14) & 0x3f00) | column);
+      const u32 v107 = load_shared1((funnel_shr(value_bits4, value_bits5, 20) & 0x3f00) | column);
+      const u32 v108 = load_shared1(((value_bits5 << 6) & 0x3f00) | column);
+      const u32 v109 = load_shared1((value_bits5 & 0x3f00) | column);
+      const u32 v110 = load_shared1(((value_bits5 >> 6) & 0x3f00) | column);
+      const u32 v111 = load_shared1(((value_bits5 >> 12) & 0x3f00) | column);
+      const u32 v112 = load_shared1(((value_bits5 >> 18) & 0x3f00) | column);
+      char* v113 = page_2 + v57;
+      store4<4096>(v113, finite_f16(fma_f16(fma_f16(v58, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v59, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v68, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v69, power_2, 0), scale_2, 0)));
+      store4<4608>(v113, finite_f16(fma_f16(fma_f16(v77, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v78, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v79, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v80, power_2, 0), scale_2, 0)));
+      store4<5120>(v113, finite_f16(fma_f16(fma_f16(v81, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v82, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v83, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v84, power_2, 0), scale_2, 0)));
+      store4<5632>(v113, finite_f16(fma_f16(fma_f16(v85, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v86, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v87, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v88, power_2, 0), scale_2, 0)));
+      store4<6144>(v113, finite_f16(fma_f16(fma_f16(v89, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v90, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v95, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v96, power_4, 0), scale_4, 0)));
+      store4<6656>(v113, finite_f16(fma_f16(fma_f16(v101, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v102, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v103, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v104, power_4, 0), scale_4, 0)));
+      store4<7168>(v113, finite_f16(fma_f16(fma_f16(v105, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v106, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v107, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v108, power_4, 0), scale_4, 0)));
+      store4<7680>(v113, finite_f16(fma_f16(fma_f16(v109, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v110, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v111, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v112, power_4, 0), scale_4, 0)));
     }
   }
 }

@@ -11,6 +11,8 @@ extern __shared__ __align__(16) char shared_memory[];
 
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
+KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
+
 KERF_OP u32 funnel_shr(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("shf.r.clamp.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
@@ -27,10 +29,18 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP void unpack_f16(float& d0, float& d1, u32 x0) {
-  asm("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi; }"
-      : "=f"(d0), "=f"(d1)
+KERF_OP u32 finite_f16(u32 x0) {
+  u32 d0;
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
       : "r"(x0));
+  return d0;
+}
+
+KERF_OP u32 fma_f16(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
 }
 
 KERF_OP u32 shfl(u32 x0, u32 x1) {
@@ -40,6 +50,9 @@ KERF_OP u32 shfl(u32 x0, u32 x1) {
 }
 
 KERF_OP void barrier() { __syncthreads(); }
+
+template <int Imm = 0>
+KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
 template <int Imm = 0>
 KERF_OP void load2(u32& x, u32& y, char* address) {
@@ -78,64 +91,38 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
-static __device__ const __align__(16) u32 codebooks_table[512] = {
-  0xa4d0c1d0, 0xa4d0c1d0, 0xbc9ac03a, 0xbc9ac03a, 0x3ad8c1b0, 0x3ad8c1b0, 0x3f5bc036, 0x3f5bc036, 0xbaf8c1a0,
-  0xbaf8c1a0, 0xbf5fc034, 0xbf5fc034, 0xbed0c0e0, 0xbed0c0e0, 0xbfdac01c, 0xbfdac01c, 0x3eb0c0c0, 0x3eb0c0c0,
-  0x3fd6c018, 0x3fd6c018, 0x3418c070, 0x3418c070, 0x3e83c00e, 0x3e83c00e, 0xb5d0c068, 0xb5d0c068, 0xbebac00d,
-  0xbebac00d, 0x3af0c040, 0x3af0c040, 0x3f5ec008, 0x3f5ec008, 0xbbe0c020, 0xbbe0c020, 0xbf7cc004, 0xbf7cc004,
-  0xc0e0bf10, 0xc0e0bf10, 0xc01cbfe2, 0xc01cbfe2, 0xac20bef0, 0xac20bef0, 0xbd84bfde, 0xbd84bfde, 0xbe48bed8,
-  0xbe48bed8, 0xbfc9bfdb, 0xbfc9bfdb, 0x3650bed8, 0x3650bed8, 0x3ecabfdb, 0x3ecabfdb, 0x4138bed0, 0x4138bed0,
-  0x4027bfda, 0x4027bfda, 0x3d28bec8, 0x3d28bec8, 0x3fa5bfd9, 0x3fa5bfd9, 0xb858bec0, 0xb858bec0, 0xbf0bbfd8,
-  0xbf0bbfd8, 0x3f50be80, 0x3f50be80, 0x3feabfd0, 0x3feabfd0, 0x3a88be60, 0x3a88be60, 0x3f51bfcc, 0x3f51bfcc,
-  0xbc18be28, 0xbc18be28, 0xbf83bfc5, 0xbf83bfc5, 0xb370bd48, 0xb370bd48, 0xbe6ebfa9, 0xbe6ebfa9, 0x3198bd48,
-  0x3198bd48, 0x3e33bfa9, 0x3e33bfa9, 0x38a0bd08, 0x38a0bd08, 0x3f14bfa1, 0x3f14bfa1, 0xb910bd00, 0xb910bd00,
-  0xbf22bfa0, 0xbf22bfa0, 0x3c20bcd8, 0x3c20bcd8, 0x3f84bf9b, 0x3f84bf9b, 0xbff0bcc0, 0xbff0bcc0, 0xbffebf98,
-  0xbffebf98, 0xbdb8bcb8, 0xbdb8bcb8, 0xbfb7bf97, 0xbfb7bf97, 0x3df8bca0, 0x3df8bca0, 0x3fbfbf94, 0x3fbfbf94,
-  0xbc00bc70, 0xbc00bc70, 0xbf80bf8e, 0xbf80bf8e, 0x4028bc38, 0x4028bc38, 0x4005bf87, 0x4005bf87, 0xa398bbc8,
-  0xa398bbc8, 0xbc73bf79, 0xbc73bf79, 0x35f0bb90, 0x35f0bb90, 0x3ebebf72, 0x3ebebf72, 0xb650bb80, 0xb650bb80,
-  0xbecabf70, 0xbecabf70, 0x3a38bb20, 0x3a38bb20, 0x3f47bf64, 0x3f47bf64, 0xc1a8baa0, 0xc1a8baa0, 0xc035bf54,
-  0xc035bf54, 0xba10baa0, 0xba10baa0, 0xbf42bf54, 0xbf42bf54, 0x3cc0ba60, 0x3cc0ba60, 0x3f98bf4c, 0x3f98bf4c,
-  0xbcb0ba08, 0xbcb0ba08, 0xbf96bf41, 0xbf96bf41, 0xbe70b9d0, 0xbe70b9d0, 0xbfcebf3a, 0xbfcebf3a, 0x3e80b988,
-  0x3e80b988, 0x3fd0bf31, 0x3fd0bf31, 0x41a8b960, 0x41a8b960, 0x4035bf2c, 0x4035bf2c, 0x31a0b948, 0x31a0b948,
-  0x3e34bf29, 0x3e34bf29, 0xb228b930, 0xb228b930, 0xbe45bf26, 0xbe45bf26, 0xc040b910, 0xc040b910, 0xc008bf22,
-  0xc008bf22, 0x3870b8e8, 0x3870b8e8, 0x3f0ebf1d, 0x3f0ebf1d, 0xb848b888, 0xb848b888, 0xbf09bf11, 0xbf09bf11,
-  0x3b60b810, 0x3b60b810, 0x3f6cbf02, 0x3f6cbf02, 0x4040b810, 0x4040b810, 0x4008bf02, 0x4008bf02, 0xbb48b790,
-  0xbb48b790, 0xbf69bef2, 0xbf69bef2, 0xa1d8b618, 0xa1d8b618, 0xbc3bbec3, 0xbc3bbec3, 0x3d38b608, 0x3d38b608,
-  0x3fa7bec1, 0x3fa7bec1, 0xbd40b600, 0xbd40b600, 0xbfa8bec0, 0xbfa8bec0, 0x3598b5c8, 0x3598b5c8, 0x3eb3beb9,
-  0x3eb3beb9, 0xb548b4d8, 0xb548b4d8, 0xbea9be9b, 0xbea9be9b, 0xbf08b438, 0xbf08b438, 0xbfe1be87, 0xbfe1be87,
-  0x3968b408, 0x3968b408, 0x3f2dbe81, 0x3f2dbe81, 0xb950b2f8, 0xb950b2f8, 0xbf2abe5f, 0xbf2abe5f, 0x3ee8b2e0,
-  0x3ee8b2e0, 0x3fddbe5c, 0x3fddbe5c, 0x3118b010, 0x3118b010, 0x3e23be02, 0x3e23be02, 0x3c10af78, 0x3c10af78,
-  0x3f82bdef, 0x3f82bdef, 0xbc18aee0, 0xbc18aee0, 0xbf83bddc, 0xbf83bddc, 0xc0b0ada0, 0xc0b0ada0, 0xc016bdb4,
-  0xc016bdb4, 0xb018a9b8, 0xb018a9b8, 0xbe03bd37, 0xbe03bd37, 0x3710a1d8, 0x3710a1d8, 0x3ee2bc3b, 0x3ee2bc3b,
-  0x40a82290, 0x40a82290, 0x40153c52, 0x40153c52, 0xbdb02728, 0xbdb02728, 0xbfb63ce5, 0xbfb63ce5, 0xb6e028c8,
-  0xb6e028c8, 0xbedc3d19, 0xbedc3d19, 0x3d882a40, 0x3d882a40, 0x3fb13d48, 0x3fb13d48, 0x39f02f98, 0x39f02f98,
-  0x3f3e3df3, 0x3f3e3df3, 0xba003038, 0xba003038, 0xbf403e07, 0xbf403e07, 0x30b03198, 0x30b03198, 0x3e163e33,
-  0x3e163e33, 0xbf8032a8, 0xbf8032a8, 0xbff03e55, 0xbff03e55, 0xc22032c0, 0xc22032c0, 0xc0443e58, 0xc0443e58,
-  0x3f5033c0, 0x3f5033c0, 0x3fea3e78, 0x3fea3e78, 0xbc683458, 0xbc683458, 0xbf8d3e8b, 0xbf8d3e8b, 0xb1403470,
-  0xb1403470, 0xbe283e8e, 0xbe283e8e, 0x3c403480, 0x3c403480, 0x3f883e90, 0x3f883e90, 0x42183530, 0x42183530,
-  0x40433ea6, 0x40433ea6, 0x37103538, 0x37103538, 0x3ee23ea7, 0x3ee23ea7, 0xb7a03608, 0xb7a03608, 0xbef43ec1,
-  0xbef43ec1, 0xbde03740, 0xbde03740, 0xbfbc3ee8, 0xbfbc3ee8, 0x3db037a0, 0x3db037a0, 0x3fb63ef4, 0x3fb63ef4,
-  0x3a0037b8, 0x3a0037b8, 0x3f403ef7, 0x3f403ef7, 0xba7037c0, 0xba7037c0, 0xbf4e3ef8, 0xbf4e3ef8, 0x2fb037e0,
-  0x2fb037e0, 0x3df63efc, 0x3df63efc, 0xc0c038e8, 0xc0c038e8, 0xc0183f1d, 0xc0183f1d, 0xb26038e8, 0xb26038e8,
-  0xbe4c3f1d, 0xbe4c3f1d, 0x36a03958, 0x36a03958, 0x3ed43f2b, 0x3ed43f2b, 0x40a83960, 0x40a83960, 0x40153f2c,
-  0x40153f2c, 0xbca03978, 0xbca03978, 0xbf943f2f, 0xbf943f2f, 0x3c583990, 0x3c583990, 0x3f8b3f32, 0x3f8b3f32,
-  0xbf5839b8, 0xbf5839b8, 0xbfeb3f37, 0xbfeb3f37, 0x3f3839c8, 0x3f3839c8, 0x3fe73f39, 0x3fe73f39, 0xb82039e0,
-  0xb82039e0, 0xbf043f3c, 0xbf043f3c, 0x2c803ab0, 0x2c803ab0, 0x3d903f56, 0x3d903f56, 0xbab83ac0, 0xbab83ac0,
-  0xbf573f58, 0xbf573f58, 0x39d83ac8, 0x39d83ac8, 0x3f3b3f59, 0x3f3b3f59, 0x3dc03bd0, 0x3dc03bd0, 0x3fb83f7a,
-  0x3fb83f7a, 0xbde03be8, 0xbde03be8, 0xbfbc3f7d, 0xbfbc3f7d, 0xb4303bf0, 0xb4303bf0, 0xbe863f7e, 0xbe863f7e,
-  0x35c83c20, 0x35c83c20, 0x3eb93f84, 0x3eb93f84, 0xb9003c88, 0xb9003c88, 0xbf203f91, 0xbf203f91, 0x3c383c90,
-  0x3c383c90, 0x3f873f92, 0x3f873f92, 0xbc483ca0, 0xbc483ca0, 0xbf893f94, 0xbf893f94, 0x39683cd8, 0x39683cd8,
-  0x3f2d3f9b, 0x3f2d3f9b, 0x27183cf0, 0x27183cf0, 0x3ce33f9e, 0x3ce33f9e, 0xbfe03d18, 0xbfe03d18, 0xbffc3fa3,
-  0xbffc3fa3, 0x3fc03d20, 0x3fc03d20, 0x3ff83fa4, 0x3ff83fa4, 0xc1783d80, 0xc1783d80, 0xc02f3fb0, 0xc02f3fb0,
-  0xb5a03da8, 0xb5a03da8, 0xbeb43fb5, 0xbeb43fb5, 0x41683db0, 0x41683db0, 0x402d3fb6, 0x402d3fb6, 0x35f83dd0,
-  0x35f83dd0, 0x3ebf3fba, 0x3ebf3fba, 0x3da03e18, 0x3da03e18, 0x3fb43fc3, 0x3fb43fc3, 0xbdb03e20, 0xbdb03e20,
-  0xbfb63fc4, 0xbfb63fc4, 0xbab83e20, 0xbab83e20, 0xbf573fc4, 0xbf573fc4, 0x3af83e58, 0x3af83e58, 0x3f5f3fcb,
-  0x3f5f3fcb, 0x99603ec0, 0x99603ec0, 0xbb2c3fd8, 0xbb2c3fd8, 0xb7c83f68, 0xb7c83f68, 0xbef93fed, 0xbef93fed,
-  0x37c03f98, 0x37c03f98, 0x3ef83ff3, 0x3ef83ff3, 0xbc784008, 0xbc784008, 0xbf8f4001, 0xbf8f4001, 0xbfc84020,
-  0xbfc84020, 0xbff94004, 0xbff94004, 0x3c804020, 0x3c804020, 0x3f904004, 0x3f904004, 0x3fb84028, 0x3fb84028,
-  0x3ff74005, 0x3ff74005, 0xa3a04068, 0xa3a04068, 0xbc74400d, 0xbc74400d, 0xb8b840d0, 0xb8b840d0, 0xbf17401a,
-  0xbf17401a, 0x387840f0, 0x387840f0, 0x3f0f401e, 0x3f0f401e, 0xbd204198, 0xbd204198, 0xbfa44033, 0xbfa44033,
-  0x3d1041b8, 0x3d1041b8, 0x3fa24037, 0x3fa24037, 0xaab84210, 0xaab84210, 0xbd574042, 0xbd574042,
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+static __device__ const __align__(16) u32 codebooks_table[128] = {
+  0xa4d0c1d0, 0x3ad8c1b0, 0xbaf8c1a0, 0xbed0c0e0, 0x3eb0c0c0, 0x3418c070, 0xb5d0c068, 0x3af0c040, 0xbbe0c020,
+  0xc0e0bf10, 0xac20bef0, 0xbe48bed8, 0x3650bed8, 0x4138bed0, 0x3d28bec8, 0xb858bec0, 0x3f50be80, 0x3a88be60,
+  0xbc18be28, 0xb370bd48, 0x3198bd48, 0x38a0bd08, 0xb910bd00, 0x3c20bcd8, 0xbff0bcc0, 0xbdb8bcb8, 0x3df8bca0,
+  0xbc00bc70, 0x4028bc38, 0xa398bbc8, 0x35f0bb90, 0xb650bb80, 0x3a38bb20, 0xc1a8baa0, 0xba10baa0, 0x3cc0ba60,
+  0xbcb0ba08, 0xbe70b9d0, 0x3e80b988, 0x41a8b960, 0x31a0b948, 0xb228b930, 0xc040b910, 0x3870b8e8, 0xb848b888,
+  0x3b60b810, 0x4040b810, 0xbb48b790, 0xa1d8b618, 0x3d38b608, 0xbd40b600, 0x3598b5c8, 0xb548b4d8, 0xbf08b438,
+  0x3968b408, 0xb950b2f8, 0x3ee8b2e0, 0x3118b010, 0x3c10af78, 0xbc18aee0, 0xc0b0ada0, 0xb018a9b8, 0x3710a1d8,
+  0x40a82290, 0xbdb02728, 0xb6e028c8, 0x3d882a40, 0x39f02f98, 0xba003038, 0x30b03198, 0xbf8032a8, 0xc22032c0,
+  0x3f5033c0, 0xbc683458, 0xb1403470, 0x3c403480, 0x42183530, 0x37103538, 0xb7a03608, 0xbde03740, 0x3db037a0,
+  0x3a0037b8, 0xba7037c0, 0x2fb037e0, 0xc0c038e8, 0xb26038e8, 0x36a03958, 0x40a83960, 0xbca03978, 0x3c583990,
+  0xbf5839b8, 0x3f3839c8, 0xb82039e0, 0x2c803ab0, 0xbab83ac0, 0x39d83ac8, 0x3dc03bd0, 0xbde03be8, 0xb4303bf0,
+  0x35c83c20, 0xb9003c88, 0x3c383c90, 0xbc483ca0, 0x39683cd8, 0x27183cf0, 0xbfe03d18, 0x3fc03d20, 0xc1783d80,
+  0xb5a03da8, 0x41683db0, 0x35f83dd0, 0x3da03e18, 0xbdb03e20, 0xbab83e20, 0x3af83e58, 0x99603ec0, 0xb7c83f68,
+  0x37c03f98, 0xbc784008, 0xbfc84020, 0x3c804020, 0x3fb84028, 0xa3a04068, 0xb8b840d0, 0x387840f0, 0xbd204198,
+  0x3d1041b8, 0xaab84210,
 };
 
 // Expands cold pages into exact pages, for a later tier to encode. One KV head's page takes page_warps warps, and a
@@ -173,374 +160,233 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d128_vq3p5_vq3p5_p1
 
   // Copy each codebook entry into every bank of shared memory.
   char* v4 = table_addr(codebooks_table);
-  u32 v5, v6;
-  load2(v5, v6, v4 + u64(thread >> 3) * 8);
-  u32 v7, v8;
-  load2(v7, v8, v4 + u64((thread + 128) >> 3) * 8);
-  u32 v9, v10;
-  load2(v9, v10, v4 + u64((thread + 256) >> 3) * 8);
-  u32 v11, v12;
-  load2(v11, v12, v4 + u64((thread + 384) >> 3) * 8);
-  u32 v13, v14;
-  load2(v13, v14, v4 + u64((thread + 512) >> 3) * 8);
-  u32 v15, v16;
-  load2(v15, v16, v4 + u64((thread + 640) >> 3) * 8);
-  u32 v17, v18;
-  load2(v17, v18, v4 + u64((thread + 768) >> 3) * 8);
-  u32 v19, v20;
-  load2(v19, v20, v4 + u64((thread + 896) >> 3) * 8);
-  u32 v21, v22;
-  load2(v21, v22, v4 + u64((thread + 1024) >> 3) * 8);
-  u32 v23, v24;
-  load2(v23, v24, v4 + u64((thread + 1152) >> 3) * 8);
-  u32 v25, v26;
-  load2(v25, v26, v4 + u64((thread + 1280) >> 3) * 8);
-  u32 v27, v28;
-  load2(v27, v28, v4 + u64((thread + 1408) >> 3) * 8);
-  u32 v29, v30;
-  load2(v29, v30, v4 + u64((thread + 1536) >> 3) * 8);
-  u32 v31, v32;
-  load2(v31, v32, v4 + u64((thread + 1664) >> 3) * 8);
-  u32 v33, v34;
-  load2(v33, v34, v4 + u64((thread + 1792) >> 3) * 8);
-  u32 v35, v36;
-  load2(v35, v36, v4 + u64((thread + 1920) >> 3) * 8);
-  const u32 v37 = thread * 16;
-  store_shared4(v37, v5, v6, v5, v6);
-  store_shared4<2048>(v37, v7, v8, v7, v8);
-  store_shared4<4096>(v37, v9, v10, v9, v10);
-  store_shared4<6144>(v37, v11, v12, v11, v12);
-  store_shared4<8192>(v37, v13, v14, v13, v14);
-  store_shared4<10240>(v37, v15, v16, v15, v16);
-  store_shared4<12288>(v37, v17, v18, v17, v18);
-  store_shared4<14336>(v37, v19, v20, v19, v20);
-  store_shared4<16384>(v37, v21, v22, v21, v22);
-  store_shared4<18432>(v37, v23, v24, v23, v24);
-  store_shared4<20480>(v37, v25, v26, v25, v26);
-  store_shared4<22528>(v37, v27, v28, v27, v28);
-  store_shared4<24576>(v37, v29, v30, v29, v30);
-  store_shared4<26624>(v37, v31, v32, v31, v32);
-  store_shared4<28672>(v37, v33, v34, v33, v34);
-  store_shared4<30720>(v37, v35, v36, v35, v36);
+  const u32 v5 = thread >> 3;
+  const u32 v6 = load1(v4 + u64(v5) * 4);
+  const u32 v7 = load1(v4 + u64((thread + 128) >> 3) * 4);
+  const u32 v8 = load1(v4 + u64((thread + 256) >> 3) * 4);
+  const u32 v9 = load1(v4 + u64((thread + 384) >> 3) * 4);
+  const u32 v10 = load1(v4 + u64((thread + 512) >> 3) * 4);
+  const u32 v11 = load1(v4 + u64((thread + 640) >> 3) * 4);
+  const u32 v12 = load1(v4 + u64((thread + 768) >> 3) * 4);
+  const u32 v13 = load1(v4 + u64((thread + 896) >> 3) * 4);
+  const u32 v14 = v5 * 256 + (thread & 7) * 16;
+  store_shared4(v14, v6, v6, v6, v6);
+  store_shared4<4096>(v14, v7, v7, v7, v7);
+  store_shared4<8192>(v14, v8, v8, v8, v8);
+  store_shared4<12288>(v14, v9, v9, v9, v9);
+  store_shared4<16384>(v14, v10, v10, v10, v10);
+  store_shared4<20480>(v14, v11, v11, v11, v11);
+  store_shared4<24576>(v14, v12, v12, v12, v12);
+  store_shared4<28672>(v14, v13, v13, v13, v13);
   barrier();
+  await_earlier();
+  admit_next();
   const u32 warp = thread >> 5;
   const u32 unit = blockIdx.x * 4 + warp;
   const u32 index = unit / kv_heads;
   const u32 kv_head = unit % kv_heads;
-  u32 v38, v39;
-  load2(v38, v39, jobs + u64(imin(index, job_count - 1)) * 8);
-  if (int(index) < int(job_count) && 0 <= int(v38)) {
+  u32 v15, v16;
+  load2(v15, v16, jobs + u64(imin(index, job_count - 1)) * 8);
+  if (int(index) < int(job_count) && 0 <= int(v15)) {
     char* exact_first = v2 + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = v3 + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* page = cold_first + u64(v39) * cold_stride;
+    char* page = cold_first + u64(v16) * cold_stride;
     if (blockIdx.y == 0) {
       // Keys.
-      char* page_2 = exact_first + u64(v38) * exact_stride;
-      const u64 v40 = u64(lane) * 16;
+      char* page_2 = exact_first + u64(v15) * exact_stride;
+      const u64 v17 = u64(lane) * 16;
       u32 key_bits0, key_bits1, key_bits2, key_bits3;
-      stream4(key_bits0, key_bits1, key_bits2, key_bits3, page + v40);
+      stream4(key_bits0, key_bits1, key_bits2, key_bits3, page + v17);
       u32 key_bits4, key_bits5;
       stream2<512>(key_bits4, key_bits5, page + u64(lane) * 8);
       const u32 key_bits6 = stream1<768>(page + u64(lane) * 4);
       const u32 g = lane >> 2;
       const u32 key_bits7 = stream1<1792>(page + u64(g) * 4);
-      const u32 v41 = load_shared1(((key_bits0 << 8) & 0x7f00) | column);
-      const u32 v42 = load_shared1(((key_bits0 << 1) & 0x7f00) | column);
-      float v43, v44;
-      unpack_f16(v43, v44, v41);
-      float v45, v46;
-      unpack_f16(v45, v46, v42);
-      const float v47 = as_float(key_bits7 << 16);
-      const float v48 = as_float(key_bits7 & 0xffff0000);
-      const float v49 = fminf(fmaxf(v44 * v47, -65504.0f), 65504.0f);
-      const float v50 = fminf(fmaxf(v46 * v47, -65504.0f), 65504.0f);
-      const u32 v51 = load_shared1(((key_bits0 >> 6) & 0x7f00) | column);
-      const u32 v52 = load_shared1(((key_bits0 >> 13) & 0x7f00) | column);
-      float v53, v54;
-      unpack_f16(v53, v54, v51);
-      float v55, v56;
-      unpack_f16(v55, v56, v52);
-      const float v57 = fminf(fmaxf(v54 * v47, -65504.0f), 65504.0f);
-      const float v58 = fminf(fmaxf(v56 * v47, -65504.0f), 65504.0f);
-      const u32 v59 = load_shared1((funnel_shr(key_bits0, key_bits1, 20) & 0x7f00) | column);
-      const u32 v60 = load_shared1(((key_bits1 << 5) & 0x7f00) | column);
-      float v61, v62;
-      unpack_f16(v61, v62, v59);
-      float v63, v64;
-      unpack_f16(v63, v64, v60);
-      const float v65 = fminf(fmaxf(v62 * v47, -65504.0f), 65504.0f);
-      const float v66 = fminf(fmaxf(v64 * v47, -65504.0f), 65504.0f);
-      const u32 v67 = load_shared1(((key_bits1 >> 2) & 0x7f00) | column);
-      const u32 v68 = load_shared1(((key_bits1 >> 9) & 0x7f00) | column);
-      float v69, v70;
-      unpack_f16(v69, v70, v67);
-      float v71, v72;
-      unpack_f16(v71, v72, v68);
-      const float v73 = fminf(fmaxf(v70 * v47, -65504.0f), 65504.0f);
-      const float v74 = fminf(fmaxf(v72 * v47, -65504.0f), 65504.0f);
-      const u32 v75 = load_shared1(((key_bits1 >> 16) & 0x7f00) | column);
-      const u32 v76 = load_shared1((funnel_shr(key_bits1, key_bits2, 23) & 0x7f00) | column);
-      float v77, v78;
-      unpack_f16(v77, v78, v75);
-      float v79, v80;
-      unpack_f16(v79, v80, v76);
-      const float v81 = fminf(fmaxf(v78 * v47, -65504.0f), 65504.0f);
-      const float v82 = fminf(fmaxf(v80 * v47, -65504.0f), 65504.0f);
-      const u32 v83 = load_shared1(((key_bits2 << 2) & 0x7f00) | column);
-      const u32 v84 = load_shared1(((key_bits2 >> 5) & 0x7f00) | column);
-      float v85, v86;
-      unpack_f16(v85, v86, v83);
-      float v87, v88;
-      unpack_f16(v87, v88, v84);
-      const float v89 = fminf(fmaxf(v86 * v47, -65504.0f), 65504.0f);
-      const float v90 = fminf(fmaxf(v88 * v47, -65504.0f), 65504.0f);
-      const u32 v91 = load_shared1(((key_bits2 >> 12) & 0x7f00) | column);
-      const u32 v92 = load_shared1((funnel_shr(key_bits2, key_bits3, 19) & 0x7f00) | column);
-      float v93, v94;
-      unpack_f16(v93, v94, v91);
-      float v95, v96;
-      unpack_f16(v95, v96, v92);
-      const float v97 = fminf(fmaxf(v94 * v47, -65504.0f), 65504.0f);
-      const float v98 = fminf(fmaxf(v96 * v47, -65504.0f), 65504.0f);
-      const u32 v99 = load_shared1(((key_bits3 << 6) & 0x7f00) | column);
-      const u32 v100 = load_shared1(((key_bits3 >> 1) & 0x7f00) | column);
-      float v101, v102;
-      unpack_f16(v101, v102, v99);
-      float v103, v104;
-      unpack_f16(v103, v104, v100);
-      const float v105 = fminf(fmaxf(v102 * v47, -65504.0f), 65504.0f);
-      const float v106 = fminf(fmaxf(v104 * v47, -65504.0f), 65504.0f);
-      const u32 v107 = load_shared1(((key_bits3 >> 8) & 0x7f00) | column);
-      const u32 v108 = load_shared1(((key_bits3 >> 15) & 0x7f00) | column);
-      float v109, v110;
-      unpack_f16(v109, v110, v107);
-      float v111, v112;
-      unpack_f16(v111, v112, v108);
-      const float v113 = fminf(fmaxf(v110 * v48, -65504.0f), 65504.0f);
-      const float v114 = fminf(fmaxf(v112 * v48, -65504.0f), 65504.0f);
-      const u32 v115 = load_shared1((funnel_shr(key_bits3, key_bits4, 22) & 0x7f00) | column);
-      const u32 v116 = load_shared1(((key_bits4 << 3) & 0x7f00) | column);
-      float v117, v118;
-      unpack_f16(v117, v118, v115);
-      float v119, v120;
-      unpack_f16(v119, v120, v116);
-      const float v121 = fminf(fmaxf(v118 * v48, -65504.0f), 65504.0f);
-      const float v122 = fminf(fmaxf(v120 * v48, -65504.0f), 65504.0f);
-      const u32 v123 = load_shared1(((key_bits4 >> 4) & 0x7f00) | column);
-      const u32 v124 = load_shared1(((key_bits4 >> 11) & 0x7f00) | column);
-      float v125, v126;
-      unpack_f16(v125, v126, v123);
-      float v127, v128;
-      unpack_f16(v127, v128, v124);
-      const float v129 = fminf(fmaxf(v126 * v48, -65504.0f), 65504.0f);
-      const float v130 = fminf(fmaxf(v128 * v48, -65504.0f), 65504.0f);
-      const u32 v131 = load_shared1((funnel_shr(key_bits4, key_bits5, 18) & 0x7f00) | column);
-      const u32 v132 = load_shared1(((key_bits5 << 7) & 0x7f00) | column);
-      float v133, v134;
-      unpack_f16(v133, v134, v131);
-      float v135, v136;
-      unpack_f16(v135, v136, v132);
-      const float v137 = fminf(fmaxf(v134 * v48, -65504.0f), 65504.0f);
-      const float v138 = fminf(fmaxf(v136 * v48, -65504.0f), 65504.0f);
-      const u32 v139 = load_shared1((key_bits5 & 0x7f00) | column);
-      const u32 v140 = load_shared1(((key_bits5 >> 7) & 0x7f00) | column);
-      float v141, v142;
-      unpack_f16(v141, v142, v139);
-      float v143, v144;
-      unpack_f16(v143, v144, v140);
-      const float v145 = fminf(fmaxf(v142 * v48, -65504.0f), 65504.0f);
-      const float v146 = fminf(fmaxf(v144 * v48, -65504.0f), 65504.0f);
-      const u32 v147 = load_shared1(((key_bits5 >> 14) & 0x7f00) | column);
-      const u32 v148 = load_shared1((funnel_shr(key_bits5, key_bits6, 21) & 0x7f00) | column);
-      float v149, v150;
-      unpack_f16(v149, v150, v147);
-      float v151, v152;
-      unpack_f16(v151, v152, v148);
-      const float v153 = fminf(fmaxf(v150 * v48, -65504.0f), 65504.0f);
-      const float v154 = fminf(fmaxf(v152 * v48, -65504.0f), 65504.0f);
-      const u32 v155 = load_shared1(((key_bits6 << 4) & 0x7f00) | column);
-      const u32 v156 = load_shared1(((key_bits6 >> 3) & 0x7f00) | column);
-      float v157, v158;
-      unpack_f16(v157, v158, v155);
-      float v159, v160;
-      unpack_f16(v159, v160, v156);
-      const float v161 = fminf(fmaxf(v158 * v48, -65504.0f), 65504.0f);
-      const float v162 = fminf(fmaxf(v160 * v48, -65504.0f), 65504.0f);
-      const u32 v163 = load_shared1(((key_bits6 >> 10) & 0x7f00) | column);
-      const u32 v164 = load_shared1(((key_bits6 >> 17) & 0x7f00) | column);
-      float v165, v166;
-      unpack_f16(v165, v166, v163);
-      float v167, v168;
-      unpack_f16(v167, v168, v164);
-      const float v169 = fminf(fmaxf(v166 * v48, -65504.0f), 65504.0f);
-      const float v170 = fminf(fmaxf(v168 * v48, -65504.0f), 65504.0f);
-      char* v171 = page_2 + v40;
-      store4(v171, pack_f16(fminf(fmaxf(v43 * v47, -65504.0f), 65504.0f), v49),
-          pack_f16(fminf(fmaxf(v45 * v47, -65504.0f), 65504.0f), v50),
-          pack_f16(fminf(fmaxf(v53 * v47, -65504.0f), 65504.0f), v57),
-          pack_f16(fminf(fmaxf(v55 * v47, -65504.0f), 65504.0f), v58));
-      store4<512>(v171, pack_f16(fminf(fmaxf(v61 * v47, -65504.0f), 65504.0f), v65),
-          pack_f16(fminf(fmaxf(v63 * v47, -65504.0f), 65504.0f), v66),
-          pack_f16(fminf(fmaxf(v69 * v47, -65504.0f), 65504.0f), v73),
-          pack_f16(fminf(fmaxf(v71 * v47, -65504.0f), 65504.0f), v74));
-      store4<1024>(v171, pack_f16(fminf(fmaxf(v77 * v47, -65504.0f), 65504.0f), v81),
-          pack_f16(fminf(fmaxf(v79 * v47, -65504.0f), 65504.0f), v82),
-          pack_f16(fminf(fmaxf(v85 * v47, -65504.0f), 65504.0f), v89),
-          pack_f16(fminf(fmaxf(v87 * v47, -65504.0f), 65504.0f), v90));
-      store4<1536>(v171, pack_f16(fminf(fmaxf(v93 * v47, -65504.0f), 65504.0f), v97),
-          pack_f16(fminf(fmaxf(v95 * v47, -65504.0f), 65504.0f), v98),
-          pack_f16(fminf(fmaxf(v101 * v47, -65504.0f), 65504.0f), v105),
-          pack_f16(fminf(fmaxf(v103 * v47, -65504.0f), 65504.0f), v106));
-      store4<2048>(v171, pack_f16(fminf(fmaxf(v109 * v48, -65504.0f), 65504.0f), v113),
-          pack_f16(fminf(fmaxf(v111 * v48, -65504.0f), 65504.0f), v114),
-          pack_f16(fminf(fmaxf(v117 * v48, -65504.0f), 65504.0f), v121),
-          pack_f16(fminf(fmaxf(v119 * v48, -65504.0f), 65504.0f), v122));
-      store4<2560>(v171, pack_f16(fminf(fmaxf(v125 * v48, -65504.0f), 65504.0f), v129),
-          pack_f16(fminf(fmaxf(v127 * v48, -65504.0f), 65504.0f), v130),
-          pack_f16(fminf(fmaxf(v133 * v48, -65504.0f), 65504.0f), v137),
-          pack_f16(fminf(fmaxf(v135 * v48, -65504.0f), 65504.0f), v138));
-      store4<3072>(v171, pack_f16(fminf(fmaxf(v141 * v48, -65504.0f), 65504.0f), v145),
-          pack_f16(fminf(fmaxf(v143 * v48, -65504.0f), 65504.0f), v146),
-          pack_f16(fminf(fmaxf(v149 * v48, -65504.0f), 65504.0f), v153),
-          pack_f16(fminf(fmaxf(v151 * v48, -65504.0f), 65504.0f), v154));
-      store4<3584>(v171, pack_f16(fminf(fmaxf(v157 * v48, -65504.0f), 65504.0f), v161),
-          pack_f16(fminf(fmaxf(v159 * v48, -65504.0f), 65504.0f), v162),
-          pack_f16(fminf(fmaxf(v165 * v48, -65504.0f), 65504.0f), v169),
-          pack_f16(fminf(fmaxf(v167 * v48, -65504.0f), 65504.0f), v170));
+      const u32 v18 = load_shared1(((key_bits0 << 8) & 0x7f00) | column);
+      const u32 v19 = load_shared1(((key_bits0 << 1) & 0x7f00) | column);
+      const u32 v20 = key_bits7 << 16;
+      const u32 v21 = key_bits7 & 0xffff0000;
+      const u32 v22 = v20 & 0x7f800000;
+      const u32 v23 = v22 - imin(imax(v22, 0x38800000u), 0x47000000u);
+      const float v24 = as_float(imin(v23, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v24, v24);
+      const float v25 = as_float(v20 - v23);
+      const u32 scale = pack_f16(v25, v25);
+      const u32 v26 = load_shared1(((key_bits0 >> 6) & 0x7f00) | column);
+      const u32 v27 = load_shared1(((key_bits0 >> 13) & 0x7f00) | column);
+      const u32 v28 = load_shared1((funnel_shr(key_bits0, key_bits1, 20) & 0x7f00) | column);
+      const u32 v29 = load_shared1(((key_bits1 << 5) & 0x7f00) | column);
+      const u32 v30 = load_shared1(((key_bits1 >> 2) & 0x7f00) | column);
+      const u32 v31 = load_shared1(((key_bits1 >> 9) & 0x7f00) | column);
+      const u32 v32 = load_shared1(((key_bits1 >> 16) & 0x7f00) | column);
+      const u32 v33 = load_shared1((funnel_shr(key_bits1, key_bits2, 23) & 0x7f00) | column);
+      const u32 v34 = load_shared1(((key_bits2 << 2) & 0x7f00) | column);
+      const u32 v35 = load_shared1(((key_bits2 >> 5) & 0x7f00) | column);
+      const u32 v36 = load_shared1(((key_bits2 >> 12) & 0x7f00) | column);
+      const u32 v37 = load_shared1((funnel_shr(key_bits2, key_bits3, 19) & 0x7f00) | column);
+      const u32 v38 = load_shared1(((key_bits3 << 6) & 0x7f00) | column);
+      const u32 v39 = load_shared1(((key_bits3 >> 1) & 0x7f00) | column);
+      const u32 v40 = load_shared1(((key_bits3 >> 8) & 0x7f00) | column);
+      const u32 v41 = load_shared1(((key_bits3 >> 15) & 0x7f00) | column);
+      const u32 v42 = v21 & 0x7f800000;
+      const u32 v43 = v42 - imin(imax(v42, 0x38800000u), 0x47000000u);
+      const float v44 = as_float(imin(v43, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v44, v44);
+      const float v45 = as_float(v21 - v43);
+      const u32 scale_2 = pack_f16(v45, v45);
+      const u32 v46 = load_shared1((funnel_shr(key_bits3, key_bits4, 22) & 0x7f00) | column);
+      const u32 v47 = load_shared1(((key_bits4 << 3) & 0x7f00) | column);
+      const u32 v48 = load_shared1(((key_bits4 >> 4) & 0x7f00) | column);
+      const u32 v49 = load_shared1(((key_bits4 >> 11) & 0x7f00) | column);
+      const u32 v50 = load_shared1((funnel_shr(key_bits4, key_bits5, 18) & 0x7f00) | column);
+      const u32 v51 = load_shared1(((key_bits5 << 7) & 0x7f00) | column);
+      const u32 v52 = load_shared1((key_bits5 & 0x7f00) | column);
+      const u32 v53 = load_shared1(((key_bits5 >> 7) & 0x7f00) | column);
+      const u32 v54 = load_shared1(((key_bits5 >> 14) & 0x7f00) | column);
+      const u32 v55 = load_shared1((funnel_shr(key_bits5, key_bits6, 21) & 0x7f00) | column);
+      const u32 v56 = load_shared1(((key_bits6 << 4) & 0x7f00) | column);
+      const u32 v57 = load_shared1(((key_bits6 >> 3) & 0x7f00) | column);
+      const u32 v58 = load_shared1(((key_bits6 >> 10) & 0x7f00) | column);
+      const u32 v59 = load_shared1(((key_bits6 >> 17) & 0x7f00) | column);
+      char* v60 = page_2 + v17;
+      store4(v60, finite_f16(fma_f16(fma_f16(v18, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v19, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v26, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v27, power, 0), scale, 0)));
+      store4<512>(v60, finite_f16(fma_f16(fma_f16(v28, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v29, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v30, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v31, power, 0), scale, 0)));
+      store4<1024>(v60, finite_f16(fma_f16(fma_f16(v32, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v33, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v34, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v35, power, 0), scale, 0)));
+      store4<1536>(v60, finite_f16(fma_f16(fma_f16(v36, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v37, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v38, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v39, power, 0), scale, 0)));
+      store4<2048>(v60, finite_f16(fma_f16(fma_f16(v40, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v41, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v46, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v47, power_2, 0), scale_2, 0)));
+      store4<2560>(v60, finite_f16(fma_f16(fma_f16(v48, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v49, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v50, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v51, power_2, 0), scale_2, 0)));
+      store4<3072>(v60, finite_f16(fma_f16(fma_f16(v52, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v53, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v54, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v55, power_2, 0), scale_2, 0)));
+      store4<3584>(v60, finite_f16(fma_f16(fma_f16(v56, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v57, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v58, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v59, power_2, 0), scale_2, 0)));
     } else {
       // Values.
-      char* page_2 = exact_first + u64(v38) * exact_stride;
-      const u64 v172 = u64(lane) * 16;
+      char* page_2 = exact_first + u64(v15) * exact_stride;
+      const u64 v61 = u64(lane) * 16;
       u32 value_bits0, value_bits1, value_bits2, value_bits3;
-      stream4<896>(value_bits0, value_bits1, value_bits2, value_bits3, page + v172);
+      stream4<896>(value_bits0, value_bits1, value_bits2, value_bits3, page + v61);
       u32 value_bits4, value_bits5;
       stream2<1408>(value_bits4, value_bits5, page + u64(lane) * 8);
       const u32 value_bits6 = stream1<1664>(page + u64(lane) * 4);
       const u32 g = lane >> 2;
       const u32 value_bits7 = stream1<1824>(page + u64(g) * 4);
-      const u32 v173 = load_shared1<128>(((value_bits0 << 8) & 0x7f00) | column);
-      const u32 v174 = load_shared1<128>(((value_bits0 << 1) & 0x7f00) | column);
+      const u32 v62 = load_shared1(((value_bits0 << 8) & 0x7f00) | column);
+      const u32 v63 = load_shared1(((value_bits0 << 1) & 0x7f00) | column);
       const u32 t = lane & 3;
-      const u32 v175 = t * 2;
-      const u32 v176 = shfl(value_bits7, (v175 & 7) * 4);
-      const float v177 = as_float(v176 << 16);
-      const float v178 = as_float(v176 & 0xffff0000);
-      const float v179 = fminf(fmaxf(as_float(v173 << 16) * v177, -65504.0f), 65504.0f);
-      const float v180 = fmaxf(as_float(v173 & 0xffff0000) * v177, -65504.0f);
-      const float v181 = fminf(fmaxf(as_float(v174 << 16) * v177, -65504.0f), 65504.0f);
-      const float v182 = fmaxf(as_float(v174 & 0xffff0000) * v177, -65504.0f);
-      const u32 v183 = load_shared1<128>(((value_bits0 >> 6) & 0x7f00) | column);
-      const u32 v184 = load_shared1<128>(((value_bits0 >> 13) & 0x7f00) | column);
-      const u32 v185 = shfl(value_bits7, ((v175 + 1) & 7) * 4);
-      const float v186 = as_float(v185 << 16);
-      const float v187 = as_float(v185 & 0xffff0000);
-      const float v188 = fminf(fmaxf(as_float(v183 << 16) * v186, -65504.0f), 65504.0f);
-      const float v189 = fmaxf(as_float(v183 & 0xffff0000) * v186, -65504.0f);
-      const float v190 = fminf(fmaxf(as_float(v184 << 16) * v186, -65504.0f), 65504.0f);
-      const float v191 = fmaxf(as_float(v184 & 0xffff0000) * v186, -65504.0f);
-      const u32 v192 = load_shared1<128>((funnel_shr(value_bits0, value_bits1, 20) & 0x7f00) | column);
-      const u32 v193 = load_shared1<128>(((value_bits1 << 5) & 0x7f00) | column);
-      const float v194 = fminf(fmaxf(as_float(v192 << 16) * v177, -65504.0f), 65504.0f);
-      const float v195 = fmaxf(as_float(v192 & 0xffff0000) * v177, -65504.0f);
-      const float v196 = fminf(fmaxf(as_float(v193 << 16) * v177, -65504.0f), 65504.0f);
-      const float v197 = fmaxf(as_float(v193 & 0xffff0000) * v177, -65504.0f);
-      const u32 v198 = load_shared1<128>(((value_bits1 >> 2) & 0x7f00) | column);
-      const u32 v199 = load_shared1<128>(((value_bits1 >> 9) & 0x7f00) | column);
-      const float v200 = fminf(fmaxf(as_float(v198 << 16) * v186, -65504.0f), 65504.0f);
-      const float v201 = fmaxf(as_float(v198 & 0xffff0000) * v186, -65504.0f);
-      const float v202 = fminf(fmaxf(as_float(v199 << 16) * v186, -65504.0f), 65504.0f);
-      const float v203 = fmaxf(as_float(v199 & 0xffff0000) * v186, -65504.0f);
-      const u32 v204 = load_shared1<128>(((value_bits1 >> 16) & 0x7f00) | column);
-      const u32 v205 = load_shared1<128>((funnel_shr(value_bits1, value_bits2, 23) & 0x7f00) | column);
-      const float v206 = fminf(fmaxf(as_float(v204 << 16) * v177, -65504.0f), 65504.0f);
-      const float v207 = fmaxf(as_float(v204 & 0xffff0000) * v177, -65504.0f);
-      const float v208 = fminf(fmaxf(as_float(v205 << 16) * v177, -65504.0f), 65504.0f);
-      const float v209 = fmaxf(as_float(v205 & 0xffff0000) * v177, -65504.0f);
-      const u32 v210 = load_shared1<128>(((value_bits2 << 2) & 0x7f00) | column);
-      const u32 v211 = load_shared1<128>(((value_bits2 >> 5) & 0x7f00) | column);
-      const float v212 = fminf(fmaxf(as_float(v210 << 16) * v186, -65504.0f), 65504.0f);
-      const float v213 = fmaxf(as_float(v210 & 0xffff0000) * v186, -65504.0f);
-      const float v214 = fminf(fmaxf(as_float(v211 << 16) * v186, -65504.0f), 65504.0f);
-      const float v215 = fmaxf(as_float(v211 & 0xffff0000) * v186, -65504.0f);
-      const u32 v216 = load_shared1<128>(((value_bits2 >> 12) & 0x7f00) | column);
-      const u32 v217 = load_shared1<128>((funnel_shr(value_bits2, value_bits3, 19) & 0x7f00) | column);
-      const float v218 = fminf(fmaxf(as_float(v216 << 16) * v177, -65504.0f), 65504.0f);
-      const float v219 = fmaxf(as_float(v216 & 0xffff0000) * v177, -65504.0f);
-      const float v220 = fminf(fmaxf(as_float(v217 << 16) * v177, -65504.0f), 65504.0f);
-      const float v221 = fmaxf(as_float(v217 & 0xffff0000) * v177, -65504.0f);
-      const u32 v222 = load_shared1<128>(((value_bits3 << 6) & 0x7f00) | column);
-      const u32 v223 = load_shared1<128>(((value_bits3 >> 1) & 0x7f00) | column);
-      const float v224 = fminf(fmaxf(as_float(v222 << 16) * v186, -65504.0f), 65504.0f);
-      const float v225 = fmaxf(as_float(v222 & 0xffff0000) * v186, -65504.0f);
-      const float v226 = fminf(fmaxf(as_float(v223 << 16) * v186, -65504.0f), 65504.0f);
-      const float v227 = fmaxf(as_float(v223 & 0xffff0000) * v186, -65504.0f);
-      const u32 v228 = load_shared1<128>(((value_bits3 >> 8) & 0x7f00) | column);
-      const u32 v229 = load_shared1<128>(((value_bits3 >> 15) & 0x7f00) | column);
-      const float v230 = fminf(fmaxf(as_float(v228 << 16) * v178, -65504.0f), 65504.0f);
-      const float v231 = fmaxf(as_float(v228 & 0xffff0000) * v178, -65504.0f);
-      const float v232 = fminf(fmaxf(as_float(v229 << 16) * v178, -65504.0f), 65504.0f);
-      const float v233 = fmaxf(as_float(v229 & 0xffff0000) * v178, -65504.0f);
-      const u32 v234 = load_shared1<128>((funnel_shr(value_bits3, value_bits4, 22) & 0x7f00) | column);
-      const u32 v235 = load_shared1<128>(((value_bits4 << 3) & 0x7f00) | column);
-      const float v236 = fminf(fmaxf(as_float(v234 << 16) * v187, -65504.0f), 65504.0f);
-      const float v237 = fmaxf(as_float(v234 & 0xffff0000) * v187, -65504.0f);
-      const float v238 = fminf(fmaxf(as_float(v235 << 16) * v187, -65504.0f), 65504.0f);
-      const float v239 = fmaxf(as_float(v235 & 0xffff0000) * v187, -65504.0f);
-      const u32 v240 = load_shared1<128>(((value_bits4 >> 4) & 0x7f00) | column);
-      const u32 v241 = load_shared1<128>(((value_bits4 >> 11) & 0x7f00) | column);
-      const float v242 = fminf(fmaxf(as_float(v240 << 16) * v178, -65504.0f), 65504.0f);
-      const float v243 = fmaxf(as_float(v240 & 0xffff0000) * v178, -65504.0f);
-      const float v244 = fminf(fmaxf(as_float(v241 << 16) * v178, -65504.0f), 65504.0f);
-      const float v245 = fmaxf(as_float(v241 & 0xffff0000) * v178, -65504.0f);
-      const u32 v246 = load_shared1<128>((funnel_shr(value_bits4, value_bits5, 18) & 0x7f00) | column);
-      const u32 v247 = load_shared1<128>(((value_bits5 << 7) & 0x7f00) | column);
-      const float v248 = fminf(fmaxf(as_float(v246 << 16) * v187, -65504.0f), 65504.0f);
-      const float v249 = fmaxf(as_float(v246 & 0xffff0000) * v187, -65504.0f);
-      const float v250 = fminf(fmaxf(as_float(v247 << 16) * v187, -65504.0f), 65504.0f);
-      const float v251 = fmaxf(as_float(v247 & 0xffff0000) * v187, -65504.0f);
-      const u32 v252 = load_shared1<128>((value_bits5 & 0x7f00) | column);
-      const u32 v253 = load_shared1<128>(((value_bits5 >> 7) & 0x7f00) | column);
-      const float v254 = fminf(fmaxf(as_float(v252 << 16) * v178, -65504.0f), 65504.0f);
-      const float v255 = fmaxf(as_float(v252 & 0xffff0000) * v178, -65504.0f);
-      const float v256 = fminf(fmaxf(as_float(v253 << 16) * v178, -65504.0f), 65504.0f);
-      const float v257 = fmaxf(as_float(v253 & 0xffff0000) * v178, -65504.0f);
-      const u32 v258 = load_shared1<128>(((value_bits5 >> 14) & 0x7f00) | column);
-      const u32 v259 = load_shared1<128>((funnel_shr(value_bits5, value_bits6, 21) & 0x7f00) | column);
-      const float v260 = fminf(fmaxf(as_float(v258 << 16) * v187, -65504.0f), 65504.0f);
-      const float v261 = fmaxf(as_float(v258 & 0xffff0000) * v187, -65504.0f);
-      const float v262 = fminf(fmaxf(as_float(v259 << 16) * v187, -65504.0f), 65504.0f);
-      const float v263 = fmaxf(as_float(v259 & 0xffff0000) * v187, -65504.0f);
-      const u32 v264 = load_shared1<128>(((value_bits6 << 4) & 0x7f00) | column);
-      const u32 v265 = load_shared1<128>(((value_bits6 >> 3) & 0x7f00) | column);
-      const float v266 = fminf(fmaxf(as_float(v264 << 16) * v178, -65504.0f), 65504.0f);
-      const float v267 = fmaxf(as_float(v264 & 0xffff0000) * v178, -65504.0f);
-      const float v268 = fminf(fmaxf(as_float(v265 << 16) * v178, -65504.0f), 65504.0f);
-      const float v269 = fmaxf(as_float(v265 & 0xffff0000) * v178, -65504.0f);
-      const u32 v270 = load_shared1<128>(((value_bits6 >> 10) & 0x7f00) | column);
-      const u32 v271 = load_shared1<128>(((value_bits6 >> 17) & 0x7f00) | column);
-      const float v272 = fminf(fmaxf(as_float(v270 << 16) * v187, -65504.0f), 65504.0f);
-      const float v273 = fmaxf(as_float(v270 & 0xffff0000) * v187, -65504.0f);
-      const float v274 = fminf(fmaxf(as_float(v271 << 16) * v187, -65504.0f), 65504.0f);
-      const float v275 = fmaxf(as_float(v271 & 0xffff0000) * v187, -65504.0f);
-      char* v276 = page_2 + v172;
-      store4<4096>(v276, pack_f16(v179, fminf(v180, 65504.0f)), pack_f16(v181, fminf(v182, 65504.0f)),
-          pack_f16(v188, fminf(v189, 65504.0f)), pack_f16(v190, fminf(v191, 65504.0f)));
-      store4<4608>(v276, pack_f16(v194, fminf(v195, 65504.0f)), pack_f16(v196, fminf(v197, 65504.0f)),
-          pack_f16(v200, fminf(v201, 65504.0f)), pack_f16(v202, fminf(v203, 65504.0f)));
-      store4<5120>(v276, pack_f16(v206, fminf(v207, 65504.0f)), pack_f16(v208, fminf(v209, 65504.0f)),
-          pack_f16(v212, fminf(v213, 65504.0f)), pack_f16(v214, fminf(v215, 65504.0f)));
-      store4<5632>(v276, pack_f16(v218, fminf(v219, 65504.0f)), pack_f16(v220, fminf(v221, 65504.0f)),
-          pack_f16(v224, fminf(v225, 65504.0f)), pack_f16(v226, fminf(v227, 65504.0f)));
-      store4<6144>(v276, pack_f16(v230, fminf(v231, 65504.0f)), pack_f16(v232, fminf(v233, 65504.0f)),
-          pack_f16(v236, fminf(v237, 65504.0f)), pack_f16(v238, fminf(v239, 65504.0f)));
-      store4<6656>(v276, pack_f16(v242, fminf(v243, 65504.0f)), pack_f16(v244, fminf(v245, 65504.0f)),
-          pack_f16(v248, fminf(v249, 65504.0f)), pack_f16(v250, fminf(v251, 65504.0f)));
-      store4<7168>(v276, pack_f16(v254, fminf(v255, 65504.0f)), pack_f16(v256, fminf(v257, 65504.0f)),
-          pack_f16(v260, fminf(v261, 65504.0f)), pack_f16(v262, fminf(v263, 65504.0f)));
-      store4<7680>(v276, pack_f16(v266, fminf(v267, 65504.0f)), pack_f16(v268, fminf(v269, 65504.0f)),
-          pack_f16(v272, fminf(v273, 65504.0f)), pack_f16(v274, fminf(v275, 65504.0f)));
+      const u32 v64 = t * 2;
+      const u32 v65 = shfl(value_bits7, (v64 & 7) * 4);
+      const u32 v66 = v65 << 16;
+      const u32 v67 = v65 & 0xffff0000;
+      const u32 v68 = v66 & 0x7f800000;
+      const u32 v69 = v68 - imin(imax(v68, 0x38800000u), 0x47000000u);
+      const float v70 = as_float(imin(v69, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v70, v70);
+      const float v71 = as_float(v66 - v69);
+      const u32 scale = pack_f16(v71, v71);
+      const u32 v72 = load_shared1(((value_bits0 >> 6) & 0x7f00) | column);
+      const u32 v73 = load_shared1(((value_bits0 >> 13) & 0x7f00) | column);
+      const u32 v74 = shfl(value_bits7, ((v64 + 1) & 7) * 4);
+      const u32 v75 = v74 << 16;
+      const u32 v76 = v74 & 0xffff0000;
+      const u32 v77 = v75 & 0x7f800000;
+      const u32 v78 = v77 - imin(imax(v77, 0x38800000u), 0x47000000u);
+      const float v79 = as_float(imin(v78, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v79, v79);
+      const float v80 = as_float(v75 - v78);
+      const u32 scale_2 = pack_f16(v80, v80);
+      const u32 v81 = load_shared1((funnel_shr(value_bits0, value_bits1, 20) & 0x7f00) | column);
+      const u32 v82 = load_shared1(((value_bits1 << 5) & 0x7f00) | column);
+      const u32 v83 = load_shared1(((value_bits1 >> 2) & 0x7f00) | column);
+      const u32 v84 = load_shared1(((value_bits1 >> 9) & 0x7f00) | column);
+      const u32 v85 = load_shared1(((value_bits1 >> 16) & 0x7f00) | column);
+      const u32 v86 = load_shared1((funnel_shr(value_bits1, value_bits2, 23) & 0x7f00) | column);
+      const u32 v87 = load_shared1(((value_bits2 << 2) & 0x7f00) | column);
+      const u32 v88 = load_shared1(((value_bits2 >> 5) & 0x7f00) | column);
+      const u32 v89 = load_shared1(((value_bits2 >> 12) & 0x7f00) | column);
+      const u32 v90 = load_shared1((funnel_shr(value_bits2, value_bits3, 19) & 0x7f00) | column);
+      const u32 v91 = load_shared1(((value_bits3 << 6) & 0x7f00) | column);
+      const u32 v92 = load_shared1(((value_bits3 >> 1) & 0x7f00) | column);
+      const u32 v93 = load_shared1(((value_bits3 >> 8) & 0x7f00) | column);
+      const u32 v94 = load_shared1(((value_bits3 >> 15) & 0x7f00) | column);
+      const u32 v95 = v67 & 0x7f800000;
+      const u32 v96 = v95 - imin(imax(v95, 0x38800000u), 0x47000000u);
+      const float v97 = as_float(imin(v96, 0x7800000u) + 0x3f800000u);
+      const u32 power_3 = pack_f16(v97, v97);
+      const float v98 = as_float(v67 - v96);
+      const u32 scale_3 = pack_f16(v98, v98);
+      const u32 v99 = load_shared1((funnel_shr(value_bits3, value_bits4, 22) & 0x7f00) | column);
+      const u32 v100 = load_shared1(((value_bits4 << 3) & 0x7f00) | column);
+      const u32 v101 = v76 & 0x7f800000;
+      const u32 v102 = v101 - imin(imax(v101, 0x38800000u), 0x47000000u);
+      const float v103 = as_float(imin(v102, 0x7800000u) + 0x3f800000u);
+      const u32 power_4 = pack_f16(v103, v103);
+      const float v104 = as_float(v76 - v102);
+      const u32 scale_4 = pack_f16(v104, v104);
+      const u32 v105 = load_shared1(((value_bits4 >> 4) & 0x7f00) | column);
+      const u32 v106 = load_shared1(((value_bits4 >> 11) & 0x7f00) | column);
+      const u32 v107 = load_shared1((funnel_shr(value_bits4, value_bits5, 18) & 0x7f00) | column);
+      const u32 v108 = load_shared1(((value_bits5 << 7) & 0x7f00) | column);
+      const u32 v109 = load_shared1((value_bits5 & 0x7f00) | column);
+      const u32 v110 = load_shared1(((value_bits5 >> 7) & 0x7f00) | column);
+      const u32 v111 = load_shared1(((value_bits5 >> 14) & 0x7f00) | column);
+      const u32 v112 = load_shared1((funnel_shr(value_bits5, value_bits6, 21) & 0x7f00) | column);
+      const u32 v113 = load_shared1(((value_bits6 << 4) & 0x7f00) | column);
+      const u32 v114 = load_shared1(((value_bits6 >> 3) & 0x7f00) | column);
+      const u32 v115 = load_shared1(((value_bits6 >> 10) & 0x7f00) | column);
+      const u32 v116 = load_shared1(((value_bits6 >> 17) & 0x7f00) | column);
+      char* v117 = page_2 + v61;
+      store4<4096>(v117, finite_f16(fma_f16(fma_f16(v62, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v63, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v72, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v73, power_2, 0), scale_2, 0)));
+      store4<4608>(v117, finite_f16(fma_f16(fma_f16(v81, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v82, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v83, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v84, power_2, 0), scale_2, 0)));
+      store4<5120>(v117, finite_f16(fma_f16(fma_f16(v85, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v86, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v87, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v88, power_2, 0), scale_2, 0)));
+      store4<5632>(v117, finite_f16(fma_f16(fma_f16(v89, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v90, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v91, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v92, power_2, 0), scale_2, 0)));
+      store4<6144>(v117, finite_f16(fma_f16(fma_f16(v93, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v94, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v99, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v100, power_4, 0), scale_4, 0)));
+      store4<6656>(v117, finite_f16(fma_f16(fma_f16(v105, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v106, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v107, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v108, power_4, 0), scale_4, 0)));
+      store4<7168>(v117, finite_f16(fma_f16(fma_f16(v109, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v110, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v111, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v112, power_4, 0), scale_4, 0)));
+      store4<7680>(v117, finite_f16(fma_f16(fma_f16(v113, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v114, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v115, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v116, power_4, 0), scale_4, 0)));
     }
   }
 }

@@ -9,6 +9,8 @@ using u64 = unsigned long long;
 
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
+KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
+
 KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
@@ -23,22 +25,18 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
+KERF_OP u32 finite_f16(u32 x0) {
+  u32 d0;
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
+  return d0;
+}
+
 KERF_OP u32 fma_f16(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
   return d0;
-}
-
-KERF_OP u32 fma_bf16(u32 x0, u32 x1, u32 x2) {
-  u32 d0;
-  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
-  return d0;
-}
-
-KERF_OP void unpack_f16(float& d0, float& d1, u32 x0) {
-  asm("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi; }"
-      : "=f"(d0), "=f"(d1)
-      : "r"(x0));
 }
 
 KERF_OP u32 shfl(u32 x0, u32 x1) {
@@ -71,6 +69,22 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
 // Expands cold pages into exact pages, for a later tier to encode. One KV head's page takes page_warps warps, and a
 // block has block_warps. The grid is (blocks for all jobs and KV heads, 2 for keys and values, layers).
 //
@@ -100,6 +114,8 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d64_fp8_fp8_p16(
   const u64 v1 = u64(blockIdx.z);
   char* v2 = exact + v1 * exact_layer_bytes;
   char* v3 = cold + v1 * cold_layer_bytes;
+  await_earlier();
+  admit_next();
   const u32 thread = threadIdx.x;
   const u32 warp = thread >> 5;
   const u32 unit = blockIdx.x * 4 + warp;
@@ -129,210 +145,174 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d64_fp8_fp8_p16(
       const u32 v9 = ((v8 & 0x7f007f) << 7) | ((v8 & 0x800080) << 8);
       const u32 v10 = prmt(key_bits0, 0, 0x4342);
       const u32 v11 = ((v10 & 0x7f007f) << 7) | ((v10 & 0x800080) << 8);
-      float v12, v13;
-      unpack_f16(v12, v13, fma_f16(v9, 0x5c005c00u, 0));
-      float v14, v15;
-      unpack_f16(v14, v15, fma_f16(v11, 0x5c005c00u, 0));
-      const float v16 = as_float(key_bits8 << 16);
-      const float v17 = as_float(key_bits8 & 0xffff0000);
-      const float v18 = fminf(fmaxf(v13 * v16, -65504.0f), 65504.0f);
-      const float v19 = fminf(fmaxf(v15 * v16, -65504.0f), 65504.0f);
+      const u32 v12 = key_bits8 << 16;
+      const u32 v13 = key_bits8 & 0xffff0000;
+      const u32 v14 = v12 & 0x7f800000;
+      const u32 v15 = v14 - imin(imax(v14, 0x38800000u), 0x47000000u);
+      const float v16 = as_float(imin(v15, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v16, v16);
+      const float v17 = as_float(v12 - v15);
+      const u32 scale = pack_f16(v17, v17);
+      const u32 v18 = fma_f16(fma_f16(v9, 0x5c005c00u, 0), power, 0);
+      const u32 v19 = fma_f16(fma_f16(v11, 0x5c005c00u, 0), power, 0);
       const u32 v20 = prmt(key_bits1, 0, 0x4140);
       const u32 v21 = ((v20 & 0x7f007f) << 7) | ((v20 & 0x800080) << 8);
       const u32 v22 = prmt(key_bits1, 0, 0x4342);
       const u32 v23 = ((v22 & 0x7f007f) << 7) | ((v22 & 0x800080) << 8);
-      float v24, v25;
-      unpack_f16(v24, v25, fma_f16(v21, 0x5c005c00u, 0));
-      float v26, v27;
-      unpack_f16(v26, v27, fma_f16(v23, 0x5c005c00u, 0));
-      const float v28 = fminf(fmaxf(v25 * v16, -65504.0f), 65504.0f);
-      const float v29 = fminf(fmaxf(v27 * v16, -65504.0f), 65504.0f);
-      const u32 v30 = prmt(key_bits2, 0, 0x4140);
-      const u32 v31 = ((v30 & 0x7f007f) << 7) | ((v30 & 0x800080) << 8);
-      const u32 v32 = prmt(key_bits2, 0, 0x4342);
+      const u32 v24 = fma_f16(fma_f16(v21, 0x5c005c00u, 0), power, 0);
+      const u32 v25 = fma_f16(fma_f16(v23, 0x5c005c00u, 0), power, 0);
+      const u32 v26 = prmt(key_bits2, 0, 0x4140);
+      const u32 v27 = ((v26 & 0x7f007f) << 7) | ((v26 & 0x800080) << 8);
+      const u32 v28 = prmt(key_bits2, 0, 0x4342);
+      const u32 v29 = ((v28 & 0x7f007f) << 7) | ((v28 & 0x800080) << 8);
+      const u32 v30 = fma_f16(fma_f16(v27, 0x5c005c00u, 0), power, 0);
+      const u32 v31 = fma_f16(fma_f16(v29, 0x5c005c00u, 0), power, 0);
+      const u32 v32 = prmt(key_bits3, 0, 0x4140);
       const u32 v33 = ((v32 & 0x7f007f) << 7) | ((v32 & 0x800080) << 8);
-      float v34, v35;
-      unpack_f16(v34, v35, fma_f16(v31, 0x5c005c00u, 0));
-      float v36, v37;
-      unpack_f16(v36, v37, fma_f16(v33, 0x5c005c00u, 0));
-      const float v38 = fminf(fmaxf(v35 * v16, -65504.0f), 65504.0f);
-      const float v39 = fminf(fmaxf(v37 * v16, -65504.0f), 65504.0f);
-      const u32 v40 = prmt(key_bits3, 0, 0x4140);
+      const u32 v34 = prmt(key_bits3, 0, 0x4342);
+      const u32 v35 = ((v34 & 0x7f007f) << 7) | ((v34 & 0x800080) << 8);
+      const u32 v36 = fma_f16(fma_f16(v33, 0x5c005c00u, 0), power, 0);
+      const u32 v37 = fma_f16(fma_f16(v35, 0x5c005c00u, 0), power, 0);
+      const u32 v38 = prmt(key_bits4, 0, 0x4140);
+      const u32 v39 = ((v38 & 0x7f007f) << 7) | ((v38 & 0x800080) << 8);
+      const u32 v40 = prmt(key_bits4, 0, 0x4342);
       const u32 v41 = ((v40 & 0x7f007f) << 7) | ((v40 & 0x800080) << 8);
-      const u32 v42 = prmt(key_bits3, 0, 0x4342);
-      const u32 v43 = ((v42 & 0x7f007f) << 7) | ((v42 & 0x800080) << 8);
-      float v44, v45;
-      unpack_f16(v44, v45, fma_f16(v41, 0x5c005c00u, 0));
-      float v46, v47;
-      unpack_f16(v46, v47, fma_f16(v43, 0x5c005c00u, 0));
-      const float v48 = fminf(fmaxf(v45 * v16, -65504.0f), 65504.0f);
-      const float v49 = fminf(fmaxf(v47 * v16, -65504.0f), 65504.0f);
-      const u32 v50 = prmt(key_bits4, 0, 0x4140);
+      const u32 v42 = v13 & 0x7f800000;
+      const u32 v43 = v42 - imin(imax(v42, 0x38800000u), 0x47000000u);
+      const float v44 = as_float(imin(v43, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v44, v44);
+      const float v45 = as_float(v13 - v43);
+      const u32 scale_2 = pack_f16(v45, v45);
+      const u32 v46 = fma_f16(fma_f16(v39, 0x5c005c00u, 0), power_2, 0);
+      const u32 v47 = fma_f16(fma_f16(v41, 0x5c005c00u, 0), power_2, 0);
+      const u32 v48 = prmt(key_bits5, 0, 0x4140);
+      const u32 v49 = ((v48 & 0x7f007f) << 7) | ((v48 & 0x800080) << 8);
+      const u32 v50 = prmt(key_bits5, 0, 0x4342);
       const u32 v51 = ((v50 & 0x7f007f) << 7) | ((v50 & 0x800080) << 8);
-      const u32 v52 = prmt(key_bits4, 0, 0x4342);
-      const u32 v53 = ((v52 & 0x7f007f) << 7) | ((v52 & 0x800080) << 8);
-      float v54, v55;
-      unpack_f16(v54, v55, fma_f16(v51, 0x5c005c00u, 0));
-      float v56, v57;
-      unpack_f16(v56, v57, fma_f16(v53, 0x5c005c00u, 0));
-      const float v58 = fminf(fmaxf(v55 * v17, -65504.0f), 65504.0f);
-      const float v59 = fminf(fmaxf(v57 * v17, -65504.0f), 65504.0f);
-      const u32 v60 = prmt(key_bits5, 0, 0x4140);
+      const u32 v52 = fma_f16(fma_f16(v49, 0x5c005c00u, 0), power_2, 0);
+      const u32 v53 = fma_f16(fma_f16(v51, 0x5c005c00u, 0), power_2, 0);
+      const u32 v54 = prmt(key_bits6, 0, 0x4140);
+      const u32 v55 = ((v54 & 0x7f007f) << 7) | ((v54 & 0x800080) << 8);
+      const u32 v56 = prmt(key_bits6, 0, 0x4342);
+      const u32 v57 = ((v56 & 0x7f007f) << 7) | ((v56 & 0x800080) << 8);
+      const u32 v58 = fma_f16(fma_f16(v55, 0x5c005c00u, 0), power_2, 0);
+      const u32 v59 = fma_f16(fma_f16(v57, 0x5c005c00u, 0), power_2, 0);
+      const u32 v60 = prmt(key_bits7, 0, 0x4140);
       const u32 v61 = ((v60 & 0x7f007f) << 7) | ((v60 & 0x800080) << 8);
-      const u32 v62 = prmt(key_bits5, 0, 0x4342);
+      const u32 v62 = prmt(key_bits7, 0, 0x4342);
       const u32 v63 = ((v62 & 0x7f007f) << 7) | ((v62 & 0x800080) << 8);
-      float v64, v65;
-      unpack_f16(v64, v65, fma_f16(v61, 0x5c005c00u, 0));
-      float v66, v67;
-      unpack_f16(v66, v67, fma_f16(v63, 0x5c005c00u, 0));
-      const float v68 = fminf(fmaxf(v65 * v17, -65504.0f), 65504.0f);
-      const float v69 = fminf(fmaxf(v67 * v17, -65504.0f), 65504.0f);
-      const u32 v70 = prmt(key_bits6, 0, 0x4140);
-      const u32 v71 = ((v70 & 0x7f007f) << 7) | ((v70 & 0x800080) << 8);
-      const u32 v72 = prmt(key_bits6, 0, 0x4342);
-      const u32 v73 = ((v72 & 0x7f007f) << 7) | ((v72 & 0x800080) << 8);
-      float v74, v75;
-      unpack_f16(v74, v75, fma_f16(v71, 0x5c005c00u, 0));
-      float v76, v77;
-      unpack_f16(v76, v77, fma_f16(v73, 0x5c005c00u, 0));
-      const float v78 = fminf(fmaxf(v75 * v17, -65504.0f), 65504.0f);
-      const float v79 = fminf(fmaxf(v77 * v17, -65504.0f), 65504.0f);
-      const u32 v80 = prmt(key_bits7, 0, 0x4140);
-      const u32 v81 = ((v80 & 0x7f007f) << 7) | ((v80 & 0x800080) << 8);
-      const u32 v82 = prmt(key_bits7, 0, 0x4342);
-      const u32 v83 = ((v82 & 0x7f007f) << 7) | ((v82 & 0x800080) << 8);
-      float v84, v85;
-      unpack_f16(v84, v85, fma_f16(v81, 0x5c005c00u, 0));
-      float v86, v87;
-      unpack_f16(v86, v87, fma_f16(v83, 0x5c005c00u, 0));
-      const float v88 = fminf(fmaxf(v85 * v17, -65504.0f), 65504.0f);
-      const float v89 = fminf(fmaxf(v87 * v17, -65504.0f), 65504.0f);
-      char* v90 = page_2 + v6;
-      store4(v90, pack_f16(fminf(fmaxf(v12 * v16, -65504.0f), 65504.0f), v18),
-          pack_f16(fminf(fmaxf(v14 * v16, -65504.0f), 65504.0f), v19),
-          pack_f16(fminf(fmaxf(v24 * v16, -65504.0f), 65504.0f), v28),
-          pack_f16(fminf(fmaxf(v26 * v16, -65504.0f), 65504.0f), v29));
-      store4<512>(v90, pack_f16(fminf(fmaxf(v34 * v16, -65504.0f), 65504.0f), v38),
-          pack_f16(fminf(fmaxf(v36 * v16, -65504.0f), 65504.0f), v39),
-          pack_f16(fminf(fmaxf(v44 * v16, -65504.0f), 65504.0f), v48),
-          pack_f16(fminf(fmaxf(v46 * v16, -65504.0f), 65504.0f), v49));
-      store4<1024>(v90, pack_f16(fminf(fmaxf(v54 * v17, -65504.0f), 65504.0f), v58),
-          pack_f16(fminf(fmaxf(v56 * v17, -65504.0f), 65504.0f), v59),
-          pack_f16(fminf(fmaxf(v64 * v17, -65504.0f), 65504.0f), v68),
-          pack_f16(fminf(fmaxf(v66 * v17, -65504.0f), 65504.0f), v69));
-      store4<1536>(v90, pack_f16(fminf(fmaxf(v74 * v17, -65504.0f), 65504.0f), v78),
-          pack_f16(fminf(fmaxf(v76 * v17, -65504.0f), 65504.0f), v79),
-          pack_f16(fminf(fmaxf(v84 * v17, -65504.0f), 65504.0f), v88),
-          pack_f16(fminf(fmaxf(v86 * v17, -65504.0f), 65504.0f), v89));
+      const u32 v64 = fma_f16(fma_f16(v61, 0x5c005c00u, 0), power_2, 0);
+      const u32 v65 = fma_f16(fma_f16(v63, 0x5c005c00u, 0), power_2, 0);
+      char* v66 = page_2 + v6;
+      store4(v66, finite_f16(fma_f16(v18, scale, 0)), finite_f16(fma_f16(v19, scale, 0)),
+          finite_f16(fma_f16(v24, scale, 0)), finite_f16(fma_f16(v25, scale, 0)));
+      store4<512>(v66, finite_f16(fma_f16(v30, scale, 0)), finite_f16(fma_f16(v31, scale, 0)),
+          finite_f16(fma_f16(v36, scale, 0)), finite_f16(fma_f16(v37, scale, 0)));
+      store4<1024>(v66, finite_f16(fma_f16(v46, scale_2, 0)), finite_f16(fma_f16(v47, scale_2, 0)),
+          finite_f16(fma_f16(v52, scale_2, 0)), finite_f16(fma_f16(v53, scale_2, 0)));
+      store4<1536>(v66, finite_f16(fma_f16(v58, scale_2, 0)), finite_f16(fma_f16(v59, scale_2, 0)),
+          finite_f16(fma_f16(v64, scale_2, 0)), finite_f16(fma_f16(v65, scale_2, 0)));
     } else {
       // Values.
       char* page_2 = exact_first + u64(v4) * exact_stride;
       const u32 lane = thread & 31;
-      const u64 v91 = u64(lane) * 16;
-      char* v92 = page + v91;
+      const u64 v67 = u64(lane) * 16;
+      char* v68 = page + v67;
       u32 value_bits0, value_bits1, value_bits2, value_bits3;
-      stream4<1024>(value_bits0, value_bits1, value_bits2, value_bits3, v92);
+      stream4<1024>(value_bits0, value_bits1, value_bits2, value_bits3, v68);
       u32 value_bits4, value_bits5, value_bits6, value_bits7;
-      stream4<1536>(value_bits4, value_bits5, value_bits6, value_bits7, v92);
+      stream4<1536>(value_bits4, value_bits5, value_bits6, value_bits7, v68);
       const u32 g = lane >> 2;
       const u32 value_bits8 = stream1<2080>(page + u64(g) * 4);
-      const u32 v93 = prmt(value_bits0, 0, 0x4140);
-      const u32 v94 = ((v93 & 0x7f007f) << 4) | ((v93 & 0x800080) << 8);
-      const u32 v95 = fma_bf16(v94, 0x7b807b80u, 0);
-      const u32 v96 = prmt(value_bits0, 0, 0x4342);
-      const u32 v97 = ((v96 & 0x7f007f) << 4) | ((v96 & 0x800080) << 8);
-      const u32 v98 = fma_bf16(v97, 0x7b807b80u, 0);
+      const u32 v69 = prmt(value_bits0, 0, 0x4140);
+      const u32 v70 = ((v69 & 0x7f007f) << 7) | ((v69 & 0x800080) << 8);
+      const u32 v71 = prmt(value_bits0, 0, 0x4342);
+      const u32 v72 = ((v71 & 0x7f007f) << 7) | ((v71 & 0x800080) << 8);
       const u32 t = lane & 3;
-      const u32 v99 = t * 2;
-      const u32 v100 = shfl(value_bits8, (v99 & 7) * 4);
-      const float v101 = as_float(v100 << 16);
-      const float v102 = as_float(v100 & 0xffff0000);
-      const float v103 = fminf(fmaxf(as_float(v95 << 16) * v101, -65504.0f), 65504.0f);
-      const float v104 = fmaxf(as_float(v95 & 0xffff0000) * v101, -65504.0f);
-      const float v105 = fminf(fmaxf(as_float(v98 << 16) * v101, -65504.0f), 65504.0f);
-      const float v106 = fmaxf(as_float(v98 & 0xffff0000) * v101, -65504.0f);
-      const u32 v107 = prmt(value_bits1, 0, 0x4140);
-      const u32 v108 = ((v107 & 0x7f007f) << 4) | ((v107 & 0x800080) << 8);
-      const u32 v109 = fma_bf16(v108, 0x7b807b80u, 0);
-      const u32 v110 = prmt(value_bits1, 0, 0x4342);
-      const u32 v111 = ((v110 & 0x7f007f) << 4) | ((v110 & 0x800080) << 8);
-      const u32 v112 = fma_bf16(v111, 0x7b807b80u, 0);
-      const u32 v113 = shfl(value_bits8, ((v99 + 1) & 7) * 4);
-      const float v114 = as_float(v113 << 16);
-      const float v115 = as_float(v113 & 0xffff0000);
-      const float v116 = fminf(fmaxf(as_float(v109 << 16) * v114, -65504.0f), 65504.0f);
-      const float v117 = fmaxf(as_float(v109 & 0xffff0000) * v114, -65504.0f);
-      const float v118 = fminf(fmaxf(as_float(v112 << 16) * v114, -65504.0f), 65504.0f);
-      const float v119 = fmaxf(as_float(v112 & 0xffff0000) * v114, -65504.0f);
-      const u32 v120 = prmt(value_bits2, 0, 0x4140);
-      const u32 v121 = ((v120 & 0x7f007f) << 4) | ((v120 & 0x800080) << 8);
-      const u32 v122 = fma_bf16(v121, 0x7b807b80u, 0);
-      const u32 v123 = prmt(value_bits2, 0, 0x4342);
-      const u32 v124 = ((v123 & 0x7f007f) << 4) | ((v123 & 0x800080) << 8);
-      const u32 v125 = fma_bf16(v124, 0x7b807b80u, 0);
-      const float v126 = fminf(fmaxf(as_float(v122 << 16) * v101, -65504.0f), 65504.0f);
-      const float v127 = fmaxf(as_float(v122 & 0xffff0000) * v101, -65504.0f);
-      const float v128 = fminf(fmaxf(as_float(v125 << 16) * v101, -65504.0f), 65504.0f);
-      const float v129 = fmaxf(as_float(v125 & 0xffff0000) * v101, -65504.0f);
-      const u32 v130 = prmt(value_bits3, 0, 0x4140);
-      const u32 v131 = ((v130 & 0x7f007f) << 4) | ((v130 & 0x800080) << 8);
-      const u32 v132 = fma_bf16(v131, 0x7b807b80u, 0);
-      const u32 v133 = prmt(value_bits3, 0, 0x4342);
-      const u32 v134 = ((v133 & 0x7f007f) << 4) | ((v133 & 0x800080) << 8);
-      const u32 v135 = fma_bf16(v134, 0x7b807b80u, 0);
-      const float v136 = fminf(fmaxf(as_float(v132 << 16) * v114, -65504.0f), 65504.0f);
-      const float v137 = fmaxf(as_float(v132 & 0xffff0000) * v114, -65504.0f);
-      const float v138 = fminf(fmaxf(as_float(v135 << 16) * v114, -65504.0f), 65504.0f);
-      const float v139 = fmaxf(as_float(v135 & 0xffff0000) * v114, -65504.0f);
-      const u32 v140 = prmt(value_bits4, 0, 0x4140);
-      const u32 v141 = ((v140 & 0x7f007f) << 4) | ((v140 & 0x800080) << 8);
-      const u32 v142 = fma_bf16(v141, 0x7b807b80u, 0);
-      const u32 v143 = prmt(value_bits4, 0, 0x4342);
-      const u32 v144 = ((v143 & 0x7f007f) << 4) | ((v143 & 0x800080) << 8);
-      const u32 v145 = fma_bf16(v144, 0x7b807b80u, 0);
-      const float v146 = fminf(fmaxf(as_float(v142 << 16) * v102, -65504.0f), 65504.0f);
-      const float v147 = fmaxf(as_float(v142 & 0xffff0000) * v102, -65504.0f);
-      const float v148 = fminf(fmaxf(as_float(v145 << 16) * v102, -65504.0f), 65504.0f);
-      const float v149 = fmaxf(as_float(v145 & 0xffff0000) * v102, -65504.0f);
-      const u32 v150 = prmt(value_bits5, 0, 0x4140);
-      const u32 v151 = ((v150 & 0x7f007f) << 4) | ((v150 & 0x800080) << 8);
-      const u32 v152 = fma_bf16(v151, 0x7b807b80u, 0);
-      const u32 v153 = prmt(value_bits5, 0, 0x4342);
-      const u32 v154 = ((v153 & 0x7f007f) << 4) | ((v153 & 0x800080) << 8);
-      const u32 v155 = fma_bf16(v154, 0x7b807b80u, 0);
-      const float v156 = fminf(fmaxf(as_float(v152 << 16) * v115, -65504.0f), 65504.0f);
-      const float v157 = fmaxf(as_float(v152 & 0xffff0000) * v115, -65504.0f);
-      const float v158 = fminf(fmaxf(as_float(v155 << 16) * v115, -65504.0f), 65504.0f);
-      const float v159 = fmaxf(as_float(v155 & 0xffff0000) * v115, -65504.0f);
-      const u32 v160 = prmt(value_bits6, 0, 0x4140);
-      const u32 v161 = ((v160 & 0x7f007f) << 4) | ((v160 & 0x800080) << 8);
-      const u32 v162 = fma_bf16(v161, 0x7b807b80u, 0);
-      const u32 v163 = prmt(value_bits6, 0, 0x4342);
-      const u32 v164 = ((v163 & 0x7f007f) << 4) | ((v163 & 0x800080) << 8);
-      const u32 v165 = fma_bf16(v164, 0x7b807b80u, 0);
-      const float v166 = fminf(fmaxf(as_float(v162 << 16) * v102, -65504.0f), 65504.0f);
-      const float v167 = fmaxf(as_float(v162 & 0xffff0000) * v102, -65504.0f);
-      const float v168 = fminf(fmaxf(as_float(v165 << 16) * v102, -65504.0f), 65504.0f);
-      const float v169 = fmaxf(as_float(v165 & 0xffff0000) * v102, -65504.0f);
-      const u32 v170 = prmt(value_bits7, 0, 0x4140);
-      const u32 v171 = ((v170 & 0x7f007f) << 4) | ((v170 & 0x800080) << 8);
-      const u32 v172 = fma_bf16(v171, 0x7b807b80u, 0);
-      const u32 v173 = prmt(value_bits7, 0, 0x4342);
-      const u32 v174 = ((v173 & 0x7f007f) << 4) | ((v173 & 0x800080) << 8);
-      const u32 v175 = fma_bf16(v174, 0x7b807b80u, 0);
-      const float v176 = fminf(fmaxf(as_float(v172 << 16) * v115, -65504.0f), 65504.0f);
-      const float v177 = fmaxf(as_float(v172 & 0xffff0000) * v115, -65504.0f);
-      const float v178 = fminf(fmaxf(as_float(v175 << 16) * v115, -65504.0f), 65504.0f);
-      const float v179 = fmaxf(as_float(v175 & 0xffff0000) * v115, -65504.0f);
-      char* v180 = page_2 + v91;
-      store4<2048>(v180, pack_f16(v103, fminf(v104, 65504.0f)), pack_f16(v105, fminf(v106, 65504.0f)),
-          pack_f16(v116, fminf(v117, 65504.0f)), pack_f16(v118, fminf(v119, 65504.0f)));
-      store4<2560>(v180, pack_f16(v126, fminf(v127, 65504.0f)), pack_f16(v128, fminf(v129, 65504.0f)),
-          pack_f16(v136, fminf(v137, 65504.0f)), pack_f16(v138, fminf(v139, 65504.0f)));
-      store4<3072>(v180, pack_f16(v146, fminf(v147, 65504.0f)), pack_f16(v148, fminf(v149, 65504.0f)),
-          pack_f16(v156, fminf(v157, 65504.0f)), pack_f16(v158, fminf(v159, 65504.0f)));
-      store4<3584>(v180, pack_f16(v166, fminf(v167, 65504.0f)), pack_f16(v168, fminf(v169, 65504.0f)),
-          pack_f16(v176, fminf(v177, 65504.0f)), pack_f16(v178, fminf(v179, 65504.0f)));
+      const u32 v73 = t * 2;
+      const u32 v74 = shfl(value_bits8, (v73 & 7) * 4);
+      const u32 v75 = v74 << 16;
+      const u32 v76 = v74 & 0xffff0000;
+      const u32 v77 = v75 & 0x7f800000;
+      const u32 v78 = v77 - imin(imax(v77, 0x38800000u), 0x47000000u);
+      const float v79 = as_float(imin(v78, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v79, v79);
+      const float v80 = as_float(v75 - v78);
+      const u32 scale = pack_f16(v80, v80);
+      const u32 v81 = fma_f16(fma_f16(v70, 0x5c005c00u, 0), power, 0);
+      const u32 v82 = fma_f16(fma_f16(v72, 0x5c005c00u, 0), power, 0);
+      const u32 v83 = prmt(value_bits1, 0, 0x4140);
+      const u32 v84 = ((v83 & 0x7f007f) << 7) | ((v83 & 0x800080) << 8);
+      const u32 v85 = prmt(value_bits1, 0, 0x4342);
+      const u32 v86 = ((v85 & 0x7f007f) << 7) | ((v85 & 0x800080) << 8);
+      const u32 v87 = shfl(value_bits8, ((v73 + 1) & 7) * 4);
+      const u32 v88 = v87 << 16;
+      const u32 v89 = v87 & 0xffff0000;
+      const u32 v90 = v88 & 0x7f800000;
+      const u32 v91 = v90 - imin(imax(v90, 0x38800000u), 0x47000000u);
+      const float v92 = as_float(imin(v91, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v92, v92);
+      const float v93 = as_float(v88 - v91);
+      const u32 scale_2 = pack_f16(v93, v93);
+      const u32 v94 = fma_f16(fma_f16(v84, 0x5c005c00u, 0), power_2, 0);
+      const u32 v95 = fma_f16(fma_f16(v86, 0x5c005c00u, 0), power_2, 0);
+      const u32 v96 = prmt(value_bits2, 0, 0x4140);
+      const u32 v97 = ((v96 & 0x7f007f) << 7) | ((v96 & 0x800080) << 8);
+      const u32 v98 = prmt(value_bits2, 0, 0x4342);
+      const u32 v99 = ((v98 & 0x7f007f) << 7) | ((v98 & 0x800080) << 8);
+      const u32 v100 = fma_f16(fma_f16(v97, 0x5c005c00u, 0), power, 0);
+      const u32 v101 = fma_f16(fma_f16(v99, 0x5c005c00u, 0), power, 0);
+      const u32 v102 = prmt(value_bits3, 0, 0x4140);
+      const u32 v103 = ((v102 & 0x7f007f) << 7) | ((v102 & 0x800080) << 8);
+      const u32 v104 = prmt(value_bits3, 0, 0x4342);
+      const u32 v105 = ((v104 & 0x7f007f) << 7) | ((v104 & 0x800080) << 8);
+      const u32 v106 = fma_f16(fma_f16(v103, 0x5c005c00u, 0), power_2, 0);
+      const u32 v107 = fma_f16(fma_f16(v105, 0x5c005c00u, 0), power_2, 0);
+      const u32 v108 = prmt(value_bits4, 0, 0x4140);
+      const u32 v109 = ((v108 & 0x7f007f) << 7) | ((v108 & 0x800080) << 8);
+      const u32 v110 = prmt(value_bits4, 0, 0x4342);
+      const u32 v111 = ((v110 & 0x7f007f) << 7) | ((v110 & 0x800080) << 8);
+      const u32 v112 = v76 & 0x7f800000;
+      const u32 v113 = v112 - imin(imax(v112, 0x38800000u), 0x47000000u);
+      const float v114 = as_float(imin(v113, 0x7800000u) + 0x3f800000u);
+      const u32 power_3 = pack_f16(v114, v114);
+      const float v115 = as_float(v76 - v113);
+      const u32 scale_3 = pack_f16(v115, v115);
+      const u32 v116 = fma_f16(fma_f16(v109, 0x5c005c00u, 0), power_3, 0);
+      const u32 v117 = fma_f16(fma_f16(v111, 0x5c005c00u, 0), power_3, 0);
+      const u32 v118 = prmt(value_bits5, 0, 0x4140);
+      const u32 v119 = ((v118 & 0x7f007f) << 7) | ((v118 & 0x800080) << 8);
+      const u32 v120 = prmt(value_bits5, 0, 0x4342);
+      const u32 v121 = ((v120 & 0x7f007f) << 7) | ((v120 & 0x800080) << 8);
+      const u32 v122 = v89 & 0x7f800000;
+      const u32 v123 = v122 - imin(imax(v122, 0x38800000u), 0x47000000u);
+      const float v124 = as_float(imin(v123, 0x7800000u) + 0x3f800000u);
+      const u32 power_4 = pack_f16(v124, v124);
+      const float v125 = as_float(v89 - v123);
+      const u32 scale_4 = pack_f16(v125, v125);
+      const u32 v126 = fma_f16(fma_f16(v119, 0x5c005c00u, 0), power_4, 0);
+      const u32 v127 = fma_f16(fma_f16(v121, 0x5c005c00u, 0), power_4, 0);
+      const u32 v128 = prmt(value_bits6, 0, 0x4140);
+      const u32 v129 = ((v128 & 0x7f007f) << 7) | ((v128 & 0x800080) << 8);
+      const u32 v130 = prmt(value_bits6, 0, 0x4342);
+      const u32 v131 = ((v130 & 0x7f007f) << 7) | ((v130 & 0x800080) << 8);
+      const u32 v132 = fma_f16(fma_f16(v129, 0x5c005c00u, 0), power_3, 0);
+      const u32 v133 = fma_f16(fma_f16(v131, 0x5c005c00u, 0), power_3, 0);
+      const u32 v134 = prmt(value_bits7, 0, 0x4140);
+      const u32 v135 = ((v134 & 0x7f007f) << 7) | ((v134 & 0x800080) << 8);
+      const u32 v136 = prmt(value_bits7, 0, 0x4342);
+      const u32 v137 = ((v136 & 0x7f007f) << 7) | ((v136 & 0x800080) << 8);
+      const u32 v138 = fma_f16(fma_f16(v135, 0x5c005c00u, 0), power_4, 0);
+      const u32 v139 = fma_f16(fma_f16(v137, 0x5c005c00u, 0), power_4, 0);
+      char* v140 = page_2 + v67;
+      store4<2048>(v140, finite_f16(fma_f16(v81, scale, 0)), finite_f16(fma_f16(v82, scale, 0)),
+          finite_f16(fma_f16(v94, scale_2, 0)), finite_f16(fma_f16(v95, scale_2, 0)));
+      store4<2560>(v140, finite_f16(fma_f16(v100, scale, 0)), finite_f16(fma_f16(v101, scale, 0)),
+          finite_f16(fma_f16(v106, scale_2, 0)), finite_f16(fma_f16(v107, scale_2, 0)));
+      store4<3072>(v140, finite_f16(fma_f16(v116, scale_3, 0)), finite_f16(fma_f16(v117, scale_3, 0)),
+          finite_f16(fma_f16(v126, scale_4, 0)), finite_f16(fma_f16(v127, scale_4, 0)));
+      store4<3584>(v140, finite_f16(fma_f16(v132, scale_3, 0)), finite_f16(fma_f16(v133, scale_3, 0)),
+          finite_f16(fma_f16(v138, scale_4, 0)), finite_f16(fma_f16(v139, scale_4, 0)));
     }
   }
 }

@@ -27,6 +27,14 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
+KERF_OP u32 finite_f16(u32 x0) {
+  u32 d0;
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
+  return d0;
+}
+
 KERF_OP void unpack_f16(float& d0, float& d1, u32 x0) {
   asm("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi; }"
       : "=f"(d0), "=f"(d1)
@@ -40,6 +48,9 @@ KERF_OP u32 shfl(u32 x0, u32 x1) {
 }
 
 KERF_OP void barrier() { __syncthreads(); }
+
+template <int Imm = 0>
+KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
 template <int Imm = 0>
 KERF_OP void load2(u32& x, u32& y, char* address) {
@@ -66,121 +77,52 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
-static __device__ const __align__(16) u32 codebooks_table[1024] = {
-  0xc800c800, 0xc800c800, 0xc100c100, 0xc100c100, 0xc800c700, 0xc800c700, 0xc100c0e0, 0xc100c0e0, 0xc800c600,
-  0xc800c600, 0xc100c0c0, 0xc100c0c0, 0xc800c500, 0xc800c500, 0xc100c0a0, 0xc100c0a0, 0xc800c400, 0xc800c400,
-  0xc100c080, 0xc100c080, 0xc800c200, 0xc800c200, 0xc100c040, 0xc100c040, 0xc800c000, 0xc800c000, 0xc100c000,
-  0xc100c000, 0xc800bc00, 0xc800bc00, 0xc100bf80, 0xc100bf80, 0xc8000000, 0xc8000000, 0xc1000000, 0xc1000000,
-  0xc8003c00, 0xc8003c00, 0xc1003f80, 0xc1003f80, 0xc8004000, 0xc8004000, 0xc1004000, 0xc1004000, 0xc8004200,
-  0xc8004200, 0xc1004040, 0xc1004040, 0xc8004400, 0xc8004400, 0xc1004080, 0xc1004080, 0xc8004500, 0xc8004500,
-  0xc10040a0, 0xc10040a0, 0xc8004600, 0xc8004600, 0xc10040c0, 0xc10040c0, 0xc8004700, 0xc8004700, 0xc10040e0,
-  0xc10040e0, 0xc700c800, 0xc700c800, 0xc0e0c100, 0xc0e0c100, 0xc700c700, 0xc700c700, 0xc0e0c0e0, 0xc0e0c0e0,
-  0xc700c600, 0xc700c600, 0xc0e0c0c0, 0xc0e0c0c0, 0xc700c500, 0xc700c500, 0xc0e0c0a0, 0xc0e0c0a0, 0xc700c400,
-  0xc700c400, 0xc0e0c080, 0xc0e0c080, 0xc700c200, 0xc700c200, 0xc0e0c040, 0xc0e0c040, 0xc700c000, 0xc700c000,
-  0xc0e0c000, 0xc0e0c000, 0xc700bc00, 0xc700bc00, 0xc0e0bf80, 0xc0e0bf80, 0xc7000000, 0xc7000000, 0xc0e00000,
-  0xc0e00000, 0xc7003c00, 0xc7003c00, 0xc0e03f80, 0xc0e03f80, 0xc7004000, 0xc7004000, 0xc0e04000, 0xc0e04000,
-  0xc7004200, 0xc7004200, 0xc0e04040, 0xc0e04040, 0xc7004400, 0xc7004400, 0xc0e04080, 0xc0e04080, 0xc7004500,
-  0xc7004500, 0xc0e040a0, 0xc0e040a0, 0xc7004600, 0xc7004600, 0xc0e040c0, 0xc0e040c0, 0xc7004700, 0xc7004700,
-  0xc0e040e0, 0xc0e040e0, 0xc600c800, 0xc600c800, 0xc0c0c100, 0xc0c0c100, 0xc600c700, 0xc600c700, 0xc0c0c0e0,
-  0xc0c0c0e0, 0xc600c600, 0xc600c600, 0xc0c0c0c0, 0xc0c0c0c0, 0xc600c500, 0xc600c500, 0xc0c0c0a0, 0xc0c0c0a0,
-  0xc600c400, 0xc600c400, 0xc0c0c080, 0xc0c0c080, 0xc600c200, 0xc600c200, 0xc0c0c040, 0xc0c0c040, 0xc600c000,
-  0xc600c000, 0xc0c0c000, 0xc0c0c000, 0xc600bc00, 0xc600bc00, 0xc0c0bf80, 0xc0c0bf80, 0xc6000000, 0xc6000000,
-  0xc0c00000, 0xc0c00000, 0xc6003c00, 0xc6003c00, 0xc0c03f80, 0xc0c03f80, 0xc6004000, 0xc6004000, 0xc0c04000,
-  0xc0c04000, 0xc6004200, 0xc6004200, 0xc0c04040, 0xc0c04040, 0xc6004400, 0xc6004400, 0xc0c04080, 0xc0c04080,
-  0xc6004500, 0xc6004500, 0xc0c040a0, 0xc0c040a0, 0xc6004600, 0xc6004600, 0xc0c040c0, 0xc0c040c0, 0xc6004700,
-  0xc6004700, 0xc0c040e0, 0xc0c040e0, 0xc500c800, 0xc500c800, 0xc0a0c100, 0xc0a0c100, 0xc500c700, 0xc500c700,
-  0xc0a0c0e0, 0xc0a0c0e0, 0xc500c600, 0xc500c600, 0xc0a0c0c0, 0xc0a0c0c0, 0xc500c500, 0xc500c500, 0xc0a0c0a0,
-  0xc0a0c0a0, 0xc500c400, 0xc500c400, 0xc0a0c080, 0xc0a0c080, 0xc500c200, 0xc500c200, 0xc0a0c040, 0xc0a0c040,
-  0xc500c000, 0xc500c000, 0xc0a0c000, 0xc0a0c000, 0xc500bc00, 0xc500bc00, 0xc0a0bf80, 0xc0a0bf80, 0xc5000000,
-  0xc5000000, 0xc0a00000, 0xc0a00000, 0xc5003c00, 0xc5003c00, 0xc0a03f80, 0xc0a03f80, 0xc5004000, 0xc5004000,
-  0xc0a04000, 0xc0a04000, 0xc5004200, 0xc5004200, 0xc0a04040, 0xc0a04040, 0xc5004400, 0xc5004400, 0xc0a04080,
-  0xc0a04080, 0xc5004500, 0xc5004500, 0xc0a040a0, 0xc0a040a0, 0xc5004600, 0xc5004600, 0xc0a040c0, 0xc0a040c0,
-  0xc5004700, 0xc5004700, 0xc0a040e0, 0xc0a040e0, 0xc400c800, 0xc400c800, 0xc080c100, 0xc080c100, 0xc400c700,
-  0xc400c700, 0xc080c0e0, 0xc080c0e0, 0xc400c600, 0xc400c600, 0xc080c0c0, 0xc080c0c0, 0xc400c500, 0xc400c500,
-  0xc080c0a0, 0xc080c0a0, 0xc400c400, 0xc400c400, 0xc080c080, 0xc080c080, 0xc400c200, 0xc400c200, 0xc080c040,
-  0xc080c040, 0xc400c000, 0xc400c000, 0xc080c000, 0xc080c000, 0xc400bc00, 0xc400bc00, 0xc080bf80, 0xc080bf80,
-  0xc4000000, 0xc4000000, 0xc0800000, 0xc0800000, 0xc4003c00, 0xc4003c00, 0xc0803f80, 0xc0803f80, 0xc4004000,
-  0xc4004000, 0xc0804000, 0xc0804000, 0xc4004200, 0xc4004200, 0xc0804040, 0xc0804040, 0xc4004400, 0xc4004400,
-  0xc0804080, 0xc0804080, 0xc4004500, 0xc4004500, 0xc08040a0, 0xc08040a0, 0xc4004600, 0xc4004600, 0xc08040c0,
-  0xc08040c0, 0xc4004700, 0xc4004700, 0xc08040e0, 0xc08040e0, 0xc200c800, 0xc200c800, 0xc040c100, 0xc040c100,
-  0xc200c700, 0xc200c700, 0xc040c0e0, 0xc040c0e0, 0xc200c600, 0xc200c600, 0xc040c0c0, 0xc040c0c0, 0xc200c500,
-  0xc200c500, 0xc040c0a0, 0xc040c0a0, 0xc200c400, 0xc200c400, 0xc040c080, 0xc040c080, 0xc200c200, 0xc200c200,
-  0xc040c040, 0xc040c040, 0xc200c000, 0xc200c000, 0xc040c000, 0xc040c000, 0xc200bc00, 0xc200bc00, 0xc040bf80,
-  0xc040bf80, 0xc2000000, 0xc2000000, 0xc0400000, 0xc0400000, 0xc2003c00, 0xc2003c00, 0xc0403f80, 0xc0403f80,
-  0xc2004000, 0xc2004000, 0xc0404000, 0xc0404000, 0xc2004200, 0xc2004200, 0xc0404040, 0xc0404040, 0xc2004400,
-  0xc2004400, 0xc0404080, 0xc0404080, 0xc2004500, 0xc2004500, 0xc04040a0, 0xc04040a0, 0xc2004600, 0xc2004600,
-  0xc04040c0, 0xc04040c0, 0xc2004700, 0xc2004700, 0xc04040e0, 0xc04040e0, 0xc000c800, 0xc000c800, 0xc000c100,
-  0xc000c100, 0xc000c700, 0xc000c700, 0xc000c0e0, 0xc000c0e0, 0xc000c600, 0xc000c600, 0xc000c0c0, 0xc000c0c0,
-  0xc000c500, 0xc000c500, 0xc000c0a0, 0xc000c0a0, 0xc000c400, 0xc000c400, 0xc000c080, 0xc000c080, 0xc000c200,
-  0xc000c200, 0xc000c040, 0xc000c040, 0xc000c000, 0xc000c000, 0xc000c000, 0xc000c000, 0xc000bc00, 0xc000bc00,
-  0xc000bf80, 0xc000bf80, 0xc0000000, 0xc0000000, 0xc0000000, 0xc0000000, 0xc0003c00, 0xc0003c00, 0xc0003f80,
-  0xc0003f80, 0xc0004000, 0xc0004000, 0xc0004000, 0xc0004000, 0xc0004200, 0xc0004200, 0xc0004040, 0xc0004040,
-  0xc0004400, 0xc0004400, 0xc0004080, 0xc0004080, 0xc0004500, 0xc0004500, 0xc00040a0, 0xc00040a0, 0xc0004600,
-  0xc0004600, 0xc00040c0, 0xc00040c0, 0xc0004700, 0xc0004700, 0xc00040e0, 0xc00040e0, 0xbc00c800, 0xbc00c800,
-  0xbf80c100, 0xbf80c100, 0xbc00c700, 0xbc00c700, 0xbf80c0e0, 0xbf80c0e0, 0xbc00c600, 0xbc00c600, 0xbf80c0c0,
-  0xbf80c0c0, 0xbc00c500, 0xbc00c500, 0xbf80c0a0, 0xbf80c0a0, 0xbc00c400, 0xbc00c400, 0xbf80c080, 0xbf80c080,
-  0xbc00c200, 0xbc00c200, 0xbf80c040, 0xbf80c040, 0xbc00c000, 0xbc00c000, 0xbf80c000, 0xbf80c000, 0xbc00bc00,
-  0xbc00bc00, 0xbf80bf80, 0xbf80bf80, 0xbc000000, 0xbc000000, 0xbf800000, 0xbf800000, 0xbc003c00, 0xbc003c00,
-  0xbf803f80, 0xbf803f80, 0xbc004000, 0xbc004000, 0xbf804000, 0xbf804000, 0xbc004200, 0xbc004200, 0xbf804040,
-  0xbf804040, 0xbc004400, 0xbc004400, 0xbf804080, 0xbf804080, 0xbc004500, 0xbc004500, 0xbf8040a0, 0xbf8040a0,
-  0xbc004600, 0xbc004600, 0xbf8040c0, 0xbf8040c0, 0xbc004700, 0xbc004700, 0xbf8040e0, 0xbf8040e0, 0x0000c800,
-  0x0000c800, 0x0000c100, 0x0000c100, 0x0000c700, 0x0000c700, 0x0000c0e0, 0x0000c0e0, 0x0000c600, 0x0000c600,
-  0x0000c0c0, 0x0000c0c0, 0x0000c500, 0x0000c500, 0x0000c0a0, 0x0000c0a0, 0x0000c400, 0x0000c400, 0x0000c080,
-  0x0000c080, 0x0000c200, 0x0000c200, 0x0000c040, 0x0000c040, 0x0000c000, 0x0000c000, 0x0000c000, 0x0000c000,
-  0x0000bc00, 0x0000bc00, 0x0000bf80, 0x0000bf80, 0x00000000, 0x00000000, 0x00000000, 0x00000000, 0x00003c00,
-  0x00003c00, 0x00003f80, 0x00003f80, 0x00004000, 0x00004000, 0x00004000, 0x00004000, 0x00004200, 0x00004200,
-  0x00004040, 0x00004040, 0x00004400, 0x00004400, 0x00004080, 0x00004080, 0x00004500, 0x00004500, 0x000040a0,
-  0x000040a0, 0x00004600, 0x00004600, 0x000040c0, 0x000040c0, 0x00004700, 0x00004700, 0x000040e0, 0x000040e0,
-  0x3c00c800, 0x3c00c800, 0x3f80c100, 0x3f80c100, 0x3c00c700, 0x3c00c700, 0x3f80c0e0, 0x3f80c0e0, 0x3c00c600,
-  0x3c00c600, 0x3f80c0c0, 0x3f80c0c0, 0x3c00c500, 0x3c00c500, 0x3f80c0a0, 0x3f80c0a0, 0x3c00c400, 0x3c00c400,
-  0x3f80c080, 0x3f80c080, 0x3c00c200, 0x3c00c200, 0x3f80c040, 0x3f80c040, 0x3c00c000, 0x3c00c000, 0x3f80c000,
-  0x3f80c000, 0x3c00bc00, 0x3c00bc00, 0x3f80bf80, 0x3f80bf80, 0x3c000000, 0x3c000000, 0x3f800000, 0x3f800000,
-  0x3c003c00, 0x3c003c00, 0x3f803f80, 0x3f803f80, 0x3c004000, 0x3c004000, 0x3f804000, 0x3f804000, 0x3c004200,
-  0x3c004200, 0x3f804040, 0x3f804040, 0x3c004400, 0x3c004400, 0x3f804080, 0x3f804080, 0x3c004500, 0x3c004500,
-  0x3f8040a0, 0x3f8040a0, 0x3c004600, 0x3c004600, 0x3f8040c0, 0x3f8040c0, 0x3c004700, 0x3c004700, 0x3f8040e0,
-  0x3f8040e0, 0x4000c800, 0x4000c800, 0x4000c100, 0x4000c100, 0x4000c700, 0x4000c700, 0x4000c0e0, 0x4000c0e0,
-  0x4000c600, 0x4000c600, 0x4000c0c0, 0x4000c0c0, 0x4000c500, 0x4000c500, 0x4000c0a0, 0x4000c0a0, 0x4000c400,
-  0x4000c400, 0x4000c080, 0x4000c080, 0x4000c200, 0x4000c200, 0x4000c040, 0x4000c040, 0x4000c000, 0x4000c000,
-  0x4000c000, 0x4000c000, 0x4000bc00, 0x4000bc00, 0x4000bf80, 0x4000bf80, 0x40000000, 0x40000000, 0x40000000,
-  0x40000000, 0x40003c00, 0x40003c00, 0x40003f80, 0x40003f80, 0x40004000, 0x40004000, 0x40004000, 0x40004000,
-  0x40004200, 0x40004200, 0x40004040, 0x40004040, 0x40004400, 0x40004400, 0x40004080, 0x40004080, 0x40004500,
-  0x40004500, 0x400040a0, 0x400040a0, 0x40004600, 0x40004600, 0x400040c0, 0x400040c0, 0x40004700, 0x40004700,
-  0x400040e0, 0x400040e0, 0x4200c800, 0x4200c800, 0x4040c100, 0x4040c100, 0x4200c700, 0x4200c700, 0x4040c0e0,
-  0x4040c0e0, 0x4200c600, 0x4200c600, 0x4040c0c0, 0x4040c0c0, 0x4200c500, 0x4200c500, 0x4040c0a0, 0x4040c0a0,
-  0x4200c400, 0x4200c400, 0x4040c080, 0x4040c080, 0x4200c200, 0x4200c200, 0x4040c040, 0x4040c040, 0x4200c000,
-  0x4200c000, 0x4040c000, 0x4040c000, 0x4200bc00, 0x4200bc00, 0x4040bf80, 0x4040bf80, 0x42000000, 0x42000000,
-  0x40400000, 0x40400000, 0x42003c00, 0x42003c00, 0x40403f80, 0x40403f80, 0x42004000, 0x42004000, 0x40404000,
-  0x40404000, 0x42004200, 0x42004200, 0x40404040, 0x40404040, 0x42004400, 0x42004400, 0x40404080, 0x40404080,
-  0x42004500, 0x42004500, 0x404040a0, 0x404040a0, 0x42004600, 0x42004600, 0x404040c0, 0x404040c0, 0x42004700,
-  0x42004700, 0x404040e0, 0x404040e0, 0x4400c800, 0x4400c800, 0x4080c100, 0x4080c100, 0x4400c700, 0x4400c700,
-  0x4080c0e0, 0x4080c0e0, 0x4400c600, 0x4400c600, 0x4080c0c0, 0x4080c0c0, 0x4400c500, 0x4400c500, 0x4080c0a0,
-  0x4080c0a0, 0x4400c400, 0x4400c400, 0x4080c080, 0x4080c080, 0x4400c200, 0x4400c200, 0x4080c040, 0x4080c040,
-  0x4400c000, 0x4400c000, 0x4080c000, 0x4080c000, 0x4400bc00, 0x4400bc00, 0x4080bf80, 0x4080bf80, 0x44000000,
-  0x44000000, 0x40800000, 0x40800000, 0x44003c00, 0x44003c00, 0x40803f80, 0x40803f80, 0x44004000, 0x44004000,
-  0x40804000, 0x40804000, 0x44004200, 0x44004200, 0x40804040, 0x40804040, 0x44004400, 0x44004400, 0x40804080,
-  0x40804080, 0x44004500, 0x44004500, 0x408040a0, 0x408040a0, 0x44004600, 0x44004600, 0x408040c0, 0x408040c0,
-  0x44004700, 0x44004700, 0x408040e0, 0x408040e0, 0x4500c800, 0x4500c800, 0x40a0c100, 0x40a0c100, 0x4500c700,
-  0x4500c700, 0x40a0c0e0, 0x40a0c0e0, 0x4500c600, 0x4500c600, 0x40a0c0c0, 0x40a0c0c0, 0x4500c500, 0x4500c500,
-  0x40a0c0a0, 0x40a0c0a0, 0x4500c400, 0x4500c400, 0x40a0c080, 0x40a0c080, 0x4500c200, 0x4500c200, 0x40a0c040,
-  0x40a0c040, 0x4500c000, 0x4500c000, 0x40a0c000, 0x40a0c000, 0x4500bc00, 0x4500bc00, 0x40a0bf80, 0x40a0bf80,
-  0x45000000, 0x45000000, 0x40a00000, 0x40a00000, 0x45003c00, 0x45003c00, 0x40a03f80, 0x40a03f80, 0x45004000,
-  0x45004000, 0x40a04000, 0x40a04000, 0x45004200, 0x45004200, 0x40a04040, 0x40a04040, 0x45004400, 0x45004400,
-  0x40a04080, 0x40a04080, 0x45004500, 0x45004500, 0x40a040a0, 0x40a040a0, 0x45004600, 0x45004600, 0x40a040c0,
-  0x40a040c0, 0x45004700, 0x45004700, 0x40a040e0, 0x40a040e0, 0x4600c800, 0x4600c800, 0x40c0c100, 0x40c0c100,
-  0x4600c700, 0x4600c700, 0x40c0c0e0, 0x40c0c0e0, 0x4600c600, 0x4600c600, 0x40c0c0c0, 0x40c0c0c0, 0x4600c500,
-  0x4600c500, 0x40c0c0a0, 0x40c0c0a0, 0x4600c400, 0x4600c400, 0x40c0c080, 0x40c0c080, 0x4600c200, 0x4600c200,
-  0x40c0c040, 0x40c0c040, 0x4600c000, 0x4600c000, 0x40c0c000, 0x40c0c000, 0x4600bc00, 0x4600bc00, 0x40c0bf80,
-  0x40c0bf80, 0x46000000, 0x46000000, 0x40c00000, 0x40c00000, 0x46003c00, 0x46003c00, 0x40c03f80, 0x40c03f80,
-  0x46004000, 0x46004000, 0x40c04000, 0x40c04000, 0x46004200, 0x46004200, 0x40c04040, 0x40c04040, 0x46004400,
-  0x46004400, 0x40c04080, 0x40c04080, 0x46004500, 0x46004500, 0x40c040a0, 0x40c040a0, 0x46004600, 0x46004600,
-  0x40c040c0, 0x40c040c0, 0x46004700, 0x46004700, 0x40c040e0, 0x40c040e0, 0x4700c800, 0x4700c800, 0x40e0c100,
-  0x40e0c100, 0x4700c700, 0x4700c700, 0x40e0c0e0, 0x40e0c0e0, 0x4700c600, 0x4700c600, 0x40e0c0c0, 0x40e0c0c0,
-  0x4700c500, 0x4700c500, 0x40e0c0a0, 0x40e0c0a0, 0x4700c400, 0x4700c400, 0x40e0c080, 0x40e0c080, 0x4700c200,
-  0x4700c200, 0x40e0c040, 0x40e0c040, 0x4700c000, 0x4700c000, 0x40e0c000, 0x40e0c000, 0x4700bc00, 0x4700bc00,
-  0x40e0bf80, 0x40e0bf80, 0x47000000, 0x47000000, 0x40e00000, 0x40e00000, 0x47003c00, 0x47003c00, 0x40e03f80,
-  0x40e03f80, 0x47004000, 0x47004000, 0x40e04000, 0x40e04000, 0x47004200, 0x47004200, 0x40e04040, 0x40e04040,
-  0x47004400, 0x47004400, 0x40e04080, 0x40e04080, 0x47004500, 0x47004500, 0x40e040a0, 0x40e040a0, 0x47004600,
-  0x47004600, 0x40e040c0, 0x40e040c0, 0x47004700, 0x47004700, 0x40e040e0, 0x40e040e0,
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+static __device__ const __align__(16) u32 codebooks_table[256] = {
+  0xc800c800, 0xc800c700, 0xc800c600, 0xc800c500, 0xc800c400, 0xc800c200, 0xc800c000, 0xc800bc00, 0xc8000000,
+  0xc8003c00, 0xc8004000, 0xc8004200, 0xc8004400, 0xc8004500, 0xc8004600, 0xc8004700, 0xc700c800, 0xc700c700,
+  0xc700c600, 0xc700c500, 0xc700c400, 0xc700c200, 0xc700c000, 0xc700bc00, 0xc7000000, 0xc7003c00, 0xc7004000,
+  0xc7004200, 0xc7004400, 0xc7004500, 0xc7004600, 0xc7004700, 0xc600c800, 0xc600c700, 0xc600c600, 0xc600c500,
+  0xc600c400, 0xc600c200, 0xc600c000, 0xc600bc00, 0xc6000000, 0xc6003c00, 0xc6004000, 0xc6004200, 0xc6004400,
+  0xc6004500, 0xc6004600, 0xc6004700, 0xc500c800, 0xc500c700, 0xc500c600, 0xc500c500, 0xc500c400, 0xc500c200,
+  0xc500c000, 0xc500bc00, 0xc5000000, 0xc5003c00, 0xc5004000, 0xc5004200, 0xc5004400, 0xc5004500, 0xc5004600,
+  0xc5004700, 0xc400c800, 0xc400c700, 0xc400c600, 0xc400c500, 0xc400c400, 0xc400c200, 0xc400c000, 0xc400bc00,
+  0xc4000000, 0xc4003c00, 0xc4004000, 0xc4004200, 0xc4004400, 0xc4004500, 0xc4004600, 0xc4004700, 0xc200c800,
+  0xc200c700, 0xc200c600, 0xc200c500, 0xc200c400, 0xc200c200, 0xc200c000, 0xc200bc00, 0xc2000000, 0xc2003c00,
+  0xc2004000, 0xc2004200, 0xc2004400, 0xc2004500, 0xc2004600, 0xc2004700, 0xc000c800, 0xc000c700, 0xc000c600,
+  0xc000c500, 0xc000c400, 0xc000c200, 0xc000c000, 0xc000bc00, 0xc0000000, 0xc0003c00, 0xc0004000, 0xc0004200,
+  0xc0004400, 0xc0004500, 0xc0004600, 0xc0004700, 0xbc00c800, 0xbc00c700, 0xbc00c600, 0xbc00c500, 0xbc00c400,
+  0xbc00c200, 0xbc00c000, 0xbc00bc00, 0xbc000000, 0xbc003c00, 0xbc004000, 0xbc004200, 0xbc004400, 0xbc004500,
+  0xbc004600, 0xbc004700, 0x0000c800, 0x0000c700, 0x0000c600, 0x0000c500, 0x0000c400, 0x0000c200, 0x0000c000,
+  0x0000bc00, 0x00000000, 0x00003c00, 0x00004000, 0x00004200, 0x00004400, 0x00004500, 0x00004600, 0x00004700,
+  0x3c00c800, 0x3c00c700, 0x3c00c600, 0x3c00c500, 0x3c00c400, 0x3c00c200, 0x3c00c000, 0x3c00bc00, 0x3c000000,
+  0x3c003c00, 0x3c004000, 0x3c004200, 0x3c004400, 0x3c004500, 0x3c004600, 0x3c004700, 0x4000c800, 0x4000c700,
+  0x4000c600, 0x4000c500, 0x4000c400, 0x4000c200, 0x4000c000, 0x4000bc00, 0x40000000, 0x40003c00, 0x40004000,
+  0x40004200, 0x40004400, 0x40004500, 0x40004600, 0x40004700, 0x4200c800, 0x4200c700, 0x4200c600, 0x4200c500,
+  0x4200c400, 0x4200c200, 0x4200c000, 0x4200bc00, 0x42000000, 0x42003c00, 0x42004000, 0x42004200, 0x42004400,
+  0x42004500, 0x42004600, 0x42004700, 0x4400c800, 0x4400c700, 0x4400c600, 0x4400c500, 0x4400c400, 0x4400c200,
+  0x4400c000, 0x4400bc00, 0x44000000, 0x44003c00, 0x44004000, 0x44004200, 0x44004400, 0x44004500, 0x44004600,
+  0x44004700, 0x4500c800, 0x4500c700, 0x4500c600, 0x4500c500, 0x4500c400, 0x4500c200, 0x4500c000, 0x4500bc00,
+  0x45000000, 0x45003c00, 0x45004000, 0x45004200, 0x45004400, 0x45004500, 0x45004600, 0x45004700, 0x4600c800,
+  0x4600c700, 0x4600c600, 0x4600c500, 0x4600c400, 0x4600c200, 0x4600c000, 0x4600bc00, 0x46000000, 0x46003c00,
+  0x46004000, 0x46004200, 0x46004400, 0x46004500, 0x46004600, 0x46004700, 0x4700c800, 0x4700c700, 0x4700c600,
+  0x4700c500, 0x4700c400, 0x4700c200, 0x4700c000, 0x4700bc00, 0x47000000, 0x47003c00, 0x47004000, 0x47004200,
+  0x47004400, 0x47004500, 0x47004600, 0x47004700,
 };
 
 // Expands cold pages into exact pages, for a later tier to encode. One KV head's page takes page_warps warps, and a
@@ -218,320 +160,239 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d64_int4_int4_p16(
 
   // Copy each codebook entry into every bank of shared memory.
   char* v4 = table_addr(codebooks_table);
-  u32 v5, v6;
-  load2(v5, v6, v4 + u64(thread >> 3) * 8);
-  u32 v7, v8;
-  load2(v7, v8, v4 + u64((thread + 128) >> 3) * 8);
-  u32 v9, v10;
-  load2(v9, v10, v4 + u64((thread + 256) >> 3) * 8);
-  u32 v11, v12;
-  load2(v11, v12, v4 + u64((thread + 384) >> 3) * 8);
-  u32 v13, v14;
-  load2(v13, v14, v4 + u64((thread + 512) >> 3) * 8);
-  u32 v15, v16;
-  load2(v15, v16, v4 + u64((thread + 640) >> 3) * 8);
-  u32 v17, v18;
-  load2(v17, v18, v4 + u64((thread + 768) >> 3) * 8);
-  u32 v19, v20;
-  load2(v19, v20, v4 + u64((thread + 896) >> 3) * 8);
-  u32 v21, v22;
-  load2(v21, v22, v4 + u64((thread + 1024) >> 3) * 8);
-  u32 v23, v24;
-  load2(v23, v24, v4 + u64((thread + 1152) >> 3) * 8);
-  u32 v25, v26;
-  load2(v25, v26, v4 + u64((thread + 1280) >> 3) * 8);
-  u32 v27, v28;
-  load2(v27, v28, v4 + u64((thread + 1408) >> 3) * 8);
-  u32 v29, v30;
-  load2(v29, v30, v4 + u64((thread + 1536) >> 3) * 8);
-  u32 v31, v32;
-  load2(v31, v32, v4 + u64((thread + 1664) >> 3) * 8);
-  u32 v33, v34;
-  load2(v33, v34, v4 + u64((thread + 1792) >> 3) * 8);
-  u32 v35, v36;
-  load2(v35, v36, v4 + u64((thread + 1920) >> 3) * 8);
-  u32 v37, v38;
-  load2(v37, v38, v4 + u64((thread + 2048) >> 3) * 8);
-  u32 v39, v40;
-  load2(v39, v40, v4 + u64((thread + 2176) >> 3) * 8);
-  u32 v41, v42;
-  load2(v41, v42, v4 + u64((thread + 2304) >> 3) * 8);
-  u32 v43, v44;
-  load2(v43, v44, v4 + u64((thread + 2432) >> 3) * 8);
-  u32 v45, v46;
-  load2(v45, v46, v4 + u64((thread + 2560) >> 3) * 8);
-  u32 v47, v48;
-  load2(v47, v48, v4 + u64((thread + 2688) >> 3) * 8);
-  u32 v49, v50;
-  load2(v49, v50, v4 + u64((thread + 2816) >> 3) * 8);
-  u32 v51, v52;
-  load2(v51, v52, v4 + u64((thread + 2944) >> 3) * 8);
-  u32 v53, v54;
-  load2(v53, v54, v4 + u64((thread + 3072) >> 3) * 8);
-  u32 v55, v56;
-  load2(v55, v56, v4 + u64((thread + 3200) >> 3) * 8);
-  u32 v57, v58;
-  load2(v57, v58, v4 + u64((thread + 3328) >> 3) * 8);
-  u32 v59, v60;
-  load2(v59, v60, v4 + u64((thread + 3456) >> 3) * 8);
-  u32 v61, v62;
-  load2(v61, v62, v4 + u64((thread + 3584) >> 3) * 8);
-  u32 v63, v64;
-  load2(v63, v64, v4 + u64((thread + 3712) >> 3) * 8);
-  u32 v65, v66;
-  load2(v65, v66, v4 + u64((thread + 3840) >> 3) * 8);
-  u32 v67, v68;
-  load2(v67, v68, v4 + u64((thread + 3968) >> 3) * 8);
-  const u32 v69 = thread * 16;
-  store_shared4(v69, v5, v6, v5, v6);
-  store_shared4<2048>(v69, v7, v8, v7, v8);
-  store_shared4<4096>(v69, v9, v10, v9, v10);
-  store_shared4<6144>(v69, v11, v12, v11, v12);
-  store_shared4<8192>(v69, v13, v14, v13, v14);
-  store_shared4<10240>(v69, v15, v16, v15, v16);
-  store_shared4<12288>(v69, v17, v18, v17, v18);
-  store_shared4<14336>(v69, v19, v20, v19, v20);
-  store_shared4<16384>(v69, v21, v22, v21, v22);
-  store_shared4<18432>(v69, v23, v24, v23, v24);
-  store_shared4<20480>(v69, v25, v26, v25, v26);
-  store_shared4<22528>(v69, v27, v28, v27, v28);
-  store_shared4<24576>(v69, v29, v30, v29, v30);
-  store_shared4<26624>(v69, v31, v32, v31, v32);
-  store_shared4<28672>(v69, v33, v34, v33, v34);
-  store_shared4<30720>(v69, v35, v36, v35, v36);
-  store_shared4<32768>(v69, v37, v38, v37, v38);
-  store_shared4<34816>(v69, v39, v40, v39, v40);
-  store_shared4<36864>(v69, v41, v42, v41, v42);
-  store_shared4<38912>(v69, v43, v44, v43, v44);
-  store_shared4<40960>(v69, v45, v46, v45, v46);
-  store_shared4<43008>(v69, v47, v48, v47, v48);
-  store_shared4<45056>(v69, v49, v50, v49, v50);
-  store_shared4<47104>(v69, v51, v52, v51, v52);
-  store_shared4<49152>(v69, v53, v54, v53, v54);
-  store_shared4<51200>(v69, v55, v56, v55, v56);
-  store_shared4<53248>(v69, v57, v58, v57, v58);
-  store_shared4<55296>(v69, v59, v60, v59, v60);
-  store_shared4<57344>(v69, v61, v62, v61, v62);
-  store_shared4<59392>(v69, v63, v64, v63, v64);
-  store_shared4<61440>(v69, v65, v66, v65, v66);
-  store_shared4<63488>(v69, v67, v68, v67, v68);
+  const u32 v5 = thread >> 3;
+  const u32 v6 = load1(v4 + u64(v5) * 4);
+  const u32 v7 = load1(v4 + u64((thread + 128) >> 3) * 4);
+  const u32 v8 = load1(v4 + u64((thread + 256) >> 3) * 4);
+  const u32 v9 = load1(v4 + u64((thread + 384) >> 3) * 4);
+  const u32 v10 = load1(v4 + u64((thread + 512) >> 3) * 4);
+  const u32 v11 = load1(v4 + u64((thread + 640) >> 3) * 4);
+  const u32 v12 = load1(v4 + u64((thread + 768) >> 3) * 4);
+  const u32 v13 = load1(v4 + u64((thread + 896) >> 3) * 4);
+  const u32 v14 = load1(v4 + u64((thread + 1024) >> 3) * 4);
+  const u32 v15 = load1(v4 + u64((thread + 1152) >> 3) * 4);
+  const u32 v16 = load1(v4 + u64((thread + 1280) >> 3) * 4);
+  const u32 v17 = load1(v4 + u64((thread + 1408) >> 3) * 4);
+  const u32 v18 = load1(v4 + u64((thread + 1536) >> 3) * 4);
+  const u32 v19 = load1(v4 + u64((thread + 1664) >> 3) * 4);
+  const u32 v20 = load1(v4 + u64((thread + 1792) >> 3) * 4);
+  const u32 v21 = load1(v4 + u64((thread + 1920) >> 3) * 4);
+  const u32 v22 = v5 * 256 + (thread & 7) * 16;
+  store_shared4(v22, v6, v6, v6, v6);
+  store_shared4<4096>(v22, v7, v7, v7, v7);
+  store_shared4<8192>(v22, v8, v8, v8, v8);
+  store_shared4<12288>(v22, v9, v9, v9, v9);
+  store_shared4<16384>(v22, v10, v10, v10, v10);
+  store_shared4<20480>(v22, v11, v11, v11, v11);
+  store_shared4<24576>(v22, v12, v12, v12, v12);
+  store_shared4<28672>(v22, v13, v13, v13, v13);
+  store_shared4<32768>(v22, v14, v14, v14, v14);
+  store_shared4<36864>(v22, v15, v15, v15, v15);
+  store_shared4<40960>(v22, v16, v16, v16, v16);
+  store_shared4<45056>(v22, v17, v17, v17, v17);
+  store_shared4<49152>(v22, v18, v18, v18, v18);
+  store_shared4<53248>(v22, v19, v19, v19, v19);
+  store_shared4<57344>(v22, v20, v20, v20, v20);
+  store_shared4<61440>(v22, v21, v21, v21, v21);
   barrier();
+  await_earlier();
+  admit_next();
   const u32 warp = thread >> 5;
   const u32 unit = blockIdx.x * 4 + warp;
   const u32 index = unit / kv_heads;
   const u32 kv_head = unit % kv_heads;
-  u32 v70, v71;
-  load2(v70, v71, jobs + u64(imin(index, job_count - 1)) * 8);
-  if (int(index) < int(job_count) && 0 <= int(v70)) {
+  u32 v23, v24;
+  load2(v23, v24, jobs + u64(imin(index, job_count - 1)) * 8);
+  if (int(index) < int(job_count) && 0 <= int(v23)) {
     char* exact_first = v2 + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = v3 + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* page = cold_first + u64(v71) * cold_stride;
+    char* page = cold_first + u64(v24) * cold_stride;
     if (blockIdx.y == 0) {
       // Keys.
-      char* page_2 = exact_first + u64(v70) * exact_stride;
-      const u64 v72 = u64(lane) * 16;
+      char* page_2 = exact_first + u64(v23) * exact_stride;
+      const u64 v25 = u64(lane) * 16;
       u32 key_bits0, key_bits1, key_bits2, key_bits3;
-      stream4(key_bits0, key_bits1, key_bits2, key_bits3, page + v72);
+      stream4(key_bits0, key_bits1, key_bits2, key_bits3, page + v25);
       const u32 g = lane >> 2;
       u32 key_bits4, key_bits5, key_bits6, key_bits7;
       stream4<1024>(key_bits4, key_bits5, key_bits6, key_bits7, page + u64(g) * 16);
-      const u32 v73 = load_shared1(prmt(key_bits0, column, 0x5504));
-      const u32 v74 = load_shared1(prmt(key_bits0, column, 0x5514));
-      float v75, v76;
-      unpack_f16(v75, v76, v73);
-      float v77, v78;
-      unpack_f16(v77, v78, v74);
-      const float v79 = as_float(key_bits4 << 16);
-      const float v80 = as_float(key_bits4 & 0xffff0000);
-      const float v81 = as_float(key_bits5 << 16);
-      const float v82 = as_float(key_bits5 & 0xffff0000);
-      const float v83 = fminf(fmaxf(__fmul_rn(v75, v79) + v81, -65504.0f), 65504.0f);
-      const float v84 = fminf(fmaxf(__fmul_rn(v76, v79) + v81, -65504.0f), 65504.0f);
-      const float v85 = fminf(fmaxf(__fmul_rn(v77, v79) + v81, -65504.0f), 65504.0f);
-      const float v86 = fminf(fmaxf(__fmul_rn(v78, v79) + v81, -65504.0f), 65504.0f);
-      const u32 v87 = load_shared1(prmt(key_bits0, column, 0x5524));
-      const u32 v88 = load_shared1(prmt(key_bits0, column, 0x5534));
-      float v89, v90;
-      unpack_f16(v89, v90, v87);
-      float v91, v92;
-      unpack_f16(v91, v92, v88);
-      const float v93 = fminf(fmaxf(__fmul_rn(v89, v79) + v81, -65504.0f), 65504.0f);
-      const float v94 = fminf(fmaxf(__fmul_rn(v90, v79) + v81, -65504.0f), 65504.0f);
-      const float v95 = fminf(fmaxf(__fmul_rn(v91, v79) + v81, -65504.0f), 65504.0f);
-      const float v96 = fminf(fmaxf(__fmul_rn(v92, v79) + v81, -65504.0f), 65504.0f);
-      const u32 v97 = load_shared1(prmt(key_bits1, column, 0x5504));
-      const u32 v98 = load_shared1(prmt(key_bits1, column, 0x5514));
-      float v99, v100;
-      unpack_f16(v99, v100, v97);
-      float v101, v102;
-      unpack_f16(v101, v102, v98);
-      const float v103 = as_float(key_bits6 << 16);
-      const float v104 = as_float(key_bits6 & 0xffff0000);
-      const float v105 = as_float(key_bits7 << 16);
-      const float v106 = as_float(key_bits7 & 0xffff0000);
-      const float v107 = fminf(fmaxf(__fmul_rn(v99, v103) + v105, -65504.0f), 65504.0f);
-      const float v108 = fminf(fmaxf(__fmul_rn(v100, v103) + v105, -65504.0f), 65504.0f);
-      const float v109 = fminf(fmaxf(__fmul_rn(v101, v103) + v105, -65504.0f), 65504.0f);
-      const float v110 = fminf(fmaxf(__fmul_rn(v102, v103) + v105, -65504.0f), 65504.0f);
-      const u32 v111 = load_shared1(prmt(key_bits1, column, 0x5524));
-      const u32 v112 = load_shared1(prmt(key_bits1, column, 0x5534));
-      float v113, v114;
-      unpack_f16(v113, v114, v111);
-      float v115, v116;
-      unpack_f16(v115, v116, v112);
-      const float v117 = fminf(fmaxf(__fmul_rn(v113, v103) + v105, -65504.0f), 65504.0f);
-      const float v118 = fminf(fmaxf(__fmul_rn(v114, v103) + v105, -65504.0f), 65504.0f);
-      const float v119 = fminf(fmaxf(__fmul_rn(v115, v103) + v105, -65504.0f), 65504.0f);
-      const float v120 = fminf(fmaxf(__fmul_rn(v116, v103) + v105, -65504.0f), 65504.0f);
-      const u32 v121 = load_shared1(prmt(key_bits2, column, 0x5504));
-      const u32 v122 = load_shared1(prmt(key_bits2, column, 0x5514));
-      float v123, v124;
-      unpack_f16(v123, v124, v121);
-      float v125, v126;
-      unpack_f16(v125, v126, v122);
-      const float v127 = fminf(fmaxf(__fmul_rn(v123, v80) + v82, -65504.0f), 65504.0f);
-      const float v128 = fminf(fmaxf(__fmul_rn(v124, v80) + v82, -65504.0f), 65504.0f);
-      const float v129 = fminf(fmaxf(__fmul_rn(v125, v80) + v82, -65504.0f), 65504.0f);
-      const float v130 = fminf(fmaxf(__fmul_rn(v126, v80) + v82, -65504.0f), 65504.0f);
-      const u32 v131 = load_shared1(prmt(key_bits2, column, 0x5524));
-      const u32 v132 = load_shared1(prmt(key_bits2, column, 0x5534));
+      const u32 v26 = load_shared1(prmt(key_bits0, column, 0x5504));
+      const u32 v27 = load_shared1(prmt(key_bits0, column, 0x5514));
+      const float v28 = as_float(key_bits4 << 16);
+      const float v29 = as_float(key_bits4 & 0xffff0000);
+      const float v30 = as_float(key_bits5 << 16);
+      const float v31 = as_float(key_bits5 & 0xffff0000);
+      float v32, v33;
+      unpack_f16(v32, v33, v26);
+      float v34, v35;
+      unpack_f16(v34, v35, v27);
+      const u32 v36 = load_shared1(prmt(key_bits0, column, 0x5524));
+      const u32 v37 = load_shared1(prmt(key_bits0, column, 0x5534));
+      float v38, v39;
+      unpack_f16(v38, v39, v36);
+      float v40, v41;
+      unpack_f16(v40, v41, v37);
+      const u32 v42 = load_shared1(prmt(key_bits1, column, 0x5504));
+      const u32 v43 = load_shared1(prmt(key_bits1, column, 0x5514));
+      const float v44 = as_float(key_bits6 << 16);
+      const float v45 = as_float(key_bits6 & 0xffff0000);
+      const float v46 = as_float(key_bits7 << 16);
+      const float v47 = as_float(key_bits7 & 0xffff0000);
+      float v48, v49;
+      unpack_f16(v48, v49, v42);
+      float v50, v51;
+      unpack_f16(v50, v51, v43);
+      const u32 v52 = load_shared1(prmt(key_bits1, column, 0x5524));
+      const u32 v53 = load_shared1(prmt(key_bits1, column, 0x5534));
+      float v54, v55;
+      unpack_f16(v54, v55, v52);
+      float v56, v57;
+      unpack_f16(v56, v57, v53);
+      const u32 v58 = load_shared1(prmt(key_bits2, column, 0x5504));
+      const u32 v59 = load_shared1(prmt(key_bits2, column, 0x5514));
+      float v60, v61;
+      unpack_f16(v60, v61, v58);
+      float v62, v63;
+      unpack_f16(v62, v63, v59);
+      const u32 v64 = load_shared1(prmt(key_bits2, column, 0x5524));
+      const u32 v65 = load_shared1(prmt(key_bits2, column, 0x5534));
+      float v66, v67;
+      unpack_f16(v66, v67, v64);
+      float v68, v69;
+      unpack_f16(v68, v69, v65);
+      const u32 v70 = load_shared1(prmt(key_bits3, column, 0x5504));
+      const u32 v71 = load_shared1(prmt(key_bits3, column, 0x5514));
+      float v72, v73;
+      unpack_f16(v72, v73, v70);
+      float v74, v75;
+      unpack_f16(v74, v75, v71);
+      const u32 v76 = load_shared1(prmt(key_bits3, column, 0x5524));
+      const u32 v77 = load_shared1(prmt(key_bits3, column, 0x5534));
+      float v78, v79;
+      unpack_f16(v78, v79, v76);
+      float v80, v81;
+      unpack_f16(v80, v81, v77);
+      char* v82 = page_2 + v25;
+      store4(v82, finite_f16(pack_f16(__fmul_rn(v32, v28) + v30, __fmul_rn(v33, v28) + v30)),
+          finite_f16(pack_f16(__fmul_rn(v34, v28) + v30, __fmul_rn(v35, v28) + v30)),
+          finite_f16(pack_f16(__fmul_rn(v38, v28) + v30, __fmul_rn(v39, v28) + v30)),
+          finite_f16(pack_f16(__fmul_rn(v40, v28) + v30, __fmul_rn(v41, v28) + v30)));
+      store4<512>(v82, finite_f16(pack_f16(__fmul_rn(v48, v44) + v46, __fmul_rn(v49, v44) + v46)),
+          finite_f16(pack_f16(__fmul_rn(v50, v44) + v46, __fmul_rn(v51, v44) + v46)),
+          finite_f16(pack_f16(__fmul_rn(v54, v44) + v46, __fmul_rn(v55, v44) + v46)),
+          finite_f16(pack_f16(__fmul_rn(v56, v44) + v46, __fmul_rn(v57, v44) + v46)));
+      store4<1024>(v82, finite_f16(pack_f16(__fmul_rn(v60, v29) + v31, __fmul_rn(v61, v29) + v31)),
+          finite_f16(pack_f16(__fmul_rn(v62, v29) + v31, __fmul_rn(v63, v29) + v31)),
+          finite_f16(pack_f16(__fmul_rn(v66, v29) + v31, __fmul_rn(v67, v29) + v31)),
+          finite_f16(pack_f16(__fmul_rn(v68, v29) + v31, __fmul_rn(v69, v29) + v31)));
+      store4<1536>(v82, finite_f16(pack_f16(__fmul_rn(v72, v45) + v47, __fmul_rn(v73, v45) + v47)),
+          finite_f16(pack_f16(__fmul_rn(v74, v45) + v47, __fmul_rn(v75, v45) + v47)),
+          finite_f16(pack_f16(__fmul_rn(v78, v45) + v47, __fmul_rn(v79, v45) + v47)),
+          finite_f16(pack_f16(__fmul_rn(v80, v45) + v47, __fmul_rn(v81, v45) + v47)));
+    } else {
+      // Values.
+      char* page_2 = exact_first + u64(v23) * exact_stride;
+      const u64 v83 = u64(lane) * 16;
+      u32 value_bits0, value_bits1, value_bits2, value_bits3;
+      stream4<512>(value_bits0, value_bits1, value_bits2, value_bits3, page + v83);
+      const u32 g = lane >> 2;
+      u32 value_bits4, value_bits5, value_bits6, value_bits7;
+      stream4<1152>(value_bits4, value_bits5, value_bits6, value_bits7, page + u64(g) * 16);
+      const u32 v84 = load_shared1(prmt(value_bits0, column, 0x5504));
+      const u32 v85 = load_shared1(prmt(value_bits0, column, 0x5514));
+      const u32 t = lane & 3;
+      const u32 v86 = t * 2;
+      const u32 v87 = (v86 & 7) * 4;
+      const u32 v88 = shfl(value_bits4, v87);
+      const u32 v89 = shfl(value_bits5, v87);
+      const float v90 = as_float(v88 << 16);
+      const float v91 = as_float(v88 & 0xffff0000);
+      const float v92 = as_float(v89 << 16);
+      const float v93 = as_float(v89 & 0xffff0000);
+      float v94, v95;
+      unpack_f16(v94, v95, v84);
+      float v96, v97;
+      unpack_f16(v96, v97, v85);
+      const u32 v98 = load_shared1(prmt(value_bits0, column, 0x5524));
+      const u32 v99 = load_shared1(prmt(value_bits0, column, 0x5534));
+      const u32 v100 = ((v86 + 1) & 7) * 4;
+      const u32 v101 = shfl(value_bits4, v100);
+      const u32 v102 = shfl(value_bits5, v100);
+      const float v103 = as_float(v101 << 16);
+      const float v104 = as_float(v101 & 0xffff0000);
+      const float v105 = as_float(v102 << 16);
+      const float v106 = as_float(v102 & 0xffff0000);
+      float v107, v108;
+      unpack_f16(v107, v108, v98);
+      float v109, v110;
+      unpack_f16(v109, v110, v99);
+      const u32 v111 = load_shared1(prmt(value_bits1, column, 0x5504));
+      const u32 v112 = load_shared1(prmt(value_bits1, column, 0x5514));
+      const u32 v113 = shfl(value_bits6, v87);
+      const u32 v114 = shfl(value_bits7, v87);
+      const float v115 = as_float(v113 << 16);
+      const float v116 = as_float(v113 & 0xffff0000);
+      const float v117 = as_float(v114 << 16);
+      const float v118 = as_float(v114 & 0xffff0000);
+      float v119, v120;
+      unpack_f16(v119, v120, v111);
+      float v121, v122;
+      unpack_f16(v121, v122, v112);
+      const u32 v123 = load_shared1(prmt(value_bits1, column, 0x5524));
+      const u32 v124 = load_shared1(prmt(value_bits1, column, 0x5534));
+      const u32 v125 = shfl(value_bits6, v100);
+      const u32 v126 = shfl(value_bits7, v100);
+      const float v127 = as_float(v125 << 16);
+      const float v128 = as_float(v125 & 0xffff0000);
+      const float v129 = as_float(v126 << 16);
+      const float v130 = as_float(v126 & 0xffff0000);
+      float v131, v132;
+      unpack_f16(v131, v132, v123);
       float v133, v134;
-      unpack_f16(v133, v134, v131);
-      float v135, v136;
-      unpack_f16(v135, v136, v132);
-      const float v137 = fminf(fmaxf(__fmul_rn(v133, v80) + v82, -65504.0f), 65504.0f);
-      const float v138 = fminf(fmaxf(__fmul_rn(v134, v80) + v82, -65504.0f), 65504.0f);
-      const float v139 = fminf(fmaxf(__fmul_rn(v135, v80) + v82, -65504.0f), 65504.0f);
-      const float v140 = fminf(fmaxf(__fmul_rn(v136, v80) + v82, -65504.0f), 65504.0f);
-      const u32 v141 = load_shared1(prmt(key_bits3, column, 0x5504));
-      const u32 v142 = load_shared1(prmt(key_bits3, column, 0x5514));
+      unpack_f16(v133, v134, v124);
+      const u32 v135 = load_shared1(prmt(value_bits2, column, 0x5504));
+      const u32 v136 = load_shared1(prmt(value_bits2, column, 0x5514));
+      float v137, v138;
+      unpack_f16(v137, v138, v135);
+      float v139, v140;
+      unpack_f16(v139, v140, v136);
+      const u32 v141 = load_shared1(prmt(value_bits2, column, 0x5524));
+      const u32 v142 = load_shared1(prmt(value_bits2, column, 0x5534));
       float v143, v144;
       unpack_f16(v143, v144, v141);
       float v145, v146;
       unpack_f16(v145, v146, v142);
-      const float v147 = fminf(fmaxf(__fmul_rn(v143, v104) + v106, -65504.0f), 65504.0f);
-      const float v148 = fminf(fmaxf(__fmul_rn(v144, v104) + v106, -65504.0f), 65504.0f);
-      const float v149 = fminf(fmaxf(__fmul_rn(v145, v104) + v106, -65504.0f), 65504.0f);
-      const float v150 = fminf(fmaxf(__fmul_rn(v146, v104) + v106, -65504.0f), 65504.0f);
-      const u32 v151 = load_shared1(prmt(key_bits3, column, 0x5524));
-      const u32 v152 = load_shared1(prmt(key_bits3, column, 0x5534));
-      float v153, v154;
-      unpack_f16(v153, v154, v151);
+      const u32 v147 = load_shared1(prmt(value_bits3, column, 0x5504));
+      const u32 v148 = load_shared1(prmt(value_bits3, column, 0x5514));
+      float v149, v150;
+      unpack_f16(v149, v150, v147);
+      float v151, v152;
+      unpack_f16(v151, v152, v148);
+      const u32 v153 = load_shared1(prmt(value_bits3, column, 0x5524));
+      const u32 v154 = load_shared1(prmt(value_bits3, column, 0x5534));
       float v155, v156;
-      unpack_f16(v155, v156, v152);
-      const float v157 = fminf(fmaxf(__fmul_rn(v153, v104) + v106, -65504.0f), 65504.0f);
-      const float v158 = fminf(fmaxf(__fmul_rn(v154, v104) + v106, -65504.0f), 65504.0f);
-      const float v159 = fminf(fmaxf(__fmul_rn(v155, v104) + v106, -65504.0f), 65504.0f);
-      const float v160 = fminf(fmaxf(__fmul_rn(v156, v104) + v106, -65504.0f), 65504.0f);
-      char* v161 = page_2 + v72;
-      store4(v161, pack_f16(v83, v84), pack_f16(v85, v86), pack_f16(v93, v94), pack_f16(v95, v96));
-      store4<512>(v161, pack_f16(v107, v108), pack_f16(v109, v110), pack_f16(v117, v118), pack_f16(v119, v120));
-      store4<1024>(v161, pack_f16(v127, v128), pack_f16(v129, v130), pack_f16(v137, v138), pack_f16(v139, v140));
-      store4<1536>(v161, pack_f16(v147, v148), pack_f16(v149, v150), pack_f16(v157, v158), pack_f16(v159, v160));
-    } else {
-      // Values.
-      char* page_2 = exact_first + u64(v70) * exact_stride;
-      const u64 v162 = u64(lane) * 16;
-      u32 value_bits0, value_bits1, value_bits2, value_bits3;
-      stream4<512>(value_bits0, value_bits1, value_bits2, value_bits3, page + v162);
-      const u32 g = lane >> 2;
-      u32 value_bits4, value_bits5, value_bits6, value_bits7;
-      stream4<1152>(value_bits4, value_bits5, value_bits6, value_bits7, page + u64(g) * 16);
-      const u32 v163 = load_shared1<128>(prmt(value_bits0, column, 0x5504));
-      const u32 v164 = load_shared1<128>(prmt(value_bits0, column, 0x5514));
-      const u32 t = lane & 3;
-      const u32 v165 = t * 2;
-      const u32 v166 = (v165 & 7) * 4;
-      const u32 v167 = shfl(value_bits4, v166);
-      const u32 v168 = shfl(value_bits5, v166);
-      const float v169 = as_float(v167 << 16);
-      const float v170 = as_float(v167 & 0xffff0000);
-      const float v171 = as_float(v168 << 16);
-      const float v172 = as_float(v168 & 0xffff0000);
-      const float v173 = fmaxf(__fmul_rn(as_float(v163 << 16), v169) + v171, -65504.0f);
-      const float v174 = fmaxf(__fmul_rn(as_float(v163 & 0xffff0000), v169) + v171, -65504.0f);
-      const float v175 = fmaxf(__fmul_rn(as_float(v164 << 16), v169) + v171, -65504.0f);
-      const float v176 = fmaxf(__fmul_rn(as_float(v164 & 0xffff0000), v169) + v171, -65504.0f);
-      const u32 v177 = load_shared1<128>(prmt(value_bits0, column, 0x5524));
-      const u32 v178 = load_shared1<128>(prmt(value_bits0, column, 0x5534));
-      const u32 v179 = ((v165 + 1) & 7) * 4;
-      const u32 v180 = shfl(value_bits4, v179);
-      const u32 v181 = shfl(value_bits5, v179);
-      const float v182 = as_float(v180 << 16);
-      const float v183 = as_float(v180 & 0xffff0000);
-      const float v184 = as_float(v181 << 16);
-      const float v185 = as_float(v181 & 0xffff0000);
-      const float v186 = fmaxf(__fmul_rn(as_float(v177 << 16), v182) + v184, -65504.0f);
-      const float v187 = fmaxf(__fmul_rn(as_float(v177 & 0xffff0000), v182) + v184, -65504.0f);
-      const float v188 = fmaxf(__fmul_rn(as_float(v178 << 16), v182) + v184, -65504.0f);
-      const float v189 = fmaxf(__fmul_rn(as_float(v178 & 0xffff0000), v182) + v184, -65504.0f);
-      const u32 v190 = load_shared1<128>(prmt(value_bits1, column, 0x5504));
-      const u32 v191 = load_shared1<128>(prmt(value_bits1, column, 0x5514));
-      const u32 v192 = shfl(value_bits6, v166);
-      const u32 v193 = shfl(value_bits7, v166);
-      const float v194 = as_float(v192 << 16);
-      const float v195 = as_float(v192 & 0xffff0000);
-      const float v196 = as_float(v193 << 16);
-      const float v197 = as_float(v193 & 0xffff0000);
-      const float v198 = fmaxf(__fmul_rn(as_float(v190 << 16), v194) + v196, -65504.0f);
-      const float v199 = fmaxf(__fmul_rn(as_float(v190 & 0xffff0000), v194) + v196, -65504.0f);
-      const float v200 = fmaxf(__fmul_rn(as_float(v191 << 16), v194) + v196, -65504.0f);
-      const float v201 = fmaxf(__fmul_rn(as_float(v191 & 0xffff0000), v194) + v196, -65504.0f);
-      const u32 v202 = load_shared1<128>(prmt(value_bits1, column, 0x5524));
-      const u32 v203 = load_shared1<128>(prmt(value_bits1, column, 0x5534));
-      const u32 v204 = shfl(value_bits6, v179);
-      const u32 v205 = shfl(value_bits7, v179);
-      const float v206 = as_float(v204 << 16);
-      const float v207 = as_float(v204 & 0xffff0000);
-      const float v208 = as_float(v205 << 16);
-      const float v209 = as_float(v205 & 0xffff0000);
-      const float v210 = fmaxf(__fmul_rn(as_float(v202 << 16), v206) + v208, -65504.0f);
-      const float v211 = fmaxf(__fmul_rn(as_float(v202 & 0xffff0000), v206) + v208, -65504.0f);
-      const float v212 = fmaxf(__fmul_rn(as_float(v203 << 16), v206) + v208, -65504.0f);
-      const float v213 = fmaxf(__fmul_rn(as_float(v203 & 0xffff0000), v206) + v208, -65504.0f);
-      const u32 v214 = load_shared1<128>(prmt(value_bits2, column, 0x5504));
-      const u32 v215 = load_shared1<128>(prmt(value_bits2, column, 0x5514));
-      const float v216 = fmaxf(__fmul_rn(as_float(v214 << 16), v170) + v172, -65504.0f);
-      const float v217 = fmaxf(__fmul_rn(as_float(v214 & 0xffff0000), v170) + v172, -65504.0f);
-      const float v218 = fmaxf(__fmul_rn(as_float(v215 << 16), v170) + v172, -65504.0f);
-      const float v219 = fmaxf(__fmul_rn(as_float(v215 & 0xffff0000), v170) + v172, -65504.0f);
-      const u32 v220 = load_shared1<128>(prmt(value_bits2, column, 0x5524));
-      const u32 v221 = load_shared1<128>(prmt(value_bits2, column, 0x5534));
-      const float v222 = fmaxf(__fmul_rn(as_float(v220 << 16), v183) + v185, -65504.0f);
-      const float v223 = fmaxf(__fmul_rn(as_float(v220 & 0xffff0000), v183) + v185, -65504.0f);
-      const float v224 = fmaxf(__fmul_rn(as_float(v221 << 16), v183) + v185, -65504.0f);
-      const float v225 = fmaxf(__fmul_rn(as_float(v221 & 0xffff0000), v183) + v185, -65504.0f);
-      const u32 v226 = load_shared1<128>(prmt(value_bits3, column, 0x5504));
-      const u32 v227 = load_shared1<128>(prmt(value_bits3, column, 0x5514));
-      const float v228 = fmaxf(__fmul_rn(as_float(v226 << 16), v195) + v197, -65504.0f);
-      const float v229 = fmaxf(__fmul_rn(as_float(v226 & 0xffff0000), v195) + v197, -65504.0f);
-      const float v230 = fmaxf(__fmul_rn(as_float(v227 << 16), v195) + v197, -65504.0f);
-      const float v231 = fmaxf(__fmul_rn(as_float(v227 & 0xffff0000), v195) + v197, -65504.0f);
-      const u32 v232 = load_shared1<128>(prmt(value_bits3, column, 0x5524));
-      const u32 v233 = load_shared1<128>(prmt(value_bits3, column, 0x5534));
-      const float v234 = fmaxf(__fmul_rn(as_float(v232 << 16), v207) + v209, -65504.0f);
-      const float v235 = fmaxf(__fmul_rn(as_float(v232 & 0xffff0000), v207) + v209, -65504.0f);
-      const float v236 = fmaxf(__fmul_rn(as_float(v233 << 16), v207) + v209, -65504.0f);
-      const float v237 = fmaxf(__fmul_rn(as_float(v233 & 0xffff0000), v207) + v209, -65504.0f);
-      char* v238 = page_2 + v162;
-      store4<2048>(v238, pack_f16(fminf(v173, 65504.0f), fminf(v174, 65504.0f)),
-          pack_f16(fminf(v175, 65504.0f), fminf(v176, 65504.0f)),
-          pack_f16(fminf(v186, 65504.0f), fminf(v187, 65504.0f)),
-          pack_f16(fminf(v188, 65504.0f), fminf(v189, 65504.0f)));
-      store4<2560>(v238, pack_f16(fminf(v198, 65504.0f), fminf(v199, 65504.0f)),
-          pack_f16(fminf(v200, 65504.0f), fminf(v201, 65504.0f)),
-          pack_f16(fminf(v210, 65504.0f), fminf(v211, 65504.0f)),
-          pack_f16(fminf(v212, 65504.0f), fminf(v213, 65504.0f)));
-      store4<3072>(v238, pack_f16(fminf(v216, 65504.0f), fminf(v217, 65504.0f)),
-          pack_f16(fminf(v218, 65504.0f), fminf(v219, 65504.0f)),
-          pack_f16(fminf(v222, 65504.0f), fminf(v223, 65504.0f)),
-          pack_f16(fminf(v224, 65504.0f), fminf(v225, 65504.0f)));
-      store4<3584>(v238, pack_f16(fminf(v228, 65504.0f), fminf(v229, 65504.0f)),
-          pack_f16(fminf(v230, 65504.0f), fminf(v231, 65504.0f)),
-          pack_f16(fminf(v234, 65504.0f), fminf(v235, 65504.0f)),
-          pack_f16(fminf(v236, 65504.0f), fminf(v237, 65504.0f)));
+      unpack_f16(v155, v156, v153);
+      float v157, v158;
+      unpack_f16(v157, v158, v154);
+      char* v159 = page_2 + v83;
+      store4<2048>(v159, finite_f16(pack_f16(__fmul_rn(v94, v90) + v92, __fmul_rn(v95, v90) + v92)),
+          finite_f16(pack_f16(__fmul_rn(v96, v90) + v92, __fmul_rn(v97, v90) + v92)),
+          finite_f16(pack_f16(__fmul_rn(v107, v103) + v105, __fmul_rn(v108, v103) + v105)),
+          finite_f16(pack_f16(__fmul_rn(v109, v103) + v105, __fmul_rn(v110, v103) + v105)));
+      store4<2560>(v159, finite_f16(pack_f16(__fmul_rn(v119, v115) + v117, __fmul_rn(v120, v115) + v117)),
+          finite_f16(pack_f16(__fmul_rn(v121, v115) + v117, __fmul_rn(v122, v115) + v117)),
+          finite_f16(pack_f16(__fmul_rn(v131, v127) + v129, __fmul_rn(v132, v127) + v129)),
+          finite_f16(pack_f16(__fmul_rn(v133, v127) + v129, __fmul_rn(v134, v127) + v129)));
+      store4<3072>(v159, finite_f16(pack_f16(__fmul_rn(v137, v91) + v93, __fmul_rn(v138, v91) + v93)),
+          finite_f16(pack_f16(__fmul_rn(v139, v91) + v93, __fmul_rn(v140, v91) + v93)),
+          finite_f16(pack_f16(__fmul_rn(v143, v104) + v106, __fmul_rn(v144, v104) + v106)),
+          finite_f16(pack_f16(__fmul_rn(v145, v104) + v106, __fmul_rn(v146, v104) + v106)));
+      store4<3584>(v159, finite_f16(pack_f16(__fmul_rn(v149, v116) + v118, __fmul_rn(v150, v116) + v118)),
+          finite_f16(pack_f16(__fmul_rn(v151, v116) + v118, __fmul_rn(v152, v116) + v118)),
+          finite_f16(pack_f16(__fmul_rn(v155, v128) + v130, __fmul_rn(v156, v128) + v130)),
+          finite_f16(pack_f16(__fmul_rn(v157, v128) + v130, __fmul_rn(v158, v128) + v130)));
     }
   }
 }

@@ -23,15 +23,17 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP u32 fma_f16(u32 x0, u32 x1, u32 x2) {
+KERF_OP u32 finite_f16(u32 x0) {
   u32 d0;
-  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
   return d0;
 }
 
-KERF_OP u32 fma_bf16(u32 x0, u32 x1, u32 x2) {
+KERF_OP u32 fma_f16(u32 x0, u32 x1, u32 x2) {
   u32 d0;
-  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
   return d0;
 }
 
@@ -64,6 +66,22 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
 // Expands cold pages into exact pages, for a later tier to encode. One KV head's page takes page_warps warps, and a
 // block has block_warps. The grid is (blocks for all jobs and KV heads, 2 for keys and values, layers).
 //
@@ -93,6 +111,8 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d64_int8_int8_p16(
   const u64 v1 = u64(blockIdx.z);
   char* v2 = exact + v1 * exact_layer_bytes;
   char* v3 = cold + v1 * cold_layer_bytes;
+  await_earlier();
+  admit_next();
   const u32 thread = threadIdx.x;
   const u32 warp = thread >> 5;
   const u32 unit = blockIdx.x * 4 + warp;
@@ -121,235 +141,183 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d64_int8_int8_p16(
       stream4<2048>(key_bits8, key_bits9, key_bits10, key_bits11, page + u64(g) * 16);
       const u32 v8 = prmt(key_bits0, 0, 0x4140) | 0x64006400;
       const u32 v9 = prmt(key_bits0, 0, 0x4342) | 0x64006400;
-      float v10, v11;
-      unpack_f16(v10, v11, fma_f16(v8, 0x3c003c00u, 0xe480e480u));
-      float v12, v13;
-      unpack_f16(v12, v13, fma_f16(v9, 0x3c003c00u, 0xe480e480u));
-      const float v14 = as_float(key_bits8 << 16);
-      const float v15 = as_float(key_bits8 & 0xffff0000);
-      const float v16 = as_float(key_bits9 << 16);
-      const float v17 = as_float(key_bits9 & 0xffff0000);
-      const float v18 = fminf(fmaxf(__fmul_rn(v10, v14) + v16, -65504.0f), 65504.0f);
-      const float v19 = fminf(fmaxf(__fmul_rn(v11, v14) + v16, -65504.0f), 65504.0f);
-      const float v20 = fminf(fmaxf(__fmul_rn(v12, v14) + v16, -65504.0f), 65504.0f);
-      const float v21 = fminf(fmaxf(__fmul_rn(v13, v14) + v16, -65504.0f), 65504.0f);
-      const u32 v22 = prmt(key_bits1, 0, 0x4140) | 0x64006400;
-      const u32 v23 = prmt(key_bits1, 0, 0x4342) | 0x64006400;
-      float v24, v25;
-      unpack_f16(v24, v25, fma_f16(v22, 0x3c003c00u, 0xe480e480u));
-      float v26, v27;
-      unpack_f16(v26, v27, fma_f16(v23, 0x3c003c00u, 0xe480e480u));
-      const float v28 = fminf(fmaxf(__fmul_rn(v24, v14) + v16, -65504.0f), 65504.0f);
-      const float v29 = fminf(fmaxf(__fmul_rn(v25, v14) + v16, -65504.0f), 65504.0f);
-      const float v30 = fminf(fmaxf(__fmul_rn(v26, v14) + v16, -65504.0f), 65504.0f);
-      const float v31 = fminf(fmaxf(__fmul_rn(v27, v14) + v16, -65504.0f), 65504.0f);
-      const u32 v32 = prmt(key_bits2, 0, 0x4140) | 0x64006400;
-      const u32 v33 = prmt(key_bits2, 0, 0x4342) | 0x64006400;
-      float v34, v35;
-      unpack_f16(v34, v35, fma_f16(v32, 0x3c003c00u, 0xe480e480u));
+      const float v10 = as_float(key_bits8 << 16);
+      const float v11 = as_float(key_bits8 & 0xffff0000);
+      const float v12 = as_float(key_bits9 << 16);
+      const float v13 = as_float(key_bits9 & 0xffff0000);
+      float v14, v15;
+      unpack_f16(v14, v15, fma_f16(v8, 0x3c003c00u, 0xe480e480u));
+      float v16, v17;
+      unpack_f16(v16, v17, fma_f16(v9, 0x3c003c00u, 0xe480e480u));
+      const u32 v18 = prmt(key_bits1, 0, 0x4140) | 0x64006400;
+      const u32 v19 = prmt(key_bits1, 0, 0x4342) | 0x64006400;
+      float v20, v21;
+      unpack_f16(v20, v21, fma_f16(v18, 0x3c003c00u, 0xe480e480u));
+      float v22, v23;
+      unpack_f16(v22, v23, fma_f16(v19, 0x3c003c00u, 0xe480e480u));
+      const u32 v24 = prmt(key_bits2, 0, 0x4140) | 0x64006400;
+      const u32 v25 = prmt(key_bits2, 0, 0x4342) | 0x64006400;
+      const float v26 = as_float(key_bits10 << 16);
+      const float v27 = as_float(key_bits10 & 0xffff0000);
+      const float v28 = as_float(key_bits11 << 16);
+      const float v29 = as_float(key_bits11 & 0xffff0000);
+      float v30, v31;
+      unpack_f16(v30, v31, fma_f16(v24, 0x3c003c00u, 0xe480e480u));
+      float v32, v33;
+      unpack_f16(v32, v33, fma_f16(v25, 0x3c003c00u, 0xe480e480u));
+      const u32 v34 = prmt(key_bits3, 0, 0x4140) | 0x64006400;
+      const u32 v35 = prmt(key_bits3, 0, 0x4342) | 0x64006400;
       float v36, v37;
-      unpack_f16(v36, v37, fma_f16(v33, 0x3c003c00u, 0xe480e480u));
-      const float v38 = as_float(key_bits10 << 16);
-      const float v39 = as_float(key_bits10 & 0xffff0000);
-      const float v40 = as_float(key_bits11 << 16);
-      const float v41 = as_float(key_bits11 & 0xffff0000);
-      const float v42 = fminf(fmaxf(__fmul_rn(v34, v38) + v40, -65504.0f), 65504.0f);
-      const float v43 = fminf(fmaxf(__fmul_rn(v35, v38) + v40, -65504.0f), 65504.0f);
-      const float v44 = fminf(fmaxf(__fmul_rn(v36, v38) + v40, -65504.0f), 65504.0f);
-      const float v45 = fminf(fmaxf(__fmul_rn(v37, v38) + v40, -65504.0f), 65504.0f);
-      const u32 v46 = prmt(key_bits3, 0, 0x4140) | 0x64006400;
-      const u32 v47 = prmt(key_bits3, 0, 0x4342) | 0x64006400;
+      unpack_f16(v36, v37, fma_f16(v34, 0x3c003c00u, 0xe480e480u));
+      float v38, v39;
+      unpack_f16(v38, v39, fma_f16(v35, 0x3c003c00u, 0xe480e480u));
+      const u32 v40 = prmt(key_bits4, 0, 0x4140) | 0x64006400;
+      const u32 v41 = prmt(key_bits4, 0, 0x4342) | 0x64006400;
+      float v42, v43;
+      unpack_f16(v42, v43, fma_f16(v40, 0x3c003c00u, 0xe480e480u));
+      float v44, v45;
+      unpack_f16(v44, v45, fma_f16(v41, 0x3c003c00u, 0xe480e480u));
+      const u32 v46 = prmt(key_bits5, 0, 0x4140) | 0x64006400;
+      const u32 v47 = prmt(key_bits5, 0, 0x4342) | 0x64006400;
       float v48, v49;
       unpack_f16(v48, v49, fma_f16(v46, 0x3c003c00u, 0xe480e480u));
       float v50, v51;
       unpack_f16(v50, v51, fma_f16(v47, 0x3c003c00u, 0xe480e480u));
-      const float v52 = fminf(fmaxf(__fmul_rn(v48, v38) + v40, -65504.0f), 65504.0f);
-      const float v53 = fminf(fmaxf(__fmul_rn(v49, v38) + v40, -65504.0f), 65504.0f);
-      const float v54 = fminf(fmaxf(__fmul_rn(v50, v38) + v40, -65504.0f), 65504.0f);
-      const float v55 = fminf(fmaxf(__fmul_rn(v51, v38) + v40, -65504.0f), 65504.0f);
-      const u32 v56 = prmt(key_bits4, 0, 0x4140) | 0x64006400;
-      const u32 v57 = prmt(key_bits4, 0, 0x4342) | 0x64006400;
-      float v58, v59;
-      unpack_f16(v58, v59, fma_f16(v56, 0x3c003c00u, 0xe480e480u));
+      const u32 v52 = prmt(key_bits6, 0, 0x4140) | 0x64006400;
+      const u32 v53 = prmt(key_bits6, 0, 0x4342) | 0x64006400;
+      float v54, v55;
+      unpack_f16(v54, v55, fma_f16(v52, 0x3c003c00u, 0xe480e480u));
+      float v56, v57;
+      unpack_f16(v56, v57, fma_f16(v53, 0x3c003c00u, 0xe480e480u));
+      const u32 v58 = prmt(key_bits7, 0, 0x4140) | 0x64006400;
+      const u32 v59 = prmt(key_bits7, 0, 0x4342) | 0x64006400;
       float v60, v61;
-      unpack_f16(v60, v61, fma_f16(v57, 0x3c003c00u, 0xe480e480u));
-      const float v62 = fminf(fmaxf(__fmul_rn(v58, v15) + v17, -65504.0f), 65504.0f);
-      const float v63 = fminf(fmaxf(__fmul_rn(v59, v15) + v17, -65504.0f), 65504.0f);
-      const float v64 = fminf(fmaxf(__fmul_rn(v60, v15) + v17, -65504.0f), 65504.0f);
-      const float v65 = fminf(fmaxf(__fmul_rn(v61, v15) + v17, -65504.0f), 65504.0f);
-      const u32 v66 = prmt(key_bits5, 0, 0x4140) | 0x64006400;
-      const u32 v67 = prmt(key_bits5, 0, 0x4342) | 0x64006400;
-      float v68, v69;
-      unpack_f16(v68, v69, fma_f16(v66, 0x3c003c00u, 0xe480e480u));
-      float v70, v71;
-      unpack_f16(v70, v71, fma_f16(v67, 0x3c003c00u, 0xe480e480u));
-      const float v72 = fminf(fmaxf(__fmul_rn(v68, v15) + v17, -65504.0f), 65504.0f);
-      const float v73 = fminf(fmaxf(__fmul_rn(v69, v15) + v17, -65504.0f), 65504.0f);
-      const float v74 = fminf(fmaxf(__fmul_rn(v70, v15) + v17, -65504.0f), 65504.0f);
-      const float v75 = fminf(fmaxf(__fmul_rn(v71, v15) + v17, -65504.0f), 65504.0f);
-      const u32 v76 = prmt(key_bits6, 0, 0x4140) | 0x64006400;
-      const u32 v77 = prmt(key_bits6, 0, 0x4342) | 0x64006400;
-      float v78, v79;
-      unpack_f16(v78, v79, fma_f16(v76, 0x3c003c00u, 0xe480e480u));
-      float v80, v81;
-      unpack_f16(v80, v81, fma_f16(v77, 0x3c003c00u, 0xe480e480u));
-      const float v82 = fminf(fmaxf(__fmul_rn(v78, v39) + v41, -65504.0f), 65504.0f);
-      const float v83 = fminf(fmaxf(__fmul_rn(v79, v39) + v41, -65504.0f), 65504.0f);
-      const float v84 = fminf(fmaxf(__fmul_rn(v80, v39) + v41, -65504.0f), 65504.0f);
-      const float v85 = fminf(fmaxf(__fmul_rn(v81, v39) + v41, -65504.0f), 65504.0f);
-      const u32 v86 = prmt(key_bits7, 0, 0x4140) | 0x64006400;
-      const u32 v87 = prmt(key_bits7, 0, 0x4342) | 0x64006400;
-      float v88, v89;
-      unpack_f16(v88, v89, fma_f16(v86, 0x3c003c00u, 0xe480e480u));
-      float v90, v91;
-      unpack_f16(v90, v91, fma_f16(v87, 0x3c003c00u, 0xe480e480u));
-      const float v92 = fminf(fmaxf(__fmul_rn(v88, v39) + v41, -65504.0f), 65504.0f);
-      const float v93 = fminf(fmaxf(__fmul_rn(v89, v39) + v41, -65504.0f), 65504.0f);
-      const float v94 = fminf(fmaxf(__fmul_rn(v90, v39) + v41, -65504.0f), 65504.0f);
-      const float v95 = fminf(fmaxf(__fmul_rn(v91, v39) + v41, -65504.0f), 65504.0f);
-      char* v96 = page_2 + v6;
-      store4(v96, pack_f16(v18, v19), pack_f16(v20, v21), pack_f16(v28, v29), pack_f16(v30, v31));
-      store4<512>(v96, pack_f16(v42, v43), pack_f16(v44, v45), pack_f16(v52, v53), pack_f16(v54, v55));
-      store4<1024>(v96, pack_f16(v62, v63), pack_f16(v64, v65), pack_f16(v72, v73), pack_f16(v74, v75));
-      store4<1536>(v96, pack_f16(v82, v83), pack_f16(v84, v85), pack_f16(v92, v93), pack_f16(v94, v95));
+      unpack_f16(v60, v61, fma_f16(v58, 0x3c003c00u, 0xe480e480u));
+      float v62, v63;
+      unpack_f16(v62, v63, fma_f16(v59, 0x3c003c00u, 0xe480e480u));
+      char* v64 = page_2 + v6;
+      store4(v64, finite_f16(pack_f16(__fmul_rn(v14, v10) + v12, __fmul_rn(v15, v10) + v12)),
+          finite_f16(pack_f16(__fmul_rn(v16, v10) + v12, __fmul_rn(v17, v10) + v12)),
+          finite_f16(pack_f16(__fmul_rn(v20, v10) + v12, __fmul_rn(v21, v10) + v12)),
+          finite_f16(pack_f16(__fmul_rn(v22, v10) + v12, __fmul_rn(v23, v10) + v12)));
+      store4<512>(v64, finite_f16(pack_f16(__fmul_rn(v30, v26) + v28, __fmul_rn(v31, v26) + v28)),
+          finite_f16(pack_f16(__fmul_rn(v32, v26) + v28, __fmul_rn(v33, v26) + v28)),
+          finite_f16(pack_f16(__fmul_rn(v36, v26) + v28, __fmul_rn(v37, v26) + v28)),
+          finite_f16(pack_f16(__fmul_rn(v38, v26) + v28, __fmul_rn(v39, v26) + v28)));
+      store4<1024>(v64, finite_f16(pack_f16(__fmul_rn(v42, v11) + v13, __fmul_rn(v43, v11) + v13)),
+          finite_f16(pack_f16(__fmul_rn(v44, v11) + v13, __fmul_rn(v45, v11) + v13)),
+          finite_f16(pack_f16(__fmul_rn(v48, v11) + v13, __fmul_rn(v49, v11) + v13)),
+          finite_f16(pack_f16(__fmul_rn(v50, v11) + v13, __fmul_rn(v51, v11) + v13)));
+      store4<1536>(v64, finite_f16(pack_f16(__fmul_rn(v54, v27) + v29, __fmul_rn(v55, v27) + v29)),
+          finite_f16(pack_f16(__fmul_rn(v56, v27) + v29, __fmul_rn(v57, v27) + v29)),
+          finite_f16(pack_f16(__fmul_rn(v60, v27) + v29, __fmul_rn(v61, v27) + v29)),
+          finite_f16(pack_f16(__fmul_rn(v62, v27) + v29, __fmul_rn(v63, v27) + v29)));
     } else {
       // Values.
       char* page_2 = exact_first + u64(v4) * exact_stride;
       const u32 lane = thread & 31;
-      const u64 v97 = u64(lane) * 16;
-      char* v98 = page + v97;
+      const u64 v65 = u64(lane) * 16;
+      char* v66 = page + v65;
       u32 value_bits0, value_bits1, value_bits2, value_bits3;
-      stream4<1024>(value_bits0, value_bits1, value_bits2, value_bits3, v98);
+      stream4<1024>(value_bits0, value_bits1, value_bits2, value_bits3, v66);
       u32 value_bits4, value_bits5, value_bits6, value_bits7;
-      stream4<1536>(value_bits4, value_bits5, value_bits6, value_bits7, v98);
+      stream4<1536>(value_bits4, value_bits5, value_bits6, value_bits7, v66);
       const u32 g = lane >> 2;
       u32 value_bits8, value_bits9, value_bits10, value_bits11;
       stream4<2176>(value_bits8, value_bits9, value_bits10, value_bits11, page + u64(g) * 16);
-      const u32 v99 = prmt(value_bits0, 0, 0x4140);
-      const u32 v100 = (v99 & 0x800080) ^ 0xc380c380;
-      const u32 v101 = fma_bf16((v99 & 0x7f007f) | 0x43004300, 0x3f803f80u, v100);
-      const u32 v102 = prmt(value_bits0, 0, 0x4342);
-      const u32 v103 = (v102 & 0x800080) ^ 0xc380c380;
-      const u32 v104 = fma_bf16((v102 & 0x7f007f) | 0x43004300, 0x3f803f80u, v103);
+      const u32 v67 = prmt(value_bits0, 0, 0x4140) | 0x64006400;
+      const u32 v68 = prmt(value_bits0, 0, 0x4342) | 0x64006400;
       const u32 t = lane & 3;
-      const u32 v105 = t * 2;
-      const u32 v106 = (v105 & 7) * 4;
-      const u32 v107 = shfl(value_bits8, v106);
-      const u32 v108 = shfl(value_bits9, v106);
-      const float v109 = as_float(v107 << 16);
-      const float v110 = as_float(v107 & 0xffff0000);
-      const float v111 = as_float(v108 << 16);
-      const float v112 = as_float(v108 & 0xffff0000);
-      const float v113 = fmaxf(__fmul_rn(as_float(v101 << 16), v109) + v111, -65504.0f);
-      const float v114 = fmaxf(__fmul_rn(as_float(v101 & 0xffff0000), v109) + v111, -65504.0f);
-      const float v115 = fmaxf(__fmul_rn(as_float(v104 << 16), v109) + v111, -65504.0f);
-      const float v116 = fmaxf(__fmul_rn(as_float(v104 & 0xffff0000), v109) + v111, -65504.0f);
-      const u32 v117 = prmt(value_bits1, 0, 0x4140);
-      const u32 v118 = (v117 & 0x800080) ^ 0xc380c380;
-      const u32 v119 = fma_bf16((v117 & 0x7f007f) | 0x43004300, 0x3f803f80u, v118);
-      const u32 v120 = prmt(value_bits1, 0, 0x4342);
-      const u32 v121 = (v120 & 0x800080) ^ 0xc380c380;
-      const u32 v122 = fma_bf16((v120 & 0x7f007f) | 0x43004300, 0x3f803f80u, v121);
-      const u32 v123 = ((v105 + 1) & 7) * 4;
-      const u32 v124 = shfl(value_bits8, v123);
-      const u32 v125 = shfl(value_bits9, v123);
-      const float v126 = as_float(v124 << 16);
-      const float v127 = as_float(v124 & 0xffff0000);
-      const float v128 = as_float(v125 << 16);
-      const float v129 = as_float(v125 & 0xffff0000);
-      const float v130 = fmaxf(__fmul_rn(as_float(v119 << 16), v126) + v128, -65504.0f);
-      const float v131 = fmaxf(__fmul_rn(as_float(v119 & 0xffff0000), v126) + v128, -65504.0f);
-      const float v132 = fmaxf(__fmul_rn(as_float(v122 << 16), v126) + v128, -65504.0f);
-      const float v133 = fmaxf(__fmul_rn(as_float(v122 & 0xffff0000), v126) + v128, -65504.0f);
-      const u32 v134 = prmt(value_bits2, 0, 0x4140);
-      const u32 v135 = (v134 & 0x800080) ^ 0xc380c380;
-      const u32 v136 = fma_bf16((v134 & 0x7f007f) | 0x43004300, 0x3f803f80u, v135);
-      const u32 v137 = prmt(value_bits2, 0, 0x4342);
-      const u32 v138 = (v137 & 0x800080) ^ 0xc380c380;
-      const u32 v139 = fma_bf16((v137 & 0x7f007f) | 0x43004300, 0x3f803f80u, v138);
-      const u32 v140 = shfl(value_bits10, v106);
-      const u32 v141 = shfl(value_bits11, v106);
-      const float v142 = as_float(v140 << 16);
-      const float v143 = as_float(v140 & 0xffff0000);
-      const float v144 = as_float(v141 << 16);
-      const float v145 = as_float(v141 & 0xffff0000);
-      const float v146 = fmaxf(__fmul_rn(as_float(v136 << 16), v142) + v144, -65504.0f);
-      const float v147 = fmaxf(__fmul_rn(as_float(v136 & 0xffff0000), v142) + v144, -65504.0f);
-      const float v148 = fmaxf(__fmul_rn(as_float(v139 << 16), v142) + v144, -65504.0f);
-      const float v149 = fmaxf(__fmul_rn(as_float(v139 & 0xffff0000), v142) + v144, -65504.0f);
-      const u32 v150 = prmt(value_bits3, 0, 0x4140);
-      const u32 v151 = (v150 & 0x800080) ^ 0xc380c380;
-      const u32 v152 = fma_bf16((v150 & 0x7f007f) | 0x43004300, 0x3f803f80u, v151);
-      const u32 v153 = prmt(value_bits3, 0, 0x4342);
-      const u32 v154 = (v153 & 0x800080) ^ 0xc380c380;
-      const u32 v155 = fma_bf16((v153 & 0x7f007f) | 0x43004300, 0x3f803f80u, v154);
-      const u32 v156 = shfl(value_bits10, v123);
-      const u32 v157 = shfl(value_bits11, v123);
-      const float v158 = as_float(v156 << 16);
-      const float v159 = as_float(v156 & 0xffff0000);
-      const float v160 = as_float(v157 << 16);
-      const float v161 = as_float(v157 & 0xffff0000);
-      const float v162 = fmaxf(__fmul_rn(as_float(v152 << 16), v158) + v160, -65504.0f);
-      const float v163 = fmaxf(__fmul_rn(as_float(v152 & 0xffff0000), v158) + v160, -65504.0f);
-      const float v164 = fmaxf(__fmul_rn(as_float(v155 << 16), v158) + v160, -65504.0f);
-      const float v165 = fmaxf(__fmul_rn(as_float(v155 & 0xffff0000), v158) + v160, -65504.0f);
-      const u32 v166 = prmt(value_bits4, 0, 0x4140);
-      const u32 v167 = (v166 & 0x800080) ^ 0xc380c380;
-      const u32 v168 = fma_bf16((v166 & 0x7f007f) | 0x43004300, 0x3f803f80u, v167);
-      const u32 v169 = prmt(value_bits4, 0, 0x4342);
-      const u32 v170 = (v169 & 0x800080) ^ 0xc380c380;
-      const u32 v171 = fma_bf16((v169 & 0x7f007f) | 0x43004300, 0x3f803f80u, v170);
-      const float v172 = fmaxf(__fmul_rn(as_float(v168 << 16), v110) + v112, -65504.0f);
-      const float v173 = fmaxf(__fmul_rn(as_float(v168 & 0xffff0000), v110) + v112, -65504.0f);
-      const float v174 = fmaxf(__fmul_rn(as_float(v171 << 16), v110) + v112, -65504.0f);
-      const float v175 = fmaxf(__fmul_rn(as_float(v171 & 0xffff0000), v110) + v112, -65504.0f);
-      const u32 v176 = prmt(value_bits5, 0, 0x4140);
-      const u32 v177 = (v176 & 0x800080) ^ 0xc380c380;
-      const u32 v178 = fma_bf16((v176 & 0x7f007f) | 0x43004300, 0x3f803f80u, v177);
-      const u32 v179 = prmt(value_bits5, 0, 0x4342);
-      const u32 v180 = (v179 & 0x800080) ^ 0xc380c380;
-      const u32 v181 = fma_bf16((v179 & 0x7f007f) | 0x43004300, 0x3f803f80u, v180);
-      const float v182 = fmaxf(__fmul_rn(as_float(v178 << 16), v127) + v129, -65504.0f);
-      const float v183 = fmaxf(__fmul_rn(as_float(v178 & 0xffff0000), v127) + v129, -65504.0f);
-      const float v184 = fmaxf(__fmul_rn(as_float(v181 << 16), v127) + v129, -65504.0f);
-      const float v185 = fmaxf(__fmul_rn(as_float(v181 & 0xffff0000), v127) + v129, -65504.0f);
-      const u32 v186 = prmt(value_bits6, 0, 0x4140);
-      const u32 v187 = (v186 & 0x800080) ^ 0xc380c380;
-      const u32 v188 = fma_bf16((v186 & 0x7f007f) | 0x43004300, 0x3f803f80u, v187);
-      const u32 v189 = prmt(value_bits6, 0, 0x4342);
-      const u32 v190 = (v189 & 0x800080) ^ 0xc380c380;
-      const u32 v191 = fma_bf16((v189 & 0x7f007f) | 0x43004300, 0x3f803f80u, v190);
-      const float v192 = fmaxf(__fmul_rn(as_float(v188 << 16), v143) + v145, -65504.0f);
-      const float v193 = fmaxf(__fmul_rn(as_float(v188 & 0xffff0000), v143) + v145, -65504.0f);
-      const float v194 = fmaxf(__fmul_rn(as_float(v191 << 16), v143) + v145, -65504.0f);
-      const float v195 = fmaxf(__fmul_rn(as_float(v191 & 0xffff0000), v143) + v145, -65504.0f);
-      const u32 v196 = prmt(value_bits7, 0, 0x4140);
-      const u32 v197 = (v196 & 0x800080) ^ 0xc380c380;
-      const u32 v198 = fma_bf16((v196 & 0x7f007f) | 0x43004300, 0x3f803f80u, v197);
-      const u32 v199 = prmt(value_bits7, 0, 0x4342);
-      const u32 v200 = (v199 & 0x800080) ^ 0xc380c380;
-      const u32 v201 = fma_bf16((v199 & 0x7f007f) | 0x43004300, 0x3f803f80u, v200);
-      const float v202 = fmaxf(__fmul_rn(as_float(v198 << 16), v159) + v161, -65504.0f);
-      const float v203 = fmaxf(__fmul_rn(as_float(v198 & 0xffff0000), v159) + v161, -65504.0f);
-      const float v204 = fmaxf(__fmul_rn(as_float(v201 << 16), v159) + v161, -65504.0f);
-      const float v205 = fmaxf(__fmul_rn(as_float(v201 & 0xffff0000), v159) + v161, -65504.0f);
-      char* v206 = page_2 + v97;
-      store4<2048>(v206, pack_f16(fminf(v113, 65504.0f), fminf(v114, 65504.0f)),
-          pack_f16(fminf(v115, 65504.0f), fminf(v116, 65504.0f)),
-          pack_f16(fminf(v130, 65504.0f), fminf(v131, 65504.0f)),
-          pack_f16(fminf(v132, 65504.0f), fminf(v133, 65504.0f)));
-      store4<2560>(v206, pack_f16(fminf(v146, 65504.0f), fminf(v147, 65504.0f)),
-          pack_f16(fminf(v148, 65504.0f), fminf(v149, 65504.0f)),
-          pack_f16(fminf(v162, 65504.0f), fminf(v163, 65504.0f)),
-          pack_f16(fminf(v164, 65504.0f), fminf(v165, 65504.0f)));
-      store4<3072>(v206, pack_f16(fminf(v172, 65504.0f), fminf(v173, 65504.0f)),
-          pack_f16(fminf(v174, 65504.0f), fminf(v175, 65504.0f)),
-          pack_f16(fminf(v182, 65504.0f), fminf(v183, 65504.0f)),
-          pack_f16(fminf(v184, 65504.0f), fminf(v185, 65504.0f)));
-      store4<3584>(v206, pack_f16(fminf(v192, 65504.0f), fminf(v193, 65504.0f)),
-          pack_f16(fminf(v194, 65504.0f), fminf(v195, 65504.0f)),
-          pack_f16(fminf(v202, 65504.0f), fminf(v203, 65504.0f)),
-          pack_f16(fminf(v204, 65504.0f), fminf(v205, 65504.0f)));
+      const u32 v69 = t * 2;
+      const u32 v70 = (v69 & 7) * 4;
+      const u32 v71 = shfl(value_bits8, v70);
+      const u32 v72 = shfl(value_bits9, v70);
+      const float v73 = as_float(v71 << 16);
+      const float v74 = as_float(v71 & 0xffff0000);
+      const float v75 = as_float(v72 << 16);
+      const float v76 = as_float(v72 & 0xffff0000);
+      float v77, v78;
+      unpack_f16(v77, v78, fma_f16(v67, 0x3c003c00u, 0xe480e480u));
+      float v79, v80;
+      unpack_f16(v79, v80, fma_f16(v68, 0x3c003c00u, 0xe480e480u));
+      const u32 v81 = prmt(value_bits1, 0, 0x4140) | 0x64006400;
+      const u32 v82 = prmt(value_bits1, 0, 0x4342) | 0x64006400;
+      const u32 v83 = ((v69 + 1) & 7) * 4;
+      const u32 v84 = shfl(value_bits8, v83);
+      const u32 v85 = shfl(value_bits9, v83);
+      const float v86 = as_float(v84 << 16);
+      const float v87 = as_float(v84 & 0xffff0000);
+      const float v88 = as_float(v85 << 16);
+      const float v89 = as_float(v85 & 0xffff0000);
+      float v90, v91;
+      unpack_f16(v90, v91, fma_f16(v81, 0x3c003c00u, 0xe480e480u));
+      float v92, v93;
+      unpack_f16(v92, v93, fma_f16(v82, 0x3c003c00u, 0xe480e480u));
+      const u32 v94 = prmt(value_bits2, 0, 0x4140) | 0x64006400;
+      const u32 v95 = prmt(value_bits2, 0, 0x4342) | 0x64006400;
+      const u32 v96 = shfl(value_bits10, v70);
+      const u32 v97 = shfl(value_bits11, v70);
+      const float v98 = as_float(v96 << 16);
+      const float v99 = as_float(v96 & 0xffff0000);
+      const float v100 = as_float(v97 << 16);
+      const float v101 = as_float(v97 & 0xffff0000);
+      float v102, v103;
+      unpack_f16(v102, v103, fma_f16(v94, 0x3c003c00u, 0xe480e480u));
+      float v104, v105;
+      unpack_f16(v104, v105, fma_f16(v95, 0x3c003c00u, 0xe480e480u));
+      const u32 v106 = prmt(value_bits3, 0, 0x4140) | 0x64006400;
+      const u32 v107 = prmt(value_bits3, 0, 0x4342) | 0x64006400;
+      const u32 v108 = shfl(value_bits10, v83);
+      const u32 v109 = shfl(value_bits11, v83);
+      const float v110 = as_float(v108 << 16);
+      const float v111 = as_float(v108 & 0xffff0000);
+      const float v112 = as_float(v109 << 16);
+      const float v113 = as_float(v109 & 0xffff0000);
+      float v114, v115;
+      unpack_f16(v114, v115, fma_f16(v106, 0x3c003c00u, 0xe480e480u));
+      float v116, v117;
+      unpack_f16(v116, v117, fma_f16(v107, 0x3c003c00u, 0xe480e480u));
+      const u32 v118 = prmt(value_bits4, 0, 0x4140) | 0x64006400;
+      const u32 v119 = prmt(value_bits4, 0, 0x4342) | 0x64006400;
+      float v120, v121;
+      unpack_f16(v120, v121, fma_f16(v118, 0x3c003c00u, 0xe480e480u));
+      float v122, v123;
+      unpack_f16(v122, v123, fma_f16(v119, 0x3c003c00u, 0xe480e480u));
+      const u32 v124 = prmt(value_bits5, 0, 0x4140) | 0x64006400;
+      const u32 v125 = prmt(value_bits5, 0, 0x4342) | 0x64006400;
+      float v126, v127;
+      unpack_f16(v126, v127, fma_f16(v124, 0x3c003c00u, 0xe480e480u));
+      float v128, v129;
+      unpack_f16(v128, v129, fma_f16(v125, 0x3c003c00u, 0xe480e480u));
+      const u32 v130 = prmt(value_bits6, 0, 0x4140) | 0x64006400;
+      const u32 v131 = prmt(value_bits6, 0, 0x4342) | 0x64006400;
+      float v132, v133;
+      unpack_f16(v132, v133, fma_f16(v130, 0x3c003c00u, 0xe480e480u));
+      float v134, v135;
+      unpack_f16(v134, v135, fma_f16(v131, 0x3c003c00u, 0xe480e480u));
+      const u32 v136 = prmt(value_bits7, 0, 0x4140) | 0x64006400;
+      const u32 v137 = prmt(value_bits7, 0, 0x4342) | 0x64006400;
+      float v138, v139;
+      unpack_f16(v138, v139, fma_f16(v136, 0x3c003c00u, 0xe480e480u));
+      float v140, v141;
+      unpack_f16(v140, v141, fma_f16(v137, 0x3c003c00u, 0xe480e480u));
+      char* v142 = page_2 + v65;
+      store4<2048>(v142, finite_f16(pack_f16(__fmul_rn(v77, v73) + v75, __fmul_rn(v78, v73) + v75)),
+          finite_f16(pack_f16(__fmul_rn(v79, v73) + v75, __fmul_rn(v80, v73) + v75)),
+          finite_f16(pack_f16(__fmul_rn(v90, v86) + v88, __fmul_rn(v91, v86) + v88)),
+          finite_f16(pack_f16(__fmul_rn(v92, v86) + v88, __fmul_rn(v93, v86) + v88)));
+      store4<2560>(v142, finite_f16(pack_f16(__fmul_rn(v102, v98) + v100, __fmul_rn(v103, v98) + v100)),
+          finite_f16(pack_f16(__fmul_rn(v104, v98) + v100, __fmul_rn(v105, v98) + v100)),
+          finite_f16(pack_f16(__fmul_rn(v114, v110) + v112, __fmul_rn(v115, v110) + v112)),
+          finite_f16(pack_f16(__fmul_rn(v116, v110) + v112, __fmul_rn(v117, v110) + v112)));
+      store4<3072>(v142, finite_f16(pack_f16(__fmul_rn(v120, v74) + v76, __fmul_rn(v121, v74) + v76)),
+          finite_f16(pack_f16(__fmul_rn(v122, v74) + v76, __fmul_rn(v123, v74) + v76)),
+          finite_f16(pack_f16(__fmul_rn(v126, v87) + v89, __fmul_rn(v127, v87) + v89)),
+          finite_f16(pack_f16(__fmul_rn(v128, v87) + v89, __fmul_rn(v129, v87) + v89)));
+      store4<3584>(v142, finite_f16(pack_f16(__fmul_rn(v132, v99) + v101, __fmul_rn(v133, v99) + v101)),
+          finite_f16(pack_f16(__fmul_rn(v134, v99) + v101, __fmul_rn(v135, v99) + v101)),
+          finite_f16(pack_f16(__fmul_rn(v138, v111) + v113, __fmul_rn(v139, v111) + v113)),
+          finite_f16(pack_f16(__fmul_rn(v140, v111) + v113, __fmul_rn(v141, v111) + v113)));
     }
   }
 }

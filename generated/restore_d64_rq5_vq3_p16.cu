@@ -11,6 +11,8 @@ extern __shared__ __align__(16) char shared_memory[];
 
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
+KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
+
 KERF_OP u32 funnel_shr(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("shf.r.clamp.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
@@ -24,6 +26,14 @@ KERF_OP float as_float(u32 bits) { return __uint_as_float(bits); }
 KERF_OP u32 pack_f16(float x0, float x1) {
   u32 d0;
   asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(d0) : "f"(x0), "f"(x1));
+  return d0;
+}
+
+KERF_OP u32 finite_f16(u32 x0) {
+  u32 d0;
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
+      : "r"(x0));
   return d0;
 }
 
@@ -46,6 +56,9 @@ KERF_OP u32 shfl(u32 x0, u32 x1) {
 }
 
 KERF_OP void barrier() { __syncthreads(); }
+
+template <int Imm = 0>
+KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
 template <int Imm = 0>
 KERF_OP void load2(u32& x, u32& y, char* address) {
@@ -84,36 +97,31 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
-static __device__ const __align__(16) u32 codebooks_table[256] = {
-  0x3eb5c029, 0x3eb5c029, 0x00000000, 0x00000000, 0xbf35c021, 0xbf35c021, 0x00000000, 0x00000000, 0x3fb6c011,
-  0x3fb6c011, 0x00000000, 0x00000000, 0xbfc1c001, 0xbfc1c001, 0x00000000, 0x00000000, 0xbe0dbff3, 0xbe0dbff3,
-  0x00000000, 0x00000000, 0x3f2ebfec, 0x3f2ebfec, 0x00000000, 0x00000000, 0xbf46bfcd, 0xbf46bfcd, 0x00000000,
-  0x00000000, 0x400abfbf, 0x400abfbf, 0x00000000, 0x00000000, 0x3e5ebfb6, 0x3e5ebfb6, 0x00000000, 0x00000000,
-  0xc00bbfb3, 0xc00bbfb3, 0x00000000, 0x00000000, 0x3fa8bfb0, 0x3fa8bfb0, 0x00000000, 0x00000000, 0xbe92bf9d,
-  0xbe92bf9d, 0x00000000, 0x00000000, 0x3f36bf9a, 0x3f36bf9a, 0x00000000, 0x00000000, 0xbfa5bf98, 0xbfa5bf98,
-  0x00000000, 0x00000000, 0xbf32bf6e, 0xbf32bf6e, 0x00000000, 0x00000000, 0x3e1fbf6c, 0x3e1fbf6c, 0x00000000,
-  0x00000000, 0x3f8bbf45, 0x3f8bbf45, 0x00000000, 0x00000000, 0x3fdbbf3e, 0x3fdbbf3e, 0x00000000, 0x00000000,
-  0x3f14bf39, 0x3f14bf39, 0x00000000, 0x00000000, 0xbfdebf2d, 0xbfdebf2d, 0x00000000, 0x00000000, 0xbe6cbf28,
-  0xbe6cbf28, 0x00000000, 0x00000000, 0xbf87bf17, 0xbf87bf17, 0x00000000, 0x00000000, 0x4025bf0e, 0x4025bf0e,
-  0x00000000, 0x00000000, 0xc025bef6, 0xc025bef6, 0x00000000, 0x00000000, 0x3e63bed9, 0x3e63bed9, 0x00000000,
-  0x00000000, 0xbf12beb8, 0xbf12beb8, 0x00000000, 0x00000000, 0x3f3abe97, 0x3f3abe97, 0x00000000, 0x00000000,
-  0x3fa1be89, 0x3fa1be89, 0x00000000, 0x00000000, 0xbfb0be4d, 0xbfb0be4d, 0x00000000, 0x00000000, 0xbdf4be1a,
-  0xbdf4be1a, 0x00000000, 0x00000000, 0x3ff1bd36, 0x3ff1bd36, 0x00000000, 0x00000000, 0xbf63bca6, 0xbf63bca6,
-  0x00000000, 0x00000000, 0x3eb63ccc, 0x3eb63ccc, 0x00000000, 0x00000000, 0xbff63d8b, 0xbff63d8b, 0x00000000,
-  0x00000000, 0x3f583e22, 0x3f583e22, 0x00000000, 0x00000000, 0xbedd3e26, 0xbedd3e26, 0x00000000, 0x00000000,
-  0x3fad3e78, 0x3fad3e78, 0x00000000, 0x00000000, 0xbfa83ea5, 0xbfa83ea5, 0x00000000, 0x00000000, 0x3c9d3ea9,
-  0x3c9d3ea9, 0x00000000, 0x00000000, 0xbf473efa, 0xbf473efa, 0x00000000, 0x00000000, 0x40243efb, 0x40243efb,
-  0x00000000, 0x00000000, 0x3f023f00, 0x3f023f00, 0x00000000, 0x00000000, 0xc0273f18, 0xc0273f18, 0x00000000,
-  0x00000000, 0x3f873f2b, 0x3f873f2b, 0x00000000, 0x00000000, 0xbea63f2d, 0xbea63f2d, 0x00000000, 0x00000000,
-  0x3fdd3f35, 0x3fdd3f35, 0x00000000, 0x00000000, 0xbfe33f4b, 0xbfe33f4b, 0x00000000, 0x00000000, 0x3e183f50,
-  0x3e183f50, 0x00000000, 0x00000000, 0xbf953f54, 0xbf953f54, 0x00000000, 0x00000000, 0x3f303f82, 0x3f303f82,
-  0x00000000, 0x00000000, 0xbf343f88, 0xbf343f88, 0x00000000, 0x00000000, 0xbe623f9d, 0xbe623f9d, 0x00000000,
-  0x00000000, 0x3fa53fa1, 0x3fa53fa1, 0x00000000, 0x00000000, 0x3e913fa8, 0x3e913fa8, 0x00000000, 0x00000000,
-  0xbfa33fb5, 0xbfa33fb5, 0x00000000, 0x00000000, 0x400b3fb6, 0x400b3fb6, 0x00000000, 0x00000000, 0xc0083fc9,
-  0xc0083fc9, 0x00000000, 0x00000000, 0x3f413fd8, 0x3f413fd8, 0x00000000, 0x00000000, 0xbf243fda, 0xbf243fda,
-  0x00000000, 0x00000000, 0x3d0f3fed, 0x3d0f3fed, 0x00000000, 0x00000000, 0x3fbf4007, 0x3fbf4007, 0x00000000,
-  0x00000000, 0xbfac4010, 0xbfac4010, 0x00000000, 0x00000000, 0x3f154022, 0x3f154022, 0x00000000, 0x00000000,
-  0xbed54024, 0xbed54024, 0x00000000, 0x00000000,
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+static __device__ const __align__(16) u32 codebooks_table[64] = {
+  0x35a8c148, 0xb9a8c108, 0x3db0c088, 0xbe08c008, 0xb068bf98, 0x3970bf60, 0xba30be68, 0x4050bdf8, 0x32f0bdb0,
+  0xc058bd98, 0x3d40bd80, 0xb490bce8, 0x39b0bcd0, 0xbd28bcc0, 0xb990bb70, 0x30f8bb60, 0x3c58ba28, 0x3ed8b9f0,
+  0x38a0b9c8, 0xbef0b968, 0xb360b940, 0xbc38b8b8, 0x4128b870, 0xc128b7b0, 0x3318b6c8, 0xb890b5c0, 0x39d0b4b8,
+  0x3d08b448, 0xbd80b268, 0xafa0b0d0, 0x3f88a9b0, 0xbb18a530, 0x35b02660, 0xbfb02c58, 0x3ac03110, 0xb6e83130,
+  0x3d6833c0, 0xbd403528, 0x24e83548, 0xba3837d0, 0x412037d8, 0x38103800, 0xc13838c0, 0x3c383958, 0xb5303968,
+  0x3ee839a8, 0xbf183a58, 0x30c03a80, 0xbca83aa0, 0x39803c10, 0xb9a03c40, 0xb3103ce8, 0x3d283d08, 0x34883d40,
+  0xbd183da8, 0x40583db0, 0xc0403e48, 0x3a083ec0, 0xb9203ed0, 0x28783f68, 0x3df84038, 0xbd604080, 0x38a84110,
+  0xb6a84120,
 };
 
 // Expands cold pages into exact pages, for a later tier to encode. One KV head's page takes page_warps warps, and a
@@ -151,220 +159,187 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d64_rq5_vq3_p16(
 
   // Copy each codebook entry into every bank of shared memory.
   char* v4 = table_addr(codebooks_table);
-  u32 v5, v6;
-  load2(v5, v6, v4 + u64(thread >> 3) * 8);
-  u32 v7, v8;
-  load2(v7, v8, v4 + u64((thread + 128) >> 3) * 8);
-  u32 v9, v10;
-  load2(v9, v10, v4 + u64((thread + 256) >> 3) * 8);
-  u32 v11, v12;
-  load2(v11, v12, v4 + u64((thread + 384) >> 3) * 8);
-  u32 v13, v14;
-  load2(v13, v14, v4 + u64((thread + 512) >> 3) * 8);
-  u32 v15, v16;
-  load2(v15, v16, v4 + u64((thread + 640) >> 3) * 8);
-  u32 v17, v18;
-  load2(v17, v18, v4 + u64((thread + 768) >> 3) * 8);
-  u32 v19, v20;
-  load2(v19, v20, v4 + u64((thread + 896) >> 3) * 8);
-  const u32 v21 = thread * 16;
-  store_shared4(v21, v5, v6, v5, v6);
-  store_shared4<2048>(v21, v7, v8, v7, v8);
-  store_shared4<4096>(v21, v9, v10, v9, v10);
-  store_shared4<6144>(v21, v11, v12, v11, v12);
-  store_shared4<8192>(v21, v13, v14, v13, v14);
-  store_shared4<10240>(v21, v15, v16, v15, v16);
-  store_shared4<12288>(v21, v17, v18, v17, v18);
-  store_shared4<14336>(v21, v19, v20, v19, v20);
+  const u32 v5 = thread >> 3;
+  const u32 v6 = load1(v4 + u64(v5) * 4);
+  const u32 v7 = load1(v4 + u64((thread + 128) >> 3) * 4);
+  const u32 v8 = load1(v4 + u64((thread + 256) >> 3) * 4);
+  const u32 v9 = load1(v4 + u64((thread + 384) >> 3) * 4);
+  const u32 v10 = v5 * 256 + (thread & 7) * 16;
+  store_shared4(v10, v6, v6, v6, v6);
+  store_shared4<4096>(v10, v7, v7, v7, v7);
+  store_shared4<8192>(v10, v8, v8, v8, v8);
+  store_shared4<12288>(v10, v9, v9, v9, v9);
   barrier();
+  await_earlier();
+  admit_next();
   const u32 warp = thread >> 5;
   const u32 unit = blockIdx.x * 4 + warp;
   const u32 index = unit / kv_heads;
   const u32 kv_head = unit % kv_heads;
-  u32 v22, v23;
-  load2(v22, v23, jobs + u64(imin(index, job_count - 1)) * 8);
-  if (int(index) < int(job_count) && 0 <= int(v22)) {
+  u32 v11, v12;
+  load2(v11, v12, jobs + u64(imin(index, job_count - 1)) * 8);
+  if (int(index) < int(job_count) && 0 <= int(v11)) {
     char* exact_first = v2 + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = v3 + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* page = cold_first + u64(v23) * cold_stride;
+    char* page = cold_first + u64(v12) * cold_stride;
     if (blockIdx.y == 0) {
       // Keys.
-      char* page_2 = exact_first + u64(v22) * exact_stride;
-      const u64 v24 = u64(lane) * 16;
+      char* page_2 = exact_first + u64(v11) * exact_stride;
+      const u64 v13 = u64(lane) * 16;
       u32 key_bits0, key_bits1, key_bits2, key_bits3;
-      stream4(key_bits0, key_bits1, key_bits2, key_bits3, page + v24);
+      stream4(key_bits0, key_bits1, key_bits2, key_bits3, page + v13);
       const u32 key_bits4 = stream1<512>(page + u64(lane) * 4);
       const u32 g = lane >> 2;
       u32 key_bits5, key_bits6;
       stream2<1024>(key_bits5, key_bits6, page + u64(g) * 8);
-      const u32 v25 = (key_bits0 & 31) | (((key_bits0 >> 5) & 31) << 16) | 0x64006400;
-      const u32 v26 = ((key_bits0 >> 10) & 31) | (((key_bits0 >> 15) & 31) << 16);
+      const u32 v14 = (key_bits0 & 31) | (((key_bits0 >> 5) & 31) << 16) | 0x64006400;
+      const u32 v15 = ((key_bits0 >> 10) & 31) | (((key_bits0 >> 15) & 31) << 16);
+      const float v16 = as_float(key_bits5 << 16);
+      const float v17 = as_float(key_bits5 & 0xffff0000);
+      const float v18 = as_float(key_bits6 << 16);
+      const float v19 = as_float(key_bits6 & 0xffff0000);
+      float v20, v21;
+      unpack_f16(v20, v21, fma_f16(v14, 0x3c003c00u, 0xe410e410u));
+      float v22, v23;
+      unpack_f16(v22, v23, fma_f16(v15 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      const u32 v24 = ((key_bits0 >> 20) & 31) | (((key_bits0 >> 25) & 31) << 16);
+      const u32 v25 = ((key_bits1 >> 3) & 31) << 16;
+      const u32 v26 = (funnel_shr(key_bits0, key_bits1, 30) & 31) | v25 | 0x64006400;
       float v27, v28;
-      unpack_f16(v27, v28, fma_f16(v25, 0x3c003c00u, 0xe410e410u));
+      unpack_f16(v27, v28, fma_f16(v24 | 0x64006400, 0x3c003c00u, 0xe410e410u));
       float v29, v30;
-      unpack_f16(v29, v30, fma_f16(v26 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const float v31 = as_float(key_bits5 << 16);
-      const float v32 = as_float(key_bits5 & 0xffff0000);
-      const float v33 = as_float(key_bits6 << 16);
-      const float v34 = as_float(key_bits6 & 0xffff0000);
-      const float v35 = fminf(fmaxf(__fmul_rn(v27, v31) + v33, -65504.0f), 65504.0f);
-      const float v36 = fminf(fmaxf(__fmul_rn(v28, v31) + v33, -65504.0f), 65504.0f);
-      const float v37 = fminf(fmaxf(__fmul_rn(v29, v31) + v33, -65504.0f), 65504.0f);
-      const float v38 = fminf(fmaxf(__fmul_rn(v30, v31) + v33, -65504.0f), 65504.0f);
-      const u32 v39 = ((key_bits0 >> 20) & 31) | (((key_bits0 >> 25) & 31) << 16);
-      const u32 v40 = ((key_bits1 >> 3) & 31) << 16;
-      const u32 v41 = (funnel_shr(key_bits0, key_bits1, 30) & 31) | v40 | 0x64006400;
+      unpack_f16(v29, v30, fma_f16(v26, 0x3c003c00u, 0xe410e410u));
+      const u32 v31 = ((key_bits1 >> 8) & 31) | (((key_bits1 >> 13) & 31) << 16);
+      const u32 v32 = ((key_bits1 >> 18) & 31) | (((key_bits1 >> 23) & 31) << 16);
+      float v33, v34;
+      unpack_f16(v33, v34, fma_f16(v31 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v35, v36;
+      unpack_f16(v35, v36, fma_f16(v32 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      const u32 v37 = ((key_bits2 >> 1) & 31) << 16;
+      const u32 v38 = (funnel_shr(key_bits1, key_bits2, 28) & 31) | v37 | 0x64006400;
+      const u32 v39 = ((key_bits2 >> 6) & 31) | (((key_bits2 >> 11) & 31) << 16);
+      float v40, v41;
+      unpack_f16(v40, v41, fma_f16(v38, 0x3c003c00u, 0xe410e410u));
       float v42, v43;
       unpack_f16(v42, v43, fma_f16(v39 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      float v44, v45;
-      unpack_f16(v44, v45, fma_f16(v41, 0x3c003c00u, 0xe410e410u));
-      const float v46 = fminf(fmaxf(__fmul_rn(v42, v31) + v33, -65504.0f), 65504.0f);
-      const float v47 = fminf(fmaxf(__fmul_rn(v43, v31) + v33, -65504.0f), 65504.0f);
-      const float v48 = fminf(fmaxf(__fmul_rn(v44, v31) + v33, -65504.0f), 65504.0f);
-      const float v49 = fminf(fmaxf(__fmul_rn(v45, v31) + v33, -65504.0f), 65504.0f);
-      const u32 v50 = ((key_bits1 >> 8) & 31) | (((key_bits1 >> 13) & 31) << 16);
-      const u32 v51 = ((key_bits1 >> 18) & 31) | (((key_bits1 >> 23) & 31) << 16);
-      float v52, v53;
-      unpack_f16(v52, v53, fma_f16(v50 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      float v54, v55;
-      unpack_f16(v54, v55, fma_f16(v51 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const float v56 = fminf(fmaxf(__fmul_rn(v52, v31) + v33, -65504.0f), 65504.0f);
-      const float v57 = fminf(fmaxf(__fmul_rn(v53, v31) + v33, -65504.0f), 65504.0f);
-      const float v58 = fminf(fmaxf(__fmul_rn(v54, v31) + v33, -65504.0f), 65504.0f);
-      const float v59 = fminf(fmaxf(__fmul_rn(v55, v31) + v33, -65504.0f), 65504.0f);
-      const u32 v60 = ((key_bits2 >> 1) & 31) << 16;
-      const u32 v61 = (funnel_shr(key_bits1, key_bits2, 28) & 31) | v60 | 0x64006400;
-      const u32 v62 = ((key_bits2 >> 6) & 31) | (((key_bits2 >> 11) & 31) << 16);
-      float v63, v64;
-      unpack_f16(v63, v64, fma_f16(v61, 0x3c003c00u, 0xe410e410u));
-      float v65, v66;
-      unpack_f16(v65, v66, fma_f16(v62 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const float v67 = fminf(fmaxf(__fmul_rn(v63, v31) + v33, -65504.0f), 65504.0f);
-      const float v68 = fminf(fmaxf(__fmul_rn(v64, v31) + v33, -65504.0f), 65504.0f);
-      const float v69 = fminf(fmaxf(__fmul_rn(v65, v31) + v33, -65504.0f), 65504.0f);
-      const float v70 = fminf(fmaxf(__fmul_rn(v66, v31) + v33, -65504.0f), 65504.0f);
-      const u32 v71 = ((key_bits2 >> 16) & 31) | (((key_bits2 >> 21) & 31) << 16);
-      const u32 v72 = (funnel_shr(key_bits2, key_bits3, 31) & 31) << 16;
-      const u32 v73 = ((key_bits2 >> 26) & 31) | v72 | 0x64006400;
-      float v74, v75;
-      unpack_f16(v74, v75, fma_f16(v71 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      float v76, v77;
-      unpack_f16(v76, v77, fma_f16(v73, 0x3c003c00u, 0xe410e410u));
-      const float v78 = fminf(fmaxf(__fmul_rn(v74, v32) + v34, -65504.0f), 65504.0f);
-      const float v79 = fminf(fmaxf(__fmul_rn(v75, v32) + v34, -65504.0f), 65504.0f);
-      const float v80 = fminf(fmaxf(__fmul_rn(v76, v32) + v34, -65504.0f), 65504.0f);
-      const float v81 = fminf(fmaxf(__fmul_rn(v77, v32) + v34, -65504.0f), 65504.0f);
-      const u32 v82 = ((key_bits3 >> 4) & 31) | (((key_bits3 >> 9) & 31) << 16) | 0x64006400;
-      const u32 v83 = ((key_bits3 >> 14) & 31) | (((key_bits3 >> 19) & 31) << 16);
-      float v84, v85;
-      unpack_f16(v84, v85, fma_f16(v82, 0x3c003c00u, 0xe410e410u));
-      float v86, v87;
-      unpack_f16(v86, v87, fma_f16(v83 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const float v88 = fminf(fmaxf(__fmul_rn(v84, v32) + v34, -65504.0f), 65504.0f);
-      const float v89 = fminf(fmaxf(__fmul_rn(v85, v32) + v34, -65504.0f), 65504.0f);
-      const float v90 = fminf(fmaxf(__fmul_rn(v86, v32) + v34, -65504.0f), 65504.0f);
-      const float v91 = fminf(fmaxf(__fmul_rn(v87, v32) + v34, -65504.0f), 65504.0f);
-      const u32 v92 = (funnel_shr(key_bits3, key_bits4, 29) & 31) << 16;
-      const u32 v93 = ((key_bits3 >> 24) & 31) | v92 | 0x64006400;
-      const u32 v94 = ((key_bits4 >> 2) & 31) | (((key_bits4 >> 7) & 31) << 16) | 0x64006400;
-      float v95, v96;
-      unpack_f16(v95, v96, fma_f16(v93, 0x3c003c00u, 0xe410e410u));
-      float v97, v98;
-      unpack_f16(v97, v98, fma_f16(v94, 0x3c003c00u, 0xe410e410u));
-      const float v99 = fminf(fmaxf(__fmul_rn(v95, v32) + v34, -65504.0f), 65504.0f);
-      const float v100 = fminf(fmaxf(__fmul_rn(v96, v32) + v34, -65504.0f), 65504.0f);
-      const float v101 = fminf(fmaxf(__fmul_rn(v97, v32) + v34, -65504.0f), 65504.0f);
-      const float v102 = fminf(fmaxf(__fmul_rn(v98, v32) + v34, -65504.0f), 65504.0f);
-      const u32 v103 = ((key_bits4 >> 12) & 31) | (((key_bits4 >> 17) & 31) << 16);
-      const u32 v104 = ((key_bits4 >> 22) & 31) | (((key_bits4 >> 27) & 31) << 16);
-      float v105, v106;
-      unpack_f16(v105, v106, fma_f16(v103 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      float v107, v108;
-      unpack_f16(v107, v108, fma_f16(v104 | 0x64006400, 0x3c003c00u, 0xe410e410u));
-      const float v109 = fminf(fmaxf(__fmul_rn(v105, v32) + v34, -65504.0f), 65504.0f);
-      const float v110 = fminf(fmaxf(__fmul_rn(v106, v32) + v34, -65504.0f), 65504.0f);
-      const float v111 = fminf(fmaxf(__fmul_rn(v107, v32) + v34, -65504.0f), 65504.0f);
-      const float v112 = fminf(fmaxf(__fmul_rn(v108, v32) + v34, -65504.0f), 65504.0f);
-      char* v113 = page_2 + v24;
-      store4(v113, pack_f16(v35, v36), pack_f16(v37, v38), pack_f16(v46, v47), pack_f16(v48, v49));
-      store4<512>(v113, pack_f16(v56, v57), pack_f16(v58, v59), pack_f16(v67, v68), pack_f16(v69, v70));
-      store4<1024>(v113, pack_f16(v78, v79), pack_f16(v80, v81), pack_f16(v88, v89), pack_f16(v90, v91));
-      store4<1536>(v113, pack_f16(v99, v100), pack_f16(v101, v102), pack_f16(v109, v110), pack_f16(v111, v112));
+      const u32 v44 = ((key_bits2 >> 16) & 31) | (((key_bits2 >> 21) & 31) << 16);
+      const u32 v45 = (funnel_shr(key_bits2, key_bits3, 31) & 31) << 16;
+      const u32 v46 = ((key_bits2 >> 26) & 31) | v45 | 0x64006400;
+      float v47, v48;
+      unpack_f16(v47, v48, fma_f16(v44 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v49, v50;
+      unpack_f16(v49, v50, fma_f16(v46, 0x3c003c00u, 0xe410e410u));
+      const u32 v51 = ((key_bits3 >> 4) & 31) | (((key_bits3 >> 9) & 31) << 16) | 0x64006400;
+      const u32 v52 = ((key_bits3 >> 14) & 31) | (((key_bits3 >> 19) & 31) << 16);
+      float v53, v54;
+      unpack_f16(v53, v54, fma_f16(v51, 0x3c003c00u, 0xe410e410u));
+      float v55, v56;
+      unpack_f16(v55, v56, fma_f16(v52 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      const u32 v57 = (funnel_shr(key_bits3, key_bits4, 29) & 31) << 16;
+      const u32 v58 = ((key_bits3 >> 24) & 31) | v57 | 0x64006400;
+      const u32 v59 = ((key_bits4 >> 2) & 31) | (((key_bits4 >> 7) & 31) << 16) | 0x64006400;
+      float v60, v61;
+      unpack_f16(v60, v61, fma_f16(v58, 0x3c003c00u, 0xe410e410u));
+      float v62, v63;
+      unpack_f16(v62, v63, fma_f16(v59, 0x3c003c00u, 0xe410e410u));
+      const u32 v64 = ((key_bits4 >> 12) & 31) | (((key_bits4 >> 17) & 31) << 16);
+      const u32 v65 = ((key_bits4 >> 22) & 31) | (((key_bits4 >> 27) & 31) << 16);
+      float v66, v67;
+      unpack_f16(v66, v67, fma_f16(v64 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      float v68, v69;
+      unpack_f16(v68, v69, fma_f16(v65 | 0x64006400, 0x3c003c00u, 0xe410e410u));
+      char* v70 = page_2 + v13;
+      store4(v70, finite_f16(pack_f16(__fmul_rn(v20, v16) + v18, __fmul_rn(v21, v16) + v18)),
+          finite_f16(pack_f16(__fmul_rn(v22, v16) + v18, __fmul_rn(v23, v16) + v18)),
+          finite_f16(pack_f16(__fmul_rn(v27, v16) + v18, __fmul_rn(v28, v16) + v18)),
+          finite_f16(pack_f16(__fmul_rn(v29, v16) + v18, __fmul_rn(v30, v16) + v18)));
+      store4<512>(v70, finite_f16(pack_f16(__fmul_rn(v33, v16) + v18, __fmul_rn(v34, v16) + v18)),
+          finite_f16(pack_f16(__fmul_rn(v35, v16) + v18, __fmul_rn(v36, v16) + v18)),
+          finite_f16(pack_f16(__fmul_rn(v40, v16) + v18, __fmul_rn(v41, v16) + v18)),
+          finite_f16(pack_f16(__fmul_rn(v42, v16) + v18, __fmul_rn(v43, v16) + v18)));
+      store4<1024>(v70, finite_f16(pack_f16(__fmul_rn(v47, v17) + v19, __fmul_rn(v48, v17) + v19)),
+          finite_f16(pack_f16(__fmul_rn(v49, v17) + v19, __fmul_rn(v50, v17) + v19)),
+          finite_f16(pack_f16(__fmul_rn(v53, v17) + v19, __fmul_rn(v54, v17) + v19)),
+          finite_f16(pack_f16(__fmul_rn(v55, v17) + v19, __fmul_rn(v56, v17) + v19)));
+      store4<1536>(v70, finite_f16(pack_f16(__fmul_rn(v60, v17) + v19, __fmul_rn(v61, v17) + v19)),
+          finite_f16(pack_f16(__fmul_rn(v62, v17) + v19, __fmul_rn(v63, v17) + v19)),
+          finite_f16(pack_f16(__fmul_rn(v66, v17) + v19, __fmul_rn(v67, v17) + v19)),
+          finite_f16(pack_f16(__fmul_rn(v68, v17) + v19, __fmul_rn(v69, v17) + v19)));
     } else {
       // Values.
-      char* page_2 = exact_first + u64(v22) * exact_stride;
+      char* page_2 = exact_first + u64(v11) * exact_stride;
       u32 value_bits0, value_bits1;
       stream2<640>(value_bits0, value_bits1, page + u64(lane) * 8);
       const u32 value_bits2 = stream1<896>(page + u64(lane) * 4);
       const u32 g = lane >> 2;
       const u32 value_bits3 = stream1<1088>(page + u64(g) * 4);
-      const u32 v114 = load_shared1(((value_bits0 << 8) & 0x3f00) | column);
-      const u32 v115 = load_shared1(((value_bits0 << 2) & 0x3f00) | column);
+      const u32 v71 = load_shared1(((value_bits0 << 8) & 0x3f00) | column);
+      const u32 v72 = load_shared1(((value_bits0 << 2) & 0x3f00) | column);
       const u32 t = lane & 3;
-      const u32 v116 = t * 2;
-      const u32 v117 = shfl(value_bits3, (v116 & 7) * 4);
-      const float v118 = as_float(v117 << 16);
-      const float v119 = as_float(v117 & 0xffff0000);
-      const float v120 = fminf(fmaxf(as_float(v114 << 16) * v118, -65504.0f), 65504.0f);
-      const float v121 = fmaxf(as_float(v114 & 0xffff0000) * v118, -65504.0f);
-      const float v122 = fminf(fmaxf(as_float(v115 << 16) * v118, -65504.0f), 65504.0f);
-      const float v123 = fmaxf(as_float(v115 & 0xffff0000) * v118, -65504.0f);
-      const u32 v124 = load_shared1(((value_bits0 >> 4) & 0x3f00) | column);
-      const u32 v125 = load_shared1(((value_bits0 >> 10) & 0x3f00) | column);
-      const u32 v126 = shfl(value_bits3, ((v116 + 1) & 7) * 4);
-      const float v127 = as_float(v126 << 16);
-      const float v128 = as_float(v126 & 0xffff0000);
-      const float v129 = fminf(fmaxf(as_float(v124 << 16) * v127, -65504.0f), 65504.0f);
-      const float v130 = fmaxf(as_float(v124 & 0xffff0000) * v127, -65504.0f);
-      const float v131 = fminf(fmaxf(as_float(v125 << 16) * v127, -65504.0f), 65504.0f);
-      const float v132 = fmaxf(as_float(v125 & 0xffff0000) * v127, -65504.0f);
-      const u32 v133 = load_shared1(((value_bits0 >> 16) & 0x3f00) | column);
-      const u32 v134 = load_shared1((funnel_shr(value_bits0, value_bits1, 22) & 0x3f00) | column);
-      const float v135 = fminf(fmaxf(as_float(v133 << 16) * v118, -65504.0f), 65504.0f);
-      const float v136 = fmaxf(as_float(v133 & 0xffff0000) * v118, -65504.0f);
-      const float v137 = fminf(fmaxf(as_float(v134 << 16) * v118, -65504.0f), 65504.0f);
-      const float v138 = fmaxf(as_float(v134 & 0xffff0000) * v118, -65504.0f);
-      const u32 v139 = load_shared1(((value_bits1 << 4) & 0x3f00) | column);
-      const u32 v140 = load_shared1(((value_bits1 >> 2) & 0x3f00) | column);
-      const float v141 = fminf(fmaxf(as_float(v139 << 16) * v127, -65504.0f), 65504.0f);
-      const float v142 = fmaxf(as_float(v139 & 0xffff0000) * v127, -65504.0f);
-      const float v143 = fminf(fmaxf(as_float(v140 << 16) * v127, -65504.0f), 65504.0f);
-      const float v144 = fmaxf(as_float(v140 & 0xffff0000) * v127, -65504.0f);
-      const u32 v145 = load_shared1(((value_bits1 >> 8) & 0x3f00) | column);
-      const u32 v146 = load_shared1(((value_bits1 >> 14) & 0x3f00) | column);
-      const float v147 = fminf(fmaxf(as_float(v145 << 16) * v119, -65504.0f), 65504.0f);
-      const float v148 = fmaxf(as_float(v145 & 0xffff0000) * v119, -65504.0f);
-      const float v149 = fminf(fmaxf(as_float(v146 << 16) * v119, -65504.0f), 65504.0f);
-      const float v150 = fmaxf(as_float(v146 & 0xffff0000) * v119, -65504.0f);
-      const u32 v151 = load_shared1((funnel_shr(value_bits1, value_bits2, 20) & 0x3f00) | column);
-      const u32 v152 = load_shared1(((value_bits2 << 6) & 0x3f00) | column);
-      const float v153 = fminf(fmaxf(as_float(v151 << 16) * v128, -65504.0f), 65504.0f);
-      const float v154 = fmaxf(as_float(v151 & 0xffff0000) * v128, -65504.0f);
-      const float v155 = fminf(fmaxf(as_float(v152 << 16) * v128, -65504.0f), 65504.0f);
-      const float v156 = fmaxf(as_float(v152 & 0xffff0000) * v128, -65504.0f);
-      const u32 v157 = load_shared1((value_bits2 & 0x3f00) | column);
-      const u32 v158 = load_shared1(((value_bits2 >> 6) & 0x3f00) | column);
-      const float v159 = fminf(fmaxf(as_float(v157 << 16) * v119, -65504.0f), 65504.0f);
-      const float v160 = fmaxf(as_float(v157 & 0xffff0000) * v119, -65504.0f);
-      const float v161 = fminf(fmaxf(as_float(v158 << 16) * v119, -65504.0f), 65504.0f);
-      const float v162 = fmaxf(as_float(v158 & 0xffff0000) * v119, -65504.0f);
-      const u32 v163 = load_shared1(((value_bits2 >> 12) & 0x3f00) | column);
-      const u32 v164 = load_shared1(((value_bits2 >> 18) & 0x3f00) | column);
-      const float v165 = fminf(fmaxf(as_float(v163 << 16) * v128, -65504.0f), 65504.0f);
-      const float v166 = fmaxf(as_float(v163 & 0xffff0000) * v128, -65504.0f);
-      const float v167 = fminf(fmaxf(as_float(v164 << 16) * v128, -65504.0f), 65504.0f);
-      const float v168 = fmaxf(as_float(v164 & 0xffff0000) * v128, -65504.0f);
-      char* v169 = page_2 + u64(lane) * 16;
-      store4<2048>(v169, pack_f16(v120, fminf(v121, 65504.0f)), pack_f16(v122, fminf(v123, 65504.0f)),
-          pack_f16(v129, fminf(v130, 65504.0f)), pack_f16(v131, fminf(v132, 65504.0f)));
-      store4<2560>(v169, pack_f16(v135, fminf(v136, 65504.0f)), pack_f16(v137, fminf(v138, 65504.0f)),
-          pack_f16(v141, fminf(v142, 65504.0f)), pack_f16(v143, fminf(v144, 65504.0f)));
-      store4<3072>(v169, pack_f16(v147, fminf(v148, 65504.0f)), pack_f16(v149, fminf(v150, 65504.0f)),
-          pack_f16(v153, fminf(v154, 65504.0f)), pack_f16(v155, fminf(v156, 65504.0f)));
-      store4<3584>(v169, pack_f16(v159, fminf(v160, 65504.0f)), pack_f16(v161, fminf(v162, 65504.0f)),
-          pack_f16(v165, fminf(v166, 65504.0f)), pack_f16(v167, fminf(v168, 65504.0f)));
+      const u32 v73 = t * 2;
+      const u32 v74 = shfl(value_bits3, (v73 & 7) * 4);
+      const u32 v75 = v74 << 16;
+      const u32 v76 = v74 & 0xffff0000;
+      const u32 v77 = v75 & 0x7f800000;
+      const u32 v78 = v77 - imin(imax(v77, 0x38800000u), 0x47000000u);
+      const float v79 = as_float(imin(v78, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v79, v79);
+      const float v80 = as_float(v75 - v78);
+      const u32 scale = pack_f16(v80, v80);
+      const u32 v81 = load_shared1(((value_bits0 >> 4) & 0x3f00) | column);
+      const u32 v82 = load_shared1(((value_bits0 >> 10) & 0x3f00) | column);
+      const u32 v83 = shfl(value_bits3, ((v73 + 1) & 7) * 4);
+      const u32 v84 = v83 << 16;
+      const u32 v85 = v83 & 0xffff0000;
+      const u32 v86 = v84 & 0x7f800000;
+      const u32 v87 = v86 - imin(imax(v86, 0x38800000u), 0x47000000u);
+      const float v88 = as_float(imin(v87, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v88, v88);
+      const float v89 = as_float(v84 - v87);
+      const u32 scale_2 = pack_f16(v89, v89);
+      const u32 v90 = load_shared1(((value_bits0 >> 16) & 0x3f00) | column);
+      const u32 v91 = load_shared1((funnel_shr(value_bits0, value_bits1, 22) & 0x3f00) | column);
+      const u32 v92 = load_shared1(((value_bits1 << 4) & 0x3f00) | column);
+      const u32 v93 = load_shared1(((value_bits1 >> 2) & 0x3f00) | column);
+      const u32 v94 = load_shared1(((value_bits1 >> 8) & 0x3f00) | column);
+      const u32 v95 = load_shared1(((value_bits1 >> 14) & 0x3f00) | column);
+      const u32 v96 = v76 & 0x7f800000;
+      const u32 v97 = v96 - imin(imax(v96, 0x38800000u), 0x47000000u);
+      const float v98 = as_float(imin(v97, 0x7800000u) + 0x3f800000u);
+      const u32 power_3 = pack_f16(v98, v98);
+      const float v99 = as_float(v76 - v97);
+      const u32 scale_3 = pack_f16(v99, v99);
+      const u32 v100 = load_shared1((funnel_shr(value_bits1, value_bits2, 20) & 0x3f00) | column);
+      const u32 v101 = load_shared1(((value_bits2 << 6) & 0x3f00) | column);
+      const u32 v102 = v85 & 0x7f800000;
+      const u32 v103 = v102 - imin(imax(v102, 0x38800000u), 0x47000000u);
+      const float v104 = as_float(imin(v103, 0x7800000u) + 0x3f800000u);
+      const u32 power_4 = pack_f16(v104, v104);
+      const float v105 = as_float(v85 - v103);
+      const u32 scale_4 = pack_f16(v105, v105);
+      const u32 v106 = load_shared1((value_bits2 & 0x3f00) | column);
+      const u32 v107 = load_shared1(((value_bits2 >> 6) & 0x3f00) | column);
+      const u32 v108 = load_shared1(((value_bits2 >> 12) & 0x3f00) | column);
+      const u32 v109 = load_shared1(((value_bits2 >> 18) & 0x3f00) | column);
+      char* v110 = page_2 + u64(lane) * 16;
+      store4<2048>(v110, finite_f16(fma_f16(fma_f16(v71, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v72, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v81, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v82, power_2, 0), scale_2, 0)));
+      store4<2560>(v110, finite_f16(fma_f16(fma_f16(v90, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v91, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v92, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v93, power_2, 0), scale_2, 0)));
+      store4<3072>(v110, finite_f16(fma_f16(fma_f16(v94, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v95, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v100, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v101, power_4, 0), scale_4, 0)));
+      store4<3584>(v110, finite_f16(fma_f16(fma_f16(v106, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v107, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v108, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v109, power_4, 0), scale_4, 0)));
     }
   }
 }

@@ -11,6 +11,8 @@ extern __shared__ __align__(16) char shared_memory[];
 
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
+KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
+
 KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
@@ -27,10 +29,18 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP void unpack_f16(float& d0, float& d1, u32 x0) {
-  asm("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi; }"
-      : "=f"(d0), "=f"(d1)
+KERF_OP u32 finite_f16(u32 x0) {
+  u32 d0;
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
       : "r"(x0));
+  return d0;
+}
+
+KERF_OP u32 fma_f16(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
 }
 
 KERF_OP u32 shfl(u32 x0, u32 x1) {
@@ -73,121 +83,80 @@ KERF_OP void stream2(u32& d0, u32& d1, char* x0) {
   asm volatile("ld.global.cs.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
 }
 
-static __device__ const __align__(16) u32 codebooks_table[1024] = {
-  0xbe08be08, 0xbe08be08, 0xbfc1bfc1, 0xbfc1bfc1, 0xbe08b740, 0xbe08be08, 0xbfc1bee8, 0xbfc1bfc1, 0xbe083740,
-  0xbe08be08, 0xbfc13ee8, 0xbfc1bfc1, 0xbe083e08, 0xbe08be08, 0xbfc13fc1, 0xbfc1bfc1, 0xb740be08, 0xbe08be08,
-  0xbee8bfc1, 0xbfc1bfc1, 0xb740b740, 0xbe08be08, 0xbee8bee8, 0xbfc1bfc1, 0xb7403740, 0xbe08be08, 0xbee83ee8,
-  0xbfc1bfc1, 0xb7403e08, 0xbe08be08, 0xbee83fc1, 0xbfc1bfc1, 0x3740be08, 0xbe08be08, 0x3ee8bfc1, 0xbfc1bfc1,
-  0x3740b740, 0xbe08be08, 0x3ee8bee8, 0xbfc1bfc1, 0x37403740, 0xbe08be08, 0x3ee83ee8, 0xbfc1bfc1, 0x37403e08,
-  0xbe08be08, 0x3ee83fc1, 0xbfc1bfc1, 0x3e08be08, 0xbe08be08, 0x3fc1bfc1, 0xbfc1bfc1, 0x3e08b740, 0xbe08be08,
-  0x3fc1bee8, 0xbfc1bfc1, 0x3e083740, 0xbe08be08, 0x3fc13ee8, 0xbfc1bfc1, 0x3e083e08, 0xbe08be08, 0x3fc13fc1,
-  0xbfc1bfc1, 0xbe08be08, 0xbe08b740, 0xbfc1bfc1, 0xbfc1bee8, 0xbe08b740, 0xbe08b740, 0xbfc1bee8, 0xbfc1bee8,
-  0xbe083740, 0xbe08b740, 0xbfc13ee8, 0xbfc1bee8, 0xbe083e08, 0xbe08b740, 0xbfc13fc1, 0xbfc1bee8, 0xb740be08,
-  0xbe08b740, 0xbee8bfc1, 0xbfc1bee8, 0xb740b740, 0xbe08b740, 0xbee8bee8, 0xbfc1bee8, 0xb7403740, 0xbe08b740,
-  0xbee83ee8, 0xbfc1bee8, 0xb7403e08, 0xbe08b740, 0xbee83fc1, 0xbfc1bee8, 0x3740be08, 0xbe08b740, 0x3ee8bfc1,
-  0xbfc1bee8, 0x3740b740, 0xbe08b740, 0x3ee8bee8, 0xbfc1bee8, 0x37403740, 0xbe08b740, 0x3ee83ee8, 0xbfc1bee8,
-  0x37403e08, 0xbe08b740, 0x3ee83fc1, 0xbfc1bee8, 0x3e08be08, 0xbe08b740, 0x3fc1bfc1, 0xbfc1bee8, 0x3e08b740,
-  0xbe08b740, 0x3fc1bee8, 0xbfc1bee8, 0x3e083740, 0xbe08b740, 0x3fc13ee8, 0xbfc1bee8, 0x3e083e08, 0xbe08b740,
-  0x3fc13fc1, 0xbfc1bee8, 0xbe08be08, 0xbe083740, 0xbfc1bfc1, 0xbfc13ee8, 0xbe08b740, 0xbe083740, 0xbfc1bee8,
-  0xbfc13ee8, 0xbe083740, 0xbe083740, 0xbfc13ee8, 0xbfc13ee8, 0xbe083e08, 0xbe083740, 0xbfc13fc1, 0xbfc13ee8,
-  0xb740be08, 0xbe083740, 0xbee8bfc1, 0xbfc13ee8, 0xb740b740, 0xbe083740, 0xbee8bee8, 0xbfc13ee8, 0xb7403740,
-  0xbe083740, 0xbee83ee8, 0xbfc13ee8, 0xb7403e08, 0xbe083740, 0xbee83fc1, 0xbfc13ee8, 0x3740be08, 0xbe083740,
-  0x3ee8bfc1, 0xbfc13ee8, 0x3740b740, 0xbe083740, 0x3ee8bee8, 0xbfc13ee8, 0x37403740, 0xbe083740, 0x3ee83ee8,
-  0xbfc13ee8, 0x37403e08, 0xbe083740, 0x3ee83fc1, 0xbfc13ee8, 0x3e08be08, 0xbe083740, 0x3fc1bfc1, 0xbfc13ee8,
-  0x3e08b740, 0xbe083740, 0x3fc1bee8, 0xbfc13ee8, 0x3e083740, 0xbe083740, 0x3fc13ee8, 0xbfc13ee8, 0x3e083e08,
-  0xbe083740, 0x3fc13fc1, 0xbfc13ee8, 0xbe08be08, 0xbe083e08, 0xbfc1bfc1, 0xbfc13fc1, 0xbe08b740, 0xbe083e08,
-  0xbfc1bee8, 0xbfc13fc1, 0xbe083740, 0xbe083e08, 0xbfc13ee8, 0xbfc13fc1, 0xbe083e08, 0xbe083e08, 0xbfc13fc1,
-  0xbfc13fc1, 0xb740be08, 0xbe083e08, 0xbee8bfc1, 0xbfc13fc1, 0xb740b740, 0xbe083e08, 0xbee8bee8, 0xbfc13fc1,
-  0xb7403740, 0xbe083e08, 0xbee83ee8, 0xbfc13fc1, 0xb7403e08, 0xbe083e08, 0xbee83fc1, 0xbfc13fc1, 0x3740be08,
-  0xbe083e08, 0x3ee8bfc1, 0xbfc13fc1, 0x3740b740, 0xbe083e08, 0x3ee8bee8, 0xbfc13fc1, 0x37403740, 0xbe083e08,
-  0x3ee83ee8, 0xbfc13fc1, 0x37403e08, 0xbe083e08, 0x3ee83fc1, 0xbfc13fc1, 0x3e08be08, 0xbe083e08, 0x3fc1bfc1,
-  0xbfc13fc1, 0x3e08b740, 0xbe083e08, 0x3fc1bee8, 0xbfc13fc1, 0x3e083740, 0xbe083e08, 0x3fc13ee8, 0xbfc13fc1,
-  0x3e083e08, 0xbe083e08, 0x3fc13fc1, 0xbfc13fc1, 0xbe08be08, 0xb740be08, 0xbfc1bfc1, 0xbee8bfc1, 0xbe08b740,
-  0xb740be08, 0xbfc1bee8, 0xbee8bfc1, 0xbe083740, 0xb740be08, 0xbfc13ee8, 0xbee8bfc1, 0xbe083e08, 0xb740be08,
-  0xbfc13fc1, 0xbee8bfc1, 0xb740be08, 0xb740be08, 0xbee8bfc1, 0xbee8bfc1, 0xb740b740, 0xb740be08, 0xbee8bee8,
-  0xbee8bfc1, 0xb7403740, 0xb740be08, 0xbee83ee8, 0xbee8bfc1, 0xb7403e08, 0xb740be08, 0xbee83fc1, 0xbee8bfc1,
-  0x3740be08, 0xb740be08, 0x3ee8bfc1, 0xbee8bfc1, 0x3740b740, 0xb740be08, 0x3ee8bee8, 0xbee8bfc1, 0x37403740,
-  0xb740be08, 0x3ee83ee8, 0xbee8bfc1, 0x37403e08, 0xb740be08, 0x3ee83fc1, 0xbee8bfc1, 0x3e08be08, 0xb740be08,
-  0x3fc1bfc1, 0xbee8bfc1, 0x3e08b740, 0xb740be08, 0x3fc1bee8, 0xbee8bfc1, 0x3e083740, 0xb740be08, 0x3fc13ee8,
-  0xbee8bfc1, 0x3e083e08, 0xb740be08, 0x3fc13fc1, 0xbee8bfc1, 0xbe08be08, 0xb740b740, 0xbfc1bfc1, 0xbee8bee8,
-  0xbe08b740, 0xb740b740, 0xbfc1bee8, 0xbee8bee8, 0xbe083740, 0xb740b740, 0xbfc13ee8, 0xbee8bee8, 0xbe083e08,
-  0xb740b740, 0xbfc13fc1, 0xbee8bee8, 0xb740be08, 0xb740b740, 0xbee8bfc1, 0xbee8bee8, 0xb740b740, 0xb740b740,
-  0xbee8bee8, 0xbee8bee8, 0xb7403740, 0xb740b740, 0xbee83ee8, 0xbee8bee8, 0xb7403e08, 0xb740b740, 0xbee83fc1,
-  0xbee8bee8, 0x3740be08, 0xb740b740, 0x3ee8bfc1, 0xbee8bee8, 0x3740b740, 0xb740b740, 0x3ee8bee8, 0xbee8bee8,
-  0x37403740, 0xb740b740, 0x3ee83ee8, 0xbee8bee8, 0x37403e08, 0xb740b740, 0x3ee83fc1, 0xbee8bee8, 0x3e08be08,
-  0xb740b740, 0x3fc1bfc1, 0xbee8bee8, 0x3e08b740, 0xb740b740, 0x3fc1bee8, 0xbee8bee8, 0x3e083740, 0xb740b740,
-  0x3fc13ee8, 0xbee8bee8, 0x3e083e08, 0xb740b740, 0x3fc13fc1, 0xbee8bee8, 0xbe08be08, 0xb7403740, 0xbfc1bfc1,
-  0xbee83ee8, 0xbe08b740, 0xb7403740, 0xbfc1bee8, 0xbee83ee8, 0xbe083740, 0xb7403740, 0xbfc13ee8, 0xbee83ee8,
-  0xbe083e08, 0xb7403740, 0xbfc13fc1, 0xbee83ee8, 0xb740be08, 0xb7403740, 0xbee8bfc1, 0xbee83ee8, 0xb740b740,
-  0xb7403740, 0xbee8bee8, 0xbee83ee8, 0xb7403740, 0xb7403740, 0xbee83ee8, 0xbee83ee8, 0xb7403e08, 0xb7403740,
-  0xbee83fc1, 0xbee83ee8, 0x3740be08, 0xb7403740, 0x3ee8bfc1, 0xbee83ee8, 0x3740b740, 0xb7403740, 0x3ee8bee8,
-  0xbee83ee8, 0x37403740, 0xb7403740, 0x3ee83ee8, 0xbee83ee8, 0x37403e08, 0xb7403740, 0x3ee83fc1, 0xbee83ee8,
-  0x3e08be08, 0xb7403740, 0x3fc1bfc1, 0xbee83ee8, 0x3e08b740, 0xb7403740, 0x3fc1bee8, 0xbee83ee8, 0x3e083740,
-  0xb7403740, 0x3fc13ee8, 0xbee83ee8, 0x3e083e08, 0xb7403740, 0x3fc13fc1, 0xbee83ee8, 0xbe08be08, 0xb7403e08,
-  0xbfc1bfc1, 0xbee83fc1, 0xbe08b740, 0xb7403e08, 0xbfc1bee8, 0xbee83fc1, 0xbe083740, 0xb7403e08, 0xbfc13ee8,
-  0xbee83fc1, 0xbe083e08, 0xb7403e08, 0xbfc13fc1, 0xbee83fc1, 0xb740be08, 0xb7403e08, 0xbee8bfc1, 0xbee83fc1,
-  0xb740b740, 0xb7403e08, 0xbee8bee8, 0xbee83fc1, 0xb7403740, 0xb7403e08, 0xbee83ee8, 0xbee83fc1, 0xb7403e08,
-  0xb7403e08, 0xbee83fc1, 0xbee83fc1, 0x3740be08, 0xb7403e08, 0x3ee8bfc1, 0xbee83fc1, 0x3740b740, 0xb7403e08,
-  0x3ee8bee8, 0xbee83fc1, 0x37403740, 0xb7403e08, 0x3ee83ee8, 0xbee83fc1, 0x37403e08, 0xb7403e08, 0x3ee83fc1,
-  0xbee83fc1, 0x3e08be08, 0xb7403e08, 0x3fc1bfc1, 0xbee83fc1, 0x3e08b740, 0xb7403e08, 0x3fc1bee8, 0xbee83fc1,
-  0x3e083740, 0xb7403e08, 0x3fc13ee8, 0xbee83fc1, 0x3e083e08, 0xb7403e08, 0x3fc13fc1, 0xbee83fc1, 0xbe08be08,
-  0x3740be08, 0xbfc1bfc1, 0x3ee8bfc1, 0xbe08b740, 0x3740be08, 0xbfc1bee8, 0x3ee8bfc1, 0xbe083740, 0x3740be08,
-  0xbfc13ee8, 0x3ee8bfc1, 0xbe083e08, 0x3740be08, 0xbfc13fc1, 0x3ee8bfc1, 0xb740be08, 0x3740be08, 0xbee8bfc1,
-  0x3ee8bfc1, 0xb740b740, 0x3740be08, 0xbee8bee8, 0x3ee8bfc1, 0xb7403740, 0x3740be08, 0xbee83ee8, 0x3ee8bfc1,
-  0xb7403e08, 0x3740be08, 0xbee83fc1, 0x3ee8bfc1, 0x3740be08, 0x3740be08, 0x3ee8bfc1, 0x3ee8bfc1, 0x3740b740,
-  0x3740be08, 0x3ee8bee8, 0x3ee8bfc1, 0x37403740, 0x3740be08, 0x3ee83ee8, 0x3ee8bfc1, 0x37403e08, 0x3740be08,
-  0x3ee83fc1, 0x3ee8bfc1, 0x3e08be08, 0x3740be08, 0x3fc1bfc1, 0x3ee8bfc1, 0x3e08b740, 0x3740be08, 0x3fc1bee8,
-  0x3ee8bfc1, 0x3e083740, 0x3740be08, 0x3fc13ee8, 0x3ee8bfc1, 0x3e083e08, 0x3740be08, 0x3fc13fc1, 0x3ee8bfc1,
-  0xbe08be08, 0x3740b740, 0xbfc1bfc1, 0x3ee8bee8, 0xbe08b740, 0x3740b740, 0xbfc1bee8, 0x3ee8bee8, 0xbe083740,
-  0x3740b740, 0xbfc13ee8, 0x3ee8bee8, 0xbe083e08, 0x3740b740, 0xbfc13fc1, 0x3ee8bee8, 0xb740be08, 0x3740b740,
-  0xbee8bfc1, 0x3ee8bee8, 0xb740b740, 0x3740b740, 0xbee8bee8, 0x3ee8bee8, 0xb7403740, 0x3740b740, 0xbee83ee8,
-  0x3ee8bee8, 0xb7403e08, 0x3740b740, 0xbee83fc1, 0x3ee8bee8, 0x3740be08, 0x3740b740, 0x3ee8bfc1, 0x3ee8bee8,
-  0x3740b740, 0x3740b740, 0x3ee8bee8, 0x3ee8bee8, 0x37403740, 0x3740b740, 0x3ee83ee8, 0x3ee8bee8, 0x37403e08,
-  0x3740b740, 0x3ee83fc1, 0x3ee8bee8, 0x3e08be08, 0x3740b740, 0x3fc1bfc1, 0x3ee8bee8, 0x3e08b740, 0x3740b740,
-  0x3fc1bee8, 0x3ee8bee8, 0x3e083740, 0x3740b740, 0x3fc13ee8, 0x3ee8bee8, 0x3e083e08, 0x3740b740, 0x3fc13fc1,
-  0x3ee8bee8, 0xbe08be08, 0x37403740, 0xbfc1bfc1, 0x3ee83ee8, 0xbe08b740, 0x37403740, 0xbfc1bee8, 0x3ee83ee8,
-  0xbe083740, 0x37403740, 0xbfc13ee8, 0x3ee83ee8, 0xbe083e08, 0x37403740, 0xbfc13fc1, 0x3ee83ee8, 0xb740be08,
-  0x37403740, 0xbee8bfc1, 0x3ee83ee8, 0xb740b740, 0x37403740, 0xbee8bee8, 0x3ee83ee8, 0xb7403740, 0x37403740,
-  0xbee83ee8, 0x3ee83ee8, 0xb7403e08, 0x37403740, 0xbee83fc1, 0x3ee83ee8, 0x3740be08, 0x37403740, 0x3ee8bfc1,
-  0x3ee83ee8, 0x3740b740, 0x37403740, 0x3ee8bee8, 0x3ee83ee8, 0x37403740, 0x37403740, 0x3ee83ee8, 0x3ee83ee8,
-  0x37403e08, 0x37403740, 0x3ee83fc1, 0x3ee83ee8, 0x3e08be08, 0x37403740, 0x3fc1bfc1, 0x3ee83ee8, 0x3e08b740,
-  0x37403740, 0x3fc1bee8, 0x3ee83ee8, 0x3e083740, 0x37403740, 0x3fc13ee8, 0x3ee83ee8, 0x3e083e08, 0x37403740,
-  0x3fc13fc1, 0x3ee83ee8, 0xbe08be08, 0x37403e08, 0xbfc1bfc1, 0x3ee83fc1, 0xbe08b740, 0x37403e08, 0xbfc1bee8,
-  0x3ee83fc1, 0xbe083740, 0x37403e08, 0xbfc13ee8, 0x3ee83fc1, 0xbe083e08, 0x37403e08, 0xbfc13fc1, 0x3ee83fc1,
-  0xb740be08, 0x37403e08, 0xbee8bfc1, 0x3ee83fc1, 0xb740b740, 0x37403e08, 0xbee8bee8, 0x3ee83fc1, 0xb7403740,
-  0x37403e08, 0xbee83ee8, 0x3ee83fc1, 0xb7403e08, 0x37403e08, 0xbee83fc1, 0x3ee83fc1, 0x3740be08, 0x37403e08,
-  0x3ee8bfc1, 0x3ee83fc1, 0x3740b740, 0x37403e08, 0x3ee8bee8, 0x3ee83fc1, 0x37403740, 0x37403e08, 0x3ee83ee8,
-  0x3ee83fc1, 0x37403e08, 0x37403e08, 0x3ee83fc1, 0x3ee83fc1, 0x3e08be08, 0x37403e08, 0x3fc1bfc1, 0x3ee83fc1,
-  0x3e08b740, 0x37403e08, 0x3fc1bee8, 0x3ee83fc1, 0x3e083740, 0x37403e08, 0x3fc13ee8, 0x3ee83fc1, 0x3e083e08,
-  0x37403e08, 0x3fc13fc1, 0x3ee83fc1, 0xbe08be08, 0x3e08be08, 0xbfc1bfc1, 0x3fc1bfc1, 0xbe08b740, 0x3e08be08,
-  0xbfc1bee8, 0x3fc1bfc1, 0xbe083740, 0x3e08be08, 0xbfc13ee8, 0x3fc1bfc1, 0xbe083e08, 0x3e08be08, 0xbfc13fc1,
-  0x3fc1bfc1, 0xb740be08, 0x3e08be08, 0xbee8bfc1, 0x3fc1bfc1, 0xb740b740, 0x3e08be08, 0xbee8bee8, 0x3fc1bfc1,
-  0xb7403740, 0x3e08be08, 0xbee83ee8, 0x3fc1bfc1, 0xb7403e08, 0x3e08be08, 0xbee83fc1, 0x3fc1bfc1, 0x3740be08,
-  0x3e08be08, 0x3ee8bfc1, 0x3fc1bfc1, 0x3740b740, 0x3e08be08, 0x3ee8bee8, 0x3fc1bfc1, 0x37403740, 0x3e08be08,
-  0x3ee83ee8, 0x3fc1bfc1, 0x37403e08, 0x3e08be08, 0x3ee83fc1, 0x3fc1bfc1, 0x3e08be08, 0x3e08be08, 0x3fc1bfc1,
-  0x3fc1bfc1, 0x3e08b740, 0x3e08be08, 0x3fc1bee8, 0x3fc1bfc1, 0x3e083740, 0x3e08be08, 0x3fc13ee8, 0x3fc1bfc1,
-  0x3e083e08, 0x3e08be08, 0x3fc13fc1, 0x3fc1bfc1, 0xbe08be08, 0x3e08b740, 0xbfc1bfc1, 0x3fc1bee8, 0xbe08b740,
-  0x3e08b740, 0xbfc1bee8, 0x3fc1bee8, 0xbe083740, 0x3e08b740, 0xbfc13ee8, 0x3fc1bee8, 0xbe083e08, 0x3e08b740,
-  0xbfc13fc1, 0x3fc1bee8, 0xb740be08, 0x3e08b740, 0xbee8bfc1, 0x3fc1bee8, 0xb740b740, 0x3e08b740, 0xbee8bee8,
-  0x3fc1bee8, 0xb7403740, 0x3e08b740, 0xbee83ee8, 0x3fc1bee8, 0xb7403e08, 0x3e08b740, 0xbee83fc1, 0x3fc1bee8,
-  0x3740be08, 0x3e08b740, 0x3ee8bfc1, 0x3fc1bee8, 0x3740b740, 0x3e08b740, 0x3ee8bee8, 0x3fc1bee8, 0x37403740,
-  0x3e08b740, 0x3ee83ee8, 0x3fc1bee8, 0x37403e08, 0x3e08b740, 0x3ee83fc1, 0x3fc1bee8, 0x3e08be08, 0x3e08b740,
-  0x3fc1bfc1, 0x3fc1bee8, 0x3e08b740, 0x3e08b740, 0x3fc1bee8, 0x3fc1bee8, 0x3e083740, 0x3e08b740, 0x3fc13ee8,
-  0x3fc1bee8, 0x3e083e08, 0x3e08b740, 0x3fc13fc1, 0x3fc1bee8, 0xbe08be08, 0x3e083740, 0xbfc1bfc1, 0x3fc13ee8,
-  0xbe08b740, 0x3e083740, 0xbfc1bee8, 0x3fc13ee8, 0xbe083740, 0x3e083740, 0xbfc13ee8, 0x3fc13ee8, 0xbe083e08,
-  0x3e083740, 0xbfc13fc1, 0x3fc13ee8, 0xb740be08, 0x3e083740, 0xbee8bfc1, 0x3fc13ee8, 0xb740b740, 0x3e083740,
-  0xbee8bee8, 0x3fc13ee8, 0xb7403740, 0x3e083740, 0xbee83ee8, 0x3fc13ee8, 0xb7403e08, 0x3e083740, 0xbee83fc1,
-  0x3fc13ee8, 0x3740be08, 0x3e083740, 0x3ee8bfc1, 0x3fc13ee8, 0x3740b740, 0x3e083740, 0x3ee8bee8, 0x3fc13ee8,
-  0x37403740, 0x3e083740, 0x3ee83ee8, 0x3fc13ee8, 0x37403e08, 0x3e083740, 0x3ee83fc1, 0x3fc13ee8, 0x3e08be08,
-  0x3e083740, 0x3fc1bfc1, 0x3fc13ee8, 0x3e08b740, 0x3e083740, 0x3fc1bee8, 0x3fc13ee8, 0x3e083740, 0x3e083740,
-  0x3fc13ee8, 0x3fc13ee8, 0x3e083e08, 0x3e083740, 0x3fc13fc1, 0x3fc13ee8, 0xbe08be08, 0x3e083e08, 0xbfc1bfc1,
-  0x3fc13fc1, 0xbe08b740, 0x3e083e08, 0xbfc1bee8, 0x3fc13fc1, 0xbe083740, 0x3e083e08, 0xbfc13ee8, 0x3fc13fc1,
-  0xbe083e08, 0x3e083e08, 0xbfc13fc1, 0x3fc13fc1, 0xb740be08, 0x3e083e08, 0xbee8bfc1, 0x3fc13fc1, 0xb740b740,
-  0x3e083e08, 0xbee8bee8, 0x3fc13fc1, 0xb7403740, 0x3e083e08, 0xbee83ee8, 0x3fc13fc1, 0xb7403e08, 0x3e083e08,
-  0xbee83fc1, 0x3fc13fc1, 0x3740be08, 0x3e083e08, 0x3ee8bfc1, 0x3fc13fc1, 0x3740b740, 0x3e083e08, 0x3ee8bee8,
-  0x3fc13fc1, 0x37403740, 0x3e083e08, 0x3ee83ee8, 0x3fc13fc1, 0x37403e08, 0x3e083e08, 0x3ee83fc1, 0x3fc13fc1,
-  0x3e08be08, 0x3e083e08, 0x3fc1bfc1, 0x3fc13fc1, 0x3e08b740, 0x3e083e08, 0x3fc1bee8, 0x3fc13fc1, 0x3e083740,
-  0x3e083e08, 0x3fc13ee8, 0x3fc13fc1, 0x3e083e08, 0x3e083e08, 0x3fc13fc1, 0x3fc13fc1,
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+static __device__ const __align__(16) u32 codebooks_table[512] = {
+  0xbe08be08, 0xbe08be08, 0xbe08b740, 0xbe08be08, 0xbe083740, 0xbe08be08, 0xbe083e08, 0xbe08be08, 0xb740be08,
+  0xbe08be08, 0xb740b740, 0xbe08be08, 0xb7403740, 0xbe08be08, 0xb7403e08, 0xbe08be08, 0x3740be08, 0xbe08be08,
+  0x3740b740, 0xbe08be08, 0x37403740, 0xbe08be08, 0x37403e08, 0xbe08be08, 0x3e08be08, 0xbe08be08, 0x3e08b740,
+  0xbe08be08, 0x3e083740, 0xbe08be08, 0x3e083e08, 0xbe08be08, 0xbe08be08, 0xbe08b740, 0xbe08b740, 0xbe08b740,
+  0xbe083740, 0xbe08b740, 0xbe083e08, 0xbe08b740, 0xb740be08, 0xbe08b740, 0xb740b740, 0xbe08b740, 0xb7403740,
+  0xbe08b740, 0xb7403e08, 0xbe08b740, 0x3740be08, 0xbe08b740, 0x3740b740, 0xbe08b740, 0x37403740, 0xbe08b740,
+  0x37403e08, 0xbe08b740, 0x3e08be08, 0xbe08b740, 0x3e08b740, 0xbe08b740, 0x3e083740, 0xbe08b740, 0x3e083e08,
+  0xbe08b740, 0xbe08be08, 0xbe083740, 0xbe08b740, 0xbe083740, 0xbe083740, 0xbe083740, 0xbe083e08, 0xbe083740,
+  0xb740be08, 0xbe083740, 0xb740b740, 0xbe083740, 0xb7403740, 0xbe083740, 0xb7403e08, 0xbe083740, 0x3740be08,
+  0xbe083740, 0x3740b740, 0xbe083740, 0x37403740, 0xbe083740, 0x37403e08, 0xbe083740, 0x3e08be08, 0xbe083740,
+  0x3e08b740, 0xbe083740, 0x3e083740, 0xbe083740, 0x3e083e08, 0xbe083740, 0xbe08be08, 0xbe083e08, 0xbe08b740,
+  0xbe083e08, 0xbe083740, 0xbe083e08, 0xbe083e08, 0xbe083e08, 0xb740be08, 0xbe083e08, 0xb740b740, 0xbe083e08,
+  0xb7403740, 0xbe083e08, 0xb7403e08, 0xbe083e08, 0x3740be08, 0xbe083e08, 0x3740b740, 0xbe083e08, 0x37403740,
+  0xbe083e08, 0x37403e08, 0xbe083e08, 0x3e08be08, 0xbe083e08, 0x3e08b740, 0xbe083e08, 0x3e083740, 0xbe083e08,
+  0x3e083e08, 0xbe083e08, 0xbe08be08, 0xb740be08, 0xbe08b740, 0xb740be08, 0xbe083740, 0xb740be08, 0xbe083e08,
+  0xb740be08, 0xb740be08, 0xb740be08, 0xb740b740, 0xb740be08, 0xb7403740, 0xb740be08, 0xb7403e08, 0xb740be08,
+  0x3740be08, 0xb740be08, 0x3740b740, 0xb740be08, 0x37403740, 0xb740be08, 0x37403e08, 0xb740be08, 0x3e08be08,
+  0xb740be08, 0x3e08b740, 0xb740be08, 0x3e083740, 0xb740be08, 0x3e083e08, 0xb740be08, 0xbe08be08, 0xb740b740,
+  0xbe08b740, 0xb740b740, 0xbe083740, 0xb740b740, 0xbe083e08, 0xb740b740, 0xb740be08, 0xb740b740, 0xb740b740,
+  0xb740b740, 0xb7403740, 0xb740b740, 0xb7403e08, 0xb740b740, 0x3740be08, 0xb740b740, 0x3740b740, 0xb740b740,
+  0x37403740, 0xb740b740, 0x37403e08, 0xb740b740, 0x3e08be08, 0xb740b740, 0x3e08b740, 0xb740b740, 0x3e083740,
+  0xb740b740, 0x3e083e08, 0xb740b740, 0xbe08be08, 0xb7403740, 0xbe08b740, 0xb7403740, 0xbe083740, 0xb7403740,
+  0xbe083e08, 0xb7403740, 0xb740be08, 0xb7403740, 0xb740b740, 0xb7403740, 0xb7403740, 0xb7403740, 0xb7403e08,
+  0xb7403740, 0x3740be08, 0xb7403740, 0x3740b740, 0xb7403740, 0x37403740, 0xb7403740, 0x37403e08, 0xb7403740,
+  0x3e08be08, 0xb7403740, 0x3e08b740, 0xb7403740, 0x3e083740, 0xb7403740, 0x3e083e08, 0xb7403740, 0xbe08be08,
+  0xb7403e08, 0xbe08b740, 0xb7403e08, 0xbe083740, 0xb7403e08, 0xbe083e08, 0xb7403e08, 0xb740be08, 0xb7403e08,
+  0xb740b740, 0xb7403e08, 0xb7403740, 0xb7403e08, 0xb7403e08, 0xb7403e08, 0x3740be08, 0xb7403e08, 0x3740b740,
+  0xb7403e08, 0x37403740, 0xb7403e08, 0x37403e08, 0xb7403e08, 0x3e08be08, 0xb7403e08, 0x3e08b740, 0xb7403e08,
+  0x3e083740, 0xb7403e08, 0x3e083e08, 0xb7403e08, 0xbe08be08, 0x3740be08, 0xbe08b740, 0x3740be08, 0xbe083740,
+  0x3740be08, 0xbe083e08, 0x3740be08, 0xb740be08, 0x3740be08, 0xb740b740, 0x3740be08, 0xb7403740, 0x3740be08,
+  0xb7403e08, 0x3740be08, 0x3740be08, 0x3740be08, 0x3740b740, 0x3740be08, 0x37403740, 0x3740be08, 0x37403e08,
+  0x3740be08, 0x3e08be08, 0x3740be08, 0x3e08b740, 0x3740be08, 0x3e083740, 0x3740be08, 0x3e083e08, 0x3740be08,
+  0xbe08be08, 0x3740b740, 0xbe08b740, 0x3740b740, 0xbe083740, 0x3740b740, 0xbe083e08, 0x3740b740, 0xb740be08,
+  0x3740b740, 0xb740b740, 0x3740b740, 0xb7403740, 0x3740b740, 0xb7403e08, 0x3740b740, 0x3740be08, 0x3740b740,
+  0x3740b740, 0x3740b740, 0x37403740, 0x3740b740, 0x37403e08, 0x3740b740, 0x3e08be08, 0x3740b740, 0x3e08b740,
+  0x3740b740, 0x3e083740, 0x3740b740, 0x3e083e08, 0x3740b740, 0xbe08be08, 0x37403740, 0xbe08b740, 0x37403740,
+  0xbe083740, 0x37403740, 0xbe083e08, 0x37403740, 0xb740be08, 0x37403740, 0xb740b740, 0x37403740, 0xb7403740,
+  0x37403740, 0xb7403e08, 0x37403740, 0x3740be08, 0x37403740, 0x3740b740, 0x37403740, 0x37403740, 0x37403740,
+  0x37403e08, 0x37403740, 0x3e08be08, 0x37403740, 0x3e08b740, 0x37403740, 0x3e083740, 0x37403740, 0x3e083e08,
+  0x37403740, 0xbe08be08, 0x37403e08, 0xbe08b740, 0x37403e08, 0xbe083740, 0x37403e08, 0xbe083e08, 0x37403e08,
+  0xb740be08, 0x37403e08, 0xb740b740, 0x37403e08, 0xb7403740, 0x37403e08, 0xb7403e08, 0x37403e08, 0x3740be08,
+  0x37403e08, 0x3740b740, 0x37403e08, 0x37403740, 0x37403e08, 0x37403e08, 0x37403e08, 0x3e08be08, 0x37403e08,
+  0x3e08b740, 0x37403e08, 0x3e083740, 0x37403e08, 0x3e083e08, 0x37403e08, 0xbe08be08, 0x3e08be08, 0xbe08b740,
+  0x3e08be08, 0xbe083740, 0x3e08be08, 0xbe083e08, 0x3e08be08, 0xb740be08, 0x3e08be08, 0xb740b740, 0x3e08be08,
+  0xb7403740, 0x3e08be08, 0xb7403e08, 0x3e08be08, 0x3740be08, 0x3e08be08, 0x3740b740, 0x3e08be08, 0x37403740,
+  0x3e08be08, 0x37403e08, 0x3e08be08, 0x3e08be08, 0x3e08be08, 0x3e08b740, 0x3e08be08, 0x3e083740, 0x3e08be08,
+  0x3e083e08, 0x3e08be08, 0xbe08be08, 0x3e08b740, 0xbe08b740, 0x3e08b740, 0xbe083740, 0x3e08b740, 0xbe083e08,
+  0x3e08b740, 0xb740be08, 0x3e08b740, 0xb740b740, 0x3e08b740, 0xb7403740, 0x3e08b740, 0xb7403e08, 0x3e08b740,
+  0x3740be08, 0x3e08b740, 0x3740b740, 0x3e08b740, 0x37403740, 0x3e08b740, 0x37403e08, 0x3e08b740, 0x3e08be08,
+  0x3e08b740, 0x3e08b740, 0x3e08b740, 0x3e083740, 0x3e08b740, 0x3e083e08, 0x3e08b740, 0xbe08be08, 0x3e083740,
+  0xbe08b740, 0x3e083740, 0xbe083740, 0x3e083740, 0xbe083e08, 0x3e083740, 0xb740be08, 0x3e083740, 0xb740b740,
+  0x3e083740, 0xb7403740, 0x3e083740, 0xb7403e08, 0x3e083740, 0x3740be08, 0x3e083740, 0x3740b740, 0x3e083740,
+  0x37403740, 0x3e083740, 0x37403e08, 0x3e083740, 0x3e08be08, 0x3e083740, 0x3e08b740, 0x3e083740, 0x3e083740,
+  0x3e083740, 0x3e083e08, 0x3e083740, 0xbe08be08, 0x3e083e08, 0xbe08b740, 0x3e083e08, 0xbe083740, 0x3e083e08,
+  0xbe083e08, 0x3e083e08, 0xb740be08, 0x3e083e08, 0xb740b740, 0x3e083e08, 0xb7403740, 0x3e083e08, 0xb7403e08,
+  0x3e083e08, 0x3740be08, 0x3e083e08, 0x3740b740, 0x3e083e08, 0x37403740, 0x3e083e08, 0x37403e08, 0x3e083e08,
+  0x3e08be08, 0x3e083e08, 0x3e08b740, 0x3e083e08, 0x3e083740, 0x3e083e08, 0x3e083e08, 0x3e083e08,
 };
 
 // Expands cold pages into exact pages, for a later tier to encode. One KV head's page takes page_warps warps, and a
@@ -225,278 +194,195 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d64_tq2_tq2_p16(
 
   // Copy each codebook entry into every bank of shared memory.
   char* v4 = table_addr(codebooks_table);
-  u32 v5, v6;
-  load2(v5, v6, v4 + u64(thread >> 3) * 8);
-  u32 v7, v8;
-  load2(v7, v8, v4 + u64((thread + 128) >> 3) * 8);
-  u32 v9, v10;
-  load2(v9, v10, v4 + u64((thread + 256) >> 3) * 8);
-  u32 v11, v12;
-  load2(v11, v12, v4 + u64((thread + 384) >> 3) * 8);
-  u32 v13, v14;
-  load2(v13, v14, v4 + u64((thread + 512) >> 3) * 8);
-  u32 v15, v16;
-  load2(v15, v16, v4 + u64((thread + 640) >> 3) * 8);
-  u32 v17, v18;
-  load2(v17, v18, v4 + u64((thread + 768) >> 3) * 8);
-  u32 v19, v20;
-  load2(v19, v20, v4 + u64((thread + 896) >> 3) * 8);
-  u32 v21, v22;
-  load2(v21, v22, v4 + u64((thread + 1024) >> 3) * 8);
-  u32 v23, v24;
-  load2(v23, v24, v4 + u64((thread + 1152) >> 3) * 8);
-  u32 v25, v26;
-  load2(v25, v26, v4 + u64((thread + 1280) >> 3) * 8);
-  u32 v27, v28;
-  load2(v27, v28, v4 + u64((thread + 1408) >> 3) * 8);
-  u32 v29, v30;
-  load2(v29, v30, v4 + u64((thread + 1536) >> 3) * 8);
-  u32 v31, v32;
-  load2(v31, v32, v4 + u64((thread + 1664) >> 3) * 8);
-  u32 v33, v34;
-  load2(v33, v34, v4 + u64((thread + 1792) >> 3) * 8);
-  u32 v35, v36;
-  load2(v35, v36, v4 + u64((thread + 1920) >> 3) * 8);
-  u32 v37, v38;
-  load2(v37, v38, v4 + u64((thread + 2048) >> 3) * 8);
-  u32 v39, v40;
-  load2(v39, v40, v4 + u64((thread + 2176) >> 3) * 8);
-  u32 v41, v42;
-  load2(v41, v42, v4 + u64((thread + 2304) >> 3) * 8);
-  u32 v43, v44;
-  load2(v43, v44, v4 + u64((thread + 2432) >> 3) * 8);
-  u32 v45, v46;
-  load2(v45, v46, v4 + u64((thread + 2560) >> 3) * 8);
-  u32 v47, v48;
-  load2(v47, v48, v4 + u64((thread + 2688) >> 3) * 8);
-  u32 v49, v50;
-  load2(v49, v50, v4 + u64((thread + 2816) >> 3) * 8);
-  u32 v51, v52;
-  load2(v51, v52, v4 + u64((thread + 2944) >> 3) * 8);
-  u32 v53, v54;
-  load2(v53, v54, v4 + u64((thread + 3072) >> 3) * 8);
-  u32 v55, v56;
-  load2(v55, v56, v4 + u64((thread + 3200) >> 3) * 8);
-  u32 v57, v58;
-  load2(v57, v58, v4 + u64((thread + 3328) >> 3) * 8);
-  u32 v59, v60;
-  load2(v59, v60, v4 + u64((thread + 3456) >> 3) * 8);
-  u32 v61, v62;
-  load2(v61, v62, v4 + u64((thread + 3584) >> 3) * 8);
-  u32 v63, v64;
-  load2(v63, v64, v4 + u64((thread + 3712) >> 3) * 8);
-  u32 v65, v66;
-  load2(v65, v66, v4 + u64((thread + 3840) >> 3) * 8);
-  u32 v67, v68;
-  load2(v67, v68, v4 + u64((thread + 3968) >> 3) * 8);
-  const u32 v69 = thread * 16;
-  store_shared4(v69, v5, v6, v5, v6);
-  store_shared4<2048>(v69, v7, v8, v7, v8);
-  store_shared4<4096>(v69, v9, v10, v9, v10);
-  store_shared4<6144>(v69, v11, v12, v11, v12);
-  store_shared4<8192>(v69, v13, v14, v13, v14);
-  store_shared4<10240>(v69, v15, v16, v15, v16);
-  store_shared4<12288>(v69, v17, v18, v17, v18);
-  store_shared4<14336>(v69, v19, v20, v19, v20);
-  store_shared4<16384>(v69, v21, v22, v21, v22);
-  store_shared4<18432>(v69, v23, v24, v23, v24);
-  store_shared4<20480>(v69, v25, v26, v25, v26);
-  store_shared4<22528>(v69, v27, v28, v27, v28);
-  store_shared4<24576>(v69, v29, v30, v29, v30);
-  store_shared4<26624>(v69, v31, v32, v31, v32);
-  store_shared4<28672>(v69, v33, v34, v33, v34);
-  store_shared4<30720>(v69, v35, v36, v35, v36);
-  store_shared4<32768>(v69, v37, v38, v37, v38);
-  store_shared4<34816>(v69, v39, v40, v39, v40);
-  store_shared4<36864>(v69, v41, v42, v41, v42);
-  store_shared4<38912>(v69, v43, v44, v43, v44);
-  store_shared4<40960>(v69, v45, v46, v45, v46);
-  store_shared4<43008>(v69, v47, v48, v47, v48);
-  store_shared4<45056>(v69, v49, v50, v49, v50);
-  store_shared4<47104>(v69, v51, v52, v51, v52);
-  store_shared4<49152>(v69, v53, v54, v53, v54);
-  store_shared4<51200>(v69, v55, v56, v55, v56);
-  store_shared4<53248>(v69, v57, v58, v57, v58);
-  store_shared4<55296>(v69, v59, v60, v59, v60);
-  store_shared4<57344>(v69, v61, v62, v61, v62);
-  store_shared4<59392>(v69, v63, v64, v63, v64);
-  store_shared4<61440>(v69, v65, v66, v65, v66);
-  store_shared4<63488>(v69, v67, v68, v67, v68);
+  const u32 v5 = thread >> 3;
+  u32 v6, v7;
+  load2(v6, v7, v4 + u64(v5) * 8);
+  u32 v8, v9;
+  load2(v8, v9, v4 + u64((thread + 128) >> 3) * 8);
+  u32 v10, v11;
+  load2(v10, v11, v4 + u64((thread + 256) >> 3) * 8);
+  u32 v12, v13;
+  load2(v12, v13, v4 + u64((thread + 384) >> 3) * 8);
+  u32 v14, v15;
+  load2(v14, v15, v4 + u64((thread + 512) >> 3) * 8);
+  u32 v16, v17;
+  load2(v16, v17, v4 + u64((thread + 640) >> 3) * 8);
+  u32 v18, v19;
+  load2(v18, v19, v4 + u64((thread + 768) >> 3) * 8);
+  u32 v20, v21;
+  load2(v20, v21, v4 + u64((thread + 896) >> 3) * 8);
+  u32 v22, v23;
+  load2(v22, v23, v4 + u64((thread + 1024) >> 3) * 8);
+  u32 v24, v25;
+  load2(v24, v25, v4 + u64((thread + 1152) >> 3) * 8);
+  u32 v26, v27;
+  load2(v26, v27, v4 + u64((thread + 1280) >> 3) * 8);
+  u32 v28, v29;
+  load2(v28, v29, v4 + u64((thread + 1408) >> 3) * 8);
+  u32 v30, v31;
+  load2(v30, v31, v4 + u64((thread + 1536) >> 3) * 8);
+  u32 v32, v33;
+  load2(v32, v33, v4 + u64((thread + 1664) >> 3) * 8);
+  u32 v34, v35;
+  load2(v34, v35, v4 + u64((thread + 1792) >> 3) * 8);
+  u32 v36, v37;
+  load2(v36, v37, v4 + u64((thread + 1920) >> 3) * 8);
+  const u32 v38 = v5 * 256 + (thread & 7) * 16;
+  store_shared4(v38, v6, v7, v6, v7);
+  store_shared4<4096>(v38, v8, v9, v8, v9);
+  store_shared4<8192>(v38, v10, v11, v10, v11);
+  store_shared4<12288>(v38, v12, v13, v12, v13);
+  store_shared4<16384>(v38, v14, v15, v14, v15);
+  store_shared4<20480>(v38, v16, v17, v16, v17);
+  store_shared4<24576>(v38, v18, v19, v18, v19);
+  store_shared4<28672>(v38, v20, v21, v20, v21);
+  store_shared4<32768>(v38, v22, v23, v22, v23);
+  store_shared4<36864>(v38, v24, v25, v24, v25);
+  store_shared4<40960>(v38, v26, v27, v26, v27);
+  store_shared4<45056>(v38, v28, v29, v28, v29);
+  store_shared4<49152>(v38, v30, v31, v30, v31);
+  store_shared4<53248>(v38, v32, v33, v32, v33);
+  store_shared4<57344>(v38, v34, v35, v34, v35);
+  store_shared4<61440>(v38, v36, v37, v36, v37);
   barrier();
+  await_earlier();
+  admit_next();
   const u32 warp = thread >> 5;
   const u32 unit = blockIdx.x * 4 + warp;
   const u32 index = unit / kv_heads;
   const u32 kv_head = unit % kv_heads;
-  u32 v70, v71;
-  load2(v70, v71, jobs + u64(imin(index, job_count - 1)) * 8);
-  if (int(index) < int(job_count) && 0 <= int(v70)) {
+  u32 v39, v40;
+  load2(v39, v40, jobs + u64(imin(index, job_count - 1)) * 8);
+  if (int(index) < int(job_count) && 0 <= int(v39)) {
     char* exact_first = v2 + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = v3 + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* page = cold_first + u64(v71) * cold_stride;
+    char* page = cold_first + u64(v40) * cold_stride;
     if (blockIdx.y == 0) {
       // Keys.
-      char* page_2 = exact_first + u64(v70) * exact_stride;
+      char* page_2 = exact_first + u64(v39) * exact_stride;
       u32 key_bits0, key_bits1;
       stream2(key_bits0, key_bits1, page + u64(lane) * 8);
       const u32 g = lane >> 2;
       const u32 key_bits2 = stream1<512>(page + u64(g) * 4);
-      u32 v72, v73;
-      load_shared2(v72, v73, prmt(key_bits0, column, 0x5504));
-      float v74, v75;
-      unpack_f16(v74, v75, v72);
-      float v76, v77;
-      unpack_f16(v76, v77, v73);
-      const float v78 = as_float(key_bits2 << 16);
-      const float v79 = as_float(key_bits2 & 0xffff0000);
-      const float v80 = fminf(fmaxf(v75 * v78, -65504.0f), 65504.0f);
-      const float v81 = fminf(fmaxf(v77 * v78, -65504.0f), 65504.0f);
-      u32 v82, v83;
-      load_shared2(v82, v83, prmt(key_bits0, column, 0x5514));
-      float v84, v85;
-      unpack_f16(v84, v85, v82);
-      float v86, v87;
-      unpack_f16(v86, v87, v83);
-      const float v88 = fminf(fmaxf(v85 * v78, -65504.0f), 65504.0f);
-      const float v89 = fminf(fmaxf(v87 * v78, -65504.0f), 65504.0f);
-      u32 v90, v91;
-      load_shared2(v90, v91, prmt(key_bits0, column, 0x5524));
-      float v92, v93;
-      unpack_f16(v92, v93, v90);
-      float v94, v95;
-      unpack_f16(v94, v95, v91);
-      const float v96 = fminf(fmaxf(v93 * v78, -65504.0f), 65504.0f);
-      const float v97 = fminf(fmaxf(v95 * v78, -65504.0f), 65504.0f);
-      u32 v98, v99;
-      load_shared2(v98, v99, prmt(key_bits0, column, 0x5534));
-      float v100, v101;
-      unpack_f16(v100, v101, v98);
-      float v102, v103;
-      unpack_f16(v102, v103, v99);
-      const float v104 = fminf(fmaxf(v101 * v78, -65504.0f), 65504.0f);
-      const float v105 = fminf(fmaxf(v103 * v78, -65504.0f), 65504.0f);
-      u32 v106, v107;
-      load_shared2(v106, v107, prmt(key_bits1, column, 0x5504));
-      float v108, v109;
-      unpack_f16(v108, v109, v106);
-      float v110, v111;
-      unpack_f16(v110, v111, v107);
-      const float v112 = fminf(fmaxf(v109 * v79, -65504.0f), 65504.0f);
-      const float v113 = fminf(fmaxf(v111 * v79, -65504.0f), 65504.0f);
-      u32 v114, v115;
-      load_shared2(v114, v115, prmt(key_bits1, column, 0x5514));
-      float v116, v117;
-      unpack_f16(v116, v117, v114);
-      float v118, v119;
-      unpack_f16(v118, v119, v115);
-      const float v120 = fminf(fmaxf(v117 * v79, -65504.0f), 65504.0f);
-      const float v121 = fminf(fmaxf(v119 * v79, -65504.0f), 65504.0f);
-      u32 v122, v123;
-      load_shared2(v122, v123, prmt(key_bits1, column, 0x5524));
-      float v124, v125;
-      unpack_f16(v124, v125, v122);
-      float v126, v127;
-      unpack_f16(v126, v127, v123);
-      const float v128 = fminf(fmaxf(v125 * v79, -65504.0f), 65504.0f);
-      const float v129 = fminf(fmaxf(v127 * v79, -65504.0f), 65504.0f);
-      u32 v130, v131;
-      load_shared2(v130, v131, prmt(key_bits1, column, 0x5534));
-      float v132, v133;
-      unpack_f16(v132, v133, v130);
-      float v134, v135;
-      unpack_f16(v134, v135, v131);
-      const float v136 = fminf(fmaxf(v133 * v79, -65504.0f), 65504.0f);
-      const float v137 = fminf(fmaxf(v135 * v79, -65504.0f), 65504.0f);
-      char* v138 = page_2 + u64(lane) * 16;
-      store4(v138, pack_f16(fminf(fmaxf(v74 * v78, -65504.0f), 65504.0f), v80),
-          pack_f16(fminf(fmaxf(v76 * v78, -65504.0f), 65504.0f), v81),
-          pack_f16(fminf(fmaxf(v84 * v78, -65504.0f), 65504.0f), v88),
-          pack_f16(fminf(fmaxf(v86 * v78, -65504.0f), 65504.0f), v89));
-      store4<512>(v138, pack_f16(fminf(fmaxf(v92 * v78, -65504.0f), 65504.0f), v96),
-          pack_f16(fminf(fmaxf(v94 * v78, -65504.0f), 65504.0f), v97),
-          pack_f16(fminf(fmaxf(v100 * v78, -65504.0f), 65504.0f), v104),
-          pack_f16(fminf(fmaxf(v102 * v78, -65504.0f), 65504.0f), v105));
-      store4<1024>(v138, pack_f16(fminf(fmaxf(v108 * v79, -65504.0f), 65504.0f), v112),
-          pack_f16(fminf(fmaxf(v110 * v79, -65504.0f), 65504.0f), v113),
-          pack_f16(fminf(fmaxf(v116 * v79, -65504.0f), 65504.0f), v120),
-          pack_f16(fminf(fmaxf(v118 * v79, -65504.0f), 65504.0f), v121));
-      store4<1536>(v138, pack_f16(fminf(fmaxf(v124 * v79, -65504.0f), 65504.0f), v128),
-          pack_f16(fminf(fmaxf(v126 * v79, -65504.0f), 65504.0f), v129),
-          pack_f16(fminf(fmaxf(v132 * v79, -65504.0f), 65504.0f), v136),
-          pack_f16(fminf(fmaxf(v134 * v79, -65504.0f), 65504.0f), v137));
+      u32 v41, v42;
+      load_shared2(v41, v42, prmt(key_bits0, column, 0x5504));
+      const u32 v43 = key_bits2 << 16;
+      const u32 v44 = key_bits2 & 0xffff0000;
+      const u32 v45 = v43 & 0x7f800000;
+      const u32 v46 = v45 - imin(imax(v45, 0x38800000u), 0x47000000u);
+      const float v47 = as_float(imin(v46, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v47, v47);
+      const float v48 = as_float(v43 - v46);
+      const u32 scale = pack_f16(v48, v48);
+      u32 v49, v50;
+      load_shared2(v49, v50, prmt(key_bits0, column, 0x5514));
+      u32 v51, v52;
+      load_shared2(v51, v52, prmt(key_bits0, column, 0x5524));
+      u32 v53, v54;
+      load_shared2(v53, v54, prmt(key_bits0, column, 0x5534));
+      u32 v55, v56;
+      load_shared2(v55, v56, prmt(key_bits1, column, 0x5504));
+      const u32 v57 = v44 & 0x7f800000;
+      const u32 v58 = v57 - imin(imax(v57, 0x38800000u), 0x47000000u);
+      const float v59 = as_float(imin(v58, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v59, v59);
+      const float v60 = as_float(v44 - v58);
+      const u32 scale_2 = pack_f16(v60, v60);
+      u32 v61, v62;
+      load_shared2(v61, v62, prmt(key_bits1, column, 0x5514));
+      u32 v63, v64;
+      load_shared2(v63, v64, prmt(key_bits1, column, 0x5524));
+      u32 v65, v66;
+      load_shared2(v65, v66, prmt(key_bits1, column, 0x5534));
+      char* v67 = page_2 + u64(lane) * 16;
+      store4(v67, finite_f16(fma_f16(fma_f16(v41, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v42, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v49, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v50, power, 0), scale, 0)));
+      store4<512>(v67, finite_f16(fma_f16(fma_f16(v51, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v52, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v53, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v54, power, 0), scale, 0)));
+      store4<1024>(v67, finite_f16(fma_f16(fma_f16(v55, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v56, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v61, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v62, power_2, 0), scale_2, 0)));
+      store4<1536>(v67, finite_f16(fma_f16(fma_f16(v63, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v64, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v65, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v66, power_2, 0), scale_2, 0)));
     } else {
       // Values.
-      char* page_2 = exact_first + u64(v70) * exact_stride;
+      char* page_2 = exact_first + u64(v39) * exact_stride;
       u32 value_bits0, value_bits1;
       stream2<256>(value_bits0, value_bits1, page + u64(lane) * 8);
       const u32 g = lane >> 2;
       const u32 value_bits2 = stream1<544>(page + u64(g) * 4);
-      u32 v139, v140;
-      load_shared2<128>(v139, v140, prmt(value_bits0, column, 0x5504));
+      u32 v68, v69;
+      load_shared2(v68, v69, prmt(value_bits0, column, 0x5504));
       const u32 t = lane & 3;
-      const u32 v141 = t * 2;
-      const u32 v142 = shfl(value_bits2, (v141 & 7) * 4);
-      const float v143 = as_float(v142 << 16);
-      const float v144 = as_float(v142 & 0xffff0000);
-      const float v145 = fminf(fmaxf(as_float(v139 << 16) * v143, -65504.0f), 65504.0f);
-      const float v146 = fmaxf(as_float(v139 & 0xffff0000) * v143, -65504.0f);
-      const float v147 = fminf(fmaxf(as_float(v140 << 16) * v143, -65504.0f), 65504.0f);
-      const float v148 = fmaxf(as_float(v140 & 0xffff0000) * v143, -65504.0f);
-      u32 v149, v150;
-      load_shared2<128>(v149, v150, prmt(value_bits0, column, 0x5514));
-      const u32 v151 = shfl(value_bits2, ((v141 + 1) & 7) * 4);
-      const float v152 = as_float(v151 << 16);
-      const float v153 = as_float(v151 & 0xffff0000);
-      const float v154 = fminf(fmaxf(as_float(v149 << 16) * v152, -65504.0f), 65504.0f);
-      const float v155 = fmaxf(as_float(v149 & 0xffff0000) * v152, -65504.0f);
-      const float v156 = fminf(fmaxf(as_float(v150 << 16) * v152, -65504.0f), 65504.0f);
-      const float v157 = fmaxf(as_float(v150 & 0xffff0000) * v152, -65504.0f);
-      u32 v158, v159;
-      load_shared2<128>(v158, v159, prmt(value_bits0, column, 0x5524));
-      const float v160 = fminf(fmaxf(as_float(v158 << 16) * v143, -65504.0f), 65504.0f);
-      const float v161 = fmaxf(as_float(v158 & 0xffff0000) * v143, -65504.0f);
-      const float v162 = fminf(fmaxf(as_float(v159 << 16) * v143, -65504.0f), 65504.0f);
-      const float v163 = fmaxf(as_float(v159 & 0xffff0000) * v143, -65504.0f);
-      u32 v164, v165;
-      load_shared2<128>(v164, v165, prmt(value_bits0, column, 0x5534));
-      const float v166 = fminf(fmaxf(as_float(v164 << 16) * v152, -65504.0f), 65504.0f);
-      const float v167 = fmaxf(as_float(v164 & 0xffff0000) * v152, -65504.0f);
-      const float v168 = fminf(fmaxf(as_float(v165 << 16) * v152, -65504.0f), 65504.0f);
-      const float v169 = fmaxf(as_float(v165 & 0xffff0000) * v152, -65504.0f);
-      u32 v170, v171;
-      load_shared2<128>(v170, v171, prmt(value_bits1, column, 0x5504));
-      const float v172 = fminf(fmaxf(as_float(v170 << 16) * v144, -65504.0f), 65504.0f);
-      const float v173 = fmaxf(as_float(v170 & 0xffff0000) * v144, -65504.0f);
-      const float v174 = fminf(fmaxf(as_float(v171 << 16) * v144, -65504.0f), 65504.0f);
-      const float v175 = fmaxf(as_float(v171 & 0xffff0000) * v144, -65504.0f);
-      u32 v176, v177;
-      load_shared2<128>(v176, v177, prmt(value_bits1, column, 0x5514));
-      const float v178 = fminf(fmaxf(as_float(v176 << 16) * v153, -65504.0f), 65504.0f);
-      const float v179 = fmaxf(as_float(v176 & 0xffff0000) * v153, -65504.0f);
-      const float v180 = fminf(fmaxf(as_float(v177 << 16) * v153, -65504.0f), 65504.0f);
-      const float v181 = fmaxf(as_float(v177 & 0xffff0000) * v153, -65504.0f);
-      u32 v182, v183;
-      load_shared2<128>(v182, v183, prmt(value_bits1, column, 0x5524));
-      const float v184 = fminf(fmaxf(as_float(v182 << 16) * v144, -65504.0f), 65504.0f);
-      const float v185 = fmaxf(as_float(v182 & 0xffff0000) * v144, -65504.0f);
-      const float v186 = fminf(fmaxf(as_float(v183 << 16) * v144, -65504.0f), 65504.0f);
-      const float v187 = fmaxf(as_float(v183 & 0xffff0000) * v144, -65504.0f);
-      u32 v188, v189;
-      load_shared2<128>(v188, v189, prmt(value_bits1, column, 0x5534));
-      const float v190 = fminf(fmaxf(as_float(v188 << 16) * v153, -65504.0f), 65504.0f);
-      const float v191 = fmaxf(as_float(v188 & 0xffff0000) * v153, -65504.0f);
-      const float v192 = fminf(fmaxf(as_float(v189 << 16) * v153, -65504.0f), 65504.0f);
-      const float v193 = fmaxf(as_float(v189 & 0xffff0000) * v153, -65504.0f);
-      char* v194 = page_2 + u64(lane) * 16;
-      store4<2048>(v194, pack_f16(v145, fminf(v146, 65504.0f)), pack_f16(v147, fminf(v148, 65504.0f)),
-          pack_f16(v154, fminf(v155, 65504.0f)), pack_f16(v156, fminf(v157, 65504.0f)));
-      store4<2560>(v194, pack_f16(v160, fminf(v161, 65504.0f)), pack_f16(v162, fminf(v163, 65504.0f)),
-          pack_f16(v166, fminf(v167, 65504.0f)), pack_f16(v168, fminf(v169, 65504.0f)));
-      store4<3072>(v194, pack_f16(v172, fminf(v173, 65504.0f)), pack_f16(v174, fminf(v175, 65504.0f)),
-          pack_f16(v178, fminf(v179, 65504.0f)), pack_f16(v180, fminf(v181, 65504.0f)));
-      store4<3584>(v194, pack_f16(v184, fminf(v185, 65504.0f)), pack_f16(v186, fminf(v187, 65504.0f)),
-          pack_f16(v190, fminf(v191, 65504.0f)), pack_f16(v192, fminf(v193, 65504.0f)));
+      const u32 v70 = t * 2;
+      const u32 v71 = shfl(value_bits2, (v70 & 7) * 4);
+      const u32 v72 = v71 << 16;
+      const u32 v73 = v71 & 0xffff0000;
+      const u32 v74 = v72 & 0x7f800000;
+      const u32 v75 = v74 - imin(imax(v74, 0x38800000u), 0x47000000u);
+      const float v76 = as_float(imin(v75, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v76, v76);
+      const float v77 = as_float(v72 - v75);
+      const u32 scale = pack_f16(v77, v77);
+      u32 v78, v79;
+      load_shared2(v78, v79, prmt(value_bits0, column, 0x5514));
+      const u32 v80 = shfl(value_bits2, ((v70 + 1) & 7) * 4);
+      const u32 v81 = v80 << 16;
+      const u32 v82 = v80 & 0xffff0000;
+      const u32 v83 = v81 & 0x7f800000;
+      const u32 v84 = v83 - imin(imax(v83, 0x38800000u), 0x47000000u);
+      const float v85 = as_float(imin(v84, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v85, v85);
+      const float v86 = as_float(v81 - v84);
+      const u32 scale_2 = pack_f16(v86, v86);
+      u32 v87, v88;
+      load_shared2(v87, v88, prmt(value_bits0, column, 0x5524));
+      u32 v89, v90;
+      load_shared2(v89, v90, prmt(value_bits0, column, 0x5534));
+      u32 v91, v92;
+      load_shared2(v91, v92, prmt(value_bits1, column, 0x5504));
+      const u32 v93 = v73 & 0x7f800000;
+      const u32 v94 = v93 - imin(imax(v93, 0x38800000u), 0x47000000u);
+      const float v95 = as_float(imin(v94, 0x7800000u) + 0x3f800000u);
+      const u32 power_3 = pack_f16(v95, v95);
+      const float v96 = as_float(v73 - v94);
+      const u32 scale_3 = pack_f16(v96, v96);
+      u32 v97, v98;
+      load_shared2(v97, v98, prmt(value_bits1, column, 0x5514));
+      const u32 v99 = v82 & 0x7f800000;
+      const u32 v100 = v99 - imin(imax(v99, 0x38800000u), 0x47000000u);
+      const float v101 = as_float(imin(v100, 0x7800000u) + 0x3f800000u);
+      const u32 power_4 = pack_f16(v101, v101);
+      const float v102 = as_float(v82 - v100);
+      const u32 scale_4 = pack_f16(v102, v102);
+      u32 v103, v104;
+      load_shared2(v103, v104, prmt(value_bits1, column, 0x5524));
+      u32 v105, v106;
+      load_shared2(v105, v106, prmt(value_bits1, column, 0x5534));
+      char* v107 = page_2 + u64(lane) * 16;
+      store4<2048>(v107, finite_f16(fma_f16(fma_f16(v68, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v69, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v78, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v79, power_2, 0), scale_2, 0)));
+      store4<2560>(v107, finite_f16(fma_f16(fma_f16(v87, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v88, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v89, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v90, power_2, 0), scale_2, 0)));
+      store4<3072>(v107, finite_f16(fma_f16(fma_f16(v91, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v92, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v97, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v98, power_4, 0), scale_4, 0)));
+      store4<3584>(v107, finite_f16(fma_f16(fma_f16(v103, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v104, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v105, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v106, power_4, 0), scale_4, 0)));
     }
   }
 }

@@ -11,6 +11,8 @@ extern __shared__ __align__(16) char shared_memory[];
 
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
+KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
+
 KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
@@ -27,10 +29,18 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP void unpack_f16(float& d0, float& d1, u32 x0) {
-  asm("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi; }"
-      : "=f"(d0), "=f"(d1)
+KERF_OP u32 finite_f16(u32 x0) {
+  u32 d0;
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
       : "r"(x0));
+  return d0;
+}
+
+KERF_OP u32 fma_f16(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
 }
 
 KERF_OP u32 shfl(u32 x0, u32 x1) {
@@ -40,6 +50,9 @@ KERF_OP u32 shfl(u32 x0, u32 x1) {
 }
 
 KERF_OP void barrier() { __syncthreads(); }
+
+template <int Imm = 0>
+KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
 template <int Imm = 0>
 KERF_OP void load2(u32& x, u32& y, char* address) {
@@ -73,121 +86,52 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
-static __device__ const __align__(16) u32 codebooks_table[1024] = {
-  0xc178c178, 0xc178c178, 0xc02fc02f, 0xc02fc02f, 0xc178c020, 0xc178c020, 0xc02fc004, 0xc02fc004, 0xc178be78,
-  0xc178be78, 0xc02fbfcf, 0xc02fbfcf, 0xc178bd08, 0xc178bd08, 0xc02fbfa1, 0xc02fbfa1, 0xc178bb88, 0xc178bb88,
-  0xc02fbf71, 0xc02fbf71, 0xc178b940, 0xc178b940, 0xc02fbf28, 0xc02fbf28, 0xc178b638, 0xc178b638, 0xc02fbec7,
-  0xc02fbec7, 0xc178b018, 0xc178b018, 0xc02fbe03, 0xc02fbe03, 0xc1783018, 0xc1783018, 0xc02f3e03, 0xc02f3e03,
-  0xc1783638, 0xc1783638, 0xc02f3ec7, 0xc02f3ec7, 0xc1783940, 0xc1783940, 0xc02f3f28, 0xc02f3f28, 0xc1783b88,
-  0xc1783b88, 0xc02f3f71, 0xc02f3f71, 0xc1783d08, 0xc1783d08, 0xc02f3fa1, 0xc02f3fa1, 0xc1783e78, 0xc1783e78,
-  0xc02f3fcf, 0xc02f3fcf, 0xc1784020, 0xc1784020, 0xc02f4004, 0xc02f4004, 0xc1784178, 0xc1784178, 0xc02f402f,
-  0xc02f402f, 0xc020c178, 0xc020c178, 0xc004c02f, 0xc004c02f, 0xc020c020, 0xc020c020, 0xc004c004, 0xc004c004,
-  0xc020be78, 0xc020be78, 0xc004bfcf, 0xc004bfcf, 0xc020bd08, 0xc020bd08, 0xc004bfa1, 0xc004bfa1, 0xc020bb88,
-  0xc020bb88, 0xc004bf71, 0xc004bf71, 0xc020b940, 0xc020b940, 0xc004bf28, 0xc004bf28, 0xc020b638, 0xc020b638,
-  0xc004bec7, 0xc004bec7, 0xc020b018, 0xc020b018, 0xc004be03, 0xc004be03, 0xc0203018, 0xc0203018, 0xc0043e03,
-  0xc0043e03, 0xc0203638, 0xc0203638, 0xc0043ec7, 0xc0043ec7, 0xc0203940, 0xc0203940, 0xc0043f28, 0xc0043f28,
-  0xc0203b88, 0xc0203b88, 0xc0043f71, 0xc0043f71, 0xc0203d08, 0xc0203d08, 0xc0043fa1, 0xc0043fa1, 0xc0203e78,
-  0xc0203e78, 0xc0043fcf, 0xc0043fcf, 0xc0204020, 0xc0204020, 0xc0044004, 0xc0044004, 0xc0204178, 0xc0204178,
-  0xc004402f, 0xc004402f, 0xbe78c178, 0xbe78c178, 0xbfcfc02f, 0xbfcfc02f, 0xbe78c020, 0xbe78c020, 0xbfcfc004,
-  0xbfcfc004, 0xbe78be78, 0xbe78be78, 0xbfcfbfcf, 0xbfcfbfcf, 0xbe78bd08, 0xbe78bd08, 0xbfcfbfa1, 0xbfcfbfa1,
-  0xbe78bb88, 0xbe78bb88, 0xbfcfbf71, 0xbfcfbf71, 0xbe78b940, 0xbe78b940, 0xbfcfbf28, 0xbfcfbf28, 0xbe78b638,
-  0xbe78b638, 0xbfcfbec7, 0xbfcfbec7, 0xbe78b018, 0xbe78b018, 0xbfcfbe03, 0xbfcfbe03, 0xbe783018, 0xbe783018,
-  0xbfcf3e03, 0xbfcf3e03, 0xbe783638, 0xbe783638, 0xbfcf3ec7, 0xbfcf3ec7, 0xbe783940, 0xbe783940, 0xbfcf3f28,
-  0xbfcf3f28, 0xbe783b88, 0xbe783b88, 0xbfcf3f71, 0xbfcf3f71, 0xbe783d08, 0xbe783d08, 0xbfcf3fa1, 0xbfcf3fa1,
-  0xbe783e78, 0xbe783e78, 0xbfcf3fcf, 0xbfcf3fcf, 0xbe784020, 0xbe784020, 0xbfcf4004, 0xbfcf4004, 0xbe784178,
-  0xbe784178, 0xbfcf402f, 0xbfcf402f, 0xbd08c178, 0xbd08c178, 0xbfa1c02f, 0xbfa1c02f, 0xbd08c020, 0xbd08c020,
-  0xbfa1c004, 0xbfa1c004, 0xbd08be78, 0xbd08be78, 0xbfa1bfcf, 0xbfa1bfcf, 0xbd08bd08, 0xbd08bd08, 0xbfa1bfa1,
-  0xbfa1bfa1, 0xbd08bb88, 0xbd08bb88, 0xbfa1bf71, 0xbfa1bf71, 0xbd08b940, 0xbd08b940, 0xbfa1bf28, 0xbfa1bf28,
-  0xbd08b638, 0xbd08b638, 0xbfa1bec7, 0xbfa1bec7, 0xbd08b018, 0xbd08b018, 0xbfa1be03, 0xbfa1be03, 0xbd083018,
-  0xbd083018, 0xbfa13e03, 0xbfa13e03, 0xbd083638, 0xbd083638, 0xbfa13ec7, 0xbfa13ec7, 0xbd083940, 0xbd083940,
-  0xbfa13f28, 0xbfa13f28, 0xbd083b88, 0xbd083b88, 0xbfa13f71, 0xbfa13f71, 0xbd083d08, 0xbd083d08, 0xbfa13fa1,
-  0xbfa13fa1, 0xbd083e78, 0xbd083e78, 0xbfa13fcf, 0xbfa13fcf, 0xbd084020, 0xbd084020, 0xbfa14004, 0xbfa14004,
-  0xbd084178, 0xbd084178, 0xbfa1402f, 0xbfa1402f, 0xbb88c178, 0xbb88c178, 0xbf71c02f, 0xbf71c02f, 0xbb88c020,
-  0xbb88c020, 0xbf71c004, 0xbf71c004, 0xbb88be78, 0xbb88be78, 0xbf71bfcf, 0xbf71bfcf, 0xbb88bd08, 0xbb88bd08,
-  0xbf71bfa1, 0xbf71bfa1, 0xbb88bb88, 0xbb88bb88, 0xbf71bf71, 0xbf71bf71, 0xbb88b940, 0xbb88b940, 0xbf71bf28,
-  0xbf71bf28, 0xbb88b638, 0xbb88b638, 0xbf71bec7, 0xbf71bec7, 0xbb88b018, 0xbb88b018, 0xbf71be03, 0xbf71be03,
-  0xbb883018, 0xbb883018, 0xbf713e03, 0xbf713e03, 0xbb883638, 0xbb883638, 0xbf713ec7, 0xbf713ec7, 0xbb883940,
-  0xbb883940, 0xbf713f28, 0xbf713f28, 0xbb883b88, 0xbb883b88, 0xbf713f71, 0xbf713f71, 0xbb883d08, 0xbb883d08,
-  0xbf713fa1, 0xbf713fa1, 0xbb883e78, 0xbb883e78, 0xbf713fcf, 0xbf713fcf, 0xbb884020, 0xbb884020, 0xbf714004,
-  0xbf714004, 0xbb884178, 0xbb884178, 0xbf71402f, 0xbf71402f, 0xb940c178, 0xb940c178, 0xbf28c02f, 0xbf28c02f,
-  0xb940c020, 0xb940c020, 0xbf28c004, 0xbf28c004, 0xb940be78, 0xb940be78, 0xbf28bfcf, 0xbf28bfcf, 0xb940bd08,
-  0xb940bd08, 0xbf28bfa1, 0xbf28bfa1, 0xb940bb88, 0xb940bb88, 0xbf28bf71, 0xbf28bf71, 0xb940b940, 0xb940b940,
-  0xbf28bf28, 0xbf28bf28, 0xb940b638, 0xb940b638, 0xbf28bec7, 0xbf28bec7, 0xb940b018, 0xb940b018, 0xbf28be03,
-  0xbf28be03, 0xb9403018, 0xb9403018, 0xbf283e03, 0xbf283e03, 0xb9403638, 0xb9403638, 0xbf283ec7, 0xbf283ec7,
-  0xb9403940, 0xb9403940, 0xbf283f28, 0xbf283f28, 0xb9403b88, 0xb9403b88, 0xbf283f71, 0xbf283f71, 0xb9403d08,
-  0xb9403d08, 0xbf283fa1, 0xbf283fa1, 0xb9403e78, 0xb9403e78, 0xbf283fcf, 0xbf283fcf, 0xb9404020, 0xb9404020,
-  0xbf284004, 0xbf284004, 0xb9404178, 0xb9404178, 0xbf28402f, 0xbf28402f, 0xb638c178, 0xb638c178, 0xbec7c02f,
-  0xbec7c02f, 0xb638c020, 0xb638c020, 0xbec7c004, 0xbec7c004, 0xb638be78, 0xb638be78, 0xbec7bfcf, 0xbec7bfcf,
-  0xb638bd08, 0xb638bd08, 0xbec7bfa1, 0xbec7bfa1, 0xb638bb88, 0xb638bb88, 0xbec7bf71, 0xbec7bf71, 0xb638b940,
-  0xb638b940, 0xbec7bf28, 0xbec7bf28, 0xb638b638, 0xb638b638, 0xbec7bec7, 0xbec7bec7, 0xb638b018, 0xb638b018,
-  0xbec7be03, 0xbec7be03, 0xb6383018, 0xb6383018, 0xbec73e03, 0xbec73e03, 0xb6383638, 0xb6383638, 0xbec73ec7,
-  0xbec73ec7, 0xb6383940, 0xb6383940, 0xbec73f28, 0xbec73f28, 0xb6383b88, 0xb6383b88, 0xbec73f71, 0xbec73f71,
-  0xb6383d08, 0xb6383d08, 0xbec73fa1, 0xbec73fa1, 0xb6383e78, 0xb6383e78, 0xbec73fcf, 0xbec73fcf, 0xb6384020,
-  0xb6384020, 0xbec74004, 0xbec74004, 0xb6384178, 0xb6384178, 0xbec7402f, 0xbec7402f, 0xb018c178, 0xb018c178,
-  0xbe03c02f, 0xbe03c02f, 0xb018c020, 0xb018c020, 0xbe03c004, 0xbe03c004, 0xb018be78, 0xb018be78, 0xbe03bfcf,
-  0xbe03bfcf, 0xb018bd08, 0xb018bd08, 0xbe03bfa1, 0xbe03bfa1, 0xb018bb88, 0xb018bb88, 0xbe03bf71, 0xbe03bf71,
-  0xb018b940, 0xb018b940, 0xbe03bf28, 0xbe03bf28, 0xb018b638, 0xb018b638, 0xbe03bec7, 0xbe03bec7, 0xb018b018,
-  0xb018b018, 0xbe03be03, 0xbe03be03, 0xb0183018, 0xb0183018, 0xbe033e03, 0xbe033e03, 0xb0183638, 0xb0183638,
-  0xbe033ec7, 0xbe033ec7, 0xb0183940, 0xb0183940, 0xbe033f28, 0xbe033f28, 0xb0183b88, 0xb0183b88, 0xbe033f71,
-  0xbe033f71, 0xb0183d08, 0xb0183d08, 0xbe033fa1, 0xbe033fa1, 0xb0183e78, 0xb0183e78, 0xbe033fcf, 0xbe033fcf,
-  0xb0184020, 0xb0184020, 0xbe034004, 0xbe034004, 0xb0184178, 0xb0184178, 0xbe03402f, 0xbe03402f, 0x3018c178,
-  0x3018c178, 0x3e03c02f, 0x3e03c02f, 0x3018c020, 0x3018c020, 0x3e03c004, 0x3e03c004, 0x3018be78, 0x3018be78,
-  0x3e03bfcf, 0x3e03bfcf, 0x3018bd08, 0x3018bd08, 0x3e03bfa1, 0x3e03bfa1, 0x3018bb88, 0x3018bb88, 0x3e03bf71,
-  0x3e03bf71, 0x3018b940, 0x3018b940, 0x3e03bf28, 0x3e03bf28, 0x3018b638, 0x3018b638, 0x3e03bec7, 0x3e03bec7,
-  0x3018b018, 0x3018b018, 0x3e03be03, 0x3e03be03, 0x30183018, 0x30183018, 0x3e033e03, 0x3e033e03, 0x30183638,
-  0x30183638, 0x3e033ec7, 0x3e033ec7, 0x30183940, 0x30183940, 0x3e033f28, 0x3e033f28, 0x30183b88, 0x30183b88,
-  0x3e033f71, 0x3e033f71, 0x30183d08, 0x30183d08, 0x3e033fa1, 0x3e033fa1, 0x30183e78, 0x30183e78, 0x3e033fcf,
-  0x3e033fcf, 0x30184020, 0x30184020, 0x3e034004, 0x3e034004, 0x30184178, 0x30184178, 0x3e03402f, 0x3e03402f,
-  0x3638c178, 0x3638c178, 0x3ec7c02f, 0x3ec7c02f, 0x3638c020, 0x3638c020, 0x3ec7c004, 0x3ec7c004, 0x3638be78,
-  0x3638be78, 0x3ec7bfcf, 0x3ec7bfcf, 0x3638bd08, 0x3638bd08, 0x3ec7bfa1, 0x3ec7bfa1, 0x3638bb88, 0x3638bb88,
-  0x3ec7bf71, 0x3ec7bf71, 0x3638b940, 0x3638b940, 0x3ec7bf28, 0x3ec7bf28, 0x3638b638, 0x3638b638, 0x3ec7bec7,
-  0x3ec7bec7, 0x3638b018, 0x3638b018, 0x3ec7be03, 0x3ec7be03, 0x36383018, 0x36383018, 0x3ec73e03, 0x3ec73e03,
-  0x36383638, 0x36383638, 0x3ec73ec7, 0x3ec73ec7, 0x36383940, 0x36383940, 0x3ec73f28, 0x3ec73f28, 0x36383b88,
-  0x36383b88, 0x3ec73f71, 0x3ec73f71, 0x36383d08, 0x36383d08, 0x3ec73fa1, 0x3ec73fa1, 0x36383e78, 0x36383e78,
-  0x3ec73fcf, 0x3ec73fcf, 0x36384020, 0x36384020, 0x3ec74004, 0x3ec74004, 0x36384178, 0x36384178, 0x3ec7402f,
-  0x3ec7402f, 0x3940c178, 0x3940c178, 0x3f28c02f, 0x3f28c02f, 0x3940c020, 0x3940c020, 0x3f28c004, 0x3f28c004,
-  0x3940be78, 0x3940be78, 0x3f28bfcf, 0x3f28bfcf, 0x3940bd08, 0x3940bd08, 0x3f28bfa1, 0x3f28bfa1, 0x3940bb88,
-  0x3940bb88, 0x3f28bf71, 0x3f28bf71, 0x3940b940, 0x3940b940, 0x3f28bf28, 0x3f28bf28, 0x3940b638, 0x3940b638,
-  0x3f28bec7, 0x3f28bec7, 0x3940b018, 0x3940b018, 0x3f28be03, 0x3f28be03, 0x39403018, 0x39403018, 0x3f283e03,
-  0x3f283e03, 0x39403638, 0x39403638, 0x3f283ec7, 0x3f283ec7, 0x39403940, 0x39403940, 0x3f283f28, 0x3f283f28,
-  0x39403b88, 0x39403b88, 0x3f283f71, 0x3f283f71, 0x39403d08, 0x39403d08, 0x3f283fa1, 0x3f283fa1, 0x39403e78,
-  0x39403e78, 0x3f283fcf, 0x3f283fcf, 0x39404020, 0x39404020, 0x3f284004, 0x3f284004, 0x39404178, 0x39404178,
-  0x3f28402f, 0x3f28402f, 0x3b88c178, 0x3b88c178, 0x3f71c02f, 0x3f71c02f, 0x3b88c020, 0x3b88c020, 0x3f71c004,
-  0x3f71c004, 0x3b88be78, 0x3b88be78, 0x3f71bfcf, 0x3f71bfcf, 0x3b88bd08, 0x3b88bd08, 0x3f71bfa1, 0x3f71bfa1,
-  0x3b88bb88, 0x3b88bb88, 0x3f71bf71, 0x3f71bf71, 0x3b88b940, 0x3b88b940, 0x3f71bf28, 0x3f71bf28, 0x3b88b638,
-  0x3b88b638, 0x3f71bec7, 0x3f71bec7, 0x3b88b018, 0x3b88b018, 0x3f71be03, 0x3f71be03, 0x3b883018, 0x3b883018,
-  0x3f713e03, 0x3f713e03, 0x3b883638, 0x3b883638, 0x3f713ec7, 0x3f713ec7, 0x3b883940, 0x3b883940, 0x3f713f28,
-  0x3f713f28, 0x3b883b88, 0x3b883b88, 0x3f713f71, 0x3f713f71, 0x3b883d08, 0x3b883d08, 0x3f713fa1, 0x3f713fa1,
-  0x3b883e78, 0x3b883e78, 0x3f713fcf, 0x3f713fcf, 0x3b884020, 0x3b884020, 0x3f714004, 0x3f714004, 0x3b884178,
-  0x3b884178, 0x3f71402f, 0x3f71402f, 0x3d08c178, 0x3d08c178, 0x3fa1c02f, 0x3fa1c02f, 0x3d08c020, 0x3d08c020,
-  0x3fa1c004, 0x3fa1c004, 0x3d08be78, 0x3d08be78, 0x3fa1bfcf, 0x3fa1bfcf, 0x3d08bd08, 0x3d08bd08, 0x3fa1bfa1,
-  0x3fa1bfa1, 0x3d08bb88, 0x3d08bb88, 0x3fa1bf71, 0x3fa1bf71, 0x3d08b940, 0x3d08b940, 0x3fa1bf28, 0x3fa1bf28,
-  0x3d08b638, 0x3d08b638, 0x3fa1bec7, 0x3fa1bec7, 0x3d08b018, 0x3d08b018, 0x3fa1be03, 0x3fa1be03, 0x3d083018,
-  0x3d083018, 0x3fa13e03, 0x3fa13e03, 0x3d083638, 0x3d083638, 0x3fa13ec7, 0x3fa13ec7, 0x3d083940, 0x3d083940,
-  0x3fa13f28, 0x3fa13f28, 0x3d083b88, 0x3d083b88, 0x3fa13f71, 0x3fa13f71, 0x3d083d08, 0x3d083d08, 0x3fa13fa1,
-  0x3fa13fa1, 0x3d083e78, 0x3d083e78, 0x3fa13fcf, 0x3fa13fcf, 0x3d084020, 0x3d084020, 0x3fa14004, 0x3fa14004,
-  0x3d084178, 0x3d084178, 0x3fa1402f, 0x3fa1402f, 0x3e78c178, 0x3e78c178, 0x3fcfc02f, 0x3fcfc02f, 0x3e78c020,
-  0x3e78c020, 0x3fcfc004, 0x3fcfc004, 0x3e78be78, 0x3e78be78, 0x3fcfbfcf, 0x3fcfbfcf, 0x3e78bd08, 0x3e78bd08,
-  0x3fcfbfa1, 0x3fcfbfa1, 0x3e78bb88, 0x3e78bb88, 0x3fcfbf71, 0x3fcfbf71, 0x3e78b940, 0x3e78b940, 0x3fcfbf28,
-  0x3fcfbf28, 0x3e78b638, 0x3e78b638, 0x3fcfbec7, 0x3fcfbec7, 0x3e78b018, 0x3e78b018, 0x3fcfbe03, 0x3fcfbe03,
-  0x3e783018, 0x3e783018, 0x3fcf3e03, 0x3fcf3e03, 0x3e783638, 0x3e783638, 0x3fcf3ec7, 0x3fcf3ec7, 0x3e783940,
-  0x3e783940, 0x3fcf3f28, 0x3fcf3f28, 0x3e783b88, 0x3e783b88, 0x3fcf3f71, 0x3fcf3f71, 0x3e783d08, 0x3e783d08,
-  0x3fcf3fa1, 0x3fcf3fa1, 0x3e783e78, 0x3e783e78, 0x3fcf3fcf, 0x3fcf3fcf, 0x3e784020, 0x3e784020, 0x3fcf4004,
-  0x3fcf4004, 0x3e784178, 0x3e784178, 0x3fcf402f, 0x3fcf402f, 0x4020c178, 0x4020c178, 0x4004c02f, 0x4004c02f,
-  0x4020c020, 0x4020c020, 0x4004c004, 0x4004c004, 0x4020be78, 0x4020be78, 0x4004bfcf, 0x4004bfcf, 0x4020bd08,
-  0x4020bd08, 0x4004bfa1, 0x4004bfa1, 0x4020bb88, 0x4020bb88, 0x4004bf71, 0x4004bf71, 0x4020b940, 0x4020b940,
-  0x4004bf28, 0x4004bf28, 0x4020b638, 0x4020b638, 0x4004bec7, 0x4004bec7, 0x4020b018, 0x4020b018, 0x4004be03,
-  0x4004be03, 0x40203018, 0x40203018, 0x40043e03, 0x40043e03, 0x40203638, 0x40203638, 0x40043ec7, 0x40043ec7,
-  0x40203940, 0x40203940, 0x40043f28, 0x40043f28, 0x40203b88, 0x40203b88, 0x40043f71, 0x40043f71, 0x40203d08,
-  0x40203d08, 0x40043fa1, 0x40043fa1, 0x40203e78, 0x40203e78, 0x40043fcf, 0x40043fcf, 0x40204020, 0x40204020,
-  0x40044004, 0x40044004, 0x40204178, 0x40204178, 0x4004402f, 0x4004402f, 0x4178c178, 0x4178c178, 0x402fc02f,
-  0x402fc02f, 0x4178c020, 0x4178c020, 0x402fc004, 0x402fc004, 0x4178be78, 0x4178be78, 0x402fbfcf, 0x402fbfcf,
-  0x4178bd08, 0x4178bd08, 0x402fbfa1, 0x402fbfa1, 0x4178bb88, 0x4178bb88, 0x402fbf71, 0x402fbf71, 0x4178b940,
-  0x4178b940, 0x402fbf28, 0x402fbf28, 0x4178b638, 0x4178b638, 0x402fbec7, 0x402fbec7, 0x4178b018, 0x4178b018,
-  0x402fbe03, 0x402fbe03, 0x41783018, 0x41783018, 0x402f3e03, 0x402f3e03, 0x41783638, 0x41783638, 0x402f3ec7,
-  0x402f3ec7, 0x41783940, 0x41783940, 0x402f3f28, 0x402f3f28, 0x41783b88, 0x41783b88, 0x402f3f71, 0x402f3f71,
-  0x41783d08, 0x41783d08, 0x402f3fa1, 0x402f3fa1, 0x41783e78, 0x41783e78, 0x402f3fcf, 0x402f3fcf, 0x41784020,
-  0x41784020, 0x402f4004, 0x402f4004, 0x41784178, 0x41784178, 0x402f402f, 0x402f402f,
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+static __device__ const __align__(16) u32 codebooks_table[256] = {
+  0xc178c178, 0xc178c020, 0xc178be78, 0xc178bd08, 0xc178bb88, 0xc178b940, 0xc178b638, 0xc178b018, 0xc1783018,
+  0xc1783638, 0xc1783940, 0xc1783b88, 0xc1783d08, 0xc1783e78, 0xc1784020, 0xc1784178, 0xc020c178, 0xc020c020,
+  0xc020be78, 0xc020bd08, 0xc020bb88, 0xc020b940, 0xc020b638, 0xc020b018, 0xc0203018, 0xc0203638, 0xc0203940,
+  0xc0203b88, 0xc0203d08, 0xc0203e78, 0xc0204020, 0xc0204178, 0xbe78c178, 0xbe78c020, 0xbe78be78, 0xbe78bd08,
+  0xbe78bb88, 0xbe78b940, 0xbe78b638, 0xbe78b018, 0xbe783018, 0xbe783638, 0xbe783940, 0xbe783b88, 0xbe783d08,
+  0xbe783e78, 0xbe784020, 0xbe784178, 0xbd08c178, 0xbd08c020, 0xbd08be78, 0xbd08bd08, 0xbd08bb88, 0xbd08b940,
+  0xbd08b638, 0xbd08b018, 0xbd083018, 0xbd083638, 0xbd083940, 0xbd083b88, 0xbd083d08, 0xbd083e78, 0xbd084020,
+  0xbd084178, 0xbb88c178, 0xbb88c020, 0xbb88be78, 0xbb88bd08, 0xbb88bb88, 0xbb88b940, 0xbb88b638, 0xbb88b018,
+  0xbb883018, 0xbb883638, 0xbb883940, 0xbb883b88, 0xbb883d08, 0xbb883e78, 0xbb884020, 0xbb884178, 0xb940c178,
+  0xb940c020, 0xb940be78, 0xb940bd08, 0xb940bb88, 0xb940b940, 0xb940b638, 0xb940b018, 0xb9403018, 0xb9403638,
+  0xb9403940, 0xb9403b88, 0xb9403d08, 0xb9403e78, 0xb9404020, 0xb9404178, 0xb638c178, 0xb638c020, 0xb638be78,
+  0xb638bd08, 0xb638bb88, 0xb638b940, 0xb638b638, 0xb638b018, 0xb6383018, 0xb6383638, 0xb6383940, 0xb6383b88,
+  0xb6383d08, 0xb6383e78, 0xb6384020, 0xb6384178, 0xb018c178, 0xb018c020, 0xb018be78, 0xb018bd08, 0xb018bb88,
+  0xb018b940, 0xb018b638, 0xb018b018, 0xb0183018, 0xb0183638, 0xb0183940, 0xb0183b88, 0xb0183d08, 0xb0183e78,
+  0xb0184020, 0xb0184178, 0x3018c178, 0x3018c020, 0x3018be78, 0x3018bd08, 0x3018bb88, 0x3018b940, 0x3018b638,
+  0x3018b018, 0x30183018, 0x30183638, 0x30183940, 0x30183b88, 0x30183d08, 0x30183e78, 0x30184020, 0x30184178,
+  0x3638c178, 0x3638c020, 0x3638be78, 0x3638bd08, 0x3638bb88, 0x3638b940, 0x3638b638, 0x3638b018, 0x36383018,
+  0x36383638, 0x36383940, 0x36383b88, 0x36383d08, 0x36383e78, 0x36384020, 0x36384178, 0x3940c178, 0x3940c020,
+  0x3940be78, 0x3940bd08, 0x3940bb88, 0x3940b940, 0x3940b638, 0x3940b018, 0x39403018, 0x39403638, 0x39403940,
+  0x39403b88, 0x39403d08, 0x39403e78, 0x39404020, 0x39404178, 0x3b88c178, 0x3b88c020, 0x3b88be78, 0x3b88bd08,
+  0x3b88bb88, 0x3b88b940, 0x3b88b638, 0x3b88b018, 0x3b883018, 0x3b883638, 0x3b883940, 0x3b883b88, 0x3b883d08,
+  0x3b883e78, 0x3b884020, 0x3b884178, 0x3d08c178, 0x3d08c020, 0x3d08be78, 0x3d08bd08, 0x3d08bb88, 0x3d08b940,
+  0x3d08b638, 0x3d08b018, 0x3d083018, 0x3d083638, 0x3d083940, 0x3d083b88, 0x3d083d08, 0x3d083e78, 0x3d084020,
+  0x3d084178, 0x3e78c178, 0x3e78c020, 0x3e78be78, 0x3e78bd08, 0x3e78bb88, 0x3e78b940, 0x3e78b638, 0x3e78b018,
+  0x3e783018, 0x3e783638, 0x3e783940, 0x3e783b88, 0x3e783d08, 0x3e783e78, 0x3e784020, 0x3e784178, 0x4020c178,
+  0x4020c020, 0x4020be78, 0x4020bd08, 0x4020bb88, 0x4020b940, 0x4020b638, 0x4020b018, 0x40203018, 0x40203638,
+  0x40203940, 0x40203b88, 0x40203d08, 0x40203e78, 0x40204020, 0x40204178, 0x4178c178, 0x4178c020, 0x4178be78,
+  0x4178bd08, 0x4178bb88, 0x4178b940, 0x4178b638, 0x4178b018, 0x41783018, 0x41783638, 0x41783940, 0x41783b88,
+  0x41783d08, 0x41783e78, 0x41784020, 0x41784178,
 };
 
 // Expands cold pages into exact pages, for a later tier to encode. One KV head's page takes page_warps warps, and a
@@ -225,280 +169,181 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d64_tq4_tq4_p16(
 
   // Copy each codebook entry into every bank of shared memory.
   char* v4 = table_addr(codebooks_table);
-  u32 v5, v6;
-  load2(v5, v6, v4 + u64(thread >> 3) * 8);
-  u32 v7, v8;
-  load2(v7, v8, v4 + u64((thread + 128) >> 3) * 8);
-  u32 v9, v10;
-  load2(v9, v10, v4 + u64((thread + 256) >> 3) * 8);
-  u32 v11, v12;
-  load2(v11, v12, v4 + u64((thread + 384) >> 3) * 8);
-  u32 v13, v14;
-  load2(v13, v14, v4 + u64((thread + 512) >> 3) * 8);
-  u32 v15, v16;
-  load2(v15, v16, v4 + u64((thread + 640) >> 3) * 8);
-  u32 v17, v18;
-  load2(v17, v18, v4 + u64((thread + 768) >> 3) * 8);
-  u32 v19, v20;
-  load2(v19, v20, v4 + u64((thread + 896) >> 3) * 8);
-  u32 v21, v22;
-  load2(v21, v22, v4 + u64((thread + 1024) >> 3) * 8);
-  u32 v23, v24;
-  load2(v23, v24, v4 + u64((thread + 1152) >> 3) * 8);
-  u32 v25, v26;
-  load2(v25, v26, v4 + u64((thread + 1280) >> 3) * 8);
-  u32 v27, v28;
-  load2(v27, v28, v4 + u64((thread + 1408) >> 3) * 8);
-  u32 v29, v30;
-  load2(v29, v30, v4 + u64((thread + 1536) >> 3) * 8);
-  u32 v31, v32;
-  load2(v31, v32, v4 + u64((thread + 1664) >> 3) * 8);
-  u32 v33, v34;
-  load2(v33, v34, v4 + u64((thread + 1792) >> 3) * 8);
-  u32 v35, v36;
-  load2(v35, v36, v4 + u64((thread + 1920) >> 3) * 8);
-  u32 v37, v38;
-  load2(v37, v38, v4 + u64((thread + 2048) >> 3) * 8);
-  u32 v39, v40;
-  load2(v39, v40, v4 + u64((thread + 2176) >> 3) * 8);
-  u32 v41, v42;
-  load2(v41, v42, v4 + u64((thread + 2304) >> 3) * 8);
-  u32 v43, v44;
-  load2(v43, v44, v4 + u64((thread + 2432) >> 3) * 8);
-  u32 v45, v46;
-  load2(v45, v46, v4 + u64((thread + 2560) >> 3) * 8);
-  u32 v47, v48;
-  load2(v47, v48, v4 + u64((thread + 2688) >> 3) * 8);
-  u32 v49, v50;
-  load2(v49, v50, v4 + u64((thread + 2816) >> 3) * 8);
-  u32 v51, v52;
-  load2(v51, v52, v4 + u64((thread + 2944) >> 3) * 8);
-  u32 v53, v54;
-  load2(v53, v54, v4 + u64((thread + 3072) >> 3) * 8);
-  u32 v55, v56;
-  load2(v55, v56, v4 + u64((thread + 3200) >> 3) * 8);
-  u32 v57, v58;
-  load2(v57, v58, v4 + u64((thread + 3328) >> 3) * 8);
-  u32 v59, v60;
-  load2(v59, v60, v4 + u64((thread + 3456) >> 3) * 8);
-  u32 v61, v62;
-  load2(v61, v62, v4 + u64((thread + 3584) >> 3) * 8);
-  u32 v63, v64;
-  load2(v63, v64, v4 + u64((thread + 3712) >> 3) * 8);
-  u32 v65, v66;
-  load2(v65, v66, v4 + u64((thread + 3840) >> 3) * 8);
-  u32 v67, v68;
-  load2(v67, v68, v4 + u64((thread + 3968) >> 3) * 8);
-  const u32 v69 = thread * 16;
-  store_shared4(v69, v5, v6, v5, v6);
-  store_shared4<2048>(v69, v7, v8, v7, v8);
-  store_shared4<4096>(v69, v9, v10, v9, v10);
-  store_shared4<6144>(v69, v11, v12, v11, v12);
-  store_shared4<8192>(v69, v13, v14, v13, v14);
-  store_shared4<10240>(v69, v15, v16, v15, v16);
-  store_shared4<12288>(v69, v17, v18, v17, v18);
-  store_shared4<14336>(v69, v19, v20, v19, v20);
-  store_shared4<16384>(v69, v21, v22, v21, v22);
-  store_shared4<18432>(v69, v23, v24, v23, v24);
-  store_shared4<20480>(v69, v25, v26, v25, v26);
-  store_shared4<22528>(v69, v27, v28, v27, v28);
-  store_shared4<24576>(v69, v29, v30, v29, v30);
-  store_shared4<26624>(v69, v31, v32, v31, v32);
-  store_shared4<28672>(v69, v33, v34, v33, v34);
-  store_shared4<30720>(v69, v35, v36, v35, v36);
-  store_shared4<32768>(v69, v37, v38, v37, v38);
-  store_shared4<34816>(v69, v39, v40, v39, v40);
-  store_shared4<36864>(v69, v41, v42, v41, v42);
-  store_shared4<38912>(v69, v43, v44, v43, v44);
-  store_shared4<40960>(v69, v45, v46, v45, v46);
-  store_shared4<43008>(v69, v47, v48, v47, v48);
-  store_shared4<45056>(v69, v49, v50, v49, v50);
-  store_shared4<47104>(v69, v51, v52, v51, v52);
-  store_shared4<49152>(v69, v53, v54, v53, v54);
-  store_shared4<51200>(v69, v55, v56, v55, v56);
-  store_shared4<53248>(v69, v57, v58, v57, v58);
-  store_shared4<55296>(v69, v59, v60, v59, v60);
-  store_shared4<57344>(v69, v61, v62, v61, v62);
-  store_shared4<59392>(v69, v63, v64, v63, v64);
-  store_shared4<61440>(v69, v65, v66, v65, v66);
-  store_shared4<63488>(v69, v67, v68, v67, v68);
+  const u32 v5 = thread >> 3;
+  const u32 v6 = load1(v4 + u64(v5) * 4);
+  const u32 v7 = load1(v4 + u64((thread + 128) >> 3) * 4);
+  const u32 v8 = load1(v4 + u64((thread + 256) >> 3) * 4);
+  const u32 v9 = load1(v4 + u64((thread + 384) >> 3) * 4);
+  const u32 v10 = load1(v4 + u64((thread + 512) >> 3) * 4);
+  const u32 v11 = load1(v4 + u64((thread + 640) >> 3) * 4);
+  const u32 v12 = load1(v4 + u64((thread + 768) >> 3) * 4);
+  const u32 v13 = load1(v4 + u64((thread + 896) >> 3) * 4);
+  const u32 v14 = load1(v4 + u64((thread + 1024) >> 3) * 4);
+  const u32 v15 = load1(v4 + u64((thread + 1152) >> 3) * 4);
+  const u32 v16 = load1(v4 + u64((thread + 1280) >> 3) * 4);
+  const u32 v17 = load1(v4 + u64((thread + 1408) >> 3) * 4);
+  const u32 v18 = load1(v4 + u64((thread + 1536) >> 3) * 4);
+  const u32 v19 = load1(v4 + u64((thread + 1664) >> 3) * 4);
+  const u32 v20 = load1(v4 + u64((thread + 1792) >> 3) * 4);
+  const u32 v21 = load1(v4 + u64((thread + 1920) >> 3) * 4);
+  const u32 v22 = v5 * 256 + (thread & 7) * 16;
+  store_shared4(v22, v6, v6, v6, v6);
+  store_shared4<4096>(v22, v7, v7, v7, v7);
+  store_shared4<8192>(v22, v8, v8, v8, v8);
+  store_shared4<12288>(v22, v9, v9, v9, v9);
+  store_shared4<16384>(v22, v10, v10, v10, v10);
+  store_shared4<20480>(v22, v11, v11, v11, v11);
+  store_shared4<24576>(v22, v12, v12, v12, v12);
+  store_shared4<28672>(v22, v13, v13, v13, v13);
+  store_shared4<32768>(v22, v14, v14, v14, v14);
+  store_shared4<36864>(v22, v15, v15, v15, v15);
+  store_shared4<40960>(v22, v16, v16, v16, v16);
+  store_shared4<45056>(v22, v17, v17, v17, v17);
+  store_shared4<49152>(v22, v18, v18, v18, v18);
+  store_shared4<53248>(v22, v19, v19, v19, v19);
+  store_shared4<57344>(v22, v20, v20, v20, v20);
+  store_shared4<61440>(v22, v21, v21, v21, v21);
   barrier();
+  await_earlier();
+  admit_next();
   const u32 warp = thread >> 5;
   const u32 unit = blockIdx.x * 4 + warp;
   const u32 index = unit / kv_heads;
   const u32 kv_head = unit % kv_heads;
-  u32 v70, v71;
-  load2(v70, v71, jobs + u64(imin(index, job_count - 1)) * 8);
-  if (int(index) < int(job_count) && 0 <= int(v70)) {
+  u32 v23, v24;
+  load2(v23, v24, jobs + u64(imin(index, job_count - 1)) * 8);
+  if (int(index) < int(job_count) && 0 <= int(v23)) {
     char* exact_first = v2 + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = v3 + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* page = cold_first + u64(v71) * cold_stride;
+    char* page = cold_first + u64(v24) * cold_stride;
     if (blockIdx.y == 0) {
       // Keys.
-      char* page_2 = exact_first + u64(v70) * exact_stride;
-      const u64 v72 = u64(lane) * 16;
+      char* page_2 = exact_first + u64(v23) * exact_stride;
+      const u64 v25 = u64(lane) * 16;
       u32 key_bits0, key_bits1, key_bits2, key_bits3;
-      stream4(key_bits0, key_bits1, key_bits2, key_bits3, page + v72);
+      stream4(key_bits0, key_bits1, key_bits2, key_bits3, page + v25);
       const u32 g = lane >> 2;
       const u32 key_bits4 = stream1<1024>(page + u64(g) * 4);
-      const u32 v73 = load_shared1(prmt(key_bits0, column, 0x5504));
-      const u32 v74 = load_shared1(prmt(key_bits0, column, 0x5514));
-      float v75, v76;
-      unpack_f16(v75, v76, v73);
-      float v77, v78;
-      unpack_f16(v77, v78, v74);
-      const float v79 = as_float(key_bits4 << 16);
-      const float v80 = as_float(key_bits4 & 0xffff0000);
-      const float v81 = fminf(fmaxf(v76 * v79, -65504.0f), 65504.0f);
-      const float v82 = fminf(fmaxf(v78 * v79, -65504.0f), 65504.0f);
-      const u32 v83 = load_shared1(prmt(key_bits0, column, 0x5524));
-      const u32 v84 = load_shared1(prmt(key_bits0, column, 0x5534));
-      float v85, v86;
-      unpack_f16(v85, v86, v83);
-      float v87, v88;
-      unpack_f16(v87, v88, v84);
-      const float v89 = fminf(fmaxf(v86 * v79, -65504.0f), 65504.0f);
-      const float v90 = fminf(fmaxf(v88 * v79, -65504.0f), 65504.0f);
-      const u32 v91 = load_shared1(prmt(key_bits1, column, 0x5504));
-      const u32 v92 = load_shared1(prmt(key_bits1, column, 0x5514));
-      float v93, v94;
-      unpack_f16(v93, v94, v91);
-      float v95, v96;
-      unpack_f16(v95, v96, v92);
-      const float v97 = fminf(fmaxf(v94 * v79, -65504.0f), 65504.0f);
-      const float v98 = fminf(fmaxf(v96 * v79, -65504.0f), 65504.0f);
-      const u32 v99 = load_shared1(prmt(key_bits1, column, 0x5524));
-      const u32 v100 = load_shared1(prmt(key_bits1, column, 0x5534));
-      float v101, v102;
-      unpack_f16(v101, v102, v99);
-      float v103, v104;
-      unpack_f16(v103, v104, v100);
-      const float v105 = fminf(fmaxf(v102 * v79, -65504.0f), 65504.0f);
-      const float v106 = fminf(fmaxf(v104 * v79, -65504.0f), 65504.0f);
-      const u32 v107 = load_shared1(prmt(key_bits2, column, 0x5504));
-      const u32 v108 = load_shared1(prmt(key_bits2, column, 0x5514));
-      float v109, v110;
-      unpack_f16(v109, v110, v107);
-      float v111, v112;
-      unpack_f16(v111, v112, v108);
-      const float v113 = fminf(fmaxf(v110 * v80, -65504.0f), 65504.0f);
-      const float v114 = fminf(fmaxf(v112 * v80, -65504.0f), 65504.0f);
-      const u32 v115 = load_shared1(prmt(key_bits2, column, 0x5524));
-      const u32 v116 = load_shared1(prmt(key_bits2, column, 0x5534));
-      float v117, v118;
-      unpack_f16(v117, v118, v115);
-      float v119, v120;
-      unpack_f16(v119, v120, v116);
-      const float v121 = fminf(fmaxf(v118 * v80, -65504.0f), 65504.0f);
-      const float v122 = fminf(fmaxf(v120 * v80, -65504.0f), 65504.0f);
-      const u32 v123 = load_shared1(prmt(key_bits3, column, 0x5504));
-      const u32 v124 = load_shared1(prmt(key_bits3, column, 0x5514));
-      float v125, v126;
-      unpack_f16(v125, v126, v123);
-      float v127, v128;
-      unpack_f16(v127, v128, v124);
-      const float v129 = fminf(fmaxf(v126 * v80, -65504.0f), 65504.0f);
-      const float v130 = fminf(fmaxf(v128 * v80, -65504.0f), 65504.0f);
-      const u32 v131 = load_shared1(prmt(key_bits3, column, 0x5524));
-      const u32 v132 = load_shared1(prmt(key_bits3, column, 0x5534));
-      float v133, v134;
-      unpack_f16(v133, v134, v131);
-      float v135, v136;
-      unpack_f16(v135, v136, v132);
-      const float v137 = fminf(fmaxf(v134 * v80, -65504.0f), 65504.0f);
-      const float v138 = fminf(fmaxf(v136 * v80, -65504.0f), 65504.0f);
-      char* v139 = page_2 + v72;
-      store4(v139, pack_f16(fminf(fmaxf(v75 * v79, -65504.0f), 65504.0f), v81),
-          pack_f16(fminf(fmaxf(v77 * v79, -65504.0f), 65504.0f), v82),
-          pack_f16(fminf(fmaxf(v85 * v79, -65504.0f), 65504.0f), v89),
-          pack_f16(fminf(fmaxf(v87 * v79, -65504.0f), 65504.0f), v90));
-      store4<512>(v139, pack_f16(fminf(fmaxf(v93 * v79, -65504.0f), 65504.0f), v97),
-          pack_f16(fminf(fmaxf(v95 * v79, -65504.0f), 65504.0f), v98),
-          pack_f16(fminf(fmaxf(v101 * v79, -65504.0f), 65504.0f), v105),
-          pack_f16(fminf(fmaxf(v103 * v79, -65504.0f), 65504.0f), v106));
-      store4<1024>(v139, pack_f16(fminf(fmaxf(v109 * v80, -65504.0f), 65504.0f), v113),
-          pack_f16(fminf(fmaxf(v111 * v80, -65504.0f), 65504.0f), v114),
-          pack_f16(fminf(fmaxf(v117 * v80, -65504.0f), 65504.0f), v121),
-          pack_f16(fminf(fmaxf(v119 * v80, -65504.0f), 65504.0f), v122));
-      store4<1536>(v139, pack_f16(fminf(fmaxf(v125 * v80, -65504.0f), 65504.0f), v129),
-          pack_f16(fminf(fmaxf(v127 * v80, -65504.0f), 65504.0f), v130),
-          pack_f16(fminf(fmaxf(v133 * v80, -65504.0f), 65504.0f), v137),
-          pack_f16(fminf(fmaxf(v135 * v80, -65504.0f), 65504.0f), v138));
+      const u32 v26 = load_shared1(prmt(key_bits0, column, 0x5504));
+      const u32 v27 = load_shared1(prmt(key_bits0, column, 0x5514));
+      const u32 v28 = key_bits4 << 16;
+      const u32 v29 = key_bits4 & 0xffff0000;
+      const u32 v30 = v28 & 0x7f800000;
+      const u32 v31 = v30 - imin(imax(v30, 0x38800000u), 0x47000000u);
+      const float v32 = as_float(imin(v31, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v32, v32);
+      const float v33 = as_float(v28 - v31);
+      const u32 scale = pack_f16(v33, v33);
+      const u32 v34 = load_shared1(prmt(key_bits0, column, 0x5524));
+      const u32 v35 = load_shared1(prmt(key_bits0, column, 0x5534));
+      const u32 v36 = load_shared1(prmt(key_bits1, column, 0x5504));
+      const u32 v37 = load_shared1(prmt(key_bits1, column, 0x5514));
+      const u32 v38 = load_shared1(prmt(key_bits1, column, 0x5524));
+      const u32 v39 = load_shared1(prmt(key_bits1, column, 0x5534));
+      const u32 v40 = load_shared1(prmt(key_bits2, column, 0x5504));
+      const u32 v41 = load_shared1(prmt(key_bits2, column, 0x5514));
+      const u32 v42 = v29 & 0x7f800000;
+      const u32 v43 = v42 - imin(imax(v42, 0x38800000u), 0x47000000u);
+      const float v44 = as_float(imin(v43, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v44, v44);
+      const float v45 = as_float(v29 - v43);
+      const u32 scale_2 = pack_f16(v45, v45);
+      const u32 v46 = load_shared1(prmt(key_bits2, column, 0x5524));
+      const u32 v47 = load_shared1(prmt(key_bits2, column, 0x5534));
+      const u32 v48 = load_shared1(prmt(key_bits3, column, 0x5504));
+      const u32 v49 = load_shared1(prmt(key_bits3, column, 0x5514));
+      const u32 v50 = load_shared1(prmt(key_bits3, column, 0x5524));
+      const u32 v51 = load_shared1(prmt(key_bits3, column, 0x5534));
+      char* v52 = page_2 + v25;
+      store4(v52, finite_f16(fma_f16(fma_f16(v26, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v27, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v34, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v35, power, 0), scale, 0)));
+      store4<512>(v52, finite_f16(fma_f16(fma_f16(v36, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v37, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v38, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v39, power, 0), scale, 0)));
+      store4<1024>(v52, finite_f16(fma_f16(fma_f16(v40, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v41, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v46, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v47, power_2, 0), scale_2, 0)));
+      store4<1536>(v52, finite_f16(fma_f16(fma_f16(v48, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v49, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v50, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v51, power_2, 0), scale_2, 0)));
     } else {
       // Values.
-      char* page_2 = exact_first + u64(v70) * exact_stride;
-      const u64 v140 = u64(lane) * 16;
+      char* page_2 = exact_first + u64(v23) * exact_stride;
+      const u64 v53 = u64(lane) * 16;
       u32 value_bits0, value_bits1, value_bits2, value_bits3;
-      stream4<512>(value_bits0, value_bits1, value_bits2, value_bits3, page + v140);
+      stream4<512>(value_bits0, value_bits1, value_bits2, value_bits3, page + v53);
       const u32 g = lane >> 2;
       const u32 value_bits4 = stream1<1056>(page + u64(g) * 4);
-      const u32 v141 = load_shared1<128>(prmt(value_bits0, column, 0x5504));
-      const u32 v142 = load_shared1<128>(prmt(value_bits0, column, 0x5514));
+      const u32 v54 = load_shared1(prmt(value_bits0, column, 0x5504));
+      const u32 v55 = load_shared1(prmt(value_bits0, column, 0x5514));
       const u32 t = lane & 3;
-      const u32 v143 = t * 2;
-      const u32 v144 = shfl(value_bits4, (v143 & 7) * 4);
-      const float v145 = as_float(v144 << 16);
-      const float v146 = as_float(v144 & 0xffff0000);
-      const float v147 = fminf(fmaxf(as_float(v141 << 16) * v145, -65504.0f), 65504.0f);
-      const float v148 = fmaxf(as_float(v141 & 0xffff0000) * v145, -65504.0f);
-      const float v149 = fminf(fmaxf(as_float(v142 << 16) * v145, -65504.0f), 65504.0f);
-      const float v150 = fmaxf(as_float(v142 & 0xffff0000) * v145, -65504.0f);
-      const u32 v151 = load_shared1<128>(prmt(value_bits0, column, 0x5524));
-      const u32 v152 = load_shared1<128>(prmt(value_bits0, column, 0x5534));
-      const u32 v153 = shfl(value_bits4, ((v143 + 1) & 7) * 4);
-      const float v154 = as_float(v153 << 16);
-      const float v155 = as_float(v153 & 0xffff0000);
-      const float v156 = fminf(fmaxf(as_float(v151 << 16) * v154, -65504.0f), 65504.0f);
-      const float v157 = fmaxf(as_float(v151 & 0xffff0000) * v154, -65504.0f);
-      const float v158 = fminf(fmaxf(as_float(v152 << 16) * v154, -65504.0f), 65504.0f);
-      const float v159 = fmaxf(as_float(v152 & 0xffff0000) * v154, -65504.0f);
-      const u32 v160 = load_shared1<128>(prmt(value_bits1, column, 0x5504));
-      const u32 v161 = load_shared1<128>(prmt(value_bits1, column, 0x5514));
-      const float v162 = fminf(fmaxf(as_float(v160 << 16) * v145, -65504.0f), 65504.0f);
-      const float v163 = fmaxf(as_float(v160 & 0xffff0000) * v145, -65504.0f);
-      const float v164 = fminf(fmaxf(as_float(v161 << 16) * v145, -65504.0f), 65504.0f);
-      const float v165 = fmaxf(as_float(v161 & 0xffff0000) * v145, -65504.0f);
-      const u32 v166 = load_shared1<128>(prmt(value_bits1, column, 0x5524));
-      const u32 v167 = load_shared1<128>(prmt(value_bits1, column, 0x5534));
-      const float v168 = fminf(fmaxf(as_float(v166 << 16) * v154, -65504.0f), 65504.0f);
-      const float v169 = fmaxf(as_float(v166 & 0xffff0000) * v154, -65504.0f);
-      const float v170 = fminf(fmaxf(as_float(v167 << 16) * v154, -65504.0f), 65504.0f);
-      const float v171 = fmaxf(as_float(v167 & 0xffff0000) * v154, -65504.0f);
-      const u32 v172 = load_shared1<128>(prmt(value_bits2, column, 0x5504));
-      const u32 v173 = load_shared1<128>(prmt(value_bits2, column, 0x5514));
-      const float v174 = fminf(fmaxf(as_float(v172 << 16) * v146, -65504.0f), 65504.0f);
-      const float v175 = fmaxf(as_float(v172 & 0xffff0000) * v146, -65504.0f);
-      const float v176 = fminf(fmaxf(as_float(v173 << 16) * v146, -65504.0f), 65504.0f);
-      const float v177 = fmaxf(as_float(v173 & 0xffff0000) * v146, -65504.0f);
-      const u32 v178 = load_shared1<128>(prmt(value_bits2, column, 0x5524));
-      const u32 v179 = load_shared1<128>(prmt(value_bits2, column, 0x5534));
-      const float v180 = fminf(fmaxf(as_float(v178 << 16) * v155, -65504.0f), 65504.0f);
-      const float v181 = fmaxf(as_float(v178 & 0xffff0000) * v155, -65504.0f);
-      const float v182 = fminf(fmaxf(as_float(v179 << 16) * v155, -65504.0f), 65504.0f);
-      const float v183 = fmaxf(as_float(v179 & 0xffff0000) * v155, -65504.0f);
-      const u32 v184 = load_shared1<128>(prmt(value_bits3, column, 0x5504));
-      const u32 v185 = load_shared1<128>(prmt(value_bits3, column, 0x5514));
-      const float v186 = fminf(fmaxf(as_float(v184 << 16) * v146, -65504.0f), 65504.0f);
-      const float v187 = fmaxf(as_float(v184 & 0xffff0000) * v146, -65504.0f);
-      const float v188 = fminf(fmaxf(as_float(v185 << 16) * v146, -65504.0f), 65504.0f);
-      const float v189 = fmaxf(as_float(v185 & 0xffff0000) * v146, -65504.0f);
-      const u32 v190 = load_shared1<128>(prmt(value_bits3, column, 0x5524));
-      const u32 v191 = load_shared1<128>(prmt(value_bits3, column, 0x5534));
-      const float v192 = fminf(fmaxf(as_float(v190 << 16) * v155, -65504.0f), 65504.0f);
-      const float v193 = fmaxf(as_float(v190 & 0xffff0000) * v155, -65504.0f);
-      const float v194 = fminf(fmaxf(as_float(v191 << 16) * v155, -65504.0f), 65504.0f);
-      const float v195 = fmaxf(as_float(v191 & 0xffff0000) * v155, -65504.0f);
-      char* v196 = page_2 + v140;
-      store4<2048>(v196, pack_f16(v147, fminf(v148, 65504.0f)), pack_f16(v149, fminf(v150, 65504.0f)),
-          pack_f16(v156, fminf(v157, 65504.0f)), pack_f16(v158, fminf(v159, 65504.0f)));
-      store4<2560>(v196, pack_f16(v162, fminf(v163, 65504.0f)), pack_f16(v164, fminf(v165, 65504.0f)),
-          pack_f16(v168, fminf(v169, 65504.0f)), pack_f16(v170, fminf(v171, 65504.0f)));
-      store4<3072>(v196, pack_f16(v174, fminf(v175, 65504.0f)), pack_f16(v176, fminf(v177, 65504.0f)),
-          pack_f16(v180, fminf(v181, 65504.0f)), pack_f16(v182, fminf(v183, 65504.0f)));
-      store4<3584>(v196, pack_f16(v186, fminf(v187, 65504.0f)), pack_f16(v188, fminf(v189, 65504.0f)),
-          pack_f16(v192, fminf(v193, 65504.0f)), pack_f16(v194, fminf(v195, 65504.0f)));
+      const u32 v56 = t * 2;
+      const u32 v57 = shfl(value_bits4, (v56 & 7) * 4);
+      const u32 v58 = v57 << 16;
+      const u32 v59 = v57 & 0xffff0000;
+      const u32 v60 = v58 & 0x7f800000;
+      const u32 v61 = v60 - imin(imax(v60, 0x38800000u), 0x47000000u);
+      const float v62 = as_float(imin(v61, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v62, v62);
+      const float v63 = as_float(v58 - v61);
+      const u32 scale = pack_f16(v63, v63);
+      const u32 v64 = load_shared1(prmt(value_bits0, column, 0x5524));
+      const u32 v65 = load_shared1(prmt(value_bits0, column, 0x5534));
+      const u32 v66 = shfl(value_bits4, ((v56 + 1) & 7) * 4);
+      const u32 v67 = v66 << 16;
+      const u32 v68 = v66 & 0xffff0000;
+      const u32 v69 = v67 & 0x7f800000;
+      const u32 v70 = v69 - imin(imax(v69, 0x38800000u), 0x47000000u);
+      const float v71 = as_float(imin(v70, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v71, v71);
+      const float v72 = as_float(v67 - v70);
+      const u32 scale_2 = pack_f16(v72, v72);
+      const u32 v73 = load_shared1(prmt(value_bits1, column, 0x5504));
+      const u32 v74 = load_shared1(prmt(value_bits1, column, 0x5514));
+      const u32 v75 = load_shared1(prmt(value_bits1, column, 0x5524));
+      const u32 v76 = load_shared1(prmt(value_bits1, column, 0x5534));
+      const u32 v77 = load_shared1(prmt(value_bits2, column, 0x5504));
+      const u32 v78 = load_shared1(prmt(value_bits2, column, 0x5514));
+      const u32 v79 = v59 & 0x7f800000;
+      const u32 v80 = v79 - imin(imax(v79, 0x38800000u), 0x47000000u);
+      const float v81 = as_float(imin(v80, 0x7800000u) + 0x3f800000u);
+      const u32 power_3 = pack_f16(v81, v81);
+      const float v82 = as_float(v59 - v80);
+      const u32 scale_3 = pack_f16(v82, v82);
+      const u32 v83 = load_shared1(prmt(value_bits2, column, 0x5524));
+      const u32 v84 = load_shared1(prmt(value_bits2, column, 0x5534));
+      const u32 v85 = v68 & 0x7f800000;
+      const u32 v86 = v85 - imin(imax(v85, 0x38800000u), 0x47000000u);
+      const float v87 = as_float(imin(v86, 0x7800000u) + 0x3f800000u);
+      const u32 power_4 = pack_f16(v87, v87);
+      const float v88 = as_float(v68 - v86);
+      const u32 scale_4 = pack_f16(v88, v88);
+      const u32 v89 = load_shared1(prmt(value_bits3, column, 0x5504));
+      const u32 v90 = load_shared1(prmt(value_bits3, column, 0x5514));
+      const u32 v91 = load_shared1(prmt(value_bits3, column, 0x5524));
+      const u32 v92 = load_shared1(prmt(value_bits3, column, 0x5534));
+      char* v93 = page_2 + v53;
+      store4<2048>(v93, finite_f16(fma_f16(fma_f16(v54, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v55, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v64, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v65, power_2, 0), scale_2, 0)));
+      store4<2560>(v93, finite_f16(fma_f16(fma_f16(v73, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v74, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v75, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v76, power_2, 0), scale_2, 0)));
+      store4<3072>(v93, finite_f16(fma_f16(fma_f16(v77, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v78, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v83, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v84, power_4, 0), scale_4, 0)));
+      store4<3584>(v93, finite_f16(fma_f16(fma_f16(v89, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v90, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v91, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v92, power_4, 0), scale_4, 0)));
     }
   }
 }

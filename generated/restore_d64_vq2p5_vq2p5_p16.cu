@@ -11,6 +11,8 @@ extern __shared__ __align__(16) char shared_memory[];
 
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
+KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
+
 KERF_OP u32 funnel_shr(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("shf.r.clamp.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
@@ -27,10 +29,18 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP void unpack_f16(float& d0, float& d1, u32 x0) {
-  asm("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi; }"
-      : "=f"(d0), "=f"(d1)
+KERF_OP u32 finite_f16(u32 x0) {
+  u32 d0;
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
       : "r"(x0));
+  return d0;
+}
+
+KERF_OP u32 fma_f16(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
 }
 
 KERF_OP u32 shfl(u32 x0, u32 x1) {
@@ -40,6 +50,9 @@ KERF_OP u32 shfl(u32 x0, u32 x1) {
 }
 
 KERF_OP void barrier() { __syncthreads(); }
+
+template <int Imm = 0>
+KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
 template <int Imm = 0>
 KERF_OP void load2(u32& x, u32& y, char* address) {
@@ -70,22 +83,27 @@ KERF_OP void stream2(u32& d0, u32& d1, char* x0) {
   asm volatile("ld.global.cs.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
 }
 
-static __device__ const __align__(16) u32 codebooks_table[128] = {
-  0xb928c090, 0xb928c090, 0xbf25c012, 0xbf25c012, 0x39c8c068, 0x39c8c068, 0x3f39c00d, 0x3f39c00d, 0x21c8be38,
-  0x21c8be38, 0x3c39bfc7, 0x3c39bfc7, 0xbef0be18, 0xbef0be18, 0xbfdebfc3, 0xbfdebfc3, 0x3eb0bde0, 0x3eb0bde0,
-  0x3fd6bfbc, 0x3fd6bfbc, 0xba38bd20, 0xba38bd20, 0xbf47bfa4, 0xbf47bfa4, 0x39b0bca8, 0x39b0bca8, 0x3f36bf95,
-  0x3f36bf95, 0xab80bae0, 0xab80bae0, 0xbd70bf5c, 0xbd70bf5c, 0xbd78b8e0, 0xbd78b8e0, 0xbfafbf1c, 0xbfafbf1c,
-  0x3d00b8b0, 0x3d00b8b0, 0x3fa0bf16, 0x3fa0bf16, 0xb948b8a0, 0xb948b8a0, 0xbf29bf14, 0xbf29bf14, 0x3708b780,
-  0x3708b780, 0x3ee1bef0, 0x3ee1bef0, 0x4078b670, 0x4078b670, 0x400fbece, 0x400fbece, 0xc0b0b5b8, 0xc0b0b5b8,
-  0xc016beb7, 0xc016beb7, 0xb268b180, 0xb268b180, 0xbe4dbe30, 0xbe4dbe30, 0x3ab09480, 0x3ab09480, 0x3f56ba90,
-  0x3f56ba90, 0xbae02b50, 0xbae02b50, 0xbf5c3d6a, 0xbf5c3d6a, 0xbe303298, 0xbe303298, 0xbfc63e53, 0xbfc63e53,
-  0x332832b0, 0x332832b0, 0x3e653e56, 0x3e653e56, 0x3df03410, 0x3df03410, 0x3fbe3e82, 0x3fbe3e82, 0xb6a83808,
-  0xb6a83808, 0xbed53f01, 0xbed53f01, 0x39e03940, 0x39e03940, 0x3f3c3f28, 0x3f3c3f28, 0x2e403ac0, 0x2e403ac0,
-  0x3dc83f58, 0x3dc83f58, 0xbc483ad8, 0xbc483ad8, 0xbf893f5b, 0xbf893f5b, 0x40703b70, 0x40703b70, 0x400e3f6e,
-  0x400e3f6e, 0xc0303bf0, 0xc0303bf0, 0xc0063f7e, 0xc0063f7e, 0x3d083c70, 0x3d083c70, 0x3fa13f8e, 0x3fa13f8e,
-  0xb6e83d50, 0xb6e83d50, 0xbedd3faa, 0xbedd3faa, 0x37083dd0, 0x37083dd0, 0x3ee13fba, 0x3ee13fba, 0xbd083f68,
-  0xbd083f68, 0xbfa13fed, 0xbfa13fed, 0x3cd04030, 0x3cd04030, 0x3f9a4006, 0x3f9a4006, 0xafc84090, 0xafc84090,
-  0xbdf94012, 0xbdf94012,
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+static __device__ const __align__(16) u32 codebooks_table[32] = {
+  0xb928c090, 0x39c8c068, 0x21c8be38, 0xbef0be18, 0x3eb0bde0, 0xba38bd20, 0x39b0bca8, 0xab80bae0, 0xbd78b8e0,
+  0x3d00b8b0, 0xb948b8a0, 0x3708b780, 0x4078b670, 0xc0b0b5b8, 0xb268b180, 0x3ab09480, 0xbae02b50, 0xbe303298,
+  0x332832b0, 0x3df03410, 0xb6a83808, 0x39e03940, 0x2e403ac0, 0xbc483ad8, 0x40703b70, 0xc0303bf0, 0x3d083c70,
+  0xb6e83d50, 0x37083dd0, 0xbd083f68, 0x3cd04030, 0xafc84090,
 };
 
 // Expands cold pages into exact pages, for a later tier to encode. One KV head's page takes page_warps warps, and a
@@ -123,198 +141,155 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d64_vq2p5_vq2p5_p16
 
   // Copy each codebook entry into every bank of shared memory.
   char* v4 = table_addr(codebooks_table);
-  u32 v5, v6;
-  load2(v5, v6, v4 + u64(thread >> 3) * 8);
-  u32 v7, v8;
-  load2(v7, v8, v4 + u64((thread + 128) >> 3) * 8);
-  u32 v9, v10;
-  load2(v9, v10, v4 + u64((thread + 256) >> 3) * 8);
-  u32 v11, v12;
-  load2(v11, v12, v4 + u64((thread + 384) >> 3) * 8);
-  const u32 v13 = thread * 16;
-  store_shared4(v13, v5, v6, v5, v6);
-  store_shared4<2048>(v13, v7, v8, v7, v8);
-  store_shared4<4096>(v13, v9, v10, v9, v10);
-  store_shared4<6144>(v13, v11, v12, v11, v12);
+  const u32 v5 = thread >> 3;
+  const u32 v6 = load1(v4 + u64(v5) * 4);
+  const u32 v7 = load1(v4 + u64((thread + 128) >> 3) * 4);
+  const u32 v8 = v5 * 256 + (thread & 7) * 16;
+  store_shared4(v8, v6, v6, v6, v6);
+  store_shared4<4096>(v8, v7, v7, v7, v7);
   barrier();
+  await_earlier();
+  admit_next();
   const u32 warp = thread >> 5;
   const u32 unit = blockIdx.x * 4 + warp;
   const u32 index = unit / kv_heads;
   const u32 kv_head = unit % kv_heads;
-  u32 v14, v15;
-  load2(v14, v15, jobs + u64(imin(index, job_count - 1)) * 8);
-  if (int(index) < int(job_count) && 0 <= int(v14)) {
+  u32 v9, v10;
+  load2(v9, v10, jobs + u64(imin(index, job_count - 1)) * 8);
+  if (int(index) < int(job_count) && 0 <= int(v9)) {
     char* exact_first = v2 + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = v3 + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* page = cold_first + u64(v15) * cold_stride;
+    char* page = cold_first + u64(v10) * cold_stride;
     if (blockIdx.y == 0) {
       // Keys.
-      char* page_2 = exact_first + u64(v14) * exact_stride;
+      char* page_2 = exact_first + u64(v9) * exact_stride;
       u32 key_bits0, key_bits1;
       stream2(key_bits0, key_bits1, page + u64(lane) * 8);
       const u32 key_bits2 = stream1<256>(page + u64(lane >> 1) * 4);
       const u32 g = lane >> 2;
       const u32 key_bits3 = stream1<640>(page + u64(g) * 4);
-      const u32 v16 = key_bits2 >> ((lane & 1) * 16);
-      const u32 v17 = load_shared1(((key_bits0 << 8) & 0x1f00) | column);
-      const u32 v18 = load_shared1(((key_bits0 << 3) & 0x1f00) | column);
-      float v19, v20;
-      unpack_f16(v19, v20, v17);
-      float v21, v22;
-      unpack_f16(v21, v22, v18);
-      const float v23 = as_float(key_bits3 << 16);
-      const float v24 = as_float(key_bits3 & 0xffff0000);
-      const float v25 = fminf(fmaxf(v20 * v23, -65504.0f), 65504.0f);
-      const float v26 = fminf(fmaxf(v22 * v23, -65504.0f), 65504.0f);
-      const u32 v27 = load_shared1(((key_bits0 >> 2) & 0x1f00) | column);
-      const u32 v28 = load_shared1(((key_bits0 >> 7) & 0x1f00) | column);
-      float v29, v30;
-      unpack_f16(v29, v30, v27);
-      float v31, v32;
-      unpack_f16(v31, v32, v28);
-      const float v33 = fminf(fmaxf(v30 * v23, -65504.0f), 65504.0f);
-      const float v34 = fminf(fmaxf(v32 * v23, -65504.0f), 65504.0f);
-      const u32 v35 = load_shared1(((key_bits0 >> 12) & 0x1f00) | column);
-      const u32 v36 = load_shared1(((key_bits0 >> 17) & 0x1f00) | column);
-      float v37, v38;
-      unpack_f16(v37, v38, v35);
-      float v39, v40;
-      unpack_f16(v39, v40, v36);
-      const float v41 = fminf(fmaxf(v38 * v23, -65504.0f), 65504.0f);
-      const float v42 = fminf(fmaxf(v40 * v23, -65504.0f), 65504.0f);
-      const u32 v43 = load_shared1((funnel_shr(key_bits0, key_bits1, 22) & 0x1f00) | column);
-      const u32 v44 = load_shared1(((key_bits1 << 5) & 0x1f00) | column);
-      float v45, v46;
-      unpack_f16(v45, v46, v43);
-      float v47, v48;
-      unpack_f16(v47, v48, v44);
-      const float v49 = fminf(fmaxf(v46 * v23, -65504.0f), 65504.0f);
-      const float v50 = fminf(fmaxf(v48 * v23, -65504.0f), 65504.0f);
-      const u32 v51 = load_shared1((key_bits1 & 0x1f00) | column);
-      const u32 v52 = load_shared1(((key_bits1 >> 5) & 0x1f00) | column);
-      float v53, v54;
-      unpack_f16(v53, v54, v51);
-      float v55, v56;
-      unpack_f16(v55, v56, v52);
-      const float v57 = fminf(fmaxf(v54 * v24, -65504.0f), 65504.0f);
-      const float v58 = fminf(fmaxf(v56 * v24, -65504.0f), 65504.0f);
-      const u32 v59 = load_shared1(((key_bits1 >> 10) & 0x1f00) | column);
-      const u32 v60 = load_shared1(((key_bits1 >> 15) & 0x1f00) | column);
-      float v61, v62;
-      unpack_f16(v61, v62, v59);
-      float v63, v64;
-      unpack_f16(v63, v64, v60);
-      const float v65 = fminf(fmaxf(v62 * v24, -65504.0f), 65504.0f);
-      const float v66 = fminf(fmaxf(v64 * v24, -65504.0f), 65504.0f);
-      const u32 v67 = load_shared1((funnel_shr(key_bits1, v16, 20) & 0x1f00) | column);
-      const u32 v68 = load_shared1(((v16 << 7) & 0x1f00) | column);
-      float v69, v70;
-      unpack_f16(v69, v70, v67);
-      float v71, v72;
-      unpack_f16(v71, v72, v68);
-      const float v73 = fminf(fmaxf(v70 * v24, -65504.0f), 65504.0f);
-      const float v74 = fminf(fmaxf(v72 * v24, -65504.0f), 65504.0f);
-      const u32 v75 = load_shared1(((v16 << 2) & 0x1f00) | column);
-      const u32 v76 = load_shared1(((v16 >> 3) & 0x1f00) | column);
-      float v77, v78;
-      unpack_f16(v77, v78, v75);
-      float v79, v80;
-      unpack_f16(v79, v80, v76);
-      const float v81 = fminf(fmaxf(v78 * v24, -65504.0f), 65504.0f);
-      const float v82 = fminf(fmaxf(v80 * v24, -65504.0f), 65504.0f);
-      char* v83 = page_2 + u64(lane) * 16;
-      store4(v83, pack_f16(fminf(fmaxf(v19 * v23, -65504.0f), 65504.0f), v25),
-          pack_f16(fminf(fmaxf(v21 * v23, -65504.0f), 65504.0f), v26),
-          pack_f16(fminf(fmaxf(v29 * v23, -65504.0f), 65504.0f), v33),
-          pack_f16(fminf(fmaxf(v31 * v23, -65504.0f), 65504.0f), v34));
-      store4<512>(v83, pack_f16(fminf(fmaxf(v37 * v23, -65504.0f), 65504.0f), v41),
-          pack_f16(fminf(fmaxf(v39 * v23, -65504.0f), 65504.0f), v42),
-          pack_f16(fminf(fmaxf(v45 * v23, -65504.0f), 65504.0f), v49),
-          pack_f16(fminf(fmaxf(v47 * v23, -65504.0f), 65504.0f), v50));
-      store4<1024>(v83, pack_f16(fminf(fmaxf(v53 * v24, -65504.0f), 65504.0f), v57),
-          pack_f16(fminf(fmaxf(v55 * v24, -65504.0f), 65504.0f), v58),
-          pack_f16(fminf(fmaxf(v61 * v24, -65504.0f), 65504.0f), v65),
-          pack_f16(fminf(fmaxf(v63 * v24, -65504.0f), 65504.0f), v66));
-      store4<1536>(v83, pack_f16(fminf(fmaxf(v69 * v24, -65504.0f), 65504.0f), v73),
-          pack_f16(fminf(fmaxf(v71 * v24, -65504.0f), 65504.0f), v74),
-          pack_f16(fminf(fmaxf(v77 * v24, -65504.0f), 65504.0f), v81),
-          pack_f16(fminf(fmaxf(v79 * v24, -65504.0f), 65504.0f), v82));
+      const u32 v11 = key_bits2 >> ((lane & 1) * 16);
+      const u32 v12 = load_shared1(((key_bits0 << 8) & 0x1f00) | column);
+      const u32 v13 = load_shared1(((key_bits0 << 3) & 0x1f00) | column);
+      const u32 v14 = key_bits3 << 16;
+      const u32 v15 = key_bits3 & 0xffff0000;
+      const u32 v16 = v14 & 0x7f800000;
+      const u32 v17 = v16 - imin(imax(v16, 0x38800000u), 0x47000000u);
+      const float v18 = as_float(imin(v17, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v18, v18);
+      const float v19 = as_float(v14 - v17);
+      const u32 scale = pack_f16(v19, v19);
+      const u32 v20 = load_shared1(((key_bits0 >> 2) & 0x1f00) | column);
+      const u32 v21 = load_shared1(((key_bits0 >> 7) & 0x1f00) | column);
+      const u32 v22 = load_shared1(((key_bits0 >> 12) & 0x1f00) | column);
+      const u32 v23 = load_shared1(((key_bits0 >> 17) & 0x1f00) | column);
+      const u32 v24 = load_shared1((funnel_shr(key_bits0, key_bits1, 22) & 0x1f00) | column);
+      const u32 v25 = load_shared1(((key_bits1 << 5) & 0x1f00) | column);
+      const u32 v26 = load_shared1((key_bits1 & 0x1f00) | column);
+      const u32 v27 = load_shared1(((key_bits1 >> 5) & 0x1f00) | column);
+      const u32 v28 = v15 & 0x7f800000;
+      const u32 v29 = v28 - imin(imax(v28, 0x38800000u), 0x47000000u);
+      const float v30 = as_float(imin(v29, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v30, v30);
+      const float v31 = as_float(v15 - v29);
+      const u32 scale_2 = pack_f16(v31, v31);
+      const u32 v32 = load_shared1(((key_bits1 >> 10) & 0x1f00) | column);
+      const u32 v33 = load_shared1(((key_bits1 >> 15) & 0x1f00) | column);
+      const u32 v34 = load_shared1((funnel_shr(key_bits1, v11, 20) & 0x1f00) | column);
+      const u32 v35 = load_shared1(((v11 << 7) & 0x1f00) | column);
+      const u32 v36 = load_shared1(((v11 << 2) & 0x1f00) | column);
+      const u32 v37 = load_shared1(((v11 >> 3) & 0x1f00) | column);
+      char* v38 = page_2 + u64(lane) * 16;
+      store4(v38, finite_f16(fma_f16(fma_f16(v12, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v13, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v20, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v21, power, 0), scale, 0)));
+      store4<512>(v38, finite_f16(fma_f16(fma_f16(v22, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v23, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v24, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v25, power, 0), scale, 0)));
+      store4<1024>(v38, finite_f16(fma_f16(fma_f16(v26, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v27, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v32, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v33, power_2, 0), scale_2, 0)));
+      store4<1536>(v38, finite_f16(fma_f16(fma_f16(v34, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v35, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v36, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v37, power_2, 0), scale_2, 0)));
     } else {
       // Values.
-      char* page_2 = exact_first + u64(v14) * exact_stride;
+      char* page_2 = exact_first + u64(v9) * exact_stride;
       u32 value_bits0, value_bits1;
       stream2<320>(value_bits0, value_bits1, page + u64(lane) * 8);
       const u32 value_bits2 = stream1<576>(page + u64(lane >> 1) * 4);
       const u32 g = lane >> 2;
       const u32 value_bits3 = stream1<672>(page + u64(g) * 4);
-      const u32 v84 = value_bits2 >> ((lane & 1) * 16);
-      const u32 v85 = load_shared1<128>(((value_bits0 << 8) & 0x1f00) | column);
-      const u32 v86 = load_shared1<128>(((value_bits0 << 3) & 0x1f00) | column);
+      const u32 v39 = value_bits2 >> ((lane & 1) * 16);
+      const u32 v40 = load_shared1(((value_bits0 << 8) & 0x1f00) | column);
+      const u32 v41 = load_shared1(((value_bits0 << 3) & 0x1f00) | column);
       const u32 t = lane & 3;
-      const u32 v87 = t * 2;
-      const u32 v88 = shfl(value_bits3, (v87 & 7) * 4);
-      const float v89 = as_float(v88 << 16);
-      const float v90 = as_float(v88 & 0xffff0000);
-      const float v91 = fminf(fmaxf(as_float(v85 << 16) * v89, -65504.0f), 65504.0f);
-      const float v92 = fmaxf(as_float(v85 & 0xffff0000) * v89, -65504.0f);
-      const float v93 = fminf(fmaxf(as_float(v86 << 16) * v89, -65504.0f), 65504.0f);
-      const float v94 = fmaxf(as_float(v86 & 0xffff0000) * v89, -65504.0f);
-      const u32 v95 = load_shared1<128>(((value_bits0 >> 2) & 0x1f00) | column);
-      const u32 v96 = load_shared1<128>(((value_bits0 >> 7) & 0x1f00) | column);
-      const u32 v97 = shfl(value_bits3, ((v87 + 1) & 7) * 4);
-      const float v98 = as_float(v97 << 16);
-      const float v99 = as_float(v97 & 0xffff0000);
-      const float v100 = fminf(fmaxf(as_float(v95 << 16) * v98, -65504.0f), 65504.0f);
-      const float v101 = fmaxf(as_float(v95 & 0xffff0000) * v98, -65504.0f);
-      const float v102 = fminf(fmaxf(as_float(v96 << 16) * v98, -65504.0f), 65504.0f);
-      const float v103 = fmaxf(as_float(v96 & 0xffff0000) * v98, -65504.0f);
-      const u32 v104 = load_shared1<128>(((value_bits0 >> 12) & 0x1f00) | column);
-      const u32 v105 = load_shared1<128>(((value_bits0 >> 17) & 0x1f00) | column);
-      const float v106 = fminf(fmaxf(as_float(v104 << 16) * v89, -65504.0f), 65504.0f);
-      const float v107 = fmaxf(as_float(v104 & 0xffff0000) * v89, -65504.0f);
-      const float v108 = fminf(fmaxf(as_float(v105 << 16) * v89, -65504.0f), 65504.0f);
-      const float v109 = fmaxf(as_float(v105 & 0xffff0000) * v89, -65504.0f);
-      const u32 v110 = load_shared1<128>((funnel_shr(value_bits0, value_bits1, 22) & 0x1f00) | column);
-      const u32 v111 = load_shared1<128>(((value_bits1 << 5) & 0x1f00) | column);
-      const float v112 = fminf(fmaxf(as_float(v110 << 16) * v98, -65504.0f), 65504.0f);
-      const float v113 = fmaxf(as_float(v110 & 0xffff0000) * v98, -65504.0f);
-      const float v114 = fminf(fmaxf(as_float(v111 << 16) * v98, -65504.0f), 65504.0f);
-      const float v115 = fmaxf(as_float(v111 & 0xffff0000) * v98, -65504.0f);
-      const u32 v116 = load_shared1<128>((value_bits1 & 0x1f00) | column);
-      const u32 v117 = load_shared1<128>(((value_bits1 >> 5) & 0x1f00) | column);
-      const float v118 = fminf(fmaxf(as_float(v116 << 16) * v90, -65504.0f), 65504.0f);
-      const float v119 = fmaxf(as_float(v116 & 0xffff0000) * v90, -65504.0f);
-      const float v120 = fminf(fmaxf(as_float(v117 << 16) * v90, -65504.0f), 65504.0f);
-      const float v121 = fmaxf(as_float(v117 & 0xffff0000) * v90, -65504.0f);
-      const u32 v122 = load_shared1<128>(((value_bits1 >> 10) & 0x1f00) | column);
-      const u32 v123 = load_shared1<128>(((value_bits1 >> 15) & 0x1f00) | column);
-      const float v124 = fminf(fmaxf(as_float(v122 << 16) * v99, -65504.0f), 65504.0f);
-      const float v125 = fmaxf(as_float(v122 & 0xffff0000) * v99, -65504.0f);
-      const float v126 = fminf(fmaxf(as_float(v123 << 16) * v99, -65504.0f), 65504.0f);
-      const float v127 = fmaxf(as_float(v123 & 0xffff0000) * v99, -65504.0f);
-      const u32 v128 = load_shared1<128>((funnel_shr(value_bits1, v84, 20) & 0x1f00) | column);
-      const u32 v129 = load_shared1<128>(((v84 << 7) & 0x1f00) | column);
-      const float v130 = fminf(fmaxf(as_float(v128 << 16) * v90, -65504.0f), 65504.0f);
-      const float v131 = fmaxf(as_float(v128 & 0xffff0000) * v90, -65504.0f);
-      const float v132 = fminf(fmaxf(as_float(v129 << 16) * v90, -65504.0f), 65504.0f);
-      const float v133 = fmaxf(as_float(v129 & 0xffff0000) * v90, -65504.0f);
-      const u32 v134 = load_shared1<128>(((v84 << 2) & 0x1f00) | column);
-      const u32 v135 = load_shared1<128>(((v84 >> 3) & 0x1f00) | column);
-      const float v136 = fminf(fmaxf(as_float(v134 << 16) * v99, -65504.0f), 65504.0f);
-      const float v137 = fmaxf(as_float(v134 & 0xffff0000) * v99, -65504.0f);
-      const float v138 = fminf(fmaxf(as_float(v135 << 16) * v99, -65504.0f), 65504.0f);
-      const float v139 = fmaxf(as_float(v135 & 0xffff0000) * v99, -65504.0f);
-      char* v140 = page_2 + u64(lane) * 16;
-      store4<2048>(v140, pack_f16(v91, fminf(v92, 65504.0f)), pack_f16(v93, fminf(v94, 65504.0f)),
-          pack_f16(v100, fminf(v101, 65504.0f)), pack_f16(v102, fminf(v103, 65504.0f)));
-      store4<2560>(v140, pack_f16(v106, fminf(v107, 65504.0f)), pack_f16(v108, fminf(v109, 65504.0f)),
-          pack_f16(v112, fminf(v113, 65504.0f)), pack_f16(v114, fminf(v115, 65504.0f)));
-      store4<3072>(v140, pack_f16(v118, fminf(v119, 65504.0f)), pack_f16(v120, fminf(v121, 65504.0f)),
-          pack_f16(v124, fminf(v125, 65504.0f)), pack_f16(v126, fminf(v127, 65504.0f)));
-      store4<3584>(v140, pack_f16(v130, fminf(v131, 65504.0f)), pack_f16(v132, fminf(v133, 65504.0f)),
-          pack_f16(v136, fminf(v137, 65504.0f)), pack_f16(v138, fminf(v139, 65504.0f)));
+      const u32 v42 = t * 2;
+      const u32 v43 = shfl(value_bits3, (v42 & 7) * 4);
+      const u32 v44 = v43 << 16;
+      const u32 v45 = v43 & 0xffff0000;
+      const u32 v46 = v44 & 0x7f800000;
+      const u32 v47 = v46 - imin(imax(v46, 0x38800000u), 0x47000000u);
+      const float v48 = as_float(imin(v47, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v48, v48);
+      const float v49 = as_float(v44 - v47);
+      const u32 scale = pack_f16(v49, v49);
+      const u32 v50 = load_shared1(((value_bits0 >> 2) & 0x1f00) | column);
+      const u32 v51 = load_shared1(((value_bits0 >> 7) & 0x1f00) | column);
+      const u32 v52 = shfl(value_bits3, ((v42 + 1) & 7) * 4);
+      const u32 v53 = v52 << 16;
+      const u32 v54 = v52 & 0xffff0000;
+      const u32 v55 = v53 & 0x7f800000;
+      const u32 v56 = v55 - imin(imax(v55, 0x38800000u), 0x47000000u);
+      const float v57 = as_float(imin(v56, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v57, v57);
+      const float v58 = as_float(v53 - v56);
+      const u32 scale_2 = pack_f16(v58, v58);
+      const u32 v59 = load_shared1(((value_bits0 >> 12) & 0x1f00) | column);
+      const u32 v60 = load_shared1(((value_bits0 >> 17) & 0x1f00) | column);
+      const u32 v61 = load_shared1((funnel_shr(value_bits0, value_bits1, 22) & 0x1f00) | column);
+      const u32 v62 = load_shared1(((value_bits1 << 5) & 0x1f00) | column);
+      const u32 v63 = load_shared1((value_bits1 & 0x1f00) | column);
+      const u32 v64 = load_shared1(((value_bits1 >> 5) & 0x1f00) | column);
+      const u32 v65 = v45 & 0x7f800000;
+      const u32 v66 = v65 - imin(imax(v65, 0x38800000u), 0x47000000u);
+      const float v67 = as_float(imin(v66, 0x7800000u) + 0x3f800000u);
+      const u32 power_3 = pack_f16(v67, v67);
+      const float v68 = as_float(v45 - v66);
+      const u32 scale_3 = pack_f16(v68, v68);
+      const u32 v69 = load_shared1(((value_bits1 >> 10) & 0x1f00) | column);
+      const u32 v70 = load_shared1(((value_bits1 >> 15) & 0x1f00) | column);
+      const u32 v71 = v54 & 0x7f800000;
+      const u32 v72 = v71 - imin(imax(v71, 0x38800000u), 0x47000000u);
+      const float v73 = as_float(imin(v72, 0x7800000u) + 0x3f800000u);
+      const u32 power_4 = pack_f16(v73, v73);
+      const float v74 = as_float(v54 - v72);
+      const u32 scale_4 = pack_f16(v74, v74);
+      const u32 v75 = load_shared1((funnel_shr(value_bits1, v39, 20) & 0x1f00) | column);
+      const u32 v76 = load_shared1(((v39 << 7) & 0x1f00) | column);
+      const u32 v77 = load_shared1(((v39 << 2) & 0x1f00) | column);
+      const u32 v78 = load_shared1(((v39 >> 3) & 0x1f00) | column);
+      char* v79 = page_2 + u64(lane) * 16;
+      store4<2048>(v79, finite_f16(fma_f16(fma_f16(v40, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v41, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v50, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v51, power_2, 0), scale_2, 0)));
+      store4<2560>(v79, finite_f16(fma_f16(fma_f16(v59, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v60, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v61, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v62, power_2, 0), scale_2, 0)));
+      store4<3072>(v79, finite_f16(fma_f16(fma_f16(v63, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v64, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v69, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v70, power_4, 0), scale_4, 0)));
+      store4<3584>(v79, finite_f16(fma_f16(fma_f16(v75, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v76, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v77, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v78, power_4, 0), scale_4, 0)));
     }
   }
 }

@@ -11,6 +11,8 @@ extern __shared__ __align__(16) char shared_memory[];
 
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
+KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
+
 KERF_OP u32 funnel_shr(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("shf.r.clamp.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
@@ -33,10 +35,18 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP void unpack_f16(float& d0, float& d1, u32 x0) {
-  asm("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi; }"
-      : "=f"(d0), "=f"(d1)
+KERF_OP u32 finite_f16(u32 x0) {
+  u32 d0;
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
       : "r"(x0));
+  return d0;
+}
+
+KERF_OP u32 fma_f16(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
 }
 
 KERF_OP u32 shfl(u32 x0, u32 x1) {
@@ -82,121 +92,137 @@ KERF_OP void stream2(u32& d0, u32& d1, char* x0) {
   asm volatile("ld.global.cs.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
 }
 
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
 static __device__ const __align__(16) u32 codebooks_table[1024] = {
-  0x35a8c148, 0x35a8c148, 0x3ef1c01c, 0xbf663e81, 0xb9a8c108, 0xb9a8c108, 0x3f5ec011, 0x3f34bee1, 0x3db0c088,
-  0x3db0c088, 0xbf5ec00c, 0xbf05bf84, 0xbe08c008, 0xbe08c008, 0xbf35c00c, 0x3f82bf51, 0xb068bf98, 0xb068bf98,
-  0xbeccc00b, 0xbd533fa2, 0x3970bf60, 0x3970bf60, 0xbe60c00b, 0x3dff3d8c, 0xba30be68, 0xba30be68, 0x3f96c00a,
-  0x3e1f3f60, 0x4050bdf8, 0x4050bdf8, 0xbdd9c008, 0x3fac3f28, 0x32f0bdb0, 0x32f0bdb0, 0xbf8bc007, 0xbf7a3ebc,
-  0xc058bd98, 0xc058bd98, 0x3f06c006, 0xbf3ebf8a, 0x3d40bd80, 0x3d40bd80, 0xbfb6bffc, 0x3f213f03, 0xb490bce8,
-  0xb490bce8, 0x3fe0bfe6, 0xbf04bec0, 0x39b0bcd0, 0x39b0bcd0, 0xbde3bfdf, 0xbff2beb3, 0xbd28bcc0, 0xbd28bcc0,
-  0xbdb3bfd0, 0xbfd83f92, 0xb990bb70, 0xb990bb70, 0xbff5bfcd, 0xbe17beb0, 0x30f8bb60, 0x30f8bb60, 0x3d32bfc8,
-  0x3e2cbf79, 0x3c58ba28, 0x3c58ba28, 0x3eb2bfc6, 0x3f9fbfb8, 0x3ed8b9f0, 0x3ed8b9f0, 0xbd7fbfc3, 0x3d6dc005,
-  0x38a0b9c8, 0x38a0b9c8, 0x3f15bfc3, 0xbee03fe6, 0xbef0b968, 0xbef0b968, 0x3fb6bfc3, 0xbfa43f60, 0xb360b940,
-  0xb360b940, 0x3fa1bfc1, 0x3fc93f28, 0xbc38b8b8, 0xbc38b8b8, 0x3facbfbf, 0xbe15bfd7, 0x4128b870, 0x4128b870,
-  0x3e62bfbd, 0x4006be96, 0xc128b7b0, 0xc128b7b0, 0x3dd2bfb8, 0xbf213f39, 0x3318b6c8, 0x3318b6c8, 0x3f35bfb8,
-  0xbe41bdd5, 0xb890b5c0, 0xb890b5c0, 0xbe2abfb7, 0xbf2abeb1, 0x39d0b4b8, 0x39d0b4b8, 0xbf82bfb2, 0x3f203ff4,
-  0x3d08b448, 0x3d08b448, 0x3ef3bfb2, 0x3f103f2e, 0xbd80b268, 0xbd80b268, 0x3e98bfb1, 0x3f853fe2, 0xafa0b0d0,
-  0xafa0b0d0, 0xbf55bfa8, 0x3e55beb0, 0x3f88a9b0, 0x3f88a9b0, 0x3fd7bfa6, 0x3faabf59, 0xbb18a530, 0xbb18a530,
-  0xbfb4bfa3, 0x3ed7bfd1, 0x35b02660, 0x35b02660, 0xbebcbfa3, 0xbfbabfd5, 0xbfb02c58, 0xbfb02c58, 0x3e21bfa3,
-  0x3f55be7f, 0x3ac03110, 0x3ac03110, 0xbf16bf9e, 0x3f283f21, 0xb6e83130, 0xb6e83130, 0x3f92bf9c, 0xbfdbbf87,
-  0x3d6833c0, 0x3d6833c0, 0x3f3dbf99, 0xbf9abd87, 0xbd403528, 0xbd403528, 0xbf53bf96, 0x3facbe23, 0x24e83548,
-  0x24e83548, 0xbf6cbf92, 0xbec53f18, 0xba3837d0, 0xba3837d0, 0xbf56bf91, 0xbf3a3fec, 0x412037d8, 0x412037d8,
-  0x3fbebf91, 0x3ef23e15, 0x38103800, 0x38103800, 0xbf8ebf90, 0xbf68bec2, 0xc13838c0, 0xc13838c0, 0xbf87bf8f,
-  0x3ff63f6e, 0x3c383958, 0x3c383958, 0xbff1bf8e, 0x3f9abf15, 0xb5303968, 0xb5303968, 0xbffebf8d, 0xbeb83f85,
-  0x3ee839a8, 0x3ee839a8, 0x3f6abf8b, 0x3eadbf55, 0xbf183a58, 0xbf183a58, 0x3fcfbf87, 0x3f1b3fd1, 0x30c03a80,
-  0x30c03a80, 0xbd9bbf84, 0x3cef3e4c, 0xbca83aa0, 0xbca83aa0, 0x400fbf82, 0xbe843f20, 0x39803c10, 0x39803c10,
-  0xbfafbf80, 0xbfc83f7a, 0xb9a03c40, 0xb9a03c40, 0xbebebf7a, 0xbfa63e92, 0xb3103ce8, 0xb3103ce8, 0x3f67bf77,
-  0xbe5d3f52, 0x3d283d08, 0x3d283d08, 0xbe36bf71, 0x3c783fa2, 0x34883d40, 0x34883d40, 0xbfd2bf69, 0xbf76bfae,
-  0xbd183da8, 0xbd183da8, 0xbf11bf67, 0xbec4bf94, 0x40583db0, 0x40583db0, 0xbf5dbf66, 0x3ff8bf97, 0xc0403e48,
-  0xc0403e48, 0x3ee4bf5c, 0xbf31bf8b, 0x3a083ec0, 0x3a083ec0, 0xbf96bf5a, 0xc005bee6, 0xb9203ed0, 0xb9203ed0,
-  0xbf03bf56, 0x3f44bf88, 0x28783f68, 0x28783f68, 0xbb02bf49, 0x3fb43ed9, 0x3df84038, 0x3df84038, 0x3f62bf45,
-  0x3f9dbe42, 0xbd604080, 0xbd604080, 0xc00dbf41, 0x3f7f3f56, 0x38a84110, 0x38a84110, 0x3f53bf3b, 0xc00e3ebb,
-  0xb6a84120, 0xb6a84120, 0xc00cbf38, 0xbfa5bbcf, 0x00000000, 0x00000000, 0x3d88bf37, 0x3dc3bf0f, 0x00000000,
-  0x00000000, 0x3fa4bf35, 0xbefcbf03, 0x00000000, 0x00000000, 0x4012bf32, 0x3dbcbf6f, 0x00000000, 0x00000000,
-  0xbfbbbf2f, 0x3ee83d9a, 0x00000000, 0x00000000, 0x3ec0bf2d, 0xbfd23fff, 0x00000000, 0x00000000, 0xbe6abf29,
-  0xbfa4bf33, 0x00000000, 0x00000000, 0x3f10bf21, 0xbf953f61, 0x00000000, 0x00000000, 0xbf9bbf1e, 0x3eed3f93,
-  0x00000000, 0x00000000, 0x3e98bf1e, 0x400b3fa1, 0x00000000, 0x00000000, 0x3f1dbf1c, 0xbf4ec012, 0x00000000,
-  0x00000000, 0x3eb9bf19, 0xbf1fbc80, 0x00000000, 0x00000000, 0x3f92bf13, 0x3f6ac000, 0x00000000, 0x00000000,
-  0x3e58bf11, 0x3c124028, 0x00000000, 0x00000000, 0xbeccbf0f, 0x3f93c00e, 0x00000000, 0x00000000, 0xbf11bf0a,
-  0xbedcbe33, 0x00000000, 0x00000000, 0x3f51bf08, 0x3e5c3d91, 0x00000000, 0x00000000, 0xbef1bf07, 0x3f1dbe26,
-  0x00000000, 0x00000000, 0x3f53bf05, 0x3f833f5e, 0x00000000, 0x00000000, 0x3fb2bf04, 0xbf2a3fde, 0x00000000,
-  0x00000000, 0x3ee7bf03, 0x3f6dbf83, 0x00000000, 0x00000000, 0xbfa1bf02, 0x3d9cbf4a, 0x00000000, 0x00000000,
-  0xbe20bf02, 0xbeff3f25, 0x00000000, 0x00000000, 0xbe8fbf01, 0x3f7e3f9b, 0x00000000, 0x00000000, 0x3e20bf01,
-  0x3eea3f1b, 0x00000000, 0x00000000, 0xbf50bef7, 0xbec1c019, 0x00000000, 0x00000000, 0x4007beec, 0xbfa7be53,
-  0x00000000, 0x00000000, 0x3e0fbee9, 0x3e29bfc4, 0x00000000, 0x00000000, 0x4014bedb, 0x3f853e78, 0x00000000,
-  0x00000000, 0x3f11bed4, 0x4005bfa3, 0x00000000, 0x00000000, 0xc01cbed3, 0xbd27bf32, 0x00000000, 0x00000000,
-  0x3fa7bece, 0xbf503ec8, 0x00000000, 0x00000000, 0x3d37bec4, 0xc01dbf22, 0x00000000, 0x00000000, 0xbfbebebe,
-  0xbedd3df2, 0x00000000, 0x00000000, 0xbef8bebd, 0xbf963f8d, 0x00000000, 0x00000000, 0xbe22beba, 0x3fc4bee6,
-  0x00000000, 0x00000000, 0x3f14beb4, 0x3eae3fc2, 0x00000000, 0x00000000, 0xbf34beaa, 0x3e2b3f06, 0x00000000,
-  0x00000000, 0x3f95bea6, 0xbd9bbfbb, 0x00000000, 0x00000000, 0x3f94bea2, 0x400d3ca3, 0x00000000, 0x00000000,
-  0xbf05be97, 0xc0183f5e, 0x00000000, 0x00000000, 0xbf83be95, 0x3f9a3ed8, 0x00000000, 0x00000000, 0x3f4abe7d,
-  0xbfa5bf0b, 0x00000000, 0x00000000, 0x3e7dbe75, 0xbf1a3fc6, 0x00000000, 0x00000000, 0x3faebe61, 0x3f14bf2a,
-  0x00000000, 0x00000000, 0xbf81be3f, 0xbfa83dff, 0x00000000, 0x00000000, 0x3eb2be3e, 0x3f4dbdca, 0x00000000,
-  0x00000000, 0x3d36be37, 0xbfbd3e23, 0x00000000, 0x00000000, 0x3fdabe37, 0xbf8bbfbe, 0x00000000, 0x00000000,
-  0x3f16be36, 0xbd81bf2a, 0x00000000, 0x00000000, 0xbf69be2b, 0x3fac4005, 0x00000000, 0x00000000, 0x3fb7be25,
-  0x3e8c3f73, 0x00000000, 0x00000000, 0xbe81be1b, 0x40233d58, 0x00000000, 0x00000000, 0xbf08be12, 0x3d953fe1,
-  0x00000000, 0x00000000, 0xbf8fbdec, 0xbef93f87, 0x00000000, 0x00000000, 0x3f26bde5, 0xbe383f2f, 0x00000000,
-  0x00000000, 0xbf86bdae, 0x3f84bf21, 0x00000000, 0x00000000, 0xbec2bd84, 0xbf4ebfbc, 0x00000000, 0x00000000,
-  0xbf54bd56, 0x3e93bfbf, 0x00000000, 0x00000000, 0x3ec2bd41, 0xbfdbbfcc, 0x00000000, 0x00000000, 0x3fd7bcf0,
-  0xbd793d51, 0x00000000, 0x00000000, 0xbec2bcc2, 0xbddbbf52, 0x00000000, 0x00000000, 0xbfbdbc2f, 0x4004bdcc,
-  0x00000000, 0x00000000, 0xbf85bc1f, 0xbf4cbf30, 0x00000000, 0x00000000, 0x3fcfbc0b, 0xbfe63f8f, 0x00000000,
-  0x00000000, 0x3c7abbdb, 0xbbfd3d09, 0x00000000, 0x00000000, 0x3fcfbb98, 0x3fd03fa5, 0x00000000, 0x00000000,
-  0xbfe53c25, 0x3d0d3ffd, 0x00000000, 0x00000000, 0x3f083cb8, 0x3fa8400a, 0x00000000, 0x00000000, 0xbfe33d01,
-  0x3f81bfc2, 0x00000000, 0x00000000, 0x3b123d38, 0xbf43bef2, 0x00000000, 0x00000000, 0x3fa43da6, 0x3f723e5c,
-  0x00000000, 0x00000000, 0xbf893db2, 0xbfe0bfc3, 0x00000000, 0x00000000, 0xbea93e0e, 0x3f5c3ecd, 0x00000000,
-  0x00000000, 0xbd933e0f, 0x3f18bf2c, 0x00000000, 0x00000000, 0xbe293e15, 0x3d3d3f72, 0x00000000, 0x00000000,
-  0xbf583e1d, 0x3e54be21, 0x00000000, 0x00000000, 0xbf503e26, 0xbf98400b, 0x00000000, 0x00000000, 0x3ecb3e27,
-  0x3fc63ee9, 0x00000000, 0x00000000, 0x3f033e2d, 0xbf16bfa4, 0x00000000, 0x00000000, 0xbf093e43, 0xbf213e91,
-  0x00000000, 0x00000000, 0x3ff03e56, 0x3fb9bf85, 0x00000000, 0x00000000, 0xbe343e58, 0x3f91bfae, 0x00000000,
-  0x00000000, 0x3f413e58, 0xbf0cbb88, 0x00000000, 0x00000000, 0x3e543e61, 0xbf553f2c, 0x00000000, 0x00000000,
-  0xc00f3e63, 0x3f7bbe29, 0x00000000, 0x00000000, 0xc0213e6a, 0xbe993f1f, 0x00000000, 0x00000000, 0x40153e6d,
-  0xbef43f89, 0x00000000, 0x00000000, 0x3ebf3e74, 0x3e65c01b, 0x00000000, 0x00000000, 0xbfc63e76, 0x3ea73f1a,
-  0x00000000, 0x00000000, 0xbfde3e88, 0xbecabfe0, 0x00000000, 0x00000000, 0x3f3f3e90, 0x3fa7bf20, 0x00000000,
-  0x00000000, 0xbfdf3e98, 0xbfb63f8b, 0x00000000, 0x00000000, 0xbf1a3e9e, 0x3fe83f74, 0x00000000, 0x00000000,
-  0xbeae3ea2, 0xbfcbbf18, 0x00000000, 0x00000000, 0x3eeb3eb3, 0x3f033f17, 0x00000000, 0x00000000, 0x3e8f3eb4,
-  0xbfdb3f9f, 0x00000000, 0x00000000, 0x3fb13eb6, 0xbef4bf2f, 0x00000000, 0x00000000, 0x3f6d3ec0, 0xbfb83e7f,
-  0x00000000, 0x00000000, 0x3fb13ec1, 0xc00abf1c, 0x00000000, 0x00000000, 0x3d8d3ec6, 0x3f6b3fad, 0x00000000,
-  0x00000000, 0xbfcd3ecf, 0x3de1befd, 0x00000000, 0x00000000, 0x3f4b3ed1, 0x3ef4bf9e, 0x00000000, 0x00000000,
-  0xbf673ed6, 0x3f253f9c, 0x00000000, 0x00000000, 0x3fbe3ed7, 0x3e7e4003, 0x00000000, 0x00000000, 0xc0003ed9,
-  0xbf91bf0c, 0x00000000, 0x00000000, 0x3f443ed9, 0x3e98be5c, 0x00000000, 0x00000000, 0x3f8e3eda, 0xbf3e3f84,
-  0x00000000, 0x00000000, 0xbf453f00, 0x4004bfa0, 0x00000000, 0x00000000, 0xbe9b3f0d, 0x3fbabe8b, 0x00000000,
-  0x00000000, 0x40243f16, 0xbceabf02, 0x00000000, 0x00000000, 0xbfb03f19, 0xbf133ead, 0x00000000, 0x00000000,
-  0xbf1f3f1a, 0xbfb73f1e, 0x00000000, 0x00000000, 0xbfed3f1b, 0x3fb13f8e, 0x00000000, 0x00000000, 0xbed13f1d,
-  0xbf253fa9, 0x00000000, 0x00000000, 0x3f0b3f1d, 0xbd5e3fb6, 0x00000000, 0x00000000, 0xbf9f3f26, 0xc00fbdc5,
-  0x00000000, 0x00000000, 0x3fe23f26, 0x3e57bfe3, 0x00000000, 0x00000000, 0xbd933f29, 0x3dadbfbb, 0x00000000,
-  0x00000000, 0xbf8b3f2a, 0x3f7b3dfb, 0x00000000, 0x00000000, 0x3e943f2a, 0xbe39bf16, 0x00000000, 0x00000000,
-  0x3f2a3f2e, 0xbf7b400c, 0x00000000, 0x00000000, 0xbf343f32, 0x3dec3f09, 0x00000000, 0x00000000, 0x3f823f33,
-  0x3f713f87, 0x00000000, 0x00000000, 0xbeed3f35, 0xbe95be96, 0x00000000, 0x00000000, 0x3f353f38, 0xbf96bf41,
-  0x00000000, 0x00000000, 0xbde83f3b, 0x3ef8bd87, 0x00000000, 0x00000000, 0x3f293f3c, 0x3fbbbff2, 0x00000000,
-  0x00000000, 0x3fa13f3c, 0x3d823f01, 0x00000000, 0x00000000, 0xbea13f3f, 0x3e224019, 0x00000000, 0x00000000,
-  0xbf7a3f41, 0xbea6bf8d, 0x00000000, 0x00000000, 0xbf4a3f41, 0x3f21bf61, 0x00000000, 0x00000000, 0x3e6d3f42,
-  0xc0163e64, 0x00000000, 0x00000000, 0x3e483f44, 0xbe553ec7, 0x00000000, 0x00000000, 0x3db63f47, 0xbf8fbc3e,
-  0x00000000, 0x00000000, 0xbf5e3f58, 0x3f3dc00b, 0x00000000, 0x00000000, 0x3ff73f58, 0xbf853e39, 0x00000000,
-  0x00000000, 0x3fc43f5b, 0x3f06bed6, 0x00000000, 0x00000000, 0xbef03f5d, 0xbf50c010, 0x00000000, 0x00000000,
-  0x3f553f5d, 0xbf6ac000, 0x00000000, 0x00000000, 0x3eec3f61, 0x400ebf16, 0x00000000, 0x00000000, 0x3f263f6d,
-  0x3f893d9e, 0x00000000, 0x00000000, 0x3fcc3f6d, 0x3fe03de6, 0x00000000, 0x00000000, 0x400d3f6d, 0x3f243f39,
-  0x00000000, 0x00000000, 0xbe313f6e, 0xbf5fbf8a, 0x00000000, 0x00000000, 0xbf643f6f, 0xbf85bea5, 0x00000000,
-  0x00000000, 0x3e983f84, 0x3f57bf5c, 0x00000000, 0x00000000, 0x3ef23f84, 0x40073f87, 0x00000000, 0x00000000,
-  0xbdb63f89, 0x3f873f2c, 0x00000000, 0x00000000, 0xbfb23f8d, 0xbe923fc0, 0x00000000, 0x00000000, 0x3f7e3f8e,
-  0xbf153d09, 0x00000000, 0x00000000, 0xbe883f92, 0x3e503f9c, 0x00000000, 0x00000000, 0x3d5f3f94, 0xc004bf94,
-  0x00000000, 0x00000000, 0x3eb33f99, 0xbf6c3f58, 0x00000000, 0x00000000, 0xbfce3f9b, 0x3fa3bf3f, 0x00000000,
-  0x00000000, 0x3f643f9f, 0xbe31bf81, 0x00000000, 0x00000000, 0xbf923fa3, 0x3d26be28, 0x00000000, 0x00000000,
-  0xbf163fa3, 0xbf273f0f, 0x00000000, 0x00000000, 0x3fe33fa4, 0xbf82bf92, 0x00000000, 0x00000000, 0xc0073fa9,
-  0xbd6abf6e, 0x00000000, 0x00000000, 0xbf343fac, 0x3fa33fe8, 0x00000000, 0x00000000, 0xbf5b3fae, 0x40043e7e,
-  0x00000000, 0x00000000, 0xbf293fb0, 0xbfd73fb6, 0x00000000, 0x00000000, 0xc0063fb1, 0x3eb13ee6, 0x00000000,
-  0x00000000, 0x3f153fb3, 0x3e253f4c, 0x00000000, 0x00000000, 0xbee83fb5, 0x3f74be75, 0x00000000, 0x00000000,
-  0x3f203fb5, 0x3e9bbe1a, 0x00000000, 0x00000000, 0xbf9e3fb6, 0xbfacbf9b, 0x00000000, 0x00000000, 0xbe703fb7,
-  0x3d9dbf50, 0x00000000, 0x00000000, 0x3f883fb7, 0xbfdd3f8c, 0x00000000, 0x00000000, 0x3f363fb8, 0x3f553fef,
-  0x00000000, 0x00000000, 0xbf8c3fbd, 0x3f423f46, 0x00000000, 0x00000000, 0x3e093fc1, 0xbf24be84, 0x00000000,
-  0x00000000, 0xbfe43fc5, 0xbf8d3ea8, 0x00000000, 0x00000000, 0x3fbf3fc6, 0xbec73fa5, 0x00000000, 0x00000000,
-  0x3ef43fce, 0x3e98bff7, 0x00000000, 0x00000000, 0xbe703fd0, 0x3e1a3e81, 0x00000000, 0x00000000, 0x3fae3fd3,
-  0x3f8abf7d, 0x00000000, 0x00000000, 0xbea83fd6, 0x3fb2bfa5, 0x00000000, 0x00000000, 0x3f723fd8, 0xbfc6be49,
-  0x00000000, 0x00000000, 0x3d1b3fe6, 0xbefa3fe5, 0x00000000, 0x00000000, 0xbf6b3fe7, 0x3d2dbfc7, 0x00000000,
-  0x00000000, 0xbebe3fe7, 0xbfd63db0, 0x00000000, 0x00000000, 0x3eae3ff4, 0x3fcbbd9e, 0x00000000, 0x00000000,
-  0x3fa33ff4, 0x3f663f16, 0x00000000, 0x00000000, 0x3fd73ff8, 0xbe3dbe4a, 0x00000000, 0x00000000, 0x3ea14004,
-  0xbf6fbfa1, 0x00000000, 0x00000000, 0xbf4f400c, 0xbf1fbedb, 0x00000000, 0x00000000, 0xbf784010, 0xbe9c3f70,
-  0x00000000, 0x00000000, 0xbcec4013, 0x3f563f6e, 0x00000000, 0x00000000, 0xbf8b4016, 0x3f3bbe89, 0x00000000,
-  0x00000000, 0x3ef74018, 0xbf193eff, 0x00000000, 0x00000000, 0x3eba401c, 0x3eaebf1f,
+  0x35a8c148, 0x35a8c148, 0x3788c0e0, 0xbb303408, 0xb9a8c108, 0xb9a8c108, 0x3af0c088, 0x39a0b708, 0x3db0c088,
+  0x3db0c088, 0xbaf0c060, 0xb828bc20, 0xbe08c008, 0xbe08c008, 0xb9a8c060, 0x3c10ba88, 0xb068bf98, 0xb068bf98,
+  0xb660c058, 0xaa983d10, 0x3970bf60, 0x3970bf60, 0xb300c058, 0x2ff82c60, 0xba30be68, 0xba30be68, 0x3cb0c050,
+  0x30f83b00, 0x4050bdf8, 0x4050bdf8, 0xaec8c040, 0x3d603940, 0x32f0bdb0, 0x32f0bdb0, 0xbc58c038, 0xbbd035e0,
+  0xc058bd98, 0xc058bd98, 0x3830c030, 0xb9f0bc50, 0x3d40bd80, 0x3d40bd80, 0xbdb0bfe0, 0x39083818, 0xb490bce8,
+  0xb490bce8, 0x3f00bf30, 0xb820b600, 0x39b0bcd0, 0x39b0bcd0, 0xaf18bef8, 0xbf90b598, 0xbd28bcc0, 0xbd28bcc0,
+  0xad98be80, 0xbec03c90, 0xb990bb70, 0xb990bb70, 0xbfa8be68, 0xb0b8b580, 0x30f8bb60, 0x30f8bb60, 0x2990be40,
+  0x3160bbc8, 0x3c58ba28, 0x3c58ba28, 0x3590be30, 0x3cf8bdc0, 0x3ed8b9f0, 0x3ed8b9f0, 0xabf8be18, 0x2b68c028,
+  0x38a0b9c8, 0x38a0b9c8, 0x38a8be18, 0xb7003f30, 0xbef0b968, 0xbef0b968, 0x3db0be18, 0xbd203b00, 0xb360b940,
+  0xb360b940, 0x3d08be08, 0x3e483940, 0xbc38b8b8, 0xbc38b8b8, 0x3d60bdf8, 0xb0a8beb8, 0x4128b870, 0x4128b870,
+  0x3310bde8, 0x4030b4b0, 0xc128b7b0, 0xc128b7b0, 0x2e90bdc0, 0xb90839c8, 0x3318b6c8, 0x3318b6c8, 0x39a8bdc0,
+  0xb208aea8, 0xb890b5c0, 0xb890b5c0, 0xb150bdb8, 0xb950b588, 0x39d0b4b8, 0x39d0b4b8, 0xbc10bd90, 0x39003fa0,
+  0x3d08b448, 0x3d08b448, 0x3798bd90, 0x38803970, 0xbd80b268, 0xbd80b268, 0x34c0bd88, 0x3c283f10, 0xafa0b0d0,
+  0xafa0b0d0, 0xbaa8bd40, 0x32a8b580, 0x3f88a9b0, 0x3f88a9b0, 0x3eb8bd30, 0x3d50bac8, 0xbb18a530, 0xbb18a530,
+  0xbda0bd18, 0x36b8be88, 0x35b02660, 0x35b02660, 0xb5e0bd18, 0xbdd0bea8, 0xbfb02c58, 0xbfb02c58, 0x3108bd18,
+  0x3aa8b3f8, 0x3ac03110, 0x3ac03110, 0xb8b0bcf0, 0x39403908, 0xb6e83130, 0xb6e83130, 0x3c90bce0, 0xbed8bc38,
+  0x3d6833c0, 0x3d6833c0, 0x39e8bcc8, 0xbcd0ac38, 0xbd403528, 0xbd403528, 0xba98bcb0, 0x3d60b118, 0x24e83548,
+  0x24e83548, 0xbb60bc90, 0xb62838c0, 0xba3837d0, 0xba3837d0, 0xbab0bc88, 0xb9d03f60, 0x412037d8, 0x412037d8,
+  0x3df0bc88, 0x379030a8, 0x38103800, 0x38103800, 0xbc70bc80, 0xbb40b610, 0xc13838c0, 0xc13838c0, 0xbc38bc78,
+  0x3fb03b70, 0x3c383958, 0x3c383958, 0xbf88bc70, 0x3cd0b8a8, 0xb5303968, 0xb5303968, 0xbff0bc68, 0xb5c03c28,
+  0x3ee839a8, 0x3ee839a8, 0x3b50bc58, 0x3568baa8, 0xbf183a58, 0xbf183a58, 0x3e78bc38, 0x38d83e88, 0x30c03a80,
+  0x30c03a80, 0xacd8bc20, 0x27783260, 0xbca83aa0, 0xbca83aa0, 0x4078bc10, 0xb4203900, 0x39803c10, 0x39803c10,
+  0xbd78bc00, 0xbe403bd0, 0xb9a03c40, 0xb9a03c40, 0xb5f0bbd0, 0xbd303490, 0xb3103ce8, 0xb3103ce8, 0x3b38bbb8,
+  0xb2e83a90, 0x3d283d08, 0x3d283d08, 0xb1b0bb88, 0x23c03d10, 0x34883d40, 0x34883d40, 0xbe90bb48, 0xbbb0bd70,
+  0xbd183da8, 0xbd183da8, 0xb888bb38, 0xb620bca0, 0x40583db0, 0x40583db0, 0xbae8bb30, 0x3fc0bcb8, 0xc0403e48,
+  0xc0403e48, 0x3720bae0, 0xb988bc58, 0x3a083ec0, 0x3a083ec0, 0xbcb0bad0, 0xc028b730, 0xb9203ed0, 0xb9203ed0,
+  0xb818bab0, 0x3a20bc40, 0x28783f68, 0x28783f68, 0x9810ba48, 0x3da036c8, 0x3df84038, 0x3df84038, 0x3b10ba28,
+  0x3ce8b210, 0xbd604080, 0xbd604080, 0xc068ba08, 0x3bf83ab0, 0x38a84110, 0x38a84110, 0x3a98b9d8, 0xc07035d8,
+  0xb6a84120, 0xb6a84120, 0xc060b9c0, 0xbd289e78, 0x00000000, 0x00000000, 0x2c40b9b8, 0x2e18b878, 0x00000000,
+  0x00000000, 0x3d20b9a8, 0xb7e0b818, 0x00000000, 0x00000000, 0x4090b990, 0x2de0bb78, 0x00000000, 0x00000000,
+  0xbdd8b978, 0x37402cd0, 0x00000000, 0x00000000, 0x3600b968, 0xbe903ff8, 0x00000000, 0x00000000, 0xb350b948,
+  0xbd20b998, 0x00000000, 0x00000000, 0x3880b908, 0xbca83b08, 0x00000000, 0x00000000, 0xbcd8b8f0, 0x37683c98,
+  0x00000000, 0x00000000, 0x34c0b8f0, 0x40583d08, 0x00000000, 0x00000000, 0x38e8b8e0, 0xba70c090, 0x00000000,
+  0x00000000, 0x35c8b8c8, 0xb8f8a400, 0x00000000, 0x00000000, 0x3c90b898, 0x3b50c000, 0x00000000, 0x00000000,
+  0x32c0b888, 0x20904140, 0x00000000, 0x00000000, 0xb660b878, 0x3c98c070, 0x00000000, 0x00000000, 0xb888b850,
+  0xb6e0b198, 0x00000000, 0x00000000, 0x3a88b840, 0x32e02c88, 0x00000000, 0x00000000, 0xb788b838, 0x38e8b130,
+  0x00000000, 0x00000000, 0x3a98b828, 0x3c183af0, 0x00000000, 0x00000000, 0x3d90b820, 0xb9503ef0, 0x00000000,
+  0x00000000, 0x3738b818, 0x3b68bc18, 0x00000000, 0x00000000, 0xbd08b810, 0x2ce0ba50, 0x00000000, 0x00000000,
+  0xb100b810, 0xb7f83928, 0x00000000, 0x00000000, 0xb478b808, 0x3bf03cd8, 0x00000000, 0x00000000, 0x3100b808,
+  0x375038d8, 0x00000000, 0x00000000, 0xba80b7b8, 0xb608c0c8, 0x00000000, 0x00000000, 0x4038b760, 0xbd38b298,
+  0x00000000, 0x00000000, 0x3078b748, 0x3148be20, 0x00000000, 0x00000000, 0x40a0b6d8, 0x3c2833c0, 0x00000000,
+  0x00000000, 0x3888b6a0, 0x4028bd18, 0x00000000, 0x00000000, 0xc0e0b698, 0xa938b990, 0x00000000, 0x00000000,
+  0x3d38b670, 0xba803640, 0x00000000, 0x00000000, 0x29b8b620, 0xc0e8b910, 0x00000000, 0x00000000, 0xbdf0b5f0,
+  0xb6e82f90, 0x00000000, 0x00000000, 0xb7c0b5e8, 0xbcb03c68, 0x00000000, 0x00000000, 0xb110b5d0, 0x3e20b730,
+  0x00000000, 0x00000000, 0x38a0b5a0, 0x35703e10, 0x00000000, 0x00000000, 0xb9a0b550, 0x31583830, 0x00000000,
+  0x00000000, 0x3ca8b530, 0xacd8bdd8, 0x00000000, 0x00000000, 0x3ca0b510, 0x40682518, 0x00000000, 0x00000000,
+  0xb828b4b8, 0xc0c03af0, 0x00000000, 0x00000000, 0xbc18b4a8, 0x3cd036c0, 0x00000000, 0x00000000, 0x3a50b3e8,
+  0xbd28b858, 0x00000000, 0x00000000, 0x33e8b3a8, 0xb8d03e30, 0x00000000, 0x00000000, 0x3d70b308, 0x38a0b950,
+  0x00000000, 0x00000000, 0xbc08b1f8, 0xbd402ff8, 0x00000000, 0x00000000, 0x3590b1f0, 0x3a68ae50, 0x00000000,
+  0x00000000, 0x29b0b1b8, 0xbde83118, 0x00000000, 0x00000000, 0x3ed0b1b8, 0xbc58bdf0, 0x00000000, 0x00000000,
+  0x38b0b1b0, 0xac08b950, 0x00000000, 0x00000000, 0xbb48b158, 0x3d604028, 0x00000000, 0x00000000, 0x3db8b128,
+  0x34603b98, 0x00000000, 0x00000000, 0xb408b0d8, 0x41182ac0, 0x00000000, 0x00000000, 0xb840b090, 0x2ca83f08,
+  0x00000000, 0x00000000, 0xbc78af60, 0xb7c83c38, 0x00000000, 0x00000000, 0x3930af28, 0xb1c03978, 0x00000000,
+  0x00000000, 0xbc30ad70, 0x3c20b908, 0x00000000, 0x00000000, 0xb610ac20, 0xba70bde0, 0x00000000, 0x00000000,
+  0xbaa0aab0, 0x3498bdf8, 0x00000000, 0x00000000, 0x3610aa08, 0xbed8be60, 0x00000000, 0x00000000, 0x3eb8a780,
+  0xabc82a88, 0x00000000, 0x00000000, 0xb610a610, 0xaed8ba90, 0x00000000, 0x00000000, 0xbde8a178, 0x4020ae60,
+  0x00000000, 0x00000000, 0xbc28a0f8, 0xba60b980, 0x00000000, 0x00000000, 0x3e78a058, 0xbf303c78, 0x00000000,
+  0x00000000, 0x23d09ed8, 0x9fe82848, 0x00000000, 0x00000000, 0x3e789cc0, 0x3e803d28, 0x00000000, 0x00000000,
+  0xbf282128, 0x28683fe8, 0x00000000, 0x00000000, 0x384025c0, 0x3d404050, 0x00000000, 0x00000000, 0xbf182808,
+  0x3c08be10, 0x00000000, 0x00000000, 0x189029c0, 0xba18b790, 0x00000000, 0x00000000, 0x3d202d30, 0x3b9032e0,
+  0x00000000, 0x00000000, 0xbc482d90, 0xbf00be18, 0x00000000, 0x00000000, 0xb5483070, 0x3ae03668, 0x00000000,
+  0x00000000, 0xac983078, 0x38c0b960, 0x00000000, 0x00000000, 0xb14830a8, 0x29e83b90, 0x00000000, 0x00000000,
+  0xbac030e8, 0x32a0b108, 0x00000000, 0x00000000, 0xba803130, 0xbcc04058, 0x00000000, 0x00000000, 0x36583138,
+  0x3e303748, 0x00000000, 0x00000000, 0x38183168, 0xb8b0bd20, 0x00000000, 0x00000000, 0xb8483218, 0xb9083488,
+  0x00000000, 0x00000000, 0x3f8032b0, 0x3dc8bc28, 0x00000000, 0x00000000, 0xb1a032c0, 0x3c88bd70, 0x00000000,
+  0x00000000, 0x3a0832c0, 0xb8609c40, 0x00000000, 0x00000000, 0x32a03308, 0xbaa83960, 0x00000000, 0x00000000,
+  0xc0783318, 0x3bd8b148, 0x00000000, 0x00000000, 0xc1083350, 0xb4c838f8, 0x00000000, 0x00000000, 0x40a83368,
+  0xb7a03c48, 0x00000000, 0x00000000, 0x35f833a0, 0x3328c0d8, 0x00000000, 0x00000000, 0xbe3033b0, 0x353838d0,
+  0x00000000, 0x00000000, 0xbef03440, 0xb650bf00, 0x00000000, 0x00000000, 0x39f83480, 0x3d38b900, 0x00000000,
+  0x00000000, 0xbef834c0, 0xbdb03c58, 0x00000000, 0x00000000, 0xb8d034f0, 0x3f403ba0, 0x00000000, 0x00000000,
+  0xb5703510, 0xbe58b8c0, 0x00000000, 0x00000000, 0x37583598, 0x381838b8, 0x00000000, 0x00000000, 0x347835a0,
+  0xbed83cf8, 0x00000000, 0x00000000, 0x3d8835b0, 0xb7a0b978, 0x00000000, 0x00000000, 0x3b683600, 0xbdc033f8,
+  0x00000000, 0x00000000, 0x3d883608, 0xc050b8e0, 0x00000000, 0x00000000, 0x2c683630, 0x3b583d68, 0x00000000,
+  0x00000000, 0xbe683678, 0x2f08b7e8, 0x00000000, 0x00000000, 0x3a583688, 0x37a0bcf0, 0x00000000, 0x00000000,
+  0xbb3836b0, 0x39283ce0, 0x00000000, 0x00000000, 0x3df036b8, 0x33f04018, 0x00000000, 0x00000000, 0xc00036c8,
+  0xbc88b860, 0x00000000, 0x00000000, 0x3a2036c8, 0x34c0b2e0, 0x00000000, 0x00000000, 0x3c7036d0, 0xb9f03c20,
+  0x00000000, 0x00000000, 0xba283800, 0x4020bd00, 0x00000000, 0x00000000, 0xb4d83868, 0x3dd0b458, 0x00000000,
+  0x00000000, 0x412038b0, 0xa750b810, 0x00000000, 0x00000000, 0xbd8038c8, 0xb8983568, 0x00000000, 0x00000000,
+  0xb8f838d0, 0xbdb838f0, 0x00000000, 0x00000000, 0xbf6838d8, 0x3d883c70, 0x00000000, 0x00000000, 0xb68838e8,
+  0xb9283d48, 0x00000000, 0x00000000, 0x385838e8, 0xaaf03db0, 0x00000000, 0x00000000, 0xbcf83930, 0xc078ae28,
+  0x00000000, 0x00000000, 0x3f103930, 0x32b8bf18, 0x00000000, 0x00000000, 0xac983948, 0x2d68bdd8, 0x00000000,
+  0x00000000, 0xbc583950, 0x3bd82fd8, 0x00000000, 0x00000000, 0x34a03950, 0xb1c8b8b0, 0x00000000, 0x00000000,
+  0x39503970, 0xbbd84060, 0x00000000, 0x00000000, 0xb9a03990, 0x2f603848, 0x00000000, 0x00000000, 0x3c103998,
+  0x3b883c38, 0x00000000, 0x00000000, 0xb76839a8, 0xb4a8b4b0, 0x00000000, 0x00000000, 0x39a839c0, 0xbcb0ba08,
+  0x00000000, 0x00000000, 0xaf4039d8, 0x37c0ac38, 0x00000000, 0x00000000, 0x394839e0, 0x3dd8bf90, 0x00000000,
+  0x00000000, 0x3d0839e0, 0x2c103808, 0x00000000, 0x00000000, 0xb50839f8, 0x311040c8, 0x00000000, 0x00000000,
+  0xbbd03a08, 0xb530bc68, 0x00000000, 0x00000000, 0xba503a08, 0x3908bb08, 0x00000000, 0x00000000, 0x33683a10,
+  0xc0b03320, 0x00000000, 0x00000000, 0x32403a20, 0xb2a83638, 0x00000000, 0x00000000, 0x2db03a38, 0xbc78a1f0,
+  0x00000000, 0x00000000, 0xbaf03ac0, 0x39e8c058, 0x00000000, 0x00000000, 0x3fb83ac0, 0xbc2831c8, 0x00000000,
+  0x00000000, 0x3e203ad8, 0x3830b6b0, 0x00000000, 0x00000000, 0xb7803ae8, 0xba80c080, 0x00000000, 0x00000000,
+  0x3aa83ae8, 0xbb50c000, 0x00000000, 0x00000000, 0x37603b08, 0x4070b8b0, 0x00000000, 0x00000000, 0x39303b68,
+  0x3c482cf0, 0x00000000, 0x00000000, 0x3e603b68, 0x3f002f30, 0x00000000, 0x00000000, 0x40683b68, 0x392039c8,
+  0x00000000, 0x00000000, 0xb1883b70, 0xbaf8bc50, 0x00000000, 0x00000000, 0xbb203b78, 0xbc28b528, 0x00000000,
+  0x00000000, 0x34c03c20, 0x3ab8bae0, 0x00000000, 0x00000000, 0x37903c20, 0x40383c38, 0x00000000, 0x00000000,
+  0xadb03c48, 0x3c383960, 0x00000000, 0x00000000, 0xbd903c68, 0xb4903e00, 0x00000000, 0x00000000, 0x3bf03c70,
+  0xb8a82848, 0x00000000, 0x00000000, 0xb4403c90, 0x32803ce0, 0x00000000, 0x00000000, 0x2af83ca0, 0xc020bca0,
+  0x00000000, 0x00000000, 0x35983cc8, 0xbb603ac0, 0x00000000, 0x00000000, 0xbe703cd8, 0x3d18b9f8, 0x00000000,
+  0x00000000, 0x3b203cf8, 0xb188bc08, 0x00000000, 0x00000000, 0xbc903d18, 0x2930b140, 0x00000000, 0x00000000,
+  0xb8b03d18, 0xb9383878, 0x00000000, 0x00000000, 0x3f183d20, 0xbc10bc90, 0x00000000, 0x00000000, 0xc0383d48,
+  0xab50bb70, 0x00000000, 0x00000000, 0xb9a03d60, 0x3d183f40, 0x00000000, 0x00000000, 0xbad83d70, 0x402033f0,
+  0x00000000, 0x00000000, 0xb9483d80, 0xbeb83db0, 0x00000000, 0x00000000, 0xc0303d88, 0x35883730, 0x00000000,
+  0x00000000, 0x38a83d98, 0x31283a60, 0x00000000, 0x00000000, 0xb7403da8, 0x3ba0b3a8, 0x00000000, 0x00000000,
+  0x39003da8, 0x34d8b0d0, 0x00000000, 0x00000000, 0xbcf03db0, 0xbd60bcd8, 0x00000000, 0x00000000, 0xb3803db8,
+  0x2ce8ba80, 0x00000000, 0x00000000, 0x3c403db8, 0xbee83c60, 0x00000000, 0x00000000, 0x39b03dc0, 0x3aa83f78,
+  0x00000000, 0x00000000, 0xbc603de8, 0x3a103a30, 0x00000000, 0x00000000, 0x30483e08, 0xb920b420, 0x00000000,
+  0x00000000, 0xbf203e28, 0xbc683540, 0x00000000, 0x00000000, 0x3df83e30, 0xb6383d28, 0x00000000, 0x00000000,
+  0x37a03e70, 0x34c0bfb8, 0x00000000, 0x00000000, 0xb3803e80, 0x30d03408, 0x00000000, 0x00000000, 0x3d703e98,
+  0x3c50bbe8, 0x00000000, 0x00000000, 0xb5403eb0, 0x3d90bd28, 0x00000000, 0x00000000, 0x3b903ec0, 0xbe30b248,
+  0x00000000, 0x00000000, 0x28d83f30, 0xb7d03f28, 0x00000000, 0x00000000, 0xbb583f38, 0x2968be38, 0x00000000,
+  0x00000000, 0xb5f03f38, 0xbeb02d80, 0x00000000, 0x00000000, 0x35703fa0, 0x3e58acf0, 0x00000000, 0x00000000,
+  0x3d183fa0, 0x3b3038b0, 0x00000000, 0x00000000, 0x3eb83fc0, 0xb1e8b250, 0x00000000, 0x00000000, 0x35084020,
+  0xbb78bd08, 0x00000000, 0x00000000, 0xba784060, 0xb8f8b6d8, 0x00000000, 0x00000000, 0xbbc04080, 0xb4e03b80,
+  0x00000000, 0x00000000, 0xa7604098, 0x3ab03b70, 0x00000000, 0x00000000, 0xbc5840b0, 0x39d8b448, 0x00000000,
+  0x00000000, 0x37b840c0, 0xb8c837f8, 0x00000000, 0x00000000, 0x35d040e0, 0x3570b8f8,
 };
 
 // Expands cold pages into exact pages, for a later tier to encode. One KV head's page takes page_warps warps, and a
@@ -299,7 +325,7 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d64_vq3_vq2_p16(
   load2(v65, v66, v4 + u64((thread + 3840) >> 3) * 8);
   u32 v67, v68;
   load2(v67, v68, v4 + u64((thread + 3968) >> 3) * 8);
-  const u32 v69 = thread * 16;
+  const u32 v69 = (thread >> 4) * 256 + (thread & 15) * 16;
   store_shared4(v69, v5, v6, v5, v6);
   store_shared4<2048>(v69, v7, v8, v7, v8);
   store_shared4<4096>(v69, v9, v10, v9, v10);
@@ -333,6 +359,8 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d64_vq3_vq2_p16(
   store_shared4<61440>(v69, v65, v66, v65, v66);
   store_shared4<63488>(v69, v67, v68, v67, v68);
   barrier();
+  await_earlier();
+  admit_next();
   const u32 warp = thread >> 5;
   const u32 unit = blockIdx.x * 4 + warp;
   const u32 index = unit / kv_heads;
@@ -355,87 +383,49 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d64_vq3_vq2_p16(
       const u32 key_bits3 = stream1<640>(page + u64(g) * 4);
       const u32 v72 = load_shared1(((key_bits0 << 8) & 0x3f00) | column);
       const u32 v73 = load_shared1(((key_bits0 << 2) & 0x3f00) | column);
-      float v74, v75;
-      unpack_f16(v74, v75, v72);
-      float v76, v77;
-      unpack_f16(v76, v77, v73);
-      const float v78 = as_float(key_bits3 << 16);
-      const float v79 = as_float(key_bits3 & 0xffff0000);
-      const float v80 = fminf(fmaxf(v75 * v78, -65504.0f), 65504.0f);
-      const float v81 = fminf(fmaxf(v77 * v78, -65504.0f), 65504.0f);
-      const u32 v82 = load_shared1(((key_bits0 >> 4) & 0x3f00) | column);
-      const u32 v83 = load_shared1(((key_bits0 >> 10) & 0x3f00) | column);
-      float v84, v85;
-      unpack_f16(v84, v85, v82);
-      float v86, v87;
-      unpack_f16(v86, v87, v83);
-      const float v88 = fminf(fmaxf(v85 * v78, -65504.0f), 65504.0f);
-      const float v89 = fminf(fmaxf(v87 * v78, -65504.0f), 65504.0f);
-      const u32 v90 = load_shared1(((key_bits0 >> 16) & 0x3f00) | column);
-      const u32 v91 = load_shared1((funnel_shr(key_bits0, key_bits1, 22) & 0x3f00) | column);
-      float v92, v93;
-      unpack_f16(v92, v93, v90);
-      float v94, v95;
-      unpack_f16(v94, v95, v91);
-      const float v96 = fminf(fmaxf(v93 * v78, -65504.0f), 65504.0f);
-      const float v97 = fminf(fmaxf(v95 * v78, -65504.0f), 65504.0f);
-      const u32 v98 = load_shared1(((key_bits1 << 4) & 0x3f00) | column);
-      const u32 v99 = load_shared1(((key_bits1 >> 2) & 0x3f00) | column);
-      float v100, v101;
-      unpack_f16(v100, v101, v98);
-      float v102, v103;
-      unpack_f16(v102, v103, v99);
-      const float v104 = fminf(fmaxf(v101 * v78, -65504.0f), 65504.0f);
-      const float v105 = fminf(fmaxf(v103 * v78, -65504.0f), 65504.0f);
-      const u32 v106 = load_shared1(((key_bits1 >> 8) & 0x3f00) | column);
-      const u32 v107 = load_shared1(((key_bits1 >> 14) & 0x3f00) | column);
-      float v108, v109;
-      unpack_f16(v108, v109, v106);
-      float v110, v111;
-      unpack_f16(v110, v111, v107);
-      const float v112 = fminf(fmaxf(v109 * v79, -65504.0f), 65504.0f);
-      const float v113 = fminf(fmaxf(v111 * v79, -65504.0f), 65504.0f);
-      const u32 v114 = load_shared1((funnel_shr(key_bits1, key_bits2, 20) & 0x3f00) | column);
-      const u32 v115 = load_shared1(((key_bits2 << 6) & 0x3f00) | column);
-      float v116, v117;
-      unpack_f16(v116, v117, v114);
-      float v118, v119;
-      unpack_f16(v118, v119, v115);
-      const float v120 = fminf(fmaxf(v117 * v79, -65504.0f), 65504.0f);
-      const float v121 = fminf(fmaxf(v119 * v79, -65504.0f), 65504.0f);
-      const u32 v122 = load_shared1((key_bits2 & 0x3f00) | column);
-      const u32 v123 = load_shared1(((key_bits2 >> 6) & 0x3f00) | column);
-      float v124, v125;
-      unpack_f16(v124, v125, v122);
-      float v126, v127;
-      unpack_f16(v126, v127, v123);
-      const float v128 = fminf(fmaxf(v125 * v79, -65504.0f), 65504.0f);
-      const float v129 = fminf(fmaxf(v127 * v79, -65504.0f), 65504.0f);
-      const u32 v130 = load_shared1(((key_bits2 >> 12) & 0x3f00) | column);
-      const u32 v131 = load_shared1(((key_bits2 >> 18) & 0x3f00) | column);
-      float v132, v133;
-      unpack_f16(v132, v133, v130);
-      float v134, v135;
-      unpack_f16(v134, v135, v131);
-      const float v136 = fminf(fmaxf(v133 * v79, -65504.0f), 65504.0f);
-      const float v137 = fminf(fmaxf(v135 * v79, -65504.0f), 65504.0f);
-      char* v138 = page_2 + u64(lane) * 16;
-      store4(v138, pack_f16(fminf(fmaxf(v74 * v78, -65504.0f), 65504.0f), v80),
-          pack_f16(fminf(fmaxf(v76 * v78, -65504.0f), 65504.0f), v81),
-          pack_f16(fminf(fmaxf(v84 * v78, -65504.0f), 65504.0f), v88),
-          pack_f16(fminf(fmaxf(v86 * v78, -65504.0f), 65504.0f), v89));
-      store4<512>(v138, pack_f16(fminf(fmaxf(v92 * v78, -65504.0f), 65504.0f), v96),
-          pack_f16(fminf(fmaxf(v94 * v78, -65504.0f), 65504.0f), v97),
-          pack_f16(fminf(fmaxf(v100 * v78, -65504.0f), 65504.0f), v104),
-          pack_f16(fminf(fmaxf(v102 * v78, -65504.0f), 65504.0f), v105));
-      store4<1024>(v138, pack_f16(fminf(fmaxf(v108 * v79, -65504.0f), 65504.0f), v112),
-          pack_f16(fminf(fmaxf(v110 * v79, -65504.0f), 65504.0f), v113),
-          pack_f16(fminf(fmaxf(v116 * v79, -65504.0f), 65504.0f), v120),
-          pack_f16(fminf(fmaxf(v118 * v79, -65504.0f), 65504.0f), v121));
-      store4<1536>(v138, pack_f16(fminf(fmaxf(v124 * v79, -65504.0f), 65504.0f), v128),
-          pack_f16(fminf(fmaxf(v126 * v79, -65504.0f), 65504.0f), v129),
-          pack_f16(fminf(fmaxf(v132 * v79, -65504.0f), 65504.0f), v136),
-          pack_f16(fminf(fmaxf(v134 * v79, -65504.0f), 65504.0f), v137));
+      const u32 v74 = key_bits3 << 16;
+      const u32 v75 = key_bits3 & 0xffff0000;
+      const u32 v76 = v74 & 0x7f800000;
+      const u32 v77 = v76 - imin(imax(v76, 0x38800000u), 0x47000000u);
+      const float v78 = as_float(imin(v77, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v78, v78);
+      const float v79 = as_float(v74 - v77);
+      const u32 scale = pack_f16(v79, v79);
+      const u32 v80 = load_shared1(((key_bits0 >> 4) & 0x3f00) | column);
+      const u32 v81 = load_shared1(((key_bits0 >> 10) & 0x3f00) | column);
+      const u32 v82 = load_shared1(((key_bits0 >> 16) & 0x3f00) | column);
+      const u32 v83 = load_shared1((funnel_shr(key_bits0, key_bits1, 22) & 0x3f00) | column);
+      const u32 v84 = load_shared1(((key_bits1 << 4) & 0x3f00) | column);
+      const u32 v85 = load_shared1(((key_bits1 >> 2) & 0x3f00) | column);
+      const u32 v86 = load_shared1(((key_bits1 >> 8) & 0x3f00) | column);
+      const u32 v87 = load_shared1(((key_bits1 >> 14) & 0x3f00) | column);
+      const u32 v88 = v75 & 0x7f800000;
+      const u32 v89 = v88 - imin(imax(v88, 0x38800000u), 0x47000000u);
+      const float v90 = as_float(imin(v89, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v90, v90);
+      const float v91 = as_float(v75 - v89);
+      const u32 scale_2 = pack_f16(v91, v91);
+      const u32 v92 = load_shared1((funnel_shr(key_bits1, key_bits2, 20) & 0x3f00) | column);
+      const u32 v93 = load_shared1(((key_bits2 << 6) & 0x3f00) | column);
+      const u32 v94 = load_shared1((key_bits2 & 0x3f00) | column);
+      const u32 v95 = load_shared1(((key_bits2 >> 6) & 0x3f00) | column);
+      const u32 v96 = load_shared1(((key_bits2 >> 12) & 0x3f00) | column);
+      const u32 v97 = load_shared1(((key_bits2 >> 18) & 0x3f00) | column);
+      char* v98 = page_2 + u64(lane) * 16;
+      store4(v98, finite_f16(fma_f16(fma_f16(v72, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v73, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v80, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v81, power, 0), scale, 0)));
+      store4<512>(v98, finite_f16(fma_f16(fma_f16(v82, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v83, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v84, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v85, power, 0), scale, 0)));
+      store4<1024>(v98, finite_f16(fma_f16(fma_f16(v86, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v87, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v92, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v93, power_2, 0), scale_2, 0)));
+      store4<1536>(v98, finite_f16(fma_f16(fma_f16(v94, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v95, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v96, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v97, power_2, 0), scale_2, 0)));
     } else {
       // Values.
       char* page_2 = exact_first + u64(v70) * exact_stride;
@@ -443,71 +433,71 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d64_vq3_vq2_p16(
       stream2<384>(value_bits0, value_bits1, page + u64(lane) * 8);
       const u32 g = lane >> 2;
       const u32 value_bits2 = stream1<672>(page + u64(g) * 4);
-      u32 v139, v140;
-      load_shared2<128>(v139, v140, prmt(value_bits0, column_2, 0x5504));
+      u32 v99, v100;
+      load_shared2<128>(v99, v100, prmt(value_bits0, column_2, 0x5504));
       const u32 t = lane & 3;
-      const u32 v141 = t * 2;
-      const u32 v142 = shfl(value_bits2, (v141 & 7) * 4);
-      const float v143 = as_float(v142 << 16);
-      const float v144 = as_float(v142 & 0xffff0000);
-      const float v145 = fminf(fmaxf(as_float(v139 << 16) * v143, -65504.0f), 65504.0f);
-      const float v146 = fmaxf(as_float(v139 & 0xffff0000) * v143, -65504.0f);
-      const float v147 = fminf(fmaxf(as_float(v140 << 16) * v143, -65504.0f), 65504.0f);
-      const float v148 = fmaxf(as_float(v140 & 0xffff0000) * v143, -65504.0f);
-      u32 v149, v150;
-      load_shared2<128>(v149, v150, prmt(value_bits0, column_2, 0x5514));
-      const u32 v151 = shfl(value_bits2, ((v141 + 1) & 7) * 4);
-      const float v152 = as_float(v151 << 16);
-      const float v153 = as_float(v151 & 0xffff0000);
-      const float v154 = fminf(fmaxf(as_float(v149 << 16) * v152, -65504.0f), 65504.0f);
-      const float v155 = fmaxf(as_float(v149 & 0xffff0000) * v152, -65504.0f);
-      const float v156 = fminf(fmaxf(as_float(v150 << 16) * v152, -65504.0f), 65504.0f);
-      const float v157 = fmaxf(as_float(v150 & 0xffff0000) * v152, -65504.0f);
-      u32 v158, v159;
-      load_shared2<128>(v158, v159, prmt(value_bits0, column_2, 0x5524));
-      const float v160 = fminf(fmaxf(as_float(v158 << 16) * v143, -65504.0f), 65504.0f);
-      const float v161 = fmaxf(as_float(v158 & 0xffff0000) * v143, -65504.0f);
-      const float v162 = fminf(fmaxf(as_float(v159 << 16) * v143, -65504.0f), 65504.0f);
-      const float v163 = fmaxf(as_float(v159 & 0xffff0000) * v143, -65504.0f);
-      u32 v164, v165;
-      load_shared2<128>(v164, v165, prmt(value_bits0, column_2, 0x5534));
-      const float v166 = fminf(fmaxf(as_float(v164 << 16) * v152, -65504.0f), 65504.0f);
-      const float v167 = fmaxf(as_float(v164 & 0xffff0000) * v152, -65504.0f);
-      const float v168 = fminf(fmaxf(as_float(v165 << 16) * v152, -65504.0f), 65504.0f);
-      const float v169 = fmaxf(as_float(v165 & 0xffff0000) * v152, -65504.0f);
-      u32 v170, v171;
-      load_shared2<128>(v170, v171, prmt(value_bits1, column_2, 0x5504));
-      const float v172 = fminf(fmaxf(as_float(v170 << 16) * v144, -65504.0f), 65504.0f);
-      const float v173 = fmaxf(as_float(v170 & 0xffff0000) * v144, -65504.0f);
-      const float v174 = fminf(fmaxf(as_float(v171 << 16) * v144, -65504.0f), 65504.0f);
-      const float v175 = fmaxf(as_float(v171 & 0xffff0000) * v144, -65504.0f);
-      u32 v176, v177;
-      load_shared2<128>(v176, v177, prmt(value_bits1, column_2, 0x5514));
-      const float v178 = fminf(fmaxf(as_float(v176 << 16) * v153, -65504.0f), 65504.0f);
-      const float v179 = fmaxf(as_float(v176 & 0xffff0000) * v153, -65504.0f);
-      const float v180 = fminf(fmaxf(as_float(v177 << 16) * v153, -65504.0f), 65504.0f);
-      const float v181 = fmaxf(as_float(v177 & 0xffff0000) * v153, -65504.0f);
-      u32 v182, v183;
-      load_shared2<128>(v182, v183, prmt(value_bits1, column_2, 0x5524));
-      const float v184 = fminf(fmaxf(as_float(v182 << 16) * v144, -65504.0f), 65504.0f);
-      const float v185 = fmaxf(as_float(v182 & 0xffff0000) * v144, -65504.0f);
-      const float v186 = fminf(fmaxf(as_float(v183 << 16) * v144, -65504.0f), 65504.0f);
-      const float v187 = fmaxf(as_float(v183 & 0xffff0000) * v144, -65504.0f);
-      u32 v188, v189;
-      load_shared2<128>(v188, v189, prmt(value_bits1, column_2, 0x5534));
-      const float v190 = fminf(fmaxf(as_float(v188 << 16) * v153, -65504.0f), 65504.0f);
-      const float v191 = fmaxf(as_float(v188 & 0xffff0000) * v153, -65504.0f);
-      const float v192 = fminf(fmaxf(as_float(v189 << 16) * v153, -65504.0f), 65504.0f);
-      const float v193 = fmaxf(as_float(v189 & 0xffff0000) * v153, -65504.0f);
-      char* v194 = page_2 + u64(lane) * 16;
-      store4<2048>(v194, pack_f16(v145, fminf(v146, 65504.0f)), pack_f16(v147, fminf(v148, 65504.0f)),
-          pack_f16(v154, fminf(v155, 65504.0f)), pack_f16(v156, fminf(v157, 65504.0f)));
-      store4<2560>(v194, pack_f16(v160, fminf(v161, 65504.0f)), pack_f16(v162, fminf(v163, 65504.0f)),
-          pack_f16(v166, fminf(v167, 65504.0f)), pack_f16(v168, fminf(v169, 65504.0f)));
-      store4<3072>(v194, pack_f16(v172, fminf(v173, 65504.0f)), pack_f16(v174, fminf(v175, 65504.0f)),
-          pack_f16(v178, fminf(v179, 65504.0f)), pack_f16(v180, fminf(v181, 65504.0f)));
-      store4<3584>(v194, pack_f16(v184, fminf(v185, 65504.0f)), pack_f16(v186, fminf(v187, 65504.0f)),
-          pack_f16(v190, fminf(v191, 65504.0f)), pack_f16(v192, fminf(v193, 65504.0f)));
+      const u32 v101 = t * 2;
+      const u32 v102 = shfl(value_bits2, (v101 & 7) * 4);
+      const u32 v103 = v102 << 16;
+      const u32 v104 = v102 & 0xffff0000;
+      const u32 v105 = v103 & 0x7f800000;
+      const u32 v106 = v105 - imin(imax(v105, 0x38800000u), 0x47000000u);
+      const float v107 = as_float(imin(v106, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v107, v107);
+      const float v108 = as_float(v103 - v106);
+      const u32 scale = pack_f16(v108, v108);
+      u32 v109, v110;
+      load_shared2<128>(v109, v110, prmt(value_bits0, column_2, 0x5514));
+      const u32 v111 = shfl(value_bits2, ((v101 + 1) & 7) * 4);
+      const u32 v112 = v111 << 16;
+      const u32 v113 = v111 & 0xffff0000;
+      const u32 v114 = v112 & 0x7f800000;
+      const u32 v115 = v114 - imin(imax(v114, 0x38800000u), 0x47000000u);
+      const float v116 = as_float(imin(v115, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v116, v116);
+      const float v117 = as_float(v112 - v115);
+      const u32 scale_2 = pack_f16(v117, v117);
+      u32 v118, v119;
+      load_shared2<128>(v118, v119, prmt(value_bits0, column_2, 0x5524));
+      u32 v120, v121;
+      load_shared2<128>(v120, v121, prmt(value_bits0, column_2, 0x5534));
+      u32 v122, v123;
+      load_shared2<128>(v122, v123, prmt(value_bits1, column_2, 0x5504));
+      const u32 v124 = v104 & 0x7f800000;
+      const u32 v125 = v124 - imin(imax(v124, 0x38800000u), 0x47000000u);
+      const float v126 = as_float(imin(v125, 0x7800000u) + 0x3f800000u);
+      const u32 power_3 = pack_f16(v126, v126);
+      const float v127 = as_float(v104 - v125);
+      const u32 scale_3 = pack_f16(v127, v127);
+      u32 v128, v129;
+      load_shared2<128>(v128, v129, prmt(value_bits1, column_2, 0x5514));
+      const u32 v130 = v113 & 0x7f800000;
+      const u32 v131 = v130 - imin(imax(v130, 0x38800000u), 0x47000000u);
+      const float v132 = as_float(imin(v131, 0x7800000u) + 0x3f800000u);
+      const u32 power_4 = pack_f16(v132, v132);
+      const float v133 = as_float(v113 - v131);
+      const u32 scale_4 = pack_f16(v133, v133);
+      u32 v134, v135;
+      load_shared2<128>(v134, v135, prmt(value_bits1, column_2, 0x5524));
+      u32 v136, v137;
+      load_shared2<128>(v136, v137, prmt(value_bits1, column_2, 0x5534));
+      char* v138 = page_2 + u64(lane) * 16;
+      store4<2048>(v138, finite_f16(fma_f16(fma_f16(v99, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v100, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v109, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v110, power_2, 0), scale_2, 0)));
+      store4<2560>(v138, finite_f16(fma_f16(fma_f16(v118, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v119, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v120, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v121, power_2, 0), scale_2, 0)));
+      store4<3072>(v138, finite_f16(fma_f16(fma_f16(v122, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v123, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v128, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v129, power_4, 0), scale_4, 0)));
+      store4<3584>(v138, finite_f16(fma_f16(fma_f16(v134, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v135, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v136, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v137, power_4, 0), scale_4, 0)));
     }
   }
 }

@@ -11,6 +11,8 @@ extern __shared__ __align__(16) char shared_memory[];
 
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
+KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
+
 KERF_OP u32 funnel_shr(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("shf.r.clamp.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
@@ -27,10 +29,18 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP void unpack_f16(float& d0, float& d1, u32 x0) {
-  asm("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi; }"
-      : "=f"(d0), "=f"(d1)
+KERF_OP u32 finite_f16(u32 x0) {
+  u32 d0;
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
       : "r"(x0));
+  return d0;
+}
+
+KERF_OP u32 fma_f16(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
 }
 
 KERF_OP u32 shfl(u32 x0, u32 x1) {
@@ -40,6 +50,9 @@ KERF_OP u32 shfl(u32 x0, u32 x1) {
 }
 
 KERF_OP void barrier() { __syncthreads(); }
+
+template <int Imm = 0>
+KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
 template <int Imm = 0>
 KERF_OP void load2(u32& x, u32& y, char* address) {
@@ -70,36 +83,31 @@ KERF_OP void stream2(u32& d0, u32& d1, char* x0) {
   asm volatile("ld.global.cs.v2.b32 {%0, %1}, [%2+%3];" : "=r"(d0), "=r"(d1) : "l"(x0), "n"(Imm) : "memory");
 }
 
-static __device__ const __align__(16) u32 codebooks_table[256] = {
-  0x35a8c148, 0x35a8c148, 0x3eb5c029, 0x3eb5c029, 0xb9a8c108, 0xb9a8c108, 0xbf35c021, 0xbf35c021, 0x3db0c088,
-  0x3db0c088, 0x3fb6c011, 0x3fb6c011, 0xbe08c008, 0xbe08c008, 0xbfc1c001, 0xbfc1c001, 0xb068bf98, 0xb068bf98,
-  0xbe0dbff3, 0xbe0dbff3, 0x3970bf60, 0x3970bf60, 0x3f2ebfec, 0x3f2ebfec, 0xba30be68, 0xba30be68, 0xbf46bfcd,
-  0xbf46bfcd, 0x4050bdf8, 0x4050bdf8, 0x400abfbf, 0x400abfbf, 0x32f0bdb0, 0x32f0bdb0, 0x3e5ebfb6, 0x3e5ebfb6,
-  0xc058bd98, 0xc058bd98, 0xc00bbfb3, 0xc00bbfb3, 0x3d40bd80, 0x3d40bd80, 0x3fa8bfb0, 0x3fa8bfb0, 0xb490bce8,
-  0xb490bce8, 0xbe92bf9d, 0xbe92bf9d, 0x39b0bcd0, 0x39b0bcd0, 0x3f36bf9a, 0x3f36bf9a, 0xbd28bcc0, 0xbd28bcc0,
-  0xbfa5bf98, 0xbfa5bf98, 0xb990bb70, 0xb990bb70, 0xbf32bf6e, 0xbf32bf6e, 0x30f8bb60, 0x30f8bb60, 0x3e1fbf6c,
-  0x3e1fbf6c, 0x3c58ba28, 0x3c58ba28, 0x3f8bbf45, 0x3f8bbf45, 0x3ed8b9f0, 0x3ed8b9f0, 0x3fdbbf3e, 0x3fdbbf3e,
-  0x38a0b9c8, 0x38a0b9c8, 0x3f14bf39, 0x3f14bf39, 0xbef0b968, 0xbef0b968, 0xbfdebf2d, 0xbfdebf2d, 0xb360b940,
-  0xb360b940, 0xbe6cbf28, 0xbe6cbf28, 0xbc38b8b8, 0xbc38b8b8, 0xbf87bf17, 0xbf87bf17, 0x4128b870, 0x4128b870,
-  0x4025bf0e, 0x4025bf0e, 0xc128b7b0, 0xc128b7b0, 0xc025bef6, 0xc025bef6, 0x3318b6c8, 0x3318b6c8, 0x3e63bed9,
-  0x3e63bed9, 0xb890b5c0, 0xb890b5c0, 0xbf12beb8, 0xbf12beb8, 0x39d0b4b8, 0x39d0b4b8, 0x3f3abe97, 0x3f3abe97,
-  0x3d08b448, 0x3d08b448, 0x3fa1be89, 0x3fa1be89, 0xbd80b268, 0xbd80b268, 0xbfb0be4d, 0xbfb0be4d, 0xafa0b0d0,
-  0xafa0b0d0, 0xbdf4be1a, 0xbdf4be1a, 0x3f88a9b0, 0x3f88a9b0, 0x3ff1bd36, 0x3ff1bd36, 0xbb18a530, 0xbb18a530,
-  0xbf63bca6, 0xbf63bca6, 0x35b02660, 0x35b02660, 0x3eb63ccc, 0x3eb63ccc, 0xbfb02c58, 0xbfb02c58, 0xbff63d8b,
-  0xbff63d8b, 0x3ac03110, 0x3ac03110, 0x3f583e22, 0x3f583e22, 0xb6e83130, 0xb6e83130, 0xbedd3e26, 0xbedd3e26,
-  0x3d6833c0, 0x3d6833c0, 0x3fad3e78, 0x3fad3e78, 0xbd403528, 0xbd403528, 0xbfa83ea5, 0xbfa83ea5, 0x24e83548,
-  0x24e83548, 0x3c9d3ea9, 0x3c9d3ea9, 0xba3837d0, 0xba3837d0, 0xbf473efa, 0xbf473efa, 0x412037d8, 0x412037d8,
-  0x40243efb, 0x40243efb, 0x38103800, 0x38103800, 0x3f023f00, 0x3f023f00, 0xc13838c0, 0xc13838c0, 0xc0273f18,
-  0xc0273f18, 0x3c383958, 0x3c383958, 0x3f873f2b, 0x3f873f2b, 0xb5303968, 0xb5303968, 0xbea63f2d, 0xbea63f2d,
-  0x3ee839a8, 0x3ee839a8, 0x3fdd3f35, 0x3fdd3f35, 0xbf183a58, 0xbf183a58, 0xbfe33f4b, 0xbfe33f4b, 0x30c03a80,
-  0x30c03a80, 0x3e183f50, 0x3e183f50, 0xbca83aa0, 0xbca83aa0, 0xbf953f54, 0xbf953f54, 0x39803c10, 0x39803c10,
-  0x3f303f82, 0x3f303f82, 0xb9a03c40, 0xb9a03c40, 0xbf343f88, 0xbf343f88, 0xb3103ce8, 0xb3103ce8, 0xbe623f9d,
-  0xbe623f9d, 0x3d283d08, 0x3d283d08, 0x3fa53fa1, 0x3fa53fa1, 0x34883d40, 0x34883d40, 0x3e913fa8, 0x3e913fa8,
-  0xbd183da8, 0xbd183da8, 0xbfa33fb5, 0xbfa33fb5, 0x40583db0, 0x40583db0, 0x400b3fb6, 0x400b3fb6, 0xc0403e48,
-  0xc0403e48, 0xc0083fc9, 0xc0083fc9, 0x3a083ec0, 0x3a083ec0, 0x3f413fd8, 0x3f413fd8, 0xb9203ed0, 0xb9203ed0,
-  0xbf243fda, 0xbf243fda, 0x28783f68, 0x28783f68, 0x3d0f3fed, 0x3d0f3fed, 0x3df84038, 0x3df84038, 0x3fbf4007,
-  0x3fbf4007, 0xbd604080, 0xbd604080, 0xbfac4010, 0xbfac4010, 0x38a84110, 0x38a84110, 0x3f154022, 0x3f154022,
-  0xb6a84120, 0xb6a84120, 0xbed54024, 0xbed54024,
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+static __device__ const __align__(16) u32 codebooks_table[64] = {
+  0x35a8c148, 0xb9a8c108, 0x3db0c088, 0xbe08c008, 0xb068bf98, 0x3970bf60, 0xba30be68, 0x4050bdf8, 0x32f0bdb0,
+  0xc058bd98, 0x3d40bd80, 0xb490bce8, 0x39b0bcd0, 0xbd28bcc0, 0xb990bb70, 0x30f8bb60, 0x3c58ba28, 0x3ed8b9f0,
+  0x38a0b9c8, 0xbef0b968, 0xb360b940, 0xbc38b8b8, 0x4128b870, 0xc128b7b0, 0x3318b6c8, 0xb890b5c0, 0x39d0b4b8,
+  0x3d08b448, 0xbd80b268, 0xafa0b0d0, 0x3f88a9b0, 0xbb18a530, 0x35b02660, 0xbfb02c58, 0x3ac03110, 0xb6e83130,
+  0x3d6833c0, 0xbd403528, 0x24e83548, 0xba3837d0, 0x412037d8, 0x38103800, 0xc13838c0, 0x3c383958, 0xb5303968,
+  0x3ee839a8, 0xbf183a58, 0x30c03a80, 0xbca83aa0, 0x39803c10, 0xb9a03c40, 0xb3103ce8, 0x3d283d08, 0x34883d40,
+  0xbd183da8, 0x40583db0, 0xc0403e48, 0x3a083ec0, 0xb9203ed0, 0x28783f68, 0x3df84038, 0xbd604080, 0x38a84110,
+  0xb6a84120,
 };
 
 // Expands cold pages into exact pages, for a later tier to encode. One KV head's page takes page_warps warps, and a
@@ -137,208 +145,157 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d64_vq3_vq3_p16(
 
   // Copy each codebook entry into every bank of shared memory.
   char* v4 = table_addr(codebooks_table);
-  u32 v5, v6;
-  load2(v5, v6, v4 + u64(thread >> 3) * 8);
-  u32 v7, v8;
-  load2(v7, v8, v4 + u64((thread + 128) >> 3) * 8);
-  u32 v9, v10;
-  load2(v9, v10, v4 + u64((thread + 256) >> 3) * 8);
-  u32 v11, v12;
-  load2(v11, v12, v4 + u64((thread + 384) >> 3) * 8);
-  u32 v13, v14;
-  load2(v13, v14, v4 + u64((thread + 512) >> 3) * 8);
-  u32 v15, v16;
-  load2(v15, v16, v4 + u64((thread + 640) >> 3) * 8);
-  u32 v17, v18;
-  load2(v17, v18, v4 + u64((thread + 768) >> 3) * 8);
-  u32 v19, v20;
-  load2(v19, v20, v4 + u64((thread + 896) >> 3) * 8);
-  const u32 v21 = thread * 16;
-  store_shared4(v21, v5, v6, v5, v6);
-  store_shared4<2048>(v21, v7, v8, v7, v8);
-  store_shared4<4096>(v21, v9, v10, v9, v10);
-  store_shared4<6144>(v21, v11, v12, v11, v12);
-  store_shared4<8192>(v21, v13, v14, v13, v14);
-  store_shared4<10240>(v21, v15, v16, v15, v16);
-  store_shared4<12288>(v21, v17, v18, v17, v18);
-  store_shared4<14336>(v21, v19, v20, v19, v20);
+  const u32 v5 = thread >> 3;
+  const u32 v6 = load1(v4 + u64(v5) * 4);
+  const u32 v7 = load1(v4 + u64((thread + 128) >> 3) * 4);
+  const u32 v8 = load1(v4 + u64((thread + 256) >> 3) * 4);
+  const u32 v9 = load1(v4 + u64((thread + 384) >> 3) * 4);
+  const u32 v10 = v5 * 256 + (thread & 7) * 16;
+  store_shared4(v10, v6, v6, v6, v6);
+  store_shared4<4096>(v10, v7, v7, v7, v7);
+  store_shared4<8192>(v10, v8, v8, v8, v8);
+  store_shared4<12288>(v10, v9, v9, v9, v9);
   barrier();
+  await_earlier();
+  admit_next();
   const u32 warp = thread >> 5;
   const u32 unit = blockIdx.x * 4 + warp;
   const u32 index = unit / kv_heads;
   const u32 kv_head = unit % kv_heads;
-  u32 v22, v23;
-  load2(v22, v23, jobs + u64(imin(index, job_count - 1)) * 8);
-  if (int(index) < int(job_count) && 0 <= int(v22)) {
+  u32 v11, v12;
+  load2(v11, v12, jobs + u64(imin(index, job_count - 1)) * 8);
+  if (int(index) < int(job_count) && 0 <= int(v11)) {
     char* exact_first = v2 + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = v3 + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* page = cold_first + u64(v23) * cold_stride;
+    char* page = cold_first + u64(v12) * cold_stride;
     if (blockIdx.y == 0) {
       // Keys.
-      char* page_2 = exact_first + u64(v22) * exact_stride;
+      char* page_2 = exact_first + u64(v11) * exact_stride;
       u32 key_bits0, key_bits1;
       stream2(key_bits0, key_bits1, page + u64(lane) * 8);
       const u32 key_bits2 = stream1<256>(page + u64(lane) * 4);
       const u32 g = lane >> 2;
       const u32 key_bits3 = stream1<768>(page + u64(g) * 4);
-      const u32 v24 = load_shared1(((key_bits0 << 8) & 0x3f00) | column);
-      const u32 v25 = load_shared1(((key_bits0 << 2) & 0x3f00) | column);
-      float v26, v27;
-      unpack_f16(v26, v27, v24);
-      float v28, v29;
-      unpack_f16(v28, v29, v25);
-      const float v30 = as_float(key_bits3 << 16);
-      const float v31 = as_float(key_bits3 & 0xffff0000);
-      const float v32 = fminf(fmaxf(v27 * v30, -65504.0f), 65504.0f);
-      const float v33 = fminf(fmaxf(v29 * v30, -65504.0f), 65504.0f);
-      const u32 v34 = load_shared1(((key_bits0 >> 4) & 0x3f00) | column);
-      const u32 v35 = load_shared1(((key_bits0 >> 10) & 0x3f00) | column);
-      float v36, v37;
-      unpack_f16(v36, v37, v34);
-      float v38, v39;
-      unpack_f16(v38, v39, v35);
-      const float v40 = fminf(fmaxf(v37 * v30, -65504.0f), 65504.0f);
-      const float v41 = fminf(fmaxf(v39 * v30, -65504.0f), 65504.0f);
-      const u32 v42 = load_shared1(((key_bits0 >> 16) & 0x3f00) | column);
-      const u32 v43 = load_shared1((funnel_shr(key_bits0, key_bits1, 22) & 0x3f00) | column);
-      float v44, v45;
-      unpack_f16(v44, v45, v42);
-      float v46, v47;
-      unpack_f16(v46, v47, v43);
-      const float v48 = fminf(fmaxf(v45 * v30, -65504.0f), 65504.0f);
-      const float v49 = fminf(fmaxf(v47 * v30, -65504.0f), 65504.0f);
-      const u32 v50 = load_shared1(((key_bits1 << 4) & 0x3f00) | column);
-      const u32 v51 = load_shared1(((key_bits1 >> 2) & 0x3f00) | column);
-      float v52, v53;
-      unpack_f16(v52, v53, v50);
-      float v54, v55;
-      unpack_f16(v54, v55, v51);
-      const float v56 = fminf(fmaxf(v53 * v30, -65504.0f), 65504.0f);
-      const float v57 = fminf(fmaxf(v55 * v30, -65504.0f), 65504.0f);
-      const u32 v58 = load_shared1(((key_bits1 >> 8) & 0x3f00) | column);
-      const u32 v59 = load_shared1(((key_bits1 >> 14) & 0x3f00) | column);
-      float v60, v61;
-      unpack_f16(v60, v61, v58);
-      float v62, v63;
-      unpack_f16(v62, v63, v59);
-      const float v64 = fminf(fmaxf(v61 * v31, -65504.0f), 65504.0f);
-      const float v65 = fminf(fmaxf(v63 * v31, -65504.0f), 65504.0f);
-      const u32 v66 = load_shared1((funnel_shr(key_bits1, key_bits2, 20) & 0x3f00) | column);
-      const u32 v67 = load_shared1(((key_bits2 << 6) & 0x3f00) | column);
-      float v68, v69;
-      unpack_f16(v68, v69, v66);
-      float v70, v71;
-      unpack_f16(v70, v71, v67);
-      const float v72 = fminf(fmaxf(v69 * v31, -65504.0f), 65504.0f);
-      const float v73 = fminf(fmaxf(v71 * v31, -65504.0f), 65504.0f);
-      const u32 v74 = load_shared1((key_bits2 & 0x3f00) | column);
-      const u32 v75 = load_shared1(((key_bits2 >> 6) & 0x3f00) | column);
-      float v76, v77;
-      unpack_f16(v76, v77, v74);
-      float v78, v79;
-      unpack_f16(v78, v79, v75);
-      const float v80 = fminf(fmaxf(v77 * v31, -65504.0f), 65504.0f);
-      const float v81 = fminf(fmaxf(v79 * v31, -65504.0f), 65504.0f);
-      const u32 v82 = load_shared1(((key_bits2 >> 12) & 0x3f00) | column);
-      const u32 v83 = load_shared1(((key_bits2 >> 18) & 0x3f00) | column);
-      float v84, v85;
-      unpack_f16(v84, v85, v82);
-      float v86, v87;
-      unpack_f16(v86, v87, v83);
-      const float v88 = fminf(fmaxf(v85 * v31, -65504.0f), 65504.0f);
-      const float v89 = fminf(fmaxf(v87 * v31, -65504.0f), 65504.0f);
-      char* v90 = page_2 + u64(lane) * 16;
-      store4(v90, pack_f16(fminf(fmaxf(v26 * v30, -65504.0f), 65504.0f), v32),
-          pack_f16(fminf(fmaxf(v28 * v30, -65504.0f), 65504.0f), v33),
-          pack_f16(fminf(fmaxf(v36 * v30, -65504.0f), 65504.0f), v40),
-          pack_f16(fminf(fmaxf(v38 * v30, -65504.0f), 65504.0f), v41));
-      store4<512>(v90, pack_f16(fminf(fmaxf(v44 * v30, -65504.0f), 65504.0f), v48),
-          pack_f16(fminf(fmaxf(v46 * v30, -65504.0f), 65504.0f), v49),
-          pack_f16(fminf(fmaxf(v52 * v30, -65504.0f), 65504.0f), v56),
-          pack_f16(fminf(fmaxf(v54 * v30, -65504.0f), 65504.0f), v57));
-      store4<1024>(v90, pack_f16(fminf(fmaxf(v60 * v31, -65504.0f), 65504.0f), v64),
-          pack_f16(fminf(fmaxf(v62 * v31, -65504.0f), 65504.0f), v65),
-          pack_f16(fminf(fmaxf(v68 * v31, -65504.0f), 65504.0f), v72),
-          pack_f16(fminf(fmaxf(v70 * v31, -65504.0f), 65504.0f), v73));
-      store4<1536>(v90, pack_f16(fminf(fmaxf(v76 * v31, -65504.0f), 65504.0f), v80),
-          pack_f16(fminf(fmaxf(v78 * v31, -65504.0f), 65504.0f), v81),
-          pack_f16(fminf(fmaxf(v84 * v31, -65504.0f), 65504.0f), v88),
-          pack_f16(fminf(fmaxf(v86 * v31, -65504.0f), 65504.0f), v89));
+      const u32 v13 = load_shared1(((key_bits0 << 8) & 0x3f00) | column);
+      const u32 v14 = load_shared1(((key_bits0 << 2) & 0x3f00) | column);
+      const u32 v15 = key_bits3 << 16;
+      const u32 v16 = key_bits3 & 0xffff0000;
+      const u32 v17 = v15 & 0x7f800000;
+      const u32 v18 = v17 - imin(imax(v17, 0x38800000u), 0x47000000u);
+      const float v19 = as_float(imin(v18, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v19, v19);
+      const float v20 = as_float(v15 - v18);
+      const u32 scale = pack_f16(v20, v20);
+      const u32 v21 = load_shared1(((key_bits0 >> 4) & 0x3f00) | column);
+      const u32 v22 = load_shared1(((key_bits0 >> 10) & 0x3f00) | column);
+      const u32 v23 = load_shared1(((key_bits0 >> 16) & 0x3f00) | column);
+      const u32 v24 = load_shared1((funnel_shr(key_bits0, key_bits1, 22) & 0x3f00) | column);
+      const u32 v25 = load_shared1(((key_bits1 << 4) & 0x3f00) | column);
+      const u32 v26 = load_shared1(((key_bits1 >> 2) & 0x3f00) | column);
+      const u32 v27 = load_shared1(((key_bits1 >> 8) & 0x3f00) | column);
+      const u32 v28 = load_shared1(((key_bits1 >> 14) & 0x3f00) | column);
+      const u32 v29 = v16 & 0x7f800000;
+      const u32 v30 = v29 - imin(imax(v29, 0x38800000u), 0x47000000u);
+      const float v31 = as_float(imin(v30, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v31, v31);
+      const float v32 = as_float(v16 - v30);
+      const u32 scale_2 = pack_f16(v32, v32);
+      const u32 v33 = load_shared1((funnel_shr(key_bits1, key_bits2, 20) & 0x3f00) | column);
+      const u32 v34 = load_shared1(((key_bits2 << 6) & 0x3f00) | column);
+      const u32 v35 = load_shared1((key_bits2 & 0x3f00) | column);
+      const u32 v36 = load_shared1(((key_bits2 >> 6) & 0x3f00) | column);
+      const u32 v37 = load_shared1(((key_bits2 >> 12) & 0x3f00) | column);
+      const u32 v38 = load_shared1(((key_bits2 >> 18) & 0x3f00) | column);
+      char* v39 = page_2 + u64(lane) * 16;
+      store4(v39, finite_f16(fma_f16(fma_f16(v13, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v14, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v21, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v22, power, 0), scale, 0)));
+      store4<512>(v39, finite_f16(fma_f16(fma_f16(v23, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v24, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v25, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v26, power, 0), scale, 0)));
+      store4<1024>(v39, finite_f16(fma_f16(fma_f16(v27, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v28, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v33, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v34, power_2, 0), scale_2, 0)));
+      store4<1536>(v39, finite_f16(fma_f16(fma_f16(v35, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v36, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v37, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v38, power_2, 0), scale_2, 0)));
     } else {
       // Values.
-      char* page_2 = exact_first + u64(v22) * exact_stride;
+      char* page_2 = exact_first + u64(v11) * exact_stride;
       u32 value_bits0, value_bits1;
       stream2<384>(value_bits0, value_bits1, page + u64(lane) * 8);
       const u32 value_bits2 = stream1<640>(page + u64(lane) * 4);
       const u32 g = lane >> 2;
       const u32 value_bits3 = stream1<800>(page + u64(g) * 4);
-      const u32 v91 = load_shared1<128>(((value_bits0 << 8) & 0x3f00) | column);
-      const u32 v92 = load_shared1<128>(((value_bits0 << 2) & 0x3f00) | column);
+      const u32 v40 = load_shared1(((value_bits0 << 8) & 0x3f00) | column);
+      const u32 v41 = load_shared1(((value_bits0 << 2) & 0x3f00) | column);
       const u32 t = lane & 3;
-      const u32 v93 = t * 2;
-      const u32 v94 = shfl(value_bits3, (v93 & 7) * 4);
-      const float v95 = as_float(v94 << 16);
-      const float v96 = as_float(v94 & 0xffff0000);
-      const float v97 = fminf(fmaxf(as_float(v91 << 16) * v95, -65504.0f), 65504.0f);
-      const float v98 = fmaxf(as_float(v91 & 0xffff0000) * v95, -65504.0f);
-      const float v99 = fminf(fmaxf(as_float(v92 << 16) * v95, -65504.0f), 65504.0f);
-      const float v100 = fmaxf(as_float(v92 & 0xffff0000) * v95, -65504.0f);
-      const u32 v101 = load_shared1<128>(((value_bits0 >> 4) & 0x3f00) | column);
-      const u32 v102 = load_shared1<128>(((value_bits0 >> 10) & 0x3f00) | column);
-      const u32 v103 = shfl(value_bits3, ((v93 + 1) & 7) * 4);
-      const float v104 = as_float(v103 << 16);
-      const float v105 = as_float(v103 & 0xffff0000);
-      const float v106 = fminf(fmaxf(as_float(v101 << 16) * v104, -65504.0f), 65504.0f);
-      const float v107 = fmaxf(as_float(v101 & 0xffff0000) * v104, -65504.0f);
-      const float v108 = fminf(fmaxf(as_float(v102 << 16) * v104, -65504.0f), 65504.0f);
-      const float v109 = fmaxf(as_float(v102 & 0xffff0000) * v104, -65504.0f);
-      const u32 v110 = load_shared1<128>(((value_bits0 >> 16) & 0x3f00) | column);
-      const u32 v111 = load_shared1<128>((funnel_shr(value_bits0, value_bits1, 22) & 0x3f00) | column);
-      const float v112 = fminf(fmaxf(as_float(v110 << 16) * v95, -65504.0f), 65504.0f);
-      const float v113 = fmaxf(as_float(v110 & 0xffff0000) * v95, -65504.0f);
-      const float v114 = fminf(fmaxf(as_float(v111 << 16) * v95, -65504.0f), 65504.0f);
-      const float v115 = fmaxf(as_float(v111 & 0xffff0000) * v95, -65504.0f);
-      const u32 v116 = load_shared1<128>(((value_bits1 << 4) & 0x3f00) | column);
-      const u32 v117 = load_shared1<128>(((value_bits1 >> 2) & 0x3f00) | column);
-      const float v118 = fminf(fmaxf(as_float(v116 << 16) * v104, -65504.0f), 65504.0f);
-      const float v119 = fmaxf(as_float(v116 & 0xffff0000) * v104, -65504.0f);
-      const float v120 = fminf(fmaxf(as_float(v117 << 16) * v104, -65504.0f), 65504.0f);
-      const float v121 = fmaxf(as_float(v117 & 0xffff0000) * v104, -65504.0f);
-      const u32 v122 = load_shared1<128>(((value_bits1 >> 8) & 0x3f00) | column);
-      const u32 v123 = load_shared1<128>(((value_bits1 >> 14) & 0x3f00) | column);
-      const float v124 = fminf(fmaxf(as_float(v122 << 16) * v96, -65504.0f), 65504.0f);
-      const float v125 = fmaxf(as_float(v122 & 0xffff0000) * v96, -65504.0f);
-      const float v126 = fminf(fmaxf(as_float(v123 << 16) * v96, -65504.0f), 65504.0f);
-      const float v127 = fmaxf(as_float(v123 & 0xffff0000) * v96, -65504.0f);
-      const u32 v128 = load_shared1<128>((funnel_shr(value_bits1, value_bits2, 20) & 0x3f00) | column);
-      const u32 v129 = load_shared1<128>(((value_bits2 << 6) & 0x3f00) | column);
-      const float v130 = fminf(fmaxf(as_float(v128 << 16) * v105, -65504.0f), 65504.0f);
-      const float v131 = fmaxf(as_float(v128 & 0xffff0000) * v105, -65504.0f);
-      const float v132 = fminf(fmaxf(as_float(v129 << 16) * v105, -65504.0f), 65504.0f);
-      const float v133 = fmaxf(as_float(v129 & 0xffff0000) * v105, -65504.0f);
-      const u32 v134 = load_shared1<128>((value_bits2 & 0x3f00) | column);
-      const u32 v135 = load_shared1<128>(((value_bits2 >> 6) & 0x3f00) | column);
-      const float v136 = fminf(fmaxf(as_float(v134 << 16) * v96, -65504.0f), 65504.0f);
-      const float v137 = fmaxf(as_float(v134 & 0xffff0000) * v96, -65504.0f);
-      const float v138 = fminf(fmaxf(as_float(v135 << 16) * v96, -65504.0f), 65504.0f);
-      const float v139 = fmaxf(as_float(v135 & 0xffff0000) * v96, -65504.0f);
-      const u32 v140 = load_shared1<128>(((value_bits2 >> 12) & 0x3f00) | column);
-      const u32 v141 = load_shared1<128>(((value_bits2 >> 18) & 0x3f00) | column);
-      const float v142 = fminf(fmaxf(as_float(v140 << 16) * v105, -65504.0f), 65504.0f);
-      const float v143 = fmaxf(as_float(v140 & 0xffff0000) * v105, -65504.0f);
-      const float v144 = fminf(fmaxf(as_float(v141 << 16) * v105, -65504.0f), 65504.0f);
-      const float v145 = fmaxf(as_float(v141 & 0xffff0000) * v105, -65504.0f);
-      char* v146 = page_2 + u64(lane) * 16;
-      store4<2048>(v146, pack_f16(v97, fminf(v98, 65504.0f)), pack_f16(v99, fminf(v100, 65504.0f)),
-          pack_f16(v106, fminf(v107, 65504.0f)), pack_f16(v108, fminf(v109, 65504.0f)));
-      store4<2560>(v146, pack_f16(v112, fminf(v113, 65504.0f)), pack_f16(v114, fminf(v115, 65504.0f)),
-          pack_f16(v118, fminf(v119, 65504.0f)), pack_f16(v120, fminf(v121, 65504.0f)));
-      store4<3072>(v146, pack_f16(v124, fminf(v125, 65504.0f)), pack_f16(v126, fminf(v127, 65504.0f)),
-          pack_f16(v130, fminf(v131, 65504.0f)), pack_f16(v132, fminf(v133, 65504.0f)));
-      store4<3584>(v146, pack_f16(v136, fminf(v137, 65504.0f)), pack_f16(v138, fminf(v139, 65504.0f)),
-          pack_f16(v142, fminf(v143, 65504.0f)), pack_f16(v144, fminf(v145, 65504.0f)));
+      const u32 v42 = t * 2;
+      const u32 v43 = shfl(value_bits3, (v42 & 7) * 4);
+      const u32 v44 = v43 << 16;
+      const u32 v45 = v43 & 0xffff0000;
+      const u32 v46 = v44 & 0x7f800000;
+      const u32 v47 = v46 - imin(imax(v46, 0x38800000u), 0x47000000u);
+      const float v48 = as_float(imin(v47, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v48, v48);
+      const float v49 = as_float(v44 - v47);
+      const u32 scale = pack_f16(v49, v49);
+      const u32 v50 = load_shared1(((value_bits0 >> 4) & 0x3f00) | column);
+      const u32 v51 = load_shared1(((value_bits0 >> 10) & 0x3f00) | column);
+      const u32 v52 = shfl(value_bits3, ((v42 + 1) & 7) * 4);
+      const u32 v53 = v52 << 16;
+      const u32 v54 = v52 & 0xffff0000;
+      const u32 v55 = v53 & 0x7f800000;
+      const u32 v56 = v55 - imin(imax(v55, 0x38800000u), 0x47000000u);
+      const float v57 = as_float(imin(v56, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v57, v57);
+      const float v58 = as_float(v53 - v56);
+      const u32 scale_2 = pack_f16(v58, v58);
+      const u32 v59 = load_shared1(((value_bits0 >> 16) & 0x3f00) | column);
+      const u32 v60 = load_shared1((funnel_shr(value_bits0, value_bits1, 22) & 0x3f00) | column);
+      const u32 v61 = load_shared1(((value_bits1 << 4) & 0x3f00) | column);
+      const u32 v62 = load_shared1(((value_bits1 >> 2) & 0x3f00) | column);
+      const u32 v63 = load_shared1(((value_bits1 >> 8) & 0x3f00) | column);
+      const u32 v64 = load_shared1(((value_bits1 >> 14) & 0x3f00) | column);
+      const u32 v65 = v45 & 0x7f800000;
+      const u32 v66 = v65 - imin(imax(v65, 0x38800000u), 0x47000000u);
+      const float v67 = as_float(imin(v66, 0x7800000u) + 0x3f800000u);
+      const u32 power_3 = pack_f16(v67, v67);
+      const float v68 = as_float(v45 - v66);
+      const u32 scale_3 = pack_f16(v68, v68);
+      const u32 v69 = load_shared1((funnel_shr(value_bits1, value_bits2, 20) & 0x3f00) | column);
+      const u32 v70 = load_shared1(((value_bits2 << 6) & 0x3f00) | column);
+      const u32 v71 = v54 & 0x7f800000;
+      const u32 v72 = v71 - imin(imax(v71, 0x38800000u), 0x47000000u);
+      const float v73 = as_float(imin(v72, 0x7800000u) + 0x3f800000u);
+      const u32 power_4 = pack_f16(v73, v73);
+      const float v74 = as_float(v54 - v72);
+      const u32 scale_4 = pack_f16(v74, v74);
+      const u32 v75 = load_shared1((value_bits2 & 0x3f00) | column);
+      const u32 v76 = load_shared1(((value_bits2 >> 6) & 0x3f00) | column);
+      const u32 v77 = load_shared1(((value_bits2 >> 12) & 0x3f00) | column);
+      const u32 v78 = load_shared1(((value_bits2 >> 18) & 0x3f00) | column);
+      char* v79 = page_2 + u64(lane) * 16;
+      store4<2048>(v79, finite_f16(fma_f16(fma_f16(v40, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v41, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v50, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v51, power_2, 0), scale_2, 0)));
+      store4<2560>(v79, finite_f16(fma_f16(fma_f16(v59, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v60, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v61, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v62, power_2, 0), scale_2, 0)));
+      store4<3072>(v79, finite_f16(fma_f16(fma_f16(v63, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v64, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v69, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v70, power_4, 0), scale_4, 0)));
+      store4<3584>(v79, finite_f16(fma_f16(fma_f16(v75, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v76, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v77, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v78, power_4, 0), scale_4, 0)));
     }
   }
 }

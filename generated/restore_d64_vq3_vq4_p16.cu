@@ -11,6 +11,8 @@ extern __shared__ __align__(16) char shared_memory[];
 
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
+KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
+
 KERF_OP u32 funnel_shr(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("shf.r.clamp.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
@@ -33,10 +35,18 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP void unpack_f16(float& d0, float& d1, u32 x0) {
-  asm("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi; }"
-      : "=f"(d0), "=f"(d1)
+KERF_OP u32 finite_f16(u32 x0) {
+  u32 d0;
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
       : "r"(x0));
+  return d0;
+}
+
+KERF_OP u32 fma_f16(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
 }
 
 KERF_OP u32 shfl(u32 x0, u32 x1) {
@@ -46,6 +56,9 @@ KERF_OP u32 shfl(u32 x0, u32 x1) {
 }
 
 KERF_OP void barrier() { __syncthreads(); }
+
+template <int Imm = 0>
+KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
 template <int Imm = 0>
 KERF_OP void load2(u32& x, u32& y, char* address) {
@@ -84,121 +97,80 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
-static __device__ const __align__(16) u32 codebooks_table[1024] = {
-  0x35a8c148, 0x35a8c148, 0xbc8fc056, 0xbc8fc056, 0xb9a8c108, 0xb9a8c108, 0xbf80c04e, 0xbf80c04e, 0x3db0c088,
-  0x3db0c088, 0x3f5ec046, 0x3f5ec046, 0xbe08c008, 0xbe08c008, 0x3fe9c037, 0x3fe9c037, 0xb068bf98, 0xb068bf98,
-  0xbfebc02f, 0xbfebc02f, 0x3970bf60, 0x3970bf60, 0xbee7c02e, 0xbee7c02e, 0xba30be68, 0xba30be68, 0x3e36c02c,
-  0x3e36c02c, 0x4050bdf8, 0x4050bdf8, 0xbf87c022, 0xbf87c022, 0x32f0bdb0, 0x32f0bdb0, 0x3f2bc01e, 0x3f2bc01e,
-  0xc058bd98, 0xc058bd98, 0x3fa3c01c, 0x3fa3c01c, 0x3d40bd80, 0x3d40bd80, 0xbe36c013, 0xbe36c013, 0xb490bce8,
-  0xb490bce8, 0xbf2ac00e, 0xbf2ac00e, 0x39b0bcd0, 0x39b0bcd0, 0x3e8bc00d, 0x3e8bc00d, 0xbd28bcc0, 0xbd28bcc0,
-  0xbfbdc00c, 0xbfbdc00c, 0xb990bb70, 0xb990bb70, 0x4022c00a, 0x4022c00a, 0x30f8bb60, 0x30f8bb60, 0xc023c009,
-  0xc023c009, 0x3c58ba28, 0x3c58ba28, 0x3f74c006, 0x3f74c006, 0x3ed8b9f0, 0x3ed8b9f0, 0x3fe5c005, 0x3fe5c005,
-  0x38a0b9c8, 0x38a0b9c8, 0xbf88bffe, 0xbf88bffe, 0xbef0b968, 0xbef0b968, 0x3f1abffb, 0x3f1abffb, 0xb360b940,
-  0xb360b940, 0xbed0bff8, 0xbed0bff8, 0xbc38b8b8, 0xbc38b8b8, 0xbc1cbff7, 0xbc1cbff7, 0x4128b870, 0x4128b870,
-  0xbff6bff3, 0xbff6bff3, 0xc128b7b0, 0xc128b7b0, 0x3fa9bff1, 0x3fa9bff1, 0x3318b6c8, 0x3318b6c8, 0xbf3fbfe4,
-  0xbf3fbfe4, 0xb890b5c0, 0xb890b5c0, 0x3e9cbfe3, 0x3e9cbfe3, 0x39d0b4b8, 0x39d0b4b8, 0xbfb7bfdc, 0xbfb7bfdc,
-  0x3d08b448, 0x3d08b448, 0x3f6ebfdb, 0x3f6ebfdb, 0xbd80b268, 0xbd80b268, 0xbe60bfd7, 0xbe60bfd7, 0xafa0b0d0,
-  0xafa0b0d0, 0x3f19bfcc, 0x3f19bfcc, 0x3f88a9b0, 0x3f88a9b0, 0x400abfcb, 0x400abfcb, 0xbb18a530, 0xbb18a530,
-  0xbf88bfca, 0xbf88bfca, 0x35b02660, 0x35b02660, 0x3d4fbfc9, 0x3d4fbfc9, 0xbfb02c58, 0xbfb02c58, 0x3fd0bfc9,
-  0x3fd0bfc9, 0x3ac03110, 0x3ac03110, 0xbefdbfc8, 0xbefdbfc8, 0xb6e83130, 0xb6e83130, 0x3f9cbfbd, 0x3f9cbfbd,
-  0x3d6833c0, 0x3d6833c0, 0xc013bfb8, 0xc013bfb8, 0xbd403528, 0xbd403528, 0x3ea0bfb8, 0x3ea0bfb8, 0x24e83548,
-  0x24e83548, 0xbfe3bfb7, 0xbfe3bfb7, 0xba3837d0, 0xba3837d0, 0xbf43bfb4, 0xbf43bfb4, 0x412037d8, 0x412037d8,
-  0xbe65bfb2, 0xbe65bfb2, 0x38103800, 0x38103800, 0x3f5ebfb0, 0x3f5ebfb0, 0xc13838c0, 0xc13838c0, 0xc044bfae,
-  0xc044bfae, 0x3c383958, 0x3c383958, 0x403abfad, 0x403abfad, 0xb5303968, 0xb5303968, 0xbfaebfab, 0xbfaebfab,
-  0x3ee839a8, 0x3ee839a8, 0x3f10bfa4, 0x3f10bfa4, 0xbf183a58, 0xbf183a58, 0x3d14bfa3, 0x3d14bfa3, 0x30c03a80,
-  0x30c03a80, 0xbef7bfa0, 0xbef7bfa0, 0xbca83aa0, 0xbca83aa0, 0xbf82bf9d, 0xbf82bf9d, 0x39803c10, 0x39803c10,
-  0x3feabf9b, 0x3feabf9b, 0xb9a03c40, 0xb9a03c40, 0x3fb8bf98, 0x3fb8bf98, 0xb3103ce8, 0xb3103ce8, 0x3e8fbf93,
-  0x3e8fbf93, 0x3d283d08, 0x3d283d08, 0x3f8cbf92, 0x3f8cbf92, 0x34883d40, 0x34883d40, 0xbe63bf8f, 0xbe63bf8f,
-  0xbd183da8, 0xbd183da8, 0xbf39bf8c, 0xbf39bf8c, 0x40583db0, 0x40583db0, 0x3f4bbf8b, 0x3f4bbf8b, 0xc0403e48,
-  0xc0403e48, 0x4014bf89, 0x4014bf89, 0x3a083ec0, 0x3a083ec0, 0xbfcfbf88, 0xbfcfbf88, 0xb9203ed0, 0xb9203ed0,
-  0xc000bf85, 0xc000bf85, 0x28783f68, 0x28783f68, 0xbf9fbf82, 0xbf9fbf82, 0x3df84038, 0x3df84038, 0x3f02bf82,
-  0x3f02bf82, 0xbd604080, 0xbd604080, 0x3ca9bf81, 0x3ca9bf81, 0x38a84110, 0x38a84110, 0xbeeabf79, 0xbeeabf79,
-  0xb6a84120, 0xb6a84120, 0xbf72bf6c, 0xbf72bf6c, 0x00000000, 0x00000000, 0xc024bf68, 0xc024bf68, 0x00000000,
-  0x00000000, 0x3e7abf63, 0x3e7abf63, 0x00000000, 0x00000000, 0x3fcbbf5f, 0x3fcbbf5f, 0x00000000, 0x00000000,
-  0x3fa2bf5e, 0x3fa2bf5e, 0x00000000, 0x00000000, 0xbe53bf5b, 0xbe53bf5b, 0x00000000, 0x00000000, 0x3f7abf5a,
-  0x3f7abf5a, 0x00000000, 0x00000000, 0x3ff8bf59, 0x3ff8bf59, 0x00000000, 0x00000000, 0x3f34bf52, 0x3f34bf52,
-  0x00000000, 0x00000000, 0xbf2dbf50, 0xbf2dbf50, 0x00000000, 0x00000000, 0xbfbabf4b, 0xbfbabf4b, 0x00000000,
-  0x00000000, 0x3ee7bf47, 0x3ee7bf47, 0x00000000, 0x00000000, 0x3d03bf3f, 0x3d03bf3f, 0x00000000, 0x00000000,
-  0xbf94bf39, 0xbf94bf39, 0x00000000, 0x00000000, 0xbedbbf36, 0xbedbbf36, 0x00000000, 0x00000000, 0xbfe1bf2c,
-  0xbfe1bf2c, 0x00000000, 0x00000000, 0xc00abf2a, 0xc00abf2a, 0x00000000, 0x00000000, 0x4028bf25, 0x4028bf25,
-  0x00000000, 0x00000000, 0xbf62bf23, 0xbf62bf23, 0x00000000, 0x00000000, 0x3e8bbf20, 0x3e8bbf20, 0x00000000,
-  0x00000000, 0xbe49bf1c, 0xbe49bf1c, 0x00000000, 0x00000000, 0x3f57bf18, 0x3f57bf18, 0x00000000, 0x00000000,
-  0x3f8fbf18, 0x3f8fbf18, 0x00000000, 0x00000000, 0x3f13bf16, 0x3f13bf16, 0x00000000, 0x00000000, 0x3fb5bf14,
-  0x3fb5bf14, 0x00000000, 0x00000000, 0xbf21bf0c, 0xbf21bf0c, 0x00000000, 0x00000000, 0x3fdfbf0a, 0x3fdfbf0a,
-  0x00000000, 0x00000000, 0x400abf0a, 0x400abf0a, 0x00000000, 0x00000000, 0xbfb3bf05, 0xbfb3bf05, 0x00000000,
-  0x00000000, 0x4057bf04, 0x4057bf04, 0x00000000, 0x00000000, 0x3ca8bf03, 0x3ca8bf03, 0x00000000, 0x00000000,
-  0xbec9bee9, 0xbec9bee9, 0x00000000, 0x00000000, 0xc04ebee8, 0xc04ebee8, 0x00000000, 0x00000000, 0xbf8cbee7,
-  0xbf8cbee7, 0x00000000, 0x00000000, 0x3e5bbed2, 0x3e5bbed2, 0x00000000, 0x00000000, 0x3edfbed0, 0x3edfbed0,
-  0x00000000, 0x00000000, 0xbf52bec1, 0xbf52bec1, 0x00000000, 0x00000000, 0x3f31bebf, 0x3f31bebf, 0x00000000,
-  0x00000000, 0xbe2dbeb9, 0xbe2dbeb9, 0x00000000, 0x00000000, 0xc021beb7, 0xc021beb7, 0x00000000, 0x00000000,
-  0x3f74beb5, 0x3f74beb5, 0x00000000, 0x00000000, 0xbfd3beac, 0xbfd3beac, 0x00000000, 0x00000000, 0xc000bea9,
-  0xc000bea9, 0x00000000, 0x00000000, 0x3f9dbea8, 0x3f9dbea8, 0x00000000, 0x00000000, 0xbf14be95, 0xbf14be95,
-  0x00000000, 0x00000000, 0x3fc5be8e, 0x3fc5be8e, 0x00000000, 0x00000000, 0x3d39be88, 0x3d39be88, 0x00000000,
-  0x00000000, 0xbfa7be86, 0xbfa7be86, 0x00000000, 0x00000000, 0x3ff2be5e, 0x3ff2be5e, 0x00000000, 0x00000000,
-  0xbeb2be51, 0xbeb2be51, 0x00000000, 0x00000000, 0x3e93be4f, 0x3e93be4f, 0x00000000, 0x00000000, 0xbf81be4d,
-  0xbf81be4d, 0x00000000, 0x00000000, 0x3f07be38, 0x3f07be38, 0x00000000, 0x00000000, 0x4013be1a, 0x4013be1a,
-  0x00000000, 0x00000000, 0x3f48be12, 0x3f48be12, 0x00000000, 0x00000000, 0xbf42bdf8, 0xbf42bdf8, 0x00000000,
-  0x00000000, 0xbdffbded, 0xbdffbded, 0x00000000, 0x00000000, 0x3f86bdd9, 0x3f86bdd9, 0x00000000, 0x00000000,
-  0x4031bdaf, 0x4031bdaf, 0x00000000, 0x00000000, 0x3faabd70, 0x3faabd70, 0x00000000, 0x00000000, 0xbfc2bd64,
-  0xbfc2bd64, 0x00000000, 0x00000000, 0x3de4bd39, 0x3de4bd39, 0x00000000, 0x00000000, 0xbf05bd1e, 0xbf05bd1e,
-  0x00000000, 0x00000000, 0xbf9abc8a, 0xbf9abc8a, 0x00000000, 0x00000000, 0xbfebbbf5, 0xbfebbbf5, 0x00000000,
-  0x00000000, 0xc00f3be2, 0xc00f3be2, 0x00000000, 0x00000000, 0x3eb73c19, 0x3eb73c19, 0x00000000, 0x00000000,
-  0x3fd43cea, 0x3fd43cea, 0x00000000, 0x00000000, 0xbe963d2d, 0xbe963d2d, 0x00000000, 0x00000000, 0x3f1b3d42,
-  0x3f1b3d42, 0x00000000, 0x00000000, 0xbf703d67, 0xbf703d67, 0x00000000, 0x00000000, 0x3f5c3dc3, 0x3f5c3dc3,
-  0x00000000, 0x00000000, 0xbd7d3ded, 0xbd7d3ded, 0x00000000, 0x00000000, 0xc0323e05, 0xc0323e05, 0x00000000,
-  0x00000000, 0xbf333e08, 0xbf333e08, 0x00000000, 0x00000000, 0x3f903e19, 0x3f903e19, 0x00000000, 0x00000000,
-  0x40013e1c, 0x40013e1c, 0x00000000, 0x00000000, 0x3e343e32, 0x3e343e32, 0x00000000, 0x00000000, 0xbfb13e39,
-  0xbfb13e39, 0x00000000, 0x00000000, 0xbeed3e56, 0xbeed3e56, 0x00000000, 0x00000000, 0x3fb53e5d, 0x3fb53e5d,
-  0x00000000, 0x00000000, 0x3ed83e69, 0x3ed83e69, 0x00000000, 0x00000000, 0xbf913e7e, 0xbf913e7e, 0x00000000,
-  0x00000000, 0xbfd43e8f, 0xbfd43e8f, 0x00000000, 0x00000000, 0x3f2c3e8f, 0x3f2c3e8f, 0x00000000, 0x00000000,
-  0xbe6d3e91, 0xbe6d3e91, 0x00000000, 0x00000000, 0xbf623ea0, 0xbf623ea0, 0x00000000, 0x00000000, 0x401c3ea7,
-  0x401c3ea7, 0x00000000, 0x00000000, 0x3a8b3eb1, 0x3a8b3eb1, 0x00000000, 0x00000000, 0x3f6d3eb1, 0x3f6d3eb1,
-  0x00000000, 0x00000000, 0xbffc3eb7, 0xbffc3eb7, 0x00000000, 0x00000000, 0x3fde3eba, 0x3fde3eba, 0x00000000,
-  0x00000000, 0xbf243ec4, 0xbf243ec4, 0x00000000, 0x00000000, 0x3e743eca, 0x3e743eca, 0x00000000, 0x00000000,
-  0xc0193ecf, 0xc0193ecf, 0x00000000, 0x00000000, 0x3f983ed7, 0x3f983ed7, 0x00000000, 0x00000000, 0x3efa3ee8,
-  0x3efa3ee8, 0x00000000, 0x00000000, 0xbfb33ee9, 0xbfb33ee9, 0x00000000, 0x00000000, 0xbece3ee9, 0xbece3ee9,
-  0x00000000, 0x00000000, 0x404a3eea, 0x404a3eea, 0x00000000, 0x00000000, 0xbf8e3f00, 0xbf8e3f00, 0x00000000,
-  0x00000000, 0x3fbb3f00, 0x3fbb3f00, 0x00000000, 0x00000000, 0xbe2f3f06, 0xbe2f3f06, 0x00000000, 0x00000000,
-  0x3f3e3f07, 0x3f3e3f07, 0x00000000, 0x00000000, 0xbf563f10, 0xbf563f10, 0x00000000, 0x00000000, 0x40033f13,
-  0x40033f13, 0x00000000, 0x00000000, 0x3d7a3f15, 0x3d7a3f15, 0x00000000, 0x00000000, 0xc0573f1d, 0xc0573f1d,
-  0x00000000, 0x00000000, 0x3e993f1e, 0x3e993f1e, 0x00000000, 0x00000000, 0x3f7f3f1e, 0x3f7f3f1e, 0x00000000,
-  0x00000000, 0xbf143f22, 0xbf143f22, 0x00000000, 0x00000000, 0xbfd93f24, 0xbfd93f24, 0x00000000, 0x00000000,
-  0x3f0d3f31, 0x3f0d3f31, 0x00000000, 0x00000000, 0xbeb03f36, 0xbeb03f36, 0x00000000, 0x00000000, 0x3fa43f36,
-  0x3fa43f36, 0x00000000, 0x00000000, 0xbfad3f3b, 0xbfad3f3b, 0x00000000, 0x00000000, 0xc0083f3c, 0xc0083f3c,
-  0x00000000, 0x00000000, 0x3fd53f3d, 0x3fd53f3d, 0x00000000, 0x00000000, 0xbf863f40, 0xbf863f40, 0x00000000,
-  0x00000000, 0xbddd3f47, 0xbddd3f47, 0x00000000, 0x00000000, 0x3f4a3f4c, 0x3f4a3f4c, 0x00000000, 0x00000000,
-  0xbf433f50, 0xbf433f50, 0x00000000, 0x00000000, 0x40203f52, 0x40203f52, 0x00000000, 0x00000000, 0x3e013f54,
-  0x3e013f54, 0x00000000, 0x00000000, 0xc02a3f59, 0xc02a3f59, 0x00000000, 0x00000000, 0x3eb73f59, 0x3eb73f59,
-  0x00000000, 0x00000000, 0xbf043f68, 0xbf043f68, 0x00000000, 0x00000000, 0x3f863f68, 0x3f863f68, 0x00000000,
-  0x00000000, 0x3f103f77, 0x3f103f77, 0x00000000, 0x00000000, 0xbe8a3f7c, 0xbe8a3f7c, 0x00000000, 0x00000000,
-  0x40023f7c, 0x40023f7c, 0x00000000, 0x00000000, 0xbfef3f7d, 0xbfef3f7d, 0x00000000, 0x00000000, 0xbf733f7e,
-  0xbf733f7e, 0x00000000, 0x00000000, 0x3fad3f7e, 0x3fad3f7e, 0x00000000, 0x00000000, 0xbfc53f80, 0xbfc53f80,
-  0x00000000, 0x00000000, 0xbf9d3f82, 0xbf9d3f82, 0x00000000, 0x00000000, 0xbc593f85, 0xbc593f85, 0x00000000,
-  0x00000000, 0x3e893f8a, 0x3e893f8a, 0x00000000, 0x00000000, 0x3fd53f8a, 0x3fd53f8a, 0x00000000, 0x00000000,
-  0x3f513f8b, 0x3f513f8b, 0x00000000, 0x00000000, 0xbf383f8d, 0xbf383f8d, 0x00000000, 0x00000000, 0xbef23f99,
-  0xbef23f99, 0x00000000, 0x00000000, 0x3f8b3f9c, 0x3f8b3f9c, 0x00000000, 0x00000000, 0x3f0d3f9d, 0x3f0d3f9d,
-  0x00000000, 0x00000000, 0xc0103fa0, 0xc0103fa0, 0x00000000, 0x00000000, 0xbf823fa2, 0xbf823fa2, 0x00000000,
-  0x00000000, 0xbe5b3fa2, 0xbe5b3fa2, 0x00000000, 0x00000000, 0x40433fa2, 0x40433fa2, 0x00000000, 0x00000000,
-  0x3d533fa7, 0x3d533fa7, 0x00000000, 0x00000000, 0xbfad3faa, 0xbfad3faa, 0x00000000, 0x00000000, 0x3e9f3fac,
-  0x3e9f3fac, 0x00000000, 0x00000000, 0x3fb33fac, 0x3fb33fac, 0x00000000, 0x00000000, 0xbfe03faf, 0xbfe03faf,
-  0x00000000, 0x00000000, 0x40153fb2, 0x40153fb2, 0x00000000, 0x00000000, 0xbf3c3fb3, 0xbf3c3fb3, 0x00000000,
-  0x00000000, 0x3f4e3fb3, 0x3f4e3fb3, 0x00000000, 0x00000000, 0x3fe93fb7, 0x3fe93fb7, 0x00000000, 0x00000000,
-  0xbee23fbf, 0xbee23fbf, 0x00000000, 0x00000000, 0x3f043fc6, 0x3f043fc6, 0x00000000, 0x00000000, 0xbe0a3fc8,
-  0xbe0a3fc8, 0x00000000, 0x00000000, 0x3f8c3fc9, 0x3f8c3fc9, 0x00000000, 0x00000000, 0xc0363fca, 0xc0363fca,
-  0x00000000, 0x00000000, 0xbf893fcb, 0xbf893fcb, 0x00000000, 0x00000000, 0x3e383fcd, 0x3e383fcd, 0x00000000,
-  0x00000000, 0xbfbd3fdb, 0xbfbd3fdb, 0x00000000, 0x00000000, 0xbf3a3fdd, 0xbf3a3fdd, 0x00000000, 0x00000000,
-  0x3fbc3fdd, 0x3fbc3fdd, 0x00000000, 0x00000000, 0xc0023fe1, 0xc0023fe1, 0x00000000, 0x00000000, 0x3f423fe1,
-  0x3f423fe1, 0x00000000, 0x00000000, 0xbebd3fea, 0xbebd3fea, 0x00000000, 0x00000000, 0x3ec63ff0, 0x3ec63ff0,
-  0x00000000, 0x00000000, 0x3a863ff2, 0x3a863ff2, 0x00000000, 0x00000000, 0x3ffc3ff4, 0x3ffc3ff4, 0x00000000,
-  0x00000000, 0xbf8d3ffd, 0xbf8d3ffd, 0x00000000, 0x00000000, 0x3f8a3ffd, 0x3f8a3ffd, 0x00000000, 0x00000000,
-  0x40284005, 0x40284005, 0x00000000, 0x00000000, 0xbf2d4007, 0xbf2d4007, 0x00000000, 0x00000000, 0x3f29400b,
-  0x3f29400b, 0x00000000, 0x00000000, 0xbfcd400c, 0xbfcd400c, 0x00000000, 0x00000000, 0x3fc0400c, 0x3fc0400c,
-  0x00000000, 0x00000000, 0xbe72400d, 0xbe72400d, 0x00000000, 0x00000000, 0x3e56400f, 0x3e56400f, 0x00000000,
-  0x00000000, 0xc0164017, 0xc0164017, 0x00000000, 0x00000000, 0xbf89401e, 0xbf89401e, 0x00000000, 0x00000000,
-  0x3f88401f, 0x3f88401f, 0x00000000, 0x00000000, 0xbf0f4023, 0xbf0f4023, 0x00000000, 0x00000000, 0x3f03402a,
-  0x3f03402a, 0x00000000, 0x00000000, 0xbd70402b, 0xbd70402b, 0x00000000, 0x00000000, 0x3ff1402d, 0x3ff1402d,
-  0x00000000, 0x00000000, 0xbfcc403b, 0xbfcc403b, 0x00000000, 0x00000000, 0x3f89404a, 0x3f89404a, 0x00000000,
-  0x00000000, 0xbf36404b, 0xbf36404b, 0x00000000, 0x00000000, 0x3e274054, 0x3e274054,
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+static __device__ const __align__(16) u32 codebooks_table[512] = {
+  0x35a8c148, 0xa478c2b0, 0xb9a8c108, 0xbc00c270, 0x3db0c088, 0x3af0c230, 0xbe08c008, 0x3f48c1b8, 0xb068bf98,
+  0xbf58c178, 0x3970bf60, 0xb738c170, 0xba30be68, 0x31b0c160, 0x4050bdf8, 0xbc38c110, 0x32f0bdb0, 0x3958c0f0,
+  0xc058bd98, 0x3d18c0e0, 0x3d40bd80, 0xb1b0c098, 0xb490bce8, 0xb950c070, 0x39b0bcd0, 0x3458c068, 0xbd28bcc0,
+  0xbde8c060, 0xb990bb70, 0x4110c050, 0x30f8bb60, 0xc118c048, 0x3c58ba28, 0x3ba0c030, 0x3ed8b9f0, 0x3f28c028,
+  0x38a0b9c8, 0xbc40bff0, 0xbef0b968, 0x38d0bfd8, 0xb360b940, 0xb680bfc0, 0xbc38b8b8, 0xa0e0bfb8, 0x4128b870,
+  0xbfb0bf98, 0xc128b7b0, 0x3d48bf88, 0x3318b6c8, 0xb9f8bf20, 0xb890b5c0, 0x34e0bf18, 0x39d0b4b8, 0xbdb8bee0,
+  0x3d08b448, 0x3b70bed8, 0xbd80b268, 0xb300beb8, 0xafa0b0d0, 0x38c8be60, 0x3f88a9b0, 0x4050be58, 0xbb18a530,
+  0xbc40be50, 0x35b02660, 0x2a78be48, 0xbfb02c58, 0x3e80be48, 0x3ac03110, 0xb7e8be40, 0xb6e83130, 0x3ce0bde8,
+  0x3d6833c0, 0xc098bdc0, 0xbd403528, 0x3500bdc0, 0x24e83548, 0xbf18bdb8, 0xba3837d0, 0xba18bda0, 0x412037d8,
+  0xb328bd90, 0x38103800, 0x3af0bd80, 0xc13838c0, 0xc220bd70, 0x3c383958, 0x41d0bd68, 0xb5303968, 0xbd70bd58,
+  0x3ee839a8, 0x3880bd20, 0xbf183a58, 0x28a0bd18, 0x30c03a80, 0xb7b8bd00, 0xbca83aa0, 0xbc10bce8, 0x39803c10,
+  0x3f50bcd8, 0xb9a03c40, 0x3dc0bcc0, 0xb3103ce8, 0x3478bc98, 0x3d283d08, 0x3c60bc90, 0x34883d40, 0xb318bc78,
+  0xbd183da8, 0xb9c8bc60, 0x40583db0, 0x3a58bc58, 0xc0403e48, 0x40a0bc48, 0x3a083ec0, 0xbe78bc40, 0xb9203ed0,
+  0xc000bc28, 0x28783f68, 0xbcf8bc10, 0x3df84038, 0x3810bc10, 0xbd604080, 0x2548bc08, 0x38a84110, 0xb750bbc8,
+  0xb6a84120, 0xbb90bb60, 0x00000000, 0xc120bb40, 0x00000000, 0x33d0bb18, 0x00000000, 0x3e58baf8, 0x00000000,
+  0x3d10baf0, 0x00000000, 0xb298bad8, 0x00000000, 0x3bd0bad0, 0x00000000, 0x3fc0bac8, 0x00000000, 0x39a0ba90,
+  0x00000000, 0xb968ba80, 0x00000000, 0xbdd0ba58, 0x00000000, 0x3738ba38, 0x00000000, 0x2818b9f8, 0x00000000,
+  0xbca0b9c8, 0x00000000, 0xb6d8b9b0, 0x00000000, 0xbf08b960, 0x00000000, 0xc050b950, 0x00000000, 0x4140b928,
+  0x00000000, 0xbb10b918, 0x00000000, 0x3458b900, 0x00000000, 0xb248b8e0, 0x00000000, 0x3ab8b8c0, 0x00000000,
+  0x3c78b8c0, 0x00000000, 0x3898b8b0, 0x00000000, 0x3da8b8a0, 0x00000000, 0xb908b860, 0x00000000, 0x3ef8b850,
+  0x00000000, 0x4050b850, 0x00000000, 0xbd98b828, 0x00000000, 0x42b8b820, 0x00000000, 0x2540b818, 0x00000000,
+  0xb648b748, 0x00000000, 0xc270b740, 0x00000000, 0xbc60b738, 0x00000000, 0x32d8b690, 0x00000000, 0x36f8b680,
+  0x00000000, 0xba90b608, 0x00000000, 0x3988b5f8, 0x00000000, 0xb168b5c8, 0x00000000, 0xc108b5b8, 0x00000000,
+  0x3ba0b5a8, 0x00000000, 0xbe98b560, 0x00000000, 0xc000b548, 0x00000000, 0x3ce8b540, 0x00000000, 0xb8a0b4a8,
+  0x00000000, 0x3e28b470, 0x00000000, 0x29c8b440, 0x00000000, 0xbd38b430, 0x00000000, 0x3f90b2f0, 0x00000000,
+  0xb590b288, 0x00000000, 0x3498b278, 0x00000000, 0xbc08b268, 0x00000000, 0x3838b1c0, 0x00000000, 0x4098b0d0,
+  0x00000000, 0x3a40b090, 0x00000000, 0xba10afc0, 0x00000000, 0xaff8af68, 0x00000000, 0x3c30aec8, 0x00000000,
+  0x4188ad78, 0x00000000, 0x3d50ab80, 0x00000000, 0xbe10ab20, 0x00000000, 0x2f20a9c8, 0x00000000, 0xb828a8f0,
+  0x00000000, 0xbcd0a450, 0x00000000, 0xbf589fa8, 0x00000000, 0xc0781f10, 0x00000000, 0x35b820c8, 0x00000000,
+  0x3ea02750, 0x00000000, 0xb4b02968, 0x00000000, 0x38d82a10, 0x00000000, 0xbb802b38, 0x00000000, 0x3ae02e18,
+  0x00000000, 0xabe82f68, 0x00000000, 0xc1903028, 0x00000000, 0xb9983040, 0x00000000, 0x3c8030c8, 0x00000000,
+  0x400830e0, 0x00000000, 0x31a03190, 0x00000000, 0xbd8831c8, 0x00000000, 0xb76832b0, 0x00000000, 0x3da832e8,
+  0x00000000, 0x36c03348, 0x00000000, 0xbc8833f0, 0x00000000, 0xbea03478, 0x00000000, 0x39603478, 0x00000000,
+  0xb3683488, 0x00000000, 0xbb103500, 0x00000000, 0x40e03538, 0x00000000, 0x14583588, 0x00000000, 0x3b683588,
+  0x00000000, 0xbfe035b8, 0x00000000, 0x3ef035d0, 0x00000000, 0xb9203620, 0x00000000, 0x33a03650, 0x00000000,
+  0xc0c83678, 0x00000000, 0x3cc036b8, 0x00000000, 0x37d03740, 0x00000000, 0xbd983748, 0x00000000, 0xb6703748,
+  0x00000000, 0x42503750, 0x00000000, 0xbc703800, 0x00000000, 0x3dd83800, 0x00000000, 0xb1783830, 0x00000000,
+  0x39f03838, 0x00000000, 0xbab03880, 0x00000000, 0x40183898, 0x00000000, 0x2bd038a8, 0x00000000, 0xc2b838e8,
+  0x00000000, 0x34c838f0, 0x00000000, 0x3bf838f0, 0x00000000, 0xb8a03910, 0x00000000, 0xbec83920, 0x00000000,
+  0x38683988, 0x00000000, 0xb58039b0, 0x00000000, 0x3d2039b0, 0x00000000, 0xbd6839d8, 0x00000000, 0xc04039e0,
+  0x00000000, 0x3ea839e8, 0x00000000, 0xbc303a00, 0x00000000, 0xaee83a38, 0x00000000, 0x3a503a60, 0x00000000,
+  0xba183a80, 0x00000000, 0x41003a90, 0x00000000, 0x30083aa0, 0x00000000, 0xc1503ac8, 0x00000000, 0x35b83ac8,
+  0x00000000, 0xb8203b40, 0x00000000, 0x3c303b40, 0x00000000, 0x38803bb8, 0x00000000, 0xb4503be0, 0x00000000,
+  0x40103be0, 0x00000000, 0xbf783be8, 0x00000000, 0xbb983bf0, 0x00000000, 0x3d683bf0, 0x00000000, 0xbe283c00,
+  0x00000000, 0xbce83c10, 0x00000000, 0xa2c83c28, 0x00000000, 0x34483c50, 0x00000000, 0x3ea83c50, 0x00000000,
+  0x3a883c58, 0x00000000, 0xb9c03c68, 0x00000000, 0xb7903cc8, 0x00000000, 0x3c583ce0, 0x00000000, 0x38683ce8,
+  0x00000000, 0xc0803d00, 0x00000000, 0xbc103d10, 0x00000000, 0xb2d83d10, 0x00000000, 0x42183d10, 0x00000000,
+  0x2a983d38, 0x00000000, 0xbd683d50, 0x00000000, 0x34f83d60, 0x00000000, 0x3d983d60, 0x00000000, 0xbf003d78,
+  0x00000000, 0x40a83d90, 0x00000000, 0xb9e03d98, 0x00000000, 0x3a703d98, 0x00000000, 0x3f483db8, 0x00000000,
+  0xb7103df8, 0x00000000, 0x38203e30, 0x00000000, 0xb0503e40, 0x00000000, 0x3c603e48, 0x00000000, 0xc1b03e50,
+  0x00000000, 0xbc483e58, 0x00000000, 0x31c03e68, 0x00000000, 0xbde83ed8, 0x00000000, 0xb9d03ee8, 0x00000000,
+  0x3de03ee8, 0x00000000, 0xc0103f08, 0x00000000, 0x3a103f08, 0x00000000, 0xb5e83f50, 0x00000000, 0x36303f80,
+  0x00000000, 0x14303f90, 0x00000000, 0x3fe03fa0, 0x00000000, 0xbc683fe8, 0x00000000, 0x3c503fe8, 0x00000000,
+  0x41404028, 0x00000000, 0xb9684038, 0x00000000, 0x39484058, 0x00000000, 0xbe684060, 0x00000000, 0x3e004060,
+  0x00000000, 0xb3904068, 0x00000000, 0x32b04078, 0x00000000, 0xc0b040b8, 0x00000000, 0xbc4840f0, 0x00000000,
+  0x3c4040f8, 0x00000000, 0xb8784118, 0x00000000, 0x38184150, 0x00000000, 0xab804158, 0x00000000, 0x3f884168,
+  0x00000000, 0xbe6041d8, 0x00000000, 0x3c484250, 0x00000000, 0xb9b04258, 0x00000000, 0x313842a0,
 };
 
 // Expands cold pages into exact pages, for a later tier to encode. One KV head's page takes page_warps warps, and a
@@ -236,280 +208,212 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d64_vq3_vq4_p16(
 
   // Copy each codebook entry into every bank of shared memory.
   char* v4 = table_addr(codebooks_table);
-  u32 v5, v6;
-  load2(v5, v6, v4 + u64(thread >> 3) * 8);
-  u32 v7, v8;
-  load2(v7, v8, v4 + u64((thread + 128) >> 3) * 8);
-  u32 v9, v10;
-  load2(v9, v10, v4 + u64((thread + 256) >> 3) * 8);
-  u32 v11, v12;
-  load2(v11, v12, v4 + u64((thread + 384) >> 3) * 8);
-  u32 v13, v14;
-  load2(v13, v14, v4 + u64((thread + 512) >> 3) * 8);
-  u32 v15, v16;
-  load2(v15, v16, v4 + u64((thread + 640) >> 3) * 8);
-  u32 v17, v18;
-  load2(v17, v18, v4 + u64((thread + 768) >> 3) * 8);
-  u32 v19, v20;
-  load2(v19, v20, v4 + u64((thread + 896) >> 3) * 8);
-  u32 v21, v22;
-  load2(v21, v22, v4 + u64((thread + 1024) >> 3) * 8);
-  u32 v23, v24;
-  load2(v23, v24, v4 + u64((thread + 1152) >> 3) * 8);
-  u32 v25, v26;
-  load2(v25, v26, v4 + u64((thread + 1280) >> 3) * 8);
-  u32 v27, v28;
-  load2(v27, v28, v4 + u64((thread + 1408) >> 3) * 8);
-  u32 v29, v30;
-  load2(v29, v30, v4 + u64((thread + 1536) >> 3) * 8);
-  u32 v31, v32;
-  load2(v31, v32, v4 + u64((thread + 1664) >> 3) * 8);
-  u32 v33, v34;
-  load2(v33, v34, v4 + u64((thread + 1792) >> 3) * 8);
-  u32 v35, v36;
-  load2(v35, v36, v4 + u64((thread + 1920) >> 3) * 8);
-  u32 v37, v38;
-  load2(v37, v38, v4 + u64((thread + 2048) >> 3) * 8);
-  u32 v39, v40;
-  load2(v39, v40, v4 + u64((thread + 2176) >> 3) * 8);
-  u32 v41, v42;
-  load2(v41, v42, v4 + u64((thread + 2304) >> 3) * 8);
-  u32 v43, v44;
-  load2(v43, v44, v4 + u64((thread + 2432) >> 3) * 8);
-  u32 v45, v46;
-  load2(v45, v46, v4 + u64((thread + 2560) >> 3) * 8);
-  u32 v47, v48;
-  load2(v47, v48, v4 + u64((thread + 2688) >> 3) * 8);
-  u32 v49, v50;
-  load2(v49, v50, v4 + u64((thread + 2816) >> 3) * 8);
-  u32 v51, v52;
-  load2(v51, v52, v4 + u64((thread + 2944) >> 3) * 8);
-  u32 v53, v54;
-  load2(v53, v54, v4 + u64((thread + 3072) >> 3) * 8);
-  u32 v55, v56;
-  load2(v55, v56, v4 + u64((thread + 3200) >> 3) * 8);
-  u32 v57, v58;
-  load2(v57, v58, v4 + u64((thread + 3328) >> 3) * 8);
-  u32 v59, v60;
-  load2(v59, v60, v4 + u64((thread + 3456) >> 3) * 8);
-  u32 v61, v62;
-  load2(v61, v62, v4 + u64((thread + 3584) >> 3) * 8);
-  u32 v63, v64;
-  load2(v63, v64, v4 + u64((thread + 3712) >> 3) * 8);
-  u32 v65, v66;
-  load2(v65, v66, v4 + u64((thread + 3840) >> 3) * 8);
-  u32 v67, v68;
-  load2(v67, v68, v4 + u64((thread + 3968) >> 3) * 8);
-  const u32 v69 = thread * 16;
-  store_shared4(v69, v5, v6, v5, v6);
-  store_shared4<2048>(v69, v7, v8, v7, v8);
-  store_shared4<4096>(v69, v9, v10, v9, v10);
-  store_shared4<6144>(v69, v11, v12, v11, v12);
-  store_shared4<8192>(v69, v13, v14, v13, v14);
-  store_shared4<10240>(v69, v15, v16, v15, v16);
-  store_shared4<12288>(v69, v17, v18, v17, v18);
-  store_shared4<14336>(v69, v19, v20, v19, v20);
-  store_shared4<16384>(v69, v21, v22, v21, v22);
-  store_shared4<18432>(v69, v23, v24, v23, v24);
-  store_shared4<20480>(v69, v25, v26, v25, v26);
-  store_shared4<22528>(v69, v27, v28, v27, v28);
-  store_shared4<24576>(v69, v29, v30, v29, v30);
-  store_shared4<26624>(v69, v31, v32, v31, v32);
-  store_shared4<28672>(v69, v33, v34, v33, v34);
-  store_shared4<30720>(v69, v35, v36, v35, v36);
-  store_shared4<32768>(v69, v37, v38, v37, v38);
-  store_shared4<34816>(v69, v39, v40, v39, v40);
-  store_shared4<36864>(v69, v41, v42, v41, v42);
-  store_shared4<38912>(v69, v43, v44, v43, v44);
-  store_shared4<40960>(v69, v45, v46, v45, v46);
-  store_shared4<43008>(v69, v47, v48, v47, v48);
-  store_shared4<45056>(v69, v49, v50, v49, v50);
-  store_shared4<47104>(v69, v51, v52, v51, v52);
-  store_shared4<49152>(v69, v53, v54, v53, v54);
-  store_shared4<51200>(v69, v55, v56, v55, v56);
-  store_shared4<53248>(v69, v57, v58, v57, v58);
-  store_shared4<55296>(v69, v59, v60, v59, v60);
-  store_shared4<57344>(v69, v61, v62, v61, v62);
-  store_shared4<59392>(v69, v63, v64, v63, v64);
-  store_shared4<61440>(v69, v65, v66, v65, v66);
-  store_shared4<63488>(v69, v67, v68, v67, v68);
+  const u32 v5 = load1(v4 + u64(thread >> 3) * 4);
+  const u32 v6 = load1(v4 + u64((thread + 128) >> 3) * 4);
+  const u32 v7 = load1(v4 + u64((thread + 256) >> 3) * 4);
+  const u32 v8 = load1(v4 + u64((thread + 384) >> 3) * 4);
+  const u32 v9 = load1(v4 + u64((thread + 512) >> 3) * 4);
+  const u32 v10 = load1(v4 + u64((thread + 640) >> 3) * 4);
+  const u32 v11 = load1(v4 + u64((thread + 768) >> 3) * 4);
+  const u32 v12 = load1(v4 + u64((thread + 896) >> 3) * 4);
+  const u32 v13 = load1(v4 + u64((thread + 1024) >> 3) * 4);
+  const u32 v14 = load1(v4 + u64((thread + 1152) >> 3) * 4);
+  const u32 v15 = load1(v4 + u64((thread + 1280) >> 3) * 4);
+  const u32 v16 = load1(v4 + u64((thread + 1408) >> 3) * 4);
+  const u32 v17 = load1(v4 + u64((thread + 1536) >> 3) * 4);
+  const u32 v18 = load1(v4 + u64((thread + 1664) >> 3) * 4);
+  const u32 v19 = load1(v4 + u64((thread + 1792) >> 3) * 4);
+  const u32 v20 = load1(v4 + u64((thread + 1920) >> 3) * 4);
+  const u32 v21 = load1(v4 + u64((thread + 2048) >> 3) * 4);
+  const u32 v22 = load1(v4 + u64((thread + 2176) >> 3) * 4);
+  const u32 v23 = load1(v4 + u64((thread + 2304) >> 3) * 4);
+  const u32 v24 = load1(v4 + u64((thread + 2432) >> 3) * 4);
+  const u32 v25 = load1(v4 + u64((thread + 2560) >> 3) * 4);
+  const u32 v26 = load1(v4 + u64((thread + 2688) >> 3) * 4);
+  const u32 v27 = load1(v4 + u64((thread + 2816) >> 3) * 4);
+  const u32 v28 = load1(v4 + u64((thread + 2944) >> 3) * 4);
+  const u32 v29 = load1(v4 + u64((thread + 3072) >> 3) * 4);
+  const u32 v30 = load1(v4 + u64((thread + 3200) >> 3) * 4);
+  const u32 v31 = load1(v4 + u64((thread + 3328) >> 3) * 4);
+  const u32 v32 = load1(v4 + u64((thread + 3456) >> 3) * 4);
+  const u32 v33 = load1(v4 + u64((thread + 3584) >> 3) * 4);
+  const u32 v34 = load1(v4 + u64((thread + 3712) >> 3) * 4);
+  const u32 v35 = load1(v4 + u64((thread + 3840) >> 3) * 4);
+  const u32 v36 = load1(v4 + u64((thread + 3968) >> 3) * 4);
+  const u32 v37 = (thread >> 4) * 256 + (thread & 15) * 16;
+  store_shared4(v37, v5, v5, v5, v5);
+  store_shared4<2048>(v37, v6, v6, v6, v6);
+  store_shared4<4096>(v37, v7, v7, v7, v7);
+  store_shared4<6144>(v37, v8, v8, v8, v8);
+  store_shared4<8192>(v37, v9, v9, v9, v9);
+  store_shared4<10240>(v37, v10, v10, v10, v10);
+  store_shared4<12288>(v37, v11, v11, v11, v11);
+  store_shared4<14336>(v37, v12, v12, v12, v12);
+  store_shared4<16384>(v37, v13, v13, v13, v13);
+  store_shared4<18432>(v37, v14, v14, v14, v14);
+  store_shared4<20480>(v37, v15, v15, v15, v15);
+  store_shared4<22528>(v37, v16, v16, v16, v16);
+  store_shared4<24576>(v37, v17, v17, v17, v17);
+  store_shared4<26624>(v37, v18, v18, v18, v18);
+  store_shared4<28672>(v37, v19, v19, v19, v19);
+  store_shared4<30720>(v37, v20, v20, v20, v20);
+  store_shared4<32768>(v37, v21, v21, v21, v21);
+  store_shared4<34816>(v37, v22, v22, v22, v22);
+  store_shared4<36864>(v37, v23, v23, v23, v23);
+  store_shared4<38912>(v37, v24, v24, v24, v24);
+  store_shared4<40960>(v37, v25, v25, v25, v25);
+  store_shared4<43008>(v37, v26, v26, v26, v26);
+  store_shared4<45056>(v37, v27, v27, v27, v27);
+  store_shared4<47104>(v37, v28, v28, v28, v28);
+  store_shared4<49152>(v37, v29, v29, v29, v29);
+  store_shared4<51200>(v37, v30, v30, v30, v30);
+  store_shared4<53248>(v37, v31, v31, v31, v31);
+  store_shared4<55296>(v37, v32, v32, v32, v32);
+  store_shared4<57344>(v37, v33, v33, v33, v33);
+  store_shared4<59392>(v37, v34, v34, v34, v34);
+  store_shared4<61440>(v37, v35, v35, v35, v35);
+  store_shared4<63488>(v37, v36, v36, v36, v36);
   barrier();
+  await_earlier();
+  admit_next();
   const u32 warp = thread >> 5;
   const u32 unit = blockIdx.x * 4 + warp;
   const u32 index = unit / kv_heads;
   const u32 kv_head = unit % kv_heads;
-  u32 v70, v71;
-  load2(v70, v71, jobs + u64(imin(index, job_count - 1)) * 8);
-  if (int(index) < int(job_count) && 0 <= int(v70)) {
+  u32 v38, v39;
+  load2(v38, v39, jobs + u64(imin(index, job_count - 1)) * 8);
+  if (int(index) < int(job_count) && 0 <= int(v38)) {
     char* exact_first = v2 + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = v3 + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* page = cold_first + u64(v71) * cold_stride;
+    char* page = cold_first + u64(v39) * cold_stride;
     if (blockIdx.y == 0) {
       // Keys.
-      char* page_2 = exact_first + u64(v70) * exact_stride;
+      char* page_2 = exact_first + u64(v38) * exact_stride;
       u32 key_bits0, key_bits1;
       stream2(key_bits0, key_bits1, page + u64(lane) * 8);
       const u32 key_bits2 = stream1<256>(page + u64(lane) * 4);
       const u32 g = lane >> 2;
       const u32 key_bits3 = stream1<896>(page + u64(g) * 4);
-      const u32 v72 = load_shared1(((key_bits0 << 8) & 0x3f00) | column);
-      const u32 v73 = load_shared1(((key_bits0 << 2) & 0x3f00) | column);
-      float v74, v75;
-      unpack_f16(v74, v75, v72);
-      float v76, v77;
-      unpack_f16(v76, v77, v73);
-      const float v78 = as_float(key_bits3 << 16);
-      const float v79 = as_float(key_bits3 & 0xffff0000);
-      const float v80 = fminf(fmaxf(v75 * v78, -65504.0f), 65504.0f);
-      const float v81 = fminf(fmaxf(v77 * v78, -65504.0f), 65504.0f);
-      const u32 v82 = load_shared1(((key_bits0 >> 4) & 0x3f00) | column);
-      const u32 v83 = load_shared1(((key_bits0 >> 10) & 0x3f00) | column);
-      float v84, v85;
-      unpack_f16(v84, v85, v82);
-      float v86, v87;
-      unpack_f16(v86, v87, v83);
-      const float v88 = fminf(fmaxf(v85 * v78, -65504.0f), 65504.0f);
-      const float v89 = fminf(fmaxf(v87 * v78, -65504.0f), 65504.0f);
-      const u32 v90 = load_shared1(((key_bits0 >> 16) & 0x3f00) | column);
-      const u32 v91 = load_shared1((funnel_shr(key_bits0, key_bits1, 22) & 0x3f00) | column);
-      float v92, v93;
-      unpack_f16(v92, v93, v90);
-      float v94, v95;
-      unpack_f16(v94, v95, v91);
-      const float v96 = fminf(fmaxf(v93 * v78, -65504.0f), 65504.0f);
-      const float v97 = fminf(fmaxf(v95 * v78, -65504.0f), 65504.0f);
-      const u32 v98 = load_shared1(((key_bits1 << 4) & 0x3f00) | column);
-      const u32 v99 = load_shared1(((key_bits1 >> 2) & 0x3f00) | column);
-      float v100, v101;
-      unpack_f16(v100, v101, v98);
-      float v102, v103;
-      unpack_f16(v102, v103, v99);
-      const float v104 = fminf(fmaxf(v101 * v78, -65504.0f), 65504.0f);
-      const float v105 = fminf(fmaxf(v103 * v78, -65504.0f), 65504.0f);
-      const u32 v106 = load_shared1(((key_bits1 >> 8) & 0x3f00) | column);
-      const u32 v107 = load_shared1(((key_bits1 >> 14) & 0x3f00) | column);
-      float v108, v109;
-      unpack_f16(v108, v109, v106);
-      float v110, v111;
-      unpack_f16(v110, v111, v107);
-      const float v112 = fminf(fmaxf(v109 * v79, -65504.0f), 65504.0f);
-      const float v113 = fminf(fmaxf(v111 * v79, -65504.0f), 65504.0f);
-      const u32 v114 = load_shared1((funnel_shr(key_bits1, key_bits2, 20) & 0x3f00) | column);
-      const u32 v115 = load_shared1(((key_bits2 << 6) & 0x3f00) | column);
-      float v116, v117;
-      unpack_f16(v116, v117, v114);
-      float v118, v119;
-      unpack_f16(v118, v119, v115);
-      const float v120 = fminf(fmaxf(v117 * v79, -65504.0f), 65504.0f);
-      const float v121 = fminf(fmaxf(v119 * v79, -65504.0f), 65504.0f);
-      const u32 v122 = load_shared1((key_bits2 & 0x3f00) | column);
-      const u32 v123 = load_shared1(((key_bits2 >> 6) & 0x3f00) | column);
-      float v124, v125;
-      unpack_f16(v124, v125, v122);
-      float v126, v127;
-      unpack_f16(v126, v127, v123);
-      const float v128 = fminf(fmaxf(v125 * v79, -65504.0f), 65504.0f);
-      const float v129 = fminf(fmaxf(v127 * v79, -65504.0f), 65504.0f);
-      const u32 v130 = load_shared1(((key_bits2 >> 12) & 0x3f00) | column);
-      const u32 v131 = load_shared1(((key_bits2 >> 18) & 0x3f00) | column);
-      float v132, v133;
-      unpack_f16(v132, v133, v130);
-      float v134, v135;
-      unpack_f16(v134, v135, v131);
-      const float v136 = fminf(fmaxf(v133 * v79, -65504.0f), 65504.0f);
-      const float v137 = fminf(fmaxf(v135 * v79, -65504.0f), 65504.0f);
-      char* v138 = page_2 + u64(lane) * 16;
-      store4(v138, pack_f16(fminf(fmaxf(v74 * v78, -65504.0f), 65504.0f), v80),
-          pack_f16(fminf(fmaxf(v76 * v78, -65504.0f), 65504.0f), v81),
-          pack_f16(fminf(fmaxf(v84 * v78, -65504.0f), 65504.0f), v88),
-          pack_f16(fminf(fmaxf(v86 * v78, -65504.0f), 65504.0f), v89));
-      store4<512>(v138, pack_f16(fminf(fmaxf(v92 * v78, -65504.0f), 65504.0f), v96),
-          pack_f16(fminf(fmaxf(v94 * v78, -65504.0f), 65504.0f), v97),
-          pack_f16(fminf(fmaxf(v100 * v78, -65504.0f), 65504.0f), v104),
-          pack_f16(fminf(fmaxf(v102 * v78, -65504.0f), 65504.0f), v105));
-      store4<1024>(v138, pack_f16(fminf(fmaxf(v108 * v79, -65504.0f), 65504.0f), v112),
-          pack_f16(fminf(fmaxf(v110 * v79, -65504.0f), 65504.0f), v113),
-          pack_f16(fminf(fmaxf(v116 * v79, -65504.0f), 65504.0f), v120),
-          pack_f16(fminf(fmaxf(v118 * v79, -65504.0f), 65504.0f), v121));
-      store4<1536>(v138, pack_f16(fminf(fmaxf(v124 * v79, -65504.0f), 65504.0f), v128),
-          pack_f16(fminf(fmaxf(v126 * v79, -65504.0f), 65504.0f), v129),
-          pack_f16(fminf(fmaxf(v132 * v79, -65504.0f), 65504.0f), v136),
-          pack_f16(fminf(fmaxf(v134 * v79, -65504.0f), 65504.0f), v137));
+      const u32 v40 = load_shared1(((key_bits0 << 8) & 0x3f00) | column);
+      const u32 v41 = load_shared1(((key_bits0 << 2) & 0x3f00) | column);
+      const u32 v42 = key_bits3 << 16;
+      const u32 v43 = key_bits3 & 0xffff0000;
+      const u32 v44 = v42 & 0x7f800000;
+      const u32 v45 = v44 - imin(imax(v44, 0x38800000u), 0x47000000u);
+      const float v46 = as_float(imin(v45, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v46, v46);
+      const float v47 = as_float(v42 - v45);
+      const u32 scale = pack_f16(v47, v47);
+      const u32 v48 = load_shared1(((key_bits0 >> 4) & 0x3f00) | column);
+      const u32 v49 = load_shared1(((key_bits0 >> 10) & 0x3f00) | column);
+      const u32 v50 = load_shared1(((key_bits0 >> 16) & 0x3f00) | column);
+      const u32 v51 = load_shared1((funnel_shr(key_bits0, key_bits1, 22) & 0x3f00) | column);
+      const u32 v52 = load_shared1(((key_bits1 << 4) & 0x3f00) | column);
+      const u32 v53 = load_shared1(((key_bits1 >> 2) & 0x3f00) | column);
+      const u32 v54 = load_shared1(((key_bits1 >> 8) & 0x3f00) | column);
+      const u32 v55 = load_shared1(((key_bits1 >> 14) & 0x3f00) | column);
+      const u32 v56 = v43 & 0x7f800000;
+      const u32 v57 = v56 - imin(imax(v56, 0x38800000u), 0x47000000u);
+      const float v58 = as_float(imin(v57, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v58, v58);
+      const float v59 = as_float(v43 - v57);
+      const u32 scale_2 = pack_f16(v59, v59);
+      const u32 v60 = load_shared1((funnel_shr(key_bits1, key_bits2, 20) & 0x3f00) | column);
+      const u32 v61 = load_shared1(((key_bits2 << 6) & 0x3f00) | column);
+      const u32 v62 = load_shared1((key_bits2 & 0x3f00) | column);
+      const u32 v63 = load_shared1(((key_bits2 >> 6) & 0x3f00) | column);
+      const u32 v64 = load_shared1(((key_bits2 >> 12) & 0x3f00) | column);
+      const u32 v65 = load_shared1(((key_bits2 >> 18) & 0x3f00) | column);
+      char* v66 = page_2 + u64(lane) * 16;
+      store4(v66, finite_f16(fma_f16(fma_f16(v40, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v41, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v48, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v49, power, 0), scale, 0)));
+      store4<512>(v66, finite_f16(fma_f16(fma_f16(v50, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v51, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v52, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v53, power, 0), scale, 0)));
+      store4<1024>(v66, finite_f16(fma_f16(fma_f16(v54, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v55, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v60, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v61, power_2, 0), scale_2, 0)));
+      store4<1536>(v66, finite_f16(fma_f16(fma_f16(v62, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v63, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v64, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v65, power_2, 0), scale_2, 0)));
     } else {
       // Values.
-      char* page_2 = exact_first + u64(v70) * exact_stride;
-      const u64 v139 = u64(lane) * 16;
+      char* page_2 = exact_first + u64(v38) * exact_stride;
+      const u64 v67 = u64(lane) * 16;
       u32 value_bits0, value_bits1, value_bits2, value_bits3;
-      stream4<384>(value_bits0, value_bits1, value_bits2, value_bits3, page + v139);
+      stream4<384>(value_bits0, value_bits1, value_bits2, value_bits3, page + v67);
       const u32 g = lane >> 2;
       const u32 value_bits4 = stream1<928>(page + u64(g) * 4);
-      const u32 v140 = load_shared1<128>(prmt(value_bits0, column, 0x5504));
-      const u32 v141 = load_shared1<128>(prmt(value_bits0, column, 0x5514));
+      const u32 v68 = load_shared1<128>(prmt(value_bits0, column, 0x5504));
+      const u32 v69 = load_shared1<128>(prmt(value_bits0, column, 0x5514));
       const u32 t = lane & 3;
-      const u32 v142 = t * 2;
-      const u32 v143 = shfl(value_bits4, (v142 & 7) * 4);
-      const float v144 = as_float(v143 << 16);
-      const float v145 = as_float(v143 & 0xffff0000);
-      const float v146 = fminf(fmaxf(as_float(v140 << 16) * v144, -65504.0f), 65504.0f);
-      const float v147 = fmaxf(as_float(v140 & 0xffff0000) * v144, -65504.0f);
-      const float v148 = fminf(fmaxf(as_float(v141 << 16) * v144, -65504.0f), 65504.0f);
-      const float v149 = fmaxf(as_float(v141 & 0xffff0000) * v144, -65504.0f);
-      const u32 v150 = load_shared1<128>(prmt(value_bits0, column, 0x5524));
-      const u32 v151 = load_shared1<128>(prmt(value_bits0, column, 0x5534));
-      const u32 v152 = shfl(value_bits4, ((v142 + 1) & 7) * 4);
-      const float v153 = as_float(v152 << 16);
-      const float v154 = as_float(v152 & 0xffff0000);
-      const float v155 = fminf(fmaxf(as_float(v150 << 16) * v153, -65504.0f), 65504.0f);
-      const float v156 = fmaxf(as_float(v150 & 0xffff0000) * v153, -65504.0f);
-      const float v157 = fminf(fmaxf(as_float(v151 << 16) * v153, -65504.0f), 65504.0f);
-      const float v158 = fmaxf(as_float(v151 & 0xffff0000) * v153, -65504.0f);
-      const u32 v159 = load_shared1<128>(prmt(value_bits1, column, 0x5504));
-      const u32 v160 = load_shared1<128>(prmt(value_bits1, column, 0x5514));
-      const float v161 = fminf(fmaxf(as_float(v159 << 16) * v144, -65504.0f), 65504.0f);
-      const float v162 = fmaxf(as_float(v159 & 0xffff0000) * v144, -65504.0f);
-      const float v163 = fminf(fmaxf(as_float(v160 << 16) * v144, -65504.0f), 65504.0f);
-      const float v164 = fmaxf(as_float(v160 & 0xffff0000) * v144, -65504.0f);
-      const u32 v165 = load_shared1<128>(prmt(value_bits1, column, 0x5524));
-      const u32 v166 = load_shared1<128>(prmt(value_bits1, column, 0x5534));
-      const float v167 = fminf(fmaxf(as_float(v165 << 16) * v153, -65504.0f), 65504.0f);
-      const float v168 = fmaxf(as_float(v165 & 0xffff0000) * v153, -65504.0f);
-      const float v169 = fminf(fmaxf(as_float(v166 << 16) * v153, -65504.0f), 65504.0f);
-      const float v170 = fmaxf(as_float(v166 & 0xffff0000) * v153, -65504.0f);
-      const u32 v171 = load_shared1<128>(prmt(value_bits2, column, 0x5504));
-      const u32 v172 = load_shared1<128>(prmt(value_bits2, column, 0x5514));
-      const float v173 = fminf(fmaxf(as_float(v171 << 16) * v145, -65504.0f), 65504.0f);
-      const float v174 = fmaxf(as_float(v171 & 0xffff0000) * v145, -65504.0f);
-      const float v175 = fminf(fmaxf(as_float(v172 << 16) * v145, -65504.0f), 65504.0f);
-      const float v176 = fmaxf(as_float(v172 & 0xffff0000) * v145, -65504.0f);
-      const u32 v177 = load_shared1<128>(prmt(value_bits2, column, 0x5524));
-      const u32 v178 = load_shared1<128>(prmt(value_bits2, column, 0x5534));
-      const float v179 = fminf(fmaxf(as_float(v177 << 16) * v154, -65504.0f), 65504.0f);
-      const float v180 = fmaxf(as_float(v177 & 0xffff0000) * v154, -65504.0f);
-      const float v181 = fminf(fmaxf(as_float(v178 << 16) * v154, -65504.0f), 65504.0f);
-      const float v182 = fmaxf(as_float(v178 & 0xffff0000) * v154, -65504.0f);
-      const u32 v183 = load_shared1<128>(prmt(value_bits3, column, 0x5504));
-      const u32 v184 = load_shared1<128>(prmt(value_bits3, column, 0x5514));
-      const float v185 = fminf(fmaxf(as_float(v183 << 16) * v145, -65504.0f), 65504.0f);
-      const float v186 = fmaxf(as_float(v183 & 0xffff0000) * v145, -65504.0f);
-      const float v187 = fminf(fmaxf(as_float(v184 << 16) * v145, -65504.0f), 65504.0f);
-      const float v188 = fmaxf(as_float(v184 & 0xffff0000) * v145, -65504.0f);
-      const u32 v189 = load_shared1<128>(prmt(value_bits3, column, 0x5524));
-      const u32 v190 = load_shared1<128>(prmt(value_bits3, column, 0x5534));
-      const float v191 = fminf(fmaxf(as_float(v189 << 16) * v154, -65504.0f), 65504.0f);
-      const float v192 = fmaxf(as_float(v189 & 0xffff0000) * v154, -65504.0f);
-      const float v193 = fminf(fmaxf(as_float(v190 << 16) * v154, -65504.0f), 65504.0f);
-      const float v194 = fmaxf(as_float(v190 & 0xffff0000) * v154, -65504.0f);
-      char* v195 = page_2 + v139;
-      store4<2048>(v195, pack_f16(v146, fminf(v147, 65504.0f)), pack_f16(v148, fminf(v149, 65504.0f)),
-          pack_f16(v155, fminf(v156, 65504.0f)), pack_f16(v157, fminf(v158, 65504.0f)));
-      store4<2560>(v195, pack_f16(v161, fminf(v162, 65504.0f)), pack_f16(v163, fminf(v164, 65504.0f)),
-          pack_f16(v167, fminf(v168, 65504.0f)), pack_f16(v169, fminf(v170, 65504.0f)));
-      store4<3072>(v195, pack_f16(v173, fminf(v174, 65504.0f)), pack_f16(v175, fminf(v176, 65504.0f)),
-          pack_f16(v179, fminf(v180, 65504.0f)), pack_f16(v181, fminf(v182, 65504.0f)));
-      store4<3584>(v195, pack_f16(v185, fminf(v186, 65504.0f)), pack_f16(v187, fminf(v188, 65504.0f)),
-          pack_f16(v191, fminf(v192, 65504.0f)), pack_f16(v193, fminf(v194, 65504.0f)));
+      const u32 v70 = t * 2;
+      const u32 v71 = shfl(value_bits4, (v70 & 7) * 4);
+      const u32 v72 = v71 << 16;
+      const u32 v73 = v71 & 0xffff0000;
+      const u32 v74 = v72 & 0x7f800000;
+      const u32 v75 = v74 - imin(imax(v74, 0x38800000u), 0x47000000u);
+      const float v76 = as_float(imin(v75, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v76, v76);
+      const float v77 = as_float(v72 - v75);
+      const u32 scale = pack_f16(v77, v77);
+      const u32 v78 = load_shared1<128>(prmt(value_bits0, column, 0x5524));
+      const u32 v79 = load_shared1<128>(prmt(value_bits0, column, 0x5534));
+      const u32 v80 = shfl(value_bits4, ((v70 + 1) & 7) * 4);
+      const u32 v81 = v80 << 16;
+      const u32 v82 = v80 & 0xffff0000;
+      const u32 v83 = v81 & 0x7f800000;
+      const u32 v84 = v83 - imin(imax(v83, 0x38800000u), 0x47000000u);
+      const float v85 = as_float(imin(v84, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v85, v85);
+      const float v86 = as_float(v81 - v84);
+      const u32 scale_2 = pack_f16(v86, v86);
+      const u32 v87 = load_shared1<128>(prmt(value_bits1, column, 0x5504));
+      const u32 v88 = load_shared1<128>(prmt(value_bits1, column, 0x5514));
+      const u32 v89 = load_shared1<128>(prmt(value_bits1, column, 0x5524));
+      const u32 v90 = load_shared1<128>(prmt(value_bits1, column, 0x5534));
+      const u32 v91 = load_shared1<128>(prmt(value_bits2, column, 0x5504));
+      const u32 v92 = load_shared1<128>(prmt(value_bits2, column, 0x5514));
+      const u32 v93 = v73 & 0x7f800000;
+      const u32 v94 = v93 - imin(imax(v93, 0x38800000u), 0x47000000u);
+      const float v95 = as_float(imin(v94, 0x7800000u) + 0x3f800000u);
+      const u32 power_3 = pack_f16(v95, v95);
+      const float v96 = as_float(v73 - v94);
+      const u32 scale_3 = pack_f16(v96, v96);
+      const u32 v97 = load_shared1<128>(prmt(value_bits2, column, 0x5524));
+      const u32 v98 = load_shared1<128>(prmt(value_bits2, column, 0x5534));
+      const u32 v99 = v82 & 0x7f800000;
+      const u32 v100 = v99 - imin(imax(v99, 0x38800000u), 0x47000000u);
+      const float v101 = as_float(imin(v100, 0x7800000u) + 0x3f800000u);
+      const u32 power_4 = pack_f16(v101, v101);
+      const float v102 = as_float(v82 - v100);
+      const u32 scale_4 = pack_f16(v102, v102);
+      const u32 v103 = load_shared1<128>(prmt(value_bits3, column, 0x5504));
+      const u32 v104 = load_shared1<128>(prmt(value_bits3, column, 0x5514));
+      const u32 v105 = load_shared1<128>(prmt(value_bits3, column, 0x5524));
+      const u32 v106 = load_shared1<128>(prmt(value_bits3, column, 0x5534));
+      char* v107 = page_2 + v67;
+      store4<2048>(v107, finite_f16(fma_f16(fma_f16(v68, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v69, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v78, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v79, power_2, 0), scale_2, 0)));
+      store4<2560>(v107, finite_f16(fma_f16(fma_f16(v87, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v88, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v89, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v90, power_2, 0), scale_2, 0)));
+      store4<3072>(v107, finite_f16(fma_f16(fma_f16(v91, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v92, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v97, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v98, power_4, 0), scale_4, 0)));
+      store4<3584>(v107, finite_f16(fma_f16(fma_f16(v103, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v104, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v105, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v106, power_4, 0), scale_4, 0)));
     }
   }
 }

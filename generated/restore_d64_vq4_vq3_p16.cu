@@ -11,6 +11,8 @@ extern __shared__ __align__(16) char shared_memory[];
 
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
+KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
+
 KERF_OP u32 funnel_shr(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("shf.r.clamp.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
@@ -33,10 +35,18 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP void unpack_f16(float& d0, float& d1, u32 x0) {
-  asm("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi; }"
-      : "=f"(d0), "=f"(d1)
+KERF_OP u32 finite_f16(u32 x0) {
+  u32 d0;
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
       : "r"(x0));
+  return d0;
+}
+
+KERF_OP u32 fma_f16(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
 }
 
 KERF_OP u32 shfl(u32 x0, u32 x1) {
@@ -46,6 +56,9 @@ KERF_OP u32 shfl(u32 x0, u32 x1) {
 }
 
 KERF_OP void barrier() { __syncthreads(); }
+
+template <int Imm = 0>
+KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
 template <int Imm = 0>
 KERF_OP void load2(u32& x, u32& y, char* address) {
@@ -84,121 +97,80 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
-static __device__ const __align__(16) u32 codebooks_table[1024] = {
-  0xa478c2b0, 0xa478c2b0, 0x3eb5c029, 0x3eb5c029, 0xbc00c270, 0xbc00c270, 0xbf35c021, 0xbf35c021, 0x3af0c230,
-  0x3af0c230, 0x3fb6c011, 0x3fb6c011, 0x3f48c1b8, 0x3f48c1b8, 0xbfc1c001, 0xbfc1c001, 0xbf58c178, 0xbf58c178,
-  0xbe0dbff3, 0xbe0dbff3, 0xb738c170, 0xb738c170, 0x3f2ebfec, 0x3f2ebfec, 0x31b0c160, 0x31b0c160, 0xbf46bfcd,
-  0xbf46bfcd, 0xbc38c110, 0xbc38c110, 0x400abfbf, 0x400abfbf, 0x3958c0f0, 0x3958c0f0, 0x3e5ebfb6, 0x3e5ebfb6,
-  0x3d18c0e0, 0x3d18c0e0, 0xc00bbfb3, 0xc00bbfb3, 0xb1b0c098, 0xb1b0c098, 0x3fa8bfb0, 0x3fa8bfb0, 0xb950c070,
-  0xb950c070, 0xbe92bf9d, 0xbe92bf9d, 0x3458c068, 0x3458c068, 0x3f36bf9a, 0x3f36bf9a, 0xbde8c060, 0xbde8c060,
-  0xbfa5bf98, 0xbfa5bf98, 0x4110c050, 0x4110c050, 0xbf32bf6e, 0xbf32bf6e, 0xc118c048, 0xc118c048, 0x3e1fbf6c,
-  0x3e1fbf6c, 0x3ba0c030, 0x3ba0c030, 0x3f8bbf45, 0x3f8bbf45, 0x3f28c028, 0x3f28c028, 0x3fdbbf3e, 0x3fdbbf3e,
-  0xbc40bff0, 0xbc40bff0, 0x3f14bf39, 0x3f14bf39, 0x38d0bfd8, 0x38d0bfd8, 0xbfdebf2d, 0xbfdebf2d, 0xb680bfc0,
-  0xb680bfc0, 0xbe6cbf28, 0xbe6cbf28, 0xa0e0bfb8, 0xa0e0bfb8, 0xbf87bf17, 0xbf87bf17, 0xbfb0bf98, 0xbfb0bf98,
-  0x4025bf0e, 0x4025bf0e, 0x3d48bf88, 0x3d48bf88, 0xc025bef6, 0xc025bef6, 0xb9f8bf20, 0xb9f8bf20, 0x3e63bed9,
-  0x3e63bed9, 0x34e0bf18, 0x34e0bf18, 0xbf12beb8, 0xbf12beb8, 0xbdb8bee0, 0xbdb8bee0, 0x3f3abe97, 0x3f3abe97,
-  0x3b70bed8, 0x3b70bed8, 0x3fa1be89, 0x3fa1be89, 0xb300beb8, 0xb300beb8, 0xbfb0be4d, 0xbfb0be4d, 0x38c8be60,
-  0x38c8be60, 0xbdf4be1a, 0xbdf4be1a, 0x4050be58, 0x4050be58, 0x3ff1bd36, 0x3ff1bd36, 0xbc40be50, 0xbc40be50,
-  0xbf63bca6, 0xbf63bca6, 0x2a78be48, 0x2a78be48, 0x3eb63ccc, 0x3eb63ccc, 0x3e80be48, 0x3e80be48, 0xbff63d8b,
-  0xbff63d8b, 0xb7e8be40, 0xb7e8be40, 0x3f583e22, 0x3f583e22, 0x3ce0bde8, 0x3ce0bde8, 0xbedd3e26, 0xbedd3e26,
-  0xc098bdc0, 0xc098bdc0, 0x3fad3e78, 0x3fad3e78, 0x3500bdc0, 0x3500bdc0, 0xbfa83ea5, 0xbfa83ea5, 0xbf18bdb8,
-  0xbf18bdb8, 0x3c9d3ea9, 0x3c9d3ea9, 0xba18bda0, 0xba18bda0, 0xbf473efa, 0xbf473efa, 0xb328bd90, 0xb328bd90,
-  0x40243efb, 0x40243efb, 0x3af0bd80, 0x3af0bd80, 0x3f023f00, 0x3f023f00, 0xc220bd70, 0xc220bd70, 0xc0273f18,
-  0xc0273f18, 0x41d0bd68, 0x41d0bd68, 0x3f873f2b, 0x3f873f2b, 0xbd70bd58, 0xbd70bd58, 0xbea63f2d, 0xbea63f2d,
-  0x3880bd20, 0x3880bd20, 0x3fdd3f35, 0x3fdd3f35, 0x28a0bd18, 0x28a0bd18, 0xbfe33f4b, 0xbfe33f4b, 0xb7b8bd00,
-  0xb7b8bd00, 0x3e183f50, 0x3e183f50, 0xbc10bce8, 0xbc10bce8, 0xbf953f54, 0xbf953f54, 0x3f50bcd8, 0x3f50bcd8,
-  0x3f303f82, 0x3f303f82, 0x3dc0bcc0, 0x3dc0bcc0, 0xbf343f88, 0xbf343f88, 0x3478bc98, 0x3478bc98, 0xbe623f9d,
-  0xbe623f9d, 0x3c60bc90, 0x3c60bc90, 0x3fa53fa1, 0x3fa53fa1, 0xb318bc78, 0xb318bc78, 0x3e913fa8, 0x3e913fa8,
-  0xb9c8bc60, 0xb9c8bc60, 0xbfa33fb5, 0xbfa33fb5, 0x3a58bc58, 0x3a58bc58, 0x400b3fb6, 0x400b3fb6, 0x40a0bc48,
-  0x40a0bc48, 0xc0083fc9, 0xc0083fc9, 0xbe78bc40, 0xbe78bc40, 0x3f413fd8, 0x3f413fd8, 0xc000bc28, 0xc000bc28,
-  0xbf243fda, 0xbf243fda, 0xbcf8bc10, 0xbcf8bc10, 0x3d0f3fed, 0x3d0f3fed, 0x3810bc10, 0x3810bc10, 0x3fbf4007,
-  0x3fbf4007, 0x2548bc08, 0x2548bc08, 0xbfac4010, 0xbfac4010, 0xb750bbc8, 0xb750bbc8, 0x3f154022, 0x3f154022,
-  0xbb90bb60, 0xbb90bb60, 0xbed54024, 0xbed54024, 0xc120bb40, 0xc120bb40, 0x00000000, 0x00000000, 0x33d0bb18,
-  0x33d0bb18, 0x00000000, 0x00000000, 0x3e58baf8, 0x3e58baf8, 0x00000000, 0x00000000, 0x3d10baf0, 0x3d10baf0,
-  0x00000000, 0x00000000, 0xb298bad8, 0xb298bad8, 0x00000000, 0x00000000, 0x3bd0bad0, 0x3bd0bad0, 0x00000000,
-  0x00000000, 0x3fc0bac8, 0x3fc0bac8, 0x00000000, 0x00000000, 0x39a0ba90, 0x39a0ba90, 0x00000000, 0x00000000,
-  0xb968ba80, 0xb968ba80, 0x00000000, 0x00000000, 0xbdd0ba58, 0xbdd0ba58, 0x00000000, 0x00000000, 0x3738ba38,
-  0x3738ba38, 0x00000000, 0x00000000, 0x2818b9f8, 0x2818b9f8, 0x00000000, 0x00000000, 0xbca0b9c8, 0xbca0b9c8,
-  0x00000000, 0x00000000, 0xb6d8b9b0, 0xb6d8b9b0, 0x00000000, 0x00000000, 0xbf08b960, 0xbf08b960, 0x00000000,
-  0x00000000, 0xc050b950, 0xc050b950, 0x00000000, 0x00000000, 0x4140b928, 0x4140b928, 0x00000000, 0x00000000,
-  0xbb10b918, 0xbb10b918, 0x00000000, 0x00000000, 0x3458b900, 0x3458b900, 0x00000000, 0x00000000, 0xb248b8e0,
-  0xb248b8e0, 0x00000000, 0x00000000, 0x3ab8b8c0, 0x3ab8b8c0, 0x00000000, 0x00000000, 0x3c78b8c0, 0x3c78b8c0,
-  0x00000000, 0x00000000, 0x3898b8b0, 0x3898b8b0, 0x00000000, 0x00000000, 0x3da8b8a0, 0x3da8b8a0, 0x00000000,
-  0x00000000, 0xb908b860, 0xb908b860, 0x00000000, 0x00000000, 0x3ef8b850, 0x3ef8b850, 0x00000000, 0x00000000,
-  0x4050b850, 0x4050b850, 0x00000000, 0x00000000, 0xbd98b828, 0xbd98b828, 0x00000000, 0x00000000, 0x42b8b820,
-  0x42b8b820, 0x00000000, 0x00000000, 0x2540b818, 0x2540b818, 0x00000000, 0x00000000, 0xb648b748, 0xb648b748,
-  0x00000000, 0x00000000, 0xc270b740, 0xc270b740, 0x00000000, 0x00000000, 0xbc60b738, 0xbc60b738, 0x00000000,
-  0x00000000, 0x32d8b690, 0x32d8b690, 0x00000000, 0x00000000, 0x36f8b680, 0x36f8b680, 0x00000000, 0x00000000,
-  0xba90b608, 0xba90b608, 0x00000000, 0x00000000, 0x3988b5f8, 0x3988b5f8, 0x00000000, 0x00000000, 0xb168b5c8,
-  0xb168b5c8, 0x00000000, 0x00000000, 0xc108b5b8, 0xc108b5b8, 0x00000000, 0x00000000, 0x3ba0b5a8, 0x3ba0b5a8,
-  0x00000000, 0x00000000, 0xbe98b560, 0xbe98b560, 0x00000000, 0x00000000, 0xc000b548, 0xc000b548, 0x00000000,
-  0x00000000, 0x3ce8b540, 0x3ce8b540, 0x00000000, 0x00000000, 0xb8a0b4a8, 0xb8a0b4a8, 0x00000000, 0x00000000,
-  0x3e28b470, 0x3e28b470, 0x00000000, 0x00000000, 0x29c8b440, 0x29c8b440, 0x00000000, 0x00000000, 0xbd38b430,
-  0xbd38b430, 0x00000000, 0x00000000, 0x3f90b2f0, 0x3f90b2f0, 0x00000000, 0x00000000, 0xb590b288, 0xb590b288,
-  0x00000000, 0x00000000, 0x3498b278, 0x3498b278, 0x00000000, 0x00000000, 0xbc08b268, 0xbc08b268, 0x00000000,
-  0x00000000, 0x3838b1c0, 0x3838b1c0, 0x00000000, 0x00000000, 0x4098b0d0, 0x4098b0d0, 0x00000000, 0x00000000,
-  0x3a40b090, 0x3a40b090, 0x00000000, 0x00000000, 0xba10afc0, 0xba10afc0, 0x00000000, 0x00000000, 0xaff8af68,
-  0xaff8af68, 0x00000000, 0x00000000, 0x3c30aec8, 0x3c30aec8, 0x00000000, 0x00000000, 0x4188ad78, 0x4188ad78,
-  0x00000000, 0x00000000, 0x3d50ab80, 0x3d50ab80, 0x00000000, 0x00000000, 0xbe10ab20, 0xbe10ab20, 0x00000000,
-  0x00000000, 0x2f20a9c8, 0x2f20a9c8, 0x00000000, 0x00000000, 0xb828a8f0, 0xb828a8f0, 0x00000000, 0x00000000,
-  0xbcd0a450, 0xbcd0a450, 0x00000000, 0x00000000, 0xbf589fa8, 0xbf589fa8, 0x00000000, 0x00000000, 0xc0781f10,
-  0xc0781f10, 0x00000000, 0x00000000, 0x35b820c8, 0x35b820c8, 0x00000000, 0x00000000, 0x3ea02750, 0x3ea02750,
-  0x00000000, 0x00000000, 0xb4b02968, 0xb4b02968, 0x00000000, 0x00000000, 0x38d82a10, 0x38d82a10, 0x00000000,
-  0x00000000, 0xbb802b38, 0xbb802b38, 0x00000000, 0x00000000, 0x3ae02e18, 0x3ae02e18, 0x00000000, 0x00000000,
-  0xabe82f68, 0xabe82f68, 0x00000000, 0x00000000, 0xc1903028, 0xc1903028, 0x00000000, 0x00000000, 0xb9983040,
-  0xb9983040, 0x00000000, 0x00000000, 0x3c8030c8, 0x3c8030c8, 0x00000000, 0x00000000, 0x400830e0, 0x400830e0,
-  0x00000000, 0x00000000, 0x31a03190, 0x31a03190, 0x00000000, 0x00000000, 0xbd8831c8, 0xbd8831c8, 0x00000000,
-  0x00000000, 0xb76832b0, 0xb76832b0, 0x00000000, 0x00000000, 0x3da832e8, 0x3da832e8, 0x00000000, 0x00000000,
-  0x36c03348, 0x36c03348, 0x00000000, 0x00000000, 0xbc8833f0, 0xbc8833f0, 0x00000000, 0x00000000, 0xbea03478,
-  0xbea03478, 0x00000000, 0x00000000, 0x39603478, 0x39603478, 0x00000000, 0x00000000, 0xb3683488, 0xb3683488,
-  0x00000000, 0x00000000, 0xbb103500, 0xbb103500, 0x00000000, 0x00000000, 0x40e03538, 0x40e03538, 0x00000000,
-  0x00000000, 0x14583588, 0x14583588, 0x00000000, 0x00000000, 0x3b683588, 0x3b683588, 0x00000000, 0x00000000,
-  0xbfe035b8, 0xbfe035b8, 0x00000000, 0x00000000, 0x3ef035d0, 0x3ef035d0, 0x00000000, 0x00000000, 0xb9203620,
-  0xb9203620, 0x00000000, 0x00000000, 0x33a03650, 0x33a03650, 0x00000000, 0x00000000, 0xc0c83678, 0xc0c83678,
-  0x00000000, 0x00000000, 0x3cc036b8, 0x3cc036b8, 0x00000000, 0x00000000, 0x37d03740, 0x37d03740, 0x00000000,
-  0x00000000, 0xbd983748, 0xbd983748, 0x00000000, 0x00000000, 0xb6703748, 0xb6703748, 0x00000000, 0x00000000,
-  0x42503750, 0x42503750, 0x00000000, 0x00000000, 0xbc703800, 0xbc703800, 0x00000000, 0x00000000, 0x3dd83800,
-  0x3dd83800, 0x00000000, 0x00000000, 0xb1783830, 0xb1783830, 0x00000000, 0x00000000, 0x39f03838, 0x39f03838,
-  0x00000000, 0x00000000, 0xbab03880, 0xbab03880, 0x00000000, 0x00000000, 0x40183898, 0x40183898, 0x00000000,
-  0x00000000, 0x2bd038a8, 0x2bd038a8, 0x00000000, 0x00000000, 0xc2b838e8, 0xc2b838e8, 0x00000000, 0x00000000,
-  0x34c838f0, 0x34c838f0, 0x00000000, 0x00000000, 0x3bf838f0, 0x3bf838f0, 0x00000000, 0x00000000, 0xb8a03910,
-  0xb8a03910, 0x00000000, 0x00000000, 0xbec83920, 0xbec83920, 0x00000000, 0x00000000, 0x38683988, 0x38683988,
-  0x00000000, 0x00000000, 0xb58039b0, 0xb58039b0, 0x00000000, 0x00000000, 0x3d2039b0, 0x3d2039b0, 0x00000000,
-  0x00000000, 0xbd6839d8, 0xbd6839d8, 0x00000000, 0x00000000, 0xc04039e0, 0xc04039e0, 0x00000000, 0x00000000,
-  0x3ea839e8, 0x3ea839e8, 0x00000000, 0x00000000, 0xbc303a00, 0xbc303a00, 0x00000000, 0x00000000, 0xaee83a38,
-  0xaee83a38, 0x00000000, 0x00000000, 0x3a503a60, 0x3a503a60, 0x00000000, 0x00000000, 0xba183a80, 0xba183a80,
-  0x00000000, 0x00000000, 0x41003a90, 0x41003a90, 0x00000000, 0x00000000, 0x30083aa0, 0x30083aa0, 0x00000000,
-  0x00000000, 0xc1503ac8, 0xc1503ac8, 0x00000000, 0x00000000, 0x35b83ac8, 0x35b83ac8, 0x00000000, 0x00000000,
-  0xb8203b40, 0xb8203b40, 0x00000000, 0x00000000, 0x3c303b40, 0x3c303b40, 0x00000000, 0x00000000, 0x38803bb8,
-  0x38803bb8, 0x00000000, 0x00000000, 0xb4503be0, 0xb4503be0, 0x00000000, 0x00000000, 0x40103be0, 0x40103be0,
-  0x00000000, 0x00000000, 0xbf783be8, 0xbf783be8, 0x00000000, 0x00000000, 0xbb983bf0, 0xbb983bf0, 0x00000000,
-  0x00000000, 0x3d683bf0, 0x3d683bf0, 0x00000000, 0x00000000, 0xbe283c00, 0xbe283c00, 0x00000000, 0x00000000,
-  0xbce83c10, 0xbce83c10, 0x00000000, 0x00000000, 0xa2c83c28, 0xa2c83c28, 0x00000000, 0x00000000, 0x34483c50,
-  0x34483c50, 0x00000000, 0x00000000, 0x3ea83c50, 0x3ea83c50, 0x00000000, 0x00000000, 0x3a883c58, 0x3a883c58,
-  0x00000000, 0x00000000, 0xb9c03c68, 0xb9c03c68, 0x00000000, 0x00000000, 0xb7903cc8, 0xb7903cc8, 0x00000000,
-  0x00000000, 0x3c583ce0, 0x3c583ce0, 0x00000000, 0x00000000, 0x38683ce8, 0x38683ce8, 0x00000000, 0x00000000,
-  0xc0803d00, 0xc0803d00, 0x00000000, 0x00000000, 0xbc103d10, 0xbc103d10, 0x00000000, 0x00000000, 0xb2d83d10,
-  0xb2d83d10, 0x00000000, 0x00000000, 0x42183d10, 0x42183d10, 0x00000000, 0x00000000, 0x2a983d38, 0x2a983d38,
-  0x00000000, 0x00000000, 0xbd683d50, 0xbd683d50, 0x00000000, 0x00000000, 0x34f83d60, 0x34f83d60, 0x00000000,
-  0x00000000, 0x3d983d60, 0x3d983d60, 0x00000000, 0x00000000, 0xbf003d78, 0xbf003d78, 0x00000000, 0x00000000,
-  0x40a83d90, 0x40a83d90, 0x00000000, 0x00000000, 0xb9e03d98, 0xb9e03d98, 0x00000000, 0x00000000, 0x3a703d98,
-  0x3a703d98, 0x00000000, 0x00000000, 0x3f483db8, 0x3f483db8, 0x00000000, 0x00000000, 0xb7103df8, 0xb7103df8,
-  0x00000000, 0x00000000, 0x38203e30, 0x38203e30, 0x00000000, 0x00000000, 0xb0503e40, 0xb0503e40, 0x00000000,
-  0x00000000, 0x3c603e48, 0x3c603e48, 0x00000000, 0x00000000, 0xc1b03e50, 0xc1b03e50, 0x00000000, 0x00000000,
-  0xbc483e58, 0xbc483e58, 0x00000000, 0x00000000, 0x31c03e68, 0x31c03e68, 0x00000000, 0x00000000, 0xbde83ed8,
-  0xbde83ed8, 0x00000000, 0x00000000, 0xb9d03ee8, 0xb9d03ee8, 0x00000000, 0x00000000, 0x3de03ee8, 0x3de03ee8,
-  0x00000000, 0x00000000, 0xc0103f08, 0xc0103f08, 0x00000000, 0x00000000, 0x3a103f08, 0x3a103f08, 0x00000000,
-  0x00000000, 0xb5e83f50, 0xb5e83f50, 0x00000000, 0x00000000, 0x36303f80, 0x36303f80, 0x00000000, 0x00000000,
-  0x14303f90, 0x14303f90, 0x00000000, 0x00000000, 0x3fe03fa0, 0x3fe03fa0, 0x00000000, 0x00000000, 0xbc683fe8,
-  0xbc683fe8, 0x00000000, 0x00000000, 0x3c503fe8, 0x3c503fe8, 0x00000000, 0x00000000, 0x41404028, 0x41404028,
-  0x00000000, 0x00000000, 0xb9684038, 0xb9684038, 0x00000000, 0x00000000, 0x39484058, 0x39484058, 0x00000000,
-  0x00000000, 0xbe684060, 0xbe684060, 0x00000000, 0x00000000, 0x3e004060, 0x3e004060, 0x00000000, 0x00000000,
-  0xb3904068, 0xb3904068, 0x00000000, 0x00000000, 0x32b04078, 0x32b04078, 0x00000000, 0x00000000, 0xc0b040b8,
-  0xc0b040b8, 0x00000000, 0x00000000, 0xbc4840f0, 0xbc4840f0, 0x00000000, 0x00000000, 0x3c4040f8, 0x3c4040f8,
-  0x00000000, 0x00000000, 0xb8784118, 0xb8784118, 0x00000000, 0x00000000, 0x38184150, 0x38184150, 0x00000000,
-  0x00000000, 0xab804158, 0xab804158, 0x00000000, 0x00000000, 0x3f884168, 0x3f884168, 0x00000000, 0x00000000,
-  0xbe6041d8, 0xbe6041d8, 0x00000000, 0x00000000, 0x3c484250, 0x3c484250, 0x00000000, 0x00000000, 0xb9b04258,
-  0xb9b04258, 0x00000000, 0x00000000, 0x313842a0, 0x313842a0, 0x00000000, 0x00000000,
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+static __device__ const __align__(16) u32 codebooks_table[512] = {
+  0xa478c2b0, 0x35a8c148, 0xbc00c270, 0xb9a8c108, 0x3af0c230, 0x3db0c088, 0x3f48c1b8, 0xbe08c008, 0xbf58c178,
+  0xb068bf98, 0xb738c170, 0x3970bf60, 0x31b0c160, 0xba30be68, 0xbc38c110, 0x4050bdf8, 0x3958c0f0, 0x32f0bdb0,
+  0x3d18c0e0, 0xc058bd98, 0xb1b0c098, 0x3d40bd80, 0xb950c070, 0xb490bce8, 0x3458c068, 0x39b0bcd0, 0xbde8c060,
+  0xbd28bcc0, 0x4110c050, 0xb990bb70, 0xc118c048, 0x30f8bb60, 0x3ba0c030, 0x3c58ba28, 0x3f28c028, 0x3ed8b9f0,
+  0xbc40bff0, 0x38a0b9c8, 0x38d0bfd8, 0xbef0b968, 0xb680bfc0, 0xb360b940, 0xa0e0bfb8, 0xbc38b8b8, 0xbfb0bf98,
+  0x4128b870, 0x3d48bf88, 0xc128b7b0, 0xb9f8bf20, 0x3318b6c8, 0x34e0bf18, 0xb890b5c0, 0xbdb8bee0, 0x39d0b4b8,
+  0x3b70bed8, 0x3d08b448, 0xb300beb8, 0xbd80b268, 0x38c8be60, 0xafa0b0d0, 0x4050be58, 0x3f88a9b0, 0xbc40be50,
+  0xbb18a530, 0x2a78be48, 0x35b02660, 0x3e80be48, 0xbfb02c58, 0xb7e8be40, 0x3ac03110, 0x3ce0bde8, 0xb6e83130,
+  0xc098bdc0, 0x3d6833c0, 0x3500bdc0, 0xbd403528, 0xbf18bdb8, 0x24e83548, 0xba18bda0, 0xba3837d0, 0xb328bd90,
+  0x412037d8, 0x3af0bd80, 0x38103800, 0xc220bd70, 0xc13838c0, 0x41d0bd68, 0x3c383958, 0xbd70bd58, 0xb5303968,
+  0x3880bd20, 0x3ee839a8, 0x28a0bd18, 0xbf183a58, 0xb7b8bd00, 0x30c03a80, 0xbc10bce8, 0xbca83aa0, 0x3f50bcd8,
+  0x39803c10, 0x3dc0bcc0, 0xb9a03c40, 0x3478bc98, 0xb3103ce8, 0x3c60bc90, 0x3d283d08, 0xb318bc78, 0x34883d40,
+  0xb9c8bc60, 0xbd183da8, 0x3a58bc58, 0x40583db0, 0x40a0bc48, 0xc0403e48, 0xbe78bc40, 0x3a083ec0, 0xc000bc28,
+  0xb9203ed0, 0xbcf8bc10, 0x28783f68, 0x3810bc10, 0x3df84038, 0x2548bc08, 0xbd604080, 0xb750bbc8, 0x38a84110,
+  0xbb90bb60, 0xb6a84120, 0xc120bb40, 0x00000000, 0x33d0bb18, 0x00000000, 0x3e58baf8, 0x00000000, 0x3d10baf0,
+  0x00000000, 0xb298bad8, 0x00000000, 0x3bd0bad0, 0x00000000, 0x3fc0bac8, 0x00000000, 0x39a0ba90, 0x00000000,
+  0xb968ba80, 0x00000000, 0xbdd0ba58, 0x00000000, 0x3738ba38, 0x00000000, 0x2818b9f8, 0x00000000, 0xbca0b9c8,
+  0x00000000, 0xb6d8b9b0, 0x00000000, 0xbf08b960, 0x00000000, 0xc050b950, 0x00000000, 0x4140b928, 0x00000000,
+  0xbb10b918, 0x00000000, 0x3458b900, 0x00000000, 0xb248b8e0, 0x00000000, 0x3ab8b8c0, 0x00000000, 0x3c78b8c0,
+  0x00000000, 0x3898b8b0, 0x00000000, 0x3da8b8a0, 0x00000000, 0xb908b860, 0x00000000, 0x3ef8b850, 0x00000000,
+  0x4050b850, 0x00000000, 0xbd98b828, 0x00000000, 0x42b8b820, 0x00000000, 0x2540b818, 0x00000000, 0xb648b748,
+  0x00000000, 0xc270b740, 0x00000000, 0xbc60b738, 0x00000000, 0x32d8b690, 0x00000000, 0x36f8b680, 0x00000000,
+  0xba90b608, 0x00000000, 0x3988b5f8, 0x00000000, 0xb168b5c8, 0x00000000, 0xc108b5b8, 0x00000000, 0x3ba0b5a8,
+  0x00000000, 0xbe98b560, 0x00000000, 0xc000b548, 0x00000000, 0x3ce8b540, 0x00000000, 0xb8a0b4a8, 0x00000000,
+  0x3e28b470, 0x00000000, 0x29c8b440, 0x00000000, 0xbd38b430, 0x00000000, 0x3f90b2f0, 0x00000000, 0xb590b288,
+  0x00000000, 0x3498b278, 0x00000000, 0xbc08b268, 0x00000000, 0x3838b1c0, 0x00000000, 0x4098b0d0, 0x00000000,
+  0x3a40b090, 0x00000000, 0xba10afc0, 0x00000000, 0xaff8af68, 0x00000000, 0x3c30aec8, 0x00000000, 0x4188ad78,
+  0x00000000, 0x3d50ab80, 0x00000000, 0xbe10ab20, 0x00000000, 0x2f20a9c8, 0x00000000, 0xb828a8f0, 0x00000000,
+  0xbcd0a450, 0x00000000, 0xbf589fa8, 0x00000000, 0xc0781f10, 0x00000000, 0x35b820c8, 0x00000000, 0x3ea02750,
+  0x00000000, 0xb4b02968, 0x00000000, 0x38d82a10, 0x00000000, 0xbb802b38, 0x00000000, 0x3ae02e18, 0x00000000,
+  0xabe82f68, 0x00000000, 0xc1903028, 0x00000000, 0xb9983040, 0x00000000, 0x3c8030c8, 0x00000000, 0x400830e0,
+  0x00000000, 0x31a03190, 0x00000000, 0xbd8831c8, 0x00000000, 0xb76832b0, 0x00000000, 0x3da832e8, 0x00000000,
+  0x36c03348, 0x00000000, 0xbc8833f0, 0x00000000, 0xbea03478, 0x00000000, 0x39603478, 0x00000000, 0xb3683488,
+  0x00000000, 0xbb103500, 0x00000000, 0x40e03538, 0x00000000, 0x14583588, 0x00000000, 0x3b683588, 0x00000000,
+  0xbfe035b8, 0x00000000, 0x3ef035d0, 0x00000000, 0xb9203620, 0x00000000, 0x33a03650, 0x00000000, 0xc0c83678,
+  0x00000000, 0x3cc036b8, 0x00000000, 0x37d03740, 0x00000000, 0xbd983748, 0x00000000, 0xb6703748, 0x00000000,
+  0x42503750, 0x00000000, 0xbc703800, 0x00000000, 0x3dd83800, 0x00000000, 0xb1783830, 0x00000000, 0x39f03838,
+  0x00000000, 0xbab03880, 0x00000000, 0x40183898, 0x00000000, 0x2bd038a8, 0x00000000, 0xc2b838e8, 0x00000000,
+  0x34c838f0, 0x00000000, 0x3bf838f0, 0x00000000, 0xb8a03910, 0x00000000, 0xbec83920, 0x00000000, 0x38683988,
+  0x00000000, 0xb58039b0, 0x00000000, 0x3d2039b0, 0x00000000, 0xbd6839d8, 0x00000000, 0xc04039e0, 0x00000000,
+  0x3ea839e8, 0x00000000, 0xbc303a00, 0x00000000, 0xaee83a38, 0x00000000, 0x3a503a60, 0x00000000, 0xba183a80,
+  0x00000000, 0x41003a90, 0x00000000, 0x30083aa0, 0x00000000, 0xc1503ac8, 0x00000000, 0x35b83ac8, 0x00000000,
+  0xb8203b40, 0x00000000, 0x3c303b40, 0x00000000, 0x38803bb8, 0x00000000, 0xb4503be0, 0x00000000, 0x40103be0,
+  0x00000000, 0xbf783be8, 0x00000000, 0xbb983bf0, 0x00000000, 0x3d683bf0, 0x00000000, 0xbe283c00, 0x00000000,
+  0xbce83c10, 0x00000000, 0xa2c83c28, 0x00000000, 0x34483c50, 0x00000000, 0x3ea83c50, 0x00000000, 0x3a883c58,
+  0x00000000, 0xb9c03c68, 0x00000000, 0xb7903cc8, 0x00000000, 0x3c583ce0, 0x00000000, 0x38683ce8, 0x00000000,
+  0xc0803d00, 0x00000000, 0xbc103d10, 0x00000000, 0xb2d83d10, 0x00000000, 0x42183d10, 0x00000000, 0x2a983d38,
+  0x00000000, 0xbd683d50, 0x00000000, 0x34f83d60, 0x00000000, 0x3d983d60, 0x00000000, 0xbf003d78, 0x00000000,
+  0x40a83d90, 0x00000000, 0xb9e03d98, 0x00000000, 0x3a703d98, 0x00000000, 0x3f483db8, 0x00000000, 0xb7103df8,
+  0x00000000, 0x38203e30, 0x00000000, 0xb0503e40, 0x00000000, 0x3c603e48, 0x00000000, 0xc1b03e50, 0x00000000,
+  0xbc483e58, 0x00000000, 0x31c03e68, 0x00000000, 0xbde83ed8, 0x00000000, 0xb9d03ee8, 0x00000000, 0x3de03ee8,
+  0x00000000, 0xc0103f08, 0x00000000, 0x3a103f08, 0x00000000, 0xb5e83f50, 0x00000000, 0x36303f80, 0x00000000,
+  0x14303f90, 0x00000000, 0x3fe03fa0, 0x00000000, 0xbc683fe8, 0x00000000, 0x3c503fe8, 0x00000000, 0x41404028,
+  0x00000000, 0xb9684038, 0x00000000, 0x39484058, 0x00000000, 0xbe684060, 0x00000000, 0x3e004060, 0x00000000,
+  0xb3904068, 0x00000000, 0x32b04078, 0x00000000, 0xc0b040b8, 0x00000000, 0xbc4840f0, 0x00000000, 0x3c4040f8,
+  0x00000000, 0xb8784118, 0x00000000, 0x38184150, 0x00000000, 0xab804158, 0x00000000, 0x3f884168, 0x00000000,
+  0xbe6041d8, 0x00000000, 0x3c484250, 0x00000000, 0xb9b04258, 0x00000000, 0x313842a0, 0x00000000,
 };
 
 // Expands cold pages into exact pages, for a later tier to encode. One KV head's page takes page_warps warps, and a
@@ -236,280 +208,212 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d64_vq4_vq3_p16(
 
   // Copy each codebook entry into every bank of shared memory.
   char* v4 = table_addr(codebooks_table);
-  u32 v5, v6;
-  load2(v5, v6, v4 + u64(thread >> 3) * 8);
-  u32 v7, v8;
-  load2(v7, v8, v4 + u64((thread + 128) >> 3) * 8);
-  u32 v9, v10;
-  load2(v9, v10, v4 + u64((thread + 256) >> 3) * 8);
-  u32 v11, v12;
-  load2(v11, v12, v4 + u64((thread + 384) >> 3) * 8);
-  u32 v13, v14;
-  load2(v13, v14, v4 + u64((thread + 512) >> 3) * 8);
-  u32 v15, v16;
-  load2(v15, v16, v4 + u64((thread + 640) >> 3) * 8);
-  u32 v17, v18;
-  load2(v17, v18, v4 + u64((thread + 768) >> 3) * 8);
-  u32 v19, v20;
-  load2(v19, v20, v4 + u64((thread + 896) >> 3) * 8);
-  u32 v21, v22;
-  load2(v21, v22, v4 + u64((thread + 1024) >> 3) * 8);
-  u32 v23, v24;
-  load2(v23, v24, v4 + u64((thread + 1152) >> 3) * 8);
-  u32 v25, v26;
-  load2(v25, v26, v4 + u64((thread + 1280) >> 3) * 8);
-  u32 v27, v28;
-  load2(v27, v28, v4 + u64((thread + 1408) >> 3) * 8);
-  u32 v29, v30;
-  load2(v29, v30, v4 + u64((thread + 1536) >> 3) * 8);
-  u32 v31, v32;
-  load2(v31, v32, v4 + u64((thread + 1664) >> 3) * 8);
-  u32 v33, v34;
-  load2(v33, v34, v4 + u64((thread + 1792) >> 3) * 8);
-  u32 v35, v36;
-  load2(v35, v36, v4 + u64((thread + 1920) >> 3) * 8);
-  u32 v37, v38;
-  load2(v37, v38, v4 + u64((thread + 2048) >> 3) * 8);
-  u32 v39, v40;
-  load2(v39, v40, v4 + u64((thread + 2176) >> 3) * 8);
-  u32 v41, v42;
-  load2(v41, v42, v4 + u64((thread + 2304) >> 3) * 8);
-  u32 v43, v44;
-  load2(v43, v44, v4 + u64((thread + 2432) >> 3) * 8);
-  u32 v45, v46;
-  load2(v45, v46, v4 + u64((thread + 2560) >> 3) * 8);
-  u32 v47, v48;
-  load2(v47, v48, v4 + u64((thread + 2688) >> 3) * 8);
-  u32 v49, v50;
-  load2(v49, v50, v4 + u64((thread + 2816) >> 3) * 8);
-  u32 v51, v52;
-  load2(v51, v52, v4 + u64((thread + 2944) >> 3) * 8);
-  u32 v53, v54;
-  load2(v53, v54, v4 + u64((thread + 3072) >> 3) * 8);
-  u32 v55, v56;
-  load2(v55, v56, v4 + u64((thread + 3200) >> 3) * 8);
-  u32 v57, v58;
-  load2(v57, v58, v4 + u64((thread + 3328) >> 3) * 8);
-  u32 v59, v60;
-  load2(v59, v60, v4 + u64((thread + 3456) >> 3) * 8);
-  u32 v61, v62;
-  load2(v61, v62, v4 + u64((thread + 3584) >> 3) * 8);
-  u32 v63, v64;
-  load2(v63, v64, v4 + u64((thread + 3712) >> 3) * 8);
-  u32 v65, v66;
-  load2(v65, v66, v4 + u64((thread + 3840) >> 3) * 8);
-  u32 v67, v68;
-  load2(v67, v68, v4 + u64((thread + 3968) >> 3) * 8);
-  const u32 v69 = thread * 16;
-  store_shared4(v69, v5, v6, v5, v6);
-  store_shared4<2048>(v69, v7, v8, v7, v8);
-  store_shared4<4096>(v69, v9, v10, v9, v10);
-  store_shared4<6144>(v69, v11, v12, v11, v12);
-  store_shared4<8192>(v69, v13, v14, v13, v14);
-  store_shared4<10240>(v69, v15, v16, v15, v16);
-  store_shared4<12288>(v69, v17, v18, v17, v18);
-  store_shared4<14336>(v69, v19, v20, v19, v20);
-  store_shared4<16384>(v69, v21, v22, v21, v22);
-  store_shared4<18432>(v69, v23, v24, v23, v24);
-  store_shared4<20480>(v69, v25, v26, v25, v26);
-  store_shared4<22528>(v69, v27, v28, v27, v28);
-  store_shared4<24576>(v69, v29, v30, v29, v30);
-  store_shared4<26624>(v69, v31, v32, v31, v32);
-  store_shared4<28672>(v69, v33, v34, v33, v34);
-  store_shared4<30720>(v69, v35, v36, v35, v36);
-  store_shared4<32768>(v69, v37, v38, v37, v38);
-  store_shared4<34816>(v69, v39, v40, v39, v40);
-  store_shared4<36864>(v69, v41, v42, v41, v42);
-  store_shared4<38912>(v69, v43, v44, v43, v44);
-  store_shared4<40960>(v69, v45, v46, v45, v46);
-  store_shared4<43008>(v69, v47, v48, v47, v48);
-  store_shared4<45056>(v69, v49, v50, v49, v50);
-  store_shared4<47104>(v69, v51, v52, v51, v52);
-  store_shared4<49152>(v69, v53, v54, v53, v54);
-  store_shared4<51200>(v69, v55, v56, v55, v56);
-  store_shared4<53248>(v69, v57, v58, v57, v58);
-  store_shared4<55296>(v69, v59, v60, v59, v60);
-  store_shared4<57344>(v69, v61, v62, v61, v62);
-  store_shared4<59392>(v69, v63, v64, v63, v64);
-  store_shared4<61440>(v69, v65, v66, v65, v66);
-  store_shared4<63488>(v69, v67, v68, v67, v68);
+  const u32 v5 = load1(v4 + u64(thread >> 3) * 4);
+  const u32 v6 = load1(v4 + u64((thread + 128) >> 3) * 4);
+  const u32 v7 = load1(v4 + u64((thread + 256) >> 3) * 4);
+  const u32 v8 = load1(v4 + u64((thread + 384) >> 3) * 4);
+  const u32 v9 = load1(v4 + u64((thread + 512) >> 3) * 4);
+  const u32 v10 = load1(v4 + u64((thread + 640) >> 3) * 4);
+  const u32 v11 = load1(v4 + u64((thread + 768) >> 3) * 4);
+  const u32 v12 = load1(v4 + u64((thread + 896) >> 3) * 4);
+  const u32 v13 = load1(v4 + u64((thread + 1024) >> 3) * 4);
+  const u32 v14 = load1(v4 + u64((thread + 1152) >> 3) * 4);
+  const u32 v15 = load1(v4 + u64((thread + 1280) >> 3) * 4);
+  const u32 v16 = load1(v4 + u64((thread + 1408) >> 3) * 4);
+  const u32 v17 = load1(v4 + u64((thread + 1536) >> 3) * 4);
+  const u32 v18 = load1(v4 + u64((thread + 1664) >> 3) * 4);
+  const u32 v19 = load1(v4 + u64((thread + 1792) >> 3) * 4);
+  const u32 v20 = load1(v4 + u64((thread + 1920) >> 3) * 4);
+  const u32 v21 = load1(v4 + u64((thread + 2048) >> 3) * 4);
+  const u32 v22 = load1(v4 + u64((thread + 2176) >> 3) * 4);
+  const u32 v23 = load1(v4 + u64((thread + 2304) >> 3) * 4);
+  const u32 v24 = load1(v4 + u64((thread + 2432) >> 3) * 4);
+  const u32 v25 = load1(v4 + u64((thread + 2560) >> 3) * 4);
+  const u32 v26 = load1(v4 + u64((thread + 2688) >> 3) * 4);
+  const u32 v27 = load1(v4 + u64((thread + 2816) >> 3) * 4);
+  const u32 v28 = load1(v4 + u64((thread + 2944) >> 3) * 4);
+  const u32 v29 = load1(v4 + u64((thread + 3072) >> 3) * 4);
+  const u32 v30 = load1(v4 + u64((thread + 3200) >> 3) * 4);
+  const u32 v31 = load1(v4 + u64((thread + 3328) >> 3) * 4);
+  const u32 v32 = load1(v4 + u64((thread + 3456) >> 3) * 4);
+  const u32 v33 = load1(v4 + u64((thread + 3584) >> 3) * 4);
+  const u32 v34 = load1(v4 + u64((thread + 3712) >> 3) * 4);
+  const u32 v35 = load1(v4 + u64((thread + 3840) >> 3) * 4);
+  const u32 v36 = load1(v4 + u64((thread + 3968) >> 3) * 4);
+  const u32 v37 = (thread >> 4) * 256 + (thread & 15) * 16;
+  store_shared4(v37, v5, v5, v5, v5);
+  store_shared4<2048>(v37, v6, v6, v6, v6);
+  store_shared4<4096>(v37, v7, v7, v7, v7);
+  store_shared4<6144>(v37, v8, v8, v8, v8);
+  store_shared4<8192>(v37, v9, v9, v9, v9);
+  store_shared4<10240>(v37, v10, v10, v10, v10);
+  store_shared4<12288>(v37, v11, v11, v11, v11);
+  store_shared4<14336>(v37, v12, v12, v12, v12);
+  store_shared4<16384>(v37, v13, v13, v13, v13);
+  store_shared4<18432>(v37, v14, v14, v14, v14);
+  store_shared4<20480>(v37, v15, v15, v15, v15);
+  store_shared4<22528>(v37, v16, v16, v16, v16);
+  store_shared4<24576>(v37, v17, v17, v17, v17);
+  store_shared4<26624>(v37, v18, v18, v18, v18);
+  store_shared4<28672>(v37, v19, v19, v19, v19);
+  store_shared4<30720>(v37, v20, v20, v20, v20);
+  store_shared4<32768>(v37, v21, v21, v21, v21);
+  store_shared4<34816>(v37, v22, v22, v22, v22);
+  store_shared4<36864>(v37, v23, v23, v23, v23);
+  store_shared4<38912>(v37, v24, v24, v24, v24);
+  store_shared4<40960>(v37, v25, v25, v25, v25);
+  store_shared4<43008>(v37, v26, v26, v26, v26);
+  store_shared4<45056>(v37, v27, v27, v27, v27);
+  store_shared4<47104>(v37, v28, v28, v28, v28);
+  store_shared4<49152>(v37, v29, v29, v29, v29);
+  store_shared4<51200>(v37, v30, v30, v30, v30);
+  store_shared4<53248>(v37, v31, v31, v31, v31);
+  store_shared4<55296>(v37, v32, v32, v32, v32);
+  store_shared4<57344>(v37, v33, v33, v33, v33);
+  store_shared4<59392>(v37, v34, v34, v34, v34);
+  store_shared4<61440>(v37, v35, v35, v35, v35);
+  store_shared4<63488>(v37, v36, v36, v36, v36);
   barrier();
+  await_earlier();
+  admit_next();
   const u32 warp = thread >> 5;
   const u32 unit = blockIdx.x * 4 + warp;
   const u32 index = unit / kv_heads;
   const u32 kv_head = unit % kv_heads;
-  u32 v70, v71;
-  load2(v70, v71, jobs + u64(imin(index, job_count - 1)) * 8);
-  if (int(index) < int(job_count) && 0 <= int(v70)) {
+  u32 v38, v39;
+  load2(v38, v39, jobs + u64(imin(index, job_count - 1)) * 8);
+  if (int(index) < int(job_count) && 0 <= int(v38)) {
     char* exact_first = v2 + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = v3 + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* page = cold_first + u64(v71) * cold_stride;
+    char* page = cold_first + u64(v39) * cold_stride;
     if (blockIdx.y == 0) {
       // Keys.
-      char* page_2 = exact_first + u64(v70) * exact_stride;
-      const u64 v72 = u64(lane) * 16;
+      char* page_2 = exact_first + u64(v38) * exact_stride;
+      const u64 v40 = u64(lane) * 16;
       u32 key_bits0, key_bits1, key_bits2, key_bits3;
-      stream4(key_bits0, key_bits1, key_bits2, key_bits3, page + v72);
+      stream4(key_bits0, key_bits1, key_bits2, key_bits3, page + v40);
       const u32 g = lane >> 2;
       const u32 key_bits4 = stream1<896>(page + u64(g) * 4);
-      const u32 v73 = load_shared1(prmt(key_bits0, column, 0x5504));
-      const u32 v74 = load_shared1(prmt(key_bits0, column, 0x5514));
-      float v75, v76;
-      unpack_f16(v75, v76, v73);
-      float v77, v78;
-      unpack_f16(v77, v78, v74);
-      const float v79 = as_float(key_bits4 << 16);
-      const float v80 = as_float(key_bits4 & 0xffff0000);
-      const float v81 = fminf(fmaxf(v76 * v79, -65504.0f), 65504.0f);
-      const float v82 = fminf(fmaxf(v78 * v79, -65504.0f), 65504.0f);
-      const u32 v83 = load_shared1(prmt(key_bits0, column, 0x5524));
-      const u32 v84 = load_shared1(prmt(key_bits0, column, 0x5534));
-      float v85, v86;
-      unpack_f16(v85, v86, v83);
-      float v87, v88;
-      unpack_f16(v87, v88, v84);
-      const float v89 = fminf(fmaxf(v86 * v79, -65504.0f), 65504.0f);
-      const float v90 = fminf(fmaxf(v88 * v79, -65504.0f), 65504.0f);
-      const u32 v91 = load_shared1(prmt(key_bits1, column, 0x5504));
-      const u32 v92 = load_shared1(prmt(key_bits1, column, 0x5514));
-      float v93, v94;
-      unpack_f16(v93, v94, v91);
-      float v95, v96;
-      unpack_f16(v95, v96, v92);
-      const float v97 = fminf(fmaxf(v94 * v79, -65504.0f), 65504.0f);
-      const float v98 = fminf(fmaxf(v96 * v79, -65504.0f), 65504.0f);
-      const u32 v99 = load_shared1(prmt(key_bits1, column, 0x5524));
-      const u32 v100 = load_shared1(prmt(key_bits1, column, 0x5534));
-      float v101, v102;
-      unpack_f16(v101, v102, v99);
-      float v103, v104;
-      unpack_f16(v103, v104, v100);
-      const float v105 = fminf(fmaxf(v102 * v79, -65504.0f), 65504.0f);
-      const float v106 = fminf(fmaxf(v104 * v79, -65504.0f), 65504.0f);
-      const u32 v107 = load_shared1(prmt(key_bits2, column, 0x5504));
-      const u32 v108 = load_shared1(prmt(key_bits2, column, 0x5514));
-      float v109, v110;
-      unpack_f16(v109, v110, v107);
-      float v111, v112;
-      unpack_f16(v111, v112, v108);
-      const float v113 = fminf(fmaxf(v110 * v80, -65504.0f), 65504.0f);
-      const float v114 = fminf(fmaxf(v112 * v80, -65504.0f), 65504.0f);
-      const u32 v115 = load_shared1(prmt(key_bits2, column, 0x5524));
-      const u32 v116 = load_shared1(prmt(key_bits2, column, 0x5534));
-      float v117, v118;
-      unpack_f16(v117, v118, v115);
-      float v119, v120;
-      unpack_f16(v119, v120, v116);
-      const float v121 = fminf(fmaxf(v118 * v80, -65504.0f), 65504.0f);
-      const float v122 = fminf(fmaxf(v120 * v80, -65504.0f), 65504.0f);
-      const u32 v123 = load_shared1(prmt(key_bits3, column, 0x5504));
-      const u32 v124 = load_shared1(prmt(key_bits3, column, 0x5514));
-      float v125, v126;
-      unpack_f16(v125, v126, v123);
-      float v127, v128;
-      unpack_f16(v127, v128, v124);
-      const float v129 = fminf(fmaxf(v126 * v80, -65504.0f), 65504.0f);
-      const float v130 = fminf(fmaxf(v128 * v80, -65504.0f), 65504.0f);
-      const u32 v131 = load_shared1(prmt(key_bits3, column, 0x5524));
-      const u32 v132 = load_shared1(prmt(key_bits3, column, 0x5534));
-      float v133, v134;
-      unpack_f16(v133, v134, v131);
-      float v135, v136;
-      unpack_f16(v135, v136, v132);
-      const float v137 = fminf(fmaxf(v134 * v80, -65504.0f), 65504.0f);
-      const float v138 = fminf(fmaxf(v136 * v80, -65504.0f), 65504.0f);
-      char* v139 = page_2 + v72;
-      store4(v139, pack_f16(fminf(fmaxf(v75 * v79, -65504.0f), 65504.0f), v81),
-          pack_f16(fminf(fmaxf(v77 * v79, -65504.0f), 65504.0f), v82),
-          pack_f16(fminf(fmaxf(v85 * v79, -65504.0f), 65504.0f), v89),
-          pack_f16(fminf(fmaxf(v87 * v79, -65504.0f), 65504.0f), v90));
-      store4<512>(v139, pack_f16(fminf(fmaxf(v93 * v79, -65504.0f), 65504.0f), v97),
-          pack_f16(fminf(fmaxf(v95 * v79, -65504.0f), 65504.0f), v98),
-          pack_f16(fminf(fmaxf(v101 * v79, -65504.0f), 65504.0f), v105),
-          pack_f16(fminf(fmaxf(v103 * v79, -65504.0f), 65504.0f), v106));
-      store4<1024>(v139, pack_f16(fminf(fmaxf(v109 * v80, -65504.0f), 65504.0f), v113),
-          pack_f16(fminf(fmaxf(v111 * v80, -65504.0f), 65504.0f), v114),
-          pack_f16(fminf(fmaxf(v117 * v80, -65504.0f), 65504.0f), v121),
-          pack_f16(fminf(fmaxf(v119 * v80, -65504.0f), 65504.0f), v122));
-      store4<1536>(v139, pack_f16(fminf(fmaxf(v125 * v80, -65504.0f), 65504.0f), v129),
-          pack_f16(fminf(fmaxf(v127 * v80, -65504.0f), 65504.0f), v130),
-          pack_f16(fminf(fmaxf(v133 * v80, -65504.0f), 65504.0f), v137),
-          pack_f16(fminf(fmaxf(v135 * v80, -65504.0f), 65504.0f), v138));
+      const u32 v41 = load_shared1(prmt(key_bits0, column, 0x5504));
+      const u32 v42 = load_shared1(prmt(key_bits0, column, 0x5514));
+      const u32 v43 = key_bits4 << 16;
+      const u32 v44 = key_bits4 & 0xffff0000;
+      const u32 v45 = v43 & 0x7f800000;
+      const u32 v46 = v45 - imin(imax(v45, 0x38800000u), 0x47000000u);
+      const float v47 = as_float(imin(v46, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v47, v47);
+      const float v48 = as_float(v43 - v46);
+      const u32 scale = pack_f16(v48, v48);
+      const u32 v49 = load_shared1(prmt(key_bits0, column, 0x5524));
+      const u32 v50 = load_shared1(prmt(key_bits0, column, 0x5534));
+      const u32 v51 = load_shared1(prmt(key_bits1, column, 0x5504));
+      const u32 v52 = load_shared1(prmt(key_bits1, column, 0x5514));
+      const u32 v53 = load_shared1(prmt(key_bits1, column, 0x5524));
+      const u32 v54 = load_shared1(prmt(key_bits1, column, 0x5534));
+      const u32 v55 = load_shared1(prmt(key_bits2, column, 0x5504));
+      const u32 v56 = load_shared1(prmt(key_bits2, column, 0x5514));
+      const u32 v57 = v44 & 0x7f800000;
+      const u32 v58 = v57 - imin(imax(v57, 0x38800000u), 0x47000000u);
+      const float v59 = as_float(imin(v58, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v59, v59);
+      const float v60 = as_float(v44 - v58);
+      const u32 scale_2 = pack_f16(v60, v60);
+      const u32 v61 = load_shared1(prmt(key_bits2, column, 0x5524));
+      const u32 v62 = load_shared1(prmt(key_bits2, column, 0x5534));
+      const u32 v63 = load_shared1(prmt(key_bits3, column, 0x5504));
+      const u32 v64 = load_shared1(prmt(key_bits3, column, 0x5514));
+      const u32 v65 = load_shared1(prmt(key_bits3, column, 0x5524));
+      const u32 v66 = load_shared1(prmt(key_bits3, column, 0x5534));
+      char* v67 = page_2 + v40;
+      store4(v67, finite_f16(fma_f16(fma_f16(v41, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v42, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v49, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v50, power, 0), scale, 0)));
+      store4<512>(v67, finite_f16(fma_f16(fma_f16(v51, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v52, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v53, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v54, power, 0), scale, 0)));
+      store4<1024>(v67, finite_f16(fma_f16(fma_f16(v55, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v56, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v61, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v62, power_2, 0), scale_2, 0)));
+      store4<1536>(v67, finite_f16(fma_f16(fma_f16(v63, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v64, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v65, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v66, power_2, 0), scale_2, 0)));
     } else {
       // Values.
-      char* page_2 = exact_first + u64(v70) * exact_stride;
+      char* page_2 = exact_first + u64(v38) * exact_stride;
       u32 value_bits0, value_bits1;
       stream2<512>(value_bits0, value_bits1, page + u64(lane) * 8);
       const u32 value_bits2 = stream1<768>(page + u64(lane) * 4);
       const u32 g = lane >> 2;
       const u32 value_bits3 = stream1<928>(page + u64(g) * 4);
-      const u32 v140 = load_shared1<128>(((value_bits0 << 8) & 0x3f00) | column);
-      const u32 v141 = load_shared1<128>(((value_bits0 << 2) & 0x3f00) | column);
+      const u32 v68 = load_shared1<128>(((value_bits0 << 8) & 0x3f00) | column);
+      const u32 v69 = load_shared1<128>(((value_bits0 << 2) & 0x3f00) | column);
       const u32 t = lane & 3;
-      const u32 v142 = t * 2;
-      const u32 v143 = shfl(value_bits3, (v142 & 7) * 4);
-      const float v144 = as_float(v143 << 16);
-      const float v145 = as_float(v143 & 0xffff0000);
-      const float v146 = fminf(fmaxf(as_float(v140 << 16) * v144, -65504.0f), 65504.0f);
-      const float v147 = fmaxf(as_float(v140 & 0xffff0000) * v144, -65504.0f);
-      const float v148 = fminf(fmaxf(as_float(v141 << 16) * v144, -65504.0f), 65504.0f);
-      const float v149 = fmaxf(as_float(v141 & 0xffff0000) * v144, -65504.0f);
-      const u32 v150 = load_shared1<128>(((value_bits0 >> 4) & 0x3f00) | column);
-      const u32 v151 = load_shared1<128>(((value_bits0 >> 10) & 0x3f00) | column);
-      const u32 v152 = shfl(value_bits3, ((v142 + 1) & 7) * 4);
-      const float v153 = as_float(v152 << 16);
-      const float v154 = as_float(v152 & 0xffff0000);
-      const float v155 = fminf(fmaxf(as_float(v150 << 16) * v153, -65504.0f), 65504.0f);
-      const float v156 = fmaxf(as_float(v150 & 0xffff0000) * v153, -65504.0f);
-      const float v157 = fminf(fmaxf(as_float(v151 << 16) * v153, -65504.0f), 65504.0f);
-      const float v158 = fmaxf(as_float(v151 & 0xffff0000) * v153, -65504.0f);
-      const u32 v159 = load_shared1<128>(((value_bits0 >> 16) & 0x3f00) | column);
-      const u32 v160 = load_shared1<128>((funnel_shr(value_bits0, value_bits1, 22) & 0x3f00) | column);
-      const float v161 = fminf(fmaxf(as_float(v159 << 16) * v144, -65504.0f), 65504.0f);
-      const float v162 = fmaxf(as_float(v159 & 0xffff0000) * v144, -65504.0f);
-      const float v163 = fminf(fmaxf(as_float(v160 << 16) * v144, -65504.0f), 65504.0f);
-      const float v164 = fmaxf(as_float(v160 & 0xffff0000) * v144, -65504.0f);
-      const u32 v165 = load_shared1<128>(((value_bits1 << 4) & 0x3f00) | column);
-      const u32 v166 = load_shared1<128>(((value_bits1 >> 2) & 0x3f00) | column);
-      const float v167 = fminf(fmaxf(as_float(v165 << 16) * v153, -65504.0f), 65504.0f);
-      const float v168 = fmaxf(as_float(v165 & 0xffff0000) * v153, -65504.0f);
-      const float v169 = fminf(fmaxf(as_float(v166 << 16) * v153, -65504.0f), 65504.0f);
-      const float v170 = fmaxf(as_float(v166 & 0xffff0000) * v153, -65504.0f);
-      const u32 v171 = load_shared1<128>(((value_bits1 >> 8) & 0x3f00) | column);
-      const u32 v172 = load_shared1<128>(((value_bits1 >> 14) & 0x3f00) | column);
-      const float v173 = fminf(fmaxf(as_float(v171 << 16) * v145, -65504.0f), 65504.0f);
-      const float v174 = fmaxf(as_float(v171 & 0xffff0000) * v145, -65504.0f);
-      const float v175 = fminf(fmaxf(as_float(v172 << 16) * v145, -65504.0f), 65504.0f);
-      const float v176 = fmaxf(as_float(v172 & 0xffff0000) * v145, -65504.0f);
-      const u32 v177 = load_shared1<128>((funnel_shr(value_bits1, value_bits2, 20) & 0x3f00) | column);
-      const u32 v178 = load_shared1<128>(((value_bits2 << 6) & 0x3f00) | column);
-      const float v179 = fminf(fmaxf(as_float(v177 << 16) * v154, -65504.0f), 65504.0f);
-      const float v180 = fmaxf(as_float(v177 & 0xffff0000) * v154, -65504.0f);
-      const float v181 = fminf(fmaxf(as_float(v178 << 16) * v154, -65504.0f), 65504.0f);
-      const float v182 = fmaxf(as_float(v178 & 0xffff0000) * v154, -65504.0f);
-      const u32 v183 = load_shared1<128>((value_bits2 & 0x3f00) | column);
-      const u32 v184 = load_shared1<128>(((value_bits2 >> 6) & 0x3f00) | column);
-      const float v185 = fminf(fmaxf(as_float(v183 << 16) * v145, -65504.0f), 65504.0f);
-      const float v186 = fmaxf(as_float(v183 & 0xffff0000) * v145, -65504.0f);
-      const float v187 = fminf(fmaxf(as_float(v184 << 16) * v145, -65504.0f), 65504.0f);
-      const float v188 = fmaxf(as_float(v184 & 0xffff0000) * v145, -65504.0f);
-      const u32 v189 = load_shared1<128>(((value_bits2 >> 12) & 0x3f00) | column);
-      const u32 v190 = load_shared1<128>(((value_bits2 >> 18) & 0x3f00) | column);
-      const float v191 = fminf(fmaxf(as_float(v189 << 16) * v154, -65504.0f), 65504.0f);
-      const float v192 = fmaxf(as_float(v189 & 0xffff0000) * v154, -65504.0f);
-      const float v193 = fminf(fmaxf(as_float(v190 << 16) * v154, -65504.0f), 65504.0f);
-      const float v194 = fmaxf(as_float(v190 & 0xffff0000) * v154, -65504.0f);
-      char* v195 = page_2 + u64(lane) * 16;
-      store4<2048>(v195, pack_f16(v146, fminf(v147, 65504.0f)), pack_f16(v148, fminf(v149, 65504.0f)),
-          pack_f16(v155, fminf(v156, 65504.0f)), pack_f16(v157, fminf(v158, 65504.0f)));
-      store4<2560>(v195, pack_f16(v161, fminf(v162, 65504.0f)), pack_f16(v163, fminf(v164, 65504.0f)),
-          pack_f16(v167, fminf(v168, 65504.0f)), pack_f16(v169, fminf(v170, 65504.0f)));
-      store4<3072>(v195, pack_f16(v173, fminf(v174, 65504.0f)), pack_f16(v175, fminf(v176, 65504.0f)),
-          pack_f16(v179, fminf(v180, 65504.0f)), pack_f16(v181, fminf(v182, 65504.0f)));
-      store4<3584>(v195, pack_f16(v185, fminf(v186, 65504.0f)), pack_f16(v187, fminf(v188, 65504.0f)),
-          pack_f16(v191, fminf(v192, 65504.0f)), pack_f16(v193, fminf(v194, 65504.0f)));
+      const u32 v70 = t * 2;
+      const u32 v71 = shfl(value_bits3, (v70 & 7) * 4);
+      const u32 v72 = v71 << 16;
+      const u32 v73 = v71 & 0xffff0000;
+      const u32 v74 = v72 & 0x7f800000;
+      const u32 v75 = v74 - imin(imax(v74, 0x38800000u), 0x47000000u);
+      const float v76 = as_float(imin(v75, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v76, v76);
+      const float v77 = as_float(v72 - v75);
+      const u32 scale = pack_f16(v77, v77);
+      const u32 v78 = load_shared1<128>(((value_bits0 >> 4) & 0x3f00) | column);
+      const u32 v79 = load_shared1<128>(((value_bits0 >> 10) & 0x3f00) | column);
+      const u32 v80 = shfl(value_bits3, ((v70 + 1) & 7) * 4);
+      const u32 v81 = v80 << 16;
+      const u32 v82 = v80 & 0xffff0000;
+      const u32 v83 = v81 & 0x7f800000;
+      const u32 v84 = v83 - imin(imax(v83, 0x38800000u), 0x47000000u);
+      const float v85 = as_float(imin(v84, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v85, v85);
+      const float v86 = as_float(v81 - v84);
+      const u32 scale_2 = pack_f16(v86, v86);
+      const u32 v87 = load_shared1<128>(((value_bits0 >> 16) & 0x3f00) | column);
+      const u32 v88 = load_shared1<128>((funnel_shr(value_bits0, value_bits1, 22) & 0x3f00) | column);
+      const u32 v89 = load_shared1<128>(((value_bits1 << 4) & 0x3f00) | column);
+      const u32 v90 = load_shared1<128>(((value_bits1 >> 2) & 0x3f00) | column);
+      const u32 v91 = load_shared1<128>(((value_bits1 >> 8) & 0x3f00) | column);
+      const u32 v92 = load_shared1<128>(((value_bits1 >> 14) & 0x3f00) | column);
+      const u32 v93 = v73 & 0x7f800000;
+      const u32 v94 = v93 - imin(imax(v93, 0x38800000u), 0x47000000u);
+      const float v95 = as_float(imin(v94, 0x7800000u) + 0x3f800000u);
+      const u32 power_3 = pack_f16(v95, v95);
+      const float v96 = as_float(v73 - v94);
+      const u32 scale_3 = pack_f16(v96, v96);
+      const u32 v97 = load_shared1<128>((funnel_shr(value_bits1, value_bits2, 20) & 0x3f00) | column);
+      const u32 v98 = load_shared1<128>(((value_bits2 << 6) & 0x3f00) | column);
+      const u32 v99 = v82 & 0x7f800000;
+      const u32 v100 = v99 - imin(imax(v99, 0x38800000u), 0x47000000u);
+      const float v101 = as_float(imin(v100, 0x7800000u) + 0x3f800000u);
+      const u32 power_4 = pack_f16(v101, v101);
+      const float v102 = as_float(v82 - v100);
+      const u32 scale_4 = pack_f16(v102, v102);
+      const u32 v103 = load_shared1<128>((value_bits2 & 0x3f00) | column);
+      const u32 v104 = load_shared1<128>(((value_bits2 >> 6) & 0x3f00) | column);
+      const u32 v105 = load_shared1<128>(((value_bits2 >> 12) & 0x3f00) | column);
+      const u32 v106 = load_shared1<128>(((value_bits2 >> 18) & 0x3f00) | column);
+      char* v107 = page_2 + u64(lane) * 16;
+      store4<2048>(v107, finite_f16(fma_f16(fma_f16(v68, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v69, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v78, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v79, power_2, 0), scale_2, 0)));
+      store4<2560>(v107, finite_f16(fma_f16(fma_f16(v87, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v88, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v89, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v90, power_2, 0), scale_2, 0)));
+      store4<3072>(v107, finite_f16(fma_f16(fma_f16(v91, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v92, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v97, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v98, power_4, 0), scale_4, 0)));
+      store4<3584>(v107, finite_f16(fma_f16(fma_f16(v103, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v104, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v105, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v106, power_4, 0), scale_4, 0)));
     }
   }
 }

@@ -11,6 +11,8 @@ extern __shared__ __align__(16) char shared_memory[];
 
 KERF_OP u32 imin(u32 x, u32 y) { return min(int(x), int(y)); }
 
+KERF_OP u32 imax(u32 x, u32 y) { return max(int(x), int(y)); }
+
 KERF_OP u32 prmt(u32 x0, u32 x1, u32 x2) {
   u32 d0;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
@@ -27,10 +29,18 @@ KERF_OP u32 pack_f16(float x0, float x1) {
   return d0;
 }
 
-KERF_OP void unpack_f16(float& d0, float& d1, u32 x0) {
-  asm("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi; }"
-      : "=f"(d0), "=f"(d1)
+KERF_OP u32 finite_f16(u32 x0) {
+  u32 d0;
+  asm("{ .reg .b32 m; mov.b32 m, 0xfbfffbff; max.f16x2 %0, %1, m; mov.b32 m, 0x7bff7bff; min.f16x2 %0, %0, m; }"
+      : "=r"(d0)
       : "r"(x0));
+  return d0;
+}
+
+KERF_OP u32 fma_f16(u32 x0, u32 x1, u32 x2) {
+  u32 d0;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d0) : "r"(x0), "r"(x1), "r"(x2));
+  return d0;
 }
 
 KERF_OP u32 shfl(u32 x0, u32 x1) {
@@ -40,6 +50,9 @@ KERF_OP u32 shfl(u32 x0, u32 x1) {
 }
 
 KERF_OP void barrier() { __syncthreads(); }
+
+template <int Imm = 0>
+KERF_OP u32 load1(char* address) { return *(u32*)(address + Imm); }
 
 template <int Imm = 0>
 KERF_OP void load2(u32& x, u32& y, char* address) {
@@ -73,121 +86,52 @@ KERF_OP void stream4(u32& d0, u32& d1, u32& d2, u32& d3, char* x0) {
       : "memory");
 }
 
-static __device__ const __align__(16) u32 codebooks_table[1024] = {
-  0xa478c2b0, 0xa478c2b0, 0xbc8fc056, 0xbc8fc056, 0xbc00c270, 0xbc00c270, 0xbf80c04e, 0xbf80c04e, 0x3af0c230,
-  0x3af0c230, 0x3f5ec046, 0x3f5ec046, 0x3f48c1b8, 0x3f48c1b8, 0x3fe9c037, 0x3fe9c037, 0xbf58c178, 0xbf58c178,
-  0xbfebc02f, 0xbfebc02f, 0xb738c170, 0xb738c170, 0xbee7c02e, 0xbee7c02e, 0x31b0c160, 0x31b0c160, 0x3e36c02c,
-  0x3e36c02c, 0xbc38c110, 0xbc38c110, 0xbf87c022, 0xbf87c022, 0x3958c0f0, 0x3958c0f0, 0x3f2bc01e, 0x3f2bc01e,
-  0x3d18c0e0, 0x3d18c0e0, 0x3fa3c01c, 0x3fa3c01c, 0xb1b0c098, 0xb1b0c098, 0xbe36c013, 0xbe36c013, 0xb950c070,
-  0xb950c070, 0xbf2ac00e, 0xbf2ac00e, 0x3458c068, 0x3458c068, 0x3e8bc00d, 0x3e8bc00d, 0xbde8c060, 0xbde8c060,
-  0xbfbdc00c, 0xbfbdc00c, 0x4110c050, 0x4110c050, 0x4022c00a, 0x4022c00a, 0xc118c048, 0xc118c048, 0xc023c009,
-  0xc023c009, 0x3ba0c030, 0x3ba0c030, 0x3f74c006, 0x3f74c006, 0x3f28c028, 0x3f28c028, 0x3fe5c005, 0x3fe5c005,
-  0xbc40bff0, 0xbc40bff0, 0xbf88bffe, 0xbf88bffe, 0x38d0bfd8, 0x38d0bfd8, 0x3f1abffb, 0x3f1abffb, 0xb680bfc0,
-  0xb680bfc0, 0xbed0bff8, 0xbed0bff8, 0xa0e0bfb8, 0xa0e0bfb8, 0xbc1cbff7, 0xbc1cbff7, 0xbfb0bf98, 0xbfb0bf98,
-  0xbff6bff3, 0xbff6bff3, 0x3d48bf88, 0x3d48bf88, 0x3fa9bff1, 0x3fa9bff1, 0xb9f8bf20, 0xb9f8bf20, 0xbf3fbfe4,
-  0xbf3fbfe4, 0x34e0bf18, 0x34e0bf18, 0x3e9cbfe3, 0x3e9cbfe3, 0xbdb8bee0, 0xbdb8bee0, 0xbfb7bfdc, 0xbfb7bfdc,
-  0x3b70bed8, 0x3b70bed8, 0x3f6ebfdb, 0x3f6ebfdb, 0xb300beb8, 0xb300beb8, 0xbe60bfd7, 0xbe60bfd7, 0x38c8be60,
-  0x38c8be60, 0x3f19bfcc, 0x3f19bfcc, 0x4050be58, 0x4050be58, 0x400abfcb, 0x400abfcb, 0xbc40be50, 0xbc40be50,
-  0xbf88bfca, 0xbf88bfca, 0x2a78be48, 0x2a78be48, 0x3d4fbfc9, 0x3d4fbfc9, 0x3e80be48, 0x3e80be48, 0x3fd0bfc9,
-  0x3fd0bfc9, 0xb7e8be40, 0xb7e8be40, 0xbefdbfc8, 0xbefdbfc8, 0x3ce0bde8, 0x3ce0bde8, 0x3f9cbfbd, 0x3f9cbfbd,
-  0xc098bdc0, 0xc098bdc0, 0xc013bfb8, 0xc013bfb8, 0x3500bdc0, 0x3500bdc0, 0x3ea0bfb8, 0x3ea0bfb8, 0xbf18bdb8,
-  0xbf18bdb8, 0xbfe3bfb7, 0xbfe3bfb7, 0xba18bda0, 0xba18bda0, 0xbf43bfb4, 0xbf43bfb4, 0xb328bd90, 0xb328bd90,
-  0xbe65bfb2, 0xbe65bfb2, 0x3af0bd80, 0x3af0bd80, 0x3f5ebfb0, 0x3f5ebfb0, 0xc220bd70, 0xc220bd70, 0xc044bfae,
-  0xc044bfae, 0x41d0bd68, 0x41d0bd68, 0x403abfad, 0x403abfad, 0xbd70bd58, 0xbd70bd58, 0xbfaebfab, 0xbfaebfab,
-  0x3880bd20, 0x3880bd20, 0x3f10bfa4, 0x3f10bfa4, 0x28a0bd18, 0x28a0bd18, 0x3d14bfa3, 0x3d14bfa3, 0xb7b8bd00,
-  0xb7b8bd00, 0xbef7bfa0, 0xbef7bfa0, 0xbc10bce8, 0xbc10bce8, 0xbf82bf9d, 0xbf82bf9d, 0x3f50bcd8, 0x3f50bcd8,
-  0x3feabf9b, 0x3feabf9b, 0x3dc0bcc0, 0x3dc0bcc0, 0x3fb8bf98, 0x3fb8bf98, 0x3478bc98, 0x3478bc98, 0x3e8fbf93,
-  0x3e8fbf93, 0x3c60bc90, 0x3c60bc90, 0x3f8cbf92, 0x3f8cbf92, 0xb318bc78, 0xb318bc78, 0xbe63bf8f, 0xbe63bf8f,
-  0xb9c8bc60, 0xb9c8bc60, 0xbf39bf8c, 0xbf39bf8c, 0x3a58bc58, 0x3a58bc58, 0x3f4bbf8b, 0x3f4bbf8b, 0x40a0bc48,
-  0x40a0bc48, 0x4014bf89, 0x4014bf89, 0xbe78bc40, 0xbe78bc40, 0xbfcfbf88, 0xbfcfbf88, 0xc000bc28, 0xc000bc28,
-  0xc000bf85, 0xc000bf85, 0xbcf8bc10, 0xbcf8bc10, 0xbf9fbf82, 0xbf9fbf82, 0x3810bc10, 0x3810bc10, 0x3f02bf82,
-  0x3f02bf82, 0x2548bc08, 0x2548bc08, 0x3ca9bf81, 0x3ca9bf81, 0xb750bbc8, 0xb750bbc8, 0xbeeabf79, 0xbeeabf79,
-  0xbb90bb60, 0xbb90bb60, 0xbf72bf6c, 0xbf72bf6c, 0xc120bb40, 0xc120bb40, 0xc024bf68, 0xc024bf68, 0x33d0bb18,
-  0x33d0bb18, 0x3e7abf63, 0x3e7abf63, 0x3e58baf8, 0x3e58baf8, 0x3fcbbf5f, 0x3fcbbf5f, 0x3d10baf0, 0x3d10baf0,
-  0x3fa2bf5e, 0x3fa2bf5e, 0xb298bad8, 0xb298bad8, 0xbe53bf5b, 0xbe53bf5b, 0x3bd0bad0, 0x3bd0bad0, 0x3f7abf5a,
-  0x3f7abf5a, 0x3fc0bac8, 0x3fc0bac8, 0x3ff8bf59, 0x3ff8bf59, 0x39a0ba90, 0x39a0ba90, 0x3f34bf52, 0x3f34bf52,
-  0xb968ba80, 0xb968ba80, 0xbf2dbf50, 0xbf2dbf50, 0xbdd0ba58, 0xbdd0ba58, 0xbfbabf4b, 0xbfbabf4b, 0x3738ba38,
-  0x3738ba38, 0x3ee7bf47, 0x3ee7bf47, 0x2818b9f8, 0x2818b9f8, 0x3d03bf3f, 0x3d03bf3f, 0xbca0b9c8, 0xbca0b9c8,
-  0xbf94bf39, 0xbf94bf39, 0xb6d8b9b0, 0xb6d8b9b0, 0xbedbbf36, 0xbedbbf36, 0xbf08b960, 0xbf08b960, 0xbfe1bf2c,
-  0xbfe1bf2c, 0xc050b950, 0xc050b950, 0xc00abf2a, 0xc00abf2a, 0x4140b928, 0x4140b928, 0x4028bf25, 0x4028bf25,
-  0xbb10b918, 0xbb10b918, 0xbf62bf23, 0xbf62bf23, 0x3458b900, 0x3458b900, 0x3e8bbf20, 0x3e8bbf20, 0xb248b8e0,
-  0xb248b8e0, 0xbe49bf1c, 0xbe49bf1c, 0x3ab8b8c0, 0x3ab8b8c0, 0x3f57bf18, 0x3f57bf18, 0x3c78b8c0, 0x3c78b8c0,
-  0x3f8fbf18, 0x3f8fbf18, 0x3898b8b0, 0x3898b8b0, 0x3f13bf16, 0x3f13bf16, 0x3da8b8a0, 0x3da8b8a0, 0x3fb5bf14,
-  0x3fb5bf14, 0xb908b860, 0xb908b860, 0xbf21bf0c, 0xbf21bf0c, 0x3ef8b850, 0x3ef8b850, 0x3fdfbf0a, 0x3fdfbf0a,
-  0x4050b850, 0x4050b850, 0x400abf0a, 0x400abf0a, 0xbd98b828, 0xbd98b828, 0xbfb3bf05, 0xbfb3bf05, 0x42b8b820,
-  0x42b8b820, 0x4057bf04, 0x4057bf04, 0x2540b818, 0x2540b818, 0x3ca8bf03, 0x3ca8bf03, 0xb648b748, 0xb648b748,
-  0xbec9bee9, 0xbec9bee9, 0xc270b740, 0xc270b740, 0xc04ebee8, 0xc04ebee8, 0xbc60b738, 0xbc60b738, 0xbf8cbee7,
-  0xbf8cbee7, 0x32d8b690, 0x32d8b690, 0x3e5bbed2, 0x3e5bbed2, 0x36f8b680, 0x36f8b680, 0x3edfbed0, 0x3edfbed0,
-  0xba90b608, 0xba90b608, 0xbf52bec1, 0xbf52bec1, 0x3988b5f8, 0x3988b5f8, 0x3f31bebf, 0x3f31bebf, 0xb168b5c8,
-  0xb168b5c8, 0xbe2dbeb9, 0xbe2dbeb9, 0xc108b5b8, 0xc108b5b8, 0xc021beb7, 0xc021beb7, 0x3ba0b5a8, 0x3ba0b5a8,
-  0x3f74beb5, 0x3f74beb5, 0xbe98b560, 0xbe98b560, 0xbfd3beac, 0xbfd3beac, 0xc000b548, 0xc000b548, 0xc000bea9,
-  0xc000bea9, 0x3ce8b540, 0x3ce8b540, 0x3f9dbea8, 0x3f9dbea8, 0xb8a0b4a8, 0xb8a0b4a8, 0xbf14be95, 0xbf14be95,
-  0x3e28b470, 0x3e28b470, 0x3fc5be8e, 0x3fc5be8e, 0x29c8b440, 0x29c8b440, 0x3d39be88, 0x3d39be88, 0xbd38b430,
-  0xbd38b430, 0xbfa7be86, 0xbfa7be86, 0x3f90b2f0, 0x3f90b2f0, 0x3ff2be5e, 0x3ff2be5e, 0xb590b288, 0xb590b288,
-  0xbeb2be51, 0xbeb2be51, 0x3498b278, 0x3498b278, 0x3e93be4f, 0x3e93be4f, 0xbc08b268, 0xbc08b268, 0xbf81be4d,
-  0xbf81be4d, 0x3838b1c0, 0x3838b1c0, 0x3f07be38, 0x3f07be38, 0x4098b0d0, 0x4098b0d0, 0x4013be1a, 0x4013be1a,
-  0x3a40b090, 0x3a40b090, 0x3f48be12, 0x3f48be12, 0xba10afc0, 0xba10afc0, 0xbf42bdf8, 0xbf42bdf8, 0xaff8af68,
-  0xaff8af68, 0xbdffbded, 0xbdffbded, 0x3c30aec8, 0x3c30aec8, 0x3f86bdd9, 0x3f86bdd9, 0x4188ad78, 0x4188ad78,
-  0x4031bdaf, 0x4031bdaf, 0x3d50ab80, 0x3d50ab80, 0x3faabd70, 0x3faabd70, 0xbe10ab20, 0xbe10ab20, 0xbfc2bd64,
-  0xbfc2bd64, 0x2f20a9c8, 0x2f20a9c8, 0x3de4bd39, 0x3de4bd39, 0xb828a8f0, 0xb828a8f0, 0xbf05bd1e, 0xbf05bd1e,
-  0xbcd0a450, 0xbcd0a450, 0xbf9abc8a, 0xbf9abc8a, 0xbf589fa8, 0xbf589fa8, 0xbfebbbf5, 0xbfebbbf5, 0xc0781f10,
-  0xc0781f10, 0xc00f3be2, 0xc00f3be2, 0x35b820c8, 0x35b820c8, 0x3eb73c19, 0x3eb73c19, 0x3ea02750, 0x3ea02750,
-  0x3fd43cea, 0x3fd43cea, 0xb4b02968, 0xb4b02968, 0xbe963d2d, 0xbe963d2d, 0x38d82a10, 0x38d82a10, 0x3f1b3d42,
-  0x3f1b3d42, 0xbb802b38, 0xbb802b38, 0xbf703d67, 0xbf703d67, 0x3ae02e18, 0x3ae02e18, 0x3f5c3dc3, 0x3f5c3dc3,
-  0xabe82f68, 0xabe82f68, 0xbd7d3ded, 0xbd7d3ded, 0xc1903028, 0xc1903028, 0xc0323e05, 0xc0323e05, 0xb9983040,
-  0xb9983040, 0xbf333e08, 0xbf333e08, 0x3c8030c8, 0x3c8030c8, 0x3f903e19, 0x3f903e19, 0x400830e0, 0x400830e0,
-  0x40013e1c, 0x40013e1c, 0x31a03190, 0x31a03190, 0x3e343e32, 0x3e343e32, 0xbd8831c8, 0xbd8831c8, 0xbfb13e39,
-  0xbfb13e39, 0xb76832b0, 0xb76832b0, 0xbeed3e56, 0xbeed3e56, 0x3da832e8, 0x3da832e8, 0x3fb53e5d, 0x3fb53e5d,
-  0x36c03348, 0x36c03348, 0x3ed83e69, 0x3ed83e69, 0xbc8833f0, 0xbc8833f0, 0xbf913e7e, 0xbf913e7e, 0xbea03478,
-  0xbea03478, 0xbfd43e8f, 0xbfd43e8f, 0x39603478, 0x39603478, 0x3f2c3e8f, 0x3f2c3e8f, 0xb3683488, 0xb3683488,
-  0xbe6d3e91, 0xbe6d3e91, 0xbb103500, 0xbb103500, 0xbf623ea0, 0xbf623ea0, 0x40e03538, 0x40e03538, 0x401c3ea7,
-  0x401c3ea7, 0x14583588, 0x14583588, 0x3a8b3eb1, 0x3a8b3eb1, 0x3b683588, 0x3b683588, 0x3f6d3eb1, 0x3f6d3eb1,
-  0xbfe035b8, 0xbfe035b8, 0xbffc3eb7, 0xbffc3eb7, 0x3ef035d0, 0x3ef035d0, 0x3fde3eba, 0x3fde3eba, 0xb9203620,
-  0xb9203620, 0xbf243ec4, 0xbf243ec4, 0x33a03650, 0x33a03650, 0x3e743eca, 0x3e743eca, 0xc0c83678, 0xc0c83678,
-  0xc0193ecf, 0xc0193ecf, 0x3cc036b8, 0x3cc036b8, 0x3f983ed7, 0x3f983ed7, 0x37d03740, 0x37d03740, 0x3efa3ee8,
-  0x3efa3ee8, 0xbd983748, 0xbd983748, 0xbfb33ee9, 0xbfb33ee9, 0xb6703748, 0xb6703748, 0xbece3ee9, 0xbece3ee9,
-  0x42503750, 0x42503750, 0x404a3eea, 0x404a3eea, 0xbc703800, 0xbc703800, 0xbf8e3f00, 0xbf8e3f00, 0x3dd83800,
-  0x3dd83800, 0x3fbb3f00, 0x3fbb3f00, 0xb1783830, 0xb1783830, 0xbe2f3f06, 0xbe2f3f06, 0x39f03838, 0x39f03838,
-  0x3f3e3f07, 0x3f3e3f07, 0xbab03880, 0xbab03880, 0xbf563f10, 0xbf563f10, 0x40183898, 0x40183898, 0x40033f13,
-  0x40033f13, 0x2bd038a8, 0x2bd038a8, 0x3d7a3f15, 0x3d7a3f15, 0xc2b838e8, 0xc2b838e8, 0xc0573f1d, 0xc0573f1d,
-  0x34c838f0, 0x34c838f0, 0x3e993f1e, 0x3e993f1e, 0x3bf838f0, 0x3bf838f0, 0x3f7f3f1e, 0x3f7f3f1e, 0xb8a03910,
-  0xb8a03910, 0xbf143f22, 0xbf143f22, 0xbec83920, 0xbec83920, 0xbfd93f24, 0xbfd93f24, 0x38683988, 0x38683988,
-  0x3f0d3f31, 0x3f0d3f31, 0xb58039b0, 0xb58039b0, 0xbeb03f36, 0xbeb03f36, 0x3d2039b0, 0x3d2039b0, 0x3fa43f36,
-  0x3fa43f36, 0xbd6839d8, 0xbd6839d8, 0xbfad3f3b, 0xbfad3f3b, 0xc04039e0, 0xc04039e0, 0xc0083f3c, 0xc0083f3c,
-  0x3ea839e8, 0x3ea839e8, 0x3fd53f3d, 0x3fd53f3d, 0xbc303a00, 0xbc303a00, 0xbf863f40, 0xbf863f40, 0xaee83a38,
-  0xaee83a38, 0xbddd3f47, 0xbddd3f47, 0x3a503a60, 0x3a503a60, 0x3f4a3f4c, 0x3f4a3f4c, 0xba183a80, 0xba183a80,
-  0xbf433f50, 0xbf433f50, 0x41003a90, 0x41003a90, 0x40203f52, 0x40203f52, 0x30083aa0, 0x30083aa0, 0x3e013f54,
-  0x3e013f54, 0xc1503ac8, 0xc1503ac8, 0xc02a3f59, 0xc02a3f59, 0x35b83ac8, 0x35b83ac8, 0x3eb73f59, 0x3eb73f59,
-  0xb8203b40, 0xb8203b40, 0xbf043f68, 0xbf043f68, 0x3c303b40, 0x3c303b40, 0x3f863f68, 0x3f863f68, 0x38803bb8,
-  0x38803bb8, 0x3f103f77, 0x3f103f77, 0xb4503be0, 0xb4503be0, 0xbe8a3f7c, 0xbe8a3f7c, 0x40103be0, 0x40103be0,
-  0x40023f7c, 0x40023f7c, 0xbf783be8, 0xbf783be8, 0xbfef3f7d, 0xbfef3f7d, 0xbb983bf0, 0xbb983bf0, 0xbf733f7e,
-  0xbf733f7e, 0x3d683bf0, 0x3d683bf0, 0x3fad3f7e, 0x3fad3f7e, 0xbe283c00, 0xbe283c00, 0xbfc53f80, 0xbfc53f80,
-  0xbce83c10, 0xbce83c10, 0xbf9d3f82, 0xbf9d3f82, 0xa2c83c28, 0xa2c83c28, 0xbc593f85, 0xbc593f85, 0x34483c50,
-  0x34483c50, 0x3e893f8a, 0x3e893f8a, 0x3ea83c50, 0x3ea83c50, 0x3fd53f8a, 0x3fd53f8a, 0x3a883c58, 0x3a883c58,
-  0x3f513f8b, 0x3f513f8b, 0xb9c03c68, 0xb9c03c68, 0xbf383f8d, 0xbf383f8d, 0xb7903cc8, 0xb7903cc8, 0xbef23f99,
-  0xbef23f99, 0x3c583ce0, 0x3c583ce0, 0x3f8b3f9c, 0x3f8b3f9c, 0x38683ce8, 0x38683ce8, 0x3f0d3f9d, 0x3f0d3f9d,
-  0xc0803d00, 0xc0803d00, 0xc0103fa0, 0xc0103fa0, 0xbc103d10, 0xbc103d10, 0xbf823fa2, 0xbf823fa2, 0xb2d83d10,
-  0xb2d83d10, 0xbe5b3fa2, 0xbe5b3fa2, 0x42183d10, 0x42183d10, 0x40433fa2, 0x40433fa2, 0x2a983d38, 0x2a983d38,
-  0x3d533fa7, 0x3d533fa7, 0xbd683d50, 0xbd683d50, 0xbfad3faa, 0xbfad3faa, 0x34f83d60, 0x34f83d60, 0x3e9f3fac,
-  0x3e9f3fac, 0x3d983d60, 0x3d983d60, 0x3fb33fac, 0x3fb33fac, 0xbf003d78, 0xbf003d78, 0xbfe03faf, 0xbfe03faf,
-  0x40a83d90, 0x40a83d90, 0x40153fb2, 0x40153fb2, 0xb9e03d98, 0xb9e03d98, 0xbf3c3fb3, 0xbf3c3fb3, 0x3a703d98,
-  0x3a703d98, 0x3f4e3fb3, 0x3f4e3fb3, 0x3f483db8, 0x3f483db8, 0x3fe93fb7, 0x3fe93fb7, 0xb7103df8, 0xb7103df8,
-  0xbee23fbf, 0xbee23fbf, 0x38203e30, 0x38203e30, 0x3f043fc6, 0x3f043fc6, 0xb0503e40, 0xb0503e40, 0xbe0a3fc8,
-  0xbe0a3fc8, 0x3c603e48, 0x3c603e48, 0x3f8c3fc9, 0x3f8c3fc9, 0xc1b03e50, 0xc1b03e50, 0xc0363fca, 0xc0363fca,
-  0xbc483e58, 0xbc483e58, 0xbf893fcb, 0xbf893fcb, 0x31c03e68, 0x31c03e68, 0x3e383fcd, 0x3e383fcd, 0xbde83ed8,
-  0xbde83ed8, 0xbfbd3fdb, 0xbfbd3fdb, 0xb9d03ee8, 0xb9d03ee8, 0xbf3a3fdd, 0xbf3a3fdd, 0x3de03ee8, 0x3de03ee8,
-  0x3fbc3fdd, 0x3fbc3fdd, 0xc0103f08, 0xc0103f08, 0xc0023fe1, 0xc0023fe1, 0x3a103f08, 0x3a103f08, 0x3f423fe1,
-  0x3f423fe1, 0xb5e83f50, 0xb5e83f50, 0xbebd3fea, 0xbebd3fea, 0x36303f80, 0x36303f80, 0x3ec63ff0, 0x3ec63ff0,
-  0x14303f90, 0x14303f90, 0x3a863ff2, 0x3a863ff2, 0x3fe03fa0, 0x3fe03fa0, 0x3ffc3ff4, 0x3ffc3ff4, 0xbc683fe8,
-  0xbc683fe8, 0xbf8d3ffd, 0xbf8d3ffd, 0x3c503fe8, 0x3c503fe8, 0x3f8a3ffd, 0x3f8a3ffd, 0x41404028, 0x41404028,
-  0x40284005, 0x40284005, 0xb9684038, 0xb9684038, 0xbf2d4007, 0xbf2d4007, 0x39484058, 0x39484058, 0x3f29400b,
-  0x3f29400b, 0xbe684060, 0xbe684060, 0xbfcd400c, 0xbfcd400c, 0x3e004060, 0x3e004060, 0x3fc0400c, 0x3fc0400c,
-  0xb3904068, 0xb3904068, 0xbe72400d, 0xbe72400d, 0x32b04078, 0x32b04078, 0x3e56400f, 0x3e56400f, 0xc0b040b8,
-  0xc0b040b8, 0xc0164017, 0xc0164017, 0xbc4840f0, 0xbc4840f0, 0xbf89401e, 0xbf89401e, 0x3c4040f8, 0x3c4040f8,
-  0x3f88401f, 0x3f88401f, 0xb8784118, 0xb8784118, 0xbf0f4023, 0xbf0f4023, 0x38184150, 0x38184150, 0x3f03402a,
-  0x3f03402a, 0xab804158, 0xab804158, 0xbd70402b, 0xbd70402b, 0x3f884168, 0x3f884168, 0x3ff1402d, 0x3ff1402d,
-  0xbe6041d8, 0xbe6041d8, 0xbfcc403b, 0xbfcc403b, 0x3c484250, 0x3c484250, 0x3f89404a, 0x3f89404a, 0xb9b04258,
-  0xb9b04258, 0xbf36404b, 0xbf36404b, 0x313842a0, 0x313842a0, 0x3e274054, 0x3e274054,
+KERF_OP void await_earlier() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+KERF_OP void admit_next() {
+  #if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" : : : "memory");
+  #else
+  asm volatile("" : : : "memory");
+  #endif
+}
+
+static __device__ const __align__(16) u32 codebooks_table[256] = {
+  0xa478c2b0, 0xbc00c270, 0x3af0c230, 0x3f48c1b8, 0xbf58c178, 0xb738c170, 0x31b0c160, 0xbc38c110, 0x3958c0f0,
+  0x3d18c0e0, 0xb1b0c098, 0xb950c070, 0x3458c068, 0xbde8c060, 0x4110c050, 0xc118c048, 0x3ba0c030, 0x3f28c028,
+  0xbc40bff0, 0x38d0bfd8, 0xb680bfc0, 0xa0e0bfb8, 0xbfb0bf98, 0x3d48bf88, 0xb9f8bf20, 0x34e0bf18, 0xbdb8bee0,
+  0x3b70bed8, 0xb300beb8, 0x38c8be60, 0x4050be58, 0xbc40be50, 0x2a78be48, 0x3e80be48, 0xb7e8be40, 0x3ce0bde8,
+  0xc098bdc0, 0x3500bdc0, 0xbf18bdb8, 0xba18bda0, 0xb328bd90, 0x3af0bd80, 0xc220bd70, 0x41d0bd68, 0xbd70bd58,
+  0x3880bd20, 0x28a0bd18, 0xb7b8bd00, 0xbc10bce8, 0x3f50bcd8, 0x3dc0bcc0, 0x3478bc98, 0x3c60bc90, 0xb318bc78,
+  0xb9c8bc60, 0x3a58bc58, 0x40a0bc48, 0xbe78bc40, 0xc000bc28, 0xbcf8bc10, 0x3810bc10, 0x2548bc08, 0xb750bbc8,
+  0xbb90bb60, 0xc120bb40, 0x33d0bb18, 0x3e58baf8, 0x3d10baf0, 0xb298bad8, 0x3bd0bad0, 0x3fc0bac8, 0x39a0ba90,
+  0xb968ba80, 0xbdd0ba58, 0x3738ba38, 0x2818b9f8, 0xbca0b9c8, 0xb6d8b9b0, 0xbf08b960, 0xc050b950, 0x4140b928,
+  0xbb10b918, 0x3458b900, 0xb248b8e0, 0x3ab8b8c0, 0x3c78b8c0, 0x3898b8b0, 0x3da8b8a0, 0xb908b860, 0x3ef8b850,
+  0x4050b850, 0xbd98b828, 0x42b8b820, 0x2540b818, 0xb648b748, 0xc270b740, 0xbc60b738, 0x32d8b690, 0x36f8b680,
+  0xba90b608, 0x3988b5f8, 0xb168b5c8, 0xc108b5b8, 0x3ba0b5a8, 0xbe98b560, 0xc000b548, 0x3ce8b540, 0xb8a0b4a8,
+  0x3e28b470, 0x29c8b440, 0xbd38b430, 0x3f90b2f0, 0xb590b288, 0x3498b278, 0xbc08b268, 0x3838b1c0, 0x4098b0d0,
+  0x3a40b090, 0xba10afc0, 0xaff8af68, 0x3c30aec8, 0x4188ad78, 0x3d50ab80, 0xbe10ab20, 0x2f20a9c8, 0xb828a8f0,
+  0xbcd0a450, 0xbf589fa8, 0xc0781f10, 0x35b820c8, 0x3ea02750, 0xb4b02968, 0x38d82a10, 0xbb802b38, 0x3ae02e18,
+  0xabe82f68, 0xc1903028, 0xb9983040, 0x3c8030c8, 0x400830e0, 0x31a03190, 0xbd8831c8, 0xb76832b0, 0x3da832e8,
+  0x36c03348, 0xbc8833f0, 0xbea03478, 0x39603478, 0xb3683488, 0xbb103500, 0x40e03538, 0x14583588, 0x3b683588,
+  0xbfe035b8, 0x3ef035d0, 0xb9203620, 0x33a03650, 0xc0c83678, 0x3cc036b8, 0x37d03740, 0xbd983748, 0xb6703748,
+  0x42503750, 0xbc703800, 0x3dd83800, 0xb1783830, 0x39f03838, 0xbab03880, 0x40183898, 0x2bd038a8, 0xc2b838e8,
+  0x34c838f0, 0x3bf838f0, 0xb8a03910, 0xbec83920, 0x38683988, 0xb58039b0, 0x3d2039b0, 0xbd6839d8, 0xc04039e0,
+  0x3ea839e8, 0xbc303a00, 0xaee83a38, 0x3a503a60, 0xba183a80, 0x41003a90, 0x30083aa0, 0xc1503ac8, 0x35b83ac8,
+  0xb8203b40, 0x3c303b40, 0x38803bb8, 0xb4503be0, 0x40103be0, 0xbf783be8, 0xbb983bf0, 0x3d683bf0, 0xbe283c00,
+  0xbce83c10, 0xa2c83c28, 0x34483c50, 0x3ea83c50, 0x3a883c58, 0xb9c03c68, 0xb7903cc8, 0x3c583ce0, 0x38683ce8,
+  0xc0803d00, 0xbc103d10, 0xb2d83d10, 0x42183d10, 0x2a983d38, 0xbd683d50, 0x34f83d60, 0x3d983d60, 0xbf003d78,
+  0x40a83d90, 0xb9e03d98, 0x3a703d98, 0x3f483db8, 0xb7103df8, 0x38203e30, 0xb0503e40, 0x3c603e48, 0xc1b03e50,
+  0xbc483e58, 0x31c03e68, 0xbde83ed8, 0xb9d03ee8, 0x3de03ee8, 0xc0103f08, 0x3a103f08, 0xb5e83f50, 0x36303f80,
+  0x14303f90, 0x3fe03fa0, 0xbc683fe8, 0x3c503fe8, 0x41404028, 0xb9684038, 0x39484058, 0xbe684060, 0x3e004060,
+  0xb3904068, 0x32b04078, 0xc0b040b8, 0xbc4840f0, 0x3c4040f8, 0xb8784118, 0x38184150, 0xab804158, 0x3f884168,
+  0xbe6041d8, 0x3c484250, 0xb9b04258, 0x313842a0,
 };
 
 // Expands cold pages into exact pages, for a later tier to encode. One KV head's page takes page_warps warps, and a
@@ -225,280 +169,181 @@ extern "C" __global__ void __launch_bounds__(128, 1) restore_d64_vq4_vq4_p16(
 
   // Copy each codebook entry into every bank of shared memory.
   char* v4 = table_addr(codebooks_table);
-  u32 v5, v6;
-  load2(v5, v6, v4 + u64(thread >> 3) * 8);
-  u32 v7, v8;
-  load2(v7, v8, v4 + u64((thread + 128) >> 3) * 8);
-  u32 v9, v10;
-  load2(v9, v10, v4 + u64((thread + 256) >> 3) * 8);
-  u32 v11, v12;
-  load2(v11, v12, v4 + u64((thread + 384) >> 3) * 8);
-  u32 v13, v14;
-  load2(v13, v14, v4 + u64((thread + 512) >> 3) * 8);
-  u32 v15, v16;
-  load2(v15, v16, v4 + u64((thread + 640) >> 3) * 8);
-  u32 v17, v18;
-  load2(v17, v18, v4 + u64((thread + 768) >> 3) * 8);
-  u32 v19, v20;
-  load2(v19, v20, v4 + u64((thread + 896) >> 3) * 8);
-  u32 v21, v22;
-  load2(v21, v22, v4 + u64((thread + 1024) >> 3) * 8);
-  u32 v23, v24;
-  load2(v23, v24, v4 + u64((thread + 1152) >> 3) * 8);
-  u32 v25, v26;
-  load2(v25, v26, v4 + u64((thread + 1280) >> 3) * 8);
-  u32 v27, v28;
-  load2(v27, v28, v4 + u64((thread + 1408) >> 3) * 8);
-  u32 v29, v30;
-  load2(v29, v30, v4 + u64((thread + 1536) >> 3) * 8);
-  u32 v31, v32;
-  load2(v31, v32, v4 + u64((thread + 1664) >> 3) * 8);
-  u32 v33, v34;
-  load2(v33, v34, v4 + u64((thread + 1792) >> 3) * 8);
-  u32 v35, v36;
-  load2(v35, v36, v4 + u64((thread + 1920) >> 3) * 8);
-  u32 v37, v38;
-  load2(v37, v38, v4 + u64((thread + 2048) >> 3) * 8);
-  u32 v39, v40;
-  load2(v39, v40, v4 + u64((thread + 2176) >> 3) * 8);
-  u32 v41, v42;
-  load2(v41, v42, v4 + u64((thread + 2304) >> 3) * 8);
-  u32 v43, v44;
-  load2(v43, v44, v4 + u64((thread + 2432) >> 3) * 8);
-  u32 v45, v46;
-  load2(v45, v46, v4 + u64((thread + 2560) >> 3) * 8);
-  u32 v47, v48;
-  load2(v47, v48, v4 + u64((thread + 2688) >> 3) * 8);
-  u32 v49, v50;
-  load2(v49, v50, v4 + u64((thread + 2816) >> 3) * 8);
-  u32 v51, v52;
-  load2(v51, v52, v4 + u64((thread + 2944) >> 3) * 8);
-  u32 v53, v54;
-  load2(v53, v54, v4 + u64((thread + 3072) >> 3) * 8);
-  u32 v55, v56;
-  load2(v55, v56, v4 + u64((thread + 3200) >> 3) * 8);
-  u32 v57, v58;
-  load2(v57, v58, v4 + u64((thread + 3328) >> 3) * 8);
-  u32 v59, v60;
-  load2(v59, v60, v4 + u64((thread + 3456) >> 3) * 8);
-  u32 v61, v62;
-  load2(v61, v62, v4 + u64((thread + 3584) >> 3) * 8);
-  u32 v63, v64;
-  load2(v63, v64, v4 + u64((thread + 3712) >> 3) * 8);
-  u32 v65, v66;
-  load2(v65, v66, v4 + u64((thread + 3840) >> 3) * 8);
-  u32 v67, v68;
-  load2(v67, v68, v4 + u64((thread + 3968) >> 3) * 8);
-  const u32 v69 = thread * 16;
-  store_shared4(v69, v5, v6, v5, v6);
-  store_shared4<2048>(v69, v7, v8, v7, v8);
-  store_shared4<4096>(v69, v9, v10, v9, v10);
-  store_shared4<6144>(v69, v11, v12, v11, v12);
-  store_shared4<8192>(v69, v13, v14, v13, v14);
-  store_shared4<10240>(v69, v15, v16, v15, v16);
-  store_shared4<12288>(v69, v17, v18, v17, v18);
-  store_shared4<14336>(v69, v19, v20, v19, v20);
-  store_shared4<16384>(v69, v21, v22, v21, v22);
-  store_shared4<18432>(v69, v23, v24, v23, v24);
-  store_shared4<20480>(v69, v25, v26, v25, v26);
-  store_shared4<22528>(v69, v27, v28, v27, v28);
-  store_shared4<24576>(v69, v29, v30, v29, v30);
-  store_shared4<26624>(v69, v31, v32, v31, v32);
-  store_shared4<28672>(v69, v33, v34, v33, v34);
-  store_shared4<30720>(v69, v35, v36, v35, v36);
-  store_shared4<32768>(v69, v37, v38, v37, v38);
-  store_shared4<34816>(v69, v39, v40, v39, v40);
-  store_shared4<36864>(v69, v41, v42, v41, v42);
-  store_shared4<38912>(v69, v43, v44, v43, v44);
-  store_shared4<40960>(v69, v45, v46, v45, v46);
-  store_shared4<43008>(v69, v47, v48, v47, v48);
-  store_shared4<45056>(v69, v49, v50, v49, v50);
-  store_shared4<47104>(v69, v51, v52, v51, v52);
-  store_shared4<49152>(v69, v53, v54, v53, v54);
-  store_shared4<51200>(v69, v55, v56, v55, v56);
-  store_shared4<53248>(v69, v57, v58, v57, v58);
-  store_shared4<55296>(v69, v59, v60, v59, v60);
-  store_shared4<57344>(v69, v61, v62, v61, v62);
-  store_shared4<59392>(v69, v63, v64, v63, v64);
-  store_shared4<61440>(v69, v65, v66, v65, v66);
-  store_shared4<63488>(v69, v67, v68, v67, v68);
+  const u32 v5 = thread >> 3;
+  const u32 v6 = load1(v4 + u64(v5) * 4);
+  const u32 v7 = load1(v4 + u64((thread + 128) >> 3) * 4);
+  const u32 v8 = load1(v4 + u64((thread + 256) >> 3) * 4);
+  const u32 v9 = load1(v4 + u64((thread + 384) >> 3) * 4);
+  const u32 v10 = load1(v4 + u64((thread + 512) >> 3) * 4);
+  const u32 v11 = load1(v4 + u64((thread + 640) >> 3) * 4);
+  const u32 v12 = load1(v4 + u64((thread + 768) >> 3) * 4);
+  const u32 v13 = load1(v4 + u64((thread + 896) >> 3) * 4);
+  const u32 v14 = load1(v4 + u64((thread + 1024) >> 3) * 4);
+  const u32 v15 = load1(v4 + u64((thread + 1152) >> 3) * 4);
+  const u32 v16 = load1(v4 + u64((thread + 1280) >> 3) * 4);
+  const u32 v17 = load1(v4 + u64((thread + 1408) >> 3) * 4);
+  const u32 v18 = load1(v4 + u64((thread + 1536) >> 3) * 4);
+  const u32 v19 = load1(v4 + u64((thread + 1664) >> 3) * 4);
+  const u32 v20 = load1(v4 + u64((thread + 1792) >> 3) * 4);
+  const u32 v21 = load1(v4 + u64((thread + 1920) >> 3) * 4);
+  const u32 v22 = v5 * 256 + (thread & 7) * 16;
+  store_shared4(v22, v6, v6, v6, v6);
+  store_shared4<4096>(v22, v7, v7, v7, v7);
+  store_shared4<8192>(v22, v8, v8, v8, v8);
+  store_shared4<12288>(v22, v9, v9, v9, v9);
+  store_shared4<16384>(v22, v10, v10, v10, v10);
+  store_shared4<20480>(v22, v11, v11, v11, v11);
+  store_shared4<24576>(v22, v12, v12, v12, v12);
+  store_shared4<28672>(v22, v13, v13, v13, v13);
+  store_shared4<32768>(v22, v14, v14, v14, v14);
+  store_shared4<36864>(v22, v15, v15, v15, v15);
+  store_shared4<40960>(v22, v16, v16, v16, v16);
+  store_shared4<45056>(v22, v17, v17, v17, v17);
+  store_shared4<49152>(v22, v18, v18, v18, v18);
+  store_shared4<53248>(v22, v19, v19, v19, v19);
+  store_shared4<57344>(v22, v20, v20, v20, v20);
+  store_shared4<61440>(v22, v21, v21, v21, v21);
   barrier();
+  await_earlier();
+  admit_next();
   const u32 warp = thread >> 5;
   const u32 unit = blockIdx.x * 4 + warp;
   const u32 index = unit / kv_heads;
   const u32 kv_head = unit % kv_heads;
-  u32 v70, v71;
-  load2(v70, v71, jobs + u64(imin(index, job_count - 1)) * 8);
-  if (int(index) < int(job_count) && 0 <= int(v70)) {
+  u32 v23, v24;
+  load2(v23, v24, jobs + u64(imin(index, job_count - 1)) * 8);
+  if (int(index) < int(job_count) && 0 <= int(v23)) {
     char* exact_first = v2 + u64(kv_head) * exact_page_bytes;
     const u32 exact_stride = exact_page_bytes * kv_heads;
     char* cold_first = v3 + u64(kv_head) * cold_page_bytes;
     const u32 cold_stride = cold_page_bytes * kv_heads;
-    char* page = cold_first + u64(v71) * cold_stride;
+    char* page = cold_first + u64(v24) * cold_stride;
     if (blockIdx.y == 0) {
       // Keys.
-      char* page_2 = exact_first + u64(v70) * exact_stride;
-      const u64 v72 = u64(lane) * 16;
+      char* page_2 = exact_first + u64(v23) * exact_stride;
+      const u64 v25 = u64(lane) * 16;
       u32 key_bits0, key_bits1, key_bits2, key_bits3;
-      stream4(key_bits0, key_bits1, key_bits2, key_bits3, page + v72);
+      stream4(key_bits0, key_bits1, key_bits2, key_bits3, page + v25);
       const u32 g = lane >> 2;
       const u32 key_bits4 = stream1<1024>(page + u64(g) * 4);
-      const u32 v73 = load_shared1(prmt(key_bits0, column, 0x5504));
-      const u32 v74 = load_shared1(prmt(key_bits0, column, 0x5514));
-      float v75, v76;
-      unpack_f16(v75, v76, v73);
-      float v77, v78;
-      unpack_f16(v77, v78, v74);
-      const float v79 = as_float(key_bits4 << 16);
-      const float v80 = as_float(key_bits4 & 0xffff0000);
-      const float v81 = fminf(fmaxf(v76 * v79, -65504.0f), 65504.0f);
-      const float v82 = fminf(fmaxf(v78 * v79, -65504.0f), 65504.0f);
-      const u32 v83 = load_shared1(prmt(key_bits0, column, 0x5524));
-      const u32 v84 = load_shared1(prmt(key_bits0, column, 0x5534));
-      float v85, v86;
-      unpack_f16(v85, v86, v83);
-      float v87, v88;
-      unpack_f16(v87, v88, v84);
-      const float v89 = fminf(fmaxf(v86 * v79, -65504.0f), 65504.0f);
-      const float v90 = fminf(fmaxf(v88 * v79, -65504.0f), 65504.0f);
-      const u32 v91 = load_shared1(prmt(key_bits1, column, 0x5504));
-      const u32 v92 = load_shared1(prmt(key_bits1, column, 0x5514));
-      float v93, v94;
-      unpack_f16(v93, v94, v91);
-      float v95, v96;
-      unpack_f16(v95, v96, v92);
-      const float v97 = fminf(fmaxf(v94 * v79, -65504.0f), 65504.0f);
-      const float v98 = fminf(fmaxf(v96 * v79, -65504.0f), 65504.0f);
-      const u32 v99 = load_shared1(prmt(key_bits1, column, 0x5524));
-      const u32 v100 = load_shared1(prmt(key_bits1, column, 0x5534));
-      float v101, v102;
-      unpack_f16(v101, v102, v99);
-      float v103, v104;
-      unpack_f16(v103, v104, v100);
-      const float v105 = fminf(fmaxf(v102 * v79, -65504.0f), 65504.0f);
-      const float v106 = fminf(fmaxf(v104 * v79, -65504.0f), 65504.0f);
-      const u32 v107 = load_shared1(prmt(key_bits2, column, 0x5504));
-      const u32 v108 = load_shared1(prmt(key_bits2, column, 0x5514));
-      float v109, v110;
-      unpack_f16(v109, v110, v107);
-      float v111, v112;
-      unpack_f16(v111, v112, v108);
-      const float v113 = fminf(fmaxf(v110 * v80, -65504.0f), 65504.0f);
-      const float v114 = fminf(fmaxf(v112 * v80, -65504.0f), 65504.0f);
-      const u32 v115 = load_shared1(prmt(key_bits2, column, 0x5524));
-      const u32 v116 = load_shared1(prmt(key_bits2, column, 0x5534));
-      float v117, v118;
-      unpack_f16(v117, v118, v115);
-      float v119, v120;
-      unpack_f16(v119, v120, v116);
-      const float v121 = fminf(fmaxf(v118 * v80, -65504.0f), 65504.0f);
-      const float v122 = fminf(fmaxf(v120 * v80, -65504.0f), 65504.0f);
-      const u32 v123 = load_shared1(prmt(key_bits3, column, 0x5504));
-      const u32 v124 = load_shared1(prmt(key_bits3, column, 0x5514));
-      float v125, v126;
-      unpack_f16(v125, v126, v123);
-      float v127, v128;
-      unpack_f16(v127, v128, v124);
-      const float v129 = fminf(fmaxf(v126 * v80, -65504.0f), 65504.0f);
-      const float v130 = fminf(fmaxf(v128 * v80, -65504.0f), 65504.0f);
-      const u32 v131 = load_shared1(prmt(key_bits3, column, 0x5524));
-      const u32 v132 = load_shared1(prmt(key_bits3, column, 0x5534));
-      float v133, v134;
-      unpack_f16(v133, v134, v131);
-      float v135, v136;
-      unpack_f16(v135, v136, v132);
-      const float v137 = fminf(fmaxf(v134 * v80, -65504.0f), 65504.0f);
-      const float v138 = fminf(fmaxf(v136 * v80, -65504.0f), 65504.0f);
-      char* v139 = page_2 + v72;
-      store4(v139, pack_f16(fminf(fmaxf(v75 * v79, -65504.0f), 65504.0f), v81),
-          pack_f16(fminf(fmaxf(v77 * v79, -65504.0f), 65504.0f), v82),
-          pack_f16(fminf(fmaxf(v85 * v79, -65504.0f), 65504.0f), v89),
-          pack_f16(fminf(fmaxf(v87 * v79, -65504.0f), 65504.0f), v90));
-      store4<512>(v139, pack_f16(fminf(fmaxf(v93 * v79, -65504.0f), 65504.0f), v97),
-          pack_f16(fminf(fmaxf(v95 * v79, -65504.0f), 65504.0f), v98),
-          pack_f16(fminf(fmaxf(v101 * v79, -65504.0f), 65504.0f), v105),
-          pack_f16(fminf(fmaxf(v103 * v79, -65504.0f), 65504.0f), v106));
-      store4<1024>(v139, pack_f16(fminf(fmaxf(v109 * v80, -65504.0f), 65504.0f), v113),
-          pack_f16(fminf(fmaxf(v111 * v80, -65504.0f), 65504.0f), v114),
-          pack_f16(fminf(fmaxf(v117 * v80, -65504.0f), 65504.0f), v121),
-          pack_f16(fminf(fmaxf(v119 * v80, -65504.0f), 65504.0f), v122));
-      store4<1536>(v139, pack_f16(fminf(fmaxf(v125 * v80, -65504.0f), 65504.0f), v129),
-          pack_f16(fminf(fmaxf(v127 * v80, -65504.0f), 65504.0f), v130),
-          pack_f16(fminf(fmaxf(v133 * v80, -65504.0f), 65504.0f), v137),
-          pack_f16(fminf(fmaxf(v135 * v80, -65504.0f), 65504.0f), v138));
+      const u32 v26 = load_shared1(prmt(key_bits0, column, 0x5504));
+      const u32 v27 = load_shared1(prmt(key_bits0, column, 0x5514));
+      const u32 v28 = key_bits4 << 16;
+      const u32 v29 = key_bits4 & 0xffff0000;
+      const u32 v30 = v28 & 0x7f800000;
+      const u32 v31 = v30 - imin(imax(v30, 0x38800000u), 0x47000000u);
+      const float v32 = as_float(imin(v31, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v32, v32);
+      const float v33 = as_float(v28 - v31);
+      const u32 scale = pack_f16(v33, v33);
+      const u32 v34 = load_shared1(prmt(key_bits0, column, 0x5524));
+      const u32 v35 = load_shared1(prmt(key_bits0, column, 0x5534));
+      const u32 v36 = load_shared1(prmt(key_bits1, column, 0x5504));
+      const u32 v37 = load_shared1(prmt(key_bits1, column, 0x5514));
+      const u32 v38 = load_shared1(prmt(key_bits1, column, 0x5524));
+      const u32 v39 = load_shared1(prmt(key_bits1, column, 0x5534));
+      const u32 v40 = load_shared1(prmt(key_bits2, column, 0x5504));
+      const u32 v41 = load_shared1(prmt(key_bits2, column, 0x5514));
+      const u32 v42 = v29 & 0x7f800000;
+      const u32 v43 = v42 - imin(imax(v42, 0x38800000u), 0x47000000u);
+      const float v44 = as_float(imin(v43, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v44, v44);
+      const float v45 = as_float(v29 - v43);
+      const u32 scale_2 = pack_f16(v45, v45);
+      const u32 v46 = load_shared1(prmt(key_bits2, column, 0x5524));
+      const u32 v47 = load_shared1(prmt(key_bits2, column, 0x5534));
+      const u32 v48 = load_shared1(prmt(key_bits3, column, 0x5504));
+      const u32 v49 = load_shared1(prmt(key_bits3, column, 0x5514));
+      const u32 v50 = load_shared1(prmt(key_bits3, column, 0x5524));
+      const u32 v51 = load_shared1(prmt(key_bits3, column, 0x5534));
+      char* v52 = page_2 + v25;
+      store4(v52, finite_f16(fma_f16(fma_f16(v26, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v27, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v34, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v35, power, 0), scale, 0)));
+      store4<512>(v52, finite_f16(fma_f16(fma_f16(v36, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v37, power, 0), scale, 0)), finite_f16(fma_f16(fma_f16(v38, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v39, power, 0), scale, 0)));
+      store4<1024>(v52, finite_f16(fma_f16(fma_f16(v40, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v41, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v46, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v47, power_2, 0), scale_2, 0)));
+      store4<1536>(v52, finite_f16(fma_f16(fma_f16(v48, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v49, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v50, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v51, power_2, 0), scale_2, 0)));
     } else {
       // Values.
-      char* page_2 = exact_first + u64(v70) * exact_stride;
-      const u64 v140 = u64(lane) * 16;
+      char* page_2 = exact_first + u64(v23) * exact_stride;
+      const u64 v53 = u64(lane) * 16;
       u32 value_bits0, value_bits1, value_bits2, value_bits3;
-      stream4<512>(value_bits0, value_bits1, value_bits2, value_bits3, page + v140);
+      stream4<512>(value_bits0, value_bits1, value_bits2, value_bits3, page + v53);
       const u32 g = lane >> 2;
       const u32 value_bits4 = stream1<1056>(page + u64(g) * 4);
-      const u32 v141 = load_shared1<128>(prmt(value_bits0, column, 0x5504));
-      const u32 v142 = load_shared1<128>(prmt(value_bits0, column, 0x5514));
+      const u32 v54 = load_shared1(prmt(value_bits0, column, 0x5504));
+      const u32 v55 = load_shared1(prmt(value_bits0, column, 0x5514));
       const u32 t = lane & 3;
-      const u32 v143 = t * 2;
-      const u32 v144 = shfl(value_bits4, (v143 & 7) * 4);
-      const float v145 = as_float(v144 << 16);
-      const float v146 = as_float(v144 & 0xffff0000);
-      const float v147 = fminf(fmaxf(as_float(v141 << 16) * v145, -65504.0f), 65504.0f);
-      const float v148 = fmaxf(as_float(v141 & 0xffff0000) * v145, -65504.0f);
-      const float v149 = fminf(fmaxf(as_float(v142 << 16) * v145, -65504.0f), 65504.0f);
-      const float v150 = fmaxf(as_float(v142 & 0xffff0000) * v145, -65504.0f);
-      const u32 v151 = load_shared1<128>(prmt(value_bits0, column, 0x5524));
-      const u32 v152 = load_shared1<128>(prmt(value_bits0, column, 0x5534));
-      const u32 v153 = shfl(value_bits4, ((v143 + 1) & 7) * 4);
-      const float v154 = as_float(v153 << 16);
-      const float v155 = as_float(v153 & 0xffff0000);
-      const float v156 = fminf(fmaxf(as_float(v151 << 16) * v154, -65504.0f), 65504.0f);
-      const float v157 = fmaxf(as_float(v151 & 0xffff0000) * v154, -65504.0f);
-      const float v158 = fminf(fmaxf(as_float(v152 << 16) * v154, -65504.0f), 65504.0f);
-      const float v159 = fmaxf(as_float(v152 & 0xffff0000) * v154, -65504.0f);
-      const u32 v160 = load_shared1<128>(prmt(value_bits1, column, 0x5504));
-      const u32 v161 = load_shared1<128>(prmt(value_bits1, column, 0x5514));
-      const float v162 = fminf(fmaxf(as_float(v160 << 16) * v145, -65504.0f), 65504.0f);
-      const float v163 = fmaxf(as_float(v160 & 0xffff0000) * v145, -65504.0f);
-      const float v164 = fminf(fmaxf(as_float(v161 << 16) * v145, -65504.0f), 65504.0f);
-      const float v165 = fmaxf(as_float(v161 & 0xffff0000) * v145, -65504.0f);
-      const u32 v166 = load_shared1<128>(prmt(value_bits1, column, 0x5524));
-      const u32 v167 = load_shared1<128>(prmt(value_bits1, column, 0x5534));
-      const float v168 = fminf(fmaxf(as_float(v166 << 16) * v154, -65504.0f), 65504.0f);
-      const float v169 = fmaxf(as_float(v166 & 0xffff0000) * v154, -65504.0f);
-      const float v170 = fminf(fmaxf(as_float(v167 << 16) * v154, -65504.0f), 65504.0f);
-      const float v171 = fmaxf(as_float(v167 & 0xffff0000) * v154, -65504.0f);
-      const u32 v172 = load_shared1<128>(prmt(value_bits2, column, 0x5504));
-      const u32 v173 = load_shared1<128>(prmt(value_bits2, column, 0x5514));
-      const float v174 = fminf(fmaxf(as_float(v172 << 16) * v146, -65504.0f), 65504.0f);
-      const float v175 = fmaxf(as_float(v172 & 0xffff0000) * v146, -65504.0f);
-      const float v176 = fminf(fmaxf(as_float(v173 << 16) * v146, -65504.0f), 65504.0f);
-      const float v177 = fmaxf(as_float(v173 & 0xffff0000) * v146, -65504.0f);
-      const u32 v178 = load_shared1<128>(prmt(value_bits2, column, 0x5524));
-      const u32 v179 = load_shared1<128>(prmt(value_bits2, column, 0x5534));
-      const float v180 = fminf(fmaxf(as_float(v178 << 16) * v155, -65504.0f), 65504.0f);
-      const float v181 = fmaxf(as_float(v178 & 0xffff0000) * v155, -65504.0f);
-      const float v182 = fminf(fmaxf(as_float(v179 << 16) * v155, -65504.0f), 65504.0f);
-      const float v183 = fmaxf(as_float(v179 & 0xffff0000) * v155, -65504.0f);
-      const u32 v184 = load_shared1<128>(prmt(value_bits3, column, 0x5504));
-      const u32 v185 = load_shared1<128>(prmt(value_bits3, column, 0x5514));
-      const float v186 = fminf(fmaxf(as_float(v184 << 16) * v146, -65504.0f), 65504.0f);
-      const float v187 = fmaxf(as_float(v184 & 0xffff0000) * v146, -65504.0f);
-      const float v188 = fminf(fmaxf(as_float(v185 << 16) * v146, -65504.0f), 65504.0f);
-      const float v189 = fmaxf(as_float(v185 & 0xffff0000) * v146, -65504.0f);
-      const u32 v190 = load_shared1<128>(prmt(value_bits3, column, 0x5524));
-      const u32 v191 = load_shared1<128>(prmt(value_bits3, column, 0x5534));
-      const float v192 = fminf(fmaxf(as_float(v190 << 16) * v155, -65504.0f), 65504.0f);
-      const float v193 = fmaxf(as_float(v190 & 0xffff0000) * v155, -65504.0f);
-      const float v194 = fminf(fmaxf(as_float(v191 << 16) * v155, -65504.0f), 65504.0f);
-      const float v195 = fmaxf(as_float(v191 & 0xffff0000) * v155, -65504.0f);
-      char* v196 = page_2 + v140;
-      store4<2048>(v196, pack_f16(v147, fminf(v148, 65504.0f)), pack_f16(v149, fminf(v150, 65504.0f)),
-          pack_f16(v156, fminf(v157, 65504.0f)), pack_f16(v158, fminf(v159, 65504.0f)));
-      store4<2560>(v196, pack_f16(v162, fminf(v163, 65504.0f)), pack_f16(v164, fminf(v165, 65504.0f)),
-          pack_f16(v168, fminf(v169, 65504.0f)), pack_f16(v170, fminf(v171, 65504.0f)));
-      store4<3072>(v196, pack_f16(v174, fminf(v175, 65504.0f)), pack_f16(v176, fminf(v177, 65504.0f)),
-          pack_f16(v180, fminf(v181, 65504.0f)), pack_f16(v182, fminf(v183, 65504.0f)));
-      store4<3584>(v196, pack_f16(v186, fminf(v187, 65504.0f)), pack_f16(v188, fminf(v189, 65504.0f)),
-          pack_f16(v192, fminf(v193, 65504.0f)), pack_f16(v194, fminf(v195, 65504.0f)));
+      const u32 v56 = t * 2;
+      const u32 v57 = shfl(value_bits4, (v56 & 7) * 4);
+      const u32 v58 = v57 << 16;
+      const u32 v59 = v57 & 0xffff0000;
+      const u32 v60 = v58 & 0x7f800000;
+      const u32 v61 = v60 - imin(imax(v60, 0x38800000u), 0x47000000u);
+      const float v62 = as_float(imin(v61, 0x7800000u) + 0x3f800000u);
+      const u32 power = pack_f16(v62, v62);
+      const float v63 = as_float(v58 - v61);
+      const u32 scale = pack_f16(v63, v63);
+      const u32 v64 = load_shared1(prmt(value_bits0, column, 0x5524));
+      const u32 v65 = load_shared1(prmt(value_bits0, column, 0x5534));
+      const u32 v66 = shfl(value_bits4, ((v56 + 1) & 7) * 4);
+      const u32 v67 = v66 << 16;
+      const u32 v68 = v66 & 0xffff0000;
+      const u32 v69 = v67 & 0x7f800000;
+      const u32 v70 = v69 - imin(imax(v69, 0x38800000u), 0x47000000u);
+      const float v71 = as_float(imin(v70, 0x7800000u) + 0x3f800000u);
+      const u32 power_2 = pack_f16(v71, v71);
+      const float v72 = as_float(v67 - v70);
+      const u32 scale_2 = pack_f16(v72, v72);
+      const u32 v73 = load_shared1(prmt(value_bits1, column, 0x5504));
+      const u32 v74 = load_shared1(prmt(value_bits1, column, 0x5514));
+      const u32 v75 = load_shared1(prmt(value_bits1, column, 0x5524));
+      const u32 v76 = load_shared1(prmt(value_bits1, column, 0x5534));
+      const u32 v77 = load_shared1(prmt(value_bits2, column, 0x5504));
+      const u32 v78 = load_shared1(prmt(value_bits2, column, 0x5514));
+      const u32 v79 = v59 & 0x7f800000;
+      const u32 v80 = v79 - imin(imax(v79, 0x38800000u), 0x47000000u);
+      const float v81 = as_float(imin(v80, 0x7800000u) + 0x3f800000u);
+      const u32 power_3 = pack_f16(v81, v81);
+      const float v82 = as_float(v59 - v80);
+      const u32 scale_3 = pack_f16(v82, v82);
+      const u32 v83 = load_shared1(prmt(value_bits2, column, 0x5524));
+      const u32 v84 = load_shared1(prmt(value_bits2, column, 0x5534));
+      const u32 v85 = v68 & 0x7f800000;
+      const u32 v86 = v85 - imin(imax(v85, 0x38800000u), 0x47000000u);
+      const float v87 = as_float(imin(v86, 0x7800000u) + 0x3f800000u);
+      const u32 power_4 = pack_f16(v87, v87);
+      const float v88 = as_float(v68 - v86);
+      const u32 scale_4 = pack_f16(v88, v88);
+      const u32 v89 = load_shared1(prmt(value_bits3, column, 0x5504));
+      const u32 v90 = load_shared1(prmt(value_bits3, column, 0x5514));
+      const u32 v91 = load_shared1(prmt(value_bits3, column, 0x5524));
+      const u32 v92 = load_shared1(prmt(value_bits3, column, 0x5534));
+      char* v93 = page_2 + v53;
+      store4<2048>(v93, finite_f16(fma_f16(fma_f16(v54, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v55, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v64, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v65, power_2, 0), scale_2, 0)));
+      store4<2560>(v93, finite_f16(fma_f16(fma_f16(v73, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v74, power, 0), scale, 0)),
+          finite_f16(fma_f16(fma_f16(v75, power_2, 0), scale_2, 0)),
+          finite_f16(fma_f16(fma_f16(v76, power_2, 0), scale_2, 0)));
+      store4<3072>(v93, finite_f16(fma_f16(fma_f16(v77, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v78, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v83, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v84, power_4, 0), scale_4, 0)));
+      store4<3584>(v93, finite_f16(fma_f16(fma_f16(v89, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v90, power_3, 0), scale_3, 0)),
+          finite_f16(fma_f16(fma_f16(v91, power_4, 0), scale_4, 0)),
+          finite_f16(fma_f16(fma_f16(v92, power_4, 0), scale_4, 0)));
     }
   }
 }
