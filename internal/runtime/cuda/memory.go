@@ -61,13 +61,20 @@ func (d *Device) Fill(dst kernel.Ptr, bytes int64, value byte) error {
 
 // Write queues a copy to the device. The caller may reuse src once it returns.
 func (d *Device) Write(dst kernel.Ptr, src []byte) error {
+	// A step's writes are small, and must not allocate.
+	bulk := len(src) > stagingParts*stagingBytes
 	return d.uncaptured(func() error {
 		for len(src) > 0 {
 			room, err := d.stage(len(src))
 			if err != nil {
 				return err
 			}
-			n := copy(room, src)
+			n := len(room)
+			if bulk {
+				copyOnCores(room, src)
+			} else {
+				copy(room, src)
+			}
 			if err := d.cu.call(d.cu.copyIn, uintptr(dst), uintptr(unsafe.Pointer(&room[0])), uintptr(n), d.stream); err != nil {
 				return err
 			}

@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"fmt"
+	"sync"
 	"unsafe"
 
 	"github.com/kerf/kerf/runtime/kernel"
@@ -73,6 +74,17 @@ func (d *Device) stage(size int) ([]byte, error) {
 	room := s.parts[s.current].buffer[s.used:][:size]
 	s.used += (size + stagingAlign - 1) &^ (stagingAlign - 1)
 	return room, nil
+}
+
+// copyOnCores fills dst from src, since one core copies more slowly than the bus does.
+func copyOnCores(dst, src []byte) {
+	const share = stagingBytes / 4
+	var copying sync.WaitGroup
+	for at := share; at < len(dst); at += share {
+		copying.Go(func() { copy(dst[at:min(at+share, len(dst))], src[at:]) })
+	}
+	copy(dst[:min(share, len(dst))], src)
+	copying.Wait()
 }
 
 type reader struct {
