@@ -103,6 +103,15 @@ func TestLongScenarios(t *testing.T) {
 	requirePasses(t, specOf(t, "head_dim: 32, group: 1, keys: tq2, values: tq2"), sim.Options{Multiprocessors: 40}, Options{Long: true})
 }
 
+func TestOlderChipsPrefillWithoutHoppersKernel(t *testing.T) {
+	t.Parallel()
+	unit, lib := compileSpec(t, specOf(t, "head_dim: 32, group: 1, keys: f16, values: f16"))
+	results, err := Run(sim.New(unit.Kernels, sim.Options{Capability: 80}), lib, Options{Only: "prefill"})
+	if err != nil || len(results) != 2 || !results[0].OK || results[0].Skipped || !results[1].Skipped {
+		t.Errorf("got %+v, %v", results, err)
+	}
+}
+
 func TestPoolsPast4GiB(t *testing.T) {
 	t.Parallel()
 	requirePasses(t, specOf(t, "head_dim: 64, group: 4, keys: tq4, values: tq4"),

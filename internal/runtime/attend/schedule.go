@@ -1,6 +1,10 @@
 package attend
 
 import (
+	"cmp"
+	"slices"
+	"unsafe"
+
 	"github.com/kerf/kerf/internal/runtime/pages"
 	"github.com/kerf/kerf/runtime/kernel"
 )
@@ -63,7 +67,12 @@ func (s *schedule) allWorkers() (workers int) {
 
 // maxSlots bounds the partial results of a step: in each pass, a segment ends only
 // where a row or a worker's share does.
-func (w *work) maxSlots(s *schedule) int { return s.allWorkers() + len(s.passes)*w.limits.Rows }
+func (w *work) maxSlots(s *schedule) int {
+	if s.prefillFinishes {
+		return s.allWorkers() + w.limits.Sequences
+	}
+	return s.allWorkers() + len(s.passes)*w.limits.Rows
+}
 
 // maxWords bounds the size of a schedule's lists, with the gaps between them.
 func (w *work) maxWords(s *schedule) int {
@@ -131,11 +140,14 @@ func (w *work) planTasks(s *schedule, tier int) {
 		}
 		end := c.Start + len(c.Tokens)
 		firstUnit, endUnit := c.Start/kernel.TileTokens*s.group, ceilDiv(end, kernel.TileTokens)*s.group
-		// Later rows see more, so they start first and the short tasks fill the gaps.
 		for task := ceilDiv(endUnit-firstUnit, blockUnits) - 1; task >= 0; task-- {
 			w.set(p.tasks, planned, c.row, slot, c.Start, end, firstUnit+task*blockUnits, c.exact.start, c.cold[tier].start, 0)
 			planned++
 		}
 		slot += len(c.Tokens) * len(s.passes)
 	}
+	// Later rows see more, so they start first and the short tasks fill the gaps.
+	const firstUnit = 4
+	tasks := unsafe.Slice((*[recordWords]int32)(unsafe.Pointer(unsafe.SliceData(w.words[p.tasks.start:]))), planned)
+	slices.SortFunc(tasks, func(x, y [recordWords]int32) int { return cmp.Compare(y[firstUnit], x[firstUnit]) })
 }

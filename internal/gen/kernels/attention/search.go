@@ -3,7 +3,6 @@ package attention
 import (
 	"slices"
 
-	"github.com/kerf/kerf/internal/gen/codebook"
 	"github.com/kerf/kerf/internal/gen/plan"
 	"github.com/kerf/kerf/internal/half"
 	"github.com/kerf/kerf/internal/ir"
@@ -25,7 +24,7 @@ const (
 type searcher struct {
 	b *tile.Builder
 	*kernel.Coding
-	grid *codebook.Grid
+	grid *plan.Grid
 	// scratch is the offset of the lane's first quad.
 	scratch tile.Val
 	// halves has the entries in bf16, and lists the grid's. A scan has floats, and a bias for each entry.
