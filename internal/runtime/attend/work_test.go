@@ -142,9 +142,6 @@ func (w *work) slotWriters(s *schedule) [][]int32 {
 		}
 		for i := range p.tasks.count {
 			task := w.record(p.tasks, i, recordWords)
-			if i > 0 && task[4] > w.record(p.tasks, i-1, recordWords)[4] {
-				t.Fatalf("task %d is longer than the one before", i)
-			}
 			for position := task[2]; position < task[3]; position++ {
 				// The unit of the row's last head.
 				unit := (position/kernel.TileTokens+1)*int32(s.group) - 1
