@@ -268,6 +268,12 @@ func TestWhichLaunchesOverlap(t *testing.T) {
 	}
 }
 
+func TestKernelThatWantsL1AsksForTheLeastSharedMemory(t *testing.T) {
+	if own, common := overlapCarveout(&kernel.Kernel{WantsL1: true}), overlapCarveout(&kernel.Kernel{}); own != 0 || common == 0 {
+		t.Errorf("it asks for %d%%, and others for %d%%", own, common)
+	}
+}
+
 func TestHopperKernelIsRefusedElsewhere(t *testing.T) {
 	_, err := openMock(t).Load(&kernel.Kernel{Name: "probe", Threads: 128, Arch: kernel.HopperArch}, []byte("probe"))
 	requireError(t, err, "it is for sm_90a alone, and Mock GPU has compute capability 8.6")

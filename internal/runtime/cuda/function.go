@@ -61,8 +61,8 @@ func (d *Device) Load(k *kernel.Kernel, image []byte) (kernel.Function, error) {
 		}
 		cu, name := loader.cu, append([]byte(k.Name), 0)
 		err = cu.query(cu.moduleFunction, uintptr(unsafe.Pointer(&f.handle)), module, uintptr(unsafe.Pointer(&name[0])))
-		if err == nil && f.early != nil && !k.WantsL1 {
-			err = cu.call(cu.functionAttribute, f.handle, functionCarveout, overlapCarveout())
+		if err == nil && f.early != nil {
+			err = cu.call(cu.functionAttribute, f.handle, functionCarveout, overlapCarveout(k))
 		}
 		if err != nil || k.SharedBytes <= defaultSharedBytes {
 			return err

@@ -53,7 +53,12 @@ func (d *Device) overlapsNow() bool {
 
 // overlapCarveout is the percentage of the most shared memory that overlapping kernels ask
 // for. They all ask the same, since a multiprocessor must drain to change it.
-func overlapCarveout() uintptr {
+func overlapCarveout(k *kernel.Kernel) uintptr {
+	if k.WantsL1 {
+		// The driver rounds this up to what a block needs. With no preference, an
+		// early kernel would keep the split of the one before.
+		return 0
+	}
 	if percent, err := strconv.Atoi(os.Getenv("KERF_CARVEOUT")); err == nil {
 		return uintptr(percent)
 	}
