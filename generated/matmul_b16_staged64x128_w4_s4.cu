@@ -90,6 +90,16 @@ KERF_OP void cp_async(u32 x0, char* x1, u32 x2) {
       : "memory");
 }
 
+template <int Imm = 0>
+KERF_OP void cp_async_once(u32 x0, char* x1, u32 x2) {
+  asm volatile("{ "
+      ".reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0; "
+      "cp.async.cg.shared.global.L2::cache_hint [%0+%3], [%1], 16, %2, policy; }"
+      :
+      : "r"(u32(__cvta_generic_to_shared(shared_memory)) + x0), "l"(x1), "r"(x2), "n"(Imm)
+      : "memory");
+}
+
 KERF_OP void cp_async_commit() {
   asm volatile("cp.async.commit_group;" : : : "memory");
 }
@@ -185,107 +195,97 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged64x128_w4_
   const u32 end_slab = imin(first_slab + split_slabs, slabs);
   const u32 out_row = split * rows;
   const u32 thread = threadIdx.x;
-  const u32 v5 = thread >> 3;
+  const u32 line = thread >> 3;
+  const u32 v5 = first_row + line;
   const u32 v6 = thread & 7;
-  const u32 v7 = first_row + v5;
-  const u32 v8 = rows - 1;
-  const u32 v9 = inputs * 2;
-  char* x_row = x + u64(imin(v7, v8)) * v9;
-  const u32 x_bytes = int(v7) < int(rows) ? 16u : 0;
-  const u32 v10 = v7 + 16;
-  char* x_row_2 = x + u64(imin(v10, v8)) * v9;
-  const u32 x_bytes_2 = int(v10) < int(rows) ? 16u : 0;
-  const u32 v11 = v7 + 32;
-  char* x_row_3 = x + u64(imin(v11, v8)) * v9;
-  const u32 x_bytes_3 = int(v11) < int(rows) ? 16u : 0;
-  const u32 v12 = v7 + 48;
-  char* x_row_4 = x + u64(imin(v12, v8)) * v9;
-  const u32 x_bytes_4 = int(v12) < int(rows) ? 16u : 0;
   const u32 warp = thread >> 5;
-  const u32 v13 = first_panel + warp;
+  const u32 v7 = first_panel + warp;
   const u32 panel_bytes = slabs * 4096;
-  char* panel = weights + u64(imin(v13, panels - 1)) * panel_bytes;
+  char* panel = weights + u64(imin(v7, panels - 1)) * panel_bytes;
   const u32 tail = end_slab - tail_slabs;
   if (int(tail) < int(first_slab)) {
     admit_next();
   }
   #pragma unroll 1
   for (u32 stage = 0; int(stage) < 3; ++stage) {
-    const u32 v14 = first_slab + stage;
+    const u32 v8 = first_slab + stage;
     const u32 lane = thread & 31;
-    const u32 v15 = lane * 16;
-    const u32 bytes = int(v14) < int(end_slab) ? 16u : 0;
-    const u32 v16 = warp * 4096 + v15 + stage * 24576;
-    char* v17 = panel + u64(v15) + u64(imin(v14, end_slab - 1)) * 4096;
-    cp_async(v16, v17, bytes);
-    cp_async<512>(v16, v17 + 512, bytes);
-    cp_async<1024>(v16, v17 + 1024, bytes);
-    cp_async<1536>(v16, v17 + 1536, bytes);
-    cp_async<2048>(v16, v17 + 2048, bytes);
-    cp_async<2560>(v16, v17 + 2560, bytes);
-    cp_async<3072>(v16, v17 + 3072, bytes);
-    cp_async<3584>(v16, v17 + 3584, bytes);
+    const u32 v9 = lane * 16;
+    const u32 bytes = int(v8) < int(end_slab) ? 16u : 0;
+    const u32 v10 = warp * 4096 + v9 + stage * 24576;
+    char* v11 = panel + u64(v9) + u64(imin(v8, end_slab - 1)) * 4096;
+    cp_async_once(v10, v11, bytes);
+    cp_async_once<512>(v10, v11 + 512, bytes);
+    cp_async_once<1024>(v10, v11 + 1024, bytes);
+    cp_async_once<1536>(v10, v11 + 1536, bytes);
+    cp_async_once<2048>(v10, v11 + 2048, bytes);
+    cp_async_once<2560>(v10, v11 + 2560, bytes);
+    cp_async_once<3072>(v10, v11 + 3072, bytes);
+    cp_async_once<3584>(v10, v11 + 3584, bytes);
   }
   const u32 lane = thread & 31;
-  const u32 v18 = imin(end_slab, first_slab + ahead_slabs);
+  const u32 v12 = imin(end_slab, first_slab + ahead_slabs);
   #pragma unroll 1
-  for (u32 ahead = first_slab + 3 + lane; int(ahead) < int(v18); ahead += 32) {
+  for (u32 ahead = first_slab + 3 + lane; int(ahead) < int(v12); ahead += 32) {
     bulk_prefetch(panel + u64(ahead) * 4096, 4096);
   }
   await_earlier();
   #pragma unroll 1
   for (u32 stage = 0; int(stage) < 3; ++stage) {
-    const u32 v19 = first_slab + stage;
-    const u32 input = (int(v19) < int(end_slab) ? v19 : slabs) * 64 + v6 * 8;
-    const bool v20 = int(input) < int(inputs);
-    const u32 v21 = v5 * 128 + (v6 ^ (v5 & 7)) * 16;
-    const u32 v22 = stage * 24576 + 16384 + v21;
-    const u64 v23 = u64(imin(input, inputs - 8) * 2);
-    cp_async(v22, x_row + v23, v20 ? x_bytes : 0);
-    cp_async<2048>(v22, x_row_2 + v23, v20 ? x_bytes_2 : 0);
-    cp_async<4096>(v22, x_row_3 + v23, v20 ? x_bytes_3 : 0);
-    cp_async<6144>(v22, x_row_4 + v23, v20 ? x_bytes_4 : 0);
+    const u32 v13 = first_slab + stage;
+    const u32 input = (int(v13) < int(end_slab) ? v13 : slabs) * 64 + v6 * 8;
+    const u32 rows_left = int(input) < int(inputs) ? rows - v5 : 0;
+    char* x_source = x + u64(v5) * (inputs * 2) + u64(input) * 2;
+    const u32 v14 = line * 128 + (v6 ^ (line & 7)) * 16;
+    const u32 v15 = stage * 24576 + 16384 + v14;
+    cp_async(v15, x_source, 0 < int(rows_left) ? 16u : 0);
+    const u64 v16 = u64(inputs) * 32;
+    char* v17 = x_source + v16;
+    cp_async<2048>(v15, v17, 16 < int(rows_left) ? 16u : 0);
+    char* v18 = v17 + v16;
+    cp_async<4096>(v15, v18, 32 < int(rows_left) ? 16u : 0);
+    cp_async<6144>(v15, v18 + v16, 48 < int(rows_left) ? 16u : 0);
     cp_async_commit();
   }
   #pragma unroll 1
   for (u32 row = thread >> 2; int(row) < 64; row += 32) {
-    const u32 v24 = first_row + row;
+    const u32 v19 = first_row + row;
     float scale;
     if ((flags & 8) != 0) {
       const u32 vectors = (inputs + 127) >> 7;
-      char* squares_2 = x_squares + u64(imin(v24, v8) * vectors) * 16;
+      char* squares_2 = x_squares + u64(imin(v19, rows - 1) * vectors) * 16;
       float total = 0.0f;
       #pragma unroll 1
       for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 16) {
-        const u32 v25 = vectors - 1;
+        const u32 v20 = vectors - 1;
+        u32 v21, v22, v23, v24;
+        load4(v21, v22, v23, v24, squares_2 + u64(imin(vector, v20)) * 16);
+        const u32 v25 = vector + 4;
         u32 v26, v27, v28, v29;
-        load4(v26, v27, v28, v29, squares_2 + u64(imin(vector, v25)) * 16);
-        const u32 v30 = vector + 4;
+        load4(v26, v27, v28, v29, squares_2 + u64(imin(v25, v20)) * 16);
+        const u32 v30 = vector + 8;
         u32 v31, v32, v33, v34;
-        load4(v31, v32, v33, v34, squares_2 + u64(imin(v30, v25)) * 16);
-        const u32 v35 = vector + 8;
+        load4(v31, v32, v33, v34, squares_2 + u64(imin(v30, v20)) * 16);
+        const u32 v35 = vector + 12;
         u32 v36, v37, v38, v39;
-        load4(v36, v37, v38, v39, squares_2 + u64(imin(v35, v25)) * 16);
-        const u32 v40 = vector + 12;
-        u32 v41, v42, v43, v44;
-        load4(v41, v42, v43, v44, squares_2 + u64(imin(v40, v25)) * 16);
-        const float v45 = as_float(v28) + as_float(v29);
-        const float v46 = as_float(v26) + as_float(v27) + v45;
-        const float v47 = as_float(v33) + as_float(v34);
-        const float v48 = as_float(v31) + as_float(v32) + v47;
-        const float v49 = int(v30) < int(vectors) ? v48 : 0.0f;
-        const float v50 = as_float(v38) + as_float(v39);
-        const float v51 = as_float(v36) + as_float(v37) + v50;
-        const float v52 = int(v35) < int(vectors) ? v51 : 0.0f;
-        total = total + (int(vector) < int(vectors) ? v46 : 0.0f) + v49 + v52;
-        const float v53 = as_float(v43) + as_float(v44);
-        const float v54 = as_float(v41) + as_float(v42) + v53;
-        total += int(v40) < int(vectors) ? v54 : 0.0f;
+        load4(v36, v37, v38, v39, squares_2 + u64(imin(v35, v20)) * 16);
+        const float v40 = as_float(v23) + as_float(v24);
+        const float v41 = as_float(v21) + as_float(v22) + v40;
+        const float v42 = as_float(v28) + as_float(v29);
+        const float v43 = as_float(v26) + as_float(v27) + v42;
+        const float v44 = int(v25) < int(vectors) ? v43 : 0.0f;
+        const float v45 = as_float(v33) + as_float(v34);
+        const float v46 = as_float(v31) + as_float(v32) + v45;
+        const float v47 = int(v30) < int(vectors) ? v46 : 0.0f;
+        total = total + (int(vector) < int(vectors) ? v41 : 0.0f) + v44 + v47;
+        const float v48 = as_float(v38) + as_float(v39);
+        const float v49 = as_float(v36) + as_float(v37) + v48;
+        total += int(v35) < int(vectors) ? v49 : 0.0f;
       }
-      const u32 v55 = shfl_xor(as_int(total), 1);
-      const float v56 = total + as_float(v55);
-      const u32 v57 = shfl_xor(as_int(v56), 2);
-      scale = inverse_sqrt((v56 + as_float(v57)) / float(int(inputs)) + eps);
+      const u32 v50 = shfl_xor(as_int(total), 1);
+      const float v51 = total + as_float(v50);
+      const u32 v52 = shfl_xor(as_int(v51), 2);
+      scale = inverse_sqrt((v51 + as_float(v52)) / float(int(inputs)) + eps);
     } else {
       scale = 1.0f;
     }
@@ -315,15 +315,15 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged64x128_w4_
     // Wait until this slab has landed, and every warp has left the one before.
     cp_async_wait<2>();
     barrier();
-    const u32 v58 = warp * 4096;
-    const u32 v59 = v58 + full;
+    const u32 v53 = warp * 4096;
+    const u32 v54 = v53 + full;
     const u32 g = lane >> 2;
     const u32 t = lane & 3;
-    const u32 v60 = t * 2;
-    const u32 v61 = g * 128;
-    const u32 v62 = g & 7;
-    const u32 v63 = v61 + (v60 ^ v62) * 16;
-    const u32 w_at = v59 + v63;
+    const u32 v55 = t * 2;
+    const u32 v56 = g * 128;
+    const u32 v57 = g & 7;
+    const u32 v58 = v56 + (v55 ^ v57) * 16;
+    const u32 w_at = v54 + v58;
     u32 w0, w1, w2, w3;
     load_shared4(w0, w1, w2, w3, w_at);
     u32 w4, w5, w6, w7;
@@ -332,8 +332,8 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged64x128_w4_
     load_shared4<2048>(w8, w9, w10, w11, w_at);
     u32 w12, w13, w14, w15;
     load_shared4<3072>(w12, w13, w14, w15, w_at);
-    const u32 v64 = v61 + ((v60 + 1) ^ v62) * 16;
-    const u32 w_at_2 = v59 + v64;
+    const u32 v59 = v56 + ((v55 + 1) ^ v57) * 16;
+    const u32 w_at_2 = v54 + v59;
     u32 w16, w17, w18, w19;
     load_shared4(w16, w17, w18, w19, w_at_2);
     u32 w20, w21, w22, w23;
@@ -342,8 +342,8 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged64x128_w4_
     load_shared4<2048>(w24, w25, w26, w27, w_at_2);
     u32 w28, w29, w30, w31;
     load_shared4<3072>(w28, w29, w30, w31, w_at_2);
-    const u32 v65 = 16384 + full;
-    const u32 x_at = v65 + v63;
+    const u32 v60 = 16384 + full;
+    const u32 x_at = v60 + v58;
     u32 x0, x1, x2, x3;
     load_shared4(x0, x1, x2, x3, x_at);
     u32 x0_2, x1_2, x2_2, x3_2;
@@ -360,28 +360,31 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged64x128_w4_
     load_shared4<6144>(x0_7, x1_7, x2_7, x3_7, x_at);
     u32 x0_8, x1_8, x2_8, x3_8;
     load_shared4<7168>(x0_8, x1_8, x2_8, x3_8, x_at);
-    const u32 v66 = slab + 3;
-    const u32 v67 = lane * 16;
-    const bool v68 = int(v66) < int(end_slab);
-    const u32 bytes = v68 ? 16u : 0;
-    const u32 v69 = v58 + v67 + spare;
-    char* v70 = panel + u64(v67) + u64(imin(v66, end_slab - 1)) * 4096;
-    cp_async(v69, v70, bytes);
-    cp_async<512>(v69, v70 + 512, bytes);
-    cp_async<1024>(v69, v70 + 1024, bytes);
-    cp_async<1536>(v69, v70 + 1536, bytes);
-    cp_async<2048>(v69, v70 + 2048, bytes);
-    cp_async<2560>(v69, v70 + 2560, bytes);
-    cp_async<3072>(v69, v70 + 3072, bytes);
-    cp_async<3584>(v69, v70 + 3584, bytes);
-    const u32 input = (v68 ? v66 : slabs) * 64 + v6 * 8;
-    const bool v71 = int(input) < int(inputs);
-    const u32 v72 = spare + 16384 + (v5 * 128 + (v6 ^ (v5 & 7)) * 16);
-    const u64 v73 = u64(imin(input, inputs - 8) * 2);
-    cp_async(v72, x_row + v73, v71 ? x_bytes : 0);
-    cp_async<2048>(v72, x_row_2 + v73, v71 ? x_bytes_2 : 0);
-    cp_async<4096>(v72, x_row_3 + v73, v71 ? x_bytes_3 : 0);
-    cp_async<6144>(v72, x_row_4 + v73, v71 ? x_bytes_4 : 0);
+    const u32 v61 = slab + 3;
+    const u32 v62 = lane * 16;
+    const bool v63 = int(v61) < int(end_slab);
+    const u32 bytes = v63 ? 16u : 0;
+    const u32 v64 = v53 + v62 + spare;
+    char* v65 = panel + u64(v62) + u64(imin(v61, end_slab - 1)) * 4096;
+    cp_async_once(v64, v65, bytes);
+    cp_async_once<512>(v64, v65 + 512, bytes);
+    cp_async_once<1024>(v64, v65 + 1024, bytes);
+    cp_async_once<1536>(v64, v65 + 1536, bytes);
+    cp_async_once<2048>(v64, v65 + 2048, bytes);
+    cp_async_once<2560>(v64, v65 + 2560, bytes);
+    cp_async_once<3072>(v64, v65 + 3072, bytes);
+    cp_async_once<3584>(v64, v65 + 3584, bytes);
+    const u32 input = (v63 ? v61 : slabs) * 64 + v6 * 8;
+    const u32 rows_left = int(input) < int(inputs) ? rows - v5 : 0;
+    char* x_source = x + u64(v5) * (inputs * 2) + u64(input) * 2;
+    const u32 v66 = spare + 16384 + (line * 128 + (v6 ^ (line & 7)) * 16);
+    cp_async(v66, x_source, 0 < int(rows_left) ? 16u : 0);
+    const u64 v67 = u64(inputs) * 32;
+    char* v68 = x_source + v67;
+    cp_async<2048>(v66, v68, 16 < int(rows_left) ? 16u : 0);
+    char* v69 = v68 + v67;
+    cp_async<4096>(v66, v69, 32 < int(rows_left) ? 16u : 0);
+    cp_async<6144>(v66, v69 + v67, 48 < int(rows_left) ? 16u : 0);
     cp_async_commit();
     mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, w0, w4, w1, w5, x0, x1, sum000_0, sum000_1, sum000_2, sum000_3);
     mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, w8, w12, w9, w13, x0, x1, sum001_0, sum001_1, sum001_2, sum001_3);
@@ -444,7 +447,7 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged64x128_w4_
         sum070_3);
     mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, w10, w14, w11, w15, x2_8, x3_8, sum071_0, sum071_1, sum071_2,
         sum071_3);
-    const u32 x_at_2 = v65 + v64;
+    const u32 x_at_2 = v60 + v59;
     u32 x0_9, x1_9, x2_9, x3_9;
     load_shared4(x0_9, x1_9, x2_9, x3_9, x_at_2);
     u32 x0_10, x1_10, x2_10, x3_10;
@@ -525,87 +528,87 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged64x128_w4_
         sum070_3);
     mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, w26, w30, w27, w31, x2_16, x3_16, sum071_0, sum071_1, sum071_2,
         sum071_3);
-    const u32 v74 = full + 24576;
-    const u32 v75 = int(v74) < 98304 ? v74 : 0;
+    const u32 v70 = full + 24576;
+    const u32 v71 = int(v70) < 98304 ? v70 : 0;
     spare = full;
-    full = v75;
+    full = v71;
   }
   cp_async_wait();
   const u32 g = lane >> 2;
-  const u32 output = v13 * 32 + ((g >> 1) + (g & 1) * 4) * 4;
+  const u32 output = v7 * 32 + ((g >> 1) + (g & 1) * 4) * 4;
   #pragma unroll 1
   for (u32 rows_2 = 0; int(rows_2) < 64; rows_2 += 16) {
     const u32 t = lane & 3;
-    const u32 v76 = t * 2;
-    const u32 v77 = rows_2 + v76;
-    const u32 row = first_row + v77;
+    const u32 v72 = t * 2;
+    const u32 v73 = rows_2 + v72;
+    const u32 row = first_row + v73;
+    const u32 v74 = load_shared1<98304>(v73 * 4);
+    const u32 v75 = rows_2 + (v72 + 1);
+    const u32 row_2 = first_row + v75;
+    const u32 v76 = load_shared1<98304>(v75 * 4);
+    const u32 v77 = rows_2 + (v72 + 8);
+    const u32 row_3 = first_row + v77;
     const u32 v78 = load_shared1<98304>(v77 * 4);
-    const u32 v79 = rows_2 + (v76 + 1);
-    const u32 row_2 = first_row + v79;
+    const u32 v79 = rows_2 + (v72 + 9);
+    const u32 row_4 = first_row + v79;
     const u32 v80 = load_shared1<98304>(v79 * 4);
-    const u32 v81 = rows_2 + (v76 + 8);
-    const u32 row_3 = first_row + v81;
-    const u32 v82 = load_shared1<98304>(v81 * 4);
-    const u32 v83 = rows_2 + (v76 + 9);
-    const u32 row_4 = first_row + v83;
-    const u32 v84 = load_shared1<98304>(v83 * 4);
     const u32 column = imin(output, outputs - 4);
-    const u64 v85 = u64(column) * 4;
-    char* v86 = bias + v85;
+    const u64 v81 = u64(column) * 4;
+    char* v82 = bias + v81;
     float bias0, bias1, bias2, bias3;
     if ((flags & 4) != 0) {
-      u32 v87, v88, v89, v90;
-      load4(v87, v88, v89, v90, v86);
-      bias0 = as_float(v87);
-      bias1 = as_float(v88);
-      bias2 = as_float(v89);
-      bias3 = as_float(v90);
+      u32 v83, v84, v85, v86;
+      load4(v83, v84, v85, v86, v82);
+      bias0 = as_float(v83);
+      bias1 = as_float(v84);
+      bias2 = as_float(v85);
+      bias3 = as_float(v86);
     } else {
       bias0 = 0.0f;
       bias1 = 0.0f;
       bias2 = 0.0f;
       bias3 = 0.0f;
     }
-    const bool v91 = (flags & 16) != 0;
-    char* v92 = gains + v85;
+    const bool v87 = (flags & 16) != 0;
+    char* v88 = gains + v81;
     float gain0, gain1, gain2, gain3;
-    if (v91) {
-      u32 v93, v94, v95, v96;
-      load4(v93, v94, v95, v96, v92);
-      gain0 = as_float(v93);
-      gain1 = as_float(v94);
-      gain2 = as_float(v95);
-      gain3 = as_float(v96);
+    if (v87) {
+      u32 v89, v90, v91, v92;
+      load4(v89, v90, v91, v92, v88);
+      gain0 = as_float(v89);
+      gain1 = as_float(v90);
+      gain2 = as_float(v91);
+      gain3 = as_float(v92);
     } else {
       gain0 = 0.0f;
       gain1 = 0.0f;
       gain2 = 0.0f;
       gain3 = 0.0f;
     }
-    const u32 v97 = out_row + row;
-    const u32 v98 = outputs * 4;
-    const u64 v99 = u64(output) * 4;
-    char* v100 = out + u64(v97) * v98 + v99;
-    const u32 v101 = out_row + row_2;
-    char* v102 = out + u64(v101) * v98 + v99;
-    const u32 v103 = out_row + row_3;
-    char* v104 = out + u64(v103) * v98 + v99;
-    const u32 v105 = out_row + row_4;
-    char* v106 = out + u64(v105) * v98 + v99;
-    const bool v107 = (flags & 1) != 0;
-    const bool v108 = int(output) < int(outputs);
-    const bool v109 = int(row) < int(rows) && v108;
-    const bool v110 = int(row_2) < int(rows) && v108;
-    const bool v111 = int(row_3) < int(rows) && v108;
-    const bool v112 = int(row_4) < int(rows) && v108;
+    const u32 v93 = out_row + row;
+    const u32 v94 = outputs * 4;
+    const u64 v95 = u64(output) * 4;
+    char* v96 = out + u64(v93) * v94 + v95;
+    const u32 v97 = out_row + row_2;
+    char* v98 = out + u64(v97) * v94 + v95;
+    const u32 v99 = out_row + row_3;
+    char* v100 = out + u64(v99) * v94 + v95;
+    const u32 v101 = out_row + row_4;
+    char* v102 = out + u64(v101) * v94 + v95;
+    const bool v103 = (flags & 1) != 0;
+    const bool v104 = int(output) < int(outputs);
+    const bool v105 = int(row) < int(rows) && v104;
+    const bool v106 = int(row_2) < int(rows) && v104;
+    const bool v107 = int(row_3) < int(rows) && v104;
+    const bool v108 = int(row_4) < int(rows) && v104;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v109 && v107) {
-      u32 v113, v114, v115, v116;
-      load4(v113, v114, v115, v116, v100);
-      earlier0 = as_float(v113);
-      earlier1 = as_float(v114);
-      earlier2 = as_float(v115);
-      earlier3 = as_float(v116);
+    if (v105 && v103) {
+      u32 v109, v110, v111, v112;
+      load4(v109, v110, v111, v112, v96);
+      earlier0 = as_float(v109);
+      earlier1 = as_float(v110);
+      earlier2 = as_float(v111);
+      earlier3 = as_float(v112);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -613,13 +616,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged64x128_w4_
       earlier3 = 0.0f;
     }
     float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-    if (v110 && v107) {
-      u32 v117, v118, v119, v120;
-      load4(v117, v118, v119, v120, v102);
-      earlier0_2 = as_float(v117);
-      earlier1_2 = as_float(v118);
-      earlier2_2 = as_float(v119);
-      earlier3_2 = as_float(v120);
+    if (v106 && v103) {
+      u32 v113, v114, v115, v116;
+      load4(v113, v114, v115, v116, v98);
+      earlier0_2 = as_float(v113);
+      earlier1_2 = as_float(v114);
+      earlier2_2 = as_float(v115);
+      earlier3_2 = as_float(v116);
     } else {
       earlier0_2 = 0.0f;
       earlier1_2 = 0.0f;
@@ -627,13 +630,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged64x128_w4_
       earlier3_2 = 0.0f;
     }
     float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-    if (v111 && v107) {
-      u32 v121, v122, v123, v124;
-      load4(v121, v122, v123, v124, v104);
-      earlier0_3 = as_float(v121);
-      earlier1_3 = as_float(v122);
-      earlier2_3 = as_float(v123);
-      earlier3_3 = as_float(v124);
+    if (v107 && v103) {
+      u32 v117, v118, v119, v120;
+      load4(v117, v118, v119, v120, v100);
+      earlier0_3 = as_float(v117);
+      earlier1_3 = as_float(v118);
+      earlier2_3 = as_float(v119);
+      earlier3_3 = as_float(v120);
     } else {
       earlier0_3 = 0.0f;
       earlier1_3 = 0.0f;
@@ -641,155 +644,155 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b16_staged64x128_w4_
       earlier3_3 = 0.0f;
     }
     float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-    if (v112 && v107) {
-      u32 v125, v126, v127, v128;
-      load4(v125, v126, v127, v128, v106);
-      earlier0_4 = as_float(v125);
-      earlier1_4 = as_float(v126);
-      earlier2_4 = as_float(v127);
-      earlier3_4 = as_float(v128);
+    if (v108 && v103) {
+      u32 v121, v122, v123, v124;
+      load4(v121, v122, v123, v124, v102);
+      earlier0_4 = as_float(v121);
+      earlier1_4 = as_float(v122);
+      earlier2_4 = as_float(v123);
+      earlier3_4 = as_float(v124);
     } else {
       earlier0_4 = 0.0f;
       earlier1_4 = 0.0f;
       earlier2_4 = 0.0f;
       earlier3_4 = 0.0f;
     }
-    const float y = fmaf(sum000_0, as_float(v78), bias0) + earlier0;
-    const float y_2 = fmaf(sum000_2, as_float(v78), bias1) + earlier1;
-    const float y_3 = fmaf(sum001_0, as_float(v78), bias2) + earlier2;
-    const float y_4 = fmaf(sum001_2, as_float(v78), bias3) + earlier3;
-    const float y_5 = fmaf(sum000_1, as_float(v80), bias0) + earlier0_2;
-    const float y_6 = fmaf(sum000_3, as_float(v80), bias1) + earlier1_2;
-    const float y_7 = fmaf(sum001_1, as_float(v80), bias2) + earlier2_2;
-    const float y_8 = fmaf(sum001_3, as_float(v80), bias3) + earlier3_2;
-    const float y_9 = fmaf(sum010_0, as_float(v82), bias0) + earlier0_3;
-    const float y_10 = fmaf(sum010_2, as_float(v82), bias1) + earlier1_3;
-    const float y_11 = fmaf(sum011_0, as_float(v82), bias2) + earlier2_3;
-    const float y_12 = fmaf(sum011_2, as_float(v82), bias3) + earlier3_3;
-    const float y_13 = fmaf(sum010_1, as_float(v84), bias0) + earlier0_4;
-    const float y_14 = fmaf(sum010_3, as_float(v84), bias1) + earlier1_4;
-    const float y_15 = fmaf(sum011_1, as_float(v84), bias2) + earlier2_4;
-    const float y_16 = fmaf(sum011_3, as_float(v84), bias3) + earlier3_4;
+    const float y = fmaf(sum000_0, as_float(v74), bias0) + earlier0;
+    const float y_2 = fmaf(sum000_2, as_float(v74), bias1) + earlier1;
+    const float y_3 = fmaf(sum001_0, as_float(v74), bias2) + earlier2;
+    const float y_4 = fmaf(sum001_2, as_float(v74), bias3) + earlier3;
+    const float y_5 = fmaf(sum000_1, as_float(v76), bias0) + earlier0_2;
+    const float y_6 = fmaf(sum000_3, as_float(v76), bias1) + earlier1_2;
+    const float y_7 = fmaf(sum001_1, as_float(v76), bias2) + earlier2_2;
+    const float y_8 = fmaf(sum001_3, as_float(v76), bias3) + earlier3_2;
+    const float y_9 = fmaf(sum010_0, as_float(v78), bias0) + earlier0_3;
+    const float y_10 = fmaf(sum010_2, as_float(v78), bias1) + earlier1_3;
+    const float y_11 = fmaf(sum011_0, as_float(v78), bias2) + earlier2_3;
+    const float y_12 = fmaf(sum011_2, as_float(v78), bias3) + earlier3_3;
+    const float y_13 = fmaf(sum010_1, as_float(v80), bias0) + earlier0_4;
+    const float y_14 = fmaf(sum010_3, as_float(v80), bias1) + earlier1_4;
+    const float y_15 = fmaf(sum011_1, as_float(v80), bias2) + earlier2_4;
+    const float y_16 = fmaf(sum011_3, as_float(v80), bias3) + earlier3_4;
     if ((flags & 2) != 0) {
       const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
       const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-      const u32 v129 = pack_bf16(silu * y_2, silu_2 * y_4);
-      const u64 v130 = u64(output);
-      char* v131 = out + u64(v97) * outputs + v130;
-      if (v109) {
-        store1(v131, v129);
+      const u32 v125 = pack_bf16(silu * y_2, silu_2 * y_4);
+      const u64 v126 = u64(output);
+      char* v127 = out + u64(v93) * outputs + v126;
+      if (v105) {
+        store1(v127, v125);
       }
       const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
       const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-      const u32 v132 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-      char* v133 = out + u64(v101) * outputs + v130;
-      if (v110) {
-        store1(v133, v132);
+      const u32 v128 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
+      char* v129 = out + u64(v97) * outputs + v126;
+      if (v106) {
+        store1(v129, v128);
       }
       const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
       const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-      const u32 v134 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-      char* v135 = out + u64(v103) * outputs + v130;
-      if (v111) {
-        store1(v135, v134);
+      const u32 v130 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
+      char* v131 = out + u64(v99) * outputs + v126;
+      if (v107) {
+        store1(v131, v130);
       }
       const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
       const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-      const u32 v136 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-      char* v137 = out + u64(v105) * outputs + v130;
-      if (v112) {
-        store1(v137, v136);
+      const u32 v132 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
+      char* v133 = out + u64(v101) * outputs + v126;
+      if (v108) {
+        store1(v133, v132);
       }
     } else {
-      if (v109) {
-        store4(v100, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+      if (v105) {
+        store4(v96, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
       }
-      if (v110) {
-        store4(v102, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+      if (v106) {
+        store4(v98, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
       }
-      if (v111) {
-        store4(v104, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+      if (v107) {
+        store4(v100, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
       }
-      if (v112) {
-        store4(v106, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+      if (v108) {
+        store4(v102, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
       }
     }
-    if (v91) {
-      const u32 v138 = pack_bf16(y * gain0, y_2 * gain1);
-      const u32 v139 = pack_bf16(y_3 * gain2, y_4 * gain3);
-      const u32 v140 = outputs * 2;
-      const u64 v141 = u64(output) * 2;
-      char* v142 = normed + u64(v97) * v140 + v141;
-      if (v109) {
-        store2(v142, v138, v139);
+    if (v87) {
+      const u32 v134 = pack_bf16(y * gain0, y_2 * gain1);
+      const u32 v135 = pack_bf16(y_3 * gain2, y_4 * gain3);
+      const u32 v136 = outputs * 2;
+      const u64 v137 = u64(output) * 2;
+      char* v138 = normed + u64(v93) * v136 + v137;
+      if (v105) {
+        store2(v138, v134, v135);
       }
-      const u32 v143 = pack_bf16(y_5 * gain0, y_6 * gain1);
-      const u32 v144 = pack_bf16(y_7 * gain2, y_8 * gain3);
-      char* v145 = normed + u64(v101) * v140 + v141;
-      if (v110) {
-        store2(v145, v143, v144);
+      const u32 v139 = pack_bf16(y_5 * gain0, y_6 * gain1);
+      const u32 v140 = pack_bf16(y_7 * gain2, y_8 * gain3);
+      char* v141 = normed + u64(v97) * v136 + v137;
+      if (v106) {
+        store2(v141, v139, v140);
       }
-      const u32 v146 = pack_bf16(y_9 * gain0, y_10 * gain1);
-      const u32 v147 = pack_bf16(y_11 * gain2, y_12 * gain3);
-      char* v148 = normed + u64(v103) * v140 + v141;
-      if (v111) {
-        store2(v148, v146, v147);
+      const u32 v142 = pack_bf16(y_9 * gain0, y_10 * gain1);
+      const u32 v143 = pack_bf16(y_11 * gain2, y_12 * gain3);
+      char* v144 = normed + u64(v99) * v136 + v137;
+      if (v107) {
+        store2(v144, v142, v143);
       }
-      const u32 v149 = pack_bf16(y_13 * gain0, y_14 * gain1);
-      const u32 v150 = pack_bf16(y_15 * gain2, y_16 * gain3);
-      char* v151 = normed + u64(v105) * v140 + v141;
-      if (v112) {
-        store2(v151, v149, v150);
+      const u32 v145 = pack_bf16(y_13 * gain0, y_14 * gain1);
+      const u32 v146 = pack_bf16(y_15 * gain2, y_16 * gain3);
+      char* v147 = normed + u64(v101) * v136 + v137;
+      if (v108) {
+        store2(v147, v145, v146);
       }
-      const float v152 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-      const float v153 = 0.0f + (v108 ? v152 : 0.0f);
-      const u32 v154 = shfl_xor(as_int(v153), 4);
+      const float v148 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+      const float v149 = 0.0f + (v104 ? v148 : 0.0f);
+      const u32 v150 = shfl_xor(as_int(v149), 4);
+      const float v151 = v149 + as_float(v150);
+      const u32 v152 = shfl_xor(as_int(v151), 8);
+      const float v153 = v151 + as_float(v152);
+      const u32 v154 = shfl_xor(as_int(v153), 16);
       const float v155 = v153 + as_float(v154);
-      const u32 v156 = shfl_xor(as_int(v155), 8);
-      const float v157 = v155 + as_float(v156);
-      const u32 v158 = shfl_xor(as_int(v157), 16);
-      const float v159 = v157 + as_float(v158);
-      const u64 v160 = u64(output >> 5) * 4;
-      char* v161 = squares + u64(row * output_tiles) * 16 + v160;
-      const bool v162 = (output & 31) == 0;
-      if (v109 && v162) {
-        store1(v161, as_int(v159));
+      const u64 v156 = u64(output >> 5) * 4;
+      char* v157 = squares + u64(row * output_tiles) * 16 + v156;
+      const bool v158 = (output & 31) == 0;
+      if (v105 && v158) {
+        store1(v157, as_int(v155));
       }
-      const float v163 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-      const float v164 = 0.0f + (v108 ? v163 : 0.0f);
-      const u32 v165 = shfl_xor(as_int(v164), 4);
+      const float v159 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+      const float v160 = 0.0f + (v104 ? v159 : 0.0f);
+      const u32 v161 = shfl_xor(as_int(v160), 4);
+      const float v162 = v160 + as_float(v161);
+      const u32 v163 = shfl_xor(as_int(v162), 8);
+      const float v164 = v162 + as_float(v163);
+      const u32 v165 = shfl_xor(as_int(v164), 16);
       const float v166 = v164 + as_float(v165);
-      const u32 v167 = shfl_xor(as_int(v166), 8);
-      const float v168 = v166 + as_float(v167);
-      const u32 v169 = shfl_xor(as_int(v168), 16);
-      const float v170 = v168 + as_float(v169);
-      char* v171 = squares + u64(row_2 * output_tiles) * 16 + v160;
-      if (v110 && v162) {
-        store1(v171, as_int(v170));
+      char* v167 = squares + u64(row_2 * output_tiles) * 16 + v156;
+      if (v106 && v158) {
+        store1(v167, as_int(v166));
       }
-      const float v172 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-      const float v173 = 0.0f + (v108 ? v172 : 0.0f);
-      const u32 v174 = shfl_xor(as_int(v173), 4);
+      const float v168 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+      const float v169 = 0.0f + (v104 ? v168 : 0.0f);
+      const u32 v170 = shfl_xor(as_int(v169), 4);
+      const float v171 = v169 + as_float(v170);
+      const u32 v172 = shfl_xor(as_int(v171), 8);
+      const float v173 = v171 + as_float(v172);
+      const u32 v174 = shfl_xor(as_int(v173), 16);
       const float v175 = v173 + as_float(v174);
-      const u32 v176 = shfl_xor(as_int(v175), 8);
-      const float v177 = v175 + as_float(v176);
-      const u32 v178 = shfl_xor(as_int(v177), 16);
-      const float v179 = v177 + as_float(v178);
-      char* v180 = squares + u64(row_3 * output_tiles) * 16 + v160;
-      if (v111 && v162) {
-        store1(v180, as_int(v179));
+      char* v176 = squares + u64(row_3 * output_tiles) * 16 + v156;
+      if (v107 && v158) {
+        store1(v176, as_int(v175));
       }
-      const float v181 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-      const float v182 = 0.0f + (v108 ? v181 : 0.0f);
-      const u32 v183 = shfl_xor(as_int(v182), 4);
+      const float v177 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+      const float v178 = 0.0f + (v104 ? v177 : 0.0f);
+      const u32 v179 = shfl_xor(as_int(v178), 4);
+      const float v180 = v178 + as_float(v179);
+      const u32 v181 = shfl_xor(as_int(v180), 8);
+      const float v182 = v180 + as_float(v181);
+      const u32 v183 = shfl_xor(as_int(v182), 16);
       const float v184 = v182 + as_float(v183);
-      const u32 v185 = shfl_xor(as_int(v184), 8);
-      const float v186 = v184 + as_float(v185);
-      const u32 v187 = shfl_xor(as_int(v186), 16);
-      const float v188 = v186 + as_float(v187);
-      char* v189 = squares + u64(row_4 * output_tiles) * 16 + v160;
-      if (v112 && v162) {
-        store1(v189, as_int(v188));
+      char* v185 = squares + u64(row_4 * output_tiles) * 16 + v156;
+      if (v108 && v158) {
+        store1(v185, as_int(v184));
       }
     }
     sum000_0 = sum020_0;

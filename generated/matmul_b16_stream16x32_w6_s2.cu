@@ -93,6 +93,16 @@ KERF_OP void cp_async(u32 x0, char* x1, u32 x2) {
       : "memory");
 }
 
+template <int Imm = 0>
+KERF_OP void cp_async_once(u32 x0, char* x1, u32 x2) {
+  asm volatile("{ "
+      ".reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0; "
+      "cp.async.cg.shared.global.L2::cache_hint [%0+%3], [%1], 16, %2, policy; }"
+      :
+      : "r"(u32(__cvta_generic_to_shared(shared_memory)) + x0), "l"(x1), "r"(x2), "n"(Imm)
+      : "memory");
+}
+
 KERF_OP void cp_async_commit() {
   asm volatile("cp.async.commit_group;" : : : "memory");
 }
@@ -178,25 +188,12 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b16_stream16x32_w6_s
   const u32 warp = thread >> 5;
   const u32 ring = warp * 12288;
   const u32 lane = thread & 31;
-  const u32 v1 = lane >> 3;
-  const u32 v2 = lane & 7;
-  const u32 v3 = rows - 1;
-  const u32 v4 = inputs * 2;
-  char* x_row = x + u64(imin(v1, v3)) * v4;
-  const u32 x_bytes = int(v1) < int(rows) ? 16u : 0;
-  const u32 v5 = v1 + 4;
-  char* x_row_2 = x + u64(imin(v5, v3)) * v4;
-  const u32 x_bytes_2 = int(v5) < int(rows) ? 16u : 0;
-  const u32 v6 = v1 + 8;
-  char* x_row_3 = x + u64(imin(v6, v3)) * v4;
-  const u32 x_bytes_3 = int(v6) < int(rows) ? 16u : 0;
-  const u32 v7 = v1 + 12;
-  char* x_row_4 = x + u64(imin(v7, v3)) * v4;
-  const u32 x_bytes_4 = int(v7) < int(rows) ? 16u : 0;
+  const u32 line = lane >> 3;
+  const u32 v1 = lane & 7;
   const bool multiplies = int(warp) < 6;
   const u32 row = (thread >> 3) - 24;
-  const u32 v8 = (panels - blockIdx.x + blocks - 1) / blocks * ((slabs + 5) / 6);
-  u32 until_tail = v8 - tail_slabs / 6;
+  const u32 v2 = (panels - blockIdx.x + blocks - 1) / blocks * ((slabs + 5) / 6);
+  u32 until_tail = v2 - tail_slabs / 6;
   if (int(until_tail) <= 0) {
     admit_next();
   }
@@ -207,25 +204,25 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b16_stream16x32_w6_s
     #pragma unroll 1
     for (u32 stage = 0; int(stage) < 12288; stage += 6144) {
       const u32 slab = int(next_panel_2) < int(panels) ? next_round_2 + warp : slabs;
-      const u32 v9 = next_round_2 + 6;
-      const bool v10 = int(v9) < int(slabs);
-      next_round_2 = v10 ? v9 : 0;
-      const u32 v11 = v10 ? next_panel_2 : next_panel_2 + blocks;
-      const bool v12 = int(slab) < int(slabs);
-      const u32 v13 = lane * 16;
-      const u64 v14 = u64(v12 ? next_panel_2 * slabs + slab : 0) * 4096;
-      char* source = weights + u64(v13) + v14;
-      const u32 v15 = ring + v13 + stage;
-      const u32 v16 = v12 ? 16u : 0;
-      cp_async(v15, source, v16);
-      cp_async<512>(v15, source + 512, v16);
-      cp_async<1024>(v15, source + 1024, v16);
-      cp_async<1536>(v15, source + 1536, v16);
-      cp_async<2048>(v15, source + 2048, v16);
-      cp_async<2560>(v15, source + 2560, v16);
-      cp_async<3072>(v15, source + 3072, v16);
-      cp_async<3584>(v15, source + 3584, v16);
-      next_panel_2 = v11;
+      const u32 v3 = next_round_2 + 6;
+      const bool v4 = int(v3) < int(slabs);
+      next_round_2 = v4 ? v3 : 0;
+      const u32 v5 = v4 ? next_panel_2 : next_panel_2 + blocks;
+      const bool v6 = int(slab) < int(slabs);
+      const u32 v7 = lane * 16;
+      const u64 v8 = u64(v6 ? next_panel_2 * slabs + slab : 0) * 4096;
+      char* source = weights + u64(v7) + v8;
+      const u32 v9 = ring + v7 + stage;
+      const u32 v10 = v6 ? 16u : 0;
+      cp_async_once(v9, source, v10);
+      cp_async_once<512>(v9, source + 512, v10);
+      cp_async_once<1024>(v9, source + 1024, v10);
+      cp_async_once<1536>(v9, source + 1536, v10);
+      cp_async_once<2048>(v9, source + 2048, v10);
+      cp_async_once<2560>(v9, source + 2560, v10);
+      cp_async_once<3072>(v9, source + 3072, v10);
+      cp_async_once<3584>(v9, source + 3584, v10);
+      next_panel_2 = v5;
     }
     await_earlier();
     next_panel = blockIdx.x;
@@ -233,20 +230,24 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b16_stream16x32_w6_s
     #pragma unroll 1
     for (u32 stage = 0; int(stage) < 12288; stage += 6144) {
       const u32 slab = int(next_panel) < int(panels) ? next_round + warp : slabs;
-      const u32 v17 = next_round + 6;
-      const bool v18 = int(v17) < int(slabs);
-      next_round = v18 ? v17 : 0;
-      next_panel = v18 ? next_panel : next_panel + blocks;
-      const u32 v19 = ring + 4096 + stage;
-      const u32 input = slab * 64 + v2 * 8;
-      const bool v20 = int(input) < int(inputs);
-      const u32 v21 = v19 + (v1 * 128 + (v2 ^ (v1 & 7)) * 16);
-      const u64 v22 = u64(imin(input, inputs - 8) * 2);
-      cp_async(v21, x_row + v22, v20 ? x_bytes : 0);
-      const u32 v23 = v19 + (v5 * 128 + (v2 ^ (v5 & 7)) * 16);
-      cp_async(v23, x_row_2 + v22, v20 ? x_bytes_2 : 0);
-      cp_async<1024>(v21, x_row_3 + v22, v20 ? x_bytes_3 : 0);
-      cp_async<1024>(v23, x_row_4 + v22, v20 ? x_bytes_4 : 0);
+      const u32 v11 = next_round + 6;
+      const bool v12 = int(v11) < int(slabs);
+      next_round = v12 ? v11 : 0;
+      next_panel = v12 ? next_panel : next_panel + blocks;
+      const u32 v13 = ring + 4096 + stage;
+      const u32 input = slab * 64 + v1 * 8;
+      const u32 rows_left = int(input) < int(inputs) ? rows - line : 0;
+      char* x_source = x + u64(line) * (inputs * 2) + u64(input) * 2;
+      const u32 v14 = v13 + (line * 128 + (v1 ^ (line & 7)) * 16);
+      cp_async(v14, x_source, 0 < int(rows_left) ? 16u : 0);
+      const u64 v15 = u64(inputs) * 8;
+      char* v16 = x_source + v15;
+      const u32 v17 = line + 4;
+      const u32 v18 = v13 + (v17 * 128 + (v1 ^ (v17 & 7)) * 16);
+      cp_async(v18, v16, 4 < int(rows_left) ? 16u : 0);
+      char* v19 = v16 + v15;
+      cp_async<1024>(v14, v19, 8 < int(rows_left) ? 16u : 0);
+      cp_async<1024>(v18, v19 + v15, 12 < int(rows_left) ? 16u : 0);
       cp_async_commit();
     }
     scale = 1.0f;
@@ -262,41 +263,41 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b16_stream16x32_w6_s
     await_earlier();
     if ((flags & 8) != 0) {
       const u32 vectors = (inputs + 127) >> 7;
-      char* squares_2 = x_squares + u64(imin(row, v3) * vectors) * 16;
+      char* squares_2 = x_squares + u64(imin(row, rows - 1) * vectors) * 16;
       float total = 0.0f;
       #pragma unroll 1
-      for (u32 vector = v2; int(vector) < int(vectors); vector += 32) {
-        const u32 v24 = vectors - 1;
-        u32 v25, v26, v27, v28;
-        load4(v25, v26, v27, v28, squares_2 + u64(imin(vector, v24)) * 16);
-        const u32 v29 = vector + 8;
-        u32 v30, v31, v32, v33;
-        load4(v30, v31, v32, v33, squares_2 + u64(imin(v29, v24)) * 16);
-        const u32 v34 = vector + 16;
-        u32 v35, v36, v37, v38;
-        load4(v35, v36, v37, v38, squares_2 + u64(imin(v34, v24)) * 16);
-        const u32 v39 = vector + 24;
-        u32 v40, v41, v42, v43;
-        load4(v40, v41, v42, v43, squares_2 + u64(imin(v39, v24)) * 16);
-        const float v44 = as_float(v27) + as_float(v28);
-        const float v45 = as_float(v25) + as_float(v26) + v44;
-        const float v46 = as_float(v32) + as_float(v33);
-        const float v47 = as_float(v30) + as_float(v31) + v46;
-        const float v48 = int(v29) < int(vectors) ? v47 : 0.0f;
-        const float v49 = as_float(v37) + as_float(v38);
-        const float v50 = as_float(v35) + as_float(v36) + v49;
-        const float v51 = int(v34) < int(vectors) ? v50 : 0.0f;
-        total = total + (int(vector) < int(vectors) ? v45 : 0.0f) + v48 + v51;
-        const float v52 = as_float(v42) + as_float(v43);
-        const float v53 = as_float(v40) + as_float(v41) + v52;
-        total += int(v39) < int(vectors) ? v53 : 0.0f;
+      for (u32 vector = v1; int(vector) < int(vectors); vector += 32) {
+        const u32 v20 = vectors - 1;
+        u32 v21, v22, v23, v24;
+        load4(v21, v22, v23, v24, squares_2 + u64(imin(vector, v20)) * 16);
+        const u32 v25 = vector + 8;
+        u32 v26, v27, v28, v29;
+        load4(v26, v27, v28, v29, squares_2 + u64(imin(v25, v20)) * 16);
+        const u32 v30 = vector + 16;
+        u32 v31, v32, v33, v34;
+        load4(v31, v32, v33, v34, squares_2 + u64(imin(v30, v20)) * 16);
+        const u32 v35 = vector + 24;
+        u32 v36, v37, v38, v39;
+        load4(v36, v37, v38, v39, squares_2 + u64(imin(v35, v20)) * 16);
+        const float v40 = as_float(v23) + as_float(v24);
+        const float v41 = as_float(v21) + as_float(v22) + v40;
+        const float v42 = as_float(v28) + as_float(v29);
+        const float v43 = as_float(v26) + as_float(v27) + v42;
+        const float v44 = int(v25) < int(vectors) ? v43 : 0.0f;
+        const float v45 = as_float(v33) + as_float(v34);
+        const float v46 = as_float(v31) + as_float(v32) + v45;
+        const float v47 = int(v30) < int(vectors) ? v46 : 0.0f;
+        total = total + (int(vector) < int(vectors) ? v41 : 0.0f) + v44 + v47;
+        const float v48 = as_float(v38) + as_float(v39);
+        const float v49 = as_float(v36) + as_float(v37) + v48;
+        total += int(v35) < int(vectors) ? v49 : 0.0f;
       }
-      const u32 v54 = shfl_xor(as_int(total), 1);
-      const float v55 = total + as_float(v54);
-      const u32 v56 = shfl_xor(as_int(v55), 2);
-      const float v57 = v55 + as_float(v56);
-      const u32 v58 = shfl_xor(as_int(v57), 4);
-      scale = inverse_sqrt((v57 + as_float(v58)) / float(int(inputs)) + eps);
+      const u32 v50 = shfl_xor(as_int(total), 1);
+      const float v51 = total + as_float(v50);
+      const u32 v52 = shfl_xor(as_int(v51), 2);
+      const float v53 = v51 + as_float(v52);
+      const u32 v54 = shfl_xor(as_int(v53), 4);
+      scale = inverse_sqrt((v53 + as_float(v54)) / float(int(inputs)) + eps);
     } else {
       scale = 1.0f;
     }
@@ -306,25 +307,25 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b16_stream16x32_w6_s
   u32 stage = 0;
   #pragma unroll 1
   for (u32 panel = blockIdx.x; int(panel) < int(panels); panel += blocks) {
-    const u32 v59 = multiplies ? slabs : 0;
+    const u32 v55 = multiplies ? slabs : 0;
     float sum00_0 = 0.0f, sum00_1 = 0.0f, sum00_2 = 0.0f, sum00_3 = 0.0f, sum01_0 = 0.0f, sum01_1 = 0.0f,
         sum01_2 = 0.0f, sum01_3 = 0.0f, sum10_0 = 0.0f, sum10_1 = 0.0f, sum10_2 = 0.0f, sum10_3 = 0.0f, sum11_0 = 0.0f,
         sum11_1 = 0.0f, sum11_2 = 0.0f, sum11_3 = 0.0f;
     #pragma unroll 1
-    for (u32 round = 0; int(round) < int(v59); round += 6) {
+    for (u32 round = 0; int(round) < int(v55); round += 6) {
       until_tail -= 1;
       if (until_tail == 0) {
         admit_next();
       }
       cp_async_wait<1>();
       warp_barrier();
-      const u32 v60 = ring + stage;
+      const u32 v56 = ring + stage;
       const u32 g = lane >> 2;
       const u32 t = lane & 3;
-      const u32 v61 = t * 2;
-      const u32 v62 = g * 128;
-      const u32 v63 = g & 7;
-      const u32 w_at = v60 + (v62 + (v61 ^ v63) * 16);
+      const u32 v57 = t * 2;
+      const u32 v58 = g * 128;
+      const u32 v59 = g & 7;
+      const u32 w_at = v56 + (v58 + (v57 ^ v59) * 16);
       u32 w0, w1, w2, w3;
       load_shared4(w0, w1, w2, w3, w_at);
       u32 w4, w5, w6, w7;
@@ -333,8 +334,8 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b16_stream16x32_w6_s
       load_shared4<2048>(w8, w9, w10, w11, w_at);
       u32 w12, w13, w14, w15;
       load_shared4<3072>(w12, w13, w14, w15, w_at);
-      const u32 v64 = v61 + 1;
-      const u32 w_at_2 = v60 + (v62 + (v64 ^ v63) * 16);
+      const u32 v60 = v57 + 1;
+      const u32 w_at_2 = v56 + (v58 + (v60 ^ v59) * 16);
       u32 w16, w17, w18, w19;
       load_shared4(w16, w17, w18, w19, w_at_2);
       u32 w20, w21, w22, w23;
@@ -343,48 +344,52 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b16_stream16x32_w6_s
       load_shared4<2048>(w24, w25, w26, w27, w_at_2);
       u32 w28, w29, w30, w31;
       load_shared4<3072>(w28, w29, w30, w31, w_at_2);
-      const u32 v65 = ring + 4096 + stage;
-      const u32 v66 = v63 * 128;
-      const u32 v67 = v63 & 7;
-      const u32 x_at = v65 + (v66 + (v61 ^ v67) * 16);
+      const u32 v61 = ring + 4096 + stage;
+      const u32 v62 = v59 * 128;
+      const u32 v63 = v59 & 7;
+      const u32 x_at = v61 + (v62 + (v57 ^ v63) * 16);
       u32 x0, x1, x2, x3;
       load_shared4(x0, x1, x2, x3, x_at);
       u32 x0_2, x1_2, x2_2, x3_2;
       load_shared4<1024>(x0_2, x1_2, x2_2, x3_2, x_at);
-      const u32 x_at_2 = v65 + (v66 + (v64 ^ v67) * 16);
+      const u32 x_at_2 = v61 + (v62 + (v60 ^ v63) * 16);
       u32 x0_3, x1_3, x2_3, x3_3;
       load_shared4(x0_3, x1_3, x2_3, x3_3, x_at_2);
       u32 x0_4, x1_4, x2_4, x3_4;
       load_shared4<1024>(x0_4, x1_4, x2_4, x3_4, x_at_2);
       warp_barrier();
       const u32 slab = int(next_panel) < int(panels) ? next_round + warp : slabs;
-      const u32 v68 = next_round + 6;
-      const bool v69 = int(v68) < int(slabs);
-      next_round = v69 ? v68 : 0;
-      const u32 v70 = v69 ? next_panel : next_panel + blocks;
-      const bool v71 = int(slab) < int(slabs);
-      const u32 v72 = lane * 16;
-      const u64 v73 = u64(v71 ? next_panel * slabs + slab : 0) * 4096;
-      char* source = weights + u64(v72) + v73;
-      const u32 v74 = ring + v72 + stage;
-      const u32 v75 = v71 ? 16u : 0;
-      cp_async(v74, source, v75);
-      cp_async<512>(v74, source + 512, v75);
-      cp_async<1024>(v74, source + 1024, v75);
-      cp_async<1536>(v74, source + 1536, v75);
-      cp_async<2048>(v74, source + 2048, v75);
-      cp_async<2560>(v74, source + 2560, v75);
-      cp_async<3072>(v74, source + 3072, v75);
-      cp_async<3584>(v74, source + 3584, v75);
-      const u32 input = slab * 64 + v2 * 8;
-      const bool v76 = int(input) < int(inputs);
-      const u32 v77 = v65 + (v1 * 128 + (v2 ^ (v1 & 7)) * 16);
-      const u64 v78 = u64(imin(input, inputs - 8) * 2);
-      cp_async(v77, x_row + v78, v76 ? x_bytes : 0);
-      const u32 v79 = v65 + (v5 * 128 + (v2 ^ (v5 & 7)) * 16);
-      cp_async(v79, x_row_2 + v78, v76 ? x_bytes_2 : 0);
-      cp_async<1024>(v77, x_row_3 + v78, v76 ? x_bytes_3 : 0);
-      cp_async<1024>(v79, x_row_4 + v78, v76 ? x_bytes_4 : 0);
+      const u32 v64 = next_round + 6;
+      const bool v65 = int(v64) < int(slabs);
+      next_round = v65 ? v64 : 0;
+      const u32 v66 = v65 ? next_panel : next_panel + blocks;
+      const bool v67 = int(slab) < int(slabs);
+      const u32 v68 = lane * 16;
+      const u64 v69 = u64(v67 ? next_panel * slabs + slab : 0) * 4096;
+      char* source = weights + u64(v68) + v69;
+      const u32 v70 = ring + v68 + stage;
+      const u32 v71 = v67 ? 16u : 0;
+      cp_async_once(v70, source, v71);
+      cp_async_once<512>(v70, source + 512, v71);
+      cp_async_once<1024>(v70, source + 1024, v71);
+      cp_async_once<1536>(v70, source + 1536, v71);
+      cp_async_once<2048>(v70, source + 2048, v71);
+      cp_async_once<2560>(v70, source + 2560, v71);
+      cp_async_once<3072>(v70, source + 3072, v71);
+      cp_async_once<3584>(v70, source + 3584, v71);
+      const u32 input = slab * 64 + v1 * 8;
+      const u32 rows_left = int(input) < int(inputs) ? rows - line : 0;
+      char* x_source = x + u64(line) * (inputs * 2) + u64(input) * 2;
+      const u32 v72 = v61 + (line * 128 + (v1 ^ (line & 7)) * 16);
+      cp_async(v72, x_source, 0 < int(rows_left) ? 16u : 0);
+      const u64 v73 = u64(inputs) * 8;
+      char* v74 = x_source + v73;
+      const u32 v75 = line + 4;
+      const u32 v76 = v61 + (v75 * 128 + (v1 ^ (v75 & 7)) * 16);
+      cp_async(v76, v74, 4 < int(rows_left) ? 16u : 0);
+      char* v77 = v74 + v73;
+      cp_async<1024>(v72, v77, 8 < int(rows_left) ? 16u : 0);
+      cp_async<1024>(v76, v77 + v73, 12 < int(rows_left) ? 16u : 0);
       cp_async_commit();
       mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, w0, w4, w1, w5, x0, x1, sum00_0, sum00_1, sum00_2, sum00_3);
       mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, w8, w12, w9, w13, x0, x1, sum01_0, sum01_1, sum01_2, sum01_3);
@@ -402,59 +407,59 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b16_stream16x32_w6_s
       mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, w26, w30, w27, w31, x2_3, x3_3, sum01_0, sum01_1, sum01_2, sum01_3);
       mma_bf16(sum10_0, sum10_1, sum10_2, sum10_3, w18, w22, w19, w23, x2_4, x3_4, sum10_0, sum10_1, sum10_2, sum10_3);
       mma_bf16(sum11_0, sum11_1, sum11_2, sum11_3, w26, w30, w27, w31, x2_4, x3_4, sum11_0, sum11_1, sum11_2, sum11_3);
-      const u32 v80 = stage + 6144;
-      stage = int(v80) < 12288 ? v80 : 0;
-      next_panel = v70;
+      const u32 v78 = stage + 6144;
+      stage = int(v78) < 12288 ? v78 : 0;
+      next_panel = v66;
     }
-    const u32 output = panel * 32 + v2 * 4;
+    const u32 output = panel * 32 + v1 * 4;
 
     // Finishers have no rounds, so they load what the epilogue needs meanwhile.
-    const u32 v81 = multiplies ? rows : row;
-    const u32 v82 = multiplies ? outputs : output;
-    const u32 column = imin(v82, outputs - 4);
-    const u64 v83 = u64(column) * 4;
-    char* v84 = bias + v83;
+    const u32 v79 = multiplies ? rows : row;
+    const u32 v80 = multiplies ? outputs : output;
+    const u32 column = imin(v80, outputs - 4);
+    const u64 v81 = u64(column) * 4;
+    char* v82 = bias + v81;
     float bias0, bias1, bias2, bias3;
     if ((flags & 4) != 0) {
-      u32 v85, v86, v87, v88;
-      load4(v85, v86, v87, v88, v84);
-      bias0 = as_float(v85);
-      bias1 = as_float(v86);
-      bias2 = as_float(v87);
-      bias3 = as_float(v88);
+      u32 v83, v84, v85, v86;
+      load4(v83, v84, v85, v86, v82);
+      bias0 = as_float(v83);
+      bias1 = as_float(v84);
+      bias2 = as_float(v85);
+      bias3 = as_float(v86);
     } else {
       bias0 = 0.0f;
       bias1 = 0.0f;
       bias2 = 0.0f;
       bias3 = 0.0f;
     }
-    const bool v89 = (flags & 16) != 0;
-    char* v90 = gains + v83;
+    const bool v87 = (flags & 16) != 0;
+    char* v88 = gains + v81;
     float gain0, gain1, gain2, gain3;
-    if (v89) {
-      u32 v91, v92, v93, v94;
-      load4(v91, v92, v93, v94, v90);
-      gain0 = as_float(v91);
-      gain1 = as_float(v92);
-      gain2 = as_float(v93);
-      gain3 = as_float(v94);
+    if (v87) {
+      u32 v89, v90, v91, v92;
+      load4(v89, v90, v91, v92, v88);
+      gain0 = as_float(v89);
+      gain1 = as_float(v90);
+      gain2 = as_float(v91);
+      gain3 = as_float(v92);
     } else {
       gain0 = 0.0f;
       gain1 = 0.0f;
       gain2 = 0.0f;
       gain3 = 0.0f;
     }
-    char* v95 = out + u64(v81) * (outputs * 4) + u64(v82) * 4;
-    const bool v96 = int(v82) < int(outputs);
-    const bool v97 = int(v81) < int(rows) && v96;
+    char* v93 = out + u64(v79) * (outputs * 4) + u64(v80) * 4;
+    const bool v94 = int(v80) < int(outputs);
+    const bool v95 = int(v79) < int(rows) && v94;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v97 && (flags & 1) != 0) {
-      u32 v98, v99, v100, v101;
-      load4(v98, v99, v100, v101, v95);
-      earlier0 = as_float(v98);
-      earlier1 = as_float(v99);
-      earlier2 = as_float(v100);
-      earlier3 = as_float(v101);
+    if (v95 && (flags & 1) != 0) {
+      u32 v96, v97, v98, v99;
+      load4(v96, v97, v98, v99, v93);
+      earlier0 = as_float(v96);
+      earlier1 = as_float(v97);
+      earlier2 = as_float(v98);
+      earlier3 = as_float(v99);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -466,75 +471,75 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b16_stream16x32_w6_s
       const u32 g = lane >> 2;
       const u32 outbox = warp * 2048 + ((g >> 1) + (g & 1) * 4) * 4 * 4;
       const u32 t = lane & 3;
-      const u32 v102 = t * 2;
-      if (int(v102) < 16) {
-        store_shared4<73728>(outbox + v102 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
-        store_shared4<73728>(outbox + (v102 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
+      const u32 v100 = t * 2;
+      if (int(v100) < 16) {
+        store_shared4<73728>(outbox + v100 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
+        store_shared4<73728>(outbox + (v100 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
             as_int(sum01_3));
-        store_shared4<73728>(outbox + (v102 + 8) * 128, as_int(sum10_0), as_int(sum10_2), as_int(sum11_0),
+        store_shared4<73728>(outbox + (v100 + 8) * 128, as_int(sum10_0), as_int(sum10_2), as_int(sum11_0),
             as_int(sum11_2));
-        store_shared4<73728>(outbox + (v102 + 9) * 128, as_int(sum10_1), as_int(sum10_3), as_int(sum11_1),
+        store_shared4<73728>(outbox + (v100 + 9) * 128, as_int(sum10_1), as_int(sum10_3), as_int(sum11_1),
             as_int(sum11_3));
       }
     }
     barrier();
     if (!multiplies) {
       const u32 inbox = (thread - 192) * 16;
-      u32 v103, v104, v105, v106;
-      load_shared4<73728>(v103, v104, v105, v106, inbox);
-      u32 v107, v108, v109, v110;
-      load_shared4<75776>(v107, v108, v109, v110, inbox);
-      u32 v111, v112, v113, v114;
-      load_shared4<77824>(v111, v112, v113, v114, inbox);
+      u32 v101, v102, v103, v104;
+      load_shared4<73728>(v101, v102, v103, v104, inbox);
+      u32 v105, v106, v107, v108;
+      load_shared4<75776>(v105, v106, v107, v108, inbox);
+      u32 v109, v110, v111, v112;
+      load_shared4<77824>(v109, v110, v111, v112, inbox);
+      const float v113 = as_float(v101) + as_float(v105) + as_float(v109);
+      const float v114 = as_float(v102) + as_float(v106) + as_float(v110);
       const float v115 = as_float(v103) + as_float(v107) + as_float(v111);
       const float v116 = as_float(v104) + as_float(v108) + as_float(v112);
-      const float v117 = as_float(v105) + as_float(v109) + as_float(v113);
-      const float v118 = as_float(v106) + as_float(v110) + as_float(v114);
-      u32 v119, v120, v121, v122;
-      load_shared4<79872>(v119, v120, v121, v122, inbox);
-      u32 v123, v124, v125, v126;
-      load_shared4<81920>(v123, v124, v125, v126, inbox);
-      u32 v127, v128, v129, v130;
-      load_shared4<83968>(v127, v128, v129, v130, inbox);
+      u32 v117, v118, v119, v120;
+      load_shared4<79872>(v117, v118, v119, v120, inbox);
+      u32 v121, v122, v123, v124;
+      load_shared4<81920>(v121, v122, v123, v124, inbox);
+      u32 v125, v126, v127, v128;
+      load_shared4<83968>(v125, v126, v127, v128, inbox);
+      const float v129 = v113 + as_float(v117) + as_float(v121) + as_float(v125);
+      const float v130 = v114 + as_float(v118) + as_float(v122) + as_float(v126);
       const float v131 = v115 + as_float(v119) + as_float(v123) + as_float(v127);
       const float v132 = v116 + as_float(v120) + as_float(v124) + as_float(v128);
-      const float v133 = v117 + as_float(v121) + as_float(v125) + as_float(v129);
-      const float v134 = v118 + as_float(v122) + as_float(v126) + as_float(v130);
-      const float y = fmaf(v131, scale, bias0) + earlier0;
-      const float y_2 = fmaf(v132, scale, bias1) + earlier1;
-      const float y_3 = fmaf(v133, scale, bias2) + earlier2;
-      const float y_4 = fmaf(v134, scale, bias3) + earlier3;
+      const float y = fmaf(v129, scale, bias0) + earlier0;
+      const float y_2 = fmaf(v130, scale, bias1) + earlier1;
+      const float y_3 = fmaf(v131, scale, bias2) + earlier2;
+      const float y_4 = fmaf(v132, scale, bias3) + earlier3;
       if ((flags & 2) != 0) {
         const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
         const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v135 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v136 = out + u64(v81) * outputs + u64(v82);
-        if (v97) {
-          store1(v136, v135);
+        const u32 v133 = pack_bf16(silu * y_2, silu_2 * y_4);
+        char* v134 = out + u64(v79) * outputs + u64(v80);
+        if (v95) {
+          store1(v134, v133);
         }
       } else {
-        if (v97) {
-          store4(v95, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        if (v95) {
+          store4(v93, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
-      if (v89) {
-        const u32 v137 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v138 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v139 = normed + u64(v81) * (outputs * 2) + u64(v82) * 2;
-        if (v97) {
-          store2(v139, v137, v138);
+      if (v87) {
+        const u32 v135 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v136 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v137 = normed + u64(v79) * (outputs * 2) + u64(v80) * 2;
+        if (v95) {
+          store2(v137, v135, v136);
         }
-        const float v140 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v141 = 0.0f + (v96 ? v140 : 0.0f);
-        const u32 v142 = shfl_xor(as_int(v141), 1);
+        const float v138 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v139 = 0.0f + (v94 ? v138 : 0.0f);
+        const u32 v140 = shfl_xor(as_int(v139), 1);
+        const float v141 = v139 + as_float(v140);
+        const u32 v142 = shfl_xor(as_int(v141), 2);
         const float v143 = v141 + as_float(v142);
-        const u32 v144 = shfl_xor(as_int(v143), 2);
+        const u32 v144 = shfl_xor(as_int(v143), 4);
         const float v145 = v143 + as_float(v144);
-        const u32 v146 = shfl_xor(as_int(v145), 4);
-        const float v147 = v145 + as_float(v146);
-        char* v148 = squares + u64(v81 * ((outputs + 127) >> 7)) * 16 + u64(v82 >> 5) * 4;
-        if (v97 && (v82 & 31) == 0) {
-          store1(v148, as_int(v147));
+        char* v146 = squares + u64(v79 * ((outputs + 127) >> 7)) * 16 + u64(v80 >> 5) * 4;
+        if (v95 && (v80 & 31) == 0) {
+          store1(v146, as_int(v145));
         }
       }
     }

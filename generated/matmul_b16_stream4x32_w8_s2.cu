@@ -93,6 +93,16 @@ KERF_OP void cp_async(u32 x0, char* x1, u32 x2) {
       : "memory");
 }
 
+template <int Imm = 0>
+KERF_OP void cp_async_once(u32 x0, char* x1, u32 x2) {
+  asm volatile("{ "
+      ".reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0; "
+      "cp.async.cg.shared.global.L2::cache_hint [%0+%3], [%1], 16, %2, policy; }"
+      :
+      : "r"(u32(__cvta_generic_to_shared(shared_memory)) + x0), "l"(x1), "r"(x2), "n"(Imm)
+      : "memory");
+}
+
 KERF_OP void cp_async_commit() {
   asm volatile("cp.async.commit_group;" : : : "memory");
 }
@@ -178,15 +188,12 @@ extern "C" __global__ void __launch_bounds__(288, 1) matmul_b16_stream4x32_w8_s2
   const u32 warp = thread >> 5;
   const u32 ring = warp * 9216;
   const u32 lane = thread & 31;
-  const u32 v1 = lane >> 3;
-  const u32 v2 = lane & 7;
-  const u32 v3 = rows - 1;
-  char* x_row = x + u64(imin(v1, v3)) * (inputs * 2);
-  const u32 x_bytes = int(v1) < int(rows) ? 16u : 0;
+  const u32 line = lane >> 3;
+  const u32 v1 = lane & 7;
   const bool multiplies = int(warp) < 8;
   const u32 row = (thread >> 3) - 32;
-  const u32 v4 = (panels - blockIdx.x + blocks - 1) / blocks * ((slabs + 7) >> 3);
-  u32 until_tail = v4 - (tail_slabs >> 3);
+  const u32 v2 = (panels - blockIdx.x + blocks - 1) / blocks * ((slabs + 7) >> 3);
+  u32 until_tail = v2 - (tail_slabs >> 3);
   if (int(until_tail) <= 0) {
     admit_next();
   }
@@ -197,25 +204,25 @@ extern "C" __global__ void __launch_bounds__(288, 1) matmul_b16_stream4x32_w8_s2
     #pragma unroll 1
     for (u32 stage = 0; int(stage) < 9216; stage += 4608) {
       const u32 slab = int(next_panel_2) < int(panels) ? next_round_2 + warp : slabs;
-      const u32 v5 = next_round_2 + 8;
-      const bool v6 = int(v5) < int(slabs);
-      next_round_2 = v6 ? v5 : 0;
-      const u32 v7 = v6 ? next_panel_2 : next_panel_2 + blocks;
-      const bool v8 = int(slab) < int(slabs);
-      const u32 v9 = lane * 16;
-      const u64 v10 = u64(v8 ? next_panel_2 * slabs + slab : 0) * 4096;
-      char* source = weights + u64(v9) + v10;
-      const u32 v11 = ring + v9 + stage;
-      const u32 v12 = v8 ? 16u : 0;
-      cp_async(v11, source, v12);
-      cp_async<512>(v11, source + 512, v12);
-      cp_async<1024>(v11, source + 1024, v12);
-      cp_async<1536>(v11, source + 1536, v12);
-      cp_async<2048>(v11, source + 2048, v12);
-      cp_async<2560>(v11, source + 2560, v12);
-      cp_async<3072>(v11, source + 3072, v12);
-      cp_async<3584>(v11, source + 3584, v12);
-      next_panel_2 = v7;
+      const u32 v3 = next_round_2 + 8;
+      const bool v4 = int(v3) < int(slabs);
+      next_round_2 = v4 ? v3 : 0;
+      const u32 v5 = v4 ? next_panel_2 : next_panel_2 + blocks;
+      const bool v6 = int(slab) < int(slabs);
+      const u32 v7 = lane * 16;
+      const u64 v8 = u64(v6 ? next_panel_2 * slabs + slab : 0) * 4096;
+      char* source = weights + u64(v7) + v8;
+      const u32 v9 = ring + v7 + stage;
+      const u32 v10 = v6 ? 16u : 0;
+      cp_async_once(v9, source, v10);
+      cp_async_once<512>(v9, source + 512, v10);
+      cp_async_once<1024>(v9, source + 1024, v10);
+      cp_async_once<1536>(v9, source + 1536, v10);
+      cp_async_once<2048>(v9, source + 2048, v10);
+      cp_async_once<2560>(v9, source + 2560, v10);
+      cp_async_once<3072>(v9, source + 3072, v10);
+      cp_async_once<3584>(v9, source + 3584, v10);
+      next_panel_2 = v5;
     }
     await_earlier();
     next_panel = blockIdx.x;
@@ -223,13 +230,14 @@ extern "C" __global__ void __launch_bounds__(288, 1) matmul_b16_stream4x32_w8_s2
     #pragma unroll 1
     for (u32 stage = 0; int(stage) < 9216; stage += 4608) {
       const u32 slab = int(next_panel) < int(panels) ? next_round + warp : slabs;
-      const u32 v13 = next_round + 8;
-      const bool v14 = int(v13) < int(slabs);
-      next_round = v14 ? v13 : 0;
-      next_panel = v14 ? next_panel : next_panel + blocks;
-      const u32 input = slab * 64 + v2 * 8;
-      cp_async(ring + 4096 + stage + (v1 * 128 + (v2 ^ (v1 & 7)) * 16), x_row + u64(imin(input, inputs - 8) * 2),
-          int(input) < int(inputs) ? x_bytes : 0);
+      const u32 v11 = next_round + 8;
+      const bool v12 = int(v11) < int(slabs);
+      next_round = v12 ? v11 : 0;
+      next_panel = v12 ? next_panel : next_panel + blocks;
+      const u32 input = slab * 64 + v1 * 8;
+      const u32 rows_left = int(input) < int(inputs) ? rows - line : 0;
+      char* x_source = x + u64(line) * (inputs * 2) + u64(input) * 2;
+      cp_async(ring + 4096 + stage + (line * 128 + (v1 ^ (line & 7)) * 16), x_source, 0 < int(rows_left) ? 16u : 0);
       cp_async_commit();
     }
     scale = 1.0f;
@@ -245,41 +253,41 @@ extern "C" __global__ void __launch_bounds__(288, 1) matmul_b16_stream4x32_w8_s2
     await_earlier();
     if ((flags & 8) != 0) {
       const u32 vectors = (inputs + 127) >> 7;
-      char* squares_2 = x_squares + u64(imin(row, v3) * vectors) * 16;
+      char* squares_2 = x_squares + u64(imin(row, rows - 1) * vectors) * 16;
       float total = 0.0f;
       #pragma unroll 1
-      for (u32 vector = v2; int(vector) < int(vectors); vector += 32) {
-        const u32 v15 = vectors - 1;
-        u32 v16, v17, v18, v19;
-        load4(v16, v17, v18, v19, squares_2 + u64(imin(vector, v15)) * 16);
-        const u32 v20 = vector + 8;
-        u32 v21, v22, v23, v24;
-        load4(v21, v22, v23, v24, squares_2 + u64(imin(v20, v15)) * 16);
-        const u32 v25 = vector + 16;
-        u32 v26, v27, v28, v29;
-        load4(v26, v27, v28, v29, squares_2 + u64(imin(v25, v15)) * 16);
-        const u32 v30 = vector + 24;
-        u32 v31, v32, v33, v34;
-        load4(v31, v32, v33, v34, squares_2 + u64(imin(v30, v15)) * 16);
-        const float v35 = as_float(v18) + as_float(v19);
-        const float v36 = as_float(v16) + as_float(v17) + v35;
-        const float v37 = as_float(v23) + as_float(v24);
-        const float v38 = as_float(v21) + as_float(v22) + v37;
-        const float v39 = int(v20) < int(vectors) ? v38 : 0.0f;
-        const float v40 = as_float(v28) + as_float(v29);
-        const float v41 = as_float(v26) + as_float(v27) + v40;
-        const float v42 = int(v25) < int(vectors) ? v41 : 0.0f;
-        total = total + (int(vector) < int(vectors) ? v36 : 0.0f) + v39 + v42;
-        const float v43 = as_float(v33) + as_float(v34);
-        const float v44 = as_float(v31) + as_float(v32) + v43;
-        total += int(v30) < int(vectors) ? v44 : 0.0f;
+      for (u32 vector = v1; int(vector) < int(vectors); vector += 32) {
+        const u32 v13 = vectors - 1;
+        u32 v14, v15, v16, v17;
+        load4(v14, v15, v16, v17, squares_2 + u64(imin(vector, v13)) * 16);
+        const u32 v18 = vector + 8;
+        u32 v19, v20, v21, v22;
+        load4(v19, v20, v21, v22, squares_2 + u64(imin(v18, v13)) * 16);
+        const u32 v23 = vector + 16;
+        u32 v24, v25, v26, v27;
+        load4(v24, v25, v26, v27, squares_2 + u64(imin(v23, v13)) * 16);
+        const u32 v28 = vector + 24;
+        u32 v29, v30, v31, v32;
+        load4(v29, v30, v31, v32, squares_2 + u64(imin(v28, v13)) * 16);
+        const float v33 = as_float(v16) + as_float(v17);
+        const float v34 = as_float(v14) + as_float(v15) + v33;
+        const float v35 = as_float(v21) + as_float(v22);
+        const float v36 = as_float(v19) + as_float(v20) + v35;
+        const float v37 = int(v18) < int(vectors) ? v36 : 0.0f;
+        const float v38 = as_float(v26) + as_float(v27);
+        const float v39 = as_float(v24) + as_float(v25) + v38;
+        const float v40 = int(v23) < int(vectors) ? v39 : 0.0f;
+        total = total + (int(vector) < int(vectors) ? v34 : 0.0f) + v37 + v40;
+        const float v41 = as_float(v31) + as_float(v32);
+        const float v42 = as_float(v29) + as_float(v30) + v41;
+        total += int(v28) < int(vectors) ? v42 : 0.0f;
       }
-      const u32 v45 = shfl_xor(as_int(total), 1);
-      const float v46 = total + as_float(v45);
-      const u32 v47 = shfl_xor(as_int(v46), 2);
-      const float v48 = v46 + as_float(v47);
-      const u32 v49 = shfl_xor(as_int(v48), 4);
-      scale = inverse_sqrt((v48 + as_float(v49)) / float(int(inputs)) + eps);
+      const u32 v43 = shfl_xor(as_int(total), 1);
+      const float v44 = total + as_float(v43);
+      const u32 v45 = shfl_xor(as_int(v44), 2);
+      const float v46 = v44 + as_float(v45);
+      const u32 v47 = shfl_xor(as_int(v46), 4);
+      scale = inverse_sqrt((v46 + as_float(v47)) / float(int(inputs)) + eps);
     } else {
       scale = 1.0f;
     }
@@ -299,13 +307,13 @@ extern "C" __global__ void __launch_bounds__(288, 1) matmul_b16_stream4x32_w8_s2
       }
       cp_async_wait<1>();
       warp_barrier();
-      const u32 v50 = ring + stage;
+      const u32 v48 = ring + stage;
       const u32 g = lane >> 2;
       const u32 t = lane & 3;
-      const u32 v51 = t * 2;
-      const u32 v52 = g * 128;
-      const u32 v53 = g & 7;
-      const u32 w_at = v50 + (v52 + (v51 ^ v53) * 16);
+      const u32 v49 = t * 2;
+      const u32 v50 = g * 128;
+      const u32 v51 = g & 7;
+      const u32 w_at = v48 + (v50 + (v49 ^ v51) * 16);
       u32 w0, w1, w2, w3;
       load_shared4(w0, w1, w2, w3, w_at);
       u32 w4, w5, w6, w7;
@@ -314,8 +322,8 @@ extern "C" __global__ void __launch_bounds__(288, 1) matmul_b16_stream4x32_w8_s2
       load_shared4<2048>(w8, w9, w10, w11, w_at);
       u32 w12, w13, w14, w15;
       load_shared4<3072>(w12, w13, w14, w15, w_at);
-      const u32 v54 = v51 + 1;
-      const u32 w_at_2 = v50 + (v52 + (v54 ^ v53) * 16);
+      const u32 v52 = v49 + 1;
+      const u32 w_at_2 = v48 + (v50 + (v52 ^ v51) * 16);
       u32 w16, w17, w18, w19;
       load_shared4(w16, w17, w18, w19, w_at_2);
       u32 w20, w21, w22, w23;
@@ -324,39 +332,40 @@ extern "C" __global__ void __launch_bounds__(288, 1) matmul_b16_stream4x32_w8_s2
       load_shared4<2048>(w24, w25, w26, w27, w_at_2);
       u32 w28, w29, w30, w31;
       load_shared4<3072>(w28, w29, w30, w31, w_at_2);
-      const u32 v55 = ring + 4096 + stage;
-      const u32 v56 = g & 3;
-      const u32 v57 = v56 * 128;
-      const u32 v58 = v56 & 7;
-      const u32 x_at = v55 + (v57 + (v51 ^ v58) * 16);
+      const u32 v53 = ring + 4096 + stage;
+      const u32 v54 = g & 3;
+      const u32 v55 = v54 * 128;
+      const u32 v56 = v54 & 7;
+      const u32 x_at = v53 + (v55 + (v49 ^ v56) * 16);
       u32 x0, x1, x2, x3;
       load_shared4(x0, x1, x2, x3, x_at);
-      const u32 x_at_2 = v55 + (v57 + (v54 ^ v58) * 16);
+      const u32 x_at_2 = v53 + (v55 + (v52 ^ v56) * 16);
       u32 x0_2, x1_2, x2_2, x3_2;
       load_shared4(x0_2, x1_2, x2_2, x3_2, x_at_2);
       warp_barrier();
       const u32 slab = int(next_panel) < int(panels) ? next_round + warp : slabs;
-      const u32 v59 = next_round + 8;
-      const bool v60 = int(v59) < int(slabs);
-      next_round = v60 ? v59 : 0;
-      const u32 v61 = v60 ? next_panel : next_panel + blocks;
-      const bool v62 = int(slab) < int(slabs);
-      const u32 v63 = lane * 16;
-      const u64 v64 = u64(v62 ? next_panel * slabs + slab : 0) * 4096;
-      char* source = weights + u64(v63) + v64;
-      const u32 v65 = ring + v63 + stage;
-      const u32 v66 = v62 ? 16u : 0;
-      cp_async(v65, source, v66);
-      cp_async<512>(v65, source + 512, v66);
-      cp_async<1024>(v65, source + 1024, v66);
-      cp_async<1536>(v65, source + 1536, v66);
-      cp_async<2048>(v65, source + 2048, v66);
-      cp_async<2560>(v65, source + 2560, v66);
-      cp_async<3072>(v65, source + 3072, v66);
-      cp_async<3584>(v65, source + 3584, v66);
-      const u32 input = slab * 64 + v2 * 8;
-      cp_async(v55 + (v1 * 128 + (v2 ^ (v1 & 7)) * 16), x_row + u64(imin(input, inputs - 8) * 2),
-          int(input) < int(inputs) ? x_bytes : 0);
+      const u32 v57 = next_round + 8;
+      const bool v58 = int(v57) < int(slabs);
+      next_round = v58 ? v57 : 0;
+      const u32 v59 = v58 ? next_panel : next_panel + blocks;
+      const bool v60 = int(slab) < int(slabs);
+      const u32 v61 = lane * 16;
+      const u64 v62 = u64(v60 ? next_panel * slabs + slab : 0) * 4096;
+      char* source = weights + u64(v61) + v62;
+      const u32 v63 = ring + v61 + stage;
+      const u32 v64 = v60 ? 16u : 0;
+      cp_async_once(v63, source, v64);
+      cp_async_once<512>(v63, source + 512, v64);
+      cp_async_once<1024>(v63, source + 1024, v64);
+      cp_async_once<1536>(v63, source + 1536, v64);
+      cp_async_once<2048>(v63, source + 2048, v64);
+      cp_async_once<2560>(v63, source + 2560, v64);
+      cp_async_once<3072>(v63, source + 3072, v64);
+      cp_async_once<3584>(v63, source + 3584, v64);
+      const u32 input = slab * 64 + v1 * 8;
+      const u32 rows_left = int(input) < int(inputs) ? rows - line : 0;
+      char* x_source = x + u64(line) * (inputs * 2) + u64(input) * 2;
+      cp_async(v53 + (line * 128 + (v1 ^ (line & 7)) * 16), x_source, 0 < int(rows_left) ? 16u : 0);
       cp_async_commit();
       mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, w0, w4, w1, w5, x0, x1, sum00_0, sum00_1, sum00_2, sum00_3);
       mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, w8, w12, w9, w13, x0, x1, sum01_0, sum01_1, sum01_2, sum01_3);
@@ -366,59 +375,59 @@ extern "C" __global__ void __launch_bounds__(288, 1) matmul_b16_stream4x32_w8_s2
       mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, w24, w28, w25, w29, x0_2, x1_2, sum01_0, sum01_1, sum01_2, sum01_3);
       mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, w18, w22, w19, w23, x2_2, x3_2, sum00_0, sum00_1, sum00_2, sum00_3);
       mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, w26, w30, w27, w31, x2_2, x3_2, sum01_0, sum01_1, sum01_2, sum01_3);
-      const u32 v67 = stage + 4608;
-      stage = int(v67) < 9216 ? v67 : 0;
-      next_panel = v61;
+      const u32 v65 = stage + 4608;
+      stage = int(v65) < 9216 ? v65 : 0;
+      next_panel = v59;
     }
-    const u32 output = panel * 32 + v2 * 4;
+    const u32 output = panel * 32 + v1 * 4;
 
     // Finishers have no rounds, so they load what the epilogue needs meanwhile.
-    const u32 v68 = multiplies ? rows : row;
-    const u32 v69 = multiplies ? outputs : output;
-    const u32 column = imin(v69, outputs - 4);
-    const u64 v70 = u64(column) * 4;
-    char* v71 = bias + v70;
+    const u32 v66 = multiplies ? rows : row;
+    const u32 v67 = multiplies ? outputs : output;
+    const u32 column = imin(v67, outputs - 4);
+    const u64 v68 = u64(column) * 4;
+    char* v69 = bias + v68;
     float bias0, bias1, bias2, bias3;
     if ((flags & 4) != 0) {
-      u32 v72, v73, v74, v75;
-      load4(v72, v73, v74, v75, v71);
-      bias0 = as_float(v72);
-      bias1 = as_float(v73);
-      bias2 = as_float(v74);
-      bias3 = as_float(v75);
+      u32 v70, v71, v72, v73;
+      load4(v70, v71, v72, v73, v69);
+      bias0 = as_float(v70);
+      bias1 = as_float(v71);
+      bias2 = as_float(v72);
+      bias3 = as_float(v73);
     } else {
       bias0 = 0.0f;
       bias1 = 0.0f;
       bias2 = 0.0f;
       bias3 = 0.0f;
     }
-    const bool v76 = (flags & 16) != 0;
-    char* v77 = gains + v70;
+    const bool v74 = (flags & 16) != 0;
+    char* v75 = gains + v68;
     float gain0, gain1, gain2, gain3;
-    if (v76) {
-      u32 v78, v79, v80, v81;
-      load4(v78, v79, v80, v81, v77);
-      gain0 = as_float(v78);
-      gain1 = as_float(v79);
-      gain2 = as_float(v80);
-      gain3 = as_float(v81);
+    if (v74) {
+      u32 v76, v77, v78, v79;
+      load4(v76, v77, v78, v79, v75);
+      gain0 = as_float(v76);
+      gain1 = as_float(v77);
+      gain2 = as_float(v78);
+      gain3 = as_float(v79);
     } else {
       gain0 = 0.0f;
       gain1 = 0.0f;
       gain2 = 0.0f;
       gain3 = 0.0f;
     }
-    char* v82 = out + u64(v68) * (outputs * 4) + u64(v69) * 4;
-    const bool v83 = int(v69) < int(outputs);
-    const bool v84 = int(v68) < int(rows) && v83;
+    char* v80 = out + u64(v66) * (outputs * 4) + u64(v67) * 4;
+    const bool v81 = int(v67) < int(outputs);
+    const bool v82 = int(v66) < int(rows) && v81;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v84 && (flags & 1) != 0) {
-      u32 v85, v86, v87, v88;
-      load4(v85, v86, v87, v88, v82);
-      earlier0 = as_float(v85);
-      earlier1 = as_float(v86);
-      earlier2 = as_float(v87);
-      earlier3 = as_float(v88);
+    if (v82 && (flags & 1) != 0) {
+      u32 v83, v84, v85, v86;
+      load4(v83, v84, v85, v86, v80);
+      earlier0 = as_float(v83);
+      earlier1 = as_float(v84);
+      earlier2 = as_float(v85);
+      earlier3 = as_float(v86);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -430,79 +439,79 @@ extern "C" __global__ void __launch_bounds__(288, 1) matmul_b16_stream4x32_w8_s2
       const u32 g = lane >> 2;
       const u32 outbox = warp * 512 + ((g >> 1) + (g & 1) * 4) * 4 * 4;
       const u32 t = lane & 3;
-      const u32 v89 = t * 2;
-      if (int(v89) < 4) {
-        store_shared4<73728>(outbox + v89 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
-        store_shared4<73728>(outbox + (v89 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
+      const u32 v87 = t * 2;
+      if (int(v87) < 4) {
+        store_shared4<73728>(outbox + v87 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
+        store_shared4<73728>(outbox + (v87 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
             as_int(sum01_3));
       }
     }
     barrier();
     if (!multiplies) {
       const u32 inbox = (thread - 256) * 16;
-      u32 v90, v91, v92, v93;
-      load_shared4<73728>(v90, v91, v92, v93, inbox);
-      u32 v94, v95, v96, v97;
-      load_shared4<74240>(v94, v95, v96, v97, inbox);
-      u32 v98, v99, v100, v101;
-      load_shared4<74752>(v98, v99, v100, v101, inbox);
+      u32 v88, v89, v90, v91;
+      load_shared4<73728>(v88, v89, v90, v91, inbox);
+      u32 v92, v93, v94, v95;
+      load_shared4<74240>(v92, v93, v94, v95, inbox);
+      u32 v96, v97, v98, v99;
+      load_shared4<74752>(v96, v97, v98, v99, inbox);
+      const float v100 = as_float(v88) + as_float(v92) + as_float(v96);
+      const float v101 = as_float(v89) + as_float(v93) + as_float(v97);
       const float v102 = as_float(v90) + as_float(v94) + as_float(v98);
       const float v103 = as_float(v91) + as_float(v95) + as_float(v99);
-      const float v104 = as_float(v92) + as_float(v96) + as_float(v100);
-      const float v105 = as_float(v93) + as_float(v97) + as_float(v101);
-      u32 v106, v107, v108, v109;
-      load_shared4<75264>(v106, v107, v108, v109, inbox);
-      u32 v110, v111, v112, v113;
-      load_shared4<75776>(v110, v111, v112, v113, inbox);
-      u32 v114, v115, v116, v117;
-      load_shared4<76288>(v114, v115, v116, v117, inbox);
+      u32 v104, v105, v106, v107;
+      load_shared4<75264>(v104, v105, v106, v107, inbox);
+      u32 v108, v109, v110, v111;
+      load_shared4<75776>(v108, v109, v110, v111, inbox);
+      u32 v112, v113, v114, v115;
+      load_shared4<76288>(v112, v113, v114, v115, inbox);
+      const float v116 = v100 + as_float(v104) + as_float(v108) + as_float(v112);
+      const float v117 = v101 + as_float(v105) + as_float(v109) + as_float(v113);
       const float v118 = v102 + as_float(v106) + as_float(v110) + as_float(v114);
       const float v119 = v103 + as_float(v107) + as_float(v111) + as_float(v115);
-      const float v120 = v104 + as_float(v108) + as_float(v112) + as_float(v116);
-      const float v121 = v105 + as_float(v109) + as_float(v113) + as_float(v117);
-      u32 v122, v123, v124, v125;
-      load_shared4<76800>(v122, v123, v124, v125, inbox);
-      u32 v126, v127, v128, v129;
-      load_shared4<77312>(v126, v127, v128, v129, inbox);
-      const float v130 = fmaf(v118 + as_float(v122) + as_float(v126), scale, bias0);
-      const float y = v130 + earlier0;
-      const float v131 = fmaf(v119 + as_float(v123) + as_float(v127), scale, bias1);
-      const float y_2 = v131 + earlier1;
-      const float v132 = fmaf(v120 + as_float(v124) + as_float(v128), scale, bias2);
-      const float y_3 = v132 + earlier2;
-      const float v133 = fmaf(v121 + as_float(v125) + as_float(v129), scale, bias3);
-      const float y_4 = v133 + earlier3;
+      u32 v120, v121, v122, v123;
+      load_shared4<76800>(v120, v121, v122, v123, inbox);
+      u32 v124, v125, v126, v127;
+      load_shared4<77312>(v124, v125, v126, v127, inbox);
+      const float v128 = fmaf(v116 + as_float(v120) + as_float(v124), scale, bias0);
+      const float y = v128 + earlier0;
+      const float v129 = fmaf(v117 + as_float(v121) + as_float(v125), scale, bias1);
+      const float y_2 = v129 + earlier1;
+      const float v130 = fmaf(v118 + as_float(v122) + as_float(v126), scale, bias2);
+      const float y_3 = v130 + earlier2;
+      const float v131 = fmaf(v119 + as_float(v123) + as_float(v127), scale, bias3);
+      const float y_4 = v131 + earlier3;
       if ((flags & 2) != 0) {
         const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
         const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v134 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v135 = out + u64(v68) * outputs + u64(v69);
-        if (v84) {
-          store1(v135, v134);
+        const u32 v132 = pack_bf16(silu * y_2, silu_2 * y_4);
+        char* v133 = out + u64(v66) * outputs + u64(v67);
+        if (v82) {
+          store1(v133, v132);
         }
       } else {
-        if (v84) {
-          store4(v82, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        if (v82) {
+          store4(v80, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
-      if (v76) {
-        const u32 v136 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v137 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v138 = normed + u64(v68) * (outputs * 2) + u64(v69) * 2;
-        if (v84) {
-          store2(v138, v136, v137);
+      if (v74) {
+        const u32 v134 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v135 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v136 = normed + u64(v66) * (outputs * 2) + u64(v67) * 2;
+        if (v82) {
+          store2(v136, v134, v135);
         }
-        const float v139 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v140 = 0.0f + (v83 ? v139 : 0.0f);
-        const u32 v141 = shfl_xor(as_int(v140), 1);
+        const float v137 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v138 = 0.0f + (v81 ? v137 : 0.0f);
+        const u32 v139 = shfl_xor(as_int(v138), 1);
+        const float v140 = v138 + as_float(v139);
+        const u32 v141 = shfl_xor(as_int(v140), 2);
         const float v142 = v140 + as_float(v141);
-        const u32 v143 = shfl_xor(as_int(v142), 2);
+        const u32 v143 = shfl_xor(as_int(v142), 4);
         const float v144 = v142 + as_float(v143);
-        const u32 v145 = shfl_xor(as_int(v144), 4);
-        const float v146 = v144 + as_float(v145);
-        char* v147 = squares + u64(v68 * ((outputs + 127) >> 7)) * 16 + u64(v69 >> 5) * 4;
-        if (v84 && (v69 & 31) == 0) {
-          store1(v147, as_int(v146));
+        char* v145 = squares + u64(v66 * ((outputs + 127) >> 7)) * 16 + u64(v67 >> 5) * 4;
+        if (v82 && (v67 & 31) == 0) {
+          store1(v145, as_int(v144));
         }
       }
     }

@@ -93,6 +93,16 @@ KERF_OP void cp_async(u32 x0, char* x1, u32 x2) {
       : "memory");
 }
 
+template <int Imm = 0>
+KERF_OP void cp_async_once(u32 x0, char* x1, u32 x2) {
+  asm volatile("{ "
+      ".reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0; "
+      "cp.async.cg.shared.global.L2::cache_hint [%0+%3], [%1], 16, %2, policy; }"
+      :
+      : "r"(u32(__cvta_generic_to_shared(shared_memory)) + x0), "l"(x1), "r"(x2), "n"(Imm)
+      : "memory");
+}
+
 KERF_OP void cp_async_commit() {
   asm volatile("cp.async.commit_group;" : : : "memory");
 }
@@ -178,19 +188,12 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b16_stream8x32_w8_s2
   const u32 warp = thread >> 5;
   const u32 ring = warp * 10240;
   const u32 lane = thread & 31;
-  const u32 v1 = lane >> 3;
-  const u32 v2 = lane & 7;
-  const u32 v3 = rows - 1;
-  const u32 v4 = inputs * 2;
-  char* x_row = x + u64(imin(v1, v3)) * v4;
-  const u32 x_bytes = int(v1) < int(rows) ? 16u : 0;
-  const u32 v5 = v1 + 4;
-  char* x_row_2 = x + u64(imin(v5, v3)) * v4;
-  const u32 x_bytes_2 = int(v5) < int(rows) ? 16u : 0;
+  const u32 line = lane >> 3;
+  const u32 v1 = lane & 7;
   const bool multiplies = int(warp) < 8;
   const u32 row = (thread >> 3) - 32;
-  const u32 v6 = (panels - blockIdx.x + blocks - 1) / blocks * ((slabs + 7) >> 3);
-  u32 until_tail = v6 - (tail_slabs >> 3);
+  const u32 v2 = (panels - blockIdx.x + blocks - 1) / blocks * ((slabs + 7) >> 3);
+  u32 until_tail = v2 - (tail_slabs >> 3);
   if (int(until_tail) <= 0) {
     admit_next();
   }
@@ -201,25 +204,25 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b16_stream8x32_w8_s2
     #pragma unroll 1
     for (u32 stage = 0; int(stage) < 10240; stage += 5120) {
       const u32 slab = int(next_panel_2) < int(panels) ? next_round_2 + warp : slabs;
-      const u32 v7 = next_round_2 + 8;
-      const bool v8 = int(v7) < int(slabs);
-      next_round_2 = v8 ? v7 : 0;
-      const u32 v9 = v8 ? next_panel_2 : next_panel_2 + blocks;
-      const bool v10 = int(slab) < int(slabs);
-      const u32 v11 = lane * 16;
-      const u64 v12 = u64(v10 ? next_panel_2 * slabs + slab : 0) * 4096;
-      char* source = weights + u64(v11) + v12;
-      const u32 v13 = ring + v11 + stage;
-      const u32 v14 = v10 ? 16u : 0;
-      cp_async(v13, source, v14);
-      cp_async<512>(v13, source + 512, v14);
-      cp_async<1024>(v13, source + 1024, v14);
-      cp_async<1536>(v13, source + 1536, v14);
-      cp_async<2048>(v13, source + 2048, v14);
-      cp_async<2560>(v13, source + 2560, v14);
-      cp_async<3072>(v13, source + 3072, v14);
-      cp_async<3584>(v13, source + 3584, v14);
-      next_panel_2 = v9;
+      const u32 v3 = next_round_2 + 8;
+      const bool v4 = int(v3) < int(slabs);
+      next_round_2 = v4 ? v3 : 0;
+      const u32 v5 = v4 ? next_panel_2 : next_panel_2 + blocks;
+      const bool v6 = int(slab) < int(slabs);
+      const u32 v7 = lane * 16;
+      const u64 v8 = u64(v6 ? next_panel_2 * slabs + slab : 0) * 4096;
+      char* source = weights + u64(v7) + v8;
+      const u32 v9 = ring + v7 + stage;
+      const u32 v10 = v6 ? 16u : 0;
+      cp_async_once(v9, source, v10);
+      cp_async_once<512>(v9, source + 512, v10);
+      cp_async_once<1024>(v9, source + 1024, v10);
+      cp_async_once<1536>(v9, source + 1536, v10);
+      cp_async_once<2048>(v9, source + 2048, v10);
+      cp_async_once<2560>(v9, source + 2560, v10);
+      cp_async_once<3072>(v9, source + 3072, v10);
+      cp_async_once<3584>(v9, source + 3584, v10);
+      next_panel_2 = v5;
     }
     await_earlier();
     next_panel = blockIdx.x;
@@ -227,16 +230,17 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b16_stream8x32_w8_s2
     #pragma unroll 1
     for (u32 stage = 0; int(stage) < 10240; stage += 5120) {
       const u32 slab = int(next_panel) < int(panels) ? next_round + warp : slabs;
-      const u32 v15 = next_round + 8;
-      const bool v16 = int(v15) < int(slabs);
-      next_round = v16 ? v15 : 0;
-      next_panel = v16 ? next_panel : next_panel + blocks;
-      const u32 v17 = ring + 4096 + stage;
-      const u32 input = slab * 64 + v2 * 8;
-      const bool v18 = int(input) < int(inputs);
-      const u64 v19 = u64(imin(input, inputs - 8) * 2);
-      cp_async(v17 + (v1 * 128 + (v2 ^ (v1 & 7)) * 16), x_row + v19, v18 ? x_bytes : 0);
-      cp_async(v17 + (v5 * 128 + (v2 ^ (v5 & 7)) * 16), x_row_2 + v19, v18 ? x_bytes_2 : 0);
+      const u32 v11 = next_round + 8;
+      const bool v12 = int(v11) < int(slabs);
+      next_round = v12 ? v11 : 0;
+      next_panel = v12 ? next_panel : next_panel + blocks;
+      const u32 v13 = ring + 4096 + stage;
+      const u32 input = slab * 64 + v1 * 8;
+      const u32 rows_left = int(input) < int(inputs) ? rows - line : 0;
+      char* x_source = x + u64(line) * (inputs * 2) + u64(input) * 2;
+      cp_async(v13 + (line * 128 + (v1 ^ (line & 7)) * 16), x_source, 0 < int(rows_left) ? 16u : 0);
+      const u32 v14 = line + 4;
+      cp_async(v13 + (v14 * 128 + (v1 ^ (v14 & 7)) * 16), x_source + u64(inputs) * 8, 4 < int(rows_left) ? 16u : 0);
       cp_async_commit();
     }
     scale = 1.0f;
@@ -252,41 +256,41 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b16_stream8x32_w8_s2
     await_earlier();
     if ((flags & 8) != 0) {
       const u32 vectors = (inputs + 127) >> 7;
-      char* squares_2 = x_squares + u64(imin(row, v3) * vectors) * 16;
+      char* squares_2 = x_squares + u64(imin(row, rows - 1) * vectors) * 16;
       float total = 0.0f;
       #pragma unroll 1
-      for (u32 vector = v2; int(vector) < int(vectors); vector += 32) {
-        const u32 v20 = vectors - 1;
+      for (u32 vector = v1; int(vector) < int(vectors); vector += 32) {
+        const u32 v15 = vectors - 1;
+        u32 v16, v17, v18, v19;
+        load4(v16, v17, v18, v19, squares_2 + u64(imin(vector, v15)) * 16);
+        const u32 v20 = vector + 8;
         u32 v21, v22, v23, v24;
-        load4(v21, v22, v23, v24, squares_2 + u64(imin(vector, v20)) * 16);
-        const u32 v25 = vector + 8;
+        load4(v21, v22, v23, v24, squares_2 + u64(imin(v20, v15)) * 16);
+        const u32 v25 = vector + 16;
         u32 v26, v27, v28, v29;
-        load4(v26, v27, v28, v29, squares_2 + u64(imin(v25, v20)) * 16);
-        const u32 v30 = vector + 16;
+        load4(v26, v27, v28, v29, squares_2 + u64(imin(v25, v15)) * 16);
+        const u32 v30 = vector + 24;
         u32 v31, v32, v33, v34;
-        load4(v31, v32, v33, v34, squares_2 + u64(imin(v30, v20)) * 16);
-        const u32 v35 = vector + 24;
-        u32 v36, v37, v38, v39;
-        load4(v36, v37, v38, v39, squares_2 + u64(imin(v35, v20)) * 16);
-        const float v40 = as_float(v23) + as_float(v24);
-        const float v41 = as_float(v21) + as_float(v22) + v40;
-        const float v42 = as_float(v28) + as_float(v29);
-        const float v43 = as_float(v26) + as_float(v27) + v42;
-        const float v44 = int(v25) < int(vectors) ? v43 : 0.0f;
-        const float v45 = as_float(v33) + as_float(v34);
-        const float v46 = as_float(v31) + as_float(v32) + v45;
-        const float v47 = int(v30) < int(vectors) ? v46 : 0.0f;
-        total = total + (int(vector) < int(vectors) ? v41 : 0.0f) + v44 + v47;
-        const float v48 = as_float(v38) + as_float(v39);
-        const float v49 = as_float(v36) + as_float(v37) + v48;
-        total += int(v35) < int(vectors) ? v49 : 0.0f;
+        load4(v31, v32, v33, v34, squares_2 + u64(imin(v30, v15)) * 16);
+        const float v35 = as_float(v18) + as_float(v19);
+        const float v36 = as_float(v16) + as_float(v17) + v35;
+        const float v37 = as_float(v23) + as_float(v24);
+        const float v38 = as_float(v21) + as_float(v22) + v37;
+        const float v39 = int(v20) < int(vectors) ? v38 : 0.0f;
+        const float v40 = as_float(v28) + as_float(v29);
+        const float v41 = as_float(v26) + as_float(v27) + v40;
+        const float v42 = int(v25) < int(vectors) ? v41 : 0.0f;
+        total = total + (int(vector) < int(vectors) ? v36 : 0.0f) + v39 + v42;
+        const float v43 = as_float(v33) + as_float(v34);
+        const float v44 = as_float(v31) + as_float(v32) + v43;
+        total += int(v30) < int(vectors) ? v44 : 0.0f;
       }
-      const u32 v50 = shfl_xor(as_int(total), 1);
-      const float v51 = total + as_float(v50);
-      const u32 v52 = shfl_xor(as_int(v51), 2);
-      const float v53 = v51 + as_float(v52);
-      const u32 v54 = shfl_xor(as_int(v53), 4);
-      scale = inverse_sqrt((v53 + as_float(v54)) / float(int(inputs)) + eps);
+      const u32 v45 = shfl_xor(as_int(total), 1);
+      const float v46 = total + as_float(v45);
+      const u32 v47 = shfl_xor(as_int(v46), 2);
+      const float v48 = v46 + as_float(v47);
+      const u32 v49 = shfl_xor(as_int(v48), 4);
+      scale = inverse_sqrt((v48 + as_float(v49)) / float(int(inputs)) + eps);
     } else {
       scale = 1.0f;
     }
@@ -306,13 +310,13 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b16_stream8x32_w8_s2
       }
       cp_async_wait<1>();
       warp_barrier();
-      const u32 v55 = ring + stage;
+      const u32 v50 = ring + stage;
       const u32 g = lane >> 2;
       const u32 t = lane & 3;
-      const u32 v56 = t * 2;
-      const u32 v57 = g * 128;
-      const u32 v58 = g & 7;
-      const u32 w_at = v55 + (v57 + (v56 ^ v58) * 16);
+      const u32 v51 = t * 2;
+      const u32 v52 = g * 128;
+      const u32 v53 = g & 7;
+      const u32 w_at = v50 + (v52 + (v51 ^ v53) * 16);
       u32 w0, w1, w2, w3;
       load_shared4(w0, w1, w2, w3, w_at);
       u32 w4, w5, w6, w7;
@@ -321,8 +325,8 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b16_stream8x32_w8_s2
       load_shared4<2048>(w8, w9, w10, w11, w_at);
       u32 w12, w13, w14, w15;
       load_shared4<3072>(w12, w13, w14, w15, w_at);
-      const u32 v59 = v56 + 1;
-      const u32 w_at_2 = v55 + (v57 + (v59 ^ v58) * 16);
+      const u32 v54 = v51 + 1;
+      const u32 w_at_2 = v50 + (v52 + (v54 ^ v53) * 16);
       u32 w16, w17, w18, w19;
       load_shared4(w16, w17, w18, w19, w_at_2);
       u32 w20, w21, w22, w23;
@@ -331,40 +335,41 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b16_stream8x32_w8_s2
       load_shared4<2048>(w24, w25, w26, w27, w_at_2);
       u32 w28, w29, w30, w31;
       load_shared4<3072>(w28, w29, w30, w31, w_at_2);
-      const u32 v60 = ring + 4096 + stage;
-      const u32 v61 = v58 * 128;
-      const u32 v62 = v58 & 7;
-      const u32 x_at = v60 + (v61 + (v56 ^ v62) * 16);
+      const u32 v55 = ring + 4096 + stage;
+      const u32 v56 = v53 * 128;
+      const u32 v57 = v53 & 7;
+      const u32 x_at = v55 + (v56 + (v51 ^ v57) * 16);
       u32 x0, x1, x2, x3;
       load_shared4(x0, x1, x2, x3, x_at);
-      const u32 x_at_2 = v60 + (v61 + (v59 ^ v62) * 16);
+      const u32 x_at_2 = v55 + (v56 + (v54 ^ v57) * 16);
       u32 x0_2, x1_2, x2_2, x3_2;
       load_shared4(x0_2, x1_2, x2_2, x3_2, x_at_2);
       warp_barrier();
       const u32 slab = int(next_panel) < int(panels) ? next_round + warp : slabs;
-      const u32 v63 = next_round + 8;
-      const bool v64 = int(v63) < int(slabs);
-      next_round = v64 ? v63 : 0;
-      const u32 v65 = v64 ? next_panel : next_panel + blocks;
-      const bool v66 = int(slab) < int(slabs);
-      const u32 v67 = lane * 16;
-      const u64 v68 = u64(v66 ? next_panel * slabs + slab : 0) * 4096;
-      char* source = weights + u64(v67) + v68;
-      const u32 v69 = ring + v67 + stage;
-      const u32 v70 = v66 ? 16u : 0;
-      cp_async(v69, source, v70);
-      cp_async<512>(v69, source + 512, v70);
-      cp_async<1024>(v69, source + 1024, v70);
-      cp_async<1536>(v69, source + 1536, v70);
-      cp_async<2048>(v69, source + 2048, v70);
-      cp_async<2560>(v69, source + 2560, v70);
-      cp_async<3072>(v69, source + 3072, v70);
-      cp_async<3584>(v69, source + 3584, v70);
-      const u32 input = slab * 64 + v2 * 8;
-      const bool v71 = int(input) < int(inputs);
-      const u64 v72 = u64(imin(input, inputs - 8) * 2);
-      cp_async(v60 + (v1 * 128 + (v2 ^ (v1 & 7)) * 16), x_row + v72, v71 ? x_bytes : 0);
-      cp_async(v60 + (v5 * 128 + (v2 ^ (v5 & 7)) * 16), x_row_2 + v72, v71 ? x_bytes_2 : 0);
+      const u32 v58 = next_round + 8;
+      const bool v59 = int(v58) < int(slabs);
+      next_round = v59 ? v58 : 0;
+      const u32 v60 = v59 ? next_panel : next_panel + blocks;
+      const bool v61 = int(slab) < int(slabs);
+      const u32 v62 = lane * 16;
+      const u64 v63 = u64(v61 ? next_panel * slabs + slab : 0) * 4096;
+      char* source = weights + u64(v62) + v63;
+      const u32 v64 = ring + v62 + stage;
+      const u32 v65 = v61 ? 16u : 0;
+      cp_async_once(v64, source, v65);
+      cp_async_once<512>(v64, source + 512, v65);
+      cp_async_once<1024>(v64, source + 1024, v65);
+      cp_async_once<1536>(v64, source + 1536, v65);
+      cp_async_once<2048>(v64, source + 2048, v65);
+      cp_async_once<2560>(v64, source + 2560, v65);
+      cp_async_once<3072>(v64, source + 3072, v65);
+      cp_async_once<3584>(v64, source + 3584, v65);
+      const u32 input = slab * 64 + v1 * 8;
+      const u32 rows_left = int(input) < int(inputs) ? rows - line : 0;
+      char* x_source = x + u64(line) * (inputs * 2) + u64(input) * 2;
+      cp_async(v55 + (line * 128 + (v1 ^ (line & 7)) * 16), x_source, 0 < int(rows_left) ? 16u : 0);
+      const u32 v66 = line + 4;
+      cp_async(v55 + (v66 * 128 + (v1 ^ (v66 & 7)) * 16), x_source + u64(inputs) * 8, 4 < int(rows_left) ? 16u : 0);
       cp_async_commit();
       mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, w0, w4, w1, w5, x0, x1, sum00_0, sum00_1, sum00_2, sum00_3);
       mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, w8, w12, w9, w13, x0, x1, sum01_0, sum01_1, sum01_2, sum01_3);
@@ -374,59 +379,59 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b16_stream8x32_w8_s2
       mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, w24, w28, w25, w29, x0_2, x1_2, sum01_0, sum01_1, sum01_2, sum01_3);
       mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, w18, w22, w19, w23, x2_2, x3_2, sum00_0, sum00_1, sum00_2, sum00_3);
       mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, w26, w30, w27, w31, x2_2, x3_2, sum01_0, sum01_1, sum01_2, sum01_3);
-      const u32 v73 = stage + 5120;
-      stage = int(v73) < 10240 ? v73 : 0;
-      next_panel = v65;
+      const u32 v67 = stage + 5120;
+      stage = int(v67) < 10240 ? v67 : 0;
+      next_panel = v60;
     }
-    const u32 output = panel * 32 + v2 * 4;
+    const u32 output = panel * 32 + v1 * 4;
 
     // Finishers have no rounds, so they load what the epilogue needs meanwhile.
-    const u32 v74 = multiplies ? rows : row;
-    const u32 v75 = multiplies ? outputs : output;
-    const u32 column = imin(v75, outputs - 4);
-    const u64 v76 = u64(column) * 4;
-    char* v77 = bias + v76;
+    const u32 v68 = multiplies ? rows : row;
+    const u32 v69 = multiplies ? outputs : output;
+    const u32 column = imin(v69, outputs - 4);
+    const u64 v70 = u64(column) * 4;
+    char* v71 = bias + v70;
     float bias0, bias1, bias2, bias3;
     if ((flags & 4) != 0) {
-      u32 v78, v79, v80, v81;
-      load4(v78, v79, v80, v81, v77);
-      bias0 = as_float(v78);
-      bias1 = as_float(v79);
-      bias2 = as_float(v80);
-      bias3 = as_float(v81);
+      u32 v72, v73, v74, v75;
+      load4(v72, v73, v74, v75, v71);
+      bias0 = as_float(v72);
+      bias1 = as_float(v73);
+      bias2 = as_float(v74);
+      bias3 = as_float(v75);
     } else {
       bias0 = 0.0f;
       bias1 = 0.0f;
       bias2 = 0.0f;
       bias3 = 0.0f;
     }
-    const bool v82 = (flags & 16) != 0;
-    char* v83 = gains + v76;
+    const bool v76 = (flags & 16) != 0;
+    char* v77 = gains + v70;
     float gain0, gain1, gain2, gain3;
-    if (v82) {
-      u32 v84, v85, v86, v87;
-      load4(v84, v85, v86, v87, v83);
-      gain0 = as_float(v84);
-      gain1 = as_float(v85);
-      gain2 = as_float(v86);
-      gain3 = as_float(v87);
+    if (v76) {
+      u32 v78, v79, v80, v81;
+      load4(v78, v79, v80, v81, v77);
+      gain0 = as_float(v78);
+      gain1 = as_float(v79);
+      gain2 = as_float(v80);
+      gain3 = as_float(v81);
     } else {
       gain0 = 0.0f;
       gain1 = 0.0f;
       gain2 = 0.0f;
       gain3 = 0.0f;
     }
-    char* v88 = out + u64(v74) * (outputs * 4) + u64(v75) * 4;
-    const bool v89 = int(v75) < int(outputs);
-    const bool v90 = int(v74) < int(rows) && v89;
+    char* v82 = out + u64(v68) * (outputs * 4) + u64(v69) * 4;
+    const bool v83 = int(v69) < int(outputs);
+    const bool v84 = int(v68) < int(rows) && v83;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v90 && (flags & 1) != 0) {
-      u32 v91, v92, v93, v94;
-      load4(v91, v92, v93, v94, v88);
-      earlier0 = as_float(v91);
-      earlier1 = as_float(v92);
-      earlier2 = as_float(v93);
-      earlier3 = as_float(v94);
+    if (v84 && (flags & 1) != 0) {
+      u32 v85, v86, v87, v88;
+      load4(v85, v86, v87, v88, v82);
+      earlier0 = as_float(v85);
+      earlier1 = as_float(v86);
+      earlier2 = as_float(v87);
+      earlier3 = as_float(v88);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -438,79 +443,79 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b16_stream8x32_w8_s2
       const u32 g = lane >> 2;
       const u32 outbox = warp * 1024 + ((g >> 1) + (g & 1) * 4) * 4 * 4;
       const u32 t = lane & 3;
-      const u32 v95 = t * 2;
-      if (int(v95) < 8) {
-        store_shared4<81920>(outbox + v95 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
-        store_shared4<81920>(outbox + (v95 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
+      const u32 v89 = t * 2;
+      if (int(v89) < 8) {
+        store_shared4<81920>(outbox + v89 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
+        store_shared4<81920>(outbox + (v89 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
             as_int(sum01_3));
       }
     }
     barrier();
     if (!multiplies) {
       const u32 inbox = (thread - 256) * 16;
-      u32 v96, v97, v98, v99;
-      load_shared4<81920>(v96, v97, v98, v99, inbox);
-      u32 v100, v101, v102, v103;
-      load_shared4<82944>(v100, v101, v102, v103, inbox);
-      u32 v104, v105, v106, v107;
-      load_shared4<83968>(v104, v105, v106, v107, inbox);
-      const float v108 = as_float(v96) + as_float(v100) + as_float(v104);
-      const float v109 = as_float(v97) + as_float(v101) + as_float(v105);
-      const float v110 = as_float(v98) + as_float(v102) + as_float(v106);
-      const float v111 = as_float(v99) + as_float(v103) + as_float(v107);
-      u32 v112, v113, v114, v115;
-      load_shared4<84992>(v112, v113, v114, v115, inbox);
-      u32 v116, v117, v118, v119;
-      load_shared4<86016>(v116, v117, v118, v119, inbox);
-      u32 v120, v121, v122, v123;
-      load_shared4<87040>(v120, v121, v122, v123, inbox);
-      const float v124 = v108 + as_float(v112) + as_float(v116) + as_float(v120);
-      const float v125 = v109 + as_float(v113) + as_float(v117) + as_float(v121);
-      const float v126 = v110 + as_float(v114) + as_float(v118) + as_float(v122);
-      const float v127 = v111 + as_float(v115) + as_float(v119) + as_float(v123);
-      u32 v128, v129, v130, v131;
-      load_shared4<88064>(v128, v129, v130, v131, inbox);
-      u32 v132, v133, v134, v135;
-      load_shared4<89088>(v132, v133, v134, v135, inbox);
-      const float v136 = fmaf(v124 + as_float(v128) + as_float(v132), scale, bias0);
-      const float y = v136 + earlier0;
-      const float v137 = fmaf(v125 + as_float(v129) + as_float(v133), scale, bias1);
-      const float y_2 = v137 + earlier1;
-      const float v138 = fmaf(v126 + as_float(v130) + as_float(v134), scale, bias2);
-      const float y_3 = v138 + earlier2;
-      const float v139 = fmaf(v127 + as_float(v131) + as_float(v135), scale, bias3);
-      const float y_4 = v139 + earlier3;
+      u32 v90, v91, v92, v93;
+      load_shared4<81920>(v90, v91, v92, v93, inbox);
+      u32 v94, v95, v96, v97;
+      load_shared4<82944>(v94, v95, v96, v97, inbox);
+      u32 v98, v99, v100, v101;
+      load_shared4<83968>(v98, v99, v100, v101, inbox);
+      const float v102 = as_float(v90) + as_float(v94) + as_float(v98);
+      const float v103 = as_float(v91) + as_float(v95) + as_float(v99);
+      const float v104 = as_float(v92) + as_float(v96) + as_float(v100);
+      const float v105 = as_float(v93) + as_float(v97) + as_float(v101);
+      u32 v106, v107, v108, v109;
+      load_shared4<84992>(v106, v107, v108, v109, inbox);
+      u32 v110, v111, v112, v113;
+      load_shared4<86016>(v110, v111, v112, v113, inbox);
+      u32 v114, v115, v116, v117;
+      load_shared4<87040>(v114, v115, v116, v117, inbox);
+      const float v118 = v102 + as_float(v106) + as_float(v110) + as_float(v114);
+      const float v119 = v103 + as_float(v107) + as_float(v111) + as_float(v115);
+      const float v120 = v104 + as_float(v108) + as_float(v112) + as_float(v116);
+      const float v121 = v105 + as_float(v109) + as_float(v113) + as_float(v117);
+      u32 v122, v123, v124, v125;
+      load_shared4<88064>(v122, v123, v124, v125, inbox);
+      u32 v126, v127, v128, v129;
+      load_shared4<89088>(v126, v127, v128, v129, inbox);
+      const float v130 = fmaf(v118 + as_float(v122) + as_float(v126), scale, bias0);
+      const float y = v130 + earlier0;
+      const float v131 = fmaf(v119 + as_float(v123) + as_float(v127), scale, bias1);
+      const float y_2 = v131 + earlier1;
+      const float v132 = fmaf(v120 + as_float(v124) + as_float(v128), scale, bias2);
+      const float y_3 = v132 + earlier2;
+      const float v133 = fmaf(v121 + as_float(v125) + as_float(v129), scale, bias3);
+      const float y_4 = v133 + earlier3;
       if ((flags & 2) != 0) {
         const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
         const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v140 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v141 = out + u64(v74) * outputs + u64(v75);
-        if (v90) {
-          store1(v141, v140);
+        const u32 v134 = pack_bf16(silu * y_2, silu_2 * y_4);
+        char* v135 = out + u64(v68) * outputs + u64(v69);
+        if (v84) {
+          store1(v135, v134);
         }
       } else {
-        if (v90) {
-          store4(v88, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        if (v84) {
+          store4(v82, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
-      if (v82) {
-        const u32 v142 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v143 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v144 = normed + u64(v74) * (outputs * 2) + u64(v75) * 2;
-        if (v90) {
-          store2(v144, v142, v143);
+      if (v76) {
+        const u32 v136 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v137 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v138 = normed + u64(v68) * (outputs * 2) + u64(v69) * 2;
+        if (v84) {
+          store2(v138, v136, v137);
         }
-        const float v145 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v146 = 0.0f + (v89 ? v145 : 0.0f);
-        const u32 v147 = shfl_xor(as_int(v146), 1);
-        const float v148 = v146 + as_float(v147);
-        const u32 v149 = shfl_xor(as_int(v148), 2);
-        const float v150 = v148 + as_float(v149);
-        const u32 v151 = shfl_xor(as_int(v150), 4);
-        const float v152 = v150 + as_float(v151);
-        char* v153 = squares + u64(v74 * ((outputs + 127) >> 7)) * 16 + u64(v75 >> 5) * 4;
-        if (v90 && (v75 & 31) == 0) {
-          store1(v153, as_int(v152));
+        const float v139 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v140 = 0.0f + (v83 ? v139 : 0.0f);
+        const u32 v141 = shfl_xor(as_int(v140), 1);
+        const float v142 = v140 + as_float(v141);
+        const u32 v143 = shfl_xor(as_int(v142), 2);
+        const float v144 = v142 + as_float(v143);
+        const u32 v145 = shfl_xor(as_int(v144), 4);
+        const float v146 = v144 + as_float(v145);
+        char* v147 = squares + u64(v68 * ((outputs + 127) >> 7)) * 16 + u64(v69 >> 5) * 4;
+        if (v84 && (v69 & 31) == 0) {
+          store1(v147, as_int(v146));
         }
       }
     }

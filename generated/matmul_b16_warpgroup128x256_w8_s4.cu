@@ -362,79 +362,62 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
       const u32 first_row = (band_2 + v14 % v15) * 128;
       const u32 first_panel_2 = v14 / v15 * 8;
       const u32 end_slab_2 = imin(first_slab_2 + split_slabs, slabs);
-      const u32 v16 = thread >> 3;
+      const u32 line = thread >> 3;
+      const u32 v16 = first_row + line;
       const u32 v17 = thread & 7;
-      const u32 v18 = first_row + v16;
-      const u32 v19 = rows - 1;
-      const u32 v20 = inputs * 2;
-      char* x_row = x + u64(imin(v18, v19)) * v20;
-      const u32 x_bytes = int(v18) < int(rows) ? 16u : 0;
-      const u32 v21 = v18 + 16;
-      char* x_row_2 = x + u64(imin(v21, v19)) * v20;
-      const u32 x_bytes_2 = int(v21) < int(rows) ? 16u : 0;
-      const u32 v22 = v18 + 32;
-      char* x_row_3 = x + u64(imin(v22, v19)) * v20;
-      const u32 x_bytes_3 = int(v22) < int(rows) ? 16u : 0;
-      const u32 v23 = v18 + 48;
-      char* x_row_4 = x + u64(imin(v23, v19)) * v20;
-      const u32 x_bytes_4 = int(v23) < int(rows) ? 16u : 0;
-      const u32 v24 = v18 + 64;
-      char* x_row_5 = x + u64(imin(v24, v19)) * v20;
-      const u32 x_bytes_5 = int(v24) < int(rows) ? 16u : 0;
-      const u32 v25 = v18 + 80;
-      char* x_row_6 = x + u64(imin(v25, v19)) * v20;
-      const u32 x_bytes_6 = int(v25) < int(rows) ? 16u : 0;
-      const u32 v26 = v18 + 96;
-      char* x_row_7 = x + u64(imin(v26, v19)) * v20;
-      const u32 x_bytes_7 = int(v26) < int(rows) ? 16u : 0;
-      const u32 v27 = v18 + 112;
-      char* x_row_8 = x + u64(imin(v27, v19)) * v20;
-      const u32 x_bytes_8 = int(v27) < int(rows) ? 16u : 0;
-      const u32 v28 = first_panel_2 + warp;
-      char* panel_3 = weights + u64(imin(v28, v6)) * panel_bytes;
-      char* panel_4 = weights + u64(imin(v28 + 4, v6)) * panel_bytes;
+      const u32 v18 = first_panel_2 + warp;
+      char* panel_3 = weights + u64(imin(v18, v6)) * panel_bytes;
+      char* panel_4 = weights + u64(imin(v18 + 4, v6)) * panel_bytes;
       #pragma unroll 1
       for (u32 slab = first_slab_2; int(slab) < int(end_slab_2); ++slab) {
-        const u32 v29 = stage_2 * 8;
-        const u32 empty = v29 + 196640;
-        const u32 v30 = lap ^ 1;
-        signal_await(empty, v30);
+        const u32 v19 = stage_2 * 8;
+        const u32 empty = v19 + 196640;
+        const u32 v20 = lap ^ 1;
+        signal_await(empty, v20);
         const u32 stage_at = stage_2 * 49152;
         const u32 input = slab * 64 + v17 * 8;
-        const bool v31 = int(input) < int(inputs);
-        const u32 v32 = stage_at + 32768 + (v16 * 128 + (v17 ^ (v16 & 7)) * 16);
-        const u64 v33 = u64(imin(input, inputs - 8) * 2);
-        cp_async(v32, x_row + v33, v31 ? x_bytes : 0);
-        cp_async<2048>(v32, x_row_2 + v33, v31 ? x_bytes_2 : 0);
-        cp_async<4096>(v32, x_row_3 + v33, v31 ? x_bytes_3 : 0);
-        cp_async<6144>(v32, x_row_4 + v33, v31 ? x_bytes_4 : 0);
-        cp_async<8192>(v32, x_row_5 + v33, v31 ? x_bytes_5 : 0);
-        cp_async<10240>(v32, x_row_6 + v33, v31 ? x_bytes_6 : 0);
-        cp_async<12288>(v32, x_row_7 + v33, v31 ? x_bytes_7 : 0);
-        cp_async<14336>(v32, x_row_8 + v33, v31 ? x_bytes_8 : 0);
-        const u32 full = v29 + 196608;
+        const u32 rows_left = int(input) < int(inputs) ? rows - v16 : 0;
+        char* x_source = x + u64(v16) * (inputs * 2) + u64(input) * 2;
+        const u32 v21 = stage_at + 32768 + (line * 128 + (v17 ^ (line & 7)) * 16);
+        cp_async(v21, x_source, 0 < int(rows_left) ? 16u : 0);
+        const u64 v22 = u64(inputs) * 32;
+        char* v23 = x_source + v22;
+        cp_async<2048>(v21, v23, 16 < int(rows_left) ? 16u : 0);
+        char* v24 = v23 + v22;
+        cp_async<4096>(v21, v24, 32 < int(rows_left) ? 16u : 0);
+        char* v25 = v24 + v22;
+        cp_async<6144>(v21, v25, 48 < int(rows_left) ? 16u : 0);
+        char* v26 = v25 + v22;
+        cp_async<8192>(v21, v26, 64 < int(rows_left) ? 16u : 0);
+        char* v27 = v26 + v22;
+        cp_async<10240>(v21, v27, 80 < int(rows_left) ? 16u : 0);
+        char* v28 = v27 + v22;
+        cp_async<12288>(v21, v28, 96 < int(rows_left) ? 16u : 0);
+        cp_async<14336>(v21, v28 + v22, 112 < int(rows_left) ? 16u : 0);
+        const u32 full = v19 + 196608;
         signal_after_copies(full);
         if (0 < int(early)) {
           early -= 1;
         } else {
-          const u32 v34 = stage_at + warp * 4096;
+          const u32 v29 = stage_at + warp * 4096;
           if (lane == 0) {
             signal_expect(full, 8192);
-            const u64 v35 = u64(slab) * 4096;
-            const u32 v36 = shared_address(full);
-            bulk_copy(v34, panel_3 + v35, 4096, v36);
-            bulk_copy<16384>(v34, panel_4 + v35, 4096, v36);
+            const u64 v30 = u64(slab) * 4096;
+            const u32 v31 = shared_address(full);
+            bulk_copy(v29, panel_3 + v30, 4096, v31);
+            bulk_copy<16384>(v29, panel_4 + v30, 4096, v31);
           }
         }
-        const u32 v37 = stage_2 + 1;
-        const bool v38 = int(v37) < 4;
-        stage_2 = v38 ? v37 : 0;
-        lap = v38 ? lap : v30;
+        const u32 v32 = stage_2 + 1;
+        const bool v33 = int(v32) < 4;
+        stage_2 = v33 ? v32 : 0;
+        lap = v33 ? lap : v20;
       }
-      const u32 v39 = first_row + thread;
-      const u32 v40 = first_panel_2 * 32;
-      if ((flags & 1) != 0 && int(thread) < 128 && int(v39) < int(rows)) {
-        bulk_prefetch(out + u64(v39) * (outputs * 4) + u64(v40) * 4, imin(outputs - v40, 256) * 4);
+      const u32 v34 = first_panel_2 * 32;
+      const u32 v35 = (flags & 1) != 0 ? imin(first_row + 128, rows) : 0;
+      #pragma unroll 1
+      for (u32 row = first_row + thread; int(row) < int(v35); row += 128) {
+        bulk_prefetch(out + u64(row) * (outputs * 4) + u64(v34) * 4, imin(outputs - v34, 256) * 4);
       }
     }
     admit_next();
@@ -443,110 +426,110 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
   } else {
     grow_registers<216>();
     await_earlier();
-    const u32 v41 = shfl(warp, 0);
-    const u32 v42 = v41 - 4;
+    const u32 v36 = shfl(warp, 0);
+    const u32 v37 = v36 - 4;
     const u32 descriptor = ((shared_address(0) & 0x3ffff) >> 4) | 0x10000;
-    const u32 v43 = (shared_address((v42 >> 2) * 8192 + 32768) & 0x3ffff) >> 4;
-    const u32 descriptor_2 = v43 | 0x10000;
+    const u32 v38 = (shared_address((v37 >> 2) * 8192 + 32768) & 0x3ffff) >> 4;
+    const u32 descriptor_2 = v38 | 0x10000;
     const u32 row_tiles = (rows + 127) >> 7;
     const u32 output_tiles = (outputs + 255) >> 8;
-    const u32 v44 = row_tiles * output_tiles;
-    const u32 jobs = v44 * ((slabs + split_slabs - 1) / split_slabs);
+    const u32 v39 = row_tiles * output_tiles;
+    const u32 jobs = v39 * ((slabs + split_slabs - 1) / split_slabs);
     u32 stage = 0, lap = 0, scaled_row = 0xffffffffu;
     float scale0 = 1.0f, scale1 = 1.0f;
     #pragma unroll 1
     for (u32 job = blockIdx.x; int(job) < int(jobs); job += blocks) {
-      const u32 split = job / v44;
-      const u32 v45 = job - split * v44;
-      const u32 band = v45 / (output_tiles * 12) * 12;
-      const u32 v46 = v45 - band * output_tiles;
-      const u32 v47 = imin(row_tiles - band, 12);
+      const u32 split = job / v39;
+      const u32 v40 = job - split * v39;
+      const u32 band = v40 / (output_tiles * 12) * 12;
+      const u32 v41 = v40 - band * output_tiles;
+      const u32 v42 = imin(row_tiles - band, 12);
       const u32 first_slab = split * split_slabs;
-      const u32 first_row = (band + v46 % v47) * 128;
-      const u32 first_panel = v46 / v47 * 8;
+      const u32 first_row = (band + v41 % v42) * 128;
+      const u32 first_panel = v41 / v42 * 8;
       const u32 end_slab = imin(first_slab + split_slabs, slabs);
       const u32 out_row = split * rows;
       const u32 lane = thread & 31;
       const u32 g = lane >> 2;
-      const u32 row = first_row + v42 * 16 + g;
-      const u32 v48 = row + 8;
+      const u32 row = first_row + v37 * 16 + g;
       if (first_row != scaled_row) {
-        const bool v49 = (flags & 8) != 0;
+        const bool v43 = (flags & 8) != 0;
         float scale;
-        if (v49) {
+        if (v43) {
           const u32 vectors = (inputs + 127) >> 7;
           char* squares_2 = x_squares + u64(imin(row, rows - 1) * vectors) * 16;
           float total = 0.0f;
           #pragma unroll 1
           for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 16) {
-            const u32 v50 = vectors - 1;
-            u32 v51, v52, v53, v54;
-            load4(v51, v52, v53, v54, squares_2 + u64(imin(vector, v50)) * 16);
-            const u32 v55 = vector + 4;
-            u32 v56, v57, v58, v59;
-            load4(v56, v57, v58, v59, squares_2 + u64(imin(v55, v50)) * 16);
-            const u32 v60 = vector + 8;
-            u32 v61, v62, v63, v64;
-            load4(v61, v62, v63, v64, squares_2 + u64(imin(v60, v50)) * 16);
-            const u32 v65 = vector + 12;
-            u32 v66, v67, v68, v69;
-            load4(v66, v67, v68, v69, squares_2 + u64(imin(v65, v50)) * 16);
-            const float v70 = as_float(v53) + as_float(v54);
-            const float v71 = as_float(v51) + as_float(v52) + v70;
-            const float v72 = as_float(v58) + as_float(v59);
-            const float v73 = as_float(v56) + as_float(v57) + v72;
-            const float v74 = int(v55) < int(vectors) ? v73 : 0.0f;
-            const float v75 = as_float(v63) + as_float(v64);
-            const float v76 = as_float(v61) + as_float(v62) + v75;
-            const float v77 = int(v60) < int(vectors) ? v76 : 0.0f;
-            total = total + (int(vector) < int(vectors) ? v71 : 0.0f) + v74 + v77;
-            const float v78 = as_float(v68) + as_float(v69);
-            const float v79 = as_float(v66) + as_float(v67) + v78;
-            total += int(v65) < int(vectors) ? v79 : 0.0f;
+            const u32 v44 = vectors - 1;
+            u32 v45, v46, v47, v48;
+            load4(v45, v46, v47, v48, squares_2 + u64(imin(vector, v44)) * 16);
+            const u32 v49 = vector + 4;
+            u32 v50, v51, v52, v53;
+            load4(v50, v51, v52, v53, squares_2 + u64(imin(v49, v44)) * 16);
+            const u32 v54 = vector + 8;
+            u32 v55, v56, v57, v58;
+            load4(v55, v56, v57, v58, squares_2 + u64(imin(v54, v44)) * 16);
+            const u32 v59 = vector + 12;
+            u32 v60, v61, v62, v63;
+            load4(v60, v61, v62, v63, squares_2 + u64(imin(v59, v44)) * 16);
+            const float v64 = as_float(v47) + as_float(v48);
+            const float v65 = as_float(v45) + as_float(v46) + v64;
+            const float v66 = as_float(v52) + as_float(v53);
+            const float v67 = as_float(v50) + as_float(v51) + v66;
+            const float v68 = int(v49) < int(vectors) ? v67 : 0.0f;
+            const float v69 = as_float(v57) + as_float(v58);
+            const float v70 = as_float(v55) + as_float(v56) + v69;
+            const float v71 = int(v54) < int(vectors) ? v70 : 0.0f;
+            total = total + (int(vector) < int(vectors) ? v65 : 0.0f) + v68 + v71;
+            const float v72 = as_float(v62) + as_float(v63);
+            const float v73 = as_float(v60) + as_float(v61) + v72;
+            total += int(v59) < int(vectors) ? v73 : 0.0f;
           }
-          const u32 v80 = shfl_xor(as_int(total), 1);
-          const float v81 = total + as_float(v80);
-          const u32 v82 = shfl_xor(as_int(v81), 2);
-          scale = inverse_sqrt((v81 + as_float(v82)) / float(int(inputs)) + eps);
+          const u32 v74 = shfl_xor(as_int(total), 1);
+          const float v75 = total + as_float(v74);
+          const u32 v76 = shfl_xor(as_int(v75), 2);
+          scale = inverse_sqrt((v75 + as_float(v76)) / float(int(inputs)) + eps);
         } else {
           scale = 1.0f;
         }
+        const u32 v77 = row + 8;
         float scale_2;
-        if (v49) {
+        if (v43) {
           const u32 vectors = (inputs + 127) >> 7;
-          char* squares_2 = x_squares + u64(imin(v48, rows - 1) * vectors) * 16;
+          char* squares_2 = x_squares + u64(imin(v77, rows - 1) * vectors) * 16;
           float total = 0.0f;
           #pragma unroll 1
           for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 16) {
-            const u32 v83 = vectors - 1;
+            const u32 v78 = vectors - 1;
+            u32 v79, v80, v81, v82;
+            load4(v79, v80, v81, v82, squares_2 + u64(imin(vector, v78)) * 16);
+            const u32 v83 = vector + 4;
             u32 v84, v85, v86, v87;
-            load4(v84, v85, v86, v87, squares_2 + u64(imin(vector, v83)) * 16);
-            const u32 v88 = vector + 4;
+            load4(v84, v85, v86, v87, squares_2 + u64(imin(v83, v78)) * 16);
+            const u32 v88 = vector + 8;
             u32 v89, v90, v91, v92;
-            load4(v89, v90, v91, v92, squares_2 + u64(imin(v88, v83)) * 16);
-            const u32 v93 = vector + 8;
+            load4(v89, v90, v91, v92, squares_2 + u64(imin(v88, v78)) * 16);
+            const u32 v93 = vector + 12;
             u32 v94, v95, v96, v97;
-            load4(v94, v95, v96, v97, squares_2 + u64(imin(v93, v83)) * 16);
-            const u32 v98 = vector + 12;
-            u32 v99, v100, v101, v102;
-            load4(v99, v100, v101, v102, squares_2 + u64(imin(v98, v83)) * 16);
-            const float v103 = as_float(v86) + as_float(v87);
-            const float v104 = as_float(v84) + as_float(v85) + v103;
-            const float v105 = as_float(v91) + as_float(v92);
-            const float v106 = as_float(v89) + as_float(v90) + v105;
-            const float v107 = int(v88) < int(vectors) ? v106 : 0.0f;
-            const float v108 = as_float(v96) + as_float(v97);
-            const float v109 = as_float(v94) + as_float(v95) + v108;
-            const float v110 = int(v93) < int(vectors) ? v109 : 0.0f;
-            total = total + (int(vector) < int(vectors) ? v104 : 0.0f) + v107 + v110;
-            const float v111 = as_float(v101) + as_float(v102);
-            const float v112 = as_float(v99) + as_float(v100) + v111;
-            total += int(v98) < int(vectors) ? v112 : 0.0f;
+            load4(v94, v95, v96, v97, squares_2 + u64(imin(v93, v78)) * 16);
+            const float v98 = as_float(v81) + as_float(v82);
+            const float v99 = as_float(v79) + as_float(v80) + v98;
+            const float v100 = as_float(v86) + as_float(v87);
+            const float v101 = as_float(v84) + as_float(v85) + v100;
+            const float v102 = int(v83) < int(vectors) ? v101 : 0.0f;
+            const float v103 = as_float(v91) + as_float(v92);
+            const float v104 = as_float(v89) + as_float(v90) + v103;
+            const float v105 = int(v88) < int(vectors) ? v104 : 0.0f;
+            total = total + (int(vector) < int(vectors) ? v99 : 0.0f) + v102 + v105;
+            const float v106 = as_float(v96) + as_float(v97);
+            const float v107 = as_float(v94) + as_float(v95) + v106;
+            total += int(v93) < int(vectors) ? v107 : 0.0f;
           }
-          const u32 v113 = shfl_xor(as_int(total), 1);
-          const float v114 = total + as_float(v113);
-          const u32 v115 = shfl_xor(as_int(v114), 2);
-          scale_2 = inverse_sqrt((v114 + as_float(v115)) / float(int(inputs)) + eps);
+          const u32 v108 = shfl_xor(as_int(total), 1);
+          const float v109 = total + as_float(v108);
+          const u32 v110 = shfl_xor(as_int(v109), 2);
+          scale_2 = inverse_sqrt((v109 + as_float(v110)) / float(int(inputs)) + eps);
         } else {
           scale_2 = 1.0f;
         }
@@ -590,18 +573,18 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
       u32 previous = 0;
       #pragma unroll 1
       for (u32 slab = first_slab; int(slab) < int(end_slab); ++slab) {
-        const u32 v116 = stage * 8;
-        const u32 full = v116 + 196608;
+        const u32 v111 = stage * 8;
+        const u32 full = v111 + 196608;
         signal_await(full, lap);
         proxy_fence();
         wgmma_fence();
-        const u32 v117 = (stage * 49152) >> 4;
-        const u32 v118 = descriptor_2 + v117;
-        const u32 v119 = descriptor + v117;
-        wgmma256_bf16_shared(SUMS_1, v118, 0x40000040u, v119, 0x40000040u, 1);
-        wgmma256_bf16_shared(SUMS_1, v118 + 2, 0x40000040u, v119 + 2, 0x40000040u, 1);
-        wgmma256_bf16_shared(SUMS_1, v118 + 4, 0x40000040u, v119 + 4, 0x40000040u, 1);
-        wgmma256_bf16_shared(SUMS_1, v118 + 6, 0x40000040u, v119 + 6, 0x40000040u, 1);
+        const u32 v112 = (stage * 49152) >> 4;
+        const u32 v113 = descriptor_2 + v112;
+        const u32 v114 = descriptor + v112;
+        wgmma256_bf16_shared(SUMS_1, v113, 0x40000040u, v114, 0x40000040u, 1);
+        wgmma256_bf16_shared(SUMS_1, v113 + 2, 0x40000040u, v114 + 2, 0x40000040u, 1);
+        wgmma256_bf16_shared(SUMS_1, v113 + 4, 0x40000040u, v114 + 4, 0x40000040u, 1);
+        wgmma256_bf16_shared(SUMS_1, v113 + 6, 0x40000040u, v114 + 6, 0x40000040u, 1);
         wgmma_commit();
         wgmma_wait<1>();
         if (int(first_slab) < int(slab)) {
@@ -610,11 +593,11 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
             signal_arrive(previous);
           }
         }
-        previous = v116 + 196640;
-        const u32 v120 = stage + 1;
-        const bool v121 = int(v120) < 4;
-        stage = v121 ? v120 : 0;
-        lap = v121 ? lap : lap ^ 1;
+        previous = v111 + 196640;
+        const u32 v115 = stage + 1;
+        const bool v116 = int(v115) < 4;
+        stage = v116 ? v115 : 0;
+        lap = v116 ? lap : lap ^ 1;
       }
       wgmma_wait();
       settle(SUMS_1);
@@ -623,35 +606,41 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
         signal_arrive(previous);
       }
       const u32 t = lane & 3;
-      const u32 v122 = first_panel * 32 + t * 4;
+      const u32 v117 = first_panel * 32 + t * 4;
       #pragma unroll 1
-      for (u32 outputs_2 = 0; int(outputs_2) < 256; outputs_2 += 64) {
-        const u32 output = v122 + outputs_2;
+      for (u32 done = 0; int(done) < 256; done += 64) {
+        const u32 v118 = done >> 8;
+        const u32 v119 = row + v118 * 128;
+        const u32 v120 = v119 + 8;
+        const bool v121 = v118 == 0;
+        const float v122 = v121 ? scale0 : scale0;
+        const float v123 = v121 ? scale1 : scale1;
+        const u32 output = v117 + (done & 255);
         const u32 output_2 = output + 16;
         const u32 output_3 = output + 32;
         const u32 output_4 = output + 48;
-        const u32 v123 = outputs - 4;
-        const u32 column = imin(output, v123);
-        const u32 column_2 = imin(output_2, v123);
-        const u32 column_3 = imin(output_3, v123);
-        const u32 column_4 = imin(output_4, v123);
-        const bool v124 = (flags & 4) != 0;
-        const u64 v125 = u64(column) * 4;
-        char* v126 = bias + v125;
-        const u64 v127 = u64(column_2) * 4;
-        char* v128 = bias + v127;
-        const u64 v129 = u64(column_3) * 4;
-        char* v130 = bias + v129;
-        const u64 v131 = u64(column_4) * 4;
-        char* v132 = bias + v131;
+        const u32 v124 = outputs - 4;
+        const u32 column = imin(output, v124);
+        const u32 column_2 = imin(output_2, v124);
+        const u32 column_3 = imin(output_3, v124);
+        const u32 column_4 = imin(output_4, v124);
+        const bool v125 = (flags & 4) != 0;
+        const u64 v126 = u64(column) * 4;
+        char* v127 = bias + v126;
+        const u64 v128 = u64(column_2) * 4;
+        char* v129 = bias + v128;
+        const u64 v130 = u64(column_3) * 4;
+        char* v131 = bias + v130;
+        const u64 v132 = u64(column_4) * 4;
+        char* v133 = bias + v132;
         float bias0, bias1, bias2, bias3;
-        if (v124) {
-          u32 v133, v134, v135, v136;
-          load4(v133, v134, v135, v136, v126);
-          bias0 = as_float(v133);
-          bias1 = as_float(v134);
-          bias2 = as_float(v135);
-          bias3 = as_float(v136);
+        if (v125) {
+          u32 v134, v135, v136, v137;
+          load4(v134, v135, v136, v137, v127);
+          bias0 = as_float(v134);
+          bias1 = as_float(v135);
+          bias2 = as_float(v136);
+          bias3 = as_float(v137);
         } else {
           bias0 = 0.0f;
           bias1 = 0.0f;
@@ -659,13 +648,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           bias3 = 0.0f;
         }
         float bias0_2, bias1_2, bias2_2, bias3_2;
-        if (v124) {
-          u32 v137, v138, v139, v140;
-          load4(v137, v138, v139, v140, v128);
-          bias0_2 = as_float(v137);
-          bias1_2 = as_float(v138);
-          bias2_2 = as_float(v139);
-          bias3_2 = as_float(v140);
+        if (v125) {
+          u32 v138, v139, v140, v141;
+          load4(v138, v139, v140, v141, v129);
+          bias0_2 = as_float(v138);
+          bias1_2 = as_float(v139);
+          bias2_2 = as_float(v140);
+          bias3_2 = as_float(v141);
         } else {
           bias0_2 = 0.0f;
           bias1_2 = 0.0f;
@@ -673,13 +662,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           bias3_2 = 0.0f;
         }
         float bias0_3, bias1_3, bias2_3, bias3_3;
-        if (v124) {
-          u32 v141, v142, v143, v144;
-          load4(v141, v142, v143, v144, v130);
-          bias0_3 = as_float(v141);
-          bias1_3 = as_float(v142);
-          bias2_3 = as_float(v143);
-          bias3_3 = as_float(v144);
+        if (v125) {
+          u32 v142, v143, v144, v145;
+          load4(v142, v143, v144, v145, v131);
+          bias0_3 = as_float(v142);
+          bias1_3 = as_float(v143);
+          bias2_3 = as_float(v144);
+          bias3_3 = as_float(v145);
         } else {
           bias0_3 = 0.0f;
           bias1_3 = 0.0f;
@@ -687,32 +676,32 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           bias3_3 = 0.0f;
         }
         float bias0_4, bias1_4, bias2_4, bias3_4;
-        if (v124) {
-          u32 v145, v146, v147, v148;
-          load4(v145, v146, v147, v148, v132);
-          bias0_4 = as_float(v145);
-          bias1_4 = as_float(v146);
-          bias2_4 = as_float(v147);
-          bias3_4 = as_float(v148);
+        if (v125) {
+          u32 v146, v147, v148, v149;
+          load4(v146, v147, v148, v149, v133);
+          bias0_4 = as_float(v146);
+          bias1_4 = as_float(v147);
+          bias2_4 = as_float(v148);
+          bias3_4 = as_float(v149);
         } else {
           bias0_4 = 0.0f;
           bias1_4 = 0.0f;
           bias2_4 = 0.0f;
           bias3_4 = 0.0f;
         }
-        const bool v149 = (flags & 16) != 0;
-        char* v150 = gains + v125;
-        char* v151 = gains + v127;
-        char* v152 = gains + v129;
-        char* v153 = gains + v131;
+        const bool v150 = (flags & 16) != 0;
+        char* v151 = gains + v126;
+        char* v152 = gains + v128;
+        char* v153 = gains + v130;
+        char* v154 = gains + v132;
         float gain0, gain1, gain2, gain3;
-        if (v149) {
-          u32 v154, v155, v156, v157;
-          load4(v154, v155, v156, v157, v150);
-          gain0 = as_float(v154);
-          gain1 = as_float(v155);
-          gain2 = as_float(v156);
-          gain3 = as_float(v157);
+        if (v150) {
+          u32 v155, v156, v157, v158;
+          load4(v155, v156, v157, v158, v151);
+          gain0 = as_float(v155);
+          gain1 = as_float(v156);
+          gain2 = as_float(v157);
+          gain3 = as_float(v158);
         } else {
           gain0 = 0.0f;
           gain1 = 0.0f;
@@ -720,13 +709,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           gain3 = 0.0f;
         }
         float gain0_2, gain1_2, gain2_2, gain3_2;
-        if (v149) {
-          u32 v158, v159, v160, v161;
-          load4(v158, v159, v160, v161, v151);
-          gain0_2 = as_float(v158);
-          gain1_2 = as_float(v159);
-          gain2_2 = as_float(v160);
-          gain3_2 = as_float(v161);
+        if (v150) {
+          u32 v159, v160, v161, v162;
+          load4(v159, v160, v161, v162, v152);
+          gain0_2 = as_float(v159);
+          gain1_2 = as_float(v160);
+          gain2_2 = as_float(v161);
+          gain3_2 = as_float(v162);
         } else {
           gain0_2 = 0.0f;
           gain1_2 = 0.0f;
@@ -734,13 +723,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           gain3_2 = 0.0f;
         }
         float gain0_3, gain1_3, gain2_3, gain3_3;
-        if (v149) {
-          u32 v162, v163, v164, v165;
-          load4(v162, v163, v164, v165, v152);
-          gain0_3 = as_float(v162);
-          gain1_3 = as_float(v163);
-          gain2_3 = as_float(v164);
-          gain3_3 = as_float(v165);
+        if (v150) {
+          u32 v163, v164, v165, v166;
+          load4(v163, v164, v165, v166, v153);
+          gain0_3 = as_float(v163);
+          gain1_3 = as_float(v164);
+          gain2_3 = as_float(v165);
+          gain3_3 = as_float(v166);
         } else {
           gain0_3 = 0.0f;
           gain1_3 = 0.0f;
@@ -748,59 +737,59 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           gain3_3 = 0.0f;
         }
         float gain0_4, gain1_4, gain2_4, gain3_4;
-        if (v149) {
-          u32 v166, v167, v168, v169;
-          load4(v166, v167, v168, v169, v153);
-          gain0_4 = as_float(v166);
-          gain1_4 = as_float(v167);
-          gain2_4 = as_float(v168);
-          gain3_4 = as_float(v169);
+        if (v150) {
+          u32 v167, v168, v169, v170;
+          load4(v167, v168, v169, v170, v154);
+          gain0_4 = as_float(v167);
+          gain1_4 = as_float(v168);
+          gain2_4 = as_float(v169);
+          gain3_4 = as_float(v170);
         } else {
           gain0_4 = 0.0f;
           gain1_4 = 0.0f;
           gain2_4 = 0.0f;
           gain3_4 = 0.0f;
         }
-        const u32 v170 = out_row + row;
-        const u32 v171 = outputs * 4;
-        char* v172 = out + u64(v170) * v171;
-        const u64 v173 = u64(output) * 4;
-        char* v174 = v172 + v173;
-        const u64 v175 = u64(output_2) * 4;
-        char* v176 = v172 + v175;
-        const u64 v177 = u64(output_3) * 4;
-        char* v178 = v172 + v177;
-        const u64 v179 = u64(output_4) * 4;
-        char* v180 = v172 + v179;
-        const u32 v181 = out_row + v48;
-        char* v182 = out + u64(v181) * v171;
-        char* v183 = v182 + v173;
-        char* v184 = v182 + v175;
-        char* v185 = v182 + v177;
-        char* v186 = v182 + v179;
-        const bool v187 = (flags & 1) != 0;
-        const bool v188 = int(row) < int(rows);
-        const bool v189 = int(output) < int(outputs);
-        const bool v190 = v188 && v189;
-        const bool v191 = int(output_2) < int(outputs);
-        const bool v192 = v188 && v191;
-        const bool v193 = int(output_3) < int(outputs);
-        const bool v194 = v188 && v193;
-        const bool v195 = int(output_4) < int(outputs);
-        const bool v196 = v188 && v195;
-        const bool v197 = int(v48) < int(rows);
-        const bool v198 = v197 && v189;
-        const bool v199 = v197 && v191;
-        const bool v200 = v197 && v193;
-        const bool v201 = v197 && v195;
+        const u32 v171 = out_row + v119;
+        const u32 v172 = outputs * 4;
+        char* v173 = out + u64(v171) * v172;
+        const u64 v174 = u64(output) * 4;
+        char* v175 = v173 + v174;
+        const u64 v176 = u64(output_2) * 4;
+        char* v177 = v173 + v176;
+        const u64 v178 = u64(output_3) * 4;
+        char* v179 = v173 + v178;
+        const u64 v180 = u64(output_4) * 4;
+        char* v181 = v173 + v180;
+        const u32 v182 = out_row + v120;
+        char* v183 = out + u64(v182) * v172;
+        char* v184 = v183 + v174;
+        char* v185 = v183 + v176;
+        char* v186 = v183 + v178;
+        char* v187 = v183 + v180;
+        const bool v188 = (flags & 1) != 0;
+        const bool v189 = int(v119) < int(rows);
+        const bool v190 = int(output) < int(outputs);
+        const bool v191 = v189 && v190;
+        const bool v192 = int(output_2) < int(outputs);
+        const bool v193 = v189 && v192;
+        const bool v194 = int(output_3) < int(outputs);
+        const bool v195 = v189 && v194;
+        const bool v196 = int(output_4) < int(outputs);
+        const bool v197 = v189 && v196;
+        const bool v198 = int(v120) < int(rows);
+        const bool v199 = v198 && v190;
+        const bool v200 = v198 && v192;
+        const bool v201 = v198 && v194;
+        const bool v202 = v198 && v196;
         float earlier0, earlier1, earlier2, earlier3;
-        if (v190 && v187) {
-          u32 v202, v203, v204, v205;
-          load4(v202, v203, v204, v205, v174);
-          earlier0 = as_float(v202);
-          earlier1 = as_float(v203);
-          earlier2 = as_float(v204);
-          earlier3 = as_float(v205);
+        if (v191 && v188) {
+          u32 v203, v204, v205, v206;
+          load4(v203, v204, v205, v206, v175);
+          earlier0 = as_float(v203);
+          earlier1 = as_float(v204);
+          earlier2 = as_float(v205);
+          earlier3 = as_float(v206);
         } else {
           earlier0 = 0.0f;
           earlier1 = 0.0f;
@@ -808,13 +797,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           earlier3 = 0.0f;
         }
         float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-        if (v192 && v187) {
-          u32 v206, v207, v208, v209;
-          load4(v206, v207, v208, v209, v176);
-          earlier0_2 = as_float(v206);
-          earlier1_2 = as_float(v207);
-          earlier2_2 = as_float(v208);
-          earlier3_2 = as_float(v209);
+        if (v193 && v188) {
+          u32 v207, v208, v209, v210;
+          load4(v207, v208, v209, v210, v177);
+          earlier0_2 = as_float(v207);
+          earlier1_2 = as_float(v208);
+          earlier2_2 = as_float(v209);
+          earlier3_2 = as_float(v210);
         } else {
           earlier0_2 = 0.0f;
           earlier1_2 = 0.0f;
@@ -822,13 +811,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           earlier3_2 = 0.0f;
         }
         float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-        if (v194 && v187) {
-          u32 v210, v211, v212, v213;
-          load4(v210, v211, v212, v213, v178);
-          earlier0_3 = as_float(v210);
-          earlier1_3 = as_float(v211);
-          earlier2_3 = as_float(v212);
-          earlier3_3 = as_float(v213);
+        if (v195 && v188) {
+          u32 v211, v212, v213, v214;
+          load4(v211, v212, v213, v214, v179);
+          earlier0_3 = as_float(v211);
+          earlier1_3 = as_float(v212);
+          earlier2_3 = as_float(v213);
+          earlier3_3 = as_float(v214);
         } else {
           earlier0_3 = 0.0f;
           earlier1_3 = 0.0f;
@@ -836,13 +825,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           earlier3_3 = 0.0f;
         }
         float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-        if (v196 && v187) {
-          u32 v214, v215, v216, v217;
-          load4(v214, v215, v216, v217, v180);
-          earlier0_4 = as_float(v214);
-          earlier1_4 = as_float(v215);
-          earlier2_4 = as_float(v216);
-          earlier3_4 = as_float(v217);
+        if (v197 && v188) {
+          u32 v215, v216, v217, v218;
+          load4(v215, v216, v217, v218, v181);
+          earlier0_4 = as_float(v215);
+          earlier1_4 = as_float(v216);
+          earlier2_4 = as_float(v217);
+          earlier3_4 = as_float(v218);
         } else {
           earlier0_4 = 0.0f;
           earlier1_4 = 0.0f;
@@ -850,13 +839,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           earlier3_4 = 0.0f;
         }
         float earlier0_5, earlier1_5, earlier2_5, earlier3_5;
-        if (v198 && v187) {
-          u32 v218, v219, v220, v221;
-          load4(v218, v219, v220, v221, v183);
-          earlier0_5 = as_float(v218);
-          earlier1_5 = as_float(v219);
-          earlier2_5 = as_float(v220);
-          earlier3_5 = as_float(v221);
+        if (v199 && v188) {
+          u32 v219, v220, v221, v222;
+          load4(v219, v220, v221, v222, v184);
+          earlier0_5 = as_float(v219);
+          earlier1_5 = as_float(v220);
+          earlier2_5 = as_float(v221);
+          earlier3_5 = as_float(v222);
         } else {
           earlier0_5 = 0.0f;
           earlier1_5 = 0.0f;
@@ -864,13 +853,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           earlier3_5 = 0.0f;
         }
         float earlier0_6, earlier1_6, earlier2_6, earlier3_6;
-        if (v199 && v187) {
-          u32 v222, v223, v224, v225;
-          load4(v222, v223, v224, v225, v184);
-          earlier0_6 = as_float(v222);
-          earlier1_6 = as_float(v223);
-          earlier2_6 = as_float(v224);
-          earlier3_6 = as_float(v225);
+        if (v200 && v188) {
+          u32 v223, v224, v225, v226;
+          load4(v223, v224, v225, v226, v185);
+          earlier0_6 = as_float(v223);
+          earlier1_6 = as_float(v224);
+          earlier2_6 = as_float(v225);
+          earlier3_6 = as_float(v226);
         } else {
           earlier0_6 = 0.0f;
           earlier1_6 = 0.0f;
@@ -878,13 +867,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           earlier3_6 = 0.0f;
         }
         float earlier0_7, earlier1_7, earlier2_7, earlier3_7;
-        if (v200 && v187) {
-          u32 v226, v227, v228, v229;
-          load4(v226, v227, v228, v229, v185);
-          earlier0_7 = as_float(v226);
-          earlier1_7 = as_float(v227);
-          earlier2_7 = as_float(v228);
-          earlier3_7 = as_float(v229);
+        if (v201 && v188) {
+          u32 v227, v228, v229, v230;
+          load4(v227, v228, v229, v230, v186);
+          earlier0_7 = as_float(v227);
+          earlier1_7 = as_float(v228);
+          earlier2_7 = as_float(v229);
+          earlier3_7 = as_float(v230);
         } else {
           earlier0_7 = 0.0f;
           earlier1_7 = 0.0f;
@@ -892,246 +881,246 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b16_warpgroup128x256
           earlier3_7 = 0.0f;
         }
         float earlier0_8, earlier1_8, earlier2_8, earlier3_8;
-        if (v201 && v187) {
-          u32 v230, v231, v232, v233;
-          load4(v230, v231, v232, v233, v186);
-          earlier0_8 = as_float(v230);
-          earlier1_8 = as_float(v231);
-          earlier2_8 = as_float(v232);
-          earlier3_8 = as_float(v233);
+        if (v202 && v188) {
+          u32 v231, v232, v233, v234;
+          load4(v231, v232, v233, v234, v187);
+          earlier0_8 = as_float(v231);
+          earlier1_8 = as_float(v232);
+          earlier2_8 = as_float(v233);
+          earlier3_8 = as_float(v234);
         } else {
           earlier0_8 = 0.0f;
           earlier1_8 = 0.0f;
           earlier2_8 = 0.0f;
           earlier3_8 = 0.0f;
         }
-        const float y = fmaf(sum0_0, scale0, bias0) + earlier0;
-        const float y_2 = fmaf(sum1_0, scale0, bias1) + earlier1;
-        const float y_3 = fmaf(sum2_0, scale0, bias2) + earlier2;
-        const float y_4 = fmaf(sum3_0, scale0, bias3) + earlier3;
-        const float y_5 = fmaf(sum0_1, scale0, bias0_2) + earlier0_2;
-        const float y_6 = fmaf(sum1_1, scale0, bias1_2) + earlier1_2;
-        const float y_7 = fmaf(sum2_1, scale0, bias2_2) + earlier2_2;
-        const float y_8 = fmaf(sum3_1, scale0, bias3_2) + earlier3_2;
-        const float y_9 = fmaf(sum4_0, scale0, bias0_3) + earlier0_3;
-        const float y_10 = fmaf(sum5_0, scale0, bias1_3) + earlier1_3;
-        const float y_11 = fmaf(sum6_0, scale0, bias2_3) + earlier2_3;
-        const float y_12 = fmaf(sum7_0, scale0, bias3_3) + earlier3_3;
-        const float y_13 = fmaf(sum4_1, scale0, bias0_4) + earlier0_4;
-        const float y_14 = fmaf(sum5_1, scale0, bias1_4) + earlier1_4;
-        const float y_15 = fmaf(sum6_1, scale0, bias2_4) + earlier2_4;
-        const float y_16 = fmaf(sum7_1, scale0, bias3_4) + earlier3_4;
-        const float y_17 = fmaf(sum0_2, scale1, bias0) + earlier0_5;
-        const float y_18 = fmaf(sum1_2, scale1, bias1) + earlier1_5;
-        const float y_19 = fmaf(sum2_2, scale1, bias2) + earlier2_5;
-        const float y_20 = fmaf(sum3_2, scale1, bias3) + earlier3_5;
-        const float y_21 = fmaf(sum0_3, scale1, bias0_2) + earlier0_6;
-        const float y_22 = fmaf(sum1_3, scale1, bias1_2) + earlier1_6;
-        const float y_23 = fmaf(sum2_3, scale1, bias2_2) + earlier2_6;
-        const float y_24 = fmaf(sum3_3, scale1, bias3_2) + earlier3_6;
-        const float y_25 = fmaf(sum4_2, scale1, bias0_3) + earlier0_7;
-        const float y_26 = fmaf(sum5_2, scale1, bias1_3) + earlier1_7;
-        const float y_27 = fmaf(sum6_2, scale1, bias2_3) + earlier2_7;
-        const float y_28 = fmaf(sum7_2, scale1, bias3_3) + earlier3_7;
-        const float y_29 = fmaf(sum4_3, scale1, bias0_4) + earlier0_8;
-        const float y_30 = fmaf(sum5_3, scale1, bias1_4) + earlier1_8;
-        const float y_31 = fmaf(sum6_3, scale1, bias2_4) + earlier2_8;
-        const float y_32 = fmaf(sum7_3, scale1, bias3_4) + earlier3_8;
+        const float y = fmaf(sum0_0, v122, bias0) + earlier0;
+        const float y_2 = fmaf(sum1_0, v122, bias1) + earlier1;
+        const float y_3 = fmaf(sum2_0, v122, bias2) + earlier2;
+        const float y_4 = fmaf(sum3_0, v122, bias3) + earlier3;
+        const float y_5 = fmaf(sum0_1, v122, bias0_2) + earlier0_2;
+        const float y_6 = fmaf(sum1_1, v122, bias1_2) + earlier1_2;
+        const float y_7 = fmaf(sum2_1, v122, bias2_2) + earlier2_2;
+        const float y_8 = fmaf(sum3_1, v122, bias3_2) + earlier3_2;
+        const float y_9 = fmaf(sum4_0, v122, bias0_3) + earlier0_3;
+        const float y_10 = fmaf(sum5_0, v122, bias1_3) + earlier1_3;
+        const float y_11 = fmaf(sum6_0, v122, bias2_3) + earlier2_3;
+        const float y_12 = fmaf(sum7_0, v122, bias3_3) + earlier3_3;
+        const float y_13 = fmaf(sum4_1, v122, bias0_4) + earlier0_4;
+        const float y_14 = fmaf(sum5_1, v122, bias1_4) + earlier1_4;
+        const float y_15 = fmaf(sum6_1, v122, bias2_4) + earlier2_4;
+        const float y_16 = fmaf(sum7_1, v122, bias3_4) + earlier3_4;
+        const float y_17 = fmaf(sum0_2, v123, bias0) + earlier0_5;
+        const float y_18 = fmaf(sum1_2, v123, bias1) + earlier1_5;
+        const float y_19 = fmaf(sum2_2, v123, bias2) + earlier2_5;
+        const float y_20 = fmaf(sum3_2, v123, bias3) + earlier3_5;
+        const float y_21 = fmaf(sum0_3, v123, bias0_2) + earlier0_6;
+        const float y_22 = fmaf(sum1_3, v123, bias1_2) + earlier1_6;
+        const float y_23 = fmaf(sum2_3, v123, bias2_2) + earlier2_6;
+        const float y_24 = fmaf(sum3_3, v123, bias3_2) + earlier3_6;
+        const float y_25 = fmaf(sum4_2, v123, bias0_3) + earlier0_7;
+        const float y_26 = fmaf(sum5_2, v123, bias1_3) + earlier1_7;
+        const float y_27 = fmaf(sum6_2, v123, bias2_3) + earlier2_7;
+        const float y_28 = fmaf(sum7_2, v123, bias3_3) + earlier3_7;
+        const float y_29 = fmaf(sum4_3, v123, bias0_4) + earlier0_8;
+        const float y_30 = fmaf(sum5_3, v123, bias1_4) + earlier1_8;
+        const float y_31 = fmaf(sum6_3, v123, bias2_4) + earlier2_8;
+        const float y_32 = fmaf(sum7_3, v123, bias3_4) + earlier3_8;
         if ((flags & 2) != 0) {
           const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
           const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-          const u32 v234 = pack_bf16(silu * y_2, silu_2 * y_4);
-          char* v235 = out + u64(v170) * outputs;
-          const u64 v236 = u64(output);
-          char* v237 = v235 + v236;
-          if (v190) {
-            store1(v237, v234);
+          const u32 v235 = pack_bf16(silu * y_2, silu_2 * y_4);
+          char* v236 = out + u64(v171) * outputs;
+          const u64 v237 = u64(output);
+          char* v238 = v236 + v237;
+          if (v191) {
+            store1(v238, v235);
           }
           const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
           const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-          const u32 v238 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-          const u64 v239 = u64(output_2);
-          char* v240 = v235 + v239;
-          if (v192) {
-            store1(v240, v238);
+          const u32 v239 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
+          const u64 v240 = u64(output_2);
+          char* v241 = v236 + v240;
+          if (v193) {
+            store1(v241, v239);
           }
           const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
           const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-          const u32 v241 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-          const u64 v242 = u64(output_3);
-          char* v243 = v235 + v242;
-          if (v194) {
-            store1(v243, v241);
+          const u32 v242 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
+          const u64 v243 = u64(output_3);
+          char* v244 = v236 + v243;
+          if (v195) {
+            store1(v244, v242);
           }
           const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
           const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-          const u32 v244 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-          const u64 v245 = u64(output_4);
-          char* v246 = v235 + v245;
-          if (v196) {
-            store1(v246, v244);
+          const u32 v245 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
+          const u64 v246 = u64(output_4);
+          char* v247 = v236 + v246;
+          if (v197) {
+            store1(v247, v245);
           }
           const float silu_9 = y_17 * rcp(ex2(y_17 * -1.442695f) + 1.0f);
           const float silu_10 = y_19 * rcp(ex2(y_19 * -1.442695f) + 1.0f);
-          const u32 v247 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
-          char* v248 = out + u64(v181) * outputs;
-          char* v249 = v248 + v236;
-          if (v198) {
-            store1(v249, v247);
+          const u32 v248 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
+          char* v249 = out + u64(v182) * outputs;
+          char* v250 = v249 + v237;
+          if (v199) {
+            store1(v250, v248);
           }
           const float silu_11 = y_21 * rcp(ex2(y_21 * -1.442695f) + 1.0f);
           const float silu_12 = y_23 * rcp(ex2(y_23 * -1.442695f) + 1.0f);
-          const u32 v250 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
-          char* v251 = v248 + v239;
-          if (v199) {
-            store1(v251, v250);
+          const u32 v251 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
+          char* v252 = v249 + v240;
+          if (v200) {
+            store1(v252, v251);
           }
           const float silu_13 = y_25 * rcp(ex2(y_25 * -1.442695f) + 1.0f);
           const float silu_14 = y_27 * rcp(ex2(y_27 * -1.442695f) + 1.0f);
-          const u32 v252 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
-          char* v253 = v248 + v242;
-          if (v200) {
-            store1(v253, v252);
+          const u32 v253 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
+          char* v254 = v249 + v243;
+          if (v201) {
+            store1(v254, v253);
           }
           const float silu_15 = y_29 * rcp(ex2(y_29 * -1.442695f) + 1.0f);
           const float silu_16 = y_31 * rcp(ex2(y_31 * -1.442695f) + 1.0f);
-          const u32 v254 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
-          char* v255 = v248 + v245;
-          if (v201) {
-            store1(v255, v254);
+          const u32 v255 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
+          char* v256 = v249 + v246;
+          if (v202) {
+            store1(v256, v255);
           }
         } else {
-          if (v190) {
-            store4(v174, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+          if (v191) {
+            store4(v175, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
           }
-          if (v192) {
-            store4(v176, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+          if (v193) {
+            store4(v177, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
           }
-          if (v194) {
-            store4(v178, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+          if (v195) {
+            store4(v179, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
           }
-          if (v196) {
-            store4(v180, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
-          }
-          if (v198) {
-            store4(v183, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
+          if (v197) {
+            store4(v181, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
           }
           if (v199) {
-            store4(v184, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
+            store4(v184, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
           }
           if (v200) {
-            store4(v185, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+            store4(v185, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
           }
           if (v201) {
-            store4(v186, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
+            store4(v186, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+          }
+          if (v202) {
+            store4(v187, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
           }
         }
-        if (v149) {
-          const u32 v256 = pack_bf16(y * gain0, y_2 * gain1);
-          const u32 v257 = pack_bf16(y_3 * gain2, y_4 * gain3);
-          const u32 v258 = outputs * 2;
-          char* v259 = normed + u64(v170) * v258;
-          const u64 v260 = u64(output) * 2;
-          char* v261 = v259 + v260;
-          if (v190) {
-            store2(v261, v256, v257);
+        if (v150) {
+          const u32 v257 = pack_bf16(y * gain0, y_2 * gain1);
+          const u32 v258 = pack_bf16(y_3 * gain2, y_4 * gain3);
+          const u32 v259 = outputs * 2;
+          char* v260 = normed + u64(v171) * v259;
+          const u64 v261 = u64(output) * 2;
+          char* v262 = v260 + v261;
+          if (v191) {
+            store2(v262, v257, v258);
           }
-          const u32 v262 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
-          const u32 v263 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
-          const u64 v264 = u64(output_2) * 2;
-          char* v265 = v259 + v264;
-          if (v192) {
-            store2(v265, v262, v263);
+          const u32 v263 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
+          const u32 v264 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
+          const u64 v265 = u64(output_2) * 2;
+          char* v266 = v260 + v265;
+          if (v193) {
+            store2(v266, v263, v264);
           }
-          const u32 v266 = pack_bf16(y_9 * gain0_3, y_10 * gain1_3);
-          const u32 v267 = pack_bf16(y_11 * gain2_3, y_12 * gain3_3);
-          const u64 v268 = u64(output_3) * 2;
-          char* v269 = v259 + v268;
-          if (v194) {
-            store2(v269, v266, v267);
+          const u32 v267 = pack_bf16(y_9 * gain0_3, y_10 * gain1_3);
+          const u32 v268 = pack_bf16(y_11 * gain2_3, y_12 * gain3_3);
+          const u64 v269 = u64(output_3) * 2;
+          char* v270 = v260 + v269;
+          if (v195) {
+            store2(v270, v267, v268);
           }
-          const u32 v270 = pack_bf16(y_13 * gain0_4, y_14 * gain1_4);
-          const u32 v271 = pack_bf16(y_15 * gain2_4, y_16 * gain3_4);
-          const u64 v272 = u64(output_4) * 2;
-          char* v273 = v259 + v272;
-          if (v196) {
-            store2(v273, v270, v271);
+          const u32 v271 = pack_bf16(y_13 * gain0_4, y_14 * gain1_4);
+          const u32 v272 = pack_bf16(y_15 * gain2_4, y_16 * gain3_4);
+          const u64 v273 = u64(output_4) * 2;
+          char* v274 = v260 + v273;
+          if (v197) {
+            store2(v274, v271, v272);
           }
-          const u32 v274 = pack_bf16(y_17 * gain0, y_18 * gain1);
-          const u32 v275 = pack_bf16(y_19 * gain2, y_20 * gain3);
-          char* v276 = normed + u64(v181) * v258;
-          char* v277 = v276 + v260;
-          if (v198) {
-            store2(v277, v274, v275);
-          }
-          const u32 v278 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
-          const u32 v279 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
-          char* v280 = v276 + v264;
+          const u32 v275 = pack_bf16(y_17 * gain0, y_18 * gain1);
+          const u32 v276 = pack_bf16(y_19 * gain2, y_20 * gain3);
+          char* v277 = normed + u64(v182) * v259;
+          char* v278 = v277 + v261;
           if (v199) {
-            store2(v280, v278, v279);
+            store2(v278, v275, v276);
           }
-          const u32 v281 = pack_bf16(y_25 * gain0_3, y_26 * gain1_3);
-          const u32 v282 = pack_bf16(y_27 * gain2_3, y_28 * gain3_3);
-          char* v283 = v276 + v268;
+          const u32 v279 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
+          const u32 v280 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
+          char* v281 = v277 + v265;
           if (v200) {
-            store2(v283, v281, v282);
+            store2(v281, v279, v280);
           }
-          const u32 v284 = pack_bf16(y_29 * gain0_4, y_30 * gain1_4);
-          const u32 v285 = pack_bf16(y_31 * gain2_4, y_32 * gain3_4);
-          char* v286 = v276 + v272;
+          const u32 v282 = pack_bf16(y_25 * gain0_3, y_26 * gain1_3);
+          const u32 v283 = pack_bf16(y_27 * gain2_3, y_28 * gain3_3);
+          char* v284 = v277 + v269;
           if (v201) {
-            store2(v286, v284, v285);
+            store2(v284, v282, v283);
           }
-          const float v287 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-          const float v288 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-          const float v289 = 0.0f + (v189 ? v287 : 0.0f) + (v191 ? v288 : 0.0f);
-          const u32 v290 = shfl_xor(as_int(v289), 1);
-          const float v291 = v289 + as_float(v290);
-          const u32 v292 = shfl_xor(as_int(v291), 2);
-          const float v293 = v291 + as_float(v292);
-          const u32 v294 = (outputs + 127) >> 7;
-          char* v295 = squares + u64(row * v294) * 16;
-          const u64 v296 = u64(output >> 5) * 4;
-          char* v297 = v295 + v296;
-          const bool v298 = (output & 31) == 0;
-          if (v190 && v298) {
-            store1(v297, as_int(v293));
+          const u32 v285 = pack_bf16(y_29 * gain0_4, y_30 * gain1_4);
+          const u32 v286 = pack_bf16(y_31 * gain2_4, y_32 * gain3_4);
+          char* v287 = v277 + v273;
+          if (v202) {
+            store2(v287, v285, v286);
           }
-          const float v299 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-          const float v300 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-          const float v301 = 0.0f + (v193 ? v299 : 0.0f) + (v195 ? v300 : 0.0f);
-          const u32 v302 = shfl_xor(as_int(v301), 1);
-          const float v303 = v301 + as_float(v302);
-          const u32 v304 = shfl_xor(as_int(v303), 2);
-          const float v305 = v303 + as_float(v304);
-          const u64 v306 = u64(output_3 >> 5) * 4;
-          char* v307 = v295 + v306;
-          const bool v308 = (output_3 & 31) == 0;
-          if (v194 && v308) {
-            store1(v307, as_int(v305));
+          const float v288 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+          const float v289 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+          const float v290 = 0.0f + (v190 ? v288 : 0.0f) + (v192 ? v289 : 0.0f);
+          const u32 v291 = shfl_xor(as_int(v290), 1);
+          const float v292 = v290 + as_float(v291);
+          const u32 v293 = shfl_xor(as_int(v292), 2);
+          const float v294 = v292 + as_float(v293);
+          const u32 v295 = (outputs + 127) >> 7;
+          char* v296 = squares + u64(v119 * v295) * 16;
+          const u64 v297 = u64(output >> 5) * 4;
+          char* v298 = v296 + v297;
+          const bool v299 = (output & 31) == 0;
+          if (v191 && v299) {
+            store1(v298, as_int(v294));
           }
-          const float v309 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
-          const float v310 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
-          const float v311 = 0.0f + (v189 ? v309 : 0.0f) + (v191 ? v310 : 0.0f);
-          const u32 v312 = shfl_xor(as_int(v311), 1);
-          const float v313 = v311 + as_float(v312);
-          const u32 v314 = shfl_xor(as_int(v313), 2);
-          const float v315 = v313 + as_float(v314);
-          char* v316 = squares + u64(v48 * v294) * 16;
-          char* v317 = v316 + v296;
-          if (v198 && v298) {
-            store1(v317, as_int(v315));
+          const float v300 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+          const float v301 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+          const float v302 = 0.0f + (v194 ? v300 : 0.0f) + (v196 ? v301 : 0.0f);
+          const u32 v303 = shfl_xor(as_int(v302), 1);
+          const float v304 = v302 + as_float(v303);
+          const u32 v305 = shfl_xor(as_int(v304), 2);
+          const float v306 = v304 + as_float(v305);
+          const u64 v307 = u64(output_3 >> 5) * 4;
+          char* v308 = v296 + v307;
+          const bool v309 = (output_3 & 31) == 0;
+          if (v195 && v309) {
+            store1(v308, as_int(v306));
           }
-          const float v318 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
-          const float v319 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
-          const float v320 = 0.0f + (v193 ? v318 : 0.0f) + (v195 ? v319 : 0.0f);
-          const u32 v321 = shfl_xor(as_int(v320), 1);
-          const float v322 = v320 + as_float(v321);
-          const u32 v323 = shfl_xor(as_int(v322), 2);
-          const float v324 = v322 + as_float(v323);
-          char* v325 = v316 + v306;
-          if (v200 && v308) {
-            store1(v325, as_int(v324));
+          const float v310 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
+          const float v311 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
+          const float v312 = 0.0f + (v190 ? v310 : 0.0f) + (v192 ? v311 : 0.0f);
+          const u32 v313 = shfl_xor(as_int(v312), 1);
+          const float v314 = v312 + as_float(v313);
+          const u32 v315 = shfl_xor(as_int(v314), 2);
+          const float v316 = v314 + as_float(v315);
+          char* v317 = squares + u64(v120 * v295) * 16;
+          char* v318 = v317 + v297;
+          if (v199 && v299) {
+            store1(v318, as_int(v316));
+          }
+          const float v319 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
+          const float v320 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
+          const float v321 = 0.0f + (v194 ? v319 : 0.0f) + (v196 ? v320 : 0.0f);
+          const u32 v322 = shfl_xor(as_int(v321), 1);
+          const float v323 = v321 + as_float(v322);
+          const u32 v324 = shfl_xor(as_int(v323), 2);
+          const float v325 = v323 + as_float(v324);
+          char* v326 = v317 + v307;
+          if (v201 && v309) {
+            store1(v326, as_int(v325));
           }
         }
         sum0_0 = sum8_0;

@@ -203,34 +203,9 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged128x128_w4_
   const u32 end_slab = imin(first_slab + split_slabs, slabs);
   const u32 out_row = split * rows;
   const u32 thread = threadIdx.x;
-  const u32 v5 = thread >> 3;
+  const u32 line = thread >> 3;
+  const u32 v5 = first_row + line;
   const u32 v6 = thread & 7;
-  const u32 v7 = first_row + v5;
-  const u32 v8 = rows - 1;
-  const u32 v9 = inputs * 2;
-  char* x_row = x + u64(imin(v7, v8)) * v9;
-  const u32 x_bytes = int(v7) < int(rows) ? 16u : 0;
-  const u32 v10 = v7 + 16;
-  char* x_row_2 = x + u64(imin(v10, v8)) * v9;
-  const u32 x_bytes_2 = int(v10) < int(rows) ? 16u : 0;
-  const u32 v11 = v7 + 32;
-  char* x_row_3 = x + u64(imin(v11, v8)) * v9;
-  const u32 x_bytes_3 = int(v11) < int(rows) ? 16u : 0;
-  const u32 v12 = v7 + 48;
-  char* x_row_4 = x + u64(imin(v12, v8)) * v9;
-  const u32 x_bytes_4 = int(v12) < int(rows) ? 16u : 0;
-  const u32 v13 = v7 + 64;
-  char* x_row_5 = x + u64(imin(v13, v8)) * v9;
-  const u32 x_bytes_5 = int(v13) < int(rows) ? 16u : 0;
-  const u32 v14 = v7 + 80;
-  char* x_row_6 = x + u64(imin(v14, v8)) * v9;
-  const u32 x_bytes_6 = int(v14) < int(rows) ? 16u : 0;
-  const u32 v15 = v7 + 96;
-  char* x_row_7 = x + u64(imin(v15, v8)) * v9;
-  const u32 x_bytes_7 = int(v15) < int(rows) ? 16u : 0;
-  const u32 v16 = v7 + 112;
-  char* x_row_8 = x + u64(imin(v16, v8)) * v9;
-  const u32 x_bytes_8 = int(v16) < int(rows) ? 16u : 0;
   const u32 warp = thread >> 5;
   const u32 panel_bytes = slabs * 1280;
   char* panel = weights + u64(imin(first_panel + warp, panels - 1)) * panel_bytes;
@@ -242,81 +217,88 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged128x128_w4_
   }
   #pragma unroll 1
   for (u32 stage = 0; int(stage) < 3; ++stage) {
-    const u32 v17 = first_slab + stage;
+    const u32 v7 = first_slab + stage;
     const u32 lane = thread & 31;
-    const u32 v18 = lane * 16;
-    const u32 bytes = int(v17) < int(end_slab) ? 16u : 0;
-    const u32 v19 = warp * 1280 + v18 + stage * 21504;
-    char* v20 = panel + u64(v18) + u64(imin(v17, end_slab - 1)) * 1280;
-    cp_async(v19, v20, bytes);
-    cp_async<512>(v19, v20 + 512, bytes);
+    const u32 v8 = lane * 16;
+    const u32 bytes = int(v7) < int(end_slab) ? 16u : 0;
+    const u32 v9 = warp * 1280 + v8 + stage * 21504;
+    char* v10 = panel + u64(v8) + u64(imin(v7, end_slab - 1)) * 1280;
+    cp_async(v9, v10, bytes);
+    cp_async<512>(v9, v10 + 512, bytes);
     if (int(lane) < 16) {
-      cp_async<1024>(v19, v20 + 1024, bytes);
+      cp_async<1024>(v9, v10 + 1024, bytes);
     }
   }
   const u32 lane = thread & 31;
-  const u32 v21 = imin(end_slab, first_slab + ahead_slabs);
+  const u32 v11 = imin(end_slab, first_slab + ahead_slabs);
   #pragma unroll 1
-  for (u32 ahead = first_slab + 3 + lane; int(ahead) < int(v21); ahead += 32) {
+  for (u32 ahead = first_slab + 3 + lane; int(ahead) < int(v11); ahead += 32) {
     bulk_prefetch(panel + u64(ahead) * 1280, 1280);
   }
   await_earlier();
   #pragma unroll 1
   for (u32 stage = 0; int(stage) < 3; ++stage) {
-    const u32 v22 = first_slab + stage;
-    const u32 input = (int(v22) < int(end_slab) ? v22 : slabs) * 64 + v6 * 8;
-    const bool v23 = int(input) < int(inputs);
-    const u32 v24 = stage * 21504 + 5120 + (v5 * 128 + (v6 ^ (v5 & 7)) * 16);
-    const u64 v25 = u64(imin(input, inputs - 8) * 2);
-    cp_async(v24, x_row + v25, v23 ? x_bytes : 0);
-    cp_async<2048>(v24, x_row_2 + v25, v23 ? x_bytes_2 : 0);
-    cp_async<4096>(v24, x_row_3 + v25, v23 ? x_bytes_3 : 0);
-    cp_async<6144>(v24, x_row_4 + v25, v23 ? x_bytes_4 : 0);
-    cp_async<8192>(v24, x_row_5 + v25, v23 ? x_bytes_5 : 0);
-    cp_async<10240>(v24, x_row_6 + v25, v23 ? x_bytes_6 : 0);
-    cp_async<12288>(v24, x_row_7 + v25, v23 ? x_bytes_7 : 0);
-    cp_async<14336>(v24, x_row_8 + v25, v23 ? x_bytes_8 : 0);
+    const u32 v12 = first_slab + stage;
+    const u32 input = (int(v12) < int(end_slab) ? v12 : slabs) * 64 + v6 * 8;
+    const u32 rows_left = int(input) < int(inputs) ? rows - v5 : 0;
+    char* x_source = x + u64(v5) * (inputs * 2) + u64(input) * 2;
+    const u32 v13 = stage * 21504 + 5120 + (line * 128 + (v6 ^ (line & 7)) * 16);
+    cp_async(v13, x_source, 0 < int(rows_left) ? 16u : 0);
+    const u64 v14 = u64(inputs) * 32;
+    char* v15 = x_source + v14;
+    cp_async<2048>(v13, v15, 16 < int(rows_left) ? 16u : 0);
+    char* v16 = v15 + v14;
+    cp_async<4096>(v13, v16, 32 < int(rows_left) ? 16u : 0);
+    char* v17 = v16 + v14;
+    cp_async<6144>(v13, v17, 48 < int(rows_left) ? 16u : 0);
+    char* v18 = v17 + v14;
+    cp_async<8192>(v13, v18, 64 < int(rows_left) ? 16u : 0);
+    char* v19 = v18 + v14;
+    cp_async<10240>(v13, v19, 80 < int(rows_left) ? 16u : 0);
+    char* v20 = v19 + v14;
+    cp_async<12288>(v13, v20, 96 < int(rows_left) ? 16u : 0);
+    cp_async<14336>(v13, v20 + v14, 112 < int(rows_left) ? 16u : 0);
     cp_async_commit();
   }
   #pragma unroll 1
   for (u32 row = thread >> 2; int(row) < 128; row += 32) {
-    const u32 v26 = first_row + row;
+    const u32 v21 = first_row + row;
     float scale;
     if ((flags & 8) != 0) {
       const u32 vectors = (inputs + 127) >> 7;
-      char* squares_2 = x_squares + u64(imin(v26, v8) * vectors) * 16;
+      char* squares_2 = x_squares + u64(imin(v21, rows - 1) * vectors) * 16;
       float total = 0.0f;
       #pragma unroll 1
       for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 16) {
-        const u32 v27 = vectors - 1;
+        const u32 v22 = vectors - 1;
+        u32 v23, v24, v25, v26;
+        load4(v23, v24, v25, v26, squares_2 + u64(imin(vector, v22)) * 16);
+        const u32 v27 = vector + 4;
         u32 v28, v29, v30, v31;
-        load4(v28, v29, v30, v31, squares_2 + u64(imin(vector, v27)) * 16);
-        const u32 v32 = vector + 4;
+        load4(v28, v29, v30, v31, squares_2 + u64(imin(v27, v22)) * 16);
+        const u32 v32 = vector + 8;
         u32 v33, v34, v35, v36;
-        load4(v33, v34, v35, v36, squares_2 + u64(imin(v32, v27)) * 16);
-        const u32 v37 = vector + 8;
+        load4(v33, v34, v35, v36, squares_2 + u64(imin(v32, v22)) * 16);
+        const u32 v37 = vector + 12;
         u32 v38, v39, v40, v41;
-        load4(v38, v39, v40, v41, squares_2 + u64(imin(v37, v27)) * 16);
-        const u32 v42 = vector + 12;
-        u32 v43, v44, v45, v46;
-        load4(v43, v44, v45, v46, squares_2 + u64(imin(v42, v27)) * 16);
-        const float v47 = as_float(v30) + as_float(v31);
-        const float v48 = as_float(v28) + as_float(v29) + v47;
-        const float v49 = as_float(v35) + as_float(v36);
-        const float v50 = as_float(v33) + as_float(v34) + v49;
-        const float v51 = int(v32) < int(vectors) ? v50 : 0.0f;
-        const float v52 = as_float(v40) + as_float(v41);
-        const float v53 = as_float(v38) + as_float(v39) + v52;
-        const float v54 = int(v37) < int(vectors) ? v53 : 0.0f;
-        total = total + (int(vector) < int(vectors) ? v48 : 0.0f) + v51 + v54;
-        const float v55 = as_float(v45) + as_float(v46);
-        const float v56 = as_float(v43) + as_float(v44) + v55;
-        total += int(v42) < int(vectors) ? v56 : 0.0f;
+        load4(v38, v39, v40, v41, squares_2 + u64(imin(v37, v22)) * 16);
+        const float v42 = as_float(v25) + as_float(v26);
+        const float v43 = as_float(v23) + as_float(v24) + v42;
+        const float v44 = as_float(v30) + as_float(v31);
+        const float v45 = as_float(v28) + as_float(v29) + v44;
+        const float v46 = int(v27) < int(vectors) ? v45 : 0.0f;
+        const float v47 = as_float(v35) + as_float(v36);
+        const float v48 = as_float(v33) + as_float(v34) + v47;
+        const float v49 = int(v32) < int(vectors) ? v48 : 0.0f;
+        total = total + (int(vector) < int(vectors) ? v43 : 0.0f) + v46 + v49;
+        const float v50 = as_float(v40) + as_float(v41);
+        const float v51 = as_float(v38) + as_float(v39) + v50;
+        total += int(v37) < int(vectors) ? v51 : 0.0f;
       }
-      const u32 v57 = shfl_xor(as_int(total), 1);
-      const float v58 = total + as_float(v57);
-      const u32 v59 = shfl_xor(as_int(v58), 2);
-      scale = inverse_sqrt((v58 + as_float(v59)) / float(int(inputs)) + eps);
+      const u32 v52 = shfl_xor(as_int(total), 1);
+      const float v53 = total + as_float(v52);
+      const u32 v54 = shfl_xor(as_int(v53), 2);
+      scale = inverse_sqrt((v53 + as_float(v54)) / float(int(inputs)) + eps);
     } else {
       scale = 1.0f;
     }
@@ -357,31 +339,31 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged128x128_w4_
     // Wait until this slab has landed, and every warp has left the one before.
     cp_async_wait<2>();
     barrier();
-    const u32 v60 = warp_panel * 1280 + full;
-    const u32 v61 = lane * 16;
-    const u32 w_at = v60 + v61;
+    const u32 v55 = warp_panel * 1280 + full;
+    const u32 v56 = lane * 16;
+    const u32 w_at = v55 + v56;
     u32 codes0, codes1, codes2, codes3;
     load_shared4(codes0, codes1, codes2, codes3, w_at);
     u32 codes4, codes5, codes6, codes7;
     load_shared4<512>(codes4, codes5, codes6, codes7, w_at);
-    const u32 v62 = (lane >> 1) * 16;
+    const u32 v57 = (lane >> 1) * 16;
     u32 numbers0, numbers1, numbers2, numbers3;
-    load_shared4<1024>(numbers0, numbers1, numbers2, numbers3, v60 + v62);
-    const u32 v63 = (warp_panel + 1) * 1280 + full;
-    const u32 w_at_2 = v63 + v61;
+    load_shared4<1024>(numbers0, numbers1, numbers2, numbers3, v55 + v57);
+    const u32 v58 = (warp_panel + 1) * 1280 + full;
+    const u32 w_at_2 = v58 + v56;
     u32 codes0_2, codes1_2, codes2_2, codes3_2;
     load_shared4(codes0_2, codes1_2, codes2_2, codes3_2, w_at_2);
     u32 codes4_2, codes5_2, codes6_2, codes7_2;
     load_shared4<512>(codes4_2, codes5_2, codes6_2, codes7_2, w_at_2);
     u32 numbers0_2, numbers1_2, numbers2_2, numbers3_2;
-    load_shared4<1024>(numbers0_2, numbers1_2, numbers2_2, numbers3_2, v63 + v62);
-    const u32 v64 = warp_row * 128 + 5120 + full;
+    load_shared4<1024>(numbers0_2, numbers1_2, numbers2_2, numbers3_2, v58 + v57);
+    const u32 v59 = warp_row * 128 + 5120 + full;
     const u32 g = lane >> 2;
     const u32 t = lane & 3;
-    const u32 v65 = t * 2;
-    const u32 v66 = g * 128;
-    const u32 v67 = g & 7;
-    const u32 x_at = v64 + (v66 + (v65 ^ v67) * 16);
+    const u32 v60 = t * 2;
+    const u32 v61 = g * 128;
+    const u32 v62 = g & 7;
+    const u32 x_at = v59 + (v61 + (v60 ^ v62) * 16);
     u32 x0, x1, x2, x3;
     load_shared4(x0, x1, x2, x3, x_at);
     u32 x0_2, x1_2, x2_2, x3_2;
@@ -398,28 +380,35 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged128x128_w4_
     load_shared4<6144>(x0_7, x1_7, x2_7, x3_7, x_at);
     u32 x0_8, x1_8, x2_8, x3_8;
     load_shared4<7168>(x0_8, x1_8, x2_8, x3_8, x_at);
-    const u32 v68 = slab + 3;
-    const bool v69 = int(v68) < int(end_slab);
-    const u32 bytes = v69 ? 16u : 0;
-    const u32 v70 = warp * 1280 + v61 + spare;
-    char* v71 = panel + u64(v61) + u64(imin(v68, end_slab - 1)) * 1280;
-    cp_async(v70, v71, bytes);
-    cp_async<512>(v70, v71 + 512, bytes);
+    const u32 v63 = slab + 3;
+    const bool v64 = int(v63) < int(end_slab);
+    const u32 bytes = v64 ? 16u : 0;
+    const u32 v65 = warp * 1280 + v56 + spare;
+    char* v66 = panel + u64(v56) + u64(imin(v63, end_slab - 1)) * 1280;
+    cp_async(v65, v66, bytes);
+    cp_async<512>(v65, v66 + 512, bytes);
     if (int(lane) < 16) {
-      cp_async<1024>(v70, v71 + 1024, bytes);
+      cp_async<1024>(v65, v66 + 1024, bytes);
     }
-    const u32 input = (v69 ? v68 : slabs) * 64 + v6 * 8;
-    const bool v72 = int(input) < int(inputs);
-    const u32 v73 = spare + 5120 + (v5 * 128 + (v6 ^ (v5 & 7)) * 16);
-    const u64 v74 = u64(imin(input, inputs - 8) * 2);
-    cp_async(v73, x_row + v74, v72 ? x_bytes : 0);
-    cp_async<2048>(v73, x_row_2 + v74, v72 ? x_bytes_2 : 0);
-    cp_async<4096>(v73, x_row_3 + v74, v72 ? x_bytes_3 : 0);
-    cp_async<6144>(v73, x_row_4 + v74, v72 ? x_bytes_4 : 0);
-    cp_async<8192>(v73, x_row_5 + v74, v72 ? x_bytes_5 : 0);
-    cp_async<10240>(v73, x_row_6 + v74, v72 ? x_bytes_6 : 0);
-    cp_async<12288>(v73, x_row_7 + v74, v72 ? x_bytes_7 : 0);
-    cp_async<14336>(v73, x_row_8 + v74, v72 ? x_bytes_8 : 0);
+    const u32 input = (v64 ? v63 : slabs) * 64 + v6 * 8;
+    const u32 rows_left = int(input) < int(inputs) ? rows - v5 : 0;
+    char* x_source = x + u64(v5) * (inputs * 2) + u64(input) * 2;
+    const u32 v67 = spare + 5120 + (line * 128 + (v6 ^ (line & 7)) * 16);
+    cp_async(v67, x_source, 0 < int(rows_left) ? 16u : 0);
+    const u64 v68 = u64(inputs) * 32;
+    char* v69 = x_source + v68;
+    cp_async<2048>(v67, v69, 16 < int(rows_left) ? 16u : 0);
+    char* v70 = v69 + v68;
+    cp_async<4096>(v67, v70, 32 < int(rows_left) ? 16u : 0);
+    char* v71 = v70 + v68;
+    cp_async<6144>(v67, v71, 48 < int(rows_left) ? 16u : 0);
+    char* v72 = v71 + v68;
+    cp_async<8192>(v67, v72, 64 < int(rows_left) ? 16u : 0);
+    char* v73 = v72 + v68;
+    cp_async<10240>(v67, v73, 80 < int(rows_left) ? 16u : 0);
+    char* v74 = v73 + v68;
+    cp_async<12288>(v67, v74, 96 < int(rows_left) ? 16u : 0);
+    cp_async<14336>(v67, v74 + v68, 112 < int(rows_left) ? 16u : 0);
     cp_async_commit();
     const u32 scale = prmt(numbers0, 0, 0x1010);
     const u32 offset = prmt(numbers0, 0, 0x3232);
@@ -629,7 +618,7 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged128x128_w4_
         sum170_3);
     mma_bf16(sum171_0, sum171_1, sum171_2, sum171_3, v128, v136, v130, v138, x2_8, x3_8, sum171_0, sum171_1, sum171_2,
         sum171_3);
-    const u32 x_at_2 = v64 + (v66 + ((v65 + 1) ^ v67) * 16);
+    const u32 x_at_2 = v59 + (v61 + ((v60 + 1) ^ v62) * 16);
     u32 x0_9, x1_9, x2_9, x3_9;
     load_shared4(x0_9, x1_9, x2_9, x3_9, x_at_2);
     u32 x0_10, x1_10, x2_10, x3_10;

@@ -108,6 +108,16 @@ KERF_OP void cp_async(u32 x0, char* x1, u32 x2) {
       : "memory");
 }
 
+template <int Imm = 0>
+KERF_OP void cp_async_once(u32 x0, char* x1, u32 x2) {
+  asm volatile("{ "
+      ".reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0; "
+      "cp.async.cg.shared.global.L2::cache_hint [%0+%3], [%1], 16, %2, policy; }"
+      :
+      : "r"(u32(__cvta_generic_to_shared(shared_memory)) + x0), "l"(x1), "r"(x2), "n"(Imm)
+      : "memory");
+}
+
 KERF_OP void cp_async_commit() {
   asm volatile("cp.async.commit_group;" : : : "memory");
 }
@@ -203,95 +213,88 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x128_w4_s
   const u32 end_slab = imin(first_slab + split_slabs, slabs);
   const u32 out_row = split * rows;
   const u32 thread = threadIdx.x;
-  const u32 v5 = thread >> 3;
+  const u32 line = thread >> 3;
+  const u32 v5 = first_row + line;
   const u32 v6 = thread & 7;
-  const u32 v7 = first_row + v5;
-  const u32 v8 = rows - 1;
-  const u32 v9 = inputs * 2;
-  char* x_row = x + u64(imin(v7, v8)) * v9;
-  const u32 x_bytes = int(v7) < int(rows) ? 16u : 0;
-  const u32 v10 = v7 + 16;
-  char* x_row_2 = x + u64(imin(v10, v8)) * v9;
-  const u32 x_bytes_2 = int(v10) < int(rows) ? 16u : 0;
   const u32 warp = thread >> 5;
-  const u32 v11 = first_panel + warp;
+  const u32 v7 = first_panel + warp;
   const u32 panel_bytes = slabs * 1280;
-  char* panel = weights + u64(imin(v11, panels - 1)) * panel_bytes;
+  char* panel = weights + u64(imin(v7, panels - 1)) * panel_bytes;
   const u32 tail = end_slab - tail_slabs;
   if (int(tail) < int(first_slab)) {
     admit_next();
   }
   #pragma unroll 1
   for (u32 stage = 0; int(stage) < 7; ++stage) {
-    const u32 v12 = first_slab + stage;
+    const u32 v8 = first_slab + stage;
     const u32 lane = thread & 31;
-    const u32 v13 = lane * 16;
-    const u32 bytes = int(v12) < int(end_slab) ? 16u : 0;
-    const u32 v14 = warp * 1280 + v13 + stage * 9216;
-    char* v15 = panel + u64(v13) + u64(imin(v12, end_slab - 1)) * 1280;
-    cp_async(v14, v15, bytes);
-    cp_async<512>(v14, v15 + 512, bytes);
+    const u32 v9 = lane * 16;
+    const u32 bytes = int(v8) < int(end_slab) ? 16u : 0;
+    const u32 v10 = warp * 1280 + v9 + stage * 9216;
+    char* v11 = panel + u64(v9) + u64(imin(v8, end_slab - 1)) * 1280;
+    cp_async_once(v10, v11, bytes);
+    cp_async_once<512>(v10, v11 + 512, bytes);
     if (int(lane) < 16) {
-      cp_async<1024>(v14, v15 + 1024, bytes);
+      cp_async_once<1024>(v10, v11 + 1024, bytes);
     }
   }
   const u32 lane = thread & 31;
-  const u32 v16 = imin(end_slab, first_slab + ahead_slabs);
+  const u32 v12 = imin(end_slab, first_slab + ahead_slabs);
   #pragma unroll 1
-  for (u32 ahead = first_slab + 7 + lane; int(ahead) < int(v16); ahead += 32) {
+  for (u32 ahead = first_slab + 7 + lane; int(ahead) < int(v12); ahead += 32) {
     bulk_prefetch(panel + u64(ahead) * 1280, 1280);
   }
   await_earlier();
   #pragma unroll 1
   for (u32 stage = 0; int(stage) < 7; ++stage) {
-    const u32 v17 = first_slab + stage;
-    const u32 input = (int(v17) < int(end_slab) ? v17 : slabs) * 64 + v6 * 8;
-    const bool v18 = int(input) < int(inputs);
-    const u32 v19 = stage * 9216 + 5120 + (v5 * 128 + (v6 ^ (v5 & 7)) * 16);
-    const u64 v20 = u64(imin(input, inputs - 8) * 2);
-    cp_async(v19, x_row + v20, v18 ? x_bytes : 0);
-    cp_async<2048>(v19, x_row_2 + v20, v18 ? x_bytes_2 : 0);
+    const u32 v13 = first_slab + stage;
+    const u32 input = (int(v13) < int(end_slab) ? v13 : slabs) * 64 + v6 * 8;
+    const u32 rows_left = int(input) < int(inputs) ? rows - v5 : 0;
+    char* x_source = x + u64(v5) * (inputs * 2) + u64(input) * 2;
+    const u32 v14 = stage * 9216 + 5120 + (line * 128 + (v6 ^ (line & 7)) * 16);
+    cp_async(v14, x_source, 0 < int(rows_left) ? 16u : 0);
+    cp_async<2048>(v14, x_source + u64(inputs) * 32, 16 < int(rows_left) ? 16u : 0);
     cp_async_commit();
   }
   #pragma unroll 1
   for (u32 row = thread >> 2; int(row) < 32; row += 32) {
-    const u32 v21 = first_row + row;
+    const u32 v15 = first_row + row;
     float scale;
     if ((flags & 8) != 0) {
       const u32 vectors = (inputs + 127) >> 7;
-      char* squares_2 = x_squares + u64(imin(v21, v8) * vectors) * 16;
+      char* squares_2 = x_squares + u64(imin(v15, rows - 1) * vectors) * 16;
       float total = 0.0f;
       #pragma unroll 1
       for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 16) {
-        const u32 v22 = vectors - 1;
-        u32 v23, v24, v25, v26;
-        load4(v23, v24, v25, v26, squares_2 + u64(imin(vector, v22)) * 16);
-        const u32 v27 = vector + 4;
-        u32 v28, v29, v30, v31;
-        load4(v28, v29, v30, v31, squares_2 + u64(imin(v27, v22)) * 16);
-        const u32 v32 = vector + 8;
-        u32 v33, v34, v35, v36;
-        load4(v33, v34, v35, v36, squares_2 + u64(imin(v32, v22)) * 16);
-        const u32 v37 = vector + 12;
-        u32 v38, v39, v40, v41;
-        load4(v38, v39, v40, v41, squares_2 + u64(imin(v37, v22)) * 16);
-        const float v42 = as_float(v25) + as_float(v26);
-        const float v43 = as_float(v23) + as_float(v24) + v42;
-        const float v44 = as_float(v30) + as_float(v31);
-        const float v45 = as_float(v28) + as_float(v29) + v44;
-        const float v46 = int(v27) < int(vectors) ? v45 : 0.0f;
-        const float v47 = as_float(v35) + as_float(v36);
-        const float v48 = as_float(v33) + as_float(v34) + v47;
-        const float v49 = int(v32) < int(vectors) ? v48 : 0.0f;
-        total = total + (int(vector) < int(vectors) ? v43 : 0.0f) + v46 + v49;
-        const float v50 = as_float(v40) + as_float(v41);
-        const float v51 = as_float(v38) + as_float(v39) + v50;
-        total += int(v37) < int(vectors) ? v51 : 0.0f;
+        const u32 v16 = vectors - 1;
+        u32 v17, v18, v19, v20;
+        load4(v17, v18, v19, v20, squares_2 + u64(imin(vector, v16)) * 16);
+        const u32 v21 = vector + 4;
+        u32 v22, v23, v24, v25;
+        load4(v22, v23, v24, v25, squares_2 + u64(imin(v21, v16)) * 16);
+        const u32 v26 = vector + 8;
+        u32 v27, v28, v29, v30;
+        load4(v27, v28, v29, v30, squares_2 + u64(imin(v26, v16)) * 16);
+        const u32 v31 = vector + 12;
+        u32 v32, v33, v34, v35;
+        load4(v32, v33, v34, v35, squares_2 + u64(imin(v31, v16)) * 16);
+        const float v36 = as_float(v19) + as_float(v20);
+        const float v37 = as_float(v17) + as_float(v18) + v36;
+        const float v38 = as_float(v24) + as_float(v25);
+        const float v39 = as_float(v22) + as_float(v23) + v38;
+        const float v40 = int(v21) < int(vectors) ? v39 : 0.0f;
+        const float v41 = as_float(v29) + as_float(v30);
+        const float v42 = as_float(v27) + as_float(v28) + v41;
+        const float v43 = int(v26) < int(vectors) ? v42 : 0.0f;
+        total = total + (int(vector) < int(vectors) ? v37 : 0.0f) + v40 + v43;
+        const float v44 = as_float(v34) + as_float(v35);
+        const float v45 = as_float(v32) + as_float(v33) + v44;
+        total += int(v31) < int(vectors) ? v45 : 0.0f;
       }
-      const u32 v52 = shfl_xor(as_int(total), 1);
-      const float v53 = total + as_float(v52);
-      const u32 v54 = shfl_xor(as_int(v53), 2);
-      scale = inverse_sqrt((v53 + as_float(v54)) / float(int(inputs)) + eps);
+      const u32 v46 = shfl_xor(as_int(total), 1);
+      const float v47 = total + as_float(v46);
+      const u32 v48 = shfl_xor(as_int(v47), 2);
+      scale = inverse_sqrt((v47 + as_float(v48)) / float(int(inputs)) + eps);
     } else {
       scale = 1.0f;
     }
@@ -316,23 +319,23 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x128_w4_s
     // Wait until this slab has landed, and every warp has left the one before.
     cp_async_wait<6>();
     barrier();
-    const u32 v55 = warp * 1280;
-    const u32 v56 = v55 + full;
-    const u32 v57 = lane * 16;
-    const u32 w_at = v56 + v57;
+    const u32 v49 = warp * 1280;
+    const u32 v50 = v49 + full;
+    const u32 v51 = lane * 16;
+    const u32 w_at = v50 + v51;
     u32 codes0, codes1, codes2, codes3;
     load_shared4(codes0, codes1, codes2, codes3, w_at);
     u32 codes4, codes5, codes6, codes7;
     load_shared4<512>(codes4, codes5, codes6, codes7, w_at);
     u32 numbers0, numbers1, numbers2, numbers3;
-    load_shared4<1024>(numbers0, numbers1, numbers2, numbers3, v56 + (lane >> 1) * 16);
-    const u32 v58 = 5120 + full;
+    load_shared4<1024>(numbers0, numbers1, numbers2, numbers3, v50 + (lane >> 1) * 16);
+    const u32 v52 = 5120 + full;
     const u32 g = lane >> 2;
     const u32 t = lane & 3;
-    const u32 v59 = t * 2;
-    const u32 v60 = g * 128;
-    const u32 v61 = g & 7;
-    const u32 x_at = v58 + (v60 + (v59 ^ v61) * 16);
+    const u32 v53 = t * 2;
+    const u32 v54 = g * 128;
+    const u32 v55 = g & 7;
+    const u32 x_at = v52 + (v54 + (v53 ^ v55) * 16);
     u32 x0, x1, x2, x3;
     load_shared4(x0, x1, x2, x3, x_at);
     u32 x0_2, x1_2, x2_2, x3_2;
@@ -341,96 +344,96 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x128_w4_s
     load_shared4<2048>(x0_3, x1_3, x2_3, x3_3, x_at);
     u32 x0_4, x1_4, x2_4, x3_4;
     load_shared4<3072>(x0_4, x1_4, x2_4, x3_4, x_at);
-    const u32 v62 = slab + 7;
-    const bool v63 = int(v62) < int(end_slab);
-    const u32 bytes = v63 ? 16u : 0;
-    const u32 v64 = v55 + v57 + spare;
-    char* v65 = panel + u64(v57) + u64(imin(v62, end_slab - 1)) * 1280;
-    cp_async(v64, v65, bytes);
-    cp_async<512>(v64, v65 + 512, bytes);
+    const u32 v56 = slab + 7;
+    const bool v57 = int(v56) < int(end_slab);
+    const u32 bytes = v57 ? 16u : 0;
+    const u32 v58 = v49 + v51 + spare;
+    char* v59 = panel + u64(v51) + u64(imin(v56, end_slab - 1)) * 1280;
+    cp_async_once(v58, v59, bytes);
+    cp_async_once<512>(v58, v59 + 512, bytes);
     if (int(lane) < 16) {
-      cp_async<1024>(v64, v65 + 1024, bytes);
+      cp_async_once<1024>(v58, v59 + 1024, bytes);
     }
-    const u32 input = (v63 ? v62 : slabs) * 64 + v6 * 8;
-    const bool v66 = int(input) < int(inputs);
-    const u32 v67 = spare + 5120 + (v5 * 128 + (v6 ^ (v5 & 7)) * 16);
-    const u64 v68 = u64(imin(input, inputs - 8) * 2);
-    cp_async(v67, x_row + v68, v66 ? x_bytes : 0);
-    cp_async<2048>(v67, x_row_2 + v68, v66 ? x_bytes_2 : 0);
+    const u32 input = (v57 ? v56 : slabs) * 64 + v6 * 8;
+    const u32 rows_left = int(input) < int(inputs) ? rows - v5 : 0;
+    char* x_source = x + u64(v5) * (inputs * 2) + u64(input) * 2;
+    const u32 v60 = spare + 5120 + (line * 128 + (v6 ^ (line & 7)) * 16);
+    cp_async(v60, x_source, 0 < int(rows_left) ? 16u : 0);
+    cp_async<2048>(v60, x_source + u64(inputs) * 32, 16 < int(rows_left) ? 16u : 0);
     cp_async_commit();
     const u32 scale = prmt(numbers0, 0, 0x1010);
     const u32 offset = prmt(numbers0, 0, 0x3232);
-    const u32 v69 = and_or(codes0, 983055, 0x43004300u);
-    const u32 v70 = fma_bf16(fma_bf16(v69, 0x3f803f80u, 0xc308c308u), scale, offset);
-    const u32 v71 = and_or(codes0 >> 4, 983055, 0x43004300u);
-    const u32 v72 = fma_bf16(fma_bf16(v71, 0x3f803f80u, 0xc308c308u), scale, offset);
-    const u32 v73 = and_or(codes0 >> 8, 983055, 0x43004300u);
-    const u32 v74 = fma_bf16(fma_bf16(v73, 0x3f803f80u, 0xc308c308u), scale, offset);
-    const u32 v75 = and_or(codes0 >> 12, 983055, 0x43004300u);
-    const u32 v76 = fma_bf16(fma_bf16(v75, 0x3f803f80u, 0xc308c308u), scale, offset);
+    const u32 v61 = and_or(codes0, 983055, 0x43004300u);
+    const u32 v62 = fma_bf16(fma_bf16(v61, 0x3f803f80u, 0xc308c308u), scale, offset);
+    const u32 v63 = and_or(codes0 >> 4, 983055, 0x43004300u);
+    const u32 v64 = fma_bf16(fma_bf16(v63, 0x3f803f80u, 0xc308c308u), scale, offset);
+    const u32 v65 = and_or(codes0 >> 8, 983055, 0x43004300u);
+    const u32 v66 = fma_bf16(fma_bf16(v65, 0x3f803f80u, 0xc308c308u), scale, offset);
+    const u32 v67 = and_or(codes0 >> 12, 983055, 0x43004300u);
+    const u32 v68 = fma_bf16(fma_bf16(v67, 0x3f803f80u, 0xc308c308u), scale, offset);
     const u32 scale_2 = prmt(numbers1, 0, 0x1010);
     const u32 offset_2 = prmt(numbers1, 0, 0x3232);
-    const u32 v77 = and_or(codes1, 983055, 0x43004300u);
-    const u32 v78 = fma_bf16(fma_bf16(v77, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-    const u32 v79 = and_or(codes1 >> 4, 983055, 0x43004300u);
-    const u32 v80 = fma_bf16(fma_bf16(v79, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-    const u32 v81 = and_or(codes1 >> 8, 983055, 0x43004300u);
-    const u32 v82 = fma_bf16(fma_bf16(v81, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-    const u32 v83 = and_or(codes1 >> 12, 983055, 0x43004300u);
-    const u32 v84 = fma_bf16(fma_bf16(v83, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+    const u32 v69 = and_or(codes1, 983055, 0x43004300u);
+    const u32 v70 = fma_bf16(fma_bf16(v69, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+    const u32 v71 = and_or(codes1 >> 4, 983055, 0x43004300u);
+    const u32 v72 = fma_bf16(fma_bf16(v71, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+    const u32 v73 = and_or(codes1 >> 8, 983055, 0x43004300u);
+    const u32 v74 = fma_bf16(fma_bf16(v73, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+    const u32 v75 = and_or(codes1 >> 12, 983055, 0x43004300u);
+    const u32 v76 = fma_bf16(fma_bf16(v75, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
     const u32 scale_3 = prmt(numbers2, 0, 0x1010);
     const u32 offset_3 = prmt(numbers2, 0, 0x3232);
-    const u32 v85 = and_or(codes2, 983055, 0x43004300u);
-    const u32 v86 = fma_bf16(fma_bf16(v85, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-    const u32 v87 = and_or(codes2 >> 4, 983055, 0x43004300u);
-    const u32 v88 = fma_bf16(fma_bf16(v87, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-    const u32 v89 = and_or(codes2 >> 8, 983055, 0x43004300u);
-    const u32 v90 = fma_bf16(fma_bf16(v89, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-    const u32 v91 = and_or(codes2 >> 12, 983055, 0x43004300u);
-    const u32 v92 = fma_bf16(fma_bf16(v91, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+    const u32 v77 = and_or(codes2, 983055, 0x43004300u);
+    const u32 v78 = fma_bf16(fma_bf16(v77, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+    const u32 v79 = and_or(codes2 >> 4, 983055, 0x43004300u);
+    const u32 v80 = fma_bf16(fma_bf16(v79, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+    const u32 v81 = and_or(codes2 >> 8, 983055, 0x43004300u);
+    const u32 v82 = fma_bf16(fma_bf16(v81, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+    const u32 v83 = and_or(codes2 >> 12, 983055, 0x43004300u);
+    const u32 v84 = fma_bf16(fma_bf16(v83, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
     const u32 scale_4 = prmt(numbers3, 0, 0x1010);
     const u32 offset_4 = prmt(numbers3, 0, 0x3232);
-    const u32 v93 = and_or(codes3, 983055, 0x43004300u);
-    const u32 v94 = fma_bf16(fma_bf16(v93, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-    const u32 v95 = and_or(codes3 >> 4, 983055, 0x43004300u);
-    const u32 v96 = fma_bf16(fma_bf16(v95, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-    const u32 v97 = and_or(codes3 >> 8, 983055, 0x43004300u);
-    const u32 v98 = fma_bf16(fma_bf16(v97, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-    const u32 v99 = and_or(codes3 >> 12, 983055, 0x43004300u);
-    const u32 v100 = fma_bf16(fma_bf16(v99, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v70, v78, v72, v80, x0, x1, sum000_0, sum000_1, sum000_2,
+    const u32 v85 = and_or(codes3, 983055, 0x43004300u);
+    const u32 v86 = fma_bf16(fma_bf16(v85, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+    const u32 v87 = and_or(codes3 >> 4, 983055, 0x43004300u);
+    const u32 v88 = fma_bf16(fma_bf16(v87, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+    const u32 v89 = and_or(codes3 >> 8, 983055, 0x43004300u);
+    const u32 v90 = fma_bf16(fma_bf16(v89, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+    const u32 v91 = and_or(codes3 >> 12, 983055, 0x43004300u);
+    const u32 v92 = fma_bf16(fma_bf16(v91, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v62, v70, v64, v72, x0, x1, sum000_0, sum000_1, sum000_2,
         sum000_3);
-    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v86, v94, v88, v96, x0, x1, sum001_0, sum001_1, sum001_2,
+    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v78, v86, v80, v88, x0, x1, sum001_0, sum001_1, sum001_2,
         sum001_3);
-    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v70, v78, v72, v80, x0_2, x1_2, sum010_0, sum010_1, sum010_2,
+    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v62, v70, v64, v72, x0_2, x1_2, sum010_0, sum010_1, sum010_2,
         sum010_3);
-    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v86, v94, v88, v96, x0_2, x1_2, sum011_0, sum011_1, sum011_2,
+    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v78, v86, v80, v88, x0_2, x1_2, sum011_0, sum011_1, sum011_2,
         sum011_3);
-    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v70, v78, v72, v80, x0_3, x1_3, sum020_0, sum020_1, sum020_2,
+    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v62, v70, v64, v72, x0_3, x1_3, sum020_0, sum020_1, sum020_2,
         sum020_3);
-    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v86, v94, v88, v96, x0_3, x1_3, sum021_0, sum021_1, sum021_2,
+    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v78, v86, v80, v88, x0_3, x1_3, sum021_0, sum021_1, sum021_2,
         sum021_3);
-    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v70, v78, v72, v80, x0_4, x1_4, sum030_0, sum030_1, sum030_2,
+    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v62, v70, v64, v72, x0_4, x1_4, sum030_0, sum030_1, sum030_2,
         sum030_3);
-    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v86, v94, v88, v96, x0_4, x1_4, sum031_0, sum031_1, sum031_2,
+    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v78, v86, v80, v88, x0_4, x1_4, sum031_0, sum031_1, sum031_2,
         sum031_3);
-    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v74, v82, v76, v84, x2, x3, sum000_0, sum000_1, sum000_2,
+    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v66, v74, v68, v76, x2, x3, sum000_0, sum000_1, sum000_2,
         sum000_3);
-    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v90, v98, v92, v100, x2, x3, sum001_0, sum001_1, sum001_2,
+    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v82, v90, v84, v92, x2, x3, sum001_0, sum001_1, sum001_2,
         sum001_3);
-    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v74, v82, v76, v84, x2_2, x3_2, sum010_0, sum010_1, sum010_2,
+    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v66, v74, v68, v76, x2_2, x3_2, sum010_0, sum010_1, sum010_2,
         sum010_3);
-    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v90, v98, v92, v100, x2_2, x3_2, sum011_0, sum011_1, sum011_2,
+    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v82, v90, v84, v92, x2_2, x3_2, sum011_0, sum011_1, sum011_2,
         sum011_3);
-    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v74, v82, v76, v84, x2_3, x3_3, sum020_0, sum020_1, sum020_2,
+    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v66, v74, v68, v76, x2_3, x3_3, sum020_0, sum020_1, sum020_2,
         sum020_3);
-    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v90, v98, v92, v100, x2_3, x3_3, sum021_0, sum021_1, sum021_2,
+    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v82, v90, v84, v92, x2_3, x3_3, sum021_0, sum021_1, sum021_2,
         sum021_3);
-    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v74, v82, v76, v84, x2_4, x3_4, sum030_0, sum030_1, sum030_2,
+    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v66, v74, v68, v76, x2_4, x3_4, sum030_0, sum030_1, sum030_2,
         sum030_3);
-    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v90, v98, v92, v100, x2_4, x3_4, sum031_0, sum031_1, sum031_2,
+    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v82, v90, v84, v92, x2_4, x3_4, sum031_0, sum031_1, sum031_2,
         sum031_3);
-    const u32 x_at_2 = v58 + (v60 + ((v59 + 1) ^ v61) * 16);
+    const u32 x_at_2 = v52 + (v54 + ((v53 + 1) ^ v55) * 16);
     u32 x0_5, x1_5, x2_5, x3_5;
     load_shared4(x0_5, x1_5, x2_5, x3_5, x_at_2);
     u32 x0_6, x1_6, x2_6, x3_6;
@@ -439,151 +442,151 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x128_w4_s
     load_shared4<2048>(x0_7, x1_7, x2_7, x3_7, x_at_2);
     u32 x0_8, x1_8, x2_8, x3_8;
     load_shared4<3072>(x0_8, x1_8, x2_8, x3_8, x_at_2);
-    const u32 v101 = and_or(codes4, 983055, 0x43004300u);
-    const u32 v102 = fma_bf16(fma_bf16(v101, 0x3f803f80u, 0xc308c308u), scale, offset);
-    const u32 v103 = and_or(codes4 >> 4, 983055, 0x43004300u);
-    const u32 v104 = fma_bf16(fma_bf16(v103, 0x3f803f80u, 0xc308c308u), scale, offset);
-    const u32 v105 = and_or(codes4 >> 8, 983055, 0x43004300u);
-    const u32 v106 = fma_bf16(fma_bf16(v105, 0x3f803f80u, 0xc308c308u), scale, offset);
-    const u32 v107 = and_or(codes4 >> 12, 983055, 0x43004300u);
-    const u32 v108 = fma_bf16(fma_bf16(v107, 0x3f803f80u, 0xc308c308u), scale, offset);
-    const u32 v109 = and_or(codes5, 983055, 0x43004300u);
-    const u32 v110 = fma_bf16(fma_bf16(v109, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-    const u32 v111 = and_or(codes5 >> 4, 983055, 0x43004300u);
-    const u32 v112 = fma_bf16(fma_bf16(v111, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-    const u32 v113 = and_or(codes5 >> 8, 983055, 0x43004300u);
-    const u32 v114 = fma_bf16(fma_bf16(v113, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-    const u32 v115 = and_or(codes5 >> 12, 983055, 0x43004300u);
-    const u32 v116 = fma_bf16(fma_bf16(v115, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
-    const u32 v117 = and_or(codes6, 983055, 0x43004300u);
-    const u32 v118 = fma_bf16(fma_bf16(v117, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-    const u32 v119 = and_or(codes6 >> 4, 983055, 0x43004300u);
-    const u32 v120 = fma_bf16(fma_bf16(v119, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-    const u32 v121 = and_or(codes6 >> 8, 983055, 0x43004300u);
-    const u32 v122 = fma_bf16(fma_bf16(v121, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-    const u32 v123 = and_or(codes6 >> 12, 983055, 0x43004300u);
-    const u32 v124 = fma_bf16(fma_bf16(v123, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
-    const u32 v125 = and_or(codes7, 983055, 0x43004300u);
-    const u32 v126 = fma_bf16(fma_bf16(v125, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-    const u32 v127 = and_or(codes7 >> 4, 983055, 0x43004300u);
-    const u32 v128 = fma_bf16(fma_bf16(v127, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-    const u32 v129 = and_or(codes7 >> 8, 983055, 0x43004300u);
-    const u32 v130 = fma_bf16(fma_bf16(v129, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-    const u32 v131 = and_or(codes7 >> 12, 983055, 0x43004300u);
-    const u32 v132 = fma_bf16(fma_bf16(v131, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
-    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v102, v110, v104, v112, x0_5, x1_5, sum000_0, sum000_1, sum000_2,
+    const u32 v93 = and_or(codes4, 983055, 0x43004300u);
+    const u32 v94 = fma_bf16(fma_bf16(v93, 0x3f803f80u, 0xc308c308u), scale, offset);
+    const u32 v95 = and_or(codes4 >> 4, 983055, 0x43004300u);
+    const u32 v96 = fma_bf16(fma_bf16(v95, 0x3f803f80u, 0xc308c308u), scale, offset);
+    const u32 v97 = and_or(codes4 >> 8, 983055, 0x43004300u);
+    const u32 v98 = fma_bf16(fma_bf16(v97, 0x3f803f80u, 0xc308c308u), scale, offset);
+    const u32 v99 = and_or(codes4 >> 12, 983055, 0x43004300u);
+    const u32 v100 = fma_bf16(fma_bf16(v99, 0x3f803f80u, 0xc308c308u), scale, offset);
+    const u32 v101 = and_or(codes5, 983055, 0x43004300u);
+    const u32 v102 = fma_bf16(fma_bf16(v101, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+    const u32 v103 = and_or(codes5 >> 4, 983055, 0x43004300u);
+    const u32 v104 = fma_bf16(fma_bf16(v103, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+    const u32 v105 = and_or(codes5 >> 8, 983055, 0x43004300u);
+    const u32 v106 = fma_bf16(fma_bf16(v105, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+    const u32 v107 = and_or(codes5 >> 12, 983055, 0x43004300u);
+    const u32 v108 = fma_bf16(fma_bf16(v107, 0x3f803f80u, 0xc308c308u), scale_2, offset_2);
+    const u32 v109 = and_or(codes6, 983055, 0x43004300u);
+    const u32 v110 = fma_bf16(fma_bf16(v109, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+    const u32 v111 = and_or(codes6 >> 4, 983055, 0x43004300u);
+    const u32 v112 = fma_bf16(fma_bf16(v111, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+    const u32 v113 = and_or(codes6 >> 8, 983055, 0x43004300u);
+    const u32 v114 = fma_bf16(fma_bf16(v113, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+    const u32 v115 = and_or(codes6 >> 12, 983055, 0x43004300u);
+    const u32 v116 = fma_bf16(fma_bf16(v115, 0x3f803f80u, 0xc308c308u), scale_3, offset_3);
+    const u32 v117 = and_or(codes7, 983055, 0x43004300u);
+    const u32 v118 = fma_bf16(fma_bf16(v117, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+    const u32 v119 = and_or(codes7 >> 4, 983055, 0x43004300u);
+    const u32 v120 = fma_bf16(fma_bf16(v119, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+    const u32 v121 = and_or(codes7 >> 8, 983055, 0x43004300u);
+    const u32 v122 = fma_bf16(fma_bf16(v121, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+    const u32 v123 = and_or(codes7 >> 12, 983055, 0x43004300u);
+    const u32 v124 = fma_bf16(fma_bf16(v123, 0x3f803f80u, 0xc308c308u), scale_4, offset_4);
+    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v94, v102, v96, v104, x0_5, x1_5, sum000_0, sum000_1, sum000_2,
         sum000_3);
-    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v118, v126, v120, v128, x0_5, x1_5, sum001_0, sum001_1, sum001_2,
+    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v110, v118, v112, v120, x0_5, x1_5, sum001_0, sum001_1, sum001_2,
         sum001_3);
-    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v102, v110, v104, v112, x0_6, x1_6, sum010_0, sum010_1, sum010_2,
+    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v94, v102, v96, v104, x0_6, x1_6, sum010_0, sum010_1, sum010_2,
         sum010_3);
-    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v118, v126, v120, v128, x0_6, x1_6, sum011_0, sum011_1, sum011_2,
+    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v110, v118, v112, v120, x0_6, x1_6, sum011_0, sum011_1, sum011_2,
         sum011_3);
-    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v102, v110, v104, v112, x0_7, x1_7, sum020_0, sum020_1, sum020_2,
+    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v94, v102, v96, v104, x0_7, x1_7, sum020_0, sum020_1, sum020_2,
         sum020_3);
-    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v118, v126, v120, v128, x0_7, x1_7, sum021_0, sum021_1, sum021_2,
+    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v110, v118, v112, v120, x0_7, x1_7, sum021_0, sum021_1, sum021_2,
         sum021_3);
-    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v102, v110, v104, v112, x0_8, x1_8, sum030_0, sum030_1, sum030_2,
+    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v94, v102, v96, v104, x0_8, x1_8, sum030_0, sum030_1, sum030_2,
         sum030_3);
-    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v118, v126, v120, v128, x0_8, x1_8, sum031_0, sum031_1, sum031_2,
+    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v110, v118, v112, v120, x0_8, x1_8, sum031_0, sum031_1, sum031_2,
         sum031_3);
-    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v106, v114, v108, v116, x2_5, x3_5, sum000_0, sum000_1, sum000_2,
+    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v98, v106, v100, v108, x2_5, x3_5, sum000_0, sum000_1, sum000_2,
         sum000_3);
-    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v122, v130, v124, v132, x2_5, x3_5, sum001_0, sum001_1, sum001_2,
+    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v114, v122, v116, v124, x2_5, x3_5, sum001_0, sum001_1, sum001_2,
         sum001_3);
-    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v106, v114, v108, v116, x2_6, x3_6, sum010_0, sum010_1, sum010_2,
+    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v98, v106, v100, v108, x2_6, x3_6, sum010_0, sum010_1, sum010_2,
         sum010_3);
-    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v122, v130, v124, v132, x2_6, x3_6, sum011_0, sum011_1, sum011_2,
+    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v114, v122, v116, v124, x2_6, x3_6, sum011_0, sum011_1, sum011_2,
         sum011_3);
-    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v106, v114, v108, v116, x2_7, x3_7, sum020_0, sum020_1, sum020_2,
+    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v98, v106, v100, v108, x2_7, x3_7, sum020_0, sum020_1, sum020_2,
         sum020_3);
-    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v122, v130, v124, v132, x2_7, x3_7, sum021_0, sum021_1, sum021_2,
+    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v114, v122, v116, v124, x2_7, x3_7, sum021_0, sum021_1, sum021_2,
         sum021_3);
-    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v106, v114, v108, v116, x2_8, x3_8, sum030_0, sum030_1, sum030_2,
+    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v98, v106, v100, v108, x2_8, x3_8, sum030_0, sum030_1, sum030_2,
         sum030_3);
-    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v122, v130, v124, v132, x2_8, x3_8, sum031_0, sum031_1, sum031_2,
+    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v114, v122, v116, v124, x2_8, x3_8, sum031_0, sum031_1, sum031_2,
         sum031_3);
-    const u32 v133 = full + 9216;
-    const u32 v134 = int(v133) < 73728 ? v133 : 0;
+    const u32 v125 = full + 9216;
+    const u32 v126 = int(v125) < 73728 ? v125 : 0;
     spare = full;
-    full = v134;
+    full = v126;
   }
   cp_async_wait();
   const u32 g = lane >> 2;
-  const u32 output = v11 * 32 + ((g >> 1) + (g & 1) * 4) * 4;
+  const u32 output = v7 * 32 + ((g >> 1) + (g & 1) * 4) * 4;
   #pragma unroll 1
   for (u32 rows_2 = 0; int(rows_2) < 32; rows_2 += 16) {
     const u32 t = lane & 3;
-    const u32 v135 = t * 2;
-    const u32 v136 = rows_2 + v135;
-    const u32 row = first_row + v136;
-    const u32 v137 = load_shared1<73728>(v136 * 4);
-    const u32 v138 = rows_2 + (v135 + 1);
-    const u32 row_2 = first_row + v138;
-    const u32 v139 = load_shared1<73728>(v138 * 4);
-    const u32 v140 = rows_2 + (v135 + 8);
-    const u32 row_3 = first_row + v140;
-    const u32 v141 = load_shared1<73728>(v140 * 4);
-    const u32 v142 = rows_2 + (v135 + 9);
-    const u32 row_4 = first_row + v142;
-    const u32 v143 = load_shared1<73728>(v142 * 4);
+    const u32 v127 = t * 2;
+    const u32 v128 = rows_2 + v127;
+    const u32 row = first_row + v128;
+    const u32 v129 = load_shared1<73728>(v128 * 4);
+    const u32 v130 = rows_2 + (v127 + 1);
+    const u32 row_2 = first_row + v130;
+    const u32 v131 = load_shared1<73728>(v130 * 4);
+    const u32 v132 = rows_2 + (v127 + 8);
+    const u32 row_3 = first_row + v132;
+    const u32 v133 = load_shared1<73728>(v132 * 4);
+    const u32 v134 = rows_2 + (v127 + 9);
+    const u32 row_4 = first_row + v134;
+    const u32 v135 = load_shared1<73728>(v134 * 4);
     const u32 column = imin(output, outputs - 4);
-    const u64 v144 = u64(column) * 4;
-    char* v145 = bias + v144;
+    const u64 v136 = u64(column) * 4;
+    char* v137 = bias + v136;
     float bias0, bias1, bias2, bias3;
     if ((flags & 4) != 0) {
-      u32 v146, v147, v148, v149;
-      load4(v146, v147, v148, v149, v145);
-      bias0 = as_float(v146);
-      bias1 = as_float(v147);
-      bias2 = as_float(v148);
-      bias3 = as_float(v149);
+      u32 v138, v139, v140, v141;
+      load4(v138, v139, v140, v141, v137);
+      bias0 = as_float(v138);
+      bias1 = as_float(v139);
+      bias2 = as_float(v140);
+      bias3 = as_float(v141);
     } else {
       bias0 = 0.0f;
       bias1 = 0.0f;
       bias2 = 0.0f;
       bias3 = 0.0f;
     }
-    const bool v150 = (flags & 16) != 0;
-    char* v151 = gains + v144;
+    const bool v142 = (flags & 16) != 0;
+    char* v143 = gains + v136;
     float gain0, gain1, gain2, gain3;
-    if (v150) {
-      u32 v152, v153, v154, v155;
-      load4(v152, v153, v154, v155, v151);
-      gain0 = as_float(v152);
-      gain1 = as_float(v153);
-      gain2 = as_float(v154);
-      gain3 = as_float(v155);
+    if (v142) {
+      u32 v144, v145, v146, v147;
+      load4(v144, v145, v146, v147, v143);
+      gain0 = as_float(v144);
+      gain1 = as_float(v145);
+      gain2 = as_float(v146);
+      gain3 = as_float(v147);
     } else {
       gain0 = 0.0f;
       gain1 = 0.0f;
       gain2 = 0.0f;
       gain3 = 0.0f;
     }
-    const u32 v156 = out_row + row;
-    const u32 v157 = outputs * 4;
-    const u64 v158 = u64(output) * 4;
-    char* v159 = out + u64(v156) * v157 + v158;
-    const u32 v160 = out_row + row_2;
-    char* v161 = out + u64(v160) * v157 + v158;
-    const u32 v162 = out_row + row_3;
-    char* v163 = out + u64(v162) * v157 + v158;
-    const u32 v164 = out_row + row_4;
-    char* v165 = out + u64(v164) * v157 + v158;
-    const bool v166 = (flags & 1) != 0;
-    const bool v167 = int(output) < int(outputs);
-    const bool v168 = int(row) < int(rows) && v167;
-    const bool v169 = int(row_2) < int(rows) && v167;
-    const bool v170 = int(row_3) < int(rows) && v167;
-    const bool v171 = int(row_4) < int(rows) && v167;
+    const u32 v148 = out_row + row;
+    const u32 v149 = outputs * 4;
+    const u64 v150 = u64(output) * 4;
+    char* v151 = out + u64(v148) * v149 + v150;
+    const u32 v152 = out_row + row_2;
+    char* v153 = out + u64(v152) * v149 + v150;
+    const u32 v154 = out_row + row_3;
+    char* v155 = out + u64(v154) * v149 + v150;
+    const u32 v156 = out_row + row_4;
+    char* v157 = out + u64(v156) * v149 + v150;
+    const bool v158 = (flags & 1) != 0;
+    const bool v159 = int(output) < int(outputs);
+    const bool v160 = int(row) < int(rows) && v159;
+    const bool v161 = int(row_2) < int(rows) && v159;
+    const bool v162 = int(row_3) < int(rows) && v159;
+    const bool v163 = int(row_4) < int(rows) && v159;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v168 && v166) {
-      u32 v172, v173, v174, v175;
-      load4(v172, v173, v174, v175, v159);
-      earlier0 = as_float(v172);
-      earlier1 = as_float(v173);
-      earlier2 = as_float(v174);
-      earlier3 = as_float(v175);
+    if (v160 && v158) {
+      u32 v164, v165, v166, v167;
+      load4(v164, v165, v166, v167, v151);
+      earlier0 = as_float(v164);
+      earlier1 = as_float(v165);
+      earlier2 = as_float(v166);
+      earlier3 = as_float(v167);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -591,13 +594,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x128_w4_s
       earlier3 = 0.0f;
     }
     float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-    if (v169 && v166) {
-      u32 v176, v177, v178, v179;
-      load4(v176, v177, v178, v179, v161);
-      earlier0_2 = as_float(v176);
-      earlier1_2 = as_float(v177);
-      earlier2_2 = as_float(v178);
-      earlier3_2 = as_float(v179);
+    if (v161 && v158) {
+      u32 v168, v169, v170, v171;
+      load4(v168, v169, v170, v171, v153);
+      earlier0_2 = as_float(v168);
+      earlier1_2 = as_float(v169);
+      earlier2_2 = as_float(v170);
+      earlier3_2 = as_float(v171);
     } else {
       earlier0_2 = 0.0f;
       earlier1_2 = 0.0f;
@@ -605,13 +608,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x128_w4_s
       earlier3_2 = 0.0f;
     }
     float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-    if (v170 && v166) {
-      u32 v180, v181, v182, v183;
-      load4(v180, v181, v182, v183, v163);
-      earlier0_3 = as_float(v180);
-      earlier1_3 = as_float(v181);
-      earlier2_3 = as_float(v182);
-      earlier3_3 = as_float(v183);
+    if (v162 && v158) {
+      u32 v172, v173, v174, v175;
+      load4(v172, v173, v174, v175, v155);
+      earlier0_3 = as_float(v172);
+      earlier1_3 = as_float(v173);
+      earlier2_3 = as_float(v174);
+      earlier3_3 = as_float(v175);
     } else {
       earlier0_3 = 0.0f;
       earlier1_3 = 0.0f;
@@ -619,155 +622,155 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b4_staged32x128_w4_s
       earlier3_3 = 0.0f;
     }
     float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-    if (v171 && v166) {
-      u32 v184, v185, v186, v187;
-      load4(v184, v185, v186, v187, v165);
-      earlier0_4 = as_float(v184);
-      earlier1_4 = as_float(v185);
-      earlier2_4 = as_float(v186);
-      earlier3_4 = as_float(v187);
+    if (v163 && v158) {
+      u32 v176, v177, v178, v179;
+      load4(v176, v177, v178, v179, v157);
+      earlier0_4 = as_float(v176);
+      earlier1_4 = as_float(v177);
+      earlier2_4 = as_float(v178);
+      earlier3_4 = as_float(v179);
     } else {
       earlier0_4 = 0.0f;
       earlier1_4 = 0.0f;
       earlier2_4 = 0.0f;
       earlier3_4 = 0.0f;
     }
-    const float y = fmaf(sum000_0, as_float(v137), bias0) + earlier0;
-    const float y_2 = fmaf(sum000_2, as_float(v137), bias1) + earlier1;
-    const float y_3 = fmaf(sum001_0, as_float(v137), bias2) + earlier2;
-    const float y_4 = fmaf(sum001_2, as_float(v137), bias3) + earlier3;
-    const float y_5 = fmaf(sum000_1, as_float(v139), bias0) + earlier0_2;
-    const float y_6 = fmaf(sum000_3, as_float(v139), bias1) + earlier1_2;
-    const float y_7 = fmaf(sum001_1, as_float(v139), bias2) + earlier2_2;
-    const float y_8 = fmaf(sum001_3, as_float(v139), bias3) + earlier3_2;
-    const float y_9 = fmaf(sum010_0, as_float(v141), bias0) + earlier0_3;
-    const float y_10 = fmaf(sum010_2, as_float(v141), bias1) + earlier1_3;
-    const float y_11 = fmaf(sum011_0, as_float(v141), bias2) + earlier2_3;
-    const float y_12 = fmaf(sum011_2, as_float(v141), bias3) + earlier3_3;
-    const float y_13 = fmaf(sum010_1, as_float(v143), bias0) + earlier0_4;
-    const float y_14 = fmaf(sum010_3, as_float(v143), bias1) + earlier1_4;
-    const float y_15 = fmaf(sum011_1, as_float(v143), bias2) + earlier2_4;
-    const float y_16 = fmaf(sum011_3, as_float(v143), bias3) + earlier3_4;
+    const float y = fmaf(sum000_0, as_float(v129), bias0) + earlier0;
+    const float y_2 = fmaf(sum000_2, as_float(v129), bias1) + earlier1;
+    const float y_3 = fmaf(sum001_0, as_float(v129), bias2) + earlier2;
+    const float y_4 = fmaf(sum001_2, as_float(v129), bias3) + earlier3;
+    const float y_5 = fmaf(sum000_1, as_float(v131), bias0) + earlier0_2;
+    const float y_6 = fmaf(sum000_3, as_float(v131), bias1) + earlier1_2;
+    const float y_7 = fmaf(sum001_1, as_float(v131), bias2) + earlier2_2;
+    const float y_8 = fmaf(sum001_3, as_float(v131), bias3) + earlier3_2;
+    const float y_9 = fmaf(sum010_0, as_float(v133), bias0) + earlier0_3;
+    const float y_10 = fmaf(sum010_2, as_float(v133), bias1) + earlier1_3;
+    const float y_11 = fmaf(sum011_0, as_float(v133), bias2) + earlier2_3;
+    const float y_12 = fmaf(sum011_2, as_float(v133), bias3) + earlier3_3;
+    const float y_13 = fmaf(sum010_1, as_float(v135), bias0) + earlier0_4;
+    const float y_14 = fmaf(sum010_3, as_float(v135), bias1) + earlier1_4;
+    const float y_15 = fmaf(sum011_1, as_float(v135), bias2) + earlier2_4;
+    const float y_16 = fmaf(sum011_3, as_float(v135), bias3) + earlier3_4;
     if ((flags & 2) != 0) {
       const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
       const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-      const u32 v188 = pack_bf16(silu * y_2, silu_2 * y_4);
-      const u64 v189 = u64(output);
-      char* v190 = out + u64(v156) * outputs + v189;
-      if (v168) {
-        store1(v190, v188);
+      const u32 v180 = pack_bf16(silu * y_2, silu_2 * y_4);
+      const u64 v181 = u64(output);
+      char* v182 = out + u64(v148) * outputs + v181;
+      if (v160) {
+        store1(v182, v180);
       }
       const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
       const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-      const u32 v191 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-      char* v192 = out + u64(v160) * outputs + v189;
-      if (v169) {
-        store1(v192, v191);
+      const u32 v183 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
+      char* v184 = out + u64(v152) * outputs + v181;
+      if (v161) {
+        store1(v184, v183);
       }
       const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
       const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-      const u32 v193 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-      char* v194 = out + u64(v162) * outputs + v189;
-      if (v170) {
-        store1(v194, v193);
+      const u32 v185 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
+      char* v186 = out + u64(v154) * outputs + v181;
+      if (v162) {
+        store1(v186, v185);
       }
       const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
       const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-      const u32 v195 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-      char* v196 = out + u64(v164) * outputs + v189;
-      if (v171) {
-        store1(v196, v195);
+      const u32 v187 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
+      char* v188 = out + u64(v156) * outputs + v181;
+      if (v163) {
+        store1(v188, v187);
       }
     } else {
-      if (v168) {
-        store4(v159, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+      if (v160) {
+        store4(v151, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
       }
-      if (v169) {
-        store4(v161, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+      if (v161) {
+        store4(v153, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
       }
-      if (v170) {
-        store4(v163, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+      if (v162) {
+        store4(v155, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
       }
-      if (v171) {
-        store4(v165, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+      if (v163) {
+        store4(v157, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
       }
     }
-    if (v150) {
-      const u32 v197 = pack_bf16(y * gain0, y_2 * gain1);
-      const u32 v198 = pack_bf16(y_3 * gain2, y_4 * gain3);
-      const u32 v199 = outputs * 2;
-      const u64 v200 = u64(output) * 2;
-      char* v201 = normed + u64(v156) * v199 + v200;
-      if (v168) {
-        store2(v201, v197, v198);
+    if (v142) {
+      const u32 v189 = pack_bf16(y * gain0, y_2 * gain1);
+      const u32 v190 = pack_bf16(y_3 * gain2, y_4 * gain3);
+      const u32 v191 = outputs * 2;
+      const u64 v192 = u64(output) * 2;
+      char* v193 = normed + u64(v148) * v191 + v192;
+      if (v160) {
+        store2(v193, v189, v190);
       }
-      const u32 v202 = pack_bf16(y_5 * gain0, y_6 * gain1);
-      const u32 v203 = pack_bf16(y_7 * gain2, y_8 * gain3);
-      char* v204 = normed + u64(v160) * v199 + v200;
-      if (v169) {
-        store2(v204, v202, v203);
+      const u32 v194 = pack_bf16(y_5 * gain0, y_6 * gain1);
+      const u32 v195 = pack_bf16(y_7 * gain2, y_8 * gain3);
+      char* v196 = normed + u64(v152) * v191 + v192;
+      if (v161) {
+        store2(v196, v194, v195);
       }
-      const u32 v205 = pack_bf16(y_9 * gain0, y_10 * gain1);
-      const u32 v206 = pack_bf16(y_11 * gain2, y_12 * gain3);
-      char* v207 = normed + u64(v162) * v199 + v200;
-      if (v170) {
-        store2(v207, v205, v206);
+      const u32 v197 = pack_bf16(y_9 * gain0, y_10 * gain1);
+      const u32 v198 = pack_bf16(y_11 * gain2, y_12 * gain3);
+      char* v199 = normed + u64(v154) * v191 + v192;
+      if (v162) {
+        store2(v199, v197, v198);
       }
-      const u32 v208 = pack_bf16(y_13 * gain0, y_14 * gain1);
-      const u32 v209 = pack_bf16(y_15 * gain2, y_16 * gain3);
-      char* v210 = normed + u64(v164) * v199 + v200;
-      if (v171) {
-        store2(v210, v208, v209);
+      const u32 v200 = pack_bf16(y_13 * gain0, y_14 * gain1);
+      const u32 v201 = pack_bf16(y_15 * gain2, y_16 * gain3);
+      char* v202 = normed + u64(v156) * v191 + v192;
+      if (v163) {
+        store2(v202, v200, v201);
       }
-      const float v211 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-      const float v212 = 0.0f + (v167 ? v211 : 0.0f);
-      const u32 v213 = shfl_xor(as_int(v212), 4);
-      const float v214 = v212 + as_float(v213);
-      const u32 v215 = shfl_xor(as_int(v214), 8);
-      const float v216 = v214 + as_float(v215);
-      const u32 v217 = shfl_xor(as_int(v216), 16);
-      const float v218 = v216 + as_float(v217);
-      const u64 v219 = u64(output >> 5) * 4;
-      char* v220 = squares + u64(row * output_tiles) * 16 + v219;
-      const bool v221 = (output & 31) == 0;
-      if (v168 && v221) {
-        store1(v220, as_int(v218));
+      const float v203 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+      const float v204 = 0.0f + (v159 ? v203 : 0.0f);
+      const u32 v205 = shfl_xor(as_int(v204), 4);
+      const float v206 = v204 + as_float(v205);
+      const u32 v207 = shfl_xor(as_int(v206), 8);
+      const float v208 = v206 + as_float(v207);
+      const u32 v209 = shfl_xor(as_int(v208), 16);
+      const float v210 = v208 + as_float(v209);
+      const u64 v211 = u64(output >> 5) * 4;
+      char* v212 = squares + u64(row * output_tiles) * 16 + v211;
+      const bool v213 = (output & 31) == 0;
+      if (v160 && v213) {
+        store1(v212, as_int(v210));
       }
-      const float v222 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-      const float v223 = 0.0f + (v167 ? v222 : 0.0f);
-      const u32 v224 = shfl_xor(as_int(v223), 4);
-      const float v225 = v223 + as_float(v224);
-      const u32 v226 = shfl_xor(as_int(v225), 8);
-      const float v227 = v225 + as_float(v226);
-      const u32 v228 = shfl_xor(as_int(v227), 16);
-      const float v229 = v227 + as_float(v228);
-      char* v230 = squares + u64(row_2 * output_tiles) * 16 + v219;
-      if (v169 && v221) {
-        store1(v230, as_int(v229));
+      const float v214 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+      const float v215 = 0.0f + (v159 ? v214 : 0.0f);
+      const u32 v216 = shfl_xor(as_int(v215), 4);
+      const float v217 = v215 + as_float(v216);
+      const u32 v218 = shfl_xor(as_int(v217), 8);
+      const float v219 = v217 + as_float(v218);
+      const u32 v220 = shfl_xor(as_int(v219), 16);
+      const float v221 = v219 + as_float(v220);
+      char* v222 = squares + u64(row_2 * output_tiles) * 16 + v211;
+      if (v161 && v213) {
+        store1(v222, as_int(v221));
       }
-      const float v231 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-      const float v232 = 0.0f + (v167 ? v231 : 0.0f);
-      const u32 v233 = shfl_xor(as_int(v232), 4);
-      const float v234 = v232 + as_float(v233);
-      const u32 v235 = shfl_xor(as_int(v234), 8);
-      const float v236 = v234 + as_float(v235);
-      const u32 v237 = shfl_xor(as_int(v236), 16);
-      const float v238 = v236 + as_float(v237);
-      char* v239 = squares + u64(row_3 * output_tiles) * 16 + v219;
-      if (v170 && v221) {
-        store1(v239, as_int(v238));
+      const float v223 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+      const float v224 = 0.0f + (v159 ? v223 : 0.0f);
+      const u32 v225 = shfl_xor(as_int(v224), 4);
+      const float v226 = v224 + as_float(v225);
+      const u32 v227 = shfl_xor(as_int(v226), 8);
+      const float v228 = v226 + as_float(v227);
+      const u32 v229 = shfl_xor(as_int(v228), 16);
+      const float v230 = v228 + as_float(v229);
+      char* v231 = squares + u64(row_3 * output_tiles) * 16 + v211;
+      if (v162 && v213) {
+        store1(v231, as_int(v230));
       }
-      const float v240 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-      const float v241 = 0.0f + (v167 ? v240 : 0.0f);
-      const u32 v242 = shfl_xor(as_int(v241), 4);
-      const float v243 = v241 + as_float(v242);
-      const u32 v244 = shfl_xor(as_int(v243), 8);
-      const float v245 = v243 + as_float(v244);
-      const u32 v246 = shfl_xor(as_int(v245), 16);
-      const float v247 = v245 + as_float(v246);
-      char* v248 = squares + u64(row_4 * output_tiles) * 16 + v219;
-      if (v171 && v221) {
-        store1(v248, as_int(v247));
+      const float v232 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+      const float v233 = 0.0f + (v159 ? v232 : 0.0f);
+      const u32 v234 = shfl_xor(as_int(v233), 4);
+      const float v235 = v233 + as_float(v234);
+      const u32 v236 = shfl_xor(as_int(v235), 8);
+      const float v237 = v235 + as_float(v236);
+      const u32 v238 = shfl_xor(as_int(v237), 16);
+      const float v239 = v237 + as_float(v238);
+      char* v240 = squares + u64(row_4 * output_tiles) * 16 + v211;
+      if (v163 && v213) {
+        store1(v240, as_int(v239));
       }
     }
     sum000_0 = sum020_0;

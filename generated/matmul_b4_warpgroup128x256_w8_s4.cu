@@ -578,248 +578,230 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x256_
       const u32 first_row = (band_2 + v91 % v92) * 128;
       const u32 first_panel_2 = v91 / v92 * 8;
       const u32 end_slab_2 = imin(first_slab_2 + split_slabs, slabs);
-      const u32 v93 = thread >> 3;
+      const u32 line = thread >> 3;
+      const u32 v93 = first_row + line;
       const u32 v94 = thread & 7;
-      const u32 v95 = first_row + v93;
-      const u32 v96 = rows - 1;
-      const u32 v97 = inputs * 2;
-      char* x_row = x + u64(imin(v95, v96)) * v97;
-      const u32 x_bytes = int(v95) < int(rows) ? 16u : 0;
-      const u32 v98 = v95 + 16;
-      char* x_row_2 = x + u64(imin(v98, v96)) * v97;
-      const u32 x_bytes_2 = int(v98) < int(rows) ? 16u : 0;
-      const u32 v99 = v95 + 32;
-      char* x_row_3 = x + u64(imin(v99, v96)) * v97;
-      const u32 x_bytes_3 = int(v99) < int(rows) ? 16u : 0;
-      const u32 v100 = v95 + 48;
-      char* x_row_4 = x + u64(imin(v100, v96)) * v97;
-      const u32 x_bytes_4 = int(v100) < int(rows) ? 16u : 0;
-      const u32 v101 = v95 + 64;
-      char* x_row_5 = x + u64(imin(v101, v96)) * v97;
-      const u32 x_bytes_5 = int(v101) < int(rows) ? 16u : 0;
-      const u32 v102 = v95 + 80;
-      char* x_row_6 = x + u64(imin(v102, v96)) * v97;
-      const u32 x_bytes_6 = int(v102) < int(rows) ? 16u : 0;
-      const u32 v103 = v95 + 96;
-      char* x_row_7 = x + u64(imin(v103, v96)) * v97;
-      const u32 x_bytes_7 = int(v103) < int(rows) ? 16u : 0;
-      const u32 v104 = v95 + 112;
-      char* x_row_8 = x + u64(imin(v104, v96)) * v97;
-      const u32 x_bytes_8 = int(v104) < int(rows) ? 16u : 0;
-      const u32 v105 = first_panel_2 + warp;
-      char* panel_3 = weights + u64(imin(v105, v6)) * panel_bytes;
-      char* panel_4 = weights + u64(imin(v105 + 4, v6)) * panel_bytes;
-      const u32 v106 = end_slab_2 - 1;
-      const u64 v107 = u64(imin(first_slab_2 + early, v106)) * 1280;
-      char* v108 = panel_3 + v107;
-      char* w_at_3 = v108 + v10;
+      const u32 v95 = first_panel_2 + warp;
+      char* panel_3 = weights + u64(imin(v95, v6)) * panel_bytes;
+      char* panel_4 = weights + u64(imin(v95 + 4, v6)) * panel_bytes;
+      const u32 v96 = end_slab_2 - 1;
+      const u64 v97 = u64(imin(first_slab_2 + early, v96)) * 1280;
+      char* v98 = panel_3 + v97;
+      char* w_at_3 = v98 + v10;
       u32 held0_3, held1_3, held2_3, held3_3;
       load4(held0_3, held1_3, held2_3, held3_3, w_at_3);
       u32 held4_3, held5_3, held6_3, held7_3;
       load4<512>(held4_3, held5_3, held6_3, held7_3, w_at_3);
       u32 held8_3, held9_3, held10_3, held11_3;
-      load4<1024>(held8_3, held9_3, held10_3, held11_3, v108 + v11);
-      char* v109 = panel_4 + v107;
-      char* w_at_4 = v109 + v10;
+      load4<1024>(held8_3, held9_3, held10_3, held11_3, v98 + v11);
+      char* v99 = panel_4 + v97;
+      char* w_at_4 = v99 + v10;
       u32 held0_4, held1_4, held2_4, held3_4;
       load4(held0_4, held1_4, held2_4, held3_4, w_at_4);
       u32 held4_4, held5_4, held6_4, held7_4;
       load4<512>(held4_4, held5_4, held6_4, held7_4, w_at_4);
       u32 held8_4, held9_4, held10_4, held11_4;
-      load4<1024>(held8_4, held9_4, held10_4, held11_4, v109 + v11);
+      load4<1024>(held8_4, held9_4, held10_4, held11_4, v99 + v11);
       #pragma unroll 1
       for (u32 slab = first_slab_2; int(slab) < int(end_slab_2); ++slab) {
-        const u32 v110 = stage_2 * 8;
-        const u32 empty = v110 + 196640;
-        const u32 v111 = lap ^ 1;
-        signal_await(empty, v111);
+        const u32 v100 = stage_2 * 8;
+        const u32 empty = v100 + 196640;
+        const u32 v101 = lap ^ 1;
+        signal_await(empty, v101);
         const u32 stage_at = stage_2 * 49152;
         const u32 input = slab * 64 + v94 * 8;
-        const bool v112 = int(input) < int(inputs);
-        const u32 v113 = stage_at + 32768 + (v93 * 128 + (v94 ^ (v93 & 7)) * 16);
-        const u64 v114 = u64(imin(input, inputs - 8) * 2);
-        cp_async(v113, x_row + v114, v112 ? x_bytes : 0);
-        cp_async<2048>(v113, x_row_2 + v114, v112 ? x_bytes_2 : 0);
-        cp_async<4096>(v113, x_row_3 + v114, v112 ? x_bytes_3 : 0);
-        cp_async<6144>(v113, x_row_4 + v114, v112 ? x_bytes_4 : 0);
-        cp_async<8192>(v113, x_row_5 + v114, v112 ? x_bytes_5 : 0);
-        cp_async<10240>(v113, x_row_6 + v114, v112 ? x_bytes_6 : 0);
-        cp_async<12288>(v113, x_row_7 + v114, v112 ? x_bytes_7 : 0);
-        cp_async<14336>(v113, x_row_8 + v114, v112 ? x_bytes_8 : 0);
-        const u32 full = v110 + 196608;
+        const u32 rows_left = int(input) < int(inputs) ? rows - v93 : 0;
+        char* x_source = x + u64(v93) * (inputs * 2) + u64(input) * 2;
+        const u32 v102 = stage_at + 32768 + (line * 128 + (v94 ^ (line & 7)) * 16);
+        cp_async(v102, x_source, 0 < int(rows_left) ? 16u : 0);
+        const u64 v103 = u64(inputs) * 32;
+        char* v104 = x_source + v103;
+        cp_async<2048>(v102, v104, 16 < int(rows_left) ? 16u : 0);
+        char* v105 = v104 + v103;
+        cp_async<4096>(v102, v105, 32 < int(rows_left) ? 16u : 0);
+        char* v106 = v105 + v103;
+        cp_async<6144>(v102, v106, 48 < int(rows_left) ? 16u : 0);
+        char* v107 = v106 + v103;
+        cp_async<8192>(v102, v107, 64 < int(rows_left) ? 16u : 0);
+        char* v108 = v107 + v103;
+        cp_async<10240>(v102, v108, 80 < int(rows_left) ? 16u : 0);
+        char* v109 = v108 + v103;
+        cp_async<12288>(v102, v109, 96 < int(rows_left) ? 16u : 0);
+        cp_async<14336>(v102, v109 + v103, 112 < int(rows_left) ? 16u : 0);
+        const u32 full = v100 + 196608;
         signal_after_copies(full);
         if (0 < int(early)) {
           early -= 1;
         } else {
-          const u32 v115 = stage_at + warp * 4096;
-          const u64 v116 = u64(imin(slab + 1, v106)) * 1280;
-          char* v117 = panel_3 + v116;
-          char* w_at_5 = v117 + v10;
+          const u32 v110 = stage_at + warp * 4096;
+          const u64 v111 = u64(imin(slab + 1, v96)) * 1280;
+          char* v112 = panel_3 + v111;
+          char* w_at_5 = v112 + v10;
           u32 codes0, codes1, codes2, codes3;
           load4(codes0, codes1, codes2, codes3, w_at_5);
           u32 codes4, codes5, codes6, codes7;
           load4<512>(codes4, codes5, codes6, codes7, w_at_5);
           u32 numbers0, numbers1, numbers2, numbers3;
-          load4<1024>(numbers0, numbers1, numbers2, numbers3, v117 + v11);
+          load4<1024>(numbers0, numbers1, numbers2, numbers3, v112 + v11);
           const u32 scale = prmt(held8_3, 0, 0x1010);
           const u32 offset = prmt(held8_3, 0, 0x3232);
-          const u32 v118 = and_or(held0_3, 983055, 0x43004300u);
-          const u32 v119 = and_or(held0_3 >> 4, 983055, 0x43004300u);
-          const u32 v120 = and_or(held0_3 >> 8, 983055, 0x43004300u);
-          const u32 v121 = and_or(held0_3 >> 12, 983055, 0x43004300u);
+          const u32 v113 = and_or(held0_3, 983055, 0x43004300u);
+          const u32 v114 = and_or(held0_3 >> 4, 983055, 0x43004300u);
+          const u32 v115 = and_or(held0_3 >> 8, 983055, 0x43004300u);
+          const u32 v116 = and_or(held0_3 >> 12, 983055, 0x43004300u);
           const u32 scale_2 = prmt(held9_3, 0, 0x1010);
           const u32 offset_2 = prmt(held9_3, 0, 0x3232);
-          const u32 v122 = and_or(held1_3, 983055, 0x43004300u);
-          const u32 v123 = and_or(held1_3 >> 4, 983055, 0x43004300u);
-          const u32 v124 = and_or(held1_3 >> 8, 983055, 0x43004300u);
-          const u32 v125 = and_or(held1_3 >> 12, 983055, 0x43004300u);
+          const u32 v117 = and_or(held1_3, 983055, 0x43004300u);
+          const u32 v118 = and_or(held1_3 >> 4, 983055, 0x43004300u);
+          const u32 v119 = and_or(held1_3 >> 8, 983055, 0x43004300u);
+          const u32 v120 = and_or(held1_3 >> 12, 983055, 0x43004300u);
           const u32 scale_3 = prmt(held10_3, 0, 0x1010);
           const u32 offset_3 = prmt(held10_3, 0, 0x3232);
-          const u32 v126 = and_or(held2_3, 983055, 0x43004300u);
-          const u32 v127 = and_or(held2_3 >> 4, 983055, 0x43004300u);
-          const u32 v128 = and_or(held2_3 >> 8, 983055, 0x43004300u);
-          const u32 v129 = and_or(held2_3 >> 12, 983055, 0x43004300u);
+          const u32 v121 = and_or(held2_3, 983055, 0x43004300u);
+          const u32 v122 = and_or(held2_3 >> 4, 983055, 0x43004300u);
+          const u32 v123 = and_or(held2_3 >> 8, 983055, 0x43004300u);
+          const u32 v124 = and_or(held2_3 >> 12, 983055, 0x43004300u);
           const u32 scale_4 = prmt(held11_3, 0, 0x1010);
           const u32 offset_4 = prmt(held11_3, 0, 0x3232);
-          const u32 v130 = and_or(held3_3, 983055, 0x43004300u);
-          const u32 v131 = and_or(held3_3 >> 4, 983055, 0x43004300u);
-          const u32 v132 = and_or(held3_3 >> 8, 983055, 0x43004300u);
-          const u32 v133 = and_or(held3_3 >> 12, 983055, 0x43004300u);
+          const u32 v125 = and_or(held3_3, 983055, 0x43004300u);
+          const u32 v126 = and_or(held3_3 >> 4, 983055, 0x43004300u);
+          const u32 v127 = and_or(held3_3 >> 8, 983055, 0x43004300u);
+          const u32 v128 = and_or(held3_3 >> 12, 983055, 0x43004300u);
           const u32 g = lane >> 2;
           const u32 t = lane & 3;
-          const u32 v134 = t * 2;
-          const u32 v135 = g * 128;
-          const u32 v136 = g & 7;
-          const u32 v137 = v115 + (v135 + (v134 ^ v136) * 16);
-          store_shared4(v137, fma_bf16(fma_bf16(v118, 0x3f803f80u, 0xc308c308u), scale, offset),
-              fma_bf16(fma_bf16(v119, 0x3f803f80u, 0xc308c308u), scale, offset),
-              fma_bf16(fma_bf16(v120, 0x3f803f80u, 0xc308c308u), scale, offset),
-              fma_bf16(fma_bf16(v121, 0x3f803f80u, 0xc308c308u), scale, offset));
-          store_shared4<1024>(v137, fma_bf16(fma_bf16(v122, 0x3f803f80u, 0xc308c308u), scale_2, offset_2),
-              fma_bf16(fma_bf16(v123, 0x3f803f80u, 0xc308c308u), scale_2, offset_2),
-              fma_bf16(fma_bf16(v124, 0x3f803f80u, 0xc308c308u), scale_2, offset_2),
-              fma_bf16(fma_bf16(v125, 0x3f803f80u, 0xc308c308u), scale_2, offset_2));
-          store_shared4<2048>(v137, fma_bf16(fma_bf16(v126, 0x3f803f80u, 0xc308c308u), scale_3, offset_3),
-              fma_bf16(fma_bf16(v127, 0x3f803f80u, 0xc308c308u), scale_3, offset_3),
-              fma_bf16(fma_bf16(v128, 0x3f803f80u, 0xc308c308u), scale_3, offset_3),
-              fma_bf16(fma_bf16(v129, 0x3f803f80u, 0xc308c308u), scale_3, offset_3));
-          store_shared4<3072>(v137, fma_bf16(fma_bf16(v130, 0x3f803f80u, 0xc308c308u), scale_4, offset_4),
-              fma_bf16(fma_bf16(v131, 0x3f803f80u, 0xc308c308u), scale_4, offset_4),
-              fma_bf16(fma_bf16(v132, 0x3f803f80u, 0xc308c308u), scale_4, offset_4),
-              fma_bf16(fma_bf16(v133, 0x3f803f80u, 0xc308c308u), scale_4, offset_4));
-          const u32 v138 = and_or(held4_3, 983055, 0x43004300u);
-          const u32 v139 = and_or(held4_3 >> 4, 983055, 0x43004300u);
-          const u32 v140 = and_or(held4_3 >> 8, 983055, 0x43004300u);
-          const u32 v141 = and_or(held4_3 >> 12, 983055, 0x43004300u);
-          const u32 v142 = and_or(held5_3, 983055, 0x43004300u);
-          const u32 v143 = and_or(held5_3 >> 4, 983055, 0x43004300u);
-          const u32 v144 = and_or(held5_3 >> 8, 983055, 0x43004300u);
-          const u32 v145 = and_or(held5_3 >> 12, 983055, 0x43004300u);
-          const u32 v146 = and_or(held6_3, 983055, 0x43004300u);
-          const u32 v147 = and_or(held6_3 >> 4, 983055, 0x43004300u);
-          const u32 v148 = and_or(held6_3 >> 8, 983055, 0x43004300u);
-          const u32 v149 = and_or(held6_3 >> 12, 983055, 0x43004300u);
-          const u32 v150 = and_or(held7_3, 983055, 0x43004300u);
-          const u32 v151 = and_or(held7_3 >> 4, 983055, 0x43004300u);
-          const u32 v152 = and_or(held7_3 >> 8, 983055, 0x43004300u);
-          const u32 v153 = and_or(held7_3 >> 12, 983055, 0x43004300u);
-          const u32 v154 = v115 + (v135 + ((v134 + 1) ^ v136) * 16);
-          store_shared4(v154, fma_bf16(fma_bf16(v138, 0x3f803f80u, 0xc308c308u), scale, offset),
-              fma_bf16(fma_bf16(v139, 0x3f803f80u, 0xc308c308u), scale, offset),
-              fma_bf16(fma_bf16(v140, 0x3f803f80u, 0xc308c308u), scale, offset),
-              fma_bf16(fma_bf16(v141, 0x3f803f80u, 0xc308c308u), scale, offset));
-          store_shared4<1024>(v154, fma_bf16(fma_bf16(v142, 0x3f803f80u, 0xc308c308u), scale_2, offset_2),
-              fma_bf16(fma_bf16(v143, 0x3f803f80u, 0xc308c308u), scale_2, offset_2),
-              fma_bf16(fma_bf16(v144, 0x3f803f80u, 0xc308c308u), scale_2, offset_2),
-              fma_bf16(fma_bf16(v145, 0x3f803f80u, 0xc308c308u), scale_2, offset_2));
-          store_shared4<2048>(v154, fma_bf16(fma_bf16(v146, 0x3f803f80u, 0xc308c308u), scale_3, offset_3),
-              fma_bf16(fma_bf16(v147, 0x3f803f80u, 0xc308c308u), scale_3, offset_3),
-              fma_bf16(fma_bf16(v148, 0x3f803f80u, 0xc308c308u), scale_3, offset_3),
-              fma_bf16(fma_bf16(v149, 0x3f803f80u, 0xc308c308u), scale_3, offset_3));
-          store_shared4<3072>(v154, fma_bf16(fma_bf16(v150, 0x3f803f80u, 0xc308c308u), scale_4, offset_4),
-              fma_bf16(fma_bf16(v151, 0x3f803f80u, 0xc308c308u), scale_4, offset_4),
-              fma_bf16(fma_bf16(v152, 0x3f803f80u, 0xc308c308u), scale_4, offset_4),
-              fma_bf16(fma_bf16(v153, 0x3f803f80u, 0xc308c308u), scale_4, offset_4));
-          char* v155 = panel_4 + v116;
-          char* w_at_6 = v155 + v10;
+          const u32 v129 = t * 2;
+          const u32 v130 = g * 128;
+          const u32 v131 = g & 7;
+          const u32 v132 = v110 + (v130 + (v129 ^ v131) * 16);
+          store_shared4(v132, fma_bf16(fma_bf16(v113, 0x3f803f80u, 0xc308c308u), scale, offset),
+              fma_bf16(fma_bf16(v114, 0x3f803f80u, 0xc308c308u), scale, offset),
+              fma_bf16(fma_bf16(v115, 0x3f803f80u, 0xc308c308u), scale, offset),
+              fma_bf16(fma_bf16(v116, 0x3f803f80u, 0xc308c308u), scale, offset));
+          store_shared4<1024>(v132, fma_bf16(fma_bf16(v117, 0x3f803f80u, 0xc308c308u), scale_2, offset_2),
+              fma_bf16(fma_bf16(v118, 0x3f803f80u, 0xc308c308u), scale_2, offset_2),
+              fma_bf16(fma_bf16(v119, 0x3f803f80u, 0xc308c308u), scale_2, offset_2),
+              fma_bf16(fma_bf16(v120, 0x3f803f80u, 0xc308c308u), scale_2, offset_2));
+          store_shared4<2048>(v132, fma_bf16(fma_bf16(v121, 0x3f803f80u, 0xc308c308u), scale_3, offset_3),
+              fma_bf16(fma_bf16(v122, 0x3f803f80u, 0xc308c308u), scale_3, offset_3),
+              fma_bf16(fma_bf16(v123, 0x3f803f80u, 0xc308c308u), scale_3, offset_3),
+              fma_bf16(fma_bf16(v124, 0x3f803f80u, 0xc308c308u), scale_3, offset_3));
+          store_shared4<3072>(v132, fma_bf16(fma_bf16(v125, 0x3f803f80u, 0xc308c308u), scale_4, offset_4),
+              fma_bf16(fma_bf16(v126, 0x3f803f80u, 0xc308c308u), scale_4, offset_4),
+              fma_bf16(fma_bf16(v127, 0x3f803f80u, 0xc308c308u), scale_4, offset_4),
+              fma_bf16(fma_bf16(v128, 0x3f803f80u, 0xc308c308u), scale_4, offset_4));
+          const u32 v133 = and_or(held4_3, 983055, 0x43004300u);
+          const u32 v134 = and_or(held4_3 >> 4, 983055, 0x43004300u);
+          const u32 v135 = and_or(held4_3 >> 8, 983055, 0x43004300u);
+          const u32 v136 = and_or(held4_3 >> 12, 983055, 0x43004300u);
+          const u32 v137 = and_or(held5_3, 983055, 0x43004300u);
+          const u32 v138 = and_or(held5_3 >> 4, 983055, 0x43004300u);
+          const u32 v139 = and_or(held5_3 >> 8, 983055, 0x43004300u);
+          const u32 v140 = and_or(held5_3 >> 12, 983055, 0x43004300u);
+          const u32 v141 = and_or(held6_3, 983055, 0x43004300u);
+          const u32 v142 = and_or(held6_3 >> 4, 983055, 0x43004300u);
+          const u32 v143 = and_or(held6_3 >> 8, 983055, 0x43004300u);
+          const u32 v144 = and_or(held6_3 >> 12, 983055, 0x43004300u);
+          const u32 v145 = and_or(held7_3, 983055, 0x43004300u);
+          const u32 v146 = and_or(held7_3 >> 4, 983055, 0x43004300u);
+          const u32 v147 = and_or(held7_3 >> 8, 983055, 0x43004300u);
+          const u32 v148 = and_or(held7_3 >> 12, 983055, 0x43004300u);
+          const u32 v149 = v110 + (v130 + ((v129 + 1) ^ v131) * 16);
+          store_shared4(v149, fma_bf16(fma_bf16(v133, 0x3f803f80u, 0xc308c308u), scale, offset),
+              fma_bf16(fma_bf16(v134, 0x3f803f80u, 0xc308c308u), scale, offset),
+              fma_bf16(fma_bf16(v135, 0x3f803f80u, 0xc308c308u), scale, offset),
+              fma_bf16(fma_bf16(v136, 0x3f803f80u, 0xc308c308u), scale, offset));
+          store_shared4<1024>(v149, fma_bf16(fma_bf16(v137, 0x3f803f80u, 0xc308c308u), scale_2, offset_2),
+              fma_bf16(fma_bf16(v138, 0x3f803f80u, 0xc308c308u), scale_2, offset_2),
+              fma_bf16(fma_bf16(v139, 0x3f803f80u, 0xc308c308u), scale_2, offset_2),
+              fma_bf16(fma_bf16(v140, 0x3f803f80u, 0xc308c308u), scale_2, offset_2));
+          store_shared4<2048>(v149, fma_bf16(fma_bf16(v141, 0x3f803f80u, 0xc308c308u), scale_3, offset_3),
+              fma_bf16(fma_bf16(v142, 0x3f803f80u, 0xc308c308u), scale_3, offset_3),
+              fma_bf16(fma_bf16(v143, 0x3f803f80u, 0xc308c308u), scale_3, offset_3),
+              fma_bf16(fma_bf16(v144, 0x3f803f80u, 0xc308c308u), scale_3, offset_3));
+          store_shared4<3072>(v149, fma_bf16(fma_bf16(v145, 0x3f803f80u, 0xc308c308u), scale_4, offset_4),
+              fma_bf16(fma_bf16(v146, 0x3f803f80u, 0xc308c308u), scale_4, offset_4),
+              fma_bf16(fma_bf16(v147, 0x3f803f80u, 0xc308c308u), scale_4, offset_4),
+              fma_bf16(fma_bf16(v148, 0x3f803f80u, 0xc308c308u), scale_4, offset_4));
+          char* v150 = panel_4 + v111;
+          char* w_at_6 = v150 + v10;
           u32 codes0_2, codes1_2, codes2_2, codes3_2;
           load4(codes0_2, codes1_2, codes2_2, codes3_2, w_at_6);
           u32 codes4_2, codes5_2, codes6_2, codes7_2;
           load4<512>(codes4_2, codes5_2, codes6_2, codes7_2, w_at_6);
           u32 numbers0_2, numbers1_2, numbers2_2, numbers3_2;
-          load4<1024>(numbers0_2, numbers1_2, numbers2_2, numbers3_2, v155 + v11);
+          load4<1024>(numbers0_2, numbers1_2, numbers2_2, numbers3_2, v150 + v11);
           const u32 scale_5 = prmt(held8_4, 0, 0x1010);
           const u32 offset_5 = prmt(held8_4, 0, 0x3232);
-          const u32 v156 = and_or(held0_4, 983055, 0x43004300u);
-          const u32 v157 = and_or(held0_4 >> 4, 983055, 0x43004300u);
-          const u32 v158 = and_or(held0_4 >> 8, 983055, 0x43004300u);
-          const u32 v159 = and_or(held0_4 >> 12, 983055, 0x43004300u);
+          const u32 v151 = and_or(held0_4, 983055, 0x43004300u);
+          const u32 v152 = and_or(held0_4 >> 4, 983055, 0x43004300u);
+          const u32 v153 = and_or(held0_4 >> 8, 983055, 0x43004300u);
+          const u32 v154 = and_or(held0_4 >> 12, 983055, 0x43004300u);
           const u32 scale_6 = prmt(held9_4, 0, 0x1010);
           const u32 offset_6 = prmt(held9_4, 0, 0x3232);
-          const u32 v160 = and_or(held1_4, 983055, 0x43004300u);
-          const u32 v161 = and_or(held1_4 >> 4, 983055, 0x43004300u);
-          const u32 v162 = and_or(held1_4 >> 8, 983055, 0x43004300u);
-          const u32 v163 = and_or(held1_4 >> 12, 983055, 0x43004300u);
+          const u32 v155 = and_or(held1_4, 983055, 0x43004300u);
+          const u32 v156 = and_or(held1_4 >> 4, 983055, 0x43004300u);
+          const u32 v157 = and_or(held1_4 >> 8, 983055, 0x43004300u);
+          const u32 v158 = and_or(held1_4 >> 12, 983055, 0x43004300u);
           const u32 scale_7 = prmt(held10_4, 0, 0x1010);
           const u32 offset_7 = prmt(held10_4, 0, 0x3232);
-          const u32 v164 = and_or(held2_4, 983055, 0x43004300u);
-          const u32 v165 = and_or(held2_4 >> 4, 983055, 0x43004300u);
-          const u32 v166 = and_or(held2_4 >> 8, 983055, 0x43004300u);
-          const u32 v167 = and_or(held2_4 >> 12, 983055, 0x43004300u);
+          const u32 v159 = and_or(held2_4, 983055, 0x43004300u);
+          const u32 v160 = and_or(held2_4 >> 4, 983055, 0x43004300u);
+          const u32 v161 = and_or(held2_4 >> 8, 983055, 0x43004300u);
+          const u32 v162 = and_or(held2_4 >> 12, 983055, 0x43004300u);
           const u32 scale_8 = prmt(held11_4, 0, 0x1010);
           const u32 offset_8 = prmt(held11_4, 0, 0x3232);
-          const u32 v168 = and_or(held3_4, 983055, 0x43004300u);
-          const u32 v169 = and_or(held3_4 >> 4, 983055, 0x43004300u);
-          const u32 v170 = and_or(held3_4 >> 8, 983055, 0x43004300u);
-          const u32 v171 = and_or(held3_4 >> 12, 983055, 0x43004300u);
-          store_shared4<16384>(v137, fma_bf16(fma_bf16(v156, 0x3f803f80u, 0xc308c308u), scale_5, offset_5),
-              fma_bf16(fma_bf16(v157, 0x3f803f80u, 0xc308c308u), scale_5, offset_5),
-              fma_bf16(fma_bf16(v158, 0x3f803f80u, 0xc308c308u), scale_5, offset_5),
-              fma_bf16(fma_bf16(v159, 0x3f803f80u, 0xc308c308u), scale_5, offset_5));
-          store_shared4<17408>(v137, fma_bf16(fma_bf16(v160, 0x3f803f80u, 0xc308c308u), scale_6, offset_6),
-              fma_bf16(fma_bf16(v161, 0x3f803f80u, 0xc308c308u), scale_6, offset_6),
-              fma_bf16(fma_bf16(v162, 0x3f803f80u, 0xc308c308u), scale_6, offset_6),
-              fma_bf16(fma_bf16(v163, 0x3f803f80u, 0xc308c308u), scale_6, offset_6));
-          store_shared4<18432>(v137, fma_bf16(fma_bf16(v164, 0x3f803f80u, 0xc308c308u), scale_7, offset_7),
-              fma_bf16(fma_bf16(v165, 0x3f803f80u, 0xc308c308u), scale_7, offset_7),
-              fma_bf16(fma_bf16(v166, 0x3f803f80u, 0xc308c308u), scale_7, offset_7),
-              fma_bf16(fma_bf16(v167, 0x3f803f80u, 0xc308c308u), scale_7, offset_7));
-          store_shared4<19456>(v137, fma_bf16(fma_bf16(v168, 0x3f803f80u, 0xc308c308u), scale_8, offset_8),
-              fma_bf16(fma_bf16(v169, 0x3f803f80u, 0xc308c308u), scale_8, offset_8),
-              fma_bf16(fma_bf16(v170, 0x3f803f80u, 0xc308c308u), scale_8, offset_8),
-              fma_bf16(fma_bf16(v171, 0x3f803f80u, 0xc308c308u), scale_8, offset_8));
-          const u32 v172 = and_or(held4_4, 983055, 0x43004300u);
-          const u32 v173 = and_or(held4_4 >> 4, 983055, 0x43004300u);
-          const u32 v174 = and_or(held4_4 >> 8, 983055, 0x43004300u);
-          const u32 v175 = and_or(held4_4 >> 12, 983055, 0x43004300u);
-          const u32 v176 = and_or(held5_4, 983055, 0x43004300u);
-          const u32 v177 = and_or(held5_4 >> 4, 983055, 0x43004300u);
-          const u32 v178 = and_or(held5_4 >> 8, 983055, 0x43004300u);
-          const u32 v179 = and_or(held5_4 >> 12, 983055, 0x43004300u);
-          const u32 v180 = and_or(held6_4, 983055, 0x43004300u);
-          const u32 v181 = and_or(held6_4 >> 4, 983055, 0x43004300u);
-          const u32 v182 = and_or(held6_4 >> 8, 983055, 0x43004300u);
-          const u32 v183 = and_or(held6_4 >> 12, 983055, 0x43004300u);
-          const u32 v184 = and_or(held7_4, 983055, 0x43004300u);
-          const u32 v185 = and_or(held7_4 >> 4, 983055, 0x43004300u);
-          const u32 v186 = and_or(held7_4 >> 8, 983055, 0x43004300u);
-          const u32 v187 = and_or(held7_4 >> 12, 983055, 0x43004300u);
-          store_shared4<16384>(v154, fma_bf16(fma_bf16(v172, 0x3f803f80u, 0xc308c308u), scale_5, offset_5),
-              fma_bf16(fma_bf16(v173, 0x3f803f80u, 0xc308c308u), scale_5, offset_5),
-              fma_bf16(fma_bf16(v174, 0x3f803f80u, 0xc308c308u), scale_5, offset_5),
-              fma_bf16(fma_bf16(v175, 0x3f803f80u, 0xc308c308u), scale_5, offset_5));
-          store_shared4<17408>(v154, fma_bf16(fma_bf16(v176, 0x3f803f80u, 0xc308c308u), scale_6, offset_6),
-              fma_bf16(fma_bf16(v177, 0x3f803f80u, 0xc308c308u), scale_6, offset_6),
-              fma_bf16(fma_bf16(v178, 0x3f803f80u, 0xc308c308u), scale_6, offset_6),
-              fma_bf16(fma_bf16(v179, 0x3f803f80u, 0xc308c308u), scale_6, offset_6));
-          store_shared4<18432>(v154, fma_bf16(fma_bf16(v180, 0x3f803f80u, 0xc308c308u), scale_7, offset_7),
-              fma_bf16(fma_bf16(v181, 0x3f803f80u, 0xc308c308u), scale_7, offset_7),
-              fma_bf16(fma_bf16(v182, 0x3f803f80u, 0xc308c308u), scale_7, offset_7),
-              fma_bf16(fma_bf16(v183, 0x3f803f80u, 0xc308c308u), scale_7, offset_7));
-          store_shared4<19456>(v154, fma_bf16(fma_bf16(v184, 0x3f803f80u, 0xc308c308u), scale_8, offset_8),
-              fma_bf16(fma_bf16(v185, 0x3f803f80u, 0xc308c308u), scale_8, offset_8),
-              fma_bf16(fma_bf16(v186, 0x3f803f80u, 0xc308c308u), scale_8, offset_8),
-              fma_bf16(fma_bf16(v187, 0x3f803f80u, 0xc308c308u), scale_8, offset_8));
+          const u32 v163 = and_or(held3_4, 983055, 0x43004300u);
+          const u32 v164 = and_or(held3_4 >> 4, 983055, 0x43004300u);
+          const u32 v165 = and_or(held3_4 >> 8, 983055, 0x43004300u);
+          const u32 v166 = and_or(held3_4 >> 12, 983055, 0x43004300u);
+          store_shared4<16384>(v132, fma_bf16(fma_bf16(v151, 0x3f803f80u, 0xc308c308u), scale_5, offset_5),
+              fma_bf16(fma_bf16(v152, 0x3f803f80u, 0xc308c308u), scale_5, offset_5),
+              fma_bf16(fma_bf16(v153, 0x3f803f80u, 0xc308c308u), scale_5, offset_5),
+              fma_bf16(fma_bf16(v154, 0x3f803f80u, 0xc308c308u), scale_5, offset_5));
+          store_shared4<17408>(v132, fma_bf16(fma_bf16(v155, 0x3f803f80u, 0xc308c308u), scale_6, offset_6),
+              fma_bf16(fma_bf16(v156, 0x3f803f80u, 0xc308c308u), scale_6, offset_6),
+              fma_bf16(fma_bf16(v157, 0x3f803f80u, 0xc308c308u), scale_6, offset_6),
+              fma_bf16(fma_bf16(v158, 0x3f803f80u, 0xc308c308u), scale_6, offset_6));
+          store_shared4<18432>(v132, fma_bf16(fma_bf16(v159, 0x3f803f80u, 0xc308c308u), scale_7, offset_7),
+              fma_bf16(fma_bf16(v160, 0x3f803f80u, 0xc308c308u), scale_7, offset_7),
+              fma_bf16(fma_bf16(v161, 0x3f803f80u, 0xc308c308u), scale_7, offset_7),
+              fma_bf16(fma_bf16(v162, 0x3f803f80u, 0xc308c308u), scale_7, offset_7));
+          store_shared4<19456>(v132, fma_bf16(fma_bf16(v163, 0x3f803f80u, 0xc308c308u), scale_8, offset_8),
+              fma_bf16(fma_bf16(v164, 0x3f803f80u, 0xc308c308u), scale_8, offset_8),
+              fma_bf16(fma_bf16(v165, 0x3f803f80u, 0xc308c308u), scale_8, offset_8),
+              fma_bf16(fma_bf16(v166, 0x3f803f80u, 0xc308c308u), scale_8, offset_8));
+          const u32 v167 = and_or(held4_4, 983055, 0x43004300u);
+          const u32 v168 = and_or(held4_4 >> 4, 983055, 0x43004300u);
+          const u32 v169 = and_or(held4_4 >> 8, 983055, 0x43004300u);
+          const u32 v170 = and_or(held4_4 >> 12, 983055, 0x43004300u);
+          const u32 v171 = and_or(held5_4, 983055, 0x43004300u);
+          const u32 v172 = and_or(held5_4 >> 4, 983055, 0x43004300u);
+          const u32 v173 = and_or(held5_4 >> 8, 983055, 0x43004300u);
+          const u32 v174 = and_or(held5_4 >> 12, 983055, 0x43004300u);
+          const u32 v175 = and_or(held6_4, 983055, 0x43004300u);
+          const u32 v176 = and_or(held6_4 >> 4, 983055, 0x43004300u);
+          const u32 v177 = and_or(held6_4 >> 8, 983055, 0x43004300u);
+          const u32 v178 = and_or(held6_4 >> 12, 983055, 0x43004300u);
+          const u32 v179 = and_or(held7_4, 983055, 0x43004300u);
+          const u32 v180 = and_or(held7_4 >> 4, 983055, 0x43004300u);
+          const u32 v181 = and_or(held7_4 >> 8, 983055, 0x43004300u);
+          const u32 v182 = and_or(held7_4 >> 12, 983055, 0x43004300u);
+          store_shared4<16384>(v149, fma_bf16(fma_bf16(v167, 0x3f803f80u, 0xc308c308u), scale_5, offset_5),
+              fma_bf16(fma_bf16(v168, 0x3f803f80u, 0xc308c308u), scale_5, offset_5),
+              fma_bf16(fma_bf16(v169, 0x3f803f80u, 0xc308c308u), scale_5, offset_5),
+              fma_bf16(fma_bf16(v170, 0x3f803f80u, 0xc308c308u), scale_5, offset_5));
+          store_shared4<17408>(v149, fma_bf16(fma_bf16(v171, 0x3f803f80u, 0xc308c308u), scale_6, offset_6),
+              fma_bf16(fma_bf16(v172, 0x3f803f80u, 0xc308c308u), scale_6, offset_6),
+              fma_bf16(fma_bf16(v173, 0x3f803f80u, 0xc308c308u), scale_6, offset_6),
+              fma_bf16(fma_bf16(v174, 0x3f803f80u, 0xc308c308u), scale_6, offset_6));
+          store_shared4<18432>(v149, fma_bf16(fma_bf16(v175, 0x3f803f80u, 0xc308c308u), scale_7, offset_7),
+              fma_bf16(fma_bf16(v176, 0x3f803f80u, 0xc308c308u), scale_7, offset_7),
+              fma_bf16(fma_bf16(v177, 0x3f803f80u, 0xc308c308u), scale_7, offset_7),
+              fma_bf16(fma_bf16(v178, 0x3f803f80u, 0xc308c308u), scale_7, offset_7));
+          store_shared4<19456>(v149, fma_bf16(fma_bf16(v179, 0x3f803f80u, 0xc308c308u), scale_8, offset_8),
+              fma_bf16(fma_bf16(v180, 0x3f803f80u, 0xc308c308u), scale_8, offset_8),
+              fma_bf16(fma_bf16(v181, 0x3f803f80u, 0xc308c308u), scale_8, offset_8),
+              fma_bf16(fma_bf16(v182, 0x3f803f80u, 0xc308c308u), scale_8, offset_8));
           warp_barrier();
           if (lane == 0) {
             signal_arrive(full);
@@ -849,15 +831,16 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x256_
           held10_4 = numbers2_2;
           held11_4 = numbers3_2;
         }
-        const u32 v188 = stage_2 + 1;
-        const bool v189 = int(v188) < 4;
-        stage_2 = v189 ? v188 : 0;
-        lap = v189 ? lap : v111;
+        const u32 v183 = stage_2 + 1;
+        const bool v184 = int(v183) < 4;
+        stage_2 = v184 ? v183 : 0;
+        lap = v184 ? lap : v101;
       }
-      const u32 v190 = first_row + thread;
-      const u32 v191 = first_panel_2 * 32;
-      if ((flags & 1) != 0 && int(thread) < 128 && int(v190) < int(rows)) {
-        bulk_prefetch(out + u64(v190) * (outputs * 4) + u64(v191) * 4, imin(outputs - v191, 256) * 4);
+      const u32 v185 = first_panel_2 * 32;
+      const u32 v186 = (flags & 1) != 0 ? imin(first_row + 128, rows) : 0;
+      #pragma unroll 1
+      for (u32 row = first_row + thread; int(row) < int(v186); row += 128) {
+        bulk_prefetch(out + u64(row) * (outputs * 4) + u64(v185) * 4, imin(outputs - v185, 256) * 4);
       }
     }
     admit_next();
@@ -866,110 +849,110 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x256_
   } else {
     grow_registers<200>();
     await_earlier();
-    const u32 v192 = shfl(warp, 0);
-    const u32 v193 = v192 - 4;
+    const u32 v187 = shfl(warp, 0);
+    const u32 v188 = v187 - 4;
     const u32 descriptor = ((shared_address(0) & 0x3ffff) >> 4) | 0x10000;
-    const u32 v194 = (shared_address((v193 >> 2) * 8192 + 32768) & 0x3ffff) >> 4;
-    const u32 descriptor_2 = v194 | 0x10000;
+    const u32 v189 = (shared_address((v188 >> 2) * 8192 + 32768) & 0x3ffff) >> 4;
+    const u32 descriptor_2 = v189 | 0x10000;
     const u32 row_tiles = (rows + 127) >> 7;
     const u32 output_tiles = (outputs + 255) >> 8;
-    const u32 v195 = row_tiles * output_tiles;
-    const u32 jobs = v195 * ((slabs + split_slabs - 1) / split_slabs);
+    const u32 v190 = row_tiles * output_tiles;
+    const u32 jobs = v190 * ((slabs + split_slabs - 1) / split_slabs);
     u32 stage = 0, lap = 0, scaled_row = 0xffffffffu;
     float scale0 = 1.0f, scale1 = 1.0f;
     #pragma unroll 1
     for (u32 job = blockIdx.x; int(job) < int(jobs); job += blocks) {
-      const u32 split = job / v195;
-      const u32 v196 = job - split * v195;
-      const u32 band = v196 / (output_tiles * 12) * 12;
-      const u32 v197 = v196 - band * output_tiles;
-      const u32 v198 = imin(row_tiles - band, 12);
+      const u32 split = job / v190;
+      const u32 v191 = job - split * v190;
+      const u32 band = v191 / (output_tiles * 12) * 12;
+      const u32 v192 = v191 - band * output_tiles;
+      const u32 v193 = imin(row_tiles - band, 12);
       const u32 first_slab = split * split_slabs;
-      const u32 first_row = (band + v197 % v198) * 128;
-      const u32 first_panel = v197 / v198 * 8;
+      const u32 first_row = (band + v192 % v193) * 128;
+      const u32 first_panel = v192 / v193 * 8;
       const u32 end_slab = imin(first_slab + split_slabs, slabs);
       const u32 out_row = split * rows;
       const u32 lane = thread & 31;
       const u32 g = lane >> 2;
-      const u32 row = first_row + v193 * 16 + g;
-      const u32 v199 = row + 8;
+      const u32 row = first_row + v188 * 16 + g;
       if (first_row != scaled_row) {
-        const bool v200 = (flags & 8) != 0;
+        const bool v194 = (flags & 8) != 0;
         float scale;
-        if (v200) {
+        if (v194) {
           const u32 vectors = (inputs + 127) >> 7;
           char* squares_2 = x_squares + u64(imin(row, rows - 1) * vectors) * 16;
           float total = 0.0f;
           #pragma unroll 1
           for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 16) {
-            const u32 v201 = vectors - 1;
-            u32 v202, v203, v204, v205;
-            load4(v202, v203, v204, v205, squares_2 + u64(imin(vector, v201)) * 16);
-            const u32 v206 = vector + 4;
-            u32 v207, v208, v209, v210;
-            load4(v207, v208, v209, v210, squares_2 + u64(imin(v206, v201)) * 16);
-            const u32 v211 = vector + 8;
-            u32 v212, v213, v214, v215;
-            load4(v212, v213, v214, v215, squares_2 + u64(imin(v211, v201)) * 16);
-            const u32 v216 = vector + 12;
-            u32 v217, v218, v219, v220;
-            load4(v217, v218, v219, v220, squares_2 + u64(imin(v216, v201)) * 16);
-            const float v221 = as_float(v204) + as_float(v205);
-            const float v222 = as_float(v202) + as_float(v203) + v221;
-            const float v223 = as_float(v209) + as_float(v210);
-            const float v224 = as_float(v207) + as_float(v208) + v223;
-            const float v225 = int(v206) < int(vectors) ? v224 : 0.0f;
-            const float v226 = as_float(v214) + as_float(v215);
-            const float v227 = as_float(v212) + as_float(v213) + v226;
-            const float v228 = int(v211) < int(vectors) ? v227 : 0.0f;
-            total = total + (int(vector) < int(vectors) ? v222 : 0.0f) + v225 + v228;
-            const float v229 = as_float(v219) + as_float(v220);
-            const float v230 = as_float(v217) + as_float(v218) + v229;
-            total += int(v216) < int(vectors) ? v230 : 0.0f;
+            const u32 v195 = vectors - 1;
+            u32 v196, v197, v198, v199;
+            load4(v196, v197, v198, v199, squares_2 + u64(imin(vector, v195)) * 16);
+            const u32 v200 = vector + 4;
+            u32 v201, v202, v203, v204;
+            load4(v201, v202, v203, v204, squares_2 + u64(imin(v200, v195)) * 16);
+            const u32 v205 = vector + 8;
+            u32 v206, v207, v208, v209;
+            load4(v206, v207, v208, v209, squares_2 + u64(imin(v205, v195)) * 16);
+            const u32 v210 = vector + 12;
+            u32 v211, v212, v213, v214;
+            load4(v211, v212, v213, v214, squares_2 + u64(imin(v210, v195)) * 16);
+            const float v215 = as_float(v198) + as_float(v199);
+            const float v216 = as_float(v196) + as_float(v197) + v215;
+            const float v217 = as_float(v203) + as_float(v204);
+            const float v218 = as_float(v201) + as_float(v202) + v217;
+            const float v219 = int(v200) < int(vectors) ? v218 : 0.0f;
+            const float v220 = as_float(v208) + as_float(v209);
+            const float v221 = as_float(v206) + as_float(v207) + v220;
+            const float v222 = int(v205) < int(vectors) ? v221 : 0.0f;
+            total = total + (int(vector) < int(vectors) ? v216 : 0.0f) + v219 + v222;
+            const float v223 = as_float(v213) + as_float(v214);
+            const float v224 = as_float(v211) + as_float(v212) + v223;
+            total += int(v210) < int(vectors) ? v224 : 0.0f;
           }
-          const u32 v231 = shfl_xor(as_int(total), 1);
-          const float v232 = total + as_float(v231);
-          const u32 v233 = shfl_xor(as_int(v232), 2);
-          scale = inverse_sqrt((v232 + as_float(v233)) / float(int(inputs)) + eps);
+          const u32 v225 = shfl_xor(as_int(total), 1);
+          const float v226 = total + as_float(v225);
+          const u32 v227 = shfl_xor(as_int(v226), 2);
+          scale = inverse_sqrt((v226 + as_float(v227)) / float(int(inputs)) + eps);
         } else {
           scale = 1.0f;
         }
+        const u32 v228 = row + 8;
         float scale_2;
-        if (v200) {
+        if (v194) {
           const u32 vectors = (inputs + 127) >> 7;
-          char* squares_2 = x_squares + u64(imin(v199, rows - 1) * vectors) * 16;
+          char* squares_2 = x_squares + u64(imin(v228, rows - 1) * vectors) * 16;
           float total = 0.0f;
           #pragma unroll 1
           for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 16) {
-            const u32 v234 = vectors - 1;
+            const u32 v229 = vectors - 1;
+            u32 v230, v231, v232, v233;
+            load4(v230, v231, v232, v233, squares_2 + u64(imin(vector, v229)) * 16);
+            const u32 v234 = vector + 4;
             u32 v235, v236, v237, v238;
-            load4(v235, v236, v237, v238, squares_2 + u64(imin(vector, v234)) * 16);
-            const u32 v239 = vector + 4;
+            load4(v235, v236, v237, v238, squares_2 + u64(imin(v234, v229)) * 16);
+            const u32 v239 = vector + 8;
             u32 v240, v241, v242, v243;
-            load4(v240, v241, v242, v243, squares_2 + u64(imin(v239, v234)) * 16);
-            const u32 v244 = vector + 8;
+            load4(v240, v241, v242, v243, squares_2 + u64(imin(v239, v229)) * 16);
+            const u32 v244 = vector + 12;
             u32 v245, v246, v247, v248;
-            load4(v245, v246, v247, v248, squares_2 + u64(imin(v244, v234)) * 16);
-            const u32 v249 = vector + 12;
-            u32 v250, v251, v252, v253;
-            load4(v250, v251, v252, v253, squares_2 + u64(imin(v249, v234)) * 16);
-            const float v254 = as_float(v237) + as_float(v238);
-            const float v255 = as_float(v235) + as_float(v236) + v254;
-            const float v256 = as_float(v242) + as_float(v243);
-            const float v257 = as_float(v240) + as_float(v241) + v256;
-            const float v258 = int(v239) < int(vectors) ? v257 : 0.0f;
-            const float v259 = as_float(v247) + as_float(v248);
-            const float v260 = as_float(v245) + as_float(v246) + v259;
-            const float v261 = int(v244) < int(vectors) ? v260 : 0.0f;
-            total = total + (int(vector) < int(vectors) ? v255 : 0.0f) + v258 + v261;
-            const float v262 = as_float(v252) + as_float(v253);
-            const float v263 = as_float(v250) + as_float(v251) + v262;
-            total += int(v249) < int(vectors) ? v263 : 0.0f;
+            load4(v245, v246, v247, v248, squares_2 + u64(imin(v244, v229)) * 16);
+            const float v249 = as_float(v232) + as_float(v233);
+            const float v250 = as_float(v230) + as_float(v231) + v249;
+            const float v251 = as_float(v237) + as_float(v238);
+            const float v252 = as_float(v235) + as_float(v236) + v251;
+            const float v253 = int(v234) < int(vectors) ? v252 : 0.0f;
+            const float v254 = as_float(v242) + as_float(v243);
+            const float v255 = as_float(v240) + as_float(v241) + v254;
+            const float v256 = int(v239) < int(vectors) ? v255 : 0.0f;
+            total = total + (int(vector) < int(vectors) ? v250 : 0.0f) + v253 + v256;
+            const float v257 = as_float(v247) + as_float(v248);
+            const float v258 = as_float(v245) + as_float(v246) + v257;
+            total += int(v244) < int(vectors) ? v258 : 0.0f;
           }
-          const u32 v264 = shfl_xor(as_int(total), 1);
-          const float v265 = total + as_float(v264);
-          const u32 v266 = shfl_xor(as_int(v265), 2);
-          scale_2 = inverse_sqrt((v265 + as_float(v266)) / float(int(inputs)) + eps);
+          const u32 v259 = shfl_xor(as_int(total), 1);
+          const float v260 = total + as_float(v259);
+          const u32 v261 = shfl_xor(as_int(v260), 2);
+          scale_2 = inverse_sqrt((v260 + as_float(v261)) / float(int(inputs)) + eps);
         } else {
           scale_2 = 1.0f;
         }
@@ -1013,18 +996,18 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x256_
       u32 previous = 0;
       #pragma unroll 1
       for (u32 slab = first_slab; int(slab) < int(end_slab); ++slab) {
-        const u32 v267 = stage * 8;
-        const u32 full = v267 + 196608;
+        const u32 v262 = stage * 8;
+        const u32 full = v262 + 196608;
         signal_await(full, lap);
         proxy_fence();
         wgmma_fence();
-        const u32 v268 = (stage * 49152) >> 4;
-        const u32 v269 = descriptor_2 + v268;
-        const u32 v270 = descriptor + v268;
-        wgmma256_bf16_shared(SUMS_1, v269, 0x40000040u, v270, 0x40000040u, 1);
-        wgmma256_bf16_shared(SUMS_1, v269 + 2, 0x40000040u, v270 + 2, 0x40000040u, 1);
-        wgmma256_bf16_shared(SUMS_1, v269 + 4, 0x40000040u, v270 + 4, 0x40000040u, 1);
-        wgmma256_bf16_shared(SUMS_1, v269 + 6, 0x40000040u, v270 + 6, 0x40000040u, 1);
+        const u32 v263 = (stage * 49152) >> 4;
+        const u32 v264 = descriptor_2 + v263;
+        const u32 v265 = descriptor + v263;
+        wgmma256_bf16_shared(SUMS_1, v264, 0x40000040u, v265, 0x40000040u, 1);
+        wgmma256_bf16_shared(SUMS_1, v264 + 2, 0x40000040u, v265 + 2, 0x40000040u, 1);
+        wgmma256_bf16_shared(SUMS_1, v264 + 4, 0x40000040u, v265 + 4, 0x40000040u, 1);
+        wgmma256_bf16_shared(SUMS_1, v264 + 6, 0x40000040u, v265 + 6, 0x40000040u, 1);
         wgmma_commit();
         wgmma_wait<1>();
         if (int(first_slab) < int(slab)) {
@@ -1033,11 +1016,11 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x256_
             signal_arrive(previous);
           }
         }
-        previous = v267 + 196640;
-        const u32 v271 = stage + 1;
-        const bool v272 = int(v271) < 4;
-        stage = v272 ? v271 : 0;
-        lap = v272 ? lap : lap ^ 1;
+        previous = v262 + 196640;
+        const u32 v266 = stage + 1;
+        const bool v267 = int(v266) < 4;
+        stage = v267 ? v266 : 0;
+        lap = v267 ? lap : lap ^ 1;
       }
       wgmma_wait();
       settle(SUMS_1);
@@ -1046,35 +1029,41 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x256_
         signal_arrive(previous);
       }
       const u32 t = lane & 3;
-      const u32 v273 = first_panel * 32 + t * 4;
+      const u32 v268 = first_panel * 32 + t * 4;
       #pragma unroll 1
-      for (u32 outputs_2 = 0; int(outputs_2) < 256; outputs_2 += 64) {
-        const u32 output = v273 + outputs_2;
+      for (u32 done = 0; int(done) < 256; done += 64) {
+        const u32 v269 = done >> 8;
+        const u32 v270 = row + v269 * 128;
+        const u32 v271 = v270 + 8;
+        const bool v272 = v269 == 0;
+        const float v273 = v272 ? scale0 : scale0;
+        const float v274 = v272 ? scale1 : scale1;
+        const u32 output = v268 + (done & 255);
         const u32 output_2 = output + 16;
         const u32 output_3 = output + 32;
         const u32 output_4 = output + 48;
-        const u32 v274 = outputs - 4;
-        const u32 column = imin(output, v274);
-        const u32 column_2 = imin(output_2, v274);
-        const u32 column_3 = imin(output_3, v274);
-        const u32 column_4 = imin(output_4, v274);
-        const bool v275 = (flags & 4) != 0;
-        const u64 v276 = u64(column) * 4;
-        char* v277 = bias + v276;
-        const u64 v278 = u64(column_2) * 4;
-        char* v279 = bias + v278;
-        const u64 v280 = u64(column_3) * 4;
-        char* v281 = bias + v280;
-        const u64 v282 = u64(column_4) * 4;
-        char* v283 = bias + v282;
+        const u32 v275 = outputs - 4;
+        const u32 column = imin(output, v275);
+        const u32 column_2 = imin(output_2, v275);
+        const u32 column_3 = imin(output_3, v275);
+        const u32 column_4 = imin(output_4, v275);
+        const bool v276 = (flags & 4) != 0;
+        const u64 v277 = u64(column) * 4;
+        char* v278 = bias + v277;
+        const u64 v279 = u64(column_2) * 4;
+        char* v280 = bias + v279;
+        const u64 v281 = u64(column_3) * 4;
+        char* v282 = bias + v281;
+        const u64 v283 = u64(column_4) * 4;
+        char* v284 = bias + v283;
         float bias0, bias1, bias2, bias3;
-        if (v275) {
-          u32 v284, v285, v286, v287;
-          load4(v284, v285, v286, v287, v277);
-          bias0 = as_float(v284);
-          bias1 = as_float(v285);
-          bias2 = as_float(v286);
-          bias3 = as_float(v287);
+        if (v276) {
+          u32 v285, v286, v287, v288;
+          load4(v285, v286, v287, v288, v278);
+          bias0 = as_float(v285);
+          bias1 = as_float(v286);
+          bias2 = as_float(v287);
+          bias3 = as_float(v288);
         } else {
           bias0 = 0.0f;
           bias1 = 0.0f;
@@ -1082,13 +1071,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x256_
           bias3 = 0.0f;
         }
         float bias0_2, bias1_2, bias2_2, bias3_2;
-        if (v275) {
-          u32 v288, v289, v290, v291;
-          load4(v288, v289, v290, v291, v279);
-          bias0_2 = as_float(v288);
-          bias1_2 = as_float(v289);
-          bias2_2 = as_float(v290);
-          bias3_2 = as_float(v291);
+        if (v276) {
+          u32 v289, v290, v291, v292;
+          load4(v289, v290, v291, v292, v280);
+          bias0_2 = as_float(v289);
+          bias1_2 = as_float(v290);
+          bias2_2 = as_float(v291);
+          bias3_2 = as_float(v292);
         } else {
           bias0_2 = 0.0f;
           bias1_2 = 0.0f;
@@ -1096,13 +1085,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x256_
           bias3_2 = 0.0f;
         }
         float bias0_3, bias1_3, bias2_3, bias3_3;
-        if (v275) {
-          u32 v292, v293, v294, v295;
-          load4(v292, v293, v294, v295, v281);
-          bias0_3 = as_float(v292);
-          bias1_3 = as_float(v293);
-          bias2_3 = as_float(v294);
-          bias3_3 = as_float(v295);
+        if (v276) {
+          u32 v293, v294, v295, v296;
+          load4(v293, v294, v295, v296, v282);
+          bias0_3 = as_float(v293);
+          bias1_3 = as_float(v294);
+          bias2_3 = as_float(v295);
+          bias3_3 = as_float(v296);
         } else {
           bias0_3 = 0.0f;
           bias1_3 = 0.0f;
@@ -1110,32 +1099,32 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x256_
           bias3_3 = 0.0f;
         }
         float bias0_4, bias1_4, bias2_4, bias3_4;
-        if (v275) {
-          u32 v296, v297, v298, v299;
-          load4(v296, v297, v298, v299, v283);
-          bias0_4 = as_float(v296);
-          bias1_4 = as_float(v297);
-          bias2_4 = as_float(v298);
-          bias3_4 = as_float(v299);
+        if (v276) {
+          u32 v297, v298, v299, v300;
+          load4(v297, v298, v299, v300, v284);
+          bias0_4 = as_float(v297);
+          bias1_4 = as_float(v298);
+          bias2_4 = as_float(v299);
+          bias3_4 = as_float(v300);
         } else {
           bias0_4 = 0.0f;
           bias1_4 = 0.0f;
           bias2_4 = 0.0f;
           bias3_4 = 0.0f;
         }
-        const bool v300 = (flags & 16) != 0;
-        char* v301 = gains + v276;
-        char* v302 = gains + v278;
-        char* v303 = gains + v280;
-        char* v304 = gains + v282;
+        const bool v301 = (flags & 16) != 0;
+        char* v302 = gains + v277;
+        char* v303 = gains + v279;
+        char* v304 = gains + v281;
+        char* v305 = gains + v283;
         float gain0, gain1, gain2, gain3;
-        if (v300) {
-          u32 v305, v306, v307, v308;
-          load4(v305, v306, v307, v308, v301);
-          gain0 = as_float(v305);
-          gain1 = as_float(v306);
-          gain2 = as_float(v307);
-          gain3 = as_float(v308);
+        if (v301) {
+          u32 v306, v307, v308, v309;
+          load4(v306, v307, v308, v309, v302);
+          gain0 = as_float(v306);
+          gain1 = as_float(v307);
+          gain2 = as_float(v308);
+          gain3 = as_float(v309);
         } else {
           gain0 = 0.0f;
           gain1 = 0.0f;
@@ -1143,13 +1132,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x256_
           gain3 = 0.0f;
         }
         float gain0_2, gain1_2, gain2_2, gain3_2;
-        if (v300) {
-          u32 v309, v310, v311, v312;
-          load4(v309, v310, v311, v312, v302);
-          gain0_2 = as_float(v309);
-          gain1_2 = as_float(v310);
-          gain2_2 = as_float(v311);
-          gain3_2 = as_float(v312);
+        if (v301) {
+          u32 v310, v311, v312, v313;
+          load4(v310, v311, v312, v313, v303);
+          gain0_2 = as_float(v310);
+          gain1_2 = as_float(v311);
+          gain2_2 = as_float(v312);
+          gain3_2 = as_float(v313);
         } else {
           gain0_2 = 0.0f;
           gain1_2 = 0.0f;
@@ -1157,13 +1146,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x256_
           gain3_2 = 0.0f;
         }
         float gain0_3, gain1_3, gain2_3, gain3_3;
-        if (v300) {
-          u32 v313, v314, v315, v316;
-          load4(v313, v314, v315, v316, v303);
-          gain0_3 = as_float(v313);
-          gain1_3 = as_float(v314);
-          gain2_3 = as_float(v315);
-          gain3_3 = as_float(v316);
+        if (v301) {
+          u32 v314, v315, v316, v317;
+          load4(v314, v315, v316, v317, v304);
+          gain0_3 = as_float(v314);
+          gain1_3 = as_float(v315);
+          gain2_3 = as_float(v316);
+          gain3_3 = as_float(v317);
         } else {
           gain0_3 = 0.0f;
           gain1_3 = 0.0f;
@@ -1171,59 +1160,59 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x256_
           gain3_3 = 0.0f;
         }
         float gain0_4, gain1_4, gain2_4, gain3_4;
-        if (v300) {
-          u32 v317, v318, v319, v320;
-          load4(v317, v318, v319, v320, v304);
-          gain0_4 = as_float(v317);
-          gain1_4 = as_float(v318);
-          gain2_4 = as_float(v319);
-          gain3_4 = as_float(v320);
+        if (v301) {
+          u32 v318, v319, v320, v321;
+          load4(v318, v319, v320, v321, v305);
+          gain0_4 = as_float(v318);
+          gain1_4 = as_float(v319);
+          gain2_4 = as_float(v320);
+          gain3_4 = as_float(v321);
         } else {
           gain0_4 = 0.0f;
           gain1_4 = 0.0f;
           gain2_4 = 0.0f;
           gain3_4 = 0.0f;
         }
-        const u32 v321 = out_row + row;
-        const u32 v322 = outputs * 4;
-        char* v323 = out + u64(v321) * v322;
-        const u64 v324 = u64(output) * 4;
-        char* v325 = v323 + v324;
-        const u64 v326 = u64(output_2) * 4;
-        char* v327 = v323 + v326;
-        const u64 v328 = u64(output_3) * 4;
-        char* v329 = v323 + v328;
-        const u64 v330 = u64(output_4) * 4;
-        char* v331 = v323 + v330;
-        const u32 v332 = out_row + v199;
-        char* v333 = out + u64(v332) * v322;
-        char* v334 = v333 + v324;
-        char* v335 = v333 + v326;
-        char* v336 = v333 + v328;
-        char* v337 = v333 + v330;
-        const bool v338 = (flags & 1) != 0;
-        const bool v339 = int(row) < int(rows);
-        const bool v340 = int(output) < int(outputs);
-        const bool v341 = v339 && v340;
-        const bool v342 = int(output_2) < int(outputs);
-        const bool v343 = v339 && v342;
-        const bool v344 = int(output_3) < int(outputs);
-        const bool v345 = v339 && v344;
-        const bool v346 = int(output_4) < int(outputs);
-        const bool v347 = v339 && v346;
-        const bool v348 = int(v199) < int(rows);
-        const bool v349 = v348 && v340;
-        const bool v350 = v348 && v342;
-        const bool v351 = v348 && v344;
-        const bool v352 = v348 && v346;
+        const u32 v322 = out_row + v270;
+        const u32 v323 = outputs * 4;
+        char* v324 = out + u64(v322) * v323;
+        const u64 v325 = u64(output) * 4;
+        char* v326 = v324 + v325;
+        const u64 v327 = u64(output_2) * 4;
+        char* v328 = v324 + v327;
+        const u64 v329 = u64(output_3) * 4;
+        char* v330 = v324 + v329;
+        const u64 v331 = u64(output_4) * 4;
+        char* v332 = v324 + v331;
+        const u32 v333 = out_row + v271;
+        char* v334 = out + u64(v333) * v323;
+        char* v335 = v334 + v325;
+        char* v336 = v334 + v327;
+        char* v337 = v334 + v329;
+        char* v338 = v334 + v331;
+        const bool v339 = (flags & 1) != 0;
+        const bool v340 = int(v270) < int(rows);
+        const bool v341 = int(output) < int(outputs);
+        const bool v342 = v340 && v341;
+        const bool v343 = int(output_2) < int(outputs);
+        const bool v344 = v340 && v343;
+        const bool v345 = int(output_3) < int(outputs);
+        const bool v346 = v340 && v345;
+        const bool v347 = int(output_4) < int(outputs);
+        const bool v348 = v340 && v347;
+        const bool v349 = int(v271) < int(rows);
+        const bool v350 = v349 && v341;
+        const bool v351 = v349 && v343;
+        const bool v352 = v349 && v345;
+        const bool v353 = v349 && v347;
         float earlier0, earlier1, earlier2, earlier3;
-        if (v341 && v338) {
-          u32 v353, v354, v355, v356;
-          load4(v353, v354, v355, v356, v325);
-          earlier0 = as_float(v353);
-          earlier1 = as_float(v354);
-          earlier2 = as_float(v355);
-          earlier3 = as_float(v356);
+        if (v342 && v339) {
+          u32 v354, v355, v356, v357;
+          load4(v354, v355, v356, v357, v326);
+          earlier0 = as_float(v354);
+          earlier1 = as_float(v355);
+          earlier2 = as_float(v356);
+          earlier3 = as_float(v357);
         } else {
           earlier0 = 0.0f;
           earlier1 = 0.0f;
@@ -1231,13 +1220,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x256_
           earlier3 = 0.0f;
         }
         float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-        if (v343 && v338) {
-          u32 v357, v358, v359, v360;
-          load4(v357, v358, v359, v360, v327);
-          earlier0_2 = as_float(v357);
-          earlier1_2 = as_float(v358);
-          earlier2_2 = as_float(v359);
-          earlier3_2 = as_float(v360);
+        if (v344 && v339) {
+          u32 v358, v359, v360, v361;
+          load4(v358, v359, v360, v361, v328);
+          earlier0_2 = as_float(v358);
+          earlier1_2 = as_float(v359);
+          earlier2_2 = as_float(v360);
+          earlier3_2 = as_float(v361);
         } else {
           earlier0_2 = 0.0f;
           earlier1_2 = 0.0f;
@@ -1245,13 +1234,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x256_
           earlier3_2 = 0.0f;
         }
         float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-        if (v345 && v338) {
-          u32 v361, v362, v363, v364;
-          load4(v361, v362, v363, v364, v329);
-          earlier0_3 = as_float(v361);
-          earlier1_3 = as_float(v362);
-          earlier2_3 = as_float(v363);
-          earlier3_3 = as_float(v364);
+        if (v346 && v339) {
+          u32 v362, v363, v364, v365;
+          load4(v362, v363, v364, v365, v330);
+          earlier0_3 = as_float(v362);
+          earlier1_3 = as_float(v363);
+          earlier2_3 = as_float(v364);
+          earlier3_3 = as_float(v365);
         } else {
           earlier0_3 = 0.0f;
           earlier1_3 = 0.0f;
@@ -1259,13 +1248,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x256_
           earlier3_3 = 0.0f;
         }
         float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-        if (v347 && v338) {
-          u32 v365, v366, v367, v368;
-          load4(v365, v366, v367, v368, v331);
-          earlier0_4 = as_float(v365);
-          earlier1_4 = as_float(v366);
-          earlier2_4 = as_float(v367);
-          earlier3_4 = as_float(v368);
+        if (v348 && v339) {
+          u32 v366, v367, v368, v369;
+          load4(v366, v367, v368, v369, v332);
+          earlier0_4 = as_float(v366);
+          earlier1_4 = as_float(v367);
+          earlier2_4 = as_float(v368);
+          earlier3_4 = as_float(v369);
         } else {
           earlier0_4 = 0.0f;
           earlier1_4 = 0.0f;
@@ -1273,13 +1262,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x256_
           earlier3_4 = 0.0f;
         }
         float earlier0_5, earlier1_5, earlier2_5, earlier3_5;
-        if (v349 && v338) {
-          u32 v369, v370, v371, v372;
-          load4(v369, v370, v371, v372, v334);
-          earlier0_5 = as_float(v369);
-          earlier1_5 = as_float(v370);
-          earlier2_5 = as_float(v371);
-          earlier3_5 = as_float(v372);
+        if (v350 && v339) {
+          u32 v370, v371, v372, v373;
+          load4(v370, v371, v372, v373, v335);
+          earlier0_5 = as_float(v370);
+          earlier1_5 = as_float(v371);
+          earlier2_5 = as_float(v372);
+          earlier3_5 = as_float(v373);
         } else {
           earlier0_5 = 0.0f;
           earlier1_5 = 0.0f;
@@ -1287,13 +1276,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x256_
           earlier3_5 = 0.0f;
         }
         float earlier0_6, earlier1_6, earlier2_6, earlier3_6;
-        if (v350 && v338) {
-          u32 v373, v374, v375, v376;
-          load4(v373, v374, v375, v376, v335);
-          earlier0_6 = as_float(v373);
-          earlier1_6 = as_float(v374);
-          earlier2_6 = as_float(v375);
-          earlier3_6 = as_float(v376);
+        if (v351 && v339) {
+          u32 v374, v375, v376, v377;
+          load4(v374, v375, v376, v377, v336);
+          earlier0_6 = as_float(v374);
+          earlier1_6 = as_float(v375);
+          earlier2_6 = as_float(v376);
+          earlier3_6 = as_float(v377);
         } else {
           earlier0_6 = 0.0f;
           earlier1_6 = 0.0f;
@@ -1301,13 +1290,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x256_
           earlier3_6 = 0.0f;
         }
         float earlier0_7, earlier1_7, earlier2_7, earlier3_7;
-        if (v351 && v338) {
-          u32 v377, v378, v379, v380;
-          load4(v377, v378, v379, v380, v336);
-          earlier0_7 = as_float(v377);
-          earlier1_7 = as_float(v378);
-          earlier2_7 = as_float(v379);
-          earlier3_7 = as_float(v380);
+        if (v352 && v339) {
+          u32 v378, v379, v380, v381;
+          load4(v378, v379, v380, v381, v337);
+          earlier0_7 = as_float(v378);
+          earlier1_7 = as_float(v379);
+          earlier2_7 = as_float(v380);
+          earlier3_7 = as_float(v381);
         } else {
           earlier0_7 = 0.0f;
           earlier1_7 = 0.0f;
@@ -1315,246 +1304,246 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b4_warpgroup128x256_
           earlier3_7 = 0.0f;
         }
         float earlier0_8, earlier1_8, earlier2_8, earlier3_8;
-        if (v352 && v338) {
-          u32 v381, v382, v383, v384;
-          load4(v381, v382, v383, v384, v337);
-          earlier0_8 = as_float(v381);
-          earlier1_8 = as_float(v382);
-          earlier2_8 = as_float(v383);
-          earlier3_8 = as_float(v384);
+        if (v353 && v339) {
+          u32 v382, v383, v384, v385;
+          load4(v382, v383, v384, v385, v338);
+          earlier0_8 = as_float(v382);
+          earlier1_8 = as_float(v383);
+          earlier2_8 = as_float(v384);
+          earlier3_8 = as_float(v385);
         } else {
           earlier0_8 = 0.0f;
           earlier1_8 = 0.0f;
           earlier2_8 = 0.0f;
           earlier3_8 = 0.0f;
         }
-        const float y = fmaf(sum0_0, scale0, bias0) + earlier0;
-        const float y_2 = fmaf(sum1_0, scale0, bias1) + earlier1;
-        const float y_3 = fmaf(sum2_0, scale0, bias2) + earlier2;
-        const float y_4 = fmaf(sum3_0, scale0, bias3) + earlier3;
-        const float y_5 = fmaf(sum0_1, scale0, bias0_2) + earlier0_2;
-        const float y_6 = fmaf(sum1_1, scale0, bias1_2) + earlier1_2;
-        const float y_7 = fmaf(sum2_1, scale0, bias2_2) + earlier2_2;
-        const float y_8 = fmaf(sum3_1, scale0, bias3_2) + earlier3_2;
-        const float y_9 = fmaf(sum4_0, scale0, bias0_3) + earlier0_3;
-        const float y_10 = fmaf(sum5_0, scale0, bias1_3) + earlier1_3;
-        const float y_11 = fmaf(sum6_0, scale0, bias2_3) + earlier2_3;
-        const float y_12 = fmaf(sum7_0, scale0, bias3_3) + earlier3_3;
-        const float y_13 = fmaf(sum4_1, scale0, bias0_4) + earlier0_4;
-        const float y_14 = fmaf(sum5_1, scale0, bias1_4) + earlier1_4;
-        const float y_15 = fmaf(sum6_1, scale0, bias2_4) + earlier2_4;
-        const float y_16 = fmaf(sum7_1, scale0, bias3_4) + earlier3_4;
-        const float y_17 = fmaf(sum0_2, scale1, bias0) + earlier0_5;
-        const float y_18 = fmaf(sum1_2, scale1, bias1) + earlier1_5;
-        const float y_19 = fmaf(sum2_2, scale1, bias2) + earlier2_5;
-        const float y_20 = fmaf(sum3_2, scale1, bias3) + earlier3_5;
-        const float y_21 = fmaf(sum0_3, scale1, bias0_2) + earlier0_6;
-        const float y_22 = fmaf(sum1_3, scale1, bias1_2) + earlier1_6;
-        const float y_23 = fmaf(sum2_3, scale1, bias2_2) + earlier2_6;
-        const float y_24 = fmaf(sum3_3, scale1, bias3_2) + earlier3_6;
-        const float y_25 = fmaf(sum4_2, scale1, bias0_3) + earlier0_7;
-        const float y_26 = fmaf(sum5_2, scale1, bias1_3) + earlier1_7;
-        const float y_27 = fmaf(sum6_2, scale1, bias2_3) + earlier2_7;
-        const float y_28 = fmaf(sum7_2, scale1, bias3_3) + earlier3_7;
-        const float y_29 = fmaf(sum4_3, scale1, bias0_4) + earlier0_8;
-        const float y_30 = fmaf(sum5_3, scale1, bias1_4) + earlier1_8;
-        const float y_31 = fmaf(sum6_3, scale1, bias2_4) + earlier2_8;
-        const float y_32 = fmaf(sum7_3, scale1, bias3_4) + earlier3_8;
+        const float y = fmaf(sum0_0, v273, bias0) + earlier0;
+        const float y_2 = fmaf(sum1_0, v273, bias1) + earlier1;
+        const float y_3 = fmaf(sum2_0, v273, bias2) + earlier2;
+        const float y_4 = fmaf(sum3_0, v273, bias3) + earlier3;
+        const float y_5 = fmaf(sum0_1, v273, bias0_2) + earlier0_2;
+        const float y_6 = fmaf(sum1_1, v273, bias1_2) + earlier1_2;
+        const float y_7 = fmaf(sum2_1, v273, bias2_2) + earlier2_2;
+        const float y_8 = fmaf(sum3_1, v273, bias3_2) + earlier3_2;
+        const float y_9 = fmaf(sum4_0, v273, bias0_3) + earlier0_3;
+        const float y_10 = fmaf(sum5_0, v273, bias1_3) + earlier1_3;
+        const float y_11 = fmaf(sum6_0, v273, bias2_3) + earlier2_3;
+        const float y_12 = fmaf(sum7_0, v273, bias3_3) + earlier3_3;
+        const float y_13 = fmaf(sum4_1, v273, bias0_4) + earlier0_4;
+        const float y_14 = fmaf(sum5_1, v273, bias1_4) + earlier1_4;
+        const float y_15 = fmaf(sum6_1, v273, bias2_4) + earlier2_4;
+        const float y_16 = fmaf(sum7_1, v273, bias3_4) + earlier3_4;
+        const float y_17 = fmaf(sum0_2, v274, bias0) + earlier0_5;
+        const float y_18 = fmaf(sum1_2, v274, bias1) + earlier1_5;
+        const float y_19 = fmaf(sum2_2, v274, bias2) + earlier2_5;
+        const float y_20 = fmaf(sum3_2, v274, bias3) + earlier3_5;
+        const float y_21 = fmaf(sum0_3, v274, bias0_2) + earlier0_6;
+        const float y_22 = fmaf(sum1_3, v274, bias1_2) + earlier1_6;
+        const float y_23 = fmaf(sum2_3, v274, bias2_2) + earlier2_6;
+        const float y_24 = fmaf(sum3_3, v274, bias3_2) + earlier3_6;
+        const float y_25 = fmaf(sum4_2, v274, bias0_3) + earlier0_7;
+        const float y_26 = fmaf(sum5_2, v274, bias1_3) + earlier1_7;
+        const float y_27 = fmaf(sum6_2, v274, bias2_3) + earlier2_7;
+        const float y_28 = fmaf(sum7_2, v274, bias3_3) + earlier3_7;
+        const float y_29 = fmaf(sum4_3, v274, bias0_4) + earlier0_8;
+        const float y_30 = fmaf(sum5_3, v274, bias1_4) + earlier1_8;
+        const float y_31 = fmaf(sum6_3, v274, bias2_4) + earlier2_8;
+        const float y_32 = fmaf(sum7_3, v274, bias3_4) + earlier3_8;
         if ((flags & 2) != 0) {
           const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
           const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-          const u32 v385 = pack_bf16(silu * y_2, silu_2 * y_4);
-          char* v386 = out + u64(v321) * outputs;
-          const u64 v387 = u64(output);
-          char* v388 = v386 + v387;
-          if (v341) {
-            store1(v388, v385);
+          const u32 v386 = pack_bf16(silu * y_2, silu_2 * y_4);
+          char* v387 = out + u64(v322) * outputs;
+          const u64 v388 = u64(output);
+          char* v389 = v387 + v388;
+          if (v342) {
+            store1(v389, v386);
           }
           const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
           const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-          const u32 v389 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-          const u64 v390 = u64(output_2);
-          char* v391 = v386 + v390;
-          if (v343) {
-            store1(v391, v389);
+          const u32 v390 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
+          const u64 v391 = u64(output_2);
+          char* v392 = v387 + v391;
+          if (v344) {
+            store1(v392, v390);
           }
           const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
           const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-          const u32 v392 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-          const u64 v393 = u64(output_3);
-          char* v394 = v386 + v393;
-          if (v345) {
-            store1(v394, v392);
+          const u32 v393 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
+          const u64 v394 = u64(output_3);
+          char* v395 = v387 + v394;
+          if (v346) {
+            store1(v395, v393);
           }
           const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
           const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-          const u32 v395 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-          const u64 v396 = u64(output_4);
-          char* v397 = v386 + v396;
-          if (v347) {
-            store1(v397, v395);
+          const u32 v396 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
+          const u64 v397 = u64(output_4);
+          char* v398 = v387 + v397;
+          if (v348) {
+            store1(v398, v396);
           }
           const float silu_9 = y_17 * rcp(ex2(y_17 * -1.442695f) + 1.0f);
           const float silu_10 = y_19 * rcp(ex2(y_19 * -1.442695f) + 1.0f);
-          const u32 v398 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
-          char* v399 = out + u64(v332) * outputs;
-          char* v400 = v399 + v387;
-          if (v349) {
-            store1(v400, v398);
+          const u32 v399 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
+          char* v400 = out + u64(v333) * outputs;
+          char* v401 = v400 + v388;
+          if (v350) {
+            store1(v401, v399);
           }
           const float silu_11 = y_21 * rcp(ex2(y_21 * -1.442695f) + 1.0f);
           const float silu_12 = y_23 * rcp(ex2(y_23 * -1.442695f) + 1.0f);
-          const u32 v401 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
-          char* v402 = v399 + v390;
-          if (v350) {
-            store1(v402, v401);
+          const u32 v402 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
+          char* v403 = v400 + v391;
+          if (v351) {
+            store1(v403, v402);
           }
           const float silu_13 = y_25 * rcp(ex2(y_25 * -1.442695f) + 1.0f);
           const float silu_14 = y_27 * rcp(ex2(y_27 * -1.442695f) + 1.0f);
-          const u32 v403 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
-          char* v404 = v399 + v393;
-          if (v351) {
-            store1(v404, v403);
+          const u32 v404 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
+          char* v405 = v400 + v394;
+          if (v352) {
+            store1(v405, v404);
           }
           const float silu_15 = y_29 * rcp(ex2(y_29 * -1.442695f) + 1.0f);
           const float silu_16 = y_31 * rcp(ex2(y_31 * -1.442695f) + 1.0f);
-          const u32 v405 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
-          char* v406 = v399 + v396;
-          if (v352) {
-            store1(v406, v405);
+          const u32 v406 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
+          char* v407 = v400 + v397;
+          if (v353) {
+            store1(v407, v406);
           }
         } else {
-          if (v341) {
-            store4(v325, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+          if (v342) {
+            store4(v326, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
           }
-          if (v343) {
-            store4(v327, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+          if (v344) {
+            store4(v328, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
           }
-          if (v345) {
-            store4(v329, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+          if (v346) {
+            store4(v330, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
           }
-          if (v347) {
-            store4(v331, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
-          }
-          if (v349) {
-            store4(v334, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
+          if (v348) {
+            store4(v332, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
           }
           if (v350) {
-            store4(v335, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
+            store4(v335, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
           }
           if (v351) {
-            store4(v336, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+            store4(v336, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
           }
           if (v352) {
-            store4(v337, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
+            store4(v337, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+          }
+          if (v353) {
+            store4(v338, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
           }
         }
-        if (v300) {
-          const u32 v407 = pack_bf16(y * gain0, y_2 * gain1);
-          const u32 v408 = pack_bf16(y_3 * gain2, y_4 * gain3);
-          const u32 v409 = outputs * 2;
-          char* v410 = normed + u64(v321) * v409;
-          const u64 v411 = u64(output) * 2;
-          char* v412 = v410 + v411;
-          if (v341) {
-            store2(v412, v407, v408);
+        if (v301) {
+          const u32 v408 = pack_bf16(y * gain0, y_2 * gain1);
+          const u32 v409 = pack_bf16(y_3 * gain2, y_4 * gain3);
+          const u32 v410 = outputs * 2;
+          char* v411 = normed + u64(v322) * v410;
+          const u64 v412 = u64(output) * 2;
+          char* v413 = v411 + v412;
+          if (v342) {
+            store2(v413, v408, v409);
           }
-          const u32 v413 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
-          const u32 v414 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
-          const u64 v415 = u64(output_2) * 2;
-          char* v416 = v410 + v415;
-          if (v343) {
-            store2(v416, v413, v414);
+          const u32 v414 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
+          const u32 v415 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
+          const u64 v416 = u64(output_2) * 2;
+          char* v417 = v411 + v416;
+          if (v344) {
+            store2(v417, v414, v415);
           }
-          const u32 v417 = pack_bf16(y_9 * gain0_3, y_10 * gain1_3);
-          const u32 v418 = pack_bf16(y_11 * gain2_3, y_12 * gain3_3);
-          const u64 v419 = u64(output_3) * 2;
-          char* v420 = v410 + v419;
-          if (v345) {
-            store2(v420, v417, v418);
+          const u32 v418 = pack_bf16(y_9 * gain0_3, y_10 * gain1_3);
+          const u32 v419 = pack_bf16(y_11 * gain2_3, y_12 * gain3_3);
+          const u64 v420 = u64(output_3) * 2;
+          char* v421 = v411 + v420;
+          if (v346) {
+            store2(v421, v418, v419);
           }
-          const u32 v421 = pack_bf16(y_13 * gain0_4, y_14 * gain1_4);
-          const u32 v422 = pack_bf16(y_15 * gain2_4, y_16 * gain3_4);
-          const u64 v423 = u64(output_4) * 2;
-          char* v424 = v410 + v423;
-          if (v347) {
-            store2(v424, v421, v422);
+          const u32 v422 = pack_bf16(y_13 * gain0_4, y_14 * gain1_4);
+          const u32 v423 = pack_bf16(y_15 * gain2_4, y_16 * gain3_4);
+          const u64 v424 = u64(output_4) * 2;
+          char* v425 = v411 + v424;
+          if (v348) {
+            store2(v425, v422, v423);
           }
-          const u32 v425 = pack_bf16(y_17 * gain0, y_18 * gain1);
-          const u32 v426 = pack_bf16(y_19 * gain2, y_20 * gain3);
-          char* v427 = normed + u64(v332) * v409;
-          char* v428 = v427 + v411;
-          if (v349) {
-            store2(v428, v425, v426);
-          }
-          const u32 v429 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
-          const u32 v430 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
-          char* v431 = v427 + v415;
+          const u32 v426 = pack_bf16(y_17 * gain0, y_18 * gain1);
+          const u32 v427 = pack_bf16(y_19 * gain2, y_20 * gain3);
+          char* v428 = normed + u64(v333) * v410;
+          char* v429 = v428 + v412;
           if (v350) {
-            store2(v431, v429, v430);
+            store2(v429, v426, v427);
           }
-          const u32 v432 = pack_bf16(y_25 * gain0_3, y_26 * gain1_3);
-          const u32 v433 = pack_bf16(y_27 * gain2_3, y_28 * gain3_3);
-          char* v434 = v427 + v419;
+          const u32 v430 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
+          const u32 v431 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
+          char* v432 = v428 + v416;
           if (v351) {
-            store2(v434, v432, v433);
+            store2(v432, v430, v431);
           }
-          const u32 v435 = pack_bf16(y_29 * gain0_4, y_30 * gain1_4);
-          const u32 v436 = pack_bf16(y_31 * gain2_4, y_32 * gain3_4);
-          char* v437 = v427 + v423;
+          const u32 v433 = pack_bf16(y_25 * gain0_3, y_26 * gain1_3);
+          const u32 v434 = pack_bf16(y_27 * gain2_3, y_28 * gain3_3);
+          char* v435 = v428 + v420;
           if (v352) {
-            store2(v437, v435, v436);
+            store2(v435, v433, v434);
           }
-          const float v438 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-          const float v439 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-          const float v440 = 0.0f + (v340 ? v438 : 0.0f) + (v342 ? v439 : 0.0f);
-          const u32 v441 = shfl_xor(as_int(v440), 1);
-          const float v442 = v440 + as_float(v441);
-          const u32 v443 = shfl_xor(as_int(v442), 2);
-          const float v444 = v442 + as_float(v443);
-          const u32 v445 = (outputs + 127) >> 7;
-          char* v446 = squares + u64(row * v445) * 16;
-          const u64 v447 = u64(output >> 5) * 4;
-          char* v448 = v446 + v447;
-          const bool v449 = (output & 31) == 0;
-          if (v341 && v449) {
-            store1(v448, as_int(v444));
+          const u32 v436 = pack_bf16(y_29 * gain0_4, y_30 * gain1_4);
+          const u32 v437 = pack_bf16(y_31 * gain2_4, y_32 * gain3_4);
+          char* v438 = v428 + v424;
+          if (v353) {
+            store2(v438, v436, v437);
           }
-          const float v450 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-          const float v451 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-          const float v452 = 0.0f + (v344 ? v450 : 0.0f) + (v346 ? v451 : 0.0f);
-          const u32 v453 = shfl_xor(as_int(v452), 1);
-          const float v454 = v452 + as_float(v453);
-          const u32 v455 = shfl_xor(as_int(v454), 2);
-          const float v456 = v454 + as_float(v455);
-          const u64 v457 = u64(output_3 >> 5) * 4;
-          char* v458 = v446 + v457;
-          const bool v459 = (output_3 & 31) == 0;
-          if (v345 && v459) {
-            store1(v458, as_int(v456));
+          const float v439 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+          const float v440 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+          const float v441 = 0.0f + (v341 ? v439 : 0.0f) + (v343 ? v440 : 0.0f);
+          const u32 v442 = shfl_xor(as_int(v441), 1);
+          const float v443 = v441 + as_float(v442);
+          const u32 v444 = shfl_xor(as_int(v443), 2);
+          const float v445 = v443 + as_float(v444);
+          const u32 v446 = (outputs + 127) >> 7;
+          char* v447 = squares + u64(v270 * v446) * 16;
+          const u64 v448 = u64(output >> 5) * 4;
+          char* v449 = v447 + v448;
+          const bool v450 = (output & 31) == 0;
+          if (v342 && v450) {
+            store1(v449, as_int(v445));
           }
-          const float v460 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
-          const float v461 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
-          const float v462 = 0.0f + (v340 ? v460 : 0.0f) + (v342 ? v461 : 0.0f);
-          const u32 v463 = shfl_xor(as_int(v462), 1);
-          const float v464 = v462 + as_float(v463);
-          const u32 v465 = shfl_xor(as_int(v464), 2);
-          const float v466 = v464 + as_float(v465);
-          char* v467 = squares + u64(v199 * v445) * 16;
-          char* v468 = v467 + v447;
-          if (v349 && v449) {
-            store1(v468, as_int(v466));
+          const float v451 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+          const float v452 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+          const float v453 = 0.0f + (v345 ? v451 : 0.0f) + (v347 ? v452 : 0.0f);
+          const u32 v454 = shfl_xor(as_int(v453), 1);
+          const float v455 = v453 + as_float(v454);
+          const u32 v456 = shfl_xor(as_int(v455), 2);
+          const float v457 = v455 + as_float(v456);
+          const u64 v458 = u64(output_3 >> 5) * 4;
+          char* v459 = v447 + v458;
+          const bool v460 = (output_3 & 31) == 0;
+          if (v346 && v460) {
+            store1(v459, as_int(v457));
           }
-          const float v469 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
-          const float v470 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
-          const float v471 = 0.0f + (v344 ? v469 : 0.0f) + (v346 ? v470 : 0.0f);
-          const u32 v472 = shfl_xor(as_int(v471), 1);
-          const float v473 = v471 + as_float(v472);
-          const u32 v474 = shfl_xor(as_int(v473), 2);
-          const float v475 = v473 + as_float(v474);
-          char* v476 = v467 + v457;
-          if (v351 && v459) {
-            store1(v476, as_int(v475));
+          const float v461 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
+          const float v462 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
+          const float v463 = 0.0f + (v341 ? v461 : 0.0f) + (v343 ? v462 : 0.0f);
+          const u32 v464 = shfl_xor(as_int(v463), 1);
+          const float v465 = v463 + as_float(v464);
+          const u32 v466 = shfl_xor(as_int(v465), 2);
+          const float v467 = v465 + as_float(v466);
+          char* v468 = squares + u64(v271 * v446) * 16;
+          char* v469 = v468 + v448;
+          if (v350 && v450) {
+            store1(v469, as_int(v467));
+          }
+          const float v470 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
+          const float v471 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
+          const float v472 = 0.0f + (v345 ? v470 : 0.0f) + (v347 ? v471 : 0.0f);
+          const u32 v473 = shfl_xor(as_int(v472), 1);
+          const float v474 = v472 + as_float(v473);
+          const u32 v475 = shfl_xor(as_int(v474), 2);
+          const float v476 = v474 + as_float(v475);
+          char* v477 = v468 + v458;
+          if (v352 && v460) {
+            store1(v477, as_int(v476));
           }
         }
         sum0_0 = sum8_0;

@@ -108,6 +108,16 @@ KERF_OP void cp_async(u32 x0, char* x1, u32 x2) {
       : "memory");
 }
 
+template <int Imm = 0>
+KERF_OP void cp_async_once(u32 x0, char* x1, u32 x2) {
+  asm volatile("{ "
+      ".reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0; "
+      "cp.async.cg.shared.global.L2::cache_hint [%0+%3], [%1], 16, %2, policy; }"
+      :
+      : "r"(u32(__cvta_generic_to_shared(shared_memory)) + x0), "l"(x1), "r"(x2), "n"(Imm)
+      : "memory");
+}
+
 KERF_OP void cp_async_commit() {
   asm volatile("cp.async.commit_group;" : : : "memory");
 }
@@ -203,105 +213,95 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged64x128_w4_s
   const u32 end_slab = imin(first_slab + split_slabs, slabs);
   const u32 out_row = split * rows;
   const u32 thread = threadIdx.x;
-  const u32 v5 = thread >> 3;
+  const u32 line = thread >> 3;
+  const u32 v5 = first_row + line;
   const u32 v6 = thread & 7;
-  const u32 v7 = first_row + v5;
-  const u32 v8 = rows - 1;
-  const u32 v9 = inputs * 2;
-  char* x_row = x + u64(imin(v7, v8)) * v9;
-  const u32 x_bytes = int(v7) < int(rows) ? 16u : 0;
-  const u32 v10 = v7 + 16;
-  char* x_row_2 = x + u64(imin(v10, v8)) * v9;
-  const u32 x_bytes_2 = int(v10) < int(rows) ? 16u : 0;
-  const u32 v11 = v7 + 32;
-  char* x_row_3 = x + u64(imin(v11, v8)) * v9;
-  const u32 x_bytes_3 = int(v11) < int(rows) ? 16u : 0;
-  const u32 v12 = v7 + 48;
-  char* x_row_4 = x + u64(imin(v12, v8)) * v9;
-  const u32 x_bytes_4 = int(v12) < int(rows) ? 16u : 0;
   const u32 warp = thread >> 5;
-  const u32 v13 = first_panel + warp;
+  const u32 v7 = first_panel + warp;
   const u32 panel_bytes = slabs * 2304;
-  char* panel = weights + u64(imin(v13, panels - 1)) * panel_bytes;
+  char* panel = weights + u64(imin(v7, panels - 1)) * panel_bytes;
   const u32 tail = end_slab - tail_slabs;
   if (int(tail) < int(first_slab)) {
     admit_next();
   }
   #pragma unroll 1
   for (u32 stage = 0; int(stage) < 4; ++stage) {
-    const u32 v14 = first_slab + stage;
+    const u32 v8 = first_slab + stage;
     const u32 lane = thread & 31;
-    const u32 v15 = lane * 16;
-    const u32 bytes = int(v14) < int(end_slab) ? 16u : 0;
-    const u32 v16 = warp * 2304 + v15 + stage * 17408;
-    char* v17 = panel + u64(v15) + u64(imin(v14, end_slab - 1)) * 2304;
-    cp_async(v16, v17, bytes);
-    cp_async<512>(v16, v17 + 512, bytes);
-    cp_async<1024>(v16, v17 + 1024, bytes);
-    cp_async<1536>(v16, v17 + 1536, bytes);
+    const u32 v9 = lane * 16;
+    const u32 bytes = int(v8) < int(end_slab) ? 16u : 0;
+    const u32 v10 = warp * 2304 + v9 + stage * 17408;
+    char* v11 = panel + u64(v9) + u64(imin(v8, end_slab - 1)) * 2304;
+    cp_async_once(v10, v11, bytes);
+    cp_async_once<512>(v10, v11 + 512, bytes);
+    cp_async_once<1024>(v10, v11 + 1024, bytes);
+    cp_async_once<1536>(v10, v11 + 1536, bytes);
     if (int(lane) < 16) {
-      cp_async<2048>(v16, v17 + 2048, bytes);
+      cp_async_once<2048>(v10, v11 + 2048, bytes);
     }
   }
   const u32 lane = thread & 31;
-  const u32 v18 = imin(end_slab, first_slab + ahead_slabs);
+  const u32 v12 = imin(end_slab, first_slab + ahead_slabs);
   #pragma unroll 1
-  for (u32 ahead = first_slab + 4 + lane; int(ahead) < int(v18); ahead += 32) {
+  for (u32 ahead = first_slab + 4 + lane; int(ahead) < int(v12); ahead += 32) {
     bulk_prefetch(panel + u64(ahead) * 2304, 2304);
   }
   await_earlier();
   #pragma unroll 1
   for (u32 stage = 0; int(stage) < 4; ++stage) {
-    const u32 v19 = first_slab + stage;
-    const u32 input = (int(v19) < int(end_slab) ? v19 : slabs) * 64 + v6 * 8;
-    const bool v20 = int(input) < int(inputs);
-    const u32 v21 = stage * 17408 + 9216 + (v5 * 128 + (v6 ^ (v5 & 7)) * 16);
-    const u64 v22 = u64(imin(input, inputs - 8) * 2);
-    cp_async(v21, x_row + v22, v20 ? x_bytes : 0);
-    cp_async<2048>(v21, x_row_2 + v22, v20 ? x_bytes_2 : 0);
-    cp_async<4096>(v21, x_row_3 + v22, v20 ? x_bytes_3 : 0);
-    cp_async<6144>(v21, x_row_4 + v22, v20 ? x_bytes_4 : 0);
+    const u32 v13 = first_slab + stage;
+    const u32 input = (int(v13) < int(end_slab) ? v13 : slabs) * 64 + v6 * 8;
+    const u32 rows_left = int(input) < int(inputs) ? rows - v5 : 0;
+    char* x_source = x + u64(v5) * (inputs * 2) + u64(input) * 2;
+    const u32 v14 = stage * 17408 + 9216 + (line * 128 + (v6 ^ (line & 7)) * 16);
+    cp_async(v14, x_source, 0 < int(rows_left) ? 16u : 0);
+    const u64 v15 = u64(inputs) * 32;
+    char* v16 = x_source + v15;
+    cp_async<2048>(v14, v16, 16 < int(rows_left) ? 16u : 0);
+    char* v17 = v16 + v15;
+    cp_async<4096>(v14, v17, 32 < int(rows_left) ? 16u : 0);
+    cp_async<6144>(v14, v17 + v15, 48 < int(rows_left) ? 16u : 0);
     cp_async_commit();
   }
   #pragma unroll 1
   for (u32 row = thread >> 2; int(row) < 64; row += 32) {
-    const u32 v23 = first_row + row;
+    const u32 v18 = first_row + row;
     float scale;
     if ((flags & 8) != 0) {
       const u32 vectors = (inputs + 127) >> 7;
-      char* squares_2 = x_squares + u64(imin(v23, v8) * vectors) * 16;
+      char* squares_2 = x_squares + u64(imin(v18, rows - 1) * vectors) * 16;
       float total = 0.0f;
       #pragma unroll 1
       for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 16) {
-        const u32 v24 = vectors - 1;
+        const u32 v19 = vectors - 1;
+        u32 v20, v21, v22, v23;
+        load4(v20, v21, v22, v23, squares_2 + u64(imin(vector, v19)) * 16);
+        const u32 v24 = vector + 4;
         u32 v25, v26, v27, v28;
-        load4(v25, v26, v27, v28, squares_2 + u64(imin(vector, v24)) * 16);
-        const u32 v29 = vector + 4;
+        load4(v25, v26, v27, v28, squares_2 + u64(imin(v24, v19)) * 16);
+        const u32 v29 = vector + 8;
         u32 v30, v31, v32, v33;
-        load4(v30, v31, v32, v33, squares_2 + u64(imin(v29, v24)) * 16);
-        const u32 v34 = vector + 8;
+        load4(v30, v31, v32, v33, squares_2 + u64(imin(v29, v19)) * 16);
+        const u32 v34 = vector + 12;
         u32 v35, v36, v37, v38;
-        load4(v35, v36, v37, v38, squares_2 + u64(imin(v34, v24)) * 16);
-        const u32 v39 = vector + 12;
-        u32 v40, v41, v42, v43;
-        load4(v40, v41, v42, v43, squares_2 + u64(imin(v39, v24)) * 16);
-        const float v44 = as_float(v27) + as_float(v28);
-        const float v45 = as_float(v25) + as_float(v26) + v44;
-        const float v46 = as_float(v32) + as_float(v33);
-        const float v47 = as_float(v30) + as_float(v31) + v46;
-        const float v48 = int(v29) < int(vectors) ? v47 : 0.0f;
-        const float v49 = as_float(v37) + as_float(v38);
-        const float v50 = as_float(v35) + as_float(v36) + v49;
-        const float v51 = int(v34) < int(vectors) ? v50 : 0.0f;
-        total = total + (int(vector) < int(vectors) ? v45 : 0.0f) + v48 + v51;
-        const float v52 = as_float(v42) + as_float(v43);
-        const float v53 = as_float(v40) + as_float(v41) + v52;
-        total += int(v39) < int(vectors) ? v53 : 0.0f;
+        load4(v35, v36, v37, v38, squares_2 + u64(imin(v34, v19)) * 16);
+        const float v39 = as_float(v22) + as_float(v23);
+        const float v40 = as_float(v20) + as_float(v21) + v39;
+        const float v41 = as_float(v27) + as_float(v28);
+        const float v42 = as_float(v25) + as_float(v26) + v41;
+        const float v43 = int(v24) < int(vectors) ? v42 : 0.0f;
+        const float v44 = as_float(v32) + as_float(v33);
+        const float v45 = as_float(v30) + as_float(v31) + v44;
+        const float v46 = int(v29) < int(vectors) ? v45 : 0.0f;
+        total = total + (int(vector) < int(vectors) ? v40 : 0.0f) + v43 + v46;
+        const float v47 = as_float(v37) + as_float(v38);
+        const float v48 = as_float(v35) + as_float(v36) + v47;
+        total += int(v34) < int(vectors) ? v48 : 0.0f;
       }
-      const u32 v54 = shfl_xor(as_int(total), 1);
-      const float v55 = total + as_float(v54);
-      const u32 v56 = shfl_xor(as_int(v55), 2);
-      scale = inverse_sqrt((v55 + as_float(v56)) / float(int(inputs)) + eps);
+      const u32 v49 = shfl_xor(as_int(total), 1);
+      const float v50 = total + as_float(v49);
+      const u32 v51 = shfl_xor(as_int(v50), 2);
+      scale = inverse_sqrt((v50 + as_float(v51)) / float(int(inputs)) + eps);
     } else {
       scale = 1.0f;
     }
@@ -331,10 +331,10 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged64x128_w4_s
     // Wait until this slab has landed, and every warp has left the one before.
     cp_async_wait<3>();
     barrier();
-    const u32 v57 = warp * 2304;
-    const u32 v58 = v57 + full;
-    const u32 v59 = lane * 16;
-    const u32 w_at = v58 + v59;
+    const u32 v52 = warp * 2304;
+    const u32 v53 = v52 + full;
+    const u32 v54 = lane * 16;
+    const u32 w_at = v53 + v54;
     u32 codes0, codes1, codes2, codes3;
     load_shared4(codes0, codes1, codes2, codes3, w_at);
     u32 codes4, codes5, codes6, codes7;
@@ -344,14 +344,14 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged64x128_w4_s
     u32 codes12, codes13, codes14, codes15;
     load_shared4<1536>(codes12, codes13, codes14, codes15, w_at);
     u32 numbers0, numbers1, numbers2, numbers3;
-    load_shared4<2048>(numbers0, numbers1, numbers2, numbers3, v58 + (lane >> 1) * 16);
-    const u32 v60 = 9216 + full;
+    load_shared4<2048>(numbers0, numbers1, numbers2, numbers3, v53 + (lane >> 1) * 16);
+    const u32 v55 = 9216 + full;
     const u32 g = lane >> 2;
     const u32 t = lane & 3;
-    const u32 v61 = t * 2;
-    const u32 v62 = g * 128;
-    const u32 v63 = g & 7;
-    const u32 x_at = v60 + (v62 + (v61 ^ v63) * 16);
+    const u32 v56 = t * 2;
+    const u32 v57 = g * 128;
+    const u32 v58 = g & 7;
+    const u32 x_at = v55 + (v57 + (v56 ^ v58) * 16);
     u32 x0, x1, x2, x3;
     load_shared4(x0, x1, x2, x3, x_at);
     u32 x0_2, x1_2, x2_2, x3_2;
@@ -368,156 +368,159 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged64x128_w4_s
     load_shared4<6144>(x0_7, x1_7, x2_7, x3_7, x_at);
     u32 x0_8, x1_8, x2_8, x3_8;
     load_shared4<7168>(x0_8, x1_8, x2_8, x3_8, x_at);
-    const u32 v64 = slab + 4;
-    const bool v65 = int(v64) < int(end_slab);
-    const u32 bytes = v65 ? 16u : 0;
-    const u32 v66 = v57 + v59 + spare;
-    char* v67 = panel + u64(v59) + u64(imin(v64, end_slab - 1)) * 2304;
-    cp_async(v66, v67, bytes);
-    cp_async<512>(v66, v67 + 512, bytes);
-    cp_async<1024>(v66, v67 + 1024, bytes);
-    cp_async<1536>(v66, v67 + 1536, bytes);
+    const u32 v59 = slab + 4;
+    const bool v60 = int(v59) < int(end_slab);
+    const u32 bytes = v60 ? 16u : 0;
+    const u32 v61 = v52 + v54 + spare;
+    char* v62 = panel + u64(v54) + u64(imin(v59, end_slab - 1)) * 2304;
+    cp_async_once(v61, v62, bytes);
+    cp_async_once<512>(v61, v62 + 512, bytes);
+    cp_async_once<1024>(v61, v62 + 1024, bytes);
+    cp_async_once<1536>(v61, v62 + 1536, bytes);
     if (int(lane) < 16) {
-      cp_async<2048>(v66, v67 + 2048, bytes);
+      cp_async_once<2048>(v61, v62 + 2048, bytes);
     }
-    const u32 input = (v65 ? v64 : slabs) * 64 + v6 * 8;
-    const bool v68 = int(input) < int(inputs);
-    const u32 v69 = spare + 9216 + (v5 * 128 + (v6 ^ (v5 & 7)) * 16);
-    const u64 v70 = u64(imin(input, inputs - 8) * 2);
-    cp_async(v69, x_row + v70, v68 ? x_bytes : 0);
-    cp_async<2048>(v69, x_row_2 + v70, v68 ? x_bytes_2 : 0);
-    cp_async<4096>(v69, x_row_3 + v70, v68 ? x_bytes_3 : 0);
-    cp_async<6144>(v69, x_row_4 + v70, v68 ? x_bytes_4 : 0);
+    const u32 input = (v60 ? v59 : slabs) * 64 + v6 * 8;
+    const u32 rows_left = int(input) < int(inputs) ? rows - v5 : 0;
+    char* x_source = x + u64(v5) * (inputs * 2) + u64(input) * 2;
+    const u32 v63 = spare + 9216 + (line * 128 + (v6 ^ (line & 7)) * 16);
+    cp_async(v63, x_source, 0 < int(rows_left) ? 16u : 0);
+    const u64 v64 = u64(inputs) * 32;
+    char* v65 = x_source + v64;
+    cp_async<2048>(v63, v65, 16 < int(rows_left) ? 16u : 0);
+    char* v66 = v65 + v64;
+    cp_async<4096>(v63, v66, 32 < int(rows_left) ? 16u : 0);
+    cp_async<6144>(v63, v66 + v64, 48 < int(rows_left) ? 16u : 0);
     cp_async_commit();
     const u32 scale = prmt(numbers0, 0, 0x1010);
     const u32 offset = prmt(numbers0, 0, 0x3232);
-    const u32 v71 = and_or(codes0, 0x800080u, 0xc300c300u);
-    const u32 v72 = fma_bf16(and_or(codes0, 0x7f007fu, 0x43004300u), 0x3f803f80u, v71);
+    const u32 v67 = and_or(codes0, 0x800080u, 0xc300c300u);
+    const u32 v68 = fma_bf16(and_or(codes0, 0x7f007fu, 0x43004300u), 0x3f803f80u, v67);
+    const u32 v69 = fma_bf16(v68, scale, offset);
+    const u32 v70 = codes0 >> 8;
+    const u32 v71 = and_or(v70, 0x800080u, 0xc300c300u);
+    const u32 v72 = fma_bf16(and_or(v70, 0x7f007fu, 0x43004300u), 0x3f803f80u, v71);
     const u32 v73 = fma_bf16(v72, scale, offset);
-    const u32 v74 = codes0 >> 8;
-    const u32 v75 = and_or(v74, 0x800080u, 0xc300c300u);
-    const u32 v76 = fma_bf16(and_or(v74, 0x7f007fu, 0x43004300u), 0x3f803f80u, v75);
-    const u32 v77 = fma_bf16(v76, scale, offset);
-    const u32 v78 = and_or(codes1, 0x800080u, 0xc300c300u);
-    const u32 v79 = fma_bf16(and_or(codes1, 0x7f007fu, 0x43004300u), 0x3f803f80u, v78);
+    const u32 v74 = and_or(codes1, 0x800080u, 0xc300c300u);
+    const u32 v75 = fma_bf16(and_or(codes1, 0x7f007fu, 0x43004300u), 0x3f803f80u, v74);
+    const u32 v76 = fma_bf16(v75, scale, offset);
+    const u32 v77 = codes1 >> 8;
+    const u32 v78 = and_or(v77, 0x800080u, 0xc300c300u);
+    const u32 v79 = fma_bf16(and_or(v77, 0x7f007fu, 0x43004300u), 0x3f803f80u, v78);
     const u32 v80 = fma_bf16(v79, scale, offset);
-    const u32 v81 = codes1 >> 8;
-    const u32 v82 = and_or(v81, 0x800080u, 0xc300c300u);
-    const u32 v83 = fma_bf16(and_or(v81, 0x7f007fu, 0x43004300u), 0x3f803f80u, v82);
-    const u32 v84 = fma_bf16(v83, scale, offset);
     const u32 scale_2 = prmt(numbers1, 0, 0x1010);
     const u32 offset_2 = prmt(numbers1, 0, 0x3232);
-    const u32 v85 = and_or(codes2, 0x800080u, 0xc300c300u);
-    const u32 v86 = fma_bf16(and_or(codes2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v85);
+    const u32 v81 = and_or(codes2, 0x800080u, 0xc300c300u);
+    const u32 v82 = fma_bf16(and_or(codes2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v81);
+    const u32 v83 = fma_bf16(v82, scale_2, offset_2);
+    const u32 v84 = codes2 >> 8;
+    const u32 v85 = and_or(v84, 0x800080u, 0xc300c300u);
+    const u32 v86 = fma_bf16(and_or(v84, 0x7f007fu, 0x43004300u), 0x3f803f80u, v85);
     const u32 v87 = fma_bf16(v86, scale_2, offset_2);
-    const u32 v88 = codes2 >> 8;
-    const u32 v89 = and_or(v88, 0x800080u, 0xc300c300u);
-    const u32 v90 = fma_bf16(and_or(v88, 0x7f007fu, 0x43004300u), 0x3f803f80u, v89);
-    const u32 v91 = fma_bf16(v90, scale_2, offset_2);
-    const u32 v92 = and_or(codes3, 0x800080u, 0xc300c300u);
-    const u32 v93 = fma_bf16(and_or(codes3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v92);
+    const u32 v88 = and_or(codes3, 0x800080u, 0xc300c300u);
+    const u32 v89 = fma_bf16(and_or(codes3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v88);
+    const u32 v90 = fma_bf16(v89, scale_2, offset_2);
+    const u32 v91 = codes3 >> 8;
+    const u32 v92 = and_or(v91, 0x800080u, 0xc300c300u);
+    const u32 v93 = fma_bf16(and_or(v91, 0x7f007fu, 0x43004300u), 0x3f803f80u, v92);
     const u32 v94 = fma_bf16(v93, scale_2, offset_2);
-    const u32 v95 = codes3 >> 8;
-    const u32 v96 = and_or(v95, 0x800080u, 0xc300c300u);
-    const u32 v97 = fma_bf16(and_or(v95, 0x7f007fu, 0x43004300u), 0x3f803f80u, v96);
-    const u32 v98 = fma_bf16(v97, scale_2, offset_2);
     const u32 scale_3 = prmt(numbers2, 0, 0x1010);
     const u32 offset_3 = prmt(numbers2, 0, 0x3232);
-    const u32 v99 = and_or(codes4, 0x800080u, 0xc300c300u);
-    const u32 v100 = fma_bf16(and_or(codes4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v99);
+    const u32 v95 = and_or(codes4, 0x800080u, 0xc300c300u);
+    const u32 v96 = fma_bf16(and_or(codes4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v95);
+    const u32 v97 = fma_bf16(v96, scale_3, offset_3);
+    const u32 v98 = codes4 >> 8;
+    const u32 v99 = and_or(v98, 0x800080u, 0xc300c300u);
+    const u32 v100 = fma_bf16(and_or(v98, 0x7f007fu, 0x43004300u), 0x3f803f80u, v99);
     const u32 v101 = fma_bf16(v100, scale_3, offset_3);
-    const u32 v102 = codes4 >> 8;
-    const u32 v103 = and_or(v102, 0x800080u, 0xc300c300u);
-    const u32 v104 = fma_bf16(and_or(v102, 0x7f007fu, 0x43004300u), 0x3f803f80u, v103);
-    const u32 v105 = fma_bf16(v104, scale_3, offset_3);
-    const u32 v106 = and_or(codes5, 0x800080u, 0xc300c300u);
-    const u32 v107 = fma_bf16(and_or(codes5, 0x7f007fu, 0x43004300u), 0x3f803f80u, v106);
+    const u32 v102 = and_or(codes5, 0x800080u, 0xc300c300u);
+    const u32 v103 = fma_bf16(and_or(codes5, 0x7f007fu, 0x43004300u), 0x3f803f80u, v102);
+    const u32 v104 = fma_bf16(v103, scale_3, offset_3);
+    const u32 v105 = codes5 >> 8;
+    const u32 v106 = and_or(v105, 0x800080u, 0xc300c300u);
+    const u32 v107 = fma_bf16(and_or(v105, 0x7f007fu, 0x43004300u), 0x3f803f80u, v106);
     const u32 v108 = fma_bf16(v107, scale_3, offset_3);
-    const u32 v109 = codes5 >> 8;
-    const u32 v110 = and_or(v109, 0x800080u, 0xc300c300u);
-    const u32 v111 = fma_bf16(and_or(v109, 0x7f007fu, 0x43004300u), 0x3f803f80u, v110);
-    const u32 v112 = fma_bf16(v111, scale_3, offset_3);
     const u32 scale_4 = prmt(numbers3, 0, 0x1010);
     const u32 offset_4 = prmt(numbers3, 0, 0x3232);
-    const u32 v113 = and_or(codes6, 0x800080u, 0xc300c300u);
-    const u32 v114 = fma_bf16(and_or(codes6, 0x7f007fu, 0x43004300u), 0x3f803f80u, v113);
+    const u32 v109 = and_or(codes6, 0x800080u, 0xc300c300u);
+    const u32 v110 = fma_bf16(and_or(codes6, 0x7f007fu, 0x43004300u), 0x3f803f80u, v109);
+    const u32 v111 = fma_bf16(v110, scale_4, offset_4);
+    const u32 v112 = codes6 >> 8;
+    const u32 v113 = and_or(v112, 0x800080u, 0xc300c300u);
+    const u32 v114 = fma_bf16(and_or(v112, 0x7f007fu, 0x43004300u), 0x3f803f80u, v113);
     const u32 v115 = fma_bf16(v114, scale_4, offset_4);
-    const u32 v116 = codes6 >> 8;
-    const u32 v117 = and_or(v116, 0x800080u, 0xc300c300u);
-    const u32 v118 = fma_bf16(and_or(v116, 0x7f007fu, 0x43004300u), 0x3f803f80u, v117);
-    const u32 v119 = fma_bf16(v118, scale_4, offset_4);
-    const u32 v120 = and_or(codes7, 0x800080u, 0xc300c300u);
-    const u32 v121 = fma_bf16(and_or(codes7, 0x7f007fu, 0x43004300u), 0x3f803f80u, v120);
+    const u32 v116 = and_or(codes7, 0x800080u, 0xc300c300u);
+    const u32 v117 = fma_bf16(and_or(codes7, 0x7f007fu, 0x43004300u), 0x3f803f80u, v116);
+    const u32 v118 = fma_bf16(v117, scale_4, offset_4);
+    const u32 v119 = codes7 >> 8;
+    const u32 v120 = and_or(v119, 0x800080u, 0xc300c300u);
+    const u32 v121 = fma_bf16(and_or(v119, 0x7f007fu, 0x43004300u), 0x3f803f80u, v120);
     const u32 v122 = fma_bf16(v121, scale_4, offset_4);
-    const u32 v123 = codes7 >> 8;
-    const u32 v124 = and_or(v123, 0x800080u, 0xc300c300u);
-    const u32 v125 = fma_bf16(and_or(v123, 0x7f007fu, 0x43004300u), 0x3f803f80u, v124);
-    const u32 v126 = fma_bf16(v125, scale_4, offset_4);
-    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v73, v87, v77, v91, x0, x1, sum000_0, sum000_1, sum000_2,
+    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v69, v83, v73, v87, x0, x1, sum000_0, sum000_1, sum000_2,
         sum000_3);
-    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v101, v115, v105, v119, x0, x1, sum001_0, sum001_1, sum001_2,
+    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v97, v111, v101, v115, x0, x1, sum001_0, sum001_1, sum001_2,
         sum001_3);
-    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v73, v87, v77, v91, x0_2, x1_2, sum010_0, sum010_1, sum010_2,
+    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v69, v83, v73, v87, x0_2, x1_2, sum010_0, sum010_1, sum010_2,
         sum010_3);
-    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v101, v115, v105, v119, x0_2, x1_2, sum011_0, sum011_1, sum011_2,
+    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v97, v111, v101, v115, x0_2, x1_2, sum011_0, sum011_1, sum011_2,
         sum011_3);
-    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v73, v87, v77, v91, x0_3, x1_3, sum020_0, sum020_1, sum020_2,
+    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v69, v83, v73, v87, x0_3, x1_3, sum020_0, sum020_1, sum020_2,
         sum020_3);
-    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v101, v115, v105, v119, x0_3, x1_3, sum021_0, sum021_1, sum021_2,
+    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v97, v111, v101, v115, x0_3, x1_3, sum021_0, sum021_1, sum021_2,
         sum021_3);
-    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v73, v87, v77, v91, x0_4, x1_4, sum030_0, sum030_1, sum030_2,
+    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v69, v83, v73, v87, x0_4, x1_4, sum030_0, sum030_1, sum030_2,
         sum030_3);
-    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v101, v115, v105, v119, x0_4, x1_4, sum031_0, sum031_1, sum031_2,
+    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v97, v111, v101, v115, x0_4, x1_4, sum031_0, sum031_1, sum031_2,
         sum031_3);
-    mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v73, v87, v77, v91, x0_5, x1_5, sum040_0, sum040_1, sum040_2,
+    mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v69, v83, v73, v87, x0_5, x1_5, sum040_0, sum040_1, sum040_2,
         sum040_3);
-    mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v101, v115, v105, v119, x0_5, x1_5, sum041_0, sum041_1, sum041_2,
+    mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v97, v111, v101, v115, x0_5, x1_5, sum041_0, sum041_1, sum041_2,
         sum041_3);
-    mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v73, v87, v77, v91, x0_6, x1_6, sum050_0, sum050_1, sum050_2,
+    mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v69, v83, v73, v87, x0_6, x1_6, sum050_0, sum050_1, sum050_2,
         sum050_3);
-    mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v101, v115, v105, v119, x0_6, x1_6, sum051_0, sum051_1, sum051_2,
+    mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v97, v111, v101, v115, x0_6, x1_6, sum051_0, sum051_1, sum051_2,
         sum051_3);
-    mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v73, v87, v77, v91, x0_7, x1_7, sum060_0, sum060_1, sum060_2,
+    mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v69, v83, v73, v87, x0_7, x1_7, sum060_0, sum060_1, sum060_2,
         sum060_3);
-    mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v101, v115, v105, v119, x0_7, x1_7, sum061_0, sum061_1, sum061_2,
+    mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v97, v111, v101, v115, x0_7, x1_7, sum061_0, sum061_1, sum061_2,
         sum061_3);
-    mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v73, v87, v77, v91, x0_8, x1_8, sum070_0, sum070_1, sum070_2,
+    mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v69, v83, v73, v87, x0_8, x1_8, sum070_0, sum070_1, sum070_2,
         sum070_3);
-    mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v101, v115, v105, v119, x0_8, x1_8, sum071_0, sum071_1, sum071_2,
+    mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v97, v111, v101, v115, x0_8, x1_8, sum071_0, sum071_1, sum071_2,
         sum071_3);
-    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v80, v94, v84, v98, x2, x3, sum000_0, sum000_1, sum000_2,
+    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v76, v90, v80, v94, x2, x3, sum000_0, sum000_1, sum000_2,
         sum000_3);
-    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v108, v122, v112, v126, x2, x3, sum001_0, sum001_1, sum001_2,
+    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v104, v118, v108, v122, x2, x3, sum001_0, sum001_1, sum001_2,
         sum001_3);
-    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v80, v94, v84, v98, x2_2, x3_2, sum010_0, sum010_1, sum010_2,
+    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v76, v90, v80, v94, x2_2, x3_2, sum010_0, sum010_1, sum010_2,
         sum010_3);
-    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v108, v122, v112, v126, x2_2, x3_2, sum011_0, sum011_1, sum011_2,
+    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v104, v118, v108, v122, x2_2, x3_2, sum011_0, sum011_1, sum011_2,
         sum011_3);
-    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v80, v94, v84, v98, x2_3, x3_3, sum020_0, sum020_1, sum020_2,
+    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v76, v90, v80, v94, x2_3, x3_3, sum020_0, sum020_1, sum020_2,
         sum020_3);
-    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v108, v122, v112, v126, x2_3, x3_3, sum021_0, sum021_1, sum021_2,
+    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v104, v118, v108, v122, x2_3, x3_3, sum021_0, sum021_1, sum021_2,
         sum021_3);
-    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v80, v94, v84, v98, x2_4, x3_4, sum030_0, sum030_1, sum030_2,
+    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v76, v90, v80, v94, x2_4, x3_4, sum030_0, sum030_1, sum030_2,
         sum030_3);
-    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v108, v122, v112, v126, x2_4, x3_4, sum031_0, sum031_1, sum031_2,
+    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v104, v118, v108, v122, x2_4, x3_4, sum031_0, sum031_1, sum031_2,
         sum031_3);
-    mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v80, v94, v84, v98, x2_5, x3_5, sum040_0, sum040_1, sum040_2,
+    mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v76, v90, v80, v94, x2_5, x3_5, sum040_0, sum040_1, sum040_2,
         sum040_3);
-    mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v108, v122, v112, v126, x2_5, x3_5, sum041_0, sum041_1, sum041_2,
+    mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v104, v118, v108, v122, x2_5, x3_5, sum041_0, sum041_1, sum041_2,
         sum041_3);
-    mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v80, v94, v84, v98, x2_6, x3_6, sum050_0, sum050_1, sum050_2,
+    mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v76, v90, v80, v94, x2_6, x3_6, sum050_0, sum050_1, sum050_2,
         sum050_3);
-    mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v108, v122, v112, v126, x2_6, x3_6, sum051_0, sum051_1, sum051_2,
+    mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v104, v118, v108, v122, x2_6, x3_6, sum051_0, sum051_1, sum051_2,
         sum051_3);
-    mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v80, v94, v84, v98, x2_7, x3_7, sum060_0, sum060_1, sum060_2,
+    mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v76, v90, v80, v94, x2_7, x3_7, sum060_0, sum060_1, sum060_2,
         sum060_3);
-    mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v108, v122, v112, v126, x2_7, x3_7, sum061_0, sum061_1, sum061_2,
+    mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v104, v118, v108, v122, x2_7, x3_7, sum061_0, sum061_1, sum061_2,
         sum061_3);
-    mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v80, v94, v84, v98, x2_8, x3_8, sum070_0, sum070_1, sum070_2,
+    mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v76, v90, v80, v94, x2_8, x3_8, sum070_0, sum070_1, sum070_2,
         sum070_3);
-    mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v108, v122, v112, v126, x2_8, x3_8, sum071_0, sum071_1, sum071_2,
+    mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v104, v118, v108, v122, x2_8, x3_8, sum071_0, sum071_1, sum071_2,
         sum071_3);
-    const u32 x_at_2 = v60 + (v62 + ((v61 + 1) ^ v63) * 16);
+    const u32 x_at_2 = v55 + (v57 + ((v56 + 1) ^ v58) * 16);
     u32 x0_9, x1_9, x2_9, x3_9;
     load_shared4(x0_9, x1_9, x2_9, x3_9, x_at_2);
     u32 x0_10, x1_10, x2_10, x3_10;
@@ -534,207 +537,207 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged64x128_w4_s
     load_shared4<6144>(x0_15, x1_15, x2_15, x3_15, x_at_2);
     u32 x0_16, x1_16, x2_16, x3_16;
     load_shared4<7168>(x0_16, x1_16, x2_16, x3_16, x_at_2);
-    const u32 v127 = and_or(codes8, 0x800080u, 0xc300c300u);
-    const u32 v128 = fma_bf16(and_or(codes8, 0x7f007fu, 0x43004300u), 0x3f803f80u, v127);
+    const u32 v123 = and_or(codes8, 0x800080u, 0xc300c300u);
+    const u32 v124 = fma_bf16(and_or(codes8, 0x7f007fu, 0x43004300u), 0x3f803f80u, v123);
+    const u32 v125 = fma_bf16(v124, scale, offset);
+    const u32 v126 = codes8 >> 8;
+    const u32 v127 = and_or(v126, 0x800080u, 0xc300c300u);
+    const u32 v128 = fma_bf16(and_or(v126, 0x7f007fu, 0x43004300u), 0x3f803f80u, v127);
     const u32 v129 = fma_bf16(v128, scale, offset);
-    const u32 v130 = codes8 >> 8;
-    const u32 v131 = and_or(v130, 0x800080u, 0xc300c300u);
-    const u32 v132 = fma_bf16(and_or(v130, 0x7f007fu, 0x43004300u), 0x3f803f80u, v131);
-    const u32 v133 = fma_bf16(v132, scale, offset);
-    const u32 v134 = and_or(codes9, 0x800080u, 0xc300c300u);
-    const u32 v135 = fma_bf16(and_or(codes9, 0x7f007fu, 0x43004300u), 0x3f803f80u, v134);
+    const u32 v130 = and_or(codes9, 0x800080u, 0xc300c300u);
+    const u32 v131 = fma_bf16(and_or(codes9, 0x7f007fu, 0x43004300u), 0x3f803f80u, v130);
+    const u32 v132 = fma_bf16(v131, scale, offset);
+    const u32 v133 = codes9 >> 8;
+    const u32 v134 = and_or(v133, 0x800080u, 0xc300c300u);
+    const u32 v135 = fma_bf16(and_or(v133, 0x7f007fu, 0x43004300u), 0x3f803f80u, v134);
     const u32 v136 = fma_bf16(v135, scale, offset);
-    const u32 v137 = codes9 >> 8;
-    const u32 v138 = and_or(v137, 0x800080u, 0xc300c300u);
-    const u32 v139 = fma_bf16(and_or(v137, 0x7f007fu, 0x43004300u), 0x3f803f80u, v138);
-    const u32 v140 = fma_bf16(v139, scale, offset);
-    const u32 v141 = and_or(codes10, 0x800080u, 0xc300c300u);
-    const u32 v142 = fma_bf16(and_or(codes10, 0x7f007fu, 0x43004300u), 0x3f803f80u, v141);
+    const u32 v137 = and_or(codes10, 0x800080u, 0xc300c300u);
+    const u32 v138 = fma_bf16(and_or(codes10, 0x7f007fu, 0x43004300u), 0x3f803f80u, v137);
+    const u32 v139 = fma_bf16(v138, scale_2, offset_2);
+    const u32 v140 = codes10 >> 8;
+    const u32 v141 = and_or(v140, 0x800080u, 0xc300c300u);
+    const u32 v142 = fma_bf16(and_or(v140, 0x7f007fu, 0x43004300u), 0x3f803f80u, v141);
     const u32 v143 = fma_bf16(v142, scale_2, offset_2);
-    const u32 v144 = codes10 >> 8;
-    const u32 v145 = and_or(v144, 0x800080u, 0xc300c300u);
-    const u32 v146 = fma_bf16(and_or(v144, 0x7f007fu, 0x43004300u), 0x3f803f80u, v145);
-    const u32 v147 = fma_bf16(v146, scale_2, offset_2);
-    const u32 v148 = and_or(codes11, 0x800080u, 0xc300c300u);
-    const u32 v149 = fma_bf16(and_or(codes11, 0x7f007fu, 0x43004300u), 0x3f803f80u, v148);
+    const u32 v144 = and_or(codes11, 0x800080u, 0xc300c300u);
+    const u32 v145 = fma_bf16(and_or(codes11, 0x7f007fu, 0x43004300u), 0x3f803f80u, v144);
+    const u32 v146 = fma_bf16(v145, scale_2, offset_2);
+    const u32 v147 = codes11 >> 8;
+    const u32 v148 = and_or(v147, 0x800080u, 0xc300c300u);
+    const u32 v149 = fma_bf16(and_or(v147, 0x7f007fu, 0x43004300u), 0x3f803f80u, v148);
     const u32 v150 = fma_bf16(v149, scale_2, offset_2);
-    const u32 v151 = codes11 >> 8;
-    const u32 v152 = and_or(v151, 0x800080u, 0xc300c300u);
-    const u32 v153 = fma_bf16(and_or(v151, 0x7f007fu, 0x43004300u), 0x3f803f80u, v152);
-    const u32 v154 = fma_bf16(v153, scale_2, offset_2);
-    const u32 v155 = and_or(codes12, 0x800080u, 0xc300c300u);
-    const u32 v156 = fma_bf16(and_or(codes12, 0x7f007fu, 0x43004300u), 0x3f803f80u, v155);
+    const u32 v151 = and_or(codes12, 0x800080u, 0xc300c300u);
+    const u32 v152 = fma_bf16(and_or(codes12, 0x7f007fu, 0x43004300u), 0x3f803f80u, v151);
+    const u32 v153 = fma_bf16(v152, scale_3, offset_3);
+    const u32 v154 = codes12 >> 8;
+    const u32 v155 = and_or(v154, 0x800080u, 0xc300c300u);
+    const u32 v156 = fma_bf16(and_or(v154, 0x7f007fu, 0x43004300u), 0x3f803f80u, v155);
     const u32 v157 = fma_bf16(v156, scale_3, offset_3);
-    const u32 v158 = codes12 >> 8;
-    const u32 v159 = and_or(v158, 0x800080u, 0xc300c300u);
-    const u32 v160 = fma_bf16(and_or(v158, 0x7f007fu, 0x43004300u), 0x3f803f80u, v159);
-    const u32 v161 = fma_bf16(v160, scale_3, offset_3);
-    const u32 v162 = and_or(codes13, 0x800080u, 0xc300c300u);
-    const u32 v163 = fma_bf16(and_or(codes13, 0x7f007fu, 0x43004300u), 0x3f803f80u, v162);
+    const u32 v158 = and_or(codes13, 0x800080u, 0xc300c300u);
+    const u32 v159 = fma_bf16(and_or(codes13, 0x7f007fu, 0x43004300u), 0x3f803f80u, v158);
+    const u32 v160 = fma_bf16(v159, scale_3, offset_3);
+    const u32 v161 = codes13 >> 8;
+    const u32 v162 = and_or(v161, 0x800080u, 0xc300c300u);
+    const u32 v163 = fma_bf16(and_or(v161, 0x7f007fu, 0x43004300u), 0x3f803f80u, v162);
     const u32 v164 = fma_bf16(v163, scale_3, offset_3);
-    const u32 v165 = codes13 >> 8;
-    const u32 v166 = and_or(v165, 0x800080u, 0xc300c300u);
-    const u32 v167 = fma_bf16(and_or(v165, 0x7f007fu, 0x43004300u), 0x3f803f80u, v166);
-    const u32 v168 = fma_bf16(v167, scale_3, offset_3);
-    const u32 v169 = and_or(codes14, 0x800080u, 0xc300c300u);
-    const u32 v170 = fma_bf16(and_or(codes14, 0x7f007fu, 0x43004300u), 0x3f803f80u, v169);
+    const u32 v165 = and_or(codes14, 0x800080u, 0xc300c300u);
+    const u32 v166 = fma_bf16(and_or(codes14, 0x7f007fu, 0x43004300u), 0x3f803f80u, v165);
+    const u32 v167 = fma_bf16(v166, scale_4, offset_4);
+    const u32 v168 = codes14 >> 8;
+    const u32 v169 = and_or(v168, 0x800080u, 0xc300c300u);
+    const u32 v170 = fma_bf16(and_or(v168, 0x7f007fu, 0x43004300u), 0x3f803f80u, v169);
     const u32 v171 = fma_bf16(v170, scale_4, offset_4);
-    const u32 v172 = codes14 >> 8;
-    const u32 v173 = and_or(v172, 0x800080u, 0xc300c300u);
-    const u32 v174 = fma_bf16(and_or(v172, 0x7f007fu, 0x43004300u), 0x3f803f80u, v173);
-    const u32 v175 = fma_bf16(v174, scale_4, offset_4);
-    const u32 v176 = and_or(codes15, 0x800080u, 0xc300c300u);
-    const u32 v177 = fma_bf16(and_or(codes15, 0x7f007fu, 0x43004300u), 0x3f803f80u, v176);
+    const u32 v172 = and_or(codes15, 0x800080u, 0xc300c300u);
+    const u32 v173 = fma_bf16(and_or(codes15, 0x7f007fu, 0x43004300u), 0x3f803f80u, v172);
+    const u32 v174 = fma_bf16(v173, scale_4, offset_4);
+    const u32 v175 = codes15 >> 8;
+    const u32 v176 = and_or(v175, 0x800080u, 0xc300c300u);
+    const u32 v177 = fma_bf16(and_or(v175, 0x7f007fu, 0x43004300u), 0x3f803f80u, v176);
     const u32 v178 = fma_bf16(v177, scale_4, offset_4);
-    const u32 v179 = codes15 >> 8;
-    const u32 v180 = and_or(v179, 0x800080u, 0xc300c300u);
-    const u32 v181 = fma_bf16(and_or(v179, 0x7f007fu, 0x43004300u), 0x3f803f80u, v180);
-    const u32 v182 = fma_bf16(v181, scale_4, offset_4);
-    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v129, v143, v133, v147, x0_9, x1_9, sum000_0, sum000_1, sum000_2,
+    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v125, v139, v129, v143, x0_9, x1_9, sum000_0, sum000_1, sum000_2,
         sum000_3);
-    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v157, v171, v161, v175, x0_9, x1_9, sum001_0, sum001_1, sum001_2,
+    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v153, v167, v157, v171, x0_9, x1_9, sum001_0, sum001_1, sum001_2,
         sum001_3);
-    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v129, v143, v133, v147, x0_10, x1_10, sum010_0, sum010_1,
+    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v125, v139, v129, v143, x0_10, x1_10, sum010_0, sum010_1,
         sum010_2, sum010_3);
-    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v157, v171, v161, v175, x0_10, x1_10, sum011_0, sum011_1,
+    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v153, v167, v157, v171, x0_10, x1_10, sum011_0, sum011_1,
         sum011_2, sum011_3);
-    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v129, v143, v133, v147, x0_11, x1_11, sum020_0, sum020_1,
+    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v125, v139, v129, v143, x0_11, x1_11, sum020_0, sum020_1,
         sum020_2, sum020_3);
-    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v157, v171, v161, v175, x0_11, x1_11, sum021_0, sum021_1,
+    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v153, v167, v157, v171, x0_11, x1_11, sum021_0, sum021_1,
         sum021_2, sum021_3);
-    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v129, v143, v133, v147, x0_12, x1_12, sum030_0, sum030_1,
+    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v125, v139, v129, v143, x0_12, x1_12, sum030_0, sum030_1,
         sum030_2, sum030_3);
-    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v157, v171, v161, v175, x0_12, x1_12, sum031_0, sum031_1,
+    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v153, v167, v157, v171, x0_12, x1_12, sum031_0, sum031_1,
         sum031_2, sum031_3);
-    mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v129, v143, v133, v147, x0_13, x1_13, sum040_0, sum040_1,
+    mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v125, v139, v129, v143, x0_13, x1_13, sum040_0, sum040_1,
         sum040_2, sum040_3);
-    mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v157, v171, v161, v175, x0_13, x1_13, sum041_0, sum041_1,
+    mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v153, v167, v157, v171, x0_13, x1_13, sum041_0, sum041_1,
         sum041_2, sum041_3);
-    mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v129, v143, v133, v147, x0_14, x1_14, sum050_0, sum050_1,
+    mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v125, v139, v129, v143, x0_14, x1_14, sum050_0, sum050_1,
         sum050_2, sum050_3);
-    mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v157, v171, v161, v175, x0_14, x1_14, sum051_0, sum051_1,
+    mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v153, v167, v157, v171, x0_14, x1_14, sum051_0, sum051_1,
         sum051_2, sum051_3);
-    mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v129, v143, v133, v147, x0_15, x1_15, sum060_0, sum060_1,
+    mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v125, v139, v129, v143, x0_15, x1_15, sum060_0, sum060_1,
         sum060_2, sum060_3);
-    mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v157, v171, v161, v175, x0_15, x1_15, sum061_0, sum061_1,
+    mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v153, v167, v157, v171, x0_15, x1_15, sum061_0, sum061_1,
         sum061_2, sum061_3);
-    mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v129, v143, v133, v147, x0_16, x1_16, sum070_0, sum070_1,
+    mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v125, v139, v129, v143, x0_16, x1_16, sum070_0, sum070_1,
         sum070_2, sum070_3);
-    mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v157, v171, v161, v175, x0_16, x1_16, sum071_0, sum071_1,
+    mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v153, v167, v157, v171, x0_16, x1_16, sum071_0, sum071_1,
         sum071_2, sum071_3);
-    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v136, v150, v140, v154, x2_9, x3_9, sum000_0, sum000_1, sum000_2,
+    mma_bf16(sum000_0, sum000_1, sum000_2, sum000_3, v132, v146, v136, v150, x2_9, x3_9, sum000_0, sum000_1, sum000_2,
         sum000_3);
-    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v164, v178, v168, v182, x2_9, x3_9, sum001_0, sum001_1, sum001_2,
+    mma_bf16(sum001_0, sum001_1, sum001_2, sum001_3, v160, v174, v164, v178, x2_9, x3_9, sum001_0, sum001_1, sum001_2,
         sum001_3);
-    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v136, v150, v140, v154, x2_10, x3_10, sum010_0, sum010_1,
+    mma_bf16(sum010_0, sum010_1, sum010_2, sum010_3, v132, v146, v136, v150, x2_10, x3_10, sum010_0, sum010_1,
         sum010_2, sum010_3);
-    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v164, v178, v168, v182, x2_10, x3_10, sum011_0, sum011_1,
+    mma_bf16(sum011_0, sum011_1, sum011_2, sum011_3, v160, v174, v164, v178, x2_10, x3_10, sum011_0, sum011_1,
         sum011_2, sum011_3);
-    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v136, v150, v140, v154, x2_11, x3_11, sum020_0, sum020_1,
+    mma_bf16(sum020_0, sum020_1, sum020_2, sum020_3, v132, v146, v136, v150, x2_11, x3_11, sum020_0, sum020_1,
         sum020_2, sum020_3);
-    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v164, v178, v168, v182, x2_11, x3_11, sum021_0, sum021_1,
+    mma_bf16(sum021_0, sum021_1, sum021_2, sum021_3, v160, v174, v164, v178, x2_11, x3_11, sum021_0, sum021_1,
         sum021_2, sum021_3);
-    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v136, v150, v140, v154, x2_12, x3_12, sum030_0, sum030_1,
+    mma_bf16(sum030_0, sum030_1, sum030_2, sum030_3, v132, v146, v136, v150, x2_12, x3_12, sum030_0, sum030_1,
         sum030_2, sum030_3);
-    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v164, v178, v168, v182, x2_12, x3_12, sum031_0, sum031_1,
+    mma_bf16(sum031_0, sum031_1, sum031_2, sum031_3, v160, v174, v164, v178, x2_12, x3_12, sum031_0, sum031_1,
         sum031_2, sum031_3);
-    mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v136, v150, v140, v154, x2_13, x3_13, sum040_0, sum040_1,
+    mma_bf16(sum040_0, sum040_1, sum040_2, sum040_3, v132, v146, v136, v150, x2_13, x3_13, sum040_0, sum040_1,
         sum040_2, sum040_3);
-    mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v164, v178, v168, v182, x2_13, x3_13, sum041_0, sum041_1,
+    mma_bf16(sum041_0, sum041_1, sum041_2, sum041_3, v160, v174, v164, v178, x2_13, x3_13, sum041_0, sum041_1,
         sum041_2, sum041_3);
-    mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v136, v150, v140, v154, x2_14, x3_14, sum050_0, sum050_1,
+    mma_bf16(sum050_0, sum050_1, sum050_2, sum050_3, v132, v146, v136, v150, x2_14, x3_14, sum050_0, sum050_1,
         sum050_2, sum050_3);
-    mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v164, v178, v168, v182, x2_14, x3_14, sum051_0, sum051_1,
+    mma_bf16(sum051_0, sum051_1, sum051_2, sum051_3, v160, v174, v164, v178, x2_14, x3_14, sum051_0, sum051_1,
         sum051_2, sum051_3);
-    mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v136, v150, v140, v154, x2_15, x3_15, sum060_0, sum060_1,
+    mma_bf16(sum060_0, sum060_1, sum060_2, sum060_3, v132, v146, v136, v150, x2_15, x3_15, sum060_0, sum060_1,
         sum060_2, sum060_3);
-    mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v164, v178, v168, v182, x2_15, x3_15, sum061_0, sum061_1,
+    mma_bf16(sum061_0, sum061_1, sum061_2, sum061_3, v160, v174, v164, v178, x2_15, x3_15, sum061_0, sum061_1,
         sum061_2, sum061_3);
-    mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v136, v150, v140, v154, x2_16, x3_16, sum070_0, sum070_1,
+    mma_bf16(sum070_0, sum070_1, sum070_2, sum070_3, v132, v146, v136, v150, x2_16, x3_16, sum070_0, sum070_1,
         sum070_2, sum070_3);
-    mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v164, v178, v168, v182, x2_16, x3_16, sum071_0, sum071_1,
+    mma_bf16(sum071_0, sum071_1, sum071_2, sum071_3, v160, v174, v164, v178, x2_16, x3_16, sum071_0, sum071_1,
         sum071_2, sum071_3);
-    const u32 v183 = full + 17408;
-    const u32 v184 = int(v183) < 87040 ? v183 : 0;
+    const u32 v179 = full + 17408;
+    const u32 v180 = int(v179) < 87040 ? v179 : 0;
     spare = full;
-    full = v184;
+    full = v180;
   }
   cp_async_wait();
   const u32 g = lane >> 2;
-  const u32 output = v13 * 32 + ((g >> 1) + (g & 1) * 4) * 4;
+  const u32 output = v7 * 32 + ((g >> 1) + (g & 1) * 4) * 4;
   #pragma unroll 1
   for (u32 rows_2 = 0; int(rows_2) < 64; rows_2 += 16) {
     const u32 t = lane & 3;
-    const u32 v185 = t * 2;
-    const u32 v186 = rows_2 + v185;
-    const u32 row = first_row + v186;
+    const u32 v181 = t * 2;
+    const u32 v182 = rows_2 + v181;
+    const u32 row = first_row + v182;
+    const u32 v183 = load_shared1<87040>(v182 * 4);
+    const u32 v184 = rows_2 + (v181 + 1);
+    const u32 row_2 = first_row + v184;
+    const u32 v185 = load_shared1<87040>(v184 * 4);
+    const u32 v186 = rows_2 + (v181 + 8);
+    const u32 row_3 = first_row + v186;
     const u32 v187 = load_shared1<87040>(v186 * 4);
-    const u32 v188 = rows_2 + (v185 + 1);
-    const u32 row_2 = first_row + v188;
+    const u32 v188 = rows_2 + (v181 + 9);
+    const u32 row_4 = first_row + v188;
     const u32 v189 = load_shared1<87040>(v188 * 4);
-    const u32 v190 = rows_2 + (v185 + 8);
-    const u32 row_3 = first_row + v190;
-    const u32 v191 = load_shared1<87040>(v190 * 4);
-    const u32 v192 = rows_2 + (v185 + 9);
-    const u32 row_4 = first_row + v192;
-    const u32 v193 = load_shared1<87040>(v192 * 4);
     const u32 column = imin(output, outputs - 4);
-    const u64 v194 = u64(column) * 4;
-    char* v195 = bias + v194;
+    const u64 v190 = u64(column) * 4;
+    char* v191 = bias + v190;
     float bias0, bias1, bias2, bias3;
     if ((flags & 4) != 0) {
-      u32 v196, v197, v198, v199;
-      load4(v196, v197, v198, v199, v195);
-      bias0 = as_float(v196);
-      bias1 = as_float(v197);
-      bias2 = as_float(v198);
-      bias3 = as_float(v199);
+      u32 v192, v193, v194, v195;
+      load4(v192, v193, v194, v195, v191);
+      bias0 = as_float(v192);
+      bias1 = as_float(v193);
+      bias2 = as_float(v194);
+      bias3 = as_float(v195);
     } else {
       bias0 = 0.0f;
       bias1 = 0.0f;
       bias2 = 0.0f;
       bias3 = 0.0f;
     }
-    const bool v200 = (flags & 16) != 0;
-    char* v201 = gains + v194;
+    const bool v196 = (flags & 16) != 0;
+    char* v197 = gains + v190;
     float gain0, gain1, gain2, gain3;
-    if (v200) {
-      u32 v202, v203, v204, v205;
-      load4(v202, v203, v204, v205, v201);
-      gain0 = as_float(v202);
-      gain1 = as_float(v203);
-      gain2 = as_float(v204);
-      gain3 = as_float(v205);
+    if (v196) {
+      u32 v198, v199, v200, v201;
+      load4(v198, v199, v200, v201, v197);
+      gain0 = as_float(v198);
+      gain1 = as_float(v199);
+      gain2 = as_float(v200);
+      gain3 = as_float(v201);
     } else {
       gain0 = 0.0f;
       gain1 = 0.0f;
       gain2 = 0.0f;
       gain3 = 0.0f;
     }
-    const u32 v206 = out_row + row;
-    const u32 v207 = outputs * 4;
-    const u64 v208 = u64(output) * 4;
-    char* v209 = out + u64(v206) * v207 + v208;
-    const u32 v210 = out_row + row_2;
-    char* v211 = out + u64(v210) * v207 + v208;
-    const u32 v212 = out_row + row_3;
-    char* v213 = out + u64(v212) * v207 + v208;
-    const u32 v214 = out_row + row_4;
-    char* v215 = out + u64(v214) * v207 + v208;
-    const bool v216 = (flags & 1) != 0;
-    const bool v217 = int(output) < int(outputs);
-    const bool v218 = int(row) < int(rows) && v217;
-    const bool v219 = int(row_2) < int(rows) && v217;
-    const bool v220 = int(row_3) < int(rows) && v217;
-    const bool v221 = int(row_4) < int(rows) && v217;
+    const u32 v202 = out_row + row;
+    const u32 v203 = outputs * 4;
+    const u64 v204 = u64(output) * 4;
+    char* v205 = out + u64(v202) * v203 + v204;
+    const u32 v206 = out_row + row_2;
+    char* v207 = out + u64(v206) * v203 + v204;
+    const u32 v208 = out_row + row_3;
+    char* v209 = out + u64(v208) * v203 + v204;
+    const u32 v210 = out_row + row_4;
+    char* v211 = out + u64(v210) * v203 + v204;
+    const bool v212 = (flags & 1) != 0;
+    const bool v213 = int(output) < int(outputs);
+    const bool v214 = int(row) < int(rows) && v213;
+    const bool v215 = int(row_2) < int(rows) && v213;
+    const bool v216 = int(row_3) < int(rows) && v213;
+    const bool v217 = int(row_4) < int(rows) && v213;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v218 && v216) {
-      u32 v222, v223, v224, v225;
-      load4(v222, v223, v224, v225, v209);
-      earlier0 = as_float(v222);
-      earlier1 = as_float(v223);
-      earlier2 = as_float(v224);
-      earlier3 = as_float(v225);
+    if (v214 && v212) {
+      u32 v218, v219, v220, v221;
+      load4(v218, v219, v220, v221, v205);
+      earlier0 = as_float(v218);
+      earlier1 = as_float(v219);
+      earlier2 = as_float(v220);
+      earlier3 = as_float(v221);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -742,13 +745,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged64x128_w4_s
       earlier3 = 0.0f;
     }
     float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-    if (v219 && v216) {
-      u32 v226, v227, v228, v229;
-      load4(v226, v227, v228, v229, v211);
-      earlier0_2 = as_float(v226);
-      earlier1_2 = as_float(v227);
-      earlier2_2 = as_float(v228);
-      earlier3_2 = as_float(v229);
+    if (v215 && v212) {
+      u32 v222, v223, v224, v225;
+      load4(v222, v223, v224, v225, v207);
+      earlier0_2 = as_float(v222);
+      earlier1_2 = as_float(v223);
+      earlier2_2 = as_float(v224);
+      earlier3_2 = as_float(v225);
     } else {
       earlier0_2 = 0.0f;
       earlier1_2 = 0.0f;
@@ -756,13 +759,13 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged64x128_w4_s
       earlier3_2 = 0.0f;
     }
     float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-    if (v220 && v216) {
-      u32 v230, v231, v232, v233;
-      load4(v230, v231, v232, v233, v213);
-      earlier0_3 = as_float(v230);
-      earlier1_3 = as_float(v231);
-      earlier2_3 = as_float(v232);
-      earlier3_3 = as_float(v233);
+    if (v216 && v212) {
+      u32 v226, v227, v228, v229;
+      load4(v226, v227, v228, v229, v209);
+      earlier0_3 = as_float(v226);
+      earlier1_3 = as_float(v227);
+      earlier2_3 = as_float(v228);
+      earlier3_3 = as_float(v229);
     } else {
       earlier0_3 = 0.0f;
       earlier1_3 = 0.0f;
@@ -770,155 +773,155 @@ extern "C" __global__ void __launch_bounds__(128, 1) matmul_b8_staged64x128_w4_s
       earlier3_3 = 0.0f;
     }
     float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-    if (v221 && v216) {
-      u32 v234, v235, v236, v237;
-      load4(v234, v235, v236, v237, v215);
-      earlier0_4 = as_float(v234);
-      earlier1_4 = as_float(v235);
-      earlier2_4 = as_float(v236);
-      earlier3_4 = as_float(v237);
+    if (v217 && v212) {
+      u32 v230, v231, v232, v233;
+      load4(v230, v231, v232, v233, v211);
+      earlier0_4 = as_float(v230);
+      earlier1_4 = as_float(v231);
+      earlier2_4 = as_float(v232);
+      earlier3_4 = as_float(v233);
     } else {
       earlier0_4 = 0.0f;
       earlier1_4 = 0.0f;
       earlier2_4 = 0.0f;
       earlier3_4 = 0.0f;
     }
-    const float y = fmaf(sum000_0, as_float(v187), bias0) + earlier0;
-    const float y_2 = fmaf(sum000_2, as_float(v187), bias1) + earlier1;
-    const float y_3 = fmaf(sum001_0, as_float(v187), bias2) + earlier2;
-    const float y_4 = fmaf(sum001_2, as_float(v187), bias3) + earlier3;
-    const float y_5 = fmaf(sum000_1, as_float(v189), bias0) + earlier0_2;
-    const float y_6 = fmaf(sum000_3, as_float(v189), bias1) + earlier1_2;
-    const float y_7 = fmaf(sum001_1, as_float(v189), bias2) + earlier2_2;
-    const float y_8 = fmaf(sum001_3, as_float(v189), bias3) + earlier3_2;
-    const float y_9 = fmaf(sum010_0, as_float(v191), bias0) + earlier0_3;
-    const float y_10 = fmaf(sum010_2, as_float(v191), bias1) + earlier1_3;
-    const float y_11 = fmaf(sum011_0, as_float(v191), bias2) + earlier2_3;
-    const float y_12 = fmaf(sum011_2, as_float(v191), bias3) + earlier3_3;
-    const float y_13 = fmaf(sum010_1, as_float(v193), bias0) + earlier0_4;
-    const float y_14 = fmaf(sum010_3, as_float(v193), bias1) + earlier1_4;
-    const float y_15 = fmaf(sum011_1, as_float(v193), bias2) + earlier2_4;
-    const float y_16 = fmaf(sum011_3, as_float(v193), bias3) + earlier3_4;
+    const float y = fmaf(sum000_0, as_float(v183), bias0) + earlier0;
+    const float y_2 = fmaf(sum000_2, as_float(v183), bias1) + earlier1;
+    const float y_3 = fmaf(sum001_0, as_float(v183), bias2) + earlier2;
+    const float y_4 = fmaf(sum001_2, as_float(v183), bias3) + earlier3;
+    const float y_5 = fmaf(sum000_1, as_float(v185), bias0) + earlier0_2;
+    const float y_6 = fmaf(sum000_3, as_float(v185), bias1) + earlier1_2;
+    const float y_7 = fmaf(sum001_1, as_float(v185), bias2) + earlier2_2;
+    const float y_8 = fmaf(sum001_3, as_float(v185), bias3) + earlier3_2;
+    const float y_9 = fmaf(sum010_0, as_float(v187), bias0) + earlier0_3;
+    const float y_10 = fmaf(sum010_2, as_float(v187), bias1) + earlier1_3;
+    const float y_11 = fmaf(sum011_0, as_float(v187), bias2) + earlier2_3;
+    const float y_12 = fmaf(sum011_2, as_float(v187), bias3) + earlier3_3;
+    const float y_13 = fmaf(sum010_1, as_float(v189), bias0) + earlier0_4;
+    const float y_14 = fmaf(sum010_3, as_float(v189), bias1) + earlier1_4;
+    const float y_15 = fmaf(sum011_1, as_float(v189), bias2) + earlier2_4;
+    const float y_16 = fmaf(sum011_3, as_float(v189), bias3) + earlier3_4;
     if ((flags & 2) != 0) {
       const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
       const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-      const u32 v238 = pack_bf16(silu * y_2, silu_2 * y_4);
-      const u64 v239 = u64(output);
-      char* v240 = out + u64(v206) * outputs + v239;
-      if (v218) {
-        store1(v240, v238);
+      const u32 v234 = pack_bf16(silu * y_2, silu_2 * y_4);
+      const u64 v235 = u64(output);
+      char* v236 = out + u64(v202) * outputs + v235;
+      if (v214) {
+        store1(v236, v234);
       }
       const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
       const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-      const u32 v241 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-      char* v242 = out + u64(v210) * outputs + v239;
-      if (v219) {
-        store1(v242, v241);
+      const u32 v237 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
+      char* v238 = out + u64(v206) * outputs + v235;
+      if (v215) {
+        store1(v238, v237);
       }
       const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
       const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-      const u32 v243 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-      char* v244 = out + u64(v212) * outputs + v239;
-      if (v220) {
-        store1(v244, v243);
+      const u32 v239 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
+      char* v240 = out + u64(v208) * outputs + v235;
+      if (v216) {
+        store1(v240, v239);
       }
       const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
       const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-      const u32 v245 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-      char* v246 = out + u64(v214) * outputs + v239;
-      if (v221) {
-        store1(v246, v245);
+      const u32 v241 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
+      char* v242 = out + u64(v210) * outputs + v235;
+      if (v217) {
+        store1(v242, v241);
       }
     } else {
-      if (v218) {
-        store4(v209, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+      if (v214) {
+        store4(v205, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
       }
-      if (v219) {
-        store4(v211, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+      if (v215) {
+        store4(v207, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
       }
-      if (v220) {
-        store4(v213, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+      if (v216) {
+        store4(v209, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
       }
-      if (v221) {
-        store4(v215, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
+      if (v217) {
+        store4(v211, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
       }
     }
-    if (v200) {
-      const u32 v247 = pack_bf16(y * gain0, y_2 * gain1);
-      const u32 v248 = pack_bf16(y_3 * gain2, y_4 * gain3);
-      const u32 v249 = outputs * 2;
-      const u64 v250 = u64(output) * 2;
-      char* v251 = normed + u64(v206) * v249 + v250;
-      if (v218) {
-        store2(v251, v247, v248);
+    if (v196) {
+      const u32 v243 = pack_bf16(y * gain0, y_2 * gain1);
+      const u32 v244 = pack_bf16(y_3 * gain2, y_4 * gain3);
+      const u32 v245 = outputs * 2;
+      const u64 v246 = u64(output) * 2;
+      char* v247 = normed + u64(v202) * v245 + v246;
+      if (v214) {
+        store2(v247, v243, v244);
       }
-      const u32 v252 = pack_bf16(y_5 * gain0, y_6 * gain1);
-      const u32 v253 = pack_bf16(y_7 * gain2, y_8 * gain3);
-      char* v254 = normed + u64(v210) * v249 + v250;
-      if (v219) {
-        store2(v254, v252, v253);
+      const u32 v248 = pack_bf16(y_5 * gain0, y_6 * gain1);
+      const u32 v249 = pack_bf16(y_7 * gain2, y_8 * gain3);
+      char* v250 = normed + u64(v206) * v245 + v246;
+      if (v215) {
+        store2(v250, v248, v249);
       }
-      const u32 v255 = pack_bf16(y_9 * gain0, y_10 * gain1);
-      const u32 v256 = pack_bf16(y_11 * gain2, y_12 * gain3);
-      char* v257 = normed + u64(v212) * v249 + v250;
-      if (v220) {
-        store2(v257, v255, v256);
+      const u32 v251 = pack_bf16(y_9 * gain0, y_10 * gain1);
+      const u32 v252 = pack_bf16(y_11 * gain2, y_12 * gain3);
+      char* v253 = normed + u64(v208) * v245 + v246;
+      if (v216) {
+        store2(v253, v251, v252);
       }
-      const u32 v258 = pack_bf16(y_13 * gain0, y_14 * gain1);
-      const u32 v259 = pack_bf16(y_15 * gain2, y_16 * gain3);
-      char* v260 = normed + u64(v214) * v249 + v250;
-      if (v221) {
-        store2(v260, v258, v259);
+      const u32 v254 = pack_bf16(y_13 * gain0, y_14 * gain1);
+      const u32 v255 = pack_bf16(y_15 * gain2, y_16 * gain3);
+      char* v256 = normed + u64(v210) * v245 + v246;
+      if (v217) {
+        store2(v256, v254, v255);
       }
-      const float v261 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-      const float v262 = 0.0f + (v217 ? v261 : 0.0f);
-      const u32 v263 = shfl_xor(as_int(v262), 4);
+      const float v257 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+      const float v258 = 0.0f + (v213 ? v257 : 0.0f);
+      const u32 v259 = shfl_xor(as_int(v258), 4);
+      const float v260 = v258 + as_float(v259);
+      const u32 v261 = shfl_xor(as_int(v260), 8);
+      const float v262 = v260 + as_float(v261);
+      const u32 v263 = shfl_xor(as_int(v262), 16);
       const float v264 = v262 + as_float(v263);
-      const u32 v265 = shfl_xor(as_int(v264), 8);
-      const float v266 = v264 + as_float(v265);
-      const u32 v267 = shfl_xor(as_int(v266), 16);
-      const float v268 = v266 + as_float(v267);
-      const u64 v269 = u64(output >> 5) * 4;
-      char* v270 = squares + u64(row * output_tiles) * 16 + v269;
-      const bool v271 = (output & 31) == 0;
-      if (v218 && v271) {
-        store1(v270, as_int(v268));
+      const u64 v265 = u64(output >> 5) * 4;
+      char* v266 = squares + u64(row * output_tiles) * 16 + v265;
+      const bool v267 = (output & 31) == 0;
+      if (v214 && v267) {
+        store1(v266, as_int(v264));
       }
-      const float v272 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-      const float v273 = 0.0f + (v217 ? v272 : 0.0f);
-      const u32 v274 = shfl_xor(as_int(v273), 4);
+      const float v268 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+      const float v269 = 0.0f + (v213 ? v268 : 0.0f);
+      const u32 v270 = shfl_xor(as_int(v269), 4);
+      const float v271 = v269 + as_float(v270);
+      const u32 v272 = shfl_xor(as_int(v271), 8);
+      const float v273 = v271 + as_float(v272);
+      const u32 v274 = shfl_xor(as_int(v273), 16);
       const float v275 = v273 + as_float(v274);
-      const u32 v276 = shfl_xor(as_int(v275), 8);
-      const float v277 = v275 + as_float(v276);
-      const u32 v278 = shfl_xor(as_int(v277), 16);
-      const float v279 = v277 + as_float(v278);
-      char* v280 = squares + u64(row_2 * output_tiles) * 16 + v269;
-      if (v219 && v271) {
-        store1(v280, as_int(v279));
+      char* v276 = squares + u64(row_2 * output_tiles) * 16 + v265;
+      if (v215 && v267) {
+        store1(v276, as_int(v275));
       }
-      const float v281 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-      const float v282 = 0.0f + (v217 ? v281 : 0.0f);
-      const u32 v283 = shfl_xor(as_int(v282), 4);
+      const float v277 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+      const float v278 = 0.0f + (v213 ? v277 : 0.0f);
+      const u32 v279 = shfl_xor(as_int(v278), 4);
+      const float v280 = v278 + as_float(v279);
+      const u32 v281 = shfl_xor(as_int(v280), 8);
+      const float v282 = v280 + as_float(v281);
+      const u32 v283 = shfl_xor(as_int(v282), 16);
       const float v284 = v282 + as_float(v283);
-      const u32 v285 = shfl_xor(as_int(v284), 8);
-      const float v286 = v284 + as_float(v285);
-      const u32 v287 = shfl_xor(as_int(v286), 16);
-      const float v288 = v286 + as_float(v287);
-      char* v289 = squares + u64(row_3 * output_tiles) * 16 + v269;
-      if (v220 && v271) {
-        store1(v289, as_int(v288));
+      char* v285 = squares + u64(row_3 * output_tiles) * 16 + v265;
+      if (v216 && v267) {
+        store1(v285, as_int(v284));
       }
-      const float v290 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-      const float v291 = 0.0f + (v217 ? v290 : 0.0f);
-      const u32 v292 = shfl_xor(as_int(v291), 4);
+      const float v286 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+      const float v287 = 0.0f + (v213 ? v286 : 0.0f);
+      const u32 v288 = shfl_xor(as_int(v287), 4);
+      const float v289 = v287 + as_float(v288);
+      const u32 v290 = shfl_xor(as_int(v289), 8);
+      const float v291 = v289 + as_float(v290);
+      const u32 v292 = shfl_xor(as_int(v291), 16);
       const float v293 = v291 + as_float(v292);
-      const u32 v294 = shfl_xor(as_int(v293), 8);
-      const float v295 = v293 + as_float(v294);
-      const u32 v296 = shfl_xor(as_int(v295), 16);
-      const float v297 = v295 + as_float(v296);
-      char* v298 = squares + u64(row_4 * output_tiles) * 16 + v269;
-      if (v221 && v271) {
-        store1(v298, as_int(v297));
+      char* v294 = squares + u64(row_4 * output_tiles) * 16 + v265;
+      if (v217 && v267) {
+        store1(v294, as_int(v293));
       }
     }
     sum000_0 = sum020_0;

@@ -111,6 +111,16 @@ KERF_OP void cp_async(u32 x0, char* x1, u32 x2) {
       : "memory");
 }
 
+template <int Imm = 0>
+KERF_OP void cp_async_once(u32 x0, char* x1, u32 x2) {
+  asm volatile("{ "
+      ".reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0; "
+      "cp.async.cg.shared.global.L2::cache_hint [%0+%3], [%1], 16, %2, policy; }"
+      :
+      : "r"(u32(__cvta_generic_to_shared(shared_memory)) + x0), "l"(x1), "r"(x2), "n"(Imm)
+      : "memory");
+}
+
 KERF_OP void cp_async_commit() {
   asm volatile("cp.async.commit_group;" : : : "memory");
 }
@@ -196,25 +206,12 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b8_stream16x32_w6_s2
   const u32 warp = thread >> 5;
   const u32 ring = warp * 8704;
   const u32 lane = thread & 31;
-  const u32 v1 = lane >> 3;
-  const u32 v2 = lane & 7;
-  const u32 v3 = rows - 1;
-  const u32 v4 = inputs * 2;
-  char* x_row = x + u64(imin(v1, v3)) * v4;
-  const u32 x_bytes = int(v1) < int(rows) ? 16u : 0;
-  const u32 v5 = v1 + 4;
-  char* x_row_2 = x + u64(imin(v5, v3)) * v4;
-  const u32 x_bytes_2 = int(v5) < int(rows) ? 16u : 0;
-  const u32 v6 = v1 + 8;
-  char* x_row_3 = x + u64(imin(v6, v3)) * v4;
-  const u32 x_bytes_3 = int(v6) < int(rows) ? 16u : 0;
-  const u32 v7 = v1 + 12;
-  char* x_row_4 = x + u64(imin(v7, v3)) * v4;
-  const u32 x_bytes_4 = int(v7) < int(rows) ? 16u : 0;
+  const u32 line = lane >> 3;
+  const u32 v1 = lane & 7;
   const bool multiplies = int(warp) < 6;
   const u32 row = (thread >> 3) - 24;
-  const u32 v8 = (panels - blockIdx.x + blocks - 1) / blocks * ((slabs + 5) / 6);
-  u32 until_tail = v8 - tail_slabs / 6;
+  const u32 v2 = (panels - blockIdx.x + blocks - 1) / blocks * ((slabs + 5) / 6);
+  u32 until_tail = v2 - tail_slabs / 6;
   if (int(until_tail) <= 0) {
     admit_next();
   }
@@ -225,24 +222,24 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b8_stream16x32_w6_s2
     #pragma unroll 1
     for (u32 stage = 0; int(stage) < 8704; stage += 4352) {
       const u32 slab = int(next_panel_2) < int(panels) ? next_round_2 + warp : slabs;
-      const u32 v9 = next_round_2 + 6;
-      const bool v10 = int(v9) < int(slabs);
-      next_round_2 = v10 ? v9 : 0;
-      const u32 v11 = v10 ? next_panel_2 : next_panel_2 + blocks;
-      const bool v12 = int(slab) < int(slabs);
-      const u32 v13 = lane * 16;
-      const u64 v14 = u64(v12 ? next_panel_2 * slabs + slab : 0) * 2304;
-      char* source = weights + u64(v13) + v14;
-      const u32 v15 = ring + v13 + stage;
-      const u32 v16 = v12 ? 16u : 0;
-      cp_async(v15, source, v16);
-      cp_async<512>(v15, source + 512, v16);
-      cp_async<1024>(v15, source + 1024, v16);
-      cp_async<1536>(v15, source + 1536, v16);
+      const u32 v3 = next_round_2 + 6;
+      const bool v4 = int(v3) < int(slabs);
+      next_round_2 = v4 ? v3 : 0;
+      const u32 v5 = v4 ? next_panel_2 : next_panel_2 + blocks;
+      const bool v6 = int(slab) < int(slabs);
+      const u32 v7 = lane * 16;
+      const u64 v8 = u64(v6 ? next_panel_2 * slabs + slab : 0) * 2304;
+      char* source = weights + u64(v7) + v8;
+      const u32 v9 = ring + v7 + stage;
+      const u32 v10 = v6 ? 16u : 0;
+      cp_async_once(v9, source, v10);
+      cp_async_once<512>(v9, source + 512, v10);
+      cp_async_once<1024>(v9, source + 1024, v10);
+      cp_async_once<1536>(v9, source + 1536, v10);
       if (int(lane) < 16) {
-        cp_async<2048>(v15, source + 2048, v16);
+        cp_async_once<2048>(v9, source + 2048, v10);
       }
-      next_panel_2 = v11;
+      next_panel_2 = v5;
     }
     await_earlier();
     next_panel = blockIdx.x;
@@ -250,20 +247,24 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b8_stream16x32_w6_s2
     #pragma unroll 1
     for (u32 stage = 0; int(stage) < 8704; stage += 4352) {
       const u32 slab = int(next_panel) < int(panels) ? next_round + warp : slabs;
-      const u32 v17 = next_round + 6;
-      const bool v18 = int(v17) < int(slabs);
-      next_round = v18 ? v17 : 0;
-      next_panel = v18 ? next_panel : next_panel + blocks;
-      const u32 v19 = ring + 2304 + stage;
-      const u32 input = slab * 64 + v2 * 8;
-      const bool v20 = int(input) < int(inputs);
-      const u32 v21 = v19 + (v1 * 128 + (v2 ^ (v1 & 7)) * 16);
-      const u64 v22 = u64(imin(input, inputs - 8) * 2);
-      cp_async(v21, x_row + v22, v20 ? x_bytes : 0);
-      const u32 v23 = v19 + (v5 * 128 + (v2 ^ (v5 & 7)) * 16);
-      cp_async(v23, x_row_2 + v22, v20 ? x_bytes_2 : 0);
-      cp_async<1024>(v21, x_row_3 + v22, v20 ? x_bytes_3 : 0);
-      cp_async<1024>(v23, x_row_4 + v22, v20 ? x_bytes_4 : 0);
+      const u32 v11 = next_round + 6;
+      const bool v12 = int(v11) < int(slabs);
+      next_round = v12 ? v11 : 0;
+      next_panel = v12 ? next_panel : next_panel + blocks;
+      const u32 v13 = ring + 2304 + stage;
+      const u32 input = slab * 64 + v1 * 8;
+      const u32 rows_left = int(input) < int(inputs) ? rows - line : 0;
+      char* x_source = x + u64(line) * (inputs * 2) + u64(input) * 2;
+      const u32 v14 = v13 + (line * 128 + (v1 ^ (line & 7)) * 16);
+      cp_async(v14, x_source, 0 < int(rows_left) ? 16u : 0);
+      const u64 v15 = u64(inputs) * 8;
+      char* v16 = x_source + v15;
+      const u32 v17 = line + 4;
+      const u32 v18 = v13 + (v17 * 128 + (v1 ^ (v17 & 7)) * 16);
+      cp_async(v18, v16, 4 < int(rows_left) ? 16u : 0);
+      char* v19 = v16 + v15;
+      cp_async<1024>(v14, v19, 8 < int(rows_left) ? 16u : 0);
+      cp_async<1024>(v18, v19 + v15, 12 < int(rows_left) ? 16u : 0);
       cp_async_commit();
     }
     scale = 1.0f;
@@ -279,41 +280,41 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b8_stream16x32_w6_s2
     await_earlier();
     if ((flags & 8) != 0) {
       const u32 vectors = (inputs + 127) >> 7;
-      char* squares_2 = x_squares + u64(imin(row, v3) * vectors) * 16;
+      char* squares_2 = x_squares + u64(imin(row, rows - 1) * vectors) * 16;
       float total = 0.0f;
       #pragma unroll 1
-      for (u32 vector = v2; int(vector) < int(vectors); vector += 32) {
-        const u32 v24 = vectors - 1;
-        u32 v25, v26, v27, v28;
-        load4(v25, v26, v27, v28, squares_2 + u64(imin(vector, v24)) * 16);
-        const u32 v29 = vector + 8;
-        u32 v30, v31, v32, v33;
-        load4(v30, v31, v32, v33, squares_2 + u64(imin(v29, v24)) * 16);
-        const u32 v34 = vector + 16;
-        u32 v35, v36, v37, v38;
-        load4(v35, v36, v37, v38, squares_2 + u64(imin(v34, v24)) * 16);
-        const u32 v39 = vector + 24;
-        u32 v40, v41, v42, v43;
-        load4(v40, v41, v42, v43, squares_2 + u64(imin(v39, v24)) * 16);
-        const float v44 = as_float(v27) + as_float(v28);
-        const float v45 = as_float(v25) + as_float(v26) + v44;
-        const float v46 = as_float(v32) + as_float(v33);
-        const float v47 = as_float(v30) + as_float(v31) + v46;
-        const float v48 = int(v29) < int(vectors) ? v47 : 0.0f;
-        const float v49 = as_float(v37) + as_float(v38);
-        const float v50 = as_float(v35) + as_float(v36) + v49;
-        const float v51 = int(v34) < int(vectors) ? v50 : 0.0f;
-        total = total + (int(vector) < int(vectors) ? v45 : 0.0f) + v48 + v51;
-        const float v52 = as_float(v42) + as_float(v43);
-        const float v53 = as_float(v40) + as_float(v41) + v52;
-        total += int(v39) < int(vectors) ? v53 : 0.0f;
+      for (u32 vector = v1; int(vector) < int(vectors); vector += 32) {
+        const u32 v20 = vectors - 1;
+        u32 v21, v22, v23, v24;
+        load4(v21, v22, v23, v24, squares_2 + u64(imin(vector, v20)) * 16);
+        const u32 v25 = vector + 8;
+        u32 v26, v27, v28, v29;
+        load4(v26, v27, v28, v29, squares_2 + u64(imin(v25, v20)) * 16);
+        const u32 v30 = vector + 16;
+        u32 v31, v32, v33, v34;
+        load4(v31, v32, v33, v34, squares_2 + u64(imin(v30, v20)) * 16);
+        const u32 v35 = vector + 24;
+        u32 v36, v37, v38, v39;
+        load4(v36, v37, v38, v39, squares_2 + u64(imin(v35, v20)) * 16);
+        const float v40 = as_float(v23) + as_float(v24);
+        const float v41 = as_float(v21) + as_float(v22) + v40;
+        const float v42 = as_float(v28) + as_float(v29);
+        const float v43 = as_float(v26) + as_float(v27) + v42;
+        const float v44 = int(v25) < int(vectors) ? v43 : 0.0f;
+        const float v45 = as_float(v33) + as_float(v34);
+        const float v46 = as_float(v31) + as_float(v32) + v45;
+        const float v47 = int(v30) < int(vectors) ? v46 : 0.0f;
+        total = total + (int(vector) < int(vectors) ? v41 : 0.0f) + v44 + v47;
+        const float v48 = as_float(v38) + as_float(v39);
+        const float v49 = as_float(v36) + as_float(v37) + v48;
+        total += int(v35) < int(vectors) ? v49 : 0.0f;
       }
-      const u32 v54 = shfl_xor(as_int(total), 1);
-      const float v55 = total + as_float(v54);
-      const u32 v56 = shfl_xor(as_int(v55), 2);
-      const float v57 = v55 + as_float(v56);
-      const u32 v58 = shfl_xor(as_int(v57), 4);
-      scale = inverse_sqrt((v57 + as_float(v58)) / float(int(inputs)) + eps);
+      const u32 v50 = shfl_xor(as_int(total), 1);
+      const float v51 = total + as_float(v50);
+      const u32 v52 = shfl_xor(as_int(v51), 2);
+      const float v53 = v51 + as_float(v52);
+      const u32 v54 = shfl_xor(as_int(v53), 4);
+      scale = inverse_sqrt((v53 + as_float(v54)) / float(int(inputs)) + eps);
     } else {
       scale = 1.0f;
     }
@@ -323,21 +324,21 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b8_stream16x32_w6_s2
   u32 stage = 0;
   #pragma unroll 1
   for (u32 panel = blockIdx.x; int(panel) < int(panels); panel += blocks) {
-    const u32 v59 = multiplies ? slabs : 0;
+    const u32 v55 = multiplies ? slabs : 0;
     float sum00_0 = 0.0f, sum00_1 = 0.0f, sum00_2 = 0.0f, sum00_3 = 0.0f, sum01_0 = 0.0f, sum01_1 = 0.0f,
         sum01_2 = 0.0f, sum01_3 = 0.0f, sum10_0 = 0.0f, sum10_1 = 0.0f, sum10_2 = 0.0f, sum10_3 = 0.0f, sum11_0 = 0.0f,
         sum11_1 = 0.0f, sum11_2 = 0.0f, sum11_3 = 0.0f;
     #pragma unroll 1
-    for (u32 round = 0; int(round) < int(v59); round += 6) {
+    for (u32 round = 0; int(round) < int(v55); round += 6) {
       until_tail -= 1;
       if (until_tail == 0) {
         admit_next();
       }
       cp_async_wait<1>();
       warp_barrier();
-      const u32 v60 = ring + stage;
-      const u32 v61 = lane * 16;
-      const u32 w_at = v60 + v61;
+      const u32 v56 = ring + stage;
+      const u32 v57 = lane * 16;
+      const u32 w_at = v56 + v57;
       u32 codes0, codes1, codes2, codes3;
       load_shared4(codes0, codes1, codes2, codes3, w_at);
       u32 codes4, codes5, codes6, codes7;
@@ -347,252 +348,255 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b8_stream16x32_w6_s2
       u32 codes12, codes13, codes14, codes15;
       load_shared4<1536>(codes12, codes13, codes14, codes15, w_at);
       u32 numbers0, numbers1, numbers2, numbers3;
-      load_shared4<2048>(numbers0, numbers1, numbers2, numbers3, v60 + (lane >> 1) * 16);
-      const u32 v62 = ring + 2304 + stage;
+      load_shared4<2048>(numbers0, numbers1, numbers2, numbers3, v56 + (lane >> 1) * 16);
+      const u32 v58 = ring + 2304 + stage;
       const u32 g = lane >> 2;
-      const u32 v63 = g & 7;
+      const u32 v59 = g & 7;
       const u32 t = lane & 3;
-      const u32 v64 = t * 2;
-      const u32 v65 = v63 * 128;
-      const u32 v66 = v63 & 7;
-      const u32 x_at = v62 + (v65 + (v64 ^ v66) * 16);
+      const u32 v60 = t * 2;
+      const u32 v61 = v59 * 128;
+      const u32 v62 = v59 & 7;
+      const u32 x_at = v58 + (v61 + (v60 ^ v62) * 16);
       u32 x0, x1, x2, x3;
       load_shared4(x0, x1, x2, x3, x_at);
       u32 x0_2, x1_2, x2_2, x3_2;
       load_shared4<1024>(x0_2, x1_2, x2_2, x3_2, x_at);
-      const u32 x_at_2 = v62 + (v65 + ((v64 + 1) ^ v66) * 16);
+      const u32 x_at_2 = v58 + (v61 + ((v60 + 1) ^ v62) * 16);
       u32 x0_3, x1_3, x2_3, x3_3;
       load_shared4(x0_3, x1_3, x2_3, x3_3, x_at_2);
       u32 x0_4, x1_4, x2_4, x3_4;
       load_shared4<1024>(x0_4, x1_4, x2_4, x3_4, x_at_2);
       warp_barrier();
       const u32 slab = int(next_panel) < int(panels) ? next_round + warp : slabs;
-      const u32 v67 = next_round + 6;
-      const bool v68 = int(v67) < int(slabs);
-      next_round = v68 ? v67 : 0;
-      const u32 v69 = v68 ? next_panel : next_panel + blocks;
-      const bool v70 = int(slab) < int(slabs);
-      const u64 v71 = u64(v70 ? next_panel * slabs + slab : 0) * 2304;
-      char* source = weights + u64(v61) + v71;
-      const u32 v72 = ring + v61 + stage;
-      const u32 v73 = v70 ? 16u : 0;
-      cp_async(v72, source, v73);
-      cp_async<512>(v72, source + 512, v73);
-      cp_async<1024>(v72, source + 1024, v73);
-      cp_async<1536>(v72, source + 1536, v73);
+      const u32 v63 = next_round + 6;
+      const bool v64 = int(v63) < int(slabs);
+      next_round = v64 ? v63 : 0;
+      const u32 v65 = v64 ? next_panel : next_panel + blocks;
+      const bool v66 = int(slab) < int(slabs);
+      const u64 v67 = u64(v66 ? next_panel * slabs + slab : 0) * 2304;
+      char* source = weights + u64(v57) + v67;
+      const u32 v68 = ring + v57 + stage;
+      const u32 v69 = v66 ? 16u : 0;
+      cp_async_once(v68, source, v69);
+      cp_async_once<512>(v68, source + 512, v69);
+      cp_async_once<1024>(v68, source + 1024, v69);
+      cp_async_once<1536>(v68, source + 1536, v69);
       if (int(lane) < 16) {
-        cp_async<2048>(v72, source + 2048, v73);
+        cp_async_once<2048>(v68, source + 2048, v69);
       }
-      const u32 input = slab * 64 + v2 * 8;
-      const bool v74 = int(input) < int(inputs);
-      const u32 v75 = v62 + (v1 * 128 + (v2 ^ (v1 & 7)) * 16);
-      const u64 v76 = u64(imin(input, inputs - 8) * 2);
-      cp_async(v75, x_row + v76, v74 ? x_bytes : 0);
-      const u32 v77 = v62 + (v5 * 128 + (v2 ^ (v5 & 7)) * 16);
-      cp_async(v77, x_row_2 + v76, v74 ? x_bytes_2 : 0);
-      cp_async<1024>(v75, x_row_3 + v76, v74 ? x_bytes_3 : 0);
-      cp_async<1024>(v77, x_row_4 + v76, v74 ? x_bytes_4 : 0);
+      const u32 input = slab * 64 + v1 * 8;
+      const u32 rows_left = int(input) < int(inputs) ? rows - line : 0;
+      char* x_source = x + u64(line) * (inputs * 2) + u64(input) * 2;
+      const u32 v70 = v58 + (line * 128 + (v1 ^ (line & 7)) * 16);
+      cp_async(v70, x_source, 0 < int(rows_left) ? 16u : 0);
+      const u64 v71 = u64(inputs) * 8;
+      char* v72 = x_source + v71;
+      const u32 v73 = line + 4;
+      const u32 v74 = v58 + (v73 * 128 + (v1 ^ (v73 & 7)) * 16);
+      cp_async(v74, v72, 4 < int(rows_left) ? 16u : 0);
+      char* v75 = v72 + v71;
+      cp_async<1024>(v70, v75, 8 < int(rows_left) ? 16u : 0);
+      cp_async<1024>(v74, v75 + v71, 12 < int(rows_left) ? 16u : 0);
       cp_async_commit();
       const u32 scale_2 = prmt(numbers0, 0, 0x1010);
       const u32 offset = prmt(numbers0, 0, 0x3232);
-      const u32 v78 = and_or(codes0, 0x800080u, 0xc300c300u);
-      const u32 v79 = fma_bf16(and_or(codes0, 0x7f007fu, 0x43004300u), 0x3f803f80u, v78);
-      const u32 v80 = fma_bf16(v79, scale_2, offset);
-      const u32 v81 = codes0 >> 8;
-      const u32 v82 = and_or(v81, 0x800080u, 0xc300c300u);
-      const u32 v83 = fma_bf16(and_or(v81, 0x7f007fu, 0x43004300u), 0x3f803f80u, v82);
-      const u32 v84 = fma_bf16(v83, scale_2, offset);
-      const u32 v85 = and_or(codes1, 0x800080u, 0xc300c300u);
-      const u32 v86 = fma_bf16(and_or(codes1, 0x7f007fu, 0x43004300u), 0x3f803f80u, v85);
-      const u32 v87 = fma_bf16(v86, scale_2, offset);
-      const u32 v88 = codes1 >> 8;
-      const u32 v89 = and_or(v88, 0x800080u, 0xc300c300u);
-      const u32 v90 = fma_bf16(and_or(v88, 0x7f007fu, 0x43004300u), 0x3f803f80u, v89);
-      const u32 v91 = fma_bf16(v90, scale_2, offset);
+      const u32 v76 = and_or(codes0, 0x800080u, 0xc300c300u);
+      const u32 v77 = fma_bf16(and_or(codes0, 0x7f007fu, 0x43004300u), 0x3f803f80u, v76);
+      const u32 v78 = fma_bf16(v77, scale_2, offset);
+      const u32 v79 = codes0 >> 8;
+      const u32 v80 = and_or(v79, 0x800080u, 0xc300c300u);
+      const u32 v81 = fma_bf16(and_or(v79, 0x7f007fu, 0x43004300u), 0x3f803f80u, v80);
+      const u32 v82 = fma_bf16(v81, scale_2, offset);
+      const u32 v83 = and_or(codes1, 0x800080u, 0xc300c300u);
+      const u32 v84 = fma_bf16(and_or(codes1, 0x7f007fu, 0x43004300u), 0x3f803f80u, v83);
+      const u32 v85 = fma_bf16(v84, scale_2, offset);
+      const u32 v86 = codes1 >> 8;
+      const u32 v87 = and_or(v86, 0x800080u, 0xc300c300u);
+      const u32 v88 = fma_bf16(and_or(v86, 0x7f007fu, 0x43004300u), 0x3f803f80u, v87);
+      const u32 v89 = fma_bf16(v88, scale_2, offset);
       const u32 scale_3 = prmt(numbers1, 0, 0x1010);
       const u32 offset_2 = prmt(numbers1, 0, 0x3232);
-      const u32 v92 = and_or(codes2, 0x800080u, 0xc300c300u);
-      const u32 v93 = fma_bf16(and_or(codes2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v92);
-      const u32 v94 = fma_bf16(v93, scale_3, offset_2);
-      const u32 v95 = codes2 >> 8;
-      const u32 v96 = and_or(v95, 0x800080u, 0xc300c300u);
-      const u32 v97 = fma_bf16(and_or(v95, 0x7f007fu, 0x43004300u), 0x3f803f80u, v96);
-      const u32 v98 = fma_bf16(v97, scale_3, offset_2);
-      const u32 v99 = and_or(codes3, 0x800080u, 0xc300c300u);
-      const u32 v100 = fma_bf16(and_or(codes3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v99);
-      const u32 v101 = fma_bf16(v100, scale_3, offset_2);
-      const u32 v102 = codes3 >> 8;
-      const u32 v103 = and_or(v102, 0x800080u, 0xc300c300u);
-      const u32 v104 = fma_bf16(and_or(v102, 0x7f007fu, 0x43004300u), 0x3f803f80u, v103);
-      const u32 v105 = fma_bf16(v104, scale_3, offset_2);
+      const u32 v90 = and_or(codes2, 0x800080u, 0xc300c300u);
+      const u32 v91 = fma_bf16(and_or(codes2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v90);
+      const u32 v92 = fma_bf16(v91, scale_3, offset_2);
+      const u32 v93 = codes2 >> 8;
+      const u32 v94 = and_or(v93, 0x800080u, 0xc300c300u);
+      const u32 v95 = fma_bf16(and_or(v93, 0x7f007fu, 0x43004300u), 0x3f803f80u, v94);
+      const u32 v96 = fma_bf16(v95, scale_3, offset_2);
+      const u32 v97 = and_or(codes3, 0x800080u, 0xc300c300u);
+      const u32 v98 = fma_bf16(and_or(codes3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v97);
+      const u32 v99 = fma_bf16(v98, scale_3, offset_2);
+      const u32 v100 = codes3 >> 8;
+      const u32 v101 = and_or(v100, 0x800080u, 0xc300c300u);
+      const u32 v102 = fma_bf16(and_or(v100, 0x7f007fu, 0x43004300u), 0x3f803f80u, v101);
+      const u32 v103 = fma_bf16(v102, scale_3, offset_2);
       const u32 scale_4 = prmt(numbers2, 0, 0x1010);
       const u32 offset_3 = prmt(numbers2, 0, 0x3232);
-      const u32 v106 = and_or(codes4, 0x800080u, 0xc300c300u);
-      const u32 v107 = fma_bf16(and_or(codes4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v106);
-      const u32 v108 = fma_bf16(v107, scale_4, offset_3);
-      const u32 v109 = codes4 >> 8;
-      const u32 v110 = and_or(v109, 0x800080u, 0xc300c300u);
-      const u32 v111 = fma_bf16(and_or(v109, 0x7f007fu, 0x43004300u), 0x3f803f80u, v110);
-      const u32 v112 = fma_bf16(v111, scale_4, offset_3);
-      const u32 v113 = and_or(codes5, 0x800080u, 0xc300c300u);
-      const u32 v114 = fma_bf16(and_or(codes5, 0x7f007fu, 0x43004300u), 0x3f803f80u, v113);
-      const u32 v115 = fma_bf16(v114, scale_4, offset_3);
-      const u32 v116 = codes5 >> 8;
-      const u32 v117 = and_or(v116, 0x800080u, 0xc300c300u);
-      const u32 v118 = fma_bf16(and_or(v116, 0x7f007fu, 0x43004300u), 0x3f803f80u, v117);
-      const u32 v119 = fma_bf16(v118, scale_4, offset_3);
+      const u32 v104 = and_or(codes4, 0x800080u, 0xc300c300u);
+      const u32 v105 = fma_bf16(and_or(codes4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v104);
+      const u32 v106 = fma_bf16(v105, scale_4, offset_3);
+      const u32 v107 = codes4 >> 8;
+      const u32 v108 = and_or(v107, 0x800080u, 0xc300c300u);
+      const u32 v109 = fma_bf16(and_or(v107, 0x7f007fu, 0x43004300u), 0x3f803f80u, v108);
+      const u32 v110 = fma_bf16(v109, scale_4, offset_3);
+      const u32 v111 = and_or(codes5, 0x800080u, 0xc300c300u);
+      const u32 v112 = fma_bf16(and_or(codes5, 0x7f007fu, 0x43004300u), 0x3f803f80u, v111);
+      const u32 v113 = fma_bf16(v112, scale_4, offset_3);
+      const u32 v114 = codes5 >> 8;
+      const u32 v115 = and_or(v114, 0x800080u, 0xc300c300u);
+      const u32 v116 = fma_bf16(and_or(v114, 0x7f007fu, 0x43004300u), 0x3f803f80u, v115);
+      const u32 v117 = fma_bf16(v116, scale_4, offset_3);
       const u32 scale_5 = prmt(numbers3, 0, 0x1010);
       const u32 offset_4 = prmt(numbers3, 0, 0x3232);
-      const u32 v120 = and_or(codes6, 0x800080u, 0xc300c300u);
-      const u32 v121 = fma_bf16(and_or(codes6, 0x7f007fu, 0x43004300u), 0x3f803f80u, v120);
-      const u32 v122 = fma_bf16(v121, scale_5, offset_4);
-      const u32 v123 = codes6 >> 8;
-      const u32 v124 = and_or(v123, 0x800080u, 0xc300c300u);
-      const u32 v125 = fma_bf16(and_or(v123, 0x7f007fu, 0x43004300u), 0x3f803f80u, v124);
-      const u32 v126 = fma_bf16(v125, scale_5, offset_4);
-      const u32 v127 = and_or(codes7, 0x800080u, 0xc300c300u);
-      const u32 v128 = fma_bf16(and_or(codes7, 0x7f007fu, 0x43004300u), 0x3f803f80u, v127);
-      const u32 v129 = fma_bf16(v128, scale_5, offset_4);
-      const u32 v130 = codes7 >> 8;
-      const u32 v131 = and_or(v130, 0x800080u, 0xc300c300u);
-      const u32 v132 = fma_bf16(and_or(v130, 0x7f007fu, 0x43004300u), 0x3f803f80u, v131);
-      const u32 v133 = fma_bf16(v132, scale_5, offset_4);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, v80, v94, v84, v98, x0, x1, sum00_0, sum00_1, sum00_2, sum00_3);
-      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, v108, v122, v112, v126, x0, x1, sum01_0, sum01_1, sum01_2, sum01_3);
-      mma_bf16(sum10_0, sum10_1, sum10_2, sum10_3, v80, v94, v84, v98, x0_2, x1_2, sum10_0, sum10_1, sum10_2, sum10_3);
-      mma_bf16(sum11_0, sum11_1, sum11_2, sum11_3, v108, v122, v112, v126, x0_2, x1_2, sum11_0, sum11_1, sum11_2,
+      const u32 v118 = and_or(codes6, 0x800080u, 0xc300c300u);
+      const u32 v119 = fma_bf16(and_or(codes6, 0x7f007fu, 0x43004300u), 0x3f803f80u, v118);
+      const u32 v120 = fma_bf16(v119, scale_5, offset_4);
+      const u32 v121 = codes6 >> 8;
+      const u32 v122 = and_or(v121, 0x800080u, 0xc300c300u);
+      const u32 v123 = fma_bf16(and_or(v121, 0x7f007fu, 0x43004300u), 0x3f803f80u, v122);
+      const u32 v124 = fma_bf16(v123, scale_5, offset_4);
+      const u32 v125 = and_or(codes7, 0x800080u, 0xc300c300u);
+      const u32 v126 = fma_bf16(and_or(codes7, 0x7f007fu, 0x43004300u), 0x3f803f80u, v125);
+      const u32 v127 = fma_bf16(v126, scale_5, offset_4);
+      const u32 v128 = codes7 >> 8;
+      const u32 v129 = and_or(v128, 0x800080u, 0xc300c300u);
+      const u32 v130 = fma_bf16(and_or(v128, 0x7f007fu, 0x43004300u), 0x3f803f80u, v129);
+      const u32 v131 = fma_bf16(v130, scale_5, offset_4);
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, v78, v92, v82, v96, x0, x1, sum00_0, sum00_1, sum00_2, sum00_3);
+      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, v106, v120, v110, v124, x0, x1, sum01_0, sum01_1, sum01_2, sum01_3);
+      mma_bf16(sum10_0, sum10_1, sum10_2, sum10_3, v78, v92, v82, v96, x0_2, x1_2, sum10_0, sum10_1, sum10_2, sum10_3);
+      mma_bf16(sum11_0, sum11_1, sum11_2, sum11_3, v106, v120, v110, v124, x0_2, x1_2, sum11_0, sum11_1, sum11_2,
           sum11_3);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, v87, v101, v91, v105, x2, x3, sum00_0, sum00_1, sum00_2, sum00_3);
-      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, v115, v129, v119, v133, x2, x3, sum01_0, sum01_1, sum01_2, sum01_3);
-      mma_bf16(sum10_0, sum10_1, sum10_2, sum10_3, v87, v101, v91, v105, x2_2, x3_2, sum10_0, sum10_1, sum10_2,
-          sum10_3);
-      mma_bf16(sum11_0, sum11_1, sum11_2, sum11_3, v115, v129, v119, v133, x2_2, x3_2, sum11_0, sum11_1, sum11_2,
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, v85, v99, v89, v103, x2, x3, sum00_0, sum00_1, sum00_2, sum00_3);
+      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, v113, v127, v117, v131, x2, x3, sum01_0, sum01_1, sum01_2, sum01_3);
+      mma_bf16(sum10_0, sum10_1, sum10_2, sum10_3, v85, v99, v89, v103, x2_2, x3_2, sum10_0, sum10_1, sum10_2, sum10_3);
+      mma_bf16(sum11_0, sum11_1, sum11_2, sum11_3, v113, v127, v117, v131, x2_2, x3_2, sum11_0, sum11_1, sum11_2,
           sum11_3);
-      const u32 v134 = and_or(codes8, 0x800080u, 0xc300c300u);
-      const u32 v135 = fma_bf16(and_or(codes8, 0x7f007fu, 0x43004300u), 0x3f803f80u, v134);
-      const u32 v136 = fma_bf16(v135, scale_2, offset);
-      const u32 v137 = codes8 >> 8;
-      const u32 v138 = and_or(v137, 0x800080u, 0xc300c300u);
-      const u32 v139 = fma_bf16(and_or(v137, 0x7f007fu, 0x43004300u), 0x3f803f80u, v138);
-      const u32 v140 = fma_bf16(v139, scale_2, offset);
-      const u32 v141 = and_or(codes9, 0x800080u, 0xc300c300u);
-      const u32 v142 = fma_bf16(and_or(codes9, 0x7f007fu, 0x43004300u), 0x3f803f80u, v141);
-      const u32 v143 = fma_bf16(v142, scale_2, offset);
-      const u32 v144 = codes9 >> 8;
-      const u32 v145 = and_or(v144, 0x800080u, 0xc300c300u);
-      const u32 v146 = fma_bf16(and_or(v144, 0x7f007fu, 0x43004300u), 0x3f803f80u, v145);
-      const u32 v147 = fma_bf16(v146, scale_2, offset);
-      const u32 v148 = and_or(codes10, 0x800080u, 0xc300c300u);
-      const u32 v149 = fma_bf16(and_or(codes10, 0x7f007fu, 0x43004300u), 0x3f803f80u, v148);
-      const u32 v150 = fma_bf16(v149, scale_3, offset_2);
-      const u32 v151 = codes10 >> 8;
-      const u32 v152 = and_or(v151, 0x800080u, 0xc300c300u);
-      const u32 v153 = fma_bf16(and_or(v151, 0x7f007fu, 0x43004300u), 0x3f803f80u, v152);
-      const u32 v154 = fma_bf16(v153, scale_3, offset_2);
-      const u32 v155 = and_or(codes11, 0x800080u, 0xc300c300u);
-      const u32 v156 = fma_bf16(and_or(codes11, 0x7f007fu, 0x43004300u), 0x3f803f80u, v155);
-      const u32 v157 = fma_bf16(v156, scale_3, offset_2);
-      const u32 v158 = codes11 >> 8;
-      const u32 v159 = and_or(v158, 0x800080u, 0xc300c300u);
-      const u32 v160 = fma_bf16(and_or(v158, 0x7f007fu, 0x43004300u), 0x3f803f80u, v159);
-      const u32 v161 = fma_bf16(v160, scale_3, offset_2);
-      const u32 v162 = and_or(codes12, 0x800080u, 0xc300c300u);
-      const u32 v163 = fma_bf16(and_or(codes12, 0x7f007fu, 0x43004300u), 0x3f803f80u, v162);
-      const u32 v164 = fma_bf16(v163, scale_4, offset_3);
-      const u32 v165 = codes12 >> 8;
-      const u32 v166 = and_or(v165, 0x800080u, 0xc300c300u);
-      const u32 v167 = fma_bf16(and_or(v165, 0x7f007fu, 0x43004300u), 0x3f803f80u, v166);
-      const u32 v168 = fma_bf16(v167, scale_4, offset_3);
-      const u32 v169 = and_or(codes13, 0x800080u, 0xc300c300u);
-      const u32 v170 = fma_bf16(and_or(codes13, 0x7f007fu, 0x43004300u), 0x3f803f80u, v169);
-      const u32 v171 = fma_bf16(v170, scale_4, offset_3);
-      const u32 v172 = codes13 >> 8;
-      const u32 v173 = and_or(v172, 0x800080u, 0xc300c300u);
-      const u32 v174 = fma_bf16(and_or(v172, 0x7f007fu, 0x43004300u), 0x3f803f80u, v173);
-      const u32 v175 = fma_bf16(v174, scale_4, offset_3);
-      const u32 v176 = and_or(codes14, 0x800080u, 0xc300c300u);
-      const u32 v177 = fma_bf16(and_or(codes14, 0x7f007fu, 0x43004300u), 0x3f803f80u, v176);
-      const u32 v178 = fma_bf16(v177, scale_5, offset_4);
-      const u32 v179 = codes14 >> 8;
-      const u32 v180 = and_or(v179, 0x800080u, 0xc300c300u);
-      const u32 v181 = fma_bf16(and_or(v179, 0x7f007fu, 0x43004300u), 0x3f803f80u, v180);
-      const u32 v182 = fma_bf16(v181, scale_5, offset_4);
-      const u32 v183 = and_or(codes15, 0x800080u, 0xc300c300u);
-      const u32 v184 = fma_bf16(and_or(codes15, 0x7f007fu, 0x43004300u), 0x3f803f80u, v183);
-      const u32 v185 = fma_bf16(v184, scale_5, offset_4);
-      const u32 v186 = codes15 >> 8;
-      const u32 v187 = and_or(v186, 0x800080u, 0xc300c300u);
-      const u32 v188 = fma_bf16(and_or(v186, 0x7f007fu, 0x43004300u), 0x3f803f80u, v187);
-      const u32 v189 = fma_bf16(v188, scale_5, offset_4);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, v136, v150, v140, v154, x0_3, x1_3, sum00_0, sum00_1, sum00_2,
+      const u32 v132 = and_or(codes8, 0x800080u, 0xc300c300u);
+      const u32 v133 = fma_bf16(and_or(codes8, 0x7f007fu, 0x43004300u), 0x3f803f80u, v132);
+      const u32 v134 = fma_bf16(v133, scale_2, offset);
+      const u32 v135 = codes8 >> 8;
+      const u32 v136 = and_or(v135, 0x800080u, 0xc300c300u);
+      const u32 v137 = fma_bf16(and_or(v135, 0x7f007fu, 0x43004300u), 0x3f803f80u, v136);
+      const u32 v138 = fma_bf16(v137, scale_2, offset);
+      const u32 v139 = and_or(codes9, 0x800080u, 0xc300c300u);
+      const u32 v140 = fma_bf16(and_or(codes9, 0x7f007fu, 0x43004300u), 0x3f803f80u, v139);
+      const u32 v141 = fma_bf16(v140, scale_2, offset);
+      const u32 v142 = codes9 >> 8;
+      const u32 v143 = and_or(v142, 0x800080u, 0xc300c300u);
+      const u32 v144 = fma_bf16(and_or(v142, 0x7f007fu, 0x43004300u), 0x3f803f80u, v143);
+      const u32 v145 = fma_bf16(v144, scale_2, offset);
+      const u32 v146 = and_or(codes10, 0x800080u, 0xc300c300u);
+      const u32 v147 = fma_bf16(and_or(codes10, 0x7f007fu, 0x43004300u), 0x3f803f80u, v146);
+      const u32 v148 = fma_bf16(v147, scale_3, offset_2);
+      const u32 v149 = codes10 >> 8;
+      const u32 v150 = and_or(v149, 0x800080u, 0xc300c300u);
+      const u32 v151 = fma_bf16(and_or(v149, 0x7f007fu, 0x43004300u), 0x3f803f80u, v150);
+      const u32 v152 = fma_bf16(v151, scale_3, offset_2);
+      const u32 v153 = and_or(codes11, 0x800080u, 0xc300c300u);
+      const u32 v154 = fma_bf16(and_or(codes11, 0x7f007fu, 0x43004300u), 0x3f803f80u, v153);
+      const u32 v155 = fma_bf16(v154, scale_3, offset_2);
+      const u32 v156 = codes11 >> 8;
+      const u32 v157 = and_or(v156, 0x800080u, 0xc300c300u);
+      const u32 v158 = fma_bf16(and_or(v156, 0x7f007fu, 0x43004300u), 0x3f803f80u, v157);
+      const u32 v159 = fma_bf16(v158, scale_3, offset_2);
+      const u32 v160 = and_or(codes12, 0x800080u, 0xc300c300u);
+      const u32 v161 = fma_bf16(and_or(codes12, 0x7f007fu, 0x43004300u), 0x3f803f80u, v160);
+      const u32 v162 = fma_bf16(v161, scale_4, offset_3);
+      const u32 v163 = codes12 >> 8;
+      const u32 v164 = and_or(v163, 0x800080u, 0xc300c300u);
+      const u32 v165 = fma_bf16(and_or(v163, 0x7f007fu, 0x43004300u), 0x3f803f80u, v164);
+      const u32 v166 = fma_bf16(v165, scale_4, offset_3);
+      const u32 v167 = and_or(codes13, 0x800080u, 0xc300c300u);
+      const u32 v168 = fma_bf16(and_or(codes13, 0x7f007fu, 0x43004300u), 0x3f803f80u, v167);
+      const u32 v169 = fma_bf16(v168, scale_4, offset_3);
+      const u32 v170 = codes13 >> 8;
+      const u32 v171 = and_or(v170, 0x800080u, 0xc300c300u);
+      const u32 v172 = fma_bf16(and_or(v170, 0x7f007fu, 0x43004300u), 0x3f803f80u, v171);
+      const u32 v173 = fma_bf16(v172, scale_4, offset_3);
+      const u32 v174 = and_or(codes14, 0x800080u, 0xc300c300u);
+      const u32 v175 = fma_bf16(and_or(codes14, 0x7f007fu, 0x43004300u), 0x3f803f80u, v174);
+      const u32 v176 = fma_bf16(v175, scale_5, offset_4);
+      const u32 v177 = codes14 >> 8;
+      const u32 v178 = and_or(v177, 0x800080u, 0xc300c300u);
+      const u32 v179 = fma_bf16(and_or(v177, 0x7f007fu, 0x43004300u), 0x3f803f80u, v178);
+      const u32 v180 = fma_bf16(v179, scale_5, offset_4);
+      const u32 v181 = and_or(codes15, 0x800080u, 0xc300c300u);
+      const u32 v182 = fma_bf16(and_or(codes15, 0x7f007fu, 0x43004300u), 0x3f803f80u, v181);
+      const u32 v183 = fma_bf16(v182, scale_5, offset_4);
+      const u32 v184 = codes15 >> 8;
+      const u32 v185 = and_or(v184, 0x800080u, 0xc300c300u);
+      const u32 v186 = fma_bf16(and_or(v184, 0x7f007fu, 0x43004300u), 0x3f803f80u, v185);
+      const u32 v187 = fma_bf16(v186, scale_5, offset_4);
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, v134, v148, v138, v152, x0_3, x1_3, sum00_0, sum00_1, sum00_2,
           sum00_3);
-      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, v164, v178, v168, v182, x0_3, x1_3, sum01_0, sum01_1, sum01_2,
+      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, v162, v176, v166, v180, x0_3, x1_3, sum01_0, sum01_1, sum01_2,
           sum01_3);
-      mma_bf16(sum10_0, sum10_1, sum10_2, sum10_3, v136, v150, v140, v154, x0_4, x1_4, sum10_0, sum10_1, sum10_2,
+      mma_bf16(sum10_0, sum10_1, sum10_2, sum10_3, v134, v148, v138, v152, x0_4, x1_4, sum10_0, sum10_1, sum10_2,
           sum10_3);
-      mma_bf16(sum11_0, sum11_1, sum11_2, sum11_3, v164, v178, v168, v182, x0_4, x1_4, sum11_0, sum11_1, sum11_2,
+      mma_bf16(sum11_0, sum11_1, sum11_2, sum11_3, v162, v176, v166, v180, x0_4, x1_4, sum11_0, sum11_1, sum11_2,
           sum11_3);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, v143, v157, v147, v161, x2_3, x3_3, sum00_0, sum00_1, sum00_2,
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, v141, v155, v145, v159, x2_3, x3_3, sum00_0, sum00_1, sum00_2,
           sum00_3);
-      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, v171, v185, v175, v189, x2_3, x3_3, sum01_0, sum01_1, sum01_2,
+      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, v169, v183, v173, v187, x2_3, x3_3, sum01_0, sum01_1, sum01_2,
           sum01_3);
-      mma_bf16(sum10_0, sum10_1, sum10_2, sum10_3, v143, v157, v147, v161, x2_4, x3_4, sum10_0, sum10_1, sum10_2,
+      mma_bf16(sum10_0, sum10_1, sum10_2, sum10_3, v141, v155, v145, v159, x2_4, x3_4, sum10_0, sum10_1, sum10_2,
           sum10_3);
-      mma_bf16(sum11_0, sum11_1, sum11_2, sum11_3, v171, v185, v175, v189, x2_4, x3_4, sum11_0, sum11_1, sum11_2,
+      mma_bf16(sum11_0, sum11_1, sum11_2, sum11_3, v169, v183, v173, v187, x2_4, x3_4, sum11_0, sum11_1, sum11_2,
           sum11_3);
-      const u32 v190 = stage + 4352;
-      stage = int(v190) < 8704 ? v190 : 0;
-      next_panel = v69;
+      const u32 v188 = stage + 4352;
+      stage = int(v188) < 8704 ? v188 : 0;
+      next_panel = v65;
     }
-    const u32 output = panel * 32 + v2 * 4;
+    const u32 output = panel * 32 + v1 * 4;
 
     // Finishers have no rounds, so they load what the epilogue needs meanwhile.
-    const u32 v191 = multiplies ? rows : row;
-    const u32 v192 = multiplies ? outputs : output;
-    const u32 column = imin(v192, outputs - 4);
-    const u64 v193 = u64(column) * 4;
-    char* v194 = bias + v193;
+    const u32 v189 = multiplies ? rows : row;
+    const u32 v190 = multiplies ? outputs : output;
+    const u32 column = imin(v190, outputs - 4);
+    const u64 v191 = u64(column) * 4;
+    char* v192 = bias + v191;
     float bias0, bias1, bias2, bias3;
     if ((flags & 4) != 0) {
-      u32 v195, v196, v197, v198;
-      load4(v195, v196, v197, v198, v194);
-      bias0 = as_float(v195);
-      bias1 = as_float(v196);
-      bias2 = as_float(v197);
-      bias3 = as_float(v198);
+      u32 v193, v194, v195, v196;
+      load4(v193, v194, v195, v196, v192);
+      bias0 = as_float(v193);
+      bias1 = as_float(v194);
+      bias2 = as_float(v195);
+      bias3 = as_float(v196);
     } else {
       bias0 = 0.0f;
       bias1 = 0.0f;
       bias2 = 0.0f;
       bias3 = 0.0f;
     }
-    const bool v199 = (flags & 16) != 0;
-    char* v200 = gains + v193;
+    const bool v197 = (flags & 16) != 0;
+    char* v198 = gains + v191;
     float gain0, gain1, gain2, gain3;
-    if (v199) {
-      u32 v201, v202, v203, v204;
-      load4(v201, v202, v203, v204, v200);
-      gain0 = as_float(v201);
-      gain1 = as_float(v202);
-      gain2 = as_float(v203);
-      gain3 = as_float(v204);
+    if (v197) {
+      u32 v199, v200, v201, v202;
+      load4(v199, v200, v201, v202, v198);
+      gain0 = as_float(v199);
+      gain1 = as_float(v200);
+      gain2 = as_float(v201);
+      gain3 = as_float(v202);
     } else {
       gain0 = 0.0f;
       gain1 = 0.0f;
       gain2 = 0.0f;
       gain3 = 0.0f;
     }
-    char* v205 = out + u64(v191) * (outputs * 4) + u64(v192) * 4;
-    const bool v206 = int(v192) < int(outputs);
-    const bool v207 = int(v191) < int(rows) && v206;
+    char* v203 = out + u64(v189) * (outputs * 4) + u64(v190) * 4;
+    const bool v204 = int(v190) < int(outputs);
+    const bool v205 = int(v189) < int(rows) && v204;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v207 && (flags & 1) != 0) {
-      u32 v208, v209, v210, v211;
-      load4(v208, v209, v210, v211, v205);
-      earlier0 = as_float(v208);
-      earlier1 = as_float(v209);
-      earlier2 = as_float(v210);
-      earlier3 = as_float(v211);
+    if (v205 && (flags & 1) != 0) {
+      u32 v206, v207, v208, v209;
+      load4(v206, v207, v208, v209, v203);
+      earlier0 = as_float(v206);
+      earlier1 = as_float(v207);
+      earlier2 = as_float(v208);
+      earlier3 = as_float(v209);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -604,75 +608,75 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b8_stream16x32_w6_s2
       const u32 g = lane >> 2;
       const u32 outbox = warp * 2048 + ((g >> 1) + (g & 1) * 4) * 4 * 4;
       const u32 t = lane & 3;
-      const u32 v212 = t * 2;
-      if (int(v212) < 16) {
-        store_shared4<52224>(outbox + v212 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
-        store_shared4<52224>(outbox + (v212 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
+      const u32 v210 = t * 2;
+      if (int(v210) < 16) {
+        store_shared4<52224>(outbox + v210 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
+        store_shared4<52224>(outbox + (v210 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
             as_int(sum01_3));
-        store_shared4<52224>(outbox + (v212 + 8) * 128, as_int(sum10_0), as_int(sum10_2), as_int(sum11_0),
+        store_shared4<52224>(outbox + (v210 + 8) * 128, as_int(sum10_0), as_int(sum10_2), as_int(sum11_0),
             as_int(sum11_2));
-        store_shared4<52224>(outbox + (v212 + 9) * 128, as_int(sum10_1), as_int(sum10_3), as_int(sum11_1),
+        store_shared4<52224>(outbox + (v210 + 9) * 128, as_int(sum10_1), as_int(sum10_3), as_int(sum11_1),
             as_int(sum11_3));
       }
     }
     barrier();
     if (!multiplies) {
       const u32 inbox = (thread - 192) * 16;
-      u32 v213, v214, v215, v216;
-      load_shared4<52224>(v213, v214, v215, v216, inbox);
-      u32 v217, v218, v219, v220;
-      load_shared4<54272>(v217, v218, v219, v220, inbox);
-      u32 v221, v222, v223, v224;
-      load_shared4<56320>(v221, v222, v223, v224, inbox);
+      u32 v211, v212, v213, v214;
+      load_shared4<52224>(v211, v212, v213, v214, inbox);
+      u32 v215, v216, v217, v218;
+      load_shared4<54272>(v215, v216, v217, v218, inbox);
+      u32 v219, v220, v221, v222;
+      load_shared4<56320>(v219, v220, v221, v222, inbox);
+      const float v223 = as_float(v211) + as_float(v215) + as_float(v219);
+      const float v224 = as_float(v212) + as_float(v216) + as_float(v220);
       const float v225 = as_float(v213) + as_float(v217) + as_float(v221);
       const float v226 = as_float(v214) + as_float(v218) + as_float(v222);
-      const float v227 = as_float(v215) + as_float(v219) + as_float(v223);
-      const float v228 = as_float(v216) + as_float(v220) + as_float(v224);
-      u32 v229, v230, v231, v232;
-      load_shared4<58368>(v229, v230, v231, v232, inbox);
-      u32 v233, v234, v235, v236;
-      load_shared4<60416>(v233, v234, v235, v236, inbox);
-      u32 v237, v238, v239, v240;
-      load_shared4<62464>(v237, v238, v239, v240, inbox);
+      u32 v227, v228, v229, v230;
+      load_shared4<58368>(v227, v228, v229, v230, inbox);
+      u32 v231, v232, v233, v234;
+      load_shared4<60416>(v231, v232, v233, v234, inbox);
+      u32 v235, v236, v237, v238;
+      load_shared4<62464>(v235, v236, v237, v238, inbox);
+      const float v239 = v223 + as_float(v227) + as_float(v231) + as_float(v235);
+      const float v240 = v224 + as_float(v228) + as_float(v232) + as_float(v236);
       const float v241 = v225 + as_float(v229) + as_float(v233) + as_float(v237);
       const float v242 = v226 + as_float(v230) + as_float(v234) + as_float(v238);
-      const float v243 = v227 + as_float(v231) + as_float(v235) + as_float(v239);
-      const float v244 = v228 + as_float(v232) + as_float(v236) + as_float(v240);
-      const float y = fmaf(v241, scale, bias0) + earlier0;
-      const float y_2 = fmaf(v242, scale, bias1) + earlier1;
-      const float y_3 = fmaf(v243, scale, bias2) + earlier2;
-      const float y_4 = fmaf(v244, scale, bias3) + earlier3;
+      const float y = fmaf(v239, scale, bias0) + earlier0;
+      const float y_2 = fmaf(v240, scale, bias1) + earlier1;
+      const float y_3 = fmaf(v241, scale, bias2) + earlier2;
+      const float y_4 = fmaf(v242, scale, bias3) + earlier3;
       if ((flags & 2) != 0) {
         const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
         const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v245 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v246 = out + u64(v191) * outputs + u64(v192);
-        if (v207) {
-          store1(v246, v245);
+        const u32 v243 = pack_bf16(silu * y_2, silu_2 * y_4);
+        char* v244 = out + u64(v189) * outputs + u64(v190);
+        if (v205) {
+          store1(v244, v243);
         }
       } else {
-        if (v207) {
-          store4(v205, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        if (v205) {
+          store4(v203, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
-      if (v199) {
-        const u32 v247 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v248 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v249 = normed + u64(v191) * (outputs * 2) + u64(v192) * 2;
-        if (v207) {
-          store2(v249, v247, v248);
+      if (v197) {
+        const u32 v245 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v246 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v247 = normed + u64(v189) * (outputs * 2) + u64(v190) * 2;
+        if (v205) {
+          store2(v247, v245, v246);
         }
-        const float v250 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v251 = 0.0f + (v206 ? v250 : 0.0f);
-        const u32 v252 = shfl_xor(as_int(v251), 1);
+        const float v248 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v249 = 0.0f + (v204 ? v248 : 0.0f);
+        const u32 v250 = shfl_xor(as_int(v249), 1);
+        const float v251 = v249 + as_float(v250);
+        const u32 v252 = shfl_xor(as_int(v251), 2);
         const float v253 = v251 + as_float(v252);
-        const u32 v254 = shfl_xor(as_int(v253), 2);
+        const u32 v254 = shfl_xor(as_int(v253), 4);
         const float v255 = v253 + as_float(v254);
-        const u32 v256 = shfl_xor(as_int(v255), 4);
-        const float v257 = v255 + as_float(v256);
-        char* v258 = squares + u64(v191 * ((outputs + 127) >> 7)) * 16 + u64(v192 >> 5) * 4;
-        if (v207 && (v192 & 31) == 0) {
-          store1(v258, as_int(v257));
+        char* v256 = squares + u64(v189 * ((outputs + 127) >> 7)) * 16 + u64(v190 >> 5) * 4;
+        if (v205 && (v190 & 31) == 0) {
+          store1(v256, as_int(v255));
         }
       }
     }

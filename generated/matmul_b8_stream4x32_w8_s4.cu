@@ -111,6 +111,16 @@ KERF_OP void cp_async(u32 x0, char* x1, u32 x2) {
       : "memory");
 }
 
+template <int Imm = 0>
+KERF_OP void cp_async_once(u32 x0, char* x1, u32 x2) {
+  asm volatile("{ "
+      ".reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0; "
+      "cp.async.cg.shared.global.L2::cache_hint [%0+%3], [%1], 16, %2, policy; }"
+      :
+      : "r"(u32(__cvta_generic_to_shared(shared_memory)) + x0), "l"(x1), "r"(x2), "n"(Imm)
+      : "memory");
+}
+
 KERF_OP void cp_async_commit() {
   asm volatile("cp.async.commit_group;" : : : "memory");
 }
@@ -196,15 +206,12 @@ extern "C" __global__ void __launch_bounds__(288, 1) matmul_b8_stream4x32_w8_s4(
   const u32 warp = thread >> 5;
   const u32 ring = warp * 11264;
   const u32 lane = thread & 31;
-  const u32 v1 = lane >> 3;
-  const u32 v2 = lane & 7;
-  const u32 v3 = rows - 1;
-  char* x_row = x + u64(imin(v1, v3)) * (inputs * 2);
-  const u32 x_bytes = int(v1) < int(rows) ? 16u : 0;
+  const u32 line = lane >> 3;
+  const u32 v1 = lane & 7;
   const bool multiplies = int(warp) < 8;
   const u32 row = (thread >> 3) - 32;
-  const u32 v4 = (panels - blockIdx.x + blocks - 1) / blocks * ((slabs + 7) >> 3);
-  u32 until_tail = v4 - (tail_slabs >> 3);
+  const u32 v2 = (panels - blockIdx.x + blocks - 1) / blocks * ((slabs + 7) >> 3);
+  u32 until_tail = v2 - (tail_slabs >> 3);
   if (int(until_tail) <= 0) {
     admit_next();
   }
@@ -215,24 +222,24 @@ extern "C" __global__ void __launch_bounds__(288, 1) matmul_b8_stream4x32_w8_s4(
     #pragma unroll 1
     for (u32 stage = 0; int(stage) < 11264; stage += 2816) {
       const u32 slab = int(next_panel_2) < int(panels) ? next_round_2 + warp : slabs;
-      const u32 v5 = next_round_2 + 8;
-      const bool v6 = int(v5) < int(slabs);
-      next_round_2 = v6 ? v5 : 0;
-      const u32 v7 = v6 ? next_panel_2 : next_panel_2 + blocks;
-      const bool v8 = int(slab) < int(slabs);
-      const u32 v9 = lane * 16;
-      const u64 v10 = u64(v8 ? next_panel_2 * slabs + slab : 0) * 2304;
-      char* source = weights + u64(v9) + v10;
-      const u32 v11 = ring + v9 + stage;
-      const u32 v12 = v8 ? 16u : 0;
-      cp_async(v11, source, v12);
-      cp_async<512>(v11, source + 512, v12);
-      cp_async<1024>(v11, source + 1024, v12);
-      cp_async<1536>(v11, source + 1536, v12);
+      const u32 v3 = next_round_2 + 8;
+      const bool v4 = int(v3) < int(slabs);
+      next_round_2 = v4 ? v3 : 0;
+      const u32 v5 = v4 ? next_panel_2 : next_panel_2 + blocks;
+      const bool v6 = int(slab) < int(slabs);
+      const u32 v7 = lane * 16;
+      const u64 v8 = u64(v6 ? next_panel_2 * slabs + slab : 0) * 2304;
+      char* source = weights + u64(v7) + v8;
+      const u32 v9 = ring + v7 + stage;
+      const u32 v10 = v6 ? 16u : 0;
+      cp_async_once(v9, source, v10);
+      cp_async_once<512>(v9, source + 512, v10);
+      cp_async_once<1024>(v9, source + 1024, v10);
+      cp_async_once<1536>(v9, source + 1536, v10);
       if (int(lane) < 16) {
-        cp_async<2048>(v11, source + 2048, v12);
+        cp_async_once<2048>(v9, source + 2048, v10);
       }
-      next_panel_2 = v7;
+      next_panel_2 = v5;
     }
     await_earlier();
     next_panel = blockIdx.x;
@@ -240,13 +247,14 @@ extern "C" __global__ void __launch_bounds__(288, 1) matmul_b8_stream4x32_w8_s4(
     #pragma unroll 1
     for (u32 stage = 0; int(stage) < 11264; stage += 2816) {
       const u32 slab = int(next_panel) < int(panels) ? next_round + warp : slabs;
-      const u32 v13 = next_round + 8;
-      const bool v14 = int(v13) < int(slabs);
-      next_round = v14 ? v13 : 0;
-      next_panel = v14 ? next_panel : next_panel + blocks;
-      const u32 input = slab * 64 + v2 * 8;
-      cp_async(ring + 2304 + stage + (v1 * 128 + (v2 ^ (v1 & 7)) * 16), x_row + u64(imin(input, inputs - 8) * 2),
-          int(input) < int(inputs) ? x_bytes : 0);
+      const u32 v11 = next_round + 8;
+      const bool v12 = int(v11) < int(slabs);
+      next_round = v12 ? v11 : 0;
+      next_panel = v12 ? next_panel : next_panel + blocks;
+      const u32 input = slab * 64 + v1 * 8;
+      const u32 rows_left = int(input) < int(inputs) ? rows - line : 0;
+      char* x_source = x + u64(line) * (inputs * 2) + u64(input) * 2;
+      cp_async(ring + 2304 + stage + (line * 128 + (v1 ^ (line & 7)) * 16), x_source, 0 < int(rows_left) ? 16u : 0);
       cp_async_commit();
     }
     scale = 1.0f;
@@ -262,41 +270,41 @@ extern "C" __global__ void __launch_bounds__(288, 1) matmul_b8_stream4x32_w8_s4(
     await_earlier();
     if ((flags & 8) != 0) {
       const u32 vectors = (inputs + 127) >> 7;
-      char* squares_2 = x_squares + u64(imin(row, v3) * vectors) * 16;
+      char* squares_2 = x_squares + u64(imin(row, rows - 1) * vectors) * 16;
       float total = 0.0f;
       #pragma unroll 1
-      for (u32 vector = v2; int(vector) < int(vectors); vector += 32) {
-        const u32 v15 = vectors - 1;
-        u32 v16, v17, v18, v19;
-        load4(v16, v17, v18, v19, squares_2 + u64(imin(vector, v15)) * 16);
-        const u32 v20 = vector + 8;
-        u32 v21, v22, v23, v24;
-        load4(v21, v22, v23, v24, squares_2 + u64(imin(v20, v15)) * 16);
-        const u32 v25 = vector + 16;
-        u32 v26, v27, v28, v29;
-        load4(v26, v27, v28, v29, squares_2 + u64(imin(v25, v15)) * 16);
-        const u32 v30 = vector + 24;
-        u32 v31, v32, v33, v34;
-        load4(v31, v32, v33, v34, squares_2 + u64(imin(v30, v15)) * 16);
-        const float v35 = as_float(v18) + as_float(v19);
-        const float v36 = as_float(v16) + as_float(v17) + v35;
-        const float v37 = as_float(v23) + as_float(v24);
-        const float v38 = as_float(v21) + as_float(v22) + v37;
-        const float v39 = int(v20) < int(vectors) ? v38 : 0.0f;
-        const float v40 = as_float(v28) + as_float(v29);
-        const float v41 = as_float(v26) + as_float(v27) + v40;
-        const float v42 = int(v25) < int(vectors) ? v41 : 0.0f;
-        total = total + (int(vector) < int(vectors) ? v36 : 0.0f) + v39 + v42;
-        const float v43 = as_float(v33) + as_float(v34);
-        const float v44 = as_float(v31) + as_float(v32) + v43;
-        total += int(v30) < int(vectors) ? v44 : 0.0f;
+      for (u32 vector = v1; int(vector) < int(vectors); vector += 32) {
+        const u32 v13 = vectors - 1;
+        u32 v14, v15, v16, v17;
+        load4(v14, v15, v16, v17, squares_2 + u64(imin(vector, v13)) * 16);
+        const u32 v18 = vector + 8;
+        u32 v19, v20, v21, v22;
+        load4(v19, v20, v21, v22, squares_2 + u64(imin(v18, v13)) * 16);
+        const u32 v23 = vector + 16;
+        u32 v24, v25, v26, v27;
+        load4(v24, v25, v26, v27, squares_2 + u64(imin(v23, v13)) * 16);
+        const u32 v28 = vector + 24;
+        u32 v29, v30, v31, v32;
+        load4(v29, v30, v31, v32, squares_2 + u64(imin(v28, v13)) * 16);
+        const float v33 = as_float(v16) + as_float(v17);
+        const float v34 = as_float(v14) + as_float(v15) + v33;
+        const float v35 = as_float(v21) + as_float(v22);
+        const float v36 = as_float(v19) + as_float(v20) + v35;
+        const float v37 = int(v18) < int(vectors) ? v36 : 0.0f;
+        const float v38 = as_float(v26) + as_float(v27);
+        const float v39 = as_float(v24) + as_float(v25) + v38;
+        const float v40 = int(v23) < int(vectors) ? v39 : 0.0f;
+        total = total + (int(vector) < int(vectors) ? v34 : 0.0f) + v37 + v40;
+        const float v41 = as_float(v31) + as_float(v32);
+        const float v42 = as_float(v29) + as_float(v30) + v41;
+        total += int(v28) < int(vectors) ? v42 : 0.0f;
       }
-      const u32 v45 = shfl_xor(as_int(total), 1);
-      const float v46 = total + as_float(v45);
-      const u32 v47 = shfl_xor(as_int(v46), 2);
-      const float v48 = v46 + as_float(v47);
-      const u32 v49 = shfl_xor(as_int(v48), 4);
-      scale = inverse_sqrt((v48 + as_float(v49)) / float(int(inputs)) + eps);
+      const u32 v43 = shfl_xor(as_int(total), 1);
+      const float v44 = total + as_float(v43);
+      const u32 v45 = shfl_xor(as_int(v44), 2);
+      const float v46 = v44 + as_float(v45);
+      const u32 v47 = shfl_xor(as_int(v46), 4);
+      scale = inverse_sqrt((v46 + as_float(v47)) / float(int(inputs)) + eps);
     } else {
       scale = 1.0f;
     }
@@ -316,9 +324,9 @@ extern "C" __global__ void __launch_bounds__(288, 1) matmul_b8_stream4x32_w8_s4(
       }
       cp_async_wait<3>();
       warp_barrier();
-      const u32 v50 = ring + stage;
-      const u32 v51 = lane * 16;
-      const u32 w_at = v50 + v51;
+      const u32 v48 = ring + stage;
+      const u32 v49 = lane * 16;
+      const u32 w_at = v48 + v49;
       u32 codes0, codes1, codes2, codes3;
       load_shared4(codes0, codes1, codes2, codes3, w_at);
       u32 codes4, codes5, codes6, codes7;
@@ -328,205 +336,206 @@ extern "C" __global__ void __launch_bounds__(288, 1) matmul_b8_stream4x32_w8_s4(
       u32 codes12, codes13, codes14, codes15;
       load_shared4<1536>(codes12, codes13, codes14, codes15, w_at);
       u32 numbers0, numbers1, numbers2, numbers3;
-      load_shared4<2048>(numbers0, numbers1, numbers2, numbers3, v50 + (lane >> 1) * 16);
-      const u32 v52 = ring + 2304 + stage;
+      load_shared4<2048>(numbers0, numbers1, numbers2, numbers3, v48 + (lane >> 1) * 16);
+      const u32 v50 = ring + 2304 + stage;
       const u32 g = lane >> 2;
-      const u32 v53 = g & 3;
+      const u32 v51 = g & 3;
       const u32 t = lane & 3;
-      const u32 v54 = t * 2;
-      const u32 v55 = v53 * 128;
-      const u32 v56 = v53 & 7;
-      const u32 x_at = v52 + (v55 + (v54 ^ v56) * 16);
+      const u32 v52 = t * 2;
+      const u32 v53 = v51 * 128;
+      const u32 v54 = v51 & 7;
+      const u32 x_at = v50 + (v53 + (v52 ^ v54) * 16);
       u32 x0, x1, x2, x3;
       load_shared4(x0, x1, x2, x3, x_at);
-      const u32 x_at_2 = v52 + (v55 + ((v54 + 1) ^ v56) * 16);
+      const u32 x_at_2 = v50 + (v53 + ((v52 + 1) ^ v54) * 16);
       u32 x0_2, x1_2, x2_2, x3_2;
       load_shared4(x0_2, x1_2, x2_2, x3_2, x_at_2);
       warp_barrier();
       const u32 slab = int(next_panel) < int(panels) ? next_round + warp : slabs;
-      const u32 v57 = next_round + 8;
-      const bool v58 = int(v57) < int(slabs);
-      next_round = v58 ? v57 : 0;
-      const u32 v59 = v58 ? next_panel : next_panel + blocks;
-      const bool v60 = int(slab) < int(slabs);
-      const u64 v61 = u64(v60 ? next_panel * slabs + slab : 0) * 2304;
-      char* source = weights + u64(v51) + v61;
-      const u32 v62 = ring + v51 + stage;
-      const u32 v63 = v60 ? 16u : 0;
-      cp_async(v62, source, v63);
-      cp_async<512>(v62, source + 512, v63);
-      cp_async<1024>(v62, source + 1024, v63);
-      cp_async<1536>(v62, source + 1536, v63);
+      const u32 v55 = next_round + 8;
+      const bool v56 = int(v55) < int(slabs);
+      next_round = v56 ? v55 : 0;
+      const u32 v57 = v56 ? next_panel : next_panel + blocks;
+      const bool v58 = int(slab) < int(slabs);
+      const u64 v59 = u64(v58 ? next_panel * slabs + slab : 0) * 2304;
+      char* source = weights + u64(v49) + v59;
+      const u32 v60 = ring + v49 + stage;
+      const u32 v61 = v58 ? 16u : 0;
+      cp_async_once(v60, source, v61);
+      cp_async_once<512>(v60, source + 512, v61);
+      cp_async_once<1024>(v60, source + 1024, v61);
+      cp_async_once<1536>(v60, source + 1536, v61);
       if (int(lane) < 16) {
-        cp_async<2048>(v62, source + 2048, v63);
+        cp_async_once<2048>(v60, source + 2048, v61);
       }
-      const u32 input = slab * 64 + v2 * 8;
-      cp_async(v52 + (v1 * 128 + (v2 ^ (v1 & 7)) * 16), x_row + u64(imin(input, inputs - 8) * 2),
-          int(input) < int(inputs) ? x_bytes : 0);
+      const u32 input = slab * 64 + v1 * 8;
+      const u32 rows_left = int(input) < int(inputs) ? rows - line : 0;
+      char* x_source = x + u64(line) * (inputs * 2) + u64(input) * 2;
+      cp_async(v50 + (line * 128 + (v1 ^ (line & 7)) * 16), x_source, 0 < int(rows_left) ? 16u : 0);
       cp_async_commit();
       const u32 scale_2 = prmt(numbers0, 0, 0x1010);
       const u32 offset = prmt(numbers0, 0, 0x3232);
-      const u32 v64 = and_or(codes0, 0x800080u, 0xc300c300u);
-      const u32 v65 = fma_bf16(and_or(codes0, 0x7f007fu, 0x43004300u), 0x3f803f80u, v64);
-      const u32 v66 = codes0 >> 8;
-      const u32 v67 = and_or(v66, 0x800080u, 0xc300c300u);
-      const u32 v68 = fma_bf16(and_or(v66, 0x7f007fu, 0x43004300u), 0x3f803f80u, v67);
-      const u32 v69 = and_or(codes1, 0x800080u, 0xc300c300u);
-      const u32 v70 = fma_bf16(and_or(codes1, 0x7f007fu, 0x43004300u), 0x3f803f80u, v69);
-      const u32 v71 = codes1 >> 8;
-      const u32 v72 = and_or(v71, 0x800080u, 0xc300c300u);
-      const u32 v73 = fma_bf16(and_or(v71, 0x7f007fu, 0x43004300u), 0x3f803f80u, v72);
+      const u32 v62 = and_or(codes0, 0x800080u, 0xc300c300u);
+      const u32 v63 = fma_bf16(and_or(codes0, 0x7f007fu, 0x43004300u), 0x3f803f80u, v62);
+      const u32 v64 = codes0 >> 8;
+      const u32 v65 = and_or(v64, 0x800080u, 0xc300c300u);
+      const u32 v66 = fma_bf16(and_or(v64, 0x7f007fu, 0x43004300u), 0x3f803f80u, v65);
+      const u32 v67 = and_or(codes1, 0x800080u, 0xc300c300u);
+      const u32 v68 = fma_bf16(and_or(codes1, 0x7f007fu, 0x43004300u), 0x3f803f80u, v67);
+      const u32 v69 = codes1 >> 8;
+      const u32 v70 = and_or(v69, 0x800080u, 0xc300c300u);
+      const u32 v71 = fma_bf16(and_or(v69, 0x7f007fu, 0x43004300u), 0x3f803f80u, v70);
       const u32 scale_3 = prmt(numbers1, 0, 0x1010);
       const u32 offset_2 = prmt(numbers1, 0, 0x3232);
-      const u32 v74 = and_or(codes2, 0x800080u, 0xc300c300u);
-      const u32 v75 = fma_bf16(and_or(codes2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v74);
-      const u32 v76 = codes2 >> 8;
-      const u32 v77 = and_or(v76, 0x800080u, 0xc300c300u);
-      const u32 v78 = fma_bf16(and_or(v76, 0x7f007fu, 0x43004300u), 0x3f803f80u, v77);
-      const u32 v79 = and_or(codes3, 0x800080u, 0xc300c300u);
-      const u32 v80 = fma_bf16(and_or(codes3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v79);
-      const u32 v81 = codes3 >> 8;
-      const u32 v82 = and_or(v81, 0x800080u, 0xc300c300u);
-      const u32 v83 = fma_bf16(and_or(v81, 0x7f007fu, 0x43004300u), 0x3f803f80u, v82);
+      const u32 v72 = and_or(codes2, 0x800080u, 0xc300c300u);
+      const u32 v73 = fma_bf16(and_or(codes2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v72);
+      const u32 v74 = codes2 >> 8;
+      const u32 v75 = and_or(v74, 0x800080u, 0xc300c300u);
+      const u32 v76 = fma_bf16(and_or(v74, 0x7f007fu, 0x43004300u), 0x3f803f80u, v75);
+      const u32 v77 = and_or(codes3, 0x800080u, 0xc300c300u);
+      const u32 v78 = fma_bf16(and_or(codes3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v77);
+      const u32 v79 = codes3 >> 8;
+      const u32 v80 = and_or(v79, 0x800080u, 0xc300c300u);
+      const u32 v81 = fma_bf16(and_or(v79, 0x7f007fu, 0x43004300u), 0x3f803f80u, v80);
       const u32 scale_4 = prmt(numbers2, 0, 0x1010);
       const u32 offset_3 = prmt(numbers2, 0, 0x3232);
-      const u32 v84 = and_or(codes4, 0x800080u, 0xc300c300u);
-      const u32 v85 = fma_bf16(and_or(codes4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v84);
-      const u32 v86 = codes4 >> 8;
-      const u32 v87 = and_or(v86, 0x800080u, 0xc300c300u);
-      const u32 v88 = fma_bf16(and_or(v86, 0x7f007fu, 0x43004300u), 0x3f803f80u, v87);
-      const u32 v89 = and_or(codes5, 0x800080u, 0xc300c300u);
-      const u32 v90 = fma_bf16(and_or(codes5, 0x7f007fu, 0x43004300u), 0x3f803f80u, v89);
-      const u32 v91 = codes5 >> 8;
-      const u32 v92 = and_or(v91, 0x800080u, 0xc300c300u);
-      const u32 v93 = fma_bf16(and_or(v91, 0x7f007fu, 0x43004300u), 0x3f803f80u, v92);
+      const u32 v82 = and_or(codes4, 0x800080u, 0xc300c300u);
+      const u32 v83 = fma_bf16(and_or(codes4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v82);
+      const u32 v84 = codes4 >> 8;
+      const u32 v85 = and_or(v84, 0x800080u, 0xc300c300u);
+      const u32 v86 = fma_bf16(and_or(v84, 0x7f007fu, 0x43004300u), 0x3f803f80u, v85);
+      const u32 v87 = and_or(codes5, 0x800080u, 0xc300c300u);
+      const u32 v88 = fma_bf16(and_or(codes5, 0x7f007fu, 0x43004300u), 0x3f803f80u, v87);
+      const u32 v89 = codes5 >> 8;
+      const u32 v90 = and_or(v89, 0x800080u, 0xc300c300u);
+      const u32 v91 = fma_bf16(and_or(v89, 0x7f007fu, 0x43004300u), 0x3f803f80u, v90);
       const u32 scale_5 = prmt(numbers3, 0, 0x1010);
       const u32 offset_4 = prmt(numbers3, 0, 0x3232);
-      const u32 v94 = and_or(codes6, 0x800080u, 0xc300c300u);
-      const u32 v95 = fma_bf16(and_or(codes6, 0x7f007fu, 0x43004300u), 0x3f803f80u, v94);
-      const u32 v96 = codes6 >> 8;
-      const u32 v97 = and_or(v96, 0x800080u, 0xc300c300u);
-      const u32 v98 = fma_bf16(and_or(v96, 0x7f007fu, 0x43004300u), 0x3f803f80u, v97);
-      const u32 v99 = and_or(codes7, 0x800080u, 0xc300c300u);
-      const u32 v100 = fma_bf16(and_or(codes7, 0x7f007fu, 0x43004300u), 0x3f803f80u, v99);
-      const u32 v101 = codes7 >> 8;
-      const u32 v102 = and_or(v101, 0x800080u, 0xc300c300u);
-      const u32 v103 = fma_bf16(and_or(v101, 0x7f007fu, 0x43004300u), 0x3f803f80u, v102);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(v65, scale_2, offset), fma_bf16(v75, scale_3, offset_2),
-          fma_bf16(v68, scale_2, offset), fma_bf16(v78, scale_3, offset_2), x0, x1, sum00_0, sum00_1, sum00_2, sum00_3);
-      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, fma_bf16(v85, scale_4, offset_3), fma_bf16(v95, scale_5, offset_4),
-          fma_bf16(v88, scale_4, offset_3), fma_bf16(v98, scale_5, offset_4), x0, x1, sum01_0, sum01_1, sum01_2,
+      const u32 v92 = and_or(codes6, 0x800080u, 0xc300c300u);
+      const u32 v93 = fma_bf16(and_or(codes6, 0x7f007fu, 0x43004300u), 0x3f803f80u, v92);
+      const u32 v94 = codes6 >> 8;
+      const u32 v95 = and_or(v94, 0x800080u, 0xc300c300u);
+      const u32 v96 = fma_bf16(and_or(v94, 0x7f007fu, 0x43004300u), 0x3f803f80u, v95);
+      const u32 v97 = and_or(codes7, 0x800080u, 0xc300c300u);
+      const u32 v98 = fma_bf16(and_or(codes7, 0x7f007fu, 0x43004300u), 0x3f803f80u, v97);
+      const u32 v99 = codes7 >> 8;
+      const u32 v100 = and_or(v99, 0x800080u, 0xc300c300u);
+      const u32 v101 = fma_bf16(and_or(v99, 0x7f007fu, 0x43004300u), 0x3f803f80u, v100);
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(v63, scale_2, offset), fma_bf16(v73, scale_3, offset_2),
+          fma_bf16(v66, scale_2, offset), fma_bf16(v76, scale_3, offset_2), x0, x1, sum00_0, sum00_1, sum00_2, sum00_3);
+      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, fma_bf16(v83, scale_4, offset_3), fma_bf16(v93, scale_5, offset_4),
+          fma_bf16(v86, scale_4, offset_3), fma_bf16(v96, scale_5, offset_4), x0, x1, sum01_0, sum01_1, sum01_2,
           sum01_3);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(v70, scale_2, offset), fma_bf16(v80, scale_3, offset_2),
-          fma_bf16(v73, scale_2, offset), fma_bf16(v83, scale_3, offset_2), x2, x3, sum00_0, sum00_1, sum00_2, sum00_3);
-      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, fma_bf16(v90, scale_4, offset_3), fma_bf16(v100, scale_5, offset_4),
-          fma_bf16(v93, scale_4, offset_3), fma_bf16(v103, scale_5, offset_4), x2, x3, sum01_0, sum01_1, sum01_2,
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(v68, scale_2, offset), fma_bf16(v78, scale_3, offset_2),
+          fma_bf16(v71, scale_2, offset), fma_bf16(v81, scale_3, offset_2), x2, x3, sum00_0, sum00_1, sum00_2, sum00_3);
+      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, fma_bf16(v88, scale_4, offset_3), fma_bf16(v98, scale_5, offset_4),
+          fma_bf16(v91, scale_4, offset_3), fma_bf16(v101, scale_5, offset_4), x2, x3, sum01_0, sum01_1, sum01_2,
           sum01_3);
-      const u32 v104 = and_or(codes8, 0x800080u, 0xc300c300u);
-      const u32 v105 = fma_bf16(and_or(codes8, 0x7f007fu, 0x43004300u), 0x3f803f80u, v104);
-      const u32 v106 = codes8 >> 8;
-      const u32 v107 = and_or(v106, 0x800080u, 0xc300c300u);
-      const u32 v108 = fma_bf16(and_or(v106, 0x7f007fu, 0x43004300u), 0x3f803f80u, v107);
-      const u32 v109 = and_or(codes9, 0x800080u, 0xc300c300u);
-      const u32 v110 = fma_bf16(and_or(codes9, 0x7f007fu, 0x43004300u), 0x3f803f80u, v109);
-      const u32 v111 = codes9 >> 8;
-      const u32 v112 = and_or(v111, 0x800080u, 0xc300c300u);
-      const u32 v113 = fma_bf16(and_or(v111, 0x7f007fu, 0x43004300u), 0x3f803f80u, v112);
-      const u32 v114 = and_or(codes10, 0x800080u, 0xc300c300u);
-      const u32 v115 = fma_bf16(and_or(codes10, 0x7f007fu, 0x43004300u), 0x3f803f80u, v114);
-      const u32 v116 = codes10 >> 8;
-      const u32 v117 = and_or(v116, 0x800080u, 0xc300c300u);
-      const u32 v118 = fma_bf16(and_or(v116, 0x7f007fu, 0x43004300u), 0x3f803f80u, v117);
-      const u32 v119 = and_or(codes11, 0x800080u, 0xc300c300u);
-      const u32 v120 = fma_bf16(and_or(codes11, 0x7f007fu, 0x43004300u), 0x3f803f80u, v119);
-      const u32 v121 = codes11 >> 8;
-      const u32 v122 = and_or(v121, 0x800080u, 0xc300c300u);
-      const u32 v123 = fma_bf16(and_or(v121, 0x7f007fu, 0x43004300u), 0x3f803f80u, v122);
-      const u32 v124 = and_or(codes12, 0x800080u, 0xc300c300u);
-      const u32 v125 = fma_bf16(and_or(codes12, 0x7f007fu, 0x43004300u), 0x3f803f80u, v124);
-      const u32 v126 = codes12 >> 8;
-      const u32 v127 = and_or(v126, 0x800080u, 0xc300c300u);
-      const u32 v128 = fma_bf16(and_or(v126, 0x7f007fu, 0x43004300u), 0x3f803f80u, v127);
-      const u32 v129 = and_or(codes13, 0x800080u, 0xc300c300u);
-      const u32 v130 = fma_bf16(and_or(codes13, 0x7f007fu, 0x43004300u), 0x3f803f80u, v129);
-      const u32 v131 = codes13 >> 8;
-      const u32 v132 = and_or(v131, 0x800080u, 0xc300c300u);
-      const u32 v133 = fma_bf16(and_or(v131, 0x7f007fu, 0x43004300u), 0x3f803f80u, v132);
-      const u32 v134 = and_or(codes14, 0x800080u, 0xc300c300u);
-      const u32 v135 = fma_bf16(and_or(codes14, 0x7f007fu, 0x43004300u), 0x3f803f80u, v134);
-      const u32 v136 = codes14 >> 8;
-      const u32 v137 = and_or(v136, 0x800080u, 0xc300c300u);
-      const u32 v138 = fma_bf16(and_or(v136, 0x7f007fu, 0x43004300u), 0x3f803f80u, v137);
-      const u32 v139 = and_or(codes15, 0x800080u, 0xc300c300u);
-      const u32 v140 = fma_bf16(and_or(codes15, 0x7f007fu, 0x43004300u), 0x3f803f80u, v139);
-      const u32 v141 = codes15 >> 8;
-      const u32 v142 = and_or(v141, 0x800080u, 0xc300c300u);
-      const u32 v143 = fma_bf16(and_or(v141, 0x7f007fu, 0x43004300u), 0x3f803f80u, v142);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(v105, scale_2, offset), fma_bf16(v115, scale_3, offset_2),
-          fma_bf16(v108, scale_2, offset), fma_bf16(v118, scale_3, offset_2), x0_2, x1_2, sum00_0, sum00_1, sum00_2,
+      const u32 v102 = and_or(codes8, 0x800080u, 0xc300c300u);
+      const u32 v103 = fma_bf16(and_or(codes8, 0x7f007fu, 0x43004300u), 0x3f803f80u, v102);
+      const u32 v104 = codes8 >> 8;
+      const u32 v105 = and_or(v104, 0x800080u, 0xc300c300u);
+      const u32 v106 = fma_bf16(and_or(v104, 0x7f007fu, 0x43004300u), 0x3f803f80u, v105);
+      const u32 v107 = and_or(codes9, 0x800080u, 0xc300c300u);
+      const u32 v108 = fma_bf16(and_or(codes9, 0x7f007fu, 0x43004300u), 0x3f803f80u, v107);
+      const u32 v109 = codes9 >> 8;
+      const u32 v110 = and_or(v109, 0x800080u, 0xc300c300u);
+      const u32 v111 = fma_bf16(and_or(v109, 0x7f007fu, 0x43004300u), 0x3f803f80u, v110);
+      const u32 v112 = and_or(codes10, 0x800080u, 0xc300c300u);
+      const u32 v113 = fma_bf16(and_or(codes10, 0x7f007fu, 0x43004300u), 0x3f803f80u, v112);
+      const u32 v114 = codes10 >> 8;
+      const u32 v115 = and_or(v114, 0x800080u, 0xc300c300u);
+      const u32 v116 = fma_bf16(and_or(v114, 0x7f007fu, 0x43004300u), 0x3f803f80u, v115);
+      const u32 v117 = and_or(codes11, 0x800080u, 0xc300c300u);
+      const u32 v118 = fma_bf16(and_or(codes11, 0x7f007fu, 0x43004300u), 0x3f803f80u, v117);
+      const u32 v119 = codes11 >> 8;
+      const u32 v120 = and_or(v119, 0x800080u, 0xc300c300u);
+      const u32 v121 = fma_bf16(and_or(v119, 0x7f007fu, 0x43004300u), 0x3f803f80u, v120);
+      const u32 v122 = and_or(codes12, 0x800080u, 0xc300c300u);
+      const u32 v123 = fma_bf16(and_or(codes12, 0x7f007fu, 0x43004300u), 0x3f803f80u, v122);
+      const u32 v124 = codes12 >> 8;
+      const u32 v125 = and_or(v124, 0x800080u, 0xc300c300u);
+      const u32 v126 = fma_bf16(and_or(v124, 0x7f007fu, 0x43004300u), 0x3f803f80u, v125);
+      const u32 v127 = and_or(codes13, 0x800080u, 0xc300c300u);
+      const u32 v128 = fma_bf16(and_or(codes13, 0x7f007fu, 0x43004300u), 0x3f803f80u, v127);
+      const u32 v129 = codes13 >> 8;
+      const u32 v130 = and_or(v129, 0x800080u, 0xc300c300u);
+      const u32 v131 = fma_bf16(and_or(v129, 0x7f007fu, 0x43004300u), 0x3f803f80u, v130);
+      const u32 v132 = and_or(codes14, 0x800080u, 0xc300c300u);
+      const u32 v133 = fma_bf16(and_or(codes14, 0x7f007fu, 0x43004300u), 0x3f803f80u, v132);
+      const u32 v134 = codes14 >> 8;
+      const u32 v135 = and_or(v134, 0x800080u, 0xc300c300u);
+      const u32 v136 = fma_bf16(and_or(v134, 0x7f007fu, 0x43004300u), 0x3f803f80u, v135);
+      const u32 v137 = and_or(codes15, 0x800080u, 0xc300c300u);
+      const u32 v138 = fma_bf16(and_or(codes15, 0x7f007fu, 0x43004300u), 0x3f803f80u, v137);
+      const u32 v139 = codes15 >> 8;
+      const u32 v140 = and_or(v139, 0x800080u, 0xc300c300u);
+      const u32 v141 = fma_bf16(and_or(v139, 0x7f007fu, 0x43004300u), 0x3f803f80u, v140);
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(v103, scale_2, offset), fma_bf16(v113, scale_3, offset_2),
+          fma_bf16(v106, scale_2, offset), fma_bf16(v116, scale_3, offset_2), x0_2, x1_2, sum00_0, sum00_1, sum00_2,
           sum00_3);
-      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, fma_bf16(v125, scale_4, offset_3),
-          fma_bf16(v135, scale_5, offset_4), fma_bf16(v128, scale_4, offset_3), fma_bf16(v138, scale_5, offset_4),
+      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, fma_bf16(v123, scale_4, offset_3),
+          fma_bf16(v133, scale_5, offset_4), fma_bf16(v126, scale_4, offset_3), fma_bf16(v136, scale_5, offset_4),
           x0_2, x1_2, sum01_0, sum01_1, sum01_2, sum01_3);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(v110, scale_2, offset), fma_bf16(v120, scale_3, offset_2),
-          fma_bf16(v113, scale_2, offset), fma_bf16(v123, scale_3, offset_2), x2_2, x3_2, sum00_0, sum00_1, sum00_2,
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(v108, scale_2, offset), fma_bf16(v118, scale_3, offset_2),
+          fma_bf16(v111, scale_2, offset), fma_bf16(v121, scale_3, offset_2), x2_2, x3_2, sum00_0, sum00_1, sum00_2,
           sum00_3);
-      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, fma_bf16(v130, scale_4, offset_3),
-          fma_bf16(v140, scale_5, offset_4), fma_bf16(v133, scale_4, offset_3), fma_bf16(v143, scale_5, offset_4),
+      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, fma_bf16(v128, scale_4, offset_3),
+          fma_bf16(v138, scale_5, offset_4), fma_bf16(v131, scale_4, offset_3), fma_bf16(v141, scale_5, offset_4),
           x2_2, x3_2, sum01_0, sum01_1, sum01_2, sum01_3);
-      const u32 v144 = stage + 2816;
-      stage = int(v144) < 11264 ? v144 : 0;
-      next_panel = v59;
+      const u32 v142 = stage + 2816;
+      stage = int(v142) < 11264 ? v142 : 0;
+      next_panel = v57;
     }
-    const u32 output = panel * 32 + v2 * 4;
+    const u32 output = panel * 32 + v1 * 4;
 
     // Finishers have no rounds, so they load what the epilogue needs meanwhile.
-    const u32 v145 = multiplies ? rows : row;
-    const u32 v146 = multiplies ? outputs : output;
-    const u32 column = imin(v146, outputs - 4);
-    const u64 v147 = u64(column) * 4;
-    char* v148 = bias + v147;
+    const u32 v143 = multiplies ? rows : row;
+    const u32 v144 = multiplies ? outputs : output;
+    const u32 column = imin(v144, outputs - 4);
+    const u64 v145 = u64(column) * 4;
+    char* v146 = bias + v145;
     float bias0, bias1, bias2, bias3;
     if ((flags & 4) != 0) {
-      u32 v149, v150, v151, v152;
-      load4(v149, v150, v151, v152, v148);
-      bias0 = as_float(v149);
-      bias1 = as_float(v150);
-      bias2 = as_float(v151);
-      bias3 = as_float(v152);
+      u32 v147, v148, v149, v150;
+      load4(v147, v148, v149, v150, v146);
+      bias0 = as_float(v147);
+      bias1 = as_float(v148);
+      bias2 = as_float(v149);
+      bias3 = as_float(v150);
     } else {
       bias0 = 0.0f;
       bias1 = 0.0f;
       bias2 = 0.0f;
       bias3 = 0.0f;
     }
-    const bool v153 = (flags & 16) != 0;
-    char* v154 = gains + v147;
+    const bool v151 = (flags & 16) != 0;
+    char* v152 = gains + v145;
     float gain0, gain1, gain2, gain3;
-    if (v153) {
-      u32 v155, v156, v157, v158;
-      load4(v155, v156, v157, v158, v154);
-      gain0 = as_float(v155);
-      gain1 = as_float(v156);
-      gain2 = as_float(v157);
-      gain3 = as_float(v158);
+    if (v151) {
+      u32 v153, v154, v155, v156;
+      load4(v153, v154, v155, v156, v152);
+      gain0 = as_float(v153);
+      gain1 = as_float(v154);
+      gain2 = as_float(v155);
+      gain3 = as_float(v156);
     } else {
       gain0 = 0.0f;
       gain1 = 0.0f;
       gain2 = 0.0f;
       gain3 = 0.0f;
     }
-    char* v159 = out + u64(v145) * (outputs * 4) + u64(v146) * 4;
-    const bool v160 = int(v146) < int(outputs);
-    const bool v161 = int(v145) < int(rows) && v160;
+    char* v157 = out + u64(v143) * (outputs * 4) + u64(v144) * 4;
+    const bool v158 = int(v144) < int(outputs);
+    const bool v159 = int(v143) < int(rows) && v158;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v161 && (flags & 1) != 0) {
-      u32 v162, v163, v164, v165;
-      load4(v162, v163, v164, v165, v159);
-      earlier0 = as_float(v162);
-      earlier1 = as_float(v163);
-      earlier2 = as_float(v164);
-      earlier3 = as_float(v165);
+    if (v159 && (flags & 1) != 0) {
+      u32 v160, v161, v162, v163;
+      load4(v160, v161, v162, v163, v157);
+      earlier0 = as_float(v160);
+      earlier1 = as_float(v161);
+      earlier2 = as_float(v162);
+      earlier3 = as_float(v163);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -538,79 +547,79 @@ extern "C" __global__ void __launch_bounds__(288, 1) matmul_b8_stream4x32_w8_s4(
       const u32 g = lane >> 2;
       const u32 outbox = warp * 512 + ((g >> 1) + (g & 1) * 4) * 4 * 4;
       const u32 t = lane & 3;
-      const u32 v166 = t * 2;
-      if (int(v166) < 4) {
-        store_shared4<90112>(outbox + v166 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
-        store_shared4<90112>(outbox + (v166 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
+      const u32 v164 = t * 2;
+      if (int(v164) < 4) {
+        store_shared4<90112>(outbox + v164 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
+        store_shared4<90112>(outbox + (v164 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
             as_int(sum01_3));
       }
     }
     barrier();
     if (!multiplies) {
       const u32 inbox = (thread - 256) * 16;
-      u32 v167, v168, v169, v170;
-      load_shared4<90112>(v167, v168, v169, v170, inbox);
-      u32 v171, v172, v173, v174;
-      load_shared4<90624>(v171, v172, v173, v174, inbox);
-      u32 v175, v176, v177, v178;
-      load_shared4<91136>(v175, v176, v177, v178, inbox);
+      u32 v165, v166, v167, v168;
+      load_shared4<90112>(v165, v166, v167, v168, inbox);
+      u32 v169, v170, v171, v172;
+      load_shared4<90624>(v169, v170, v171, v172, inbox);
+      u32 v173, v174, v175, v176;
+      load_shared4<91136>(v173, v174, v175, v176, inbox);
+      const float v177 = as_float(v165) + as_float(v169) + as_float(v173);
+      const float v178 = as_float(v166) + as_float(v170) + as_float(v174);
       const float v179 = as_float(v167) + as_float(v171) + as_float(v175);
       const float v180 = as_float(v168) + as_float(v172) + as_float(v176);
-      const float v181 = as_float(v169) + as_float(v173) + as_float(v177);
-      const float v182 = as_float(v170) + as_float(v174) + as_float(v178);
-      u32 v183, v184, v185, v186;
-      load_shared4<91648>(v183, v184, v185, v186, inbox);
-      u32 v187, v188, v189, v190;
-      load_shared4<92160>(v187, v188, v189, v190, inbox);
-      u32 v191, v192, v193, v194;
-      load_shared4<92672>(v191, v192, v193, v194, inbox);
+      u32 v181, v182, v183, v184;
+      load_shared4<91648>(v181, v182, v183, v184, inbox);
+      u32 v185, v186, v187, v188;
+      load_shared4<92160>(v185, v186, v187, v188, inbox);
+      u32 v189, v190, v191, v192;
+      load_shared4<92672>(v189, v190, v191, v192, inbox);
+      const float v193 = v177 + as_float(v181) + as_float(v185) + as_float(v189);
+      const float v194 = v178 + as_float(v182) + as_float(v186) + as_float(v190);
       const float v195 = v179 + as_float(v183) + as_float(v187) + as_float(v191);
       const float v196 = v180 + as_float(v184) + as_float(v188) + as_float(v192);
-      const float v197 = v181 + as_float(v185) + as_float(v189) + as_float(v193);
-      const float v198 = v182 + as_float(v186) + as_float(v190) + as_float(v194);
-      u32 v199, v200, v201, v202;
-      load_shared4<93184>(v199, v200, v201, v202, inbox);
-      u32 v203, v204, v205, v206;
-      load_shared4<93696>(v203, v204, v205, v206, inbox);
-      const float v207 = fmaf(v195 + as_float(v199) + as_float(v203), scale, bias0);
-      const float y = v207 + earlier0;
-      const float v208 = fmaf(v196 + as_float(v200) + as_float(v204), scale, bias1);
-      const float y_2 = v208 + earlier1;
-      const float v209 = fmaf(v197 + as_float(v201) + as_float(v205), scale, bias2);
-      const float y_3 = v209 + earlier2;
-      const float v210 = fmaf(v198 + as_float(v202) + as_float(v206), scale, bias3);
-      const float y_4 = v210 + earlier3;
+      u32 v197, v198, v199, v200;
+      load_shared4<93184>(v197, v198, v199, v200, inbox);
+      u32 v201, v202, v203, v204;
+      load_shared4<93696>(v201, v202, v203, v204, inbox);
+      const float v205 = fmaf(v193 + as_float(v197) + as_float(v201), scale, bias0);
+      const float y = v205 + earlier0;
+      const float v206 = fmaf(v194 + as_float(v198) + as_float(v202), scale, bias1);
+      const float y_2 = v206 + earlier1;
+      const float v207 = fmaf(v195 + as_float(v199) + as_float(v203), scale, bias2);
+      const float y_3 = v207 + earlier2;
+      const float v208 = fmaf(v196 + as_float(v200) + as_float(v204), scale, bias3);
+      const float y_4 = v208 + earlier3;
       if ((flags & 2) != 0) {
         const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
         const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v211 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v212 = out + u64(v145) * outputs + u64(v146);
-        if (v161) {
-          store1(v212, v211);
+        const u32 v209 = pack_bf16(silu * y_2, silu_2 * y_4);
+        char* v210 = out + u64(v143) * outputs + u64(v144);
+        if (v159) {
+          store1(v210, v209);
         }
       } else {
-        if (v161) {
-          store4(v159, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        if (v159) {
+          store4(v157, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
-      if (v153) {
-        const u32 v213 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v214 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v215 = normed + u64(v145) * (outputs * 2) + u64(v146) * 2;
-        if (v161) {
-          store2(v215, v213, v214);
+      if (v151) {
+        const u32 v211 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v212 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v213 = normed + u64(v143) * (outputs * 2) + u64(v144) * 2;
+        if (v159) {
+          store2(v213, v211, v212);
         }
-        const float v216 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v217 = 0.0f + (v160 ? v216 : 0.0f);
-        const u32 v218 = shfl_xor(as_int(v217), 1);
+        const float v214 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v215 = 0.0f + (v158 ? v214 : 0.0f);
+        const u32 v216 = shfl_xor(as_int(v215), 1);
+        const float v217 = v215 + as_float(v216);
+        const u32 v218 = shfl_xor(as_int(v217), 2);
         const float v219 = v217 + as_float(v218);
-        const u32 v220 = shfl_xor(as_int(v219), 2);
+        const u32 v220 = shfl_xor(as_int(v219), 4);
         const float v221 = v219 + as_float(v220);
-        const u32 v222 = shfl_xor(as_int(v221), 4);
-        const float v223 = v221 + as_float(v222);
-        char* v224 = squares + u64(v145 * ((outputs + 127) >> 7)) * 16 + u64(v146 >> 5) * 4;
-        if (v161 && (v146 & 31) == 0) {
-          store1(v224, as_int(v223));
+        char* v222 = squares + u64(v143 * ((outputs + 127) >> 7)) * 16 + u64(v144 >> 5) * 4;
+        if (v159 && (v144 & 31) == 0) {
+          store1(v222, as_int(v221));
         }
       }
     }

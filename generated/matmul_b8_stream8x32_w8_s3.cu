@@ -111,6 +111,16 @@ KERF_OP void cp_async(u32 x0, char* x1, u32 x2) {
       : "memory");
 }
 
+template <int Imm = 0>
+KERF_OP void cp_async_once(u32 x0, char* x1, u32 x2) {
+  asm volatile("{ "
+      ".reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0; "
+      "cp.async.cg.shared.global.L2::cache_hint [%0+%3], [%1], 16, %2, policy; }"
+      :
+      : "r"(u32(__cvta_generic_to_shared(shared_memory)) + x0), "l"(x1), "r"(x2), "n"(Imm)
+      : "memory");
+}
+
 KERF_OP void cp_async_commit() {
   asm volatile("cp.async.commit_group;" : : : "memory");
 }
@@ -196,19 +206,12 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b8_stream8x32_w8_s3(
   const u32 warp = thread >> 5;
   const u32 ring = warp * 9984;
   const u32 lane = thread & 31;
-  const u32 v1 = lane >> 3;
-  const u32 v2 = lane & 7;
-  const u32 v3 = rows - 1;
-  const u32 v4 = inputs * 2;
-  char* x_row = x + u64(imin(v1, v3)) * v4;
-  const u32 x_bytes = int(v1) < int(rows) ? 16u : 0;
-  const u32 v5 = v1 + 4;
-  char* x_row_2 = x + u64(imin(v5, v3)) * v4;
-  const u32 x_bytes_2 = int(v5) < int(rows) ? 16u : 0;
+  const u32 line = lane >> 3;
+  const u32 v1 = lane & 7;
   const bool multiplies = int(warp) < 8;
   const u32 row = (thread >> 3) - 32;
-  const u32 v6 = (panels - blockIdx.x + blocks - 1) / blocks * ((slabs + 7) >> 3);
-  u32 until_tail = v6 - (tail_slabs >> 3);
+  const u32 v2 = (panels - blockIdx.x + blocks - 1) / blocks * ((slabs + 7) >> 3);
+  u32 until_tail = v2 - (tail_slabs >> 3);
   if (int(until_tail) <= 0) {
     admit_next();
   }
@@ -219,24 +222,24 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b8_stream8x32_w8_s3(
     #pragma unroll 1
     for (u32 stage = 0; int(stage) < 9984; stage += 3328) {
       const u32 slab = int(next_panel_2) < int(panels) ? next_round_2 + warp : slabs;
-      const u32 v7 = next_round_2 + 8;
-      const bool v8 = int(v7) < int(slabs);
-      next_round_2 = v8 ? v7 : 0;
-      const u32 v9 = v8 ? next_panel_2 : next_panel_2 + blocks;
-      const bool v10 = int(slab) < int(slabs);
-      const u32 v11 = lane * 16;
-      const u64 v12 = u64(v10 ? next_panel_2 * slabs + slab : 0) * 2304;
-      char* source = weights + u64(v11) + v12;
-      const u32 v13 = ring + v11 + stage;
-      const u32 v14 = v10 ? 16u : 0;
-      cp_async(v13, source, v14);
-      cp_async<512>(v13, source + 512, v14);
-      cp_async<1024>(v13, source + 1024, v14);
-      cp_async<1536>(v13, source + 1536, v14);
+      const u32 v3 = next_round_2 + 8;
+      const bool v4 = int(v3) < int(slabs);
+      next_round_2 = v4 ? v3 : 0;
+      const u32 v5 = v4 ? next_panel_2 : next_panel_2 + blocks;
+      const bool v6 = int(slab) < int(slabs);
+      const u32 v7 = lane * 16;
+      const u64 v8 = u64(v6 ? next_panel_2 * slabs + slab : 0) * 2304;
+      char* source = weights + u64(v7) + v8;
+      const u32 v9 = ring + v7 + stage;
+      const u32 v10 = v6 ? 16u : 0;
+      cp_async_once(v9, source, v10);
+      cp_async_once<512>(v9, source + 512, v10);
+      cp_async_once<1024>(v9, source + 1024, v10);
+      cp_async_once<1536>(v9, source + 1536, v10);
       if (int(lane) < 16) {
-        cp_async<2048>(v13, source + 2048, v14);
+        cp_async_once<2048>(v9, source + 2048, v10);
       }
-      next_panel_2 = v9;
+      next_panel_2 = v5;
     }
     await_earlier();
     next_panel = blockIdx.x;
@@ -244,16 +247,17 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b8_stream8x32_w8_s3(
     #pragma unroll 1
     for (u32 stage = 0; int(stage) < 9984; stage += 3328) {
       const u32 slab = int(next_panel) < int(panels) ? next_round + warp : slabs;
-      const u32 v15 = next_round + 8;
-      const bool v16 = int(v15) < int(slabs);
-      next_round = v16 ? v15 : 0;
-      next_panel = v16 ? next_panel : next_panel + blocks;
-      const u32 v17 = ring + 2304 + stage;
-      const u32 input = slab * 64 + v2 * 8;
-      const bool v18 = int(input) < int(inputs);
-      const u64 v19 = u64(imin(input, inputs - 8) * 2);
-      cp_async(v17 + (v1 * 128 + (v2 ^ (v1 & 7)) * 16), x_row + v19, v18 ? x_bytes : 0);
-      cp_async(v17 + (v5 * 128 + (v2 ^ (v5 & 7)) * 16), x_row_2 + v19, v18 ? x_bytes_2 : 0);
+      const u32 v11 = next_round + 8;
+      const bool v12 = int(v11) < int(slabs);
+      next_round = v12 ? v11 : 0;
+      next_panel = v12 ? next_panel : next_panel + blocks;
+      const u32 v13 = ring + 2304 + stage;
+      const u32 input = slab * 64 + v1 * 8;
+      const u32 rows_left = int(input) < int(inputs) ? rows - line : 0;
+      char* x_source = x + u64(line) * (inputs * 2) + u64(input) * 2;
+      cp_async(v13 + (line * 128 + (v1 ^ (line & 7)) * 16), x_source, 0 < int(rows_left) ? 16u : 0);
+      const u32 v14 = line + 4;
+      cp_async(v13 + (v14 * 128 + (v1 ^ (v14 & 7)) * 16), x_source + u64(inputs) * 8, 4 < int(rows_left) ? 16u : 0);
       cp_async_commit();
     }
     scale = 1.0f;
@@ -269,41 +273,41 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b8_stream8x32_w8_s3(
     await_earlier();
     if ((flags & 8) != 0) {
       const u32 vectors = (inputs + 127) >> 7;
-      char* squares_2 = x_squares + u64(imin(row, v3) * vectors) * 16;
+      char* squares_2 = x_squares + u64(imin(row, rows - 1) * vectors) * 16;
       float total = 0.0f;
       #pragma unroll 1
-      for (u32 vector = v2; int(vector) < int(vectors); vector += 32) {
-        const u32 v20 = vectors - 1;
+      for (u32 vector = v1; int(vector) < int(vectors); vector += 32) {
+        const u32 v15 = vectors - 1;
+        u32 v16, v17, v18, v19;
+        load4(v16, v17, v18, v19, squares_2 + u64(imin(vector, v15)) * 16);
+        const u32 v20 = vector + 8;
         u32 v21, v22, v23, v24;
-        load4(v21, v22, v23, v24, squares_2 + u64(imin(vector, v20)) * 16);
-        const u32 v25 = vector + 8;
+        load4(v21, v22, v23, v24, squares_2 + u64(imin(v20, v15)) * 16);
+        const u32 v25 = vector + 16;
         u32 v26, v27, v28, v29;
-        load4(v26, v27, v28, v29, squares_2 + u64(imin(v25, v20)) * 16);
-        const u32 v30 = vector + 16;
+        load4(v26, v27, v28, v29, squares_2 + u64(imin(v25, v15)) * 16);
+        const u32 v30 = vector + 24;
         u32 v31, v32, v33, v34;
-        load4(v31, v32, v33, v34, squares_2 + u64(imin(v30, v20)) * 16);
-        const u32 v35 = vector + 24;
-        u32 v36, v37, v38, v39;
-        load4(v36, v37, v38, v39, squares_2 + u64(imin(v35, v20)) * 16);
-        const float v40 = as_float(v23) + as_float(v24);
-        const float v41 = as_float(v21) + as_float(v22) + v40;
-        const float v42 = as_float(v28) + as_float(v29);
-        const float v43 = as_float(v26) + as_float(v27) + v42;
-        const float v44 = int(v25) < int(vectors) ? v43 : 0.0f;
-        const float v45 = as_float(v33) + as_float(v34);
-        const float v46 = as_float(v31) + as_float(v32) + v45;
-        const float v47 = int(v30) < int(vectors) ? v46 : 0.0f;
-        total = total + (int(vector) < int(vectors) ? v41 : 0.0f) + v44 + v47;
-        const float v48 = as_float(v38) + as_float(v39);
-        const float v49 = as_float(v36) + as_float(v37) + v48;
-        total += int(v35) < int(vectors) ? v49 : 0.0f;
+        load4(v31, v32, v33, v34, squares_2 + u64(imin(v30, v15)) * 16);
+        const float v35 = as_float(v18) + as_float(v19);
+        const float v36 = as_float(v16) + as_float(v17) + v35;
+        const float v37 = as_float(v23) + as_float(v24);
+        const float v38 = as_float(v21) + as_float(v22) + v37;
+        const float v39 = int(v20) < int(vectors) ? v38 : 0.0f;
+        const float v40 = as_float(v28) + as_float(v29);
+        const float v41 = as_float(v26) + as_float(v27) + v40;
+        const float v42 = int(v25) < int(vectors) ? v41 : 0.0f;
+        total = total + (int(vector) < int(vectors) ? v36 : 0.0f) + v39 + v42;
+        const float v43 = as_float(v33) + as_float(v34);
+        const float v44 = as_float(v31) + as_float(v32) + v43;
+        total += int(v30) < int(vectors) ? v44 : 0.0f;
       }
-      const u32 v50 = shfl_xor(as_int(total), 1);
-      const float v51 = total + as_float(v50);
-      const u32 v52 = shfl_xor(as_int(v51), 2);
-      const float v53 = v51 + as_float(v52);
-      const u32 v54 = shfl_xor(as_int(v53), 4);
-      scale = inverse_sqrt((v53 + as_float(v54)) / float(int(inputs)) + eps);
+      const u32 v45 = shfl_xor(as_int(total), 1);
+      const float v46 = total + as_float(v45);
+      const u32 v47 = shfl_xor(as_int(v46), 2);
+      const float v48 = v46 + as_float(v47);
+      const u32 v49 = shfl_xor(as_int(v48), 4);
+      scale = inverse_sqrt((v48 + as_float(v49)) / float(int(inputs)) + eps);
     } else {
       scale = 1.0f;
     }
@@ -323,9 +327,9 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b8_stream8x32_w8_s3(
       }
       cp_async_wait<2>();
       warp_barrier();
-      const u32 v55 = ring + stage;
-      const u32 v56 = lane * 16;
-      const u32 w_at = v55 + v56;
+      const u32 v50 = ring + stage;
+      const u32 v51 = lane * 16;
+      const u32 w_at = v50 + v51;
       u32 codes0, codes1, codes2, codes3;
       load_shared4(codes0, codes1, codes2, codes3, w_at);
       u32 codes4, codes5, codes6, codes7;
@@ -335,207 +339,208 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b8_stream8x32_w8_s3(
       u32 codes12, codes13, codes14, codes15;
       load_shared4<1536>(codes12, codes13, codes14, codes15, w_at);
       u32 numbers0, numbers1, numbers2, numbers3;
-      load_shared4<2048>(numbers0, numbers1, numbers2, numbers3, v55 + (lane >> 1) * 16);
-      const u32 v57 = ring + 2304 + stage;
+      load_shared4<2048>(numbers0, numbers1, numbers2, numbers3, v50 + (lane >> 1) * 16);
+      const u32 v52 = ring + 2304 + stage;
       const u32 g = lane >> 2;
-      const u32 v58 = g & 7;
+      const u32 v53 = g & 7;
       const u32 t = lane & 3;
-      const u32 v59 = t * 2;
-      const u32 v60 = v58 * 128;
-      const u32 v61 = v58 & 7;
-      const u32 x_at = v57 + (v60 + (v59 ^ v61) * 16);
+      const u32 v54 = t * 2;
+      const u32 v55 = v53 * 128;
+      const u32 v56 = v53 & 7;
+      const u32 x_at = v52 + (v55 + (v54 ^ v56) * 16);
       u32 x0, x1, x2, x3;
       load_shared4(x0, x1, x2, x3, x_at);
-      const u32 x_at_2 = v57 + (v60 + ((v59 + 1) ^ v61) * 16);
+      const u32 x_at_2 = v52 + (v55 + ((v54 + 1) ^ v56) * 16);
       u32 x0_2, x1_2, x2_2, x3_2;
       load_shared4(x0_2, x1_2, x2_2, x3_2, x_at_2);
       warp_barrier();
       const u32 slab = int(next_panel) < int(panels) ? next_round + warp : slabs;
-      const u32 v62 = next_round + 8;
-      const bool v63 = int(v62) < int(slabs);
-      next_round = v63 ? v62 : 0;
-      const u32 v64 = v63 ? next_panel : next_panel + blocks;
-      const bool v65 = int(slab) < int(slabs);
-      const u64 v66 = u64(v65 ? next_panel * slabs + slab : 0) * 2304;
-      char* source = weights + u64(v56) + v66;
-      const u32 v67 = ring + v56 + stage;
-      const u32 v68 = v65 ? 16u : 0;
-      cp_async(v67, source, v68);
-      cp_async<512>(v67, source + 512, v68);
-      cp_async<1024>(v67, source + 1024, v68);
-      cp_async<1536>(v67, source + 1536, v68);
+      const u32 v57 = next_round + 8;
+      const bool v58 = int(v57) < int(slabs);
+      next_round = v58 ? v57 : 0;
+      const u32 v59 = v58 ? next_panel : next_panel + blocks;
+      const bool v60 = int(slab) < int(slabs);
+      const u64 v61 = u64(v60 ? next_panel * slabs + slab : 0) * 2304;
+      char* source = weights + u64(v51) + v61;
+      const u32 v62 = ring + v51 + stage;
+      const u32 v63 = v60 ? 16u : 0;
+      cp_async_once(v62, source, v63);
+      cp_async_once<512>(v62, source + 512, v63);
+      cp_async_once<1024>(v62, source + 1024, v63);
+      cp_async_once<1536>(v62, source + 1536, v63);
       if (int(lane) < 16) {
-        cp_async<2048>(v67, source + 2048, v68);
+        cp_async_once<2048>(v62, source + 2048, v63);
       }
-      const u32 input = slab * 64 + v2 * 8;
-      const bool v69 = int(input) < int(inputs);
-      const u64 v70 = u64(imin(input, inputs - 8) * 2);
-      cp_async(v57 + (v1 * 128 + (v2 ^ (v1 & 7)) * 16), x_row + v70, v69 ? x_bytes : 0);
-      cp_async(v57 + (v5 * 128 + (v2 ^ (v5 & 7)) * 16), x_row_2 + v70, v69 ? x_bytes_2 : 0);
+      const u32 input = slab * 64 + v1 * 8;
+      const u32 rows_left = int(input) < int(inputs) ? rows - line : 0;
+      char* x_source = x + u64(line) * (inputs * 2) + u64(input) * 2;
+      cp_async(v52 + (line * 128 + (v1 ^ (line & 7)) * 16), x_source, 0 < int(rows_left) ? 16u : 0);
+      const u32 v64 = line + 4;
+      cp_async(v52 + (v64 * 128 + (v1 ^ (v64 & 7)) * 16), x_source + u64(inputs) * 8, 4 < int(rows_left) ? 16u : 0);
       cp_async_commit();
       const u32 scale_2 = prmt(numbers0, 0, 0x1010);
       const u32 offset = prmt(numbers0, 0, 0x3232);
-      const u32 v71 = and_or(codes0, 0x800080u, 0xc300c300u);
-      const u32 v72 = fma_bf16(and_or(codes0, 0x7f007fu, 0x43004300u), 0x3f803f80u, v71);
-      const u32 v73 = codes0 >> 8;
-      const u32 v74 = and_or(v73, 0x800080u, 0xc300c300u);
-      const u32 v75 = fma_bf16(and_or(v73, 0x7f007fu, 0x43004300u), 0x3f803f80u, v74);
-      const u32 v76 = and_or(codes1, 0x800080u, 0xc300c300u);
-      const u32 v77 = fma_bf16(and_or(codes1, 0x7f007fu, 0x43004300u), 0x3f803f80u, v76);
-      const u32 v78 = codes1 >> 8;
-      const u32 v79 = and_or(v78, 0x800080u, 0xc300c300u);
-      const u32 v80 = fma_bf16(and_or(v78, 0x7f007fu, 0x43004300u), 0x3f803f80u, v79);
+      const u32 v65 = and_or(codes0, 0x800080u, 0xc300c300u);
+      const u32 v66 = fma_bf16(and_or(codes0, 0x7f007fu, 0x43004300u), 0x3f803f80u, v65);
+      const u32 v67 = codes0 >> 8;
+      const u32 v68 = and_or(v67, 0x800080u, 0xc300c300u);
+      const u32 v69 = fma_bf16(and_or(v67, 0x7f007fu, 0x43004300u), 0x3f803f80u, v68);
+      const u32 v70 = and_or(codes1, 0x800080u, 0xc300c300u);
+      const u32 v71 = fma_bf16(and_or(codes1, 0x7f007fu, 0x43004300u), 0x3f803f80u, v70);
+      const u32 v72 = codes1 >> 8;
+      const u32 v73 = and_or(v72, 0x800080u, 0xc300c300u);
+      const u32 v74 = fma_bf16(and_or(v72, 0x7f007fu, 0x43004300u), 0x3f803f80u, v73);
       const u32 scale_3 = prmt(numbers1, 0, 0x1010);
       const u32 offset_2 = prmt(numbers1, 0, 0x3232);
-      const u32 v81 = and_or(codes2, 0x800080u, 0xc300c300u);
-      const u32 v82 = fma_bf16(and_or(codes2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v81);
-      const u32 v83 = codes2 >> 8;
-      const u32 v84 = and_or(v83, 0x800080u, 0xc300c300u);
-      const u32 v85 = fma_bf16(and_or(v83, 0x7f007fu, 0x43004300u), 0x3f803f80u, v84);
-      const u32 v86 = and_or(codes3, 0x800080u, 0xc300c300u);
-      const u32 v87 = fma_bf16(and_or(codes3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v86);
-      const u32 v88 = codes3 >> 8;
-      const u32 v89 = and_or(v88, 0x800080u, 0xc300c300u);
-      const u32 v90 = fma_bf16(and_or(v88, 0x7f007fu, 0x43004300u), 0x3f803f80u, v89);
+      const u32 v75 = and_or(codes2, 0x800080u, 0xc300c300u);
+      const u32 v76 = fma_bf16(and_or(codes2, 0x7f007fu, 0x43004300u), 0x3f803f80u, v75);
+      const u32 v77 = codes2 >> 8;
+      const u32 v78 = and_or(v77, 0x800080u, 0xc300c300u);
+      const u32 v79 = fma_bf16(and_or(v77, 0x7f007fu, 0x43004300u), 0x3f803f80u, v78);
+      const u32 v80 = and_or(codes3, 0x800080u, 0xc300c300u);
+      const u32 v81 = fma_bf16(and_or(codes3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v80);
+      const u32 v82 = codes3 >> 8;
+      const u32 v83 = and_or(v82, 0x800080u, 0xc300c300u);
+      const u32 v84 = fma_bf16(and_or(v82, 0x7f007fu, 0x43004300u), 0x3f803f80u, v83);
       const u32 scale_4 = prmt(numbers2, 0, 0x1010);
       const u32 offset_3 = prmt(numbers2, 0, 0x3232);
-      const u32 v91 = and_or(codes4, 0x800080u, 0xc300c300u);
-      const u32 v92 = fma_bf16(and_or(codes4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v91);
-      const u32 v93 = codes4 >> 8;
-      const u32 v94 = and_or(v93, 0x800080u, 0xc300c300u);
-      const u32 v95 = fma_bf16(and_or(v93, 0x7f007fu, 0x43004300u), 0x3f803f80u, v94);
-      const u32 v96 = and_or(codes5, 0x800080u, 0xc300c300u);
-      const u32 v97 = fma_bf16(and_or(codes5, 0x7f007fu, 0x43004300u), 0x3f803f80u, v96);
-      const u32 v98 = codes5 >> 8;
-      const u32 v99 = and_or(v98, 0x800080u, 0xc300c300u);
-      const u32 v100 = fma_bf16(and_or(v98, 0x7f007fu, 0x43004300u), 0x3f803f80u, v99);
+      const u32 v85 = and_or(codes4, 0x800080u, 0xc300c300u);
+      const u32 v86 = fma_bf16(and_or(codes4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v85);
+      const u32 v87 = codes4 >> 8;
+      const u32 v88 = and_or(v87, 0x800080u, 0xc300c300u);
+      const u32 v89 = fma_bf16(and_or(v87, 0x7f007fu, 0x43004300u), 0x3f803f80u, v88);
+      const u32 v90 = and_or(codes5, 0x800080u, 0xc300c300u);
+      const u32 v91 = fma_bf16(and_or(codes5, 0x7f007fu, 0x43004300u), 0x3f803f80u, v90);
+      const u32 v92 = codes5 >> 8;
+      const u32 v93 = and_or(v92, 0x800080u, 0xc300c300u);
+      const u32 v94 = fma_bf16(and_or(v92, 0x7f007fu, 0x43004300u), 0x3f803f80u, v93);
       const u32 scale_5 = prmt(numbers3, 0, 0x1010);
       const u32 offset_4 = prmt(numbers3, 0, 0x3232);
-      const u32 v101 = and_or(codes6, 0x800080u, 0xc300c300u);
-      const u32 v102 = fma_bf16(and_or(codes6, 0x7f007fu, 0x43004300u), 0x3f803f80u, v101);
-      const u32 v103 = codes6 >> 8;
-      const u32 v104 = and_or(v103, 0x800080u, 0xc300c300u);
-      const u32 v105 = fma_bf16(and_or(v103, 0x7f007fu, 0x43004300u), 0x3f803f80u, v104);
-      const u32 v106 = and_or(codes7, 0x800080u, 0xc300c300u);
-      const u32 v107 = fma_bf16(and_or(codes7, 0x7f007fu, 0x43004300u), 0x3f803f80u, v106);
-      const u32 v108 = codes7 >> 8;
-      const u32 v109 = and_or(v108, 0x800080u, 0xc300c300u);
-      const u32 v110 = fma_bf16(and_or(v108, 0x7f007fu, 0x43004300u), 0x3f803f80u, v109);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(v72, scale_2, offset), fma_bf16(v82, scale_3, offset_2),
-          fma_bf16(v75, scale_2, offset), fma_bf16(v85, scale_3, offset_2), x0, x1, sum00_0, sum00_1, sum00_2, sum00_3);
-      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, fma_bf16(v92, scale_4, offset_3), fma_bf16(v102, scale_5, offset_4),
-          fma_bf16(v95, scale_4, offset_3), fma_bf16(v105, scale_5, offset_4), x0, x1, sum01_0, sum01_1, sum01_2,
+      const u32 v95 = and_or(codes6, 0x800080u, 0xc300c300u);
+      const u32 v96 = fma_bf16(and_or(codes6, 0x7f007fu, 0x43004300u), 0x3f803f80u, v95);
+      const u32 v97 = codes6 >> 8;
+      const u32 v98 = and_or(v97, 0x800080u, 0xc300c300u);
+      const u32 v99 = fma_bf16(and_or(v97, 0x7f007fu, 0x43004300u), 0x3f803f80u, v98);
+      const u32 v100 = and_or(codes7, 0x800080u, 0xc300c300u);
+      const u32 v101 = fma_bf16(and_or(codes7, 0x7f007fu, 0x43004300u), 0x3f803f80u, v100);
+      const u32 v102 = codes7 >> 8;
+      const u32 v103 = and_or(v102, 0x800080u, 0xc300c300u);
+      const u32 v104 = fma_bf16(and_or(v102, 0x7f007fu, 0x43004300u), 0x3f803f80u, v103);
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(v66, scale_2, offset), fma_bf16(v76, scale_3, offset_2),
+          fma_bf16(v69, scale_2, offset), fma_bf16(v79, scale_3, offset_2), x0, x1, sum00_0, sum00_1, sum00_2, sum00_3);
+      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, fma_bf16(v86, scale_4, offset_3), fma_bf16(v96, scale_5, offset_4),
+          fma_bf16(v89, scale_4, offset_3), fma_bf16(v99, scale_5, offset_4), x0, x1, sum01_0, sum01_1, sum01_2,
           sum01_3);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(v77, scale_2, offset), fma_bf16(v87, scale_3, offset_2),
-          fma_bf16(v80, scale_2, offset), fma_bf16(v90, scale_3, offset_2), x2, x3, sum00_0, sum00_1, sum00_2, sum00_3);
-      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, fma_bf16(v97, scale_4, offset_3), fma_bf16(v107, scale_5, offset_4),
-          fma_bf16(v100, scale_4, offset_3), fma_bf16(v110, scale_5, offset_4), x2, x3, sum01_0, sum01_1, sum01_2,
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(v71, scale_2, offset), fma_bf16(v81, scale_3, offset_2),
+          fma_bf16(v74, scale_2, offset), fma_bf16(v84, scale_3, offset_2), x2, x3, sum00_0, sum00_1, sum00_2, sum00_3);
+      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, fma_bf16(v91, scale_4, offset_3), fma_bf16(v101, scale_5, offset_4),
+          fma_bf16(v94, scale_4, offset_3), fma_bf16(v104, scale_5, offset_4), x2, x3, sum01_0, sum01_1, sum01_2,
           sum01_3);
-      const u32 v111 = and_or(codes8, 0x800080u, 0xc300c300u);
-      const u32 v112 = fma_bf16(and_or(codes8, 0x7f007fu, 0x43004300u), 0x3f803f80u, v111);
-      const u32 v113 = codes8 >> 8;
-      const u32 v114 = and_or(v113, 0x800080u, 0xc300c300u);
-      const u32 v115 = fma_bf16(and_or(v113, 0x7f007fu, 0x43004300u), 0x3f803f80u, v114);
-      const u32 v116 = and_or(codes9, 0x800080u, 0xc300c300u);
-      const u32 v117 = fma_bf16(and_or(codes9, 0x7f007fu, 0x43004300u), 0x3f803f80u, v116);
-      const u32 v118 = codes9 >> 8;
-      const u32 v119 = and_or(v118, 0x800080u, 0xc300c300u);
-      const u32 v120 = fma_bf16(and_or(v118, 0x7f007fu, 0x43004300u), 0x3f803f80u, v119);
-      const u32 v121 = and_or(codes10, 0x800080u, 0xc300c300u);
-      const u32 v122 = fma_bf16(and_or(codes10, 0x7f007fu, 0x43004300u), 0x3f803f80u, v121);
-      const u32 v123 = codes10 >> 8;
-      const u32 v124 = and_or(v123, 0x800080u, 0xc300c300u);
-      const u32 v125 = fma_bf16(and_or(v123, 0x7f007fu, 0x43004300u), 0x3f803f80u, v124);
-      const u32 v126 = and_or(codes11, 0x800080u, 0xc300c300u);
-      const u32 v127 = fma_bf16(and_or(codes11, 0x7f007fu, 0x43004300u), 0x3f803f80u, v126);
-      const u32 v128 = codes11 >> 8;
-      const u32 v129 = and_or(v128, 0x800080u, 0xc300c300u);
-      const u32 v130 = fma_bf16(and_or(v128, 0x7f007fu, 0x43004300u), 0x3f803f80u, v129);
-      const u32 v131 = and_or(codes12, 0x800080u, 0xc300c300u);
-      const u32 v132 = fma_bf16(and_or(codes12, 0x7f007fu, 0x43004300u), 0x3f803f80u, v131);
-      const u32 v133 = codes12 >> 8;
-      const u32 v134 = and_or(v133, 0x800080u, 0xc300c300u);
-      const u32 v135 = fma_bf16(and_or(v133, 0x7f007fu, 0x43004300u), 0x3f803f80u, v134);
-      const u32 v136 = and_or(codes13, 0x800080u, 0xc300c300u);
-      const u32 v137 = fma_bf16(and_or(codes13, 0x7f007fu, 0x43004300u), 0x3f803f80u, v136);
-      const u32 v138 = codes13 >> 8;
-      const u32 v139 = and_or(v138, 0x800080u, 0xc300c300u);
-      const u32 v140 = fma_bf16(and_or(v138, 0x7f007fu, 0x43004300u), 0x3f803f80u, v139);
-      const u32 v141 = and_or(codes14, 0x800080u, 0xc300c300u);
-      const u32 v142 = fma_bf16(and_or(codes14, 0x7f007fu, 0x43004300u), 0x3f803f80u, v141);
-      const u32 v143 = codes14 >> 8;
-      const u32 v144 = and_or(v143, 0x800080u, 0xc300c300u);
-      const u32 v145 = fma_bf16(and_or(v143, 0x7f007fu, 0x43004300u), 0x3f803f80u, v144);
-      const u32 v146 = and_or(codes15, 0x800080u, 0xc300c300u);
-      const u32 v147 = fma_bf16(and_or(codes15, 0x7f007fu, 0x43004300u), 0x3f803f80u, v146);
-      const u32 v148 = codes15 >> 8;
-      const u32 v149 = and_or(v148, 0x800080u, 0xc300c300u);
-      const u32 v150 = fma_bf16(and_or(v148, 0x7f007fu, 0x43004300u), 0x3f803f80u, v149);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(v112, scale_2, offset), fma_bf16(v122, scale_3, offset_2),
-          fma_bf16(v115, scale_2, offset), fma_bf16(v125, scale_3, offset_2), x0_2, x1_2, sum00_0, sum00_1, sum00_2,
+      const u32 v105 = and_or(codes8, 0x800080u, 0xc300c300u);
+      const u32 v106 = fma_bf16(and_or(codes8, 0x7f007fu, 0x43004300u), 0x3f803f80u, v105);
+      const u32 v107 = codes8 >> 8;
+      const u32 v108 = and_or(v107, 0x800080u, 0xc300c300u);
+      const u32 v109 = fma_bf16(and_or(v107, 0x7f007fu, 0x43004300u), 0x3f803f80u, v108);
+      const u32 v110 = and_or(codes9, 0x800080u, 0xc300c300u);
+      const u32 v111 = fma_bf16(and_or(codes9, 0x7f007fu, 0x43004300u), 0x3f803f80u, v110);
+      const u32 v112 = codes9 >> 8;
+      const u32 v113 = and_or(v112, 0x800080u, 0xc300c300u);
+      const u32 v114 = fma_bf16(and_or(v112, 0x7f007fu, 0x43004300u), 0x3f803f80u, v113);
+      const u32 v115 = and_or(codes10, 0x800080u, 0xc300c300u);
+      const u32 v116 = fma_bf16(and_or(codes10, 0x7f007fu, 0x43004300u), 0x3f803f80u, v115);
+      const u32 v117 = codes10 >> 8;
+      const u32 v118 = and_or(v117, 0x800080u, 0xc300c300u);
+      const u32 v119 = fma_bf16(and_or(v117, 0x7f007fu, 0x43004300u), 0x3f803f80u, v118);
+      const u32 v120 = and_or(codes11, 0x800080u, 0xc300c300u);
+      const u32 v121 = fma_bf16(and_or(codes11, 0x7f007fu, 0x43004300u), 0x3f803f80u, v120);
+      const u32 v122 = codes11 >> 8;
+      const u32 v123 = and_or(v122, 0x800080u, 0xc300c300u);
+      const u32 v124 = fma_bf16(and_or(v122, 0x7f007fu, 0x43004300u), 0x3f803f80u, v123);
+      const u32 v125 = and_or(codes12, 0x800080u, 0xc300c300u);
+      const u32 v126 = fma_bf16(and_or(codes12, 0x7f007fu, 0x43004300u), 0x3f803f80u, v125);
+      const u32 v127 = codes12 >> 8;
+      const u32 v128 = and_or(v127, 0x800080u, 0xc300c300u);
+      const u32 v129 = fma_bf16(and_or(v127, 0x7f007fu, 0x43004300u), 0x3f803f80u, v128);
+      const u32 v130 = and_or(codes13, 0x800080u, 0xc300c300u);
+      const u32 v131 = fma_bf16(and_or(codes13, 0x7f007fu, 0x43004300u), 0x3f803f80u, v130);
+      const u32 v132 = codes13 >> 8;
+      const u32 v133 = and_or(v132, 0x800080u, 0xc300c300u);
+      const u32 v134 = fma_bf16(and_or(v132, 0x7f007fu, 0x43004300u), 0x3f803f80u, v133);
+      const u32 v135 = and_or(codes14, 0x800080u, 0xc300c300u);
+      const u32 v136 = fma_bf16(and_or(codes14, 0x7f007fu, 0x43004300u), 0x3f803f80u, v135);
+      const u32 v137 = codes14 >> 8;
+      const u32 v138 = and_or(v137, 0x800080u, 0xc300c300u);
+      const u32 v139 = fma_bf16(and_or(v137, 0x7f007fu, 0x43004300u), 0x3f803f80u, v138);
+      const u32 v140 = and_or(codes15, 0x800080u, 0xc300c300u);
+      const u32 v141 = fma_bf16(and_or(codes15, 0x7f007fu, 0x43004300u), 0x3f803f80u, v140);
+      const u32 v142 = codes15 >> 8;
+      const u32 v143 = and_or(v142, 0x800080u, 0xc300c300u);
+      const u32 v144 = fma_bf16(and_or(v142, 0x7f007fu, 0x43004300u), 0x3f803f80u, v143);
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(v106, scale_2, offset), fma_bf16(v116, scale_3, offset_2),
+          fma_bf16(v109, scale_2, offset), fma_bf16(v119, scale_3, offset_2), x0_2, x1_2, sum00_0, sum00_1, sum00_2,
           sum00_3);
-      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, fma_bf16(v132, scale_4, offset_3),
-          fma_bf16(v142, scale_5, offset_4), fma_bf16(v135, scale_4, offset_3), fma_bf16(v145, scale_5, offset_4),
+      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, fma_bf16(v126, scale_4, offset_3),
+          fma_bf16(v136, scale_5, offset_4), fma_bf16(v129, scale_4, offset_3), fma_bf16(v139, scale_5, offset_4),
           x0_2, x1_2, sum01_0, sum01_1, sum01_2, sum01_3);
-      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(v117, scale_2, offset), fma_bf16(v127, scale_3, offset_2),
-          fma_bf16(v120, scale_2, offset), fma_bf16(v130, scale_3, offset_2), x2_2, x3_2, sum00_0, sum00_1, sum00_2,
+      mma_bf16(sum00_0, sum00_1, sum00_2, sum00_3, fma_bf16(v111, scale_2, offset), fma_bf16(v121, scale_3, offset_2),
+          fma_bf16(v114, scale_2, offset), fma_bf16(v124, scale_3, offset_2), x2_2, x3_2, sum00_0, sum00_1, sum00_2,
           sum00_3);
-      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, fma_bf16(v137, scale_4, offset_3),
-          fma_bf16(v147, scale_5, offset_4), fma_bf16(v140, scale_4, offset_3), fma_bf16(v150, scale_5, offset_4),
+      mma_bf16(sum01_0, sum01_1, sum01_2, sum01_3, fma_bf16(v131, scale_4, offset_3),
+          fma_bf16(v141, scale_5, offset_4), fma_bf16(v134, scale_4, offset_3), fma_bf16(v144, scale_5, offset_4),
           x2_2, x3_2, sum01_0, sum01_1, sum01_2, sum01_3);
-      const u32 v151 = stage + 3328;
-      stage = int(v151) < 9984 ? v151 : 0;
-      next_panel = v64;
+      const u32 v145 = stage + 3328;
+      stage = int(v145) < 9984 ? v145 : 0;
+      next_panel = v59;
     }
-    const u32 output = panel * 32 + v2 * 4;
+    const u32 output = panel * 32 + v1 * 4;
 
     // Finishers have no rounds, so they load what the epilogue needs meanwhile.
-    const u32 v152 = multiplies ? rows : row;
-    const u32 v153 = multiplies ? outputs : output;
-    const u32 column = imin(v153, outputs - 4);
-    const u64 v154 = u64(column) * 4;
-    char* v155 = bias + v154;
+    const u32 v146 = multiplies ? rows : row;
+    const u32 v147 = multiplies ? outputs : output;
+    const u32 column = imin(v147, outputs - 4);
+    const u64 v148 = u64(column) * 4;
+    char* v149 = bias + v148;
     float bias0, bias1, bias2, bias3;
     if ((flags & 4) != 0) {
-      u32 v156, v157, v158, v159;
-      load4(v156, v157, v158, v159, v155);
-      bias0 = as_float(v156);
-      bias1 = as_float(v157);
-      bias2 = as_float(v158);
-      bias3 = as_float(v159);
+      u32 v150, v151, v152, v153;
+      load4(v150, v151, v152, v153, v149);
+      bias0 = as_float(v150);
+      bias1 = as_float(v151);
+      bias2 = as_float(v152);
+      bias3 = as_float(v153);
     } else {
       bias0 = 0.0f;
       bias1 = 0.0f;
       bias2 = 0.0f;
       bias3 = 0.0f;
     }
-    const bool v160 = (flags & 16) != 0;
-    char* v161 = gains + v154;
+    const bool v154 = (flags & 16) != 0;
+    char* v155 = gains + v148;
     float gain0, gain1, gain2, gain3;
-    if (v160) {
-      u32 v162, v163, v164, v165;
-      load4(v162, v163, v164, v165, v161);
-      gain0 = as_float(v162);
-      gain1 = as_float(v163);
-      gain2 = as_float(v164);
-      gain3 = as_float(v165);
+    if (v154) {
+      u32 v156, v157, v158, v159;
+      load4(v156, v157, v158, v159, v155);
+      gain0 = as_float(v156);
+      gain1 = as_float(v157);
+      gain2 = as_float(v158);
+      gain3 = as_float(v159);
     } else {
       gain0 = 0.0f;
       gain1 = 0.0f;
       gain2 = 0.0f;
       gain3 = 0.0f;
     }
-    char* v166 = out + u64(v152) * (outputs * 4) + u64(v153) * 4;
-    const bool v167 = int(v153) < int(outputs);
-    const bool v168 = int(v152) < int(rows) && v167;
+    char* v160 = out + u64(v146) * (outputs * 4) + u64(v147) * 4;
+    const bool v161 = int(v147) < int(outputs);
+    const bool v162 = int(v146) < int(rows) && v161;
     float earlier0, earlier1, earlier2, earlier3;
-    if (v168 && (flags & 1) != 0) {
-      u32 v169, v170, v171, v172;
-      load4(v169, v170, v171, v172, v166);
-      earlier0 = as_float(v169);
-      earlier1 = as_float(v170);
-      earlier2 = as_float(v171);
-      earlier3 = as_float(v172);
+    if (v162 && (flags & 1) != 0) {
+      u32 v163, v164, v165, v166;
+      load4(v163, v164, v165, v166, v160);
+      earlier0 = as_float(v163);
+      earlier1 = as_float(v164);
+      earlier2 = as_float(v165);
+      earlier3 = as_float(v166);
     } else {
       earlier0 = 0.0f;
       earlier1 = 0.0f;
@@ -547,79 +552,79 @@ extern "C" __global__ void __launch_bounds__(320, 1) matmul_b8_stream8x32_w8_s3(
       const u32 g = lane >> 2;
       const u32 outbox = warp * 1024 + ((g >> 1) + (g & 1) * 4) * 4 * 4;
       const u32 t = lane & 3;
-      const u32 v173 = t * 2;
-      if (int(v173) < 8) {
-        store_shared4<79872>(outbox + v173 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
-        store_shared4<79872>(outbox + (v173 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
+      const u32 v167 = t * 2;
+      if (int(v167) < 8) {
+        store_shared4<79872>(outbox + v167 * 128, as_int(sum00_0), as_int(sum00_2), as_int(sum01_0), as_int(sum01_2));
+        store_shared4<79872>(outbox + (v167 + 1) * 128, as_int(sum00_1), as_int(sum00_3), as_int(sum01_1),
             as_int(sum01_3));
       }
     }
     barrier();
     if (!multiplies) {
       const u32 inbox = (thread - 256) * 16;
-      u32 v174, v175, v176, v177;
-      load_shared4<79872>(v174, v175, v176, v177, inbox);
-      u32 v178, v179, v180, v181;
-      load_shared4<80896>(v178, v179, v180, v181, inbox);
-      u32 v182, v183, v184, v185;
-      load_shared4<81920>(v182, v183, v184, v185, inbox);
-      const float v186 = as_float(v174) + as_float(v178) + as_float(v182);
-      const float v187 = as_float(v175) + as_float(v179) + as_float(v183);
-      const float v188 = as_float(v176) + as_float(v180) + as_float(v184);
-      const float v189 = as_float(v177) + as_float(v181) + as_float(v185);
-      u32 v190, v191, v192, v193;
-      load_shared4<82944>(v190, v191, v192, v193, inbox);
-      u32 v194, v195, v196, v197;
-      load_shared4<83968>(v194, v195, v196, v197, inbox);
-      u32 v198, v199, v200, v201;
-      load_shared4<84992>(v198, v199, v200, v201, inbox);
-      const float v202 = v186 + as_float(v190) + as_float(v194) + as_float(v198);
-      const float v203 = v187 + as_float(v191) + as_float(v195) + as_float(v199);
-      const float v204 = v188 + as_float(v192) + as_float(v196) + as_float(v200);
-      const float v205 = v189 + as_float(v193) + as_float(v197) + as_float(v201);
-      u32 v206, v207, v208, v209;
-      load_shared4<86016>(v206, v207, v208, v209, inbox);
-      u32 v210, v211, v212, v213;
-      load_shared4<87040>(v210, v211, v212, v213, inbox);
-      const float v214 = fmaf(v202 + as_float(v206) + as_float(v210), scale, bias0);
-      const float y = v214 + earlier0;
-      const float v215 = fmaf(v203 + as_float(v207) + as_float(v211), scale, bias1);
-      const float y_2 = v215 + earlier1;
-      const float v216 = fmaf(v204 + as_float(v208) + as_float(v212), scale, bias2);
-      const float y_3 = v216 + earlier2;
-      const float v217 = fmaf(v205 + as_float(v209) + as_float(v213), scale, bias3);
-      const float y_4 = v217 + earlier3;
+      u32 v168, v169, v170, v171;
+      load_shared4<79872>(v168, v169, v170, v171, inbox);
+      u32 v172, v173, v174, v175;
+      load_shared4<80896>(v172, v173, v174, v175, inbox);
+      u32 v176, v177, v178, v179;
+      load_shared4<81920>(v176, v177, v178, v179, inbox);
+      const float v180 = as_float(v168) + as_float(v172) + as_float(v176);
+      const float v181 = as_float(v169) + as_float(v173) + as_float(v177);
+      const float v182 = as_float(v170) + as_float(v174) + as_float(v178);
+      const float v183 = as_float(v171) + as_float(v175) + as_float(v179);
+      u32 v184, v185, v186, v187;
+      load_shared4<82944>(v184, v185, v186, v187, inbox);
+      u32 v188, v189, v190, v191;
+      load_shared4<83968>(v188, v189, v190, v191, inbox);
+      u32 v192, v193, v194, v195;
+      load_shared4<84992>(v192, v193, v194, v195, inbox);
+      const float v196 = v180 + as_float(v184) + as_float(v188) + as_float(v192);
+      const float v197 = v181 + as_float(v185) + as_float(v189) + as_float(v193);
+      const float v198 = v182 + as_float(v186) + as_float(v190) + as_float(v194);
+      const float v199 = v183 + as_float(v187) + as_float(v191) + as_float(v195);
+      u32 v200, v201, v202, v203;
+      load_shared4<86016>(v200, v201, v202, v203, inbox);
+      u32 v204, v205, v206, v207;
+      load_shared4<87040>(v204, v205, v206, v207, inbox);
+      const float v208 = fmaf(v196 + as_float(v200) + as_float(v204), scale, bias0);
+      const float y = v208 + earlier0;
+      const float v209 = fmaf(v197 + as_float(v201) + as_float(v205), scale, bias1);
+      const float y_2 = v209 + earlier1;
+      const float v210 = fmaf(v198 + as_float(v202) + as_float(v206), scale, bias2);
+      const float y_3 = v210 + earlier2;
+      const float v211 = fmaf(v199 + as_float(v203) + as_float(v207), scale, bias3);
+      const float y_4 = v211 + earlier3;
       if ((flags & 2) != 0) {
         const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
         const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-        const u32 v218 = pack_bf16(silu * y_2, silu_2 * y_4);
-        char* v219 = out + u64(v152) * outputs + u64(v153);
-        if (v168) {
-          store1(v219, v218);
+        const u32 v212 = pack_bf16(silu * y_2, silu_2 * y_4);
+        char* v213 = out + u64(v146) * outputs + u64(v147);
+        if (v162) {
+          store1(v213, v212);
         }
       } else {
-        if (v168) {
-          store4(v166, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+        if (v162) {
+          store4(v160, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
         }
       }
-      if (v160) {
-        const u32 v220 = pack_bf16(y * gain0, y_2 * gain1);
-        const u32 v221 = pack_bf16(y_3 * gain2, y_4 * gain3);
-        char* v222 = normed + u64(v152) * (outputs * 2) + u64(v153) * 2;
-        if (v168) {
-          store2(v222, v220, v221);
+      if (v154) {
+        const u32 v214 = pack_bf16(y * gain0, y_2 * gain1);
+        const u32 v215 = pack_bf16(y_3 * gain2, y_4 * gain3);
+        char* v216 = normed + u64(v146) * (outputs * 2) + u64(v147) * 2;
+        if (v162) {
+          store2(v216, v214, v215);
         }
-        const float v223 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-        const float v224 = 0.0f + (v167 ? v223 : 0.0f);
-        const u32 v225 = shfl_xor(as_int(v224), 1);
-        const float v226 = v224 + as_float(v225);
-        const u32 v227 = shfl_xor(as_int(v226), 2);
-        const float v228 = v226 + as_float(v227);
-        const u32 v229 = shfl_xor(as_int(v228), 4);
-        const float v230 = v228 + as_float(v229);
-        char* v231 = squares + u64(v152 * ((outputs + 127) >> 7)) * 16 + u64(v153 >> 5) * 4;
-        if (v168 && (v153 & 31) == 0) {
-          store1(v231, as_int(v230));
+        const float v217 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+        const float v218 = 0.0f + (v161 ? v217 : 0.0f);
+        const u32 v219 = shfl_xor(as_int(v218), 1);
+        const float v220 = v218 + as_float(v219);
+        const u32 v221 = shfl_xor(as_int(v220), 2);
+        const float v222 = v220 + as_float(v221);
+        const u32 v223 = shfl_xor(as_int(v222), 4);
+        const float v224 = v222 + as_float(v223);
+        char* v225 = squares + u64(v146 * ((outputs + 127) >> 7)) * 16 + u64(v147 >> 5) * 4;
+        if (v162 && (v147 & 31) == 0) {
+          store1(v225, as_int(v224));
         }
       }
     }

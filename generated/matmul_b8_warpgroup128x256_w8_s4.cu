@@ -674,41 +674,16 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
       const u32 first_row = (band_2 + v187 % v188) * 128;
       const u32 first_panel_2 = v187 / v188 * 8;
       const u32 end_slab_2 = imin(first_slab_2 + split_slabs, slabs);
-      const u32 v189 = thread >> 3;
+      const u32 line = thread >> 3;
+      const u32 v189 = first_row + line;
       const u32 v190 = thread & 7;
-      const u32 v191 = first_row + v189;
-      const u32 v192 = rows - 1;
-      const u32 v193 = inputs * 2;
-      char* x_row = x + u64(imin(v191, v192)) * v193;
-      const u32 x_bytes = int(v191) < int(rows) ? 16u : 0;
-      const u32 v194 = v191 + 16;
-      char* x_row_2 = x + u64(imin(v194, v192)) * v193;
-      const u32 x_bytes_2 = int(v194) < int(rows) ? 16u : 0;
-      const u32 v195 = v191 + 32;
-      char* x_row_3 = x + u64(imin(v195, v192)) * v193;
-      const u32 x_bytes_3 = int(v195) < int(rows) ? 16u : 0;
-      const u32 v196 = v191 + 48;
-      char* x_row_4 = x + u64(imin(v196, v192)) * v193;
-      const u32 x_bytes_4 = int(v196) < int(rows) ? 16u : 0;
-      const u32 v197 = v191 + 64;
-      char* x_row_5 = x + u64(imin(v197, v192)) * v193;
-      const u32 x_bytes_5 = int(v197) < int(rows) ? 16u : 0;
-      const u32 v198 = v191 + 80;
-      char* x_row_6 = x + u64(imin(v198, v192)) * v193;
-      const u32 x_bytes_6 = int(v198) < int(rows) ? 16u : 0;
-      const u32 v199 = v191 + 96;
-      char* x_row_7 = x + u64(imin(v199, v192)) * v193;
-      const u32 x_bytes_7 = int(v199) < int(rows) ? 16u : 0;
-      const u32 v200 = v191 + 112;
-      char* x_row_8 = x + u64(imin(v200, v192)) * v193;
-      const u32 x_bytes_8 = int(v200) < int(rows) ? 16u : 0;
-      const u32 v201 = first_panel_2 + warp;
-      char* panel_3 = weights + u64(imin(v201, v6)) * panel_bytes;
-      char* panel_4 = weights + u64(imin(v201 + 4, v6)) * panel_bytes;
-      const u32 v202 = end_slab_2 - 1;
-      const u64 v203 = u64(imin(first_slab_2 + early, v202)) * 2304;
-      char* v204 = panel_3 + v203;
-      char* w_at_3 = v204 + v10;
+      const u32 v191 = first_panel_2 + warp;
+      char* panel_3 = weights + u64(imin(v191, v6)) * panel_bytes;
+      char* panel_4 = weights + u64(imin(v191 + 4, v6)) * panel_bytes;
+      const u32 v192 = end_slab_2 - 1;
+      const u64 v193 = u64(imin(first_slab_2 + early, v192)) * 2304;
+      char* v194 = panel_3 + v193;
+      char* w_at_3 = v194 + v10;
       u32 held0_3, held1_3, held2_3, held3_3;
       load4(held0_3, held1_3, held2_3, held3_3, w_at_3);
       u32 held4_3, held5_3, held6_3, held7_3;
@@ -718,9 +693,9 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
       u32 held12_3, held13_3, held14_3, held15_3;
       load4<1536>(held12_3, held13_3, held14_3, held15_3, w_at_3);
       u32 held16_3, held17_3, held18_3, held19_3;
-      load4<2048>(held16_3, held17_3, held18_3, held19_3, v204 + v11);
-      char* v205 = panel_4 + v203;
-      char* w_at_4 = v205 + v10;
+      load4<2048>(held16_3, held17_3, held18_3, held19_3, v194 + v11);
+      char* v195 = panel_4 + v193;
+      char* w_at_4 = v195 + v10;
       u32 held0_4, held1_4, held2_4, held3_4;
       load4(held0_4, held1_4, held2_4, held3_4, w_at_4);
       u32 held4_4, held5_4, held6_4, held7_4;
@@ -730,35 +705,42 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
       u32 held12_4, held13_4, held14_4, held15_4;
       load4<1536>(held12_4, held13_4, held14_4, held15_4, w_at_4);
       u32 held16_4, held17_4, held18_4, held19_4;
-      load4<2048>(held16_4, held17_4, held18_4, held19_4, v205 + v11);
+      load4<2048>(held16_4, held17_4, held18_4, held19_4, v195 + v11);
       #pragma unroll 1
       for (u32 slab = first_slab_2; int(slab) < int(end_slab_2); ++slab) {
-        const u32 v206 = stage_2 * 8;
-        const u32 empty = v206 + 196640;
-        const u32 v207 = lap ^ 1;
-        signal_await(empty, v207);
+        const u32 v196 = stage_2 * 8;
+        const u32 empty = v196 + 196640;
+        const u32 v197 = lap ^ 1;
+        signal_await(empty, v197);
         const u32 stage_at = stage_2 * 49152;
         const u32 input = slab * 64 + v190 * 8;
-        const bool v208 = int(input) < int(inputs);
-        const u32 v209 = stage_at + 32768 + (v189 * 128 + (v190 ^ (v189 & 7)) * 16);
-        const u64 v210 = u64(imin(input, inputs - 8) * 2);
-        cp_async(v209, x_row + v210, v208 ? x_bytes : 0);
-        cp_async<2048>(v209, x_row_2 + v210, v208 ? x_bytes_2 : 0);
-        cp_async<4096>(v209, x_row_3 + v210, v208 ? x_bytes_3 : 0);
-        cp_async<6144>(v209, x_row_4 + v210, v208 ? x_bytes_4 : 0);
-        cp_async<8192>(v209, x_row_5 + v210, v208 ? x_bytes_5 : 0);
-        cp_async<10240>(v209, x_row_6 + v210, v208 ? x_bytes_6 : 0);
-        cp_async<12288>(v209, x_row_7 + v210, v208 ? x_bytes_7 : 0);
-        cp_async<14336>(v209, x_row_8 + v210, v208 ? x_bytes_8 : 0);
-        const u32 full = v206 + 196608;
+        const u32 rows_left = int(input) < int(inputs) ? rows - v189 : 0;
+        char* x_source = x + u64(v189) * (inputs * 2) + u64(input) * 2;
+        const u32 v198 = stage_at + 32768 + (line * 128 + (v190 ^ (line & 7)) * 16);
+        cp_async(v198, x_source, 0 < int(rows_left) ? 16u : 0);
+        const u64 v199 = u64(inputs) * 32;
+        char* v200 = x_source + v199;
+        cp_async<2048>(v198, v200, 16 < int(rows_left) ? 16u : 0);
+        char* v201 = v200 + v199;
+        cp_async<4096>(v198, v201, 32 < int(rows_left) ? 16u : 0);
+        char* v202 = v201 + v199;
+        cp_async<6144>(v198, v202, 48 < int(rows_left) ? 16u : 0);
+        char* v203 = v202 + v199;
+        cp_async<8192>(v198, v203, 64 < int(rows_left) ? 16u : 0);
+        char* v204 = v203 + v199;
+        cp_async<10240>(v198, v204, 80 < int(rows_left) ? 16u : 0);
+        char* v205 = v204 + v199;
+        cp_async<12288>(v198, v205, 96 < int(rows_left) ? 16u : 0);
+        cp_async<14336>(v198, v205 + v199, 112 < int(rows_left) ? 16u : 0);
+        const u32 full = v196 + 196608;
         signal_after_copies(full);
         if (0 < int(early)) {
           early -= 1;
         } else {
-          const u32 v211 = stage_at + warp * 4096;
-          const u64 v212 = u64(imin(slab + 1, v202)) * 2304;
-          char* v213 = panel_3 + v212;
-          char* w_at_5 = v213 + v10;
+          const u32 v206 = stage_at + warp * 4096;
+          const u64 v207 = u64(imin(slab + 1, v192)) * 2304;
+          char* v208 = panel_3 + v207;
+          char* w_at_5 = v208 + v10;
           u32 codes0, codes1, codes2, codes3;
           load4(codes0, codes1, codes2, codes3, w_at_5);
           u32 codes4, codes5, codes6, codes7;
@@ -768,120 +750,120 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
           u32 codes12, codes13, codes14, codes15;
           load4<1536>(codes12, codes13, codes14, codes15, w_at_5);
           u32 numbers0, numbers1, numbers2, numbers3;
-          load4<2048>(numbers0, numbers1, numbers2, numbers3, v213 + v11);
+          load4<2048>(numbers0, numbers1, numbers2, numbers3, v208 + v11);
           const u32 scale = prmt(held16_3, 0, 0x1010);
           const u32 offset = prmt(held16_3, 0, 0x3232);
-          const u32 v214 = and_or(held0_3, 0x800080u, 0xc300c300u);
-          const u32 v215 = fma_bf16(and_or(held0_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v214);
-          const u32 v216 = held0_3 >> 8;
+          const u32 v209 = and_or(held0_3, 0x800080u, 0xc300c300u);
+          const u32 v210 = fma_bf16(and_or(held0_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v209);
+          const u32 v211 = held0_3 >> 8;
+          const u32 v212 = and_or(v211, 0x800080u, 0xc300c300u);
+          const u32 v213 = fma_bf16(and_or(v211, 0x7f007fu, 0x43004300u), 0x3f803f80u, v212);
+          const u32 v214 = and_or(held1_3, 0x800080u, 0xc300c300u);
+          const u32 v215 = fma_bf16(and_or(held1_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v214);
+          const u32 v216 = held1_3 >> 8;
           const u32 v217 = and_or(v216, 0x800080u, 0xc300c300u);
           const u32 v218 = fma_bf16(and_or(v216, 0x7f007fu, 0x43004300u), 0x3f803f80u, v217);
-          const u32 v219 = and_or(held1_3, 0x800080u, 0xc300c300u);
-          const u32 v220 = fma_bf16(and_or(held1_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v219);
-          const u32 v221 = held1_3 >> 8;
-          const u32 v222 = and_or(v221, 0x800080u, 0xc300c300u);
-          const u32 v223 = fma_bf16(and_or(v221, 0x7f007fu, 0x43004300u), 0x3f803f80u, v222);
           const u32 scale_2 = prmt(held17_3, 0, 0x1010);
           const u32 offset_2 = prmt(held17_3, 0, 0x3232);
-          const u32 v224 = and_or(held2_3, 0x800080u, 0xc300c300u);
-          const u32 v225 = fma_bf16(and_or(held2_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v224);
-          const u32 v226 = held2_3 >> 8;
+          const u32 v219 = and_or(held2_3, 0x800080u, 0xc300c300u);
+          const u32 v220 = fma_bf16(and_or(held2_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v219);
+          const u32 v221 = held2_3 >> 8;
+          const u32 v222 = and_or(v221, 0x800080u, 0xc300c300u);
+          const u32 v223 = fma_bf16(and_or(v221, 0x7f007fu, 0x43004300u), 0x3f803f80u, v222);
+          const u32 v224 = and_or(held3_3, 0x800080u, 0xc300c300u);
+          const u32 v225 = fma_bf16(and_or(held3_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v224);
+          const u32 v226 = held3_3 >> 8;
           const u32 v227 = and_or(v226, 0x800080u, 0xc300c300u);
           const u32 v228 = fma_bf16(and_or(v226, 0x7f007fu, 0x43004300u), 0x3f803f80u, v227);
-          const u32 v229 = and_or(held3_3, 0x800080u, 0xc300c300u);
-          const u32 v230 = fma_bf16(and_or(held3_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v229);
-          const u32 v231 = held3_3 >> 8;
-          const u32 v232 = and_or(v231, 0x800080u, 0xc300c300u);
-          const u32 v233 = fma_bf16(and_or(v231, 0x7f007fu, 0x43004300u), 0x3f803f80u, v232);
           const u32 scale_3 = prmt(held18_3, 0, 0x1010);
           const u32 offset_3 = prmt(held18_3, 0, 0x3232);
-          const u32 v234 = and_or(held4_3, 0x800080u, 0xc300c300u);
-          const u32 v235 = fma_bf16(and_or(held4_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v234);
-          const u32 v236 = held4_3 >> 8;
+          const u32 v229 = and_or(held4_3, 0x800080u, 0xc300c300u);
+          const u32 v230 = fma_bf16(and_or(held4_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v229);
+          const u32 v231 = held4_3 >> 8;
+          const u32 v232 = and_or(v231, 0x800080u, 0xc300c300u);
+          const u32 v233 = fma_bf16(and_or(v231, 0x7f007fu, 0x43004300u), 0x3f803f80u, v232);
+          const u32 v234 = and_or(held5_3, 0x800080u, 0xc300c300u);
+          const u32 v235 = fma_bf16(and_or(held5_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v234);
+          const u32 v236 = held5_3 >> 8;
           const u32 v237 = and_or(v236, 0x800080u, 0xc300c300u);
           const u32 v238 = fma_bf16(and_or(v236, 0x7f007fu, 0x43004300u), 0x3f803f80u, v237);
-          const u32 v239 = and_or(held5_3, 0x800080u, 0xc300c300u);
-          const u32 v240 = fma_bf16(and_or(held5_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v239);
-          const u32 v241 = held5_3 >> 8;
-          const u32 v242 = and_or(v241, 0x800080u, 0xc300c300u);
-          const u32 v243 = fma_bf16(and_or(v241, 0x7f007fu, 0x43004300u), 0x3f803f80u, v242);
           const u32 scale_4 = prmt(held19_3, 0, 0x1010);
           const u32 offset_4 = prmt(held19_3, 0, 0x3232);
-          const u32 v244 = and_or(held6_3, 0x800080u, 0xc300c300u);
-          const u32 v245 = fma_bf16(and_or(held6_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v244);
-          const u32 v246 = held6_3 >> 8;
+          const u32 v239 = and_or(held6_3, 0x800080u, 0xc300c300u);
+          const u32 v240 = fma_bf16(and_or(held6_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v239);
+          const u32 v241 = held6_3 >> 8;
+          const u32 v242 = and_or(v241, 0x800080u, 0xc300c300u);
+          const u32 v243 = fma_bf16(and_or(v241, 0x7f007fu, 0x43004300u), 0x3f803f80u, v242);
+          const u32 v244 = and_or(held7_3, 0x800080u, 0xc300c300u);
+          const u32 v245 = fma_bf16(and_or(held7_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v244);
+          const u32 v246 = held7_3 >> 8;
           const u32 v247 = and_or(v246, 0x800080u, 0xc300c300u);
           const u32 v248 = fma_bf16(and_or(v246, 0x7f007fu, 0x43004300u), 0x3f803f80u, v247);
-          const u32 v249 = and_or(held7_3, 0x800080u, 0xc300c300u);
-          const u32 v250 = fma_bf16(and_or(held7_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v249);
-          const u32 v251 = held7_3 >> 8;
-          const u32 v252 = and_or(v251, 0x800080u, 0xc300c300u);
-          const u32 v253 = fma_bf16(and_or(v251, 0x7f007fu, 0x43004300u), 0x3f803f80u, v252);
           const u32 g = lane >> 2;
           const u32 t = lane & 3;
-          const u32 v254 = t * 2;
-          const u32 v255 = g * 128;
-          const u32 v256 = g & 7;
-          const u32 v257 = v211 + (v255 + (v254 ^ v256) * 16);
-          store_shared4(v257, fma_bf16(v215, scale, offset), fma_bf16(v218, scale, offset),
-              fma_bf16(v220, scale, offset), fma_bf16(v223, scale, offset));
-          store_shared4<1024>(v257, fma_bf16(v225, scale_2, offset_2), fma_bf16(v228, scale_2, offset_2),
-              fma_bf16(v230, scale_2, offset_2), fma_bf16(v233, scale_2, offset_2));
-          store_shared4<2048>(v257, fma_bf16(v235, scale_3, offset_3), fma_bf16(v238, scale_3, offset_3),
-              fma_bf16(v240, scale_3, offset_3), fma_bf16(v243, scale_3, offset_3));
-          store_shared4<3072>(v257, fma_bf16(v245, scale_4, offset_4), fma_bf16(v248, scale_4, offset_4),
-              fma_bf16(v250, scale_4, offset_4), fma_bf16(v253, scale_4, offset_4));
-          const u32 v258 = and_or(held8_3, 0x800080u, 0xc300c300u);
-          const u32 v259 = fma_bf16(and_or(held8_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v258);
-          const u32 v260 = held8_3 >> 8;
+          const u32 v249 = t * 2;
+          const u32 v250 = g * 128;
+          const u32 v251 = g & 7;
+          const u32 v252 = v206 + (v250 + (v249 ^ v251) * 16);
+          store_shared4(v252, fma_bf16(v210, scale, offset), fma_bf16(v213, scale, offset),
+              fma_bf16(v215, scale, offset), fma_bf16(v218, scale, offset));
+          store_shared4<1024>(v252, fma_bf16(v220, scale_2, offset_2), fma_bf16(v223, scale_2, offset_2),
+              fma_bf16(v225, scale_2, offset_2), fma_bf16(v228, scale_2, offset_2));
+          store_shared4<2048>(v252, fma_bf16(v230, scale_3, offset_3), fma_bf16(v233, scale_3, offset_3),
+              fma_bf16(v235, scale_3, offset_3), fma_bf16(v238, scale_3, offset_3));
+          store_shared4<3072>(v252, fma_bf16(v240, scale_4, offset_4), fma_bf16(v243, scale_4, offset_4),
+              fma_bf16(v245, scale_4, offset_4), fma_bf16(v248, scale_4, offset_4));
+          const u32 v253 = and_or(held8_3, 0x800080u, 0xc300c300u);
+          const u32 v254 = fma_bf16(and_or(held8_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v253);
+          const u32 v255 = held8_3 >> 8;
+          const u32 v256 = and_or(v255, 0x800080u, 0xc300c300u);
+          const u32 v257 = fma_bf16(and_or(v255, 0x7f007fu, 0x43004300u), 0x3f803f80u, v256);
+          const u32 v258 = and_or(held9_3, 0x800080u, 0xc300c300u);
+          const u32 v259 = fma_bf16(and_or(held9_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v258);
+          const u32 v260 = held9_3 >> 8;
           const u32 v261 = and_or(v260, 0x800080u, 0xc300c300u);
           const u32 v262 = fma_bf16(and_or(v260, 0x7f007fu, 0x43004300u), 0x3f803f80u, v261);
-          const u32 v263 = and_or(held9_3, 0x800080u, 0xc300c300u);
-          const u32 v264 = fma_bf16(and_or(held9_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v263);
-          const u32 v265 = held9_3 >> 8;
+          const u32 v263 = and_or(held10_3, 0x800080u, 0xc300c300u);
+          const u32 v264 = fma_bf16(and_or(held10_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v263);
+          const u32 v265 = held10_3 >> 8;
           const u32 v266 = and_or(v265, 0x800080u, 0xc300c300u);
           const u32 v267 = fma_bf16(and_or(v265, 0x7f007fu, 0x43004300u), 0x3f803f80u, v266);
-          const u32 v268 = and_or(held10_3, 0x800080u, 0xc300c300u);
-          const u32 v269 = fma_bf16(and_or(held10_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v268);
-          const u32 v270 = held10_3 >> 8;
+          const u32 v268 = and_or(held11_3, 0x800080u, 0xc300c300u);
+          const u32 v269 = fma_bf16(and_or(held11_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v268);
+          const u32 v270 = held11_3 >> 8;
           const u32 v271 = and_or(v270, 0x800080u, 0xc300c300u);
           const u32 v272 = fma_bf16(and_or(v270, 0x7f007fu, 0x43004300u), 0x3f803f80u, v271);
-          const u32 v273 = and_or(held11_3, 0x800080u, 0xc300c300u);
-          const u32 v274 = fma_bf16(and_or(held11_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v273);
-          const u32 v275 = held11_3 >> 8;
+          const u32 v273 = and_or(held12_3, 0x800080u, 0xc300c300u);
+          const u32 v274 = fma_bf16(and_or(held12_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v273);
+          const u32 v275 = held12_3 >> 8;
           const u32 v276 = and_or(v275, 0x800080u, 0xc300c300u);
           const u32 v277 = fma_bf16(and_or(v275, 0x7f007fu, 0x43004300u), 0x3f803f80u, v276);
-          const u32 v278 = and_or(held12_3, 0x800080u, 0xc300c300u);
-          const u32 v279 = fma_bf16(and_or(held12_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v278);
-          const u32 v280 = held12_3 >> 8;
+          const u32 v278 = and_or(held13_3, 0x800080u, 0xc300c300u);
+          const u32 v279 = fma_bf16(and_or(held13_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v278);
+          const u32 v280 = held13_3 >> 8;
           const u32 v281 = and_or(v280, 0x800080u, 0xc300c300u);
           const u32 v282 = fma_bf16(and_or(v280, 0x7f007fu, 0x43004300u), 0x3f803f80u, v281);
-          const u32 v283 = and_or(held13_3, 0x800080u, 0xc300c300u);
-          const u32 v284 = fma_bf16(and_or(held13_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v283);
-          const u32 v285 = held13_3 >> 8;
+          const u32 v283 = and_or(held14_3, 0x800080u, 0xc300c300u);
+          const u32 v284 = fma_bf16(and_or(held14_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v283);
+          const u32 v285 = held14_3 >> 8;
           const u32 v286 = and_or(v285, 0x800080u, 0xc300c300u);
           const u32 v287 = fma_bf16(and_or(v285, 0x7f007fu, 0x43004300u), 0x3f803f80u, v286);
-          const u32 v288 = and_or(held14_3, 0x800080u, 0xc300c300u);
-          const u32 v289 = fma_bf16(and_or(held14_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v288);
-          const u32 v290 = held14_3 >> 8;
+          const u32 v288 = and_or(held15_3, 0x800080u, 0xc300c300u);
+          const u32 v289 = fma_bf16(and_or(held15_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v288);
+          const u32 v290 = held15_3 >> 8;
           const u32 v291 = and_or(v290, 0x800080u, 0xc300c300u);
           const u32 v292 = fma_bf16(and_or(v290, 0x7f007fu, 0x43004300u), 0x3f803f80u, v291);
-          const u32 v293 = and_or(held15_3, 0x800080u, 0xc300c300u);
-          const u32 v294 = fma_bf16(and_or(held15_3, 0x7f007fu, 0x43004300u), 0x3f803f80u, v293);
-          const u32 v295 = held15_3 >> 8;
-          const u32 v296 = and_or(v295, 0x800080u, 0xc300c300u);
-          const u32 v297 = fma_bf16(and_or(v295, 0x7f007fu, 0x43004300u), 0x3f803f80u, v296);
-          const u32 v298 = v211 + (v255 + ((v254 + 1) ^ v256) * 16);
-          store_shared4(v298, fma_bf16(v259, scale, offset), fma_bf16(v262, scale, offset),
-              fma_bf16(v264, scale, offset), fma_bf16(v267, scale, offset));
-          store_shared4<1024>(v298, fma_bf16(v269, scale_2, offset_2), fma_bf16(v272, scale_2, offset_2),
-              fma_bf16(v274, scale_2, offset_2), fma_bf16(v277, scale_2, offset_2));
-          store_shared4<2048>(v298, fma_bf16(v279, scale_3, offset_3), fma_bf16(v282, scale_3, offset_3),
-              fma_bf16(v284, scale_3, offset_3), fma_bf16(v287, scale_3, offset_3));
-          store_shared4<3072>(v298, fma_bf16(v289, scale_4, offset_4), fma_bf16(v292, scale_4, offset_4),
-              fma_bf16(v294, scale_4, offset_4), fma_bf16(v297, scale_4, offset_4));
-          char* v299 = panel_4 + v212;
-          char* w_at_6 = v299 + v10;
+          const u32 v293 = v206 + (v250 + ((v249 + 1) ^ v251) * 16);
+          store_shared4(v293, fma_bf16(v254, scale, offset), fma_bf16(v257, scale, offset),
+              fma_bf16(v259, scale, offset), fma_bf16(v262, scale, offset));
+          store_shared4<1024>(v293, fma_bf16(v264, scale_2, offset_2), fma_bf16(v267, scale_2, offset_2),
+              fma_bf16(v269, scale_2, offset_2), fma_bf16(v272, scale_2, offset_2));
+          store_shared4<2048>(v293, fma_bf16(v274, scale_3, offset_3), fma_bf16(v277, scale_3, offset_3),
+              fma_bf16(v279, scale_3, offset_3), fma_bf16(v282, scale_3, offset_3));
+          store_shared4<3072>(v293, fma_bf16(v284, scale_4, offset_4), fma_bf16(v287, scale_4, offset_4),
+              fma_bf16(v289, scale_4, offset_4), fma_bf16(v292, scale_4, offset_4));
+          char* v294 = panel_4 + v207;
+          char* w_at_6 = v294 + v10;
           u32 codes0_2, codes1_2, codes2_2, codes3_2;
           load4(codes0_2, codes1_2, codes2_2, codes3_2, w_at_6);
           u32 codes4_2, codes5_2, codes6_2, codes7_2;
@@ -891,111 +873,111 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
           u32 codes12_2, codes13_2, codes14_2, codes15_2;
           load4<1536>(codes12_2, codes13_2, codes14_2, codes15_2, w_at_6);
           u32 numbers0_2, numbers1_2, numbers2_2, numbers3_2;
-          load4<2048>(numbers0_2, numbers1_2, numbers2_2, numbers3_2, v299 + v11);
+          load4<2048>(numbers0_2, numbers1_2, numbers2_2, numbers3_2, v294 + v11);
           const u32 scale_5 = prmt(held16_4, 0, 0x1010);
           const u32 offset_5 = prmt(held16_4, 0, 0x3232);
-          const u32 v300 = and_or(held0_4, 0x800080u, 0xc300c300u);
-          const u32 v301 = fma_bf16(and_or(held0_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v300);
-          const u32 v302 = held0_4 >> 8;
+          const u32 v295 = and_or(held0_4, 0x800080u, 0xc300c300u);
+          const u32 v296 = fma_bf16(and_or(held0_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v295);
+          const u32 v297 = held0_4 >> 8;
+          const u32 v298 = and_or(v297, 0x800080u, 0xc300c300u);
+          const u32 v299 = fma_bf16(and_or(v297, 0x7f007fu, 0x43004300u), 0x3f803f80u, v298);
+          const u32 v300 = and_or(held1_4, 0x800080u, 0xc300c300u);
+          const u32 v301 = fma_bf16(and_or(held1_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v300);
+          const u32 v302 = held1_4 >> 8;
           const u32 v303 = and_or(v302, 0x800080u, 0xc300c300u);
           const u32 v304 = fma_bf16(and_or(v302, 0x7f007fu, 0x43004300u), 0x3f803f80u, v303);
-          const u32 v305 = and_or(held1_4, 0x800080u, 0xc300c300u);
-          const u32 v306 = fma_bf16(and_or(held1_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v305);
-          const u32 v307 = held1_4 >> 8;
-          const u32 v308 = and_or(v307, 0x800080u, 0xc300c300u);
-          const u32 v309 = fma_bf16(and_or(v307, 0x7f007fu, 0x43004300u), 0x3f803f80u, v308);
           const u32 scale_6 = prmt(held17_4, 0, 0x1010);
           const u32 offset_6 = prmt(held17_4, 0, 0x3232);
-          const u32 v310 = and_or(held2_4, 0x800080u, 0xc300c300u);
-          const u32 v311 = fma_bf16(and_or(held2_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v310);
-          const u32 v312 = held2_4 >> 8;
+          const u32 v305 = and_or(held2_4, 0x800080u, 0xc300c300u);
+          const u32 v306 = fma_bf16(and_or(held2_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v305);
+          const u32 v307 = held2_4 >> 8;
+          const u32 v308 = and_or(v307, 0x800080u, 0xc300c300u);
+          const u32 v309 = fma_bf16(and_or(v307, 0x7f007fu, 0x43004300u), 0x3f803f80u, v308);
+          const u32 v310 = and_or(held3_4, 0x800080u, 0xc300c300u);
+          const u32 v311 = fma_bf16(and_or(held3_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v310);
+          const u32 v312 = held3_4 >> 8;
           const u32 v313 = and_or(v312, 0x800080u, 0xc300c300u);
           const u32 v314 = fma_bf16(and_or(v312, 0x7f007fu, 0x43004300u), 0x3f803f80u, v313);
-          const u32 v315 = and_or(held3_4, 0x800080u, 0xc300c300u);
-          const u32 v316 = fma_bf16(and_or(held3_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v315);
-          const u32 v317 = held3_4 >> 8;
-          const u32 v318 = and_or(v317, 0x800080u, 0xc300c300u);
-          const u32 v319 = fma_bf16(and_or(v317, 0x7f007fu, 0x43004300u), 0x3f803f80u, v318);
           const u32 scale_7 = prmt(held18_4, 0, 0x1010);
           const u32 offset_7 = prmt(held18_4, 0, 0x3232);
-          const u32 v320 = and_or(held4_4, 0x800080u, 0xc300c300u);
-          const u32 v321 = fma_bf16(and_or(held4_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v320);
-          const u32 v322 = held4_4 >> 8;
+          const u32 v315 = and_or(held4_4, 0x800080u, 0xc300c300u);
+          const u32 v316 = fma_bf16(and_or(held4_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v315);
+          const u32 v317 = held4_4 >> 8;
+          const u32 v318 = and_or(v317, 0x800080u, 0xc300c300u);
+          const u32 v319 = fma_bf16(and_or(v317, 0x7f007fu, 0x43004300u), 0x3f803f80u, v318);
+          const u32 v320 = and_or(held5_4, 0x800080u, 0xc300c300u);
+          const u32 v321 = fma_bf16(and_or(held5_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v320);
+          const u32 v322 = held5_4 >> 8;
           const u32 v323 = and_or(v322, 0x800080u, 0xc300c300u);
           const u32 v324 = fma_bf16(and_or(v322, 0x7f007fu, 0x43004300u), 0x3f803f80u, v323);
-          const u32 v325 = and_or(held5_4, 0x800080u, 0xc300c300u);
-          const u32 v326 = fma_bf16(and_or(held5_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v325);
-          const u32 v327 = held5_4 >> 8;
-          const u32 v328 = and_or(v327, 0x800080u, 0xc300c300u);
-          const u32 v329 = fma_bf16(and_or(v327, 0x7f007fu, 0x43004300u), 0x3f803f80u, v328);
           const u32 scale_8 = prmt(held19_4, 0, 0x1010);
           const u32 offset_8 = prmt(held19_4, 0, 0x3232);
-          const u32 v330 = and_or(held6_4, 0x800080u, 0xc300c300u);
-          const u32 v331 = fma_bf16(and_or(held6_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v330);
-          const u32 v332 = held6_4 >> 8;
+          const u32 v325 = and_or(held6_4, 0x800080u, 0xc300c300u);
+          const u32 v326 = fma_bf16(and_or(held6_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v325);
+          const u32 v327 = held6_4 >> 8;
+          const u32 v328 = and_or(v327, 0x800080u, 0xc300c300u);
+          const u32 v329 = fma_bf16(and_or(v327, 0x7f007fu, 0x43004300u), 0x3f803f80u, v328);
+          const u32 v330 = and_or(held7_4, 0x800080u, 0xc300c300u);
+          const u32 v331 = fma_bf16(and_or(held7_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v330);
+          const u32 v332 = held7_4 >> 8;
           const u32 v333 = and_or(v332, 0x800080u, 0xc300c300u);
           const u32 v334 = fma_bf16(and_or(v332, 0x7f007fu, 0x43004300u), 0x3f803f80u, v333);
-          const u32 v335 = and_or(held7_4, 0x800080u, 0xc300c300u);
-          const u32 v336 = fma_bf16(and_or(held7_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v335);
-          const u32 v337 = held7_4 >> 8;
+          store_shared4<16384>(v252, fma_bf16(v296, scale_5, offset_5), fma_bf16(v299, scale_5, offset_5),
+              fma_bf16(v301, scale_5, offset_5), fma_bf16(v304, scale_5, offset_5));
+          store_shared4<17408>(v252, fma_bf16(v306, scale_6, offset_6), fma_bf16(v309, scale_6, offset_6),
+              fma_bf16(v311, scale_6, offset_6), fma_bf16(v314, scale_6, offset_6));
+          store_shared4<18432>(v252, fma_bf16(v316, scale_7, offset_7), fma_bf16(v319, scale_7, offset_7),
+              fma_bf16(v321, scale_7, offset_7), fma_bf16(v324, scale_7, offset_7));
+          store_shared4<19456>(v252, fma_bf16(v326, scale_8, offset_8), fma_bf16(v329, scale_8, offset_8),
+              fma_bf16(v331, scale_8, offset_8), fma_bf16(v334, scale_8, offset_8));
+          const u32 v335 = and_or(held8_4, 0x800080u, 0xc300c300u);
+          const u32 v336 = fma_bf16(and_or(held8_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v335);
+          const u32 v337 = held8_4 >> 8;
           const u32 v338 = and_or(v337, 0x800080u, 0xc300c300u);
           const u32 v339 = fma_bf16(and_or(v337, 0x7f007fu, 0x43004300u), 0x3f803f80u, v338);
-          store_shared4<16384>(v257, fma_bf16(v301, scale_5, offset_5), fma_bf16(v304, scale_5, offset_5),
-              fma_bf16(v306, scale_5, offset_5), fma_bf16(v309, scale_5, offset_5));
-          store_shared4<17408>(v257, fma_bf16(v311, scale_6, offset_6), fma_bf16(v314, scale_6, offset_6),
-              fma_bf16(v316, scale_6, offset_6), fma_bf16(v319, scale_6, offset_6));
-          store_shared4<18432>(v257, fma_bf16(v321, scale_7, offset_7), fma_bf16(v324, scale_7, offset_7),
-              fma_bf16(v326, scale_7, offset_7), fma_bf16(v329, scale_7, offset_7));
-          store_shared4<19456>(v257, fma_bf16(v331, scale_8, offset_8), fma_bf16(v334, scale_8, offset_8),
-              fma_bf16(v336, scale_8, offset_8), fma_bf16(v339, scale_8, offset_8));
-          const u32 v340 = and_or(held8_4, 0x800080u, 0xc300c300u);
-          const u32 v341 = fma_bf16(and_or(held8_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v340);
-          const u32 v342 = held8_4 >> 8;
+          const u32 v340 = and_or(held9_4, 0x800080u, 0xc300c300u);
+          const u32 v341 = fma_bf16(and_or(held9_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v340);
+          const u32 v342 = held9_4 >> 8;
           const u32 v343 = and_or(v342, 0x800080u, 0xc300c300u);
           const u32 v344 = fma_bf16(and_or(v342, 0x7f007fu, 0x43004300u), 0x3f803f80u, v343);
-          const u32 v345 = and_or(held9_4, 0x800080u, 0xc300c300u);
-          const u32 v346 = fma_bf16(and_or(held9_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v345);
-          const u32 v347 = held9_4 >> 8;
+          const u32 v345 = and_or(held10_4, 0x800080u, 0xc300c300u);
+          const u32 v346 = fma_bf16(and_or(held10_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v345);
+          const u32 v347 = held10_4 >> 8;
           const u32 v348 = and_or(v347, 0x800080u, 0xc300c300u);
           const u32 v349 = fma_bf16(and_or(v347, 0x7f007fu, 0x43004300u), 0x3f803f80u, v348);
-          const u32 v350 = and_or(held10_4, 0x800080u, 0xc300c300u);
-          const u32 v351 = fma_bf16(and_or(held10_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v350);
-          const u32 v352 = held10_4 >> 8;
+          const u32 v350 = and_or(held11_4, 0x800080u, 0xc300c300u);
+          const u32 v351 = fma_bf16(and_or(held11_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v350);
+          const u32 v352 = held11_4 >> 8;
           const u32 v353 = and_or(v352, 0x800080u, 0xc300c300u);
           const u32 v354 = fma_bf16(and_or(v352, 0x7f007fu, 0x43004300u), 0x3f803f80u, v353);
-          const u32 v355 = and_or(held11_4, 0x800080u, 0xc300c300u);
-          const u32 v356 = fma_bf16(and_or(held11_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v355);
-          const u32 v357 = held11_4 >> 8;
+          const u32 v355 = and_or(held12_4, 0x800080u, 0xc300c300u);
+          const u32 v356 = fma_bf16(and_or(held12_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v355);
+          const u32 v357 = held12_4 >> 8;
           const u32 v358 = and_or(v357, 0x800080u, 0xc300c300u);
           const u32 v359 = fma_bf16(and_or(v357, 0x7f007fu, 0x43004300u), 0x3f803f80u, v358);
-          const u32 v360 = and_or(held12_4, 0x800080u, 0xc300c300u);
-          const u32 v361 = fma_bf16(and_or(held12_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v360);
-          const u32 v362 = held12_4 >> 8;
+          const u32 v360 = and_or(held13_4, 0x800080u, 0xc300c300u);
+          const u32 v361 = fma_bf16(and_or(held13_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v360);
+          const u32 v362 = held13_4 >> 8;
           const u32 v363 = and_or(v362, 0x800080u, 0xc300c300u);
           const u32 v364 = fma_bf16(and_or(v362, 0x7f007fu, 0x43004300u), 0x3f803f80u, v363);
-          const u32 v365 = and_or(held13_4, 0x800080u, 0xc300c300u);
-          const u32 v366 = fma_bf16(and_or(held13_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v365);
-          const u32 v367 = held13_4 >> 8;
+          const u32 v365 = and_or(held14_4, 0x800080u, 0xc300c300u);
+          const u32 v366 = fma_bf16(and_or(held14_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v365);
+          const u32 v367 = held14_4 >> 8;
           const u32 v368 = and_or(v367, 0x800080u, 0xc300c300u);
           const u32 v369 = fma_bf16(and_or(v367, 0x7f007fu, 0x43004300u), 0x3f803f80u, v368);
-          const u32 v370 = and_or(held14_4, 0x800080u, 0xc300c300u);
-          const u32 v371 = fma_bf16(and_or(held14_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v370);
-          const u32 v372 = held14_4 >> 8;
+          const u32 v370 = and_or(held15_4, 0x800080u, 0xc300c300u);
+          const u32 v371 = fma_bf16(and_or(held15_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v370);
+          const u32 v372 = held15_4 >> 8;
           const u32 v373 = and_or(v372, 0x800080u, 0xc300c300u);
           const u32 v374 = fma_bf16(and_or(v372, 0x7f007fu, 0x43004300u), 0x3f803f80u, v373);
-          const u32 v375 = and_or(held15_4, 0x800080u, 0xc300c300u);
-          const u32 v376 = fma_bf16(and_or(held15_4, 0x7f007fu, 0x43004300u), 0x3f803f80u, v375);
-          const u32 v377 = held15_4 >> 8;
-          const u32 v378 = and_or(v377, 0x800080u, 0xc300c300u);
-          const u32 v379 = fma_bf16(and_or(v377, 0x7f007fu, 0x43004300u), 0x3f803f80u, v378);
-          store_shared4<16384>(v298, fma_bf16(v341, scale_5, offset_5), fma_bf16(v344, scale_5, offset_5),
-              fma_bf16(v346, scale_5, offset_5), fma_bf16(v349, scale_5, offset_5));
-          store_shared4<17408>(v298, fma_bf16(v351, scale_6, offset_6), fma_bf16(v354, scale_6, offset_6),
-              fma_bf16(v356, scale_6, offset_6), fma_bf16(v359, scale_6, offset_6));
-          store_shared4<18432>(v298, fma_bf16(v361, scale_7, offset_7), fma_bf16(v364, scale_7, offset_7),
-              fma_bf16(v366, scale_7, offset_7), fma_bf16(v369, scale_7, offset_7));
-          store_shared4<19456>(v298, fma_bf16(v371, scale_8, offset_8), fma_bf16(v374, scale_8, offset_8),
-              fma_bf16(v376, scale_8, offset_8), fma_bf16(v379, scale_8, offset_8));
+          store_shared4<16384>(v293, fma_bf16(v336, scale_5, offset_5), fma_bf16(v339, scale_5, offset_5),
+              fma_bf16(v341, scale_5, offset_5), fma_bf16(v344, scale_5, offset_5));
+          store_shared4<17408>(v293, fma_bf16(v346, scale_6, offset_6), fma_bf16(v349, scale_6, offset_6),
+              fma_bf16(v351, scale_6, offset_6), fma_bf16(v354, scale_6, offset_6));
+          store_shared4<18432>(v293, fma_bf16(v356, scale_7, offset_7), fma_bf16(v359, scale_7, offset_7),
+              fma_bf16(v361, scale_7, offset_7), fma_bf16(v364, scale_7, offset_7));
+          store_shared4<19456>(v293, fma_bf16(v366, scale_8, offset_8), fma_bf16(v369, scale_8, offset_8),
+              fma_bf16(v371, scale_8, offset_8), fma_bf16(v374, scale_8, offset_8));
           warp_barrier();
           if (lane == 0) {
             signal_arrive(full);
@@ -1041,15 +1023,16 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
           held18_4 = numbers2_2;
           held19_4 = numbers3_2;
         }
-        const u32 v380 = stage_2 + 1;
-        const bool v381 = int(v380) < 4;
-        stage_2 = v381 ? v380 : 0;
-        lap = v381 ? lap : v207;
+        const u32 v375 = stage_2 + 1;
+        const bool v376 = int(v375) < 4;
+        stage_2 = v376 ? v375 : 0;
+        lap = v376 ? lap : v197;
       }
-      const u32 v382 = first_row + thread;
-      const u32 v383 = first_panel_2 * 32;
-      if ((flags & 1) != 0 && int(thread) < 128 && int(v382) < int(rows)) {
-        bulk_prefetch(out + u64(v382) * (outputs * 4) + u64(v383) * 4, imin(outputs - v383, 256) * 4);
+      const u32 v377 = first_panel_2 * 32;
+      const u32 v378 = (flags & 1) != 0 ? imin(first_row + 128, rows) : 0;
+      #pragma unroll 1
+      for (u32 row = first_row + thread; int(row) < int(v378); row += 128) {
+        bulk_prefetch(out + u64(row) * (outputs * 4) + u64(v377) * 4, imin(outputs - v377, 256) * 4);
       }
     }
     admit_next();
@@ -1058,110 +1041,110 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
   } else {
     grow_registers<200>();
     await_earlier();
-    const u32 v384 = shfl(warp, 0);
-    const u32 v385 = v384 - 4;
+    const u32 v379 = shfl(warp, 0);
+    const u32 v380 = v379 - 4;
     const u32 descriptor = ((shared_address(0) & 0x3ffff) >> 4) | 0x10000;
-    const u32 v386 = (shared_address((v385 >> 2) * 8192 + 32768) & 0x3ffff) >> 4;
-    const u32 descriptor_2 = v386 | 0x10000;
+    const u32 v381 = (shared_address((v380 >> 2) * 8192 + 32768) & 0x3ffff) >> 4;
+    const u32 descriptor_2 = v381 | 0x10000;
     const u32 row_tiles = (rows + 127) >> 7;
     const u32 output_tiles = (outputs + 255) >> 8;
-    const u32 v387 = row_tiles * output_tiles;
-    const u32 jobs = v387 * ((slabs + split_slabs - 1) / split_slabs);
+    const u32 v382 = row_tiles * output_tiles;
+    const u32 jobs = v382 * ((slabs + split_slabs - 1) / split_slabs);
     u32 stage = 0, lap = 0, scaled_row = 0xffffffffu;
     float scale0 = 1.0f, scale1 = 1.0f;
     #pragma unroll 1
     for (u32 job = blockIdx.x; int(job) < int(jobs); job += blocks) {
-      const u32 split = job / v387;
-      const u32 v388 = job - split * v387;
-      const u32 band = v388 / (output_tiles * 12) * 12;
-      const u32 v389 = v388 - band * output_tiles;
-      const u32 v390 = imin(row_tiles - band, 12);
+      const u32 split = job / v382;
+      const u32 v383 = job - split * v382;
+      const u32 band = v383 / (output_tiles * 12) * 12;
+      const u32 v384 = v383 - band * output_tiles;
+      const u32 v385 = imin(row_tiles - band, 12);
       const u32 first_slab = split * split_slabs;
-      const u32 first_row = (band + v389 % v390) * 128;
-      const u32 first_panel = v389 / v390 * 8;
+      const u32 first_row = (band + v384 % v385) * 128;
+      const u32 first_panel = v384 / v385 * 8;
       const u32 end_slab = imin(first_slab + split_slabs, slabs);
       const u32 out_row = split * rows;
       const u32 lane = thread & 31;
       const u32 g = lane >> 2;
-      const u32 row = first_row + v385 * 16 + g;
-      const u32 v391 = row + 8;
+      const u32 row = first_row + v380 * 16 + g;
       if (first_row != scaled_row) {
-        const bool v392 = (flags & 8) != 0;
+        const bool v386 = (flags & 8) != 0;
         float scale;
-        if (v392) {
+        if (v386) {
           const u32 vectors = (inputs + 127) >> 7;
           char* squares_2 = x_squares + u64(imin(row, rows - 1) * vectors) * 16;
           float total = 0.0f;
           #pragma unroll 1
           for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 16) {
-            const u32 v393 = vectors - 1;
-            u32 v394, v395, v396, v397;
-            load4(v394, v395, v396, v397, squares_2 + u64(imin(vector, v393)) * 16);
-            const u32 v398 = vector + 4;
-            u32 v399, v400, v401, v402;
-            load4(v399, v400, v401, v402, squares_2 + u64(imin(v398, v393)) * 16);
-            const u32 v403 = vector + 8;
-            u32 v404, v405, v406, v407;
-            load4(v404, v405, v406, v407, squares_2 + u64(imin(v403, v393)) * 16);
-            const u32 v408 = vector + 12;
-            u32 v409, v410, v411, v412;
-            load4(v409, v410, v411, v412, squares_2 + u64(imin(v408, v393)) * 16);
-            const float v413 = as_float(v396) + as_float(v397);
-            const float v414 = as_float(v394) + as_float(v395) + v413;
-            const float v415 = as_float(v401) + as_float(v402);
-            const float v416 = as_float(v399) + as_float(v400) + v415;
-            const float v417 = int(v398) < int(vectors) ? v416 : 0.0f;
-            const float v418 = as_float(v406) + as_float(v407);
-            const float v419 = as_float(v404) + as_float(v405) + v418;
-            const float v420 = int(v403) < int(vectors) ? v419 : 0.0f;
-            total = total + (int(vector) < int(vectors) ? v414 : 0.0f) + v417 + v420;
-            const float v421 = as_float(v411) + as_float(v412);
-            const float v422 = as_float(v409) + as_float(v410) + v421;
-            total += int(v408) < int(vectors) ? v422 : 0.0f;
+            const u32 v387 = vectors - 1;
+            u32 v388, v389, v390, v391;
+            load4(v388, v389, v390, v391, squares_2 + u64(imin(vector, v387)) * 16);
+            const u32 v392 = vector + 4;
+            u32 v393, v394, v395, v396;
+            load4(v393, v394, v395, v396, squares_2 + u64(imin(v392, v387)) * 16);
+            const u32 v397 = vector + 8;
+            u32 v398, v399, v400, v401;
+            load4(v398, v399, v400, v401, squares_2 + u64(imin(v397, v387)) * 16);
+            const u32 v402 = vector + 12;
+            u32 v403, v404, v405, v406;
+            load4(v403, v404, v405, v406, squares_2 + u64(imin(v402, v387)) * 16);
+            const float v407 = as_float(v390) + as_float(v391);
+            const float v408 = as_float(v388) + as_float(v389) + v407;
+            const float v409 = as_float(v395) + as_float(v396);
+            const float v410 = as_float(v393) + as_float(v394) + v409;
+            const float v411 = int(v392) < int(vectors) ? v410 : 0.0f;
+            const float v412 = as_float(v400) + as_float(v401);
+            const float v413 = as_float(v398) + as_float(v399) + v412;
+            const float v414 = int(v397) < int(vectors) ? v413 : 0.0f;
+            total = total + (int(vector) < int(vectors) ? v408 : 0.0f) + v411 + v414;
+            const float v415 = as_float(v405) + as_float(v406);
+            const float v416 = as_float(v403) + as_float(v404) + v415;
+            total += int(v402) < int(vectors) ? v416 : 0.0f;
           }
-          const u32 v423 = shfl_xor(as_int(total), 1);
-          const float v424 = total + as_float(v423);
-          const u32 v425 = shfl_xor(as_int(v424), 2);
-          scale = inverse_sqrt((v424 + as_float(v425)) / float(int(inputs)) + eps);
+          const u32 v417 = shfl_xor(as_int(total), 1);
+          const float v418 = total + as_float(v417);
+          const u32 v419 = shfl_xor(as_int(v418), 2);
+          scale = inverse_sqrt((v418 + as_float(v419)) / float(int(inputs)) + eps);
         } else {
           scale = 1.0f;
         }
+        const u32 v420 = row + 8;
         float scale_2;
-        if (v392) {
+        if (v386) {
           const u32 vectors = (inputs + 127) >> 7;
-          char* squares_2 = x_squares + u64(imin(v391, rows - 1) * vectors) * 16;
+          char* squares_2 = x_squares + u64(imin(v420, rows - 1) * vectors) * 16;
           float total = 0.0f;
           #pragma unroll 1
           for (u32 vector = lane & 3; int(vector) < int(vectors); vector += 16) {
-            const u32 v426 = vectors - 1;
+            const u32 v421 = vectors - 1;
+            u32 v422, v423, v424, v425;
+            load4(v422, v423, v424, v425, squares_2 + u64(imin(vector, v421)) * 16);
+            const u32 v426 = vector + 4;
             u32 v427, v428, v429, v430;
-            load4(v427, v428, v429, v430, squares_2 + u64(imin(vector, v426)) * 16);
-            const u32 v431 = vector + 4;
+            load4(v427, v428, v429, v430, squares_2 + u64(imin(v426, v421)) * 16);
+            const u32 v431 = vector + 8;
             u32 v432, v433, v434, v435;
-            load4(v432, v433, v434, v435, squares_2 + u64(imin(v431, v426)) * 16);
-            const u32 v436 = vector + 8;
+            load4(v432, v433, v434, v435, squares_2 + u64(imin(v431, v421)) * 16);
+            const u32 v436 = vector + 12;
             u32 v437, v438, v439, v440;
-            load4(v437, v438, v439, v440, squares_2 + u64(imin(v436, v426)) * 16);
-            const u32 v441 = vector + 12;
-            u32 v442, v443, v444, v445;
-            load4(v442, v443, v444, v445, squares_2 + u64(imin(v441, v426)) * 16);
-            const float v446 = as_float(v429) + as_float(v430);
-            const float v447 = as_float(v427) + as_float(v428) + v446;
-            const float v448 = as_float(v434) + as_float(v435);
-            const float v449 = as_float(v432) + as_float(v433) + v448;
-            const float v450 = int(v431) < int(vectors) ? v449 : 0.0f;
-            const float v451 = as_float(v439) + as_float(v440);
-            const float v452 = as_float(v437) + as_float(v438) + v451;
-            const float v453 = int(v436) < int(vectors) ? v452 : 0.0f;
-            total = total + (int(vector) < int(vectors) ? v447 : 0.0f) + v450 + v453;
-            const float v454 = as_float(v444) + as_float(v445);
-            const float v455 = as_float(v442) + as_float(v443) + v454;
-            total += int(v441) < int(vectors) ? v455 : 0.0f;
+            load4(v437, v438, v439, v440, squares_2 + u64(imin(v436, v421)) * 16);
+            const float v441 = as_float(v424) + as_float(v425);
+            const float v442 = as_float(v422) + as_float(v423) + v441;
+            const float v443 = as_float(v429) + as_float(v430);
+            const float v444 = as_float(v427) + as_float(v428) + v443;
+            const float v445 = int(v426) < int(vectors) ? v444 : 0.0f;
+            const float v446 = as_float(v434) + as_float(v435);
+            const float v447 = as_float(v432) + as_float(v433) + v446;
+            const float v448 = int(v431) < int(vectors) ? v447 : 0.0f;
+            total = total + (int(vector) < int(vectors) ? v442 : 0.0f) + v445 + v448;
+            const float v449 = as_float(v439) + as_float(v440);
+            const float v450 = as_float(v437) + as_float(v438) + v449;
+            total += int(v436) < int(vectors) ? v450 : 0.0f;
           }
-          const u32 v456 = shfl_xor(as_int(total), 1);
-          const float v457 = total + as_float(v456);
-          const u32 v458 = shfl_xor(as_int(v457), 2);
-          scale_2 = inverse_sqrt((v457 + as_float(v458)) / float(int(inputs)) + eps);
+          const u32 v451 = shfl_xor(as_int(total), 1);
+          const float v452 = total + as_float(v451);
+          const u32 v453 = shfl_xor(as_int(v452), 2);
+          scale_2 = inverse_sqrt((v452 + as_float(v453)) / float(int(inputs)) + eps);
         } else {
           scale_2 = 1.0f;
         }
@@ -1205,18 +1188,18 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
       u32 previous = 0;
       #pragma unroll 1
       for (u32 slab = first_slab; int(slab) < int(end_slab); ++slab) {
-        const u32 v459 = stage * 8;
-        const u32 full = v459 + 196608;
+        const u32 v454 = stage * 8;
+        const u32 full = v454 + 196608;
         signal_await(full, lap);
         proxy_fence();
         wgmma_fence();
-        const u32 v460 = (stage * 49152) >> 4;
-        const u32 v461 = descriptor_2 + v460;
-        const u32 v462 = descriptor + v460;
-        wgmma256_bf16_shared(SUMS_1, v461, 0x40000040u, v462, 0x40000040u, 1);
-        wgmma256_bf16_shared(SUMS_1, v461 + 2, 0x40000040u, v462 + 2, 0x40000040u, 1);
-        wgmma256_bf16_shared(SUMS_1, v461 + 4, 0x40000040u, v462 + 4, 0x40000040u, 1);
-        wgmma256_bf16_shared(SUMS_1, v461 + 6, 0x40000040u, v462 + 6, 0x40000040u, 1);
+        const u32 v455 = (stage * 49152) >> 4;
+        const u32 v456 = descriptor_2 + v455;
+        const u32 v457 = descriptor + v455;
+        wgmma256_bf16_shared(SUMS_1, v456, 0x40000040u, v457, 0x40000040u, 1);
+        wgmma256_bf16_shared(SUMS_1, v456 + 2, 0x40000040u, v457 + 2, 0x40000040u, 1);
+        wgmma256_bf16_shared(SUMS_1, v456 + 4, 0x40000040u, v457 + 4, 0x40000040u, 1);
+        wgmma256_bf16_shared(SUMS_1, v456 + 6, 0x40000040u, v457 + 6, 0x40000040u, 1);
         wgmma_commit();
         wgmma_wait<1>();
         if (int(first_slab) < int(slab)) {
@@ -1225,11 +1208,11 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
             signal_arrive(previous);
           }
         }
-        previous = v459 + 196640;
-        const u32 v463 = stage + 1;
-        const bool v464 = int(v463) < 4;
-        stage = v464 ? v463 : 0;
-        lap = v464 ? lap : lap ^ 1;
+        previous = v454 + 196640;
+        const u32 v458 = stage + 1;
+        const bool v459 = int(v458) < 4;
+        stage = v459 ? v458 : 0;
+        lap = v459 ? lap : lap ^ 1;
       }
       wgmma_wait();
       settle(SUMS_1);
@@ -1238,35 +1221,41 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
         signal_arrive(previous);
       }
       const u32 t = lane & 3;
-      const u32 v465 = first_panel * 32 + t * 4;
+      const u32 v460 = first_panel * 32 + t * 4;
       #pragma unroll 1
-      for (u32 outputs_2 = 0; int(outputs_2) < 256; outputs_2 += 64) {
-        const u32 output = v465 + outputs_2;
+      for (u32 done = 0; int(done) < 256; done += 64) {
+        const u32 v461 = done >> 8;
+        const u32 v462 = row + v461 * 128;
+        const u32 v463 = v462 + 8;
+        const bool v464 = v461 == 0;
+        const float v465 = v464 ? scale0 : scale0;
+        const float v466 = v464 ? scale1 : scale1;
+        const u32 output = v460 + (done & 255);
         const u32 output_2 = output + 16;
         const u32 output_3 = output + 32;
         const u32 output_4 = output + 48;
-        const u32 v466 = outputs - 4;
-        const u32 column = imin(output, v466);
-        const u32 column_2 = imin(output_2, v466);
-        const u32 column_3 = imin(output_3, v466);
-        const u32 column_4 = imin(output_4, v466);
-        const bool v467 = (flags & 4) != 0;
-        const u64 v468 = u64(column) * 4;
-        char* v469 = bias + v468;
-        const u64 v470 = u64(column_2) * 4;
-        char* v471 = bias + v470;
-        const u64 v472 = u64(column_3) * 4;
-        char* v473 = bias + v472;
-        const u64 v474 = u64(column_4) * 4;
-        char* v475 = bias + v474;
+        const u32 v467 = outputs - 4;
+        const u32 column = imin(output, v467);
+        const u32 column_2 = imin(output_2, v467);
+        const u32 column_3 = imin(output_3, v467);
+        const u32 column_4 = imin(output_4, v467);
+        const bool v468 = (flags & 4) != 0;
+        const u64 v469 = u64(column) * 4;
+        char* v470 = bias + v469;
+        const u64 v471 = u64(column_2) * 4;
+        char* v472 = bias + v471;
+        const u64 v473 = u64(column_3) * 4;
+        char* v474 = bias + v473;
+        const u64 v475 = u64(column_4) * 4;
+        char* v476 = bias + v475;
         float bias0, bias1, bias2, bias3;
-        if (v467) {
-          u32 v476, v477, v478, v479;
-          load4(v476, v477, v478, v479, v469);
-          bias0 = as_float(v476);
-          bias1 = as_float(v477);
-          bias2 = as_float(v478);
-          bias3 = as_float(v479);
+        if (v468) {
+          u32 v477, v478, v479, v480;
+          load4(v477, v478, v479, v480, v470);
+          bias0 = as_float(v477);
+          bias1 = as_float(v478);
+          bias2 = as_float(v479);
+          bias3 = as_float(v480);
         } else {
           bias0 = 0.0f;
           bias1 = 0.0f;
@@ -1274,13 +1263,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
           bias3 = 0.0f;
         }
         float bias0_2, bias1_2, bias2_2, bias3_2;
-        if (v467) {
-          u32 v480, v481, v482, v483;
-          load4(v480, v481, v482, v483, v471);
-          bias0_2 = as_float(v480);
-          bias1_2 = as_float(v481);
-          bias2_2 = as_float(v482);
-          bias3_2 = as_float(v483);
+        if (v468) {
+          u32 v481, v482, v483, v484;
+          load4(v481, v482, v483, v484, v472);
+          bias0_2 = as_float(v481);
+          bias1_2 = as_float(v482);
+          bias2_2 = as_float(v483);
+          bias3_2 = as_float(v484);
         } else {
           bias0_2 = 0.0f;
           bias1_2 = 0.0f;
@@ -1288,13 +1277,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
           bias3_2 = 0.0f;
         }
         float bias0_3, bias1_3, bias2_3, bias3_3;
-        if (v467) {
-          u32 v484, v485, v486, v487;
-          load4(v484, v485, v486, v487, v473);
-          bias0_3 = as_float(v484);
-          bias1_3 = as_float(v485);
-          bias2_3 = as_float(v486);
-          bias3_3 = as_float(v487);
+        if (v468) {
+          u32 v485, v486, v487, v488;
+          load4(v485, v486, v487, v488, v474);
+          bias0_3 = as_float(v485);
+          bias1_3 = as_float(v486);
+          bias2_3 = as_float(v487);
+          bias3_3 = as_float(v488);
         } else {
           bias0_3 = 0.0f;
           bias1_3 = 0.0f;
@@ -1302,32 +1291,32 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
           bias3_3 = 0.0f;
         }
         float bias0_4, bias1_4, bias2_4, bias3_4;
-        if (v467) {
-          u32 v488, v489, v490, v491;
-          load4(v488, v489, v490, v491, v475);
-          bias0_4 = as_float(v488);
-          bias1_4 = as_float(v489);
-          bias2_4 = as_float(v490);
-          bias3_4 = as_float(v491);
+        if (v468) {
+          u32 v489, v490, v491, v492;
+          load4(v489, v490, v491, v492, v476);
+          bias0_4 = as_float(v489);
+          bias1_4 = as_float(v490);
+          bias2_4 = as_float(v491);
+          bias3_4 = as_float(v492);
         } else {
           bias0_4 = 0.0f;
           bias1_4 = 0.0f;
           bias2_4 = 0.0f;
           bias3_4 = 0.0f;
         }
-        const bool v492 = (flags & 16) != 0;
-        char* v493 = gains + v468;
-        char* v494 = gains + v470;
-        char* v495 = gains + v472;
-        char* v496 = gains + v474;
+        const bool v493 = (flags & 16) != 0;
+        char* v494 = gains + v469;
+        char* v495 = gains + v471;
+        char* v496 = gains + v473;
+        char* v497 = gains + v475;
         float gain0, gain1, gain2, gain3;
-        if (v492) {
-          u32 v497, v498, v499, v500;
-          load4(v497, v498, v499, v500, v493);
-          gain0 = as_float(v497);
-          gain1 = as_float(v498);
-          gain2 = as_float(v499);
-          gain3 = as_float(v500);
+        if (v493) {
+          u32 v498, v499, v500, v501;
+          load4(v498, v499, v500, v501, v494);
+          gain0 = as_float(v498);
+          gain1 = as_float(v499);
+          gain2 = as_float(v500);
+          gain3 = as_float(v501);
         } else {
           gain0 = 0.0f;
           gain1 = 0.0f;
@@ -1335,13 +1324,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
           gain3 = 0.0f;
         }
         float gain0_2, gain1_2, gain2_2, gain3_2;
-        if (v492) {
-          u32 v501, v502, v503, v504;
-          load4(v501, v502, v503, v504, v494);
-          gain0_2 = as_float(v501);
-          gain1_2 = as_float(v502);
-          gain2_2 = as_float(v503);
-          gain3_2 = as_float(v504);
+        if (v493) {
+          u32 v502, v503, v504, v505;
+          load4(v502, v503, v504, v505, v495);
+          gain0_2 = as_float(v502);
+          gain1_2 = as_float(v503);
+          gain2_2 = as_float(v504);
+          gain3_2 = as_float(v505);
         } else {
           gain0_2 = 0.0f;
           gain1_2 = 0.0f;
@@ -1349,13 +1338,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
           gain3_2 = 0.0f;
         }
         float gain0_3, gain1_3, gain2_3, gain3_3;
-        if (v492) {
-          u32 v505, v506, v507, v508;
-          load4(v505, v506, v507, v508, v495);
-          gain0_3 = as_float(v505);
-          gain1_3 = as_float(v506);
-          gain2_3 = as_float(v507);
-          gain3_3 = as_float(v508);
+        if (v493) {
+          u32 v506, v507, v508, v509;
+          load4(v506, v507, v508, v509, v496);
+          gain0_3 = as_float(v506);
+          gain1_3 = as_float(v507);
+          gain2_3 = as_float(v508);
+          gain3_3 = as_float(v509);
         } else {
           gain0_3 = 0.0f;
           gain1_3 = 0.0f;
@@ -1363,59 +1352,59 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
           gain3_3 = 0.0f;
         }
         float gain0_4, gain1_4, gain2_4, gain3_4;
-        if (v492) {
-          u32 v509, v510, v511, v512;
-          load4(v509, v510, v511, v512, v496);
-          gain0_4 = as_float(v509);
-          gain1_4 = as_float(v510);
-          gain2_4 = as_float(v511);
-          gain3_4 = as_float(v512);
+        if (v493) {
+          u32 v510, v511, v512, v513;
+          load4(v510, v511, v512, v513, v497);
+          gain0_4 = as_float(v510);
+          gain1_4 = as_float(v511);
+          gain2_4 = as_float(v512);
+          gain3_4 = as_float(v513);
         } else {
           gain0_4 = 0.0f;
           gain1_4 = 0.0f;
           gain2_4 = 0.0f;
           gain3_4 = 0.0f;
         }
-        const u32 v513 = out_row + row;
-        const u32 v514 = outputs * 4;
-        char* v515 = out + u64(v513) * v514;
-        const u64 v516 = u64(output) * 4;
-        char* v517 = v515 + v516;
-        const u64 v518 = u64(output_2) * 4;
-        char* v519 = v515 + v518;
-        const u64 v520 = u64(output_3) * 4;
-        char* v521 = v515 + v520;
-        const u64 v522 = u64(output_4) * 4;
-        char* v523 = v515 + v522;
-        const u32 v524 = out_row + v391;
-        char* v525 = out + u64(v524) * v514;
-        char* v526 = v525 + v516;
-        char* v527 = v525 + v518;
-        char* v528 = v525 + v520;
-        char* v529 = v525 + v522;
-        const bool v530 = (flags & 1) != 0;
-        const bool v531 = int(row) < int(rows);
-        const bool v532 = int(output) < int(outputs);
-        const bool v533 = v531 && v532;
-        const bool v534 = int(output_2) < int(outputs);
-        const bool v535 = v531 && v534;
-        const bool v536 = int(output_3) < int(outputs);
-        const bool v537 = v531 && v536;
-        const bool v538 = int(output_4) < int(outputs);
-        const bool v539 = v531 && v538;
-        const bool v540 = int(v391) < int(rows);
-        const bool v541 = v540 && v532;
-        const bool v542 = v540 && v534;
-        const bool v543 = v540 && v536;
-        const bool v544 = v540 && v538;
+        const u32 v514 = out_row + v462;
+        const u32 v515 = outputs * 4;
+        char* v516 = out + u64(v514) * v515;
+        const u64 v517 = u64(output) * 4;
+        char* v518 = v516 + v517;
+        const u64 v519 = u64(output_2) * 4;
+        char* v520 = v516 + v519;
+        const u64 v521 = u64(output_3) * 4;
+        char* v522 = v516 + v521;
+        const u64 v523 = u64(output_4) * 4;
+        char* v524 = v516 + v523;
+        const u32 v525 = out_row + v463;
+        char* v526 = out + u64(v525) * v515;
+        char* v527 = v526 + v517;
+        char* v528 = v526 + v519;
+        char* v529 = v526 + v521;
+        char* v530 = v526 + v523;
+        const bool v531 = (flags & 1) != 0;
+        const bool v532 = int(v462) < int(rows);
+        const bool v533 = int(output) < int(outputs);
+        const bool v534 = v532 && v533;
+        const bool v535 = int(output_2) < int(outputs);
+        const bool v536 = v532 && v535;
+        const bool v537 = int(output_3) < int(outputs);
+        const bool v538 = v532 && v537;
+        const bool v539 = int(output_4) < int(outputs);
+        const bool v540 = v532 && v539;
+        const bool v541 = int(v463) < int(rows);
+        const bool v542 = v541 && v533;
+        const bool v543 = v541 && v535;
+        const bool v544 = v541 && v537;
+        const bool v545 = v541 && v539;
         float earlier0, earlier1, earlier2, earlier3;
-        if (v533 && v530) {
-          u32 v545, v546, v547, v548;
-          load4(v545, v546, v547, v548, v517);
-          earlier0 = as_float(v545);
-          earlier1 = as_float(v546);
-          earlier2 = as_float(v547);
-          earlier3 = as_float(v548);
+        if (v534 && v531) {
+          u32 v546, v547, v548, v549;
+          load4(v546, v547, v548, v549, v518);
+          earlier0 = as_float(v546);
+          earlier1 = as_float(v547);
+          earlier2 = as_float(v548);
+          earlier3 = as_float(v549);
         } else {
           earlier0 = 0.0f;
           earlier1 = 0.0f;
@@ -1423,13 +1412,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
           earlier3 = 0.0f;
         }
         float earlier0_2, earlier1_2, earlier2_2, earlier3_2;
-        if (v535 && v530) {
-          u32 v549, v550, v551, v552;
-          load4(v549, v550, v551, v552, v519);
-          earlier0_2 = as_float(v549);
-          earlier1_2 = as_float(v550);
-          earlier2_2 = as_float(v551);
-          earlier3_2 = as_float(v552);
+        if (v536 && v531) {
+          u32 v550, v551, v552, v553;
+          load4(v550, v551, v552, v553, v520);
+          earlier0_2 = as_float(v550);
+          earlier1_2 = as_float(v551);
+          earlier2_2 = as_float(v552);
+          earlier3_2 = as_float(v553);
         } else {
           earlier0_2 = 0.0f;
           earlier1_2 = 0.0f;
@@ -1437,13 +1426,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
           earlier3_2 = 0.0f;
         }
         float earlier0_3, earlier1_3, earlier2_3, earlier3_3;
-        if (v537 && v530) {
-          u32 v553, v554, v555, v556;
-          load4(v553, v554, v555, v556, v521);
-          earlier0_3 = as_float(v553);
-          earlier1_3 = as_float(v554);
-          earlier2_3 = as_float(v555);
-          earlier3_3 = as_float(v556);
+        if (v538 && v531) {
+          u32 v554, v555, v556, v557;
+          load4(v554, v555, v556, v557, v522);
+          earlier0_3 = as_float(v554);
+          earlier1_3 = as_float(v555);
+          earlier2_3 = as_float(v556);
+          earlier3_3 = as_float(v557);
         } else {
           earlier0_3 = 0.0f;
           earlier1_3 = 0.0f;
@@ -1451,13 +1440,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
           earlier3_3 = 0.0f;
         }
         float earlier0_4, earlier1_4, earlier2_4, earlier3_4;
-        if (v539 && v530) {
-          u32 v557, v558, v559, v560;
-          load4(v557, v558, v559, v560, v523);
-          earlier0_4 = as_float(v557);
-          earlier1_4 = as_float(v558);
-          earlier2_4 = as_float(v559);
-          earlier3_4 = as_float(v560);
+        if (v540 && v531) {
+          u32 v558, v559, v560, v561;
+          load4(v558, v559, v560, v561, v524);
+          earlier0_4 = as_float(v558);
+          earlier1_4 = as_float(v559);
+          earlier2_4 = as_float(v560);
+          earlier3_4 = as_float(v561);
         } else {
           earlier0_4 = 0.0f;
           earlier1_4 = 0.0f;
@@ -1465,13 +1454,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
           earlier3_4 = 0.0f;
         }
         float earlier0_5, earlier1_5, earlier2_5, earlier3_5;
-        if (v541 && v530) {
-          u32 v561, v562, v563, v564;
-          load4(v561, v562, v563, v564, v526);
-          earlier0_5 = as_float(v561);
-          earlier1_5 = as_float(v562);
-          earlier2_5 = as_float(v563);
-          earlier3_5 = as_float(v564);
+        if (v542 && v531) {
+          u32 v562, v563, v564, v565;
+          load4(v562, v563, v564, v565, v527);
+          earlier0_5 = as_float(v562);
+          earlier1_5 = as_float(v563);
+          earlier2_5 = as_float(v564);
+          earlier3_5 = as_float(v565);
         } else {
           earlier0_5 = 0.0f;
           earlier1_5 = 0.0f;
@@ -1479,13 +1468,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
           earlier3_5 = 0.0f;
         }
         float earlier0_6, earlier1_6, earlier2_6, earlier3_6;
-        if (v542 && v530) {
-          u32 v565, v566, v567, v568;
-          load4(v565, v566, v567, v568, v527);
-          earlier0_6 = as_float(v565);
-          earlier1_6 = as_float(v566);
-          earlier2_6 = as_float(v567);
-          earlier3_6 = as_float(v568);
+        if (v543 && v531) {
+          u32 v566, v567, v568, v569;
+          load4(v566, v567, v568, v569, v528);
+          earlier0_6 = as_float(v566);
+          earlier1_6 = as_float(v567);
+          earlier2_6 = as_float(v568);
+          earlier3_6 = as_float(v569);
         } else {
           earlier0_6 = 0.0f;
           earlier1_6 = 0.0f;
@@ -1493,13 +1482,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
           earlier3_6 = 0.0f;
         }
         float earlier0_7, earlier1_7, earlier2_7, earlier3_7;
-        if (v543 && v530) {
-          u32 v569, v570, v571, v572;
-          load4(v569, v570, v571, v572, v528);
-          earlier0_7 = as_float(v569);
-          earlier1_7 = as_float(v570);
-          earlier2_7 = as_float(v571);
-          earlier3_7 = as_float(v572);
+        if (v544 && v531) {
+          u32 v570, v571, v572, v573;
+          load4(v570, v571, v572, v573, v529);
+          earlier0_7 = as_float(v570);
+          earlier1_7 = as_float(v571);
+          earlier2_7 = as_float(v572);
+          earlier3_7 = as_float(v573);
         } else {
           earlier0_7 = 0.0f;
           earlier1_7 = 0.0f;
@@ -1507,246 +1496,246 @@ extern "C" __global__ void __launch_bounds__(384, 1) matmul_b8_warpgroup128x256_
           earlier3_7 = 0.0f;
         }
         float earlier0_8, earlier1_8, earlier2_8, earlier3_8;
-        if (v544 && v530) {
-          u32 v573, v574, v575, v576;
-          load4(v573, v574, v575, v576, v529);
-          earlier0_8 = as_float(v573);
-          earlier1_8 = as_float(v574);
-          earlier2_8 = as_float(v575);
-          earlier3_8 = as_float(v576);
+        if (v545 && v531) {
+          u32 v574, v575, v576, v577;
+          load4(v574, v575, v576, v577, v530);
+          earlier0_8 = as_float(v574);
+          earlier1_8 = as_float(v575);
+          earlier2_8 = as_float(v576);
+          earlier3_8 = as_float(v577);
         } else {
           earlier0_8 = 0.0f;
           earlier1_8 = 0.0f;
           earlier2_8 = 0.0f;
           earlier3_8 = 0.0f;
         }
-        const float y = fmaf(sum0_0, scale0, bias0) + earlier0;
-        const float y_2 = fmaf(sum1_0, scale0, bias1) + earlier1;
-        const float y_3 = fmaf(sum2_0, scale0, bias2) + earlier2;
-        const float y_4 = fmaf(sum3_0, scale0, bias3) + earlier3;
-        const float y_5 = fmaf(sum0_1, scale0, bias0_2) + earlier0_2;
-        const float y_6 = fmaf(sum1_1, scale0, bias1_2) + earlier1_2;
-        const float y_7 = fmaf(sum2_1, scale0, bias2_2) + earlier2_2;
-        const float y_8 = fmaf(sum3_1, scale0, bias3_2) + earlier3_2;
-        const float y_9 = fmaf(sum4_0, scale0, bias0_3) + earlier0_3;
-        const float y_10 = fmaf(sum5_0, scale0, bias1_3) + earlier1_3;
-        const float y_11 = fmaf(sum6_0, scale0, bias2_3) + earlier2_3;
-        const float y_12 = fmaf(sum7_0, scale0, bias3_3) + earlier3_3;
-        const float y_13 = fmaf(sum4_1, scale0, bias0_4) + earlier0_4;
-        const float y_14 = fmaf(sum5_1, scale0, bias1_4) + earlier1_4;
-        const float y_15 = fmaf(sum6_1, scale0, bias2_4) + earlier2_4;
-        const float y_16 = fmaf(sum7_1, scale0, bias3_4) + earlier3_4;
-        const float y_17 = fmaf(sum0_2, scale1, bias0) + earlier0_5;
-        const float y_18 = fmaf(sum1_2, scale1, bias1) + earlier1_5;
-        const float y_19 = fmaf(sum2_2, scale1, bias2) + earlier2_5;
-        const float y_20 = fmaf(sum3_2, scale1, bias3) + earlier3_5;
-        const float y_21 = fmaf(sum0_3, scale1, bias0_2) + earlier0_6;
-        const float y_22 = fmaf(sum1_3, scale1, bias1_2) + earlier1_6;
-        const float y_23 = fmaf(sum2_3, scale1, bias2_2) + earlier2_6;
-        const float y_24 = fmaf(sum3_3, scale1, bias3_2) + earlier3_6;
-        const float y_25 = fmaf(sum4_2, scale1, bias0_3) + earlier0_7;
-        const float y_26 = fmaf(sum5_2, scale1, bias1_3) + earlier1_7;
-        const float y_27 = fmaf(sum6_2, scale1, bias2_3) + earlier2_7;
-        const float y_28 = fmaf(sum7_2, scale1, bias3_3) + earlier3_7;
-        const float y_29 = fmaf(sum4_3, scale1, bias0_4) + earlier0_8;
-        const float y_30 = fmaf(sum5_3, scale1, bias1_4) + earlier1_8;
-        const float y_31 = fmaf(sum6_3, scale1, bias2_4) + earlier2_8;
-        const float y_32 = fmaf(sum7_3, scale1, bias3_4) + earlier3_8;
+        const float y = fmaf(sum0_0, v465, bias0) + earlier0;
+        const float y_2 = fmaf(sum1_0, v465, bias1) + earlier1;
+        const float y_3 = fmaf(sum2_0, v465, bias2) + earlier2;
+        const float y_4 = fmaf(sum3_0, v465, bias3) + earlier3;
+        const float y_5 = fmaf(sum0_1, v465, bias0_2) + earlier0_2;
+        const float y_6 = fmaf(sum1_1, v465, bias1_2) + earlier1_2;
+        const float y_7 = fmaf(sum2_1, v465, bias2_2) + earlier2_2;
+        const float y_8 = fmaf(sum3_1, v465, bias3_2) + earlier3_2;
+        const float y_9 = fmaf(sum4_0, v465, bias0_3) + earlier0_3;
+        const float y_10 = fmaf(sum5_0, v465, bias1_3) + earlier1_3;
+        const float y_11 = fmaf(sum6_0, v465, bias2_3) + earlier2_3;
+        const float y_12 = fmaf(sum7_0, v465, bias3_3) + earlier3_3;
+        const float y_13 = fmaf(sum4_1, v465, bias0_4) + earlier0_4;
+        const float y_14 = fmaf(sum5_1, v465, bias1_4) + earlier1_4;
+        const float y_15 = fmaf(sum6_1, v465, bias2_4) + earlier2_4;
+        const float y_16 = fmaf(sum7_1, v465, bias3_4) + earlier3_4;
+        const float y_17 = fmaf(sum0_2, v466, bias0) + earlier0_5;
+        const float y_18 = fmaf(sum1_2, v466, bias1) + earlier1_5;
+        const float y_19 = fmaf(sum2_2, v466, bias2) + earlier2_5;
+        const float y_20 = fmaf(sum3_2, v466, bias3) + earlier3_5;
+        const float y_21 = fmaf(sum0_3, v466, bias0_2) + earlier0_6;
+        const float y_22 = fmaf(sum1_3, v466, bias1_2) + earlier1_6;
+        const float y_23 = fmaf(sum2_3, v466, bias2_2) + earlier2_6;
+        const float y_24 = fmaf(sum3_3, v466, bias3_2) + earlier3_6;
+        const float y_25 = fmaf(sum4_2, v466, bias0_3) + earlier0_7;
+        const float y_26 = fmaf(sum5_2, v466, bias1_3) + earlier1_7;
+        const float y_27 = fmaf(sum6_2, v466, bias2_3) + earlier2_7;
+        const float y_28 = fmaf(sum7_2, v466, bias3_3) + earlier3_7;
+        const float y_29 = fmaf(sum4_3, v466, bias0_4) + earlier0_8;
+        const float y_30 = fmaf(sum5_3, v466, bias1_4) + earlier1_8;
+        const float y_31 = fmaf(sum6_3, v466, bias2_4) + earlier2_8;
+        const float y_32 = fmaf(sum7_3, v466, bias3_4) + earlier3_8;
         if ((flags & 2) != 0) {
           const float silu = y * rcp(ex2(y * -1.442695f) + 1.0f);
           const float silu_2 = y_3 * rcp(ex2(y_3 * -1.442695f) + 1.0f);
-          const u32 v577 = pack_bf16(silu * y_2, silu_2 * y_4);
-          char* v578 = out + u64(v513) * outputs;
-          const u64 v579 = u64(output);
-          char* v580 = v578 + v579;
-          if (v533) {
-            store1(v580, v577);
+          const u32 v578 = pack_bf16(silu * y_2, silu_2 * y_4);
+          char* v579 = out + u64(v514) * outputs;
+          const u64 v580 = u64(output);
+          char* v581 = v579 + v580;
+          if (v534) {
+            store1(v581, v578);
           }
           const float silu_3 = y_5 * rcp(ex2(y_5 * -1.442695f) + 1.0f);
           const float silu_4 = y_7 * rcp(ex2(y_7 * -1.442695f) + 1.0f);
-          const u32 v581 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
-          const u64 v582 = u64(output_2);
-          char* v583 = v578 + v582;
-          if (v535) {
-            store1(v583, v581);
+          const u32 v582 = pack_bf16(silu_3 * y_6, silu_4 * y_8);
+          const u64 v583 = u64(output_2);
+          char* v584 = v579 + v583;
+          if (v536) {
+            store1(v584, v582);
           }
           const float silu_5 = y_9 * rcp(ex2(y_9 * -1.442695f) + 1.0f);
           const float silu_6 = y_11 * rcp(ex2(y_11 * -1.442695f) + 1.0f);
-          const u32 v584 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
-          const u64 v585 = u64(output_3);
-          char* v586 = v578 + v585;
-          if (v537) {
-            store1(v586, v584);
+          const u32 v585 = pack_bf16(silu_5 * y_10, silu_6 * y_12);
+          const u64 v586 = u64(output_3);
+          char* v587 = v579 + v586;
+          if (v538) {
+            store1(v587, v585);
           }
           const float silu_7 = y_13 * rcp(ex2(y_13 * -1.442695f) + 1.0f);
           const float silu_8 = y_15 * rcp(ex2(y_15 * -1.442695f) + 1.0f);
-          const u32 v587 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
-          const u64 v588 = u64(output_4);
-          char* v589 = v578 + v588;
-          if (v539) {
-            store1(v589, v587);
+          const u32 v588 = pack_bf16(silu_7 * y_14, silu_8 * y_16);
+          const u64 v589 = u64(output_4);
+          char* v590 = v579 + v589;
+          if (v540) {
+            store1(v590, v588);
           }
           const float silu_9 = y_17 * rcp(ex2(y_17 * -1.442695f) + 1.0f);
           const float silu_10 = y_19 * rcp(ex2(y_19 * -1.442695f) + 1.0f);
-          const u32 v590 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
-          char* v591 = out + u64(v524) * outputs;
-          char* v592 = v591 + v579;
-          if (v541) {
-            store1(v592, v590);
+          const u32 v591 = pack_bf16(silu_9 * y_18, silu_10 * y_20);
+          char* v592 = out + u64(v525) * outputs;
+          char* v593 = v592 + v580;
+          if (v542) {
+            store1(v593, v591);
           }
           const float silu_11 = y_21 * rcp(ex2(y_21 * -1.442695f) + 1.0f);
           const float silu_12 = y_23 * rcp(ex2(y_23 * -1.442695f) + 1.0f);
-          const u32 v593 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
-          char* v594 = v591 + v582;
-          if (v542) {
-            store1(v594, v593);
+          const u32 v594 = pack_bf16(silu_11 * y_22, silu_12 * y_24);
+          char* v595 = v592 + v583;
+          if (v543) {
+            store1(v595, v594);
           }
           const float silu_13 = y_25 * rcp(ex2(y_25 * -1.442695f) + 1.0f);
           const float silu_14 = y_27 * rcp(ex2(y_27 * -1.442695f) + 1.0f);
-          const u32 v595 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
-          char* v596 = v591 + v585;
-          if (v543) {
-            store1(v596, v595);
+          const u32 v596 = pack_bf16(silu_13 * y_26, silu_14 * y_28);
+          char* v597 = v592 + v586;
+          if (v544) {
+            store1(v597, v596);
           }
           const float silu_15 = y_29 * rcp(ex2(y_29 * -1.442695f) + 1.0f);
           const float silu_16 = y_31 * rcp(ex2(y_31 * -1.442695f) + 1.0f);
-          const u32 v597 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
-          char* v598 = v591 + v588;
-          if (v544) {
-            store1(v598, v597);
+          const u32 v598 = pack_bf16(silu_15 * y_30, silu_16 * y_32);
+          char* v599 = v592 + v589;
+          if (v545) {
+            store1(v599, v598);
           }
         } else {
-          if (v533) {
-            store4(v517, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
+          if (v534) {
+            store4(v518, as_int(y), as_int(y_2), as_int(y_3), as_int(y_4));
           }
-          if (v535) {
-            store4(v519, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
+          if (v536) {
+            store4(v520, as_int(y_5), as_int(y_6), as_int(y_7), as_int(y_8));
           }
-          if (v537) {
-            store4(v521, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
+          if (v538) {
+            store4(v522, as_int(y_9), as_int(y_10), as_int(y_11), as_int(y_12));
           }
-          if (v539) {
-            store4(v523, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
-          }
-          if (v541) {
-            store4(v526, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
+          if (v540) {
+            store4(v524, as_int(y_13), as_int(y_14), as_int(y_15), as_int(y_16));
           }
           if (v542) {
-            store4(v527, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
+            store4(v527, as_int(y_17), as_int(y_18), as_int(y_19), as_int(y_20));
           }
           if (v543) {
-            store4(v528, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+            store4(v528, as_int(y_21), as_int(y_22), as_int(y_23), as_int(y_24));
           }
           if (v544) {
-            store4(v529, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
+            store4(v529, as_int(y_25), as_int(y_26), as_int(y_27), as_int(y_28));
+          }
+          if (v545) {
+            store4(v530, as_int(y_29), as_int(y_30), as_int(y_31), as_int(y_32));
           }
         }
-        if (v492) {
-          const u32 v599 = pack_bf16(y * gain0, y_2 * gain1);
-          const u32 v600 = pack_bf16(y_3 * gain2, y_4 * gain3);
-          const u32 v601 = outputs * 2;
-          char* v602 = normed + u64(v513) * v601;
-          const u64 v603 = u64(output) * 2;
-          char* v604 = v602 + v603;
-          if (v533) {
-            store2(v604, v599, v600);
+        if (v493) {
+          const u32 v600 = pack_bf16(y * gain0, y_2 * gain1);
+          const u32 v601 = pack_bf16(y_3 * gain2, y_4 * gain3);
+          const u32 v602 = outputs * 2;
+          char* v603 = normed + u64(v514) * v602;
+          const u64 v604 = u64(output) * 2;
+          char* v605 = v603 + v604;
+          if (v534) {
+            store2(v605, v600, v601);
           }
-          const u32 v605 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
-          const u32 v606 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
-          const u64 v607 = u64(output_2) * 2;
-          char* v608 = v602 + v607;
-          if (v535) {
-            store2(v608, v605, v606);
+          const u32 v606 = pack_bf16(y_5 * gain0_2, y_6 * gain1_2);
+          const u32 v607 = pack_bf16(y_7 * gain2_2, y_8 * gain3_2);
+          const u64 v608 = u64(output_2) * 2;
+          char* v609 = v603 + v608;
+          if (v536) {
+            store2(v609, v606, v607);
           }
-          const u32 v609 = pack_bf16(y_9 * gain0_3, y_10 * gain1_3);
-          const u32 v610 = pack_bf16(y_11 * gain2_3, y_12 * gain3_3);
-          const u64 v611 = u64(output_3) * 2;
-          char* v612 = v602 + v611;
-          if (v537) {
-            store2(v612, v609, v610);
+          const u32 v610 = pack_bf16(y_9 * gain0_3, y_10 * gain1_3);
+          const u32 v611 = pack_bf16(y_11 * gain2_3, y_12 * gain3_3);
+          const u64 v612 = u64(output_3) * 2;
+          char* v613 = v603 + v612;
+          if (v538) {
+            store2(v613, v610, v611);
           }
-          const u32 v613 = pack_bf16(y_13 * gain0_4, y_14 * gain1_4);
-          const u32 v614 = pack_bf16(y_15 * gain2_4, y_16 * gain3_4);
-          const u64 v615 = u64(output_4) * 2;
-          char* v616 = v602 + v615;
-          if (v539) {
-            store2(v616, v613, v614);
+          const u32 v614 = pack_bf16(y_13 * gain0_4, y_14 * gain1_4);
+          const u32 v615 = pack_bf16(y_15 * gain2_4, y_16 * gain3_4);
+          const u64 v616 = u64(output_4) * 2;
+          char* v617 = v603 + v616;
+          if (v540) {
+            store2(v617, v614, v615);
           }
-          const u32 v617 = pack_bf16(y_17 * gain0, y_18 * gain1);
-          const u32 v618 = pack_bf16(y_19 * gain2, y_20 * gain3);
-          char* v619 = normed + u64(v524) * v601;
-          char* v620 = v619 + v603;
-          if (v541) {
-            store2(v620, v617, v618);
-          }
-          const u32 v621 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
-          const u32 v622 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
-          char* v623 = v619 + v607;
+          const u32 v618 = pack_bf16(y_17 * gain0, y_18 * gain1);
+          const u32 v619 = pack_bf16(y_19 * gain2, y_20 * gain3);
+          char* v620 = normed + u64(v525) * v602;
+          char* v621 = v620 + v604;
           if (v542) {
-            store2(v623, v621, v622);
+            store2(v621, v618, v619);
           }
-          const u32 v624 = pack_bf16(y_25 * gain0_3, y_26 * gain1_3);
-          const u32 v625 = pack_bf16(y_27 * gain2_3, y_28 * gain3_3);
-          char* v626 = v619 + v611;
+          const u32 v622 = pack_bf16(y_21 * gain0_2, y_22 * gain1_2);
+          const u32 v623 = pack_bf16(y_23 * gain2_2, y_24 * gain3_2);
+          char* v624 = v620 + v608;
           if (v543) {
-            store2(v626, v624, v625);
+            store2(v624, v622, v623);
           }
-          const u32 v627 = pack_bf16(y_29 * gain0_4, y_30 * gain1_4);
-          const u32 v628 = pack_bf16(y_31 * gain2_4, y_32 * gain3_4);
-          char* v629 = v619 + v615;
+          const u32 v625 = pack_bf16(y_25 * gain0_3, y_26 * gain1_3);
+          const u32 v626 = pack_bf16(y_27 * gain2_3, y_28 * gain3_3);
+          char* v627 = v620 + v612;
           if (v544) {
-            store2(v629, v627, v628);
+            store2(v627, v625, v626);
           }
-          const float v630 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
-          const float v631 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
-          const float v632 = 0.0f + (v532 ? v630 : 0.0f) + (v534 ? v631 : 0.0f);
-          const u32 v633 = shfl_xor(as_int(v632), 1);
-          const float v634 = v632 + as_float(v633);
-          const u32 v635 = shfl_xor(as_int(v634), 2);
-          const float v636 = v634 + as_float(v635);
-          const u32 v637 = (outputs + 127) >> 7;
-          char* v638 = squares + u64(row * v637) * 16;
-          const u64 v639 = u64(output >> 5) * 4;
-          char* v640 = v638 + v639;
-          const bool v641 = (output & 31) == 0;
-          if (v533 && v641) {
-            store1(v640, as_int(v636));
+          const u32 v628 = pack_bf16(y_29 * gain0_4, y_30 * gain1_4);
+          const u32 v629 = pack_bf16(y_31 * gain2_4, y_32 * gain3_4);
+          char* v630 = v620 + v616;
+          if (v545) {
+            store2(v630, v628, v629);
           }
-          const float v642 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
-          const float v643 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
-          const float v644 = 0.0f + (v536 ? v642 : 0.0f) + (v538 ? v643 : 0.0f);
-          const u32 v645 = shfl_xor(as_int(v644), 1);
-          const float v646 = v644 + as_float(v645);
-          const u32 v647 = shfl_xor(as_int(v646), 2);
-          const float v648 = v646 + as_float(v647);
-          const u64 v649 = u64(output_3 >> 5) * 4;
-          char* v650 = v638 + v649;
-          const bool v651 = (output_3 & 31) == 0;
-          if (v537 && v651) {
-            store1(v650, as_int(v648));
+          const float v631 = fmaf(y_4, y_4, fmaf(y_3, y_3, fmaf(y_2, y_2, y * y)));
+          const float v632 = fmaf(y_8, y_8, fmaf(y_7, y_7, fmaf(y_6, y_6, y_5 * y_5)));
+          const float v633 = 0.0f + (v533 ? v631 : 0.0f) + (v535 ? v632 : 0.0f);
+          const u32 v634 = shfl_xor(as_int(v633), 1);
+          const float v635 = v633 + as_float(v634);
+          const u32 v636 = shfl_xor(as_int(v635), 2);
+          const float v637 = v635 + as_float(v636);
+          const u32 v638 = (outputs + 127) >> 7;
+          char* v639 = squares + u64(v462 * v638) * 16;
+          const u64 v640 = u64(output >> 5) * 4;
+          char* v641 = v639 + v640;
+          const bool v642 = (output & 31) == 0;
+          if (v534 && v642) {
+            store1(v641, as_int(v637));
           }
-          const float v652 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
-          const float v653 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
-          const float v654 = 0.0f + (v532 ? v652 : 0.0f) + (v534 ? v653 : 0.0f);
-          const u32 v655 = shfl_xor(as_int(v654), 1);
-          const float v656 = v654 + as_float(v655);
-          const u32 v657 = shfl_xor(as_int(v656), 2);
-          const float v658 = v656 + as_float(v657);
-          char* v659 = squares + u64(v391 * v637) * 16;
-          char* v660 = v659 + v639;
-          if (v541 && v641) {
-            store1(v660, as_int(v658));
+          const float v643 = fmaf(y_12, y_12, fmaf(y_11, y_11, fmaf(y_10, y_10, y_9 * y_9)));
+          const float v644 = fmaf(y_16, y_16, fmaf(y_15, y_15, fmaf(y_14, y_14, y_13 * y_13)));
+          const float v645 = 0.0f + (v537 ? v643 : 0.0f) + (v539 ? v644 : 0.0f);
+          const u32 v646 = shfl_xor(as_int(v645), 1);
+          const float v647 = v645 + as_float(v646);
+          const u32 v648 = shfl_xor(as_int(v647), 2);
+          const float v649 = v647 + as_float(v648);
+          const u64 v650 = u64(output_3 >> 5) * 4;
+          char* v651 = v639 + v650;
+          const bool v652 = (output_3 & 31) == 0;
+          if (v538 && v652) {
+            store1(v651, as_int(v649));
           }
-          const float v661 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
-          const float v662 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
-          const float v663 = 0.0f + (v536 ? v661 : 0.0f) + (v538 ? v662 : 0.0f);
-          const u32 v664 = shfl_xor(as_int(v663), 1);
-          const float v665 = v663 + as_float(v664);
-          const u32 v666 = shfl_xor(as_int(v665), 2);
-          const float v667 = v665 + as_float(v666);
-          char* v668 = v659 + v649;
-          if (v543 && v651) {
-            store1(v668, as_int(v667));
+          const float v653 = fmaf(y_20, y_20, fmaf(y_19, y_19, fmaf(y_18, y_18, y_17 * y_17)));
+          const float v654 = fmaf(y_24, y_24, fmaf(y_23, y_23, fmaf(y_22, y_22, y_21 * y_21)));
+          const float v655 = 0.0f + (v533 ? v653 : 0.0f) + (v535 ? v654 : 0.0f);
+          const u32 v656 = shfl_xor(as_int(v655), 1);
+          const float v657 = v655 + as_float(v656);
+          const u32 v658 = shfl_xor(as_int(v657), 2);
+          const float v659 = v657 + as_float(v658);
+          char* v660 = squares + u64(v463 * v638) * 16;
+          char* v661 = v660 + v640;
+          if (v542 && v642) {
+            store1(v661, as_int(v659));
+          }
+          const float v662 = fmaf(y_28, y_28, fmaf(y_27, y_27, fmaf(y_26, y_26, y_25 * y_25)));
+          const float v663 = fmaf(y_32, y_32, fmaf(y_31, y_31, fmaf(y_30, y_30, y_29 * y_29)));
+          const float v664 = 0.0f + (v537 ? v662 : 0.0f) + (v539 ? v663 : 0.0f);
+          const u32 v665 = shfl_xor(as_int(v664), 1);
+          const float v666 = v664 + as_float(v665);
+          const u32 v667 = shfl_xor(as_int(v666), 2);
+          const float v668 = v666 + as_float(v667);
+          char* v669 = v660 + v650;
+          if (v544 && v652) {
+            store1(v669, as_int(v668));
           }
         }
         sum0_0 = sum8_0;

@@ -32,6 +32,11 @@ var (
 	// The signal is given by its SharedAddress.
 	BulkCopy = hopper(row("bulk_copy", Effect, "saii>",
 		"cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0+#], [%1], %2, [%3];"))
+	// BulkCopyOnce is BulkCopy for data that L2 should evict first. CopyAsync has no such form,
+	// since ptxas 13.0 can turn one into an illegal instruction.
+	BulkCopyOnce = hopper(row("bulk_copy_once", Effect, "saii>",
+		"{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0; "+
+			"cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0+#], [%1], %2, [%3], policy; }"))
 	// SharedAddress turns an offset into what descriptors hold. Offset 0 is at a multiple of 1,024.
 	SharedAddress = hopper(row("shared_address", Pure, "s>i", "mov.b32 %0, %1;"))
 	// ProxyFence must lie between a store or CopyAsync and a warpgroup product that

@@ -39,7 +39,7 @@ func CompileTuned(s *spec.Spec, choices *tuning.File) (*Unit, error) {
 	}
 	for _, entry := range s.Decoders {
 		bits := int(entry.Weights.Bits)
-		decoder, kernels, err := dense.Build(entry.Weights.Name, bits, choices.Tiles(bits))
+		decoder, kernels, err := dense.Build(entry.Weights.Name, bits, dense.WithFallbacks(choices.Tiles(bits), bits))
 		if err != nil {
 			return nil, err
 		}

@@ -57,7 +57,7 @@ var warpOps = withProducts(map[ir.Op]warpOp{
 
 	ir.WarpBarrier: warpBarrier, ir.AtomicAddShared: atomicAddShared,
 
-	ir.InitSignal: initSignal, ir.AwaitSignal: awaitSignal, ir.BulkCopy: bulkCopy, ir.ProxyFence: proxyFence,
+	ir.InitSignal: initSignal, ir.AwaitSignal: awaitSignal, ir.BulkCopy: bulkCopy, ir.BulkCopyOnce: bulkCopy, ir.ProxyFence: proxyFence,
 	ir.Arrive: arrive(false), ir.ArriveExpecting: arrive(true), ir.ArriveAfterCopies: arriveAfterCopies,
 	ir.GrowRegisters: setRegisters(true), ir.ShrinkRegisters: setRegisters(false),
 	ir.BeginProducts: beginProducts, ir.CommitProducts: commitProducts, ir.AwaitProducts: awaitProducts, ir.Settle: settle,

@@ -2,6 +2,7 @@ package dense
 
 import (
 	"math"
+	"slices"
 
 	"github.com/kerf/kerf/internal/ir"
 	"github.com/kerf/kerf/internal/ir/tile"
@@ -52,25 +53,28 @@ func squareVectors(channels tile.Val) tile.Val { return ceilDiv(channels, 4*pane
 
 func (e *epilogue) has(flag int) tile.Val { return e.flags.And(flag).Ne(0) }
 
-// scale returns the factor of a row's sums. A team of adjacent lanes works on each row.
-func (e *epilogue) scale(row tile.Val, team int) tile.Val {
-	const together = 4
-	scale := e.Var("scale", e.Float(1))
+// scales returns the factor of each row's sums. A team of adjacent lanes works on the same rows.
+func (e *epilogue) scales(team int, rows ...tile.Val) []tile.Val {
+	// A team reads the squares of 4,096 channels in one trip to memory.
+	const tripVectors = 32
+	scales := e.Vars("scale", slices.Repeat([]tile.Val{e.Float(1)}, len(rows)))
 	e.If(e.has(scaleFlag), func() {
-		vectors, total := squareVectors(e.inputs).Named("vectors"), e.Var("total", e.Float(0))
-		squares := e.xSquares.At(row.Min(e.rows.Sub(1)).Mul(vectors), vectorBytes).Named("squares")
-		e.For("vector", e.Lane().Rem(team), vectors, together*team, func(first tile.Val) {
-			var loaded [together][]tile.Val
-			for i := range loaded {
-				loaded[i] = loadFloats(squares.At(first.Add(i*team).Min(vectors.Sub(1)), vectorBytes), 0)
-			}
-			for i, x := range loaded {
-				total.Set(total.Add(first.Add(i*team).Lt(vectors).Select(x[0].Add(x[1]).Add(x[2].Add(x[3])), 0)))
+		vectors := squareVectors(e.inputs).Named("vectors")
+		totals := e.Vars("total", slices.Repeat([]tile.Val{e.Float(0)}, len(rows)))
+		e.For("vector", e.Lane().Rem(team), vectors, tripVectors, func(first tile.Val) {
+			for r, total := range totals {
+				squares := e.xSquares.At(rows[r].Min(e.rows.Sub(1)).Mul(vectors), vectorBytes).Named("squares")
+				for i := 0; i < tripVectors; i += team {
+					x := loadFloats(squares.At(first.Add(i).Min(vectors.Sub(1)), vectorBytes), 0)
+					total.Set(total.Add(first.Add(i).Lt(vectors).Select(x[0].Add(x[1]).Add(x[2].Add(x[3])), 0)))
+				}
 			}
 		})
-		scale.Set(total.Sum(tile.Lanes(team - 1)).Div(e.inputs.Apply(ir.IToF)).Add(e.eps).Apply(ir.Rsqrt))
+		for r, total := range totals {
+			scales[r].Set(total.Sum(tile.Lanes(team - 1)).Div(e.inputs.Apply(ir.IToF)).Add(e.eps).Apply(ir.Rsqrt))
+		}
 	})
-	return scale.Val
+	return tile.Values(scales)
 }
 
 // patch is the results of one thread: some quads of outputs, in each of some rows.

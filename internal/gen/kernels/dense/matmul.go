@@ -104,31 +104,26 @@ func (m *matmul) prefetch(panel, first, end tile.Val, held int) {
 // rowCopier copies slabs of activations into swizzled lines. What lies outside the matrix becomes zero.
 type rowCopier struct {
 	*matmul
-	// step is the number of rows that one instruction copies.
-	step           int
-	sources, sizes []tile.Val
-	line, vector   tile.Val
+	// step is the number of rows that one instruction copies, and row the thread's first.
+	step              int
+	row, line, vector tile.Val
 }
 
 // newRowCopier shares a tile's rows among so many threads, of which this is one.
 func (m *matmul) newRowCopier(firstRow, thread tile.Val, threads int) *rowCopier {
-	c := &rowCopier{matmul: m, step: threads / lineVectors, line: thread.Div(lineVectors), vector: thread.Rem(lineVectors)}
-	for line := 0; line < m.tile.Rows; line += c.step {
-		row := firstRow.Add(c.line).Add(line)
-		c.sources = append(c.sources, m.x.At(row.Min(m.rows.Sub(1)), m.inputs.Mul(2)).Named("x_row"))
-		c.sizes = append(c.sizes, row.Lt(m.rows).Select(m.Int(vectorBytes), 0).Named("x_bytes"))
-	}
-	return c
+	line := thread.Div(lineVectors).Named("line")
+	return &rowCopier{matmul: m, step: threads / lineVectors, row: firstRow.Add(line), line: line, vector: thread.Rem(lineVectors)}
 }
 
-// start copies a slab to an offset. A slab past the last gives zeros.
+// start copies a slab to an offset. A slab past the last gives zeros. A copy of no bytes reads no address.
 func (c *rowCopier) start(target, slab tile.Val) {
 	input := slab.Mul(slabInputs).Add(c.vector.Mul(vectorInputs)).Named("input")
-	offset, present := input.Min(c.inputs.Sub(vectorInputs)).Mul(2), input.Lt(c.inputs)
-	for i, source := range c.sources {
-		line := i * c.step
+	left := input.Lt(c.inputs).Select(c.rows.Sub(c.row), 0).Named("rows_left")
+	source := c.x.At(c.row, c.inputs.Mul(2)).At(input, 2).Named("x_source")
+	for line := 0; line < c.tile.Rows; line += c.step {
 		at := target.Add(swizzled(c.line.Add(line%groupRows), c.vector))
-		c.Emit(ir.CopyAsync, line/groupRows*groupRows*lineBytes, at, source.Offset(offset), present.Select(c.sizes[i], 0))
+		c.Emit(ir.CopyAsync, line/groupRows*groupRows*lineBytes, at, source, left.Gt(line).Select(c.Int(vectorBytes), 0))
+		source = source.At(c.inputs, 2*c.step)
 	}
 }
 

@@ -125,7 +125,7 @@ func (s *stager) stageScales() int {
 	const team = 4
 	scales := s.Shared(4 * s.tile.Rows)
 	s.For("row", s.Thread().Div(team), s.tile.Rows, s.tile.Warps*ir.WarpLanes/team, func(row tile.Val) {
-		scale := s.scale(s.firstRow.Add(row), team)
+		scale := s.scales(team, s.firstRow.Add(row))[0]
 		s.If(s.InGroup().Eq(0), func() { row.Mul(4).Store(scales, scale) })
 	})
 	return scales

@@ -37,7 +37,7 @@ func stream(m *matmul) {
 	m.IfElse(multiplies, func() { s.fill(ahead) }, func() {
 		m.If(row.Lt(ir.WarpLanes/panelTeam), func() { m.prefetch(m.panel(m.BlockX()), m.Int(0), m.slabs, t.Warps*t.Stages) })
 		m.AwaitEarlier()
-		scale.Set(m.scale(row, panelTeam))
+		scale.Set(m.scales(panelTeam, row)[0])
 	})
 	m.For("panel", m.BlockX(), m.panels, m.blocks, func(panel tile.Val) {
 		sums := newPanelSums(m.Builder, "sum", t.Rows)

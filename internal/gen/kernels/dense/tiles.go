@@ -49,8 +49,10 @@ func (t Tile) Check(bits int) error {
 		return errors.New("a staged tile has 16, 32, 64 or 128 rows, 64, 128 or 256 outputs, and 2, 4 or 8 warps")
 	case t.Method == Staged && (t.Rows < 4*t.Warps || t.Rows*t.Outputs > 4096*t.Warps):
 		return errors.New("a staged tile has at least 4 rows and at most 4,096 sums for each warp")
-	case t.Method == Warpgroup && (!among(t.Rows, 64, 128) || !among(t.Outputs, 128, 256) || t.Warps != t.Rows/16):
-		return errors.New("a warpgroup tile has 64 or 128 rows, 128 or 256 outputs, and a warp for every 16 rows")
+	case t.Method == Warpgroup && (!among(t.Rows, 64, 128, 256) || !among(t.Outputs, 128, 256) || t.Rows*t.Outputs > 32<<10):
+		return errors.New("a warpgroup tile has 64, 128 or 256 rows, 128 or 256 outputs, and at most 32,768 sums")
+	case t.Method == Warpgroup && t.Warps != min(t.Rows/16, 8):
+		return errors.New("a warpgroup tile has 4 warps for 64 rows, and 8 for more")
 	case !slices.Contains([]Method{Stream, Staged, Warpgroup}, t.Method):
 		return fmt.Errorf("there is no method %q; use %s, %s or %s", t.Method, Stream, Staged, Warpgroup)
 	case t.sharedBytes(weightBits(bits)) > mostSharedBytes:

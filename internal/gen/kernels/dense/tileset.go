@@ -22,3 +22,19 @@ func ServeAllRows(tiles []Tile, bits int) bool {
 			!slices.ContainsFunc(tiles, func(other Tile) bool { return other.Method == Stream && other.Rows > t.Rows })
 	})
 }
+
+// portableSharedBytes is what every GPU that Kerf runs on gives a block.
+const portableSharedBytes = 99 << 10
+
+// WithFallbacks adds the default tile of each height whose own tiles do not run on every GPU.
+func WithFallbacks(tiles []Tile, bits int) []Tile {
+	portable := func(t Tile) bool { return t.Method != Warpgroup && t.Fits(bits, portableSharedBytes) }
+	all := slices.Clone(tiles)
+	for _, fallback := range DefaultTiles(bits) {
+		rivals := slices.DeleteFunc(slices.Clone(tiles), func(t Tile) bool { return t.Rows != fallback.Rows })
+		if len(rivals) > 0 && portable(fallback) && !slices.ContainsFunc(rivals, portable) {
+			all = append(all, fallback)
+		}
+	}
+	return all
+}

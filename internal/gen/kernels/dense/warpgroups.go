@@ -19,7 +19,7 @@ const (
 
 // grouper builds a matmul for Hopper's warpgroups. The first fills a ring with slabs of
 // 16-bit weights and activations, and runs ahead into the next job during an epilogue.
-// Each of the others multiplies 64 rows by all the tile's panels.
+// Each of the others multiplies one or two bands of 64 rows by all the tile's panels.
 type grouper struct {
 	*matmul
 	stageBytes, base int
@@ -100,12 +100,17 @@ func (g *grouper) stageAt(at tile.Cursor) tile.Val {
 func (g *grouper) weightFiller(j job, first tile.Val) func(at tile.Cursor, slab tile.Val) {
 	sources, size, stride := g.sources(j), g.bits.slabBytes(), groupWarps*wide.slabBytes()
 	if g.bits == wide {
+		// Weights that are read once should not push the activations and the kernels' own code out of L2.
+		op := ir.BulkCopy
+		if g.tile.Rows == warpgroupRows {
+			op = ir.BulkCopyOnce
+		}
 		return func(at tile.Cursor, slab tile.Val) {
 			target, signal := g.stageAt(at).At(g.Warp(), wide.slabBytes()), at.Full()
 			g.If(g.Lane().Eq(0), func() {
 				g.Emit(ir.ArriveExpecting, 0, signal, len(sources)*size)
 				for p, source := range sources {
-					g.Emit(ir.BulkCopy, p*stride, target, source.At(slab, size), size, signal.Apply(ir.SharedAddress))
+					g.Emit(op, p*stride, target, source.At(slab, size), size, signal.Apply(ir.SharedAddress))
 				}
 			})
 		}
@@ -131,8 +136,8 @@ func (g *grouper) weightFiller(j job, first tile.Val) func(at tile.Cursor, slab 
 
 // prefetchResidual brings what an epilogue will add to into L2, while the last stages are multiplied.
 func (g *grouper) prefetchResidual(j job) {
-	row, output := j.firstRow.Add(g.Thread()), j.firstPanel.Mul(panelOutputs)
-	g.If(g.has(addFlag).And(g.Thread().Lt(g.tile.Rows)).And(row.Lt(g.rows)), func() {
+	output, end := j.firstPanel.Mul(panelOutputs), g.has(addFlag).Select(j.firstRow.Add(g.tile.Rows).Min(g.rows), 0)
+	g.For("row", j.firstRow.Add(g.Thread()), end, ir.GroupThreads, func(row tile.Val) {
 		g.Emit(ir.BulkPrefetch, 0, g.out.At(row, g.outputs.Mul(4)).At(output, 4), g.outputs.Sub(output).Min(g.tile.Outputs).Mul(4))
 	})
 }
@@ -145,22 +150,27 @@ func (g *grouper) consume() {
 	warp := g.Warp().Shuffle(0).Sub(groupWarps)
 	weights := g.Int(g.base).Describe(vectorBytes, swizzleBytes, tile.Swizzle128)
 	x := warp.Div(groupWarps).Mul(warpgroupRows*lineBytes).Add(g.base+g.tile.Outputs*lineBytes).Describe(vectorBytes, swizzleBytes, tile.Swizzle128)
-	scaled, scales := g.Var("scaled_row", g.Int(-1)), g.Vars("scale", []tile.Val{g.Float(1), g.Float(1)})
+	scaled, scales := g.Var("scaled_row", g.Int(-1)), g.Vars("scale", slices.Repeat([]tile.Val{g.Float(1)}, 2*g.tile.Rows/g.passRows()))
 	g.For("job", g.BlockX(), g.jobs(), g.blocks, func(index tile.Val) {
 		j := g.job(index)
 		row := j.firstRow.Add(warp.Mul(2 * groupRows)).Add(g.Group()).Named("row")
-		rows := []tile.Val{row, row.Add(groupRows)}
 		g.If(j.firstRow.Ne(scaled), func() {
 			scaled.Set(j.firstRow)
-			tile.Assign(scales, []tile.Val{g.scale(rows[0], 4), g.scale(rows[1], 4)})
+			for i := 0; i < len(scales); i += 2 {
+				first := row.Add(i / 2 * g.passRows())
+				tile.Assign(scales[i:i+2], g.scales(4, first, first.Add(groupRows)))
+			}
 		})
-		g.finish(j, g.multiply(j, at, x, weights), rows, tile.Values(scales))
+		g.finish(j, g.multiply(j, at, x, weights), row, tile.Values(scales))
 	})
 }
 
+// passRows is the number of rows that one product of every consumer covers.
+func (g *grouper) passRows() int { return g.tile.Warps / groupWarps * warpgroupRows }
+
 // multiply keeps one stage's products running while it starts those of the next.
 func (g *grouper) multiply(j job, at tile.Cursor, x, weights tile.Descriptor) tile.GroupSums {
-	sums := tile.GroupSums(g.Accumulators("sum", g.tile.Outputs/8))
+	sums := tile.GroupSums(g.Accumulators("sum", g.tile.Rows/g.passRows()*g.tile.Outputs/8))
 	sums.Settle()
 	previous := g.Var("previous", g.Int(0))
 	g.For("slab", j.firstSlab, j.endSlab, 1, func(slab tile.Val) {
@@ -169,7 +179,10 @@ func (g *grouper) multiply(j job, at tile.Cursor, x, weights tile.Descriptor) ti
 		g.Emit(ir.BeginProducts, 0)
 		stage := at.Stage().Mul(g.stageBytes)
 		for input := 0; input < slabInputs; input += stepInputs {
-			sums.StartProduct(tile.GroupProduct{Type: tile.BF16, A: x.Plus(stage).Plus(2 * input), B: weights.Plus(stage).Plus(2 * input), Accumulate: 1})
+			for pass, some := range slices.Collect(slices.Chunk(sums, g.tile.Outputs/8)) {
+				rows := x.Plus(stage).Plus(pass*g.passRows()*lineBytes + 2*input)
+				some.StartProduct(tile.GroupProduct{Type: tile.BF16, A: rows, B: weights.Plus(stage).Plus(2 * input), Accumulate: 1})
+			}
 		}
 		g.Emit(ir.CommitProducts, 0)
 		g.Emit(ir.AwaitProducts, 1)
@@ -184,10 +197,13 @@ func (g *grouper) multiply(j job, at tile.Cursor, x, weights tile.Descriptor) ti
 }
 
 // finish writes a few panels at a time. It moves the next ones into their registers, so that one loop serves all.
-func (g *grouper) finish(j job, sums tile.GroupSums, rows, scales []tile.Val) {
+func (g *grouper) finish(j job, sums tile.GroupSums, row tile.Val, scales []tile.Val) {
 	const together = panelsTogether * quadOutputs
 	first := j.firstPanel.Mul(panelOutputs).Add(g.InGroup().Mul(quadOutputs))
-	g.For("outputs", 0, g.tile.Outputs, panelsTogether*panelOutputs, func(offset tile.Val) {
+	g.For("done", 0, 8*len(sums), panelsTogether*panelOutputs, func(done tile.Val) {
+		pass, offset := done.Div(g.tile.Outputs), done.Rem(g.tile.Outputs)
+		rows := []tile.Val{row.Add(pass.Mul(g.passRows())), row.Add(pass.Mul(g.passRows())).Add(groupRows)}
+		factors := []tile.Val{pass.Eq(0).Select(scales[0], scales[len(scales)-2]), pass.Eq(0).Select(scales[1], scales[len(scales)-1])}
 		var quads []tile.Val
 		for i := range 2 * panelsTogether {
 			quads = append(quads, first.Add(offset).Add(i*panelOutputs/2).Named("output"))
@@ -200,7 +216,7 @@ func (g *grouper) finish(j job, sums tile.GroupSums, rows, scales []tile.Val) {
 				}
 			}
 		}
-		g.prepare(j.outRow, rows, quads).write(scales, values, tile.WithinGroup)
+		g.prepare(j.outRow, rows, quads).write(factors, values, tile.WithinGroup)
 		moveDown(sums, sums[together:])
 	})
 }
