@@ -44,9 +44,12 @@ func TestTheSimulatedGPUGivesTheCPUsFigures(t *testing.T) {
 		opened++
 		return sim.New(unit.Kernels, sim.Options{}), nil
 	}
-	window := make([]int32, 96)
-	for i := range window {
-		window[i] = int32(i * i % 23)
+	// Rounding flips a few 2-bit codes, which moves the perplexity of one window by up to 0.3%.
+	windows := make([][]int32, 8)
+	for w := range windows {
+		for i := range 96 {
+			windows[w] = append(windows[w], int32((i*i+w*i)%23))
+		}
 	}
 	compare := func(device string) []Result {
 		var models []*engine.Model
@@ -56,7 +59,7 @@ func TestTheSimulatedGPUGivesTheCPUsFigures(t *testing.T) {
 			must(t, err)
 			models = append(models, m)
 		}
-		results, err := Compare(t.Context(), models[0], models, [][]int32{window}, func(int, int) {})
+		results, err := Compare(t.Context(), models[0], models, windows, func(int, int) {})
 		must(t, err)
 		return results
 	}

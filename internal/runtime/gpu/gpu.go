@@ -3,6 +3,7 @@
 package gpu
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -163,16 +164,17 @@ func (b *Backend) Reserve(counts pages.Counts) error {
 
 // Close releases the graphs, pools, buffers and weights.
 func (b *Backend) Close() error {
-	var errs []error
+	// After a kernel's fault every call fails alike, so the first error is enough.
+	var err error
 	for _, graph := range b.graphs {
-		errs = append(errs, graph.Close())
+		err = cmp.Or(err, graph.Close())
 	}
 	if b.cache != nil {
-		errs = append(errs, b.cache.Close())
+		err = cmp.Or(err, b.cache.Close())
 	}
 	for _, p := range b.owned {
-		errs = append(errs, b.dev.Free(p))
+		err = cmp.Or(err, b.dev.Free(p))
 	}
 	b.graphs, b.cache, b.owned, b.reserved, b.last = nil, nil, nil, false, stepSize{}
-	return errors.Join(errs...)
+	return err
 }
