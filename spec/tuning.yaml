@@ -8,8 +8,9 @@ decoder:
       - {method: stream, rows: 8, outputs: 32, warps: 8, stages: 5}
       - {method: stream, rows: 16, outputs: 32, warps: 8, stages: 4}
       - {method: stream, rows: 32, outputs: 32, warps: 4, stages: 6}
-      - {method: warpgroup, rows: 64, outputs: 128, warps: 4, stages: 8}
+      - {method: warpgroup, rows: 64, outputs: 128, warps: 4, stages: 5}
       - {method: staged, rows: 128, outputs: 128, warps: 4, stages: 3}
+      - {method: warpgroup, rows: 128, outputs: 128, warps: 8, stages: 6}
       - {method: warpgroup, rows: 128, outputs: 256, warps: 8, stages: 4}
   - weight_bits: 4
     tiles:
@@ -19,5 +20,5 @@ decoder:
       - {method: staged, rows: 32, outputs: 256, warps: 4, stages: 12}
       - {method: staged, rows: 64, outputs: 256, warps: 8, stages: 4}
       - {method: staged, rows: 128, outputs: 128, warps: 4, stages: 4}
-      - {method: warpgroup, rows: 128, outputs: 256, warps: 8, stages: 4}
+      - {method: warpgroup, rows: 128, outputs: 128, warps: 8, stages: 6}
       - {method: warpgroup, rows: 256, outputs: 128, warps: 8, stages: 4}

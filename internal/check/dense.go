@@ -54,7 +54,7 @@ func withoutRivals(lib *kernel.Library, decoder kernel.Decoder, k *kernel.Kernel
 	decoder.Kernels = maps.Clone(decoder.Kernels)
 	maps.DeleteFunc(decoder.Kernels, func(_, name string) bool {
 		rival := lib.Kernel(name)
-		return rival != nil && rival != k && rival.Constants["tile_rows"] == k.Constants["tile_rows"]
+		return rival != nil && rival != k && rival.Constants["height"] == k.Constants["height"]
 	})
 	return &decoder
 }

@@ -53,7 +53,7 @@ func denseProducts(heights []int) (products []denseProduct) {
 // matmuls checks the tiles that have no result yet.
 func (s *denseSuite) matmuls() {
 	checked := maps.Clone(s.results)
-	for _, p := range denseProducts(s.kernels.TileRows()) {
+	for _, p := range denseProducts(s.kernels.Heights()) {
 		// Only the sizes of a matrix decide which kernels run.
 		sizes := model.Matrix{Rows: p.outputs, Cols: p.inputs}
 		source := dense.Stack(sizes)

@@ -46,7 +46,7 @@ type Space struct {
 var (
 	decodeWarps = []int{8, 12, 16, 20, 24}
 	// prefillRows are timed on the highest tile, which takes all products that no other does.
-	prefillRows = []int{256, 1024, 4096}
+	prefillRows = []int{1024, 4096}
 )
 
 func (s *Space) present() *tuning.File { return s.Choices.Over(s.Base) }
@@ -125,7 +125,7 @@ func (s *Space) serving(tiles []dense.Tile) []dense.Tile {
 		}
 		return t.Method != dense.Warpgroup && slices.ContainsFunc(tiles, dense.Tile{Method: dense.Warpgroup, Rows: t.Rows}.SamePlace)
 	})
-	slices.SortFunc(tiles, func(a, b dense.Tile) int { return a.Rows - b.Rows })
+	slices.SortFunc(tiles, func(a, b dense.Tile) int { return a.Height() - b.Height() })
 	return tiles
 }
 
@@ -133,14 +133,14 @@ func (s *Space) serving(tiles []dense.Tile) []dense.Tile {
 func (s *Space) matmulContests(bits int) (contests []Contest) {
 	holders := s.serving(s.present().Tiles(bits))
 	for i, holder := range holders {
-		rows := []int{holder.Rows}
+		rows := []int{holder.Height()}
 		if i == 0 {
-			rows = []int{1, holder.Rows}
+			rows = []int{1, holder.Height()}
 		}
 		if i == len(holders)-1 {
 			rows = append(rows, prefillRows...)
 		}
-		contest := Contest{Name: fmt.Sprintf("matmul_b%d_r%d", bits, holder.Rows)}
+		contest := Contest{Name: fmt.Sprintf("matmul_b%d_r%d", bits, holder.Height())}
 		for _, t := range s.rivals(holder, bits) {
 			if t.Method != dense.Stream || slices.Max(rows) <= t.Rows {
 				contest.Candidates = append(contest.Candidates, s.matmulCandidate(t, bits, rows))
@@ -159,7 +159,7 @@ func (s *Space) rivals(holder dense.Tile, bits int) []dense.Tile {
 	}
 	tiles = append(tiles, dense.Candidates(holder, bits, s.sharedBytes(holder))...)
 	if s.hasWarpgroups() {
-		tiles = append(tiles, dense.Candidates(dense.Tile{Method: dense.Warpgroup, Rows: holder.Rows}, bits, s.Device.SharedBytes)...)
+		tiles = append(tiles, dense.Candidates(dense.Tile{Method: dense.Warpgroup, Rows: holder.Height()}, bits, s.Device.SharedBytes)...)
 	}
 	return distinct(tiles, func(t dense.Tile) dense.Tile { return t })
 }

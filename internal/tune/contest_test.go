@@ -65,7 +65,7 @@ attention:
 		}
 		want := []string{
 			"matmul_b4_r8 stream8x32_w3_s2 [1 8]", "matmul_b4_r64 staged64x64_w4_s2 [64]",
-			"matmul_b4_r128 " + top + " [128 256 1024 4096]", "decode_d64_vq4_f16_p16_g2 28 warps []",
+			"matmul_b4_r128 " + top + " [128 1024 4096]", "decode_d64_vq4_f16_p16_g2 28 warps []",
 		}
 		if !slices.Equal(got, want) {
 			t.Errorf("got %q, want %q", got, want)

@@ -111,7 +111,7 @@ func (r *reader) readDecoder(entry *yamlfile.Node) {
 		switch t, ok := r.readTile(item, bits); {
 		case !ok:
 		case slices.ContainsFunc(tiles, t.SamePlace):
-			r.Add(item.At, fmt.Sprintf("an earlier tile has %d rows too", t.Rows), "keep one of each height, and at most one warpgroup tile beside it")
+			r.Add(item.At, fmt.Sprintf("an earlier tile serves up to %d rows too", t.Height()), "keep one of each height, and at most one warpgroup tile beside it")
 		default:
 			tiles = append(tiles, t)
 		}

@@ -60,7 +60,7 @@ func (f *File) Tiles(bits int) []dense.Tile {
 // SetTiles chooses the matmul tiles for weights of so many bits.
 func (f *File) SetTiles(bits int, tiles []dense.Tile) {
 	f.tiles = with(f.tiles, bits, slices.SortedFunc(slices.Values(tiles), func(a, b dense.Tile) int {
-		return cmp.Or(a.Rows-b.Rows, cmp.Compare(a.Method, b.Method))
+		return cmp.Or(a.Height()-b.Height(), cmp.Compare(a.Method, b.Method))
 	}))
 }
 

@@ -68,7 +68,7 @@ func TestEachSlipIsOneProblem(t *testing.T) {
 		{"warps: 4, stages: 5", "warps: 2.5, stages: 5", "t:7:55: warps cannot be 2.5"},
 		{"stream", "steam", `t:7:18: method "steam" is not supported`},
 		{"weight_bits: 8", "weight_bits: 6", "t:5:18: weight_bits cannot be 6; use 16, 8 or 4"},
-		{"warpgroup", "staged", "t:9:9: an earlier tile has 64 rows too"},
+		{"warpgroup", "staged", "t:9:9: an earlier tile serves up to 64 rows too"},
 		{staged, "stream, rows: 16, outputs: 32, warps: 4, stages: 3", "t:7:7: these tiles cannot serve every row count on sm_80"},
 		{staged, "staged, rows: 64, outputs: 128, warps: 4, stages: 12", "t:7:7: these tiles cannot serve every row count on sm_80"},
 		{staged, "staged, rows: 16, outputs: 64, warps: 4, stages: 3}\n      - {method: stream, rows: 32, outputs: 32, warps: 4, stages: 3",

@@ -3,6 +3,7 @@
 package attend
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -142,10 +143,10 @@ func (c *Cache) Queries() kernel.Ptr { return c.queries }
 
 // Close frees the pools and the buffers.
 func (c *Cache) Close() error {
-	var errs []error
+	var err error
 	for _, p := range c.owned {
-		errs = append(errs, c.dev.Free(p))
+		err = cmp.Or(err, c.dev.Free(p))
 	}
 	c.owned = nil
-	return errors.Join(errs...)
+	return err
 }

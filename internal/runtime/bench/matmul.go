@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -159,7 +160,7 @@ func (m *Matmuls) Time(kernels *dense.Kernels, rows, repeats int) (result Matmul
 // Close frees the weights and activations.
 func (m *Matmuls) Close() (err error) {
 	for _, p := range m.owned {
-		err = errors.Join(err, m.device.Free(p))
+		err = cmp.Or(err, m.device.Free(p))
 	}
 	m.owned = nil
 	return err

@@ -88,7 +88,7 @@ func (k *Kernels) Matmul(p Product, scratch kernel.Ptr) error {
 		Out: p.Out, Bias: p.Bias, XSquares: p.Squares, Gains: p.Next.Gains.Data, Normed: p.Next.Values, Squares: p.Next.Squares,
 		Rows: int32(p.Rows), Outputs: int32(p.Weights.Outputs), Inputs: int32(p.Weights.Inputs), Flags: p.flags(), Eps: p.Eps,
 		X: p.X, Weights: p.Weights.Data,
-		SplitSlabs: int32(s.splitSlabs), Blocks: int32(s.blocks), AheadSlabs: int32(s.aheadSlabs), TailSlabs: int32(s.tailSlabs),
+		SplitSlabs: int32(s.splitSlabs), Blocks: int32(s.blocks), TailSlabs: int32(s.tailSlabs),
 	}
 	if s.splits == 1 {
 		return s.tiling.Launch(kernel.Grid{X: s.blocks}, a)

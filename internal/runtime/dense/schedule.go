@@ -11,24 +11,14 @@ import (
 	"github.com/kerf/kerf/runtime/kernel"
 )
 
-func knob(name string, value int) int {
-	if n, err := strconv.Atoi(os.Getenv(name)); err == nil {
-		return n
-	}
-	return value
-}
-
-// Knobs are temporary.
-var (
-	AheadBytes = knob("KERF_AHEAD", 0) << 20
-	TailBytes  = knob("KERF_TAIL", 128) << 10
-	Occupancy  = knob("KERF_OCC", 1)
-)
+// tailBytes of weights are left to a block when it admits the next kernel. They take about as long as a launch.
+var tailBytes = func() int { n, _ := strconv.Atoi(os.Getenv("KERF_TAIL")); return cmp.Or(n, 128) << 10 }()
 
 // tiling is a matmul kernel and its constants.
 type tiling struct {
 	generated.Matmul
-	rows, outputs int
+	// height is the most rows that it is meant for.
+	height, rows, outputs int
 	// minSplitSlabs is zero for a kernel that takes one split and one tile of rows.
 	minSplitSlabs int
 	persistent    bool
@@ -37,7 +27,7 @@ type tiling struct {
 // matmulRoles returns the roles of the matmuls that a device uses, by the height of their tiles.
 func matmulRoles(lib *kernel.Library, decoder *kernel.Decoder, device kernel.DeviceInfo) []string {
 	entry := func(role string) *kernel.Kernel { return lib.Kernel(decoder.Kernels[role]) }
-	height := func(role string) int { return entry(role).Constants["tile_rows"] }
+	height := func(role string) int { return entry(role).Constants["height"] }
 	roles := slices.DeleteFunc(slices.Sorted(maps.Keys(decoder.Kernels)), func(role string) bool {
 		k := entry(role)
 		return k == nil || k.Family != "matmul" || !k.RunsOn(device)
@@ -51,13 +41,13 @@ func matmulRoles(lib *kernel.Library, decoder *kernel.Decoder, device kernel.Dev
 
 func loadTilings(l *loader, maxRows int) (tilings []tiling) {
 	for _, role := range matmulRoles(l.lib, l.decoder, l.dev.Info()) {
-		k := load(l, generated.LoadMatmul, role, "tile_rows", "tile_outputs")
+		k := load(l, generated.LoadMatmul, role, "height", "tile_rows", "tile_outputs")
 		if l.err != nil {
 			return nil
 		}
 		c := k.Constants
-		tilings = append(tilings, tiling{k, c["tile_rows"], c["tile_outputs"], c["min_split_slabs"], c["persistent"] != 0})
-		if c["tile_rows"] >= maxRows {
+		tilings = append(tilings, tiling{k, c["height"], c["tile_rows"], c["tile_outputs"], c["min_split_slabs"], c["persistent"] != 0})
+		if c["height"] >= maxRows {
 			return tilings
 		}
 	}
@@ -67,10 +57,10 @@ func loadTilings(l *loader, maxRows int) (tilings []tiling) {
 	return tilings
 }
 
-// TileRows returns the heights of the loaded matmuls' tiles, in order.
-func (k *Kernels) TileRows() (heights []int) {
+// Heights returns the heights of the loaded matmuls' tiles, in order.
+func (k *Kernels) Heights() (heights []int) {
 	for _, t := range k.tilings {
-		heights = append(heights, t.rows)
+		heights = append(heights, t.height)
 	}
 	return heights
 }
@@ -79,18 +69,18 @@ func (k *Kernels) TileRows() (heights []int) {
 type schedule struct {
 	tiling                     *tiling
 	blocks, splits, splitSlabs int
-	aheadSlabs, tailSlabs      int
+	tailSlabs                  int
 }
 
 // schedule takes the lowest tile that holds the rows. Where that would leave
 // most multiprocessors idle, it splits the inputs too.
 func (k *Kernels) schedule(p *Product) schedule {
 	t := &k.tilings[0]
-	for i := 1; i < len(k.tilings) && t.rows < p.Rows; i++ {
+	for i := 1; i < len(k.tilings) && t.height < p.Rows; i++ {
 		t = &k.tilings[i]
 	}
 	tiles, slabs := ceilDiv(p.Rows, t.rows)*ceilDiv(p.Weights.Outputs, t.outputs), p.Weights.slabs()
-	s, places := schedule{tiling: t, splitSlabs: slabs}, k.multiprocessors*Occupancy
+	s, places := schedule{tiling: t, splitSlabs: slabs}, k.multiprocessors
 	if t.minSplitSlabs > 0 {
 		s.splitSlabs = ceilDiv(slabs, max(1, min(places/max(1, tiles), slabs/t.minSplitSlabs)))
 	}
@@ -103,8 +93,7 @@ func (k *Kernels) schedule(p *Product) schedule {
 		// Memory sets the pace, so all blocks should have as many jobs, and end together.
 		s.blocks = ceilDiv(s.blocks, max(1, ceilDiv(s.blocks, places)))
 	}
-	stageBytes := t.outputs / panelOutputs * slabBytes(p.Weights.Bits)
-	s.aheadSlabs, s.tailSlabs = AheadBytes/(max(1, s.blocks)*stageBytes), TailBytes/stageBytes
+	s.tailSlabs = tailBytes / (t.outputs / panelOutputs * slabBytes(p.Weights.Bits))
 	return s
 }
 
@@ -115,5 +104,5 @@ func (k *Kernels) MatmulScratchBytes() int64 {
 	for _, t := range k.tilings {
 		sums = max(sums, t.rows*t.outputs)
 	}
-	return 4 * 3 * int64(sums) * int64(k.multiprocessors)
+	return 4 * int64(sums) * int64(k.multiprocessors)
 }

@@ -47,8 +47,8 @@ func TestCandidatesFitTheirGPU(t *testing.T) {
 }
 
 func TestImpossibleTileIsNamed(t *testing.T) {
-	tiles := []dense.Tile{{Method: dense.Stream, Rows: 32, Outputs: 32, Warps: 8, Stages: 2}}
-	if _, _, err := dense.Build("int4", 4, tiles); err == nil || !strings.Contains(err.Error(), "stream32x32_w8_s2 for int4") {
+	tiles := []dense.Tile{{Method: dense.Stream, Rows: 64, Outputs: 32, Warps: 8, Stages: 2}}
+	if _, _, err := dense.Build("int4", 4, tiles); err == nil || !strings.Contains(err.Error(), "stream64x32_w8_s2 for int4") {
 		t.Errorf("got %v, want an error that names the tile", err)
 	}
 }

@@ -11,8 +11,8 @@ import (
 const bandTiles = 12
 
 func (t Tile) program(bits weightBits) program {
-	body, threads := stream, t.Warps*ir.WarpLanes
-	constants := map[string]int{"tile_rows": t.Rows, "tile_outputs": t.Outputs}
+	body, threads, minBlocks := stream, t.Warps*ir.WarpLanes, 1
+	constants := map[string]int{"tile_rows": t.Rows, "tile_outputs": t.Outputs, "height": t.Height()}
 	switch t.Method {
 	case Stream:
 		threads += finishers(t) * ir.WarpLanes
@@ -22,6 +22,10 @@ func (t Tile) program(bits weightBits) program {
 	case Warpgroup:
 		body, threads = warpgroups, threads+ir.GroupThreads
 		constants["min_split_slabs"], constants["persistent"] = 4, 1
+		if t.Rows*t.Outputs <= 8<<10 {
+			// Half the registers are enough, and let it start beside the kernel before.
+			minBlocks = 2
+		}
 	}
 	head := ir.Kernel{
 		Name:   fmt.Sprintf("matmul_b%d_%s", bits, t),
@@ -29,7 +33,7 @@ func (t Tile) program(bits weightBits) program {
 		Doc: "Multiplies rows of activations by a weight matrix, on the tensor cores. A job is one tile of the result " +
 			"and one split of the inputs; split z writes to rows z*rows and up of out. The grid is (blocks): one for " +
 			"each job, or any fewer if the kernel is persistent. Without min_split_slabs, it takes one split and one tile of rows.",
-		Threads: threads, Constants: constants,
+		Threads: threads, MinBlocks: minBlocks, Constants: constants,
 	}
 	return program{"matmul_" + t.String(), head, func(b *tile.Builder) { body(newMatmul(b, t, bits)) }}
 }
@@ -37,11 +41,11 @@ func (t Tile) program(bits weightBits) program {
 // matmul holds the arguments of a product.
 type matmul struct {
 	*epilogue
-	tile                                      Tile
-	bits                                      weightBits
-	x, weights                                tile.Val
-	splitSlabs, blocks, aheadSlabs, tailSlabs tile.Val
-	slabs, panels                             tile.Val
+	tile                          Tile
+	bits                          weightBits
+	x, weights                    tile.Val
+	splitSlabs, blocks, tailSlabs tile.Val
+	slabs, panels                 tile.Val
 }
 
 func newMatmul(b *tile.Builder, t Tile, bits weightBits) *matmul {
@@ -50,7 +54,6 @@ func newMatmul(b *tile.Builder, t Tile, bits weightBits) *matmul {
 	m.weights = b.Param("weights", ir.Ptr, "is the matrix, in panels of slabs")
 	m.splitSlabs = b.Param("split_slabs", ir.I32, "is the number of slabs of inputs in a split")
 	m.blocks = b.Param("blocks", ir.I32, "is the size of the grid")
-	m.aheadSlabs = b.Param("ahead_slabs", ir.I32, "is how far into each of a block's first panels to prefetch while earlier kernels run")
 	m.tailSlabs = b.Param("tail_slabs", ir.I32, "is how many slabs of a panel a block has left when it admits the next kernel")
 	m.slabs, m.panels = ceilDiv(m.inputs, slabInputs).Named("slabs"), ceilDiv(m.outputs, panelOutputs).Named("panels")
 	return m
@@ -92,13 +95,6 @@ func (m *matmul) job(index tile.Val) job {
 // panel returns the address of a panel. Those past the last repeat it, and their sums are dropped.
 func (m *matmul) panel(index tile.Val) tile.Val {
 	return m.bits.panelAt(m.weights, index.Min(m.panels.Sub(1)), m.inputs).Named("panel")
-}
-
-// prefetch has a warp ask L2 for the slabs of a panel that will not fit in shared memory.
-func (m *matmul) prefetch(panel, first, end tile.Val, held int) {
-	m.For("ahead", first.Add(held).Add(m.Lane()), end.Min(first.Add(m.aheadSlabs)), ir.WarpLanes, func(slab tile.Val) {
-		m.Emit(ir.BulkPrefetch, 0, panel.At(slab, m.bits.slabBytes()), m.bits.slabBytes())
-	})
 }
 
 // rowCopier copies slabs of activations into swizzled lines. What lies outside the matrix becomes zero.

@@ -14,7 +14,9 @@ func sumSplits() program {
 	const (
 		threads = 128
 		// together is the number of loads that a thread has in flight.
-		together = 8
+		together = 4
+		// minBlocks caps the registers, so that a block of the next matmul finds room beside these.
+		minBlocks = 12
 	)
 	head := ir.Kernel{
 		Name:   "sum_splits",
@@ -22,6 +24,7 @@ func sumSplits() program {
 		Doc: "Adds the partial sums of a split matmul and applies its epilogue, but for the division, which the splits have done. " +
 			"The grid is (rows, tiles of outputs).",
 		Threads:   threads,
+		MinBlocks: minBlocks,
 		Constants: map[string]int{"tile_outputs": threads * quadOutputs},
 	}
 	return program{"sum", head, func(b *tile.Builder) {

@@ -94,11 +94,6 @@ func (s *stager) fill() {
 		s.For("stage", 0, s.tile.Stages-1, 1, func(i tile.Val) { fetch(i.Mul(s.stageBytes), s.firstSlab.Add(i)) })
 	}
 	eachStage(s.fetchWeights)
-	s.asCopier(func() {
-		for _, source := range s.sources {
-			s.prefetch(source, s.firstSlab, s.endSlab, s.tile.Stages-1)
-		}
-	})
 	s.AwaitEarlier()
 	eachStage(s.fetchRows)
 }

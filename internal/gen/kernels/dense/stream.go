@@ -35,7 +35,6 @@ func stream(m *matmul) {
 	m.If(untilTail.Le(0), m.AdmitNext)
 	ahead, stage, scale := s.newCursor(), m.Var("stage", m.Int(0)), m.Var("scale", m.Float(1))
 	m.IfElse(multiplies, func() { s.fill(ahead) }, func() {
-		m.If(row.Lt(ir.WarpLanes/panelTeam), func() { m.prefetch(m.panel(m.BlockX()), m.Int(0), m.slabs, t.Warps*t.Stages) })
 		m.AwaitEarlier()
 		scale.Set(m.scales(panelTeam, row)[0])
 	})

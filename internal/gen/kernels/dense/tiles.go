@@ -19,7 +19,7 @@ const (
 	Warpgroup Method = "warpgroup"
 )
 
-// Tile is the shape of a matmul kernel. Products take the lowest tile that holds their
+// Tile is the shape of a matmul kernel. Products take the lowest tile whose Height holds their
 // rows, or else the highest. Among those of one height that a GPU can run, a Warpgroup wins,
 // and then the one with most shared memory.
 type Tile struct {
@@ -28,6 +28,14 @@ type Tile struct {
 	Rows, Outputs int
 	// Warps is the number that multiply, and Stages the slabs in their ring.
 	Warps, Stages int
+}
+
+// Height is the most rows that the tile is meant for. The widest one needs two tiles' rows to fill a GPU.
+func (t Tile) Height() int {
+	if t.Method == Warpgroup && t.Rows == 128 && t.Outputs == 256 {
+		return 2 * t.Rows
+	}
+	return t.Rows
 }
 
 func (t Tile) String() string {
@@ -77,6 +85,11 @@ func (t Tile) sharedBytes(bits weightBits) int {
 // DefaultTiles returns the tiles for weights of so many bits.
 func DefaultTiles(bits int) []Tile {
 	stages := map[int][]int{16: {2, 2, 2, 4, 4, 3}, 8: {4, 3, 2, 6, 5, 3}, 4: {6, 4, 3, 8, 6, 4}}[bits]
+	// Codes are expanded once for each tile of rows.
+	highest := Tile{Warpgroup, 256, 128, 8, 4}
+	if weightBits(bits) == wide {
+		highest = Tile{Warpgroup, 128, 256, 8, 4}
+	}
 	return []Tile{
 		{Stream, 4, 32, 8, stages[0]},
 		{Stream, 8, 32, 8, stages[1]},
@@ -84,7 +97,8 @@ func DefaultTiles(bits int) []Tile {
 		{Staged, 32, 128, 4, stages[3]},
 		{Staged, 64, 128, 4, stages[4]},
 		{Staged, 128, 128, 4, stages[5]},
-		{Warpgroup, 128, 256, 8, 4},
+		{Warpgroup, 128, 128, 8, 6},
+		highest,
 	}
 }
 
@@ -99,11 +113,14 @@ func Candidates(t Tile, bits, sharedBytes int) (tiles []Tile) {
 		for _, outputs := range []int{32, 64, 128, 256} {
 			for _, warps := range []int{4, 8, 16} {
 				for blocks := 1; blocks <= 3; blocks++ {
-					c := Tile{method, t.Rows, outputs, warps, 12}
+					c := Tile{method, t.Height(), outputs, warps, 12}
+					if half := (Tile{method, t.Height() / 2, outputs, warps, c.Stages}); half.Height() == t.Height() {
+						c = half
+					}
 					for c.Stages > 1 && blocks*c.sharedBytes(weightBits(bits)) > sharedBytes-(blocks-1)<<10 {
 						c.Stages--
 					}
-					if c.Check(bits) == nil && !slices.Contains(tiles, c) {
+					if c.Check(bits) == nil && c.Height() == t.Height() && !slices.Contains(tiles, c) {
 						tiles = append(tiles, c)
 					}
 				}

@@ -8,7 +8,7 @@ const oldestSharedBytes = 163 << 10
 // SamePlace reports whether two tiles would serve the same products on the same chips.
 // A set holds only one of them.
 func (t Tile) SamePlace(other Tile) bool {
-	return t.Rows == other.Rows && (t.Method == Warpgroup) == (other.Method == Warpgroup)
+	return t.Height() == other.Height() && (t.Method == Warpgroup) == (other.Method == Warpgroup)
 }
 
 // Fits reports whether a block with so much shared memory holds the tile.
@@ -31,7 +31,7 @@ func WithFallbacks(tiles []Tile, bits int) []Tile {
 	portable := func(t Tile) bool { return t.Method != Warpgroup && t.Fits(bits, portableSharedBytes) }
 	all := slices.Clone(tiles)
 	for _, fallback := range DefaultTiles(bits) {
-		rivals := slices.DeleteFunc(slices.Clone(tiles), func(t Tile) bool { return t.Rows != fallback.Rows })
+		rivals := slices.DeleteFunc(slices.Clone(tiles), func(t Tile) bool { return t.Height() != fallback.Height() })
 		if len(rivals) > 0 && portable(fallback) && !slices.ContainsFunc(rivals, portable) {
 			all = append(all, fallback)
 		}

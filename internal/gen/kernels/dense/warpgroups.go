@@ -63,7 +63,10 @@ func (g *grouper) produce() {
 	g.For("job", g.BlockX(), g.jobs(), g.blocks, func(index tile.Val) {
 		j := g.job(index)
 		copier, fillWeights := g.newRowCopier(j.firstRow, g.Thread(), ir.GroupThreads), g.weightFiller(j, j.firstSlab.Add(early))
+		last := index.Add(g.blocks).Ge(g.jobs())
+		tail := last.Select(j.endSlab.Sub(g.tailSlabs.Max(1)).Max(j.firstSlab), -1).Named("tail")
 		g.For("slab", j.firstSlab, j.endSlab, 1, func(slab tile.Val) {
+			g.If(slab.Eq(tail), g.AdmitNext)
 			at.AwaitEmpty()
 			copier.start(g.stageAt(at).Add(g.tile.Outputs*lineBytes), slab)
 			g.Emit(ir.ArriveAfterCopies, 0, at.Full())
@@ -72,7 +75,6 @@ func (g *grouper) produce() {
 		})
 		g.prefetchResidual(j)
 	})
-	g.AdmitNext()
 	g.Emit(ir.CommitAsync, 0)
 	g.Emit(ir.WaitAsync, 0)
 }
@@ -86,9 +88,6 @@ func (g *grouper) startEarly() tile.Val {
 		fillWeights(at, slab)
 		at.Advance()
 	})
-	for _, source := range g.sources(j) {
-		g.prefetch(source, j.firstSlab, j.endSlab, g.tile.Stages)
-	}
 	return count
 }
 
@@ -100,18 +99,17 @@ func (g *grouper) stageAt(at tile.Cursor) tile.Val {
 func (g *grouper) weightFiller(j job, first tile.Val) func(at tile.Cursor, slab tile.Val) {
 	sources, size, stride := g.sources(j), g.bits.slabBytes(), groupWarps*wide.slabBytes()
 	if g.bits == wide {
-		// Weights that are read once should not push the activations and the kernels' own code out of L2.
-		op := ir.BulkCopy
-		if g.tile.Rows == warpgroupRows {
-			op = ir.BulkCopyOnce
-		}
 		return func(at tile.Cursor, slab tile.Val) {
 			target, signal := g.stageAt(at).At(g.Warp(), wide.slabBytes()), at.Full()
 			g.If(g.Lane().Eq(0), func() {
 				g.Emit(ir.ArriveExpecting, 0, signal, len(sources)*size)
-				for p, source := range sources {
-					g.Emit(op, p*stride, target, source.At(slab, size), size, signal.Apply(ir.SharedAddress))
+				copyAll := func(op ir.Op) {
+					for p, source := range sources {
+						g.Emit(op, p*stride, target, source.At(slab, size), size, signal.Apply(ir.SharedAddress))
+					}
 				}
+				g.Note("Weights that few tiles read should not push the activations and the kernels' own code out of L2.")
+				g.IfElse(g.rows.Le(2*g.tile.Rows), func() { copyAll(ir.BulkCopyOnce) }, func() { copyAll(ir.BulkCopy) })
 			})
 		}
 	}
