@@ -106,7 +106,9 @@ func (g *GPU) timeMatmuls(lib *kernel.Library, rowCounts []int) (times []float64
 		if err := g.Close(); err != nil {
 			return nil, err
 		}
-		g.matmulBits, g.matmulRows = decoder.Bits, max(most, slices.Min(prefillRows))
+		// One upload serves all the low tiles.
+		const lowRows = 256
+		g.matmulBits, g.matmulRows = decoder.Bits, max(most, lowRows)
 		if g.matmuls, err = bench.NewMatmuls(g.Device, g.Shape, g.matmulBits, g.matmulRows); err != nil {
 			return nil, err
 		}

@@ -2,9 +2,7 @@ package cuda
 
 import (
 	"bytes"
-	"os"
 	"regexp"
-	"strconv"
 
 	"github.com/kerf/kerf/runtime/kernel"
 )
@@ -58,9 +56,6 @@ func overlapCarveout(k *kernel.Kernel) uintptr {
 		// The driver rounds this up to what a block needs. With no preference, an
 		// early kernel would keep the split of the one before.
 		return 0
-	}
-	if percent, err := strconv.Atoi(os.Getenv("KERF_CARVEOUT")); err == nil {
-		return uintptr(percent)
 	}
 	return 100
 }
